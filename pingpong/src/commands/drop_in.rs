@@ -1,0 +1,159 @@
+//! `ibv_rc_pingpong` and its three siblings.
+
+use super::flags::{Flag, flags_of};
+use super::getopt;
+use super::output::{self, complain, print};
+use crate::config::{self, Config, Transport};
+use crate::error::{Fact, Result};
+use crate::exchange::Record;
+use crate::session::{Observer, Offer, Opened, Outcome};
+use std::ffi::CStr;
+use std::fmt::Write;
+use std::net::Ipv6Addr;
+use std::process::ExitCode;
+
+pub fn drop_in(transport: Transport) -> ExitCode {
+    output::exit_status(match parse(transport) {
+        Some((config, host)) => run(config, host.as_deref()).map(|()| ExitCode::SUCCESS),
+        None => {
+            print(usage(transport));
+            Ok(ExitCode::FAILURE)
+        }
+    })
+}
+
+fn parse(transport: Transport) -> Option<(Config, Option<String>)> {
+    let mut config = Config::new(transport);
+    let mut surprises = Vec::new();
+    let apply = |flag: &Flag, text: &CStr| {
+        match (flag.short, flag.value) {
+            (_, None) => flag.switch_on(&mut config),
+            ('d', _) => config.device = Some(text.to_string_lossy().into_owned()),
+            _ => {
+                let (number, whole) = getopt::leading_number(text);
+                let Some(value) = flag.set(&mut config, number) else { return false };
+                if !whole || value != number {
+                    surprises.push(Fact::ReadAs {
+                        flag: flag.short,
+                        text: text.to_string_lossy().into_owned(),
+                        value,
+                    });
+                }
+            }
+        }
+        true
+    };
+    let mut operands = getopt::parse(&Vec::from_iter(flags_of(transport)), apply)?;
+    let host = operands.pop();
+    operands.is_empty().then(|| {
+        surprises.iter().for_each(output::note);
+        (config, host)
+    })
+}
+
+fn usage(transport: Transport) -> String {
+    let program = std::env::args_os().next().unwrap_or_default().to_string_lossy().into_owned();
+    let mut text = format!(
+        "Usage:\n  {program}            be the server: wait for one client\n  \
+         {program} <host>     be the client of the server on <host>\n\nOptions:\n"
+    );
+    for flag in flags_of(transport) {
+        let value = match (flag.short, transport) {
+            ('l', Transport::Ud) => Some("SL"),
+            _ => flag.value,
+        };
+        let name = value.map_or(flag.long.into(), |value| format!("{}=<{value}>", flag.long));
+        let _ = writeln!(text, "  -{}, --{name:<21} {}", flag.short, flag.help(transport));
+    }
+    text
+}
+
+fn run(mut config: Config, host: Option<&str>) -> Result<()> {
+    config.stall_limit = config::stall_limit_from_environment()?;
+    let settings = config.settings;
+    let console = &mut Console(settings.transport);
+    let mut side = Opened::new(config)?;
+    if let Some(warning) = &side.endpoint.warning {
+        complain(format_args!("{warning}\n"));
+    }
+    let mut meeting = side.meet(host, Offer::default(), console)?;
+    let mut pingpong = side.prepare(&mut meeting, console)?;
+    let outcome =
+        pingpong.run(&mut side.endpoint, &mut meeting, settings.iterations.into(), console)?;
+
+    let mut report = figures(settings.size, settings.iterations, &outcome);
+    if settings.check && !outcome.checked {
+        report.extend(
+            side.pages_not_zeroed()?.iter().map(|page| format!("invalid data in page {page}\n")),
+        );
+    }
+    // Scripts take the figures alone as a pass, so they wait until nothing can fail.
+    side.endpoint.close()?;
+    print(report);
+    Ok(())
+}
+
+fn figures(size: u32, iterations: u32, outcome: &Outcome) -> String {
+    let bytes = u64::from(size) * u64::from(iterations) * 2;
+    let micros = (outcome.elapsed.as_secs_f64() * 1e6).max(1e-3);
+    let (seconds, rate, each) =
+        (micros / 1e6, bytes as f64 * 8.0 / micros, micros / f64::from(iterations));
+    let mut text = format!(
+        "{bytes} bytes in {seconds:.2} seconds = {rate:.2} Mbit/sec\n\
+         {} iters in {seconds:.2} seconds = {each:.2} usec/iter\n",
+        iterations as i32
+    );
+    if let Some(gaps) = &outcome.gaps {
+        let average = format!("{:.6}", gaps.average()).replace("NaN", "-nan");
+        for (name, value) in
+            [("Max", gaps.max.to_string()), ("Min", gaps.min.to_string()), ("Average", average)]
+        {
+            let _ = writeln!(text, "{name} receive completion clock cycles = {value}");
+        }
+    }
+    text
+}
+
+struct Console(Transport);
+
+impl Observer for Console {
+    fn local(&mut self, records: &[Record]) {
+        let separator = if self.0 == Transport::Ud { ':' } else { ',' };
+        print(address_lines("local address: ", separator, records));
+    }
+
+    fn remote(&mut self, records: &[Record]) {
+        print(address_lines("remote address:", ',', records));
+    }
+
+    fn note(&mut self, fact: Fact) {
+        output::note(&fact);
+    }
+}
+
+fn address_lines(label: &str, separator: char, records: &[Record]) -> String {
+    let line = |Record { lid, qpn, psn, gid }: &Record| {
+        format!(
+            "  {label} LID {lid:#06x}, QPN {qpn:#08x}, PSN {psn:#08x}{separator} GID {}\n",
+            as_inet_ntop(*gid)
+        )
+    };
+    records.iter().map(line).collect()
+}
+
+/// glibc also writes an address that starts with exactly 96 zero bits in IPv4's notation.
+fn as_inet_ntop(gid: Ipv6Addr) -> String {
+    match (gid.segments(), gid.to_ipv4()) {
+        ([0, 0, 0, 0, 0, 0, 1..=0xffff, _], Some(compatible)) => format!("::{compatible}"),
+        _ => gid.to_string(),
+    }
+}
+
+#[test]
+fn gids_print_as_glibc_prints_them() {
+    for text in
+        ["::", "::1", "::1.2.3.4", "::ffff:198.51.100.1", "fe80::2:c903:1:2", "1:0:2:3:4:5:6:7"]
+    {
+        assert_eq!(as_inet_ntop(text.parse().unwrap()), text);
+    }
+}

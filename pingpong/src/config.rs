@@ -1,0 +1,242 @@
+//! What a run is asked to do, however it was asked.
+
+use crate::error::{Classic, Error, Fact, Kind, Result};
+use crate::verbs::{GRH_BYTES, Service, mtu_code};
+use serde::{Deserialize, Serialize};
+use std::fmt;
+use std::net::IpAddr;
+use std::time::Duration;
+
+pub const MAX_QPS: u32 = 255;
+pub const MAX_SIZE: u32 = i32::MAX as u32;
+pub const DEFAULT_STALL_LIMIT: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Transport {
+    #[default]
+    Rc,
+    Uc,
+    Ud,
+    Srq,
+}
+
+impl Transport {
+    pub const ALL: [Self; 4] = [Self::Rc, Self::Uc, Self::Ud, Self::Srq];
+
+    pub fn name(self) -> &'static str {
+        ["rc", "uc", "ud", "srq"][self as usize]
+    }
+
+    pub fn service(self) -> Service {
+        match self {
+            Self::Rc | Self::Srq => Service::ReliableConnected,
+            Self::Uc => Service::UnreliableConnected,
+            Self::Ud => Service::Datagram,
+        }
+    }
+
+    pub fn resends(self) -> bool {
+        self.service() == Service::ReliableConnected
+    }
+
+    /// The bytes that precede each received payload.
+    pub fn header_bytes(self) -> u32 {
+        if self == Self::Ud { GRH_BYTES } else { 0 }
+    }
+
+    /// How many records each side sends in the exchange.
+    pub fn records(self) -> usize {
+        if self == Self::Srq { MAX_QPS as usize + 1 } else { 1 }
+    }
+}
+
+impl fmt::Display for Transport {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.pad(self.name())
+    }
+}
+
+/// The optional device features that a run uses.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Features {
+    pub odp: bool,
+    pub implicit_odp: bool,
+    pub prefetch: bool,
+    pub timestamps: bool,
+    pub device_memory: bool,
+    pub new_send: bool,
+    pub unprotected: bool,
+}
+
+impl Features {
+    pub fn on_demand(self) -> bool {
+        self.odp || self.implicit_odp
+    }
+}
+
+/// The settings that mean the same on both hosts. The control channel carries them by these
+/// names, so the names are part of the wire protocol.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Settings {
+    pub transport: Transport,
+    pub size: u32,
+    pub mtu: u32,
+    pub qps: u32,
+    pub rx_depth: u32,
+    pub iterations: u32,
+    pub service_level: u8,
+    pub traffic_class: u8,
+    pub flow_label: u32,
+    pub hop_limit: u8,
+    pub pkey_index: u16,
+    pub events: bool,
+    pub check: bool,
+    pub features: Features,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self::new(Transport::default())
+    }
+}
+
+impl Settings {
+    pub fn new(transport: Transport) -> Self {
+        Self {
+            transport,
+            size: if transport == Transport::Ud { 1024 } else { 4096 },
+            mtu: 1024,
+            qps: if transport == Transport::Srq { 16 } else { 1 },
+            rx_depth: 500,
+            iterations: 1000,
+            service_level: 0,
+            traffic_class: 0,
+            flow_label: 0,
+            hop_limit: 64,
+            pkey_index: 0,
+            events: false,
+            check: false,
+            features: Features::default(),
+        }
+    }
+
+    /// Refuses what no device could run.
+    pub fn validate(&self) -> Result<()> {
+        let Self { transport, qps, rx_depth, features, .. } = *self;
+        let invalid = |fact: Fact| Error::new(Kind::Invalid).because(fact);
+        let conflict = |rule: &'static str| invalid(Fact::Rule(rule));
+        if features.on_demand() && features.device_memory {
+            return Err(conflict("-j excludes -o and -O").then(Classic::DmOnDemand));
+        }
+        if features.prefetch && !features.on_demand() {
+            return Err(conflict("-P needs -o or -O").then(Classic::PrefetchWithoutOdp));
+        }
+        if features.unprotected && (features.on_demand() || features.device_memory) {
+            return Err(conflict("-U excludes -o, -O and -j"));
+        }
+        let max_qps = if transport == Transport::Srq { MAX_QPS } else { 1 };
+        let qp_range =
+            Fact::Range { flag: "-q", value: i64::from(qps as i32), min: 1, max: max_qps.into() };
+        if transport == Transport::Srq && qps > rx_depth {
+            let fact = if qps > max_qps { qp_range } else { Fact::Rule("-r must be at least -q") };
+            return Err(invalid(fact).then(Classic::DepthBelowQps { rx_depth, qps }));
+        }
+        if !(1..=max_qps).contains(&qps) {
+            return Err(
+                invalid(qp_range).then_some((qps > MAX_QPS).then_some(Classic::TooManyQps(qps)))
+            );
+        }
+        if rx_depth == 0 && self.iterations > 0 {
+            return Err(conflict(
+                "-r 0 leaves no receive for the peer's message: use 1 up to the device's limit",
+            ));
+        }
+        if mtu_code(self.mtu).is_none() {
+            return Err(conflict("-m must be 256, 512, 1024, 2048 or 4096"));
+        }
+        if self.flow_label >= 1 << 20 {
+            return Err(conflict("--flow-label must be 0 to 1048575"));
+        }
+        Ok(())
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub settings: Settings,
+    pub tcp_port: u16,
+    pub bind: Option<IpAddr>,
+    pub device: Option<String>,
+    pub ib_port: u8,
+    pub gid_index: Option<u32>,
+    /// How long nothing may happen. `None` waits for ever.
+    pub stall_limit: Option<Duration>,
+}
+
+impl Config {
+    pub fn new(transport: Transport) -> Self {
+        Self {
+            settings: Settings::new(transport),
+            tcp_port: 18515,
+            bind: None,
+            device: None,
+            ib_port: 1,
+            gid_index: None,
+            stall_limit: Some(DEFAULT_STALL_LIMIT),
+        }
+    }
+
+    /// The stall limit, lengthened in proportion to the `bytes` that may be under way.
+    pub fn stall_limit_for(&self, bytes: u64) -> Option<Duration> {
+        const BYTES_PER_LIMIT: f64 = (64 << 20) as f64;
+        let factor = (bytes as f64 / BYTES_PER_LIMIT).max(1.0);
+        self.stall_limit.map(|limit| limit.mul_f64(factor))
+    }
+}
+
+/// Reads a stall limit in seconds, where 0 means none.
+pub fn parse_stall_limit(source: &'static str, text: &str) -> Result<Option<Duration>> {
+    const MAX_SECONDS: f64 = 1e6;
+    match text.trim().parse::<f64>() {
+        Ok(seconds @ 0.0..=MAX_SECONDS) => {
+            Ok((seconds > 0.0).then(|| Duration::from_secs_f64(seconds)))
+        }
+        _ => Err(Error::bad_value(
+            source,
+            text,
+            "a number of seconds up to 1000000, or 0 for no limit",
+        )),
+    }
+}
+
+pub fn stall_limit_from_environment() -> Result<Option<Duration>> {
+    const VARIABLE: &str = "PINGPONG_TIMEOUT";
+    match std::env::var_os(VARIABLE).filter(|text| !text.is_empty()) {
+        Some(text) => parse_stall_limit(VARIABLE, &text.to_string_lossy()),
+        None => Ok(Some(DEFAULT_STALL_LIMIT)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stall_limits_are_seconds_and_zero_is_none() {
+        assert_eq!(parse_stall_limit("", "2.5").unwrap(), Some(Duration::from_millis(2500)));
+        assert_eq!(parse_stall_limit("", "0").unwrap(), None);
+        for bad in ["-1", "nan", "inf", "1e300", "soon", ""] {
+            assert!(parse_stall_limit("", bad).is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn the_stall_limit_grows_with_large_messages() {
+        let config = Config::new(Transport::Rc);
+        assert_eq!(config.stall_limit_for(4096), Some(Duration::from_secs(10)));
+        assert_eq!(config.stall_limit_for(1 << 30), Some(Duration::from_secs(160)));
+    }
+}

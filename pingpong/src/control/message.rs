@@ -1,0 +1,163 @@
+//! The control channel's messages: a line of JSON each. docs/protocol.md describes them.
+
+use crate::config::Settings;
+use crate::error::Kind;
+use crate::exchange::Record;
+use crate::verbs::RemoteBuffer;
+use serde::{Deserialize, Serialize};
+
+pub const VERSION: u32 = 1;
+pub const MAX_MESSAGE_BYTES: usize = 32 * 1024;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Message {
+    Hello(Hello),
+    /// The QPs for the next step of a plan.
+    Addresses {
+        records: Vec<Record>,
+        buffer: RemoteBuffer,
+    },
+    Ready {},
+    Start {
+        exchanges: u64,
+    },
+    /// The sender is making progress that the receiver cannot see.
+    Alive {},
+    /// Asks the client to end its plan early.
+    Stop {},
+    Finished(Counts),
+    /// The plan has no more steps.
+    Bye {},
+    Failed {
+        kind: Kind,
+        lines: Vec<String>,
+    },
+}
+
+const KNOWN: [&str; 9] =
+    ["hello", "addresses", "ready", "start", "alive", "stop", "finished", "bye", "failed"];
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Hello {
+    pub version: u32,
+    pub settings: Settings,
+    /// The server can follow a plan.
+    pub takes_plans: bool,
+    /// What the client wants to measure.
+    pub plan: Option<serde_json::Value>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Counts {
+    pub sent: u64,
+    pub received: u64,
+    pub duplicates: u64,
+    pub reordered: u64,
+    pub retransmits: u64,
+    pub old_acks: u64,
+}
+
+impl Message {
+    pub fn encode(&self) -> Vec<u8> {
+        let mut line = serde_json::to_vec(self).unwrap_or_default();
+        line.push(b'\n');
+        line
+    }
+}
+
+/// Splits a byte stream into messages, holding at most [`MAX_MESSAGE_BYTES`].
+#[derive(Default)]
+pub struct Decoder(Vec<u8>);
+
+impl Decoder {
+    pub fn room(&self) -> usize {
+        MAX_MESSAGE_BYTES - self.0.len()
+    }
+
+    /// Takes as much of `bytes` as there is room for.
+    pub fn push(&mut self, bytes: &[u8]) {
+        self.0.extend_from_slice(&bytes[..bytes.len().min(self.room())]);
+    }
+
+    /// The next whole message, passing over those of later versions. An error says what is wrong.
+    pub fn next_message(&mut self) -> Result<Option<Message>, &'static str> {
+        while let Some(end) = self.0.iter().position(|&byte| byte == b'\n') {
+            let line: Vec<u8> = self.0.drain(..=end).collect();
+            if let Ok(message) = serde_json::from_slice(&line) {
+                return Ok(Some(message));
+            }
+            let fields: serde_json::Map<_, _> =
+                serde_json::from_slice(&line).map_err(|_| "is not a JSON object")?;
+            if fields.keys().any(|name| KNOWN.contains(&name.as_str())) {
+                return Err("has a missing or impossible value");
+            }
+        }
+        if self.room() == 0 { Err("is longer than the limit of 32 KiB") } else { Ok(None) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::{MAX_QPS, Transport};
+
+    fn decode(text: &[u8]) -> Result<Option<Message>, &'static str> {
+        let mut decoder = Decoder::default();
+        decoder.push(text);
+        decoder.next_message()
+    }
+
+    /// One of each message, as version 1 writes it.
+    const VERSION_1: &str = include_str!("version-1.jsonl");
+
+    #[test]
+    fn version_1_keeps_its_meaning() {
+        assert_eq!(VERSION_1.lines().count(), KNOWN.len());
+        for (line, name) in VERSION_1.split_inclusive('\n').zip(KNOWN) {
+            assert!(line.starts_with(&format!("{{\"{name}\"")));
+            assert_eq!(decode(line.as_bytes()).unwrap().unwrap().encode(), line.as_bytes());
+        }
+    }
+
+    #[test]
+    fn later_fields_messages_and_kinds_are_tolerated() {
+        let text = b"{\"novel\":{}}\n{\"hello\":{\"version\":9,\"x\":[1],\"settings\":{\"transport\":\"ud\",\"y\":1}}}\n";
+        let Ok(Some(Message::Hello(hello))) = decode(text) else { panic!() };
+        assert_eq!((hello.version, hello.settings.transport), (9, Transport::Ud));
+        let failed = decode(b"{\"failed\":{\"kind\":\"novel\",\"lines\":[]}}\n");
+        assert_eq!(failed, Ok(Some(Message::Failed { kind: Kind::PeerFailed, lines: vec![] })));
+    }
+
+    #[test]
+    fn the_largest_real_message_fits() {
+        let record =
+            Record { lid: u16::MAX, qpn: 0xff_ffff, psn: 0xff_ffff, gid: u128::MAX.into() };
+        let message = Message::Addresses {
+            records: vec![record; MAX_QPS as usize],
+            buffer: RemoteBuffer::default(),
+        };
+        assert_eq!(decode(&message.encode()), Ok(Some(message)));
+    }
+
+    #[test]
+    fn bad_messages_are_errors() {
+        assert!(decode(&[b' '; 100_000]).unwrap_err().contains("longer"));
+        assert!(decode(b"{\"start\":{\"exchanges\":-1}}\n").is_err());
+        assert!(decode(&[[b'['; 30_000].as_slice(), b"\n"].concat()).is_err());
+    }
+
+    #[test]
+    fn a_damaged_message_is_refused_or_round_trips() {
+        let mut rng = fastrand::Rng::with_seed(3);
+        for line in VERSION_1.split_inclusive('\n').cycle().take(5000) {
+            let mut bytes = line.as_bytes().to_vec();
+            bytes[rng.usize(..line.len())] = rng.u8(..);
+            if let Ok(Some(message)) = decode(&bytes) {
+                assert_eq!(decode(&message.encode()), Ok(Some(message)));
+            }
+        }
+    }
+}

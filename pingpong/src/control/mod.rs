@@ -1,0 +1,170 @@
+//! The channel that two of our processes keep open after the exchange. It carries settings, the
+//! cause of a failure, and the barriers around a run.
+
+pub mod message;
+
+pub use message::{Counts, Hello, Message};
+
+use crate::config::Transport;
+use crate::error::{Error, Fact, Kind, Result};
+use crate::exchange::record::RECORD_BYTES;
+use crate::exchange::{Cut, Deadline, Wire};
+use message::Decoder;
+use std::iter;
+use std::os::fd::RawFd;
+use std::time::Duration;
+
+/// Shorter than a record and unlike one, so that an original that meets it fails as at a close.
+pub const GREETING: &[u8] = b"PINGPONG-CONTROL\n";
+
+/// A PSN can carry the mark by chance. Such a peer normally closes at once; if it does not, the
+/// run goes on without the channel after this long.
+const GREETING_LIMIT: Duration = Duration::from_secs(5);
+/// How long a failing side waits to hear the other's account.
+const LAST_WORDS_LIMIT: Duration = Duration::from_millis(500);
+const MAX_LINES: usize = 8;
+
+pub struct Control {
+    wire: Wire,
+    decoder: Decoder,
+    /// The peer has failed or left, so there is nothing more to hear.
+    ended: bool,
+    /// What the peer failed of, if it said.
+    pub peer_failure: Option<Kind>,
+}
+
+impl Control {
+    /// The server's opening. `None` if the client turns out not to be one of ours.
+    pub fn greet(mut wire: Wire) -> Option<Self> {
+        wire.write(GREETING).ok()?;
+        Self::hear_greeting(&mut wire).then(|| Self::new(wire))
+    }
+
+    /// The client's opening. `None` if the server turns out not to be one of ours.
+    pub fn await_greeting(mut wire: Wire) -> Option<Self> {
+        Self::hear_greeting(&mut wire).then(|| Self::return_greeting(wire))
+    }
+
+    pub fn return_greeting(mut wire: Wire) -> Self {
+        // If the server has gone, the next read says so.
+        let _ = wire.write(GREETING);
+        Self::new(wire)
+    }
+
+    fn hear_greeting(wire: &mut Wire) -> bool {
+        let deadline = Deadline::after(Some(GREETING_LIMIT));
+        // An srq client's unread records come first, if we are of another transport.
+        let unread = Transport::Srq.records() * RECORD_BYTES;
+        let mut bytes = iter::from_fn(|| wire.read_some(1, &deadline).ok()).take(unread + 1);
+        let first = bytes.find(|byte| !matches!(byte[0], b'0'..=b'9' | b'a'..=b'f' | b':' | 0));
+        first.is_some_and(|first| wire.finish_reading(&first, GREETING, &deadline))
+    }
+
+    fn new(wire: Wire) -> Self {
+        Self { wire, decoder: Decoder::default(), ended: false, peer_failure: None }
+    }
+
+    pub fn fd(&self) -> RawFd {
+        self.wire.fd()
+    }
+
+    /// A write can fail only when the peer has gone, and the next read tells that better: it
+    /// may still find the peer's last words.
+    pub fn send(&mut self, message: &Message) {
+        let _ = self.wire.write(&message.encode());
+    }
+
+    /// The next message, or `None` at the deadline. The peer's failure or departure is an error.
+    pub fn receive(&mut self, deadline: &Deadline) -> Result<Option<Message>> {
+        let received = self.read_message(deadline);
+        self.ended |= received.is_err();
+        received
+    }
+
+    fn read_message(&mut self, deadline: &Deadline) -> Result<Option<Message>> {
+        let mut may_read = true;
+        loop {
+            match self.decoder.next_message().map_err(bad_message)? {
+                Some(Message::Failed { kind, lines }) => {
+                    self.peer_failure = Some(kind);
+                    let kind = if matches!(kind, Kind::Corrupt | Kind::Mismatch) {
+                        kind
+                    } else {
+                        Kind::PeerFailed
+                    };
+                    let mut facts: Vec<_> =
+                        lines.into_iter().take(MAX_LINES).map(Fact::PeerSaid).collect();
+                    facts.extend(
+                        facts
+                            .is_empty()
+                            .then_some(Fact::Rule("the peer failed, and did not say why")),
+                    );
+                    return Err(Error::new(kind).because_all(facts));
+                }
+                Some(message) => return Ok(Some(message)),
+                None if !may_read => return Ok(None),
+                None => {}
+            }
+            match self.wire.read_some(self.decoder.room(), deadline) {
+                Ok(piece) => self.decoder.push(&piece),
+                Err(Cut::Silent(_)) => return Ok(None),
+                Err(Cut::Closed) => return Err(Error::new(Kind::PeerLeft).because(Fact::PeerLeft)),
+            }
+            // An endless stream of unknown messages must not outlast the deadline.
+            may_read = !deadline.has_passed();
+        }
+    }
+
+    /// Waits up to `limit` for the message that `pick` accepts, which must be the next that matters.
+    pub fn expect<T>(
+        &mut self,
+        limit: Option<Duration>,
+        pick: impl FnOnce(Message) -> Option<T>,
+    ) -> Result<T> {
+        let deadline = Deadline::after(limit);
+        loop {
+            match self.receive(&deadline)? {
+                Some(Message::Alive {} | Message::Stop {}) if !deadline.has_passed() => {}
+                Some(Message::Alive {} | Message::Stop {}) | None => {
+                    return Err(
+                        Error::new(Kind::Stalled).because(Fact::Stalled(limit.unwrap_or_default()))
+                    );
+                }
+                Some(message) => return pick(message).ok_or_else(|| bad_message("is out of turn")),
+            }
+        }
+    }
+
+    /// Returns when both sides have called it.
+    pub fn meet(&mut self, limit: Option<Duration>) -> Result<()> {
+        self.send(&Message::Ready {});
+        self.expect(limit, |message| matches!(message, Message::Ready {}).then_some(()))
+    }
+
+    /// Tells the peer why we fail, and adds whatever it has to say.
+    pub fn share(&mut self, error: Error) -> Error {
+        let own = error.facts().iter().filter(|fact| !matches!(fact, Fact::PeerSaid(_)));
+        self.send(&Message::Failed {
+            kind: error.kind(),
+            lines: own.map(Fact::to_string).take(MAX_LINES).collect(),
+        });
+        let deadline = Deadline::after(Some(LAST_WORDS_LIMIT));
+        while !self.ended && !deadline.has_passed() {
+            if let Err(theirs) = self.receive(&deadline) {
+                // What both sides found need not be said twice.
+                let ours: Vec<String> = error.explanation().collect();
+                let news = theirs
+                    .facts()
+                    .iter()
+                    .filter(|fact| !matches!(fact, Fact::PeerSaid(line) if ours.contains(line)));
+                return error.because_all(news.cloned());
+            }
+        }
+        let silent = !self.ended && error.kind() == Kind::Stalled;
+        error.because_all(silent.then_some(Fact::PeerSilent))
+    }
+}
+
+pub fn bad_message(flaw: &'static str) -> Error {
+    Error::new(Kind::Network).because(Fact::BadControlMessage(flaw))
+}

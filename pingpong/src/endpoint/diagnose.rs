@@ -1,0 +1,275 @@
+//! Reading the system to find out why a verb failed.
+
+use super::gid::{self, family};
+use crate::config::{Config, MAX_SIZE, Transport};
+use crate::error::{Classic, Error, Fact, Kind};
+use crate::exchange::Record;
+use crate::os;
+use crate::verbs::{
+    Context, Port, PortState, Shape, Verb, VerbError, unprotected_buffers_available,
+};
+use std::net::Ipv6Addr;
+use std::path::Path;
+
+/// A failed verb with no more to say than its errno.
+#[cold]
+pub fn failed(transport: Transport, error: VerbError) -> Error {
+    explained(transport, error, [])
+}
+
+fn explained(
+    transport: Transport,
+    error: VerbError,
+    facts: impl IntoIterator<Item = Fact>,
+) -> Error {
+    let kind = if error.errno == libc::EOPNOTSUPP { Kind::Unsupported } else { Kind::Device };
+    Error::new(kind)
+        .because(Fact::Verb(error))
+        .because_all(facts)
+        .then(Classic::Verb(transport, error))
+}
+
+/// Why libibverbs found no device, going by the `sys` and `dev` under `root`.
+pub fn missing_devices(root: &Path) -> [Fact; 2] {
+    let names = |class: &str| {
+        let entries = root.join("sys/class").join(class).read_dir().ok()?.flatten();
+        let mut names: Vec<_> =
+            entries.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect();
+        names.sort();
+        Some(names)
+    };
+    let cause = match names("infiniband") {
+        None => Fact::NoKernelSupport,
+        Some(devices) if devices.is_empty() => Fact::NoDevice,
+        Some(devices) if names("infiniband_verbs").is_none() => Fact::NoUverbs { devices },
+        Some(devices) if !root.join("dev/infiniband").exists() => Fact::NoDeviceFiles { devices },
+        Some(devices) => Fact::NoProvider { devices },
+    };
+    [cause, Fact::TrySim]
+}
+
+/// Refuses, as the originals do before creating anything, what the device says that it lacks.
+pub fn check_support(context: &Context, config: &Config) -> Result<(), Error> {
+    let (settings, features) = (&config.settings, config.settings.features);
+    let (transport, device) = (settings.transport, || context.name.clone());
+    let size_range = |min: i64, max: u32| {
+        let value = i64::from(settings.size as i32);
+        Error::new(Kind::Invalid).because(Fact::Range { flag: "-s", value, min, max: max.into() })
+    };
+    if transport == Transport::Ud {
+        let port = context.port(config.ib_port).map_err(|error| {
+            let facts = missing_port(context, config.ib_port).unwrap_or(Fact::Verb(error));
+            Error::new(Kind::Device).because(facts).then(Classic::UdPort(config.ib_port))
+        })?;
+        if settings.size > port.active_mtu {
+            return Err(size_range(0, port.active_mtu).then(Classic::SizeAboveMtu(port.active_mtu)));
+        }
+    } else if settings.size > MAX_SIZE {
+        let error = VerbError { verb: Verb::AllocBuffer, errno: libc::ENOMEM };
+        return Err(size_range(1, MAX_SIZE).then(Classic::Verb(transport, error)));
+    }
+    let lacks = |feature: &'static str| {
+        Error::new(Kind::Unsupported).because(Fact::Lacks { device: device(), feature })
+    };
+    if features.unprotected && !unprotected_buffers_available() {
+        let fact = Fact::Lacks {
+            device: "this libibverbs".into(),
+            feature: "ibv_alloc_buf (IBVERBS_1.17), which -U needs",
+        };
+        return Err(Error::new(Kind::Unsupported).because(fact));
+    }
+    if !(features.on_demand() || features.timestamps || features.device_memory) {
+        return Ok(());
+    }
+    let has = context.capabilities().map_err(|error| failed(transport, error))?;
+    let odp = if transport == Transport::Srq { has.srq_odp } else { has.rc_odp };
+    if features.on_demand() && !odp {
+        Err(lacks("on-demand paging for this transport; leave out -o and -O")
+            .then(Classic::NoOdp(transport)))
+    } else if features.implicit_odp && !has.implicit_odp {
+        Err(lacks("implicit regions; use -o instead of -O").then(Classic::NoImplicitOdp))
+    } else if features.timestamps && has.timestamp_mask == 0 {
+        Err(lacks("a completion clock; leave out -t").then(Classic::NoTimestamps))
+    } else if features.device_memory && has.device_memory == 0 {
+        Err(lacks("memory of its own; leave out -j").then(Classic::NoDeviceMemory))
+    } else if features.device_memory && has.device_memory < settings.size.into() {
+        let (asked, limit) = (settings.size.into(), has.device_memory);
+        let fact =
+            Fact::DeviceLimit { device: device(), what: "bytes of device memory", asked, limit };
+        Err(Error::new(Kind::Unsupported).because(fact).then(Classic::LittleDeviceMemory))
+    } else {
+        Ok(())
+    }
+}
+
+fn missing_port(context: &Context, asked: u8) -> Option<Fact> {
+    let count = context.capabilities().ok()?.ports;
+    (!(1..=count).contains(&asked)).then(|| Fact::Ports {
+        device: context.name.clone(),
+        asked,
+        count,
+    })
+}
+
+/// Explains a failure to create something. `memory` is how much the run registers.
+pub fn creation(
+    context: &Context,
+    transport: Transport,
+    shape: &Shape,
+    memory: u64,
+    error: VerbError,
+) -> Error {
+    let device = || context.name.clone();
+    let beyond = |what: &'static str, asked: u32, limit: u32| {
+        (asked > limit).then(|| Fact::DeviceLimit {
+            device: device(),
+            what,
+            asked: asked.into(),
+            limit: limit.into(),
+        })
+    };
+    let locked_memory = || {
+        let limit = os::locked_memory_limit()
+            .filter(|_| matches!(error.errno, libc::ENOMEM | libc::EPERM))?;
+        Some(Fact::LockedMemory { limit, needed: memory.next_multiple_of(os::page_size() as u64) })
+    };
+    let no_such_transport = || match context.iwarp {
+        true => Some(Fact::Iwarp { device: device() }),
+        false if shape.features.new_send => {
+            Some(Fact::Rule("the device may lack the ibv_wr_* API; try without -N"))
+        }
+        false => matches!(error.errno, libc::EOPNOTSUPP | libc::EINVAL | libc::ENOSYS)
+            .then(|| Fact::NoSuchTransport { device: device(), transport }),
+    };
+    let fact = context.capabilities().ok().and_then(|has| match error.verb {
+        Verb::RegisterMr if memory == 0 => {
+            Some(Fact::Range { flag: "-s", value: 0, min: 1, max: MAX_SIZE.into() })
+        }
+        Verb::RegisterMr => locked_memory(),
+        Verb::CreateCq => {
+            // A queue that is too deep for the CQ may be too deep for itself as well.
+            beyond(
+                "completion entries, one for each of -r and each send",
+                shape.cq_entries,
+                has.max_cq_entries,
+            )
+            .or_else(locked_memory)
+        }
+        Verb::CreateSrq => beyond("shared receives (-r)", shape.receive_depth, has.max_srq_depth)
+            .or_else(no_such_transport),
+        Verb::CreateQp(_) => beyond(
+            "queued requests",
+            shape.receive_depth.max(shape.send_depth),
+            has.max_queue_depth,
+        )
+        .or_else(locked_memory)
+        .or_else(no_such_transport),
+        Verb::ToInit(_) => missing_port(context, shape.port).or_else(|| {
+            let pkeys = context.port(shape.port).ok()?.pkeys;
+            beyond("partition keys (--pkey-index)", u32::from(shape.pkey_index) + 1, pkeys.into())
+                .or_else(no_such_transport)
+        }),
+        _ => None,
+    });
+    explained(transport, error, fact)
+}
+
+pub fn inactive_port(context: &Context, number: u8) -> Option<Fact> {
+    let Port { state, ethernet, .. } = context.port(number).ok()?;
+    (state != PortState::Active).then(|| Fact::PortNotActive {
+        device: context.name.clone(),
+        port: number,
+        state,
+        ethernet,
+    })
+}
+
+/// What is wrong with the GID index that was asked for, or with there being none.
+pub fn unusable_gid(context: &Context, port: u8, index: Option<u32>) -> Fact {
+    let usable = context.gids(port).unwrap_or_default();
+    match index {
+        Some(index) if !usable.is_empty() => Fact::UnusableGid { index, usable },
+        _ => Fact::NoGids,
+    }
+}
+
+/// What, in the two addresses, keeps a RoCE port from reaching `remote`.
+pub fn addressing(
+    context: &Context,
+    port: &Port,
+    index: Option<u32>,
+    local: Ipv6Addr,
+    remote: &Record,
+) -> Option<Fact> {
+    if !port.ethernet {
+        None
+    } else if local.is_unspecified() {
+        Some(unusable_gid(context, port.number, index))
+    } else if !remote.has_gid() {
+        Some(Fact::PeerWithoutGid)
+    } else if family(local) != family(remote.gid) {
+        let best =
+            gid::choose(&context.gids(port.number).unwrap_or_default(), Some(remote.gid), None);
+        let matching =
+            best.filter(|entry| family(entry.gid) == family(remote.gid)).map(|entry| entry.index);
+        Some(Fact::GidFamilies { local, remote: remote.gid, matching })
+    } else {
+        None
+    }
+}
+
+impl super::Endpoint {
+    /// Explains a failure to connect a QP to `remote`.
+    pub(super) fn connection_error(&self, remote: &Record, error: VerbError) -> Error {
+        let context = self.verbs.context();
+        let no_route = || {
+            matches!(
+                error.errno,
+                libc::ETIMEDOUT | libc::ENETUNREACH | libc::EHOSTUNREACH | libc::ENODEV
+            )
+            .then_some(Fact::NoRoute { local: self.gid, remote: remote.gid })
+        };
+        let cause = (context.iwarp.then(|| Fact::Iwarp { device: context.name.clone() }))
+            .or_else(|| self.address_flaw(remote))
+            .or_else(no_route)
+            .or_else(|| self.mtu_above_link());
+        explained(
+            self.transport(),
+            error,
+            inactive_port(context, self.port.number).into_iter().chain(cause),
+        )
+    }
+
+    pub fn address_flaw(&self, remote: &Record) -> Option<Fact> {
+        addressing(self.verbs.context(), &self.port, self.config.gid_index, self.gid, remote)
+    }
+
+    /// A path MTU above the link's does no harm until a packet is that large, and none on loopback.
+    pub fn mtu_above_link(&self) -> Option<Fact> {
+        let (settings, active) = (&self.config.settings, self.port.active_mtu);
+        (settings.transport != Transport::Ud && settings.mtu > active && settings.size > active)
+            .then_some(Fact::MtuAboveLink { asked: settings.mtu, active })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_missing_layer_is_named() {
+        let root = std::env::temp_dir().join(format!("pingpong-layers-{}", std::process::id()));
+        let devices = || vec!["mlx5_0".to_owned()];
+        for (folder, expected) in [
+            ("sys/class", Fact::NoKernelSupport),
+            ("sys/class/infiniband", Fact::NoDevice),
+            ("sys/class/infiniband/mlx5_0", Fact::NoUverbs { devices: devices() }),
+            ("sys/class/infiniband_verbs", Fact::NoDeviceFiles { devices: devices() }),
+            ("dev/infiniband", Fact::NoProvider { devices: devices() }),
+        ] {
+            std::fs::create_dir_all(root.join(folder)).unwrap();
+            assert_eq!(missing_devices(&root), [expected, Fact::TrySim]);
+        }
+        std::fs::remove_dir_all(root).unwrap();
+    }
+}

@@ -1,0 +1,411 @@
+//! Everything that we say to explain a failure, or to remark on a run that goes on.
+//!
+//! No line here may contain a phrase of the originals, `bytes in` least of all: scripts match
+//! those. docs/troubleshooting.md is indexed by these lines.
+
+use super::escape;
+use crate::config::Transport;
+use crate::os::{errno_text, interface_name};
+use crate::verbs::{AsyncEvent, GidEntry, GidType, PortState, Status, Verb, VerbError};
+use std::fmt;
+use std::net::{Ipv6Addr, SocketAddr};
+use std::time::Duration;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Progress {
+    pub sent: u64,
+    pub received: u64,
+    pub goal: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Fact {
+    // What was asked for.
+    Rule(&'static str),
+    BadValue {
+        source: &'static str,
+        text: String,
+        expected: &'static str,
+    },
+    Range {
+        flag: &'static str,
+        value: i64,
+        min: i64,
+        max: i64,
+    },
+    ReadAs {
+        flag: char,
+        text: String,
+        value: i64,
+    },
+    OverLimit {
+        what: &'static str,
+        asked: u64,
+        limit: u64,
+    },
+    // This host.
+    System {
+        action: String,
+        errno: i32,
+    },
+    Verb(VerbError),
+    NoKernelSupport,
+    NoDevice,
+    NoUverbs {
+        devices: Vec<String>,
+    },
+    NoDeviceFiles {
+        devices: Vec<String>,
+    },
+    NoProvider {
+        devices: Vec<String>,
+    },
+    TrySim,
+    Devices(Vec<String>),
+    LockedMemory {
+        limit: u64,
+        needed: u64,
+    },
+    // The device and its port.
+    Lacks {
+        device: String,
+        feature: &'static str,
+    },
+    DeviceLimit {
+        device: String,
+        what: &'static str,
+        asked: u64,
+        limit: u64,
+    },
+    Iwarp {
+        device: String,
+    },
+    NoSuchTransport {
+        device: String,
+        transport: Transport,
+    },
+    Ports {
+        device: String,
+        asked: u8,
+        count: u8,
+    },
+    PortNotActive {
+        device: String,
+        port: u8,
+        state: PortState,
+        ethernet: bool,
+    },
+    MtuAboveLink {
+        asked: u32,
+        active: u32,
+    },
+    Event(AsyncEvent),
+    // GIDs.
+    UnusableGid {
+        index: u32,
+        usable: Vec<GidEntry>,
+    },
+    NoGids,
+    PeerWithoutGid,
+    GidFamilies {
+        local: Ipv6Addr,
+        remote: Ipv6Addr,
+        matching: Option<u32>,
+    },
+    NoRoute {
+        local: Ipv6Addr,
+        remote: Ipv6Addr,
+    },
+    FollowedGid(GidEntry),
+    // The exchange.
+    ListeningOn(u16),
+    PortTaken(u16),
+    Unreachable {
+        address: SocketAddr,
+        errno: i32,
+    },
+    DroppedCaller {
+        address: SocketAddr,
+        reason: &'static str,
+    },
+    ExchangeEnded,
+    ExchangeSilent(Duration),
+    NotARecord,
+    OtherTransport {
+        here: Transport,
+    },
+    // The peer.
+    Differs {
+        what: &'static str,
+        here: String,
+        peer: String,
+    },
+    PeerLeft,
+    PeerSilent,
+    PeerStoppedEarly,
+    PeerSaid(String),
+    BadControlMessage(&'static str),
+    PlainServer(&'static str),
+    // The run.
+    Progress(Progress),
+    Stalled(Duration),
+    Status(Status),
+    NothingArrived {
+        ethernet: bool,
+    },
+    UnknownSettings {
+        transport: Transport,
+        size: u32,
+        mtu: u32,
+    },
+    Lost {
+        transport: Transport,
+        message: u64,
+    },
+    PlainPeerGone {
+        received: u64,
+    },
+    WrongLength {
+        iteration: u64,
+        expected: u32,
+        found: u32,
+    },
+    WrongBytes {
+        iteration: u64,
+        qp: Option<usize>,
+        offset: usize,
+        expected: Vec<u8>,
+        found: Vec<u8>,
+    },
+    EchoAssumed,
+    SharedCheckBuffer,
+}
+
+pub fn describe_gid(entry: &GidEntry) -> String {
+    let interface =
+        interface_name(entry.interface).map(|name| format!(", {name}")).unwrap_or_default();
+    format!("{} ({}, {}{interface})", entry.index, entry.kind, entry.gid)
+}
+
+impl fmt::Display for GidType {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.pad(["InfiniBand", "RoCE v1", "RoCE v2"][*self as usize])
+    }
+}
+
+impl fmt::Display for PortState {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.pad(["DOWN", "INIT", "ARMED", "ACTIVE"][*self as usize])
+    }
+}
+
+impl fmt::Display for Fact {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let seconds = |time: &Duration| (time.as_secs_f64() * 10.0).round() / 10.0;
+        let hex = |bytes: &[u8]| {
+            bytes.iter().map(|byte| format!("{byte:02x}")).collect::<Vec<_>>().join(" ")
+        };
+        out.write_str(&match self {
+            Self::Rule(rule) => (*rule).into(),
+            Self::BadValue { source, text, expected } => format!("{source}: '{}' is not {expected}", escape(text)),
+            Self::Range { flag, value, min, max } => format!("{flag} {value} is outside the allowed range, {min} to {max}"),
+            Self::ReadAs { flag, text, value } => format!("-{flag} {} is read as {value}", escape(text)),
+            Self::OverLimit { what, asked, limit } => format!("{what} would be {asked}, and the limit is {limit}"),
+
+            Self::System { action, errno } => format!("cannot {action}: {}", errno_text(*errno)),
+            Self::Verb(VerbError { verb, errno }) => format!("{} failed: {}", call_name(*verb), errno_text(*errno)),
+            Self::NoKernelSupport => "this kernel has no RDMA support loaded; try `sudo modprobe ib_uverbs`".into(),
+            Self::NoDevice => "the kernel has no RDMA device; load your adapter's driver, or add Soft-RoCE with \
+                `sudo rdma link add rxe0 type rxe netdev INTERFACE`".into(),
+            Self::NoUverbs { devices } => {
+                format!("the kernel has {} but offers no access to programs; try `sudo modprobe ib_uverbs`", devices.join(", "))
+            }
+            Self::NoDeviceFiles { devices } => format!(
+                "the kernel has {} but /dev/infiniband is missing; start a container with `--device /dev/infiniband`",
+                devices.join(", ")
+            ),
+            Self::NoProvider { devices } => format!(
+                "the kernel has {} but libibverbs has no driver for it; try `sudo apt install ibverbs-providers`",
+                devices.join(", ")
+            ),
+            Self::TrySim => "to run without RDMA, use the software device: `ibv_pingpong sim -- COMMAND`".into(),
+            Self::Devices(names) => format!("the devices here are: {}", names.join(", ")),
+            Self::LockedMemory { limit, needed } => format!(
+                "the locked-memory limit is {} KiB and this run needs at least {} KiB; raise it with `ulimit -l unlimited`",
+                limit / 1024,
+                needed.div_ceil(1024)
+            ),
+
+            Self::Lacks { device, feature } => format!("{device} lacks {feature}"),
+            Self::DeviceLimit { device, what, asked, limit } => {
+                format!("this run needs {asked} {what}, and {device} allows at most {limit}")
+            }
+            Self::Iwarp { device } => {
+                format!("{device} is an iWARP device, whose QPs connect only through rdma_cm; test it with `rping`")
+            }
+            Self::NoSuchTransport { device, transport } => {
+                format!("{device} may lack the {transport} transport; `ibv_pingpong selftest -d {device}` tries all four")
+            }
+            Self::Ports { device, asked, count: 1 } => format!("{device} has no port {asked}: it has only port 1"),
+            Self::Ports { device, asked, count } => format!("{device} has no port {asked}: it has ports 1 to {count}"),
+            Self::PortNotActive { device, port, state, ethernet } => {
+                let meaning = match (state, ethernet) {
+                    (_, true) => "its interface is down or has no carrier; try `sudo ip link set INTERFACE up`",
+                    (PortState::Down, _) => "it has no link; check the cable and the switch, then `ibstat`",
+                    _ => "the link is up but no subnet manager has configured it; try `sudo systemctl start opensm`",
+                };
+                format!("port {port} of {device} is {state}: {meaning}")
+            }
+            Self::MtuAboveLink { asked, active } => {
+                format!("-m {asked} exceeds the port's active MTU of {active}; use -m {active} on both sides")
+            }
+            Self::Event(event) => format!("the device reported an event: {}", event_meaning(*event)),
+
+            Self::UnusableGid { index, usable } => {
+                let mut shown: Vec<_> = usable.iter().take(8).map(describe_gid).collect();
+                if usable.len() > shown.len() {
+                    shown.push("more, which `ibv_pingpong doctor` lists".into());
+                }
+                format!("-g {index} names no GID; the usable indexes are {}", shown.join(", "))
+            }
+            Self::NoGids => "the port's GID table is empty; give its interface an address with \
+                `sudo ip address add ADDRESS dev INTERFACE`".into(),
+            Self::PeerWithoutGid => "the peer sent no GID, which RoCE needs; give the peer a usable -g".into(),
+            Self::GidFamilies { local, remote, matching } => {
+                let advice = match matching {
+                    Some(index) => format!("-g {index} here would match"),
+                    None => "no index here matches, so change the peer's -g".into(),
+                };
+                format!("our GID {local} and the peer's {remote} are different kinds of address; {advice}")
+            }
+            Self::NoRoute { local, remote } => {
+                format!("there may be no route from our GID {local} to the peer's {remote}; try `ping` between them")
+            }
+            Self::FollowedGid(entry) => format!("using GID index {} instead, to match the client", describe_gid(entry)),
+
+            Self::ListeningOn(port) => format!("listening on port {port}"),
+            Self::PortTaken(port) => format!("TCP port {port} is taken; `ss -ltnp` shows by whom, and -p picks another"),
+            Self::Unreachable { address, errno: libc::ECONNREFUSED } => {
+                format!("nothing listens at {address}; start the server first, with the same -p")
+            }
+            Self::Unreachable { address, errno } => format!("cannot reach {address}: {}", errno_text(*errno)),
+            Self::DroppedCaller { address, reason } => format!("dropped a connection from {address}, which {reason}"),
+            Self::ExchangeEnded => "the peer closed the connection during the exchange; its own output should say why".into(),
+            Self::ExchangeSilent(time) => format!("the peer said nothing for {} s while setting up", seconds(time)),
+            Self::NotARecord => "the peer's answer is not part of a pingpong exchange; is another service on that port?".into(),
+            Self::OtherTransport { here: Transport::Srq } => {
+                "this side runs srq, but the peer sent a single address, as rc, uc and ud do".into()
+            }
+            Self::OtherTransport { here } => format!("this side runs {here}, but the peer sent many addresses, as srq does"),
+
+            Self::Differs { what, here, peer } => format!("{what} is {here} here and {peer} on the peer"),
+            Self::PeerLeft => "the peer left: it closed the connection, or was killed".into(),
+            Self::PeerSilent => "the peer does not answer over TCP either; it may be stopped, or its host down".into(),
+            Self::PeerStoppedEarly => "the peer finished, and will send no more".into(),
+            Self::PeerSaid(line) => format!("the peer reports: {}", escape(line)),
+            Self::BadControlMessage(flaw) => format!("the peer sent a control message that {flaw}"),
+            Self::PlainServer(what) => format!("{what} needs `ibv_pingpong` as the server; this one only answers plain pings"),
+
+            Self::Progress(Progress { sent, received, goal }) => {
+                let goal = goal.map(|goal| format!(" of {goal}")).unwrap_or_default();
+                format!("the run got as far as {sent} sent and {received} received{goal}")
+            }
+            Self::Stalled(time) => format!("nothing happened for {} s (PINGPONG_TIMEOUT sets this limit)", seconds(time)),
+            Self::Status(status) => status_meaning(*status).into(),
+            Self::NothingArrived { ethernet } => {
+                let suspects = match ethernet {
+                    true => "that no firewall blocks UDP port 4791, and that the two GIDs can `ping` each other",
+                    false => "that both ports are on one subnet and partition, with `ibping`",
+                };
+                format!("TCP works, but no RDMA packet arrived; check {suspects}")
+            }
+            Self::UnknownSettings { transport, size, mtu } => {
+                let mtu = if *transport == Transport::Ud { String::new() } else { format!(" -m {mtu}") };
+                format!("the peer does not tell its settings; it may not be running {transport} -s {size}{mtu} as this side is")
+            }
+            Self::Lost { transport, message } => {
+                format!("message {message} or its reply was probably lost, and {transport} does not resend")
+            }
+            Self::PlainPeerGone { received } => format!("the peer may have been killed, or have finished with -n {received}"),
+            Self::WrongLength { iteration, expected, found } => {
+                format!("corrupt data at iteration {iteration}: the length is {found}, not {expected}")
+            }
+            Self::WrongBytes { iteration, qp, offset, expected, found } => {
+                let qp = qp.map(|qp| format!(" of QP {qp}")).unwrap_or_default();
+                format!("corrupt data at iteration {iteration}{qp}, offset {offset}: expected {}, found {}", hex(expected), hex(found))
+            }
+            Self::EchoAssumed => "-c expects this server to send back what it received, as the originals do".into(),
+            Self::SharedCheckBuffer => {
+                "no memory for a second buffer, so -c cannot tell an echo from a message that was never written".into()
+            }
+        })
+    }
+}
+
+fn call_name(verb: Verb) -> &'static str {
+    match verb {
+        Verb::ListDevices => "ibv_get_device_list",
+        Verb::OpenDevice => "ibv_open_device",
+        Verb::QueryDevice => "ibv_query_device",
+        Verb::QueryPort => "ibv_query_port",
+        Verb::QueryGid => "ibv_query_gid",
+        Verb::CreateChannel => "ibv_create_comp_channel",
+        Verb::AllocPd => "ibv_alloc_pd",
+        Verb::AllocParentDomain => "ibv_alloc_parent_domain",
+        Verb::AllocBuffer => "allocating the buffer",
+        Verb::AllocDm => "ibv_alloc_dm",
+        Verb::CopyToDm => "ibv_memcpy_to_dm",
+        Verb::CopyFromDm => "ibv_memcpy_from_dm",
+        Verb::RegisterMr => "ibv_reg_mr",
+        Verb::Prefetch => "ibv_advise_mr",
+        Verb::CreateCq => "ibv_create_cq",
+        Verb::ResizeCq => "ibv_resize_cq",
+        Verb::CreateSrq => "ibv_create_srq",
+        Verb::CreateQp(_) => "ibv_create_qp",
+        Verb::ToInit(_) | Verb::ToRtr(_) | Verb::ToRts(_) => "ibv_modify_qp",
+        Verb::CreateAh => "ibv_create_ah",
+        Verb::PostReceive { .. } => "ibv_post_recv",
+        Verb::PostSend => "ibv_post_send",
+        Verb::PollCq => "ibv_poll_cq",
+        Verb::ArmCq => "ibv_req_notify_cq",
+        Verb::GetCqEvent => "ibv_get_cq_event",
+        Verb::DestroyQp(_) => "ibv_destroy_qp",
+        Verb::DestroySrq => "ibv_destroy_srq",
+        Verb::DestroyCq => "ibv_destroy_cq",
+        Verb::DeregisterMr => "ibv_dereg_mr",
+        Verb::FreeDm => "ibv_free_dm",
+        Verb::DestroyAh => "ibv_destroy_ah",
+        Verb::DeallocPd => "ibv_dealloc_pd",
+        Verb::DestroyChannel => "ibv_destroy_comp_channel",
+        Verb::CloseDevice => "ibv_close_device",
+    }
+}
+
+fn event_meaning(event: AsyncEvent) -> &'static str {
+    match event {
+        AsyncEvent::CQ_ERROR => "the completion queue overran",
+        AsyncEvent::QP_FATAL => "a QP had a fatal error",
+        AsyncEvent::QP_REQUEST_ERROR => "a QP received a request that it could not accept",
+        AsyncEvent::QP_ACCESS_ERROR => "a QP refused an access to its memory",
+        AsyncEvent::SRQ_ERROR => "the shared receive queue had a fatal error",
+        AsyncEvent::PORT_DOWN => "the port went down",
+        AsyncEvent::LID_CHANGED => "the port's LID changed",
+        AsyncEvent::PKEY_CHANGED => "the port's partition table changed",
+        AsyncEvent::GID_CHANGED => "the port's GID table changed",
+        _ => "it had a fatal error, or was removed",
+    }
+}
+
+fn status_meaning(status: Status) -> &'static str {
+    match status {
+        Status::LOCAL_LENGTH | Status::LOCAL_OPERATION => {
+            "a message did not fit the buffer or the QP on this side"
+        }
+        Status::REMOTE_INVALID | Status::REMOTE_OPERATION => {
+            "a message did not fit the receiver's buffer or path MTU"
+        }
+        Status::RETRIES_EXCEEDED => "the peer's QP did not acknowledge a message",
+        Status::FLUSHED => "the QP went into the error state",
+        _ => "the device failed a work request",
+    }
+}

@@ -1,0 +1,139 @@
+//! A failure is a value: its kind, the facts that explain it, and the originals' lines for it.
+
+mod classic;
+mod fact;
+
+pub use classic::Classic;
+pub use fact::{Fact, Progress, describe_gid};
+
+use serde::{Deserialize, Serialize};
+use std::fmt;
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// The control channel carries these names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    Invalid,
+    NoDevice,
+    Unsupported,
+    Device,
+    Network,
+    Mismatch,
+    PeerLeft,
+    /// The peer made all its exchanges, and they were fewer than ours.
+    PeerFinished,
+    Stalled,
+    Completion,
+    Corrupt,
+    #[serde(other)]
+    PeerFailed,
+}
+
+#[derive(Debug)]
+pub struct Error(Box<Details>);
+
+#[derive(Debug)]
+struct Details {
+    kind: Kind,
+    facts: Vec<Fact>,
+    classic: Vec<Classic>,
+}
+
+impl Error {
+    #[cold]
+    pub fn new(kind: Kind) -> Self {
+        Self(Box::new(Details { kind, facts: Vec::new(), classic: Vec::new() }))
+    }
+
+    /// Settings that break a rule.
+    pub fn rule(rule: &'static str) -> Self {
+        Self::new(Kind::Invalid).because(Fact::Rule(rule))
+    }
+
+    pub fn bad_value(source: &'static str, text: &str, expected: &'static str) -> Self {
+        Self::new(Kind::Invalid).because(Fact::BadValue { source, text: text.to_owned(), expected })
+    }
+
+    pub fn because(self, fact: Fact) -> Self {
+        self.because_all([fact])
+    }
+
+    pub fn because_all(mut self, facts: impl IntoIterator<Item = Fact>) -> Self {
+        for fact in facts {
+            if !self.0.facts.contains(&fact) {
+                self.0.facts.push(fact);
+            }
+        }
+        self
+    }
+
+    /// Adds the line that the originals print next.
+    pub fn then(self, line: Classic) -> Self {
+        self.then_some(Some(line))
+    }
+
+    pub fn then_some(mut self, line: Option<Classic>) -> Self {
+        self.0.classic.extend(line);
+        self
+    }
+
+    pub fn kind(&self) -> Kind {
+        self.0.kind
+    }
+
+    pub fn facts(&self) -> &[Fact] {
+        &self.0.facts
+    }
+
+    pub fn explanation(&self) -> impl Iterator<Item = String> {
+        self.0.facts.iter().map(Fact::to_string)
+    }
+
+    /// The whole failure on one line.
+    pub fn summary(&self) -> String {
+        let classic = self.0.classic.iter().map(|line| line.to_string().replace('\n', "; "));
+        self.explanation().chain(classic).collect::<Vec<_>>().join("; ")
+    }
+}
+
+/// What goes to standard error: our explanation, then the originals' lines, which scripts match.
+impl fmt::Display for Error {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        self.0.facts.iter().try_for_each(|fact| writeln!(out, "pingpong: {fact}"))?;
+        self.0.classic.iter().try_for_each(|line| writeln!(out, "{line}"))
+    }
+}
+
+/// Makes text from a peer safe for a terminal: printable ASCII, and not much of it.
+pub fn escape(text: &str) -> String {
+    const MAX_CHARACTERS: usize = 400;
+    let printable = |character: char| character == ' ' || character.is_ascii_graphic();
+    let escaped = text.chars().take(MAX_CHARACTERS).map(|character| {
+        if printable(character) {
+            character.to_string()
+        } else {
+            character.escape_unicode().to_string()
+        }
+    });
+    escaped.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_peers_text_cannot_drive_the_terminal() {
+        let shown = Fact::PeerSaid("a\x1b[2J\nb\u{202e}".into()).to_string();
+        assert_eq!(shown, r"the peer reports: a\u{1b}[2J\u{a}b\u{202e}");
+        assert_eq!(escape(&"x".repeat(9999)).len(), 400);
+    }
+
+    #[test]
+    fn the_originals_lines_come_last() {
+        let error = Error::new(Kind::Network).then(Classic::Listen(7)).because(Fact::Rule("why"));
+        assert_eq!(error.to_string(), "pingpong: why\nCouldn't listen to port 7\n");
+    }
+}

@@ -1,0 +1,68 @@
+//! Calling a server.
+
+use super::{Deadline, Wire};
+use crate::error::{Classic, Error, Fact, Kind, Result};
+use socket2::{Domain, Socket, Type};
+use std::io;
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::time::Duration;
+
+/// Scripts start both sides at once, so the server may be a moment late.
+const PATIENCE: Duration = Duration::from_secs(2);
+const RETRY_PAUSE: Duration = Duration::from_millis(20);
+
+/// Tries each address of `host`, which share `limit` between them.
+pub fn dial(host: &str, port: u16, from: Option<IpAddr>, limit: Option<Duration>) -> Result<Wire> {
+    let mut addresses = resolve(host, port)?;
+    let share =
+        limit.map(|limit| (limit / addresses.len().max(1) as u32).max(Duration::from_millis(1)));
+    let patience = Deadline::after(Some(limit.map_or(PATIENCE, |limit| limit.min(PATIENCE))));
+    let mut error = Error::new(Kind::Network);
+    loop {
+        let mut refused = Vec::new();
+        for address in addresses {
+            let errno = match connect(address, from, share) {
+                Ok(wire) => return Ok(wire),
+                Err(error) => error.raw_os_error().unwrap_or(libc::ETIMEDOUT),
+            };
+            error = error.because(Fact::Unreachable { address, errno });
+            refused.extend((errno == libc::ECONNREFUSED).then_some(address));
+        }
+        if refused.is_empty() || patience.has_passed() {
+            return Err(error.then(Classic::Connect { host: host.into(), port }));
+        }
+        addresses = refused;
+        std::thread::sleep(RETRY_PAUSE);
+    }
+}
+
+fn resolve(host: &str, port: u16) -> Result<Vec<SocketAddr>> {
+    (host, port).to_socket_addrs().map(Vec::from_iter).map_err(|error| {
+        // The standard library puts words of its own before those of `gai_strerror`.
+        let text = error.to_string();
+        let reason = text.rsplit(": ").next().unwrap_or_default().to_owned();
+        Error::new(Kind::Network)
+            .because(Fact::Rule(
+                "the server's name has no address; check it with `getent hosts NAME`",
+            ))
+            .then(Classic::Resolve { reason, host: host.into(), port })
+    })
+}
+
+fn connect(address: SocketAddr, from: Option<IpAddr>, limit: Option<Duration>) -> io::Result<Wire> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+    if let Some(from) = from {
+        socket.bind(&SocketAddr::new(from, 0).into())?;
+    }
+    // If the next check fails, this keeps the port free for the server that is about to start.
+    socket.set_reuse_address(true)?;
+    match limit {
+        Some(limit) => socket.connect_timeout(&address.into(), limit)?,
+        None => socket.connect(&address.into())?,
+    }
+    // A socket that keeps calling a free local port is sooner or later given that very port.
+    if socket.local_addr()?.as_socket() == Some(address) {
+        return Err(io::Error::from_raw_os_error(libc::ECONNREFUSED));
+    }
+    Wire::new(socket.into())
+}

@@ -1,0 +1,174 @@
+//! Waiting for a client among whatever else connects.
+
+use super::record::{self, Parser, RECORD_BYTES};
+use super::{Deadline, Record, Wire};
+use crate::config::Transport;
+use crate::error::{Classic, Error, Fact, Kind, Result};
+use crate::os;
+use socket2::{Domain, Socket, Type};
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+use std::os::fd::AsRawFd;
+use std::time::Duration;
+
+/// Connections that have not yet sent their records. One more pushes out the quietest.
+const MAX_WAITING: usize = 64;
+/// An srq client sends its records without pause, so one that stops after the first is not srq.
+const SINGLE_RECORD_PAUSE: Duration = Duration::from_secs(3);
+/// A flood of strays must not become a flood of notes.
+const MAX_NOTES: usize = 5;
+
+pub struct Listener(TcpListener);
+
+/// A pingpong client.
+pub struct Caller {
+    pub wire: Wire,
+    pub records: Vec<Record>,
+    /// It sent one record where we take many, or the reverse.
+    pub other_transport: bool,
+}
+
+struct Waiting {
+    wire: Wire,
+    address: SocketAddr,
+    parser: Parser,
+    deadline: Deadline,
+}
+
+enum Standing {
+    Undecided,
+    Client { other_transport: bool },
+    Stray(&'static str),
+}
+
+impl Listener {
+    /// Listens on `address`, or on every IPv6 and IPv4 address, or on IPv4 where IPv6 is off.
+    pub fn bind(address: Option<IpAddr>, port: u16) -> Result<Self> {
+        let listener = match address {
+            Some(address) => listen(address, port),
+            None => listen(Ipv6Addr::UNSPECIFIED.into(), port)
+                .or_else(|_| listen(Ipv4Addr::UNSPECIFIED.into(), port)),
+        };
+        listener.map(Self).map_err(|error| {
+            let fact = match error.raw_os_error().unwrap_or(libc::EIO) {
+                libc::EADDRINUSE => Fact::PortTaken(port),
+                errno => Fact::System { action: format!("bind TCP port {port}"), errno },
+            };
+            Error::new(Kind::Network).because(fact).then(Classic::Listen(port))
+        })
+    }
+
+    pub fn port(&self) -> u16 {
+        self.0.local_addr().map_or(0, |address| address.port())
+    }
+
+    /// Waits, without limit, for the first connection that sends records. Each has `limit` to do so.
+    pub fn wait(
+        &self,
+        transport: Transport,
+        limit: Option<Duration>,
+        note: &mut dyn FnMut(Fact),
+    ) -> Result<Caller> {
+        let mut waiting: Vec<Waiting> = Vec::new();
+        let mut notes = 0..MAX_NOTES;
+        loop {
+            let fds = waiting.iter().map(|one| one.wire.fd()).chain([self.0.as_raw_fd()]);
+            let mut watched: Vec<_> = fds.map(os::watch_for_input).collect();
+            os::poll(&mut watched, waiting.iter().filter_map(|one| one.deadline.left()).min());
+            for index in (0..waiting.len()).rev() {
+                match waiting[index].judge(watched[index].revents != 0, limit) {
+                    Standing::Undecided => {}
+                    Standing::Client { other_transport } => {
+                        let Waiting { wire, parser, .. } = waiting.remove(index);
+                        return Ok(Caller { wire, records: parser.records(), other_transport });
+                    }
+                    Standing::Stray(reason) => {
+                        let address = waiting.remove(index).address;
+                        notes.next().inspect(|_| note(Fact::DroppedCaller { address, reason }));
+                    }
+                }
+            }
+            self.admit(&mut waiting, transport, limit)?;
+        }
+    }
+
+    fn admit(
+        &self,
+        waiting: &mut Vec<Waiting>,
+        transport: Transport,
+        limit: Option<Duration>,
+    ) -> Result<()> {
+        let drop_quietest = |waiting: &mut Vec<Waiting>| {
+            let quietest = (0..waiting.len()).min_by_key(|&index| waiting[index].parser.received());
+            quietest.map(|index| waiting.remove(index)).is_some()
+        };
+        match self.0.accept().and_then(|(stream, address)| Ok((Wire::new(stream)?, address))) {
+            Ok((wire, address)) => {
+                if waiting.len() == MAX_WAITING {
+                    drop_quietest(waiting);
+                }
+                let address = SocketAddr::new(address.ip().to_canonical(), address.port());
+                let parser = Parser::new(transport.records());
+                waiting.push(Waiting { wire, address, parser, deadline: Deadline::after(limit) });
+            }
+            Err(error) => match error.raw_os_error() {
+                Some(errno @ (libc::EMFILE | libc::ENFILE | libc::ENOMEM | libc::ENOBUFS))
+                    if !drop_quietest(waiting) =>
+                {
+                    let fact = Fact::System { action: "take a connection".into(), errno };
+                    return Err(Error::new(Kind::Network).because(fact).then(Classic::Accept));
+                }
+                // Nobody is calling, or the caller has gone again.
+                _ => {}
+            },
+        }
+        Ok(())
+    }
+}
+
+impl Waiting {
+    fn judge(&mut self, readable: bool, limit: Option<Duration>) -> Standing {
+        if !readable {
+            return match (self.deadline.has_passed(), self.parser.received()) {
+                (false, _) => Standing::Undecided,
+                (true, RECORD_BYTES) => Standing::Client { other_transport: true },
+                (true, _) => Standing::Stray("sent no address in time"),
+            };
+        }
+        // One record too many shows an srq client to a server of another transport.
+        let (missing, now) = (self.parser.missing(), Deadline::after(Some(Duration::ZERO)));
+        let Ok(piece) = self.wire.read_some(missing + RECORD_BYTES, &now) else {
+            return Standing::Stray("closed without sending an address");
+        };
+        let (wanted, extra) = piece.split_at(missing.min(piece.len()));
+        if self.parser.push(wanted).is_err() || !record::could_start_records(extra) {
+            return Standing::Stray("sent something other than an address");
+        }
+        if self.parser.missing() == 0 {
+            return Standing::Client { other_transport: !extra.is_empty() };
+        }
+        match self.parser.received() {
+            RECORD_BYTES => {
+                self.deadline = Deadline::after(limit.map(|limit| limit.min(SINGLE_RECORD_PAUSE)))
+            }
+            received if received - wanted.len() == RECORD_BYTES => {
+                self.deadline = Deadline::after(limit)
+            }
+            _ => {}
+        }
+        Standing::Undecided
+    }
+}
+
+fn listen(address: IpAddr, port: u16) -> io::Result<TcpListener> {
+    let address = SocketAddr::new(address, port);
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+    if address.is_ipv6() {
+        socket.set_only_v6(false)?;
+    }
+    socket.set_reuse_address(true)?;
+    socket.set_nonblocking(true)?;
+    socket.bind(&address.into())?;
+    socket.listen(1024)?;
+    Ok(socket.into())
+}

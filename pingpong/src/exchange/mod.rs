@@ -1,0 +1,83 @@
+//! The originals' exchange of addresses over TCP: a record each way, then `done`.
+
+mod dial;
+mod listener;
+pub mod record;
+mod wire;
+
+pub use dial::dial;
+pub use listener::{Caller, Listener};
+pub use record::Record;
+pub use wire::{Cut, Deadline, Wire};
+
+use crate::config::Transport;
+use crate::control::GREETING;
+use crate::error::{Classic, Error, Fact, Kind, Result};
+use record::{Parser, RECORD_BYTES};
+use std::time::Duration;
+
+const DONE: &[u8] = b"done\0";
+
+/// How a server answers a client's records.
+pub enum Answer {
+    Records(Vec<Record>),
+    /// One of our servers cannot go on, and has opened the control channel to say why.
+    Greeting,
+}
+
+/// The client's side.
+pub fn ask(
+    wire: &mut Wire,
+    transport: Transport,
+    local: &[Record],
+    limit: Option<Duration>,
+) -> Result<Answer> {
+    wire.write(&record::encode(local, transport.records()))
+        .map_err(|cut| cut.error().then(Classic::SendRecord))?;
+    let mut parser = Parser::new(transport.records());
+    let deadline = Deadline::after(limit);
+    while parser.missing() > 0 {
+        let bytes = parser.received();
+        let unread =
+            |error: Error, errno: i32| error.then(Classic::ReadRecord { transport, errno, bytes });
+        let piece = wire.read_some(parser.missing(), &deadline).map_err(|cut| match bytes {
+            RECORD_BYTES => unread(other_transport(transport), cut.errno()),
+            _ => unread(cut.error(), cut.errno()),
+        })?;
+        if bytes == 0 && wire.finish_reading(&piece, GREETING, &deadline) {
+            return Ok(Answer::Greeting);
+        }
+        parser.push(&piece).map_err(|_| {
+            unread(Error::new(Kind::Network).because(Fact::NotARecord), libc::EPROTO)
+        })?;
+    }
+    wire.write(DONE)
+        .map_err(|cut| cut.error().then(Classic::SendDone { transport, errno: cut.errno() }))?;
+    Ok(Answer::Records(parser.records()))
+}
+
+/// The server's side, once it has the client's records and its own QPs are ready.
+pub fn answer(
+    wire: &mut Wire,
+    transport: Transport,
+    local: &[Record],
+    limit: Option<Duration>,
+) -> Result<()> {
+    let undone = |error: Error, errno: i32| error.then(Classic::ReadDone { transport, errno });
+    wire.write(&record::encode(local, transport.records())).map_err(|cut| match transport {
+        Transport::Srq => cut.error().then(Classic::SendRecord),
+        _ => undone(cut.error(), cut.errno()),
+    })?;
+    // The originals take any five bytes here, so other programs may well send something else.
+    let word = wire
+        .read_exactly(DONE.len(), &Deadline::after(limit))
+        .map_err(|cut| undone(cut.error(), cut.errno()))?;
+    if transport != Transport::Srq && record::could_start_records(&word) {
+        return Err(undone(other_transport(transport), libc::EPROTO));
+    }
+    Ok(())
+}
+
+pub fn other_transport(here: Transport) -> Error {
+    Error::new(Kind::Mismatch).because(Fact::OtherTransport { here })
+}

@@ -1,0 +1,179 @@
+//! The 52-byte address record, and a parser that takes it in pieces of any size.
+
+use serde::{Deserialize, Serialize};
+use std::net::Ipv6Addr;
+
+pub const RECORD_BYTES: usize = 52;
+
+/// `x` stands for a hex digit.
+const SHAPE: &[u8; RECORD_BYTES] = b"xxxx:xxxxxx:xxxxxx:xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx\0";
+const MASK_24: u32 = 0xff_ffff;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Record {
+    pub lid: u16,
+    pub qpn: u32,
+    pub psn: u32,
+    pub gid: Ipv6Addr,
+}
+
+impl Record {
+    /// What srq sends for the QPs that it does not have.
+    pub const UNUSED: Self = Self { lid: 0, qpn: 0, psn: 0, gid: Ipv6Addr::UNSPECIFIED };
+
+    /// A random PSN with the mark of [`Self::is_marked`].
+    pub fn marked_psn(qpn: u32) -> u32 {
+        let random = fastrand::u32(..1 << 12);
+        random << 12 | mark(qpn, random)
+    }
+
+    /// Whether the sender offers the control channel. The offer hides in the low half of the PSN,
+    /// so that other programs see an ordinary record. One of theirs in 4096 has it by chance.
+    pub fn is_marked(&self) -> bool {
+        self.psn & 0xfff == mark(self.qpn, self.psn >> 12)
+    }
+
+    pub fn has_gid(&self) -> bool {
+        self.gid.to_bits() as u64 != 0
+    }
+}
+
+fn mark(qpn: u32, random: u32) -> u32 {
+    ((qpn << 12 | random) ^ 0x7069_6e67).wrapping_mul(0x9e37_79b1) >> 20
+}
+
+/// `records` on the wire, padded with unused ones up to `count`.
+pub fn encode(records: &[Record], count: usize) -> Vec<u8> {
+    let padded = records.iter().chain(std::iter::repeat(&Record::UNUSED)).take(count);
+    let encode = |Record { lid, qpn, psn, gid }: &Record| {
+        format!("{lid:04x}:{:06x}:{:06x}:{:032x}\0", qpn & MASK_24, psn & MASK_24, gid.to_bits())
+    };
+    padded.flat_map(|record| encode(record).into_bytes()).collect()
+}
+
+/// Whether `bytes` could be the start of a run of records.
+pub fn could_start_records(bytes: &[u8]) -> bool {
+    fits_shape(bytes, 0)
+}
+
+fn fits_shape(bytes: &[u8], offset: usize) -> bool {
+    let shape = SHAPE.iter().cycle().skip(offset % RECORD_BYTES);
+    bytes
+        .iter()
+        .zip(shape)
+        .all(|(&byte, &slot)| if slot == b'x' { byte.is_ascii_hexdigit() } else { byte == slot })
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Malformed;
+
+/// Collects a fixed number of records, and refuses the first byte that cannot belong to one.
+pub struct Parser {
+    bytes: Vec<u8>,
+    expected: usize,
+}
+
+impl Parser {
+    pub fn new(records: usize) -> Self {
+        Self { bytes: Vec::new(), expected: records * RECORD_BYTES }
+    }
+
+    pub fn received(&self) -> usize {
+        self.bytes.len()
+    }
+
+    pub fn missing(&self) -> usize {
+        self.expected - self.bytes.len()
+    }
+
+    pub fn push(&mut self, piece: &[u8]) -> Result<(), Malformed> {
+        if piece.len() > self.missing() || !fits_shape(piece, self.bytes.len()) {
+            return Err(Malformed);
+        }
+        self.bytes.extend_from_slice(piece);
+        Ok(())
+    }
+
+    /// The records that are whole so far.
+    pub fn records(&self) -> Vec<Record> {
+        let hex = |digits: &[u8]| {
+            let digits = digits.iter().filter_map(|&digit| char::from(digit).to_digit(16));
+            digits.fold(0, |value: u128, digit| value << 4 | u128::from(digit))
+        };
+        let decode = |text: &[u8]| Record {
+            lid: hex(&text[..4]) as u16,
+            qpn: hex(&text[5..11]) as u32,
+            psn: hex(&text[12..18]) as u32,
+            gid: hex(&text[19..51]).into(),
+        };
+        self.bytes.chunks_exact(RECORD_BYTES).map(decode).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use fastrand::Rng;
+
+    fn any_record(rng: &mut Rng) -> Record {
+        Record {
+            lid: rng.u16(..),
+            qpn: rng.u32(..=MASK_24),
+            psn: rng.u32(..=MASK_24),
+            gid: rng.u128(..).into(),
+        }
+    }
+
+    #[test]
+    fn the_wire_form_is_the_originals() {
+        let record = Record {
+            lid: 0x1a,
+            qpn: 0x11,
+            psn: 0x240ca1,
+            gid: "::ffff:198.51.100.1".parse().unwrap(),
+        };
+        assert_eq!(encode(&[record], 1), b"001a:000011:240ca1:00000000000000000000ffffc6336401\0");
+    }
+
+    #[test]
+    fn records_round_trip_however_they_are_split() {
+        let mut rng = Rng::with_seed(1);
+        for _ in 0..500 {
+            let records: Vec<_> = (0..rng.usize(1..8)).map(|_| any_record(&mut rng)).collect();
+            let mut parser = Parser::new(records.len());
+            for piece in encode(&records, records.len()).chunks(rng.usize(1..200)) {
+                parser.push(piece).unwrap();
+            }
+            assert_eq!((parser.missing(), parser.records()), (0, records));
+        }
+    }
+
+    #[test]
+    fn whatever_is_accepted_is_exactly_a_record() {
+        let mut rng = Rng::with_seed(2);
+        let mut accepted = 0;
+        for _ in 0..20_000 {
+            let mut bytes = encode(&[any_record(&mut rng)], 1);
+            for _ in 0..rng.usize(1..3) {
+                bytes[rng.usize(..RECORD_BYTES)] = rng.u8(..);
+            }
+            if rng.u8(..8) == 0 {
+                bytes = (0..rng.usize(RECORD_BYTES..200)).map(|_| rng.u8(..)).collect();
+            }
+            let mut parser = Parser::new(1);
+            if parser.push(&bytes).is_ok() {
+                assert_eq!(encode(&parser.records(), 1), bytes.to_ascii_lowercase());
+                accepted += 1;
+            }
+        }
+        assert!((100..5000).contains(&accepted), "{accepted}");
+    }
+
+    #[test]
+    fn one_psn_in_4096_has_the_mark_and_ours_always_do() {
+        let marked = |psn| Record { qpn: 0x11, psn, ..Record::UNUSED }.is_marked();
+        assert_eq!((0..1 << 18).filter(|&psn| marked(psn)).count(), (1 << 18) / 4096);
+        assert!((0..100).all(|_| marked(Record::marked_psn(0x11))));
+        assert!(marked(0x1236c0), "released versions must keep recognising each other");
+    }
+}

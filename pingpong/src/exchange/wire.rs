@@ -1,0 +1,111 @@
+//! A TCP connection on which nothing waits past its deadline.
+
+use crate::error::{Error, Fact, Kind};
+use crate::os;
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::{IpAddr, TcpStream};
+use std::os::fd::{AsRawFd, RawFd};
+use std::time::{Duration, Instant};
+
+/// Every message fits the socket's buffer, so a write waits only on a peer that has stopped reading.
+const WRITE_LIMIT: Duration = Duration::from_secs(5);
+
+pub struct Deadline {
+    started: Instant,
+    limit: Option<Duration>,
+}
+
+impl Deadline {
+    pub fn after(limit: Option<Duration>) -> Self {
+        Self { started: Instant::now(), limit }
+    }
+
+    pub fn left(&self) -> Option<Duration> {
+        self.limit.map(|limit| limit.saturating_sub(self.started.elapsed()))
+    }
+
+    pub fn has_passed(&self) -> bool {
+        self.left() == Some(Duration::ZERO)
+    }
+}
+
+/// Why a read or write did not finish.
+#[derive(Clone, Copy, Debug)]
+pub enum Cut {
+    Closed,
+    Silent(Duration),
+}
+
+impl Cut {
+    pub fn errno(self) -> i32 {
+        match self {
+            Self::Closed => libc::ECONNRESET,
+            Self::Silent(_) => libc::ETIMEDOUT,
+        }
+    }
+
+    pub(super) fn error(self) -> Error {
+        match self {
+            Self::Closed => Error::new(Kind::PeerLeft).because(Fact::ExchangeEnded),
+            Self::Silent(time) => Error::new(Kind::Stalled).because(Fact::ExchangeSilent(time)),
+        }
+    }
+}
+
+pub struct Wire(TcpStream);
+
+impl Wire {
+    pub fn new(stream: TcpStream) -> io::Result<Self> {
+        stream.set_nodelay(true)?;
+        stream.set_write_timeout(Some(WRITE_LIMIT))?;
+        Ok(Self(stream))
+    }
+
+    pub fn fd(&self) -> RawFd {
+        self.0.as_raw_fd()
+    }
+
+    pub fn local_address(&self) -> Option<IpAddr> {
+        self.0.local_addr().ok().map(|address| address.ip().to_canonical())
+    }
+
+    /// Writes in one piece, because the originals read that way. Raises no SIGPIPE.
+    pub fn write(&mut self, bytes: &[u8]) -> Result<(), Cut> {
+        self.0.write_all(bytes).map_err(|error| match error.kind() {
+            ErrorKind::WouldBlock => Cut::Silent(WRITE_LIMIT),
+            _ => Cut::Closed,
+        })
+    }
+
+    /// Between one and `most` bytes.
+    pub fn read_some(&mut self, most: usize, deadline: &Deadline) -> Result<Vec<u8>, Cut> {
+        while os::readable([self.fd()], deadline.left()) == [false] {
+            if deadline.has_passed() {
+                return Err(Cut::Silent(deadline.limit.unwrap_or_default()));
+            }
+        }
+        let mut piece = vec![0; most];
+        match self.0.read(&mut piece) {
+            Ok(0) | Err(_) => Err(Cut::Closed),
+            Ok(length) => {
+                piece.truncate(length);
+                Ok(piece)
+            }
+        }
+    }
+
+    pub fn read_exactly(&mut self, length: usize, deadline: &Deadline) -> Result<Vec<u8>, Cut> {
+        let mut bytes = Vec::new();
+        while bytes.len() < length {
+            bytes.extend(self.read_some(length - bytes.len(), deadline)?);
+        }
+        Ok(bytes)
+    }
+
+    /// Whether `start`, and what follows it on the wire, make up `whole`.
+    pub fn finish_reading(&mut self, start: &[u8], whole: &[u8], deadline: &Deadline) -> bool {
+        whole.strip_prefix(start).is_some_and(|rest| {
+            self.read_exactly(rest.len(), deadline).is_ok_and(|read| read == rest)
+        })
+    }
+}

@@ -1,0 +1,31 @@
+//! The core of the pingpong commands and of libpingpong. docs/architecture.md is the map.
+//!
+//! The stable interfaces are the commands and the C library. What is hidden from these docs is
+//! shared between this workspace's crates and may change at any time.
+
+#![deny(unsafe_code)]
+
+mod commands;
+#[doc(hidden)]
+pub mod config;
+#[doc(hidden)]
+pub mod control;
+#[doc(hidden)]
+pub mod endpoint;
+#[doc(hidden)]
+pub mod error;
+#[doc(hidden)]
+pub mod exchange;
+#[allow(unsafe_code)]
+mod os;
+mod run;
+#[doc(hidden)]
+pub mod session;
+#[doc(hidden)]
+#[allow(unsafe_code)]
+pub mod verbs;
+
+#[doc(hidden)]
+pub use commands::drop_in::drop_in;
+#[doc(hidden)]
+pub use config::Transport;

@@ -1,0 +1,118 @@
+//! The few calls into the C library that `std` does not wrap.
+
+use std::ffi::{CStr, CString, c_char, c_int};
+use std::mem::MaybeUninit;
+use std::os::fd::RawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::ptr;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+/// The text for an errno, as `perror` prints it.
+pub fn errno_text(errno: i32) -> String {
+    let text = std::io::Error::from_raw_os_error(errno).to_string();
+    text.split(" (os error").next().unwrap_or_default().to_owned()
+}
+
+pub fn page_size() -> usize {
+    // SAFETY: the call has no preconditions.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
+pub fn user_id() -> u32 {
+    // SAFETY: the call has no preconditions.
+    unsafe { libc::geteuid() }
+}
+
+/// `ulimit -l` in bytes, or `None` for no limit.
+pub fn locked_memory_limit() -> Option<u64> {
+    let mut limit = libc::rlimit64 { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: `limit` outlives the call.
+    let known = unsafe { libc::getrlimit64(libc::RLIMIT_MEMLOCK, &mut limit) } == 0;
+    (known && limit.rlim_cur != libc::RLIM64_INFINITY).then_some(limit.rlim_cur)
+}
+
+pub fn interface_name(index: u32) -> Option<String> {
+    let mut name = [0 as c_char; libc::IF_NAMESIZE];
+    // SAFETY: the buffer has the size that the call requires, and holds a C string on success.
+    unsafe {
+        let found = libc::if_indextoname(index, name.as_mut_ptr());
+        (!found.is_null()).then(|| CStr::from_ptr(found).to_string_lossy().into_owned())
+    }
+}
+
+/// Whether code can be loaded from the file system that holds `path`.
+pub fn allows_execution(path: &Path) -> bool {
+    let Ok(path) = CString::new(path.as_os_str().as_bytes()) else { return false };
+    let mut status = MaybeUninit::uninit();
+    // SAFETY: the call fills `status` when it succeeds.
+    unsafe {
+        libc::statvfs(path.as_ptr(), status.as_mut_ptr()) == 0
+            && status.assume_init().f_flag & libc::ST_NOEXEC == 0
+    }
+}
+
+pub fn watch_for_input(fd: RawFd) -> libc::pollfd {
+    libc::pollfd { fd, events: libc::POLLIN, revents: 0 }
+}
+
+/// Sleeps until a descriptor is ready, the time is up or a signal arrives.
+pub fn poll(watched: &mut [libc::pollfd], limit: Option<Duration>) {
+    // Rounded up, so that a caller with a deadline does not spin just before it.
+    let millis =
+        |limit: Duration| c_int::try_from(limit.as_micros().div_ceil(1000)).unwrap_or(c_int::MAX);
+    // SAFETY: the length is that of the slice.
+    unsafe {
+        libc::poll(watched.as_mut_ptr(), watched.len() as libc::nfds_t, limit.map_or(-1, millis))
+    };
+}
+
+/// Which of `fds` can be read without blocking. Negative ones are left out.
+pub fn readable<const N: usize>(fds: [RawFd; N], limit: Option<Duration>) -> [bool; N] {
+    let mut watched = fds.map(watch_for_input);
+    poll(&mut watched, limit);
+    watched.map(|fd| fd.revents != 0)
+}
+
+/// Ends the process as writing to a closed pipe ends a C program.
+pub fn die_of_broken_pipe() {
+    // SAFETY: neither call has preconditions.
+    unsafe {
+        libc::signal(libc::SIGPIPE, libc::SIG_DFL);
+        libc::raise(libc::SIGPIPE);
+    }
+}
+
+static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+
+/// While this lives, the first Ctrl-C only makes [`interrupted`] true. A second ends the process.
+pub struct InterruptGuard(libc::sigaction);
+
+impl InterruptGuard {
+    pub fn install() -> Self {
+        extern "C" fn record(_: c_int) {
+            INTERRUPTED.store(true, Ordering::Relaxed);
+        }
+        // SAFETY: zero is a valid `sigaction`, and the handler only stores to an atomic.
+        unsafe {
+            let (mut action, mut previous): (libc::sigaction, libc::sigaction) = std::mem::zeroed();
+            action.sa_sigaction = record as extern "C" fn(c_int) as usize;
+            action.sa_flags = libc::SA_RESETHAND | libc::SA_RESTART;
+            libc::sigaction(libc::SIGINT, &action, &mut previous);
+            Self(previous)
+        }
+    }
+}
+
+impl Drop for InterruptGuard {
+    fn drop(&mut self) {
+        // SAFETY: this is the action that was in place before.
+        unsafe { libc::sigaction(libc::SIGINT, &self.0, ptr::null_mut()) };
+    }
+}
+
+#[inline]
+pub fn interrupted() -> bool {
+    INTERRUPTED.load(Ordering::Relaxed)
+}

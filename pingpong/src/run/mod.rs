@@ -1,0 +1,61 @@
+//! The engine that runs a pingpong on any transport, and the parts that other runs share.
+
+mod cargo;
+mod engine;
+mod inbox;
+mod pattern;
+mod rally;
+mod timestamps;
+mod watch;
+
+pub use cargo::{Cargo, Check};
+pub use engine::{Engine, Pace, Unpaced};
+pub use inbox::Inbox;
+pub use pattern::{Pattern, verify_length};
+pub use rally::{Half, Role};
+pub use timestamps::Gaps;
+pub use watch::Watch;
+
+use crate::config::Transport;
+use crate::error::{Classic, Error, Fact, Kind, Result};
+use crate::verbs::{Completion, Status};
+
+/// A work request's id: the originals' 1 or 2, with an index of the run's choosing above it.
+#[derive(Clone, Copy)]
+pub struct RequestId(pub u64);
+
+impl RequestId {
+    pub fn new(half: Half, index: u32) -> Self {
+        Self(u64::from(index) << 32 | half as u64)
+    }
+
+    pub fn index(self) -> u32 {
+        (self.0 >> 32) as u32
+    }
+}
+
+/// What completed. `polled` is the number of completions that came with it, for the error line.
+#[inline]
+pub fn classify(
+    transport: Transport,
+    completion: &Completion,
+    polled: usize,
+) -> Result<(Half, RequestId)> {
+    match (completion.status(), completion.id() as u32) {
+        (Status::SUCCESS, 1) => Ok((Half::Receive, RequestId(completion.id()))),
+        (Status::SUCCESS, 2) => Ok((Half::Send, RequestId(completion.id()))),
+        (status, id) => Err(bad_completion(transport, status, id.into(), polled)),
+    }
+}
+
+#[cold]
+fn bad_completion(transport: Transport, status: Status, id: u64, polled: usize) -> Error {
+    let error = match status {
+        Status::SUCCESS => Error::new(Kind::Completion).then(Classic::UnknownId(id)),
+        _ => Error::new(Kind::Completion)
+            .because(Fact::Status(status))
+            .then(Classic::FailedStatus { status, id }),
+    };
+    // The original polls two at a time.
+    error.then_some((transport == Transport::Rc).then_some(Classic::ParseCompletion(polled.min(2))))
+}

@@ -1,0 +1,152 @@
+//! The bytes that `-c` sends. They depend on the message and the offset, so that stale, misplaced
+//! and reflected data all show.
+
+use super::Role;
+use crate::error::{Error, Fact, Kind};
+
+/// The originals' `-c` wants a zero at the start of each page, and every page size is a multiple of this.
+const SMALLEST_PAGE: usize = 4096;
+const WORD: usize = 8;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Pattern {
+    key: u64,
+    zero_page_starts: bool,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Flaw {
+    offset: usize,
+    expected: Vec<u8>,
+    found: Vec<u8>,
+}
+
+fn scramble(value: u64) -> u64 {
+    let value = value.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    value ^ value >> 32
+}
+
+impl Pattern {
+    /// For message number `iteration` that `sender` sends on `qp`.
+    pub fn new(sender: Role, qp: usize, iteration: u64) -> Self {
+        let name = (iteration << 9 | (qp as u64) << 1 | sender as u64).wrapping_add(1);
+        Self { key: scramble(scramble(name)), zero_page_starts: false }
+    }
+
+    /// For a message that an original server is to check, and to send back.
+    pub fn for_echo(iteration: u64) -> Self {
+        Self { zero_page_starts: true, ..Self::new(Role::Client, 0, iteration) }
+    }
+
+    #[inline]
+    fn word(self, offset: usize) -> [u8; WORD] {
+        let word = scramble(self.key.wrapping_add((offset / WORD) as u64));
+        (if self.zero_page_starts && offset % SMALLEST_PAGE == 0 { word & !0xff } else { word })
+            .to_le_bytes()
+    }
+
+    /// Fills the part of a message that begins at `start`, a multiple of 8.
+    pub fn fill(self, start: usize, part: &mut [u8]) {
+        let whole = part.len() / WORD * WORD;
+        let (words, rest) = part.split_at_mut(whole);
+        for (index, word) in words.chunks_exact_mut(WORD).enumerate() {
+            word.copy_from_slice(&self.word(start + index * WORD));
+        }
+        rest.copy_from_slice(&self.word(start + whole)[..rest.len()]);
+    }
+
+    /// Finds the first wrong byte in the part of a message that begins at `start`.
+    pub fn verify(self, start: usize, part: &[u8]) -> Result<(), Flaw> {
+        let mut words = part.chunks_exact(WORD).enumerate();
+        let suspect = words.position(|(index, word)| word != self.word(start + index * WORD));
+        let from = suspect.unwrap_or(part.len() / WORD) * WORD;
+        let byte = |at: usize| self.word(start + at / WORD * WORD)[at % WORD];
+        let Some(at) = (from..part.len()).find(|&at| part[at] != byte(at)) else { return Ok(()) };
+        let shown = at..part.len().min(at + WORD);
+        Err(Flaw {
+            offset: start + at,
+            expected: shown.clone().map(byte).collect(),
+            found: part[shown].to_vec(),
+        })
+    }
+}
+
+impl Flaw {
+    pub fn in_message(self, iteration: u64, qp: Option<usize>) -> Error {
+        let Self { offset, expected, found } = self;
+        Error::new(Kind::Corrupt).because(Fact::WrongBytes {
+            iteration,
+            qp,
+            offset,
+            expected,
+            found,
+        })
+    }
+}
+
+pub fn verify_length(iteration: u64, expected: u32, found: u32) -> Result<(), Error> {
+    match found == expected {
+        true => Ok(()),
+        false => {
+            Err(Error::new(Kind::Corrupt).because(Fact::WrongLength { iteration, expected, found }))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn filled(pattern: Pattern, length: usize) -> Vec<u8> {
+        let mut bytes = vec![0; length];
+        pattern.fill(0, &mut bytes);
+        bytes
+    }
+
+    #[test]
+    fn any_flipped_bit_is_found_at_its_offset() {
+        let mut rng = fastrand::Rng::with_seed(5);
+        for iteration in 0..2000 {
+            let pattern = if rng.bool() {
+                Pattern::for_echo(iteration)
+            } else {
+                Pattern::new(Role::Server, 3, iteration)
+            };
+            let mut bytes = filled(pattern, rng.usize(1..9000));
+            assert_eq!(pattern.verify(0, &bytes), Ok(()));
+            let at = if rng.bool() { bytes.len() - 1 } else { rng.usize(..bytes.len()) };
+            let right = bytes[at];
+            bytes[at] ^= 1 << rng.u8(..8);
+            let start = rng.usize(..=at) / WORD * WORD;
+            let flaw = pattern.verify(start, &bytes[start..]).unwrap_err();
+            assert_eq!((flaw.offset, flaw.expected[0], flaw.found[0]), (at, right, bytes[at]));
+        }
+    }
+
+    #[test]
+    fn stale_misplaced_and_reflected_data_show() {
+        let pattern = Pattern::new(Role::Client, 1, 7);
+        for other in [
+            Pattern::new(Role::Client, 1, 6),
+            Pattern::new(Role::Client, 2, 7),
+            Pattern::new(Role::Server, 1, 7),
+        ] {
+            assert!(pattern.verify(0, &filled(other, 8)).is_err());
+        }
+        assert!(pattern.verify(0, &filled(pattern, 8192)[4096..]).is_err());
+        assert!(Pattern::new(Role::Server, 0, 0).verify(0, &[0; 8]).is_err());
+    }
+
+    #[test]
+    fn an_echo_passes_the_originals_check() {
+        assert!(filled(Pattern::for_echo(9), 70_000).iter().step_by(4096).all(|&byte| byte == 0));
+    }
+
+    #[test]
+    fn released_versions_agree_on_the_bytes() {
+        assert_eq!(
+            filled(Pattern::new(Role::Client, 2, 5), 12),
+            [133, 10, 85, 25, 30, 193, 38, 92, 103, 125, 224, 62]
+        );
+    }
+}

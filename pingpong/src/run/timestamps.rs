@@ -1,0 +1,40 @@
+//! The gaps between receive timestamps, for `-t`.
+
+#[derive(Clone, Copy, Debug)]
+pub struct Gaps {
+    mask: u64,
+    last: Option<u64>,
+    total: u128,
+    count: u64,
+    pub min: u64,
+    pub max: u64,
+}
+
+impl Gaps {
+    /// The device's clock wraps at `mask`.
+    pub fn new(mask: u64) -> Self {
+        // With no gap at all, the original prints this minimum.
+        Self { mask, last: None, total: 0, count: 0, min: u32::MAX.into(), max: 0 }
+    }
+
+    pub fn record(&mut self, timestamp: u64) {
+        if let Some(last) = self.last.replace(timestamp) {
+            let gap = timestamp.wrapping_sub(last) & self.mask;
+            self.min = if self.count == 0 { gap } else { self.min.min(gap) };
+            self.max = self.max.max(gap);
+            self.total += u128::from(gap);
+            self.count += 1;
+        }
+    }
+
+    pub fn average(&self) -> f64 {
+        self.total as f64 / self.count as f64
+    }
+}
+
+#[test]
+fn gaps_survive_the_clock_wrapping() {
+    let mut gaps = Gaps::new(0xff);
+    [0xf0, 0xfa, 0x0e].into_iter().for_each(|timestamp| gaps.record(timestamp));
+    assert_eq!((gaps.min, gaps.max, gaps.average()), (10, 20, 15.0));
+}

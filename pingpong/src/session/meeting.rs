@@ -1,0 +1,147 @@
+//! Getting from a TCP connection to connected QPs, and to the control channel if the peer has one.
+
+use super::postmortem::differs;
+use super::{Observer, Role};
+use crate::config::Settings;
+use crate::control::message::VERSION;
+use crate::control::{Control, Hello, Message};
+use crate::endpoint::Endpoint;
+use crate::error::{Classic, Error, Fact, Kind, Result};
+use crate::exchange::{self, Answer, Caller, Record};
+
+/// What we tell the peer beyond our settings.
+#[derive(Clone, Default)]
+pub struct Offer {
+    pub takes_plans: bool,
+    pub plan: Option<serde_json::Value>,
+}
+
+pub struct Meeting {
+    pub role: Role,
+    pub remote: Vec<Record>,
+    /// How many QPs are connected.
+    pub paired: usize,
+    /// With `peer`, present when the other side is one of ours.
+    pub control: Option<Control>,
+    pub peer: Option<Hello>,
+}
+
+impl Meeting {
+    pub fn serve(
+        endpoint: &mut Endpoint,
+        caller: Caller,
+        offer: Offer,
+        observer: &mut dyn Observer,
+    ) -> Result<Self> {
+        let Caller { mut wire, records: remote, other_transport } = caller;
+        let (transport, limit) = (endpoint.transport(), endpoint.config.stall_limit);
+        let marked = remote[0].is_marked();
+        if let Some(entry) = endpoint.choose_gid(Some(&remote[0]), wire.local_address()) {
+            observer.note(Fact::FollowedGid(entry));
+        }
+        let connected = match other_transport {
+            true => Err(exchange::other_transport(transport)),
+            false => endpoint.connect(&remote).map_err(|error| error.then(Classic::ConnectQp)),
+        };
+        let mut meeting = Self { role: Role::Server, remote, paired: 0, control: None, peer: None };
+        let refusal = match connected {
+            Ok(paired) => {
+                meeting.paired = paired;
+                exchange::answer(&mut wire, transport, &endpoint.records(), limit)?;
+                observer.remote(&meeting.remote[..endpoint.config.settings.qps as usize]);
+                None
+            }
+            // The greeting then goes in place of our records, so that the client hears why.
+            Err(error) => Some(error),
+        };
+        meeting.control = if marked { Control::greet(wire) } else { None };
+        meeting.introduce(endpoint, offer, refusal)
+    }
+
+    pub fn call(
+        endpoint: &mut Endpoint,
+        host: &str,
+        offer: Offer,
+        observer: &mut dyn Observer,
+    ) -> Result<Self> {
+        let (transport, config) = (endpoint.transport(), endpoint.config.clone());
+        let dialled = exchange::dial(host, config.tcp_port, config.bind, config.stall_limit);
+        endpoint.choose_gid(None, dialled.as_ref().ok().and_then(|wire| wire.local_address()));
+        observer.local(&endpoint.records());
+        let mut wire = dialled?;
+        let answer = exchange::ask(&mut wire, transport, &endpoint.records(), config.stall_limit);
+
+        let mut meeting =
+            Self { role: Role::Client, remote: Vec::new(), paired: 0, control: None, peer: None };
+        let Answer::Records(remote) =
+            answer.map_err(|error| error.because_all(endpoint.omens()))?
+        else {
+            meeting.control = Some(Control::return_greeting(wire));
+            return Err(meeting.hear_refusal(endpoint, offer));
+        };
+        observer.remote(&remote[..config.settings.qps as usize]);
+        let connected = endpoint.connect(&remote);
+        meeting.control = if remote[0].is_marked() { Control::await_greeting(wire) } else { None };
+        (meeting.remote, meeting.paired) = (remote, *connected.as_ref().unwrap_or(&0));
+        meeting.introduce(endpoint, offer, connected.err())
+    }
+
+    /// Exchanges settings. An earlier `failure` is held until then, so that the peer can be told.
+    fn introduce(
+        mut self,
+        endpoint: &Endpoint,
+        offer: Offer,
+        failure: Option<Error>,
+    ) -> Result<Self> {
+        let introduced = self.say_hello(endpoint, offer);
+        match (failure, introduced) {
+            (None, Ok(())) => Ok(self),
+            // The peer's own word on its transport is better than our inference.
+            (Some(failure), Err(error)) if failure.kind() == error.kind() => Err(self.share(error)),
+            (Some(error), _) | (None, Err(error)) => Err(self.share(error)),
+        }
+    }
+
+    fn say_hello(&mut self, endpoint: &Endpoint, Offer { takes_plans, plan }: Offer) -> Result<()> {
+        let Some(control) = &mut self.control else { return Ok(()) };
+        let settings = endpoint.config.settings;
+        control.send(&Message::Hello(Hello { version: VERSION, settings, takes_plans, plan }));
+        let pick =
+            |message: Message| if let Message::Hello(hello) = message { Some(hello) } else { None };
+        let peer = self.peer.insert(control.expect(endpoint.config.stall_limit, pick)?);
+        match differs("the transport", settings.transport, peer.settings.transport) {
+            Some(transports) => Err(Error::new(Kind::Mismatch).because(transports)),
+            None => Ok(()),
+        }
+    }
+
+    /// Finds out why a server greeted us instead of answering.
+    fn hear_refusal(&mut self, endpoint: &Endpoint, offer: Offer) -> Error {
+        let heard = self.say_hello(endpoint, offer).and_then(|()| match &mut self.control {
+            Some(control) => control.expect(endpoint.config.stall_limit, |_| None::<()>),
+            None => Ok(()),
+        });
+        let error = heard
+            .err()
+            .unwrap_or_else(|| Error::new(Kind::PeerFailed))
+            .because_all(endpoint.omens());
+        let unread = Classic::ReadRecord {
+            transport: endpoint.transport(),
+            errno: libc::ECONNABORTED,
+            bytes: 0,
+        };
+        self.share(error).then(unread)
+    }
+
+    pub fn peer_settings(&self) -> Option<Settings> {
+        self.peer.as_ref().map(|hello| hello.settings)
+    }
+
+    /// Tells the peer of a failure, if it can hear, and adds its account.
+    pub fn share(&mut self, error: Error) -> Error {
+        match &mut self.control {
+            Some(control) => control.share(error),
+            None => error,
+        }
+    }
+}

@@ -1,0 +1,247 @@
+//! One side of a pingpong from start to end: open, meet the peer, run, close.
+
+mod meeting;
+mod postmortem;
+
+pub use crate::run::{Gaps, Role};
+pub use meeting::{Meeting, Offer};
+
+use crate::config::{Config, Settings, Transport};
+use crate::control::{Counts, Message};
+use crate::endpoint::{Endpoint, pingpong_shape};
+use crate::error::{Error, Fact, Kind, Result};
+use crate::exchange::{Caller, Listener, Record};
+use crate::os;
+use crate::run::{Cargo, Check, Engine, Inbox, Pace, Unpaced, Watch};
+use crate::verbs::Access;
+use std::time::Duration;
+
+/// Hears what a session has to show along the way.
+pub trait Observer {
+    fn local(&mut self, _records: &[Record]) {}
+    fn remote(&mut self, _records: &[Record]) {}
+    fn note(&mut self, _fact: Fact) {}
+}
+
+/// For callers that show nothing.
+pub struct Unobserved;
+
+impl Observer for Unobserved {}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Outcome {
+    pub elapsed: Duration,
+    /// Whether every byte that arrived was verified.
+    pub checked: bool,
+    pub gaps: Option<Gaps>,
+}
+
+/// An endpoint that has yet to meet its peer.
+pub struct Opened {
+    pub endpoint: Endpoint,
+    inbox: Option<Inbox>,
+}
+
+impl Opened {
+    pub fn new(config: Config) -> Result<Self> {
+        let shape = pingpong_shape(&config);
+        let mut endpoint = Endpoint::open(config, shape)?;
+        // An original sends as soon as the exchange is over, and only RC would retry. Receives
+        // cannot be taken back, though, and where srq's go depends on the peer's -c.
+        let inbox = (endpoint.transport() != Transport::Srq)
+            .then(|| open_inbox(&mut endpoint, false))
+            .transpose()?;
+        Ok(Self { endpoint, inbox })
+    }
+
+    /// Listens, and only then shows the local addresses: scripts start the client on seeing them.
+    pub fn listen(&self, observer: &mut dyn Observer) -> Result<Listener> {
+        let listener = Listener::bind(self.endpoint.config.bind, self.endpoint.config.tcp_port);
+        if let (Ok(listener), 0) = (&listener, self.endpoint.config.tcp_port) {
+            observer.note(Fact::ListeningOn(listener.port()));
+        }
+        observer.local(&self.endpoint.records());
+        self.endpoint.omens().for_each(|fact| observer.note(fact));
+        listener
+    }
+
+    /// Serves one client if there is no `host`, and otherwise calls it.
+    pub fn meet(
+        &mut self,
+        host: Option<&str>,
+        offer: Offer,
+        observer: &mut dyn Observer,
+    ) -> Result<Meeting> {
+        match host {
+            Some(host) => Meeting::call(&mut self.endpoint, host, offer, observer),
+            None => {
+                let listener = self.listen(observer)?;
+                let caller = self.await_caller(&listener, observer)?;
+                drop(listener);
+                Meeting::serve(&mut self.endpoint, caller, offer, observer)
+            }
+        }
+    }
+
+    pub fn await_caller(&self, listener: &Listener, observer: &mut dyn Observer) -> Result<Caller> {
+        listener.wait(self.endpoint.transport(), self.endpoint.config.stall_limit, &mut |fact| {
+            observer.note(fact)
+        })
+    }
+
+    /// Makes ready the pingpong that the two sides' settings call for.
+    pub fn prepare(
+        &mut self,
+        meeting: &mut Meeting,
+        observer: &mut dyn Observer,
+    ) -> Result<Pingpong> {
+        let prepared = self.try_prepare(meeting, observer);
+        prepared.map_err(|error| meeting.share(error))
+    }
+
+    fn try_prepare(
+        &mut self,
+        meeting: &mut Meeting,
+        observer: &mut dyn Observer,
+    ) -> Result<Pingpong> {
+        let (endpoint, role) = (&mut self.endpoint, meeting.role);
+        let settings = endpoint.config.settings;
+        let check = match meeting.peer_settings() {
+            Some(peer) if peer.check || settings.check => {
+                if let Some(sizes) = postmortem::differs("-s", settings.size, peer.size) {
+                    return Err(Error::new(Kind::Mismatch).because(sizes));
+                }
+                Check::BothWays
+            }
+            None if settings.check && role == Role::Client => Check::Echo,
+            _ => Check::Nothing,
+        };
+        if settings.transport == Transport::Srq {
+            let peer_qps =
+                meeting.remote.iter().take_while(|record| **record != Record::UNUSED).count();
+            postmortem::differs("-q", settings.qps as usize, peer_qps)
+                .into_iter()
+                .for_each(|fact| observer.note(fact));
+        }
+        let inbox = match self.inbox.take() {
+            Some(inbox) => inbox,
+            None => open_inbox(endpoint, check != Check::Nothing)?,
+        };
+        let cargo = Cargo::new(endpoint, role, check, &mut |fact| observer.note(fact))?;
+        let engine = Engine::new(endpoint, role, meeting.paired, inbox, cargo)?;
+        if let Some(control) = &mut meeting.control {
+            control.meet(run_limit(endpoint))?;
+        }
+        Ok(Pingpong { engine, checked: check != Check::Nothing })
+    }
+
+    /// The originals' `-c`, for a server whose client sends no pattern: the pages whose first
+    /// byte is not zero.
+    pub fn pages_not_zeroed(&mut self) -> Result<Vec<usize>> {
+        let endpoint = &mut self.endpoint;
+        let span = endpoint.payload(endpoint.first_slot().span(0));
+        let pages = endpoint.verbs.read(span).map(|bytes| {
+            let first_bytes = bytes.iter().step_by(os::page_size()).enumerate();
+            first_bytes.filter(|(_, byte)| **byte != 0).map(|(page, _)| page).collect()
+        });
+        pages.map_err(|error| endpoint.failed(error))
+    }
+}
+
+/// Posts a pingpong's receives. Messages on several QPs can be checked only if each has a place of its own.
+pub(crate) fn open_inbox(endpoint: &mut Endpoint, checked: bool) -> Result<Inbox> {
+    const COMFORTABLE_BYTES: u32 = 16 << 20;
+    let Settings { rx_depth, qps, size, .. } = endpoint.config.settings;
+    if !checked || qps == 1 {
+        return Inbox::shared(endpoint, rx_depth, qps);
+    }
+    let slots = endpoint.add_slots(
+        (COMFORTABLE_BYTES / size.max(64)).min(rx_depth).max(qps),
+        size,
+        Access::None,
+    )?;
+    Inbox::private(endpoint, slots)
+}
+
+pub(crate) fn run_limit(endpoint: &Endpoint) -> Option<Duration> {
+    let settings = &endpoint.config.settings;
+    endpoint.config.stall_limit_for(u64::from(settings.size) * u64::from(settings.qps))
+}
+
+/// A pingpong that is ready to run, any number of times.
+pub struct Pingpong {
+    engine: Engine,
+    checked: bool,
+}
+
+impl Pingpong {
+    pub fn run(
+        &mut self,
+        endpoint: &mut Endpoint,
+        meeting: &mut Meeting,
+        exchanges: u64,
+        observer: &mut dyn Observer,
+    ) -> Result<Outcome> {
+        self.run_paced(endpoint, meeting, exchanges, &mut Unpaced, observer)
+    }
+
+    pub(crate) fn run_paced(
+        &mut self,
+        endpoint: &mut Endpoint,
+        meeting: &mut Meeting,
+        exchanges: u64,
+        pace: &mut impl Pace,
+        observer: &mut dyn Observer,
+    ) -> Result<Outcome> {
+        let limit = run_limit(endpoint);
+        let peer_exchanges =
+            meeting.start(exchanges, limit).map_err(|error| meeting.share(error))?;
+        let counts = peer_exchanges.and_then(|peer| postmortem::differs("-n", exchanges, peer));
+        let suspects = postmortem::suspects(endpoint, meeting.peer_settings());
+
+        let mut watch = Watch::new(meeting.control.as_mut(), limit);
+        watch.peer_stops_early = peer_exchanges.is_some_and(|peer| peer < exchanges);
+        if !suspects.is_empty() {
+            watch.doubt();
+        }
+        self.engine.extend(exchanges);
+        let ran = self.engine.run(endpoint, &mut watch, pace);
+        let progress = self.engine.progress();
+        let elapsed = match ran {
+            Ok(elapsed) => elapsed,
+            Err(error) => {
+                let error = postmortem::with_events(error, &mut watch, endpoint)
+                    .because_all(suspects)
+                    .because_all(counts);
+                return Err(meeting.explain(error, endpoint, progress));
+            }
+        };
+
+        let own = Counts { sent: progress.sent, received: progress.received, ..Counts::default() };
+        if let Err(error) = watch.finish(own) {
+            // All our own messages went and came, which is a pass to the originals. But -c also
+            // vouches for the last of them, and only the peer can confirm that one.
+            let outlasted = meeting
+                .control
+                .as_ref()
+                .is_some_and(|control| control.peer_failure == Some(Kind::PeerFinished));
+            if self.checked && !outlasted {
+                return Err(meeting.share(error.because(Fact::Progress(progress))));
+            }
+            let remarks = if outlasted { Vec::from_iter(counts) } else { error.facts().to_vec() };
+            remarks.into_iter().for_each(|fact| observer.note(fact));
+        }
+        Ok(Outcome { elapsed, checked: self.checked, gaps: self.engine.gaps })
+    }
+}
+
+impl Meeting {
+    /// The opening barrier. Returns how many exchanges the peer will make, if it can tell us.
+    fn start(&mut self, exchanges: u64, limit: Option<Duration>) -> Result<Option<u64>> {
+        let Some(control) = &mut self.control else { return Ok(None) };
+        control.send(&Message::Start { exchanges });
+        control.expect(limit, |message| {
+            if let Message::Start { exchanges } = message { Some(Some(exchanges)) } else { None }
+        })
+    }
+}

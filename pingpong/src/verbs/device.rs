@@ -1,0 +1,283 @@
+//! Finding and opening a device, and asking it about itself.
+
+use super::handle::{Owned, Plain};
+use super::{Result, Verb, extended};
+use crate::os;
+use rdma_sys::*;
+use std::ffi::{CStr, c_int};
+use std::marker::PhantomData;
+use std::mem::{MaybeUninit, offset_of};
+use std::net::Ipv6Addr;
+use std::os::fd::RawFd;
+use std::ptr;
+use std::time::Duration;
+
+pub struct DeviceList {
+    list: *mut *mut ibv_device,
+    count: usize,
+}
+
+impl DeviceList {
+    pub fn get() -> Result<Self> {
+        let mut count: c_int = 0;
+        // SAFETY: `count` outlives the call.
+        let list = unsafe { ibv_get_device_list(&mut count) };
+        if list.is_null() {
+            return Err(Verb::ListDevices.failed_with_errno());
+        }
+        Ok(Self { list, count: count as usize })
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Device<'_>> {
+        // SAFETY: the list has `count` devices, which live as long as it does.
+        (0..self.count).map(|index| unsafe { Device::from_raw(*self.list.add(index)) })
+    }
+}
+
+impl Drop for DeviceList {
+    fn drop(&mut self) {
+        // SAFETY: the list is ours. Devices that were opened stay valid without it.
+        unsafe { ibv_free_device_list(self.list) }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Device<'list>(*mut ibv_device, PhantomData<&'list DeviceList>);
+
+impl Device<'_> {
+    /// # Safety
+    /// `raw` is an entry of a device list that outlives the result.
+    pub unsafe fn from_raw(raw: *mut ibv_device) -> Self {
+        Self(raw, PhantomData)
+    }
+
+    pub fn name(self) -> String {
+        // SAFETY: the device is live, and its name is a C string.
+        unsafe { CStr::from_ptr(ibv_get_device_name(self.0)) }.to_string_lossy().into_owned()
+    }
+
+    pub fn open(self) -> Result<Context> {
+        // SAFETY: the device is live.
+        let (raw, transport) = unsafe { (ibv_open_device(self.0), (*self.0).transport_type) };
+        Ok(Context {
+            raw: Owned::created(raw, Verb::OpenDevice)?,
+            name: self.name(),
+            iwarp: transport == ibv_transport_type::IBV_TRANSPORT_IWARP,
+        })
+    }
+}
+
+pub struct Context {
+    pub(super) raw: Owned<ibv_context>,
+    pub name: String,
+    pub iwarp: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Capabilities {
+    pub ports: u8,
+    pub max_cq_entries: u32,
+    pub max_queue_depth: u32,
+    pub max_srq_depth: u32,
+    pub max_reads: u8,
+    pub rc_odp: bool,
+    pub srq_odp: bool,
+    pub implicit_odp: bool,
+    pub timestamp_mask: u64,
+    pub device_memory: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PortState {
+    Down,
+    Init,
+    Armed,
+    Active,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Port {
+    pub number: u8,
+    pub state: PortState,
+    pub ethernet: bool,
+    pub lid: u16,
+    pub active_mtu: u32,
+    pub max_mtu: u32,
+    pub max_message: u32,
+    pub pkeys: u16,
+    gid_table_length: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GidType {
+    InfiniBand,
+    RoceV1,
+    RoceV2,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct GidEntry {
+    pub index: u32,
+    pub gid: Ipv6Addr,
+    pub kind: GidType,
+    pub interface: u32,
+}
+
+/// An `ibv_event_type`, kept as a number because newer libraries add values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct AsyncEvent(pub u32);
+
+impl AsyncEvent {
+    pub const CQ_ERROR: Self = Self(0);
+    pub const QP_FATAL: Self = Self(1);
+    pub const QP_REQUEST_ERROR: Self = Self(2);
+    pub const QP_ACCESS_ERROR: Self = Self(3);
+    pub const DEVICE_FATAL: Self = Self(8);
+    pub const PORT_DOWN: Self = Self(10);
+    pub const LID_CHANGED: Self = Self(11);
+    pub const PKEY_CHANGED: Self = Self(12);
+    pub const SRQ_ERROR: Self = Self(14);
+    pub const GID_CHANGED: Self = Self(18);
+
+    /// No run survives these.
+    pub fn is_fatal(self) -> bool {
+        self.0 <= Self::QP_ACCESS_ERROR.0 || self == Self::DEVICE_FATAL || self == Self::SRQ_ERROR
+    }
+
+    /// A run may survive these, but they explain one that does not.
+    fn concerns_a_port(self) -> bool {
+        [Self::PORT_DOWN, Self::LID_CHANGED, Self::PKEY_CHANGED, Self::GID_CHANGED].contains(&self)
+    }
+}
+
+impl Context {
+    pub fn capabilities(&self) -> Result<Capabilities> {
+        let mut attr = ibv_device_attr_ex::zeroed();
+        // SAFETY: the context is open, and the size given is that of `attr`.
+        Verb::QueryDevice.check(unsafe {
+            match extended::query_device_ex(self.raw.0, ptr::null(), &mut attr, size_of_val(&attr))
+            {
+                libc::EOPNOTSUPP | libc::ENOSYS => {
+                    ibv_query_device(self.raw.0, &mut attr.orig_attr)
+                }
+                status => status,
+            }
+        })?;
+        use {ibv_odp_general_caps as General, ibv_odp_transport_cap_bits as Bits};
+        let general = |bit: General| attr.odp_caps.general_caps & u64::from(bit.0) != 0;
+        let odp_for = |receive: Bits| {
+            let needed = (Bits::IBV_ODP_SUPPORT_SEND | receive).0;
+            general(General::IBV_ODP_SUPPORT)
+                && attr.odp_caps.per_transport_caps.rc_odp_caps & needed == needed
+        };
+        let basic = &attr.orig_attr;
+        Ok(Capabilities {
+            ports: basic.phys_port_cnt,
+            max_cq_entries: basic.max_cqe as u32,
+            max_queue_depth: basic.max_qp_wr as u32,
+            max_srq_depth: basic.max_srq_wr as u32,
+            max_reads: basic.max_qp_rd_atom.min(basic.max_qp_init_rd_atom).clamp(0, 255) as u8,
+            rc_odp: odp_for(Bits::IBV_ODP_SUPPORT_RECV),
+            srq_odp: odp_for(Bits::IBV_ODP_SUPPORT_SRQ_RECV),
+            implicit_odp: general(General::IBV_ODP_SUPPORT_IMPLICIT),
+            timestamp_mask: attr.completion_timestamp_mask,
+            device_memory: attr.max_dm_size,
+        })
+    }
+
+    pub fn port(&self, number: u8) -> Result<Port> {
+        const LINK_LAYER_ETHERNET: u8 = 2;
+        let mut attr = ibv_port_attr::zeroed();
+        // SAFETY: the context is open, and this call writes a prefix of `attr`.
+        Verb::QueryPort
+            .check(unsafe { ibv_query_port(self.raw.0, number, (&raw mut attr).cast()) })?;
+        let bytes = |mtu: u32| 128 << mtu.min(5);
+        Ok(Port {
+            number,
+            state: match attr.state {
+                ibv_port_state::IBV_PORT_INIT => PortState::Init,
+                ibv_port_state::IBV_PORT_ARMED => PortState::Armed,
+                ibv_port_state::IBV_PORT_ACTIVE | ibv_port_state::IBV_PORT_ACTIVE_DEFER => {
+                    PortState::Active
+                }
+                _ => PortState::Down,
+            },
+            ethernet: attr.link_layer == LINK_LAYER_ETHERNET,
+            lid: attr.lid,
+            active_mtu: bytes(attr.active_mtu),
+            max_mtu: bytes(attr.max_mtu),
+            max_message: attr.max_msg_sz,
+            pkeys: attr.pkey_tbl_len,
+            gid_table_length: attr.gid_tbl_len.max(0) as usize,
+        })
+    }
+
+    /// The GID at `index`, which is all zeros for an empty entry.
+    pub fn gid(&self, port: u8, index: u32) -> Result<Ipv6Addr> {
+        let mut gid = ibv_gid { raw: [0; 16] };
+        // SAFETY: the context is open, and every view of the union is plain bytes.
+        unsafe {
+            Verb::QueryGid.check(ibv_query_gid(self.raw.0, port, index as c_int, &mut gid))?;
+            Ok(gid.raw.into())
+        }
+    }
+
+    /// The entries of a port's table that are in use.
+    pub fn gids(&self, port: u8) -> Result<Vec<GidEntry>> {
+        // The call covers every port, and fails unless there is room for them all.
+        let ports = (1..=self.capabilities()?.ports).filter_map(|number| self.port(number).ok());
+        let room = ports.map(|port| port.gid_table_length).sum();
+        let mut table: Vec<_> = (0..room).map(|_| ibv_gid_entry::zeroed()).collect();
+        // SAFETY: `table` has `room` entries of the size given.
+        let count = unsafe {
+            extended::_ibv_query_gid_table(
+                self.raw.0,
+                table.as_mut_ptr(),
+                room,
+                0,
+                size_of::<ibv_gid_entry>(),
+            )
+        };
+        table.truncate(usize::try_from(count).map_err(|_| Verb::QueryGid.failed(-count as i32))?);
+        let entries =
+            table.iter().filter(|entry| entry.port_num == u32::from(port)).map(|entry| GidEntry {
+                index: entry.gid_index,
+                // SAFETY: every view of the union is plain bytes.
+                gid: unsafe { entry.gid.raw }.into(),
+                kind: match entry.gid_type {
+                    0 => GidType::InfiniBand,
+                    1 => GidType::RoceV1,
+                    _ => GidType::RoceV2,
+                },
+                interface: entry.ndev_ifindex,
+            });
+        Ok(entries.filter(|entry| entry.gid.to_bits() as u64 != 0).collect())
+    }
+
+    pub fn async_fd(&self) -> RawFd {
+        self.raw.get().map_or(-1, |context| context.async_fd)
+    }
+
+    /// The next queued event that could explain a failure on `port`. Never blocks.
+    pub fn next_event(&self, port: u8) -> Option<AsyncEvent> {
+        while os::readable([self.async_fd()], Some(Duration::ZERO)) == [true] {
+            let mut raw = MaybeUninit::<ibv_async_event>::zeroed();
+            let raw = raw.as_mut_ptr();
+            // SAFETY: the call fills the event. It is read as integers, never as the Rust enum.
+            let (event, event_port) = unsafe {
+                if ibv_get_async_event(self.raw.0, raw) != 0 {
+                    return None;
+                }
+                let kind =
+                    raw.byte_add(offset_of!(ibv_async_event, event_type)).cast::<u32>().read();
+                let event_port = raw.cast::<c_int>().read();
+                ibv_ack_async_event(raw);
+                (AsyncEvent(kind), event_port)
+            };
+            if event.is_fatal() || (event.concerns_a_port() && event_port == c_int::from(port)) {
+                return Some(event);
+            }
+        }
+        None
+    }
+}
