@@ -1,0 +1,326 @@
+//! Posting work, as lists and through the `ibv_wr_*` API.
+
+use super::address::Ah;
+use super::qp::{Qp, Srq};
+use super::{list, status};
+use crate::nic::{Nic, Payload, ReceiveQueue, Recipient, Request};
+use crate::{Result, require};
+use rdma_sys::ibv_qp_type::IBV_QPT_UD;
+use rdma_sys::ibv_wr_opcode::{IBV_WR_SEND, IBV_WR_SEND_WITH_IMM};
+use rdma_sys::{ibv_send_flags as Flags, *};
+use std::ffi::{c_int, c_void};
+use std::mem::offset_of;
+use std::{ptr, slice};
+
+#[inline]
+fn request(id: u64, flags: u32, immediate: Option<u32>) -> Request {
+    let has = |flag: Flags| flags & flag.0 != 0;
+    Request {
+        id,
+        signaled: has(Flags::IBV_SEND_SIGNALED),
+        solicited: has(Flags::IBV_SEND_SOLICITED),
+        immediate,
+        recipient: None,
+    }
+}
+
+#[inline]
+unsafe fn recipient(ah: *mut ibv_ah, qp_number: u32, qkey: u32) -> Result<Recipient> {
+    // SAFETY: see the module `abi`.
+    let ah = unsafe { ah.cast::<Ah>().as_ref() }.ok_or(libc::EINVAL)?;
+    Ok(Recipient { route: ah.route, qp_number: qp_number & 0xff_ffff, qkey })
+}
+
+/// Adds to inline data, which may be anywhere in memory.
+#[inline]
+unsafe fn append(
+    bytes: &mut Vec<u8>,
+    address: *const u8,
+    length: usize,
+    caps: &ibv_qp_cap,
+) -> Result<()> {
+    require(length <= caps.max_inline_data as usize - bytes.len(), libc::EINVAL)?;
+    // SAFETY: see the module `abi`.
+    bytes.extend_from_slice(unsafe { list(address, length as isize) }?);
+    Ok(())
+}
+
+#[inline]
+unsafe fn enqueue(nic: &mut Nic, qp: &Qp, wr: *const ibv_send_wr) -> Result<()> {
+    // SAFETY: see the module `abi`. Each union is read as the opcode and the QP's type say.
+    unsafe {
+        let immediate = match (*wr).opcode {
+            IBV_WR_SEND => None,
+            IBV_WR_SEND_WITH_IMM => Some((*wr).imm_data_invalidated_rkey_union.imm_data),
+            _ => return Err(libc::EOPNOTSUPP),
+        };
+        nic.check_room(qp.index, 1)?;
+        let mut request = request((*wr).wr_id, (*wr).send_flags, immediate);
+        if qp.verbs.qp_base.qp_type == IBV_QPT_UD {
+            let ud_t { ah, remote_qpn, remote_qkey } = (*wr).wr.ud;
+            request.recipient = Some(recipient(ah, remote_qpn, remote_qkey)?);
+        }
+        let entries = list((*wr).sg_list, (*wr).num_sge as isize)?;
+        require(entries.len() <= qp.caps.max_send_sge as usize, libc::EINVAL)?;
+        let payload = if (*wr).send_flags & Flags::IBV_SEND_INLINE.0 == 0 {
+            Payload::Registered(entries)
+        } else {
+            let mut bytes = nic.inline_buffer();
+            entries.iter().try_for_each(|entry| {
+                append(&mut bytes, entry.addr as *const u8, entry.length as usize, &qp.caps)
+            })?;
+            Payload::Inline(bytes)
+        };
+        nic.enqueue(qp.index, &request, payload);
+    }
+    Ok(())
+}
+
+pub unsafe extern "C" fn post_send(
+    qp: *mut ibv_qp,
+    mut wr: *mut ibv_send_wr,
+    refused: *mut *mut ibv_send_wr,
+) -> c_int {
+    // SAFETY: see the module `abi`.
+    unsafe {
+        let qp = &*qp.cast::<Qp>();
+        let (mut nic, mut result) = (qp.device.lock(), Ok(()));
+        while !wr.is_null() && result.is_ok() {
+            result = enqueue(&mut nic, qp, wr)
+                .inspect_err(|_| refused.as_mut().into_iter().for_each(|refused| *refused = wr));
+            wr = (*wr).next;
+        }
+        nic.transmit(qp.index);
+        status(result)
+    }
+}
+
+/// Posts a list through `on`. If that fails, `refused` is the first request that was not posted.
+#[inline]
+unsafe fn post_receives(
+    mut wr: *mut ibv_recv_wr,
+    refused: *mut *mut ibv_recv_wr,
+    on: impl FnOnce(&mut dyn FnMut(&mut ReceiveQueue) -> Result<()>) -> Result<()>,
+) -> c_int {
+    // SAFETY: see the module `abi`.
+    unsafe {
+        let posted = on(&mut |queue| {
+            while let Some(request) = wr.as_ref() {
+                queue.post(request.wr_id, list(request.sg_list, request.num_sge as isize)?)?;
+                wr = request.next;
+            }
+            Ok(())
+        });
+        status(
+            posted.inspect_err(|_| refused.as_mut().into_iter().for_each(|refused| *refused = wr)),
+        )
+    }
+}
+
+pub unsafe extern "C" fn post_recv(
+    qp: *mut ibv_qp,
+    wr: *mut ibv_recv_wr,
+    refused: *mut *mut ibv_recv_wr,
+) -> c_int {
+    // SAFETY: see the module `abi`.
+    unsafe {
+        let Qp { device, index, .. } = &*qp.cast();
+        post_receives(wr, refused, |post| device.lock().post_receives(*index, post))
+    }
+}
+
+pub unsafe extern "C" fn post_srq_recv(
+    srq: *mut ibv_srq,
+    wr: *mut ibv_recv_wr,
+    refused: *mut *mut ibv_recv_wr,
+) -> c_int {
+    // SAFETY: see the module `abi`.
+    unsafe {
+        let Srq { device, index, .. } = &*srq.cast();
+        post_receives(wr, refused, |post| device.lock().post_shared_receives(*index, post))
+    }
+}
+
+/// What lies between `ibv_wr_start` and `ibv_wr_complete`. It is posted whole or not at all.
+#[derive(Default)]
+pub struct Batch {
+    drafts: Vec<Draft>,
+    /// The drafts' scatter entries and inline bytes, end to end.
+    entries: Vec<ibv_sge>,
+    bytes: Vec<u8>,
+    error: Option<i32>,
+}
+
+struct Draft {
+    request: Request,
+    entries: std::ops::Range<usize>,
+    inline: Option<std::ops::Range<usize>>,
+}
+
+impl Batch {
+    pub fn install(verbs: &mut ibv_qp_ex) -> Self {
+        // The header may declare operations that we have never heard of. All of them are refused.
+        let first = offset_of!(ibv_qp_ex, wr_atomic_cmp_swp);
+        let count = (size_of::<ibv_qp_ex>() - first) / size_of::<usize>();
+        // SAFETY: from there on the struct is function pointers, and each takes the QP first.
+        let operations = unsafe {
+            slice::from_raw_parts_mut(ptr::from_mut(verbs).byte_add(first).cast(), count)
+        };
+        operations.fill(Some(wr_refused as unsafe extern "C" fn(*mut ibv_qp_ex)));
+        verbs.wr_start = Some(wr_discard);
+        verbs.wr_abort = Some(wr_discard);
+        verbs.wr_complete = Some(wr_complete);
+        verbs.wr_send = Some(wr_send);
+        verbs.wr_send_imm = Some(wr_send_imm);
+        verbs.wr_set_sge = Some(wr_set_sge);
+        verbs.wr_set_sge_list = Some(wr_set_sge_list);
+        verbs.wr_set_inline_data = Some(wr_set_inline_data);
+        verbs.wr_set_inline_data_list = Some(wr_set_inline_data_list);
+        verbs.wr_set_ud_addr = Some(wr_set_ud_addr);
+        Self::default()
+    }
+
+    fn draft(&mut self) -> Result<&mut Draft> {
+        self.drafts.last_mut().ok_or(libc::EINVAL)
+    }
+}
+
+/// Applies `edit` to a QP's batch, which remembers the first failure for `ibv_wr_complete`.
+unsafe fn edit(
+    qp: *mut ibv_qp_ex,
+    edit: impl FnOnce(&mut Batch, &ibv_qp_ex, &ibv_qp_cap) -> Result<()>,
+) {
+    // SAFETY: see the module `abi`. One thread at a time builds a batch.
+    if let Qp { verbs, caps, batch: Some(batch), .. } = unsafe { &mut *qp.cast() } {
+        batch.error = batch.error.or_else(|| edit(batch, verbs, caps).err());
+    }
+}
+
+unsafe extern "C" fn wr_refused(qp: *mut ibv_qp_ex) {
+    // SAFETY: see the module `abi`.
+    unsafe { edit(qp, |_, _, _| Err(libc::EOPNOTSUPP)) }
+}
+
+unsafe extern "C" fn wr_discard(qp: *mut ibv_qp_ex) {
+    // SAFETY: see the module `abi`.
+    if let Some(batch) = unsafe { &mut (*qp.cast::<Qp>()).batch } {
+        batch.drafts.clear();
+        batch.entries.clear();
+        batch.bytes.clear();
+        batch.error = None;
+    }
+}
+
+unsafe fn begin_send(qp: *mut ibv_qp_ex, immediate: Option<u32>) {
+    let begin = |batch: &mut Batch, verbs: &ibv_qp_ex, caps: &ibv_qp_cap| {
+        require(batch.drafts.len() < caps.max_send_wr as usize, libc::ENOMEM)?;
+        batch.drafts.push(Draft {
+            request: request(verbs.wr_id, verbs.wr_flags, immediate),
+            entries: 0..0,
+            inline: None,
+        });
+        Ok(())
+    };
+    // SAFETY: see the module `abi`.
+    unsafe { edit(qp, begin) }
+}
+
+unsafe extern "C" fn wr_send(qp: *mut ibv_qp_ex) {
+    // SAFETY: see the module `abi`.
+    unsafe { begin_send(qp, None) }
+}
+
+unsafe extern "C" fn wr_send_imm(qp: *mut ibv_qp_ex, immediate: u32) {
+    // SAFETY: see the module `abi`.
+    unsafe { begin_send(qp, Some(immediate)) }
+}
+
+unsafe extern "C" fn wr_set_ud_addr(
+    qp: *mut ibv_qp_ex,
+    ah: *mut ibv_ah,
+    qp_number: u32,
+    qkey: u32,
+) {
+    // SAFETY: see the module `abi`.
+    unsafe {
+        edit(qp, |batch, _, _| {
+            batch.draft()?.request.recipient = Some(recipient(ah, qp_number, qkey)?);
+            Ok(())
+        })
+    }
+}
+
+unsafe extern "C" fn wr_set_sge(qp: *mut ibv_qp_ex, lkey: u32, addr: u64, length: u32) {
+    // SAFETY: see the module `abi`.
+    unsafe { wr_set_sge_list(qp, 1, &ibv_sge { addr, length, lkey }) }
+}
+
+unsafe extern "C" fn wr_set_sge_list(qp: *mut ibv_qp_ex, count: usize, entries: *const ibv_sge) {
+    // SAFETY: see the module `abi`.
+    unsafe {
+        edit(qp, |batch, _, caps| {
+            require(count <= caps.max_send_sge as usize, libc::EINVAL)?;
+            batch.draft()?.entries = batch.entries.len()..batch.entries.len() + count;
+            batch.entries.extend_from_slice(list(entries, count as isize)?);
+            Ok(())
+        })
+    }
+}
+
+unsafe extern "C" fn wr_set_inline_data(qp: *mut ibv_qp_ex, addr: *mut c_void, length: usize) {
+    // SAFETY: see the module `abi`.
+    unsafe { wr_set_inline_data_list(qp, 1, &ibv_data_buf { addr, length }) }
+}
+
+unsafe extern "C" fn wr_set_inline_data_list(
+    qp: *mut ibv_qp_ex,
+    count: usize,
+    pieces: *const ibv_data_buf,
+) {
+    // SAFETY: see the module `abi`.
+    unsafe {
+        edit(qp, |batch, _, caps| {
+            let start = batch.bytes.len();
+            for piece in list(pieces, count as isize)? {
+                require(
+                    piece.length <= caps.max_inline_data as usize - (batch.bytes.len() - start),
+                    libc::EINVAL,
+                )?;
+                batch.bytes.extend_from_slice(list(piece.addr.cast(), piece.length as isize)?);
+            }
+            batch.draft()?.inline = Some(start..batch.bytes.len());
+            Ok(())
+        })
+    }
+}
+
+unsafe extern "C" fn wr_complete(qp: *mut ibv_qp_ex) -> c_int {
+    // SAFETY: see the module `abi`.
+    let Qp { verbs, device, index, batch: Some(batch), .. } = (unsafe { &*qp.cast() }) else {
+        return libc::EINVAL;
+    };
+    let post = || {
+        batch.error.map_or(Ok(()), Err)?;
+        let datagram = verbs.qp_base.qp_type == IBV_QPT_UD;
+        require(
+            batch.drafts.iter().all(|draft| draft.request.recipient.is_some() == datagram),
+            libc::EINVAL,
+        )?;
+        let mut nic = device.lock();
+        nic.check_room(*index, batch.drafts.len())?;
+        for draft in &batch.drafts {
+            let payload = draft.inline.clone().map_or(
+                Payload::Registered(&batch.entries[draft.entries.clone()]),
+                |range| {
+                    let mut bytes = nic.inline_buffer();
+                    bytes.extend_from_slice(&batch.bytes[range]);
+                    Payload::Inline(bytes)
+                },
+            );
+            nic.enqueue(*index, &draft.request, payload);
+        }
+        nic.transmit(*index);
+        Ok(())
+    };
+    status(post())
+}

@@ -1,0 +1,259 @@
+//! Queue pairs and shared receive queues.
+
+use super::cq::Cq;
+use super::memory::Pd;
+use super::post::Batch;
+use super::{Use, Users, address, context::Context, object, status, zeroed};
+use crate::driver::Device;
+use crate::nic::{Blueprint, ReceiveQueue};
+use crate::port::{MAX_INLINE, MAX_OBJECTS, MAX_QUEUE_DEPTH, MAX_SGES};
+use crate::{Result, require};
+use rdma_sys::ibv_qp_type::{IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD};
+use rdma_sys::{ibv_qp_create_send_ops_flags as Ops, ibv_qp_init_attr_mask as Given, *};
+use std::ffi::c_int;
+use std::sync::Arc;
+
+#[repr(C)]
+pub struct Qp {
+    pub verbs: ibv_qp_ex,
+    pub device: Arc<Device>,
+    pub index: usize,
+    pub caps: ibv_qp_cap,
+    /// Present if the QP was created for the `ibv_wr_*` API.
+    pub batch: Option<Batch>,
+    _uses: Vec<Use>,
+}
+
+#[repr(C)]
+pub struct Srq {
+    verbs: ibv_srq,
+    pub device: Arc<Device>,
+    pub index: usize,
+    users: Users,
+    _pd: Use,
+}
+
+/// What the device gives for what was asked.
+fn grant(asked: ibv_qp_cap, shared_receives: bool) -> Result<ibv_qp_cap> {
+    let (max_recv_wr, max_recv_sge) =
+        if shared_receives { (0, 0) } else { (asked.max_recv_wr, asked.max_recv_sge) };
+    let possible = asked.max_send_wr.max(max_recv_wr) <= MAX_QUEUE_DEPTH
+        && asked.max_send_sge.max(max_recv_sge) <= MAX_SGES
+        && asked.max_inline_data <= MAX_INLINE;
+    // As on most devices, inline data can have the room of the scatter list.
+    let max_inline_data =
+        asked.max_inline_data.max(asked.max_send_sge.saturating_mul(size_of::<ibv_sge>() as u32));
+    require(possible, libc::EINVAL).map(|()| ibv_qp_cap {
+        max_recv_wr,
+        max_recv_sge,
+        max_inline_data,
+        ..asked
+    })
+}
+
+unsafe fn create(
+    raw_pd: *mut ibv_pd,
+    attr: &mut ibv_qp_init_attr,
+    extended: bool,
+) -> Result<Box<Qp>> {
+    require(matches!(attr.qp_type, IBV_QPT_RC | IBV_QPT_UC | IBV_QPT_UD), libc::EOPNOTSUPP)?;
+    // SAFETY: see the module `abi`.
+    let ((pd, _), send_cq, receive_cq, srq) = unsafe {
+        let cq = |cq: *mut ibv_cq| cq.cast::<Cq>().as_ref().ok_or(libc::EINVAL);
+        (Pd::of(raw_pd)?, cq(attr.send_cq)?, cq(attr.recv_cq)?, attr.srq.cast::<Srq>().as_ref())
+    };
+    let context = pd.verbs.context;
+    // SAFETY: see the module `abi`.
+    let (device, mut verbs, blank) = unsafe {
+        let foreign = (*attr.send_cq).context != context || (*attr.recv_cq).context != context;
+        require(!foreign && srq.is_none_or(|srq| srq.verbs.context == context), libc::EINVAL)?;
+        (&Context::of(context).device, zeroed::<ibv_qp_ex>(), zeroed())
+    };
+    let caps = grant(attr.cap, srq.is_some())?;
+    let base = &mut verbs.qp_base;
+    (base.context, base.qp_context, base.pd, base.qp_type) =
+        (context, attr.qp_context, raw_pd, attr.qp_type);
+    (base.send_cq, base.recv_cq, base.srq) = (attr.send_cq, attr.recv_cq, attr.srq);
+    let batch = extended.then(|| Batch::install(&mut verbs));
+    let uses =
+        [&pd.users, &send_cq.users, &receive_cq.users].into_iter().chain(srq.map(|srq| &srq.users));
+    let mut qp = Box::new(Qp {
+        verbs,
+        device: device.clone(),
+        index: 0,
+        caps,
+        batch,
+        _uses: uses.map(Users::add).collect(),
+    });
+    let blueprint = Blueprint {
+        subject: &raw const *qp as usize,
+        kind: attr.qp_type,
+        domain: pd.domain,
+        send_cq: send_cq.index,
+        receive_cq: receive_cq.index,
+        shared_receives: srq.map(|srq| srq.index),
+        signal_all: attr.sq_sig_all != 0,
+        caps,
+    };
+    (qp.index, qp.verbs.qp_base.qp_num) = device.lock().create_qp(blueprint, blank)?;
+    attr.cap = caps;
+    Ok(qp)
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_create_qp(pd: *mut ibv_pd, attr: *mut ibv_qp_init_attr) -> *mut ibv_qp {
+    // SAFETY: see the module `abi`.
+    object(unsafe { create(pd, &mut *attr, false) })
+}
+
+pub unsafe extern "C" fn create_qp_ex(
+    _: *mut ibv_context,
+    attr: *mut ibv_qp_init_attr_ex,
+) -> *mut ibv_qp {
+    // SAFETY: see the module `abi`. A field is read only if the mask says that the caller has it,
+    // and the basic attributes are a prefix of the extended ones.
+    object(unsafe {
+        let given = |field: Given| (*attr).comp_mask & field.0 != 0;
+        let extended = given(Given::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS);
+        let known = Given::IBV_QP_INIT_ATTR_PD
+            | Given::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS
+            | Given::IBV_QP_INIT_ATTR_CREATE_FLAGS;
+        let sends = u64::from((Ops::IBV_QP_EX_WITH_SEND | Ops::IBV_QP_EX_WITH_SEND_WITH_IMM).0);
+        let supported = !given(Given(!known.0))
+            && (!given(Given::IBV_QP_INIT_ATTR_CREATE_FLAGS) || (*attr).create_flags == 0)
+            && (!extended || (*attr).send_ops_flags & !sends == 0);
+        let checked = require(supported, libc::EOPNOTSUPP)
+            .and(require(given(Given::IBV_QP_INIT_ATTR_PD), libc::EINVAL));
+        checked.and_then(|()| create((*attr).pd, &mut *attr.cast(), extended))
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_qp_to_qp_ex(qp: *mut ibv_qp) -> *mut ibv_qp_ex {
+    // SAFETY: see the module `abi`.
+    if unsafe { &*qp.cast::<Qp>() }.batch.is_some() { qp.cast() } else { std::ptr::null_mut() }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_modify_qp(qp: *mut ibv_qp, attr: *mut ibv_qp_attr, mask: c_int) -> c_int {
+    // SAFETY: see the module `abi`.
+    status(unsafe {
+        let (Qp { device, index, .. }, mask) = (&*qp.cast(), ibv_qp_attr_mask(mask as u32));
+        let addressed = mask.0 & ibv_qp_attr_mask::IBV_QP_AV.0 != 0;
+        let route =
+            if addressed { address::route(&device.settings, &(*attr).ah_attr) } else { Ok(None) };
+        device.lock().modify_qp(*index, &*attr, mask, route).map(|state| (*qp).state = state)
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_query_qp(
+    qp: *mut ibv_qp,
+    into: *mut ibv_qp_attr,
+    _mask: c_int,
+    init: *mut ibv_qp_init_attr,
+) -> c_int {
+    // SAFETY: see the module `abi`.
+    unsafe {
+        let Qp { device, index, caps, .. } = &*qp.cast();
+        let mut nic = device.lock();
+        let (attr, made) = nic.query_qp(*index);
+        // Callers built before `rate_limit` was added have no room for it.
+        super::copy_out(attr, into, std::mem::offset_of!(ibv_qp_attr, rate_limit));
+        ((*into).cur_qp_state, (*into).cap, (*qp).state) = (attr.qp_state, *caps, attr.qp_state);
+        let ibv_qp { qp_context, send_cq, recv_cq, srq, qp_type, .. } = *qp;
+        init.write(ibv_qp_init_attr {
+            qp_context,
+            send_cq,
+            recv_cq,
+            srq,
+            cap: *caps,
+            qp_type,
+            sq_sig_all: made.signal_all.into(),
+        });
+    }
+    0
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_destroy_qp(qp: *mut ibv_qp) -> c_int {
+    // SAFETY: see the module `abi`.
+    let qp = unsafe { Box::from_raw(qp.cast::<Qp>()) };
+    qp.device.lock().destroy_qp(qp.index);
+    0
+}
+
+unsafe fn create_srq(raw_pd: *mut ibv_pd, init: &ibv_srq_init_attr) -> Result<Box<Srq>> {
+    let ibv_srq_attr { max_wr, max_sge, .. } = init.attr;
+    require((1..=MAX_QUEUE_DEPTH).contains(&max_wr) && max_sge <= MAX_SGES, libc::EINVAL)?;
+    // SAFETY: see the module `abi`.
+    let (pd, device, blank) =
+        unsafe { (Pd::of(raw_pd)?.0, &Context::of((*raw_pd).context).device, zeroed()) };
+    let verbs =
+        ibv_srq { context: pd.verbs.context, srq_context: init.srq_context, pd: raw_pd, ..blank };
+    let mut srq = Box::new(Srq {
+        verbs,
+        device: device.clone(),
+        index: 0,
+        users: Users::default(),
+        _pd: pd.users.add(),
+    });
+    let mut nic = device.lock();
+    require(nic.receive_queues.len() < MAX_OBJECTS, libc::ENOMEM)?;
+    srq.index = nic.receive_queues.insert(ReceiveQueue::new(
+        &raw const *srq as usize,
+        pd.domain,
+        max_wr,
+        max_sge,
+    ));
+    Ok(srq)
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_create_srq(pd: *mut ibv_pd, init: *mut ibv_srq_init_attr) -> *mut ibv_srq {
+    // SAFETY: see the module `abi`.
+    object(unsafe { create_srq(pd, &*init) })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_modify_srq(
+    srq: *mut ibv_srq,
+    attr: *mut ibv_srq_attr,
+    mask: c_int,
+) -> c_int {
+    // SAFETY: see the module `abi`.
+    let (srq, limit) = unsafe { (&*srq.cast::<Srq>(), (*attr).srq_limit) };
+    let mut nic = srq.device.lock();
+    let queue = &mut nic.receive_queues[srq.index];
+    let only_limit = require(mask as u32 == ibv_srq_attr_mask::IBV_SRQ_LIMIT.0, libc::EOPNOTSUPP);
+    status(
+        only_limit.and(require(limit <= queue.depth, libc::EINVAL)).map(|()| queue.limit = limit),
+    )
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_query_srq(srq: *mut ibv_srq, into: *mut ibv_srq_attr) -> c_int {
+    // SAFETY: see the module `abi`.
+    unsafe {
+        let Srq { device, index, .. } = &*srq.cast();
+        let queue = &device.lock().receive_queues[*index];
+        into.write(ibv_srq_attr {
+            max_wr: queue.depth,
+            max_sge: queue.max_sges,
+            srq_limit: queue.limit,
+        });
+    }
+    0
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_destroy_srq(raw: *mut ibv_srq) -> c_int {
+    // SAFETY: see the module `abi`.
+    status(unsafe {
+        (*raw.cast::<Srq>()).users.require_none().map(|()| {
+            let srq = Box::from_raw(raw.cast::<Srq>());
+            srq.device.lock().receive_queues.remove(srq.index);
+            srq.device.events.withdraw(raw as usize);
+        })
+    })
+}

@@ -1,0 +1,191 @@
+//! An open device, and the thread that works it while the program does not.
+//!
+//! A program that polls does the device's work itself, with no system call. Hardware also works
+//! for one that sleeps or is busy elsewhere, so a thread takes over once a tick passes without a
+//! poll, and at once for a program that has asked for an event.
+
+use crate::fabric::Node;
+use crate::nic::{Armed, Events, Nic};
+use crate::settings::Settings;
+use crate::{Result, errno_of, sys};
+use std::ops::{Deref, DerefMut};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+const TICK: Duration = Duration::from_millis(10);
+
+pub struct Device {
+    pub settings: Arc<Settings>,
+    pub events: Arc<Events>,
+    nic: Mutex<Nic>,
+    node: Arc<Node>,
+    polled: AtomicBool,
+    armed: AtomicBool,
+    /// It is time to look for dead peers.
+    roll_call_due: AtomicBool,
+    /// The thread sleeps without a time limit.
+    parked: AtomicBool,
+    closing: AtomicBool,
+}
+
+/// The device, locked by the program.
+pub struct Locked<'device> {
+    device: &'device Device,
+    nic: MutexGuard<'device, Nic>,
+}
+
+impl Deref for Locked<'_> {
+    type Target = Nic;
+
+    fn deref(&self) -> &Nic {
+        &self.nic
+    }
+}
+
+impl DerefMut for Locked<'_> {
+    fn deref_mut(&mut self) -> &mut Nic {
+        &mut self.nic
+    }
+}
+
+impl Drop for Locked<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.device.parked.load(Relaxed) && self.nic.is_waiting() {
+            self.device.parked.store(false, Relaxed);
+            self.device.node.door.ring();
+        }
+    }
+}
+
+impl Device {
+    pub fn open(settings: Settings) -> Result<(Arc<Self>, Driver)> {
+        let events = Arc::new(Events::new()?);
+        let (node, settings) = (Arc::new(Node::join(&settings)?), Arc::new(settings));
+        let nic = Mutex::new(Nic::new(settings.clone(), node.clone(), events.clone()));
+        let [polled, armed, roll_call_due, parked, closing] = [false; 5].map(AtomicBool::new);
+        let device = Arc::new(Self {
+            settings,
+            events,
+            nic,
+            node,
+            polled,
+            armed,
+            roll_call_due,
+            parked,
+            closing,
+        });
+        let driven = device.clone();
+        let builder = thread::Builder::new().name("sim0".into());
+        let thread =
+            sys::without_signals(|| builder.spawn(move || driven.drive())).map_err(errno_of)?;
+        Ok((device, Driver { thread, process: std::process::id() }))
+    }
+
+    #[inline]
+    fn nic(&self) -> MutexGuard<'_, Nic> {
+        self.nic.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    #[inline]
+    pub fn lock(&self) -> Locked<'_> {
+        Locked { device: self, nic: self.nic() }
+    }
+
+    /// Looks for news unless `cq` already has `wanted` completions, then lets `take` have them.
+    #[inline]
+    pub fn poll<T>(&self, cq: usize, wanted: usize, take: impl FnOnce(&mut Nic) -> T) -> T {
+        self.polled.store(true, Relaxed);
+        let mut nic = self.lock();
+        if self.roll_call_due.load(Relaxed) {
+            self.roll_call_due.store(false, Relaxed);
+            nic.bury_dead_peers();
+        }
+        let long_idle = nic.cqs[cq].entries.len() < wanted && nic.poll();
+        let taken = take(&mut nic);
+        drop(nic);
+        if long_idle {
+            thread::yield_now();
+        }
+        taken
+    }
+
+    pub fn arm(&self, cq: usize, armed: Armed) {
+        let mut nic = self.lock();
+        // What has arrived by now is old news, and raises no event.
+        self.node.door.ask_for_bell();
+        let more = nic.catch_up();
+        nic.cqs[cq].armed = nic.cqs[cq].armed.max(armed);
+        self.armed.store(true, Release);
+        // A bell that was rung just now may have found the thread content to leave it to us.
+        self.node.door.ask_for_bell();
+        if more | nic.catch_up() {
+            self.node.door.ring();
+        }
+    }
+
+    fn drive(&self) {
+        let door = &self.node.door;
+        let (mut last_roll_call, mut quiet) = (sys::now(), false);
+        loop {
+            let rings = door.rings();
+            if self.closing.load(Acquire) {
+                return;
+            }
+            let now = sys::now();
+            if now - last_roll_call >= TICK.as_nanos() as u64 {
+                last_roll_call = now;
+                self.roll_call_due.store(true, Relaxed);
+            }
+            self.parked.store(false, Relaxed);
+            let limit = if self.polled.swap(false, Relaxed) && !self.armed.load(Acquire) {
+                Some(TICK)
+            } else {
+                self.work(quiet)
+            };
+            door.sleep(rings, limit);
+            quiet = door.rings() == rings;
+        }
+    }
+
+    /// Stands in for the program. Returns how long to sleep if no peer rings.
+    fn work(&self, quiet: bool) -> Option<Duration> {
+        let mut nic = self.nic();
+        if self.roll_call_due.swap(false, Relaxed) {
+            nic.bury_dead_peers();
+        }
+        self.node.door.ask_for_bell();
+        let more = nic.catch_up();
+        self.armed.store(nic.has_sleepers(), Release);
+        if more {
+            return Some(Duration::ZERO);
+        }
+        // Parking costs the next send a system call, so it waits for a tick in which nothing came.
+        let park = quiet && !nic.is_waiting();
+        self.parked.store(park, Relaxed);
+        let timer =
+            nic.next_timer().map(|due| Duration::from_nanos(due.saturating_sub(sys::now())));
+        (!park).then(|| timer.map_or(TICK, |timer| timer.min(TICK)))
+    }
+}
+
+pub struct Driver {
+    thread: JoinHandle<()>,
+    process: u32,
+}
+
+impl Driver {
+    pub fn stop(self, device: &Device) {
+        // A forked child has no such thread, and the node is still its parent's.
+        if self.process != std::process::id() {
+            return std::mem::forget(self);
+        }
+        device.closing.store(true, Release);
+        device.node.door.ring();
+        let _ = self.thread.join();
+        device.nic().shut_down();
+    }
+}

@@ -1,0 +1,64 @@
+//! The folder that holds a user's fabrics, and clearing out what dead processes left in it.
+//!
+//! A node is the file `FABRIC.ID`, and a link is `FABRIC.ID.ID.TAG`.
+
+use crate::{Result, errno_of, require, sys};
+use std::fs::{self, DirBuilder, File, Metadata, OpenOptions};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+/// Changes with any layout in shared memory, so that different versions never meet.
+const LAYOUT_VERSION: u32 = 1;
+
+fn require_private(metadata: &Metadata) -> Result<()> {
+    require(metadata.uid() == sys::user_id() && metadata.mode() & 0o077 == 0, libc::EACCES)
+}
+
+pub fn private_folder() -> Result<PathBuf> {
+    let path = PathBuf::from(format!("/dev/shm/pingpong-sim{LAYOUT_VERSION}-{}", sys::user_id()));
+    let created = DirBuilder::new().mode(0o700).create(&path);
+    let metadata =
+        fs::symlink_metadata(&path).map_err(|error| errno_of(created.err().unwrap_or(error)))?;
+    require(metadata.is_dir(), libc::EACCES)?;
+    require_private(&metadata).map(|()| path)
+}
+
+pub enum Opening {
+    Existing,
+    New,
+    Either,
+}
+
+pub fn open(path: &Path, opening: Opening) -> Result<File> {
+    let mut options = OpenOptions::new();
+    options.read(true).write(true).mode(0o600).custom_flags(libc::O_NOFOLLOW);
+    options.create(matches!(opening, Opening::Either)).create_new(matches!(opening, Opening::New));
+    let file = options.open(path).map_err(errno_of)?;
+    require_private(&file.metadata().map_err(errno_of)?).map(|()| file)
+}
+
+/// Locks a node's file, if nobody has and it still has its name. Only the holder may remove it.
+pub fn claim(file: &File) -> bool {
+    sys::try_lock(file) && file.metadata().is_ok_and(|metadata| metadata.nlink() > 0)
+}
+
+/// Removes the nodes whose process is gone, and then the links that lack a node.
+pub fn reclaim(folder: &Path) {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let names: Vec<String> =
+        entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+    let (nodes, links): (Vec<_>, Vec<_>) =
+        names.iter().partition(|name| name.matches('.').count() == 1);
+    for path in nodes.into_iter().map(|name| folder.join(name)) {
+        if let Some(_held) = open(&path, Opening::Existing).ok().filter(claim) {
+            let _ = fs::remove_file(path);
+        }
+    }
+    for name in links {
+        if let [fabric, low, high, _] = name.split('.').collect::<Vec<_>>()[..] {
+            if [low, high].iter().any(|id| !folder.join(format!("{fabric}.{id}")).exists()) {
+                let _ = fs::remove_file(folder.join(name));
+            }
+        }
+    }
+}

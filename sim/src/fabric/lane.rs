@@ -1,0 +1,198 @@
+//! One direction of a link, as it lies in shared memory.
+//!
+//! A packet is a slot that carries its own sequence number, so that the reader waits on the very
+//! cache line that brings the data. Payloads too large for a slot lie in `bulk`.
+//!
+//! There are no acknowledgement packets. A packet that the reader has moved past was accepted,
+//! unless it left a [`Verdict`]. Every packet tells how far its sender has read the other lane, so
+//! in a pingpong the reply brings the acknowledgement and `consumed` is never fetched.
+
+use crate::port::Route;
+use crate::sys::Shareable;
+use std::cell::UnsafeCell;
+use std::slice;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU8, AtomicU32};
+
+pub const SLOTS: usize = 256;
+pub const BULK_BYTES: usize = 256 * 1024;
+pub const FRAGMENT_BYTES: usize = 32 * 1024;
+pub const SLOT_PAYLOAD: usize = 128 - 4 - size_of::<Header>();
+
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct Header {
+    /// How many packets the sender has consumed from the opposite lane.
+    pub consumed: u32,
+    pub source: u32,
+    /// The QP's index within its node.
+    pub destination: u16,
+    pub length: u16,
+    /// For a datagram, the Q_Key.
+    pub psn: u32,
+    pub immediate: u32,
+    pub route: Route,
+    /// In units of 64 bytes.
+    pub bulk_offset: u16,
+    /// The `ibv_qp_type`, and the path's `ibv_mtu` in the upper four bits.
+    pub kind: u8,
+    pub flags: u8,
+}
+
+impl Header {
+    pub const FIRST: u8 = 1;
+    pub const LAST: u8 = 2;
+    pub const IMMEDIATE: u8 = 4;
+    pub const SOLICITED: u8 = 8;
+
+    pub fn has(&self, flag: u8) -> bool {
+        self.flags & flag != 0
+    }
+}
+
+/// What the receiver made of a packet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Accepted,
+    /// As if it had been lost.
+    Ignored,
+    Invalid,
+    Failed,
+    /// No receive was posted. Holds the receiver's RNR timer.
+    NotReady(u8),
+}
+
+#[repr(C, align(128))]
+struct Slot {
+    sequence: AtomicU32,
+    header: UnsafeCell<Header>,
+    payload: UnsafeCell<[u8; SLOT_PAYLOAD]>,
+}
+
+#[repr(C, align(128))]
+pub struct Apart<T>(pub T);
+
+#[repr(C)]
+pub struct Lane {
+    pub consumed: Apart<AtomicU32>,
+    verdicts: [AtomicU8; SLOTS],
+    slots: [Slot; SLOTS],
+    bulk: UnsafeCell<[u8; BULK_BYTES]>,
+}
+
+#[repr(C)]
+pub struct Lanes {
+    pub joined: AtomicU32,
+    pub lanes: [Lane; 2],
+}
+
+// SAFETY: it holds only atomics, and cells of integers.
+unsafe impl Shareable for Lanes {}
+
+const _: () = assert!(size_of::<Slot>() == 128 && SLOT_PAYLOAD >= 64);
+
+impl Lane {
+    /// Where a packet's payload lies, or `None` if its header points outside the lane.
+    #[inline]
+    fn payload(&self, slot: &Slot, header: &Header) -> Option<*mut u8> {
+        let (offset, length) = (usize::from(header.bulk_offset) * 64, usize::from(header.length));
+        if length <= SLOT_PAYLOAD {
+            Some(slot.payload.get().cast())
+        } else {
+            (offset + length <= BULK_BYTES)
+                .then(|| self.bulk.get().cast::<u8>().wrapping_add(offset))
+        }
+    }
+
+    /// Publishes packet number `position`, unless `fill` fails. The caller has made sure that its
+    /// slot and its part of `bulk` are free.
+    #[inline]
+    pub fn write<E>(
+        &self,
+        position: u32,
+        header: Header,
+        fill: impl FnOnce(&mut [u8]) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let slot = &self.slots[position as usize % SLOTS];
+        let payload = self.payload(slot, &header).expect("the writer allocates inside the lane");
+        // SAFETY: the payload lies in the lane. The reader keeps off it until `sequence` changes.
+        unsafe {
+            fill(slice::from_raw_parts_mut(payload, header.length.into()))?;
+            slot.header.get().write(header);
+        }
+        slot.sequence.store(position.wrapping_add(1), Release);
+        Ok(())
+    }
+
+    /// Packet number `position`, if it has been published. A nonsensical one has no payload.
+    #[inline]
+    pub fn read(&self, position: u32) -> Option<(Header, Option<&[u8]>)> {
+        let slot = &self.slots[position as usize % SLOTS];
+        if slot.sequence.load(Acquire) != position.wrapping_add(1) {
+            return None;
+        }
+        // SAFETY: the header is copied once and then checked, so the payload lies in the lane. A
+        // writer that breaks the rules can change nothing but its bytes.
+        unsafe {
+            let header = slot.header.get().read_volatile();
+            let payload = self.payload(slot, &header);
+            Some((
+                header,
+                payload
+                    .map(|start| slice::from_raw_parts(start.cast_const(), header.length.into())),
+            ))
+        }
+    }
+
+    /// The reader's part, before it moves past the packet.
+    #[inline]
+    pub fn leave_verdict(&self, position: u32, verdict: Verdict) {
+        let code = match verdict {
+            Verdict::Accepted => return,
+            Verdict::Ignored => 1,
+            Verdict::Invalid => 2,
+            Verdict::Failed => 3,
+            Verdict::NotReady(timer) => 32 | timer,
+        };
+        self.verdicts[position as usize % SLOTS].store(code, Relaxed);
+    }
+
+    /// The writer's part, before it reuses the slot.
+    #[inline]
+    pub fn take_verdict(&self, position: u32) -> Verdict {
+        let cell = &self.verdicts[position as usize % SLOTS];
+        if cell.load(Relaxed) == 0 {
+            return Verdict::Accepted;
+        }
+        match cell.swap(0, Relaxed) {
+            2 => Verdict::Invalid,
+            3 => Verdict::Failed,
+            code @ 32..64 => Verdict::NotReady(code & 31),
+            _ => Verdict::Ignored,
+        }
+    }
+}
+
+#[test]
+fn a_scribbled_lane_never_yields_bytes_outside_itself() {
+    let mut rng = fastrand::Rng::with_seed(6);
+    // SAFETY: every bit pattern is a valid lane.
+    let mut lane = unsafe {
+        Box::from_raw(std::alloc::alloc_zeroed(std::alloc::Layout::new::<Lane>()).cast::<Lane>())
+    };
+    let start = std::ptr::from_ref(&*lane) as usize;
+    let mut refused = 0;
+    for position in 0..20_000 {
+        let slot = &mut lane.slots[position as usize % SLOTS];
+        *slot.sequence.get_mut() = position + 1;
+        *slot.header.get_mut() =
+            Header { length: rng.u16(..), bulk_offset: rng.u16(..8192), ..Header::default() };
+        match lane.read(position).unwrap().1.map(<[u8]>::as_ptr_range) {
+            Some(bytes) => assert!(
+                start <= bytes.start as usize && bytes.end as usize <= start + size_of::<Lane>()
+            ),
+            None => refused += 1,
+        }
+    }
+    assert!((1000..19_000).contains(&refused));
+}

@@ -1,0 +1,165 @@
+//! One node's end of a link: its own cursors, which are all that it trusts.
+
+use super::folder::{self, Opening};
+use super::lane::{BULK_BYTES, Header, Lane, Lanes, SLOT_PAYLOAD, SLOTS, Verdict};
+use super::{Node, NodeId};
+use crate::Result;
+use crate::sys::Mapping;
+use std::collections::VecDeque;
+use std::path::PathBuf;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+/// What the sender remembers of a packet until it has been consumed.
+#[derive(Clone, Copy)]
+pub struct Flight {
+    pub qp: usize,
+    /// Tells this attempt from one that was abandoned, and this QP from an earlier one.
+    pub epoch: u64,
+    pub request: u64,
+    pub offset: u32,
+    pub psn: u32,
+    pub last: bool,
+}
+
+pub struct Link {
+    pub peer: Node,
+    /// QPs that wait for room.
+    pub blocked: VecDeque<usize>,
+    shared: Mapping<Lanes>,
+    path: PathBuf,
+    outgoing: usize,
+    incoming: usize,
+    /// Each with the value of `bulk_claimed` after it.
+    flights: VecDeque<(Flight, u64)>,
+    retired: u32,
+    /// How far the peer has read, as far as we know.
+    acknowledged: u32,
+    received: u32,
+    bulk_claimed: u64,
+    bulk_freed: u64,
+}
+
+impl Link {
+    /// Either end may come first: a new file's zeros are a valid empty link.
+    pub fn open(node: &Node, peer: NodeId) -> Result<Self> {
+        let peer = node.find(peer)?;
+        let path = node.link_path(&peer);
+        let shared = Mapping::<Lanes>::new(&folder::open(&path, Opening::Either)?)?;
+        if shared.joined.fetch_add(1, Relaxed) > 0 || peer.id == node.id {
+            // Without a name, the memory goes back to the system when both ends are gone.
+            let _ = std::fs::remove_file(&path);
+        } else {
+            peer.door.knock(node.id);
+        }
+        Ok(Self {
+            outgoing: usize::from(node.id > peer.id),
+            incoming: usize::from(node.id < peer.id),
+            peer,
+            blocked: VecDeque::new(),
+            shared,
+            path,
+            flights: VecDeque::with_capacity(SLOTS),
+            retired: 0,
+            acknowledged: 0,
+            received: 0,
+            bulk_claimed: 0,
+            bulk_freed: 0,
+        })
+    }
+
+    #[inline]
+    fn lane(&self, index: usize) -> &Lane {
+        &self.shared.lanes[index & 1]
+    }
+
+    pub fn in_flight(&self) -> usize {
+        self.flights.len()
+    }
+
+    /// Where a payload would start and end in the endless unrolling of `bulk`.
+    #[inline]
+    fn bulk_for(&self, length: usize) -> (u64, u64) {
+        let (claimed, size) = (self.bulk_claimed, BULK_BYTES as u64);
+        let length = if length <= SLOT_PAYLOAD { 0 } else { length.next_multiple_of(64) as u64 };
+        let start =
+            if claimed % size + length > size { claimed.next_multiple_of(size) } else { claimed };
+        (start, start + length)
+    }
+
+    #[inline]
+    pub fn has_room(&self, length: usize) -> bool {
+        self.flights.len() < SLOTS && self.bulk_for(length).1 - self.bulk_freed <= BULK_BYTES as u64
+    }
+
+    /// Sends a packet for which there is room, unless `fill` fails.
+    #[inline]
+    pub fn send<E>(
+        &mut self,
+        mut header: Header,
+        flight: Flight,
+        fill: impl FnOnce(&mut [u8]) -> std::result::Result<(), E>,
+    ) -> std::result::Result<(), E> {
+        let (start, end) = self.bulk_for(header.length.into());
+        header.bulk_offset = (start % BULK_BYTES as u64 / 64) as u16;
+        header.consumed = self.received;
+        self.lane(self.outgoing).write(
+            self.retired.wrapping_add(self.flights.len() as u32),
+            header,
+            fill,
+        )?;
+        self.bulk_claimed = end;
+        self.flights.push_back((flight, end));
+        self.peer.door.ring_if_wanted();
+        Ok(())
+    }
+
+    #[inline]
+    pub fn peek(&self) -> Option<(Header, Option<&[u8]>)> {
+        self.lane(self.incoming).read(self.received)
+    }
+
+    /// Moves past the packet that `peek` showed.
+    #[inline]
+    pub fn consume(&mut self, verdict: Verdict) {
+        self.lane(self.incoming).leave_verdict(self.received, verdict);
+        self.received = self.received.wrapping_add(1);
+        self.lane(self.incoming).consumed.0.store(self.received, Release);
+    }
+
+    /// Learns that the peer has consumed this many packets. Old or impossible news is ignored.
+    #[inline]
+    pub fn acknowledge(&mut self, consumed: u32) {
+        let (news, known) =
+            (consumed.wrapping_sub(self.retired), self.acknowledged.wrapping_sub(self.retired));
+        if news > known && news as usize <= self.flights.len() {
+            self.acknowledged = consumed;
+        }
+    }
+
+    pub fn fetch_acknowledgement(&mut self) {
+        self.acknowledge(self.lane(self.outgoing).consumed.0.load(Acquire));
+    }
+
+    /// The oldest packet, if the peer has consumed it.
+    #[inline]
+    pub fn retire(&mut self) -> Option<(Flight, Verdict)> {
+        if self.retired == self.acknowledged {
+            return None;
+        }
+        let verdict = self.lane(self.outgoing).take_verdict(self.retired);
+        let (flight, bulk_end) = self.flights.pop_front()?;
+        (self.retired, self.bulk_freed) = (self.retired.wrapping_add(1), bulk_end);
+        Some((flight, verdict))
+    }
+
+    /// The packets that a dead peer will never read.
+    pub fn abandon(&mut self) -> Vec<Flight> {
+        self.flights.drain(..).map(|(flight, _)| flight).collect()
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        let _ = std::fs::remove_file(&self.path);
+    }
+}

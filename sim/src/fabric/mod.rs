@@ -1,0 +1,14 @@
+//! The wire between processes: files in /dev/shm that only their user can open.
+//!
+//! Each open device is a [`Node`], and two nodes that talk share a [`Link`] for all their QPs.
+//! Nothing shared is ever locked or has two writers, so a process that dies wedges no other.
+
+mod folder;
+#[allow(unsafe_code)]
+mod lane;
+mod link;
+mod node;
+
+pub use lane::{FRAGMENT_BYTES, Header, Verdict};
+pub use link::{Flight, Link};
+pub use node::{Node, NodeId};

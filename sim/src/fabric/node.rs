@@ -1,0 +1,147 @@
+//! An open device's presence on a fabric: how others find it, wake it and notice its death.
+
+use super::folder::{self, Opening};
+use crate::settings::Settings;
+use crate::sys::{self, Mapping};
+use crate::{Result, require};
+use std::fs::File;
+use std::path::PathBuf;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicU32, AtomicU64, fence};
+use std::time::Duration;
+
+/// The upper half of each of the node's QP numbers.
+pub type NodeId = u16;
+
+const NODES: usize = 1 << 12;
+
+#[repr(C)]
+pub struct Door {
+    /// Random, and never zero once the node is open. Its lowest bit tells RoCE from InfiniBand.
+    incarnation: AtomicU64,
+    bell: AtomicU32,
+    /// The owner is not polling, so whoever has news for it must ring.
+    wants_bell: AtomicU32,
+    knocked: AtomicU32,
+    /// A bit for each node that has made a link to this one.
+    knocks: [AtomicU32; NODES / 32],
+}
+
+#[allow(unsafe_code)]
+// SAFETY: it holds only atomics.
+unsafe impl sys::Shareable for Door {}
+
+impl Door {
+    pub fn ring(&self) {
+        self.bell.fetch_add(1, Release);
+        sys::futex_wake(&self.bell);
+    }
+
+    /// Call after publishing anything for the owner.
+    #[inline]
+    pub fn ring_if_wanted(&self) {
+        fence(SeqCst);
+        if self.wants_bell.load(Relaxed) != 0 && self.wants_bell.swap(0, Relaxed) != 0 {
+            self.ring();
+        }
+    }
+
+    /// Whatever the owner does not find after this, it will be rung for.
+    pub fn ask_for_bell(&self) {
+        self.wants_bell.store(1, Relaxed);
+        fence(SeqCst);
+    }
+
+    pub fn rings(&self) -> u32 {
+        self.bell.load(Acquire)
+    }
+
+    pub fn sleep(&self, rings: u32, limit: Option<Duration>) {
+        sys::futex_wait(&self.bell, rings, limit);
+    }
+
+    pub fn knock(&self, caller: NodeId) {
+        self.knocks[usize::from(caller) / 32].fetch_or(1 << (caller % 32), Release);
+        self.knocked.store(1, Release);
+        self.ring_if_wanted();
+    }
+
+    #[inline]
+    pub fn has_callers(&self) -> bool {
+        self.knocked.load(Relaxed) != 0
+    }
+
+    pub fn take_callers(&self) -> Vec<NodeId> {
+        self.knocked.swap(0, SeqCst);
+        let words = self.knocks.iter().map(|word| word.swap(0, Acquire)).zip((0..).step_by(32));
+        words
+            .flat_map(|(word, base)| {
+                (0..32).filter(move |bit| word >> bit & 1 != 0).map(move |bit| base + bit)
+            })
+            .collect()
+    }
+}
+
+pub struct Node {
+    pub id: NodeId,
+    pub door: Mapping<Door>,
+    pub incarnation: u64,
+    /// Its owner holds a lock on this for as long as it lives.
+    file: File,
+    /// The path of the fabric, to which names are appended.
+    stem: PathBuf,
+}
+
+impl Node {
+    pub fn join(settings: &Settings) -> Result<Self> {
+        let folder = folder::private_folder()?;
+        folder::reclaim(&folder);
+        let stem = folder.join(&settings.fabric);
+        let mut rng = fastrand::Rng::with_seed(sys::now() ^ u64::from(std::process::id()) << 32);
+        // Random, so that a new process is unlikely to get the QP numbers of one that just died.
+        let first = rng.usize(..NODES);
+        for id in (0..NODES).map(|step| ((first + step) % NODES) as NodeId).filter(|&id| id != 0) {
+            match folder::open(&stem.with_extension(id.to_string()), Opening::New) {
+                Ok(file) if folder::claim(&file) => {
+                    let door = Mapping::<Door>::new(&file)?;
+                    let incarnation = rng.u64(1..u64::MAX / 2) << 1 | u64::from(settings.roce);
+                    door.incarnation.store(incarnation, Release);
+                    return Ok(Self { id, door, incarnation, file, stem });
+                }
+                Ok(_) | Err(libc::EEXIST) => {}
+                Err(errno) => return Err(errno),
+            }
+        }
+        Err(libc::ENOSPC)
+    }
+
+    /// Another live node of this fabric and link type, or a second view of this one.
+    pub fn find(&self, id: NodeId) -> Result<Self> {
+        let file = folder::open(&self.stem.with_extension(id.to_string()), Opening::Existing)?;
+        let door = Mapping::<Door>::new(&file)?;
+        let incarnation = door.incarnation.load(Acquire);
+        require(incarnation != 0 && (incarnation ^ self.incarnation) & 1 == 0, libc::ENOENT)?;
+        let node = Self { id, door, incarnation, file, stem: self.stem.clone() };
+        require(node.is_alive(), libc::ENOENT).map(|()| node)
+    }
+
+    /// For a node that was found.
+    pub fn is_alive(&self) -> bool {
+        sys::is_locked(&self.file)
+    }
+
+    /// The same from either end.
+    pub fn link_path(&self, peer: &Self) -> PathBuf {
+        let tag = self.incarnation.wrapping_add(peer.incarnation);
+        self.stem.with_extension(format!(
+            "{}.{}.{tag:x}",
+            self.id.min(peer.id),
+            self.id.max(peer.id)
+        ))
+    }
+
+    /// For a node that was joined.
+    pub fn leave(&self) {
+        let _ = std::fs::remove_file(self.stem.with_extension(self.id.to_string()));
+    }
+}

@@ -1,0 +1,27 @@
+//! sim0: an RDMA device made of shared memory, preloaded in front of libibverbs.
+//!
+//! `abi` is the verbs as C sees them, `nic` is what hardware would do about them, `fabric` is the
+//! wire between processes, and `driver` keeps the device going while its owner is not polling.
+
+#![deny(unsafe_code)]
+
+#[allow(unsafe_code)]
+mod abi;
+mod driver;
+mod fabric;
+mod nic;
+mod port;
+mod settings;
+#[allow(unsafe_code)]
+mod sys;
+
+/// An errno.
+type Result<T> = std::result::Result<T, i32>;
+
+fn require(condition: bool, errno: i32) -> Result<()> {
+    if condition { Ok(()) } else { Err(errno) }
+}
+
+fn errno_of(error: std::io::Error) -> i32 {
+    error.raw_os_error().unwrap_or(libc::EIO)
+}

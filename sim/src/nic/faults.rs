@@ -1,0 +1,79 @@
+//! The faults that were asked for. Each is drawn when a send is posted, so a seed gives the same
+//! faults to the same sequence of sends, whatever the timing.
+
+use crate::settings::Settings;
+use std::fs::OpenOptions;
+use std::io::Write;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Fate {
+    Delivered,
+    Lost,
+    Duplicated,
+    Reordered,
+}
+
+#[derive(Clone, Copy)]
+pub struct BitFlip {
+    pub offset: u32,
+    pub mask: u8,
+}
+
+pub struct Faults {
+    pub any: bool,
+    rng: fastrand::Rng,
+    lost: u64,
+    duplicated: u64,
+    reordered: u64,
+    corrupted: u64,
+}
+
+impl Faults {
+    pub fn new(settings: &Settings) -> Self {
+        let any = settings.loss + settings.duplicate + settings.reorder + settings.corrupt > 0.0;
+        Self {
+            any,
+            rng: fastrand::Rng::with_seed(settings.seed),
+            lost: 0,
+            duplicated: 0,
+            reordered: 0,
+            corrupted: 0,
+        }
+    }
+
+    /// For a message that nothing would resend. One message at a time can be held back.
+    pub fn fate(&mut self, settings: &Settings, may_reorder: bool) -> Fate {
+        let [loss, duplicate, reorder] = [settings.loss, settings.duplicate, settings.reorder]
+            .map(|chance| self.rng.f64() < chance);
+        let (fate, count) = match () {
+            () if loss => (Fate::Lost, &mut self.lost),
+            () if duplicate => (Fate::Duplicated, &mut self.duplicated),
+            () if reorder && may_reorder => (Fate::Reordered, &mut self.reordered),
+            () => return Fate::Delivered,
+        };
+        *count += 1;
+        fate
+    }
+
+    pub fn corruption(&mut self, settings: &Settings, length: u32) -> Option<BitFlip> {
+        (length > 0 && self.rng.f64() < settings.corrupt).then(|| {
+            self.corrupted += 1;
+            BitFlip { offset: self.rng.u32(..length), mask: 1 << self.rng.u8(..8) }
+        })
+    }
+
+    /// Appends a line to the report, if one was asked for.
+    pub fn report(&self, settings: &Settings) {
+        let Self { lost, duplicated, reordered, corrupted, .. } = self;
+        let line = format!(
+            "lost={lost} duplicated={duplicated} reordered={reordered} corrupted={corrupted}\n"
+        );
+        if let Some(Ok(mut file)) = settings
+            .report
+            .as_ref()
+            .map(|path| OpenOptions::new().append(true).create(true).open(path))
+        {
+            let _ = file.write_all(line.as_bytes());
+        }
+    }
+}

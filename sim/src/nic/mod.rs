@@ -1,0 +1,187 @@
+//! What an adapter does: its objects, and moving their work along.
+
+mod cq;
+mod events;
+mod faults;
+#[allow(unsafe_code)]
+mod memory;
+mod post;
+mod progress;
+mod qp;
+mod receive;
+mod send;
+
+pub use cq::{Armed, Completion, Cq};
+pub use events::Events;
+pub use memory::{Domain, Region, Scatter};
+pub use post::{Payload, Recipient, Request};
+pub use qp::Blueprint;
+pub use receive::ReceiveQueue;
+
+use crate::fabric::{Link, Node};
+use crate::port::{MAX_QPS, Route};
+use crate::settings::Settings;
+use crate::{Result, require};
+use faults::Faults;
+use memory::Regions;
+use qp::Qp;
+use rdma_sys::ibv_event_type::{self, IBV_EVENT_QP_LAST_WQE_REACHED};
+use rdma_sys::ibv_qp_state::{IBV_QPS_ERR, IBV_QPS_RESET};
+use rdma_sys::{ibv_qp_attr, ibv_qp_attr_mask};
+use send::SendQueue;
+use slab::Slab;
+use std::sync::Arc;
+
+/// Objects refer to each other by their index in these tables.
+pub struct Nic {
+    pub regions: Regions,
+    pub cqs: Slab<Cq>,
+    pub receive_queues: Slab<ReceiveQueue>,
+    qps: Slab<Qp>,
+    links: Vec<Link>,
+    /// QPs that are waiting for a time to come.
+    timed: Vec<usize>,
+    spare_buffers: Vec<Vec<u8>>,
+    epochs: u64,
+    empty_polls: u32,
+    faults: Faults,
+    settings: Arc<Settings>,
+    node: Arc<Node>,
+    events: Arc<Events>,
+}
+
+impl Nic {
+    pub fn new(settings: Arc<Settings>, node: Arc<Node>, events: Arc<Events>) -> Self {
+        Self {
+            regions: Regions::default(),
+            cqs: Slab::new(),
+            receive_queues: Slab::new(),
+            qps: Slab::new(),
+            links: Vec::new(),
+            timed: Vec::new(),
+            spare_buffers: Vec::new(),
+            epochs: 0,
+            empty_polls: 0,
+            faults: Faults::new(&settings),
+            settings,
+            node,
+            events,
+        }
+    }
+
+    fn new_epoch(&mut self) -> u64 {
+        self.epochs += 1;
+        self.epochs
+    }
+
+    /// Returns the QP's index and number. `attr` is all zeros.
+    pub fn create_qp(&mut self, made: Blueprint, attr: ibv_qp_attr) -> Result<(usize, u32)> {
+        require(self.qps.len() < MAX_QPS, libc::ENOMEM)?;
+        let own_queue = || {
+            ReceiveQueue::new(
+                made.subject,
+                made.domain,
+                made.caps.max_recv_wr,
+                made.caps.max_recv_sge,
+            )
+        };
+        let receives =
+            made.shared_receives.unwrap_or_else(|| self.receive_queues.insert(own_queue()));
+        let number = u32::from(self.node.id) * MAX_QPS as u32 + self.qps.vacant_key() as u32;
+        let sends = SendQueue::new(self.new_epoch());
+        Ok((
+            self.qps.insert(Qp {
+                made,
+                number,
+                receives,
+                attr,
+                route: None,
+                sends,
+                incoming: None,
+            }),
+            number,
+        ))
+    }
+
+    pub fn destroy_qp(&mut self, index: usize) {
+        self.catch_up();
+        self.reset(index);
+        let qp = self.qps.remove(index);
+        if qp.made.shared_receives.is_none() {
+            self.receive_queues.remove(qp.receives);
+        }
+        self.events.withdraw(qp.made.subject);
+    }
+
+    pub fn query_qp(&mut self, index: usize) -> (&ibv_qp_attr, &Blueprint) {
+        self.catch_up();
+        (&self.qps[index].attr, &self.qps[index].made)
+    }
+
+    /// Returns the new state.
+    pub fn modify_qp(
+        &mut self,
+        index: usize,
+        new: &ibv_qp_attr,
+        mask: ibv_qp_attr_mask,
+        route: Result<Option<Route>>,
+    ) -> Result<u32> {
+        // What has already arrived must meet the state that the QP was in at the time.
+        self.catch_up();
+        let state = self.qps[index].accept(new, mask, route)?;
+        match state {
+            IBV_QPS_RESET => self.reset(index),
+            IBV_QPS_ERR => self.break_down(index, None),
+            _ => self.qps[index].attr.qp_state = state,
+        }
+        Ok(state)
+    }
+
+    /// Forgets all of a QP's work, without completions.
+    fn reset(&mut self, index: usize) {
+        let epoch = self.new_epoch();
+        let qp = &mut self.qps[index];
+        (qp.attr.qp_state, qp.sends, qp.incoming) = (IBV_QPS_RESET, SendQueue::new(epoch), None);
+        if qp.made.shared_receives.is_none() {
+            self.receive_queues[qp.receives].posted.clear();
+        }
+        let completions = self.cqs[qp.made.send_cq].entries.iter_mut();
+        completions
+            .filter(|completion| completion.qp_number == qp.number)
+            .for_each(|completion| completion.frees = 0);
+        self.timed.retain(|&timed| timed != index);
+        self.links.iter_mut().for_each(|link| link.blocked.retain(|&blocked| blocked != index));
+    }
+
+    /// Puts a QP in the error state, which flushes all its work.
+    #[cold]
+    fn break_down(&mut self, index: usize, event: Option<ibv_event_type>) {
+        let qp = &mut self.qps[index];
+        let newly = std::mem::replace(&mut qp.attr.qp_state, IBV_QPS_ERR) != IBV_QPS_ERR;
+        let last_receive =
+            (newly && qp.made.shared_receives.is_some()).then_some(IBV_EVENT_QP_LAST_WQE_REACHED);
+        let subject = qp.made.subject;
+        self.flush_sends(index);
+        self.flush_receives(index);
+        event
+            .into_iter()
+            .chain(last_receive)
+            .for_each(|event| self.events.raise(subject, event as u32));
+    }
+
+    /// Takes the next completion, and only now frees the send queue entries that it stands for.
+    #[inline]
+    pub fn take_completion(&mut self, cq: usize) -> Option<Completion> {
+        let completion = self.cqs[cq].entries.pop_front()?;
+        if completion.frees > 0 {
+            self.qps[completion.qp_number as usize % MAX_QPS].sends.occupied -= completion.frees;
+        }
+        Some(completion)
+    }
+
+    pub fn shut_down(&mut self) {
+        self.links.clear();
+        self.faults.report(&self.settings);
+        self.node.leave();
+    }
+}

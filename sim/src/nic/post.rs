@@ -1,0 +1,131 @@
+//! Taking in a send request: checking it, and drawing its faults.
+
+use super::faults::Fate;
+use super::send::{Data, Send};
+use super::{Nic, Scatter};
+use crate::fabric::Header;
+use crate::port::{MAX_MESSAGE, Route};
+use crate::{Result, require, sys};
+use rdma_sys::ibv_qp_state::{IBV_QPS_ERR, IBV_QPS_RTS};
+use rdma_sys::ibv_sge;
+use rdma_sys::ibv_wc_status::{IBV_WC_LOC_LEN_ERR, IBV_WC_SUCCESS};
+
+/// How long a reordered message waits for a later one to pass it.
+const HOLD_NANOS: u64 = 200_000_000;
+
+#[derive(Clone, Copy)]
+pub struct Recipient {
+    pub route: Option<Route>,
+    pub qp_number: u32,
+    pub qkey: u32,
+}
+
+pub struct Request {
+    pub id: u64,
+    pub signaled: bool,
+    pub solicited: bool,
+    pub immediate: Option<u32>,
+    /// For a datagram.
+    pub recipient: Option<Recipient>,
+}
+
+pub enum Payload<'list> {
+    Registered(&'list [ibv_sge]),
+    Inline(Vec<u8>),
+}
+
+impl Nic {
+    /// An empty buffer for [`Payload::Inline`].
+    #[inline]
+    pub fn inline_buffer(&mut self) -> Vec<u8> {
+        self.spare_buffers.pop().unwrap_or_default()
+    }
+
+    /// Fails as posting `count` requests would for want of room or of the right state.
+    #[inline]
+    pub fn check_room(&self, index: usize, count: usize) -> Result<()> {
+        let qp = &self.qps[index];
+        require(matches!(qp.state(), IBV_QPS_RTS | IBV_QPS_ERR), libc::EINVAL)?;
+        require(
+            qp.sends.occupied as usize + count <= qp.made.caps.max_send_wr as usize,
+            libc::ENOMEM,
+        )
+    }
+
+    /// Queues a request that fits the QP's limits and for which there is room. [`Nic::transmit`] starts it.
+    #[inline]
+    pub fn enqueue(&mut self, index: usize, request: &Request, payload: Payload) {
+        const OWN_QKEY: u32 = 1 << 31;
+        let qp = &mut self.qps[index];
+        let (length, data) = match payload {
+            Payload::Inline(bytes) => (bytes.len() as u64, Data::Copied(bytes)),
+            Payload::Registered(list) => {
+                let list = Scatter::new(list);
+                (list.length(), Data::Registered(list))
+            }
+        };
+        let to = match request.recipient {
+            Some(to) if to.qkey & OWN_QKEY != 0 => Recipient { qkey: qp.attr.qkey, ..to },
+            Some(to) => to,
+            None => Recipient { route: qp.route, qp_number: qp.attr.dest_qp_num, qkey: 0 },
+        };
+        let too_long =
+            length > u64::from(if qp.is_datagram() { self.settings.mtu } else { MAX_MESSAGE });
+        let flag = |set: bool, flag: u8| if set { flag } else { 0 };
+        let send = Send {
+            id: request.id,
+            data,
+            length: length as u32,
+            to,
+            immediate: request.immediate.unwrap_or(0),
+            flags: flag(request.immediate.is_some(), Header::IMMEDIATE)
+                | flag(request.solicited, Header::SOLICITED),
+            signaled: request.signaled || qp.made.signal_all,
+            ghost: false,
+            flip: None,
+            outcome: too_long.then_some(IBV_WC_LOC_LEN_ERR),
+        };
+        qp.sends.occupied += 1;
+        if self.faults.any && !too_long {
+            self.enqueue_with_faults(index, send);
+        } else {
+            qp.sends.queue.push_back(send);
+        }
+    }
+
+    #[inline(never)]
+    fn enqueue_with_faults(&mut self, index: usize, mut send: Send) {
+        let qp = &mut self.qps[index];
+        let fate = if qp.is_reliable() {
+            Fate::Delivered
+        } else {
+            self.faults.fate(&self.settings, qp.sends.held.is_none())
+        };
+        if qp.is_reliable() && self.settings.loss >= 1.0 {
+            send.to.route = None;
+        }
+        if fate != Fate::Lost {
+            send.flip = self.faults.corruption(&self.settings, send.length);
+        }
+        let passed = if fate == Fate::Lost { None } else { qp.sends.held.take() };
+        match fate {
+            Fate::Delivered => {}
+            Fate::Lost => send.outcome = Some(IBV_WC_SUCCESS),
+            Fate::Duplicated => qp.sends.queue.push_back(Send { ghost: true, ..send.clone() }),
+            Fate::Reordered => {
+                // The send completes now and its buffer may be reused, so the late one is a copy.
+                let mut copy = vec![0; send.length as usize];
+                if send.data.read(&self.regions, qp.made.domain, 0, &mut copy).is_ok() {
+                    let ghost = Send { data: Data::Copied(copy), ghost: true, ..send.clone() };
+                    qp.sends.held = Some((ghost, sys::now() + HOLD_NANOS));
+                    send.outcome = Some(IBV_WC_SUCCESS);
+                }
+            }
+        }
+        qp.sends.queue.push_back(send);
+        qp.sends.queue.extend(passed.map(|(ghost, _)| ghost));
+        if qp.sends.held.is_some() {
+            self.set_timer(index);
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! Working through what the links have brought.
+
+use super::{Armed, Nic};
+use crate::fabric::{Link, NodeId, Verdict};
+
+/// Packets taken from one link before the next has its turn, and the program its completions.
+const BURST: usize = 32;
+/// Fetching a lane's `consumed` takes its cache line from the peer, which delays a reply that
+/// would bring the same news. So a lone packet's sender first waits for this many polls.
+const POLLS_PER_FETCH: u32 = 128;
+/// Then another process may be waiting for this core.
+const POLLS_PER_YIELD: u32 = 2048;
+
+impl Nic {
+    /// One step for a program that polls. Returns whether it should let others run.
+    #[inline]
+    pub fn poll(&mut self) -> bool {
+        let moved = self.step(self.empty_polls % POLLS_PER_FETCH == POLLS_PER_FETCH - 1);
+        self.empty_polls = if moved { 0 } else { self.empty_polls.wrapping_add(1) };
+        self.empty_polls % POLLS_PER_YIELD == POLLS_PER_YIELD - 1
+    }
+
+    /// Does what hardware would have done by now. Returns whether there is still more, which a
+    /// peer that never pauses can keep true.
+    pub fn catch_up(&mut self) -> bool {
+        (0..16).all(|_| self.step(true))
+    }
+
+    /// Returns whether anything moved.
+    #[inline]
+    fn step(&mut self, fetch: bool) -> bool {
+        if self.node.door.has_callers() {
+            self.admit_callers();
+        }
+        let mut moved = false;
+        // Serving a link may add another, but removes none.
+        for link in 0..self.links.len() {
+            if self.links[link].peek().is_some() {
+                self.take_packets(link);
+                moved = true;
+            } else if self.links[link].in_flight() > usize::from(!fetch) {
+                self.links[link].fetch_acknowledgement();
+                moved |= self.retire_packets(link);
+            }
+        }
+        if !self.timed.is_empty() {
+            self.run_timers();
+        }
+        moved
+    }
+
+    #[inline(never)]
+    fn take_packets(&mut self, link: usize) {
+        for _ in 0..BURST {
+            let Some((header, _)) = self.links[link].peek() else { break };
+            self.links[link].acknowledge(header.consumed);
+            self.retire_packets(link);
+            let verdict = self.place(link);
+            self.links[link].consume(verdict);
+        }
+        self.links[link].peer.door.ring_if_wanted();
+    }
+
+    /// Returns whether there were any.
+    #[inline]
+    fn retire_packets(&mut self, link: usize) -> bool {
+        let mut any = false;
+        while let Some((flight, verdict)) = self.links[link].retire() {
+            self.settle(flight, verdict);
+            any = true;
+        }
+        while let Some(qp) = any.then(|| self.links[link].blocked.pop_front()).flatten() {
+            self.unblock(qp);
+            if self.links[link].blocked.back() == Some(&qp) {
+                break;
+            }
+        }
+        any
+    }
+
+    #[inline]
+    pub(super) fn link_to(&mut self, peer: NodeId) -> Option<usize> {
+        self.links.iter().position(|link| link.peer.id == peer).or_else(|| self.open_link(peer))
+    }
+
+    #[cold]
+    fn open_link(&mut self, peer: NodeId) -> Option<usize> {
+        self.links.push(Link::open(&self.node, peer).ok()?);
+        Some(self.links.len() - 1)
+    }
+
+    #[cold]
+    fn admit_callers(&mut self) {
+        let callers = self.node.door.take_callers();
+        // A caller may have the id of a node that has died.
+        self.bury_dead_peers();
+        for caller in callers {
+            self.link_to(caller);
+        }
+    }
+
+    #[cold]
+    pub fn bury_dead_peers(&mut self) {
+        while let Some(link) = self.links.iter().position(|link| !link.peer.is_alive()) {
+            // A lane holds no more than this, unless something other than a peer is writing to it.
+            (0..8).for_each(|_| self.take_packets(link));
+            self.links[link].fetch_acknowledgement();
+            self.retire_packets(link);
+            let mut link = self.links.swap_remove(link);
+            link.abandon().into_iter().for_each(|flight| self.settle(flight, Verdict::Ignored));
+            link.blocked.drain(..).for_each(|qp| self.unblock(qp));
+        }
+    }
+
+    /// Whether a program may be asleep until a completion comes.
+    pub fn has_sleepers(&self) -> bool {
+        self.cqs.iter().any(|(_, cq)| cq.armed != Armed::No && cq.channel.is_some())
+    }
+
+    /// Whether something must happen even if no peer ever rings again.
+    #[inline]
+    pub fn is_waiting(&self) -> bool {
+        !self.timed.is_empty() || self.links.iter().any(|link| link.in_flight() > 0)
+    }
+
+    pub fn next_timer(&self) -> Option<u64> {
+        self.timed.iter().filter_map(|&index| self.qps[index].sends.next_timer()).min()
+    }
+}

@@ -1,0 +1,124 @@
+//! A queue pair, and the rules for changing its state.
+
+use super::memory::Domain;
+use super::receive::Incoming;
+use super::send::SendQueue;
+use crate::port::{self, Route};
+use crate::{Result, require};
+use rdma_sys::ibv_qp_attr_mask as Mask;
+use rdma_sys::ibv_qp_state::*;
+use rdma_sys::ibv_qp_type::{IBV_QPT_RC, IBV_QPT_UD};
+use rdma_sys::{ibv_qp_attr, ibv_qp_cap};
+
+pub const PSN_MASK: u32 = 0xff_ffff;
+
+/// What is fixed at creation.
+#[derive(Clone, Copy)]
+pub struct Blueprint {
+    pub subject: usize,
+    pub kind: u32,
+    pub domain: Domain,
+    pub send_cq: usize,
+    pub receive_cq: usize,
+    pub shared_receives: Option<usize>,
+    pub signal_all: bool,
+    pub caps: ibv_qp_cap,
+}
+
+pub struct Qp {
+    pub made: Blueprint,
+    pub number: u32,
+    pub receives: usize,
+    /// Everything that `ibv_modify_qp` has set, with both PSNs kept current.
+    pub attr: ibv_qp_attr,
+    /// `None` when nobody is at the connected address.
+    pub route: Option<Route>,
+    pub sends: SendQueue,
+    pub incoming: Option<Incoming>,
+}
+
+/// The attributes that a transition requires, and those that it also allows.
+fn rules(kind: u32, from: u32, to: u32) -> Result<(Mask, Mask)> {
+    let none = Mask(0);
+    let datagram_or =
+        |datagram: Mask, connected: Mask| if kind == IBV_QPT_UD { datagram } else { connected };
+    let reliable = |mask: Mask| if kind == IBV_QPT_RC { mask } else { none };
+    let guard = datagram_or(Mask::IBV_QP_QKEY, Mask::IBV_QP_ACCESS_FLAGS);
+    let placement = Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT | guard;
+    let path =
+        Mask::IBV_QP_AV | Mask::IBV_QP_PATH_MTU | Mask::IBV_QP_DEST_QPN | Mask::IBV_QP_RQ_PSN;
+    let responder = reliable(Mask::IBV_QP_MAX_DEST_RD_ATOMIC | Mask::IBV_QP_MIN_RNR_TIMER);
+    let retries = Mask::IBV_QP_TIMEOUT | Mask::IBV_QP_RETRY_CNT | Mask::IBV_QP_RNR_RETRY;
+    let while_sending = Mask::IBV_QP_CUR_STATE | guard | reliable(Mask::IBV_QP_MIN_RNR_TIMER);
+    match (from, to) {
+        (IBV_QPS_RESET, IBV_QPS_ERR) => Err(libc::EINVAL),
+        (_, IBV_QPS_RESET | IBV_QPS_ERR) => Ok((none, none)),
+        (IBV_QPS_RESET, IBV_QPS_INIT) => Ok((placement, none)),
+        (IBV_QPS_INIT, IBV_QPS_INIT) => Ok((none, placement)),
+        (IBV_QPS_INIT, IBV_QPS_RTR) => {
+            Ok((datagram_or(none, path) | responder, Mask::IBV_QP_PKEY_INDEX | guard))
+        }
+        (IBV_QPS_RTR, IBV_QPS_RTS) => Ok((
+            Mask::IBV_QP_SQ_PSN | reliable(retries | Mask::IBV_QP_MAX_QP_RD_ATOMIC),
+            while_sending,
+        )),
+        (IBV_QPS_RTS, IBV_QPS_RTS) => Ok((none, while_sending)),
+        (IBV_QPS_RTS, IBV_QPS_SQD) => Err(libc::EOPNOTSUPP),
+        _ => Err(libc::EINVAL),
+    }
+}
+
+impl Qp {
+    pub fn state(&self) -> u32 {
+        self.attr.qp_state
+    }
+
+    pub fn is_reliable(&self) -> bool {
+        self.made.kind == IBV_QPT_RC
+    }
+
+    pub fn is_datagram(&self) -> bool {
+        self.made.kind == IBV_QPT_UD
+    }
+
+    /// Takes on the masked attributes, all or none, and returns the state to move to. `route`
+    /// is the verdict on their address.
+    pub fn accept(
+        &mut self,
+        new: &ibv_qp_attr,
+        mask: Mask,
+        route: Result<Option<Route>>,
+    ) -> Result<u32> {
+        let has = |bit: Mask| mask.0 & bit.0 != 0;
+        require(!has(Mask::IBV_QP_ALT_PATH | Mask::IBV_QP_PATH_MIG_STATE), libc::EOPNOTSUPP)?;
+        let to = if has(Mask::IBV_QP_STATE) { new.qp_state } else { self.state() };
+        let (required, optional) = rules(self.made.kind, self.state(), to)?;
+        let allowed = required | optional | Mask::IBV_QP_STATE;
+        require(mask.0 & required.0 == required.0 && mask.0 & !allowed.0 == 0, libc::EINVAL)?;
+        let limits = [
+            (Mask::IBV_QP_PORT, new.port_num == port::NUMBER),
+            (Mask::IBV_QP_PKEY_INDEX, new.pkey_index == 0),
+            (Mask::IBV_QP_PATH_MTU, (1..=5).contains(&new.path_mtu)),
+            (Mask::IBV_QP_TIMEOUT, new.timeout < 32),
+            (Mask::IBV_QP_MIN_RNR_TIMER, new.min_rnr_timer < 32),
+            (Mask::IBV_QP_RETRY_CNT, new.retry_cnt < 8),
+            (Mask::IBV_QP_RNR_RETRY, new.rnr_retry < 8),
+        ];
+        require(limits.iter().all(|&(bit, valid)| valid || !has(bit)), libc::EINVAL)?;
+        if has(Mask::IBV_QP_AV) {
+            self.route = route?;
+        }
+        macro_rules! take {
+            ($($bit:ident => $field:ident),*) => { $(if has(Mask::$bit) { self.attr.$field = new.$field; })* };
+        }
+        take!(IBV_QP_PORT => port_num, IBV_QP_QKEY => qkey, IBV_QP_ACCESS_FLAGS => qp_access_flags);
+        take!(IBV_QP_AV => ah_attr, IBV_QP_PATH_MTU => path_mtu, IBV_QP_DEST_QPN => dest_qp_num);
+        take!(IBV_QP_RQ_PSN => rq_psn, IBV_QP_SQ_PSN => sq_psn, IBV_QP_MIN_RNR_TIMER => min_rnr_timer);
+        take!(IBV_QP_TIMEOUT => timeout, IBV_QP_RETRY_CNT => retry_cnt, IBV_QP_RNR_RETRY => rnr_retry);
+        take!(IBV_QP_MAX_QP_RD_ATOMIC => max_rd_atomic, IBV_QP_MAX_DEST_RD_ATOMIC => max_dest_rd_atomic);
+        for field in [&mut self.attr.rq_psn, &mut self.attr.sq_psn, &mut self.attr.dest_qp_num] {
+            *field &= PSN_MASK;
+        }
+        Ok(to)
+    }
+}

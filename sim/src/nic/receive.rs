@@ -1,0 +1,204 @@
+//! The responder: receive queues, and placing packets in them.
+
+use super::memory::Domain;
+use super::qp::PSN_MASK;
+use super::{Completion, Nic, Scatter};
+use crate::fabric::{Header, Verdict};
+use crate::port::GRH_BYTES;
+use crate::{Result, require};
+use rdma_sys::ibv_event_type::{IBV_EVENT_QP_REQ_ERR, IBV_EVENT_SRQ_LIMIT_REACHED};
+use rdma_sys::ibv_qp_state::*;
+use rdma_sys::ibv_wc_opcode::IBV_WC_RECV;
+use rdma_sys::ibv_wc_status::*;
+use rdma_sys::{ibv_sge, ibv_wc_flags};
+use std::collections::VecDeque;
+
+pub struct Receive {
+    id: u64,
+    list: Scatter,
+}
+
+/// A QP's own queue, or a shared one.
+pub struct ReceiveQueue {
+    pub posted: VecDeque<Receive>,
+    pub depth: u32,
+    pub max_sges: u32,
+    /// Falling below this raises an event, once.
+    pub limit: u32,
+    subject: usize,
+    domain: Domain,
+}
+
+/// The message that a QP is in the middle of.
+pub struct Incoming {
+    receive: Receive,
+    length: usize,
+}
+
+impl ReceiveQueue {
+    pub fn new(subject: usize, domain: Domain, depth: u32, max_sges: u32) -> Self {
+        Self { posted: VecDeque::new(), depth, max_sges, limit: 0, subject, domain }
+    }
+
+    #[inline]
+    pub fn post(&mut self, id: u64, list: &[ibv_sge]) -> Result<()> {
+        require(list.len() <= self.max_sges as usize, libc::EINVAL)?;
+        require(self.posted.len() < self.depth as usize, libc::ENOMEM)?;
+        self.posted.push_back(Receive { id, list: Scatter::new(list) });
+        Ok(())
+    }
+}
+
+impl Nic {
+    /// Lets `post` add to a shared queue.
+    #[inline]
+    pub fn post_shared_receives(
+        &mut self,
+        queue: usize,
+        post: impl FnOnce(&mut ReceiveQueue) -> Result<()>,
+    ) -> Result<()> {
+        // A message that has already arrived must not find a receive that came after it.
+        if self.receive_queues[queue].posted.is_empty() {
+            self.catch_up();
+        }
+        post(&mut self.receive_queues[queue])
+    }
+
+    /// Lets `post` add to a QP's own queue.
+    #[inline]
+    pub fn post_receives(
+        &mut self,
+        index: usize,
+        post: impl FnOnce(&mut ReceiveQueue) -> Result<()>,
+    ) -> Result<()> {
+        let qp = &self.qps[index];
+        require(qp.state() != IBV_QPS_RESET && qp.made.shared_receives.is_none(), libc::EINVAL)?;
+        let posted = self.post_shared_receives(qp.receives, post);
+        if self.qps[index].state() == IBV_QPS_ERR {
+            self.flush_receives(index);
+        }
+        posted
+    }
+
+    /// Places the packet that `link` shows next.
+    #[inline]
+    pub(super) fn place(&mut self, link: usize) -> Verdict {
+        let Some((header, Some(payload))) = self.links[link].peek() else {
+            return Verdict::Ignored;
+        };
+        let index = usize::from(header.destination);
+        let Some(qp) = self.qps.get_mut(index) else { return Verdict::Ignored };
+        let (first, last) = (header.has(Header::FIRST), header.has(Header::LAST));
+        let expected = if qp.is_datagram() {
+            header.psn == qp.attr.qkey
+                && first
+                && last
+                && payload.len() <= self.settings.mtu as usize
+        } else {
+            // UC takes up with any message that begins, where RC insists on the next.
+            let in_sequence = header.psn == qp.attr.rq_psn || first && !qp.is_reliable();
+            in_sequence && header.source == qp.attr.dest_qp_num && qp.route.is_some()
+        };
+        let listening = matches!(qp.state(), IBV_QPS_RTR | IBV_QPS_RTS)
+            && u32::from(header.kind & 0xf) == qp.made.kind;
+        if !(expected && listening) {
+            return Verdict::Ignored;
+        }
+        let their_mtu = u32::from(header.kind >> 4);
+        if their_mtu != qp.attr.path_mtu && payload.len() > 128 << their_mtu.min(qp.attr.path_mtu) {
+            if qp.is_reliable() {
+                self.break_down(index, Some(IBV_EVENT_QP_REQ_ERR));
+            }
+            return Verdict::Invalid;
+        }
+
+        let queue = &mut self.receive_queues[qp.receives];
+        let start = if qp.is_datagram() { GRH_BYTES } else { 0 };
+        let mut incoming = match qp.incoming.take() {
+            Some(unfinished) if first => Incoming { length: start, ..unfinished },
+            Some(incoming) => incoming,
+            None if !first => return Verdict::Ignored,
+            None => {
+                let Some(receive) = queue.posted.pop_front() else {
+                    return Verdict::NotReady(qp.attr.min_rnr_timer);
+                };
+                if queue.posted.len() < queue.limit as usize {
+                    queue.limit = 0;
+                    self.events.raise(queue.subject, IBV_EVENT_SRQ_LIMIT_REACHED as u32);
+                }
+                Incoming { receive, length: start }
+            }
+        };
+        qp.attr.rq_psn = header.psn.wrapping_add(1) & PSN_MASK;
+
+        let (list, offset) = (&incoming.receive.list, incoming.length);
+        incoming.length += payload.len();
+        let global = qp.is_datagram() && header.route.global != 0;
+        let write = |offset: usize, bytes: &[u8]| {
+            self.regions.scatter(queue.domain, list, offset, bytes).is_ok()
+        };
+        let (status, verdict) = if incoming.length as u64 > list.length() {
+            (IBV_WC_LOC_LEN_ERR, Verdict::Invalid)
+        } else if write(offset, payload)
+            && (!global
+                || write(0, &self.settings.routing_header(header.route, header.length.into())))
+        {
+            (IBV_WC_SUCCESS, Verdict::Accepted)
+        } else {
+            (IBV_WC_LOC_PROT_ERR, Verdict::Failed)
+        };
+        if status == IBV_WC_SUCCESS && !last {
+            qp.incoming = Some(incoming);
+            return verdict;
+        }
+
+        let flag = |set: bool, flag: ibv_wc_flags| if set { flag.0 } else { 0 };
+        let completion = Completion {
+            id: incoming.receive.id,
+            status,
+            opcode: IBV_WC_RECV,
+            length: incoming.length as u32,
+            immediate: header.immediate,
+            flags: flag(header.has(Header::IMMEDIATE), ibv_wc_flags::IBV_WC_WITH_IMM)
+                | flag(global, ibv_wc_flags::IBV_WC_GRH),
+            qp_number: qp.number,
+            source_qp: header.source,
+            source_lid: self.settings.lid(),
+            service_level: header.route.service_level,
+            ..Completion::default()
+        };
+        qp.sends.answered = true;
+        self.cqs[qp.made.receive_cq].push(completion, header.has(Header::SOLICITED), &self.events);
+        if status != IBV_WC_SUCCESS {
+            self.break_down(index, None);
+        }
+        verdict
+    }
+
+    /// A shared queue keeps its receives for the other QPs.
+    #[cold]
+    pub(super) fn flush_receives(&mut self, index: usize) {
+        let qp = &mut self.qps[index];
+        let posted = qp
+            .made
+            .shared_receives
+            .is_none()
+            .then(|| self.receive_queues[qp.receives].posted.drain(..));
+        for Receive { id, .. } in qp
+            .incoming
+            .take()
+            .map(|incoming| incoming.receive)
+            .into_iter()
+            .chain(posted.into_iter().flatten())
+        {
+            let completion = Completion {
+                id,
+                status: IBV_WC_WR_FLUSH_ERR,
+                opcode: IBV_WC_RECV,
+                qp_number: qp.number,
+                ..Completion::default()
+            };
+            self.cqs[qp.made.receive_cq].push(completion, false, &self.events);
+        }
+    }
+}

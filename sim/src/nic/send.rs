@@ -1,0 +1,361 @@
+//! The requester: cutting sends into packets, acting on the verdicts, and completing in order.
+
+use super::faults::BitFlip;
+use super::memory::{Domain, ProtectionFault, Regions};
+use super::qp::PSN_MASK;
+use super::{Completion, Nic, Recipient, Scatter};
+use crate::fabric::{FRAGMENT_BYTES, Flight, Header, NodeId, Verdict};
+use crate::port::{MAX_INLINE, MAX_QPS};
+use crate::sys;
+use rdma_sys::ibv_qp_state::IBV_QPS_ERR;
+use rdma_sys::ibv_wc_opcode::IBV_WC_SEND;
+use rdma_sys::ibv_wc_status::*;
+use std::collections::VecDeque;
+
+/// A late completion follows the reply by the first of these, or gives up on one after the second.
+const LATE_NANOS: (u64, u64) = (100_000, 20_000_000);
+
+#[derive(Clone)]
+pub enum Data {
+    Registered(Scatter),
+    Copied(Vec<u8>),
+}
+
+impl Data {
+    #[inline]
+    pub fn read(
+        &self,
+        regions: &Regions,
+        domain: Domain,
+        offset: usize,
+        into: &mut [u8],
+    ) -> Result<(), ProtectionFault> {
+        match self {
+            Self::Registered(list) => regions.gather(domain, list, offset, into)?,
+            Self::Copied(bytes) => into.copy_from_slice(&bytes[offset..offset + into.len()]),
+        }
+        Ok(())
+    }
+}
+
+#[derive(Clone)]
+pub struct Send {
+    pub id: u64,
+    pub data: Data,
+    pub length: u32,
+    pub to: Recipient,
+    pub immediate: u32,
+    pub flags: u8,
+    pub signaled: bool,
+    /// Made by a fault. The program did not post it, and hears nothing of it.
+    pub ghost: bool,
+    pub flip: Option<BitFlip>,
+    /// Its `ibv_wc_status`, once that is known.
+    pub outcome: Option<u32>,
+}
+
+#[derive(Default)]
+pub struct SendQueue {
+    pub queue: VecDeque<Send>,
+    /// Entries in use. Like hardware, we free one only when a completion at or after it is polled.
+    pub occupied: u32,
+    /// A reordered message, and when it goes out even if none has passed it.
+    pub held: Option<(Send, u64)>,
+    /// Whether a message has arrived since the last completion.
+    pub answered: bool,
+    epoch: u64,
+    /// The serial number of the front of the queue.
+    front: u64,
+    /// The position and offset at which the next packet starts.
+    cursor: usize,
+    offset: u32,
+    unreported: u32,
+    blocked: bool,
+    timeouts: u8,
+    not_readies: u8,
+    paused_until: Option<u64>,
+    /// Since when a late completion has been kept back.
+    withheld_since: Option<u64>,
+}
+
+impl SendQueue {
+    pub fn new(epoch: u64) -> Self {
+        Self { epoch, ..Self::default() }
+    }
+
+    pub fn next_timer(&self) -> Option<u64> {
+        let late = self
+            .withheld_since
+            .map(|since| since + if self.answered { LATE_NANOS.0 } else { LATE_NANOS.1 });
+        [self.paused_until, late, self.held.as_ref().map(|held| held.1)].into_iter().flatten().min()
+    }
+}
+
+/// The wait that an RNR timer's code stands for: 10 µs doubling every second step, and 0 the longest.
+fn rnr_nanos(code: u8) -> u64 {
+    match code {
+        0 => 655_360_000,
+        1 => 10_000,
+        _ => (if code % 2 == 0 { 10_000 } else { 15_000 }) << (code / 2),
+    }
+}
+
+impl Nic {
+    /// Sends what it can of a QP's queue, and completes what is done.
+    #[inline]
+    pub fn transmit(&mut self, index: usize) {
+        if self.qps[index].state() == IBV_QPS_ERR {
+            return self.flush_sends(index);
+        }
+        while self.send_packet(index) {}
+        self.complete_sends(index);
+    }
+
+    /// Returns whether to go on.
+    #[inline]
+    fn send_packet(&mut self, index: usize) -> bool {
+        let qp = &mut self.qps[index];
+        let sends = &mut qp.sends;
+        let Some(send) = sends.queue.get(sends.cursor) else { return false };
+        if sends.blocked || sends.paused_until.is_some() {
+            return false;
+        }
+        if let Some(outcome) = send.outcome {
+            sends.cursor += usize::from(outcome == IBV_WC_SUCCESS);
+            return outcome == IBV_WC_SUCCESS;
+        }
+        let length = ((send.length - sends.offset) as usize).min(FRAGMENT_BYTES);
+        let last = sends.offset as usize + length == send.length as usize;
+        let (request, offset) = (sends.front + sends.cursor as u64, sends.offset);
+        let flight =
+            Flight { qp: index, epoch: sends.epoch, request, offset, psn: qp.attr.sq_psn, last };
+        let fits_link = send.length.min(128 << qp.attr.path_mtu) <= self.settings.mtu;
+        let (to, node) = (send.to, (send.to.qp_number as usize / MAX_QPS) as NodeId);
+        let link = to.route.filter(|_| fits_link).and_then(|_| self.link_to(node));
+        let (Some(route), Some(link)) = (to.route, link) else {
+            return self.send_into_the_void(flight);
+        };
+
+        let (qp, link) = (&mut self.qps[index], &mut self.links[link]);
+        if !link.has_room(length) {
+            qp.sends.blocked = true;
+            link.blocked.push_back(index);
+            return false;
+        }
+        let (datagram, domain) = (qp.is_datagram(), qp.made.domain);
+        let send = &mut qp.sends.queue[qp.sends.cursor];
+        let header = Header {
+            source: qp.number,
+            destination: (to.qp_number as usize % MAX_QPS) as u16,
+            length: length as u16,
+            psn: if datagram { to.qkey } else { flight.psn },
+            immediate: send.immediate,
+            route,
+            kind: (qp.attr.path_mtu << 4 | qp.made.kind) as u8,
+            flags: send.flags
+                | if offset == 0 { Header::FIRST } else { 0 }
+                | if last { Header::LAST } else { 0 },
+            ..Header::default()
+        };
+        let sent = link.send(header, flight, |payload| {
+            send.data.read(&self.regions, domain, offset as usize, payload)?;
+            if let Some(BitFlip { offset: at, mask }) = send.flip {
+                payload
+                    .get_mut(at.wrapping_sub(offset) as usize)
+                    .into_iter()
+                    .for_each(|byte| *byte ^= mask);
+            }
+            Ok::<(), ProtectionFault>(())
+        });
+        if sent.is_err() {
+            send.outcome = Some(IBV_WC_LOC_PROT_ERR);
+            return false;
+        }
+        qp.attr.sq_psn = (flight.psn + 1) & PSN_MASK;
+        qp.sends.cursor += usize::from(last);
+        qp.sends.offset = if last { 0 } else { offset + length as u32 };
+        true
+    }
+
+    /// For a packet that can reach nobody. Returns whether to go on.
+    #[cold]
+    fn send_into_the_void(&mut self, flight: Flight) -> bool {
+        let qp = &mut self.qps[flight.qp];
+        if !qp.is_reliable() {
+            (qp.sends.queue[qp.sends.cursor].outcome, qp.sends.offset) = (Some(IBV_WC_SUCCESS), 0);
+            return true;
+        }
+        // Retries count against the oldest request, so those before this one must finish first.
+        if qp.sends.queue.iter().take(qp.sends.cursor).all(|send| send.outcome.is_some()) {
+            self.retry(flight, Verdict::Ignored);
+        }
+        false
+    }
+
+    /// Acts on what became of a packet.
+    #[inline]
+    pub(super) fn settle(&mut self, flight: Flight, verdict: Verdict) {
+        let Some(qp) = self.qps.get_mut(flight.qp).filter(|qp| qp.sends.epoch == flight.epoch)
+        else {
+            return;
+        };
+        let verdict = if qp.is_reliable() { verdict } else { Verdict::Accepted };
+        let Some(send) =
+            qp.sends.queue.get_mut(flight.request.wrapping_sub(qp.sends.front) as usize)
+        else {
+            return;
+        };
+        match verdict {
+            Verdict::Accepted if flight.last => send.outcome = Some(IBV_WC_SUCCESS),
+            Verdict::Accepted => {}
+            Verdict::Invalid => send.outcome = Some(IBV_WC_REM_INV_REQ_ERR),
+            Verdict::Failed => send.outcome = Some(IBV_WC_REM_OP_ERR),
+            Verdict::Ignored | Verdict::NotReady(_) => return self.retry(flight, verdict),
+        }
+        (qp.sends.timeouts, qp.sends.not_readies) = (0, 0);
+        if qp.sends.cursor < qp.sends.queue.len() {
+            self.transmit(flight.qp)
+        } else {
+            self.complete_sends(flight.qp)
+        }
+    }
+
+    /// Goes back to a packet that was not taken, and waits before sending it again.
+    #[cold]
+    fn retry(&mut self, flight: Flight, verdict: Verdict) {
+        const FOR_EVER: u8 = 7;
+        let epoch = self.new_epoch();
+        let qp = &mut self.qps[flight.qp];
+        let (attr, sends) = (&mut qp.attr, &mut qp.sends);
+        (sends.cursor, sends.offset) = ((flight.request - sends.front) as usize, flight.offset);
+        (sends.epoch, attr.sq_psn) = (epoch, flight.psn);
+        let (wait, exhausted) = if let Verdict::NotReady(timer) = verdict {
+            sends.not_readies = sends.not_readies.saturating_add(1);
+            let exhausted = attr.rnr_retry != FOR_EVER && sends.not_readies > attr.rnr_retry;
+            (rnr_nanos(timer), exhausted.then_some(IBV_WC_RNR_RETRY_EXC_ERR))
+        } else if attr.timeout == 0 {
+            (4096 << 14, None)
+        } else {
+            sends.timeouts = sends.timeouts.saturating_add(1);
+            (
+                4096 << attr.timeout,
+                (sends.timeouts > attr.retry_cnt).then_some(IBV_WC_RETRY_EXC_ERR),
+            )
+        };
+        sends.queue[sends.cursor].outcome = exhausted;
+        sends.paused_until = Some(sys::now() + wait);
+        self.set_timer(flight.qp);
+    }
+
+    #[inline]
+    fn complete_sends(&mut self, index: usize) {
+        loop {
+            let sends = &mut self.qps[index].sends;
+            let Some(&Send { outcome: Some(status), ghost, .. }) = sends.queue.front() else {
+                return;
+            };
+            if status != IBV_WC_SUCCESS && sends.paused_until.is_some() {
+                return;
+            }
+            if self.settings.late_send_completions && !ghost && self.withhold(index) {
+                return;
+            }
+            self.complete_front(index, status);
+            if status != IBV_WC_SUCCESS && !ghost {
+                return self.break_down(index, None);
+            }
+        }
+    }
+
+    /// Whether the oldest completion must still wait, so as to come after the reply.
+    #[cold]
+    fn withhold(&mut self, index: usize) -> bool {
+        let (sends, now) = (&mut self.qps[index].sends, sys::now());
+        let waited = now - *sends.withheld_since.get_or_insert(now);
+        if waited >= if sends.answered { LATE_NANOS.0 } else { LATE_NANOS.1 } {
+            // Without replies, all that is done by now goes together rather than one at a time.
+            let more = sends.queue.get(1).is_some_and(|next| next.outcome.is_some());
+            if !more {
+                (sends.withheld_since, sends.answered) = (None, false);
+            }
+            return false;
+        }
+        self.set_timer(index);
+        true
+    }
+
+    #[inline]
+    fn complete_front(&mut self, index: usize, status: u32) {
+        let qp = &mut self.qps[index];
+        let Some(send) = qp.sends.queue.pop_front() else { return };
+        qp.sends.front += 1;
+        qp.sends.cursor = qp.sends.cursor.saturating_sub(1);
+        qp.sends.unreported += u32::from(!send.ghost);
+        if !send.ghost && (send.signaled || status != IBV_WC_SUCCESS) {
+            let completion = Completion {
+                id: send.id,
+                status,
+                opcode: IBV_WC_SEND,
+                length: send.length,
+                qp_number: qp.number,
+                frees: std::mem::take(&mut qp.sends.unreported),
+                ..Completion::default()
+            };
+            self.cqs[qp.made.send_cq].push(completion, false, &self.events);
+        }
+        if let Data::Copied(mut bytes) = send.data {
+            if !send.ghost && bytes.capacity() <= 2 * MAX_INLINE as usize {
+                bytes.clear();
+                self.spare_buffers.push(bytes);
+            }
+        }
+    }
+
+    #[cold]
+    pub(super) fn flush_sends(&mut self, index: usize) {
+        let epoch = self.new_epoch();
+        let sends = &mut self.qps[index].sends;
+        (sends.epoch, sends.held, sends.paused_until, sends.withheld_since) =
+            (epoch, None, None, None);
+        while !self.qps[index].sends.queue.is_empty() {
+            self.complete_front(index, IBV_WC_WR_FLUSH_ERR);
+        }
+    }
+
+    /// Lets a QP go on that was waiting for room on a link.
+    pub(super) fn unblock(&mut self, index: usize) {
+        self.qps[index].sends.blocked = false;
+        self.transmit(index);
+    }
+
+    pub(super) fn set_timer(&mut self, index: usize) {
+        if !self.timed.contains(&index) {
+            self.timed.push(index);
+        }
+    }
+
+    #[cold]
+    pub(super) fn run_timers(&mut self) {
+        let now = sys::now();
+        for position in 0..self.timed.len() {
+            let index = self.timed[position];
+            let sends = &mut self.qps[index].sends;
+            if sends.next_timer().is_some_and(|due| due <= now) {
+                sends.paused_until.take_if(|until| *until <= now);
+                sends
+                    .queue
+                    .extend(sends.held.take_if(|held| held.1 <= now).map(|(ghost, _)| ghost));
+                self.transmit(index);
+            }
+        }
+        self.timed.retain(|&index| self.qps[index].sends.next_timer().is_some());
+    }
+}
+
+#[test]
+fn rnr_timers_are_those_of_the_specification() {
+    assert_eq!(
+        [1, 2, 3, 12, 13, 31, 0].map(|code| rnr_nanos(code) / 1000),
+        [10, 20, 30, 640, 960, 491_520, 655_360]
+    );
+}

@@ -1,0 +1,148 @@
+//! The device's one port: its limits and addresses. Every process on a fabric shares them, as
+//! processes on one host share an adapter.
+
+use crate::settings::Settings;
+use crate::{Result, require};
+use rdma_sys::ibv_port_state::{IBV_PORT_ACTIVE, IBV_PORT_ARMED};
+use std::net::{Ipv4Addr, Ipv6Addr};
+
+pub const NUMBER: u8 = 1;
+pub const GUID: u64 = 0x0273_696d_3000_0001;
+pub const GID_TABLE_LENGTH: u32 = 16;
+pub const GRH_BYTES: usize = 40;
+
+pub const MAX_MESSAGE: u32 = 1 << 30;
+pub const MAX_QPS: usize = 1 << 12;
+pub const MAX_OBJECTS: usize = 1 << 16;
+pub const MAX_QUEUE_DEPTH: u32 = 1 << 15;
+pub const MAX_CQ_ENTRIES: u32 = (1 << 16) - 1;
+pub const MAX_SGES: u32 = 16;
+pub const MAX_INLINE: u32 = 1024;
+pub const DEVICE_MEMORY: usize = 16 << 20;
+
+const LID: u16 = 1;
+const LINK_LOCAL: Ipv6Addr = Ipv6Addr::from_bits(0xfe80 << 112 | GUID as u128);
+const LOOPBACK: Ipv6Addr = Ipv4Addr::LOCALHOST.to_ipv6_mapped();
+
+/// The values of `ibv_gid_type`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum GidType {
+    InfiniBand,
+    RoceV1,
+    RoceV2,
+}
+
+/// What an address handle says, and a datagram's header repeats.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct Route {
+    /// The traffic class, and the flow label in the low 20 bits.
+    pub flow: u32,
+    pub hop_limit: u8,
+    pub service_level: u8,
+    /// The indexes of the two GIDs, four bits each.
+    pub gids: u8,
+    pub global: u8,
+}
+
+/// The global part of an `ibv_ah_attr`.
+pub struct GlobalAddress {
+    pub gid: Ipv6Addr,
+    pub source_index: u8,
+    pub flow: u32,
+    pub hop_limit: u8,
+}
+
+impl Settings {
+    /// A subnet manager assigns the LID just before it arms the port.
+    pub fn lid(&self) -> u16 {
+        if !self.roce && matches!(self.port_state, IBV_PORT_ARMED | IBV_PORT_ACTIVE) {
+            LID
+        } else {
+            0
+        }
+    }
+
+    pub fn gid(&self, index: u32) -> Option<(Ipv6Addr, GidType)> {
+        match (self.roce, index) {
+            (false, 0) => Some((LINK_LOCAL, GidType::InfiniBand)),
+            (true, 0) => Some((LINK_LOCAL, GidType::RoceV1)),
+            (true, 1) => Some((LINK_LOCAL, GidType::RoceV2)),
+            (true, 2) => Some((LOOPBACK, GidType::RoceV1)),
+            (true, 3) => Some((LOOPBACK, GidType::RoceV2)),
+            _ => None,
+        }
+    }
+
+    /// The last index that holds `gid`, which is its RoCE v2 entry.
+    pub fn index_of(&self, gid: Ipv6Addr) -> Option<u8> {
+        (0..GID_TABLE_LENGTH)
+            .rfind(|&index| self.gid(index).is_some_and(|entry| entry.0 == gid))
+            .map(|index| index as u8)
+    }
+
+    /// Checks an address as the kernel does. `None` is a valid address at which there is nobody.
+    pub fn route(
+        &self,
+        port: u8,
+        lid: u16,
+        service_level: u8,
+        global: Option<GlobalAddress>,
+    ) -> Result<Option<Route>> {
+        require(port == NUMBER && (global.is_some() || !self.roce), libc::EINVAL)?;
+        let mut route = Route { service_level: service_level & 0xf, ..Route::default() };
+        if let Some(GlobalAddress { gid, source_index, flow, hop_limit }) = global {
+            require(u32::from(source_index) < GID_TABLE_LENGTH, libc::EINVAL)?;
+            let (source, _) = self.gid(source_index.into()).ok_or(libc::ENODATA)?;
+            require(
+                source.to_ipv4_mapped().is_some() == gid.to_ipv4_mapped().is_some(),
+                libc::EINVAL,
+            )?;
+            let Some(index) = self.index_of(gid) else { return Ok(None) };
+            route = Route { flow, hop_limit, gids: source_index << 4 | index, global: 1, ..route };
+        }
+        let passable = self.port_state == IBV_PORT_ACTIVE && (self.roce || lid == LID);
+        Ok(passable.then_some(route))
+    }
+
+    /// The header that a datagram of `length` bytes arrives with. IPv4's lies in its second half.
+    pub fn routing_header(&self, route: Route, length: u32) -> [u8; GRH_BYTES] {
+        let entry = |index: u8| {
+            self.gid(index.into()).unwrap_or((Ipv6Addr::UNSPECIFIED, GidType::InfiniBand))
+        };
+        let ((source, kind), (destination, _)) = (entry(route.gids >> 4), entry(route.gids & 0xf));
+        let (udp, mut header) = (kind == GidType::RoceV2, [0; GRH_BYTES]);
+        // Transport and datagram headers, the checksum, and UDP's header if there is one.
+        let length = length.next_multiple_of(4) as u16 + 12 + 8 + 4 + if udp { 8 } else { 0 };
+        if let (true, Some(source), Some(destination)) =
+            (udp, source.to_ipv4_mapped(), destination.to_ipv4_mapped())
+        {
+            let [high, low] = (length + 20).to_be_bytes();
+            let class = (route.flow >> 20) as u8;
+            header[20..30].copy_from_slice(&[
+                0x45,
+                class,
+                high,
+                low,
+                0,
+                0,
+                0x40,
+                0,
+                route.hop_limit,
+                17,
+            ]);
+            header[32..36].copy_from_slice(&source.octets());
+            header[36..].copy_from_slice(&destination.octets());
+            let sum: u32 =
+                header.chunks(2).map(|pair| u32::from(pair[0]) << 8 | u32::from(pair[1])).sum();
+            header[30..32].copy_from_slice(&(!((sum % 0xffff) as u16)).to_be_bytes());
+        } else {
+            header[..4].copy_from_slice(&(6 << 28 | route.flow).to_be_bytes());
+            header[4..6].copy_from_slice(&length.to_be_bytes());
+            header[6..8].copy_from_slice(&[if udp { 17 } else { 0x1b }, route.hop_limit]);
+            header[8..24].copy_from_slice(&source.octets());
+            header[24..].copy_from_slice(&destination.octets());
+        }
+        header
+    }
+}

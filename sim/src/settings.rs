@@ -1,0 +1,56 @@
+//! What `ibv_pingpong sim` asked for, which it passes on in the environment.
+
+use crate::Result;
+use rdma_sys::ibv_port_state::*;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub fabric: String,
+    pub roce: bool,
+    pub port_state: u32,
+    pub mtu: u32,
+    pub seed: u64,
+    pub loss: f64,
+    pub duplicate: f64,
+    pub reorder: f64,
+    pub corrupt: f64,
+    pub late_send_completions: bool,
+    pub report: Option<PathBuf>,
+}
+
+fn setting<T: FromStr>(name: &str, default: T, valid: impl Fn(&T) -> bool) -> Result<T> {
+    let Some(text) = std::env::var_os(format!("PINGPONG_SIM_{name}")) else { return Ok(default) };
+    text.to_str().and_then(|text| text.parse().ok()).filter(valid).ok_or(libc::EINVAL)
+}
+
+impl Settings {
+    pub fn from_environment() -> Result<Self> {
+        let chance = |name: &str| setting(name, 0.0, |chance| (0.0..=1.0).contains(chance));
+        let choice = |name: &str, choices: &[&str]| {
+            let chosen = setting(name, choices[0].to_owned(), |_| true)?;
+            choices.iter().position(|choice| *choice == chosen).ok_or(libc::EINVAL)
+        };
+        let file_name = |name: &String| {
+            name.len() <= 64
+                && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+        };
+        Ok(Self {
+            fabric: setting("FABRIC", "default".into(), file_name)?,
+            roce: choice("LINK", &["ib", "roce"])? == 1,
+            port_state: [IBV_PORT_ACTIVE, IBV_PORT_DOWN, IBV_PORT_INIT, IBV_PORT_ARMED]
+                [choice("PORT_STATE", &["active", "down", "init", "armed"])?],
+            mtu: setting("MTU", 4096, |mtu: &u32| {
+                mtu.is_power_of_two() && (256..=4096).contains(mtu)
+            })?,
+            seed: setting("SEED", 1, |_| true)?,
+            loss: chance("LOSS")?,
+            duplicate: chance("DUPLICATE")?,
+            reorder: chance("REORDER")?,
+            corrupt: chance("CORRUPT")?,
+            late_send_completions: setting("LATE_SEND_COMPLETIONS", false, |_| true)?,
+            report: std::env::var_os("PINGPONG_SIM_REPORT").map(PathBuf::from),
+        })
+    }
+}

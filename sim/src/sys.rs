@@ -1,0 +1,165 @@
+//! The system calls that `std` does not wrap.
+
+use crate::{Result, errno_of, require};
+use std::ffi::{c_int, c_void};
+use std::fs::File;
+use std::io::Error;
+use std::os::fd::{AsRawFd, FromRawFd};
+use std::ptr::{self, NonNull};
+use std::sync::atomic::AtomicU32;
+use std::time::Duration;
+
+fn checked(status: c_int) -> Result<c_int> {
+    if status < 0 { Err(errno_of(Error::last_os_error())) } else { Ok(status) }
+}
+
+pub fn user_id() -> u32 {
+    // SAFETY: the call has no preconditions.
+    unsafe { libc::geteuid() }
+}
+
+/// The monotonic clock, in nanoseconds.
+pub fn now() -> u64 {
+    // SAFETY: zero is a valid `timespec`, and it outlives the call.
+    let time = unsafe {
+        let mut time: libc::timespec = std::mem::zeroed();
+        libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time);
+        time
+    };
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}
+
+/// A type that may live in memory that another process writes.
+///
+/// # Safety
+/// Every bit pattern is valid, and every byte is inside an atomic or an `UnsafeCell`.
+pub unsafe trait Shareable {}
+
+/// A file mapped as a `T`.
+pub struct Mapping<T: Shareable>(NonNull<T>);
+
+// SAFETY: a `Shareable` is made for concurrent use.
+unsafe impl<T: Shareable> Send for Mapping<T> {}
+// SAFETY: as above.
+unsafe impl<T: Shareable> Sync for Mapping<T> {}
+
+impl<T: Shareable> Mapping<T> {
+    /// Reserves the file's pages first, so that a full /dev/shm is an error and not a SIGBUS.
+    pub fn new(file: &File) -> Result<Self> {
+        let (fd, access) = (file.as_raw_fd(), libc::PROT_READ | libc::PROT_WRITE);
+        // SAFETY: the descriptor is open, and the kernel chooses the address.
+        let start = unsafe {
+            while let errno @ 1.. = libc::posix_fallocate(fd, 0, size_of::<T>() as libc::off_t) {
+                require(errno == libc::EINTR, errno)?;
+            }
+            libc::mmap(
+                ptr::null_mut(),
+                size_of::<T>(),
+                access,
+                libc::MAP_SHARED | libc::MAP_POPULATE,
+                fd,
+                0,
+            )
+        };
+        NonNull::new(start.cast())
+            .filter(|_| start != libc::MAP_FAILED)
+            .map(Self)
+            .ok_or(libc::ENOMEM)
+    }
+}
+
+impl<T: Shareable> std::ops::Deref for Mapping<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        // SAFETY: the mapping is as large as a `T`, page-aligned, and lives as long as we do.
+        unsafe { self.0.as_ref() }
+    }
+}
+
+impl<T: Shareable> Drop for Mapping<T> {
+    fn drop(&mut self) {
+        // SAFETY: nothing borrows the mapping any more.
+        unsafe { libc::munmap(self.0.as_ptr().cast(), size_of::<T>()) };
+    }
+}
+
+/// Applies `command` to a write lock on the whole file, and returns the lock's resulting type.
+fn whole_file_lock(file: &File, command: c_int) -> Result<c_int> {
+    // SAFETY: zero is a valid `flock`, and it outlives the call.
+    unsafe {
+        let mut lock = libc::flock { l_type: libc::F_WRLCK as _, ..std::mem::zeroed() };
+        checked(libc::fcntl(file.as_raw_fd(), command, &mut lock)).map(|_| lock.l_type.into())
+    }
+}
+
+/// Takes a lock that the kernel drops when its holder dies.
+pub fn try_lock(file: &File) -> bool {
+    whole_file_lock(file, libc::F_OFD_SETLK).is_ok()
+}
+
+pub fn is_locked(file: &File) -> bool {
+    whole_file_lock(file, libc::F_OFD_GETLK) != Ok(libc::F_UNLCK)
+}
+
+/// Sleeps while `word` is `value`. It may be in shared memory.
+pub fn futex_wait(word: &AtomicU32, value: u32, limit: Option<Duration>) {
+    // This call takes the kernel's original timespec, whatever the C library's has become.
+    let limit =
+        limit.map(|limit| [limit.as_secs() as libc::c_long, limit.subsec_nanos() as libc::c_long]);
+    let limit = limit.as_ref().map_or(ptr::null(), |limit| limit.as_ptr());
+    // SAFETY: both pointers outlive the call.
+    unsafe { libc::syscall(libc::SYS_futex, word.as_ptr(), libc::FUTEX_WAIT, value, limit) };
+}
+
+pub fn futex_wake(word: &AtomicU32) {
+    // SAFETY: the pointer outlives the call.
+    unsafe { libc::syscall(libc::SYS_futex, word.as_ptr(), libc::FUTEX_WAKE, 1) };
+}
+
+/// A descriptor that can be read once for each time that it was written.
+pub fn semaphore() -> Result<File> {
+    // SAFETY: a new descriptor has no other owner.
+    unsafe {
+        checked(libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_SEMAPHORE))
+            .map(|fd| File::from_raw_fd(fd))
+    }
+}
+
+/// Reads a semaphore if that would not block, whatever mode its user has put it in.
+pub fn try_decrement(semaphore: &File) {
+    let mut count = 0_u64;
+    let into = libc::iovec { iov_base: (&raw mut count).cast(), iov_len: size_of_val(&count) };
+    // SAFETY: the vector describes `count`.
+    unsafe { libc::preadv2(semaphore.as_raw_fd(), &into, 1, -1, libc::RWF_NOWAIT) };
+}
+
+/// Runs `spawn` with every signal blocked, so that a thread it starts never takes the program's.
+pub fn without_signals<T>(spawn: impl FnOnce() -> T) -> T {
+    // SAFETY: zero is a valid `sigset_t`, and both sets outlive the calls.
+    unsafe {
+        let (mut all, mut previous): (libc::sigset_t, libc::sigset_t) = std::mem::zeroed();
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut previous);
+        let spawned = spawn();
+        libc::pthread_sigmask(libc::SIG_SETMASK, &previous, ptr::null_mut());
+        spawned
+    }
+}
+
+/// Faults a range in, as pinning it would. Fails where the program could not access it so.
+pub fn populate(address: usize, length: usize, write: bool) -> Result<()> {
+    // SAFETY: the call has no preconditions.
+    let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+    let start = (address / page * page) as *mut c_void;
+    let length = length.checked_add(address % page).ok_or(libc::EFAULT)?;
+    let advice = if write { libc::MADV_POPULATE_WRITE } else { libc::MADV_POPULATE_READ };
+    // SAFETY: neither call changes the memory's contents, and both cope with any address.
+    let usable = unsafe {
+        // Before Linux 5.14 there is no such advice, and we can only tell whether it is mapped.
+        libc::madvise(start, length, advice) == 0
+            || libc::madvise(start, 0, advice) != 0
+                && libc::msync(start, length, libc::MS_ASYNC) == 0
+    };
+    require(usable, libc::EFAULT)
+}
