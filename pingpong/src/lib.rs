@@ -16,6 +16,7 @@ pub mod endpoint;
 pub mod error;
 #[doc(hidden)]
 pub mod exchange;
+mod measure;
 #[allow(unsafe_code)]
 mod os;
 mod run;
@@ -27,5 +28,7 @@ pub mod verbs;
 
 #[doc(hidden)]
 pub use commands::drop_in::drop_in;
+#[doc(hidden)]
+pub use commands::tool::ibv_pingpong;
 #[doc(hidden)]
 pub use config::Transport;

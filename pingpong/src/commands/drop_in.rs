@@ -6,7 +6,7 @@ use super::output::{self, complain, print};
 use crate::config::{self, Config, Transport};
 use crate::error::{Fact, Result};
 use crate::exchange::Record;
-use crate::session::{Observer, Offer, Opened, Outcome};
+use crate::session::{Gaps, Observer, Offer, Opened, Outcome};
 use std::ffi::CStr;
 use std::fmt::Write;
 use std::net::Ipv6Addr;
@@ -98,20 +98,21 @@ fn figures(size: u32, iterations: u32, outcome: &Outcome) -> String {
     let micros = (outcome.elapsed.as_secs_f64() * 1e6).max(1e-3);
     let (seconds, rate, each) =
         (micros / 1e6, bytes as f64 * 8.0 / micros, micros / f64::from(iterations));
-    let mut text = format!(
+    format!(
         "{bytes} bytes in {seconds:.2} seconds = {rate:.2} Mbit/sec\n\
-         {} iters in {seconds:.2} seconds = {each:.2} usec/iter\n",
-        iterations as i32
-    );
-    if let Some(gaps) = &outcome.gaps {
-        let average = format!("{:.6}", gaps.average()).replace("NaN", "-nan");
-        for (name, value) in
-            [("Max", gaps.max.to_string()), ("Min", gaps.min.to_string()), ("Average", average)]
-        {
-            let _ = writeln!(text, "{name} receive completion clock cycles = {value}");
-        }
-    }
-    text
+         {} iters in {seconds:.2} seconds = {each:.2} usec/iter\n{}",
+        iterations as i32,
+        outcome.gaps.as_ref().map(gap_lines).unwrap_or_default()
+    )
+}
+
+pub fn gap_lines(gaps: &Gaps) -> String {
+    let average = format!("{:.6}", gaps.average()).replace("NaN", "-nan");
+    let figures =
+        [("Max", gaps.max.to_string()), ("Min", gaps.min.to_string()), ("Average", average)];
+    figures
+        .map(|(name, value)| format!("{name} receive completion clock cycles = {value}\n"))
+        .concat()
 }
 
 struct Console(Transport);

@@ -1,7 +1,14 @@
 //! The commands: arguments in, text and an exit status out.
 
+mod doctor;
 pub mod drop_in;
 mod flags;
 #[allow(unsafe_code)]
 mod getopt;
+mod measure;
 mod output;
+mod selftest;
+mod sim;
+mod table;
+pub mod tool;
+mod units;

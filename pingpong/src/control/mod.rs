@@ -31,6 +31,8 @@ pub struct Control {
     ended: bool,
     /// What the peer failed of, if it said.
     pub peer_failure: Option<Kind>,
+    /// The peer has asked us to end our plan early.
+    pub stop_requested: bool,
 }
 
 impl Control {
@@ -61,7 +63,13 @@ impl Control {
     }
 
     fn new(wire: Wire) -> Self {
-        Self { wire, decoder: Decoder::default(), ended: false, peer_failure: None }
+        Self {
+            wire,
+            decoder: Decoder::default(),
+            ended: false,
+            peer_failure: None,
+            stop_requested: false,
+        }
     }
 
     pub fn fd(&self) -> RawFd {
@@ -78,6 +86,7 @@ impl Control {
     pub fn receive(&mut self, deadline: &Deadline) -> Result<Option<Message>> {
         let received = self.read_message(deadline);
         self.ended |= received.is_err();
+        self.stop_requested |= matches!(received, Ok(Some(Message::Stop {})));
         received
     }
 
@@ -143,20 +152,26 @@ impl Control {
 
     /// Tells the peer why we fail, and adds whatever it has to say.
     pub fn share(&mut self, error: Error) -> Error {
-        let own = error.facts().iter().filter(|fact| !matches!(fact, Fact::PeerSaid(_)));
-        self.send(&Message::Failed {
-            kind: error.kind(),
-            lines: own.map(Fact::to_string).take(MAX_LINES).collect(),
+        // The peer can compare the settings for itself, and its own counts serve unless one is missing.
+        let news = error.facts().iter().filter(|fact| match fact {
+            Fact::PeerSaid(_) | Fact::Differs { .. } => false,
+            Fact::Progress(_) => {
+                error.kind() == Kind::Stalled || self.peer_failure == Some(Kind::Stalled)
+            }
+            _ => true,
         });
+        let lines = news.map(Fact::to_string).take(MAX_LINES).collect();
+        self.send(&Message::Failed { kind: error.kind(), lines });
+        let unexplained = matches!(error.kind(), Kind::Stalled | Kind::Completion);
         let deadline = Deadline::after(Some(LAST_WORDS_LIMIT));
         while !self.ended && !deadline.has_passed() {
             if let Err(theirs) = self.receive(&deadline) {
-                // What both sides found need not be said twice.
                 let ours: Vec<String> = error.explanation().collect();
-                let news = theirs
-                    .facts()
-                    .iter()
-                    .filter(|fact| !matches!(fact, Fact::PeerSaid(line) if ours.contains(line)));
+                let news = theirs.facts().iter().filter(|fact| match fact {
+                    Fact::PeerSaid(line) => !ours.contains(line),
+                    Fact::PeerLeft => unexplained,
+                    _ => false,
+                });
                 return error.because_all(news.cloned());
             }
         }

@@ -22,8 +22,9 @@ pub struct Progress {
 pub enum Fact {
     // What was asked for.
     Rule(&'static str),
+    Usage(String),
     BadValue {
-        source: &'static str,
+        source: String,
         text: String,
         expected: &'static str,
     },
@@ -66,6 +67,7 @@ pub enum Fact {
         limit: u64,
         needed: u64,
     },
+    LittleLockedMemory(u64),
     // The device and its port.
     Lacks {
         device: String,
@@ -179,6 +181,16 @@ pub enum Fact {
     },
     EchoAssumed,
     SharedCheckBuffer,
+    LossAboveLimit {
+        lost: u64,
+        sent: u64,
+        allowed: f64,
+    },
+    SlowerThanLimit {
+        size: u32,
+        p99: Duration,
+        allowed: Duration,
+    },
 }
 
 pub fn describe_gid(entry: &GidEntry) -> String {
@@ -207,6 +219,7 @@ impl fmt::Display for Fact {
         };
         out.write_str(&match self {
             Self::Rule(rule) => (*rule).into(),
+Self::Usage(flaw) => format!("{}; see `ibv_pingpong --help`", escape(flaw)),
             Self::BadValue { source, text, expected } => format!("{source}: '{}' is not {expected}", escape(text)),
             Self::Range { flag, value, min, max } => format!("{flag} {value} is outside the allowed range, {min} to {max}"),
             Self::ReadAs { flag, text, value } => format!("-{flag} {} is read as {value}", escape(text)),
@@ -236,7 +249,9 @@ impl fmt::Display for Fact {
                 needed.div_ceil(1024)
             ),
 
-            Self::Lacks { device, feature } => format!("{device} lacks {feature}"),
+            Self::LittleLockedMemory(limit) => format!("the locked-memory limit is only {} KiB; raise it with `ulimit -l unlimited`", limit / 1024),
+
+Self::Lacks { device, feature } => format!("{device} lacks {feature}"),
             Self::DeviceLimit { device, what, asked, limit } => {
                 format!("this run needs {asked} {what}, and {device} allows at most {limit}")
             }
@@ -334,7 +349,9 @@ impl fmt::Display for Fact {
                 let qp = qp.map(|qp| format!(" of QP {qp}")).unwrap_or_default();
                 format!("corrupt data at iteration {iteration}{qp}, offset {offset}: expected {}, found {}", hex(expected), hex(found))
             }
-            Self::EchoAssumed => "-c expects this server to send back what it received, as the originals do".into(),
+            Self::LossAboveLimit { lost, sent, allowed } => format!("{lost} of {sent} messages were lost, and --max-loss allows {}%", (allowed * 1e8).round() / 1e6),
+Self::SlowerThanLimit { size, p99, allowed } => format!("p99 is {p99:?} at size {size}, and --max-p99 allows {allowed:?}"),
+Self::EchoAssumed => "-c expects this server to send back what it received, as the originals do".into(),
             Self::SharedCheckBuffer => {
                 "no memory for a second buffer, so -c cannot tell an echo from a message that was never written".into()
             }

@@ -27,6 +27,8 @@ pub enum Kind {
     Stalled,
     Completion,
     Corrupt,
+    /// A measurement is worse than was allowed.
+    Limit,
     #[serde(other)]
     PeerFailed,
 }
@@ -52,8 +54,12 @@ impl Error {
         Self::new(Kind::Invalid).because(Fact::Rule(rule))
     }
 
-    pub fn bad_value(source: &'static str, text: &str, expected: &'static str) -> Self {
-        Self::new(Kind::Invalid).because(Fact::BadValue { source, text: text.to_owned(), expected })
+    pub fn bad_value(source: impl Into<String>, text: &str, expected: &'static str) -> Self {
+        Self::new(Kind::Invalid).because(Fact::BadValue {
+            source: source.into(),
+            text: text.to_owned(),
+            expected,
+        })
     }
 
     pub fn because(self, fact: Fact) -> Self {

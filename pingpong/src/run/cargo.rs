@@ -87,10 +87,7 @@ impl Cargo {
         let (send, pattern) =
             (self.request(endpoint, qp), self.pattern(self.role, qp, self.counts[qp][0]));
         self.counts[qp][0] += 1;
-        endpoint
-            .verbs
-            .write(send.span, |bytes| pattern.fill(0, bytes))
-            .map_err(|error| endpoint.failed(error))?;
+        pattern.write(endpoint, send.span, 0)?;
         endpoint.verbs.prepare_send(0, &send);
         Ok(())
     }
@@ -98,21 +95,18 @@ impl Cargo {
     /// Verifies the message that `qp` has received at `span`.
     #[inline(never)]
     pub fn inspect(&mut self, endpoint: &mut Endpoint, qp: usize, span: Span) -> Result<()> {
-        let sender = if self.role == Role::Server { Role::Client } else { Role::Server };
         let (iteration, size) = (self.counts[qp][1], endpoint.config.settings.size);
         self.counts[qp][1] += 1;
         let echo = (self.check == Check::Echo).then_some(Fact::EchoAssumed);
         verify_length(iteration, size, span.length)
             .map_err(|error| error.because_all(echo.clone()))?;
         let span = self.targets.map_or(span, |(slots, _)| slots.span(qp as u64));
-        let verdict = endpoint
-            .verbs
-            .read(span)
-            .map(|bytes| self.pattern(sender, qp, iteration).verify(0, bytes));
-        verdict.map_err(|error| endpoint.failed(error))?.map_err(|flaw| {
-            flaw.in_message(iteration, (self.counts.len() > 1).then_some(qp)).because_all(echo)
-        })?;
-        if self.check == Check::Echo && self.counts.len() > 1 {
+        let (pattern, one_of_many) =
+            (self.pattern(self.role.other(), qp, iteration), self.counts.len() > 1);
+        pattern
+            .inspect(endpoint, span, 0, iteration, one_of_many.then_some(qp))
+            .map_err(|error| error.because_all(echo))?;
+        if self.check == Check::Echo && one_of_many {
             // The next echo is identical, so these bytes must not pass for it.
             endpoint
                 .verbs

@@ -2,7 +2,9 @@
 //! and reflected data all show.
 
 use super::Role;
+use crate::endpoint::Endpoint;
 use crate::error::{Error, Fact, Kind};
+use crate::verbs::Span;
 
 /// The originals' `-c` wants a zero at the start of each page, and every page size is a multiple of this.
 const SMALLEST_PAGE: usize = 4096;
@@ -15,7 +17,7 @@ pub struct Pattern {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub struct Flaw {
+struct Flaw {
     offset: usize,
     expected: Vec<u8>,
     found: Vec<u8>,
@@ -46,7 +48,7 @@ impl Pattern {
     }
 
     /// Fills the part of a message that begins at `start`, a multiple of 8.
-    pub fn fill(self, start: usize, part: &mut [u8]) {
+    fn fill(self, start: usize, part: &mut [u8]) {
         let whole = part.len() / WORD * WORD;
         let (words, rest) = part.split_at_mut(whole);
         for (index, word) in words.chunks_exact_mut(WORD).enumerate() {
@@ -56,7 +58,7 @@ impl Pattern {
     }
 
     /// Finds the first wrong byte in the part of a message that begins at `start`.
-    pub fn verify(self, start: usize, part: &[u8]) -> Result<(), Flaw> {
+    fn verify(self, start: usize, part: &[u8]) -> Result<(), Flaw> {
         let mut words = part.chunks_exact(WORD).enumerate();
         let suspect = words.position(|(index, word)| word != self.word(start + index * WORD));
         let from = suspect.unwrap_or(part.len() / WORD) * WORD;
@@ -69,18 +71,36 @@ impl Pattern {
             found: part[shown].to_vec(),
         })
     }
-}
 
-impl Flaw {
-    pub fn in_message(self, iteration: u64, qp: Option<usize>) -> Error {
-        let Self { offset, expected, found } = self;
-        Error::new(Kind::Corrupt).because(Fact::WrongBytes {
-            iteration,
-            qp,
-            offset,
-            expected,
-            found,
-        })
+    /// Fills `span`, which begins at `start` within the message.
+    pub fn write(self, endpoint: &mut Endpoint, span: Span, start: usize) -> Result<(), Error> {
+        endpoint
+            .verbs
+            .write(span, |bytes| self.fill(start, bytes))
+            .map_err(|error| endpoint.failed(error))
+    }
+
+    /// Verifies `span`, which begins at `start` within the message that the rest name.
+    pub fn inspect(
+        self,
+        endpoint: &mut Endpoint,
+        span: Span,
+        start: usize,
+        iteration: u64,
+        qp: Option<usize>,
+    ) -> Result<(), Error> {
+        let verdict = endpoint.verbs.read(span).map(|bytes| self.verify(start, bytes));
+        verdict.map_err(|error| endpoint.failed(error))?.map_err(
+            |Flaw { offset, expected, found }| {
+                Error::new(Kind::Corrupt).because(Fact::WrongBytes {
+                    iteration,
+                    qp,
+                    offset,
+                    expected,
+                    found,
+                })
+            },
+        )
     }
 }
 

@@ -17,6 +17,12 @@ pub enum Role {
     Client,
 }
 
+impl Role {
+    pub fn other(self) -> Self {
+        if self == Self::Server { Self::Client } else { Self::Server }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Rally {
     /// For each QP, the halves that have yet to complete.

@@ -22,10 +22,10 @@ const MAX_EVENTS: usize = 4;
 pub struct Watch<'run> {
     pub control: Option<&'run mut Control>,
     limit: Option<Duration>,
-    /// The peer is making fewer exchanges than we are.
-    pub peer_stops_early: bool,
+    /// How many messages the peer must have sent for this run to end.
+    pub messages_needed: u64,
     pub peer_finished: Option<Counts>,
-    pub peer_asks_to_stop: bool,
+
     pub events: Vec<AsyncEvent>,
     /// Completions show that the run is alive. Where lost messages complete too, only receives do.
     pub any_completion_is_progress: bool,
@@ -39,9 +39,9 @@ impl<'run> Watch<'run> {
         Self {
             control,
             limit,
-            peer_stops_early: false,
+            messages_needed: 0,
             peer_finished: None,
-            peer_asks_to_stop: false,
+
             events: Vec::with_capacity(MAX_EVENTS),
             any_completion_is_progress: true,
             progressed: true,
@@ -114,8 +114,7 @@ impl<'run> Watch<'run> {
         self.look(endpoint)?;
         match self.limit {
             _ if self.progressed => Ok(false),
-            _ if self.peer_stops_early
-                && self.peer_finished.is_some()
+            _ if self.peer_finished.is_some_and(|peer| peer.sent < self.messages_needed)
                 && self.idle >= DOUBTFUL_LIMIT =>
             {
                 Err(Error::new(Kind::PeerFinished).because(Fact::PeerStoppedEarly))
@@ -142,7 +141,7 @@ impl<'run> Watch<'run> {
             match control.receive(&Deadline::after(Some(Duration::ZERO)))? {
                 None => break,
                 Some(Message::Alive {}) => self.progressed = true,
-                Some(Message::Stop {}) => self.peer_asks_to_stop = true,
+                Some(Message::Stop {}) => {}
                 Some(Message::Finished(counts)) if self.peer_finished.is_none() => {
                     self.peer_finished = Some(counts)
                 }

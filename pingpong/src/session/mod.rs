@@ -1,7 +1,7 @@
 //! One side of a pingpong from start to end: open, meet the peer, run, close.
 
 mod meeting;
-mod postmortem;
+pub(crate) mod postmortem;
 
 pub use crate::run::{Gaps, Role};
 pub use meeting::{Meeting, Offer};
@@ -27,6 +27,13 @@ pub trait Observer {
 pub struct Unobserved;
 
 impl Observer for Unobserved {}
+
+/// Keeps the notes for later.
+impl Observer for Vec<Fact> {
+    fn note(&mut self, fact: Fact) {
+        self.push(fact);
+    }
+}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Outcome {
@@ -200,11 +207,12 @@ impl Pingpong {
         let suspects = postmortem::suspects(endpoint, meeting.peer_settings());
 
         let mut watch = Watch::new(meeting.control.as_mut(), limit);
-        watch.peer_stops_early = peer_exchanges.is_some_and(|peer| peer < exchanges);
+
         if !suspects.is_empty() {
             watch.doubt();
         }
         self.engine.extend(exchanges);
+        watch.messages_needed = self.engine.progress().goal.unwrap_or(0);
         let ran = self.engine.run(endpoint, &mut watch, pace);
         let progress = self.engine.progress();
         let elapsed = match ran {

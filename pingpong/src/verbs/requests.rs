@@ -132,7 +132,8 @@ unsafe fn post_extended(qp: *mut ibv_qp_ex, mut list: *const ibv_send_wr) -> c_i
         ibv_wr_start(qp);
         while let Some(request) = list.as_ref() {
             (*qp).wr_id = request.wr_id;
-            (*qp).wr_flags = request.send_flags & !Flags::IBV_SEND_INLINE.0;
+            // Soft-RoCE wants the inline flag as well as the inline setter.
+            (*qp).wr_flags = request.send_flags;
             let (immediate, remote) =
                 (request.imm_data_invalidated_rkey_union.imm_data, request.wr.rdma);
             match request.opcode {

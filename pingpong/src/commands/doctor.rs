@@ -1,0 +1,222 @@
+//! `ibv_pingpong doctor`: what this host has, and what stands in the way of a run.
+
+use super::output::print;
+use super::tool::{self, SCHEMA};
+use crate::config::{Config, Features, Transport};
+use crate::endpoint::{
+    Endpoint, diagnose, find_device, gid, list_devices, open_device, pingpong_shape,
+};
+use crate::error::{Error, Fact, Result};
+use crate::os;
+use crate::verbs::{Context, Device, GidEntry, Port, PortState};
+use getopts::Options;
+use serde_json::{Value, json};
+use std::ffi::OsString;
+use std::fmt::Write;
+use std::process::ExitCode;
+
+/// Below this, anything but the smallest runs will fail.
+const LITTLE_LOCKED_MEMORY: u64 = 1 << 20;
+
+struct DeviceReport {
+    name: String,
+    ports: Vec<PortReport>,
+    transports: Vec<Transport>,
+    flags: Vec<(&'static str, bool)>,
+}
+
+struct PortReport {
+    port: Port,
+    gids: Vec<GidEntry>,
+    chosen: Option<u32>,
+}
+
+#[derive(Default)]
+struct Findings {
+    devices: Vec<DeviceReport>,
+    problems: Vec<Fact>,
+    ready: bool,
+}
+
+pub fn main(arguments: &[OsString]) -> Result<ExitCode> {
+    let mut options = Options::new();
+    options.optmulti("d", "ib-dev", "look at this device only", "DEV").optflagmulti(
+        "",
+        "json",
+        "print one JSON object",
+    );
+    let brief = "Usage: ibv_pingpong doctor [-d DEV] [--json]\n\n\
+        Shows the RDMA devices, and how to mend each problem. Exits with 1 if no pingpong could run.";
+    let Some(matches) = tool::parse(options, brief, arguments, 0)? else {
+        return Ok(ExitCode::SUCCESS);
+    };
+    let mut findings = Findings::default();
+    if let Err(error) = findings.examine_host(matches.opt_strs("ib-dev").pop().as_deref()) {
+        findings.add(&error);
+    }
+    if let Some(limit) = os::locked_memory_limit().filter(|&limit| limit < LITTLE_LOCKED_MEMORY) {
+        findings.problems.retain(|fact| !matches!(fact, Fact::LockedMemory { .. }));
+        findings.problems.push(Fact::LittleLockedMemory(limit));
+    }
+    print(if matches.opt_present("json") {
+        format!("{}\n", findings.as_json())
+    } else {
+        findings.as_text()
+    });
+    Ok(if findings.ready { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// Whether the device gives what a run needs. Only trying tells, for most of it.
+fn attempt(device: Device, transport: Transport, features: Features) -> Result<()> {
+    let mut config = Config::new(transport);
+    (config.settings.features, config.settings.size, config.settings.qps) = (features, 256, 1);
+    let shape = pingpong_shape(&config);
+    Endpoint::create(device, config, shape).and_then(|endpoint| match endpoint.warning {
+        Some(_) => Err(Error::rule("the device cannot prefetch")),
+        None => Ok(()),
+    })
+}
+
+impl Findings {
+    fn add(&mut self, error: &Error) {
+        self.problems.extend_from_slice(error.facts());
+    }
+
+    fn examine_host(&mut self, wanted: Option<&str>) -> Result<()> {
+        let list = list_devices(Transport::Rc, wanted)?;
+        let only = find_device(&list, wanted)?.name();
+        for device in list.iter().filter(|device| wanted.is_none() || device.name() == only) {
+            match open_device(device) {
+                Ok(context) => self.examine_device(device, &context),
+                Err(error) => self.add(&error),
+            }
+        }
+        Ok(())
+    }
+
+    fn examine_device(&mut self, device: Device, context: &Context) {
+        let none = Features::default();
+        let attempts =
+            Transport::ALL.map(|transport| attempt(device, transport, none).map(|()| transport));
+        let transports: Vec<_> =
+            attempts.iter().flatten().copied().filter(|_| !context.iwarp).collect();
+        if context.iwarp {
+            self.problems.push(Fact::Iwarp { device: context.name.clone() });
+        } else if let (true, Err(error)) = (transports.is_empty(), &attempts[0]) {
+            self.add(error);
+        }
+        let flags = [
+            ("-o", Features { odp: true, ..none }),
+            ("-O", Features { implicit_odp: true, ..none }),
+            ("-P", Features { odp: true, prefetch: true, ..none }),
+            ("-t", Features { timestamps: true, ..none }),
+            ("-j", Features { device_memory: true, ..none }),
+            ("-N", Features { new_send: true, ..none }),
+            ("-U", Features { unprotected: true, ..none }),
+        ];
+        let flags = flags
+            .map(|(flag, features)| (flag, attempt(device, Transport::Rc, features).is_ok()))
+            .into();
+        let numbers = 1..=context.capabilities().map_or(0, |has| has.ports);
+        let ports = numbers.filter_map(|number| context.port(number).ok()).map(|port| {
+            let gids = context.gids(port.number).unwrap_or_default();
+            let chosen =
+                gid::choose(&gids, None, None).filter(|_| port.ethernet).map(|entry| entry.index);
+            let unaddressed = port.ethernet && chosen.is_none() && !context.iwarp;
+            self.problems.extend(
+                diagnose::inactive_port(context, port.number)
+                    .or(unaddressed.then_some(Fact::NoGids)),
+            );
+            self.ready |= port.state == PortState::Active && !unaddressed && !transports.is_empty();
+            PortReport { port, gids, chosen }
+        });
+        let ports = ports.collect();
+        self.devices.push(DeviceReport { name: context.name.clone(), ports, transports, flags });
+    }
+
+    fn as_text(&self) -> String {
+        let list =
+            |items: Vec<&str>| if items.is_empty() { "none".into() } else { items.join(" ") };
+        let mut text = String::new();
+        for device in &self.devices {
+            let flags = |works: bool| {
+                list(
+                    device.flags.iter().filter(|flag| flag.1 == works).map(|flag| flag.0).collect(),
+                )
+            };
+            let transports =
+                list(device.transports.iter().map(|transport| transport.name()).collect());
+            let _ = writeln!(
+                text,
+                "{}\n  transports: {transports}\n  flags that work: {}; that do not: {}",
+                device.name,
+                flags(true),
+                flags(false)
+            );
+            for PortReport { port, gids, chosen } in &device.ports {
+                let link = if port.ethernet {
+                    "Ethernet".into()
+                } else {
+                    format!("InfiniBand, LID {}", port.lid)
+                };
+                let _ = writeln!(
+                    text,
+                    "  port {}: {}, {link}, MTU {} of at most {}",
+                    port.number, port.state, port.active_mtu, port.max_mtu
+                );
+                for entry in gids {
+                    let interface = os::interface_name(entry.interface).unwrap_or_default();
+                    let mark = if *chosen == Some(entry.index) { "<- used without -g" } else { "" };
+                    let line = format!(
+                        "    GID {:<3} {:<10} {:<28} {interface:<8} {mark}",
+                        entry.index, entry.kind, entry.gid
+                    );
+                    let _ = writeln!(text, "{}", line.trim_end());
+                }
+            }
+        }
+        let limit = os::locked_memory_limit()
+            .map_or("unlimited".into(), |limit| format!("{} KiB", limit / 1024));
+        let _ = writeln!(text, "locked memory: {limit}");
+        for fact in &self.problems {
+            let _ = writeln!(
+                text,
+                "{}: {fact}",
+                if *fact == Fact::TrySim { "hint" } else { "problem" }
+            );
+        }
+        text + if self.ready { "A pingpong can run here.\n" } else { "No pingpong can run here.\n" }
+    }
+
+    fn as_json(&self) -> Value {
+        let gid = |entry: &GidEntry| json!({"index": entry.index, "gid": entry.gid, "type": entry.kind.to_string(), "interface": os::interface_name(entry.interface)});
+        let port = |PortReport { port, gids, chosen }: &PortReport| {
+            json!({
+                "port": port.number,
+                "state": port.state.to_string(),
+                "link": if port.ethernet { "Ethernet" } else { "InfiniBand" },
+                "lid": port.lid,
+                "active_mtu": port.active_mtu,
+                "max_mtu": port.max_mtu,
+                "gids": Vec::from_iter(gids.iter().map(gid)),
+                "chosen_gid_index": chosen,
+            })
+        };
+        let device = |device: &DeviceReport| {
+            let flags: serde_json::Map<_, _> =
+                device.flags.iter().map(|&(flag, works)| (flag.into(), works.into())).collect();
+            json!({"name": device.name, "transports": device.transports, "flags": flags, "ports": Vec::from_iter(device.ports.iter().map(port))})
+        };
+        let problem = |fact: &Fact| {
+            let text = fact.to_string();
+            json!({"problem": text, "command": text.split('`').nth(1)})
+        };
+        json!({
+            "schema": SCHEMA,
+            "ready": self.ready,
+            "locked_memory_bytes": os::locked_memory_limit(),
+            "devices": Vec::from_iter(self.devices.iter().map(device)),
+            "problems": Vec::from_iter(self.problems.iter().map(problem)),
+        })
+    }
+}

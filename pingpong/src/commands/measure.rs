@@ -1,0 +1,211 @@
+//! `ibv_pingpong rc|uc|ud|srq`
+
+use super::flags::flags_of;
+use super::output::complain;
+use super::table::Table;
+use super::tool::{self, value};
+use super::units;
+use crate::config::{self, Config, Transport};
+use crate::error::{Error, Result};
+use crate::measure::plan::{Op, Plan};
+use crate::measure::{self, Extent, Length};
+use crate::os;
+use crate::session::Opened;
+use getopts::{Matches, Options};
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Side {
+    Client,
+    Server,
+    Both,
+}
+
+/// Name, value, who takes it, and help.
+#[rustfmt::skip]
+const OPTIONS: [(&str, &str, Side, &str); 16] = [
+    ("op", "OP", Side::Client, "send, write or read (default send)"),
+    ("window", "N", Side::Client, "keep N messages in flight, and report bandwidth (up to 4096)"),
+    ("reliable", "", Side::Client, "on uc and ud, resend until every message has arrived in order"),
+    ("duration", "TIME", Side::Client, "run each size this long instead of -n times: 10, 500ms, 2m"),
+    ("warmup", "N", Side::Client, "exchanges before the measured ones (default a tenth of -n, up to 100)"),
+    ("histogram", "", Side::Client, "draw the distribution of round trips"),
+    ("max-p99", "TIME", Side::Client, "fail if p99 is longer: 20 (microseconds), 1.5ms"),
+    ("max-loss", "P", Side::Client, "fail only if more is lost: 0.01 or 1% (default 0)"),
+    ("tclass", "N", Side::Both, "traffic class: DSCP times 4, plus ECN (default 0)"),
+    ("flow-label", "N", Side::Both, "flow label, from which RoCE v2 takes its UDP source port (default 0)"),
+    ("hop-limit", "N", Side::Both, "hop limit or TTL (default 64)"),
+    ("pkey-index", "N", Side::Both, "index in the port's partition table (default 0)"),
+    ("bind", "ADDRESS", Side::Both, "local IP address for TCP"),
+    ("timeout", "SECONDS", Side::Both, "give up after this long without progress; 0 never does (default 10)"),
+    ("json", "", Side::Both, "print one JSON object for each size"),
+    ("forever", "", Side::Server, "serve one client after another"),
+];
+
+pub fn main(transport: Transport, arguments: &[OsString]) -> Result<ExitCode> {
+    let brief = format!(
+        "Usage: ibv_pingpong {transport} [OPTIONS]         be the server\n       \
+         ibv_pingpong {transport} [OPTIONS] HOST    measure the link to the server on HOST\n\n\
+         The server follows the client's options. --size also takes 4k, 1M and ranges such as 8..1M."
+    );
+    let Some(matches) = tool::parse(options(transport), &brief, arguments, 1)? else {
+        return Ok(ExitCode::SUCCESS);
+    };
+    let host = matches.free.first();
+    let wrong_side = if host.is_some() { Side::Server } else { Side::Client };
+    if let Some((name, ..)) =
+        OPTIONS.iter().find(|(name, _, side, _)| *side == wrong_side && matches.opt_present(name))
+    {
+        let side = if host.is_some() {
+            "the server, which has no HOST"
+        } else {
+            "the client, which names a HOST"
+        };
+        return Err(tool::usage_error(format!("--{name} is for {side}")));
+    }
+    let (config, sizes) = read_config(transport, &matches)?;
+    let mut table = Table::new(matches.opt_present("json"), matches.opt_present("histogram"));
+    match host {
+        Some(host) => lead(config, host, sizes, &matches, &mut table)?,
+        None if sizes.0 != sizes.1 => {
+            return Err(Error::rule("a range of sizes is for the client"));
+        }
+        None => serve(config, matches.opt_present("forever"), &mut table)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn options(transport: Transport) -> Options {
+    let mut options = Options::new();
+    let classic = flags_of(transport).map(|flag| {
+        (flag.short.to_string(), flag.long, flag.value.map(str::to_uppercase), flag.help(transport))
+    });
+    let own = OPTIONS.iter().map(|&(long, value, _, help)| {
+        (String::new(), long, (!value.is_empty()).then(|| value.into()), help.into())
+    });
+    for (short, long, value, help) in classic.chain(own) {
+        match value {
+            Some(value) => options.optmulti(&short, long, &help, &value.replace("GID ", "")),
+            None => options.optflagmulti(&short, long, &help),
+        };
+    }
+    options
+}
+
+fn read_config(transport: Transport, matches: &Matches) -> Result<(Config, (u32, u32))> {
+    let mut config = Config::new(transport);
+    let size = config.settings.size;
+    let sizes = value(matches, "size", "a size such as 64, 4k or 8..1M", units::byte_range)?
+        .unwrap_or((size, size));
+    for flag in flags_of(transport).filter(|flag| matches.opt_present(flag.long)) {
+        match (flag.short, flag.value) {
+            (_, None) => flag.switch_on(&mut config),
+            ('s', _) => config.settings.size = sizes.1,
+            ('d', _) => config.device = matches.opt_strs(flag.long).pop(),
+            _ => {
+                // Unlike the originals, this takes a number only if it is kept as written.
+                let set = |text: &str| {
+                    let (mut changed, number) =
+                        (config.clone(), units::integer(text).or(text.parse().ok())?);
+                    (flag.set(&mut changed, number)? == number).then_some(changed)
+                };
+                config = value(matches, flag.long, "a number that this option allows", set)?
+                    .unwrap_or(config);
+            }
+        }
+    }
+    let settings = &mut config.settings;
+    settings.traffic_class =
+        value(matches, "tclass", "0 to 255", units::integer)?.unwrap_or(settings.traffic_class);
+    settings.flow_label = value(matches, "flow-label", "0 to 1048575", units::integer)?
+        .unwrap_or(settings.flow_label);
+    settings.hop_limit =
+        value(matches, "hop-limit", "0 to 255", units::integer)?.unwrap_or(settings.hop_limit);
+    settings.pkey_index =
+        value(matches, "pkey-index", "0 to 65535", units::integer)?.unwrap_or(settings.pkey_index);
+    config.bind = value(matches, "bind", "an IP address", |text| text.parse().ok())?;
+    config.stall_limit = match matches.opt_strs("timeout").pop() {
+        Some(text) => config::parse_stall_limit("--timeout", &text)?,
+        None => config::stall_limit_from_environment()?,
+    };
+    Ok((config, sizes))
+}
+
+fn lead(
+    config: Config,
+    host: &str,
+    (smallest, largest): (u32, u32),
+    matches: &Matches,
+    table: &mut Table,
+) -> Result<()> {
+    let (settings, given) = (config.settings, |name: &str| matches.opt_present(name));
+    let op = |text: &str| [Op::Send, Op::Write, Op::Read].into_iter().find(|op| op.name() == text);
+    let plan = Plan {
+        op: value(matches, "op", "send, write or read", op)?.unwrap_or_default(),
+        smallest,
+        largest,
+        window: value(matches, "window", "a count", units::integer)?.unwrap_or(1),
+        segment: given("reliable").then_some(if settings.transport == Transport::Ud {
+            4096
+        } else {
+            settings.mtu
+        }),
+    };
+    let duration = value(matches, "duration", "a time such as 10, 500ms or 2m", |text| {
+        units::time(text, 1.0)
+    })?;
+    let extent = Extent {
+        length: duration.map_or(Length::Count(settings.iterations.into()), Length::Time),
+        warmup: value(matches, "warmup", "a count", units::integer::<u32>)?.map(u64::from),
+    };
+    table.max_p99 =
+        value(matches, "max-p99", "a time such as 20us or 1.5ms", |text| units::time(text, 1e-6))?;
+    table.max_loss =
+        value(matches, "max-loss", "0 to 1, or a percentage", units::fraction)?.unwrap_or(0.0);
+    let rules = [
+        (settings.iterations == 0, "-n must be at least 1"),
+        (
+            duration.is_some() && given("iters"),
+            "--duration and -n both say how long to run; give one",
+        ),
+        (
+            plan.window > 1 && (given("histogram") || given("max-p99")),
+            "--window measures no round trips, so it excludes --histogram and --max-p99",
+        ),
+        (given("histogram") && given("json"), "--histogram draws text, so it excludes --json"),
+        (
+            given("max-loss") && (settings.transport.resends() || given("reliable")),
+            "--max-loss is for uc and ud without --reliable; nothing else loses messages",
+        ),
+    ];
+    if let Some((_, rule)) = rules.into_iter().find(|(broken, _)| *broken) {
+        return Err(Error::rule(rule));
+    }
+    let measured = measure::lead(config, host, plan, extent, table);
+    table.clear_progress();
+    measured.and_then(|()| table.verdict())
+}
+
+fn serve(config: Config, forever: bool, table: &mut Table) -> Result<()> {
+    let mut side = Opened::new(config.clone())?;
+    let listener = side.listen(table)?;
+    table.listening(&side.endpoint, listener.port());
+    if !forever {
+        let caller = side.await_caller(&listener, table)?;
+        drop(listener);
+        return measure::follow(side, caller, table);
+    }
+    loop {
+        let caller = side.await_caller(&listener, table)?;
+        if let Err(error) = measure::follow(side, caller, table) {
+            table.is_json().then(|| tool::print_json_error(&error));
+            complain(error);
+        }
+        if os::interrupted() {
+            return Ok(());
+        }
+        table.start_over();
+        side = Opened::new(config.clone())?;
+    }
+}

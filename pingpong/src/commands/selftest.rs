@@ -1,0 +1,107 @@
+//! `ibv_pingpong selftest`: both ends of every transport on one device.
+
+use super::output::print;
+use super::{sim, tool};
+use crate::config::{self, Config, Transport};
+use crate::endpoint::{find_device, list_devices, open_device};
+use crate::error::{Error, Fact, Kind, Result};
+use crate::session::{Meeting, Offer, Opened, Unobserved};
+use crate::verbs::PortState;
+use getopts::Options;
+use std::ffi::OsString;
+use std::net::Ipv4Addr;
+use std::process::{Command, ExitCode};
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
+
+const EXCHANGES: u32 = 200;
+/// Set in the process that `-d sim0` becomes.
+const RELAUNCHED: &str = "PINGPONG_SELFTEST_ON_SIM";
+
+pub fn main(arguments: &[OsString], sim_library: &[u8]) -> Result<ExitCode> {
+    let mut options = Options::new();
+    options.optmulti(
+        "d",
+        "ib-dev",
+        "RDMA device (default: the first); sim0 is the software device",
+        "DEV",
+    );
+    let brief = "Usage: ibv_pingpong selftest [-d DEV]\n\nRuns both ends of every transport on one device, checking every byte.";
+    let Some(matches) = tool::parse(options, brief, arguments, 0)? else {
+        return Ok(ExitCode::SUCCESS);
+    };
+    let wanted = matches.opt_strs("ib-dev").pop();
+    if wanted.as_deref() == Some("sim0") && std::env::var_os(RELAUNCHED).is_none() {
+        return sim::exec(
+            Command::new("/proc/self/exe").arg("selftest").args(arguments).env(RELAUNCHED, "1"),
+            sim_library,
+        );
+    }
+
+    let list = list_devices(Transport::Rc, wanted.as_deref())?;
+    let context = open_device(find_device(&list, wanted.as_deref())?)?;
+    let ports = (1..=context.capabilities().map_or(1, |has| has.ports))
+        .filter_map(|number| context.port(number).ok());
+    let (ib_port, mtu) = ports
+        .min_by_key(|port| port.state != PortState::Active)
+        .map_or((1, 1024), |port| (port.number, port.active_mtu));
+    let stall_limit = config::stall_limit_from_environment()?;
+
+    print(format_args!(
+        "{}, port {ib_port}\ntransport  QPs  bytes  exchanges  result\n",
+        context.name
+    ));
+    let mut status = ExitCode::SUCCESS;
+    for transport in Transport::ALL {
+        let (device, bind) = (Some(context.name.clone()), Some(Ipv4Addr::LOCALHOST.into()));
+        let mut config =
+            Config { device, bind, ib_port, stall_limit, tcp_port: 0, ..Config::new(transport) };
+        let settings = &mut config.settings;
+        // Both ends may share a core, and pollers would then take turns by the time slice.
+        (settings.events, settings.check, settings.iterations, settings.mtu) =
+            (true, true, EXCHANGES, mtu);
+        settings.size =
+            if transport == Transport::Ud { settings.size.min(mtu) } else { settings.size };
+        let row =
+            format!("{transport:<9} {:>4} {:>6} {EXCHANGES:>10}", settings.qps, settings.size);
+        let result = both_ends(config)
+            .map_or_else(|error| format!("FAILED: {}", error.summary()), |()| "pass".into());
+        status = if result == "pass" { status } else { ExitCode::FAILURE };
+        print(format_args!("{row}  {result}\n"));
+    }
+    Ok(status)
+}
+
+fn both_ends(config: Config) -> Result<()> {
+    let ((tell_port, port), (tell_outcome, outcome)) = (mpsc::channel(), mpsc::channel());
+    let server_config = config.clone();
+    // Not joined: if the client fails before it calls, the server waits for ever.
+    thread::spawn(move || {
+        let serve = move || {
+            let mut side = Opened::new(server_config)?;
+            let listener = side.listen(&mut Unobserved)?;
+            let _ = tell_port.send(listener.port());
+            let caller = side.await_caller(&listener, &mut Unobserved)?;
+            let meeting =
+                Meeting::serve(&mut side.endpoint, caller, Offer::default(), &mut Unobserved)?;
+            exchange(side, meeting)
+        };
+        tell_outcome.send(serve())
+    });
+    if let Ok(tcp_port) = port.recv() {
+        let mut side = Opened::new(Config { tcp_port, ..config })?;
+        let meeting = side.meet(Some("127.0.0.1"), Offer::default(), &mut Unobserved)?;
+        exchange(side, meeting)?;
+    }
+    let limit = Duration::from_secs(30);
+    outcome
+        .recv_timeout(limit)
+        .unwrap_or_else(|_| Err(Error::new(Kind::Stalled).because(Fact::Stalled(limit))))
+}
+
+fn exchange(mut side: Opened, mut meeting: Meeting) -> Result<()> {
+    let mut pingpong = side.prepare(&mut meeting, &mut Unobserved)?;
+    pingpong.run(&mut side.endpoint, &mut meeting, EXCHANGES.into(), &mut Unobserved)?;
+    side.endpoint.close()
+}

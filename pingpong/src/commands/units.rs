@@ -1,0 +1,62 @@
+//! Numbers as `ibv_pingpong` reads them: whole, or not at all.
+
+use std::time::Duration;
+
+/// Decimal, or hexadecimal after `0x`.
+pub fn integer<T: TryFrom<u64>>(text: &str) -> Option<T> {
+    let number = text
+        .strip_prefix("0x")
+        .map_or_else(|| text.parse(), |digits| u64::from_str_radix(digits, 16));
+    number.ok()?.try_into().ok()
+}
+
+/// With `k`, `M` or `G` for powers of 1024.
+pub fn bytes(text: &str) -> Option<u32> {
+    let units = [(['k', 'K'], 10), (['m', 'M'], 20), (['g', 'G'], 30)];
+    let (digits, shift) = units
+        .iter()
+        .find_map(|&(unit, shift)| Some((text.strip_suffix(unit)?, shift)))
+        .unwrap_or((text, 0));
+    integer::<u32>(digits)?.checked_mul(1 << shift)
+}
+
+/// One size, or `SMALLEST..LARGEST`.
+pub fn byte_range(text: &str) -> Option<(u32, u32)> {
+    let (smallest, largest) = text.split_once("..").unwrap_or((text, text));
+    Some((bytes(smallest)?, bytes(largest)?))
+}
+
+/// More than nothing, and at most a year. Without a unit it counts in `default` seconds.
+pub fn time(text: &str, default: f64) -> Option<Duration> {
+    let units = [("ns", 1e-9), ("us", 1e-6), ("ms", 1e-3), ("s", 1.0), ("m", 60.0), ("h", 3600.0)];
+    let (digits, unit) = units
+        .iter()
+        .find_map(|&(name, unit)| Some((text.strip_suffix(name)?, unit)))
+        .unwrap_or((text, default));
+    let seconds = digits.parse::<f64>().ok()? * unit;
+    (1e-9..=366.0 * 86400.0).contains(&seconds).then(|| Duration::from_secs_f64(seconds))
+}
+
+/// From 0 to 1, or from 0% to 100%.
+pub fn fraction(text: &str) -> Option<f64> {
+    let (digits, whole) = text.strip_suffix('%').map_or((text, 1.0), |digits| (digits, 100.0));
+    Some(digits.parse::<f64>().ok()? / whole).filter(|fraction| (0.0..=1.0).contains(fraction))
+}
+
+#[test]
+fn units_are_read_and_nonsense_is_not() {
+    assert_eq!(
+        ["4k", "1M", "0x10", "4G", "4x", "-1", ""].map(bytes),
+        [Some(4096), Some(1 << 20), Some(16), None, None, None, None]
+    );
+    assert_eq!(["8..1M", "8..", "5"].map(byte_range), [Some((8, 1 << 20)), None, Some((5, 5))]);
+    let millis = |text| time(text, 1.0).map(|time| time.as_millis());
+    assert_eq!(
+        ["2", "250ms", "1.5m", "0", "nan", "1e99"].map(millis),
+        [Some(2000), Some(250), Some(90_000), None, None, None]
+    );
+    assert_eq!(
+        ["0.5", "10%", "2", "nan", "-1%"].map(fraction),
+        [Some(0.5), Some(0.1), None, None, None]
+    );
+}

@@ -1,0 +1,257 @@
+//! Measuring a link. The client brings a plan, and the server follows it size by size.
+
+mod meter;
+pub mod plan;
+mod reliable;
+mod step;
+mod stream;
+mod tally;
+mod timer;
+
+pub use meter::{Length, Samples};
+
+use crate::config::{Config, Settings, Transport};
+use crate::control::{self, Counts, Message};
+use crate::error::{Error, Fact, Kind, Result};
+use crate::exchange::{Caller, Record};
+use crate::os::{self, InterruptGuard};
+use crate::session::{Gaps, Meeting, Observer, Offer, Opened};
+use meter::{Meter, Reading};
+use plan::{Op, Plan};
+use std::time::Duration;
+use step::{Finished, Step};
+
+/// What only the client needs to know of a measurement.
+#[derive(Clone, Copy)]
+pub struct Extent {
+    pub length: Length,
+    pub warmup: Option<u64>,
+}
+
+/// The result for one size. A server's has no times.
+pub struct Row {
+    pub transport: Transport,
+    pub plan: Plan,
+    pub size: u32,
+    pub device: String,
+    pub local: Record,
+    pub remote: Record,
+    pub iterations: u64,
+    pub elapsed: Option<Duration>,
+    pub round_trips: Option<Samples>,
+    pub gaps: Option<Gaps>,
+    pub checked: bool,
+    /// These cover the warm-up too.
+    pub counts: Counts,
+}
+
+impl Row {
+    fn new(
+        config: &Config,
+        plan: Plan,
+        size: u32,
+        finished: Finished,
+        reading: Option<Reading>,
+    ) -> Self {
+        let Finished { local, remote, own, peer, gaps } = finished;
+        let (client, server) = if reading.is_some() { (own, peer) } else { (peer, own) };
+        let counts = if plan.segment.is_some() {
+            Counts {
+                sent: client.sent,
+                received: server.received,
+                duplicates: own.duplicates.saturating_add(peer.duplicates),
+                reordered: own.reordered.saturating_add(peer.reordered),
+                retransmits: own.retransmits.saturating_add(peer.retransmits),
+                old_acks: own.old_acks.saturating_add(peer.old_acks),
+            }
+        } else if config.settings.transport.resends() {
+            Counts { sent: client.sent, received: client.sent, ..Counts::default() }
+        } else if plan.measures_latency() && reading.is_some() {
+            client
+        } else {
+            Counts { sent: client.sent, ..server }
+        };
+        Self {
+            transport: config.settings.transport,
+            plan,
+            size,
+            device: config.device.clone().unwrap_or_default(),
+            local,
+            remote,
+            iterations: reading.as_ref().map_or(client.sent, |reading| reading.count),
+            elapsed: reading.as_ref().map(|reading| reading.elapsed),
+            round_trips: reading.and_then(|reading| reading.samples),
+            gaps,
+            checked: config.settings.check,
+            counts,
+        }
+    }
+
+    pub fn lost(&self) -> u64 {
+        self.counts.sent.saturating_sub(self.counts.received)
+    }
+
+    pub fn loss(&self) -> f64 {
+        self.lost() as f64 / self.counts.sent.max(1) as f64
+    }
+
+    /// Messages that arrived, or round trips that were completed.
+    pub fn per_second(&self) -> Option<f64> {
+        let elapsed = self.elapsed.filter(|elapsed| !elapsed.is_zero())?;
+        Some(self.iterations as f64 * (1.0 - self.loss()) / elapsed.as_secs_f64())
+    }
+
+    /// A round trip carries its payload both ways, as the originals count it.
+    pub fn megabits_per_second(&self) -> Option<f64> {
+        let ways = if self.plan.measures_latency() && self.plan.op != Op::Read { 2.0 } else { 1.0 };
+        self.per_second().map(|rate| rate * ways * f64::from(self.size) * 8.0 / 1e6)
+    }
+}
+
+pub trait Report: Observer {
+    fn progress(&mut self, size: u32, done: u64, elapsed: Duration);
+    fn row(&mut self, row: Row);
+}
+
+/// The client's side. A reliable plan's segment is only an upper bound until the port is known.
+pub fn lead(
+    mut config: Config,
+    host: &str,
+    mut plan: Plan,
+    extent: Extent,
+    report: &mut impl Report,
+) -> Result<()> {
+    plan.validate(&config.settings)?;
+    Step::new(&config, &plan, plan.largest)?;
+    config.settings.size = if plan.segment.is_some() { 1 } else { plan.largest };
+    let mut side = Opened::new(config)?;
+    plan.segment = plan.segment.map(|segment| segment.min(side.endpoint.port.active_mtu));
+    let mut meeting = side.meet(
+        Some(host),
+        Offer { takes_plans: false, plan: serde_json::to_value(plan).ok() },
+        report,
+    )?;
+    let _guard = InterruptGuard::install();
+    let Some(server) =
+        meeting.peer.as_ref().filter(|hello| hello.takes_plans).map(|hello| hello.settings)
+    else {
+        return plain(side, meeting, plan, Some(extent), report);
+    };
+    let mut config = side.endpoint.pinned_config();
+    config.settings.check |= server.check;
+    side.endpoint.close().map_err(|error| meeting.share(error))?;
+    for size in plan.sizes() {
+        let warmup = extent.warmup.unwrap_or(match extent.length {
+            Length::Count(count) => (count / 10).min(100),
+            Length::Time(_) => 10,
+        });
+        let step = Step::new(&config, &plan, size).map_err(|error| meeting.share(error))?;
+        let mut show = |done: u64, elapsed: Duration| report.progress(size, done, elapsed);
+        let mut meter = Meter::new(warmup, extent.length, config.settings.qps as usize, &mut show);
+        let finished = step.run(&mut meeting, None, Some(&mut meter))?;
+        let reading = meter.reading();
+        report.row(Row::new(&config, plan, size, finished, Some(reading)));
+        if os::interrupted()
+            || meeting.control.as_ref().is_some_and(|control| control.stop_requested)
+        {
+            break;
+        }
+    }
+    meeting.control.iter_mut().for_each(|control| control.send(&Message::Bye {}));
+    Ok(())
+}
+
+/// The server's side, for one client.
+pub fn follow(mut side: Opened, caller: Caller, report: &mut impl Report) -> Result<()> {
+    let mut meeting = Meeting::serve(
+        &mut side.endpoint,
+        caller,
+        Offer { takes_plans: true, plan: None },
+        report,
+    )?;
+    let own = side.endpoint.config.settings;
+    let Some((client, plan)) =
+        meeting.peer.as_mut().and_then(|hello| Some((hello.settings, hello.plan.take()?)))
+    else {
+        let plan =
+            Plan { op: Op::Send, smallest: own.size, largest: own.size, window: 1, segment: None };
+        return plain(side, meeting, plan, None, report);
+    };
+    let _guard = InterruptGuard::install();
+    let mut config = side.endpoint.pinned_config();
+    // Partition tables differ from host to host, so an index given here stands.
+    let pkey_index = if own.pkey_index == 0 { client.pkey_index } else { own.pkey_index };
+    config.settings = Settings {
+        check: client.check || own.check,
+        events: client.events || own.events,
+        pkey_index,
+        ..client
+    };
+    let accept = || {
+        side.endpoint.close()?;
+        let plan: Plan = serde_json::from_value(plan)
+            .map_err(|_| control::bad_message("has a plan that this version cannot follow"))?;
+        plan.validate(&config.settings)?;
+        Step::new(&config, &plan, plan.largest).map(|_| plan)
+    };
+    let plan = accept().map_err(|error| meeting.share(error))?;
+    for size in plan.sizes() {
+        let Some(control) = &mut meeting.control else { break };
+        let next = |message: Message| {
+            if message == (Message::Bye {}) {
+                Some(None)
+            } else {
+                step::as_addresses(message).map(Some)
+            }
+        };
+        let begun = control.expect(config.stall_limit_for(size.into()), next);
+        let Some(addresses) = begun.map_err(|error| meeting.share(error))? else { break };
+        let finished = Step::new(&config, &plan, size)?.run(&mut meeting, Some(addresses), None)?;
+        report.row(Row::new(&config, plan, size, finished, None));
+    }
+    Ok(())
+}
+
+/// A plain pingpong with an original or a drop-in, which makes exactly `-n` exchanges. So a
+/// client's warm-up comes out of those.
+fn plain(
+    mut side: Opened,
+    mut meeting: Meeting,
+    plan: Plan,
+    extent: Option<Extent>,
+    report: &mut impl Report,
+) -> Result<()> {
+    let exchanges = u64::from(side.endpoint.config.settings.iterations);
+    let warmup = extent.and_then(|extent| extent.warmup).unwrap_or(0);
+    let timed = extent.is_some_and(|extent| matches!(extent.length, Length::Time(_)));
+    let beyond = plan.beyond_plain().or(timed.then_some("--duration"));
+    if let Some(what) =
+        beyond.or((warmup > 0 && warmup >= exchanges).then_some("a --warmup as long as -n"))
+    {
+        return Err(meeting.share(Error::new(Kind::Mismatch).because(Fact::PlainServer(what))));
+    }
+    let mut pingpong = side.prepare(&mut meeting, report)?;
+    let mut show = |done: u64, elapsed: Duration| report.progress(plan.largest, done, elapsed);
+    let mut meter =
+        Meter::new(warmup, Length::Count(exchanges - warmup), meeting.paired, &mut show);
+    let mut notes = Vec::new();
+    let outcome =
+        pingpong.run_paced(&mut side.endpoint, &mut meeting, exchanges, &mut meter, &mut notes)?;
+    let reading = meter.reading();
+    notes.into_iter().for_each(|fact| report.note(fact));
+
+    let mut config = side.endpoint.pinned_config();
+    config.settings.check = outcome.checked;
+    let made = if extent.is_some() { reading.count + warmup } else { exchanges };
+    let counts = Counts { sent: made, received: made, ..Counts::default() };
+    let finished = Finished {
+        local: side.endpoint.records()[0],
+        remote: meeting.remote[0],
+        own: counts,
+        peer: counts,
+        gaps: outcome.gaps,
+    };
+    side.endpoint.close()?;
+    report.row(Row::new(&config, plan, plan.largest, finished, extent.map(|_| reading)));
+    Ok(())
+}

@@ -1,0 +1,140 @@
+//! What a client wants measured, and the limits within which a server follows.
+
+use crate::config::{Settings, Transport};
+use crate::error::{Error, Fact, Kind, Result};
+use crate::verbs::Access;
+use serde::{Deserialize, Serialize};
+use std::iter;
+
+pub const MAX_SIZE: u32 = 1 << 30;
+pub const MAX_WINDOW: u32 = 4096;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Op {
+    #[default]
+    Send,
+    Write,
+    Read,
+}
+
+impl Op {
+    pub fn name(self) -> &'static str {
+        ["send", "write", "read"][self as usize]
+    }
+
+    pub fn access(self) -> Access {
+        [Access::None, Access::Write, Access::Read][self as usize]
+    }
+}
+
+/// The control channel carries these names. Unlike other messages, a plan with an unknown field
+/// is refused: following only part of it would measure the wrong thing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Plan {
+    pub op: Op,
+    pub smallest: u32,
+    pub largest: u32,
+    pub window: u32,
+    /// With `--reliable`, the largest packet that the link carries.
+    pub segment: Option<u32>,
+}
+
+pub fn over_limit(what: &'static str, asked: u64, limit: u64) -> Result<()> {
+    match asked > limit {
+        true => Err(Error::new(Kind::Invalid).because(Fact::OverLimit { what, asked, limit })),
+        false => Ok(()),
+    }
+}
+
+impl Plan {
+    /// Doubling from the smallest, and ending with the largest.
+    pub fn sizes(&self) -> impl Iterator<Item = u32> + use<> {
+        let largest = self.largest;
+        iter::successors(Some(self.smallest), move |&size| {
+            (size < largest).then(|| size.saturating_mul(2).clamp(1, largest))
+        })
+    }
+
+    pub fn measures_latency(&self) -> bool {
+        self.window == 1
+    }
+
+    pub fn validate(&self, settings: &Settings) -> Result<()> {
+        settings.validate()?;
+        over_limit("the size", self.largest.into(), MAX_SIZE.into())?;
+        over_limit("the window", self.window.into(), MAX_WINDOW.into())?;
+        let (transport, features, reliable) =
+            (settings.transport, settings.features, self.segment.is_some());
+        let rules = [
+            (self.smallest > self.largest, "a range of sizes goes from the smaller to the larger"),
+            (self.smallest == 0 && transport != Transport::Ud, "only ud has messages of size 0"),
+            (self.window == 0, "--window must be at least 1"),
+            (self.op == Op::Write && transport == Transport::Ud, "ud has no RDMA write"),
+            (self.op == Op::Read && !transport.resends(), "only rc and srq have RDMA read"),
+            (
+                reliable && transport.resends(),
+                "--reliable is for uc and ud; rc and srq are reliable already",
+            ),
+            (reliable && self.op != Op::Send, "--reliable works with --op send only"),
+            (
+                self.segment.is_some_and(|bytes| !(256..=4096).contains(&bytes) || bytes % 8 != 0),
+                "a segment is 256 to 4096 bytes long",
+            ),
+            (
+                features.implicit_odp && self.op != Op::Send,
+                "-O would open all memory to the peer; use -o with --op",
+            ),
+            (
+                features.timestamps && (self.window > 1 || self.op == Op::Read),
+                "-t times receives, so it excludes --window and --op read",
+            ),
+        ];
+        rules
+            .into_iter()
+            .find(|(broken, _)| *broken)
+            .map_or(Ok(()), |(_, rule)| Err(Error::rule(rule)))
+    }
+
+    /// The first thing in the plan that an original or a drop-in server cannot do.
+    pub fn beyond_plain(&self) -> Option<&'static str> {
+        let needs = [
+            (self.op != Op::Send, "--op"),
+            (self.window > 1, "--window"),
+            (self.segment.is_some(), "--reliable"),
+            (self.smallest != self.largest, "a range of sizes"),
+        ];
+        needs.into_iter().find_map(|(needed, what)| needed.then_some(what))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const VERSION_1: &str =
+        r#"{"op":"write","smallest":8,"largest":100,"window":4,"segment":null}"#;
+
+    #[test]
+    fn version_1_keeps_its_meaning() {
+        let plan: Plan = serde_json::from_str(VERSION_1).unwrap();
+        assert_eq!(
+            plan,
+            Plan { op: Op::Write, smallest: 8, largest: 100, window: 4, segment: None }
+        );
+        assert_eq!(serde_json::to_string(&plan).unwrap(), VERSION_1);
+    }
+
+    #[test]
+    fn sizes_double_and_include_both_ends() {
+        let sizes = |smallest, largest| {
+            Vec::from_iter(
+                Plan { op: Op::Send, smallest, largest, window: 1, segment: None }.sizes(),
+            )
+        };
+        assert_eq!(sizes(8, 100), [8, 16, 32, 64, 100]);
+        assert_eq!(sizes(0, 4), [0, 1, 2, 4]);
+        assert_eq!(sizes(7, 7), [7]);
+    }
+}

@@ -1,0 +1,106 @@
+//! Counting what arrives by its sequence number, as ping does.
+
+/// How far back a message can be told from its duplicate.
+const MEMORY: u64 = 1 << 16;
+/// Sequence numbers travel as this many low bits.
+pub const SEQUENCE_MASK: u32 = u32::MAX >> 1;
+
+/// The number nearest to `near` that has these low bits.
+pub fn widen(low_bits: u32, near: u64) -> u64 {
+    let ahead = (low_bits.wrapping_sub(near as u32) << 1) as i32 >> 1;
+    near.saturating_add_signed(ahead.into())
+}
+
+pub struct Tally {
+    seen: Vec<bool>,
+    /// One past the highest number seen.
+    pub next: u64,
+    /// Every number below this has been seen.
+    pub contiguous: u64,
+    pub distinct: u64,
+    pub duplicates: u64,
+    pub reordered: u64,
+}
+
+impl Default for Tally {
+    fn default() -> Self {
+        Self {
+            seen: vec![false; MEMORY as usize],
+            next: 0,
+            contiguous: 0,
+            distinct: 0,
+            duplicates: 0,
+            reordered: 0,
+        }
+    }
+}
+
+impl Tally {
+    /// Returns whether the message is new. One that is too old to tell counts as a duplicate.
+    pub fn record(&mut self, sequence: u64) -> bool {
+        let place = |sequence: u64| (sequence % MEMORY) as usize;
+        if sequence >= self.next {
+            (self.next..sequence)
+                .take(MEMORY as usize)
+                .for_each(|skipped| self.seen[place(skipped)] = false);
+            self.next = sequence + 1;
+        } else if self.next - sequence > MEMORY || self.seen[place(sequence)] {
+            self.duplicates += 1;
+            return false;
+        } else {
+            self.reordered += 1;
+        }
+        self.seen[place(sequence)] = true;
+        self.distinct += 1;
+        while self.contiguous < self.next
+            && self.next - self.contiguous <= MEMORY
+            && self.seen[place(self.contiguous)]
+        {
+            self.contiguous += 1;
+        }
+        true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_counts_are_the_injected_ones() {
+        let mut rng = fastrand::Rng::with_seed(7);
+        let (mut tally, mut lost, mut duplicated, mut reordered) = (Tally::default(), 0, 0, 0);
+        for pair in (0..200_000).step_by(2) {
+            let (arrivals, count) = match rng.u8(..10) {
+                0 => (vec![pair + 1], &mut lost),
+                1 => (vec![pair, pair + 1, pair], &mut duplicated),
+                2 => (vec![pair + 1, pair], &mut reordered),
+                _ => (vec![pair, pair + 1], &mut 0),
+            };
+            *count += 1;
+            for sequence in arrivals {
+                tally.record(sequence);
+            }
+        }
+        assert_eq!(
+            (200_000 - tally.distinct, tally.duplicates, tally.reordered),
+            (lost, duplicated, reordered)
+        );
+    }
+
+    #[test]
+    fn the_contiguous_count_waits_for_a_gap() {
+        let mut tally = Tally::default();
+        let after = [1, 2, 0, 4].map(|sequence| (tally.record(sequence), tally.contiguous).1);
+        assert_eq!(after, [0, 0, 3, 3]);
+    }
+
+    #[test]
+    fn numbers_widen_across_the_wrap() {
+        for near in [5, (1 << 31) - 1, 1 << 31, 1 << 32, (1 << 40) + 3] {
+            for sequence in near - 5..near + 5 {
+                assert_eq!(widen(sequence as u32 & SEQUENCE_MASK, near), sequence);
+            }
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! When to give up on an answer: a few smoothed round trips, doubled at each expiry.
+
+use std::time::{Duration, Instant};
+
+const SHORTEST: Duration = Duration::from_millis(5);
+const FIRST_GUESS: Duration = Duration::from_millis(200);
+const LONGEST: Duration = Duration::from_secs(1);
+/// The slowest link that the first guess allows for.
+const BYTES_PER_SECOND: f64 = 10e6;
+
+pub struct Timer {
+    transfer: Duration,
+    round_trip: Option<Duration>,
+    expiries: u32,
+    /// The count of acknowledged messages that ends the round trip being timed, and its start.
+    timed: Option<(u64, Instant)>,
+    pub deadline: Option<Instant>,
+}
+
+impl Timer {
+    /// For a run with up to `bytes` under way.
+    pub fn new(bytes: u64) -> Self {
+        let transfer = Duration::from_secs_f64(bytes as f64 / BYTES_PER_SECOND);
+        Self { transfer, round_trip: None, expiries: 0, timed: None, deadline: None }
+    }
+
+    pub fn interval(&self) -> Duration {
+        let base =
+            self.round_trip.map_or(FIRST_GUESS + self.transfer, |time| (4 * time).max(SHORTEST));
+        (base * (1 << self.expiries.min(8))).min(base.max(LONGEST + self.transfer))
+    }
+
+    /// A new message has gone out, which makes `count` in all.
+    pub fn sent(&mut self, count: u64, now: Instant) {
+        self.timed.get_or_insert((count, now));
+        self.deadline = self.deadline.or(Some(now + self.interval()));
+    }
+
+    /// More have been acknowledged, which makes `count` of `sent`.
+    pub fn acknowledged(&mut self, count: u64, sent: u64, now: Instant) {
+        if let Some((_, started)) = self.timed.take_if(|(timed, _)| *timed <= count) {
+            let sample = now - started;
+            self.round_trip = Some(self.round_trip.map_or(sample, |time| (7 * time + sample) / 8));
+        }
+        // Until one round trip has been timed, the first guess may simply be too short.
+        if self.round_trip.is_some() {
+            self.expiries = 0;
+        }
+        self.deadline = (count < sent).then(|| now + self.interval());
+    }
+
+    pub fn expires(&mut self, now: Instant) -> bool {
+        let expired = self.deadline.is_some_and(|deadline| deadline <= now);
+        if expired {
+            // An answer after this could be to either attempt, so it times nothing.
+            (self.timed, self.expiries) = (None, self.expiries + 1);
+            self.deadline = Some(now + self.interval());
+        }
+        expired
+    }
+}
+
+#[test]
+fn the_timer_follows_the_round_trip_and_backs_off() {
+    let (mut timer, start) = (Timer::new(0), Instant::now());
+    let at = |millis| start + Duration::from_millis(millis);
+    timer.sent(1, at(0));
+    timer.acknowledged(1, 1, at(10));
+    assert!(!timer.expires(at(5000)));
+    timer.sent(2, at(100));
+    assert_eq!(
+        [139, 140, 219, 220].map(|millis| timer.expires(at(millis))),
+        [false, true, false, true]
+    );
+}
