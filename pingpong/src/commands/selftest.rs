@@ -82,9 +82,7 @@ fn both_ends(config: Config) -> Result<()> {
             let mut side = Opened::new(server_config)?;
             let listener = side.listen(&mut Unobserved)?;
             let _ = tell_port.send(listener.port());
-            let caller = side.await_caller(&listener, &mut Unobserved)?;
-            let meeting =
-                Meeting::serve(&mut side.endpoint, caller, Offer::default(), &mut Unobserved)?;
+            let meeting = side.serve(listener, Offer::default(), &mut Unobserved)?;
             exchange(side, meeting)
         };
         tell_outcome.send(serve())

@@ -187,10 +187,7 @@ pub fn inactive_port(context: &Context, number: u8) -> Option<Fact> {
 /// What is wrong with the GID index that was asked for, or with there being none.
 pub fn unusable_gid(context: &Context, port: u8, index: Option<u32>) -> Fact {
     let usable = context.gids(port).unwrap_or_default();
-    match index {
-        Some(index) if !usable.is_empty() => Fact::UnusableGid { index, usable },
-        _ => Fact::NoGids,
-    }
+    if usable.is_empty() { Fact::NoGids } else { Fact::UnusableGid { index, usable } }
 }
 
 /// What, in the two addresses, keeps a RoCE port from reaching `remote`.

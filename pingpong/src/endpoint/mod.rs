@@ -151,7 +151,7 @@ impl Endpoint {
         }
     }
 
-    pub fn use_gid(&mut self, index: u32) -> Result<()> {
+    fn use_gid(&mut self, index: u32) -> Result<()> {
         let context = self.verbs.context();
         self.gid = context.gid(self.port.number, index).map_err(|_| {
             Error::new(Kind::Invalid)
@@ -160,6 +160,13 @@ impl Endpoint {
         })?;
         (self.gid_index, self.config.gid_index) = (index as u8, Some(index));
         Ok(())
+    }
+
+    /// For a caller that has settled its own addresses, rightly or not.
+    pub fn assume_gid(&mut self, index: Option<u32>) {
+        (self.gid_index, self.gid, self.config.gid_index) =
+            (index.unwrap_or(0) as u8, Ipv6Addr::UNSPECIFIED, index);
+        let _ = index.map(|index| self.use_gid(index));
     }
 
     /// Chooses a GID unless one was asked for or the port uses LIDs. Returns it if it is a change.

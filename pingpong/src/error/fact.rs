@@ -23,6 +23,7 @@ pub enum Fact {
     // What was asked for.
     Rule(&'static str),
     Usage(String),
+    Null(&'static str),
     BadValue {
         source: String,
         text: String,
@@ -104,7 +105,7 @@ pub enum Fact {
     Event(AsyncEvent),
     // GIDs.
     UnusableGid {
-        index: u32,
+        index: Option<u32>,
         usable: Vec<GidEntry>,
     },
     NoGids,
@@ -219,6 +220,7 @@ impl fmt::Display for Fact {
         };
         out.write_str(&match self {
             Self::Rule(rule) => (*rule).into(),
+Self::Null(name) => format!("{name} is NULL"),
 Self::Usage(flaw) => format!("{}; see `ibv_pingpong --help`", escape(flaw)),
             Self::BadValue { source, text, expected } => format!("{source}: '{}' is not {expected}", escape(text)),
             Self::Range { flag, value, min, max } => format!("{flag} {value} is outside the allowed range, {min} to {max}"),
@@ -281,7 +283,8 @@ Self::Lacks { device, feature } => format!("{device} lacks {feature}"),
                 if usable.len() > shown.len() {
                     shown.push("more, which `ibv_pingpong doctor` lists".into());
                 }
-                format!("-g {index} names no GID; the usable indexes are {}", shown.join(", "))
+                let flaw = index.map_or("RoCE needs a GID index".into(), |index| format!("-g {index} names no GID"));
+format!("{flaw}; the usable indexes are {}", shown.join(", "))
             }
             Self::NoGids => "the port's GID table is empty; give its interface an address with \
                 `sudo ip address add ADDRESS dev INTERFACE`".into(),

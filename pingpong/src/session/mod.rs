@@ -81,13 +81,20 @@ impl Opened {
     ) -> Result<Meeting> {
         match host {
             Some(host) => Meeting::call(&mut self.endpoint, host, offer, observer),
-            None => {
-                let listener = self.listen(observer)?;
-                let caller = self.await_caller(&listener, observer)?;
-                drop(listener);
-                Meeting::serve(&mut self.endpoint, caller, offer, observer)
-            }
+            None => self.serve(self.listen(observer)?, offer, observer),
         }
+    }
+
+    /// Serves one client, and stops listening as soon as it has called.
+    pub fn serve(
+        &mut self,
+        listener: Listener,
+        offer: Offer,
+        observer: &mut dyn Observer,
+    ) -> Result<Meeting> {
+        let caller = self.await_caller(&listener, observer)?;
+        drop(listener);
+        Meeting::serve(&mut self.endpoint, caller, offer, observer)
     }
 
     pub fn await_caller(&self, listener: &Listener, observer: &mut dyn Observer) -> Result<Caller> {

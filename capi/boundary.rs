@@ -1,0 +1,142 @@
+//! Where C meets Rust: no panic gets out, no null gets in, and each failure is remembered.
+
+use crate::common::pp_error;
+use pingpong_core::error::{Error, Fact, Kind, Result};
+use std::cell::RefCell;
+use std::ffi::{CStr, CString, c_char, c_int};
+use std::fmt::Display;
+use std::io::Write;
+use std::panic::{self, AssertUnwindSafe};
+use std::{mem, ptr};
+
+pub const SUCCESS: c_int = pp_error::PP_OK as c_int;
+
+thread_local! {
+    static LAST_ERROR: RefCell<CString> = RefCell::default();
+}
+
+pub fn last_error() -> *const c_char {
+    LAST_ERROR.try_with(|text| text.borrow().as_ptr()).unwrap_or(c"".as_ptr())
+}
+
+pub fn remember(text: &str) {
+    let text = CString::new(text.replace('\0', " ")).unwrap_or_default();
+    let _ = LAST_ERROR.try_with(|last| last.replace(text));
+}
+
+/// Runs the body of an exported function.
+pub fn guard<T>(body: impl FnOnce() -> Result<T>) -> std::result::Result<T, pp_error> {
+    match panic::catch_unwind(AssertUnwindSafe(body)) {
+        Ok(Ok(value)) => Ok(value),
+        Ok(Err(error)) => {
+            remember(&error.summary());
+            Err(code(error.kind()))
+        }
+        Err(_) => {
+            remember("libpingpong has a bug; please report it");
+            Err(pp_error::PP_ERR_INTERNAL)
+        }
+    }
+}
+
+/// For functions that return a count or `PP_OK`, and else an error's number.
+pub fn numbered(body: impl FnOnce() -> Result<c_int>) -> c_int {
+    guard(body).unwrap_or_else(|error| error as c_int)
+}
+
+/// For the legacy functions, which report on standard error.
+pub fn aloud<T>(body: impl FnOnce() -> Result<T>) -> Option<T> {
+    guard(|| body().inspect_err(complain)).ok()
+}
+
+fn code(kind: Kind) -> pp_error {
+    use pp_error::*;
+    match kind {
+        Kind::Invalid | Kind::Limit => PP_ERR_INVALID,
+        Kind::NoDevice => PP_ERR_NO_DEVICE,
+        Kind::Unsupported => PP_ERR_UNSUPPORTED,
+        Kind::Device => PP_ERR_DEVICE,
+        Kind::Network => PP_ERR_NETWORK,
+        Kind::Mismatch | Kind::PeerFinished => PP_ERR_MISMATCH,
+        Kind::PeerLeft => PP_ERR_PEER_LEFT,
+        Kind::PeerFailed => PP_ERR_PEER_FAILED,
+        Kind::Stalled => PP_ERR_TIMEOUT,
+        Kind::Completion => PP_ERR_COMPLETION,
+        Kind::Corrupt => PP_ERR_CORRUPT,
+    }
+}
+
+/// Writes to standard error. If that is a closed pipe, the signal goes no further.
+pub fn complain(text: &impl Display) {
+    // SAFETY: zero is a valid `sigset_t` and `timespec`, and each outlives its calls.
+    unsafe {
+        let (mut pipe, mut previous, no_wait): (libc::sigset_t, libc::sigset_t, libc::timespec) =
+            mem::zeroed();
+        libc::sigemptyset(&mut pipe);
+        libc::sigaddset(&mut pipe, libc::SIGPIPE);
+        libc::pthread_sigmask(libc::SIG_BLOCK, &pipe, &mut previous);
+        if std::io::stderr().write_all(text.to_string().as_bytes()).is_err() {
+            libc::sigtimedwait(&pipe, ptr::null_mut(), &no_wait);
+        }
+        libc::pthread_sigmask(libc::SIG_SETMASK, &previous, ptr::null_mut());
+    }
+}
+
+pub fn present<T>(pointer: *mut T, name: &'static str) -> Result<*mut T> {
+    if pointer.is_null() {
+        Err(Error::new(Kind::Invalid).because(Fact::Null(name)))
+    } else {
+        Ok(pointer)
+    }
+}
+
+pub unsafe fn borrow<'call, T>(pointer: *const T, name: &'static str) -> Result<&'call T> {
+    // SAFETY: see the crate's doc comment.
+    present(pointer.cast_mut(), name).map(|pointer| unsafe { &*pointer })
+}
+
+pub unsafe fn borrow_mut<'call, T>(pointer: *mut T, name: &'static str) -> Result<&'call mut T> {
+    // SAFETY: see the crate's doc comment.
+    present(pointer, name).map(|pointer| unsafe { &mut *pointer })
+}
+
+pub unsafe fn text(pointer: *const c_char) -> Option<String> {
+    // SAFETY: see the crate's doc comment.
+    (!pointer.is_null()).then(|| unsafe { CStr::from_ptr(pointer) }.to_string_lossy().into_owned())
+}
+
+/// `value` as a `T`, if it lies from `min` to `max`.
+pub fn within<T: TryFrom<i64>>(
+    name: &'static str,
+    value: impl Into<i64>,
+    min: i64,
+    max: impl Into<i64>,
+) -> Result<T> {
+    let (value, max) = (value.into(), max.into());
+    let converted = T::try_from(value).ok().filter(|_| (min..=max).contains(&value));
+    converted.ok_or_else(|| {
+        Error::new(Kind::Invalid).because(Fact::Range { flag: name, value, min, max })
+    })
+}
+
+/// Copies a struct that may grow to a caller whose version has `size` bytes, at least `oldest`.
+pub unsafe fn copy_out<T>(from: &T, to: *mut T, size: usize, oldest: usize) -> Result<()> {
+    let to = present(to, "the struct")?.cast::<u8>();
+    check_struct_size(size, oldest)?;
+    // SAFETY: the caller has `size` bytes, and no more is read than `from` has.
+    unsafe {
+        to.write_bytes(0, size);
+        to.copy_from(ptr::from_ref(from).cast(), size.min(size_of::<T>()));
+    }
+    Ok(())
+}
+
+pub fn check_struct_size(size: usize, oldest: usize) -> Result<()> {
+    within::<usize>(
+        "the struct's size",
+        i64::try_from(size).unwrap_or(i64::MAX),
+        oldest as i64,
+        4096,
+    )
+    .map(drop)
+}

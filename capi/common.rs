@@ -1,0 +1,209 @@
+use crate::boundary::{self, borrow, borrow_mut, guard, numbered, present, within};
+use pingpong_core::Transport;
+use pingpong_core::endpoint::diagnose;
+use pingpong_core::error::{Error, Fact, Kind, Result};
+use pingpong_core::verbs::{RawCq, VerbError, mtu_code, query_port_into};
+use rdma_sys::{ibv_context, ibv_cq, ibv_gid, ibv_port_attr, ibv_wc};
+use std::ffi::{c_char, c_int, c_uint};
+use std::mem::{MaybeUninit, offset_of};
+use std::time::Duration;
+
+/// cbindgen:ignore
+pub type ibv_mtu = c_uint;
+
+/// The work request id of every receive that the legacy functions post.
+pub const PINGPONG_RECV_WRID: c_int = 1;
+/// The work request id of every send that the legacy functions post.
+pub const PINGPONG_SEND_WRID: c_int = 2;
+/// The length of srq's arrays.
+pub const PP_MAX_QP: usize = 256;
+
+/// What a function that returns a number may return. These values never change.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub enum pp_error {
+    PP_OK = 0,
+    /// An argument is NULL or out of range, or the call is out of order.
+    PP_ERR_INVALID = -1,
+    /// There is no RDMA device, or none of that name.
+    PP_ERR_NO_DEVICE = -2,
+    /// The device or the library lacks a feature that was asked for.
+    PP_ERR_UNSUPPORTED = -3,
+    /// A verb failed, or the device reported a fatal event.
+    PP_ERR_DEVICE = -4,
+    /// Listening, connecting or the exchange over TCP failed.
+    PP_ERR_NETWORK = -5,
+    /// The two sides' settings do not fit together.
+    PP_ERR_MISMATCH = -6,
+    /// The peer closed the connection, or was killed.
+    PP_ERR_PEER_LEFT = -7,
+    /// The peer failed. The text has its account.
+    PP_ERR_PEER_FAILED = -8,
+    /// Nothing happened within the time limit.
+    PP_ERR_TIMEOUT = -9,
+    /// A work request completed with an error.
+    PP_ERR_COMPLETION = -10,
+    /// A message arrived with the wrong contents, on either side.
+    PP_ERR_CORRUPT = -11,
+    /// A bug in this library.
+    PP_ERR_INTERNAL = -12,
+}
+
+/// A QP's address. The legacy headers call it `struct pingpong_dest`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct pp_dest {
+    pub lid: c_int,
+    pub qpn: c_int,
+    pub psn: c_int,
+    pub gid: ibv_gid,
+}
+
+fn failed(error: VerbError) -> Error {
+    diagnose::failed(Transport::Rc, error)
+}
+
+/// Explains the calling thread's last failure, on one line. Never NULL. The library owns the text,
+/// which lasts until the next failure on this thread.
+#[unsafe(no_mangle)]
+pub extern "C" fn pp_last_error() -> *const c_char {
+    boundary::last_error()
+}
+
+unsafe fn queue<'call>(cq: *mut ibv_cq) -> Result<RawCq<'call>> {
+    // SAFETY: see the crate's doc comment.
+    present(cq, "cq").map(|cq| unsafe { RawCq::new(cq) })
+}
+
+/// Returns how many entries `cq` has: exactly what its creation or last resize reported, which is
+/// at least what was asked for. Makes no system call.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pp_cq_size(cq: *mut ibv_cq) -> c_int {
+    // SAFETY: see the crate's doc comment.
+    numbered(|| Ok(unsafe { queue(cq) }?.capacity()))
+}
+
+/// Gives `cq` at least `entries` entries, and returns how many it now has. Queued completions
+/// are kept. A failure changes nothing.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pp_cq_resize(cq: *mut ibv_cq, entries: c_int) -> c_int {
+    numbered(|| {
+        // SAFETY: see the crate's doc comment.
+        let cq = unsafe { queue(cq) }?;
+        cq.resize(within("entries", entries, 1, c_int::MAX)?).map_err(failed)?;
+        Ok(cq.capacity())
+    })
+}
+
+/// Waits for completions on `cq`, stores up to `room` of them in `wc`, and returns how many, or
+/// `PP_ERR_TIMEOUT` after `timeout_ms`. A negative limit is none. If the CQ has a channel this
+/// sleeps, and acknowledges the events that it takes; otherwise it polls.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pp_wait(
+    cq: *mut ibv_cq,
+    wc: *mut ibv_wc,
+    room: c_int,
+    timeout_ms: c_int,
+) -> c_int {
+    numbered(|| {
+        let limit = u64::try_from(timeout_ms).ok().map(Duration::from_millis);
+        // SAFETY: see the crate's doc comment.
+        match unsafe {
+            queue(cq)?.wait(present(wc, "wc")?, within("room", room, 1, c_int::MAX)?, limit)
+        }
+        .map_err(failed)?
+        {
+            0 => Err(Error::new(Kind::Stalled)
+                .because(Fact::Rule("no completion came within the time limit"))),
+            count => Ok(count),
+        }
+    })
+}
+
+/// Returns the code for an MTU in bytes, or 0 if there is none.
+#[unsafe(no_mangle)]
+pub extern "C" fn pp_mtu_to_enum(mtu: c_int) -> ibv_mtu {
+    mtu_code(mtu as u32).unwrap_or(0)
+}
+
+/// Queries a port, writing no more than `size` bytes of `attr`. Returns 0, or an errno. The macro
+/// `pp_get_port_info` passes the size that the caller was compiled with.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pp_get_port_info_sized(
+    context: *mut ibv_context,
+    port: c_int,
+    attr: *mut ibv_port_attr,
+    size: usize,
+) -> c_int {
+    let mut errno = libc::EINVAL;
+    let queried = guard(|| {
+        let (context, port, attr) = (
+            present(context, "context")?,
+            within("port", port, 0, u8::MAX)?,
+            present(attr, "attr")?,
+        );
+        // SAFETY: see the crate's doc comment.
+        unsafe { query_port_into(context, port, attr.cast(), size) }
+            .inspect_err(|error| errno = error.errno)
+            .map_err(failed)
+    });
+    if queried.is_ok() { 0 } else { errno }
+}
+
+/// As `pp_get_port_info_sized`, for the part of the struct that every version of it has.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pp_get_port_info(
+    context: *mut ibv_context,
+    port: c_int,
+    attr: *mut ibv_port_attr,
+) -> c_int {
+    // SAFETY: see the crate's doc comment.
+    unsafe {
+        pp_get_port_info_sized(context, port, attr, offset_of!(ibv_port_attr, port_cap_flags2))
+    }
+}
+
+/// Returns a port's LID, or 0 if it has none or cannot be queried.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pp_get_local_lid(context: *mut ibv_context, port: c_int) -> u16 {
+    let mut attr = MaybeUninit::<ibv_port_attr>::zeroed();
+    // SAFETY: see the crate's doc comment. The struct is valid as zeros, which a failure leaves.
+    unsafe {
+        pp_get_port_info(context, port, attr.as_mut_ptr());
+        attr.assume_init().lid
+    }
+}
+
+/// Reads a GID from 32 hex digits. Anything else gives a GID of zeros.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn wire_gid_to_gid(wgid: *const c_char, gid: *mut ibv_gid) {
+    let _ = guard(|| {
+        // SAFETY: see the crate's doc comment. Reading stops at the first byte that is no digit.
+        unsafe {
+            let gid = borrow_mut(gid, "gid")?;
+            gid.raw = [0; 16];
+            let text = present(wgid.cast_mut(), "wgid")?.cast::<u8>();
+            let digit = |value: u128, index: usize| {
+                Some(value << 4 | u128::from(char::from(*text.add(index)).to_digit(16)?))
+            };
+            gid.raw = (0..32)
+                .try_fold(0, digit)
+                .ok_or_else(|| Error::rule("a GID is 32 hex digits"))?
+                .to_be_bytes();
+        }
+        Ok(())
+    });
+}
+
+/// Writes a GID as 32 hex digits and a NUL. `wgid` has room for 33 bytes.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gid_to_wire_gid(gid: *const ibv_gid, wgid: *mut c_char) {
+    let _ = guard(|| {
+        // SAFETY: see the crate's doc comment.
+        unsafe {
+            let text = format!("{:032x}\0", u128::from_be_bytes(borrow(gid, "gid")?.raw));
+            present(wgid, "wgid")?.copy_from(text.as_ptr().cast(), text.len());
+        }
+        Ok(())
+    });
+}

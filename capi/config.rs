@@ -1,0 +1,181 @@
+use crate::boundary::{self, SUCCESS, check_struct_size, copy_out, numbered, present, within};
+use pingpong_core::config::{self, Config, Features, Settings, Transport};
+use pingpong_core::error::{Error, Fact, Kind, Result};
+use std::ffi::{c_char, c_int, c_uint};
+use std::time::Duration;
+use std::{ptr, slice};
+
+/// As `ibv_rc_pingpong`.
+pub const PP_RC: c_int = 0;
+/// As `ibv_uc_pingpong`.
+pub const PP_UC: c_int = 1;
+/// As `ibv_ud_pingpong`.
+pub const PP_UD: c_int = 2;
+/// As `ibv_srq_pingpong`.
+pub const PP_SRQ: c_int = 3;
+
+/// -e: sleep on a completion channel.
+pub const PP_EVENTS: c_uint = 1 << 0;
+/// -c: verify every byte.
+pub const PP_CHECK: c_uint = 1 << 1;
+/// -o: on-demand paging.
+pub const PP_ODP: c_uint = 1 << 2;
+/// -O: implicit on-demand paging.
+pub const PP_IMPLICIT_ODP: c_uint = 1 << 3;
+/// -P: prefetch an on-demand buffer.
+pub const PP_PREFETCH: c_uint = 1 << 4;
+/// -t: an extended CQ with completion timestamps.
+pub const PP_TIMESTAMPS: c_uint = 1 << 5;
+/// -j: device memory.
+pub const PP_DEVICE_MEMORY: c_uint = 1 << 6;
+/// -N: the `ibv_wr_*` posting API.
+pub const PP_NEW_SEND: c_uint = 1 << 7;
+/// -U: memory that a confidential guest shares with the device.
+pub const PP_ALLOW_CC_UNPROTECTED: c_uint = 1 << 8;
+
+/// The settings of a session. Start from `pp_config_init`. Later versions only add fields at the end.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct pp_config {
+    /// The caller's `sizeof`, which `pp_config_init` sets.
+    pub struct_size: usize,
+    /// -d, or NULL for the first device. `pp_open` copies it.
+    pub device: *const c_char,
+    /// `PP_RC`, `PP_UC`, `PP_UD` or `PP_SRQ`.
+    pub transport: c_int,
+    /// `PP_EVENTS`, `PP_CHECK` and the rest, or-ed together.
+    pub flags: c_uint,
+    /// -p
+    pub tcp_port: c_int,
+    /// -i
+    pub ib_port: c_int,
+    /// -s
+    pub size: c_int,
+    /// -m, in bytes.
+    pub mtu: c_int,
+    /// -q
+    pub num_qp: c_int,
+    /// -r
+    pub rx_depth: c_int,
+    /// -n: what `pp_run` makes when given `PP_CONFIGURED_ITERS`.
+    pub iters: c_uint,
+    /// -l
+    pub sl: c_int,
+    /// -g, or -1 to choose one on RoCE.
+    pub gid_index: c_int,
+    /// The stall limit. 0 is none, and -1 is `PINGPONG_TIMEOUT` or else 10 s.
+    pub timeout_ms: c_int,
+    /// --tclass
+    pub traffic_class: c_int,
+    /// --flow-label
+    pub flow_label: c_int,
+    /// --hop-limit
+    pub hop_limit: c_int,
+    /// --pkey-index
+    pub pkey_index: c_int,
+}
+
+/// cbindgen:ignore
+const FIRST_VERSION_SIZE: usize = std::mem::offset_of!(pp_config, pkey_index) + size_of::<c_int>();
+
+fn transport(number: c_int) -> Result<Transport> {
+    match number {
+        PP_RC => Ok(Transport::Rc),
+        PP_UC => Ok(Transport::Uc),
+        PP_UD => Ok(Transport::Ud),
+        PP_SRQ => Ok(Transport::Srq),
+        _ => Err(Error::rule("the transport must be PP_RC, PP_UC, PP_UD or PP_SRQ")),
+    }
+}
+
+pub fn features(flags: c_uint) -> Result<Features> {
+    let has = |flag: c_uint| flags & flag != 0;
+    within::<c_uint>("flags", flags, 0, 2 * PP_ALLOW_CC_UNPROTECTED - 1)?;
+    Ok(Features {
+        odp: has(PP_ODP),
+        implicit_odp: has(PP_IMPLICIT_ODP),
+        prefetch: has(PP_PREFETCH),
+        timestamps: has(PP_TIMESTAMPS),
+        device_memory: has(PP_DEVICE_MEMORY),
+        new_send: has(PP_NEW_SEND),
+        unprotected: has(PP_ALLOW_CC_UNPROTECTED),
+    })
+}
+
+/// Fills `config`, of `size` bytes, with the defaults of that transport's command.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pp_config_init(
+    config: *mut pp_config,
+    size: usize,
+    transport: c_int,
+) -> c_int {
+    numbered(|| {
+        let Config { settings, tcp_port, ib_port, .. } = Config::new(self::transport(transport)?);
+        let defaults = pp_config {
+            struct_size: size,
+            device: ptr::null(),
+            transport,
+            flags: 0,
+            tcp_port: tcp_port.into(),
+            ib_port: ib_port.into(),
+            size: settings.size as c_int,
+            mtu: settings.mtu as c_int,
+            num_qp: settings.qps as c_int,
+            rx_depth: settings.rx_depth as c_int,
+            iters: settings.iterations,
+            sl: settings.service_level.into(),
+            gid_index: -1,
+            timeout_ms: -1,
+            traffic_class: settings.traffic_class.into(),
+            flow_label: settings.flow_label as c_int,
+            hop_limit: settings.hop_limit.into(),
+            pkey_index: settings.pkey_index.into(),
+        };
+        // SAFETY: see the crate's doc comment.
+        unsafe { copy_out(&defaults, config, size, FIRST_VERSION_SIZE) }.map(|()| SUCCESS)
+    })
+}
+
+pub unsafe fn read(config: *const pp_config) -> Result<Config> {
+    // SAFETY: see the crate's doc comment. The struct is read only as far as its size says.
+    let (given, later_fields, device) = unsafe {
+        let size = present(config.cast_mut(), "config")?.cast::<usize>().read();
+        check_struct_size(size, FIRST_VERSION_SIZE)?;
+        let later_fields =
+            slice::from_raw_parts(config.add(1).cast::<u8>(), size - size_of::<pp_config>());
+        (*config, later_fields, boundary::text((*config).device))
+    };
+    if later_fields.iter().any(|&byte| byte != 0) {
+        return Err(Error::new(Kind::Unsupported)
+            .because(Fact::Rule("the configuration sets a field that this version lacks")));
+    }
+    let natural = |name: &'static str, value: c_int, min: i64| within(name, value, min, c_int::MAX);
+    let settings = Settings {
+        transport: transport(given.transport)?,
+        size: natural("size", given.size, 0)?,
+        mtu: natural("mtu", given.mtu, 0)?,
+        qps: natural("num_qp", given.num_qp, 1)?,
+        rx_depth: natural("rx_depth", given.rx_depth, 1)?,
+        iterations: given.iters,
+        service_level: within("sl", given.sl, 0, u8::MAX)?,
+        traffic_class: within("traffic_class", given.traffic_class, 0, u8::MAX)?,
+        flow_label: natural("flow_label", given.flow_label, 0)?,
+        hop_limit: within("hop_limit", given.hop_limit, 0, u8::MAX)?,
+        pkey_index: within("pkey_index", given.pkey_index, 0, u16::MAX)?,
+        events: given.flags & PP_EVENTS != 0,
+        check: given.flags & PP_CHECK != 0,
+        features: features(given.flags)?,
+    };
+    Ok(Config {
+        settings,
+        tcp_port: within("tcp_port", given.tcp_port, 0, u16::MAX)?,
+        bind: None,
+        device,
+        ib_port: within("ib_port", given.ib_port, 1, u8::MAX)?,
+        gid_index: given.gid_index.try_into().ok(),
+        stall_limit: match u64::try_from(given.timeout_ms) {
+            Ok(millis) => (millis > 0).then(|| Duration::from_millis(millis)),
+            Err(_) => config::stall_limit_from_environment()?,
+        },
+    })
+}

@@ -1,0 +1,167 @@
+use crate::common::{ibv_mtu, pp_dest};
+use crate::legacy::{self, Context, Creation, Fields, Path, fill_shared, shared_fields};
+use pingpong_core::Transport;
+use pingpong_core::endpoint::Endpoint;
+use pingpong_core::verbs::Handles;
+use rdma_sys::{
+    ibv_comp_channel, ibv_context, ibv_cq, ibv_cq_ex, ibv_device, ibv_dm, ibv_mr, ibv_pd,
+    ibv_port_attr, ibv_qp, ibv_qp_ex,
+};
+use std::ffi::{c_char, c_int, c_uint};
+use std::slice;
+
+/// The CQ under its newer names. It is extended if `PP_TIMESTAMPS` was asked for.
+#[repr(C)]
+pub union pp_rc_cq {
+    pub cq: *mut ibv_cq,
+    pub cq_ex: *mut ibv_cq_ex,
+}
+
+/// Only `pp_rc_init_ctx` makes one. It owns the objects in its fields, which a harness may use
+/// and change: each call goes by what it finds there.
+#[repr(C)]
+pub struct pp_rc_context {
+    pub context: *mut ibv_context,
+    pub channel: *mut ibv_comp_channel,
+    pub pd: *mut ibv_pd,
+    pub mr: *mut ibv_mr,
+    pub dm: *mut ibv_dm,
+    pub cq: *mut ibv_cq,
+    pub cq_s: pp_rc_cq,
+    pub qp: *mut ibv_qp,
+    pub qpx: *mut ibv_qp_ex,
+    pub buf: *mut c_char,
+    pub size: c_int,
+    pub send_flags: c_int,
+    pub rx_depth: c_int,
+    /// The harness's own.
+    pub pending: c_int,
+    pub completion_timestamp_mask: u64,
+    /// The harness's own. It grows with libibverbs, into the room after it.
+    pub portinfo: ibv_port_attr,
+    pub reserved: [u8; 128],
+}
+
+// SAFETY: it holds only integers and pointers.
+unsafe impl Context for pp_rc_context {
+    /// cbindgen:ignore
+    const TRANSPORT: Transport = Transport::Rc;
+
+    fn fill(&mut self, endpoint: &Endpoint) {
+        fill_shared!(self, endpoint);
+        (self.qp, self.qpx) = legacy::first_qp(endpoint);
+        (self.dm, self.cq_s.cq) = (endpoint.verbs.handles().dm, self.cq);
+        if endpoint.config.settings.features.timestamps {
+            self.completion_timestamp_mask =
+                endpoint.verbs.context().capabilities().map_or(0, |has| has.timestamp_mask);
+        }
+    }
+
+    fn fields(&self, ours: Handles) -> Fields<'_> {
+        let mut fields =
+            shared_fields!(self, slice::from_ref(&self.qp), Handles { dm: self.dm, ..ours });
+        fields.extended = self.qpx;
+        // The CQ has two names, and a harness that replaces it changes the one that it knows.
+        if self.cq == ours.cq {
+            // SAFETY: an extended CQ starts with a CQ.
+            fields.handles.cq = unsafe { self.cq_s.cq };
+        }
+        fields
+    }
+}
+
+/// Opens the device and creates a QP, in INIT. Returns NULL, or a context for the caller to give
+/// to `pp_rc_close_ctx`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pp_rc_init_ctx(
+    ib_dev: *mut ibv_device,
+    size: c_int,
+    rx_depth: c_int,
+    port: c_int,
+    use_event: c_int,
+) -> *mut pp_rc_context {
+    // SAFETY: see the crate's doc comment.
+    unsafe {
+        legacy::init(ib_dev, Creation { size, num_qp: 1, rx_depth, port, use_event, flags: 0 })
+    }
+}
+
+/// As `pp_rc_init_ctx`, with `PP_ODP` and the other features that the original keeps in globals.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pp_rc_init_ctx_flags(
+    ib_dev: *mut ibv_device,
+    size: c_int,
+    rx_depth: c_int,
+    port: c_int,
+    use_event: c_int,
+    flags: c_uint,
+) -> *mut pp_rc_context {
+    // SAFETY: see the crate's doc comment.
+    unsafe { legacy::init(ib_dev, Creation { size, num_qp: 1, rx_depth, port, use_event, flags }) }
+}
+
+/// Takes the QP to RTS. Returns 0 or 1.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pp_rc_connect_ctx(
+    ctx: *mut pp_rc_context,
+    port: c_int,
+    my_psn: c_int,
+    mtu: ibv_mtu,
+    sl: c_int,
+    dest: *const pp_dest,
+    sgid_idx: c_int,
+) -> c_int {
+    // SAFETY: see the crate's doc comment.
+    unsafe {
+        legacy::connect(ctx, Path { port, mtu, sl, sgid_idx }, || Ok(vec![my_psn as u32]), dest)
+    }
+}
+
+/// Exchanges addresses with a server. Returns NULL, or its address for the caller to `free`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pp_rc_client_exch_dest(
+    servername: *const c_char,
+    port: c_int,
+    my_dest: *const pp_dest,
+) -> *mut pp_dest {
+    // SAFETY: see the crate's doc comment.
+    unsafe { legacy::call::<pp_rc_context>(servername, port, my_dest) }
+}
+
+/// Waits without limit for one client, and connects to it. Returns NULL, or its address for the
+/// caller to `free`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pp_rc_server_exch_dest(
+    ctx: *mut pp_rc_context,
+    ib_port: c_int,
+    mtu: ibv_mtu,
+    port: c_int,
+    sl: c_int,
+    my_dest: *const pp_dest,
+    sgid_idx: c_int,
+) -> *mut pp_dest {
+    // SAFETY: see the crate's doc comment.
+    unsafe { legacy::serve(ctx, Path { port: ib_port, mtu, sl, sgid_idx }, port, my_dest) }
+}
+
+/// Posts `n` receives for `size` bytes into `buf`, and returns how many it posted.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pp_rc_post_recv(ctx: *mut pp_rc_context, n: c_int) -> c_int {
+    // SAFETY: see the crate's doc comment.
+    unsafe { legacy::post_receives(ctx, n) }
+}
+
+/// Sends `size` bytes of `buf` with `send_flags`. Returns 0 or an errno.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pp_rc_post_send(ctx: *mut pp_rc_context) -> c_int {
+    // SAFETY: see the crate's doc comment.
+    unsafe { legacy::post_send(ctx, 0, 0) }
+}
+
+/// Frees the context and what its fields hold. Returns 0 or 1;
+/// the context is gone either way.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pp_rc_close_ctx(ctx: *mut pp_rc_context) -> c_int {
+    // SAFETY: see the crate's doc comment.
+    unsafe { legacy::close(ctx, 1) }
+}

@@ -1,0 +1,207 @@
+use crate::boundary::{self, SUCCESS, borrow, borrow_mut, copy_out, guard, numbered, within};
+use crate::config::{self, pp_config};
+use pingpong_core::error::{Error, Result};
+use pingpong_core::exchange::Listener;
+use pingpong_core::session::{Meeting, Offer, Opened, Pingpong, Unobserved};
+use rdma_sys::{ibv_cq, ibv_mr, ibv_qp};
+use std::ffi::{c_char, c_int};
+use std::{mem, ptr};
+
+/// For `pp_run`: the configuration's `iters`.
+pub const PP_CONFIGURED_ITERS: i64 = -1;
+
+/// One side of a pingpong. It may move between threads, and is used by one at a time.
+pub struct pp_session {
+    side: Opened,
+    stage: Stage,
+    result: Option<pp_result>,
+}
+
+enum Stage {
+    Open(Option<Listener>),
+    Connected(Box<(Meeting, Pingpong)>),
+    Failed,
+}
+
+/// The figures of the last run. Later versions only add fields at the end.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct pp_result {
+    pub exchanges: u64,
+    /// The size, times the exchanges, times two.
+    pub bytes: u64,
+    pub nanoseconds: u64,
+    /// With `PP_TIMESTAMPS`: the device's clock cycles between two receives, over all runs.
+    pub min_cycles: u64,
+    pub max_cycles: u64,
+    pub mean_cycles: f64,
+    /// 1 if every byte that arrived was verified. A server whose client is an original gets 0.
+    pub checked: u64,
+}
+
+/// Opens the device and creates the queues. On success `*session` is the caller's, to give to
+/// `pp_close`; otherwise it is NULL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pp_open(config: *const pp_config, session: *mut *mut pp_session) -> c_int {
+    numbered(|| {
+        // SAFETY: see the crate's doc comment.
+        unsafe {
+            boundary::present(session, "session")?.write(ptr::null_mut());
+            let side = Opened::new(config::read(config)?)?;
+            session.write(Box::into_raw(Box::new(pp_session {
+                side,
+                stage: Stage::Open(None),
+                result: None,
+            })));
+        }
+        Ok(SUCCESS)
+    })
+}
+
+impl pp_session {
+    fn listener(&mut self) -> Result<&mut Option<Listener>> {
+        match &mut self.stage {
+            Stage::Open(listener) => Ok(listener),
+            _ => Err(Error::rule("a session connects only once")),
+        }
+    }
+
+    fn listen(&mut self) -> Result<Listener> {
+        self.listener()?.take().map_or_else(|| self.side.listen(&mut Unobserved), Ok)
+    }
+}
+
+/// Starts listening without waiting, and returns the TCP port. A server needs this only to learn
+/// its port when `tcp_port` is 0, or to be ready before it starts a client.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pp_listen(session: *mut pp_session) -> c_int {
+    numbered(|| {
+        // SAFETY: see the crate's doc comment.
+        let session = unsafe { borrow_mut(session, "session") }?;
+        let listener = session.listen()?;
+        Ok(session.listener()?.insert(listener).port().into())
+    })
+}
+
+/// Calls the server on `host`, or with NULL waits without limit for one client. After a failure
+/// here or in `pp_run`, the session can only be closed.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pp_connect(session: *mut pp_session, host: *const c_char) -> c_int {
+    numbered(|| {
+        // SAFETY: see the crate's doc comment.
+        let (session, host) = unsafe { (borrow_mut(session, "session")?, boundary::text(host)) };
+        let listener = if host.is_some() {
+            session.listener().map(|_| None)
+        } else {
+            session.listen().map(Some)
+        }?;
+        session.stage = Stage::Failed;
+        let side = &mut session.side;
+        let mut meeting = match listener {
+            Some(listener) => side.serve(listener, Offer::default(), &mut Unobserved)?,
+            None => side.meet(host.as_deref(), Offer::default(), &mut Unobserved)?,
+        };
+        let pingpong = side.prepare(&mut meeting, &mut Unobserved)?;
+        session.stage = Stage::Connected(Box::new((meeting, pingpong)));
+        Ok(SUCCESS)
+    })
+}
+
+/// Makes `exchanges` round trips, as the peer does too. It may be called again and again.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pp_run(session: *mut pp_session, exchanges: i64) -> c_int {
+    numbered(|| {
+        // SAFETY: see the crate's doc comment.
+        let pp_session { side, stage, result } = unsafe { borrow_mut(session, "session") }?;
+        let settings = side.endpoint.config.settings;
+        let exchanges = match exchanges {
+            PP_CONFIGURED_ITERS => settings.iterations.into(),
+            _ => within("exchanges", exchanges, 0, i64::MAX)?,
+        };
+        let mut connected = match mem::replace(stage, Stage::Failed) {
+            Stage::Connected(connected) => connected,
+            other => {
+                *stage = other;
+                return Err(Error::rule("the session is not connected, or has failed"));
+            }
+        };
+        *result = None;
+        let (meeting, pingpong) = &mut *connected;
+        let outcome = pingpong.run(&mut side.endpoint, meeting, exchanges, &mut Unobserved)?;
+        let gaps = outcome.gaps.filter(|gaps| gaps.average().is_finite());
+        *result = Some(pp_result {
+            exchanges,
+            bytes: exchanges.saturating_mul(2 * u64::from(settings.size)),
+            nanoseconds: outcome.elapsed.as_nanos() as u64,
+            min_cycles: gaps.map_or(0, |gaps| gaps.min),
+            max_cycles: gaps.map_or(0, |gaps| gaps.max),
+            mean_cycles: gaps.map_or(0.0, |gaps| gaps.average()),
+            checked: outcome.checked.into(),
+        });
+        *stage = Stage::Connected(connected);
+        Ok(SUCCESS)
+    })
+}
+
+/// Fills `result`, of `size` bytes. It is an error unless the last run passed.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pp_get_result(
+    session: *const pp_session,
+    result: *mut pp_result,
+    size: usize,
+) -> c_int {
+    let oldest = mem::offset_of!(pp_result, checked) + size_of::<u64>();
+    // SAFETY: see the crate's doc comment.
+    numbered(|| unsafe {
+        let last =
+            borrow(session, "session")?.result.ok_or_else(|| Error::rule("no run has passed"))?;
+        copy_out(&last, result, size, oldest).map(|()| SUCCESS)
+    })
+}
+
+unsafe fn part<T>(
+    session: *const pp_session,
+    pick: impl FnOnce(&Opened) -> Result<*mut T>,
+) -> *mut T {
+    // SAFETY: see the crate's doc comment.
+    guard(|| pick(&unsafe { borrow(session, "session") }?.side)).unwrap_or(ptr::null_mut())
+}
+
+/// The session's CQ, or NULL. The session owns it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pp_session_cq(session: *const pp_session) -> *mut ibv_cq {
+    // SAFETY: see the crate's doc comment.
+    unsafe { part(session, |side| Ok(side.endpoint.verbs.handles().cq)) }
+}
+
+/// The region that receives land in, or NULL. The session owns it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pp_session_mr(session: *const pp_session) -> *mut ibv_mr {
+    // SAFETY: see the crate's doc comment.
+    unsafe { part(session, |side| Ok(side.endpoint.verbs.handles().mr)) }
+}
+
+/// One of the session's QPs, or NULL. The session owns it. `pp_run` cannot follow traffic of the
+/// caller's own.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pp_session_qp(session: *const pp_session, index: c_int) -> *mut ibv_qp {
+    let pick = |side: &Opened| {
+        let qps = Vec::from_iter(side.endpoint.verbs.raw_qps());
+        within::<usize>("index", index, 0, qps.len() as i64 - 1).map(|index| qps[index].0)
+    };
+    // SAFETY: see the crate's doc comment.
+    unsafe { part(session, pick) }
+}
+
+/// Frees the session and all that it owns, whatever this returns.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pp_close(session: *mut pp_session) -> c_int {
+    // SAFETY: see the crate's doc comment.
+    numbered(|| {
+        unsafe { Box::from_raw(boundary::present(session, "session")?) }
+            .side
+            .endpoint
+            .close()
+            .map(|()| SUCCESS)
+    })
+}

@@ -1,0 +1,133 @@
+use crate::common::pp_dest;
+use crate::legacy::{self, Context, Creation, Fields, Path, fill_shared, shared_fields};
+use pingpong_core::Transport;
+use pingpong_core::endpoint::Endpoint;
+use pingpong_core::verbs::Handles;
+use rdma_sys::{
+    ibv_ah, ibv_comp_channel, ibv_context, ibv_cq, ibv_device, ibv_mr, ibv_pd, ibv_port_attr,
+    ibv_qp,
+};
+use std::ffi::{c_char, c_int};
+use std::slice;
+
+/// Only `pp_ud_init_ctx` makes one. It owns the objects in its fields, which a harness may use
+/// and change: each call goes by what it finds there.
+#[repr(C)]
+pub struct pp_ud_context {
+    pub context: *mut ibv_context,
+    pub channel: *mut ibv_comp_channel,
+    pub pd: *mut ibv_pd,
+    pub mr: *mut ibv_mr,
+    pub cq: *mut ibv_cq,
+    pub qp: *mut ibv_qp,
+    pub ah: *mut ibv_ah,
+    /// A message lies 40 bytes in, after the routing header.
+    pub buf: *mut c_char,
+    pub size: c_int,
+    pub send_flags: c_int,
+    pub rx_depth: c_int,
+    /// The harness's own.
+    pub pending: c_int,
+    /// The harness's own. It grows with libibverbs, into the room after it.
+    pub portinfo: ibv_port_attr,
+    pub reserved: [u8; 128],
+}
+
+// SAFETY: it holds only integers and pointers.
+unsafe impl Context for pp_ud_context {
+    /// cbindgen:ignore
+    const TRANSPORT: Transport = Transport::Ud;
+
+    fn fill(&mut self, endpoint: &Endpoint) {
+        fill_shared!(self, endpoint);
+        self.qp = legacy::first_qp(endpoint).0;
+    }
+
+    fn fields(&self, ours: Handles) -> Fields<'_> {
+        shared_fields!(self, slice::from_ref(&self.qp), Handles { ah: self.ah, ..ours })
+    }
+
+    fn show_address(&mut self, ah: *mut ibv_ah) {
+        self.ah = ah;
+    }
+}
+
+/// Opens the device and creates a QP, in INIT. Returns NULL, or a context for the caller to give
+/// to `pp_ud_close_ctx`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pp_ud_init_ctx(
+    ib_dev: *mut ibv_device,
+    size: c_int,
+    rx_depth: c_int,
+    port: c_int,
+    use_event: c_int,
+) -> *mut pp_ud_context {
+    // SAFETY: see the crate's doc comment.
+    unsafe {
+        legacy::init(ib_dev, Creation { size, num_qp: 1, rx_depth, port, use_event, flags: 0 })
+    }
+}
+
+/// Takes the QP to RTS, and creates `ah`. Returns 0 or 1.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pp_ud_connect_ctx(
+    ctx: *mut pp_ud_context,
+    port: c_int,
+    my_psn: c_int,
+    sl: c_int,
+    dest: *const pp_dest,
+    sgid_idx: c_int,
+) -> c_int {
+    // SAFETY: see the crate's doc comment.
+    unsafe {
+        legacy::connect(ctx, Path { port, mtu: 0, sl, sgid_idx }, || Ok(vec![my_psn as u32]), dest)
+    }
+}
+
+/// Exchanges addresses with a server. Returns NULL, or its address for the caller to `free`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pp_ud_client_exch_dest(
+    servername: *const c_char,
+    port: c_int,
+    my_dest: *const pp_dest,
+) -> *mut pp_dest {
+    // SAFETY: see the crate's doc comment.
+    unsafe { legacy::call::<pp_ud_context>(servername, port, my_dest) }
+}
+
+/// Waits without limit for one client, and connects to it. Returns NULL, or its address for the
+/// caller to `free`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pp_ud_server_exch_dest(
+    ctx: *mut pp_ud_context,
+    ib_port: c_int,
+    port: c_int,
+    sl: c_int,
+    my_dest: *const pp_dest,
+    sgid_idx: c_int,
+) -> *mut pp_dest {
+    // SAFETY: see the crate's doc comment.
+    unsafe { legacy::serve(ctx, Path { port: ib_port, mtu: 0, sl, sgid_idx }, port, my_dest) }
+}
+
+/// Posts `n` receives for `size` bytes into `buf`, and returns how many it posted.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pp_ud_post_recv(ctx: *mut pp_ud_context, n: c_int) -> c_int {
+    // SAFETY: see the crate's doc comment.
+    unsafe { legacy::post_receives(ctx, n) }
+}
+
+/// Sends `size` bytes of `buf` with `send_flags`. Returns 0 or an errno.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pp_ud_post_send(ctx: *mut pp_ud_context, qpn: u32) -> c_int {
+    // SAFETY: see the crate's doc comment.
+    unsafe { legacy::post_send(ctx, 0, qpn) }
+}
+
+/// Frees the context and what its fields hold. Returns 0 or 1;
+/// the context is gone either way.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pp_ud_close_ctx(ctx: *mut pp_ud_context) -> c_int {
+    // SAFETY: see the crate's doc comment.
+    unsafe { legacy::close(ctx, 1) }
+}
