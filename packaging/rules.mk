@@ -1,0 +1,33 @@
+# The source tarball, and packages built from it.
+
+RELEASE := pingpong-$(VERSION)
+TARBALL := dist/$(RELEASE).tar.gz
+SOURCE_DATE_EPOCH ?= $(shell git log -1 --format=%ct 2>/dev/null || stat -c %Y Cargo.toml)
+# In an unpacked tarball there is no git to ask, and everything that was not built belongs.
+LIST_FILES := git ls-files -z 2>/dev/null || \
+    find . \( -name target -o -name dist -o -name vendor -o -name .cargo \) -prune -o ! -type d -print0
+
+.PHONY: dist deb rpm
+
+dist: ## write a reproducible tarball, with its crates, to dist/
+	rm -rf dist/$(RELEASE) && mkdir -p dist/$(RELEASE)/.cargo
+	($(LIST_FILES)) | xargs -0 cp --parents --target-directory=dist/$(RELEASE)
+	$(CARGO) vendor --quiet --respect-source-config $(CARGOFLAGS) dist/$(RELEASE)/vendor >/dev/null
+	cp packaging/vendored.toml dist/$(RELEASE)/.cargo/config.toml
+	tar --directory=dist --create --format=gnu --sort=name --owner=0 --group=0 --numeric-owner \
+	    --mode=u=rwX,go=rX --mtime=@$(SOURCE_DATE_EPOCH) --use-compress-program='gzip -9n' --file=$(TARBALL) $(RELEASE)
+	rm -rf dist/$(RELEASE)
+
+# These two skip the check of build dependencies, which a Rust from rustup would fail.
+deb: dist ## write Debian packages to dist/
+	rm -rf dist/deb && mkdir dist/deb
+	cp $(TARBALL) dist/deb/pingpong_$(VERSION).orig.tar.gz
+	tar --directory=dist/deb --extract --file=$(TARBALL)
+	cp -R packaging/debian dist/deb/$(RELEASE)
+	cd dist/deb/$(RELEASE) && env -u MAKEFLAGS -u MAKELEVEL dpkg-buildpackage --no-sign --no-check-builddeps
+	rm -rf dist/deb/$(RELEASE) && mv dist/deb/* dist && rmdir dist/deb
+
+rpm: dist ## write RPM packages to dist/
+	env -u MAKEFLAGS -u MAKELEVEL rpmbuild -ba --nodeps $(RPMFLAGS) --define '_topdir $(CURDIR)/dist/rpm' \
+	    --define '_sourcedir $(CURDIR)/dist' packaging/pingpong.spec
+	mv dist/rpm/RPMS/*/*.rpm dist/rpm/SRPMS/*.rpm dist && rm -rf dist/rpm

@@ -1,0 +1,81 @@
+# The tests. C programs are built from an installation under target/, as a user's would be.
+
+STAGE := $(CURDIR)/target/stage
+C_TESTS := target/c-tests
+STRICT := -Wall -Wextra -Werror
+STAGED := PKG_CONFIG_PATH='$(STAGE)/lib/pkgconfig' $(PKG_CONFIG)
+COMPILE = $(CC) $(STRICT) -g -O1 -o $@ $< $$($(STAGED) --cflags pingpong)
+SHARED = $$($(STAGED) --libs pingpong) -pthread -Wl,-rpath,'$(STAGE)/lib'
+STATIC = '$(STAGE)/lib/libpingpong.a' $$($(PKG_CONFIG) --libs libibverbs) -lpthread -ldl -lm
+# The sanitizer's runtime insists on being first, so it is linked in, ahead of any preloaded device.
+SANITIZED := -fsanitize=address -static-libasan
+TRANSPORT = -D$$(echo $* | tr a-z A-Z)
+
+C_PROGRAMS := $(addprefix $(C_TESTS)/,verbs library abi sabotage.so checked legacy_rc \
+    $(TRANSPORTS:%=harness-%) $(TRANSPORTS:%=static-%))
+SANITIZED_PROGRAMS := $(addprefix $(C_TESTS)/,asan-library $(TRANSPORTS:%=asan-harness-%))
+
+CARGO_TEST = $(RUN_CARGO) test $(CARGOFLAGS)
+# The path of a suite's executable, for running it where Cargo is not.
+suite = $$($(CARGO_TEST) --release --package pingpong --test $(1) --no-run --message-format=json | \
+    sed -n 's|.*"executable":"\([^"]*/deps/$(1)-[^"]*\)".*|\1|p')
+on_sim = $(OUT)/ibv_pingpong sim --fabric test-$$$$ --link $(1) -- env PINGPONG_TEST_DEVICE=sim0 $(call suite,device)
+
+.PHONY: check test-quick test-rxe test lint fuzz c-tests
+
+check: all $(C_PROGRAMS) ## the tests that a build chroot can run: no network, root or VM
+	$(CARGO_TEST) --package pingpong-core --package pingpong-sim
+	$(CARGO_TEST) --release --package pingpong --test project --test sim
+	$(call on_sim,ib)
+	$(call on_sim,roce)
+
+test-quick: check $(SANITIZED_PROGRAMS) ## check, and the sanitizers and linters of C and manual pages
+	$(CARGO_TEST) --release --package pingpong --test tools
+
+test-rxe: all $(C_PROGRAMS) ## the device tests on Soft-RoCE, in one VM; FILTER picks some
+	tests/vm/run sh -c 'for suite; do PINGPONG_TEST_DEVICE=rxe0 $$suite --test-threads=1 $(FILTER) || failed=1; done; \
+	    exit $${failed:-0}' - $(call suite,device) $(call suite,rxe)
+
+test: ## install what is missing and run everything; with DEVICE=mlx5_0, on that device and not in the VM
+	scripts/install-packages test
+	$(MAKE) test-quick
+	$(if $(DEVICE),PINGPONG_TEST_DEVICE=$(DEVICE) $(CARGO_TEST) --release --package pingpong --test device,$(MAKE) test-rxe)
+
+lint: ## formatting, Clippy and ShellCheck
+	$(RUN_CARGO) fmt --all --check
+	$(RUN_CARGO) check --workspace $(CARGOFLAGS)
+	$(RUN_CARGO) clippy --workspace --all-targets $(CARGOFLAGS) -- -D warnings
+	shellcheck $$(grep -rlE '^#!/(usr/)?bin/(env )?(busybox )?(ba)?sh|^# shellcheck shell' .ci bench fuzz/seed packaging scripts tests)
+
+FUZZ_SECONDS ?= 180
+fuzz: ## fuzz each parser of a peer's bytes for FUZZ_SECONDS; needs cargo-fuzz
+	fuzz/seed
+	for target in record control; do \
+	    $(CARGO) fuzz run --sanitizer none $$target -- -max_total_time=$(FUZZ_SECONDS) || exit; \
+	done
+
+c-tests: $(C_PROGRAMS) $(SANITIZED_PROGRAMS)
+
+# A packager's own directories must not reach this installation.
+$(C_TESTS)/staged: $(OUT)/$(SONAME) $(DROPIN_PAGES) $(HEADERS:%=include/%) man/ibv_pingpong.1 man/libpingpong.3 Makefile
+	rm -rf '$(STAGE)'
+	env -u BINDIR -u LIBDIR -u INCLUDEDIR -u DATADIR -u MANDIR -u ZSHDIR -u DROPINDIR -u DROPINSECTION MAKEFLAGS= \
+	    $(MAKE) --silent install DESTDIR= PREFIX='$(STAGE)'
+	mkdir -p $(@D) && touch $@
+
+$(C_PROGRAMS) $(SANITIZED_PROGRAMS): $(C_TESTS)/staged tests/c/check.h
+
+$(C_TESTS)/%: tests/c/%.c
+	$(COMPILE) $(SHARED)
+$(C_TESTS)/%: examples/%.c
+	$(COMPILE) -std=c99 -pedantic $(SHARED)
+$(C_TESTS)/%.so: tests/c/%.c
+	$(COMPILE) -shared -fPIC -ldl
+$(C_TESTS)/harness-%: tests/c/harness.c
+	$(COMPILE) $(TRANSPORT) $(SHARED)
+$(C_TESTS)/static-%: tests/c/harness.c
+	$(COMPILE) $(TRANSPORT) $(STATIC)
+$(C_TESTS)/asan-harness-%: tests/c/harness.c
+	$(COMPILE) $(TRANSPORT) $(SANITIZED) $(SHARED)
+$(C_TESTS)/asan-library: tests/c/library.c
+	$(COMPILE) $(SANITIZED) $(SHARED)

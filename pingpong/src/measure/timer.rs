@@ -42,18 +42,16 @@ impl Timer {
             let sample = now - started;
             self.round_trip = Some(self.round_trip.map_or(sample, |time| (7 * time + sample) / 8));
         }
-        // Until one round trip has been timed, the first guess may simply be too short.
-        if self.round_trip.is_some() {
-            self.expiries = 0;
-        }
+        self.expiries = 0;
         self.deadline = (count < sent).then(|| now + self.interval());
     }
 
     pub fn expires(&mut self, now: Instant) -> bool {
         let expired = self.deadline.is_some_and(|deadline| deadline <= now);
         if expired {
-            // An answer after this could be to either attempt, so it times nothing.
-            (self.timed, self.expiries) = (None, self.expiries + 1);
+            // The next answer may be to the earlier attempt, and so seem too quick. That corrects
+// itself, whereas a lossy link may never leave an unambiguous round trip to time.
+(self.timed, self.expiries) = (Some((0, now)), self.expiries + 1);
             self.deadline = Some(now + self.interval());
         }
         expired

@@ -30,6 +30,7 @@ pub struct Watch<'run> {
     /// Completions show that the run is alive. Where lost messages complete too, only receives do.
     pub any_completion_is_progress: bool,
     progressed: bool,
+    finished: bool,
     idle: Duration,
     last_look: Instant,
 }
@@ -45,6 +46,7 @@ impl<'run> Watch<'run> {
             events: Vec::with_capacity(MAX_EVENTS),
             any_completion_is_progress: true,
             progressed: true,
+            finished: false,
             idle: Duration::ZERO,
             last_look: Instant::now(),
         }
@@ -99,7 +101,11 @@ impl<'run> Watch<'run> {
             let nap = until.map_or(LONGEST_SLEEP, |until| {
                 until.saturating_duration_since(now).min(LONGEST_SLEEP)
             });
-            let fds = [channel, endpoint.verbs.context().async_fd(), self.control_fd()];
+            let fds = [
+                channel,
+                endpoint.verbs.context().async_fd(),
+                self.listening().map_or(-1, |control| control.fd()),
+            ];
             if os::readable(fds, Some(nap))[0] {
                 endpoint.verbs.cq().rearm().map_err(|error| endpoint.failed(error))?;
                 if now - self.last_look < LONGEST_SLEEP {
@@ -126,8 +132,9 @@ impl<'run> Watch<'run> {
         }
     }
 
-    fn control_fd(&self) -> i32 {
-        self.control.as_ref().map_or(-1, |control| control.fd())
+    /// Once both sides have finished, whatever the peer says or does belongs to the next run.
+    fn listening(&mut self) -> Option<&mut Control> {
+        self.control.as_deref_mut().filter(|_| !(self.finished && self.peer_finished.is_some()))
     }
 
     /// Takes in what the device and the peer have to say. Never blocks.
@@ -135,9 +142,9 @@ impl<'run> Watch<'run> {
         if self.collect_events(endpoint) {
             return Err(Error::new(Kind::Device));
         }
-        let Some(control) = &mut self.control else { return Ok(()) };
         // A peer that floods the channel gets no more than this from each look.
         for _ in 0..8 {
+            let Some(control) = self.listening() else { break };
             match control.receive(&Deadline::after(Some(Duration::ZERO)))? {
                 None => break,
                 Some(Message::Alive {}) => self.progressed = true,
@@ -162,6 +169,7 @@ impl<'run> Watch<'run> {
     }
 
     pub fn tell_peer(&mut self, message: &Message) {
+        self.finished |= matches!(message, Message::Finished(_));
         if let Some(control) = &mut self.control {
             control.send(message);
         }

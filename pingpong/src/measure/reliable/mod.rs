@@ -149,7 +149,7 @@ impl Channel {
                 .try_for_each(|_| self.post(endpoint, NO_SEGMENT, 0))?;
         }
         if self.written > already {
-            self.timer.sent(self.written, Instant::now());
+            self.timer.sent(already + 1, Instant::now());
         }
         Ok(())
     }

@@ -1,0 +1,30 @@
+//! Whatever the control channel's decoder accepts can be sent again, and is safe to show.
+
+#![no_main]
+
+use pingpong_core::control::Message;
+use pingpong_core::control::message::Decoder;
+use pingpong_core::error::escape;
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    let [piece, bytes @ ..] = input else { return };
+    let mut decoder = Decoder::default();
+    for piece in bytes.chunks(usize::from(*piece) + 1) {
+        decoder.push(piece);
+        loop {
+            match decoder.next_message() {
+                Err(_) => return,
+                Ok(None) => break,
+                Ok(Some(Message::Hello(hello))) => drop(hello.settings.validate()),
+                Ok(Some(Message::Failed { lines, .. })) => {
+                    assert!(lines.iter().all(|line| escape(line).bytes().all(|byte| (b' '..=b'~').contains(&byte))));
+                }
+                Ok(Some(message)) => {
+                    let mut again = Decoder::default();
+                    again.push(&message.encode());
+                    assert_eq!(again.next_message(), Ok(Some(message)));
+                }
+            }
+        }
+    }
+});

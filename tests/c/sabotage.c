@@ -1,0 +1,99 @@
+/* Preloaded in front of a device, to make it misbehave as SABOTAGE says:
+ *
+ *   a number   that call of a set-up verb fails, counting from 1
+ *   iwarp      the device is iWARP, and its QPs cannot be connected
+ *   no-uc      the device has no UC
+ *   tiny-cq    a CQ has one entry, whatever was asked for
+ *   slow-start a QP takes a second to reach RTS
+ *   no-ipv6    the kernel has no IPv6
+ */
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <errno.h>
+#include <infiniband/verbs.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#undef ibv_reg_mr
+#define REAL(name) ((__typeof__(&name))dlsym(RTLD_NEXT, #name))
+
+static int asked(const char *what)
+{
+	return !strcmp(getenv("SABOTAGE"), what);
+}
+
+static int fails(void)
+{
+	static int calls;
+
+	return ++calls == atoi(getenv("SABOTAGE")) && (errno = ENOMEM);
+}
+
+struct ibv_device **ibv_get_device_list(int *count)
+{
+	struct ibv_device **list = REAL(ibv_get_device_list)(count);
+
+	for (int index = 0; asked("iwarp") && list[index]; index++)
+		list[index]->transport_type = IBV_TRANSPORT_IWARP;
+	return list;
+}
+
+struct ibv_context *ibv_open_device(struct ibv_device *device)
+{
+	return fails() ? NULL : REAL(ibv_open_device)(device);
+}
+
+struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *context)
+{
+	return fails() ? NULL : REAL(ibv_create_comp_channel)(context);
+}
+
+struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
+{
+	return fails() ? NULL : REAL(ibv_alloc_pd)(context);
+}
+
+struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *address, size_t length, int access)
+{
+	return fails() ? NULL : REAL(ibv_reg_mr)(pd, address, length, access);
+}
+
+struct ibv_cq *ibv_create_cq(struct ibv_context *context, int entries, void *cookie, struct ibv_comp_channel *channel, int vector)
+{
+	return fails() ? NULL : REAL(ibv_create_cq)(context, asked("tiny-cq") ? 1 : entries, cookie, channel, vector);
+}
+
+struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *attr)
+{
+	return fails() ? NULL : REAL(ibv_create_srq)(pd, attr);
+}
+
+struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
+{
+	if (asked("no-uc") && attr->qp_type == IBV_QPT_UC)
+		return errno = EOPNOTSUPP, NULL;
+	return fails() ? NULL : REAL(ibv_create_qp)(pd, attr);
+}
+
+int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
+{
+	if (asked("iwarp") && attr->qp_state == IBV_QPS_RTR)
+		return EINVAL;
+	if (asked("slow-start") && attr->qp_state == IBV_QPS_RTS)
+		sleep(1);
+	return fails() ? ENOMEM : REAL(ibv_modify_qp)(qp, attr, mask);
+}
+
+struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
+{
+	return fails() ? NULL : REAL(ibv_create_ah)(pd, attr);
+}
+
+int socket(int domain, int type, int protocol)
+{
+	if (asked("no-ipv6") && domain == AF_INET6)
+		return errno = EAFNOSUPPORT, -1;
+	return REAL(socket)(domain, type, protocol);
+}

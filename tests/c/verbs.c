@@ -1,0 +1,487 @@
+/* What a device must do, in libibverbs' own terms. Every device gets the same cases.
+ *
+ *   verbs DEVICE GID_INDEX CASE
+ */
+#include "check.h"
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+enum { BUFFER = 1 << 20, QKEY = 0x1234, GRH = 40 };
+
+static struct ibv_context *context;
+static struct ibv_pd *pd;
+static struct ibv_comp_channel *channel;
+static struct ibv_ah_attr here;
+static int soft_roce;
+
+struct end {
+	struct ibv_qp *qp;
+	struct ibv_cq *cq;
+	struct ibv_mr *mr;
+	struct ibv_qp_cap cap;
+	unsigned char *bytes;
+};
+
+static struct end a, b;
+
+static struct end create(enum ibv_qp_type type, struct ibv_srq *srq, int entries)
+{
+	struct end end = { .cq = ibv_create_cq(context, entries, &end, channel, 0), .bytes = calloc(1, BUFFER) };
+	struct ibv_qp_init_attr_ex attr = {
+		.send_cq = end.cq, .recv_cq = end.cq, .srq = srq, .cap = { 7, 7, 3, 3, 64 }, .qp_type = type, .pd = pd,
+		.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
+		.send_ops_flags = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM,
+	};
+
+	CHECK(end.cq && (end.qp = ibv_create_qp_ex(context, &attr)));
+	CHECK(end.mr = ibv_reg_mr(pd, end.bytes, BUFFER, IBV_ACCESS_LOCAL_WRITE));
+	end.cap = attr.cap;
+	return end;
+}
+
+static int required(struct end *end, enum ibv_qp_state state)
+{
+	const int ud = end->qp->qp_type == IBV_QPT_UD, rc = end->qp->qp_type == IBV_QPT_RC;
+
+	if (state == IBV_QPS_INIT)
+		return IBV_QP_PKEY_INDEX | IBV_QP_PORT | (ud ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS);
+	if (state == IBV_QPS_RTR)
+		return (ud ? 0 : IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN) |
+		       (rc ? IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER : 0);
+	if (state == IBV_QPS_RTS)
+		return IBV_QP_SQ_PSN | (rc ? IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC : 0);
+	return 0;
+}
+
+static uint8_t rnr_retry = 7;
+
+static int move(struct end *end, struct end *peer, enum ibv_qp_state state, int mask)
+{
+	struct ibv_qp_attr attr = {
+		.qp_state = state, .path_mtu = IBV_MTU_1024, .qkey = QKEY, .rq_psn = 0xfffffe, .sq_psn = 0xfffffe,
+		.dest_qp_num = peer->qp->qp_num, .ah_attr = here, .max_rd_atomic = 1, .max_dest_rd_atomic = 1,
+		.min_rnr_timer = 12, .port_num = 1, .timeout = 14, .retry_cnt = 7, .rnr_retry = rnr_retry,
+	};
+
+	return ibv_modify_qp(end->qp, &attr, mask | IBV_QP_STATE);
+}
+
+static void join(struct end *one, struct end *other)
+{
+	for (enum ibv_qp_state state = IBV_QPS_INIT; state <= IBV_QPS_RTS; state++)
+		CHECK(!move(one, other, state, required(one, state)) && !move(other, one, state, required(other, state)));
+}
+
+static void pair(enum ibv_qp_type type)
+{
+	a = create(type, NULL, 64);
+	b = create(type, NULL, 64);
+	join(&a, &b);
+}
+
+static enum ibv_qp_state state_of(struct end *end)
+{
+	struct ibv_qp_attr attr;
+	struct ibv_qp_init_attr init;
+
+	EQUAL(ibv_query_qp(end->qp, &attr, IBV_QP_STATE, &init), 0);
+	return attr.qp_state;
+}
+
+static struct ibv_sge part(struct end *end, size_t offset, uint32_t length)
+{
+	return (struct ibv_sge){ (uintptr_t)end->bytes + offset, length, end->mr->lkey };
+}
+
+static int expect_into(struct end *end, uint64_t id, struct ibv_sge *list, int count)
+{
+	struct ibv_recv_wr request = { .wr_id = id, .sg_list = list, .num_sge = count }, *refused;
+
+	return end->qp->srq ? ibv_post_srq_recv(end->qp->srq, &request, &refused) : ibv_post_recv(end->qp, &request, &refused);
+}
+
+static int expect(struct end *end, uint64_t id, uint32_t length)
+{
+	struct ibv_sge sge = part(end, 0, length);
+
+	return expect_into(end, id, &sge, 1);
+}
+
+static struct ibv_send_wr sending(uint64_t id, struct ibv_sge *list, int count, unsigned flags)
+{
+	return (struct ibv_send_wr){ .wr_id = id, .sg_list = list, .num_sge = count, .opcode = IBV_WR_SEND, .send_flags = flags };
+}
+
+static int post(struct end *end, struct ibv_send_wr request)
+{
+	struct ibv_send_wr *refused;
+
+	return ibv_post_send(end->qp, &request, &refused);
+}
+
+static int say(struct end *end, uint64_t id, uint32_t length, unsigned flags)
+{
+	struct ibv_sge sge = part(end, 0, length);
+
+	return post(end, sending(id, &sge, 1, flags));
+}
+
+static int arrives(struct end *end, struct ibv_wc *wc, int millis)
+{
+	while (!ibv_poll_cq(end->cq, 1, wc))
+		if (millis-- <= 0 || usleep(1000))
+			return 0;
+	return 1;
+}
+
+#define COMPLETES(end, id, expected) (CHECK(arrives(end, &wc, 10000)), EQUAL(wc.wr_id, id), EQUAL(wc.status, expected))
+#define SILENT(end) CHECK(!arrives(end, &wc, 100))
+static struct ibv_wc wc;
+
+static int readable(int fd, int millis)
+{
+	return poll(&(struct pollfd){ .fd = fd, .events = POLLIN }, 1, millis) == 1;
+}
+
+static enum ibv_event_type next_event(void)
+{
+	struct ibv_async_event event;
+
+	CHECK(readable(context->async_fd, 10000) && !ibv_get_async_event(context, &event));
+	ibv_ack_async_event(&event);
+	return event.event_type;
+}
+
+static void states(void)
+{
+	for (enum ibv_qp_type type = IBV_QPT_RC; type <= IBV_QPT_UD; type++) {
+		a = create(type, NULL, 8);
+		EQUAL(move(&a, &a, IBV_QPS_RTS, required(&a, IBV_QPS_RTS)), EINVAL);
+		EQUAL(expect(&a, 1, 8), EINVAL);
+		for (enum ibv_qp_state state = IBV_QPS_INIT; state <= IBV_QPS_RTS; state++) {
+			const int mask = required(&a, state);
+
+			for (int bit = 1; bit <= mask; bit <<= 1)
+				CHECK(!(mask & bit) || move(&a, &a, state, mask & ~bit) == EINVAL);
+			EQUAL(move(&a, &a, state, mask | (state == IBV_QPS_RTS ? IBV_QP_PORT : IBV_QP_SQ_PSN)), EINVAL);
+			EQUAL(state_of(&a), state - 1);
+			EQUAL(move(&a, &a, state, mask), 0);
+		}
+		EQUAL(move(&a, &a, IBV_QPS_INIT, required(&a, IBV_QPS_INIT)), EINVAL);
+		CHECK(!move(&a, &a, IBV_QPS_RESET, 0) && state_of(&a) == IBV_QPS_RESET);
+	}
+}
+
+static void scatter_gather(void)
+{
+	for (enum ibv_qp_type type = IBV_QPT_RC; type <= IBV_QPT_UC; type++) {
+		pair(type);
+		struct ibv_sge from[] = { part(&a, 500000, 40001), part(&a, 7, 1), part(&a, 1000, 30000) };
+		struct ibv_sge into[] = { part(&b, 0, 33), part(&b, 33, 50000), part(&b, 50033, 90000) };
+		struct ibv_send_wr request = sending(1, from, 3, IBV_SEND_SIGNALED);
+
+		for (int index = 0; index < BUFFER; index++)
+			a.bytes[index] = (unsigned char)(index % 251 + 1);
+		request.opcode = IBV_WR_SEND_WITH_IMM;
+		request.imm_data = 0x01020304;
+		CHECK(!expect_into(&b, 2, into, 3) && !post(&a, request));
+		/* Nobody polls the receiver until the sender has finished. */
+		COMPLETES(&a, 1, IBV_WC_SUCCESS);
+		EQUAL(wc.opcode, IBV_WC_SEND);
+		COMPLETES(&b, 2, IBV_WC_SUCCESS);
+		CHECK(wc.opcode == IBV_WC_RECV && wc.byte_len == 70002 && wc.qp_num == b.qp->qp_num);
+		CHECK(wc.wc_flags & IBV_WC_WITH_IMM && wc.imm_data == 0x01020304);
+		CHECK(!memcmp(b.bytes, a.bytes + 500000, 40001) && b.bytes[40001] == a.bytes[7]);
+		CHECK(!memcmp(b.bytes + 40002, a.bytes + 1000, 30000) && !b.bytes[70002]);
+	}
+}
+
+static void inline_data(void)
+{
+	char text[] = "copied at once";
+	struct ibv_sge sge = { (uintptr_t)text, sizeof text, 0 };
+
+	pair(IBV_QPT_RC);
+	EQUAL(post(&a, sending(1, &sge, 1, IBV_SEND_INLINE | IBV_SEND_SIGNALED)), 0);
+	memset(text, 0, sizeof text);
+	EQUAL(expect(&b, 2, 64), 0);
+	COMPLETES(&b, 2, IBV_WC_SUCCESS);
+	CHECK(!strcmp((char *)b.bytes, "copied at once") && !(wc.wc_flags & IBV_WC_WITH_IMM));
+	CHECK(say(&a, 3, a.cap.max_inline_data + 1, IBV_SEND_INLINE));
+}
+
+static void unsignalled(void)
+{
+	pair(IBV_QPT_RC);
+	CHECK(!expect(&b, 1, 8) && !expect(&b, 2, 8) && !say(&a, 3, 8, 0) && !post(&a, sending(4, NULL, 0, IBV_SEND_SIGNALED)));
+	COMPLETES(&a, 4, IBV_WC_SUCCESS);
+	SILENT(&a);
+	COMPLETES(&b, 1, IBV_WC_SUCCESS);
+	COMPLETES(&b, 2, IBV_WC_SUCCESS);
+	EQUAL(wc.byte_len, 0);
+}
+
+static void full_queues(void)
+{
+	struct ibv_sge many[64] = { { 0 } };
+	unsigned posted = 0;
+	int refusal;
+
+	pair(IBV_QPT_RC);
+	CHECK(post(&a, sending(1, many, 64, 0)) && expect_into(&a, 1, many, 64));
+	while (!(refusal = say(&a, 1, 8, IBV_SEND_SIGNALED)))
+		CHECK(++posted < 100);
+	CHECK(refusal == ENOMEM && posted >= 7);
+	for (posted = 0; !(refusal = expect(&a, 1, 8));)
+		CHECK(++posted < 100);
+	CHECK(refusal == ENOMEM && posted >= 7);
+}
+
+static void keys_and_bounds(void)
+{
+	for (int flaw = 0; flaw < 4; flaw++) {
+		pair(IBV_QPT_RC);
+		struct ibv_sge sge = part(&a, flaw == 0 ? BUFFER - 7 : 0, 8);
+
+		if (flaw == 1)
+			sge.lkey ^= 0x55;
+		if (flaw == 2)
+			sge.lkey = ibv_reg_mr(ibv_alloc_pd(context), a.bytes, BUFFER, 0)->lkey;
+		if (flaw == 3)
+			EQUAL(ibv_dereg_mr(a.mr), 0);
+		CHECK(!expect(&b, 2, 8) && !post(&a, sending(1, &sge, 1, 0)));
+		COMPLETES(&a, 1, IBV_WC_LOC_PROT_ERR);
+		EQUAL(state_of(&a), IBV_QPS_ERR);
+	}
+	pair(IBV_QPT_RC);
+	b.mr = ibv_reg_mr(pd, b.bytes, BUFFER, 0);
+	CHECK(!expect(&b, 2, 8) && !say(&a, 1, 8, 0));
+	COMPLETES(&b, 2, IBV_WC_LOC_PROT_ERR);
+	COMPLETES(&a, 1, IBV_WC_REM_OP_ERR);
+
+	void *sealed = mmap(NULL, 4096, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	CHECK(!ibv_reg_mr(pd, sealed, 4096, IBV_ACCESS_LOCAL_WRITE) && errno == EFAULT);
+	CHECK(!ibv_reg_mr(pd, a.bytes, 8, IBV_ACCESS_REMOTE_WRITE) && errno == EINVAL);
+}
+
+static void too_long(void)
+{
+	pair(IBV_QPT_RC);
+	CHECK(!expect(&b, 2, 8) && !expect(&b, 3, 8) && !say(&a, 1, 9, 0));
+	/* The one difference: Soft-RoCE strays from the specification in how it names this error. */
+	COMPLETES(&b, 2, soft_roce ? IBV_WC_LOC_QP_OP_ERR : IBV_WC_LOC_LEN_ERR);
+	COMPLETES(&a, 1, soft_roce ? IBV_WC_REM_OP_ERR : IBV_WC_REM_INV_REQ_ERR);
+	COMPLETES(&b, 3, IBV_WC_WR_FLUSH_ERR);
+	CHECK(state_of(&a) == IBV_QPS_ERR && state_of(&b) == IBV_QPS_ERR && !b.bytes[8]);
+}
+
+static void not_ready(void)
+{
+	pair(IBV_QPT_RC);
+	a.bytes[0] = 1;
+	CHECK(!say(&a, 1, 8, IBV_SEND_SIGNALED) && !say(&a, 2, 5, IBV_SEND_SIGNALED));
+	SILENT(&a);
+	CHECK(!expect(&b, 3, 8) && !expect(&b, 4, 8));
+	COMPLETES(&a, 1, IBV_WC_SUCCESS);
+	COMPLETES(&a, 2, IBV_WC_SUCCESS);
+	COMPLETES(&b, 3, IBV_WC_SUCCESS);
+	EQUAL(wc.byte_len, 8);
+
+	rnr_retry = 2;
+	pair(IBV_QPT_RC);
+	EQUAL(say(&a, 1, 8, 0), 0);
+	COMPLETES(&a, 1, IBV_WC_RNR_RETRY_EXC_ERR);
+
+	pair(IBV_QPT_UC);
+	EQUAL(say(&a, 1, 8, IBV_SEND_SIGNALED), 0);
+	COMPLETES(&a, 1, IBV_WC_SUCCESS);
+	SILENT(&b);
+	EQUAL(expect(&b, 2, 8), 0);
+	SILENT(&b);
+}
+
+static void flushing(void)
+{
+	pair(IBV_QPT_RC);
+	CHECK(!expect(&b, 1, 8) && !expect(&b, 2, 8) && !move(&b, &a, IBV_QPS_ERR, 0));
+	COMPLETES(&b, 1, IBV_WC_WR_FLUSH_ERR);
+	COMPLETES(&b, 2, IBV_WC_WR_FLUSH_ERR);
+	CHECK(!say(&a, 3, 8, IBV_SEND_SIGNALED) && !move(&a, &b, IBV_QPS_ERR, 0));
+	COMPLETES(&a, 3, IBV_WC_WR_FLUSH_ERR);
+	CHECK(!move(&a, &b, IBV_QPS_RESET, 0) && !move(&b, &a, IBV_QPS_RESET, 0));
+	join(&a, &b);
+	CHECK(!expect(&b, 4, 8) && !say(&a, 5, 8, 0));
+	COMPLETES(&b, 4, IBV_WC_SUCCESS);
+}
+
+static void datagrams(void)
+{
+	pair(IBV_QPT_UD);
+	struct ibv_sge sge = part(&a, 0, 5);
+	struct ibv_send_wr request = sending(1, &sge, 1, IBV_SEND_SIGNALED);
+
+	strcpy((char *)a.bytes, "ping");
+	CHECK(request.wr.ud.ah = ibv_create_ah(pd, &here));
+	request.wr.ud.remote_qpn = b.qp->qp_num;
+	request.wr.ud.remote_qkey = QKEY + 1;
+	CHECK(!expect(&b, 2, GRH + 5) && !post(&a, request));
+	COMPLETES(&a, 1, IBV_WC_SUCCESS);
+	SILENT(&b);
+	request.wr.ud.remote_qkey = QKEY;
+	request.send_flags = 0;
+	EQUAL(post(&a, request), 0);
+	COMPLETES(&b, 2, IBV_WC_SUCCESS);
+	CHECK(wc.byte_len == GRH + 5 && wc.src_qp == a.qp->qp_num && !strcmp((char *)b.bytes + GRH, "ping"));
+	EQUAL(!!(wc.wc_flags & IBV_WC_GRH), here.is_global);
+
+	CHECK(request.wr.ud.ah = ibv_create_ah_from_wc(pd, &wc, (struct ibv_grh *)b.bytes, 1));
+	request.wr.ud.remote_qpn = wc.src_qp;
+	sge = part(&b, GRH, 5);
+	CHECK(!expect(&a, 3, 100) && !post(&b, request));
+	COMPLETES(&a, 3, IBV_WC_SUCCESS);
+}
+
+static void shared_receives(void)
+{
+	struct ibv_srq *srq = ibv_create_srq(pd, &(struct ibv_srq_init_attr){ .attr = { 8, 1, 0 } });
+	struct end c = create(IBV_QPT_RC, NULL, 8), d = create(IBV_QPT_RC, srq, 8);
+
+	a = create(IBV_QPT_RC, NULL, 8);
+	b = create(IBV_QPT_RC, srq, 8);
+	join(&a, &b);
+	join(&c, &d);
+	CHECK(!expect(&b, 1, 8) && !expect(&b, 2, 8) && !expect(&b, 3, 8));
+	EQUAL(ibv_modify_srq(srq, &(struct ibv_srq_attr){ .srq_limit = 2 }, IBV_SRQ_LIMIT), 0);
+	EQUAL(say(&c, 9, 8, 0), 0);
+	COMPLETES(&d, 1, IBV_WC_SUCCESS);
+	CHECK(!readable(context->async_fd, 0) && !say(&a, 9, 8, 0));
+	COMPLETES(&b, 2, IBV_WC_SUCCESS);
+	EQUAL(next_event(), IBV_EVENT_SRQ_LIMIT_REACHED);
+	EQUAL(ibv_destroy_srq(srq), EBUSY);
+}
+
+static void events(void)
+{
+	struct ibv_cq *cq;
+	void *cookie;
+
+	pair(IBV_QPT_RC);
+	CHECK(!fcntl(channel->fd, F_SETFL, O_NONBLOCK) && ibv_get_cq_event(channel, &cq, &cookie) && errno == EAGAIN);
+	for (int id = 0; id < 4; id++)
+		EQUAL(expect(&b, id, 8), 0);
+	CHECK(!say(&a, 9, 8, 0) && !readable(channel->fd, 100));
+	CHECK(!ibv_req_notify_cq(b.cq, 1) && !say(&a, 9, 8, 0) && !readable(channel->fd, 100));
+	CHECK(!say(&a, 9, 8, IBV_SEND_SOLICITED) && readable(channel->fd, 10000));
+	CHECK(!ibv_get_cq_event(channel, &cq, &cookie) && cq == b.cq && cookie == b.cq->cq_context);
+	ibv_ack_cq_events(cq, 1);
+	CHECK(!say(&a, 9, 8, IBV_SEND_SOLICITED) && !readable(channel->fd, 100));
+}
+
+static void overrun(void)
+{
+	a = create(IBV_QPT_RC, NULL, 64);
+	b = create(IBV_QPT_RC, NULL, 2);
+	EQUAL(b.cq->cqe, 3);
+	join(&a, &b);
+	for (int id = 0; id < 4; id++)
+		CHECK(!expect(&b, id, 8) && !say(&a, id, 8, 0));
+	EQUAL(next_event(), IBV_EVENT_CQ_ERR);
+}
+
+static void extended(void)
+{
+	struct ibv_cq_ex *cq = ibv_create_cq_ex(context, &(struct ibv_cq_init_attr_ex){ .cqe = 8, .wc_flags = IBV_WC_STANDARD_FLAGS });
+	struct ibv_poll_cq_attr nothing = { 0 };
+	struct ibv_qp_ex *qp;
+
+	a = create(IBV_QPT_RC, NULL, 8);
+	b = create(IBV_QPT_RC, NULL, 8);
+	CHECK(cq && (qp = ibv_qp_to_qp_ex(a.qp)) && !ibv_destroy_qp(b.qp));
+	b.cq = ibv_cq_ex_to_cq(cq);
+	b.qp = ibv_create_qp(pd, &(struct ibv_qp_init_attr){ .send_cq = b.cq, .recv_cq = b.cq, .cap = a.cap, .qp_type = IBV_QPT_RC });
+	CHECK(b.qp && !ibv_qp_to_qp_ex(b.qp));
+	join(&a, &b);
+	CHECK(!expect(&b, 1, 64) && ibv_start_poll(cq, &nothing) == ENOENT);
+	for (uint32_t length = 10; length <= 11; length++) {
+		ibv_wr_start(qp);
+		qp->wr_id = length;
+		qp->wr_flags = IBV_SEND_SIGNALED;
+		ibv_wr_send_imm(qp, 7);
+		ibv_wr_set_sge(qp, a.mr->lkey, (uintptr_t)a.bytes, length);
+		if (length == 10)
+			ibv_wr_abort(qp);
+	}
+	EQUAL(ibv_wr_complete(qp), 0);
+	COMPLETES(&a, 11, IBV_WC_SUCCESS);
+	for (int waits = 0; ibv_start_poll(cq, &nothing); waits++)
+		CHECK(waits < 10000 && !usleep(1000));
+	CHECK(cq->wr_id == 1 && cq->status == IBV_WC_SUCCESS && ibv_wc_read_opcode(cq) == IBV_WC_RECV);
+	CHECK(ibv_wc_read_byte_len(cq) == 11 && ibv_wc_read_imm_data(cq) == 7 && ibv_wc_read_qp_num(cq) == b.qp->qp_num);
+	EQUAL(ibv_next_poll(cq), ENOENT);
+	ibv_end_poll(cq);
+}
+
+static void busy_objects(void)
+{
+	a = create(IBV_QPT_RC, NULL, 8);
+	CHECK(ibv_dealloc_pd(pd) == EBUSY && ibv_destroy_cq(a.cq) == EBUSY && ibv_destroy_comp_channel(channel) == EBUSY);
+	CHECK(!ibv_destroy_qp(a.qp) && !ibv_destroy_cq(a.cq) && !ibv_dereg_mr(a.mr) && !ibv_dealloc_pd(pd));
+	CHECK(!ibv_create_cq(context, 1 << 30, NULL, NULL, 0) && errno == EINVAL);
+	CHECK(!ibv_destroy_comp_channel(channel) && !ibv_close_device(context));
+}
+
+/* For sim0 alone. */
+static void refusals(void)
+{
+	struct ibv_qp_init_attr_ex writer = { .qp_type = IBV_QPT_RC, .pd = pd, .send_ops_flags = IBV_QP_EX_WITH_RDMA_WRITE,
+					      .comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS };
+	struct ibv_send_wr request = sending(1, NULL, 0, 0);
+	struct ibv_qp_ex *qp;
+	union ibv_gid group = { { 0xff } };
+
+	pair(IBV_QPT_RC);
+	for (request.opcode = IBV_WR_RDMA_WRITE; request.opcode <= IBV_WR_TSO; request.opcode++)
+		CHECK(request.opcode == IBV_WR_SEND || request.opcode == IBV_WR_SEND_WITH_IMM || post(&a, request) == EOPNOTSUPP);
+	ibv_wr_start(qp = ibv_qp_to_qp_ex(a.qp));
+	ibv_wr_atomic_fetch_add(qp, 0, 0, 1);
+	EQUAL(ibv_wr_complete(qp), EOPNOTSUPP);
+	CHECK(!ibv_create_qp_ex(context, &writer) && errno == EOPNOTSUPP);
+	CHECK(!ibv_create_qp(pd, &(struct ibv_qp_init_attr){ .qp_type = IBV_QPT_XRC_SEND }) && errno == EOPNOTSUPP);
+	CHECK(!ibv_open_xrcd(context, &(struct ibv_xrcd_init_attr){ 0 }) && errno == EOPNOTSUPP);
+	CHECK(!ibv_alloc_mw(pd, IBV_MW_TYPE_1) && errno == EOPNOTSUPP && ibv_attach_mcast(a.qp, &group, 0) == EOPNOTSUPP);
+	/* Without a signalled send now and then, the queue is never freed. */
+	for (unsigned id = 0; id < a.cap.max_send_wr; id++) {
+		CHECK(!expect(&b, id, 8) && !say(&a, id, 8, 0));
+		COMPLETES(&b, id, IBV_WC_SUCCESS);
+	}
+	EQUAL(say(&a, 9, 8, 0), ENOMEM);
+	/* Soft-RoCE would retry for ever. */
+	pair(IBV_QPT_RC);
+	CHECK(!ibv_destroy_qp(b.qp) && !say(&a, 1, 8, 0));
+	COMPLETES(&a, 1, IBV_WC_RETRY_EXC_ERR);
+}
+
+int main(int argc, char **argv)
+{
+	static const struct test_case cases[] = {
+		{ "states", states },           { "scatter_gather", scatter_gather }, { "inline_data", inline_data },
+		{ "unsignalled", unsignalled }, { "full_queues", full_queues },       { "keys_and_bounds", keys_and_bounds },
+		{ "too_long", too_long },       { "not_ready", not_ready },           { "flushing", flushing },
+		{ "datagrams", datagrams },     { "events", events },                 { "shared_receives", shared_receives },
+		{ "overrun", overrun },         { "extended", extended },             { "busy_objects", busy_objects },
+		{ "refusals", refusals },
+	};
+	struct ibv_port_attr port;
+
+	CHECK(argc == 4 && (context = ibv_open_device(device_named(argv[1]))) && !ibv_query_port(context, 1, &port));
+	CHECK((pd = ibv_alloc_pd(context)) && (channel = ibv_create_comp_channel(context)));
+	soft_roce = !strncmp(argv[1], "rxe", 3);
+	here = (struct ibv_ah_attr){ .dlid = port.lid, .port_num = 1, .is_global = atoi(argv[2]) >= 0 };
+	here.grh = (struct ibv_global_route){ .sgid_index = (uint8_t)atoi(argv[2]), .hop_limit = 64 };
+	CHECK(!here.is_global || !ibv_query_gid(context, 1, atoi(argv[2]), &here.grh.dgid));
+	return run_case(cases, COUNT(cases), argv[3]);
+}

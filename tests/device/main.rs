@@ -1,0 +1,12 @@
+//! The tests that run alike on every device: Soft-RoCE, sim0, or the one in `make test DEVICE=`.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod c_library;
+mod chaos;
+mod compliance;
+mod exchange;
+mod failures;
+mod measuring;
+mod verbs;

@@ -1,0 +1,209 @@
+//! `ibv_pingpong` on a sound link.
+
+use crate::support::*;
+use serde_json::{Value, json};
+
+fn side(transport: &str, flags: &str) -> Line {
+    tool(transport).on_device().args(flags)
+}
+
+fn measure(transport: &str, flags: &str) -> Vec<Value> {
+    let [server, client] =
+        both_pass(side(transport, "--json"), side(transport, flags).arg("--json"));
+    assert_eq!(server.json().len(), client.json().len());
+    client.json()
+}
+
+#[test]
+fn every_mode_passes_with_every_byte_checked() {
+    let modes = [
+        ("rc", ""),
+        ("rc", "--window 9"),
+        ("rc", "-N --window 2"),
+        ("srq", "-q 5"),
+        ("srq", "-q 5 --window 16"),
+        ("uc", ""),
+        ("uc", "--window 7"),
+        ("uc", "--reliable"),
+        ("uc", "--reliable --window 5 -m 256"),
+        ("ud", ""),
+        ("ud", "--window 7"),
+        ("ud", "--reliable -s 9000"),
+        ("ud", "--reliable -s 0 --window 64"),
+    ];
+    for (transport, mode) in modes {
+        for style in ["-c -e", "-c", "-e"] {
+            let row = &measure(transport, &format!("-s 1001 -n 37 {mode} {style}"))[0];
+            assert_eq!(
+                (&row["iters"], &row["lost"], &row["checked"]),
+                (&json!(37), &json!(0), &json!(style.contains("-c"))),
+                "{row}"
+            );
+            assert_eq!(row["rtt_ns"].is_null(), mode.contains("--window"), "{row}");
+            assert!(row["mbit_per_s"].is_f64(), "{row}");
+        }
+    }
+}
+
+/// sim0 has no one-sided operations, and must say so.
+#[test]
+fn one_sided_operations_pass_or_are_refused() {
+    for (transport, op) in [
+        ("rc", "write"),
+        ("rc", "read"),
+        ("rc", "write -N"),
+        ("rc", "read -N"),
+        ("uc", "write"),
+        ("srq", "write -q 3"),
+        ("srq", "read -q 3"),
+    ] {
+        for style in ["-c -e", "-c -e --window 9", "", "-e --window 4"] {
+            let flags = format!("--op {op} {style} -s 2001 -n 37");
+            if DEVICE.name == "sim0" {
+                let [_, client] = pair(side(transport, ""), side(transport, &flags));
+                client.fails(&["Operation not supported"]);
+            } else {
+                assert_eq!(measure(transport, &flags)[0]["iters"], 37);
+            }
+        }
+    }
+}
+
+#[test]
+fn the_send_queue_drains_for_any_count_and_window() {
+    for (count, window) in [(1, 64), (63, 64), (65, 64), (257, 3), (700, 600)] {
+        for transport in ["rc", "srq"] {
+            assert_eq!(
+                measure(
+                    transport,
+                    &format!("-e -s 8 -r 16 -n {count} --window {window} --warmup 5")
+                )[0]["iters"],
+                count
+            );
+        }
+    }
+}
+
+#[test]
+fn json_keeps_schema_1() {
+    let rows = measure(
+        "rc",
+        "-e -n 50 -s 512..2k --tclass 32 --flow-label 5 --hop-limit 9 --pkey-index 0",
+    );
+    assert_eq!(Vec::from_iter(rows.iter().map(|row| row["size"].clone())), [512, 1024, 2048]);
+    let released: Value = serde_json::from_str(include_str!("schema-1.json")).unwrap();
+    fn assert_shaped(found: &Value, released: &Value) {
+        match released.as_object() {
+            Some(fields) => {
+                fields.iter().for_each(|(name, field)| assert_shaped(&found[name], field))
+            }
+            None => assert_eq!(
+                std::mem::discriminant(found),
+                std::mem::discriminant(released),
+                "{found} for {released}"
+            ),
+        }
+    }
+    assert_shaped(&rows[0], &released);
+    let times =
+        ["min", "p50", "p99", "p999", "max"].map(|name| rows[0]["rtt_ns"][name].as_u64().unwrap());
+    assert!(
+        times.is_sorted()
+            && times[0] > 0
+            && rows[0]["schema"] == 1
+            && rows[0]["device"] == *DEVICE.name
+    );
+    // The samples run from one post to the next, so they add up to the whole time.
+    let total = rows[0]["rtt_ns"]["mean"].as_f64().unwrap() * 50.0;
+    assert!((total - rows[0]["seconds"].as_f64().unwrap() * 1e9).abs() <= 50.0, "{}", rows[0]);
+}
+
+#[test]
+fn the_table_labels_its_figures() {
+    let [_, client] = both_pass(side("rc", ""), side("rc", "-e -n 200 --histogram --warmup 0"));
+    let client = client.prints(&["whole round trips, in microseconds", "median", "p99.9", "###"]);
+    let counts = client
+        .stdout
+        .lines()
+        .filter(|line| line.contains("up to"))
+        .map(|line| line.split_whitespace().nth(4).unwrap());
+    assert_eq!(counts.map(|count| count.parse::<u32>().unwrap()).sum::<u32>(), 200);
+}
+
+#[test]
+fn plain_servers_get_plain_runs_and_plain_clients_are_served() {
+    for transport in TRANSPORTS {
+        for plain in [original, ours].map(|program| program(transport).on_device().args("-e -n 50"))
+        {
+            let [_, client] =
+                both_pass(plain.clone(), side(transport, "-e -n 50 --warmup 10 --json -c"));
+            assert_eq!(client.json()[0]["iters"], 40);
+            both_pass(side(transport, "-e -n 50"), plain);
+        }
+    }
+    for run in pair(ours("rc").on_device(), side("rc", "--window 4")) {
+        run.fails(&["--window needs `ibv_pingpong` as the server"]);
+    }
+    let (_server, port) = serve(original("rc").on_device().arg("-e"));
+    calling(side("rc", "--duration 1"), port).run().fails(&["--duration needs"]);
+}
+
+#[test]
+fn ctrl_c_on_either_side_ends_both_with_figures() {
+    for (transport, mode, victim) in [
+        ("rc", "", 1),
+        ("srq", "", 0),
+        ("rc", "--window 8", 1),
+        ("ud", "", 0),
+        ("uc", "--reliable", 1),
+        ("ud", "--reliable --window 9", 0),
+    ] {
+        let mut sides = under_way(
+            side(transport, "--json"),
+            side(transport, "-e --duration 1h -s 8..16 --json").args(mode),
+        );
+        std::thread::sleep(std::time::Duration::from_millis(500));
+        sides[victim].signal(libc::SIGINT);
+        let [_, rows] = sides.map(|side| side.finish().passes().json());
+        assert!(rows.len() == 1 && rows[0]["iters"].as_u64() > Some(0), "{rows:?}");
+    }
+}
+
+#[test]
+fn a_duration_ends_the_run() {
+    for (transport, mode) in [("rc", ""), ("srq", "--window 8"), ("ud", ""), ("ud", "--reliable")] {
+        let row = &measure(transport, &format!("-e --duration 300ms {mode}"))[0];
+        assert!(row["seconds"].as_f64() >= Some(0.3), "{row}");
+    }
+}
+
+#[test]
+fn a_forever_server_outlasts_its_clients() {
+    let (mut server, port) = serve(side("rc", "--forever --bind 127.0.0.1"));
+    let mut killed = calling(side("rc", "-e --duration 1h"), port).start();
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    killed.signal(libc::SIGKILL);
+    calling(side("ud", ""), port).run().fails(&["ud here and rc on the peer"]);
+    let slow = calling(side("rc", "-e -n 20 --max-p99 1ns --json"), port)
+        .run()
+        .fails(&["--max-p99 allows 1ns"])
+        .json();
+    assert!(slow[0]["rtt_ns"].is_object() && slow[1]["error"].is_string(), "{slow:?}");
+    calling(side("rc", "-e -n 20 --max-p99 1m"), port).run().passes();
+    assert!(!server.has_ended());
+}
+
+#[test]
+fn the_doctor_and_the_selftest_approve() {
+    tool("doctor -d").arg(&DEVICE.name).run().passes().prints(&[
+        "ACTIVE",
+        "GID 0",
+        "locked memory",
+        "A pingpong can run here",
+    ]);
+    assert_eq!(DEVICE.report["flags"]["-N"], true);
+    assert_eq!(
+        tool("selftest -d").arg(&DEVICE.name).run().passes().stdout.matches("  pass\n").count(),
+        4
+    );
+}

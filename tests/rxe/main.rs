@@ -1,0 +1,185 @@
+//! What takes the VM of tests/vm: a real kernel's limits, and a cable that can be made to misbehave.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+use support::*;
+
+/// Changes the VM's network until it is dropped.
+struct Changed(&'static str);
+
+impl Changed {
+    fn by(change: &str, undo: &'static str) -> Self {
+        assert!(
+            std::fs::exists("/sys/class/net/wire1").unwrap() && DEVICE.name == "rxe0",
+            "this test runs in the VM: `make test-rxe`"
+        );
+        Line::shell(change).run().passes();
+        Self(undo)
+    }
+
+    fn netem(faults: &str) -> Self {
+        let change = format!(
+            "for end in 1 2; do tc qdisc replace dev wire$end root netem {faults} || exit; done"
+        );
+        Self::by(&change, "for end in 1 2; do tc qdisc del dev wire$end root; done")
+    }
+}
+
+impl Drop for Changed {
+    fn drop(&mut self) {
+        Line::shell(self.0).run();
+    }
+}
+
+fn across(side: Line) -> [Line; 2] {
+    ["rxe1", "rxe2"].map(|device| side.clone().args("-e -d").arg(device))
+}
+
+fn measure(transport: &str, flags: &str) -> serde_json::Value {
+    let [server, client] = across(tool(transport));
+    both_pass(server, client.args(flags).arg("--json"))[1].json().remove(0)
+}
+
+#[test]
+fn reliable_transports_end_well_at_1_percent_loss() {
+    let _lossy = Changed::netem("loss 1%");
+    for transport in ["rc"].into_iter().chain((0..runs(4)).map(|_| "srq")) {
+        let [server, client] =
+            across(ours(transport).args(if transport == "rc" { "-n 100 -c" } else { "" }));
+        both_pass(server, client);
+    }
+}
+
+#[test]
+fn a_lost_message_is_named() {
+    let _lossy = Changed::netem("loss 2%");
+    for transport in ["uc", "ud"] {
+        let [server, client] = across(ours(transport).args(ENDLESS).impatient());
+        for run in pair(server, client) {
+            run.fails(&[&format!("probably lost, and {transport} does not resend")]);
+        }
+    }
+}
+
+#[test]
+fn a_blocked_path_is_named() {
+    let _blocked = Changed::netem("loss 100%");
+    for transport in TRANSPORTS {
+        let [server, client] = across(ours(transport).impatient());
+        for run in pair(server, client) {
+            run.fails(&["no RDMA packet arrived", "UDP port 4791"]);
+        }
+    }
+}
+
+#[test]
+fn an_mtu_above_the_links_is_named() {
+    let _narrow = Changed::by(
+        "ip link set wire1 mtu 1500; ip link set wire2 mtu 1500",
+        "ip link set wire1 mtu 9000; ip link set wire2 mtu 9000",
+    );
+    let [server, client] = across(ours("rc").args("-m 4096").impatient());
+    for run in pair(server, client) {
+        run.fails(&["-m 4096 exceeds the port's active MTU of 1024"]);
+    }
+}
+
+#[test]
+fn a_port_that_goes_down_is_reported() {
+    let [server, client] = across(ours("rc").args(ENDLESS).impatient());
+    let sides = under_way(server, client);
+    let _down = Changed::by("ip link set wire1 down", "ip link set wire1 up; sleep 2");
+    let [server, _] = sides.map(Process::finish);
+    server.fails(&["event: the port went down", "port 1 of rxe1 is DOWN"]);
+    let doctor = tool("doctor -d rxe1")
+        .run()
+        .prints(&["ip link set INTERFACE up", "No pingpong can run here"]);
+    assert_eq!(doctor.status, Some(1));
+}
+
+#[test]
+fn gid_trouble_is_named() {
+    let side = |flags| ours("rc").args("-e -n 20 -d rxe0").args(flags);
+    for run in pair(side("-g 0"), side("-g 1")) {
+        run.fails(&["fe80::", "::ffff:198.51.100.1", "-g 1 here would match"]);
+    }
+    let [server, client] = pair(side("-g 77"), side(""));
+    server
+        .fails(&["1 (RoCE v2, ::ffff:198.51.100.1, lab0)"])
+        .ends_with("Failed to modify QP to RTR\nCouldn't connect to remote QP");
+    client.fails(&["-g 77 names no GID"]).ends_with("Couldn't read/write remote address");
+    let [server, _] = pair(side(""), original("rc").args("-d rxe0"));
+    server.fails(&["the peer sent no GID"]);
+    let [server, _] = both_pass(side(""), side("-g 0"));
+    server.says(&["using GID index 0"]);
+}
+
+#[test]
+fn the_gid_of_the_tcp_address_is_found_past_a_hole() {
+    let _more = Changed::by(
+        "ip address add 192.0.2.1/32 dev lab0; ip address add 192.0.2.2/32 dev lab0; sleep 1; ip address del 192.0.2.1/32 dev lab0; sleep 1",
+        "ip address del 192.0.2.2/32 dev lab0",
+    );
+    let (server, port) = serve(ours("rc").args("-e -n 20 -d rxe0"));
+    ours("rc")
+        .args(&format!("-e -n 20 -d rxe0 -p {port} 192.0.2.2"))
+        .run()
+        .passes()
+        .prints(&["GID ::ffff:192.0.2.2\n"]);
+    server.finish().passes().says(&["using GID index 3"]);
+}
+
+#[test]
+fn a_low_locked_memory_limit_is_named() {
+    let limited = |line: Line| {
+        line.under("prlimit --memlock=65536 setpriv --bounding-set=-ipc_lock --inh-caps=-ipc_lock")
+    };
+    limited(ours("rc").on_device().args("-s 1048576"))
+        .run()
+        .fails(&["limit is 64 KiB", "1024 KiB"])
+        .ends_with("Couldn't register MR");
+    limited(tool("doctor")).run().prints(&["ulimit -l unlimited"]);
+}
+
+#[test]
+fn reliable_delivery_survives_a_bad_link() {
+    let _bad = Changed::netem("delay 1ms loss 10% duplicate 5% reorder 10%");
+    for (transport, flags, count) in [
+        ("ud", "--window 64 -s 1000", 10_000),
+        ("uc", "--window 16 -s 3000", 500),
+        ("ud", "-s 9000", 100),
+    ] {
+        let row = measure(transport, &format!("--reliable -c -n {count} {flags}"));
+        assert!(row["iters"] == count && row["lost"] == 0 && row["checked"] == true, "{row}");
+        assert!(
+            ["retransmits", "duplicates", "reordered"]
+                .iter()
+                .all(|name| row[name].as_u64() > Some(0)),
+            "{row}"
+        );
+        println!("{row}");
+    }
+}
+
+#[test]
+fn losses_are_counted_and_do_not_end_the_run() {
+    let _lossy = Changed::netem("loss 5%");
+    for (transport, flags) in
+        [("ud", ""), ("ud", "--window 16"), ("uc", "--op write --window 16"), ("uc", "--op write")]
+    {
+        let row = measure(transport, &format!("-c -s 500 -n 400 --max-loss 50% {flags}"));
+        assert!(row["iters"] == 400 && row["lost"].as_u64() > Some(0), "{row}");
+    }
+}
+
+/// Only a lower bound is asserted, which no slowness can break.
+#[test]
+fn a_delay_shows_in_the_median() {
+    let _far = Changed::netem("delay 10ms");
+    for transport in ["rc", "ud"] {
+        let row = measure(transport, "-n 20 -s 64");
+        assert!(row["rtt_ns"]["p50"].as_u64() >= Some(20_000_000), "{row}");
+        println!("{row}");
+    }
+}

@@ -1,0 +1,99 @@
+use crate::support::*;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+
+fn fabric_files(fabric: &str) -> Vec<fs::Metadata> {
+    let folder = format!("/dev/shm/pingpong-sim1-{}", fs::metadata("/proc/self").unwrap().uid());
+    let entries = fs::read_dir(folder).unwrap().flatten();
+    entries
+        .filter(|entry| entry.file_name().to_string_lossy().starts_with(&format!("{fabric}.")))
+        .flat_map(|entry| entry.metadata())
+        .collect()
+}
+
+#[test]
+fn it_describes_itself_to_ibv_devinfo() {
+    Line::new("ibv_devinfo").arg("-v").on_sim("").run().passes().prints(&[
+        "PORT_ACTIVE",
+        "InfiniBand",
+        "ODP_SUPPORT_IMPLICIT",
+    ]);
+    Line::new("ibv_devinfo")
+        .arg("-v")
+        .on_sim("--link roce --mtu 1024")
+        .run()
+        .passes()
+        .prints(&["::ffff:127.0.0.1, RoCE v2", "1024 (3)"]);
+}
+
+#[test]
+fn what_it_lacks_is_refused() {
+    c_program("verbs").args("sim0 -1 refusals").on_sim("").run().passes();
+}
+
+#[test]
+fn a_message_may_be_1_gib_and_no_more() {
+    let side = |size: u32| ours("rc").args(&format!("-n 1 -s {size}")).on_sim("");
+    both_pass(side(1 << 30).arg("-c"), side(1 << 30));
+    let [_, client] = pair(side((1 << 30) + 1), side((1 << 30) + 1));
+    client.fails(&["Failed status local length error"]);
+}
+
+#[test]
+fn an_original_learns_that_its_peer_is_gone() {
+    for mode in ["", "-e"] {
+        let (mut server, port) = serve(ours("rc").args("-n 0").on_sim(""));
+        // The client's first message goes to a QP that no longer exists.
+        let client =
+            calling(original("rc").args(mode).sabotaged("slow-start").on_sim(""), port).start();
+        wait_until("the server has gone", || server.has_ended());
+        client.finish().fails(&["Failed status transport retry counter exceeded (12) for wr_id 2"]);
+    }
+}
+
+#[test]
+fn shared_state_is_private_small_and_reclaimed() {
+    let fabric = format!("private-{}", std::process::id());
+    let side = || ours("srq").args(ENDLESS).args("-q 255 -e").on_sim(&format!("--fabric {fabric}"));
+    let mut sides = under_way(side(), side());
+    let files = fabric_files(&fabric);
+    assert!(files.len() == 2 && files.iter().all(|file| file.mode() & 0o777 == 0o600), "{files:?}");
+    assert!(sides[0].memory("RssShmem") < 1024);
+    sides.iter_mut().for_each(|side| side.signal(libc::SIGSTOP));
+    drop(sides);
+    Line::new("ibv_devinfo").on_sim("").run().passes();
+    wait_until("the files are gone", || fabric_files(&fabric).is_empty());
+}
+
+#[test]
+fn a_sleeper_is_not_woken() {
+    let (server, _) = serve(original("rc").arg("-e").on_sim(""));
+    let switches = || {
+        let tasks = fs::read_dir(format!("/proc/{}/task", server.id())).unwrap().flatten();
+        let counts = tasks.map(|task| fs::read_to_string(task.path().join("status")).unwrap());
+        counts
+            .map(|status| {
+                status.lines().filter(|line| line.contains("ctxt_switches")).collect::<String>()
+            })
+            .collect::<String>()
+    };
+    wait_until("a quarter of a second passes without a wake-up", || {
+        let before = switches();
+        std::thread::sleep(std::time::Duration::from_millis(250));
+        switches() == before
+    });
+}
+
+#[test]
+fn two_pollers_share_one_core() {
+    let status = fs::read_to_string("/proc/self/status").unwrap();
+    let allowed =
+        status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:\t")).unwrap();
+    let side = || {
+        ours("rc")
+            .args("-n 3000")
+            .under(&format!("taskset -c {}", allowed.split([',', '-']).next().unwrap()))
+            .on_sim("")
+    };
+    both_pass(side(), side());
+}

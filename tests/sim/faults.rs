@@ -1,0 +1,197 @@
+use crate::support::*;
+use serde_json::Value;
+
+/// Fails when a QP sends on a receive alone: its send queue then overruns.
+#[test]
+fn late_send_completions_overrun_nothing() {
+    for transport in TRANSPORTS {
+        for mode in ["", "-e", "-c"] {
+            let side =
+                || ours(transport).args("-n 300").args(mode).on_sim("--late-send-completions");
+            both_pass(side(), side());
+        }
+    }
+}
+
+#[test]
+fn rc_hides_loss_duplication_and_reordering() {
+    for transport in ["rc", "srq"] {
+        let side = || {
+            ours(transport).args("-c -e -n 300").on_sim("--loss 0.3 --duplicate 0.3 --reorder 0.3")
+        };
+        both_pass(side(), side());
+    }
+}
+
+#[test]
+fn corruption_fails_both_sides_with_its_place() {
+    for transport in TRANSPORTS {
+        for (faulty, checker) in [(0, 0), (0, 1), (1, 0), (1, 1)] {
+            let [server, client] = [0, 1].map(|side| {
+                let line = ours(transport).args("-e").args(if side == checker { "-c" } else { "" });
+                line.on_sim(if side == faulty { "--corrupt 0.02 --seed 5" } else { "" })
+            });
+            for run in pair(server, client) {
+                run.fails(&["corrupt data at iteration ", ", offset ", ": expected "]);
+            }
+        }
+    }
+}
+
+#[test]
+fn corruption_of_the_very_last_message_fails_its_sender_too() {
+    for run in
+        pair(ours("ud").args("-c -n 1").on_sim("--corrupt 1"), ours("ud").args("-n 1").on_sim(""))
+    {
+        run.fails(&["corrupt data at iteration 0"]);
+    }
+}
+
+#[test]
+fn a_client_checks_what_an_original_echoes() {
+    for transport in TRANSPORTS {
+        let (_server, port) = serve(original(transport).args("-e").on_sim("--corrupt 0.02"));
+        calling(ours(transport).args("-e -c").on_sim(""), port)
+            .run()
+            .fails(&["corrupt data at iteration "]);
+    }
+}
+
+#[test]
+fn every_measuring_mode_finds_corruption() {
+    for (transport, mode) in [
+        ("rc", ""),
+        ("rc", "--window 8"),
+        ("srq", "--window 8"),
+        ("uc", ""),
+        ("ud", "--window 8"),
+        ("ud", "--reliable -s 9000"),
+    ] {
+        for run in pair(
+            tool(transport).arg("-c").on_sim(""),
+            tool(transport).args(mode).arg("-e").on_sim("--corrupt 0.02"),
+        ) {
+            run.fails(&["corrupt data"]);
+        }
+    }
+}
+
+#[test]
+fn a_port_that_is_not_active_is_explained() {
+    ours("rc")
+        .on_sim("--port-state down")
+        .run()
+        .fails(&["is DOWN: it has no link"])
+        .ends_with("Couldn't get local LID");
+    ours("srq").on_sim("--port-state init").run().fails(&["is INIT", "subnet manager"]);
+    let [server, _] = pair(
+        ours("ud").impatient().on_sim("--port-state armed"),
+        ours("ud").impatient().on_sim(""),
+    );
+    server.fails(&["is ARMED"]);
+    tool("doctor")
+        .on_sim("--port-state init")
+        .run()
+        .fails(&[])
+        .prints(&["sudo systemctl start opensm"]);
+}
+
+#[test]
+fn a_dead_path_keeps_the_originals_line() {
+    let [_, client] =
+        pair(ours("rc").on_sim("--link roce"), ours("rc").on_sim("--link roce --loss 1"));
+    client.fails(&["UDP port 4791"]).ends_with(
+        "Failed status transport retry counter exceeded (12) for wr_id 2\nparse WC failed 2",
+    );
+}
+
+#[test]
+fn a_seed_repeats_its_faults() {
+    let lost = |seed| {
+        let [_, client] = pair(
+            ours("ud").impatient().on_sim(""),
+            ours("ud").impatient().on_sim(&format!("--loss 0.01 --seed {seed}")),
+        );
+        client
+            .fails(&["probably lost"])
+            .stderr
+            .lines()
+            .find(|line| line.contains("probably lost"))
+            .unwrap()
+            .to_owned()
+    };
+    let first = lost(1);
+    assert!(first == lost(1) && first != lost(2));
+}
+
+/// The client's row, and the sum of what the devices say that they injected.
+fn measure(transport: &str, flags: &str, faults: [&str; 2]) -> (Value, [u64; 3]) {
+    let report =
+        std::env::temp_dir().join(format!("pingpong-report-{}-{}", std::process::id(), unique()));
+    let [server, client] = faults
+        .map(|faults| tool(transport).on_sim(&format!("--report {} {faults}", report.display())));
+    let row = both_pass(server, client.args(flags).arg("--json"))[1].json().remove(0);
+    let text = std::fs::read_to_string(&report).unwrap();
+    std::fs::remove_file(report).unwrap();
+    let sum = |name: &str| {
+        text.split_whitespace()
+            .filter_map(|word| word.strip_prefix(name)?.parse::<u64>().ok())
+            .sum()
+    };
+    (row, ["lost=", "duplicated=", "reordered="].map(sum))
+}
+
+#[test]
+fn the_counts_are_the_injected_ones() {
+    let counted =
+        |row: &Value| ["lost", "duplicates", "reordered"].map(|name| row[name].as_u64().unwrap());
+    for transport in ["uc", "ud"] {
+        let (row, injected) = measure(
+            transport,
+            "-c -e -n 3000 --window 32 --max-loss 1",
+            ["", "--loss 0.05 --duplicate 0.05 --reorder 0.05"],
+        );
+        assert!(
+            counted(&row) == injected && injected.iter().all(|&count| count > 100),
+            "{row} {injected:?}"
+        );
+        let (row, injected) = measure(
+            transport,
+            "-c -e -n 600 --max-loss 20%",
+            ["--loss 0.03 --duplicate 0.03 --seed 2", "--loss 0.03"],
+        );
+        assert!(counted(&row) == injected && injected[0] > 20, "{row} {injected:?}");
+    }
+}
+
+#[test]
+fn loss_beyond_the_limit_fails_after_the_figures() {
+    let [server, client] = pair(
+        tool("ud").on_sim(""),
+        tool("ud").args("-e -n 200 --max-loss 1%").on_sim("--loss 0.1"),
+    );
+    server.passes();
+    client.fails(&["--max-loss allows 1%"]).prints(&["lost"]);
+}
+
+#[test]
+fn reliable_delivery_survives_every_fault_but_silence() {
+    let faults = "--loss 0.1 --duplicate 0.1 --reorder 0.1";
+    for (transport, flags) in [
+        ("ud", "-n 10000 --window 64"),
+        ("uc", "-n 100 -s 100k --window 2 -e"),
+        ("ud", "-n 100 -s 5000 -e"),
+    ] {
+        let (row, _) = measure(transport, &format!("--reliable -c {flags}"), [faults; 2]);
+        assert!(row["lost"] == 0 && row["retransmits"].as_u64() > Some(0), "{row}");
+    }
+    measure("ud", "--reliable -c -n 100 --window 8 -e", ["--late-send-completions"; 2]);
+    for flags in ["--reliable", "", "--window 4"] {
+        for run in pair(
+            tool("ud").impatient().on_sim(""),
+            tool("ud").args(flags).impatient().on_sim("--loss 1"),
+        ) {
+            run.fails(&["no RDMA packet arrived"]);
+        }
+    }
+}

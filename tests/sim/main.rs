@@ -1,0 +1,8 @@
+//! The software device and its launcher, and the faults that only it can produce.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod device;
+mod faults;
+mod launcher;

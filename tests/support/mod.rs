@@ -1,0 +1,139 @@
+//! Starting the programs under test, and judging what they print.
+
+// Each suite uses its own part of this.
+#![allow(dead_code)]
+
+mod process;
+
+pub use process::*;
+
+use std::net::TcpListener;
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+pub const TRANSPORTS: [&str; 4] = ["rc", "uc", "ud", "srq"];
+pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+pub const TOOL: &str = env!("CARGO_BIN_EXE_ibv_pingpong");
+/// More exchanges than any test has time for.
+pub const ENDLESS: &str = "-n 2000000000";
+
+pub fn ours(transport: &str) -> Line {
+    Line::new(TOOL.replace("/ibv_pingpong", &format!("/ibv_{transport}_pingpong")))
+}
+
+/// rdma-core's command, wherever our own package may have diverted it.
+pub fn original(transport: &str) -> Line {
+    let path = format!("/usr/bin/ibv_{transport}_pingpong");
+    let is_theirs = |path: &String| {
+        std::fs::read(path)
+            .is_ok_and(|bytes| !bytes.windows(16).any(|text| text == b"PINGPONG_TIMEOUT"))
+    };
+    static FOUND: [std::sync::OnceLock<Option<String>>; 4] =
+        [const { std::sync::OnceLock::new() }; 4];
+    let found = FOUND[TRANSPORTS.iter().position(|name| *name == transport).unwrap()]
+        .get_or_init(|| [format!("{path}.distrib"), path].into_iter().find(is_theirs));
+    Line::new(found.as_ref().expect("the originals are the judges: install ibverbs-utils"))
+}
+
+pub fn tool(arguments: &str) -> Line {
+    Line::new(TOOL).args(arguments)
+}
+
+pub fn c_program(name: &str) -> Line {
+    let path = format!("{ROOT}/target/c-tests/{name}");
+    assert!(std::fs::exists(&path).unwrap(), "{path} is missing: run `make c-tests`");
+    Line::new(path)
+}
+
+pub fn unique() -> u32 {
+    static COUNT: AtomicU32 = AtomicU32::new(0);
+    COUNT.fetch_add(1, Ordering::Relaxed)
+}
+
+/// Below the ephemeral range, where no client's own port can take it meanwhile.
+pub fn free_port() -> u16 {
+    let candidates =
+        (0..1000).map(|_| 20_000 + ((std::process::id() * 997 + unique()) % 12_000) as u16);
+    candidates.into_iter().find(|&port| TcpListener::bind(("0.0.0.0", port)).is_ok()).unwrap()
+}
+
+/// How often a sampled test repeats. `PINGPONG_TEST_RUNS` makes the full series.
+pub fn runs(sample: u64) -> u64 {
+    std::env::var("PINGPONG_TEST_RUNS").map_or(sample, |text| text.parse().unwrap())
+}
+
+pub struct Device {
+    pub name: String,
+    /// -1 on InfiniBand.
+    pub gid_index: i64,
+    pub report: serde_json::Value,
+}
+
+/// The device that this suite was told to test. There is no default.
+pub static DEVICE: LazyLock<Device> = LazyLock::new(|| {
+    let name = std::env::var("PINGPONG_TEST_DEVICE")
+        .expect("this test needs a device in PINGPONG_TEST_DEVICE; `make test` provides one");
+    let report =
+        tool(&format!("doctor --json -d {name}")).run().passes().json().remove(0)["devices"][0]
+            .take();
+    Device {
+        name,
+        gid_index: report["ports"][0]["chosen_gid_index"].as_i64().unwrap_or(-1),
+        report,
+    }
+});
+
+impl Line {
+    /// With the device and the GID that the originals need.
+    pub fn on_device(self) -> Self {
+        self.args(&format!("-d {} -g {}", DEVICE.name, DEVICE.gid_index))
+    }
+
+    /// For the C programs, which take those two first.
+    pub fn with_device(self) -> Self {
+        self.args(&format!("{} {}", DEVICE.name, DEVICE.gid_index))
+    }
+
+    pub fn on_sim(self, options: &str) -> Self {
+        self.under(&format!("{TOOL} sim --fabric test-{} {options} --", std::process::id()))
+    }
+
+    pub fn impatient(self) -> Self {
+        self.env("PINGPONG_TIMEOUT", "1")
+    }
+
+    pub fn sabotaged(self, how: &str) -> Self {
+        let preloaded = std::env::var("LD_PRELOAD").unwrap_or_default();
+        self.env("SABOTAGE", how)
+            .env("LD_PRELOAD", format!("{ROOT}/target/c-tests/sabotage.so {preloaded}").trim())
+    }
+}
+
+/// Starts a server on a free port, and returns once it listens.
+pub fn serve(server: Line) -> (Process, u16) {
+    let port = free_port();
+    (server.args(&format!("-p {port}")).start().listening(port), port)
+}
+
+pub fn calling(client: Line, port: u16) -> Line {
+    client.args(&format!("-p {port} localhost"))
+}
+
+pub fn pair(server: Line, client: Line) -> [Run; 2] {
+    let (server, port) = serve(server);
+    let client = calling(client, port).run();
+    [server.finish_after(&client), client]
+}
+
+pub fn both_pass(server: Line, client: Line) -> [Run; 2] {
+    pair(server, client).map(Run::passes)
+}
+
+/// Both sides of a run that has begun.
+pub fn under_way(server: Line, client: Line) -> [Process; 2] {
+    let (server, port) = serve(server);
+    let client = calling(client, port).start();
+    wait_until("the exchange is over", || !is_listening(port));
+    std::thread::sleep(std::time::Duration::from_millis(400));
+    [server, client]
+}
