@@ -33,7 +33,7 @@ test-quick: check $(SANITIZED_PROGRAMS) ## check, and the sanitizers and linters
 	$(CARGO_TEST) --release --package pingpong --test tools
 
 test-rxe: all $(C_PROGRAMS) ## the device tests on Soft-RoCE, in one VM; FILTER picks some
-	tests/vm/run sh -c 'for suite; do PINGPONG_TEST_DEVICE=rxe0 $$suite --test-threads=1 $(FILTER) || failed=1; done; \
+	tests/vm/run env $(PINGPONG_TEST_RUNS:%=PINGPONG_TEST_RUNS=%) sh -c 'for suite; do PINGPONG_TEST_DEVICE=rxe0 $$suite --test-threads=1 --show-output $(FILTER) || failed=1; done; \
 	    exit $${failed:-0}' - $(call suite,device) $(call suite,rxe)
 
 test: ## install what is missing and run everything; with DEVICE=mlx5_0, on that device and not in the VM

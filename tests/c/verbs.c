@@ -15,6 +15,7 @@ static struct ibv_context *context;
 static struct ibv_pd *pd;
 static struct ibv_comp_channel *channel;
 static struct ibv_ah_attr here;
+/* Soft-RoCE fails the same requests, but names two errors otherwise than the specification does. */
 static int soft_roce;
 
 struct end {
@@ -253,7 +254,7 @@ static void keys_and_bounds(void)
 		if (flaw == 3)
 			EQUAL(ibv_dereg_mr(a.mr), 0);
 		CHECK(!expect(&b, 2, 8) && !post(&a, sending(1, &sge, 1, 0)));
-		COMPLETES(&a, 1, IBV_WC_LOC_PROT_ERR);
+		COMPLETES(&a, 1, soft_roce ? IBV_WC_WR_FLUSH_ERR : IBV_WC_LOC_PROT_ERR);
 		EQUAL(state_of(&a), IBV_QPS_ERR);
 	}
 	pair(IBV_QPT_RC);
@@ -272,7 +273,6 @@ static void too_long(void)
 {
 	pair(IBV_QPT_RC);
 	CHECK(!expect(&b, 2, 8) && !expect(&b, 3, 8) && !say(&a, 1, 9, 0));
-	/* The one difference: Soft-RoCE strays from the specification in how it names this error. */
 	COMPLETES(&b, 2, soft_roce ? IBV_WC_LOC_QP_OP_ERR : IBV_WC_LOC_LEN_ERR);
 	COMPLETES(&a, 1, soft_roce ? IBV_WC_REM_OP_ERR : IBV_WC_REM_INV_REQ_ERR);
 	COMPLETES(&b, 3, IBV_WC_WR_FLUSH_ERR);

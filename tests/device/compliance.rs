@@ -117,11 +117,12 @@ fn optional_features() {
     ] {
         let flag = flags.split(' ').next().unwrap();
         if DEVICE.report["flags"][flag] == true && flag == "-t" {
-// With -e as well, the original takes an event that finds the CQ empty for a failure.
-all_pairings(transport, "-t -n 30");
-let side = || ours(transport).on_device().args("-t -e -n 300");
-both_pass(side(), side()).map(|run| run.prints(&["Average receive completion"]));
-} else if DEVICE.report["flags"][flag] == true { spread(transport, &[&format!("{flags} -n 30")]);
+            // With -e as well, the original takes an event that finds the CQ empty for a failure.
+            all_pairings(transport, "-t -n 30");
+            let side = || ours(transport).on_device().args("-t -e -n 300");
+            for run in both_pass(side(), side()) { run.prints(&["Average receive completion"]); }
+        } else if DEVICE.report["flags"][flag] == true {
+            spread(transport, &[&format!("{flags} -n 30")]);
         } else {
             assert_ne!(DEVICE.name, "sim0", "sim0 has {flag}");
             fails_alike(transport, flags);

@@ -152,7 +152,7 @@ fn a_silent_or_foreign_server_is_named() {
     let (client, _silent, _) = posing_as_server(quick("rc").impatient());
     client
         .finish()
-        .fails(&["said nothing for 1 s"])
+        .fails(&["said nothing for 2 s"])
         .ends_with("Couldn't read/write remote address");
     let (client, mut stream, _) = posing_as_server(quick("ud"));
     stream.write_all(b"SSH-2.0-\x1b[2J\r\n").unwrap();

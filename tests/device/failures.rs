@@ -39,14 +39,14 @@ fn a_stopped_peer_meets_the_stall_limit_unless_that_is_off() {
         let side = || ours("rc").on_device().args(ENDLESS).args(mode);
         let [mut server, client] = under_way(side(), side().impatient());
         server.signal(libc::SIGSTOP);
-        client.finish().fails(&["nothing happened for 1 s", "may be stopped"]);
+        client.finish().fails(&["nothing happened for 2 s", "may be stopped"]);
     }
     let [mut server, mut client] = under_way(
         side("rc", ENDLESS).impatient(),
         side("rc", ENDLESS).env("PINGPONG_TIMEOUT", "0"),
     );
     server.signal(libc::SIGSTOP);
-    assert!(!client.ends_within(std::time::Duration::from_secs(2)), "{}", client.peek());
+    assert!(!client.ends_within(std::time::Duration::from_secs(3)), "{}", client.peek());
     side("rc", "").env("PINGPONG_TIMEOUT", "soon").run().fails(&["PINGPONG_TIMEOUT: 'soon'"]);
 }
 

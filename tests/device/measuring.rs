@@ -137,7 +137,9 @@ fn plain_servers_get_plain_runs_and_plain_clients_are_served() {
         {
             let [_, client] =
                 both_pass(plain.clone(), side(transport, "-e -n 50 --warmup 10 --json -c"));
-            assert_eq!(client.json()[0]["iters"], 40);
+            // When srq's totals reach -n, each QP may be halfway through a round trip.
+            let unfinished = 40 - client.json()[0]["iters"].as_u64().unwrap();
+            assert!(unfinished <= if transport == "srq" { 16 } else { 0 }, "{client}");
             both_pass(side(transport, "-e -n 50"), plain);
         }
     }

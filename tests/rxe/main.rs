@@ -14,7 +14,9 @@ impl Changed {
             std::fs::exists("/sys/class/net/wire1").unwrap() && DEVICE.name == "rxe0",
             "this test runs in the VM: `make test-rxe`"
         );
-        Line::shell(change).run().passes();
+        // The faults are meant for RDMA packets, not for ARP.
+        let pin = "for end in 1 2; do ip neighbour replace 203.0.113.$((3 - end)) dev wire$end lladdr $(cat /sys/class/net/wire$((3 - end))/address) || exit; done";
+        Line::shell(&format!("{pin}; {change}")).run().passes();
         Self(undo)
     }
 
@@ -91,7 +93,7 @@ fn a_port_that_goes_down_is_reported() {
     let sides = under_way(server, client);
     let _down = Changed::by("ip link set wire1 down", "ip link set wire1 up; sleep 2");
     let [server, _] = sides.map(Process::finish);
-    server.fails(&["event: the port went down", "port 1 of rxe1 is DOWN"]);
+    server.fails(&["event: the port went down", "is DOWN: its interface"]);
     let doctor = tool("doctor -d rxe1")
         .run()
         .prints(&["ip link set INTERFACE up", "No pingpong can run here"]);

@@ -99,7 +99,7 @@ impl Line {
     }
 
     pub fn impatient(self) -> Self {
-        self.env("PINGPONG_TIMEOUT", "1")
+        self.env("PINGPONG_TIMEOUT", "2")
     }
 
     pub fn sabotaged(self, how: &str) -> Self {

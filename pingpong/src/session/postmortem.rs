@@ -4,9 +4,11 @@ use super::Meeting;
 use crate::config::{Settings, Transport};
 use crate::endpoint::{Endpoint, diagnose};
 use crate::error::{Error, Fact, Kind, Progress};
+use crate::os;
 use crate::run::Watch;
 use crate::verbs::Status;
 use std::fmt::Display;
+use std::time::Duration;
 
 pub fn differs<T: PartialEq + Display>(what: &'static str, here: T, peer: T) -> Option<Fact> {
     (here != peer).then(|| Fact::Differs { what, here: here.to_string(), peer: peer.to_string() })
@@ -24,6 +26,10 @@ pub fn suspects(endpoint: &Endpoint, peer: Option<Settings>) -> Vec<Fact> {
 
 /// Adds what the device has reported on its own.
 pub fn with_events(error: Error, watch: &mut Watch, endpoint: &Endpoint) -> Error {
+    // A flush says nothing of its cause, and can overtake the event that does.
+    if error.facts().contains(&Fact::Status(Status::FLUSHED)) {
+        os::readable([endpoint.verbs.context().async_fd()], Some(Duration::from_millis(300)));
+    }
     watch.collect_events(endpoint);
     error.because_all(watch.events.iter().copied().map(Fact::Event))
 }
