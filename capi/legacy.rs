@@ -145,12 +145,8 @@ pub struct Path {
 
 fn record(dest: &pp_dest) -> Record {
     // SAFETY: every view of the union is plain bytes.
-    Record {
-        lid: dest.lid as u16,
-        qpn: dest.qpn as u32,
-        psn: dest.psn as u32,
-        gid: unsafe { dest.gid.raw }.into(),
-    }
+    let gid = unsafe { dest.gid.raw }.into();
+    Record { lid: dest.lid as u16, qpn: dest.qpn as u32, psn: dest.psn as u32, gid }
 }
 
 pub unsafe fn records<C: Context>(

@@ -196,12 +196,9 @@ pub unsafe extern "C" fn pp_session_qp(session: *const pp_session, index: c_int)
 /// Frees the session and all that it owns, whatever this returns.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pp_close(session: *mut pp_session) -> c_int {
-    // SAFETY: see the crate's doc comment.
     numbered(|| {
-        unsafe { Box::from_raw(boundary::present(session, "session")?) }
-            .side
-            .endpoint
-            .close()
-            .map(|()| SUCCESS)
+        // SAFETY: see the crate's doc comment.
+        let session = unsafe { Box::from_raw(boundary::present(session, "session")?) };
+        session.side.endpoint.close().map(|()| SUCCESS)
     })
 }

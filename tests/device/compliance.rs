@@ -120,7 +120,9 @@ fn optional_features() {
             // With -e as well, the original takes an event that finds the CQ empty for a failure.
             all_pairings(transport, "-t -n 30");
             let side = || ours(transport).on_device().args("-t -e -n 300");
-            for run in both_pass(side(), side()) { run.prints(&["Average receive completion"]); }
+            for run in both_pass(side(), side()) {
+                run.prints(&["Average receive completion"]);
+            }
         } else if DEVICE.report["flags"][flag] == true {
             spread(transport, &[&format!("{flags} -n 30")]);
         } else {

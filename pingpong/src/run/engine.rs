@@ -79,13 +79,29 @@ impl Engine {
         watch: &mut Watch,
         pace: &mut impl Pace,
     ) -> Result<Duration> {
-        let (transport, mut batch) = (endpoint.transport(), Completions::default());
         let request = self.cargo.request(endpoint, 0);
         endpoint.verbs.prepare_send(0, &request);
         for qp in 0..self.rally.qps() {
-            self.offer_turn(endpoint, qp, pace)?;
+            self.offer_turn::<false>(endpoint, qp, pace)?;
         }
         let started = Instant::now();
+        if self.rally.qps() == 1 && !self.cargo.is_checked() && self.gaps.is_none() {
+            self.play::<true>(endpoint, watch, pace)?;
+        } else {
+            self.play::<false>(endpoint, watch, pace)?;
+        }
+        Ok(started.elapsed())
+    }
+
+    /// The loop is compiled a second time for the `PLAIN` case: one QP, with nothing to record.
+    #[inline(never)]
+    fn play<const PLAIN: bool>(
+        &mut self,
+        endpoint: &mut Endpoint,
+        watch: &mut Watch,
+        pace: &mut impl Pace,
+    ) -> Result<()> {
+        let (transport, mut batch) = (endpoint.transport(), Completions::default());
         while !self.rally.is_over() {
             let polled = watch.poll(endpoint, &mut batch, None)?;
             if polled == 0 && self.follows_peer && watch.peer_finished.is_some() {
@@ -93,30 +109,47 @@ impl Engine {
             }
             for (position, completion) in batch.entries().iter().enumerate() {
                 let (half, id) = classify(transport, completion, polled)?;
-                let qp = self.qp_index.find(completion.qp_number())?;
-                if half == Half::Receive {
-                    if self.cargo.is_checked() {
-                        let span = self.inbox.payload(endpoint, completion);
-                        self.cargo.inspect(endpoint, qp, span)?;
-                    }
-                    if let Some(gaps) = &mut self.gaps {
-                        gaps.record(batch.timestamps()[position]);
+                let qp = if PLAIN { 0 } else { self.qp_index.find(completion.qp_number())? };
+                if half == Half::Send {
+                    self.rally.complete(qp, Half::Send);
+                } else {
+                    if !PLAIN {
+                        self.record(endpoint, qp, &batch, position)?;
                     }
                     self.inbox.release(endpoint, id)?;
+                    self.rally.complete(qp, Half::Receive);
                 }
-                self.rally.complete(qp, half);
-                self.offer_turn(endpoint, qp, pace)?;
+                self.offer_turn::<PLAIN>(endpoint, qp, pace)?;
             }
             self.inbox.tidy(endpoint)?;
             if pace.should_stop(watch, endpoint)? {
                 self.rally.limit_to(0);
             }
         }
-        Ok(started.elapsed())
+        Ok(())
+    }
+
+    /// Verifies and times the receive at `position`, if either was asked for.
+    #[inline]
+    fn record(
+        &mut self,
+        endpoint: &mut Endpoint,
+        qp: usize,
+        batch: &Completions,
+        position: usize,
+    ) -> Result<()> {
+        if let Some(gaps) = &mut self.gaps {
+            gaps.record(batch.timestamps()[position]);
+        }
+        if self.cargo.is_checked() {
+            let span = self.inbox.payload(endpoint, &batch.entries()[position]);
+            self.cargo.inspect(endpoint, qp, span)?;
+        }
+        Ok(())
     }
 
     #[inline(always)]
-    fn offer_turn(
+    fn offer_turn<const PLAIN: bool>(
         &mut self,
         endpoint: &mut Endpoint,
         qp: usize,
@@ -126,7 +159,7 @@ impl Engine {
             return Ok(());
         }
         if self.rally.take_turn(qp) {
-            if self.cargo.is_checked() {
+            if !PLAIN && self.cargo.is_checked() {
                 self.cargo.load(endpoint, qp)?;
             }
             endpoint.verbs.post_prepared_sends(qp).map_err(|error| endpoint.failed(error))?;

@@ -26,7 +26,8 @@ impl Role {
 #[derive(Clone, Debug)]
 pub struct Rally {
     /// For each QP, the halves that have yet to complete.
-    pending: Vec<u8>,
+    pending: [u8; 256],
+    qps: usize,
     posted: u64,
     sent: u64,
     received: u64,
@@ -39,7 +40,8 @@ impl Rally {
     pub fn new(role: Role, qps: usize) -> Self {
         let pending = if role == Role::Server { Half::Receive as u8 } else { 0 };
         Self {
-            pending: vec![pending; qps],
+            pending: [pending; 256],
+            qps,
             posted: 0,
             sent: 0,
             received: 0,
@@ -49,7 +51,7 @@ impl Rally {
     }
 
     pub fn qps(&self) -> usize {
-        self.pending.len()
+        self.qps
     }
 
     pub fn extend(&mut self, exchanges: u64) {

@@ -63,7 +63,7 @@ impl<'run> Watch<'run> {
     }
 
     /// Fills `batch`. It may be empty at `until`, or after a look at the peer.
-    #[inline]
+    #[inline(always)]
     pub fn poll(
         &mut self,
         endpoint: &mut Endpoint,

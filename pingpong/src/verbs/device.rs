@@ -189,8 +189,8 @@ impl Context {
         const LINK_LAYER_ETHERNET: u8 = 2;
         let mut attr = ibv_port_attr::zeroed();
         // SAFETY: the context is open, and this call writes a prefix of `attr`.
-        Verb::QueryPort
-            .check(unsafe { ibv_query_port(self.raw.0, number, (&raw mut attr).cast()) })?;
+        let status = unsafe { ibv_query_port(self.raw.0, number, (&raw mut attr).cast()) };
+        Verb::QueryPort.check(status)?;
         let bytes = |mtu: u32| 128 << mtu.min(5);
         Ok(Port {
             number,

@@ -128,6 +128,9 @@ impl Lane {
     #[inline]
     pub fn read(&self, position: u32) -> Option<(Header, Option<&[u8]>)> {
         let slot = &self.slots[position as usize % SLOTS];
+        // Watching the slot's second cache line too brings both over at once, not one after the other.
+        // SAFETY: the byte is in the slot, and its value is not used.
+        unsafe { slot.payload.get().cast::<u8>().add(SLOT_PAYLOAD - 1).read_volatile() };
         if slot.sequence.load(Acquire) != position.wrapping_add(1) {
             return None;
         }

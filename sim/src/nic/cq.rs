@@ -75,7 +75,7 @@ impl Cq {
     }
 
     /// A full queue loses the completion, and says so among the device's `events`.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, mut completion: Completion, solicited: bool, events: &Events) {
         if self.entries.len() == self.capacity {
             if !std::mem::replace(&mut self.overrun, true) {

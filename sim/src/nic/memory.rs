@@ -93,7 +93,7 @@ impl Regions {
 
     /// Calls `copy` with each address, position and length that make up `length` bytes of `list`
     /// from `skip` on.
-    #[inline]
+    #[inline(always)]
     fn walk(
         &self,
         (domain, list, write): (Domain, &Scatter, bool),
@@ -119,7 +119,7 @@ impl Regions {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn gather(
         &self,
         domain: Domain,
@@ -133,7 +133,7 @@ impl Regions {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn scatter(
         &self,
         domain: Domain,

@@ -53,7 +53,7 @@ impl Nic {
     }
 
     /// Queues a request that fits the QP's limits and for which there is room. [`Nic::transmit`] starts it.
-    #[inline]
+    #[inline(always)]
     pub fn enqueue(&mut self, index: usize, request: &Request, payload: Payload) {
         const OWN_QKEY: u32 = 1 << 31;
         let qp = &mut self.qps[index];

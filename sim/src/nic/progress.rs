@@ -7,14 +7,20 @@ use crate::fabric::{Link, NodeId, Verdict};
 const BURST: usize = 32;
 /// Fetching a lane's `consumed` takes its cache line from the peer, which delays a reply that
 /// would bring the same news. So a lone packet's sender first waits for this many polls.
-const POLLS_PER_FETCH: u32 = 128;
+const POLLS_PER_FETCH: u32 = 32;
 /// Then another process may be waiting for this core.
-const POLLS_PER_YIELD: u32 = 2048;
+const POLLS_PER_YIELD: u32 = 512;
+/// An idle poll watches the links this many times. Going round through the program and the lock
+/// takes as long as many such looks, and a packet that lands meanwhile would wait.
+const LOOKS_PER_POLL: usize = 48;
 
 impl Nic {
     /// One step for a program that polls. Returns whether it should let others run.
     #[inline]
     pub fn poll(&mut self) -> bool {
+        if self.empty_polls > 0 {
+            self.links.iter().cycle().take(LOOKS_PER_POLL).any(|link| link.peek().is_some());
+        }
         let moved = self.step(self.empty_polls % POLLS_PER_FETCH == POLLS_PER_FETCH - 1);
         self.empty_polls = if moved { 0 } else { self.empty_polls.wrapping_add(1) };
         self.empty_polls % POLLS_PER_YIELD == POLLS_PER_YIELD - 1
@@ -27,7 +33,7 @@ impl Nic {
     }
 
     /// Returns whether anything moved.
-    #[inline]
+    #[inline(always)]
     fn step(&mut self, fetch: bool) -> bool {
         if self.node.door.has_callers() {
             self.admit_callers();
@@ -62,7 +68,7 @@ impl Nic {
     }
 
     /// Returns whether there were any.
-    #[inline]
+    #[inline(always)]
     fn retire_packets(&mut self, link: usize) -> bool {
         let mut any = false;
         while let Some((flight, verdict)) = self.links[link].retire() {

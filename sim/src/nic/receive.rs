@@ -81,7 +81,7 @@ impl Nic {
     }
 
     /// Places the packet that `link` shows next.
-    #[inline]
+    #[inline(always)]
     pub(super) fn place(&mut self, link: usize) -> Verdict {
         let Some((header, Some(payload))) = self.links[link].peek() else {
             return Verdict::Ignored;

@@ -22,7 +22,7 @@ pub enum Data {
 }
 
 impl Data {
-    #[inline]
+    #[inline(always)]
     pub fn read(
         &self,
         regions: &Regions,
@@ -112,7 +112,7 @@ impl Nic {
     }
 
     /// Returns whether to go on.
-    #[inline]
+    #[inline(always)]
     fn send_packet(&mut self, index: usize) -> bool {
         let qp = &mut self.qps[index];
         let sends = &mut qp.sends;
@@ -193,7 +193,7 @@ impl Nic {
     }
 
     /// Acts on what became of a packet.
-    #[inline]
+    #[inline(always)]
     pub(super) fn settle(&mut self, flight: Flight, verdict: Verdict) {
         let Some(qp) = self.qps.get_mut(flight.qp).filter(|qp| qp.sends.epoch == flight.epoch)
         else {
@@ -247,7 +247,7 @@ impl Nic {
         self.set_timer(flight.qp);
     }
 
-    #[inline]
+    #[inline(always)]
     fn complete_sends(&mut self, index: usize) {
         loop {
             let sends = &mut self.qps[index].sends;
@@ -284,7 +284,7 @@ impl Nic {
         true
     }
 
-    #[inline]
+    #[inline(always)]
     fn complete_front(&mut self, index: usize, status: u32) {
         let qp = &mut self.qps[index];
         let Some(send) = qp.sends.queue.pop_front() else { return };
