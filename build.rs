@@ -22,7 +22,7 @@ fn build_software_device(out: &Path) {
     let status = Command::new(variable("CARGO"))
         .args([
             "build",
-            "--frozen",
+            "--locked",
             "--profile=sim",
             "--package=pingpong-sim",
             "--target",

@@ -91,6 +91,12 @@ struct Whole<C> {
     created: Handles,
 }
 
+impl<C: Context> Whole<C> {
+    fn qp_count(&self) -> usize {
+        self.public.fields(self.created).qps.len().min(self.endpoint.verbs.shape().qps)
+    }
+}
+
 unsafe fn whole<'call, C>(context: *mut C) -> Result<&'call mut Whole<C>> {
     // SAFETY: see the crate's doc comment. Every context is the start of a `Whole`.
     unsafe { boundary::borrow_mut(context.cast(), "ctx") }
@@ -149,14 +155,13 @@ fn record(dest: &pp_dest) -> Record {
     Record { lid: dest.lid as u16, qpn: dest.qpn as u32, psn: dest.psn as u32, gid }
 }
 
-pub unsafe fn records<C: Context>(
+pub unsafe fn records(
     dests: *const pp_dest,
+    count: usize,
     name: &'static str,
 ) -> Result<Vec<Record>> {
     // SAFETY: see the crate's doc comment.
-    let dests = unsafe {
-        slice::from_raw_parts(borrow(dests, name).map(|_| dests)?, C::TRANSPORT.records())
-    };
+    let dests = unsafe { slice::from_raw_parts(borrow(dests, name).map(|_| dests)?, count) };
     Ok(dests.iter().map(record).collect())
 }
 
@@ -181,8 +186,8 @@ fn hand_over(records: &[Record]) -> Result<*mut pp_dest> {
     Ok(dests)
 }
 
-/// Makes the endpoint hold what the fields hold, of the QPs only the first `count`.
-fn adopt<C: Context>(whole: &mut Whole<C>, count: usize) {
+/// Makes the endpoint hold `handles`, and the first `count` QPs of the fields.
+fn adopt<C: Context>(whole: &mut Whole<C>, count: usize, handles: Handles) {
     let fields = whole.public.fields(whole.created);
     let qps: Vec<_> = (0..PP_MAX_QP)
         .map(|index| {
@@ -190,7 +195,7 @@ fn adopt<C: Context>(whole: &mut Whole<C>, count: usize) {
         })
         .collect();
     // SAFETY: the fields hold live objects or null, as the originals require too.
-    unsafe { whole.endpoint.verbs.adopt(fields.handles, &qps) };
+    unsafe { whole.endpoint.verbs.adopt(handles, &qps) };
 }
 
 fn connect_qps<C: Context>(
@@ -200,11 +205,12 @@ fn connect_qps<C: Context>(
     remote: &[Record],
 ) -> Result<()> {
     let fields = whole.public.fields(whole.created);
-    let count = fields.qps.len().min(whole.endpoint.verbs.shape().qps);
+    let count = whole.qp_count();
     present(fields.handles.context, "ctx->context")?;
     present(fields.handles.pd, "ctx->pd")?;
     fields.qps[..count].iter().try_for_each(|&qp| present(qp, "ctx->qp").map(drop))?;
-    adopt(whole, count);
+    // An address handle from an earlier connection is now the harness's to keep.
+    adopt(whole, count, Handles { ah: ptr::null_mut(), ..fields.handles });
 
     let endpoint = &mut whole.endpoint;
     (endpoint.config.ib_port, endpoint.config.settings.service_level) =
@@ -227,12 +233,14 @@ fn connect_qps<C: Context>(
 pub unsafe fn connect<C: Context>(
     context: *mut C,
     path: Path,
-    psns: impl FnOnce() -> Result<Vec<u32>>,
+    psns: impl FnOnce(usize) -> Result<Vec<u32>>,
     dest: *const pp_dest,
 ) -> c_int {
     // SAFETY: see the crate's doc comment.
     let connected = aloud(|| unsafe {
-        connect_qps(whole(context)?, &path, &psns()?, &records::<C>(dest, "dest")?)
+        let whole = whole(context)?;
+        let count = whole.qp_count();
+        connect_qps(whole, &path, &psns(count)?, &records(dest, count, "dest")?)
     });
     connected.is_none().into()
 }
@@ -251,7 +259,7 @@ pub unsafe fn call<C: Context>(
         let (host, local) = unsafe {
             (
                 boundary::text(present(host.cast_mut(), "servername")?),
-                records::<C>(my_dest, "my_dest")?,
+                records(my_dest, C::TRANSPORT.records(), "my_dest")?,
             )
         };
         let limit = stall_limit_from_environment()?;
@@ -283,7 +291,8 @@ pub unsafe fn serve<C: Context>(
 ) -> *mut pp_dest {
     let exchange = || {
         // SAFETY: see the crate's doc comment.
-        let (whole, local) = unsafe { (whole(context)?, records::<C>(my_dest, "my_dest")?) };
+        let (whole, local) =
+            unsafe { (whole(context)?, records(my_dest, C::TRANSPORT.records(), "my_dest")?) };
         let limit = stall_limit_from_environment()?;
         let mut caller = Listener::bind(None, within("port", port, 0, u16::MAX)?)?.wait(
             C::TRANSPORT,
@@ -317,8 +326,8 @@ fn request<C: Context>(
         (whole.created.buffer as usize, whole.endpoint.verbs.shape().buffer_bytes),
         (region.addr as usize, region.length),
     ];
-    let own_buffer_counts = usize::from(fields.handles.mr == whole.created.mr);
-    let room = known[1 - own_buffer_counts..]
+    // A region at address 0, as for device memory or implicit ODP, does not tell the buffer's size.
+    let room = known[usize::from(!region.addr.is_null())..]
         .iter()
         .find_map(|&(base, length)| length.checked_sub(start.checked_sub(base)?));
     let most = room.map_or(c_int::MAX.into(), |room| {
@@ -387,7 +396,11 @@ pub unsafe fn close<C: Context>(context: *mut C, num_qp: c_int) -> c_int {
     let closed = aloud(|| {
         // SAFETY: see the crate's doc comment.
         let whole = unsafe { whole(context) }?;
-        adopt(whole, within("num_qp", num_qp, 0, whole.endpoint.verbs.shape().qps as i64)?);
+        adopt(
+            whole,
+            within("num_qp", num_qp, 0, whole.endpoint.verbs.shape().qps as i64)?,
+            whole.public.fields(whole.created).handles,
+        );
         // SAFETY: `init` made it as a box, and the harness is giving it up.
         unsafe { Box::from_raw(whole) }.endpoint.close()
     });

@@ -80,7 +80,7 @@ pub unsafe extern "C" fn pp_srq_init_ctx_flags(
     unsafe { legacy::init(ib_dev, Creation { size, num_qp, rx_depth, port, use_event, flags }) }
 }
 
-/// Takes each QP to RTS. Returns 0 or 1. The arrays have `PP_MAX_QP` entries.
+/// Takes each QP to RTS. Returns 0 or 1. The arrays have an entry for each QP.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pp_srq_connect_ctx(
     ctx: *mut pp_srq_context,
@@ -93,8 +93,8 @@ pub unsafe extern "C" fn pp_srq_connect_ctx(
 ) -> c_int {
     // SAFETY: see the crate's doc comment.
     unsafe {
-        let psns = || {
-            legacy::records::<pp_srq_context>(my_dest, "my_dest").map(|local| legacy::psns(&local))
+        let psns = |count: usize| {
+            legacy::records(my_dest, count, "my_dest").map(|local| legacy::psns(&local))
         };
         legacy::connect(ctx, Path { port, mtu, sl, sgid_idx }, psns, dest)
     }

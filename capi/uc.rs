@@ -74,7 +74,7 @@ pub unsafe extern "C" fn pp_uc_connect_ctx(
 ) -> c_int {
     // SAFETY: see the crate's doc comment.
     unsafe {
-        legacy::connect(ctx, Path { port, mtu, sl, sgid_idx }, || Ok(vec![my_psn as u32]), dest)
+        legacy::connect(ctx, Path { port, mtu, sl, sgid_idx }, |_| Ok(vec![my_psn as u32]), dest)
     }
 }
 

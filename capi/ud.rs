@@ -80,7 +80,7 @@ pub unsafe extern "C" fn pp_ud_connect_ctx(
 ) -> c_int {
     // SAFETY: see the crate's doc comment.
     unsafe {
-        legacy::connect(ctx, Path { port, mtu: 0, sl, sgid_idx }, || Ok(vec![my_psn as u32]), dest)
+        legacy::connect(ctx, Path { port, mtu: 0, sl, sgid_idx }, |_| Ok(vec![my_psn as u32]), dest)
     }
 }
 

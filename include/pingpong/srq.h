@@ -63,7 +63,7 @@ struct pp_srq_context *pp_srq_init_ctx_flags(struct ibv_device *ib_dev,
                                              unsigned int flags);
 
 /**
- * Takes each QP to RTS. Returns 0 or 1. The arrays have `PP_MAX_QP` entries.
+ * Takes each QP to RTS. Returns 0 or 1. The arrays have an entry for each QP.
  */
 int pp_srq_connect_ctx(struct pp_srq_context *ctx,
                        int port,

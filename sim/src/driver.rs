@@ -16,6 +16,8 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 const TICK: Duration = Duration::from_millis(10);
+/// Even a parked thread wakes this often, in case a peer was killed on its way to the bell.
+const PARKED_TICK: Duration = Duration::from_secs(1);
 
 pub struct Device {
     pub settings: Arc<Settings>,
@@ -26,7 +28,7 @@ pub struct Device {
     armed: AtomicBool,
     /// It is time to look for dead peers.
     roll_call_due: AtomicBool,
-    /// The thread sleeps without a time limit.
+    /// The thread sleeps for long, so new work must wake it.
     parked: AtomicBool,
     closing: AtomicBool,
 }
@@ -102,7 +104,7 @@ impl Device {
         let mut nic = self.lock();
         if self.roll_call_due.load(Relaxed) {
             self.roll_call_due.store(false, Relaxed);
-            nic.bury_dead_peers();
+            nic.call_the_roll();
         }
         let long_idle = nic.cqs[cq].entries.len() < wanted && nic.poll();
         let taken = take(&mut nic);
@@ -142,7 +144,7 @@ impl Device {
             }
             self.parked.store(false, Relaxed);
             let limit = if self.polled.swap(false, Relaxed) && !self.armed.load(Acquire) {
-                Some(TICK)
+                TICK
             } else {
                 self.work(quiet)
             };
@@ -152,23 +154,23 @@ impl Device {
     }
 
     /// Stands in for the program. Returns how long to sleep if no peer rings.
-    fn work(&self, quiet: bool) -> Option<Duration> {
+    fn work(&self, quiet: bool) -> Duration {
         let mut nic = self.nic();
         if self.roll_call_due.swap(false, Relaxed) {
-            nic.bury_dead_peers();
+            nic.call_the_roll();
         }
         self.node.door.ask_for_bell();
         let more = nic.catch_up();
         self.armed.store(nic.has_sleepers(), Release);
         if more {
-            return Some(Duration::ZERO);
+            return Duration::ZERO;
         }
         // Parking costs the next send a system call, so it waits for a tick in which nothing came.
         let park = quiet && !nic.is_waiting();
         self.parked.store(park, Relaxed);
         let timer =
             nic.next_timer().map(|due| Duration::from_nanos(due.saturating_sub(sys::now())));
-        (!park).then(|| timer.map_or(TICK, |timer| timer.min(TICK)))
+        if park { PARKED_TICK } else { timer.map_or(TICK, |timer| timer.min(TICK)) }
     }
 }
 

@@ -18,6 +18,11 @@ pub fn user_id() -> u32 {
     unsafe { libc::geteuid() }
 }
 
+pub fn process_exists(id: u32) -> bool {
+    // SAFETY: the call has no preconditions.
+    checked(unsafe { libc::getpgid(id as libc::pid_t) }) != Err(libc::ESRCH)
+}
+
 /// The monotonic clock, in nanoseconds.
 pub fn now() -> u64 {
     // SAFETY: zero is a valid `timespec`, and it outlives the call.
@@ -103,13 +108,13 @@ pub fn is_locked(file: &File) -> bool {
 }
 
 /// Sleeps while `word` is `value`. It may be in shared memory.
-pub fn futex_wait(word: &AtomicU32, value: u32, limit: Option<Duration>) {
+pub fn futex_wait(word: &AtomicU32, value: u32, limit: Duration) {
     // This call takes the kernel's original timespec, whatever the C library's has become.
-    let limit =
-        limit.map(|limit| [limit.as_secs() as libc::c_long, limit.subsec_nanos() as libc::c_long]);
-    let limit = limit.as_ref().map_or(ptr::null(), |limit| limit.as_ptr());
+    let limit = [limit.as_secs() as libc::c_long, limit.subsec_nanos() as libc::c_long];
     // SAFETY: both pointers outlive the call.
-    unsafe { libc::syscall(libc::SYS_futex, word.as_ptr(), libc::FUTEX_WAIT, value, limit) };
+    unsafe {
+        libc::syscall(libc::SYS_futex, word.as_ptr(), libc::FUTEX_WAIT, value, limit.as_ptr())
+    };
 }
 
 pub fn futex_wake(word: &AtomicU32) {

@@ -165,6 +165,29 @@ static void live_fields(void)
 	EQUAL(pp_rc_close_ctx(ctx), 0);
 }
 
+/* Connecting reads one address for each QP, and leaves an earlier address handle alone. */
+static void connecting(void)
+{
+	struct pp_srq_context *srq = pp_srq_init_ctx(device_named(device), 64, 2, 4, 1, 0);
+	struct pp_ud_context *ud = pp_ud_init_ctx(device_named(device), 64, 4, 1, 0);
+	struct pp_ud_context *other = pp_ud_init_ctx(device_named(device), 64, 4, 1, 0);
+	struct pp_dest *two = calloc(2, sizeof *two);
+	struct ibv_qp *first_qp = ud->qp;
+	struct ibv_ah *first_ah;
+
+	for (int qp = 0; qp < 2; qp++) {
+		two[qp] = (struct pp_dest){ .lid = pp_get_local_lid(srq->context, 1), .qpn = (int)srq->qp[qp]->qp_num };
+		CHECK(gid_index < 0 || !ibv_query_gid(srq->context, 1, gid_index, &two[qp].gid));
+	}
+	CHECK(!pp_srq_connect_ctx(srq, 1, IBV_MTU_1024, 0, two, two, gid_index) && !pp_srq_close_ctx(srq, 2));
+	CHECK(!pp_ud_connect_ctx(ud, 1, 0, 0, two, gid_index) && (first_ah = ud->ah));
+	ud->qp = other->qp;
+	CHECK(!pp_ud_connect_ctx(ud, 1, 0, 0, two, gid_index) && ud->ah != first_ah);
+	ud->qp = first_qp;
+	CHECK(!ibv_destroy_ah(first_ah) && !pp_ud_close_ctx(ud) && !pp_ud_close_ctx(other));
+	free(two);
+}
+
 static void resizing(void)
 {
 	struct pp_rc_context *ctx = looped(1);
@@ -325,7 +348,7 @@ int main(int argc, char **argv)
 		{ "live_fields", live_fields },     { "resizing", resizing },
 		{ "querying", querying },           { "threads", threads },
 		{ "cycles", cycles },               { "closed_stderr", closed_stderr },
-		{ "set_up", set_up },
+		{ "set_up", set_up },               { "connecting", connecting },
 	};
 
 	CHECK(argc >= 4);

@@ -6,7 +6,10 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <pthread.h>
+#include <signal.h>
 #include <sys/mman.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 enum { BUFFER = 1 << 20, QKEY = 0x1234, GRH = 40 };
@@ -15,8 +18,9 @@ static struct ibv_context *context;
 static struct ibv_pd *pd;
 static struct ibv_comp_channel *channel;
 static struct ibv_ah_attr here;
-/* Soft-RoCE fails the same requests, but names two errors otherwise than the specification does. */
+/* Soft-RoCE fails the same requests, but some kernels name a few errors otherwise than the specification. */
 static int soft_roce;
+#define OR_ON_RXE(specified, other) (soft_roce && wc.status == (other) ? (other) : (specified))
 
 struct end {
 	struct ibv_qp *qp;
@@ -254,13 +258,13 @@ static void keys_and_bounds(void)
 		if (flaw == 3)
 			EQUAL(ibv_dereg_mr(a.mr), 0);
 		CHECK(!expect(&b, 2, 8) && !post(&a, sending(1, &sge, 1, 0)));
-		COMPLETES(&a, 1, soft_roce ? IBV_WC_WR_FLUSH_ERR : IBV_WC_LOC_PROT_ERR);
+		COMPLETES(&a, 1, OR_ON_RXE(IBV_WC_LOC_PROT_ERR, IBV_WC_WR_FLUSH_ERR));
 		EQUAL(state_of(&a), IBV_QPS_ERR);
 	}
 	pair(IBV_QPT_RC);
 	b.mr = ibv_reg_mr(pd, b.bytes, BUFFER, 0);
 	CHECK(!expect(&b, 2, 8) && !say(&a, 1, 8, 0));
-	COMPLETES(&b, 2, IBV_WC_LOC_PROT_ERR);
+	COMPLETES(&b, 2, OR_ON_RXE(IBV_WC_LOC_PROT_ERR, IBV_WC_LOC_QP_OP_ERR));
 	COMPLETES(&a, 1, IBV_WC_REM_OP_ERR);
 
 	void *sealed = mmap(NULL, 4096, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -273,8 +277,8 @@ static void too_long(void)
 {
 	pair(IBV_QPT_RC);
 	CHECK(!expect(&b, 2, 8) && !expect(&b, 3, 8) && !say(&a, 1, 9, 0));
-	COMPLETES(&b, 2, soft_roce ? IBV_WC_LOC_QP_OP_ERR : IBV_WC_LOC_LEN_ERR);
-	COMPLETES(&a, 1, soft_roce ? IBV_WC_REM_OP_ERR : IBV_WC_REM_INV_REQ_ERR);
+	COMPLETES(&b, 2, OR_ON_RXE(IBV_WC_LOC_LEN_ERR, IBV_WC_LOC_QP_OP_ERR));
+	COMPLETES(&a, 1, OR_ON_RXE(IBV_WC_REM_INV_REQ_ERR, IBV_WC_REM_OP_ERR));
 	COMPLETES(&b, 3, IBV_WC_WR_FLUSH_ERR);
 	CHECK(state_of(&a) == IBV_QPS_ERR && state_of(&b) == IBV_QPS_ERR && !b.bytes[8]);
 }
@@ -434,7 +438,68 @@ static void busy_objects(void)
 	CHECK(!ibv_destroy_comp_channel(channel) && !ibv_close_device(context));
 }
 
-/* For sim0 alone. */
+static void *post_many(void *unused)
+{
+	struct ibv_qp_ex *qp = ibv_qp_to_qp_ex(a.qp);
+
+	for (int round = 0; round < 20000; round++) {
+		ibv_wr_start(qp);
+		ibv_wr_send(qp);
+		ibv_wr_set_sge(qp, a.mr->lkey, (uintptr_t)a.bytes, 8);
+		if (round)
+			ibv_wr_abort(qp);
+		else
+			EQUAL(ibv_wr_complete(qp), 0);
+	}
+	return unused;
+}
+
+static void threads(void)
+{
+	pthread_t other;
+
+	pair(IBV_QPT_RC);
+	CHECK(!expect(&b, 1, 8) && !expect(&b, 2, 8) && !expect(&b, 3, 8));
+	CHECK(!pthread_create(&other, NULL, post_many, NULL) && !post_many(NULL) && !pthread_join(other, NULL));
+	COMPLETES(&b, 1, IBV_WC_SUCCESS);
+	COMPLETES(&b, 2, IBV_WC_SUCCESS);
+	SILENT(&b);
+}
+
+/* The rest are for sim0 alone. Here the peer's device is closed, but a forked child still has it. */
+static void closed_peer(void)
+{
+	struct ibv_context *kept = context;
+	struct ibv_pd *kept_pd = pd;
+	pid_t child;
+
+	channel = NULL;
+	a = create(IBV_QPT_RC, NULL, 8);
+	CHECK((context = ibv_open_device(kept->device)) && (pd = ibv_alloc_pd(context)) != kept_pd);
+	b = create(IBV_QPT_RC, NULL, 8);
+	join(&a, &b);
+	CHECK(!expect(&b, 1, 8) && !say(&a, 2, 8, IBV_SEND_SIGNALED));
+	COMPLETES(&a, 2, IBV_WC_SUCCESS);
+	if (!(child = fork()))
+		_exit((int)sleep(20));
+	CHECK(!ibv_close_device(context) && !say(&a, 3, 8, 0));
+	COMPLETES(&a, 3, IBV_WC_RETRY_EXC_ERR);
+	CHECK(!kill(child, SIGKILL) && wait(NULL) == child);
+}
+
+/* Whatever fault is injected, a bad key is an error, and what has completed arrives unless it is lost. */
+static void under_faults(void)
+{
+	pair(IBV_QPT_UC);
+	CHECK(!expect(&b, 1, 8) && !say(&a, 2, 8, IBV_SEND_SIGNALED));
+	COMPLETES(&a, 2, IBV_WC_SUCCESS);
+	CHECK(!ibv_destroy_qp(a.qp) && arrives(&b, &wc, 1000) == !getenv("PINGPONG_SIM_LOSS"));
+	pair(IBV_QPT_UC);
+	a.mr->lkey ^= 0x55;
+	EQUAL(say(&a, 3, 8, 0), 0);
+	COMPLETES(&a, 3, IBV_WC_LOC_PROT_ERR);
+}
+
 static void refusals(void)
 {
 	struct ibv_qp_init_attr_ex writer = { .qp_type = IBV_QPT_RC, .pd = pd, .send_ops_flags = IBV_QP_EX_WITH_RDMA_WRITE,
@@ -473,7 +538,8 @@ int main(int argc, char **argv)
 		{ "too_long", too_long },       { "not_ready", not_ready },           { "flushing", flushing },
 		{ "datagrams", datagrams },     { "events", events },                 { "shared_receives", shared_receives },
 		{ "overrun", overrun },         { "extended", extended },             { "busy_objects", busy_objects },
-		{ "refusals", refusals },
+		{ "threads", threads },         { "refusals", refusals },             { "closed_peer", closed_peer },
+		{ "under_faults", under_faults },
 	};
 	struct ibv_port_attr port;
 

@@ -77,6 +77,7 @@ fn bad_arguments_are_errors() {
 #[test]
 fn the_fields_are_live() {
     library("live_fields");
+    library("connecting");
 }
 
 #[test]

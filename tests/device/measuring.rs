@@ -119,6 +119,24 @@ fn json_keeps_schema_1() {
 }
 
 #[test]
+fn no_rate_exceeds_what_the_round_trips_allow() {
+    let row = &measure("srq", "-e -s 8 -q 100 -n 20 --warmup 150")[0];
+    assert!(
+        row["seconds"].as_f64().unwrap() * 1e9 + 1.0 >= row["rtt_ns"]["max"].as_f64().unwrap(),
+        "{row}"
+    );
+}
+
+#[test]
+fn a_health_check_fails_if_its_server_cuts_it_short() {
+    let [mut server, client] =
+        under_way(side("rc", ""), side("rc", "-e --duration 1h --max-p99 1m"));
+    std::thread::sleep(std::time::Duration::from_millis(500));
+    server.signal(libc::SIGINT);
+    client.finish().fails(&["cut the measurement short"]);
+}
+
+#[test]
 fn the_table_labels_its_figures() {
     let [_, client] = both_pass(side("rc", ""), side("rc", "-e -n 200 --histogram --warmup 0"));
     let client = client.prints(&["whole round trips, in microseconds", "median", "p99.9", "###"]);

@@ -12,4 +12,4 @@ macro_rules! cases {
 }
 
 cases!(states scatter_gather inline_data unsignalled full_queues keys_and_bounds too_long not_ready);
-cases!(flushing datagrams events shared_receives overrun extended busy_objects);
+cases!(flushing datagrams events shared_receives overrun extended busy_objects threads);

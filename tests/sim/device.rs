@@ -32,6 +32,20 @@ fn what_it_lacks_is_refused() {
 }
 
 #[test]
+fn a_closed_device_is_gone_whoever_still_holds_it() {
+    c_program("verbs").args("sim0 -1 closed_peer").on_sim("").run().passes();
+}
+
+#[test]
+fn faults_do_only_what_they_say() {
+    for faults in
+        ["--loss 1", "--duplicate 1", "--reorder 1", "--reorder 1 --late-send-completions"]
+    {
+        c_program("verbs").args("sim0 -1 under_faults").on_sim(faults).run().passes();
+    }
+}
+
+#[test]
 fn a_message_may_be_1_gib_and_no_more() {
     let side = |size: u32| ours("rc").args(&format!("-n 1 -s {size}")).on_sim("");
     both_pass(side(1 << 30).arg("-c"), side(1 << 30));
@@ -66,7 +80,7 @@ fn shared_state_is_private_small_and_reclaimed() {
 }
 
 #[test]
-fn a_sleeper_is_not_woken() {
+fn a_sleeper_is_left_alone() {
     let (server, _) = serve(original("rc").arg("-e").on_sim(""));
     let switches = || {
         let tasks = fs::read_dir(format!("/proc/{}/task", server.id())).unwrap().flatten();

@@ -84,7 +84,12 @@ impl Table {
 impl Observer for Table {
     fn note(&mut self, fact: Fact) {
         self.clear_progress();
-        output::note(&fact);
+        // A health check must not pass on the part that somebody else let it run.
+        if fact == Fact::CutShort && (self.max_p99.is_some() || self.max_loss > 0.0) {
+            self.breaches.push(fact);
+        } else {
+            output::note(&fact);
+        }
     }
 }
 

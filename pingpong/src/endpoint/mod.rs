@@ -275,16 +275,17 @@ impl Endpoint {
             };
             return Err(Error::new(Kind::Invalid).because(fact));
         }
-        self.registered += slots.bytes();
+        let registered = self.registered + slots.bytes();
         let buffer = self.verbs.add_buffer(slots.bytes() as usize, remote).map_err(|error| {
             diagnose::creation(
                 self.verbs.context(),
                 self.transport(),
                 self.verbs.shape(),
-                self.registered,
+                registered,
                 error,
             )
         })?;
+        self.registered = registered;
         Ok(Slots { buffer, ..slots })
     }
 

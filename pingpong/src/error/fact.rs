@@ -182,6 +182,7 @@ pub enum Fact {
     },
     EchoAssumed,
     SharedCheckBuffer,
+    CutShort,
     LossAboveLimit {
         lost: u64,
         sent: u64,
@@ -354,6 +355,7 @@ format!("{flaw}; the usable indexes are {}", shown.join(", "))
             }
             Self::LossAboveLimit { lost, sent, allowed } => format!("{lost} of {sent} messages were lost, and --max-loss allows {}%", (allowed * 1e8).round() / 1e6),
 Self::SlowerThanLimit { size, p99, allowed } => format!("p99 is {p99:?} at size {size}, and --max-p99 allows {allowed:?}"),
+Self::CutShort => "the server was interrupted, which cut the measurement short".into(),
 Self::EchoAssumed => "-c expects this server to send back what it received, as the originals do".into(),
             Self::SharedCheckBuffer => {
                 "no memory for a second buffer, so -c cannot tell an echo from a message that was never written".into()

@@ -49,6 +49,8 @@ impl Samples {
 }
 
 pub struct Meter<'run> {
+    /// The run is one-sided, so the server must be told that it is getting somewhere.
+    pub unseen_by_peer: bool,
     warmup: u64,
     length: Length,
     samples: Samples,
@@ -77,6 +79,7 @@ impl<'run> Meter<'run> {
     ) -> Self {
         let (samples, now) = (Samples::new(), Instant::now());
         Self {
+            unseen_by_peer: false,
             warmup,
             length,
             samples,
@@ -137,7 +140,11 @@ impl Pace for Meter<'_> {
     fn lap(&mut self, qp: usize) {
         let (now, done) = (Instant::now(), self.done);
         let previous = self.last_posts[qp].replace(now);
-        previous.into_iter().for_each(|previous| self.sample(done, now - previous));
+        if let Some(previous) = previous.filter(|_| done >= self.warmup) {
+            self.sample(done, now - previous);
+            // With several QPs, a measured round trip may have begun during the warm-up.
+            self.started = Some(self.started.map_or(previous, |started| started.min(previous)));
+        }
         self.advance(done + u64::from(previous.is_some()), now);
     }
 
@@ -147,7 +154,9 @@ impl Pace for Meter<'_> {
             self.last_tick = self.now;
             let elapsed = self.elapsed();
             (self.show_progress)(self.done.saturating_sub(self.warmup), elapsed);
-            watch.tell_peer(&Message::Alive {});
+            if self.unseen_by_peer {
+                watch.tell_peer(&Message::Alive {});
+            }
             watch.look(endpoint)?;
         }
         let timed_out = matches!(self.length, Length::Time(limit) if self.elapsed() >= limit);

@@ -151,9 +151,11 @@ pub fn lead(
         let finished = step.run(&mut meeting, None, Some(&mut meter))?;
         let reading = meter.reading();
         report.row(Row::new(&config, plan, size, finished, Some(reading)));
-        if os::interrupted()
-            || meeting.control.as_ref().is_some_and(|control| control.stop_requested)
-        {
+        if meeting.control.as_ref().is_some_and(|control| control.stop_requested) {
+            report.note(Fact::CutShort);
+            break;
+        }
+        if os::interrupted() {
             break;
         }
     }

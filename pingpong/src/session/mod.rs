@@ -164,16 +164,16 @@ impl Opened {
 
 /// Posts a pingpong's receives. Messages on several QPs can be checked only if each has a place of its own.
 pub(crate) fn open_inbox(endpoint: &mut Endpoint, checked: bool) -> Result<Inbox> {
-    const COMFORTABLE_BYTES: u32 = 16 << 20;
+    const COMFORTABLE_BYTES: u32 = 2 << 20;
     let Settings { rx_depth, qps, size, .. } = endpoint.config.settings;
     if !checked || qps == 1 {
         return Inbox::shared(endpoint, rx_depth, qps);
     }
-    let slots = endpoint.add_slots(
-        (COMFORTABLE_BYTES / size.max(64)).min(rx_depth).max(qps),
-        size,
-        Access::None,
-    )?;
+    let comfortable = (COMFORTABLE_BYTES / size.max(64)).min(rx_depth).max(qps);
+    // One for each QP is enough, where memory is short.
+    let slots = endpoint
+        .add_slots(comfortable, size, Access::None)
+        .or_else(|_| endpoint.add_slots(qps, size, Access::None))?;
     Inbox::private(endpoint, slots)
 }
 

@@ -144,4 +144,13 @@ unsafe extern "C" fn ibv_get_async_event(
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn ibv_ack_async_event(_: *mut ibv_async_event) {}
+unsafe extern "C" fn ibv_ack_async_event(event: *mut ibv_async_event) {
+    // SAFETY: see the module `abi`. A CQ and an SRQ start with their context, as a QP does.
+    unsafe {
+        let subject = (*event).element.qp;
+        Context::of(subject.cast::<*mut ibv_context>().read())
+            .device
+            .events
+            .acknowledge(subject as usize, 1);
+    }
+}

@@ -1,7 +1,7 @@
 //! Completion queues and channels.
 
 use super::context::Context;
-use super::{Use, Users, minus_one, object, status, zeroed};
+use super::{Section, Use, Users, minus_one, object, status, zeroed};
 use crate::driver::Device;
 use crate::nic::{self, Armed, Completion, Events};
 use crate::port::MAX_OBJECTS;
@@ -9,8 +9,6 @@ use crate::{Result, require};
 use rdma_sys::{ibv_create_cq_wc_flags as Fields, *};
 use std::ffi::{c_int, c_void};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::time::Duration;
 
 #[repr(C)]
 struct Channel {
@@ -27,7 +25,7 @@ pub struct Cq {
     pub(super) users: Users,
     /// The completion that the extended interface is showing.
     current: Completion,
-    unacknowledged: AtomicU32,
+    polling: Section,
     _channel: Option<Use>,
 }
 
@@ -80,7 +78,7 @@ unsafe fn create(context: *mut ibv_context, attr: &ibv_cq_init_attr_ex) -> Resul
         index: 0,
         users: Users::default(),
         current: Completion::default(),
-        unacknowledged: AtomicU32::new(0),
+        polling: Section::default(),
         _channel: channel.map(|channel| channel.users.add()),
     });
     let timestamps = attr.wc_flags & u64::from(Fields::IBV_WC_EX_WITH_COMPLETION_TIMESTAMP.0) != 0;
@@ -141,22 +139,14 @@ unsafe extern "C" fn ibv_resize_cq(cq: *mut ibv_cq, entries: c_int) -> c_int {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_destroy_cq(raw: *mut ibv_cq) -> c_int {
     // SAFETY: see the module `abi`.
-    let cq = unsafe { &*raw.cast::<Cq>() };
-    // libibverbs waits for ever for another thread to acknowledge the events. We wait a second.
-    let acknowledged = || {
-        let mut waits = (0..1000).map(|_| std::thread::sleep(Duration::from_millis(1)));
-        while cq.unacknowledged.load(Relaxed) != 0 {
-            waits.next().ok_or(libc::EBUSY)?;
-        }
-        Ok(())
-    };
-    status(cq.users.require_none().and_then(|()| acknowledged()).map(|()| {
-        let queue = cq.device.lock().cqs.remove(cq.index);
-        queue
-            .channel
-            .iter()
-            .chain([&cq.device.events])
-            .for_each(|events| events.withdraw(queue.subject));
+    let (cq, channel) = unsafe { (&*raw.cast::<Cq>(), (*raw).channel.cast::<Channel>().as_ref()) };
+    let mut queues = channel.map(|channel| &channel.events).into_iter().chain([&cq.device.events]);
+    let unused = cq
+        .users
+        .require_none()
+        .and_then(|()| queues.try_for_each(|events| events.withdraw(raw as usize)));
+    status(unused.map(|()| {
+        cq.device.lock().cqs.remove(cq.index);
         // SAFETY: see the module `abi`.
         drop(unsafe { Box::from_raw(raw.cast::<Cq>()) });
     }))
@@ -195,7 +185,14 @@ pub unsafe extern "C" fn poll_cq(cq: *mut ibv_cq, room: c_int, into: *mut ibv_wc
 
 unsafe extern "C" fn start_poll(cq: *mut ibv_cq_ex, _: *mut ibv_poll_cq_attr) -> c_int {
     // SAFETY: see the module `abi`.
-    unsafe { next_poll(cq) }
+    unsafe {
+        (*cq.cast::<Cq>()).polling.enter();
+        let status = next_poll(cq);
+        if status != 0 {
+            end_poll(cq);
+        }
+        status
+    }
 }
 
 unsafe extern "C" fn next_poll(cq: *mut ibv_cq_ex) -> c_int {
@@ -208,7 +205,10 @@ unsafe extern "C" fn next_poll(cq: *mut ibv_cq_ex) -> c_int {
     0
 }
 
-extern "C" fn end_poll(_: *mut ibv_cq_ex) {}
+unsafe extern "C" fn end_poll(cq: *mut ibv_cq_ex) {
+    // SAFETY: see the module `abi`.
+    unsafe { &(*cq.cast::<Cq>()).polling }.leave();
+}
 
 extern "C" fn read_zero<T: Default>(_: *mut ibv_cq_ex) -> T {
     T::default()
@@ -252,7 +252,7 @@ unsafe extern "C" fn ibv_get_cq_event(
     minus_one(unsafe {
         (*channel.cast::<Channel>()).events.take().map(|event| {
             let subject = &*(event.subject as *const Cq);
-            subject.unacknowledged.fetch_add(1, Relaxed);
+
             (*cq, *cq_context) = (event.subject as *mut _, subject.verbs.cq_context);
         })
     })
@@ -261,5 +261,7 @@ unsafe extern "C" fn ibv_get_cq_event(
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_ack_cq_events(cq: *mut ibv_cq, count: u32) {
     // SAFETY: see the module `abi`.
-    unsafe { &*cq.cast::<Cq>() }.unacknowledged.fetch_sub(count, Relaxed);
+    if let Some(channel) = unsafe { (*cq).channel.cast::<Channel>().as_ref() } {
+        channel.events.acknowledge(cq as usize, count);
+    }
 }

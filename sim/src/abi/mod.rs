@@ -18,7 +18,8 @@ mod refused;
 
 use crate::Result;
 use std::ffi::c_int;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::{ptr, slice};
 
 fn set_errno(errno: i32) {
@@ -72,6 +73,22 @@ unsafe fn list<'caller, T>(start: *const T, count: isize) -> Result<&'caller [T]
         // SAFETY: the caller's promise.
         1.. if !start.is_null() => Ok(unsafe { slice::from_raw_parts(start, count as usize) }),
         _ => Err(libc::EINVAL),
+    }
+}
+
+/// A lock that one verb takes and another releases.
+#[derive(Default)]
+struct Section(AtomicBool);
+
+impl Section {
+    fn enter(&self) {
+        while self.0.swap(true, Acquire) {
+            std::thread::yield_now();
+        }
+    }
+
+    fn leave(&self) {
+        self.0.store(false, Release);
     }
 }
 

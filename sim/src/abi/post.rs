@@ -167,8 +167,8 @@ impl Batch {
             slice::from_raw_parts_mut(ptr::from_mut(verbs).byte_add(first).cast(), count)
         };
         operations.fill(Some(wr_refused as unsafe extern "C" fn(*mut ibv_qp_ex)));
-        verbs.wr_start = Some(wr_discard);
-        verbs.wr_abort = Some(wr_discard);
+        verbs.wr_start = Some(wr_start);
+        verbs.wr_abort = Some(wr_abort);
         verbs.wr_complete = Some(wr_complete);
         verbs.wr_send = Some(wr_send);
         verbs.wr_send_imm = Some(wr_send_imm);
@@ -201,8 +201,15 @@ unsafe extern "C" fn wr_refused(qp: *mut ibv_qp_ex) {
     unsafe { edit(qp, |_, _, _| Err(libc::EOPNOTSUPP)) }
 }
 
-unsafe extern "C" fn wr_discard(qp: *mut ibv_qp_ex) {
+unsafe extern "C" fn wr_abort(qp: *mut ibv_qp_ex) {
     // SAFETY: see the module `abi`.
+    unsafe { &(*qp.cast::<Qp>()).building }.leave();
+}
+
+unsafe extern "C" fn wr_start(qp: *mut ibv_qp_ex) {
+    // SAFETY: see the module `abi`.
+    unsafe { &(*qp.cast::<Qp>()).building }.enter();
+    // SAFETY: the batch is now this thread's.
     if let Some(batch) = unsafe { &mut (*qp.cast::<Qp>()).batch } {
         batch.drafts.clear();
         batch.entries.clear();
@@ -296,7 +303,8 @@ unsafe extern "C" fn wr_set_inline_data_list(
 
 unsafe extern "C" fn wr_complete(qp: *mut ibv_qp_ex) -> c_int {
     // SAFETY: see the module `abi`.
-    let Qp { verbs, device, index, batch: Some(batch), .. } = (unsafe { &*qp.cast() }) else {
+    let Qp { verbs, device, index, batch: Some(batch), building, .. } = (unsafe { &*qp.cast() })
+    else {
         return libc::EINVAL;
     };
     let post = || {
@@ -322,5 +330,7 @@ unsafe extern "C" fn wr_complete(qp: *mut ibv_qp_ex) -> c_int {
         nic.transmit(*index);
         Ok(())
     };
-    status(post())
+    let posted = post();
+    building.leave();
+    status(posted)
 }

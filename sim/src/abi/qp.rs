@@ -3,7 +3,7 @@
 use super::cq::Cq;
 use super::memory::Pd;
 use super::post::Batch;
-use super::{Use, Users, address, context::Context, object, status, zeroed};
+use super::{Section, Use, Users, address, context::Context, object, status, zeroed};
 use crate::driver::Device;
 use crate::nic::{Blueprint, ReceiveQueue};
 use crate::port::{MAX_INLINE, MAX_OBJECTS, MAX_QUEUE_DEPTH, MAX_SGES};
@@ -21,6 +21,7 @@ pub struct Qp {
     pub caps: ibv_qp_cap,
     /// Present if the QP was created for the `ibv_wr_*` API.
     pub batch: Option<Batch>,
+    pub(super) building: Section,
     _uses: Vec<Use>,
 }
 
@@ -83,6 +84,7 @@ unsafe fn create(
         index: 0,
         caps,
         batch,
+        building: Section::default(),
         _uses: uses.map(Users::add).collect(),
     });
     let blueprint = Blueprint {
@@ -176,11 +178,17 @@ unsafe extern "C" fn ibv_query_qp(
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn ibv_destroy_qp(qp: *mut ibv_qp) -> c_int {
+unsafe extern "C" fn ibv_destroy_qp(raw: *mut ibv_qp) -> c_int {
     // SAFETY: see the module `abi`.
-    let qp = unsafe { Box::from_raw(qp.cast::<Qp>()) };
-    qp.device.lock().destroy_qp(qp.index);
-    0
+    status(unsafe {
+        let Qp { device, .. } = &*raw.cast();
+        device.events.withdraw(raw as usize).map(|()| {
+            let qp = Box::from_raw(raw.cast::<Qp>());
+            qp.device.lock().destroy_qp(qp.index);
+            // Catching up just now may have raised another.
+            let _ = qp.device.events.withdraw(raw as usize);
+        })
+    })
 }
 
 unsafe fn create_srq(raw_pd: *mut ibv_pd, init: &ibv_srq_init_attr) -> Result<Box<Srq>> {
@@ -250,10 +258,10 @@ unsafe extern "C" fn ibv_query_srq(srq: *mut ibv_srq, into: *mut ibv_srq_attr) -
 unsafe extern "C" fn ibv_destroy_srq(raw: *mut ibv_srq) -> c_int {
     // SAFETY: see the module `abi`.
     status(unsafe {
-        (*raw.cast::<Srq>()).users.require_none().map(|()| {
+        let Srq { device, users, .. } = &*raw.cast();
+        users.require_none().and_then(|()| device.events.withdraw(raw as usize)).map(|()| {
             let srq = Box::from_raw(raw.cast::<Srq>());
             srq.device.lock().receive_queues.remove(srq.index);
-            srq.device.events.withdraw(raw as usize);
         })
     })
 }

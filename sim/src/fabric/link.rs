@@ -35,6 +35,7 @@ pub struct Link {
     /// How far the peer has read, as far as we know.
     acknowledged: u32,
     received: u32,
+    unanswered_polls: u32,
     bulk_claimed: u64,
     bulk_freed: u64,
 }
@@ -62,6 +63,7 @@ impl Link {
             retired: 0,
             acknowledged: 0,
             received: 0,
+            unanswered_polls: 0,
             bulk_claimed: 0,
             bulk_freed: 0,
         })
@@ -107,7 +109,7 @@ impl Link {
             header,
             fill,
         )?;
-        self.bulk_claimed = end;
+        (self.bulk_claimed, self.unanswered_polls) = (end, 0);
         self.flights.push_back((flight, end));
         self.peer.door.ring_if_wanted();
         Ok(())
@@ -134,6 +136,15 @@ impl Link {
         if news > known && news as usize <= self.flights.len() {
             self.acknowledged = consumed;
         }
+    }
+
+    /// Fetching `consumed` takes its cache line from the peer, which delays a reply that would bring
+    /// the same news. So a lone packet's sender first waits for some polls, unless in a `hurry`.
+    #[inline]
+    pub fn should_fetch(&mut self, hurry: bool) -> bool {
+        const POLLS_PER_FETCH: u32 = 32;
+        self.unanswered_polls = (self.unanswered_polls + 1) % POLLS_PER_FETCH;
+        self.flights.len() > usize::from(!hurry && self.unanswered_polls != 0)
     }
 
     pub fn fetch_acknowledgement(&mut self) {

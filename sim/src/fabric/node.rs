@@ -5,6 +5,7 @@ use crate::settings::Settings;
 use crate::sys::{self, Mapping};
 use crate::{Result, require};
 use std::fs::File;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64, fence};
@@ -17,8 +18,11 @@ const NODES: usize = 1 << 12;
 
 #[repr(C)]
 pub struct Door {
-    /// Random, and never zero once the node is open. Its lowest bit tells RoCE from InfiniBand.
+    /// Random, and zero unless the node is open. Its lowest bit tells RoCE from InfiniBand.
     incarnation: AtomicU64,
+    /// The owner's process, and the namespace that gives its id meaning.
+    process: AtomicU32,
+    namespace: AtomicU64,
     bell: AtomicU32,
     /// The owner is not polling, so whoever has news for it must ring.
     wants_bell: AtomicU32,
@@ -56,7 +60,7 @@ impl Door {
         self.bell.load(Acquire)
     }
 
-    pub fn sleep(&self, rings: u32, limit: Option<Duration>) {
+    pub fn sleep(&self, rings: u32, limit: Duration) {
         sys::futex_wait(&self.bell, rings, limit);
     }
 
@@ -92,6 +96,11 @@ pub struct Node {
     stem: PathBuf,
 }
 
+/// 0 if it is not known.
+fn process_namespace() -> u64 {
+    std::fs::metadata("/proc/self/ns/pid").map_or(0, |metadata| metadata.ino())
+}
+
 impl Node {
     pub fn join(settings: &Settings) -> Result<Self> {
         let folder = folder::private_folder()?;
@@ -105,6 +114,8 @@ impl Node {
                 Ok(file) if folder::claim(&file) => {
                     let door = Mapping::<Door>::new(&file)?;
                     let incarnation = rng.u64(1..u64::MAX / 2) << 1 | u64::from(settings.roce);
+                    door.process.store(std::process::id(), Relaxed);
+                    door.namespace.store(process_namespace(), Relaxed);
                     door.incarnation.store(incarnation, Release);
                     return Ok(Self { id, door, incarnation, file, stem });
                 }
@@ -125,9 +136,13 @@ impl Node {
         require(node.is_alive(), libc::ENOENT).map(|()| node)
     }
 
-    /// For a node that was found.
+    /// For a node that was found. Its lock alone would not do: a forked child keeps that too.
     pub fn is_alive(&self) -> bool {
-        sys::is_locked(&self.file)
+        let (process, namespace) =
+            (self.door.process.load(Relaxed), self.door.namespace.load(Relaxed));
+        self.door.incarnation.load(Acquire) == self.incarnation
+            && sys::is_locked(&self.file)
+            && (sys::process_exists(process) || namespace == 0 || namespace != process_namespace())
     }
 
     /// The same from either end.
@@ -142,6 +157,7 @@ impl Node {
 
     /// For a node that was joined.
     pub fn leave(&self) {
+        self.door.incarnation.store(0, Release);
         let _ = std::fs::remove_file(self.stem.with_extension(self.id.to_string()));
     }
 }

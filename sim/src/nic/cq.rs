@@ -33,7 +33,7 @@ pub enum Armed {
 }
 
 pub struct Cq {
-    pub subject: usize,
+    subject: usize,
     pub entries: VecDeque<Completion>,
     pub capacity: usize,
     pub armed: Armed,

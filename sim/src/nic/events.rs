@@ -1,11 +1,12 @@
 //! A queue of events behind a descriptor that can be polled.
 
 use crate::{Result, errno_of, sys};
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::fs::File;
 use std::io::{Read, Write};
 use std::os::fd::{AsRawFd, RawFd};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 /// `subject` is the address of the C object that the event is about.
 #[derive(Clone, Copy)]
@@ -14,26 +15,33 @@ pub struct Event {
     pub kind: u32,
 }
 
+#[derive(Default)]
+struct Ledger {
+    queue: VecDeque<Event>,
+    /// For each subject, how many events were taken and not yet acknowledged.
+    taken: BTreeMap<usize, u32>,
+}
+
 pub struct Events {
     count: File,
-    queue: Mutex<VecDeque<Event>>,
+    ledger: Mutex<Ledger>,
 }
 
 impl Events {
     pub fn new() -> Result<Self> {
-        Ok(Self { count: sys::semaphore()?, queue: Mutex::default() })
+        Ok(Self { count: sys::semaphore()?, ledger: Mutex::default() })
     }
 
     pub fn fd(&self) -> RawFd {
         self.count.as_raw_fd()
     }
 
-    fn queue(&self) -> MutexGuard<'_, VecDeque<Event>> {
-        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
+    fn ledger(&self) -> MutexGuard<'_, Ledger> {
+        self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn raise(&self, subject: usize, kind: u32) {
-        self.queue().push_back(Event { subject, kind });
+        self.ledger().queue.push_back(Event { subject, kind });
         let _ = (&self.count).write(&1_u64.to_ne_bytes());
     }
 
@@ -41,19 +49,33 @@ impl Events {
     pub fn take(&self) -> Result<Event> {
         loop {
             let _ = (&self.count).read(&mut [0; 8]).map_err(errno_of)?;
-            if let Some(event) = self.queue().pop_front() {
+            let mut ledger = self.ledger();
+            if let Some(event) = ledger.queue.pop_front() {
+                *ledger.taken.entry(event.subject).or_default() += 1;
                 return Ok(event);
             }
         }
     }
 
-    /// Withdraws the events about an object that is being destroyed.
-    pub fn withdraw(&self, subject: usize) {
-        self.queue().retain(|event| {
-            if event.subject == subject {
-                sys::try_decrement(&self.count);
+    pub fn acknowledge(&self, subject: usize, count: u32) {
+        self.ledger().taken.entry(subject).and_modify(|taken| *taken = taken.saturating_sub(count));
+    }
+
+    /// Withdraws the events about an object that is being destroyed. libibverbs first waits for ever
+    /// for those that were taken to be acknowledged. We wait a second.
+    pub fn withdraw(&self, subject: usize) -> Result<()> {
+        for _ in 0..1000 {
+            let mut ledger = self.ledger();
+            if ledger.taken.get(&subject).is_none_or(|&taken| taken == 0) {
+                let queued = ledger.queue.len();
+                ledger.taken.remove(&subject);
+                ledger.queue.retain(|event| event.subject != subject);
+                (ledger.queue.len()..queued).for_each(|_| sys::try_decrement(&self.count));
+                return Ok(());
             }
-            event.subject != subject
-        });
+            drop(ledger);
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        Err(libc::EBUSY)
     }
 }

@@ -119,6 +119,10 @@ impl Regions {
         Ok(())
     }
 
+    pub fn is_readable(&self, domain: Domain, list: &Scatter) -> bool {
+        self.walk((domain, list, false), 0, list.length() as usize, |_, _, _| ()).is_ok()
+    }
+
     #[inline(always)]
     pub fn gather(
         &self,

@@ -18,7 +18,7 @@ pub use post::{Payload, Recipient, Request};
 pub use qp::Blueprint;
 pub use receive::ReceiveQueue;
 
-use crate::fabric::{Link, Node};
+use crate::fabric::{Link, Node, NodeId};
 use crate::port::{MAX_QPS, Route};
 use crate::settings::Settings;
 use crate::{Result, require};
@@ -41,6 +41,8 @@ pub struct Nic {
     links: Vec<Link>,
     /// QPs that are waiting for a time to come.
     timed: Vec<usize>,
+    /// Nodes whose link could not be opened yet, as for want of a descriptor.
+    callers: Vec<NodeId>,
     spare_buffers: Vec<Vec<u8>>,
     epochs: u64,
     empty_polls: u32,
@@ -59,6 +61,7 @@ impl Nic {
             qps: Slab::new(),
             links: Vec::new(),
             timed: Vec::new(),
+            callers: Vec::new(),
             spare_buffers: Vec::new(),
             epochs: 0,
             empty_polls: 0,
@@ -110,7 +113,6 @@ impl Nic {
         if qp.made.shared_receives.is_none() {
             self.receive_queues.remove(qp.receives);
         }
-        self.events.withdraw(qp.made.subject);
     }
 
     pub fn query_qp(&mut self, index: usize) -> (&ibv_qp_attr, &Blueprint) {
@@ -139,6 +141,11 @@ impl Nic {
 
     /// Forgets all of a QP's work, without completions.
     fn reset(&mut self, index: usize) {
+        // A reordered message has completed, so it is on the wire and must still arrive.
+        if let Some((ghost, _)) = self.qps[index].sends.held.take() {
+            self.qps[index].sends.queue.push_back(ghost);
+            self.transmit(index);
+        }
         let epoch = self.new_epoch();
         let qp = &mut self.qps[index];
         (qp.attr.qp_state, qp.sends, qp.incoming) = (IBV_QPS_RESET, SendQueue::new(epoch), None);

@@ -86,7 +86,13 @@ impl Nic {
             outcome: too_long.then_some(IBV_WC_LOC_LEN_ERR),
         };
         qp.sends.occupied += 1;
-        if self.faults.any && !too_long {
+        qp.sends.answered &= !qp.sends.queue.is_empty();
+        // No fault of ours may hide one of the program's.
+        let sound = || {
+            !too_long
+                && !matches!(&send.data, Data::Registered(list) if !self.regions.is_readable(qp.made.domain, list))
+        };
+        if self.faults.any && sound() {
             self.enqueue_with_faults(index, send);
         } else {
             qp.sends.queue.push_back(send);

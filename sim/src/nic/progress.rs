@@ -1,14 +1,12 @@
 //! Working through what the links have brought.
 
 use super::{Armed, Nic};
+use crate::Result;
 use crate::fabric::{Link, NodeId, Verdict};
 
 /// Packets taken from one link before the next has its turn, and the program its completions.
 const BURST: usize = 32;
-/// Fetching a lane's `consumed` takes its cache line from the peer, which delays a reply that
-/// would bring the same news. So a lone packet's sender first waits for this many polls.
-const POLLS_PER_FETCH: u32 = 32;
-/// Then another process may be waiting for this core.
+/// After this many empty polls, another process may be waiting for this core.
 const POLLS_PER_YIELD: u32 = 512;
 /// An idle poll watches the links this many times. Going round through the program and the lock
 /// takes as long as many such looks, and a packet that lands meanwhile would wait.
@@ -21,7 +19,7 @@ impl Nic {
         if self.empty_polls > 0 {
             self.links.iter().cycle().take(LOOKS_PER_POLL).any(|link| link.peek().is_some());
         }
-        let moved = self.step(self.empty_polls % POLLS_PER_FETCH == POLLS_PER_FETCH - 1);
+        let moved = self.step(false);
         self.empty_polls = if moved { 0 } else { self.empty_polls.wrapping_add(1) };
         self.empty_polls % POLLS_PER_YIELD == POLLS_PER_YIELD - 1
     }
@@ -34,9 +32,9 @@ impl Nic {
 
     /// Returns whether anything moved.
     #[inline(always)]
-    fn step(&mut self, fetch: bool) -> bool {
+    fn step(&mut self, hurry: bool) -> bool {
         if self.node.door.has_callers() {
-            self.admit_callers();
+            self.call_the_roll();
         }
         let mut moved = false;
         // Serving a link may add another, but removes none.
@@ -44,7 +42,7 @@ impl Nic {
             if self.links[link].peek().is_some() {
                 self.take_packets(link);
                 moved = true;
-            } else if self.links[link].in_flight() > usize::from(!fetch) {
+            } else if self.links[link].should_fetch(hurry) {
                 self.links[link].fetch_acknowledgement();
                 moved |= self.retire_packets(link);
             }
@@ -85,28 +83,31 @@ impl Nic {
     }
 
     #[inline]
-    pub(super) fn link_to(&mut self, peer: NodeId) -> Option<usize> {
-        self.links.iter().position(|link| link.peer.id == peer).or_else(|| self.open_link(peer))
+    pub(super) fn link_to(&mut self, peer: NodeId) -> Result<usize> {
+        self.links
+            .iter()
+            .position(|link| link.peer.id == peer)
+            .map_or_else(|| self.open_link(peer), Ok)
     }
 
     #[cold]
-    fn open_link(&mut self, peer: NodeId) -> Option<usize> {
-        self.links.push(Link::open(&self.node, peer).ok()?);
-        Some(self.links.len() - 1)
+    fn open_link(&mut self, peer: NodeId) -> Result<usize> {
+        self.links.push(Link::open(&self.node, peer)?);
+        Ok(self.links.len() - 1)
     }
 
+    /// Drops the links to dead peers, and then opens those of callers, who may have their ids.
     #[cold]
-    fn admit_callers(&mut self) {
-        let callers = self.node.door.take_callers();
-        // A caller may have the id of a node that has died.
+    pub fn call_the_roll(&mut self) {
+        let mut callers = std::mem::take(&mut self.callers);
+        callers.extend(self.node.door.take_callers());
         self.bury_dead_peers();
-        for caller in callers {
-            self.link_to(caller);
-        }
+        callers.retain(|&caller| self.link_to(caller).is_err_and(|errno| errno != libc::ENOENT));
+        self.callers = callers;
     }
 
     #[cold]
-    pub fn bury_dead_peers(&mut self) {
+    fn bury_dead_peers(&mut self) {
         while let Some(link) = self.links.iter().position(|link| !link.peer.is_alive()) {
             // A lane holds no more than this, unless something other than a peer is writing to it.
             (0..8).for_each(|_| self.take_packets(link));
@@ -126,7 +127,9 @@ impl Nic {
     /// Whether something must happen even if no peer ever rings again.
     #[inline]
     pub fn is_waiting(&self) -> bool {
-        !self.timed.is_empty() || self.links.iter().any(|link| link.in_flight() > 0)
+        !self.timed.is_empty()
+            || !self.callers.is_empty()
+            || self.links.iter().any(|link| link.in_flight() > 0)
     }
 
     pub fn next_timer(&self) -> Option<u64> {

@@ -61,7 +61,7 @@ pub struct SendQueue {
     pub occupied: u32,
     /// A reordered message, and when it goes out even if none has passed it.
     pub held: Option<(Send, u64)>,
-    /// Whether a message has arrived since the last completion.
+    /// Whether a message has arrived since the oldest send was posted.
     pub answered: bool,
     epoch: u64,
     /// The serial number of the front of the queue.
@@ -131,7 +131,7 @@ impl Nic {
             Flight { qp: index, epoch: sends.epoch, request, offset, psn: qp.attr.sq_psn, last };
         let fits_link = send.length.min(128 << qp.attr.path_mtu) <= self.settings.mtu;
         let (to, node) = (send.to, (send.to.qp_number as usize / MAX_QPS) as NodeId);
-        let link = to.route.filter(|_| fits_link).and_then(|_| self.link_to(node));
+        let link = to.route.filter(|_| fits_link).and_then(|_| self.link_to(node).ok());
         let (Some(route), Some(link)) = (to.route, link) else {
             return self.send_into_the_void(flight);
         };
@@ -168,8 +168,9 @@ impl Nic {
             Ok::<(), ProtectionFault>(())
         });
         if sent.is_err() {
-            send.outcome = Some(IBV_WC_LOC_PROT_ERR);
-            return false;
+            send.outcome = Some(if send.ghost { IBV_WC_SUCCESS } else { IBV_WC_LOC_PROT_ERR });
+            qp.sends.offset = 0;
+            return true;
         }
         qp.attr.sq_psn = (flight.psn + 1) & PSN_MASK;
         qp.sends.cursor += usize::from(last);
@@ -252,6 +253,7 @@ impl Nic {
         loop {
             let sends = &mut self.qps[index].sends;
             let Some(&Send { outcome: Some(status), ghost, .. }) = sends.queue.front() else {
+                sends.withheld_since = None;
                 return;
             };
             if status != IBV_WC_SUCCESS && sends.paused_until.is_some() {
@@ -261,7 +263,7 @@ impl Nic {
                 return;
             }
             self.complete_front(index, status);
-            if status != IBV_WC_SUCCESS && !ghost {
+            if status != IBV_WC_SUCCESS {
                 return self.break_down(index, None);
             }
         }
@@ -273,11 +275,6 @@ impl Nic {
         let (sends, now) = (&mut self.qps[index].sends, sys::now());
         let waited = now - *sends.withheld_since.get_or_insert(now);
         if waited >= if sends.answered { LATE_NANOS.0 } else { LATE_NANOS.1 } {
-            // Without replies, all that is done by now goes together rather than one at a time.
-            let more = sends.queue.get(1).is_some_and(|next| next.outcome.is_some());
-            if !more {
-                (sends.withheld_since, sends.answered) = (None, false);
-            }
             return false;
         }
         self.set_timer(index);
