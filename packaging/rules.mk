@@ -18,13 +18,14 @@ dist: ## write a reproducible tarball, with its crates, to dist/
 	    --mode=u=rwX,go=rX --mtime=@$(SOURCE_DATE_EPOCH) --use-compress-program='gzip -9n' --file=$(TARBALL) $(RELEASE)
 	rm -rf dist/$(RELEASE)
 
-# These two skip the check of build dependencies, which a Rust from rustup would fail.
+# A Rust from rustup would fail the check of build dependencies, and be lost when debhelper changes HOME.
 deb: dist ## write Debian packages to dist/
 	rm -rf dist/deb && mkdir dist/deb
 	cp $(TARBALL) dist/deb/pingpong_$(VERSION).orig.tar.gz
 	tar --directory=dist/deb --extract --file=$(TARBALL)
 	cp -R packaging/debian dist/deb/$(RELEASE)
-	cd dist/deb/$(RELEASE) && env -u MAKEFLAGS -u MAKELEVEL dpkg-buildpackage --no-sign --no-check-builddeps
+	cd dist/deb/$(RELEASE) && env -u MAKEFLAGS -u MAKELEVEL RUSTUP_HOME="$${RUSTUP_HOME:-$$HOME/.rustup}" \
+	    dpkg-buildpackage --no-sign --no-check-builddeps
 	rm -rf dist/deb/$(RELEASE) && mv dist/deb/* dist && rmdir dist/deb
 
 rpm: dist ## write RPM packages to dist/
