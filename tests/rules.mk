@@ -45,11 +45,11 @@ lint: ## formatting, Clippy and ShellCheck
 	$(RUN_CARGO) fmt --all --check
 	$(RUN_CARGO) check --workspace $(CARGOFLAGS)
 	$(RUN_CARGO) clippy --workspace --all-targets $(CARGOFLAGS) -- -D warnings
-	shellcheck $$(grep -rlE '^#!/(usr/)?bin/(env )?(busybox )?(ba)?sh|^# shellcheck shell' .ci bench fuzz/seed packaging scripts tests)
+	shellcheck $$(grep -rlE '^#!/(usr/)?bin/(env )?(busybox )?(ba)?sh|^# shellcheck shell' .ci bench fuzz/prepare packaging scripts tests)
 
 FUZZ_SECONDS ?= 180
 fuzz: ## fuzz each parser of a peer's bytes for FUZZ_SECONDS; needs cargo-fuzz
-	fuzz/seed
+	fuzz/prepare
 	for target in record control; do \
 	    $(CARGO) fuzz run --sanitizer none $$target -- -max_total_time=$(FUZZ_SECONDS) || exit; \
 	done
