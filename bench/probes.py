@@ -67,8 +67,12 @@ def measured(server: str, client: str, field: str) -> float:
 
 def last_row(command: str, column: int) -> float:
     """A figure from the table of perftest or ucx_perftest."""
-    rows = [line.split() for line in client_output(command, command).splitlines() if re.fullmatch(r"[\d\s.]+\d\s*", line)]
-    return float(rows[-1][column])
+    # A run now and then has no figures in its row, and is repeated.
+    for _ in range(5):
+        output = client_output(command, command)
+        if rows := [line.split() for line in output.splitlines() if re.fullmatch(r"[\d\s.]+\d\s*", line)]:
+            return float(rows[-1][column])
+    raise RuntimeError(f"{command} printed no figures:\n{output}")
 
 
 def bare_round_trip() -> float:

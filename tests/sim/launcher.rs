@@ -45,7 +45,7 @@ fn children_see_sim0_and_nothing_else() {
 #[test]
 fn sim0_is_never_picked_unasked() {
     let theirs = original("rc").args("-d sim0").run().fails(&[]).stderr;
-ours("rc").args("-d sim0").run().fails(&["ibv_pingpong sim"]).ends_with(theirs.trim_end());
+    ours("rc").args("-d sim0").run().fails(&["ibv_pingpong sim"]).ends_with(theirs.trim_end());
     let doctor = tool("doctor --json -d sim0").run();
     assert!(
         doctor.status == Some(1) && doctor.json()[0]["devices"] == serde_json::json!([]),

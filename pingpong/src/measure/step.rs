@@ -152,11 +152,14 @@ impl Step {
     }
 
     fn set_up(
-        self,
+        mut self,
         role: Role,
         control: &mut Control,
         addresses: Option<Addresses>,
     ) -> Result<(Endpoint, Record, Box<dyn Run>)> {
+        // A server that sees no completions would poll for nothing, on a core that a software device needs.
+        self.config.settings.events |= role == Role::Server
+            && matches!(self.mode, Mode::Stream(layout) if layout.is_one_sided());
         let (settings, limit) =
             (self.config.settings, self.config.stall_limit_for(self.bytes_in_flight));
         let mut shape = pingpong_shape(&self.config);

@@ -57,6 +57,10 @@ impl Layout {
         Self { op: plan.op, reply, window: plan.window, depth, lossy, check }
     }
 
+    pub fn is_one_sided(&self) -> bool {
+        self.reply == Reply::None
+    }
+
     pub fn echoes(&self) -> bool {
         self.reply == Reply::Echoes
     }

@@ -224,7 +224,7 @@ impl Run for Sender {
         meter: Option<&mut Meter>,
     ) -> Result<()> {
         let Some(meter) = meter else { return Ok(()) };
-        meter.unseen_by_peer = self.mail.layout.reply == Reply::None;
+        meter.unseen_by_peer = self.mail.layout.is_one_sided();
         watch.any_completion_is_progress = !self.mail.layout.lossy;
         self.send_all(endpoint, watch, meter)?;
         watch.tell_peer(&Message::Finished(self.counts()));
