@@ -41,6 +41,23 @@ fn the_headers_are_clean_c99_and_cpp() {
     }
 }
 
+#[test]
+fn the_originals_globals_become_flags() {
+    let globals =
+        "static int use_odp, implicit_odp, prefetch_mr, use_ts = 1, use_dm, use_new_send = 1;";
+    for (transport, arguments, flags) in
+        [("rc", "1, 1, 1, 0", "(PP_TIMESTAMPS | PP_NEW_SEND)"), ("srq", "1, 1, 1, 1, 0", "0")]
+    {
+        let upper = transport.to_uppercase();
+        shell(&format!(
+            "printf '%s\\n' '#define PINGPONG_FLAGS PP_{upper}_GLOBALS' '#include <pingpong/{transport}.h>' '{globals}' \
+ 'int main(void) {{ return pp_init_ctx(NULL, {arguments}) || PINGPONG_FLAGS != {flags}; }}' | \
+ cc -x c - -Iinclude -Ltarget/stage/lib -lpingpong -o target/c-tests/globals; \
+ LD_LIBRARY_PATH=target/stage/lib target/c-tests/globals"
+        ));
+    }
+}
+
 /// The baseline has already had to compile and link.
 #[test]
 fn the_library_exports_its_baseline_and_nothing_else() {
