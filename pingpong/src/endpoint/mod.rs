@@ -7,7 +7,7 @@ mod slots;
 pub use slots::{MAX_SLOT_MEMORY, Slots};
 
 use crate::config::{Config, Transport};
-use crate::error::{Classic, Error, Fact, Kind, Result};
+use crate::error::{Classic, Error, Fact, Kind, Result, over_limit};
 use crate::exchange::Record;
 use crate::verbs::{
     Access, BufferId, Context, Destination, Device, DeviceList, GidEntry, Port, Resources, Shape,
@@ -267,14 +267,7 @@ impl Endpoint {
     pub fn add_slots(&mut self, count: u32, length: u32, remote: Access) -> Result<Slots> {
         let slots = Slots { buffer: BufferId::FIRST, count, length };
         let limit = MAX_SLOT_MEMORY.min(isize::MAX as u64);
-        if slots.bytes() > limit {
-            let fact = Fact::OverLimit {
-                what: "the bytes of buffer for this run",
-                asked: slots.bytes(),
-                limit,
-            };
-            return Err(Error::new(Kind::Invalid).because(fact));
-        }
+        over_limit("the bytes of buffer for this run", slots.bytes(), limit)?;
         let registered = self.registered + slots.bytes();
         let buffer = self.verbs.add_buffer(slots.bytes() as usize, remote).map_err(|error| {
             diagnose::creation(

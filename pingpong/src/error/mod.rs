@@ -112,6 +112,13 @@ impl fmt::Display for Error {
     }
 }
 
+pub fn over_limit(what: &'static str, asked: u64, limit: u64) -> Result<()> {
+    match asked > limit {
+        true => Err(Error::new(Kind::Invalid).because(Fact::OverLimit { what, asked, limit })),
+        false => Ok(()),
+    }
+}
+
 /// Makes text from a peer safe for a terminal: printable ASCII, and not much of it.
 pub fn escape(text: &str) -> String {
     const MAX_CHARACTERS: usize = 400;

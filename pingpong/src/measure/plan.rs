@@ -1,7 +1,7 @@
 //! What a client wants measured, and the limits within which a server follows.
 
 use crate::config::{Settings, Transport};
-use crate::error::{Error, Fact, Kind, Result};
+use crate::error::{Error, Result, over_limit};
 use crate::verbs::Access;
 use serde::{Deserialize, Serialize};
 use std::iter;
@@ -39,13 +39,6 @@ pub struct Plan {
     pub window: u32,
     /// With `--reliable`, the largest packet that the link carries.
     pub segment: Option<u32>,
-}
-
-pub fn over_limit(what: &'static str, asked: u64, limit: u64) -> Result<()> {
-    match asked > limit {
-        true => Err(Error::new(Kind::Invalid).because(Fact::OverLimit { what, asked, limit })),
-        false => Ok(()),
-    }
 }
 
 impl Plan {

@@ -1,12 +1,12 @@
 //! One size of a plan: fresh QPs on both sides, the run that the plan calls for, and its counts.
 
 use super::meter::{Follower, Meter};
-use super::plan::{Op, Plan, over_limit};
+use super::plan::{Op, Plan};
 use super::{reliable, stream};
 use crate::config::Config;
 use crate::control::{self, Control, Counts, Message};
 use crate::endpoint::{Endpoint, MAX_SLOT_MEMORY, Slots, pingpong_shape};
-use crate::error::{Progress, Result};
+use crate::error::{Progress, Result, over_limit};
 use crate::exchange::Record;
 use crate::run::{Cargo, Check, Engine, Gaps, Role, Watch};
 use crate::session::{Meeting, open_inbox, postmortem};

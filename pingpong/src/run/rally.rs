@@ -3,6 +3,7 @@
 //! A reply can complete before the send that it answers. A QP that sent again at once would then
 //! have two sends outstanding, and in time overrun its queue. So each waits for both.
 
+use crate::config::MAX_QPS;
 use crate::error::Progress;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,7 +27,7 @@ impl Role {
 #[derive(Clone, Debug)]
 pub struct Rally {
     /// For each QP, the halves that have yet to complete.
-    pending: [u8; 256],
+    pending: [u8; MAX_QPS as usize],
     qps: usize,
     posted: u64,
     sent: u64,
@@ -40,7 +41,7 @@ impl Rally {
     pub fn new(role: Role, qps: usize) -> Self {
         let pending = if role == Role::Server { Half::Receive as u8 } else { 0 };
         Self {
-            pending: [pending; 256],
+            pending: [pending; MAX_QPS as usize],
             qps,
             posted: 0,
             sent: 0,

@@ -25,7 +25,6 @@ pub struct Watch<'run> {
     /// How many messages the peer must have sent for this run to end.
     pub messages_needed: u64,
     pub peer_finished: Option<Counts>,
-
     pub events: Vec<AsyncEvent>,
     /// Completions show that the run is alive. Where lost messages complete too, only receives do.
     pub any_completion_is_progress: bool,
@@ -42,7 +41,6 @@ impl<'run> Watch<'run> {
             limit,
             messages_needed: 0,
             peer_finished: None,
-
             events: Vec::with_capacity(MAX_EVENTS),
             any_completion_is_progress: true,
             progressed: true,

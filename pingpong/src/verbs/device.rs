@@ -103,7 +103,6 @@ pub struct Port {
     pub lid: u16,
     pub active_mtu: u32,
     pub max_mtu: u32,
-    pub max_message: u32,
     pub pkeys: u16,
     gid_table_length: usize,
 }
@@ -206,7 +205,6 @@ impl Context {
             lid: attr.lid,
             active_mtu: bytes(attr.active_mtu),
             max_mtu: bytes(attr.max_mtu),
-            max_message: attr.max_msg_sz,
             pkeys: attr.pkey_tbl_len,
             gid_table_length: attr.gid_tbl_len.max(0) as usize,
         })
