@@ -19,22 +19,29 @@ CARGO_TEST = $(RUN_CARGO) test $(CARGOFLAGS)
 # The path of a suite's executable, for running it where Cargo is not.
 suite = $$($(CARGO_TEST) --release --package pingpong --test $(1) --no-run --message-format=json | \
     sed -n 's|.*"executable":"\([^"]*/deps/$(1)-[^"]*\)".*|\1|p')
-on_sim = $(OUT)/ibv_pingpong sim --fabric test-$$$$ --link $(1) -- env PINGPONG_TEST_DEVICE=sim0 $(call suite,device)
+on_sim = $(OUT)/ibv_pingpong sim --fabric test-$$$$ --link $(2) -- env PINGPONG_TEST_DEVICE=sim0 $(call suite,$(1))
 
-.PHONY: check test-quick test-rxe test lint fuzz c-tests
+# The release whose promises we keep. Without its commit, as in a tarball, only its frozen fixtures judge.
+RELEASED_COMMIT := a1aee8e
+RELEASED := $(shell git --git-dir=.git cat-file -e $(RELEASED_COMMIT) 2>/dev/null && echo target/released/$(RELEASED_COMMIT))
+
+.PHONY: check test-released test-quick test-rxe test lint fuzz c-tests
 
 check: all $(C_PROGRAMS) ## the tests that a build chroot can run: no network, root or VM
 	$(CARGO_TEST) --package pingpong-core --package pingpong-sim
 	$(CARGO_TEST) --release --package pingpong --test project --test sim
-	$(call on_sim,ib)
-	$(call on_sim,roce)
+	$(call on_sim,device,ib)
+	$(call on_sim,device,roce)
 
-test-quick: check $(SANITIZED_PROGRAMS) ## check, and the sanitizers and linters of C and manual pages
+test-released: all $(C_TESTS)/staged $(RELEASED) ## today's programs against the release's, on sim0
+	$(if $(RELEASED),$(call on_sim,released,ib),@echo "There is no history to build the release from, so only its fixtures judge.")
+
+test-quick: check test-released $(SANITIZED_PROGRAMS) ## those two, and the sanitizers and linters of C and manual pages
 	$(CARGO_TEST) --release --package pingpong --test tools
 
-test-rxe: all $(C_PROGRAMS) ## the device tests on Soft-RoCE, in one VM; FILTER picks some
+test-rxe: all $(C_PROGRAMS) $(RELEASED) ## the device tests on Soft-RoCE, in one VM; FILTER picks some
 	tests/vm/run env $(PINGPONG_TEST_RUNS:%=PINGPONG_TEST_RUNS=%) sh -c 'for suite; do PINGPONG_TEST_DEVICE=rxe0 $$suite --test-threads=1 --show-output $(FILTER) || failed=1; done; \
-	    exit $${failed:-0}' - $(call suite,device) $(call suite,rxe)
+	    exit $${failed:-0}' - $(call suite,device) $(call suite,rxe) $(if $(RELEASED),$(call suite,released))
 
 test: ## install what is missing and run everything; with DEVICE=mlx5_0, on that device and not in the VM
 	scripts/install-packages test
@@ -55,6 +62,13 @@ fuzz: ## fuzz each parser of a peer's bytes for FUZZ_SECONDS; needs cargo-fuzz
 	done
 
 c-tests: $(C_PROGRAMS) $(SANITIZED_PROGRAMS)
+
+# The release builds itself, and its C programs from its own headers and library.
+target/released/$(RELEASED_COMMIT):
+	rm -rf $(@D) && mkdir -p $(@D)
+	git archive $(RELEASED_COMMIT) | tar --extract --directory=$(@D)
+	MAKEFLAGS= $(MAKE) --directory=$(@D) --silent CARGO='$(CARGO)' CARGOFLAGS='$(CARGOFLAGS)' c-tests
+	touch $@
 
 # A packager's own directories must not reach this installation.
 $(C_TESTS)/staged: $(OUT)/$(SONAME) $(DROPIN_PAGES) $(HEADERS:%=include/%) man/ibv_pingpong.1 man/libpingpong.3 Makefile

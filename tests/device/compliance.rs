@@ -2,33 +2,6 @@
 
 use crate::support::*;
 
-/// Leaves out what differs from run to run, but keeps its format.
-fn masked(stdout: &str) -> String {
-    let mut previous = "";
-    let mut word = |word| {
-        let word: &str = word;
-        let shape = |digits: &str| {
-            digits
-                .replace(|digit: char| digit.is_ascii_digit() || ('a'..='f').contains(&digit), "#")
-        };
-        match (std::mem::replace(&mut previous, word), word.split_once('.')) {
-            ("QPN" | "PSN", _) => shape(word),
-            ("=" | "in", Some((_, decimals))) => format!("#.{}", shape(decimals)),
-            // With -n 0, these depend on whether the clock happened to tick.
-            ("=", None) if matches!(word, "-nan" | "inf") => "#.##".into(),
-            ("=", None) => "#".into(),
-            _ => word.into(),
-        }
-    };
-    stdout
-        .split_inclusive('\n')
-        .map(|line| {
-            line.trim_end_matches('\n').split(' ').map(&mut word).collect::<Vec<_>>().join(" ")
-                + "\n"
-        })
-        .collect()
-}
-
 fn all_pairings(transport: &str, flags: &str) {
     let side = |program: fn(&str) -> Line| program(transport).on_device().args(flags);
     let expected = both_pass(side(original), side(original));

@@ -16,22 +16,7 @@ fn measure(transport: &str, flags: &str) -> Vec<Value> {
 
 #[test]
 fn every_mode_passes_with_every_byte_checked() {
-    let modes = [
-        ("rc", ""),
-        ("rc", "--window 9"),
-        ("rc", "-N --window 2"),
-        ("srq", "-q 5"),
-        ("srq", "-q 5 --window 16"),
-        ("uc", ""),
-        ("uc", "--window 7"),
-        ("uc", "--reliable"),
-        ("uc", "--reliable --window 5 -m 256"),
-        ("ud", ""),
-        ("ud", "--window 7"),
-        ("ud", "--reliable -s 9000"),
-        ("ud", "--reliable -s 0 --window 64"),
-    ];
-    for (transport, mode) in modes {
+    for (transport, mode) in MODES {
         for style in ["-c -e", "-c", "-e"] {
             let row = &measure(transport, &format!("-s 1001 -n 37 {mode} {style}"))[0];
             assert_eq!(
@@ -48,15 +33,7 @@ fn every_mode_passes_with_every_byte_checked() {
 /// sim0 has no one-sided operations, and must say so.
 #[test]
 fn one_sided_operations_pass_or_are_refused() {
-    for (transport, op) in [
-        ("rc", "write"),
-        ("rc", "read"),
-        ("rc", "write -N"),
-        ("rc", "read -N"),
-        ("uc", "write"),
-        ("srq", "write -q 3"),
-        ("srq", "read -q 3"),
-    ] {
+    for (transport, op) in ONE_SIDED {
         for style in ["-c -e", "-c -e --window 9", "", "-e --window 4"] {
             let flags = format!("--op {op} {style} -s 2001 -n 37");
             if DEVICE.name == "sim0" {
@@ -92,19 +69,7 @@ fn json_keeps_schema_1() {
     );
     assert_eq!(Vec::from_iter(rows.iter().map(|row| row["size"].clone())), [512, 1024, 2048]);
     let released: Value = serde_json::from_str(include_str!("schema-1.json")).unwrap();
-    fn assert_shaped(found: &Value, released: &Value) {
-        match released.as_object() {
-            Some(fields) => {
-                fields.iter().for_each(|(name, field)| assert_shaped(&found[name], field))
-            }
-            None => assert_eq!(
-                std::mem::discriminant(found),
-                std::mem::discriminant(released),
-                "{found} for {released}"
-            ),
-        }
-    }
-    assert_shaped(&rows[0], &released);
+    assert_keeps_fields(&rows[0], &released);
     let times =
         ["min", "p50", "p99", "p999", "max"].map(|name| rows[0]["rtt_ns"][name].as_u64().unwrap());
     assert!(

@@ -122,3 +122,8 @@ fn nonsense_gets_a_one_line_reason() {
     tool("--version").run().passes().prints(&[env!("CARGO_PKG_VERSION")]);
     tool("--help").run().passes().prints(&["selftest"]);
 }
+
+#[test]
+fn every_kind_of_json_keeps_the_releases_fields() {
+    assert_keeps_schema_1(tool);
+}

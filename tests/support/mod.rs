@@ -3,8 +3,11 @@
 // Each suite uses its own part of this.
 #![allow(dead_code)]
 
+mod output;
 mod process;
 
+#[allow(unused_imports)]
+pub use output::*;
 pub use process::*;
 
 use std::net::TcpListener;
@@ -16,6 +19,32 @@ pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 pub const TOOL: &str = env!("CARGO_BIN_EXE_ibv_pingpong");
 /// More exchanges than any test has time for.
 pub const ENDLESS: &str = "-n 2000000000";
+/// Each way in which `ibv_pingpong` sends.
+pub const MODES: [(&str, &str); 13] = [
+    ("rc", ""),
+    ("rc", "--window 9"),
+    ("rc", "-N --window 2"),
+    ("srq", "-q 5"),
+    ("srq", "-q 5 --window 16"),
+    ("uc", ""),
+    ("uc", "--window 7"),
+    ("uc", "--reliable"),
+    ("uc", "--reliable --window 5 -m 256"),
+    ("ud", ""),
+    ("ud", "--window 7"),
+    ("ud", "--reliable -s 9000"),
+    ("ud", "--reliable -s 0 --window 64"),
+];
+/// Each way in which it writes or reads: the transport, and what follows `--op`.
+pub const ONE_SIDED: [(&str, &str); 7] = [
+    ("rc", "write"),
+    ("rc", "read"),
+    ("rc", "write -N"),
+    ("rc", "read -N"),
+    ("uc", "write"),
+    ("srq", "write -q 3"),
+    ("srq", "read -q 3"),
+];
 
 pub fn ours(transport: &str) -> Line {
     Line::new(TOOL.replace("/ibv_pingpong", &format!("/ibv_{transport}_pingpong")))
