@@ -89,6 +89,28 @@ fn the_library_exports_its_baseline_and_nothing_else() {
     }
 }
 
+#[test]
+fn the_baseline_notices_each_kind_of_break() {
+    let compiles = |edit: &str| {
+        let script = format!(
+            "cd '{ROOT}'; copy=$(mktemp -d); trap 'rm -r $copy' EXIT; cp -R include/. $copy; \
+             sed -i '{edit}' $copy/pingpong.h $copy/pingpong/*.h; \
+             cc -Wall -Wextra -Werror -I$copy -fsyntax-only tests/c/abi.c"
+        );
+        Line::shell(&script).run().status == Some(0)
+    };
+    assert!(compiles(""));
+    for edit in [
+        "s/PP_ERR_TIMEOUT = -9/PP_ERR_TIMEOUT = -19/",
+        "s/^  int rx_depth;/  int added; &/",
+        "s/^  int send_flags;/  unsigned send_flags;/",
+        "s/int64_t exchanges)/int exchanges)/",
+        "s/pp_cq_size(/pp_cq_depth(/",
+    ] {
+        assert!(!compiles(edit), "{edit}");
+    }
+}
+
 fn flags_in_help(help: &str) -> BTreeSet<String> {
     let lines = help.lines().filter(|line| {
         line.starts_with(' ') && line.trim_start().starts_with('-') && line.find('-') < Some(10)

@@ -11,7 +11,7 @@ STATIC = '$(STAGE)/lib/libpingpong.a' $$($(PKG_CONFIG) --libs libibverbs) -lpthr
 SANITIZED := -fsanitize=address -static-libasan
 TRANSPORT = -D$$(echo $* | tr a-z A-Z)
 
-C_PROGRAMS := $(addprefix $(C_TESTS)/,verbs library abi sabotage.so checked legacy_rc \
+C_PROGRAMS := $(addprefix $(C_TESTS)/,verbs library abi sabotage.so census.so checked legacy_rc \
     $(TRANSPORTS:%=harness-%) $(TRANSPORTS:%=static-%))
 SANITIZED_PROGRAMS := $(addprefix $(C_TESTS)/,asan-library $(TRANSPORTS:%=asan-harness-%))
 

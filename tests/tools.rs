@@ -93,21 +93,6 @@ fn querying_a_cq_does_not_enter_the_kernel() {
     assert_eq!(marks[1], marks[0] + 1, "{trace}");
 }
 
-#[test]
-fn the_timed_loop_allocates_nothing() {
-    let allocations = |line: Line, count: u32| {
-        let line = line.args(&format!("-e -c -n {count}"));
-        let [_, client] =
-            both_pass(line.clone().on_sim(""), line.under("valgrind --fair-sched=yes").on_sim(""));
-        let usage = client.stderr.split("total heap usage: ").nth(1).unwrap();
-        usage.split(' ').next().unwrap().replace(',', "").parse::<i64>().unwrap()
-    };
-    for line in [ours("rc"), ours("srq"), tool("rc")] {
-        let (few, many) = (allocations(line.clone(), 200), allocations(line, 2200));
-        assert!((many - few).abs() < 200, "{few} allocations, then {many}");
-    }
-}
-
 /// A busy poller looks at its peer only after 20 ms of silence, and sim0 itself may yield the core.
 #[test]
 fn a_poller_makes_no_system_call_of_its_own() {

@@ -6,6 +6,8 @@
  *   tiny-cq    a CQ has one entry, whatever was asked for
  *   slow-start a QP takes a second to reach RTS
  *   no-ipv6    the kernel has no IPv6
+ *   corrupt    the tenth request with a payload carries wrong bytes
+ *   swallow    the tenth receive never completes
  */
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -40,9 +42,46 @@ struct ibv_device **ibv_get_device_list(int *count)
 	return list;
 }
 
+static struct ibv_context_ops real_ops;
+
+static int post_corrupted(struct ibv_qp *qp, struct ibv_send_wr *list, struct ibv_send_wr **refused)
+{
+	static int payloads;
+
+	for (struct ibv_send_wr *request = list; request; request = request->next) {
+		if (!request->num_sge || ++payloads != 10)
+			continue;
+		if (request->opcode == IBV_WR_RDMA_READ)
+			request->wr.rdma.remote_addr++;
+		else
+			((char *)(uintptr_t)request->sg_list->addr)[request->sg_list->length - 1] ^= 1;
+	}
+	return real_ops.post_send(qp, list, refused);
+}
+
+static int poll_swallowing(struct ibv_cq *cq, int room, struct ibv_wc *wc)
+{
+	static int receives;
+	int polled = real_ops.poll_cq(cq, room, wc), kept = 0;
+
+	for (int index = 0; index < polled; index++)
+		if (!(wc[index].opcode & IBV_WC_RECV) || ++receives != 10)
+			wc[kept++] = wc[index];
+	return polled < 0 ? polled : kept;
+}
+
 struct ibv_context *ibv_open_device(struct ibv_device *device)
 {
-	return fails() ? NULL : REAL(ibv_open_device)(device);
+	struct ibv_context *context = fails() ? NULL : REAL(ibv_open_device)(device);
+
+	if (context) {
+		real_ops = context->ops;
+		if (asked("corrupt"))
+			context->ops.post_send = post_corrupted;
+		if (asked("swallow"))
+			context->ops.poll_cq = poll_swallowing;
+	}
+	return context;
 }
 
 struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *context)

@@ -3,6 +3,16 @@
 use crate::support::*;
 use std::time::{Duration, Instant};
 
+/// What a dead or stopped peer looks like, from the call to the run.
+const CAUSES: [&str; 6] = [
+    "nothing listens at",
+    "cannot reach",
+    "the peer closed the connection during the exchange",
+    "the peer said nothing",
+    "the peer left",
+    "nothing happened for",
+];
+
 #[test]
 fn the_survivor_never_hangs_panics_or_passes_falsely() {
     let side = |transport, flags: &str| {
@@ -43,7 +53,12 @@ fn the_survivor_never_hangs_panics_or_passes_falsely() {
             run.prints(&["60 iters in"]);
             "passed"
         } else {
-            run.fails(&["pingpong: "]);
+            let run = run.fails(&[]);
+            let is_cause = |line: &str| {
+                let mut causes = CAUSES.iter().chain(unmet.then_some(&"the peer finished"));
+                causes.any(|cause| line.starts_with(&format!("pingpong: {cause}")))
+            };
+            assert!(run.stderr.lines().any(is_cause), "seed {seed}: {run}");
             "failed with a cause"
         };
         *outcomes.entry(if unmet { "served the next client" } else { outcome }).or_insert(0) += 1;

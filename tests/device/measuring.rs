@@ -30,6 +30,36 @@ fn every_mode_passes_with_every_byte_checked() {
     }
 }
 
+/// The same fault passes without `-c`, so it is `checked` that tells the two runs apart.
+#[test]
+fn every_measuring_mode_finds_corruption() {
+    let one_sided =
+        ONE_SIDED.into_iter().filter(|_| DEVICE.name != "sim0").flat_map(|(transport, op)| {
+            ["", "--window 9"].map(|window| (transport, format!("--op {op} {window}")))
+        });
+    let sends = MODES.map(|(transport, mode)| (transport, mode.to_owned()));
+    // The fault is made in `ibv_post_send`, which -N does not call.
+    for (transport, mode) in one_sided.chain(sends).filter(|(_, mode)| !mode.contains("-N")) {
+        let client = side(transport, "-e -s 1001 -n 20 --json").args(&mode).sabotaged("corrupt");
+        for run in pair(side(transport, ""), client.clone().arg("-c")) {
+            run.fails(&["corrupt data"]);
+        }
+        // An empty message has only its segment's header to corrupt, and never arrives.
+        if !mode.contains("-s 0") {
+            assert_eq!(both_pass(side(transport, ""), client)[1].json()[0]["checked"], false);
+        }
+    }
+}
+
+#[test]
+fn a_message_that_rc_does_not_deliver_fails_the_run() {
+    for (transport, mode) in [("rc", ""), ("srq", "--window 8")] {
+        let server = side(transport, "--timeout 1").sabotaged("swallow");
+        let [_, client] = pair(server, side(transport, "-e -n 40 --json").args(mode));
+        assert!(client.fails(&["nothing happened"]).json().iter().all(|row| row["lost"].is_null()));
+    }
+}
+
 /// sim0 has no one-sided operations, and must say so.
 #[test]
 fn one_sided_operations_pass_or_are_refused() {
@@ -86,10 +116,12 @@ fn json_keeps_schema_1() {
 #[test]
 fn no_rate_exceeds_what_the_round_trips_allow() {
     let row = &measure("srq", "-e -s 8 -q 100 -n 20 --warmup 150")[0];
-    assert!(
-        row["seconds"].as_f64().unwrap() * 1e9 + 1.0 >= row["rtt_ns"]["max"].as_f64().unwrap(),
-        "{row}"
-    );
+    let figure = |value: &Value| value.as_f64().unwrap();
+    let (rate, longest) = (figure(&row["messages_per_s"]), figure(&row["rtt_ns"]["max"]) / 1e9);
+    // The run lasts at least as long as its longest round trip.
+    assert!(rate * longest <= 20.001, "{row}");
+    assert!((rate * figure(&row["seconds"]) - 20.0).abs() < 1e-6, "{row}");
+    assert!((figure(&row["mbit_per_s"]) * 1e6 / rate - 2.0 * 8.0 * 8.0).abs() < 1e-6, "{row}");
 }
 
 #[test]

@@ -54,6 +54,17 @@ fn reliable_transports_end_well_at_1_percent_loss() {
 }
 
 #[test]
+fn rc_hides_loss_duplication_and_reordering() {
+    for (transport, flags) in [("rc", ""), ("srq", "--window 8")] {
+        let _bad = Changed::netem("delay 1ms loss 3% duplicate 5% reorder 10%");
+        let row = measure(transport, &format!("-c -n 100 {flags}"));
+        assert!(row["iters"] == 100 && row["lost"] == 0 && row["duplicates"] == 0, "{row}");
+        let cable = Line::shell("tc -s -j qdisc show dev wire2").run().passes().json().remove(0);
+        assert!(cable[0]["drops"].as_u64() > Some(0), "{cable}");
+    }
+}
+
+#[test]
 fn a_lost_message_is_named() {
     let _lossy = Changed::netem("loss 2%");
     for transport in ["uc", "ud"] {

@@ -98,6 +98,7 @@ fn a_sleeper_is_left_alone() {
     });
 }
 
+/// Without a yield for each exchange, each would take a whole time slice.
 #[test]
 fn two_pollers_share_one_core() {
     let status = fs::read_to_string("/proc/self/status").unwrap();
@@ -109,5 +110,20 @@ fn two_pollers_share_one_core() {
             .under(&format!("taskset -c {}", allowed.split([',', '-']).next().unwrap()))
             .on_sim("")
     };
-    both_pass(side(), side());
+    let counted = census(side(), side(), 3000);
+    assert!(counted["yields"].as_u64() > Some(1500), "{counted}");
+}
+
+#[test]
+fn the_timed_loop_allocates_nothing() {
+    let drop_ins = TRANSPORTS.map(|transport| (ours(transport), ours(transport)));
+    let modes = MODES.into_iter().filter(|(_, mode)| !mode.contains("-N"));
+    let modes = modes.map(|(transport, mode)| (tool(transport), tool(transport).args(mode)));
+    for (server, client) in drop_ins.into_iter().chain(modes) {
+        for style in ["", "-c -e"] {
+            let [server, client] =
+                [&server, &client].map(|line| line.clone().args("-n 8000").args(style).on_sim(""));
+            assert_eq!(census(server, client.clone(), 1900)["allocations"], 0, "{client:?}");
+        }
+    }
 }

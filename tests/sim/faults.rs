@@ -14,16 +14,6 @@ fn late_send_completions_overrun_nothing() {
 }
 
 #[test]
-fn rc_hides_loss_duplication_and_reordering() {
-    for transport in ["rc", "srq"] {
-        let side = || {
-            ours(transport).args("-c -e -n 300").on_sim("--loss 0.3 --duplicate 0.3 --reorder 0.3")
-        };
-        both_pass(side(), side());
-    }
-}
-
-#[test]
 fn corruption_fails_both_sides_with_its_place() {
     for transport in TRANSPORTS {
         for (faulty, checker) in [(0, 0), (0, 1), (1, 0), (1, 1)] {
@@ -58,7 +48,7 @@ fn a_client_checks_what_an_original_echoes() {
 }
 
 #[test]
-fn every_measuring_mode_finds_corruption() {
+fn a_server_with_c_finds_a_clients_corruption() {
     for (transport, mode) in [
         ("rc", ""),
         ("rc", "--window 8"),
@@ -162,6 +152,13 @@ fn the_counts_are_the_injected_ones() {
         );
         assert!(counted(&row) == injected && injected[0] > 20, "{row} {injected:?}");
     }
+}
+
+#[test]
+fn rc_is_spared_the_faults_that_it_would_hide() {
+    let (_, injected) =
+        measure("rc", "-c -e -n 300", ["--loss 0.3 --duplicate 0.3 --reorder 0.3"; 2]);
+    assert_eq!(injected, [0; 3]);
 }
 
 #[test]

@@ -132,10 +132,20 @@ impl Line {
     }
 
     pub fn sabotaged(self, how: &str) -> Self {
-        let preloaded = std::env::var("LD_PRELOAD").unwrap_or_default();
-        self.env("SABOTAGE", how)
-            .env("LD_PRELOAD", format!("{ROOT}/target/c-tests/sabotage.so {preloaded}").trim())
+        self.env("SABOTAGE", how).preloading("sabotage")
     }
+
+    fn preloading(self, name: &str) -> Self {
+        let preloaded = std::env::var("LD_PRELOAD").unwrap_or_default();
+        self.env("LD_PRELOAD", format!("{ROOT}/target/c-tests/{name}.so {preloaded}").trim())
+    }
+}
+
+/// What tests/c/census.c counts during a client's first `sends`.
+pub fn census(server: Line, client: Line, sends: u32) -> serde_json::Value {
+    let [_, client] =
+        both_pass(server, client.env("CENSUS", &sends.to_string()).preloading("census"));
+    serde_json::from_str(&client.stderr).unwrap_or_else(|_| panic!("no census: {client}"))
 }
 
 /// Starts a server on a free port, and returns once it listens.

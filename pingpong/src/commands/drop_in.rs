@@ -158,3 +158,13 @@ fn gids_print_as_glibc_prints_them() {
         assert_eq!(as_inet_ntop(text.parse().unwrap()), text);
     }
 }
+
+#[test]
+fn the_figures_count_both_ways() {
+    let elapsed = std::time::Duration::from_millis(500);
+    assert_eq!(
+        figures(4096, 1000, &Outcome { elapsed, checked: false, gaps: None }),
+        "8192000 bytes in 0.50 seconds = 131.07 Mbit/sec\n\
+         1000 iters in 0.50 seconds = 500.00 usec/iter\n"
+    );
+}

@@ -257,3 +257,27 @@ fn plain(
     report.row(Row::new(&config, plan, plan.largest, finished, extent.map(|_| reading)));
     Ok(())
 }
+
+#[test]
+fn rates_count_what_arrived_and_a_round_trip_both_ways() {
+    let rates = |op, window, received| {
+        let row = Row {
+            transport: Transport::Uc,
+            plan: Plan { op, smallest: 500, largest: 500, window, segment: None },
+            size: 500,
+            device: String::new(),
+            local: Record::UNUSED,
+            remote: Record::UNUSED,
+            iterations: 1000,
+            elapsed: Some(Duration::from_millis(250)),
+            round_trips: None,
+            gaps: None,
+            checked: false,
+            counts: Counts { sent: 1000, received, ..Counts::default() },
+        };
+        row.per_second().zip(row.megabits_per_second())
+    };
+    assert_eq!(rates(Op::Send, 1, 1000), Some((4000.0, 32.0)));
+    assert_eq!(rates(Op::Read, 1, 1000), Some((4000.0, 16.0)));
+    assert_eq!(rates(Op::Write, 8, 750), Some((3000.0, 12.0)));
+}
