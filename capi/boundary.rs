@@ -1,7 +1,7 @@
 //! Where C meets Rust: no panic gets out, no null gets in, and each failure is remembered.
 
 use crate::common::pp_error;
-use pingpong_core::error::{Error, Fact, Kind, Result};
+use pingpong_core::diagnosis::{Error, Finding, Kind, Result};
 use std::cell::RefCell;
 use std::ffi::{CStr, CString, c_char, c_int};
 use std::fmt::Display;
@@ -84,7 +84,7 @@ pub fn complain(text: &impl Display) {
 
 pub fn present<T>(pointer: *mut T, name: &'static str) -> Result<*mut T> {
     if pointer.is_null() {
-        Err(Error::new(Kind::Invalid).because(Fact::Null(name)))
+        Err(Error::new(Kind::Invalid).because(Finding::Null(name)))
     } else {
         Ok(pointer)
     }
@@ -115,7 +115,7 @@ pub fn within<T: TryFrom<i64>>(
     let (value, max) = (value.into(), max.into());
     let converted = T::try_from(value).ok().filter(|_| (min..=max).contains(&value));
     converted.ok_or_else(|| {
-        Error::new(Kind::Invalid).because(Fact::Range { flag: name, value, min, max })
+        Error::new(Kind::Invalid).because(Finding::Range { flag: name, value, min, max })
     })
 }
 

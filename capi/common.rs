@@ -1,7 +1,7 @@
 use crate::boundary::{self, borrow, borrow_mut, guard, numbered, present, within};
 use pingpong_core::Transport;
+use pingpong_core::diagnosis::{Error, Finding, Kind, Result};
 use pingpong_core::endpoint::diagnose;
-use pingpong_core::error::{Error, Fact, Kind, Result};
 use pingpong_core::verbs::{RawCq, VerbError, mtu_code, query_port_into};
 use rdma_sys::{ibv_context, ibv_cq, ibv_gid, ibv_port_attr, ibv_wc};
 use std::ffi::{c_char, c_int, c_uint};
@@ -114,7 +114,7 @@ pub unsafe extern "C" fn pp_wait(
         .map_err(failed)?
         {
             0 => Err(Error::new(Kind::Stalled)
-                .because(Fact::Rule("no completion came within the time limit"))),
+                .because(Finding::Rule("no completion came within the time limit"))),
             count => Ok(count),
         }
     })

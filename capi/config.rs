@@ -1,6 +1,6 @@
 use crate::boundary::{self, SUCCESS, check_struct_size, copy_out, numbered, present, within};
-use pingpong_core::config::{self, Config, Features, Settings, Transport};
-use pingpong_core::error::{Error, Fact, Kind, Result};
+use pingpong_core::diagnosis::{Error, Finding, Kind, Result};
+use pingpong_core::settings::{self, Config, Features, Settings, Transport};
 use std::ffi::{c_char, c_int, c_uint};
 use std::time::Duration;
 use std::{ptr, slice};
@@ -147,7 +147,7 @@ pub unsafe fn read(config: *const pp_config) -> Result<Config> {
     };
     if later_fields.iter().any(|&byte| byte != 0) {
         return Err(Error::new(Kind::Unsupported)
-            .because(Fact::Rule("the configuration sets a field that this version lacks")));
+            .because(Finding::Rule("the configuration sets a field that this version lacks")));
     }
     let natural = |name: &'static str, value: c_int, min: i64| within(name, value, min, c_int::MAX);
     let settings = Settings {
@@ -175,7 +175,7 @@ pub unsafe fn read(config: *const pp_config) -> Result<Config> {
         gid_index: given.gid_index.try_into().ok(),
         stall_limit: match u64::try_from(given.timeout_ms) {
             Ok(millis) => (millis > 0).then(|| Duration::from_millis(millis)),
-            Err(_) => config::stall_limit_from_environment()?,
+            Err(_) => settings::stall_limit_from_environment()?,
         },
     })
 }

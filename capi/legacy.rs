@@ -4,10 +4,10 @@
 use crate::boundary::{self, aloud, borrow, complain, guard, present, within};
 use crate::common::{PINGPONG_RECV_WRID, PINGPONG_SEND_WRID, PP_MAX_QP, ibv_mtu, pp_dest};
 use crate::config;
-use pingpong_core::config::{Config, Settings, Transport, stall_limit_from_environment};
+use pingpong_core::diagnosis::{Error, Finding, Kind, LegacyLine, Result};
 use pingpong_core::endpoint::{Endpoint, pingpong_shape};
-use pingpong_core::error::{Classic, Error, Fact, Kind, Result};
-use pingpong_core::exchange::{self, Answer, Listener, Record};
+use pingpong_core::peer::{self, Answer, Listener, Record, exchange};
+use pingpong_core::settings::{Config, Settings, Transport, stall_limit_from_environment};
 use pingpong_core::verbs::{Device, Handles, RawRequest, Shape, Verb, VerbError};
 use rdma_sys::{ibv_ah, ibv_device, ibv_gid, ibv_qp, ibv_qp_ex, ibv_send_flags, ibv_sge};
 use std::ffi::{c_char, c_int, c_uint};
@@ -171,7 +171,7 @@ fn hand_over(records: &[Record]) -> Result<*mut pp_dest> {
     let dests = unsafe { libc::calloc(records.len(), size_of::<pp_dest>()) }.cast::<pp_dest>();
     if dests.is_null() {
         return Err(Error::new(Kind::Device)
-            .because(Fact::System { action: "allocate".into(), errno: libc::ENOMEM }));
+            .because(Finding::System { action: "allocate".into(), errno: libc::ENOMEM }));
     }
     for (index, Record { lid, qpn, psn, gid }) in records.iter().enumerate() {
         let dest = pp_dest {
@@ -263,17 +263,13 @@ pub unsafe fn call<C: Context>(
             )
         };
         let limit = stall_limit_from_environment()?;
-        let mut wire = exchange::dial(
-            &host.unwrap_or_default(),
-            within("port", port, 0, u16::MAX)?,
-            None,
-            limit,
-        )?;
+        let mut wire =
+            peer::dial(&host.unwrap_or_default(), within("port", port, 0, u16::MAX)?, None, limit)?;
         match exchange::ask(&mut wire, C::TRANSPORT, &local, limit)? {
             Answer::Records(remote) => hand_over(&remote),
             Answer::Greeting => Err(Error::new(Kind::PeerFailed)
-                .because(Fact::ExchangeEnded)
-                .then(Classic::ReadRecord {
+                .because(Finding::ExchangeEnded)
+                .then(LegacyLine::ReadRecord {
                     transport: C::TRANSPORT,
                     errno: libc::ECONNABORTED,
                     bytes: 0,
@@ -303,7 +299,7 @@ pub unsafe fn serve<C: Context>(
             return Err(exchange::other_transport(C::TRANSPORT));
         }
         connect_qps(whole, &path, &psns(&local), &caller.records)
-            .map_err(|error| error.then(Classic::ConnectQp))?;
+            .map_err(|error| error.then(LegacyLine::ConnectQp))?;
         exchange::answer(&mut caller.wire, C::TRANSPORT, &local, limit)?;
         hand_over(&caller.records)
     };

@@ -1,8 +1,8 @@
 use crate::boundary::{self, SUCCESS, borrow, borrow_mut, copy_out, guard, numbered, within};
 use crate::config::{self, pp_config};
-use pingpong_core::error::{Error, Result};
-use pingpong_core::exchange::Listener;
-use pingpong_core::session::{Meeting, Offer, Opened, Pingpong, Unobserved};
+use pingpong_core::diagnosis::{Error, Result};
+use pingpong_core::peer::Listener;
+use pingpong_core::session::{Connection, Offer, Opened, Pingpong, Unobserved};
 use rdma_sys::{ibv_cq, ibv_mr, ibv_qp};
 use std::ffi::{c_char, c_int};
 use std::{mem, ptr};
@@ -19,7 +19,7 @@ pub struct pp_session {
 
 enum Stage {
     Open(Option<Listener>),
-    Connected(Box<(Meeting, Pingpong)>),
+    Connected(Box<(Connection, Pingpong)>),
     Failed,
 }
 
@@ -97,12 +97,12 @@ pub unsafe extern "C" fn pp_connect(session: *mut pp_session, host: *const c_cha
         }?;
         session.stage = Stage::Failed;
         let side = &mut session.side;
-        let mut meeting = match listener {
+        let mut connection = match listener {
             Some(listener) => side.serve(listener, Offer::default(), &mut Unobserved)?,
-            None => side.meet(host.as_deref(), Offer::default(), &mut Unobserved)?,
+            None => side.connect(host.as_deref(), Offer::default(), &mut Unobserved)?,
         };
-        let pingpong = side.prepare(&mut meeting, &mut Unobserved)?;
-        session.stage = Stage::Connected(Box::new((meeting, pingpong)));
+        let pingpong = side.prepare(&mut connection, &mut Unobserved)?;
+        session.stage = Stage::Connected(Box::new((connection, pingpong)));
         Ok(SUCCESS)
     })
 }
@@ -126,8 +126,8 @@ pub unsafe extern "C" fn pp_run(session: *mut pp_session, exchanges: i64) -> c_i
             }
         };
         *result = None;
-        let (meeting, pingpong) = &mut *connected;
-        let outcome = pingpong.run(&mut side.endpoint, meeting, exchanges, &mut Unobserved)?;
+        let (connection, pingpong) = &mut *connected;
+        let outcome = pingpong.run(&mut side.endpoint, connection, exchanges, &mut Unobserved)?;
         let gaps = outcome.gaps.filter(|gaps| gaps.average().is_finite());
         *result = Some(pp_result {
             exchanges,

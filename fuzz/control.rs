@@ -2,9 +2,9 @@
 
 #![no_main]
 
-use pingpong_core::control::Message;
-use pingpong_core::control::message::Decoder;
-use pingpong_core::error::escape;
+use pingpong_core::peer::Message;
+use pingpong_core::peer::message::Decoder;
+use pingpong_core::diagnosis::escape;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let [piece, bytes @ ..] = input else { return };

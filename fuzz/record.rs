@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use pingpong_core::exchange::record::{Parser, RECORD_BYTES, encode};
+use pingpong_core::peer::record::{Parser, RECORD_BYTES, encode};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let [count, piece, bytes @ ..] = input else { return };

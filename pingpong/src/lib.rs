@@ -7,21 +7,20 @@
 
 mod commands;
 #[doc(hidden)]
-pub mod config;
-#[doc(hidden)]
-pub mod control;
+pub mod diagnosis;
 #[doc(hidden)]
 pub mod endpoint;
-#[doc(hidden)]
-pub mod error;
-#[doc(hidden)]
-pub mod exchange;
+mod host;
 mod measure;
 #[allow(unsafe_code)]
 mod os;
+#[doc(hidden)]
+pub mod peer;
 mod run;
 #[doc(hidden)]
 pub mod session;
+#[doc(hidden)]
+pub mod settings;
 #[doc(hidden)]
 #[allow(unsafe_code)]
 pub mod verbs;
@@ -31,4 +30,4 @@ pub use commands::drop_in::drop_in;
 #[doc(hidden)]
 pub use commands::tool::ibv_pingpong;
 #[doc(hidden)]
-pub use config::Transport;
+pub use settings::Transport;

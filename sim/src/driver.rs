@@ -27,7 +27,7 @@ pub struct Device {
     polled: AtomicBool,
     armed: AtomicBool,
     /// It is time to look for dead peers.
-    roll_call_due: AtomicBool,
+    reaping_due: AtomicBool,
     /// The thread sleeps for long, so new work must wake it.
     parked: AtomicBool,
     closing: AtomicBool,
@@ -58,7 +58,7 @@ impl Drop for Locked<'_> {
     fn drop(&mut self) {
         if self.device.parked.load(Relaxed) && self.nic.is_waiting() {
             self.device.parked.store(false, Relaxed);
-            self.device.node.door.ring();
+            self.device.node.doorbell.ring();
         }
     }
 }
@@ -68,7 +68,7 @@ impl Device {
         let events = Arc::new(Events::new()?);
         let (node, settings) = (Arc::new(Node::join(&settings)?), Arc::new(settings));
         let nic = Mutex::new(Nic::new(settings.clone(), node.clone(), events.clone()));
-        let [polled, armed, roll_call_due, parked, closing] = [false; 5].map(AtomicBool::new);
+        let [polled, armed, reaping_due, parked, closing] = [false; 5].map(AtomicBool::new);
         let device = Arc::new(Self {
             settings,
             events,
@@ -76,7 +76,7 @@ impl Device {
             node,
             polled,
             armed,
-            roll_call_due,
+            reaping_due,
             parked,
             closing,
         });
@@ -102,9 +102,9 @@ impl Device {
     pub fn poll<T>(&self, cq: usize, wanted: usize, take: impl FnOnce(&mut Nic) -> T) -> T {
         self.polled.store(true, Relaxed);
         let mut nic = self.lock();
-        if self.roll_call_due.load(Relaxed) {
-            self.roll_call_due.store(false, Relaxed);
-            nic.call_the_roll();
+        if self.reaping_due.load(Relaxed) {
+            self.reaping_due.store(false, Relaxed);
+            nic.reap_peers();
         }
         let long_idle = nic.cqs[cq].entries.len() < wanted && nic.poll();
         let taken = take(&mut nic);
@@ -118,29 +118,29 @@ impl Device {
     pub fn arm(&self, cq: usize, armed: Armed) {
         let mut nic = self.lock();
         // What has arrived by now is old news, and raises no event.
-        self.node.door.ask_for_bell();
+        self.node.doorbell.ask_for_bell();
         let more = nic.catch_up();
         nic.cqs[cq].armed = nic.cqs[cq].armed.max(armed);
         self.armed.store(true, Release);
         // A bell that was rung just now may have found the thread content to leave it to us.
-        self.node.door.ask_for_bell();
+        self.node.doorbell.ask_for_bell();
         if more | nic.catch_up() {
-            self.node.door.ring();
+            self.node.doorbell.ring();
         }
     }
 
     fn drive(&self) {
-        let door = &self.node.door;
-        let (mut last_roll_call, mut quiet) = (sys::now(), false);
+        let doorbell = &self.node.doorbell;
+        let (mut last_reaping, mut quiet) = (sys::now(), false);
         loop {
-            let rings = door.rings();
+            let rings = doorbell.rings();
             if self.closing.load(Acquire) {
                 return;
             }
             let now = sys::now();
-            if now - last_roll_call >= TICK.as_nanos() as u64 {
-                last_roll_call = now;
-                self.roll_call_due.store(true, Relaxed);
+            if now - last_reaping >= TICK.as_nanos() as u64 {
+                last_reaping = now;
+                self.reaping_due.store(true, Relaxed);
             }
             self.parked.store(false, Relaxed);
             let limit = if self.polled.swap(false, Relaxed) && !self.armed.load(Acquire) {
@@ -148,18 +148,18 @@ impl Device {
             } else {
                 self.work(quiet)
             };
-            door.sleep(rings, limit);
-            quiet = door.rings() == rings;
+            doorbell.sleep(rings, limit);
+            quiet = doorbell.rings() == rings;
         }
     }
 
     /// Stands in for the program. Returns how long to sleep if no peer rings.
     fn work(&self, quiet: bool) -> Duration {
         let mut nic = self.nic();
-        if self.roll_call_due.swap(false, Relaxed) {
-            nic.call_the_roll();
+        if self.reaping_due.swap(false, Relaxed) {
+            nic.reap_peers();
         }
-        self.node.door.ask_for_bell();
+        self.node.doorbell.ask_for_bell();
         let more = nic.catch_up();
         self.armed.store(nic.has_sleepers(), Release);
         if more {
@@ -186,7 +186,7 @@ impl Driver {
             return std::mem::forget(self);
         }
         device.closing.store(true, Release);
-        device.node.door.ring();
+        device.node.doorbell.ring();
         let _ = self.thread.join();
         device.nic().shut_down();
     }

@@ -2,12 +2,11 @@
 
 use super::output::print;
 use super::tool::{self, SCHEMA};
-use crate::config::{Config, Features, Transport};
-use crate::endpoint::{
-    Endpoint, diagnose, find_device, gid, list_devices, open_device, pingpong_shape,
-};
-use crate::error::{Error, Fact, Result};
+use crate::diagnosis::{Error, Finding, Result};
+use crate::endpoint::{Endpoint, diagnose, find_device, list_devices, open_device, pingpong_shape};
+use crate::host::gid;
 use crate::os;
+use crate::settings::{Config, Features, Transport};
 use crate::verbs::{Context, Device, GidEntry, Port, PortState};
 use getopts::Options;
 use serde_json::{Value, json};
@@ -34,7 +33,7 @@ struct PortReport {
 #[derive(Default)]
 struct Findings {
     devices: Vec<DeviceReport>,
-    problems: Vec<Fact>,
+    problems: Vec<Finding>,
     ready: bool,
 }
 
@@ -55,8 +54,8 @@ pub fn main(arguments: &[OsString]) -> Result<ExitCode> {
         findings.add(&error);
     }
     if let Some(limit) = os::locked_memory_limit().filter(|&limit| limit < LITTLE_LOCKED_MEMORY) {
-        findings.problems.retain(|fact| !matches!(fact, Fact::LockedMemory { .. }));
-        findings.problems.push(Fact::LittleLockedMemory(limit));
+        findings.problems.retain(|finding| !matches!(finding, Finding::LockedMemory { .. }));
+        findings.problems.push(Finding::LittleLockedMemory(limit));
     }
     print(if matches.opt_present("json") {
         format!("{}\n", findings.as_json())
@@ -79,7 +78,7 @@ fn attempt(device: Device, transport: Transport, features: Features) -> Result<(
 
 impl Findings {
     fn add(&mut self, error: &Error) {
-        self.problems.extend_from_slice(error.facts());
+        self.problems.extend_from_slice(error.findings());
     }
 
     fn examine_host(&mut self, wanted: Option<&str>) -> Result<()> {
@@ -101,7 +100,7 @@ impl Findings {
         let transports: Vec<_> =
             attempts.iter().flatten().copied().filter(|_| !context.iwarp).collect();
         if context.iwarp {
-            self.problems.push(Fact::Iwarp { device: context.name.clone() });
+            self.problems.push(Finding::Iwarp { device: context.name.clone() });
         } else if let (true, Err(error)) = (transports.is_empty(), &attempts[0]) {
             self.add(error);
         }
@@ -125,7 +124,7 @@ impl Findings {
             let unaddressed = port.ethernet && chosen.is_none() && !context.iwarp;
             self.problems.extend(
                 diagnose::inactive_port(context, port.number)
-                    .or(unaddressed.then_some(Fact::NoGids)),
+                    .or(unaddressed.then_some(Finding::NoGids)),
             );
             self.ready |= port.state == PortState::Active && !unaddressed && !transports.is_empty();
             PortReport { port, gids, chosen }
@@ -178,11 +177,11 @@ impl Findings {
         let limit = os::locked_memory_limit()
             .map_or("unlimited".into(), |limit| format!("{} KiB", limit / 1024));
         let _ = writeln!(text, "locked memory: {limit}");
-        for fact in &self.problems {
+        for finding in &self.problems {
             let _ = writeln!(
                 text,
-                "{}: {fact}",
-                if *fact == Fact::TrySim { "hint" } else { "problem" }
+                "{}: {finding}",
+                if *finding == Finding::TrySim { "hint" } else { "problem" }
             );
         }
         text + if self.ready { "A pingpong can run here.\n" } else { "No pingpong can run here.\n" }
@@ -207,8 +206,8 @@ impl Findings {
                 device.flags.iter().map(|&(flag, works)| (flag.into(), works.into())).collect();
             json!({"name": device.name, "transports": device.transports, "flags": flags, "ports": Vec::from_iter(device.ports.iter().map(port))})
         };
-        let problem = |fact: &Fact| {
-            let text = fact.to_string();
+        let problem = |finding: &Finding| {
+            let text = finding.to_string();
             json!({"problem": text, "command": text.split('`').nth(1)})
         };
         json!({

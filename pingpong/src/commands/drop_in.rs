@@ -3,10 +3,10 @@
 use super::flags::{Flag, flags_of};
 use super::getopt;
 use super::output::{self, complain, print};
-use crate::config::{self, Config, Transport};
-use crate::error::{Fact, Result};
-use crate::exchange::Record;
+use crate::diagnosis::{Finding, Result};
+use crate::peer::Record;
 use crate::session::{Gaps, Observer, Offer, Opened, Outcome};
+use crate::settings::{self, Config, Transport};
 use std::ffi::CStr;
 use std::fmt::Write;
 use std::net::Ipv6Addr;
@@ -33,7 +33,7 @@ fn parse(transport: Transport) -> Option<(Config, Option<String>)> {
                 let (number, whole) = getopt::leading_number(text);
                 let Some(value) = flag.set(&mut config, number) else { return false };
                 if !whole || value != number {
-                    surprises.push(Fact::ReadAs {
+                    surprises.push(Finding::ReadAs {
                         flag: flag.short,
                         text: text.to_string_lossy().into_owned(),
                         value,
@@ -69,17 +69,17 @@ fn usage(transport: Transport) -> String {
 }
 
 fn run(mut config: Config, host: Option<&str>) -> Result<()> {
-    config.stall_limit = config::stall_limit_from_environment()?;
+    config.stall_limit = settings::stall_limit_from_environment()?;
     let settings = config.settings;
     let console = &mut Console(settings.transport);
     let mut side = Opened::new(config)?;
     if let Some(warning) = &side.endpoint.warning {
         complain(format_args!("{warning}\n"));
     }
-    let mut meeting = side.meet(host, Offer::default(), console)?;
-    let mut pingpong = side.prepare(&mut meeting, console)?;
+    let mut connection = side.connect(host, Offer::default(), console)?;
+    let mut pingpong = side.prepare(&mut connection, console)?;
     let outcome =
-        pingpong.run(&mut side.endpoint, &mut meeting, settings.iterations.into(), console)?;
+        pingpong.run(&mut side.endpoint, &mut connection, settings.iterations.into(), console)?;
 
     let mut report = figures(settings.size, settings.iterations, &outcome);
     if settings.check && !outcome.checked {
@@ -127,8 +127,8 @@ impl Observer for Console {
         print(address_lines("remote address:", ',', records));
     }
 
-    fn note(&mut self, fact: Fact) {
-        output::note(&fact);
+    fn note(&mut self, finding: Finding) {
+        output::note(&finding);
     }
 }
 

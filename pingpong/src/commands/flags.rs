@@ -1,7 +1,7 @@
 //! The originals' flags, in one table for every parser and every help text.
 
-use crate::config::Transport::{self, Rc, Srq, Uc};
-use crate::config::{Config, Features};
+use crate::settings::Transport::{self, Rc, Srq, Uc};
+use crate::settings::{Config, Features};
 
 pub struct Flag {
     pub short: char,

@@ -5,12 +5,12 @@ use super::output::complain;
 use super::table::Table;
 use super::tool::{self, value};
 use super::units;
-use crate::config::{self, Config, Transport};
-use crate::error::{Error, Result};
+use crate::diagnosis::{Error, Result};
 use crate::measure::plan::{Op, Plan};
 use crate::measure::{self, Extent, Length};
 use crate::os;
 use crate::session::Opened;
+use crate::settings::{self, Config, Transport};
 use getopts::{Matches, Options};
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -126,8 +126,8 @@ fn read_config(transport: Transport, matches: &Matches) -> Result<(Config, (u32,
         value(matches, "pkey-index", "0 to 65535", units::integer)?.unwrap_or(settings.pkey_index);
     config.bind = value(matches, "bind", "an IP address", |text| text.parse().ok())?;
     config.stall_limit = match matches.opt_strs("timeout").pop() {
-        Some(text) => config::parse_stall_limit("--timeout", &text)?,
-        None => config::stall_limit_from_environment()?,
+        Some(text) => settings::parse_stall_limit("--timeout", &text)?,
+        None => settings::stall_limit_from_environment()?,
     };
     Ok((config, sizes))
 }

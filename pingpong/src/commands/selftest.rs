@@ -2,10 +2,10 @@
 
 use super::output::print;
 use super::{sim, tool};
-use crate::config::{self, Config, Transport};
+use crate::diagnosis::{Error, Finding, Kind, Result};
 use crate::endpoint::{find_device, list_devices, open_device};
-use crate::error::{Error, Fact, Kind, Result};
-use crate::session::{Meeting, Offer, Opened, Unobserved};
+use crate::session::{Connection, Offer, Opened, Unobserved};
+use crate::settings::{self, Config, Transport};
 use crate::verbs::PortState;
 use getopts::Options;
 use std::ffi::OsString;
@@ -46,7 +46,7 @@ pub fn main(arguments: &[OsString], sim_library: &[u8]) -> Result<ExitCode> {
     let (ib_port, mtu) = ports
         .min_by_key(|port| port.state != PortState::Active)
         .map_or((1, 1024), |port| (port.number, port.active_mtu));
-    let stall_limit = config::stall_limit_from_environment()?;
+    let stall_limit = settings::stall_limit_from_environment()?;
 
     print(format_args!(
         "{}, port {ib_port}\ntransport  QPs  bytes  exchanges  result\n",
@@ -82,24 +82,24 @@ fn both_ends(config: Config) -> Result<()> {
             let mut side = Opened::new(server_config)?;
             let listener = side.listen(&mut Unobserved)?;
             let _ = tell_port.send(listener.port());
-            let meeting = side.serve(listener, Offer::default(), &mut Unobserved)?;
-            exchange(side, meeting)
+            let connection = side.serve(listener, Offer::default(), &mut Unobserved)?;
+            exchange(side, connection)
         };
         tell_outcome.send(serve())
     });
     if let Ok(tcp_port) = port.recv() {
         let mut side = Opened::new(Config { tcp_port, ..config })?;
-        let meeting = side.meet(Some("127.0.0.1"), Offer::default(), &mut Unobserved)?;
-        exchange(side, meeting)?;
+        let connection = side.connect(Some("127.0.0.1"), Offer::default(), &mut Unobserved)?;
+        exchange(side, connection)?;
     }
     let limit = Duration::from_secs(30);
     outcome
         .recv_timeout(limit)
-        .unwrap_or_else(|_| Err(Error::new(Kind::Stalled).because(Fact::Stalled(limit))))
+        .unwrap_or_else(|_| Err(Error::new(Kind::Stalled).because(Finding::Stalled(limit))))
 }
 
-fn exchange(mut side: Opened, mut meeting: Meeting) -> Result<()> {
-    let mut pingpong = side.prepare(&mut meeting, &mut Unobserved)?;
-    pingpong.run(&mut side.endpoint, &mut meeting, EXCHANGES.into(), &mut Unobserved)?;
+fn exchange(mut side: Opened, mut connection: Connection) -> Result<()> {
+    let mut pingpong = side.prepare(&mut connection, &mut Unobserved)?;
+    pingpong.run(&mut side.endpoint, &mut connection, EXCHANGES.into(), &mut Unobserved)?;
     side.endpoint.close()
 }

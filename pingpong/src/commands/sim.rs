@@ -3,7 +3,7 @@
 use super::output::complain;
 use super::tool::{self, usage_error, value};
 use super::units;
-use crate::error::{Error, Fact, Kind, Result};
+use crate::diagnosis::{Error, Finding, Kind, Result};
 use crate::os;
 use crate::verbs::mtu_code;
 use getopts::{Options, ParsingStyle};
@@ -82,7 +82,7 @@ pub fn exec(command: &mut Command, library: &[u8]) -> Result<ExitCode> {
     preload.push(unpack(library)?);
     let errno = command.env("LD_PRELOAD", preload).exec().raw_os_error().unwrap_or(libc::EINVAL);
     let action = format!("run {}", command.get_program().to_string_lossy());
-    complain(Error::new(Kind::Invalid).because(Fact::System { action, errno }));
+    complain(Error::new(Kind::Invalid).because(Finding::System { action, errno }));
     // As a shell would.
     Ok(ExitCode::from(if errno == libc::ENOENT { 127 } else { 126 }))
 }
@@ -104,7 +104,7 @@ fn unpack(library: &[u8]) -> Result<PathBuf> {
     }
     let action =
         "unpack the software device; set TMPDIR to a folder that is writable and not noexec".into();
-    Err(Error::new(Kind::Device).because(Fact::System { action, errno }))
+    Err(Error::new(Kind::Device).because(Finding::System { action, errno }))
 }
 
 fn unpack_in(folder: &Path, library: &[u8]) -> io::Result<PathBuf> {

@@ -3,10 +3,10 @@
 use super::drop_in::gap_lines;
 use super::output::{self, complain, print};
 use super::tool::SCHEMA;
+use crate::diagnosis::{Error, Finding, Kind, Result};
 use crate::endpoint::Endpoint;
-use crate::error::{Error, Fact, Kind, Result};
-use crate::exchange::Record;
 use crate::measure::{Report, Row, Samples};
+use crate::peer::Record;
 use crate::session::Observer;
 use serde_json::{Value, json};
 use std::io::IsTerminal;
@@ -21,7 +21,7 @@ pub struct Table {
     headed: bool,
     on_terminal: bool,
     progress_shown: bool,
-    breaches: Vec<Fact>,
+    breaches: Vec<Finding>,
 }
 
 impl Table {
@@ -62,7 +62,7 @@ impl Table {
 
     fn judge(&mut self, row: &Row) {
         if row.elapsed.is_some() && row.loss() > self.max_loss {
-            self.breaches.push(Fact::LossAboveLimit {
+            self.breaches.push(Finding::LossAboveLimit {
                 lost: row.lost(),
                 sent: row.counts.sent,
                 allowed: self.max_loss,
@@ -71,24 +71,24 @@ impl Table {
         let Some(allowed) = self.max_p99 else { return };
         match row.round_trips.as_ref().map(|samples| Duration::from_nanos(samples.quantile(0.99))) {
             Some(p99) if p99 > allowed => {
-                self.breaches.push(Fact::SlowerThanLimit { size: row.size, p99, allowed })
+                self.breaches.push(Finding::SlowerThanLimit { size: row.size, p99, allowed })
             }
             Some(_) => {}
             None => self
                 .breaches
-                .push(Fact::Rule("no round trip was measured, so --max-p99 is not met")),
+                .push(Finding::Rule("no round trip was measured, so --max-p99 is not met")),
         }
     }
 }
 
 impl Observer for Table {
-    fn note(&mut self, fact: Fact) {
+    fn note(&mut self, finding: Finding) {
         self.clear_progress();
         // A health check must not pass on the part that somebody else let it run.
-        if fact == Fact::CutShort && (self.max_p99.is_some() || self.max_loss > 0.0) {
-            self.breaches.push(fact);
+        if finding == Finding::CutShort && (self.max_p99.is_some() || self.max_loss > 0.0) {
+            self.breaches.push(finding);
         } else {
-            output::note(&fact);
+            output::note(&finding);
         }
     }
 }

@@ -2,8 +2,8 @@
 
 use super::output::{self, print};
 use super::{doctor, measure, selftest, sim};
-use crate::config::Transport;
-use crate::error::{Error, Fact, Kind, Result};
+use crate::diagnosis::{Error, Finding, Kind, Result};
+use crate::settings::Transport;
 use getopts::{Matches, Options};
 use serde_json::json;
 use std::ffi::OsString;
@@ -64,7 +64,7 @@ pub fn print_json_error(error: &Error) {
 }
 
 pub fn usage_error(flaw: impl Into<String>) -> Error {
-    Error::new(Kind::Invalid).because(Fact::Usage(flaw.into()))
+    Error::new(Kind::Invalid).because(Finding::Usage(flaw.into()))
 }
 
 /// Parses a subcommand's arguments, or returns `None` after showing the help that was asked for.

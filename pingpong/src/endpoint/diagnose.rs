@@ -1,10 +1,10 @@
 //! Reading the system to find out why a verb failed.
 
-use super::gid::{self, family};
-use crate::config::{Config, MAX_SIZE, Transport};
-use crate::error::{Classic, Error, Fact, Kind};
-use crate::exchange::Record;
+use crate::diagnosis::{Error, Finding, Kind, LegacyLine};
+use crate::host::gid::{self, family};
 use crate::os;
+use crate::peer::Record;
+use crate::settings::{Config, MAX_SIZE, Transport};
 use crate::verbs::{
     Context, Port, PortState, Shape, Verb, VerbError, unprotected_buffers_available,
 };
@@ -20,17 +20,17 @@ pub fn failed(transport: Transport, error: VerbError) -> Error {
 fn explained(
     transport: Transport,
     error: VerbError,
-    facts: impl IntoIterator<Item = Fact>,
+    findings: impl IntoIterator<Item = Finding>,
 ) -> Error {
     let kind = if error.errno == libc::EOPNOTSUPP { Kind::Unsupported } else { Kind::Device };
     Error::new(kind)
-        .because(Fact::Verb(error))
-        .because_all(facts)
-        .then(Classic::Verb(transport, error))
+        .because(Finding::Verb(error))
+        .because_all(findings)
+        .then(LegacyLine::Verb(transport, error))
 }
 
 /// Why libibverbs found no device, going by the `sys` and `dev` under `root`.
-pub fn missing_devices(root: &Path) -> [Fact; 2] {
+pub fn missing_devices(root: &Path) -> [Finding; 2] {
     let names = |class: &str| {
         let entries = root.join("sys/class").join(class).read_dir().ok()?.flatten();
         let mut names: Vec<_> =
@@ -39,13 +39,15 @@ pub fn missing_devices(root: &Path) -> [Fact; 2] {
         Some(names)
     };
     let cause = match names("infiniband") {
-        None => Fact::NoKernelSupport,
-        Some(devices) if devices.is_empty() => Fact::NoDevice,
-        Some(devices) if names("infiniband_verbs").is_none() => Fact::NoUverbs { devices },
-        Some(devices) if !root.join("dev/infiniband").exists() => Fact::NoDeviceFiles { devices },
-        Some(devices) => Fact::NoProvider { devices },
+        None => Finding::NoKernelSupport,
+        Some(devices) if devices.is_empty() => Finding::NoDevice,
+        Some(devices) if names("infiniband_verbs").is_none() => Finding::NoUverbs { devices },
+        Some(devices) if !root.join("dev/infiniband").exists() => {
+            Finding::NoDeviceFiles { devices }
+        }
+        Some(devices) => Finding::NoProvider { devices },
     };
-    [cause, Fact::TrySim]
+    [cause, Finding::TrySim]
 }
 
 /// Refuses, as the originals do before creating anything, what the device says that it lacks.
@@ -54,29 +56,36 @@ pub fn check_support(context: &Context, config: &Config) -> Result<(), Error> {
     let (transport, device) = (settings.transport, || context.name.clone());
     let size_range = |min: i64, max: u32| {
         let value = i64::from(settings.size as i32);
-        Error::new(Kind::Invalid).because(Fact::Range { flag: "-s", value, min, max: max.into() })
+        Error::new(Kind::Invalid).because(Finding::Range {
+            flag: "-s",
+            value,
+            min,
+            max: max.into(),
+        })
     };
     if transport == Transport::Ud {
         let port = context.port(config.ib_port).map_err(|error| {
-            let facts = missing_port(context, config.ib_port).unwrap_or(Fact::Verb(error));
-            Error::new(Kind::Device).because(facts).then(Classic::UdPort(config.ib_port))
+            let findings = missing_port(context, config.ib_port).unwrap_or(Finding::Verb(error));
+            Error::new(Kind::Device).because(findings).then(LegacyLine::UdPort(config.ib_port))
         })?;
         if settings.size > port.active_mtu {
-            return Err(size_range(0, port.active_mtu).then(Classic::SizeAboveMtu(port.active_mtu)));
+            return Err(
+                size_range(0, port.active_mtu).then(LegacyLine::SizeAboveMtu(port.active_mtu))
+            );
         }
     } else if settings.size > MAX_SIZE {
         let error = VerbError { verb: Verb::AllocBuffer, errno: libc::ENOMEM };
-        return Err(size_range(1, MAX_SIZE).then(Classic::Verb(transport, error)));
+        return Err(size_range(1, MAX_SIZE).then(LegacyLine::Verb(transport, error)));
     }
     let lacks = |feature: &'static str| {
-        Error::new(Kind::Unsupported).because(Fact::Lacks { device: device(), feature })
+        Error::new(Kind::Unsupported).because(Finding::Lacks { device: device(), feature })
     };
     if features.unprotected && !unprotected_buffers_available() {
-        let fact = Fact::Lacks {
+        let finding = Finding::Lacks {
             device: "this libibverbs".into(),
             feature: "ibv_alloc_buf (IBVERBS_1.17), which -U needs",
         };
-        return Err(Error::new(Kind::Unsupported).because(fact));
+        return Err(Error::new(Kind::Unsupported).because(finding));
     }
     if !(features.on_demand() || features.timestamps || features.device_memory) {
         return Ok(());
@@ -85,26 +94,26 @@ pub fn check_support(context: &Context, config: &Config) -> Result<(), Error> {
     let odp = if transport == Transport::Srq { has.srq_odp } else { has.rc_odp };
     if features.on_demand() && !odp {
         Err(lacks("on-demand paging for this transport; leave out -o and -O")
-            .then(Classic::NoOdp(transport)))
+            .then(LegacyLine::NoOdp(transport)))
     } else if features.implicit_odp && !has.implicit_odp {
-        Err(lacks("implicit regions; use -o instead of -O").then(Classic::NoImplicitOdp))
+        Err(lacks("implicit regions; use -o instead of -O").then(LegacyLine::NoImplicitOdp))
     } else if features.timestamps && has.timestamp_mask == 0 {
-        Err(lacks("a completion clock; leave out -t").then(Classic::NoTimestamps))
+        Err(lacks("a completion clock; leave out -t").then(LegacyLine::NoTimestamps))
     } else if features.device_memory && has.device_memory == 0 {
-        Err(lacks("memory of its own; leave out -j").then(Classic::NoDeviceMemory))
+        Err(lacks("memory of its own; leave out -j").then(LegacyLine::NoDeviceMemory))
     } else if features.device_memory && has.device_memory < settings.size.into() {
         let (asked, limit) = (settings.size.into(), has.device_memory);
-        let fact =
-            Fact::DeviceLimit { device: device(), what: "bytes of device memory", asked, limit };
-        Err(Error::new(Kind::Unsupported).because(fact).then(Classic::LittleDeviceMemory))
+        let finding =
+            Finding::DeviceLimit { device: device(), what: "bytes of device memory", asked, limit };
+        Err(Error::new(Kind::Unsupported).because(finding).then(LegacyLine::LittleDeviceMemory))
     } else {
         Ok(())
     }
 }
 
-fn missing_port(context: &Context, asked: u8) -> Option<Fact> {
+fn missing_port(context: &Context, asked: u8) -> Option<Finding> {
     let count = context.capabilities().ok()?.ports;
-    (!(1..=count).contains(&asked)).then(|| Fact::Ports {
+    (!(1..=count).contains(&asked)).then(|| Finding::Ports {
         device: context.name.clone(),
         asked,
         count,
@@ -121,7 +130,7 @@ pub fn creation(
 ) -> Error {
     let device = || context.name.clone();
     let beyond = |what: &'static str, asked: u32, limit: u32| {
-        (asked > limit).then(|| Fact::DeviceLimit {
+        (asked > limit).then(|| Finding::DeviceLimit {
             device: device(),
             what,
             asked: asked.into(),
@@ -131,19 +140,22 @@ pub fn creation(
     let locked_memory = || {
         let limit = os::locked_memory_limit()
             .filter(|_| matches!(error.errno, libc::ENOMEM | libc::EPERM))?;
-        Some(Fact::LockedMemory { limit, needed: memory.next_multiple_of(os::page_size() as u64) })
+        Some(Finding::LockedMemory {
+            limit,
+            needed: memory.next_multiple_of(os::page_size() as u64),
+        })
     };
     let no_such_transport = || match context.iwarp {
-        true => Some(Fact::Iwarp { device: device() }),
+        true => Some(Finding::Iwarp { device: device() }),
         false if shape.features.new_send => {
-            Some(Fact::Rule("the device may lack the ibv_wr_* API; try without -N"))
+            Some(Finding::Rule("the device may lack the ibv_wr_* API; try without -N"))
         }
         false => matches!(error.errno, libc::EOPNOTSUPP | libc::EINVAL | libc::ENOSYS)
-            .then(|| Fact::NoSuchTransport { device: device(), transport }),
+            .then(|| Finding::NoSuchTransport { device: device(), transport }),
     };
-    let fact = context.capabilities().ok().and_then(|has| match error.verb {
+    let finding = context.capabilities().ok().and_then(|has| match error.verb {
         Verb::RegisterMr if memory == 0 => {
-            Some(Fact::Range { flag: "-s", value: 0, min: 1, max: MAX_SIZE.into() })
+            Some(Finding::Range { flag: "-s", value: 0, min: 1, max: MAX_SIZE.into() })
         }
         Verb::RegisterMr => locked_memory(),
         Verb::CreateCq => {
@@ -171,12 +183,12 @@ pub fn creation(
         }),
         _ => None,
     });
-    explained(transport, error, fact)
+    explained(transport, error, finding)
 }
 
-pub fn inactive_port(context: &Context, number: u8) -> Option<Fact> {
+pub fn inactive_port(context: &Context, number: u8) -> Option<Finding> {
     let Port { state, ethernet, .. } = context.port(number).ok()?;
-    (state != PortState::Active).then(|| Fact::PortNotActive {
+    (state != PortState::Active).then(|| Finding::PortNotActive {
         device: context.name.clone(),
         port: number,
         state,
@@ -185,9 +197,9 @@ pub fn inactive_port(context: &Context, number: u8) -> Option<Fact> {
 }
 
 /// What is wrong with the GID index that was asked for, or with there being none.
-pub fn unusable_gid(context: &Context, port: u8, index: Option<u32>) -> Fact {
+pub fn unusable_gid(context: &Context, port: u8, index: Option<u32>) -> Finding {
     let usable = context.gids(port).unwrap_or_default();
-    if usable.is_empty() { Fact::NoGids } else { Fact::UnusableGid { index, usable } }
+    if usable.is_empty() { Finding::NoGids } else { Finding::UnusableGid { index, usable } }
 }
 
 /// What, in the two addresses, keeps a RoCE port from reaching `remote`.
@@ -197,19 +209,19 @@ pub fn addressing(
     index: Option<u32>,
     local: Ipv6Addr,
     remote: &Record,
-) -> Option<Fact> {
+) -> Option<Finding> {
     if !port.ethernet {
         None
     } else if local.is_unspecified() {
         Some(unusable_gid(context, port.number, index))
     } else if !remote.has_gid() {
-        Some(Fact::PeerWithoutGid)
+        Some(Finding::PeerWithoutGid)
     } else if family(local) != family(remote.gid) {
         let best =
             gid::choose(&context.gids(port.number).unwrap_or_default(), Some(remote.gid), None);
         let matching =
             best.filter(|entry| family(entry.gid) == family(remote.gid)).map(|entry| entry.index);
-        Some(Fact::GidFamilies { local, remote: remote.gid, matching })
+        Some(Finding::GidFamilies { local, remote: remote.gid, matching })
     } else {
         None
     }
@@ -224,9 +236,9 @@ impl super::Endpoint {
                 error.errno,
                 libc::ETIMEDOUT | libc::ENETUNREACH | libc::EHOSTUNREACH | libc::ENODEV
             )
-            .then_some(Fact::NoRoute { local: self.gid, remote: remote.gid })
+            .then_some(Finding::NoRoute { local: self.gid, remote: remote.gid })
         };
-        let cause = (context.iwarp.then(|| Fact::Iwarp { device: context.name.clone() }))
+        let cause = (context.iwarp.then(|| Finding::Iwarp { device: context.name.clone() }))
             .or_else(|| self.address_flaw(remote))
             .or_else(no_route)
             .or_else(|| self.mtu_above_link());
@@ -237,15 +249,15 @@ impl super::Endpoint {
         )
     }
 
-    pub fn address_flaw(&self, remote: &Record) -> Option<Fact> {
+    pub fn address_flaw(&self, remote: &Record) -> Option<Finding> {
         addressing(self.verbs.context(), &self.port, self.config.gid_index, self.gid, remote)
     }
 
     /// A path MTU above the link's does no harm until a packet is that large, and none on loopback.
-    pub fn mtu_above_link(&self) -> Option<Fact> {
+    pub fn mtu_above_link(&self) -> Option<Finding> {
         let (settings, active) = (&self.config.settings, self.port.active_mtu);
         (settings.transport != Transport::Ud && settings.mtu > active && settings.size > active)
-            .then_some(Fact::MtuAboveLink { asked: settings.mtu, active })
+            .then_some(Finding::MtuAboveLink { asked: settings.mtu, active })
     }
 }
 
@@ -258,14 +270,14 @@ mod tests {
         let root = std::env::temp_dir().join(format!("pingpong-layers-{}", std::process::id()));
         let devices = || vec!["mlx5_0".to_owned()];
         for (folder, expected) in [
-            ("sys/class", Fact::NoKernelSupport),
-            ("sys/class/infiniband", Fact::NoDevice),
-            ("sys/class/infiniband/mlx5_0", Fact::NoUverbs { devices: devices() }),
-            ("sys/class/infiniband_verbs", Fact::NoDeviceFiles { devices: devices() }),
-            ("dev/infiniband", Fact::NoProvider { devices: devices() }),
+            ("sys/class", Finding::NoKernelSupport),
+            ("sys/class/infiniband", Finding::NoDevice),
+            ("sys/class/infiniband/mlx5_0", Finding::NoUverbs { devices: devices() }),
+            ("sys/class/infiniband_verbs", Finding::NoDeviceFiles { devices: devices() }),
+            ("dev/infiniband", Finding::NoProvider { devices: devices() }),
         ] {
             std::fs::create_dir_all(root.join(folder)).unwrap();
-            assert_eq!(missing_devices(&root), [expected, Fact::TrySim]);
+            assert_eq!(missing_devices(&root), [expected, Finding::TrySim]);
         }
         std::fs::remove_dir_all(root).unwrap();
     }

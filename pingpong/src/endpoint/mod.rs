@@ -1,14 +1,14 @@
 //! One end of a link: the device's resources for a configuration, and their addresses.
 
 pub mod diagnose;
-pub mod gid;
 mod slots;
 
 pub use slots::{MAX_SLOT_MEMORY, Slots};
 
-use crate::config::{Config, Transport};
-use crate::error::{Classic, Error, Fact, Kind, Result, over_limit};
-use crate::exchange::Record;
+use crate::diagnosis::{Error, Finding, Kind, LegacyLine, Result, over_limit};
+use crate::host::gid;
+use crate::peer::Record;
+use crate::settings::{Config, Transport};
 use crate::verbs::{
     Access, BufferId, Context, Destination, Device, DeviceList, GidEntry, Port, Resources, Shape,
     Span, VerbError,
@@ -24,13 +24,13 @@ const MAX_INLINE_WISH: u32 = 256;
 
 /// The device list, or why it is empty.
 pub fn list_devices(transport: Transport, wanted: Option<&str>) -> Result<DeviceList> {
-    let missing = |line: Classic| {
+    let missing = |line: LegacyLine| {
         Error::new(Kind::NoDevice).because_all(diagnose::missing_devices(Path::new("/"))).then(line)
     };
-    let list = DeviceList::get().map_err(|error| missing(Classic::Verb(transport, error)))?;
+    let list = DeviceList::get().map_err(|error| missing(LegacyLine::Verb(transport, error)))?;
     if list.iter().next().is_none() {
         return Err(missing(
-            wanted.map_or(Classic::NoDevices, |name| Classic::DeviceNotFound(name.into())),
+            wanted.map_or(LegacyLine::NoDevices, |name| LegacyLine::DeviceNotFound(name.into())),
         ));
     }
     Ok(list)
@@ -41,21 +41,21 @@ pub fn find_device<'list>(list: &'list DeviceList, wanted: Option<&str>) -> Resu
     list.iter().find(|device| wanted.is_none_or(|name| device.name() == name)).ok_or_else(|| {
         let names = list.iter().map(Device::name).collect();
         Error::new(Kind::NoDevice)
-            .because(Fact::Devices(names))
-            .because_all((wanted == Some("sim0")).then_some(Fact::TrySim))
-            .then(Classic::DeviceNotFound(wanted.unwrap_or_default().into()))
+            .because(Finding::Devices(names))
+            .because_all((wanted == Some("sim0")).then_some(Finding::TrySim))
+            .then(LegacyLine::DeviceNotFound(wanted.unwrap_or_default().into()))
     })
 }
 
 pub fn open_device(device: Device) -> Result<Context> {
     device.open().map_err(|error| {
-        let denied = matches!(error.errno, libc::EACCES | libc::EPERM).then_some(Fact::Rule(
+        let denied = matches!(error.errno, libc::EACCES | libc::EPERM).then_some(Finding::Rule(
             "check who may read and write the device, with `ls -l /dev/infiniband`",
         ));
         Error::new(Kind::Device)
-            .because(Fact::Verb(error))
+            .because(Finding::Verb(error))
             .because_all(denied)
-            .then(Classic::OpenDevice(device.name()))
+            .then(LegacyLine::OpenDevice(device.name()))
     })
 }
 
@@ -85,7 +85,7 @@ pub struct Endpoint {
     pub verbs: Resources,
     pub port: Port,
     /// A prefetch that failed, which does not stop the run.
-    pub warning: Option<Classic>,
+    pub warning: Option<LegacyLine>,
     gid_index: u8,
     gid: Ipv6Addr,
     psns: Vec<u32>,
@@ -120,7 +120,7 @@ impl Endpoint {
             .map_err(|error| diagnose::failed(transport, error))?;
         let prefetched =
             if shape.features.prefetch { verbs.prefetch(BufferId::FIRST) } else { Ok(()) };
-        let warning = prefetched.err().map(|error| Classic::Verb(transport, error));
+        let warning = prefetched.err().map(|error| LegacyLine::Verb(transport, error));
         let psns = verbs.qp_numbers().map(Record::marked_psn).collect();
         Ok(Self {
             config,
@@ -138,9 +138,9 @@ impl Endpoint {
         let (context, transport) = (self.verbs.context(), self.transport());
         if !self.port.ethernet && self.port.lid == 0 && transport != Transport::Ud {
             let state = diagnose::inactive_port(context, self.port.number);
-            let fact =
-                state.unwrap_or(Fact::Rule("the port has no LID; is a subnet manager running?"));
-            return Err(Error::new(Kind::Device).because(fact).then(Classic::NoLid));
+            let finding =
+                state.unwrap_or(Finding::Rule("the port has no LID; is a subnet manager running?"));
+            return Err(Error::new(Kind::Device).because(finding).then(LegacyLine::NoLid));
         }
         match self.config.gid_index {
             Some(index) => self.use_gid(index),
@@ -156,7 +156,7 @@ impl Endpoint {
         self.gid = context.gid(self.port.number, index).map_err(|_| {
             Error::new(Kind::Invalid)
                 .because(diagnose::unusable_gid(context, self.port.number, Some(index)))
-                .then(Classic::Gid(self.transport(), index))
+                .then(LegacyLine::Gid(self.transport(), index))
         })?;
         (self.gid_index, self.config.gid_index) = (index as u8, Some(index));
         Ok(())
@@ -190,7 +190,7 @@ impl Endpoint {
     }
 
     /// What is already known to be wrong, although the originals would go on and wait.
-    pub fn omens(&self) -> impl Iterator<Item = Fact> + use<> {
+    pub fn warnings(&self) -> impl Iterator<Item = Finding> + use<> {
         let (context, port) = (self.verbs.context(), &self.port);
         let down = (port.state != crate::verbs::PortState::Active)
             .then(|| diagnose::inactive_port(context, port.number));

@@ -1,9 +1,9 @@
-//! The client's clock: it takes the samples, and says when a step has gone on long enough.
+//! The client's clock: it takes the samples, and says when a trial has gone on long enough.
 
-use crate::control::Message;
+use crate::diagnosis::Result;
 use crate::endpoint::Endpoint;
-use crate::error::Result;
 use crate::os;
+use crate::peer::Message;
 use crate::run::{Pace, Watch};
 use hdrhistogram::Histogram;
 use std::time::{Duration, Instant};

@@ -3,23 +3,23 @@
 mod meter;
 pub mod plan;
 mod reliable;
-mod step;
 mod stream;
 mod tally;
 mod timer;
+mod trial;
 
 pub use meter::{Length, Samples};
 
-use crate::config::{Config, Settings, Transport};
-use crate::control::{self, Counts, Message};
-use crate::error::{Error, Fact, Kind, Result};
-use crate::exchange::{Caller, Record};
+use crate::diagnosis::{Error, Finding, Kind, Result};
 use crate::os::{self, InterruptGuard};
-use crate::session::{Gaps, Meeting, Observer, Offer, Opened};
+use crate::peer::{Caller, Record};
+use crate::peer::{Counts, Message, control};
+use crate::session::{Connection, Gaps, Observer, Offer, Opened};
+use crate::settings::{Config, Settings, Transport};
 use meter::{Meter, Reading};
 use plan::{Op, Plan};
 use std::time::Duration;
-use step::{Finished, Step};
+use trial::{Finished, Trial};
 
 /// What only the client needs to know of a measurement.
 #[derive(Clone, Copy)]
@@ -122,50 +122,50 @@ pub fn lead(
     report: &mut impl Report,
 ) -> Result<()> {
     plan.validate(&config.settings)?;
-    Step::new(&config, &plan, plan.largest)?;
+    Trial::new(&config, &plan, plan.largest)?;
     config.settings.size = if plan.segment.is_some() { 1 } else { plan.largest };
     let mut side = Opened::new(config)?;
     plan.segment = plan.segment.map(|segment| segment.min(side.endpoint.port.active_mtu));
-    let mut meeting = side.meet(
+    let mut connection = side.connect(
         Some(host),
         Offer { takes_plans: false, plan: serde_json::to_value(plan).ok() },
         report,
     )?;
     let _guard = InterruptGuard::install();
     let Some(server) =
-        meeting.peer.as_ref().filter(|hello| hello.takes_plans).map(|hello| hello.settings)
+        connection.peer.as_ref().filter(|hello| hello.takes_plans).map(|hello| hello.settings)
     else {
-        return plain(side, meeting, plan, Some(extent), report);
+        return plain(side, connection, plan, Some(extent), report);
     };
     let mut config = side.endpoint.pinned_config();
     config.settings.check |= server.check;
-    side.endpoint.close().map_err(|error| meeting.share(error))?;
+    side.endpoint.close().map_err(|error| connection.share(error))?;
     for size in plan.sizes() {
         let warmup = extent.warmup.unwrap_or(match extent.length {
             Length::Count(count) => (count / 10).min(100),
             Length::Time(_) => 10,
         });
-        let step = Step::new(&config, &plan, size).map_err(|error| meeting.share(error))?;
+        let trial = Trial::new(&config, &plan, size).map_err(|error| connection.share(error))?;
         let mut show = |done: u64, elapsed: Duration| report.progress(size, done, elapsed);
         let mut meter = Meter::new(warmup, extent.length, config.settings.qps as usize, &mut show);
-        let finished = step.run(&mut meeting, None, Some(&mut meter))?;
+        let finished = trial.run(&mut connection, None, Some(&mut meter))?;
         let reading = meter.reading();
         report.row(Row::new(&config, plan, size, finished, Some(reading)));
-        if meeting.control.as_ref().is_some_and(|control| control.stop_requested) {
-            report.note(Fact::CutShort);
+        if connection.control.as_ref().is_some_and(|control| control.stop_requested) {
+            report.note(Finding::CutShort);
             break;
         }
         if os::interrupted() {
             break;
         }
     }
-    meeting.control.iter_mut().for_each(|control| control.send(&Message::Bye {}));
+    connection.control.iter_mut().for_each(|control| control.send(&Message::Bye {}));
     Ok(())
 }
 
 /// The server's side, for one client.
 pub fn follow(mut side: Opened, caller: Caller, report: &mut impl Report) -> Result<()> {
-    let mut meeting = Meeting::serve(
+    let mut connection = Connection::serve(
         &mut side.endpoint,
         caller,
         Offer { takes_plans: true, plan: None },
@@ -173,11 +173,11 @@ pub fn follow(mut side: Opened, caller: Caller, report: &mut impl Report) -> Res
     )?;
     let own = side.endpoint.config.settings;
     let Some((client, plan)) =
-        meeting.peer.as_mut().and_then(|hello| Some((hello.settings, hello.plan.take()?)))
+        connection.peer.as_mut().and_then(|hello| Some((hello.settings, hello.plan.take()?)))
     else {
         let plan =
             Plan { op: Op::Send, smallest: own.size, largest: own.size, window: 1, segment: None };
-        return plain(side, meeting, plan, None, report);
+        return plain(side, connection, plan, None, report);
     };
     let _guard = InterruptGuard::install();
     let mut config = side.endpoint.pinned_config();
@@ -194,21 +194,22 @@ pub fn follow(mut side: Opened, caller: Caller, report: &mut impl Report) -> Res
         let plan: Plan = serde_json::from_value(plan)
             .map_err(|_| control::bad_message("has a plan that this version cannot follow"))?;
         plan.validate(&config.settings)?;
-        Step::new(&config, &plan, plan.largest).map(|_| plan)
+        Trial::new(&config, &plan, plan.largest).map(|_| plan)
     };
-    let plan = accept().map_err(|error| meeting.share(error))?;
+    let plan = accept().map_err(|error| connection.share(error))?;
     for size in plan.sizes() {
-        let Some(control) = &mut meeting.control else { break };
+        let Some(control) = &mut connection.control else { break };
         let next = |message: Message| {
             if message == (Message::Bye {}) {
                 Some(None)
             } else {
-                step::as_addresses(message).map(Some)
+                trial::as_addresses(message).map(Some)
             }
         };
         let begun = control.expect(config.stall_limit_for(size.into()), next);
-        let Some(addresses) = begun.map_err(|error| meeting.share(error))? else { break };
-        let finished = Step::new(&config, &plan, size)?.run(&mut meeting, Some(addresses), None)?;
+        let Some(addresses) = begun.map_err(|error| connection.share(error))? else { break };
+        let finished =
+            Trial::new(&config, &plan, size)?.run(&mut connection, Some(addresses), None)?;
         report.row(Row::new(&config, plan, size, finished, None));
     }
     Ok(())
@@ -218,7 +219,7 @@ pub fn follow(mut side: Opened, caller: Caller, report: &mut impl Report) -> Res
 /// client's warm-up comes out of those.
 fn plain(
     mut side: Opened,
-    mut meeting: Meeting,
+    mut connection: Connection,
     plan: Plan,
     extent: Option<Extent>,
     report: &mut impl Report,
@@ -230,17 +231,24 @@ fn plain(
     if let Some(what) =
         beyond.or((warmup > 0 && warmup >= exchanges).then_some("a --warmup as long as -n"))
     {
-        return Err(meeting.share(Error::new(Kind::Mismatch).because(Fact::PlainServer(what))));
+        return Err(
+            connection.share(Error::new(Kind::Mismatch).because(Finding::PlainServer(what)))
+        );
     }
-    let mut pingpong = side.prepare(&mut meeting, report)?;
+    let mut pingpong = side.prepare(&mut connection, report)?;
     let mut show = |done: u64, elapsed: Duration| report.progress(plan.largest, done, elapsed);
     let mut meter =
-        Meter::new(warmup, Length::Count(exchanges - warmup), meeting.paired, &mut show);
+        Meter::new(warmup, Length::Count(exchanges - warmup), connection.paired, &mut show);
     let mut notes = Vec::new();
-    let outcome =
-        pingpong.run_paced(&mut side.endpoint, &mut meeting, exchanges, &mut meter, &mut notes)?;
+    let outcome = pingpong.run_paced(
+        &mut side.endpoint,
+        &mut connection,
+        exchanges,
+        &mut meter,
+        &mut notes,
+    )?;
     let reading = meter.reading();
-    notes.into_iter().for_each(|fact| report.note(fact));
+    notes.into_iter().for_each(|finding| report.note(finding));
 
     let mut config = side.endpoint.pinned_config();
     config.settings.check = outcome.checked;
@@ -248,7 +256,7 @@ fn plain(
     let counts = Counts { sent: made, received: made, ..Counts::default() };
     let finished = Finished {
         local: side.endpoint.records()[0],
-        remote: meeting.remote[0],
+        remote: connection.remote[0],
         own: counts,
         peer: counts,
         gaps: outcome.gaps,

@@ -1,7 +1,7 @@
 //! What a client wants measured, and the limits within which a server follows.
 
-use crate::config::{Settings, Transport};
-use crate::error::{Error, Result, over_limit};
+use crate::diagnosis::{Error, Result, over_limit};
+use crate::settings::{Settings, Transport};
 use crate::verbs::Access;
 use serde::{Deserialize, Serialize};
 use std::iter;

@@ -1,9 +1,9 @@
 //! The timed loop. It allocates nothing, and while completions keep coming it makes no system call.
 
-use super::rally::Rally;
-use super::{Cargo, Gaps, Half, Inbox, Role, Watch, classify};
+use super::turns::Turns;
+use super::{Gaps, Half, Payload, ReceiveRing, Role, Watch, classify};
+use crate::diagnosis::{Error, Kind, LegacyLine, Progress, Result};
 use crate::endpoint::Endpoint;
-use crate::error::{Classic, Error, Kind, Progress, Result};
 use crate::verbs::Completions;
 use std::time::{Duration, Instant};
 
@@ -23,9 +23,9 @@ pub struct Unpaced;
 impl Pace for Unpaced {}
 
 pub struct Engine {
-    rally: Rally,
-    inbox: Inbox,
-    cargo: Cargo,
+    turns: Turns,
+    receives: ReceiveRing,
+    payload: Payload,
     qp_index: QpIndex,
     /// The run ends when the peer says that it has finished.
     follows_peer: bool,
@@ -38,8 +38,8 @@ impl Engine {
         endpoint: &Endpoint,
         role: Role,
         qps: usize,
-        inbox: Inbox,
-        cargo: Cargo,
+        receives: ReceiveRing,
+        payload: Payload,
     ) -> Result<Self> {
         let clock = endpoint
             .config
@@ -52,24 +52,31 @@ impl Engine {
             .map_err(|error| endpoint.failed(error))?
             .map(|has| Gaps::new(has.timestamp_mask));
         let qp_index = QpIndex::new(endpoint.verbs.qp_numbers().take(qps));
-        Ok(Self { rally: Rally::new(role, qps), inbox, cargo, qp_index, follows_peer: false, gaps })
+        Ok(Self {
+            turns: Turns::new(role, qps),
+            receives,
+            payload,
+            qp_index,
+            follows_peer: false,
+            gaps,
+        })
     }
 
     pub fn extend(&mut self, exchanges: u64) {
-        self.rally.extend(exchanges);
+        self.turns.extend(exchanges);
     }
 
     pub fn limit_to(&mut self, exchanges: u64) {
-        self.rally.limit_to(exchanges);
+        self.turns.limit_to(exchanges);
     }
 
     pub fn follow_peer(&mut self) {
-        self.rally.extend(u64::MAX);
+        self.turns.extend(u64::MAX);
         self.follows_peer = true;
     }
 
     pub fn progress(&self) -> Progress {
-        self.rally.progress()
+        self.turns.progress()
     }
 
     /// Runs to the goal, and returns the time from just after the opening sends.
@@ -79,13 +86,13 @@ impl Engine {
         watch: &mut Watch,
         pace: &mut impl Pace,
     ) -> Result<Duration> {
-        let request = self.cargo.request(endpoint, 0);
+        let request = self.payload.request(endpoint, 0);
         endpoint.verbs.prepare_send(0, &request);
-        for qp in 0..self.rally.qps() {
+        for qp in 0..self.turns.qps() {
             self.offer_turn::<false>(endpoint, qp, pace)?;
         }
         let started = Instant::now();
-        if self.rally.qps() == 1 && !self.cargo.is_checked() && self.gaps.is_none() {
+        if self.turns.qps() == 1 && !self.payload.is_checked() && self.gaps.is_none() {
             self.play::<true>(endpoint, watch, pace)?;
         } else {
             self.play::<false>(endpoint, watch, pace)?;
@@ -102,7 +109,7 @@ impl Engine {
         pace: &mut impl Pace,
     ) -> Result<()> {
         let (transport, mut batch) = (endpoint.transport(), Completions::default());
-        while !self.rally.is_over() {
+        while !self.turns.is_over() {
             let polled = watch.poll(endpoint, &mut batch, None)?;
             if polled == 0 && self.follows_peer && watch.peer_finished.is_some() {
                 break;
@@ -111,19 +118,19 @@ impl Engine {
                 let (half, id) = classify(transport, completion, polled)?;
                 let qp = if PLAIN { 0 } else { self.qp_index.find(completion.qp_number())? };
                 if half == Half::Send {
-                    self.rally.complete(qp, Half::Send);
+                    self.turns.complete(qp, Half::Send);
                 } else {
                     if !PLAIN {
                         self.record(endpoint, qp, &batch, position)?;
                     }
-                    self.inbox.release(endpoint, id)?;
-                    self.rally.complete(qp, Half::Receive);
+                    self.receives.release(endpoint, id)?;
+                    self.turns.complete(qp, Half::Receive);
                 }
                 self.offer_turn::<PLAIN>(endpoint, qp, pace)?;
             }
-            self.inbox.tidy(endpoint)?;
+            self.receives.tidy(endpoint)?;
             if pace.should_stop(watch, endpoint)? {
-                self.rally.limit_to(0);
+                self.turns.limit_to(0);
             }
         }
         Ok(())
@@ -141,9 +148,9 @@ impl Engine {
         if let Some(gaps) = &mut self.gaps {
             gaps.record(batch.timestamps()[position]);
         }
-        if self.cargo.is_checked() {
-            let span = self.inbox.payload(endpoint, &batch.entries()[position]);
-            self.cargo.inspect(endpoint, qp, span)?;
+        if self.payload.is_checked() {
+            let span = self.receives.payload(endpoint, &batch.entries()[position]);
+            self.payload.inspect(endpoint, qp, span)?;
         }
         Ok(())
     }
@@ -155,12 +162,12 @@ impl Engine {
         qp: usize,
         pace: &mut impl Pace,
     ) -> Result<()> {
-        if !self.rally.is_idle(qp) {
+        if !self.turns.is_idle(qp) {
             return Ok(());
         }
-        if self.rally.take_turn(qp) {
-            if !PLAIN && self.cargo.is_checked() {
-                self.cargo.load(endpoint, qp)?;
+        if self.turns.take_turn(qp) {
+            if !PLAIN && self.payload.is_checked() {
+                self.payload.load(endpoint, qp)?;
             }
             endpoint.verbs.post_prepared_sends(qp).map_err(|error| endpoint.failed(error))?;
         }
@@ -199,7 +206,9 @@ impl QpIndex {
     #[inline]
     fn find(&self, number: u32) -> Result<usize> {
         match self.0[self.slot(number)] {
-            (Self::VACANT, _) => Err(Error::new(Kind::Completion).then(Classic::UnknownQp(number))),
+            (Self::VACANT, _) => {
+                Err(Error::new(Kind::Completion).then(LegacyLine::UnknownQp(number)))
+            }
             (_, index) => Ok(index as usize),
         }
     }

@@ -1,23 +1,23 @@
 //! The engine that runs a pingpong on any transport, and the parts that other runs share.
 
-mod cargo;
 mod engine;
-mod inbox;
 mod pattern;
-mod rally;
+mod payload;
+mod receive_ring;
 mod timestamps;
+mod turns;
 mod watch;
 
-pub use cargo::{Cargo, Check};
 pub use engine::{Engine, Pace, Unpaced};
-pub use inbox::Inbox;
 pub use pattern::{Pattern, verify_length};
-pub use rally::{Half, Role};
+pub use payload::{Check, Payload};
+pub use receive_ring::ReceiveRing;
 pub use timestamps::Gaps;
+pub use turns::{Half, Role};
 pub use watch::Watch;
 
-use crate::config::Transport;
-use crate::error::{Classic, Error, Fact, Kind, Result};
+use crate::diagnosis::{Error, Finding, Kind, LegacyLine, Result};
+use crate::settings::Transport;
 use crate::verbs::{Completion, Status};
 
 /// A work request's id: the originals' 1 or 2, with an index of the run's choosing above it.
@@ -51,11 +51,13 @@ pub fn classify(
 #[cold]
 fn bad_completion(transport: Transport, status: Status, id: u64, polled: usize) -> Error {
     let error = match status {
-        Status::SUCCESS => Error::new(Kind::Completion).then(Classic::UnknownId(id)),
+        Status::SUCCESS => Error::new(Kind::Completion).then(LegacyLine::UnknownId(id)),
         _ => Error::new(Kind::Completion)
-            .because(Fact::Status(status))
-            .then(Classic::FailedStatus { status, id }),
+            .because(Finding::Status(status))
+            .then(LegacyLine::FailedStatus { status, id }),
     };
     // The original polls two at a time.
-    error.then_some((transport == Transport::Rc).then_some(Classic::ParseCompletion(polled.min(2))))
+    error.then_some(
+        (transport == Transport::Rc).then_some(LegacyLine::ParseCompletion(polled.min(2))),
+    )
 }

@@ -2,8 +2,8 @@
 //! and reflected data all show.
 
 use super::Role;
+use crate::diagnosis::{Error, Finding, Kind};
 use crate::endpoint::Endpoint;
-use crate::error::{Error, Fact, Kind};
 use crate::verbs::Span;
 
 /// The originals' `-c` wants a zero at the start of each page, and every page size is a multiple of this.
@@ -92,7 +92,7 @@ impl Pattern {
         let verdict = endpoint.verbs.read(span).map(|bytes| self.verify(start, bytes));
         verdict.map_err(|error| endpoint.failed(error))?.map_err(
             |Flaw { offset, expected, found }| {
-                Error::new(Kind::Corrupt).because(Fact::WrongBytes {
+                Error::new(Kind::Corrupt).because(Finding::WrongBytes {
                     iteration,
                     qp,
                     offset,
@@ -107,9 +107,11 @@ impl Pattern {
 pub fn verify_length(iteration: u64, expected: u32, found: u32) -> Result<(), Error> {
     match found == expected {
         true => Ok(()),
-        false => {
-            Err(Error::new(Kind::Corrupt).because(Fact::WrongLength { iteration, expected, found }))
-        }
+        false => Err(Error::new(Kind::Corrupt).because(Finding::WrongLength {
+            iteration,
+            expected,
+            found,
+        })),
     }
 }
 

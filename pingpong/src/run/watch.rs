@@ -1,10 +1,10 @@
 //! Waiting for completions, while keeping an eye on everything that could mean that none will come.
 
-use crate::control::{self, Control, Counts, Message};
+use crate::diagnosis::{Error, Finding, Kind, Result};
 use crate::endpoint::Endpoint;
-use crate::error::{Error, Fact, Kind, Result};
-use crate::exchange::Deadline;
 use crate::os;
+use crate::peer::Deadline;
+use crate::peer::{Control, Counts, Message, control};
 use crate::verbs::{AsyncEvent, Completions};
 use std::time::{Duration, Instant};
 
@@ -121,10 +121,10 @@ impl<'run> Watch<'run> {
             _ if self.peer_finished.is_some_and(|peer| peer.sent < self.messages_needed)
                 && self.idle >= DOUBTFUL_LIMIT =>
             {
-                Err(Error::new(Kind::PeerFinished).because(Fact::PeerStoppedEarly))
+                Err(Error::new(Kind::PeerFinished).because(Finding::PeerStoppedEarly))
             }
             Some(limit) if self.idle >= limit => {
-                Err(Error::new(Kind::Stalled).because(Fact::Stalled(limit)))
+                Err(Error::new(Kind::Stalled).because(Finding::Stalled(limit)))
             }
             _ => Ok(false),
         }
@@ -201,7 +201,7 @@ fn with_failed_completion(error: Error, endpoint: &mut Endpoint, batch: &mut Com
             .iter()
             .find_map(|entry| super::classify(endpoint.transport(), entry, polled).err());
         if let Some(failed) = failed {
-            return failed.because_all(error.facts().iter().cloned());
+            return failed.because_all(error.findings().iter().cloned());
         }
         std::thread::sleep(Duration::from_millis(1));
     }

@@ -1,18 +1,18 @@
 //! One side of a pingpong from start to end: open, meet the peer, run, close.
 
-mod meeting;
+mod connection;
 pub(crate) mod postmortem;
 
 pub use crate::run::{Gaps, Role};
-pub use meeting::{Meeting, Offer};
+pub use connection::{Connection, Offer};
 
-use crate::config::{Config, Settings, Transport};
-use crate::control::{Counts, Message};
+use crate::diagnosis::{Error, Finding, Kind, Result};
 use crate::endpoint::{Endpoint, pingpong_shape};
-use crate::error::{Error, Fact, Kind, Result};
-use crate::exchange::{Caller, Listener, Record};
 use crate::os;
-use crate::run::{Cargo, Check, Engine, Inbox, Pace, Unpaced, Watch};
+use crate::peer::{Caller, Listener, Record};
+use crate::peer::{Counts, Message};
+use crate::run::{Check, Engine, Pace, Payload, ReceiveRing, Unpaced, Watch};
+use crate::settings::{Config, Settings, Transport};
 use crate::verbs::Access;
 use std::time::Duration;
 
@@ -20,7 +20,7 @@ use std::time::Duration;
 pub trait Observer {
     fn local(&mut self, _records: &[Record]) {}
     fn remote(&mut self, _records: &[Record]) {}
-    fn note(&mut self, _fact: Fact) {}
+    fn note(&mut self, _fact: Finding) {}
 }
 
 /// For callers that show nothing.
@@ -29,9 +29,9 @@ pub struct Unobserved;
 impl Observer for Unobserved {}
 
 /// Keeps the notes for later.
-impl Observer for Vec<Fact> {
-    fn note(&mut self, fact: Fact) {
-        self.push(fact);
+impl Observer for Vec<Finding> {
+    fn note(&mut self, finding: Finding) {
+        self.push(finding);
     }
 }
 
@@ -46,7 +46,7 @@ pub struct Outcome {
 /// An endpoint that has yet to meet its peer.
 pub struct Opened {
     pub endpoint: Endpoint,
-    inbox: Option<Inbox>,
+    receives: Option<ReceiveRing>,
 }
 
 impl Opened {
@@ -55,32 +55,32 @@ impl Opened {
         let mut endpoint = Endpoint::open(config, shape)?;
         // An original sends as soon as the exchange is over, and only RC would retry. Receives
         // cannot be taken back, though, and where srq's go depends on the peer's -c.
-        let inbox = (endpoint.transport() != Transport::Srq)
-            .then(|| open_inbox(&mut endpoint, false))
+        let receives = (endpoint.transport() != Transport::Srq)
+            .then(|| post_receives(&mut endpoint, false))
             .transpose()?;
-        Ok(Self { endpoint, inbox })
+        Ok(Self { endpoint, receives })
     }
 
     /// Listens, and only then shows the local addresses: scripts start the client on seeing them.
     pub fn listen(&self, observer: &mut dyn Observer) -> Result<Listener> {
         let listener = Listener::bind(self.endpoint.config.bind, self.endpoint.config.tcp_port);
         if let (Ok(listener), 0) = (&listener, self.endpoint.config.tcp_port) {
-            observer.note(Fact::ListeningOn(listener.port()));
+            observer.note(Finding::ListeningOn(listener.port()));
         }
         observer.local(&self.endpoint.records());
-        self.endpoint.omens().for_each(|fact| observer.note(fact));
+        self.endpoint.warnings().for_each(|finding| observer.note(finding));
         listener
     }
 
     /// Serves one client if there is no `host`, and otherwise calls it.
-    pub fn meet(
+    pub fn connect(
         &mut self,
         host: Option<&str>,
         offer: Offer,
         observer: &mut dyn Observer,
-    ) -> Result<Meeting> {
+    ) -> Result<Connection> {
         match host {
-            Some(host) => Meeting::call(&mut self.endpoint, host, offer, observer),
+            Some(host) => Connection::call(&mut self.endpoint, host, offer, observer),
             None => self.serve(self.listen(observer)?, offer, observer),
         }
     }
@@ -91,36 +91,36 @@ impl Opened {
         listener: Listener,
         offer: Offer,
         observer: &mut dyn Observer,
-    ) -> Result<Meeting> {
+    ) -> Result<Connection> {
         let caller = self.await_caller(&listener, observer)?;
         drop(listener);
-        Meeting::serve(&mut self.endpoint, caller, offer, observer)
+        Connection::serve(&mut self.endpoint, caller, offer, observer)
     }
 
     pub fn await_caller(&self, listener: &Listener, observer: &mut dyn Observer) -> Result<Caller> {
-        listener.wait(self.endpoint.transport(), self.endpoint.config.stall_limit, &mut |fact| {
-            observer.note(fact)
+        listener.wait(self.endpoint.transport(), self.endpoint.config.stall_limit, &mut |finding| {
+            observer.note(finding)
         })
     }
 
     /// Makes ready the pingpong that the two sides' settings call for.
     pub fn prepare(
         &mut self,
-        meeting: &mut Meeting,
+        connection: &mut Connection,
         observer: &mut dyn Observer,
     ) -> Result<Pingpong> {
-        let prepared = self.try_prepare(meeting, observer);
-        prepared.map_err(|error| meeting.share(error))
+        let prepared = self.try_prepare(connection, observer);
+        prepared.map_err(|error| connection.share(error))
     }
 
     fn try_prepare(
         &mut self,
-        meeting: &mut Meeting,
+        connection: &mut Connection,
         observer: &mut dyn Observer,
     ) -> Result<Pingpong> {
-        let (endpoint, role) = (&mut self.endpoint, meeting.role);
+        let (endpoint, role) = (&mut self.endpoint, connection.role);
         let settings = endpoint.config.settings;
-        let check = match meeting.peer_settings() {
+        let check = match connection.peer_settings() {
             Some(peer) if peer.check || settings.check => {
                 if let Some(sizes) = postmortem::differs("-s", settings.size, peer.size) {
                     return Err(Error::new(Kind::Mismatch).because(sizes));
@@ -132,19 +132,19 @@ impl Opened {
         };
         if settings.transport == Transport::Srq {
             let peer_qps =
-                meeting.remote.iter().take_while(|record| **record != Record::UNUSED).count();
+                connection.remote.iter().take_while(|record| **record != Record::UNUSED).count();
             postmortem::differs("-q", settings.qps as usize, peer_qps)
                 .into_iter()
-                .for_each(|fact| observer.note(fact));
+                .for_each(|finding| observer.note(finding));
         }
-        let inbox = match self.inbox.take() {
-            Some(inbox) => inbox,
-            None => open_inbox(endpoint, check != Check::Nothing)?,
+        let receives = match self.receives.take() {
+            Some(receives) => receives,
+            None => post_receives(endpoint, check != Check::Nothing)?,
         };
-        let cargo = Cargo::new(endpoint, role, check, &mut |fact| observer.note(fact))?;
-        let engine = Engine::new(endpoint, role, meeting.paired, inbox, cargo)?;
-        if let Some(control) = &mut meeting.control {
-            control.meet(run_limit(endpoint))?;
+        let payload = Payload::new(endpoint, role, check, &mut |finding| observer.note(finding))?;
+        let engine = Engine::new(endpoint, role, connection.paired, receives, payload)?;
+        if let Some(control) = &mut connection.control {
+            control.barrier(run_limit(endpoint))?;
         }
         Ok(Pingpong { engine, checked: check != Check::Nothing })
     }
@@ -163,18 +163,18 @@ impl Opened {
 }
 
 /// Posts a pingpong's receives. Messages on several QPs can be checked only if each has a place of its own.
-pub(crate) fn open_inbox(endpoint: &mut Endpoint, checked: bool) -> Result<Inbox> {
+pub(crate) fn post_receives(endpoint: &mut Endpoint, checked: bool) -> Result<ReceiveRing> {
     const COMFORTABLE_BYTES: u32 = 2 << 20;
     let Settings { rx_depth, qps, size, .. } = endpoint.config.settings;
     if !checked || qps == 1 {
-        return Inbox::shared(endpoint, rx_depth, qps);
+        return ReceiveRing::shared(endpoint, rx_depth, qps);
     }
     let comfortable = (COMFORTABLE_BYTES / size.max(64)).min(rx_depth).max(qps);
     // One for each QP is enough, where memory is short.
     let slots = endpoint
         .add_slots(comfortable, size, Access::None)
         .or_else(|_| endpoint.add_slots(qps, size, Access::None))?;
-    Inbox::private(endpoint, slots)
+    ReceiveRing::private(endpoint, slots)
 }
 
 pub(crate) fn run_limit(endpoint: &Endpoint) -> Option<Duration> {
@@ -192,28 +192,28 @@ impl Pingpong {
     pub fn run(
         &mut self,
         endpoint: &mut Endpoint,
-        meeting: &mut Meeting,
+        connection: &mut Connection,
         exchanges: u64,
         observer: &mut dyn Observer,
     ) -> Result<Outcome> {
-        self.run_paced(endpoint, meeting, exchanges, &mut Unpaced, observer)
+        self.run_paced(endpoint, connection, exchanges, &mut Unpaced, observer)
     }
 
     pub(crate) fn run_paced(
         &mut self,
         endpoint: &mut Endpoint,
-        meeting: &mut Meeting,
+        connection: &mut Connection,
         exchanges: u64,
         pace: &mut impl Pace,
         observer: &mut dyn Observer,
     ) -> Result<Outcome> {
         let limit = run_limit(endpoint);
         let peer_exchanges =
-            meeting.start(exchanges, limit).map_err(|error| meeting.share(error))?;
+            connection.start(exchanges, limit).map_err(|error| connection.share(error))?;
         let counts = peer_exchanges.and_then(|peer| postmortem::differs("-n", exchanges, peer));
-        let suspects = postmortem::suspects(endpoint, meeting.peer_settings());
+        let suspects = postmortem::suspects(endpoint, connection.peer_settings());
 
-        let mut watch = Watch::new(meeting.control.as_mut(), limit);
+        let mut watch = Watch::new(connection.control.as_mut(), limit);
 
         if !suspects.is_empty() {
             watch.doubt();
@@ -228,7 +228,7 @@ impl Pingpong {
                 let error = postmortem::with_events(error, &mut watch, endpoint)
                     .because_all(suspects)
                     .because_all(counts);
-                return Err(meeting.explain(error, endpoint, progress));
+                return Err(connection.explain(error, endpoint, progress));
             }
         };
 
@@ -236,21 +236,22 @@ impl Pingpong {
         if let Err(error) = watch.finish(own) {
             // All our own messages went and came, which is a pass to the originals. But -c also
             // vouches for the last of them, and only the peer can confirm that one.
-            let outlasted = meeting
+            let outlasted = connection
                 .control
                 .as_ref()
                 .is_some_and(|control| control.peer_failure == Some(Kind::PeerFinished));
             if self.checked && !outlasted {
-                return Err(meeting.share(error.because(Fact::Progress(progress))));
+                return Err(connection.share(error.because(Finding::Progress(progress))));
             }
-            let remarks = if outlasted { Vec::from_iter(counts) } else { error.facts().to_vec() };
-            remarks.into_iter().for_each(|fact| observer.note(fact));
+            let remarks =
+                if outlasted { Vec::from_iter(counts) } else { error.findings().to_vec() };
+            remarks.into_iter().for_each(|finding| observer.note(finding));
         }
         Ok(Outcome { elapsed, checked: self.checked, gaps: self.engine.gaps })
     }
 }
 
-impl Meeting {
+impl Connection {
     /// The opening barrier. Returns how many exchanges the peer will make, if it can tell us.
     fn start(&mut self, exchanges: u64, limit: Option<Duration>) -> Result<Option<u64>> {
         let Some(control) = &mut self.control else { return Ok(None) };

@@ -1,22 +1,26 @@
 //! Working out why a run ended early.
 
-use super::Meeting;
-use crate::config::{Settings, Transport};
+use super::Connection;
+use crate::diagnosis::{Error, Finding, Kind, Progress};
 use crate::endpoint::{Endpoint, diagnose};
-use crate::error::{Error, Fact, Kind, Progress};
 use crate::os;
 use crate::run::Watch;
+use crate::settings::{Settings, Transport};
 use crate::verbs::Status;
 use std::fmt::Display;
 use std::time::Duration;
 
-pub fn differs<T: PartialEq + Display>(what: &'static str, here: T, peer: T) -> Option<Fact> {
-    (here != peer).then(|| Fact::Differs { what, here: here.to_string(), peer: peer.to_string() })
+pub fn differs<T: PartialEq + Display>(what: &'static str, here: T, peer: T) -> Option<Finding> {
+    (here != peer).then(|| Finding::Differs {
+        what,
+        here: here.to_string(),
+        peer: peer.to_string(),
+    })
 }
 
 /// The differences that should keep a run from working. It is tried all the same: some devices
 /// tolerate them, and the others give the status line that scripts look for.
-pub fn suspects(endpoint: &Endpoint, peer: Option<Settings>) -> Vec<Fact> {
+pub fn suspects(endpoint: &Endpoint, peer: Option<Settings>) -> Vec<Finding> {
     let (here, Some(peer)) = (endpoint.config.settings, peer) else { return Vec::new() };
     let spans_packets =
         here.transport != Transport::Ud && here.size.max(peer.size) > here.mtu.min(peer.mtu);
@@ -27,14 +31,14 @@ pub fn suspects(endpoint: &Endpoint, peer: Option<Settings>) -> Vec<Fact> {
 /// Adds what the device has reported on its own.
 pub fn with_events(error: Error, watch: &mut Watch, endpoint: &Endpoint) -> Error {
     // A flush says nothing of its cause, and can overtake the event that does.
-    if error.facts().contains(&Fact::Status(Status::FLUSHED)) {
+    if error.findings().contains(&Finding::Status(Status::FLUSHED)) {
         os::readable([endpoint.verbs.context().async_fd()], Some(Duration::from_millis(300)));
     }
     watch.collect_events(endpoint);
-    error.because_all(watch.events.iter().copied().map(Fact::Event))
+    error.because_all(watch.events.iter().copied().map(Finding::Event))
 }
 
-impl Meeting {
+impl Connection {
     /// Completes the account of a failed run, and shares it with the peer.
     pub(crate) fn explain(
         &mut self,
@@ -42,7 +46,7 @@ impl Meeting {
         endpoint: &Endpoint,
         progress: Progress,
     ) -> Error {
-        let mut error = error.because(Fact::Progress(progress));
+        let mut error = error.because(Finding::Progress(progress));
         if matches!(
             error.kind(),
             Kind::Stalled | Kind::Completion | Kind::PeerFailed | Kind::Device
@@ -53,16 +57,16 @@ impl Meeting {
                 error.because_all(port).because_all(address).because_all(endpoint.mtu_above_link());
         }
         let error = self.share(error);
-        let known = |fact: &Fact| match fact {
-            Fact::Differs { what, .. } => *what != "-n" || error.kind() == Kind::PeerFinished,
-            Fact::PortNotActive { .. } | Fact::MtuAboveLink { .. } | Fact::GidFamilies { .. } => {
-                true
-            }
-            Fact::PeerLeft | Fact::PeerSilent => true,
-            Fact::Event(_) => self.control.is_some() || error.kind() != Kind::Completion,
+        let known = |finding: &Finding| match finding {
+            Finding::Differs { what, .. } => *what != "-n" || error.kind() == Kind::PeerFinished,
+            Finding::PortNotActive { .. }
+            | Finding::MtuAboveLink { .. }
+            | Finding::GidFamilies { .. } => true,
+            Finding::PeerLeft | Finding::PeerSilent => true,
+            Finding::Event(_) => self.control.is_some() || error.kind() != Kind::Completion,
             _ => false,
         };
-        let guesses = if error.facts().iter().any(known) {
+        let guesses = if error.findings().iter().any(known) {
             Vec::new()
         } else {
             self.guesses(&error, endpoint, progress)
@@ -70,30 +74,30 @@ impl Meeting {
         error.because_all(guesses)
     }
 
-    fn guesses(&self, error: &Error, endpoint: &Endpoint, progress: Progress) -> Vec<Fact> {
+    fn guesses(&self, error: &Error, endpoint: &Endpoint, progress: Progress) -> Vec<Finding> {
         let Settings { transport, size, mtu, .. } = endpoint.config.settings;
         let peer_failure = self.control.as_ref().and_then(|control| control.peer_failure);
         let unanswered = error.kind() == Kind::Stalled
-            || error.facts().contains(&Fact::Status(Status::RETRIES_EXCEEDED))
+            || error.findings().contains(&Finding::Status(Status::RETRIES_EXCEEDED))
             || peer_failure == Some(Kind::Stalled);
         let (plain, nothing_arrived) = (self.control.is_none(), progress.received == 0);
         let misfit = error.kind() == Kind::Completion && !unanswered;
         let guesses = [
             (
                 unanswered && nothing_arrived,
-                Fact::NothingArrived { ethernet: endpoint.port.ethernet },
+                Finding::NothingArrived { ethernet: endpoint.port.ethernet },
             ),
             (
                 plain && (misfit || unanswered && nothing_arrived),
-                Fact::UnknownSettings { transport, size, mtu },
+                Finding::UnknownSettings { transport, size, mtu },
             ),
             (
                 unanswered && !transport.resends(),
-                Fact::Lost { transport, message: progress.received + 1 },
+                Finding::Lost { transport, message: progress.received + 1 },
             ),
             (
                 plain && unanswered && !nothing_arrived,
-                Fact::PlainPeerGone { received: progress.received },
+                Finding::PlainPeerGone { received: progress.received },
             ),
         ];
         guesses.into_iter().filter_map(|(applies, guess)| applies.then_some(guess)).collect()

@@ -3,8 +3,8 @@
 use super::extended::{self, BufferVerbs};
 use super::handle::{Owned, Plain};
 use super::{Context, Result, Verb};
-use crate::config::Features;
 use crate::os;
+use crate::settings::Features;
 use rdma_sys::{ibv_access_flags as Flags, *};
 use serde::{Deserialize, Serialize};
 use std::ffi::c_void;

@@ -18,7 +18,7 @@ pub use extended::unprotected_buffers_available;
 pub use memory::{Access, BufferId, RemoteBuffer, Span};
 pub use queue_pair::{Destination, Service, mtu_code};
 pub use raw::{Handles, RawCq, RawRequest, query_port_into};
-pub use requests::{Operation, RECEIVE_BATCH, Send};
+pub use requests::{Operation, RECEIVE_BATCH, SendRequest};
 pub use resources::{Resources, Shape};
 
 /// The routing header that precedes every payload received on a UD QP.

@@ -18,7 +18,7 @@ pub enum Operation {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Send {
+pub struct SendRequest {
     pub id: u64,
     pub span: Span,
     pub operation: Operation,
@@ -56,7 +56,7 @@ impl SendList {
     pub fn end_with(
         &mut self,
         position: usize,
-        send: &Send,
+        send: &SendRequest,
         sge: ibv_sge,
         inline: bool,
         recipient: Recipient,

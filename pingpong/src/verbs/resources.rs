@@ -6,10 +6,10 @@ use super::memory::{Buffer, Domain};
 use super::queue_pair::QueuePair;
 use super::requests::{self, ReceiveList, Recipient, SendList};
 use super::{
-    Access, BufferId, Completions, Context, Destination, RawCq, RemoteBuffer, Result, Send,
+    Access, BufferId, Completions, Context, Destination, RawCq, RemoteBuffer, Result, SendRequest,
     Service, Span, Verb, VerbError,
 };
-use crate::config::Features;
+use crate::settings::Features;
 use rdma_sys::{
     ibv_ah, ibv_create_ah, ibv_create_srq, ibv_recv_wr, ibv_sge, ibv_srq, ibv_srq_init_attr,
 };
@@ -160,7 +160,7 @@ impl Resources {
     }
 
     /// Ends the prepared list with `send`, at `position`. Only a list's last request is signalled.
-    pub fn prepare_send(&mut self, position: usize, send: &Send) {
+    pub fn prepare_send(&mut self, position: usize, send: &SendRequest) {
         let recipient = Recipient { address: self.address.0, qp_number: self.remote_qp };
         let (sge, inline) = (self.sge(send.span), self.fits_inline(send.span.length));
         self.sends.end_with(position, send, sge, inline, recipient);
@@ -174,7 +174,7 @@ impl Resources {
         unsafe { requests::post_sends(qp.raw.0, qp.extended, self.sends.head()) }
     }
 
-    pub fn post_send(&mut self, qp: usize, send: &Send) -> Result<()> {
+    pub fn post_send(&mut self, qp: usize, send: &SendRequest) -> Result<()> {
         self.prepare_send(0, send);
         self.post_prepared_sends(qp)
     }

@@ -50,7 +50,7 @@ impl Link {
             // Without a name, the memory goes back to the system when both ends are gone.
             let _ = std::fs::remove_file(&path);
         } else {
-            peer.door.knock(node.id);
+            peer.doorbell.knock(node.id);
         }
         Ok(Self {
             outgoing: usize::from(node.id > peer.id),
@@ -111,7 +111,7 @@ impl Link {
         )?;
         (self.bulk_claimed, self.unanswered_polls) = (end, 0);
         self.flights.push_back((flight, end));
-        self.peer.door.ring_if_wanted();
+        self.peer.doorbell.ring_if_wanted();
         Ok(())
     }
 

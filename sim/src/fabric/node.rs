@@ -17,7 +17,7 @@ pub type NodeId = u16;
 const NODES: usize = 1 << 12;
 
 #[repr(C)]
-pub struct Door {
+pub struct Doorbell {
     /// Random, and zero unless the node is open. Its lowest bit tells RoCE from InfiniBand.
     incarnation: AtomicU64,
     /// The owner's process, and the namespace that gives its id meaning.
@@ -33,9 +33,9 @@ pub struct Door {
 
 #[allow(unsafe_code)]
 // SAFETY: it holds only atomics.
-unsafe impl sys::Shareable for Door {}
+unsafe impl sys::Shareable for Doorbell {}
 
-impl Door {
+impl Doorbell {
     pub fn ring(&self) {
         self.bell.fetch_add(1, Release);
         sys::futex_wake(&self.bell);
@@ -88,7 +88,7 @@ impl Door {
 
 pub struct Node {
     pub id: NodeId,
-    pub door: Mapping<Door>,
+    pub doorbell: Mapping<Doorbell>,
     pub incarnation: u64,
     /// Its owner holds a lock on this for as long as it lives.
     file: File,
@@ -112,12 +112,12 @@ impl Node {
         for id in (0..NODES).map(|step| ((first + step) % NODES) as NodeId).filter(|&id| id != 0) {
             match folder::open(&stem.with_extension(id.to_string()), Opening::New) {
                 Ok(file) if folder::claim(&file) => {
-                    let door = Mapping::<Door>::new(&file)?;
+                    let doorbell = Mapping::<Doorbell>::new(&file)?;
                     let incarnation = rng.u64(1..u64::MAX / 2) << 1 | u64::from(settings.roce);
-                    door.process.store(std::process::id(), Relaxed);
-                    door.namespace.store(process_namespace(), Relaxed);
-                    door.incarnation.store(incarnation, Release);
-                    return Ok(Self { id, door, incarnation, file, stem });
+                    doorbell.process.store(std::process::id(), Relaxed);
+                    doorbell.namespace.store(process_namespace(), Relaxed);
+                    doorbell.incarnation.store(incarnation, Release);
+                    return Ok(Self { id, doorbell, incarnation, file, stem });
                 }
                 Ok(_) | Err(libc::EEXIST) => {}
                 Err(errno) => return Err(errno),
@@ -129,18 +129,18 @@ impl Node {
     /// Another live node of this fabric and link type, or a second view of this one.
     pub fn find(&self, id: NodeId) -> Result<Self> {
         let file = folder::open(&self.stem.with_extension(id.to_string()), Opening::Existing)?;
-        let door = Mapping::<Door>::new(&file)?;
-        let incarnation = door.incarnation.load(Acquire);
+        let doorbell = Mapping::<Doorbell>::new(&file)?;
+        let incarnation = doorbell.incarnation.load(Acquire);
         require(incarnation != 0 && (incarnation ^ self.incarnation) & 1 == 0, libc::ENOENT)?;
-        let node = Self { id, door, incarnation, file, stem: self.stem.clone() };
+        let node = Self { id, doorbell, incarnation, file, stem: self.stem.clone() };
         require(node.is_alive(), libc::ENOENT).map(|()| node)
     }
 
     /// For a node that was found. Its lock alone would not do: a forked child keeps that too.
     pub fn is_alive(&self) -> bool {
         let (process, namespace) =
-            (self.door.process.load(Relaxed), self.door.namespace.load(Relaxed));
-        self.door.incarnation.load(Acquire) == self.incarnation
+            (self.doorbell.process.load(Relaxed), self.doorbell.namespace.load(Relaxed));
+        self.doorbell.incarnation.load(Acquire) == self.incarnation
             && sys::is_locked(&self.file)
             && (sys::process_exists(process) || namespace == 0 || namespace != process_namespace())
     }
@@ -157,7 +157,7 @@ impl Node {
 
     /// For a node that was joined.
     pub fn leave(&self) {
-        self.door.incarnation.store(0, Release);
+        self.doorbell.incarnation.store(0, Release);
         let _ = std::fs::remove_file(self.stem.with_extension(self.id.to_string()));
     }
 }

@@ -33,8 +33,8 @@ impl Nic {
     /// Returns whether anything moved.
     #[inline(always)]
     fn step(&mut self, hurry: bool) -> bool {
-        if self.node.door.has_callers() {
-            self.call_the_roll();
+        if self.node.doorbell.has_callers() {
+            self.reap_peers();
         }
         let mut moved = false;
         // Serving a link may add another, but removes none.
@@ -62,7 +62,7 @@ impl Nic {
             let verdict = self.place(link);
             self.links[link].consume(verdict);
         }
-        self.links[link].peer.door.ring_if_wanted();
+        self.links[link].peer.doorbell.ring_if_wanted();
     }
 
     /// Returns whether there were any.
@@ -98,9 +98,9 @@ impl Nic {
 
     /// Drops the links to dead peers, and then opens those of callers, who may have their ids.
     #[cold]
-    pub fn call_the_roll(&mut self) {
+    pub fn reap_peers(&mut self) {
         let mut callers = std::mem::take(&mut self.callers);
-        callers.extend(self.node.door.take_callers());
+        callers.extend(self.node.doorbell.take_callers());
         self.bury_dead_peers();
         callers.retain(|&caller| self.link_to(caller).is_err_and(|errno| errno != libc::ENOENT));
         self.callers = callers;

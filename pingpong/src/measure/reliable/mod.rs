@@ -8,14 +8,16 @@ mod window;
 mod window_tests;
 
 use super::meter::{Follower, Meter};
-use super::step::Run;
 use super::stream::immediate_of;
 use super::timer::Timer;
-use crate::control::{Counts, Message};
+use super::trial::Run;
+use crate::diagnosis::{Error, Finding, Kind, Result};
 use crate::endpoint::{Endpoint, Slots};
-use crate::error::{Error, Fact, Kind, Result};
-use crate::run::{Half, Inbox, Pace, Pattern, RequestId, Role, Watch, classify, verify_length};
-use crate::verbs::{Access, Completion, Completions, Operation, Send, Shape, Span};
+use crate::peer::{Counts, Message};
+use crate::run::{
+    Half, Pace, Pattern, ReceiveRing, RequestId, Role, Watch, classify, verify_length,
+};
+use crate::verbs::{Access, Completion, Completions, Operation, SendRequest, Shape, Span};
 use std::time::Instant;
 use window::{Ack, Receiver, Sender};
 
@@ -68,7 +70,7 @@ pub struct Channel {
     sender: Sender,
     receiver: Receiver<(RequestId, Span)>,
     timer: Timer,
-    inbox: Inbox,
+    receives: ReceiveRing,
     outbox: Slots,
     /// For each slot of the outbox, the sequence number and length that it holds.
     loaded: Vec<(u32, u32)>,
@@ -93,7 +95,7 @@ impl Channel {
             sender: Sender::new(layout.capacity as usize, FIRST_SEQUENCE),
             receiver: Receiver::new(layout.capacity as usize, FIRST_SEQUENCE),
             timer: Timer::new((layout.capacity * segment).into()),
-            inbox: Inbox::private(endpoint, slots)?,
+            receives: ReceiveRing::private(endpoint, slots)?,
             outbox: endpoint.add_slots(layout.capacity, segment, Access::None)?,
             loaded: vec![(0, 0); layout.capacity as usize],
             free_posts: 2 * layout.capacity,
@@ -158,8 +160,12 @@ impl Channel {
         self.free_posts -= 1;
         let (id, span) =
             (RequestId::new(Half::Send, slot).0, self.outbox.span(slot.into()).first(length));
-        let send =
-            Send { id, span, operation: Operation::Send, immediate: Some(self.receiver.ack()) };
+        let send = SendRequest {
+            id,
+            span,
+            operation: Operation::Send,
+            immediate: Some(self.receiver.ack()),
+        };
         endpoint.verbs.post_send(0, &send).map_err(|error| endpoint.failed(error))
     }
 
@@ -203,7 +209,7 @@ impl Channel {
         id: RequestId,
     ) -> Result<()> {
         let (span, check) =
-            (self.inbox.payload(endpoint, completion), endpoint.config.settings.check);
+            (self.receives.payload(endpoint, completion), endpoint.config.settings.check);
         if let Ack::Advanced(segments) =
             self.sender.acknowledge(immediate_of(completion)?, span.length == 0)
         {
@@ -224,12 +230,12 @@ impl Channel {
                 .is_some(),
             None if check && span.length > 0 => {
                 return Err(Error::new(Kind::Corrupt)
-                    .because(Fact::Rule("corrupt data in a segment's header")));
+                    .because(Finding::Rule("corrupt data in a segment's header")));
             }
             None => true,
         };
         if refused {
-            self.inbox.release(endpoint, id)?;
+            self.receives.release(endpoint, id)?;
         }
         while let Some((id, span)) = self.receiver.next_in_order() {
             let (message, offset, length) = self.layout.part(self.delivered);
@@ -238,7 +244,7 @@ impl Channel {
                 Pattern::new(self.role.other(), 0, message)
                     .inspect(endpoint, span, offset, message, None)?;
             }
-            self.inbox.release(endpoint, id)?;
+            self.receives.release(endpoint, id)?;
             self.delivered += 1;
         }
         Ok(())

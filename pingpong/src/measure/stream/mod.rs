@@ -5,13 +5,13 @@ mod sender;
 mod sink;
 
 use super::plan::{Op, Plan};
-use super::step::{Run, Targets};
 use super::tally::{SEQUENCE_MASK, Tally, widen};
-use crate::config::Settings;
+use super::trial::{Run, Targets};
+use crate::diagnosis::{Error, Finding, Kind, Result};
 use crate::endpoint::{Endpoint, Slots};
-use crate::error::{Error, Fact, Kind, Result};
-use crate::run::{Half, Inbox, Pattern, RequestId, Role, verify_length};
-use crate::verbs::{Access, Completion, Operation, RECEIVE_BATCH, Send, Shape, Span};
+use crate::run::{Half, Pattern, ReceiveRing, RequestId, Role, verify_length};
+use crate::settings::Settings;
+use crate::verbs::{Access, Completion, Operation, RECEIVE_BATCH, SendRequest, Shape, Span};
 use std::time::Duration;
 
 /// Set beside the sequence number, this asks for a credit at once.
@@ -98,16 +98,16 @@ pub fn prepare(
     let (size, header) = (endpoint.config.settings.size, endpoint.transport().header_bytes());
     let (sends, receives) =
         (role == Role::Client || layout.echoes(), role == Role::Server || layout.echoes());
-    let inbox = if layout.check && receives && layout.op == Op::Send {
+    let receives = if layout.check && receives && layout.op == Op::Send {
         let slots = endpoint.add_slots(layout.depth, size + header, Access::None)?;
-        Inbox::private(endpoint, slots)?
+        ReceiveRing::private(endpoint, slots)?
     } else {
-        Inbox::shared(endpoint, layout.depth + RECEIVE_BATCH, layout.depth)?
+        ReceiveRing::shared(endpoint, layout.depth + RECEIVE_BATCH, layout.depth)?
     };
     let outbox = (layout.check && sends)
         .then(|| endpoint.add_slots(layout.window, size, Access::None))
         .transpose()?;
-    let mail = Mail { role, layout, inbox, outbox, targets, tally: Tally::default() };
+    let mail = Mail { role, layout, receives, outbox, targets, tally: Tally::default() };
     Ok(match role {
         Role::Client => Box::new(sender::Sender::new(endpoint, mail)),
         Role::Server => Box::new(sink::Sink::new(endpoint, mail)?),
@@ -118,7 +118,7 @@ pub fn prepare(
 struct Mail {
     role: Role,
     layout: Layout,
-    inbox: Inbox,
+    receives: ReceiveRing,
     outbox: Option<Slots>,
     targets: Targets,
     tally: Tally,
@@ -139,7 +139,7 @@ impl Mail {
         sequence: u64,
         flag: u32,
         index: u32,
-    ) -> Result<Send> {
+    ) -> Result<SendRequest> {
         let (span, target) = (
             self.local_span(endpoint, sequence),
             self.targets.slots.within(self.targets.remote, sequence),
@@ -151,14 +151,14 @@ impl Mail {
         }
         let immediate =
             (self.layout.reply != Reply::None).then_some(sequence as u32 & SEQUENCE_MASK | flag);
-        Ok(Send { id: RequestId::new(Half::Send, index).0, span, operation, immediate })
+        Ok(SendRequest { id: RequestId::new(Half::Send, index).0, span, operation, immediate })
     }
 
     /// Verifies and counts a message, and reposts its receive. Returns its number, and whether it is new.
     fn take_in(&mut self, endpoint: &mut Endpoint, completion: &Completion) -> Result<(u64, bool)> {
         let sequence = widen(immediate_of(completion)? & SEQUENCE_MASK, self.tally.next);
         if self.layout.check {
-            let received = self.inbox.payload(endpoint, completion);
+            let received = self.receives.payload(endpoint, completion);
             verify_length(sequence, endpoint.config.settings.size, received.length)?;
             let span = if self.layout.op == Op::Write {
                 self.targets.slots.span(sequence)
@@ -168,7 +168,7 @@ impl Mail {
             Pattern::new(self.role.other(), 0, sequence)
                 .inspect(endpoint, span, 0, sequence, None)?;
         }
-        self.inbox.release(endpoint, RequestId(completion.id()))?;
+        self.receives.release(endpoint, RequestId(completion.id()))?;
         Ok((sequence, self.tally.record(sequence)))
     }
 
@@ -184,6 +184,6 @@ impl Mail {
 pub fn immediate_of(completion: &Completion) -> Result<u32> {
     completion.immediate().ok_or_else(|| {
         Error::new(Kind::Corrupt)
-            .because(Fact::Rule("a message arrived without its sequence number"))
+            .because(Finding::Rule("a message arrived without its sequence number"))
     })
 }

@@ -1,14 +1,14 @@
 //! The client of a stream.
 
 use super::{CREDIT_WANTED, Mail, Reply, immediate_of};
-use crate::control::{Counts, Message};
+use crate::diagnosis::Result;
 use crate::endpoint::Endpoint;
-use crate::error::Result;
 use crate::measure::meter::Meter;
 use crate::measure::plan::Op;
-use crate::measure::step::Run;
 use crate::measure::tally::{SEQUENCE_MASK, widen};
 use crate::measure::timer::Timer;
+use crate::measure::trial::Run;
+use crate::peer::{Counts, Message};
 use crate::run::{Half, Pace, Pattern, RequestId, Role, Watch, classify};
 use crate::verbs::Completions;
 use std::collections::VecDeque;
@@ -140,7 +140,7 @@ impl Sender {
                 sequence + 1
             } else {
                 let credit = widen(immediate_of(completion)? & SEQUENCE_MASK, self.credited);
-                self.mail.inbox.release(endpoint, id)?;
+                self.mail.receives.release(endpoint, id)?;
                 credit
             };
             self.credited = self.credited.max(credit.min(self.posted));
@@ -188,7 +188,7 @@ impl Sender {
         meter.advance(0, Instant::now());
         loop {
             self.post(endpoint, total.min(meter.allowance()), meter)?;
-            self.mail.inbox.tidy(endpoint)?;
+            self.mail.receives.tidy(endpoint)?;
             let now = Instant::now();
             if std::mem::replace(&mut credited, self.credited) != self.credited
                 && self.mail.layout.lossy

@@ -1,15 +1,15 @@
 //! The server of a stream.
 
 use super::{CREDIT_WANTED, Mail, immediate_of};
-use crate::control::{Counts, Message};
+use crate::diagnosis::Result;
 use crate::endpoint::Endpoint;
-use crate::error::Result;
 use crate::measure::meter::{Follower, Meter};
 use crate::measure::plan::Op;
-use crate::measure::step::Run;
 use crate::measure::tally::SEQUENCE_MASK;
+use crate::measure::trial::Run;
+use crate::peer::{Counts, Message};
 use crate::run::{Half, Pace, Pattern, RequestId, Role, Watch, classify};
-use crate::verbs::{Completions, Operation, Send};
+use crate::verbs::{Completions, Operation, SendRequest};
 use std::collections::VecDeque;
 use std::time::Instant;
 
@@ -52,7 +52,7 @@ impl Sink {
         })
     }
 
-    fn next_reply(&mut self, endpoint: &mut Endpoint) -> Result<Option<Send>> {
+    fn next_reply(&mut self, endpoint: &mut Endpoint) -> Result<Option<SendRequest>> {
         let Mail { layout, tally, .. } = &self.mail;
         if layout.echoes() {
             return self
@@ -70,7 +70,7 @@ impl Sink {
         }
         self.credited = reached;
         let (id, span) = (RequestId::new(Half::Send, 0).0, endpoint.first_slot().span(0).first(0));
-        Ok(Some(Send {
+        Ok(Some(SendRequest {
             id,
             span,
             operation: Operation::Send,
@@ -105,7 +105,7 @@ impl Sink {
             endpoint.verbs.post_send(0, &reply).map_err(|error| endpoint.failed(error))?;
             (self.replying, self.sent) = (true, self.sent + 1);
         }
-        self.mail.inbox.tidy(endpoint)
+        self.mail.receives.tidy(endpoint)
     }
 }
 

@@ -1,9 +1,9 @@
 //! What a pingpong's messages hold, and where they come from and go.
 
 use super::{Half, Pattern, RequestId, Role, verify_length};
+use crate::diagnosis::{Finding, Result};
 use crate::endpoint::{Endpoint, Slots};
-use crate::error::{Fact, Result};
-use crate::verbs::{Access, Operation, RemoteBuffer, Send, Span};
+use crate::verbs::{Access, Operation, RemoteBuffer, SendRequest, Span};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Check {
@@ -14,7 +14,7 @@ pub enum Check {
     Echo,
 }
 
-pub struct Cargo {
+pub struct Payload {
     check: Check,
     role: Role,
     /// Where each QP sends from, when that is not the buffer that it receives in.
@@ -25,12 +25,12 @@ pub struct Cargo {
     counts: Vec<[u64; 2]>,
 }
 
-impl Cargo {
+impl Payload {
     pub fn new(
         endpoint: &mut Endpoint,
         role: Role,
         check: Check,
-        note: &mut dyn FnMut(Fact),
+        note: &mut dyn FnMut(Finding),
     ) -> Result<Self> {
         let (qps, size) = (endpoint.config.settings.qps, endpoint.config.settings.size);
         let outbox = match check {
@@ -39,7 +39,7 @@ impl Cargo {
             Check::BothWays if qps == 1 => None,
             Check::Echo if qps == 1 => endpoint
                 .add_slots(1, size, Access::None)
-                .inspect_err(|_| note(Fact::SharedCheckBuffer))
+                .inspect_err(|_| note(Finding::SharedCheckBuffer))
                 .ok(),
             _ => Some(endpoint.add_slots(qps, size, Access::None)?),
         };
@@ -65,7 +65,7 @@ impl Cargo {
     }
 
     /// The request for `qp`'s next message. Unchecked, it is the same every time.
-    pub fn request(&self, endpoint: &Endpoint, qp: usize) -> Send {
+    pub fn request(&self, endpoint: &Endpoint, qp: usize) -> SendRequest {
         let span = match self.outbox {
             Some(outbox) => outbox.span(qp as u64),
             None => endpoint.payload(endpoint.first_slot().span(0)),
@@ -73,7 +73,7 @@ impl Cargo {
         let target =
             self.targets.map(|(slots, remote)| Operation::Write(slots.within(remote, qp as u64)));
         let id = RequestId::new(Half::Send, 0).0;
-        Send {
+        SendRequest {
             id,
             span,
             operation: target.unwrap_or(Operation::Send),
@@ -97,7 +97,7 @@ impl Cargo {
     pub fn inspect(&mut self, endpoint: &mut Endpoint, qp: usize, span: Span) -> Result<()> {
         let (iteration, size) = (self.counts[qp][1], endpoint.config.settings.size);
         self.counts[qp][1] += 1;
-        let echo = (self.check == Check::Echo).then_some(Fact::EchoAssumed);
+        let echo = (self.check == Check::Echo).then_some(Finding::EchoAssumed);
         verify_length(iteration, size, span.length)
             .map_err(|error| error.because_all(echo.clone()))?;
         let span = self.targets.map_or(span, |(slots, _)| slots.span(qp as u64));

@@ -2,12 +2,12 @@
 
 use super::postmortem::differs;
 use super::{Observer, Role};
-use crate::config::Settings;
-use crate::control::message::VERSION;
-use crate::control::{Control, Hello, Message};
+use crate::diagnosis::{Error, Finding, Kind, LegacyLine, Result};
 use crate::endpoint::Endpoint;
-use crate::error::{Classic, Error, Fact, Kind, Result};
-use crate::exchange::{self, Answer, Caller, Record};
+use crate::peer::message::VERSION;
+use crate::peer::{self, Answer, Caller, Record, exchange};
+use crate::peer::{Control, Hello, Message};
+use crate::settings::Settings;
 
 /// What we tell the peer beyond our settings.
 #[derive(Clone, Default)]
@@ -16,7 +16,7 @@ pub struct Offer {
     pub plan: Option<serde_json::Value>,
 }
 
-pub struct Meeting {
+pub struct Connection {
     pub role: Role,
     pub remote: Vec<Record>,
     /// How many QPs are connected.
@@ -26,7 +26,7 @@ pub struct Meeting {
     pub peer: Option<Hello>,
 }
 
-impl Meeting {
+impl Connection {
     pub fn serve(
         endpoint: &mut Endpoint,
         caller: Caller,
@@ -37,25 +37,26 @@ impl Meeting {
         let (transport, limit) = (endpoint.transport(), endpoint.config.stall_limit);
         let marked = remote[0].is_marked();
         if let Some(entry) = endpoint.choose_gid(Some(&remote[0]), wire.local_address()) {
-            observer.note(Fact::FollowedGid(entry));
+            observer.note(Finding::FollowedGid(entry));
         }
         let connected = match other_transport {
             true => Err(exchange::other_transport(transport)),
-            false => endpoint.connect(&remote).map_err(|error| error.then(Classic::ConnectQp)),
+            false => endpoint.connect(&remote).map_err(|error| error.then(LegacyLine::ConnectQp)),
         };
-        let mut meeting = Self { role: Role::Server, remote, paired: 0, control: None, peer: None };
+        let mut connection =
+            Self { role: Role::Server, remote, paired: 0, control: None, peer: None };
         let refusal = match connected {
             Ok(paired) => {
-                meeting.paired = paired;
+                connection.paired = paired;
                 exchange::answer(&mut wire, transport, &endpoint.records(), limit)?;
-                observer.remote(&meeting.remote[..endpoint.config.settings.qps as usize]);
+                observer.remote(&connection.remote[..endpoint.config.settings.qps as usize]);
                 None
             }
             // The greeting then goes in place of our records, so that the client hears why.
             Err(error) => Some(error),
         };
-        meeting.control = if marked { Control::greet(wire) } else { None };
-        meeting.introduce(endpoint, offer, refusal)
+        connection.control = if marked { Control::greet(wire) } else { None };
+        connection.introduce(endpoint, offer, refusal)
     }
 
     pub fn call(
@@ -65,25 +66,26 @@ impl Meeting {
         observer: &mut dyn Observer,
     ) -> Result<Self> {
         let (transport, config) = (endpoint.transport(), endpoint.config.clone());
-        let dialled = exchange::dial(host, config.tcp_port, config.bind, config.stall_limit);
+        let dialled = peer::dial(host, config.tcp_port, config.bind, config.stall_limit);
         endpoint.choose_gid(None, dialled.as_ref().ok().and_then(|wire| wire.local_address()));
         observer.local(&endpoint.records());
         let mut wire = dialled?;
         let answer = exchange::ask(&mut wire, transport, &endpoint.records(), config.stall_limit);
 
-        let mut meeting =
+        let mut connection =
             Self { role: Role::Client, remote: Vec::new(), paired: 0, control: None, peer: None };
         let Answer::Records(remote) =
-            answer.map_err(|error| error.because_all(endpoint.omens()))?
+            answer.map_err(|error| error.because_all(endpoint.warnings()))?
         else {
-            meeting.control = Some(Control::return_greeting(wire));
-            return Err(meeting.hear_refusal(endpoint, offer));
+            connection.control = Some(Control::return_greeting(wire));
+            return Err(connection.hear_refusal(endpoint, offer));
         };
         observer.remote(&remote[..config.settings.qps as usize]);
         let connected = endpoint.connect(&remote);
-        meeting.control = if remote[0].is_marked() { Control::await_greeting(wire) } else { None };
-        (meeting.remote, meeting.paired) = (remote, *connected.as_ref().unwrap_or(&0));
-        meeting.introduce(endpoint, offer, connected.err())
+        connection.control =
+            if remote[0].is_marked() { Control::await_greeting(wire) } else { None };
+        (connection.remote, connection.paired) = (remote, *connected.as_ref().unwrap_or(&0));
+        connection.introduce(endpoint, offer, connected.err())
     }
 
     /// Exchanges settings. An earlier `failure` is held until then, so that the peer can be told.
@@ -124,8 +126,8 @@ impl Meeting {
         let error = heard
             .err()
             .unwrap_or_else(|| Error::new(Kind::PeerFailed))
-            .because_all(endpoint.omens());
-        let unread = Classic::ReadRecord {
+            .because_all(endpoint.warnings());
+        let unread = LegacyLine::ReadRecord {
             transport: endpoint.transport(),
             errno: libc::ECONNABORTED,
             bytes: 0,

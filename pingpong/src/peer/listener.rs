@@ -2,9 +2,9 @@
 
 use super::record::{self, Parser, RECORD_BYTES};
 use super::{Deadline, Record, Wire};
-use crate::config::Transport;
-use crate::error::{Classic, Error, Fact, Kind, Result};
+use crate::diagnosis::{Error, Finding, Kind, LegacyLine, Result};
 use crate::os;
+use crate::settings::Transport;
 use socket2::{Domain, Socket, Type};
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
@@ -50,11 +50,11 @@ impl Listener {
                 .or_else(|_| listen(Ipv4Addr::UNSPECIFIED.into(), port)),
         };
         listener.map(Self).map_err(|error| {
-            let fact = match error.raw_os_error().unwrap_or(libc::EIO) {
-                libc::EADDRINUSE => Fact::PortTaken(port),
-                errno => Fact::System { action: format!("bind TCP port {port}"), errno },
+            let finding = match error.raw_os_error().unwrap_or(libc::EIO) {
+                libc::EADDRINUSE => Finding::PortTaken(port),
+                errno => Finding::System { action: format!("bind TCP port {port}"), errno },
             };
-            Error::new(Kind::Network).because(fact).then(Classic::Listen(port))
+            Error::new(Kind::Network).because(finding).then(LegacyLine::Listen(port))
         })
     }
 
@@ -67,7 +67,7 @@ impl Listener {
         &self,
         transport: Transport,
         limit: Option<Duration>,
-        note: &mut dyn FnMut(Fact),
+        note: &mut dyn FnMut(Finding),
     ) -> Result<Caller> {
         let mut waiting: Vec<Waiting> = Vec::new();
         let mut notes = 0..MAX_NOTES;
@@ -84,7 +84,7 @@ impl Listener {
                     }
                     Standing::Stray(reason) => {
                         let address = waiting.remove(index).address;
-                        notes.next().inspect(|_| note(Fact::DroppedCaller { address, reason }));
+                        notes.next().inspect(|_| note(Finding::DroppedCaller { address, reason }));
                     }
                 }
             }
@@ -115,8 +115,10 @@ impl Listener {
                 Some(errno @ (libc::EMFILE | libc::ENFILE | libc::ENOMEM | libc::ENOBUFS))
                     if !drop_quietest(waiting) =>
                 {
-                    let fact = Fact::System { action: "take a connection".into(), errno };
-                    return Err(Error::new(Kind::Network).because(fact).then(Classic::Accept));
+                    let finding = Finding::System { action: "take a connection".into(), errno };
+                    return Err(Error::new(Kind::Network)
+                        .because(finding)
+                        .then(LegacyLine::Accept));
                 }
                 // Nobody is calling, or the caller has gone again.
                 _ => {}

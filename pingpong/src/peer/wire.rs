@@ -1,6 +1,6 @@
 //! A TCP connection on which nothing waits past its deadline.
 
-use crate::error::{Error, Fact, Kind};
+use crate::diagnosis::{Error, Finding, Kind};
 use crate::os;
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{IpAddr, TcpStream};
@@ -46,8 +46,8 @@ impl Cut {
 
     pub(super) fn error(self) -> Error {
         match self {
-            Self::Closed => Error::new(Kind::PeerLeft).because(Fact::ExchangeEnded),
-            Self::Silent(time) => Error::new(Kind::Stalled).because(Fact::ExchangeSilent(time)),
+            Self::Closed => Error::new(Kind::PeerLeft).because(Finding::ExchangeEnded),
+            Self::Silent(time) => Error::new(Kind::Stalled).because(Finding::ExchangeSilent(time)),
         }
     }
 }

@@ -1,12 +1,12 @@
 //! Keeping receives posted.
 
 use super::{Half, RequestId};
+use crate::diagnosis::Result;
 use crate::endpoint::{Endpoint, Slots};
-use crate::error::Result;
 use crate::verbs::{Completion, RECEIVE_BATCH, Span};
 
 /// Receives into one shared place, or into slots of their own where the contents matter.
-pub struct Inbox {
+pub struct ReceiveRing {
     slots: Slots,
     /// Shared receives that have completed and are not yet posted again.
     spent: u32,
@@ -14,21 +14,21 @@ pub struct Inbox {
     spare: u32,
 }
 
-impl Inbox {
+impl ReceiveRing {
     /// Posts `depth` receives into the first buffer. At most `in_flight` messages are ever under way.
     pub fn shared(endpoint: &mut Endpoint, depth: u32, in_flight: u32) -> Result<Self> {
         let slots = endpoint.first_slot();
         endpoint.verbs.prepare_receives(RequestId::new(Half::Receive, 0).0, slots.span(0));
-        let mut inbox = Self { slots, spent: depth, spare: depth.saturating_sub(in_flight) };
-        inbox.refill(endpoint)?;
-        Ok(inbox)
+        let mut receives = Self { slots, spent: depth, spare: depth.saturating_sub(in_flight) };
+        receives.refill(endpoint)?;
+        Ok(receives)
     }
 
     /// Posts a receive into each of `slots`, of which there are at least two.
     pub fn private(endpoint: &mut Endpoint, slots: Slots) -> Result<Self> {
-        let inbox = Self { slots, spent: 0, spare: 0 };
-        (0..slots.count).try_for_each(|slot| inbox.repost(endpoint, slot))?;
-        Ok(inbox)
+        let receives = Self { slots, spent: 0, spare: 0 };
+        (0..slots.count).try_for_each(|slot| receives.repost(endpoint, slot))?;
+        Ok(receives)
     }
 
     /// Where the message of a receive's completion lies.

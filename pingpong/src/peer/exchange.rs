@@ -1,19 +1,10 @@
 //! The originals' exchange of addresses over TCP: a record each way, then `done`.
 
-mod dial;
-mod listener;
-pub mod record;
-mod wire;
-
-pub use dial::dial;
-pub use listener::{Caller, Listener};
-pub use record::Record;
-pub use wire::{Cut, Deadline, Wire};
-
-use crate::config::Transport;
-use crate::control::GREETING;
-use crate::error::{Classic, Error, Fact, Kind, Result};
-use record::{Parser, RECORD_BYTES};
+use super::control::GREETING;
+use super::record::{self, Parser, RECORD_BYTES};
+use super::{Deadline, Record, Wire};
+use crate::diagnosis::{Error, Finding, Kind, LegacyLine, Result};
+use crate::settings::Transport;
 use std::time::Duration;
 
 const DONE: &[u8] = b"done\0";
@@ -33,13 +24,14 @@ pub fn ask(
     limit: Option<Duration>,
 ) -> Result<Answer> {
     wire.write(&record::encode(local, transport.records()))
-        .map_err(|cut| cut.error().then(Classic::SendRecord))?;
+        .map_err(|cut| cut.error().then(LegacyLine::SendRecord))?;
     let mut parser = Parser::new(transport.records());
     let deadline = Deadline::after(limit);
     while parser.missing() > 0 {
         let bytes = parser.received();
-        let unread =
-            |error: Error, errno: i32| error.then(Classic::ReadRecord { transport, errno, bytes });
+        let unread = |error: Error, errno: i32| {
+            error.then(LegacyLine::ReadRecord { transport, errno, bytes })
+        };
         let piece = wire.read_some(parser.missing(), &deadline).map_err(|cut| match bytes {
             RECORD_BYTES => unread(other_transport(transport), cut.errno()),
             _ => unread(cut.error(), cut.errno()),
@@ -48,11 +40,11 @@ pub fn ask(
             return Ok(Answer::Greeting);
         }
         parser.push(&piece).map_err(|_| {
-            unread(Error::new(Kind::Network).because(Fact::NotARecord), libc::EPROTO)
+            unread(Error::new(Kind::Network).because(Finding::NotARecord), libc::EPROTO)
         })?;
     }
     wire.write(DONE)
-        .map_err(|cut| cut.error().then(Classic::SendDone { transport, errno: cut.errno() }))?;
+        .map_err(|cut| cut.error().then(LegacyLine::SendDone { transport, errno: cut.errno() }))?;
     Ok(Answer::Records(parser.records()))
 }
 
@@ -63,9 +55,9 @@ pub fn answer(
     local: &[Record],
     limit: Option<Duration>,
 ) -> Result<()> {
-    let undone = |error: Error, errno: i32| error.then(Classic::ReadDone { transport, errno });
+    let undone = |error: Error, errno: i32| error.then(LegacyLine::ReadDone { transport, errno });
     wire.write(&record::encode(local, transport.records())).map_err(|cut| match transport {
-        Transport::Srq => cut.error().then(Classic::SendRecord),
+        Transport::Srq => cut.error().then(LegacyLine::SendRecord),
         _ => undone(cut.error(), cut.errno()),
     })?;
     // The originals take any five bytes here, so other programs may well send something else.
@@ -79,5 +71,5 @@ pub fn answer(
 }
 
 pub fn other_transport(here: Transport) -> Error {
-    Error::new(Kind::Mismatch).because(Fact::OtherTransport { here })
+    Error::new(Kind::Mismatch).because(Finding::OtherTransport { here })
 }

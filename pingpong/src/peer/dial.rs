@@ -1,7 +1,7 @@
 //! Calling a server.
 
 use super::{Deadline, Wire};
-use crate::error::{Classic, Error, Fact, Kind, Result};
+use crate::diagnosis::{Error, Finding, Kind, LegacyLine, Result};
 use socket2::{Domain, Socket, Type};
 use std::io;
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
@@ -25,11 +25,11 @@ pub fn dial(host: &str, port: u16, from: Option<IpAddr>, limit: Option<Duration>
                 Ok(wire) => return Ok(wire),
                 Err(error) => error.raw_os_error().unwrap_or(libc::ETIMEDOUT),
             };
-            error = error.because(Fact::Unreachable { address, errno });
+            error = error.because(Finding::Unreachable { address, errno });
             refused.extend((errno == libc::ECONNREFUSED).then_some(address));
         }
         if refused.is_empty() || patience.has_passed() {
-            return Err(error.then(Classic::Connect { host: host.into(), port }));
+            return Err(error.then(LegacyLine::Connect { host: host.into(), port }));
         }
         addresses = refused;
         std::thread::sleep(RETRY_PAUSE);
@@ -42,10 +42,10 @@ fn resolve(host: &str, port: u16) -> Result<Vec<SocketAddr>> {
         let text = error.to_string();
         let reason = text.rsplit(": ").next().unwrap_or_default().to_owned();
         Error::new(Kind::Network)
-            .because(Fact::Rule(
+            .because(Finding::Rule(
                 "the server's name has no address; check it with `getent hosts NAME`",
             ))
-            .then(Classic::Resolve { reason, host: host.into(), port })
+            .then(LegacyLine::Resolve { reason, host: host.into(), port })
     })
 }
 

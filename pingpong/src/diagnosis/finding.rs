@@ -4,8 +4,8 @@
 //! those. docs/troubleshooting.md is indexed by these lines.
 
 use super::escape;
-use crate::config::Transport;
 use crate::os::{errno_text, interface_name};
+use crate::settings::Transport;
 use crate::verbs::{AsyncEvent, GidEntry, GidType, PortState, Status, Verb, VerbError};
 use std::fmt;
 use std::net::{Ipv6Addr, SocketAddr};
@@ -19,7 +19,7 @@ pub struct Progress {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Fact {
+pub enum Finding {
     // What was asked for.
     Rule(&'static str),
     Usage(String),
@@ -213,7 +213,7 @@ impl fmt::Display for PortState {
     }
 }
 
-impl fmt::Display for Fact {
+impl fmt::Display for Finding {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let seconds = |time: &Duration| (time.as_secs_f64() * 10.0).round() / 10.0;
         let hex = |bytes: &[u8]| {

@@ -1,11 +1,6 @@
-//! A failure is a value: its kind, the facts that explain it, and the originals' lines for it.
+//! A failure is a value: its kind, the findings that explain it, and the originals' lines for it.
 
-mod classic;
-mod fact;
-
-pub use classic::Classic;
-pub use fact::{Fact, Progress, describe_gid};
-
+use super::{Finding, LegacyLine};
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
@@ -39,49 +34,49 @@ pub struct Error(Box<Details>);
 #[derive(Debug)]
 struct Details {
     kind: Kind,
-    facts: Vec<Fact>,
-    classic: Vec<Classic>,
+    findings: Vec<Finding>,
+    legacy: Vec<LegacyLine>,
 }
 
 impl Error {
     #[cold]
     pub fn new(kind: Kind) -> Self {
-        Self(Box::new(Details { kind, facts: Vec::new(), classic: Vec::new() }))
+        Self(Box::new(Details { kind, findings: Vec::new(), legacy: Vec::new() }))
     }
 
     /// Settings that break a rule.
     pub fn rule(rule: &'static str) -> Self {
-        Self::new(Kind::Invalid).because(Fact::Rule(rule))
+        Self::new(Kind::Invalid).because(Finding::Rule(rule))
     }
 
     pub fn bad_value(source: impl Into<String>, text: &str, expected: &'static str) -> Self {
-        Self::new(Kind::Invalid).because(Fact::BadValue {
+        Self::new(Kind::Invalid).because(Finding::BadValue {
             source: source.into(),
             text: text.to_owned(),
             expected,
         })
     }
 
-    pub fn because(self, fact: Fact) -> Self {
-        self.because_all([fact])
+    pub fn because(self, finding: Finding) -> Self {
+        self.because_all([finding])
     }
 
-    pub fn because_all(mut self, facts: impl IntoIterator<Item = Fact>) -> Self {
-        for fact in facts {
-            if !self.0.facts.contains(&fact) {
-                self.0.facts.push(fact);
+    pub fn because_all(mut self, findings: impl IntoIterator<Item = Finding>) -> Self {
+        for finding in findings {
+            if !self.0.findings.contains(&finding) {
+                self.0.findings.push(finding);
             }
         }
         self
     }
 
     /// Adds the line that the originals print next.
-    pub fn then(self, line: Classic) -> Self {
+    pub fn then(self, line: LegacyLine) -> Self {
         self.then_some(Some(line))
     }
 
-    pub fn then_some(mut self, line: Option<Classic>) -> Self {
-        self.0.classic.extend(line);
+    pub fn then_some(mut self, line: Option<LegacyLine>) -> Self {
+        self.0.legacy.extend(line);
         self
     }
 
@@ -89,32 +84,32 @@ impl Error {
         self.0.kind
     }
 
-    pub fn facts(&self) -> &[Fact] {
-        &self.0.facts
+    pub fn findings(&self) -> &[Finding] {
+        &self.0.findings
     }
 
     pub fn explanation(&self) -> impl Iterator<Item = String> {
-        self.0.facts.iter().map(Fact::to_string)
+        self.0.findings.iter().map(Finding::to_string)
     }
 
     /// The whole failure on one line.
     pub fn summary(&self) -> String {
-        let classic = self.0.classic.iter().map(|line| line.to_string().replace('\n', "; "));
-        self.explanation().chain(classic).collect::<Vec<_>>().join("; ")
+        let legacy = self.0.legacy.iter().map(|line| line.to_string().replace('\n', "; "));
+        self.explanation().chain(legacy).collect::<Vec<_>>().join("; ")
     }
 }
 
 /// What goes to standard error: our explanation, then the originals' lines, which scripts match.
 impl fmt::Display for Error {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        self.0.facts.iter().try_for_each(|fact| writeln!(out, "pingpong: {fact}"))?;
-        self.0.classic.iter().try_for_each(|line| writeln!(out, "{line}"))
+        self.0.findings.iter().try_for_each(|finding| writeln!(out, "pingpong: {finding}"))?;
+        self.0.legacy.iter().try_for_each(|line| writeln!(out, "{line}"))
     }
 }
 
 pub fn over_limit(what: &'static str, asked: u64, limit: u64) -> Result<()> {
     match asked > limit {
-        true => Err(Error::new(Kind::Invalid).because(Fact::OverLimit { what, asked, limit })),
+        true => Err(Error::new(Kind::Invalid).because(Finding::OverLimit { what, asked, limit })),
         false => Ok(()),
     }
 }
@@ -139,14 +134,15 @@ mod tests {
 
     #[test]
     fn a_peers_text_cannot_drive_the_terminal() {
-        let shown = Fact::PeerSaid("a\x1b[2J\nb\u{202e}".into()).to_string();
+        let shown = Finding::PeerSaid("a\x1b[2J\nb\u{202e}".into()).to_string();
         assert_eq!(shown, r"the peer reports: a\u{1b}[2J\u{a}b\u{202e}");
         assert_eq!(escape(&"x".repeat(9999)).len(), 400);
     }
 
     #[test]
     fn the_originals_lines_come_last() {
-        let error = Error::new(Kind::Network).then(Classic::Listen(7)).because(Fact::Rule("why"));
+        let error =
+            Error::new(Kind::Network).then(LegacyLine::Listen(7)).because(Finding::Rule("why"));
         assert_eq!(error.to_string(), "pingpong: why\nCouldn't listen to port 7\n");
     }
 }

@@ -1,6 +1,6 @@
 //! What a run is asked to do, however it was asked.
 
-use crate::error::{Classic, Error, Fact, Kind, Result};
+use crate::diagnosis::{Error, Finding, Kind, LegacyLine, Result};
 use crate::verbs::{GRH_BYTES, Service, mtu_code};
 use serde::{Deserialize, Serialize};
 use std::fmt;
@@ -126,27 +126,32 @@ impl Settings {
     /// Refuses what no device could run.
     pub fn validate(&self) -> Result<()> {
         let Self { transport, qps, rx_depth, features, .. } = *self;
-        let invalid = |fact: Fact| Error::new(Kind::Invalid).because(fact);
-        let conflict = |rule: &'static str| invalid(Fact::Rule(rule));
+        let invalid = |finding: Finding| Error::new(Kind::Invalid).because(finding);
+        let conflict = |rule: &'static str| invalid(Finding::Rule(rule));
         if features.on_demand() && features.device_memory {
-            return Err(conflict("-j excludes -o and -O").then(Classic::DmOnDemand));
+            return Err(conflict("-j excludes -o and -O").then(LegacyLine::DmOnDemand));
         }
         if features.prefetch && !features.on_demand() {
-            return Err(conflict("-P needs -o or -O").then(Classic::PrefetchWithoutOdp));
+            return Err(conflict("-P needs -o or -O").then(LegacyLine::PrefetchWithoutOdp));
         }
         if features.unprotected && (features.on_demand() || features.device_memory) {
             return Err(conflict("-U excludes -o, -O and -j"));
         }
         let max_qps = if transport == Transport::Srq { MAX_QPS } else { 1 };
-        let qp_range =
-            Fact::Range { flag: "-q", value: i64::from(qps as i32), min: 1, max: max_qps.into() };
+        let qp_range = Finding::Range {
+            flag: "-q",
+            value: i64::from(qps as i32),
+            min: 1,
+            max: max_qps.into(),
+        };
         if transport == Transport::Srq && qps > rx_depth {
-            let fact = if qps > max_qps { qp_range } else { Fact::Rule("-r must be at least -q") };
-            return Err(invalid(fact).then(Classic::DepthBelowQps { rx_depth, qps }));
+            let finding =
+                if qps > max_qps { qp_range } else { Finding::Rule("-r must be at least -q") };
+            return Err(invalid(finding).then(LegacyLine::DepthBelowQps { rx_depth, qps }));
         }
         if !(1..=max_qps).contains(&qps) {
             return Err(
-                invalid(qp_range).then_some((qps > MAX_QPS).then_some(Classic::TooManyQps(qps)))
+                invalid(qp_range).then_some((qps > MAX_QPS).then_some(LegacyLine::TooManyQps(qps)))
             );
         }
         if rx_depth == 0 && self.iterations > 0 {

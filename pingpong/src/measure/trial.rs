@@ -3,16 +3,16 @@
 use super::meter::{Follower, Meter};
 use super::plan::{Op, Plan};
 use super::{reliable, stream};
-use crate::config::Config;
-use crate::control::{self, Control, Counts, Message};
+use crate::diagnosis::{Progress, Result, over_limit};
 use crate::endpoint::{Endpoint, MAX_SLOT_MEMORY, Slots, pingpong_shape};
-use crate::error::{Progress, Result, over_limit};
-use crate::exchange::Record;
-use crate::run::{Cargo, Check, Engine, Gaps, Role, Watch};
-use crate::session::{Meeting, open_inbox, postmortem};
+use crate::peer::Record;
+use crate::peer::{Control, Counts, Message, control};
+use crate::run::{Check, Engine, Gaps, Payload, Role, Watch};
+use crate::session::{Connection, post_receives, postmortem};
+use crate::settings::Config;
 use crate::verbs::{Access, RemoteBuffer};
 
-/// What either side knows once a step is over.
+/// What either side knows once a trial is over.
 pub struct Finished {
     pub local: Record,
     pub remote: Record,
@@ -80,15 +80,15 @@ enum Mode {
 }
 
 #[derive(Clone)]
-pub struct Step {
+pub struct Trial {
     config: Config,
     op: Op,
     mode: Mode,
     bytes_in_flight: u64,
 }
 
-impl Step {
-    /// Refuses a step that would need more memory than the limit.
+impl Trial {
+    /// Refuses a trial that would need more memory than the limit.
     pub fn new(base: &Config, plan: &Plan, size: u32) -> Result<Self> {
         let mut config = base.clone();
         let settings = &mut config.settings;
@@ -119,20 +119,21 @@ impl Step {
         Ok(Self { config, op: plan.op, mode, bytes_in_flight })
     }
 
-    /// A server passes the client's `addresses`, whose arrival began the step.
+    /// A server passes the client's `addresses`, whose arrival began the trial.
     pub fn run(
         self,
-        meeting: &mut Meeting,
+        connection: &mut Connection,
         addresses: Option<Addresses>,
         meter: Option<&mut Meter>,
     ) -> Result<Finished> {
         let limit = self.config.stall_limit_for(self.bytes_in_flight);
-        let Some(control) = &mut meeting.control else {
+        let Some(control) = &mut connection.control else {
             return Err(control::bad_message("is missing"));
         };
-        let (mut endpoint, remote, mut run) = match self.set_up(meeting.role, control, addresses) {
+        let (mut endpoint, remote, mut run) = match self.set_up(connection.role, control, addresses)
+        {
             Ok(ready) => ready,
-            Err(error) => return Err(meeting.share(error)),
+            Err(error) => return Err(connection.share(error)),
         };
         let mut watch = Watch::new(Some(control), limit);
         let ran = run.run(&mut endpoint, &mut watch, meter);
@@ -140,14 +141,14 @@ impl Step {
 
         if let Err(error) = ran {
             let error = postmortem::with_events(error, &mut watch, &endpoint);
-            return Err(meeting.explain(
+            return Err(connection.explain(
                 error,
                 &endpoint,
                 Progress { sent: own.sent, received: own.received, goal: None },
             ));
         }
         let local = endpoint.records()[0];
-        endpoint.close().map_err(|error| meeting.share(error))?;
+        endpoint.close().map_err(|error| connection.share(error))?;
         Ok(Finished { local, remote, own, peer, gaps: run.gaps() })
     }
 
@@ -172,7 +173,7 @@ impl Step {
             Mode::Reliable(layout) => (layout.shape(&mut shape), false),
         };
         let mut endpoint = Endpoint::open(self.config, shape)?;
-        // Only this buffer, made for this step, is ever open to the peer.
+        // Only this buffer, made for this trial, is ever open to the peer.
         let (slots, buffer) = if exposed && shape.remote_access != Access::None {
             let slots = endpoint.add_slots(target_count, settings.size, shape.remote_access)?;
             (slots, endpoint.verbs.remote_name(slots.buffer))
@@ -195,20 +196,20 @@ impl Step {
         let targets = Targets { slots, remote: buffer };
         let run: Box<dyn Run> = match self.mode {
             Mode::Pingpong => {
-                let inbox = open_inbox(&mut endpoint, settings.check && self.op == Op::Send)?;
+                let receives = post_receives(&mut endpoint, settings.check && self.op == Op::Send)?;
                 let check = if settings.check { Check::BothWays } else { Check::Nothing };
-                let mut cargo = Cargo::new(&mut endpoint, role, check, &mut drop)?;
+                let mut payload = Payload::new(&mut endpoint, role, check, &mut drop)?;
                 if self.op == Op::Write {
-                    cargo.write_between(slots, buffer);
+                    payload.write_between(slots, buffer);
                 }
-                Box::new(Engine::new(&endpoint, role, shape.qps, inbox, cargo)?)
+                Box::new(Engine::new(&endpoint, role, shape.qps, receives, payload)?)
             }
             Mode::Stream(layout) => stream::prepare(&mut endpoint, role, layout, targets)?,
             Mode::Reliable(layout) => {
                 Box::new(reliable::Channel::new(&mut endpoint, role, layout)?)
             }
         };
-        control.meet(limit)?;
+        control.barrier(limit)?;
         Ok((endpoint, remote[0], run))
     }
 }

@@ -1,12 +1,12 @@
 //! The originals' error lines. Scripts match them, so they never change.
 
-use crate::config::{MAX_QPS, Transport};
 use crate::os::errno_text;
+use crate::settings::{MAX_QPS, Transport};
 use crate::verbs::{Status, Verb, VerbError};
 use std::fmt;
 
 #[derive(Clone, Debug)]
-pub enum Classic {
+pub enum LegacyLine {
     Verb(Transport, VerbError),
     DmOnDemand,
     PrefetchWithoutOdp,
@@ -39,7 +39,7 @@ pub enum Classic {
     UnknownQp(u32),
 }
 
-impl fmt::Display for Classic {
+impl fmt::Display for LegacyLine {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         use Transport::{Rc, Srq, Uc};
         out.write_str(&match self {

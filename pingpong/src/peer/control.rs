@@ -1,15 +1,11 @@
 //! The channel that two of our processes keep open after the exchange. It carries settings, the
 //! cause of a failure, and the barriers around a run.
 
-pub mod message;
-
-pub use message::{Counts, Hello, Message};
-
-use crate::config::Transport;
-use crate::error::{Error, Fact, Kind, Result};
-use crate::exchange::record::RECORD_BYTES;
-use crate::exchange::{Cut, Deadline, Wire};
-use message::Decoder;
+use super::message::{Decoder, Message};
+use crate::diagnosis::{Error, Finding, Kind, Result};
+use crate::peer::record::RECORD_BYTES;
+use crate::peer::{Cut, Deadline, Wire};
+use crate::settings::Transport;
 use std::iter;
 use std::os::fd::RawFd;
 use std::time::Duration;
@@ -101,14 +97,14 @@ impl Control {
                     } else {
                         Kind::PeerFailed
                     };
-                    let mut facts: Vec<_> =
-                        lines.into_iter().take(MAX_LINES).map(Fact::PeerSaid).collect();
-                    facts.extend(
-                        facts
+                    let mut findings: Vec<_> =
+                        lines.into_iter().take(MAX_LINES).map(Finding::PeerSaid).collect();
+                    findings.extend(
+                        findings
                             .is_empty()
-                            .then_some(Fact::Rule("the peer failed, and did not say why")),
+                            .then_some(Finding::Rule("the peer failed, and did not say why")),
                     );
-                    return Err(Error::new(kind).because_all(facts));
+                    return Err(Error::new(kind).because_all(findings));
                 }
                 Some(message) => return Ok(Some(message)),
                 None if !may_read => return Ok(None),
@@ -117,7 +113,9 @@ impl Control {
             match self.wire.read_some(self.decoder.room(), deadline) {
                 Ok(piece) => self.decoder.push(&piece),
                 Err(Cut::Silent(_)) => return Ok(None),
-                Err(Cut::Closed) => return Err(Error::new(Kind::PeerLeft).because(Fact::PeerLeft)),
+                Err(Cut::Closed) => {
+                    return Err(Error::new(Kind::PeerLeft).because(Finding::PeerLeft));
+                }
             }
             // An endless stream of unknown messages must not outlast the deadline.
             may_read = !deadline.has_passed();
@@ -135,9 +133,8 @@ impl Control {
             match self.receive(&deadline)? {
                 Some(Message::Alive {} | Message::Stop {}) if !deadline.has_passed() => {}
                 Some(Message::Alive {} | Message::Stop {}) | None => {
-                    return Err(
-                        Error::new(Kind::Stalled).because(Fact::Stalled(limit.unwrap_or_default()))
-                    );
+                    return Err(Error::new(Kind::Stalled)
+                        .because(Finding::Stalled(limit.unwrap_or_default())));
                 }
                 Some(message) => return pick(message).ok_or_else(|| bad_message("is out of turn")),
             }
@@ -145,7 +142,7 @@ impl Control {
     }
 
     /// Returns when both sides have called it.
-    pub fn meet(&mut self, limit: Option<Duration>) -> Result<()> {
+    pub fn barrier(&mut self, limit: Option<Duration>) -> Result<()> {
         self.send(&Message::Ready {});
         self.expect(limit, |message| matches!(message, Message::Ready {}).then_some(()))
     }
@@ -153,33 +150,33 @@ impl Control {
     /// Tells the peer why we fail, and adds whatever it has to say.
     pub fn share(&mut self, error: Error) -> Error {
         // The peer can compare the settings for itself, and its own counts serve unless one is missing.
-        let news = error.facts().iter().filter(|fact| match fact {
-            Fact::PeerSaid(_) | Fact::Differs { .. } => false,
-            Fact::Progress(_) => {
+        let news = error.findings().iter().filter(|finding| match finding {
+            Finding::PeerSaid(_) | Finding::Differs { .. } => false,
+            Finding::Progress(_) => {
                 error.kind() == Kind::Stalled || self.peer_failure == Some(Kind::Stalled)
             }
             _ => true,
         });
-        let lines = news.map(Fact::to_string).take(MAX_LINES).collect();
+        let lines = news.map(Finding::to_string).take(MAX_LINES).collect();
         self.send(&Message::Failed { kind: error.kind(), lines });
         let unexplained = matches!(error.kind(), Kind::Stalled | Kind::Completion);
         let deadline = Deadline::after(Some(LAST_WORDS_LIMIT));
         while !self.ended && !deadline.has_passed() {
             if let Err(theirs) = self.receive(&deadline) {
                 let ours: Vec<String> = error.explanation().collect();
-                let news = theirs.facts().iter().filter(|fact| match fact {
-                    Fact::PeerSaid(line) => !ours.contains(line),
-                    Fact::PeerLeft => unexplained,
+                let news = theirs.findings().iter().filter(|finding| match finding {
+                    Finding::PeerSaid(line) => !ours.contains(line),
+                    Finding::PeerLeft => unexplained,
                     _ => false,
                 });
                 return error.because_all(news.cloned());
             }
         }
         let silent = !self.ended && error.kind() == Kind::Stalled;
-        error.because_all(silent.then_some(Fact::PeerSilent))
+        error.because_all(silent.then_some(Finding::PeerSilent))
     }
 }
 
 pub fn bad_message(flaw: &'static str) -> Error {
-    Error::new(Kind::Network).because(Fact::BadControlMessage(flaw))
+    Error::new(Kind::Network).because(Finding::BadControlMessage(flaw))
 }

@@ -1,8 +1,8 @@
 //! The control channel's messages: a line of JSON each. docs/protocol.md describes them.
 
-use crate::config::Settings;
-use crate::error::Kind;
-use crate::exchange::Record;
+use crate::diagnosis::Kind;
+use crate::peer::Record;
+use crate::settings::Settings;
 use crate::verbs::RemoteBuffer;
 use serde::{Deserialize, Serialize};
 
@@ -13,7 +13,7 @@ pub const MAX_MESSAGE_BYTES: usize = 32 * 1024;
 #[serde(rename_all = "snake_case")]
 pub enum Message {
     Hello(Hello),
-    /// The QPs for the next step of a plan.
+    /// The QPs for the next trial of a plan.
     Addresses {
         records: Vec<Record>,
         buffer: RemoteBuffer,
@@ -102,7 +102,7 @@ impl Decoder {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::config::{MAX_QPS, Transport};
+    use crate::settings::{MAX_QPS, Transport};
 
     fn decode(text: &[u8]) -> Result<Option<Message>, &'static str> {
         let mut decoder = Decoder::default();

@@ -3,8 +3,8 @@
 //! A reply can complete before the send that it answers. A QP that sent again at once would then
 //! have two sends outstanding, and in time overrun its queue. So each waits for both.
 
-use crate::config::MAX_QPS;
-use crate::error::Progress;
+use crate::diagnosis::Progress;
+use crate::settings::MAX_QPS;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Half {
@@ -25,7 +25,7 @@ impl Role {
 }
 
 #[derive(Clone, Debug)]
-pub struct Rally {
+pub struct Turns {
     /// For each QP, the halves that have yet to complete.
     pending: [u8; MAX_QPS as usize],
     qps: usize,
@@ -37,7 +37,7 @@ pub struct Rally {
     budget: u64,
 }
 
-impl Rally {
+impl Turns {
     pub fn new(role: Role, qps: usize) -> Self {
         let pending = if role == Role::Server { Half::Receive as u8 } else { 0 };
         Self {
@@ -111,14 +111,14 @@ mod tests {
     /// Two sides, and the completions that have yet to be seen.
     #[derive(Clone)]
     struct Pair {
-        sides: [Rally; 2],
+        sides: [Turns; 2],
         undelivered: Vec<(usize, usize, Half)>,
     }
 
     impl Pair {
         fn new(qps: usize) -> Self {
             Self {
-                sides: [Rally::new(Role::Client, qps), Rally::new(Role::Server, qps)],
+                sides: [Turns::new(Role::Client, qps), Turns::new(Role::Server, qps)],
                 undelivered: vec![],
             }
         }
@@ -203,8 +203,8 @@ mod tests {
 
     #[test]
     fn a_limit_stops_the_overshoot() {
-        let mut rally = Rally::new(Role::Client, 8);
-        rally.limit_to(3);
-        assert_eq!((0..8).filter(|&qp| rally.take_turn(qp)).count(), 3);
+        let mut turns = Turns::new(Role::Client, 8);
+        turns.limit_to(3);
+        assert_eq!((0..8).filter(|&qp| turns.take_turn(qp)).count(), 3);
     }
 }

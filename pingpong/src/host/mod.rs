@@ -1,0 +1,3 @@
+//! What this host has.
+
+pub mod gid;

@@ -1,0 +1,17 @@
+//! Talking to the other side over TCP: the originals' exchange, and our control channel after it.
+
+pub mod control;
+mod dial;
+pub mod exchange;
+mod listener;
+pub mod message;
+pub mod record;
+mod wire;
+
+pub use control::Control;
+pub use dial::dial;
+pub use exchange::Answer;
+pub use listener::{Caller, Listener};
+pub use message::{Counts, Hello, Message};
+pub use record::Record;
+pub use wire::{Cut, Deadline, Wire};
