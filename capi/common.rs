@@ -1,8 +1,7 @@
 use crate::boundary::{self, borrow, borrow_mut, guard, numbered, present, within};
-use pingpong_core::Transport;
 use pingpong_core::diagnosis::{Error, Finding, Kind, Result};
-use pingpong_core::endpoint::diagnose;
-use pingpong_core::verbs::{RawCq, VerbError, mtu_code, query_port_into};
+use pingpong_core::settings::mtu_code;
+use pingpong_core::verbs::{RawCq, query_port_into};
 use rdma_sys::{ibv_context, ibv_cq, ibv_gid, ibv_port_attr, ibv_wc};
 use std::ffi::{c_char, c_int, c_uint};
 use std::mem::{MaybeUninit, offset_of};
@@ -59,10 +58,6 @@ pub struct pp_dest {
     pub gid: ibv_gid,
 }
 
-fn failed(error: VerbError) -> Error {
-    diagnose::failed(Transport::Rc, error)
-}
-
 /// Explains the calling thread's last failure, on one line. Never NULL. The library owns the text,
 /// which lasts until the next failure on this thread.
 #[unsafe(no_mangle)]
@@ -90,7 +85,7 @@ pub unsafe extern "C" fn pp_cq_resize(cq: *mut ibv_cq, entries: c_int) -> c_int 
     numbered(|| {
         // SAFETY: see the crate's doc comment.
         let cq = unsafe { queue(cq) }?;
-        cq.resize(within("entries", entries, 1, c_int::MAX)?).map_err(failed)?;
+        cq.resize(within("entries", entries, 1, c_int::MAX)?)?;
         Ok(cq.capacity())
     })
 }
@@ -110,11 +105,11 @@ pub unsafe extern "C" fn pp_wait(
         // SAFETY: see the crate's doc comment.
         match unsafe {
             queue(cq)?.wait(present(wc, "wc")?, within("room", room, 1, c_int::MAX)?, limit)
-        }
-        .map_err(failed)?
-        {
-            0 => Err(Error::new(Kind::Stalled)
-                .because(Finding::Rule("no completion came within the time limit"))),
+        }? {
+            0 => {
+                Err(Kind::Stalled
+                    .because(Finding::Rule("no completion came within the time limit")))
+            }
             count => Ok(count),
         }
     })
@@ -145,7 +140,7 @@ pub unsafe extern "C" fn pp_get_port_info_sized(
         // SAFETY: see the crate's doc comment.
         unsafe { query_port_into(context, port, attr.cast(), size) }
             .inspect_err(|error| errno = error.errno)
-            .map_err(failed)
+            .map_err(Into::into)
     });
     if queried.is_ok() { 0 } else { errno }
 }

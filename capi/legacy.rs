@@ -4,11 +4,11 @@
 use crate::boundary::{self, aloud, borrow, complain, guard, present, within};
 use crate::common::{PINGPONG_RECV_WRID, PINGPONG_SEND_WRID, PP_MAX_QP, ibv_mtu, pp_dest};
 use crate::config;
-use pingpong_core::diagnosis::{Error, Finding, Kind, LegacyLine, Result};
+use pingpong_core::diagnosis::{Finding, Kind, LegacyLine, Result};
 use pingpong_core::endpoint::{Endpoint, pingpong_shape};
 use pingpong_core::peer::{self, Answer, Listener, Record, exchange};
 use pingpong_core::settings::{Config, Settings, Transport, stall_limit_from_environment};
-use pingpong_core::verbs::{Device, Handles, RawRequest, Shape, Verb, VerbError};
+use pingpong_core::verbs::{Device, Handles, RawRequest, Shape};
 use rdma_sys::{ibv_ah, ibv_device, ibv_gid, ibv_qp, ibv_qp_ex, ibv_send_flags, ibv_sge};
 use std::ffi::{c_char, c_int, c_uint};
 use std::{mem, ptr, slice};
@@ -138,7 +138,7 @@ pub unsafe fn init<C: Context>(device: *mut ibv_device, asked: Creation) -> *mut
         Ok(Box::into_raw(Box::new(Whole { public, created: endpoint.verbs.handles(), endpoint }))
             .cast())
     };
-    aloud(create).unwrap_or(ptr::null_mut())
+    aloud(C::TRANSPORT.dialect(), create).unwrap_or(ptr::null_mut())
 }
 
 /// The arguments that say how to reach the peer.
@@ -170,7 +170,7 @@ fn hand_over(records: &[Record]) -> Result<*mut pp_dest> {
     // SAFETY: the call has no preconditions.
     let dests = unsafe { libc::calloc(records.len(), size_of::<pp_dest>()) }.cast::<pp_dest>();
     if dests.is_null() {
-        return Err(Error::new(Kind::Device)
+        return Err(Kind::Device
             .because(Finding::System { action: "allocate".into(), errno: libc::ENOMEM }));
     }
     for (index, Record { lid, qpn, psn, gid }) in records.iter().enumerate() {
@@ -237,7 +237,7 @@ pub unsafe fn connect<C: Context>(
     dest: *const pp_dest,
 ) -> c_int {
     // SAFETY: see the crate's doc comment.
-    let connected = aloud(|| unsafe {
+    let connected = aloud(C::TRANSPORT.dialect(), || unsafe {
         let whole = whole(context)?;
         let count = whole.qp_count();
         connect_qps(whole, &path, &psns(count)?, &records(dest, count, "dest")?)
@@ -259,24 +259,20 @@ pub unsafe fn call<C: Context>(
         let (host, local) = unsafe {
             (
                 boundary::text(present(host.cast_mut(), "servername")?),
-                records(my_dest, C::TRANSPORT.records(), "my_dest")?,
+                records(my_dest, C::TRANSPORT.dialect().records(), "my_dest")?,
             )
         };
         let limit = stall_limit_from_environment()?;
         let mut wire =
             peer::dial(&host.unwrap_or_default(), within("port", port, 0, u16::MAX)?, None, limit)?;
-        match exchange::ask(&mut wire, C::TRANSPORT, &local, limit)? {
+        match exchange::ask(&mut wire, C::TRANSPORT.dialect(), &local, limit)? {
             Answer::Records(remote) => hand_over(&remote),
-            Answer::Greeting => Err(Error::new(Kind::PeerFailed)
+            Answer::Greeting => Err(Kind::PeerFailed
                 .because(Finding::ExchangeEnded)
-                .then(LegacyLine::ReadRecord {
-                    transport: C::TRANSPORT,
-                    errno: libc::ECONNABORTED,
-                    bytes: 0,
-                })),
+                .then(LegacyLine::ReadRecord { errno: libc::ECONNABORTED, bytes: 0 })),
         }
     };
-    aloud(exchange).unwrap_or(ptr::null_mut())
+    aloud(C::TRANSPORT.dialect(), exchange).unwrap_or(ptr::null_mut())
 }
 
 pub unsafe fn serve<C: Context>(
@@ -287,23 +283,24 @@ pub unsafe fn serve<C: Context>(
 ) -> *mut pp_dest {
     let exchange = || {
         // SAFETY: see the crate's doc comment.
-        let (whole, local) =
-            unsafe { (whole(context)?, records(my_dest, C::TRANSPORT.records(), "my_dest")?) };
+        let (whole, local) = unsafe {
+            (whole(context)?, records(my_dest, C::TRANSPORT.dialect().records(), "my_dest")?)
+        };
         let limit = stall_limit_from_environment()?;
         let mut caller = Listener::bind(None, within("port", port, 0, u16::MAX)?)?.wait(
-            C::TRANSPORT,
+            C::TRANSPORT.dialect(),
             limit,
             &mut drop,
         )?;
-        if caller.other_transport {
-            return Err(exchange::other_transport(C::TRANSPORT));
+        if caller.other_dialect {
+            return Err(exchange::other_dialect(C::TRANSPORT.dialect()));
         }
         connect_qps(whole, &path, &psns(&local), &caller.records)
-            .map_err(|error| error.then(LegacyLine::ConnectQp))?;
-        exchange::answer(&mut caller.wire, C::TRANSPORT, &local, limit)?;
+            .map_err(|error| error.then("Couldn't connect to remote QP"))?;
+        exchange::answer(&mut caller.wire, C::TRANSPORT.dialect(), &local, limit)?;
         hand_over(&caller.records)
     };
-    aloud(exchange).unwrap_or(ptr::null_mut())
+    aloud(C::TRANSPORT.dialect(), exchange).unwrap_or(ptr::null_mut())
 }
 
 /// A request for `ctx->size` bytes of `ctx->buf`, after `skip` and with `extra` more.
@@ -343,19 +340,16 @@ pub unsafe fn post_receives<C: Context>(context: *mut C, count: c_int) -> c_int 
         let whole = unsafe { whole(context) }?;
         let (fields, count) =
             (whole.public.fields(whole.created), within("n", count, 0, c_int::MAX)?);
-        let request = request(whole, &fields, PINGPONG_RECV_WRID, 0, C::TRANSPORT.header_bytes())?;
+        let request =
+            request(whole, &fields, PINGPONG_RECV_WRID, 0, C::TRANSPORT.service().header_bytes())?;
         let (qp, srq) = match C::TRANSPORT {
             Transport::Srq => (ptr::null_mut(), present(fields.handles.srq, "ctx->srq")?),
             _ => (present(fields.qps[0], "ctx->qp")?, ptr::null_mut()),
         };
         // SAFETY: the queue and the buffer are the harness's to keep alive.
         let outcome = unsafe { request.receive(qp, srq, count) };
-        posted = if let Err(VerbError { verb: Verb::PostReceive { posted }, .. }) = outcome {
-            posted
-        } else {
-            count
-        };
-        outcome.map_err(|error| whole.endpoint.failed(error))
+        posted = outcome.map_or_else(|error| error.index, |()| count);
+        outcome.map_err(Into::into)
     });
     posted as c_int
 }
@@ -376,20 +370,19 @@ pub unsafe fn post_send<C: Context>(context: *mut C, index: c_int, remote_qp: u3
         } else {
             ptr::null_mut()
         };
-        let request = request(whole, &fields, PINGPONG_SEND_WRID, C::TRANSPORT.header_bytes(), 0)?;
+        let request =
+            request(whole, &fields, PINGPONG_SEND_WRID, C::TRANSPORT.service().header_bytes(), 0)?;
         // SAFETY: the queue and the buffer are the harness's to keep alive.
         let outcome = unsafe {
             request.send((qp, fields.extended), fields.send_flags as u32, (address, remote_qp))
         };
-        outcome
-            .inspect_err(|error| errno = error.errno)
-            .map_err(|error| whole.endpoint.failed(error))
+        outcome.inspect_err(|error| errno = error.errno).map_err(Into::into)
     });
     if posted.is_ok() { 0 } else { errno }
 }
 
 pub unsafe fn close<C: Context>(context: *mut C, num_qp: c_int) -> c_int {
-    let closed = aloud(|| {
+    let closed = aloud(C::TRANSPORT.dialect(), || {
         // SAFETY: see the crate's doc comment.
         let whole = unsafe { whole(context) }?;
         adopt(

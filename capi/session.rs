@@ -1,6 +1,6 @@
 use crate::boundary::{self, SUCCESS, borrow, borrow_mut, copy_out, guard, numbered, within};
 use crate::config::{self, pp_config};
-use pingpong_core::diagnosis::{Error, Result};
+use pingpong_core::diagnosis::{Error, Finding, Kind, Result};
 use pingpong_core::peer::Listener;
 use pingpong_core::session::{Connection, Offer, Opened, Pingpong, Unobserved};
 use rdma_sys::{ibv_cq, ibv_mr, ibv_qp};
@@ -47,7 +47,9 @@ pub unsafe extern "C" fn pp_open(config: *const pp_config, session: *mut *mut pp
         // SAFETY: see the crate's doc comment.
         unsafe {
             boundary::present(session, "session")?.write(ptr::null_mut());
-            let side = Opened::new(config::read(config)?)?;
+            let config = config::read(config)?;
+            let dialect = config.settings.transport.dialect();
+            let side = Opened::new(config).map_err(|error| error.in_dialect(dialect))?;
             session.write(Box::into_raw(Box::new(pp_session {
                 side,
                 stage: Stage::Open(None),
@@ -55,6 +57,17 @@ pub unsafe extern "C" fn pp_open(config: *const pp_config, session: *mut *mut pp
             })));
         }
         Ok(SUCCESS)
+    })
+}
+
+fn with_session(
+    session: Option<&mut pp_session>,
+    body: impl FnOnce(&mut pp_session) -> Result<c_int>,
+) -> c_int {
+    numbered(|| {
+        let session = session.ok_or_else(|| Kind::Invalid.because(Finding::Null("session")))?;
+        let dialect = session.side.endpoint.transport().dialect();
+        body(session).map_err(|error| error.in_dialect(dialect))
     })
 }
 
@@ -87,9 +100,9 @@ pub unsafe extern "C" fn pp_listen(session: *mut pp_session) -> c_int {
 /// here or in `pp_run`, the session can only be closed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pp_connect(session: *mut pp_session, host: *const c_char) -> c_int {
-    numbered(|| {
-        // SAFETY: see the crate's doc comment.
-        let (session, host) = unsafe { (borrow_mut(session, "session")?, boundary::text(host)) };
+    // SAFETY: see the crate's doc comment.
+    let (session, host) = unsafe { (session.as_mut(), boundary::text(host)) };
+    with_session(session, |session| {
         let listener = if host.is_some() {
             session.listener().map(|_| None)
         } else {
@@ -110,9 +123,8 @@ pub unsafe extern "C" fn pp_connect(session: *mut pp_session, host: *const c_cha
 /// Makes `exchanges` round trips, as the peer does too. It may be called again and again.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pp_run(session: *mut pp_session, exchanges: i64) -> c_int {
-    numbered(|| {
-        // SAFETY: see the crate's doc comment.
-        let pp_session { side, stage, result } = unsafe { borrow_mut(session, "session") }?;
+    // SAFETY: see the crate's doc comment.
+    with_session(unsafe { session.as_mut() }, |pp_session { side, stage, result }| {
         let settings = side.endpoint.config.settings;
         let exchanges = match exchanges {
             PP_CONFIGURED_ITERS => settings.iterations.into(),

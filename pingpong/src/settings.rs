@@ -1,7 +1,6 @@
 //! What a run is asked to do, however it was asked.
 
-use crate::diagnosis::{Error, Finding, Kind, LegacyLine, Result};
-use crate::verbs::{GRH_BYTES, Service, mtu_code};
+use crate::diagnosis::{Dialect, Error, Result};
 use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::net::IpAddr;
@@ -11,6 +10,36 @@ pub const MAX_QPS: u32 = 255;
 pub const MAX_SIZE: u32 = i32::MAX as u32;
 pub const DEFAULT_STALL_LIMIT: Duration = Duration::from_secs(10);
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Service {
+    ReliableConnected,
+    UnreliableConnected,
+    Datagram,
+}
+
+impl Service {
+    pub fn resends(self) -> bool {
+        self == Self::ReliableConnected
+    }
+
+    /// The routing header that precedes each received payload.
+    pub fn header_bytes(self) -> u32 {
+        if self == Self::Datagram { 40 } else { 0 }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ReceiveMode {
+    PerQp,
+    Shared,
+}
+
+/// The `ibv_mtu` for a size in bytes.
+pub fn mtu_code(bytes: u32) -> Option<u32> {
+    (bytes.is_power_of_two() && (256..=4096).contains(&bytes)).then(|| bytes.ilog2() - 7)
+}
+
+/// What users name a run by. Each stands for a service, a receive mode and a dialect.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Transport {
@@ -36,18 +65,12 @@ impl Transport {
         }
     }
 
-    pub fn resends(self) -> bool {
-        self.service() == Service::ReliableConnected
+    pub fn receive_mode(self) -> ReceiveMode {
+        if self == Self::Srq { ReceiveMode::Shared } else { ReceiveMode::PerQp }
     }
 
-    /// The bytes that precede each received payload.
-    pub fn header_bytes(self) -> u32 {
-        if self == Self::Ud { GRH_BYTES } else { 0 }
-    }
-
-    /// How many records each side sends in the exchange.
-    pub fn records(self) -> usize {
-        if self == Self::Srq { MAX_QPS as usize + 1 } else { 1 }
+    pub fn dialect(self) -> Dialect {
+        [Dialect::Rc, Dialect::Uc, Dialect::Ud, Dialect::Srq][self as usize]
     }
 }
 
@@ -123,47 +146,51 @@ impl Settings {
         }
     }
 
+    pub fn service(&self) -> Service {
+        self.transport.service()
+    }
+
     /// Refuses what no device could run.
     pub fn validate(&self) -> Result<()> {
         let Self { transport, qps, rx_depth, features, .. } = *self;
-        let invalid = |finding: Finding| Error::new(Kind::Invalid).because(finding);
-        let conflict = |rule: &'static str| invalid(Finding::Rule(rule));
         if features.on_demand() && features.device_memory {
-            return Err(conflict("-j excludes -o and -O").then(LegacyLine::DmOnDemand));
+            let error = Error::rule("-j excludes -o and -O");
+            return Err(error.then("DM memory region can't be on demand"));
         }
         if features.prefetch && !features.on_demand() {
-            return Err(conflict("-P needs -o or -O").then(LegacyLine::PrefetchWithoutOdp));
+            let error = Error::rule("-P needs -o or -O");
+            return Err(error.then("prefetch is valid only with on-demand memory region"));
         }
         if features.unprotected && (features.on_demand() || features.device_memory) {
-            return Err(conflict("-U excludes -o, -O and -j"));
+            return Err(Error::rule("-U excludes -o, -O and -j"));
         }
-        let max_qps = if transport == Transport::Srq { MAX_QPS } else { 1 };
-        let qp_range = Finding::Range {
-            flag: "-q",
-            value: i64::from(qps as i32),
-            min: 1,
-            max: max_qps.into(),
-        };
-        if transport == Transport::Srq && qps > rx_depth {
-            let finding =
-                if qps > max_qps { qp_range } else { Finding::Rule("-r must be at least -q") };
-            return Err(invalid(finding).then(LegacyLine::DepthBelowQps { rx_depth, qps }));
+        let shared = transport.receive_mode() == ReceiveMode::Shared;
+        let (max_qps, as_int) = (if shared { MAX_QPS } else { 1 }, qps as i32);
+        let qp_range = || Error::range("-q", as_int.into(), 1, max_qps.into());
+        if shared && qps > rx_depth {
+            let error =
+                if qps > max_qps { qp_range() } else { Error::rule("-r must be at least -q") };
+            return Err(error.then(format!(
+                "rx_depth {} is too small for {as_int} QPs -- must have at least one receive per QP.",
+                rx_depth as i32
+            )));
+        }
+        if qps > MAX_QPS {
+            return Err(qp_range().then(format!("num_qp {as_int} must be less than {MAX_QPS}")));
         }
         if !(1..=max_qps).contains(&qps) {
-            return Err(
-                invalid(qp_range).then_some((qps > MAX_QPS).then_some(LegacyLine::TooManyQps(qps)))
-            );
+            return Err(qp_range());
         }
         if rx_depth == 0 && self.iterations > 0 {
-            return Err(conflict(
+            return Err(Error::rule(
                 "-r 0 leaves no receive for the peer's message: use 1 up to the device's limit",
             ));
         }
         if mtu_code(self.mtu).is_none() {
-            return Err(conflict("-m must be 256, 512, 1024, 2048 or 4096"));
+            return Err(Error::rule("-m must be 256, 512, 1024, 2048 or 4096"));
         }
         if self.flow_label >= 1 << 20 {
-            return Err(conflict("--flow-label must be 0 to 1048575"));
+            return Err(Error::rule("--flow-label must be 0 to 1048575"));
         }
         Ok(())
     }

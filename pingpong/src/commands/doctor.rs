@@ -82,7 +82,7 @@ impl Findings {
     }
 
     fn examine_host(&mut self, wanted: Option<&str>) -> Result<()> {
-        let list = list_devices(Transport::Rc, wanted)?;
+        let list = list_devices(wanted)?;
         let only = find_device(&list, wanted)?.name();
         for device in list.iter().filter(|device| wanted.is_none() || device.name() == only) {
             match open_device(device) {

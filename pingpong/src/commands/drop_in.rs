@@ -14,7 +14,9 @@ use std::process::ExitCode;
 
 pub fn drop_in(transport: Transport) -> ExitCode {
     output::exit_status(match parse(transport) {
-        Some((config, host)) => run(config, host.as_deref()).map(|()| ExitCode::SUCCESS),
+        Some((config, host)) => run(config, host.as_deref())
+            .map(|()| ExitCode::SUCCESS)
+            .map_err(|error| error.in_dialect(transport.dialect())),
         None => {
             print(usage(transport));
             Ok(ExitCode::FAILURE)

@@ -102,7 +102,7 @@ impl Flag {
                 return Some(int.into());
             }
             's' if int == 0 && settings.transport == Srq => return None,
-            'm' if crate::verbs::mtu_code(int as u32).is_none() => return None,
+            'm' if crate::settings::mtu_code(int as u32).is_none() => return None,
             's' => &mut settings.size,
             'm' => &mut settings.mtu,
             'q' => &mut settings.qps,

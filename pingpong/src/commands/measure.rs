@@ -175,7 +175,7 @@ fn lead(
         ),
         (given("histogram") && given("json"), "--histogram draws text, so it excludes --json"),
         (
-            given("max-loss") && (settings.transport.resends() || given("reliable")),
+            given("max-loss") && (settings.service().resends() || given("reliable")),
             "--max-loss is for uc and ud without --reliable; nothing else loses messages",
         ),
     ];
@@ -199,7 +199,10 @@ fn serve(config: Config, forever: bool, table: &mut Table) -> Result<()> {
     loop {
         let caller = side.await_caller(&listener, table)?;
         if let Err(error) = measure::follow(side, caller, table) {
-            table.is_json().then(|| tool::print_json_error(&error));
+            let error = error.in_dialect(config.settings.transport.dialect());
+            if table.is_json() {
+                tool::print_json_error(&error);
+            }
             complain(error);
         }
         if os::interrupted() {

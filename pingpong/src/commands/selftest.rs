@@ -2,7 +2,7 @@
 
 use super::output::print;
 use super::{sim, tool};
-use crate::diagnosis::{Error, Finding, Kind, Result};
+use crate::diagnosis::{Finding, Kind, Result};
 use crate::endpoint::{find_device, list_devices, open_device};
 use crate::session::{Connection, Offer, Opened, Unobserved};
 use crate::settings::{self, Config, Transport};
@@ -39,7 +39,7 @@ pub fn main(arguments: &[OsString], sim_library: &[u8]) -> Result<ExitCode> {
         );
     }
 
-    let list = list_devices(Transport::Rc, wanted.as_deref())?;
+    let list = list_devices(wanted.as_deref())?;
     let context = open_device(find_device(&list, wanted.as_deref())?)?;
     let ports = (1..=context.capabilities().map_or(1, |has| has.ports))
         .filter_map(|number| context.port(number).ok());
@@ -65,8 +65,10 @@ pub fn main(arguments: &[OsString], sim_library: &[u8]) -> Result<ExitCode> {
             if transport == Transport::Ud { settings.size.min(mtu) } else { settings.size };
         let row =
             format!("{transport:<9} {:>4} {:>6} {EXCHANGES:>10}", settings.qps, settings.size);
-        let result = both_ends(config)
-            .map_or_else(|error| format!("FAILED: {}", error.summary()), |()| "pass".into());
+        let result = both_ends(config).map_or_else(
+            |error| format!("FAILED: {}", error.in_dialect(transport.dialect()).summary()),
+            |()| "pass".into(),
+        );
         status = if result == "pass" { status } else { ExitCode::FAILURE };
         print(format_args!("{row}  {result}\n"));
     }
@@ -95,7 +97,7 @@ fn both_ends(config: Config) -> Result<()> {
     let limit = Duration::from_secs(30);
     outcome
         .recv_timeout(limit)
-        .unwrap_or_else(|_| Err(Error::new(Kind::Stalled).because(Finding::Stalled(limit))))
+        .unwrap_or_else(|_| Err(Kind::Stalled.because(Finding::Stalled(limit))))
 }
 
 fn exchange(mut side: Opened, mut connection: Connection) -> Result<()> {

@@ -3,9 +3,9 @@
 use super::output::complain;
 use super::tool::{self, usage_error, value};
 use super::units;
-use crate::diagnosis::{Error, Finding, Kind, Result};
+use crate::diagnosis::{Finding, Kind, Result};
 use crate::os;
-use crate::verbs::mtu_code;
+use crate::settings::mtu_code;
 use getopts::{Options, ParsingStyle};
 use std::ffi::OsString;
 use std::fs::{self, DirBuilder};
@@ -82,7 +82,7 @@ pub fn exec(command: &mut Command, library: &[u8]) -> Result<ExitCode> {
     preload.push(unpack(library)?);
     let errno = command.env("LD_PRELOAD", preload).exec().raw_os_error().unwrap_or(libc::EINVAL);
     let action = format!("run {}", command.get_program().to_string_lossy());
-    complain(Error::new(Kind::Invalid).because(Finding::System { action, errno }));
+    complain(Kind::Invalid.because(Finding::System { action, errno }));
     // As a shell would.
     Ok(ExitCode::from(if errno == libc::ENOENT { 127 } else { 126 }))
 }
@@ -104,7 +104,7 @@ fn unpack(library: &[u8]) -> Result<PathBuf> {
     }
     let action =
         "unpack the software device; set TMPDIR to a folder that is writable and not noexec".into();
-    Err(Error::new(Kind::Device).because(Finding::System { action, errno }))
+    Err(Kind::Device.because(Finding::System { action, errno }))
 }
 
 fn unpack_in(folder: &Path, library: &[u8]) -> io::Result<PathBuf> {

@@ -182,7 +182,7 @@ fn columns(row: &Row) -> Vec<Column> {
         }
         columns.push(figure("Mbit/s", 11, 2, row.megabits_per_second()));
     }
-    if !row.transport.resends() {
+    if !row.transport.service().resends() {
         columns.extend([
             count("lost", row.lost()),
             count("duplicates", row.counts.duplicates),

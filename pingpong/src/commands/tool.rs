@@ -46,7 +46,8 @@ pub fn ibv_pingpong(sim_library: &'static [u8]) -> ExitCode {
         "sim" => sim::main(rest, sim_library),
         "" => Err(usage_error("a command is missing")),
         name => match Transport::ALL.into_iter().find(|transport| transport.name() == name) {
-            Some(transport) => measure::main(transport, rest),
+            Some(transport) => measure::main(transport, rest)
+                .map_err(|error| error.in_dialect(transport.dialect())),
             None => Err(usage_error(format!("there is no command '{name}'"))),
         },
     };
@@ -64,7 +65,7 @@ pub fn print_json_error(error: &Error) {
 }
 
 pub fn usage_error(flaw: impl Into<String>) -> Error {
-    Error::new(Kind::Invalid).because(Finding::Usage(flaw.into()))
+    Kind::Invalid.because(Finding::Usage(flaw.into()))
 }
 
 /// Parses a subcommand's arguments, or returns `None` after showing the help that was asked for.

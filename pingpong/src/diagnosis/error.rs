@@ -1,6 +1,6 @@
 //! A failure is a value: its kind, the findings that explain it, and the originals' lines for it.
 
-use super::{Finding, LegacyLine};
+use super::{Dialect, Finding, LegacyLine, VerbError};
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
@@ -36,17 +36,37 @@ struct Details {
     kind: Kind,
     findings: Vec<Finding>,
     legacy: Vec<LegacyLine>,
+    dialect: Dialect,
+}
+
+impl Kind {
+    pub fn because(self, finding: Finding) -> Error {
+        Error::new(self).because(finding)
+    }
+}
+
+impl From<VerbError> for Error {
+    #[cold]
+    fn from(error: VerbError) -> Self {
+        let kind = if error.errno == libc::EOPNOTSUPP { Kind::Unsupported } else { Kind::Device };
+        kind.because(Finding::Verb(error)).then(LegacyLine::Verb(error))
+    }
 }
 
 impl Error {
     #[cold]
     pub fn new(kind: Kind) -> Self {
-        Self(Box::new(Details { kind, findings: Vec::new(), legacy: Vec::new() }))
+        let (findings, legacy) = (Vec::new(), Vec::new());
+        Self(Box::new(Details { kind, findings, legacy, dialect: Dialect::default() }))
     }
 
     /// Settings that break a rule.
     pub fn rule(rule: &'static str) -> Self {
         Self::new(Kind::Invalid).because(Finding::Rule(rule))
+    }
+
+    pub fn range(flag: &'static str, value: i64, min: i64, max: i64) -> Self {
+        Kind::Invalid.because(Finding::Range { flag, value, min, max })
     }
 
     pub fn bad_value(source: impl Into<String>, text: &str, expected: &'static str) -> Self {
@@ -71,13 +91,19 @@ impl Error {
     }
 
     /// Adds the line that the originals print next.
-    pub fn then(self, line: LegacyLine) -> Self {
-        self.then_some(Some(line))
+    pub fn then(mut self, line: impl Into<LegacyLine>) -> Self {
+        self.0.legacy.push(line.into());
+        self
     }
 
-    pub fn then_some(mut self, line: Option<LegacyLine>) -> Self {
-        self.0.legacy.extend(line);
+    /// Whoever shows an error says which original it passes for.
+    pub fn in_dialect(mut self, dialect: Dialect) -> Self {
+        self.0.dialect = dialect;
         self
+    }
+
+    pub fn legacy_lines(&self) -> impl Iterator<Item = String> {
+        self.0.legacy.iter().filter_map(|line| line.words(self.0.dialect))
     }
 
     pub fn kind(&self) -> Kind {
@@ -94,7 +120,7 @@ impl Error {
 
     /// The whole failure on one line.
     pub fn summary(&self) -> String {
-        let legacy = self.0.legacy.iter().map(|line| line.to_string().replace('\n', "; "));
+        let legacy = self.legacy_lines().map(|line| line.replace('\n', "; "));
         self.explanation().chain(legacy).collect::<Vec<_>>().join("; ")
     }
 }
@@ -103,13 +129,13 @@ impl Error {
 impl fmt::Display for Error {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         self.0.findings.iter().try_for_each(|finding| writeln!(out, "pingpong: {finding}"))?;
-        self.0.legacy.iter().try_for_each(|line| writeln!(out, "{line}"))
+        self.legacy_lines().try_for_each(|line| writeln!(out, "{line}"))
     }
 }
 
 pub fn over_limit(what: &'static str, asked: u64, limit: u64) -> Result<()> {
     match asked > limit {
-        true => Err(Error::new(Kind::Invalid).because(Finding::OverLimit { what, asked, limit })),
+        true => Err(Kind::Invalid.because(Finding::OverLimit { what, asked, limit })),
         false => Ok(()),
     }
 }
@@ -141,8 +167,9 @@ mod tests {
 
     #[test]
     fn the_originals_lines_come_last() {
-        let error =
-            Error::new(Kind::Network).then(LegacyLine::Listen(7)).because(Finding::Rule("why"));
+        let error = Error::new(Kind::Network)
+            .then("Couldn't listen to port 7")
+            .because(Finding::Rule("why"));
         assert_eq!(error.to_string(), "pingpong: why\nCouldn't listen to port 7\n");
     }
 }

@@ -3,10 +3,11 @@
 //! No line here may contain a phrase of the originals, `bytes in` least of all: scripts match
 //! those. docs/troubleshooting.md is indexed by these lines.
 
-use super::escape;
-use crate::os::{errno_text, interface_name};
+use super::verb::{VerbError, errno_text};
+use super::{Dialect, escape};
+use crate::os::interface_name;
 use crate::settings::Transport;
-use crate::verbs::{AsyncEvent, GidEntry, GidType, PortState, Status, Verb, VerbError};
+use crate::verbs::{AsyncEvent, GidEntry, GidType, PortState, Status};
 use std::fmt;
 use std::net::{Ipv6Addr, SocketAddr};
 use std::time::Duration;
@@ -135,7 +136,7 @@ pub enum Finding {
     ExchangeSilent(Duration),
     NotARecord,
     OtherTransport {
-        here: Transport,
+        here: Dialect,
     },
     // The peer.
     Differs {
@@ -229,7 +230,7 @@ Self::Usage(flaw) => format!("{}; see `ibv_pingpong --help`", escape(flaw)),
             Self::OverLimit { what, asked, limit } => format!("{what} would be {asked}, and the limit is {limit}"),
 
             Self::System { action, errno } => format!("cannot {action}: {}", errno_text(*errno)),
-            Self::Verb(VerbError { verb, errno }) => format!("{} failed: {}", call_name(*verb), errno_text(*errno)),
+            Self::Verb(VerbError { verb, errno, .. }) => format!("{} failed: {}", verb.call(), errno_text(*errno)),
             Self::NoKernelSupport => "this kernel has no RDMA support loaded; try `sudo modprobe ib_uverbs`".into(),
             Self::NoDevice => "the kernel has no RDMA device; load your adapter's driver, or add Soft-RoCE with \
                 `sudo rdma link add rxe0 type rxe netdev INTERFACE`".into(),
@@ -312,10 +313,10 @@ format!("{flaw}; the usable indexes are {}", shown.join(", "))
             Self::ExchangeEnded => "the peer closed the connection during the exchange; its own output should say why".into(),
             Self::ExchangeSilent(time) => format!("the peer said nothing for {} s while setting up", seconds(time)),
             Self::NotARecord => "the peer's answer is not part of a pingpong exchange; is another service on that port?".into(),
-            Self::OtherTransport { here: Transport::Srq } => {
+            Self::OtherTransport { here: Dialect::Srq } => {
                 "this side runs srq, but the peer sent a single address, as rc, uc and ud do".into()
             }
-            Self::OtherTransport { here } => format!("this side runs {here}, but the peer sent many addresses, as srq does"),
+            Self::OtherTransport { here } => format!("this side runs {}, but the peer sent many addresses, as srq does", here.name()),
 
             Self::Differs { what, here, peer } => format!("{what} is {here} here and {peer} on the peer"),
             Self::PeerLeft => "the peer left: it closed the connection, or was killed".into(),
@@ -361,45 +362,6 @@ Self::EchoAssumed => "-c expects this server to send back what it received, as t
                 "no memory for a second buffer, so -c cannot tell an echo from a message that was never written".into()
             }
         })
-    }
-}
-
-fn call_name(verb: Verb) -> &'static str {
-    match verb {
-        Verb::ListDevices => "ibv_get_device_list",
-        Verb::OpenDevice => "ibv_open_device",
-        Verb::QueryDevice => "ibv_query_device",
-        Verb::QueryPort => "ibv_query_port",
-        Verb::QueryGid => "ibv_query_gid",
-        Verb::CreateChannel => "ibv_create_comp_channel",
-        Verb::AllocPd => "ibv_alloc_pd",
-        Verb::AllocParentDomain => "ibv_alloc_parent_domain",
-        Verb::AllocBuffer => "allocating the buffer",
-        Verb::AllocDm => "ibv_alloc_dm",
-        Verb::CopyToDm => "ibv_memcpy_to_dm",
-        Verb::CopyFromDm => "ibv_memcpy_from_dm",
-        Verb::RegisterMr => "ibv_reg_mr",
-        Verb::Prefetch => "ibv_advise_mr",
-        Verb::CreateCq => "ibv_create_cq",
-        Verb::ResizeCq => "ibv_resize_cq",
-        Verb::CreateSrq => "ibv_create_srq",
-        Verb::CreateQp(_) => "ibv_create_qp",
-        Verb::ToInit(_) | Verb::ToRtr(_) | Verb::ToRts(_) => "ibv_modify_qp",
-        Verb::CreateAh => "ibv_create_ah",
-        Verb::PostReceive { .. } => "ibv_post_recv",
-        Verb::PostSend => "ibv_post_send",
-        Verb::PollCq => "ibv_poll_cq",
-        Verb::ArmCq => "ibv_req_notify_cq",
-        Verb::GetCqEvent => "ibv_get_cq_event",
-        Verb::DestroyQp(_) => "ibv_destroy_qp",
-        Verb::DestroySrq => "ibv_destroy_srq",
-        Verb::DestroyCq => "ibv_destroy_cq",
-        Verb::DeregisterMr => "ibv_dereg_mr",
-        Verb::FreeDm => "ibv_free_dm",
-        Verb::DestroyAh => "ibv_destroy_ah",
-        Verb::DeallocPd => "ibv_dealloc_pd",
-        Verb::DestroyChannel => "ibv_destroy_comp_channel",
-        Verb::CloseDevice => "ibv_close_device",
     }
 }
 

@@ -1,33 +1,13 @@
 //! Reading the system to find out why a verb failed.
 
-use crate::diagnosis::{Error, Finding, Kind, LegacyLine};
+use crate::diagnosis::{Error, Finding, Kind, LegacyLine, Verb, VerbError};
 use crate::host::gid::{self, family};
 use crate::os;
 use crate::peer::Record;
 use crate::settings::{Config, MAX_SIZE, Transport};
-use crate::verbs::{
-    Context, Port, PortState, Shape, Verb, VerbError, unprotected_buffers_available,
-};
+use crate::verbs::{Context, Port, PortState, Shape, unprotected_buffers_available};
 use std::net::Ipv6Addr;
 use std::path::Path;
-
-/// A failed verb with no more to say than its errno.
-#[cold]
-pub fn failed(transport: Transport, error: VerbError) -> Error {
-    explained(transport, error, [])
-}
-
-fn explained(
-    transport: Transport,
-    error: VerbError,
-    findings: impl IntoIterator<Item = Finding>,
-) -> Error {
-    let kind = if error.errno == libc::EOPNOTSUPP { Kind::Unsupported } else { Kind::Device };
-    Error::new(kind)
-        .because(Finding::Verb(error))
-        .because_all(findings)
-        .then(LegacyLine::Verb(transport, error))
-}
 
 /// Why libibverbs found no device, going by the `sys` and `dev` under `root`.
 pub fn missing_devices(root: &Path) -> [Finding; 2] {
@@ -56,56 +36,54 @@ pub fn check_support(context: &Context, config: &Config) -> Result<(), Error> {
     let (transport, device) = (settings.transport, || context.name.clone());
     let size_range = |min: i64, max: u32| {
         let value = i64::from(settings.size as i32);
-        Error::new(Kind::Invalid).because(Finding::Range {
-            flag: "-s",
-            value,
-            min,
-            max: max.into(),
-        })
+        Kind::Invalid.because(Finding::Range { flag: "-s", value, min, max: max.into() })
     };
     if transport == Transport::Ud {
         let port = context.port(config.ib_port).map_err(|error| {
             let findings = missing_port(context, config.ib_port).unwrap_or(Finding::Verb(error));
-            Error::new(Kind::Device).because(findings).then(LegacyLine::UdPort(config.ib_port))
+            Kind::Device
+                .because(findings)
+                .then(format!("Unable to query port info for port {}", config.ib_port))
         })?;
         if settings.size > port.active_mtu {
-            return Err(
-                size_range(0, port.active_mtu).then(LegacyLine::SizeAboveMtu(port.active_mtu))
-            );
+            return Err(size_range(0, port.active_mtu)
+                .then(format!("Requested size larger than port MTU ({})", port.active_mtu)));
         }
     } else if settings.size > MAX_SIZE {
-        let error = VerbError { verb: Verb::AllocBuffer, errno: libc::ENOMEM };
-        return Err(size_range(1, MAX_SIZE).then(LegacyLine::Verb(transport, error)));
+        let error = Verb::AllocBuffer.failed(libc::ENOMEM);
+        return Err(size_range(1, MAX_SIZE).then(LegacyLine::Verb(error)));
     }
     let lacks = |feature: &'static str| {
-        Error::new(Kind::Unsupported).because(Finding::Lacks { device: device(), feature })
+        Kind::Unsupported.because(Finding::Lacks { device: device(), feature })
     };
     if features.unprotected && !unprotected_buffers_available() {
         let finding = Finding::Lacks {
             device: "this libibverbs".into(),
             feature: "ibv_alloc_buf (IBVERBS_1.17), which -U needs",
         };
-        return Err(Error::new(Kind::Unsupported).because(finding));
+        return Err(Kind::Unsupported.because(finding));
     }
     if !(features.on_demand() || features.timestamps || features.device_memory) {
         return Ok(());
     }
-    let has = context.capabilities().map_err(|error| failed(transport, error))?;
+    let has = context.capabilities()?;
     let odp = if transport == Transport::Srq { has.srq_odp } else { has.rc_odp };
     if features.on_demand() && !odp {
         Err(lacks("on-demand paging for this transport; leave out -o and -O")
-            .then(LegacyLine::NoOdp(transport)))
+            .then(LegacyLine::NoOdp))
     } else if features.implicit_odp && !has.implicit_odp {
-        Err(lacks("implicit regions; use -o instead of -O").then(LegacyLine::NoImplicitOdp))
+        Err(lacks("implicit regions; use -o instead of -O")
+            .then("The device doesn't support implicit ODP"))
     } else if features.timestamps && has.timestamp_mask == 0 {
-        Err(lacks("a completion clock; leave out -t").then(LegacyLine::NoTimestamps))
+        Err(lacks("a completion clock; leave out -t")
+            .then("The device isn't completion timestamp capable"))
     } else if features.device_memory && has.device_memory == 0 {
-        Err(lacks("memory of its own; leave out -j").then(LegacyLine::NoDeviceMemory))
+        Err(lacks("memory of its own; leave out -j").then("Device doesn't support dm allocation"))
     } else if features.device_memory && has.device_memory < settings.size.into() {
         let (asked, limit) = (settings.size.into(), has.device_memory);
         let finding =
             Finding::DeviceLimit { device: device(), what: "bytes of device memory", asked, limit };
-        Err(Error::new(Kind::Unsupported).because(finding).then(LegacyLine::LittleDeviceMemory))
+        Err(Kind::Unsupported.because(finding).then("Device memory is insufficient"))
     } else {
         Ok(())
     }
@@ -169,21 +147,21 @@ pub fn creation(
         }
         Verb::CreateSrq => beyond("shared receives (-r)", shape.receive_depth, has.max_srq_depth)
             .or_else(no_such_transport),
-        Verb::CreateQp(_) => beyond(
+        Verb::CreateQp => beyond(
             "queued requests",
             shape.receive_depth.max(shape.send_depth),
             has.max_queue_depth,
         )
         .or_else(locked_memory)
         .or_else(no_such_transport),
-        Verb::ToInit(_) => missing_port(context, shape.port).or_else(|| {
+        Verb::ToInit => missing_port(context, shape.port).or_else(|| {
             let pkeys = context.port(shape.port).ok()?.pkeys;
             beyond("partition keys (--pkey-index)", u32::from(shape.pkey_index) + 1, pkeys.into())
                 .or_else(no_such_transport)
         }),
         _ => None,
     });
-    explained(transport, error, finding)
+    Error::from(error).because_all(finding)
 }
 
 pub fn inactive_port(context: &Context, number: u8) -> Option<Finding> {
@@ -242,11 +220,8 @@ impl super::Endpoint {
             .or_else(|| self.address_flaw(remote))
             .or_else(no_route)
             .or_else(|| self.mtu_above_link());
-        explained(
-            self.transport(),
-            error,
-            inactive_port(context, self.port.number).into_iter().chain(cause),
-        )
+        Error::from(error)
+            .because_all(inactive_port(context, self.port.number).into_iter().chain(cause))
     }
 
     pub fn address_flaw(&self, remote: &Record) -> Option<Finding> {

@@ -11,7 +11,7 @@ use crate::peer::Record;
 use crate::settings::{Config, Transport};
 use crate::verbs::{
     Access, BufferId, Context, Destination, Device, DeviceList, GidEntry, Port, Resources, Shape,
-    Span, VerbError,
+    Span,
 };
 use std::net::{IpAddr, Ipv6Addr};
 use std::path::Path;
@@ -23,14 +23,16 @@ const SEND_DEPTH: u32 = 4;
 const MAX_INLINE_WISH: u32 = 256;
 
 /// The device list, or why it is empty.
-pub fn list_devices(transport: Transport, wanted: Option<&str>) -> Result<DeviceList> {
+pub fn list_devices(wanted: Option<&str>) -> Result<DeviceList> {
     let missing = |line: LegacyLine| {
         Error::new(Kind::NoDevice).because_all(diagnose::missing_devices(Path::new("/"))).then(line)
     };
-    let list = DeviceList::get().map_err(|error| missing(LegacyLine::Verb(transport, error)))?;
+    let list = DeviceList::get().map_err(|error| missing(LegacyLine::Verb(error)))?;
     if list.iter().next().is_none() {
         return Err(missing(
-            wanted.map_or(LegacyLine::NoDevices, |name| LegacyLine::DeviceNotFound(name.into())),
+            wanted
+                .map_or("No IB devices found".into(), |name| format!("IB device {name} not found"))
+                .into(),
         ));
     }
     Ok(list)
@@ -40,10 +42,10 @@ pub fn list_devices(transport: Transport, wanted: Option<&str>) -> Result<Device
 pub fn find_device<'list>(list: &'list DeviceList, wanted: Option<&str>) -> Result<Device<'list>> {
     list.iter().find(|device| wanted.is_none_or(|name| device.name() == name)).ok_or_else(|| {
         let names = list.iter().map(Device::name).collect();
-        Error::new(Kind::NoDevice)
+        Kind::NoDevice
             .because(Finding::Devices(names))
             .because_all((wanted == Some("sim0")).then_some(Finding::TrySim))
-            .then(LegacyLine::DeviceNotFound(wanted.unwrap_or_default().into()))
+            .then(format!("IB device {} not found", wanted.unwrap_or_default()))
     })
 }
 
@@ -52,10 +54,10 @@ pub fn open_device(device: Device) -> Result<Context> {
         let denied = matches!(error.errno, libc::EACCES | libc::EPERM).then_some(Finding::Rule(
             "check who may read and write the device, with `ls -l /dev/infiniband`",
         ));
-        Error::new(Kind::Device)
+        Kind::Device
             .because(Finding::Verb(error))
             .because_all(denied)
-            .then(LegacyLine::OpenDevice(device.name()))
+            .then(format!("Couldn't get context for {}", device.name()))
     })
 }
 
@@ -63,8 +65,8 @@ pub fn open_device(device: Device) -> Result<Context> {
 pub fn pingpong_shape(config: &Config) -> Shape {
     let settings = &config.settings;
     Shape {
-        service: settings.transport.service(),
-        shared_receives: settings.transport == Transport::Srq,
+        service: settings.service(),
+        receives: settings.transport.receive_mode(),
         qps: settings.qps as usize,
         port: config.ib_port,
         pkey_index: settings.pkey_index,
@@ -73,7 +75,7 @@ pub fn pingpong_shape(config: &Config) -> Shape {
         cq_entries: settings.rx_depth.saturating_add(settings.qps),
         inline_wish: if settings.size <= MAX_INLINE_WISH { settings.size } else { 0 },
         remote_access: Access::None,
-        buffer_bytes: settings.size.saturating_add(settings.transport.header_bytes()) as usize,
+        buffer_bytes: settings.size.saturating_add(settings.service().header_bytes()) as usize,
         buffer_fill: if settings.transport == Transport::Srq { 0 } else { 0x7b },
         events: settings.events,
         features: settings.features,
@@ -85,7 +87,7 @@ pub struct Endpoint {
     pub verbs: Resources,
     pub port: Port,
     /// A prefetch that failed, which does not stop the run.
-    pub warning: Option<LegacyLine>,
+    pub warning: Option<String>,
     gid_index: u8,
     gid: Ipv6Addr,
     psns: Vec<u32>,
@@ -96,11 +98,11 @@ impl Endpoint {
     /// Opens the configured device, and settles the port's addresses.
     pub fn open(config: Config, shape: Shape) -> Result<Self> {
         config.settings.validate()?;
-        let list = list_devices(config.settings.transport, config.device.as_deref())?;
+        let list = list_devices(config.device.as_deref())?;
         let mut endpoint =
             Self::create(find_device(&list, config.device.as_deref())?, config, shape)?;
         if endpoint.config.settings.events {
-            endpoint.verbs.cq().arm().map_err(|error| endpoint.failed(error))?;
+            endpoint.verbs.cq().arm()?;
         }
         endpoint.read_addresses()?;
         Ok(endpoint)
@@ -114,13 +116,11 @@ impl Endpoint {
         let verbs = Resources::create(context, shape).map_err(|(context, error)| {
             diagnose::creation(&context, transport, &shape, registered, error)
         })?;
-        let port = verbs
-            .context()
-            .port(config.ib_port)
-            .map_err(|error| diagnose::failed(transport, error))?;
+        let port = verbs.context().port(config.ib_port)?;
         let prefetched =
             if shape.features.prefetch { verbs.prefetch(BufferId::FIRST) } else { Ok(()) };
-        let warning = prefetched.err().map(|error| LegacyLine::Verb(transport, error));
+        let warning =
+            prefetched.err().and_then(|error| LegacyLine::Verb(error).words(transport.dialect()));
         let psns = verbs.qp_numbers().map(Record::marked_psn).collect();
         Ok(Self {
             config,
@@ -140,7 +140,7 @@ impl Endpoint {
             let state = diagnose::inactive_port(context, self.port.number);
             let finding =
                 state.unwrap_or(Finding::Rule("the port has no LID; is a subnet manager running?"));
-            return Err(Error::new(Kind::Device).because(finding).then(LegacyLine::NoLid));
+            return Err(Kind::Device.because(finding).then("Couldn't get local LID"));
         }
         match self.config.gid_index {
             Some(index) => self.use_gid(index),
@@ -154,9 +154,9 @@ impl Endpoint {
     fn use_gid(&mut self, index: u32) -> Result<()> {
         let context = self.verbs.context();
         self.gid = context.gid(self.port.number, index).map_err(|_| {
-            Error::new(Kind::Invalid)
+            Kind::Invalid
                 .because(diagnose::unusable_gid(context, self.port.number, Some(index)))
-                .then(LegacyLine::Gid(self.transport(), index))
+                .then(LegacyLine::Gid(index))
         })?;
         (self.gid_index, self.config.gid_index) = (index as u8, Some(index));
         Ok(())
@@ -201,10 +201,6 @@ impl Endpoint {
 
     pub fn transport(&self) -> Transport {
         self.config.settings.transport
-    }
-
-    pub fn failed(&self, error: VerbError) -> Error {
-        diagnose::failed(self.transport(), error)
     }
 
     pub fn records(&self) -> Vec<Record> {
@@ -260,7 +256,7 @@ impl Endpoint {
 
     /// The part of a receive's buffer that holds the message.
     pub fn payload(&self, span: Span) -> Span {
-        span.after(self.transport().header_bytes())
+        span.after(self.transport().service().header_bytes())
     }
 
     /// Registers `count` more places of `length` bytes.
@@ -283,7 +279,6 @@ impl Endpoint {
     }
 
     pub fn close(self) -> Result<()> {
-        let transport = self.transport();
-        self.verbs.close().map_err(|error| diagnose::failed(transport, error))
+        self.verbs.close().map_err(Into::into)
     }
 }

@@ -10,7 +10,7 @@ mod trial;
 
 pub use meter::{Length, Samples};
 
-use crate::diagnosis::{Error, Finding, Kind, Result};
+use crate::diagnosis::{Finding, Kind, Result};
 use crate::os::{self, InterruptGuard};
 use crate::peer::{Caller, Record};
 use crate::peer::{Counts, Message, control};
@@ -64,7 +64,7 @@ impl Row {
                 retransmits: own.retransmits.saturating_add(peer.retransmits),
                 old_acks: own.old_acks.saturating_add(peer.old_acks),
             }
-        } else if config.settings.transport.resends() {
+        } else if config.settings.service().resends() {
             Counts { sent: client.sent, received: client.sent, ..Counts::default() }
         } else if plan.measures_latency() && reading.is_some() {
             client
@@ -231,9 +231,7 @@ fn plain(
     if let Some(what) =
         beyond.or((warmup > 0 && warmup >= exchanges).then_some("a --warmup as long as -n"))
     {
-        return Err(
-            connection.share(Error::new(Kind::Mismatch).because(Finding::PlainServer(what)))
-        );
+        return Err(connection.share(Kind::Mismatch.because(Finding::PlainServer(what))));
     }
     let mut pingpong = side.prepare(&mut connection, report)?;
     let mut show = |done: u64, elapsed: Duration| report.progress(plan.largest, done, elapsed);

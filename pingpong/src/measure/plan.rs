@@ -65,9 +65,12 @@ impl Plan {
             (self.smallest == 0 && transport != Transport::Ud, "only ud has messages of size 0"),
             (self.window == 0, "--window must be at least 1"),
             (self.op == Op::Write && transport == Transport::Ud, "ud has no RDMA write"),
-            (self.op == Op::Read && !transport.resends(), "only rc and srq have RDMA read"),
             (
-                reliable && transport.resends(),
+                self.op == Op::Read && !transport.service().resends(),
+                "only rc and srq have RDMA read",
+            ),
+            (
+                reliable && transport.service().resends(),
                 "--reliable is for uc and ud; rc and srq are reliable already",
             ),
             (reliable && self.op != Op::Send, "--reliable works with --op send only"),

@@ -96,7 +96,7 @@ impl Trial {
         let mode = match plan.segment {
             Some(segment) => Mode::Reliable(reliable::Layout::new(size, segment, plan.window)),
             None if plan.measures_latency()
-                && settings.transport.resends()
+                && settings.service().resends()
                 && plan.op != Op::Read =>
             {
                 Mode::Pingpong

@@ -2,10 +2,9 @@
 //! cause of a failure, and the barriers around a run.
 
 use super::message::{Decoder, Message};
-use crate::diagnosis::{Error, Finding, Kind, Result};
+use crate::diagnosis::{Dialect, Error, Finding, Kind, Result};
 use crate::peer::record::RECORD_BYTES;
 use crate::peer::{Cut, Deadline, Wire};
-use crate::settings::Transport;
 use std::iter;
 use std::os::fd::RawFd;
 use std::time::Duration;
@@ -52,7 +51,7 @@ impl Control {
     fn hear_greeting(wire: &mut Wire) -> bool {
         let deadline = Deadline::after(Some(GREETING_LIMIT));
         // An srq client's unread records come first, if we are of another transport.
-        let unread = Transport::Srq.records() * RECORD_BYTES;
+        let unread = Dialect::Srq.records() * RECORD_BYTES;
         let mut bytes = iter::from_fn(|| wire.read_some(1, &deadline).ok()).take(unread + 1);
         let first = bytes.find(|byte| !matches!(byte[0], b'0'..=b'9' | b'a'..=b'f' | b':' | 0));
         first.is_some_and(|first| wire.finish_reading(&first, GREETING, &deadline))
@@ -114,7 +113,7 @@ impl Control {
                 Ok(piece) => self.decoder.push(&piece),
                 Err(Cut::Silent(_)) => return Ok(None),
                 Err(Cut::Closed) => {
-                    return Err(Error::new(Kind::PeerLeft).because(Finding::PeerLeft));
+                    return Err(Kind::PeerLeft.because(Finding::PeerLeft));
                 }
             }
             // An endless stream of unknown messages must not outlast the deadline.
@@ -133,8 +132,7 @@ impl Control {
             match self.receive(&deadline)? {
                 Some(Message::Alive {} | Message::Stop {}) if !deadline.has_passed() => {}
                 Some(Message::Alive {} | Message::Stop {}) | None => {
-                    return Err(Error::new(Kind::Stalled)
-                        .because(Finding::Stalled(limit.unwrap_or_default())));
+                    return Err(Kind::Stalled.because(Finding::Stalled(limit.unwrap_or_default())));
                 }
                 Some(message) => return pick(message).ok_or_else(|| bad_message("is out of turn")),
             }
@@ -178,5 +176,5 @@ impl Control {
 }
 
 pub fn bad_message(flaw: &'static str) -> Error {
-    Error::new(Kind::Network).because(Finding::BadControlMessage(flaw))
+    Kind::Network.because(Finding::BadControlMessage(flaw))
 }

@@ -1,7 +1,7 @@
 //! Calling a server.
 
 use super::{Deadline, Wire};
-use crate::diagnosis::{Error, Finding, Kind, LegacyLine, Result};
+use crate::diagnosis::{Error, Finding, Kind, Result};
 use socket2::{Domain, Socket, Type};
 use std::io;
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
@@ -29,7 +29,7 @@ pub fn dial(host: &str, port: u16, from: Option<IpAddr>, limit: Option<Duration>
             refused.extend((errno == libc::ECONNREFUSED).then_some(address));
         }
         if refused.is_empty() || patience.has_passed() {
-            return Err(error.then(LegacyLine::Connect { host: host.into(), port }));
+            return Err(error.then(format!("Couldn't connect to {host}:{port}")));
         }
         addresses = refused;
         std::thread::sleep(RETRY_PAUSE);
@@ -40,12 +40,12 @@ fn resolve(host: &str, port: u16) -> Result<Vec<SocketAddr>> {
     (host, port).to_socket_addrs().map(Vec::from_iter).map_err(|error| {
         // The standard library puts words of its own before those of `gai_strerror`.
         let text = error.to_string();
-        let reason = text.rsplit(": ").next().unwrap_or_default().to_owned();
-        Error::new(Kind::Network)
+        let reason = text.rsplit(": ").next().unwrap_or_default();
+        Kind::Network
             .because(Finding::Rule(
                 "the server's name has no address; check it with `getent hosts NAME`",
             ))
-            .then(LegacyLine::Resolve { reason, host: host.into(), port })
+            .then(format!("{reason} for {host}:{port}"))
     })
 }
 

@@ -3,8 +3,7 @@
 use super::control::GREETING;
 use super::record::{self, Parser, RECORD_BYTES};
 use super::{Deadline, Record, Wire};
-use crate::diagnosis::{Error, Finding, Kind, LegacyLine, Result};
-use crate::settings::Transport;
+use crate::diagnosis::{Dialect, Error, Finding, Kind, LegacyLine, Result};
 use std::time::Duration;
 
 const DONE: &[u8] = b"done\0";
@@ -19,57 +18,53 @@ pub enum Answer {
 /// The client's side.
 pub fn ask(
     wire: &mut Wire,
-    transport: Transport,
+    dialect: Dialect,
     local: &[Record],
     limit: Option<Duration>,
 ) -> Result<Answer> {
-    wire.write(&record::encode(local, transport.records()))
-        .map_err(|cut| cut.error().then(LegacyLine::SendRecord))?;
-    let mut parser = Parser::new(transport.records());
+    wire.write(&record::encode(local, dialect.records()))
+        .map_err(|cut| cut.error().then("Couldn't send local address"))?;
+    let mut parser = Parser::new(dialect.records());
     let deadline = Deadline::after(limit);
     while parser.missing() > 0 {
         let bytes = parser.received();
-        let unread = |error: Error, errno: i32| {
-            error.then(LegacyLine::ReadRecord { transport, errno, bytes })
-        };
+        let unread = |error: Error, errno: i32| error.then(LegacyLine::ReadRecord { errno, bytes });
         let piece = wire.read_some(parser.missing(), &deadline).map_err(|cut| match bytes {
-            RECORD_BYTES => unread(other_transport(transport), cut.errno()),
+            RECORD_BYTES => unread(other_dialect(dialect), cut.errno()),
             _ => unread(cut.error(), cut.errno()),
         })?;
         if bytes == 0 && wire.finish_reading(&piece, GREETING, &deadline) {
             return Ok(Answer::Greeting);
         }
-        parser.push(&piece).map_err(|_| {
-            unread(Error::new(Kind::Network).because(Finding::NotARecord), libc::EPROTO)
-        })?;
+        parser
+            .push(&piece)
+            .map_err(|_| unread(Kind::Network.because(Finding::NotARecord), libc::EPROTO))?;
     }
     wire.write(DONE)
-        .map_err(|cut| cut.error().then(LegacyLine::SendDone { transport, errno: cut.errno() }))?;
+        .map_err(|cut| cut.error().then(LegacyLine::SendDone { errno: cut.errno() }))?;
     Ok(Answer::Records(parser.records()))
 }
 
 /// The server's side, once it has the client's records and its own QPs are ready.
 pub fn answer(
     wire: &mut Wire,
-    transport: Transport,
+    dialect: Dialect,
     local: &[Record],
     limit: Option<Duration>,
 ) -> Result<()> {
-    let undone = |error: Error, errno: i32| error.then(LegacyLine::ReadDone { transport, errno });
-    wire.write(&record::encode(local, transport.records())).map_err(|cut| match transport {
-        Transport::Srq => cut.error().then(LegacyLine::SendRecord),
-        _ => undone(cut.error(), cut.errno()),
-    })?;
+    let undone = |error: Error, errno: i32| error.then(LegacyLine::ReadDone { errno });
+    wire.write(&record::encode(local, dialect.records()))
+        .map_err(|cut| cut.error().then(LegacyLine::ServerSend))?;
     // The originals take any five bytes here, so other programs may well send something else.
     let word = wire
         .read_exactly(DONE.len(), &Deadline::after(limit))
         .map_err(|cut| undone(cut.error(), cut.errno()))?;
-    if transport != Transport::Srq && record::could_start_records(&word) {
-        return Err(undone(other_transport(transport), libc::EPROTO));
+    if dialect != Dialect::Srq && record::could_start_records(&word) {
+        return Err(undone(other_dialect(dialect), libc::EPROTO));
     }
     Ok(())
 }
 
-pub fn other_transport(here: Transport) -> Error {
-    Error::new(Kind::Mismatch).because(Finding::OtherTransport { here })
+pub fn other_dialect(here: Dialect) -> Error {
+    Kind::Mismatch.because(Finding::OtherTransport { here })
 }

@@ -2,9 +2,8 @@
 
 use super::record::{self, Parser, RECORD_BYTES};
 use super::{Deadline, Record, Wire};
-use crate::diagnosis::{Error, Finding, Kind, LegacyLine, Result};
+use crate::diagnosis::{Dialect, Finding, Kind, Result};
 use crate::os;
-use crate::settings::Transport;
 use socket2::{Domain, Socket, Type};
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
@@ -25,7 +24,7 @@ pub struct Caller {
     pub wire: Wire,
     pub records: Vec<Record>,
     /// It sent one record where we take many, or the reverse.
-    pub other_transport: bool,
+    pub other_dialect: bool,
 }
 
 struct Waiting {
@@ -37,7 +36,7 @@ struct Waiting {
 
 enum Standing {
     Undecided,
-    Client { other_transport: bool },
+    Client { other_dialect: bool },
     Stray(&'static str),
 }
 
@@ -54,7 +53,7 @@ impl Listener {
                 libc::EADDRINUSE => Finding::PortTaken(port),
                 errno => Finding::System { action: format!("bind TCP port {port}"), errno },
             };
-            Error::new(Kind::Network).because(finding).then(LegacyLine::Listen(port))
+            Kind::Network.because(finding).then(format!("Couldn't listen to port {port}"))
         })
     }
 
@@ -65,7 +64,7 @@ impl Listener {
     /// Waits, without limit, for the first connection that sends records. Each has `limit` to do so.
     pub fn wait(
         &self,
-        transport: Transport,
+        dialect: Dialect,
         limit: Option<Duration>,
         note: &mut dyn FnMut(Finding),
     ) -> Result<Caller> {
@@ -78,9 +77,9 @@ impl Listener {
             for index in (0..waiting.len()).rev() {
                 match waiting[index].judge(watched[index].revents != 0, limit) {
                     Standing::Undecided => {}
-                    Standing::Client { other_transport } => {
+                    Standing::Client { other_dialect } => {
                         let Waiting { wire, parser, .. } = waiting.remove(index);
-                        return Ok(Caller { wire, records: parser.records(), other_transport });
+                        return Ok(Caller { wire, records: parser.records(), other_dialect });
                     }
                     Standing::Stray(reason) => {
                         let address = waiting.remove(index).address;
@@ -88,14 +87,14 @@ impl Listener {
                     }
                 }
             }
-            self.admit(&mut waiting, transport, limit)?;
+            self.admit(&mut waiting, dialect, limit)?;
         }
     }
 
     fn admit(
         &self,
         waiting: &mut Vec<Waiting>,
-        transport: Transport,
+        dialect: Dialect,
         limit: Option<Duration>,
     ) -> Result<()> {
         let drop_quietest = |waiting: &mut Vec<Waiting>| {
@@ -108,7 +107,7 @@ impl Listener {
                     drop_quietest(waiting);
                 }
                 let address = SocketAddr::new(address.ip().to_canonical(), address.port());
-                let parser = Parser::new(transport.records());
+                let parser = Parser::new(dialect.records());
                 waiting.push(Waiting { wire, address, parser, deadline: Deadline::after(limit) });
             }
             Err(error) => match error.raw_os_error() {
@@ -116,9 +115,7 @@ impl Listener {
                     if !drop_quietest(waiting) =>
                 {
                     let finding = Finding::System { action: "take a connection".into(), errno };
-                    return Err(Error::new(Kind::Network)
-                        .because(finding)
-                        .then(LegacyLine::Accept));
+                    return Err(Kind::Network.because(finding).then("accept() failed"));
                 }
                 // Nobody is calling, or the caller has gone again.
                 _ => {}
@@ -133,7 +130,7 @@ impl Waiting {
         if !readable {
             return match (self.deadline.has_passed(), self.parser.received()) {
                 (false, _) => Standing::Undecided,
-                (true, RECORD_BYTES) => Standing::Client { other_transport: true },
+                (true, RECORD_BYTES) => Standing::Client { other_dialect: true },
                 (true, _) => Standing::Stray("sent no address in time"),
             };
         }
@@ -147,7 +144,7 @@ impl Waiting {
             return Standing::Stray("sent something other than an address");
         }
         if self.parser.missing() == 0 {
-            return Standing::Client { other_transport: !extra.is_empty() };
+            return Standing::Client { other_dialect: !extra.is_empty() };
         }
         match self.parser.received() {
             RECORD_BYTES => {

@@ -46,8 +46,8 @@ impl Cut {
 
     pub(super) fn error(self) -> Error {
         match self {
-            Self::Closed => Error::new(Kind::PeerLeft).because(Finding::ExchangeEnded),
-            Self::Silent(time) => Error::new(Kind::Stalled).because(Finding::ExchangeSilent(time)),
+            Self::Closed => Kind::PeerLeft.because(Finding::ExchangeEnded),
+            Self::Silent(time) => Kind::Stalled.because(Finding::ExchangeSilent(time)),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use super::turns::Turns;
 use super::{Gaps, Half, Payload, ReceiveRing, Role, Watch, classify};
-use crate::diagnosis::{Error, Kind, LegacyLine, Progress, Result};
+use crate::diagnosis::{Error, Kind, Progress, Result};
 use crate::endpoint::Endpoint;
 use crate::verbs::Completions;
 use std::time::{Duration, Instant};
@@ -47,10 +47,7 @@ impl Engine {
             .features
             .timestamps
             .then(|| endpoint.verbs.context().capabilities());
-        let gaps = clock
-            .transpose()
-            .map_err(|error| endpoint.failed(error))?
-            .map(|has| Gaps::new(has.timestamp_mask));
+        let gaps = clock.transpose()?.map(|has| Gaps::new(has.timestamp_mask));
         let qp_index = QpIndex::new(endpoint.verbs.qp_numbers().take(qps));
         Ok(Self {
             turns: Turns::new(role, qps),
@@ -108,14 +105,14 @@ impl Engine {
         watch: &mut Watch,
         pace: &mut impl Pace,
     ) -> Result<()> {
-        let (transport, mut batch) = (endpoint.transport(), Completions::default());
+        let mut batch = Completions::default();
         while !self.turns.is_over() {
             let polled = watch.poll(endpoint, &mut batch, None)?;
             if polled == 0 && self.follows_peer && watch.peer_finished.is_some() {
                 break;
             }
             for (position, completion) in batch.entries().iter().enumerate() {
-                let (half, id) = classify(transport, completion, polled)?;
+                let (half, id) = classify(completion, polled)?;
                 let qp = if PLAIN { 0 } else { self.qp_index.find(completion.qp_number())? };
                 if half == Half::Send {
                     self.turns.complete(qp, Half::Send);
@@ -169,7 +166,7 @@ impl Engine {
             if !PLAIN && self.payload.is_checked() {
                 self.payload.load(endpoint, qp)?;
             }
-            endpoint.verbs.post_prepared_sends(qp).map_err(|error| endpoint.failed(error))?;
+            endpoint.verbs.post_prepared_sends(qp)?;
         }
         pace.lap(qp);
         Ok(())
@@ -207,7 +204,7 @@ impl QpIndex {
     fn find(&self, number: u32) -> Result<usize> {
         match self.0[self.slot(number)] {
             (Self::VACANT, _) => {
-                Err(Error::new(Kind::Completion).then(LegacyLine::UnknownQp(number)))
+                Err(Error::new(Kind::Completion).then(format!("Couldn't find QPN {number:06x}")))
             }
             (_, index) => Ok(index as usize),
         }

@@ -17,7 +17,6 @@ pub use turns::{Half, Role};
 pub use watch::Watch;
 
 use crate::diagnosis::{Error, Finding, Kind, LegacyLine, Result};
-use crate::settings::Transport;
 use crate::verbs::{Completion, Status};
 
 /// A work request's id: the originals' 1 or 2, with an index of the run's choosing above it.
@@ -36,28 +35,23 @@ impl RequestId {
 
 /// What completed. `polled` is the number of completions that came with it, for the error line.
 #[inline]
-pub fn classify(
-    transport: Transport,
-    completion: &Completion,
-    polled: usize,
-) -> Result<(Half, RequestId)> {
+pub fn classify(completion: &Completion, polled: usize) -> Result<(Half, RequestId)> {
     match (completion.status(), completion.id() as u32) {
         (Status::SUCCESS, 1) => Ok((Half::Receive, RequestId(completion.id()))),
         (Status::SUCCESS, 2) => Ok((Half::Send, RequestId(completion.id()))),
-        (status, id) => Err(bad_completion(transport, status, id.into(), polled)),
+        (status, id) => Err(bad_completion(status, id.into(), polled)),
     }
 }
 
 #[cold]
-fn bad_completion(transport: Transport, status: Status, id: u64, polled: usize) -> Error {
+fn bad_completion(status: Status, id: u64, polled: usize) -> Error {
     let error = match status {
-        Status::SUCCESS => Error::new(Kind::Completion).then(LegacyLine::UnknownId(id)),
-        _ => Error::new(Kind::Completion)
+        Status::SUCCESS => {
+            Error::new(Kind::Completion).then(format!("Completion for unknown wr_id {}", id as i32))
+        }
+        _ => Kind::Completion
             .because(Finding::Status(status))
-            .then(LegacyLine::FailedStatus { status, id }),
+            .then(format!("Failed status {status} ({}) for wr_id {id}", status.0)),
     };
-    // The original polls two at a time.
-    error.then_some(
-        (transport == Transport::Rc).then_some(LegacyLine::ParseCompletion(polled.min(2))),
-    )
+    error.then(LegacyLine::ParseCompletion(polled))
 }

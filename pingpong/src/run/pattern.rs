@@ -74,10 +74,7 @@ impl Pattern {
 
     /// Fills `span`, which begins at `start` within the message.
     pub fn write(self, endpoint: &mut Endpoint, span: Span, start: usize) -> Result<(), Error> {
-        endpoint
-            .verbs
-            .write(span, |bytes| self.fill(start, bytes))
-            .map_err(|error| endpoint.failed(error))
+        endpoint.verbs.write(span, |bytes| self.fill(start, bytes)).map_err(Into::into)
     }
 
     /// Verifies `span`, which begins at `start` within the message that the rest name.
@@ -89,10 +86,9 @@ impl Pattern {
         iteration: u64,
         qp: Option<usize>,
     ) -> Result<(), Error> {
-        let verdict = endpoint.verbs.read(span).map(|bytes| self.verify(start, bytes));
-        verdict.map_err(|error| endpoint.failed(error))?.map_err(
+        self.verify(start, endpoint.verbs.read(span)?).map_err(
             |Flaw { offset, expected, found }| {
-                Error::new(Kind::Corrupt).because(Finding::WrongBytes {
+                Kind::Corrupt.because(Finding::WrongBytes {
                     iteration,
                     qp,
                     offset,
@@ -107,11 +103,7 @@ impl Pattern {
 pub fn verify_length(iteration: u64, expected: u32, found: u32) -> Result<(), Error> {
     match found == expected {
         true => Ok(()),
-        false => Err(Error::new(Kind::Corrupt).because(Finding::WrongLength {
-            iteration,
-            expected,
-            found,
-        })),
+        false => Err(Kind::Corrupt.because(Finding::WrongLength { iteration, expected, found })),
     }
 }
 

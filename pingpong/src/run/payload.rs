@@ -108,10 +108,7 @@ impl Payload {
             .map_err(|error| error.because_all(echo))?;
         if self.check == Check::Echo && one_of_many {
             // The next echo is identical, so these bytes must not pass for it.
-            endpoint
-                .verbs
-                .write(span, |bytes| bytes.fill(0xff))
-                .map_err(|error| endpoint.failed(error))?;
+            endpoint.verbs.write(span, |bytes| bytes.fill(0xff))?;
         }
         Ok(())
     }

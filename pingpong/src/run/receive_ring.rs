@@ -34,9 +34,9 @@ impl ReceiveRing {
     /// Where the message of a receive's completion lies.
     pub fn payload(&self, endpoint: &Endpoint, completion: &Completion) -> Span {
         let slot = self.slots.span(RequestId(completion.id()).index().into());
-        endpoint
-            .payload(slot)
-            .first(completion.length().saturating_sub(endpoint.transport().header_bytes()))
+        endpoint.payload(slot).first(
+            completion.length().saturating_sub(endpoint.transport().service().header_bytes()),
+        )
     }
 
     /// Gives back the receive that completed with `id`.
@@ -56,17 +56,11 @@ impl ReceiveRing {
     }
 
     fn refill(&mut self, endpoint: &mut Endpoint) -> Result<()> {
-        endpoint
-            .verbs
-            .post_prepared_receives(std::mem::take(&mut self.spent))
-            .map_err(|error| endpoint.failed(error))
+        endpoint.verbs.post_prepared_receives(std::mem::take(&mut self.spent)).map_err(Into::into)
     }
 
     fn repost(&self, endpoint: &mut Endpoint, slot: u32) -> Result<()> {
         let id = RequestId::new(Half::Receive, slot);
-        endpoint
-            .verbs
-            .post_receive(id.0, self.slots.span(slot.into()))
-            .map_err(|error| endpoint.failed(error))
+        endpoint.verbs.post_receive(id.0, self.slots.span(slot.into())).map_err(Into::into)
     }
 }

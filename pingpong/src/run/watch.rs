@@ -70,7 +70,7 @@ impl<'run> Watch<'run> {
     ) -> Result<usize> {
         let mut polls_left = POLLS_PER_CLOCK;
         loop {
-            let polled = endpoint.verbs.poll(batch).map_err(|error| endpoint.failed(error))?;
+            let polled = endpoint.verbs.poll(batch)?;
             if polled > 0 {
                 self.progressed |= self.any_completion_is_progress;
                 return Ok(polled);
@@ -105,7 +105,7 @@ impl<'run> Watch<'run> {
                 self.listening().map_or(-1, |control| control.fd()),
             ];
             if os::readable(fds, Some(nap))[0] {
-                endpoint.verbs.cq().rearm().map_err(|error| endpoint.failed(error))?;
+                endpoint.verbs.cq().rearm()?;
                 if now - self.last_look < LONGEST_SLEEP {
                     return Ok(true);
                 }
@@ -121,10 +121,10 @@ impl<'run> Watch<'run> {
             _ if self.peer_finished.is_some_and(|peer| peer.sent < self.messages_needed)
                 && self.idle >= DOUBTFUL_LIMIT =>
             {
-                Err(Error::new(Kind::PeerFinished).because(Finding::PeerStoppedEarly))
+                Err(Kind::PeerFinished.because(Finding::PeerStoppedEarly))
             }
             Some(limit) if self.idle >= limit => {
-                Err(Error::new(Kind::Stalled).because(Finding::Stalled(limit)))
+                Err(Kind::Stalled.because(Finding::Stalled(limit)))
             }
             _ => Ok(false),
         }
@@ -196,10 +196,7 @@ fn with_failed_completion(error: Error, endpoint: &mut Endpoint, batch: &mut Com
     let grace = Deadline::after(Some(Duration::from_millis(100)));
     while matches!(error.kind(), Kind::PeerFailed | Kind::Device) && !grace.has_passed() {
         let Ok(polled) = endpoint.verbs.poll(batch) else { break };
-        let failed = batch
-            .entries()
-            .iter()
-            .find_map(|entry| super::classify(endpoint.transport(), entry, polled).err());
+        let failed = batch.entries().iter().find_map(|entry| super::classify(entry, polled).err());
         if let Some(failed) = failed {
             return failed.because_all(error.findings().iter().cloned());
         }

@@ -33,22 +33,24 @@ impl Connection {
         offer: Offer,
         observer: &mut dyn Observer,
     ) -> Result<Self> {
-        let Caller { mut wire, records: remote, other_transport } = caller;
-        let (transport, limit) = (endpoint.transport(), endpoint.config.stall_limit);
+        let Caller { mut wire, records: remote, other_dialect } = caller;
+        let (dialect, limit) = (endpoint.transport().dialect(), endpoint.config.stall_limit);
         let marked = remote[0].is_marked();
         if let Some(entry) = endpoint.choose_gid(Some(&remote[0]), wire.local_address()) {
             observer.note(Finding::FollowedGid(entry));
         }
-        let connected = match other_transport {
-            true => Err(exchange::other_transport(transport)),
-            false => endpoint.connect(&remote).map_err(|error| error.then(LegacyLine::ConnectQp)),
+        let connected = match other_dialect {
+            true => Err(exchange::other_dialect(dialect)),
+            false => endpoint
+                .connect(&remote)
+                .map_err(|error| error.then("Couldn't connect to remote QP")),
         };
         let mut connection =
             Self { role: Role::Server, remote, paired: 0, control: None, peer: None };
         let refusal = match connected {
             Ok(paired) => {
                 connection.paired = paired;
-                exchange::answer(&mut wire, transport, &endpoint.records(), limit)?;
+                exchange::answer(&mut wire, dialect, &endpoint.records(), limit)?;
                 observer.remote(&connection.remote[..endpoint.config.settings.qps as usize]);
                 None
             }
@@ -65,12 +67,12 @@ impl Connection {
         offer: Offer,
         observer: &mut dyn Observer,
     ) -> Result<Self> {
-        let (transport, config) = (endpoint.transport(), endpoint.config.clone());
+        let (dialect, config) = (endpoint.transport().dialect(), endpoint.config.clone());
         let dialled = peer::dial(host, config.tcp_port, config.bind, config.stall_limit);
         endpoint.choose_gid(None, dialled.as_ref().ok().and_then(|wire| wire.local_address()));
         observer.local(&endpoint.records());
         let mut wire = dialled?;
-        let answer = exchange::ask(&mut wire, transport, &endpoint.records(), config.stall_limit);
+        let answer = exchange::ask(&mut wire, dialect, &endpoint.records(), config.stall_limit);
 
         let mut connection =
             Self { role: Role::Client, remote: Vec::new(), paired: 0, control: None, peer: None };
@@ -112,7 +114,7 @@ impl Connection {
             |message: Message| if let Message::Hello(hello) = message { Some(hello) } else { None };
         let peer = self.peer.insert(control.expect(endpoint.config.stall_limit, pick)?);
         match differs("the transport", settings.transport, peer.settings.transport) {
-            Some(transports) => Err(Error::new(Kind::Mismatch).because(transports)),
+            Some(transports) => Err(Kind::Mismatch.because(transports)),
             None => Ok(()),
         }
     }
@@ -127,11 +129,7 @@ impl Connection {
             .err()
             .unwrap_or_else(|| Error::new(Kind::PeerFailed))
             .because_all(endpoint.warnings());
-        let unread = LegacyLine::ReadRecord {
-            transport: endpoint.transport(),
-            errno: libc::ECONNABORTED,
-            bytes: 0,
-        };
+        let unread = LegacyLine::ReadRecord { errno: libc::ECONNABORTED, bytes: 0 };
         self.share(error).then(unread)
     }
 

@@ -6,7 +6,7 @@ pub(crate) mod postmortem;
 pub use crate::run::{Gaps, Role};
 pub use connection::{Connection, Offer};
 
-use crate::diagnosis::{Error, Finding, Kind, Result};
+use crate::diagnosis::{Finding, Kind, Result};
 use crate::endpoint::{Endpoint, pingpong_shape};
 use crate::os;
 use crate::peer::{Caller, Listener, Record};
@@ -98,9 +98,11 @@ impl Opened {
     }
 
     pub fn await_caller(&self, listener: &Listener, observer: &mut dyn Observer) -> Result<Caller> {
-        listener.wait(self.endpoint.transport(), self.endpoint.config.stall_limit, &mut |finding| {
-            observer.note(finding)
-        })
+        listener.wait(
+            self.endpoint.transport().dialect(),
+            self.endpoint.config.stall_limit,
+            &mut |finding| observer.note(finding),
+        )
     }
 
     /// Makes ready the pingpong that the two sides' settings call for.
@@ -123,7 +125,7 @@ impl Opened {
         let check = match connection.peer_settings() {
             Some(peer) if peer.check || settings.check => {
                 if let Some(sizes) = postmortem::differs("-s", settings.size, peer.size) {
-                    return Err(Error::new(Kind::Mismatch).because(sizes));
+                    return Err(Kind::Mismatch.because(sizes));
                 }
                 Check::BothWays
             }
@@ -158,7 +160,7 @@ impl Opened {
             let first_bytes = bytes.iter().step_by(os::page_size()).enumerate();
             first_bytes.filter(|(_, byte)| **byte != 0).map(|(page, _)| page).collect()
         });
-        pages.map_err(|error| endpoint.failed(error))
+        pages.map_err(Into::into)
     }
 }
 

@@ -92,7 +92,7 @@ impl Connection {
                 Finding::UnknownSettings { transport, size, mtu },
             ),
             (
-                unanswered && !transport.resends(),
+                unanswered && !transport.service().resends(),
                 Finding::Lost { transport, message: progress.received + 1 },
             ),
             (

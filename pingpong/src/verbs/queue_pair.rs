@@ -2,23 +2,12 @@
 
 use super::handle::{Owned, Plain};
 use super::{Access, Result, Shape, Verb, extended};
+use crate::settings::{Service, mtu_code};
 use rdma_sys::{ibv_qp_attr_mask as Mask, ibv_qp_create_send_ops_flags as Ops, *};
 use std::net::Ipv6Addr;
 use std::ptr;
 
 pub(super) const QKEY: u32 = 0x1111_1111;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Service {
-    ReliableConnected,
-    UnreliableConnected,
-    Datagram,
-}
-
-/// The `ibv_mtu` for a size in bytes.
-pub fn mtu_code(bytes: u32) -> Option<u32> {
-    (bytes.is_power_of_two() && (256..=4096).contains(&bytes)).then(|| bytes.ilog2() - 7)
-}
 
 /// A remote QP, and the way there.
 #[derive(Clone, Copy, Debug)]
@@ -109,11 +98,11 @@ impl QueuePair {
                 } else {
                     ibv_create_qp(pd, (&raw mut attr).cast())
                 };
-                let raw = Owned::created(raw, Verb::CreateQp(index))?;
+                let raw = Owned::created(raw, Verb::CreateQp).map_err(|error| error.at(index))?;
                 let extended =
                     if shape.features.new_send { ibv_qp_to_qp_ex(raw.0) } else { ptr::null_mut() };
                 if shape.features.new_send && extended.is_null() {
-                    return Err(Verb::CreateQp(index).failed(libc::EOPNOTSUPP));
+                    return Err(Verb::CreateQp.failed(libc::EOPNOTSUPP).at(index));
                 }
                 Ok(Self { raw, extended, max_inline: attr.cap.max_inline_data, index })
             }
@@ -134,6 +123,7 @@ impl QueuePair {
         verb.check(unsafe {
             ibv_modify_qp(self.raw.0, &mut attr, (mask | Mask::IBV_QP_STATE).0 as i32)
         })
+        .map_err(|error| error.at(self.index))
     }
 
     pub fn initialize(&self, shape: &Shape) -> Result<()> {
@@ -150,11 +140,7 @@ impl QueuePair {
         } else {
             Mask::IBV_QP_ACCESS_FLAGS
         };
-        self.modify(
-            Verb::ToInit(self.index),
-            attr,
-            Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT | guard,
-        )
+        self.modify(Verb::ToInit, attr, Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT | guard)
     }
 
     pub fn connect(&self, service: Service, to: &Destination) -> Result<()> {
@@ -187,8 +173,8 @@ impl QueuePair {
                 | Mask::IBV_QP_RNR_RETRY
                 | Mask::IBV_QP_MAX_QP_RD_ATOMIC;
         }
-        self.modify(Verb::ToRtr(self.index), attr(ibv_qp_state::IBV_QPS_RTR), receiving)?;
-        self.modify(Verb::ToRts(self.index), attr(ibv_qp_state::IBV_QPS_RTS), sending)
+        self.modify(Verb::ToRtr, attr(ibv_qp_state::IBV_QPS_RTR), receiving)?;
+        self.modify(Verb::ToRts, attr(ibv_qp_state::IBV_QPS_RTS), sending)
     }
 }
 

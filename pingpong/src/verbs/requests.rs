@@ -210,6 +210,6 @@ pub(super) unsafe fn post_receives(
         while status != 0 && list != refused && !list.is_null() {
             (list, posted) = ((*list).next, posted + 1);
         }
-        Verb::PostReceive { posted }.check(status)
+        Verb::PostReceive.check(status).map_err(|error| error.at(posted as usize))
     }
 }

@@ -7,9 +7,9 @@ use super::queue_pair::QueuePair;
 use super::requests::{self, ReceiveList, Recipient, SendList};
 use super::{
     Access, BufferId, Completions, Context, Destination, RawCq, RemoteBuffer, Result, SendRequest,
-    Service, Span, Verb, VerbError,
+    Span, Verb, VerbError,
 };
-use crate::settings::Features;
+use crate::settings::{Features, ReceiveMode, Service};
 use rdma_sys::{
     ibv_ah, ibv_create_ah, ibv_create_srq, ibv_recv_wr, ibv_sge, ibv_srq, ibv_srq_init_attr,
 };
@@ -20,7 +20,7 @@ use std::ptr;
 #[derive(Clone, Copy, Debug)]
 pub struct Shape {
     pub service: Service,
-    pub shared_receives: bool,
+    pub receives: ReceiveMode,
     pub qps: usize,
     pub port: u8,
     pub pkey_index: u16,
@@ -75,7 +75,7 @@ impl Resources {
                 shape.cq_entries,
                 shape.features.timestamps,
             )?;
-            let srq = if shape.shared_receives {
+            let srq = if shape.receives == ReceiveMode::Shared {
                 create_srq(&domain, shape.receive_depth)?
             } else {
                 Owned::NONE
@@ -216,7 +216,7 @@ impl Resources {
     /// As dropping, but reports the first object that the device would not give up.
     pub fn close(mut self) -> Result<()> {
         for (index, qp) in self.qps.iter_mut().enumerate() {
-            qp.raw.release(Verb::DestroyQp(index))?;
+            qp.raw.release(Verb::DestroyQp).map_err(|error| error.at(index))?;
         }
         self.srq.release(Verb::DestroySrq)?;
         self.cq.raw.release(Verb::DestroyCq)?;

@@ -11,7 +11,7 @@ use super::meter::{Follower, Meter};
 use super::stream::immediate_of;
 use super::timer::Timer;
 use super::trial::Run;
-use crate::diagnosis::{Error, Finding, Kind, Result};
+use crate::diagnosis::{Finding, Kind, Result};
 use crate::endpoint::{Endpoint, Slots};
 use crate::peer::{Counts, Message};
 use crate::run::{
@@ -86,7 +86,7 @@ impl Channel {
         let (shape, segment) = (*endpoint.verbs.shape(), layout.payload + HEADER_BYTES);
         let slots = endpoint.add_slots(
             shape.receive_depth,
-            segment + endpoint.transport().header_bytes(),
+            segment + endpoint.transport().service().header_bytes(),
             Access::None,
         )?;
         Ok(Self {
@@ -129,7 +129,7 @@ impl Channel {
             let written = endpoint
                 .verbs
                 .write(span.first(HEADER_BYTES), |bytes| bytes.copy_from_slice(&header));
-            written.map_err(|error| endpoint.failed(error))?;
+            written?;
             if endpoint.config.settings.check {
                 Pattern::new(self.role, 0, message).write(
                     endpoint,
@@ -166,7 +166,7 @@ impl Channel {
             operation: Operation::Send,
             immediate: Some(self.receiver.ack()),
         };
-        endpoint.verbs.post_send(0, &send).map_err(|error| endpoint.failed(error))
+        endpoint.verbs.post_send(0, &send).map_err(Into::into)
     }
 
     fn poll(
@@ -180,7 +180,7 @@ impl Channel {
             (self.acknowledged, self.delivered),
         );
         for completion in batch.entries() {
-            match classify(endpoint.transport(), completion, polled)? {
+            match classify(completion, polled)? {
                 (Half::Receive, id) => self.take_in(endpoint, completion, id)?,
                 (Half::Send, id) => {
                     self.free_posts += 1;
@@ -219,18 +219,16 @@ impl Channel {
             .verbs
             .read(span.first(HEADER_BYTES))
             .map(|bytes| bytes.try_into().map(u64::from_be_bytes));
-        let sequence = header
-            .map_err(|error| endpoint.failed(error))?
-            .ok()
-            .filter(|&header| (header >> 32) as u32 == !header as u32);
+        let sequence = header?.ok().filter(|&header| (header >> 32) as u32 == !header as u32);
         let refused = match sequence {
             Some(header) => self
                 .receiver
                 .accept((header >> 32) as u32, (id, span.after(HEADER_BYTES)))
                 .is_some(),
             None if check && span.length > 0 => {
-                return Err(Error::new(Kind::Corrupt)
-                    .because(Finding::Rule("corrupt data in a segment's header")));
+                return Err(
+                    Kind::Corrupt.because(Finding::Rule("corrupt data in a segment's header"))
+                );
             }
             None => true,
         };

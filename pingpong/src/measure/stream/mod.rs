@@ -7,7 +7,7 @@ mod sink;
 use super::plan::{Op, Plan};
 use super::tally::{SEQUENCE_MASK, Tally, widen};
 use super::trial::{Run, Targets};
-use crate::diagnosis::{Error, Finding, Kind, Result};
+use crate::diagnosis::{Finding, Kind, Result};
 use crate::endpoint::{Endpoint, Slots};
 use crate::run::{Half, Pattern, ReceiveRing, RequestId, Role, verify_length};
 use crate::settings::Settings;
@@ -43,7 +43,7 @@ pub struct Layout {
 
 impl Layout {
     pub fn new(settings: &Settings, plan: &Plan) -> Self {
-        let (lossy, check) = (!settings.transport.resends(), settings.check);
+        let (lossy, check) = (!settings.service().resends(), settings.check);
         let reply = match plan.op {
             _ if lossy && plan.measures_latency() => Reply::Echoes,
             Op::Read => Reply::None,
@@ -95,7 +95,8 @@ pub fn prepare(
     layout: Layout,
     targets: Targets,
 ) -> Result<Box<dyn Run>> {
-    let (size, header) = (endpoint.config.settings.size, endpoint.transport().header_bytes());
+    let (size, header) =
+        (endpoint.config.settings.size, endpoint.transport().service().header_bytes());
     let (sends, receives) =
         (role == Role::Client || layout.echoes(), role == Role::Server || layout.echoes());
     let receives = if layout.check && receives && layout.op == Op::Send {
@@ -183,7 +184,6 @@ impl Mail {
 
 pub fn immediate_of(completion: &Completion) -> Result<u32> {
     completion.immediate().ok_or_else(|| {
-        Error::new(Kind::Corrupt)
-            .because(Finding::Rule("a message arrived without its sequence number"))
+        Kind::Corrupt.because(Finding::Rule("a message arrived without its sequence number"))
     })
 }

@@ -88,7 +88,7 @@ impl Sender {
                 endpoint.verbs.prepare_send((sequence - self.posted) as usize, &send);
             }
             let qp = list as usize % endpoint.verbs.shape().qps;
-            endpoint.verbs.post_prepared_sends(qp).map_err(|error| endpoint.failed(error))?;
+            endpoint.verbs.post_prepared_sends(qp)?;
             let now = Instant::now();
             self.lap(meter, now);
             self.post_times[(self.posted % REMEMBERED_POSTS) as usize] = now;
@@ -123,7 +123,7 @@ impl Sender {
         let polled = watch.poll(endpoint, &mut self.batch, until)?;
         for position in 0..polled {
             let completion = &self.batch.entries()[position];
-            let (half, id) = classify(endpoint.transport(), completion, polled)?;
+            let (half, id) = classify(completion, polled)?;
             if half == Half::Send {
                 self.retire(endpoint, id)?;
                 continue;

@@ -87,7 +87,7 @@ impl Sink {
     ) -> Result<()> {
         let polled = watch.poll(endpoint, batch, until)?;
         for completion in batch.entries() {
-            if classify(endpoint.transport(), completion, polled)?.0 == Half::Send {
+            if classify(completion, polled)?.0 == Half::Send {
                 self.replying = false;
                 continue;
             }
@@ -102,7 +102,7 @@ impl Sink {
             }
         }
         if let Some(reply) = if self.replying { None } else { self.next_reply(endpoint)? } {
-            endpoint.verbs.post_send(0, &reply).map_err(|error| endpoint.failed(error))?;
+            endpoint.verbs.post_send(0, &reply)?;
             (self.replying, self.sent) = (true, self.sent + 1);
         }
         self.mail.receives.tidy(endpoint)
