@@ -1,7 +1,7 @@
 //! Where C meets Rust: no panic gets out, no null gets in, and each failure is remembered.
 
 use crate::common::pp_error;
-use pingpong_core::diagnosis::{Dialect, Finding, Kind, Result};
+use pingpong_core::diagnosis::{Dialect, Error, Kind, Result};
 use std::cell::RefCell;
 use std::ffi::{CStr, CString, c_char, c_int};
 use std::fmt::Display;
@@ -83,7 +83,7 @@ pub fn complain(text: &impl Display) {
 }
 
 pub fn present<T>(pointer: *mut T, name: &'static str) -> Result<*mut T> {
-    if pointer.is_null() { Err(Kind::Invalid.because(Finding::Null(name))) } else { Ok(pointer) }
+    if pointer.is_null() { Err(Error::rule(format!("{name} is NULL"))) } else { Ok(pointer) }
 }
 
 pub unsafe fn borrow<'call, T>(pointer: *const T, name: &'static str) -> Result<&'call T> {
@@ -110,7 +110,7 @@ pub fn within<T: TryFrom<i64>>(
 ) -> Result<T> {
     let (value, max) = (value.into(), max.into());
     let converted = T::try_from(value).ok().filter(|_| (min..=max).contains(&value));
-    converted.ok_or_else(|| Kind::Invalid.because(Finding::Range { flag: name, value, min, max }))
+    converted.ok_or_else(|| Error::range(name, value, min, max))
 }
 
 /// Copies a struct that may grow to a caller whose version has `size` bytes, at least `oldest`.

@@ -106,10 +106,7 @@ pub unsafe extern "C" fn pp_wait(
         match unsafe {
             queue(cq)?.wait(present(wc, "wc")?, within("room", room, 1, c_int::MAX)?, limit)
         }? {
-            0 => {
-                Err(Kind::Stalled
-                    .because(Finding::Rule("no completion came within the time limit")))
-            }
+            0 => Err(Kind::Stalled.because(Finding::NoCompletion)),
             count => Ok(count),
         }
     })

@@ -146,8 +146,9 @@ pub unsafe fn read(config: *const pp_config) -> Result<Config> {
         (*config, later_fields, boundary::text((*config).device))
     };
     if later_fields.iter().any(|&byte| byte != 0) {
-        return Err(Kind::Unsupported
-            .because(Finding::Rule("the configuration sets a field that this version lacks")));
+        return Err(Kind::Unsupported.because(Finding::Rule {
+            rule: "the configuration sets a field that this version lacks".into(),
+        }));
     }
     let natural = |name: &'static str, value: c_int, min: i64| within(name, value, min, c_int::MAX);
     let settings = Settings {

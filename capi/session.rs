@@ -1,6 +1,6 @@
 use crate::boundary::{self, SUCCESS, borrow, borrow_mut, copy_out, guard, numbered, within};
 use crate::config::{self, pp_config};
-use pingpong_core::diagnosis::{Error, Finding, Kind, Result};
+use pingpong_core::diagnosis::{Error, Result};
 use pingpong_core::peer::Listener;
 use pingpong_core::session::{Connection, Offer, Opened, Pingpong, Unobserved};
 use rdma_sys::{ibv_cq, ibv_mr, ibv_qp};
@@ -65,7 +65,7 @@ fn with_session(
     body: impl FnOnce(&mut pp_session) -> Result<c_int>,
 ) -> c_int {
     numbered(|| {
-        let session = session.ok_or_else(|| Kind::Invalid.because(Finding::Null("session")))?;
+        let session = session.ok_or_else(|| Error::rule("session is NULL"))?;
         let dialect = session.side.endpoint.transport().dialect();
         body(session).map_err(|error| error.in_dialect(dialect))
     })

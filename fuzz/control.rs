@@ -4,7 +4,6 @@
 
 use pingpong_core::peer::Message;
 use pingpong_core::peer::message::Decoder;
-use pingpong_core::diagnosis::escape;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let [piece, bytes @ ..] = input else { return };
@@ -16,8 +15,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
                 Err(_) => return,
                 Ok(None) => break,
                 Ok(Some(Message::Hello(hello))) => drop(hello.settings.validate()),
-                Ok(Some(Message::Failed { lines, .. })) => {
-                    assert!(lines.iter().all(|line| escape(line).bytes().all(|byte| (b' '..=b'~').contains(&byte))));
+                Ok(Some(Message::Failed(failure))) => {
+                    assert!(failure.diagnoses().all(|one| one.to_string().bytes().all(|byte| (b' '..=b'~').contains(&byte))));
                 }
                 Ok(Some(message)) => {
                     let mut again = Decoder::default();

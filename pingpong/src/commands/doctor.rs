@@ -2,12 +2,12 @@
 
 use super::output::print;
 use super::tool::{self, SCHEMA};
-use crate::diagnosis::{Error, Finding, Result};
+use crate::diagnosis::{Error, Finding, GidEntry, PortState, Result};
 use crate::endpoint::{Endpoint, diagnose, find_device, list_devices, open_device, pingpong_shape};
 use crate::host::gid;
 use crate::os;
 use crate::settings::{Config, Features, Transport};
-use crate::verbs::{Context, Device, GidEntry, Port, PortState};
+use crate::verbs::{Context, Device, Port};
 use getopts::Options;
 use serde_json::{Value, json};
 use std::ffi::OsString;
@@ -55,7 +55,7 @@ pub fn main(arguments: &[OsString]) -> Result<ExitCode> {
     }
     if let Some(limit) = os::locked_memory_limit().filter(|&limit| limit < LITTLE_LOCKED_MEMORY) {
         findings.problems.retain(|finding| !matches!(finding, Finding::LockedMemory { .. }));
-        findings.problems.push(Finding::LittleLockedMemory(limit));
+        findings.problems.push(Finding::LittleLockedMemory { limit });
     }
     print(if matches.opt_present("json") {
         format!("{}\n", findings.as_json())
@@ -78,7 +78,7 @@ fn attempt(device: Device, transport: Transport, features: Features) -> Result<(
 
 impl Findings {
     fn add(&mut self, error: &Error) {
-        self.problems.extend_from_slice(error.findings());
+        self.problems.extend(error.findings().cloned());
     }
 
     fn examine_host(&mut self, wanted: Option<&str>) -> Result<()> {
@@ -164,7 +164,7 @@ impl Findings {
                     port.number, port.state, port.active_mtu, port.max_mtu
                 );
                 for entry in gids {
-                    let interface = os::interface_name(entry.interface).unwrap_or_default();
+                    let interface = entry.interface.as_deref().unwrap_or_default();
                     let mark = if *chosen == Some(entry.index) { "<- used without -g" } else { "" };
                     let line = format!(
                         "    GID {:<3} {:<10} {:<28} {interface:<8} {mark}",
@@ -188,7 +188,7 @@ impl Findings {
     }
 
     fn as_json(&self) -> Value {
-        let gid = |entry: &GidEntry| json!({"index": entry.index, "gid": entry.gid, "type": entry.kind.to_string(), "interface": os::interface_name(entry.interface)});
+        let gid = |entry: &GidEntry| json!({"index": entry.index, "gid": entry.gid, "type": entry.kind.to_string(), "interface": entry.interface});
         let port = |PortReport { port, gids, chosen }: &PortReport| {
             json!({
                 "port": port.number,
@@ -208,7 +208,7 @@ impl Findings {
         };
         let problem = |finding: &Finding| {
             let text = finding.to_string();
-            json!({"problem": text, "command": text.split('`').nth(1)})
+            json!({"problem": text, "command": finding.command()})
         };
         json!({
             "schema": SCHEMA,

@@ -3,7 +3,7 @@
 use super::flags::{Flag, flags_of};
 use super::getopt;
 use super::output::{self, complain, print};
-use crate::diagnosis::{Finding, Result};
+use crate::diagnosis::{Diagnosis, Finding, Result};
 use crate::peer::Record;
 use crate::session::{Gaps, Observer, Offer, Opened, Outcome};
 use crate::settings::{self, Config, Transport};
@@ -48,7 +48,7 @@ fn parse(transport: Transport) -> Option<(Config, Option<String>)> {
     let mut operands = getopt::parse(&Vec::from_iter(flags_of(transport)), apply)?;
     let host = operands.pop();
     operands.is_empty().then(|| {
-        surprises.iter().for_each(output::note);
+        surprises.into_iter().for_each(output::note);
         (config, host)
     })
 }
@@ -129,8 +129,8 @@ impl Observer for Console {
         print(address_lines("remote address:", ',', records));
     }
 
-    fn note(&mut self, finding: Finding) {
-        output::note(&finding);
+    fn note(&mut self, diagnosis: Diagnosis) {
+        output::note(diagnosis);
     }
 }
 

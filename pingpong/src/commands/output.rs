@@ -1,6 +1,6 @@
 //! Writing to the terminal: at once, and without a panic when nobody is reading.
 
-use crate::diagnosis::{Error, Finding, Result};
+use crate::diagnosis::{Diagnosis, Error, Result};
 use crate::os;
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
@@ -19,8 +19,8 @@ pub fn complain(text: impl Display) {
     let _ = io::stderr().write_all(text.to_string().as_bytes());
 }
 
-pub fn note(finding: &Finding) {
-    complain(format_args!("pingpong: note: {finding}\n"));
+pub fn note(diagnosis: impl Into<Diagnosis>) {
+    complain(format_args!("pingpong: note: {}\n", diagnosis.into()));
 }
 
 pub fn exit_status(outcome: Result<ExitCode>) -> ExitCode {

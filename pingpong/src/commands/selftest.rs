@@ -2,11 +2,10 @@
 
 use super::output::print;
 use super::{sim, tool};
-use crate::diagnosis::{Finding, Kind, Result};
+use crate::diagnosis::{Error, PortState, Result};
 use crate::endpoint::{find_device, list_devices, open_device};
 use crate::session::{Connection, Offer, Opened, Unobserved};
 use crate::settings::{self, Config, Transport};
-use crate::verbs::PortState;
 use getopts::Options;
 use std::ffi::OsString;
 use std::net::Ipv4Addr;
@@ -95,9 +94,7 @@ fn both_ends(config: Config) -> Result<()> {
         exchange(side, connection)?;
     }
     let limit = Duration::from_secs(30);
-    outcome
-        .recv_timeout(limit)
-        .unwrap_or_else(|_| Err(Kind::Stalled.because(Finding::Stalled(limit))))
+    outcome.recv_timeout(limit).unwrap_or_else(|_| Err(Error::stalled(limit)))
 }
 
 fn exchange(mut side: Opened, mut connection: Connection) -> Result<()> {

@@ -3,7 +3,7 @@
 use super::drop_in::gap_lines;
 use super::output::{self, complain, print};
 use super::tool::SCHEMA;
-use crate::diagnosis::{Error, Finding, Kind, Result};
+use crate::diagnosis::{Diagnosis, Error, Finding, Kind, Result};
 use crate::endpoint::Endpoint;
 use crate::measure::{Report, Row, Samples};
 use crate::peer::Record;
@@ -70,25 +70,26 @@ impl Table {
         }
         let Some(allowed) = self.max_p99 else { return };
         match row.round_trips.as_ref().map(|samples| Duration::from_nanos(samples.quantile(0.99))) {
-            Some(p99) if p99 > allowed => {
-                self.breaches.push(Finding::SlowerThanLimit { size: row.size, p99, allowed })
-            }
+            Some(p99) if p99 > allowed => self.breaches.push(Finding::SlowerThanLimit {
+                size: row.size,
+                p99_ns: p99.as_nanos() as u64,
+                allowed_ns: allowed.as_nanos() as u64,
+            }),
             Some(_) => {}
-            None => self
-                .breaches
-                .push(Finding::Rule("no round trip was measured, so --max-p99 is not met")),
+            None => self.breaches.push(Finding::NoRoundTrips),
         }
     }
 }
 
 impl Observer for Table {
-    fn note(&mut self, finding: Finding) {
+    fn note(&mut self, diagnosis: Diagnosis) {
         self.clear_progress();
         // A health check must not pass on the part that somebody else let it run.
-        if finding == Finding::CutShort && (self.max_p99.is_some() || self.max_loss > 0.0) {
-            self.breaches.push(finding);
+        if diagnosis == Finding::CutShort.into() && (self.max_p99.is_some() || self.max_loss > 0.0)
+        {
+            self.breaches.push(diagnosis.finding);
         } else {
-            output::note(&finding);
+            output::note(diagnosis);
         }
     }
 }

@@ -65,7 +65,7 @@ pub fn print_json_error(error: &Error) {
 }
 
 pub fn usage_error(flaw: impl Into<String>) -> Error {
-    Kind::Invalid.because(Finding::Usage(flaw.into()))
+    Kind::Invalid.because(Finding::Usage { flaw: flaw.into() })
 }
 
 /// Parses a subcommand's arguments, or returns `None` after showing the help that was asked for.
@@ -95,5 +95,5 @@ pub fn value<T>(
     read: impl Fn(&str) -> Option<T>,
 ) -> Result<Option<T>> {
     let Some(text) = matches.opt_strs(name).pop() else { return Ok(None) };
-    read(&text).map(Some).ok_or_else(|| Error::bad_value(format!("--{name}"), &text, expected))
+    read(&text).map(Some).ok_or_else(|| Error::bad_value(&format!("--{name}"), &text, expected))
 }

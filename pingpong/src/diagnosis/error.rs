@@ -1,10 +1,11 @@
-//! A failure is a value: its kind, the findings that explain it, and the originals' lines for it.
+//! A failure is a value: its kind, the diagnoses that explain it, and the originals' lines for it.
 
-use super::{Dialect, Finding, LegacyLine, VerbError};
+use super::{Dialect, Finding, Flaw, LegacyLine, VerbError, escape};
 use serde::{Deserialize, Serialize};
 use std::fmt;
+use std::time::Duration;
 
-pub type Result<T> = std::result::Result<T, Error>;
+pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// The control channel carries these names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,13 +29,43 @@ pub enum Kind {
     PeerFailed,
 }
 
+/// Whose finding it is, as seen by whoever holds it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Side {
+    Local,
+    Remote,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Diagnosis {
+    pub side: Side,
+    #[serde(flatten)]
+    pub finding: Finding,
+}
+
+impl From<Finding> for Diagnosis {
+    fn from(finding: Finding) -> Self {
+        Self { side: Side::Local, finding }
+    }
+}
+
+impl fmt::Display for Diagnosis {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self.side {
+            Side::Local => self.finding.fmt(out),
+            Side::Remote => write!(out, "the peer reports: {}", escape(&self.finding.to_string())),
+        }
+    }
+}
+
 #[derive(Debug)]
 pub struct Error(Box<Details>);
 
 #[derive(Debug)]
 struct Details {
     kind: Kind,
-    findings: Vec<Finding>,
+    diagnoses: Vec<Diagnosis>,
     legacy: Vec<LegacyLine>,
     dialect: Dialect,
 }
@@ -49,42 +80,58 @@ impl From<VerbError> for Error {
     #[cold]
     fn from(error: VerbError) -> Self {
         let kind = if error.errno == libc::EOPNOTSUPP { Kind::Unsupported } else { Kind::Device };
-        kind.because(Finding::Verb(error)).then(LegacyLine::Verb(error))
+        kind.because(error.into()).then(LegacyLine::Verb(error))
+    }
+}
+
+impl From<VerbError> for Finding {
+    fn from(VerbError { verb, errno, .. }: VerbError) -> Self {
+        Self::VerbFailed { call: verb.call().into(), errno }
     }
 }
 
 impl Error {
     #[cold]
     pub fn new(kind: Kind) -> Self {
-        let (findings, legacy) = (Vec::new(), Vec::new());
-        Self(Box::new(Details { kind, findings, legacy, dialect: Dialect::default() }))
+        let (diagnoses, legacy) = (Vec::new(), Vec::new());
+        Self(Box::new(Details { kind, diagnoses, legacy, dialect: Dialect::default() }))
     }
 
     /// Settings that break a rule.
-    pub fn rule(rule: &'static str) -> Self {
-        Self::new(Kind::Invalid).because(Finding::Rule(rule))
+    pub fn rule(rule: impl Into<String>) -> Self {
+        Kind::Invalid.because(Finding::Rule { rule: rule.into() })
     }
 
-    pub fn range(flag: &'static str, value: i64, min: i64, max: i64) -> Self {
-        Kind::Invalid.because(Finding::Range { flag, value, min, max })
+    /// Fails with the first rule that is broken.
+    pub fn first_of<const N: usize>(rules: [(bool, &str); N]) -> Result<()> {
+        rules.iter().find(|(broken, _)| *broken).map_or(Ok(()), |(_, rule)| Err(Self::rule(*rule)))
     }
 
-    pub fn bad_value(source: impl Into<String>, text: &str, expected: &'static str) -> Self {
-        Self::new(Kind::Invalid).because(Finding::BadValue {
-            source: source.into(),
-            text: text.to_owned(),
-            expected,
-        })
+    pub fn range(name: &str, value: i64, min: i64, max: i64) -> Self {
+        Kind::Invalid.because(Finding::Range { name: name.into(), value, min, max })
+    }
+
+    pub fn bad_value(source: &str, text: &str, expected: &str) -> Self {
+        let [source_name, text, expected] = [source, text, expected].map(String::from);
+        Kind::Invalid.because(Finding::BadValue { source_name, text, expected })
+    }
+
+    pub fn stalled(limit: Duration) -> Self {
+        Kind::Stalled.because(Finding::Stalled { seconds: limit.as_secs_f64() })
+    }
+
+    pub fn bad_message(flaw: Flaw) -> Self {
+        Kind::Network.because(Finding::BadControlMessage { flaw })
     }
 
     pub fn because(self, finding: Finding) -> Self {
         self.because_all([finding])
     }
 
-    pub fn because_all(mut self, findings: impl IntoIterator<Item = Finding>) -> Self {
-        for finding in findings {
-            if !self.0.findings.contains(&finding) {
-                self.0.findings.push(finding);
+    pub fn because_all(mut self, causes: impl IntoIterator<Item = impl Into<Diagnosis>>) -> Self {
+        for diagnosis in causes.into_iter().map(Into::into) {
+            if !self.0.diagnoses.contains(&diagnosis) {
+                self.0.diagnoses.push(diagnosis);
             }
         }
         self
@@ -102,74 +149,83 @@ impl Error {
         self
     }
 
-    pub fn legacy_lines(&self) -> impl Iterator<Item = String> {
-        self.0.legacy.iter().filter_map(|line| line.words(self.0.dialect))
-    }
-
     pub fn kind(&self) -> Kind {
         self.0.kind
     }
 
-    pub fn findings(&self) -> &[Finding] {
-        &self.0.findings
+    pub fn diagnoses(&self) -> &[Diagnosis] {
+        &self.0.diagnoses
     }
 
-    pub fn explanation(&self) -> impl Iterator<Item = String> {
-        self.0.findings.iter().map(Finding::to_string)
+    /// This side's own.
+    pub fn findings(&self) -> impl Iterator<Item = &Finding> {
+        self.0.diagnoses.iter().filter(|one| one.side == Side::Local).map(|one| &one.finding)
+    }
+
+    pub fn has(&self, finding: &Finding) -> bool {
+        self.findings().any(|own| own == finding)
+    }
+
+    pub fn legacy_lines(&self) -> impl Iterator<Item = String> {
+        self.0.legacy.iter().filter_map(|line| line.words(self.0.dialect))
     }
 
     /// The whole failure on one line.
     pub fn summary(&self) -> String {
         let legacy = self.legacy_lines().map(|line| line.replace('\n', "; "));
-        self.explanation().chain(legacy).collect::<Vec<_>>().join("; ")
+        Vec::from_iter(self.0.diagnoses.iter().map(Diagnosis::to_string).chain(legacy)).join("; ")
     }
 }
 
 /// What goes to standard error: our explanation, then the originals' lines, which scripts match.
 impl fmt::Display for Error {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        self.0.findings.iter().try_for_each(|finding| writeln!(out, "pingpong: {finding}"))?;
+        self.0.diagnoses.iter().try_for_each(|diagnosis| writeln!(out, "pingpong: {diagnosis}"))?;
         self.legacy_lines().try_for_each(|line| writeln!(out, "{line}"))
     }
 }
 
-pub fn over_limit(what: &'static str, asked: u64, limit: u64) -> Result<()> {
-    match asked > limit {
-        true => Err(Kind::Invalid.because(Finding::OverLimit { what, asked, limit })),
-        false => Ok(()),
+pub fn over_limit(what: &str, asked: u64, limit: u64) -> Result<()> {
+    if asked > limit {
+        return Err(Kind::Invalid.because(Finding::OverLimit { what: what.into(), asked, limit }));
     }
-}
-
-/// Makes text from a peer safe for a terminal: printable ASCII, and not much of it.
-pub fn escape(text: &str) -> String {
-    const MAX_CHARACTERS: usize = 400;
-    let printable = |character: char| character == ' ' || character.is_ascii_graphic();
-    let escaped = text.chars().take(MAX_CHARACTERS).map(|character| {
-        if printable(character) {
-            character.to_string()
-        } else {
-            character.escape_unicode().to_string()
-        }
-    });
-    escaped.collect()
+    Ok(())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use serde_json::Value;
 
     #[test]
     fn a_peers_text_cannot_drive_the_terminal() {
-        let shown = Finding::PeerSaid("a\x1b[2J\nb\u{202e}".into()).to_string();
-        assert_eq!(shown, r"the peer reports: a\u{1b}[2J\u{a}b\u{202e}");
+        let finding = Finding::OtherDevices { devices: vec!["a\x1b[2J\nb\u{202e}".into()] };
+        let shown = Diagnosis { side: Side::Remote, finding }.to_string();
+        assert_eq!(shown, r"the peer reports: the devices here are: a\u{1b}[2J\u{a}b\u{202e}");
         assert_eq!(escape(&"x".repeat(9999)).len(), 400);
     }
 
     #[test]
-    fn the_originals_lines_come_last() {
-        let error = Error::new(Kind::Network)
-            .then("Couldn't listen to port 7")
-            .because(Finding::Rule("why"));
-        assert_eq!(error.to_string(), "pingpong: why\nCouldn't listen to port 7\n");
+    fn the_originals_lines_come_last_and_in_their_dialect() {
+        let error = Error::rule("why").then(LegacyLine::ParseCompletion(9)).then("last");
+        assert_eq!(error.to_string(), "pingpong: why\nparse WC failed 2\nlast\n");
+        assert_eq!(error.in_dialect(Dialect::Uc).summary(), "why; last");
+    }
+
+    #[test]
+    fn every_code_keeps_its_name_and_its_fields() {
+        // Serde lists the codes when it meets one that it lacks.
+        let listed = serde_json::from_str::<Finding>(r#"{"code":""}"#).unwrap_err().to_string();
+        let mut frozen = Vec::new();
+        for line in include_str!("codes.jsonl").lines() {
+            let (finding, fields): (Finding, Value) =
+                (serde_json::from_str(line).unwrap(), serde_json::from_str(line).unwrap());
+            assert_eq!(serde_json::to_value(&finding).unwrap(), fields);
+            let words = finding.to_string();
+            assert!(!words.contains("bytes in") && !words.contains("``"), "{words}");
+            assert!(finding.command().is_none_or(|command| words.contains(&command)), "{words}");
+            frozen.push(fields["code"].clone());
+        }
+        assert_eq!(Vec::from_iter(listed.split('`').skip(3).step_by(2)), frozen);
     }
 }

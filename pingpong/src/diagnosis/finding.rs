@@ -1,179 +1,188 @@
 //! Everything that we say to explain a failure, or to remark on a run that goes on.
 //!
-//! No line here may contain a phrase of the originals, `bytes in` least of all: scripts match
-//! those. docs/troubleshooting.md is indexed by these lines.
+//! A variant's name is its code. The code and the fields cross the control channel, so they never
+//! change; the words may. No line may contain a phrase of the originals, `bytes in` least of all,
+//! because scripts match those. docs/troubleshooting.md is indexed by these lines.
 
-use super::verb::{VerbError, errno_text};
-use super::{Dialect, escape};
-use crate::os::interface_name;
-use crate::settings::Transport;
-use crate::verbs::{AsyncEvent, GidEntry, GidType, PortState, Status};
-use std::fmt;
+use super::Dialect;
+use super::device::{AsyncEvent, GidEntry, PortState, Status};
+use super::terms::{Feature, Flaw, Resource, Setting, Stray};
+use super::verb::errno_text;
+use serde::{Deserialize, Serialize};
 use std::net::{Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Progress {
-    pub sent: u64,
-    pub received: u64,
-    pub goal: Option<u64>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error, Serialize, Deserialize)]
+#[serde(tag = "code", rename_all = "snake_case")]
 pub enum Finding {
     // What was asked for.
-    Rule(&'static str),
-    Usage(String),
-    Null(&'static str),
-    BadValue {
-        source: String,
-        text: String,
-        expected: &'static str,
-    },
-    Range {
-        flag: &'static str,
-        value: i64,
-        min: i64,
-        max: i64,
-    },
-    ReadAs {
-        flag: char,
-        text: String,
-        value: i64,
-    },
-    OverLimit {
-        what: &'static str,
-        asked: u64,
-        limit: u64,
-    },
+    #[error("{rule}")]
+    Rule { rule: String },
+    #[error("{}; see `ibv_pingpong --help`", escape(.flaw))]
+    Usage { flaw: String },
+    #[error("{source_name}: '{}' is not {expected}", escape(.text))]
+    BadValue { source_name: String, text: String, expected: String },
+    #[error("{name} {value} is outside the allowed range, {min} to {max}")]
+    Range { name: String, value: i64, min: i64, max: i64 },
+    #[error("-{flag} {} is read as {value}", escape(.text))]
+    ReadAs { flag: char, text: String, value: i64 },
+    #[error("{what} would be {asked}, and the limit is {limit}")]
+    OverLimit { what: String, asked: u64, limit: u64 },
+
     // This host.
-    System {
-        action: String,
-        errno: i32,
-    },
-    Verb(VerbError),
+    #[error("cannot {action}: {}", errno_text(*.errno))]
+    System { action: String, errno: i32 },
+    #[error("{call} failed: {}", errno_text(*.errno))]
+    VerbFailed { call: String, errno: i32 },
+    #[error("this kernel has no RDMA support loaded; try {}", self.advice())]
     NoKernelSupport,
+    #[error("the kernel has no RDMA device; load your adapter's driver, or add Soft-RoCE with {}",
+        self.advice())]
     NoDevice,
-    NoUverbs {
-        devices: Vec<String>,
-    },
-    NoDeviceFiles {
-        devices: Vec<String>,
-    },
-    NoProvider {
-        devices: Vec<String>,
-    },
+    #[error("the kernel has {} but offers no access to programs; try {}",
+        .devices.join(", "), self.advice())]
+    NoUverbs { devices: Vec<String> },
+    #[error("the kernel has {} but /dev/infiniband is missing; start a container with {}",
+        .devices.join(", "), self.advice())]
+    NoDeviceFiles { devices: Vec<String> },
+    #[error("the kernel has {} but libibverbs has no driver for it; try {}",
+        .devices.join(", "), self.advice())]
+    NoProvider { devices: Vec<String> },
+    #[error("to run without RDMA, use the software device: {}", self.advice())]
     TrySim,
-    Devices(Vec<String>),
-    LockedMemory {
-        limit: u64,
-        needed: u64,
-    },
-    LittleLockedMemory(u64),
+    #[error("the devices here are: {}", .devices.join(", "))]
+    OtherDevices { devices: Vec<String> },
+    #[error("check who may read and write the device, with {}", self.advice())]
+    DeviceDenied,
+    #[error("the locked-memory limit is {} KiB and this run needs at least {} KiB; raise it with {}",
+        .limit / 1024, .needed.div_ceil(1024), self.advice())]
+    LockedMemory { limit: u64, needed: u64 },
+    #[error("the locked-memory limit is only {} KiB; raise it with {}", .limit / 1024, self.advice())]
+    LittleLockedMemory { limit: u64 },
+
     // The device and its port.
-    Lacks {
-        device: String,
-        feature: &'static str,
-    },
-    DeviceLimit {
-        device: String,
-        what: &'static str,
-        asked: u64,
-        limit: u64,
-    },
-    Iwarp {
-        device: String,
-    },
-    NoSuchTransport {
-        device: String,
-        transport: Transport,
-    },
-    Ports {
-        device: String,
-        asked: u8,
-        count: u8,
-    },
-    PortNotActive {
-        device: String,
-        port: u8,
-        state: PortState,
-        ethernet: bool,
-    },
-    MtuAboveLink {
-        asked: u32,
-        active: u32,
-    },
-    Event(AsyncEvent),
+    #[error("{device} lacks {feature}")]
+    Lacks { device: String, feature: Feature },
+    #[error("this run needs {asked} {resource}, and {device} allows at most {limit}")]
+    DeviceLimit { device: String, resource: Resource, asked: u64, limit: u64 },
+    #[error("{device} is an iWARP device, whose QPs connect only through rdma_cm; test it with {}",
+        self.advice())]
+    Iwarp { device: String },
+    #[error("{device} may lack the {transport} transport; {} tries all four", self.advice())]
+    NoSuchTransport { device: String, transport: String },
+    #[error("the device may lack the ibv_wr_* API; try without -N")]
+    NoNewSend,
+    #[error("{device} has no port {asked}: it has {}",
+        if *.count == 1 { "only port 1".into() } else { format!("ports 1 to {count}") })]
+    NoSuchPort { device: String, asked: u8, count: u8 },
+    #[error("port {port} of {device} is {state}: {} {}", match (.state, .ethernet) {
+        (_, true) => "its interface is down or has no carrier; try",
+        (PortState::Down, _) => "it has no link; check the cable and the switch, then",
+        _ => "the link is up but no subnet manager has configured it; try",
+    }, self.advice())]
+    PortNotActive { device: String, port: u8, state: PortState, ethernet: bool },
+    #[error("the port has no LID; is a subnet manager running?")]
+    NoLid,
+    #[error("-m {asked} exceeds the port's active MTU of {active}; use -m {active} on both sides")]
+    MtuAboveLink { asked: u32, active: u32 },
+    #[error("the device reported an event: {}", .event.meaning())]
+    Event { event: AsyncEvent },
+
     // GIDs.
-    UnusableGid {
-        index: Option<u32>,
-        usable: Vec<GidEntry>,
-    },
+    #[error("{}; the usable indexes are {}{}",
+        .index.map_or("RoCE needs a GID index".into(), |index| format!("-g {index} names no GID")),
+        Vec::from_iter(.usable.iter().map(GidEntry::to_string)).join(", "),
+        if *.more { ", more, which `ibv_pingpong doctor` lists" } else { "" })]
+    UnusableGid { index: Option<u32>, usable: Vec<GidEntry>, more: bool },
+    #[error("the port's GID table is empty; give its interface an address with {}", self.advice())]
     NoGids,
+    #[error("the peer sent no GID, which RoCE needs; give the peer a usable -g")]
     PeerWithoutGid,
-    GidFamilies {
-        local: Ipv6Addr,
-        remote: Ipv6Addr,
-        matching: Option<u32>,
-    },
-    NoRoute {
-        local: Ipv6Addr,
-        remote: Ipv6Addr,
-    },
-    FollowedGid(GidEntry),
+    #[error("our GID {local} and the peer's {remote} are different kinds of address; {}",
+        .matching.map_or("no index here matches, so change the peer's -g".into(),
+            |index| format!("-g {index} here would match")))]
+    GidFamilies { local: Ipv6Addr, remote: Ipv6Addr, matching: Option<u32> },
+    #[error(
+        "there may be no route from our GID {local} to the peer's {remote}; try `ping` between them"
+    )]
+    NoRoute { local: Ipv6Addr, remote: Ipv6Addr },
+    #[error("using GID index {entry} instead, to match the client")]
+    FollowedGid { entry: GidEntry },
+
     // The exchange.
-    ListeningOn(u16),
-    PortTaken(u16),
-    Unreachable {
-        address: SocketAddr,
-        errno: i32,
-    },
-    DroppedCaller {
-        address: SocketAddr,
-        reason: &'static str,
-    },
+    #[error("listening on port {port}")]
+    ListeningOn { port: u16 },
+    #[error("TCP port {port} is taken; `ss -ltnp` shows by whom, and -p picks another")]
+    PortTaken { port: u16 },
+    #[error("the server's name has no address; check it with `getent hosts NAME`")]
+    NameUnresolved,
+    #[error("nothing listens at {address}; start the server first, with the same -p")]
+    NothingListens { address: SocketAddr },
+    #[error("cannot reach {address}: {}", errno_text(*.errno))]
+    Unreachable { address: SocketAddr, errno: i32 },
+    #[error("dropped a connection from {address}, which {reason}")]
+    DroppedCaller { address: SocketAddr, reason: Stray },
+    #[error("the peer closed the connection during the exchange; its own output should say why")]
     ExchangeEnded,
-    ExchangeSilent(Duration),
+    #[error("the peer said nothing for {} s while setting up", tenths(*.seconds))]
+    ExchangeSilent { seconds: f64 },
+    #[error(
+        "the peer's answer is not part of a pingpong exchange; is another service on that port?"
+    )]
     NotARecord,
-    OtherTransport {
-        here: Dialect,
-    },
+    #[error("this side runs {}, but the peer sent {}", .here.name(), match .here {
+        Dialect::Srq => "a single address, as rc, uc and ud do",
+        _ => "many addresses, as srq does",
+    })]
+    OtherDialect { here: Dialect },
+
     // The peer.
-    Differs {
-        what: &'static str,
-        here: String,
-        peer: String,
-    },
+    #[error("the transport is {here} here and {peer} on the peer")]
+    OtherTransport { here: String, peer: String },
+    #[error("{setting} is {here} here and {peer} on the peer")]
+    Differs { setting: Setting, here: u64, peer: u64 },
+    #[error("the peer left: it closed the connection, or was killed")]
     PeerLeft,
+    #[error("the peer does not answer over TCP either; it may be stopped, or its host down")]
     PeerSilent,
+    #[error("the peer finished, and will send no more")]
     PeerStoppedEarly,
-    PeerSaid(String),
-    BadControlMessage(&'static str),
-    PlainServer(&'static str),
+    #[error("the peer failed, and did not say why")]
+    PeerGaveNoReason,
+    /// From a peer that sends only words, or a code that this version lacks.
+    #[error("{line}")]
+    Verbatim { line: String },
+    #[error("the peer sent a control message that {flaw}")]
+    BadControlMessage { flaw: Flaw },
+    #[error("{option} needs `ibv_pingpong` as the server; this one only answers plain pings")]
+    PlainServer { option: String },
+
     // The run.
-    Progress(Progress),
-    Stalled(Duration),
-    Status(Status),
-    NothingArrived {
-        ethernet: bool,
-    },
-    UnknownSettings {
-        transport: Transport,
-        size: u32,
-        mtu: u32,
-    },
-    Lost {
-        transport: Transport,
-        message: u64,
-    },
-    PlainPeerGone {
-        received: u64,
-    },
-    WrongLength {
-        iteration: u64,
-        expected: u32,
-        found: u32,
-    },
+    #[error("the run got as far as {sent} sent and {received} received{}",
+        .goal.map(|goal| format!(" of {goal}")).unwrap_or_default())]
+    Progress { sent: u64, received: u64, goal: Option<u64> },
+    #[error("nothing happened for {} s (PINGPONG_TIMEOUT sets this limit)", tenths(*.seconds))]
+    Stalled { seconds: f64 },
+    #[error("no completion came within the time limit")]
+    NoCompletion,
+    #[error("{}", .status.meaning())]
+    FailedCompletion { status: Status },
+    #[error("TCP works, but no RDMA packet arrived; check that {}", match .ethernet {
+        true => "no firewall blocks UDP port 4791, and that the two GIDs can `ping` each other",
+        false => "both ports are on one subnet and partition, with `ibping`",
+    })]
+    NothingArrived { ethernet: bool },
+    #[error("the peer does not tell its settings; it may not be running {transport} -s {size}{} as this side is",
+        .mtu.map(|mtu| format!(" -m {mtu}")).unwrap_or_default())]
+    UnknownSettings { transport: String, size: u32, mtu: Option<u32> },
+    #[error("message {message} or its reply was probably lost, and {transport} does not resend")]
+    Lost { transport: String, message: u64 },
+    #[error("the peer may have been killed, or have finished with -n {received}")]
+    PlainPeerGone { received: u64 },
+    #[error("corrupt data at iteration {iteration}: the length is {found}, not {expected}")]
+    WrongLength { iteration: u64, expected: u32, found: u32 },
+    #[error("corrupt data at iteration {iteration}{}, offset {offset}: expected {}, found {}",
+        .qp.map(|qp| format!(" of QP {qp}")).unwrap_or_default(), hex(.expected), hex(.found))]
     WrongBytes {
         iteration: u64,
         qp: Option<usize>,
@@ -181,215 +190,77 @@ pub enum Finding {
         expected: Vec<u8>,
         found: Vec<u8>,
     },
+    #[error("corrupt data in a segment's header")]
+    WrongHeader,
+    #[error("a message arrived without its sequence number")]
+    Unnumbered,
+    #[error("-c expects this server to send back what it received, as the originals do")]
     EchoAssumed,
+    #[error(
+        "no memory for a second buffer, so -c cannot tell an echo from a message that was never written"
+    )]
     SharedCheckBuffer,
+
+    // The verdict.
+    #[error("the server was interrupted, which cut the measurement short")]
     CutShort,
-    LossAboveLimit {
-        lost: u64,
-        sent: u64,
-        allowed: f64,
-    },
-    SlowerThanLimit {
-        size: u32,
-        p99: Duration,
-        allowed: Duration,
-    },
+    #[error("{lost} of {sent} messages were lost, and --max-loss allows {}%",
+        (.allowed * 1e8).round() / 1e6)]
+    LossAboveLimit { lost: u64, sent: u64, allowed: f64 },
+    #[error("p99 is {:?} at size {size}, and --max-p99 allows {:?}",
+        Duration::from_nanos(*.p99_ns), Duration::from_nanos(*.allowed_ns))]
+    SlowerThanLimit { size: u32, p99_ns: u64, allowed_ns: u64 },
+    #[error("no round trip was measured, so --max-p99 is not met")]
+    NoRoundTrips,
 }
 
-pub fn describe_gid(entry: &GidEntry) -> String {
-    let interface =
-        interface_name(entry.interface).map(|name| format!(", {name}")).unwrap_or_default();
-    format!("{} ({}, {}{interface})", entry.index, entry.kind, entry.gid)
-}
+impl Finding {
+    /// What to try, for a flaw of this host.
+    pub fn command(&self) -> Option<String> {
+        Some(String::from(match self {
+            Self::NoKernelSupport | Self::NoUverbs { .. } => "sudo modprobe ib_uverbs",
+            Self::NoDevice => "sudo rdma link add rxe0 type rxe netdev INTERFACE",
+            Self::NoDeviceFiles { .. } => "--device /dev/infiniband",
+            Self::NoProvider { .. } => "sudo apt install ibverbs-providers",
+            Self::TrySim => "ibv_pingpong sim -- COMMAND",
+            Self::DeviceDenied => "ls -l /dev/infiniband",
+            Self::LockedMemory { .. } | Self::LittleLockedMemory { .. } => "ulimit -l unlimited",
+            Self::Iwarp { .. } => "rping",
+            Self::NoSuchTransport { device, .. } => {
+                return Some(format!("ibv_pingpong selftest -d {device}"));
+            }
+            Self::PortNotActive { ethernet: true, .. } => "sudo ip link set INTERFACE up",
+            Self::PortNotActive { state: PortState::Down, .. } => "ibstat",
+            Self::PortNotActive { .. } => "sudo systemctl start opensm",
+            Self::NoGids => "sudo ip address add ADDRESS dev INTERFACE",
+            _ => return None,
+        }))
+    }
 
-impl fmt::Display for GidType {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.pad(["InfiniBand", "RoCE v1", "RoCE v2"][*self as usize])
+    fn advice(&self) -> String {
+        format!("`{}`", self.command().unwrap_or_default())
+    }
+
+    pub fn differs(setting: Setting, here: impl Into<u64>, peer: impl Into<u64>) -> Option<Self> {
+        let (here, peer) = (here.into(), peer.into());
+        (here != peer).then_some(Self::Differs { setting, here, peer })
     }
 }
 
-impl fmt::Display for PortState {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.pad(["DOWN", "INIT", "ARMED", "ACTIVE"][*self as usize])
-    }
+fn tenths(seconds: f64) -> f64 {
+    (seconds * 10.0).round() / 10.0
 }
 
-impl fmt::Display for Finding {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let seconds = |time: &Duration| (time.as_secs_f64() * 10.0).round() / 10.0;
-        let hex = |bytes: &[u8]| {
-            bytes.iter().map(|byte| format!("{byte:02x}")).collect::<Vec<_>>().join(" ")
-        };
-        out.write_str(&match self {
-            Self::Rule(rule) => (*rule).into(),
-Self::Null(name) => format!("{name} is NULL"),
-Self::Usage(flaw) => format!("{}; see `ibv_pingpong --help`", escape(flaw)),
-            Self::BadValue { source, text, expected } => format!("{source}: '{}' is not {expected}", escape(text)),
-            Self::Range { flag, value, min, max } => format!("{flag} {value} is outside the allowed range, {min} to {max}"),
-            Self::ReadAs { flag, text, value } => format!("-{flag} {} is read as {value}", escape(text)),
-            Self::OverLimit { what, asked, limit } => format!("{what} would be {asked}, and the limit is {limit}"),
-
-            Self::System { action, errno } => format!("cannot {action}: {}", errno_text(*errno)),
-            Self::Verb(VerbError { verb, errno, .. }) => format!("{} failed: {}", verb.call(), errno_text(*errno)),
-            Self::NoKernelSupport => "this kernel has no RDMA support loaded; try `sudo modprobe ib_uverbs`".into(),
-            Self::NoDevice => "the kernel has no RDMA device; load your adapter's driver, or add Soft-RoCE with \
-                `sudo rdma link add rxe0 type rxe netdev INTERFACE`".into(),
-            Self::NoUverbs { devices } => {
-                format!("the kernel has {} but offers no access to programs; try `sudo modprobe ib_uverbs`", devices.join(", "))
-            }
-            Self::NoDeviceFiles { devices } => format!(
-                "the kernel has {} but /dev/infiniband is missing; start a container with `--device /dev/infiniband`",
-                devices.join(", ")
-            ),
-            Self::NoProvider { devices } => format!(
-                "the kernel has {} but libibverbs has no driver for it; try `sudo apt install ibverbs-providers`",
-                devices.join(", ")
-            ),
-            Self::TrySim => "to run without RDMA, use the software device: `ibv_pingpong sim -- COMMAND`".into(),
-            Self::Devices(names) => format!("the devices here are: {}", names.join(", ")),
-            Self::LockedMemory { limit, needed } => format!(
-                "the locked-memory limit is {} KiB and this run needs at least {} KiB; raise it with `ulimit -l unlimited`",
-                limit / 1024,
-                needed.div_ceil(1024)
-            ),
-
-            Self::LittleLockedMemory(limit) => format!("the locked-memory limit is only {} KiB; raise it with `ulimit -l unlimited`", limit / 1024),
-
-Self::Lacks { device, feature } => format!("{device} lacks {feature}"),
-            Self::DeviceLimit { device, what, asked, limit } => {
-                format!("this run needs {asked} {what}, and {device} allows at most {limit}")
-            }
-            Self::Iwarp { device } => {
-                format!("{device} is an iWARP device, whose QPs connect only through rdma_cm; test it with `rping`")
-            }
-            Self::NoSuchTransport { device, transport } => {
-                format!("{device} may lack the {transport} transport; `ibv_pingpong selftest -d {device}` tries all four")
-            }
-            Self::Ports { device, asked, count: 1 } => format!("{device} has no port {asked}: it has only port 1"),
-            Self::Ports { device, asked, count } => format!("{device} has no port {asked}: it has ports 1 to {count}"),
-            Self::PortNotActive { device, port, state, ethernet } => {
-                let meaning = match (state, ethernet) {
-                    (_, true) => "its interface is down or has no carrier; try `sudo ip link set INTERFACE up`",
-                    (PortState::Down, _) => "it has no link; check the cable and the switch, then `ibstat`",
-                    _ => "the link is up but no subnet manager has configured it; try `sudo systemctl start opensm`",
-                };
-                format!("port {port} of {device} is {state}: {meaning}")
-            }
-            Self::MtuAboveLink { asked, active } => {
-                format!("-m {asked} exceeds the port's active MTU of {active}; use -m {active} on both sides")
-            }
-            Self::Event(event) => format!("the device reported an event: {}", event_meaning(*event)),
-
-            Self::UnusableGid { index, usable } => {
-                let mut shown: Vec<_> = usable.iter().take(8).map(describe_gid).collect();
-                if usable.len() > shown.len() {
-                    shown.push("more, which `ibv_pingpong doctor` lists".into());
-                }
-                let flaw = index.map_or("RoCE needs a GID index".into(), |index| format!("-g {index} names no GID"));
-format!("{flaw}; the usable indexes are {}", shown.join(", "))
-            }
-            Self::NoGids => "the port's GID table is empty; give its interface an address with \
-                `sudo ip address add ADDRESS dev INTERFACE`".into(),
-            Self::PeerWithoutGid => "the peer sent no GID, which RoCE needs; give the peer a usable -g".into(),
-            Self::GidFamilies { local, remote, matching } => {
-                let advice = match matching {
-                    Some(index) => format!("-g {index} here would match"),
-                    None => "no index here matches, so change the peer's -g".into(),
-                };
-                format!("our GID {local} and the peer's {remote} are different kinds of address; {advice}")
-            }
-            Self::NoRoute { local, remote } => {
-                format!("there may be no route from our GID {local} to the peer's {remote}; try `ping` between them")
-            }
-            Self::FollowedGid(entry) => format!("using GID index {} instead, to match the client", describe_gid(entry)),
-
-            Self::ListeningOn(port) => format!("listening on port {port}"),
-            Self::PortTaken(port) => format!("TCP port {port} is taken; `ss -ltnp` shows by whom, and -p picks another"),
-            Self::Unreachable { address, errno: libc::ECONNREFUSED } => {
-                format!("nothing listens at {address}; start the server first, with the same -p")
-            }
-            Self::Unreachable { address, errno } => format!("cannot reach {address}: {}", errno_text(*errno)),
-            Self::DroppedCaller { address, reason } => format!("dropped a connection from {address}, which {reason}"),
-            Self::ExchangeEnded => "the peer closed the connection during the exchange; its own output should say why".into(),
-            Self::ExchangeSilent(time) => format!("the peer said nothing for {} s while setting up", seconds(time)),
-            Self::NotARecord => "the peer's answer is not part of a pingpong exchange; is another service on that port?".into(),
-            Self::OtherTransport { here: Dialect::Srq } => {
-                "this side runs srq, but the peer sent a single address, as rc, uc and ud do".into()
-            }
-            Self::OtherTransport { here } => format!("this side runs {}, but the peer sent many addresses, as srq does", here.name()),
-
-            Self::Differs { what, here, peer } => format!("{what} is {here} here and {peer} on the peer"),
-            Self::PeerLeft => "the peer left: it closed the connection, or was killed".into(),
-            Self::PeerSilent => "the peer does not answer over TCP either; it may be stopped, or its host down".into(),
-            Self::PeerStoppedEarly => "the peer finished, and will send no more".into(),
-            Self::PeerSaid(line) => format!("the peer reports: {}", escape(line)),
-            Self::BadControlMessage(flaw) => format!("the peer sent a control message that {flaw}"),
-            Self::PlainServer(what) => format!("{what} needs `ibv_pingpong` as the server; this one only answers plain pings"),
-
-            Self::Progress(Progress { sent, received, goal }) => {
-                let goal = goal.map(|goal| format!(" of {goal}")).unwrap_or_default();
-                format!("the run got as far as {sent} sent and {received} received{goal}")
-            }
-            Self::Stalled(time) => format!("nothing happened for {} s (PINGPONG_TIMEOUT sets this limit)", seconds(time)),
-            Self::Status(status) => status_meaning(*status).into(),
-            Self::NothingArrived { ethernet } => {
-                let suspects = match ethernet {
-                    true => "that no firewall blocks UDP port 4791, and that the two GIDs can `ping` each other",
-                    false => "that both ports are on one subnet and partition, with `ibping`",
-                };
-                format!("TCP works, but no RDMA packet arrived; check {suspects}")
-            }
-            Self::UnknownSettings { transport, size, mtu } => {
-                let mtu = if *transport == Transport::Ud { String::new() } else { format!(" -m {mtu}") };
-                format!("the peer does not tell its settings; it may not be running {transport} -s {size}{mtu} as this side is")
-            }
-            Self::Lost { transport, message } => {
-                format!("message {message} or its reply was probably lost, and {transport} does not resend")
-            }
-            Self::PlainPeerGone { received } => format!("the peer may have been killed, or have finished with -n {received}"),
-            Self::WrongLength { iteration, expected, found } => {
-                format!("corrupt data at iteration {iteration}: the length is {found}, not {expected}")
-            }
-            Self::WrongBytes { iteration, qp, offset, expected, found } => {
-                let qp = qp.map(|qp| format!(" of QP {qp}")).unwrap_or_default();
-                format!("corrupt data at iteration {iteration}{qp}, offset {offset}: expected {}, found {}", hex(expected), hex(found))
-            }
-            Self::LossAboveLimit { lost, sent, allowed } => format!("{lost} of {sent} messages were lost, and --max-loss allows {}%", (allowed * 1e8).round() / 1e6),
-Self::SlowerThanLimit { size, p99, allowed } => format!("p99 is {p99:?} at size {size}, and --max-p99 allows {allowed:?}"),
-Self::CutShort => "the server was interrupted, which cut the measurement short".into(),
-Self::EchoAssumed => "-c expects this server to send back what it received, as the originals do".into(),
-            Self::SharedCheckBuffer => {
-                "no memory for a second buffer, so -c cannot tell an echo from a message that was never written".into()
-            }
-        })
-    }
+fn hex(bytes: &[u8]) -> String {
+    Vec::from_iter(bytes.iter().map(|byte| format!("{byte:02x}"))).join(" ")
 }
 
-fn event_meaning(event: AsyncEvent) -> &'static str {
-    match event {
-        AsyncEvent::CQ_ERROR => "the completion queue overran",
-        AsyncEvent::QP_FATAL => "a QP had a fatal error",
-        AsyncEvent::QP_REQUEST_ERROR => "a QP received a request that it could not accept",
-        AsyncEvent::QP_ACCESS_ERROR => "a QP refused an access to its memory",
-        AsyncEvent::SRQ_ERROR => "the shared receive queue had a fatal error",
-        AsyncEvent::PORT_DOWN => "the port went down",
-        AsyncEvent::LID_CHANGED => "the port's LID changed",
-        AsyncEvent::PKEY_CHANGED => "the port's partition table changed",
-        AsyncEvent::GID_CHANGED => "the port's GID table changed",
-        _ => "it had a fatal error, or was removed",
-    }
-}
-
-fn status_meaning(status: Status) -> &'static str {
-    match status {
-        Status::LOCAL_LENGTH | Status::LOCAL_OPERATION => {
-            "a message did not fit the buffer or the QP on this side"
-        }
-        Status::REMOTE_INVALID | Status::REMOTE_OPERATION => {
-            "a message did not fit the receiver's buffer or path MTU"
-        }
-        Status::RETRIES_EXCEEDED => "the peer's QP did not acknowledge a message",
-        Status::FLUSHED => "the QP went into the error state",
-        _ => "the device failed a work request",
-    }
+/// Makes text from elsewhere safe for a terminal: printable ASCII, and not much of it.
+pub fn escape(text: &str) -> String {
+    const MAX_CHARACTERS: usize = 400;
+    let shown = |character: char| match character {
+        ' '..='~' => character.to_string(),
+        _ => character.escape_unicode().to_string(),
+    };
+    text.chars().take(MAX_CHARACTERS).map(shown).collect()
 }

@@ -1,11 +1,15 @@
-//! Failures and their causes, as plain data.
+//! Failures and their causes, as plain data. Words come last.
 
+mod device;
 mod error;
 mod finding;
 mod legacy;
+mod terms;
 mod verb;
 
-pub use error::{Error, Kind, Result, escape, over_limit};
-pub use finding::{Finding, Progress, describe_gid};
+pub use device::{AsyncEvent, GidEntry, GidType, PortState, Status};
+pub use error::{Diagnosis, Error, Kind, Result, Side, over_limit};
+pub use finding::{Finding, escape};
 pub use legacy::{Dialect, LegacyLine};
+pub use terms::{Feature, Flaw, Resource, Setting, Stray};
 pub use verb::{Verb, VerbError};

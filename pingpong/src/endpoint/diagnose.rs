@@ -1,11 +1,13 @@
 //! Reading the system to find out why a verb failed.
 
-use crate::diagnosis::{Error, Finding, Kind, LegacyLine, Verb, VerbError};
+use crate::diagnosis::{
+    Error, Feature, Finding, Kind, LegacyLine, PortState, Resource, Result, Verb, VerbError,
+};
 use crate::host::gid::{self, family};
 use crate::os;
 use crate::peer::Record;
 use crate::settings::{Config, MAX_SIZE, Transport};
-use crate::verbs::{Context, Port, PortState, Shape, unprotected_buffers_available};
+use crate::verbs::{Context, Port, Shape, unprotected_buffers_available};
 use std::net::Ipv6Addr;
 use std::path::Path;
 
@@ -36,11 +38,11 @@ pub fn check_support(context: &Context, config: &Config) -> Result<(), Error> {
     let (transport, device) = (settings.transport, || context.name.clone());
     let size_range = |min: i64, max: u32| {
         let value = i64::from(settings.size as i32);
-        Kind::Invalid.because(Finding::Range { flag: "-s", value, min, max: max.into() })
+        Error::range("-s", value, min, max.into())
     };
     if transport == Transport::Ud {
         let port = context.port(config.ib_port).map_err(|error| {
-            let findings = missing_port(context, config.ib_port).unwrap_or(Finding::Verb(error));
+            let findings = missing_port(context, config.ib_port).unwrap_or(error.into());
             Kind::Device
                 .because(findings)
                 .then(format!("Unable to query port info for port {}", config.ib_port))
@@ -53,13 +55,12 @@ pub fn check_support(context: &Context, config: &Config) -> Result<(), Error> {
         let error = Verb::AllocBuffer.failed(libc::ENOMEM);
         return Err(size_range(1, MAX_SIZE).then(LegacyLine::Verb(error)));
     }
-    let lacks = |feature: &'static str| {
-        Kind::Unsupported.because(Finding::Lacks { device: device(), feature })
-    };
+    let lacks =
+        |feature: Feature| Kind::Unsupported.because(Finding::Lacks { device: device(), feature });
     if features.unprotected && !unprotected_buffers_available() {
         let finding = Finding::Lacks {
             device: "this libibverbs".into(),
-            feature: "ibv_alloc_buf (IBVERBS_1.17), which -U needs",
+            feature: Feature::UnprotectedMemory,
         };
         return Err(Kind::Unsupported.because(finding));
     }
@@ -69,20 +70,21 @@ pub fn check_support(context: &Context, config: &Config) -> Result<(), Error> {
     let has = context.capabilities()?;
     let odp = if transport == Transport::Srq { has.srq_odp } else { has.rc_odp };
     if features.on_demand() && !odp {
-        Err(lacks("on-demand paging for this transport; leave out -o and -O")
-            .then(LegacyLine::NoOdp))
+        Err(lacks(Feature::Odp).then(LegacyLine::NoOdp))
     } else if features.implicit_odp && !has.implicit_odp {
-        Err(lacks("implicit regions; use -o instead of -O")
-            .then("The device doesn't support implicit ODP"))
+        Err(lacks(Feature::ImplicitOdp).then("The device doesn't support implicit ODP"))
     } else if features.timestamps && has.timestamp_mask == 0 {
-        Err(lacks("a completion clock; leave out -t")
-            .then("The device isn't completion timestamp capable"))
+        Err(lacks(Feature::Timestamps).then("The device isn't completion timestamp capable"))
     } else if features.device_memory && has.device_memory == 0 {
-        Err(lacks("memory of its own; leave out -j").then("Device doesn't support dm allocation"))
+        Err(lacks(Feature::DeviceMemory).then("Device doesn't support dm allocation"))
     } else if features.device_memory && has.device_memory < settings.size.into() {
         let (asked, limit) = (settings.size.into(), has.device_memory);
-        let finding =
-            Finding::DeviceLimit { device: device(), what: "bytes of device memory", asked, limit };
+        let finding = Finding::DeviceLimit {
+            device: device(),
+            resource: Resource::DeviceMemory,
+            asked,
+            limit,
+        };
         Err(Kind::Unsupported.because(finding).then("Device memory is insufficient"))
     } else {
         Ok(())
@@ -91,7 +93,7 @@ pub fn check_support(context: &Context, config: &Config) -> Result<(), Error> {
 
 fn missing_port(context: &Context, asked: u8) -> Option<Finding> {
     let count = context.capabilities().ok()?.ports;
-    (!(1..=count).contains(&asked)).then(|| Finding::Ports {
+    (!(1..=count).contains(&asked)).then(|| Finding::NoSuchPort {
         device: context.name.clone(),
         asked,
         count,
@@ -107,10 +109,10 @@ pub fn creation(
     error: VerbError,
 ) -> Error {
     let device = || context.name.clone();
-    let beyond = |what: &'static str, asked: u32, limit: u32| {
+    let beyond = |resource: Resource, asked: u32, limit: u32| {
         (asked > limit).then(|| Finding::DeviceLimit {
             device: device(),
-            what,
+            resource,
             asked: asked.into(),
             limit: limit.into(),
         })
@@ -125,30 +127,24 @@ pub fn creation(
     };
     let no_such_transport = || match context.iwarp {
         true => Some(Finding::Iwarp { device: device() }),
-        false if shape.features.new_send => {
-            Some(Finding::Rule("the device may lack the ibv_wr_* API; try without -N"))
-        }
-        false => matches!(error.errno, libc::EOPNOTSUPP | libc::EINVAL | libc::ENOSYS)
-            .then(|| Finding::NoSuchTransport { device: device(), transport }),
+        false if shape.features.new_send => Some(Finding::NoNewSend),
+        false => matches!(error.errno, libc::EOPNOTSUPP | libc::EINVAL | libc::ENOSYS).then(|| {
+            Finding::NoSuchTransport { device: device(), transport: transport.to_string() }
+        }),
     };
     let finding = context.capabilities().ok().and_then(|has| match error.verb {
         Verb::RegisterMr if memory == 0 => {
-            Some(Finding::Range { flag: "-s", value: 0, min: 1, max: MAX_SIZE.into() })
+            Some(Finding::Range { name: "-s".into(), value: 0, min: 1, max: MAX_SIZE.into() })
         }
         Verb::RegisterMr => locked_memory(),
         Verb::CreateCq => {
             // A queue that is too deep for the CQ may be too deep for itself as well.
-            beyond(
-                "completion entries, one for each of -r and each send",
-                shape.cq_entries,
-                has.max_cq_entries,
-            )
-            .or_else(locked_memory)
+            beyond(Resource::CqEntries, shape.cq_entries, has.max_cq_entries).or_else(locked_memory)
         }
-        Verb::CreateSrq => beyond("shared receives (-r)", shape.receive_depth, has.max_srq_depth)
+        Verb::CreateSrq => beyond(Resource::SharedReceives, shape.receive_depth, has.max_srq_depth)
             .or_else(no_such_transport),
         Verb::CreateQp => beyond(
-            "queued requests",
+            Resource::QueuedRequests,
             shape.receive_depth.max(shape.send_depth),
             has.max_queue_depth,
         )
@@ -156,7 +152,7 @@ pub fn creation(
         .or_else(no_such_transport),
         Verb::ToInit => missing_port(context, shape.port).or_else(|| {
             let pkeys = context.port(shape.port).ok()?.pkeys;
-            beyond("partition keys (--pkey-index)", u32::from(shape.pkey_index) + 1, pkeys.into())
+            beyond(Resource::PartitionKeys, u32::from(shape.pkey_index) + 1, pkeys.into())
                 .or_else(no_such_transport)
         }),
         _ => None,
@@ -176,8 +172,11 @@ pub fn inactive_port(context: &Context, number: u8) -> Option<Finding> {
 
 /// What is wrong with the GID index that was asked for, or with there being none.
 pub fn unusable_gid(context: &Context, port: u8, index: Option<u32>) -> Finding {
-    let usable = context.gids(port).unwrap_or_default();
-    if usable.is_empty() { Finding::NoGids } else { Finding::UnusableGid { index, usable } }
+    const SHOWN: usize = 8;
+    let mut usable = context.gids(port).unwrap_or_default();
+    let more = usable.len() > SHOWN;
+    usable.truncate(SHOWN);
+    if usable.is_empty() { Finding::NoGids } else { Finding::UnusableGid { index, usable, more } }
 }
 
 /// What, in the two addresses, keeps a RoCE port from reaching `remote`.

@@ -5,13 +5,12 @@ mod slots;
 
 pub use slots::{MAX_SLOT_MEMORY, Slots};
 
-use crate::diagnosis::{Error, Finding, Kind, LegacyLine, Result, over_limit};
+use crate::diagnosis::{Error, Finding, GidEntry, Kind, LegacyLine, PortState, Result, over_limit};
 use crate::host::gid;
 use crate::peer::Record;
 use crate::settings::{Config, Transport};
 use crate::verbs::{
-    Access, BufferId, Context, Destination, Device, DeviceList, GidEntry, Port, Resources, Shape,
-    Span,
+    Access, BufferId, Context, Destination, Device, DeviceList, Port, Resources, Shape, Span,
 };
 use std::net::{IpAddr, Ipv6Addr};
 use std::path::Path;
@@ -43,7 +42,7 @@ pub fn find_device<'list>(list: &'list DeviceList, wanted: Option<&str>) -> Resu
     list.iter().find(|device| wanted.is_none_or(|name| device.name() == name)).ok_or_else(|| {
         let names = list.iter().map(Device::name).collect();
         Kind::NoDevice
-            .because(Finding::Devices(names))
+            .because(Finding::OtherDevices { devices: names })
             .because_all((wanted == Some("sim0")).then_some(Finding::TrySim))
             .then(format!("IB device {} not found", wanted.unwrap_or_default()))
     })
@@ -51,11 +50,10 @@ pub fn find_device<'list>(list: &'list DeviceList, wanted: Option<&str>) -> Resu
 
 pub fn open_device(device: Device) -> Result<Context> {
     device.open().map_err(|error| {
-        let denied = matches!(error.errno, libc::EACCES | libc::EPERM).then_some(Finding::Rule(
-            "check who may read and write the device, with `ls -l /dev/infiniband`",
-        ));
+        let denied =
+            matches!(error.errno, libc::EACCES | libc::EPERM).then_some(Finding::DeviceDenied);
         Kind::Device
-            .because(Finding::Verb(error))
+            .because(error.into())
             .because_all(denied)
             .then(format!("Couldn't get context for {}", device.name()))
     })
@@ -138,8 +136,7 @@ impl Endpoint {
         let (context, transport) = (self.verbs.context(), self.transport());
         if !self.port.ethernet && self.port.lid == 0 && transport != Transport::Ud {
             let state = diagnose::inactive_port(context, self.port.number);
-            let finding =
-                state.unwrap_or(Finding::Rule("the port has no LID; is a subnet manager running?"));
+            let finding = state.unwrap_or(Finding::NoLid);
             return Err(Kind::Device.because(finding).then("Couldn't get local LID"));
         }
         match self.config.gid_index {
@@ -192,7 +189,7 @@ impl Endpoint {
     /// What is already known to be wrong, although the originals would go on and wait.
     pub fn warnings(&self) -> impl Iterator<Item = Finding> + use<> {
         let (context, port) = (self.verbs.context(), &self.port);
-        let down = (port.state != crate::verbs::PortState::Active)
+        let down = (port.state != PortState::Active)
             .then(|| diagnose::inactive_port(context, port.number));
         let no_gid = (port.ethernet && self.gid.is_unspecified() && !context.iwarp)
             .then(|| diagnose::unusable_gid(context, port.number, self.config.gid_index));

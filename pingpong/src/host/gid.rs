@@ -1,6 +1,6 @@
 //! Choosing a GID on RoCE.
 
-use crate::verbs::{GidEntry, GidType};
+use crate::diagnosis::{GidEntry, GidType};
 use std::net::{IpAddr, Ipv6Addr};
 
 /// In order of preference.
@@ -21,7 +21,7 @@ pub fn family(gid: Ipv6Addr) -> Family {
 
 /// The best entry: of the `peer`'s family, RoCE v2, the best family, the address that `tcp` uses.
 pub fn choose(table: &[GidEntry], peer: Option<Ipv6Addr>, tcp: Option<IpAddr>) -> Option<GidEntry> {
-    table.iter().copied().min_by_key(|entry| {
+    table.iter().cloned().min_by_key(|entry| {
         let unlike_peer = peer.is_some_and(|peer| family(peer) != family(entry.gid));
         let unlike_tcp = tcp != Some(entry.gid.to_canonical());
         (unlike_peer, entry.kind != GidType::RoceV2, family(entry.gid), unlike_tcp, entry.index)
@@ -46,7 +46,7 @@ mod tests {
             index,
             kind,
             gid: gid.parse().unwrap(),
-            interface: 0,
+            interface: None,
         });
         let table: Vec<_> =
             table.into_iter().filter(|entry| !without.contains(&entry.index)).collect();

@@ -10,10 +10,10 @@ mod trial;
 
 pub use meter::{Length, Samples};
 
-use crate::diagnosis::{Finding, Kind, Result};
+use crate::diagnosis::{Error, Finding, Flaw, Kind, Result};
 use crate::os::{self, InterruptGuard};
 use crate::peer::{Caller, Record};
-use crate::peer::{Counts, Message, control};
+use crate::peer::{Counts, Message};
 use crate::session::{Connection, Gaps, Observer, Offer, Opened};
 use crate::settings::{Config, Settings, Transport};
 use meter::{Meter, Reading};
@@ -152,7 +152,7 @@ pub fn lead(
         let reading = meter.reading();
         report.row(Row::new(&config, plan, size, finished, Some(reading)));
         if connection.control.as_ref().is_some_and(|control| control.stop_requested) {
-            report.note(Finding::CutShort);
+            report.note(Finding::CutShort.into());
             break;
         }
         if os::interrupted() {
@@ -191,8 +191,8 @@ pub fn follow(mut side: Opened, caller: Caller, report: &mut impl Report) -> Res
     };
     let accept = || {
         side.endpoint.close()?;
-        let plan: Plan = serde_json::from_value(plan)
-            .map_err(|_| control::bad_message("has a plan that this version cannot follow"))?;
+        let plan: Plan =
+            serde_json::from_value(plan).map_err(|_| Error::bad_message(Flaw::UnknownPlan))?;
         plan.validate(&config.settings)?;
         Trial::new(&config, &plan, plan.largest).map(|_| plan)
     };
@@ -231,7 +231,9 @@ fn plain(
     if let Some(what) =
         beyond.or((warmup > 0 && warmup >= exchanges).then_some("a --warmup as long as -n"))
     {
-        return Err(connection.share(Kind::Mismatch.because(Finding::PlainServer(what))));
+        return Err(
+            connection.share(Kind::Mismatch.because(Finding::PlainServer { option: what.into() }))
+        );
     }
     let mut pingpong = side.prepare(&mut connection, report)?;
     let mut show = |done: u64, elapsed: Duration| report.progress(plan.largest, done, elapsed);

@@ -3,11 +3,11 @@
 use super::meter::{Follower, Meter};
 use super::plan::{Op, Plan};
 use super::{reliable, stream};
-use crate::diagnosis::{Progress, Result, over_limit};
+use crate::diagnosis::{Error, Flaw, Result, over_limit};
 use crate::endpoint::{Endpoint, MAX_SLOT_MEMORY, Slots, pingpong_shape};
 use crate::peer::Record;
-use crate::peer::{Control, Counts, Message, control};
-use crate::run::{Check, Engine, Gaps, Payload, Role, Watch};
+use crate::peer::{Control, Counts, Message};
+use crate::run::{Check, Engine, Gaps, Payload, Progress, Role, Watch};
 use crate::session::{Connection, post_receives, postmortem};
 use crate::settings::Config;
 use crate::verbs::{Access, RemoteBuffer};
@@ -128,7 +128,7 @@ impl Trial {
     ) -> Result<Finished> {
         let limit = self.config.stall_limit_for(self.bytes_in_flight);
         let Some(control) = &mut connection.control else {
-            return Err(control::bad_message("is missing"));
+            return Err(Error::bad_message(Flaw::OutOfTurn));
         };
         let (mut endpoint, remote, mut run) = match self.set_up(connection.role, control, addresses)
         {
@@ -190,7 +190,7 @@ impl Trial {
             None => control.expect(limit, as_addresses)?,
         };
         if remote.len() != shape.qps || endpoint.connect(&remote)? != shape.qps {
-            return Err(control::bad_message("has the wrong number of addresses"));
+            return Err(Error::bad_message(Flaw::AddressCount));
         }
 
         let targets = Targets { slots, remote: buffer };

@@ -1,8 +1,8 @@
 //! The channel that two of our processes keep open after the exchange. It carries settings, the
 //! cause of a failure, and the barriers around a run.
 
-use super::message::{Decoder, Message};
-use crate::diagnosis::{Dialect, Error, Finding, Kind, Result};
+use super::message::{Decoder, Failure, Message};
+use crate::diagnosis::{Dialect, Error, Finding, Flaw, Kind, Result, Side};
 use crate::peer::record::RECORD_BYTES;
 use crate::peer::{Cut, Deadline, Wire};
 use std::iter;
@@ -17,7 +17,6 @@ pub const GREETING: &[u8] = b"PINGPONG-CONTROL\n";
 const GREETING_LIMIT: Duration = Duration::from_secs(5);
 /// How long a failing side waits to hear the other's account.
 const LAST_WORDS_LIMIT: Duration = Duration::from_millis(500);
-const MAX_LINES: usize = 8;
 
 pub struct Control {
     wire: Wire,
@@ -88,22 +87,16 @@ impl Control {
     fn read_message(&mut self, deadline: &Deadline) -> Result<Option<Message>> {
         let mut may_read = true;
         loop {
-            match self.decoder.next_message().map_err(bad_message)? {
-                Some(Message::Failed { kind, lines }) => {
-                    self.peer_failure = Some(kind);
-                    let kind = if matches!(kind, Kind::Corrupt | Kind::Mismatch) {
-                        kind
-                    } else {
-                        Kind::PeerFailed
+            match self.decoder.next_message().map_err(Error::bad_message)? {
+                Some(Message::Failed(failure)) => {
+                    self.peer_failure = Some(failure.kind);
+                    let kind = match failure.kind {
+                        shared @ (Kind::Corrupt | Kind::Mismatch) => shared,
+                        _ => Kind::PeerFailed,
                     };
-                    let mut findings: Vec<_> =
-                        lines.into_iter().take(MAX_LINES).map(Finding::PeerSaid).collect();
-                    findings.extend(
-                        findings
-                            .is_empty()
-                            .then_some(Finding::Rule("the peer failed, and did not say why")),
-                    );
-                    return Err(Error::new(kind).because_all(findings));
+                    let error = Error::new(kind).because_all(failure.diagnoses());
+                    let mute = error.diagnoses().is_empty();
+                    return Err(error.because_all(mute.then_some(Finding::PeerGaveNoReason)));
                 }
                 Some(message) => return Ok(Some(message)),
                 None if !may_read => return Ok(None),
@@ -132,9 +125,11 @@ impl Control {
             match self.receive(&deadline)? {
                 Some(Message::Alive {} | Message::Stop {}) if !deadline.has_passed() => {}
                 Some(Message::Alive {} | Message::Stop {}) | None => {
-                    return Err(Kind::Stalled.because(Finding::Stalled(limit.unwrap_or_default())));
+                    return Err(Error::stalled(limit.unwrap_or_default()));
                 }
-                Some(message) => return pick(message).ok_or_else(|| bad_message("is out of turn")),
+                Some(message) => {
+                    return pick(message).ok_or_else(|| Error::bad_message(Flaw::OutOfTurn));
+                }
             }
         }
     }
@@ -148,24 +143,23 @@ impl Control {
     /// Tells the peer why we fail, and adds whatever it has to say.
     pub fn share(&mut self, error: Error) -> Error {
         // The peer can compare the settings for itself, and its own counts serve unless one is missing.
-        let news = error.findings().iter().filter(|finding| match finding {
-            Finding::PeerSaid(_) | Finding::Differs { .. } => false,
-            Finding::Progress(_) => {
+        let news = error.findings().filter(|finding| match finding {
+            Finding::OtherTransport { .. } | Finding::Differs { .. } => false,
+            Finding::Progress { .. } => {
                 error.kind() == Kind::Stalled || self.peer_failure == Some(Kind::Stalled)
             }
             _ => true,
         });
-        let lines = news.map(Finding::to_string).take(MAX_LINES).collect();
-        self.send(&Message::Failed { kind: error.kind(), lines });
+        self.send(&Message::Failed(Failure::new(error.kind(), news)));
         let unexplained = matches!(error.kind(), Kind::Stalled | Kind::Completion);
         let deadline = Deadline::after(Some(LAST_WORDS_LIMIT));
         while !self.ended && !deadline.has_passed() {
             if let Err(theirs) = self.receive(&deadline) {
-                let ours: Vec<String> = error.explanation().collect();
-                let news = theirs.findings().iter().filter(|finding| match finding {
-                    Finding::PeerSaid(line) => !ours.contains(line),
-                    Finding::PeerLeft => unexplained,
-                    _ => false,
+                // Compared in words, which is all that some peers send.
+                let ours = Vec::from_iter(error.findings().map(Finding::to_string));
+                let news = theirs.diagnoses().iter().filter(|theirs| match theirs.side {
+                    Side::Remote => !ours.contains(&theirs.finding.to_string()),
+                    Side::Local => unexplained && theirs.finding == Finding::PeerLeft,
                 });
                 return error.because_all(news.cloned());
             }
@@ -173,8 +167,4 @@ impl Control {
         let silent = !self.ended && error.kind() == Kind::Stalled;
         error.because_all(silent.then_some(Finding::PeerSilent))
     }
-}
-
-pub fn bad_message(flaw: &'static str) -> Error {
-    Kind::Network.because(Finding::BadControlMessage(flaw))
 }

@@ -25,8 +25,12 @@ pub fn dial(host: &str, port: u16, from: Option<IpAddr>, limit: Option<Duration>
                 Ok(wire) => return Ok(wire),
                 Err(error) => error.raw_os_error().unwrap_or(libc::ETIMEDOUT),
             };
-            error = error.because(Finding::Unreachable { address, errno });
-            refused.extend((errno == libc::ECONNREFUSED).then_some(address));
+            error = error.because(if errno == libc::ECONNREFUSED {
+                refused.push(address);
+                Finding::NothingListens { address }
+            } else {
+                Finding::Unreachable { address, errno }
+            });
         }
         if refused.is_empty() || patience.has_passed() {
             return Err(error.then(format!("Couldn't connect to {host}:{port}")));
@@ -41,11 +45,7 @@ fn resolve(host: &str, port: u16) -> Result<Vec<SocketAddr>> {
         // The standard library puts words of its own before those of `gai_strerror`.
         let text = error.to_string();
         let reason = text.rsplit(": ").next().unwrap_or_default();
-        Kind::Network
-            .because(Finding::Rule(
-                "the server's name has no address; check it with `getent hosts NAME`",
-            ))
-            .then(format!("{reason} for {host}:{port}"))
+        Kind::Network.because(Finding::NameUnresolved).then(format!("{reason} for {host}:{port}"))
     })
 }
 

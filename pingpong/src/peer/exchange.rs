@@ -66,5 +66,5 @@ pub fn answer(
 }
 
 pub fn other_dialect(here: Dialect) -> Error {
-    Kind::Mismatch.because(Finding::OtherTransport { here })
+    Kind::Mismatch.because(Finding::OtherDialect { here })
 }

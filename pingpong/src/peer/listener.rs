@@ -2,7 +2,7 @@
 
 use super::record::{self, Parser, RECORD_BYTES};
 use super::{Deadline, Record, Wire};
-use crate::diagnosis::{Dialect, Finding, Kind, Result};
+use crate::diagnosis::{Dialect, Finding, Kind, Result, Stray};
 use crate::os;
 use socket2::{Domain, Socket, Type};
 use std::io;
@@ -37,7 +37,7 @@ struct Waiting {
 enum Standing {
     Undecided,
     Client { other_dialect: bool },
-    Stray(&'static str),
+    Stray(Stray),
 }
 
 impl Listener {
@@ -50,7 +50,7 @@ impl Listener {
         };
         listener.map(Self).map_err(|error| {
             let finding = match error.raw_os_error().unwrap_or(libc::EIO) {
-                libc::EADDRINUSE => Finding::PortTaken(port),
+                libc::EADDRINUSE => Finding::PortTaken { port },
                 errno => Finding::System { action: format!("bind TCP port {port}"), errno },
             };
             Kind::Network.because(finding).then(format!("Couldn't listen to port {port}"))
@@ -83,7 +83,9 @@ impl Listener {
                     }
                     Standing::Stray(reason) => {
                         let address = waiting.remove(index).address;
-                        notes.next().inspect(|_| note(Finding::DroppedCaller { address, reason }));
+                        if notes.next().is_some() {
+                            note(Finding::DroppedCaller { address, reason });
+                        }
                     }
                 }
             }
@@ -131,17 +133,17 @@ impl Waiting {
             return match (self.deadline.has_passed(), self.parser.received()) {
                 (false, _) => Standing::Undecided,
                 (true, RECORD_BYTES) => Standing::Client { other_dialect: true },
-                (true, _) => Standing::Stray("sent no address in time"),
+                (true, _) => Standing::Stray(Stray::Silent),
             };
         }
         // One record too many shows an srq client to a server of another transport.
         let (missing, now) = (self.parser.missing(), Deadline::after(Some(Duration::ZERO)));
         let Ok(piece) = self.wire.read_some(missing + RECORD_BYTES, &now) else {
-            return Standing::Stray("closed without sending an address");
+            return Standing::Stray(Stray::Closed);
         };
         let (wanted, extra) = piece.split_at(missing.min(piece.len()));
         if self.parser.push(wanted).is_err() || !record::could_start_records(extra) {
-            return Standing::Stray("sent something other than an address");
+            return Standing::Stray(Stray::Foreign);
         }
         if self.parser.missing() == 0 {
             return Standing::Client { other_dialect: !extra.is_empty() };

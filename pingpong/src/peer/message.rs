@@ -1,6 +1,6 @@
 //! The control channel's messages: a line of JSON each. docs/protocol.md describes them.
 
-use crate::diagnosis::Kind;
+use crate::diagnosis::{Diagnosis, Finding, Flaw, Kind, Result, Side};
 use crate::peer::Record;
 use crate::settings::Settings;
 use crate::verbs::RemoteBuffer;
@@ -29,10 +29,38 @@ pub enum Message {
     Finished(Counts),
     /// The plan has no more steps.
     Bye {},
-    Failed {
-        kind: Kind,
-        lines: Vec<String>,
-    },
+    Failed(Failure),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Failure {
+    pub kind: Kind,
+    lines: Vec<String>,
+    /// What each line was worded from. A peer may send none, or codes that this version lacks.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    diagnoses: Vec<serde_json::Value>,
+}
+
+impl Failure {
+    const MAX_LINES: usize = 8;
+
+    pub fn new<'error>(kind: Kind, findings: impl Iterator<Item = &'error Finding>) -> Self {
+        let (lines, diagnoses) = (findings.take(Self::MAX_LINES))
+            .map(|finding| {
+                (finding.to_string(), serde_json::json!(Diagnosis::from(finding.clone())))
+            })
+            .unzip();
+        Self { kind, lines, diagnoses }
+    }
+
+    /// As the receiver holds them.
+    pub fn diagnoses(self) -> impl Iterator<Item = Diagnosis> {
+        let mut data = self.diagnoses.into_iter();
+        self.lines.into_iter().take(Self::MAX_LINES).map(move |line| {
+            let known = data.next().and_then(|fields| serde_json::from_value(fields).ok());
+            Diagnosis { side: Side::Remote, finding: known.unwrap_or(Finding::Verbatim { line }) }
+        })
+    }
 }
 
 const KNOWN: [&str; 9] =
@@ -83,19 +111,19 @@ impl Decoder {
     }
 
     /// The next whole message, passing over those of later versions. An error says what is wrong.
-    pub fn next_message(&mut self) -> Result<Option<Message>, &'static str> {
+    pub fn next_message(&mut self) -> Result<Option<Message>, Flaw> {
         while let Some(end) = self.0.iter().position(|&byte| byte == b'\n') {
             let line: Vec<u8> = self.0.drain(..=end).collect();
             if let Ok(message) = serde_json::from_slice(&line) {
                 return Ok(Some(message));
             }
             let fields: serde_json::Map<_, _> =
-                serde_json::from_slice(&line).map_err(|_| "is not a JSON object")?;
+                serde_json::from_slice(&line).map_err(|_| Flaw::NotJson)?;
             if fields.keys().any(|name| KNOWN.contains(&name.as_str())) {
-                return Err("has a missing or impossible value");
+                return Err(Flaw::BadValue);
             }
         }
-        if self.room() == 0 { Err("is longer than the limit of 32 KiB") } else { Ok(None) }
+        if self.room() == 0 { Err(Flaw::TooLong) } else { Ok(None) }
     }
 }
 
@@ -104,7 +132,7 @@ mod tests {
     use super::*;
     use crate::settings::{MAX_QPS, Transport};
 
-    fn decode(text: &[u8]) -> Result<Option<Message>, &'static str> {
+    fn decode(text: &[u8]) -> Result<Option<Message>, Flaw> {
         let mut decoder = Decoder::default();
         decoder.push(text);
         decoder.next_message()
@@ -128,7 +156,34 @@ mod tests {
         let Ok(Some(Message::Hello(hello))) = decode(text) else { panic!() };
         assert_eq!((hello.version, hello.settings.transport), (9, Transport::Ud));
         let failed = decode(b"{\"failed\":{\"kind\":\"novel\",\"lines\":[]}}\n");
-        assert_eq!(failed, Ok(Some(Message::Failed { kind: Kind::PeerFailed, lines: vec![] })));
+        assert!(matches!(
+            failed,
+            Ok(Some(Message::Failed(Failure { kind: Kind::PeerFailed, .. })))
+        ));
+    }
+
+    #[test]
+    fn a_diagnosis_crosses_as_data_beside_its_line() {
+        let finding = Finding::MtuAboveLink { asked: 4096, active: 1024 };
+        let sent = Message::Failed(Failure::new(Kind::Stalled, [&finding].into_iter())).encode();
+        let expected = serde_json::json!({"failed": {
+            "kind": "stalled",
+            "lines": [finding.to_string()],
+            "diagnoses": [{"side": "local", "code": "mtu_above_link", "asked": 4096, "active": 1024}],
+        }});
+        assert_eq!(serde_json::from_slice::<serde_json::Value>(&sent).unwrap(), expected);
+
+        let verbatim = Finding::Verbatim { line: finding.to_string() };
+        for (from, to, finding) in [
+            ("", "", &finding),
+            ("mtu_above_link", "novel", &verbatim),
+            ("diagnoses", "x", &verbatim),
+        ] {
+            let text = String::from_utf8_lossy(&sent).replace(from, to);
+            let Ok(Some(Message::Failed(failure))) = decode(text.as_bytes()) else { panic!() };
+            let heard = Diagnosis { side: Side::Remote, finding: finding.clone() };
+            assert_eq!(Vec::from_iter(failure.diagnoses()), [heard]);
+        }
     }
 
     #[test]
@@ -144,7 +199,7 @@ mod tests {
 
     #[test]
     fn bad_messages_are_errors() {
-        assert!(decode(&[b' '; 100_000]).unwrap_err().contains("longer"));
+        assert!(decode(&[b' '; 100_000]) == Err(Flaw::TooLong));
         assert!(decode(b"{\"start\":{\"exchanges\":-1}}\n").is_err());
         assert!(decode(&[[b'['; 30_000].as_slice(), b"\n"].concat()).is_err());
     }

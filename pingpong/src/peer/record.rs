@@ -1,5 +1,6 @@
 //! The 52-byte address record, and a parser that takes it in pieces of any size.
 
+use crate::diagnosis::Result;
 use serde::{Deserialize, Serialize};
 use std::net::Ipv6Addr;
 

@@ -1,6 +1,6 @@
 //! A TCP connection on which nothing waits past its deadline.
 
-use crate::diagnosis::{Error, Finding, Kind};
+use crate::diagnosis::{Error, Finding, Kind, Result};
 use crate::os;
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{IpAddr, TcpStream};
@@ -47,7 +47,9 @@ impl Cut {
     pub(super) fn error(self) -> Error {
         match self {
             Self::Closed => Kind::PeerLeft.because(Finding::ExchangeEnded),
-            Self::Silent(time) => Kind::Stalled.because(Finding::ExchangeSilent(time)),
+            Self::Silent(time) => {
+                Kind::Stalled.because(Finding::ExchangeSilent { seconds: time.as_secs_f64() })
+            }
         }
     }
 }

@@ -1,8 +1,8 @@
 //! The timed loop. It allocates nothing, and while completions keep coming it makes no system call.
 
 use super::turns::Turns;
-use super::{Gaps, Half, Payload, ReceiveRing, Role, Watch, classify};
-use crate::diagnosis::{Error, Kind, Progress, Result};
+use super::{Gaps, Half, Payload, Progress, ReceiveRing, Role, Watch, classify};
+use crate::diagnosis::{Error, Kind, Result};
 use crate::endpoint::Endpoint;
 use crate::verbs::Completions;
 use std::time::{Duration, Instant};

@@ -13,11 +13,11 @@ pub use pattern::{Pattern, verify_length};
 pub use payload::{Check, Payload};
 pub use receive_ring::ReceiveRing;
 pub use timestamps::Gaps;
-pub use turns::{Half, Role};
+pub use turns::{Half, Progress, Role};
 pub use watch::Watch;
 
-use crate::diagnosis::{Error, Finding, Kind, LegacyLine, Result};
-use crate::verbs::{Completion, Status};
+use crate::diagnosis::{Error, Finding, Kind, LegacyLine, Result, Status};
+use crate::verbs::{Completion, status_name};
 
 /// A work request's id: the originals' 1 or 2, with an index of the run's choosing above it.
 #[derive(Clone, Copy)]
@@ -49,9 +49,11 @@ fn bad_completion(status: Status, id: u64, polled: usize) -> Error {
         Status::SUCCESS => {
             Error::new(Kind::Completion).then(format!("Completion for unknown wr_id {}", id as i32))
         }
-        _ => Kind::Completion
-            .because(Finding::Status(status))
-            .then(format!("Failed status {status} ({}) for wr_id {id}", status.0)),
+        _ => Kind::Completion.because(Finding::FailedCompletion { status }).then(format!(
+            "Failed status {} ({}) for wr_id {id}",
+            status_name(status),
+            status.0
+        )),
     };
     error.then(LegacyLine::ParseCompletion(polled))
 }

@@ -2,7 +2,7 @@
 //! and reflected data all show.
 
 use super::Role;
-use crate::diagnosis::{Error, Finding, Kind};
+use crate::diagnosis::{Error, Finding, Kind, Result};
 use crate::endpoint::Endpoint;
 use crate::verbs::Span;
 

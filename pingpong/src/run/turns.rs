@@ -3,7 +3,7 @@
 //! A reply can complete before the send that it answers. A QP that sent again at once would then
 //! have two sends outstanding, and in time overrun its queue. So each waits for both.
 
-use crate::diagnosis::Progress;
+use crate::diagnosis::Finding;
 use crate::settings::MAX_QPS;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,6 +21,19 @@ pub enum Role {
 impl Role {
     pub fn other(self) -> Self {
         if self == Self::Server { Self::Client } else { Self::Server }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Progress {
+    pub sent: u64,
+    pub received: u64,
+    pub goal: Option<u64>,
+}
+
+impl From<Progress> for Finding {
+    fn from(Progress { sent, received, goal }: Progress) -> Self {
+        Self::Progress { sent, received, goal }
     }
 }
 

@@ -1,11 +1,11 @@
 //! Waiting for completions, while keeping an eye on everything that could mean that none will come.
 
-use crate::diagnosis::{Error, Finding, Kind, Result};
+use crate::diagnosis::{AsyncEvent, Error, Finding, Flaw, Kind, Result};
 use crate::endpoint::Endpoint;
 use crate::os;
 use crate::peer::Deadline;
-use crate::peer::{Control, Counts, Message, control};
-use crate::verbs::{AsyncEvent, Completions};
+use crate::peer::{Control, Counts, Message};
+use crate::verbs::Completions;
 use std::time::{Duration, Instant};
 
 /// Empty polls between two readings of the clock.
@@ -123,9 +123,7 @@ impl<'run> Watch<'run> {
             {
                 Err(Kind::PeerFinished.because(Finding::PeerStoppedEarly))
             }
-            Some(limit) if self.idle >= limit => {
-                Err(Kind::Stalled.because(Finding::Stalled(limit)))
-            }
+            Some(limit) if self.idle >= limit => Err(Error::stalled(limit)),
             _ => Ok(false),
         }
     }
@@ -150,7 +148,7 @@ impl<'run> Watch<'run> {
                 Some(Message::Finished(counts)) if self.peer_finished.is_none() => {
                     self.peer_finished = Some(counts)
                 }
-                Some(_) => return Err(control::bad_message("is out of turn")),
+                Some(_) => return Err(Error::bad_message(Flaw::OutOfTurn)),
             }
         }
         Ok(())
@@ -198,7 +196,7 @@ fn with_failed_completion(error: Error, endpoint: &mut Endpoint, batch: &mut Com
         let Ok(polled) = endpoint.verbs.poll(batch) else { break };
         let failed = batch.entries().iter().find_map(|entry| super::classify(entry, polled).err());
         if let Some(failed) = failed {
-            return failed.because_all(error.findings().iter().cloned());
+            return failed.because_all(error.diagnoses().to_vec());
         }
         std::thread::sleep(Duration::from_millis(1));
     }

@@ -1,6 +1,5 @@
 //! Getting from a TCP connection to connected QPs, and to the control channel if the peer has one.
 
-use super::postmortem::differs;
 use super::{Observer, Role};
 use crate::diagnosis::{Error, Finding, Kind, LegacyLine, Result};
 use crate::endpoint::Endpoint;
@@ -37,7 +36,7 @@ impl Connection {
         let (dialect, limit) = (endpoint.transport().dialect(), endpoint.config.stall_limit);
         let marked = remote[0].is_marked();
         if let Some(entry) = endpoint.choose_gid(Some(&remote[0]), wire.local_address()) {
-            observer.note(Finding::FollowedGid(entry));
+            observer.note(Finding::FollowedGid { entry }.into());
         }
         let connected = match other_dialect {
             true => Err(exchange::other_dialect(dialect)),
@@ -113,10 +112,11 @@ impl Connection {
         let pick =
             |message: Message| if let Message::Hello(hello) = message { Some(hello) } else { None };
         let peer = self.peer.insert(control.expect(endpoint.config.stall_limit, pick)?);
-        match differs("the transport", settings.transport, peer.settings.transport) {
-            Some(transports) => Err(Kind::Mismatch.because(transports)),
-            None => Ok(()),
+        if settings.transport != peer.settings.transport {
+            let [here, peer] = [settings, peer.settings].map(|side| side.transport.to_string());
+            return Err(Kind::Mismatch.because(Finding::OtherTransport { here, peer }));
         }
+        Ok(())
     }
 
     /// Finds out why a server greeted us instead of answering.

@@ -6,7 +6,7 @@ pub(crate) mod postmortem;
 pub use crate::run::{Gaps, Role};
 pub use connection::{Connection, Offer};
 
-use crate::diagnosis::{Finding, Kind, Result};
+use crate::diagnosis::{Diagnosis, Finding, Kind, Result, Setting};
 use crate::endpoint::{Endpoint, pingpong_shape};
 use crate::os;
 use crate::peer::{Caller, Listener, Record};
@@ -20,7 +20,7 @@ use std::time::Duration;
 pub trait Observer {
     fn local(&mut self, _records: &[Record]) {}
     fn remote(&mut self, _records: &[Record]) {}
-    fn note(&mut self, _fact: Finding) {}
+    fn note(&mut self, _diagnosis: Diagnosis) {}
 }
 
 /// For callers that show nothing.
@@ -29,9 +29,9 @@ pub struct Unobserved;
 impl Observer for Unobserved {}
 
 /// Keeps the notes for later.
-impl Observer for Vec<Finding> {
-    fn note(&mut self, finding: Finding) {
-        self.push(finding);
+impl Observer for Vec<Diagnosis> {
+    fn note(&mut self, diagnosis: Diagnosis) {
+        self.push(diagnosis);
     }
 }
 
@@ -65,10 +65,10 @@ impl Opened {
     pub fn listen(&self, observer: &mut dyn Observer) -> Result<Listener> {
         let listener = Listener::bind(self.endpoint.config.bind, self.endpoint.config.tcp_port);
         if let (Ok(listener), 0) = (&listener, self.endpoint.config.tcp_port) {
-            observer.note(Finding::ListeningOn(listener.port()));
+            observer.note(Finding::ListeningOn { port: listener.port() }.into());
         }
         observer.local(&self.endpoint.records());
-        self.endpoint.warnings().for_each(|finding| observer.note(finding));
+        self.endpoint.warnings().for_each(|finding| observer.note(finding.into()));
         listener
     }
 
@@ -101,7 +101,7 @@ impl Opened {
         listener.wait(
             self.endpoint.transport().dialect(),
             self.endpoint.config.stall_limit,
-            &mut |finding| observer.note(finding),
+            &mut |finding| observer.note(finding.into()),
         )
     }
 
@@ -124,7 +124,7 @@ impl Opened {
         let settings = endpoint.config.settings;
         let check = match connection.peer_settings() {
             Some(peer) if peer.check || settings.check => {
-                if let Some(sizes) = postmortem::differs("-s", settings.size, peer.size) {
+                if let Some(sizes) = Finding::differs(Setting::Size, settings.size, peer.size) {
                     return Err(Kind::Mismatch.because(sizes));
                 }
                 Check::BothWays
@@ -135,15 +135,16 @@ impl Opened {
         if settings.transport == Transport::Srq {
             let peer_qps =
                 connection.remote.iter().take_while(|record| **record != Record::UNUSED).count();
-            postmortem::differs("-q", settings.qps as usize, peer_qps)
+            Finding::differs(Setting::Qps, settings.qps, peer_qps as u64)
                 .into_iter()
-                .for_each(|finding| observer.note(finding));
+                .for_each(|finding| observer.note(finding.into()));
         }
         let receives = match self.receives.take() {
             Some(receives) => receives,
             None => post_receives(endpoint, check != Check::Nothing)?,
         };
-        let payload = Payload::new(endpoint, role, check, &mut |finding| observer.note(finding))?;
+        let payload =
+            Payload::new(endpoint, role, check, &mut |finding| observer.note(finding.into()))?;
         let engine = Engine::new(endpoint, role, connection.paired, receives, payload)?;
         if let Some(control) = &mut connection.control {
             control.barrier(run_limit(endpoint))?;
@@ -212,7 +213,8 @@ impl Pingpong {
         let limit = run_limit(endpoint);
         let peer_exchanges =
             connection.start(exchanges, limit).map_err(|error| connection.share(error))?;
-        let counts = peer_exchanges.and_then(|peer| postmortem::differs("-n", exchanges, peer));
+        let counts =
+            peer_exchanges.and_then(|peer| Finding::differs(Setting::Iterations, exchanges, peer));
         let suspects = postmortem::suspects(endpoint, connection.peer_settings());
 
         let mut watch = Watch::new(connection.control.as_mut(), limit);
@@ -243,10 +245,13 @@ impl Pingpong {
                 .as_ref()
                 .is_some_and(|control| control.peer_failure == Some(Kind::PeerFinished));
             if self.checked && !outlasted {
-                return Err(connection.share(error.because(Finding::Progress(progress))));
+                return Err(connection.share(error.because(progress.into())));
             }
-            let remarks =
-                if outlasted { Vec::from_iter(counts) } else { error.findings().to_vec() };
+            let remarks = if outlasted {
+                Vec::from_iter(counts.map(Into::into))
+            } else {
+                error.diagnoses().to_vec()
+            };
             remarks.into_iter().for_each(|finding| observer.note(finding));
         }
         Ok(Outcome { elapsed, checked: self.checked, gaps: self.engine.gaps })

@@ -1,22 +1,12 @@
 //! Working out why a run ended early.
 
 use super::Connection;
-use crate::diagnosis::{Error, Finding, Kind, Progress};
+use crate::diagnosis::{Error, Finding, Kind, Setting, Status};
 use crate::endpoint::{Endpoint, diagnose};
 use crate::os;
-use crate::run::Watch;
+use crate::run::{Progress, Watch};
 use crate::settings::{Settings, Transport};
-use crate::verbs::Status;
-use std::fmt::Display;
 use std::time::Duration;
-
-pub fn differs<T: PartialEq + Display>(what: &'static str, here: T, peer: T) -> Option<Finding> {
-    (here != peer).then(|| Finding::Differs {
-        what,
-        here: here.to_string(),
-        peer: peer.to_string(),
-    })
-}
 
 /// The differences that should keep a run from working. It is tried all the same: some devices
 /// tolerate them, and the others give the status line that scripts look for.
@@ -24,18 +14,18 @@ pub fn suspects(endpoint: &Endpoint, peer: Option<Settings>) -> Vec<Finding> {
     let (here, Some(peer)) = (endpoint.config.settings, peer) else { return Vec::new() };
     let spans_packets =
         here.transport != Transport::Ud && here.size.max(peer.size) > here.mtu.min(peer.mtu);
-    let mtus = differs("-m", here.mtu, peer.mtu).filter(|_| spans_packets);
-    differs("-s", here.size, peer.size).into_iter().chain(mtus).collect()
+    let mtus = Finding::differs(Setting::Mtu, here.mtu, peer.mtu).filter(|_| spans_packets);
+    Finding::differs(Setting::Size, here.size, peer.size).into_iter().chain(mtus).collect()
 }
 
 /// Adds what the device has reported on its own.
 pub fn with_events(error: Error, watch: &mut Watch, endpoint: &Endpoint) -> Error {
     // A flush says nothing of its cause, and can overtake the event that does.
-    if error.findings().contains(&Finding::Status(Status::FLUSHED)) {
+    if error.has(&Finding::FailedCompletion { status: Status::FLUSHED }) {
         os::readable([endpoint.verbs.context().async_fd()], Some(Duration::from_millis(300)));
     }
     watch.collect_events(endpoint);
-    error.because_all(watch.events.iter().copied().map(Finding::Event))
+    error.because_all(watch.events.iter().map(|&event| Finding::Event { event }))
 }
 
 impl Connection {
@@ -46,7 +36,7 @@ impl Connection {
         endpoint: &Endpoint,
         progress: Progress,
     ) -> Error {
-        let mut error = error.because(Finding::Progress(progress));
+        let mut error = error.because(progress.into());
         if matches!(
             error.kind(),
             Kind::Stalled | Kind::Completion | Kind::PeerFailed | Kind::Device
@@ -58,15 +48,17 @@ impl Connection {
         }
         let error = self.share(error);
         let known = |finding: &Finding| match finding {
-            Finding::Differs { what, .. } => *what != "-n" || error.kind() == Kind::PeerFinished,
+            Finding::Differs { setting, .. } => {
+                *setting != Setting::Iterations || error.kind() == Kind::PeerFinished
+            }
             Finding::PortNotActive { .. }
             | Finding::MtuAboveLink { .. }
             | Finding::GidFamilies { .. } => true,
             Finding::PeerLeft | Finding::PeerSilent => true,
-            Finding::Event(_) => self.control.is_some() || error.kind() != Kind::Completion,
+            Finding::Event { .. } => self.control.is_some() || error.kind() != Kind::Completion,
             _ => false,
         };
-        let guesses = if error.findings().iter().any(known) {
+        let guesses = if error.findings().any(known) {
             Vec::new()
         } else {
             self.guesses(&error, endpoint, progress)
@@ -78,7 +70,7 @@ impl Connection {
         let Settings { transport, size, mtu, .. } = endpoint.config.settings;
         let peer_failure = self.control.as_ref().and_then(|control| control.peer_failure);
         let unanswered = error.kind() == Kind::Stalled
-            || error.findings().contains(&Finding::Status(Status::RETRIES_EXCEEDED))
+            || error.has(&Finding::FailedCompletion { status: Status::RETRIES_EXCEEDED })
             || peer_failure == Some(Kind::Stalled);
         let (plain, nothing_arrived) = (self.control.is_none(), progress.received == 0);
         let misfit = error.kind() == Kind::Completion && !unanswered;
@@ -89,11 +81,15 @@ impl Connection {
             ),
             (
                 plain && (misfit || unanswered && nothing_arrived),
-                Finding::UnknownSettings { transport, size, mtu },
+                Finding::UnknownSettings {
+                    transport: transport.to_string(),
+                    size,
+                    mtu: (transport != Transport::Ud).then_some(mtu),
+                },
             ),
             (
                 unanswered && !transport.service().resends(),
-                Finding::Lost { transport, message: progress.received + 1 },
+                Finding::Lost { transport: transport.to_string(), message: progress.received + 1 },
             ),
             (
                 plain && unanswered && !nothing_arrived,

@@ -2,32 +2,18 @@
 
 use super::handle::{Owned, Plain};
 use super::memory::Domain;
-use super::{Context, Result, Verb, extended};
+use super::{Context, Result, extended};
+use crate::diagnosis::{Status, Verb};
 use rdma_sys::{ibv_create_cq_wc_flags as Fields, *};
 use std::ffi::{CStr, c_int};
-use std::{array, fmt, ptr};
+use std::{array, ptr};
 
 const BATCH: usize = 32;
 
-/// An `ibv_wc_status`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Status(pub u32);
-
-impl Status {
-    pub const SUCCESS: Self = Self(ibv_wc_status::IBV_WC_SUCCESS);
-    pub const LOCAL_LENGTH: Self = Self(ibv_wc_status::IBV_WC_LOC_LEN_ERR);
-    pub const LOCAL_OPERATION: Self = Self(ibv_wc_status::IBV_WC_LOC_QP_OP_ERR);
-    pub const FLUSHED: Self = Self(ibv_wc_status::IBV_WC_WR_FLUSH_ERR);
-    pub const REMOTE_INVALID: Self = Self(ibv_wc_status::IBV_WC_REM_INV_REQ_ERR);
-    pub const REMOTE_OPERATION: Self = Self(ibv_wc_status::IBV_WC_REM_OP_ERR);
-    pub const RETRIES_EXCEEDED: Self = Self(ibv_wc_status::IBV_WC_RETRY_EXC_ERR);
-}
-
-impl fmt::Display for Status {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        // SAFETY: the call returns a static C string for any value.
-        out.write_str(&unsafe { CStr::from_ptr(ibv_wc_status_str(self.0)) }.to_string_lossy())
-    }
+/// libibverbs' name for a status, which the originals print.
+pub fn status_name(status: Status) -> String {
+    // SAFETY: the call returns a static C string for any value.
+    unsafe { CStr::from_ptr(ibv_wc_status_str(status.0)) }.to_string_lossy().into_owned()
 }
 
 #[repr(transparent)]

@@ -1,7 +1,8 @@
 //! Finding and opening a device, and asking it about itself.
 
 use super::handle::{Owned, Plain};
-use super::{Result, Verb, extended};
+use super::{Result, extended};
+use crate::diagnosis::{AsyncEvent, GidEntry, GidType, PortState, Verb};
 use crate::os;
 use rdma_sys::*;
 use std::ffi::{CStr, c_int};
@@ -87,14 +88,6 @@ pub struct Capabilities {
     pub device_memory: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum PortState {
-    Down,
-    Init,
-    Armed,
-    Active,
-}
-
 #[derive(Clone, Copy, Debug)]
 pub struct Port {
     pub number: u8,
@@ -105,48 +98,6 @@ pub struct Port {
     pub max_mtu: u32,
     pub pkeys: u16,
     gid_table_length: usize,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum GidType {
-    InfiniBand,
-    RoceV1,
-    RoceV2,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct GidEntry {
-    pub index: u32,
-    pub gid: Ipv6Addr,
-    pub kind: GidType,
-    pub interface: u32,
-}
-
-/// An `ibv_event_type`, kept as a number because newer libraries add values.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct AsyncEvent(pub u32);
-
-impl AsyncEvent {
-    pub const CQ_ERROR: Self = Self(0);
-    pub const QP_FATAL: Self = Self(1);
-    pub const QP_REQUEST_ERROR: Self = Self(2);
-    pub const QP_ACCESS_ERROR: Self = Self(3);
-    pub const DEVICE_FATAL: Self = Self(8);
-    pub const PORT_DOWN: Self = Self(10);
-    pub const LID_CHANGED: Self = Self(11);
-    pub const PKEY_CHANGED: Self = Self(12);
-    pub const SRQ_ERROR: Self = Self(14);
-    pub const GID_CHANGED: Self = Self(18);
-
-    /// No run survives these.
-    pub fn is_fatal(self) -> bool {
-        self.0 <= Self::QP_ACCESS_ERROR.0 || self == Self::DEVICE_FATAL || self == Self::SRQ_ERROR
-    }
-
-    /// A run may survive these, but they explain one that does not.
-    fn concerns_a_port(self) -> bool {
-        [Self::PORT_DOWN, Self::LID_CHANGED, Self::PKEY_CHANGED, Self::GID_CHANGED].contains(&self)
-    }
 }
 
 impl Context {
@@ -247,7 +198,7 @@ impl Context {
                     1 => GidType::RoceV1,
                     _ => GidType::RoceV2,
                 },
-                interface: entry.ndev_ifindex,
+                interface: os::interface_name(entry.ndev_ifindex),
             });
         Ok(entries.filter(|entry| entry.gid.to_bits() as u64 != 0).collect())
     }

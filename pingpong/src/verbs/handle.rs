@@ -1,6 +1,7 @@
 //! Ownership of libibverbs objects, and zeroed instances of its plain structs.
 
-use super::{Result, Verb, extended};
+use super::{Result, extended};
+use crate::diagnosis::Verb;
 use rdma_sys::*;
 use std::{ffi::c_int, mem, ptr};
 

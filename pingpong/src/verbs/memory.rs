@@ -2,7 +2,8 @@
 
 use super::extended::{self, BufferVerbs};
 use super::handle::{Owned, Plain};
-use super::{Context, Result, Verb};
+use super::{Context, Result};
+use crate::diagnosis::Verb;
 use crate::os;
 use crate::settings::Features;
 use rdma_sys::{ibv_access_flags as Flags, *};

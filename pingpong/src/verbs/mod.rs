@@ -1,5 +1,7 @@
 //! The safe layer over libibverbs. Every call into that library is made here.
 
+use crate::diagnosis::VerbError;
+
 mod completion;
 mod device;
 mod extended;
@@ -10,17 +12,13 @@ mod raw;
 mod requests;
 mod resources;
 
-pub use completion::{Completion, Completions, Status};
-pub use device::{
-    AsyncEvent, Capabilities, Context, Device, DeviceList, GidEntry, GidType, Port, PortState,
-};
+pub use completion::{Completion, Completions, status_name};
+pub use device::{Capabilities, Context, Device, DeviceList, Port};
 pub use extended::unprotected_buffers_available;
 pub use memory::{Access, BufferId, RemoteBuffer, Span};
 pub use queue_pair::Destination;
 pub use raw::{Handles, RawCq, RawRequest, query_port_into};
 pub use requests::{Operation, RECEIVE_BATCH, SendRequest};
 pub use resources::{Resources, Shape};
-
-use crate::diagnosis::{Verb, VerbError};
 
 type Result<T> = std::result::Result<T, VerbError>;

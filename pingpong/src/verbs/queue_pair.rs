@@ -1,7 +1,8 @@
 //! Creating a queue pair and taking it through its states.
 
 use super::handle::{Owned, Plain};
-use super::{Access, Result, Shape, Verb, extended};
+use super::{Access, Result, Shape, extended};
+use crate::diagnosis::Verb;
 use crate::settings::{Service, mtu_code};
 use rdma_sys::{ibv_qp_attr_mask as Mask, ibv_qp_create_send_ops_flags as Ops, *};
 use std::net::Ipv6Addr;

@@ -2,7 +2,8 @@
 
 use super::handle::Plain;
 use super::requests::{self, ReceiveList, Recipient};
-use super::{Resources, Result, Verb, extended};
+use super::{Resources, Result, extended};
+use crate::diagnosis::Verb;
 use crate::os;
 use rdma_sys::*;
 use std::ffi::{c_int, c_void};

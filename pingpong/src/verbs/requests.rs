@@ -2,7 +2,8 @@
 
 use super::handle::Plain;
 use super::queue_pair::QKEY;
-use super::{RemoteBuffer, Result, Span, Verb};
+use super::{RemoteBuffer, Result, Span};
+use crate::diagnosis::Verb;
 use rdma_sys::{ibv_send_flags as Flags, ibv_wr_opcode::*, *};
 use std::ffi::c_int;
 use std::{iter, ptr};

@@ -7,8 +7,9 @@ use super::queue_pair::QueuePair;
 use super::requests::{self, ReceiveList, Recipient, SendList};
 use super::{
     Access, BufferId, Completions, Context, Destination, RawCq, RemoteBuffer, Result, SendRequest,
-    Span, Verb, VerbError,
+    Span, VerbError,
 };
+use crate::diagnosis::Verb;
 use crate::settings::{Features, ReceiveMode, Service};
 use rdma_sys::{
     ibv_ah, ibv_create_ah, ibv_create_srq, ibv_recv_wr, ibv_sge, ibv_srq, ibv_srq_init_attr,

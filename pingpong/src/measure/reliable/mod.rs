@@ -226,9 +226,7 @@ impl Channel {
                 .accept((header >> 32) as u32, (id, span.after(HEADER_BYTES)))
                 .is_some(),
             None if check && span.length > 0 => {
-                return Err(
-                    Kind::Corrupt.because(Finding::Rule("corrupt data in a segment's header"))
-                );
+                return Err(Kind::Corrupt.because(Finding::WrongHeader));
             }
             None => true,
         };

@@ -183,7 +183,5 @@ impl Mail {
 }
 
 pub fn immediate_of(completion: &Completion) -> Result<u32> {
-    completion.immediate().ok_or_else(|| {
-        Kind::Corrupt.because(Finding::Rule("a message arrived without its sequence number"))
-    })
+    completion.immediate().ok_or_else(|| Kind::Corrupt.because(Finding::Unnumbered))
 }

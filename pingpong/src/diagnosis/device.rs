@@ -1,0 +1,100 @@
+//! What a device says of itself, as findings carry it.
+
+use serde::{Deserialize, Serialize};
+use std::fmt;
+use std::net::Ipv6Addr;
+use thiserror::Error;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Error, Serialize, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum PortState {
+    #[error("DOWN")]
+    Down,
+    #[error("INIT")]
+    Init,
+    #[error("ARMED")]
+    Armed,
+    #[error("ACTIVE")]
+    Active,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Error, Serialize, Deserialize)]
+pub enum GidType {
+    #[error("InfiniBand")]
+    InfiniBand,
+    #[error("RoCE v1")]
+    #[serde(rename = "RoCE v1")]
+    RoceV1,
+    #[error("RoCE v2")]
+    #[serde(rename = "RoCE v2")]
+    RoceV2,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GidEntry {
+    pub index: u32,
+    pub gid: Ipv6Addr,
+    #[serde(rename = "type")]
+    pub kind: GidType,
+    pub interface: Option<String>,
+}
+
+impl fmt::Display for GidEntry {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let interface = self.interface.as_ref().map(|name| format!(", {name}")).unwrap_or_default();
+        write!(out, "{} ({}, {}{interface})", self.index, self.kind, self.gid)
+    }
+}
+
+/// An `ibv_wc_status`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Status(pub u32);
+
+impl Status {
+    pub const SUCCESS: Self = Self(0);
+    pub const FLUSHED: Self = Self(5);
+    pub const RETRIES_EXCEEDED: Self = Self(12);
+
+    pub(super) fn meaning(self) -> &'static str {
+        match self {
+            // A local length or operation error.
+            Self(1 | 2) => "a message did not fit the buffer or the QP on this side",
+            // A remote invalid request or operation error.
+            Self(9 | 11) => "a message did not fit the receiver's buffer or path MTU",
+            Self::RETRIES_EXCEEDED => "the peer's QP did not acknowledge a message",
+            Self::FLUSHED => "the QP went into the error state",
+            _ => "the device failed a work request",
+        }
+    }
+}
+
+/// An `ibv_event_type`, kept as a number because newer libraries add values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AsyncEvent(pub u32);
+
+impl AsyncEvent {
+    /// No run survives these.
+    pub fn is_fatal(self) -> bool {
+        matches!(self.0, 0..=3 | 8 | 14)
+    }
+
+    /// A run may survive these, but they explain one that does not.
+    pub fn concerns_a_port(self) -> bool {
+        matches!(self.0, 10..=12 | 18)
+    }
+
+    pub(super) fn meaning(self) -> &'static str {
+        match self.0 {
+            0 => "the completion queue overran",
+            1 => "a QP had a fatal error",
+            2 => "a QP received a request that it could not accept",
+            3 => "a QP refused an access to its memory",
+            10 => "the port went down",
+            11 => "the port's LID changed",
+            12 => "the port's partition table changed",
+            14 => "the shared receive queue had a fatal error",
+            18 => "the port's GID table changed",
+            _ => "it had a fatal error, or was removed",
+        }
+    }
+}
