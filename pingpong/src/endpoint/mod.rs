@@ -1,9 +1,8 @@
 //! One end of a link: the device's resources for a configuration, and their addresses.
 
 pub mod diagnose;
-mod slots;
 
-pub use slots::{MAX_SLOT_MEMORY, Slots};
+pub use crate::verbs::{MAX_SLOT_MEMORY, Slots};
 
 use crate::diagnosis::{Error, Finding, GidEntry, Kind, LegacyLine, PortState, Result, over_limit};
 use crate::host::gid;

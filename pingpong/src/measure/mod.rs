@@ -1,22 +1,17 @@
 //! Measuring a link. The client brings a plan, and the server follows it size by size.
 
-mod meter;
 pub mod plan;
-mod reliable;
-mod stream;
-mod tally;
-mod timer;
-mod trial;
+pub mod trial;
 
-pub use meter::{Length, Samples};
+pub use crate::run::meter::{Length, Samples};
 
 use crate::diagnosis::{Error, Finding, Flaw, Kind, Result};
 use crate::os::{self, InterruptGuard};
 use crate::peer::{Caller, Record};
 use crate::peer::{Counts, Message};
+use crate::run::meter::{Meter, Reading};
 use crate::session::{Connection, Gaps, Observer, Offer, Opened};
 use crate::settings::{Config, Settings, Transport};
-use meter::{Meter, Reading};
 use plan::{Op, Plan};
 use std::time::Duration;
 use trial::{Finished, Trial};

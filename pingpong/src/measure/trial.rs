@@ -1,13 +1,13 @@
 //! One size of a plan: fresh QPs on both sides, the run that the plan calls for, and its counts.
 
-use super::meter::{Follower, Meter};
 use super::plan::{Op, Plan};
-use super::{reliable, stream};
 use crate::diagnosis::{Error, Flaw, Result, over_limit};
 use crate::endpoint::{Endpoint, MAX_SLOT_MEMORY, Slots, pingpong_shape};
 use crate::peer::Record;
 use crate::peer::{Control, Counts, Message};
+use crate::run::meter::{Follower, Meter};
 use crate::run::{Check, Engine, Gaps, Payload, Progress, Role, Watch};
+use crate::run::{reliable, stream};
 use crate::session::{Connection, post_receives, postmortem};
 use crate::settings::Config;
 use crate::verbs::{Access, RemoteBuffer};

@@ -1,16 +1,21 @@
 //! The engine that runs a pingpong on any transport, and the parts that other runs share.
 
-mod engine;
+pub mod meter;
 mod pattern;
 mod payload;
+mod pingpong;
 mod receive_ring;
+pub mod reliable;
+pub mod stream;
+mod tally;
+mod timer;
 mod timestamps;
 mod turns;
 mod watch;
 
-pub use engine::{Engine, Pace, Unpaced};
 pub use pattern::{Pattern, verify_length};
 pub use payload::{Check, Payload};
+pub use pingpong::{Engine, Pace, Unpaced};
 pub use receive_ring::ReceiveRing;
 pub use timestamps::Gaps;
 pub use turns::{Half, Progress, Role};

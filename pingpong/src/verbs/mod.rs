@@ -11,6 +11,7 @@ mod queue_pair;
 mod raw;
 mod requests;
 mod resources;
+mod slots;
 
 pub use completion::{Completion, Completions, status_name};
 pub use device::{Capabilities, Context, Device, DeviceList, Port};
@@ -20,5 +21,6 @@ pub use queue_pair::Destination;
 pub use raw::{Handles, RawCq, RawRequest, query_port_into};
 pub use requests::{Operation, RECEIVE_BATCH, SendRequest};
 pub use resources::{Resources, Shape};
+pub use slots::{MAX_SLOT_MEMORY, Slots};
 
 type Result<T> = std::result::Result<T, VerbError>;

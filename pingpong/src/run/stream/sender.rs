@@ -3,12 +3,12 @@
 use super::{CREDIT_WANTED, Mail, Reply, immediate_of};
 use crate::diagnosis::Result;
 use crate::endpoint::Endpoint;
-use crate::measure::meter::Meter;
 use crate::measure::plan::Op;
-use crate::measure::tally::{SEQUENCE_MASK, widen};
-use crate::measure::timer::Timer;
 use crate::measure::trial::Run;
 use crate::peer::{Counts, Message};
+use crate::run::meter::Meter;
+use crate::run::tally::{SEQUENCE_MASK, widen};
+use crate::run::timer::Timer;
 use crate::run::{Half, Pace, Pattern, RequestId, Role, Watch, classify};
 use crate::verbs::Completions;
 use std::collections::VecDeque;

@@ -4,11 +4,11 @@
 mod sender;
 mod sink;
 
-use super::plan::{Op, Plan};
 use super::tally::{SEQUENCE_MASK, Tally, widen};
-use super::trial::{Run, Targets};
 use crate::diagnosis::{Finding, Kind, Result};
 use crate::endpoint::{Endpoint, Slots};
+use crate::measure::plan::{Op, Plan};
+use crate::measure::trial::{Run, Targets};
 use crate::run::{Half, Pattern, ReceiveRing, RequestId, Role, verify_length};
 use crate::settings::Settings;
 use crate::verbs::{Access, Completion, Operation, RECEIVE_BATCH, SendRequest, Shape, Span};

@@ -10,9 +10,9 @@ mod window_tests;
 use super::meter::{Follower, Meter};
 use super::stream::immediate_of;
 use super::timer::Timer;
-use super::trial::Run;
 use crate::diagnosis::{Finding, Kind, Result};
 use crate::endpoint::{Endpoint, Slots};
+use crate::measure::trial::Run;
 use crate::peer::{Counts, Message};
 use crate::run::{
     Half, Pace, Pattern, ReceiveRing, RequestId, Role, Watch, classify, verify_length,

@@ -3,11 +3,11 @@
 use super::{CREDIT_WANTED, Mail, immediate_of};
 use crate::diagnosis::Result;
 use crate::endpoint::Endpoint;
-use crate::measure::meter::{Follower, Meter};
 use crate::measure::plan::Op;
-use crate::measure::tally::SEQUENCE_MASK;
 use crate::measure::trial::Run;
 use crate::peer::{Counts, Message};
+use crate::run::meter::{Follower, Meter};
+use crate::run::tally::SEQUENCE_MASK;
 use crate::run::{Half, Pace, Pattern, RequestId, Role, Watch, classify};
 use crate::verbs::{Completions, Operation, SendRequest};
 use std::collections::VecDeque;
