@@ -1,6 +1,7 @@
 use crate::boundary::{self, SUCCESS, check_struct_size, copy_out, numbered, present, within};
 use pingpong_core::diagnosis::{Error, Finding, Kind, Result};
-use pingpong_core::settings::{self, Config, Features, Settings, Transport};
+use pingpong_core::settings;
+use pingpong_core::settings::{Config, Features, Settings, Transport};
 use std::ffi::{c_char, c_int, c_uint};
 use std::time::Duration;
 use std::{ptr, slice};

@@ -80,6 +80,21 @@ impl fmt::Display for Transport {
     }
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Op {
+    #[default]
+    Send,
+    Write,
+    Read,
+}
+
+impl Op {
+    pub fn name(self) -> &'static str {
+        ["send", "write", "read"][self as usize]
+    }
+}
+
 /// The optional device features that a run uses.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]

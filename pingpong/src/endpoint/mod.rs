@@ -4,12 +4,14 @@ pub mod diagnose;
 
 pub use crate::verbs::{MAX_SLOT_MEMORY, Slots};
 
-use crate::diagnosis::{Error, Finding, GidEntry, Kind, LegacyLine, PortState, Result, over_limit};
+use crate::diagnosis::{
+    AsyncEvent, Error, Finding, GidEntry, Kind, LegacyLine, PortState, Result, over_limit,
+};
 use crate::host::gid;
 use crate::peer::Record;
 use crate::settings::{Config, Transport};
 use crate::verbs::{
-    Access, BufferId, Context, Destination, Device, DeviceList, Port, Resources, Shape, Span,
+    Access, BufferId, Completions, Context, Destination, Device, DeviceList, Port, Resources, Shape,
 };
 use std::net::{IpAddr, Ipv6Addr};
 use std::path::Path;
@@ -85,6 +87,8 @@ pub struct Endpoint {
     pub port: Port,
     /// A prefetch that failed, which does not stop the run.
     pub warning: Option<String>,
+    pub batch: Completions,
+    events: Vec<AsyncEvent>,
     gid_index: u8,
     gid: Ipv6Addr,
     psns: Vec<u32>,
@@ -110,7 +114,7 @@ impl Endpoint {
         let (transport, registered) = (config.settings.transport, shape.buffer_bytes as u64);
         let context = open_device(device)?;
         diagnose::check_support(&context, &config)?;
-        let verbs = Resources::create(context, shape).map_err(|(context, error)| {
+        let mut verbs = Resources::create(context, shape).map_err(|(context, error)| {
             diagnose::creation(&context, transport, &shape, registered, error)
         })?;
         let port = verbs.context().port(config.ib_port)?;
@@ -118,12 +122,16 @@ impl Endpoint {
             if shape.features.prefetch { verbs.prefetch(BufferId::FIRST) } else { Ok(()) };
         let warning =
             prefetched.err().and_then(|error| LegacyLine::Verb(error).words(transport.dialect()));
+        let first = Slots { buffer: BufferId::FIRST, count: 1, length: shape.buffer_bytes as u32 };
+        verbs.prepare_receives(1, first.span(0));
         let psns = verbs.qp_numbers().map(Record::marked_psn).collect();
         Ok(Self {
             config,
             verbs,
             port,
             warning,
+            batch: Completions::default(),
+            events: Vec::new(),
             gid_index: 0,
             gid: Ipv6Addr::UNSPECIFIED,
             psns,
@@ -245,14 +253,14 @@ impl Endpoint {
         self.verbs.connect(qp, &destination).map_err(|error| self.connection_error(remote, error))
     }
 
-    /// The first buffer, as one slot that has room for a received message and its header.
-    pub fn first_slot(&self) -> Slots {
-        Slots { buffer: BufferId::FIRST, count: 1, length: self.verbs.shape().buffer_bytes as u32 }
-    }
-
-    /// The part of a receive's buffer that holds the message.
-    pub fn payload(&self, span: Span) -> Span {
-        span.after(self.transport().service().header_bytes())
+    /// All that the device has reported which could explain a failure.
+    pub fn events(&mut self) -> &[AsyncEvent] {
+        while let Some(event) = self.verbs.context().next_event(self.port.number) {
+            if !self.events.contains(&event) {
+                self.events.push(event);
+            }
+        }
+        &self.events
     }
 
     /// Registers `count` more places of `length` bytes.

@@ -1,18 +1,18 @@
 //! Measuring a link. The client brings a plan, and the server follows it size by size.
 
 pub mod plan;
-pub mod trial;
+mod trial;
 
-pub use crate::run::meter::{Length, Samples};
+pub use crate::run::{Length, Samples};
 
 use crate::diagnosis::{Error, Finding, Flaw, Kind, Result};
 use crate::os::{self, InterruptGuard};
 use crate::peer::{Caller, Record};
 use crate::peer::{Counts, Message};
-use crate::run::meter::{Meter, Reading};
+use crate::run::{Meter, Part, Supervisor};
 use crate::session::{Connection, Gaps, Observer, Offer, Opened};
-use crate::settings::{Config, Settings, Transport};
-use plan::{Op, Plan};
+use crate::settings::{Config, Op, Settings, Transport};
+use plan::Plan;
 use std::time::Duration;
 use trial::{Finished, Trial};
 
@@ -41,14 +41,8 @@ pub struct Row {
 }
 
 impl Row {
-    fn new(
-        config: &Config,
-        plan: Plan,
-        size: u32,
-        finished: Finished,
-        reading: Option<Reading>,
-    ) -> Self {
-        let Finished { local, remote, own, peer, gaps } = finished;
+    fn new(config: &Config, plan: Plan, size: u32, finished: Finished) -> Self {
+        let Finished { local, remote, own, peer, gaps, reading } = finished;
         let (client, server) = if reading.is_some() { (own, peer) } else { (peer, own) };
         let counts = if plan.segment.is_some() {
             Counts {
@@ -142,10 +136,10 @@ pub fn lead(
         });
         let trial = Trial::new(&config, &plan, size).map_err(|error| connection.share(error))?;
         let mut show = |done: u64, elapsed: Duration| report.progress(size, done, elapsed);
-        let mut meter = Meter::new(warmup, extent.length, config.settings.qps as usize, &mut show);
-        let finished = trial.run(&mut connection, None, Some(&mut meter))?;
-        let reading = meter.reading();
-        report.row(Row::new(&config, plan, size, finished, Some(reading)));
+        let part = Part::Lead(Meter::new(warmup, extent.length, config.settings.qps as usize));
+        let supervisor = Supervisor { cancel: &os::INTERRUPTED, progress: &mut show };
+        let finished = trial.run(&mut connection, None, part, supervisor)?;
+        report.row(Row::new(&config, plan, size, finished));
         if connection.control.as_ref().is_some_and(|control| control.stop_requested) {
             report.note(Finding::CutShort.into());
             break;
@@ -203,9 +197,13 @@ pub fn follow(mut side: Opened, caller: Caller, report: &mut impl Report) -> Res
         };
         let begun = control.expect(config.stall_limit_for(size.into()), next);
         let Some(addresses) = begun.map_err(|error| connection.share(error))? else { break };
-        let finished =
-            Trial::new(&config, &plan, size)?.run(&mut connection, Some(addresses), None)?;
-        report.row(Row::new(&config, plan, size, finished, None));
+        let finished = Trial::new(&config, &plan, size)?.run(
+            &mut connection,
+            Some(addresses),
+            Part::Follow,
+            Supervisor { cancel: &os::INTERRUPTED, progress: &mut |_, _| {} },
+        )?;
+        report.row(Row::new(&config, plan, size, finished));
     }
     Ok(())
 }
@@ -232,22 +230,23 @@ fn plain(
     }
     let mut pingpong = side.prepare(&mut connection, report)?;
     let mut show = |done: u64, elapsed: Duration| report.progress(plan.largest, done, elapsed);
-    let mut meter =
-        Meter::new(warmup, Length::Count(exchanges - warmup), connection.paired, &mut show);
+    pingpong.engine.meter =
+        Some(Meter::new(warmup, Length::Count(exchanges - warmup), connection.paired));
+    let supervisor = Some(Supervisor { cancel: &os::INTERRUPTED, progress: &mut show });
     let mut notes = Vec::new();
     let outcome = pingpong.run_paced(
         &mut side.endpoint,
         &mut connection,
         exchanges,
-        &mut meter,
+        supervisor,
         &mut notes,
     )?;
-    let reading = meter.reading();
+    let reading = pingpong.engine.meter.filter(|_| extent.is_some()).map(|meter| meter.reading());
     notes.into_iter().for_each(|finding| report.note(finding));
 
     let mut config = side.endpoint.pinned_config();
     config.settings.check = outcome.checked;
-    let made = if extent.is_some() { reading.count + warmup } else { exchanges };
+    let made = reading.as_ref().map_or(exchanges, |reading| reading.count + warmup);
     let counts = Counts { sent: made, received: made, ..Counts::default() };
     let finished = Finished {
         local: side.endpoint.records()[0],
@@ -255,9 +254,10 @@ fn plain(
         own: counts,
         peer: counts,
         gaps: outcome.gaps,
+        reading,
     };
     side.endpoint.close()?;
-    report.row(Row::new(&config, plan, plan.largest, finished, extent.map(|_| reading)));
+    report.row(Row::new(&config, plan, plan.largest, finished));
     Ok(())
 }
 

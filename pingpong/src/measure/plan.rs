@@ -1,32 +1,12 @@
 //! What a client wants measured, and the limits within which a server follows.
 
 use crate::diagnosis::{Error, Result, over_limit};
-use crate::settings::{Settings, Transport};
-use crate::verbs::Access;
+use crate::settings::{Op, Settings, Transport};
 use serde::{Deserialize, Serialize};
 use std::iter;
 
 pub const MAX_SIZE: u32 = 1 << 30;
 pub const MAX_WINDOW: u32 = 4096;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Op {
-    #[default]
-    Send,
-    Write,
-    Read,
-}
-
-impl Op {
-    pub fn name(self) -> &'static str {
-        ["send", "write", "read"][self as usize]
-    }
-
-    pub fn access(self) -> Access {
-        [Access::None, Access::Write, Access::Read][self as usize]
-    }
-}
 
 /// The control channel carries these names. Unlike other messages, a plan with an unknown field
 /// is refused: following only part of it would measure the wrong thing.
@@ -60,7 +40,7 @@ impl Plan {
         over_limit("the window", self.window.into(), MAX_WINDOW.into())?;
         let (transport, features, reliable) =
             (settings.transport, settings.features, self.segment.is_some());
-        let rules = [
+        Error::first_of([
             (self.smallest > self.largest, "a range of sizes goes from the smaller to the larger"),
             (self.smallest == 0 && transport != Transport::Ud, "only ud has messages of size 0"),
             (self.window == 0, "--window must be at least 1"),
@@ -86,11 +66,7 @@ impl Plan {
                 features.timestamps && (self.window > 1 || self.op == Op::Read),
                 "-t times receives, so it excludes --window and --op read",
             ),
-        ];
-        rules
-            .into_iter()
-            .find(|(broken, _)| *broken)
-            .map_or(Ok(()), |(_, rule)| Err(Error::rule(rule)))
+        ])
     }
 
     /// The first thing in the plan that an original or a drop-in server cannot do.

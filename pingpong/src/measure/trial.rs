@@ -1,15 +1,15 @@
 //! One size of a plan: fresh QPs on both sides, the run that the plan calls for, and its counts.
 
-use super::plan::{Op, Plan};
+use super::plan::Plan;
 use crate::diagnosis::{Error, Flaw, Result, over_limit};
 use crate::endpoint::{Endpoint, MAX_SLOT_MEMORY, Slots, pingpong_shape};
-use crate::peer::Record;
-use crate::peer::{Control, Counts, Message};
-use crate::run::meter::{Follower, Meter};
-use crate::run::{Check, Engine, Gaps, Payload, Progress, Role, Watch};
-use crate::run::{reliable, stream};
-use crate::session::{Connection, post_receives, postmortem};
-use crate::settings::Config;
+use crate::peer::{Control, Counts, Message, Record};
+use crate::run::{
+    Check, Driver, Gaps, Link, Part, Payload, Pingpong, Reading, Role, Supervisor, Targets,
+    Workload, first_slot, reliable, stream,
+};
+use crate::session::{self, Connection, postmortem};
+use crate::settings::{Config, Op};
 use crate::verbs::{Access, RemoteBuffer};
 
 /// What either side knows once a trial is over.
@@ -19,57 +19,18 @@ pub struct Finished {
     pub own: Counts,
     pub peer: Counts,
     pub gaps: Option<Gaps>,
+    pub reading: Option<Reading>,
 }
 
-/// The memory that one-sided operations reach: ours, if the peer may touch any, and the peer's.
-#[derive(Clone, Copy)]
-pub struct Targets {
-    pub slots: Slots,
-    pub remote: RemoteBuffer,
+enum Ready {
+    Pingpong(Pingpong),
+    Sender(stream::Sender),
+    Sink(stream::Sink),
+    Reliable(reliable::Channel),
 }
 
-/// A run that has posted its receives. The client's has a meter.
-pub trait Run {
-    fn run(
-        &mut self,
-        endpoint: &mut Endpoint,
-        watch: &mut Watch,
-        meter: Option<&mut Meter>,
-    ) -> Result<()>;
-    fn counts(&self) -> Counts;
-    fn gaps(&self) -> Option<Gaps> {
-        None
-    }
-}
-
-impl Run for Engine {
-    fn run(
-        &mut self,
-        endpoint: &mut Endpoint,
-        watch: &mut Watch,
-        meter: Option<&mut Meter>,
-    ) -> Result<()> {
-        if let Some(meter) = meter {
-            self.limit_to(meter.total());
-            Engine::run(self, endpoint, watch, meter)?;
-        } else {
-            self.follow_peer();
-            Engine::run(self, endpoint, watch, &mut Follower::default())?;
-        }
-        watch.finish(self.counts()).map(drop)
-    }
-
-    fn counts(&self) -> Counts {
-        Counts {
-            sent: self.progress().sent,
-            received: self.progress().received,
-            ..Counts::default()
-        }
-    }
-
-    fn gaps(&self) -> Option<Gaps> {
-        self.gaps
-    }
+fn account(workload: &impl Workload) -> (Counts, Option<Reading>) {
+    (workload.counts(), workload.meter().map(|meter| meter.reading()))
 }
 
 #[derive(Clone, Copy)]
@@ -101,7 +62,7 @@ impl Trial {
             {
                 Mode::Pingpong
             }
-            None => Mode::Stream(stream::Layout::new(settings, plan)),
+            None => Mode::Stream(stream::Layout::new(*settings, plan.op, plan.window)),
         };
         let buffers = match mode {
             Mode::Pingpong if settings.check && settings.qps > 1 => 1 + 2 * u64::from(settings.qps),
@@ -124,62 +85,84 @@ impl Trial {
         self,
         connection: &mut Connection,
         addresses: Option<Addresses>,
-        meter: Option<&mut Meter>,
+        part: Part,
+        supervisor: Supervisor,
     ) -> Result<Finished> {
         let limit = self.config.stall_limit_for(self.bytes_in_flight);
         let Some(control) = &mut connection.control else {
             return Err(Error::bad_message(Flaw::OutOfTurn));
         };
-        let (mut endpoint, remote, mut run) = match self.set_up(connection.role, control, addresses)
-        {
+        let (mut endpoint, remote, mut run) = match self.set_up(part, control, addresses) {
             Ok(ready) => ready,
             Err(error) => return Err(connection.share(error)),
         };
-        let mut watch = Watch::new(Some(control), limit);
-        let ran = run.run(&mut endpoint, &mut watch, meter);
-        let (own, peer) = (run.counts(), watch.peer_finished.unwrap_or_default());
-
+        let Supervisor { cancel, progress } = supervisor;
+        let mut driver = Driver::new(
+            Some(control),
+            Some(Supervisor { cancel, progress }),
+            limit,
+            endpoint.now(),
+        );
+        let (ran, (own, reading)) = match &mut run {
+            Ready::Pingpong(one) => (one.run(&mut driver, &mut endpoint), account(&one.workload())),
+            Ready::Sender(one) => (driver.run(one, &mut endpoint), account(one)),
+            Ready::Sink(one) => (driver.run(one, &mut endpoint), account(one)),
+            Ready::Reliable(one) => (driver.run(one, &mut endpoint), account(one)),
+        };
+        let peer = driver.peer_counts().unwrap_or_default();
         if let Err(error) = ran {
-            let error = postmortem::with_events(error, &mut watch, &endpoint);
-            return Err(connection.explain(
-                error,
-                &endpoint,
-                Progress { sent: own.sent, received: own.received, goal: None },
-            ));
+            let error = postmortem::with_events(error, &mut endpoint);
+            return Err(connection.explain(error, &endpoint, own, None));
         }
+        let gaps = if let Ready::Pingpong(one) = run { one.gaps } else { None };
         let local = endpoint.records()[0];
         endpoint.close().map_err(|error| connection.share(error))?;
-        Ok(Finished { local, remote, own, peer, gaps: run.gaps() })
+        Ok(Finished { local, remote, own, peer, gaps, reading })
     }
 
     fn set_up(
         mut self,
-        role: Role,
+        part: Part,
         control: &mut Control,
         addresses: Option<Addresses>,
-    ) -> Result<(Endpoint, Record, Box<dyn Run>)> {
+    ) -> Result<(Endpoint, Record, Ready)> {
+        let role = part.role();
         // A server that sees no completions would poll for nothing, on a core that a software device needs.
         self.config.settings.events |= role == Role::Server
             && matches!(self.mode, Mode::Stream(layout) if layout.is_one_sided());
         let (settings, limit) =
             (self.config.settings, self.config.stall_limit_for(self.bytes_in_flight));
         let mut shape = pingpong_shape(&self.config);
-        shape.remote_access = self.op.access();
+        shape.remote_access = [Access::None, Access::Write, Access::Read][self.op as usize];
+        let mut deepen = |(sends, receives): (u32, u32)| {
+            shape.send_depth += sends;
+            shape.receive_depth = receives;
+            shape.cq_entries = receives.saturating_add(shape.send_depth);
+        };
         let (target_count, exposed) = match self.mode {
             Mode::Pingpong => (if settings.check { settings.qps } else { 1 }, true),
             Mode::Stream(layout) => {
-                (layout.shape(&mut shape), role == Role::Server || layout.echoes())
+                deepen(layout.depths());
+                (layout.targets(), role == Role::Server || layout.echoes())
             }
-            Mode::Reliable(layout) => (layout.shape(&mut shape), false),
+            Mode::Reliable(layout) => {
+                deepen(layout.depths());
+                (1, false)
+            }
         };
         let mut endpoint = Endpoint::open(self.config, shape)?;
         // Only this buffer, made for this trial, is ever open to the peer.
         let (slots, buffer) = if exposed && shape.remote_access != Access::None {
             let slots = endpoint.add_slots(target_count, settings.size, shape.remote_access)?;
+            for slot in (0..target_count.into()).filter(|_| settings.check && self.op == Op::Read) {
+                endpoint
+                    .verbs
+                    .write(slots.span(slot), |bytes| stream::fill_for_reading(slot, bytes))?;
+            }
             (slots, endpoint.verbs.remote_name(slots.buffer))
         } else {
             (
-                Slots { count: target_count, length: settings.size, ..endpoint.first_slot() },
+                Slots { count: target_count, length: settings.size, ..first_slot(&settings) },
                 RemoteBuffer::default(),
             )
         };
@@ -193,20 +176,25 @@ impl Trial {
             return Err(Error::bad_message(Flaw::AddressCount));
         }
 
-        let targets = Targets { slots, remote: buffer };
-        let run: Box<dyn Run> = match self.mode {
-            Mode::Pingpong => {
-                let receives = post_receives(&mut endpoint, settings.check && self.op == Op::Send)?;
+        let targets =
+            (self.op != Op::Send).then_some(Targets { op: self.op, slots, remote: buffer });
+        let run = match (self.mode, part) {
+            (Mode::Pingpong, part) => {
                 let check = if settings.check { Check::BothWays } else { Check::Nothing };
-                let mut payload = Payload::new(&mut endpoint, role, check, &mut drop)?;
-                if self.op == Op::Write {
-                    payload.write_between(slots, buffer);
-                }
-                Box::new(Engine::new(&endpoint, role, shape.qps, receives, payload)?)
+                let payload = Payload::new(&mut endpoint, settings, role, check, targets)?;
+                let mut pingpong = session::pingpong(&mut endpoint, payload, shape.qps, 0)?;
+                pingpong.take(part);
+                Ready::Pingpong(pingpong)
             }
-            Mode::Stream(layout) => stream::prepare(&mut endpoint, role, layout, targets)?,
-            Mode::Reliable(layout) => {
-                Box::new(reliable::Channel::new(&mut endpoint, role, layout)?)
+            (Mode::Stream(layout), part) => {
+                let messages = stream::Numbered::new(&mut endpoint, role, layout, targets)?;
+                match part {
+                    Part::Lead(meter) => Ready::Sender(stream::Sender::new(messages, meter)),
+                    Part::Follow => Ready::Sink(stream::Sink::new(messages)),
+                }
+            }
+            (Mode::Reliable(layout), part) => {
+                Ready::Reliable(reliable::Channel::new(&mut endpoint, &settings, part, layout)?)
             }
         };
         control.barrier(limit)?;

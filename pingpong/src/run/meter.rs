@@ -1,14 +1,8 @@
 //! The client's clock: it takes the samples, and says when a trial has gone on long enough.
 
-use crate::diagnosis::Result;
-use crate::endpoint::Endpoint;
-use crate::os;
-use crate::peer::Message;
-use crate::run::{Pace, Watch};
 use hdrhistogram::Histogram;
 use std::time::{Duration, Instant};
 
-const TICK: Duration = Duration::from_millis(100);
 const HOUR_NANOS: u64 = 3_600_000_000_000;
 
 #[derive(Clone, Copy, Debug)]
@@ -19,6 +13,7 @@ pub enum Length {
 
 /// Round trips in nanoseconds, in the same memory however many there are. Percentiles are good
 /// to three digits, and the rest is exact.
+#[derive(Clone)]
 pub struct Samples {
     pub histogram: Histogram<u64>,
     pub min: u64,
@@ -48,9 +43,7 @@ impl Samples {
     }
 }
 
-pub struct Meter<'run> {
-    /// The run is one-sided, so the server must be told that it is getting somewhere.
-    pub unseen_by_peer: bool,
+pub struct Meter {
     warmup: u64,
     length: Length,
     samples: Samples,
@@ -58,9 +51,7 @@ pub struct Meter<'run> {
     done: u64,
     last_posts: Vec<Option<Instant>>,
     started: Option<Instant>,
-    now: Instant,
-    last_tick: Instant,
-    show_progress: &'run mut dyn FnMut(u64, Duration),
+    now: Option<Instant>,
 }
 
 /// What a meter has measured, after the warm-up.
@@ -70,26 +61,10 @@ pub struct Reading {
     pub samples: Option<Samples>,
 }
 
-impl<'run> Meter<'run> {
-    pub fn new(
-        warmup: u64,
-        length: Length,
-        qps: usize,
-        show_progress: &'run mut dyn FnMut(u64, Duration),
-    ) -> Self {
-        let (samples, now) = (Samples::new(), Instant::now());
-        Self {
-            unseen_by_peer: false,
-            warmup,
-            length,
-            samples,
-            done: 0,
-            last_posts: vec![None; qps],
-            started: None,
-            now,
-            last_tick: now,
-            show_progress,
-        }
+impl Meter {
+    pub fn new(warmup: u64, length: Length, qps: usize) -> Box<Self> {
+        let (samples, last_posts) = (Samples::new(), vec![None; qps]);
+        Box::new(Self { warmup, length, samples, done: 0, last_posts, started: None, now: None })
     }
 
     /// How many to make in all, unless told to stop.
@@ -107,7 +82,7 @@ impl<'run> Meter<'run> {
 
     /// By `now`, this many are over.
     pub fn advance(&mut self, done: u64, now: Instant) {
-        (self.done, self.now) = (done.min(self.total()), now);
+        (self.done, self.now) = (done.min(self.total()), Some(now));
         if self.started.is_none() && done >= self.warmup {
             self.started = Some(now);
         }
@@ -120,26 +95,10 @@ impl<'run> Meter<'run> {
         }
     }
 
-    fn elapsed(&self) -> Duration {
-        self.started.map_or(Duration::ZERO, |started| self.now - started)
-    }
-
-    pub fn reading(self) -> Reading {
-        let (count, elapsed) = (self.done.saturating_sub(self.warmup), self.elapsed());
-        Reading {
-            count,
-            elapsed,
-            samples: Some(self.samples).filter(|samples| !samples.histogram.is_empty()),
-        }
-    }
-}
-
-impl Pace for Meter<'_> {
-    /// The clock is read after the post, so that reading it delays no message.
+    /// `qp` is between two exchanges, and has just posted its next send if there is one.
     #[inline]
-    fn lap(&mut self, qp: usize) {
-        let (now, done) = (Instant::now(), self.done);
-        let previous = self.last_posts[qp].replace(now);
+    pub fn lap(&mut self, qp: usize, now: Instant) {
+        let (previous, done) = (self.last_posts[qp].replace(now), self.done);
         if let Some(previous) = previous.filter(|_| done >= self.warmup) {
             self.sample(done, now - previous);
             // With several QPs, a measured round trip may have begun during the warm-up.
@@ -148,44 +107,33 @@ impl Pace for Meter<'_> {
         self.advance(done + u64::from(previous.is_some()), now);
     }
 
-    #[inline]
-    fn should_stop(&mut self, watch: &mut Watch, endpoint: &Endpoint) -> Result<bool> {
-        if self.now - self.last_tick >= TICK {
-            self.last_tick = self.now;
-            let elapsed = self.elapsed();
-            (self.show_progress)(self.done.saturating_sub(self.warmup), elapsed);
-            if self.unseen_by_peer {
-                watch.tell_peer(&Message::Alive {});
-            }
-            watch.look(endpoint)?;
-        }
-        let timed_out = matches!(self.length, Length::Time(limit) if self.elapsed() >= limit);
-        Ok(timed_out
-            || watch.control.as_ref().is_some_and(|control| control.stop_requested)
-            || os::interrupted())
+    /// The latest time that it was told.
+    pub fn now(&self) -> Option<Instant> {
+        self.now
     }
-}
 
-/// A server's part: Ctrl-C asks the client to stop.
-#[derive(Default)]
-pub struct Follower {
-    asked: bool,
-}
+    pub fn count(&self) -> u64 {
+        self.done.saturating_sub(self.warmup)
+    }
 
-impl Pace for Follower {
+    pub fn elapsed(&self) -> Duration {
+        self.started.zip(self.now).map_or(Duration::ZERO, |(started, now)| now - started)
+    }
+
     #[inline]
-    fn should_stop(&mut self, watch: &mut Watch, _: &Endpoint) -> Result<bool> {
-        if os::interrupted() && !std::mem::replace(&mut self.asked, true) {
-            watch.tell_peer(&Message::Stop {});
-        }
-        Ok(false)
+    pub fn has_run_out(&self) -> bool {
+        matches!(self.length, Length::Time(limit) if self.elapsed() >= limit)
+    }
+
+    pub fn reading(&self) -> Reading {
+        let samples = (!self.samples.histogram.is_empty()).then(|| self.samples.clone());
+        Reading { count: self.count(), elapsed: self.elapsed(), samples }
     }
 }
 
 #[test]
 fn the_warm_up_is_left_out() {
-    let mut quiet = |_, _| {};
-    let (mut meter, start) = (Meter::new(5, Length::Count(1000), 1, &mut quiet), Instant::now());
+    let (mut meter, start) = (Meter::new(5, Length::Count(1000), 1), Instant::now());
     for index in 0..1010 {
         meter.sample(index, Duration::from_nanos(if index < 5 { 1_000_000 } else { index - 4 }));
         meter.advance(index + 1, start + Duration::from_millis(index.min(1004)));

@@ -1,9 +1,9 @@
 //! The bytes that `-c` sends. They depend on the message and the offset, so that stale, misplaced
 //! and reflected data all show.
 
-use super::Role;
-use crate::diagnosis::{Error, Finding, Kind, Result};
-use crate::endpoint::Endpoint;
+use super::link::Link;
+use super::workload::Role;
+use crate::diagnosis::{Finding, Kind, Result};
 use crate::verbs::Span;
 
 /// The originals' `-c` wants a zero at the start of each page, and every page size is a multiple of this.
@@ -14,13 +14,6 @@ const WORD: usize = 8;
 pub struct Pattern {
     key: u64,
     zero_page_starts: bool,
-}
-
-#[derive(Debug, PartialEq, Eq)]
-struct Flaw {
-    offset: usize,
-    expected: Vec<u8>,
-    found: Vec<u8>,
 }
 
 fn scramble(value: u64) -> u64 {
@@ -48,7 +41,7 @@ impl Pattern {
     }
 
     /// Fills the part of a message that begins at `start`, a multiple of 8.
-    fn fill(self, start: usize, part: &mut [u8]) {
+    pub fn fill(self, start: usize, part: &mut [u8]) {
         let whole = part.len() / WORD * WORD;
         let (words, rest) = part.split_at_mut(whole);
         for (index, word) in words.chunks_exact_mut(WORD).enumerate() {
@@ -57,54 +50,53 @@ impl Pattern {
         rest.copy_from_slice(&self.word(start + whole)[..rest.len()]);
     }
 
-    /// Finds the first wrong byte in the part of a message that begins at `start`.
-    fn verify(self, start: usize, part: &[u8]) -> Result<(), Flaw> {
+    fn byte(self, offset: usize) -> u8 {
+        self.word(offset / WORD * WORD)[offset % WORD]
+    }
+
+    /// The first wrong byte in the part of a message that begins at `start`, a multiple of 8.
+    fn first_wrong(self, start: usize, part: &[u8]) -> Option<usize> {
         let mut words = part.chunks_exact(WORD).enumerate();
         let suspect = words.position(|(index, word)| word != self.word(start + index * WORD));
         let from = suspect.unwrap_or(part.len() / WORD) * WORD;
-        let byte = |at: usize| self.word(start + at / WORD * WORD)[at % WORD];
-        let Some(at) = (from..part.len()).find(|&at| part[at] != byte(at)) else { return Ok(()) };
-        let shown = at..part.len().min(at + WORD);
-        Err(Flaw {
-            offset: start + at,
-            expected: shown.clone().map(byte).collect(),
-            found: part[shown].to_vec(),
-        })
+        (from..part.len()).find(|&at| part[at] != self.byte(start + at))
     }
 
     /// Fills `span`, which begins at `start` within the message.
-    pub fn write(self, endpoint: &mut Endpoint, span: Span, start: usize) -> Result<(), Error> {
-        endpoint.verbs.write(span, |bytes| self.fill(start, bytes)).map_err(Into::into)
+    pub fn write(self, link: &mut impl Link, span: Span, start: usize) -> Result<()> {
+        link.write(span, |bytes| self.fill(start, bytes))
     }
 
     /// Verifies `span`, which begins at `start` within the message that the rest name.
-    pub fn inspect(
+    pub fn verify(
         self,
-        endpoint: &mut Endpoint,
+        link: &mut impl Link,
         span: Span,
         start: usize,
         iteration: u64,
         qp: Option<usize>,
-    ) -> Result<(), Error> {
-        self.verify(start, endpoint.verbs.read(span)?).map_err(
-            |Flaw { offset, expected, found }| {
-                Kind::Corrupt.because(Finding::WrongBytes {
-                    iteration,
-                    qp,
-                    offset,
-                    expected,
-                    found,
-                })
-            },
-        )
+    ) -> Result<()> {
+        link.read(span, |skipped, part| {
+            let Some(at) = self.first_wrong(start + skipped, part) else { return Ok(()) };
+            let (offset, found) =
+                (start + skipped + at, part[at..part.len().min(at + WORD)].to_vec());
+            let expected = (offset..offset + found.len()).map(|at| self.byte(at)).collect();
+            Err(Kind::Corrupt.because(Finding::WrongBytes {
+                iteration,
+                qp,
+                offset,
+                expected,
+                found,
+            }))
+        })
     }
 }
 
-pub fn verify_length(iteration: u64, expected: u32, found: u32) -> Result<(), Error> {
-    match found == expected {
-        true => Ok(()),
-        false => Err(Kind::Corrupt.because(Finding::WrongLength { iteration, expected, found })),
+pub fn verify_length(iteration: u64, expected: u32, found: u32) -> Result<()> {
+    if found != expected {
+        return Err(Kind::Corrupt.because(Finding::WrongLength { iteration, expected, found }));
     }
+    Ok(())
 }
 
 #[cfg(test)]
@@ -127,13 +119,13 @@ mod tests {
                 Pattern::new(Role::Server, 3, iteration)
             };
             let mut bytes = filled(pattern, rng.usize(1..9000));
-            assert_eq!(pattern.verify(0, &bytes), Ok(()));
+            assert_eq!(pattern.first_wrong(0, &bytes), None);
             let at = if rng.bool() { bytes.len() - 1 } else { rng.usize(..bytes.len()) };
             let right = bytes[at];
             bytes[at] ^= 1 << rng.u8(..8);
             let start = rng.usize(..=at) / WORD * WORD;
-            let flaw = pattern.verify(start, &bytes[start..]).unwrap_err();
-            assert_eq!((flaw.offset, flaw.expected[0], flaw.found[0]), (at, right, bytes[at]));
+            assert_eq!(pattern.first_wrong(start, &bytes[start..]), Some(at - start));
+            assert_eq!(pattern.byte(at), right);
         }
     }
 
@@ -145,10 +137,10 @@ mod tests {
             Pattern::new(Role::Client, 2, 7),
             Pattern::new(Role::Server, 1, 7),
         ] {
-            assert!(pattern.verify(0, &filled(other, 8)).is_err());
+            assert!(pattern.first_wrong(0, &filled(other, 8)).is_some());
         }
-        assert!(pattern.verify(0, &filled(pattern, 8192)[4096..]).is_err());
-        assert!(Pattern::new(Role::Server, 0, 0).verify(0, &[0; 8]).is_err());
+        assert!(pattern.first_wrong(0, &filled(pattern, 8192)[4096..]).is_some());
+        assert!(Pattern::new(Role::Server, 0, 0).first_wrong(0, &[0; 8]).is_some());
     }
 
     #[test]

@@ -1,9 +1,12 @@
 //! What a pingpong's messages hold, and where they come from and go.
 
-use super::{Half, Pattern, RequestId, Role, verify_length};
+use super::link::{Link, first_payload};
+use super::pattern::{Pattern, verify_length};
+use super::receive_ring::ReceiveRing;
+use super::workload::{Role, Targets};
 use crate::diagnosis::{Finding, Result};
-use crate::endpoint::{Endpoint, Slots};
-use crate::verbs::{Access, Operation, RemoteBuffer, SendRequest, Span};
+use crate::settings::Settings;
+use crate::verbs::{SendRequest, Slots, Span};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Check {
@@ -15,45 +18,62 @@ pub enum Check {
 }
 
 pub struct Payload {
+    pub role: Role,
     check: Check,
-    role: Role,
-    /// Where each QP sends from, when that is not the buffer that it receives in.
+    settings: Settings,
+    /// Where each QP sends from, when that is not the slot that it receives in.
     outbox: Option<Slots>,
-    /// For messages that are written: where the peer's land, and where ours do.
-    targets: Option<(Slots, RemoteBuffer)>,
+    /// For messages that are written. Their immediate data gives the peer a completion to answer.
+    targets: Option<Targets>,
     /// For each QP, how many messages it has sent and received.
     counts: Vec<[u64; 2]>,
 }
 
 impl Payload {
     pub fn new(
-        endpoint: &mut Endpoint,
+        link: &mut impl Link,
+        settings: Settings,
         role: Role,
         check: Check,
-        note: &mut dyn FnMut(Finding),
+        targets: Option<Targets>,
     ) -> Result<Self> {
-        let (qps, size) = (endpoint.config.settings.qps, endpoint.config.settings.size);
+        let Settings { qps, size, .. } = settings;
         let outbox = match check {
             Check::Nothing => None,
-            // A single QP's turns alternate, so one buffer does, even under a tight memory limit.
+            // A single QP's turns alternate, so one slot does, even under a tight memory limit.
             Check::BothWays if qps == 1 => None,
-            Check::Echo if qps == 1 => endpoint
-                .add_slots(1, size, Access::None)
-                .inspect_err(|_| note(Finding::SharedCheckBuffer))
-                .ok(),
-            _ => Some(endpoint.add_slots(qps, size, Access::None)?),
+            Check::Echo if qps == 1 => link.add_slots(1, size).ok(),
+            _ => Some(link.add_slots(qps, size)?),
         };
-        Ok(Self { check, role, outbox, targets: None, counts: vec![[0; 2]; qps as usize] })
+        Ok(Self { role, check, settings, outbox, targets, counts: vec![[0; 2]; qps as usize] })
     }
 
-    /// Sends by RDMA write. The immediate data gives the peer a completion to answer.
-    pub fn write_between(&mut self, local: Slots, remote: RemoteBuffer) {
-        self.targets = Some((local, remote));
+    pub fn warning(&self) -> Option<Finding> {
+        (self.check == Check::Echo && self.outbox.is_none()).then_some(Finding::SharedCheckBuffer)
     }
 
     #[inline]
     pub fn is_checked(&self) -> bool {
         self.check != Check::Nothing
+    }
+
+    /// A message can be verified only in a slot that no other receive points to.
+    pub(super) fn post_receives(&self, link: &mut impl Link, posted: u32) -> Result<ReceiveRing> {
+        const COMFORTABLE_BYTES: u32 = 2 << 20;
+        let (settings, Settings { rx_depth, qps, size, .. }) = (&self.settings, self.settings);
+        if self.is_checked() && qps == 1 {
+            let ring = ReceiveRing::single(settings);
+            if self.role == Role::Server && posted < rx_depth.min(1) {
+                ring.expect_one(link)?;
+            }
+            return Ok(ring);
+        } else if !self.is_checked() || self.targets.is_some() {
+            return ReceiveRing::unread(link, settings, rx_depth, qps, posted);
+        }
+        let comfortable = (COMFORTABLE_BYTES / size.max(64)).min(rx_depth).max(qps);
+        // One for each QP is enough, where memory is short.
+        let slots = link.add_slots(comfortable, size).or_else(|_| link.add_slots(qps, size))?;
+        ReceiveRing::private(link, settings, slots)
     }
 
     fn pattern(&self, sender: Role, qp: usize, iteration: u64) -> Pattern {
@@ -64,51 +84,43 @@ impl Payload {
         }
     }
 
-    /// The request for `qp`'s next message. Unchecked, it is the same every time.
-    pub fn request(&self, endpoint: &Endpoint, qp: usize) -> SendRequest {
-        let span = match self.outbox {
-            Some(outbox) => outbox.span(qp as u64),
-            None => endpoint.payload(endpoint.first_slot().span(0)),
-        };
-        let target =
-            self.targets.map(|(slots, remote)| Operation::Write(slots.within(remote, qp as u64)));
-        let id = RequestId::new(Half::Send, 0).0;
+    pub(super) fn request(&self, qp: usize) -> SendRequest {
         SendRequest {
-            id,
-            span,
-            operation: target.unwrap_or(Operation::Send),
-            immediate: target.map(|_| 0),
+            tag: 0,
+            span: self.outbox.map_or(first_payload(&self.settings), |slots| slots.span(qp as u64)),
+            operation: Targets::operation(self.targets, qp as u64),
+            immediate: self.targets.map(|_| 0),
         }
     }
 
-    /// Fills in and prepares `qp`'s next message.
     #[inline(never)]
-    pub fn load(&mut self, endpoint: &mut Endpoint, qp: usize) -> Result<()> {
-        let (send, pattern) =
-            (self.request(endpoint, qp), self.pattern(self.role, qp, self.counts[qp][0]));
+    pub(super) fn send_checked(
+        &mut self,
+        link: &mut impl Link,
+        qp: usize,
+        receives: &ReceiveRing,
+    ) -> Result<()> {
+        let request = self.request(qp);
+        self.pattern(self.role, qp, self.counts[qp][0]).write(link, request.span, 0)?;
         self.counts[qp][0] += 1;
-        pattern.write(endpoint, send.span, 0)?;
-        endpoint.verbs.prepare_send(0, &send);
-        Ok(())
+        receives.expect_one(link)?;
+        link.send(qp, [request])
     }
 
     /// Verifies the message that `qp` has received at `span`.
     #[inline(never)]
-    pub fn inspect(&mut self, endpoint: &mut Endpoint, qp: usize, span: Span) -> Result<()> {
-        let (iteration, size) = (self.counts[qp][1], endpoint.config.settings.size);
+    pub(super) fn verify(&mut self, link: &mut impl Link, qp: usize, span: Span) -> Result<()> {
+        let (iteration, one_of_many) = (self.counts[qp][1], self.counts.len() > 1);
         self.counts[qp][1] += 1;
+        let pattern = self.pattern(self.role.other(), qp, iteration);
+        let place = self.targets.map_or(span, |targets| targets.slots.span(qp as u64));
         let echo = (self.check == Check::Echo).then_some(Finding::EchoAssumed);
-        verify_length(iteration, size, span.length)
-            .map_err(|error| error.because_all(echo.clone()))?;
-        let span = self.targets.map_or(span, |(slots, _)| slots.span(qp as u64));
-        let (pattern, one_of_many) =
-            (self.pattern(self.role.other(), qp, iteration), self.counts.len() > 1);
-        pattern
-            .inspect(endpoint, span, 0, iteration, one_of_many.then_some(qp))
+        verify_length(iteration, self.settings.size, span.length)
+            .and_then(|()| pattern.verify(link, place, 0, iteration, one_of_many.then_some(qp)))
             .map_err(|error| error.because_all(echo))?;
         if self.check == Check::Echo && one_of_many {
             // The next echo is identical, so these bytes must not pass for it.
-            endpoint.verbs.write(span, |bytes| bytes.fill(0xff))?;
+            link.write(span, |bytes| bytes.fill(0xff))?;
         }
         Ok(())
     }

@@ -1,219 +1,151 @@
-//! The timed loop. It allocates nothing, and while completions keep coming it makes no system call.
+//! The pingpong: on each QP, one message each way in turn.
 
-use super::turns::Turns;
-use super::{Gaps, Half, Payload, Progress, ReceiveRing, Role, Watch, classify};
-use crate::diagnosis::{Error, Kind, Result};
-use crate::endpoint::Endpoint;
-use crate::verbs::Completions;
-use std::time::{Duration, Instant};
+use super::driver::Driver;
+use super::link::{Device, Link, Peer};
+use super::meter::Meter;
+use super::payload::Payload;
+use super::qp_index::QpIndex;
+use super::receive_ring::ReceiveRing;
+use super::timestamps::Gaps;
+use super::turns::{Half, Turns};
+use super::workload::{Part, Phase, Workload};
+use crate::diagnosis::Result;
+use crate::peer::Counts;
+use crate::verbs::Arrival;
 
-/// Follows a run from inside its loop.
-pub trait Pace {
-    /// `qp` is between two exchanges, and has just posted its next send if there is one.
-    fn lap(&mut self, _qp: usize) {}
-
-    /// Whether to finish the exchanges under way and begin no more.
-    fn should_stop(&mut self, _watch: &mut Watch, _endpoint: &Endpoint) -> Result<bool> {
-        Ok(false)
-    }
-}
-
-pub struct Unpaced;
-
-impl Pace for Unpaced {}
-
-pub struct Engine {
+/// It can run any number of times.
+pub struct Pingpong {
     turns: Turns,
     receives: ReceiveRing,
     payload: Payload,
     qp_index: QpIndex,
-    /// The run ends when the peer says that it has finished.
-    follows_peer: bool,
     pub gaps: Option<Gaps>,
+    pub meter: Option<Box<Meter>>,
 }
 
-impl Engine {
-    /// For the first `qps` of a connected endpoint.
+impl Pingpong {
+    /// For the connected QPs with these numbers. `posted` receives are in the first slot already.
     pub fn new(
-        endpoint: &Endpoint,
-        role: Role,
-        qps: usize,
-        receives: ReceiveRing,
+        link: &mut impl Link,
         payload: Payload,
+        qp_numbers: &[u32],
+        posted: u32,
     ) -> Result<Self> {
-        let clock = endpoint
-            .config
-            .settings
-            .features
-            .timestamps
-            .then(|| endpoint.verbs.context().capabilities());
-        let gaps = clock.transpose()?.map(|has| Gaps::new(has.timestamp_mask));
-        let qp_index = QpIndex::new(endpoint.verbs.qp_numbers().take(qps));
-        Ok(Self {
-            turns: Turns::new(role, qps),
-            receives,
-            payload,
-            qp_index,
-            follows_peer: false,
-            gaps,
-        })
+        let receives = payload.post_receives(link, posted)?;
+        for qp in (0..qp_numbers.len()).filter(|_| !payload.is_checked()) {
+            link.prepare(qp, payload.request(qp));
+        }
+        let turns = Turns::new(payload.role, qp_numbers.len());
+        let qp_index = QpIndex::new(qp_numbers.iter().copied());
+        Ok(Self { turns, receives, payload, qp_index, gaps: None, meter: None })
     }
 
+    /// Aims at this many more exchanges, as the originals do.
     pub fn extend(&mut self, exchanges: u64) {
         self.turns.extend(exchanges);
     }
 
-    pub fn limit_to(&mut self, exchanges: u64) {
-        self.turns.limit_to(exchanges);
-    }
-
-    pub fn follow_peer(&mut self) {
-        self.turns.extend(u64::MAX);
-        self.follows_peer = true;
-    }
-
-    pub fn progress(&self) -> Progress {
-        self.turns.progress()
-    }
-
-    /// Runs to the goal, and returns the time from just after the opening sends.
-    pub fn run(
-        &mut self,
-        endpoint: &mut Endpoint,
-        watch: &mut Watch,
-        pace: &mut impl Pace,
-    ) -> Result<Duration> {
-        let request = self.payload.request(endpoint, 0);
-        endpoint.verbs.prepare_send(0, &request);
-        for qp in 0..self.turns.qps() {
-            self.offer_turn::<false>(endpoint, qp, pace)?;
+    /// Aims at exactly as many as the leader's meter wants.
+    pub fn take(&mut self, part: Part) {
+        match part {
+            Part::Lead(meter) => self.turns.limit_to(self.meter.insert(meter).total()),
+            Part::Follow => self.turns.extend(u64::MAX),
         }
-        let started = Instant::now();
+    }
+
+    pub fn workload(&mut self) -> impl Workload {
+        Playing::<false>(self)
+    }
+
+    /// As driving its workload, but the loop is compiled a second time for the common case.
+    pub fn run(&mut self, driver: &mut Driver<impl Peer>, link: &mut impl Device) -> Result<()> {
         if self.turns.qps() == 1 && !self.payload.is_checked() && self.gaps.is_none() {
-            self.play::<true>(endpoint, watch, pace)?;
+            driver.run(&mut Playing::<true>(self), link)
         } else {
-            self.play::<false>(endpoint, watch, pace)?;
+            driver.run(&mut self.workload(), link)
         }
-        Ok(started.elapsed())
-    }
-
-    /// The loop is compiled a second time for the `PLAIN` case: one QP, with nothing to record.
-    #[inline(never)]
-    fn play<const PLAIN: bool>(
-        &mut self,
-        endpoint: &mut Endpoint,
-        watch: &mut Watch,
-        pace: &mut impl Pace,
-    ) -> Result<()> {
-        let mut batch = Completions::default();
-        while !self.turns.is_over() {
-            let polled = watch.poll(endpoint, &mut batch, None)?;
-            if polled == 0 && self.follows_peer && watch.peer_finished.is_some() {
-                break;
-            }
-            for (position, completion) in batch.entries().iter().enumerate() {
-                let (half, id) = classify(completion, polled)?;
-                let qp = if PLAIN { 0 } else { self.qp_index.find(completion.qp_number())? };
-                if half == Half::Send {
-                    self.turns.complete(qp, Half::Send);
-                } else {
-                    if !PLAIN {
-                        self.record(endpoint, qp, &batch, position)?;
-                    }
-                    self.receives.release(endpoint, id)?;
-                    self.turns.complete(qp, Half::Receive);
-                }
-                self.offer_turn::<PLAIN>(endpoint, qp, pace)?;
-            }
-            self.receives.tidy(endpoint)?;
-            if pace.should_stop(watch, endpoint)? {
-                self.turns.limit_to(0);
-            }
-        }
-        Ok(())
-    }
-
-    /// Verifies and times the receive at `position`, if either was asked for.
-    #[inline]
-    fn record(
-        &mut self,
-        endpoint: &mut Endpoint,
-        qp: usize,
-        batch: &Completions,
-        position: usize,
-    ) -> Result<()> {
-        if let Some(gaps) = &mut self.gaps {
-            gaps.record(batch.timestamps()[position]);
-        }
-        if self.payload.is_checked() {
-            let span = self.receives.payload(endpoint, &batch.entries()[position]);
-            self.payload.inspect(endpoint, qp, span)?;
-        }
-        Ok(())
     }
 
     #[inline(always)]
-    fn offer_turn<const PLAIN: bool>(
-        &mut self,
-        endpoint: &mut Endpoint,
-        qp: usize,
-        pace: &mut impl Pace,
-    ) -> Result<()> {
+    fn offer_turn<const PLAIN: bool>(&mut self, link: &mut impl Link, qp: usize) -> Result<()> {
         if !self.turns.is_idle(qp) {
             return Ok(());
         }
         if self.turns.take_turn(qp) {
             if !PLAIN && self.payload.is_checked() {
-                self.payload.load(endpoint, qp)?;
+                self.payload.send_checked(link, qp, &self.receives)?;
+            } else {
+                link.send_prepared(qp)?;
             }
-            endpoint.verbs.post_prepared_sends(qp)?;
         }
-        pace.lap(qp);
+        // The clock is read after the post, so that reading it delays no message.
+        if let Some(meter) = &mut self.meter {
+            meter.lap(qp, link.now());
+        }
         Ok(())
     }
 }
 
-/// From QP number to index in constant time: an open-addressed table, at most a quarter full.
-struct QpIndex(Box<[(u32, u32); Self::SLOTS]>);
+/// `PLAIN` is one QP, with nothing to verify or timestamp.
+struct Playing<'run, const PLAIN: bool>(&'run mut Pingpong);
 
-impl QpIndex {
-    const SLOTS: usize = 1024;
-    /// QP numbers have 24 bits.
-    const VACANT: u32 = u32::MAX;
-
-    fn new(numbers: impl Iterator<Item = u32>) -> Self {
-        let mut table = Self(Box::new([(Self::VACANT, 0); Self::SLOTS]));
-        for (index, number) in (0..).zip(numbers) {
-            let slot = table.slot(number);
-            table.0[slot] = (number, index);
-        }
-        table
+impl<const PLAIN: bool> Workload for Playing<'_, PLAIN> {
+    fn start(&mut self, link: &mut impl Link) -> Result<()> {
+        (0..self.0.turns.qps()).try_for_each(|qp| self.0.offer_turn::<PLAIN>(link, qp))
     }
 
-    /// The slot that holds `number`, or else the vacant one where it belongs.
-    #[inline]
-    fn slot(&self, number: u32) -> usize {
-        let mut slot = number as usize % Self::SLOTS;
-        while self.0[slot].0 != number && self.0[slot].0 != Self::VACANT {
-            slot = (slot + 1) % Self::SLOTS;
-        }
-        slot
+    #[inline(always)]
+    fn sent(&mut self, link: &mut impl Link, qp_number: u32, _: u32) -> Result<()> {
+        let qp = if PLAIN { 0 } else { self.0.qp_index.find(qp_number)? };
+        self.0.turns.complete(qp, Half::Send);
+        self.0.offer_turn::<PLAIN>(link, qp)
     }
 
-    #[inline]
-    fn find(&self, number: u32) -> Result<usize> {
-        match self.0[self.slot(number)] {
-            (Self::VACANT, _) => {
-                Err(Error::new(Kind::Completion).then(format!("Couldn't find QPN {number:06x}")))
-            }
-            (_, index) => Ok(index as usize),
+    #[inline(always)]
+    fn received(&mut self, link: &mut impl Link, arrival: Arrival) -> Result<()> {
+        let Pingpong { turns, receives, payload, qp_index, gaps, .. } = self.0;
+        let qp = if PLAIN { 0 } else { qp_index.find(arrival.qp_number)? };
+        if let (false, Some(gaps)) = (PLAIN, gaps) {
+            gaps.record(arrival.timestamp);
         }
+        if !PLAIN && payload.is_checked() {
+            payload.verify(link, qp, receives.payload(&arrival))?;
+            receives.release(link, arrival.slot)?;
+        } else {
+            receives.release_unread(link)?;
+        }
+        turns.complete(qp, Half::Receive);
+        self.0.offer_turn::<PLAIN>(link, qp)
     }
-}
 
-#[test]
-fn colliding_qp_numbers_are_told_apart() {
-    let index = QpIndex::new((0..255).map(|qp| qp * 1024 + 1023));
-    assert!((0..255).all(|qp| index.find(qp * 1024 + 1023).unwrap() == qp as usize));
-    assert!(index.find(7).is_err());
+    #[inline(always)]
+    fn advance(&mut self, link: &mut impl Link) -> Result<()> {
+        self.0.receives.tidy(link)
+    }
+
+    #[inline(always)]
+    fn phase(&self, peer: Option<&Counts>) -> Phase {
+        let followed = peer.is_some() && self.goal().is_none();
+        if self.0.turns.is_over() || followed { Phase::Over } else { Phase::Working }
+    }
+
+    fn progress(&self) -> u64 {
+        self.0.turns.sent + self.0.turns.received
+    }
+
+    fn counts(&self) -> Counts {
+        Counts { sent: self.0.turns.sent, received: self.0.turns.received, ..Counts::default() }
+    }
+
+    fn goal(&self) -> Option<u64> {
+        self.0.turns.goal()
+    }
+
+    fn meter(&self) -> Option<&Meter> {
+        self.0.meter.as_deref()
+    }
+
+    fn wind_down(&mut self) {
+        self.0.turns.limit_to(0);
+    }
 }

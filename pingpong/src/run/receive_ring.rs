@@ -1,66 +1,92 @@
 //! Keeping receives posted.
 
-use super::{Half, RequestId};
+use super::link::{Link, first_slot};
 use crate::diagnosis::Result;
-use crate::endpoint::{Endpoint, Slots};
-use crate::verbs::{Completion, RECEIVE_BATCH, Span};
+use crate::settings::Settings;
+use crate::verbs::{Arrival, RECEIVE_BATCH, Slots, Span};
 
-/// Receives into one shared place, or into slots of their own where the contents matter.
+#[derive(PartialEq, Eq)]
+enum Discipline {
+    /// All point to the first slot, whose contents nobody looks at.
+    Unread,
+    /// Each has a slot of its own.
+    Private,
+    /// One at a time, into the first slot, which is ours between its completion and the next.
+    Single,
+}
+
 pub struct ReceiveRing {
+    discipline: Discipline,
     slots: Slots,
-    /// Shared receives that have completed and are not yet posted again.
+    header_bytes: u32,
+    /// Unread receives that have completed and are not yet posted again.
     spent: u32,
     /// With more than this spent, the peer's next message could find no receive.
     spare: u32,
 }
 
 impl ReceiveRing {
-    /// Posts `depth` receives into the first buffer. At most `in_flight` messages are ever under way.
-    pub fn shared(endpoint: &mut Endpoint, depth: u32, in_flight: u32) -> Result<Self> {
-        let slots = endpoint.first_slot();
-        endpoint.verbs.prepare_receives(RequestId::new(Half::Receive, 0).0, slots.span(0));
-        let mut receives = Self { slots, spent: depth, spare: depth.saturating_sub(in_flight) };
-        receives.refill(endpoint)?;
-        Ok(receives)
+    pub fn single(settings: &Settings) -> Self {
+        let (slots, header_bytes) = (first_slot(settings), settings.service().header_bytes());
+        Self { discipline: Discipline::Single, slots, header_bytes, spent: 0, spare: 0 }
     }
 
-    /// Posts a receive into each of `slots`, of which there are at least two.
-    pub fn private(endpoint: &mut Endpoint, slots: Slots) -> Result<Self> {
-        let receives = Self { slots, spent: 0, spare: 0 };
-        (0..slots.count).try_for_each(|slot| receives.repost(endpoint, slot))?;
-        Ok(receives)
+    /// Brings `posted` receives up to `depth`. At most `in_flight` messages are ever under way.
+    pub fn unread(
+        link: &mut impl Link,
+        settings: &Settings,
+        depth: u32,
+        in_flight: u32,
+        posted: u32,
+    ) -> Result<Self> {
+        link.receive_unread(depth - posted)?;
+        let spare = depth.saturating_sub(in_flight);
+        Ok(Self { discipline: Discipline::Unread, spare, ..Self::single(settings) })
     }
 
-    /// Where the message of a receive's completion lies.
-    pub fn payload(&self, endpoint: &Endpoint, completion: &Completion) -> Span {
-        let slot = self.slots.span(RequestId(completion.id()).index().into());
-        endpoint.payload(slot).first(
-            completion.length().saturating_sub(endpoint.transport().service().header_bytes()),
-        )
+    pub fn private(link: &mut impl Link, settings: &Settings, slots: Slots) -> Result<Self> {
+        (0..slots.count).try_for_each(|slot| link.receive(slots.span(slot.into())))?;
+        Ok(Self { discipline: Discipline::Private, slots, ..Self::single(settings) })
     }
 
-    /// Gives back the receive that completed with `id`.
+    /// Where the message lies.
+    pub fn payload(&self, arrival: &Arrival) -> Span {
+        let length = arrival.length.saturating_sub(self.header_bytes);
+        self.slots.span(arrival.slot.into()).after(self.header_bytes).first(length)
+    }
+
+    /// Gives back the receive that has completed in `slot`.
     #[inline]
-    pub fn release(&mut self, endpoint: &mut Endpoint, id: RequestId) -> Result<()> {
-        if self.slots.count > 1 {
-            return self.repost(endpoint, id.index());
+    pub fn release(&mut self, link: &mut impl Link, slot: u32) -> Result<()> {
+        match self.discipline {
+            Discipline::Unread => self.release_unread(link),
+            Discipline::Private => link.receive(self.slots.span(slot.into())),
+            Discipline::Single => Ok(()),
         }
+    }
+
+    #[inline]
+    pub fn release_unread(&mut self, link: &mut impl Link) -> Result<()> {
         self.spent += 1;
-        if self.spent > self.spare { self.refill(endpoint) } else { Ok(()) }
+        if self.spent > self.spare { self.refill(link) } else { Ok(()) }
+    }
+
+    /// Makes sure of a receive for the answer to a message that is about to go out.
+    pub fn expect_one(&self, link: &mut impl Link) -> Result<()> {
+        if self.discipline == Discipline::Single {
+            link.receive(self.slots.span(0))
+        } else {
+            Ok(())
+        }
     }
 
     /// Catches up on reposting. Call it after replying, when no message is kept waiting.
     #[inline]
-    pub fn tidy(&mut self, endpoint: &mut Endpoint) -> Result<()> {
-        if self.spent >= RECEIVE_BATCH { self.refill(endpoint) } else { Ok(()) }
+    pub fn tidy(&mut self, link: &mut impl Link) -> Result<()> {
+        if self.spent >= RECEIVE_BATCH { self.refill(link) } else { Ok(()) }
     }
 
-    fn refill(&mut self, endpoint: &mut Endpoint) -> Result<()> {
-        endpoint.verbs.post_prepared_receives(std::mem::take(&mut self.spent)).map_err(Into::into)
-    }
-
-    fn repost(&self, endpoint: &mut Endpoint, slot: u32) -> Result<()> {
-        let id = RequestId::new(Half::Receive, slot);
-        endpoint.verbs.post_receive(id.0, self.slots.span(slot.into())).map_err(Into::into)
+    fn refill(&mut self, link: &mut impl Link) -> Result<()> {
+        link.receive_unread(std::mem::take(&mut self.spent))
     }
 }

@@ -3,7 +3,7 @@
 //! A reply can complete before the send that it answers. A QP that sent again at once would then
 //! have two sends outstanding, and in time overrun its queue. So each waits for both.
 
-use crate::diagnosis::Finding;
+use super::workload::Role;
 use crate::settings::MAX_QPS;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -12,39 +12,14 @@ pub enum Half {
     Send = 2,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
-    Server,
-    Client,
-}
-
-impl Role {
-    pub fn other(self) -> Self {
-        if self == Self::Server { Self::Client } else { Self::Server }
-    }
-}
-
-#[derive(Clone, Copy)]
-pub struct Progress {
-    pub sent: u64,
-    pub received: u64,
-    pub goal: Option<u64>,
-}
-
-impl From<Progress> for Finding {
-    fn from(Progress { sent, received, goal }: Progress) -> Self {
-        Self::Progress { sent, received, goal }
-    }
-}
-
 #[derive(Clone, Debug)]
 pub struct Turns {
     /// For each QP, the halves that have yet to complete.
     pending: [u8; MAX_QPS as usize],
     qps: usize,
     posted: u64,
-    sent: u64,
-    received: u64,
+    pub sent: u64,
+    pub received: u64,
     goal: u64,
     /// The most sends to post. Without it, several QPs overshoot the goal as the originals do.
     budget: u64,
@@ -108,12 +83,8 @@ impl Turns {
         self.sent >= self.goal && self.received >= self.goal
     }
 
-    pub fn progress(&self) -> Progress {
-        Progress {
-            sent: self.sent,
-            received: self.received,
-            goal: (self.goal < u64::MAX).then_some(self.goal),
-        }
+    pub fn goal(&self) -> Option<u64> {
+        (self.goal < u64::MAX).then_some(self.goal)
     }
 }
 

@@ -6,6 +6,7 @@ use crate::endpoint::Endpoint;
 use crate::peer::message::VERSION;
 use crate::peer::{self, Answer, Caller, Record, exchange};
 use crate::peer::{Control, Hello, Message};
+use crate::run::{Link, first_slot};
 use crate::settings::Settings;
 
 /// What we tell the peer beyond our settings.
@@ -20,6 +21,8 @@ pub struct Connection {
     pub remote: Vec<Record>,
     /// How many QPs are connected.
     pub paired: usize,
+    /// How many receives are posted in the first slot.
+    pub posted: u32,
     /// With `peer`, present when the other side is one of ours.
     pub control: Option<Control>,
     pub peer: Option<Hello>,
@@ -38,14 +41,18 @@ impl Connection {
         if let Some(entry) = endpoint.choose_gid(Some(&remote[0]), wire.local_address()) {
             observer.note(Finding::FollowedGid { entry }.into());
         }
+        let mut posted = 0;
         let connected = match other_dialect {
             true => Err(exchange::other_dialect(dialect)),
-            false => endpoint
-                .connect(&remote)
-                .map_err(|error| error.then("Couldn't connect to remote QP")),
+            false => post_early(endpoint, marked).and_then(|count| {
+                posted = count;
+                endpoint
+                    .connect(&remote)
+                    .map_err(|error| error.then("Couldn't connect to remote QP"))
+            }),
         };
         let mut connection =
-            Self { role: Role::Server, remote, paired: 0, control: None, peer: None };
+            Self { role: Role::Server, remote, paired: 0, posted, control: None, peer: None };
         let refusal = match connected {
             Ok(paired) => {
                 connection.paired = paired;
@@ -73,8 +80,14 @@ impl Connection {
         let mut wire = dialled?;
         let answer = exchange::ask(&mut wire, dialect, &endpoint.records(), config.stall_limit);
 
-        let mut connection =
-            Self { role: Role::Client, remote: Vec::new(), paired: 0, control: None, peer: None };
+        let mut connection = Self {
+            role: Role::Client,
+            remote: Vec::new(),
+            paired: 0,
+            posted: 0,
+            control: None,
+            peer: None,
+        };
         let Answer::Records(remote) =
             answer.map_err(|error| error.because_all(endpoint.warnings()))?
         else {
@@ -143,5 +156,17 @@ impl Connection {
             Some(control) => control.share(error),
             None => error,
         }
+    }
+}
+
+/// An original sends as soon as the exchange is over, and only RC would retry. But receives cannot
+/// be taken back, and where they go depends on the -c of a client that is one of ours. So a client
+/// with the mark gets one, in case it has the mark by chance.
+fn post_early(link: &mut Endpoint, marked: bool) -> Result<u32> {
+    let settings = link.config.settings;
+    match (marked, settings.qps, settings.rx_depth) {
+        (false, _, depth) => link.receive_unread(depth).map(|()| depth),
+        (true, 1, 1..) => link.receive(first_slot(&settings).span(0)).map(|()| 1),
+        _ => Ok(0),
     }
 }

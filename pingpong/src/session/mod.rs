@@ -9,11 +9,10 @@ pub use connection::{Connection, Offer};
 use crate::diagnosis::{Diagnosis, Finding, Kind, Result, Setting};
 use crate::endpoint::{Endpoint, pingpong_shape};
 use crate::os;
+use crate::peer::Message;
 use crate::peer::{Caller, Listener, Record};
-use crate::peer::{Counts, Message};
-use crate::run::{Check, Engine, Pace, Payload, ReceiveRing, Unpaced, Watch};
-use crate::settings::{Config, Settings, Transport};
-use crate::verbs::Access;
+use crate::run::{self, Check, Driver, Link, Payload, Supervisor, Workload, first_payload};
+use crate::settings::{Config, Transport};
 use std::time::Duration;
 
 /// Hears what a session has to show along the way.
@@ -46,19 +45,12 @@ pub struct Outcome {
 /// An endpoint that has yet to meet its peer.
 pub struct Opened {
     pub endpoint: Endpoint,
-    receives: Option<ReceiveRing>,
 }
 
 impl Opened {
     pub fn new(config: Config) -> Result<Self> {
         let shape = pingpong_shape(&config);
-        let mut endpoint = Endpoint::open(config, shape)?;
-        // An original sends as soon as the exchange is over, and only RC would retry. Receives
-        // cannot be taken back, though, and where srq's go depends on the peer's -c.
-        let receives = (endpoint.transport() != Transport::Srq)
-            .then(|| post_receives(&mut endpoint, false))
-            .transpose()?;
-        Ok(Self { endpoint, receives })
+        Ok(Self { endpoint: Endpoint::open(config, shape)? })
     }
 
     /// Listens, and only then shows the local addresses: scripts start the client on seeing them.
@@ -139,13 +131,11 @@ impl Opened {
                 .into_iter()
                 .for_each(|finding| observer.note(finding.into()));
         }
-        let receives = match self.receives.take() {
-            Some(receives) => receives,
-            None => post_receives(endpoint, check != Check::Nothing)?,
-        };
-        let payload =
-            Payload::new(endpoint, role, check, &mut |finding| observer.note(finding.into()))?;
-        let engine = Engine::new(endpoint, role, connection.paired, receives, payload)?;
+        let payload = Payload::new(endpoint, settings, role, check, None)?;
+        if let Some(warning) = payload.warning() {
+            observer.note(warning.into());
+        }
+        let engine = pingpong(endpoint, payload, connection.paired, connection.posted)?;
         if let Some(control) = &mut connection.control {
             control.barrier(run_limit(endpoint))?;
         }
@@ -156,7 +146,7 @@ impl Opened {
     /// byte is not zero.
     pub fn pages_not_zeroed(&mut self) -> Result<Vec<usize>> {
         let endpoint = &mut self.endpoint;
-        let span = endpoint.payload(endpoint.first_slot().span(0));
+        let span = first_payload(&endpoint.config.settings);
         let pages = endpoint.verbs.read(span).map(|bytes| {
             let first_bytes = bytes.iter().step_by(os::page_size()).enumerate();
             first_bytes.filter(|(_, byte)| **byte != 0).map(|(page, _)| page).collect()
@@ -165,19 +155,18 @@ impl Opened {
     }
 }
 
-/// Posts a pingpong's receives. Messages on several QPs can be checked only if each has a place of its own.
-pub(crate) fn post_receives(endpoint: &mut Endpoint, checked: bool) -> Result<ReceiveRing> {
-    const COMFORTABLE_BYTES: u32 = 2 << 20;
-    let Settings { rx_depth, qps, size, .. } = endpoint.config.settings;
-    if !checked || qps == 1 {
-        return ReceiveRing::shared(endpoint, rx_depth, qps);
+pub(crate) fn pingpong(
+    endpoint: &mut Endpoint,
+    payload: Payload,
+    qps: usize,
+    posted: u32,
+) -> Result<run::Pingpong> {
+    let numbers = Vec::from_iter(endpoint.verbs.qp_numbers().take(qps));
+    let mut pingpong = run::Pingpong::new(endpoint, payload, &numbers, posted)?;
+    if endpoint.config.settings.features.timestamps {
+        pingpong.gaps = Some(Gaps::new(endpoint.verbs.context().capabilities()?.timestamp_mask));
     }
-    let comfortable = (COMFORTABLE_BYTES / size.max(64)).min(rx_depth).max(qps);
-    // One for each QP is enough, where memory is short.
-    let slots = endpoint
-        .add_slots(comfortable, size, Access::None)
-        .or_else(|_| endpoint.add_slots(qps, size, Access::None))?;
-    ReceiveRing::private(endpoint, slots)
+    Ok(pingpong)
 }
 
 pub(crate) fn run_limit(endpoint: &Endpoint) -> Option<Duration> {
@@ -187,7 +176,7 @@ pub(crate) fn run_limit(endpoint: &Endpoint) -> Option<Duration> {
 
 /// A pingpong that is ready to run, any number of times.
 pub struct Pingpong {
-    engine: Engine,
+    pub(crate) engine: run::Pingpong,
     checked: bool,
 }
 
@@ -199,7 +188,7 @@ impl Pingpong {
         exchanges: u64,
         observer: &mut dyn Observer,
     ) -> Result<Outcome> {
-        self.run_paced(endpoint, connection, exchanges, &mut Unpaced, observer)
+        self.run_paced(endpoint, connection, exchanges, None, observer)
     }
 
     pub(crate) fn run_paced(
@@ -207,7 +196,7 @@ impl Pingpong {
         endpoint: &mut Endpoint,
         connection: &mut Connection,
         exchanges: u64,
-        pace: &mut impl Pace,
+        supervisor: Option<Supervisor>,
         observer: &mut dyn Observer,
     ) -> Result<Outcome> {
         let limit = run_limit(endpoint);
@@ -217,27 +206,24 @@ impl Pingpong {
             peer_exchanges.and_then(|peer| Finding::differs(Setting::Iterations, exchanges, peer));
         let suspects = postmortem::suspects(endpoint, connection.peer_settings());
 
-        let mut watch = Watch::new(connection.control.as_mut(), limit);
-
+        let supervisor =
+            supervisor.map(|Supervisor { cancel, progress }| Supervisor { cancel, progress });
+        let mut driver =
+            Driver::new(connection.control.as_mut(), supervisor, limit, endpoint.now());
         if !suspects.is_empty() {
-            watch.doubt();
+            driver.doubt();
         }
         self.engine.extend(exchanges);
-        watch.messages_needed = self.engine.progress().goal.unwrap_or(0);
-        let ran = self.engine.run(endpoint, &mut watch, pace);
-        let progress = self.engine.progress();
-        let elapsed = match ran {
-            Ok(elapsed) => elapsed,
-            Err(error) => {
-                let error = postmortem::with_events(error, &mut watch, endpoint)
-                    .because_all(suspects)
-                    .because_all(counts);
-                return Err(connection.explain(error, endpoint, progress));
-            }
+        let ran = self.engine.run(&mut driver, endpoint);
+        let own = self.engine.workload().counts();
+        let goal = self.engine.workload().goal();
+        let Some(elapsed) = driver.elapsed() else {
+            let error = postmortem::with_events(ran.unwrap_err(), endpoint)
+                .because_all(suspects)
+                .because_all(counts);
+            return Err(connection.explain(error, endpoint, own, goal));
         };
-
-        let own = Counts { sent: progress.sent, received: progress.received, ..Counts::default() };
-        if let Err(error) = watch.finish(own) {
+        if let Err(error) = ran {
             // All our own messages went and came, which is a pass to the originals. But -c also
             // vouches for the last of them, and only the peer can confirm that one.
             let outlasted = connection
@@ -245,7 +231,11 @@ impl Pingpong {
                 .as_ref()
                 .is_some_and(|control| control.peer_failure == Some(Kind::PeerFinished));
             if self.checked && !outlasted {
-                return Err(connection.share(error.because(progress.into())));
+                return Err(connection.share(error.because(Finding::Progress {
+                    sent: own.sent,
+                    received: own.received,
+                    goal,
+                })));
             }
             let remarks = if outlasted {
                 Vec::from_iter(counts.map(Into::into))

@@ -4,7 +4,8 @@ use super::Connection;
 use crate::diagnosis::{Error, Finding, Kind, Setting, Status};
 use crate::endpoint::{Endpoint, diagnose};
 use crate::os;
-use crate::run::{Progress, Watch};
+use crate::peer::{Counts, Deadline};
+use crate::run::Device;
 use crate::settings::{Settings, Transport};
 use std::time::Duration;
 
@@ -18,14 +19,30 @@ pub fn suspects(endpoint: &Endpoint, peer: Option<Settings>) -> Vec<Finding> {
     Finding::differs(Setting::Size, here.size, peer.size).into_iter().chain(mtus).collect()
 }
 
+/// The peer or the device can be quicker to report a failure than its completion is to arrive,
+/// and scripts look for the completion's line.
+fn with_failed_completion(error: Error, link: &mut impl Device) -> Error {
+    let grace = Deadline::after(Some(Duration::from_millis(100)));
+    let reported = matches!(error.kind(), Kind::PeerFailed | Kind::Device);
+    while reported && error.legacy_lines().next().is_none() && !grace.has_passed() {
+        match link.next_completion() {
+            Err(failed) => return failed.because_all(error.diagnoses().to_vec()),
+            Ok(Some(_)) => {}
+            Ok(None) if link.poll().is_err() => break,
+            Ok(None) => std::thread::sleep(Duration::from_millis(1)),
+        }
+    }
+    error
+}
+
 /// Adds what the device has reported on its own.
-pub fn with_events(error: Error, watch: &mut Watch, endpoint: &Endpoint) -> Error {
+pub fn with_events(error: Error, endpoint: &mut Endpoint) -> Error {
+    let error = with_failed_completion(error, endpoint);
     // A flush says nothing of its cause, and can overtake the event that does.
     if error.has(&Finding::FailedCompletion { status: Status::FLUSHED }) {
         os::readable([endpoint.verbs.context().async_fd()], Some(Duration::from_millis(300)));
     }
-    watch.collect_events(endpoint);
-    error.because_all(watch.events.iter().map(|&event| Finding::Event { event }))
+    error.because_all(endpoint.events().iter().map(|&event| Finding::Event { event }))
 }
 
 impl Connection {
@@ -34,9 +51,14 @@ impl Connection {
         &mut self,
         error: Error,
         endpoint: &Endpoint,
-        progress: Progress,
+        progress: Counts,
+        goal: Option<u64>,
     ) -> Error {
-        let mut error = error.because(progress.into());
+        let mut error = error.because(Finding::Progress {
+            sent: progress.sent,
+            received: progress.received,
+            goal,
+        });
         if matches!(
             error.kind(),
             Kind::Stalled | Kind::Completion | Kind::PeerFailed | Kind::Device
@@ -66,7 +88,7 @@ impl Connection {
         error.because_all(guesses)
     }
 
-    fn guesses(&self, error: &Error, endpoint: &Endpoint, progress: Progress) -> Vec<Finding> {
+    fn guesses(&self, error: &Error, endpoint: &Endpoint, progress: Counts) -> Vec<Finding> {
         let Settings { transport, size, mtu, .. } = endpoint.config.settings;
         let peer_failure = self.control.as_ref().and_then(|control| control.peer_failure);
         let unanswered = error.kind() == Kind::Stalled

@@ -3,7 +3,7 @@
 use super::handle::{Owned, Plain};
 use super::memory::Domain;
 use super::{Context, Result, extended};
-use crate::diagnosis::{Status, Verb};
+use crate::diagnosis::{Error, Finding, Kind, LegacyLine, Status, Verb};
 use rdma_sys::{ibv_create_cq_wc_flags as Fields, *};
 use std::ffi::{CStr, c_int};
 use std::{array, ptr};
@@ -11,66 +11,91 @@ use std::{array, ptr};
 const BATCH: usize = 32;
 
 /// libibverbs' name for a status, which the originals print.
-pub fn status_name(status: Status) -> String {
+fn status_name(status: Status) -> String {
     // SAFETY: the call returns a static C string for any value.
     unsafe { CStr::from_ptr(ibv_wc_status_str(status.0)) }.to_string_lossy().into_owned()
 }
 
-#[repr(transparent)]
-pub struct Completion(ibv_wc);
+pub enum Completion {
+    Sent { qp_number: u32, tag: u32 },
+    Received(Arrival),
+}
 
-impl Completion {
-    pub fn id(&self) -> u64 {
-        self.0.wr_id
-    }
+#[derive(Clone, Copy)]
+pub struct Arrival {
+    pub qp_number: u32,
+    pub slot: u32,
+    /// Counting UD's routing header.
+    pub length: u32,
+    pub immediate: Option<u32>,
+    /// On a queue that records them.
+    pub timestamp: u64,
+}
 
-    pub fn status(&self) -> Status {
-        Status(self.0.status)
-    }
-
-    pub fn qp_number(&self) -> u32 {
-        self.0.qp_num
-    }
-
-    /// How many bytes a receive took in, counting UD's routing header.
-    pub fn length(&self) -> u32 {
-        self.0.byte_len
-    }
-
-    pub fn immediate(&self) -> Option<u32> {
-        // SAFETY: both views of the union are a u32.
-        let value = unsafe { self.0.imm_data_invalidated_rkey_union.imm_data };
-        (self.0.wc_flags & ibv_wc_flags::IBV_WC_WITH_IMM.0 != 0).then_some(u32::from_be(value))
+impl Arrival {
+    /// The immediate data of a message that must have some.
+    pub fn number(&self) -> crate::diagnosis::Result<u32> {
+        self.immediate.ok_or_else(|| Kind::Corrupt.because(Finding::Unnumbered))
     }
 }
 
 /// Room for the result of one poll.
 pub struct Completions {
-    entries: [Completion; BATCH],
+    entries: [ibv_wc; BATCH],
     timestamps: [u64; BATCH],
     count: usize,
+    taken: usize,
 }
 
 impl Default for Completions {
     fn default() -> Self {
         Self {
-            entries: array::from_fn(|_| Completion(Plain::zeroed())),
+            entries: array::from_fn(|_| Plain::zeroed()),
             timestamps: [0; BATCH],
             count: 0,
+            taken: 0,
         }
     }
 }
 
 impl Completions {
     #[inline]
-    pub fn entries(&self) -> &[Completion] {
-        &self.entries[..self.count]
+    pub fn take(&mut self) -> crate::diagnosis::Result<Option<Completion>> {
+        let Some(entry) = self.entries[..self.count].get(self.taken) else { return Ok(None) };
+        let (qp_number, tag, timestamp) =
+            (entry.qp_num, (entry.wr_id >> 32) as u32, self.timestamps[self.taken]);
+        self.taken += 1;
+        // SAFETY: both views of the union are a u32.
+        let immediate = u32::from_be(unsafe { entry.imm_data_invalidated_rkey_union.imm_data });
+        let immediate =
+            (entry.wc_flags & ibv_wc_flags::IBV_WC_WITH_IMM.0 != 0).then_some(immediate);
+        match (Status(entry.status), entry.wr_id as u32) {
+            (Status::SUCCESS, 1) => Ok(Some(Completion::Received(Arrival {
+                qp_number,
+                slot: tag,
+                length: entry.byte_len,
+                immediate,
+                timestamp,
+            }))),
+            (Status::SUCCESS, 2) => Ok(Some(Completion::Sent { qp_number, tag })),
+            (status, id) => Err(bad_completion(status, id, self.count)),
+        }
     }
+}
 
-    /// One for each entry, on a queue that records them.
-    pub fn timestamps(&self) -> &[u64] {
-        &self.timestamps[..self.count]
-    }
+#[cold]
+fn bad_completion(status: Status, id: u32, polled: usize) -> Error {
+    let error = match status {
+        Status::SUCCESS => {
+            Error::new(Kind::Completion).then(format!("Completion for unknown wr_id {}", id as i32))
+        }
+        _ => Kind::Completion.because(Finding::FailedCompletion { status }).then(format!(
+            "Failed status {} ({}) for wr_id {id}",
+            status_name(status),
+            status.0
+        )),
+    };
+    error.then(LegacyLine::ParseCompletion(polled))
 }
 
 pub(super) struct CompletionQueue {
@@ -118,12 +143,12 @@ impl CompletionQueue {
 
     #[inline]
     pub fn poll(&mut self, batch: &mut Completions) -> Result<usize> {
+        batch.taken = 0;
         if self.timestamps {
             return self.poll_extended(batch);
         }
         // SAFETY: the CQ is live, and `entries` is BATCH `ibv_wc`s.
-        let count =
-            unsafe { ibv_poll_cq(self.raw.0, BATCH as c_int, batch.entries.as_mut_ptr().cast()) };
+        let count = unsafe { ibv_poll_cq(self.raw.0, BATCH as c_int, batch.entries.as_mut_ptr()) };
         batch.count = usize::try_from(count).map_err(|_| Verb::PollCq.failed(count))?;
         Ok(batch.count)
     }
@@ -136,7 +161,7 @@ impl CompletionQueue {
         let status = unsafe {
             let mut status = ibv_start_poll(cq, &mut ibv_poll_cq_attr { comp_mask: 0 });
             while status == 0 {
-                let entry = &mut batch.entries[batch.count].0;
+                let entry = &mut batch.entries[batch.count];
                 (entry.wr_id, entry.status) = ((*cq).wr_id, (*cq).status);
                 entry.qp_num = ibv_wc_read_qp_num(cq);
                 if entry.status == Status::SUCCESS.0 {

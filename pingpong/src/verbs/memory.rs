@@ -80,6 +80,7 @@ impl BufferId {
 #[derive(Clone, Copy, Debug)]
 pub struct Span {
     pub buffer: BufferId,
+    pub slot: u32,
     pub offset: usize,
     pub length: u32,
 }

@@ -13,7 +13,7 @@ mod requests;
 mod resources;
 mod slots;
 
-pub use completion::{Completion, Completions, status_name};
+pub use completion::{Arrival, Completion, Completions};
 pub use device::{Capabilities, Context, Device, DeviceList, Port};
 pub use extended::unprotected_buffers_available;
 pub use memory::{Access, BufferId, RemoteBuffer, Span};

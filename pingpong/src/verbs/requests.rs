@@ -20,7 +20,7 @@ pub enum Operation {
 
 #[derive(Clone, Copy, Debug)]
 pub struct SendRequest {
-    pub id: u64,
+    pub tag: u32,
     pub span: Span,
     pub operation: Operation,
     pub immediate: Option<u32>,
@@ -64,7 +64,7 @@ impl SendList {
     ) {
         let Linked { request, sge: entry } = &mut self.0[position];
         *entry = sge;
-        request.wr_id = send.id;
+        request.wr_id = u64::from(send.tag) << 32 | 2;
         request.next = ptr::null_mut();
         request.sg_list = entry;
         // Some devices read a length of zero as 2 GiB.

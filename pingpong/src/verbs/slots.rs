@@ -28,7 +28,12 @@ impl Slots {
     }
 
     pub fn span(&self, index: u64) -> Span {
-        Span { buffer: self.buffer, offset: self.offset(index) as usize, length: self.length }
+        Span {
+            buffer: self.buffer,
+            slot: (index % u64::from(self.count)) as u32,
+            offset: self.offset(index) as usize,
+            length: self.length,
+        }
     }
 
     /// The same slot in the peer's `buffer`, which is divided alike.

@@ -7,25 +7,24 @@ mod window;
 #[cfg(test)]
 mod window_tests;
 
-use super::meter::{Follower, Meter};
-use super::stream::immediate_of;
+use super::link::Link;
+use super::meter::Meter;
+use super::pattern::{Pattern, verify_length};
+use super::receive_ring::ReceiveRing;
 use super::timer::Timer;
+use super::workload::{Part, Phase, Role, Workload};
 use crate::diagnosis::{Finding, Kind, Result};
-use crate::endpoint::{Endpoint, Slots};
-use crate::measure::trial::Run;
-use crate::peer::{Counts, Message};
-use crate::run::{
-    Half, Pace, Pattern, ReceiveRing, RequestId, Role, Watch, classify, verify_length,
-};
-use crate::verbs::{Access, Completion, Completions, Operation, SendRequest, Shape, Span};
-use std::time::Instant;
+use crate::peer::Counts;
+use crate::settings::Settings;
+use crate::verbs::{Arrival, Operation, SendRequest, Slots, Span};
+use std::time::{Duration, Instant};
 use window::{Ack, Receiver, Sender};
 
 const HEADER_BYTES: u32 = 8;
 const MAX_SEGMENTS_IN_FLIGHT: u64 = 256;
 /// Every run crosses the wrap early.
 const FIRST_SEQUENCE: u32 = u32::MAX - 99;
-/// The index in the id of a lone acknowledgement's request. Segments have their slot there.
+/// The tag of a lone acknowledgement's request. A segment's is its slot.
 const NO_SEGMENT: u32 = u32::MAX;
 
 #[derive(Clone, Copy)]
@@ -47,14 +46,10 @@ impl Layout {
         Self { size, payload, segments, capacity, window }
     }
 
-    /// Sizes the queues. Nothing here is one-sided, so there is a single, unused target.
-    pub fn shape(&self, shape: &mut Shape) -> u32 {
-        shape.send_depth += 2 * self.capacity;
-        // Those held for their turn, a resent window, and the peer's acknowledgements.
-        shape.receive_depth = 4 * self.capacity + 64;
-        shape.cq_entries = shape.receive_depth + shape.send_depth;
-        shape.inline_wish = 0;
-        1
+    /// How many sends and receives may be posted. The receives are those held for their turn, a
+    /// resent window, and the peer's acknowledgements.
+    pub fn depths(&self) -> (u32, u32) {
+        (2 * self.capacity, 4 * self.capacity + 64)
     }
 
     /// The message, offset and length of segment number `index`.
@@ -65,10 +60,12 @@ impl Layout {
 }
 
 pub struct Channel {
-    role: Role,
+    part: Part,
     layout: Layout,
+    check: bool,
     sender: Sender,
-    receiver: Receiver<(RequestId, Span)>,
+    /// Holds each early segment's slot, and the payload in it.
+    receiver: Receiver<(u32, Span)>,
     timer: Timer,
     receives: ReceiveRing,
     outbox: Slots,
@@ -78,238 +75,180 @@ pub struct Channel {
     /// In segments.
     written: u64,
     acknowledged: u64,
+    timed: u64,
     delivered: u64,
+    /// In messages: how many to send, and how many the meter has been told of.
+    total: u64,
+    metered: Option<u64>,
 }
 
 impl Channel {
-    pub fn new(endpoint: &mut Endpoint, role: Role, layout: Layout) -> Result<Self> {
-        let (shape, segment) = (*endpoint.verbs.shape(), layout.payload + HEADER_BYTES);
-        let slots = endpoint.add_slots(
-            shape.receive_depth,
-            segment + endpoint.transport().service().header_bytes(),
-            Access::None,
-        )?;
+    pub fn new(
+        link: &mut impl Link,
+        settings: &Settings,
+        part: Part,
+        layout: Layout,
+    ) -> Result<Self> {
+        let ((sends, receives), segment) = (layout.depths(), layout.payload + HEADER_BYTES);
+        let slots = link.add_slots(receives, segment + settings.service().header_bytes())?;
         Ok(Self {
-            role,
+            total: if let Part::Lead(meter) = &part { meter.total() } else { 0 },
+            part,
             layout,
+            check: settings.check,
             sender: Sender::new(layout.capacity as usize, FIRST_SEQUENCE),
             receiver: Receiver::new(layout.capacity as usize, FIRST_SEQUENCE),
             timer: Timer::new((layout.capacity * segment).into()),
-            receives: ReceiveRing::private(endpoint, slots)?,
-            outbox: endpoint.add_slots(layout.capacity, segment, Access::None)?,
+            receives: ReceiveRing::private(link, settings, slots)?,
+            outbox: link.add_slots(layout.capacity, segment)?,
             loaded: vec![(0, 0); layout.capacity as usize],
-            free_posts: 2 * layout.capacity,
+            free_posts: sends,
             written: 0,
             acknowledged: 0,
+            timed: 0,
             delivered: 0,
+            metered: None,
         })
     }
 
-    /// With a window of one, the server answers each message and a round trip is timed.
-    fn is_pingpong(&self) -> bool {
-        self.layout.window == 1
-    }
-
-    /// Messages that are acknowledged to the last byte, and answered if they are to be.
-    fn completed(&self) -> u64 {
-        let answered =
-            if self.is_pingpong() && self.role == Role::Client { self.delivered } else { u64::MAX };
-        self.acknowledged.min(answered) / self.layout.segments
-    }
-
     /// Puts as much of the first `messages` in the outbox as fits, and posts all that is due.
-    fn transmit(&mut self, endpoint: &mut Endpoint, messages: u64) -> Result<()> {
+    fn transmit(&mut self, link: &mut impl Link, messages: u64) -> Result<()> {
         let already = self.written;
-        while let Some(sequence) =
-            (self.written / self.layout.segments < messages).then(|| self.sender.push()).flatten()
-        {
+        while self.written / self.layout.segments < messages {
+            let Some(sequence) = self.sender.push() else { break };
             let (message, offset, length) = self.layout.part(self.written);
             let span = self.outbox.span(sequence.into()).first(HEADER_BYTES + length);
             let header = (u64::from(sequence) << 32 | u64::from(!sequence)).to_be_bytes();
-            let written = endpoint
-                .verbs
-                .write(span.first(HEADER_BYTES), |bytes| bytes.copy_from_slice(&header));
-            written?;
-            if endpoint.config.settings.check {
-                Pattern::new(self.role, 0, message).write(
-                    endpoint,
-                    span.after(HEADER_BYTES),
-                    offset,
-                )?;
+            link.write(span.first(HEADER_BYTES), |bytes| bytes.copy_from_slice(&header))?;
+            if self.check {
+                let pattern = Pattern::new(self.part.role(), 0, message);
+                pattern.write(link, span.after(HEADER_BYTES), offset)?;
             }
             self.loaded[(sequence % self.layout.capacity) as usize] = (sequence, span.length);
             self.written += 1;
         }
         let mut carried = false;
-        while let Some(sequence) = (self.free_posts > 0).then(|| self.sender.next_due()).flatten() {
+        while self.free_posts > 0 {
+            let Some(sequence) = self.sender.next_due() else { break };
             let slot = sequence % self.layout.capacity;
-            self.post(endpoint, slot, self.loaded[slot as usize].1)?;
+            self.post(link, slot, self.loaded[slot as usize].1)?;
             carried = true;
         }
         if self.free_posts >= 2 {
             (0..self.receiver.take_acks(carried))
-                .try_for_each(|_| self.post(endpoint, NO_SEGMENT, 0))?;
+                .try_for_each(|_| self.post(link, NO_SEGMENT, 0))?;
         }
         if self.written > already {
-            self.timer.sent(already + 1, Instant::now());
+            self.timer.sent(already + 1, link.now());
         }
         Ok(())
     }
 
-    fn post(&mut self, endpoint: &mut Endpoint, slot: u32, length: u32) -> Result<()> {
+    fn post(&mut self, link: &mut impl Link, tag: u32, length: u32) -> Result<()> {
         self.free_posts -= 1;
-        let (id, span) =
-            (RequestId::new(Half::Send, slot).0, self.outbox.span(slot.into()).first(length));
-        let send = SendRequest {
-            id,
-            span,
-            operation: Operation::Send,
-            immediate: Some(self.receiver.ack()),
-        };
-        endpoint.verbs.post_send(0, &send).map_err(Into::into)
+        let (span, immediate) =
+            (self.outbox.span(tag.into()).first(length), Some(self.receiver.ack()));
+        link.send(0, [SendRequest { tag, span, operation: Operation::Send, immediate }])
     }
 
-    fn poll(
-        &mut self,
-        endpoint: &mut Endpoint,
-        watch: &mut Watch,
-        batch: &mut Completions,
-    ) -> Result<()> {
-        let (polled, before) = (
-            watch.poll(endpoint, batch, self.timer.deadline)?,
-            (self.acknowledged, self.delivered),
-        );
-        for completion in batch.entries() {
-            match classify(completion, polled)? {
-                (Half::Receive, id) => self.take_in(endpoint, completion, id)?,
-                (Half::Send, id) => {
-                    self.free_posts += 1;
-                    self.loaded
-                        .get(id.index() as usize)
-                        .into_iter()
-                        .for_each(|held| self.sender.post_completed(held.0));
-                }
-            }
-        }
-        if before != (self.acknowledged, self.delivered) {
-            watch.note_progress();
-        }
-        if before.0 != self.acknowledged {
-            self.timer.acknowledged(self.acknowledged, self.written, Instant::now());
-        } else if self.timer.deadline.is_some() && self.timer.expires(Instant::now()) {
-            self.sender.time_out();
+    /// The sequence number in a segment's header, if it has a sound one.
+    fn sequence_in(link: &mut impl Link, span: Span) -> Result<Option<u32>> {
+        let mut header = None;
+        link.read(span.first(HEADER_BYTES), |_, bytes| {
+            header = bytes.try_into().ok().map(u64::from_be_bytes);
+            Ok(())
+        })?;
+        let halves = header.map(|both| ((both >> 32) as u32, both as u32));
+        Ok(halves.and_then(|(sequence, complement)| (sequence == !complement).then_some(sequence)))
+    }
+}
+
+impl Workload for Channel {
+    fn sent(&mut self, _: &mut impl Link, _: u32, tag: u32) -> Result<()> {
+        self.free_posts += 1;
+        if let Some(&(sequence, _)) = self.loaded.get(tag as usize) {
+            self.sender.post_completed(sequence);
         }
         Ok(())
     }
 
-    fn take_in(
-        &mut self,
-        endpoint: &mut Endpoint,
-        completion: &Completion,
-        id: RequestId,
-    ) -> Result<()> {
-        let (span, check) =
-            (self.receives.payload(endpoint, completion), endpoint.config.settings.check);
+    fn received(&mut self, link: &mut impl Link, arrival: Arrival) -> Result<()> {
+        let span = self.receives.payload(&arrival);
         if let Ack::Advanced(segments) =
-            self.sender.acknowledge(immediate_of(completion)?, span.length == 0)
+            self.sender.acknowledge(arrival.number()?, span.length == 0)
         {
             self.acknowledged += u64::from(segments);
         }
-        let header = endpoint
-            .verbs
-            .read(span.first(HEADER_BYTES))
-            .map(|bytes| bytes.try_into().map(u64::from_be_bytes));
-        let sequence = header?.ok().filter(|&header| (header >> 32) as u32 == !header as u32);
-        let refused = match sequence {
-            Some(header) => self
-                .receiver
-                .accept((header >> 32) as u32, (id, span.after(HEADER_BYTES)))
-                .is_some(),
-            None if check && span.length > 0 => {
+        let refused = match Self::sequence_in(link, span)? {
+            Some(sequence) => {
+                self.receiver.accept(sequence, (arrival.slot, span.after(HEADER_BYTES))).is_some()
+            }
+            None if self.check && span.length > 0 => {
                 return Err(Kind::Corrupt.because(Finding::WrongHeader));
             }
             None => true,
         };
         if refused {
-            self.receives.release(endpoint, id)?;
+            self.receives.release(link, arrival.slot)?;
         }
-        while let Some((id, span)) = self.receiver.next_in_order() {
+        while let Some((slot, span)) = self.receiver.next_in_order() {
             let (message, offset, length) = self.layout.part(self.delivered);
             verify_length(message, length, span.length)?;
-            if check {
-                Pattern::new(self.role.other(), 0, message)
-                    .inspect(endpoint, span, offset, message, None)?;
+            if self.check {
+                let pattern = Pattern::new(self.part.role().other(), 0, message);
+                pattern.verify(link, span, offset, message, None)?;
             }
-            self.receives.release(endpoint, id)?;
+            self.receives.release(link, slot)?;
             self.delivered += 1;
         }
         Ok(())
     }
 
-    fn lead(
-        &mut self,
-        endpoint: &mut Endpoint,
-        watch: &mut Watch,
-        batch: &mut Completions,
-        meter: &mut Meter,
-    ) -> Result<()> {
-        let (mut total, mut lapped) = (meter.total(), None);
-        loop {
-            let completed = self.completed();
-            if !self.is_pingpong() {
-                meter.advance(completed, Instant::now());
-            }
-            let allowance = if self.is_pingpong() { total } else { total.min(meter.allowance()) };
-            self.transmit(endpoint, allowance.min(completed + self.layout.window))?;
-            if self.is_pingpong() && lapped.replace(completed) != Some(completed) {
-                meter.lap(0);
-            }
-            if meter.should_stop(watch, endpoint)? {
-                total = total.min(self.written.div_ceil(self.layout.segments));
-            }
-            if completed >= total {
-                return Ok(());
-            }
-            self.poll(endpoint, watch, batch)?;
+    fn advance(&mut self, link: &mut impl Link) -> Result<()> {
+        if self.timed != self.acknowledged {
+            self.timed = self.acknowledged;
+            self.timer.acknowledged(self.acknowledged, self.written, link.now());
+        } else if self.timer.deadline.is_some() && self.timer.expires(link.now()) {
+            self.sender.time_out();
+        }
+        // With a window of one, the server answers each message and a round trip is timed.
+        let (Layout { window, segments, .. }, answered) = (self.layout, self.layout.window == 1);
+        let Part::Lead(meter) = &mut self.part else {
+            return self.transmit(link, if answered { self.delivered / segments } else { 0 });
+        };
+        let completed =
+            self.acknowledged.min(if answered { self.delivered } else { u64::MAX }) / segments;
+        let news = self.metered.replace(completed) != Some(completed);
+        if !answered && (news || completed < self.total) {
+            meter.advance(completed, link.now());
+        }
+        let allowance = if answered { self.total } else { self.total.min(meter.allowance()) };
+        self.transmit(link, allowance.min(completed + window))?;
+        if let (Part::Lead(meter), true) = (&mut self.part, answered && news) {
+            meter.lap(0, link.now());
+        }
+        Ok(())
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        self.timer.deadline
+    }
+
+    /// Each side goes on acknowledging until the other, too, has nothing pending.
+    fn phase(&self, peer: Option<&Counts>) -> Phase {
+        let done = match self.part.role() {
+            Role::Client => self.metered >= Some(self.total),
+            Role::Server => peer.is_some(),
+        };
+        if done && self.sender.is_flushed() {
+            Phase::Lingering(Duration::ZERO)
+        } else {
+            Phase::Working
         }
     }
-}
 
-impl Run for Channel {
-    /// Each side goes on acknowledging until the other, too, has nothing pending.
-    fn run(
-        &mut self,
-        endpoint: &mut Endpoint,
-        watch: &mut Watch,
-        meter: Option<&mut Meter>,
-    ) -> Result<()> {
-        let (batch, follower) = (&mut Completions::default(), &mut Follower::default());
-        watch.any_completion_is_progress = false;
-        if let Some(meter) = meter {
-            self.lead(endpoint, watch, batch, meter)?;
-        }
-        let mut told = false;
-        loop {
-            let answers = self.role == Role::Server && self.is_pingpong();
-            self.transmit(
-                endpoint,
-                if answers { self.delivered / self.layout.segments } else { 0 },
-            )?;
-            if !told
-                && self.sender.is_flushed()
-                && (self.role == Role::Client || watch.peer_finished.is_some())
-            {
-                watch.tell_peer(&Message::Finished(self.counts()));
-                told = true;
-            }
-            if told && watch.peer_finished.is_some() {
-                return Ok(());
-            }
-            if self.role == Role::Server {
-                follower.should_stop(watch, endpoint)?;
-            }
-            self.poll(endpoint, watch, batch)?;
-        }
+    fn progress(&self) -> u64 {
+        self.acknowledged + self.delivered
     }
 
     fn counts(&self) -> Counts {
@@ -321,5 +260,13 @@ impl Run for Channel {
             retransmits: self.sender.retransmits,
             old_acks: self.sender.old_acks,
         }
+    }
+
+    fn meter(&self) -> Option<&Meter> {
+        if let Part::Lead(meter) = &self.part { Some(meter) } else { None }
+    }
+
+    fn wind_down(&mut self) {
+        self.total = self.total.min(self.written.div_ceil(self.layout.segments));
     }
 }

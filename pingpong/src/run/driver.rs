@@ -1,0 +1,234 @@
+//! The one completion loop, and the one closing handshake.
+//!
+//! It allocates nothing. While completions keep coming, it reads no clock and makes no system call
+//! of its own, except for a meter's tick.
+
+use super::link::{Device, Peer, Woken};
+use super::stall::StallClock;
+use super::workload::{Phase, Workload};
+use crate::diagnosis::{Error, Finding, Flaw, Kind, Result};
+use crate::peer::{Counts, Message};
+use crate::verbs::Completion;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+/// How long a poller stays idle before each look at the peer and the device.
+const LOOK_INTERVAL: Duration = Duration::from_millis(20);
+const LONGEST_SLEEP: Duration = Duration::from_millis(500);
+/// How long to wait once there is good reason to think that nothing more will come.
+const DOUBTFUL_LIMIT: Duration = Duration::from_secs(1);
+const TICK: Duration = Duration::from_millis(100);
+
+/// Whoever waits for a measurement.
+pub struct Supervisor<'run> {
+    /// Once set, the run ends as soon as it can with figures.
+    pub cancel: &'run AtomicBool,
+    /// Hears how many were measured, in what time.
+    pub progress: &'run mut dyn FnMut(u64, Duration),
+}
+
+pub struct Driver<'run, P> {
+    peer: Option<&'run mut P>,
+    supervisor: Option<Supervisor<'run>>,
+    limit: Option<Duration>,
+    stall: StallClock,
+    /// How often the peer has vouched for progress that we cannot see.
+    vouched: u64,
+    started: Instant,
+    next_tick: Instant,
+    asked_to_stop: bool,
+    done_at: Option<Instant>,
+    told: bool,
+    peer_counts: Option<Counts>,
+}
+
+impl<'run, P: Peer> Driver<'run, P> {
+    /// `limit` is how long nothing may happen.
+    pub fn new(
+        peer: Option<&'run mut P>,
+        supervisor: Option<Supervisor<'run>>,
+        limit: Option<Duration>,
+        now: Instant,
+    ) -> Self {
+        Self {
+            peer,
+            supervisor,
+            limit,
+            stall: StallClock::new(now),
+            vouched: 0,
+            started: now,
+            next_tick: now + TICK,
+            asked_to_stop: false,
+            done_at: None,
+            told: false,
+            peer_counts: None,
+        }
+    }
+
+    /// Shortens the limit, for a run whose settings make a stall likely.
+    pub fn doubt(&mut self) {
+        self.limit = self.limit.map(|limit| limit.min(DOUBTFUL_LIMIT.max(limit / 10)));
+    }
+
+    /// From just after the opening sends to the end of this side's own work, if it got that far.
+    pub fn elapsed(&self) -> Option<Duration> {
+        self.done_at.map(|done| done - self.started)
+    }
+
+    pub fn peer_counts(&self) -> Option<Counts> {
+        self.peer_counts
+    }
+
+    #[inline(never)]
+    pub fn run(&mut self, workload: &mut impl Workload, link: &mut impl Device) -> Result<()> {
+        workload.start(link)?;
+        self.started = link.now();
+        while self.turn(workload, link)? {}
+        Ok(())
+    }
+
+    /// Polls once, or waits once. Returns whether the run goes on.
+    #[inline(always)]
+    pub(super) fn turn(
+        &mut self,
+        workload: &mut impl Workload,
+        link: &mut impl Device,
+    ) -> Result<bool> {
+        workload.advance(link)?;
+        if self.supervisor.is_some() {
+            self.supervise(workload, link)?;
+        }
+        let phase = workload.phase(self.peer_counts.as_ref());
+        if phase != Phase::Working {
+            if self.close(workload, phase, link.now()) {
+                return Ok(false);
+            } else if phase == Phase::Over {
+                return self.await_peer(link).map(|()| true);
+            }
+        }
+        if !link.poll()? {
+            return self.idle(workload, link).map(|()| true);
+        }
+        while let Some(completion) = link.next_completion()? {
+            match completion {
+                Completion::Sent { qp_number, tag } => workload.sent(link, qp_number, tag)?,
+                Completion::Received(arrival) => workload.received(link, arrival)?,
+            }
+        }
+        Ok(true)
+    }
+
+    #[inline]
+    fn supervise(&mut self, workload: &mut impl Workload, link: &mut impl Device) -> Result<()> {
+        let (Some(supervisor), None) = (&mut self.supervisor, self.done_at) else { return Ok(()) };
+        let cancelled = supervisor.cancel.load(Ordering::Relaxed);
+        let Some(meter) = workload.meter() else {
+            if cancelled && !std::mem::replace(&mut self.asked_to_stop, true) {
+                self.tell(&Message::Stop {});
+            }
+            return Ok(());
+        };
+        if let Some(now) = meter.now().filter(|&now| now >= self.next_tick) {
+            self.next_tick = now + TICK;
+            (supervisor.progress)(meter.count(), meter.elapsed());
+            if workload.is_one_sided() {
+                self.tell(&Message::Alive {});
+            }
+            self.look(link)?;
+        }
+        if cancelled || meter.has_run_out() || self.peer.as_deref().is_some_and(P::asks_to_stop) {
+            workload.wind_down();
+        }
+        Ok(())
+    }
+
+    /// Each side says when it is done, and neither leaves before it has heard the other. The side
+    /// that is done second lingers before it speaks, so that its counts are whole.
+    #[cold]
+    fn close(&mut self, workload: &impl Workload, phase: Phase, now: Instant) -> bool {
+        self.done_at.get_or_insert(now);
+        let lingered = self.end_of_lingering(phase).is_none_or(|end| now >= end);
+        if !self.told && (lingered || self.peer_counts.is_none()) {
+            self.tell(&Message::Finished(workload.counts()));
+            self.told = true;
+        }
+        lingered && !self.is_listening()
+    }
+
+    fn end_of_lingering(&self, phase: Phase) -> Option<Instant> {
+        let Phase::Lingering(time) = phase else { return None };
+        self.done_at.map(|done| done + time)
+    }
+
+    #[cold]
+    fn await_peer(&mut self, link: &impl Device) -> Result<()> {
+        // A stalled peer should reach its own limit first, and tell us what it is missing.
+        let limit = self.limit.map(|limit| limit + 2 * DOUBTFUL_LIMIT);
+        let idle = self.stall.look(u64::MAX, link.now());
+        match limit.filter(|&limit| idle >= limit) {
+            Some(limit) => Err(Error::stalled(limit)),
+            None => self.hear(LONGEST_SLEEP),
+        }
+    }
+
+    #[inline(never)]
+    fn idle(&mut self, workload: &impl Workload, link: &mut impl Device) -> Result<()> {
+        let now = link.now();
+        let unlooked = self.stall.observe(workload.progress() + self.vouched, now);
+        let lingering = self.end_of_lingering(workload.phase(self.peer_counts.as_ref()));
+        let until = lingering.filter(|&end| end > now || self.peer_counts.is_some());
+        let nap = until.or(workload.deadline()).map_or(LONGEST_SLEEP, |until| until - now);
+        let peer = self.peer.as_deref().filter(|_| self.is_listening()).and_then(P::descriptor);
+        match link.sleep(nap.min(LONGEST_SLEEP), peer)? {
+            Woken::NeverSlept if unlooked < LOOK_INTERVAL => return Ok(()),
+            Woken::ByCompletion if unlooked < LONGEST_SLEEP => return Ok(()),
+            _ => self.look(link)?,
+        }
+        let idle = self.stall.look(workload.progress() + self.vouched, link.now());
+        let missing = self.peer_counts.is_some_and(|peer| Some(peer.sent) < workload.goal());
+        match self.limit {
+            _ if missing && idle >= DOUBTFUL_LIMIT => {
+                Err(Kind::PeerFinished.because(Finding::PeerStoppedEarly))
+            }
+            Some(limit) if idle >= limit => Err(Error::stalled(limit)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Takes in what the device and the peer have to say. Never blocks.
+    #[cold]
+    fn look(&mut self, link: &mut impl Device) -> Result<()> {
+        if link.has_failed() {
+            return Err(Error::new(Kind::Device));
+        }
+        self.hear(Duration::ZERO)
+    }
+
+    /// Once both sides have finished, whatever the peer says or does belongs to the next run.
+    fn is_listening(&self) -> bool {
+        self.peer.is_some() && !(self.told && self.peer_counts.is_some())
+    }
+
+    fn hear(&mut self, mut longest: Duration) -> Result<()> {
+        // A peer that floods the channel gets no more than this from each look.
+        for _ in 0..8 {
+            let (true, Some(peer)) = (self.is_listening(), &mut self.peer) else { break };
+            match peer.hear(std::mem::take(&mut longest))? {
+                None => break,
+                Some(Message::Alive {}) => self.vouched += 1,
+                Some(Message::Stop {}) => {}
+                Some(Message::Finished(counts)) if self.peer_counts.is_none() => {
+                    self.peer_counts = Some(counts);
+                }
+                Some(_) => return Err(Error::bad_message(Flaw::OutOfTurn)),
+            }
+        }
+        Ok(())
+    }
+
+    fn tell(&mut self, message: &Message) {
+        if let Some(peer) = &mut self.peer {
+            peer.tell(message);
+        }
+    }
+}

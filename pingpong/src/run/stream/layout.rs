@@ -1,0 +1,75 @@
+//! What both sides of a stream work out from the same plan.
+
+use crate::settings::{Op, Settings};
+use crate::verbs::RECEIVE_BATCH;
+
+/// What the server sends back.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Reply {
+    /// Nothing: it never sees a read, or a write without immediate data.
+    None,
+    /// Now and then, how far it has got, so that the client never outruns its receives.
+    Credits,
+    /// A message like each one that it gets.
+    Echoes,
+}
+
+#[derive(Clone, Copy)]
+pub struct Layout {
+    pub(super) settings: Settings,
+    pub(super) op: Op,
+    pub(super) reply: Reply,
+    pub(super) window: u32,
+    /// How many messages the receiver has room for.
+    pub(super) depth: u32,
+    pub(super) lossy: bool,
+}
+
+impl Layout {
+    pub fn new(settings: Settings, op: Op, window: u32) -> Self {
+        let (lossy, check) = (!settings.service().resends(), settings.check);
+        let reply = match op {
+            _ if lossy && window == 1 => Reply::Echoes,
+            Op::Read => Reply::None,
+            Op::Write if !lossy && !check => Reply::None,
+            _ => Reply::Credits,
+        };
+        // Each timeout lets one more message out, and this is the room for those.
+        let slack = if check { ((64 << 20) / settings.size.max(1)).clamp(1, 64) } else { 64 };
+        let depth = if check { window + slack } else { settings.rx_depth.max(window + slack) };
+        Self { settings, op, reply, window, depth, lossy }
+    }
+
+    pub fn is_one_sided(&self) -> bool {
+        self.reply == Reply::None
+    }
+
+    pub fn echoes(&self) -> bool {
+        self.reply == Reply::Echoes
+    }
+
+    /// The most messages' worth of memory that either side needs.
+    pub fn buffers(&self) -> u64 {
+        1 + u64::from(if self.settings.check { self.depth + u32::from(self.echoes()) } else { 1 })
+    }
+
+    /// How many sends and receives may be posted.
+    pub fn depths(&self) -> (u32, u32) {
+        (self.window, self.depth.saturating_add(RECEIVE_BATCH))
+    }
+
+    /// How many slots one-sided operations aim at.
+    pub fn targets(&self) -> u32 {
+        match self.op {
+            _ if !self.settings.check => 1,
+            // One more than the client's, so that no slot of its own gets the same bytes twice running.
+            Op::Read => self.window + 1,
+            _ => self.depth,
+        }
+    }
+
+    /// How far the client may run ahead of its credit. On a lossy link that is what is in flight.
+    pub(super) fn credit_limit(&self) -> u64 {
+        u64::from(if self.lossy { self.window } else { self.depth })
+    }
+}

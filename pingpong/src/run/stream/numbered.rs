@@ -1,0 +1,116 @@
+//! What both sides of a stream do with numbered messages.
+
+use super::layout::Layout;
+use crate::diagnosis::Result;
+use crate::peer::Counts;
+use crate::run::link::{Link, first_payload};
+use crate::run::pattern::{Pattern, verify_length};
+use crate::run::receive_ring::ReceiveRing;
+use crate::run::tally::{SEQUENCE_MASK, Tally, widen};
+use crate::run::workload::{Phase, Role, Targets};
+use crate::settings::Op;
+use crate::verbs::{Arrival, SendRequest, Slots, Span};
+use std::time::Duration;
+
+/// Set beside the sequence number, this asks for a credit at once.
+pub(super) const CREDIT_WANTED: u32 = !SEQUENCE_MASK;
+
+pub struct Numbered {
+    role: Role,
+    pub(super) layout: Layout,
+    pub(super) receives: ReceiveRing,
+    outbox: Option<Slots>,
+    targets: Option<Targets>,
+    pub(super) tally: Tally,
+}
+
+/// What a checked read expects in the server's `slot`.
+pub fn fill_for_reading(slot: u64, bytes: &mut [u8]) {
+    Pattern::new(Role::Server, 0, slot).fill(0, bytes);
+}
+
+impl Numbered {
+    pub fn new(
+        link: &mut impl Link,
+        role: Role,
+        layout: Layout,
+        targets: Option<Targets>,
+    ) -> Result<Self> {
+        let Layout { settings, depth, window, .. } = layout;
+        let plays = |part: Role| settings.check && (role == part || layout.echoes());
+        let receives = if plays(Role::Server) && layout.op == Op::Send {
+            let slots = link.add_slots(depth, settings.size + settings.service().header_bytes())?;
+            ReceiveRing::private(link, &settings, slots)?
+        } else {
+            ReceiveRing::unread(link, &settings, layout.depths().1, depth, 0)?
+        };
+        let outbox =
+            plays(Role::Client).then(|| link.add_slots(window, settings.size)).transpose()?;
+        Ok(Self { role, layout, receives, outbox, targets, tally: Tally::default() })
+    }
+
+    fn local_span(&self, sequence: u64) -> Span {
+        self.outbox.map_or(first_payload(&self.layout.settings), |outbox| outbox.span(sequence))
+    }
+
+    /// Puts message `sequence` in its place, if its contents matter.
+    pub(super) fn compose(&self, link: &mut impl Link, sequence: u64) -> Result<()> {
+        if self.layout.settings.check && self.layout.op != Op::Read {
+            Pattern::new(self.role, 0, sequence).write(link, self.local_span(sequence), 0)?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn request(&self, sequence: u64, flag: u32, tag: u32) -> SendRequest {
+        let number = sequence as u32 & SEQUENCE_MASK | flag;
+        SendRequest {
+            tag,
+            span: self.local_span(sequence),
+            operation: Targets::operation(self.targets, sequence),
+            immediate: (!self.layout.is_one_sided()).then_some(number),
+        }
+    }
+
+    /// Verifies what request `sequence` has brought, if it was a checked read.
+    pub(super) fn verify_read(&self, link: &mut impl Link, sequence: u64) -> Result<()> {
+        if self.layout.settings.check && self.layout.op == Op::Read {
+            let pattern =
+                Pattern::new(Role::Server, 0, sequence % u64::from(self.layout.targets()));
+            pattern.verify(link, self.local_span(sequence), 0, sequence, None)?;
+        }
+        Ok(())
+    }
+
+    /// Verifies and counts a message, and reposts its receive. Returns its number, and whether it is new.
+    pub(super) fn take_in(
+        &mut self,
+        link: &mut impl Link,
+        arrival: &Arrival,
+    ) -> Result<(u64, bool)> {
+        let sequence = widen(arrival.number()? & SEQUENCE_MASK, self.tally.next);
+        if self.layout.settings.check {
+            let received = self.receives.payload(arrival);
+            verify_length(sequence, self.layout.settings.size, received.length)?;
+            let span = self.targets.map_or(received, |targets| targets.slots.span(sequence));
+            Pattern::new(self.role.other(), 0, sequence).verify(link, span, 0, sequence, None)?;
+        }
+        self.receives.release(link, arrival.slot)?;
+        Ok((sequence, self.tally.record(sequence)))
+    }
+
+    /// The end of a run waits for a message that is missing, or else briefly for a duplicate.
+    pub(super) fn lingering(&self, missing: bool) -> Phase {
+        Phase::Lingering(match (self.layout.lossy, missing) {
+            (false, _) => Duration::ZERO,
+            (true, true) => Duration::from_millis(500),
+            (true, false) => Duration::from_millis(20),
+        })
+    }
+
+    pub(super) fn counts(&self, sent: u64, received: u64) -> Counts {
+        // Several QPs promise no order among themselves.
+        let reordered = if self.layout.lossy { self.tally.reordered } else { 0 };
+        Counts { sent, received, duplicates: self.tally.duplicates, reordered, ..Counts::default() }
+    }
+}

@@ -1,0 +1,106 @@
+//! What the driver runs: a protocol as plain state, which acts only through a `Link`.
+
+use super::link::Link;
+use super::meter::Meter;
+use crate::diagnosis::Result;
+use crate::peer::Counts;
+use crate::settings::Op;
+use crate::verbs::{Arrival, Operation, RemoteBuffer, Slots};
+use std::time::{Duration, Instant};
+
+pub trait Workload {
+    /// Posts what opens the run, just before its clock starts.
+    fn start(&mut self, _link: &mut impl Link) -> Result<()> {
+        Ok(())
+    }
+
+    /// A list has completed, whose last request had `tag`.
+    fn sent(&mut self, link: &mut impl Link, qp_number: u32, tag: u32) -> Result<()>;
+
+    fn received(&mut self, link: &mut impl Link, arrival: Arrival) -> Result<()>;
+
+    /// Does whatever is due. It is called between any two polls.
+    fn advance(&mut self, link: &mut impl Link) -> Result<()>;
+
+    /// When something falls due although nothing has completed.
+    fn deadline(&self) -> Option<Instant> {
+        None
+    }
+
+    /// `peer` has the peer's counts once that has finished.
+    fn phase(&self, peer: Option<&Counts>) -> Phase;
+
+    /// Grows whenever the run gets anywhere.
+    fn progress(&self) -> u64;
+
+    fn counts(&self) -> Counts;
+
+    /// How many messages the peer must send for this side to finish, if that is fixed.
+    fn goal(&self) -> Option<u64> {
+        None
+    }
+
+    /// Whoever has the meter decides when the run has gone on long enough.
+    fn meter(&self) -> Option<&Meter>;
+
+    /// Finishes what is under way, and begins no more.
+    fn wind_down(&mut self) {}
+
+    /// The peer sees no completions, so it must be told that the run is alive.
+    fn is_one_sided(&self) -> bool {
+        false
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Phase {
+    Working,
+    /// Its work is done. It takes what still arrives for this long, and until the peer is done too.
+    Lingering(Duration),
+    /// Its work is done, and it needs nothing more of the device.
+    Over,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Server,
+    Client,
+}
+
+impl Role {
+    pub fn other(self) -> Self {
+        if self == Self::Server { Self::Client } else { Self::Server }
+    }
+}
+
+/// A side's part in a measurement.
+pub enum Part {
+    Lead(Box<Meter>),
+    Follow,
+}
+
+impl Part {
+    pub fn role(&self) -> Role {
+        if matches!(self, Self::Follow) { Role::Server } else { Role::Client }
+    }
+}
+
+/// What the operation aims at: slots that are laid out alike on whichever side exposes them.
+#[derive(Clone, Copy)]
+pub struct Targets {
+    pub op: Op,
+    pub slots: Slots,
+    pub remote: RemoteBuffer,
+}
+
+impl Targets {
+    pub fn operation(targets: Option<Self>, index: u64) -> Operation {
+        match targets {
+            Some(Self { op: Op::Read, slots, remote }) => {
+                Operation::Read(slots.within(remote, index))
+            }
+            Some(Self { slots, remote, .. }) => Operation::Write(slots.within(remote, index)),
+            None => Operation::Send,
+        }
+    }
+}
