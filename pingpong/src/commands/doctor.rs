@@ -7,7 +7,7 @@ use crate::endpoint::{Endpoint, diagnose, find_device, list_devices, open_device
 use crate::host::gid;
 use crate::os;
 use crate::settings::{Config, Features, Transport};
-use crate::verbs::{Context, Device, Port};
+use crate::verbs::{Adapter, Device, Port};
 use getopts::Options;
 use serde_json::{Value, json};
 use std::ffi::OsString;
@@ -93,7 +93,7 @@ impl Findings {
         Ok(())
     }
 
-    fn examine_device(&mut self, device: Device, context: &Context) {
+    fn examine_device(&mut self, device: Device, context: &Adapter) {
         let none = Features::default();
         let attempts =
             Transport::ALL.map(|transport| attempt(device, transport, none).map(|()| transport));

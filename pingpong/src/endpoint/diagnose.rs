@@ -7,7 +7,7 @@ use crate::host::gid::{self, family};
 use crate::os;
 use crate::peer::Record;
 use crate::settings::{Config, MAX_SIZE, Transport};
-use crate::verbs::{Context, Port, Shape, unprotected_buffers_available};
+use crate::verbs::{Adapter, Port, Shape, unprotected_buffers_available};
 use std::net::Ipv6Addr;
 use std::path::Path;
 
@@ -33,7 +33,7 @@ pub fn missing_devices(root: &Path) -> [Finding; 2] {
 }
 
 /// Refuses, as the originals do before creating anything, what the device says that it lacks.
-pub fn check_support(context: &Context, config: &Config) -> Result<(), Error> {
+pub fn check_support(context: &Adapter, config: &Config) -> Result<(), Error> {
     let (settings, features) = (&config.settings, config.settings.features);
     let (transport, device) = (settings.transport, || context.name.clone());
     let size_range = |min: i64, max: u32| {
@@ -91,7 +91,7 @@ pub fn check_support(context: &Context, config: &Config) -> Result<(), Error> {
     }
 }
 
-fn missing_port(context: &Context, asked: u8) -> Option<Finding> {
+fn missing_port(context: &Adapter, asked: u8) -> Option<Finding> {
     let count = context.capabilities().ok()?.ports;
     (!(1..=count).contains(&asked)).then(|| Finding::NoSuchPort {
         device: context.name.clone(),
@@ -102,7 +102,7 @@ fn missing_port(context: &Context, asked: u8) -> Option<Finding> {
 
 /// Explains a failure to create something. `memory` is how much the run registers.
 pub fn creation(
-    context: &Context,
+    context: &Adapter,
     transport: Transport,
     shape: &Shape,
     memory: u64,
@@ -160,7 +160,7 @@ pub fn creation(
     Error::from(error).because_all(finding)
 }
 
-pub fn inactive_port(context: &Context, number: u8) -> Option<Finding> {
+pub fn inactive_port(context: &Adapter, number: u8) -> Option<Finding> {
     let Port { state, ethernet, .. } = context.port(number).ok()?;
     (state != PortState::Active).then(|| Finding::PortNotActive {
         device: context.name.clone(),
@@ -171,7 +171,7 @@ pub fn inactive_port(context: &Context, number: u8) -> Option<Finding> {
 }
 
 /// What is wrong with the GID index that was asked for, or with there being none.
-pub fn unusable_gid(context: &Context, port: u8, index: Option<u32>) -> Finding {
+pub fn unusable_gid(context: &Adapter, port: u8, index: Option<u32>) -> Finding {
     const SHOWN: usize = 8;
     let mut usable = context.gids(port).unwrap_or_default();
     let more = usable.len() > SHOWN;
@@ -181,7 +181,7 @@ pub fn unusable_gid(context: &Context, port: u8, index: Option<u32>) -> Finding 
 
 /// What, in the two addresses, keeps a RoCE port from reaching `remote`.
 pub fn addressing(
-    context: &Context,
+    context: &Adapter,
     port: &Port,
     index: Option<u32>,
     local: Ipv6Addr,

@@ -11,7 +11,7 @@ use crate::host::gid;
 use crate::peer::Record;
 use crate::settings::{Config, Transport};
 use crate::verbs::{
-    Access, BufferId, Completions, Context, Destination, Device, DeviceList, Port, Resources, Shape,
+    Access, Adapter, Completions, Destination, Device, DeviceList, Port, Queues, RegionId, Shape,
 };
 use std::net::{IpAddr, Ipv6Addr};
 use std::path::Path;
@@ -49,7 +49,7 @@ pub fn find_device<'list>(list: &'list DeviceList, wanted: Option<&str>) -> Resu
     })
 }
 
-pub fn open_device(device: Device) -> Result<Context> {
+pub fn open_device(device: Device) -> Result<Adapter> {
     device.open().map_err(|error| {
         let denied =
             matches!(error.errno, libc::EACCES | libc::EPERM).then_some(Finding::DeviceDenied);
@@ -83,7 +83,7 @@ pub fn pingpong_shape(config: &Config) -> Shape {
 
 pub struct Endpoint {
     pub config: Config,
-    pub verbs: Resources,
+    pub verbs: Queues,
     pub port: Port,
     /// A prefetch that failed, which does not stop the run.
     pub warning: Option<String>,
@@ -114,15 +114,15 @@ impl Endpoint {
         let (transport, registered) = (config.settings.transport, shape.buffer_bytes as u64);
         let context = open_device(device)?;
         diagnose::check_support(&context, &config)?;
-        let mut verbs = Resources::create(context, shape).map_err(|(context, error)| {
+        let mut verbs = Queues::create(context, shape).map_err(|(context, error)| {
             diagnose::creation(&context, transport, &shape, registered, error)
         })?;
         let port = verbs.context().port(config.ib_port)?;
         let prefetched =
-            if shape.features.prefetch { verbs.prefetch(BufferId::FIRST) } else { Ok(()) };
+            if shape.features.prefetch { verbs.prefetch(RegionId::FIRST) } else { Ok(()) };
         let warning =
             prefetched.err().and_then(|error| LegacyLine::Verb(error).words(transport.dialect()));
-        let first = Slots { buffer: BufferId::FIRST, count: 1, length: shape.buffer_bytes as u32 };
+        let first = Slots { buffer: RegionId::FIRST, count: 1, length: shape.buffer_bytes as u32 };
         verbs.prepare_receives(1, first.span(0));
         let psns = verbs.qp_numbers().map(Record::marked_psn).collect();
         Ok(Self {
@@ -265,7 +265,7 @@ impl Endpoint {
 
     /// Registers `count` more places of `length` bytes.
     pub fn add_slots(&mut self, count: u32, length: u32, remote: Access) -> Result<Slots> {
-        let slots = Slots { buffer: BufferId::FIRST, count, length };
+        let slots = Slots { buffer: RegionId::FIRST, count, length };
         let limit = MAX_SLOT_MEMORY.min(isize::MAX as u64);
         over_limit("the bytes of buffer for this run", slots.bytes(), limit)?;
         let registered = self.registered + slots.bytes();

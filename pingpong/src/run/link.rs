@@ -3,7 +3,7 @@
 use crate::diagnosis::Result;
 use crate::peer::Message;
 use crate::settings::Settings;
-use crate::verbs::{BufferId, Completion, SendRequest, Slots, Span};
+use crate::verbs::{Completion, RegionId, SendRequest, Slots, Span};
 use std::os::fd::RawFd;
 use std::time::{Duration, Instant};
 
@@ -53,7 +53,7 @@ pub trait Peer {
 /// The slot that every link starts with: room for a received message and its header.
 pub fn first_slot(settings: &Settings) -> Slots {
     let length = settings.size.saturating_add(settings.service().header_bytes());
-    Slots { buffer: BufferId::FIRST, count: 1, length }
+    Slots { buffer: RegionId::FIRST, count: 1, length }
 }
 
 pub fn first_payload(settings: &Settings) -> Span {

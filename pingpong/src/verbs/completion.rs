@@ -2,7 +2,7 @@
 
 use super::handle::{Owned, Plain};
 use super::memory::Domain;
-use super::{Context, Result, extended};
+use super::{Adapter, Result, extended};
 use crate::diagnosis::{Error, Finding, Kind, LegacyLine, Status, Verb};
 use rdma_sys::{ibv_create_cq_wc_flags as Fields, *};
 use std::ffi::{CStr, c_int};
@@ -105,13 +105,13 @@ pub(super) struct CompletionQueue {
 }
 
 impl CompletionQueue {
-    pub fn channel(context: &Context) -> Result<Owned<ibv_comp_channel>> {
+    pub fn channel(context: &Adapter) -> Result<Owned<ibv_comp_channel>> {
         // SAFETY: the context is open.
         Owned::created(unsafe { ibv_create_comp_channel(context.raw.0) }, Verb::CreateChannel)
     }
 
     pub fn create(
-        context: &Context,
+        context: &Adapter,
         domain: &Domain,
         channel: Owned<ibv_comp_channel>,
         entries: u32,

@@ -2,7 +2,7 @@
 
 use super::extended::{self, BufferVerbs};
 use super::handle::{Owned, Plain};
-use super::{Context, Result};
+use super::{Adapter, Result};
 use crate::diagnosis::Verb;
 use crate::os;
 use crate::settings::Features;
@@ -17,7 +17,7 @@ pub(super) struct Domain {
 }
 
 impl Domain {
-    pub fn alloc(context: &Context, unprotected: bool) -> Result<Self> {
+    pub fn alloc(context: &Adapter, unprotected: bool) -> Result<Self> {
         const ALLOW_CC_UNPROTECTED_ALLOC: u32 = 1 << 2;
         // SAFETY: the context is open.
         let plain = Owned::created(unsafe { ibv_alloc_pd(context.raw.0) }, Verb::AllocPd)?;
@@ -69,9 +69,9 @@ impl Access {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct BufferId(pub(super) usize);
+pub struct RegionId(pub(super) usize);
 
-impl BufferId {
+impl RegionId {
     /// The buffer that every set of resources starts with.
     pub const FIRST: Self = Self(0);
 }
@@ -79,7 +79,7 @@ impl BufferId {
 /// A part of a buffer.
 #[derive(Clone, Copy, Debug)]
 pub struct Span {
-    pub buffer: BufferId,
+    pub buffer: RegionId,
     pub slot: u32,
     pub offset: usize,
     pub length: u32,

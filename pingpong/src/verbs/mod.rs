@@ -2,25 +2,25 @@
 
 use crate::diagnosis::VerbError;
 
+mod adapter;
 mod completion;
-mod device;
 mod extended;
 mod handle;
 mod memory;
 mod queue_pair;
+mod queues;
 mod raw;
 mod requests;
-mod resources;
 mod slots;
 
+pub use adapter::{Adapter, Capabilities, Device, DeviceList, Port};
 pub use completion::{Arrival, Completion, Completions};
-pub use device::{Capabilities, Context, Device, DeviceList, Port};
 pub use extended::unprotected_buffers_available;
-pub use memory::{Access, BufferId, RemoteBuffer, Span};
+pub use memory::{Access, RegionId, RemoteBuffer, Span};
 pub use queue_pair::Destination;
+pub use queues::{Queues, Shape};
 pub use raw::{Handles, RawCq, RawRequest, query_port_into};
 pub use requests::{Operation, RECEIVE_BATCH, SendRequest};
-pub use resources::{Resources, Shape};
 pub use slots::{MAX_SLOT_MEMORY, Slots};
 
 type Result<T> = std::result::Result<T, VerbError>;

@@ -2,7 +2,7 @@
 
 use super::handle::Plain;
 use super::requests::{self, ReceiveList, Recipient};
-use super::{Resources, Result, extended};
+use super::{Queues, Result, extended};
 use crate::diagnosis::Verb;
 use crate::os;
 use rdma_sys::*;
@@ -11,7 +11,7 @@ use std::marker::PhantomData;
 use std::time::{Duration, Instant};
 use std::{ptr, slice};
 
-/// The objects inside a [`Resources`], apart from its QPs. Absent ones are null.
+/// The objects inside a [`Queues`], apart from its QPs. Absent ones are null.
 #[derive(Clone, Copy)]
 pub struct Handles {
     pub context: *mut ibv_context,
@@ -25,7 +25,7 @@ pub struct Handles {
     pub buffer: *mut u8,
 }
 
-impl Resources {
+impl Queues {
     pub fn handles(&self) -> Handles {
         let buffer = &self.buffers[0];
         Handles {

@@ -1,13 +1,13 @@
 //! A buffer divided into places for one message each.
 
-use crate::verbs::{BufferId, RemoteBuffer, Span};
+use crate::verbs::{RegionId, RemoteBuffer, Span};
 
 /// The most that a run registers beyond its first buffer, in one piece.
 pub const MAX_SLOT_MEMORY: u64 = 4 << 30;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Slots {
-    pub buffer: BufferId,
+    pub buffer: RegionId,
     pub count: u32,
     pub length: u32,
 }

@@ -6,7 +6,7 @@ use super::memory::{Buffer, Domain};
 use super::queue_pair::QueuePair;
 use super::requests::{self, ReceiveList, Recipient, SendList};
 use super::{
-    Access, BufferId, Completions, Context, Destination, RawCq, RemoteBuffer, Result, SendRequest,
+    Access, Adapter, Completions, Destination, RawCq, RegionId, RemoteBuffer, Result, SendRequest,
     Span, VerbError,
 };
 use crate::diagnosis::Verb;
@@ -38,26 +38,26 @@ pub struct Shape {
 
 /// Fields drop in order, so each comes before whatever it depends on. Buffers stay until the
 /// queues are gone, which is what makes posting safe.
-pub struct Resources {
+pub struct Queues {
     pub(super) qps: Vec<QueuePair>,
     pub(super) srq: Owned<ibv_srq>,
     pub(super) cq: CompletionQueue,
     pub(super) buffers: Vec<Buffer>,
     pub(super) address: Owned<ibv_ah>,
     pub(super) domain: Domain,
-    pub(super) context: Context,
+    pub(super) context: Adapter,
     shape: Shape,
     remote_qp: u32,
     sends: SendList,
     receives: ReceiveList,
 }
 
-impl Resources {
+impl Queues {
     /// Leaves the QPs in INIT. A failure hands the context back, so that it can be asked why.
     pub fn create(
-        context: Context,
+        context: Adapter,
         shape: Shape,
-    ) -> std::result::Result<Self, (Context, VerbError)> {
+    ) -> std::result::Result<Self, (Adapter, VerbError)> {
         let build = || {
             let channel =
                 if shape.events { CompletionQueue::channel(&context)? } else { Owned::NONE };
@@ -105,7 +105,7 @@ impl Resources {
         }
     }
 
-    pub fn context(&self) -> &Context {
+    pub fn context(&self) -> &Adapter {
         &self.context
     }
 
@@ -130,16 +130,16 @@ impl Resources {
     }
 
     /// Registers another buffer, of the same kind as the first.
-    pub fn add_buffer(&mut self, length: usize, remote: Access) -> Result<BufferId> {
+    pub fn add_buffer(&mut self, length: usize, remote: Access) -> Result<RegionId> {
         self.buffers.push(Buffer::new(&self.domain, length, 0, self.shape.features, remote)?);
-        Ok(BufferId(self.buffers.len() - 1))
+        Ok(RegionId(self.buffers.len() - 1))
     }
 
-    pub fn remote_name(&self, buffer: BufferId) -> RemoteBuffer {
+    pub fn remote_name(&self, buffer: RegionId) -> RemoteBuffer {
         self.buffers[buffer.0].remote()
     }
 
-    pub fn prefetch(&self, buffer: BufferId) -> Result<()> {
+    pub fn prefetch(&self, buffer: RegionId) -> Result<()> {
         self.buffers[buffer.0].prefetch(&self.domain)
     }
 

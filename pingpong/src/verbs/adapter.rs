@@ -57,10 +57,10 @@ impl Device<'_> {
         unsafe { CStr::from_ptr(ibv_get_device_name(self.0)) }.to_string_lossy().into_owned()
     }
 
-    pub fn open(self) -> Result<Context> {
+    pub fn open(self) -> Result<Adapter> {
         // SAFETY: the device is live.
         let (raw, transport) = unsafe { (ibv_open_device(self.0), (*self.0).transport_type) };
-        Ok(Context {
+        Ok(Adapter {
             raw: Owned::created(raw, Verb::OpenDevice)?,
             name: self.name(),
             iwarp: transport == ibv_transport_type::IBV_TRANSPORT_IWARP,
@@ -68,7 +68,7 @@ impl Device<'_> {
     }
 }
 
-pub struct Context {
+pub struct Adapter {
     pub(super) raw: Owned<ibv_context>,
     pub name: String,
     pub iwarp: bool,
@@ -100,7 +100,7 @@ pub struct Port {
     gid_table_length: usize,
 }
 
-impl Context {
+impl Adapter {
     pub fn capabilities(&self) -> Result<Capabilities> {
         let mut attr = ibv_device_attr_ex::zeroed();
         // SAFETY: the context is open, and the size given is that of `attr`.
