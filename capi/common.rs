@@ -1,7 +1,7 @@
 use crate::boundary::{self, borrow, borrow_mut, guard, numbered, present, within};
 use pingpong_core::diagnosis::{Error, Finding, Kind, Result};
 use pingpong_core::settings::mtu_code;
-use pingpong_core::verbs::{RawCq, query_port_into};
+use pingpong_core::verbs::{RawCq, raw::query_port_into};
 use rdma_sys::{ibv_context, ibv_cq, ibv_gid, ibv_port_attr, ibv_wc};
 use std::ffi::{c_char, c_int, c_uint};
 use std::mem::{MaybeUninit, offset_of};

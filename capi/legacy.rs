@@ -4,102 +4,30 @@
 use crate::boundary::{self, aloud, borrow, complain, guard, present, within};
 use crate::common::{PINGPONG_RECV_WRID, PINGPONG_SEND_WRID, PP_MAX_QP, ibv_mtu, pp_dest};
 use crate::config;
-use pingpong_core::diagnosis::{Finding, Kind, LegacyLine, Result};
-use pingpong_core::endpoint::{Endpoint, pingpong_shape};
+use crate::fields::{Context, Fields, get, set};
+use pingpong_core::diagnosis::{Finding, Kind, Result};
+use pingpong_core::endpoint::{self, LocalPort};
+use pingpong_core::host;
 use pingpong_core::peer::{self, Answer, Listener, Record, exchange};
-use pingpong_core::settings::{Config, Settings, Transport, stall_limit_from_environment};
-use pingpong_core::verbs::{Device, Handles, RawRequest, Shape};
-use rdma_sys::{ibv_ah, ibv_device, ibv_gid, ibv_qp, ibv_qp_ex, ibv_send_flags, ibv_sge};
+use pingpong_core::settings::{Config, Settings, stall_limit_from_environment};
+use pingpong_core::verbs::raw::{self, Handles};
+use pingpong_core::verbs::{Adapter, Device, Shape};
+use rdma_sys::{ibv_device, ibv_gid, ibv_send_flags, ibv_sge};
 use std::ffi::{c_char, c_int, c_uint};
 use std::{mem, ptr, slice};
 
-/// A transport's `struct pingpong_context`.
-///
-/// # Safety
-/// All-zero bytes are a valid value.
-pub unsafe trait Context: Sized {
-    const TRANSPORT: Transport;
-
-    /// Shows the endpoint's objects in the fields.
-    fn fill(&mut self, endpoint: &Endpoint);
-
-    /// `ours` is what the fields were filled from.
-    fn fields(&self, ours: Handles) -> Fields<'_>;
-
-    /// Shows the address handle that connecting has made.
-    fn show_address(&mut self, _ah: *mut ibv_ah) {}
-}
-
-pub struct Fields<'context> {
-    pub handles: Handles,
-    pub qps: &'context [*mut ibv_qp],
-    pub extended: *mut ibv_qp_ex,
-    pub size: c_int,
-    pub send_flags: c_int,
-}
-
-/// Fills the fields that every context has under the same name.
-macro_rules! fill_shared {
-    ($context:ident, $endpoint:ident) => {{
-        let (handles, settings) = ($endpoint.verbs.handles(), $endpoint.config.settings);
-        ($context.context, $context.channel, $context.pd) =
-            (handles.context, handles.channel, handles.pd);
-        ($context.mr, $context.cq, $context.buf) = (handles.mr, handles.cq, handles.buffer.cast());
-        ($context.size, $context.rx_depth) = (settings.size as c_int, settings.rx_depth as c_int);
-        $context.send_flags = $crate::legacy::send_flags($endpoint);
-    }};
-}
-
-/// Reads those fields. `$handles` supplies the rest.
-macro_rules! shared_fields {
-    ($context:ident, $qps:expr, $handles:expr) => {
-        $crate::legacy::Fields {
-            handles: Handles {
-                context: $context.context,
-                channel: $context.channel,
-                pd: $context.pd,
-                mr: $context.mr,
-                cq: $context.cq,
-                buffer: $context.buf.cast(),
-                ..$handles
-            },
-            qps: $qps,
-            extended: std::ptr::null_mut(),
-            size: $context.size,
-            send_flags: $context.send_flags,
-        }
-    };
-}
-
-pub(crate) use {fill_shared, shared_fields};
-
-pub fn send_flags(endpoint: &Endpoint) -> c_int {
-    let inline = endpoint.verbs.fits_inline(endpoint.config.settings.size);
-    (ibv_send_flags::IBV_SEND_SIGNALED.0
-        | if inline { ibv_send_flags::IBV_SEND_INLINE.0 } else { 0 }) as c_int
-}
-
-pub fn first_qp(endpoint: &Endpoint) -> (*mut ibv_qp, *mut ibv_qp_ex) {
-    endpoint.verbs.raw_qps().next().unwrap_or((ptr::null_mut(), ptr::null_mut()))
-}
-
-/// The context that the harness sees, and behind it what it does not.
+/// The context that the harness sees, and behind it what it was made from. That never changes, so
+/// no call needs more than a shared reference.
 #[repr(C)]
 struct Whole<C> {
     public: C,
-    endpoint: Endpoint,
+    settings: Settings,
     created: Handles,
 }
 
-impl<C: Context> Whole<C> {
-    fn qp_count(&self) -> usize {
-        self.public.fields(self.created).qps.len().min(self.endpoint.verbs.shape().qps)
-    }
-}
-
-unsafe fn whole<'call, C>(context: *mut C) -> Result<&'call mut Whole<C>> {
-    // SAFETY: see the crate's doc comment. Every context is the start of a `Whole`.
-    unsafe { boundary::borrow_mut(context.cast(), "ctx") }
+unsafe fn whole<'call, C>(context: *mut C) -> Result<&'call Whole<C>> {
+    // SAFETY: only `init` makes a context, as the start of a `Whole`.
+    unsafe { borrow(context.cast(), "ctx") }
 }
 
 pub struct Creation {
@@ -128,15 +56,34 @@ pub unsafe fn init<C: Context>(device: *mut ibv_device, asked: Creation) -> *mut
         };
         // A harness may use `send_flags` for longer messages of its own, so we ask for no more
         // inline space than the originals get.
-        let shape = Shape { inline_wish: 0, ..pingpong_shape(&config) };
-        // SAFETY: see the crate's doc comment, and the contract of `Context`.
-        let (device, mut public) =
+        let (shape, settings) =
+            (Shape { inline_wish: 0, ..endpoint::pingpong_shape(&config) }, config.settings);
+        // SAFETY: the device is from a list that the harness holds, and zeros are a valid context.
+        let (device, public) =
             unsafe { (Device::from_raw(present(device, "ib_dev")?), mem::zeroed::<C>()) };
-        let endpoint = Endpoint::create(device, config, shape)?;
-        endpoint.warning.iter().for_each(|warning| complain(&format_args!("{warning}\n")));
-        public.fill(&endpoint);
-        Ok(Box::into_raw(Box::new(Whole { public, created: endpoint.verbs.handles(), endpoint }))
-            .cast())
+        let regions = endpoint::create_regions(&host::open_device(device)?, &config)?;
+        if let Some(warning) = endpoint::prefetch(&regions, &settings) {
+            complain(&format_args!("{warning}\n"));
+        }
+        let (queues, fields) =
+            (endpoint::create_queues(regions, shape, C::TRANSPORT)?, public.fields());
+        if features.timestamps {
+            set(
+                fields.extras.timestamp_mask,
+                queues.regions().adapter().capabilities()?.timestamp_mask,
+            );
+        }
+        let inline = if queues.fits_inline(0, settings.size) {
+            ibv_send_flags::IBV_SEND_INLINE.0
+        } else {
+            0
+        };
+        fields.send_flags.set((ibv_send_flags::IBV_SEND_SIGNALED.0 | inline) as c_int);
+        fields.size.set(asked.size);
+        fields.rx_depth.set(asked.rx_depth);
+        let created = queues.into_handles();
+        fields.show(&created);
+        Ok(Box::into_raw(Box::new(Whole { public, settings, created })).cast())
     };
     aloud(C::TRANSPORT.dialect(), create).unwrap_or(ptr::null_mut())
 }
@@ -186,48 +133,75 @@ fn hand_over(records: &[Record]) -> Result<*mut pp_dest> {
     Ok(dests)
 }
 
-/// Makes the endpoint hold `handles`, and the first `count` QPs of the fields.
-fn adopt<C: Context>(whole: &mut Whole<C>, count: usize, handles: Handles) {
-    let fields = whole.public.fields(whole.created);
-    let qps: Vec<_> = (0..PP_MAX_QP)
-        .map(|index| {
-            fields.qps.get(index).filter(|_| index < count).map_or(ptr::null_mut(), |qp| *qp)
-        })
-        .collect();
-    // SAFETY: the fields hold live objects or null, as the originals require too.
-    unsafe { whole.endpoint.verbs.adopt(handles, &qps) };
-}
+impl<C: Context> Whole<C> {
+    fn qp_count(&self) -> usize {
+        self.public.fields().qps().len().min(self.created.qps.len())
+    }
 
-fn connect_qps<C: Context>(
-    whole: &mut Whole<C>,
-    path: &Path,
-    psns: &[u32],
-    remote: &[Record],
-) -> Result<()> {
-    let fields = whole.public.fields(whole.created);
-    let count = whole.qp_count();
-    present(fields.handles.context, "ctx->context")?;
-    present(fields.handles.pd, "ctx->pd")?;
-    fields.qps[..count].iter().try_for_each(|&qp| present(qp, "ctx->qp").map(drop))?;
-    // An address handle from an earlier connection is now the harness's to keep.
-    adopt(whole, count, Handles { ah: ptr::null_mut(), ..fields.handles });
+    /// # Safety
+    /// The fields hold live objects or null, as the originals require too.
+    unsafe fn connect(&self, path: &Path, psns: &[u32], remote: &[Record]) -> Result<()> {
+        let fields = self.public.fields();
+        let (context, pd) =
+            (present(fields.context.get(), "ctx->context")?, present(fields.pd.get(), "ctx->pd")?);
+        let qps = fields.qps()[..self.qp_count()].iter().map(|qp| present(qp.get(), "ctx->qp"));
+        let mtu = if (1..=5).contains(&path.mtu) { 128 << path.mtu } else { 0 };
+        let settings = Settings { service_level: path.sl as u8, mtu, ..self.settings };
+        let (port, gid_index) = (path.port as u8, u32::try_from(path.sgid_idx).ok());
+        for (index, qp) in qps.collect::<Result<Vec<_>>>()?.into_iter().enumerate() {
+            // A harness sends on all its QPs, so those that the peer lacks must reach RTS as well.
+            let peer = if remote[index] == Record::UNUSED {
+                Record { qpn: 0, ..remote[0] }
+            } else {
+                remote[index]
+            };
+            let to = endpoint::destination(
+                &settings,
+                port,
+                gid_index.unwrap_or(0) as u8,
+                psns[index],
+                &peer,
+            );
+            // SAFETY: none of the three is null, so they are live throughout this call.
+            let (connected, adapter) = unsafe {
+                (raw::connect(qp, pd, settings.service(), &to), || Adapter::lent(context))
+            };
+            let address = connected.map_err(|error| {
+                match LocalPort::assume(&adapter(), port, gid_index) {
+                    Ok(port) => port.unconnected(&settings, &peer, error.at(index)),
+                    Err(_) => error.at(index).into(),
+                }
+            })?;
+            // An address handle from an earlier connection is now the harness's to keep.
+            set(fields.extras.ah, address);
+        }
+        Ok(())
+    }
 
-    let endpoint = &mut whole.endpoint;
-    (endpoint.config.ib_port, endpoint.config.settings.service_level) =
-        (path.port as u8, path.sl as u8);
-    endpoint.config.settings.mtu = if (1..=5).contains(&path.mtu) { 128 << path.mtu } else { 0 };
-    endpoint.assume_gid(path.sgid_idx.try_into().ok());
-    (0..count).try_for_each(|qp| {
-        // A harness sends on all its QPs, so those that the peer lacks must reach RTS as well.
-        let unpaired = Record { qpn: 0, ..remote[0] };
-        endpoint.connect_qp(
-            qp,
-            psns[qp],
-            if remote[qp] == Record::UNUSED { &unpaired } else { &remote[qp] },
-        )
-    })?;
-    whole.public.show_address(endpoint.verbs.handles().ah);
-    Ok(())
+    /// `ctx->size` bytes of `ctx->buf`, after `skip` and with `extra` more.
+    ///
+    /// # Safety
+    /// `ctx->mr` is live or null.
+    unsafe fn sge(&self, fields: &Fields, skip: u32, extra: u32) -> Result<ibv_sge> {
+        // SAFETY: the region is read only during this call.
+        let region = unsafe { borrow(fields.mr.get(), "ctx->mr") }?;
+        let start = if get(fields.extras.dm).is_null() { fields.buf.get() as usize } else { 0 };
+        // Memory that is in neither is the harness's own affair: inline data needs no region.
+        let known = [
+            (self.created.buffer as usize, self.settings.slot_length() as usize),
+            (region.addr as usize, region.length),
+        ];
+        // A region at address 0, as for device memory or implicit ODP, does not tell the buffer's size.
+        let room = known[usize::from(!region.addr.is_null())..]
+            .iter()
+            .find_map(|&(base, length)| length.checked_sub(start.checked_sub(base)?));
+        let most = room.map_or(c_int::MAX.into(), |room| {
+            room.min(c_int::MAX as usize) as i64 - i64::from(skip + extra)
+        });
+        let length =
+            within::<u32>("ctx->size", fields.size.get(), 0, most).inspect_err(complain)? + extra;
+        Ok(ibv_sge { addr: start as u64 + u64::from(skip), length, lkey: region.lkey })
+    }
 }
 
 pub unsafe fn connect<C: Context>(
@@ -240,7 +214,7 @@ pub unsafe fn connect<C: Context>(
     let connected = aloud(C::TRANSPORT.dialect(), || unsafe {
         let whole = whole(context)?;
         let count = whole.qp_count();
-        connect_qps(whole, &path, &psns(count)?, &records(dest, count, "dest")?)
+        whole.connect(&path, &psns(count)?, &records(dest, count, "dest")?)
     });
     connected.is_none().into()
 }
@@ -267,9 +241,9 @@ pub unsafe fn call<C: Context>(
             peer::dial(&host.unwrap_or_default(), within("port", port, 0, u16::MAX)?, None, limit)?;
         match exchange::ask(&mut wire, C::TRANSPORT.dialect(), &local, limit)? {
             Answer::Records(remote) => hand_over(&remote),
-            Answer::Greeting => Err(Kind::PeerFailed
-                .because(Finding::ExchangeEnded)
-                .then(LegacyLine::ReadRecord { errno: libc::ECONNABORTED, bytes: 0 })),
+            Answer::Greeting => {
+                Err(Kind::PeerFailed.because(Finding::ExchangeEnded).then(exchange::REFUSED))
+            }
         }
     };
     aloud(C::TRANSPORT.dialect(), exchange).unwrap_or(ptr::null_mut())
@@ -295,7 +269,8 @@ pub unsafe fn serve<C: Context>(
         if caller.other_dialect {
             return Err(exchange::other_dialect(C::TRANSPORT.dialect()));
         }
-        connect_qps(whole, &path, &psns(&local), &caller.records)
+        // SAFETY: the harness keeps what is in the fields alive.
+        unsafe { whole.connect(&path, &psns(&local), &caller.records) }
             .map_err(|error| error.then("Couldn't connect to remote QP"))?;
         exchange::answer(&mut caller.wire, C::TRANSPORT.dialect(), &local, limit)?;
         hand_over(&caller.records)
@@ -303,53 +278,20 @@ pub unsafe fn serve<C: Context>(
     aloud(C::TRANSPORT.dialect(), exchange).unwrap_or(ptr::null_mut())
 }
 
-/// A request for `ctx->size` bytes of `ctx->buf`, after `skip` and with `extra` more.
-fn request<C: Context>(
-    whole: &Whole<C>,
-    fields: &Fields,
-    id: c_int,
-    skip: u32,
-    extra: u32,
-) -> Result<RawRequest> {
-    // SAFETY: see the crate's doc comment.
-    let region = unsafe { borrow(fields.handles.mr, "ctx->mr") }?;
-    let start = if fields.handles.dm.is_null() { fields.handles.buffer as usize } else { 0 };
-    // Memory that is in neither is the harness's own affair: inline data needs no region.
-    let known = [
-        (whole.created.buffer as usize, whole.endpoint.verbs.shape().buffer_bytes),
-        (region.addr as usize, region.length),
-    ];
-    // A region at address 0, as for device memory or implicit ODP, does not tell the buffer's size.
-    let room = known[usize::from(!region.addr.is_null())..]
-        .iter()
-        .find_map(|&(base, length)| length.checked_sub(start.checked_sub(base)?));
-    let most = room.map_or(c_int::MAX.into(), |room| {
-        room.min(c_int::MAX as usize) as i64 - i64::from(skip + extra)
-    });
-    let length = within::<u32>("ctx->size", fields.size, 0, most).inspect_err(complain)? + extra;
-    Ok(RawRequest {
-        id: id as u64,
-        sge: ibv_sge { addr: start as u64 + u64::from(skip), length, lkey: region.lkey },
-    })
-}
-
 pub unsafe fn post_receives<C: Context>(context: *mut C, count: c_int) -> c_int {
     let mut posted = 0;
-    let _ = guard(|| {
-        // SAFETY: see the crate's doc comment.
-        let whole = unsafe { whole(context) }?;
-        let (fields, count) =
-            (whole.public.fields(whole.created), within("n", count, 0, c_int::MAX)?);
-        let request =
-            request(whole, &fields, PINGPONG_RECV_WRID, 0, C::TRANSPORT.service().header_bytes())?;
-        let (qp, srq) = match C::TRANSPORT {
-            Transport::Srq => (ptr::null_mut(), present(fields.handles.srq, "ctx->srq")?),
-            _ => (present(fields.qps[0], "ctx->qp")?, ptr::null_mut()),
+    // SAFETY: the queue and the buffer are the harness's to keep alive.
+    let _ = guard(|| unsafe {
+        let whole = whole(context)?;
+        let (fields, count) = (whole.public.fields(), within("n", count, 0, c_int::MAX)?);
+        let sge = whole.sge(&fields, 0, whole.settings.service().header_bytes())?;
+        let queue = match fields.extras.srq {
+            Some(srq) => (ptr::null_mut(), present(srq.get(), "ctx->srq")?),
+            None => (present(fields.qps()[0].get(), "ctx->qp")?, ptr::null_mut()),
         };
-        // SAFETY: the queue and the buffer are the harness's to keep alive.
-        let outcome = unsafe { request.receive(qp, srq, count) };
+        let outcome = raw::post_copies(queue, PINGPONG_RECV_WRID as u64, sge, count);
         posted = outcome.map_or_else(|error| error.index, |()| count);
-        outcome.map_err(Into::into)
+        Ok(outcome?)
     });
     posted as c_int
 }
@@ -357,41 +299,29 @@ pub unsafe fn post_receives<C: Context>(context: *mut C, count: c_int) -> c_int 
 /// Returns 0 or an errno.
 pub unsafe fn post_send<C: Context>(context: *mut C, index: c_int, remote_qp: u32) -> c_int {
     let mut errno = libc::EINVAL;
-    let posted = guard(|| {
-        // SAFETY: see the crate's doc comment.
-        let whole = unsafe { whole(context) }?;
-        let fields = whole.public.fields(whole.created);
-        let qp = present(
-            fields.qps[within::<usize>("qp_index", index, 0, fields.qps.len() as i64 - 1)?],
-            "ctx->qp",
-        )?;
-        let address = if C::TRANSPORT == Transport::Ud {
-            present(fields.handles.ah, "ctx->ah")?
-        } else {
-            ptr::null_mut()
-        };
-        let request =
-            request(whole, &fields, PINGPONG_SEND_WRID, C::TRANSPORT.service().header_bytes(), 0)?;
-        // SAFETY: the queue and the buffer are the harness's to keep alive.
-        let outcome = unsafe {
-            request.send((qp, fields.extended), fields.send_flags as u32, (address, remote_qp))
-        };
-        outcome.inspect_err(|error| errno = error.errno).map_err(Into::into)
+    // SAFETY: the QP, the address handle and the buffer are the harness's to keep alive.
+    let posted = guard(|| unsafe {
+        let whole = whole(context)?;
+        let fields = whole.public.fields();
+        let index: usize = within("qp_index", index, 0, fields.qps().len() as i64 - 1)?;
+        let qp = (present(fields.qps()[index].get(), "ctx->qp")?, get(fields.extras.qpx));
+        let address =
+            fields.extras.ah.map_or(Ok(ptr::null_mut()), |ah| present(ah.get(), "ctx->ah"))?;
+        let sge = whole.sge(&fields, whole.settings.service().header_bytes(), 0)?;
+        let flags = fields.send_flags.get() as u32;
+        let outcome =
+            raw::post_one(qp, PINGPONG_SEND_WRID as u64, sge, flags, (address, remote_qp));
+        Ok(outcome.inspect_err(|error| errno = error.errno)?)
     });
     if posted.is_ok() { 0 } else { errno }
 }
 
 pub unsafe fn close<C: Context>(context: *mut C, num_qp: c_int) -> c_int {
-    let closed = aloud(C::TRANSPORT.dialect(), || {
-        // SAFETY: see the crate's doc comment.
-        let whole = unsafe { whole(context) }?;
-        adopt(
-            whole,
-            within("num_qp", num_qp, 0, whole.endpoint.verbs.shape().qps as i64)?,
-            whole.public.fields(whole.created).handles,
-        );
-        // SAFETY: `init` made it as a box, and the harness is giving it up.
-        unsafe { Box::from_raw(whole) }.endpoint.close()
+    // SAFETY: `init` made a box, and the harness gives it up with what its fields hold.
+    let closed = aloud(C::TRANSPORT.dialect(), || unsafe {
+        let qps = within("num_qp", num_qp, 0, whole(context)?.created.qps.len() as i64)?;
+        let whole = Box::from_raw(context.cast::<Whole<C>>());
+        Ok(whole.public.fields().handles(&whole.created, qps).close()?)
     });
     closed.is_none().into()
 }

@@ -9,6 +9,7 @@
 mod boundary;
 mod common;
 mod config;
+mod fields;
 mod legacy;
 mod rc;
 mod session;

@@ -1,72 +1,63 @@
 use crate::common::{ibv_mtu, pp_dest};
-use crate::legacy::{self, Context, Creation, Fields, Path, fill_shared, shared_fields};
+use crate::fields::{Context, Extras, Fields, fields};
+use crate::legacy::{self, Creation, Path};
 use pingpong_core::Transport;
-use pingpong_core::endpoint::Endpoint;
-use pingpong_core::verbs::Handles;
 use rdma_sys::{
     ibv_comp_channel, ibv_context, ibv_cq, ibv_cq_ex, ibv_device, ibv_dm, ibv_mr, ibv_pd,
     ibv_port_attr, ibv_qp, ibv_qp_ex,
 };
+use std::cell::Cell;
 use std::ffi::{c_char, c_int, c_uint};
+use std::mem::ManuallyDrop;
 use std::slice;
 
 /// The CQ under its newer names. It is extended if `PP_TIMESTAMPS` was asked for.
 #[repr(C)]
 pub union pp_rc_cq {
-    pub cq: *mut ibv_cq,
-    pub cq_ex: *mut ibv_cq_ex,
+    pub cq: ManuallyDrop<Cell<*mut ibv_cq>>,
+    pub cq_ex: ManuallyDrop<Cell<*mut ibv_cq_ex>>,
 }
 
 /// Only `pp_rc_init_ctx` makes one. It owns the objects in its fields, which a harness may use
 /// and change: each call goes by what it finds there.
 #[repr(C)]
 pub struct pp_rc_context {
-    pub context: *mut ibv_context,
-    pub channel: *mut ibv_comp_channel,
-    pub pd: *mut ibv_pd,
-    pub mr: *mut ibv_mr,
-    pub dm: *mut ibv_dm,
-    pub cq: *mut ibv_cq,
+    pub context: Cell<*mut ibv_context>,
+    pub channel: Cell<*mut ibv_comp_channel>,
+    pub pd: Cell<*mut ibv_pd>,
+    pub mr: Cell<*mut ibv_mr>,
+    pub dm: Cell<*mut ibv_dm>,
+    pub cq: Cell<*mut ibv_cq>,
     pub cq_s: pp_rc_cq,
-    pub qp: *mut ibv_qp,
-    pub qpx: *mut ibv_qp_ex,
-    pub buf: *mut c_char,
-    pub size: c_int,
-    pub send_flags: c_int,
-    pub rx_depth: c_int,
+    pub qp: Cell<*mut ibv_qp>,
+    pub qpx: Cell<*mut ibv_qp_ex>,
+    pub buf: Cell<*mut c_char>,
+    pub size: Cell<c_int>,
+    pub send_flags: Cell<c_int>,
+    pub rx_depth: Cell<c_int>,
     /// The harness's own.
-    pub pending: c_int,
-    pub completion_timestamp_mask: u64,
+    pub pending: Cell<c_int>,
+    pub completion_timestamp_mask: Cell<u64>,
     /// The harness's own. It grows with libibverbs, into the room after it.
-    pub portinfo: ibv_port_attr,
-    pub reserved: [u8; 128],
+    pub portinfo: Cell<ibv_port_attr>,
+    pub reserved: [Cell<u8>; 128],
 }
 
-// SAFETY: it holds only integers and pointers.
+// SAFETY: it holds only integers and pointers, each in a cell.
 unsafe impl Context for pp_rc_context {
     /// cbindgen:ignore
     const TRANSPORT: Transport = Transport::Rc;
 
-    fn fill(&mut self, endpoint: &Endpoint) {
-        fill_shared!(self, endpoint);
-        (self.qp, self.qpx) = legacy::first_qp(endpoint);
-        (self.dm, self.cq_s.cq) = (endpoint.verbs.handles().dm, self.cq);
-        if endpoint.config.settings.features.timestamps {
-            self.completion_timestamp_mask =
-                endpoint.verbs.context().capabilities().map_or(0, |has| has.timestamp_mask);
-        }
-    }
-
-    fn fields(&self, ours: Handles) -> Fields<'_> {
-        let mut fields =
-            shared_fields!(self, slice::from_ref(&self.qp), Handles { dm: self.dm, ..ours });
-        fields.extended = self.qpx;
-        // The CQ has two names, and a harness that replaces it changes the one that it knows.
-        if self.cq == ours.cq {
+    fn fields(&self) -> Fields<'_> {
+        let extras = Extras {
+            dm: Some(&self.dm),
             // SAFETY: an extended CQ starts with a CQ.
-            fields.handles.cq = unsafe { self.cq_s.cq };
-        }
-        fields
+            other_cq: Some(unsafe { &self.cq_s.cq }),
+            qpx: Some(&self.qpx),
+            timestamp_mask: Some(&self.completion_timestamp_mask),
+            ..Extras::default()
+        };
+        fields!(self, slice::from_ref(&self.qp), extras)
     }
 }
 

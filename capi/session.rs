@@ -2,7 +2,7 @@ use crate::boundary::{self, SUCCESS, borrow, borrow_mut, copy_out, guard, number
 use crate::config::{self, pp_config};
 use pingpong_core::diagnosis::{Error, Result};
 use pingpong_core::peer::Listener;
-use pingpong_core::session::{Connection, Offer, Opened, Pingpong, Unobserved};
+use pingpong_core::session::{Offer, Opened, Prepared, Unobserved};
 use rdma_sys::{ibv_cq, ibv_mr, ibv_qp};
 use std::ffi::{c_char, c_int};
 use std::{mem, ptr};
@@ -19,7 +19,7 @@ pub struct pp_session {
 
 enum Stage {
     Open(Option<Listener>),
-    Connected(Box<(Connection, Pingpong)>),
+    Connected(Box<Prepared>),
     Failed,
 }
 
@@ -66,7 +66,7 @@ fn with_session(
 ) -> c_int {
     numbered(|| {
         let session = session.ok_or_else(|| Error::rule("session is NULL"))?;
-        let dialect = session.side.endpoint.transport().dialect();
+        let dialect = session.side.dialect();
         body(session).map_err(|error| error.in_dialect(dialect))
     })
 }
@@ -110,12 +110,12 @@ pub unsafe extern "C" fn pp_connect(session: *mut pp_session, host: *const c_cha
         }?;
         session.stage = Stage::Failed;
         let side = &mut session.side;
-        let mut connection = match listener {
-            Some(listener) => side.serve(listener, Offer::default(), &mut Unobserved)?,
-            None => side.connect(host.as_deref(), Offer::default(), &mut Unobserved)?,
+        let connection = match listener {
+            Some(listener) => side.serve_one(listener, &mut Unobserved)?,
+            None => side.call(&host.unwrap_or_default(), Offer::Pingpong, &mut Unobserved)?,
         };
-        let pingpong = side.prepare(&mut connection, &mut Unobserved)?;
-        session.stage = Stage::Connected(Box::new((connection, pingpong)));
+        session.stage =
+            Stage::Connected(Box::new(Prepared::new(side, connection, &mut Unobserved)?));
         Ok(SUCCESS)
     })
 }
@@ -125,7 +125,7 @@ pub unsafe extern "C" fn pp_connect(session: *mut pp_session, host: *const c_cha
 pub unsafe extern "C" fn pp_run(session: *mut pp_session, exchanges: i64) -> c_int {
     // SAFETY: see the crate's doc comment.
     with_session(unsafe { session.as_mut() }, |pp_session { side, stage, result }| {
-        let settings = side.endpoint.config.settings;
+        let settings = side.config.settings;
         let exchanges = match exchanges {
             PP_CONFIGURED_ITERS => settings.iterations.into(),
             _ => within("exchanges", exchanges, 0, i64::MAX)?,
@@ -138,8 +138,7 @@ pub unsafe extern "C" fn pp_run(session: *mut pp_session, exchanges: i64) -> c_i
             }
         };
         *result = None;
-        let (connection, pingpong) = &mut *connected;
-        let outcome = pingpong.run(&mut side.endpoint, connection, exchanges, &mut Unobserved)?;
+        let outcome = connected.run(side, exchanges, &mut Unobserved)?;
         let gaps = outcome.gaps.filter(|gaps| gaps.average().is_finite());
         *result = Some(pp_result {
             exchanges,
@@ -183,14 +182,14 @@ unsafe fn part<T>(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pp_session_cq(session: *const pp_session) -> *mut ibv_cq {
     // SAFETY: see the crate's doc comment.
-    unsafe { part(session, |side| Ok(side.endpoint.verbs.handles().cq)) }
+    unsafe { part(session, |side| Ok(side.queues.handles().cq)) }
 }
 
 /// The region that receives land in, or NULL. The session owns it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pp_session_mr(session: *const pp_session) -> *mut ibv_mr {
     // SAFETY: see the crate's doc comment.
-    unsafe { part(session, |side| Ok(side.endpoint.verbs.handles().mr)) }
+    unsafe { part(session, |side| Ok(side.queues.handles().mr)) }
 }
 
 /// One of the session's QPs, or NULL. The session owns it. `pp_run` cannot follow traffic of the
@@ -198,8 +197,8 @@ pub unsafe extern "C" fn pp_session_mr(session: *const pp_session) -> *mut ibv_m
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pp_session_qp(session: *const pp_session, index: c_int) -> *mut ibv_qp {
     let pick = |side: &Opened| {
-        let qps = Vec::from_iter(side.endpoint.verbs.raw_qps());
-        within::<usize>("index", index, 0, qps.len() as i64 - 1).map(|index| qps[index].0)
+        let qps = side.queues.handles().qps;
+        within::<usize>("index", index, 0, qps.len() as i64 - 1).map(|index| qps[index])
     };
     // SAFETY: see the crate's doc comment.
     unsafe { part(session, pick) }
@@ -211,6 +210,6 @@ pub unsafe extern "C" fn pp_close(session: *mut pp_session) -> c_int {
     numbered(|| {
         // SAFETY: see the crate's doc comment.
         let session = unsafe { Box::from_raw(boundary::present(session, "session")?) };
-        session.side.endpoint.close().map(|()| SUCCESS)
+        session.side.close().map(|()| SUCCESS)
     })
 }

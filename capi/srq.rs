@@ -1,52 +1,45 @@
 use crate::common::{PP_MAX_QP, ibv_mtu, pp_dest};
-use crate::legacy::{self, Context, Creation, Fields, Path, fill_shared, shared_fields};
+use crate::fields::{Context, Extras, Fields, fields};
+use crate::legacy::{self, Creation, Path};
 use pingpong_core::Transport;
-use pingpong_core::endpoint::Endpoint;
-use pingpong_core::verbs::Handles;
 use rdma_sys::{
     ibv_comp_channel, ibv_context, ibv_cq, ibv_device, ibv_mr, ibv_pd, ibv_port_attr, ibv_qp,
     ibv_srq,
 };
+use std::cell::Cell;
 use std::ffi::{c_char, c_int, c_uint};
 
 /// Only `pp_srq_init_ctx` makes one. It owns the objects in its fields, which a harness may use
 /// and change: each call goes by what it finds there.
 #[repr(C)]
 pub struct pp_srq_context {
-    pub context: *mut ibv_context,
-    pub channel: *mut ibv_comp_channel,
-    pub pd: *mut ibv_pd,
-    pub mr: *mut ibv_mr,
-    pub cq: *mut ibv_cq,
-    pub srq: *mut ibv_srq,
-    pub qp: [*mut ibv_qp; PP_MAX_QP],
-    pub buf: *mut c_char,
-    pub size: c_int,
-    pub send_flags: c_int,
-    pub num_qp: c_int,
-    pub rx_depth: c_int,
+    pub context: Cell<*mut ibv_context>,
+    pub channel: Cell<*mut ibv_comp_channel>,
+    pub pd: Cell<*mut ibv_pd>,
+    pub mr: Cell<*mut ibv_mr>,
+    pub cq: Cell<*mut ibv_cq>,
+    pub srq: Cell<*mut ibv_srq>,
+    pub qp: [Cell<*mut ibv_qp>; PP_MAX_QP],
+    pub buf: Cell<*mut c_char>,
+    pub size: Cell<c_int>,
+    pub send_flags: Cell<c_int>,
+    pub num_qp: Cell<c_int>,
+    pub rx_depth: Cell<c_int>,
     /// The harness's own.
-    pub pending: [c_int; PP_MAX_QP],
+    pub pending: [Cell<c_int>; PP_MAX_QP],
     /// The harness's own. It grows with libibverbs, into the room after it.
-    pub portinfo: ibv_port_attr,
-    pub reserved: [u8; 128],
+    pub portinfo: Cell<ibv_port_attr>,
+    pub reserved: [Cell<u8>; 128],
 }
 
-// SAFETY: it holds only integers and pointers.
+// SAFETY: it holds only integers and pointers, each in a cell.
 unsafe impl Context for pp_srq_context {
     /// cbindgen:ignore
     const TRANSPORT: Transport = Transport::Srq;
 
-    fn fill(&mut self, endpoint: &Endpoint) {
-        fill_shared!(self, endpoint);
-        (self.srq, self.num_qp) =
-            (endpoint.verbs.handles().srq, endpoint.config.settings.qps as c_int);
-        self.qp.iter_mut().zip(endpoint.verbs.raw_qps()).for_each(|(field, (qp, _))| *field = qp);
-    }
-
-    fn fields(&self, ours: Handles) -> Fields<'_> {
-        let qps = &self.qp[..self.num_qp.clamp(0, PP_MAX_QP as c_int) as usize];
-        shared_fields!(self, qps, Handles { srq: self.srq, ..ours })
+    fn fields(&self) -> Fields<'_> {
+        let (srq, num_qp) = (Some(&self.srq), Some(&self.num_qp));
+        fields!(self, &self.qp, Extras { srq, num_qp, ..Extras::default() })
     }
 }
 

@@ -1,12 +1,12 @@
 use crate::common::pp_dest;
-use crate::legacy::{self, Context, Creation, Fields, Path, fill_shared, shared_fields};
+use crate::fields::{Context, Extras, Fields, fields};
+use crate::legacy::{self, Creation, Path};
 use pingpong_core::Transport;
-use pingpong_core::endpoint::Endpoint;
-use pingpong_core::verbs::Handles;
 use rdma_sys::{
     ibv_ah, ibv_comp_channel, ibv_context, ibv_cq, ibv_device, ibv_mr, ibv_pd, ibv_port_attr,
     ibv_qp,
 };
+use std::cell::Cell;
 use std::ffi::{c_char, c_int};
 use std::slice;
 
@@ -14,41 +14,32 @@ use std::slice;
 /// and change: each call goes by what it finds there.
 #[repr(C)]
 pub struct pp_ud_context {
-    pub context: *mut ibv_context,
-    pub channel: *mut ibv_comp_channel,
-    pub pd: *mut ibv_pd,
-    pub mr: *mut ibv_mr,
-    pub cq: *mut ibv_cq,
-    pub qp: *mut ibv_qp,
-    pub ah: *mut ibv_ah,
+    pub context: Cell<*mut ibv_context>,
+    pub channel: Cell<*mut ibv_comp_channel>,
+    pub pd: Cell<*mut ibv_pd>,
+    pub mr: Cell<*mut ibv_mr>,
+    pub cq: Cell<*mut ibv_cq>,
+    pub qp: Cell<*mut ibv_qp>,
+    pub ah: Cell<*mut ibv_ah>,
     /// A message lies 40 bytes in, after the routing header.
-    pub buf: *mut c_char,
-    pub size: c_int,
-    pub send_flags: c_int,
-    pub rx_depth: c_int,
+    pub buf: Cell<*mut c_char>,
+    pub size: Cell<c_int>,
+    pub send_flags: Cell<c_int>,
+    pub rx_depth: Cell<c_int>,
     /// The harness's own.
-    pub pending: c_int,
+    pub pending: Cell<c_int>,
     /// The harness's own. It grows with libibverbs, into the room after it.
-    pub portinfo: ibv_port_attr,
-    pub reserved: [u8; 128],
+    pub portinfo: Cell<ibv_port_attr>,
+    pub reserved: [Cell<u8>; 128],
 }
 
-// SAFETY: it holds only integers and pointers.
+// SAFETY: it holds only integers and pointers, each in a cell.
 unsafe impl Context for pp_ud_context {
     /// cbindgen:ignore
     const TRANSPORT: Transport = Transport::Ud;
 
-    fn fill(&mut self, endpoint: &Endpoint) {
-        fill_shared!(self, endpoint);
-        self.qp = legacy::first_qp(endpoint).0;
-    }
-
-    fn fields(&self, ours: Handles) -> Fields<'_> {
-        shared_fields!(self, slice::from_ref(&self.qp), Handles { ah: self.ah, ..ours })
-    }
-
-    fn show_address(&mut self, ah: *mut ibv_ah) {
-        self.ah = ah;
+    fn fields(&self) -> Fields<'_> {
+        fields!(self, slice::from_ref(&self.qp), Extras { ah: Some(&self.ah), ..Extras::default() })
     }
 }
 

@@ -10,7 +10,8 @@ mod commands;
 pub mod diagnosis;
 #[doc(hidden)]
 pub mod endpoint;
-mod host;
+#[doc(hidden)]
+pub mod host;
 mod measure;
 #[allow(unsafe_code)]
 mod os;

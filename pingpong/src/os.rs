@@ -78,7 +78,7 @@ pub fn die_of_broken_pipe() {
     }
 }
 
-pub static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
 /// While this lives, the first Ctrl-C only makes [`interrupted`] true. A second ends the process.
 pub struct InterruptGuard(libc::sigaction);

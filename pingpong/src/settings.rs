@@ -112,6 +112,28 @@ impl Features {
     pub fn on_demand(self) -> bool {
         self.odp || self.implicit_odp
     }
+
+    /// `Settings::validate` refuses flags that name more than one.
+    pub fn memory(self) -> Memory {
+        match self {
+            Self { device_memory: true, .. } => Memory::OnDevice,
+            Self { unprotected: true, .. } => Memory::Unprotected,
+            Self { implicit_odp: true, .. } => Memory::ImplicitOnDemand,
+            Self { odp: true, .. } => Memory::OnDemand,
+            _ => Memory::Pinned,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Memory {
+    Pinned,
+    OnDemand,
+    /// One region over the whole address space.
+    ImplicitOnDemand,
+    OnDevice,
+    /// Shared with the device by a confidential guest.
+    Unprotected,
 }
 
 /// The settings that mean the same on both hosts. The control channel carries them by these
@@ -163,6 +185,16 @@ impl Settings {
 
     pub fn service(&self) -> Service {
         self.transport.service()
+    }
+
+    /// The room for a received message and its header.
+    pub fn slot_length(&self) -> u32 {
+        self.size.saturating_add(self.service().header_bytes())
+    }
+
+    /// None for UD: a datagram is one packet, whatever `mtu` says.
+    pub fn path_mtu(&self) -> Option<u32> {
+        (self.service() != Service::Datagram).then_some(self.mtu)
     }
 
     /// Refuses what no device could run.

@@ -3,11 +3,11 @@
 use super::output::print;
 use super::tool::{self, SCHEMA};
 use crate::diagnosis::{Error, Finding, GidEntry, PortState, Result};
-use crate::endpoint::{Endpoint, diagnose, find_device, list_devices, open_device, pingpong_shape};
-use crate::host::gid;
+use crate::endpoint;
+use crate::host::{find_device, gid, list_devices, open_device};
 use crate::os;
 use crate::settings::{Config, Features, Transport};
-use crate::verbs::{Adapter, Device, Port};
+use crate::verbs::{Adapter, Port};
 use getopts::Options;
 use serde_json::{Value, json};
 use std::ffi::OsString;
@@ -66,14 +66,14 @@ pub fn main(arguments: &[OsString]) -> Result<ExitCode> {
 }
 
 /// Whether the device gives what a run needs. Only trying tells, for most of it.
-fn attempt(device: Device, transport: Transport, features: Features) -> Result<()> {
+fn attempt(adapter: &Adapter, transport: Transport, features: Features) -> Result<()> {
     let mut config = Config::new(transport);
     (config.settings.features, config.settings.size, config.settings.qps) = (features, 256, 1);
-    let shape = pingpong_shape(&config);
-    Endpoint::create(device, config, shape).and_then(|endpoint| match endpoint.warning {
-        Some(_) => Err(Error::rule("the device cannot prefetch")),
-        None => Ok(()),
-    })
+    let regions = endpoint::create_regions(adapter, &config)?;
+    if let Some(refusal) = endpoint::prefetch(&regions, &config.settings) {
+        return Err(Error::rule(refusal));
+    }
+    endpoint::create_queues(regions, endpoint::pingpong_shape(&config), transport).map(drop)
 }
 
 impl Findings {
@@ -86,21 +86,21 @@ impl Findings {
         let only = find_device(&list, wanted)?.name();
         for device in list.iter().filter(|device| wanted.is_none() || device.name() == only) {
             match open_device(device) {
-                Ok(context) => self.examine_device(device, &context),
+                Ok(adapter) => self.examine_device(&adapter),
                 Err(error) => self.add(&error),
             }
         }
         Ok(())
     }
 
-    fn examine_device(&mut self, device: Device, context: &Adapter) {
+    fn examine_device(&mut self, adapter: &Adapter) {
         let none = Features::default();
         let attempts =
-            Transport::ALL.map(|transport| attempt(device, transport, none).map(|()| transport));
+            Transport::ALL.map(|transport| attempt(adapter, transport, none).map(|()| transport));
         let transports: Vec<_> =
-            attempts.iter().flatten().copied().filter(|_| !context.iwarp).collect();
-        if context.iwarp {
-            self.problems.push(Finding::Iwarp { device: context.name.clone() });
+            attempts.iter().flatten().copied().filter(|_| !adapter.is_iwarp()).collect();
+        if adapter.is_iwarp() {
+            self.problems.push(Finding::Iwarp { device: adapter.name() });
         } else if let (true, Err(error)) = (transports.is_empty(), &attempts[0]) {
             self.add(error);
         }
@@ -114,23 +114,19 @@ impl Findings {
             ("-U", Features { unprotected: true, ..none }),
         ];
         let flags = flags
-            .map(|(flag, features)| (flag, attempt(device, Transport::Rc, features).is_ok()))
+            .map(|(flag, features)| (flag, attempt(adapter, Transport::Rc, features).is_ok()))
             .into();
-        let numbers = 1..=context.capabilities().map_or(0, |has| has.ports);
-        let ports = numbers.filter_map(|number| context.port(number).ok()).map(|port| {
-            let gids = context.gids(port.number).unwrap_or_default();
+        let ports = adapter.ports().map(|port| {
+            let gids = adapter.gids(port.number).unwrap_or_default();
             let chosen =
                 gid::choose(&gids, None, None).filter(|_| port.ethernet).map(|entry| entry.index);
-            let unaddressed = port.ethernet && chosen.is_none() && !context.iwarp;
-            self.problems.extend(
-                diagnose::inactive_port(context, port.number)
-                    .or(unaddressed.then_some(Finding::NoGids)),
-            );
+            let unaddressed = port.ethernet && chosen.is_none() && !adapter.is_iwarp();
+            self.problems.extend(port.inactive(adapter).or(unaddressed.then_some(Finding::NoGids)));
             self.ready |= port.state == PortState::Active && !unaddressed && !transports.is_empty();
             PortReport { port, gids, chosen }
         });
         let ports = ports.collect();
-        self.devices.push(DeviceReport { name: context.name.clone(), ports, transports, flags });
+        self.devices.push(DeviceReport { name: adapter.name(), ports, transports, flags });
     }
 
     fn as_text(&self) -> String {

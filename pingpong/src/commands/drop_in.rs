@@ -5,7 +5,8 @@ use super::getopt;
 use super::output::{self, complain, print};
 use crate::diagnosis::{Diagnosis, Finding, Result};
 use crate::peer::Record;
-use crate::session::{Gaps, Observer, Offer, Opened, Outcome};
+use crate::run::Gaps;
+use crate::session::{Observer, Offer, Opened, Outcome, Prepared};
 use crate::settings;
 use crate::settings::{Config, Transport};
 use std::ffi::CStr;
@@ -76,22 +77,24 @@ fn run(mut config: Config, host: Option<&str>) -> Result<()> {
     let settings = config.settings;
     let console = &mut Console(settings.transport);
     let mut side = Opened::new(config)?;
-    if let Some(warning) = &side.endpoint.warning {
+    if let Some(warning) = &side.warning {
         complain(format_args!("{warning}\n"));
     }
-    let mut connection = side.connect(host, Offer::default(), console)?;
-    let mut pingpong = side.prepare(&mut connection, console)?;
-    let outcome =
-        pingpong.run(&mut side.endpoint, &mut connection, settings.iterations.into(), console)?;
+    let connection = match host {
+        Some(host) => side.call(host, Offer::Pingpong, console)?,
+        None => side.serve_one(side.listen(console)?, console)?,
+    };
+    let mut prepared = Prepared::new(&mut side, connection, console)?;
+    let outcome = prepared.run(&mut side, settings.iterations.into(), console)?;
 
     let mut report = figures(settings.size, settings.iterations, &outcome);
-    if settings.check && !outcome.checked {
-        report.extend(
-            side.pages_not_zeroed()?.iter().map(|page| format!("invalid data in page {page}\n")),
-        );
-    }
     // Scripts take the figures alone as a pass, so they wait until nothing can fail.
-    side.endpoint.close()?;
+    if settings.check && !outcome.checked {
+        let pages = side.close_and_check_pages()?;
+        report.extend(pages.iter().map(|page| format!("invalid data in page {page}\n")));
+    } else {
+        side.close()?;
+    }
     print(report);
     Ok(())
 }

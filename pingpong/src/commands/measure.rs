@@ -191,7 +191,7 @@ fn lead(
 fn serve(config: Config, forever: bool, table: &mut Table) -> Result<()> {
     let mut side = Opened::new(config.clone())?;
     let listener = side.listen(table)?;
-    table.listening(&side.endpoint, listener.port());
+    table.listening(&side, listener.port());
     if !forever {
         let caller = side.await_caller(&listener, table)?;
         drop(listener);

@@ -3,8 +3,8 @@
 use super::output::print;
 use super::{sim, tool};
 use crate::diagnosis::{Error, PortState, Result};
-use crate::endpoint::{find_device, list_devices, open_device};
-use crate::session::{Connection, Offer, Opened, Unobserved};
+use crate::host;
+use crate::session::{Connection, Offer, Opened, Prepared, Unobserved};
 use crate::settings;
 use crate::settings::{Config, Transport};
 use getopts::Options;
@@ -39,22 +39,20 @@ pub fn main(arguments: &[OsString], sim_library: &[u8]) -> Result<ExitCode> {
         );
     }
 
-    let list = list_devices(wanted.as_deref())?;
-    let context = open_device(find_device(&list, wanted.as_deref())?)?;
-    let ports = (1..=context.capabilities().map_or(1, |has| has.ports))
-        .filter_map(|number| context.port(number).ok());
-    let (ib_port, mtu) = ports
+    let adapter = host::open(wanted.as_deref())?;
+    let (ib_port, mtu) = adapter
+        .ports()
         .min_by_key(|port| port.state != PortState::Active)
         .map_or((1, 1024), |port| (port.number, port.active_mtu));
     let stall_limit = settings::stall_limit_from_environment()?;
 
     print(format_args!(
         "{}, port {ib_port}\ntransport  QPs  bytes  exchanges  result\n",
-        context.name
+        adapter.name()
     ));
     let mut status = ExitCode::SUCCESS;
     for transport in Transport::ALL {
-        let (device, bind) = (Some(context.name.clone()), Some(Ipv4Addr::LOCALHOST.into()));
+        let (device, bind) = (Some(adapter.name()), Some(Ipv4Addr::LOCALHOST.into()));
         let mut config =
             Config { device, bind, ib_port, stall_limit, tcp_port: 0, ..Config::new(transport) };
         let settings = &mut config.settings;
@@ -84,22 +82,22 @@ fn both_ends(config: Config) -> Result<()> {
             let mut side = Opened::new(server_config)?;
             let listener = side.listen(&mut Unobserved)?;
             let _ = tell_port.send(listener.port());
-            let connection = side.serve(listener, Offer::default(), &mut Unobserved)?;
+            let connection = side.serve_one(listener, &mut Unobserved)?;
             exchange(side, connection)
         };
         tell_outcome.send(serve())
     });
     if let Ok(tcp_port) = port.recv() {
         let mut side = Opened::new(Config { tcp_port, ..config })?;
-        let connection = side.connect(Some("127.0.0.1"), Offer::default(), &mut Unobserved)?;
+        let connection = side.call("127.0.0.1", Offer::Pingpong, &mut Unobserved)?;
         exchange(side, connection)?;
     }
     let limit = Duration::from_secs(30);
     outcome.recv_timeout(limit).unwrap_or_else(|_| Err(Error::stalled(limit)))
 }
 
-fn exchange(mut side: Opened, mut connection: Connection) -> Result<()> {
-    let mut pingpong = side.prepare(&mut connection, &mut Unobserved)?;
-    pingpong.run(&mut side.endpoint, &mut connection, EXCHANGES.into(), &mut Unobserved)?;
-    side.endpoint.close()
+fn exchange(mut side: Opened, connection: Connection) -> Result<()> {
+    let mut prepared = Prepared::new(&mut side, connection, &mut Unobserved)?;
+    prepared.run(&mut side, EXCHANGES.into(), &mut Unobserved)?;
+    side.close()
 }

@@ -4,10 +4,9 @@ use super::drop_in::gap_lines;
 use super::output::{self, complain, print};
 use super::tool::SCHEMA;
 use crate::diagnosis::{Diagnosis, Error, Finding, Kind, Result};
-use crate::endpoint::Endpoint;
 use crate::measure::{Report, Row, Samples};
 use crate::peer::Record;
-use crate::session::Observer;
+use crate::session::{Observer, Opened};
 use serde_json::{Value, json};
 use std::io::IsTerminal;
 use std::time::Duration;
@@ -37,11 +36,11 @@ impl Table {
         self.headed = false;
     }
 
-    pub fn listening(&self, endpoint: &Endpoint, port: u16) {
+    pub fn listening(&self, side: &Opened, port: u16) {
         let line = format!(
             "{} on {}: waiting for a client on port {port}\n",
-            endpoint.transport(),
-            endpoint.verbs.context().name
+            side.config.settings.transport,
+            side.port.adapter().name()
         );
         if self.json { complain(line) } else { print(line) }
     }

@@ -9,12 +9,13 @@ use crate::diagnosis::{Error, Finding, Flaw, Kind, Result};
 use crate::os::{self, InterruptGuard};
 use crate::peer::{Caller, Record};
 use crate::peer::{Counts, Message};
-use crate::run::{Meter, Part, Supervisor};
-use crate::session::{Connection, Gaps, Observer, Offer, Opened};
+use crate::run::Gaps;
+use crate::run::{Meter, Supervisor};
+use crate::session::{Connection, Observer, Offer, Opened, Prepared};
 use crate::settings::{Config, Op, Settings, Transport};
 use plan::Plan;
 use std::time::Duration;
-use trial::{Finished, Trial};
+use trial::{Cue, Finished, Trial};
 
 /// What only the client needs to know of a measurement.
 #[derive(Clone, Copy)]
@@ -102,6 +103,30 @@ pub trait Report: Observer {
     fn row(&mut self, row: Row);
 }
 
+struct Watcher<'run, R> {
+    size: u32,
+    report: &'run mut R,
+}
+
+impl<R: Report> Supervisor for Watcher<'_, R> {
+    fn has_cancelled(&self) -> bool {
+        os::interrupted()
+    }
+
+    fn progress(&mut self, count: u64, elapsed: Duration) {
+        self.report.progress(self.size, count, elapsed);
+    }
+}
+
+/// The configuration that gives other queues the same device and GID.
+fn pinned(side: &Opened) -> Config {
+    Config {
+        device: Some(side.port.adapter().name()),
+        gid_index: side.port.gid_index(),
+        ..side.config.clone()
+    }
+}
+
 /// The client's side. A reliable plan's segment is only an upper bound until the port is known.
 pub fn lead(
     mut config: Config,
@@ -114,31 +139,25 @@ pub fn lead(
     Trial::new(&config, &plan, plan.largest)?;
     config.settings.size = if plan.segment.is_some() { 1 } else { plan.largest };
     let mut side = Opened::new(config)?;
-    plan.segment = plan.segment.map(|segment| segment.min(side.endpoint.port.active_mtu));
-    let mut connection = side.connect(
-        Some(host),
-        Offer { takes_plans: false, plan: serde_json::to_value(plan).ok() },
-        report,
-    )?;
+    plan.segment = plan.segment.map(|segment| segment.min(side.port.attributes.active_mtu));
+    let mut connection = side.call(host, Offer::Plan(serde_json::json!(plan)), report)?;
     let _guard = InterruptGuard::install();
     let Some(server) =
         connection.peer.as_ref().filter(|hello| hello.takes_plans).map(|hello| hello.settings)
     else {
         return plain(side, connection, plan, Some(extent), report);
     };
-    let mut config = side.endpoint.pinned_config();
+    let (mut config, adapter) = (pinned(&side), side.port.adapter().clone());
     config.settings.check |= server.check;
-    side.endpoint.close().map_err(|error| connection.share(error))?;
+    side.close().map_err(|error| connection.share(error))?;
     for size in plan.sizes() {
         let warmup = extent.warmup.unwrap_or(match extent.length {
             Length::Count(count) => (count / 10).min(100),
             Length::Time(_) => 10,
         });
         let trial = Trial::new(&config, &plan, size).map_err(|error| connection.share(error))?;
-        let mut show = |done: u64, elapsed: Duration| report.progress(size, done, elapsed);
-        let part = Part::Lead(Meter::new(warmup, extent.length, config.settings.qps as usize));
-        let supervisor = Supervisor { cancel: &os::INTERRUPTED, progress: &mut show };
-        let finished = trial.run(&mut connection, None, part, supervisor)?;
+        let cue = Cue::Lead(Meter::new(warmup, extent.length, config.settings.qps as usize));
+        let finished = trial.run(&adapter, &mut connection, cue, &mut Watcher { size, report })?;
         report.row(Row::new(&config, plan, size, finished));
         if connection.control.as_ref().is_some_and(|control| control.stop_requested) {
             report.note(Finding::CutShort.into());
@@ -154,13 +173,8 @@ pub fn lead(
 
 /// The server's side, for one client.
 pub fn follow(mut side: Opened, caller: Caller, report: &mut impl Report) -> Result<()> {
-    let mut connection = Connection::serve(
-        &mut side.endpoint,
-        caller,
-        Offer { takes_plans: true, plan: None },
-        report,
-    )?;
-    let own = side.endpoint.config.settings;
+    let mut connection = side.serve(caller, Offer::ToFollowPlans, report)?;
+    let own = side.config.settings;
     let Some((client, plan)) =
         connection.peer.as_mut().and_then(|hello| Some((hello.settings, hello.plan.take()?)))
     else {
@@ -169,7 +183,7 @@ pub fn follow(mut side: Opened, caller: Caller, report: &mut impl Report) -> Res
         return plain(side, connection, plan, None, report);
     };
     let _guard = InterruptGuard::install();
-    let mut config = side.endpoint.pinned_config();
+    let (mut config, adapter) = (pinned(&side), side.port.adapter().clone());
     // Partition tables differ from host to host, so an index given here stands.
     let pkey_index = if own.pkey_index == 0 { client.pkey_index } else { own.pkey_index };
     config.settings = Settings {
@@ -179,7 +193,7 @@ pub fn follow(mut side: Opened, caller: Caller, report: &mut impl Report) -> Res
         ..client
     };
     let accept = || {
-        side.endpoint.close()?;
+        side.close()?;
         let plan: Plan =
             serde_json::from_value(plan).map_err(|_| Error::bad_message(Flaw::UnknownPlan))?;
         plan.validate(&config.settings)?;
@@ -198,10 +212,10 @@ pub fn follow(mut side: Opened, caller: Caller, report: &mut impl Report) -> Res
         let begun = control.expect(config.stall_limit_for(size.into()), next);
         let Some(addresses) = begun.map_err(|error| connection.share(error))? else { break };
         let finished = Trial::new(&config, &plan, size)?.run(
+            &adapter,
             &mut connection,
-            Some(addresses),
-            Part::Follow,
-            Supervisor { cancel: &os::INTERRUPTED, progress: &mut |_, _| {} },
+            Cue::Follow(addresses),
+            &mut Watcher { size, report },
         )?;
         report.row(Row::new(&config, plan, size, finished));
     }
@@ -217,7 +231,7 @@ fn plain(
     extent: Option<Extent>,
     report: &mut impl Report,
 ) -> Result<()> {
-    let exchanges = u64::from(side.endpoint.config.settings.iterations);
+    let exchanges = u64::from(side.config.settings.iterations);
     let warmup = extent.and_then(|extent| extent.warmup).unwrap_or(0);
     let timed = extent.is_some_and(|extent| matches!(extent.length, Length::Time(_)));
     let beyond = plan.beyond_plain().or(timed.then_some("--duration"));
@@ -228,35 +242,27 @@ fn plain(
             connection.share(Kind::Mismatch.because(Finding::PlainServer { option: what.into() }))
         );
     }
-    let mut pingpong = side.prepare(&mut connection, report)?;
-    let mut show = |done: u64, elapsed: Duration| report.progress(plan.largest, done, elapsed);
-    pingpong.engine.meter =
-        Some(Meter::new(warmup, Length::Count(exchanges - warmup), connection.paired));
-    let supervisor = Some(Supervisor { cancel: &os::INTERRUPTED, progress: &mut show });
-    let mut notes = Vec::new();
-    let outcome = pingpong.run_paced(
-        &mut side.endpoint,
-        &mut connection,
-        exchanges,
-        supervisor,
-        &mut notes,
-    )?;
-    let reading = pingpong.engine.meter.filter(|_| extent.is_some()).map(|meter| meter.reading());
+    let mut prepared = Prepared::new(&mut side, connection, report)?;
+    prepared.pingpong.meter =
+        Some(Meter::new(warmup, Length::Count(exchanges - warmup), prepared.connection.paired));
+    let watcher = &mut Watcher { size: plan.largest, report };
+    let (outcome, notes) = prepared.run_for(&mut side, exchanges, Some(watcher))?;
+    let reading = prepared.pingpong.meter.filter(|_| extent.is_some()).map(|meter| meter.reading());
     notes.into_iter().for_each(|finding| report.note(finding));
 
-    let mut config = side.endpoint.pinned_config();
+    let mut config = pinned(&side);
     config.settings.check = outcome.checked;
     let made = reading.as_ref().map_or(exchanges, |reading| reading.count + warmup);
     let counts = Counts { sent: made, received: made, ..Counts::default() };
     let finished = Finished {
-        local: side.endpoint.records()[0],
-        remote: connection.remote[0],
+        local: side.local[0],
+        remote: prepared.connection.remote[0],
         own: counts,
         peer: counts,
         gaps: outcome.gaps,
         reading,
     };
-    side.endpoint.close()?;
+    side.close()?;
     report.row(Row::new(&config, plan, plan.largest, finished));
     Ok(())
 }

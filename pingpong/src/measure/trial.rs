@@ -2,15 +2,16 @@
 
 use super::plan::Plan;
 use crate::diagnosis::{Error, Flaw, Result, over_limit};
-use crate::endpoint::{Endpoint, MAX_SLOT_MEMORY, Slots, pingpong_shape};
-use crate::peer::{Control, Counts, Message, Record};
+use crate::endpoint::{self, MAX_REGION_BYTES};
+use crate::peer::{Counts, Message, Record};
 use crate::run::{
-    Check, Driver, Gaps, Link, Part, Payload, Pingpong, Reading, Role, Supervisor, Targets,
-    Workload, first_slot, reliable, stream,
+    Check, Driver, Gaps, Link, Meter, Part, Payload, Reading, Role, Supervisor, Targets, Workload,
+    reliable, stream,
 };
-use crate::session::{self, Connection, postmortem};
-use crate::settings::{Config, Op};
-use crate::verbs::{Access, RemoteBuffer};
+use crate::session::{self, Connection, Opened, Postmortem};
+use crate::settings::{Config, Op, Settings};
+use crate::verbs::{Adapter, Regions, RemoteBuffer, Shape, Slots};
+use std::time::Duration;
 
 /// What either side knows once a trial is over.
 pub struct Finished {
@@ -22,15 +23,10 @@ pub struct Finished {
     pub reading: Option<Reading>,
 }
 
-enum Ready {
-    Pingpong(Pingpong),
-    Sender(stream::Sender),
-    Sink(stream::Sink),
-    Reliable(reliable::Channel),
-}
-
-fn account(workload: &impl Workload) -> (Counts, Option<Reading>) {
-    (workload.counts(), workload.meter().map(|meter| meter.reading()))
+/// What begins a trial: the client's meter, or for the server the client's addresses.
+pub enum Cue {
+    Lead(Box<Meter>),
+    Follow(Addresses),
 }
 
 #[derive(Clone, Copy)]
@@ -40,29 +36,23 @@ enum Mode {
     Reliable(reliable::Layout),
 }
 
-#[derive(Clone)]
 pub struct Trial {
     config: Config,
     op: Op,
     mode: Mode,
-    bytes_in_flight: u64,
+    limit: Option<Duration>,
 }
 
 impl Trial {
     /// Refuses a trial that would need more memory than the limit.
     pub fn new(base: &Config, plan: &Plan, size: u32) -> Result<Self> {
-        let mut config = base.clone();
-        let settings = &mut config.settings;
-        settings.size = plan.segment.unwrap_or(size);
+        let settings = Settings { size: plan.segment.unwrap_or(size), ..base.settings };
+        let takes_turns =
+            plan.measures_latency() && settings.service().resends() && plan.op != Op::Read;
         let mode = match plan.segment {
             Some(segment) => Mode::Reliable(reliable::Layout::new(size, segment, plan.window)),
-            None if plan.measures_latency()
-                && settings.service().resends()
-                && plan.op != Op::Read =>
-            {
-                Mode::Pingpong
-            }
-            None => Mode::Stream(stream::Layout::new(*settings, plan.op, plan.window)),
+            None if takes_turns => Mode::Pingpong,
+            None => Mode::Stream(stream::Layout::new(settings, plan.op, plan.window)),
         };
         let buffers = match mode {
             Mode::Pingpong if settings.check && settings.qps > 1 => 1 + 2 * u64::from(settings.qps),
@@ -70,144 +60,163 @@ impl Trial {
             Mode::Stream(layout) => layout.buffers(),
             Mode::Reliable(_) => 0,
         };
-
         over_limit(
             "the bytes of buffer for this plan",
             buffers * u64::from(size),
-            MAX_SLOT_MEMORY,
+            MAX_REGION_BYTES,
         )?;
-        let bytes_in_flight = u64::from(size) * u64::from(plan.window.max(settings.qps));
-        Ok(Self { config, op: plan.op, mode, bytes_in_flight })
+        let limit =
+            base.stall_limit_for(u64::from(size) * u64::from(plan.window.max(settings.qps)));
+        Ok(Self { config: Config { settings, ..base.clone() }, op: plan.op, mode, limit })
     }
 
-    /// A server passes the client's `addresses`, whose arrival began the trial.
     pub fn run(
-        self,
+        &self,
+        adapter: &Adapter,
         connection: &mut Connection,
-        addresses: Option<Addresses>,
-        part: Part,
-        supervisor: Supervisor,
+        cue: Cue,
+        supervisor: &mut dyn Supervisor,
     ) -> Result<Finished> {
-        let limit = self.config.stall_limit_for(self.bytes_in_flight);
-        let Some(control) = &mut connection.control else {
-            return Err(Error::bad_message(Flaw::OutOfTurn));
+        let (part, addresses) = match cue {
+            Cue::Lead(meter) => (Part::Lead(meter), None),
+            Cue::Follow(addresses) => (Part::Follow, Some(addresses)),
         };
-        let (mut endpoint, remote, mut run) = match self.set_up(part, control, addresses) {
-            Ok(ready) => ready,
-            Err(error) => return Err(connection.share(error)),
-        };
-        let Supervisor { cancel, progress } = supervisor;
-        let mut driver = Driver::new(
-            Some(control),
-            Some(Supervisor { cancel, progress }),
-            limit,
-            endpoint.now(),
-        );
-        let (ran, (own, reading)) = match &mut run {
-            Ready::Pingpong(one) => (one.run(&mut driver, &mut endpoint), account(&one.workload())),
-            Ready::Sender(one) => (driver.run(one, &mut endpoint), account(one)),
-            Ready::Sink(one) => (driver.run(one, &mut endpoint), account(one)),
-            Ready::Reliable(one) => (driver.run(one, &mut endpoint), account(one)),
-        };
-        let peer = driver.peer_counts().unwrap_or_default();
-        if let Err(error) = ran {
-            let error = postmortem::with_events(error, &mut endpoint);
-            return Err(connection.explain(error, &endpoint, own, None));
-        }
-        let gaps = if let Ready::Pingpong(one) = run { one.gaps } else { None };
-        let local = endpoint.records()[0];
-        endpoint.close().map_err(|error| connection.share(error))?;
-        Ok(Finished { local, remote, own, peer, gaps, reading })
-    }
-
-    fn set_up(
-        mut self,
-        part: Part,
-        control: &mut Control,
-        addresses: Option<Addresses>,
-    ) -> Result<(Endpoint, Record, Ready)> {
-        let role = part.role();
-        // A server that sees no completions would poll for nothing, on a core that a software device needs.
-        self.config.settings.events |= role == Role::Server
-            && matches!(self.mode, Mode::Stream(layout) if layout.is_one_sided());
-        let (settings, limit) =
-            (self.config.settings, self.config.stall_limit_for(self.bytes_in_flight));
-        let mut shape = pingpong_shape(&self.config);
-        shape.remote_access = [Access::None, Access::Write, Access::Read][self.op as usize];
-        let mut deepen = |(sends, receives): (u32, u32)| {
-            shape.send_depth += sends;
-            shape.receive_depth = receives;
-            shape.cq_entries = receives.saturating_add(shape.send_depth);
-        };
-        let (target_count, exposed) = match self.mode {
-            Mode::Pingpong => (if settings.check { settings.qps } else { 1 }, true),
-            Mode::Stream(layout) => {
-                deepen(layout.depths());
-                (layout.targets(), role == Role::Server || layout.echoes())
-            }
-            Mode::Reliable(layout) => {
-                deepen(layout.depths());
-                (1, false)
-            }
-        };
-        let mut endpoint = Endpoint::open(self.config, shape)?;
-        // Only this buffer, made for this trial, is ever open to the peer.
-        let (slots, buffer) = if exposed && shape.remote_access != Access::None {
-            let slots = endpoint.add_slots(target_count, settings.size, shape.remote_access)?;
-            for slot in (0..target_count.into()).filter(|_| settings.check && self.op == Op::Read) {
-                endpoint
-                    .verbs
-                    .write(slots.span(slot), |bytes| stream::fill_for_reading(slot, bytes))?;
-            }
-            (slots, endpoint.verbs.remote_name(slots.buffer))
-        } else {
-            (
-                Slots { count: target_count, length: settings.size, ..first_slot(&settings) },
-                RemoteBuffer::default(),
-            )
-        };
-
-        control.send(&Message::Addresses { records: endpoint.records(), buffer });
-        let (remote, buffer) = match addresses {
-            Some(addresses) => addresses,
-            None => control.expect(limit, as_addresses)?,
-        };
-        if remote.len() != shape.qps || endpoint.connect(&remote)? != shape.qps {
-            return Err(Error::bad_message(Flaw::AddressCount));
-        }
-
-        let targets =
-            (self.op != Op::Send).then_some(Targets { op: self.op, slots, remote: buffer });
-        let run = match (self.mode, part) {
-            (Mode::Pingpong, part) => {
+        let connected = self.connect(adapter, connection, addresses);
+        let (mut side, targets) = connected.map_err(|error| connection.share(error))?;
+        let (settings, role, queues) = (self.config.settings, part.role(), &mut side.queues);
+        let finished = match self.mode {
+            Mode::Pingpong => {
                 let check = if settings.check { Check::BothWays } else { Check::Nothing };
-                let payload = Payload::new(&mut endpoint, settings, role, check, targets)?;
-                let mut pingpong = session::pingpong(&mut endpoint, payload, shape.qps, 0)?;
+                let made = Payload::new(queues, settings, role, check, targets)
+                    .and_then(|payload| session::pingpong(queues, connection, payload));
+                let mut pingpong = made.map_err(|error| connection.share(error))?;
                 pingpong.take(part);
-                Ready::Pingpong(pingpong)
+                let finished =
+                    self.drive(Ok(pingpong.workload()), &mut side, connection, supervisor)?;
+                Finished { gaps: pingpong.gaps, ..finished }
             }
-            (Mode::Stream(layout), part) => {
-                let messages = stream::Numbered::new(&mut endpoint, role, layout, targets)?;
+            Mode::Stream(layout) => {
+                let messages = stream::Numbered::new(queues, role, layout, targets);
                 match part {
-                    Part::Lead(meter) => Ready::Sender(stream::Sender::new(messages, meter)),
-                    Part::Follow => Ready::Sink(stream::Sink::new(messages)),
+                    Part::Lead(meter) => {
+                        let sender = messages.map(|messages| stream::Sender::new(messages, meter));
+                        self.drive(sender, &mut side, connection, supervisor)?
+                    }
+                    Part::Follow => self.drive(
+                        messages.map(stream::Sink::new),
+                        &mut side,
+                        connection,
+                        supervisor,
+                    )?,
                 }
             }
-            (Mode::Reliable(layout), part) => {
-                Ready::Reliable(reliable::Channel::new(&mut endpoint, &settings, part, layout)?)
+            Mode::Reliable(layout) => {
+                let channel = reliable::Channel::new(queues, &settings, part, layout);
+                self.drive(channel, &mut side, connection, supervisor)?
             }
         };
-        control.barrier(limit)?;
-        Ok((endpoint, remote[0], run))
+        side.close().map(|()| finished).map_err(|error| connection.share(error))
+    }
+
+    fn shape(&self, role: Role) -> Shape {
+        let mut shape = Shape { op: self.op, ..endpoint::pingpong_shape(&self.config) };
+        let (sends, receives) = match self.mode {
+            Mode::Pingpong => return shape,
+            Mode::Stream(layout) => {
+                // A server that sees no completions would poll for nothing, on a core that a
+                // software device needs.
+                shape.events |= role == Role::Server && layout.is_one_sided();
+                layout.depths()
+            }
+            Mode::Reliable(layout) => {
+                shape.inline_wish = 0;
+                layout.depths()
+            }
+        };
+        shape.send_depth += sends;
+        Shape {
+            receive_depth: receives,
+            cq_entries: receives.saturating_add(shape.send_depth),
+            ..shape
+        }
+    }
+
+    /// The slots that one-sided operations aim at, and their name if they are ours. Only these,
+    /// made for this trial, are ever open to the peer.
+    fn expose(&self, regions: &mut Regions, role: Role) -> Result<(Slots, RemoteBuffer)> {
+        let Settings { size, check, qps, .. } = self.config.settings;
+        let (count, ours) = match self.mode {
+            Mode::Stream(layout) => (layout.targets(), role == Role::Server || layout.echoes()),
+            _ => (if check { qps } else { 1 }, true),
+        };
+        if !ours || self.op == Op::Send {
+            return Ok((Slots { region: 0, count, length: size }, RemoteBuffer::default()));
+        }
+        let slots = endpoint::expose(regions, count, size, self.op)?;
+        for slot in (0..count.into()).filter(|_| check && self.op == Op::Read) {
+            regions.write(slots.span(slot), |bytes| stream::fill_for_reading(slot, bytes))?;
+        }
+        Ok((slots, regions.remote_name(slots)))
+    }
+
+    fn connect(
+        &self,
+        adapter: &Adapter,
+        connection: &mut Connection,
+        addresses: Option<Addresses>,
+    ) -> Result<(Opened, Option<Targets>)> {
+        let mut regions = endpoint::create_regions(adapter, &self.config)?;
+        let (slots, buffer) = self.expose(&mut regions, connection.role)?;
+        let mut side = Opened::with(regions, self.shape(connection.role), self.config.clone())?;
+        connection.tell(&Message::Addresses { records: side.local.clone(), buffer });
+        let (records, remote) = match addresses {
+            Some(addresses) => addresses,
+            None => connection.expect(self.limit, as_addresses)?.unwrap_or_default(),
+        };
+        if [records.len(), Record::count_used(&records)] != [side.local.len(); 2] {
+            return Err(Error::bad_message(Flaw::AddressCount));
+        }
+        connection.posted = 0;
+        side.connect(connection, records)?;
+        Ok((side, (self.op != Op::Send).then_some(Targets { op: self.op, slots, remote })))
+    }
+
+    /// `made` is the workload, with its receives posted.
+    fn drive(
+        &self,
+        made: Result<impl Workload>,
+        side: &mut Opened,
+        connection: &mut Connection,
+        supervisor: &mut dyn Supervisor,
+    ) -> Result<Finished> {
+        let ready = made.and_then(|workload| connection.barrier(self.limit).map(|()| workload));
+        let mut workload = ready.map_err(|error| connection.share(error))?;
+        let mut driver = Driver::new(
+            connection.control.as_mut(),
+            Some(supervisor),
+            self.limit,
+            side.queues.now(),
+        );
+        let (ran, peer) = (driver.run(&mut workload, &mut side.queues), driver.peer_counts());
+        ran.map_err(|error| {
+            Postmortem::new(workload.counts(), None).explain(error, side, connection, [])
+        })?;
+        Ok(Finished {
+            local: side.local[0],
+            remote: connection.remote[0],
+            own: workload.counts(),
+            peer: peer.unwrap_or_default(),
+            gaps: None,
+            reading: workload.meter().map(Meter::reading),
+        })
     }
 }
 
 pub type Addresses = (Vec<Record>, RemoteBuffer);
 
 pub fn as_addresses(message: Message) -> Option<Addresses> {
-    if let Message::Addresses { records, buffer } = message {
-        Some((records, buffer))
-    } else {
-        None
+    match message {
+        Message::Addresses { records, buffer } => Some((records, buffer)),
+        _ => None,
     }
 }

@@ -134,12 +134,6 @@ impl Control {
         }
     }
 
-    /// Returns when both sides have called it.
-    pub fn barrier(&mut self, limit: Option<Duration>) -> Result<()> {
-        self.send(&Message::Ready {});
-        self.expect(limit, |message| matches!(message, Message::Ready {}).then_some(()))
-    }
-
     /// Tells the peer why we fail, and adds whatever it has to say.
     pub fn share(&mut self, error: Error) -> Error {
         // The peer can compare the settings for itself, and its own counts serve unless one is missing.

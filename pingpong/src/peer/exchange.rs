@@ -8,6 +8,9 @@ use std::time::Duration;
 
 const DONE: &[u8] = b"done\0";
 
+/// What an original prints when its server closes instead of answering.
+pub const REFUSED: LegacyLine = LegacyLine::ReadRecord { errno: libc::ECONNABORTED, bytes: 0 };
+
 /// How a server answers a client's records.
 pub enum Answer {
     Records(Vec<Record>),

@@ -34,6 +34,10 @@ impl Record {
         self.psn & 0xfff == mark(self.qpn, self.psn >> 12)
     }
 
+    pub fn count_used(records: &[Self]) -> usize {
+        records.iter().take_while(|record| **record != Self::UNUSED).count()
+    }
+
     pub fn has_gid(&self) -> bool {
         self.gid.to_bits() as u64 != 0
     }

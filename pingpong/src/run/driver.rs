@@ -9,7 +9,6 @@ use super::workload::{Phase, Workload};
 use crate::diagnosis::{Error, Finding, Flaw, Kind, Result};
 use crate::peer::{Counts, Message};
 use crate::verbs::Completion;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 /// How long a poller stays idle before each look at the peer and the device.
@@ -20,16 +19,16 @@ const DOUBTFUL_LIMIT: Duration = Duration::from_secs(1);
 const TICK: Duration = Duration::from_millis(100);
 
 /// Whoever waits for a measurement.
-pub struct Supervisor<'run> {
-    /// Once set, the run ends as soon as it can with figures.
-    pub cancel: &'run AtomicBool,
-    /// Hears how many were measured, in what time.
-    pub progress: &'run mut dyn FnMut(u64, Duration),
+pub trait Supervisor {
+    /// Whether to end the run, as soon as it can with figures.
+    fn has_cancelled(&self) -> bool;
+    /// This many were measured so far, in that time.
+    fn progress(&mut self, count: u64, elapsed: Duration);
 }
 
 pub struct Driver<'run, P> {
     peer: Option<&'run mut P>,
-    supervisor: Option<Supervisor<'run>>,
+    supervisor: Option<&'run mut dyn Supervisor>,
     limit: Option<Duration>,
     stall: StallClock,
     /// How often the peer has vouched for progress that we cannot see.
@@ -46,13 +45,13 @@ impl<'run, P: Peer> Driver<'run, P> {
     /// `limit` is how long nothing may happen.
     pub fn new(
         peer: Option<&'run mut P>,
-        supervisor: Option<Supervisor<'run>>,
+        supervisor: Option<&'run mut (dyn Supervisor + '_)>,
         limit: Option<Duration>,
         now: Instant,
     ) -> Self {
         Self {
             peer,
-            supervisor,
+            supervisor: supervisor.map(|supervisor| supervisor as _),
             limit,
             stall: StallClock::new(now),
             vouched: 0,
@@ -121,7 +120,7 @@ impl<'run, P: Peer> Driver<'run, P> {
     #[inline]
     fn supervise(&mut self, workload: &mut impl Workload, link: &mut impl Device) -> Result<()> {
         let (Some(supervisor), None) = (&mut self.supervisor, self.done_at) else { return Ok(()) };
-        let cancelled = supervisor.cancel.load(Ordering::Relaxed);
+        let cancelled = supervisor.has_cancelled();
         let Some(meter) = workload.meter() else {
             if cancelled && !std::mem::replace(&mut self.asked_to_stop, true) {
                 self.tell(&Message::Stop {});
@@ -130,7 +129,7 @@ impl<'run, P: Peer> Driver<'run, P> {
         };
         if let Some(now) = meter.now().filter(|&now| now >= self.next_tick) {
             self.next_tick = now + TICK;
-            (supervisor.progress)(meter.count(), meter.elapsed());
+            supervisor.progress(meter.count(), meter.elapsed());
             if workload.is_one_sided() {
                 self.tell(&Message::Alive {});
             }

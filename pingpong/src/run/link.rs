@@ -3,7 +3,7 @@
 use crate::diagnosis::Result;
 use crate::peer::Message;
 use crate::settings::Settings;
-use crate::verbs::{Completion, RegionId, SendRequest, Slots, Span};
+use crate::verbs::{Completion, SendRequest, Slots, Span};
 use std::os::fd::RawFd;
 use std::time::{Duration, Instant};
 
@@ -18,7 +18,7 @@ pub trait Link {
     /// Posts a list, of which only the last completes.
     fn send(&mut self, qp: usize, list: impl IntoIterator<Item = SendRequest>) -> Result<()>;
     /// Builds the request that `send_prepared` repeats. Its memory is the device's from now on.
-    fn prepare(&mut self, qp: usize, request: SendRequest);
+    fn prepare(&mut self, qp: usize, request: SendRequest) -> Result<()>;
     fn send_prepared(&mut self, qp: usize) -> Result<()>;
     fn receive(&mut self, span: Span) -> Result<()>;
     /// Posts receives into the first slot, which is the device's from now on.
@@ -52,8 +52,7 @@ pub trait Peer {
 
 /// The slot that every link starts with: room for a received message and its header.
 pub fn first_slot(settings: &Settings) -> Slots {
-    let length = settings.size.saturating_add(settings.service().header_bytes());
-    Slots { buffer: RegionId::FIRST, count: 1, length }
+    Slots { region: 0, count: 1, length: settings.slot_length() }
 }
 
 pub fn first_payload(settings: &Settings) -> Span {

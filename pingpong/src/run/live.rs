@@ -2,67 +2,64 @@
 
 use super::link::{Device, Link, Peer, Woken};
 use crate::diagnosis::Result;
-use crate::endpoint::Endpoint;
+use crate::endpoint;
 use crate::os;
 use crate::peer::{Control, Deadline, Message};
-use crate::verbs::{Access, Completion, SendRequest, Slots, Span};
+use crate::verbs::{Completion, Queues, SendRequest, Slots, Span};
 use std::os::fd::RawFd;
 use std::time::{Duration, Instant};
 
 /// Empty polls between two readings of the clock.
 const POLLS_PER_CLOCK: u32 = 256;
 
-impl Link for Endpoint {
+impl Link for Queues {
     #[inline]
     fn now(&self) -> Instant {
         Instant::now()
     }
 
     fn add_slots(&mut self, count: u32, length: u32) -> Result<Slots> {
-        self.add_slots(count, length, Access::None)
+        endpoint::add_slots(self, count, length)
     }
 
-    fn read(&mut self, span: Span, mut look: impl FnMut(usize, &[u8]) -> Result<()>) -> Result<()> {
-        look(0, self.verbs.read(span)?)
+    fn read(&mut self, span: Span, look: impl FnMut(usize, &[u8]) -> Result<()>) -> Result<()> {
+        Queues::read(self, span, look)
     }
 
     fn write(&mut self, span: Span, edit: impl FnOnce(&mut [u8])) -> Result<()> {
-        Ok(self.verbs.write(span, edit)?)
-    }
-
-    fn send(&mut self, qp: usize, list: impl IntoIterator<Item = SendRequest>) -> Result<()> {
-        for (position, request) in list.into_iter().enumerate() {
-            self.verbs.prepare_send(position, &request);
-        }
-        self.send_prepared(qp)
-    }
-
-    fn prepare(&mut self, _: usize, request: SendRequest) {
-        self.verbs.prepare_send(0, &request);
+        Ok(Queues::write(self, span, edit)?)
     }
 
     #[inline]
+    fn send(&mut self, qp: usize, list: impl IntoIterator<Item = SendRequest>) -> Result<()> {
+        Ok(Queues::send(self, qp, list)?)
+    }
+
+    fn prepare(&mut self, qp: usize, request: SendRequest) -> Result<()> {
+        Ok(Queues::prepare(self, qp, request)?)
+    }
+
+    #[inline(always)]
     fn send_prepared(&mut self, qp: usize) -> Result<()> {
-        Ok(self.verbs.post_prepared_sends(qp)?)
+        Ok(Queues::send_prepared(self, qp)?)
     }
 
     fn receive(&mut self, span: Span) -> Result<()> {
-        Ok(self.verbs.post_receive(u64::from(span.slot) << 32 | 1, span)?)
+        Ok(Queues::receive(self, 0, span)?)
     }
 
-    #[inline]
     fn receive_unread(&mut self, count: u32) -> Result<()> {
-        Ok(self.verbs.post_prepared_receives(count)?)
+        Ok(Queues::receive_unread(self, 0, count)?)
     }
 }
 
-impl Device for Endpoint {
+impl Device for Queues {
     #[inline(always)]
     fn poll(&mut self) -> Result<bool> {
         let mut polls_left = POLLS_PER_CLOCK;
-        while self.verbs.poll(&mut self.batch)? == 0 {
+        while Queues::poll(self)? == 0 {
             polls_left -= 1;
-            if polls_left == 0 || self.verbs.channel_fd().is_some() {
+            if polls_left == 0 || self.channel_fd().is_some() {
                 return Ok(false);
             }
         }
@@ -71,16 +68,16 @@ impl Device for Endpoint {
 
     #[inline(always)]
     fn next_completion(&mut self) -> Result<Option<Completion>> {
-        self.batch.take()
+        Queues::next_completion(self)
     }
 
     fn sleep(&mut self, longest: Duration, also: Option<RawFd>) -> Result<Woken> {
-        let Some(channel) = self.verbs.channel_fd() else { return Ok(Woken::NeverSlept) };
-        let watched = [channel, self.verbs.context().async_fd(), also.unwrap_or(-1)];
+        let Some(channel) = self.channel_fd() else { return Ok(Woken::NeverSlept) };
+        let watched = [channel, self.regions().adapter().async_fd(), also.unwrap_or(-1)];
         if !os::readable(watched, Some(longest))[0] {
             return Ok(Woken::Otherwise);
         }
-        self.verbs.cq().rearm()?;
+        self.cq().rearm()?;
         Ok(Woken::ByCompletion)
     }
 

@@ -19,7 +19,7 @@ mod turns;
 mod workload;
 
 pub use driver::{Driver, Supervisor};
-pub use link::{Device, Link, first_payload, first_slot};
+pub use link::{Link, first_payload, first_slot};
 pub use meter::{Length, Meter, Reading, Samples};
 pub use payload::{Check, Payload};
 pub use pingpong::Pingpong;

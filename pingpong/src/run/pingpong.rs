@@ -33,7 +33,7 @@ impl Pingpong {
     ) -> Result<Self> {
         let receives = payload.post_receives(link, posted)?;
         for qp in (0..qp_numbers.len()).filter(|_| !payload.is_checked()) {
-            link.prepare(qp, payload.request(qp));
+            link.prepare(qp, payload.request(qp))?;
         }
         let turns = Turns::new(payload.role, qp_numbers.len());
         let qp_index = QpIndex::new(qp_numbers.iter().copied());

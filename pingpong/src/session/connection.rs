@@ -1,116 +1,43 @@
-//! Getting from a TCP connection to connected QPs, and to the control channel if the peer has one.
+//! What we know of the peer, and the control channel to it if it is one of ours.
 
-use super::{Observer, Role};
-use crate::diagnosis::{Error, Finding, Kind, LegacyLine, Result};
-use crate::endpoint::Endpoint;
+use crate::diagnosis::{Error, Finding, Kind, Result};
 use crate::peer::message::VERSION;
-use crate::peer::{self, Answer, Caller, Record, exchange};
-use crate::peer::{Control, Hello, Message};
-use crate::run::{Link, first_slot};
-use crate::settings::Settings;
+use crate::peer::{Control, Hello, Message, Record};
+use crate::run::Role;
+use crate::settings::{Config, Settings};
+use std::time::Duration;
 
 /// What we tell the peer beyond our settings.
-#[derive(Clone, Default)]
-pub struct Offer {
-    pub takes_plans: bool,
-    pub plan: Option<serde_json::Value>,
+pub enum Offer {
+    Pingpong,
+    ToFollowPlans,
+    Plan(serde_json::Value),
 }
 
 pub struct Connection {
     pub role: Role,
     pub remote: Vec<Record>,
-    /// How many QPs are connected.
+    /// How many QPs are connected, and how many receives are in the first slot already.
     pub paired: usize,
-    /// How many receives are posted in the first slot.
     pub posted: u32,
-    /// With `peer`, present when the other side is one of ours.
+    /// Both are present when the other side is one of ours.
     pub control: Option<Control>,
     pub peer: Option<Hello>,
 }
 
 impl Connection {
-    pub fn serve(
-        endpoint: &mut Endpoint,
-        caller: Caller,
-        offer: Offer,
-        observer: &mut dyn Observer,
-    ) -> Result<Self> {
-        let Caller { mut wire, records: remote, other_dialect } = caller;
-        let (dialect, limit) = (endpoint.transport().dialect(), endpoint.config.stall_limit);
-        let marked = remote[0].is_marked();
-        if let Some(entry) = endpoint.choose_gid(Some(&remote[0]), wire.local_address()) {
-            observer.note(Finding::FollowedGid { entry }.into());
-        }
-        let mut posted = 0;
-        let connected = match other_dialect {
-            true => Err(exchange::other_dialect(dialect)),
-            false => post_early(endpoint, marked).and_then(|count| {
-                posted = count;
-                endpoint
-                    .connect(&remote)
-                    .map_err(|error| error.then("Couldn't connect to remote QP"))
-            }),
-        };
-        let mut connection =
-            Self { role: Role::Server, remote, paired: 0, posted, control: None, peer: None };
-        let refusal = match connected {
-            Ok(paired) => {
-                connection.paired = paired;
-                exchange::answer(&mut wire, dialect, &endpoint.records(), limit)?;
-                observer.remote(&connection.remote[..endpoint.config.settings.qps as usize]);
-                None
-            }
-            // The greeting then goes in place of our records, so that the client hears why.
-            Err(error) => Some(error),
-        };
-        connection.control = if marked { Control::greet(wire) } else { None };
-        connection.introduce(endpoint, offer, refusal)
-    }
-
-    pub fn call(
-        endpoint: &mut Endpoint,
-        host: &str,
-        offer: Offer,
-        observer: &mut dyn Observer,
-    ) -> Result<Self> {
-        let (dialect, config) = (endpoint.transport().dialect(), endpoint.config.clone());
-        let dialled = peer::dial(host, config.tcp_port, config.bind, config.stall_limit);
-        endpoint.choose_gid(None, dialled.as_ref().ok().and_then(|wire| wire.local_address()));
-        observer.local(&endpoint.records());
-        let mut wire = dialled?;
-        let answer = exchange::ask(&mut wire, dialect, &endpoint.records(), config.stall_limit);
-
-        let mut connection = Self {
-            role: Role::Client,
-            remote: Vec::new(),
-            paired: 0,
-            posted: 0,
-            control: None,
-            peer: None,
-        };
-        let Answer::Records(remote) =
-            answer.map_err(|error| error.because_all(endpoint.warnings()))?
-        else {
-            connection.control = Some(Control::return_greeting(wire));
-            return Err(connection.hear_refusal(endpoint, offer));
-        };
-        observer.remote(&remote[..config.settings.qps as usize]);
-        let connected = endpoint.connect(&remote);
-        connection.control =
-            if remote[0].is_marked() { Control::await_greeting(wire) } else { None };
-        (connection.remote, connection.paired) = (remote, *connected.as_ref().unwrap_or(&0));
-        connection.introduce(endpoint, offer, connected.err())
+    pub(super) fn new(role: Role) -> Self {
+        Self { role, remote: Vec::new(), paired: 0, posted: 0, control: None, peer: None }
     }
 
     /// Exchanges settings. An earlier `failure` is held until then, so that the peer can be told.
-    fn introduce(
+    pub(super) fn introduce(
         mut self,
-        endpoint: &Endpoint,
+        config: &Config,
         offer: Offer,
         failure: Option<Error>,
     ) -> Result<Self> {
-        let introduced = self.say_hello(endpoint, offer);
-        match (failure, introduced) {
+        match (failure, self.say_hello(config, offer)) {
             (None, Ok(())) => Ok(self),
             // The peer's own word on its transport is better than our inference.
             (Some(failure), Err(error)) if failure.kind() == error.kind() => Err(self.share(error)),
@@ -118,36 +45,62 @@ impl Connection {
         }
     }
 
-    fn say_hello(&mut self, endpoint: &Endpoint, Offer { takes_plans, plan }: Offer) -> Result<()> {
-        let Some(control) = &mut self.control else { return Ok(()) };
-        let settings = endpoint.config.settings;
-        control.send(&Message::Hello(Hello { version: VERSION, settings, takes_plans, plan }));
-        let pick =
-            |message: Message| if let Message::Hello(hello) = message { Some(hello) } else { None };
-        let peer = self.peer.insert(control.expect(endpoint.config.stall_limit, pick)?);
-        if settings.transport != peer.settings.transport {
-            let [here, peer] = [settings, peer.settings].map(|side| side.transport.to_string());
+    fn say_hello(
+        &mut self,
+        &Config { settings, stall_limit, .. }: &Config,
+        offer: Offer,
+    ) -> Result<()> {
+        let takes_plans = matches!(offer, Offer::ToFollowPlans);
+        let plan = if let Offer::Plan(plan) = offer { Some(plan) } else { None };
+        self.tell(&Message::Hello(Hello { version: VERSION, settings, takes_plans, plan }));
+        self.peer = self.expect(stall_limit, |message| match message {
+            Message::Hello(hello) => Some(hello),
+            _ => None,
+        })?;
+        if let Some(peer) = self.peer_settings().filter(|peer| peer.transport != settings.transport)
+        {
+            let [here, peer] = [settings, peer].map(|side| side.transport.to_string());
             return Err(Kind::Mismatch.because(Finding::OtherTransport { here, peer }));
         }
         Ok(())
     }
 
     /// Finds out why a server greeted us instead of answering.
-    fn hear_refusal(&mut self, endpoint: &Endpoint, offer: Offer) -> Error {
-        let heard = self.say_hello(endpoint, offer).and_then(|()| match &mut self.control {
-            Some(control) => control.expect(endpoint.config.stall_limit, |_| None::<()>),
-            None => Ok(()),
-        });
-        let error = heard
-            .err()
-            .unwrap_or_else(|| Error::new(Kind::PeerFailed))
-            .because_all(endpoint.warnings());
-        let unread = LegacyLine::ReadRecord { errno: libc::ECONNABORTED, bytes: 0 };
-        self.share(error).then(unread)
+    pub(super) fn hear_refusal(&mut self, config: &Config, offer: Offer) -> Error {
+        let heard = self
+            .say_hello(config, offer)
+            .and_then(|()| self.expect(config.stall_limit, |_| None::<()>));
+        heard.err().unwrap_or_else(|| Error::new(Kind::PeerFailed))
     }
 
     pub fn peer_settings(&self) -> Option<Settings> {
         self.peer.as_ref().map(|hello| hello.settings)
+    }
+
+    /// What the peer failed of, if it said.
+    pub fn peer_failure(&self) -> Option<Kind> {
+        self.control.as_ref()?.peer_failure
+    }
+
+    pub fn tell(&mut self, message: &Message) {
+        if let Some(control) = &mut self.control {
+            control.send(message);
+        }
+    }
+
+    /// Waits for the message that `pick` accepts, if there is a channel.
+    pub fn expect<T>(
+        &mut self,
+        limit: Option<Duration>,
+        pick: impl FnOnce(Message) -> Option<T>,
+    ) -> Result<Option<T>> {
+        self.control.as_mut().map(|control| control.expect(limit, pick)).transpose()
+    }
+
+    /// Returns when both sides have called it.
+    pub fn barrier(&mut self, limit: Option<Duration>) -> Result<()> {
+        self.tell(&Message::Ready {});
+        self.expect(limit, |message| matches!(message, Message::Ready {}).then_some(())).map(drop)
     }
 
     /// Tells the peer of a failure, if it can hear, and adds its account.
@@ -156,17 +109,5 @@ impl Connection {
             Some(control) => control.share(error),
             None => error,
         }
-    }
-}
-
-/// An original sends as soon as the exchange is over, and only RC would retry. But receives cannot
-/// be taken back, and where they go depends on the -c of a client that is one of ours. So a client
-/// with the mark gets one, in case it has the mark by chance.
-fn post_early(link: &mut Endpoint, marked: bool) -> Result<u32> {
-    let settings = link.config.settings;
-    match (marked, settings.qps, settings.rx_depth) {
-        (false, _, depth) => link.receive_unread(depth).map(|()| depth),
-        (true, 1, 1..) => link.receive(first_slot(&settings).span(0)).map(|()| 1),
-        _ => Ok(0),
     }
 }

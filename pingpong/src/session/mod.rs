@@ -1,10 +1,14 @@
-//! One side of a pingpong from start to end.
+//! One side of a pingpong from start to end: open, connect, prepare, run, close.
 
 mod connection;
+mod observer;
 mod opened;
-pub(crate) mod postmortem;
+mod postmortem;
+mod prepared;
 
-pub use crate::run::{Gaps, Role};
 pub use connection::{Connection, Offer};
-pub(crate) use opened::pingpong;
-pub use opened::{Observer, Opened, Outcome, Pingpong, Unobserved};
+pub use observer::{Observer, Unobserved};
+pub use opened::Opened;
+pub(crate) use postmortem::Postmortem;
+pub(crate) use prepared::pingpong;
+pub use prepared::{Outcome, Prepared};

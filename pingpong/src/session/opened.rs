@@ -1,257 +1,173 @@
-//! One side of a pingpong from start to end: open, meet the peer, run, close.
+//! Queues for a pingpong, and the originals' exchange that connects them.
 
 use super::connection::{Connection, Offer};
-use super::postmortem;
-use crate::diagnosis::{Diagnosis, Finding, Kind, Result, Setting};
-use crate::endpoint::{Endpoint, pingpong_shape};
-use crate::os;
-use crate::peer::Message;
-use crate::peer::{Caller, Listener, Record};
-use crate::run::{self, Check, Driver, Link, Payload, Supervisor, Workload, first_payload};
-use crate::run::{Gaps, Role};
-use crate::settings::{Config, Transport};
-use std::time::Duration;
+use super::observer::Observer;
+use crate::diagnosis::{Dialect, Error, Finding, Result};
+use crate::endpoint::{self, LocalPort};
+use crate::peer::{self, Answer, Caller, Control, Listener, Record, exchange};
+use crate::run::{Role, first_payload, first_slot};
+use crate::settings::Config;
+use crate::verbs::{Adapter, Queues, Regions, Shape};
+use crate::{host, os};
 
-/// Hears what a session has to show along the way.
-pub trait Observer {
-    fn local(&mut self, _records: &[Record]) {}
-    fn remote(&mut self, _records: &[Record]) {}
-    fn note(&mut self, _diagnosis: Diagnosis) {}
-}
-
-/// For callers that show nothing.
-pub struct Unobserved;
-
-impl Observer for Unobserved {}
-
-/// Keeps the notes for later.
-impl Observer for Vec<Diagnosis> {
-    fn note(&mut self, diagnosis: Diagnosis) {
-        self.push(diagnosis);
-    }
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Outcome {
-    pub elapsed: Duration,
-    /// Whether every byte that arrived was verified.
-    pub checked: bool,
-    pub gaps: Option<Gaps>,
-}
-
-/// An endpoint that has yet to meet its peer.
 pub struct Opened {
-    pub endpoint: Endpoint,
+    pub config: Config,
+    pub queues: Queues,
+    pub port: LocalPort,
+    pub local: Vec<Record>,
+    /// The originals' line for a prefetch that failed, which does not stop the run.
+    pub warning: Option<String>,
 }
 
 impl Opened {
+    /// On the configured device.
     pub fn new(config: Config) -> Result<Self> {
-        let shape = pingpong_shape(&config);
-        Ok(Self { endpoint: Endpoint::open(config, shape)? })
+        config.settings.validate()?;
+        Self::on(&host::open(config.device.as_deref())?, config)
+    }
+
+    pub fn on(adapter: &Adapter, config: Config) -> Result<Self> {
+        let regions = endpoint::create_regions(adapter, &config)?;
+        Self::with(regions, endpoint::pingpong_shape(&config), config)
+    }
+
+    pub(crate) fn with(regions: Regions, shape: Shape, config: Config) -> Result<Self> {
+        let warning = endpoint::prefetch(&regions, &config.settings);
+        let queues = endpoint::create_queues(regions, shape, config.settings.transport)?;
+        if shape.events {
+            queues.cq().arm()?;
+        }
+        let port = LocalPort::open(queues.regions().adapter(), &config)?;
+        Ok(Self { local: port.records(&queues), config, queues, port, warning })
+    }
+
+    pub fn dialect(&self) -> Dialect {
+        self.config.settings.transport.dialect()
     }
 
     /// Listens, and only then shows the local addresses: scripts start the client on seeing them.
     pub fn listen(&self, observer: &mut dyn Observer) -> Result<Listener> {
-        let listener = Listener::bind(self.endpoint.config.bind, self.endpoint.config.tcp_port);
-        if let (Ok(listener), 0) = (&listener, self.endpoint.config.tcp_port) {
+        let listener = Listener::bind(self.config.bind, self.config.tcp_port);
+        if let (Ok(listener), 0) = (&listener, self.config.tcp_port) {
             observer.note(Finding::ListeningOn { port: listener.port() }.into());
         }
-        observer.local(&self.endpoint.records());
-        self.endpoint.warnings().for_each(|finding| observer.note(finding.into()));
+        observer.local(&self.local);
+        self.port.warnings().for_each(|finding| observer.note(finding.into()));
         listener
     }
 
-    /// Serves one client if there is no `host`, and otherwise calls it.
-    pub fn connect(
-        &mut self,
-        host: Option<&str>,
-        offer: Offer,
-        observer: &mut dyn Observer,
-    ) -> Result<Connection> {
-        match host {
-            Some(host) => Connection::call(&mut self.endpoint, host, offer, observer),
-            None => self.serve(self.listen(observer)?, offer, observer),
-        }
+    pub fn await_caller(&self, listener: &Listener, observer: &mut dyn Observer) -> Result<Caller> {
+        listener.wait(self.dialect(), self.config.stall_limit, &mut |finding| {
+            observer.note(finding.into())
+        })
     }
 
     /// Serves one client, and stops listening as soon as it has called.
-    pub fn serve(
+    pub fn serve_one(
         &mut self,
         listener: Listener,
-        offer: Offer,
         observer: &mut dyn Observer,
     ) -> Result<Connection> {
         let caller = self.await_caller(&listener, observer)?;
         drop(listener);
-        Connection::serve(&mut self.endpoint, caller, offer, observer)
+        self.serve(caller, Offer::Pingpong, observer)
     }
 
-    pub fn await_caller(&self, listener: &Listener, observer: &mut dyn Observer) -> Result<Caller> {
-        listener.wait(
-            self.endpoint.transport().dialect(),
-            self.endpoint.config.stall_limit,
-            &mut |finding| observer.note(finding.into()),
-        )
-    }
-
-    /// Makes ready the pingpong that the two sides' settings call for.
-    pub fn prepare(
+    pub fn serve(
         &mut self,
-        connection: &mut Connection,
+        caller: Caller,
+        offer: Offer,
         observer: &mut dyn Observer,
-    ) -> Result<Pingpong> {
-        let prepared = self.try_prepare(connection, observer);
-        prepared.map_err(|error| connection.share(error))
-    }
-
-    fn try_prepare(
-        &mut self,
-        connection: &mut Connection,
-        observer: &mut dyn Observer,
-    ) -> Result<Pingpong> {
-        let (endpoint, role) = (&mut self.endpoint, connection.role);
-        let settings = endpoint.config.settings;
-        let check = match connection.peer_settings() {
-            Some(peer) if peer.check || settings.check => {
-                if let Some(sizes) = Finding::differs(Setting::Size, settings.size, peer.size) {
-                    return Err(Kind::Mismatch.because(sizes));
-                }
-                Check::BothWays
-            }
-            None if settings.check && role == Role::Client => Check::Echo,
-            _ => Check::Nothing,
+    ) -> Result<Connection> {
+        let Caller { mut wire, records, other_dialect } = caller;
+        let (mut connection, marked) = (Connection::new(Role::Server), records[0].is_marked());
+        if let Some(entry) = self.port.choose_gid(Some(&records[0]), wire.local_address()) {
+            self.port.readdress(&mut self.local);
+            observer.note(Finding::FollowedGid { entry }.into());
+        }
+        let connected = match other_dialect {
+            true => Err(exchange::other_dialect(self.dialect())),
+            false => self.post_early(marked).and_then(|posted| {
+                connection.posted = posted;
+                self.connect(&mut connection, records)
+                    .map_err(|error| error.then("Couldn't connect to remote QP"))
+            }),
         };
-        if settings.transport == Transport::Srq {
-            let peer_qps =
-                connection.remote.iter().take_while(|record| **record != Record::UNUSED).count();
-            Finding::differs(Setting::Qps, settings.qps, peer_qps as u64)
-                .into_iter()
-                .for_each(|finding| observer.note(finding.into()));
+        // After a failure the greeting goes in place of our records, so that the client hears why.
+        if connected.is_ok() {
+            exchange::answer(&mut wire, self.dialect(), &self.local, self.config.stall_limit)?;
+            observer.remote(&connection.remote[..self.local.len()]);
         }
-        let payload = Payload::new(endpoint, settings, role, check, None)?;
-        if let Some(warning) = payload.warning() {
-            observer.note(warning.into());
-        }
-        let engine = pingpong(endpoint, payload, connection.paired, connection.posted)?;
-        if let Some(control) = &mut connection.control {
-            control.barrier(run_limit(endpoint))?;
-        }
-        Ok(Pingpong { engine, checked: check != Check::Nothing })
+        connection.control = if marked { Control::greet(wire) } else { None };
+        connection.introduce(&self.config, offer, connected.err())
     }
 
-    /// The originals' `-c`, for a server whose client sends no pattern: the pages whose first
-    /// byte is not zero.
-    pub fn pages_not_zeroed(&mut self) -> Result<Vec<usize>> {
-        let endpoint = &mut self.endpoint;
-        let span = first_payload(&endpoint.config.settings);
-        let pages = endpoint.verbs.read(span).map(|bytes| {
-            let first_bytes = bytes.iter().step_by(os::page_size()).enumerate();
-            first_bytes.filter(|(_, byte)| **byte != 0).map(|(page, _)| page).collect()
-        });
-        pages.map_err(Into::into)
-    }
-}
-
-pub(crate) fn pingpong(
-    endpoint: &mut Endpoint,
-    payload: Payload,
-    qps: usize,
-    posted: u32,
-) -> Result<run::Pingpong> {
-    let numbers = Vec::from_iter(endpoint.verbs.qp_numbers().take(qps));
-    let mut pingpong = run::Pingpong::new(endpoint, payload, &numbers, posted)?;
-    if endpoint.config.settings.features.timestamps {
-        pingpong.gaps = Some(Gaps::new(endpoint.verbs.context().capabilities()?.timestamp_mask));
-    }
-    Ok(pingpong)
-}
-
-pub(crate) fn run_limit(endpoint: &Endpoint) -> Option<Duration> {
-    let settings = &endpoint.config.settings;
-    endpoint.config.stall_limit_for(u64::from(settings.size) * u64::from(settings.qps))
-}
-
-/// A pingpong that is ready to run, any number of times.
-pub struct Pingpong {
-    pub(crate) engine: run::Pingpong,
-    checked: bool,
-}
-
-impl Pingpong {
-    pub fn run(
-        &mut self,
-        endpoint: &mut Endpoint,
-        connection: &mut Connection,
-        exchanges: u64,
-        observer: &mut dyn Observer,
-    ) -> Result<Outcome> {
-        self.run_paced(endpoint, connection, exchanges, None, observer)
-    }
-
-    pub(crate) fn run_paced(
-        &mut self,
-        endpoint: &mut Endpoint,
-        connection: &mut Connection,
-        exchanges: u64,
-        supervisor: Option<Supervisor>,
-        observer: &mut dyn Observer,
-    ) -> Result<Outcome> {
-        let limit = run_limit(endpoint);
-        let peer_exchanges =
-            connection.start(exchanges, limit).map_err(|error| connection.share(error))?;
-        let counts =
-            peer_exchanges.and_then(|peer| Finding::differs(Setting::Iterations, exchanges, peer));
-        let suspects = postmortem::suspects(endpoint, connection.peer_settings());
-
-        let supervisor =
-            supervisor.map(|Supervisor { cancel, progress }| Supervisor { cancel, progress });
-        let mut driver =
-            Driver::new(connection.control.as_mut(), supervisor, limit, endpoint.now());
-        if !suspects.is_empty() {
-            driver.doubt();
-        }
-        self.engine.extend(exchanges);
-        let ran = self.engine.run(&mut driver, endpoint);
-        let own = self.engine.workload().counts();
-        let goal = self.engine.workload().goal();
-        let Some(elapsed) = driver.elapsed() else {
-            let error = postmortem::with_events(ran.unwrap_err(), endpoint)
-                .because_all(suspects)
-                .because_all(counts);
-            return Err(connection.explain(error, endpoint, own, goal));
-        };
-        if let Err(error) = ran {
-            // All our own messages went and came, which is a pass to the originals. But -c also
-            // vouches for the last of them, and only the peer can confirm that one.
-            let outlasted = connection
-                .control
-                .as_ref()
-                .is_some_and(|control| control.peer_failure == Some(Kind::PeerFinished));
-            if self.checked && !outlasted {
-                return Err(connection.share(error.because(Finding::Progress {
-                    sent: own.sent,
-                    received: own.received,
-                    goal,
-                })));
-            }
-            let remarks = if outlasted {
-                Vec::from_iter(counts.map(Into::into))
-            } else {
-                error.diagnoses().to_vec()
-            };
-            remarks.into_iter().for_each(|finding| observer.note(finding));
-        }
-        Ok(Outcome { elapsed, checked: self.checked, gaps: self.engine.gaps })
-    }
-}
-
-impl Connection {
-    /// The opening barrier. Returns how many exchanges the peer will make, if it can tell us.
-    fn start(&mut self, exchanges: u64, limit: Option<Duration>) -> Result<Option<u64>> {
-        let Some(control) = &mut self.control else { return Ok(None) };
-        control.send(&Message::Start { exchanges });
-        control.expect(limit, |message| {
-            if let Message::Start { exchanges } = message { Some(Some(exchanges)) } else { None }
+    /// An original sends as soon as the exchange is over, and only RC would retry. But receives
+    /// cannot be taken back, and where they go depends on the -c of a client that is one of ours. So
+    /// a client with the mark gets just one, in case it has the mark by chance.
+    fn post_early(&mut self, marked: bool) -> Result<u32> {
+        let settings = &self.config.settings;
+        Ok(match (marked, settings.qps, settings.rx_depth) {
+            (false, _, depth) => self.queues.receive_unread(0, depth).map(|()| depth)?,
+            (true, 1, 1..) => self.queues.receive(0, first_slot(settings).span(0)).map(|()| 1)?,
+            _ => 0,
         })
+    }
+
+    pub fn call(
+        &mut self,
+        host: &str,
+        offer: Offer,
+        observer: &mut dyn Observer,
+    ) -> Result<Connection> {
+        let Config { tcp_port, bind, stall_limit, .. } = self.config;
+        let dialled = peer::dial(host, tcp_port, bind, stall_limit);
+        self.port.choose_gid(None, dialled.as_ref().ok().and_then(|wire| wire.local_address()));
+        self.port.readdress(&mut self.local);
+        observer.local(&self.local);
+        let (mut wire, mut connection) = (dialled?, Connection::new(Role::Client));
+        let answer = exchange::ask(&mut wire, self.dialect(), &self.local, stall_limit);
+        let Answer::Records(remote) =
+            answer.map_err(|error| error.because_all(self.port.warnings()))?
+        else {
+            connection.control = Some(Control::return_greeting(wire));
+            let error =
+                connection.hear_refusal(&self.config, offer).because_all(self.port.warnings());
+            return Err(connection.share(error).then(exchange::REFUSED));
+        };
+        observer.remote(&remote[..self.local.len()]);
+        let (marked, connected) = (remote[0].is_marked(), self.connect(&mut connection, remote));
+        connection.control = if marked { Control::await_greeting(wire) } else { None };
+        connection.introduce(&self.config, offer, connected.err())
+    }
+
+    pub(crate) fn connect(
+        &mut self,
+        connection: &mut Connection,
+        remote: Vec<Record>,
+    ) -> Result<()> {
+        connection.paired =
+            self.port.connect(&mut self.queues, &self.config.settings, &self.local, &remote)?;
+        connection.remote = remote;
+        Ok(())
+    }
+
+    pub fn close(self) -> Result<()> {
+        drop(self.port);
+        Ok(self.queues.close()?.close()?)
+    }
+
+    /// Closes, with the originals' `-c` for a server whose client sends no pattern. Returns the
+    /// pages whose first byte is not zero.
+    pub fn close_and_check_pages(self) -> Result<Vec<usize>> {
+        drop(self.port);
+        let (mut regions, mut pages) = (self.queues.close()?, Vec::new());
+        regions.read(first_payload(&self.config.settings), |_, bytes| {
+            let first_bytes = bytes.iter().step_by(os::page_size()).enumerate();
+            pages.extend(first_bytes.filter(|(_, byte)| **byte != 0).map(|(page, _)| page));
+            Ok::<(), Error>(())
+        })?;
+        regions.close()?;
+        Ok(pages)
     }
 }

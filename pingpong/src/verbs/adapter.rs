@@ -1,8 +1,8 @@
 //! Finding and opening a device, and asking it about itself.
 
-use super::handle::{Owned, Plain};
-use super::{Result, extended};
-use crate::diagnosis::{AsyncEvent, GidEntry, GidType, PortState, Verb};
+use super::extended;
+use super::handle::{Owned, Plain, Result};
+use crate::diagnosis::{AsyncEvent, Finding, GidEntry, GidType, PortState, Verb};
 use crate::os;
 use rdma_sys::*;
 use std::ffi::{CStr, c_int};
@@ -11,6 +11,7 @@ use std::mem::{MaybeUninit, offset_of};
 use std::net::Ipv6Addr;
 use std::os::fd::RawFd;
 use std::ptr;
+use std::rc::Rc;
 use std::time::Duration;
 
 pub struct DeviceList {
@@ -58,20 +59,25 @@ impl Device<'_> {
     }
 
     pub fn open(self) -> Result<Adapter> {
-        // SAFETY: the device is live.
-        let (raw, transport) = unsafe { (ibv_open_device(self.0), (*self.0).transport_type) };
-        Ok(Adapter {
-            raw: Owned::created(raw, Verb::OpenDevice)?,
-            name: self.name(),
-            iwarp: transport == ibv_transport_type::IBV_TRANSPORT_IWARP,
-        })
+        // SAFETY: the device is live, and the adapter owns the context that it is lent.
+        unsafe {
+            let owned = Owned::created(ibv_open_device(self.0), Verb::OpenDevice)?;
+            Ok(Adapter::new(owned.raw(), owned))
+        }
     }
 }
 
-pub struct Adapter {
-    pub(super) raw: Owned<ibv_context>,
-    pub name: String,
-    pub iwarp: bool,
+/// An open device. Whatever is created on it holds a clone, and the last one closes it.
+#[derive(Clone)]
+pub struct Adapter(Rc<Context>);
+
+struct Context {
+    raw: *mut ibv_context,
+    /// None if `raw` is only lent.
+    owned: Owned<ibv_context>,
+    name: String,
+    iwarp: bool,
+    async_fd: RawFd,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -100,15 +106,70 @@ pub struct Port {
     gid_table_length: usize,
 }
 
+impl Port {
+    pub fn inactive(&self, of: &Adapter) -> Option<Finding> {
+        let Self { number: port, state, ethernet, .. } = *self;
+        (state != PortState::Active).then(|| Finding::PortNotActive {
+            device: of.name(),
+            port,
+            state,
+            ethernet,
+        })
+    }
+}
+
 impl Adapter {
+    /// # Safety
+    /// `raw` is open for as long as any clone of the result lives.
+    unsafe fn new(raw: *mut ibv_context, owned: Owned<ibv_context>) -> Self {
+        // SAFETY: an open context keeps its device alive.
+        let (name, transport, async_fd) = unsafe {
+            let device = (*raw).device;
+            (Device::from_raw(device).name(), (*device).transport_type, (*raw).async_fd)
+        };
+        let iwarp = transport == ibv_transport_type::IBV_TRANSPORT_IWARP;
+        Self(Rc::new(Context { raw, owned, name, iwarp, async_fd }))
+    }
+
+    /// # Safety
+    /// `raw` is open for as long as any clone of the result lives.
+    pub unsafe fn lent(raw: *mut ibv_context) -> Self {
+        // SAFETY: the contract is the same.
+        unsafe { Self::new(raw, Owned::NONE) }
+    }
+
+    pub(super) fn raw(&self) -> *mut ibv_context {
+        self.0.raw
+    }
+
+    /// Leaves the context open, if this is the last clone.
+    pub(super) fn disown(self) {
+        if let Some(mut context) = Rc::into_inner(self.0) {
+            context.owned.disown();
+        }
+    }
+
+    /// As dropping, but reports a failure.
+    pub fn close(self) -> Result<()> {
+        Rc::into_inner(self.0).map_or(Ok(()), |mut context| context.owned.release())
+    }
+
+    pub fn name(&self) -> String {
+        self.0.name.clone()
+    }
+
+    pub fn is_iwarp(&self) -> bool {
+        self.0.iwarp
+    }
+
     pub fn capabilities(&self) -> Result<Capabilities> {
         let mut attr = ibv_device_attr_ex::zeroed();
         // SAFETY: the context is open, and the size given is that of `attr`.
         Verb::QueryDevice.check(unsafe {
-            match extended::query_device_ex(self.raw.0, ptr::null(), &mut attr, size_of_val(&attr))
+            match extended::query_device_ex(self.raw(), ptr::null(), &mut attr, size_of_val(&attr))
             {
                 libc::EOPNOTSUPP | libc::ENOSYS => {
-                    ibv_query_device(self.raw.0, &mut attr.orig_attr)
+                    ibv_query_device(self.raw(), &mut attr.orig_attr)
                 }
                 status => status,
             }
@@ -139,7 +200,7 @@ impl Adapter {
         const LINK_LAYER_ETHERNET: u8 = 2;
         let mut attr = ibv_port_attr::zeroed();
         // SAFETY: the context is open, and this call writes a prefix of `attr`.
-        let status = unsafe { ibv_query_port(self.raw.0, number, (&raw mut attr).cast()) };
+        let status = unsafe { ibv_query_port(self.raw(), number, (&raw mut attr).cast()) };
         Verb::QueryPort.check(status)?;
         let bytes = |mtu: u32| 128 << mtu.min(5);
         Ok(Port {
@@ -161,12 +222,18 @@ impl Adapter {
         })
     }
 
+    /// Every port that answers.
+    pub fn ports(&self) -> impl Iterator<Item = Port> {
+        let count = self.capabilities().map_or(0, |has| has.ports);
+        (1..=count).filter_map(|number| self.port(number).ok())
+    }
+
     /// The GID at `index`, which is all zeros for an empty entry.
     pub fn gid(&self, port: u8, index: u32) -> Result<Ipv6Addr> {
         let mut gid = ibv_gid { raw: [0; 16] };
         // SAFETY: the context is open, and every view of the union is plain bytes.
         unsafe {
-            Verb::QueryGid.check(ibv_query_gid(self.raw.0, port, index as c_int, &mut gid))?;
+            Verb::QueryGid.check(ibv_query_gid(self.raw(), port, index as c_int, &mut gid))?;
             Ok(gid.raw.into())
         }
     }
@@ -174,13 +241,12 @@ impl Adapter {
     /// The entries of a port's table that are in use.
     pub fn gids(&self, port: u8) -> Result<Vec<GidEntry>> {
         // The call covers every port, and fails unless there is room for them all.
-        let ports = (1..=self.capabilities()?.ports).filter_map(|number| self.port(number).ok());
-        let room = ports.map(|port| port.gid_table_length).sum();
+        let room = self.ports().map(|port| port.gid_table_length).sum();
         let mut table: Vec<_> = (0..room).map(|_| ibv_gid_entry::zeroed()).collect();
         // SAFETY: `table` has `room` entries of the size given.
         let count = unsafe {
             extended::_ibv_query_gid_table(
-                self.raw.0,
+                self.raw(),
                 table.as_mut_ptr(),
                 room,
                 0,
@@ -204,7 +270,7 @@ impl Adapter {
     }
 
     pub fn async_fd(&self) -> RawFd {
-        self.raw.get().map_or(-1, |context| context.async_fd)
+        self.0.async_fd
     }
 
     /// The next queued event that could explain a failure on `port`. Never blocks.
@@ -214,7 +280,7 @@ impl Adapter {
             let raw = raw.as_mut_ptr();
             // SAFETY: the call fills the event. It is read as integers, never as the Rust enum.
             let (event, event_port) = unsafe {
-                if ibv_get_async_event(self.raw.0, raw) != 0 {
+                if ibv_get_async_event(self.raw(), raw) != 0 {
                     return None;
                 }
                 let kind =

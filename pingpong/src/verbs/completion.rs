@@ -1,20 +1,18 @@
 //! Completion queues, basic and extended, and their channels.
 
-use super::handle::{Owned, Plain};
+use super::extended;
+use super::handle::{Owned, Plain, Result};
 use super::memory::Domain;
-use super::{Adapter, Result, extended};
 use crate::diagnosis::{Error, Finding, Kind, LegacyLine, Status, Verb};
+use crate::os;
 use rdma_sys::{ibv_create_cq_wc_flags as Fields, *};
 use std::ffi::{CStr, c_int};
+use std::marker::PhantomData;
+use std::os::fd::RawFd;
+use std::time::{Duration, Instant};
 use std::{array, ptr};
 
 const BATCH: usize = 32;
-
-/// libibverbs' name for a status, which the originals print.
-fn status_name(status: Status) -> String {
-    // SAFETY: the call returns a static C string for any value.
-    unsafe { CStr::from_ptr(ibv_wc_status_str(status.0)) }.to_string_lossy().into_owned()
-}
 
 pub enum Completion {
     Sent { qp_number: u32, tag: u32 },
@@ -39,145 +37,196 @@ impl Arrival {
     }
 }
 
-/// Room for the result of one poll.
-pub struct Completions {
-    entries: [ibv_wc; BATCH],
-    timestamps: [u64; BATCH],
-    count: usize,
-    taken: usize,
-}
-
-impl Default for Completions {
-    fn default() -> Self {
-        Self {
-            entries: array::from_fn(|_| Plain::zeroed()),
-            timestamps: [0; BATCH],
-            count: 0,
-            taken: 0,
-        }
-    }
-}
-
-impl Completions {
-    #[inline]
-    pub fn take(&mut self) -> crate::diagnosis::Result<Option<Completion>> {
-        let Some(entry) = self.entries[..self.count].get(self.taken) else { return Ok(None) };
-        let (qp_number, tag, timestamp) =
-            (entry.qp_num, (entry.wr_id >> 32) as u32, self.timestamps[self.taken]);
-        self.taken += 1;
-        // SAFETY: both views of the union are a u32.
-        let immediate = u32::from_be(unsafe { entry.imm_data_invalidated_rkey_union.imm_data });
-        let immediate =
-            (entry.wc_flags & ibv_wc_flags::IBV_WC_WITH_IMM.0 != 0).then_some(immediate);
-        match (Status(entry.status), entry.wr_id as u32) {
-            (Status::SUCCESS, 1) => Ok(Some(Completion::Received(Arrival {
-                qp_number,
-                slot: tag,
-                length: entry.byte_len,
-                immediate,
-                timestamp,
-            }))),
-            (Status::SUCCESS, 2) => Ok(Some(Completion::Sent { qp_number, tag })),
-            (status, id) => Err(bad_completion(status, id, self.count)),
-        }
-    }
-}
-
 #[cold]
-fn bad_completion(status: Status, id: u32, polled: usize) -> Error {
+pub(super) fn bad_completion(status: Status, id: u32, polled: usize) -> Error {
+    // SAFETY: the call returns a static C string for any value.
+    let name = unsafe { CStr::from_ptr(ibv_wc_status_str(status.0)) }.to_string_lossy();
     let error = match status {
         Status::SUCCESS => {
             Error::new(Kind::Completion).then(format!("Completion for unknown wr_id {}", id as i32))
         }
-        _ => Kind::Completion.because(Finding::FailedCompletion { status }).then(format!(
-            "Failed status {} ({}) for wr_id {id}",
-            status_name(status),
-            status.0
-        )),
+        _ => Kind::Completion
+            .because(Finding::FailedCompletion { status })
+            .then(format!("Failed status {name} ({}) for wr_id {id}", status.0)),
     };
     error.then(LegacyLine::ParseCompletion(polled))
 }
 
 pub(super) struct CompletionQueue {
-    pub(super) raw: Owned<ibv_cq>,
-    pub(super) channel: Owned<ibv_comp_channel>,
-    timestamps: bool,
+    pub raw: Owned<ibv_cq>,
+    pub channel: Owned<ibv_comp_channel>,
+    /// What a completion makes readable, when there is a channel.
+    pub channel_fd: Option<RawFd>,
+    timestamped: bool,
+    /// The result of the last poll, and how much of it has been taken.
+    entries: [ibv_wc; BATCH],
+    timestamps: [u64; BATCH],
+    pub polled: usize,
+    taken: usize,
 }
 
 impl CompletionQueue {
-    pub fn channel(context: &Adapter) -> Result<Owned<ibv_comp_channel>> {
-        // SAFETY: the context is open.
-        Owned::created(unsafe { ibv_create_comp_channel(context.raw.0) }, Verb::CreateChannel)
-    }
-
-    pub fn create(
-        context: &Adapter,
+    /// # Safety
+    /// The domain outlasts the result.
+    pub unsafe fn create(
         domain: &Domain,
-        channel: Owned<ibv_comp_channel>,
         entries: u32,
-        timestamps: bool,
+        events: bool,
+        timestamped: bool,
     ) -> Result<Self> {
+        let (context, mut channel, mut channel_fd) = (domain.adapter.raw(), Owned::NONE, None);
+        if events {
+            // SAFETY: the context is open, and the channel is read only if there is one.
+            unsafe {
+                channel = Owned::created(ibv_create_comp_channel(context), Verb::CreateChannel)?;
+                channel_fd = Some((*channel.raw()).fd);
+            }
+        }
         let entries = c_int::try_from(entries).map_err(|_| Verb::CreateCq.failed(libc::EINVAL))?;
-        let raw = if timestamps || domain.parent().is_some() {
-            let mut attr =
-                ibv_cq_init_attr_ex { cqe: entries as u32, channel: channel.0, ..Plain::zeroed() };
-            let fields = Fields::IBV_WC_EX_WITH_BYTE_LEN
-                | Fields::IBV_WC_EX_WITH_IMM
-                | Fields::IBV_WC_EX_WITH_QP_NUM;
-            attr.wc_flags = fields.0.into();
-            if timestamps {
-                attr.wc_flags |= u64::from(Fields::IBV_WC_EX_WITH_COMPLETION_TIMESTAMP.0);
-            }
-            if let Some(parent) = domain.parent() {
-                attr.comp_mask = ibv_cq_init_attr_mask::IBV_CQ_INIT_ATTR_MASK_PD.0;
-                attr.parent_domain = parent;
-            }
-            // SAFETY: the context, channel and domain are live. An extended CQ starts with a CQ.
-            unsafe { extended::create_cq_ex(context.raw.0, &mut attr) }.cast()
-        } else {
-            // SAFETY: the context is open, and the channel is its own or null.
-            unsafe { ibv_create_cq(context.raw.0, entries, ptr::null_mut(), channel.0, 0) }
+        let (parent_domain, cqe) = (domain.parent.raw(), entries as u32);
+        let mut attr =
+            ibv_cq_init_attr_ex { cqe, channel: channel.raw(), parent_domain, ..Plain::zeroed() };
+        let mut fields = Fields::IBV_WC_EX_WITH_BYTE_LEN
+            | Fields::IBV_WC_EX_WITH_IMM
+            | Fields::IBV_WC_EX_WITH_QP_NUM;
+        if timestamped {
+            fields |= Fields::IBV_WC_EX_WITH_COMPLETION_TIMESTAMP;
+        }
+        attr.wc_flags = fields.0.into();
+        if !parent_domain.is_null() {
+            attr.comp_mask = ibv_cq_init_attr_mask::IBV_CQ_INIT_ATTR_MASK_PD.0;
+        }
+        // SAFETY: the context, channel and domain are live. An extended CQ starts with a CQ.
+        let raw = unsafe {
+            let raw = match timestamped || !parent_domain.is_null() {
+                true => extended::create_cq_ex(context, &mut attr).cast(),
+                false => ibv_create_cq(context, entries, ptr::null_mut(), channel.raw(), 0),
+            };
+            Owned::created(raw, Verb::CreateCq)?
         };
-        Ok(Self { raw: Owned::created(raw, Verb::CreateCq)?, channel, timestamps })
+        let (entries, timestamps) = (array::from_fn(|_| Plain::zeroed()), [0; BATCH]);
+        Ok(Self { raw, channel, channel_fd, timestamped, entries, timestamps, polled: 0, taken: 0 })
     }
 
     #[inline]
-    pub fn poll(&mut self, batch: &mut Completions) -> Result<usize> {
-        batch.taken = 0;
-        if self.timestamps {
-            return self.poll_extended(batch);
+    pub fn poll(&mut self) -> Result<usize> {
+        if self.timestamped {
+            return self.poll_extended();
         }
-        // SAFETY: the CQ is live, and `entries` is BATCH `ibv_wc`s.
-        let count = unsafe { ibv_poll_cq(self.raw.0, BATCH as c_int, batch.entries.as_mut_ptr()) };
-        batch.count = usize::try_from(count).map_err(|_| Verb::PollCq.failed(count))?;
-        Ok(batch.count)
+        // SAFETY: the CQ is live, and `entries` has room for BATCH.
+        let count =
+            unsafe { ibv_poll_cq(self.raw.raw(), BATCH as c_int, self.entries.as_mut_ptr()) };
+        self.polled = usize::try_from(count).map_err(|_| Verb::PollCq.failed(count))?;
+        self.taken = 0;
+        Ok(self.polled)
+    }
+
+    /// The next entry of the last poll, with its timestamp. Each is given out once.
+    #[inline]
+    pub fn take(&mut self) -> Option<(&ibv_wc, u64)> {
+        let position = (self.taken < self.polled).then_some(self.taken % BATCH)?;
+        self.taken += 1;
+        Some((&self.entries[position], self.timestamps[position]))
     }
 
     #[inline(never)]
-    fn poll_extended(&mut self, batch: &mut Completions) -> Result<usize> {
-        let cq = self.raw.0.cast::<ibv_cq_ex>();
-        batch.count = 0;
+    fn poll_extended(&mut self) -> Result<usize> {
+        let cq = self.raw.raw().cast::<ibv_cq_ex>();
+        (self.polled, self.taken) = (0, 0);
         // SAFETY: the CQ was created extended, with each field that is read here.
         let status = unsafe {
             let mut status = ibv_start_poll(cq, &mut ibv_poll_cq_attr { comp_mask: 0 });
             while status == 0 {
-                let entry = &mut batch.entries[batch.count];
+                let entry = &mut self.entries[self.polled];
                 (entry.wr_id, entry.status) = ((*cq).wr_id, (*cq).status);
                 entry.qp_num = ibv_wc_read_qp_num(cq);
                 if entry.status == Status::SUCCESS.0 {
                     entry.byte_len = ibv_wc_read_byte_len(cq);
                     entry.wc_flags = ibv_wc_read_wc_flags(cq);
                     entry.imm_data_invalidated_rkey_union.imm_data = ibv_wc_read_imm_data(cq);
-                    batch.timestamps[batch.count] = ibv_wc_read_completion_ts(cq);
+                    self.timestamps[self.polled] = ibv_wc_read_completion_ts(cq);
                 }
-                batch.count += 1;
-                status = if batch.count < BATCH { ibv_next_poll(cq) } else { libc::ENOENT };
+                self.polled += 1;
+                status = if self.polled < BATCH { ibv_next_poll(cq) } else { libc::ENOENT };
             }
-            if batch.count > 0 {
+            if self.polled > 0 {
                 ibv_end_poll(cq);
             }
             status
         };
-        if status == libc::ENOENT { Ok(batch.count) } else { Err(Verb::PollCq.failed(status)) }
+        if status == libc::ENOENT { Ok(self.polled) } else { Err(Verb::PollCq.failed(status)) }
+    }
+}
+
+/// A completion queue that belongs to someone else.
+#[derive(Clone, Copy)]
+pub struct RawCq<'owner>(*mut ibv_cq, PhantomData<&'owner ibv_cq>);
+
+impl RawCq<'_> {
+    /// # Safety
+    /// The CQ outlives the result.
+    pub unsafe fn new(raw: *mut ibv_cq) -> Self {
+        Self(raw, PhantomData)
+    }
+
+    /// What the provider reported at creation or at the last resize.
+    pub fn capacity(self) -> c_int {
+        // SAFETY: the CQ is live.
+        unsafe { (*self.0).cqe }
+    }
+
+    pub fn resize(self, entries: c_int) -> Result<()> {
+        // SAFETY: the CQ is live.
+        Verb::ResizeCq.check(unsafe { ibv_resize_cq(self.0, entries) })
+    }
+
+    /// Asks for an event at the next completion.
+    pub fn arm(self) -> Result<()> {
+        // SAFETY: the CQ is live.
+        Verb::ArmCq.check(unsafe { ibv_req_notify_cq(self.0, 0) })
+    }
+
+    /// Takes the event that made the channel readable, and asks for the next.
+    pub fn rearm(self) -> Result<()> {
+        let (mut cq, mut user_data) = (ptr::null_mut(), ptr::null_mut());
+        // SAFETY: the CQ is live. Its channel is checked, and names a live CQ with each event.
+        unsafe {
+            if (*self.0).channel.is_null() {
+                return Err(Verb::GetCqEvent.failed(libc::EINVAL));
+            }
+            Verb::GetCqEvent.check(ibv_get_cq_event((*self.0).channel, &mut cq, &mut user_data))?;
+            ibv_ack_cq_events(cq, 1);
+        }
+        self.arm()
+    }
+
+    /// Waits for completions, asleep if the CQ has a channel. Returns 0 when the time is up.
+    ///
+    /// # Safety
+    /// `into` has room for `room` entries.
+    pub unsafe fn wait(
+        self,
+        into: *mut ibv_wc,
+        room: c_int,
+        limit: Option<Duration>,
+    ) -> Result<c_int> {
+        let started = Instant::now();
+        // SAFETY: the CQ is live, and so is its channel if it has one.
+        let channel = unsafe { (*self.0).channel.as_ref() }.map(|channel| channel.fd);
+        if channel.is_some() {
+            self.arm()?;
+        }
+        loop {
+            let left = limit.map(|limit| limit.saturating_sub(started.elapsed()));
+            // SAFETY: the CQ is live, and `into` has that room.
+            match unsafe { ibv_poll_cq(self.0, room, into) } {
+                0 if left != Some(Duration::ZERO) => {}
+                count @ 0.. => return Ok(count),
+                status => return Err(Verb::PollCq.failed(status)),
+            }
+            if channel.is_some_and(|channel| os::readable([channel], left) == [true]) {
+                self.rearm()?;
+            }
+        }
     }
 }

@@ -1,81 +1,100 @@
 //! Ownership of libibverbs objects, and zeroed instances of its plain structs.
 
-use super::{Result, extended};
-use crate::diagnosis::Verb;
+use super::extended;
+use crate::diagnosis::{Verb, VerbError};
 use rdma_sys::*;
-use std::{ffi::c_int, mem, ptr};
+use std::{mem, ptr};
+
+pub(super) type Result<T> = std::result::Result<T, VerbError>;
 
 pub(super) trait Destroy {
+    /// Does nothing with null.
+    ///
     /// # Safety
-    /// `raw` is live, and is not used again if this succeeds.
-    unsafe fn destroy(raw: *mut Self) -> c_int;
+    /// `raw` is null or live, and is not used again if this succeeds.
+    unsafe fn destroy(raw: *mut Self) -> Result<()>;
 }
 
 macro_rules! destroyed_by {
-    ($($object:ty => $call:path),* $(,)?) => {$(
+    ($($object:ty => $call:path, $verb:ident;)*) => {$(
         impl Destroy for $object {
-            unsafe fn destroy(raw: *mut Self) -> c_int {
+            unsafe fn destroy(raw: *mut Self) -> Result<()> {
                 // SAFETY: the caller gives up a live object.
-                unsafe { $call(raw) }
+                if raw.is_null() { Ok(()) } else { Verb::$verb.check(unsafe { $call(raw) }) }
             }
         }
     )*};
 }
 
 destroyed_by! {
-    ibv_ah => ibv_destroy_ah,
-    ibv_comp_channel => ibv_destroy_comp_channel,
-    ibv_context => ibv_close_device,
-    ibv_cq => ibv_destroy_cq,
-    ibv_dm => extended::free_dm,
-    ibv_mr => ibv_dereg_mr,
-    ibv_pd => ibv_dealloc_pd,
-    ibv_qp => ibv_destroy_qp,
-    ibv_srq => ibv_destroy_srq,
+    ibv_ah => ibv_destroy_ah, DestroyAh;
+    ibv_comp_channel => ibv_destroy_comp_channel, DestroyChannel;
+    ibv_context => ibv_close_device, CloseDevice;
+    ibv_cq => ibv_destroy_cq, DestroyCq;
+    ibv_dm => extended::free_dm, FreeDm;
+    ibv_mr => ibv_dereg_mr, DeregisterMr;
+    ibv_pd => ibv_dealloc_pd, DeallocPd;
+    ibv_qp => ibv_destroy_qp, DestroyQp;
+    ibv_srq => ibv_destroy_srq, DestroySrq;
 }
 
 /// An object that is destroyed on drop, or null where there is none.
-pub(super) struct Owned<T: Destroy>(pub(super) *mut T);
+pub(super) struct Owned<T: Destroy>(*mut T);
 
 impl<T: Destroy> Owned<T> {
     pub const NONE: Self = Self(ptr::null_mut());
 
-    /// Takes what a creating verb has just returned.
-    pub fn created(raw: *mut T, verb: Verb) -> Result<Self> {
+    /// # Safety
+    /// `raw` is what `verb` has just returned.
+    pub unsafe fn created(raw: *mut T, verb: Verb) -> Result<Self> {
         if raw.is_null() { Err(verb.failed_with_errno()) } else { Ok(Self(raw)) }
     }
 
-    pub fn get(&self) -> Option<&T> {
-        // SAFETY: the pointer is null, or live for as long as we own it.
-        unsafe { self.0.as_ref() }
+    /// # Safety
+    /// `raw` is null, or live and the caller's to give.
+    pub unsafe fn adopt(raw: *mut T) -> Self {
+        Self(raw)
+    }
+
+    #[inline]
+    pub fn raw(&self) -> *mut T {
+        self.0
+    }
+
+    /// Gives the object up without destroying it.
+    pub fn disown(&mut self) -> *mut T {
+        mem::replace(&mut self.0, ptr::null_mut())
     }
 
     /// Destroys the object now, for callers that want to hear of a failure.
-    pub fn release(&mut self, verb: Verb) -> Result<()> {
-        let raw = mem::replace(&mut self.0, ptr::null_mut());
+    pub fn release(&mut self) -> Result<()> {
         // SAFETY: we owned the object and have just forgotten it.
-        if raw.is_null() { Ok(()) } else { verb.check(unsafe { T::destroy(raw) }) }
+        unsafe { T::destroy(self.disown()) }
     }
 }
 
 impl<T: Destroy> Drop for Owned<T> {
     fn drop(&mut self) {
-        let _ = self.release(Verb::CloseDevice);
+        let _ = self.release();
     }
 }
 
-/// A C struct for which all-zero bytes are a valid value.
-pub(super) trait Plain: Sized {
+/// # Safety
+/// All-zero bytes are a valid value.
+pub(super) unsafe trait Plain: Sized {
     fn zeroed() -> Self {
-        // SAFETY: implemented only for the structs of integers and pointers listed below.
+        // SAFETY: that is this trait's contract.
         unsafe { mem::zeroed() }
     }
 }
 
 macro_rules! plain {
-    ($($name:ty),*) => { $(impl Plain for $name {})* };
+    ($($name:ty),*) => {$(
+        // SAFETY: each is a C struct of integers and pointers.
+        unsafe impl Plain for $name {}
+    )*};
 }
 
 plain!(ibv_ah_attr, ibv_alloc_dm_attr, ibv_cq_init_attr_ex, ibv_device_attr_ex, ibv_gid_entry);
 plain!(ibv_parent_domain_init_attr, ibv_port_attr, ibv_qp_attr, ibv_qp_init_attr_ex);
-plain!(ibv_recv_wr, ibv_send_wr, ibv_sge, ibv_srq_init_attr, ibv_wc);
+plain!(ibv_send_wr, ibv_srq_init_attr, ibv_wc);

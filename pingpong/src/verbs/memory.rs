@@ -1,273 +1,253 @@
-//! Protection domains, and registered buffers of every kind.
+//! Protection domains, and one registered region of any kind.
 
+use super::adapter::Adapter;
 use super::extended::{self, BufferVerbs};
-use super::handle::{Owned, Plain};
-use super::{Adapter, Result};
-use crate::diagnosis::Verb;
+use super::handle::{Owned, Plain, Result};
+use super::loans::{Loans, Use};
+use super::slots::{RemoteBuffer, Slots, Span};
+use crate::diagnosis::{Verb, VerbError};
 use crate::os;
-use crate::settings::Features;
+use crate::settings::{Memory, Op};
 use rdma_sys::{ibv_access_flags as Flags, *};
-use serde::{Deserialize, Serialize};
 use std::ffi::c_void;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::{ptr, slice};
 
 pub(super) struct Domain {
-    parent: Owned<ibv_pd>,
-    pub(super) plain: Owned<ibv_pd>,
+    /// For unprotected memory, a parent domain. It then stands in for the plain one.
+    pub parent: Owned<ibv_pd>,
+    pub plain: Owned<ibv_pd>,
+    pub adapter: Adapter,
+    pub memory: Memory,
 }
 
 impl Domain {
-    pub fn alloc(context: &Adapter, unprotected: bool) -> Result<Self> {
+    pub fn alloc(adapter: &Adapter, memory: Memory) -> Result<Self> {
         const ALLOW_CC_UNPROTECTED_ALLOC: u32 = 1 << 2;
-        // SAFETY: the context is open.
-        let plain = Owned::created(unsafe { ibv_alloc_pd(context.raw.0) }, Verb::AllocPd)?;
-        let mut parent = Owned::NONE;
-        if unprotected {
-            let mut attr = ibv_parent_domain_init_attr {
-                pd: plain.0,
-                comp_mask: ALLOW_CC_UNPROTECTED_ALLOC,
-                ..Plain::zeroed()
-            };
-            // SAFETY: the context is open and the PD is its own.
-            let raw = unsafe { extended::alloc_parent_domain(context.raw.0, &mut attr) };
-            parent = Owned::created(raw, Verb::AllocParentDomain)?;
+        // SAFETY: the context is open, and outlasts both domains.
+        unsafe {
+            let (plain, mut parent) =
+                (Owned::created(ibv_alloc_pd(adapter.raw()), Verb::AllocPd)?, Owned::NONE);
+            if memory == Memory::Unprotected {
+                let (pd, comp_mask) = (plain.raw(), ALLOW_CC_UNPROTECTED_ALLOC);
+                let mut attr = ibv_parent_domain_init_attr { pd, comp_mask, ..Plain::zeroed() };
+                let raw = extended::alloc_parent_domain(adapter.raw(), &mut attr);
+                parent = Owned::created(raw, Verb::AllocParentDomain)?;
+            }
+            Ok(Self { parent, plain, adapter: adapter.clone(), memory })
         }
-        Ok(Self { parent, plain })
     }
 
     pub fn raw(&self) -> *mut ibv_pd {
-        self.parent().unwrap_or(self.plain.0)
-    }
-
-    pub fn parent(&self) -> Option<*mut ibv_pd> {
-        self.parent.get().map(|_| self.parent.0)
-    }
-
-    pub fn release(&mut self) -> Result<()> {
-        self.parent.release(Verb::DeallocPd)?;
-        self.plain.release(Verb::DeallocPd)
+        if self.memory == Memory::Unprotected { self.parent.raw() } else { self.plain.raw() }
     }
 }
 
-/// What the peer may do to a buffer.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Access {
-    #[default]
-    None,
-    Write,
-    Read,
-}
-
-impl Access {
-    pub(super) fn flags(self) -> u32 {
-        match self {
-            Self::None => 0,
-            Self::Write => Flags::IBV_ACCESS_REMOTE_WRITE.0,
-            Self::Read => Flags::IBV_ACCESS_REMOTE_READ.0,
-        }
+/// The right to make `op` on a region, or through a QP.
+pub(super) fn remote_access(op: Op) -> u32 {
+    match op {
+        Op::Send => 0,
+        Op::Write => Flags::IBV_ACCESS_REMOTE_WRITE.0,
+        Op::Read => Flags::IBV_ACCESS_REMOTE_READ.0,
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct RegionId(pub(super) usize);
+/// Page-aligned memory comes from `malloc`, because C harnesses may free or replace it, or else
+/// from the provider.
+#[derive(Clone, Copy)]
+pub struct Allocator(Option<(BufferVerbs, *mut c_void)>);
 
-impl RegionId {
-    /// The buffer that every set of resources starts with.
-    pub const FIRST: Self = Self(0);
-}
-
-/// A part of a buffer.
-#[derive(Clone, Copy, Debug)]
-pub struct Span {
-    pub buffer: RegionId,
-    pub slot: u32,
-    pub offset: usize,
-    pub length: u32,
-}
-
-impl Span {
-    pub fn after(self, bytes: u32) -> Self {
-        Self { offset: self.offset + bytes as usize, length: self.length - bytes, ..self }
-    }
-
-    pub fn first(self, length: u32) -> Self {
-        Self { length: length.min(self.length), ..self }
-    }
-}
-
-/// How a peer names a buffer that it may read or write.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct RemoteBuffer {
-    pub address: u64,
-    pub key: u32,
-}
-
-/// Page-aligned memory: from `malloc`, because C harnesses may free or replace it, or else from
-/// the provider.
-pub(super) struct HostMemory {
-    pub(super) start: *mut u8,
-    provided: Option<(BufferVerbs, *mut c_void)>,
-}
-
-impl HostMemory {
-    fn alloc(domain: &Domain, length: usize) -> Result<Self> {
-        let mut start = ptr::null_mut();
-        if domain.parent().is_none() {
+impl Allocator {
+    fn alloc(domain: &Domain, bytes: usize) -> Result<(Self, *mut u8)> {
+        let (mut start, mut handle) = (ptr::null_mut(), ptr::null_mut());
+        if domain.memory != Memory::Unprotected {
             // SAFETY: the alignment is a power of two, and `start` outlives the call.
-            let status =
-                unsafe { libc::posix_memalign(&mut start, os::page_size(), length.max(1)) };
-            return Verb::AllocBuffer
-                .check(status)
-                .map(|()| Self { start: start.cast(), provided: None });
+            let status = unsafe { libc::posix_memalign(&mut start, os::page_size(), bytes.max(1)) };
+            return Verb::AllocBuffer.check(status).map(|()| (Self(None), start.cast()));
         }
         let verbs = BufferVerbs::find().ok_or(Verb::AllocBuffer.failed(libc::EOPNOTSUPP))?;
-        let mut handle = ptr::null_mut();
         // SAFETY: the domain is live, and `handle` outlives the call.
-        start = unsafe { (verbs.alloc)(domain.raw(), length, &mut handle) };
+        start = unsafe { (verbs.alloc)(domain.raw(), bytes, &mut handle) };
         if start.is_null() {
             return Err(Verb::AllocBuffer.failed_with_errno());
         }
-        Ok(Self { start: start.cast(), provided: Some((verbs, handle)) })
+        Ok((Self(Some((verbs, handle))), start.cast()))
     }
-}
 
-impl Drop for HostMemory {
-    fn drop(&mut self) {
-        // SAFETY: the memory is ours, and goes back to the allocator that it came from.
+    /// # Safety
+    /// `start` came from this allocator, and nothing uses it any more.
+    pub(super) unsafe fn free(self, start: *mut u8) {
+        // SAFETY: the memory goes back to where it came from.
         unsafe {
-            match self.provided {
+            match self.0 {
                 Some((verbs, handle)) => (verbs.free)(handle),
-                None => libc::free(self.start.cast()),
+                None => libc::free(start.cast()),
             }
         }
     }
 }
 
-/// Registered memory. With device memory, `host` is a copy that reads and writes pass through.
-pub(super) struct Buffer {
-    pub(super) region: Owned<ibv_mr>,
-    pub(super) on_device: Owned<ibv_dm>,
-    pub(super) host: HostMemory,
-    length: usize,
+pub(super) struct Region {
+    pub mr: Owned<ibv_mr>,
+    /// With this, `start` is a copy on the host that reads and writes pass through.
+    pub on_device: Owned<ibv_dm>,
+    /// Null once the memory is no longer ours.
+    pub start: *mut u8,
+    pub allocator: Allocator,
+    pub bytes: usize,
+    pub slots: Slots,
+    /// What the peer may do to it.
+    pub exposed_to: Op,
+    pub loans: Loans,
+    pub remote: RemoteBuffer,
+    local_key: u32,
 }
 
-impl Buffer {
-    pub fn new(
+impl Region {
+    /// # Safety
+    /// The domain outlasts the result.
+    pub unsafe fn new(
         domain: &Domain,
-        length: usize,
+        slots: Slots,
+        bytes: usize,
         fill: u8,
-        features: Features,
-        remote: Access,
+        exposed_to: Op,
     ) -> Result<Self> {
-        let host = HostMemory::alloc(domain, length)?;
-        let (pd, start) = (domain.raw(), host.start.cast::<c_void>());
-        let mut access = Flags::IBV_ACCESS_LOCAL_WRITE.0 | remote.flags();
-        if features.on_demand() {
-            access |= Flags::IBV_ACCESS_ON_DEMAND.0;
-        }
-        let mut on_device = Owned::NONE;
-        // SAFETY: the domain is live, and `host` has `length` bytes that outlive the region.
-        let region = unsafe {
-            if features.device_memory {
-                let mut attr = ibv_alloc_dm_attr { length, ..Plain::zeroed() };
-                on_device =
-                    Owned::created(extended::alloc_dm((*pd).context, &mut attr), Verb::AllocDm)?;
-                extended::reg_dm_mr(
-                    pd,
-                    on_device.0,
-                    0,
-                    length,
-                    access | Flags::IBV_ACCESS_ZERO_BASED.0,
-                )
-            } else if let Some((verbs, handle)) = host.provided {
-                (verbs.register)(pd, handle, start, length, access as i32)
-            } else if features.implicit_odp {
-                ibv_reg_mr(pd, ptr::null_mut(), usize::MAX, access as i32)
-            } else {
-                ibv_reg_mr(pd, start, length, access as i32)
-            }
+        let (allocator, start) = Allocator::alloc(domain, bytes)?;
+        let (mr, on_device, loans, remote) =
+            (Owned::NONE, Owned::NONE, Loans::new(slots.count), RemoteBuffer::default());
+        let mut region = Self {
+            mr,
+            on_device,
+            start,
+            allocator,
+            bytes,
+            slots,
+            exposed_to,
+            loans,
+            remote,
+            local_key: 0,
         };
-        let mut buffer =
-            Self { region: Owned::created(region, Verb::RegisterMr)?, on_device, host, length };
-        // SAFETY: `host` has `length` bytes.
-        unsafe { buffer.host.start.write_bytes(fill, length) };
-        buffer.write(0, length, |_| ())?;
-        Ok(buffer)
-    }
-
-    /// The address by which the device knows the first byte.
-    fn base(&self) -> u64 {
-        if self.on_device.get().is_some() { 0 } else { self.host.start as u64 }
-    }
-
-    fn assert_holds(&self, offset: usize, length: usize) {
-        assert!(offset <= self.length && length <= self.length - offset, "span outside its buffer");
-    }
-
-    pub fn sge(&self, offset: usize, length: u32) -> ibv_sge {
-        self.assert_holds(offset, length as usize);
-        let lkey = self.region.get().map_or(0, |region| region.lkey);
-        ibv_sge { addr: self.base() + offset as u64, length, lkey }
-    }
-
-    pub fn remote(&self) -> RemoteBuffer {
-        RemoteBuffer {
-            address: self.base(),
-            key: self.region.get().map_or(0, |region| region.rkey),
+        let (pd, address) = (domain.raw(), start.cast());
+        let access = Flags::IBV_ACCESS_LOCAL_WRITE.0 | remote_access(exposed_to);
+        let on_demand = (access | Flags::IBV_ACCESS_ON_DEMAND.0) as i32;
+        // SAFETY: the domain is live, and `start` has `bytes` that stay until the region is
+        // deregistered. No request names them yet, and no peer has their key.
+        unsafe {
+            let mr = match (domain.memory, allocator.0) {
+                (Memory::OnDevice, _) => {
+                    let mut attr = ibv_alloc_dm_attr { length: bytes, ..Plain::zeroed() };
+                    let raw = extended::alloc_dm(domain.adapter.raw(), &mut attr);
+                    region.on_device = Owned::created(raw, Verb::AllocDm)?;
+                    extended::reg_dm_mr(pd, raw, 0, bytes, access | Flags::IBV_ACCESS_ZERO_BASED.0)
+                }
+                (_, Some((verbs, handle))) => {
+                    (verbs.register)(pd, handle, address, bytes, access as i32)
+                }
+                (Memory::ImplicitOnDemand, _) => {
+                    ibv_reg_mr(pd, ptr::null_mut(), usize::MAX, on_demand)
+                }
+                (Memory::OnDemand, _) => ibv_reg_mr(pd, address, bytes, on_demand),
+                _ => ibv_reg_mr(pd, address, bytes, access as i32),
+            };
+            region.mr = Owned::created(mr, Verb::RegisterMr)?;
+            let address = if domain.memory == Memory::OnDevice { 0 } else { start as u64 };
+            region.remote = RemoteBuffer { address, key: (*mr).rkey };
+            region.local_key = (*mr).lkey;
+            start.write_bytes(fill, bytes);
         }
+        region.copy(Verb::CopyToDm, 0, bytes).map(|()| region)
     }
 
-    pub fn prefetch(&self, domain: &Domain) -> Result<()> {
-        const PREFETCH_WRITE: u32 = 1;
-        const FLUSH: u32 = 1;
-        let mut whole = self.sge(0, self.length as u32);
-        // SAFETY: the domain is live, and the list is one entry long.
-        Verb::Prefetch.check(unsafe {
-            extended::advise_mr(domain.raw(), PREFETCH_WRITE, FLUSH, &mut whole, 1)
+    /// Where `span` starts. Panics unless it lies in one slot.
+    #[inline]
+    fn offset(&self, span: Span) -> usize {
+        let end = u64::from(span.offset) + u64::from(span.length);
+        assert!(
+            span.slot < self.slots.count && end <= self.slots.length.into(),
+            "span outside its slot"
+        );
+        (u64::from(span.slot) * self.slots.stride()) as usize + span.offset as usize
+    }
+
+    #[inline]
+    pub fn sge(&self, span: Span) -> ibv_sge {
+        let addr = self.remote.address + self.offset(span) as u64;
+        ibv_sge { addr, length: span.length, lkey: self.local_key }
+    }
+
+    /// Shows `span` to `look`. What the peer may be writing is shown as copies, a page at a time.
+    pub fn read<E: From<VerbError>>(
+        &mut self,
+        span: Span,
+        mut look: impl FnMut(usize, &[u8]) -> std::result::Result<(), E>,
+    ) -> std::result::Result<(), E> {
+        let (offset, length) = (self.offset(span), span.length as usize);
+        if self.exposed_to != Op::Write {
+            self.loans.assert_allow(span.slot, Use::Reading);
+        } else if self.on_device.raw().is_null() {
+            assert!(offset % 8 == 0, "a span that does not start a word");
+            // SAFETY: the words are aligned and in the slot's stride. We touch them only so.
+            let words: &[AtomicU64] =
+                unsafe { slice::from_raw_parts(self.start.add(offset).cast(), length.div_ceil(8)) };
+            let mut page = [[0; 8]; 512];
+            for (skipped, words) in (0..).step_by(size_of_val(&page)).zip(words.chunks(page.len()))
+            {
+                for (copy, word) in page.iter_mut().zip(words) {
+                    *copy = word.load(Ordering::Relaxed).to_ne_bytes();
+                }
+                look(skipped, &page.as_flattened()[..size_of_val(words).min(length - skipped)])?;
+            }
+            return Ok(());
+        }
+        self.copy(Verb::CopyFromDm, offset, length)?;
+        // SAFETY: the span is in bounds, and the device does not write it: it is not lent for
+        // that, or it is the host's copy.
+        look(0, unsafe { slice::from_raw_parts(self.start.add(offset), length) })
+    }
+
+    pub fn write(&mut self, span: Span, edit: impl FnOnce(&mut [u8])) -> Result<()> {
+        let (offset, length) = (self.offset(span), span.length as usize);
+        self.loans.assert_allow(span.slot, Use::Writing);
+        // SAFETY: the span is in bounds, and not lent to the device.
+        edit(unsafe { slice::from_raw_parts_mut(self.start.add(offset), length) });
+        self.copy(Verb::CopyToDm, offset, length)
+    }
+
+    /// Between device memory, if that is what this is, and the host's copy.
+    fn copy(&mut self, way: Verb, offset: usize, length: usize) -> Result<()> {
+        // mlx5 copies only whole, aligned 4-byte words.
+        let (dm, from) = (self.on_device.raw(), offset & !3);
+        let length = (offset + length).next_multiple_of(4).min(self.bytes) - from;
+        // SAFETY: the range lies in the region, on the host and on the device.
+        way.check(unsafe {
+            let host = self.start.add(from).cast();
+            match dm.as_ref().map(|dm| (dm.memcpy_to_dm, dm.memcpy_from_dm)) {
+                Some((Some(copy), _)) if way == Verb::CopyToDm => {
+                    copy(dm, from as u64, host, length)
+                }
+                Some((_, Some(copy))) if way == Verb::CopyFromDm => {
+                    copy(host, dm, from as u64, length)
+                }
+                _ => 0,
+            }
         })
     }
 
-    pub fn read(&mut self, offset: usize, length: usize) -> Result<&[u8]> {
-        self.assert_holds(offset, length);
-        // SAFETY: the range lies in the buffer, on the host and on the device.
-        unsafe {
-            let start = self.host.start.add(offset);
-            if let Some(copy) = self.on_device.get().and_then(|memory| memory.memcpy_from_dm) {
-                let (offset, length) = self.whole_words(offset, length);
-                let host = self.host.start.add(offset).cast();
-                Verb::CopyFromDm.check(copy(host, self.on_device.0, offset as u64, length))?;
-            }
-            Ok(slice::from_raw_parts(start, length))
-        }
-    }
-
-    pub fn write(
-        &mut self,
-        offset: usize,
-        length: usize,
-        edit: impl FnOnce(&mut [u8]),
-    ) -> Result<()> {
-        self.assert_holds(offset, length);
-        // SAFETY: the range lies in the buffer, on the host and on the device.
-        unsafe {
-            edit(slice::from_raw_parts_mut(self.host.start.add(offset), length));
-            if let Some(copy) = self.on_device.get().and_then(|memory| memory.memcpy_to_dm) {
-                let (offset, length) = self.whole_words(offset, length);
-                let host = self.host.start.add(offset).cast();
-                Verb::CopyToDm.check(copy(self.on_device.0, offset as u64, host, length))?;
-            }
-        }
-        Ok(())
-    }
-
-    /// mlx5 copies to and from device memory only in whole, aligned 4-byte words.
-    fn whole_words(&self, offset: usize, length: usize) -> (usize, usize) {
-        let start = offset & !3;
-        (start, (offset + length).next_multiple_of(4).min(self.length) - start)
-    }
-
+    /// Memory that stays registered is never freed, since the device may still write it.
     pub fn release(&mut self) -> Result<()> {
-        self.region.release(Verb::DeregisterMr)?;
-        self.on_device.release(Verb::FreeDm)
+        let start = std::mem::replace(&mut self.start, ptr::null_mut());
+        self.mr.release()?;
+        if !start.is_null() {
+            // SAFETY: the memory is ours, and is no longer registered.
+            unsafe { self.allocator.free(start) };
+        }
+        self.on_device.release()
+    }
+}
+
+impl Drop for Region {
+    fn drop(&mut self) {
+        let _ = self.release();
     }
 }

@@ -1,13 +1,14 @@
-//! Work requests, built once and posted many times.
+//! Work requests, and posting them. They point to each other only during a post.
 
-use super::handle::Plain;
-use super::queue_pair::QKEY;
-use super::{RemoteBuffer, Result, Span};
+use super::handle::{Plain, Result};
+use super::slots::{RemoteBuffer, Span};
 use crate::diagnosis::Verb;
 use rdma_sys::{ibv_send_flags as Flags, ibv_wr_opcode::*, *};
 use std::ffi::c_int;
-use std::{iter, ptr};
+use std::mem::MaybeUninit;
+use std::ptr;
 
+pub(super) const QKEY: u32 = 0x1111_1111;
 /// The most receives that one call posts.
 pub const RECEIVE_BATCH: u32 = 16;
 
@@ -26,109 +27,98 @@ pub struct SendRequest {
     pub immediate: Option<u32>,
 }
 
-/// Where a UD QP's sends go.
-#[derive(Clone, Copy)]
-pub(super) struct Recipient {
-    pub address: *mut ibv_ah,
-    pub qp_number: u32,
+/// A send, and its one scatter entry.
+pub(super) struct Built {
+    pub request: ibv_send_wr,
+    sge: ibv_sge,
 }
 
-/// A request and its one scatter entry, side by side in memory that never moves.
-pub(super) struct Linked<Request> {
-    pub request: Request,
-    pub sge: ibv_sge,
-}
-
-fn unlinked<Request: Plain>(count: u32) -> Vec<Linked<Request>> {
-    iter::repeat_with(|| Linked { request: Request::zeroed(), sge: Plain::zeroed() })
-        .take(count as usize)
-        .collect()
-}
-
-/// Sends that are posted as one list, of which only the last is signalled.
-pub(super) struct SendList(Vec<Linked<ibv_send_wr>>);
-
-impl SendList {
-    pub fn with_capacity(count: u32) -> Self {
-        Self(unlinked(count))
+impl Built {
+    /// Only UD looks at `address` and `qp_number`.
+    #[inline]
+    pub fn send(
+        id: u64,
+        sge: ibv_sge,
+        flags: u32,
+        (address, qp_number): (*mut ibv_ah, u32),
+    ) -> Self {
+        let request = ibv_send_wr {
+            wr_id: id,
+            // Some devices read a length of zero as 2 GiB.
+            num_sge: c_int::from(sge.length > 0),
+            opcode: IBV_WR_SEND,
+            send_flags: flags,
+            wr: wr_t { ud: ud_t { ah: address, remote_qpn: qp_number, remote_qkey: QKEY } },
+            ..Plain::zeroed()
+        };
+        Self { request, sge }
     }
 
-    /// Makes `send` the last of the list, at `position`.
-    pub fn end_with(
-        &mut self,
-        position: usize,
-        send: &SendRequest,
-        sge: ibv_sge,
-        inline: bool,
-        recipient: Recipient,
-    ) {
-        let Linked { request, sge: entry } = &mut self.0[position];
-        *entry = sge;
-        request.wr_id = u64::from(send.tag) << 32 | 2;
-        request.next = ptr::null_mut();
-        request.sg_list = entry;
-        // Some devices read a length of zero as 2 GiB.
-        request.num_sge = c_int::from(sge.length > 0);
-        request.imm_data_invalidated_rkey_union.imm_data = send.immediate.unwrap_or(0).to_be();
-        request.opcode = match (send.operation, send.immediate) {
+    #[inline]
+    pub fn making(mut self, operation: Operation, immediate: Option<u32>) -> Self {
+        let request = &mut self.request;
+        request.imm_data_invalidated_rkey_union.imm_data = immediate.unwrap_or(0).to_be();
+        request.opcode = match (operation, immediate) {
             (Operation::Send, None) => IBV_WR_SEND,
             (Operation::Send, Some(_)) => IBV_WR_SEND_WITH_IMM,
             (Operation::Write(_), None) => IBV_WR_RDMA_WRITE,
             (Operation::Write(_), Some(_)) => IBV_WR_RDMA_WRITE_WITH_IMM,
             (Operation::Read(_), _) => IBV_WR_RDMA_READ,
         };
-        request.send_flags = Flags::IBV_SEND_SIGNALED.0;
-        if inline && request.opcode != IBV_WR_RDMA_READ {
-            request.send_flags |= Flags::IBV_SEND_INLINE.0;
+        if let Operation::Write(to) | Operation::Read(to) = operation {
+            request.wr.rdma = rdma_t { remote_addr: to.address, rkey: to.key };
         }
-        match send.operation {
-            Operation::Send => request.wr.ud = recipient.into(),
-            Operation::Write(to) | Operation::Read(to) => {
-                request.wr.rdma = rdma_t { remote_addr: to.address, rkey: to.key }
-            }
-        }
-        let request = ptr::from_mut(request);
-        if let Some(previous) = position.checked_sub(1) {
-            self.0[previous].request.next = request;
-            self.0[previous].request.send_flags &= !Flags::IBV_SEND_SIGNALED.0;
-        }
+        self
     }
 
-    pub fn head(&mut self) -> *mut ibv_send_wr {
-        self.0.first_mut().map_or(ptr::null_mut(), |first| &raw mut first.request)
+    pub fn signal(&mut self) {
+        self.request.send_flags |= Flags::IBV_SEND_SIGNALED.0;
     }
 }
 
-impl From<Recipient> for ud_t {
-    fn from(recipient: Recipient) -> Self {
-        Self { ah: recipient.address, remote_qpn: recipient.qp_number, remote_qkey: QKEY }
-    }
-}
-
-/// Posts a list through `extended` if there is one.
+/// Posts `list`, through `extended` unless that is null.
 ///
 /// # Safety
-/// The QP is live, and so is all that the list points to.
-#[inline]
+/// The QP is live and can make each request. Their memory and addresses stay until they complete.
+#[inline(always)]
 pub(super) unsafe fn post_sends(
     qp: *mut ibv_qp,
     extended: *mut ibv_qp_ex,
-    list: *mut ibv_send_wr,
+    list: &mut [Built],
 ) -> Result<()> {
-    let mut refused = ptr::null_mut();
-    // SAFETY: the caller's promise.
+    let (mut head, mut refused) = (ptr::null_mut(), ptr::null_mut());
+    for Built { request, sge } in list.iter_mut().rev() {
+        (request.next, request.sg_list) = (head, sge);
+        head = request;
+    }
+    // SAFETY: the list is borrowed throughout, and the caller vouches for what it names.
     Verb::PostSend.check(unsafe {
         if extended.is_null() {
-            ibv_post_send(qp, list, &mut refused)
+            ibv_post_send(qp, head, &mut refused)
         } else {
-            post_extended(extended, list)
+            post_extended(extended, head)
         }
     })
 }
 
+/// Sends `sge` with these `flags`. Only UD looks at the address handle and number in `to`.
+///
+/// # Safety
+/// The QP is live. The memory and the address handle stay until the send completes.
+pub unsafe fn post_one(
+    (qp, extended): (*mut ibv_qp, *mut ibv_qp_ex),
+    id: u64,
+    sge: ibv_sge,
+    flags: u32,
+    to: (*mut ibv_ah, u32),
+) -> Result<()> {
+    // SAFETY: every QP can make a plain send.
+    unsafe { post_sends(qp, extended, &mut [Built::send(id, sge, flags, to)]) }
+}
+
 #[inline(never)]
 unsafe fn post_extended(qp: *mut ibv_qp_ex, mut list: *const ibv_send_wr) -> c_int {
-    // SAFETY: as `post_sends`. Each union is read as its opcode says that it was written.
+    // SAFETY: the QP and the list are live. Each union is read as its opcode says that it was written.
     unsafe {
         ibv_wr_start(qp);
         while let Some(request) = list.as_ref() {
@@ -146,6 +136,10 @@ unsafe fn post_extended(qp: *mut ibv_qp_ex, mut list: *const ibv_send_wr) -> c_i
                 IBV_WR_RDMA_READ => ibv_wr_rdma_read(qp, remote.rkey, remote.remote_addr),
                 _ => ibv_wr_send(qp),
             }
+            if (*qp).qp_base.qp_type == ibv_qp_type::IBV_QPT_UD {
+                let to = request.wr.ud;
+                ibv_wr_set_ud_addr(qp, to.ah, to.remote_qpn, to.remote_qkey);
+            }
             let sge = *request.sg_list;
             if request.send_flags & Flags::IBV_SEND_INLINE.0 != 0 {
                 ibv_wr_set_inline_data(qp, sge.addr as *mut _, sge.length as usize);
@@ -158,59 +152,38 @@ unsafe fn post_extended(qp: *mut ibv_qp_ex, mut list: *const ibv_send_wr) -> c_i
     }
 }
 
-/// A chain of identical receives. Any tail of it is a list too.
-pub(super) struct ReceiveList(Vec<Linked<ibv_recv_wr>>);
-
-impl ReceiveList {
-    pub fn new(id: u64, sge: ibv_sge) -> Self {
-        let mut chain = unlinked::<ibv_recv_wr>(RECEIVE_BATCH);
-        let mut next = ptr::null_mut();
-        for link in chain.iter_mut().rev() {
-            link.sge = sge;
-            link.request = ibv_recv_wr { wr_id: id, next, sg_list: &mut link.sge, num_sge: 1 };
-            next = &raw mut link.request;
-        }
-        Self(chain)
-    }
-
-    /// # Safety
-    /// As `post_receives`.
-    #[inline]
-    pub unsafe fn post(&mut self, qp: *mut ibv_qp, srq: *mut ibv_srq, count: u32) -> Result<()> {
-        let mut posted = 0;
-        while posted < count {
-            let batch = (count - posted).min(RECEIVE_BATCH);
-            let tail = &raw mut self.0[(RECEIVE_BATCH - batch) as usize].request;
-            // SAFETY: the caller's promise.
-            unsafe { post_receives(qp, srq, tail, posted) }?;
-            posted += batch;
-        }
-        Ok(())
-    }
-}
-
-/// Posts a list to `srq`, or to `qp` if that is null. A failure counts on from `posted`.
+/// Posts `count` receives into `sge`, to `srq` or else to `qp`. A failure tells how many were posted.
 ///
 /// # Safety
-/// The queue is live, and so is all that the list points to.
+/// The queue is live, and the memory stays until the receives complete.
 #[inline]
-pub(super) unsafe fn post_receives(
-    qp: *mut ibv_qp,
-    srq: *mut ibv_srq,
-    mut list: *mut ibv_recv_wr,
-    mut posted: u32,
+pub unsafe fn post_copies(
+    (qp, srq): (*mut ibv_qp, *mut ibv_srq),
+    id: u64,
+    mut sge: ibv_sge,
+    count: u32,
 ) -> Result<()> {
-    let mut refused = list;
-    // SAFETY: the caller's promise.
-    unsafe {
-        let status = if srq.is_null() {
-            ibv_post_recv(qp, list, &mut refused)
-        } else {
-            ibv_post_srq_recv(srq, list, &mut refused)
-        };
-        while status != 0 && list != refused && !list.is_null() {
-            (list, posted) = ((*list).next, posted + 1);
+    let (sg_list, mut posted) = (&raw mut sge, 0);
+    let mut chain = [const { MaybeUninit::uninit() }; RECEIVE_BATCH as usize];
+    while posted < count {
+        let (batch, mut head) = ((count - posted).min(RECEIVE_BATCH), ptr::null_mut());
+        for link in chain[..batch as usize].iter_mut().rev() {
+            head = link.write(ibv_recv_wr { wr_id: id, next: head, sg_list, num_sge: 1 });
         }
-        Verb::PostReceive.check(status).map_err(|error| error.at(posted as usize))
+        let mut refused = head;
+        // SAFETY: the chain outlives the call, and the caller vouches for the rest.
+        let status = unsafe {
+            if srq.is_null() {
+                ibv_post_recv(qp, head, &mut refused)
+            } else {
+                ibv_post_srq_recv(srq, head, &mut refused)
+            }
+        };
+        Verb::PostReceive.check(status).map_err(|error| {
+            let accepted = chain.iter().position(|link| link.as_ptr() == refused).unwrap_or(0);
+            error.at(posted as usize + accepted)
+        })?;
+        posted += batch;
     }
+    Ok(())
 }

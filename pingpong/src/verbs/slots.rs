@@ -1,43 +1,56 @@
-//! A buffer divided into places for one message each.
+//! Names for registered memory: a region is divided into slots for one message each.
 
-use crate::verbs::{RegionId, RemoteBuffer, Span};
-
-/// The most that a run registers beyond its first buffer, in one piece.
-pub const MAX_SLOT_MEMORY: u64 = 4 << 30;
+use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Slots {
-    pub buffer: RegionId,
+    pub region: u32,
     pub count: u32,
     pub length: u32,
 }
 
 impl Slots {
     /// Slots start on cache lines of their own.
-    fn stride(&self) -> u64 {
+    pub fn stride(&self) -> u64 {
         u64::from(self.length).max(1).next_multiple_of(64)
     }
 
-    pub fn bytes(&self) -> u64 {
-        self.stride() * u64::from(self.count)
-    }
-
-    /// Where slot `index` starts. Indexes wrap around.
-    fn offset(&self, index: u64) -> u64 {
-        index % u64::from(self.count) * self.stride()
-    }
-
+    /// Indexes wrap around.
+    #[inline]
     pub fn span(&self, index: u64) -> Span {
-        Span {
-            buffer: self.buffer,
-            slot: (index % u64::from(self.count)) as u32,
-            offset: self.offset(index) as usize,
-            length: self.length,
-        }
+        let slot = (index % u64::from(self.count)) as u32;
+        Span { region: self.region, slot, offset: 0, length: self.length }
     }
 
     /// The same slot in the peer's `buffer`, which is divided alike.
     pub fn within(&self, buffer: RemoteBuffer, index: u64) -> RemoteBuffer {
-        RemoteBuffer { address: buffer.address.wrapping_add(self.offset(index)), ..buffer }
+        let offset = u64::from(self.span(index).slot) * self.stride();
+        RemoteBuffer { address: buffer.address.wrapping_add(offset), ..buffer }
     }
+}
+
+/// A part of a slot.
+#[derive(Clone, Copy, Debug)]
+pub struct Span {
+    pub region: u32,
+    pub slot: u32,
+    pub offset: u32,
+    pub length: u32,
+}
+
+impl Span {
+    pub fn after(self, bytes: u32) -> Self {
+        Self { offset: self.offset + bytes, length: self.length - bytes, ..self }
+    }
+
+    pub fn first(self, length: u32) -> Self {
+        Self { length: length.min(self.length), ..self }
+    }
+}
+
+/// How a peer names a region that it may read or write.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RemoteBuffer {
+    pub address: u64,
+    pub key: u32,
 }

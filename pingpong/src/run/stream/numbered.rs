@@ -39,7 +39,7 @@ impl Numbered {
         let Layout { settings, depth, window, .. } = layout;
         let plays = |part: Role| settings.check && (role == part || layout.echoes());
         let receives = if plays(Role::Server) && layout.op == Op::Send {
-            let slots = link.add_slots(depth, settings.size + settings.service().header_bytes())?;
+            let slots = link.add_slots(depth, settings.slot_length())?;
             ReceiveRing::private(link, &settings, slots)?
         } else {
             ReceiveRing::unread(link, &settings, layout.depths().1, depth, 0)?

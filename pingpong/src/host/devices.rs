@@ -1,0 +1,91 @@
+//! Finding and opening a device, or else the reason why there is none.
+
+use crate::diagnosis::{Error, Finding, Kind, LegacyLine, Result};
+use crate::verbs::{Adapter, Device, DeviceList};
+use std::path::Path;
+
+/// The device list, or why it is empty.
+pub fn list_devices(wanted: Option<&str>) -> Result<DeviceList> {
+    let missing = |line: LegacyLine| {
+        Error::new(Kind::NoDevice).because_all(missing_devices(Path::new("/"))).then(line)
+    };
+    let list = DeviceList::get().map_err(|error| missing(LegacyLine::Verb(error)))?;
+    if list.iter().next().is_none() {
+        return Err(missing(
+            wanted
+                .map_or("No IB devices found".into(), |name| format!("IB device {name} not found"))
+                .into(),
+        ));
+    }
+    Ok(list)
+}
+
+/// The device called `wanted`, or else the first.
+pub fn find_device<'list>(list: &'list DeviceList, wanted: Option<&str>) -> Result<Device<'list>> {
+    list.iter().find(|device| wanted.is_none_or(|name| device.name() == name)).ok_or_else(|| {
+        let names = list.iter().map(Device::name).collect();
+        Kind::NoDevice
+            .because(Finding::OtherDevices { devices: names })
+            .because_all((wanted == Some("sim0")).then_some(Finding::TrySim))
+            .then(format!("IB device {} not found", wanted.unwrap_or_default()))
+    })
+}
+
+pub fn open_device(device: Device) -> Result<Adapter> {
+    device.open().map_err(|error| {
+        let denied =
+            matches!(error.errno, libc::EACCES | libc::EPERM).then_some(Finding::DeviceDenied);
+        Kind::Device
+            .because(error.into())
+            .because_all(denied)
+            .then(format!("Couldn't get context for {}", device.name()))
+    })
+}
+
+/// Opens the device called `wanted`, or else the first.
+pub fn open(wanted: Option<&str>) -> Result<Adapter> {
+    open_device(find_device(&list_devices(wanted)?, wanted)?)
+}
+
+/// Why libibverbs found no device, going by the `sys` and `dev` under `root`.
+fn missing_devices(root: &Path) -> [Finding; 2] {
+    let names = |class: &str| {
+        let entries = root.join("sys/class").join(class).read_dir().ok()?.flatten();
+        let mut names: Vec<_> =
+            entries.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect();
+        names.sort();
+        Some(names)
+    };
+    let cause = match names("infiniband") {
+        None => Finding::NoKernelSupport,
+        Some(devices) if devices.is_empty() => Finding::NoDevice,
+        Some(devices) if names("infiniband_verbs").is_none() => Finding::NoUverbs { devices },
+        Some(devices) if !root.join("dev/infiniband").exists() => {
+            Finding::NoDeviceFiles { devices }
+        }
+        Some(devices) => Finding::NoProvider { devices },
+    };
+    [cause, Finding::TrySim]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_missing_layer_is_named() {
+        let root = std::env::temp_dir().join(format!("pingpong-layers-{}", std::process::id()));
+        let devices = || vec!["mlx5_0".to_owned()];
+        for (folder, expected) in [
+            ("sys/class", Finding::NoKernelSupport),
+            ("sys/class/infiniband", Finding::NoDevice),
+            ("sys/class/infiniband/mlx5_0", Finding::NoUverbs { devices: devices() }),
+            ("sys/class/infiniband_verbs", Finding::NoDeviceFiles { devices: devices() }),
+            ("dev/infiniband", Finding::NoProvider { devices: devices() }),
+        ] {
+            std::fs::create_dir_all(root.join(folder)).unwrap();
+            assert_eq!(missing_devices(&root), [expected, Finding::TrySim]);
+        }
+        std::fs::remove_dir_all(root).unwrap();
+    }
+}
