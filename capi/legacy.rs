@@ -10,8 +10,8 @@ use pingpong_core::endpoint::{self, LocalPort};
 use pingpong_core::host;
 use pingpong_core::peer::{self, Answer, Listener, Record, exchange};
 use pingpong_core::settings::{Config, Settings, stall_limit_from_environment};
-use pingpong_core::verbs::raw::{self, Handles};
-use pingpong_core::verbs::{Adapter, Device, Shape};
+use pingpong_core::verbs::raw::{self, Built, Handles};
+use pingpong_core::verbs::{Adapter, Destination, Device, Shape, Slots};
 use rdma_sys::{ibv_device, ibv_gid, ibv_send_flags, ibv_sge};
 use std::ffi::{c_char, c_int, c_uint};
 use std::{mem, ptr, slice};
@@ -155,25 +155,19 @@ impl<C: Context> Whole<C> {
             } else {
                 remote[index]
             };
-            let to = endpoint::destination(
-                &settings,
-                port,
-                gid_index.unwrap_or(0) as u8,
-                psns[index],
-                &peer,
-            );
+            let (source, send_psn) = ((port, gid_index.unwrap_or(0) as u8), psns[index]);
+            let to = Destination { settings, source, send_psn, remote: peer, reads_in_flight: 1 };
             // SAFETY: none of the three is null, so they are live throughout this call.
-            let (connected, adapter) = unsafe {
-                (raw::connect(qp, pd, settings.service(), &to), || Adapter::lent(context))
-            };
-            let address = connected.map_err(|error| {
+            let (connected, adapter) =
+                unsafe { (raw::connect(qp, pd, &to), || Adapter::lent(context)) };
+            let mut address = connected.map_err(|error| {
                 match LocalPort::assume(&adapter(), port, gid_index) {
                     Ok(port) => port.unconnected(&settings, &peer, error.at(index)),
                     Err(_) => error.at(index).into(),
                 }
             })?;
             // An address handle from an earlier connection is now the harness's to keep.
-            set(fields.extras.ah, address);
+            set(fields.extras.ah, address.disown());
         }
         Ok(())
     }
@@ -188,7 +182,7 @@ impl<C: Context> Whole<C> {
         let start = if get(fields.extras.dm).is_null() { fields.buf.get() as usize } else { 0 };
         // Memory that is in neither is the harness's own affair: inline data needs no region.
         let known = [
-            (self.created.buffer as usize, self.settings.slot_length() as usize),
+            (self.created.buffer as usize, Slots::first(&self.settings).length as usize),
             (region.addr as usize, region.length),
         ];
         // A region at address 0, as for device memory or implicit ODP, does not tell the buffer's size.
@@ -289,7 +283,7 @@ pub unsafe fn post_receives<C: Context>(context: *mut C, count: c_int) -> c_int 
             Some(srq) => (ptr::null_mut(), present(srq.get(), "ctx->srq")?),
             None => (present(fields.qps()[0].get(), "ctx->qp")?, ptr::null_mut()),
         };
-        let outcome = raw::post_copies(queue, PINGPONG_RECV_WRID as u64, sge, count);
+        let outcome = raw::post_receives(queue, PINGPONG_RECV_WRID as u64, sge, count);
         posted = outcome.map_or_else(|error| error.index, |()| count);
         Ok(outcome?)
     });
@@ -309,8 +303,10 @@ pub unsafe fn post_send<C: Context>(context: *mut C, index: c_int, remote_qp: u3
             fields.extras.ah.map_or(Ok(ptr::null_mut()), |ah| present(ah.get(), "ctx->ah"))?;
         let sge = whole.sge(&fields, whole.settings.service().header_bytes(), 0)?;
         let flags = fields.send_flags.get() as u32;
-        let outcome =
-            raw::post_one(qp, PINGPONG_SEND_WRID as u64, sge, flags, (address, remote_qp));
+        let outcome = raw::post_sends(
+            qp,
+            &mut [Built::send(PINGPONG_SEND_WRID as u64, sge, flags, (address, remote_qp))],
+        );
         Ok(outcome.inspect_err(|error| errno = error.errno)?)
     });
     if posted.is_ok() { 0 } else { errno }

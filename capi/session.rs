@@ -138,7 +138,7 @@ pub unsafe extern "C" fn pp_run(session: *mut pp_session, exchanges: i64) -> c_i
             }
         };
         *result = None;
-        let outcome = connected.run(side, exchanges, &mut Unobserved)?;
+        let outcome = connected.run(side, exchanges, None)?;
         let gaps = outcome.gaps.filter(|gaps| gaps.average().is_finite());
         *result = Some(pp_result {
             exchanges,

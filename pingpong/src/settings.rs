@@ -187,11 +187,6 @@ impl Settings {
         self.transport.service()
     }
 
-    /// The room for a received message and its header.
-    pub fn slot_length(&self) -> u32 {
-        self.size.saturating_add(self.service().header_bytes())
-    }
-
     /// None for UD: a datagram is one packet, whatever `mtu` says.
     pub fn path_mtu(&self) -> Option<u32> {
         (self.service() != Service::Datagram).then_some(self.mtu)

@@ -85,7 +85,8 @@ fn run(mut config: Config, host: Option<&str>) -> Result<()> {
         None => side.serve_one(side.listen(console)?, console)?,
     };
     let mut prepared = Prepared::new(&mut side, connection, console)?;
-    let outcome = prepared.run(&mut side, settings.iterations.into(), console)?;
+    let outcome = prepared.run(&mut side, settings.iterations.into(), None)?;
+    outcome.notes.iter().cloned().for_each(output::note);
 
     let mut report = figures(settings.size, settings.iterations, &outcome);
     // Scripts take the figures alone as a pass, so they wait until nothing can fail.
@@ -169,7 +170,7 @@ fn gids_print_as_glibc_prints_them() {
 fn the_figures_count_both_ways() {
     let elapsed = std::time::Duration::from_millis(500);
     assert_eq!(
-        figures(4096, 1000, &Outcome { elapsed, checked: false, gaps: None }),
+        figures(4096, 1000, &Outcome { elapsed, ..Outcome::default() }),
         "8192000 bytes in 0.50 seconds = 131.07 Mbit/sec\n\
          1000 iters in 0.50 seconds = 500.00 usec/iter\n"
     );

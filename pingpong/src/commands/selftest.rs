@@ -98,6 +98,6 @@ fn both_ends(config: Config) -> Result<()> {
 
 fn exchange(mut side: Opened, connection: Connection) -> Result<()> {
     let mut prepared = Prepared::new(&mut side, connection, &mut Unobserved)?;
-    prepared.run(&mut side, EXCHANGES.into(), &mut Unobserved)?;
+    prepared.run(&mut side, EXCHANGES.into(), None)?;
     side.close()
 }

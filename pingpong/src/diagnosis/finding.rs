@@ -158,9 +158,8 @@ pub enum Finding {
     PlainServer { option: String },
 
     // The run.
-    #[error("the run got as far as {sent} sent and {received} received{}",
-        .goal.map(|goal| format!(" of {goal}")).unwrap_or_default())]
-    Progress { sent: u64, received: u64, goal: Option<u64> },
+    #[error(transparent)]
+    Progress(Progress),
     #[error("nothing happened for {} s (PINGPONG_TIMEOUT sets this limit)", tenths(*.seconds))]
     Stalled { seconds: f64 },
     #[error("no completion came within the time limit")]
@@ -212,6 +211,15 @@ pub enum Finding {
     SlowerThanLimit { size: u32, p99_ns: u64, allowed_ns: u64 },
     #[error("no round trip was measured, so --max-p99 is not met")]
     NoRoundTrips,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error, Serialize, Deserialize)]
+#[error("the run got as far as {sent} sent and {received} received{}",
+    .goal.map(|goal| format!(" of {goal}")).unwrap_or_default())]
+pub struct Progress {
+    pub sent: u64,
+    pub received: u64,
+    pub goal: Option<u64>,
 }
 
 impl Finding {

@@ -65,6 +65,8 @@ pub struct VerbError {
     pub index: u32,
 }
 
+pub type VerbResult<T> = Result<T, VerbError>;
+
 impl Verb {
     pub fn failed(self, errno: i32) -> VerbError {
         VerbError { verb: self, errno, index: 0 }
@@ -76,7 +78,7 @@ impl Verb {
 
     /// Providers return an errno, a negated errno, or -1 with `errno` set.
     #[inline]
-    pub fn check(self, status: i32) -> Result<(), VerbError> {
+    pub fn check(self, status: i32) -> VerbResult<()> {
         match status {
             0 => Ok(()),
             -1 => Err(self.failed_with_errno()),

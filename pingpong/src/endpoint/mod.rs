@@ -3,7 +3,5 @@
 mod create;
 mod port;
 
-pub use create::{
-    MAX_REGION_BYTES, add_slots, create_queues, create_regions, expose, pingpong_shape, prefetch,
-};
-pub use port::{LocalPort, destination};
+pub use create::{create_queues, create_regions, pingpong_shape, prefetch};
+pub use port::LocalPort;

@@ -3,8 +3,8 @@
 use crate::diagnosis::{Dialect, Error, Finding, GidEntry, Kind, LegacyLine, Result, VerbError};
 use crate::host::gid::{self, family};
 use crate::peer::Record;
-use crate::settings::{Config, Op, Settings};
-use crate::verbs::{Adapter, Destination, Port, Queues};
+use crate::settings::{Config, Settings};
+use crate::verbs::{Adapter, Port};
 use std::net::{IpAddr, Ipv6Addr};
 
 pub struct LocalPort {
@@ -14,31 +14,6 @@ pub struct LocalPort {
     asked: Option<u32>,
     gid_index: u8,
     gid: Ipv6Addr,
-}
-
-/// The way from `port` and its GID at `gid_index` to `remote`.
-pub fn destination(
-    settings: &Settings,
-    port: u8,
-    gid_index: u8,
-    send_psn: u32,
-    remote: &Record,
-) -> Destination {
-    Destination {
-        lid: remote.lid,
-        gid: remote.gid,
-        qp_number: remote.qpn,
-        receive_psn: remote.psn,
-        send_psn,
-        port,
-        source_gid_index: gid_index,
-        mtu: settings.mtu,
-        service_level: settings.service_level,
-        traffic_class: settings.traffic_class,
-        flow_label: settings.flow_label,
-        hop_limit: settings.hop_limit,
-        reads_in_flight: 1,
-    }
 }
 
 impl LocalPort {
@@ -91,40 +66,14 @@ impl LocalPort {
         (!self.gid.is_unspecified()).then_some(self.gid_index.into())
     }
 
-    /// One for each QP, with a new PSN.
-    pub fn records(&self, queues: &Queues) -> Vec<Record> {
-        let (lid, gid) = (self.attributes.lid, self.gid);
-        queues
-            .qp_numbers()
-            .map(|qpn| Record { lid, qpn, psn: Record::marked_psn(qpn), gid })
-            .collect()
+    /// The address of the QP with this number and first PSN.
+    pub fn record(&self, qpn: u32, psn: u32) -> Record {
+        Record { lid: self.attributes.lid, qpn, psn, gid: self.gid }
     }
 
-    /// Brings `records` up to date with the GID.
-    pub fn readdress(&self, records: &mut [Record]) {
-        for record in records {
-            record.gid = self.gid;
-        }
-    }
-
-    /// Connects as many QPs as both sides have, and returns that number.
-    pub fn connect(
-        &self,
-        queues: &mut Queues,
-        settings: &Settings,
-        local: &[Record],
-        remote: &[Record],
-    ) -> Result<usize> {
-        let paired = Record::count_used(remote).min(local.len()).max(1);
-        let reads = (queues.shape().op == Op::Read).then(|| self.adapter.capabilities());
-        let reads_in_flight = reads.transpose()?.map_or(1, |has| has.max_reads.max(1));
-        for (qp, (local, remote)) in local.iter().zip(remote).enumerate().take(paired) {
-            let to =
-                destination(settings, self.attributes.number, self.gid_index, local.psn, remote);
-            let connected = queues.connect(qp, &Destination { reads_in_flight, ..to });
-            connected.map_err(|error| self.unconnected(settings, remote, error))?;
-        }
-        Ok(paired)
+    /// The port's number and the GID's index.
+    pub fn source(&self) -> (u8, u8) {
+        (self.attributes.number, self.gid_index)
     }
 
     /// Explains a failure to connect a QP to `remote`.
@@ -148,14 +97,9 @@ impl LocalPort {
     }
 
     /// All that is known to stand between this port and `remote`.
-    pub fn flaws(
-        &self,
-        settings: &Settings,
-        remote: &Record,
-    ) -> impl Iterator<Item = Finding> + use<> {
-        [self.inactive(), self.address_flaw(remote), self.mtu_above_link(settings)]
-            .into_iter()
-            .flatten()
+    pub fn flaws(&self, settings: &Settings, remote: &Record) -> Vec<Finding> {
+        let flaws = [self.inactive(), self.address_flaw(remote), self.mtu_above_link(settings)];
+        flaws.into_iter().flatten().collect()
     }
 
     /// As it is now, which may not be as it was opened.

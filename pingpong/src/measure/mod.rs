@@ -7,7 +7,7 @@ pub use crate::run::{Length, Samples};
 
 use crate::diagnosis::{Error, Finding, Flaw, Kind, Result};
 use crate::os::{self, InterruptGuard};
-use crate::peer::{Caller, Record};
+use crate::peer::{Caller, Peer, Record};
 use crate::peer::{Counts, Message};
 use crate::run::Gaps;
 use crate::run::{Meter, Supervisor};
@@ -157,9 +157,11 @@ pub fn lead(
         });
         let trial = Trial::new(&config, &plan, size).map_err(|error| connection.share(error))?;
         let cue = Cue::Lead(Meter::new(warmup, extent.length, config.settings.qps as usize));
-        let finished = trial.run(&adapter, &mut connection, cue, &mut Watcher { size, report })?;
+        let finished = trial
+            .run(&adapter, &mut connection, cue, &mut Watcher { size, report })
+            .map_err(|error| connection.share(error))?;
         report.row(Row::new(&config, plan, size, finished));
-        if connection.control.as_ref().is_some_and(|control| control.stop_requested) {
+        if connection.control.as_ref().is_some_and(|control| control.asks_to_stop()) {
             report.note(Finding::CutShort.into());
             break;
         }
@@ -211,12 +213,9 @@ pub fn follow(mut side: Opened, caller: Caller, report: &mut impl Report) -> Res
         };
         let begun = control.expect(config.stall_limit_for(size.into()), next);
         let Some(addresses) = begun.map_err(|error| connection.share(error))? else { break };
-        let finished = Trial::new(&config, &plan, size)?.run(
-            &adapter,
-            &mut connection,
-            Cue::Follow(addresses),
-            &mut Watcher { size, report },
-        )?;
+        let finished = Trial::new(&config, &plan, size)?
+            .run(&adapter, &mut connection, Cue::Follow(addresses), &mut Watcher { size, report })
+            .map_err(|error| connection.share(error))?;
         report.row(Row::new(&config, plan, size, finished));
     }
     Ok(())
@@ -246,16 +245,16 @@ fn plain(
     prepared.pingpong.meter =
         Some(Meter::new(warmup, Length::Count(exchanges - warmup), prepared.connection.paired));
     let watcher = &mut Watcher { size: plan.largest, report };
-    let (outcome, notes) = prepared.run_for(&mut side, exchanges, Some(watcher))?;
+    let outcome = prepared.run(&mut side, exchanges, Some(watcher))?;
     let reading = prepared.pingpong.meter.filter(|_| extent.is_some()).map(|meter| meter.reading());
-    notes.into_iter().for_each(|finding| report.note(finding));
+    outcome.notes.into_iter().for_each(|finding| report.note(finding));
 
     let mut config = pinned(&side);
     config.settings.check = outcome.checked;
     let made = reading.as_ref().map_or(exchanges, |reading| reading.count + warmup);
     let counts = Counts { sent: made, received: made, ..Counts::default() };
     let finished = Finished {
-        local: side.local[0],
+        local: side.records()[0],
         remote: prepared.connection.remote[0],
         own: counts,
         peer: counts,

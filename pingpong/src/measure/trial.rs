@@ -1,16 +1,17 @@
 //! One size of a plan: fresh QPs on both sides, the run that the plan calls for, and its counts.
 
 use super::plan::Plan;
-use crate::diagnosis::{Error, Flaw, Result, over_limit};
-use crate::endpoint::{self, MAX_REGION_BYTES};
+use crate::diagnosis::{Error, Flaw, Progress, Result, over_limit};
+use crate::endpoint;
 use crate::peer::{Counts, Message, Record};
+use crate::run::stream::{self, Numbered, Sender, Sink};
 use crate::run::{
-    Check, Driver, Gaps, Link, Meter, Part, Payload, Reading, Role, Supervisor, Targets, Workload,
-    reliable, stream,
+    Check, Driver, Gaps, Meter, Part, Payload, Reading, Role, Supervisor, Targets, Workload,
+    reliable,
 };
-use crate::session::{self, Connection, Opened, Postmortem};
+use crate::session::{self, Connection, Opened};
 use crate::settings::{Config, Op, Settings};
-use crate::verbs::{Adapter, Regions, RemoteBuffer, Shape, Slots};
+use crate::verbs::{Adapter, MAX_REGION_BYTES, Regions, RemoteBuffer, Shape, Slots};
 use std::time::Duration;
 
 /// What either side knows once a trial is over.
@@ -81,41 +82,32 @@ impl Trial {
             Cue::Lead(meter) => (Part::Lead(meter), None),
             Cue::Follow(addresses) => (Part::Follow, Some(addresses)),
         };
-        let connected = self.connect(adapter, connection, addresses);
-        let (mut side, targets) = connected.map_err(|error| connection.share(error))?;
+        let (mut side, targets) = self.connect(adapter, connection, addresses)?;
         let (settings, role, queues) = (self.config.settings, part.role(), &mut side.queues);
-        let finished = match self.mode {
-            Mode::Pingpong => {
+        let finished = match (self.mode, part) {
+            (Mode::Pingpong, part) => {
                 let check = if settings.check { Check::BothWays } else { Check::Nothing };
-                let made = Payload::new(queues, settings, role, check, targets)
-                    .and_then(|payload| session::pingpong(queues, connection, payload));
-                let mut pingpong = made.map_err(|error| connection.share(error))?;
+                let payload = Payload::new(queues, settings, role, check, targets)?;
+                let mut pingpong = session::pingpong(queues, connection, payload)?;
                 pingpong.take(part);
                 let finished =
-                    self.drive(Ok(pingpong.workload()), &mut side, connection, supervisor)?;
+                    self.drive(pingpong.workload(), &mut side, connection, supervisor)?;
                 Finished { gaps: pingpong.gaps, ..finished }
             }
-            Mode::Stream(layout) => {
-                let messages = stream::Numbered::new(queues, role, layout, targets);
-                match part {
-                    Part::Lead(meter) => {
-                        let sender = messages.map(|messages| stream::Sender::new(messages, meter));
-                        self.drive(sender, &mut side, connection, supervisor)?
-                    }
-                    Part::Follow => self.drive(
-                        messages.map(stream::Sink::new),
-                        &mut side,
-                        connection,
-                        supervisor,
-                    )?,
-                }
+            (Mode::Stream(layout), Part::Lead(meter)) => {
+                let sender = Sender::new(Numbered::new(queues, role, layout, targets)?, meter);
+                self.drive(sender, &mut side, connection, supervisor)?
             }
-            Mode::Reliable(layout) => {
-                let channel = reliable::Channel::new(queues, &settings, part, layout);
+            (Mode::Stream(layout), Part::Follow) => {
+                let sink = Sink::new(Numbered::new(queues, role, layout, targets)?);
+                self.drive(sink, &mut side, connection, supervisor)?
+            }
+            (Mode::Reliable(layout), part) => {
+                let channel = reliable::Channel::new(queues, &settings, part, layout)?;
                 self.drive(channel, &mut side, connection, supervisor)?
             }
         };
-        side.close().map(|()| finished).map_err(|error| connection.share(error))
+        side.close().map(|()| finished)
     }
 
     fn shape(&self, role: Role) -> Shape {
@@ -152,7 +144,7 @@ impl Trial {
         if !ours || self.op == Op::Send {
             return Ok((Slots { region: 0, count, length: size }, RemoteBuffer::default()));
         }
-        let slots = endpoint::expose(regions, count, size, self.op)?;
+        let slots = regions.add(count, size, self.op)?;
         for slot in (0..count.into()).filter(|_| check && self.op == Op::Read) {
             regions.write(slots.span(slot), |bytes| stream::fill_for_reading(slot, bytes))?;
         }
@@ -168,12 +160,12 @@ impl Trial {
         let mut regions = endpoint::create_regions(adapter, &self.config)?;
         let (slots, buffer) = self.expose(&mut regions, connection.role)?;
         let mut side = Opened::with(regions, self.shape(connection.role), self.config.clone())?;
-        connection.tell(&Message::Addresses { records: side.local.clone(), buffer });
+        connection.tell(&Message::Addresses { records: side.records(), buffer });
         let (records, remote) = match addresses {
             Some(addresses) => addresses,
             None => connection.expect(self.limit, as_addresses)?.unwrap_or_default(),
         };
-        if [records.len(), Record::count_used(&records)] != [side.local.len(); 2] {
+        if [records.len(), Record::count_used(&records)] != [side.queues.shape().qps; 2] {
             return Err(Error::bad_message(Flaw::AddressCount));
         }
         connection.posted = 0;
@@ -181,28 +173,21 @@ impl Trial {
         Ok((side, (self.op != Op::Send).then_some(Targets { op: self.op, slots, remote })))
     }
 
-    /// `made` is the workload, with its receives posted.
     fn drive(
         &self,
-        made: Result<impl Workload>,
+        mut workload: impl Workload,
         side: &mut Opened,
         connection: &mut Connection,
         supervisor: &mut dyn Supervisor,
     ) -> Result<Finished> {
-        let ready = made.and_then(|workload| connection.barrier(self.limit).map(|()| workload));
-        let mut workload = ready.map_err(|error| connection.share(error))?;
-        let mut driver = Driver::new(
-            connection.control.as_mut(),
-            Some(supervisor),
-            self.limit,
-            side.queues.now(),
-        );
-        let (ran, peer) = (driver.run(&mut workload, &mut side.queues), driver.peer_counts());
-        ran.map_err(|error| {
-            Postmortem::new(workload.counts(), None).explain(error, side, connection, [])
-        })?;
+        connection.barrier(self.limit)?;
+        let mut driver = Driver::new(connection.control.as_mut(), self.limit);
+        driver.supervisor = Some(supervisor);
+        let (ran, peer) = (driver.run(&mut workload, &mut side.queues), driver.peer_counts);
+        let progress = Progress { goal: None, ..workload.progress() };
+        ran.map_err(|error| session::explain(error, side, connection, progress))?;
         Ok(Finished {
-            local: side.local[0],
+            local: side.records()[0],
             remote: connection.remote[0],
             own: workload.counts(),
             peer: peer.unwrap_or_default(),

@@ -18,15 +18,25 @@ const GREETING_LIMIT: Duration = Duration::from_secs(5);
 /// How long a failing side waits to hear the other's account.
 const LAST_WORDS_LIMIT: Duration = Duration::from_millis(500);
 
+/// A run's view of the channel. Tests answer in virtual time, with no socket.
+pub trait Peer {
+    fn send(&mut self, message: &Message);
+    /// The next message, if it comes within `limit`. The peer's failure or departure is an error.
+    fn receive(&mut self, limit: Option<Duration>) -> Result<Option<Message>>;
+    /// Whether it has asked us to end our plan early.
+    fn asks_to_stop(&self) -> bool;
+    fn fd(&self) -> RawFd;
+}
+
 pub struct Control {
     wire: Wire,
     decoder: Decoder,
     /// The peer has failed or left, so there is nothing more to hear.
     ended: bool,
+    shared: bool,
     /// What the peer failed of, if it said.
     pub peer_failure: Option<Kind>,
-    /// The peer has asked us to end our plan early.
-    pub stop_requested: bool,
+    stop_requested: bool,
 }
 
 impl Control {
@@ -57,31 +67,15 @@ impl Control {
     }
 
     fn new(wire: Wire) -> Self {
+        let decoder = Decoder::default();
         Self {
             wire,
-            decoder: Decoder::default(),
+            decoder,
             ended: false,
+            shared: false,
             peer_failure: None,
             stop_requested: false,
         }
-    }
-
-    pub fn fd(&self) -> RawFd {
-        self.wire.fd()
-    }
-
-    /// A write can fail only when the peer has gone, and the next read tells that better: it
-    /// may still find the peer's last words.
-    pub fn send(&mut self, message: &Message) {
-        let _ = self.wire.write(&message.encode());
-    }
-
-    /// The next message, or `None` at the deadline. The peer's failure or departure is an error.
-    pub fn receive(&mut self, deadline: &Deadline) -> Result<Option<Message>> {
-        let received = self.read_message(deadline);
-        self.ended |= received.is_err();
-        self.stop_requested |= matches!(received, Ok(Some(Message::Stop {})));
-        received
     }
 
     fn read_message(&mut self, deadline: &Deadline) -> Result<Option<Message>> {
@@ -122,7 +116,7 @@ impl Control {
     ) -> Result<T> {
         let deadline = Deadline::after(limit);
         loop {
-            match self.receive(&deadline)? {
+            match self.receive(deadline.left())? {
                 Some(Message::Alive {} | Message::Stop {}) if !deadline.has_passed() => {}
                 Some(Message::Alive {} | Message::Stop {}) | None => {
                     return Err(Error::stalled(limit.unwrap_or_default()));
@@ -134,12 +128,15 @@ impl Control {
         }
     }
 
-    /// Tells the peer why we fail, and adds whatever it has to say.
+    /// Tells the peer why we fail, once, and adds whatever it has to say.
     pub fn share(&mut self, error: Error) -> Error {
+        if std::mem::replace(&mut self.shared, true) {
+            return error;
+        }
         // The peer can compare the settings for itself, and its own counts serve unless one is missing.
         let news = error.findings().filter(|finding| match finding {
             Finding::OtherTransport { .. } | Finding::Differs { .. } => false,
-            Finding::Progress { .. } => {
+            Finding::Progress(_) => {
                 error.kind() == Kind::Stalled || self.peer_failure == Some(Kind::Stalled)
             }
             _ => true,
@@ -148,7 +145,7 @@ impl Control {
         let unexplained = matches!(error.kind(), Kind::Stalled | Kind::Completion);
         let deadline = Deadline::after(Some(LAST_WORDS_LIMIT));
         while !self.ended && !deadline.has_passed() {
-            if let Err(theirs) = self.receive(&deadline) {
+            if let Err(theirs) = self.receive(deadline.left()) {
                 // Compared in words, which is all that some peers send.
                 let ours = Vec::from_iter(error.findings().map(Finding::to_string));
                 let news = theirs.diagnoses().iter().filter(|theirs| match theirs.side {
@@ -160,5 +157,28 @@ impl Control {
         }
         let silent = !self.ended && error.kind() == Kind::Stalled;
         error.because_all(silent.then_some(Finding::PeerSilent))
+    }
+}
+
+impl Peer for Control {
+    fn fd(&self) -> RawFd {
+        self.wire.fd()
+    }
+
+    /// A write can fail only when the peer has gone, and the next read tells that better: it
+    /// may still find the peer's last words.
+    fn send(&mut self, message: &Message) {
+        let _ = self.wire.write(&message.encode());
+    }
+
+    fn receive(&mut self, limit: Option<Duration>) -> Result<Option<Message>> {
+        let received = self.read_message(&Deadline::after(limit));
+        self.ended |= received.is_err();
+        self.stop_requested |= matches!(received, Ok(Some(Message::Stop {})));
+        received
+    }
+
+    fn asks_to_stop(&self) -> bool {
+        self.stop_requested
     }
 }

@@ -8,10 +8,10 @@ pub mod message;
 pub mod record;
 mod wire;
 
-pub use control::Control;
+pub use crate::verbs::Record;
+pub use control::{Control, Peer};
 pub use dial::dial;
 pub use exchange::Answer;
 pub use listener::{Caller, Listener};
 pub use message::{Counts, Hello, Message};
-pub use record::Record;
 pub use wire::{Cut, Deadline, Wire};

@@ -1,7 +1,7 @@
 //! The 52-byte address record, and a parser that takes it in pieces of any size.
 
 use crate::diagnosis::Result;
-use serde::{Deserialize, Serialize};
+use crate::verbs::Record;
 use std::net::Ipv6Addr;
 
 pub const RECORD_BYTES: usize = 52;
@@ -9,14 +9,6 @@ pub const RECORD_BYTES: usize = 52;
 /// `x` stands for a hex digit.
 const SHAPE: &[u8; RECORD_BYTES] = b"xxxx:xxxxxx:xxxxxx:xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx\0";
 const MASK_24: u32 = 0xff_ffff;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Record {
-    pub lid: u16,
-    pub qpn: u32,
-    pub psn: u32,
-    pub gid: Ipv6Addr,
-}
 
 impl Record {
     /// What srq sends for the QPs that it does not have.
@@ -36,10 +28,6 @@ impl Record {
 
     pub fn count_used(records: &[Self]) -> usize {
         records.iter().take_while(|record| **record != Self::UNUSED).count()
-    }
-
-    pub fn has_gid(&self) -> bool {
-        self.gid.to_bits() as u64 != 0
     }
 }
 

@@ -3,12 +3,11 @@
 //! It allocates nothing. While completions keep coming, it reads no clock and makes no system call
 //! of its own, except for a meter's tick.
 
-use super::link::{Device, Peer, Woken};
 use super::stall::StallClock;
 use super::workload::{Phase, Workload};
 use crate::diagnosis::{Error, Finding, Flaw, Kind, Result};
-use crate::peer::{Counts, Message};
-use crate::verbs::Completion;
+use crate::peer::{Counts, Message, Peer};
+use crate::verbs::{Completion, Poller, Woken};
 use std::time::{Duration, Instant};
 
 /// How long a poller stays idle before each look at the peer and the device.
@@ -26,42 +25,26 @@ pub trait Supervisor {
     fn progress(&mut self, count: u64, elapsed: Duration);
 }
 
-pub struct Driver<'run, P> {
-    peer: Option<&'run mut P>,
-    supervisor: Option<&'run mut dyn Supervisor>,
+#[derive(Default)]
+pub struct Driver<'run> {
+    peer: Option<&'run mut dyn Peer>,
+    pub supervisor: Option<&'run mut dyn Supervisor>,
+    /// How long nothing may happen.
     limit: Option<Duration>,
     stall: StallClock,
     /// How often the peer has vouched for progress that we cannot see.
     vouched: u64,
-    started: Instant,
-    next_tick: Instant,
+    started: Option<Instant>,
+    next_tick: Option<Instant>,
     asked_to_stop: bool,
     done_at: Option<Instant>,
     told: bool,
-    peer_counts: Option<Counts>,
+    pub peer_counts: Option<Counts>,
 }
 
-impl<'run, P: Peer> Driver<'run, P> {
-    /// `limit` is how long nothing may happen.
-    pub fn new(
-        peer: Option<&'run mut P>,
-        supervisor: Option<&'run mut (dyn Supervisor + '_)>,
-        limit: Option<Duration>,
-        now: Instant,
-    ) -> Self {
-        Self {
-            peer,
-            supervisor: supervisor.map(|supervisor| supervisor as _),
-            limit,
-            stall: StallClock::new(now),
-            vouched: 0,
-            started: now,
-            next_tick: now + TICK,
-            asked_to_stop: false,
-            done_at: None,
-            told: false,
-            peer_counts: None,
-        }
+impl<'run> Driver<'run> {
+    pub fn new(peer: Option<&'run mut impl Peer>, limit: Option<Duration>) -> Self {
+        Self { peer: peer.map(|peer| peer as _), limit, ..Self::default() }
     }
 
     /// Shortens the limit, for a run whose settings make a stall likely.
@@ -71,30 +54,26 @@ impl<'run, P: Peer> Driver<'run, P> {
 
     /// From just after the opening sends to the end of this side's own work, if it got that far.
     pub fn elapsed(&self) -> Option<Duration> {
-        self.done_at.map(|done| done - self.started)
-    }
-
-    pub fn peer_counts(&self) -> Option<Counts> {
-        self.peer_counts
+        self.done_at.zip(self.started).map(|(done, started)| done - started)
     }
 
     #[inline(never)]
-    pub fn run(&mut self, workload: &mut impl Workload, link: &mut impl Device) -> Result<()> {
+    pub fn run(&mut self, workload: &mut impl Workload, link: &mut impl Poller) -> Result<()> {
         workload.start(link)?;
-        self.started = link.now();
+        self.started = Some(link.now());
         while self.turn(workload, link)? {}
         Ok(())
     }
 
     /// Polls once, or waits once. Returns whether the run goes on.
     #[inline(always)]
-    pub(super) fn turn(
+    pub(super) fn turn<W: Workload>(
         &mut self,
-        workload: &mut impl Workload,
-        link: &mut impl Device,
+        workload: &mut W,
+        link: &mut impl Poller,
     ) -> Result<bool> {
         workload.advance(link)?;
-        if self.supervisor.is_some() {
+        if !W::PLAIN && self.supervisor.is_some() {
             self.supervise(workload, link)?;
         }
         let phase = workload.phase(self.peer_counts.as_ref());
@@ -105,11 +84,12 @@ impl<'run, P: Peer> Driver<'run, P> {
                 return self.await_peer(link).map(|()| true);
             }
         }
-        if !link.poll()? {
+        let polled = link.poll()?;
+        if polled == 0 {
             return self.idle(workload, link).map(|()| true);
         }
-        while let Some(completion) = link.next_completion()? {
-            match completion {
+        for position in 0..polled {
+            match link.completion(position)? {
                 Completion::Sent { qp_number, tag } => workload.sent(link, qp_number, tag)?,
                 Completion::Received(arrival) => workload.received(link, arrival)?,
             }
@@ -118,7 +98,7 @@ impl<'run, P: Peer> Driver<'run, P> {
     }
 
     #[inline]
-    fn supervise(&mut self, workload: &mut impl Workload, link: &mut impl Device) -> Result<()> {
+    fn supervise(&mut self, workload: &mut impl Workload, link: &mut impl Poller) -> Result<()> {
         let (Some(supervisor), None) = (&mut self.supervisor, self.done_at) else { return Ok(()) };
         let cancelled = supervisor.has_cancelled();
         let Some(meter) = workload.meter() else {
@@ -127,15 +107,16 @@ impl<'run, P: Peer> Driver<'run, P> {
             }
             return Ok(());
         };
-        if let Some(now) = meter.now().filter(|&now| now >= self.next_tick) {
-            self.next_tick = now + TICK;
+        if let Some(now) = meter.now().filter(|&now| Some(now) >= self.next_tick) {
+            self.next_tick = Some(now + TICK);
             supervisor.progress(meter.count(), meter.elapsed());
             if workload.is_one_sided() {
                 self.tell(&Message::Alive {});
             }
             self.look(link)?;
         }
-        if cancelled || meter.has_run_out() || self.peer.as_deref().is_some_and(P::asks_to_stop) {
+        if cancelled || meter.has_run_out() || self.peer.as_deref().is_some_and(Peer::asks_to_stop)
+        {
             workload.wind_down();
         }
         Ok(())
@@ -160,7 +141,7 @@ impl<'run, P: Peer> Driver<'run, P> {
     }
 
     #[cold]
-    fn await_peer(&mut self, link: &impl Device) -> Result<()> {
+    fn await_peer(&mut self, link: &impl Poller) -> Result<()> {
         // A stalled peer should reach its own limit first, and tell us what it is missing.
         let limit = self.limit.map(|limit| limit + 2 * DOUBTFUL_LIMIT);
         let idle = self.stall.look(u64::MAX, link.now());
@@ -171,19 +152,19 @@ impl<'run, P: Peer> Driver<'run, P> {
     }
 
     #[inline(never)]
-    fn idle(&mut self, workload: &impl Workload, link: &mut impl Device) -> Result<()> {
+    fn idle(&mut self, workload: &impl Workload, link: &mut impl Poller) -> Result<()> {
         let now = link.now();
-        let unlooked = self.stall.observe(workload.progress() + self.vouched, now);
+        let unlooked = self.stall.observe(workload.activity() + self.vouched, now);
         let lingering = self.end_of_lingering(workload.phase(self.peer_counts.as_ref()));
         let until = lingering.filter(|&end| end > now || self.peer_counts.is_some());
         let nap = until.or(workload.deadline()).map_or(LONGEST_SLEEP, |until| until - now);
-        let peer = self.peer.as_deref().filter(|_| self.is_listening()).and_then(P::descriptor);
+        let peer = self.peer.as_deref().filter(|_| self.is_listening()).map(Peer::fd);
         match link.sleep(nap.min(LONGEST_SLEEP), peer)? {
             Woken::NeverSlept if unlooked < LOOK_INTERVAL => return Ok(()),
             Woken::ByCompletion if unlooked < LONGEST_SLEEP => return Ok(()),
             _ => self.look(link)?,
         }
-        let idle = self.stall.look(workload.progress() + self.vouched, link.now());
+        let idle = self.stall.look(workload.activity() + self.vouched, link.now());
         let missing = self.peer_counts.is_some_and(|peer| Some(peer.sent) < workload.goal());
         match self.limit {
             _ if missing && idle >= DOUBTFUL_LIMIT => {
@@ -196,7 +177,7 @@ impl<'run, P: Peer> Driver<'run, P> {
 
     /// Takes in what the device and the peer have to say. Never blocks.
     #[cold]
-    fn look(&mut self, link: &mut impl Device) -> Result<()> {
+    fn look(&mut self, link: &mut impl Poller) -> Result<()> {
         if link.has_failed() {
             return Err(Error::new(Kind::Device));
         }
@@ -212,7 +193,7 @@ impl<'run, P: Peer> Driver<'run, P> {
         // A peer that floods the channel gets no more than this from each look.
         for _ in 0..8 {
             let (true, Some(peer)) = (self.is_listening(), &mut self.peer) else { break };
-            match peer.hear(std::mem::take(&mut longest))? {
+            match peer.receive(Some(std::mem::take(&mut longest)))? {
                 None => break,
                 Some(Message::Alive {}) => self.vouched += 1,
                 Some(Message::Stop {}) => {}
@@ -227,7 +208,7 @@ impl<'run, P: Peer> Driver<'run, P> {
 
     fn tell(&mut self, message: &Message) {
         if let Some(peer) = &mut self.peer {
-            peer.tell(message);
+            peer.send(message);
         }
     }
 }

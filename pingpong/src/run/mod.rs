@@ -1,8 +1,6 @@
-//! Running a workload. Only `live` knows of a device, a socket or a clock.
+//! Running a workload. Nothing here has a device, a socket or a clock of its own.
 
 mod driver;
-mod link;
-mod live;
 mod meter;
 mod pattern;
 mod payload;
@@ -19,7 +17,6 @@ mod turns;
 mod workload;
 
 pub use driver::{Driver, Supervisor};
-pub use link::{Link, first_payload, first_slot};
 pub use meter::{Length, Meter, Reading, Samples};
 pub use payload::{Check, Payload};
 pub use pingpong::Pingpong;

@@ -1,10 +1,9 @@
 //! The bytes that `-c` sends. They depend on the message and the offset, so that stale, misplaced
 //! and reflected data all show.
 
-use super::link::Link;
 use super::workload::Role;
 use crate::diagnosis::{Finding, Kind, Result};
-use crate::verbs::Span;
+use crate::verbs::{Link, Span};
 
 /// The originals' `-c` wants a zero at the start of each page, and every page size is a multiple of this.
 const SMALLEST_PAGE: usize = 4096;
@@ -76,7 +75,7 @@ impl Pattern {
         iteration: u64,
         qp: Option<usize>,
     ) -> Result<()> {
-        link.read(span, |skipped, part| {
+        link.read(span, |skipped, part: &[u8]| {
             let Some(at) = self.first_wrong(start + skipped, part) else { return Ok(()) };
             let (offset, found) =
                 (start + skipped + at, part[at..part.len().min(at + WORD)].to_vec());

@@ -1,12 +1,12 @@
 //! What a pingpong's messages hold, and where they come from and go.
 
-use super::link::{Link, first_payload};
 use super::pattern::{Pattern, verify_length};
 use super::receive_ring::ReceiveRing;
 use super::workload::{Role, Targets};
 use crate::diagnosis::{Finding, Result};
 use crate::settings::Settings;
-use crate::verbs::{SendRequest, Slots, Span};
+use crate::verbs::{Link, SendRequest, Slots, Span};
+use std::iter;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Check {
@@ -68,7 +68,8 @@ impl Payload {
             }
             return Ok(ring);
         } else if !self.is_checked() || self.targets.is_some() {
-            return ReceiveRing::unread(link, settings, rx_depth, qps, posted);
+            return ReceiveRing::unread(settings, rx_depth.saturating_sub(qps))
+                .post(link, rx_depth - posted);
         }
         let comfortable = (COMFORTABLE_BYTES / size.max(64)).min(rx_depth).max(qps);
         // One for each QP is enough, where memory is short.
@@ -87,24 +88,26 @@ impl Payload {
     pub(super) fn request(&self, qp: usize) -> SendRequest {
         SendRequest {
             tag: 0,
-            span: self.outbox.map_or(first_payload(&self.settings), |slots| slots.span(qp as u64)),
+            span: self
+                .outbox
+                .map_or(Span::first_payload(&self.settings), |slots| slots.span(qp as u64)),
             operation: Targets::operation(self.targets, qp as u64),
             immediate: self.targets.map(|_| 0),
         }
     }
 
     #[inline(never)]
-    pub(super) fn send_checked(
+    pub fn send_checked(
         &mut self,
         link: &mut impl Link,
         qp: usize,
-        receives: &ReceiveRing,
+        ring: &ReceiveRing,
     ) -> Result<()> {
         let request = self.request(qp);
         self.pattern(self.role, qp, self.counts[qp][0]).write(link, request.span, 0)?;
         self.counts[qp][0] += 1;
-        receives.expect_one(link)?;
-        link.send(qp, [request])
+        ring.expect_one(link)?;
+        link.send(qp, iter::once(request))
     }
 
     /// Verifies the message that `qp` has received at `span`.

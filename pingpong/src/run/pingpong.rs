@@ -1,7 +1,6 @@
 //! The pingpong: on each QP, one message each way in turn.
 
 use super::driver::Driver;
-use super::link::{Device, Link, Peer};
 use super::meter::Meter;
 use super::payload::Payload;
 use super::qp_index::QpIndex;
@@ -11,7 +10,7 @@ use super::turns::{Half, Turns};
 use super::workload::{Part, Phase, Workload};
 use crate::diagnosis::Result;
 use crate::peer::Counts;
-use crate::verbs::Arrival;
+use crate::verbs::{Arrival, Link, Poller};
 
 /// It can run any number of times.
 pub struct Pingpong {
@@ -25,18 +24,13 @@ pub struct Pingpong {
 
 impl Pingpong {
     /// For the connected QPs with these numbers. `posted` receives are in the first slot already.
-    pub fn new(
-        link: &mut impl Link,
-        payload: Payload,
-        qp_numbers: &[u32],
-        posted: u32,
-    ) -> Result<Self> {
+    pub fn new(link: &mut impl Link, payload: Payload, qps: &[u32], posted: u32) -> Result<Self> {
         let receives = payload.post_receives(link, posted)?;
-        for qp in (0..qp_numbers.len()).filter(|_| !payload.is_checked()) {
+        for qp in (0..qps.len()).filter(|_| !payload.is_checked()) {
             link.prepare(qp, payload.request(qp))?;
         }
-        let turns = Turns::new(payload.role, qp_numbers.len());
-        let qp_index = QpIndex::new(qp_numbers.iter().copied());
+        let turns = Turns::new(payload.role, qps.len());
+        let qp_index = QpIndex::new(qps.iter().copied());
         Ok(Self { turns, receives, payload, qp_index, gaps: None, meter: None })
     }
 
@@ -54,15 +48,16 @@ impl Pingpong {
     }
 
     pub fn workload(&mut self) -> impl Workload {
-        Playing::<false>(self)
+        Playing::<false, false>(self)
     }
 
-    /// As driving its workload, but the loop is compiled a second time for the common case.
-    pub fn run(&mut self, driver: &mut Driver<impl Peer>, link: &mut impl Device) -> Result<()> {
-        if self.turns.qps() == 1 && !self.payload.is_checked() && self.gaps.is_none() {
-            driver.run(&mut Playing::<true>(self), link)
-        } else {
-            driver.run(&mut self.workload(), link)
+    /// As driving its workload, but the loop is compiled again for the common cases.
+    pub fn run(&mut self, driver: &mut Driver, link: &mut impl Poller) -> Result<()> {
+        let plain = !self.payload.is_checked() && self.gaps.is_none() && self.meter.is_none();
+        match (plain, self.turns.qps()) {
+            (true, 1) => driver.run(&mut Playing::<true, true>(self), link),
+            (true, _) => driver.run(&mut Playing::<true, false>(self), link),
+            _ => driver.run(&mut self.workload(), link),
         }
     }
 
@@ -79,24 +74,26 @@ impl Pingpong {
             }
         }
         // The clock is read after the post, so that reading it delays no message.
-        if let Some(meter) = &mut self.meter {
+        if let (false, Some(meter)) = (PLAIN, &mut self.meter) {
             meter.lap(qp, link.now());
         }
         Ok(())
     }
 }
 
-/// `PLAIN` is one QP, with nothing to verify or timestamp.
-struct Playing<'run, const PLAIN: bool>(&'run mut Pingpong);
+/// `PLAIN` has nothing to verify, timestamp or measure.
+struct Playing<'run, const PLAIN: bool, const ONE_QP: bool>(&'run mut Pingpong);
 
-impl<const PLAIN: bool> Workload for Playing<'_, PLAIN> {
+impl<const PLAIN: bool, const ONE_QP: bool> Workload for Playing<'_, PLAIN, ONE_QP> {
+    const PLAIN: bool = PLAIN;
+
     fn start(&mut self, link: &mut impl Link) -> Result<()> {
         (0..self.0.turns.qps()).try_for_each(|qp| self.0.offer_turn::<PLAIN>(link, qp))
     }
 
     #[inline(always)]
     fn sent(&mut self, link: &mut impl Link, qp_number: u32, _: u32) -> Result<()> {
-        let qp = if PLAIN { 0 } else { self.0.qp_index.find(qp_number)? };
+        let qp = if ONE_QP { 0 } else { self.0.qp_index.find(qp_number)? };
         self.0.turns.complete(qp, Half::Send);
         self.0.offer_turn::<PLAIN>(link, qp)
     }
@@ -104,7 +101,7 @@ impl<const PLAIN: bool> Workload for Playing<'_, PLAIN> {
     #[inline(always)]
     fn received(&mut self, link: &mut impl Link, arrival: Arrival) -> Result<()> {
         let Pingpong { turns, receives, payload, qp_index, gaps, .. } = self.0;
-        let qp = if PLAIN { 0 } else { qp_index.find(arrival.qp_number)? };
+        let qp = if ONE_QP { 0 } else { qp_index.find(arrival.qp_number)? };
         if let (false, Some(gaps)) = (PLAIN, gaps) {
             gaps.record(arrival.timestamp);
         }
@@ -125,11 +122,11 @@ impl<const PLAIN: bool> Workload for Playing<'_, PLAIN> {
 
     #[inline(always)]
     fn phase(&self, peer: Option<&Counts>) -> Phase {
-        let followed = peer.is_some() && self.goal().is_none();
+        let followed = !PLAIN && peer.is_some() && self.goal().is_none();
         if self.0.turns.is_over() || followed { Phase::Over } else { Phase::Working }
     }
 
-    fn progress(&self) -> u64 {
+    fn activity(&self) -> u64 {
         self.0.turns.sent + self.0.turns.received
     }
 

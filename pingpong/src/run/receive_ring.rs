@@ -1,9 +1,8 @@
 //! Keeping receives posted.
 
-use super::link::{Link, first_slot};
 use crate::diagnosis::Result;
 use crate::settings::Settings;
-use crate::verbs::{Arrival, RECEIVE_BATCH, Slots, Span};
+use crate::verbs::{Arrival, Link, RECEIVE_BATCH, Slots, Span};
 
 #[derive(PartialEq, Eq)]
 enum Discipline {
@@ -27,25 +26,20 @@ pub struct ReceiveRing {
 
 impl ReceiveRing {
     pub fn single(settings: &Settings) -> Self {
-        let (slots, header_bytes) = (first_slot(settings), settings.service().header_bytes());
+        let (slots, header_bytes) = (Slots::first(settings), settings.service().header_bytes());
         Self { discipline: Discipline::Single, slots, header_bytes, spent: 0, spare: 0 }
     }
 
-    /// Brings `posted` receives up to `depth`. At most `in_flight` messages are ever under way.
-    pub fn unread(
-        link: &mut impl Link,
-        settings: &Settings,
-        depth: u32,
-        in_flight: u32,
-        posted: u32,
-    ) -> Result<Self> {
-        link.receive_unread(depth - posted)?;
-        let spare = depth.saturating_sub(in_flight);
-        Ok(Self { discipline: Discipline::Unread, spare, ..Self::single(settings) })
+    pub fn unread(settings: &Settings, spare: u32) -> Self {
+        Self { discipline: Discipline::Unread, spare, ..Self::single(settings) }
+    }
+
+    pub fn post(self, link: &mut impl Link, unread: u32) -> Result<Self> {
+        link.receive_unread(0, unread).map(|()| self)
     }
 
     pub fn private(link: &mut impl Link, settings: &Settings, slots: Slots) -> Result<Self> {
-        (0..slots.count).try_for_each(|slot| link.receive(slots.span(slot.into())))?;
+        (0..slots.count).try_for_each(|slot| link.receive(0, slots.span(slot.into())))?;
         Ok(Self { discipline: Discipline::Private, slots, ..Self::single(settings) })
     }
 
@@ -60,7 +54,7 @@ impl ReceiveRing {
     pub fn release(&mut self, link: &mut impl Link, slot: u32) -> Result<()> {
         match self.discipline {
             Discipline::Unread => self.release_unread(link),
-            Discipline::Private => link.receive(self.slots.span(slot.into())),
+            Discipline::Private => link.receive(0, self.slots.span(slot.into())),
             Discipline::Single => Ok(()),
         }
     }
@@ -74,7 +68,7 @@ impl ReceiveRing {
     /// Makes sure of a receive for the answer to a message that is about to go out.
     pub fn expect_one(&self, link: &mut impl Link) -> Result<()> {
         if self.discipline == Discipline::Single {
-            link.receive(self.slots.span(0))
+            link.receive(0, self.slots.span(0))
         } else {
             Ok(())
         }
@@ -87,6 +81,6 @@ impl ReceiveRing {
     }
 
     fn refill(&mut self, link: &mut impl Link) -> Result<()> {
-        link.receive_unread(std::mem::take(&mut self.spent))
+        link.receive_unread(0, std::mem::take(&mut self.spent))
     }
 }

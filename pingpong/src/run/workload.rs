@@ -1,14 +1,16 @@
 //! What the driver runs: a protocol as plain state, which acts only through a `Link`.
 
-use super::link::Link;
 use super::meter::Meter;
-use crate::diagnosis::Result;
+use crate::diagnosis::{Progress, Result};
 use crate::peer::Counts;
 use crate::settings::Op;
-use crate::verbs::{Arrival, Operation, RemoteBuffer, Slots};
+use crate::verbs::{Arrival, Link, Operation, RemoteBuffer, Slots};
 use std::time::{Duration, Instant};
 
 pub trait Workload {
+    /// It never has a supervisor, so its loop need not ask.
+    const PLAIN: bool = false;
+
     /// Posts what opens the run, just before its clock starts.
     fn start(&mut self, _link: &mut impl Link) -> Result<()> {
         Ok(())
@@ -31,7 +33,7 @@ pub trait Workload {
     fn phase(&self, peer: Option<&Counts>) -> Phase;
 
     /// Grows whenever the run gets anywhere.
-    fn progress(&self) -> u64;
+    fn activity(&self) -> u64;
 
     fn counts(&self) -> Counts;
 
@@ -40,8 +42,15 @@ pub trait Workload {
         None
     }
 
+    fn progress(&self) -> Progress {
+        let Counts { sent, received, .. } = self.counts();
+        Progress { sent, received, goal: self.goal() }
+    }
+
     /// Whoever has the meter decides when the run has gone on long enough.
-    fn meter(&self) -> Option<&Meter>;
+    fn meter(&self) -> Option<&Meter> {
+        None
+    }
 
     /// Finishes what is under way, and begins no more.
     fn wind_down(&mut self) {}

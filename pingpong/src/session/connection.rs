@@ -2,7 +2,7 @@
 
 use crate::diagnosis::{Error, Finding, Kind, Result};
 use crate::peer::message::VERSION;
-use crate::peer::{Control, Hello, Message, Record};
+use crate::peer::{Control, Hello, Message, Peer, Record};
 use crate::run::Role;
 use crate::settings::{Config, Settings};
 use std::time::Duration;

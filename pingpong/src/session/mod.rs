@@ -9,6 +9,6 @@ mod prepared;
 pub use connection::{Connection, Offer};
 pub use observer::{Observer, Unobserved};
 pub use opened::Opened;
-pub(crate) use postmortem::Postmortem;
+pub(crate) use postmortem::explain;
 pub(crate) use prepared::pingpong;
 pub use prepared::{Outcome, Prepared};

@@ -2,19 +2,19 @@
 
 use super::connection::{Connection, Offer};
 use super::observer::Observer;
-use crate::diagnosis::{Dialect, Error, Finding, Result};
+use crate::diagnosis::{Dialect, Finding, Result};
 use crate::endpoint::{self, LocalPort};
 use crate::peer::{self, Answer, Caller, Control, Listener, Record, exchange};
-use crate::run::{Role, first_payload, first_slot};
-use crate::settings::Config;
-use crate::verbs::{Adapter, Queues, Regions, Shape};
+use crate::run::Role;
+use crate::settings::{Config, Op};
+use crate::verbs::{Adapter, Destination, Link, Queues, Regions, Shape, Slots, Span};
 use crate::{host, os};
 
 pub struct Opened {
     pub config: Config,
     pub queues: Queues,
     pub port: LocalPort,
-    pub local: Vec<Record>,
+    psns: Vec<u32>,
     /// The originals' line for a prefetch that failed, which does not stop the run.
     pub warning: Option<String>,
 }
@@ -38,7 +38,13 @@ impl Opened {
             queues.cq().arm()?;
         }
         let port = LocalPort::open(queues.regions().adapter(), &config)?;
-        Ok(Self { local: port.records(&queues), config, queues, port, warning })
+        let psns = queues.qp_numbers().map(Record::marked_psn).collect();
+        Ok(Self { config, queues, port, psns, warning })
+    }
+
+    pub fn records(&self) -> Vec<Record> {
+        let qps = self.queues.qp_numbers().zip(&self.psns);
+        qps.map(|(number, &psn)| self.port.record(number, psn)).collect()
     }
 
     pub fn dialect(&self) -> Dialect {
@@ -51,7 +57,7 @@ impl Opened {
         if let (Ok(listener), 0) = (&listener, self.config.tcp_port) {
             observer.note(Finding::ListeningOn { port: listener.port() }.into());
         }
-        observer.local(&self.local);
+        observer.local(&self.records());
         self.port.warnings().for_each(|finding| observer.note(finding.into()));
         listener
     }
@@ -82,7 +88,6 @@ impl Opened {
         let Caller { mut wire, records, other_dialect } = caller;
         let (mut connection, marked) = (Connection::new(Role::Server), records[0].is_marked());
         if let Some(entry) = self.port.choose_gid(Some(&records[0]), wire.local_address()) {
-            self.port.readdress(&mut self.local);
             observer.note(Finding::FollowedGid { entry }.into());
         }
         let connected = match other_dialect {
@@ -95,8 +100,8 @@ impl Opened {
         };
         // After a failure the greeting goes in place of our records, so that the client hears why.
         if connected.is_ok() {
-            exchange::answer(&mut wire, self.dialect(), &self.local, self.config.stall_limit)?;
-            observer.remote(&connection.remote[..self.local.len()]);
+            exchange::answer(&mut wire, self.dialect(), &self.records(), self.config.stall_limit)?;
+            observer.remote(&connection.remote[..self.psns.len()]);
         }
         connection.control = if marked { Control::greet(wire) } else { None };
         connection.introduce(&self.config, offer, connected.err())
@@ -107,11 +112,11 @@ impl Opened {
     /// a client with the mark gets just one, in case it has the mark by chance.
     fn post_early(&mut self, marked: bool) -> Result<u32> {
         let settings = &self.config.settings;
-        Ok(match (marked, settings.qps, settings.rx_depth) {
-            (false, _, depth) => self.queues.receive_unread(0, depth).map(|()| depth)?,
-            (true, 1, 1..) => self.queues.receive(0, first_slot(settings).span(0)).map(|()| 1)?,
-            _ => 0,
-        })
+        match (marked, settings.qps, settings.rx_depth) {
+            (false, _, depth) => self.queues.receive_unread(0, depth).map(|()| depth),
+            (true, 1, 1..) => self.queues.receive(0, Slots::first(settings).span(0)).map(|()| 1),
+            _ => Ok(0),
+        }
     }
 
     pub fn call(
@@ -123,10 +128,9 @@ impl Opened {
         let Config { tcp_port, bind, stall_limit, .. } = self.config;
         let dialled = peer::dial(host, tcp_port, bind, stall_limit);
         self.port.choose_gid(None, dialled.as_ref().ok().and_then(|wire| wire.local_address()));
-        self.port.readdress(&mut self.local);
-        observer.local(&self.local);
+        observer.local(&self.records());
         let (mut wire, mut connection) = (dialled?, Connection::new(Role::Client));
-        let answer = exchange::ask(&mut wire, self.dialect(), &self.local, stall_limit);
+        let answer = exchange::ask(&mut wire, self.dialect(), &self.records(), stall_limit);
         let Answer::Records(remote) =
             answer.map_err(|error| error.because_all(self.port.warnings()))?
         else {
@@ -135,19 +139,30 @@ impl Opened {
                 connection.hear_refusal(&self.config, offer).because_all(self.port.warnings());
             return Err(connection.share(error).then(exchange::REFUSED));
         };
-        observer.remote(&remote[..self.local.len()]);
+        observer.remote(&remote[..self.psns.len()]);
         let (marked, connected) = (remote[0].is_marked(), self.connect(&mut connection, remote));
         connection.control = if marked { Control::await_greeting(wire) } else { None };
         connection.introduce(&self.config, offer, connected.err())
     }
 
+    /// Connects as many QPs as both sides have.
     pub(crate) fn connect(
         &mut self,
         connection: &mut Connection,
         remote: Vec<Record>,
     ) -> Result<()> {
-        connection.paired =
-            self.port.connect(&mut self.queues, &self.config.settings, &self.local, &remote)?;
+        let (settings, source) = (self.config.settings, self.port.source());
+        let reads =
+            (self.queues.shape().op == Op::Read).then(|| self.port.adapter().capabilities());
+        let reads_in_flight = reads.transpose()?.map_or(1, |has| has.max_reads.max(1));
+        connection.paired = Record::count_used(&remote).min(self.psns.len()).max(1);
+        for (qp, (&send_psn, &remote)) in
+            self.psns.iter().zip(&remote).enumerate().take(connection.paired)
+        {
+            let to = Destination { settings, source, send_psn, remote, reads_in_flight };
+            let connected = self.queues.connect(qp, &to);
+            connected.map_err(|error| self.port.unconnected(&settings, &remote, error))?;
+        }
         connection.remote = remote;
         Ok(())
     }
@@ -162,10 +177,10 @@ impl Opened {
     pub fn close_and_check_pages(self) -> Result<Vec<usize>> {
         drop(self.port);
         let (mut regions, mut pages) = (self.queues.close()?, Vec::new());
-        regions.read(first_payload(&self.config.settings), |_, bytes| {
+        regions.read(Span::first_payload(&self.config.settings), |_, bytes: &[u8]| {
             let first_bytes = bytes.iter().step_by(os::page_size()).enumerate();
             pages.extend(first_bytes.filter(|(_, byte)| **byte != 0).map(|(page, _)| page));
-            Ok::<(), Error>(())
+            Ok(())
         })?;
         regions.close()?;
         Ok(pages)

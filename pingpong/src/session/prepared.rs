@@ -3,10 +3,10 @@
 use super::connection::Connection;
 use super::observer::Observer;
 use super::opened::Opened;
-use super::postmortem::Postmortem;
+use super::postmortem::explain;
 use crate::diagnosis::{Diagnosis, Finding, Kind, Result, Setting};
 use crate::peer::{Message, Record};
-use crate::run::{Check, Driver, Gaps, Link, Payload, Pingpong, Role, Supervisor, Workload};
+use crate::run::{Check, Driver, Gaps, Payload, Pingpong, Role, Supervisor, Workload};
 use crate::settings::Settings;
 use crate::verbs::Queues;
 use std::time::Duration;
@@ -19,22 +19,19 @@ pub struct Prepared {
     checked: bool,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Default)]
 pub struct Outcome {
     pub elapsed: Duration,
     /// Whether every byte that arrived was verified.
     pub checked: bool,
     pub gaps: Option<Gaps>,
+    pub notes: Vec<Diagnosis>,
 }
 
 /// On the connected QPs.
-pub(crate) fn pingpong(
-    queues: &mut Queues,
-    connection: &Connection,
-    payload: Payload,
-) -> Result<Pingpong> {
-    let numbers = Vec::from_iter(queues.qp_numbers().take(connection.paired));
-    let mut pingpong = Pingpong::new(queues, payload, &numbers, connection.posted)?;
+pub fn pingpong(queues: &mut Queues, to: &Connection, payload: Payload) -> Result<Pingpong> {
+    let numbers = Vec::from_iter(queues.qp_numbers().take(to.paired));
+    let mut pingpong = Pingpong::new(queues, payload, &numbers, to.posted)?;
     if queues.shape().timestamps {
         pingpong.gaps = Some(Gaps::new(queues.regions().adapter().capabilities()?.timestamp_mask));
     }
@@ -78,64 +75,44 @@ impl Prepared {
         &mut self,
         side: &mut Opened,
         exchanges: u64,
-        observer: &mut dyn Observer,
-    ) -> Result<Outcome> {
-        let (outcome, remarks) = self.run_for(side, exchanges, None)?;
-        remarks.into_iter().for_each(|diagnosis| observer.note(diagnosis));
-        Ok(outcome)
-    }
-
-    /// Also returns what is worth a note.
-    pub(crate) fn run_for(
-        &mut self,
-        side: &mut Opened,
-        exchanges: u64,
         supervisor: Option<&mut dyn Supervisor>,
-    ) -> Result<(Outcome, Vec<Diagnosis>)> {
+    ) -> Result<Outcome> {
         let Self { connection, pingpong, limit, checked } = self;
         connection.tell(&Message::Start { exchanges });
         let started = connection.expect(*limit, |message| match message {
-            Message::Start { exchanges: theirs } => {
-                Some(Finding::differs(Setting::Iterations, exchanges, theirs))
-            }
+            Message::Start { exchanges } => Some(exchanges),
             _ => None,
         });
-        let other_count = started.map_err(|error| connection.share(error))?.flatten();
+        let theirs = started.map_err(|error| connection.share(error))?.unwrap_or(exchanges);
+        let other_count = Finding::differs(Setting::Iterations, exchanges, theirs);
         let suspects = suspects(&side.config.settings, connection.peer_settings());
 
-        let mut driver =
-            Driver::new(connection.control.as_mut(), supervisor, *limit, side.queues.now());
+        let mut driver = Driver::new(connection.control.as_mut(), *limit);
+        driver.supervisor = supervisor.map(|supervisor| supervisor as _);
         if !suspects.is_empty() {
             driver.doubt();
         }
         pingpong.extend(exchanges);
         let (ran, elapsed) = (pingpong.run(&mut driver, &mut side.queues), driver.elapsed());
-        let outcome = Outcome {
-            elapsed: elapsed.unwrap_or_default(),
-            checked: *checked,
-            gaps: pingpong.gaps,
+        let progress = pingpong.workload().progress();
+        let notes = match ran {
+            Ok(()) => Vec::new(),
+            Err(error) if elapsed.is_none() => {
+                let error = error.because_all(suspects).because_all(other_count);
+                return Err(explain(error, side, connection, progress));
+            }
+            // All our own messages went and came, which is a pass to the originals. But -c also
+            // vouches for the last of them, and only the peer can confirm that one.
+            Err(_) if connection.peer_failure() == Some(Kind::PeerFinished) => {
+                Vec::from_iter(other_count.map(Into::into))
+            }
+            Err(error) if *checked => {
+                return Err(connection.share(error.because(Finding::Progress(progress))));
+            }
+            Err(error) => error.diagnoses().to_vec(),
         };
-        let Err(error) = ran else { return Ok((outcome, Vec::new())) };
-
-        let workload = pingpong.workload();
-        let postmortem = Postmortem::new(workload.counts(), workload.goal());
-        if elapsed.is_none() {
-            return Err(postmortem.explain(
-                error,
-                side,
-                connection,
-                suspects.into_iter().chain(other_count),
-            ));
-        }
-        // All our own messages went and came, which is a pass to the originals. But -c also
-        // vouches for the last of them, and only the peer can confirm that one.
-        if connection.peer_failure() == Some(Kind::PeerFinished) {
-            Ok((outcome, Vec::from_iter(other_count.map(Into::into))))
-        } else if *checked {
-            Err(connection.share(error.because(postmortem.progress())))
-        } else {
-            Ok((outcome, error.diagnoses().to_vec()))
-        }
+        let (elapsed, gaps) = (elapsed.unwrap_or_default(), pingpong.gaps);
+        Ok(Outcome { elapsed, checked: *checked, gaps, notes })
     }
 }
 

@@ -1,8 +1,8 @@
 //! Finding and opening a device, and asking it about itself.
 
 use super::extended;
-use super::handle::{Owned, Plain, Result};
-use crate::diagnosis::{AsyncEvent, Finding, GidEntry, GidType, PortState, Verb};
+use super::handle::{Owned, Plain};
+use crate::diagnosis::{AsyncEvent, Finding, GidEntry, GidType, PortState, Verb, VerbResult};
 use crate::os;
 use rdma_sys::*;
 use std::ffi::{CStr, c_int};
@@ -20,7 +20,7 @@ pub struct DeviceList {
 }
 
 impl DeviceList {
-    pub fn get() -> Result<Self> {
+    pub fn get() -> VerbResult<Self> {
         let mut count: c_int = 0;
         // SAFETY: `count` outlives the call.
         let list = unsafe { ibv_get_device_list(&mut count) };
@@ -58,7 +58,7 @@ impl Device<'_> {
         unsafe { CStr::from_ptr(ibv_get_device_name(self.0)) }.to_string_lossy().into_owned()
     }
 
-    pub fn open(self) -> Result<Adapter> {
+    pub fn open(self) -> VerbResult<Adapter> {
         // SAFETY: the device is live, and the adapter owns the context that it is lent.
         unsafe {
             let owned = Owned::created(ibv_open_device(self.0), Verb::OpenDevice)?;
@@ -150,7 +150,7 @@ impl Adapter {
     }
 
     /// As dropping, but reports a failure.
-    pub fn close(self) -> Result<()> {
+    pub fn close(self) -> VerbResult<()> {
         Rc::into_inner(self.0).map_or(Ok(()), |mut context| context.owned.release())
     }
 
@@ -162,7 +162,7 @@ impl Adapter {
         self.0.iwarp
     }
 
-    pub fn capabilities(&self) -> Result<Capabilities> {
+    pub fn capabilities(&self) -> VerbResult<Capabilities> {
         let mut attr = ibv_device_attr_ex::zeroed();
         // SAFETY: the context is open, and the size given is that of `attr`.
         Verb::QueryDevice.check(unsafe {
@@ -196,7 +196,7 @@ impl Adapter {
         })
     }
 
-    pub fn port(&self, number: u8) -> Result<Port> {
+    pub fn port(&self, number: u8) -> VerbResult<Port> {
         const LINK_LAYER_ETHERNET: u8 = 2;
         let mut attr = ibv_port_attr::zeroed();
         // SAFETY: the context is open, and this call writes a prefix of `attr`.
@@ -229,7 +229,7 @@ impl Adapter {
     }
 
     /// The GID at `index`, which is all zeros for an empty entry.
-    pub fn gid(&self, port: u8, index: u32) -> Result<Ipv6Addr> {
+    pub fn gid(&self, port: u8, index: u32) -> VerbResult<Ipv6Addr> {
         let mut gid = ibv_gid { raw: [0; 16] };
         // SAFETY: the context is open, and every view of the union is plain bytes.
         unsafe {
@@ -239,7 +239,7 @@ impl Adapter {
     }
 
     /// The entries of a port's table that are in use.
-    pub fn gids(&self, port: u8) -> Result<Vec<GidEntry>> {
+    pub fn gids(&self, port: u8) -> VerbResult<Vec<GidEntry>> {
         // The call covers every port, and fails unless there is room for them all.
         let room = self.ports().map(|port| port.gid_table_length).sum();
         let mut table: Vec<_> = (0..room).map(|_| ibv_gid_entry::zeroed()).collect();

@@ -1,9 +1,10 @@
 //! Completion queues, basic and extended, and their channels.
 
 use super::extended;
-use super::handle::{Owned, Plain, Result};
+use super::handle::{Owned, Plain};
 use super::memory::Domain;
-use crate::diagnosis::{Error, Finding, Kind, LegacyLine, Status, Verb};
+use super::queue_pair::Shape;
+use crate::diagnosis::{Error, Finding, Kind, LegacyLine, Result, Status, Verb, VerbResult};
 use crate::os;
 use rdma_sys::{ibv_create_cq_wc_flags as Fields, *};
 use std::ffi::{CStr, c_int};
@@ -32,7 +33,7 @@ pub struct Arrival {
 
 impl Arrival {
     /// The immediate data of a message that must have some.
-    pub fn number(&self) -> crate::diagnosis::Result<u32> {
+    pub fn number(&self) -> Result<u32> {
         self.immediate.ok_or_else(|| Kind::Corrupt.because(Finding::Unnumbered))
     }
 }
@@ -58,22 +59,17 @@ pub(super) struct CompletionQueue {
     /// What a completion makes readable, when there is a channel.
     pub channel_fd: Option<RawFd>,
     timestamped: bool,
-    /// The result of the last poll, and how much of it has been taken.
-    entries: [ibv_wc; BATCH],
-    timestamps: [u64; BATCH],
+    /// The result of the last poll.
+    pub entries: [ibv_wc; BATCH],
+    pub timestamps: [u64; BATCH],
     pub polled: usize,
-    taken: usize,
 }
 
 impl CompletionQueue {
     /// # Safety
     /// The domain outlasts the result.
-    pub unsafe fn create(
-        domain: &Domain,
-        entries: u32,
-        events: bool,
-        timestamped: bool,
-    ) -> Result<Self> {
+    pub unsafe fn create(domain: &Domain, shape: &Shape) -> VerbResult<Self> {
+        let Shape { cq_entries: entries, events, timestamps: timestamped, .. } = *shape;
         let (context, mut channel, mut channel_fd) = (domain.adapter.raw(), Owned::NONE, None);
         if events {
             // SAFETY: the context is open, and the channel is read only if there is one.
@@ -105,11 +101,11 @@ impl CompletionQueue {
             Owned::created(raw, Verb::CreateCq)?
         };
         let (entries, timestamps) = (array::from_fn(|_| Plain::zeroed()), [0; BATCH]);
-        Ok(Self { raw, channel, channel_fd, timestamped, entries, timestamps, polled: 0, taken: 0 })
+        Ok(Self { raw, channel, channel_fd, timestamped, entries, timestamps, polled: 0 })
     }
 
     #[inline]
-    pub fn poll(&mut self) -> Result<usize> {
+    pub fn poll(&mut self) -> VerbResult<usize> {
         if self.timestamped {
             return self.poll_extended();
         }
@@ -117,22 +113,13 @@ impl CompletionQueue {
         let count =
             unsafe { ibv_poll_cq(self.raw.raw(), BATCH as c_int, self.entries.as_mut_ptr()) };
         self.polled = usize::try_from(count).map_err(|_| Verb::PollCq.failed(count))?;
-        self.taken = 0;
         Ok(self.polled)
     }
 
-    /// The next entry of the last poll, with its timestamp. Each is given out once.
-    #[inline]
-    pub fn take(&mut self) -> Option<(&ibv_wc, u64)> {
-        let position = (self.taken < self.polled).then_some(self.taken % BATCH)?;
-        self.taken += 1;
-        Some((&self.entries[position], self.timestamps[position]))
-    }
-
     #[inline(never)]
-    fn poll_extended(&mut self) -> Result<usize> {
+    fn poll_extended(&mut self) -> VerbResult<usize> {
         let cq = self.raw.raw().cast::<ibv_cq_ex>();
-        (self.polled, self.taken) = (0, 0);
+        self.polled = 0;
         // SAFETY: the CQ was created extended, with each field that is read here.
         let status = unsafe {
             let mut status = ibv_start_poll(cq, &mut ibv_poll_cq_attr { comp_mask: 0 });
@@ -175,19 +162,19 @@ impl RawCq<'_> {
         unsafe { (*self.0).cqe }
     }
 
-    pub fn resize(self, entries: c_int) -> Result<()> {
+    pub fn resize(self, entries: c_int) -> VerbResult<()> {
         // SAFETY: the CQ is live.
         Verb::ResizeCq.check(unsafe { ibv_resize_cq(self.0, entries) })
     }
 
     /// Asks for an event at the next completion.
-    pub fn arm(self) -> Result<()> {
+    pub fn arm(self) -> VerbResult<()> {
         // SAFETY: the CQ is live.
         Verb::ArmCq.check(unsafe { ibv_req_notify_cq(self.0, 0) })
     }
 
     /// Takes the event that made the channel readable, and asks for the next.
-    pub fn rearm(self) -> Result<()> {
+    pub fn rearm(self) -> VerbResult<()> {
         let (mut cq, mut user_data) = (ptr::null_mut(), ptr::null_mut());
         // SAFETY: the CQ is live. Its channel is checked, and names a live CQ with each event.
         unsafe {
@@ -209,7 +196,7 @@ impl RawCq<'_> {
         into: *mut ibv_wc,
         room: c_int,
         limit: Option<Duration>,
-    ) -> Result<c_int> {
+    ) -> VerbResult<c_int> {
         let started = Instant::now();
         // SAFETY: the CQ is live, and so is its channel if it has one.
         let channel = unsafe { (*self.0).channel.as_ref() }.map(|channel| channel.fd);

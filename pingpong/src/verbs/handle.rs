@@ -1,24 +1,22 @@
 //! Ownership of libibverbs objects, and zeroed instances of its plain structs.
 
 use super::extended;
-use crate::diagnosis::{Verb, VerbError};
+use crate::diagnosis::{Verb, VerbResult};
 use rdma_sys::*;
 use std::{mem, ptr};
 
-pub(super) type Result<T> = std::result::Result<T, VerbError>;
-
-pub(super) trait Destroy {
+pub trait Destroy {
     /// Does nothing with null.
     ///
     /// # Safety
     /// `raw` is null or live, and is not used again if this succeeds.
-    unsafe fn destroy(raw: *mut Self) -> Result<()>;
+    unsafe fn destroy(raw: *mut Self) -> VerbResult<()>;
 }
 
 macro_rules! destroyed_by {
     ($($object:ty => $call:path, $verb:ident;)*) => {$(
         impl Destroy for $object {
-            unsafe fn destroy(raw: *mut Self) -> Result<()> {
+            unsafe fn destroy(raw: *mut Self) -> VerbResult<()> {
                 // SAFETY: the caller gives up a live object.
                 if raw.is_null() { Ok(()) } else { Verb::$verb.check(unsafe { $call(raw) }) }
             }
@@ -39,21 +37,15 @@ destroyed_by! {
 }
 
 /// An object that is destroyed on drop, or null where there is none.
-pub(super) struct Owned<T: Destroy>(*mut T);
+pub struct Owned<T: Destroy>(*mut T);
 
 impl<T: Destroy> Owned<T> {
     pub const NONE: Self = Self(ptr::null_mut());
 
     /// # Safety
     /// `raw` is what `verb` has just returned.
-    pub unsafe fn created(raw: *mut T, verb: Verb) -> Result<Self> {
+    pub unsafe fn created(raw: *mut T, verb: Verb) -> VerbResult<Self> {
         if raw.is_null() { Err(verb.failed_with_errno()) } else { Ok(Self(raw)) }
-    }
-
-    /// # Safety
-    /// `raw` is null, or live and the caller's to give.
-    pub unsafe fn adopt(raw: *mut T) -> Self {
-        Self(raw)
     }
 
     #[inline]
@@ -67,7 +59,7 @@ impl<T: Destroy> Owned<T> {
     }
 
     /// Destroys the object now, for callers that want to hear of a failure.
-    pub fn release(&mut self) -> Result<()> {
+    pub fn release(&mut self) -> VerbResult<()> {
         // SAFETY: we owned the object and have just forgotten it.
         unsafe { T::destroy(self.disown()) }
     }

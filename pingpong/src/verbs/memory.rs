@@ -2,10 +2,11 @@
 
 use super::adapter::Adapter;
 use super::extended::{self, BufferVerbs};
-use super::handle::{Owned, Plain, Result};
+use super::handle::{Owned, Plain};
+use super::link::Look;
 use super::loans::{Loans, Use};
-use super::slots::{RemoteBuffer, Slots, Span};
-use crate::diagnosis::{Verb, VerbError};
+use super::slots::{Slots, Span};
+use crate::diagnosis::{Result, Verb, VerbResult};
 use crate::os;
 use crate::settings::{Memory, Op};
 use rdma_sys::{ibv_access_flags as Flags, *};
@@ -22,7 +23,7 @@ pub(super) struct Domain {
 }
 
 impl Domain {
-    pub fn alloc(adapter: &Adapter, memory: Memory) -> Result<Self> {
+    pub fn alloc(adapter: &Adapter, memory: Memory) -> VerbResult<Self> {
         const ALLOW_CC_UNPROTECTED_ALLOC: u32 = 1 << 2;
         // SAFETY: the context is open, and outlasts both domains.
         unsafe {
@@ -58,7 +59,7 @@ pub(super) fn remote_access(op: Op) -> u32 {
 pub struct Allocator(Option<(BufferVerbs, *mut c_void)>);
 
 impl Allocator {
-    fn alloc(domain: &Domain, bytes: usize) -> Result<(Self, *mut u8)> {
+    fn alloc(domain: &Domain, bytes: usize) -> VerbResult<(Self, *mut u8)> {
         let (mut start, mut handle) = (ptr::null_mut(), ptr::null_mut());
         if domain.memory != Memory::Unprotected {
             // SAFETY: the alignment is a power of two, and `start` outlives the call.
@@ -90,47 +91,32 @@ impl Allocator {
 pub(super) struct Region {
     pub mr: Owned<ibv_mr>,
     /// With this, `start` is a copy on the host that reads and writes pass through.
-    pub on_device: Owned<ibv_dm>,
+    pub dm: Owned<ibv_dm>,
     /// Null once the memory is no longer ours.
     pub start: *mut u8,
     pub allocator: Allocator,
-    pub bytes: usize,
     pub slots: Slots,
     /// What the peer may do to it.
-    pub exposed_to: Op,
+    pub op: Op,
     pub loans: Loans,
-    pub remote: RemoteBuffer,
-    local_key: u32,
+    /// The address by which the device knows it, and its local and remote keys.
+    pub base: u64,
+    pub keys: [u32; 2],
 }
 
 impl Region {
     /// # Safety
     /// The domain outlasts the result.
-    pub unsafe fn new(
-        domain: &Domain,
-        slots: Slots,
-        bytes: usize,
-        fill: u8,
-        exposed_to: Op,
-    ) -> Result<Self> {
+    pub unsafe fn new(domain: &Domain, slots: Slots, fill: u8, op: Op) -> VerbResult<Self> {
+        let too_long = Verb::AllocBuffer.failed(libc::ENOMEM);
+        let bytes = isize::try_from(slots.bytes()).map_err(|_| too_long)? as usize;
         let (allocator, start) = Allocator::alloc(domain, bytes)?;
-        let (mr, on_device, loans, remote) =
-            (Owned::NONE, Owned::NONE, Loans::new(slots.count), RemoteBuffer::default());
-        let mut region = Self {
-            mr,
-            on_device,
-            start,
-            allocator,
-            bytes,
-            slots,
-            exposed_to,
-            loans,
-            remote,
-            local_key: 0,
-        };
+        let (mr, dm, loans) = (Owned::NONE, Owned::NONE, Loans::new(slots.count));
+        let mut region = Self { mr, dm, start, allocator, slots, op, loans, base: 0, keys: [0; 2] };
         let (pd, address) = (domain.raw(), start.cast());
-        let access = Flags::IBV_ACCESS_LOCAL_WRITE.0 | remote_access(exposed_to);
-        let on_demand = (access | Flags::IBV_ACCESS_ON_DEMAND.0) as i32;
+        let paging = matches!(domain.memory, Memory::OnDemand | Memory::ImplicitOnDemand);
+        let mut access = (Flags::IBV_ACCESS_LOCAL_WRITE.0 | remote_access(op)) as i32;
+        access |= if paging { Flags::IBV_ACCESS_ON_DEMAND.0 as i32 } else { 0 };
         // SAFETY: the domain is live, and `start` has `bytes` that stay until the region is
         // deregistered. No request names them yet, and no peer has their key.
         unsafe {
@@ -138,22 +124,24 @@ impl Region {
                 (Memory::OnDevice, _) => {
                     let mut attr = ibv_alloc_dm_attr { length: bytes, ..Plain::zeroed() };
                     let raw = extended::alloc_dm(domain.adapter.raw(), &mut attr);
-                    region.on_device = Owned::created(raw, Verb::AllocDm)?;
-                    extended::reg_dm_mr(pd, raw, 0, bytes, access | Flags::IBV_ACCESS_ZERO_BASED.0)
+                    region.dm = Owned::created(raw, Verb::AllocDm)?;
+                    extended::reg_dm_mr(
+                        pd,
+                        raw,
+                        0,
+                        bytes,
+                        access as u32 | Flags::IBV_ACCESS_ZERO_BASED.0,
+                    )
                 }
-                (_, Some((verbs, handle))) => {
-                    (verbs.register)(pd, handle, address, bytes, access as i32)
-                }
+                (_, Some((verbs, handle))) => (verbs.register)(pd, handle, address, bytes, access),
                 (Memory::ImplicitOnDemand, _) => {
-                    ibv_reg_mr(pd, ptr::null_mut(), usize::MAX, on_demand)
+                    ibv_reg_mr(pd, ptr::null_mut(), usize::MAX, access)
                 }
-                (Memory::OnDemand, _) => ibv_reg_mr(pd, address, bytes, on_demand),
-                _ => ibv_reg_mr(pd, address, bytes, access as i32),
+                _ => ibv_reg_mr(pd, address, bytes, access),
             };
             region.mr = Owned::created(mr, Verb::RegisterMr)?;
-            let address = if domain.memory == Memory::OnDevice { 0 } else { start as u64 };
-            region.remote = RemoteBuffer { address, key: (*mr).rkey };
-            region.local_key = (*mr).lkey;
+            region.base = if domain.memory == Memory::OnDevice { 0 } else { start as u64 };
+            region.keys = [(*mr).lkey, (*mr).rkey];
             start.write_bytes(fill, bytes);
         }
         region.copy(Verb::CopyToDm, 0, bytes).map(|()| region)
@@ -162,30 +150,26 @@ impl Region {
     /// Where `span` starts. Panics unless it lies in one slot.
     #[inline]
     fn offset(&self, span: Span) -> usize {
-        let end = u64::from(span.offset) + u64::from(span.length);
-        assert!(
-            span.slot < self.slots.count && end <= self.slots.length.into(),
-            "span outside its slot"
-        );
-        (u64::from(span.slot) * self.slots.stride()) as usize + span.offset as usize
+        let (Slots { count, length, .. }, Span { slot, offset, .. }) = (self.slots, span);
+        assert!(slot < count && offset <= length && span.length <= length - offset, "{span:?}");
+        (u64::from(slot) * self.slots.stride()) as usize + offset as usize
     }
 
     #[inline]
     pub fn sge(&self, span: Span) -> ibv_sge {
-        let addr = self.remote.address + self.offset(span) as u64;
-        ibv_sge { addr, length: span.length, lkey: self.local_key }
+        ibv_sge {
+            addr: self.base + self.offset(span) as u64,
+            length: span.length,
+            lkey: self.keys[0],
+        }
     }
 
     /// Shows `span` to `look`. What the peer may be writing is shown as copies, a page at a time.
-    pub fn read<E: From<VerbError>>(
-        &mut self,
-        span: Span,
-        mut look: impl FnMut(usize, &[u8]) -> std::result::Result<(), E>,
-    ) -> std::result::Result<(), E> {
+    pub fn read(&mut self, span: Span, mut look: impl Look) -> Result<()> {
         let (offset, length) = (self.offset(span), span.length as usize);
-        if self.exposed_to != Op::Write {
+        if self.op != Op::Write {
             self.loans.assert_allow(span.slot, Use::Reading);
-        } else if self.on_device.raw().is_null() {
+        } else if self.dm.raw().is_null() {
             assert!(offset % 8 == 0, "a span that does not start a word");
             // SAFETY: the words are aligned and in the slot's stride. We touch them only so.
             let words: &[AtomicU64] =
@@ -211,14 +195,14 @@ impl Region {
         self.loans.assert_allow(span.slot, Use::Writing);
         // SAFETY: the span is in bounds, and not lent to the device.
         edit(unsafe { slice::from_raw_parts_mut(self.start.add(offset), length) });
-        self.copy(Verb::CopyToDm, offset, length)
+        Ok(self.copy(Verb::CopyToDm, offset, length)?)
     }
 
     /// Between device memory, if that is what this is, and the host's copy.
-    fn copy(&mut self, way: Verb, offset: usize, length: usize) -> Result<()> {
+    fn copy(&mut self, way: Verb, offset: usize, length: usize) -> VerbResult<()> {
         // mlx5 copies only whole, aligned 4-byte words.
-        let (dm, from) = (self.on_device.raw(), offset & !3);
-        let length = (offset + length).next_multiple_of(4).min(self.bytes) - from;
+        let (dm, from) = (self.dm.raw(), offset & !3);
+        let length = (offset + length).next_multiple_of(4).min(self.slots.bytes() as usize) - from;
         // SAFETY: the range lies in the region, on the host and on the device.
         way.check(unsafe {
             let host = self.start.add(from).cast();
@@ -235,14 +219,14 @@ impl Region {
     }
 
     /// Memory that stays registered is never freed, since the device may still write it.
-    pub fn release(&mut self) -> Result<()> {
+    pub fn release(&mut self) -> VerbResult<()> {
         let start = std::mem::replace(&mut self.start, ptr::null_mut());
         self.mr.release()?;
         if !start.is_null() {
             // SAFETY: the memory is ours, and is no longer registered.
             unsafe { self.allocator.free(start) };
         }
-        self.on_device.release()
+        self.dm.release()
     }
 }
 

@@ -1,12 +1,16 @@
 //! Creating a queue pair and taking it through its states.
 
 use super::extended;
-use super::handle::{Owned, Plain, Result};
+use super::handle::{Owned, Plain};
+use super::loans::Use;
 use super::memory::remote_access;
-use super::requests::QKEY;
-use crate::diagnosis::Verb;
-use crate::settings::{Op, ReceiveMode, Service, mtu_code};
-use rdma_sys::{ibv_qp_attr_mask as Mask, ibv_qp_create_send_ops_flags as Ops, *};
+use super::requests::{Built, QKEY};
+use super::slots::Span;
+use crate::diagnosis::{Verb, VerbResult};
+use crate::settings::{Op, ReceiveMode, Service, Settings, mtu_code};
+use rdma_sys::{ibv_qp_attr_mask as Mask, ibv_qp_create_send_ops_flags as Ops, ibv_qp_state::*, *};
+use serde::{Deserialize, Serialize};
+use std::collections::VecDeque;
 use std::net::Ipv6Addr;
 use std::ptr;
 
@@ -29,172 +33,178 @@ pub struct Shape {
     pub new_send: bool,
 }
 
-/// A remote QP, and the way there.
-#[derive(Clone, Copy, Debug)]
-pub struct Destination {
+/// A QP's address, as the two sides exchange it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Record {
     pub lid: u16,
+    pub qpn: u32,
+    pub psn: u32,
     pub gid: Ipv6Addr,
-    pub qp_number: u32,
-    pub receive_psn: u32,
+}
+
+impl Record {
+    pub fn has_gid(&self) -> bool {
+        self.gid.to_bits() as u64 != 0
+    }
+}
+
+/// A remote QP, and the way there from a port and the GID at an index of its table.
+pub struct Destination {
+    pub settings: Settings,
+    pub source: (u8, u8),
     pub send_psn: u32,
-    pub port: u8,
-    pub source_gid_index: u8,
-    pub mtu: u32,
-    pub service_level: u8,
-    pub traffic_class: u8,
-    pub flow_label: u32,
-    pub hop_limit: u8,
+    pub remote: Record,
     pub reads_in_flight: u8,
 }
 
 impl Destination {
     fn address(&self) -> ibv_ah_attr {
-        let mut address = ibv_ah_attr {
-            dlid: self.lid,
-            sl: self.service_level,
-            port_num: self.port,
-            ..Plain::zeroed()
-        };
-        let interface_id = self.gid.to_bits() as u64;
-        if interface_id != 0 {
+        let Settings { service_level: sl, flow_label, hop_limit, traffic_class, .. } =
+            self.settings;
+        let ((port_num, sgid_index), dlid) = (self.source, self.remote.lid);
+        let mut address = ibv_ah_attr { dlid, sl, port_num, ..Plain::zeroed() };
+        if self.remote.has_gid() {
+            let dgid = ibv_gid { raw: self.remote.gid.octets() };
             address.is_global = 1;
-            address.grh = ibv_global_route {
-                dgid: ibv_gid { raw: self.gid.octets() },
-                flow_label: self.flow_label,
-                sgid_index: self.source_gid_index,
-                hop_limit: self.hop_limit,
-                traffic_class: self.traffic_class,
-            };
+            address.grh =
+                ibv_global_route { dgid, flow_label, sgid_index, hop_limit, traffic_class };
         }
         address
     }
 }
 
-/// A QP in INIT, its `ibv_wr_*` side or null, and its inline space.
-///
-/// # Safety
-/// The PD and the CQ are live and outlast the result, as is the SRQ unless it is null.
-pub(super) unsafe fn create(
-    shape: &Shape,
-    pd: *mut ibv_pd,
-    cq: *mut ibv_cq,
-    srq: *mut ibv_srq,
-) -> Result<(Owned<ibv_qp>, *mut ibv_qp_ex, u32)> {
-    let receives = u32::from(srq.is_null());
-    let attempt = |max_inline_data: u32| {
-        let mut attr = ibv_qp_init_attr_ex {
-            send_cq: cq,
-            recv_cq: cq,
-            srq,
-            pd,
-            cap: ibv_qp_cap {
-                max_send_wr: shape.send_depth,
-                max_recv_wr: receives * shape.receive_depth,
-                max_send_sge: 1,
-                max_recv_sge: receives,
-                max_inline_data,
-            },
-            qp_type: match shape.service {
-                Service::ReliableConnected => ibv_qp_type::IBV_QPT_RC,
-                Service::UnreliableConnected => ibv_qp_type::IBV_QPT_UC,
-                Service::Datagram => ibv_qp_type::IBV_QPT_UD,
-            },
-            comp_mask: (ibv_qp_init_attr_mask::IBV_QP_INIT_ATTR_PD
-                | ibv_qp_init_attr_mask::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)
-                .0,
-            send_ops_flags: operations(shape.op).0.into(),
-            ..Plain::zeroed()
-        };
-        // SAFETY: the PD, CQ and SRQ are live. The basic attributes are a prefix of `attr`.
-        unsafe {
-            if !shape.new_send {
-                let qp = Owned::created(ibv_create_qp(pd, (&raw mut attr).cast()), Verb::CreateQp)?;
-                return Ok((qp, ptr::null_mut(), attr.cap.max_inline_data));
-            }
-            let qp =
-                Owned::created(extended::create_qp_ex((*pd).context, &mut attr), Verb::CreateQp)?;
-            let extended = ibv_qp_to_qp_ex(qp.raw());
-            Verb::CreateQp.check(if extended.is_null() { libc::EOPNOTSUPP } else { 0 })?;
-            Ok((qp, extended, attr.cap.max_inline_data))
-        }
-    };
-    // No attribute tells how much inline space a device has; asking is the only way to know.
-    let created = attempt(shape.inline_wish)
-        .or_else(|error| if shape.inline_wish > 0 { attempt(0) } else { Err(error) })?;
-    let mut attr = ibv_qp_attr {
-        qp_state: ibv_qp_state::IBV_QPS_INIT,
-        pkey_index: shape.pkey_index,
-        port_num: shape.port,
-        qkey: QKEY,
-        qp_access_flags: remote_access(shape.op),
-        ..Plain::zeroed()
-    };
-    let guard = if shape.service == Service::Datagram {
-        Mask::IBV_QP_QKEY
-    } else {
-        Mask::IBV_QP_ACCESS_FLAGS
-    };
-    let mask = Mask::IBV_QP_STATE | Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT | guard;
-    // SAFETY: the QP has just been created, and `attr` outlives the call.
-    Verb::ToInit.check(unsafe { ibv_modify_qp(created.0.raw(), &mut attr, mask.0 as i32) })?;
-    Ok(created)
+pub(super) struct QueuePair {
+    pub raw: Owned<ibv_qp>,
+    /// Null unless requests are posted through the `ibv_wr_*` API.
+    pub extended: *mut ibv_qp_ex,
+    pub number: u32,
+    pub max_inline: u32,
+    /// The remote QP's number, once connected, and for UD the way there.
+    pub remote: Option<(Owned<ibv_ah>, u32)>,
+    pub prepared: Option<Built>,
+    /// What posted sends have on loan, oldest first. `None` ends a list.
+    pub lent: VecDeque<Option<(Span, Use)>>,
 }
 
-/// Takes a QP to RTS. Returns the caller's new address handle for UD, and otherwise null.
+impl QueuePair {
+    /// Leaves it in INIT.
+    ///
+    /// # Safety
+    /// The PD and the CQ are live and outlast the result, as is the SRQ unless it is null.
+    pub unsafe fn create(
+        shape: &Shape,
+        pd: *mut ibv_pd,
+        cq: *mut ibv_cq,
+        srq: *mut ibv_srq,
+    ) -> VerbResult<Self> {
+        use ibv_qp_init_attr_mask as Has;
+        let receives = u32::from(srq.is_null());
+        let attempt = |max_inline_data: u32| {
+            let mut attr = ibv_qp_init_attr_ex {
+                send_cq: cq,
+                recv_cq: cq,
+                srq,
+                pd,
+                cap: ibv_qp_cap {
+                    max_send_wr: shape.send_depth,
+                    max_recv_wr: receives * shape.receive_depth,
+                    max_send_sge: 1,
+                    max_recv_sge: receives,
+                    max_inline_data,
+                },
+                qp_type: match shape.service {
+                    Service::ReliableConnected => ibv_qp_type::IBV_QPT_RC,
+                    Service::UnreliableConnected => ibv_qp_type::IBV_QPT_UC,
+                    Service::Datagram => ibv_qp_type::IBV_QPT_UD,
+                },
+                comp_mask: (Has::IBV_QP_INIT_ATTR_PD | Has::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS).0,
+                send_ops_flags: operations(shape.op).0.into(),
+                ..Plain::zeroed()
+            };
+            // SAFETY: the PD, CQ and SRQ are live. The basic attributes are a prefix of `attr`.
+            unsafe {
+                let qp = match shape.new_send {
+                    true => extended::create_qp_ex((*pd).context, &mut attr),
+                    false => ibv_create_qp(pd, (&raw mut attr).cast()),
+                };
+                let raw = Owned::created(qp, Verb::CreateQp)?;
+                let extended = if shape.new_send { ibv_qp_to_qp_ex(qp) } else { ptr::null_mut() };
+                if shape.new_send && extended.is_null() {
+                    return Err(Verb::CreateQp.failed(libc::EOPNOTSUPP));
+                }
+                let (number, max_inline, lent) =
+                    ((*qp).qp_num, attr.cap.max_inline_data, VecDeque::new());
+                Ok(Self { raw, extended, number, max_inline, remote: None, prepared: None, lent })
+            }
+        };
+        // No attribute tells how much inline space a device has; asking is the only way to know.
+        let created = match attempt(shape.inline_wish) {
+            Err(_) if shape.inline_wish > 0 => attempt(0),
+            outcome => outcome,
+        }?;
+        let mut attr = ibv_qp_attr {
+            qp_state: IBV_QPS_INIT,
+            pkey_index: shape.pkey_index,
+            port_num: shape.port,
+            qkey: QKEY,
+            qp_access_flags: remote_access(shape.op),
+            ..Plain::zeroed()
+        };
+        let datagram = shape.service == Service::Datagram;
+        let guard = if datagram { Mask::IBV_QP_QKEY } else { Mask::IBV_QP_ACCESS_FLAGS };
+        let mask = Mask::IBV_QP_STATE | Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT | guard;
+        // SAFETY: the QP has just been created, and `attr` outlives the call.
+        let status = unsafe { ibv_modify_qp(created.raw.raw(), &mut attr, mask.0 as i32) };
+        Verb::ToInit.check(status).map(|()| created)
+    }
+}
+
+/// Takes a QP to RTS. Returns its address handle, which only UD has.
 ///
 /// # Safety
-/// The QP and the PD are live.
+/// The QP is live, and its PD outlasts the result.
 pub unsafe fn connect(
     qp: *mut ibv_qp,
     pd: *mut ibv_pd,
-    service: Service,
     to: &Destination,
-) -> Result<*mut ibv_ah> {
-    let attr = |qp_state: u32| ibv_qp_attr {
-        qp_state,
-        path_mtu: mtu_code(to.mtu).unwrap_or(0),
-        dest_qp_num: to.qp_number,
-        rq_psn: to.receive_psn,
-        sq_psn: to.send_psn,
-        ah_attr: to.address(),
-        max_dest_rd_atomic: to.reads_in_flight,
-        max_rd_atomic: to.reads_in_flight,
-        min_rnr_timer: 12,
-        timeout: 14,
-        retry_cnt: 7,
-        rnr_retry: 7,
-        ..Plain::zeroed()
+) -> VerbResult<Owned<ibv_ah>> {
+    let service = to.settings.service();
+    let modify = |qp_state: u32, mask: Mask| {
+        let mut attr = ibv_qp_attr {
+            qp_state,
+            path_mtu: mtu_code(to.settings.mtu).unwrap_or(0),
+            dest_qp_num: to.remote.qpn,
+            rq_psn: to.remote.psn,
+            sq_psn: to.send_psn,
+            ah_attr: to.address(),
+            max_dest_rd_atomic: to.reads_in_flight,
+            max_rd_atomic: to.reads_in_flight,
+            min_rnr_timer: 12,
+            timeout: 14,
+            retry_cnt: 7,
+            rnr_retry: 7,
+            ..Plain::zeroed()
+        };
+        // SAFETY: the QP is live, and `attr` outlives the call.
+        unsafe { ibv_modify_qp(qp, &mut attr, (mask | Mask::IBV_QP_STATE).0 as i32) }
     };
-    let (mut receiving, mut sending) =
-        (Mask::IBV_QP_STATE, Mask::IBV_QP_STATE | Mask::IBV_QP_SQ_PSN);
+    let (mut receiving, mut sending) = (Mask(0), Mask::IBV_QP_SQ_PSN);
     if service != Service::Datagram {
         receiving |=
             Mask::IBV_QP_AV | Mask::IBV_QP_PATH_MTU | Mask::IBV_QP_DEST_QPN | Mask::IBV_QP_RQ_PSN;
     }
     if service == Service::ReliableConnected {
         receiving |= Mask::IBV_QP_MAX_DEST_RD_ATOMIC | Mask::IBV_QP_MIN_RNR_TIMER;
-        sending |= Mask::IBV_QP_TIMEOUT
-            | Mask::IBV_QP_RETRY_CNT
-            | Mask::IBV_QP_RNR_RETRY
-            | Mask::IBV_QP_MAX_QP_RD_ATOMIC;
+        sending |= Mask::IBV_QP_TIMEOUT | Mask::IBV_QP_RETRY_CNT | Mask::IBV_QP_RNR_RETRY;
+        sending |= Mask::IBV_QP_MAX_QP_RD_ATOMIC;
     }
-    // SAFETY: the QP and the PD are live, and the attributes outlive each call.
-    unsafe {
-        Verb::ToRtr.check(ibv_modify_qp(
-            qp,
-            &mut attr(ibv_qp_state::IBV_QPS_RTR),
-            receiving.0 as i32,
-        ))?;
-        Verb::ToRts.check(ibv_modify_qp(
-            qp,
-            &mut attr(ibv_qp_state::IBV_QPS_RTS),
-            sending.0 as i32,
-        ))?;
-        if service != Service::Datagram {
-            return Ok(ptr::null_mut());
-        }
-        Ok(Owned::created(ibv_create_ah(pd, &mut to.address()), Verb::CreateAh)?.disown())
+    Verb::ToRtr.check(modify(IBV_QPS_RTR, receiving))?;
+    Verb::ToRts.check(modify(IBV_QPS_RTS, sending))?;
+    if service != Service::Datagram {
+        return Ok(Owned::NONE);
     }
+    // SAFETY: the PD is live, and the attributes outlive the call.
+    unsafe { Owned::created(ibv_create_ah(pd, &mut to.address()), Verb::CreateAh) }
 }
 
 fn operations(op: Op) -> Ops {

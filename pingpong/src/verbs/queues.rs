@@ -2,40 +2,31 @@
 //! is what makes posting safe.
 
 use super::completion::{Arrival, Completion, CompletionQueue, RawCq, bad_completion};
-use super::handle::{Owned, Plain, Result};
+use super::handle::{Owned, Plain};
+use super::link::{Link, Look, Poller, Woken};
 use super::loans::{Loans, Use};
-use super::queue_pair::{self, Destination, Shape};
+use super::queue_pair::{self, Destination, QueuePair, Shape};
 use super::regions::Regions;
 use super::requests::{self, Built, Operation, SendRequest};
 use super::slots::{Slots, Span};
-use crate::diagnosis::{AsyncEvent, Status, Verb, VerbError};
+use crate::diagnosis::{AsyncEvent, Result, Status, Verb, VerbResult};
+use crate::os;
 use crate::settings::{Memory, Op, ReceiveMode, Service};
 use rdma_sys::*;
-use std::collections::VecDeque;
 use std::os::fd::RawFd;
 use std::slice;
+use std::time::{Duration, Instant};
 
 /// A request's id starts with the originals' 1 or 2. Its next 24 bits are zero, unless it has loans
 /// to give back: they are then one more than a receive's region, or a send's QP. The upper half is
 /// a receive's slot, or a send's tag.
 const RECEIVE_ID: u32 = 1;
 const SEND_ID: u32 = 2;
+/// Empty polls between two readings of the clock.
+const POLLS_PER_CLOCK: u32 = 256;
 
 fn request_id(kind: u32, loans: Option<usize>, upper: u32) -> u64 {
     u64::from(upper) << 32 | loans.map_or(0, |place| (place as u64 + 1) << 8) | u64::from(kind)
-}
-
-pub(super) struct QueuePair {
-    pub raw: Owned<ibv_qp>,
-    /// Null unless requests are posted through the `ibv_wr_*` API.
-    pub extended: *mut ibv_qp_ex,
-    number: u32,
-    max_inline: u32,
-    /// The remote QP's number, once connected, and for UD the way there.
-    remote: Option<(Owned<ibv_ah>, u32)>,
-    prepared: Option<Built>,
-    /// What posted sends have on loan, oldest first. `None` ends a list.
-    lent: VecDeque<Option<(Span, Use)>>,
 }
 
 /// Fields drop in order, so each comes before whatever it stands on.
@@ -51,45 +42,29 @@ pub struct Queues {
 
 impl Queues {
     /// Leaves the QPs in INIT. From now on, what is exposed to the peer is the device's.
-    pub fn create(mut regions: Regions, shape: Shape) -> Result<Self> {
+    pub fn create(mut regions: Regions, shape: Shape) -> VerbResult<Self> {
         for region in &mut regions.all {
-            match region.exposed_to {
+            match region.op {
                 Op::Send => {}
                 Op::Write => region.loans.keep(Use::Writing),
                 Op::Read => region.loans.keep(Use::Reading),
             }
         }
-        let (pd, mut srq, qps) = (regions.domain.raw(), Owned::NONE, Vec::new());
-        let (list, events) = (Vec::with_capacity(shape.send_depth as usize), Vec::new());
-        // SAFETY: the queues hold the domain, and drop it after all that is created here.
+        let (pd, list) = (regions.domain.raw(), Vec::with_capacity(shape.send_depth as usize));
+        // SAFETY: the domain is dropped after all that is created here, now or with the queues.
         unsafe {
-            let cq = CompletionQueue::create(
-                &regions.domain,
-                shape.cq_entries,
-                shape.events,
-                shape.timestamps,
-            )?;
+            let (cq, mut srq) = (CompletionQueue::create(&regions.domain, &shape)?, Owned::NONE);
             if shape.receive_mode == ReceiveMode::Shared {
                 let mut init = ibv_srq_init_attr::zeroed();
                 (init.attr.max_wr, init.attr.max_sge) = (shape.receive_depth, 1);
                 srq = Owned::created(ibv_create_srq(pd, &mut init), Verb::CreateSrq)?;
             }
-            let mut queues = Self { qps, srq, cq, regions, shape, list, events };
-            for index in 0..shape.qps {
-                let created = queue_pair::create(&shape, pd, queues.cq.raw.raw(), queues.srq.raw());
-                let (raw, extended, max_inline) = created.map_err(|error| error.at(index))?;
-                let (number, lent) = ((*raw.raw()).qp_num, VecDeque::new());
-                queues.qps.push(QueuePair {
-                    raw,
-                    extended,
-                    number,
-                    max_inline,
-                    remote: None,
-                    prepared: None,
-                    lent,
-                });
-            }
-            Ok(queues)
+            let create = |index: usize| {
+                QueuePair::create(&shape, pd, cq.raw.raw(), srq.raw())
+                    .map_err(|error| error.at(index))
+            };
+            let qps = (0..shape.qps).map(create).collect::<VerbResult<_>>()?;
+            Ok(Self { qps, srq, cq, regions, shape, list, events: Vec::new() })
         }
     }
 
@@ -106,36 +81,14 @@ impl Queues {
     }
 
     /// Takes one QP to RTS. It connects only once, since its sends hold its address handle.
-    pub fn connect(&mut self, index: usize, to: &Destination) -> Result<()> {
+    pub fn connect(&mut self, index: usize, to: &Destination) -> VerbResult<()> {
         let (qp, pd) = (&mut self.qps[index], self.regions.domain.raw());
-        let address = match qp.remote {
-            Some(_) => Err(Verb::ToRtr.failed(libc::EISCONN)),
-            // SAFETY: the QP and the PD are ours, and the new address handle becomes so.
-            None => unsafe {
-                queue_pair::connect(qp.raw.raw(), pd, self.shape.service, to)
-                    .map(|raw| Owned::adopt(raw))
-            },
-        };
-        qp.remote = Some((address.map_err(|error| error.at(index))?, to.qp_number));
+        assert!(qp.remote.is_none() && to.settings.service() == self.shape.service);
+        // SAFETY: the QP and the PD are ours, and the PD is dropped last.
+        let address = unsafe { queue_pair::connect(qp.raw.raw(), pd, to) };
+        qp.remote = Some((address.map_err(|error| error.at(index))?, to.remote.qpn));
         qp.lent.reserve(2 * self.shape.send_depth as usize);
         Ok(())
-    }
-
-    /// Registers slots that the peer cannot reach.
-    pub fn add_slots(&mut self, count: u32, length: u32) -> Result<Slots> {
-        self.regions.add(count, length, Op::Send)
-    }
-
-    pub fn read<E: From<VerbError>>(
-        &mut self,
-        span: Span,
-        look: impl FnMut(usize, &[u8]) -> std::result::Result<(), E>,
-    ) -> std::result::Result<(), E> {
-        self.regions.read(span, look)
-    }
-
-    pub fn write(&mut self, span: Span, edit: impl FnOnce(&mut [u8])) -> Result<()> {
-        self.regions.write(span, edit)
     }
 
     pub fn fits_inline(&self, qp: usize, length: u32) -> bool {
@@ -144,7 +97,7 @@ impl Queues {
 
     /// Refuses what the QP cannot make: a provider would take it for something else.
     #[inline]
-    fn build(&self, qp: usize, send: SendRequest) -> Result<(Built, Use)> {
+    fn build(&self, qp: usize, send: SendRequest) -> VerbResult<(Built, Use)> {
         let (op, to) = match send.operation {
             Operation::Send => (Op::Send, Use::Reading),
             Operation::Write(_) => (Op::Write, Use::Reading),
@@ -167,107 +120,23 @@ impl Queues {
         &mut self.regions.all[region as usize].loans
     }
 
-    /// Posts a list, of which only the last is signalled.
-    #[inline]
-    pub fn send(
-        &mut self,
-        index: usize,
-        list: impl IntoIterator<Item = SendRequest>,
-    ) -> Result<()> {
-        let mut has_loans = false;
-        self.list.clear();
-        for send in list {
-            let ((built, to), span) = (self.build(index, send)?, send.span);
-            self.list.push(built);
-            if span.length > 0 && self.loans(span.region).lend(span.slot, to) {
-                self.qps[index].lent.push_back(Some((span, to)));
-                has_loans = true;
-            }
-        }
-        let (qp, Some(last)) = (&mut self.qps[index], self.list.last_mut()) else { return Ok(()) };
-        last.signal();
-        if has_loans {
-            last.request.wr_id |= request_id(SEND_ID, Some(index), 0);
-            qp.lent.push_back(None);
-        }
-        // SAFETY: the QP can make each request, whose memory is ours and on loan.
-        unsafe { requests::post_sends(qp.raw.raw(), qp.extended, &mut self.list) }
-    }
-
-    /// Builds the request that `send_prepared` repeats. The device keeps its region.
-    pub fn prepare(&mut self, qp: usize, send: SendRequest) -> Result<()> {
-        let (built, to) = self.build(qp, send)?;
-        self.loans(send.span.region).keep(to);
-        self.qps[qp].prepared.insert(built).signal();
-        Ok(())
-    }
-
-    #[inline(always)]
-    pub fn send_prepared(&mut self, qp: usize) -> Result<()> {
-        let Some(QueuePair { raw, extended, prepared: Some(built), .. }) = self.qps.get_mut(qp)
-        else {
-            return Err(Verb::PostSend.failed(libc::EINVAL));
-        };
-        // SAFETY: the QP can make the request, whose memory is ours and kept by the device.
-        unsafe { requests::post_sends(raw.raw(), *extended, slice::from_mut(built)) }
-    }
-
-    /// Posts a receive to `qp`, or to the queue that it shares.
-    pub fn receive(&mut self, qp: usize, span: Span) -> Result<()> {
-        let lent = self.loans(span.region).lend(span.slot, Use::Writing);
-        let id = request_id(RECEIVE_ID, lent.then_some(span.region as usize), span.slot);
-        self.post_receives(qp, id, span, 1)
-    }
-
-    /// Posts `count` receives into region 0, which the device keeps.
-    pub fn receive_unread(&mut self, qp: usize, count: u32) -> Result<()> {
-        self.loans(0).keep(Use::Writing);
-        self.post_receives(qp, RECEIVE_ID.into(), self.regions.all[0].slots.span(0), count)
-    }
-
     #[inline(always)]
     fn post_receives(&mut self, qp: usize, id: u64, span: Span, count: u32) -> Result<()> {
         let sge = self.regions.all[span.region as usize].sge(span);
         // SAFETY: the queue is live, and the memory is ours and on loan.
-        unsafe { requests::post_copies((self.qps[qp].raw.raw(), self.srq.raw()), id, sge, count) }
+        Ok(unsafe {
+            requests::post_receives((self.qps[qp].raw.raw(), self.srq.raw()), id, sge, count)
+        }?)
     }
 
-    /// Returns how many completions there are to take.
-    #[inline]
-    pub fn poll(&mut self) -> Result<usize> {
-        self.cq.poll()
-    }
-
-    /// Takes the next of them, and with it whatever its request had on loan.
-    #[inline(always)]
-    pub fn next_completion(&mut self) -> crate::diagnosis::Result<Option<Completion>> {
-        let Some((entry, timestamp)) = self.cq.take() else { return Ok(None) };
-        let (status, id, qp_number, length) =
-            (Status(entry.status), entry.wr_id, entry.qp_num, entry.byte_len);
-        // SAFETY: both views of the union are a u32.
-        let immediate = u32::from_be(unsafe { entry.imm_data_invalidated_rkey_union.imm_data });
-        let immediate =
-            (entry.wc_flags & ibv_wc_flags::IBV_WC_WITH_IMM.0 != 0).then_some(immediate);
-        let (mut kind, upper) = (id as u32, (id >> 32) as u32);
-        if status != Status::SUCCESS || !matches!(kind, RECEIVE_ID | SEND_ID) {
-            kind = self.settle(status, kind, upper)?;
-        }
-        Ok(Some(match kind {
-            SEND_ID => Completion::Sent { qp_number, tag: upper },
-            _ => Completion::Received(Arrival {
-                qp_number,
-                slot: upper,
-                length,
-                immediate,
-                timestamp,
-            }),
-        }))
-    }
-
-    /// Ends the loans that `id` names, and returns its kind.
+    /// Ends the loans that an entry names, once, and returns its kind.
     #[inline(never)]
-    fn settle(&mut self, status: Status, id: u32, slot: u32) -> crate::diagnosis::Result<u32> {
+    fn settle(&mut self, position: usize) -> Result<u32> {
+        let entry = &mut self.cq.entries[position];
+        let (status, id, slot) =
+            (Status(entry.status), entry.wr_id as u32, (entry.wr_id >> 32) as u32);
         let (kind, place) = (id & 0xff, (id as usize >> 8).wrapping_sub(1));
+        entry.wr_id &= !0xffff_ff00;
         let places = if kind == SEND_ID { self.qps.len() } else { self.regions.all.len() };
         let ours = matches!(kind, RECEIVE_ID | SEND_ID) && place < places;
         if status != Status::SUCCESS || !ours {
@@ -288,11 +157,6 @@ impl Queues {
         unsafe { RawCq::new(self.cq.raw.raw()) }
     }
 
-    #[inline]
-    pub fn channel_fd(&self) -> Option<RawFd> {
-        self.cq.channel_fd
-    }
-
     /// All that the device has reported so far which could explain a failure.
     pub fn events(&mut self) -> &[AsyncEvent] {
         while let Some(event) = self.regions.adapter().next_event(self.shape.port) {
@@ -304,7 +168,7 @@ impl Queues {
     }
 
     /// As dropping, but reports the first failure, and hands back the regions with no loan on them.
-    pub fn close(mut self) -> Result<Regions> {
+    pub fn close(mut self) -> VerbResult<Regions> {
         for (index, qp) in self.qps.iter_mut().enumerate() {
             qp.raw.release().map_err(|error| error.at(index))?;
             qp.remote.as_mut().map_or(Ok(()), |(address, _)| address.release())?;
@@ -316,5 +180,119 @@ impl Queues {
             region.loans = Loans::new(region.slots.count);
         }
         Ok(self.regions)
+    }
+}
+
+impl Link for Queues {
+    #[inline]
+    fn now(&self) -> Instant {
+        Instant::now()
+    }
+
+    fn add_slots(&mut self, count: u32, length: u32) -> Result<Slots> {
+        self.regions.add(count, length, Op::Send)
+    }
+
+    fn read(&mut self, span: Span, look: impl Look) -> Result<()> {
+        self.regions.read(span, look)
+    }
+
+    fn write(&mut self, span: Span, edit: impl FnOnce(&mut [u8])) -> Result<()> {
+        self.regions.write(span, edit)
+    }
+
+    #[inline]
+    fn send(&mut self, index: usize, list: impl Iterator<Item = SendRequest>) -> Result<()> {
+        let mut has_loans = false;
+        self.list.clear();
+        for send in list {
+            let ((built, to), span) = (self.build(index, send)?, send.span);
+            self.list.push(built);
+            if span.length > 0 && self.loans(span.region).lend(span.slot, to) {
+                self.qps[index].lent.push_back(Some((span, to)));
+                has_loans = true;
+            }
+        }
+        let (qp, Some(last)) = (&mut self.qps[index], self.list.last_mut()) else { return Ok(()) };
+        last.signal();
+        if has_loans {
+            last.request.wr_id |= request_id(SEND_ID, Some(index), 0);
+            qp.lent.push_back(None);
+        }
+        // SAFETY: the QP can make each request, whose memory is ours and on loan.
+        Ok(unsafe { requests::post_sends((qp.raw.raw(), qp.extended), &mut self.list) }?)
+    }
+
+    fn prepare(&mut self, qp: usize, send: SendRequest) -> Result<()> {
+        let (built, to) = self.build(qp, send)?;
+        self.loans(send.span.region).keep(to);
+        self.qps[qp].prepared.insert(built).signal();
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn send_prepared(&mut self, qp: usize) -> Result<()> {
+        let Some(QueuePair { raw, extended, prepared: Some(built), .. }) = self.qps.get_mut(qp)
+        else {
+            return Err(Verb::PostSend.failed(libc::EINVAL).into());
+        };
+        // SAFETY: the QP can make the request, whose memory is ours and kept by the device.
+        Ok(unsafe { requests::post_sends((raw.raw(), *extended), slice::from_mut(built)) }?)
+    }
+
+    fn receive(&mut self, qp: usize, span: Span) -> Result<()> {
+        let lent = self.loans(span.region).lend(span.slot, Use::Writing);
+        let id = request_id(RECEIVE_ID, lent.then_some(span.region as usize), span.slot);
+        self.post_receives(qp, id, span, 1)
+    }
+
+    fn receive_unread(&mut self, qp: usize, count: u32) -> Result<()> {
+        self.loans(0).keep(Use::Writing);
+        self.post_receives(qp, RECEIVE_ID.into(), self.regions.all[0].slots.span(0), count)
+    }
+}
+
+impl Poller for Queues {
+    #[inline(always)]
+    fn poll(&mut self) -> Result<usize> {
+        let mut polls_left = POLLS_PER_CLOCK;
+        loop {
+            let polled = self.cq.poll()?;
+            polls_left -= 1;
+            if polled > 0 || polls_left == 0 || self.cq.channel_fd.is_some() {
+                return Ok(polled);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn completion(&mut self, position: usize) -> Result<Completion> {
+        let entry = &self.cq.entries[position];
+        let kind = match (Status(entry.status), entry.wr_id as u32) {
+            (Status::SUCCESS, kind @ (RECEIVE_ID | SEND_ID)) => kind,
+            _ => self.settle(position)?,
+        };
+        let (entry, timestamp) = (&self.cq.entries[position], self.cq.timestamps[position]);
+        let (qp_number, slot, length) = (entry.qp_num, (entry.wr_id >> 32) as u32, entry.byte_len);
+        if kind == SEND_ID {
+            return Ok(Completion::Sent { qp_number, tag: slot });
+        }
+        // SAFETY: both views of the union are a u32.
+        let number = u32::from_be(unsafe { entry.imm_data_invalidated_rkey_union.imm_data });
+        let immediate = (entry.wc_flags & ibv_wc_flags::IBV_WC_WITH_IMM.0 != 0).then_some(number);
+        Ok(Completion::Received(Arrival { qp_number, slot, length, immediate, timestamp }))
+    }
+
+    fn sleep(&mut self, longest: Duration, also: Option<RawFd>) -> Result<Woken> {
+        let Some(channel) = self.cq.channel_fd else { return Ok(Woken::NeverSlept) };
+        let watched = [channel, self.regions.adapter().async_fd(), also.unwrap_or(-1)];
+        match os::readable(watched, Some(longest)) {
+            [true, ..] => Ok(self.cq().rearm().map(|()| Woken::ByCompletion)?),
+            _ => Ok(Woken::Otherwise),
+        }
+    }
+
+    fn has_failed(&mut self) -> bool {
+        self.events().iter().any(|event| event.is_fatal())
     }
 }

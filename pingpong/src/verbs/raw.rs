@@ -1,16 +1,16 @@
 //! For callers who hold libibverbs' own pointers, and may change them between calls.
 
 use super::extended;
-use super::handle::{Destroy, Result};
+use super::handle::Destroy;
 use super::memory::Allocator;
 use super::queues::Queues;
-use crate::diagnosis::Verb;
+use crate::diagnosis::{Verb, VerbResult};
 use rdma_sys::*;
 use std::ffi::c_void;
 use std::{ptr, slice};
 
 pub use super::queue_pair::connect;
-pub use super::requests::{post_copies, post_one};
+pub use super::requests::{Built, post_receives, post_sends};
 
 /// The objects inside `Queues`, of the regions the first. Absent ones are null.
 #[derive(Clone)]
@@ -44,7 +44,7 @@ impl Queues {
                 domain.plain.raw()
             },
             mr: region.mr.raw(),
-            dm: region.on_device.raw(),
+            dm: region.dm.raw(),
             cq: self.cq.raw.raw(),
             srq: self.srq.raw(),
             qps: self.qps.iter().map(|qp| qp.raw.raw()).collect(),
@@ -64,12 +64,8 @@ impl Queues {
         }
         let (domain, region) = (&mut self.regions.domain, &mut self.regions.all[0]);
         let _ = (self.srq.disown(), self.cq.raw.disown(), self.cq.channel.disown());
-        let _ = (
-            region.mr.disown(),
-            region.on_device.disown(),
-            domain.parent.disown(),
-            domain.plain.disown(),
-        );
+        let _ =
+            (region.mr.disown(), region.dm.disown(), domain.parent.disown(), domain.plain.disown());
         region.start = ptr::null_mut();
         let adapter = domain.adapter.clone();
         drop(self);
@@ -83,7 +79,7 @@ impl Handles {
     ///
     /// # Safety
     /// Each is live or null, and the buffer came from the allocator.
-    pub unsafe fn close(self) -> Result<()> {
+    pub unsafe fn close(self) -> VerbResult<()> {
         // SAFETY: the caller gives them up, and each goes before what it stands on.
         unsafe {
             for (index, &qp) in self.qps.iter().enumerate() {
@@ -112,7 +108,7 @@ pub unsafe fn query_port_into(
     port: u8,
     attr: *mut c_void,
     size: usize,
-) -> Result<()> {
+) -> VerbResult<()> {
     let mut roomy = [0_u64; 32];
     let (room, filled) = (size_of_val(&roomy), roomy.as_mut_ptr());
     // SAFETY: `roomy` is larger than any version of the struct, and the caller vouches for `attr`.

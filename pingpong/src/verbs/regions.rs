@@ -2,11 +2,15 @@
 
 use super::adapter::Adapter;
 use super::extended;
-use super::handle::Result;
+use super::link::Look;
 use super::memory::{Domain, Region};
 use super::slots::{RemoteBuffer, Slots, Span};
-use crate::diagnosis::{Verb, VerbError};
-use crate::settings::{Memory, Op};
+use crate::diagnosis::{Error, Finding, Result, Verb, VerbError, VerbResult, over_limit};
+use crate::os;
+use crate::settings::{MAX_SIZE, Op, Settings};
+
+/// The most that a run registers beyond its first slot, in one piece.
+pub const MAX_REGION_BYTES: u64 = 4 << 30;
 
 /// Fields drop in order.
 pub struct Regions {
@@ -15,25 +19,33 @@ pub struct Regions {
 }
 
 impl Regions {
-    /// Starts with region 0: one slot of exactly `length` bytes, as the originals register.
-    pub fn new(adapter: &Adapter, memory: Memory, length: u32, fill: u8) -> Result<Self> {
-        let mut regions = Self { all: Vec::new(), domain: Domain::alloc(adapter, memory)? };
-        regions.register(Slots { region: 0, count: 1, length }, length.into(), fill, Op::Send)?;
-        Ok(regions)
+    /// Starts with the first slot, full of `fill`.
+    pub fn new(adapter: &Adapter, settings: &Settings, fill: u8) -> Result<Self> {
+        let domain = Domain::alloc(adapter, settings.features.memory())?;
+        let mut regions = Self { all: Vec::new(), domain };
+        regions.register(Slots::first(settings), fill, Op::Send).map(|_| regions)
     }
 
-    /// Registers `count` slots of `length` bytes, on which the peer may make `exposed_to`.
-    pub fn add(&mut self, count: u32, length: u32, exposed_to: Op) -> Result<Slots> {
+    /// Registers `count` slots of `length` bytes, on which the peer may make `op`.
+    pub fn add(&mut self, count: u32, length: u32, op: Op) -> Result<Slots> {
         let slots = Slots { region: self.all.len() as u32, count, length };
-        self.register(slots, slots.stride() * u64::from(count), 0, exposed_to).map(|()| slots)
+        over_limit("the bytes of buffer for this run", slots.bytes(), MAX_REGION_BYTES)?;
+        self.register(slots, 0, op)
     }
 
-    fn register(&mut self, slots: Slots, bytes: u64, fill: u8, exposed_to: Op) -> Result<()> {
-        let bytes = isize::try_from(bytes).map_err(|_| Verb::AllocBuffer.failed(libc::ENOMEM))?;
+    fn register(&mut self, slots: Slots, fill: u8, op: Op) -> Result<Slots> {
         // SAFETY: the domain is dropped after the regions.
-        self.all
-            .push(unsafe { Region::new(&self.domain, slots, bytes as usize, fill, exposed_to) }?);
-        Ok(())
+        let region = unsafe { Region::new(&self.domain, slots, fill, op) }.map_err(|error| {
+            let empty =
+                Finding::Range { name: "-s".into(), value: 0, min: 1, max: MAX_SIZE.into() };
+            Error::from(error).because_all(match (error.verb, self.bytes() + slots.bytes()) {
+                (Verb::RegisterMr, 0) => Some(empty),
+                (Verb::RegisterMr, needed) => locked_memory(error, needed),
+                _ => None,
+            })
+        })?;
+        self.all.push(region);
+        Ok(slots)
     }
 
     pub fn adapter(&self) -> &Adapter {
@@ -41,15 +53,16 @@ impl Regions {
     }
 
     pub fn bytes(&self) -> u64 {
-        self.all.iter().map(|region| region.bytes as u64).sum()
+        self.all.iter().map(|region| region.slots.bytes()).sum()
     }
 
     pub fn remote_name(&self, slots: Slots) -> RemoteBuffer {
-        self.all[slots.region as usize].remote
+        let region = &self.all[slots.region as usize];
+        RemoteBuffer { address: region.base, key: region.keys[1] }
     }
 
     /// Faults in region 0.
-    pub fn prefetch(&self) -> Result<()> {
+    pub fn prefetch(&self) -> VerbResult<()> {
         const PREFETCH_WRITE: u32 = 1;
         const FLUSH: u32 = 1;
         let mut whole = self.all[0].sge(self.all[0].slots.span(0));
@@ -59,12 +72,7 @@ impl Regions {
         })
     }
 
-    /// Shows `span` to `look`, in one or more parts, each with its offset.
-    pub fn read<E: From<VerbError>>(
-        &mut self,
-        span: Span,
-        look: impl FnMut(usize, &[u8]) -> std::result::Result<(), E>,
-    ) -> std::result::Result<(), E> {
+    pub fn read(&mut self, span: Span, look: impl Look) -> Result<()> {
         self.all[span.region as usize].read(span, look)
     }
 
@@ -73,10 +81,19 @@ impl Regions {
     }
 
     /// As dropping, but reports the first object that the device would not give up.
-    pub fn close(mut self) -> Result<()> {
+    pub fn close(mut self) -> VerbResult<()> {
         self.all.iter_mut().try_for_each(Region::release)?;
         self.domain.parent.release()?;
         self.domain.plain.release()?;
         self.domain.adapter.close()
     }
+}
+
+/// Blames `ulimit -l` for `error`, if it may be why, in a run that registers `needed` bytes.
+pub fn locked_memory(error: VerbError, needed: u64) -> Option<Finding> {
+    let refused = matches!(error.errno, libc::ENOMEM | libc::EPERM);
+    let needed = needed.next_multiple_of(os::page_size() as u64);
+    os::locked_memory_limit()
+        .filter(|_| refused)
+        .map(|limit| Finding::LockedMemory { limit, needed })
 }

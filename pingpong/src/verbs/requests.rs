@@ -1,8 +1,8 @@
 //! Work requests, and posting them. They point to each other only during a post.
 
-use super::handle::{Plain, Result};
+use super::handle::Plain;
 use super::slots::{RemoteBuffer, Span};
-use crate::diagnosis::Verb;
+use crate::diagnosis::{Verb, VerbResult};
 use rdma_sys::{ibv_send_flags as Flags, ibv_wr_opcode::*, *};
 use std::ffi::c_int;
 use std::mem::MaybeUninit;
@@ -28,27 +28,22 @@ pub struct SendRequest {
 }
 
 /// A send, and its one scatter entry.
-pub(super) struct Built {
-    pub request: ibv_send_wr,
+pub struct Built {
+    pub(super) request: ibv_send_wr,
     sge: ibv_sge,
 }
 
 impl Built {
-    /// Only UD looks at `address` and `qp_number`.
+    /// Only UD looks at `to`, an address handle and a QP number.
     #[inline]
-    pub fn send(
-        id: u64,
-        sge: ibv_sge,
-        flags: u32,
-        (address, qp_number): (*mut ibv_ah, u32),
-    ) -> Self {
+    pub fn send(id: u64, sge: ibv_sge, flags: u32, to: (*mut ibv_ah, u32)) -> Self {
         let request = ibv_send_wr {
             wr_id: id,
             // Some devices read a length of zero as 2 GiB.
             num_sge: c_int::from(sge.length > 0),
             opcode: IBV_WR_SEND,
             send_flags: flags,
-            wr: wr_t { ud: ud_t { ah: address, remote_qpn: qp_number, remote_qkey: QKEY } },
+            wr: wr_t { ud: ud_t { ah: to.0, remote_qpn: to.1, remote_qkey: QKEY } },
             ..Plain::zeroed()
         };
         Self { request, sge }
@@ -76,16 +71,15 @@ impl Built {
     }
 }
 
-/// Posts `list`, through `extended` unless that is null.
-///
+/// A QP, and its `ibv_wr_*` side if requests go through that, or else null.
+pub type SendQueue = (*mut ibv_qp, *mut ibv_qp_ex);
+/// A QP, and the SRQ that it receives from, or else null.
+pub type ReceiveQueue = (*mut ibv_qp, *mut ibv_srq);
+
 /// # Safety
 /// The QP is live and can make each request. Their memory and addresses stay until they complete.
 #[inline(always)]
-pub(super) unsafe fn post_sends(
-    qp: *mut ibv_qp,
-    extended: *mut ibv_qp_ex,
-    list: &mut [Built],
-) -> Result<()> {
+pub unsafe fn post_sends(qp: SendQueue, list: &mut [Built]) -> VerbResult<()> {
     let (mut head, mut refused) = (ptr::null_mut(), ptr::null_mut());
     for Built { request, sge } in list.iter_mut().rev() {
         (request.next, request.sg_list) = (head, sge);
@@ -93,27 +87,12 @@ pub(super) unsafe fn post_sends(
     }
     // SAFETY: the list is borrowed throughout, and the caller vouches for what it names.
     Verb::PostSend.check(unsafe {
-        if extended.is_null() {
-            ibv_post_send(qp, head, &mut refused)
+        if qp.1.is_null() {
+            ibv_post_send(qp.0, head, &mut refused)
         } else {
-            post_extended(extended, head)
+            post_extended(qp.1, head)
         }
     })
-}
-
-/// Sends `sge` with these `flags`. Only UD looks at the address handle and number in `to`.
-///
-/// # Safety
-/// The QP is live. The memory and the address handle stay until the send completes.
-pub unsafe fn post_one(
-    (qp, extended): (*mut ibv_qp, *mut ibv_qp_ex),
-    id: u64,
-    sge: ibv_sge,
-    flags: u32,
-    to: (*mut ibv_ah, u32),
-) -> Result<()> {
-    // SAFETY: every QP can make a plain send.
-    unsafe { post_sends(qp, extended, &mut [Built::send(id, sge, flags, to)]) }
 }
 
 #[inline(never)]
@@ -152,18 +131,18 @@ unsafe fn post_extended(qp: *mut ibv_qp_ex, mut list: *const ibv_send_wr) -> c_i
     }
 }
 
-/// Posts `count` receives into `sge`, to `srq` or else to `qp`. A failure tells how many were posted.
+/// Posts `count` receives into `sge`. A failure tells how many were posted.
 ///
 /// # Safety
 /// The queue is live, and the memory stays until the receives complete.
 #[inline]
-pub unsafe fn post_copies(
-    (qp, srq): (*mut ibv_qp, *mut ibv_srq),
+pub unsafe fn post_receives(
+    to: ReceiveQueue,
     id: u64,
     mut sge: ibv_sge,
     count: u32,
-) -> Result<()> {
-    let (sg_list, mut posted) = (&raw mut sge, 0);
+) -> VerbResult<()> {
+    let ((qp, srq), sg_list, mut posted) = (to, &raw mut sge, 0);
     let mut chain = [const { MaybeUninit::uninit() }; RECEIVE_BATCH as usize];
     while posted < count {
         let (batch, mut head) = ((count - posted).min(RECEIVE_BATCH), ptr::null_mut());

@@ -1,5 +1,6 @@
 //! Names for registered memory: a region is divided into slots for one message each.
 
+use crate::settings::Settings;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug)]
@@ -10,6 +11,17 @@ pub struct Slots {
 }
 
 impl Slots {
+    /// What all regions start with: room for a received message and its header.
+    pub fn first(settings: &Settings) -> Self {
+        let length = settings.size.saturating_add(settings.service().header_bytes());
+        Self { region: 0, count: 1, length }
+    }
+
+    /// The first region is exactly as long as the originals'.
+    pub fn bytes(&self) -> u64 {
+        if self.region == 0 { self.length.into() } else { self.stride() * u64::from(self.count) }
+    }
+
     /// Slots start on cache lines of their own.
     pub fn stride(&self) -> u64 {
         u64::from(self.length).max(1).next_multiple_of(64)
@@ -39,6 +51,10 @@ pub struct Span {
 }
 
 impl Span {
+    pub fn first_payload(settings: &Settings) -> Self {
+        Slots::first(settings).span(0).after(settings.service().header_bytes())
+    }
+
     pub fn after(self, bytes: u32) -> Self {
         Self { offset: self.offset + bytes, length: self.length - bytes, ..self }
     }

@@ -7,7 +7,6 @@ mod window;
 #[cfg(test)]
 mod window_tests;
 
-use super::link::Link;
 use super::meter::Meter;
 use super::pattern::{Pattern, verify_length};
 use super::receive_ring::ReceiveRing;
@@ -16,7 +15,8 @@ use super::workload::{Part, Phase, Role, Workload};
 use crate::diagnosis::{Finding, Kind, Result};
 use crate::peer::Counts;
 use crate::settings::Settings;
-use crate::verbs::{Arrival, Operation, SendRequest, Slots, Span};
+use crate::verbs::{Arrival, Link, Operation, SendRequest, Slots, Span};
+use std::iter;
 use std::time::{Duration, Instant};
 use window::{Ack, Receiver, Sender};
 
@@ -148,13 +148,13 @@ impl Channel {
         self.free_posts -= 1;
         let (span, immediate) =
             (self.outbox.span(tag.into()).first(length), Some(self.receiver.ack()));
-        link.send(0, [SendRequest { tag, span, operation: Operation::Send, immediate }])
+        link.send(0, iter::once(SendRequest { tag, span, operation: Operation::Send, immediate }))
     }
 
     /// The sequence number in a segment's header, if it has a sound one.
     fn sequence_in(link: &mut impl Link, span: Span) -> Result<Option<u32>> {
         let mut header = None;
-        link.read(span.first(HEADER_BYTES), |_, bytes| {
+        link.read(span.first(HEADER_BYTES), |_, bytes: &[u8]| {
             header = bytes.try_into().ok().map(u64::from_be_bytes);
             Ok(())
         })?;
@@ -247,7 +247,7 @@ impl Workload for Channel {
         }
     }
 
-    fn progress(&self) -> u64 {
+    fn activity(&self) -> u64 {
         self.acknowledged + self.delivered
     }
 

@@ -3,13 +3,12 @@
 use super::layout::Layout;
 use crate::diagnosis::Result;
 use crate::peer::Counts;
-use crate::run::link::{Link, first_payload};
 use crate::run::pattern::{Pattern, verify_length};
 use crate::run::receive_ring::ReceiveRing;
 use crate::run::tally::{SEQUENCE_MASK, Tally, widen};
 use crate::run::workload::{Phase, Role, Targets};
 use crate::settings::Op;
-use crate::verbs::{Arrival, SendRequest, Slots, Span};
+use crate::verbs::{Arrival, Link, RECEIVE_BATCH, SendRequest, Slots, Span};
 use std::time::Duration;
 
 /// Set beside the sequence number, this asks for a credit at once.
@@ -39,10 +38,10 @@ impl Numbered {
         let Layout { settings, depth, window, .. } = layout;
         let plays = |part: Role| settings.check && (role == part || layout.echoes());
         let receives = if plays(Role::Server) && layout.op == Op::Send {
-            let slots = link.add_slots(depth, settings.slot_length())?;
+            let slots = link.add_slots(depth, Slots::first(&settings).length)?;
             ReceiveRing::private(link, &settings, slots)?
         } else {
-            ReceiveRing::unread(link, &settings, layout.depths().1, depth, 0)?
+            ReceiveRing::unread(&settings, RECEIVE_BATCH).post(link, layout.depths().1)?
         };
         let outbox =
             plays(Role::Client).then(|| link.add_slots(window, settings.size)).transpose()?;
@@ -50,7 +49,8 @@ impl Numbered {
     }
 
     fn local_span(&self, sequence: u64) -> Span {
-        self.outbox.map_or(first_payload(&self.layout.settings), |outbox| outbox.span(sequence))
+        self.outbox
+            .map_or(Span::first_payload(&self.layout.settings), |outbox| outbox.span(sequence))
     }
 
     /// Puts message `sequence` in its place, if its contents matter.

@@ -4,12 +4,11 @@ use super::layout::Reply;
 use super::numbered::{CREDIT_WANTED, Numbered};
 use crate::diagnosis::Result;
 use crate::peer::Counts;
-use crate::run::link::Link;
 use crate::run::meter::Meter;
 use crate::run::tally::{SEQUENCE_MASK, widen};
 use crate::run::timer::Timer;
 use crate::run::workload::{Phase, Workload};
-use crate::verbs::Arrival;
+use crate::verbs::{Arrival, Link};
 use std::collections::VecDeque;
 use std::time::Instant;
 
@@ -193,7 +192,7 @@ impl Workload for Sender {
     }
 
     /// Where lost messages complete too, only what arrives shows that the run is alive.
-    fn progress(&self) -> u64 {
+    fn activity(&self) -> u64 {
         self.arrivals + if self.messages.layout.lossy { 0 } else { self.completed }
     }
 

@@ -3,12 +3,11 @@
 use super::numbered::{CREDIT_WANTED, Numbered};
 use crate::diagnosis::Result;
 use crate::peer::Counts;
-use crate::run::link::{Link, first_payload};
-use crate::run::meter::Meter;
 use crate::run::tally::SEQUENCE_MASK;
 use crate::run::workload::{Phase, Workload};
-use crate::verbs::{Arrival, Operation, SendRequest};
+use crate::verbs::{Arrival, Link, Operation, SendRequest, Span};
 use std::collections::VecDeque;
+use std::iter;
 
 pub struct Sink {
     messages: Numbered,
@@ -53,7 +52,7 @@ impl Sink {
         }
         self.credited = reached;
         let (span, credit) =
-            (first_payload(&layout.settings).first(0), reached as u32 & SEQUENCE_MASK);
+            (Span::first_payload(&layout.settings).first(0), reached as u32 & SEQUENCE_MASK);
         Ok(Some(SendRequest { tag: 0, span, operation: Operation::Send, immediate: Some(credit) }))
     }
 }
@@ -79,7 +78,7 @@ impl Workload for Sink {
 
     fn advance(&mut self, link: &mut impl Link) -> Result<()> {
         if let Some(reply) = if self.replying { None } else { self.next_reply(link)? } {
-            link.send(0, [reply])?;
+            link.send(0, iter::once(reply))?;
             self.replying = true;
             self.sent += 1;
         }
@@ -91,15 +90,11 @@ impl Workload for Sink {
         client.map_or(Phase::Working, |client| self.messages.lingering(missing(client)))
     }
 
-    fn progress(&self) -> u64 {
+    fn activity(&self) -> u64 {
         self.messages.tally.distinct + self.messages.tally.duplicates
     }
 
     fn counts(&self) -> Counts {
         self.messages.counts(self.sent, self.messages.tally.distinct)
-    }
-
-    fn meter(&self) -> Option<&Meter> {
-        None
     }
 }

@@ -1,0 +1,46 @@
+//! What a run may ask of its queues. Tests answer in virtual time, with no device.
+
+use super::{Completion, SendRequest, Slots, Span};
+use crate::diagnosis::Result;
+use std::os::fd::RawFd;
+use std::time::{Duration, Instant};
+
+/// Looks at a part of a span, given the part's offset in it.
+pub trait Look: FnMut(usize, &[u8]) -> Result<()> {}
+
+impl<F: FnMut(usize, &[u8]) -> Result<()>> Look for F {}
+
+/// A workload's view of its queues.
+pub trait Link {
+    fn now(&self) -> Instant;
+    /// Registers slots that the peer cannot reach.
+    fn add_slots(&mut self, count: u32, length: u32) -> Result<Slots>;
+    fn read(&mut self, span: Span, look: impl Look) -> Result<()>;
+    fn write(&mut self, span: Span, edit: impl FnOnce(&mut [u8])) -> Result<()>;
+    /// Posts a list, of which only the last completes.
+    fn send(&mut self, qp: usize, list: impl Iterator<Item = SendRequest>) -> Result<()>;
+    /// Builds the request that `send_prepared` repeats. Its memory is the device's from now on.
+    fn prepare(&mut self, qp: usize, request: SendRequest) -> Result<()>;
+    fn send_prepared(&mut self, qp: usize) -> Result<()>;
+    /// Posts a receive to `qp`, or to the queue that it shares.
+    fn receive(&mut self, qp: usize, span: Span) -> Result<()>;
+    /// Posts receives into the first slot, which is the device's from now on.
+    fn receive_unread(&mut self, qp: usize, count: u32) -> Result<()>;
+}
+
+/// The driver's view of them.
+pub trait Poller: Link {
+    /// Looks for completions, for a moment, and returns how many there are.
+    fn poll(&mut self) -> Result<usize>;
+    /// Takes one of them, and with it whatever its request had on loan.
+    fn completion(&mut self, position: usize) -> Result<Completion>;
+    /// Sleeps, if the queues have a channel, until they or `also` have something to say.
+    fn sleep(&mut self, longest: Duration, also: Option<RawFd>) -> Result<Woken>;
+    fn has_failed(&mut self) -> bool;
+}
+
+pub enum Woken {
+    NeverSlept,
+    ByCompletion,
+    Otherwise,
+}
