@@ -78,9 +78,9 @@ pub fn die_of_broken_pipe() {
     }
 }
 
-static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+pub static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
-/// While this lives, the first Ctrl-C only makes [`interrupted`] true. A second ends the process.
+/// While this lives, the first Ctrl-C only sets [`INTERRUPTED`]. A second ends the process.
 pub struct InterruptGuard(libc::sigaction);
 
 impl InterruptGuard {
@@ -104,9 +104,4 @@ impl Drop for InterruptGuard {
         // SAFETY: this is the action that was in place before.
         unsafe { libc::sigaction(libc::SIGINT, &self.0, ptr::null_mut()) };
     }
-}
-
-#[inline]
-pub fn interrupted() -> bool {
-    INTERRUPTED.load(Ordering::Relaxed)
 }

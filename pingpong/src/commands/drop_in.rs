@@ -5,7 +5,6 @@ use super::getopt;
 use super::output::{self, complain, print};
 use crate::diagnosis::{Diagnosis, Finding, Result};
 use crate::peer::Record;
-use crate::run::Gaps;
 use crate::session::{Observer, Offer, Opened, Outcome, Prepared};
 use crate::settings;
 use crate::settings::{Config, Transport};
@@ -109,17 +108,8 @@ fn figures(size: u32, iterations: u32, outcome: &Outcome) -> String {
         "{bytes} bytes in {seconds:.2} seconds = {rate:.2} Mbit/sec\n\
          {} iters in {seconds:.2} seconds = {each:.2} usec/iter\n{}",
         iterations as i32,
-        outcome.gaps.as_ref().map(gap_lines).unwrap_or_default()
+        outcome.gaps.as_ref().map(output::gap_lines).unwrap_or_default()
     )
-}
-
-pub fn gap_lines(gaps: &Gaps) -> String {
-    let average = format!("{:.6}", gaps.average()).replace("NaN", "-nan");
-    let figures =
-        [("Max", gaps.max.to_string()), ("Min", gaps.min.to_string()), ("Average", average)];
-    figures
-        .map(|(name, value)| format!("{name} receive completion clock cycles = {value}\n"))
-        .concat()
 }
 
 struct Console(Transport);

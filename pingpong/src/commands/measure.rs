@@ -1,20 +1,22 @@
 //! `ibv_pingpong rc|uc|ud|srq`
 
+use super::arguments::{parse, usage_error, value};
 use super::flags::flags_of;
-use super::output::complain;
+use super::output::{self, complain, print};
 use super::table::Table;
-use super::tool::{self, value};
 use super::units;
 use crate::diagnosis::{Error, Result};
-use crate::measure::plan::Plan;
-use crate::measure::{self, Extent, Length};
-use crate::os;
+use crate::host;
+use crate::measure::{Plan, Request, follow, measure};
+use crate::os::INTERRUPTED;
+use crate::run::Length;
 use crate::session::Opened;
 use crate::settings;
 use crate::settings::{Config, Op, Transport};
 use getopts::{Matches, Options};
 use std::ffi::OsString;
 use std::process::ExitCode;
+use std::sync::atomic::Ordering;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Side {
@@ -50,7 +52,7 @@ pub fn main(transport: Transport, arguments: &[OsString]) -> Result<ExitCode> {
          ibv_pingpong {transport} [OPTIONS] HOST    measure the link to the server on HOST\n\n\
          The server follows the client's options. --size also takes 4k, 1M and ranges such as 8..1M."
     );
-    let Some(matches) = tool::parse(options(transport), &brief, arguments, 1)? else {
+    let Some(matches) = parse(options(transport), &brief, arguments, 1)? else {
         return Ok(ExitCode::SUCCESS);
     };
     let host = matches.free.first();
@@ -63,16 +65,23 @@ pub fn main(transport: Transport, arguments: &[OsString]) -> Result<ExitCode> {
         } else {
             "the client, which names a HOST"
         };
-        return Err(tool::usage_error(format!("--{name} is for {side}")));
+        return Err(usage_error(format!("--{name} is for {side}")));
     }
     let (config, sizes) = read_config(transport, &matches)?;
-    let mut table = Table::new(matches.opt_present("json"), matches.opt_present("histogram"));
+    let json = matches.opt_present("json");
     match host {
-        Some(host) => lead(config, host, sizes, &matches, &mut table)?,
+        Some(host) => {
+            let request = read_request(config, sizes, &matches)?;
+            let adapter = host::open(request.config.device.as_deref())?;
+            let table = &mut Table::new(json, matches.opt_present("histogram"));
+            let measurement = measure(&adapter, host, &request, &INTERRUPTED, table);
+            table.clear_progress();
+            measurement.verdict?;
+        }
         None if sizes.0 != sizes.1 => {
             return Err(Error::rule("a range of sizes is for the client"));
         }
-        None => serve(config, matches.opt_present("forever"), &mut table)?,
+        None => serve(config, matches.opt_present("forever"), json)?,
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -133,38 +142,28 @@ fn read_config(transport: Transport, matches: &Matches) -> Result<(Config, (u32,
     Ok((config, sizes))
 }
 
-fn lead(
-    config: Config,
-    host: &str,
-    (smallest, largest): (u32, u32),
-    matches: &Matches,
-    table: &mut Table,
-) -> Result<()> {
+fn read_request(config: Config, sizes: (u32, u32), matches: &Matches) -> Result<Request> {
     let (settings, given) = (config.settings, |name: &str| matches.opt_present(name));
     let op = |text: &str| [Op::Send, Op::Write, Op::Read].into_iter().find(|op| op.name() == text);
     let plan = Plan {
         op: value(matches, "op", "send, write or read", op)?.unwrap_or_default(),
-        smallest,
-        largest,
+        smallest: sizes.0,
+        largest: sizes.1,
         window: value(matches, "window", "a count", units::integer)?.unwrap_or(1),
-        segment: given("reliable").then_some(if settings.transport == Transport::Ud {
-            4096
-        } else {
-            settings.mtu
-        }),
+        segment: given("reliable").then_some(settings.path_mtu().unwrap_or(4096)),
     };
-    let duration = value(matches, "duration", "a time such as 10, 500ms or 2m", |text| {
-        units::time(text, 1.0)
-    })?;
-    let extent = Extent {
+    let [seconds, microseconds] = [1.0, 1e-6].map(|unit| move |text: &str| units::time(text, unit));
+    let duration = value(matches, "duration", "a time such as 10, 500ms or 2m", seconds)?;
+    let request = Request {
+        config,
+        plan,
         length: duration.map_or(Length::Count(settings.iterations.into()), Length::Time),
         warmup: value(matches, "warmup", "a count", units::integer::<u32>)?.map(u64::from),
+        max_p99: value(matches, "max-p99", "a time such as 20us or 1.5ms", microseconds)?,
+        max_loss: value(matches, "max-loss", "0 to 1, or a percentage", units::fraction)?
+            .unwrap_or(0.0),
     };
-    table.max_p99 =
-        value(matches, "max-p99", "a time such as 20us or 1.5ms", |text| units::time(text, 1e-6))?;
-    table.max_loss =
-        value(matches, "max-loss", "0 to 1, or a percentage", units::fraction)?.unwrap_or(0.0);
-    let rules = [
+    Error::first_of([
         (settings.iterations == 0, "-n must be at least 1"),
         (
             duration.is_some() && given("iters"),
@@ -179,37 +178,38 @@ fn lead(
             given("max-loss") && (settings.service().resends() || given("reliable")),
             "--max-loss is for uc and ud without --reliable; nothing else loses messages",
         ),
-    ];
-    if let Some((_, rule)) = rules.into_iter().find(|(broken, _)| *broken) {
-        return Err(Error::rule(rule));
-    }
-    let measured = measure::lead(config, host, plan, extent, table);
-    table.clear_progress();
-    measured.and_then(|()| table.verdict())
+    ])?;
+    request.validate().map(|()| request)
 }
 
-fn serve(config: Config, forever: bool, table: &mut Table) -> Result<()> {
+fn serve(config: Config, forever: bool, json: bool) -> Result<()> {
+    let table = || Table::new(json, false);
     let mut side = Opened::new(config.clone())?;
-    let listener = side.listen(table)?;
-    table.listening(&side, listener.port());
-    if !forever {
-        let caller = side.await_caller(&listener, table)?;
-        drop(listener);
-        return measure::follow(side, caller, table);
+    let listener = side.listen(&mut table())?;
+    let (transport, device, port) =
+        (config.settings.transport, side.port.adapter().name(), listener.port());
+    let line = format!("{transport} on {device}: waiting for a client on port {port}\n");
+    if json {
+        complain(line)
+    } else {
+        print(line)
     }
     loop {
-        let caller = side.await_caller(&listener, table)?;
-        if let Err(error) = measure::follow(side, caller, table) {
-            let error = error.in_dialect(config.settings.transport.dialect());
-            if table.is_json() {
-                tool::print_json_error(&error);
+        let caller = side.await_caller(&listener, &mut table())?;
+        if !forever {
+            drop(listener);
+            return follow(side, caller, &INTERRUPTED, &mut table()).verdict;
+        }
+        let verdict = follow(side, caller, &INTERRUPTED, &mut table()).verdict;
+        if let Err(error) = verdict.map_err(|error| error.in_dialect(transport.dialect())) {
+            if json {
+                output::print_json_error(&error);
             }
             complain(error);
         }
-        if os::interrupted() {
+        if INTERRUPTED.load(Ordering::Relaxed) {
             return Ok(());
         }
-        table.start_over();
         side = Opened::new(config.clone())?;
     }
 }

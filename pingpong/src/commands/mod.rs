@@ -1,5 +1,6 @@
 //! The commands: arguments in, text and an exit status out.
 
+mod arguments;
 mod doctor;
 pub mod drop_in;
 mod flags;

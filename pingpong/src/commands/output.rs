@@ -1,7 +1,9 @@
 //! Writing to the terminal: at once, and without a panic when nobody is reading.
 
-use crate::diagnosis::{Diagnosis, Error, Result};
+use crate::diagnosis::{Diagnosis, Error, Kind, Result};
 use crate::os;
+use crate::run::Gaps;
+use serde::Serialize;
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
@@ -13,6 +15,35 @@ static NEVER_READ: OnceLock<bool> = OnceLock::new();
 pub fn print(text: impl Display) {
     let written = io::stdout().write_all(text.to_string().as_bytes());
     NEVER_READ.get_or_init(|| written.is_err_and(|error| error.kind() == ErrorKind::BrokenPipe));
+}
+
+pub fn print_json(body: impl Serialize) {
+    #[derive(Serialize)]
+    struct Versioned<T> {
+        schema: u32,
+        #[serde(flatten)]
+        body: T,
+    }
+    // By way of a value, whose keys are sorted.
+    print(format_args!("{}\n", serde_json::json!(Versioned { schema: 1, body })));
+}
+
+pub fn print_json_error(error: &Error) {
+    #[derive(Serialize)]
+    struct Failure {
+        error: String,
+        kind: Kind,
+    }
+    print_json(Failure { error: error.summary(), kind: error.kind() });
+}
+
+pub fn gap_lines(gaps: &Gaps) -> String {
+    let average = format!("{:.6}", gaps.average()).replace("NaN", "-nan");
+    let figures =
+        [("Max", gaps.max.to_string()), ("Min", gaps.min.to_string()), ("Average", average)];
+    figures
+        .map(|(name, value)| format!("{name} receive completion clock cycles = {value}\n"))
+        .concat()
 }
 
 pub fn complain(text: impl Display) {

@@ -1,7 +1,7 @@
 //! `ibv_pingpong selftest`: both ends of every transport on one device.
 
 use super::output::print;
-use super::{sim, tool};
+use super::{arguments::parse, sim};
 use crate::diagnosis::{Error, PortState, Result};
 use crate::host;
 use crate::session::{Connection, Offer, Opened, Prepared, Unobserved};
@@ -28,7 +28,7 @@ pub fn main(arguments: &[OsString], sim_library: &[u8]) -> Result<ExitCode> {
         "DEV",
     );
     let brief = "Usage: ibv_pingpong selftest [-d DEV]\n\nRuns both ends of every transport on one device, checking every byte.";
-    let Some(matches) = tool::parse(options, brief, arguments, 0)? else {
+    let Some(matches) = parse(options, brief, arguments, 0)? else {
         return Ok(ExitCode::SUCCESS);
     };
     let wanted = matches.opt_strs("ib-dev").pop();

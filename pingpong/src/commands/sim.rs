@@ -1,7 +1,7 @@
 //! `ibv_pingpong sim`: becomes another program, with the software device preloaded.
 
+use super::arguments::{parse, usage_error, value};
 use super::output::complain;
-use super::tool::{self, usage_error, value};
 use super::units;
 use crate::diagnosis::{Finding, Kind, Result};
 use crate::os;
@@ -59,7 +59,7 @@ pub fn main(arguments: &[OsString], library: &[u8]) -> Result<ExitCode> {
     // The command's own arguments need not be text, so they are only counted here.
     let as_text: Vec<OsString> =
         arguments.iter().map(|argument| argument.to_string_lossy().into_owned().into()).collect();
-    let Some(matches) = tool::parse(options, brief, &as_text, usize::MAX)? else {
+    let Some(matches) = parse(options, brief, &as_text, usize::MAX)? else {
         return Ok(ExitCode::SUCCESS);
     };
     let [program, rest @ ..] = &arguments[arguments.len() - matches.free.len()..] else {

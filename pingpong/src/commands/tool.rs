@@ -1,16 +1,11 @@
-//! `ibv_pingpong`: choosing the subcommand, and what its subcommands share.
+//! `ibv_pingpong`: choosing the subcommand.
 
+use super::arguments::usage_error;
 use super::output::{self, print};
 use super::{doctor, measure, selftest, sim};
-use crate::diagnosis::{Error, Finding, Kind, Result};
 use crate::settings::Transport;
-use getopts::{Matches, Options};
-use serde_json::json;
 use std::ffi::OsString;
 use std::process::ExitCode;
-
-/// The version of what `--json` prints.
-pub const SCHEMA: u32 = 1;
 
 const HELP: &str = "\
 Usage: ibv_pingpong COMMAND [OPTIONS]
@@ -51,49 +46,9 @@ pub fn ibv_pingpong(sim_library: &'static [u8]) -> ExitCode {
             None => Err(usage_error(format!("there is no command '{name}'"))),
         },
     };
-    if command != "sim" && rest.iter().any(|argument| argument == "--json") {
-        outcome.as_ref().err().into_iter().for_each(print_json_error);
+    let json = command != "sim" && rest.iter().any(|argument| argument == "--json");
+    if let (true, Err(error)) = (json, &outcome) {
+        output::print_json_error(error);
     }
     output::exit_status(outcome)
-}
-
-pub fn print_json_error(error: &Error) {
-    print(format_args!(
-        "{}\n",
-        json!({"schema": SCHEMA, "error": error.summary(), "kind": error.kind()})
-    ));
-}
-
-pub fn usage_error(flaw: impl Into<String>) -> Error {
-    Kind::Invalid.because(Finding::Usage { flaw: flaw.into() })
-}
-
-/// Parses a subcommand's arguments, or returns `None` after showing the help that was asked for.
-pub fn parse(
-    mut options: Options,
-    brief: &str,
-    arguments: &[OsString],
-    operands: usize,
-) -> Result<Option<Matches>> {
-    options.optflagmulti("h", "help", "show this");
-    let matches = options.parse(arguments).map_err(|flaw| usage_error(flaw.to_string()))?;
-    if matches.opt_present("help") {
-        print(options.usage(brief));
-        return Ok(None);
-    }
-    match matches.free.get(operands) {
-        Some(extra) => Err(usage_error(format!("'{extra}' is one argument too many"))),
-        None => Ok(Some(matches)),
-    }
-}
-
-/// Reads an option's value with `read`, if it was given. The last one wins.
-pub fn value<T>(
-    matches: &Matches,
-    name: &str,
-    expected: &'static str,
-    read: impl Fn(&str) -> Option<T>,
-) -> Result<Option<T>> {
-    let Some(text) = matches.opt_strs(name).pop() else { return Ok(None) };
-    read(&text).map(Some).ok_or_else(|| Error::bad_value(&format!("--{name}"), &text, expected))
 }

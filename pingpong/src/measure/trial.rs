@@ -45,8 +45,7 @@ pub struct Trial {
 }
 
 impl Trial {
-    /// Refuses a trial that would need more memory than the limit.
-    pub fn new(base: &Config, plan: &Plan, size: u32) -> Result<Self> {
+    pub fn new(base: &Config, plan: &Plan, size: u32) -> Self {
         let settings = Settings { size: plan.segment.unwrap_or(size), ..base.settings };
         let takes_turns =
             plan.measures_latency() && settings.service().resends() && plan.op != Op::Read;
@@ -55,20 +54,23 @@ impl Trial {
             None if takes_turns => Mode::Pingpong,
             None => Mode::Stream(stream::Layout::new(settings, plan.op, plan.window)),
         };
+        let limit =
+            base.stall_limit_for(u64::from(size) * u64::from(plan.window.max(settings.qps)));
+        Self { config: Config { settings, ..base.clone() }, op: plan.op, mode, limit }
+    }
+
+    /// Refuses a plan that breaks a rule, or whose largest trial needs more memory than the limit.
+    pub fn check(config: &Config, plan: &Plan) -> Result<()> {
+        plan.validate(&config.settings)?;
+        let (settings, mode) = (&config.settings, Self::new(config, plan, plan.largest).mode);
         let buffers = match mode {
             Mode::Pingpong if settings.check && settings.qps > 1 => 1 + 2 * u64::from(settings.qps),
             Mode::Pingpong => 1 + u64::from(plan.op == Op::Write),
             Mode::Stream(layout) => layout.buffers(),
             Mode::Reliable(_) => 0,
         };
-        over_limit(
-            "the bytes of buffer for this plan",
-            buffers * u64::from(size),
-            MAX_REGION_BYTES,
-        )?;
-        let limit =
-            base.stall_limit_for(u64::from(size) * u64::from(plan.window.max(settings.qps)));
-        Ok(Self { config: Config { settings, ..base.clone() }, op: plan.op, mode, limit })
+        let bytes = buffers * u64::from(plan.largest);
+        over_limit("the bytes of buffer for this plan", bytes, MAX_REGION_BYTES)
     }
 
     pub fn run(

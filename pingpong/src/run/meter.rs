@@ -1,8 +1,10 @@
 //! The client's clock: it takes the samples, and says when a trial has gone on long enough.
 
 use hdrhistogram::Histogram;
+use serde::Serialize;
 use std::time::{Duration, Instant};
 
+const BARS: usize = 16;
 const HOUR_NANOS: u64 = 3_600_000_000_000;
 
 #[derive(Clone, Copy, Debug)]
@@ -11,42 +13,27 @@ pub enum Length {
     Time(Duration),
 }
 
-/// Round trips in nanoseconds, in the same memory however many there are. Percentiles are good
-/// to three digits, and the rest is exact.
-#[derive(Clone)]
-pub struct Samples {
-    pub histogram: Histogram<u64>,
+/// In nanoseconds. Percentiles are good to three digits, and the rest is exact.
+#[derive(Clone, Debug, Serialize)]
+pub struct RoundTrips {
     pub min: u64,
+    pub p50: u64,
+    pub p99: u64,
+    pub p999: u64,
     pub max: u64,
-    total: u128,
-}
-
-impl Samples {
-    fn new() -> Self {
-        let histogram = Histogram::new_with_bounds(1, HOUR_NANOS, 3).expect("the bounds are valid");
-        Self { histogram, min: u64::MAX, max: 0, total: 0 }
-    }
-
-    fn record(&mut self, time: Duration) {
-        let nanos = time.as_nanos() as u64;
-        self.histogram.saturating_record(nanos);
-        (self.min, self.max, self.total) =
-            (self.min.min(nanos), self.max.max(nanos), self.total + u128::from(nanos));
-    }
-
-    pub fn quantile(&self, quantile: f64) -> u64 {
-        self.histogram.value_at_quantile(quantile).min(self.max).max(self.min)
-    }
-
-    pub fn mean(&self) -> f64 {
-        self.total as f64 / self.histogram.len() as f64
-    }
+    pub mean: u64,
+    /// Upper edges and counts, on a logarithmic axis so that the tail shows beside the peak.
+    #[serde(skip)]
+    pub bars: [(f64, u64); BARS],
 }
 
 pub struct Meter {
     warmup: u64,
     length: Length,
-    samples: Samples,
+    /// It takes the same memory however many samples there are.
+    histogram: Histogram<u64>,
+    /// Their exact least, greatest and sum.
+    bounds: (u64, u64, u128),
     /// Messages or round trips that are over, those of the warm-up included.
     done: u64,
     last_posts: Vec<Option<Instant>>,
@@ -58,13 +45,14 @@ pub struct Meter {
 pub struct Reading {
     pub count: u64,
     pub elapsed: Duration,
-    pub samples: Option<Samples>,
+    pub round_trips: Option<RoundTrips>,
 }
 
 impl Meter {
     pub fn new(warmup: u64, length: Length, qps: usize) -> Box<Self> {
-        let (samples, last_posts) = (Samples::new(), vec![None; qps]);
-        Box::new(Self { warmup, length, samples, done: 0, last_posts, started: None, now: None })
+        let histogram = Histogram::new_with_bounds(1, HOUR_NANOS, 3).expect("the bounds are valid");
+        let (bounds, last_posts, started, now) = ((u64::MAX, 0, 0), vec![None; qps], None, None);
+        Box::new(Self { warmup, length, histogram, bounds, done: 0, last_posts, started, now })
     }
 
     /// How many to make in all, unless told to stop.
@@ -91,7 +79,9 @@ impl Meter {
     /// The round trip numbered `index` took `time`.
     pub fn sample(&mut self, index: u64, time: Duration) {
         if (self.warmup..self.total()).contains(&index) {
-            self.samples.record(time);
+            let (nanos, (min, max, sum)) = (time.as_nanos() as u64, self.bounds);
+            self.histogram.saturating_record(nanos);
+            self.bounds = (min.min(nanos), max.max(nanos), sum + u128::from(nanos));
         }
     }
 
@@ -126,8 +116,23 @@ impl Meter {
     }
 
     pub fn reading(&self) -> Reading {
-        let samples = (!self.samples.histogram.is_empty()).then(|| self.samples.clone());
-        Reading { count: self.count(), elapsed: self.elapsed(), samples }
+        let round_trips = (!self.histogram.is_empty()).then(|| self.round_trips());
+        Reading { count: self.count(), elapsed: self.elapsed(), round_trips }
+    }
+
+    fn round_trips(&self) -> RoundTrips {
+        let (histogram, (min, max, sum)) = (&self.histogram, self.bounds);
+        let quantile = |share: f64| histogram.value_at_quantile(share).clamp(min, max);
+        let (low, ratio) = (min.max(1) as f64, max.max(min + 1) as f64 / min.max(1) as f64);
+        let edge = |bar: usize| low * ratio.powf((bar + 1) as f64 / BARS as f64);
+        let mut bars = std::array::from_fn(|bar| (edge(bar), 0));
+        for bucket in histogram.iter_recorded() {
+            let bar = (bucket.value_iterated_to() as f64 / low).log(ratio) * BARS as f64;
+            bars[(bar as usize).min(BARS - 1)].1 += bucket.count_at_value();
+        }
+        let mean = (sum as f64 / histogram.len() as f64).round() as u64;
+        let [p50, p99, p999] = [0.5, 0.99, 0.999].map(quantile);
+        RoundTrips { min, p50, p99, p999, max, mean, bars }
     }
 }
 
@@ -138,12 +143,9 @@ fn the_warm_up_is_left_out() {
         meter.sample(index, Duration::from_nanos(if index < 5 { 1_000_000 } else { index - 4 }));
         meter.advance(index + 1, start + Duration::from_millis(index.min(1004)));
     }
-    let Reading { count: 1000, elapsed, samples: Some(samples) } = meter.reading() else {
+    let Reading { count: 1000, elapsed, round_trips: Some(times) } = meter.reading() else {
         panic!()
     };
-    assert_eq!(
-        (samples.min, samples.quantile(0.5), samples.quantile(0.99), samples.max),
-        (1, 500, 990, 1000)
-    );
-    assert_eq!((samples.mean(), elapsed), (500.5, Duration::from_secs(1)));
+    assert_eq!((times.min, times.p50, times.p99, times.max), (1, 500, 990, 1000));
+    assert_eq!((times.mean, elapsed), (501, Duration::from_secs(1)));
 }

@@ -17,7 +17,7 @@ mod turns;
 mod workload;
 
 pub use driver::{Driver, Supervisor};
-pub use meter::{Length, Meter, Reading, Samples};
+pub use meter::{Length, Meter, Reading, RoundTrips};
 pub use payload::{Check, Payload};
 pub use pingpong::Pingpong;
 pub use timestamps::Gaps;

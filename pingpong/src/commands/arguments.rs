@@ -1,0 +1,40 @@
+//! Reading the arguments of `ibv_pingpong`'s subcommands.
+
+use super::output::print;
+use crate::diagnosis::{Error, Finding, Kind, Result};
+use getopts::{Matches, Options};
+use std::ffi::OsString;
+
+pub fn usage_error(flaw: impl Into<String>) -> Error {
+    Kind::Invalid.because(Finding::Usage { flaw: flaw.into() })
+}
+
+/// Parses a subcommand's arguments, or returns `None` after showing the help that was asked for.
+pub fn parse(
+    mut options: Options,
+    brief: &str,
+    arguments: &[OsString],
+    operands: usize,
+) -> Result<Option<Matches>> {
+    options.optflagmulti("h", "help", "show this");
+    let matches = options.parse(arguments).map_err(|flaw| usage_error(flaw.to_string()))?;
+    if matches.opt_present("help") {
+        print(options.usage(brief));
+        return Ok(None);
+    }
+    match matches.free.get(operands) {
+        Some(extra) => Err(usage_error(format!("'{extra}' is one argument too many"))),
+        None => Ok(Some(matches)),
+    }
+}
+
+/// Reads an option's value with `read`, if it was given. The last one wins.
+pub fn value<T>(
+    matches: &Matches,
+    name: &str,
+    expected: &'static str,
+    read: impl Fn(&str) -> Option<T>,
+) -> Result<Option<T>> {
+    let Some(text) = matches.opt_strs(name).pop() else { return Ok(None) };
+    read(&text).map(Some).ok_or_else(|| Error::bad_value(&format!("--{name}"), &text, expected))
+}

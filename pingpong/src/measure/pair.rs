@@ -1,0 +1,208 @@
+//! Measuring one pair, from either side. It prints nothing and installs no signal handler.
+
+use super::plan::{Plan, Request};
+use super::row::Row;
+use super::trial::{Cue, Finished, Trial, as_addresses};
+use crate::diagnosis::{Error, Finding, Flaw, Kind, Result};
+use crate::peer::{Caller, Counts, Hello, Message, Peer};
+use crate::run::{Length, Meter, Role, Supervisor};
+use crate::session::{Connection, Observer, Offer, Opened, Outcome, Prepared, Unobserved};
+use crate::settings::{Config, Op, Settings};
+use crate::verbs::Adapter;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+pub struct Measurement {
+    /// Those that were finished, even if a later one failed.
+    pub rows: Vec<Row>,
+    pub verdict: Result<()>,
+}
+
+/// Follows a measurement as it happens.
+pub trait Report: Observer {
+    /// The two sides have met. From now on, a cancellation is heeded.
+    fn connected(&mut self) {}
+    fn progress(&mut self, _size: u32, _count: u64, _elapsed: Duration) {}
+    fn row(&mut self, _row: &Row) {}
+}
+
+impl Report for Unobserved {}
+
+/// The client's side. Setting `cancel` ends it early, with the figures so far.
+pub fn measure(
+    adapter: &Adapter,
+    host: &str,
+    request: &Request,
+    cancel: &AtomicBool,
+    report: &mut impl Report,
+) -> Measurement {
+    let mut pair = Pair { cancel, report, size: 0, rows: Vec::new() };
+    let verdict = pair.lead(adapter, host, request).and_then(|cut_short| {
+        let breaches = pair.rows.iter().flat_map(|row| row.breaches(request));
+        let mut error = Error::new(Kind::Limit).because_all(breaches);
+        // A health check must not pass on the part that somebody else let it run.
+        if cut_short && (request.max_p99.is_some() || request.max_loss > 0.0) {
+            error = error.because(Finding::CutShort);
+        } else if cut_short {
+            pair.report.note(Finding::CutShort.into());
+        }
+        if error.diagnoses().is_empty() { Ok(()) } else { Err(error) }
+    });
+    Measurement { rows: pair.rows, verdict }
+}
+
+/// The server's side, for one client. Setting `cancel` asks that client to stop.
+pub fn follow(
+    side: Opened,
+    caller: Caller,
+    cancel: &AtomicBool,
+    report: &mut impl Report,
+) -> Measurement {
+    let mut pair = Pair { cancel, report, size: 0, rows: Vec::new() };
+    let verdict = pair.follow(side, caller);
+    Measurement { rows: pair.rows, verdict }
+}
+
+impl Request {
+    /// Refuses what cannot be measured on any device.
+    pub fn validate(&self) -> Result<()> {
+        Trial::check(&self.config, &self.plan)
+    }
+}
+
+struct Pair<'run, R> {
+    cancel: &'run AtomicBool,
+    report: &'run mut R,
+    size: u32,
+    rows: Vec<Row>,
+}
+
+impl<R: Report> Supervisor for Pair<'_, R> {
+    fn has_cancelled(&self) -> bool {
+        self.cancel.load(Ordering::Relaxed)
+    }
+
+    fn progress(&mut self, count: u64, elapsed: Duration) {
+        self.report.progress(self.size, count, elapsed);
+    }
+}
+
+impl<R: Report> Pair<'_, R> {
+    /// Returns whether the server cut it short.
+    fn lead(&mut self, adapter: &Adapter, host: &str, request: &Request) -> Result<bool> {
+        request.validate()?;
+        let Request { mut config, mut plan, length, warmup, .. } = request.clone();
+        config.settings.size = if plan.segment.is_some() { 1 } else { plan.largest };
+        let mut side = Opened::on(adapter, config)?;
+        plan.segment = plan.segment.map(|segment| segment.min(side.port.attributes.active_mtu));
+        let mut server = side.call(host, Offer::Plan(serde_json::json!(plan)), self.report)?;
+        self.report.connected();
+        let Some(hello) = server.peer.as_ref().filter(|hello| hello.takes_plans) else {
+            let (warmup, exchanges) = (warmup.unwrap_or(0), side.config.settings.iterations.into());
+            let beyond = (plan.beyond_plain())
+                .or(matches!(length, Length::Time(_)).then_some("--duration"))
+                .or((warmup > 0 && warmup >= exchanges).then_some("a --warmup as long as -n"));
+            if let Some(option) = beyond.map(String::from) {
+                return Err(server.share(Kind::Mismatch.because(Finding::PlainServer { option })));
+            }
+            return self.plain(side, server, warmup).map(|()| false);
+        };
+        let mut config = pinned(&side);
+        config.settings.check |= hello.settings.check;
+        let warmup = warmup.unwrap_or(match length {
+            Length::Count(count) => (count / 10).min(100),
+            Length::Time(_) => 10,
+        });
+        let sweep = || {
+            side.close()?;
+            for size in plan.sizes() {
+                let cue = Cue::Lead(Meter::new(warmup, length, config.settings.qps as usize));
+                self.size = size;
+                let finished =
+                    Trial::new(&config, &plan, size).run(adapter, &mut server, cue, self)?;
+                self.add(Row::new(&config, &plan, size, finished));
+                if self.has_cancelled() || server.control.as_ref().is_some_and(Peer::asks_to_stop) {
+                    break;
+                }
+            }
+            Ok(())
+        };
+        sweep().map_err(|error| server.share(error))?;
+        server.tell(&Message::Bye {});
+        Ok(server.control.as_ref().is_some_and(Peer::asks_to_stop))
+    }
+
+    fn follow(&mut self, mut side: Opened, caller: Caller) -> Result<()> {
+        let mut client = side.serve(caller, Offer::ToFollowPlans, self.report)?;
+        self.report.connected();
+        let Some(Hello { settings: theirs, plan: Some(plan), .. }) = client.peer.clone() else {
+            return self.plain(side, client, 0);
+        };
+        let (mut config, adapter) = (pinned(&side), side.port.adapter().clone());
+        let Settings { check, events, pkey_index, .. } = config.settings;
+        // Partition tables differ from host to host, so an index given here stands.
+        let pkey_index = if pkey_index == 0 { theirs.pkey_index } else { pkey_index };
+        let (check, events) = (check || theirs.check, events || theirs.events);
+        config.settings = Settings { check, events, pkey_index, ..theirs };
+        let sweep = || {
+            side.close()?;
+            let plan =
+                serde_json::from_value(plan).map_err(|_| Error::bad_message(Flaw::UnknownPlan))?;
+            Trial::check(&config, &plan)?;
+            for size in plan.sizes() {
+                let next =
+                    client.expect(config.stall_limit_for(size.into()), |message| match message {
+                        Message::Bye {} => Some(None),
+                        _ => as_addresses(message).map(Some),
+                    });
+                let Some(cue) = next?.flatten().map(Cue::Follow) else { break };
+                let finished =
+                    Trial::new(&config, &plan, size).run(&adapter, &mut client, cue, self)?;
+                self.add(Row::new(&config, &plan, size, finished));
+            }
+            Ok(())
+        };
+        sweep().map_err(|error| client.share(error))
+    }
+
+    /// A plain pingpong with an original or a drop-in, which makes exactly `-n` exchanges. So a
+    /// client's warm-up comes out of those.
+    fn plain(&mut self, mut side: Opened, peer: Connection, warmup: u64) -> Result<()> {
+        let (mut config, local, remote) = (pinned(&side), side.records()[0], peer.remote[0]);
+        let (size, exchanges) = (config.settings.size, config.settings.iterations.into());
+        let (leads, meter) = (
+            peer.role == Role::Client,
+            Meter::new(warmup, Length::Count(exchanges - warmup), peer.paired),
+        );
+        let mut prepared = Prepared::new(&mut side, peer, self.report)?;
+        (prepared.pingpong.meter, self.size) = (Some(meter), size);
+        let Outcome { checked, gaps, notes, .. } =
+            prepared.run(&mut side, exchanges, Some(self))?;
+        notes.into_iter().for_each(|diagnosis| self.report.note(diagnosis));
+        side.close()?;
+
+        let reading = prepared.pingpong.meter.filter(|_| leads).map(|meter| meter.reading());
+        let made = reading.as_ref().map_or(exchanges, |reading| reading.count + warmup);
+        let own = Counts { sent: made, received: made, ..Counts::default() };
+        let plan = Plan { op: Op::Send, smallest: size, largest: size, window: 1, segment: None };
+        config.settings.check = checked;
+        self.add(Row::new(
+            &config,
+            &plan,
+            size,
+            Finished { local, remote, own, peer: own, gaps, reading },
+        ));
+        Ok(())
+    }
+
+    fn add(&mut self, row: Row) {
+        self.report.row(&row);
+        self.rows.push(row);
+    }
+}
+
+/// The configuration that gives other queues the same device and GID.
+fn pinned(side: &Opened) -> Config {
+    let (device, gid_index) = (Some(side.port.adapter().name()), side.port.gid_index());
+    Config { device, gid_index, ..side.config.clone() }
+}
