@@ -2,7 +2,7 @@ use crate::boundary::{self, SUCCESS, borrow, borrow_mut, copy_out, guard, number
 use crate::config::{self, pp_config};
 use pingpong_core::diagnosis::{Error, Result};
 use pingpong_core::peer::Listener;
-use pingpong_core::session::{Offer, Opened, Prepared, Unobserved};
+use pingpong_core::session::{Offer, Opened, Prepared};
 use rdma_sys::{ibv_cq, ibv_mr, ibv_qp};
 use std::ffi::{c_char, c_int};
 use std::{mem, ptr};
@@ -80,7 +80,7 @@ impl pp_session {
     }
 
     fn listen(&mut self) -> Result<Listener> {
-        self.listener()?.take().map_or_else(|| self.side.listen(&mut Unobserved), Ok)
+        self.listener()?.take().map_or_else(|| self.side.listen(&mut ()), Ok)
     }
 }
 
@@ -111,11 +111,10 @@ pub unsafe extern "C" fn pp_connect(session: *mut pp_session, host: *const c_cha
         session.stage = Stage::Failed;
         let side = &mut session.side;
         let connection = match listener {
-            Some(listener) => side.serve_one(listener, &mut Unobserved)?,
-            None => side.call(&host.unwrap_or_default(), Offer::Pingpong, &mut Unobserved)?,
+            Some(listener) => side.serve_one(listener, &mut ())?,
+            None => side.call(&host.unwrap_or_default(), Offer::Pingpong, &mut ())?,
         };
-        session.stage =
-            Stage::Connected(Box::new(Prepared::new(side, connection, &mut Unobserved)?));
+        session.stage = Stage::Connected(Box::new(Prepared::new(side, connection, &mut ())?));
         Ok(SUCCESS)
     })
 }

@@ -1,7 +1,7 @@
 //! The originals' flags, in one table for every parser and every help text.
 
 use crate::settings::Transport::{self, Rc, Srq, Uc};
-use crate::settings::{Config, Features};
+use crate::settings::{Config, Settings};
 
 pub struct Flag {
     pub short: char,
@@ -58,25 +58,17 @@ impl Flag {
 
     /// Applies a flag that takes no value.
     pub fn switch_on(&self, config: &mut Config) {
-        let Features {
-            odp,
-            implicit_odp,
-            prefetch,
-            timestamps,
-            device_memory,
-            new_send,
-            unprotected,
-        } = &mut config.settings.features;
+        let Settings { events, check, features, .. } = &mut config.settings;
         *match self.short {
-            'e' => &mut config.settings.events,
-            'o' => odp,
-            'O' => implicit_odp,
-            'P' => prefetch,
-            't' => timestamps,
-            'j' => device_memory,
-            'N' => new_send,
-            'U' => unprotected,
-            _ => &mut config.settings.check,
+            'e' => events,
+            'o' => &mut features.odp,
+            'O' => &mut features.implicit_odp,
+            'P' => &mut features.prefetch,
+            't' => &mut features.timestamps,
+            'j' => &mut features.device_memory,
+            'N' => &mut features.new_send,
+            'U' => &mut features.unprotected,
+            _ => check,
         } = true;
     }
 

@@ -4,6 +4,7 @@ use super::flags::Flag;
 use std::ffi::{CStr, CString, OsString, c_char, c_int};
 use std::os::unix::ffi::OsStringExt;
 use std::ptr;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 unsafe extern "C" {
     static mut optarg: *mut c_char;
@@ -11,11 +12,13 @@ unsafe extern "C" {
 }
 
 /// Returns the process's operands, or `None` at the first flag that `accept` or the C library refuses.
-/// The parser's state is global, so this runs once, before there are other threads.
 pub fn parse(
     flags: &[&'static Flag],
     mut accept: impl FnMut(&'static Flag, &CStr) -> bool,
 ) -> Option<Vec<String>> {
+    // The parser's state is global, and points into the arguments of whoever used it last.
+    static USED: AtomicBool = AtomicBool::new(false);
+    assert!(!USED.swap(true, Ordering::Relaxed), "a process has one command line");
     let c_string = |bytes: Vec<u8>| CString::new(bytes).unwrap_or_default();
     let arguments: Vec<CString> =
         std::env::args_os().map(OsString::into_vec).map(c_string).collect();
@@ -38,7 +41,7 @@ pub fn parse(
     let longs: Vec<libc::option> = longs.chain([long(ptr::null(), false, 0)]).collect();
 
     // SAFETY: both arrays end as C expects and outlive the calls, which reorder `argv` but leave
-    // the strings alone. No other thread uses the globals.
+    // the strings alone. Nothing else uses the globals.
     unsafe {
         loop {
             let found = libc::getopt_long(
@@ -50,12 +53,9 @@ pub fn parse(
             );
             if found == -1 {
                 let operands = argv.get(optind as usize..arguments.len()).unwrap_or_default();
-                return Some(
-                    operands
-                        .iter()
-                        .map(|&text| CStr::from_ptr(text).to_string_lossy().into_owned())
-                        .collect(),
-                );
+                let read =
+                    |text: &*mut c_char| CStr::from_ptr(*text).to_string_lossy().into_owned();
+                return Some(operands.iter().map(read).collect());
             }
             let flag = flags.iter().find(|flag| flag.short as c_int == found)?;
             accept(flag, if flag.value.is_some() { CStr::from_ptr(optarg) } else { c"" })

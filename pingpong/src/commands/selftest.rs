@@ -4,7 +4,7 @@ use super::output::print;
 use super::{arguments::parse, sim};
 use crate::diagnosis::{Error, PortState, Result};
 use crate::host;
-use crate::session::{Connection, Offer, Opened, Prepared, Unobserved};
+use crate::session::{Connection, Offer, Opened, Prepared};
 use crate::settings;
 use crate::settings::{Config, Transport};
 use getopts::Options;
@@ -80,16 +80,16 @@ fn both_ends(config: Config) -> Result<()> {
     thread::spawn(move || {
         let serve = move || {
             let mut side = Opened::new(server_config)?;
-            let listener = side.listen(&mut Unobserved)?;
+            let listener = side.listen(&mut ())?;
             let _ = tell_port.send(listener.port());
-            let connection = side.serve_one(listener, &mut Unobserved)?;
+            let connection = side.serve_one(listener, &mut ())?;
             exchange(side, connection)
         };
         tell_outcome.send(serve())
     });
     if let Ok(tcp_port) = port.recv() {
         let mut side = Opened::new(Config { tcp_port, ..config })?;
-        let connection = side.call("127.0.0.1", Offer::Pingpong, &mut Unobserved)?;
+        let connection = side.call("127.0.0.1", Offer::Pingpong, &mut ())?;
         exchange(side, connection)?;
     }
     let limit = Duration::from_secs(30);
@@ -97,7 +97,7 @@ fn both_ends(config: Config) -> Result<()> {
 }
 
 fn exchange(mut side: Opened, connection: Connection) -> Result<()> {
-    let mut prepared = Prepared::new(&mut side, connection, &mut Unobserved)?;
+    let mut prepared = Prepared::new(&mut side, connection, &mut ())?;
     prepared.run(&mut side, EXCHANGES.into(), None)?;
     side.close()
 }

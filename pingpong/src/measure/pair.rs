@@ -2,11 +2,11 @@
 
 use super::plan::{Plan, Request};
 use super::row::Row;
-use super::trial::{Cue, Finished, Trial, as_addresses};
+use super::trial::{Finished, Trial};
 use crate::diagnosis::{Error, Finding, Flaw, Kind, Result};
 use crate::peer::{Caller, Counts, Hello, Message, Peer};
-use crate::run::{Length, Meter, Role, Supervisor};
-use crate::session::{Connection, Observer, Offer, Opened, Outcome, Prepared, Unobserved};
+use crate::run::{Length, Meter, Part, Role, Supervisor};
+use crate::session::{Connection, Observer, Offer, Opened, Outcome, Prepared};
 use crate::settings::{Config, Op, Settings};
 use crate::verbs::Adapter;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -26,7 +26,7 @@ pub trait Report: Observer {
     fn row(&mut self, _row: &Row) {}
 }
 
-impl Report for Unobserved {}
+impl Report for () {}
 
 /// The client's side. Setting `cancel` ends it early, with the figures so far.
 pub fn measure(
@@ -116,10 +116,10 @@ impl<R: Report> Pair<'_, R> {
         let sweep = || {
             side.close()?;
             for size in plan.sizes() {
-                let cue = Cue::Lead(Meter::new(warmup, length, config.settings.qps as usize));
+                let part = Part::Lead(Meter::new(warmup, length, config.settings.qps as usize));
                 self.size = size;
                 let finished =
-                    Trial::new(&config, &plan, size).run(adapter, &mut server, cue, self)?;
+                    Trial::new(&config, &plan, size).run(adapter, &mut server, part, self)?;
                 self.add(Row::new(&config, &plan, size, finished));
                 if self.has_cancelled() || server.control.as_ref().is_some_and(Peer::asks_to_stop) {
                     break;
@@ -150,14 +150,11 @@ impl<R: Report> Pair<'_, R> {
                 serde_json::from_value(plan).map_err(|_| Error::bad_message(Flaw::UnknownPlan))?;
             Trial::check(&config, &plan)?;
             for size in plan.sizes() {
-                let next =
-                    client.expect(config.stall_limit_for(size.into()), |message| match message {
-                        Message::Bye {} => Some(None),
-                        _ => as_addresses(message).map(Some),
-                    });
-                let Some(cue) = next?.flatten().map(Cue::Follow) else { break };
-                let finished =
-                    Trial::new(&config, &plan, size).run(&adapter, &mut client, cue, self)?;
+                if !client.hear_addresses(config.stall_limit_for(size.into()))? {
+                    break;
+                }
+                let trial = Trial::new(&config, &plan, size);
+                let finished = trial.run(&adapter, &mut client, Part::Follow, self)?;
                 self.add(Row::new(&config, &plan, size, finished));
             }
             Ok(())

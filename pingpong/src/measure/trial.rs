@@ -24,12 +24,6 @@ pub struct Finished {
     pub reading: Option<Reading>,
 }
 
-/// What begins a trial: the client's meter, or for the server the client's addresses.
-pub enum Cue {
-    Lead(Box<Meter>),
-    Follow(Addresses),
-}
-
 #[derive(Clone, Copy)]
 enum Mode {
     Pingpong,
@@ -77,14 +71,10 @@ impl Trial {
         &self,
         adapter: &Adapter,
         connection: &mut Connection,
-        cue: Cue,
+        part: Part,
         supervisor: &mut dyn Supervisor,
     ) -> Result<Finished> {
-        let (part, addresses) = match cue {
-            Cue::Lead(meter) => (Part::Lead(meter), None),
-            Cue::Follow(addresses) => (Part::Follow, Some(addresses)),
-        };
-        let (mut side, targets) = self.connect(adapter, connection, addresses)?;
+        let (mut side, targets) = self.connect(adapter, connection)?;
         let (settings, role, queues) = (self.config.settings, part.role(), &mut side.queues);
         let finished = match (self.mode, part) {
             (Mode::Pingpong, part) => {
@@ -114,7 +104,7 @@ impl Trial {
 
     fn shape(&self, role: Role) -> Shape {
         let mut shape = Shape { op: self.op, ..endpoint::pingpong_shape(&self.config) };
-        let (sends, receives) = match self.mode {
+        let (sends, receive_depth) = match self.mode {
             Mode::Pingpong => return shape,
             Mode::Stream(layout) => {
                 // A server that sees no completions would poll for nothing, on a core that a
@@ -128,11 +118,8 @@ impl Trial {
             }
         };
         shape.send_depth += sends;
-        Shape {
-            receive_depth: receives,
-            cq_entries: receives.saturating_add(shape.send_depth),
-            ..shape
-        }
+        let cq_entries = receive_depth.saturating_add(shape.send_depth);
+        Shape { receive_depth, cq_entries, ..shape }
     }
 
     /// The slots that one-sided operations aim at, and their name if they are ours. Only these,
@@ -153,26 +140,25 @@ impl Trial {
         Ok((slots, regions.remote_name(slots)))
     }
 
+    /// A server has heard the client's addresses already: they begin the trial.
     fn connect(
         &self,
         adapter: &Adapter,
-        connection: &mut Connection,
-        addresses: Option<Addresses>,
+        peer: &mut Connection,
     ) -> Result<(Opened, Option<Targets>)> {
         let mut regions = endpoint::create_regions(adapter, &self.config)?;
-        let (slots, buffer) = self.expose(&mut regions, connection.role)?;
-        let mut side = Opened::with(regions, self.shape(connection.role), self.config.clone())?;
-        connection.tell(&Message::Addresses { records: side.records(), buffer });
-        let (records, remote) = match addresses {
-            Some(addresses) => addresses,
-            None => connection.expect(self.limit, as_addresses)?.unwrap_or_default(),
-        };
-        if [records.len(), Record::count_used(&records)] != [side.queues.shape().qps; 2] {
+        let (slots, buffer) = self.expose(&mut regions, peer.role)?;
+        let mut side = Opened::with(regions, self.shape(peer.role), self.config.clone())?;
+        peer.tell(&Message::Addresses { records: side.records(), buffer });
+        if peer.role == Role::Client {
+            peer.hear_addresses(self.limit)?;
+        }
+        if [peer.remote.len(), Record::count_used(&peer.remote)] != [side.queues.shape().qps; 2] {
             return Err(Error::bad_message(Flaw::AddressCount));
         }
-        connection.posted = 0;
-        side.connect(connection, records)?;
-        Ok((side, (self.op != Op::Send).then_some(Targets { op: self.op, slots, remote })))
+        side.connect(peer)?;
+        let (op, remote) = (self.op, peer.buffer);
+        Ok((side, (op != Op::Send).then_some(Targets { op, slots, remote })))
     }
 
     fn drive(
@@ -196,14 +182,5 @@ impl Trial {
             gaps: None,
             reading: workload.meter().map(Meter::reading),
         })
-    }
-}
-
-pub type Addresses = (Vec<Record>, RemoteBuffer);
-
-pub fn as_addresses(message: Message) -> Option<Addresses> {
-    match message {
-        Message::Addresses { records, buffer } => Some((records, buffer)),
-        _ => None,
     }
 }

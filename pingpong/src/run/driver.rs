@@ -59,21 +59,23 @@ impl<'run> Driver<'run> {
 
     #[inline(never)]
     pub fn run(&mut self, workload: &mut impl Workload, link: &mut impl Poller) -> Result<()> {
+        self.start(workload, link)?;
+        while self.turn(workload, link)? {}
+        Ok(())
+    }
+
+    pub fn start(&mut self, workload: &mut impl Workload, link: &mut impl Poller) -> Result<()> {
         workload.start(link)?;
         self.started = Some(link.now());
-        while self.turn(workload, link)? {}
+        self.next_tick = self.started.map(|now| now + TICK);
         Ok(())
     }
 
     /// Polls once, or waits once. Returns whether the run goes on.
     #[inline(always)]
-    pub(super) fn turn<W: Workload>(
-        &mut self,
-        workload: &mut W,
-        link: &mut impl Poller,
-    ) -> Result<bool> {
+    pub fn turn<W: Workload>(&mut self, workload: &mut W, link: &mut impl Poller) -> Result<bool> {
         workload.advance(link)?;
-        if !W::PLAIN && self.supervisor.is_some() {
+        if !W::PLAIN {
             self.supervise(workload, link)?;
         }
         let phase = workload.phase(self.peer_counts.as_ref());

@@ -5,8 +5,7 @@ use super::receive_ring::ReceiveRing;
 use super::workload::{Role, Targets};
 use crate::diagnosis::{Finding, Result};
 use crate::settings::Settings;
-use crate::verbs::{Link, SendRequest, Slots, Span};
-use std::iter;
+use crate::verbs::{Link, Operation, SendRequest, Slots, Span};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Check {
@@ -26,7 +25,7 @@ pub struct Payload {
     /// For messages that are written. Their immediate data gives the peer a completion to answer.
     targets: Option<Targets>,
     /// For each QP, how many messages it has sent and received.
-    counts: Vec<[u64; 2]>,
+    pub(super) counts: Vec<[u64; 2]>,
 }
 
 impl Payload {
@@ -86,28 +85,18 @@ impl Payload {
     }
 
     pub(super) fn request(&self, qp: usize) -> SendRequest {
-        SendRequest {
-            tag: 0,
-            span: self
-                .outbox
-                .map_or(Span::first_payload(&self.settings), |slots| slots.span(qp as u64)),
-            operation: Targets::operation(self.targets, qp as u64),
-            immediate: self.targets.map(|_| 0),
-        }
+        let first = Span::first_payload(&self.settings);
+        let span = self.outbox.map_or(first, |slots| slots.span(qp as u64));
+        let operation = self.targets.map_or(Operation::Send, |to| to.operation(qp as u64));
+        SendRequest { tag: 0, span, operation, immediate: self.targets.map(|_| 0) }
     }
 
+    /// Fills in `qp`'s next message.
     #[inline(never)]
-    pub fn send_checked(
-        &mut self,
-        link: &mut impl Link,
-        qp: usize,
-        ring: &ReceiveRing,
-    ) -> Result<()> {
-        let request = self.request(qp);
-        self.pattern(self.role, qp, self.counts[qp][0]).write(link, request.span, 0)?;
+    pub(super) fn compose(&mut self, link: &mut impl Link, qp: usize) -> Result<SendRequest> {
+        let (request, iteration) = (self.request(qp), self.counts[qp][0]);
         self.counts[qp][0] += 1;
-        ring.expect_one(link)?;
-        link.send(qp, iter::once(request))
+        self.pattern(self.role, qp, iteration).write(link, request.span, 0).map(|()| request)
     }
 
     /// Verifies the message that `qp` has received at `span`.

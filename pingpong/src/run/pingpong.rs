@@ -39,6 +39,12 @@ impl Pingpong {
         self.turns.extend(exchanges);
     }
 
+    /// Goes on as after this many exchanges on each QP. Tests start near a wrap.
+    pub fn skip(&mut self, each: u64) {
+        self.payload.counts.fill([each; 2]);
+        self.turns.skip(each * self.turns.qps() as u64);
+    }
+
     /// Aims at exactly as many as the leader's meter wants.
     pub fn take(&mut self, part: Part) {
         match part {
@@ -68,7 +74,9 @@ impl Pingpong {
         }
         if self.turns.take_turn(qp) {
             if !PLAIN && self.payload.is_checked() {
-                self.payload.send_checked(link, qp, &self.receives)?;
+                let request = self.payload.compose(link, qp)?;
+                self.receives.expect_one(link)?;
+                link.send(qp, std::iter::once(request))?;
             } else {
                 link.send_prepared(qp)?;
             }

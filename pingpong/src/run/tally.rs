@@ -22,27 +22,20 @@ pub struct Tally {
     pub reordered: u64,
 }
 
-impl Default for Tally {
-    fn default() -> Self {
-        Self {
-            seen: vec![false; MEMORY as usize],
-            next: 0,
-            contiguous: 0,
-            distinct: 0,
-            duplicates: 0,
-            reordered: 0,
-        }
-    }
-}
-
 impl Tally {
+    /// As after `first` messages in order.
+    pub fn new(first: u64) -> Self {
+        let (seen, [next, contiguous, distinct]) = (vec![true; MEMORY as usize], [first; 3]);
+        Self { seen, next, contiguous, distinct, duplicates: 0, reordered: 0 }
+    }
+
     /// Returns whether the message is new. One that is too old to tell counts as a duplicate.
     pub fn record(&mut self, sequence: u64) -> bool {
         let place = |sequence: u64| (sequence % MEMORY) as usize;
         if sequence >= self.next {
-            (self.next..sequence)
-                .take(MEMORY as usize)
-                .for_each(|skipped| self.seen[place(skipped)] = false);
+            for skipped in (self.next..sequence).take(MEMORY as usize) {
+                self.seen[place(skipped)] = false;
+            }
             self.next = sequence + 1;
         } else if self.next - sequence > MEMORY || self.seen[place(sequence)] {
             self.duplicates += 1;
@@ -69,7 +62,7 @@ mod tests {
     #[test]
     fn the_counts_are_the_injected_ones() {
         let mut rng = fastrand::Rng::with_seed(7);
-        let (mut tally, mut lost, mut duplicated, mut reordered) = (Tally::default(), 0, 0, 0);
+        let (mut tally, mut lost, mut duplicated, mut reordered) = (Tally::new(0), 0, 0, 0);
         for pair in (0..200_000).step_by(2) {
             let (arrivals, count) = match rng.u8(..10) {
                 0 => (vec![pair + 1], &mut lost),
@@ -90,7 +83,7 @@ mod tests {
 
     #[test]
     fn the_contiguous_count_waits_for_a_gap() {
-        let mut tally = Tally::default();
+        let mut tally = Tally::new(0);
         let after = [1, 2, 0, 4].map(|sequence| (tally.record(sequence), tally.contiguous).1);
         assert_eq!(after, [0, 0, 3, 3]);
     }

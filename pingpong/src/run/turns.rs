@@ -27,20 +27,17 @@ pub struct Turns {
 
 impl Turns {
     pub fn new(role: Role, qps: usize) -> Self {
-        let pending = if role == Role::Server { Half::Receive as u8 } else { 0 };
-        Self {
-            pending: [pending; MAX_QPS as usize],
-            qps,
-            posted: 0,
-            sent: 0,
-            received: 0,
-            goal: 0,
-            budget: u64::MAX,
-        }
+        let pending =
+            [if role == Role::Server { Half::Receive as u8 } else { 0 }; MAX_QPS as usize];
+        Self { pending, qps, posted: 0, sent: 0, received: 0, goal: 0, budget: u64::MAX }
     }
 
     pub fn qps(&self) -> usize {
         self.qps
+    }
+
+    pub fn skip(&mut self, exchanges: u64) {
+        [self.posted, self.sent, self.received, self.goal] = [exchanges; 4];
     }
 
     pub fn extend(&mut self, exchanges: u64) {

@@ -103,13 +103,8 @@ pub struct Targets {
 }
 
 impl Targets {
-    pub fn operation(targets: Option<Self>, index: u64) -> Operation {
-        match targets {
-            Some(Self { op: Op::Read, slots, remote }) => {
-                Operation::Read(slots.within(remote, index))
-            }
-            Some(Self { slots, remote, .. }) => Operation::Write(slots.within(remote, index)),
-            None => Operation::Send,
-        }
+    pub fn operation(self, index: u64) -> Operation {
+        let target = self.slots.within(self.remote, index);
+        if self.op == Op::Read { Operation::Read(target) } else { Operation::Write(target) }
     }
 }

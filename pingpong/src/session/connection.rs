@@ -5,6 +5,7 @@ use crate::peer::message::VERSION;
 use crate::peer::{Control, Hello, Message, Peer, Record};
 use crate::run::Role;
 use crate::settings::{Config, Settings};
+use crate::verbs::RemoteBuffer;
 use std::time::Duration;
 
 /// What we tell the peer beyond our settings.
@@ -17,6 +18,8 @@ pub enum Offer {
 pub struct Connection {
     pub role: Role,
     pub remote: Vec<Record>,
+    /// What it exposes to one-sided operations.
+    pub buffer: RemoteBuffer,
     /// How many QPs are connected, and how many receives are in the first slot already.
     pub paired: usize,
     pub posted: u32,
@@ -27,7 +30,8 @@ pub struct Connection {
 
 impl Connection {
     pub(super) fn new(role: Role) -> Self {
-        Self { role, remote: Vec::new(), paired: 0, posted: 0, control: None, peer: None }
+        let (remote, buffer) = Default::default();
+        Self { role, remote, buffer, paired: 0, posted: 0, control: None, peer: None }
     }
 
     /// Exchanges settings. An earlier `failure` is held until then, so that the peer can be told.
@@ -45,11 +49,8 @@ impl Connection {
         }
     }
 
-    fn say_hello(
-        &mut self,
-        &Config { settings, stall_limit, .. }: &Config,
-        offer: Offer,
-    ) -> Result<()> {
+    fn say_hello(&mut self, config: &Config, offer: Offer) -> Result<()> {
+        let Config { settings, stall_limit, .. } = *config;
         let takes_plans = matches!(offer, Offer::ToFollowPlans);
         let plan = if let Offer::Plan(plan) = offer { Some(plan) } else { None };
         self.tell(&Message::Hello(Hello { version: VERSION, settings, takes_plans, plan }));
@@ -95,6 +96,18 @@ impl Connection {
         pick: impl FnOnce(Message) -> Option<T>,
     ) -> Result<Option<T>> {
         self.control.as_mut().map(|control| control.expect(limit, pick)).transpose()
+    }
+
+    /// Takes the peer's addresses for the next trial. Returns false if its plan is over instead.
+    pub fn hear_addresses(&mut self, limit: Option<Duration>) -> Result<bool> {
+        let may_end = self.role == Role::Server;
+        let heard = self.expect(limit, |message| match message {
+            Message::Addresses { records, buffer } => Some(Some((records, buffer))),
+            _ => (may_end && matches!(message, Message::Bye {})).then_some(None),
+        });
+        let Some((remote, buffer)) = heard?.flatten() else { return Ok(false) };
+        (self.remote, self.buffer, self.posted) = (remote, buffer, 0);
+        Ok(true)
     }
 
     /// Returns when both sides have called it.

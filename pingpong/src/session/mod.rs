@@ -7,7 +7,7 @@ mod postmortem;
 mod prepared;
 
 pub use connection::{Connection, Offer};
-pub use observer::{Observer, Unobserved};
+pub use observer::Observer;
 pub use opened::Opened;
 pub(crate) use postmortem::explain;
 pub(crate) use prepared::pingpong;

@@ -10,6 +10,4 @@ pub trait Observer {
 }
 
 /// For callers that show nothing.
-pub struct Unobserved;
-
-impl Observer for Unobserved {}
+impl Observer for () {}

@@ -2,7 +2,7 @@
 
 use super::connection::{Connection, Offer};
 use super::observer::Observer;
-use crate::diagnosis::{Dialect, Finding, Result};
+use crate::diagnosis::{Dialect, Error, Finding, Result};
 use crate::endpoint::{self, LocalPort};
 use crate::peer::{self, Answer, Caller, Control, Listener, Record, exchange};
 use crate::run::Role;
@@ -86,37 +86,35 @@ impl Opened {
         observer: &mut dyn Observer,
     ) -> Result<Connection> {
         let Caller { mut wire, records, other_dialect } = caller;
-        let (mut connection, marked) = (Connection::new(Role::Server), records[0].is_marked());
-        if let Some(entry) = self.port.choose_gid(Some(&records[0]), wire.local_address()) {
+        let (first, mut client) = (records[0], Connection::new(Role::Server));
+        if let Some(entry) = self.port.choose_gid(Some(&first), wire.local_address()) {
             observer.note(Finding::FollowedGid { entry }.into());
         }
+        client.remote = records;
         let connected = match other_dialect {
             true => Err(exchange::other_dialect(self.dialect())),
-            false => self.post_early(marked).and_then(|posted| {
-                connection.posted = posted;
-                self.connect(&mut connection, records)
-                    .map_err(|error| error.then("Couldn't connect to remote QP"))
-            }),
+            false => self.accept(&mut client),
         };
         // After a failure the greeting goes in place of our records, so that the client hears why.
         if connected.is_ok() {
             exchange::answer(&mut wire, self.dialect(), &self.records(), self.config.stall_limit)?;
-            observer.remote(&connection.remote[..self.psns.len()]);
+            observer.remote(&client.remote[..self.psns.len()]);
         }
-        connection.control = if marked { Control::greet(wire) } else { None };
-        connection.introduce(&self.config, offer, connected.err())
+        client.control = if first.is_marked() { Control::greet(wire) } else { None };
+        client.introduce(&self.config, offer, connected.err())
     }
 
     /// An original sends as soon as the exchange is over, and only RC would retry. But receives
     /// cannot be taken back, and where they go depends on the -c of a client that is one of ours. So
     /// a client with the mark gets just one, in case it has the mark by chance.
-    fn post_early(&mut self, marked: bool) -> Result<u32> {
-        let settings = &self.config.settings;
-        match (marked, settings.qps, settings.rx_depth) {
-            (false, _, depth) => self.queues.receive_unread(0, depth).map(|()| depth),
-            (true, 1, 1..) => self.queues.receive(0, Slots::first(settings).span(0)).map(|()| 1),
-            _ => Ok(0),
-        }
+    fn accept(&mut self, client: &mut Connection) -> Result<()> {
+        let (settings, queues) = (&self.config.settings, &mut self.queues);
+        client.posted = match (client.remote[0].is_marked(), settings.qps, settings.rx_depth) {
+            (false, _, depth) => queues.receive_unread(0, depth).map(|()| depth)?,
+            (true, 1, 1..) => queues.receive(0, Slots::first(settings).span(0)).map(|()| 1)?,
+            _ => 0,
+        };
+        self.connect(client).map_err(|error| error.then("Couldn't connect to remote QP"))
     }
 
     pub fn call(
@@ -129,41 +127,34 @@ impl Opened {
         let dialled = peer::dial(host, tcp_port, bind, stall_limit);
         self.port.choose_gid(None, dialled.as_ref().ok().and_then(|wire| wire.local_address()));
         observer.local(&self.records());
-        let (mut wire, mut connection) = (dialled?, Connection::new(Role::Client));
+        let (mut wire, mut server) = (dialled?, Connection::new(Role::Client));
+        let warned = |error: Error| error.because_all(self.port.warnings());
         let answer = exchange::ask(&mut wire, self.dialect(), &self.records(), stall_limit);
-        let Answer::Records(remote) =
-            answer.map_err(|error| error.because_all(self.port.warnings()))?
-        else {
-            connection.control = Some(Control::return_greeting(wire));
-            let error =
-                connection.hear_refusal(&self.config, offer).because_all(self.port.warnings());
-            return Err(connection.share(error).then(exchange::REFUSED));
+        let Answer::Records(remote) = answer.map_err(warned)? else {
+            server.control = Some(Control::return_greeting(wire));
+            let error = warned(server.hear_refusal(&self.config, offer));
+            return Err(server.share(error).then(exchange::REFUSED));
         };
         observer.remote(&remote[..self.psns.len()]);
-        let (marked, connected) = (remote[0].is_marked(), self.connect(&mut connection, remote));
-        connection.control = if marked { Control::await_greeting(wire) } else { None };
-        connection.introduce(&self.config, offer, connected.err())
+        server.remote = remote;
+        let (marked, connected) = (server.remote[0].is_marked(), self.connect(&mut server));
+        server.control = if marked { Control::await_greeting(wire) } else { None };
+        server.introduce(&self.config, offer, connected.err())
     }
 
     /// Connects as many QPs as both sides have.
-    pub(crate) fn connect(
-        &mut self,
-        connection: &mut Connection,
-        remote: Vec<Record>,
-    ) -> Result<()> {
+    pub(crate) fn connect(&mut self, peer: &mut Connection) -> Result<()> {
         let (settings, source) = (self.config.settings, self.port.source());
         let reads =
             (self.queues.shape().op == Op::Read).then(|| self.port.adapter().capabilities());
         let reads_in_flight = reads.transpose()?.map_or(1, |has| has.max_reads.max(1));
-        connection.paired = Record::count_used(&remote).min(self.psns.len()).max(1);
-        for (qp, (&send_psn, &remote)) in
-            self.psns.iter().zip(&remote).enumerate().take(connection.paired)
-        {
+        peer.paired = Record::count_used(&peer.remote).min(self.psns.len()).max(1);
+        for qp in 0..peer.paired {
+            let (send_psn, remote) = (self.psns[qp], peer.remote[qp]);
             let to = Destination { settings, source, send_psn, remote, reads_in_flight };
             let connected = self.queues.connect(qp, &to);
             connected.map_err(|error| self.port.unconnected(&settings, &remote, error))?;
         }
-        connection.remote = remote;
         Ok(())
     }
 

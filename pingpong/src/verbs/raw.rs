@@ -7,7 +7,7 @@ use super::queues::Queues;
 use crate::diagnosis::{Verb, VerbResult};
 use rdma_sys::*;
 use std::ffi::c_void;
-use std::{ptr, slice};
+use std::ptr;
 
 pub use super::queue_pair::connect;
 pub use super::requests::{Built, post_receives, post_sends};
@@ -34,15 +34,12 @@ pub struct Handles {
 impl Queues {
     pub fn handles(&self) -> Handles {
         let (domain, region) = (&self.regions.domain, &self.regions.all[0]);
+        let stacked = domain.raw() != domain.plain.raw();
         Handles {
             context: domain.adapter.raw(),
             channel: self.cq.channel.raw(),
             pd: domain.raw(),
-            base_pd: if domain.parent.raw().is_null() {
-                ptr::null_mut()
-            } else {
-                domain.plain.raw()
-            },
+            base_pd: if stacked { domain.plain.raw() } else { ptr::null_mut() },
             mr: region.mr.raw(),
             dm: region.dm.raw(),
             cq: self.cq.raw.raw(),
@@ -117,9 +114,7 @@ pub unsafe fn query_port_into(
             libc::EOPNOTSUPP => ibv_query_port(context, port, filled.cast()),
             status => status,
         })?;
-        let size = size.min(room);
-        slice::from_raw_parts_mut(attr.cast::<u8>(), size)
-            .copy_from_slice(slice::from_raw_parts(filled.cast(), size));
+        attr.copy_from(filled.cast(), size.min(room));
     }
     Ok(())
 }

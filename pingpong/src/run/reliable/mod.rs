@@ -7,7 +7,7 @@ mod window;
 #[cfg(test)]
 mod window_tests;
 
-use super::meter::Meter;
+use super::Meter;
 use super::pattern::{Pattern, verify_length};
 use super::receive_ring::ReceiveRing;
 use super::timer::Timer;
@@ -35,6 +35,8 @@ pub struct Layout {
     segments: u64,
     capacity: u32,
     window: u64,
+    /// The number of the first message. Tests start near a wrap.
+    pub first: u64,
 }
 
 impl Layout {
@@ -43,7 +45,7 @@ impl Layout {
         let segments = u64::from(size.div_ceil(payload).max(1));
         let capacity =
             (window * segments).clamp(4, MAX_SEGMENTS_IN_FLIGHT).next_power_of_two() as u32;
-        Self { size, payload, segments, capacity, window }
+        Self { size, payload, segments, capacity, window, first: 0 }
     }
 
     /// How many sends and receives may be posted. The receives are those held for their turn, a
@@ -91,22 +93,24 @@ impl Channel {
     ) -> Result<Self> {
         let ((sends, receives), segment) = (layout.depths(), layout.payload + HEADER_BYTES);
         let slots = link.add_slots(receives, segment + settings.service().header_bytes())?;
+        let first = layout.first * layout.segments;
+        let sequence = FIRST_SEQUENCE.wrapping_add(first as u32);
         Ok(Self {
             total: if let Part::Lead(meter) = &part { meter.total() } else { 0 },
             part,
             layout,
             check: settings.check,
-            sender: Sender::new(layout.capacity as usize, FIRST_SEQUENCE),
-            receiver: Receiver::new(layout.capacity as usize, FIRST_SEQUENCE),
+            sender: Sender::new(layout.capacity as usize, sequence),
+            receiver: Receiver::new(layout.capacity as usize, sequence),
             timer: Timer::new((layout.capacity * segment).into()),
             receives: ReceiveRing::private(link, settings, slots)?,
             outbox: link.add_slots(layout.capacity, segment)?,
             loaded: vec![(0, 0); layout.capacity as usize],
             free_posts: sends,
-            written: 0,
-            acknowledged: 0,
-            timed: 0,
-            delivered: 0,
+            written: first,
+            acknowledged: first,
+            timed: first,
+            delivered: first,
             metered: None,
         })
     }

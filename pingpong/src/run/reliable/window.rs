@@ -29,6 +29,7 @@ struct Segment {
     hurried: bool,
 }
 
+#[derive(Default)]
 pub struct Sender {
     /// From the oldest segment whose buffer is still in use.
     segments: VecDeque<Segment>,
@@ -43,16 +44,10 @@ pub struct Sender {
 
 impl Sender {
     pub fn new(capacity: usize, first: u32) -> Self {
-        Self {
-            segments: VecDeque::with_capacity(capacity),
-            capacity,
-            oldest: first,
-            unacknowledged: first,
-            never_posted: first,
-            due: VecDeque::with_capacity(2 * capacity),
-            retransmits: 0,
-            old_acks: 0,
-        }
+        let (segments, due) =
+            (VecDeque::with_capacity(capacity), VecDeque::with_capacity(2 * capacity));
+        let [oldest, unacknowledged, never_posted] = [first; 3];
+        Self { segments, capacity, oldest, unacknowledged, never_posted, due, ..Self::default() }
     }
 
     fn segment(&mut self, sequence: u32) -> Option<&mut Segment> {
@@ -154,27 +149,20 @@ pub struct Receiver<T> {
     waiting: VecDeque<Option<T>>,
     capacity: usize,
     expected: u32,
-    unacknowledged_arrivals: bool,
+    ack_due: bool,
     pub duplicates: u64,
     pub reordered: u64,
 }
 
 impl<T> Receiver<T> {
-    pub fn new(capacity: usize, first: u32) -> Self {
+    pub fn new(capacity: usize, expected: u32) -> Self {
         let waiting = VecDeque::with_capacity(capacity);
-        Self {
-            waiting,
-            capacity,
-            expected: first,
-            unacknowledged_arrivals: false,
-            duplicates: 0,
-            reordered: 0,
-        }
+        Self { waiting, capacity, expected, ack_due: false, duplicates: 0, reordered: 0 }
     }
 
     /// Gives `item` back if the segment is old, repeated or beyond the window.
     pub fn accept(&mut self, sequence: u32, item: T) -> Option<T> {
-        self.unacknowledged_arrivals = true;
+        self.ack_due = true;
         let place = usize::try_from(distance(self.expected, sequence)).ok();
         match place {
             Some(place) if place >= self.capacity => return Some(item),
@@ -204,7 +192,7 @@ impl<T> Receiver<T> {
     /// How many acknowledgements to send alone. `carried` says that one has just gone with data.
     /// A gap gets two, so that the second is a duplicate even if the first is news.
     pub fn take_acks(&mut self, carried: bool) -> u32 {
-        match (std::mem::take(&mut self.unacknowledged_arrivals), self.waiting.is_empty()) {
+        match (std::mem::take(&mut self.ack_due), self.waiting.is_empty()) {
             (false, _) => 0,
             (true, true) => u32::from(!carried),
             (true, false) => 2,

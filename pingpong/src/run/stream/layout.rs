@@ -23,6 +23,8 @@ pub struct Layout {
     /// How many messages the receiver has room for.
     pub(super) depth: u32,
     pub(super) lossy: bool,
+    /// The number of the first message. Tests start near a wrap.
+    pub first: u64,
 }
 
 impl Layout {
@@ -37,7 +39,7 @@ impl Layout {
         // Each timeout lets one more message out, and this is the room for those.
         let slack = if check { ((64 << 20) / settings.size.max(1)).clamp(1, 64) } else { 64 };
         let depth = if check { window + slack } else { settings.rx_depth.max(window + slack) };
-        Self { settings, op, reply, window, depth, lossy }
+        Self { settings, op, reply, window, depth, lossy, first: 0 }
     }
 
     pub fn is_one_sided(&self) -> bool {

@@ -8,7 +8,7 @@ use crate::run::receive_ring::ReceiveRing;
 use crate::run::tally::{SEQUENCE_MASK, Tally, widen};
 use crate::run::workload::{Phase, Role, Targets};
 use crate::settings::Op;
-use crate::verbs::{Arrival, Link, RECEIVE_BATCH, SendRequest, Slots, Span};
+use crate::verbs::{Arrival, Link, Operation, RECEIVE_BATCH, SendRequest, Slots, Span};
 use std::time::Duration;
 
 /// Set beside the sequence number, this asks for a credit at once.
@@ -45,7 +45,7 @@ impl Numbered {
         };
         let outbox =
             plays(Role::Client).then(|| link.add_slots(window, settings.size)).transpose()?;
-        Ok(Self { role, layout, receives, outbox, targets, tally: Tally::default() })
+        Ok(Self { role, layout, receives, outbox, targets, tally: Tally::new(layout.first) })
     }
 
     fn local_span(&self, sequence: u64) -> Span {
@@ -67,7 +67,7 @@ impl Numbered {
         SendRequest {
             tag,
             span: self.local_span(sequence),
-            operation: Targets::operation(self.targets, sequence),
+            operation: self.targets.map_or(Operation::Send, |to| to.operation(sequence)),
             immediate: (!self.layout.is_one_sided()).then_some(number),
         }
     }

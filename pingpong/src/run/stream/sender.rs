@@ -1,10 +1,10 @@
 //! The client of a stream.
 
-use super::layout::Reply;
+use super::layout::{Layout, Reply};
 use super::numbered::{CREDIT_WANTED, Numbered};
 use crate::diagnosis::Result;
 use crate::peer::Counts;
-use crate::run::meter::Meter;
+use crate::run::Meter;
 use crate::run::tally::{SEQUENCE_MASK, widen};
 use crate::run::timer::Timer;
 use crate::run::workload::{Phase, Workload};
@@ -44,17 +44,17 @@ pub struct Sender {
 
 impl Sender {
     pub fn new(messages: Numbered, meter: Box<Meter>) -> Self {
-        let window = messages.layout.window;
+        let Layout { window, first, settings, .. } = messages.layout;
         Self {
-            timer: Timer::new(u64::from(window) * u64::from(messages.layout.settings.size)),
+            timer: Timer::new(u64::from(window) * u64::from(settings.size)),
             lists: VecDeque::with_capacity(window as usize),
-            lists_retired: 0,
+            lists_retired: first as u32,
             total: meter.total(),
-            posted: 0,
-            completed: 0,
-            credited: 0,
-            timed_credit: 0,
-            forgiven: 0,
+            posted: first,
+            completed: first,
+            credited: first,
+            timed_credit: first,
+            forgiven: first,
             arrivals: 0,
             post_times: vec![None; REMEMBERED_POSTS as usize],
             lap_due: false,

@@ -26,13 +26,13 @@ impl Sink {
     pub fn new(messages: Numbered) -> Self {
         let echoes = if messages.layout.echoes() { messages.layout.depth as usize } else { 0 };
         Self {
-            messages,
             unanswered: VecDeque::with_capacity(echoes),
             credit_wanted: false,
             credit_awaited: 0,
-            credited: 0,
+            credited: messages.layout.first,
             sent: 0,
             replying: false,
+            messages,
         }
     }
 
