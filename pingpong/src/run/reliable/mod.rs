@@ -138,9 +138,10 @@ impl Channel {
             self.post(link, slot, self.loaded[slot as usize].1)?;
             carried = true;
         }
-        if self.free_posts >= 2 {
-            (0..self.receiver.take_acks(carried))
-                .try_for_each(|_| self.post(link, NO_SEGMENT, 0))?;
+        // One that was carried must not follow alone, or it passes for a duplicate.
+        if self.free_posts >= 2 || carried {
+            let alone = self.receiver.take_acks(carried).min(self.free_posts);
+            (0..alone).try_for_each(|_| self.post(link, NO_SEGMENT, 0))?;
         }
         if self.written > already {
             self.timer.sent(already + 1, link.now());

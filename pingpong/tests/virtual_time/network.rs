@@ -1,0 +1,345 @@
+//! Two ends of a link and their control channel, with no device, socket or clock.
+//!
+//! It is stricter than a device. It panics at memory that is touched while on loan, at a send queue
+//! that overruns, and at a reliable message that finds no receive.
+
+use fastrand::Rng;
+use pingpong_core::diagnosis::Result;
+use pingpong_core::peer::{Message, Peer};
+use pingpong_core::settings::{Op, Settings};
+use pingpong_core::verbs::loans::{Loans, Use};
+use pingpong_core::verbs::*;
+use std::cell::{RefCell, RefMut};
+use std::collections::{BTreeMap, VecDeque};
+use std::os::fd::RawFd;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+/// What a side has sent, and what the link made of it.
+#[derive(Clone, Default)]
+pub struct Sent {
+    pub lost: u64,
+    pub duplicated: u64,
+    /// Its immediate data and payload.
+    pub first: Option<(Option<u32>, Vec<u8>)>,
+}
+
+struct Region {
+    slots: Slots,
+    bytes: Vec<u8>,
+    loans: Loans,
+    exposed: bool,
+}
+
+type Lent = Vec<(Span, Use)>;
+
+enum Event {
+    Packet { qp: usize, request: SendRequest, bytes: Vec<u8> },
+    Completion(Completion, Lent),
+    Message(Message),
+}
+
+#[derive(Default)]
+struct Host {
+    regions: Vec<Region>,
+    receives: VecDeque<(Span, Lent)>,
+    prepared: BTreeMap<usize, SendRequest>,
+    /// For each QP: the lengths of its outstanding lists, and its last arrival and completion.
+    lists: BTreeMap<usize, VecDeque<usize>>,
+    latest: BTreeMap<usize, [Instant; 2]>,
+    completed: VecDeque<(Completion, Lent)>,
+    polled: VecDeque<(Completion, Lent)>,
+    heard: VecDeque<Message>,
+    stop_heard: bool,
+    asleep_until: Option<Instant>,
+    sent: Sent,
+}
+
+pub struct Network {
+    pub now: Instant,
+    settings: Settings,
+    send_depth: usize,
+    /// The chance of each of loss, duplication and reordering, where nothing resends.
+    trouble: f64,
+    rng: Rng,
+    events: BTreeMap<(Instant, u64), (usize, Event)>,
+    scheduled: u64,
+    hosts: [Host; 2],
+}
+
+#[derive(Clone)]
+pub struct End(Rc<RefCell<Network>>, usize);
+
+pub fn connect(settings: Settings, send_depth: u32, trouble: f64, seed: u64) -> [End; 2] {
+    let network = Rc::new(RefCell::new(Network {
+        now: Instant::now(),
+        settings,
+        send_depth: send_depth as usize,
+        trouble: if settings.service().resends() { 0.0 } else { trouble },
+        rng: Rng::with_seed(seed),
+        events: BTreeMap::new(),
+        scheduled: 0,
+        hosts: Default::default(),
+    }));
+    [0, 1].map(|side| {
+        let mut end = End(network.clone(), side);
+        end.add_slots(1, Slots::first(&settings).length).unwrap();
+        end
+    })
+}
+
+impl Host {
+    fn bytes(&mut self, span: Span) -> &mut [u8] {
+        let region = &mut self.regions[span.region as usize];
+        assert!(span.offset + span.length <= region.slots.length);
+        let start = span.slot as usize * region.slots.stride() as usize + span.offset as usize;
+        &mut region.bytes[start..][..span.length as usize]
+    }
+
+    /// The key is the region's number, and addresses count from its start.
+    fn exposed(&mut self, at: RemoteBuffer, length: usize) -> &mut [u8] {
+        let region = &mut self.regions[at.key as usize];
+        assert!(region.exposed);
+        &mut region.bytes[at.address as usize..][..length]
+    }
+
+    fn lend(&mut self, span: Span, to: Use) -> Option<(Span, Use)> {
+        let loans = &mut self.regions[span.region as usize].loans;
+        (span.length > 0 && loans.lend(span.slot, to)).then_some((span, to))
+    }
+}
+
+impl Network {
+    fn schedule(&mut self, at: Instant, side: usize, event: Event) {
+        self.scheduled += 1;
+        self.events.insert((at, self.scheduled), (side, event));
+    }
+
+    fn delay(&mut self) -> Duration {
+        Duration::from_micros(self.rng.u64(1..30))
+    }
+
+    /// Moves on to the next event, or to when one of the `running` sides wakes.
+    pub fn advance(&mut self, running: [bool; 2]) {
+        let wakes = (0..2).filter(|&side| running[side]);
+        let wake = wakes.map(|side| self.hosts[side].asleep_until.unwrap_or(self.now)).min();
+        self.now =
+            self.events.keys().next().map(|key| key.0).into_iter().chain(wake).min().unwrap();
+        while let Some(entry) = self.events.first_entry().filter(|entry| entry.key().0 <= self.now)
+        {
+            let (side, event) = entry.remove();
+            self.hosts[side].asleep_until = None;
+            match event {
+                Event::Packet { qp, request, bytes } => self.deliver(side, qp, request, &bytes),
+                Event::Completion(entry, lent) => {
+                    self.hosts[side].completed.push_back((entry, lent))
+                }
+                Event::Message(message) => self.hosts[side].heard.push_back(message),
+            }
+        }
+    }
+
+    fn deliver(&mut self, side: usize, qp: usize, request: SendRequest, bytes: &[u8]) {
+        let ([first, second], service) = (&mut self.hosts, self.settings.service());
+        let (host, sender) = if side == 0 { (first, second) } else { (second, first) };
+        match request.operation {
+            Operation::Read(from) => {
+                return sender.bytes(request.span).copy_from_slice(host.exposed(from, bytes.len()));
+            }
+            Operation::Write(to) => host.exposed(to, bytes.len()).copy_from_slice(bytes),
+            Operation::Send => {}
+        }
+        let (is_send, immediate) =
+            (matches!(request.operation, Operation::Send), request.immediate);
+        if !is_send && immediate.is_none() {
+            return;
+        }
+        let Some((span, lent)) = host.receives.pop_front() else {
+            assert!(!service.resends(), "the receives ran dry");
+            return sender.sent.lost += 1;
+        };
+        if is_send {
+            host.bytes(span.after(service.header_bytes()))[..bytes.len()].copy_from_slice(bytes);
+        }
+        let (qp_number, length) = (qp as u32, bytes.len() as u32 + service.header_bytes());
+        let arrival = Arrival { qp_number, slot: span.slot, length, immediate, timestamp: 0 };
+        host.completed.push_back((Completion::Received(arrival), lent));
+    }
+}
+
+impl End {
+    pub fn network(&self) -> RefMut<'_, Network> {
+        self.0.borrow_mut()
+    }
+
+    fn host(&self) -> RefMut<'_, Host> {
+        RefMut::map(self.network(), |network| &mut network.hosts[self.1])
+    }
+
+    pub fn sent(&self) -> Sent {
+        self.host().sent.clone()
+    }
+
+    /// Whether it has something to do now. It then counts as awake.
+    pub fn wakes(&self) -> bool {
+        let now = self.now();
+        self.host().asleep_until.take_if(|until| *until <= now);
+        self.host().asleep_until.is_none()
+    }
+
+    pub fn expose(&mut self, slots: Slots, op: Op) {
+        let region = &mut self.host().regions[slots.region as usize];
+        region.loans.keep(if op == Op::Read { Use::Reading } else { Use::Writing });
+        region.exposed = true;
+    }
+
+    /// It returns at once, and the side gets no turn until then.
+    fn doze(&self, time: Duration) {
+        self.host().asleep_until = Some(self.now() + time).filter(|_| !time.is_zero());
+    }
+}
+
+impl Link for End {
+    fn now(&self) -> Instant {
+        self.0.borrow().now
+    }
+
+    fn add_slots(&mut self, count: u32, length: u32) -> Result<Slots> {
+        let regions = &mut self.host().regions;
+        let slots = Slots { region: regions.len() as u32, count, length };
+        let bytes = vec![0; slots.bytes() as usize];
+        regions.push(Region { slots, bytes, loans: Loans::new(count), exposed: false });
+        Ok(slots)
+    }
+
+    fn read(&mut self, span: Span, mut look: impl Look) -> Result<()> {
+        let mut host = self.host();
+        let region = &host.regions[span.region as usize];
+        if !region.exposed {
+            region.loans.assert_allow(span.slot, Use::Reading);
+        }
+        look(0, host.bytes(span))
+    }
+
+    fn write(&mut self, span: Span, edit: impl FnOnce(&mut [u8])) -> Result<()> {
+        self.host().regions[span.region as usize].loans.assert_allow(span.slot, Use::Writing);
+        edit(self.host().bytes(span));
+        Ok(())
+    }
+
+    fn send(&mut self, qp: usize, list: impl Iterator<Item = SendRequest>) -> Result<()> {
+        let (network, side, list) = (&mut *self.network(), self.1, Vec::from_iter(list));
+        let ([mut arrival, mut completion], mut lent) =
+            (*network.hosts[side].latest.entry(qp).or_insert([network.now; 2]), Vec::new());
+        for &request in &list {
+            let [lost, duplicated, reordered] =
+                [(); 3].map(|()| network.rng.f64() < network.trouble);
+            arrival = arrival.max(network.now + network.delay());
+            let host = &mut network.hosts[side];
+            let reads = matches!(request.operation, Operation::Read(_));
+            lent.extend(host.lend(request.span, if reads { Use::Writing } else { Use::Reading }));
+            let bytes = host.bytes(request.span).to_vec();
+            host.sent.first.get_or_insert((request.immediate, bytes.clone()));
+            host.sent.lost += u64::from(lost);
+            host.sent.duplicated += u64::from(duplicated && !lost);
+            for _ in 0..if lost { 0 } else { 1 + u32::from(duplicated) } {
+                let at = arrival + network.delay() * u32::from(reordered);
+                network.schedule(at, 1 - side, Event::Packet { qp, request, bytes: bytes.clone() });
+            }
+        }
+        // It may well come after the reply.
+        completion = completion.max(arrival + network.delay());
+        let (qp_number, tag) = (qp as u32, list.last().unwrap().tag);
+        network.schedule(
+            completion,
+            side,
+            Event::Completion(Completion::Sent { qp_number, tag }, lent),
+        );
+        network.hosts[side].latest.insert(qp, [arrival, completion]);
+        let lists = network.hosts[side].lists.entry(qp).or_default();
+        lists.push_back(list.len());
+        assert!(lists.iter().sum::<usize>() <= network.send_depth, "the send queue overran");
+        Ok(())
+    }
+
+    fn prepare(&mut self, qp: usize, request: SendRequest) -> Result<()> {
+        self.host().regions[request.span.region as usize].loans.keep(Use::Reading);
+        self.host().prepared.insert(qp, request);
+        Ok(())
+    }
+
+    fn send_prepared(&mut self, qp: usize) -> Result<()> {
+        let request = self.host().prepared[&qp];
+        Link::send(self, qp, [request].into_iter())
+    }
+
+    fn receive(&mut self, _: usize, span: Span) -> Result<()> {
+        let lent = Vec::from_iter(self.host().lend(span, Use::Writing));
+        self.host().receives.push_back((span, lent));
+        Ok(())
+    }
+
+    fn receive_unread(&mut self, qp: usize, count: u32) -> Result<()> {
+        self.host().regions[0].loans.keep(Use::Writing);
+        let span = self.host().regions[0].slots.span(0);
+        (0..count).try_for_each(|_| Link::receive(self, qp, span))
+    }
+}
+
+impl Poller for End {
+    fn poll(&mut self) -> Result<usize> {
+        let host = &mut *self.host();
+        host.polled = std::mem::take(&mut host.completed);
+        Ok(host.polled.len())
+    }
+
+    fn completion(&mut self, _: usize) -> Result<Completion> {
+        let host = &mut *self.host();
+        let (completion, lent) = host.polled.pop_front().unwrap();
+        for (span, from) in lent {
+            host.regions[span.region as usize].loans.give_back(span.slot, from);
+        }
+        if let Completion::Sent { qp_number, .. } = completion {
+            host.lists.get_mut(&(qp_number as usize)).unwrap().pop_front();
+        }
+        Ok(completion)
+    }
+
+    fn sleep(&mut self, longest: Duration, _: Option<RawFd>) -> Result<Woken> {
+        self.doze(longest);
+        Ok(Woken::Otherwise)
+    }
+
+    fn has_failed(&mut self) -> bool {
+        false
+    }
+}
+
+/// The control channel loses nothing, but it may overtake the link or lag behind it.
+pub struct Channel(pub End, pub Duration);
+
+impl Peer for Channel {
+    fn send(&mut self, message: &Message) {
+        let (at, other) = (self.0.now() + self.1, 1 - self.0.1);
+        self.0.network().schedule(at, other, Event::Message(message.clone()));
+    }
+
+    fn receive(&mut self, limit: Option<Duration>) -> Result<Option<Message>> {
+        let message = self.0.host().heard.pop_front();
+        self.0.host().stop_heard |= message == Some(Message::Stop {});
+        match (&message, limit.unwrap()) {
+            (Some(_), _) => self.0.doze(Duration::ZERO),
+            (None, Duration::ZERO) => {}
+            (None, limit) => self.0.doze(limit),
+        }
+        Ok(message)
+    }
+
+    fn asks_to_stop(&self) -> bool {
+        self.0.host().stop_heard
+    }
+
+    fn fd(&self) -> RawFd {
+        -1
+    }
+}
