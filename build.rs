@@ -49,7 +49,7 @@ fn generate_headers(folder: &Path) {
     generate(
         &folder.join("pingpong.h"),
         "PINGPONG_H",
-        &["common", "config", "session"],
+        &["error", "common", "config", "session"],
         "infiniband/verbs.h",
         macros,
     );

@@ -1,7 +1,7 @@
 //! Where C meets Rust: no panic gets out, no null gets in, and each failure is remembered.
 
-use crate::common::pp_error;
-use pingpong_core::diagnosis::{Dialect, Error, Kind, Result};
+use crate::error::{code, pp_error};
+use pingpong_core::diagnosis::{Dialect, Error, Result};
 use std::cell::RefCell;
 use std::ffi::{CStr, CString, c_char, c_int};
 use std::fmt::Display;
@@ -49,23 +49,6 @@ pub fn aloud<T>(dialect: Dialect, body: impl FnOnce() -> Result<T>) -> Option<T>
     guard(|| body().map_err(|error| error.in_dialect(dialect)).inspect_err(complain)).ok()
 }
 
-fn code(kind: Kind) -> pp_error {
-    use pp_error::*;
-    match kind {
-        Kind::Invalid | Kind::Limit => PP_ERR_INVALID,
-        Kind::NoDevice => PP_ERR_NO_DEVICE,
-        Kind::Unsupported => PP_ERR_UNSUPPORTED,
-        Kind::Device => PP_ERR_DEVICE,
-        Kind::Network => PP_ERR_NETWORK,
-        Kind::Mismatch | Kind::PeerFinished => PP_ERR_MISMATCH,
-        Kind::PeerLeft => PP_ERR_PEER_LEFT,
-        Kind::PeerFailed => PP_ERR_PEER_FAILED,
-        Kind::Stalled => PP_ERR_TIMEOUT,
-        Kind::Completion => PP_ERR_COMPLETION,
-        Kind::Corrupt => PP_ERR_CORRUPT,
-    }
-}
-
 /// Writes to standard error. If that is a closed pipe, the signal goes no further.
 pub fn complain(text: &impl Display) {
     // SAFETY: zero is a valid `sigset_t` and `timespec`, and each outlives its calls.
@@ -82,28 +65,31 @@ pub fn complain(text: &impl Display) {
     }
 }
 
-pub fn present<T>(pointer: *mut T, name: &'static str) -> Result<*mut T> {
-    if pointer.is_null() { Err(Error::rule(format!("{name} is NULL"))) } else { Ok(pointer) }
+pub fn present<T>(pointer: *mut T, name: &str) -> Result<*mut T> {
+    given((!pointer.is_null()).then_some(pointer), name)
 }
 
-pub unsafe fn borrow<'call, T>(pointer: *const T, name: &'static str) -> Result<&'call T> {
-    // SAFETY: see the crate's doc comment.
-    present(pointer.cast_mut(), name).map(|pointer| unsafe { &*pointer })
+pub fn given<T>(reference: Option<T>, name: &str) -> Result<T> {
+    reference.ok_or_else(|| Error::rule(format!("{name} is NULL")))
 }
 
-pub unsafe fn borrow_mut<'call, T>(pointer: *mut T, name: &'static str) -> Result<&'call mut T> {
-    // SAFETY: see the crate's doc comment.
-    present(pointer, name).map(|pointer| unsafe { &mut *pointer })
+/// # Safety
+/// `pointer` is null, or to a `T` that lasts for the call and changes only inside cells.
+pub unsafe fn borrow<'call, T>(pointer: *const T, name: &str) -> Result<&'call T> {
+    // SAFETY: that is the contract of `as_ref` too.
+    given(unsafe { pointer.as_ref() }, name)
 }
 
+/// # Safety
+/// `pointer` is null, or a C string.
 pub unsafe fn text(pointer: *const c_char) -> Option<String> {
-    // SAFETY: see the crate's doc comment.
+    // SAFETY: it is not null, so it is a C string.
     (!pointer.is_null()).then(|| unsafe { CStr::from_ptr(pointer) }.to_string_lossy().into_owned())
 }
 
 /// `value` as a `T`, if it lies from `min` to `max`.
 pub fn within<T: TryFrom<i64>>(
-    name: &'static str,
+    name: &str,
     value: impl Into<i64>,
     min: i64,
     max: impl Into<i64>,

@@ -1,4 +1,4 @@
-use crate::boundary::{self, borrow, borrow_mut, guard, numbered, present, within};
+use crate::boundary::{self, given, guard, numbered, present, within};
 use pingpong_core::diagnosis::{Error, Finding, Kind, Result};
 use pingpong_core::settings::mtu_code;
 use pingpong_core::verbs::{RawCq, raw::query_port_into};
@@ -16,37 +16,6 @@ pub const PINGPONG_RECV_WRID: c_int = 1;
 pub const PINGPONG_SEND_WRID: c_int = 2;
 /// The length of srq's arrays.
 pub const PP_MAX_QP: usize = 256;
-
-/// What a function that returns a number may return. These values never change.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub enum pp_error {
-    PP_OK = 0,
-    /// An argument is NULL or out of range, or the call is out of order.
-    PP_ERR_INVALID = -1,
-    /// There is no RDMA device, or none of that name.
-    PP_ERR_NO_DEVICE = -2,
-    /// The device or the library lacks a feature that was asked for.
-    PP_ERR_UNSUPPORTED = -3,
-    /// A verb failed, or the device reported a fatal event.
-    PP_ERR_DEVICE = -4,
-    /// Listening, connecting or the exchange over TCP failed.
-    PP_ERR_NETWORK = -5,
-    /// The two sides' settings do not fit together.
-    PP_ERR_MISMATCH = -6,
-    /// The peer closed the connection, or was killed.
-    PP_ERR_PEER_LEFT = -7,
-    /// The peer failed. The text has its account.
-    PP_ERR_PEER_FAILED = -8,
-    /// Nothing happened within the time limit.
-    PP_ERR_TIMEOUT = -9,
-    /// A work request completed with an error.
-    PP_ERR_COMPLETION = -10,
-    /// A message arrived with the wrong contents, on either side.
-    PP_ERR_CORRUPT = -11,
-    /// A bug in this library.
-    PP_ERR_INTERNAL = -12,
-}
 
 /// A QP's address. The legacy headers call it `struct pingpong_dest`.
 #[repr(C)]
@@ -66,7 +35,7 @@ pub extern "C" fn pp_last_error() -> *const c_char {
 }
 
 unsafe fn queue<'call>(cq: *mut ibv_cq) -> Result<RawCq<'call>> {
-    // SAFETY: see the crate's doc comment.
+    // SAFETY: it is not null, so it is a CQ that outlasts the call.
     present(cq, "cq").map(|cq| unsafe { RawCq::new(cq) })
 }
 
@@ -74,7 +43,7 @@ unsafe fn queue<'call>(cq: *mut ibv_cq) -> Result<RawCq<'call>> {
 /// at least what was asked for. Makes no system call.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pp_cq_size(cq: *mut ibv_cq) -> c_int {
-    // SAFETY: see the crate's doc comment.
+    // SAFETY: the CQ is live or null.
     numbered(|| Ok(unsafe { queue(cq) }?.capacity()))
 }
 
@@ -83,7 +52,7 @@ pub unsafe extern "C" fn pp_cq_size(cq: *mut ibv_cq) -> c_int {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pp_cq_resize(cq: *mut ibv_cq, entries: c_int) -> c_int {
     numbered(|| {
-        // SAFETY: see the crate's doc comment.
+        // SAFETY: the CQ is live or null.
         let cq = unsafe { queue(cq) }?;
         cq.resize(within("entries", entries, 1, c_int::MAX)?)?;
         Ok(cq.capacity())
@@ -102,7 +71,7 @@ pub unsafe extern "C" fn pp_wait(
 ) -> c_int {
     numbered(|| {
         let limit = u64::try_from(timeout_ms).ok().map(Duration::from_millis);
-        // SAFETY: see the crate's doc comment.
+        // SAFETY: the CQ is live or null, and `wc` has that room.
         match unsafe {
             queue(cq)?.wait(present(wc, "wc")?, within("room", room, 1, c_int::MAX)?, limit)
         }? {
@@ -134,7 +103,7 @@ pub unsafe extern "C" fn pp_get_port_info_sized(
             within("port", port, 0, u8::MAX)?,
             present(attr, "attr")?,
         );
-        // SAFETY: see the crate's doc comment.
+        // SAFETY: the context is open, and `attr` has `size` bytes.
         unsafe { query_port_into(context, port, attr.cast(), size) }
             .inspect_err(|error| errno = error.errno)
             .map_err(Into::into)
@@ -149,7 +118,7 @@ pub unsafe extern "C" fn pp_get_port_info(
     port: c_int,
     attr: *mut ibv_port_attr,
 ) -> c_int {
-    // SAFETY: see the crate's doc comment.
+    // SAFETY: every version of the struct reaches that far.
     unsafe {
         pp_get_port_info_sized(context, port, attr, offset_of!(ibv_port_attr, port_cap_flags2))
     }
@@ -159,7 +128,7 @@ pub unsafe extern "C" fn pp_get_port_info(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pp_get_local_lid(context: *mut ibv_context, port: c_int) -> u16 {
     let mut attr = MaybeUninit::<ibv_port_attr>::zeroed();
-    // SAFETY: see the crate's doc comment. The struct is valid as zeros, which a failure leaves.
+    // SAFETY: the context is open or null. The struct is valid as zeros, which a failure leaves.
     unsafe {
         pp_get_port_info(context, port, attr.as_mut_ptr());
         attr.assume_init().lid
@@ -170,15 +139,14 @@ pub unsafe extern "C" fn pp_get_local_lid(context: *mut ibv_context, port: c_int
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn wire_gid_to_gid(wgid: *const c_char, gid: *mut ibv_gid) {
     let _ = guard(|| {
-        // SAFETY: see the crate's doc comment. Reading stops at the first byte that is no digit.
+        // SAFETY: `gid` is writable, and `wgid` a C string. Reading stops at the first byte that is no digit.
         unsafe {
-            let gid = borrow_mut(gid, "gid")?;
-            gid.raw = [0; 16];
+            present(gid, "gid")?.write(ibv_gid { raw: [0; 16] });
             let text = present(wgid.cast_mut(), "wgid")?.cast::<u8>();
             let digit = |value: u128, index: usize| {
                 Some(value << 4 | u128::from(char::from(*text.add(index)).to_digit(16)?))
             };
-            gid.raw = (0..32)
+            (*gid).raw = (0..32)
                 .try_fold(0, digit)
                 .ok_or_else(|| Error::rule("a GID is 32 hex digits"))?
                 .to_be_bytes();
@@ -189,11 +157,11 @@ pub unsafe extern "C" fn wire_gid_to_gid(wgid: *const c_char, gid: *mut ibv_gid)
 
 /// Writes a GID as 32 hex digits and a NUL. `wgid` has room for 33 bytes.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn gid_to_wire_gid(gid: *const ibv_gid, wgid: *mut c_char) {
+pub unsafe extern "C" fn gid_to_wire_gid(gid: Option<&ibv_gid>, wgid: *mut c_char) {
     let _ = guard(|| {
-        // SAFETY: see the crate's doc comment.
+        // SAFETY: the union is plain bytes, and `wgid` has room for 33.
         unsafe {
-            let text = format!("{:032x}\0", u128::from_be_bytes(borrow(gid, "gid")?.raw));
+            let text = format!("{:032x}\0", u128::from_be_bytes(given(gid, "gid")?.raw));
             present(wgid, "wgid")?.copy_from(text.as_ptr().cast(), text.len());
         }
         Ok(())

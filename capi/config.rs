@@ -1,7 +1,6 @@
 use crate::boundary::{self, SUCCESS, check_struct_size, copy_out, numbered, present, within};
 use pingpong_core::diagnosis::{Error, Finding, Kind, Result};
-use pingpong_core::settings;
-use pingpong_core::settings::{Config, Features, Settings, Transport};
+use pingpong_core::settings::{self, Config, Features, Settings, Transport};
 use std::ffi::{c_char, c_int, c_uint};
 use std::time::Duration;
 use std::{ptr, slice};
@@ -132,13 +131,13 @@ pub unsafe extern "C" fn pp_config_init(
             hop_limit: settings.hop_limit.into(),
             pkey_index: settings.pkey_index.into(),
         };
-        // SAFETY: see the crate's doc comment.
+        // SAFETY: `config` has `size` bytes.
         unsafe { copy_out(&defaults, config, size, FIRST_VERSION_SIZE) }.map(|()| SUCCESS)
     })
 }
 
 pub unsafe fn read(config: *const pp_config) -> Result<Config> {
-    // SAFETY: see the crate's doc comment. The struct is read only as far as its size says.
+    // SAFETY: `device` is null or a C string. The struct is read only as far as its size says.
     let (given, later_fields, device) = unsafe {
         let size = present(config.cast_mut(), "config")?.cast::<usize>().read();
         check_struct_size(size, FIRST_VERSION_SIZE)?;

@@ -107,7 +107,7 @@ pub unsafe fn records(
     count: usize,
     name: &'static str,
 ) -> Result<Vec<Record>> {
-    // SAFETY: see the crate's doc comment.
+    // SAFETY: the array has an entry for each QP or record.
     let dests = unsafe { slice::from_raw_parts(borrow(dests, name).map(|_| dests)?, count) };
     Ok(dests.iter().map(record).collect())
 }
@@ -204,7 +204,7 @@ pub unsafe fn connect<C: Context>(
     psns: impl FnOnce(usize) -> Result<Vec<u32>>,
     dest: *const pp_dest,
 ) -> c_int {
-    // SAFETY: see the crate's doc comment.
+    // SAFETY: `dest` has an entry for each QP, and the harness keeps the fields alive.
     let connected = aloud(C::TRANSPORT.dialect(), || unsafe {
         let whole = whole(context)?;
         let count = whole.qp_count();
@@ -223,7 +223,7 @@ pub unsafe fn call<C: Context>(
     my_dest: *const pp_dest,
 ) -> *mut pp_dest {
     let exchange = || {
-        // SAFETY: see the crate's doc comment.
+        // SAFETY: `host` is a C string, and `my_dest` has as many entries as the exchange.
         let (host, local) = unsafe {
             (
                 boundary::text(present(host.cast_mut(), "servername")?),
@@ -250,7 +250,7 @@ pub unsafe fn serve<C: Context>(
     my_dest: *const pp_dest,
 ) -> *mut pp_dest {
     let exchange = || {
-        // SAFETY: see the crate's doc comment.
+        // SAFETY: `my_dest` has as many entries as the exchange.
         let (whole, local) = unsafe {
             (whole(context)?, records(my_dest, C::TRANSPORT.dialect().records(), "my_dest")?)
         };

@@ -71,10 +71,7 @@ pub unsafe extern "C" fn pp_rc_init_ctx(
     port: c_int,
     use_event: c_int,
 ) -> *mut pp_rc_context {
-    // SAFETY: see the crate's doc comment.
-    unsafe {
-        legacy::init(ib_dev, Creation { size, num_qp: 1, rx_depth, port, use_event, flags: 0 })
-    }
+    legacy::init(ib_dev, Creation { size, num_qp: 1, rx_depth, port, use_event, flags: 0 })
 }
 
 /// As `pp_rc_init_ctx`, with `PP_ODP` and the other features that the original keeps in globals.
@@ -87,8 +84,7 @@ pub unsafe extern "C" fn pp_rc_init_ctx_flags(
     use_event: c_int,
     flags: c_uint,
 ) -> *mut pp_rc_context {
-    // SAFETY: see the crate's doc comment.
-    unsafe { legacy::init(ib_dev, Creation { size, num_qp: 1, rx_depth, port, use_event, flags }) }
+    legacy::init(ib_dev, Creation { size, num_qp: 1, rx_depth, port, use_event, flags })
 }
 
 /// Takes the QP to RTS. Returns 0 or 1.
@@ -102,10 +98,7 @@ pub unsafe extern "C" fn pp_rc_connect_ctx(
     dest: *const pp_dest,
     sgid_idx: c_int,
 ) -> c_int {
-    // SAFETY: see the crate's doc comment.
-    unsafe {
-        legacy::connect(ctx, Path { port, mtu, sl, sgid_idx }, |_| Ok(vec![my_psn as u32]), dest)
-    }
+    legacy::connect(ctx, Path { port, mtu, sl, sgid_idx }, |_| Ok(vec![my_psn as u32]), dest)
 }
 
 /// Exchanges addresses with a server. Returns NULL, or its address for the caller to `free`.
@@ -115,8 +108,7 @@ pub unsafe extern "C" fn pp_rc_client_exch_dest(
     port: c_int,
     my_dest: *const pp_dest,
 ) -> *mut pp_dest {
-    // SAFETY: see the crate's doc comment.
-    unsafe { legacy::call::<pp_rc_context>(servername, port, my_dest) }
+    legacy::call::<pp_rc_context>(servername, port, my_dest)
 }
 
 /// Waits without limit for one client, and connects to it. Returns NULL, or its address for the
@@ -131,28 +123,24 @@ pub unsafe extern "C" fn pp_rc_server_exch_dest(
     my_dest: *const pp_dest,
     sgid_idx: c_int,
 ) -> *mut pp_dest {
-    // SAFETY: see the crate's doc comment.
-    unsafe { legacy::serve(ctx, Path { port: ib_port, mtu, sl, sgid_idx }, port, my_dest) }
+    legacy::serve(ctx, Path { port: ib_port, mtu, sl, sgid_idx }, port, my_dest)
 }
 
 /// Posts `n` receives for `size` bytes into `buf`, and returns how many it posted.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pp_rc_post_recv(ctx: *mut pp_rc_context, n: c_int) -> c_int {
-    // SAFETY: see the crate's doc comment.
-    unsafe { legacy::post_receives(ctx, n) }
+    legacy::post_receives(ctx, n)
 }
 
 /// Sends `size` bytes of `buf` with `send_flags`. Returns 0 or an errno.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pp_rc_post_send(ctx: *mut pp_rc_context) -> c_int {
-    // SAFETY: see the crate's doc comment.
-    unsafe { legacy::post_send(ctx, 0, 0) }
+    legacy::post_send(ctx, 0, 0)
 }
 
 /// Frees the context and what its fields hold. Returns 0 or 1;
 /// the context is gone either way.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pp_rc_close_ctx(ctx: *mut pp_rc_context) -> c_int {
-    // SAFETY: see the crate's doc comment.
-    unsafe { legacy::close(ctx, 1) }
+    legacy::close(ctx, 1)
 }

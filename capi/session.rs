@@ -1,4 +1,4 @@
-use crate::boundary::{self, SUCCESS, borrow, borrow_mut, copy_out, guard, numbered, within};
+use crate::boundary::{self, SUCCESS, copy_out, given, guard, numbered, within};
 use crate::config::{self, pp_config};
 use pingpong_core::diagnosis::{Error, Result};
 use pingpong_core::peer::Listener;
@@ -44,7 +44,7 @@ pub struct pp_result {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pp_open(config: *const pp_config, session: *mut *mut pp_session) -> c_int {
     numbered(|| {
-        // SAFETY: see the crate's doc comment.
+        // SAFETY: each is null, or what its type says, and `config` gives its own size.
         unsafe {
             boundary::present(session, "session")?.write(ptr::null_mut());
             let config = config::read(config)?;
@@ -65,7 +65,7 @@ fn with_session(
     body: impl FnOnce(&mut pp_session) -> Result<c_int>,
 ) -> c_int {
     numbered(|| {
-        let session = session.ok_or_else(|| Error::rule("session is NULL"))?;
+        let session = given(session, "session")?;
         let dialect = session.side.dialect();
         body(session).map_err(|error| error.in_dialect(dialect))
     })
@@ -87,10 +87,8 @@ impl pp_session {
 /// Starts listening without waiting, and returns the TCP port. A server needs this only to learn
 /// its port when `tcp_port` is 0, or to be ready before it starts a client.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn pp_listen(session: *mut pp_session) -> c_int {
-    numbered(|| {
-        // SAFETY: see the crate's doc comment.
-        let session = unsafe { borrow_mut(session, "session") }?;
+pub extern "C" fn pp_listen(session: Option<&mut pp_session>) -> c_int {
+    with_session(session, |session| {
         let listener = session.listen()?;
         Ok(session.listener()?.insert(listener).port().into())
     })
@@ -99,9 +97,12 @@ pub unsafe extern "C" fn pp_listen(session: *mut pp_session) -> c_int {
 /// Calls the server on `host`, or with NULL waits without limit for one client. After a failure
 /// here or in `pp_run`, the session can only be closed.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn pp_connect(session: *mut pp_session, host: *const c_char) -> c_int {
-    // SAFETY: see the crate's doc comment.
-    let (session, host) = unsafe { (session.as_mut(), boundary::text(host)) };
+pub unsafe extern "C" fn pp_connect(
+    session: Option<&mut pp_session>,
+    host: *const c_char,
+) -> c_int {
+    // SAFETY: it is null or a C string.
+    let host = unsafe { boundary::text(host) };
     with_session(session, |session| {
         let listener = if host.is_some() {
             session.listener().map(|_| None)
@@ -121,9 +122,8 @@ pub unsafe extern "C" fn pp_connect(session: *mut pp_session, host: *const c_cha
 
 /// Makes `exchanges` round trips, as the peer does too. It may be called again and again.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn pp_run(session: *mut pp_session, exchanges: i64) -> c_int {
-    // SAFETY: see the crate's doc comment.
-    with_session(unsafe { session.as_mut() }, |pp_session { side, stage, result }| {
+pub extern "C" fn pp_run(session: Option<&mut pp_session>, exchanges: i64) -> c_int {
+    with_session(session, |pp_session { side, stage, result }| {
         let settings = side.config.settings;
         let exchanges = match exchanges {
             PP_CONFIGURED_ITERS => settings.iterations.into(),
@@ -156,59 +156,52 @@ pub unsafe extern "C" fn pp_run(session: *mut pp_session, exchanges: i64) -> c_i
 /// Fills `result`, of `size` bytes. It is an error unless the last run passed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pp_get_result(
-    session: *const pp_session,
+    session: Option<&pp_session>,
     result: *mut pp_result,
     size: usize,
 ) -> c_int {
     let oldest = mem::offset_of!(pp_result, checked) + size_of::<u64>();
-    // SAFETY: see the crate's doc comment.
+    // SAFETY: `result` has `size` bytes.
     numbered(|| unsafe {
         let last =
-            borrow(session, "session")?.result.ok_or_else(|| Error::rule("no run has passed"))?;
+            given(session, "session")?.result.ok_or_else(|| Error::rule("no run has passed"))?;
         copy_out(&last, result, size, oldest).map(|()| SUCCESS)
     })
 }
 
-unsafe fn part<T>(
-    session: *const pp_session,
-    pick: impl FnOnce(&Opened) -> Result<*mut T>,
-) -> *mut T {
-    // SAFETY: see the crate's doc comment.
-    guard(|| pick(&unsafe { borrow(session, "session") }?.side)).unwrap_or(ptr::null_mut())
+fn part<T>(session: Option<&pp_session>, pick: impl FnOnce(&Opened) -> Result<*mut T>) -> *mut T {
+    guard(|| pick(&given(session, "session")?.side)).unwrap_or(ptr::null_mut())
 }
 
 /// The session's CQ, or NULL. The session owns it.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn pp_session_cq(session: *const pp_session) -> *mut ibv_cq {
-    // SAFETY: see the crate's doc comment.
-    unsafe { part(session, |side| Ok(side.queues.handles().cq)) }
+pub extern "C" fn pp_session_cq(session: Option<&pp_session>) -> *mut ibv_cq {
+    part(session, |side| Ok(side.queues.handles().cq))
 }
 
 /// The region that receives land in, or NULL. The session owns it.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn pp_session_mr(session: *const pp_session) -> *mut ibv_mr {
-    // SAFETY: see the crate's doc comment.
-    unsafe { part(session, |side| Ok(side.queues.handles().mr)) }
+pub extern "C" fn pp_session_mr(session: Option<&pp_session>) -> *mut ibv_mr {
+    part(session, |side| Ok(side.queues.handles().mr))
 }
 
 /// One of the session's QPs, or NULL. The session owns it. `pp_run` cannot follow traffic of the
 /// caller's own.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn pp_session_qp(session: *const pp_session, index: c_int) -> *mut ibv_qp {
+pub extern "C" fn pp_session_qp(session: Option<&pp_session>, index: c_int) -> *mut ibv_qp {
     let pick = |side: &Opened| {
         let qps = side.queues.handles().qps;
         within::<usize>("index", index, 0, qps.len() as i64 - 1).map(|index| qps[index])
     };
-    // SAFETY: see the crate's doc comment.
-    unsafe { part(session, pick) }
+    part(session, pick)
 }
 
 /// Frees the session and all that it owns, whatever this returns.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn pp_close(session: *mut pp_session) -> c_int {
+pub extern "C" fn pp_close(session: Option<Box<pp_session>>) -> c_int {
     numbered(|| {
-        // SAFETY: see the crate's doc comment.
-        let session = unsafe { Box::from_raw(boundary::present(session, "session")?) };
-        session.side.close().map(|()| SUCCESS)
+        let pp_session { side, .. } = *given(session, "session")?;
+        let dialect = side.dialect();
+        side.close().map(|()| SUCCESS).map_err(|error| error.in_dialect(dialect))
     })
 }

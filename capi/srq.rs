@@ -54,8 +54,7 @@ pub unsafe extern "C" fn pp_srq_init_ctx(
     port: c_int,
     use_event: c_int,
 ) -> *mut pp_srq_context {
-    // SAFETY: see the crate's doc comment.
-    unsafe { legacy::init(ib_dev, Creation { size, num_qp, rx_depth, port, use_event, flags: 0 }) }
+    legacy::init(ib_dev, Creation { size, num_qp, rx_depth, port, use_event, flags: 0 })
 }
 
 /// As `pp_srq_init_ctx`, with `PP_ODP` and the other features that the original keeps in globals.
@@ -69,8 +68,7 @@ pub unsafe extern "C" fn pp_srq_init_ctx_flags(
     use_event: c_int,
     flags: c_uint,
 ) -> *mut pp_srq_context {
-    // SAFETY: see the crate's doc comment.
-    unsafe { legacy::init(ib_dev, Creation { size, num_qp, rx_depth, port, use_event, flags }) }
+    legacy::init(ib_dev, Creation { size, num_qp, rx_depth, port, use_event, flags })
 }
 
 /// Takes each QP to RTS. Returns 0 or 1. The arrays have an entry for each QP.
@@ -84,13 +82,9 @@ pub unsafe extern "C" fn pp_srq_connect_ctx(
     dest: *const pp_dest,
     sgid_idx: c_int,
 ) -> c_int {
-    // SAFETY: see the crate's doc comment.
-    unsafe {
-        let psns = |count: usize| {
-            legacy::records(my_dest, count, "my_dest").map(|local| legacy::psns(&local))
-        };
-        legacy::connect(ctx, Path { port, mtu, sl, sgid_idx }, psns, dest)
-    }
+    let psns =
+        |count: usize| legacy::records(my_dest, count, "my_dest").map(|local| legacy::psns(&local));
+    legacy::connect(ctx, Path { port, mtu, sl, sgid_idx }, psns, dest)
 }
 
 /// Exchanges addresses with a server. Returns NULL, or its addresses for the caller to `free`.
@@ -101,8 +95,7 @@ pub unsafe extern "C" fn pp_srq_client_exch_dest(
     port: c_int,
     my_dest: *const pp_dest,
 ) -> *mut pp_dest {
-    // SAFETY: see the crate's doc comment.
-    unsafe { legacy::call::<pp_srq_context>(servername, port, my_dest) }
+    legacy::call::<pp_srq_context>(servername, port, my_dest)
 }
 
 /// Waits without limit for one client, and connects to it. Returns NULL, or its addresses for the
@@ -117,28 +110,24 @@ pub unsafe extern "C" fn pp_srq_server_exch_dest(
     my_dest: *const pp_dest,
     sgid_idx: c_int,
 ) -> *mut pp_dest {
-    // SAFETY: see the crate's doc comment.
-    unsafe { legacy::serve(ctx, Path { port: ib_port, mtu, sl, sgid_idx }, port, my_dest) }
+    legacy::serve(ctx, Path { port: ib_port, mtu, sl, sgid_idx }, port, my_dest)
 }
 
 /// Posts `n` receives for `size` bytes into `buf`, and returns how many it posted.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pp_srq_post_recv(ctx: *mut pp_srq_context, n: c_int) -> c_int {
-    // SAFETY: see the crate's doc comment.
-    unsafe { legacy::post_receives(ctx, n) }
+    legacy::post_receives(ctx, n)
 }
 
 /// Sends `size` bytes of `buf` with `send_flags`. Returns 0 or an errno.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pp_srq_post_send(ctx: *mut pp_srq_context, qp_index: c_int) -> c_int {
-    // SAFETY: see the crate's doc comment.
-    unsafe { legacy::post_send(ctx, qp_index, 0) }
+    legacy::post_send(ctx, qp_index, 0)
 }
 
 /// Frees the context and what its fields hold, of the QPs the first `num_qp`. Returns 0 or 1;
 /// unless `num_qp` is out of range, the context is gone either way.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pp_srq_close_ctx(ctx: *mut pp_srq_context, num_qp: c_int) -> c_int {
-    // SAFETY: see the crate's doc comment.
-    unsafe { legacy::close(ctx, num_qp) }
+    legacy::close(ctx, num_qp)
 }

@@ -53,10 +53,7 @@ pub unsafe extern "C" fn pp_ud_init_ctx(
     port: c_int,
     use_event: c_int,
 ) -> *mut pp_ud_context {
-    // SAFETY: see the crate's doc comment.
-    unsafe {
-        legacy::init(ib_dev, Creation { size, num_qp: 1, rx_depth, port, use_event, flags: 0 })
-    }
+    legacy::init(ib_dev, Creation { size, num_qp: 1, rx_depth, port, use_event, flags: 0 })
 }
 
 /// Takes the QP to RTS, and creates `ah`. Returns 0 or 1.
@@ -69,10 +66,7 @@ pub unsafe extern "C" fn pp_ud_connect_ctx(
     dest: *const pp_dest,
     sgid_idx: c_int,
 ) -> c_int {
-    // SAFETY: see the crate's doc comment.
-    unsafe {
-        legacy::connect(ctx, Path { port, mtu: 0, sl, sgid_idx }, |_| Ok(vec![my_psn as u32]), dest)
-    }
+    legacy::connect(ctx, Path { port, mtu: 0, sl, sgid_idx }, |_| Ok(vec![my_psn as u32]), dest)
 }
 
 /// Exchanges addresses with a server. Returns NULL, or its address for the caller to `free`.
@@ -82,8 +76,7 @@ pub unsafe extern "C" fn pp_ud_client_exch_dest(
     port: c_int,
     my_dest: *const pp_dest,
 ) -> *mut pp_dest {
-    // SAFETY: see the crate's doc comment.
-    unsafe { legacy::call::<pp_ud_context>(servername, port, my_dest) }
+    legacy::call::<pp_ud_context>(servername, port, my_dest)
 }
 
 /// Waits without limit for one client, and connects to it. Returns NULL, or its address for the
@@ -97,28 +90,24 @@ pub unsafe extern "C" fn pp_ud_server_exch_dest(
     my_dest: *const pp_dest,
     sgid_idx: c_int,
 ) -> *mut pp_dest {
-    // SAFETY: see the crate's doc comment.
-    unsafe { legacy::serve(ctx, Path { port: ib_port, mtu: 0, sl, sgid_idx }, port, my_dest) }
+    legacy::serve(ctx, Path { port: ib_port, mtu: 0, sl, sgid_idx }, port, my_dest)
 }
 
 /// Posts `n` receives for `size` bytes into `buf`, and returns how many it posted.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pp_ud_post_recv(ctx: *mut pp_ud_context, n: c_int) -> c_int {
-    // SAFETY: see the crate's doc comment.
-    unsafe { legacy::post_receives(ctx, n) }
+    legacy::post_receives(ctx, n)
 }
 
 /// Sends `size` bytes of `buf` with `send_flags`. Returns 0 or an errno.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pp_ud_post_send(ctx: *mut pp_ud_context, qpn: u32) -> c_int {
-    // SAFETY: see the crate's doc comment.
-    unsafe { legacy::post_send(ctx, 0, qpn) }
+    legacy::post_send(ctx, 0, qpn)
 }
 
 /// Frees the context and what its fields hold. Returns 0 or 1;
 /// the context is gone either way.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pp_ud_close_ctx(ctx: *mut pp_ud_context) -> c_int {
-    // SAFETY: see the crate's doc comment.
-    unsafe { legacy::close(ctx, 1) }
+    legacy::close(ctx, 1)
 }

@@ -18,9 +18,15 @@ fn sanitized(name: &str) -> [Line; 2] {
 
 #[test]
 fn the_library_is_clean() {
-    for case in
-        ["bad_arguments", "other_struct_sizes", "live_fields", "connecting", "resizing", "threads"]
-    {
+    for case in [
+        "bad_arguments",
+        "other_struct_sizes",
+        "live_fields",
+        "connecting",
+        "failed_close",
+        "resizing",
+        "threads",
+    ] {
         for line in sanitized("library") {
             line.args("sim0 -1").arg(case).on_sim("").run().passes();
         }

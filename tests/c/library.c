@@ -188,6 +188,19 @@ static void connecting(void)
 	free(two);
 }
 
+/* As with the originals, what could not be freed stays usable. */
+static void failed_close(void)
+{
+	struct pp_rc_context *ctx = looped(0);
+	struct ibv_pd *pd = ctx->pd;
+	struct ibv_context *context = ctx->context;
+	char own[16];
+	struct ibv_mr *own_mr = ibv_reg_mr(pd, own, sizeof own, 0);
+
+	CHECK(own_mr && pp_rc_close_ctx(ctx) == 1 && strstr(pp_last_error(), "Couldn't deallocate PD"));
+	CHECK(!ibv_dereg_mr(own_mr) && !ibv_dealloc_pd(pd) && !ibv_close_device(context));
+}
+
 static void resizing(void)
 {
 	struct pp_rc_context *ctx = looped(1);
@@ -349,6 +362,7 @@ int main(int argc, char **argv)
 		{ "querying", querying },           { "threads", threads },
 		{ "cycles", cycles },               { "closed_stderr", closed_stderr },
 		{ "set_up", set_up },               { "connecting", connecting },
+		{ "failed_close", failed_close },
 	};
 
 	CHECK(argc >= 4);

@@ -78,6 +78,7 @@ fn bad_arguments_are_errors() {
 fn the_fields_are_live() {
     library("live_fields");
     library("connecting");
+    library("failed_close");
 }
 
 #[test]
