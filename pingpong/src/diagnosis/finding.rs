@@ -4,10 +4,10 @@
 //! change; the words may. No line may contain a phrase of the originals, `bytes in` least of all,
 //! because scripts match those. docs/troubleshooting.md is indexed by these lines.
 
-use super::Dialect;
-use super::device::{AsyncEvent, GidEntry, PortState, Status};
-use super::terms::{Feature, Flaw, Resource, Setting, Stray};
 use super::verb::errno_text;
+use super::{
+    AsyncEvent, Dialect, Feature, Flaw, GidEntry, PortState, Resource, Setting, Status, Stray,
+};
 use serde::{Deserialize, Serialize};
 use std::net::{Ipv6Addr, SocketAddr};
 use std::time::Duration;

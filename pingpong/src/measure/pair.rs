@@ -1,8 +1,7 @@
 //! Measuring one pair, from either side. It prints nothing and installs no signal handler.
 
-use super::plan::{Plan, Request};
-use super::row::Row;
 use super::trial::{Finished, Trial};
+use super::{Plan, Request, Row};
 use crate::diagnosis::{Error, Finding, Flaw, Kind, Result};
 use crate::peer::{Caller, Counts, Hello, Message, Peer};
 use crate::run::{Length, Meter, Part, Role, Supervisor};

@@ -1,7 +1,7 @@
 //! The result for one size. docs/measuring.md describes its fields, which are those of `--json`.
 
-use super::plan::{Plan, Request};
 use super::trial::Finished;
+use super::{Plan, Request};
 use crate::diagnosis::Finding;
 use crate::peer::{Counts, Record};
 use crate::run::{Gaps, RoundTrips};

@@ -1,6 +1,6 @@
 //! One size of a plan: fresh QPs on both sides, the run that the plan calls for, and its counts.
 
-use super::plan::Plan;
+use super::Plan;
 use crate::diagnosis::{Error, Flaw, Progress, Result, over_limit};
 use crate::endpoint;
 use crate::peer::{Counts, Message, Record};

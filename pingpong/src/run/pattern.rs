@@ -1,7 +1,7 @@
 //! The bytes that `-c` sends. They depend on the message and the offset, so that stale, misplaced
 //! and reflected data all show.
 
-use super::workload::Role;
+use super::Role;
 use crate::diagnosis::{Finding, Kind, Result};
 use crate::verbs::{Link, Span};
 

@@ -2,7 +2,7 @@
 
 use super::pattern::{Pattern, verify_length};
 use super::receive_ring::ReceiveRing;
-use super::workload::{Role, Targets};
+use super::{Role, Targets};
 use crate::diagnosis::{Finding, Result};
 use crate::settings::Settings;
 use crate::verbs::{Link, Operation, SendRequest, Slots, Span};

@@ -1,13 +1,10 @@
 //! The pingpong: on each QP, one message each way in turn.
 
-use super::driver::Driver;
-use super::meter::Meter;
-use super::payload::Payload;
 use super::qp_index::QpIndex;
 use super::receive_ring::ReceiveRing;
-use super::timestamps::Gaps;
 use super::turns::{Half, Turns};
 use super::workload::{Part, Phase, Workload};
+use super::{Driver, Gaps, Meter, Payload};
 use crate::diagnosis::Result;
 use crate::peer::Counts;
 use crate::verbs::{Arrival, Link, Poller};

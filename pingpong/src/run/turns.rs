@@ -3,7 +3,7 @@
 //! A reply can complete before the send that it answers. A QP that sent again at once would then
 //! have two sends outstanding, and in time overrun its queue. So each waits for both.
 
-use super::workload::Role;
+use super::Role;
 use crate::settings::MAX_QPS;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,6 +1,6 @@
 //! What the driver runs: a protocol as plain state, which acts only through a `Link`.
 
-use super::meter::Meter;
+use super::Meter;
 use crate::diagnosis::{Progress, Result};
 use crate::peer::Counts;
 use crate::settings::Op;

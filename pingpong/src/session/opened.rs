@@ -1,7 +1,6 @@
 //! Queues for a pingpong, and the originals' exchange that connects them.
 
-use super::connection::{Connection, Offer};
-use super::observer::Observer;
+use super::{Connection, Observer, Offer};
 use crate::diagnosis::{Dialect, Error, Finding, Result};
 use crate::endpoint::{self, LocalPort};
 use crate::peer::{self, Answer, Caller, Control, Listener, Record, exchange};

@@ -1,7 +1,6 @@
 //! Working out why a run ended early.
 
-use super::connection::Connection;
-use super::opened::Opened;
+use super::{Connection, Opened};
 use crate::diagnosis::{Error, Finding, Kind, Progress, Setting, Status};
 use crate::os;
 use crate::peer::Deadline;

@@ -1,9 +1,6 @@
 //! The pingpong that two sides' settings call for.
 
-use super::connection::Connection;
-use super::observer::Observer;
-use super::opened::Opened;
-use super::postmortem::explain;
+use super::{Connection, Observer, Opened, explain};
 use crate::diagnosis::{Diagnosis, Finding, Kind, Result, Setting};
 use crate::peer::{Message, Record};
 use crate::run::{Check, Driver, Gaps, Payload, Pingpong, Role, Supervisor, Workload};

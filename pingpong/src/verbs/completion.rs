@@ -1,10 +1,10 @@
 //! Completion queues, basic and extended, and their channels.
 
+use super::Shape;
 use super::extended;
 use super::handle::{Owned, Plain};
 use super::memory::Domain;
-use super::queue_pair::Shape;
-use crate::diagnosis::{Error, Finding, Kind, LegacyLine, Result, Status, Verb, VerbResult};
+use crate::diagnosis::{Error, Finding, Kind, LegacyLine, Status, Verb, VerbResult};
 use crate::os;
 use rdma_sys::{ibv_create_cq_wc_flags as Fields, *};
 use std::ffi::{CStr, c_int};
@@ -14,29 +14,6 @@ use std::time::{Duration, Instant};
 use std::{array, ptr};
 
 const BATCH: usize = 32;
-
-pub enum Completion {
-    Sent { qp_number: u32, tag: u32 },
-    Received(Arrival),
-}
-
-#[derive(Clone, Copy)]
-pub struct Arrival {
-    pub qp_number: u32,
-    pub slot: u32,
-    /// Counting UD's routing header.
-    pub length: u32,
-    pub immediate: Option<u32>,
-    /// On a queue that records them.
-    pub timestamp: u64,
-}
-
-impl Arrival {
-    /// The immediate data of a message that must have some.
-    pub fn number(&self) -> Result<u32> {
-        self.immediate.ok_or_else(|| Kind::Corrupt.because(Finding::Unnumbered))
-    }
-}
 
 #[cold]
 pub(super) fn bad_completion(status: Status, id: u32, polled: usize) -> Error {

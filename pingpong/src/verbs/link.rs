@@ -1,9 +1,47 @@
 //! What a run may ask of its queues. Tests answer in virtual time, with no device.
 
-use super::{Completion, SendRequest, Slots, Span};
-use crate::diagnosis::Result;
+use super::{RemoteBuffer, Slots, Span};
+use crate::diagnosis::{Finding, Kind, Result};
 use std::os::fd::RawFd;
 use std::time::{Duration, Instant};
+
+#[derive(Clone, Copy, Debug)]
+pub enum Operation {
+    Send,
+    Write(RemoteBuffer),
+    Read(RemoteBuffer),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct SendRequest {
+    pub tag: u32,
+    pub span: Span,
+    pub operation: Operation,
+    pub immediate: Option<u32>,
+}
+
+pub enum Completion {
+    Sent { qp_number: u32, tag: u32 },
+    Received(Arrival),
+}
+
+#[derive(Clone, Copy)]
+pub struct Arrival {
+    pub qp_number: u32,
+    pub slot: u32,
+    /// Counting UD's routing header.
+    pub length: u32,
+    pub immediate: Option<u32>,
+    /// On a queue that records them.
+    pub timestamp: u64,
+}
+
+impl Arrival {
+    /// The immediate data of a message that must have some.
+    pub fn number(&self) -> Result<u32> {
+        self.immediate.ok_or_else(|| Kind::Corrupt.because(Finding::Unnumbered))
+    }
+}
 
 /// Looks at a part of a span, given the part's offset in it.
 pub trait Look: FnMut(usize, &[u8]) -> Result<()> {}

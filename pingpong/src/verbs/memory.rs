@@ -1,11 +1,9 @@
 //! Protection domains, and one registered region of any kind.
 
-use super::adapter::Adapter;
 use super::extended::{self, BufferVerbs};
 use super::handle::{Owned, Plain};
-use super::link::Look;
 use super::loans::{Loans, Use};
-use super::slots::{Slots, Span};
+use super::{Adapter, Look, Slots, Span};
 use crate::diagnosis::{Result, Verb, VerbResult};
 use crate::os;
 use crate::settings::{Memory, Op};

@@ -17,11 +17,11 @@ mod requests;
 mod slots;
 
 pub use adapter::{Adapter, Capabilities, Device, DeviceList, Port};
-pub use completion::{Arrival, Completion, RawCq};
+pub use completion::RawCq;
 pub use extended::unprotected_buffers_available;
-pub use link::{Link, Look, Poller, Woken};
+pub use link::{Arrival, Completion, Link, Look, Operation, Poller, SendRequest, Woken};
 pub use queue_pair::{Destination, Record, Shape};
 pub use queues::Queues;
 pub use regions::{MAX_REGION_BYTES, Regions, locked_memory};
-pub use requests::{Operation, RECEIVE_BATCH, SendRequest};
+pub use requests::RECEIVE_BATCH;
 pub use slots::{RemoteBuffer, Slots, Span};

@@ -1,11 +1,11 @@
 //! Creating a queue pair and taking it through its states.
 
+use super::Span;
 use super::extended;
 use super::handle::{Owned, Plain};
 use super::loans::Use;
 use super::memory::remote_access;
 use super::requests::{Built, QKEY};
-use super::slots::Span;
 use crate::diagnosis::{Verb, VerbResult};
 use crate::settings::{Op, ReceiveMode, Service, Settings, mtu_code};
 use rdma_sys::{ibv_qp_attr_mask as Mask, ibv_qp_create_send_ops_flags as Ops, ibv_qp_state::*, *};

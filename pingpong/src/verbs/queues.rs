@@ -1,14 +1,14 @@
 //! QPs and their CQ. They own their regions and count what each request lends to the device, which
 //! is what makes posting safe.
 
-use super::completion::{Arrival, Completion, CompletionQueue, RawCq, bad_completion};
+use super::completion::{CompletionQueue, RawCq, bad_completion};
 use super::handle::{Owned, Plain};
-use super::link::{Link, Look, Poller, Woken};
 use super::loans::{Loans, Use};
 use super::queue_pair::{self, Destination, QueuePair, Shape};
-use super::regions::Regions;
-use super::requests::{self, Built, Operation, SendRequest};
-use super::slots::{Slots, Span};
+use super::requests::{self, Built};
+use super::{
+    Arrival, Completion, Link, Look, Operation, Poller, Regions, SendRequest, Slots, Span, Woken,
+};
 use crate::diagnosis::{AsyncEvent, Result, Status, Verb, VerbResult};
 use crate::os;
 use crate::settings::{Memory, Op, ReceiveMode, Service};

@@ -1,9 +1,9 @@
 //! For callers who hold libibverbs' own pointers, and may change them between calls.
 
+use super::Queues;
 use super::extended;
 use super::handle::Destroy;
 use super::memory::Allocator;
-use super::queues::Queues;
 use crate::diagnosis::{Verb, VerbResult};
 use rdma_sys::*;
 use std::ffi::c_void;

@@ -1,10 +1,8 @@
 //! A protection domain, and the memory that is registered in it.
 
-use super::adapter::Adapter;
 use super::extended;
-use super::link::Look;
 use super::memory::{Domain, Region};
-use super::slots::{RemoteBuffer, Slots, Span};
+use super::{Adapter, Look, RemoteBuffer, Slots, Span};
 use crate::diagnosis::{Error, Finding, Result, Verb, VerbError, VerbResult, over_limit};
 use crate::os;
 use crate::settings::{MAX_SIZE, Op, Settings};

@@ -1,7 +1,7 @@
 //! Work requests, and posting them. They point to each other only during a post.
 
+use super::Operation;
 use super::handle::Plain;
-use super::slots::{RemoteBuffer, Span};
 use crate::diagnosis::{Verb, VerbResult};
 use rdma_sys::{ibv_send_flags as Flags, ibv_wr_opcode::*, *};
 use std::ffi::c_int;
@@ -11,21 +11,6 @@ use std::ptr;
 pub(super) const QKEY: u32 = 0x1111_1111;
 /// The most receives that one call posts.
 pub const RECEIVE_BATCH: u32 = 16;
-
-#[derive(Clone, Copy, Debug)]
-pub enum Operation {
-    Send,
-    Write(RemoteBuffer),
-    Read(RemoteBuffer),
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct SendRequest {
-    pub tag: u32,
-    pub span: Span,
-    pub operation: Operation,
-    pub immediate: Option<u32>,
-}
 
 /// A send, and its one scatter entry.
 pub struct Built {

@@ -1,0 +1,180 @@
+//! No file of the core or the library uses another that leads back to it, and the core's layers
+//! point one way.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::{fs, slice};
+use syn::visit::{self, Visit};
+
+/// Each may use only those after it.
+const LAYERS: &str = "commands measure session run endpoint peer host verbs os settings diagnosis";
+
+type Path = Vec<String>;
+type Graph = BTreeMap<Path, BTreeSet<Path>>;
+
+/// What one file says, with paths as they are written. Its tests are left out.
+#[derive(Default)]
+struct Mentions {
+    children: Vec<String>,
+    used: Vec<Path>,
+    reexported: Vec<Path>,
+}
+
+fn is_test(attributes: &[syn::Attribute]) -> bool {
+    attributes.iter().any(|attribute| match &attribute.meta {
+        syn::Meta::List(list) => list.path.is_ident("cfg") && list.tokens.to_string() == "test",
+        meta => meta.path().is_ident("test"),
+    })
+}
+
+fn flatten(tree: &syn::UseTree, prefix: &[String]) -> Vec<Path> {
+    let with = |name: &syn::Ident| [prefix, &[name.to_string()]].concat();
+    match tree {
+        syn::UseTree::Path(path) => flatten(&path.tree, &with(&path.ident)),
+        syn::UseTree::Name(name) => vec![with(&name.ident)],
+        syn::UseTree::Rename(name) => vec![with(&name.ident)],
+        syn::UseTree::Glob(_) => vec![prefix.to_vec()],
+        syn::UseTree::Group(all) => all.items.iter().flat_map(|one| flatten(one, prefix)).collect(),
+    }
+}
+
+impl Visit<'_> for Mentions {
+    fn visit_item_mod(&mut self, item: &syn::ItemMod) {
+        if !is_test(&item.attrs) {
+            assert!(item.content.is_none(), "{} needs a file of its own", item.ident);
+            self.children.push(item.ident.to_string());
+        }
+    }
+
+    fn visit_item_fn(&mut self, item: &syn::ItemFn) {
+        if !is_test(&item.attrs) {
+            visit::visit_item_fn(self, item);
+        }
+    }
+
+    fn visit_item_use(&mut self, item: &syn::ItemUse) {
+        let private = matches!(item.vis, syn::Visibility::Inherited);
+        if private { &mut self.used } else { &mut self.reexported }
+            .extend(flatten(&item.tree, &[]));
+    }
+
+    fn visit_visibility(&mut self, _: &syn::Visibility) {}
+
+    fn visit_path(&mut self, path: &syn::Path) {
+        let names = Vec::from_iter(path.segments.iter().map(|segment| segment.ident.to_string()));
+        self.used.extend((names.len() > 1).then_some(names));
+        visit::visit_path(self, path);
+    }
+}
+
+struct Crate(BTreeMap<Path, Mentions>);
+
+impl Crate {
+    /// `source` gives the text of the module at a path.
+    fn read(source: impl Fn(&[String]) -> String) -> Self {
+        let (mut modules, mut unread) = (BTreeMap::new(), vec![Path::new()]);
+        while let Some(module) = unread.pop() {
+            let mut mentions = Mentions::default();
+            mentions.visit_file(&syn::parse_file(&source(&module)).unwrap());
+            unread.extend(
+                mentions.children.iter().map(|name| [&module, slice::from_ref(name)].concat()),
+            );
+            modules.insert(module, mentions);
+        }
+        Self(modules)
+    }
+
+    fn in_folder(folder: &str) -> Self {
+        Self::read(|module| {
+            let stem = format!("{}/{folder}/{}", env!("CARGO_MANIFEST_DIR"), module.join("/"));
+            let files = [".rs", "/mod.rs", "/lib.rs"].map(|ending| stem.clone() + ending);
+            files.iter().find_map(|file| fs::read_to_string(file).ok()).unwrap()
+        })
+    }
+
+    /// The module that defines what `path` names, as written in `from`.
+    fn definer(&self, from: &Path, path: &[String]) -> Path {
+        let mut module = from.clone();
+        for name in path {
+            let here = &self.0[&module];
+            match name.as_str() {
+                "crate" => module.clear(),
+                "super" => drop(module.pop()),
+                "self" => {}
+                _ if here.children.contains(name) => module.push(name.clone()),
+                _ => {
+                    let onward = here.reexported.iter().find(|path| path[1..].last() == Some(name));
+                    return onward.map_or(module.clone(), |onward| self.definer(&module, onward));
+                }
+            }
+        }
+        module
+    }
+
+    fn graph(&self) -> Graph {
+        let uses = |(module, mentions): (&Path, &Mentions)| {
+            // After `use crate::a`, the path `a::B` goes on from there.
+            let in_full = |path: &Path| {
+                let import = mentions.used.iter().find_map(|import| {
+                    let import = import.strip_suffix(&["self".to_owned()]).unwrap_or(import);
+                    let ours = ["crate", "super"].contains(&import[0].as_str());
+                    (ours && import.last() == path.first()).then_some(import)
+                });
+                import.map_or(path.clone(), |import| [import, &path[1..]].concat())
+            };
+            let used = mentions.used.iter().map(|path| self.definer(module, &in_full(path)));
+            (module.clone(), used.filter(|used| used != module).collect())
+        };
+        self.0.iter().map(uses).collect()
+    }
+}
+
+/// What is left once all is taken away that uses nothing, or that nothing uses.
+fn tangled(mut graph: Graph) -> Vec<String> {
+    let is_loose = |graph: &Graph, module: &Path| {
+        !graph[module].iter().any(|used| graph.contains_key(used))
+            || !graph.values().any(|uses| uses.contains(module))
+    };
+    while let Some(loose) = graph.keys().find(|module| is_loose(&graph, module)) {
+        graph.remove(&loose.clone());
+    }
+    graph.keys().map(|module| module.join("::")).collect()
+}
+
+#[test]
+fn no_module_leads_back_to_itself() {
+    for folder in ["pingpong/src", "capi"] {
+        let graph = Crate::in_folder(folder).graph();
+        assert!(graph.values().flatten().count() > graph.len(), "{graph:?}");
+        assert_eq!(tangled(graph), [""; 0], "in {folder}");
+    }
+}
+
+#[test]
+fn the_layers_point_one_way() {
+    let depth = |module: &Path| LAYERS.split(' ').position(|layer| layer == module[0]).unwrap();
+    for (module, uses) in Crate::in_folder("pingpong/src").graph() {
+        for used in uses {
+            assert!(depth(&module) <= depth(&used), "{module:?} uses {used:?}");
+        }
+    }
+}
+
+#[test]
+fn a_cycle_is_found_however_it_is_spelt() {
+    for (back, cyclic) in [
+        ("use crate::a::Other;", false),
+        ("use crate::a::Inner;", true),
+        ("use super::a::{inner::Inner as Renamed};", true),
+        ("fn f() { crate::a::inner::g() }", true),
+        ("use crate::a::{self}; fn f(_: Vec<a::Inner>) {}", true),
+    ] {
+        let source = |module: &[String]| match module.join("::").as_str() {
+            "" => "mod a; mod b;",
+            "a" => "mod inner; pub use inner::Inner; pub struct Other;",
+            "a::inner" => "use crate::b::Thing;",
+            _ => back,
+        };
+        let found = tangled(Crate::read(|module| source(module).into()).graph());
+        assert_eq!(found, if cyclic { vec!["a::inner", "b"] } else { vec![] }, "{back}");
+    }
+}
