@@ -6,6 +6,7 @@
  *   tiny-cq    a CQ has one entry, whatever was asked for
  *   slow-start a QP takes a second to reach RTS
  *   no-ipv6    the kernel has no IPv6
+ *   open-once  the device cannot be opened a second time
  *   corrupt    the tenth request with a payload carries wrong bytes
  *   swallow    the tenth receive never completes
  */
@@ -72,7 +73,8 @@ static int poll_swallowing(struct ibv_cq *cq, int room, struct ibv_wc *wc)
 
 struct ibv_context *ibv_open_device(struct ibv_device *device)
 {
-	struct ibv_context *context = fails() ? NULL : REAL(ibv_open_device)(device);
+	static int opened;
+	struct ibv_context *context = fails() || (asked("open-once") && opened++) ? NULL : REAL(ibv_open_device)(device);
 
 	if (context) {
 		real_ops = context->ops;

@@ -6,6 +6,7 @@ mod support;
 mod c_library;
 mod chaos;
 mod compliance;
+mod core;
 mod exchange;
 mod failures;
 mod measuring;

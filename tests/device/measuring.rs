@@ -92,6 +92,13 @@ fn the_send_queue_drains_for_any_count_and_window() {
 }
 
 #[test]
+fn a_sweep_opens_its_device_once() {
+    let [server, client] =
+        ["", "-e -n 5 -s 8..64"].map(|flags| side("rc --json", flags).sabotaged("open-once"));
+    assert_eq!(both_pass(server, client).map(|run| run.json().len()), [4, 4]);
+}
+
+#[test]
 fn json_keeps_schema_1() {
     let rows = measure(
         "rc",

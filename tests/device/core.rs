@@ -1,0 +1,109 @@
+//! The core as other code calls it, within this process.
+
+use crate::support::*;
+use pingpong_core::diagnosis::{Kind, Result};
+use pingpong_core::measure::{Plan, Request, measure};
+use pingpong_core::run::Length;
+use pingpong_core::session::Opened;
+use pingpong_core::settings::{Config, Op, Transport};
+use pingpong_core::verbs::*;
+use std::iter::once;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+fn config(transport: Transport) -> Config {
+    let mut config = Config { device: Some(DEVICE.name.clone()), ..Config::new(transport) };
+    config.settings.events = true;
+    config
+}
+
+fn connect_to_itself(side: &mut Opened) {
+    let (settings, source, remote) = (side.config.settings, side.port.source(), side.records()[0]);
+    let to = Destination { settings, source, send_psn: remote.psn, remote, reads_in_flight: 1 };
+    side.queues.connect(0, &to).unwrap();
+}
+
+fn request(span: Span, operation: Operation) -> SendRequest {
+    SendRequest { tag: 0, span, operation, immediate: None }
+}
+
+fn panics(action: impl FnOnce() -> Result<()>) -> bool {
+    catch_unwind(AssertUnwindSafe(|| action().unwrap())).is_err()
+}
+
+/// Whether we may read the slot, and write it.
+fn access(queues: &mut Queues, span: Span) -> [bool; 2] {
+    [!panics(|| queues.read(span, |_, _: &[u8]| Ok(()))), !panics(|| queues.write(span, |_| ()))]
+}
+
+#[test]
+fn memory_is_out_of_reach_until_its_completion_is_taken() {
+    let mut side = Opened::new(config(Transport::Rc)).unwrap();
+    connect_to_itself(&mut side);
+    let queues = &mut side.queues;
+    let slots = queues.add_slots(4, 1000).unwrap();
+    let spans = [0, 1, 2, 3].map(|index| slots.span(index));
+    queues.receive(0, spans[0]).unwrap();
+    queues.receive_unread(0, 1).unwrap();
+    queues.send(0, spans[1..3].iter().map(|&span| request(span, Operation::Send))).unwrap();
+    let expected = [[false, false], [true, false], [true, false], [true, true]];
+    assert_eq!(spans.map(|span| access(queues, span)), expected);
+
+    let mut taken = 0;
+    wait_until("both have arrived, and their list has completed", || {
+        for position in 0..queues.poll().unwrap() {
+            // Taking one again gives nothing more back.
+            assert!(queues.completion(position).is_ok() && queues.completion(position).is_ok());
+            taken += 1;
+        }
+        taken == 3
+    });
+    assert_eq!(spans.map(|span| access(queues, span)), [[true; 2]; 4]);
+    assert_eq!(access(queues, Span::first_payload(&side.config.settings)), [false; 2]);
+    assert_eq!(access(queues, Span { length: 1001, ..spans[3] }), [false; 2]);
+}
+
+#[test]
+fn what_a_provider_would_crash_on_never_reaches_it() {
+    let mut side = Opened::new(config(Transport::Ud)).unwrap();
+    let span = Span::first_payload(&side.config.settings);
+    assert!(side.queues.send(0, once(request(span, Operation::Send))).is_err());
+    connect_to_itself(&mut side);
+    assert!(side.queues.send_prepared(0).is_err());
+    let write = Operation::Write(RemoteBuffer { address: 8, key: 0 });
+    assert!(side.queues.send(0, once(request(span, write))).is_err());
+    side.queues.prepare(0, request(span, Operation::Send)).unwrap();
+    assert!(catch_unwind(AssertUnwindSafe(|| connect_to_itself(&mut side))).is_err());
+    side.queues.send_prepared(0).unwrap();
+}
+
+#[test]
+fn a_measurement_returns_its_rows_and_its_verdict() {
+    let handlers = || {
+        let status = std::fs::read_to_string("/proc/self/status").unwrap();
+        let caught = status.lines().find_map(|line| line.strip_prefix("SigCgt:\t")).unwrap();
+        u64::from_str_radix(caught, 16).unwrap() & 1 << (libc::SIGINT - 1)
+    };
+    let adapter = pingpong_core::host::open(Some(&DEVICE.name)).unwrap();
+    let (_server, tcp_port) = serve(tool("rc --forever").on_device());
+    let sweep = |max_p99, cancelled| {
+        let request = Request {
+            config: Config { tcp_port, ..config(Transport::Rc) },
+            plan: Plan { op: Op::Send, smallest: 8, largest: 32, window: 1, segment: None },
+            length: Length::Count(20),
+            warmup: None,
+            max_p99: Some(max_p99),
+            max_loss: 0.0,
+        };
+        let measured =
+            measure(&adapter, "localhost", &request, &AtomicBool::new(cancelled), &mut ());
+        let rows = Vec::from_iter(measured.rows.iter().map(|row| (row.size, row.iters)));
+        (rows, measured.verdict.err().map(|error| (error.kind(), error.diagnoses().len())))
+    };
+    let (whole, minute) = (vec![(8, 20), (16, 20), (32, 20)], Duration::from_secs(60));
+    assert_eq!(sweep(minute, false), (whole.clone(), None));
+    assert_eq!(sweep(Duration::from_nanos(1), false), (whole, Some((Kind::Limit, 3))));
+    assert_eq!(sweep(minute, true), (vec![(8, 0)], Some((Kind::Limit, 1))));
+    assert_eq!(handlers(), 0);
+}
