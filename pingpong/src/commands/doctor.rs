@@ -83,7 +83,8 @@ pub fn main(arguments: &[OsString]) -> Result<ExitCode> {
 /// Whether the device gives what a run with `flag` needs. Only trying tells, for most of it.
 fn attempt(adapter: &Adapter, transport: Transport, flag: &str) -> Result<()> {
     let mut config = Config::new(transport);
-    (config.settings.size, config.settings.qps) = (256, 1);
+    config.settings.size = 256;
+    config.settings.qps = 1;
     config.settings.features.odp = flag == "-P";
     for found in flags_of(transport).filter(|found| flag.ends_with(found.short)) {
         found.switch_on(&mut config);

@@ -35,11 +35,8 @@ fn parse(transport: Transport) -> Option<(Config, Option<String>)> {
                 let (number, whole) = getopt::leading_number(text);
                 let Some(value) = flag.set(&mut config, number) else { return false };
                 if !whole || value != number {
-                    surprises.push(Finding::ReadAs {
-                        flag: flag.short,
-                        text: text.to_string_lossy().into_owned(),
-                        value,
-                    });
+                    let text = text.to_string_lossy().into_owned();
+                    surprises.push(Finding::ReadAs { flag: flag.short, text, value });
                 }
             }
         }

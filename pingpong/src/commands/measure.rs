@@ -4,14 +4,14 @@ use super::arguments::{parse, usage_error, value};
 use super::flags::flags_of;
 use super::output::{self, complain, print};
 use super::table::Table;
-use super::units;
+use super::units::{self, integer};
 use crate::diagnosis::{Error, Result};
 use crate::host;
 use crate::measure::{Plan, Request, follow, measure};
 use crate::os::INTERRUPTED;
 use crate::run::Length;
 use crate::session::Opened;
-use crate::settings::{self, Config, Op, Transport};
+use crate::settings::{self, Config, Op, Settings, Transport};
 use getopts::{Matches, Options};
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -55,16 +55,14 @@ pub fn main(transport: Transport, arguments: &[OsString]) -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     };
     let host = matches.free.first();
-    let wrong_side = if host.is_some() { Side::Server } else { Side::Client };
-    if let Some((name, ..)) =
-        OPTIONS.iter().find(|(name, _, side, _)| *side == wrong_side && matches.opt_present(name))
-    {
-        let side = if host.is_some() {
-            "the server, which has no HOST"
-        } else {
-            "the client, which names a HOST"
-        };
-        return Err(usage_error(format!("--{name} is for {side}")));
+    let (other, whose) = match host {
+        Some(_) => (Side::Server, "the server, which has no HOST"),
+        None => (Side::Client, "the client, which names a HOST"),
+    };
+    for (name, _, side, _) in OPTIONS {
+        if side == other && matches.opt_present(name) {
+            return Err(usage_error(format!("--{name} is for {whose}")));
+        }
     }
     let (config, sizes) = read_config(transport, &matches)?;
     let json = matches.opt_present("json");
@@ -116,7 +114,7 @@ fn read_config(transport: Transport, matches: &Matches) -> Result<(Config, (u32,
                 // Unlike the originals, this takes a number only if it is kept as written.
                 let set = |text: &str| {
                     let (mut changed, number) =
-                        (config.clone(), units::integer(text).or(text.parse().ok())?);
+                        (config.clone(), integer(text).or(text.parse().ok())?);
                     (flag.set(&mut changed, number)? == number).then_some(changed)
                 };
                 config = value(matches, flag.long, "a number that this option allows", set)?
@@ -124,15 +122,11 @@ fn read_config(transport: Transport, matches: &Matches) -> Result<(Config, (u32,
             }
         }
     }
-    let settings = &mut config.settings;
-    settings.traffic_class =
-        value(matches, "tclass", "0 to 255", units::integer)?.unwrap_or(settings.traffic_class);
-    settings.flow_label = value(matches, "flow-label", "0 to 1048575", units::integer)?
-        .unwrap_or(settings.flow_label);
-    settings.hop_limit =
-        value(matches, "hop-limit", "0 to 255", units::integer)?.unwrap_or(settings.hop_limit);
-    settings.pkey_index =
-        value(matches, "pkey-index", "0 to 65535", units::integer)?.unwrap_or(settings.pkey_index);
+    let Settings { traffic_class, flow_label, hop_limit, pkey_index, .. } = &mut config.settings;
+    *traffic_class = value(matches, "tclass", "0 to 255", integer)?.unwrap_or(*traffic_class);
+    *flow_label = value(matches, "flow-label", "0 to 1048575", integer)?.unwrap_or(*flow_label);
+    *hop_limit = value(matches, "hop-limit", "0 to 255", integer)?.unwrap_or(*hop_limit);
+    *pkey_index = value(matches, "pkey-index", "0 to 65535", integer)?.unwrap_or(*pkey_index);
     config.bind = value(matches, "bind", "an IP address", |text| text.parse().ok())?;
     config.stall_limit = match matches.opt_strs("timeout").pop() {
         Some(text) => settings::parse_stall_limit("--timeout", &text)?,
@@ -148,7 +142,7 @@ fn read_request(config: Config, sizes: (u32, u32), matches: &Matches) -> Result<
         op: value(matches, "op", "send, write or read", op)?.unwrap_or_default(),
         smallest: sizes.0,
         largest: sizes.1,
-        window: value(matches, "window", "a count", units::integer)?.unwrap_or(1),
+        window: value(matches, "window", "a count", integer)?.unwrap_or(1),
         segment: given("reliable").then_some(settings.path_mtu().unwrap_or(4096)),
     };
     let [seconds, microseconds] = [1.0, 1e-6].map(|unit| move |text: &str| units::time(text, unit));
@@ -157,7 +151,7 @@ fn read_request(config: Config, sizes: (u32, u32), matches: &Matches) -> Result<
         config,
         plan,
         length: duration.map_or(Length::Count(settings.iterations.into()), Length::Time),
-        warmup: value(matches, "warmup", "a count", units::integer::<u32>)?.map(u64::from),
+        warmup: value(matches, "warmup", "a count", integer::<u32>)?.map(u64::from),
         max_p99: value(matches, "max-p99", "a time such as 20us or 1.5ms", microseconds)?,
         max_loss: value(matches, "max-loss", "0 to 1, or a percentage", units::fraction)?
             .unwrap_or(0.0),

@@ -39,11 +39,8 @@ pub fn print_json_error(error: &Error) {
 
 pub fn gap_lines(gaps: &Gaps) -> String {
     let average = format!("{:.6}", gaps.average()).replace("NaN", "-nan");
-    let figures =
-        [("Max", gaps.max.to_string()), ("Min", gaps.min.to_string()), ("Average", average)];
-    figures
-        .map(|(name, value)| format!("{name} receive completion clock cycles = {value}\n"))
-        .concat()
+    let what = "receive completion clock cycles";
+    format!("Max {what} = {}\nMin {what} = {}\nAverage {what} = {average}\n", gaps.max, gaps.min)
 }
 
 pub fn complain(text: impl Display) {

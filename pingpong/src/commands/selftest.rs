@@ -5,7 +5,7 @@ use super::{arguments::parse, sim};
 use crate::diagnosis::{Error, PortState, Result};
 use crate::host;
 use crate::session::{Connection, Offer, Opened, Prepared};
-use crate::settings::{self, Config, Transport};
+use crate::settings::{self, Config, Settings, Transport};
 use getopts::Options;
 use std::ffi::OsString;
 use std::net::Ipv4Addr;
@@ -20,22 +20,16 @@ const RELAUNCHED: &str = "PINGPONG_SELFTEST_ON_SIM";
 
 pub fn main(arguments: &[OsString], sim_library: &[u8]) -> Result<ExitCode> {
     let mut options = Options::new();
-    options.optmulti(
-        "d",
-        "ib-dev",
-        "RDMA device (default: the first); sim0 is the software device",
-        "DEV",
-    );
+    let help = "RDMA device (default: the first); sim0 is the software device";
+    options.optmulti("d", "ib-dev", help, "DEV");
     let brief = "Usage: ibv_pingpong selftest [-d DEV]\n\nRuns both ends of every transport on one device, checking every byte.";
     let Some(matches) = parse(options, brief, arguments, 0)? else {
         return Ok(ExitCode::SUCCESS);
     };
     let wanted = matches.opt_strs("ib-dev").pop();
     if wanted.as_deref() == Some("sim0") && std::env::var_os(RELAUNCHED).is_none() {
-        return sim::exec(
-            Command::new("/proc/self/exe").arg("selftest").args(arguments).env(RELAUNCHED, "1"),
-            sim_library,
-        );
+        let mut again = Command::new("/proc/self/exe");
+        return sim::exec(again.arg("selftest").args(arguments).env(RELAUNCHED, "1"), sim_library);
     }
 
     let adapter = host::open(wanted.as_deref())?;
@@ -52,14 +46,13 @@ pub fn main(arguments: &[OsString], sim_library: &[u8]) -> Result<ExitCode> {
     let mut status = ExitCode::SUCCESS;
     for transport in Transport::ALL {
         let (device, bind) = (Some(adapter.name()), Some(Ipv4Addr::LOCALHOST.into()));
-        let mut config =
-            Config { device, bind, ib_port, stall_limit, tcp_port: 0, ..Config::new(transport) };
-        let settings = &mut config.settings;
+        let mut settings = Settings::new(transport);
+        let size = settings.path_mtu().map_or(settings.size.min(mtu), |_| settings.size);
         // Both ends may share a core, and pollers would then take turns by the time slice.
-        (settings.events, settings.check, settings.iterations, settings.mtu) =
-            (true, true, EXCHANGES, mtu);
-        settings.size =
-            if transport == Transport::Ud { settings.size.min(mtu) } else { settings.size };
+        settings =
+            Settings { events: true, check: true, iterations: EXCHANGES, mtu, size, ..settings };
+        let config =
+            Config { settings, device, bind, ib_port, stall_limit, tcp_port: 0, gid_index: None };
         let row =
             format!("{transport:<9} {:>4} {:>6} {EXCHANGES:>10}", settings.qps, settings.size);
         let result = both_ends(config).map_or_else(

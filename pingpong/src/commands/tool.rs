@@ -26,9 +26,8 @@ Options:
 /// `sim_library` is the shared object of the software device.
 pub fn ibv_pingpong(sim_library: &'static [u8]) -> ExitCode {
     let arguments: Vec<OsString> = std::env::args_os().skip(1).collect();
-    let (command, rest) = arguments
-        .split_first()
-        .map_or((Default::default(), &[][..]), |(first, rest)| (first.to_string_lossy(), rest));
+    let command = arguments.first().map(|first| first.to_string_lossy()).unwrap_or_default();
+    let rest = arguments.get(1..).unwrap_or_default();
     let show = |text: &str| {
         print(text);
         Ok(ExitCode::SUCCESS)

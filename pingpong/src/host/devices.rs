@@ -6,18 +6,13 @@ use std::path::Path;
 
 /// The device list, or why it is empty.
 pub fn list_devices(wanted: Option<&str>) -> Result<DeviceList> {
-    let missing = |line: LegacyLine| {
-        Error::new(Kind::NoDevice).because_all(missing_devices(Path::new("/"))).then(line)
-    };
-    let list = DeviceList::get().map_err(|error| missing(LegacyLine::Verb(error)))?;
-    if list.iter().next().is_none() {
-        return Err(missing(
-            wanted
-                .map_or("No IB devices found".into(), |name| format!("IB device {name} not found"))
-                .into(),
-        ));
+    let missing = || Error::new(Kind::NoDevice).because_all(missing_devices(Path::new("/")));
+    let list = DeviceList::get().map_err(|error| missing().then(LegacyLine::Verb(error)))?;
+    match (list.iter().count(), wanted) {
+        (0, None) => Err(missing().then("No IB devices found")),
+        (0, Some(name)) => Err(missing().then(format!("IB device {name} not found"))),
+        _ => Ok(list),
     }
-    Ok(list)
 }
 
 /// The device called `wanted`, or else the first.

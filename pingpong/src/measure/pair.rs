@@ -166,12 +166,11 @@ impl<R: Report> Pair<'_, R> {
     fn plain(&mut self, mut side: Opened, peer: Connection, warmup: u64) -> Result<()> {
         let (mut config, local, remote) = (pinned(&side), side.records()[0], peer.remote[0]);
         let (size, exchanges) = (config.settings.size, config.settings.iterations.into());
-        let (leads, meter) = (
-            peer.role == Role::Client,
-            Meter::new(warmup, Length::Count(exchanges - warmup), peer.paired),
-        );
+        let meter = Meter::new(warmup, Length::Count(exchanges - warmup), peer.paired);
+        let leads = peer.role == Role::Client;
         let mut prepared = Prepared::new(&mut side, peer, self.report)?;
-        (prepared.pingpong.meter, self.size) = (Some(meter), size);
+        prepared.pingpong.meter = Some(meter);
+        self.size = size;
         let Outcome { checked, gaps, notes, .. } =
             prepared.run(&mut side, exchanges, Some(self))?;
         notes.into_iter().for_each(|diagnosis| self.report.note(diagnosis));
@@ -182,12 +181,8 @@ impl<R: Report> Pair<'_, R> {
         let own = Counts { sent: made, received: made, ..Counts::default() };
         let plan = Plan { op: Op::Send, smallest: size, largest: size, window: 1, segment: None };
         config.settings.check = checked;
-        self.add(Row::new(
-            &config,
-            &plan,
-            size,
-            Finished { local, remote, own, peer: own, gaps, reading },
-        ));
+        let finished = Finished { local, remote, own, peer: own, gaps, reading };
+        self.add(Row::new(&config, &plan, size, finished));
         Ok(())
     }
 

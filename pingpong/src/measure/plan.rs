@@ -2,7 +2,7 @@
 
 use crate::diagnosis::{Error, Result, over_limit};
 use crate::run::Length;
-use crate::settings::{Config, Op, Settings, Transport};
+use crate::settings::{Config, Op, Service, Settings};
 use serde::{Deserialize, Serialize};
 use std::iter;
 use std::time::Duration;
@@ -52,34 +52,23 @@ impl Plan {
         settings.validate()?;
         over_limit("the size", self.largest.into(), MAX_SIZE.into())?;
         over_limit("the window", self.window.into(), MAX_WINDOW.into())?;
-        let (transport, features, reliable) =
-            (settings.transport, settings.features, self.segment.is_some());
+        let (service, features) = (settings.service(), settings.features);
+        let (datagram, resends) = (service == Service::Datagram, service.resends());
+        let (reliable, sends) = (self.segment.is_some(), self.op == Op::Send);
+        let bad_segment = |bytes: u32| !(256..=4096).contains(&bytes) || bytes % 8 != 0;
+        let untimed = features.timestamps && (self.window > 1 || self.op == Op::Read);
+        let open = features.implicit_odp && !sends;
         Error::first_of([
             (self.smallest > self.largest, "a range of sizes goes from the smaller to the larger"),
-            (self.smallest == 0 && transport != Transport::Ud, "only ud has messages of size 0"),
+            (self.smallest == 0 && !datagram, "only ud has messages of size 0"),
             (self.window == 0, "--window must be at least 1"),
-            (self.op == Op::Write && transport == Transport::Ud, "ud has no RDMA write"),
-            (
-                self.op == Op::Read && !transport.service().resends(),
-                "only rc and srq have RDMA read",
-            ),
-            (
-                reliable && transport.service().resends(),
-                "--reliable is for uc and ud; rc and srq are reliable already",
-            ),
-            (reliable && self.op != Op::Send, "--reliable works with --op send only"),
-            (
-                self.segment.is_some_and(|bytes| !(256..=4096).contains(&bytes) || bytes % 8 != 0),
-                "a segment is 256 to 4096 bytes long",
-            ),
-            (
-                features.implicit_odp && self.op != Op::Send,
-                "-O would open all memory to the peer; use -o with --op",
-            ),
-            (
-                features.timestamps && (self.window > 1 || self.op == Op::Read),
-                "-t times receives, so it excludes --window and --op read",
-            ),
+            (self.op == Op::Write && datagram, "ud has no RDMA write"),
+            (self.op == Op::Read && !resends, "only rc and srq have RDMA read"),
+            (reliable && resends, "--reliable is for uc and ud; rc and srq are reliable already"),
+            (reliable && !sends, "--reliable works with --op send only"),
+            (self.segment.is_some_and(bad_segment), "a segment is 256 to 4096 bytes long"),
+            (open, "-O would open all memory to the peer; use -o with --op"),
+            (untimed, "-t times receives, so it excludes --window and --op read"),
         ])
     }
 

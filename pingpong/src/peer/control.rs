@@ -115,17 +115,14 @@ impl Control {
         pick: impl FnOnce(Message) -> Option<T>,
     ) -> Result<T> {
         let deadline = Deadline::after(limit);
-        loop {
-            match self.receive(deadline.left())? {
-                Some(Message::Alive {} | Message::Stop {}) if !deadline.has_passed() => {}
-                Some(Message::Alive {} | Message::Stop {}) | None => {
-                    return Err(Error::stalled(limit.unwrap_or_default()));
-                }
-                Some(message) => {
-                    return pick(message).ok_or_else(|| Error::bad_message(Flaw::OutOfTurn));
-                }
+        while let Some(message) = self.receive(deadline.left())? {
+            if !matches!(message, Message::Alive {} | Message::Stop {}) {
+                return pick(message).ok_or_else(|| Error::bad_message(Flaw::OutOfTurn));
+            } else if deadline.has_passed() {
+                break;
             }
         }
+        Err(Error::stalled(limit.unwrap_or_default()))
     }
 
     /// Tells the peer why we fail, once, and adds whatever it has to say.

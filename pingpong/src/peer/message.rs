@@ -45,11 +45,9 @@ impl Failure {
     const MAX_LINES: usize = 8;
 
     pub fn new<'error>(kind: Kind, findings: impl Iterator<Item = &'error Finding>) -> Self {
-        let (lines, diagnoses) = (findings.take(Self::MAX_LINES))
-            .map(|finding| {
-                (finding.to_string(), serde_json::json!(Diagnosis::from(finding.clone())))
-            })
-            .unzip();
+        let data = |finding: &Finding| serde_json::json!(Diagnosis::from(finding.clone()));
+        let findings = findings.take(Self::MAX_LINES);
+        let (lines, diagnoses) = findings.map(|one| (one.to_string(), data(one))).unzip();
         Self { kind, lines, diagnoses }
     }
 

@@ -70,7 +70,8 @@ impl Meter {
 
     /// By `now`, this many are over.
     pub fn advance(&mut self, done: u64, now: Instant) {
-        (self.done, self.now) = (done.min(self.total()), Some(now));
+        self.done = done.min(self.total());
+        self.now = Some(now);
         if self.started.is_none() && done >= self.warmup {
             self.started = Some(now);
         }

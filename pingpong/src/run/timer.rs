@@ -51,7 +51,8 @@ impl Timer {
         if expired {
             // The next answer may be to the earlier attempt, and so seem too quick. That corrects
             // itself, whereas a lossy link may never leave an unambiguous round trip to time.
-            (self.timed, self.expiries) = (Some((0, now)), self.expiries + 1);
+            self.timed = Some((0, now));
+            self.expiries += 1;
             self.deadline = Some(now + self.interval());
         }
         expired

@@ -106,7 +106,9 @@ impl Connection {
             _ => (may_end && matches!(message, Message::Bye {})).then_some(None),
         });
         let Some((remote, buffer)) = heard?.flatten() else { return Ok(false) };
-        (self.remote, self.buffer, self.posted) = (remote, buffer, 0);
+        self.remote = remote;
+        self.buffer = buffer;
+        self.posted = 0;
         Ok(true)
     }
 

@@ -4,7 +4,7 @@ use super::extended;
 use super::handle::{Owned, Plain};
 use crate::diagnosis::{AsyncEvent, Finding, GidEntry, GidType, PortState, Verb, VerbResult};
 use crate::os;
-use rdma_sys::*;
+use rdma_sys::{ibv_port_state::*, *};
 use std::ffi::{CStr, c_int};
 use std::marker::PhantomData;
 use std::mem::{MaybeUninit, offset_of};
@@ -59,22 +59,21 @@ impl Device<'_> {
     }
 
     pub fn open(self) -> VerbResult<Adapter> {
-        // SAFETY: the device is live, and the adapter owns the context that it is lent.
+        // SAFETY: the device is live, and the adapter owns the new context.
         unsafe {
-            let owned = Owned::created(ibv_open_device(self.0), Verb::OpenDevice)?;
-            Ok(Adapter::new(owned.raw(), owned))
+            let context = ibv_open_device(self.0);
+            let owned = Owned::created(context, Verb::OpenDevice)?;
+            Ok(Adapter { owned: Rc::new(owned), ..Adapter::lent(context) })
         }
     }
 }
 
 /// An open device. Whatever is created on it holds a clone, and the last one closes it.
 #[derive(Clone)]
-pub struct Adapter(Rc<Context>);
-
-struct Context {
+pub struct Adapter {
     raw: *mut ibv_context,
     /// None if `raw` is only lent.
-    owned: Owned<ibv_context>,
+    pub(super) owned: Rc<Owned<ibv_context>>,
     name: String,
     iwarp: bool,
     async_fd: RawFd,
@@ -121,56 +120,39 @@ impl Port {
 impl Adapter {
     /// # Safety
     /// `raw` is open for as long as any clone of the result lives.
-    unsafe fn new(raw: *mut ibv_context, owned: Owned<ibv_context>) -> Self {
+    pub unsafe fn lent(raw: *mut ibv_context) -> Self {
         // SAFETY: an open context keeps its device alive.
         let (name, transport, async_fd) = unsafe {
             let device = (*raw).device;
             (Device::from_raw(device).name(), (*device).transport_type, (*raw).async_fd)
         };
         let iwarp = transport == ibv_transport_type::IBV_TRANSPORT_IWARP;
-        Self(Rc::new(Context { raw, owned, name, iwarp, async_fd }))
-    }
-
-    /// # Safety
-    /// `raw` is open for as long as any clone of the result lives.
-    pub unsafe fn lent(raw: *mut ibv_context) -> Self {
-        // SAFETY: the contract is the same.
-        unsafe { Self::new(raw, Owned::NONE) }
+        Self { raw, owned: Rc::new(Owned::NONE), name, iwarp, async_fd }
     }
 
     pub(super) fn raw(&self) -> *mut ibv_context {
-        self.0.raw
-    }
-
-    /// Leaves the context open, if this is the last clone.
-    pub(super) fn disown(self) {
-        if let Some(mut context) = Rc::into_inner(self.0) {
-            context.owned.disown();
-        }
+        self.raw
     }
 
     /// As dropping, but reports a failure.
     pub fn close(self) -> VerbResult<()> {
-        Rc::into_inner(self.0).map_or(Ok(()), |mut context| context.owned.release())
+        Rc::into_inner(self.owned).map_or(Ok(()), |mut context| context.release())
     }
 
     pub fn name(&self) -> String {
-        self.0.name.clone()
+        self.name.clone()
     }
 
     pub fn is_iwarp(&self) -> bool {
-        self.0.iwarp
+        self.iwarp
     }
 
     pub fn capabilities(&self) -> VerbResult<Capabilities> {
         let mut attr = ibv_device_attr_ex::zeroed();
         // SAFETY: the context is open, and the size given is that of `attr`.
         Verb::QueryDevice.check(unsafe {
-            match extended::query_device_ex(self.raw(), ptr::null(), &mut attr, size_of_val(&attr))
-            {
-                libc::EOPNOTSUPP | libc::ENOSYS => {
-                    ibv_query_device(self.raw(), &mut attr.orig_attr)
-                }
+            match extended::query_device_ex(self.raw, ptr::null(), &mut attr, size_of_val(&attr)) {
+                libc::EOPNOTSUPP | libc::ENOSYS => ibv_query_device(self.raw, &mut attr.orig_attr),
                 status => status,
             }
         })?;
@@ -200,17 +182,15 @@ impl Adapter {
         const LINK_LAYER_ETHERNET: u8 = 2;
         let mut attr = ibv_port_attr::zeroed();
         // SAFETY: the context is open, and this call writes a prefix of `attr`.
-        let status = unsafe { ibv_query_port(self.raw(), number, (&raw mut attr).cast()) };
+        let status = unsafe { ibv_query_port(self.raw, number, (&raw mut attr).cast()) };
         Verb::QueryPort.check(status)?;
         let bytes = |mtu: u32| 128 << mtu.min(5);
         Ok(Port {
             number,
             state: match attr.state {
-                ibv_port_state::IBV_PORT_INIT => PortState::Init,
-                ibv_port_state::IBV_PORT_ARMED => PortState::Armed,
-                ibv_port_state::IBV_PORT_ACTIVE | ibv_port_state::IBV_PORT_ACTIVE_DEFER => {
-                    PortState::Active
-                }
+                IBV_PORT_INIT => PortState::Init,
+                IBV_PORT_ARMED => PortState::Armed,
+                IBV_PORT_ACTIVE | IBV_PORT_ACTIVE_DEFER => PortState::Active,
                 _ => PortState::Down,
             },
             ethernet: attr.link_layer == LINK_LAYER_ETHERNET,
@@ -233,7 +213,7 @@ impl Adapter {
         let mut gid = ibv_gid { raw: [0; 16] };
         // SAFETY: the context is open, and every view of the union is plain bytes.
         unsafe {
-            Verb::QueryGid.check(ibv_query_gid(self.raw(), port, index as c_int, &mut gid))?;
+            Verb::QueryGid.check(ibv_query_gid(self.raw, port, index as c_int, &mut gid))?;
             Ok(gid.raw.into())
         }
     }
@@ -242,17 +222,10 @@ impl Adapter {
     pub fn gids(&self, port: u8) -> VerbResult<Vec<GidEntry>> {
         // The call covers every port, and fails unless there is room for them all.
         let room = self.ports().map(|port| port.gid_table_length).sum();
-        let mut table: Vec<_> = (0..room).map(|_| ibv_gid_entry::zeroed()).collect();
+        let mut table = Vec::from_iter((0..room).map(|_| ibv_gid_entry::zeroed()));
+        let (start, size) = (table.as_mut_ptr(), size_of::<ibv_gid_entry>());
         // SAFETY: `table` has `room` entries of the size given.
-        let count = unsafe {
-            extended::_ibv_query_gid_table(
-                self.raw(),
-                table.as_mut_ptr(),
-                room,
-                0,
-                size_of::<ibv_gid_entry>(),
-            )
-        };
+        let count = unsafe { extended::_ibv_query_gid_table(self.raw, start, room, 0, size) };
         table.truncate(usize::try_from(count).map_err(|_| Verb::QueryGid.failed(-count as i32))?);
         let entries =
             table.iter().filter(|entry| entry.port_num == u32::from(port)).map(|entry| GidEntry {
@@ -270,7 +243,7 @@ impl Adapter {
     }
 
     pub fn async_fd(&self) -> RawFd {
-        self.0.async_fd
+        self.async_fd
     }
 
     /// The next queued event that could explain a failure on `port`. Never blocks.
@@ -280,7 +253,7 @@ impl Adapter {
             let raw = raw.as_mut_ptr();
             // SAFETY: the call fills the event. It is read as integers, never as the Rust enum.
             let (event, event_port) = unsafe {
-                if ibv_get_async_event(self.raw(), raw) != 0 {
+                if ibv_get_async_event(self.raw, raw) != 0 {
                     return None;
                 }
                 let kind =

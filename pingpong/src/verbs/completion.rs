@@ -102,7 +102,8 @@ impl CompletionQueue {
             let mut status = ibv_start_poll(cq, &mut ibv_poll_cq_attr { comp_mask: 0 });
             while status == 0 {
                 let entry = &mut self.entries[self.polled];
-                (entry.wr_id, entry.status) = ((*cq).wr_id, (*cq).status);
+                entry.wr_id = (*cq).wr_id;
+                entry.status = (*cq).status;
                 entry.qp_num = ibv_wc_read_qp_num(cq);
                 if entry.status == Status::SUCCESS.0 {
                     entry.byte_len = ibv_wc_read_byte_len(cq);

@@ -203,14 +203,10 @@ impl Region {
         let length = (offset + length).next_multiple_of(4).min(self.slots.bytes() as usize) - from;
         // SAFETY: the range lies in the region, on the host and on the device.
         way.check(unsafe {
-            let host = self.start.add(from).cast();
+            let (host, at) = (self.start.add(from).cast(), from as u64);
             match dm.as_ref().map(|dm| (dm.memcpy_to_dm, dm.memcpy_from_dm)) {
-                Some((Some(copy), _)) if way == Verb::CopyToDm => {
-                    copy(dm, from as u64, host, length)
-                }
-                Some((_, Some(copy))) if way == Verb::CopyFromDm => {
-                    copy(host, dm, from as u64, length)
-                }
+                Some((Some(copy), _)) if way == Verb::CopyToDm => copy(dm, at, host, length),
+                Some((_, Some(copy))) if way == Verb::CopyFromDm => copy(host, dm, at, length),
                 _ => 0,
             }
         })

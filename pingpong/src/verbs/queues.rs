@@ -56,7 +56,8 @@ impl Queues {
             let (cq, mut srq) = (CompletionQueue::create(&regions.domain, &shape)?, Owned::NONE);
             if shape.receive_mode == ReceiveMode::Shared {
                 let mut init = ibv_srq_init_attr::zeroed();
-                (init.attr.max_wr, init.attr.max_sge) = (shape.receive_depth, 1);
+                init.attr.max_wr = shape.receive_depth;
+                init.attr.max_sge = 1;
                 srq = Owned::created(ibv_create_srq(pd, &mut init), Verb::CreateSrq)?;
             }
             let create = |index: usize| {

@@ -2,12 +2,12 @@
 
 use super::Queues;
 use super::extended;
-use super::handle::Destroy;
+use super::handle::{Destroy, Owned};
 use super::memory::Allocator;
 use crate::diagnosis::{Verb, VerbResult};
 use rdma_sys::*;
 use std::ffi::c_void;
-use std::ptr;
+use std::{ptr, rc::Rc};
 
 pub use super::queue_pair::connect;
 pub use super::requests::{Built, post_receives, post_sends};
@@ -64,9 +64,7 @@ impl Queues {
         let _ =
             (region.mr.disown(), region.dm.disown(), domain.parent.disown(), domain.plain.disown());
         region.start = ptr::null_mut();
-        let adapter = domain.adapter.clone();
-        drop(self);
-        adapter.disown();
+        let _ = Rc::get_mut(&mut domain.adapter.owned).map(Owned::disown);
         handles
     }
 }

@@ -67,7 +67,8 @@ pub type ReceiveQueue = (*mut ibv_qp, *mut ibv_srq);
 pub unsafe fn post_sends(qp: SendQueue, list: &mut [Built]) -> VerbResult<()> {
     let (mut head, mut refused) = (ptr::null_mut(), ptr::null_mut());
     for Built { request, sge } in list.iter_mut().rev() {
-        (request.next, request.sg_list) = (head, sge);
+        request.next = head;
+        request.sg_list = sge;
         head = request;
     }
     // SAFETY: the list is borrowed throughout, and the caller vouches for what it names.

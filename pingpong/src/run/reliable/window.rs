@@ -70,7 +70,8 @@ impl Sender {
             let sequence = self.due.pop_front()?;
             let wanted = distance(self.unacknowledged, sequence) >= 0;
             let Some(segment) = self.segment(sequence).filter(|_| wanted) else { continue };
-            (segment.due, segment.posts) = (false, segment.posts + 1);
+            segment.due = false;
+            segment.posts += 1;
             if sequence == self.never_posted {
                 self.never_posted = sequence.wrapping_add(1);
             } else {
