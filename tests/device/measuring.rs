@@ -193,6 +193,17 @@ fn ctrl_c_on_either_side_ends_both_with_figures() {
     }
 }
 
+/// A drop-in cannot be asked to stop, so there are no figures to end with.
+#[test]
+fn ctrl_c_on_the_server_of_a_drop_in_is_no_pass() {
+    let [mut server, client] =
+        under_way(side("rc --json -e", ENDLESS), ours("rc").on_device().arg("-e").args(ENDLESS));
+    server.signal(libc::SIGINT);
+    let server = server.finish();
+    assert_eq!((server.status, server.json().len()), (Some(-libc::SIGINT), 0), "{server}");
+    client.finish().fails(&["the peer left"]);
+}
+
 #[test]
 fn a_duration_ends_the_run() {
     for (transport, mode) in [("rc", ""), ("srq", "--window 8"), ("ud", ""), ("ud", "--reliable")] {

@@ -152,6 +152,12 @@ fn a_low_locked_memory_limit_is_named() {
         .run()
         .fails(&["limit is 64 KiB", "1024 KiB"])
         .ends_with("Couldn't register MR");
+    // A check must fit in the one buffer that the originals need.
+    for transport in ["rc", "uc"] {
+        let side = || ours(transport).on_device().args("-e -c -n 20 -s 40000");
+        both_pass(limited(side()), side());
+        both_pass(side(), limited(side()));
+    }
     limited(tool("doctor")).run().prints(&["ulimit -l unlimited"]);
 }
 

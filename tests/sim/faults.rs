@@ -38,6 +38,22 @@ fn corruption_of_the_very_last_message_fails_its_sender_too() {
 }
 
 #[test]
+fn a_checked_run_fails_at_the_first_duplicate() {
+    for (transport, faulty) in [("uc", 0), ("uc", 1), ("ud", 0), ("ud", 1)] {
+        let [server, client] = [0, 1].map(|side| {
+            ours(transport).args("-e -c -n 20").on_sim(if side == faulty {
+                "--duplicate 1"
+            } else {
+                ""
+            })
+        });
+        for run in pair(server, client) {
+            run.fails(&["corrupt data at iteration 1,"]);
+        }
+    }
+}
+
+#[test]
 fn a_client_checks_what_an_original_echoes() {
     for transport in TRANSPORTS {
         let (_server, port) = serve(original(transport).args("-e").on_sim("--corrupt 0.02"));

@@ -133,10 +133,10 @@ impl<R: Report> Pair<'_, R> {
 
     fn follow(&mut self, mut side: Opened, caller: Caller) -> Result<()> {
         let mut client = side.serve(caller, Offer::ToFollowPlans, self.report)?;
-        self.report.connected();
         let Some(Hello { settings: theirs, plan: Some(plan), .. }) = client.peer.clone() else {
             return self.plain(side, client, 0);
         };
+        self.report.connected();
         let (mut config, adapter) = (pinned(&side), side.port.adapter().clone());
         let Settings { check, events, pkey_index, .. } = config.settings;
         // Partition tables differ from host to host, so an index given here stands.
@@ -169,14 +169,15 @@ impl<R: Report> Pair<'_, R> {
         let meter = Meter::new(warmup, Length::Count(exchanges - warmup), peer.paired);
         let leads = peer.role == Role::Client;
         let mut prepared = Prepared::new(&mut side, peer, self.report)?;
-        prepared.pingpong.meter = Some(meter);
+        // A plain client cannot be asked to stop, so only the leader is measured, or cancelled.
+        prepared.pingpong.meter = leads.then_some(meter);
         self.size = size;
         let Outcome { checked, gaps, notes, .. } =
-            prepared.run(&mut side, exchanges, Some(self))?;
+            prepared.run(&mut side, exchanges, leads.then_some(self))?;
         notes.into_iter().for_each(|diagnosis| self.report.note(diagnosis));
         side.close()?;
 
-        let reading = prepared.pingpong.meter.filter(|_| leads).map(|meter| meter.reading());
+        let reading = prepared.pingpong.meter.map(|meter| meter.reading());
         let made = reading.as_ref().map_or(exchanges, |reading| reading.count + warmup);
         let own = Counts { sent: made, received: made, ..Counts::default() };
         let plan = Plan { op: Op::Send, smallest: size, largest: size, window: 1, segment: None };

@@ -173,6 +173,7 @@ impl Trial {
         driver.supervisor = Some(supervisor);
         let (ran, peer) = (driver.run(&mut workload, &mut side.queues), driver.peer_counts);
         let progress = Progress { goal: None, ..workload.progress() };
+        let ran = ran.map_err(|error| session::with_events(error, &mut side.queues));
         ran.map_err(|error| session::explain(error, side, connection, progress))?;
         Ok(Finished {
             local: side.records()[0],

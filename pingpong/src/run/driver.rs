@@ -1,7 +1,7 @@
 //! The one completion loop, and the one closing handshake.
 //!
-//! It allocates nothing. While completions keep coming, it reads no clock and makes no system call
-//! of its own, except for a meter's tick.
+//! While completions keep coming, it allocates nothing, reads no clock and makes no system call of
+//! its own, except at a meter's tick.
 
 use super::stall::StallClock;
 use super::workload::{Phase, Workload};

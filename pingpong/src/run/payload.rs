@@ -60,20 +60,28 @@ impl Payload {
     pub(super) fn post_receives(&self, link: &mut impl Link, posted: u32) -> Result<ReceiveRing> {
         const COMFORTABLE_BYTES: u32 = 2 << 20;
         let (settings, Settings { rx_depth, qps, size, .. }) = (&self.settings, self.settings);
-        if self.is_checked() && qps == 1 {
-            let ring = ReceiveRing::single(settings);
-            if self.role == Role::Server && posted < rx_depth.min(1) {
-                ring.expect_one(link)?;
-            }
-            return Ok(ring);
-        } else if !self.is_checked() || self.targets.is_some() {
-            return ReceiveRing::unread(settings, rx_depth.saturating_sub(qps))
-                .post(link, rx_depth - posted);
+        let comfortable = (COMFORTABLE_BYTES / size.max(64)).max(2).min(rx_depth - posted);
+        let length = Slots::first(settings).length;
+        if !self.is_checked() || qps > 1 && self.targets.is_some() {
+            let ring = ReceiveRing::unread(settings, rx_depth.saturating_sub(qps));
+            return ring.post(link, rx_depth - posted);
+        } else if qps > 1 {
+            // One for each QP is enough, where memory is short.
+            let slots = link
+                .add_slots(comfortable.max(qps), length)
+                .or_else(|_| link.add_slots(qps, length))?;
+            return ReceiveRing::private(link, settings, slots);
         }
-        let comfortable = (COMFORTABLE_BYTES / size.max(64)).min(rx_depth).max(qps);
-        // One for each QP is enough, where memory is short.
-        let slots = link.add_slots(comfortable, size).or_else(|_| link.add_slots(qps, size))?;
-        ReceiveRing::private(link, settings, slots)
+        // One QP needs one receive. But a duplicate shows only if it finds another.
+        let may_duplicate = !settings.service().resends() && rx_depth > 1;
+        if let Some(Ok(slots)) = may_duplicate.then(|| link.add_slots(comfortable, length)) {
+            return ReceiveRing::private(link, settings, slots);
+        }
+        let ring = ReceiveRing::single(settings);
+        if self.role == Role::Server && posted < rx_depth.min(1) {
+            ring.expect_one(link)?;
+        }
+        Ok(ring)
     }
 
     fn pattern(&self, sender: Role, qp: usize, iteration: u64) -> Pattern {

@@ -2,9 +2,8 @@
 
 use crate::diagnosis::Result;
 use crate::settings::Settings;
-use crate::verbs::{Arrival, Link, RECEIVE_BATCH, Slots, Span};
+use crate::verbs::{Arrival, Link, Place, RECEIVE_BATCH, Slots, Span};
 
-#[derive(PartialEq, Eq)]
 enum Discipline {
     /// All point to the first slot, whose contents nobody looks at.
     Unread,
@@ -43,19 +42,25 @@ impl ReceiveRing {
         Ok(Self { discipline: Discipline::Private, slots, ..Self::single(settings) })
     }
 
+    /// A ring that follows an early receive has slots as long as the first.
+    fn span(&self, (region, slot): Place) -> Span {
+        Span { region, slot, offset: 0, length: self.slots.length }
+    }
+
     /// Where the message lies.
     pub fn payload(&self, arrival: &Arrival) -> Span {
         let length = arrival.length.saturating_sub(self.header_bytes);
-        self.slots.span(arrival.slot.into()).after(self.header_bytes).first(length)
+        self.span(arrival.slot).after(self.header_bytes).first(length)
     }
 
     /// Gives back the receive that has completed in `slot`.
     #[inline]
-    pub fn release(&mut self, link: &mut impl Link, slot: u32) -> Result<()> {
+    pub fn release(&mut self, link: &mut impl Link, slot: Place) -> Result<()> {
         match self.discipline {
             Discipline::Unread => self.release_unread(link),
-            Discipline::Private => link.receive(0, self.slots.span(slot.into())),
-            Discipline::Single => Ok(()),
+            // One that was posted early, in the first slot, is not repeated.
+            Discipline::Private if slot.0 == self.slots.region => link.receive(0, self.span(slot)),
+            _ => Ok(()),
         }
     }
 
@@ -67,10 +72,9 @@ impl ReceiveRing {
 
     /// Makes sure of a receive for the answer to a message that is about to go out.
     pub fn expect_one(&self, link: &mut impl Link) -> Result<()> {
-        if self.discipline == Discipline::Single {
-            link.receive(0, self.slots.span(0))
-        } else {
-            Ok(())
+        match self.discipline {
+            Discipline::Single => link.receive(0, self.slots.span(0)),
+            _ => Ok(()),
         }
     }
 

@@ -9,6 +9,6 @@ mod prepared;
 pub use connection::{Connection, Offer};
 pub use observer::Observer;
 pub use opened::Opened;
-pub(crate) use postmortem::explain;
+pub(crate) use postmortem::{explain, with_events};
 pub(crate) use prepared::pingpong;
 pub use prepared::{Outcome, Prepared};

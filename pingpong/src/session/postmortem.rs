@@ -8,9 +8,9 @@ use crate::verbs::{Poller, Queues};
 use std::time::Duration;
 
 /// Completes the account of a failed run, and shares it with the peer.
-pub fn explain(error: Error, side: &mut Opened, peer: &mut Connection, got: Progress) -> Error {
+pub fn explain(error: Error, side: &Opened, peer: &mut Connection, got: Progress) -> Error {
     use Finding::*;
-    let mut error = with_events(error, &mut side.queues).because(Finding::Progress(got));
+    let mut error = error.because(Finding::Progress(got));
     let (kind, settings, plain) = (error.kind(), &side.config.settings, peer.control.is_none());
     if matches!(kind, Kind::Stalled | Kind::Completion | Kind::PeerFailed | Kind::Device) {
         error = error.because_all(side.port.flaws(settings, &peer.remote[0]));
@@ -44,7 +44,7 @@ pub fn explain(error: Error, side: &mut Opened, peer: &mut Connection, got: Prog
 }
 
 /// Adds what the device has reported on its own.
-fn with_events(error: Error, queues: &mut Queues) -> Error {
+pub fn with_events(error: Error, queues: &mut Queues) -> Error {
     let error = with_failed_completion(error, queues);
     // A flush says nothing of its cause, and can overtake the event that does.
     if error.has(&Finding::FailedCompletion { status: Status::FLUSHED }) {

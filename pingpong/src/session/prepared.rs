@@ -1,5 +1,6 @@
 //! The pingpong that two sides' settings call for.
 
+use super::postmortem::with_events;
 use super::{Connection, Observer, Opened, explain};
 use crate::diagnosis::{Diagnosis, Finding, Kind, Result, Setting};
 use crate::peer::{Message, Record};
@@ -58,9 +59,9 @@ impl Prepared {
             let qps = Finding::differs(Setting::Qps, settings.qps, peer_qps)
                 .filter(|_| connection.remote.len() > 1);
             let payload = Payload::new(&mut side.queues, settings, role, check, None)?;
-            qps.into_iter()
-                .chain(payload.warning())
-                .for_each(|finding| observer.note(finding.into()));
+            for finding in [qps, payload.warning()].into_iter().flatten() {
+                observer.note(finding.into());
+            }
             let pingpong = pingpong(&mut side.queues, &connection, payload)?;
             connection.barrier(limit).map(|()| (pingpong, check != Check::Nothing))
         };
@@ -95,6 +96,7 @@ impl Prepared {
         let notes = match ran {
             Ok(()) => Vec::new(),
             Err(error) if elapsed.is_none() => {
+                let error = with_events(error, &mut side.queues);
                 let error = error.because_all(suspects).because_all(other_count);
                 return Err(explain(error, side, connection, progress));
             }

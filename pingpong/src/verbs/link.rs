@@ -25,10 +25,13 @@ pub enum Completion {
     Received(Arrival),
 }
 
+/// A region, and a slot in it.
+pub type Place = (u32, u32);
+
 #[derive(Clone, Copy)]
 pub struct Arrival {
     pub qp_number: u32,
-    pub slot: u32,
+    pub slot: Place,
     /// Counting UD's routing header.
     pub length: u32,
     pub immediate: Option<u32>,

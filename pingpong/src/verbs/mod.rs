@@ -19,7 +19,7 @@ mod slots;
 pub use adapter::{Adapter, Capabilities, Device, DeviceList, Port};
 pub use completion::RawCq;
 pub use extended::unprotected_buffers_available;
-pub use link::{Arrival, Completion, Link, Look, Operation, Poller, SendRequest, Woken};
+pub use link::{Arrival, Completion, Link, Look, Operation, Place, Poller, SendRequest, Woken};
 pub use queue_pair::{Destination, Record, Shape};
 pub use queues::Queues;
 pub use regions::{MAX_REGION_BYTES, Regions, locked_memory};

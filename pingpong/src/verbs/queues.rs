@@ -130,9 +130,9 @@ impl Queues {
         }?)
     }
 
-    /// Ends the loans that an entry names, once, and returns its kind.
+    /// Ends the loans that an entry names, once, and returns its kind and their place.
     #[inline(never)]
-    fn settle(&mut self, position: usize) -> Result<u32> {
+    fn settle(&mut self, position: usize) -> Result<(u32, u32)> {
         let entry = &mut self.cq.entries[position];
         let (status, id, slot) =
             (Status(entry.status), entry.wr_id as u32, (entry.wr_id >> 32) as u32);
@@ -150,7 +150,7 @@ impl Queues {
                 self.loans(span.region).give_back(span.slot, from);
             }
         }
-        Ok(kind)
+        Ok((kind, place as u32))
     }
 
     pub fn cq(&self) -> RawCq<'_> {
@@ -269,18 +269,19 @@ impl Poller for Queues {
     #[inline(always)]
     fn completion(&mut self, position: usize) -> Result<Completion> {
         let entry = &self.cq.entries[position];
-        let kind = match (Status(entry.status), entry.wr_id as u32) {
-            (Status::SUCCESS, kind @ (RECEIVE_ID | SEND_ID)) => kind,
+        let (kind, region) = match (Status(entry.status), entry.wr_id as u32) {
+            (Status::SUCCESS, kind @ (RECEIVE_ID | SEND_ID)) => (kind, 0),
             _ => self.settle(position)?,
         };
         let (entry, timestamp) = (&self.cq.entries[position], self.cq.timestamps[position]);
-        let (qp_number, slot, length) = (entry.qp_num, (entry.wr_id >> 32) as u32, entry.byte_len);
+        let (qp_number, tag, length) = (entry.qp_num, (entry.wr_id >> 32) as u32, entry.byte_len);
         if kind == SEND_ID {
-            return Ok(Completion::Sent { qp_number, tag: slot });
+            return Ok(Completion::Sent { qp_number, tag });
         }
         // SAFETY: both views of the union are a u32.
         let number = u32::from_be(unsafe { entry.imm_data_invalidated_rkey_union.imm_data });
         let immediate = (entry.wc_flags & ibv_wc_flags::IBV_WC_WITH_IMM.0 != 0).then_some(number);
+        let slot = (region, tag);
         Ok(Completion::Received(Arrival { qp_number, slot, length, immediate, timestamp }))
     }
 

@@ -5,7 +5,7 @@ use super::memory::{Domain, Region};
 use super::{Adapter, Look, RemoteBuffer, Slots, Span};
 use crate::diagnosis::{Error, Finding, Result, Verb, VerbError, VerbResult, over_limit};
 use crate::os;
-use crate::settings::{MAX_SIZE, Op, Settings};
+use crate::settings::{MAX_SIZE, Memory, Op, Settings};
 
 /// The most that a run registers beyond its first slot, in one piece.
 pub const MAX_REGION_BYTES: u64 = 4 << 30;
@@ -28,6 +28,9 @@ impl Regions {
     pub fn add(&mut self, count: u32, length: u32, op: Op) -> Result<Slots> {
         let slots = Slots { region: self.all.len() as u32, count, length };
         over_limit("the bytes of buffer for this run", slots.bytes(), MAX_REGION_BYTES)?;
+        if op != Op::Send && self.domain.memory == Memory::ImplicitOnDemand {
+            return Err(Error::rule("an implicit region would open all memory to the peer"));
+        }
         self.register(slots, 0, op)
     }
 

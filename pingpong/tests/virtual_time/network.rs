@@ -162,7 +162,8 @@ impl Network {
             host.bytes(span.after(service.header_bytes()))[..bytes.len()].copy_from_slice(bytes);
         }
         let (qp_number, length) = (qp as u32, bytes.len() as u32 + service.header_bytes());
-        let arrival = Arrival { qp_number, slot: span.slot, length, immediate, timestamp: 0 };
+        let arrival =
+            Arrival { qp_number, slot: (span.region, span.slot), length, immediate, timestamp: 0 };
         host.completed.push_back((Completion::Received(arrival), lent));
     }
 }

@@ -15,7 +15,7 @@ use super::workload::{Part, Phase, Role, Workload};
 use crate::diagnosis::{Finding, Kind, Result};
 use crate::peer::Counts;
 use crate::settings::Settings;
-use crate::verbs::{Arrival, Link, Operation, SendRequest, Slots, Span};
+use crate::verbs::{Arrival, Link, Operation, Place, SendRequest, Slots, Span};
 use std::iter;
 use std::time::{Duration, Instant};
 use window::{Ack, Receiver, Sender};
@@ -67,7 +67,7 @@ pub struct Channel {
     check: bool,
     sender: Sender,
     /// Holds each early segment's slot, and the payload in it.
-    receiver: Receiver<(u32, Span)>,
+    receiver: Receiver<(Place, Span)>,
     timer: Timer,
     receives: ReceiveRing,
     outbox: Slots,
