@@ -303,10 +303,9 @@ pub unsafe fn post_send<C: Context>(context: *mut C, index: c_int, remote_qp: u3
             fields.extras.ah.map_or(Ok(ptr::null_mut()), |ah| present(ah.get(), "ctx->ah"))?;
         let sge = whole.sge(&fields, whole.settings.service().header_bytes(), 0)?;
         let flags = fields.send_flags.get() as u32;
-        let outcome = raw::post_sends(
-            qp,
-            &mut [Built::send(PINGPONG_SEND_WRID as u64, sge, flags, (address, remote_qp))],
-        );
+        let mut send = Built::default();
+        send.set(PINGPONG_SEND_WRID as u64, sge, flags, (address, remote_qp));
+        let outcome = raw::post_sends(qp, &mut [send]);
         Ok(outcome.inspect_err(|error| errno = error.errno)?)
     });
     if posted.is_ok() { 0 } else { errno }

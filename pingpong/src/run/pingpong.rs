@@ -39,7 +39,7 @@ impl Pingpong {
     /// Goes on as after this many exchanges on each QP. Tests start near a wrap.
     pub fn skip(&mut self, each: u64) {
         self.payload.counts.fill([each; 2]);
-        self.turns.skip(each * self.turns.qps() as u64);
+        self.turns.skip(each * self.turns.qps as u64);
     }
 
     /// Aims at exactly as many as the leader's meter wants.
@@ -57,7 +57,7 @@ impl Pingpong {
     /// As driving its workload, but the loop is compiled again for the common cases.
     pub fn run(&mut self, driver: &mut Driver, link: &mut impl Poller) -> Result<()> {
         let plain = !self.payload.is_checked() && self.gaps.is_none() && self.meter.is_none();
-        match (plain, self.turns.qps()) {
+        match (plain, self.turns.qps) {
             (true, 1) => driver.run(&mut Playing::<true, true>(self), link),
             (true, _) => driver.run(&mut Playing::<true, false>(self), link),
             _ => driver.run(&mut self.workload(), link),
@@ -93,7 +93,7 @@ impl<const PLAIN: bool, const ONE_QP: bool> Workload for Playing<'_, PLAIN, ONE_
     const PLAIN: bool = PLAIN;
 
     fn start(&mut self, link: &mut impl Link) -> Result<()> {
-        (0..self.0.turns.qps()).try_for_each(|qp| self.0.offer_turn::<PLAIN>(link, qp))
+        (0..self.0.turns.qps).try_for_each(|qp| self.0.offer_turn::<PLAIN>(link, qp))
     }
 
     #[inline(always)]

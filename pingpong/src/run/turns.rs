@@ -16,7 +16,7 @@ pub enum Half {
 pub struct Turns {
     /// For each QP, the halves that have yet to complete.
     pending: [u8; MAX_QPS as usize],
-    qps: usize,
+    pub qps: usize,
     posted: u64,
     pub sent: u64,
     pub received: u64,
@@ -30,10 +30,6 @@ impl Turns {
         let pending =
             [if role == Role::Server { Half::Receive as u8 } else { 0 }; MAX_QPS as usize];
         Self { pending, qps, posted: 0, sent: 0, received: 0, goal: 0, budget: u64::MAX }
-    }
-
-    pub fn qps(&self) -> usize {
-        self.qps
     }
 
     pub fn skip(&mut self, exchanges: u64) {
@@ -107,7 +103,7 @@ mod tests {
         fn start(&mut self, exchanges: u64) {
             for side in 0..2 {
                 self.sides[side].extend(exchanges);
-                (0..self.sides[side].qps()).for_each(|qp| self.offer_turn(side, qp));
+                (0..self.sides[side].qps).for_each(|qp| self.offer_turn(side, qp));
             }
         }
 
@@ -137,7 +133,7 @@ mod tests {
         fn assert_finished(&self) {
             for side in &self.sides {
                 assert!(side.is_over(), "stuck: {side:?}");
-                assert!(side.posted < side.goal + side.qps() as u64, "overshot: {side:?}");
+                assert!(side.posted < side.goal + side.qps as u64, "overshot: {side:?}");
             }
         }
 

@@ -1,7 +1,6 @@
 //! The pingpong that two sides' settings call for.
 
-use super::postmortem::with_events;
-use super::{Connection, Observer, Opened, explain};
+use super::{Connection, Observer, Opened, explain, with_events};
 use crate::diagnosis::{Diagnosis, Finding, Kind, Result, Setting};
 use crate::peer::{Message, Record};
 use crate::run::{Check, Driver, Gaps, Payload, Pingpong, Role, Supervisor, Workload};

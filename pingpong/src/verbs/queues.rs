@@ -50,7 +50,8 @@ impl Queues {
                 Op::Read => region.loans.keep(Use::Reading),
             }
         }
-        let (pd, list) = (regions.domain.raw(), Vec::with_capacity(shape.send_depth as usize));
+        let pd = regions.domain.raw();
+        let list = Vec::from_iter((0..shape.send_depth).map(|_| Built::default()));
         // SAFETY: the domain is dropped after all that is created here, now or with the queues.
         unsafe {
             let (cq, mut srq) = (CompletionQueue::create(&regions.domain, &shape)?, Owned::NONE);
@@ -96,9 +97,10 @@ impl Queues {
         self.regions.domain.memory != Memory::OnDevice && length <= self.qps[qp].max_inline
     }
 
-    /// Refuses what the QP cannot make: a provider would take it for something else.
-    #[inline]
-    fn build(&self, qp: usize, send: SendRequest) -> VerbResult<(Built, Use)> {
+    /// Writes `send` at `position` of the list, and returns the device's use of its memory. Refuses
+    /// what the QP cannot make: a provider would take it for something else.
+    #[inline(always)]
+    fn build(&mut self, qp: usize, position: usize, send: SendRequest) -> VerbResult<Use> {
         let (op, to) = match send.operation {
             Operation::Send => (Op::Send, Use::Reading),
             Operation::Write(_) => (Op::Write, Use::Reading),
@@ -112,9 +114,9 @@ impl Queues {
         let inline = op != Op::Read && self.fits_inline(qp, send.span.length);
         let flags = if inline { ibv_send_flags::IBV_SEND_INLINE.0 } else { 0 };
         let sge = self.regions.all[send.span.region as usize].sge(send.span);
-        let built =
-            Built::send(request_id(SEND_ID, None, send.tag), sge, flags, (address.raw(), *number));
-        Ok((built.making(send.operation, send.immediate), to))
+        let (id, built) = (request_id(SEND_ID, None, send.tag), &mut self.list[position]);
+        built.set(id, sge, flags, (address.raw(), *number)).make(send.operation, send.immediate);
+        Ok(to)
     }
 
     fn loans(&mut self, region: u32) -> &mut Loans {
@@ -204,30 +206,30 @@ impl Link for Queues {
 
     #[inline]
     fn send(&mut self, index: usize, list: impl Iterator<Item = SendRequest>) -> Result<()> {
-        let mut has_loans = false;
-        self.list.clear();
+        let (mut length, mut has_loans) = (0, false);
         for send in list {
-            let ((built, to), span) = (self.build(index, send)?, send.span);
-            self.list.push(built);
+            let (to, span) = (self.build(index, length, send)?, send.span);
+            length += 1;
             if span.length > 0 && self.loans(span.region).lend(span.slot, to) {
                 self.qps[index].lent.push_back(Some((span, to)));
                 has_loans = true;
             }
         }
-        let (qp, Some(last)) = (&mut self.qps[index], self.list.last_mut()) else { return Ok(()) };
+        let (qp, list) = (&mut self.qps[index], &mut self.list[..length]);
+        let Some(last) = list.last_mut() else { return Ok(()) };
         last.signal();
         if has_loans {
             last.request.wr_id |= request_id(SEND_ID, Some(index), 0);
             qp.lent.push_back(None);
         }
         // SAFETY: the QP can make each request, whose memory is ours and on loan.
-        Ok(unsafe { requests::post_sends((qp.raw.raw(), qp.extended), &mut self.list) }?)
+        Ok(unsafe { requests::post_sends((qp.raw.raw(), qp.extended), list) }?)
     }
 
     fn prepare(&mut self, qp: usize, send: SendRequest) -> Result<()> {
-        let (built, to) = self.build(qp, send)?;
+        let to = self.build(qp, 0, send)?;
         self.loans(send.span.region).keep(to);
-        self.qps[qp].prepared.insert(built).signal();
+        self.qps[qp].prepared.insert(std::mem::take(&mut self.list[0])).signal();
         Ok(())
     }
 

@@ -18,24 +18,29 @@ pub struct Built {
     sge: ibv_sge,
 }
 
+impl Default for Built {
+    fn default() -> Self {
+        Self { request: Plain::zeroed(), sge: ibv_sge { addr: 0, length: 0, lkey: 0 } }
+    }
+}
+
+/// A request is too large to copy for each message, so it is written in place.
 impl Built {
-    /// Only UD looks at `to`, an address handle and a QP number.
+    /// Makes it a plain send. Only UD looks at `to`, an address handle and a QP number.
     #[inline]
-    pub fn send(id: u64, sge: ibv_sge, flags: u32, to: (*mut ibv_ah, u32)) -> Self {
-        let request = ibv_send_wr {
-            wr_id: id,
-            // Some devices read a length of zero as 2 GiB.
-            num_sge: c_int::from(sge.length > 0),
-            opcode: IBV_WR_SEND,
-            send_flags: flags,
-            wr: wr_t { ud: ud_t { ah: to.0, remote_qpn: to.1, remote_qkey: QKEY } },
-            ..Plain::zeroed()
-        };
-        Self { request, sge }
+    pub fn set(&mut self, id: u64, sge: ibv_sge, flags: u32, to: (*mut ibv_ah, u32)) -> &mut Self {
+        self.request.wr_id = id;
+        // Some devices read a length of zero as 2 GiB.
+        self.request.num_sge = c_int::from(sge.length > 0);
+        self.request.opcode = IBV_WR_SEND;
+        self.request.send_flags = flags;
+        self.request.wr.ud = ud_t { ah: to.0, remote_qpn: to.1, remote_qkey: QKEY };
+        self.sge = sge;
+        self
     }
 
     #[inline]
-    pub fn making(mut self, operation: Operation, immediate: Option<u32>) -> Self {
+    pub(super) fn make(&mut self, operation: Operation, immediate: Option<u32>) {
         let request = &mut self.request;
         request.imm_data_invalidated_rkey_union.imm_data = immediate.unwrap_or(0).to_be();
         request.opcode = match (operation, immediate) {
@@ -48,10 +53,9 @@ impl Built {
         if let Operation::Write(to) | Operation::Read(to) = operation {
             request.wr.rdma = rdma_t { remote_addr: to.address, rkey: to.key };
         }
-        self
     }
 
-    pub fn signal(&mut self) {
+    pub(super) fn signal(&mut self) {
         self.request.send_flags |= Flags::IBV_SEND_SIGNALED.0;
     }
 }
