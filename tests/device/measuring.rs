@@ -229,6 +229,22 @@ fn a_forever_server_outlasts_its_clients() {
 }
 
 #[test]
+fn a_result_that_cannot_be_written_is_no_pass() {
+    let to_full_disk =
+        |line: Line| Line::shell(&format!("exec {} >/dev/full", line.words.join(" ")));
+    let (_server, port) = serve(side("rc", "--forever"));
+    let reports = ["doctor -d", "selftest -d"].map(|command| tool(command).arg(&DEVICE.name));
+    for line in reports.into_iter().chain([calling(side("rc", "-e -n 9 --json"), port)]) {
+        to_full_disk(line).run().fails(&["cannot write the output: No space left"]);
+    }
+    for (program, said) in [(original as fn(&str) -> Line, ""), (ours, "note: cannot write")] {
+        let (_server, port) = serve(original("rc").on_device().args("-e -n 9"));
+        let client = calling(program("rc").on_device().args("-e -n 9"), port);
+        to_full_disk(client).run().passes().says(&[said]);
+    }
+}
+
+#[test]
 fn the_doctor_and_the_selftest_approve() {
     tool("doctor -d").arg(&DEVICE.name).run().passes().prints(&[
         "ACTIVE",

@@ -92,6 +92,10 @@ fn run(mut config: Config, host: Option<&str>) -> Result<()> {
         side.close()?;
     }
     print(report);
+    // The originals pass all the same.
+    if let Err(error) = output::all_written() {
+        error.diagnoses().iter().cloned().for_each(output::note);
+    }
     Ok(())
 }
 

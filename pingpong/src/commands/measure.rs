@@ -200,6 +200,7 @@ fn serve(config: Config, forever: bool, json: bool) -> Result<()> {
             }
             complain(error);
         }
+        output::all_written()?;
         if INTERRUPTED.load(Ordering::Relaxed) {
             return Ok(());
         }

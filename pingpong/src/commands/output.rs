@@ -1,20 +1,32 @@
 //! Writing to the terminal: at once, and without a panic when nobody is reading.
 
-use crate::diagnosis::{Diagnosis, Error, Kind, Result};
+use crate::diagnosis::{Diagnosis, Error, Finding, Kind, Result};
 use crate::os;
 use crate::run::Gaps;
 use serde::Serialize;
 use std::fmt::Display;
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, Write};
 use std::process::ExitCode;
 use std::sync::OnceLock;
 
 /// Whether standard output was a closed pipe from the first write on.
 static NEVER_READ: OnceLock<bool> = OnceLock::new();
+/// The errno of the first write that failed for another reason.
+static UNWRITTEN: OnceLock<i32> = OnceLock::new();
 
 pub fn print(text: impl Display) {
     let written = io::stdout().write_all(text.to_string().as_bytes());
-    NEVER_READ.get_or_init(|| written.is_err_and(|error| error.kind() == ErrorKind::BrokenPipe));
+    let errno = written.err().map(|error| error.raw_os_error().unwrap_or(libc::EIO));
+    NEVER_READ.get_or_init(|| errno == Some(libc::EPIPE));
+    if let Some(errno) = errno.filter(|&errno| errno != libc::EPIPE) {
+        UNWRITTEN.get_or_init(|| errno);
+    }
+}
+
+/// Whether all was written that anybody would have read.
+pub fn all_written() -> Result<()> {
+    let Some(&errno) = UNWRITTEN.get() else { return Ok(()) };
+    Err(Kind::Invalid.because(Finding::System { action: "write the output".into(), errno }))
 }
 
 pub fn print_json(body: impl Serialize) {

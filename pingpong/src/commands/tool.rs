@@ -49,5 +49,5 @@ pub fn ibv_pingpong(sim_library: &'static [u8]) -> ExitCode {
     if let (true, Err(error)) = (json, &outcome) {
         output::print_json_error(error);
     }
-    output::exit_status(outcome)
+    output::exit_status(outcome.and_then(|status| output::all_written().map(|()| status)))
 }
