@@ -108,7 +108,7 @@ fn a_measurement_returns_its_rows_and_its_verdict() {
             length: Length::Count(20),
             warmup: None,
             max_p99: Some(max_p99),
-            max_loss: 0.0,
+            max_loss: None,
         };
         let measured =
             measure(&adapter, "localhost", &request, &AtomicBool::new(cancelled), &mut ());

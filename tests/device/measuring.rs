@@ -141,6 +141,17 @@ fn a_health_check_fails_if_its_server_cuts_it_short() {
 }
 
 #[test]
+fn a_health_check_fails_if_it_is_interrupted_in_its_warm_up() {
+    for limit in ["--max-loss 1%", "--max-loss 0 --window 4", "--max-p99 1m"] {
+        let client = side("ud", "-e --warmup 2000000000").args(limit);
+        let [_server, mut client] = under_way(side("ud", "-e"), client);
+        std::thread::sleep(std::time::Duration::from_millis(500));
+        client.signal(libc::SIGINT);
+        client.finish().fails(&["is not met"]);
+    }
+}
+
+#[test]
 fn the_table_labels_its_figures() {
     let [_, client] = both_pass(side("rc", ""), side("rc", "-e -n 200 --histogram --warmup 0"));
     let client = client.prints(&["whole round trips, in microseconds", "median", "p99.9", "###"]);

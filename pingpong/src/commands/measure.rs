@@ -153,8 +153,7 @@ fn read_request(config: Config, sizes: (u32, u32), matches: &Matches) -> Result<
         length: duration.map_or(Length::Count(settings.iterations.into()), Length::Time),
         warmup: value(matches, "warmup", "a count", integer::<u32>)?.map(u64::from),
         max_p99: value(matches, "max-p99", "a time such as 20us or 1.5ms", microseconds)?,
-        max_loss: value(matches, "max-loss", "0 to 1, or a percentage", units::fraction)?
-            .unwrap_or(0.0),
+        max_loss: value(matches, "max-loss", "0 to 1, or a percentage", units::fraction)?,
     };
     Error::first_of([
         (settings.iterations == 0, "-n must be at least 1"),

@@ -211,6 +211,8 @@ pub enum Finding {
     SlowerThanLimit { size: u32, p99_ns: u64, allowed_ns: u64 },
     #[error("no round trip was measured, so --max-p99 is not met")]
     NoRoundTrips,
+    #[error("the run ended in its warm-up, so --max-loss is not met")]
+    NothingMeasured,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error, Serialize, Deserialize)]

@@ -19,7 +19,7 @@ pub struct Request {
     pub length: Length,
     pub warmup: Option<u64>,
     pub max_p99: Option<Duration>,
-    pub max_loss: f64,
+    pub max_loss: Option<f64>,
 }
 
 /// The control channel carries these names. Unlike other messages, a plan with an unknown field

@@ -85,14 +85,15 @@ impl Row {
 
     /// The limits of `request` that it does not meet.
     pub(super) fn breaches(&self, request: &Request) -> impl Iterator<Item = Finding> {
-        let (&Self { lost, sent, size, .. }, allowed) = (self, request.max_loss);
+        let (&Self { lost, sent, size, .. }, allowed) = (self, request.max_loss.unwrap_or(0.0));
         let loss = Finding::LossAboveLimit { lost, sent, allowed };
+        let vacuous = self.iters == 0 && request.max_loss.is_some();
         let time = match (request.max_p99.map(|limit| limit.as_nanos() as u64), &self.rtt_ns) {
             (Some(_), None) => Some(Finding::NoRoundTrips),
             (Some(allowed_ns), Some(times)) if times.p99 > allowed_ns => {
                 Some(Finding::SlowerThanLimit { size, p99_ns: times.p99, allowed_ns })
             }
-            _ => None,
+            _ => vacuous.then_some(Finding::NothingMeasured),
         };
         (share(lost, sent) > allowed).then_some(loss).into_iter().chain(time)
     }
