@@ -138,7 +138,7 @@ pub extern "C" fn pp_run(session: Option<&mut pp_session>, exchanges: i64) -> c_
         };
         *result = None;
         let outcome = connected.run(side, exchanges, None)?;
-        let gaps = outcome.gaps.filter(|gaps| gaps.average().is_finite());
+        let gaps = outcome.gaps;
         *result = Some(pp_result {
             exchanges,
             bytes: exchanges.saturating_mul(2 * u64::from(settings.size)),

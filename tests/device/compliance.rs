@@ -92,6 +92,7 @@ fn optional_features() {
         if DEVICE.report["flags"][flag] == true && flag == "-t" {
             // With -e as well, the original takes an event that finds the CQ empty for a failure.
             all_pairings(transport, "-t -n 30");
+            all_pairings(transport, "-t -n 1");
             let side = || ours(transport).on_device().args("-t -e -n 300");
             for run in both_pass(side(), side()) {
                 run.prints(&["Average receive completion"]);

@@ -50,9 +50,9 @@ pub fn print_json_error(error: &Error) {
 }
 
 pub fn gap_lines(gaps: &Gaps) -> String {
-    let average = format!("{:.6}", gaps.average()).replace("NaN", "-nan");
+    let average = gaps.average();
     let what = "receive completion clock cycles";
-    format!("Max {what} = {}\nMin {what} = {}\nAverage {what} = {average}\n", gaps.max, gaps.min)
+    format!("Max {what} = {}\nMin {what} = {}\nAverage {what} = {average:.6}\n", gaps.max, gaps.min)
 }
 
 pub fn complain(text: impl Display) {

@@ -84,7 +84,7 @@ impl Trial {
                 pingpong.take(part);
                 let finished =
                     self.drive(pingpong.workload(), &mut side, connection, supervisor)?;
-                Finished { gaps: pingpong.gaps, ..finished }
+                Finished { gaps: pingpong.gaps.and_then(Gaps::measured), ..finished }
             }
             (Mode::Stream(layout), Part::Lead(meter)) => {
                 let sender = Sender::new(Numbered::new(queues, role, layout, targets)?, meter);

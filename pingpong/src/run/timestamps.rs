@@ -13,18 +13,22 @@ pub struct Gaps {
 impl Gaps {
     /// The device's clock wraps at `mask`.
     pub fn new(mask: u64) -> Self {
-        // With no gap at all, the original prints this minimum.
-        Self { mask, last: None, total: 0, count: 0, min: u32::MAX.into(), max: 0 }
+        Self { mask, last: None, total: 0, count: 0, min: u64::MAX, max: 0 }
     }
 
     pub fn record(&mut self, timestamp: u64) {
         if let Some(last) = self.last.replace(timestamp) {
             let gap = timestamp.wrapping_sub(last) & self.mask;
-            self.min = if self.count == 0 { gap } else { self.min.min(gap) };
+            self.min = self.min.min(gap);
             self.max = self.max.max(gap);
             self.total += u128::from(gap);
             self.count += 1;
         }
+    }
+
+    /// With no gap there are no figures.
+    pub fn measured(self) -> Option<Self> {
+        (self.count > 0).then_some(self)
     }
 
     pub fn average(&self) -> f64 {

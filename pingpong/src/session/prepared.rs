@@ -109,7 +109,7 @@ impl Prepared {
             }
             Err(error) => error.diagnoses().to_vec(),
         };
-        let (elapsed, gaps) = (elapsed.unwrap_or_default(), pingpong.gaps);
+        let (elapsed, gaps) = (elapsed.unwrap_or_default(), pingpong.gaps.and_then(Gaps::measured));
         Ok(Outcome { elapsed, checked: *checked, gaps, notes })
     }
 }
