@@ -1,6 +1,7 @@
 use crate::boundary::{self, SUCCESS, check_struct_size, copy_out, numbered, present, within};
-use pingpong_core::diagnosis::{Error, Finding, Kind, Result};
-use pingpong_core::settings::{self, Config, Features, Settings, Transport};
+use pingpong_core::diagnosis::{Error, Finding, Kind, LimitSetting, Result};
+use pingpong_core::settings::{Config, Features, Settings, Transport};
+use pingpong_core::stall_limit::StallLimit;
 use std::ffi::{c_char, c_int, c_uint};
 use std::time::Duration;
 use std::{ptr, slice};
@@ -175,8 +176,8 @@ pub unsafe fn read(config: *const pp_config) -> Result<Config> {
         ib_port: within("ib_port", given.ib_port, 1, u8::MAX)?,
         gid_index: given.gid_index.try_into().ok(),
         stall_limit: match u64::try_from(given.timeout_ms) {
-            Ok(millis) => (millis > 0).then(|| Duration::from_millis(millis)),
-            Err(_) => settings::stall_limit_from_environment()?,
+            Ok(millis) => StallLimit::new(LimitSetting::Config, Duration::from_millis(millis)),
+            Err(_) => StallLimit::from_environment()?,
         },
     })
 }

@@ -9,7 +9,8 @@ use pingpong_core::diagnosis::{Finding, Kind, Result};
 use pingpong_core::endpoint::{self, LocalPort};
 use pingpong_core::host;
 use pingpong_core::peer::{self, Answer, Listener, Record, exchange};
-use pingpong_core::settings::{Config, Settings, stall_limit_from_environment};
+use pingpong_core::settings::{Config, Settings};
+use pingpong_core::stall_limit::StallLimit;
 use pingpong_core::verbs::raw::{self, Built, Handles};
 use pingpong_core::verbs::{Adapter, Destination, Device, Shape, Slots};
 use rdma_sys::{ibv_device, ibv_gid, ibv_send_flags, ibv_sge};
@@ -230,7 +231,7 @@ pub unsafe fn call<C: Context>(
                 records(my_dest, C::TRANSPORT.dialect().records(), "my_dest")?,
             )
         };
-        let limit = stall_limit_from_environment()?;
+        let limit = StallLimit::from_environment()?.time;
         let mut wire =
             peer::dial(&host.unwrap_or_default(), within("port", port, 0, u16::MAX)?, None, limit)?;
         match exchange::ask(&mut wire, C::TRANSPORT.dialect(), &local, limit)? {
@@ -254,7 +255,7 @@ pub unsafe fn serve<C: Context>(
         let (whole, local) = unsafe {
             (whole(context)?, records(my_dest, C::TRANSPORT.dialect().records(), "my_dest")?)
         };
-        let limit = stall_limit_from_environment()?;
+        let limit = StallLimit::from_environment()?.time;
         let mut caller = Listener::bind(None, within("port", port, 0, u16::MAX)?)?.wait(
             C::TRANSPORT.dialect(),
             limit,

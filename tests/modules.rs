@@ -6,7 +6,8 @@ use std::{fs, slice};
 use syn::visit::{self, Visit};
 
 /// Each may use only those after it.
-const LAYERS: &str = "commands measure session run endpoint peer host verbs os settings diagnosis";
+const LAYERS: &str =
+    "commands measure session run endpoint peer host verbs os settings stall_limit diagnosis";
 
 type Path = Vec<String>;
 type Graph = BTreeMap<Path, BTreeSet<Path>>;

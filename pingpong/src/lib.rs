@@ -17,6 +17,7 @@ pub mod peer;
 pub mod run;
 pub mod session;
 pub mod settings;
+pub mod stall_limit;
 #[allow(unsafe_code)]
 pub mod verbs;
 

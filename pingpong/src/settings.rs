@@ -1,14 +1,13 @@
 //! What a run is asked to do, however it was asked.
 
 use crate::diagnosis::{Dialect, Error, Result};
+use crate::stall_limit::StallLimit;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::net::IpAddr;
-use std::time::Duration;
 
 pub const MAX_QPS: u32 = 255;
 pub const MAX_SIZE: u32 = i32::MAX as u32;
-pub const DEFAULT_STALL_LIMIT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Service {
@@ -246,8 +245,7 @@ pub struct Config {
     pub device: Option<String>,
     pub ib_port: u8,
     pub gid_index: Option<u32>,
-    /// How long nothing may happen. `None` waits for ever.
-    pub stall_limit: Option<Duration>,
+    pub stall_limit: StallLimit,
 }
 
 impl Config {
@@ -259,58 +257,7 @@ impl Config {
             device: None,
             ib_port: 1,
             gid_index: None,
-            stall_limit: Some(DEFAULT_STALL_LIMIT),
+            stall_limit: StallLimit::default(),
         }
-    }
-
-    /// The stall limit, lengthened in proportion to the `bytes` that may be under way.
-    pub fn stall_limit_for(&self, bytes: u64) -> Option<Duration> {
-        const BYTES_PER_LIMIT: f64 = (64 << 20) as f64;
-        let factor = (bytes as f64 / BYTES_PER_LIMIT).max(1.0);
-        self.stall_limit.map(|limit| limit.mul_f64(factor))
-    }
-}
-
-/// Reads a stall limit in seconds, where 0 means none.
-pub fn parse_stall_limit(source: &'static str, text: &str) -> Result<Option<Duration>> {
-    const MAX_SECONDS: f64 = 1e6;
-    match text.trim().parse::<f64>() {
-        Ok(seconds @ 0.0..=MAX_SECONDS) => {
-            Ok((seconds > 0.0).then(|| Duration::from_secs_f64(seconds)))
-        }
-        _ => Err(Error::bad_value(
-            source,
-            text,
-            "a number of seconds up to 1000000, or 0 for no limit",
-        )),
-    }
-}
-
-pub fn stall_limit_from_environment() -> Result<Option<Duration>> {
-    const VARIABLE: &str = "PINGPONG_TIMEOUT";
-    match std::env::var_os(VARIABLE).filter(|text| !text.is_empty()) {
-        Some(text) => parse_stall_limit(VARIABLE, &text.to_string_lossy()),
-        None => Ok(Some(DEFAULT_STALL_LIMIT)),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn stall_limits_are_seconds_and_zero_is_none() {
-        assert_eq!(parse_stall_limit("", "2.5").unwrap(), Some(Duration::from_millis(2500)));
-        assert_eq!(parse_stall_limit("", "0").unwrap(), None);
-        for bad in ["-1", "nan", "inf", "1e300", "soon", ""] {
-            assert!(parse_stall_limit("", bad).is_err(), "{bad}");
-        }
-    }
-
-    #[test]
-    fn the_stall_limit_grows_with_large_messages() {
-        let config = Config::new(Transport::Rc);
-        assert_eq!(config.stall_limit_for(4096), Some(Duration::from_secs(10)));
-        assert_eq!(config.stall_limit_for(1 << 30), Some(Duration::from_secs(160)));
     }
 }

@@ -112,6 +112,18 @@ fn a_dead_path_keeps_the_originals_line() {
 }
 
 #[test]
+fn a_stall_names_the_setting_in_force() {
+    for (flags, seconds, setting) in
+        [("--timeout 1", "100", "--timeout"), ("", "1", "PINGPONG_TIMEOUT")]
+    {
+        let client = tool("ud -e").args(flags).env("PINGPONG_TIMEOUT", seconds).on_sim("--loss 1");
+        for run in pair(tool("ud -e").on_sim(""), client) {
+            run.fails(&[&format!("nothing happened for 1 s ({setting} sets this limit)")]);
+        }
+    }
+}
+
+#[test]
 fn a_seed_repeats_its_faults() {
     let lost = |seed| {
         let [_, client] = pair(

@@ -6,7 +6,8 @@ use super::output::{self, complain, print};
 use crate::diagnosis::{Diagnosis, Finding, Result};
 use crate::peer::Record;
 use crate::session::{Observer, Offer, Opened, Outcome, Prepared};
-use crate::settings::{self, Config, Transport};
+use crate::settings::{Config, Transport};
+use crate::stall_limit::StallLimit;
 use std::ffi::CStr;
 use std::fmt::Write;
 use std::net::Ipv6Addr;
@@ -68,7 +69,7 @@ fn usage(transport: Transport) -> String {
 }
 
 fn run(mut config: Config, host: Option<&str>) -> Result<()> {
-    config.stall_limit = settings::stall_limit_from_environment()?;
+    config.stall_limit = StallLimit::from_environment()?;
     let settings = config.settings;
     let console = &mut Console(settings.transport);
     let mut side = Opened::new(config)?;

@@ -5,13 +5,14 @@ use super::flags::flags_of;
 use super::output::{self, complain, print};
 use super::table::Table;
 use super::units::{self, integer};
-use crate::diagnosis::{Error, Result};
+use crate::diagnosis::{Error, LimitSetting, Result};
 use crate::host;
 use crate::measure::{Plan, Request, follow, measure};
 use crate::os::INTERRUPTED;
 use crate::run::Length;
 use crate::session::Opened;
-use crate::settings::{self, Config, Op, Settings, Transport};
+use crate::settings::{Config, Op, Settings, Transport};
+use crate::stall_limit::StallLimit;
 use getopts::{Matches, Options};
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -129,8 +130,8 @@ fn read_config(transport: Transport, matches: &Matches) -> Result<(Config, (u32,
     *pkey_index = value(matches, "pkey-index", "0 to 65535", integer)?.unwrap_or(*pkey_index);
     config.bind = value(matches, "bind", "an IP address", |text| text.parse().ok())?;
     config.stall_limit = match matches.opt_strs("timeout").pop() {
-        Some(text) => settings::parse_stall_limit("--timeout", &text)?,
-        None => settings::stall_limit_from_environment()?,
+        Some(text) => StallLimit::parse(LimitSetting::Flag, &text)?,
+        None => StallLimit::from_environment()?,
     };
     Ok((config, sizes))
 }

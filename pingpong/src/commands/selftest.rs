@@ -2,10 +2,11 @@
 
 use super::output::print;
 use super::{arguments::parse, sim};
-use crate::diagnosis::{Error, PortState, Result};
+use crate::diagnosis::{PortState, Result};
 use crate::host;
 use crate::session::{Connection, Offer, Opened, Prepared};
-use crate::settings::{self, Config, Settings, Transport};
+use crate::settings::{Config, Settings, Transport};
+use crate::stall_limit::StallLimit;
 use getopts::Options;
 use std::ffi::OsString;
 use std::net::Ipv4Addr;
@@ -37,7 +38,7 @@ pub fn main(arguments: &[OsString], sim_library: &[u8]) -> Result<ExitCode> {
         .ports()
         .min_by_key(|port| port.state != PortState::Active)
         .map_or((1, 1024), |port| (port.number, port.active_mtu));
-    let stall_limit = settings::stall_limit_from_environment()?;
+    let stall_limit = StallLimit::from_environment()?;
 
     print(format_args!(
         "{}, port {ib_port}\ntransport  QPs  bytes  exchanges  result\n",
@@ -80,12 +81,12 @@ fn both_ends(config: Config) -> Result<()> {
         tell_outcome.send(serve())
     });
     if let Ok(tcp_port) = port.recv() {
-        let mut side = Opened::new(Config { tcp_port, ..config })?;
+        let mut side = Opened::new(Config { tcp_port, ..config.clone() })?;
         let connection = side.call("127.0.0.1", Offer::Pingpong, &mut ())?;
         exchange(side, connection)?;
     }
     let limit = Duration::from_secs(30);
-    outcome.recv_timeout(limit).unwrap_or_else(|_| Err(Error::stalled(limit)))
+    outcome.recv_timeout(limit).unwrap_or_else(|_| Err(config.stall_limit.map(|_| limit).error()))
 }
 
 fn exchange(mut side: Opened, connection: Connection) -> Result<()> {

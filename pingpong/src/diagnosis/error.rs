@@ -3,7 +3,6 @@
 use super::{Dialect, Finding, Flaw, LegacyLine, VerbError, escape};
 use serde::{Deserialize, Serialize};
 use std::fmt;
-use std::time::Duration;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -114,10 +113,6 @@ impl Error {
     pub fn bad_value(source: &str, text: &str, expected: &str) -> Self {
         let [source_name, text, expected] = [source, text, expected].map(String::from);
         Kind::Invalid.because(Finding::BadValue { source_name, text, expected })
-    }
-
-    pub fn stalled(limit: Duration) -> Self {
-        Kind::Stalled.because(Finding::Stalled { seconds: limit.as_secs_f64() })
     }
 
     pub fn bad_message(flaw: Flaw) -> Self {

@@ -6,7 +6,8 @@
 
 use super::verb::errno_text;
 use super::{
-    AsyncEvent, Dialect, Feature, Flaw, GidEntry, PortState, Resource, Setting, Status, Stray,
+    AsyncEvent, Dialect, Feature, Flaw, GidEntry, LimitSetting, PortState, Resource, Setting,
+    Status, Stray,
 };
 use serde::{Deserialize, Serialize};
 use std::net::{Ipv6Addr, SocketAddr};
@@ -160,8 +161,9 @@ pub enum Finding {
     // The run.
     #[error(transparent)]
     Progress(Progress),
-    #[error("nothing happened for {} s (PINGPONG_TIMEOUT sets this limit)", tenths(*.seconds))]
-    Stalled { seconds: f64 },
+    #[error("nothing happened for {} s ({} sets this limit)",
+        tenths(*.seconds), .set_by.unwrap_or(LimitSetting::Environment))]
+    Stalled { seconds: f64, set_by: Option<LimitSetting> },
     #[error("no completion came within the time limit")]
     NoCompletion,
     #[error("{}", .status.meaning())]

@@ -34,6 +34,12 @@ terms! {
         Qps: "-q",
         Iterations: "-n",
     }
+    /// What sets the stall limit.
+    LimitSetting {
+        Environment: "PINGPONG_TIMEOUT",
+        Flag: "--timeout",
+        Config: "timeout_ms",
+    }
     /// Why a connection is no client.
     Stray {
         Silent: "sent no address in time",

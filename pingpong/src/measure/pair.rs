@@ -149,7 +149,7 @@ impl<R: Report> Pair<'_, R> {
                 serde_json::from_value(plan).map_err(|_| Error::bad_message(Flaw::UnknownPlan))?;
             Trial::check(&config, &plan)?;
             for size in plan.sizes() {
-                if !client.hear_addresses(config.stall_limit_for(size.into()))? {
+                if !client.hear_addresses(config.stall_limit.for_bytes(size.into()))? {
                     break;
                 }
                 let trial = Trial::new(&config, &plan, size);

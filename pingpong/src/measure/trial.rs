@@ -11,8 +11,8 @@ use crate::run::{
 };
 use crate::session::{self, Connection, Opened};
 use crate::settings::{Config, Op, Settings};
+use crate::stall_limit::StallLimit;
 use crate::verbs::{Adapter, MAX_REGION_BYTES, Regions, RemoteBuffer, Shape, Slots};
-use std::time::Duration;
 
 /// What either side knows once a trial is over.
 pub struct Finished {
@@ -35,7 +35,7 @@ pub struct Trial {
     config: Config,
     op: Op,
     mode: Mode,
-    limit: Option<Duration>,
+    limit: StallLimit,
 }
 
 impl Trial {
@@ -49,7 +49,7 @@ impl Trial {
             None => Mode::Stream(stream::Layout::new(settings, plan.op, plan.window)),
         };
         let limit =
-            base.stall_limit_for(u64::from(size) * u64::from(plan.window.max(settings.qps)));
+            base.stall_limit.for_bytes(u64::from(size) * u64::from(plan.window.max(settings.qps)));
         Self { config: Config { settings, ..base.clone() }, op: plan.op, mode, limit }
     }
 

@@ -5,6 +5,7 @@ use super::message::{Decoder, Failure, Message};
 use crate::diagnosis::{Dialect, Error, Finding, Flaw, Kind, Result, Side};
 use crate::peer::record::RECORD_BYTES;
 use crate::peer::{Cut, Deadline, Wire};
+use crate::stall_limit::StallLimit;
 use std::iter;
 use std::os::fd::RawFd;
 use std::time::Duration;
@@ -111,10 +112,10 @@ impl Control {
     /// Waits up to `limit` for the message that `pick` accepts, which must be the next that matters.
     pub fn expect<T>(
         &mut self,
-        limit: Option<Duration>,
+        limit: StallLimit,
         pick: impl FnOnce(Message) -> Option<T>,
     ) -> Result<T> {
-        let deadline = Deadline::after(limit);
+        let deadline = Deadline::after(limit.time);
         while let Some(message) = self.receive(deadline.left())? {
             if !matches!(message, Message::Alive {} | Message::Stop {}) {
                 return pick(message).ok_or_else(|| Error::bad_message(Flaw::OutOfTurn));
@@ -122,7 +123,7 @@ impl Control {
                 break;
             }
         }
-        Err(Error::stalled(limit.unwrap_or_default()))
+        Err(limit.error())
     }
 
     /// Tells the peer why we fail, once, and adds whatever it has to say.

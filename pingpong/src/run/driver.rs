@@ -7,6 +7,7 @@ use super::stall::StallClock;
 use super::workload::{Phase, Workload};
 use crate::diagnosis::{Error, Finding, Flaw, Kind, Result};
 use crate::peer::{Counts, Message, Peer};
+use crate::stall_limit::StallLimit;
 use crate::verbs::{Completion, Poller, Woken};
 use std::time::{Duration, Instant};
 
@@ -29,8 +30,7 @@ pub trait Supervisor {
 pub struct Driver<'run> {
     peer: Option<&'run mut dyn Peer>,
     pub supervisor: Option<&'run mut dyn Supervisor>,
-    /// How long nothing may happen.
-    limit: Option<Duration>,
+    limit: StallLimit,
     stall: StallClock,
     /// How often the peer has vouched for progress that we cannot see.
     vouched: u64,
@@ -43,7 +43,7 @@ pub struct Driver<'run> {
 }
 
 impl<'run> Driver<'run> {
-    pub fn new(peer: Option<&'run mut impl Peer>, limit: Option<Duration>) -> Self {
+    pub fn new(peer: Option<&'run mut impl Peer>, limit: StallLimit) -> Self {
         Self { peer: peer.map(|peer| peer as _), limit, ..Self::default() }
     }
 
@@ -147,10 +147,7 @@ impl<'run> Driver<'run> {
         // A stalled peer should reach its own limit first, and tell us what it is missing.
         let limit = self.limit.map(|limit| limit + 2 * DOUBTFUL_LIMIT);
         let idle = self.stall.look(u64::MAX, link.now());
-        match limit.filter(|&limit| idle >= limit) {
-            Some(limit) => Err(Error::stalled(limit)),
-            None => self.hear(LONGEST_SLEEP),
-        }
+        if limit.is_met(idle) { Err(limit.error()) } else { self.hear(LONGEST_SLEEP) }
     }
 
     #[inline(never)]
@@ -168,13 +165,10 @@ impl<'run> Driver<'run> {
         }
         let idle = self.stall.look(workload.activity() + self.vouched, link.now());
         let missing = self.peer_counts.is_some_and(|peer| Some(peer.sent) < workload.goal());
-        match self.limit {
-            _ if missing && idle >= DOUBTFUL_LIMIT => {
-                Err(Kind::PeerFinished.because(Finding::PeerStoppedEarly))
-            }
-            Some(limit) if idle >= limit => Err(Error::stalled(limit)),
-            _ => Ok(()),
+        if missing && idle >= DOUBTFUL_LIMIT {
+            return Err(Kind::PeerFinished.because(Finding::PeerStoppedEarly));
         }
+        if self.limit.is_met(idle) { Err(self.limit.error()) } else { Ok(()) }
     }
 
     /// Takes in what the device and the peer have to say. Never blocks.

@@ -5,8 +5,8 @@ use crate::peer::message::VERSION;
 use crate::peer::{Control, Hello, Message, Peer, Record};
 use crate::run::Role;
 use crate::settings::{Config, Settings};
+use crate::stall_limit::StallLimit;
 use crate::verbs::RemoteBuffer;
-use std::time::Duration;
 
 /// What we tell the peer beyond our settings.
 pub enum Offer {
@@ -92,14 +92,14 @@ impl Connection {
     /// Waits for the message that `pick` accepts, if there is a channel.
     pub fn expect<T>(
         &mut self,
-        limit: Option<Duration>,
+        limit: StallLimit,
         pick: impl FnOnce(Message) -> Option<T>,
     ) -> Result<Option<T>> {
         self.control.as_mut().map(|control| control.expect(limit, pick)).transpose()
     }
 
     /// Takes the peer's addresses for the next trial. Returns false if its plan is over instead.
-    pub fn hear_addresses(&mut self, limit: Option<Duration>) -> Result<bool> {
+    pub fn hear_addresses(&mut self, limit: StallLimit) -> Result<bool> {
         let may_end = self.role == Role::Server;
         let heard = self.expect(limit, |message| match message {
             Message::Addresses { records, buffer } => Some(Some((records, buffer))),
@@ -113,7 +113,7 @@ impl Connection {
     }
 
     /// Returns when both sides have called it.
-    pub fn barrier(&mut self, limit: Option<Duration>) -> Result<()> {
+    pub fn barrier(&mut self, limit: StallLimit) -> Result<()> {
         self.tell(&Message::Ready {});
         self.expect(limit, |message| matches!(message, Message::Ready {}).then_some(())).map(drop)
     }

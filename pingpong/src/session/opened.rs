@@ -62,7 +62,7 @@ impl Opened {
     }
 
     pub fn await_caller(&self, listener: &Listener, observer: &mut dyn Observer) -> Result<Caller> {
-        listener.wait(self.dialect(), self.config.stall_limit, &mut |finding| {
+        listener.wait(self.dialect(), self.config.stall_limit.time, &mut |finding| {
             observer.note(finding.into())
         })
     }
@@ -96,7 +96,12 @@ impl Opened {
         };
         // After a failure the greeting goes in place of our records, so that the client hears why.
         if connected.is_ok() {
-            exchange::answer(&mut wire, self.dialect(), &self.records(), self.config.stall_limit)?;
+            exchange::answer(
+                &mut wire,
+                self.dialect(),
+                &self.records(),
+                self.config.stall_limit.time,
+            )?;
             observer.remote(&client.remote[..self.psns.len()]);
         }
         client.control = if first.is_marked() { Control::greet(wire) } else { None };
@@ -123,12 +128,12 @@ impl Opened {
         observer: &mut dyn Observer,
     ) -> Result<Connection> {
         let Config { tcp_port, bind, stall_limit, .. } = self.config;
-        let dialled = peer::dial(host, tcp_port, bind, stall_limit);
+        let dialled = peer::dial(host, tcp_port, bind, stall_limit.time);
         self.port.choose_gid(None, dialled.as_ref().ok().and_then(|wire| wire.local_address()));
         observer.local(&self.records());
         let (mut wire, mut server) = (dialled?, Connection::new(Role::Client));
         let warned = |error: Error| error.because_all(self.port.warnings());
-        let answer = exchange::ask(&mut wire, self.dialect(), &self.records(), stall_limit);
+        let answer = exchange::ask(&mut wire, self.dialect(), &self.records(), stall_limit.time);
         let Answer::Records(remote) = answer.map_err(warned)? else {
             server.control = Some(Control::return_greeting(wire));
             let error = warned(server.hear_refusal(&self.config, offer));

@@ -5,6 +5,7 @@ use crate::diagnosis::{Diagnosis, Finding, Kind, Result, Setting};
 use crate::peer::{Message, Record};
 use crate::run::{Check, Driver, Gaps, Payload, Pingpong, Role, Supervisor, Workload};
 use crate::settings::Settings;
+use crate::stall_limit::StallLimit;
 use crate::verbs::Queues;
 use std::time::Duration;
 
@@ -12,7 +13,7 @@ use std::time::Duration;
 pub struct Prepared {
     pub connection: Connection,
     pub(crate) pingpong: Pingpong,
-    limit: Option<Duration>,
+    limit: StallLimit,
     checked: bool,
 }
 
@@ -42,7 +43,8 @@ impl Prepared {
         observer: &mut dyn Observer,
     ) -> Result<Self> {
         let (settings, role) = (side.config.settings, connection.role);
-        let limit = side.config.stall_limit_for(u64::from(settings.size) * u64::from(settings.qps));
+        let limit =
+            side.config.stall_limit.for_bytes(u64::from(settings.size) * u64::from(settings.qps));
         let mut prepare = || {
             let check = match connection.peer_settings() {
                 Some(peer) if peer.check || settings.check => {

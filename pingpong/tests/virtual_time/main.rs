@@ -11,9 +11,11 @@ use pingpong_core::run::*;
 use pingpong_core::settings::Op::{self, Read, Send, Write};
 use pingpong_core::settings::Settings;
 use pingpong_core::settings::Transport::{self, Rc, Srq, Uc, Ud};
+use pingpong_core::stall_limit::StallLimit;
 use pingpong_core::verbs::{Link, RemoteBuffer};
 use std::time::{Duration, Instant};
 
+/// The default.
 const LIMIT: Duration = Duration::from_secs(10);
 const WARMUP: u64 = 7;
 const SEGMENT: u32 = 256;
@@ -182,7 +184,7 @@ impl Case {
             supervisors[side].1 = Some(start + after);
         }
         let mut drivers =
-            channels.each_mut().map(|channel| Driver::new(Some(channel), Some(LIMIT)));
+            channels.each_mut().map(|channel| Driver::new(Some(channel), StallLimit::default()));
         for (driver, supervisor) in drivers.iter_mut().zip(&mut supervisors) {
             driver.supervisor = Some(supervisor);
         }

@@ -1,0 +1,74 @@
+//! How long nothing may happen, and which setting says so.
+
+use crate::diagnosis::{Error, Finding, Kind, LimitSetting, Result};
+use std::time::Duration;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct StallLimit {
+    /// `None` waits for ever.
+    pub time: Option<Duration>,
+    /// `None` for the default.
+    pub set_by: Option<LimitSetting>,
+}
+
+impl Default for StallLimit {
+    fn default() -> Self {
+        Self { time: Some(Duration::from_secs(10)), set_by: None }
+    }
+}
+
+impl StallLimit {
+    /// Zero is no limit.
+    pub fn new(setting: LimitSetting, time: Duration) -> Self {
+        Self { time: (!time.is_zero()).then_some(time), set_by: Some(setting) }
+    }
+
+    pub fn parse(setting: LimitSetting, text: &str) -> Result<Self> {
+        const EXPECTED: &str = "a number of seconds up to 1000000, or 0 for no limit";
+        match text.trim().parse() {
+            Ok(0.0) => Ok(Self::new(setting, Duration::ZERO)),
+            Ok(seconds @ 0.0..=1e6) => {
+                Ok(Self::new(setting, Duration::from_secs_f64(f64::max(seconds, 1e-9))))
+            }
+            _ => Err(Error::bad_value(&setting.to_string(), text, EXPECTED)),
+        }
+    }
+
+    pub fn from_environment() -> Result<Self> {
+        let setting = LimitSetting::Environment;
+        let text = std::env::var_os(setting.to_string()).filter(|text| !text.is_empty());
+        text.map_or(Ok(Self::default()), |text| Self::parse(setting, &text.to_string_lossy()))
+    }
+
+    pub fn map(self, change: impl FnOnce(Duration) -> Duration) -> Self {
+        Self { time: self.time.map(change), ..self }
+    }
+
+    /// Lengthened in proportion to the `bytes` that may be under way.
+    pub fn for_bytes(self, bytes: u64) -> Self {
+        const BYTES_PER_LIMIT: f64 = (64 << 20) as f64;
+        self.map(|time| time.mul_f64((bytes as f64 / BYTES_PER_LIMIT).max(1.0)))
+    }
+
+    pub fn is_met(self, idle: Duration) -> bool {
+        self.time.is_some_and(|time| idle >= time)
+    }
+
+    pub fn error(self) -> Error {
+        let (seconds, set_by) = (self.time.unwrap_or_default().as_secs_f64(), self.set_by);
+        Kind::Stalled.because(Finding::Stalled { seconds, set_by })
+    }
+}
+
+#[test]
+fn limits_are_seconds_and_zero_is_none() {
+    let time = |text| StallLimit::parse(LimitSetting::Flag, text).map(|limit| limit.time).ok();
+    assert_eq!(["2.5", "0"].map(time), [Some(Some(Duration::from_millis(2500))), Some(None)]);
+    assert_eq!(["-1", "nan", "inf", "1e300", "soon", ""].map(time), [None; 6]);
+}
+
+#[test]
+fn the_limit_grows_with_large_messages() {
+    let seconds = |bytes| StallLimit::default().for_bytes(bytes).time.unwrap().as_secs();
+    assert_eq!([4096, 1 << 30].map(seconds), [10, 160]);
+}
