@@ -44,10 +44,10 @@ impl StallLimit {
         Self { time: self.time.map(change), ..self }
     }
 
-    /// Lengthened in proportion to the `bytes` that may be under way.
+    /// Lengthened in proportion to the `bytes` that may be under way, up to 64 times.
     pub fn for_bytes(self, bytes: u64) -> Self {
         const BYTES_PER_LIMIT: f64 = (64 << 20) as f64;
-        self.map(|time| time.mul_f64((bytes as f64 / BYTES_PER_LIMIT).max(1.0)))
+        self.map(|time| time.mul_f64((bytes as f64 / BYTES_PER_LIMIT).clamp(1.0, 64.0)))
     }
 
     pub fn is_met(self, idle: Duration) -> bool {
@@ -68,7 +68,7 @@ fn limits_are_seconds_and_zero_is_none() {
 }
 
 #[test]
-fn the_limit_grows_with_large_messages() {
+fn the_limit_grows_with_large_messages_up_to_a_ceiling() {
     let seconds = |bytes| StallLimit::default().for_bytes(bytes).time.unwrap().as_secs();
-    assert_eq!([4096, 1 << 30].map(seconds), [10, 160]);
+    assert_eq!([4096, 1 << 30, 1 << 42].map(seconds), [10, 160, 640]);
 }

@@ -149,10 +149,14 @@ impl<R: Report> Pair<'_, R> {
                 serde_json::from_value(plan).map_err(|_| Error::bad_message(Flaw::UnknownPlan))?;
             Trial::check(&config, &plan)?;
             for size in plan.sizes() {
-                if !client.hear_addresses(config.stall_limit.for_bytes(size.into()))? {
+                let mut trial = Trial::new(&config, &plan, size);
+                // A limit that the server was given is not the client's to raise.
+                if config.stall_limit.set_by.is_some() {
+                    trial.limit = config.stall_limit;
+                }
+                if !client.hear_addresses(trial.limit)? {
                     break;
                 }
-                let trial = Trial::new(&config, &plan, size);
                 let finished = trial.run(&adapter, &mut client, Part::Follow, self)?;
                 self.add(Row::new(&config, &plan, size, finished));
             }

@@ -35,7 +35,7 @@ pub struct Trial {
     config: Config,
     op: Op,
     mode: Mode,
-    limit: StallLimit,
+    pub limit: StallLimit,
 }
 
 impl Trial {
@@ -48,8 +48,11 @@ impl Trial {
             None if takes_turns => Mode::Pingpong,
             None => Mode::Stream(stream::Layout::new(settings, plan.op, plan.window)),
         };
-        let limit =
-            base.stall_limit.for_bytes(u64::from(size) * u64::from(plan.window.max(settings.qps)));
+        let in_flight = match mode {
+            Mode::Reliable(layout) => layout.bytes_in_flight(),
+            _ => u64::from(size) * u64::from(plan.window.max(settings.qps)),
+        };
+        let limit = base.stall_limit.for_bytes(in_flight);
         Self { config: Config { settings, ..base.clone() }, op: plan.op, mode, limit }
     }
 

@@ -54,6 +54,10 @@ impl Layout {
         (2 * self.capacity, 4 * self.capacity + 64)
     }
 
+    pub fn bytes_in_flight(&self) -> u64 {
+        (self.capacity * (self.payload + HEADER_BYTES)).into()
+    }
+
     /// The message, offset and length of segment number `index`.
     fn part(&self, index: u64) -> (u64, usize, u32) {
         let offset = (index % self.segments) as u32 * self.payload;
@@ -102,7 +106,7 @@ impl Channel {
             check: settings.check,
             sender: Sender::new(layout.capacity as usize, sequence),
             receiver: Receiver::new(layout.capacity as usize, sequence),
-            timer: Timer::new((layout.capacity * segment).into()),
+            timer: Timer::new(layout.bytes_in_flight()),
             receives: ReceiveRing::private(link, settings, slots)?,
             outbox: link.add_slots(layout.capacity, segment)?,
             loaded: vec![(0, 0); layout.capacity as usize],
