@@ -231,10 +231,10 @@ pub unsafe fn call<C: Context>(
                 records(my_dest, C::TRANSPORT.dialect().records(), "my_dest")?,
             )
         };
-        let limit = StallLimit::from_environment()?.time;
+        let limit = StallLimit::from_environment()?;
         let mut wire =
             peer::dial(&host.unwrap_or_default(), within("port", port, 0, u16::MAX)?, None, limit)?;
-        match exchange::ask(&mut wire, C::TRANSPORT.dialect(), &local, limit)? {
+        match exchange::ask(&mut wire, C::TRANSPORT.dialect(), &local, limit.time)? {
             Answer::Records(remote) => hand_over(&remote),
             Answer::Greeting => {
                 Err(Kind::PeerFailed.because(Finding::ExchangeEnded).then(exchange::REFUSED))

@@ -70,11 +70,14 @@ fn one_listener_serves_both_families() {
 
 #[test]
 fn a_client_may_start_first() {
-    let port = free_port();
-    let script = format!("sleep 0.4; exec {} -p {port}", quick("rc").words.join(" "));
-    let [client, server] = [calling(quick("rc"), port).start(), Line::shell(&script).start()];
-    client.finish().passes();
-    server.finish().passes();
+    for (late, limit) in [("0.4", ""), ("4", "60")] {
+        let port = free_port();
+        let script = format!("sleep {late}; exec {} -p {port}", quick("rc").words.join(" "));
+        let client = calling(quick("rc"), port).env("PINGPONG_TIMEOUT", limit);
+        let [client, server] = [client.start(), Line::shell(&script).start()];
+        client.finish().passes();
+        server.finish().passes();
+    }
 }
 
 #[test]

@@ -2,21 +2,24 @@
 
 use super::{Deadline, Wire};
 use crate::diagnosis::{Error, Finding, Kind, Result};
+use crate::stall_limit::StallLimit;
 use socket2::{Domain, Socket, Type};
 use std::io;
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
-/// Scripts start both sides at once, so the server may be a moment late.
+/// Scripts start both sides at once, so the server may be a moment late. A limit that was set
+/// replaces this.
 const PATIENCE: Duration = Duration::from_secs(2);
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
 
 /// Tries each address of `host`, which share `limit` between them.
-pub fn dial(host: &str, port: u16, from: Option<IpAddr>, limit: Option<Duration>) -> Result<Wire> {
+pub fn dial(host: &str, port: u16, from: Option<IpAddr>, limit: StallLimit) -> Result<Wire> {
     let mut addresses = resolve(host, port)?;
-    let share =
-        limit.map(|limit| (limit / addresses.len().max(1) as u32).max(Duration::from_millis(1)));
-    let patience = Deadline::after(Some(limit.map_or(PATIENCE, |limit| limit.min(PATIENCE))));
+    let share = limit
+        .time
+        .map(|limit| (limit / addresses.len().max(1) as u32).max(Duration::from_millis(1)));
+    let patience = Deadline::after(Some(limit.set_by.and(limit.time).unwrap_or(PATIENCE)));
     let mut error = Error::new(Kind::Network);
     loop {
         let mut refused = Vec::new();

@@ -128,7 +128,7 @@ impl Opened {
         observer: &mut dyn Observer,
     ) -> Result<Connection> {
         let Config { tcp_port, bind, stall_limit, .. } = self.config;
-        let dialled = peer::dial(host, tcp_port, bind, stall_limit.time);
+        let dialled = peer::dial(host, tcp_port, bind, stall_limit);
         self.port.choose_gid(None, dialled.as_ref().ok().and_then(|wire| wire.local_address()));
         observer.local(&self.records());
         let (mut wire, mut server) = (dialled?, Connection::new(Role::Client));
