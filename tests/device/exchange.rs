@@ -95,6 +95,16 @@ fn strays_do_not_disturb_a_server() {
 }
 
 #[test]
+fn a_forever_server_keeps_a_caller_that_another_has_overtaken() {
+    let (_client, _, record) = posing_as_server(quick("rc"));
+    let (_server, port) = serve(tool("rc --forever").on_device());
+    let mut overtaken = connect(port);
+    calling(tool("rc -e -n 9").on_device(), port).run().passes();
+    overtaken.write_all(&record).unwrap();
+    assert_eq!(read(&mut overtaken, 52)[51], 0);
+}
+
+#[test]
 fn a_flood_of_idle_connections_is_held_to_64() {
     let (server, port) = serve(quick("srq").env("PINGPONG_TIMEOUT", "0"));
     let before = server.memory("RssAnon");

@@ -178,7 +178,7 @@ fn read_request(config: Config, sizes: (u32, u32), matches: &Matches) -> Result<
 fn serve(config: Config, forever: bool, json: bool) -> Result<()> {
     let table = || Table::new(json, false);
     let mut side = Opened::new(config.clone())?;
-    let listener = side.listen(&mut table())?;
+    let mut listener = side.listen(&mut table())?;
     let (transport, device, port) =
         (config.settings.transport, side.port.adapter().name(), listener.port());
     let line = format!("{transport} on {device}: waiting for a client on port {port}\n");
@@ -188,7 +188,7 @@ fn serve(config: Config, forever: bool, json: bool) -> Result<()> {
         print(line)
     }
     loop {
-        let caller = side.await_caller(&listener, &mut table())?;
+        let caller = side.await_caller(&mut listener, &mut table())?;
         if !forever {
             drop(listener);
             return follow(side, caller, &INTERRUPTED, &mut table()).verdict;

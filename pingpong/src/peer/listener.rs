@@ -17,7 +17,11 @@ const SINGLE_RECORD_PAUSE: Duration = Duration::from_secs(3);
 /// A flood of strays must not become a flood of notes.
 const MAX_NOTES: usize = 5;
 
-pub struct Listener(TcpListener);
+pub struct Listener {
+    socket: TcpListener,
+    /// They keep their place while another is served.
+    waiting: Vec<Waiting>,
+}
 
 /// A pingpong client.
 pub struct Caller {
@@ -48,7 +52,7 @@ impl Listener {
             None => listen(Ipv6Addr::UNSPECIFIED.into(), port)
                 .or_else(|_| listen(Ipv4Addr::UNSPECIFIED.into(), port)),
         };
-        listener.map(Self).map_err(|error| {
+        listener.map(|socket| Self { socket, waiting: Vec::new() }).map_err(|error| {
             let finding = match error.raw_os_error().unwrap_or(libc::EIO) {
                 libc::EADDRINUSE => Finding::PortTaken { port },
                 errno => Finding::System { action: format!("bind TCP port {port}"), errno },
@@ -58,20 +62,20 @@ impl Listener {
     }
 
     pub fn port(&self) -> u16 {
-        self.0.local_addr().map_or(0, |address| address.port())
+        self.socket.local_addr().map_or(0, |address| address.port())
     }
 
     /// Waits, without limit, for the first connection that sends records. Each has `limit` to do so.
     pub fn wait(
-        &self,
+        &mut self,
         dialect: Dialect,
         limit: Option<Duration>,
         note: &mut dyn FnMut(Finding),
     ) -> Result<Caller> {
-        let mut waiting: Vec<Waiting> = Vec::new();
         let mut notes = 0..MAX_NOTES;
         loop {
-            let fds = waiting.iter().map(|one| one.wire.fd()).chain([self.0.as_raw_fd()]);
+            let waiting = &mut self.waiting;
+            let fds = waiting.iter().map(|one| one.wire.fd()).chain([self.socket.as_raw_fd()]);
             let mut watched: Vec<_> = fds.map(os::watch_for_input).collect();
             os::poll(&mut watched, waiting.iter().filter_map(|one| one.deadline.left()).min());
             for index in (0..waiting.len()).rev() {
@@ -89,21 +93,17 @@ impl Listener {
                     }
                 }
             }
-            self.admit(&mut waiting, dialect, limit)?;
+            self.admit(dialect, limit)?;
         }
     }
 
-    fn admit(
-        &self,
-        waiting: &mut Vec<Waiting>,
-        dialect: Dialect,
-        limit: Option<Duration>,
-    ) -> Result<()> {
+    fn admit(&mut self, dialect: Dialect, limit: Option<Duration>) -> Result<()> {
+        let waiting = &mut self.waiting;
         let drop_quietest = |waiting: &mut Vec<Waiting>| {
             let quietest = (0..waiting.len()).min_by_key(|&index| waiting[index].parser.received());
             quietest.map(|index| waiting.remove(index)).is_some()
         };
-        match self.0.accept().and_then(|(stream, address)| Ok((Wire::new(stream)?, address))) {
+        match self.socket.accept().and_then(|(stream, address)| Ok((Wire::new(stream)?, address))) {
             Ok((wire, address)) => {
                 if waiting.len() == MAX_WAITING {
                     drop_quietest(waiting);

@@ -61,7 +61,11 @@ impl Opened {
         listener
     }
 
-    pub fn await_caller(&self, listener: &Listener, observer: &mut dyn Observer) -> Result<Caller> {
+    pub fn await_caller(
+        &self,
+        listener: &mut Listener,
+        observer: &mut dyn Observer,
+    ) -> Result<Caller> {
         listener.wait(self.dialect(), self.config.stall_limit.time, &mut |finding| {
             observer.note(finding.into())
         })
@@ -70,10 +74,10 @@ impl Opened {
     /// Serves one client, and stops listening as soon as it has called.
     pub fn serve_one(
         &mut self,
-        listener: Listener,
+        mut listener: Listener,
         observer: &mut dyn Observer,
     ) -> Result<Connection> {
-        let caller = self.await_caller(&listener, observer)?;
+        let caller = self.await_caller(&mut listener, observer)?;
         drop(listener);
         self.serve(caller, Offer::Pingpong, observer)
     }
