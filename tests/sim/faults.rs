@@ -133,6 +133,16 @@ fn a_large_plan_raises_only_the_limit_that_it_needs_to() {
 }
 
 #[test]
+fn reliable_segments_fit_the_smaller_port() {
+    for mtus in [["--mtu 1024", ""], ["", "--mtu 256"]] {
+        for (transport, size) in [("ud", "-s 64"), ("ud", "-s 9000"), ("uc", "-s 200 -m 2048")] {
+            let (row, _) = measure(transport, &format!("--reliable -c -e -n 20 {size}"), mtus);
+            assert!(row["iters"] == 20 && row["lost"] == 0, "{row}");
+        }
+    }
+}
+
+#[test]
 fn a_seed_repeats_its_faults() {
     let lost = |seed| {
         let [_, client] = pair(

@@ -93,8 +93,10 @@ impl<R: Report> Pair<'_, R> {
         let Request { mut config, mut plan, length, warmup, .. } = request.clone();
         config.settings.size = if plan.segment.is_some() { 1 } else { plan.largest };
         let mut side = Opened::on(adapter, config)?;
-        plan.segment = plan.segment.map(|segment| segment.min(side.port.attributes.active_mtu));
-        let mut server = side.call(host, Offer::Plan(serde_json::json!(plan)), self.report)?;
+        let active_mtu = side.port.attributes.active_mtu;
+        plan = plan.within(active_mtu);
+        let offer = Offer::Plan { plan: serde_json::json!(plan), active_mtu };
+        let mut server = side.call(host, offer, self.report)?;
         self.report.connected();
         let Some(hello) = server.peer.as_ref().filter(|hello| hello.takes_plans) else {
             let (warmup, exchanges) = (warmup.unwrap_or(0), side.config.settings.iterations.into());
@@ -108,12 +110,14 @@ impl<R: Report> Pair<'_, R> {
         };
         let mut config = pinned(&side);
         config.settings.check |= hello.settings.check;
+        plan = plan.within(hello.active_mtu.unwrap_or(active_mtu));
         let warmup = warmup.unwrap_or(match length {
             Length::Count(count) => (count / 10).min(100),
             Length::Time(_) => 10,
         });
         let sweep = || {
             side.close()?;
+            Trial::check(&config, &plan)?;
             for size in plan.sizes() {
                 let part = Part::Lead(Meter::new(warmup, length, config.settings.qps as usize));
                 self.size = size;
@@ -132,8 +136,11 @@ impl<R: Report> Pair<'_, R> {
     }
 
     fn follow(&mut self, mut side: Opened, caller: Caller) -> Result<()> {
-        let mut client = side.serve(caller, Offer::ToFollowPlans, self.report)?;
-        let Some(Hello { settings: theirs, plan: Some(plan), .. }) = client.peer.clone() else {
+        let active_mtu = side.port.attributes.active_mtu;
+        let mut client = side.serve(caller, Offer::ToFollowPlans { active_mtu }, self.report)?;
+        let Some(Hello { settings: theirs, plan: Some(plan), active_mtu: their_mtu, .. }) =
+            client.peer.clone()
+        else {
             return self.plain(side, client, 0);
         };
         self.report.connected();
@@ -145,8 +152,10 @@ impl<R: Report> Pair<'_, R> {
         config.settings = Settings { check, events, pkey_index, ..theirs };
         let sweep = || {
             side.close()?;
-            let plan =
+            let plan: Plan =
                 serde_json::from_value(plan).map_err(|_| Error::bad_message(Flaw::UnknownPlan))?;
+            // A client that tells its own MTU also keeps to ours.
+            let plan = their_mtu.map_or(plan, |_| plan.within(active_mtu));
             Trial::check(&config, &plan)?;
             for size in plan.sizes() {
                 let mut trial = Trial::new(&config, &plan, size);

@@ -44,6 +44,11 @@ impl Plan {
         })
     }
 
+    /// With segments that a port of this MTU carries.
+    pub fn within(self, active_mtu: u32) -> Self {
+        Self { segment: self.segment.map(|segment| segment.min(active_mtu)), ..self }
+    }
+
     pub fn measures_latency(&self) -> bool {
         self.window == 1
     }

@@ -73,6 +73,8 @@ pub struct Hello {
     pub takes_plans: bool,
     /// What the client wants to measure.
     pub plan: Option<serde_json::Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub active_mtu: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

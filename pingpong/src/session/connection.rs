@@ -11,8 +11,8 @@ use crate::verbs::RemoteBuffer;
 /// What we tell the peer beyond our settings.
 pub enum Offer {
     Pingpong,
-    ToFollowPlans,
-    Plan(serde_json::Value),
+    ToFollowPlans { active_mtu: u32 },
+    Plan { plan: serde_json::Value, active_mtu: u32 },
 }
 
 pub struct Connection {
@@ -51,9 +51,18 @@ impl Connection {
 
     fn say_hello(&mut self, config: &Config, offer: Offer) -> Result<()> {
         let Config { settings, stall_limit, .. } = *config;
-        let takes_plans = matches!(offer, Offer::ToFollowPlans);
-        let plan = if let Offer::Plan(plan) = offer { Some(plan) } else { None };
-        self.tell(&Message::Hello(Hello { version: VERSION, settings, takes_plans, plan }));
+        let (takes_plans, plan, active_mtu) = match offer {
+            Offer::Pingpong => (false, None, None),
+            Offer::ToFollowPlans { active_mtu } => (true, None, Some(active_mtu)),
+            Offer::Plan { plan, active_mtu } => (false, Some(plan), Some(active_mtu)),
+        };
+        self.tell(&Message::Hello(Hello {
+            version: VERSION,
+            settings,
+            takes_plans,
+            plan,
+            active_mtu,
+        }));
         self.peer = self.expect(stall_limit, |message| match message {
             Message::Hello(hello) => Some(hello),
             _ => None,
