@@ -143,6 +143,19 @@ fn reliable_segments_fit_the_smaller_port() {
 }
 
 #[test]
+fn what_the_peer_knows_ends_the_guessing() {
+    for (fault, cause) in [("--loss 1", "but nothing came back"), ("--port-state down", "is DOWN")]
+    {
+        for mode in ["", "--window 64"] {
+            let side = |flags: &str| tool("ud -e --timeout 1").args(flags);
+            let [_, client] = pair(side("").on_sim(fault), side(mode).on_sim(""));
+            let client = client.fails(&[cause]);
+            assert!(!client.stderr.contains("no RDMA packet arrived"), "{client}");
+        }
+    }
+}
+
+#[test]
 fn a_seed_repeats_its_faults() {
     let lost = |seed| {
         let [_, client] = pair(

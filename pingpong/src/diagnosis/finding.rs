@@ -173,6 +173,10 @@ pub enum Finding {
         false => "both ports are on one subnet and partition, with `ibping`",
     })]
     NothingArrived { ethernet: bool },
+    #[error(
+        "the peer received {messages} of our messages, but nothing came back: the way from it to us fails"
+    )]
+    NothingCameBack { messages: u64 },
     #[error("the peer does not tell its settings; it may not be running {transport} -s {size}{} as this side is",
         .mtu.map(|mtu| format!(" -m {mtu}")).unwrap_or_default())]
     UnknownSettings { transport: String, size: u32, mtu: Option<u32> },

@@ -1,7 +1,7 @@
 //! Working out why a run ended early.
 
 use super::{Connection, Opened};
-use crate::diagnosis::{Error, Finding, Kind, Progress, Setting, Status};
+use crate::diagnosis::{Diagnosis, Error, Finding, Kind, Progress, Setting, Side, Status};
 use crate::os;
 use crate::peer::Deadline;
 use crate::verbs::{Poller, Queues};
@@ -22,7 +22,7 @@ pub fn explain(error: Error, side: &Opened, peer: &mut Connection, got: Progress
         PortNotActive { .. } | MtuAboveLink { .. } | GidFamilies { .. } => true,
         _ => matches!(finding, PeerLeft | PeerSilent),
     };
-    if error.findings().any(is_known_cause) {
+    if error.diagnoses().iter().any(|diagnosis| is_known_cause(&diagnosis.finding)) {
         return error;
     }
 
@@ -33,6 +33,13 @@ pub fn explain(error: Error, side: &Opened, peer: &mut Connection, got: Progress
         (unanswered && got.received == 0, kind == Kind::Completion && !unanswered);
     let (transport, size, mtu) =
         (settings.transport.to_string(), settings.size, settings.path_mtu());
+    let theirs = error.diagnoses().iter().find_map(|diagnosis| match diagnosis {
+        Diagnosis { side: Side::Remote, finding: Progress(theirs) } => Some(theirs.received),
+        _ => None,
+    });
+    if let (true, Some(messages @ 1..)) = (silence, theirs) {
+        return error.because(NothingCameBack { messages });
+    }
     let lost = Lost { transport: transport.clone(), message: got.received + 1 };
     let guesses = [
         (silence, NothingArrived { ethernet: side.port.attributes.ethernet }),
