@@ -170,6 +170,8 @@ fn plain_servers_get_plain_runs_and_plain_clients_are_served() {
         {
             let [_, client] =
                 both_pass(plain.clone(), side(transport, "-e -n 50 --warmup 10 --json -c"));
+            let known = ["duplicates", "reordered"].map(|name| client.json()[0][name].is_u64());
+            assert_eq!(known, [!transport.starts_with('u'); 2], "{client}");
             // When srq's totals reach -n, each QP may be halfway through a round trip.
             let unfinished = 40 - client.json()[0]["iters"].as_u64().unwrap();
             assert!(unfinished <= if transport == "srq" { 16 } else { 0 }, "{client}");

@@ -103,8 +103,8 @@ fn columns(row: &Row) -> Vec<(String, String)> {
     columns.extend(row.seconds.map(|_| figure("Mbit/s", 11, 2, row.mbit_per_s)));
     if !row.transport.service().resends() {
         columns.push(count("lost", 7, row.lost));
-        columns.push(count("duplicates", 10, row.duplicates));
-        columns.push(count("reordered", 9, row.reordered));
+        columns.push(figure("duplicates", 10, 0, row.duplicates.map(|count| count as f64)));
+        columns.push(figure("reordered", 9, 0, row.reordered.map(|count| count as f64)));
     }
     columns.extend(row.reliable.then(|| count("retransmits", 11, row.retransmits)));
     columns

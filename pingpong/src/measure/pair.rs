@@ -196,7 +196,9 @@ impl<R: Report> Pair<'_, R> {
         let plan = Plan { op: Op::Send, smallest: size, largest: size, window: 1, segment: None };
         config.settings.check = checked;
         let finished = Finished { local, remote, own, peer: own, gaps, reading };
-        self.add(Row::new(&config, &plan, size, finished));
+        let row = Row::new(&config, &plan, size, finished);
+        let promised = config.settings.service().resends().then_some(0);
+        self.add(Row { duplicates: promised, reordered: promised, ..row });
         Ok(())
     }
 
