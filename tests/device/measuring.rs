@@ -133,11 +133,13 @@ fn no_rate_exceeds_what_the_round_trips_allow() {
 
 #[test]
 fn a_health_check_fails_if_its_server_cuts_it_short() {
-    let [mut server, client] =
-        under_way(side("rc", ""), side("rc", "-e --duration 1h --max-p99 1m"));
-    std::thread::sleep(std::time::Duration::from_millis(500));
-    server.signal(libc::SIGINT);
-    client.finish().fails(&["cut the measurement short"]);
+    for (transport, limit) in [("rc", "--max-p99 1m"), ("ud", "--max-loss 0")] {
+        let client = side(transport, "-e --duration 1h").args(limit);
+        let [mut server, client] = under_way(side(transport, ""), client);
+        std::thread::sleep(std::time::Duration::from_millis(500));
+        server.signal(libc::SIGINT);
+        client.finish().fails(&["cut the measurement short"]);
+    }
 }
 
 #[test]

@@ -144,14 +144,18 @@ fn reliable_segments_fit_the_smaller_port() {
 
 #[test]
 fn what_the_peer_knows_ends_the_guessing() {
-    for (fault, cause) in [("--loss 1", "but nothing came back"), ("--port-state down", "is DOWN")]
-    {
-        for mode in ["", "--window 64"] {
-            let side = |flags: &str| tool("ud -e --timeout 1").args(flags);
-            let [_, client] = pair(side("").on_sim(fault), side(mode).on_sim(""));
-            let client = client.fails(&[cause]);
-            assert!(!client.stderr.contains("no RDMA packet arrived"), "{client}");
-        }
+    for (transport, mode, fault, cause) in [
+        ("ud", "", "--loss 1", "but none came back"),
+        ("ud", "--window 64", "--loss 1", "but none came back"),
+        ("ud", "", "--port-state down", "is DOWN"),
+        ("ud", "--reliable --window 8", "--loss 1", "reports: the run got as far as 0 sent and 8"),
+        ("rc", "", "--loss 1", "reports: the run got as far as 0 sent and 1 received"),
+    ] {
+        let side = || tool(transport).args("-e --timeout 2");
+        let [_, client] = pair(side().on_sim(fault), side().args(mode).on_sim(""));
+        let client = client.fails(&[cause]);
+        assert!(!client.stderr.contains("no RDMA packet arrived"), "{client}");
+        assert_eq!(client.stderr.contains("came back"), cause.contains("came back"), "{client}");
     }
 }
 

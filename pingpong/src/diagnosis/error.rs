@@ -1,6 +1,6 @@
 //! A failure is a value: its kind, the diagnoses that explain it, and the originals' lines for it.
 
-use super::{Dialect, Finding, Flaw, LegacyLine, VerbError, escape};
+use super::{Dialect, Finding, Flaw, LegacyLine, Status, VerbError, escape};
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
@@ -159,6 +159,11 @@ impl Error {
 
     pub fn has(&self, finding: &Finding) -> bool {
         self.findings().any(|own| own == finding)
+    }
+
+    pub fn is_unanswered(&self) -> bool {
+        let exceeded = Finding::FailedCompletion { status: Status::RETRIES_EXCEEDED };
+        self.kind() == Kind::Stalled || self.has(&exceeded)
     }
 
     pub fn legacy_lines(&self) -> impl Iterator<Item = String> {

@@ -174,9 +174,10 @@ pub enum Finding {
     })]
     NothingArrived { ethernet: bool },
     #[error(
-        "the peer received {messages} of our messages, but nothing came back: the way from it to us fails"
+        "the peer received {messages} messages and sent {answers} answers, but none came back; \
+        check the way from it to here"
     )]
-    NothingCameBack { messages: u64 },
+    NothingCameBack { messages: u64, answers: u64 },
     #[error("the peer does not tell its settings; it may not be running {transport} -s {size}{} as this side is",
         .mtu.map(|mtu| format!(" -m {mtu}")).unwrap_or_default())]
     UnknownSettings { transport: String, size: u32, mtu: Option<u32> },

@@ -40,7 +40,7 @@ pub fn measure(
         let breaches = pair.rows.iter().flat_map(|row| row.breaches(request));
         let mut error = Error::new(Kind::Limit).because_all(breaches);
         // A health check must not pass on the part that somebody else let it run.
-        if cut_short && (request.max_p99.is_some() || request.max_loss > Some(0.0)) {
+        if cut_short && (request.max_p99.is_some() || request.max_loss.is_some()) {
             error = error.because(Finding::CutShort);
         } else if cut_short {
             pair.report.note(Finding::CutShort.into());

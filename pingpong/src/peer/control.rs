@@ -135,7 +135,7 @@ impl Control {
         let news = error.findings().filter(|finding| match finding {
             Finding::OtherTransport { .. } | Finding::Differs { .. } => false,
             Finding::Progress(_) => {
-                error.kind() == Kind::Stalled || self.peer_failure == Some(Kind::Stalled)
+                error.is_unanswered() || self.peer_failure == Some(Kind::Stalled)
             }
             _ => true,
         });

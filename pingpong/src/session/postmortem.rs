@@ -4,6 +4,7 @@ use super::{Connection, Opened};
 use crate::diagnosis::{Diagnosis, Error, Finding, Kind, Progress, Setting, Side, Status};
 use crate::os;
 use crate::peer::Deadline;
+use crate::run::Role;
 use crate::verbs::{Poller, Queues};
 use std::time::Duration;
 
@@ -26,23 +27,23 @@ pub fn explain(error: Error, side: &Opened, peer: &mut Connection, got: Progress
         return error;
     }
 
-    let unanswered = kind == Kind::Stalled
-        || error.has(&FailedCompletion { status: Status::RETRIES_EXCEEDED })
-        || peer.peer_failure() == Some(Kind::Stalled);
+    let unanswered = error.is_unanswered() || peer.peer_failure() == Some(Kind::Stalled);
     let (silence, misfit) =
         (unanswered && got.received == 0, kind == Kind::Completion && !unanswered);
     let (transport, size, mtu) =
         (settings.transport.to_string(), settings.size, settings.path_mtu());
     let theirs = error.diagnoses().iter().find_map(|diagnosis| match diagnosis {
-        Diagnosis { side: Side::Remote, finding: Progress(theirs) } => Some(theirs.received),
+        Diagnosis { side: Side::Remote, finding: Progress(theirs) } => Some(*theirs),
         _ => None,
     });
-    if let (true, Some(messages @ 1..)) = (silence, theirs) {
-        return error.because(NothingCameBack { messages });
+    let (messages, answers) = theirs.map_or((0, 0), |theirs| (theirs.received, theirs.sent));
+    // A single answer may have been lost by chance, and a server may have none to wait for.
+    if silence && answers > 1 && peer.role == Role::Client {
+        return error.because(NothingCameBack { messages, answers });
     }
     let lost = Lost { transport: transport.clone(), message: got.received + 1 };
     let guesses = [
-        (silence, NothingArrived { ethernet: side.port.attributes.ethernet }),
+        (silence && messages == 0, NothingArrived { ethernet: side.port.attributes.ethernet }),
         (plain && (misfit || silence), UnknownSettings { transport, size, mtu }),
         (unanswered && !settings.service().resends(), lost),
         (plain && unanswered && !silence, PlainPeerGone { received: got.received }),
