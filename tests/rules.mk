@@ -25,7 +25,7 @@ on_sim = $(OUT)/ibv_pingpong sim --fabric test-$$$$ --link $(2) -- env PINGPONG_
 RELEASED_COMMIT := a1aee8e
 RELEASED := $(shell git --git-dir=.git cat-file -e $(RELEASED_COMMIT) 2>/dev/null && echo target/released/$(RELEASED_COMMIT))
 
-.PHONY: check test-released test-quick test-rxe test lint fuzz c-tests
+.PHONY: check test-released test-quick test-rxe test-cluster test lint fuzz c-tests
 
 check: all $(C_PROGRAMS) ## the tests that a build chroot can run: no network, root or VM
 	$(CARGO_TEST) --package pingpong-core --package pingpong-sim
@@ -43,10 +43,13 @@ test-rxe: all $(C_PROGRAMS) $(RELEASED) ## the device tests on Soft-RoCE, in one
 	tests/vm/run env $(PINGPONG_TEST_RUNS:%=PINGPONG_TEST_RUNS=%) sh -c 'for suite; do PINGPONG_TEST_DEVICE=rxe0 $$suite --test-threads=1 --show-output $(FILTER) || failed=1; done; \
 	    exit $${failed:-0}' - $(call suite,device) $(call suite,rxe) $(if $(RELEASED),$(call suite,released))
 
+test-cluster: all ## the tests between two hosts, in two VMs; FILTER picks some
+	tests/vm/run --cluster $(call suite,cluster) --test-threads=1 --show-output $(FILTER)
+
 test: ## install what is missing and run everything; with DEVICE=mlx5_0, on that device and not in the VM
 	scripts/install-packages test
 	$(MAKE) test-quick
-	$(if $(DEVICE),PINGPONG_TEST_DEVICE=$(DEVICE) $(CARGO_TEST) --release --package pingpong --test device,$(MAKE) test-rxe)
+	$(if $(DEVICE),PINGPONG_TEST_DEVICE=$(DEVICE) $(CARGO_TEST) --release --package pingpong --test device,$(MAKE) test-rxe && $(MAKE) test-cluster)
 
 lint: ## formatting, Clippy and ShellCheck
 	$(RUN_CARGO) fmt --all --check

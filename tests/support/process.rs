@@ -64,6 +64,12 @@ impl Line {
         self
     }
 
+    /// Its variables and words, as operands of `env`. None may need quoting.
+    pub fn for_shell(&self) -> String {
+        let variables = self.environment.iter().map(|(name, value)| format!("{name}={value}"));
+        Vec::from_iter(variables.chain(self.words.iter().cloned())).join(" ")
+    }
+
     pub fn start(self) -> Process {
         let output = [(); 2].map(|()| {
             let path = std::env::temp_dir().join(format!(

@@ -1,0 +1,8 @@
+//! Between two real kernels, on the networks that tests/vm/cluster-host describes. Clients run here
+//! on host1, and servers on host2.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod hosts;
+mod meeting;
