@@ -6,6 +6,7 @@
 #![doc(hidden)]
 #![deny(unsafe_code)]
 
+pub mod causes;
 mod commands;
 pub mod diagnosis;
 pub mod endpoint;

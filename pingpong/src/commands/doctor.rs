@@ -3,8 +3,9 @@
 use super::arguments::parse;
 use super::flags::flags_of;
 use super::output::{print, print_json};
+use crate::causes::gid;
 use crate::diagnosis::{Finding, GidEntry, PortState, Result};
-use crate::host::{find_device, gid, list_devices, open_device};
+use crate::host::{find_device, list_devices, open_device};
 use crate::settings::{Config, Transport};
 use crate::verbs::{Adapter, Port};
 use crate::{endpoint, os};

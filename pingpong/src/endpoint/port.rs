@@ -1,7 +1,7 @@
 //! A port's addresses, connecting from them, and what in them keeps a peer out of reach.
 
+use crate::causes::gid::{self, family};
 use crate::diagnosis::{Dialect, Error, Finding, GidEntry, Kind, LegacyLine, Result, VerbError};
-use crate::host::gid::{self, family};
 use crate::peer::Record;
 use crate::settings::{Config, Settings};
 use crate::verbs::{Adapter, Port};

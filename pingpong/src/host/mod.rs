@@ -1,6 +1,5 @@
 //! What this host has.
 
 mod devices;
-pub mod gid;
 
 pub use devices::{find_device, list_devices, open, open_device};

@@ -1,0 +1,4 @@
+//! Rules over facts: which addresses to use, and what stands in the way. Nothing here has a device,
+//! so each rule is tested as a table.
+
+pub mod gid;
