@@ -10,6 +10,7 @@ pub mod causes;
 mod commands;
 pub mod diagnosis;
 pub mod endpoint;
+pub mod facts;
 pub mod host;
 pub mod measure;
 #[allow(unsafe_code)]

@@ -243,6 +243,8 @@ pub struct Config {
     pub tcp_port: u16,
     pub bind: Option<IpAddr>,
     pub device: Option<String>,
+    /// The interface that -d named in place of its device.
+    pub interface: Option<String>,
     pub ib_port: u8,
     pub gid_index: Option<u32>,
     pub stall_limit: StallLimit,
@@ -255,6 +257,7 @@ impl Config {
             tcp_port: 18515,
             bind: None,
             device: None,
+            interface: None,
             ib_port: 1,
             gid_index: None,
             stall_limit: StallLimit::default(),

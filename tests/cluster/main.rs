@@ -4,5 +4,6 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod addresses;
 mod hosts;
 mod meeting;

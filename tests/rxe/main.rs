@@ -105,9 +105,8 @@ fn a_port_that_goes_down_is_reported() {
     let _down = Changed::by("ip link set wire1 down", "ip link set wire1 up; sleep 2");
     let [server, _] = sides.map(Process::finish);
     server.fails(&["event: the port went down", "is DOWN: its interface"]);
-    let doctor = tool("doctor -d rxe1")
-        .run()
-        .prints(&["ip link set INTERFACE up", "No pingpong can run here"]);
+    let doctor =
+        tool("doctor -d rxe1").run().prints(&["ip link set wire1 up", "No pingpong can run here"]);
     assert_eq!(doctor.status, Some(1));
 }
 

@@ -103,6 +103,20 @@ fn a_port_that_is_not_active_is_explained() {
 }
 
 #[test]
+fn infiniband_and_ethernet_are_both_named() {
+    for links in [["ib", "roce"], ["roce", "ib"]] {
+        for program in [ours, tool] {
+            let [server, client] =
+                links.map(|link| program("rc").impatient().on_sim(&format!("--link {link}")));
+            for run in pair(server, client) {
+                let run = run.fails(&["is on InfiniBand", "is on Ethernet"]);
+                assert!(!run.stderr.contains("-g") && !run.stderr.contains("arrived"), "{run}");
+            }
+        }
+    }
+}
+
+#[test]
 fn a_dead_path_keeps_the_originals_line() {
     let [_, client] =
         pair(ours("rc").on_sim("--link roce"), ours("rc").on_sim("--link roce --loss 1"));

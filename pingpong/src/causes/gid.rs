@@ -1,9 +1,10 @@
 //! Choosing a GID on RoCE.
 
 use crate::diagnosis::{GidEntry, GidType};
+use crate::facts::{Port, Routes};
 use std::net::{IpAddr, Ipv6Addr};
 
-/// In order of preference.
+/// GIDs of different families cannot talk. In order of preference.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Family {
     Ipv4,
@@ -19,59 +20,102 @@ pub fn family(gid: Ipv6Addr) -> Family {
     }
 }
 
-/// The best entry: of the `peer`'s family, RoCE v2, the best family, the address that `tcp` uses.
-pub fn choose(table: &[GidEntry], peer: Option<Ipv6Addr>, tcp: Option<IpAddr>) -> Option<GidEntry> {
-    table.iter().cloned().min_by_key(|entry| {
-        let unlike_peer = peer.is_some_and(|peer| family(peer) != family(entry.gid));
-        let unlike_tcp = tcp != Some(entry.gid.to_canonical());
-        (unlike_peer, entry.kind != GidType::RoceV2, family(entry.gid), unlike_tcp, entry.index)
+/// No router carries it, and every interface may have one.
+pub fn is_link_local(address: IpAddr) -> bool {
+    match address.to_canonical() {
+        IpAddr::V4(address) => address.is_link_local(),
+        IpAddr::V6(address) => address.is_unicast_link_local(),
+    }
+}
+
+/// From the best to the worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reach {
+    OnSubnet,
+    Routed,
+    NoRoute,
+    OtherFamily,
+}
+
+pub fn reach(port: &Port, from: &GidEntry, to: Ipv6Addr, routes: &impl Routes) -> Reach {
+    let on_subnet = port.subnet(from).is_some_and(|subnet| subnet.contains(&to.to_canonical()));
+    if family(from.gid) != family(to) {
+        Reach::OtherFamily
+    } else if on_subnet || family(to) == Family::LinkLocal {
+        Reach::OnSubnet
+    } else if from.kind == GidType::RoceV2 && routes(from, to) {
+        Reach::Routed
+    } else {
+        Reach::NoRoute
+    }
+}
+
+/// The entries that an address handle can name: it has eight bits for the index.
+pub fn usable(port: &Port) -> impl Iterator<Item = &GidEntry> {
+    port.gids.iter().filter(|entry| entry.index <= u8::MAX.into())
+}
+
+/// The best entry for reaching `peer`, on a host whose TCP connection has the address `tcp`.
+pub fn choose<'port>(
+    port: &'port Port,
+    peer: Option<Ipv6Addr>,
+    tcp: Option<IpAddr>,
+    routes: &impl Routes,
+) -> Option<&'port GidEntry> {
+    let tcp_interface = tcp.and_then(|tcp| port.interface_with(tcp)).map(|found| &found.name);
+    usable(port).min_by_key(|entry| {
+        (
+            entry.interface.is_none(),
+            peer.map(|peer| reach(port, entry, peer, routes)),
+            entry.kind != GidType::RoceV2,
+            is_link_local(entry.gid.into()),
+            entry.interface.as_ref() != tcp_interface,
+            family(entry.gid),
+            tcp != Some(entry.gid.to_canonical()),
+        )
     })
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use GidType::{RoceV1, RoceV2};
+    use crate::causes::made_up::{gid, roce, routes};
 
-    fn chosen(without: &[u32], peer: Option<&str>, tcp: Option<&str>) -> Option<u32> {
-        let table = [
-            (0, RoceV1, "fe80::1"),
-            (1, RoceV2, "fe80::1"),
-            (4, RoceV2, "2001:db8::1"),
-            (6, RoceV1, "::ffff:192.0.2.1"),
-            (7, RoceV2, "::ffff:192.0.2.1"),
-            (200, RoceV2, "::ffff:192.0.2.9"),
-        ];
-        let table = table.map(|(index, kind, gid)| GidEntry {
-            index,
-            kind,
-            gid: gid.parse().unwrap(),
-            interface: None,
-        });
-        let table: Vec<_> =
-            table.into_iter().filter(|entry| !without.contains(&entry.index)).collect();
-        choose(&table, peer.map(|gid| gid.parse().unwrap()), tcp.map(|ip| ip.parse().unwrap()))
-            .map(|entry| entry.index)
+    #[test]
+    fn the_gid_is_the_one_that_can_reach_the_peer() {
+        const TWO: &str = "eth0=10.0.0.1/24 eth0.7=10.7.0.1/24";
+        for (table, peer, tcp, routed, expected) in [
+            // With nothing known: RoCE v2, then IPv4, and last what no router carries.
+            ("e=fe80::1/64 e=2001:db8::1/64 v1:e=10.0.0.1/24 e=10.0.0.1/24", "", "", "", 3),
+            ("e=fe80::1/64 e=2001:db8::1/64 v1:e=10.0.0.1/24", "", "", "", 1),
+            ("v1:e=10.0.0.1/24 e=fe80::1/64", "", "", "", 1),
+            ("e=169.254.3.4/16 e=2001:db8::1/64", "", "", "", 1),
+            // A pod sees the host's addresses and other pods', without their interfaces.
+            ("=10.0.0.1/24 =10.0.0.2/24 net1=10.0.0.3/24", "10.0.0.9", "", "", 2),
+            ("=10.0.0.1/24 net1=fe80::1/64", "", "", "", 1),
+            // The TCP connection's interface, and then its address.
+            (TWO, "", "10.7.0.1", "", 1),
+            ("e=10.0.0.1/24 e=10.0.0.2/24", "", "10.0.0.2", "", 1),
+            ("e=2001:db8::1/64 e=10.0.0.1/24", "", "2001:db8::1", "", 1),
+            ("e=10.0.0.1/24 e.7=2001:db8::1/64", "", "2001:db8::1", "", 1),
+            // The peer's family, its subnet, and a route to it, whatever TCP uses.
+            ("e=10.0.0.1/24 e=fe80::1/64", "fe80::2", "10.0.0.1", "", 1),
+            ("e=10.0.0.1/24 e=2001:db8::1/64", "2001:db9::2", "", "", 1),
+            (TWO, "10.7.0.2", "10.0.0.1", "eth0", 1),
+            (TWO, "10.9.0.2", "10.0.0.1", "eth0.7", 1),
+            ("v1:a=10.0.0.1/24 v1:b=10.7.0.1/24", "10.9.0.2", "", "b", 0),
+            ("a=10.0.0.1/24 v1:b=10.7.0.1/24", "10.7.0.2", "", "", 1),
+        ] {
+            let (port, peer) = (roce("mlx5_0", table), (!peer.is_empty()).then(|| gid(peer)));
+            let chosen = choose(&port, peer, tcp.parse().ok(), &routes(routed));
+            assert_eq!(chosen.map(|entry| entry.index), Some(expected), "{table} to {peer:?}");
+        }
     }
 
     #[test]
-    fn v2_beats_v1_and_ipv4_beats_global_beats_link_local() {
-        assert_eq!(chosen(&[], None, None), Some(7));
-        assert_eq!(chosen(&[7, 200], None, None), Some(4));
-        assert_eq!(chosen(&[7, 200, 4], None, None), Some(1));
-        assert_eq!(chosen(&[7, 200, 4, 1], None, None), Some(6));
-        assert_eq!(chosen(&[7, 200, 4, 1, 6, 0], None, None), None);
-    }
-
-    #[test]
-    fn the_tcp_address_only_breaks_ties() {
-        assert_eq!(chosen(&[], None, Some("192.0.2.9")), Some(200));
-        assert_eq!(chosen(&[], None, Some("2001:db8::1")), Some(7));
-    }
-
-    #[test]
-    fn the_peers_family_comes_first() {
-        assert_eq!(chosen(&[], Some("fe80::2"), Some("192.0.2.9")), Some(1));
-        assert_eq!(chosen(&[], Some("2001:db8::2"), None), Some(4));
+    fn an_index_that_no_address_handle_can_hold_is_never_chosen() {
+        let mut port = roce("mlx5_0", "e=10.0.0.1/24");
+        port.gids[0].index = 256;
+        assert_eq!(choose(&port, None, None, &routes("")), None);
     }
 }

@@ -2,3 +2,6 @@
 //! so each rule is tested as a table.
 
 pub mod gid;
+#[cfg(test)]
+mod made_up;
+pub mod path;

@@ -5,7 +5,7 @@ use super::flags::flags_of;
 use super::output::{print, print_json};
 use crate::causes::gid;
 use crate::diagnosis::{Finding, GidEntry, PortState, Result};
-use crate::host::{find_device, list_devices, open_device};
+use crate::host::{Network, find_device, list_devices, open_device, survey};
 use crate::settings::{Config, Transport};
 use crate::verbs::{Adapter, Port};
 use crate::{endpoint, os};
@@ -126,13 +126,13 @@ impl HostReport {
         } else if let (true, Err(error)) = (transports.is_empty(), &attempts[0]) {
             self.add(error.findings());
         }
-        for found @ Port { number: port, state, ethernet, lid, active_mtu, max_mtu, .. } in
-            adapter.ports()
+        for Port { number: port, state, ethernet, lid, active_mtu, max_mtu, .. } in adapter.ports()
         {
-            let gids = adapter.gids(port).unwrap_or_default();
-            let chosen = gid::choose(&gids, None, None).filter(|_| ethernet);
+            let Ok(found) = survey::port(adapter, port, &Network::read()) else { continue };
+            let gids = found.gids.clone();
+            let chosen = gid::choose(&found, None, None, &|_, _| true).filter(|_| ethernet);
             let unaddressed = ethernet && chosen.is_none() && !iwarp;
-            self.add(&found.inactive(adapter).or(unaddressed.then_some(Finding::NoGids)));
+            self.add(&found.inactive().or(unaddressed.then_some(Finding::NoGids)));
             self.ready |= state == PortState::Active && !unaddressed && !transports.is_empty();
             let link = if ethernet { "Ethernet" } else { "InfiniBand" };
             let chosen_gid_index = chosen.map(|entry| entry.index);

@@ -69,8 +69,8 @@ pub fn main(transport: Transport, arguments: &[OsString]) -> Result<ExitCode> {
     let json = matches.opt_present("json");
     match host {
         Some(host) => {
-            let request = read_request(config, sizes, &matches)?;
-            let adapter = host::open(request.config.device.as_deref())?;
+            let mut request = read_request(config, sizes, &matches)?;
+            let adapter = host::open_for(&mut request.config)?;
             let table = &mut Table::new(json, matches.opt_present("histogram"));
             let measurement = measure(&adapter, host, &request, &INTERRUPTED, table);
             table.clear_progress();

@@ -7,12 +7,14 @@ use serde::Serialize;
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 
 /// Whether standard output was a closed pipe from the first write on.
 static NEVER_READ: OnceLock<bool> = OnceLock::new();
 /// The errno of the first write that failed for another reason.
 static UNWRITTEN: OnceLock<i32> = OnceLock::new();
+/// The obstacle that was last noted, which the failure that follows from it need not repeat.
+static NOTED: Mutex<Option<Diagnosis>> = Mutex::new(None);
 
 pub fn print(text: impl Display) {
     let written = io::stdout().write_all(text.to_string().as_bytes());
@@ -60,12 +62,21 @@ pub fn complain(text: impl Display) {
 }
 
 pub fn note(diagnosis: impl Into<Diagnosis>) {
-    complain(format_args!("pingpong: note: {}\n", diagnosis.into()));
+    let diagnosis = diagnosis.into();
+    complain(format_args!("pingpong: note: {diagnosis}\n"));
+    if let (true, Ok(mut noted)) = (diagnosis.finding.is_obstacle(), NOTED.lock()) {
+        *noted = Some(diagnosis);
+    }
+}
+
+pub fn complain_of(error: Error) {
+    let noted = NOTED.lock().ok().and_then(|mut noted| noted.take());
+    complain(error.retaining(|diagnosis| Some(diagnosis) != noted.as_ref()));
 }
 
 pub fn exit_status(outcome: Result<ExitCode>) -> ExitCode {
     let status = outcome.unwrap_or_else(|error: Error| {
-        complain(error);
+        complain_of(error);
         ExitCode::FAILURE
     });
     // The originals write everything as they exit. So `| head -1` costs them nothing, a reader

@@ -52,8 +52,15 @@ pub fn main(arguments: &[OsString], sim_library: &[u8]) -> Result<ExitCode> {
         // Both ends may share a core, and pollers would then take turns by the time slice.
         settings =
             Settings { events: true, check: true, iterations: EXCHANGES, mtu, size, ..settings };
-        let config =
-            Config { settings, device, bind, ib_port, stall_limit, tcp_port: 0, gid_index: None };
+        let config = Config {
+            settings,
+            device,
+            bind,
+            ib_port,
+            stall_limit,
+            tcp_port: 0,
+            ..Config::new(transport)
+        };
         let row =
             format!("{transport:<9} {:>4} {:>6} {EXCHANGES:>10}", settings.qps, settings.size);
         let result = both_ends(config).map_or_else(

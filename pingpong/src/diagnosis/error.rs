@@ -132,6 +132,11 @@ impl Error {
         self
     }
 
+    pub fn retaining(mut self, keep: impl FnMut(&Diagnosis) -> bool) -> Self {
+        self.0.diagnoses.retain(keep);
+        self
+    }
+
     /// Adds the line that the originals print next.
     pub fn then(mut self, line: impl Into<LegacyLine>) -> Self {
         self.0.legacy.push(line.into());

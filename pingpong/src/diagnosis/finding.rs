@@ -77,11 +77,20 @@ pub enum Finding {
         if *.count == 1 { "only port 1".into() } else { format!("ports 1 to {count}") })]
     NoSuchPort { device: String, asked: u8, count: u8 },
     #[error("port {port} of {device} is {state}: {} {}", match (.state, .ethernet) {
-        (_, true) => "its interface is down or has no carrier; try",
+        _ if *.no_carrier => "its interface has no carrier; check the cable and the switch, then",
+        (_, true) => "its interface is down; try",
         (PortState::Down, _) => "it has no link; check the cable and the switch, then",
         _ => "the link is up but no subnet manager has configured it; try",
     }, self.advice())]
-    PortNotActive { device: String, port: u8, state: PortState, ethernet: bool },
+    PortNotActive {
+        device: String,
+        port: u8,
+        state: PortState,
+        ethernet: bool,
+        interface: Option<String>,
+        #[serde(default)]
+        no_carrier: bool,
+    },
     #[error("the port has no LID; is a subnet manager running?")]
     NoLid,
     #[error("-m {asked} exceeds the port's active MTU of {active}; use -m {active} on both sides")]
@@ -97,6 +106,8 @@ pub enum Finding {
     UnusableGid { index: Option<u32>, usable: Vec<GidEntry>, more: bool },
     #[error("the port's GID table is empty; give its interface an address with {}", self.advice())]
     NoGids,
+    #[error("this network namespace has no address on the port, so GID {entry} is another's")]
+    ForeignGid { entry: GidEntry },
     #[error("the peer sent no GID, which RoCE needs; give the peer a usable -g")]
     PeerWithoutGid,
     #[error("our GID {local} and the peer's {remote} are different kinds of address; {}",
@@ -104,9 +115,22 @@ pub enum Finding {
             |index| format!("-g {index} here would match")))]
     GidFamilies { local: Ipv6Addr, remote: Ipv6Addr, matching: Option<u32> },
     #[error(
-        "there may be no route from our GID {local} to the peer's {remote}; try `ping` between them"
+        "there is no route from our GID {local}, through its interface, to the peer's {remote}"
     )]
     NoRoute { local: Ipv6Addr, remote: Ipv6Addr },
+    #[error("{} does not answer ARP or neighbour discovery; check the cable and the VLAN", {
+        let (name, remote) = (.interface.as_deref().unwrap_or("the port"), .remote.to_canonical());
+        match .routed {
+            true => format!("the router from {name} to {remote}"),
+            false => format!("{remote} is on the subnet of {name} but"),
+        }
+    })]
+    NoNeighbour { interface: Option<String>, remote: Ipv6Addr, routed: bool },
+    #[error("{device} here is on {}, and no setting lets those two talk", match .ethernet {
+        true => "Ethernet, the peer's port is on InfiniBand",
+        false => "InfiniBand, the peer's port is on Ethernet",
+    })]
+    LinkLayers { device: String, ethernet: bool },
     #[error("using GID index {entry} instead, to match the client")]
     FollowedGid { entry: GidEntry },
 
@@ -244,14 +268,29 @@ impl Finding {
             Self::LockedMemory { .. } | Self::LittleLockedMemory { .. } => "ulimit -l unlimited",
             Self::Iwarp { .. } => "rping",
             Self::NoSuchTransport { device, .. } => {
-                return Some(format!("ibv_pingpong selftest -d {device}"));
+                return Some(format!("ibv_pingpong selftest -d {}", word(device)));
             }
-            Self::PortNotActive { ethernet: true, .. } => "sudo ip link set INTERFACE up",
+            Self::PortNotActive { ethernet: true, interface, no_carrier, .. } => {
+                let name = word(interface.as_deref().unwrap_or("INTERFACE"));
+                return Some(match no_carrier {
+                    true => format!("sudo ethtool {name}"),
+                    false => format!("sudo ip link set {name} up"),
+                });
+            }
             Self::PortNotActive { state: PortState::Down, .. } => "ibstat",
             Self::PortNotActive { .. } => "sudo systemctl start opensm",
             Self::NoGids => "sudo ip address add ADDRESS dev INTERFACE",
             _ => return None,
         }))
+    }
+
+    /// Whether it keeps every packet from passing between the two addresses.
+    pub fn is_obstacle(&self) -> bool {
+        use Finding::*;
+        matches!(
+            self,
+            PortNotActive { .. } | LinkLayers { .. } | NoRoute { .. } | NoNeighbour { .. }
+        ) || matches!(self, UnusableGid { .. } | NoGids | PeerWithoutGid | GidFamilies { .. })
     }
 
     fn advice(&self) -> String {
@@ -270,6 +309,11 @@ fn tenths(seconds: f64) -> f64 {
 
 fn hex(bytes: &[u8]) -> String {
     Vec::from_iter(bytes.iter().map(|byte| format!("{byte:02x}"))).join(" ")
+}
+
+/// A name as one word of a command.
+pub fn word(name: &str) -> String {
+    shlex::try_quote(&escape(name)).unwrap_or_default().into_owned()
 }
 
 /// Makes text from elsewhere safe for a terminal: printable ASCII, and not much of it.

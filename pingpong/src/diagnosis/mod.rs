@@ -9,7 +9,7 @@ mod verb;
 
 pub use device::{AsyncEvent, GidEntry, GidType, PortState, Status};
 pub use error::{Diagnosis, Error, Kind, Result, Side, over_limit};
-pub use finding::{Finding, Progress, escape};
+pub use finding::{Finding, Progress, escape, word};
 pub use legacy::{Dialect, LegacyLine};
 pub use terms::{Feature, Flaw, LimitSetting, Resource, Setting, Stray};
 pub use verb::{Verb, VerbError, VerbResult};

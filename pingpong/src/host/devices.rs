@@ -1,6 +1,8 @@
 //! Finding and opening a device, or else the reason why there is none.
 
+use super::{Network, survey};
 use crate::diagnosis::{Error, Finding, Kind, LegacyLine, Result};
+use crate::settings::Config;
 use crate::verbs::{Adapter, Device, DeviceList};
 use std::path::Path;
 
@@ -40,6 +42,26 @@ pub fn open_device(device: Device) -> Result<Adapter> {
 /// Opens the device called `wanted`, or else the first.
 pub fn open(wanted: Option<&str>) -> Result<Adapter> {
     open_device(find_device(&list_devices(wanted)?, wanted)?)
+}
+
+/// Every device that opens.
+pub fn open_all() -> Vec<Adapter> {
+    let open = |list: DeviceList| list.iter().flat_map(Device::open).collect();
+    DeviceList::get().map(open).unwrap_or_default()
+}
+
+/// As `open`, but the name may be an interface's. `config` then gets its device and port.
+pub fn open_for(config: &mut Config) -> Result<Adapter> {
+    open(config.device.as_deref()).or_else(|error| {
+        let (Some(name), Kind::NoDevice) = (config.device.clone(), error.kind()) else {
+            return Err(error);
+        };
+        let ports = survey::ports(&open_all(), &Network::read());
+        let port = ports.into_iter().find(|port| port.interface(&name).is_some()).ok_or(error)?;
+        config.interface = Some(name);
+        config.ib_port = port.number;
+        open(Some(config.device.insert(port.device)))
+    })
 }
 
 /// Why libibverbs found no device, going by the `sys` and `dev` under `root`.

@@ -1,5 +1,9 @@
 //! What this host has.
 
 mod devices;
+mod netlink;
+mod network;
+pub mod survey;
 
-pub use devices::{find_device, list_devices, open, open_device};
+pub use devices::{find_device, list_devices, open, open_all, open_device, open_for};
+pub use network::Network;

@@ -20,9 +20,9 @@ pub struct Opened {
 
 impl Opened {
     /// On the configured device.
-    pub fn new(config: Config) -> Result<Self> {
+    pub fn new(mut config: Config) -> Result<Self> {
         config.settings.validate()?;
-        Self::on(&host::open(config.device.as_deref())?, config)
+        Self::on(&host::open_for(&mut config)?, config)
     }
 
     pub fn on(adapter: &Adapter, config: Config) -> Result<Self> {
@@ -57,8 +57,14 @@ impl Opened {
             observer.note(Finding::ListeningOn { port: listener.port() }.into());
         }
         observer.local(&self.records());
-        self.port.warnings().for_each(|finding| observer.note(finding.into()));
+        self.warn(observer);
         listener
+    }
+
+    fn warn(&self, observer: &mut dyn Observer) {
+        if let Some(finding) = self.port.warning() {
+            observer.note(finding.into());
+        }
     }
 
     pub fn await_caller(
@@ -132,11 +138,12 @@ impl Opened {
         observer: &mut dyn Observer,
     ) -> Result<Connection> {
         let Config { tcp_port, bind, stall_limit, .. } = self.config;
+        self.warn(observer);
         let dialled = peer::dial(host, tcp_port, bind, stall_limit);
         self.port.choose_gid(None, dialled.as_ref().ok().and_then(|wire| wire.local_address()));
         observer.local(&self.records());
         let (mut wire, mut server) = (dialled?, Connection::new(Role::Client));
-        let warned = |error: Error| error.because_all(self.port.warnings());
+        let warned = |error: Error| error.because_all(self.port.warning());
         let answer = exchange::ask(&mut wire, self.dialect(), &self.records(), stall_limit.time);
         let Answer::Records(remote) = answer.map_err(warned)? else {
             server.control = Some(Control::return_greeting(wire));

@@ -14,14 +14,16 @@ pub fn explain(error: Error, side: &Opened, peer: &mut Connection, got: Progress
     let mut error = error.because(Finding::Progress(got));
     let (kind, settings, plain) = (error.kind(), &side.config.settings, peer.control.is_none());
     if matches!(kind, Kind::Stalled | Kind::Completion | Kind::PeerFailed | Kind::Device) {
-        error = error.because_all(side.port.flaws(settings, &peer.remote[0]));
+        let silent = error.is_unanswered() && got.received == 0;
+        error = error.because_all(side.port.flaw(settings, &peer.remote[0], silent));
     }
     let error = peer.share(error);
     let is_known_cause = |finding: &Finding| match finding {
         Differs { setting, .. } => *setting != Setting::Iterations || kind == Kind::PeerFinished,
         Event { .. } => !plain || kind != Kind::Completion,
-        PortNotActive { .. } | MtuAboveLink { .. } | GidFamilies { .. } => true,
-        _ => matches!(finding, PeerLeft | PeerSilent),
+        _ => {
+            finding.is_obstacle() || matches!(finding, MtuAboveLink { .. } | PeerLeft | PeerSilent)
+        }
     };
     if error.diagnoses().iter().any(|diagnosis| is_known_cause(&diagnosis.finding)) {
         return error;

@@ -2,7 +2,7 @@
 
 use super::extended;
 use super::handle::{Owned, Plain};
-use crate::diagnosis::{AsyncEvent, Finding, GidEntry, GidType, PortState, Verb, VerbResult};
+use crate::diagnosis::{AsyncEvent, GidEntry, GidType, PortState, Verb, VerbResult};
 use crate::os;
 use rdma_sys::{ibv_port_state::*, *};
 use std::ffi::{CStr, c_int};
@@ -103,18 +103,6 @@ pub struct Port {
     pub max_mtu: u32,
     pub pkeys: u16,
     gid_table_length: usize,
-}
-
-impl Port {
-    pub fn inactive(&self, of: &Adapter) -> Option<Finding> {
-        let Self { number: port, state, ethernet, .. } = *self;
-        (state != PortState::Active).then(|| Finding::PortNotActive {
-            device: of.name(),
-            port,
-            state,
-            ethernet,
-        })
-    }
 }
 
 impl Adapter {

@@ -46,6 +46,10 @@ impl Record {
     pub fn has_gid(&self) -> bool {
         self.gid.to_bits() as u64 != 0
     }
+
+    pub fn global(&self) -> Option<Ipv6Addr> {
+        self.has_gid().then_some(self.gid)
+    }
 }
 
 /// A remote QP, and the way there from a port and the GID at an index of its table.

@@ -1,0 +1,79 @@
+//! What a host has, as one network namespace sees it. The control channel carries these names.
+
+use crate::diagnosis::{Finding, GidEntry, PortState};
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+use std::net::{IpAddr, Ipv6Addr};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Port {
+    pub device: String,
+    pub number: u8,
+    pub state: PortState,
+    pub ethernet: bool,
+    pub iwarp: bool,
+    pub lid: u16,
+    pub active_mtu: u32,
+    /// On Ethernet, an entry without an interface belongs to another namespace.
+    pub gids: Vec<GidEntry>,
+    /// The port's own comes first, and then VLANs and the like. On InfiniBand they are IPoIB's.
+    pub interfaces: Vec<Interface>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Interface {
+    pub name: String,
+    /// Whether it was set up, with or without a carrier.
+    pub up: bool,
+    pub addresses: Vec<IpNet>,
+}
+
+/// Whether the kernel has a route from one of this host's GIDs, through its interface, to another.
+pub trait Routes: Fn(&GidEntry, Ipv6Addr) -> bool {}
+
+impl<F: Fn(&GidEntry, Ipv6Addr) -> bool> Routes for F {}
+
+impl Port {
+    pub fn is_active(&self) -> bool {
+        self.state == PortState::Active
+    }
+
+    pub fn inactive(&self) -> Option<Finding> {
+        let Self { number: port, state, ethernet, .. } = *self;
+        let (device, interface) = (self.device.clone(), self.interfaces.first());
+        (!self.is_active()).then(|| Finding::PortNotActive {
+            device,
+            port,
+            state,
+            ethernet,
+            interface: interface.map(|interface| interface.name.clone()),
+            no_carrier: ethernet && interface.is_some_and(|interface| interface.up),
+        })
+    }
+
+    pub fn gid(&self, index: u32) -> Option<&GidEntry> {
+        self.gids.iter().find(|entry| entry.index == index)
+    }
+
+    pub fn subnet(&self, entry: &GidEntry) -> Option<IpNet> {
+        let addresses = &self.interface(entry.interface.as_deref()?)?.addresses;
+        addresses.iter().copied().find(|own| own.addr() == entry.gid.to_canonical())
+    }
+
+    pub fn interface(&self, name: &str) -> Option<&Interface> {
+        self.interfaces.iter().find(|interface| interface.name == name)
+    }
+
+    pub fn interface_with(&self, address: IpAddr) -> Option<&Interface> {
+        let has =
+            |interface: &&Interface| interface.addresses.iter().any(|own| own.addr() == address);
+        self.interfaces.iter().find(has)
+    }
+
+    /// With only the GIDs of one interface. `None` if that is not this port's.
+    pub fn through(mut self, name: &str) -> Option<Self> {
+        self.interfaces.retain(|interface| interface.name == name);
+        self.gids.retain(|entry| !self.ethernet || entry.interface.as_deref() == Some(name));
+        (!self.interfaces.is_empty()).then_some(self)
+    }
+}

@@ -1,0 +1,95 @@
+//! This namespace's interfaces, their addresses, and the routes through them.
+
+use super::netlink::{self, Reply};
+use crate::diagnosis::GidEntry;
+use crate::facts::Interface;
+use ipnet::IpNet;
+use netlink_packet_core::{DefaultNla, Emitable, parse_ip, parse_string};
+use std::io;
+use std::net::{IpAddr, Ipv6Addr};
+
+/// The sizes of `ifinfomsg`, `ifaddrmsg` and `rtmsg`.
+type LinkReply = Reply<16>;
+type AddressReply = Reply<8>;
+type RouteReply = Reply<12>;
+
+pub struct Link {
+    pub index: u32,
+    pub interface: Interface,
+    /// On IPoIB, the port's GUID.
+    pub guid: Option<u64>,
+}
+
+pub struct Network {
+    /// Empty where a sandbox refuses to tell.
+    pub links: Vec<Link>,
+}
+
+impl Network {
+    pub fn read() -> Self {
+        let read = || -> io::Result<Vec<Link>> {
+            let (links, addresses) =
+                (netlink::dump(libc::RTM_GETLINK)?, netlink::dump(libc::RTM_GETADDR)?);
+            Ok(links.iter().filter_map(|reply| link(reply, &addresses)).collect())
+        };
+        Self { links: read().unwrap_or_default() }
+    }
+
+    pub fn link(&self, name: &str) -> Option<&Link> {
+        self.links.iter().find(|link| link.interface.name == name)
+    }
+
+    /// As `facts::Routes`. Only the kernel's own "no" counts as one.
+    pub fn routes(&self, from: &GidEntry, to: Ipv6Addr) -> bool {
+        let link = from.interface.as_deref().and_then(|name| self.link(name));
+        let Some(link) = link else { return true };
+        let found = route(from.gid.to_canonical(), to.to_canonical(), Some(link.index));
+        !matches!(
+            found.err().and_then(|error| error.raw_os_error()),
+            Some(libc::ENETUNREACH | libc::EHOSTUNREACH)
+        )
+    }
+}
+
+fn link(reply: &LinkReply, addresses: &[AddressReply]) -> Option<Link> {
+    let (index, flags) = (reply.word(4), reply.word(8));
+    let address = |reply: &AddressReply| {
+        // On a point-to-point link, IFA_ADDRESS is the other end's.
+        let own = reply.attribute(libc::IFA_LOCAL).or(reply.attribute(libc::IFA_ADDRESS))?;
+        IpNet::new(parse_ip(own).ok()?, reply.header[1]).ok()
+    };
+    let interface = Interface {
+        name: parse_string(reply.attribute(libc::IFLA_IFNAME)?).ok()?,
+        up: flags & libc::IFF_UP as u32 != 0,
+        addresses: addresses
+            .iter()
+            .filter(|one| one.word(4) == index)
+            .filter_map(address)
+            .collect(),
+    };
+    // IPoIB's hardware address is a QP number and the port's GID.
+    let hardware = reply.attribute(libc::IFLA_ADDRESS).filter(|bytes| bytes.len() == 20);
+    let guid = hardware.and_then(|bytes| bytes.last_chunk()).copied().map(u64::from_be_bytes);
+    Some(Link { index, interface, guid })
+}
+
+/// The lookup that the kernel's RDMA core makes, with every rule and table.
+fn route(from: IpAddr, to: IpAddr, through: Option<u32>) -> io::Result<Vec<RouteReply>> {
+    /// Without it, IPv4 takes whatever has no route to be on the link.
+    const RTM_F_FIB_MATCH: u32 = 0x2000;
+    let (family, bits) = if to.is_ipv4() { (libc::AF_INET, 32) } else { (libc::AF_INET6, 128) };
+    let octets = |address: IpAddr| match address {
+        IpAddr::V4(address) => address.octets().to_vec(),
+        IpAddr::V6(address) => address.octets().to_vec(),
+    };
+    let mut body = vec![family as u8, bits, bits, 0, 0, 0, 0, 0];
+    body.extend(RTM_F_FIB_MATCH.to_ne_bytes());
+    let mut attributes = vec![
+        DefaultNla::new(libc::RTA_SRC, octets(from)),
+        DefaultNla::new(libc::RTA_DST, octets(to)),
+    ];
+    attributes
+        .extend(through.map(|index| DefaultNla::new(libc::RTA_OIF, index.to_ne_bytes().into())));
+    attributes.emit(&mut body).map_err(io::Error::other)?;
+    netlink::ask(libc::RTM_GETROUTE, 0, body)
+}
