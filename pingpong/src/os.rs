@@ -19,6 +19,11 @@ pub fn user_id() -> u32 {
     unsafe { libc::geteuid() }
 }
 
+pub fn host_name() -> String {
+    let name = std::fs::read("/proc/sys/kernel/hostname").unwrap_or_default();
+    String::from_utf8_lossy(&name).trim().into()
+}
+
 /// `ulimit -l` in bytes, or `None` for no limit.
 pub fn locked_memory_limit() -> Option<u64> {
     let mut limit = libc::rlimit64 { rlim_cur: 0, rlim_max: 0 };

@@ -75,6 +75,12 @@ fn a_port_that_is_down_is_named_once_and_at_the_start() {
 }
 
 #[test]
+fn a_report_from_the_peer_names_its_host() {
+    let [_, client] = across(drop_in("-d rxe0 -g 0"), drop_in("-d rxe0 -g 1"), MANAGEMENT);
+    client.fails(&["the peer host2 reports: its GID fe80::", "-g 1 on host2 would match"]);
+}
+
+#[test]
 fn an_address_that_nobody_answers_for_is_not_blamed_on_a_route() {
     let _cut = Changed::on(
         2,

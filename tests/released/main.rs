@@ -123,7 +123,7 @@ fn each_hears_why_the_other_failed() {
     meet("rc -e", "ud -e", 1, &["the transport is"]);
     meet("+srq", "+rc", 1, &["the transport is"]);
     meet("uc -e -s 100 -c", "uc -e -s 200", 1, &["-s is "]);
-    meet("rc -e -s 100", "rc -e -s 200", 1, &["-s is ", "the peer reports: a message did not fit"]);
+    meet("rc -e -s 100", "rc -e -s 200", 1, &["-s is ", " reports: a message did not fit"]);
     meet("rc -e", "+rc --window 4", 1, &["--window needs `ibv_pingpong` as the server"]);
     for (server, client) in mixed("rc -e -n 10 -c", "rc -e -n 100") {
         let [server, client] = pair(server, client);

@@ -1,6 +1,6 @@
 //! A failure is a value: its kind, the diagnoses that explain it, and the originals' lines for it.
 
-use super::{Dialect, Finding, Flaw, LegacyLine, Status, VerbError, escape};
+use super::{Dialect, Finding, Flaw, LegacyLine, Status, VerbError, escape, printable, word};
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
@@ -41,20 +41,32 @@ pub struct Diagnosis {
     pub side: Side,
     #[serde(flatten)]
     pub finding: Finding,
+    /// The remote side's host.
+    #[serde(skip)]
+    pub peer: String,
 }
 
 impl From<Finding> for Diagnosis {
     fn from(finding: Finding) -> Self {
-        Self { side: Side::Local, finding }
+        Self { side: Side::Local, finding, peer: String::new() }
     }
 }
 
 impl fmt::Display for Diagnosis {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        match self.side {
-            Side::Local => self.finding.fmt(out),
-            Side::Remote => write!(out, "the peer reports: {}", escape(&self.finding.to_string())),
+        let words = self.finding.to_string();
+        if self.side == Side::Local {
+            // Ours may hold names that the peer gave.
+            return out.write_str(&printable(&words));
         }
+        // Words are all that some peers send, so it is they that are turned round.
+        let peer = word(&self.peer);
+        let words =
+            (words.replace("this side", "that side").replace("this network", "its network"))
+                .replace("our GID", "its GID")
+                .replace("the peer", "this host")
+                .replace(" here", &format!(" on {peer}"));
+        write!(out, "the peer {peer} reports: {}", escape(&words))
     }
 }
 
@@ -205,8 +217,15 @@ mod tests {
     #[test]
     fn a_peers_text_cannot_drive_the_terminal() {
         let finding = Finding::OtherDevices { devices: vec!["a\x1b[2J\nb\u{202e}".into()] };
-        let shown = Diagnosis { side: Side::Remote, finding }.to_string();
-        assert_eq!(shown, r"the peer reports: the devices here are: a\u{1b}[2J\u{a}b\u{202e}");
+        let shown = r"are: a\u{1b}[2J\u{a}b\u{202e}";
+        assert_eq!(
+            Diagnosis::from(finding.clone()).to_string(),
+            format!("the devices here {shown}")
+        );
+        assert_eq!(
+            Diagnosis { side: Side::Remote, finding, peer: "\n".into() }.to_string(),
+            format!(r#"the peer "\\u{{a}}" reports: the devices on "\\u{{a}}" {shown}"#)
+        );
         assert_eq!(escape(&"x".repeat(9999)).len(), 400);
     }
 
@@ -229,6 +248,8 @@ mod tests {
             let words = finding.to_string();
             assert!(!words.contains("bytes in") && !words.contains("``"), "{words}");
             assert!(finding.command().is_none_or(|command| words.contains(&command)), "{words}");
+            let told = Diagnosis { side: Side::Remote, finding, peer: "gpu7".into() }.to_string();
+            assert!(!told.split(' ').any(|word| ["here", "our"].contains(&word)), "{told}");
             frozen.push(fields["code"].clone());
         }
         assert_eq!(Vec::from_iter(listed.split('`').skip(3).step_by(2)), frozen);

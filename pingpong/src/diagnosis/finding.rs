@@ -7,7 +7,7 @@
 use super::verb::errno_text;
 use super::{
     AsyncEvent, Dialect, Feature, Flaw, GidEntry, LimitSetting, PortState, Resource, Setting,
-    Status, Stray,
+    Status, Stray, escape, word,
 };
 use serde::{Deserialize, Serialize};
 use std::net::{Ipv6Addr, SocketAddr};
@@ -309,19 +309,4 @@ fn tenths(seconds: f64) -> f64 {
 
 fn hex(bytes: &[u8]) -> String {
     Vec::from_iter(bytes.iter().map(|byte| format!("{byte:02x}"))).join(" ")
-}
-
-/// A name as one word of a command.
-pub fn word(name: &str) -> String {
-    shlex::try_quote(&escape(name)).unwrap_or_default().into_owned()
-}
-
-/// Makes text from elsewhere safe for a terminal: printable ASCII, and not much of it.
-pub fn escape(text: &str) -> String {
-    const MAX_CHARACTERS: usize = 400;
-    let shown = |character: char| match character {
-        ' '..='~' => character.to_string(),
-        _ => character.escape_unicode().to_string(),
-    };
-    text.chars().take(MAX_CHARACTERS).map(shown).collect()
 }

@@ -5,11 +5,13 @@ mod error;
 mod finding;
 mod legacy;
 mod terms;
+mod text;
 mod verb;
 
 pub use device::{AsyncEvent, GidEntry, GidType, PortState, Status};
 pub use error::{Diagnosis, Error, Kind, Result, Side, over_limit};
-pub use finding::{Finding, Progress, escape, word};
+pub use finding::{Finding, Progress};
 pub use legacy::{Dialect, LegacyLine};
 pub use terms::{Feature, Flaw, LimitSetting, Resource, Setting, Stray};
+pub use text::{escape, printable, word};
 pub use verb::{Verb, VerbError, VerbResult};

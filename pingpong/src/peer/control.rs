@@ -2,7 +2,7 @@
 //! cause of a failure, and the barriers around a run.
 
 use super::message::{Decoder, Failure, Message};
-use crate::diagnosis::{Dialect, Error, Finding, Flaw, Kind, Result, Side};
+use crate::diagnosis::{Dialect, Error, Finding, Flaw, Kind, Result, Side, escape};
 use crate::peer::record::RECORD_BYTES;
 use crate::peer::{Cut, Deadline, Wire};
 use crate::stall_limit::StallLimit;
@@ -32,6 +32,8 @@ pub trait Peer {
 pub struct Control {
     wire: Wire,
     decoder: Decoder,
+    /// Its host's, or else its address.
+    pub peer_name: String,
     /// The peer has failed or left, so there is nothing more to hear.
     ended: bool,
     shared: bool,
@@ -70,6 +72,7 @@ impl Control {
     fn new(wire: Wire) -> Self {
         let decoder = Decoder::default();
         Self {
+            peer_name: wire.peer_address().map(|address| address.to_string()).unwrap_or_default(),
             wire,
             decoder,
             ended: false,
@@ -89,9 +92,15 @@ impl Control {
                         shared @ (Kind::Corrupt | Kind::Mismatch) => shared,
                         _ => Kind::PeerFailed,
                     };
-                    let error = Error::new(kind).because_all(failure.diagnoses());
+                    let error = Error::new(kind).because_all(failure.diagnoses(&self.peer_name));
                     let mute = error.diagnoses().is_empty();
                     return Err(error.because_all(mute.then_some(Finding::PeerGaveNoReason)));
+                }
+                Some(Message::Hello(hello)) => {
+                    if let Some(host) = &hello.host {
+                        self.peer_name = escape(host);
+                    }
+                    return Ok(Some(Message::Hello(hello)));
                 }
                 Some(message) => return Ok(Some(message)),
                 None if !may_read => return Ok(None),

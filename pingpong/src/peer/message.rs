@@ -52,11 +52,12 @@ impl Failure {
     }
 
     /// As the receiver holds them.
-    pub fn diagnoses(self) -> impl Iterator<Item = Diagnosis> {
+    pub fn diagnoses(self, peer: &str) -> impl Iterator<Item = Diagnosis> {
         let mut data = self.diagnoses.into_iter();
         self.lines.into_iter().take(Self::MAX_LINES).map(move |line| {
             let known = data.next().and_then(|fields| serde_json::from_value(fields).ok());
-            Diagnosis { side: Side::Remote, finding: known.unwrap_or(Finding::Verbatim { line }) }
+            let finding = known.unwrap_or(Finding::Verbatim { line });
+            Diagnosis { side: Side::Remote, finding, peer: peer.into() }
         })
     }
 }
@@ -75,6 +76,8 @@ pub struct Hello {
     pub plan: Option<serde_json::Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub active_mtu: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -181,8 +184,9 @@ mod tests {
         ] {
             let text = String::from_utf8_lossy(&sent).replace(from, to);
             let Ok(Some(Message::Failed(failure))) = decode(text.as_bytes()) else { panic!() };
-            let heard = Diagnosis { side: Side::Remote, finding: finding.clone() };
-            assert_eq!(Vec::from_iter(failure.diagnoses()), [heard]);
+            let heard =
+                Diagnosis { side: Side::Remote, finding: finding.clone(), peer: "gpu7".into() };
+            assert_eq!(Vec::from_iter(failure.diagnoses("gpu7")), [heard]);
         }
     }
 

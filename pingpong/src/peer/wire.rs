@@ -71,6 +71,10 @@ impl Wire {
         self.0.local_addr().ok().map(|address| address.ip().to_canonical())
     }
 
+    pub fn peer_address(&self) -> Option<IpAddr> {
+        self.0.peer_addr().ok().map(|address| address.ip().to_canonical())
+    }
+
     /// Writes in one piece, because the originals read that way. Raises no SIGPIPE.
     pub fn write(&mut self, bytes: &[u8]) -> Result<(), Cut> {
         self.0.write_all(bytes).map_err(|error| match error.kind() {

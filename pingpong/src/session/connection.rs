@@ -1,6 +1,7 @@
 //! What we know of the peer, and the control channel to it if it is one of ours.
 
 use crate::diagnosis::{Error, Finding, Kind, Result};
+use crate::os;
 use crate::peer::message::VERSION;
 use crate::peer::{Control, Hello, Message, Peer, Record};
 use crate::run::Role;
@@ -62,6 +63,7 @@ impl Connection {
             takes_plans,
             plan,
             active_mtu,
+            host: Some(os::host_name()),
         }));
         self.peer = self.expect(stall_limit, |message| match message {
             Message::Hello(hello) => Some(hello),

@@ -35,7 +35,7 @@ pub fn explain(error: Error, side: &Opened, peer: &mut Connection, got: Progress
     let (transport, size, mtu) =
         (settings.transport.to_string(), settings.size, settings.path_mtu());
     let theirs = error.diagnoses().iter().find_map(|diagnosis| match diagnosis {
-        Diagnosis { side: Side::Remote, finding: Progress(theirs) } => Some(*theirs),
+        Diagnosis { side: Side::Remote, finding: Progress(theirs), .. } => Some(*theirs),
         _ => None,
     });
     let (messages, answers) = theirs.map_or((0, 0), |theirs| (theirs.received, theirs.sent));
