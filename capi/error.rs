@@ -42,7 +42,7 @@ pub fn code(kind: Kind) -> pp_error {
         Kind::Mismatch | Kind::PeerFinished => PP_ERR_MISMATCH,
         Kind::PeerLeft => PP_ERR_PEER_LEFT,
         Kind::PeerFailed => PP_ERR_PEER_FAILED,
-        Kind::Stalled => PP_ERR_TIMEOUT,
+        Kind::Stalled | Kind::Busy => PP_ERR_TIMEOUT,
         Kind::Completion => PP_ERR_COMPLETION,
         Kind::Corrupt => PP_ERR_CORRUPT,
     }

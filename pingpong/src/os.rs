@@ -56,6 +56,10 @@ pub fn watch_for_input(fd: RawFd) -> libc::pollfd {
     libc::pollfd { fd, events: libc::POLLIN, revents: 0 }
 }
 
+pub fn watch_for_hang_up(fd: RawFd) -> libc::pollfd {
+    libc::pollfd { fd, events: libc::POLLRDHUP, revents: 0 }
+}
+
 /// Sleeps until a descriptor is ready, the time is up or a signal arrives.
 pub fn poll(watched: &mut [libc::pollfd], limit: Option<Duration>) {
     // Rounded up, so that a caller with a deadline does not spin just before it.

@@ -10,7 +10,8 @@ fn all_pairings(transport: &str, flags: &str) {
     {
         for (found, expected) in both_pass(server, client).iter().zip(&expected) {
             assert_eq!(masked(&found.stdout), masked(&expected.stdout), "{found}");
-            assert_eq!(found.stderr, expected.stderr, "{found}");
+            let unexpected = found.stderr.lines().filter(|line| !line.ends_with("the way back"));
+            assert!(unexpected.eq(expected.stderr.lines()), "{found}");
         }
     }
 }

@@ -107,12 +107,12 @@ fn a_forever_server_keeps_a_caller_that_another_has_overtaken() {
 #[test]
 fn a_flood_of_idle_connections_is_held_to_64() {
     let (server, port) = serve(quick("srq").env("PINGPONG_TIMEOUT", "0"));
-    let before = server.memory("RssAnon");
+    let before = server.status("RssAnon");
     let mut flood: Vec<_> = (0..600).map(|_| connect(port)).collect();
     assert_eq!(flood[600 - 65].read(&mut [0]).unwrap(), 0);
     let descriptors = std::fs::read_dir(format!("/proc/{}/fd", server.id())).unwrap().count();
     assert!(
-        descriptors < 64 + 16 && server.memory("RssAnon") < before + 1024,
+        descriptors < 64 + 16 && server.status("RssAnon") < before + 1024,
         "{descriptors} descriptors"
     );
     calling(quick("srq"), port).run().passes();

@@ -244,6 +244,23 @@ fn a_forever_server_outlasts_its_clients() {
 }
 
 #[test]
+fn a_busy_server_says_so_and_a_stopped_one_does_not() {
+    let (mut server, port) = serve(side("rc", "--forever --json"));
+    let threads = server.status("Threads");
+    let mut first = calling(side("rc", "-e --duration 1h"), port).start();
+    let impatient = || calling(side("rc", "-e -n 5 --timeout 1 --json"), port).run();
+    wait_until("the first client is served", || server.status("Threads") > threads);
+    let patient = calling(side("rc", "-e -n 5 --timeout 100"), port).start();
+    assert_eq!(impatient().fails(&["busy with another client"]).json()[0]["kind"], "busy");
+    first.signal(libc::SIGKILL);
+    patient.finish().passes();
+    server.signal(libc::SIGSTOP);
+    assert_eq!(impatient().fails(&["said nothing"]).json()[0]["kind"], "stalled");
+    // Only the killed client counts as a failure: one that gave up was never served.
+    assert_eq!(server.peek().json().iter().filter(|row| row["error"].is_string()).count(), 1);
+}
+
+#[test]
 fn a_result_that_cannot_be_written_is_no_pass() {
     let to_full_disk =
         |line: Line| Line::shell(&format!("exec {} >/dev/full", line.words.join(" ")));

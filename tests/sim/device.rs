@@ -72,7 +72,7 @@ fn shared_state_is_private_small_and_reclaimed() {
     let mut sides = under_way(side(), side());
     let files = fabric_files(&fabric);
     assert!(files.len() == 2 && files.iter().all(|file| file.mode() & 0o777 == 0o600), "{files:?}");
-    assert!(sides[0].memory("RssShmem") < 1024);
+    assert!(sides[0].status("RssShmem") < 1024);
     sides.iter_mut().for_each(|side| side.signal(libc::SIGSTOP));
     drop(sides);
     Line::new("ibv_devinfo").on_sim("").run().passes();

@@ -64,6 +64,32 @@ fn a_client_checks_what_an_original_echoes() {
 }
 
 #[test]
+fn an_originals_shared_buffer_limits_the_check_and_a_note_says_so() {
+    for (flags, noted) in [("-q 4", true), ("-q 1", false)] {
+        let [server, client] = [original("srq"), ours("srq").arg("-c")]
+            .map(|line| line.args("-e -n 20").args(flags).on_sim(""));
+        let [_, client] = both_pass(server, client);
+        assert_eq!(client.stderr.contains("only for the way back"), noted, "{client}");
+    }
+}
+
+#[test]
+fn a_server_that_dies_before_its_greeting_has_left() {
+    use std::io::{Read, Write};
+    for client in [tool("rc --duration 1"), tool("rc"), ours("rc")] {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let port = listener.local_addr().unwrap().port();
+        let client = calling(client.impatient().on_sim(""), port).start();
+        let mut wire = listener.accept().unwrap().0;
+        wire.write_all(format!("0001:000011:1236c0:{:032}\0", 0).as_bytes()).unwrap();
+        wire.read_exact(&mut [0; 52 + 5]).unwrap();
+        drop(wire);
+        let client = client.finish().fails(&["has most likely left"]);
+        assert!(!client.stderr.contains("plain") && !client.stderr.contains("arrived"), "{client}");
+    }
+}
+
+#[test]
 fn a_server_with_c_finds_a_clients_corruption() {
     for (transport, mode) in [
         ("rc", ""),

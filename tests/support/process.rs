@@ -163,8 +163,8 @@ impl Process {
         self.peek()
     }
 
-    /// A figure in kB from /proc/PID/status.
-    pub fn memory(&self, name: &str) -> u64 {
+    /// A count, or a figure in kB, from /proc/PID/status.
+    pub fn status(&self, name: &str) -> u64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
         status
             .lines()

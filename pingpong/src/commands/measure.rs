@@ -193,7 +193,8 @@ fn serve(config: Config, forever: bool, json: bool) -> Result<()> {
             drop(listener);
             return follow(side, caller, &INTERRUPTED, &mut table()).verdict;
         }
-        let verdict = follow(side, caller, &INTERRUPTED, &mut table()).verdict;
+        let serve = || follow(side, caller, &INTERRUPTED, &mut table()).verdict;
+        let verdict = listener.while_busy(transport.dialect(), config.stall_limit.time, serve);
         if let Err(error) = verdict.map_err(|error| error.in_dialect(transport.dialect())) {
             if json {
                 output::print_json_error(&error);

@@ -20,6 +20,8 @@ pub enum Kind {
     /// The peer made all its exchanges, and they were fewer than ours.
     PeerFinished,
     Stalled,
+    /// The server had other clients for as long as this one would wait.
+    Busy,
     Completion,
     Corrupt,
     /// A measurement is worse than was allowed.

@@ -151,6 +151,9 @@ pub enum Finding {
     ExchangeEnded,
     #[error("the peer said nothing for {} s while setting up", tenths(*.seconds))]
     ExchangeSilent { seconds: f64 },
+    #[error("the server was busy with another client for all of {} s; try later, or wait longer",
+        tenths(*.seconds))]
+    ServerBusy { seconds: f64 },
     #[error(
         "the peer's answer is not part of a pingpong exchange; is another service on that port?"
     )]
@@ -168,6 +171,10 @@ pub enum Finding {
     Differs { setting: Setting, here: u64, peer: u64 },
     #[error("the peer left: it closed the connection, or was killed")]
     PeerLeft,
+    #[error(
+        "the peer closed the connection before its greeting; it has most likely left, or was killed"
+    )]
+    PeerLeftEarly,
     #[error("the peer does not answer over TCP either; it may be stopped, or its host down")]
     PeerSilent,
     #[error("the peer finished, and will send no more")]
@@ -226,6 +233,11 @@ pub enum Finding {
     Unnumbered,
     #[error("-c expects this server to send back what it received, as the originals do")]
     EchoAssumed,
+    #[error(
+        "this server's QPs share one buffer, where a later message can cover a corrupt one, so -c \
+        vouches only for the way back"
+    )]
+    OnlyEchoChecked,
     #[error(
         "no memory for a second buffer, so -c cannot tell an echo from a message that was never written"
     )]

@@ -104,7 +104,10 @@ impl<R: Report> Pair<'_, R> {
                 .or(matches!(length, Length::Time(_)).then_some("--duration"))
                 .or((warmup > 0 && warmup >= exchanges).then_some("a --warmup as long as -n"));
             if let Some(option) = beyond.map(String::from) {
-                return Err(server.share(Kind::Mismatch.because(Finding::PlainServer { option })));
+                return Err(match server.left_early() {
+                    true => Kind::PeerLeft.because(Finding::PeerLeftEarly),
+                    false => server.share(Kind::Mismatch.because(Finding::PlainServer { option })),
+                });
             }
             return self.plain(side, server, warmup).map(|()| false);
         };

@@ -2,11 +2,14 @@
 
 use super::control::GREETING;
 use super::record::{self, Parser, RECORD_BYTES};
-use super::{Deadline, Record, Wire};
+use super::{Cut, Deadline, Record, Wire};
 use crate::diagnosis::{Dialect, Error, Finding, Kind, LegacyLine, Result};
 use std::time::Duration;
 
 const DONE: &[u8] = b"done\0";
+/// A server's word to a caller that gives up its place in the queue.
+pub(super) const BUSY: &[u8] = b"PINGPONG-BUSY\n";
+const BUSY_LIMIT: Duration = Duration::from_millis(500);
 
 /// What an original prints when its server closes instead of answering.
 pub const REFUSED: LegacyLine = LegacyLine::ReadRecord { errno: libc::ECONNABORTED, bytes: 0 };
@@ -34,6 +37,7 @@ pub fn ask(
         let unread = |error: Error, errno: i32| error.then(LegacyLine::ReadRecord { errno, bytes });
         let piece = wire.read_some(parser.missing(), &deadline).map_err(|cut| match bytes {
             RECORD_BYTES => unread(other_dialect(dialect), cut.errno()),
+            0 => unread(unanswered(wire, cut), cut.errno()),
             _ => unread(cut.error(), cut.errno()),
         })?;
         if bytes == 0 && wire.finish_reading(&piece, GREETING, &deadline) {
@@ -46,6 +50,16 @@ pub fn ask(
     wire.write(DONE)
         .map_err(|cut| cut.error().then(LegacyLine::SendDone { errno: cut.errno() }))?;
     Ok(Answer::Records(parser.records()))
+}
+
+fn unanswered(wire: &mut Wire, cut: Cut) -> Error {
+    wire.hang_up();
+    match cut {
+        Cut::Silent(time) if wire.finish_reading(&[], BUSY, &Deadline::after(Some(BUSY_LIMIT))) => {
+            Kind::Busy.because(Finding::ServerBusy { seconds: time.as_secs_f64() })
+        }
+        _ => cut.error(),
+    }
 }
 
 /// The server's side, once it has the client's records and its own QPs are ready.

@@ -1,17 +1,23 @@
 //! Waiting for a client among whatever else connects.
 
+use super::exchange::BUSY;
 use super::record::{self, Parser, RECORD_BYTES};
 use super::{Deadline, Record, Wire};
 use crate::diagnosis::{Dialect, Finding, Kind, Result, Stray};
 use crate::os;
 use socket2::{Domain, Socket, Type};
+use std::collections::VecDeque;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixStream;
+use std::thread;
 use std::time::Duration;
 
 /// Connections that have not yet sent their records. One more pushes out the quietest.
 const MAX_WAITING: usize = 64;
+/// Clients that wait for their turn. Any more wait in the kernel's backlog.
+const MAX_QUEUED: usize = 256;
 /// An srq client sends its records without pause, so one that stops after the first is not srq.
 const SINGLE_RECORD_PAUSE: Duration = Duration::from_secs(3);
 /// A flood of strays must not become a flood of notes.
@@ -19,8 +25,8 @@ const MAX_NOTES: usize = 5;
 
 pub struct Listener {
     socket: TcpListener,
-    /// They keep their place while another is served.
     waiting: Vec<Waiting>,
+    queue: VecDeque<Caller>,
 }
 
 /// A pingpong client.
@@ -52,13 +58,15 @@ impl Listener {
             None => listen(Ipv6Addr::UNSPECIFIED.into(), port)
                 .or_else(|_| listen(Ipv4Addr::UNSPECIFIED.into(), port)),
         };
-        listener.map(|socket| Self { socket, waiting: Vec::new() }).map_err(|error| {
-            let finding = match error.raw_os_error().unwrap_or(libc::EIO) {
-                libc::EADDRINUSE => Finding::PortTaken { port },
-                errno => Finding::System { action: format!("bind TCP port {port}"), errno },
-            };
-            Kind::Network.because(finding).then(format!("Couldn't listen to port {port}"))
-        })
+        listener.map(|socket| Self { socket, waiting: Vec::new(), queue: VecDeque::new() }).map_err(
+            |error| {
+                let finding = match error.raw_os_error().unwrap_or(libc::EIO) {
+                    libc::EADDRINUSE => Finding::PortTaken { port },
+                    errno => Finding::System { action: format!("bind TCP port {port}"), errno },
+                };
+                Kind::Network.because(finding).then(format!("Couldn't listen to port {port}"))
+            },
+        )
     }
 
     pub fn port(&self) -> u16 {
@@ -74,27 +82,78 @@ impl Listener {
     ) -> Result<Caller> {
         let mut notes = 0..MAX_NOTES;
         loop {
-            let waiting = &mut self.waiting;
-            let fds = waiting.iter().map(|one| one.wire.fd()).chain([self.socket.as_raw_fd()]);
-            let mut watched: Vec<_> = fds.map(os::watch_for_input).collect();
-            os::poll(&mut watched, waiting.iter().filter_map(|one| one.deadline.left()).min());
-            for index in (0..waiting.len()).rev() {
-                match waiting[index].judge(watched[index].revents != 0, limit) {
-                    Standing::Undecided => {}
-                    Standing::Client { other_dialect } => {
-                        let Waiting { wire, parser, .. } = waiting.remove(index);
-                        return Ok(Caller { wire, records: parser.records(), other_dialect });
-                    }
-                    Standing::Stray(reason) => {
-                        let address = waiting.remove(index).address;
-                        if notes.next().is_some() {
-                            note(Finding::DroppedCaller { address, reason });
-                        }
-                    }
+            if let Some(caller) = self.queue.pop_front() {
+                return Ok(caller);
+            }
+            self.attend(dialect, limit, None, &mut |stray| {
+                if notes.next().is_some() {
+                    note(stray);
+                }
+            })?;
+        }
+    }
+
+    /// While `serve` runs, a thread queues whoever calls, and tells those who give up why.
+    pub fn while_busy<T>(
+        &mut self,
+        dialect: Dialect,
+        limit: Option<Duration>,
+        serve: impl FnOnce() -> T,
+    ) -> T {
+        let Ok((served, serving)) = UnixStream::pair() else { return serve() };
+        thread::scope(|scope| {
+            // A failure to listen is met again by the next `wait`.
+            let _ = thread::Builder::new().spawn_scoped(scope, move || {
+                while let Ok(false) = self.attend(dialect, limit, Some(&served), &mut drop) {}
+            });
+            let _until_the_end = serving;
+            serve()
+        })
+    }
+
+    /// Sleeps until something happens, and deals with it. Returns whether `stop` was closed.
+    fn attend(
+        &mut self,
+        dialect: Dialect,
+        limit: Option<Duration>,
+        stop: Option<&UnixStream>,
+        note: &mut dyn FnMut(Finding),
+    ) -> Result<bool> {
+        let Self { socket, waiting, queue } = self;
+        let has_room = queue.len() < MAX_QUEUED;
+        let own =
+            [if has_room { socket.as_raw_fd() } else { -1 }, stop.map_or(-1, AsRawFd::as_raw_fd)];
+        let inputs = own.into_iter().chain(waiting.iter().map(|one| one.wire.fd()));
+        let hang_ups = queue.iter().map(|caller| os::watch_for_hang_up(caller.wire.fd()));
+        let mut watched = Vec::from_iter(inputs.map(os::watch_for_input).chain(hang_ups));
+        os::poll(&mut watched, waiting.iter().filter_map(|one| one.deadline.left()).min());
+
+        let mut stirred = watched.iter().map(|fd| fd.revents != 0);
+        let [called, stopped] = [(); 2].map(|()| stirred.next() == Some(true));
+        let readable = Vec::from_iter(stirred.by_ref().take(waiting.len()));
+        queue.retain_mut(|caller| {
+            let gave_up = stirred.next() == Some(true);
+            if gave_up {
+                let _ = caller.wire.write(BUSY);
+            }
+            !gave_up
+        });
+        for (mut one, readable) in std::mem::take(waiting).into_iter().zip(readable) {
+            match one.judge(readable, limit) {
+                Standing::Undecided => waiting.push(one),
+                Standing::Client { other_dialect } => {
+                    let records = one.parser.records();
+                    queue.push_back(Caller { wire: one.wire, records, other_dialect });
+                }
+                Standing::Stray(reason) => {
+                    note(Finding::DroppedCaller { address: one.address, reason })
                 }
             }
+        }
+        if called {
             self.admit(dialect, limit)?;
         }
+        Ok(stopped)
     }
 
     fn admit(&mut self, dialect: Dialect, limit: Option<Duration>) -> Result<()> {

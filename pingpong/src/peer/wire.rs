@@ -3,7 +3,7 @@
 use crate::diagnosis::{Error, Finding, Kind, Result};
 use crate::os;
 use std::io::{self, ErrorKind, Read, Write};
-use std::net::{IpAddr, TcpStream};
+use std::net::{IpAddr, Shutdown, TcpStream};
 use std::os::fd::{AsRawFd, RawFd};
 use std::time::{Duration, Instant};
 
@@ -81,6 +81,11 @@ impl Wire {
             ErrorKind::WouldBlock => Cut::Silent(WRITE_LIMIT),
             _ => Cut::Closed,
         })
+    }
+
+    /// Tells the peer that we will send no more, and can still read.
+    pub fn hang_up(&self) {
+        let _ = self.0.shutdown(Shutdown::Write);
     }
 
     /// Between one and `most` bytes.

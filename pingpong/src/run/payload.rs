@@ -39,7 +39,7 @@ impl Payload {
         let Settings { qps, size, .. } = settings;
         let outbox = match check {
             Check::Nothing => None,
-            // A single QP's turns alternate, so one slot does, even under a tight memory limit.
+            // A single QP's turns alternate, so it can send from its first slot.
             Check::BothWays if qps == 1 => None,
             Check::Echo if qps == 1 => link.add_slots(1, size).ok(),
             _ => Some(link.add_slots(qps, size)?),
@@ -48,7 +48,11 @@ impl Payload {
     }
 
     pub fn warning(&self) -> Option<Finding> {
-        (self.check == Check::Echo && self.outbox.is_none()).then_some(Finding::SharedCheckBuffer)
+        match (self.check, self.outbox) {
+            (Check::Echo, None) => Some(Finding::SharedCheckBuffer),
+            (Check::Echo, _) if self.settings.qps > 1 => Some(Finding::OnlyEchoChecked),
+            _ => None,
+        }
     }
 
     #[inline]

@@ -89,6 +89,11 @@ impl Connection {
         self.peer.as_ref().map(|hello| hello.settings)
     }
 
+    /// One of ours always greets. One other program in 4096 has the mark by chance.
+    pub fn left_early(&self) -> bool {
+        self.control.is_none() && self.remote[0].is_marked()
+    }
+
     /// What the peer failed of, if it said.
     pub fn peer_failure(&self) -> Option<Kind> {
         self.control.as_ref()?.peer_failure

@@ -17,12 +17,14 @@ pub fn explain(error: Error, side: &Opened, peer: &mut Connection, got: Progress
         let silent = error.is_unanswered() && got.received == 0;
         error = error.because_all(side.port.flaw(settings, &peer.remote[0], silent));
     }
-    let error = peer.share(error);
+    let left = error.is_unanswered() && got.received == 0 && peer.left_early();
+    let error = peer.share(error).because_all(left.then_some(PeerLeftEarly));
     let is_known_cause = |finding: &Finding| match finding {
         Differs { setting, .. } => *setting != Setting::Iterations || kind == Kind::PeerFinished,
         Event { .. } => !plain || kind != Kind::Completion,
         _ => {
-            finding.is_obstacle() || matches!(finding, MtuAboveLink { .. } | PeerLeft | PeerSilent)
+            finding.is_obstacle()
+                || matches!(finding, MtuAboveLink { .. } | PeerLeft | PeerLeftEarly | PeerSilent)
         }
     };
     if error.diagnoses().iter().any(|diagnosis| is_known_cause(&diagnosis.finding)) {
