@@ -12,6 +12,7 @@ pub mod diagnosis;
 pub mod endpoint;
 pub mod facts;
 pub mod host;
+mod locked_memory;
 pub mod measure;
 #[allow(unsafe_code)]
 mod os;

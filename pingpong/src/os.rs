@@ -24,12 +24,13 @@ pub fn host_name() -> String {
     String::from_utf8_lossy(&name).trim().into()
 }
 
-/// `ulimit -l` in bytes, or `None` for no limit.
-pub fn locked_memory_limit() -> Option<u64> {
+/// `ulimit -l` in bytes, soft and hard. `None` is no limit.
+pub fn locked_memory_limits() -> [Option<u64>; 2] {
     let mut limit = libc::rlimit64 { rlim_cur: 0, rlim_max: 0 };
     // SAFETY: `limit` outlives the call.
     let known = unsafe { libc::getrlimit64(libc::RLIMIT_MEMLOCK, &mut limit) } == 0;
-    (known && limit.rlim_cur != libc::RLIM64_INFINITY).then_some(limit.rlim_cur)
+    [limit.rlim_cur, limit.rlim_max]
+        .map(|bytes| (known && bytes != libc::RLIM64_INFINITY).then_some(bytes))
 }
 
 pub fn interface_name(index: u32) -> Option<String> {

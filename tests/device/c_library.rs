@@ -94,5 +94,8 @@ fn sessions_run_on_threads_and_print_nothing() {
 
 #[test]
 fn opening_and_closing_leaks_nothing() {
-    library(&format!("cycles {}", runs(if DEVICE.name == "sim0" { 1000 } else { 50 })));
+    let cycles = format!("cycles {}", runs(if DEVICE.name == "sim0" { 1000 } else { 50 }));
+    // What waits in the allocator's thread cache would count as in use.
+    let uncached = c_program("library").env("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0");
+    uncached.with_device().args(&cycles).run().passes();
 }

@@ -157,7 +157,42 @@ fn a_low_locked_memory_limit_is_named() {
         both_pass(limited(side()), side());
         both_pass(side(), limited(side()));
     }
-    limited(tool("doctor")).run().prints(&["ulimit -l unlimited"]);
+    limited(tool("doctor")).run().prints(&["hard limit", "limits.d"]);
+    limited(tool("doctor")).env("SLURM_JOB_ID", "7").run().prints(&["systemctl edit slurmd"]);
+    let soft = "prlimit --memlock=65536:unlimited setpriv --bounding-set=-ipc_lock";
+    tool("doctor").under(soft).run().prints(&["`ulimit -l unlimited`"]);
+    let exempt = tool("doctor").under("prlimit --memlock=65536").run();
+    assert!(!exempt.stdout.contains("locked-memory limit"), "{exempt}");
+}
+
+fn in_container(set_up: &str, line: Line) -> Run {
+    Line::shell(&format!("set -e; {set_up}; exec {}", line.words.join(" ")))
+        .under("unshare -m")
+        .run()
+}
+
+#[test]
+fn a_full_dev_shm_is_not_blamed_on_the_fabric() {
+    let side = tool("rc -e -p 19999").on_sim("");
+    let server = format!("mount -t tmpfs -o size=64k none /dev/shm; ({} &)", side.words.join(" "));
+    let both = in_container(&server, side.args("--timeout 9 localhost"));
+    let both = both.fails(&["cannot make a link in /dev/shm: No space left"]);
+    assert!(!both.stderr.contains("subnet"), "{both}");
+}
+
+#[test]
+fn what_a_container_lacks_is_named() {
+    let only_rxe0 = "cp -a /dev/infiniband/uverbs0 $TMPDIR; mount -t tmpfs none /dev/infiniband; \
+        mv $TMPDIR/uverbs0 /dev/infiniband";
+    for (set_up, cause) in [
+        ("mount -t tmpfs none /dev/infiniband", "--device /dev/infiniband/uverbs1"),
+        (only_rxe0, "--device /dev/infiniband/uverbs1"),
+        ("mount -t tmpfs none /sys/class", "/sys shows no device"),
+        ("mount -o bind,nodev /dev/infiniband /dev/infiniband", "ls -l /dev/infiniband"),
+    ] {
+        let run = in_container(set_up, ours("rc").args("-d rxe1")).fails(&[cause]);
+        assert!(!run.stderr.contains("install") && !run.stderr.contains("modprobe"), "{run}");
+    }
 }
 
 #[test]

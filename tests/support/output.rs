@@ -2,6 +2,7 @@
 
 use super::{Line, pair};
 use serde_json::Value;
+use std::os::unix::fs::MetadataExt;
 
 /// Leaves out what differs from run to run, but keeps its format.
 pub fn masked(stdout: &str) -> String {
@@ -64,8 +65,12 @@ pub fn assert_keeps_schema_1(tool: fn(&str) -> Line) {
         ("rc", "ud"),
     ];
     let runs = runs.into_iter().flat_map(|(server, client)| pair(side(server), side(client)));
+    // The limit does not bind root, until that gives up a capability.
+    let root = std::fs::metadata("/proc/self").unwrap().uid() == 0;
+    let bound = if root { "setpriv --bounding-set=-ipc_lock --inh-caps=-ipc_lock" } else { "" };
+    let doctor = tool("doctor --json").under(bound).under("prlimit --memlock=65536");
     let doctors = ["--link ib", "--link roce --port-state down"]
-        .map(|port| tool("doctor --json").under("prlimit --memlock=65536").on_sim(port).run());
+        .map(|port| doctor.clone().on_sim(port).run());
     let found: Vec<_> = runs.chain(doctors).flat_map(|run| run.json()).collect();
     let frozen = include_str!("../released/schema-1.jsonl");
     assert_eq!(found.len(), frozen.lines().count(), "{found:?}");

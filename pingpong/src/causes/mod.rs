@@ -3,5 +3,5 @@
 
 pub mod gid;
 #[cfg(test)]
-mod made_up;
+pub mod made_up;
 pub mod path;

@@ -8,7 +8,7 @@ use crate::diagnosis::{Finding, GidEntry, PortState, Result};
 use crate::host::{Network, find_device, list_devices, open_device, survey};
 use crate::settings::{Config, Transport};
 use crate::verbs::{Adapter, Port};
-use crate::{endpoint, os};
+use crate::{endpoint, locked_memory, os};
 use getopts::Options;
 use serde::Serialize;
 use std::collections::BTreeMap;
@@ -65,13 +65,15 @@ pub fn main(arguments: &[OsString]) -> Result<ExitCode> {
         Shows the RDMA devices, and how to mend each problem. Exits with 1 if no pingpong could run.";
     let Some(matches) = parse(options, brief, arguments, 0)? else { return Ok(ExitCode::SUCCESS) };
     let mut host =
-        HostReport { locked_memory_bytes: os::locked_memory_limit(), ..HostReport::default() };
+        HostReport { locked_memory_bytes: os::locked_memory_limits()[0], ..HostReport::default() };
     if let Err(error) = host.examine(matches.opt_strs("ib-dev").pop().as_deref()) {
         host.add(error.findings());
     }
-    if let Some(limit) = host.locked_memory_bytes.filter(|&limit| limit < LITTLE_LOCKED_MEMORY) {
+    if let Some((limit, remedy)) =
+        locked_memory::limit().filter(|(limit, _)| *limit < LITTLE_LOCKED_MEMORY)
+    {
         host.problems.retain(|problem| !matches!(problem.finding, Finding::LockedMemory { .. }));
-        host.add([&Finding::LittleLockedMemory { limit }]);
+        host.add([&Finding::LittleLockedMemory { limit, remedy }]);
     }
     if matches.opt_present("json") {
         print_json(&host)

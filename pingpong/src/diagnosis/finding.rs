@@ -6,8 +6,8 @@
 
 use super::verb::errno_text;
 use super::{
-    AsyncEvent, Dialect, Feature, Flaw, GidEntry, LimitSetting, PortState, Resource, Setting,
-    Status, Stray, escape, word,
+    AsyncEvent, Dialect, Feature, Flaw, GidEntry, LimitSetting, PortState, Remedy, Resource,
+    Setting, Status, Stray, escape, word,
 };
 use serde::{Deserialize, Serialize};
 use std::net::{Ipv6Addr, SocketAddr};
@@ -55,11 +55,28 @@ pub enum Finding {
     OtherDevices { devices: Vec<String> },
     #[error("check who may read and write the device, with {}", self.advice())]
     DeviceDenied,
-    #[error("the locked-memory limit is {} KiB and this run needs at least {} KiB; raise it with {}",
-        .limit / 1024, .needed.div_ceil(1024), self.advice())]
-    LockedMemory { limit: u64, needed: u64 },
-    #[error("the locked-memory limit is only {} KiB; raise it with {}", .limit / 1024, self.advice())]
-    LittleLockedMemory { limit: u64 },
+    #[error("the kernel has {device} but its file is missing; start a container with {}", self.advice())]
+    NoDeviceFile { device: String, file: String },
+    #[error("the device's file is there but a cgroup or another namespace keeps it from this process; \
+        give a container the device with {}, not as a volume", self.advice())]
+    DeviceWithheld,
+    #[error("/dev/infiniband is there but /sys shows no device; a container must have /sys mounted, and \
+        the device in its network namespace, as {} on the host tells", self.advice())]
+    SysfsHidden,
+    #[error("the locked-memory limit is {} KiB and this run needs at least {} KiB; {remedy}",
+        .limit / 1024, .needed.div_ceil(1024))]
+    LockedMemory {
+        limit: u64,
+        needed: u64,
+        #[serde(default)]
+        remedy: Remedy,
+    },
+    #[error("the locked-memory limit is only {} KiB; {remedy}", .limit / 1024)]
+    LittleLockedMemory {
+        limit: u64,
+        #[serde(default)]
+        remedy: Remedy,
+    },
 
     // The device and its port.
     #[error("{device} lacks {feature}")]
@@ -273,11 +290,15 @@ impl Finding {
         Some(String::from(match self {
             Self::NoKernelSupport | Self::NoUverbs { .. } => "sudo modprobe ib_uverbs",
             Self::NoDevice => "sudo rdma link add rxe0 type rxe netdev INTERFACE",
-            Self::NoDeviceFiles { .. } => "--device /dev/infiniband",
+            Self::NoDeviceFiles { .. } | Self::DeviceWithheld => "--device /dev/infiniband",
             Self::NoProvider { .. } => "sudo apt install ibverbs-providers",
             Self::TrySim => "ibv_pingpong sim -- COMMAND",
             Self::DeviceDenied => "ls -l /dev/infiniband",
-            Self::LockedMemory { .. } | Self::LittleLockedMemory { .. } => "ulimit -l unlimited",
+            Self::NoDeviceFile { file, .. } => return Some(format!("--device {}", word(file))),
+            Self::SysfsHidden => "rdma system show",
+            Self::LockedMemory { remedy, .. } | Self::LittleLockedMemory { remedy, .. } => {
+                return Some(remedy.command());
+            }
             Self::Iwarp { .. } => "rping",
             Self::NoSuchTransport { device, .. } => {
                 return Some(format!("ibv_pingpong selftest -d {}", word(device)));

@@ -3,8 +3,9 @@
 use crate::diagnosis::{
     Dialect, Error, Feature, Finding, Kind, LegacyLine, Resource, Result, Verb,
 };
+use crate::locked_memory;
 use crate::settings::{Config, MAX_SIZE, Op, ReceiveMode, Service, Settings, Transport};
-use crate::verbs::{Adapter, Queues, Regions, Shape, locked_memory, unprotected_buffers_available};
+use crate::verbs::{Adapter, Queues, Regions, Shape, unprotected_buffers_available};
 
 /// One send at a time is outstanding. The rest is for devices that free an entry only some time
 /// after its completion.
@@ -56,7 +57,7 @@ pub fn create_queues(regions: Regions, shape: Shape, transport: Transport) -> Re
             (_, true) => Some(Finding::NoNewSend),
             _ => unknown.then_some(Finding::NoSuchTransport { device, transport }),
         };
-        let locked = locked_memory(error, registered);
+        let locked = locked_memory::blame(error, registered);
         Error::from(error).because_all(exceeded(&adapter, &shape, error.verb).or(
             match error.verb {
                 Verb::CreateCq => locked,

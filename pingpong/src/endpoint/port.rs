@@ -2,7 +2,9 @@
 
 use crate::causes::gid;
 use crate::causes::path::Source;
-use crate::diagnosis::{Dialect, Error, Finding, GidEntry, Kind, LegacyLine, Result, VerbError};
+use crate::diagnosis::{
+    Dialect, Error, Finding, GidEntry, Kind, LegacyLine, PortState, Result, VerbError,
+};
 use crate::facts;
 use crate::host::{Network, survey};
 use crate::peer::Record;
@@ -113,7 +115,8 @@ impl LocalPort {
 
     /// What is already known to be wrong, although the originals would go on and wait.
     pub fn warning(&self) -> Option<Finding> {
-        self.examine(|source, _| source.flaw().or(source.foreign_gid()))
+        let suspect = self.attributes.ethernet || self.attributes.state != PortState::Active;
+        suspect.then(|| self.examine(|source, _| source.flaw().or(source.foreign_gid())))?
     }
 
     /// What is known to stand between this port and `remote`, in a run that has failed.

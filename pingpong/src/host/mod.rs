@@ -4,6 +4,8 @@ mod devices;
 mod netlink;
 mod network;
 pub mod survey;
+mod sysfs;
 
 pub use devices::{find_device, list_devices, open, open_all, open_device, open_for};
 pub use network::Network;
+pub use sysfs::Sysfs;

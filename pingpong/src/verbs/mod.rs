@@ -22,6 +22,6 @@ pub use extended::unprotected_buffers_available;
 pub use link::{Arrival, Completion, Link, Look, Operation, Place, Poller, SendRequest, Woken};
 pub use queue_pair::{Destination, Record, Shape};
 pub use queues::Queues;
-pub use regions::{MAX_REGION_BYTES, Regions, locked_memory};
+pub use regions::{MAX_REGION_BYTES, Regions};
 pub use requests::RECEIVE_BATCH;
 pub use slots::{RemoteBuffer, Slots, Span};

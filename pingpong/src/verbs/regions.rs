@@ -3,8 +3,8 @@
 use super::extended;
 use super::memory::{Domain, Region};
 use super::{Adapter, Look, RemoteBuffer, Slots, Span};
-use crate::diagnosis::{Error, Finding, Result, Verb, VerbError, VerbResult, over_limit};
-use crate::os;
+use crate::diagnosis::{Error, Finding, Result, Verb, VerbResult, over_limit};
+use crate::locked_memory;
 use crate::settings::{MAX_SIZE, Memory, Op, Settings};
 
 /// The most that a run registers beyond its first slot, in one piece.
@@ -41,7 +41,7 @@ impl Regions {
                 Finding::Range { name: "-s".into(), value: 0, min: 1, max: MAX_SIZE.into() };
             Error::from(error).because_all(match (error.verb, self.bytes() + slots.bytes()) {
                 (Verb::RegisterMr, 0) => Some(empty),
-                (Verb::RegisterMr, needed) => locked_memory(error, needed),
+                (Verb::RegisterMr, needed) => locked_memory::blame(error, needed),
                 _ => None,
             })
         })?;
@@ -88,13 +88,4 @@ impl Regions {
         self.domain.plain.release()?;
         self.domain.adapter.close()
     }
-}
-
-/// Blames `ulimit -l` for `error`, if it may be why, in a run that registers `needed` bytes.
-pub fn locked_memory(error: VerbError, needed: u64) -> Option<Finding> {
-    let refused = matches!(error.errno, libc::ENOMEM | libc::EPERM);
-    let needed = needed.next_multiple_of(os::page_size() as u64);
-    os::locked_memory_limit()
-        .filter(|_| refused)
-        .map(|limit| Finding::LockedMemory { limit, needed })
 }

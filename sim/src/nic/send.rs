@@ -11,6 +11,8 @@ use rdma_sys::ibv_qp_state::IBV_QPS_ERR;
 use rdma_sys::ibv_wc_opcode::IBV_WC_SEND;
 use rdma_sys::ibv_wc_status::*;
 use std::collections::VecDeque;
+use std::io::{self, Write};
+use std::sync::Once;
 
 /// A late completion follows the reply by the first of these, or gives up on one after the second.
 const LATE_NANOS: (u64, u64) = (100_000, 20_000_000);
@@ -131,9 +133,12 @@ impl Nic {
             Flight { qp: index, epoch: sends.epoch, request, offset, psn: qp.attr.sq_psn, last };
         let fits_link = send.length.min(128 << qp.attr.path_mtu) <= self.settings.mtu;
         let (to, node) = (send.to, (send.to.qp_number as usize / MAX_QPS) as NodeId);
-        let link = to.route.filter(|_| fits_link).and_then(|_| self.link_to(node).ok());
-        let (Some(route), Some(link)) = (to.route, link) else {
+        let Some(route) = to.route.filter(|_| fits_link) else {
             return self.send_into_the_void(flight);
+        };
+        let link = match self.link_to(node) {
+            Ok(link) => link,
+            Err(errno) => return self.send_without_link(flight, errno),
         };
 
         let (qp, link) = (&mut self.qps[index], &mut self.links[link]);
@@ -175,6 +180,23 @@ impl Nic {
         qp.attr.sq_psn = (flight.psn + 1) & PSN_MASK;
         qp.sends.cursor += usize::from(last);
         qp.sends.offset = if last { 0 } else { offset + length as u32 };
+        true
+    }
+
+    /// A shortage on this machine must not pass for a peer that is not there.
+    #[cold]
+    fn send_without_link(&mut self, flight: Flight, errno: i32) -> bool {
+        static TOLD: Once = Once::new();
+        if !matches!(errno, libc::ENOSPC | libc::EDQUOT | libc::ENOMEM | libc::EMFILE) {
+            return self.send_into_the_void(flight);
+        }
+        let error = io::Error::from_raw_os_error(errno);
+        TOLD.call_once(|| {
+            drop(writeln!(io::stderr(), "sim0: cannot make a link in /dev/shm: {error}"))
+        });
+        let sends = &mut self.qps[flight.qp].sends;
+        sends.queue[sends.cursor].outcome = Some(IBV_WC_GENERAL_ERR);
+        sends.offset = 0;
         true
     }
 
