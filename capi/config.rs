@@ -171,14 +171,13 @@ pub unsafe fn read(config: *const pp_config) -> Result<Config> {
     Ok(Config {
         settings,
         tcp_port: within("tcp_port", given.tcp_port, 0, u16::MAX)?,
-        bind: None,
         device,
-        interface: None,
         ib_port: within("ib_port", given.ib_port, 1, u8::MAX)?,
         gid_index: given.gid_index.try_into().ok(),
         stall_limit: match u64::try_from(given.timeout_ms) {
             Ok(millis) => StallLimit::new(LimitSetting::Config, Duration::from_millis(millis)),
             Err(_) => StallLimit::from_environment()?,
         },
+        ..Config::new(settings.transport)
     })
 }

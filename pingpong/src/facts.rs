@@ -1,6 +1,6 @@
 //! What a host has, as one network namespace sees it. The control channel carries these names.
 
-use crate::diagnosis::{Finding, GidEntry, PortState};
+use crate::diagnosis::{End, Finding, GidEntry, PortState};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use std::net::{IpAddr, Ipv6Addr};
@@ -51,6 +51,10 @@ impl Port {
         })
     }
 
+    pub fn end(&self, gid_index: Option<u32>) -> End {
+        End { device: self.device.clone(), port: self.number, gid_index }
+    }
+
     pub fn gid(&self, index: u32) -> Option<&GidEntry> {
         self.gids.iter().find(|entry| entry.index == index)
     }
@@ -75,5 +79,25 @@ impl Port {
         self.interfaces.retain(|interface| interface.name == name);
         self.gids.retain(|entry| !self.ethernet || entry.interface.as_deref() == Some(name));
         (!self.interfaces.is_empty()).then_some(self)
+    }
+}
+
+/// What one side tells the other.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Survey {
+    pub host: String,
+    /// Its own address in the TCP connection.
+    pub tcp: Option<IpAddr>,
+    pub using: End,
+    /// What -m gave there.
+    pub mtu: Option<u32>,
+    /// Each travels in a message of its own.
+    #[serde(skip)]
+    pub ports: Vec<Port>,
+}
+
+impl Survey {
+    pub fn port(&self, end: &End) -> Option<&Port> {
+        self.ports.iter().find(|port| port.device == end.device && port.number == end.port)
     }
 }

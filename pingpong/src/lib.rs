@@ -12,6 +12,7 @@ pub mod diagnosis;
 pub mod endpoint;
 pub mod facts;
 pub mod host;
+pub mod inquiry;
 mod locked_memory;
 pub mod measure;
 #[allow(unsafe_code)]

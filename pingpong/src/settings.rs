@@ -248,6 +248,14 @@ pub struct Config {
     pub ib_port: u8,
     pub gid_index: Option<u32>,
     pub stall_limit: StallLimit,
+    pub given: Given,
+}
+
+/// Which of the options that have a default were given, and so leave nothing to choose.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Given {
+    pub port: bool,
+    pub mtu: bool,
 }
 
 impl Config {
@@ -261,6 +269,7 @@ impl Config {
             ib_port: 1,
             gid_index: None,
             stall_limit: StallLimit::default(),
+            given: Given::default(),
         }
     }
 }

@@ -5,5 +5,6 @@
 mod support;
 
 mod addresses;
+mod choosing;
 mod hosts;
 mod meeting;

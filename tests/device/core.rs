@@ -110,8 +110,13 @@ fn a_measurement_returns_its_rows_and_its_verdict() {
             max_p99: Some(max_p99),
             max_loss: None,
         };
-        let measured =
-            measure(&adapter, "localhost", &request, &AtomicBool::new(cancelled), &mut ());
+        let measured = measure(
+            std::slice::from_ref(&adapter),
+            "localhost",
+            &request,
+            &AtomicBool::new(cancelled),
+            &mut (),
+        );
         let rows = Vec::from_iter(measured.rows.iter().map(|row| (row.size, row.iters)));
         (rows, measured.verdict.err().map(|error| (error.kind(), error.diagnoses().len())))
     };

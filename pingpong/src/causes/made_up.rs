@@ -1,7 +1,7 @@
 //! Facts for tests, from a few words.
 
-use crate::diagnosis::{GidEntry, GidType, PortState};
-use crate::facts::{Interface, Port, Routes};
+use crate::diagnosis::{End, GidEntry, GidType, PortState};
+use crate::facts::{Interface, Port, Routes, Survey};
 use ipnet::IpNet;
 use serde::Serialize;
 use std::net::{IpAddr, Ipv6Addr};
@@ -65,4 +65,20 @@ pub fn down(port: Port) -> Port {
 pub fn code<'all, T: Serialize + 'all>(findings: impl IntoIterator<Item = &'all T>) -> String {
     let code = |finding| serde_json::json!(finding)["code"].as_str().unwrap().to_owned();
     Vec::from_iter(findings.into_iter().map(code)).join(" ")
+}
+
+/// `ports` is a list of `DEVICE [down] [ib] TABLE`, in which N is the host's number. It uses the
+/// first, with its first GID.
+pub fn survey(host: u8, ports: &str, tcp: &str) -> Survey {
+    let port = |words: &str| {
+        let (device, rest) = words.split_once(' ').unwrap();
+        let table = rest.trim_start_matches("down ");
+        let port = table.strip_prefix("ib ").or(table.strip_suffix("ib"));
+        let port = port.map_or_else(|| roce(device, table), |ipoib| infiniband(device, ipoib));
+        if table == rest { port } else { down(port) }
+    };
+    let ports = Vec::from_iter(ports.replace('N', &host.to_string()).split(", ").map(port));
+    let (device, gid_index) = (ports[0].device.clone(), ports[0].ethernet.then_some(0));
+    let using = End { device, port: 1, gid_index };
+    Survey { host: format!("host{host}"), tcp: tcp.parse().ok(), using, mtu: None, ports }
 }

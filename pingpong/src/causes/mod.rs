@@ -4,4 +4,5 @@
 pub mod gid;
 #[cfg(test)]
 pub mod made_up;
+pub mod pairing;
 pub mod path;

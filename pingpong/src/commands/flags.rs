@@ -27,7 +27,7 @@ const ALL: &[Transport] = &Transport::ALL;
 #[rustfmt::skip]
 const FLAGS: [Flag; 19] = [
     flag('p', "port", "port", ALL, "TCP port on which the two sides meet (default 18515)"),
-    flag('d', "ib-dev", "dev", ALL, "RDMA device (default: the first)"),
+    flag('d', "ib-dev", "dev", ALL, "RDMA device, or its interface (default: the first)"),
     flag('i', "ib-port", "port", ALL, "port of that device (default 1)"),
     flag('s', "size", "size", ALL, "bytes per message (default {size})"),
     flag('m', "mtu", "size", &[Rc, Uc, Srq], "path MTU: 256, 512, 1024, 2048 or 4096 (default 1024)"),
@@ -52,6 +52,16 @@ pub fn flags_of(transport: Transport) -> impl Iterator<Item = &'static Flag> {
 }
 
 impl Flag {
+    /// `ibv_pingpong` chooses some things that the drop-ins have a default for.
+    pub fn measuring_help(&self, transport: Transport) -> String {
+        match self.short {
+            'd' => "RDMA device or interface (default: the one that leads to the peer)".into(),
+            'i' => "port of that device (default: any, or 1 with -d)".into(),
+            'm' => "path MTU, 256 to 4096 (default: the smaller of the two ports')".into(),
+            _ => self.help(transport),
+        }
+    }
+
     pub fn help(&self, transport: Transport) -> String {
         self.help.replace("{size}", &Config::new(transport).settings.size.to_string())
     }
@@ -75,6 +85,8 @@ impl Flag {
     /// Applies a number, narrowed as C narrows it. Returns what was kept, or `None` for a value
     /// that the originals answer with their usage.
     pub fn set(&self, config: &mut Config, number: i64) -> Option<i64> {
+        config.given.port |= self.short == 'i';
+        config.given.mtu |= self.short == 'm';
         let (settings, int) = (&mut config.settings, number as i32);
         let field = match self.short {
             'p' => {

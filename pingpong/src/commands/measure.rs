@@ -7,10 +7,9 @@ use super::table::Table;
 use super::units::{self, integer};
 use crate::diagnosis::{Error, LimitSetting, Result};
 use crate::host;
-use crate::measure::{Plan, Request, follow, measure};
+use crate::measure::{Choices, Plan, Request, follow, measure};
 use crate::os::INTERRUPTED;
 use crate::run::Length;
-use crate::session::Opened;
 use crate::settings::{Config, Op, Settings, Transport};
 use crate::stall_limit::StallLimit;
 use getopts::{Matches, Options};
@@ -70,9 +69,9 @@ pub fn main(transport: Transport, arguments: &[OsString]) -> Result<ExitCode> {
     match host {
         Some(host) => {
             let mut request = read_request(config, sizes, &matches)?;
-            let adapter = host::open_for(&mut request.config)?;
+            let adapters = host::open_choices(&mut request.config)?;
             let table = &mut Table::new(json, matches.opt_present("histogram"));
-            let measurement = measure(&adapter, host, &request, &INTERRUPTED, table);
+            let measurement = measure(&adapters, host, &request, &INTERRUPTED, table);
             table.clear_progress();
             measurement.verdict?;
         }
@@ -87,7 +86,12 @@ pub fn main(transport: Transport, arguments: &[OsString]) -> Result<ExitCode> {
 fn options(transport: Transport) -> Options {
     let mut options = Options::new();
     let classic = flags_of(transport).map(|flag| {
-        (flag.short.to_string(), flag.long, flag.value.map(str::to_uppercase), flag.help(transport))
+        (
+            flag.short.to_string(),
+            flag.long,
+            flag.value.map(str::to_uppercase),
+            flag.measuring_help(transport),
+        )
     });
     let own = OPTIONS.iter().map(|&(long, value, _, help)| {
         (String::new(), long, (!value.is_empty()).then(|| value.into()), help.into())
@@ -175,12 +179,14 @@ fn read_request(config: Config, sizes: (u32, u32), matches: &Matches) -> Result<
     request.validate().map(|()| request)
 }
 
-fn serve(config: Config, forever: bool, json: bool) -> Result<()> {
+fn serve(mut config: Config, forever: bool, json: bool) -> Result<()> {
     let table = || Table::new(json, false);
-    let mut side = Opened::new(config.clone())?;
+    config.settings.validate()?;
+    let mut adapters = host::open_choices(&mut config)?;
+    let mut side = Choices { adapters: &adapters, config: &config }.open()?;
     let mut listener = side.listen(&mut table())?;
-    let (transport, device, port) =
-        (config.settings.transport, side.port.adapter().name(), listener.port());
+    let (transport, port) = (config.settings.transport, listener.port());
+    let device = if let [only] = &adapters[..] { only.name() } else { "any device".into() };
     let line = format!("{transport} on {device}: waiting for a client on port {port}\n");
     if json {
         complain(line)
@@ -189,11 +195,12 @@ fn serve(config: Config, forever: bool, json: bool) -> Result<()> {
     }
     loop {
         let caller = side.await_caller(&mut listener, &mut table())?;
+        let choices = Choices { adapters: &adapters, config: &config };
+        let serve = || follow(choices, side, caller, &INTERRUPTED, &mut table()).verdict;
         if !forever {
             drop(listener);
-            return follow(side, caller, &INTERRUPTED, &mut table()).verdict;
+            return serve();
         }
-        let serve = || follow(side, caller, &INTERRUPTED, &mut table()).verdict;
         let verdict = listener.while_busy(transport.dialect(), config.stall_limit.time, serve);
         if let Err(error) = verdict.map_err(|error| error.in_dialect(transport.dialect())) {
             if json {
@@ -205,6 +212,7 @@ fn serve(config: Config, forever: bool, json: bool) -> Result<()> {
         if INTERRUPTED.load(Ordering::Relaxed) {
             return Ok(());
         }
-        side = Opened::new(config.clone())?;
+        adapters = host::open_choices(&mut config)?;
+        side = Choices { adapters: &adapters, config: &config }.open()?;
     }
 }

@@ -80,7 +80,8 @@ fn title(row: &Row) -> String {
         (_, 1) => "whole round trips, in microseconds".into(),
         (_, window) => format!("one way, with {window} messages in flight"),
     };
-    format!("{transport} {op} on {device}, {local} to {remote}{reliable}{checked}: {what}\n")
+    let mtu = row.mtu.map(|mtu| format!(", MTU {mtu}")).unwrap_or_default();
+    format!("{transport} {op} on {device}, {local} to {remote}{mtu}{reliable}{checked}: {what}\n")
 }
 
 /// Each one's name and value, padded alike.

@@ -1,5 +1,6 @@
 //! What a device says of itself, as findings carry it.
 
+use super::word;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::net::Ipv6Addr;
@@ -43,6 +44,24 @@ impl fmt::Display for GidEntry {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let interface = self.interface.as_ref().map(|name| format!(", {name}")).unwrap_or_default();
         write!(out, "{} ({}, {}{interface})", self.index, self.kind, self.gid)
+    }
+}
+
+/// One end of a path. It is shown as the options that choose it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct End {
+    pub device: String,
+    pub port: u8,
+    pub gid_index: Option<u32>,
+}
+
+impl fmt::Display for End {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "-d {}", word(&self.device))?;
+        if self.port != 1 {
+            write!(out, " -i {}", self.port)?;
+        }
+        self.gid_index.map_or(Ok(()), |index| write!(out, " -g {index}"))
     }
 }
 

@@ -6,11 +6,11 @@
 
 use super::verb::errno_text;
 use super::{
-    AsyncEvent, Dialect, Feature, Flaw, GidEntry, LimitSetting, PortState, Remedy, Resource,
+    AsyncEvent, Dialect, End, Feature, Flaw, GidEntry, LimitSetting, PortState, Remedy, Resource,
     Setting, Status, Stray, escape, word,
 };
 use serde::{Deserialize, Serialize};
-use std::net::{Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error, Serialize, Deserialize)]
@@ -108,6 +108,11 @@ pub enum Finding {
         #[serde(default)]
         no_carrier: bool,
     },
+    #[error("without -d the first device is used; {end} is up")]
+    OtherPortUp { end: End },
+    #[error("this run is on {using}, the first device, but {address} belongs to {}; {owner} tests that",
+        .owner.device)]
+    AddressElsewhere { address: IpAddr, using: String, owner: End },
     #[error("the port has no LID; is a subnet manager running?")]
     NoLid,
     #[error("-m {asked} exceeds the port's active MTU of {active}; use -m {active} on both sides")]

@@ -1,12 +1,12 @@
 //! A port's addresses, and what in them keeps a peer out of reach.
 
-use crate::causes::gid;
 use crate::causes::path::Source;
+use crate::causes::{gid, pairing};
 use crate::diagnosis::{
-    Dialect, Error, Finding, GidEntry, Kind, LegacyLine, PortState, Result, VerbError,
+    Dialect, End, Error, Finding, GidEntry, Kind, LegacyLine, PortState, Result, VerbError,
 };
 use crate::facts;
-use crate::host::{Network, survey};
+use crate::host::{self, Network, survey};
 use crate::peer::Record;
 use crate::settings::{Config, Settings};
 use crate::verbs::{Adapter, Port};
@@ -47,7 +47,11 @@ impl LocalPort {
         let Port { ethernet, lid, .. } = port.attributes;
         if !ethernet && lid == 0 && config.settings.transport.dialect() != Dialect::Ud {
             let cause = port.examine(|source, _| source.port.inactive()).unwrap_or(Finding::NoLid);
-            return Err(Kind::Device.because(cause).then("Couldn't get local LID"));
+            let other = config.device.is_none().then(|| port.other_up()).flatten();
+            return Err(Kind::Device
+                .because(cause)
+                .because_all(other)
+                .then("Couldn't get local LID"));
         }
         if let (Some(index), None) = (port.asked, gid) {
             let cause = port.examine(|source, _| Some(source.unusable_gid()));
@@ -89,6 +93,11 @@ impl LocalPort {
         (!self.gid.is_unspecified()).then_some(self.gid_index.into())
     }
 
+    pub fn end(&self) -> End {
+        let (device, port) = (self.adapter.name(), self.attributes.number);
+        End { device, port, gid_index: self.gid_index() }
+    }
+
     /// The address of the QP with this number and first PSN.
     pub fn record(&self, qpn: u32, psn: u32) -> Record {
         Record { lid: self.attributes.lid, qpn, psn, gid: self.gid }
@@ -117,6 +126,24 @@ impl LocalPort {
     pub fn warning(&self) -> Option<Finding> {
         let suspect = self.attributes.ethernet || self.attributes.state != PortState::Active;
         suspect.then(|| self.examine(|source, _| source.flaw().or(source.foreign_gid())))?
+    }
+
+    /// For a port that was taken only for being the first.
+    pub fn other_up(&self) -> Option<Finding> {
+        let down = self.attributes.state != PortState::Active;
+        let ports = down.then(|| survey::ports(&host::open_all(), &Network::read()))?;
+        let up = pairing::first_port(&ports, None, None).filter(|port| port.is_active())?;
+        Some(Finding::OtherPortUp { end: up.end(None) })
+    }
+
+    /// Likewise, if the TCP connection's address belongs to another.
+    pub fn other_owner(&self, address: IpAddr) -> Option<Finding> {
+        let (port, network) = (!address.is_loopback()).then(|| self.facts())??;
+        // Opening every device takes a while, so only when the address is not this port's.
+        let ports = port.interface_with(address).is_none().then(host::open_all)?;
+        let ports = survey::ports(&ports, &network);
+        let owner = ports.iter().find(|port| port.interface_with(address).is_some())?;
+        Some(Finding::AddressElsewhere { address, using: port.device, owner: owner.end(None) })
     }
 
     /// What is known to stand between this port and `remote`, in a run that has failed.

@@ -58,6 +58,12 @@ pub fn open_all() -> Vec<Adapter> {
     DeviceList::get().map(open).unwrap_or_default()
 }
 
+/// The configured device, or else every one that opens. There is at least one.
+pub fn open_choices(config: &mut Config) -> Result<Vec<Adapter>> {
+    let all = if config.device.is_none() { open_all() } else { Vec::new() };
+    if all.is_empty() { Ok(vec![open_for(config)?]) } else { Ok(all) }
+}
+
 /// As `open`, but the name may be an interface's. `config` then gets its device and port.
 pub fn open_for(config: &mut Config) -> Result<Adapter> {
     open(config.device.as_deref()).or_else(|error| {

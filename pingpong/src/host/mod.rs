@@ -6,6 +6,6 @@ mod network;
 pub mod survey;
 mod sysfs;
 
-pub use devices::{find_device, list_devices, open, open_all, open_device, open_for};
+pub use devices::{find_device, list_devices, open, open_all, open_choices, open_device, open_for};
 pub use network::Network;
 pub use sysfs::Sysfs;

@@ -1,12 +1,13 @@
 //! Measuring one pair, from either side. It prints nothing and installs no signal handler.
 
+use super::choice::Agreement;
 use super::trial::{Finished, Trial};
-use super::{Plan, Request, Row};
-use crate::diagnosis::{Error, Finding, Flaw, Kind, Result};
+use super::{Choices, Plan, Request, Row};
+use crate::diagnosis::{Error, Finding, Kind, Result};
 use crate::peer::{Caller, Counts, Hello, Message, Peer};
 use crate::run::{Length, Meter, Part, Role, Supervisor};
 use crate::session::{Connection, Observer, Offer, Opened, Outcome, Prepared};
-use crate::settings::{Config, Op, Settings};
+use crate::settings::{Op, Settings};
 use crate::verbs::Adapter;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -27,16 +28,16 @@ pub trait Report: Observer {
 
 impl Report for () {}
 
-/// The client's side. Setting `cancel` ends it early, with the figures so far.
+/// The client's side, on the best of `adapters`. Setting `cancel` ends it early, with the figures so far.
 pub fn measure(
-    adapter: &Adapter,
+    adapters: &[Adapter],
     host: &str,
     request: &Request,
     cancel: &AtomicBool,
     report: &mut impl Report,
 ) -> Measurement {
     let mut pair = Pair { cancel, report, size: 0, rows: Vec::new() };
-    let verdict = pair.lead(adapter, host, request).and_then(|cut_short| {
+    let verdict = pair.lead(adapters, host, request).and_then(|cut_short| {
         let breaches = pair.rows.iter().flat_map(|row| row.breaches(request));
         let mut error = Error::new(Kind::Limit).because_all(breaches);
         // A health check must not pass on the part that somebody else let it run.
@@ -52,13 +53,14 @@ pub fn measure(
 
 /// The server's side, for one client. Setting `cancel` asks that client to stop.
 pub fn follow(
+    choices: Choices,
     side: Opened,
     caller: Caller,
     cancel: &AtomicBool,
     report: &mut impl Report,
 ) -> Measurement {
     let mut pair = Pair { cancel, report, size: 0, rows: Vec::new() };
-    let verdict = pair.follow(side, caller);
+    let verdict = pair.follow(choices, side, caller);
     Measurement { rows: pair.rows, verdict }
 }
 
@@ -88,15 +90,17 @@ impl<R: Report> Supervisor for Pair<'_, R> {
 
 impl<R: Report> Pair<'_, R> {
     /// Returns whether the server cut it short.
-    fn lead(&mut self, adapter: &Adapter, host: &str, request: &Request) -> Result<bool> {
+    fn lead(&mut self, adapters: &[Adapter], host: &str, request: &Request) -> Result<bool> {
         request.validate()?;
-        let Request { mut config, mut plan, length, warmup, .. } = request.clone();
+        let Request { mut config, plan, length, warmup, .. } = request.clone();
         config.settings.size = if plan.segment.is_some() { 1 } else { plan.largest };
-        let mut side = Opened::on(adapter, config)?;
+        let choices = Choices { adapters, config: &config };
+        let side = choices.open()?;
+        let wire = side.dial(host, self.report)?;
+        let mut side = choices.reconsider(side, wire.local_address(), None)?;
         let active_mtu = side.port.attributes.active_mtu;
-        plan = plan.within(active_mtu);
-        let offer = Offer::Plan { plan: serde_json::json!(plan), active_mtu };
-        let mut server = side.call(host, offer, self.report)?;
+        let offer = Offer::Plan { plan: serde_json::json!(plan.within(active_mtu)), active_mtu };
+        let mut server = side.ask(wire, offer, self.report)?;
         self.report.connected();
         let Some(hello) = server.peer.as_ref().filter(|hello| hello.takes_plans) else {
             let (warmup, exchanges) = (warmup.unwrap_or(0), side.config.settings.iterations.into());
@@ -111,21 +115,36 @@ impl<R: Report> Pair<'_, R> {
             }
             return self.plain(side, server, warmup).map(|()| false);
         };
-        let mut config = pinned(&side);
-        config.settings.check |= hello.settings.check;
-        plan = plan.within(hello.active_mtu.unwrap_or(active_mtu));
+        let settings =
+            Settings { check: config.settings.check || hello.settings.check, ..config.settings };
+        let smaller_mtu = active_mtu.min(hello.active_mtu.unwrap_or(active_mtu));
         let warmup = warmup.unwrap_or(match length {
             Length::Count(count) => (count / 10).min(100),
             Length::Time(_) => 10,
         });
         let sweep = || {
             side.close()?;
+            let Agreement { end, mtu, plan } = match (&mut server.control, server.chooses) {
+                (Some(control), true) => {
+                    choices.propose(control, &server.own, |mtu, smaller| {
+                        let segment = plan.segment.map(|_| Settings { mtu, ..settings }.path_mtu());
+                        Plan { segment: segment.map(|mtu| mtu.unwrap_or(smaller)), ..plan }
+                            .within(smaller)
+                    })?
+                }
+                _ => Agreement::as_met(&server.own, settings.mtu, plan.within(smaller_mtu)),
+            };
+            let (adapter, config) = choices.at(&end, Settings { mtu, ..settings })?;
             Trial::check(&config, &plan)?;
             for size in plan.sizes() {
                 let part = Part::Lead(Meter::new(warmup, length, config.settings.qps as usize));
                 self.size = size;
-                let finished =
-                    Trial::new(&config, &plan, size).run(adapter, &mut server, part, self)?;
+                let finished = Trial::new(&config, &plan, size, Role::Client).run(
+                    &adapter,
+                    &mut server,
+                    part,
+                    self,
+                )?;
                 self.add(Row::new(&config, &plan, size, finished));
                 if self.has_cancelled() || server.control.as_ref().is_some_and(Peer::asks_to_stop) {
                     break;
@@ -138,7 +157,9 @@ impl<R: Report> Pair<'_, R> {
         Ok(server.control.as_ref().is_some_and(Peer::asks_to_stop))
     }
 
-    fn follow(&mut self, mut side: Opened, caller: Caller) -> Result<()> {
+    fn follow(&mut self, choices: Choices, side: Opened, caller: Caller) -> Result<()> {
+        let mut side =
+            choices.reconsider(side, caller.wire.local_address(), caller.records.first())?;
         let active_mtu = side.port.attributes.active_mtu;
         let mut client = side.serve(caller, Offer::ToFollowPlans { active_mtu }, self.report)?;
         let Some(Hello { settings: theirs, plan: Some(plan), active_mtu: their_mtu, .. }) =
@@ -147,25 +168,25 @@ impl<R: Report> Pair<'_, R> {
             return self.plain(side, client, 0);
         };
         self.report.connected();
-        let (mut config, adapter) = (pinned(&side), side.port.adapter().clone());
-        let Settings { check, events, pkey_index, .. } = config.settings;
+        let Settings { check, events, pkey_index, .. } = side.config.settings;
         // Partition tables differ from host to host, so an index given here stands.
         let pkey_index = if pkey_index == 0 { theirs.pkey_index } else { pkey_index };
         let (check, events) = (check || theirs.check, events || theirs.events);
-        config.settings = Settings { check, events, pkey_index, ..theirs };
         let sweep = || {
             side.close()?;
-            let plan: Plan =
-                serde_json::from_value(plan).map_err(|_| Error::bad_message(Flaw::UnknownPlan))?;
-            // A client that tells its own MTU also keeps to ours.
-            let plan = their_mtu.map_or(plan, |_| plan.within(active_mtu));
+            let Agreement { end, mtu, plan } = match (&mut client.control, client.chooses) {
+                (Some(control), true) => choices.accept(control, &client.own)?,
+                _ => {
+                    // A client that tells its own MTU also keeps to ours.
+                    let plan = Plan::read(plan)?.within(their_mtu.map_or(u32::MAX, |_| active_mtu));
+                    Agreement::as_met(&client.own, theirs.mtu, plan)
+                }
+            };
+            let settings = Settings { check, events, pkey_index, mtu, ..theirs };
+            let (adapter, config) = choices.at(&end, settings)?;
             Trial::check(&config, &plan)?;
             for size in plan.sizes() {
-                let mut trial = Trial::new(&config, &plan, size);
-                // A limit that the server was given is not the client's to raise.
-                if config.stall_limit.set_by.is_some() {
-                    trial.limit = config.stall_limit;
-                }
+                let trial = Trial::new(&config, &plan, size, Role::Server);
                 if !client.hear_addresses(trial.limit)? {
                     break;
                 }
@@ -180,13 +201,14 @@ impl<R: Report> Pair<'_, R> {
     /// A plain pingpong with an original or a drop-in, which makes exactly `-n` exchanges. So a
     /// client's warm-up comes out of those.
     fn plain(&mut self, mut side: Opened, peer: Connection, warmup: u64) -> Result<()> {
-        let (mut config, local, remote) = (pinned(&side), side.records()[0], peer.remote[0]);
+        let (mut config, local, remote) = (side.config.clone(), side.records()[0], peer.remote[0]);
         let (size, exchanges) = (config.settings.size, config.settings.iterations.into());
-        let meter = Meter::new(warmup, Length::Count(exchanges - warmup), peer.paired);
+        let paired = peer.paired;
         let leads = peer.role == Role::Client;
         let mut prepared = Prepared::new(&mut side, peer, self.report)?;
         // A plain client cannot be asked to stop, so only the leader is measured, or cancelled.
-        prepared.pingpong.meter = leads.then_some(meter);
+        prepared.pingpong.meter =
+            leads.then(|| Meter::new(warmup, Length::Count(exchanges - warmup), paired));
         self.size = size;
         let Outcome { checked, gaps, notes, .. } =
             prepared.run(&mut side, exchanges, leads.then_some(self))?;
@@ -209,10 +231,4 @@ impl<R: Report> Pair<'_, R> {
         self.report.row(&row);
         self.rows.push(row);
     }
-}
-
-/// The configuration that gives other queues the same device and GID.
-fn pinned(side: &Opened) -> Config {
-    let (device, gid_index) = (Some(side.port.adapter().name()), side.port.gid_index());
-    Config { device, gid_index, ..side.config.clone() }
 }

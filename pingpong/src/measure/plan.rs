@@ -1,6 +1,6 @@
 //! What a client wants measured, and the limits within which a server follows.
 
-use crate::diagnosis::{Error, Result, over_limit};
+use crate::diagnosis::{Error, Flaw, Result, over_limit};
 use crate::run::Length;
 use crate::settings::{Config, Op, Service, Settings};
 use serde::{Deserialize, Serialize};
@@ -36,6 +36,10 @@ pub struct Plan {
 }
 
 impl Plan {
+    pub fn read(told: serde_json::Value) -> Result<Self> {
+        serde_json::from_value(told).map_err(|_| Error::bad_message(Flaw::UnknownPlan))
+    }
+
     /// Doubling from the smallest, and ending with the largest.
     pub fn sizes(&self) -> impl Iterator<Item = u32> + use<> {
         let largest = self.largest;

@@ -31,6 +31,7 @@ pub struct Row {
     pub retransmits: u64,
     pub old_acks: u64,
     pub device: String,
+    pub mtu: Option<u32>,
     pub local: Record,
     pub remote: Record,
     #[serde(skip)]
@@ -78,6 +79,7 @@ impl Row {
             retransmits: both(|side| side.retransmits),
             old_acks: both(|side| side.old_acks),
             device: config.device.clone().unwrap_or_default(),
+            mtu: config.settings.path_mtu(),
             local,
             remote,
             gaps,

@@ -39,7 +39,7 @@ pub struct Trial {
 }
 
 impl Trial {
-    pub fn new(base: &Config, plan: &Plan, size: u32) -> Self {
+    pub fn new(base: &Config, plan: &Plan, size: u32, role: Role) -> Self {
         let settings = Settings { size: plan.segment.unwrap_or(size), ..base.settings };
         let takes_turns =
             plan.measures_latency() && settings.service().resends() && plan.op != Op::Read;
@@ -52,14 +52,17 @@ impl Trial {
             Mode::Reliable(layout) => layout.bytes_in_flight(),
             _ => u64::from(size) * u64::from(plan.window.max(settings.qps)),
         };
-        let limit = base.stall_limit.for_bytes(in_flight);
+        // A limit that a server was given is not its client's to raise.
+        let fixed = role == Role::Server && base.stall_limit.set_by.is_some();
+        let limit = base.stall_limit.for_bytes(if fixed { 0 } else { in_flight });
         Self { config: Config { settings, ..base.clone() }, op: plan.op, mode, limit }
     }
 
     /// Refuses a plan that breaks a rule, or whose largest trial needs more memory than the limit.
     pub fn check(config: &Config, plan: &Plan) -> Result<()> {
         plan.validate(&config.settings)?;
-        let (settings, mode) = (&config.settings, Self::new(config, plan, plan.largest).mode);
+        let (settings, mode) =
+            (&config.settings, Self::new(config, plan, plan.largest, Role::Client).mode);
         let buffers = match mode {
             Mode::Pingpong if settings.check && settings.qps > 1 => 1 + 2 * u64::from(settings.qps),
             Mode::Pingpong => 1 + u64::from(plan.op == Op::Write),

@@ -124,7 +124,14 @@ impl Control {
         limit: StallLimit,
         pick: impl FnOnce(Message) -> Option<T>,
     ) -> Result<T> {
-        let deadline = Deadline::after(limit.time);
+        self.expect_by(&Deadline::of(limit), pick)
+    }
+
+    pub fn expect_by<T>(
+        &mut self,
+        deadline: &Deadline,
+        pick: impl FnOnce(Message) -> Option<T>,
+    ) -> Result<T> {
         while let Some(message) = self.receive(deadline.left())? {
             if !matches!(message, Message::Alive {} | Message::Stop {}) {
                 return pick(message).ok_or_else(|| Error::bad_message(Flaw::OutOfTurn));
@@ -132,7 +139,7 @@ impl Control {
                 break;
             }
         }
-        Err(limit.error())
+        Err(deadline.error())
     }
 
     /// Tells the peer why we fail, once, and adds whatever it has to say.

@@ -1,6 +1,7 @@
 //! The control channel's messages: a line of JSON each. docs/protocol.md describes them.
 
-use crate::diagnosis::{Diagnosis, Finding, Flaw, Kind, Result, Side};
+use crate::diagnosis::{Diagnosis, End, Finding, Flaw, Kind, Result, Side};
+use crate::facts::{Port, Survey};
 use crate::peer::Record;
 use crate::settings::Settings;
 use crate::verbs::RemoteBuffer;
@@ -30,6 +31,15 @@ pub enum Message {
     /// The plan has no more steps.
     Bye {},
     Failed(Failure),
+    /// One of the ports of the survey that follows.
+    Port(Port),
+    Survey(Survey),
+    /// The server's end, and all else that the client has chosen for both.
+    Choice {
+        end: End,
+        mtu: u32,
+        plan: serde_json::Value,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -62,8 +72,7 @@ impl Failure {
     }
 }
 
-const KNOWN: [&str; 9] =
-    ["hello", "addresses", "ready", "start", "alive", "stop", "finished", "bye", "failed"];
+const KNOWN: &str = "hello addresses ready start alive stop finished bye failed port survey choice";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -76,6 +85,7 @@ pub struct Hello {
     pub plan: Option<serde_json::Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub active_mtu: Option<u32>,
+    /// A peer that tells this also knows every message from `Port` on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub host: Option<String>,
 }
@@ -122,7 +132,7 @@ impl Decoder {
             }
             let fields: serde_json::Map<_, _> =
                 serde_json::from_slice(&line).map_err(|_| Flaw::NotJson)?;
-            if fields.keys().any(|name| KNOWN.contains(&name.as_str())) {
+            if fields.keys().any(|name| KNOWN.split(' ').any(|known| known == name)) {
                 return Err(Flaw::BadValue);
             }
         }
@@ -146,8 +156,8 @@ mod tests {
 
     #[test]
     fn version_1_keeps_its_meaning() {
-        assert_eq!(VERSION_1.lines().count(), KNOWN.len());
-        for (line, name) in VERSION_1.split_inclusive('\n').zip(KNOWN) {
+        assert_eq!(VERSION_1.lines().count(), KNOWN.split(' ').count());
+        for (line, name) in VERSION_1.split_inclusive('\n').zip(KNOWN.split(' ')) {
             assert!(line.starts_with(&format!("{{\"{name}\"")));
             assert_eq!(decode(line.as_bytes()).unwrap().unwrap().encode(), line.as_bytes());
         }

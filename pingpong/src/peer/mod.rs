@@ -6,6 +6,7 @@ pub mod exchange;
 mod listener;
 pub mod message;
 pub mod record;
+mod survey;
 mod wire;
 
 pub use crate::verbs::Record;

@@ -2,6 +2,7 @@
 
 use crate::diagnosis::{Error, Finding, Kind, Result};
 use crate::os;
+use crate::stall_limit::StallLimit;
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{IpAddr, Shutdown, TcpStream};
 use std::os::fd::{AsRawFd, RawFd};
@@ -12,16 +13,25 @@ const WRITE_LIMIT: Duration = Duration::from_secs(5);
 
 pub struct Deadline {
     started: Instant,
-    limit: Option<Duration>,
+    limit: StallLimit,
 }
 
 impl Deadline {
-    pub fn after(limit: Option<Duration>) -> Self {
+    pub fn after(time: Option<Duration>) -> Self {
+        Self::of(StallLimit { time, set_by: None })
+    }
+
+    pub fn of(limit: StallLimit) -> Self {
         Self { started: Instant::now(), limit }
     }
 
+    /// The failure to report once it has passed.
+    pub fn error(&self) -> Error {
+        self.limit.error()
+    }
+
     pub fn left(&self) -> Option<Duration> {
-        self.limit.map(|limit| limit.saturating_sub(self.started.elapsed()))
+        self.limit.time.map(|limit| limit.saturating_sub(self.started.elapsed()))
     }
 
     pub fn has_passed(&self) -> bool {
@@ -92,7 +102,7 @@ impl Wire {
     pub fn read_some(&mut self, most: usize, deadline: &Deadline) -> Result<Vec<u8>, Cut> {
         while os::readable([self.fd()], deadline.left()) == [false] {
             if deadline.has_passed() {
-                return Err(Cut::Silent(deadline.limit.unwrap_or_default()));
+                return Err(Cut::Silent(deadline.limit.time.unwrap_or_default()));
             }
         }
         let mut piece = vec![0; most];

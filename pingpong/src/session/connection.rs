@@ -1,6 +1,7 @@
 //! What we know of the peer, and the control channel to it if it is one of ours.
 
 use crate::diagnosis::{Error, Finding, Kind, Result};
+use crate::inquiry::Standpoint;
 use crate::os;
 use crate::peer::message::VERSION;
 use crate::peer::{Control, Hello, Message, Peer, Record};
@@ -18,6 +19,7 @@ pub enum Offer {
 
 pub struct Connection {
     pub role: Role,
+    pub own: Standpoint,
     pub remote: Vec<Record>,
     /// What it exposes to one-sided operations.
     pub buffer: RemoteBuffer,
@@ -27,12 +29,24 @@ pub struct Connection {
     /// Both are present when the other side is one of ours.
     pub control: Option<Control>,
     pub peer: Option<Hello>,
+    /// The two follow a plan, and choose its ports afresh.
+    pub chooses: bool,
 }
 
 impl Connection {
-    pub(super) fn new(role: Role) -> Self {
+    pub(super) fn new(role: Role, own: Standpoint) -> Self {
         let (remote, buffer) = Default::default();
-        Self { role, remote, buffer, paired: 0, posted: 0, control: None, peer: None }
+        Self {
+            role,
+            own,
+            chooses: false,
+            remote,
+            buffer,
+            paired: 0,
+            posted: 0,
+            control: None,
+            peer: None,
+        }
     }
 
     /// Exchanges settings. An earlier `failure` is held until then, so that the peer can be told.
@@ -44,6 +58,8 @@ impl Connection {
     ) -> Result<Self> {
         match (failure, self.say_hello(config, offer)) {
             (None, Ok(())) => Ok(self),
+            // The QPs of the exchange will carry nothing, and another pair of ports may do.
+            (_, Ok(())) if self.chooses => Ok(self),
             // The peer's own word on its transport is better than our inference.
             (Some(failure), Err(error)) if failure.kind() == error.kind() => Err(self.share(error)),
             (Some(error), _) | (None, Err(error)) => Err(self.share(error)),
@@ -57,6 +73,7 @@ impl Connection {
             Offer::ToFollowPlans { active_mtu } => (true, None, Some(active_mtu)),
             Offer::Plan { plan, active_mtu } => (false, Some(plan), Some(active_mtu)),
         };
+        let leads = plan.is_some();
         self.tell(&Message::Hello(Hello {
             version: VERSION,
             settings,
@@ -69,6 +86,9 @@ impl Connection {
             Message::Hello(hello) => Some(hello),
             _ => None,
         })?;
+        self.chooses = self.peer.as_ref().is_some_and(|peer| {
+            peer.host.is_some() && (leads && peer.takes_plans || takes_plans && peer.plan.is_some())
+        });
         if let Some(peer) = self.peer_settings().filter(|peer| peer.transport != settings.transport)
         {
             let [here, peer] = [settings, peer].map(|side| side.transport.to_string());
@@ -77,12 +97,14 @@ impl Connection {
         Ok(())
     }
 
-    /// Finds out why a server greeted us instead of answering.
-    pub(super) fn hear_refusal(&mut self, config: &Config, offer: Offer) -> Error {
-        let heard = self
-            .say_hello(config, offer)
-            .and_then(|()| self.expect(config.stall_limit, |_| None::<()>));
-        heard.err().unwrap_or_else(|| Error::new(Kind::PeerFailed))
+    /// Finds out why a server greeted us instead of answering, unless that no longer matters.
+    pub(super) fn hear_refusal(&mut self, config: &Config, offer: Offer) -> Result<()> {
+        self.say_hello(config, offer)?;
+        if self.chooses {
+            Ok(())
+        } else {
+            self.expect(config.stall_limit, |_| None::<()>).map(drop)
+        }
     }
 
     pub fn peer_settings(&self) -> Option<Settings> {

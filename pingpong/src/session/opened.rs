@@ -3,7 +3,8 @@
 use super::{Connection, Observer, Offer};
 use crate::diagnosis::{Dialect, Error, Finding, Result};
 use crate::endpoint::{self, LocalPort};
-use crate::peer::{self, Answer, Caller, Control, Listener, Record, exchange};
+use crate::inquiry::Standpoint;
+use crate::peer::{self, Answer, Caller, Control, Listener, Record, Wire, exchange};
 use crate::run::Role;
 use crate::settings::{Config, Op};
 use crate::verbs::{Adapter, Destination, Link, Queues, Regions, Shape, Slots, Span};
@@ -62,7 +63,10 @@ impl Opened {
     }
 
     fn warn(&self, observer: &mut dyn Observer) {
-        if let Some(finding) = self.port.warning() {
+        let Some(finding) = self.port.warning() else { return };
+        observer.note(finding.into());
+        if let Some(finding) = self.config.device.is_none().then(|| self.port.other_up()).flatten()
+        {
             observer.note(finding.into());
         }
     }
@@ -95,10 +99,11 @@ impl Opened {
         observer: &mut dyn Observer,
     ) -> Result<Connection> {
         let Caller { mut wire, records, other_dialect } = caller;
-        let (first, mut client) = (records[0], Connection::new(Role::Server));
+        let first = records[0];
         if let Some(entry) = self.port.choose_gid(Some(&first), wire.local_address()) {
             observer.note(Finding::FollowedGid { entry }.into());
         }
+        let mut client = self.connection(Role::Server, &wire, observer);
         client.remote = records;
         let connected = match other_dialect {
             true => Err(exchange::other_dialect(self.dialect())),
@@ -137,18 +142,35 @@ impl Opened {
         offer: Offer,
         observer: &mut dyn Observer,
     ) -> Result<Connection> {
+        let wire = self.dial(host, observer)?;
+        self.ask(wire, offer, observer)
+    }
+
+    pub fn dial(&self, host: &str, observer: &mut dyn Observer) -> Result<Wire> {
         let Config { tcp_port, bind, stall_limit, .. } = self.config;
         self.warn(observer);
-        let dialled = peer::dial(host, tcp_port, bind, stall_limit);
-        self.port.choose_gid(None, dialled.as_ref().ok().and_then(|wire| wire.local_address()));
+        peer::dial(host, tcp_port, bind, stall_limit)
+            .inspect_err(|_| observer.local(&self.records()))
+    }
+
+    pub fn ask(
+        &mut self,
+        mut wire: Wire,
+        offer: Offer,
+        observer: &mut dyn Observer,
+    ) -> Result<Connection> {
+        self.port.choose_gid(None, wire.local_address());
         observer.local(&self.records());
-        let (mut wire, mut server) = (dialled?, Connection::new(Role::Client));
+        let mut server = self.connection(Role::Client, &wire, observer);
         let warned = |error: Error| error.because_all(self.port.warning());
-        let answer = exchange::ask(&mut wire, self.dialect(), &self.records(), stall_limit.time);
+        let limit = self.config.stall_limit.time;
+        let answer = exchange::ask(&mut wire, self.dialect(), &self.records(), limit);
         let Answer::Records(remote) = answer.map_err(warned)? else {
             server.control = Some(Control::return_greeting(wire));
-            let error = warned(server.hear_refusal(&self.config, offer));
-            return Err(server.share(error).then(exchange::REFUSED));
+            return match server.hear_refusal(&self.config, offer) {
+                Ok(()) => Ok(server),
+                Err(error) => Err(server.share(warned(error)).then(exchange::REFUSED)),
+            };
         };
         observer.remote(&remote[..self.psns.len()]);
         server.remote = remote;
@@ -157,9 +179,19 @@ impl Opened {
         server.introduce(&self.config, offer, connected.err())
     }
 
+    fn connection(&self, role: Role, wire: &Wire, observer: &mut dyn Observer) -> Connection {
+        let (settings, end, tcp) = (self.config.settings, self.port.end(), wire.local_address());
+        let unchosen = tcp.filter(|_| self.config.device.is_none());
+        if let Some(finding) = unchosen.and_then(|tcp| self.port.other_owner(tcp)) {
+            observer.note(finding.into());
+        }
+        Connection::new(role, Standpoint { settings, end, tcp })
+    }
+
     /// Connects as many QPs as both sides have.
     pub(crate) fn connect(&mut self, peer: &mut Connection) -> Result<()> {
         let (settings, source) = (self.config.settings, self.port.source());
+        peer.own = Standpoint { settings, end: self.port.end(), tcp: peer.own.tcp };
         let reads =
             (self.queues.shape().op == Op::Read).then(|| self.port.adapter().capabilities());
         let reads_in_flight = reads.transpose()?.map_or(1, |has| has.max_reads.max(1));

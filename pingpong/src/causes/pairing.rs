@@ -1,0 +1,281 @@
+//! Choosing the two ends of a path, as the kernel would.
+
+use super::gid::{self, Family, Reach, family, is_link_local};
+use crate::diagnosis::{End, GidEntry, GidType};
+use crate::facts::{Port, Routes, Survey};
+use ipnet::IpNet;
+use std::net::{IpAddr, Ipv6Addr};
+
+/// Of each side's addresses, and of the pairs for which the kernel is asked for a route.
+const MAX_CANDIDATES: usize = 512;
+const MAX_ROUTE_QUERIES: usize = 64;
+
+/// The port to use while all that is known of the peer is its LID and GID, or nothing.
+pub fn first_port(
+    ports: &[Port],
+    tcp: Option<IpAddr>,
+    peer: Option<(u16, Option<Ipv6Addr>)>,
+) -> Option<&Port> {
+    ports.iter().min_by_key(|port| {
+        let other_link = peer.is_some_and(|(lid, _)| port.ethernet == (lid != 0));
+        let remote = peer.and_then(|(_, gid)| gid).filter(|&gid| !is_link_local(gid.into()));
+        let on_subnet = remote.is_some_and(|remote| gid::on_subnet_of(port, remote).is_some());
+        let leads = tcp.is_some_and(|tcp| port.interface_with(tcp).is_some());
+        let unaddressed = port.ethernet && !has_own_address(port);
+        (port.iwarp, !port.is_active(), other_link, !on_subnet, !leads, unaddressed)
+    })
+}
+
+fn has_own_address(port: &Port) -> bool {
+    port.gids.iter().any(|entry| entry.interface.is_some() && !is_link_local(entry.gid.into()))
+}
+
+/// The client's end and the server's. `routes` are the client's.
+pub fn best(client: &Survey, server: &Survey, routes: &impl Routes) -> Option<[End; 2]> {
+    let sides = [client, server].map(candidates);
+    let pairs = ranked(&sides);
+    let first = pairs.first()?;
+    let mut equals = pairs.iter().take_while(|pair| pair.standing == first.standing);
+    let routed = equals.by_ref().take(MAX_ROUTE_QUERIES).find(|pair| pair.is_routed(routes));
+    Some(routed.unwrap_or(first).ends())
+}
+
+/// Other ends than those in use that may well work, the likeliest first.
+pub fn alternatives(client: &Survey, server: &Survey, routes: &impl Routes) -> Vec<[End; 2]> {
+    let sides = [client, server].map(candidates);
+    let using = [client, server].map(|side| side.using.clone());
+    let moved = |pair: &Pair| {
+        let same_port =
+            |(end, using): &(End, &End)| (&end.device, end.port) == (&using.device, using.port);
+        2 - pair.ends().into_iter().zip(&using).filter(same_port).count()
+    };
+    let mut pairs = ranked(&sides);
+    pairs.retain(|pair @ Pair { client: near, server: far, standing }| {
+        // A port that talks to itself proves nothing, and link-local addresses tell no rail.
+        let to_itself = client.host == server.host && near.port == far.port;
+        let aimless = standing.link_local && moved(pair) > 0;
+        let in_use = pair.ends() == using || !near.port.ethernet && moved(pair) == 0;
+        !(standing.inactive || standing.foreign || to_itself || aimless || in_use)
+    });
+    pairs.sort_by_cached_key(|pair| {
+        let Standing { link_local, bond, .. } = pair.standing;
+        (link_local, bond, moved(pair), pair.client.port.device != pair.server.port.device)
+    });
+    let routed = pairs.iter().take(MAX_ROUTE_QUERIES).filter(|pair| pair.is_routed(routes));
+    routed.map(Pair::ends).collect()
+}
+
+/// A port, with one of its GIDs if it is on Ethernet.
+struct Candidate<'facts> {
+    port: &'facts Port,
+    entry: Option<&'facts GidEntry>,
+    subnets: Vec<IpNet>,
+    /// Its interface has the TCP connection's address.
+    leads: bool,
+    is_tcp_address: bool,
+}
+
+fn candidates(survey: &Survey) -> Vec<Candidate<'_>> {
+    let mut all = Vec::new();
+    for port in survey.ports.iter().filter(|port| !port.iwarp) {
+        let tcp_interface = survey.tcp.and_then(|tcp| port.interface_with(tcp));
+        if port.ethernet {
+            all.extend(gid::usable(port).map(|entry| Candidate {
+                port,
+                entry: Some(entry),
+                subnets: Vec::from_iter(port.subnet(entry)),
+                leads: tcp_interface.is_some_and(|tcp| entry.interface.as_ref() == Some(&tcp.name)),
+                is_tcp_address: survey.tcp == Some(entry.gid.to_canonical()),
+            }));
+        } else {
+            let subnets =
+                port.interfaces.iter().flat_map(|one| one.addresses.clone()).take(8).collect();
+            let leads = tcp_interface.is_some();
+            all.push(Candidate { port, entry: None, subnets, leads, is_tcp_address: leads });
+        }
+    }
+    for candidate in &mut all {
+        candidate.subnets.retain(|subnet| !is_link_local(subnet.addr()));
+    }
+    all.truncate(MAX_CANDIDATES);
+    all
+}
+
+/// What says that two ends belong together, from the most telling.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Bond {
+    CarryTheCall,
+    OnTheCalledSubnet,
+    OnOneSubnet,
+    None,
+}
+
+/// Less is better.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Standing {
+    inactive: bool,
+    foreign: bool,
+    bond: Bond,
+    link_local: bool,
+}
+
+struct Pair<'facts> {
+    client: &'facts Candidate<'facts>,
+    server: &'facts Candidate<'facts>,
+    standing: Standing,
+}
+
+/// Those that could talk at all, the best first. Equals stay in the order of their devices.
+fn ranked<'facts>([clients, servers]: &'facts [Vec<Candidate>; 2]) -> Vec<Pair<'facts>> {
+    let all = clients.iter().flat_map(|client| servers.iter().map(move |server| (client, server)));
+    let mut pairs = Vec::from_iter(all.filter_map(|(client, server)| Pair::new(client, server)));
+    pairs.sort_by_cached_key(|pair @ Pair { client, server, standing }| {
+        let address = client.entry.map(|entry| (entry.kind != GidType::RoceV2, family(entry.gid)));
+        let preference = address.unwrap_or((false, Family::Ipv4));
+        let unlike_tcp = (!server.leads, !server.is_tcp_address, !client.is_tcp_address);
+        (*standing, preference, !pair.shares_a_subnet(), unlike_tcp)
+    });
+    pairs
+}
+
+impl<'facts> Pair<'facts> {
+    fn new(client: &'facts Candidate, server: &'facts Candidate) -> Option<Self> {
+        let [near, far] =
+            [client, server].map(|end| end.entry.map(|one| (one.kind, family(one.gid))));
+        let any =
+            |test: fn(&GidEntry) -> bool| client.entry.into_iter().chain(server.entry).any(test);
+        let standing = Standing {
+            inactive: !(client.port.is_active() && server.port.is_active()),
+            foreign: any(|entry| entry.interface.is_none()),
+            bond: Bond::None,
+            link_local: any(|entry| is_link_local(entry.gid.into())),
+        };
+        let mut pair = (near == far).then_some(Self { client, server, standing })?;
+        pair.standing.bond = match (client.leads, server.leads, pair.shares_a_subnet()) {
+            (true, true, _) => Bond::CarryTheCall,
+            (_, true, true) => Bond::OnTheCalledSubnet,
+            (_, _, true) => Bond::OnOneSubnet,
+            _ => Bond::None,
+        };
+        Some(pair)
+    }
+
+    /// InfiniBand without IPoIB goes by the prefix of the ports' GIDs.
+    fn shares_a_subnet(&self) -> bool {
+        let [near, far] = [self.client, self.server];
+        if !near.port.ethernet && (near.subnets.is_empty() || far.subnets.is_empty()) {
+            let prefix = |end: &Candidate| end.port.gid(0).map(|entry| entry.gid.to_bits() >> 64);
+            return prefix(near) == prefix(far);
+        }
+        near.subnets.iter().any(|own| far.subnets.iter().any(|other| own.contains(&other.addr())))
+    }
+
+    fn is_routed(&self, routes: &impl Routes) -> bool {
+        match self.client.entry.zip(self.server.entry) {
+            Some((from, to)) => gid::reach(self.client.port, from, to.gid, routes) <= Reach::Routed,
+            None => self.standing.bond != Bond::None,
+        }
+    }
+
+    fn ends(&self) -> [End; 2] {
+        [self.client, self.server].map(|end| end.port.end(end.entry.map(|entry| entry.index)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::causes::made_up::{gid, routes, survey};
+
+    fn shown(ends: &[End; 2]) -> String {
+        let show =
+            |end: &End| end.gid_index.map_or(end.device.clone(), |g| format!("{}:{g}", end.device));
+        ends.each_ref().map(show).join(" ")
+    }
+
+    const RAILS: &str = "a r0=fe80::N/64 r0=10.0.0.N/24, b r1=fe80::1:N/64 r1=10.1.0.N/24";
+    const SWAPPED: &str = "a r1=10.1.0.N/24, b r0=10.0.0.N/24";
+    const ROUTED: &str = "a r0=fe80::N/64 r0=10.0.N.1/31, b r1=10.1.N.1/31";
+    const IPOIB: &str = "a ib ib0=10.0.0.N/24, b ib ib1=10.1.0.N/24";
+
+    #[test]
+    fn the_called_address_then_a_shared_subnet_then_the_first_that_is_up() {
+        const VLAN: &str = "a e=10.0.0.N/24 e.7=10.7.0.N/24";
+        for (client, server, tcp, routed, expected) in [
+            (RAILS, RAILS, ["10.1.0.1", "10.1.0.2"], "", "b:1 b:1"),
+            (RAILS, RAILS, ["fe80::1:1", "fe80::1:2"], "", "b:1 b:1"),
+            (ROUTED, ROUTED, ["10.1.1.1", "10.1.2.1"], "r0 r1", "b:0 b:0"),
+            (IPOIB, IPOIB, ["10.1.0.1", "10.1.0.2"], "", "b b"),
+            (VLAN, VLAN, ["10.7.0.1", "10.7.0.2"], "", "a:1 a:1"),
+            // The call leaves by the management network, but is to a rail's address.
+            (RAILS, RAILS, ["", "10.1.0.2"], "", "b:1 b:1"),
+            // Only the server's management interface happens to have RDMA.
+            (RAILS, "m e=192.0.2.2/24, b r1=10.1.0.2/24", ["", "192.0.2.2"], "r0 r1", "b:1 b:0"),
+            (RAILS, RAILS, ["", ""], "", "a:1 a:1"),
+            (RAILS, SWAPPED, ["", ""], "", "a:1 b:0"),
+            (VLAN, "a e.7=10.7.0.2/24", ["", ""], "", "a:1 a:0"),
+            (IPOIB, "a ib ib1=10.1.0.2/24", ["", ""], "", "b a"),
+            // -d on one side has left it a single port.
+            ("a r0=10.0.0.1/24", RAILS, ["10.1.0.1", "10.1.0.2"], "", "a:0 a:1"),
+            (ROUTED, ROUTED, ["", ""], "r0 r1", "a:1 a:1"),
+            (ROUTED, ROUTED, ["", ""], "r1", "b:0 a:1"),
+            (ROUTED, ROUTED, ["", ""], "", "a:1 a:1"),
+            ("a down ib, b ib", "a ib, b ib", ["", ""], "", "b a"),
+            ("a ib, b e=10.0.0.1/24", "a ib, b e=10.0.0.2/24", ["", ""], "", "a a"),
+            ("a ib, b e=10.0.0.1/24", "a e=10.9.0.2/24", ["", ""], "", "b:0 a:0"),
+            ("a v1:e=10.0.0.1/24 e=10.0.0.1/24", "a v1:e=10.0.0.2/24", ["", ""], "", "a:0 a:0"),
+            ("a =10.0.0.9/24, b net1=10.1.0.1/24", RAILS, ["", ""], "", "b:0 b:1"),
+            ("a ib", RAILS, ["", ""], "", ""),
+        ] {
+            let sides = [survey(1, client, tcp[0]), survey(2, server, tcp[1])];
+            let found = best(&sides[0], &sides[1], &routes(routed));
+            assert_eq!(
+                found.as_ref().map(shown).unwrap_or_default(),
+                expected,
+                "{client} to {server}"
+            );
+        }
+    }
+
+    #[test]
+    fn alone_a_side_goes_by_the_peers_address_and_then_by_its_own() {
+        for (ports, tcp, peer, expected) in [
+            (RAILS, "10.1.0.1", None, "b"),
+            (RAILS, "", None, "a"),
+            (RAILS, "10.1.0.1", Some((0, "10.0.0.2")), "a"),
+            (RAILS, "10.1.0.1", Some((0, "fe80::2")), "b"),
+            ("a down e=10.0.0.1/24, b e=fe80::1/64, c e=10.2.0.1/24", "", None, "c"),
+            ("a e=10.0.0.1/24, b ib", "10.0.0.1", Some((7, "")), "b"),
+        ] {
+            let side = survey(1, ports, tcp);
+            let peer =
+                peer.map(|(lid, text): (_, &str)| (lid, (!text.is_empty()).then(|| gid(text))));
+            assert_eq!(
+                first_port(&side.ports, side.tcp, peer).unwrap().device,
+                expected,
+                "{ports}"
+            );
+        }
+    }
+
+    #[test]
+    fn only_what_could_reach_the_peer_is_an_alternative() {
+        for (client, server, called, routed, expected) in [
+            (RAILS, RAILS, "", "", "a:1 a:1, b:1 b:1"),
+            (RAILS, SWAPPED, "", "", "a:1 b:0, b:1 a:0"),
+            (RAILS, SWAPPED, "10.1.0.2", "", "b:1 a:0, a:1 b:0"),
+            ("a e=10.0.0.1/24 e=fe80::1/64", "a e=10.0.0.2/24 e=fe80::2/64", "", "", "a:1 a:1"),
+            (SWAPPED, "a r1=10.1.0.2/24, b down r0=10.0.0.2/24", "", "", ""),
+            (ROUTED, "a r0=10.0.2.1/31", "", "r1", "b:0 a:0"),
+            (IPOIB, IPOIB, "", "", "b b"),
+        ] {
+            let found =
+                alternatives(&survey(1, client, ""), &survey(2, server, called), &routes(routed));
+            assert_eq!(
+                Vec::from_iter(found.iter().map(shown)).join(", "),
+                expected,
+                "{client} to {server}"
+            );
+        }
+    }
+}

@@ -1,0 +1,5 @@
+//! What two of ours find out together.
+
+mod standpoint;
+
+pub use standpoint::Standpoint;

@@ -1,0 +1,22 @@
+//! Where one side of a connection stands.
+
+use crate::diagnosis::End;
+use crate::facts::{Port, Survey};
+use crate::os;
+use crate::settings::Settings;
+use std::net::IpAddr;
+
+#[derive(Clone)]
+pub struct Standpoint {
+    /// Those of the queues that were last connected, or were to be.
+    pub settings: Settings,
+    pub end: End,
+    /// Its own address in the TCP connection.
+    pub tcp: Option<IpAddr>,
+}
+
+impl Standpoint {
+    pub fn survey(&self, ports: Vec<Port>) -> Survey {
+        Survey { host: os::host_name(), tcp: self.tcp, using: self.end.clone(), mtu: None, ports }
+    }
+}

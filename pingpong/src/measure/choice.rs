@@ -1,0 +1,141 @@
+//! Which port, GID and MTU a measurement uses, within what its options leave open.
+
+use super::Plan;
+use crate::causes::pairing;
+use crate::diagnosis::{End, Error, Flaw, GidEntry, Result};
+use crate::facts::{Port, Survey};
+use crate::host::{Network, survey};
+use crate::inquiry::Standpoint;
+use crate::peer::{Control, Deadline, Message, Peer, Record};
+use crate::session::Opened;
+use crate::settings::{Config, Settings};
+use crate::verbs::Adapter;
+use std::net::IpAddr;
+
+/// There is at least one adapter.
+#[derive(Clone, Copy)]
+pub struct Choices<'run> {
+    pub adapters: &'run [Adapter],
+    pub config: &'run Config,
+}
+
+impl Choices<'_> {
+    /// With only the GIDs that may be used.
+    fn ports(self, network: &Network) -> Vec<Port> {
+        let Config { device, interface, ib_port, gid_index, given, .. } = self.config;
+        let any_number = device.is_none() && !given.port;
+        let allowed = |mut port: Port| {
+            if port.ethernet {
+                port.gids.retain(|entry| gid_index.is_none_or(|asked| entry.index == asked));
+            }
+            let has_gid = gid_index.is_none_or(|asked| port.gid(asked).is_some());
+            (has_gid && (any_number || port.number == *ib_port)).then_some(())?;
+            match interface {
+                Some(name) => port.through(name),
+                None => Some(port),
+            }
+        };
+        survey::ports(self.adapters, network).into_iter().filter_map(allowed).collect()
+    }
+
+    /// If no port will do, the first device gets to say why.
+    fn first(self, tcp: Option<IpAddr>, peer: Option<&Record>) -> End {
+        let ports = self.ports(&Network::read());
+        let best = pairing::first_port(&ports, tcp, peer.map(|peer| (peer.lid, peer.global())));
+        let (device, port) = (self.adapters[0].name(), self.config.ib_port);
+        best.map_or(End { device, port, gid_index: None }, |port| port.end(None))
+    }
+
+    /// The adapter of `end`, and the configuration for its port and GID.
+    pub(super) fn at(self, end: &End, settings: Settings) -> Result<(Adapter, Config)> {
+        let adapter = self.adapters.iter().find(|adapter| adapter.name() == end.device);
+        let adapter = adapter.ok_or_else(|| Error::bad_message(Flaw::BadValue))?.clone();
+        let (device, gid_index) = (Some(adapter.name()), self.config.gid_index.or(end.gid_index));
+        Ok((
+            adapter,
+            Config { device, ib_port: end.port, gid_index, settings, ..self.config.clone() },
+        ))
+    }
+
+    fn open_at(self, end: &End) -> Result<Opened> {
+        let (adapter, config) = self.at(end, self.config.settings)?;
+        Opened::on(&adapter, config)
+    }
+
+    /// Before the two sides have met.
+    pub fn open(self) -> Result<Opened> {
+        self.open_at(&self.first(None, None))
+    }
+
+    /// Moves to another port, if the connection or the client's address speaks for one.
+    pub(super) fn reconsider(
+        self,
+        side: Opened,
+        tcp: Option<IpAddr>,
+        peer: Option<&Record>,
+    ) -> Result<Opened> {
+        let end = self.first(tcp, peer);
+        if end == (End { gid_index: None, ..side.port.end() }) {
+            return Ok(side);
+        }
+        side.close()?;
+        self.open_at(&end)
+    }
+
+    fn survey(self, own: &Standpoint, network: &Network) -> Survey {
+        let mtu = self.config.given.mtu.then_some(self.config.settings.mtu);
+        Survey { mtu, ..own.survey(self.ports(network)) }
+    }
+
+    /// The client's side: it chooses for both. `plan` makes the plan for a path MTU, within the
+    /// smaller of the two ports' own.
+    pub(super) fn propose(
+        self,
+        server: &mut Control,
+        own: &Standpoint,
+        plan: impl FnOnce(u32, u32) -> Plan,
+    ) -> Result<Agreement> {
+        let network = Network::read();
+        let near = self.survey(own, &network);
+        server.tell_survey(&near);
+        let far = server.hear_survey(&Deadline::of(self.config.stall_limit))?;
+        let best = pairing::best(&near, &far, &|from: &GidEntry, to| network.routes(from, to));
+        let [end, theirs] = best.unwrap_or([near.using.clone(), far.using.clone()]);
+        let ports = near.port(&end).into_iter().chain(far.port(&theirs));
+        let smaller = ports.map(|port| port.active_mtu).min().unwrap_or(self.config.settings.mtu);
+        let mtu = near.mtu.or(far.mtu).unwrap_or(smaller);
+        let plan = plan(mtu, smaller);
+        server.send(&Message::Choice { end: theirs, mtu, plan: serde_json::json!(plan) });
+        Ok(Agreement { end, mtu, plan })
+    }
+
+    /// The server's side.
+    pub(super) fn accept(self, client: &mut Control, own: &Standpoint) -> Result<Agreement> {
+        let (offered, limit) = (self.survey(own, &Network::read()), self.config.stall_limit);
+        client.hear_survey(&Deadline::of(limit))?;
+        client.tell_survey(&offered);
+        let (end, mtu, plan) = client.expect(limit, |message| match message {
+            Message::Choice { end, mtu, plan } => Some((end, mtu, plan)),
+            _ => None,
+        })?;
+        let has_gid = |port: &Port| end.gid_index.is_none_or(|index| port.gid(index).is_some());
+        if end != offered.using && !offered.port(&end).is_some_and(has_gid) {
+            return Err(Error::bad_message(Flaw::BadValue));
+        }
+        Ok(Agreement { end, mtu, plan: Plan::read(plan)? })
+    }
+}
+
+pub(super) struct Agreement {
+    /// This side's.
+    pub end: End,
+    pub mtu: u32,
+    pub plan: Plan,
+}
+
+impl Agreement {
+    /// With a peer that cannot choose, the ends stay those of the exchange.
+    pub fn as_met(own: &Standpoint, mtu: u32, plan: Plan) -> Self {
+        Self { end: own.end.clone(), mtu, plan }
+    }
+}

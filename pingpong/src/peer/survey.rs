@@ -1,0 +1,62 @@
+//! Swapping what the two hosts have. The client tells first.
+
+use super::{Control, Deadline, Message, Peer};
+use crate::diagnosis::{Error, Flaw, Result};
+use crate::facts::{Port, Survey};
+
+const MAX_PORTS: usize = 256;
+/// With these, a port fits in a message.
+const MAX_GIDS: usize = 100;
+const MAX_IPOIB: usize = 8;
+
+impl Control {
+    pub fn tell_survey(&mut self, survey: &Survey) {
+        for port in survey.ports.iter().take(MAX_PORTS) {
+            self.send(&Message::Port(abridged(port.clone(), survey.using.gid_index)));
+        }
+        self.send(&Message::Survey(Survey { ports: Vec::new(), ..survey.clone() }));
+    }
+
+    pub fn hear_survey(&mut self, deadline: &Deadline) -> Result<Survey> {
+        let mut ports = Vec::new();
+        loop {
+            match self.expect_by(deadline, Some)? {
+                Message::Port(port) if ports.len() < MAX_PORTS => ports.push(port),
+                Message::Survey(survey) => return Ok(Survey { ports, ..survey }),
+                _ => return Err(Error::bad_message(Flaw::OutOfTurn)),
+            }
+        }
+    }
+}
+
+/// Keeps the GID that is in use, and then those of this namespace.
+fn abridged(mut port: Port, using: Option<u32>) -> Port {
+    let Port { gids, interfaces, ethernet, .. } = &mut port;
+    gids.sort_by_key(|entry| (Some(entry.index) != using, entry.interface.is_none()));
+    gids.truncate(MAX_GIDS);
+    gids.sort_by_key(|entry| entry.index);
+    for interface in &mut *interfaces {
+        if *ethernet {
+            let name = Some(&interface.name);
+            let kept = Vec::from_iter(gids.iter().filter(|entry| entry.interface.as_ref() == name));
+            interface
+                .addresses
+                .retain(|own| kept.iter().any(|entry| entry.gid.to_canonical() == own.addr()));
+        } else {
+            interface.addresses.truncate(MAX_IPOIB);
+        }
+    }
+    interfaces.retain(|interface| !interface.addresses.is_empty());
+    interfaces.truncate(if *ethernet { MAX_GIDS } else { MAX_IPOIB });
+    port
+}
+
+#[test]
+fn the_largest_port_fits_in_a_message_with_the_gid_in_use() {
+    let entry = |n| format!("enp{n:012}=2001:1db8:1111:2222:3333:4444:5555:{:x}/128 ", 0x1000 + n);
+    let port =
+        crate::causes::made_up::roce(&"d".repeat(63), &String::from_iter((0..1024).map(entry)));
+    let port = abridged(port, Some(1000));
+    assert!(port.subnet(port.gid(1000).unwrap()).is_some() && port.gids.len() == MAX_GIDS);
+    assert!(Message::Port(port).encode().len() < super::message::MAX_MESSAGE_BYTES);
+}

@@ -1,0 +1,71 @@
+//! Which adapter and MTU are used.
+
+use crate::hosts::*;
+use crate::support::*;
+use serde_json::Value;
+
+/// The server's row and the client's.
+fn rows(server: &str, client: &str, address: &str) -> [Value; 2] {
+    let [server, client] = [server, client].map(|flags| tool("rc -e -n 9 --json").args(flags));
+    across(server, client, address).map(|run| run.passes().json().remove(0))
+}
+
+fn devices(server: &str, client: &str, address: &str) -> [Value; 2] {
+    rows(server, client, address).map(|mut row| row["device"].take())
+}
+
+#[test]
+fn the_called_address_chooses_unless_d_has() {
+    assert_eq!(devices("", "", RAIL1), ["rxe1"; 2]);
+    assert_eq!(devices("", "", MANAGEMENT), ["rxe0"; 2]);
+    assert_eq!(devices("-d rail1", "", MANAGEMENT), ["rxe1"; 2]);
+    assert_eq!(devices("", "-d rxe0", RAIL1), ["rxe0"; 2]);
+}
+
+#[test]
+fn a_port_that_is_down_on_either_side_is_passed_over() {
+    for host in [1, 2] {
+        let _down = Changed::on(host, "ip link set rail0 down", "ip link set rail0 up; sleep 1");
+        assert_eq!(devices("", "", MANAGEMENT), ["rxe1"; 2]);
+    }
+}
+
+#[test]
+fn a_client_with_two_subnets_takes_the_servers() {
+    let _vlans = [1, 2].map(crate::addresses::vlan);
+    let [_, client] = rows("-d rail1.7", "", MANAGEMENT);
+    assert_eq!(client["local"]["gid"], "::ffff:10.7.0.1");
+}
+
+#[test]
+fn a_plain_peer_is_met_on_its_own_rail() {
+    let plain = || original("rc").args("-e -n 9 -d rxe1 -g 1");
+    let ours = || tool("rc -e -n 9 --json");
+    assert_eq!(across(ours(), plain(), MANAGEMENT).map(Run::passes)[0].json()[0]["device"], "rxe1");
+    assert_eq!(across(plain(), ours(), RAIL1).map(Run::passes)[1].json()[0]["device"], "rxe1");
+}
+
+#[test]
+fn a_drop_in_keeps_the_first_device_and_says_so() {
+    let side = |flags| ours("rc").args("-e -n 9").args(flags);
+    for run in across(side(""), side(""), RAIL1) {
+        run.passes().prints(&["GID ::ffff:198.18.0."]).says(&["belongs to rxe1", "-d rxe1"]);
+    }
+    for (flags, address) in [("", RAIL0), ("", MANAGEMENT), ("-d rxe0", RAIL1)] {
+        assert_eq!(
+            across(side(flags), side(flags), address).map(|run| run.passes().stderr),
+            [""; 2]
+        );
+    }
+}
+
+#[test]
+fn the_mtu_is_the_smaller_ports_unless_m_is_given() {
+    let mtus = |server, client| rows(server, client, RAIL1).map(|mut row| row["mtu"].take());
+    assert_eq!(mtus("", ""), [4096; 2]);
+    assert_eq!(mtus("-m 512", ""), [512; 2]);
+    assert_eq!(mtus("", "-m 1024"), [1024; 2]);
+    let _narrow = Changed::on(2, "ip link set rail1 mtu 2200", "ip link set rail1 mtu 9000");
+    let [_, client] = across(tool("rc -e"), tool("rc -e -n 9"), RAIL1);
+    client.passes().prints(&["MTU 2048"]);
+}
