@@ -1,6 +1,6 @@
 //! What a host has, as one network namespace sees it. The control channel carries these names.
 
-use crate::diagnosis::{End, Finding, GidEntry, PortState};
+use crate::diagnosis::{End, Finding, GidEntry, Place, PortState};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use std::net::{IpAddr, Ipv6Addr};
@@ -99,5 +99,12 @@ pub struct Survey {
 impl Survey {
     pub fn port(&self, end: &End) -> Option<&Port> {
         self.ports.iter().find(|port| port.device == end.device && port.number == end.port)
+    }
+
+    pub fn place(&self, end: &End) -> Option<Place> {
+        let port = self.port(end)?;
+        let entry = end.gid_index.and_then(|index| port.gid(index)).filter(|_| port.ethernet);
+        let address = entry.map(|entry| entry.gid.to_canonical());
+        Some(Place { host: self.host.clone(), end: end.clone(), address, lid: port.lid })
     }
 }

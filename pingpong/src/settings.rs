@@ -191,6 +191,11 @@ impl Settings {
         (self.service() != Service::Datagram).then_some(self.mtu)
     }
 
+    /// The most that one packet carries.
+    pub fn packet_bytes(&self) -> u32 {
+        self.size.min(self.path_mtu().unwrap_or(u32::MAX))
+    }
+
     /// Refuses what no device could run.
     pub fn validate(&self) -> Result<()> {
         let Self { transport, qps, rx_depth, features, .. } = *self;

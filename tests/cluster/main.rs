@@ -8,3 +8,4 @@ mod addresses;
 mod choosing;
 mod hosts;
 mod meeting;
+mod probing;

@@ -160,6 +160,15 @@ fn the_two_recover_from_each_others_losses() {
     }
 }
 
+/// It cannot be asked to probe, so its counts are all that there is to go by.
+#[test]
+fn a_released_servers_silence_is_explained_without_probes() {
+    let [server, client] = [released_tool, tool].map(|tool| tool("ud -e --timeout 1"));
+    let [_, client] = pair(server.on_sim(""), client.on_sim("--loss 1"));
+    let client = client.fails(&["no RDMA packet arrived"]);
+    assert!(!client.stderr.contains("probe"), "{client}");
+}
+
 #[test]
 fn the_doctor_keeps_its_fields() {
     let [released, found] = [released_tool, tool]

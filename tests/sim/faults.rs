@@ -144,8 +144,8 @@ fn infiniband_and_ethernet_are_both_named() {
 
 #[test]
 fn a_dead_path_keeps_the_originals_line() {
-    let [_, client] =
-        pair(ours("rc").on_sim("--link roce"), ours("rc").on_sim("--link roce --loss 1"));
+    let side = || ours("rc").on_sim("--link roce --loss 1");
+    let [_, client] = pair(side(), side());
     client.fails(&["UDP port 4791"]).ends_with(
         "Failed status transport retry counter exceeded (12) for wr_id 2\nparse WC failed 2",
     );
@@ -185,17 +185,16 @@ fn reliable_segments_fit_the_smaller_port() {
 #[test]
 fn what_the_peer_knows_ends_the_guessing() {
     for (transport, mode, fault, cause) in [
-        ("ud", "", "--loss 1", "but none came back"),
-        ("ud", "--window 64", "--loss 1", "but none came back"),
+        ("ud", "", "--loss 1", "probes pass one way"),
+        ("ud", "--window 64", "--loss 1", "probes pass one way"),
         ("ud", "", "--port-state down", "is DOWN"),
         ("ud", "--reliable --window 8", "--loss 1", "reports: the run got as far as 0 sent and 8"),
-        ("rc", "", "--loss 1", "reports: the run got as far as 0 sent and 1 received"),
+        ("rc", "", "--loss 1", "probes pass one way"),
     ] {
         let side = || tool(transport).args("-e --timeout 2");
         let [_, client] = pair(side().on_sim(fault), side().args(mode).on_sim(""));
         let client = client.fails(&[cause]);
         assert!(!client.stderr.contains("no RDMA packet arrived"), "{client}");
-        assert_eq!(client.stderr.contains("came back"), cause.contains("came back"), "{client}");
     }
 }
 
@@ -289,7 +288,7 @@ fn reliable_delivery_survives_every_fault_but_silence() {
     measure("ud", "--reliable -c -n 100 --window 8 -e", ["--late-send-completions"; 2]);
     for flags in ["--reliable", "", "--window 4"] {
         for run in pair(
-            tool("ud").impatient().on_sim(""),
+            tool("ud").impatient().on_sim("--loss 1"),
             tool("ud").args(flags).impatient().on_sim("--loss 1"),
         ) {
             run.fails(&["no RDMA packet arrived"]);

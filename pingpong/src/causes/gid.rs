@@ -53,7 +53,7 @@ pub fn reach(port: &Port, from: &GidEntry, to: Ipv6Addr, routes: &impl Routes) -
 /// The port's entry on the subnet of `peer`.
 pub fn on_subnet_of(port: &Port, peer: Ipv6Addr) -> Option<&GidEntry> {
     let has_peer = |entry| port.subnet(entry).is_some_and(|own| own.contains(&peer.to_canonical()));
-    usable(port).find(|&entry| has_peer(entry))
+    usable(port).filter(|&entry| has_peer(entry)).min_by_key(|entry| entry.kind != GidType::RoceV2)
 }
 
 /// The entries that an address handle can name: it has eight bits for the index.

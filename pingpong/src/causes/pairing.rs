@@ -1,7 +1,7 @@
 //! Choosing the two ends of a path, as the kernel would.
 
 use super::gid::{self, Family, Reach, family, is_link_local};
-use crate::diagnosis::{End, GidEntry, GidType};
+use crate::diagnosis::{End, GidEntry, GidType, Place};
 use crate::facts::{Port, Routes, Survey};
 use ipnet::IpNet;
 use std::net::{IpAddr, Ipv6Addr};
@@ -63,6 +63,13 @@ pub fn alternatives(client: &Survey, server: &Survey, routes: &impl Routes) -> V
     });
     let routed = pairs.iter().take(MAX_ROUTE_QUERIES).filter(|pair| pair.is_routed(routes));
     routed.map(Pair::ends).collect()
+}
+
+/// Of two places on Ethernet, the client's and the server's.
+pub fn share_a_subnet([client, _]: &[Survey; 2], [near, far]: &[Place; 2]) -> bool {
+    let subnet =
+        client.port(&near.end).and_then(|port| port.subnet(port.gid(near.end.gid_index?)?));
+    subnet.zip(far.address).is_some_and(|(subnet, address)| subnet.contains(&address))
 }
 
 /// A port, with one of its GIDs if it is on Ethernet.

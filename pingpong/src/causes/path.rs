@@ -81,6 +81,17 @@ impl Source<'_> {
         }
     }
 
+    /// `ports` are all of this host's.
+    pub fn other_subnet(&self, ports: &[Port], remote: Ipv6Addr) -> Option<Finding> {
+        let entry = self.entry().filter(|_| self.port.ethernet)?;
+        (gid::reach(self.port, entry, remote, &|_, _| false) == Reach::NoRoute).then_some(())?;
+        let end = |port: &Port| {
+            let near = gid::on_subnet_of(port, remote).filter(|near| near.gid != remote)?;
+            port.is_active().then(|| port.end(Some(near.index)))
+        };
+        Some(Finding::OtherSubnet { local: entry.gid, remote, better: ports.iter().find_map(end) })
+    }
+
     /// A path MTU above the link's does no harm until a packet is that large, and none on loopback.
     pub fn mtu_above_link(&self, settings: &Settings) -> Option<Finding> {
         let (asked, active) = (settings.path_mtu()?, self.port.active_mtu);
@@ -92,7 +103,7 @@ impl Source<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::causes::made_up::{code, down, gid, infiniband, roce, routes};
+    use crate::causes::made_up::{code, down, gid, infiniband, roce, routes, survey};
 
     #[test]
     fn the_first_obstacle_is_the_only_one_named() {
@@ -136,6 +147,21 @@ mod tests {
             let words = found.map(|finding| finding.to_string()).unwrap_or_default();
             assert!(words.contains(expected) && words.is_empty() == expected.is_empty(), "{words}");
         }
+    }
+
+    #[test]
+    fn a_port_on_the_peers_subnet_is_pointed_out() {
+        let host = survey(
+            1,
+            "a r0=10.0.0.1/24, b v1:r1=10.1.0.1/24 r1=10.1.0.1/24, c down r2=10.2.0.1/24",
+            "",
+        );
+        let source = Source { port: &host.ports[0], gid_index: Some(0) };
+        let words =
+            |remote| source.other_subnet(&host.ports, gid(remote)).map(|one| one.to_string());
+        assert_eq!(words("10.0.0.2"), None);
+        assert!(words("10.1.0.2").unwrap().ends_with("use -d b -g 1"));
+        assert!(words("10.2.0.2").unwrap().ends_with("may be on another rail"));
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use super::word;
 use serde::{Deserialize, Serialize};
 use std::fmt;
-use std::net::Ipv6Addr;
+use std::net::{IpAddr, Ipv6Addr};
 use thiserror::Error;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Error, Serialize, Deserialize)]
@@ -62,6 +62,23 @@ impl fmt::Display for End {
             write!(out, " -i {}", self.port)?;
         }
         self.gid_index.map_or(Ok(()), |index| write!(out, " -g {index}"))
+    }
+}
+
+/// An end with its host, and its IP address or else its LID.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Place {
+    pub host: String,
+    pub end: End,
+    pub address: Option<IpAddr>,
+    pub lid: u16,
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let address =
+            self.address.map_or(format!("LID {}", self.lid), |address| address.to_string());
+        write!(out, "{} on {} ({address})", word(&self.end.device), word(&self.host))
     }
 }
 

@@ -6,8 +6,8 @@
 
 use super::verb::errno_text;
 use super::{
-    AsyncEvent, Dialect, End, Feature, Flaw, GidEntry, LimitSetting, PortState, Remedy, Resource,
-    Setting, Status, Stray, escape, word,
+    AsyncEvent, Dialect, End, Feature, Flaw, GidEntry, LimitSetting, Place, PortState, Remedy,
+    Resource, Setting, Status, Stray, escape, word,
 };
 use serde::{Deserialize, Serialize};
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
@@ -264,6 +264,51 @@ pub enum Finding {
         "no memory for a second buffer, so -c cannot tell an echo from a message that was never written"
     )]
     SharedCheckBuffer,
+
+    // What probes have found.
+    #[error("probes of {passes} bytes pass and {fails} do not: the path's MTU is smaller than the ports'; {}",
+        match (.passes, .datagram) {
+            (..256, _) => "no MTU is that small, so look for a filter on the path".into(),
+            (_, true) => format!("keep -s within {passes}"),
+            _ => format!("use -m {passes}"),
+        })]
+    PathMtu { passes: u32, fails: u32, datagram: bool },
+    #[error(
+        "probes pass one way, but none passes from {from} to {to}; check the sender's route and \
+        the receiver's filters"
+    )]
+    OneWay { from: Place, to: Place },
+    #[error("no probe passes either way between {client} and {server}, however small")]
+    NoProbePassed { client: Place, server: Place },
+    #[error("{client} and {server} are on different subnets, and no probe passes between them")]
+    OtherRails { client: Place, server: Place },
+    #[error("on fresh QPs, probes of up to {largest} bytes pass both ways{}", match .lost {
+        0 => String::new(),
+        _ => format!(", but {lost} of {sent} were lost"),
+    })]
+    ProbesPassed { largest: u32, lost: u32, sent: u32 },
+    #[error("probes pass both ways from {client} to {server}; use {}", match .moves {
+        [true, false] => format!("{} on the client", .client.end),
+        [false, true] => format!("{} on the server", .server.end),
+        _ => format!("{} on the client and {} on the server", .client.end, .server.end),
+    })]
+    OtherPath { client: Place, server: Place, moves: [bool; 2] },
+    #[error(
+        "a uc QP has stopped taking writes, as Soft-RoCE's does for good once one has lost its last \
+        packet; to count losses, keep -s within -m, or use --op send"
+    )]
+    UcWritesStuck,
+
+    // What remains possible where nothing could be probed.
+    #[error("our GID {local} is not on the subnet of {}; {}", .remote.to_canonical(), match .better {
+        Some(end) => format!("another here is, so use {end}"),
+        None => "if `ping -I` fails between the two, the peer may be on another rail".into(),
+    })]
+    OtherSubnet { local: Ipv6Addr, remote: Ipv6Addr, better: Option<End> },
+    #[error(
+        "or the path may drop packets of {packet} bytes; if -s 64 passes, its MTU is the cause"
+    )]
+    MaybePathMtu { packet: u32 },
 
     // The verdict.
     #[error("the server was interrupted, which cut the measurement short")]

@@ -9,7 +9,7 @@ mod terms;
 mod text;
 mod verb;
 
-pub use device::{AsyncEvent, End, GidEntry, GidType, PortState, Status};
+pub use device::{AsyncEvent, End, GidEntry, GidType, Place, PortState, Status};
 pub use error::{Diagnosis, Error, Kind, Result, Side, over_limit};
 pub use finding::{Finding, Progress};
 pub use legacy::{Dialect, LegacyLine};

@@ -119,7 +119,15 @@ impl LocalPort {
                 .or_else(|| unresolved.then(|| source.route_flaw(remote.gid, true, &routes))?)
                 .or_else(|| source.mtu_above_link(settings))
         });
-        Error::from(error).because_all(cause)
+        // One of ours will probe instead.
+        let rail = (unresolved && !remote.is_marked()).then(|| self.other_subnet(remote));
+        Error::from(error).because_all(cause).because_all(rail.flatten())
+    }
+
+    pub fn other_subnet(&self, remote: &Record) -> Option<Finding> {
+        self.examine(|source, network| {
+            source.other_subnet(&survey::ports(&host::open_all(), network), remote.global()?)
+        })
     }
 
     /// What is already known to be wrong, although the originals would go on and wait.

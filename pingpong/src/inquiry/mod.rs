@@ -1,5 +1,152 @@
-//! What two of ours find out together.
+//! What two of ours find out together once both have failed. They swap their hosts' facts, and
+//! the client has them probe the path that they were on and then others.
 
+mod probe;
 mod standpoint;
 
 pub use standpoint::Standpoint;
+
+use crate::causes::pairing;
+use crate::causes::probes::Probed;
+use crate::diagnosis::{End, Error, Finding, GidEntry, Result, Setting, Status};
+use crate::facts::Survey;
+use crate::host::{self, Network, survey};
+use crate::peer::{Control, Deadline, Message, Peer};
+use crate::run::Role;
+use crate::verbs::Adapter;
+use std::time::Duration;
+
+const LIMIT: Duration = Duration::from_secs(3);
+/// No probe begins with less left: the kernel may look for a neighbour for a second.
+const LONGEST_PROBE: Duration = Duration::from_millis(1400);
+
+/// `error` has both sides' accounts. Whatever goes wrong here only ends the inquiry.
+pub fn inquire(control: &mut Control, role: Role, own: &Standpoint, error: &Error) -> Vec<Finding> {
+    let deadline = Deadline::after(Some(LIMIT));
+    let mut inquiry =
+        Inquiry { control, role, own, deadline, adapters: Vec::new(), probed: Vec::new() };
+    let sides = match role {
+        Role::Client => {
+            let sides = is_about_the_path(error).then(|| inquiry.lead(error).ok()).flatten();
+            inquiry.control.send(&Message::Bye {});
+            sides
+        }
+        Role::Server => inquiry.follow().ok(),
+    };
+    sides.map(|sides| inquiry.findings(&sides)).unwrap_or_default()
+}
+
+fn is_about_the_path(error: &Error) -> bool {
+    use Finding::*;
+    let any = |test: fn(&Finding) -> bool| error.diagnoses().iter().any(|one| test(&one.finding));
+    any(|finding| {
+        finding.is_obstacle()
+            || matches!(
+                finding,
+                Stalled { .. } | FailedCompletion { status: Status::RETRIES_EXCEEDED }
+            )
+    }) && !any(|finding| {
+        matches!(
+            finding,
+            MtuAboveLink { .. } | Differs { setting: Setting::Size | Setting::Mtu, .. }
+        )
+    })
+}
+
+struct Inquiry<'run> {
+    control: &'run mut Control,
+    role: Role,
+    own: &'run Standpoint,
+    deadline: Deadline,
+    adapters: Vec<Adapter>,
+    probed: Vec<Probed>,
+}
+
+impl Inquiry<'_> {
+    fn survey(&mut self, network: &Network) -> Survey {
+        self.adapters = host::open_all();
+        self.own.survey(survey::ports(&self.adapters, network))
+    }
+
+    /// Returns the client's facts and the server's, as `follow` does.
+    fn lead(&mut self, error: &Error) -> Result<[Survey; 2]> {
+        let network = Network::read();
+        let client = self.survey(&network);
+        self.control.tell_survey(&client);
+        let sides = [client, self.control.hear_survey(&self.deadline)?];
+        let [client, server] = &sides;
+        let obstructed = error.diagnoses().iter().any(|one| one.finding.is_obstacle());
+        let in_use = (!obstructed).then(|| [client.using.clone(), server.using.clone()]);
+        let others =
+            pairing::alternatives(client, server, &|from: &GidEntry, to| network.routes(from, to));
+        for ends in in_use.into_iter().chain(others) {
+            let settled = self.probed.last().is_some_and(|last| {
+                last.carries(&self.own.settings) || is_in_use(last, &sides) && !last.is_dead()
+            });
+            if settled || self.deadline.left() < Some(LONGEST_PROBE) {
+                break;
+            }
+            self.control.send(&Message::Probe { ends: ends.clone() });
+            if self.probe(&sides, &ends).is_err() {
+                break;
+            }
+        }
+        Ok(sides)
+    }
+
+    fn follow(&mut self) -> Result<[Survey; 2]> {
+        let client = self.control.hear_survey(&self.deadline)?;
+        let sides = [client, self.survey(&Network::read())];
+        self.control.tell_survey(&sides[1]);
+        while let Ok(Message::Probe { ends }) = self.control.expect_by(&self.deadline, Some) {
+            if self.deadline.has_passed() || self.probe(&sides, &ends).is_err() {
+                break;
+            }
+        }
+        Ok(sides)
+    }
+
+    fn probe(&mut self, sides: &[Survey; 2], ends: &[End; 2]) -> Result<()> {
+        let (here, mut end) = match self.role {
+            Role::Client => (0, ends[0].clone()),
+            Role::Server => (1, ends[1].clone()),
+        };
+        let port = sides[here].port(&end);
+        // On another fabric the peer's LID is somebody else's, who drops a packet for another GID.
+        if port.is_some_and(|port| !port.ethernet)
+            && ends.iter().zip(sides).any(|(end, side)| *end != side.using)
+        {
+            end.gid_index = Some(0);
+        }
+        let mtus =
+            [0, 1].map(|side| sides[side].port(&ends[side]).map_or(0, |port| port.active_mtu));
+        let largest = mtus[0].min(mtus[1]);
+        let adapter = self.adapters.iter().find(|adapter| adapter.name() == end.device);
+        let queues = adapter
+            .and_then(|adapter| probe::open(adapter, &end, &self.own.settings, largest).ok());
+        let fate = probe::run(self.control, &self.deadline, queues)?;
+        let places = [0, 1].map(|side| sides[side].place(&ends[side]));
+        if let (Some(mut arrived), [Some(client), Some(server)]) = (fate, places) {
+            arrived.rotate_left(here);
+            self.probed.push(Probed { places: [client, server], largest, arrived });
+        }
+        Ok(())
+    }
+
+    fn findings(&self, sides @ [client, server]: &[Survey; 2]) -> Vec<Finding> {
+        let settings = &self.own.settings;
+        let (in_use, others): (Vec<_>, Vec<_>) =
+            self.probed.iter().partition(|path| is_in_use(path, sides));
+        let other = others.into_iter().find(|path| path.carries(settings));
+        let share_a_subnet = |path: &Probed| pairing::share_a_subnet(sides, &path.places);
+        let verdict = |path: &&Probed| {
+            path.verdict(settings, !share_a_subnet(path) && other.is_some_and(share_a_subnet))
+        };
+        let advice = other.map(|path| path.advice([&client.using, &server.using]));
+        in_use.first().map(verdict).into_iter().chain(advice).collect()
+    }
+}
+
+fn is_in_use(path: &Probed, sides: &[Survey; 2]) -> bool {
+    path.places.iter().zip(sides).all(|(place, side)| place.end == side.using)
+}

@@ -16,8 +16,9 @@ pub const GREETING: &[u8] = b"PINGPONG-CONTROL\n";
 /// A PSN can carry the mark by chance. Such a peer normally closes at once; if it does not, the
 /// run goes on without the channel after this long.
 const GREETING_LIMIT: Duration = Duration::from_secs(5);
-/// How long a failing side waits to hear the other's account.
-const LAST_WORDS_LIMIT: Duration = Duration::from_millis(500);
+/// How long a failing side waits to hear the other's account. That may spend a second in the
+/// kernel, looking for a neighbour.
+const LAST_WORDS_LIMIT: Duration = Duration::from_millis(1500);
 
 /// A run's view of the channel. Tests answer in virtual time, with no socket.
 pub trait Peer {
@@ -36,7 +37,7 @@ pub struct Control {
     pub peer_name: String,
     /// The peer has failed or left, so there is nothing more to hear.
     ended: bool,
-    shared: bool,
+    pub shared: bool,
     /// What the peer failed of, if it said.
     pub peer_failure: Option<Kind>,
     stop_requested: bool,
@@ -142,11 +143,9 @@ impl Control {
         Err(deadline.error())
     }
 
-    /// Tells the peer why we fail, once, and adds whatever it has to say.
+    /// Tells the peer why we fail, and adds whatever it has to say.
     pub fn share(&mut self, error: Error) -> Error {
-        if std::mem::replace(&mut self.shared, true) {
-            return error;
-        }
+        self.shared = true;
         // The peer can compare the settings for itself, and its own counts serve unless one is missing.
         let news = error.findings().filter(|finding| match finding {
             Finding::OtherTransport { .. } | Finding::Differs { .. } => false,

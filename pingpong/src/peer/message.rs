@@ -1,5 +1,6 @@
 //! The control channel's messages: a line of JSON each. docs/protocol.md describes them.
 
+use crate::causes::probes::Arrivals;
 use crate::diagnosis::{Diagnosis, End, Finding, Flaw, Kind, Result, Side};
 use crate::facts::{Port, Survey};
 use crate::peer::Record;
@@ -40,6 +41,14 @@ pub enum Message {
         mtu: u32,
         plan: serde_json::Value,
     },
+    /// The client's end and the server's.
+    Probe {
+        ends: [End; 2],
+    },
+    /// What came of the peer's probe, if this side could take its part.
+    Probed {
+        arrived: Option<Arrivals>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -72,7 +81,8 @@ impl Failure {
     }
 }
 
-const KNOWN: &str = "hello addresses ready start alive stop finished bye failed port survey choice";
+const KNOWN: &str =
+    "hello addresses ready start alive stop finished bye failed port survey choice probe probed";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

@@ -1,7 +1,7 @@
 //! What we know of the peer, and the control channel to it if it is one of ours.
 
 use crate::diagnosis::{Error, Finding, Kind, Result};
-use crate::inquiry::Standpoint;
+use crate::inquiry::{self, Standpoint};
 use crate::os;
 use crate::peer::message::VERSION;
 use crate::peer::{Control, Hello, Message, Peer, Record};
@@ -156,11 +156,15 @@ impl Connection {
         self.expect(limit, |message| matches!(message, Message::Ready {}).then_some(())).map(drop)
     }
 
-    /// Tells the peer of a failure, if it can hear, and adds its account.
+    /// Tells the peer of a failure, if it can hear, and adds its account and what the two find out.
     pub fn share(&mut self, error: Error) -> Error {
-        match &mut self.control {
-            Some(control) => control.share(error),
-            None => error,
-        }
+        let Some(control) = self.control.as_mut().filter(|control| !control.shared) else {
+            return error;
+        };
+        let error = control.share(error);
+        let inquires = self.peer.as_ref().is_some_and(|peer| peer.host.is_some());
+        let found = (inquires && control.peer_failure.is_some())
+            .then(|| inquiry::inquire(control, self.role, &self.own, &error));
+        error.because_all(found.into_iter().flatten())
     }
 }

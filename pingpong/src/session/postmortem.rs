@@ -1,7 +1,8 @@
 //! Working out why a run ended early.
 
 use super::{Connection, Opened};
-use crate::diagnosis::{Diagnosis, Error, Finding, Kind, Progress, Setting, Side, Status};
+use crate::causes::aftermath::Aftermath;
+use crate::diagnosis::{Error, Finding, Kind, Progress, Status};
 use crate::os;
 use crate::peer::Deadline;
 use crate::run::Role;
@@ -10,49 +11,27 @@ use std::time::Duration;
 
 /// Completes the account of a failed run, and shares it with the peer.
 pub fn explain(error: Error, side: &Opened, peer: &mut Connection, got: Progress) -> Error {
-    use Finding::*;
     let mut error = error.because(Finding::Progress(got));
-    let (kind, settings, plain) = (error.kind(), &side.config.settings, peer.control.is_none());
-    if matches!(kind, Kind::Stalled | Kind::Completion | Kind::PeerFailed | Kind::Device) {
-        let silent = error.is_unanswered() && got.received == 0;
-        error = error.because_all(side.port.flaw(settings, &peer.remote[0], silent));
+    let (settings, remote) = (&side.config.settings, peer.remote[0]);
+    let silent = error.is_unanswered() && got.received == 0;
+    if matches!(error.kind(), Kind::Stalled | Kind::Completion | Kind::PeerFailed | Kind::Device) {
+        error = error.because_all(side.port.flaw(settings, &remote, silent));
     }
-    let left = error.is_unanswered() && got.received == 0 && peer.left_early();
-    let error = peer.share(error).because_all(left.then_some(PeerLeftEarly));
-    let is_known_cause = |finding: &Finding| match finding {
-        Differs { setting, .. } => *setting != Setting::Iterations || kind == Kind::PeerFinished,
-        Event { .. } => !plain || kind != Kind::Completion,
-        _ => {
-            finding.is_obstacle()
-                || matches!(finding, MtuAboveLink { .. } | PeerLeft | PeerLeftEarly | PeerSilent)
-        }
+    let left = (silent && peer.left_early()).then_some(Finding::PeerLeftEarly);
+    let error = peer.share(error).because_all(left);
+    let aftermath = Aftermath {
+        error: &error,
+        settings,
+        op: side.queues.shape().op,
+        ethernet: side.port.attributes.ethernet,
+        got,
+        is_client: peer.role == Role::Client,
+        plain: peer.control.is_none(),
+        peer_stalled: peer.peer_failure() == Some(Kind::Stalled),
     };
-    if error.diagnoses().iter().any(|diagnosis| is_known_cause(&diagnosis.finding)) {
-        return error;
-    }
-
-    let unanswered = error.is_unanswered() || peer.peer_failure() == Some(Kind::Stalled);
-    let (silence, misfit) =
-        (unanswered && got.received == 0, kind == Kind::Completion && !unanswered);
-    let (transport, size, mtu) =
-        (settings.transport.to_string(), settings.size, settings.path_mtu());
-    let theirs = error.diagnoses().iter().find_map(|diagnosis| match diagnosis {
-        Diagnosis { side: Side::Remote, finding: Progress(theirs), .. } => Some(*theirs),
-        _ => None,
-    });
-    let (messages, answers) = theirs.map_or((0, 0), |theirs| (theirs.received, theirs.sent));
-    // A single answer may have been lost by chance, and a server may have none to wait for.
-    if silence && answers > 1 && peer.role == Role::Client {
-        return error.because(NothingCameBack { messages, answers });
-    }
-    let lost = Lost { transport: transport.clone(), message: got.received + 1 };
-    let guesses = [
-        (silence && messages == 0, NothingArrived { ethernet: side.port.attributes.ethernet }),
-        (plain && (misfit || silence), UnknownSettings { transport, size, mtu }),
-        (unanswered && !settings.service().resends(), lost),
-        (plain && unanswered && !silence, PlainPeerGone { received: got.received }),
-    ];
-    error.because_all(guesses.into_iter().filter_map(|(applies, guess)| applies.then_some(guess)))
+    let rail = aftermath.is_unexplored().then(|| side.port.other_subnet(&remote)).flatten();
+    let guesses = aftermath.guesses();
+    error.because_all(rail).because_all(guesses)
 }
 
 /// Adds what the device has reported on its own.

@@ -1,0 +1,194 @@
+//! What the fate of probes says of a path.
+
+use crate::diagnosis::{End, Finding, Place};
+use crate::settings::Settings;
+use serde::{Deserialize, Serialize};
+
+/// A probe is this many datagrams of each size that both ports can carry, each way.
+pub const SIZES: [u32; 6] = [64, 256, 512, 1024, 2048, 4096];
+pub const COPIES: u8 = 8;
+
+/// How many of each size arrived.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Arrivals(pub [u8; SIZES.len()]);
+
+pub fn sizes(largest: u32) -> &'static [u32] {
+    &SIZES[..SIZES.partition_point(|&size| size <= largest).max(1)]
+}
+
+#[derive(Clone)]
+pub struct Probed {
+    /// The client's, and the server's.
+    pub places: [Place; 2],
+    pub largest: u32,
+    /// Of what each of them sent.
+    pub arrived: [Arrivals; 2],
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Way {
+    Dead,
+    /// Nothing larger passes.
+    Narrow {
+        passes: u32,
+        fails: u32,
+    },
+    Open {
+        lost: u32,
+    },
+}
+
+impl Probed {
+    fn ways(&self) -> [Way; 2] {
+        let sizes = sizes(self.largest);
+        self.arrived.map(|Arrivals(counts)| {
+            let counts = &counts[..sizes.len()];
+            let passing = counts.iter().rposition(|&count| count > 0).map_or(0, |last| last + 1);
+            // On a path that loses much, a whole size can go missing by chance.
+            let clear_cut = counts[..passing].iter().all(|&count| count >= COPIES - 2);
+            match (passing, sizes.get(passing)) {
+                (0, _) => Way::Dead,
+                (_, Some(&fails)) if clear_cut => Way::Narrow { passes: sizes[passing - 1], fails },
+                _ => Way::Open {
+                    lost: counts.iter().map(|&count| u32::from(COPIES.saturating_sub(count))).sum(),
+                },
+            }
+        })
+    }
+
+    /// The last size that passes and the first that does not, if the run's packets are too large.
+    fn too_narrow(&self, settings: &Settings) -> Option<(u32, u32)> {
+        let packet = settings.packet_bytes();
+        let limit = |way| match way {
+            Way::Narrow { passes, fails } if passes < packet => Some((passes, fails)),
+            _ => None,
+        };
+        self.ways().into_iter().filter_map(limit).min()
+    }
+
+    pub fn is_dead(&self) -> bool {
+        self.ways().contains(&Way::Dead)
+    }
+
+    /// Whether a run with these settings could work on it.
+    pub fn carries(&self, settings: &Settings) -> bool {
+        !self.is_dead() && self.too_narrow(settings).is_none()
+    }
+
+    /// For the path that the run has failed on. `apart` says that its ends are on different
+    /// subnets, and that a path within one works.
+    pub fn verdict(&self, settings: &Settings, apart: bool) -> Finding {
+        let ([client, server], ways) = (self.places.clone(), self.ways());
+        let sizes = sizes(self.largest);
+        match (ways, self.too_narrow(settings)) {
+            ([Way::Dead, Way::Dead], _) if apart => Finding::OtherRails { client, server },
+            ([Way::Dead, Way::Dead], _) => Finding::NoProbePassed { client, server },
+            ([Way::Dead, _], _) => Finding::OneWay { from: client, to: server },
+            ([_, Way::Dead], _) => Finding::OneWay { from: server, to: client },
+            (_, Some((passes, fails))) => {
+                Finding::PathMtu { passes, fails, datagram: settings.path_mtu().is_none() }
+            }
+            _ => {
+                let (lost, largest) =
+                    ways.iter().fold((0, self.largest), |(sum, most), way| match *way {
+                        Way::Open { lost } => (sum + lost, most),
+                        Way::Narrow { passes, .. } => (sum, most.min(passes)),
+                        Way::Dead => (sum, most),
+                    });
+                Finding::ProbesPassed {
+                    largest,
+                    lost,
+                    sent: 2 * sizes.len() as u32 * u32::from(COPIES),
+                }
+            }
+        }
+    }
+
+    /// For a path that carries the run, in place of the ends that it was `using`.
+    pub fn advice(&self, using: [&End; 2]) -> Finding {
+        let [client, server] = self.places.clone();
+        let moves = [client.end != *using[0], server.end != *using[1]];
+        Finding::OtherPath { client, server, moves }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::causes::made_up::survey;
+    use crate::settings::Transport::{self, Rc, Ud};
+
+    fn probed(there: &str, back: &str) -> Probed {
+        let places = [1, 2].map(|host| {
+            let side = survey(host, "mlx5_0 e=10.0.0.N/24", "");
+            side.place(&side.using).unwrap()
+        });
+        let count = |digits: &str| {
+            Arrivals(std::array::from_fn(|at| {
+                digits.as_bytes().get(at).map_or(0, |digit| digit - b'0')
+            }))
+        };
+        Probed { places, largest: SIZES[there.len() - 1], arrived: [there, back].map(count) }
+    }
+
+    fn settings(transport: Transport, size: u32, mtu: u32) -> Settings {
+        Settings { size, mtu, ..Settings::new(transport) }
+    }
+
+    #[test]
+    fn only_a_clear_pattern_names_a_cause() {
+        let jumbo = settings(Rc, 4096, 4096);
+        for (there, back, settings, expected) in [
+            (
+                "888800",
+                "888800",
+                jumbo,
+                "1024 bytes pass and 2048 do not: the path's MTU is smaller than the ports'; use -m 1024",
+            ),
+            ("888888", "878000", jumbo, "use -m 512"),
+            ("888800", "888880", jumbo, "use -m 1024"),
+            ("888800", "888800", settings(Ud, 2000, 1024), "keep -s within 1024"),
+            ("800000", "888888", jumbo, "no MTU is that small"),
+            // The run's packets were small enough, so that is not why it failed.
+            ("888800", "888800", settings(Rc, 4096, 1024), "up to 1024 bytes pass both ways"),
+            ("888800", "888800", settings(Rc, 64, 4096), "up to 1024 bytes pass both ways"),
+            ("8888", "8888", settings(Rc, 4096, 1024), "up to 1024 bytes pass both ways"),
+            ("213120", "888888", jumbo, "39 of 96 were lost"),
+            (
+                "000000",
+                "888888",
+                jumbo,
+                "none passes from mlx5_0 on host1 (10.0.0.1) to mlx5_0 on host2",
+            ),
+            ("100000", "000000", jumbo, "none passes from mlx5_0 on host2"),
+            ("000000", "000000", jumbo, "no probe passes either way"),
+        ] {
+            let words = probed(there, back).verdict(&settings, false).to_string();
+            assert!(words.contains(expected), "{there} {back}: {words}");
+        }
+    }
+
+    #[test]
+    fn random_loss_is_not_taken_for_an_mtu() {
+        let mut rng = fastrand::Rng::with_seed(12);
+        for percent in (0..100).cycle().take(20_000) {
+            let count = |_| (0..COPIES).filter(|_| rng.u8(..100) >= percent).count() as u8;
+            let arrived = [Arrivals(std::array::from_fn(count)), Arrivals([COPIES; 6])];
+            let path = Probed { arrived, ..probed("888888", "") };
+            assert_eq!(path.too_narrow(&settings(Rc, 4096, 4096)), None, "{arrived:?}");
+        }
+    }
+
+    #[test]
+    fn the_advice_names_only_the_side_that_must_move() {
+        let path = probed("8", "8");
+        let (same, other) = (&path.places[0].end, &End::default());
+        for (using, expected) in [
+            ([same, other], "; use -d mlx5_0 -g 0 on the server"),
+            ([other, same], "; use -d mlx5_0 -g 0 on the client"),
+            ([other, other], "; use -d mlx5_0 -g 0 on the client and -d mlx5_0 -g 0 on the server"),
+        ] {
+            assert!(path.advice(using).to_string().ends_with(expected), "{}", path.advice(using));
+        }
+    }
+}
