@@ -6,6 +6,7 @@ mod support;
 
 mod addresses;
 mod choosing;
+mod hidden;
 mod hosts;
 mod meeting;
 mod probing;

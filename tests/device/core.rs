@@ -2,7 +2,7 @@
 
 use crate::support::*;
 use pingpong_core::diagnosis::{Kind, Result};
-use pingpong_core::measure::{Plan, Request, measure};
+use pingpong_core::measure::{Limits, Plan, Request, measure};
 use pingpong_core::run::Length;
 use pingpong_core::session::Opened;
 use pingpong_core::settings::{Config, Op, Transport};
@@ -107,8 +107,7 @@ fn a_measurement_returns_its_rows_and_its_verdict() {
             plan: Plan { op: Op::Send, smallest: 8, largest: 32, window: 1, segment: None },
             length: Length::Count(20),
             warmup: None,
-            max_p99: Some(max_p99),
-            max_loss: None,
+            limits: Limits { max_p99: Some(max_p99), ..Limits::default() },
         };
         let measured = measure(
             std::slice::from_ref(&adapter),

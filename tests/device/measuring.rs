@@ -144,13 +144,34 @@ fn a_health_check_fails_if_its_server_cuts_it_short() {
 
 #[test]
 fn a_health_check_fails_if_it_is_interrupted_in_its_warm_up() {
-    for limit in ["--max-loss 1%", "--max-loss 0 --window 4", "--max-p99 1m"] {
+    for limit in
+        ["--max-loss 1%", "--max-loss 0 --window 4", "--max-p99 1m", "--max-gap 1h", "--min-bw 1k"]
+    {
         let client = side("ud", "-e --warmup 2000000000").args(limit);
         let [_server, mut client] = under_way(side("ud", "-e"), client);
         std::thread::sleep(std::time::Duration::from_millis(500));
         client.signal(libc::SIGINT);
         client.finish().fails(&["is not met"]);
     }
+}
+
+#[test]
+fn a_rate_and_a_gap_are_held_to_their_limits() {
+    let (_server, port) = serve(side("rc", "--forever"));
+    let client =
+        |limits| calling(side("rc", "-e -n 20 -s 1..4k --window 4 --json").args(limits), port);
+    let rows = client("--min-bw 1k --max-gap 100s").run().passes().json();
+    assert!(rows.iter().all(|row| row["longest_gap"]["seconds"].as_f64() > Some(0.0)), "{rows:?}");
+    let slow =
+        client("--min-bw 900T").run().fails(&["at size 4096, and --min-bw asks for 900000000"]);
+    let failure = slow.json().pop().unwrap();
+    assert!(failure["kind"] == "limit" && failure["device"] == *DEVICE.name, "{failure}");
+    assert_eq!(failure["diagnoses"].as_array().unwrap().len(), 1, "{failure}");
+    assert!(
+        failure["time"].as_str().unwrap().ends_with('Z')
+            && failure["host"] == failure["remote_host"]
+    );
+    client("--max-gap 1ns").run().fails(&["--max-gap allows 1ns"]);
 }
 
 #[test]

@@ -2,6 +2,7 @@
 //! so each rule is tested as a table.
 
 pub mod aftermath;
+pub mod counters;
 pub mod gid;
 #[cfg(test)]
 pub mod made_up;

@@ -7,7 +7,7 @@ use super::table::Table;
 use super::units::{self, integer};
 use crate::diagnosis::{Error, LimitSetting, Result};
 use crate::host;
-use crate::measure::{Choices, Plan, Request, follow, measure};
+use crate::measure::{Choices, Limits, Plan, Request, follow, measure};
 use crate::os::INTERRUPTED;
 use crate::run::Length;
 use crate::settings::{Config, Op, Settings, Transport};
@@ -26,7 +26,7 @@ enum Side {
 
 /// Name, value, who takes it, and help.
 #[rustfmt::skip]
-const OPTIONS: [(&str, &str, Side, &str); 16] = [
+const OPTIONS: [(&str, &str, Side, &str); 18] = [
     ("op", "OP", Side::Client, "send, write or read (default send)"),
     ("window", "N", Side::Client, "keep N messages in flight, and report bandwidth (up to 4096)"),
     ("reliable", "", Side::Client, "on uc and ud, resend until every message has arrived in order"),
@@ -35,6 +35,8 @@ const OPTIONS: [(&str, &str, Side, &str); 16] = [
     ("histogram", "", Side::Client, "draw the distribution of round trips"),
     ("max-p99", "TIME", Side::Client, "fail if p99 is longer: 20 (microseconds), 1.5ms"),
     ("max-loss", "P", Side::Client, "fail only if more is lost: 0.01 or 1% (default 0)"),
+    ("max-gap", "TIME", Side::Client, "fail if nothing is heard for longer: 50 (milliseconds), 2s"),
+    ("min-bw", "RATE", Side::Client, "fail if the largest size is slower, in bits a second: 370G, 900M"),
     ("tclass", "N", Side::Both, "traffic class: DSCP times 4, plus ECN (default 0)"),
     ("flow-label", "N", Side::Both, "flow label, from which RoCE v2 takes its UDP source port (default 0)"),
     ("hop-limit", "N", Side::Both, "hop limit or TTL (default 64)"),
@@ -72,8 +74,7 @@ pub fn main(transport: Transport, arguments: &[OsString]) -> Result<ExitCode> {
             let adapters = host::open_choices(&mut request.config)?;
             let table = &mut Table::new(json, matches.opt_present("histogram"));
             let measurement = measure(&adapters, host, &request, &INTERRUPTED, table);
-            table.clear_progress();
-            measurement.verdict?;
+            table.conclude(measurement)?;
         }
         None if sizes.0 != sizes.1 => {
             return Err(Error::rule("a range of sizes is for the client"));
@@ -150,15 +151,25 @@ fn read_request(config: Config, sizes: (u32, u32), matches: &Matches) -> Result<
         window: value(matches, "window", "a count", integer)?.unwrap_or(1),
         segment: given("reliable").then_some(settings.path_mtu().unwrap_or(4096)),
     };
-    let [seconds, microseconds] = [1.0, 1e-6].map(|unit| move |text: &str| units::time(text, unit));
+    let [seconds, milliseconds, microseconds] =
+        [1.0, 1e-3, 1e-6].map(|unit| move |text: &str| units::time(text, unit));
     let duration = value(matches, "duration", "a time such as 10, 500ms or 2m", seconds)?;
     let request = Request {
         config,
         plan,
         length: duration.map_or(Length::Count(settings.iterations.into()), Length::Time),
         warmup: value(matches, "warmup", "a count", integer::<u32>)?.map(u64::from),
-        max_p99: value(matches, "max-p99", "a time such as 20us or 1.5ms", microseconds)?,
-        max_loss: value(matches, "max-loss", "0 to 1, or a percentage", units::fraction)?,
+        limits: Limits {
+            max_gap: value(matches, "max-gap", "a time such as 50ms or 2s", milliseconds)?,
+            min_mbit_per_s: value(
+                matches,
+                "min-bw",
+                "a rate in bits a second, such as 370G or 900M",
+                units::megabits,
+            )?,
+            max_p99: value(matches, "max-p99", "a time such as 20us or 1.5ms", microseconds)?,
+            max_loss: value(matches, "max-loss", "0 to 1, or a percentage", units::fraction)?,
+        },
     };
     Error::first_of([
         (settings.iterations == 0, "-n must be at least 1"),
@@ -196,7 +207,11 @@ fn serve(mut config: Config, forever: bool, json: bool) -> Result<()> {
     loop {
         let caller = side.await_caller(&mut listener, &mut table())?;
         let choices = Choices { adapters: &adapters, config: &config };
-        let serve = || follow(choices, side, caller, &INTERRUPTED, &mut table()).verdict;
+        let serve = || {
+            let table = &mut table();
+            let measurement = follow(choices, side, caller, &INTERRUPTED, table);
+            table.conclude(measurement)
+        };
         if !forever {
             drop(listener);
             return serve();

@@ -1,6 +1,6 @@
 //! Writing to the terminal: at once, and without a panic when nobody is reading.
 
-use crate::diagnosis::{Diagnosis, Error, Finding, Kind, Result};
+use crate::diagnosis::{Circumstances, Diagnosis, Error, Finding, Kind, Result};
 use crate::os;
 use crate::run::Gaps;
 use serde::Serialize;
@@ -44,11 +44,22 @@ pub fn print_json(body: impl Serialize) {
 
 pub fn print_json_error(error: &Error) {
     #[derive(Serialize)]
-    struct Failure {
+    struct Failure<'error> {
         error: String,
         kind: Kind,
+        diagnoses: &'error [Diagnosis],
+        #[serde(flatten)]
+        circumstances: Circumstances,
     }
-    print_json(Failure { error: error.summary(), kind: error.kind() });
+    let circumstances = error.circumstances().cloned();
+    let circumstances =
+        circumstances.unwrap_or_else(|| Circumstances::default().stamped(os::host_name()));
+    print_json(Failure {
+        error: error.summary(),
+        kind: error.kind(),
+        diagnoses: error.diagnoses(),
+        circumstances,
+    });
 }
 
 pub fn gap_lines(gaps: &Gaps) -> String {

@@ -1,8 +1,8 @@
 //! Showing measurements: as a table, a histogram or JSON.
 
 use super::output::{self, complain, gap_lines, print, print_json};
-use crate::diagnosis::Diagnosis;
-use crate::measure::{Report, Row};
+use crate::diagnosis::{Circumstances, Diagnosis, Finding, Result};
+use crate::measure::{Measurement, Report, Row};
 use crate::os::InterruptGuard;
 use crate::peer::Record;
 use crate::run::RoundTrips;
@@ -25,7 +25,17 @@ impl Table {
         Self { json, histogram, ..Self::default() }
     }
 
-    pub fn clear_progress(&mut self) {
+    /// Returns its verdict.
+    pub fn conclude(&mut self, Measurement { rows, verdict }: Measurement) -> Result<()> {
+        self.clear_progress();
+        let shown = rows.last().is_some_and(|row| !row.complete);
+        if let (Err(error), false) = (&verdict, shown || self.json) {
+            error.circumstances().inspect(|circumstances| show_counters(circumstances));
+        }
+        verdict
+    }
+
+    fn clear_progress(&mut self) {
         if std::mem::take(&mut self.progress_shown) {
             complain("\r\x1b[K");
         }
@@ -60,16 +70,34 @@ impl Report for Table {
         if !std::mem::replace(&mut self.headed, true) {
             print(title(row) + &names.join(" ") + "\n");
         }
-        print(cells.join(" ") + "\n" + &row.gaps.as_ref().map(gap_lines).unwrap_or_default());
+        let ending = if row.complete { "\n" } else { "  until the failure\n" };
+        print(cells.join(" ") + ending + &row.gaps.as_ref().map(gap_lines).unwrap_or_default());
         if let Some(times) = row.rtt_ns.as_ref().filter(|_| self.histogram) {
             print(histogram(times));
             self.headed = false;
+        }
+        show_counters(&row.circumstances);
+    }
+}
+
+/// As notes, so that the table keeps its shape.
+fn show_counters(circumstances: &Circumstances) {
+    let Circumstances { host, device, remote_host, remote_device, counters, .. } =
+        circumstances.clone();
+    for side in
+        [(Some(host), device, counters.local), (remote_host, remote_device, counters.remote)]
+    {
+        if let (Some(host), Some(device), Some(moved)) = side {
+            if !moved.is_empty() {
+                output::note(Finding::CountersMoved { host, device, moved });
+            }
         }
     }
 }
 
 fn title(row: &Row) -> String {
-    let Row { transport, device, .. } = row;
+    let (transport, device) =
+        (row.transport, row.circumstances.device.as_deref().unwrap_or_default());
     let [local, remote] = [&row.local, &row.remote].map(|record: &Record| {
         if record.has_gid() { record.gid.to_string() } else { format!("LID {}", record.lid) }
     });
@@ -80,7 +108,7 @@ fn title(row: &Row) -> String {
         (_, 1) => "whole round trips, in microseconds".into(),
         (_, window) => format!("one way, with {window} messages in flight"),
     };
-    let mtu = row.mtu.map(|mtu| format!(", MTU {mtu}")).unwrap_or_default();
+    let mtu = row.circumstances.mtu.map(|mtu| format!(", MTU {mtu}")).unwrap_or_default();
     format!("{transport} {op} on {device}, {local} to {remote}{mtu}{reliable}{checked}: {what}\n")
 }
 
@@ -103,7 +131,7 @@ fn columns(row: &Row) -> Vec<(String, String)> {
     }
     columns.extend(row.seconds.map(|_| figure("Mbit/s", 11, 2, row.mbit_per_s)));
     if !row.transport.service().resends() {
-        columns.push(count("lost", 7, row.lost));
+        columns.push(figure("lost", 7, 0, row.lost.map(|count| count as f64)));
         columns.push(figure("duplicates", 10, 0, row.duplicates.map(|count| count as f64)));
         columns.push(figure("reordered", 9, 0, row.reordered.map(|count| count as f64)));
     }

@@ -37,6 +37,19 @@ pub fn time(text: &str, default: f64) -> Option<Duration> {
     (1e-9..=366.0 * 86400.0).contains(&seconds).then(|| Duration::from_secs_f64(seconds))
 }
 
+/// Bits a second with `k`, `M`, `G` or `T`, for powers of 1000. A `B` is refused: it may mean bytes.
+pub fn megabits(text: &str) -> Option<f64> {
+    let text = ["bit/s", "b/s", "bps", "bit", "b"]
+        .iter()
+        .find_map(|unit| text.strip_suffix(unit))
+        .unwrap_or(text);
+    let units = [(['k', 'K'], 1e-3), (['m', 'M'], 1.0), (['g', 'G'], 1e3), (['t', 'T'], 1e6)];
+    let (digits, unit) =
+        units.iter().find_map(|&(name, unit)| Some((text.strip_suffix(name)?, unit)))?;
+    Some(digits.trim_end().parse::<f64>().ok()? * unit)
+        .filter(|rate| rate.is_finite() && *rate > 0.0)
+}
+
 /// From 0 to 1, or from 0% to 100%.
 pub fn fraction(text: &str) -> Option<f64> {
     let (digits, whole) = text.strip_suffix('%').map_or((text, 1.0), |digits| (digits, 100.0));
@@ -50,6 +63,8 @@ fn units_are_read_and_nonsense_is_not() {
         [Some(4096), Some(1 << 20), Some(16), None, None, None, None]
     );
     assert_eq!(["8..1M", "8..", "5"].map(byte_range), [Some((8, 1 << 20)), None, Some((5, 5))]);
+    assert_eq!(["370G", "900M", "2.5 Gbit/s"].map(megabits), [370e3, 900.0, 2500.0].map(Some));
+    assert_eq!(["370", "46GB", "46GB/s", "0G", "-1G", "infG", "nanM"].map(megabits), [None; 7]);
     let millis = |text| time(text, 1.0).map(|time| time.as_millis());
     assert_eq!(
         ["2", "250ms", "1.5m", "0", "nan", "1e99"].map(millis),

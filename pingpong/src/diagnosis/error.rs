@@ -1,6 +1,8 @@
 //! A failure is a value: its kind, the diagnoses that explain it, and the originals' lines for it.
 
-use super::{Dialect, Finding, Flaw, LegacyLine, Status, VerbError, escape, printable, word};
+use super::{
+    Circumstances, Dialect, Finding, Flaw, LegacyLine, Status, VerbError, escape, printable, word,
+};
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
@@ -81,6 +83,7 @@ struct Details {
     diagnoses: Vec<Diagnosis>,
     legacy: Vec<LegacyLine>,
     dialect: Dialect,
+    circumstances: Option<Circumstances>,
 }
 
 impl Kind {
@@ -107,7 +110,13 @@ impl Error {
     #[cold]
     pub fn new(kind: Kind) -> Self {
         let (diagnoses, legacy) = (Vec::new(), Vec::new());
-        Self(Box::new(Details { kind, diagnoses, legacy, dialect: Dialect::default() }))
+        Self(Box::new(Details {
+            kind,
+            diagnoses,
+            legacy,
+            dialect: Dialect::default(),
+            circumstances: None,
+        }))
     }
 
     /// Settings that break a rule.
@@ -161,6 +170,15 @@ impl Error {
     pub fn in_dialect(mut self, dialect: Dialect) -> Self {
         self.0.dialect = dialect;
         self
+    }
+
+    pub fn under(mut self, circumstances: Circumstances) -> Self {
+        self.0.circumstances = Some(circumstances);
+        self
+    }
+
+    pub fn circumstances(&self) -> Option<&Circumstances> {
+        self.0.circumstances.as_ref()
     }
 
     pub fn kind(&self) -> Kind {

@@ -6,8 +6,8 @@
 
 use super::verb::errno_text;
 use super::{
-    AsyncEvent, Dialect, End, Feature, Flaw, GidEntry, LimitSetting, Place, PortState, Remedy,
-    Resource, Setting, Status, Stray, escape, word,
+    AsyncEvent, Counters, Dialect, End, Feature, Flaw, GidEntry, LimitSetting, Place, PortState,
+    Remedy, Resource, Setting, Status, Stray, escape, word,
 };
 use serde::{Deserialize, Serialize};
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
@@ -313,16 +313,30 @@ pub enum Finding {
     // The verdict.
     #[error("the server was interrupted, which cut the measurement short")]
     CutShort,
-    #[error("{lost} of {sent} messages were lost, and --max-loss allows {}%",
-        (.allowed * 1e8).round() / 1e6)]
+    #[error("{lost} of {sent} messages were lost, and --max-loss allows {}%", percent(*.allowed))]
     LossAboveLimit { lost: u64, sent: u64, allowed: f64 },
     #[error("p99 is {:?} at size {size}, and --max-p99 allows {:?}",
         Duration::from_nanos(*.p99_ns), Duration::from_nanos(*.allowed_ns))]
     SlowerThanLimit { size: u32, p99_ns: u64, allowed_ns: u64 },
     #[error("no round trip was measured, so --max-p99 is not met")]
     NoRoundTrips,
-    #[error("the run ended in its warm-up, so --max-loss is not met")]
+    #[error("the run ended before it had measured enough, so its health check is not met")]
     NothingMeasured,
+    #[error("at size {size}, nothing was heard for {} s from {} s into the run; {} s of silence in all",
+        tenths(*.seconds), tenths(*.at_s), tenths(*.total))]
+    Outage { size: u32, at_s: f64, seconds: f64, total: f64 },
+    #[error("with the time of its outages the run lost {}%, and --max-loss allows {}%",
+        percent((*.share * 1e4).ceil() / 1e4), percent(*.allowed))]
+    OutageAboveLimit { share: f64, allowed: f64 },
+    #[error("at size {size}, nothing was heard for {:?} from {at_s:.3} s into the run, and --max-gap allows {:?}",
+        duration(*.seconds), duration(*.allowed))]
+    GapAboveLimit { size: u32, at_s: f64, seconds: f64, allowed: f64 },
+    #[error("the rate is {mbit_per_s:.2} Mbit/s at size {size}, and --min-bw asks for {needed}")]
+    BandwidthBelowLimit { size: u32, mbit_per_s: f64, needed: f64 },
+    #[error("error counters of {} on {} moved: {}; a port also counts other traffic",
+        word(.device), word(.host),
+        Vec::from_iter(.moved.iter().map(|(name, count)| format!("{name} +{count}"))).join(", "))]
+    CountersMoved { host: String, device: String, moved: Counters },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error, Serialize, Deserialize)]
@@ -388,6 +402,15 @@ impl Finding {
 
 fn tenths(seconds: f64) -> f64 {
     (seconds * 10.0).round() / 10.0
+}
+
+fn percent(share: f64) -> f64 {
+    (share * 1e8).round() / 1e6
+}
+
+/// A peer may send any number.
+fn duration(seconds: f64) -> Duration {
+    Duration::try_from_secs_f64(seconds).unwrap_or_default()
 }
 
 fn hex(bytes: &[u8]) -> String {

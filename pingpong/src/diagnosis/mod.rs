@@ -1,5 +1,6 @@
 //! Failures and their causes, as plain data. Words come last.
 
+mod circumstances;
 mod device;
 mod error;
 mod finding;
@@ -9,6 +10,7 @@ mod terms;
 mod text;
 mod verb;
 
+pub use circumstances::{Circumstances, Counters, Moved};
 pub use device::{AsyncEvent, End, GidEntry, GidType, Place, PortState, Status};
 pub use error::{Diagnosis, Error, Kind, Result, Side, over_limit};
 pub use finding::{Finding, Progress};

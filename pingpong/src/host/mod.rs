@@ -1,5 +1,6 @@
 //! What this host has.
 
+mod counters;
 mod devices;
 mod netlink;
 mod network;

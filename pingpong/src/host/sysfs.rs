@@ -29,6 +29,10 @@ impl Sysfs {
         names(&self.0.join("sys/class/infiniband"))
     }
 
+    pub(super) fn device(&self, name: &str) -> PathBuf {
+        self.0.join("sys/class/infiniband").join(name)
+    }
+
     /// Why libibverbs lists no device at all, or not the one that is `wanted`.
     pub fn why_none(&self, wanted: Option<&str>) -> Vec<Finding> {
         let files = names(&self.0.join("dev/infiniband")).unwrap_or_default();

@@ -87,13 +87,12 @@ impl Choices<'_> {
         Survey { mtu, ..own.survey(self.ports(network)) }
     }
 
-    /// The client's side: it chooses for both. `plan` makes the plan for a path MTU, within the
-    /// smaller of the two ports' own.
+    /// The client's side: it chooses for both.
     pub(super) fn propose(
         self,
         server: &mut Control,
         own: &Standpoint,
-        plan: impl FnOnce(u32, u32) -> Plan,
+        plan: Plan,
     ) -> Result<Agreement> {
         let network = Network::read();
         let near = self.survey(own, &network);
@@ -104,9 +103,14 @@ impl Choices<'_> {
         let ports = near.port(&end).into_iter().chain(far.port(&theirs));
         let smaller = ports.map(|port| port.active_mtu).min().unwrap_or(self.config.settings.mtu);
         let mtu = near.mtu.or(far.mtu).unwrap_or(smaller);
-        let plan = plan(mtu, smaller);
-        server.send(&Message::Choice { end: theirs, mtu, plan: serde_json::json!(plan) });
-        Ok(Agreement { end, mtu, plan })
+        let packet = Settings { mtu, ..own.settings }.path_mtu().unwrap_or(smaller);
+        let plan = Plan { segment: plan.segment.map(|_| packet), ..plan }.within(smaller);
+        server.send(&Message::Choice {
+            ends: [end.clone(), theirs.clone()],
+            mtu,
+            plan: serde_json::json!(plan),
+        });
+        Ok(Agreement { end, theirs: Some(theirs), mtu, plan })
     }
 
     /// The server's side.
@@ -114,21 +118,21 @@ impl Choices<'_> {
         let (offered, limit) = (self.survey(own, &Network::read()), self.config.stall_limit);
         client.hear_survey(&Deadline::of(limit))?;
         client.tell_survey(&offered);
-        let (end, mtu, plan) = client.expect(limit, |message| match message {
-            Message::Choice { end, mtu, plan } => Some((end, mtu, plan)),
+        let ([theirs, end], mtu, plan) = client.expect(limit, |message| match message {
+            Message::Choice { ends, mtu, plan } => Some((ends, mtu, plan)),
             _ => None,
         })?;
         let has_gid = |port: &Port| end.gid_index.is_none_or(|index| port.gid(index).is_some());
         if end != offered.using && !offered.port(&end).is_some_and(has_gid) {
             return Err(Error::bad_message(Flaw::BadValue));
         }
-        Ok(Agreement { end, mtu, plan: Plan::read(plan)? })
+        Ok(Agreement { end, theirs: Some(theirs), mtu, plan: Plan::read(plan)? })
     }
 }
 
 pub(super) struct Agreement {
-    /// This side's.
     pub end: End,
+    pub theirs: Option<End>,
     pub mtu: u32,
     pub plan: Plan,
 }
@@ -136,6 +140,6 @@ pub(super) struct Agreement {
 impl Agreement {
     /// With a peer that cannot choose, the ends stay those of the exchange.
     pub fn as_met(own: &Standpoint, mtu: u32, plan: Plan) -> Self {
-        Self { end: own.end.clone(), mtu, plan }
+        Self { end: own.end.clone(), theirs: None, mtu, plan }
     }
 }

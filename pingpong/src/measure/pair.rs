@@ -1,19 +1,32 @@
 //! Measuring one pair, from either side. It prints nothing and installs no signal handler.
 
 use super::choice::Agreement;
+use super::observed::Observed;
 use super::trial::{Finished, Trial};
-use super::{Choices, Plan, Request, Row};
+use super::{Choices, Limits, Plan, Row};
 use crate::diagnosis::{Error, Finding, Kind, Result};
 use crate::peer::{Caller, Counts, Hello, Message, Peer};
 use crate::run::{Length, Meter, Part, Role, Supervisor};
-use crate::session::{Connection, Observer, Offer, Opened, Outcome, Prepared};
-use crate::settings::{Op, Settings};
+use crate::session::{Connection, Observer, Offer, Opened, Prepared};
+use crate::settings::{Config, Op, Settings};
+use crate::stall_limit::StallLimit;
 use crate::verbs::Adapter;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+/// All that a client asks for. Only the settings and the plan concern the server.
+#[derive(Clone)]
+pub struct Request {
+    pub config: Config,
+    /// A reliable plan's segment is only an upper bound until the ports are known.
+    pub plan: Plan,
+    pub length: Length,
+    pub warmup: Option<u64>,
+    pub limits: Limits,
+}
+
 pub struct Measurement {
-    /// Those that were finished, even if a later one failed.
+    /// After a failure, the last may be incomplete.
     pub rows: Vec<Row>,
     pub verdict: Result<()>,
 }
@@ -28,7 +41,8 @@ pub trait Report: Observer {
 
 impl Report for () {}
 
-/// The client's side, on the best of `adapters`. Setting `cancel` ends it early, with the figures so far.
+/// The client's side, on the best of `adapters`. Setting `cancel` ends it early, with the figures
+/// so far.
 pub fn measure(
     adapters: &[Adapter],
     host: &str,
@@ -36,19 +50,19 @@ pub fn measure(
     cancel: &AtomicBool,
     report: &mut impl Report,
 ) -> Measurement {
-    let mut pair = Pair { cancel, report, size: 0, rows: Vec::new() };
+    let mut pair = Pair::new(cancel, report);
     let verdict = pair.lead(adapters, host, request).and_then(|cut_short| {
-        let breaches = pair.rows.iter().flat_map(|row| row.breaches(request));
+        let breaches = request.limits.breaches(&pair.rows, request.plan.largest);
         let mut error = Error::new(Kind::Limit).because_all(breaches);
         // A health check must not pass on the part that somebody else let it run.
-        if cut_short && (request.max_p99.is_some() || request.max_loss.is_some()) {
+        if cut_short && request.limits.is_health_check() {
             error = error.because(Finding::CutShort);
         } else if cut_short {
             pair.report.note(Finding::CutShort.into());
         }
         if error.diagnoses().is_empty() { Ok(()) } else { Err(error) }
     });
-    Measurement { rows: pair.rows, verdict }
+    pair.conclude(verdict)
 }
 
 /// The server's side, for one client. Setting `cancel` asks that client to stop.
@@ -59,9 +73,9 @@ pub fn follow(
     cancel: &AtomicBool,
     report: &mut impl Report,
 ) -> Measurement {
-    let mut pair = Pair { cancel, report, size: 0, rows: Vec::new() };
+    let mut pair = Pair::new(cancel, report);
     let verdict = pair.follow(choices, side, caller);
-    Measurement { rows: pair.rows, verdict }
+    pair.conclude(verdict)
 }
 
 impl Request {
@@ -76,6 +90,7 @@ struct Pair<'run, R> {
     report: &'run mut R,
     size: u32,
     rows: Vec<Row>,
+    observed: Observed,
 }
 
 impl<R: Report> Supervisor for Pair<'_, R> {
@@ -88,7 +103,18 @@ impl<R: Report> Supervisor for Pair<'_, R> {
     }
 }
 
-impl<R: Report> Pair<'_, R> {
+impl<'run, R: Report> Pair<'run, R> {
+    fn new(cancel: &'run AtomicBool, report: &'run mut R) -> Self {
+        Self { cancel, report, size: 0, rows: Vec::new(), observed: Observed::default() }
+    }
+
+    fn conclude(self, verdict: Result<()>) -> Measurement {
+        Measurement {
+            verdict: verdict.map_err(|error| error.under(self.observed.now())),
+            rows: self.rows,
+        }
+    }
+
     /// Returns whether the server cut it short.
     fn lead(&mut self, adapters: &[Adapter], host: &str, request: &Request) -> Result<bool> {
         request.validate()?;
@@ -98,54 +124,35 @@ impl<R: Report> Pair<'_, R> {
         let side = choices.open()?;
         let wire = side.dial(host, self.report)?;
         let mut side = choices.reconsider(side, wire.local_address(), None)?;
+        self.observed.begin(&side, wire.peer_address());
         let active_mtu = side.port.attributes.active_mtu;
         let offer = Offer::Plan { plan: serde_json::json!(plan.within(active_mtu)), active_mtu };
         let mut server = side.ask(wire, offer, self.report)?;
+        self.observed.met(&server);
         self.report.connected();
-        let Some(hello) = server.peer.as_ref().filter(|hello| hello.takes_plans) else {
-            let (warmup, exchanges) = (warmup.unwrap_or(0), side.config.settings.iterations.into());
-            let beyond = (plan.beyond_plain())
-                .or(matches!(length, Length::Time(_)).then_some("--duration"))
-                .or((warmup > 0 && warmup >= exchanges).then_some("a --warmup as long as -n"));
-            if let Some(option) = beyond.map(String::from) {
-                return Err(match server.left_early() {
-                    true => Kind::PeerLeft.because(Finding::PeerLeftEarly),
-                    false => server.share(Kind::Mismatch.because(Finding::PlainServer { option })),
-                });
-            }
-            return self.plain(side, server, warmup).map(|()| false);
+        let Some(hello) = server.peer.clone().filter(|hello| hello.takes_plans) else {
+            return self.lead_plain(side, server, request).map(|()| false);
         };
         let settings =
             Settings { check: config.settings.check || hello.settings.check, ..config.settings };
-        let smaller_mtu = active_mtu.min(hello.active_mtu.unwrap_or(active_mtu));
         let warmup = warmup.unwrap_or(match length {
             Length::Count(count) => (count / 10).min(100),
             Length::Time(_) => 10,
         });
         let sweep = || {
             side.close()?;
-            let Agreement { end, mtu, plan } = match (&mut server.control, server.chooses) {
-                (Some(control), true) => {
-                    choices.propose(control, &server.own, |mtu, smaller| {
-                        let segment = plan.segment.map(|_| Settings { mtu, ..settings }.path_mtu());
-                        Plan { segment: segment.map(|mtu| mtu.unwrap_or(smaller)), ..plan }
-                            .within(smaller)
-                    })?
+            let agreed = match (&mut server.control, server.chooses) {
+                (Some(control), true) => choices.propose(control, &server.own, plan)?,
+                _ => {
+                    let smaller = active_mtu.min(hello.active_mtu.unwrap_or(active_mtu));
+                    Agreement::as_met(&server.own, settings.mtu, plan.within(smaller))
                 }
-                _ => Agreement::as_met(&server.own, settings.mtu, plan.within(smaller_mtu)),
             };
-            let (adapter, config) = choices.at(&end, Settings { mtu, ..settings })?;
-            Trial::check(&config, &plan)?;
-            for size in plan.sizes() {
-                let part = Part::Lead(Meter::new(warmup, length, config.settings.qps as usize));
-                self.size = size;
-                let finished = Trial::new(&config, &plan, size, Role::Client).run(
-                    &adapter,
-                    &mut server,
-                    part,
-                    self,
-                )?;
-                self.add(Row::new(&config, &plan, size, finished));
+            let (adapter, config) = self.settle(choices, &agreed, settings)?;
+            for size in agreed.plan.sizes() {
+                let part = Part::Lead(Meter::new(warmup, length, settings.qps as usize));
+                let trial = Trial::new(&config, &agreed.plan, size, Role::Client);
+                self.run(&trial, &adapter, &agreed, &mut server, part)?;
                 if self.has_cancelled() || server.control.as_ref().is_some_and(Peer::asks_to_stop) {
                     break;
                 }
@@ -160,8 +167,10 @@ impl<R: Report> Pair<'_, R> {
     fn follow(&mut self, choices: Choices, side: Opened, caller: Caller) -> Result<()> {
         let mut side =
             choices.reconsider(side, caller.wire.local_address(), caller.records.first())?;
+        self.observed.begin(&side, caller.wire.peer_address());
         let active_mtu = side.port.attributes.active_mtu;
         let mut client = side.serve(caller, Offer::ToFollowPlans { active_mtu }, self.report)?;
+        self.observed.met(&client);
         let Some(Hello { settings: theirs, plan: Some(plan), active_mtu: their_mtu, .. }) =
             client.peer.clone()
         else {
@@ -172,9 +181,10 @@ impl<R: Report> Pair<'_, R> {
         // Partition tables differ from host to host, so an index given here stands.
         let pkey_index = if pkey_index == 0 { theirs.pkey_index } else { pkey_index };
         let (check, events) = (check || theirs.check, events || theirs.events);
+        let settings = Settings { check, events, pkey_index, ..theirs };
         let sweep = || {
             side.close()?;
-            let Agreement { end, mtu, plan } = match (&mut client.control, client.chooses) {
+            let agreed = match (&mut client.control, client.chooses) {
                 (Some(control), true) => choices.accept(control, &client.own)?,
                 _ => {
                     // A client that tells its own MTU also keeps to ours.
@@ -182,53 +192,120 @@ impl<R: Report> Pair<'_, R> {
                     Agreement::as_met(&client.own, theirs.mtu, plan)
                 }
             };
-            let settings = Settings { check, events, pkey_index, mtu, ..theirs };
-            let (adapter, config) = choices.at(&end, settings)?;
-            Trial::check(&config, &plan)?;
-            for size in plan.sizes() {
-                let trial = Trial::new(&config, &plan, size, Role::Server);
+            let (adapter, config) = self.settle(choices, &agreed, settings)?;
+            for size in agreed.plan.sizes() {
+                let trial = Trial::new(&config, &agreed.plan, size, Role::Server);
                 if !client.hear_addresses(trial.limit)? {
                     break;
                 }
-                let finished = trial.run(&adapter, &mut client, Part::Follow, self)?;
-                self.add(Row::new(&config, &plan, size, finished));
+                self.run(&trial, &adapter, &agreed, &mut client, Part::Follow)?;
             }
             Ok(())
         };
         sweep().map_err(|error| client.share(error))
     }
 
+    fn settle(
+        &mut self,
+        choices: Choices,
+        agreed: &Agreement,
+        settings: Settings,
+    ) -> Result<(Adapter, Config)> {
+        let (adapter, config) =
+            choices.at(&agreed.end, Settings { mtu: agreed.mtu, ..settings })?;
+        self.observed.agreed(agreed, &config.settings);
+        Trial::check(&config, &agreed.plan).map(|()| (adapter, config))
+    }
+
+    fn run(
+        &mut self,
+        trial: &Trial,
+        adapter: &Adapter,
+        agreed: &Agreement,
+        peer: &mut Connection,
+        part: Part,
+    ) -> Result<()> {
+        /// A peer that has failed too has nothing else left to do.
+        const AFTER_FAILURE: StallLimit =
+            StallLimit { time: Some(Duration::from_secs(1)), set_by: None };
+        self.size = trial.size;
+        self.observed.start_counting(&agreed.end);
+        let mut finished = trial.run(adapter, peer, part, self)?;
+        self.observed.stop_counting();
+        if finished.failure.is_none() {
+            finished.failure = self.observed.swap_counters(peer, trial.limit).err();
+        } else if peer.peer_failure().is_some() {
+            let _ = self.observed.swap_counters(peer, AFTER_FAILURE);
+        }
+        self.add(trial.settings(), &agreed.plan, finished)
+    }
+
+    fn lead_plain(
+        &mut self,
+        side: Opened,
+        mut server: Connection,
+        request: &Request,
+    ) -> Result<()> {
+        let (warmup, exchanges) =
+            (request.warmup.unwrap_or(0), side.config.settings.iterations.into());
+        let beyond = (request.plan.beyond_plain())
+            .or(matches!(request.length, Length::Time(_)).then_some("--duration"))
+            .or((warmup > 0 && warmup >= exchanges).then_some("a --warmup as long as -n"));
+        match beyond.map(String::from) {
+            None => self.plain(side, server, warmup),
+            Some(_) if server.left_early() => Err(Kind::PeerLeft.because(Finding::PeerLeftEarly)),
+            Some(option) => {
+                Err(server.share(Kind::Mismatch.because(Finding::PlainServer { option })))
+            }
+        }
+    }
+
     /// A plain pingpong with an original or a drop-in, which makes exactly `-n` exchanges. So a
     /// client's warm-up comes out of those.
     fn plain(&mut self, mut side: Opened, peer: Connection, warmup: u64) -> Result<()> {
-        let (mut config, local, remote) = (side.config.clone(), side.records()[0], peer.remote[0]);
-        let (size, exchanges) = (config.settings.size, config.settings.iterations.into());
-        let paired = peer.paired;
-        let leads = peer.role == Role::Client;
+        let (mut settings, local, remote) =
+            (side.config.settings, side.records()[0], peer.remote[0]);
+        let (size, exchanges) = (settings.size, settings.iterations.into());
+        let (leads, paired) = (peer.role == Role::Client, peer.paired);
+        self.observed.start_counting(&side.port.end());
         let mut prepared = Prepared::new(&mut side, peer, self.report)?;
         // A plain client cannot be asked to stop, so only the leader is measured, or cancelled.
         prepared.pingpong.meter =
             leads.then(|| Meter::new(warmup, Length::Count(exchanges - warmup), paired));
         self.size = size;
-        let Outcome { checked, gaps, notes, .. } =
-            prepared.run(&mut side, exchanges, leads.then_some(self))?;
-        notes.into_iter().for_each(|diagnosis| self.report.note(diagnosis));
-        side.close()?;
+        let ran = prepared.run(&mut side, exchanges, leads.then_some(self));
+        let ran = ran.and_then(|outcome| {
+            outcome.notes.into_iter().for_each(|diagnosis| self.report.note(diagnosis));
+            side.close().map(|()| outcome.gaps)
+        });
+        self.observed.stop_counting();
 
-        let reading = prepared.pingpong.meter.map(|meter| meter.reading());
+        settings.check = prepared.is_checked();
+        let (gaps, failure) = ran.map_or_else(|error| (None, Some(error)), |gaps| (gaps, None));
+        let reading = prepared.pingpong.meter.map(|mut meter| meter.reading(failure.is_some()));
         let made = reading.as_ref().map_or(exchanges, |reading| reading.count + warmup);
         let own = Counts { sent: made, received: made, ..Counts::default() };
         let plan = Plan { op: Op::Send, smallest: size, largest: size, window: 1, segment: None };
-        config.settings.check = checked;
-        let finished = Finished { local, remote, own, peer: own, gaps, reading };
-        let row = Row::new(&config, &plan, size, finished);
-        let promised = config.settings.service().resends().then_some(0);
-        self.add(Row { duplicates: promised, reordered: promised, ..row });
-        Ok(())
+        self.add(
+            &settings,
+            &plan,
+            Finished { local, remote, own, peer: own, gaps, reading, numbered: false, failure },
+        )
     }
 
-    fn add(&mut self, row: Row) {
-        self.report.row(&row);
-        self.rows.push(row);
+    fn add(&mut self, settings: &Settings, plan: &Plan, finished: Finished) -> Result<()> {
+        let row = Row::new(settings, plan, self.size, &finished, self.observed.now());
+        let measured = row.iters > 0 && row.seconds.is_some();
+        // Figures must not vouch for data that was corrupt.
+        if finished.failure.as_ref().is_none_or(|error| measured && error.kind() != Kind::Corrupt) {
+            self.report.row(&row);
+            if let Some(outage) = row.outage() {
+                self.report.note(outage.into());
+            }
+            self.rows.push(row);
+        }
+        finished.failure.map_or(Ok(()), Err)?;
+        self.observed.forget_counters();
+        Ok(())
     }
 }

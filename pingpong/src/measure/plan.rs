@@ -1,26 +1,12 @@
 //! What a client wants measured, and the limits within which a server follows.
 
 use crate::diagnosis::{Error, Flaw, Result, over_limit};
-use crate::run::Length;
-use crate::settings::{Config, Op, Service, Settings};
+use crate::settings::{Op, Service, Settings};
 use serde::{Deserialize, Serialize};
 use std::iter;
-use std::time::Duration;
 
 pub const MAX_SIZE: u32 = 1 << 30;
 pub const MAX_WINDOW: u32 = 4096;
-
-/// All that a client asks for. Only the settings and the plan concern the server.
-#[derive(Clone)]
-pub struct Request {
-    pub config: Config,
-    /// A reliable plan's segment is only an upper bound until the port is known.
-    pub plan: Plan,
-    pub length: Length,
-    pub warmup: Option<u64>,
-    pub max_p99: Option<Duration>,
-    pub max_loss: Option<f64>,
-}
 
 /// The control channel carries these names. Unlike other messages, a plan with an unknown field
 /// is refused: following only part of it would measure the wrong thing.

@@ -6,8 +6,7 @@ use crate::endpoint;
 use crate::peer::{Counts, Message, Record};
 use crate::run::stream::{self, Numbered, Sender, Sink};
 use crate::run::{
-    Check, Driver, Gaps, Meter, Part, Payload, Reading, Role, Supervisor, Targets, Workload,
-    reliable,
+    Check, Driver, Gaps, Part, Payload, Reading, Role, Supervisor, Targets, Workload, reliable,
 };
 use crate::session::{self, Connection, Opened};
 use crate::settings::{Config, Op, Settings};
@@ -22,6 +21,10 @@ pub struct Finished {
     pub peer: Counts,
     pub gaps: Option<Gaps>,
     pub reading: Option<Reading>,
+    /// Whether its messages had numbers to tell duplicates and their order by.
+    pub numbered: bool,
+    /// After a failure, the figures are those from before it.
+    pub failure: Option<Error>,
 }
 
 #[derive(Clone, Copy)]
@@ -35,6 +38,7 @@ pub struct Trial {
     config: Config,
     op: Op,
     mode: Mode,
+    pub size: u32,
     pub limit: StallLimit,
 }
 
@@ -55,7 +59,11 @@ impl Trial {
         // A limit that a server was given is not its client's to raise.
         let fixed = role == Role::Server && base.stall_limit.set_by.is_some();
         let limit = base.stall_limit.for_bytes(if fixed { 0 } else { in_flight });
-        Self { config: Config { settings, ..base.clone() }, op: plan.op, mode, limit }
+        Self { config: Config { settings, ..base.clone() }, op: plan.op, mode, size, limit }
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.config.settings
     }
 
     /// Refuses a plan that breaks a rule, or whose largest trial needs more memory than the limit.
@@ -105,7 +113,10 @@ impl Trial {
                 self.drive(channel, &mut side, connection, supervisor)?
             }
         };
-        side.close().map(|()| finished)
+        if finished.failure.is_none() {
+            side.close()?;
+        }
+        Ok(finished)
     }
 
     fn shape(&self, role: Role) -> Shape {
@@ -180,14 +191,16 @@ impl Trial {
         let (ran, peer) = (driver.run(&mut workload, &mut side.queues), driver.peer_counts);
         let progress = Progress { goal: None, ..workload.progress() };
         let ran = ran.map_err(|error| session::with_events(error, &mut side.queues));
-        ran.map_err(|error| session::explain(error, side, connection, progress))?;
+        let failure = ran.err().map(|error| session::explain(error, side, connection, progress));
         Ok(Finished {
             local: side.records()[0],
             remote: connection.remote[0],
             own: workload.counts(),
             peer: peer.unwrap_or_default(),
             gaps: None,
-            reading: workload.meter().map(Meter::reading),
+            reading: workload.meter().map(|meter| meter.reading(failure.is_some())),
+            numbered: true,
+            failure,
         })
     }
 }

@@ -1,7 +1,7 @@
 //! The control channel's messages: a line of JSON each. docs/protocol.md describes them.
 
 use crate::causes::probes::Arrivals;
-use crate::diagnosis::{Diagnosis, End, Finding, Flaw, Kind, Result, Side};
+use crate::diagnosis::{Counters, Diagnosis, End, Finding, Flaw, Kind, Result, Side};
 use crate::facts::{Port, Survey};
 use crate::peer::Record;
 use crate::settings::Settings;
@@ -35,9 +35,9 @@ pub enum Message {
     /// One of the ports of the survey that follows.
     Port(Port),
     Survey(Survey),
-    /// The server's end, and all else that the client has chosen for both.
+    /// The client's end and the server's, and all else that the client has chosen for both.
     Choice {
-        end: End,
+        ends: [End; 2],
         mtu: u32,
         plan: serde_json::Value,
     },
@@ -48,6 +48,10 @@ pub enum Message {
     /// What came of the peer's probe, if this side could take its part.
     Probed {
         arrived: Option<Arrivals>,
+    },
+    /// How much the port's error counters grew in the last trial, if it has any.
+    Counters {
+        moved: Option<Counters>,
     },
 }
 
@@ -81,8 +85,7 @@ impl Failure {
     }
 }
 
-const KNOWN: &str =
-    "hello addresses ready start alive stop finished bye failed port survey choice probe probed";
+const KNOWN: &str = "hello addresses ready start alive stop finished bye failed port survey choice probe probed counters";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -98,6 +101,8 @@ pub struct Hello {
     /// A peer that tells this also knows every message from `Port` on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub host: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub device: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

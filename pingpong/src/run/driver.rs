@@ -102,13 +102,15 @@ impl<'run> Driver<'run> {
     #[inline]
     fn supervise(&mut self, workload: &mut impl Workload, link: &mut impl Poller) -> Result<()> {
         let (Some(supervisor), None) = (&mut self.supervisor, self.done_at) else { return Ok(()) };
-        let cancelled = supervisor.has_cancelled();
+        let (cancelled, activity) = (supervisor.has_cancelled(), workload.activity());
         let Some(meter) = workload.meter() else {
             if cancelled && !std::mem::replace(&mut self.asked_to_stop, true) {
                 self.tell(&Message::Stop {});
             }
             return Ok(());
         };
+        meter.listen(activity);
+        let run_out = meter.has_run_out();
         if let Some(now) = meter.now().filter(|&now| Some(now) >= self.next_tick) {
             self.next_tick = Some(now + TICK);
             supervisor.progress(meter.count(), meter.elapsed());
@@ -117,8 +119,7 @@ impl<'run> Driver<'run> {
             }
             self.look(link)?;
         }
-        if cancelled || meter.has_run_out() || self.peer.as_deref().is_some_and(Peer::asks_to_stop)
-        {
+        if cancelled || run_out || self.peer.as_deref().is_some_and(Peer::asks_to_stop) {
             workload.wind_down();
         }
         Ok(())

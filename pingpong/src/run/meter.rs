@@ -1,5 +1,6 @@
 //! The client's clock: it takes the samples, and says when a trial has gone on long enough.
 
+use super::Silences;
 use hdrhistogram::Histogram;
 use serde::Serialize;
 use std::time::{Duration, Instant};
@@ -39,6 +40,10 @@ pub struct Meter {
     last_posts: Vec<Option<Instant>>,
     started: Option<Instant>,
     now: Option<Instant>,
+    origin: Option<Instant>,
+    silences: Silences,
+    /// When something was last heard: the run's activity, `done` and `now`.
+    heard: (u64, u64, Option<Instant>),
 }
 
 /// What a meter has measured, after the warm-up.
@@ -46,13 +51,27 @@ pub struct Reading {
     pub count: u64,
     pub elapsed: Duration,
     pub round_trips: Option<RoundTrips>,
+    pub silences: Silences,
 }
 
 impl Meter {
     pub fn new(warmup: u64, length: Length, qps: usize) -> Box<Self> {
         let histogram = Histogram::new_with_bounds(1, HOUR_NANOS, 3).expect("the bounds are valid");
         let (bounds, last_posts, started, now) = ((u64::MAX, 0, 0), vec![None; qps], None, None);
-        Box::new(Self { warmup, length, histogram, bounds, done: 0, last_posts, started, now })
+        let (origin, silences, heard) = Default::default();
+        Box::new(Self {
+            warmup,
+            length,
+            histogram,
+            bounds,
+            done: 0,
+            last_posts,
+            started,
+            now,
+            origin,
+            silences,
+            heard,
+        })
     }
 
     /// How many to make in all, unless told to stop.
@@ -72,6 +91,7 @@ impl Meter {
     pub fn advance(&mut self, done: u64, now: Instant) {
         self.done = done.min(self.total());
         self.now = Some(now);
+        self.origin.get_or_insert(now);
         if self.started.is_none() && done >= self.warmup {
             self.started = Some(now);
         }
@@ -98,6 +118,15 @@ impl Meter {
         self.advance(done + u64::from(previous.is_some()), now);
     }
 
+    /// A run whose `activity` has grown has heard something, at the latest time that we were told.
+    #[inline]
+    pub fn listen(&mut self, activity: u64) {
+        if let (true, Some(now), Some(origin)) = (activity != self.heard.0, self.now, self.origin) {
+            self.silences.end(now - origin, self.done > self.warmup);
+            self.heard = (activity, self.done, self.now);
+        }
+    }
+
     /// The latest time that it was told.
     pub fn now(&self) -> Option<Instant> {
         self.now
@@ -116,9 +145,20 @@ impl Meter {
         matches!(self.length, Length::Time(limit) if self.elapsed() >= limit)
     }
 
-    pub fn reading(&self) -> Reading {
+    /// A run that has `failed` counts only until it last heard something.
+    pub fn reading(&mut self, failed: bool) -> Reading {
+        if failed {
+            (_, self.done, self.now) = self.heard;
+        }
+        // The run may have ended in a silence.
+        self.listen(!self.heard.0);
         let round_trips = (!self.histogram.is_empty()).then(|| self.round_trips());
-        Reading { count: self.count(), elapsed: self.elapsed(), round_trips }
+        Reading {
+            count: self.count(),
+            elapsed: self.elapsed(),
+            round_trips,
+            silences: self.silences,
+        }
     }
 
     fn round_trips(&self) -> RoundTrips {
@@ -144,7 +184,8 @@ fn the_warm_up_is_left_out() {
         meter.sample(index, Duration::from_nanos(if index < 5 { 1_000_000 } else { index - 4 }));
         meter.advance(index + 1, start + Duration::from_millis(index.min(1004)));
     }
-    let Reading { count: 1000, elapsed, round_trips: Some(times) } = meter.reading() else {
+    let Reading { count: 1000, elapsed, round_trips: Some(times), .. } = meter.reading(false)
+    else {
         panic!()
     };
     assert_eq!((times.min, times.p50, times.p99, times.max), (1, 500, 990, 1000));

@@ -143,8 +143,8 @@ impl<const PLAIN: bool, const ONE_QP: bool> Workload for Playing<'_, PLAIN, ONE_
         self.0.turns.goal()
     }
 
-    fn meter(&self) -> Option<&Meter> {
-        self.0.meter.as_deref()
+    fn meter(&mut self) -> Option<&mut Meter> {
+        self.0.meter.as_deref_mut()
     }
 
     fn wind_down(&mut self) {

@@ -48,7 +48,7 @@ pub trait Workload {
     }
 
     /// Whoever has the meter decides when the run has gone on long enough.
-    fn meter(&self) -> Option<&Meter> {
+    fn meter(&mut self) -> Option<&mut Meter> {
         None
     }
 

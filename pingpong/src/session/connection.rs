@@ -81,6 +81,7 @@ impl Connection {
             plan,
             active_mtu,
             host: Some(os::host_name()),
+            device: Some(self.own.end.device.clone()),
         }));
         self.peer = self.expect(stall_limit, |message| match message {
             Message::Hello(hello) => Some(hello),

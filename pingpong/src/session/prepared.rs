@@ -70,6 +70,10 @@ impl Prepared {
         Ok(Self { connection, pingpong, limit, checked })
     }
 
+    pub fn is_checked(&self) -> bool {
+        self.checked
+    }
+
     pub fn run(
         &mut self,
         side: &mut Opened,

@@ -222,7 +222,8 @@ impl Case {
             took: took[side],
             counts: [client.counts(), server.counts()][side],
             heard: drivers[side].peer_counts,
-            reading: [client.meter(), server.meter()][side].map(Meter::reading),
+            reading: if side == 0 { client.meter() } else { server.meter() }
+                .map(|meter| meter.reading(false)),
             sent: ends[side].sent(),
         })
     }

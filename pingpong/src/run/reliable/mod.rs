@@ -271,8 +271,8 @@ impl Workload for Channel {
         }
     }
 
-    fn meter(&self) -> Option<&Meter> {
-        if let Part::Lead(meter) = &self.part { Some(meter) } else { None }
+    fn meter(&mut self) -> Option<&mut Meter> {
+        if let Part::Lead(meter) = &mut self.part { Some(meter) } else { None }
     }
 
     fn wind_down(&mut self) {

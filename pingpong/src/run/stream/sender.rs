@@ -205,8 +205,8 @@ impl Workload for Sender {
         self.messages.counts(self.posted, received)
     }
 
-    fn meter(&self) -> Option<&Meter> {
-        Some(&self.meter)
+    fn meter(&mut self) -> Option<&mut Meter> {
+        Some(&mut self.meter)
     }
 
     /// One more, because only the last message is sure to be answered with a credit.

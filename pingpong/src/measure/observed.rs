@@ -1,0 +1,77 @@
+//! Keeping track of a measurement's circumstances, the ports' counters among them.
+
+use super::choice::Agreement;
+use crate::diagnosis::{Circumstances, Counters, End, Moved, Result};
+use crate::host::Sysfs;
+use crate::os;
+use crate::peer::{Hello, Message};
+use crate::session::{Connection, Opened};
+use crate::settings::Settings;
+use crate::stall_limit::StallLimit;
+use std::net::IpAddr;
+
+#[derive(Default)]
+pub struct Observed {
+    known: Circumstances,
+    before: Option<(End, Counters)>,
+}
+
+impl Observed {
+    pub fn now(&self) -> Circumstances {
+        self.known.stamped(os::host_name())
+    }
+
+    pub fn begin(&mut self, side: &Opened, peer: Option<IpAddr>) {
+        self.known.remote_host = peer.map(|address| address.to_string());
+        self.using(&side.port.end(), &side.config.settings);
+    }
+
+    pub fn met(&mut self, peer: &Connection) {
+        if let Some(Hello { host, device, .. }) = peer.peer.clone() {
+            self.known.remote_host = host.or(self.known.remote_host.take());
+            self.known.remote_device = device;
+        }
+    }
+
+    pub fn agreed(&mut self, agreed: &Agreement, settings: &Settings) {
+        if let Some(theirs) = &agreed.theirs {
+            self.known.remote_device = Some(theirs.device.clone());
+        }
+        self.using(&agreed.end, settings);
+    }
+
+    fn using(&mut self, end: &End, settings: &Settings) {
+        self.known.device = Some(end.device.clone());
+        self.known.mtu = settings.path_mtu();
+        self.known.traffic_class = Some(settings.traffic_class);
+    }
+
+    pub fn start_counting(&mut self, end: &End) {
+        self.before =
+            Sysfs::default().counters(&end.device, end.port).map(|read| (end.clone(), read));
+    }
+
+    pub fn stop_counting(&mut self) {
+        if let Some((End { device, port, .. }, before)) = self.before.take() {
+            self.known.counters.local = Sysfs::default().counters_since(&device, port, &before);
+        }
+    }
+
+    /// With a peer that counts too.
+    pub fn swap_counters(&mut self, peer: &mut Connection, limit: StallLimit) -> Result<()> {
+        if peer.chooses {
+            peer.tell(&Message::Counters { moved: self.known.counters.local.clone() });
+            let heard = peer.expect(limit, |message| match message {
+                Message::Counters { moved } => Some(moved),
+                _ => None,
+            });
+            self.known.counters.remote = heard?.flatten();
+        }
+        Ok(())
+    }
+
+    /// They are in a row now, and a later failure must not show them again.
+    pub fn forget_counters(&mut self) {
+        self.known.counters = Moved::default();
+    }
+}
