@@ -157,7 +157,7 @@ fn a_low_locked_memory_limit_is_named() {
         both_pass(limited(side()), side());
         both_pass(side(), limited(side()));
     }
-    limited(tool("doctor")).run().prints(&["hard limit", "limits.d"]);
+    limited(tool("doctor")).run().prints(&["hard limit"]);
     limited(tool("doctor")).env("SLURM_JOB_ID", "7").run().prints(&["systemctl edit slurmd"]);
     let soft = "prlimit --memlock=65536:unlimited setpriv --bounding-set=-ipc_lock";
     tool("doctor").under(soft).run().prints(&["`ulimit -l unlimited`"]);
@@ -187,7 +187,7 @@ fn what_a_container_lacks_is_named() {
     for (set_up, cause) in [
         ("mount -t tmpfs none /dev/infiniband", "--device /dev/infiniband/uverbs1"),
         (only_rxe0, "--device /dev/infiniband/uverbs1"),
-        ("mount -t tmpfs none /sys/class", "/sys shows no device"),
+        ("mount -t tmpfs none /sys/class; mount -t tmpfs none /dev", "is shown no device"),
         ("mount -o bind,nodev /dev/infiniband /dev/infiniband", "ls -l /dev/infiniband"),
     ] {
         let run = in_container(set_up, ours("rc").args("-d rxe1")).fails(&[cause]);

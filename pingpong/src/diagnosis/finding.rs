@@ -39,7 +39,7 @@ pub enum Finding {
     NoKernelSupport,
     #[error("the kernel has no RDMA device; load your adapter's driver, or add Soft-RoCE with {}",
         self.advice())]
-    NoDevice,
+    NoDevice { interface: Option<String> },
     #[error("the kernel has {} but offers no access to programs; try {}",
         .devices.join(", "), self.advice())]
     NoUverbs { devices: Vec<String> },
@@ -60,9 +60,9 @@ pub enum Finding {
     #[error("the device's file is there but a cgroup or another namespace keeps it from this process; \
         give a container the device with {}, not as a volume", self.advice())]
     DeviceWithheld,
-    #[error("/dev/infiniband is there but /sys shows no device; a container must have /sys mounted, and \
-        the device in its network namespace, as {} on the host tells", self.advice())]
-    SysfsHidden,
+    #[error("the kernel has RDMA, but this process is shown no device; a container needs {}, and the \
+        device in its network namespace if `rdma system` on the host says exclusive", self.advice())]
+    DevicesHidden,
     #[error("the locked-memory limit is {} KiB and this run needs at least {} KiB; {remedy}",
         .limit / 1024, .needed.div_ceil(1024))]
     LockedMemory {
@@ -353,13 +353,17 @@ impl Finding {
     pub fn command(&self) -> Option<String> {
         Some(String::from(match self {
             Self::NoKernelSupport | Self::NoUverbs { .. } => "sudo modprobe ib_uverbs",
-            Self::NoDevice => "sudo rdma link add rxe0 type rxe netdev INTERFACE",
-            Self::NoDeviceFiles { .. } | Self::DeviceWithheld => "--device /dev/infiniband",
+            Self::NoDevice { interface } => {
+                let name = word(interface.as_deref().unwrap_or("INTERFACE"));
+                return Some(format!("sudo rdma link add rxe0 type rxe netdev {name}"));
+            }
+            Self::NoDeviceFiles { .. } | Self::DeviceWithheld | Self::DevicesHidden => {
+                "--device /dev/infiniband"
+            }
             Self::NoProvider { .. } => "sudo apt install ibverbs-providers",
             Self::TrySim => "ibv_pingpong sim -- COMMAND",
             Self::DeviceDenied => "ls -l /dev/infiniband",
             Self::NoDeviceFile { file, .. } => return Some(format!("--device {}", word(file))),
-            Self::SysfsHidden => "rdma system show",
             Self::LockedMemory { remedy, .. } | Self::LittleLockedMemory { remedy, .. } => {
                 return Some(remedy.command());
             }

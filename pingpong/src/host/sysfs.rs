@@ -1,5 +1,6 @@
 //! What `/sys` and `/dev` say of the RDMA devices. Tests make up a root.
 
+use super::Network;
 use crate::diagnosis::Finding;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -24,6 +25,14 @@ pub(super) fn names(folder: &Path) -> Option<Vec<String>> {
     Some(names)
 }
 
+/// One that Soft-RoCE could run on.
+fn spare_interface() -> Option<String> {
+    let mut interfaces = Network::read().links.into_iter().map(|link| link.interface);
+    let found =
+        interfaces.find(|one| one.up && one.addresses.iter().any(|own| !own.addr().is_loopback()));
+    found.map(|interface| interface.name)
+}
+
 impl Sysfs {
     pub fn devices(&self) -> Option<Vec<String>> {
         names(&self.0.join("sys/class/infiniband"))
@@ -37,6 +46,7 @@ impl Sysfs {
     pub fn why_none(&self, wanted: Option<&str>) -> Vec<Finding> {
         let files = names(&self.0.join("dev/infiniband")).unwrap_or_default();
         let has_files = files.iter().any(|file| file.starts_with("uverbs"));
+        let drivers = text(self.0.join("proc/devices")).unwrap_or_default();
         vec![match self.devices() {
             Some(mut devices) if !devices.is_empty() => {
                 if let Some(wanted) = wanted.filter(|name| devices.iter().any(|one| one == name)) {
@@ -44,9 +54,9 @@ impl Sysfs {
                 }
                 return self.why_unlisted(devices);
             }
-            _ if has_files => Finding::SysfsHidden,
-            Some(_) => Finding::NoDevice,
-            None => Finding::NoKernelSupport,
+            Some(_) if !has_files => Finding::NoDevice { interface: spare_interface() },
+            None if !has_files && !drivers.contains("infiniband_verbs") => Finding::NoKernelSupport,
+            _ => Finding::DevicesHidden,
         }]
     }
 
@@ -119,7 +129,10 @@ pub(super) mod tests {
         }
         for hidden in ["sys/class/infiniband/mlx5_0", "sys"] {
             fs::remove_dir_all(tree.0.0.join(hidden)).unwrap();
-            assert_eq!(code(&tree.0.why_none(None)), "sysfs_hidden");
+            assert_eq!(code(&tree.0.why_none(None)), "devices_hidden");
         }
+        fs::remove_dir_all(tree.0.0.join("dev")).unwrap();
+        tree.add("", "proc/devices=231 infiniband_verbs");
+        assert_eq!(code(&tree.0.why_none(None)), "devices_hidden");
     }
 }
