@@ -1,4 +1,5 @@
-//! What a host has, as one network namespace sees it. The control channel carries these names.
+//! What a host has, as one network namespace sees it. The control channel or `doctor --json` carries
+//! these names.
 
 use crate::diagnosis::{End, Finding, GidEntry, Place, PortState};
 use ipnet::IpNet;
@@ -26,6 +27,38 @@ pub struct Interface {
     /// Whether it was set up, with or without a carrier.
     pub up: bool,
     pub addresses: Vec<IpNet>,
+}
+
+/// The hardware behind a device.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Card {
+    /// Its PCI and board ids, which cards of one model share.
+    pub model: Option<String>,
+    pub firmware: Option<String>,
+    pub numa_node: Option<u32>,
+    pub pcie: Option<Pcie>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Pcie {
+    pub address: String,
+    pub lanes: u32,
+    pub max_lanes: u32,
+    pub gt_per_s: f64,
+    pub max_gt_per_s: f64,
+}
+
+/// How the kernel treats an IPv4 address of an interface that is up.
+pub struct Wiring {
+    pub interface: String,
+    pub index: u32,
+    pub subnet: IpNet,
+    /// The VRF that it is in.
+    pub master: Option<u32>,
+    /// The interface answers ARP for the addresses of the host's others.
+    pub answers_for_others: bool,
+    /// Where a packet from this address to a neighbour goes out.
+    pub leaves_by: Option<String>,
 }
 
 /// Whether the kernel has a route from one of this host's GIDs, through its interface, to another.

@@ -6,6 +6,7 @@ mod support;
 
 mod addresses;
 mod choosing;
+mod doctor;
 mod hidden;
 mod hosts;
 mod meeting;

@@ -193,6 +193,25 @@ fn what_a_container_lacks_is_named() {
         let run = in_container(set_up, ours("rc").args("-d rxe1")).fails(&[cause]);
         assert!(!run.stderr.contains("install") && !run.stderr.contains("modprobe"), "{run}");
     }
+    in_container(only_rxe0, tool("doctor")).passes().prints(&["uverbs1` [no_device_file]"]);
+}
+
+#[test]
+fn the_doctor_shows_a_cards_hardware() {
+    let tree = "cd $TMPDIR; mkdir -p 0000:5e:00.0; mount -t tmpfs none /sys/class/infiniband; \
+        mkdir -p /sys/class/infiniband/rxe0/ports/1/counters; cd 0000:5e:00.0; \
+        echo 1 >numa_node; echo 8 >current_link_width; echo 16 >max_link_width; \
+        echo 32.0 GT/s PCIe | tee current_link_speed >max_link_speed; \
+        ln -s $PWD /sys/class/infiniband/rxe0/device; cd /sys/class/infiniband/rxe0; echo 28.1 >fw_ver; \
+        echo '400 Gb/sec (4X NDR)' >ports/1/rate; echo 12 >ports/1/counters/symbol_error";
+    in_container(tree, tool("doctor -d lab0 --expect rate=400")).passes().prints(&[
+        "firmware: 28.1",
+        "8 of the card's 16 lanes, each at 32 of a possible 32 GT/s",
+        "NUMA node 1",
+        "400 Gbit/s",
+        "symbol_error 12: damaged signals",
+        "`sudo lspci -vv -s 0000:5e:00.0` [narrow_pcie]",
+    ]);
 }
 
 #[test]

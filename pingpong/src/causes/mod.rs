@@ -2,6 +2,7 @@
 //! so each rule is tested as a table.
 
 pub mod aftermath;
+pub mod checkup;
 pub mod counters;
 pub mod gid;
 #[cfg(test)]

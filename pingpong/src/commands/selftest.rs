@@ -1,14 +1,17 @@
-//! `ibv_pingpong selftest`: both ends of every transport on one device.
+//! `ibv_pingpong selftest`: both ends of every transport on each port.
 
-use super::output::print;
+use super::output::{print, print_json};
 use super::{arguments::parse, sim};
-use crate::diagnosis::{PortState, Result};
-use crate::host;
+use crate::diagnosis::{Finding, Kind, Result};
+use crate::facts::Port;
+use crate::host::{self, Network, survey};
 use crate::session::{Connection, Offer, Opened, Prepared};
 use crate::settings::{Config, Settings, Transport};
 use crate::stall_limit::StallLimit;
 use getopts::Options;
+use serde::Serialize;
 use std::ffi::OsString;
+use std::fmt;
 use std::net::Ipv4Addr;
 use std::process::{Command, ExitCode};
 use std::sync::mpsc;
@@ -19,58 +22,104 @@ const EXCHANGES: u32 = 200;
 /// Set in the process that `-d sim0` becomes.
 const RELAUNCHED: &str = "PINGPONG_SELFTEST_ON_SIM";
 
+/// docs/doctor.md describes these fields, which are those of `--json`.
+#[derive(Serialize)]
+struct Verdict {
+    device: String,
+    port: u8,
+    transport: Transport,
+    qps: u32,
+    size: u32,
+    iters: u32,
+    /// `None` if it was not tried, and `error` then says why.
+    passed: Option<bool>,
+    error: Option<String>,
+}
+
 pub fn main(arguments: &[OsString], sim_library: &[u8]) -> Result<ExitCode> {
     let mut options = Options::new();
-    let help = "RDMA device (default: the first); sim0 is the software device";
+    let help = "test this device or interface only; may repeat; sim0 is the software device";
     options.optmulti("d", "ib-dev", help, "DEV");
-    let brief = "Usage: ibv_pingpong selftest [-d DEV]\n\nRuns both ends of every transport on one device, checking every byte.";
+    options.optflagmulti("", "json", "print one JSON object for each port and transport");
+    let brief = "Usage: ibv_pingpong selftest [-d DEV]... [--json]\n\n\
+        Runs both ends of every transport on each port that is up, checking every byte.";
     let Some(matches) = parse(options, brief, arguments, 0)? else {
         return Ok(ExitCode::SUCCESS);
     };
-    let wanted = matches.opt_strs("ib-dev").pop();
-    if wanted.as_deref() == Some("sim0") && std::env::var_os(RELAUNCHED).is_none() {
+    let wanted = matches.opt_strs("ib-dev");
+    if wanted.iter().any(|name| name == "sim0") && std::env::var_os(RELAUNCHED).is_none() {
         let mut again = Command::new("/proc/self/exe");
         return sim::exec(again.arg("selftest").args(arguments).env(RELAUNCHED, "1"), sim_library);
     }
 
-    let adapter = host::open(wanted.as_deref())?;
-    let (ib_port, mtu) = adapter
-        .ports()
-        .min_by_key(|port| port.state != PortState::Active)
-        .map_or((1, 1024), |port| (port.number, port.active_mtu));
-    let stall_limit = StallLimit::from_environment()?;
-
-    print(format_args!(
-        "{}, port {ib_port}\ntransport  QPs  bytes  exchanges  result\n",
-        adapter.name()
-    ));
-    let mut status = ExitCode::SUCCESS;
-    for transport in Transport::ALL {
-        let (device, bind) = (Some(adapter.name()), Some(Ipv4Addr::LOCALHOST.into()));
-        let mut settings = Settings::new(transport);
-        let size = settings.path_mtu().map_or(settings.size.min(mtu), |_| settings.size);
-        // Both ends may share a core, and pollers would then take turns by the time slice.
-        settings =
-            Settings { events: true, check: true, iterations: EXCHANGES, mtu, size, ..settings };
-        let config = Config {
-            settings,
-            device,
-            bind,
-            ib_port,
-            stall_limit,
-            tcp_port: 0,
-            ..Config::new(transport)
+    let (stall_limit, json) = (StallLimit::from_environment()?, matches.opt_present("json"));
+    let (opened, unopened): (Vec<_>, Vec<_>) =
+        host::open_each(&wanted).into_iter().partition(Result::is_ok);
+    let ports = survey::ports(&Vec::from_iter(opened.into_iter().flatten()), &Network::read());
+    let mut status = if ports.is_empty() { ExitCode::FAILURE } else { ExitCode::SUCCESS };
+    for port in &ports {
+        // A spare port fails nothing, while another can stand for the host or for its named device.
+        let stands_in = |other: &Port| {
+            obstacle(other).is_none() && (wanted.is_empty() || other.device == port.device)
         };
-        let row =
-            format!("{transport:<9} {:>4} {:>6} {EXCHANGES:>10}", settings.qps, settings.size);
-        let result = both_ends(config).map_or_else(
-            |error| format!("FAILED: {}", error.in_dialect(transport.dialect()).summary()),
-            |()| "pass".into(),
-        );
-        status = if result == "pass" { status } else { ExitCode::FAILURE };
-        print(format_args!("{row}  {result}\n"));
+        let spare = obstacle(port).is_some() && ports.iter().any(stands_in);
+        if !json {
+            print(format_args!(
+                "{}, port {}\ntransport  QPs  bytes  exchanges  result\n",
+                port.device, port.number
+            ));
+        }
+        for transport in Transport::ALL {
+            let verdict = test(port, transport, stall_limit, spare);
+            if verdict.passed == Some(false) {
+                status = ExitCode::FAILURE;
+            }
+            if json { print_json(verdict) } else { print(verdict) }
+        }
     }
-    Ok(status)
+    let failures = unopened.into_iter().filter_map(Result::err);
+    failures.reduce(|all, next| all.because_all(next.diagnoses().to_vec())).map_or(Ok(status), Err)
+}
+
+fn obstacle(port: &Port) -> Option<Finding> {
+    port.inactive().or(port.iwarp.then(|| Finding::Iwarp { device: port.device.clone() }))
+}
+
+fn test(port: &Port, transport: Transport, stall_limit: StallLimit, spare: bool) -> Verdict {
+    let (defaults, mtu) = (Settings::new(transport), port.active_mtu);
+    let size = defaults.path_mtu().map_or(defaults.size.min(mtu), |_| defaults.size);
+    // Both ends may share a core, and pollers would then take turns by the time slice.
+    let settings =
+        Settings { events: true, check: true, iterations: EXCHANGES, mtu, size, ..defaults };
+    let (device, ib_port, bind) =
+        (Some(port.device.clone()), port.number, Some(Ipv4Addr::LOCALHOST.into()));
+    let config = Config {
+        settings,
+        device,
+        bind,
+        ib_port,
+        stall_limit,
+        tcp_port: 0,
+        ..Config::new(transport)
+    };
+    let ran =
+        obstacle(port).map_or_else(|| both_ends(config), |cause| Err(Kind::Device.because(cause)));
+    let error = ran.err().map(|error| error.in_dialect(transport.dialect()).summary());
+    let passed = (!spare).then_some(error.is_none());
+    let (device, qps) = (port.device.clone(), settings.qps);
+    Verdict { device, port: ib_port, transport, qps, size, iters: EXCHANGES, passed, error }
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let Self { transport, qps, size, iters, .. } = self;
+        write!(out, "{transport:<9} {qps:>4} {size:>6} {iters:>10}  ")?;
+        match (self.passed, &self.error) {
+            (_, None) => writeln!(out, "pass"),
+            (None, Some(why)) => writeln!(out, "not tried: {why}"),
+            (_, Some(why)) => writeln!(out, "FAILED: {why}"),
+        }
+    }
 }
 
 fn both_ends(config: Config) -> Result<()> {

@@ -15,7 +15,7 @@ Measures and diagnoses an RDMA link.
 Commands:
     rc, uc, ud, srq   measure latency, bandwidth and loss: as the server, or as the client of HOST
     doctor            show the devices, and what stands in the way of a run
-    selftest          run both ends of every transport on one device
+    selftest          run both ends of every transport on each device
     sim               run a program with the software device sim0
 
 Options:

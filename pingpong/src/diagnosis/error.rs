@@ -237,7 +237,7 @@ mod tests {
     #[test]
     fn a_peers_text_cannot_drive_the_terminal() {
         let finding = Finding::OtherDevices { devices: vec!["a\x1b[2J\nb\u{202e}".into()] };
-        let shown = r"are: a\u{1b}[2J\u{a}b\u{202e}";
+        let shown = r"are: a\u{1b}[2J\u{a}b\u{202e}, as `ibv_devices` shows";
         assert_eq!(
             Diagnosis::from(finding.clone()).to_string(),
             format!("the devices here {shown}")

@@ -51,7 +51,7 @@ pub enum Finding {
     NoProvider { devices: Vec<String> },
     #[error("to run without RDMA, use the software device: {}", self.advice())]
     TrySim,
-    #[error("the devices here are: {}", .devices.join(", "))]
+    #[error("the devices here are: {}, as {} shows", .devices.join(", "), self.advice())]
     OtherDevices { devices: Vec<String> },
     #[error("check who may read and write the device, with {}", self.advice())]
     DeviceDenied,
@@ -361,6 +361,7 @@ impl Finding {
                 "--device /dev/infiniband"
             }
             Self::NoProvider { .. } => "sudo apt install ibverbs-providers",
+            Self::OtherDevices { .. } => "ibv_devices",
             Self::TrySim => "ibv_pingpong sim -- COMMAND",
             Self::DeviceDenied => "ls -l /dev/infiniband",
             Self::NoDeviceFile { file, .. } => return Some(format!("--device {}", word(file))),

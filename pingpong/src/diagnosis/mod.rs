@@ -1,6 +1,7 @@
 //! Failures and their causes, as plain data. Words come last.
 
 mod circumstances;
+mod defect;
 mod device;
 mod error;
 mod finding;
@@ -11,6 +12,7 @@ mod text;
 mod verb;
 
 pub use circumstances::{Circumstances, Counters, Moved};
+pub use defect::Defect;
 pub use device::{AsyncEvent, End, GidEntry, GidType, Place, PortState, Status};
 pub use error::{Diagnosis, Error, Kind, Result, Side, over_limit};
 pub use finding::{Finding, Progress};

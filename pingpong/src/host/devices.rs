@@ -2,11 +2,12 @@
 
 use super::{Network, Sysfs, survey};
 use crate::diagnosis::{Error, Finding, Kind, LegacyLine, Result};
-use crate::settings::Config;
+use crate::settings::{Config, Transport};
 use crate::verbs::{Adapter, Device, DeviceList};
+use std::collections::BTreeSet;
 
 /// The device list, or why it is empty.
-pub fn list_devices(wanted: Option<&str>) -> Result<DeviceList> {
+fn list_devices(wanted: Option<&str>) -> Result<DeviceList> {
     let missing = || {
         let causes = Sysfs::default().why_none(wanted);
         Error::new(Kind::NoDevice).because_all(causes).because(Finding::TrySim)
@@ -20,7 +21,7 @@ pub fn list_devices(wanted: Option<&str>) -> Result<DeviceList> {
 }
 
 /// The device called `wanted`, or else the first.
-pub fn find_device<'list>(list: &'list DeviceList, wanted: Option<&str>) -> Result<Device<'list>> {
+fn find_device<'list>(list: &'list DeviceList, wanted: Option<&str>) -> Result<Device<'list>> {
     list.iter().find(|device| wanted.is_none_or(|name| device.name() == name)).ok_or_else(|| {
         let names = list.iter().map(Device::name).collect();
         let sysfs = Sysfs::default();
@@ -56,6 +57,31 @@ pub fn open(wanted: Option<&str>) -> Result<Adapter> {
 pub fn open_all() -> Vec<Adapter> {
     let open = |list: DeviceList| list.iter().flat_map(Device::open).collect();
     DeviceList::get().map(open).unwrap_or_default()
+}
+
+/// Each of the `wanted` devices or interfaces once, or else all that the kernel has.
+pub fn open_each(wanted: &[String]) -> Vec<Result<Adapter>> {
+    let open = |name: &String| {
+        open_for(&mut Config { device: Some(name.clone()), ..Config::new(Transport::Rc) })
+    };
+    let mut seen = BTreeSet::new();
+    let is_new = |opened: &Result<Adapter>| {
+        opened.as_ref().map_or(true, |adapter| seen.insert(adapter.name()))
+    };
+    if !wanted.is_empty() {
+        return wanted.iter().map(open).filter(is_new).collect();
+    }
+    let list = match list_devices(None) {
+        Ok(list) => list,
+        Err(error) => return vec![Err(error)],
+    };
+    let (sysfs, listed) = (Sysfs::default(), Vec::from_iter(list.iter().map(Device::name)));
+    let (known, unlisted): (Vec<_>, Vec<_>) =
+        sysfs.devices().into_iter().flatten().partition(|name| listed.contains(name));
+    // The software device is not the kernel's, and hides those that are.
+    let unlisted = unlisted.into_iter().filter(|_| !known.is_empty());
+    let why = |name| Err(Error::new(Kind::NoDevice).because_all(sysfs.why_unlisted(vec![name])));
+    list.iter().map(open_device).chain(unlisted.map(why)).collect()
 }
 
 /// The configured device, or else every one that opens. There is at least one.

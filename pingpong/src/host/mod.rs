@@ -1,5 +1,6 @@
 //! What this host has.
 
+mod card;
 mod counters;
 mod devices;
 mod netlink;
@@ -7,6 +8,6 @@ mod network;
 pub mod survey;
 mod sysfs;
 
-pub use devices::{find_device, list_devices, open, open_all, open_choices, open_device, open_for};
+pub use devices::{open, open_all, open_choices, open_device, open_each, open_for};
 pub use network::Network;
 pub use sysfs::Sysfs;

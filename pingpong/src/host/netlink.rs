@@ -20,6 +20,10 @@ impl<const N: usize> Reply<N> {
         attributes.find(|attribute| attribute.kind_bare() == kind).map(|found| found.value())
     }
 
+    pub fn number(&self, kind: u16) -> Option<u32> {
+        self.attribute(kind)?.try_into().ok().map(u32::from_ne_bytes)
+    }
+
     /// The header's word at this offset.
     pub fn word(&self, offset: usize) -> u32 {
         u32::from_ne_bytes(std::array::from_fn(|byte| self.header[offset + byte]))

@@ -1,8 +1,10 @@
 //! This namespace's interfaces, their addresses, and the routes through them.
 
 use super::netlink::{self, Reply};
+use super::sysfs::text;
+use crate::causes::gid::is_link_local;
 use crate::diagnosis::GidEntry;
-use crate::facts::Interface;
+use crate::facts::{Interface, Wiring};
 use ipnet::IpNet;
 use netlink_packet_core::{DefaultNla, Emitable, parse_ip, parse_string};
 use std::io;
@@ -18,6 +20,7 @@ pub struct Link {
     pub interface: Interface,
     /// On IPoIB, the port's GUID.
     pub guid: Option<u64>,
+    master: Option<u32>,
 }
 
 pub struct Network {
@@ -37,6 +40,35 @@ impl Network {
 
     pub fn link(&self, name: &str) -> Option<&Link> {
         self.links.iter().find(|link| link.interface.name == name)
+    }
+
+    pub fn wiring(&self) -> Vec<Wiring> {
+        let up = self.links.iter().filter(|link| link.interface.up);
+        let all =
+            up.flat_map(|link| link.interface.addresses.iter().map(move |&subnet| (link, subnet)));
+        let wire = |(link, subnet): (&Link, IpNet)| {
+            let Link { index, master, .. } = *link;
+            let interface = link.interface.name.clone();
+            let is_set = |setting: &str| {
+                let value =
+                    |scope: &str| text(format!("/proc/sys/net/ipv4/conf/{scope}/{setting}").into());
+                ["all", &interface].into_iter().any(|scope| value(scope).as_deref() != Some("0"))
+            };
+            let answers_for_others = !is_set("arp_ignore") && !is_set("arp_filter");
+            // A VRF's traffic is bound to it, which this lookup is not.
+            let leaves_by = master.is_none().then(|| self.way_to_neighbour(subnet)).flatten();
+            Wiring { interface, index, subnet, master, answers_for_others, leaves_by }
+        };
+        all.filter(|(_, subnet)| subnet.addr().is_ipv4() && !is_link_local(subnet.addr()))
+            .map(wire)
+            .collect()
+    }
+
+    fn way_to_neighbour(&self, subnet: IpNet) -> Option<String> {
+        let own = || self.links.iter().flat_map(|link| &link.interface.addresses);
+        let neighbour = subnet.hosts().find(|host| own().all(|own| own.addr() != *host))?;
+        let index = route(subnet.addr(), neighbour, None).ok()?.first()?.number(libc::RTA_OIF)?;
+        self.links.iter().find(|link| link.index == index).map(|link| link.interface.name.clone())
     }
 
     /// As `facts::Routes`. Only the kernel's own "no" counts as one.
@@ -70,7 +102,7 @@ fn link(reply: &LinkReply, addresses: &[AddressReply]) -> Option<Link> {
     // IPoIB's hardware address is a QP number and the port's GID.
     let hardware = reply.attribute(libc::IFLA_ADDRESS).filter(|bytes| bytes.len() == 20);
     let guid = hardware.and_then(|bytes| bytes.last_chunk()).copied().map(u64::from_be_bytes);
-    Some(Link { index, interface, guid })
+    Some(Link { index, interface, guid, master: reply.number(libc::IFLA_MASTER) })
 }
 
 /// The lookup that the kernel's RDMA core makes, with every rule and table.

@@ -14,7 +14,7 @@ pub fn port(adapter: &Adapter, number: u8, network: &Network) -> VerbResult<Port
     adapter.port(number).map(|port| describe(adapter, port, network))
 }
 
-fn describe(adapter: &Adapter, port: verbs::Port, network: &Network) -> Port {
+pub fn describe(adapter: &Adapter, port: verbs::Port, network: &Network) -> Port {
     let verbs::Port { number, state, ethernet, lid, active_mtu, .. } = port;
     let (mut gids, mut interfaces) = (adapter.gids(number).unwrap_or_default(), Vec::new());
     for entry in &mut gids {

@@ -1,0 +1,171 @@
+//! Examining the host. docs/doctor.md describes these fields, which are those of `--json`.
+
+use crate::causes::checkup::{self, Expected, Inspected};
+use crate::causes::gid;
+use crate::commands::flags::flags_of;
+use crate::diagnosis::{Counters, Defect, Error, Finding, GidEntry, PortState, Result, printable};
+use crate::facts::{Card, Interface};
+use crate::host::{self, Network, Sysfs, survey};
+use crate::settings::{Config, Transport};
+use crate::verbs::{Adapter, Port};
+use crate::{endpoint, locked_memory, os};
+use serde::Serialize;
+use std::collections::BTreeMap;
+
+/// Below this, anything but the smallest runs will fail.
+const LITTLE_LOCKED_MEMORY: u64 = 1 << 20;
+pub const FLAGS: [&str; 7] = ["-o", "-O", "-P", "-t", "-j", "-N", "-U"];
+
+#[derive(Default, Serialize)]
+pub struct HostReport {
+    pub host: String,
+    pub ready: bool,
+    #[serde(skip)]
+    pub as_expected: bool,
+    pub locked_memory_bytes: Option<u64>,
+    pub devices: Vec<DeviceReport>,
+    pub problems: Vec<Problem>,
+    #[serde(skip)]
+    inspected: Vec<Inspected>,
+}
+
+#[derive(Serialize)]
+pub struct DeviceReport {
+    pub name: String,
+    #[serde(flatten)]
+    pub card: Card,
+    pub transports: Vec<Transport>,
+    pub flags: BTreeMap<&'static str, bool>,
+    pub ports: Vec<PortReport>,
+}
+
+#[derive(Serialize)]
+pub struct PortReport {
+    pub port: u8,
+    pub state: PortState,
+    pub link: &'static str,
+    pub lid: u16,
+    pub gbit_per_s: Option<f64>,
+    pub active_mtu: u32,
+    pub max_mtu: u32,
+    pub gids: Vec<GidEntry>,
+    pub chosen_gid_index: Option<u32>,
+    pub interfaces: Vec<Interface>,
+    /// Those that are not zero.
+    pub counters: Option<Counters>,
+}
+
+#[derive(PartialEq, Serialize)]
+pub struct Problem {
+    pub code: String,
+    pub problem: String,
+    pub command: String,
+}
+
+impl Problem {
+    fn new(cause: &(impl Serialize + ToString), command: String) -> Self {
+        let code = serde_json::json!(cause)["code"].as_str().unwrap_or_default().into();
+        Self { code, problem: printable(&cause.to_string()), command }
+    }
+}
+
+/// Whether the device gives what a run with `flag` needs. Only trying tells, for most of it.
+fn attempt(adapter: &Adapter, transport: Transport, flag: &str) -> Result<()> {
+    let mut config = Config::new(transport);
+    config.settings.size = 256;
+    config.settings.qps = 1;
+    config.settings.features.odp = flag == "-P";
+    for found in flags_of(transport).filter(|found| flag.ends_with(found.short)) {
+        found.switch_on(&mut config);
+    }
+    let regions = endpoint::create_regions(adapter, &config)?;
+    if flag == "-P" {
+        regions.prefetch()?;
+    }
+    endpoint::create_queues(regions, endpoint::pingpong_shape(&config), transport).map(drop)
+}
+
+impl HostReport {
+    /// Of the `wanted` devices, or else of all.
+    pub fn gather(wanted: &[String], expected: &Expected) -> Self {
+        let (host, [locked_memory_bytes, _]) = (os::host_name(), os::locked_memory_limits());
+        let (mut report, network) =
+            (Self { host, locked_memory_bytes, ..Self::default() }, Network::read());
+        let mut all_open = true;
+        for opened in host::open_each(wanted) {
+            all_open &= opened.is_ok();
+            match opened {
+                Ok(adapter) => report.examine(&adapter, &network),
+                Err(error) => report.add_failure(&error),
+            }
+        }
+        report.ready &= all_open || wanted.is_empty();
+        if let Some((limit, remedy)) =
+            locked_memory::limit().filter(|(limit, _)| *limit < LITTLE_LOCKED_MEMORY)
+        {
+            report.problems.retain(|problem| problem.code != "locked_memory");
+            report.add(&Finding::LittleLockedMemory { limit, remedy });
+        }
+        let unmet = expected.unmet(report.devices.len(), &report.inspected);
+        report.as_expected = unmet.is_empty();
+        let defects = checkup::defects(&report.inspected, &network.wiring());
+        let problem = |defect: Defect| Problem::new(&defect, defect.command());
+        report.problems.extend(defects.into_iter().chain(unmet).map(problem));
+        report
+    }
+
+    fn add(&mut self, finding: &Finding) {
+        let problem = Problem::new(finding, finding.command().unwrap_or("sudo dmesg".into()));
+        if !self.problems.contains(&problem) {
+            self.problems.push(problem);
+        }
+    }
+
+    fn add_failure(&mut self, error: &Error) {
+        error.findings().for_each(|finding| self.add(finding));
+    }
+
+    fn examine(&mut self, adapter: &Adapter, network: &Network) {
+        let (name, iwarp, sysfs) = (adapter.name(), adapter.is_iwarp(), Sysfs::default());
+        let attempts = Transport::ALL.map(|kind| attempt(adapter, kind, "").map(|()| kind));
+        let transports = Vec::from_iter(attempts.iter().flatten().copied().filter(|_| !iwarp));
+        if iwarp {
+            self.add(&Finding::Iwarp { device: adapter.name() });
+        } else if let (true, Err(error)) = (transports.is_empty(), &attempts[0]) {
+            self.add_failure(error);
+        }
+        let (card, mut ports) = (sysfs.card(&name), Vec::new());
+        for found @ Port { number, state, ethernet, lid, active_mtu, max_mtu, .. } in
+            adapter.ports()
+        {
+            let port = survey::describe(adapter, found, network);
+            let chosen = gid::choose(&port, None, None, &|_, _| true).filter(|_| ethernet);
+            let gidless = ethernet && chosen.is_none() && !iwarp;
+            if let Some(finding) = port.inactive().or(gidless.then_some(Finding::NoGids)) {
+                self.add(&finding);
+            }
+            self.ready |= port.is_active() && !gidless && !transports.is_empty();
+            let gbit_per_s = sysfs.gbit_per_s(&name, number).filter(|_| port.is_active());
+            let mut counters = sysfs.counters(&name, number);
+            if let Some(counters) = &mut counters {
+                counters.retain(|_, count| *count > 0);
+            }
+            ports.push(PortReport {
+                port: number,
+                state,
+                link: if ethernet { "Ethernet" } else { "InfiniBand" },
+                lid,
+                gbit_per_s,
+                active_mtu,
+                max_mtu,
+                gids: port.gids.clone(),
+                chosen_gid_index: chosen.map(|entry| entry.index),
+                interfaces: port.interfaces.clone(),
+                counters,
+            });
+            self.inspected.push(Inspected { port, card: card.clone(), gbit_per_s });
+        }
+        let flags = FLAGS.map(|flag| (flag, attempt(adapter, Transport::Rc, flag).is_ok())).into();
+        self.devices.push(DeviceReport { name, card, transports, flags, ports });
+    }
+}

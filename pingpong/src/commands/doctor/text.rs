@@ -1,0 +1,92 @@
+//! The doctor's report, for people.
+
+use super::report::{DeviceReport, FLAGS, HostReport, PortReport, Problem};
+use crate::causes::counters::meaning;
+use crate::diagnosis::{GidEntry, printable};
+use crate::facts::Pcie;
+use std::fmt;
+
+impl fmt::Display for HostReport {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        self.devices.iter().try_for_each(|device| device.fmt(out))?;
+        let limit = self.locked_memory_bytes.map(|limit| format!("{} KiB", limit / 1024));
+        writeln!(out, "locked memory: {}", limit.as_deref().unwrap_or("unlimited"))?;
+        for Problem { code, problem, .. } in &self.problems {
+            match code.as_str() {
+                "try_sim" => writeln!(out, "hint: {problem}")?,
+                _ => writeln!(out, "problem: {problem} [{code}]")?,
+            }
+        }
+        match (self.ready, self.problems.len()) {
+            (false, _) => writeln!(out, "No pingpong can run here."),
+            (true, 0) => writeln!(out, "A pingpong can run here."),
+            (true, 1) => writeln!(out, "A pingpong can run here, but there is a problem."),
+            (true, count) => {
+                writeln!(out, "A pingpong can run here, but there are {count} problems.")
+            }
+        }
+    }
+}
+
+impl fmt::Display for DeviceReport {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let Self { name, card, transports, flags, ports } = self;
+        writeln!(out, "{}", printable(name))?;
+        if let Some(version) = &card.firmware {
+            writeln!(out, "  firmware: {}", printable(version))?;
+        }
+        if let Some(Pcie { address, lanes, max_lanes, gt_per_s, max_gt_per_s }) = &card.pcie {
+            let speed = format!("{gt_per_s} of a possible {max_gt_per_s} GT/s");
+            writeln!(
+                out,
+                "  PCIe slot {address}: {lanes} of the card's {max_lanes} lanes, each at {speed}"
+            )?;
+        }
+        if let Some(node) = card.numa_node {
+            writeln!(out, "  nearest cores and memory: NUMA node {node}")?;
+        }
+        let list =
+            |items: Vec<&str>| if items.is_empty() { "none".into() } else { items.join(" ") };
+        let (working, failing) = FLAGS.into_iter().partition(|flag| flags[flag]);
+        writeln!(out, "  transports: {}", list(transports.iter().map(|one| one.name()).collect()))?;
+        writeln!(out, "  flags that work: {}; that do not: {}", list(working), list(failing))?;
+        ports.iter().try_for_each(|port| port.fmt(out))
+    }
+}
+
+impl fmt::Display for PortReport {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let Self { port, state, link, lid, active_mtu, max_mtu, .. } = self;
+        let ethernet = *link == "Ethernet";
+        let lid = if ethernet { String::new() } else { format!(", LID {lid}") };
+        let rate = self.gbit_per_s.map(|rate| format!(", {rate} Gbit/s")).unwrap_or_default();
+        writeln!(
+            out,
+            "  port {port}: {state}, {link}{lid}{rate}, MTU {active_mtu} of at most {max_mtu}"
+        )?;
+        for GidEntry { index, gid, kind, interface } in &self.gids {
+            let unnamed = if ethernet { "(another namespace's)" } else { "" };
+            let (kind, interface) =
+                (kind.to_string(), printable(interface.as_deref().unwrap_or(unnamed)));
+            let mark = if self.chosen_gid_index == Some(*index) {
+                "<- first choice without -g"
+            } else {
+                ""
+            };
+            let line = format!("    GID {index:<3} {kind:<10} {gid:<28} {interface:<8} {mark}");
+            writeln!(out, "{}", line.trim_end())?;
+        }
+        for interface in self.interfaces.iter().filter(|_| !ethernet) {
+            let addresses =
+                String::from_iter(interface.addresses.iter().map(|own| format!(" {own}")));
+            writeln!(out, "    IP over InfiniBand: {}{addresses}", printable(&interface.name))?;
+        }
+        let Some(counters) = &self.counters else { return Ok(()) };
+        let none = if counters.is_empty() { " none" } else { "" };
+        writeln!(out, "    errors since the counters were last reset:{none}")?;
+        for (name, count) in counters {
+            writeln!(out, "      {name} {count}: {}", meaning(name).unwrap_or_default())?;
+        }
+        Ok(())
+    }
+}
