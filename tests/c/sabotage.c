@@ -5,6 +5,7 @@
  *   no-uc      the device has no UC
  *   tiny-cq    a CQ has one entry, whatever was asked for
  *   slow-start a QP takes a second to reach RTS
+ *   slow-rtr   a QP takes a while to begin receiving
  *   no-ipv6    the kernel has no IPv6
  *   open-once  the device cannot be opened a second time
  *   corrupt    the tenth request with a payload carries wrong bytes
@@ -122,6 +123,8 @@ int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 {
 	if (asked("iwarp") && attr->qp_state == IBV_QPS_RTR)
 		return EINVAL;
+	if (asked("slow-rtr") && attr->qp_state == IBV_QPS_RTR)
+		usleep(300000);
 	if (asked("slow-start") && attr->qp_state == IBV_QPS_RTS)
 		sleep(1);
 	return fails() ? ENOMEM : REAL(ibv_modify_qp)(qp, attr, mask);

@@ -152,6 +152,17 @@ fn a_device_that_cannot_do_it_is_named() {
     }
 }
 
+/// One side loses a message on a sound link, and the other is slow to ready its QPs.
+#[test]
+fn probes_find_no_fault_in_a_sound_path() {
+    for faults in [["swallow", "slow-rtr"], ["slow-rtr", "swallow"]] {
+        let [server, client] = faults.map(|fault| side("ud", "").impatient().sabotaged(fault));
+        for run in pair(server, client) {
+            run.fails(&["pass both ways\n", "was probably lost"]);
+        }
+    }
+}
+
 #[test]
 fn a_cq_overrun_is_reported() {
     let [server, _] = pair(side("srq", "").sabotaged("tiny-cq"), side("srq", ""));

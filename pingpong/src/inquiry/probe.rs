@@ -67,9 +67,15 @@ pub fn run(
         _ => None,
     })?;
     let Some((mut prober, remote)) = prober.zip(remote) else { return Ok(None) };
-    let sent = prober.send(remote);
-    peer.send(&Message::Ready {});
-    peer.expect_by(deadline, |message| matches!(message, Message::Ready {}).then_some(()))?;
+    let mut barrier = || {
+        peer.send(&Message::Ready {});
+        peer.expect_by(deadline, |message| matches!(message, Message::Ready {}).then_some(()))
+    };
+    // A QP drops whatever comes before it is connected.
+    let connected = prober.connect(remote);
+    barrier()?;
+    let sent = connected.and_then(|()| prober.send());
+    barrier()?;
     let theirs = sent.and_then(|()| prober.collect()).ok();
     peer.send(&Message::Probed { arrived: theirs });
     let ours = peer.expect_by(deadline, |message| match message {
@@ -84,13 +90,15 @@ impl Prober {
         self.port.record(self.queues.qp_numbers().next().unwrap_or_default(), 0)
     }
 
-    /// The sizes take turns, so that a burst of losses falls on all alike.
-    fn send(&mut self, remote: Record) -> Result<()> {
+    fn connect(&mut self, remote: Record) -> Result<()> {
         let (settings, source) = (self.settings, self.port.source());
-        self.queues.connect(
-            0,
-            &Destination { settings, source, send_psn: 0, remote, reads_in_flight: 1 },
-        )?;
+        let to = Destination { settings, source, send_psn: 0, remote, reads_in_flight: 1 };
+        Ok(self.queues.connect(0, &to)?)
+    }
+
+    /// The sizes take turns, so that a burst of losses falls on all alike.
+    fn send(&mut self) -> Result<()> {
+        let settings = self.settings;
         for copy in 0..COPIES {
             for (index, &size) in (0..).zip(sizes(settings.size)) {
                 let span = Span::first_payload(&settings).first(size);
