@@ -98,6 +98,14 @@ fn a_firewall_is_suspected_only_when_nothing_passes() {
 }
 
 #[test]
+fn a_traffic_class_that_the_fabric_drops_is_named() {
+    let _filters = [1, 2].map(|host| dropping(host, &["ip tos 0x68 0xfc"]));
+    for run in across(side(tool("rc"), ""), side(tool("rc"), "--tclass 106"), RAIL1) {
+        guesses_nothing(run.fails(&["and not with --tclass 106"]));
+    }
+}
+
+#[test]
 fn against_an_original_the_causes_that_remain_are_told_apart() {
     let against = |theirs: &str, flags: &str| {
         let (_server, port) = serve_on_host2(side(original("rc"), theirs).under("timeout 8"));

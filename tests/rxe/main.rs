@@ -194,6 +194,7 @@ fn what_a_container_lacks_is_named() {
         assert!(!run.stderr.contains("install") && !run.stderr.contains("modprobe"), "{run}");
     }
     in_container(only_rxe0, tool("doctor")).passes().prints(&["uverbs1` [no_device_file]"]);
+    in_container(only_rxe0, tool("selftest")).passes().says(&["note: the kernel has rxe1"]);
 }
 
 #[test]

@@ -72,6 +72,9 @@ impl Source<'_> {
         let entry = self.entry().filter(|_| self.port.ethernet)?;
         let (local, interface) = (entry.gid, entry.interface.clone());
         match gid::reach(self.port, entry, remote, routes) {
+            _ if unresolved && interface.is_some() && self.port.subnet(entry).is_none() => {
+                Some(Finding::UnassignedGid { entry: entry.clone() })
+            }
             Reach::NoRoute => Some(Finding::NoRoute { local, remote }),
             reach => unresolved.then_some(Finding::NoNeighbour {
                 interface,
@@ -147,6 +150,18 @@ mod tests {
             let words = found.map(|finding| finding.to_string()).unwrap_or_default();
             assert!(words.contains(expected) && words.is_empty() == expected.is_empty(), "{words}");
         }
+    }
+
+    #[test]
+    fn a_default_gid_that_the_interface_lacks_is_no_fault_of_the_cable() {
+        let mut port = roce("rxe0", "e=fe80::1/64");
+        port.interfaces[0].addresses.clear();
+        let found = Source { port: &port, gid_index: Some(0) }.route_flaw(
+            gid("fe80::2"),
+            true,
+            &routes(""),
+        );
+        assert_eq!(code(&found), "unassigned_gid");
     }
 
     #[test]

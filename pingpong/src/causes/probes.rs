@@ -20,6 +20,8 @@ pub fn sizes(largest: u32) -> &'static [u32] {
 pub struct Probed {
     /// The client's, and the server's.
     pub places: [Place; 2],
+    /// It had traffic class and service level 0, unlike the run.
+    pub unmarked: bool,
     pub largest: u32,
     /// Of what each of them sent.
     pub arrived: [Arrivals; 2],
@@ -105,7 +107,11 @@ impl Probed {
     }
 
     /// For a path that carries the run, in place of the ends that it was `using`.
-    pub fn advice(&self, using: [&End; 2]) -> Finding {
+    pub fn advice(&self, settings: &Settings, using: [&End; 2]) -> Finding {
+        if self.unmarked {
+            let Settings { traffic_class, service_level, .. } = *settings;
+            return Finding::ClassDropped { traffic_class, service_level };
+        }
         let [client, server] = self.places.clone();
         let moves = [client.end != *using[0], server.end != *using[1]];
         Finding::OtherPath { client, server, moves }
@@ -128,7 +134,12 @@ mod tests {
                 digits.as_bytes().get(at).map_or(0, |digit| digit - b'0')
             }))
         };
-        Probed { places, largest: SIZES[there.len() - 1], arrived: [there, back].map(count) }
+        Probed {
+            places,
+            unmarked: false,
+            largest: SIZES[there.len() - 1],
+            arrived: [there, back].map(count),
+        }
     }
 
     fn settings(transport: Transport, size: u32, mtu: u32) -> Settings {
@@ -188,7 +199,8 @@ mod tests {
             ([other, same], "; use -d mlx5_0 -g 0 on the client"),
             ([other, other], "; use -d mlx5_0 -g 0 on the client and -d mlx5_0 -g 0 on the server"),
         ] {
-            assert!(path.advice(using).to_string().ends_with(expected), "{}", path.advice(using));
+            let advice = path.advice(&Settings::default(), using).to_string();
+            assert!(advice.ends_with(expected), "{advice}");
         }
     }
 }

@@ -1,6 +1,6 @@
 //! `ibv_pingpong selftest`: both ends of every transport on each port.
 
-use super::output::{print, print_json};
+use super::output::{self, print, print_json};
 use super::{arguments::parse, sim};
 use crate::diagnosis::{Finding, Kind, Result};
 use crate::facts::Port;
@@ -78,7 +78,13 @@ pub fn main(arguments: &[OsString], sim_library: &[u8]) -> Result<ExitCode> {
         }
     }
     let failures = unopened.into_iter().filter_map(Result::err);
-    failures.reduce(|all, next| all.because_all(next.diagnoses().to_vec())).map_or(Ok(status), Err)
+    match failures.reduce(|all, next| all.because_all(next.diagnoses().to_vec())) {
+        Some(error) if ports.is_empty() || !wanted.is_empty() => return Err(error),
+        // A container is often shown more devices than it was given.
+        Some(error) => error.diagnoses().iter().cloned().for_each(output::note),
+        None => {}
+    }
+    Ok(status)
 }
 
 fn obstacle(port: &Port) -> Option<Finding> {

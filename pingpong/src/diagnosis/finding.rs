@@ -126,10 +126,16 @@ pub enum Finding {
         Vec::from_iter(.usable.iter().map(GidEntry::to_string)).join(", "),
         if *.more { ", more, which `ibv_pingpong doctor` lists" } else { "" })]
     UnusableGid { index: Option<u32>, usable: Vec<GidEntry>, more: bool },
-    #[error("the port's GID table is empty; give its interface an address with {}", self.advice())]
+    #[error("the port's GID table is empty; its interface, which {} shows, needs an address in this \
+        network namespace", self.advice())]
     NoGids,
     #[error("this network namespace has no address on the port, so GID {entry} is another's")]
     ForeignGid { entry: GidEntry },
+    #[error(
+        "GID {entry} comes from the MAC, and its interface lacks that address; leave out -g, or give \
+        the interface an address"
+    )]
+    UnassignedGid { entry: GidEntry },
     #[error("the peer sent no GID, which RoCE needs; give the peer a usable -g")]
     PeerWithoutGid,
     #[error("our GID {local} and the peer's {remote} are different kinds of address; {}",
@@ -294,6 +300,11 @@ pub enum Finding {
     })]
     OtherPath { client: Place, server: Place, moves: [bool; 2] },
     #[error(
+        "probes pass with traffic class and service level 0, and not with --tclass {traffic_class} \
+        -l {service_level}; check the switches' QoS, or leave those out"
+    )]
+    ClassDropped { traffic_class: u8, service_level: u8 },
+    #[error(
         "a uc QP has stopped taking writes, as Soft-RoCE's does for good once one has lost its last \
         packet; to count losses, keep -s within -m, or use --op send"
     )]
@@ -381,7 +392,7 @@ impl Finding {
             }
             Self::PortNotActive { state: PortState::Down, .. } => "ibstat",
             Self::PortNotActive { .. } => "sudo systemctl start opensm",
-            Self::NoGids => "sudo ip address add ADDRESS dev INTERFACE",
+            Self::NoGids => "rdma link",
             _ => return None,
         }))
     }
@@ -392,7 +403,14 @@ impl Finding {
         matches!(
             self,
             PortNotActive { .. } | LinkLayers { .. } | NoRoute { .. } | NoNeighbour { .. }
-        ) || matches!(self, UnusableGid { .. } | NoGids | PeerWithoutGid | GidFamilies { .. })
+        ) || matches!(
+            self,
+            UnusableGid { .. }
+                | UnassignedGid { .. }
+                | NoGids
+                | PeerWithoutGid
+                | GidFamilies { .. }
+        )
     }
 
     fn advice(&self) -> String {

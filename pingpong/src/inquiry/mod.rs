@@ -13,6 +13,7 @@ use crate::facts::Survey;
 use crate::host::{self, Network, survey};
 use crate::peer::{Control, Deadline, Message, Peer};
 use crate::run::Role;
+use crate::settings::Settings;
 use crate::verbs::Adapter;
 use std::time::Duration;
 
@@ -79,15 +80,20 @@ impl Inquiry<'_> {
         let in_use = (!obstructed).then(|| [client.using.clone(), server.using.clone()]);
         let others =
             pairing::alternatives(client, server, &|from: &GidEntry, to| network.routes(from, to));
-        for ends in in_use.into_iter().chain(others) {
+        let marked = self.own.settings.traffic_class != 0 || self.own.settings.service_level != 0;
+        let unmarked = in_use.clone().filter(|_| marked);
+        let paths = [(in_use, false), (unmarked, true)]
+            .into_iter()
+            .chain(others.into_iter().map(|ends| (Some(ends), false)));
+        for (ends, unmarked) in paths.filter_map(|(ends, unmarked)| Some((ends?, unmarked))) {
             let settled = self.probed.last().is_some_and(|last| {
                 last.carries(&self.own.settings) || is_in_use(last, &sides) && !last.is_dead()
             });
             if settled || self.deadline.left() < Some(LONGEST_PROBE) {
                 break;
             }
-            self.control.send(&Message::Probe { ends: ends.clone() });
-            if self.probe(&sides, &ends).is_err() {
+            self.control.send(&Message::Probe { ends: ends.clone(), unmarked });
+            if self.probe(&sides, &ends, unmarked).is_err() {
                 break;
             }
         }
@@ -98,15 +104,17 @@ impl Inquiry<'_> {
         let client = self.control.hear_survey(&self.deadline)?;
         let sides = [client, self.survey(&Network::read())];
         self.control.tell_survey(&sides[1]);
-        while let Ok(Message::Probe { ends }) = self.control.expect_by(&self.deadline, Some) {
-            if self.deadline.has_passed() || self.probe(&sides, &ends).is_err() {
+        while let Ok(Message::Probe { ends, unmarked }) =
+            self.control.expect_by(&self.deadline, Some)
+        {
+            if self.deadline.has_passed() || self.probe(&sides, &ends, unmarked).is_err() {
                 break;
             }
         }
         Ok(sides)
     }
 
-    fn probe(&mut self, sides: &[Survey; 2], ends: &[End; 2]) -> Result<()> {
+    fn probe(&mut self, sides: &[Survey; 2], ends: &[End; 2], unmarked: bool) -> Result<()> {
         let (here, mut end) = match self.role {
             Role::Client => (0, ends[0].clone()),
             Role::Server => (1, ends[1].clone()),
@@ -121,14 +129,17 @@ impl Inquiry<'_> {
         let mtus =
             [0, 1].map(|side| sides[side].port(&ends[side]).map_or(0, |port| port.active_mtu));
         let largest = mtus[0].min(mtus[1]);
+        let run = self.own.settings;
+        let settings =
+            if unmarked { Settings { traffic_class: 0, service_level: 0, ..run } } else { run };
         let adapter = self.adapters.iter().find(|adapter| adapter.name() == end.device);
-        let queues = adapter
-            .and_then(|adapter| probe::open(adapter, &end, &self.own.settings, largest).ok());
+        let queues =
+            adapter.and_then(|adapter| probe::open(adapter, &end, &settings, largest).ok());
         let fate = probe::run(self.control, &self.deadline, queues)?;
         let places = [0, 1].map(|side| sides[side].place(&ends[side]));
         if let (Some(mut arrived), [Some(client), Some(server)]) = (fate, places) {
             arrived.rotate_left(here);
-            self.probed.push(Probed { places: [client, server], largest, arrived });
+            self.probed.push(Probed { places: [client, server], unmarked, largest, arrived });
         }
         Ok(())
     }
@@ -142,11 +153,11 @@ impl Inquiry<'_> {
         let verdict = |path: &&Probed| {
             path.verdict(settings, !share_a_subnet(path) && other.is_some_and(share_a_subnet))
         };
-        let advice = other.map(|path| path.advice([&client.using, &server.using]));
+        let advice = other.map(|path| path.advice(settings, [&client.using, &server.using]));
         in_use.first().map(verdict).into_iter().chain(advice).collect()
     }
 }
 
 fn is_in_use(path: &Probed, sides: &[Survey; 2]) -> bool {
-    path.places.iter().zip(sides).all(|(place, side)| place.end == side.using)
+    !path.unmarked && path.places.iter().zip(sides).all(|(place, side)| place.end == side.using)
 }

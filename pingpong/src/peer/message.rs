@@ -44,6 +44,8 @@ pub enum Message {
     /// The client's end and the server's.
     Probe {
         ends: [End; 2],
+        /// With traffic class and service level 0, in place of the run's.
+        unmarked: bool,
     },
     /// What came of the peer's probe, if this side could take its part.
     Probed {
