@@ -36,11 +36,7 @@ fn find_device<'list>(list: &'list DeviceList, wanted: Option<&str>) -> Result<D
 
 pub fn open_device(device: Device) -> Result<Adapter> {
     device.open().map_err(|error| {
-        let denied = match error.errno {
-            libc::EACCES => Some(Finding::DeviceDenied),
-            libc::EPERM => Some(Finding::DeviceWithheld),
-            _ => None,
-        };
+        let denied = Sysfs::default().why_unopened(&device.name());
         Kind::Device
             .because(error.into())
             .because_all(denied)

@@ -5,6 +5,8 @@ use crate::diagnosis::Finding;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+const VERBS_CLASS: &str = "sys/class/infiniband_verbs";
+
 pub struct Sysfs(pub PathBuf);
 
 impl Default for Sysfs {
@@ -62,22 +64,32 @@ impl Sysfs {
 
     /// Why libibverbs does not list these devices, which the kernel has.
     pub fn why_unlisted(&self, devices: Vec<String>) -> Vec<Finding> {
-        let class = self.0.join("sys/class/infiniband_verbs");
-        let Some(nodes) = names(&class) else { return vec![Finding::NoUverbs { devices }] };
-        if !self.0.join("dev/infiniband").exists() {
+        if !self.0.join(VERBS_CLASS).exists() {
+            return vec![Finding::NoUverbs { devices }];
+        } else if !self.0.join("dev/infiniband").exists() {
             return vec![Finding::NoDeviceFiles { devices }];
         }
         let why = |device: String| {
-            let is_its =
-                |node: &&String| text(class.join(node).join("ibdev")).as_ref() == Some(&device);
-            match nodes.iter().find(is_its).map(|node| format!("dev/infiniband/{node}")) {
-                Some(file) if !self.0.join(&file).exists() => {
-                    Finding::NoDeviceFile { device, file: format!("/{file}") }
-                }
-                _ => Finding::NoProvider { devices: vec![device] },
-            }
+            self.why_unopened(&device).unwrap_or(Finding::NoProvider { devices: vec![device] })
         };
         devices.into_iter().map(why).collect()
+    }
+
+    /// libibverbs tries a second path after the device's file, and reports the errno of that one.
+    pub fn why_unopened(&self, device: &str) -> Option<Finding> {
+        let class = self.0.join(VERBS_CLASS);
+        let is_its =
+            |node: &String| text(class.join(node).join("ibdev")).as_deref() == Some(device);
+        let file = format!("dev/infiniband/{}", names(&class)?.into_iter().find(is_its)?);
+        let opened = fs::File::options().read(true).write(true).open(self.0.join(&file));
+        match opened.err()?.raw_os_error()? {
+            libc::EACCES => Some(Finding::DeviceDenied),
+            libc::EPERM => Some(Finding::DeviceWithheld),
+            libc::ENOENT | libc::ENXIO => {
+                Some(Finding::NoDeviceFile { device: device.into(), file: format!("/{file}") })
+            }
+            _ => None,
+        }
     }
 }
 
