@@ -16,7 +16,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
                 Ok(None) => break,
                 Ok(Some(Message::Hello(hello))) => drop(hello.settings.validate()),
                 Ok(Some(Message::Failed(failure))) => {
-                    assert!(failure.diagnoses("peer").all(|one| one.to_string().bytes().all(|byte| (b' '..=b'~').contains(&byte))));
+                    assert!(failure.diagnoses("peer").all(|one| one.to_string().chars().all(|shown| matches!(shown, ' '..='~' | 'µ'))));
                 }
                 Ok(Some(message)) => {
                     let mut again = Decoder::default();

@@ -39,7 +39,16 @@ pub fn print_json(body: impl Serialize) {
         body: T,
     }
     // By way of a value, whose keys are sorted.
-    print(format_args!("{}\n", serde_json::json!(Versioned { schema: 1, body })));
+    print(ascii(&serde_json::json!(Versioned { schema: 1, body }).to_string()) + "\n");
+}
+
+/// The same JSON, with nothing in a peer's names that a terminal would act on.
+fn ascii(json: &str) -> String {
+    let shown = |unit: u16| match u8::try_from(unit) {
+        Ok(byte @ ..0x7f) => char::from(byte).to_string(),
+        _ => format!("\\u{unit:04x}"),
+    };
+    json.encode_utf16().map(shown).collect()
 }
 
 pub fn print_json_error(error: &Error) {
@@ -96,4 +105,12 @@ pub fn exit_status(outcome: Result<ExitCode>) -> ExitCode {
         os::die_of_broken_pipe();
     }
     status
+}
+
+#[test]
+fn json_is_ascii_and_keeps_its_value() {
+    let value = serde_json::json!({"host": "a\u{9b}\u{202e}µ😀\x1b\x7f"});
+    let shown = ascii(&value.to_string());
+    assert!(shown.bytes().all(|byte| byte.is_ascii_graphic()), "{shown}");
+    assert_eq!(serde_json::from_str::<serde_json::Value>(&shown).unwrap(), value);
 }

@@ -250,6 +250,15 @@ mod tests {
     }
 
     #[test]
+    fn microseconds_keep_their_unit() {
+        let slow = Finding::SlowerThanLimit { size: 8, p99_ns: 2500, allowed_ns: 2000 };
+        assert_eq!(
+            Kind::Limit.because(slow).summary(),
+            "p99 is 2.5µs at size 8, and --max-p99 allows 2µs"
+        );
+    }
+
+    #[test]
     fn the_originals_lines_come_last_and_in_their_dialect() {
         let error = Error::rule("why").then(LegacyLine::ParseCompletion(9)).then("last");
         assert_eq!(error.to_string(), "pingpong: why\nparse WC failed 2\nlast\n");

@@ -1,9 +1,9 @@
 //! Keeping text from elsewhere from being more than text.
 
-/// Safe for a terminal: printable ASCII.
+/// Safe for a terminal: printable ASCII, and the µ of µs.
 pub fn printable(text: &str) -> String {
     let shown = |character: char| match character {
-        ' '..='~' => character.to_string(),
+        ' '..='~' | 'µ' => character.to_string(),
         _ => character.escape_unicode().to_string(),
     };
     text.chars().map(shown).collect()
