@@ -45,10 +45,10 @@ fn the_server_takes_the_gid_that_has_a_route_to_its_client() {
 
 #[test]
 fn a_pod_uses_an_address_of_its_own() {
-    // In the pod, the number that the host's rail0 has is another interface's.
+    // In the pod, the number that the host's rail1 has is another interface's.
     let _pod = Changed::on(
         1,
-        "ip netns add pod; ip -n pod link add decoy index $(cat /sys/class/net/rail0/ifindex) type dummy; \
+        "ip netns add pod; ip -n pod link add decoy index $(cat /sys/class/net/rail1/ifindex) type dummy; \
          ip link add net1 link rail0 netns pod type macvlan; ip -n pod link set net1 up; \
          ip -n pod address add 198.18.0.77/24 dev net1; sleep 1",
         "ip -n pod link del net1; ip netns del pod",
@@ -61,6 +61,7 @@ fn a_pod_uses_an_address_of_its_own() {
     let mut borrowing = in_pod(drop_in("-d rxe1 -p 0")).start();
     wait_until("it warns", || borrowing.has_ended() || borrowing.peek().stderr.lines().count() > 1);
     borrowing.peek().says(&["this network namespace has no address on the port"]);
+    in_pod(tool("doctor -d rxe1")).run().prints(&["[no_own_interface]"]);
 }
 
 #[test]

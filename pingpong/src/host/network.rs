@@ -18,8 +18,8 @@ type RouteReply = Reply<12>;
 pub struct Link {
     pub index: u32,
     pub interface: Interface,
-    /// On IPoIB, the port's GUID.
-    pub guid: Option<u64>,
+    pub hardware_address: Vec<u8>,
+    pub loopback: bool,
     master: Option<u32>,
 }
 
@@ -99,10 +99,10 @@ fn link(reply: &LinkReply, addresses: &[AddressReply]) -> Option<Link> {
             .filter_map(address)
             .collect(),
     };
-    // IPoIB's hardware address is a QP number and the port's GID.
-    let hardware = reply.attribute(libc::IFLA_ADDRESS).filter(|bytes| bytes.len() == 20);
-    let guid = hardware.and_then(|bytes| bytes.last_chunk()).copied().map(u64::from_be_bytes);
-    Some(Link { index, interface, guid, master: reply.number(libc::IFLA_MASTER) })
+    let hardware_address = reply.attribute(libc::IFLA_ADDRESS).unwrap_or_default().into();
+    let (loopback, master) =
+        (flags & libc::IFF_LOOPBACK as u32 != 0, reply.number(libc::IFLA_MASTER));
+    Some(Link { index, interface, hardware_address, loopback, master })
 }
 
 /// The lookup that the kernel's RDMA core makes, with every rule and table.

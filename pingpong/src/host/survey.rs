@@ -33,10 +33,16 @@ pub fn describe(adapter: &Adapter, port: verbs::Port, network: &Network) -> Port
 }
 
 /// A GID table lists the addresses of every namespace, each with an interface's number that may be
-/// another's here. So the address must be here too, except the one that a port has from its MAC.
+/// another's here. So the address must be here too, or come from the hardware address.
 fn carries(link: &Link, entry: &GidEntry) -> bool {
-    let Interface { name, addresses, .. } = &link.interface;
+    let (Interface { name, addresses, .. }, gid) = (&link.interface, entry.gid.octets());
     let assigned = addresses.iter().any(|own| own.addr() == entry.gid.to_canonical());
-    link.guid == Some(entry.gid.to_bits() as u64)
-        || entry.interface.as_ref() == Some(name) && (assigned || entry.gid.is_unicast_link_local())
+    let derived = match &link.hardware_address[..] {
+        // IPoIB's ends with the port's GUID.
+        whole if whole.len() == 20 => return whole[12..] == gid[8..],
+        [_, maker @ .., a, b, c] => *maker == gid[9..11] && [*a, *b, *c] == gid[13..],
+        _ => false,
+    };
+    let default = entry.gid.is_unicast_link_local() && (derived || link.loopback);
+    entry.interface.as_ref() == Some(name) && (assigned || default)
 }
