@@ -1,7 +1,7 @@
 //! Choosing the two ends of a path, as the kernel would.
 
 use super::gid::{self, Family, Reach, family, is_link_local};
-use crate::diagnosis::{End, GidEntry, GidType, Place};
+use crate::diagnosis::{End, Finding, GidEntry, GidType, Place};
 use crate::facts::{Port, Routes, Survey};
 use ipnet::IpNet;
 use std::net::{IpAddr, Ipv6Addr};
@@ -70,6 +70,16 @@ pub fn share_a_subnet([client, _]: &[Survey; 2], [near, far]: &[Place; 2]) -> bo
     let subnet =
         client.port(&near.end).and_then(|port| port.subnet(port.gid(near.end.gid_index?)?));
     subnet.zip(far.address).is_some_and(|(subnet, address)| subnet.contains(&address))
+}
+
+/// If the two GIDs in use are of different versions of RoCE.
+pub fn other_versions(sides: &[Survey; 2]) -> Option<Finding> {
+    let [client, server] = sides.each_ref().map(|side| {
+        let port = side.port(&side.using).filter(|port| port.ethernet)?;
+        Some(port.gid(side.using.gid_index?)?.kind)
+    });
+    let (client, server) = client.zip(server)?;
+    (client != server).then_some(Finding::RoceVersions { client, server })
 }
 
 /// A port, with one of its GIDs if it is on Ethernet.
@@ -263,6 +273,20 @@ mod tests {
                 "{ports}"
             );
         }
+    }
+
+    #[test]
+    fn two_versions_of_roce_are_named_and_the_matching_gid_is_tried() {
+        let sides =
+            [survey(1, "a e=10.0.0.1/24", ""), survey(2, "a v1:e=10.0.0.2/24 e=10.0.0.2/24", "")];
+        assert!(
+            other_versions(&sides)
+                .unwrap()
+                .to_string()
+                .contains("RoCE v2 and the server's RoCE v1")
+        );
+        assert_eq!(shown(&alternatives(&sides[0], &sides[1], &routes(""))[0]), "a:0 a:1");
+        assert_eq!(other_versions(&[1, 2].map(|host| survey(host, RAILS, ""))), None);
     }
 
     #[test]

@@ -16,6 +16,15 @@ pub fn sizes(largest: u32) -> &'static [u32] {
     &SIZES[..SIZES.partition_point(|&size| size <= largest).max(1)]
 }
 
+/// For a run whose packets have passed both ways. The path's limit may lie between two of the
+/// sizes, so only the one below the run's can show that it has shrunk.
+pub fn as_proven(settings: Settings) -> Settings {
+    Settings {
+        size: sizes(settings.packet_bytes()).last().map_or(0, |&size| size.min(settings.size)),
+        ..settings
+    }
+}
+
 #[derive(Clone)]
 pub struct Probed {
     /// The client's, and the server's.
@@ -74,7 +83,9 @@ impl Probed {
 
     /// Whether a run with these settings could work on it.
     pub fn carries(&self, settings: &Settings) -> bool {
-        !self.is_dead() && self.too_narrow(settings).is_none()
+        self.largest >= settings.packet_bytes()
+            && !self.is_dead()
+            && self.too_narrow(settings).is_none()
     }
 
     /// For the path that the run has failed on. `apart` says that its ends are on different
@@ -177,6 +188,20 @@ mod tests {
             let words = probed(there, back).verdict(&settings, false).to_string();
             assert!(words.contains(expected), "{there} {back}: {words}");
         }
+    }
+
+    #[test]
+    fn a_size_that_has_passed_is_not_too_large() {
+        let (path, between) = (probed("888800", "888800"), settings(Ud, 1200, 1024));
+        assert!(!path.carries(&between) && path.carries(&as_proven(between)));
+        assert!(!path.carries(&as_proven(settings(Ud, 2048, 1024))));
+    }
+
+    #[test]
+    fn a_path_whose_ports_are_too_small_is_no_way_out() {
+        let carried =
+            [1024, 1025].map(|size| probed("8888", "8888").carries(&settings(Ud, size, 1024)));
+        assert_eq!(carried, [true, false]);
     }
 
     #[test]

@@ -6,8 +6,8 @@
 
 use super::verb::errno_text;
 use super::{
-    AsyncEvent, Counters, Dialect, End, Feature, Flaw, GidEntry, LimitSetting, Place, PortState,
-    Remedy, Resource, Setting, Status, Stray, escape, word,
+    AsyncEvent, Counters, Dialect, End, Feature, Flaw, GidEntry, GidType, LimitSetting, Place,
+    PortState, Remedy, Resource, Setting, Status, Stray, escape, word,
 };
 use serde::{Deserialize, Serialize};
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
@@ -304,8 +304,10 @@ pub enum Finding {
         -l {service_level}; check the switches' QoS, or leave those out"
     )]
     ClassDropped { traffic_class: u8, service_level: u8 },
+    #[error("the client's GID is {client} and the server's {server}, and those cannot talk")]
+    RoceVersions { client: GidType, server: GidType },
     #[error(
-        "a uc QP has stopped taking writes, as Soft-RoCE's does for good once one has lost its last \
+        "a uc QP may have stopped taking writes, as Soft-RoCE's does for good once one has lost its last \
         packet; to count losses, keep -s within -m, or use --op send"
     )]
     UcWritesStuck,

@@ -7,8 +7,8 @@ mod standpoint;
 pub use standpoint::Standpoint;
 
 use crate::causes::pairing;
-use crate::causes::probes::Probed;
-use crate::diagnosis::{End, Error, Finding, GidEntry, Result, Setting, Status};
+use crate::causes::probes::{Probed, as_proven};
+use crate::diagnosis::{Diagnosis, End, Error, Finding, GidEntry, Result, Setting, Status};
 use crate::facts::Survey;
 use crate::host::{self, Network, survey};
 use crate::peer::{Control, Deadline, Message, Peer};
@@ -34,7 +34,7 @@ pub fn inquire(control: &mut Control, role: Role, own: &Standpoint, error: &Erro
         }
         Role::Server => inquiry.follow().ok(),
     };
-    sides.map(|sides| inquiry.findings(&sides)).unwrap_or_default()
+    sides.map(|sides| inquiry.findings(&sides, error)).unwrap_or_default()
 }
 
 fn is_about_the_path(error: &Error) -> bool {
@@ -135,8 +135,8 @@ impl Inquiry<'_> {
         let adapter = self.adapters.iter().find(|adapter| adapter.name() == end.device);
         let queues =
             adapter.and_then(|adapter| probe::open(adapter, &end, &settings, largest).ok());
-        let fate = probe::run(self.control, &self.deadline, queues)?;
         let places = [0, 1].map(|side| sides[side].place(&ends[side]));
+        let fate = probe::run(self.control, &self.deadline, queues, places[1 - here].as_ref())?;
         if let (Some(mut arrived), [Some(client), Some(server)]) = (fate, places) {
             arrived.rotate_left(here);
             self.probed.push(Probed { places: [client, server], unmarked, largest, arrived });
@@ -144,17 +144,23 @@ impl Inquiry<'_> {
         Ok(())
     }
 
-    fn findings(&self, sides @ [client, server]: &[Survey; 2]) -> Vec<Finding> {
-        let settings = &self.own.settings;
-        let (in_use, others): (Vec<_>, Vec<_>) =
-            self.probed.iter().partition(|path| is_in_use(path, sides));
-        let other = others.into_iter().find(|path| path.carries(settings));
+    fn findings(&self, sides @ [client, server]: &[Survey; 2], error: &Error) -> Vec<Finding> {
+        let settings = self.own.settings;
+        let in_use = self.probed.iter().find(|path| is_in_use(path, sides));
+        let other =
+            self.probed.iter().find(|path| !is_in_use(path, sides) && path.carries(&settings));
         let share_a_subnet = |path: &Probed| pairing::share_a_subnet(sides, &path.places);
-        let verdict = |path: &&Probed| {
-            path.verdict(settings, !share_a_subnet(path) && other.is_some_and(share_a_subnet))
-        };
-        let advice = other.map(|path| path.advice(settings, [&client.using, &server.using]));
-        in_use.first().map(verdict).into_iter().chain(advice).collect()
+        let heard =
+            |one: &&Diagnosis| matches!(one.finding, Finding::Progress(got) if got.received > 0);
+        let proven = error.diagnoses().iter().filter(heard).count() == 2;
+        let verdict = in_use.map(|path| {
+            let apart = !share_a_subnet(path) && other.is_some_and(share_a_subnet);
+            path.verdict(&if proven { as_proven(settings) } else { settings }, apart)
+        });
+        let versions =
+            pairing::other_versions(sides).filter(|_| in_use.is_none_or(Probed::is_dead));
+        let advice = other.map(|path| path.advice(&settings, [&client.using, &server.using]));
+        versions.or(verdict).into_iter().chain(advice).collect()
     }
 }
 

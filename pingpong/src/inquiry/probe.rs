@@ -2,7 +2,7 @@
 //! each of those passes or not by itself, with no answer and no retry.
 
 use crate::causes::probes::{Arrivals, COPIES, SIZES, sizes};
-use crate::diagnosis::{End, Result};
+use crate::diagnosis::{End, Error, Flaw, Place, Result};
 use crate::endpoint::{self, LocalPort};
 use crate::peer::{Control, Deadline, Message, Peer, Record};
 use crate::settings::{Config, Settings, Transport};
@@ -59,6 +59,7 @@ pub fn run(
     peer: &mut Control,
     deadline: &Deadline,
     prober: Option<Prober>,
+    target: Option<&Place>,
 ) -> Result<Option<[Arrivals; 2]>> {
     let records = Vec::from_iter(prober.as_ref().map(Prober::record));
     peer.send(&Message::Addresses { records, buffer: RemoteBuffer::default() });
@@ -72,7 +73,11 @@ pub fn run(
         peer.expect_by(deadline, |message| matches!(message, Message::Ready {}).then_some(()))
     };
     // A QP drops whatever comes before it is connected.
-    let connected = prober.connect(remote);
+    let listed = target.is_some_and(|Place { address, lid, .. }| {
+        address.map_or(*lid == remote.lid, |address| address == remote.gid.to_canonical())
+    });
+    let connected =
+        if listed { prober.connect(remote) } else { Err(Error::bad_message(Flaw::BadValue)) };
     barrier()?;
     let sent = connected.and_then(|()| prober.send());
     barrier()?;
