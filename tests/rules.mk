@@ -43,8 +43,9 @@ test-rxe: all $(C_PROGRAMS) $(RELEASED) ## the device tests on Soft-RoCE, in one
 	tests/vm/run env $(PINGPONG_TEST_RUNS:%=PINGPONG_TEST_RUNS=%) sh -c 'for suite; do PINGPONG_TEST_DEVICE=rxe0 $$suite --test-threads=1 --show-output $(FILTER) || failed=1; done; \
 	    exit $${failed:-0}' - $(call suite,device) $(call suite,rxe) $(if $(RELEASED),$(call suite,released))
 
-test-cluster: all ## the tests between two hosts, in two VMs; FILTER picks some
-	tests/vm/run --cluster $(call suite,cluster) --test-threads=1 --show-output $(FILTER)
+test-cluster: all $(RELEASED) ## the tests between two hosts, in two VMs; FILTER picks some
+	tests/vm/run --cluster $(call suite,cluster) --test-threads=1 --show-output \
+	    $(if $(RELEASED),,--skip released) $(FILTER)
 
 test: ## install what is missing and run everything; with DEVICE=mlx5_0, on that device and not in the VM
 	scripts/install-packages test

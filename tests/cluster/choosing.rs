@@ -31,6 +31,46 @@ fn a_port_that_is_down_on_either_side_is_passed_over() {
 }
 
 #[test]
+fn another_rail_never_passes_quietly_for_the_one_that_was_called() {
+    let rc = |flags| tool("rc -e -n 9").args(flags).impatient();
+    let [_, client] = across(rc("-d rxe0"), rc(""), RAIL1);
+    client.passes().says(&["198.18.1.1 belongs to rxe1 on host1", "this run is on rxe0"]);
+    let _detour = Changed::on(
+        1,
+        "ip link set rail1 down; ip route add 198.18.1.2 via 192.0.2.2",
+        "ip route del 198.18.1.2; ip link set rail1 up; sleep 1",
+    );
+    let [_, client] = across(rc(""), rc(""), RAIL1);
+    client.fails(&["port 1 of rxe1 is DOWN"]);
+}
+
+#[test]
+fn the_first_devices_limits_do_not_bind_another() {
+    let _narrow = Changed::on(1, "ip link set rail0 mtu 1500", "ip link set rail0 mtu 9000");
+    for run in across(tool("ud -e"), tool("ud -e -n 9 -s 4096"), RAIL1) {
+        run.passes();
+    }
+}
+
+#[test]
+fn a_released_peer_is_still_met_on_its_first_device() {
+    let meet = |address| {
+        for [server, client] in [[released_tool, tool], [tool, released_tool]] {
+            let runs = across(server("rc -e --json"), client("rc -e -n 9 --json"), address);
+            assert_eq!(runs.map(|run| run.passes().json()[0]["device"].clone()), ["rxe0"; 2]);
+        }
+    };
+    meet(RAIL1);
+    let _management_has_rdma = [1, 2].map(|host| {
+        let change = "rdma link add rxe9 type rxe netdev mgmt; ip route add default dev mgmt";
+        Changed::on(host, change, "rdma link del rxe9; ip route del default")
+    });
+    meet(MANAGEMENT);
+    let [_, client] = across(original("rc").args("-e -n 9 -g 1"), tool("rc -e -n 9"), MANAGEMENT);
+    client.passes().prints(&["on rxe0"]);
+}
+
+#[test]
 fn a_client_with_two_subnets_takes_the_servers() {
     let _vlans = [1, 2].map(crate::addresses::vlan);
     let [_, client] = rows("-d rail1.7", "", MANAGEMENT);
@@ -65,6 +105,8 @@ fn the_mtu_is_the_smaller_ports_unless_m_is_given() {
     assert_eq!(mtus("", ""), [4096; 2]);
     assert_eq!(mtus("-m 512", ""), [512; 2]);
     assert_eq!(mtus("", "-m 1024"), [1024; 2]);
+    let [_, client] = across(tool("rc -e -m 512"), tool("rc -e -n 9 -m 256"), RAIL1);
+    client.passes().prints(&["MTU 256"]).says(&["-m is 256 here and 512 on the peer"]);
     let _narrow = Changed::on(2, "ip link set rail1 mtu 2200", "ip link set rail1 mtu 9000");
     let [_, client] = across(tool("rc -e"), tool("rc -e -n 9"), RAIL1);
     client.passes().prints(&["MTU 2048"]);

@@ -5,16 +5,6 @@ mod support;
 
 use support::*;
 
-fn released(path: &str) -> Line {
-    let path = format!("{ROOT}/target/released/target/{path}");
-    assert!(std::fs::exists(&path).unwrap(), "{path} is missing: run `make test-released`");
-    Line::new(path)
-}
-
-fn released_tool(arguments: &str) -> Line {
-    released("stage/bin/ibv_pingpong").args(arguments)
-}
-
 /// The release's command and today's. `ibv_pingpong`'s start with a `+`, as in `+rc --window 4`.
 fn versions(command: &str) -> [Line; 2] {
     let (transport, flags) = command.split_once(' ').unwrap_or((command, ""));

@@ -68,6 +68,16 @@ pub fn tool(arguments: &str) -> Line {
     Line::new(TOOL).args(arguments)
 }
 
+pub fn released(path: &str) -> Line {
+    let path = format!("{ROOT}/target/released/target/{path}");
+    assert!(std::fs::exists(&path).unwrap(), "{path} is missing: run `make test-released`");
+    Line::new(path)
+}
+
+pub fn released_tool(arguments: &str) -> Line {
+    released("stage/bin/ibv_pingpong").args(arguments)
+}
+
 pub fn c_program(name: &str) -> Line {
     let path = format!("{ROOT}/target/c-tests/{name}");
     assert!(std::fs::exists(&path).unwrap(), "{path} is missing: run `make c-tests`");

@@ -40,6 +40,16 @@ pub fn best(client: &Survey, server: &Survey, routes: &impl Routes) -> Option<[E
     Some(routed.unwrap_or(first).ends())
 }
 
+/// If the TCP connection's address on this side belongs to another port than the chosen one.
+pub fn passed_over(side: &Survey, chosen: &End) -> Option<Finding> {
+    let address = side.tcp?;
+    let has_it = |port: &&Port| port.interface_with(address).is_some();
+    let owner =
+        side.ports.iter().find(has_it).filter(|_| side.port(chosen).filter(has_it).is_none())?;
+    let (owner, using) = (owner.device.clone(), chosen.device.clone());
+    Some(Finding::PassedOver { host: side.host.clone(), address, owner, using })
+}
+
 /// Other ends than those in use that may well work, the likeliest first.
 pub fn alternatives(client: &Survey, server: &Survey, routes: &impl Routes) -> Vec<[End; 2]> {
     let sides = [client, server].map(candidates);
@@ -130,6 +140,8 @@ enum Bond {
 /// Less is better.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Standing {
+    /// The rail that was called stands even if it is down: another must not pass in its place.
+    uncalled: bool,
     inactive: bool,
     foreign: bool,
     bond: Bond,
@@ -162,6 +174,7 @@ impl<'facts> Pair<'facts> {
         let any =
             |test: fn(&GidEntry) -> bool| client.entry.into_iter().chain(server.entry).any(test);
         let standing = Standing {
+            uncalled: true,
             inactive: !(client.port.is_active() && server.port.is_active()),
             foreign: any(|entry| entry.interface.is_none()),
             bond: Bond::None,
@@ -174,6 +187,7 @@ impl<'facts> Pair<'facts> {
             (_, _, true) => Bond::OnOneSubnet,
             _ => Bond::None,
         };
+        pair.standing.uncalled = pair.standing.bond > Bond::OnTheCalledSubnet;
         Some(pair)
     }
 
@@ -226,6 +240,7 @@ mod tests {
             (VLAN, VLAN, ["10.7.0.1", "10.7.0.2"], "", "a:1 a:1"),
             // The call leaves by the management network, but is to a rail's address.
             (RAILS, RAILS, ["", "10.1.0.2"], "", "b:1 b:1"),
+            ("a r0=10.0.0.1/24, b down r1=10.1.0.1/24", RAILS, ["", "10.1.0.2"], "", "b:0 b:1"),
             // Only the server's management interface happens to have RDMA.
             (RAILS, "m e=192.0.2.2/24, b r1=10.1.0.2/24", ["", "192.0.2.2"], "r0 r1", "b:1 b:0"),
             (RAILS, RAILS, ["", ""], "", "a:1 a:1"),

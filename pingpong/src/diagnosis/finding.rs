@@ -113,6 +113,11 @@ pub enum Finding {
     #[error("this run is on {using}, the first device, but {address} belongs to {}; {owner} tests that",
         .owner.device)]
     AddressElsewhere { address: IpAddr, using: String, owner: End },
+    #[error(
+        "{address} belongs to {owner} on {host}, but the other side offers no port to match, so this \
+        run is on {using}"
+    )]
+    PassedOver { host: String, address: IpAddr, owner: String, using: String },
     #[error("the port has no LID; is a subnet manager running?")]
     NoLid,
     #[error("-m {asked} exceeds the port's active MTU of {active}; use -m {active} on both sides")]

@@ -64,11 +64,26 @@ impl Network {
             .collect()
     }
 
+    /// Whether the default route leaves by the interface that has this address.
+    pub fn leads_outside(&self, address: IpAddr) -> bool {
+        // Nothing is sent, and no other route is likely to cover these.
+        let (any, far): (IpAddr, IpAddr) = match address {
+            IpAddr::V4(_) => ([0; 4].into(), [240, 0, 0, 1].into()),
+            IpAddr::V6(_) => ([0; 16].into(), [0x4000, 0, 0, 0, 0, 0, 0, 1].into()),
+        };
+        self.way(any, far)
+            .is_some_and(|link| link.interface.addresses.iter().any(|own| own.addr() == address))
+    }
+
     fn way_to_neighbour(&self, subnet: IpNet) -> Option<String> {
         let own = || self.links.iter().flat_map(|link| &link.interface.addresses);
         let neighbour = subnet.hosts().find(|host| own().all(|own| own.addr() != *host))?;
-        let index = route(subnet.addr(), neighbour, None).ok()?.first()?.number(libc::RTA_OIF)?;
-        self.links.iter().find(|link| link.index == index).map(|link| link.interface.name.clone())
+        self.way(subnet.addr(), neighbour).map(|link| link.interface.name.clone())
+    }
+
+    fn way(&self, from: IpAddr, to: IpAddr) -> Option<&Link> {
+        let index = route(from, to, None).ok()?.first()?.number(libc::RTA_OIF)?;
+        self.links.iter().find(|link| link.index == index)
     }
 
     /// As `facts::Routes`. Only the kernel's own "no" counts as one.

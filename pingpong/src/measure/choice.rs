@@ -2,13 +2,13 @@
 
 use super::Plan;
 use crate::causes::pairing;
-use crate::diagnosis::{End, Error, Flaw, GidEntry, Result};
+use crate::diagnosis::{End, Error, Finding, Flaw, GidEntry, Result, Setting};
 use crate::facts::{Port, Survey};
 use crate::host::{Network, survey};
 use crate::inquiry::Standpoint;
 use crate::peer::{Control, Deadline, Message, Peer, Record};
-use crate::session::Opened;
-use crate::settings::{Config, Settings};
+use crate::session::{Connection, Opened};
+use crate::settings::{Config, Settings, mtu_code};
 use crate::verbs::Adapter;
 use std::net::IpAddr;
 
@@ -40,7 +40,9 @@ impl Choices<'_> {
 
     /// If no port will do, the first device gets to say why.
     fn first(self, tcp: Option<IpAddr>, peer: Option<&Record>) -> End {
-        let ports = self.ports(&Network::read());
+        let network = Network::read();
+        // A peer that cannot choose is on its first device, even if the management network has RDMA.
+        let (ports, tcp) = (self.ports(&network), tcp.filter(|&tcp| !network.leads_outside(tcp)));
         let best = pairing::first_port(&ports, tcp, peer.map(|peer| (peer.lid, peer.global())));
         let (device, port) = (self.adapters[0].name(), self.config.ib_port);
         best.map_or(End { device, port, gid_index: None }, |port| port.end(None))
@@ -62,9 +64,14 @@ impl Choices<'_> {
         Opened::on(&adapter, config)
     }
 
-    /// Before the two sides have met.
+    /// Before the two sides have met. The run may be meant for a port that can do more than the first.
     pub fn open(self) -> Result<Opened> {
-        self.open_at(&self.first(None, None))
+        let first = self.first(None, None);
+        self.open_at(&first).or_else(|error| {
+            let ports = self.ports(&Network::read());
+            let others = ports.iter().filter(|port| port.is_active()).map(|port| port.end(None));
+            others.filter(|end| *end != first).find_map(|end| self.open_at(&end).ok()).ok_or(error)
+        })
     }
 
     /// Moves to another port, if the connection or the client's address speaks for one.
@@ -104,13 +111,36 @@ impl Choices<'_> {
         let smaller = ports.map(|port| port.active_mtu).min().unwrap_or(self.config.settings.mtu);
         let mtu = near.mtu.or(far.mtu).unwrap_or(smaller);
         let packet = Settings { mtu, ..own.settings }.path_mtu().unwrap_or(smaller);
+        if mtu_code(mtu).and(mtu_code(smaller)).is_none() {
+            return Err(Error::bad_message(Flaw::BadValue));
+        }
+        let mtus = near
+            .mtu
+            .zip(far.mtu)
+            .and_then(|(here, peer)| Finding::differs(Setting::Mtu, here, peer));
+        let passed_over = pairing::passed_over(&far, &theirs).or(pairing::passed_over(&near, &end));
+        let notes = mtus.into_iter().chain(passed_over).collect();
         let plan = Plan { segment: plan.segment.map(|_| packet), ..plan }.within(smaller);
         server.send(&Message::Choice {
             ends: [end.clone(), theirs.clone()],
             mtu,
             plan: serde_json::json!(plan),
         });
-        Ok(Agreement { end, theirs: Some(theirs), mtu, plan })
+        Ok(Agreement { end, theirs: Some(theirs), mtu, plan, notes })
+    }
+
+    /// With a server that follows plans but cannot choose, the trials' QPs join it on its own rail.
+    pub(super) fn join(self, server: &Connection, plan: Plan) -> Agreement {
+        let own = &server.own;
+        let best = self.first(own.tcp, server.remote.first());
+        let end = if best == (End { gid_index: None, ..own.end.clone() }) {
+            own.end.clone()
+        } else {
+            best
+        };
+        let near = self.survey(own, &Network::read());
+        let notes = Vec::from_iter(pairing::passed_over(&near, &end));
+        Agreement { end, theirs: None, mtu: own.settings.mtu, plan, notes }
     }
 
     /// The server's side.
@@ -123,10 +153,11 @@ impl Choices<'_> {
             _ => None,
         })?;
         let has_gid = |port: &Port| end.gid_index.is_none_or(|index| port.gid(index).is_some());
-        if end != offered.using && !offered.port(&end).is_some_and(has_gid) {
+        let was_offered = end == offered.using || offered.port(&end).is_some_and(has_gid);
+        if !was_offered || mtu_code(mtu).is_none() {
             return Err(Error::bad_message(Flaw::BadValue));
         }
-        Ok(Agreement { end, theirs: Some(theirs), mtu, plan: Plan::read(plan)? })
+        Ok(Agreement { end, theirs: Some(theirs), mtu, plan: Plan::read(plan)?, notes: Vec::new() })
     }
 }
 
@@ -135,11 +166,12 @@ pub(super) struct Agreement {
     pub theirs: Option<End>,
     pub mtu: u32,
     pub plan: Plan,
+    pub notes: Vec<Finding>,
 }
 
 impl Agreement {
     /// With a peer that cannot choose, the ends stay those of the exchange.
     pub fn as_met(own: &Standpoint, mtu: u32, plan: Plan) -> Self {
-        Self { end: own.end.clone(), theirs: None, mtu, plan }
+        Self { end: own.end.clone(), theirs: None, mtu, plan, notes: Vec::new() }
     }
 }

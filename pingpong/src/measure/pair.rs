@@ -143,10 +143,10 @@ impl<'run, R: Report> Pair<'run, R> {
             side.close()?;
             let agreed = match (&mut server.control, server.chooses) {
                 (Some(control), true) => choices.propose(control, &server.own, plan)?,
-                _ => {
-                    let smaller = active_mtu.min(hello.active_mtu.unwrap_or(active_mtu));
-                    Agreement::as_met(&server.own, settings.mtu, plan.within(smaller))
-                }
+                _ => choices.join(
+                    &server,
+                    plan.within(active_mtu.min(hello.active_mtu.unwrap_or(active_mtu))),
+                ),
             };
             let (adapter, config) = self.settle(choices, &agreed, settings)?;
             for size in agreed.plan.sizes() {
@@ -213,6 +213,7 @@ impl<'run, R: Report> Pair<'run, R> {
     ) -> Result<(Adapter, Config)> {
         let (adapter, config) =
             choices.at(&agreed.end, Settings { mtu: agreed.mtu, ..settings })?;
+        agreed.notes.iter().for_each(|finding| self.report.note(finding.clone().into()));
         self.observed.agreed(agreed, &config.settings);
         Trial::check(&config, &agreed.plan).map(|()| (adapter, config))
     }
