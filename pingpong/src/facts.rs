@@ -107,11 +107,17 @@ impl Port {
         self.interfaces.iter().find(has)
     }
 
-    /// With only the GIDs of one interface. `None` if that is not this port's.
-    pub fn through(mut self, name: &str) -> Option<Self> {
-        self.interfaces.retain(|interface| interface.name == name);
-        self.gids.retain(|entry| !self.ethernet || entry.interface.as_deref() == Some(name));
-        (!self.interfaces.is_empty()).then_some(self)
+    /// With only the GIDs that -d and -g allow. `None` if it lacks what they name.
+    pub fn narrowed(mut self, interface: Option<&str>, gid_index: Option<u32>) -> Option<Self> {
+        let has_all = interface.is_none_or(|name| self.interface(name).is_some())
+            && gid_index.is_none_or(|index| self.gid(index).is_some());
+        self.interfaces.retain(|own| interface.is_none_or(|name| own.name == name));
+        self.gids.retain(|entry| match (gid_index, interface) {
+            _ if !self.ethernet => true,
+            (Some(index), _) => entry.index == index,
+            (_, name) => name.is_none() || entry.interface.as_deref() == name,
+        });
+        has_all.then_some(self)
     }
 }
 

@@ -62,15 +62,21 @@ fn the_wrong_rail_is_found_and_the_advice_works() {
 }
 
 #[test]
-fn a_client_on_the_wrong_vlan_is_told_its_gid() {
+fn a_client_on_the_wrong_vlan_moves_or_is_told_its_gid() {
     let _vlans = [1, 2].map(crate::addresses::vlan);
     let _only = Changed::on(
         2,
         "sysctl -qw net.ipv4.conf.all.arp_ignore=1; ip address del 198.18.1.2/24 dev rail1",
         "sysctl -qw net.ipv4.conf.all.arp_ignore=0; ip address add 198.18.1.2/24 dev rail1; sleep 0.5",
     );
+    for transport in TRANSPORTS {
+        let line = || side(ours(transport), "-d rxe1 -c");
+        let [server, client] = across(line(), line(), MANAGEMENT).map(Run::passes);
+        server.prints(&["GID ::ffff:10.7.0.1\n"]);
+        client.says(&["10.7.0.1, rail1.7) instead"]);
+    }
     let rc = || side(ours("rc"), "-d rxe1");
-    for run in across(rc(), rc(), MANAGEMENT) {
+    for run in across(rc(), rc().args("-g 1"), MANAGEMENT) {
         run.fails(&["from rxe1 on host1 (10.7.0.1)", "on the client"]);
     }
 }

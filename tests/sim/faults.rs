@@ -143,6 +143,18 @@ fn infiniband_and_ethernet_are_both_named() {
 }
 
 #[test]
+fn a_client_follows_the_gid_that_its_server_was_given() {
+    for transport in TRANSPORTS {
+        for server in [ours, tool] {
+            let [server, client] = [server(transport).args("-g 1"), ours(transport).arg("-c")]
+                .map(|line| line.args("-e -n 20").on_sim("--link roce"));
+            let [_, client] = both_pass(server, client);
+            client.says(&["using GID index 1 "]).prints(&["remote address", "20 iters"]);
+        }
+    }
+}
+
+#[test]
 fn a_dead_path_keeps_the_originals_line() {
     let side = || ours("rc").on_sim("--link roce --loss 1");
     let [_, client] = pair(side(), side());

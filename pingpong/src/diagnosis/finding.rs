@@ -164,7 +164,7 @@ pub enum Finding {
         false => "InfiniBand, the peer's port is on Ethernet",
     })]
     LinkLayers { device: String, ethernet: bool },
-    #[error("using GID index {entry} instead, to match the client")]
+    #[error("using GID index {entry} instead, to match the peer")]
     FollowedGid { entry: GidEntry },
 
     // The exchange.

@@ -5,7 +5,7 @@ use crate::causes::{gid, pairing};
 use crate::diagnosis::{
     Dialect, End, Error, Finding, GidEntry, Kind, LegacyLine, PortState, Result, VerbError,
 };
-use crate::facts;
+use crate::facts::{self, Survey};
 use crate::host::{self, Network, survey};
 use crate::peer::Record;
 use crate::settings::{Config, Settings};
@@ -78,15 +78,29 @@ impl LocalPort {
 
     /// Chooses a GID unless one was asked for or the port uses LIDs. Returns it if it is a change.
     pub fn choose_gid(&mut self, peer: Option<&Record>, tcp: Option<IpAddr>) -> Option<GidEntry> {
-        let (mut port, network) =
+        let (port, network) =
             (self.asked.is_none() && self.attributes.ethernet).then(|| self.facts())??;
-        if let Some(name) = &self.interface {
-            port = port.through(name)?;
-        }
+        let port = port.narrowed(self.interface.as_deref(), None)?;
         let routes = |from: &GidEntry, to| network.routes(from, to);
         let entry = gid::choose(&port, peer.and_then(Record::global), tcp, &routes)?.clone();
         self.gid_index = entry.index as u8;
         (std::mem::replace(&mut self.gid, entry.gid) != entry.gid).then_some(entry)
+    }
+
+    /// This port, with only the GIDs that it may use.
+    pub fn offered(&self) -> Vec<facts::Port> {
+        let narrowed =
+            |(port, _): (facts::Port, _)| port.narrowed(self.interface.as_deref(), self.asked);
+        Vec::from_iter(self.facts().and_then(narrowed))
+    }
+
+    /// As `choose_gid`, for the best of the GIDs that a server offers.
+    pub fn choose_gid_for(&mut self, own: &Survey, server: &Survey) -> Option<GidEntry> {
+        let network = Network::read();
+        let [_, theirs] =
+            pairing::best(own, server, &|from: &GidEntry, to| network.routes(from, to))?;
+        let gid = server.port(&theirs)?.gid(theirs.gid_index?)?.gid;
+        self.choose_gid(Some(&Record { gid, ..Record::UNUSED }), own.tcp)
     }
 
     pub fn gid_index(&self) -> Option<u32> {

@@ -24,18 +24,9 @@ impl Choices<'_> {
     fn ports(self, network: &Network) -> Vec<Port> {
         let Config { device, interface, ib_port, gid_index, given, .. } = self.config;
         let any_number = device.is_none() && !given.port;
-        let allowed = |mut port: Port| {
-            if port.ethernet {
-                port.gids.retain(|entry| gid_index.is_none_or(|asked| entry.index == asked));
-            }
-            let has_gid = gid_index.is_none_or(|asked| port.gid(asked).is_some());
-            (has_gid && (any_number || port.number == *ib_port)).then_some(())?;
-            match interface {
-                Some(name) => port.through(name),
-                None => Some(port),
-            }
-        };
-        survey::ports(self.adapters, network).into_iter().filter_map(allowed).collect()
+        let ports = survey::ports(self.adapters, network).into_iter();
+        let numbered = ports.filter(|port| any_number || port.number == *ib_port);
+        numbered.filter_map(|port| port.narrowed(interface.as_deref(), *gid_index)).collect()
     }
 
     /// If no port will do, the first device gets to say why.

@@ -122,6 +122,7 @@ impl<'run, R: Report> Pair<'run, R> {
         config.settings.size = if plan.segment.is_some() { 1 } else { plan.largest };
         let choices = Choices { adapters, config: &config };
         let side = choices.open()?;
+        self.observed.begin(&side, None);
         let wire = side.dial(host, self.report)?;
         let mut side = choices.reconsider(side, wire.local_address(), None)?;
         self.observed.begin(&side, wire.peer_address());

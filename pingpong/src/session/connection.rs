@@ -1,10 +1,11 @@
 //! What we know of the peer, and the control channel to it if it is one of ours.
 
 use crate::diagnosis::{Error, Finding, Kind, Result};
+use crate::facts::Survey;
 use crate::inquiry::{self, Standpoint};
 use crate::os;
 use crate::peer::message::VERSION;
-use crate::peer::{Control, Hello, Message, Peer, Record};
+use crate::peer::{Control, Deadline, Hello, Message, Peer, Record};
 use crate::run::Role;
 use crate::settings::{Config, Settings};
 use crate::stall_limit::StallLimit;
@@ -31,6 +32,8 @@ pub struct Connection {
     pub peer: Option<Hello>,
     /// The two follow a plan, and choose its ports afresh.
     pub chooses: bool,
+    /// Why a server could not connect to a client that may have a better GID.
+    pub(super) held: Option<Error>,
 }
 
 impl Connection {
@@ -40,6 +43,7 @@ impl Connection {
             role,
             own,
             chooses: false,
+            held: None,
             remote,
             buffer,
             paired: 0,
@@ -60,10 +64,25 @@ impl Connection {
             (None, Ok(())) => Ok(self),
             // The QPs of the exchange will carry nothing, and another pair of ports may do.
             (_, Ok(())) if self.chooses => Ok(self),
+            (Some(failure), Ok(())) if self.may_readdress(&failure) => {
+                Ok(Self { held: Some(failure), ..self })
+            }
             // The peer's own word on its transport is better than our inference.
             (Some(failure), Err(error)) if failure.kind() == error.kind() => Err(self.share(error)),
             (Some(error), _) | (None, Err(error)) => Err(self.share(error)),
         }
+    }
+
+    fn may_readdress(&self, failure: &Error) -> bool {
+        use Finding::{GidFamilies, NoNeighbour, NoRoute};
+        let unreached = |finding| {
+            matches!(finding, &(NoRoute { .. } | NoNeighbour { .. } | GidFamilies { .. }))
+        };
+        self.role == Role::Server && self.takes_surveys() && failure.findings().any(unreached)
+    }
+
+    fn takes_surveys(&self) -> bool {
+        self.peer.as_ref().is_some_and(|peer| peer.host.is_some())
     }
 
     fn say_hello(&mut self, config: &Config, offer: Offer) -> Result<()> {
@@ -98,14 +117,12 @@ impl Connection {
         Ok(())
     }
 
-    /// Finds out why a server greeted us instead of answering, unless that no longer matters.
-    pub(super) fn hear_refusal(&mut self, config: &Config, offer: Offer) -> Result<()> {
+    /// Finds out why a server greeted us instead of answering. It has not failed if it sends a
+    /// survey to choose another GID by, or if the two will choose their ports afresh.
+    pub(super) fn hear_refusal(&mut self, config: &Config, offer: Offer) -> Result<Option<Survey>> {
         self.say_hello(config, offer)?;
-        if self.chooses {
-            Ok(())
-        } else {
-            self.expect(config.stall_limit, |_| None::<()>).map(drop)
-        }
+        let control = self.control.as_mut().filter(|_| !self.chooses);
+        control.map(|control| control.hear_survey(&Deadline::of(config.stall_limit))).transpose()
     }
 
     pub fn peer_settings(&self) -> Option<Settings> {
@@ -159,11 +176,11 @@ impl Connection {
 
     /// Tells the peer of a failure, if it can hear, and adds its account and what the two find out.
     pub fn share(&mut self, error: Error) -> Error {
+        let inquires = self.takes_surveys();
         let Some(control) = self.control.as_mut().filter(|control| !control.shared) else {
             return error;
         };
         let error = control.share(error);
-        let inquires = self.peer.as_ref().is_some_and(|peer| peer.host.is_some());
         let found = (inquires && control.peer_failure.is_some())
             .then(|| inquiry::inquire(control, self.role, &self.own, &error));
         error.because_all(found.into_iter().flatten())

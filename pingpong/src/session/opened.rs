@@ -3,11 +3,12 @@
 use super::{Connection, Observer, Offer};
 use crate::diagnosis::{Dialect, Error, Finding, Result};
 use crate::endpoint::{self, LocalPort};
+use crate::facts::Survey;
 use crate::inquiry::Standpoint;
-use crate::peer::{self, Answer, Caller, Control, Listener, Record, Wire, exchange};
+use crate::peer::{self, Answer, Caller, Control, Listener, Message, Record, Wire, exchange};
 use crate::run::Role;
 use crate::settings::{Config, Op};
-use crate::verbs::{Adapter, Destination, Link, Queues, Regions, Shape, Slots, Span};
+use crate::verbs::{Adapter, Destination, Link, Queues, Regions, RemoteBuffer, Shape, Slots, Span};
 use crate::{host, os};
 
 pub struct Opened {
@@ -60,6 +61,10 @@ impl Opened {
         observer.local(&self.records());
         self.warn(observer);
         listener
+    }
+
+    fn warned(&self, error: Error) -> Error {
+        error.because_all(self.port.warning())
     }
 
     fn warn(&self, observer: &mut dyn Observer) {
@@ -120,7 +125,61 @@ impl Opened {
             observer.remote(&client.remote[..self.psns.len()]);
         }
         client.control = if first.is_marked() { Control::greet(wire) } else { None };
-        client.introduce(&self.config, offer, connected.err())
+        let mut client = client.introduce(&self.config, offer, connected.err())?;
+        if let Some(failure) = client.held.take() {
+            self.invite_other_gid(&mut client, failure, observer)
+                .map_err(|error| client.share(error))?;
+        }
+        Ok(client)
+    }
+
+    /// A client must choose its GID before it knows ours. Shown ours, it may choose better.
+    fn invite_other_gid(
+        &mut self,
+        client: &mut Connection,
+        failure: Error,
+        observer: &mut dyn Observer,
+    ) -> Result<()> {
+        let (survey, posted) = (client.own.survey(self.port.offered()), client.posted);
+        if let Some(control) = &mut client.control {
+            control.tell_survey(&survey);
+        }
+        client.hear_addresses(self.config.stall_limit)?;
+        let Some(&first) = client.remote.first() else { return Err(failure) };
+        if let Some(entry) = self.port.choose_gid(Some(&first), client.own.tcp) {
+            observer.note(Finding::FollowedGid { entry }.into());
+        }
+        client.posted = posted;
+        self.reconnect(client, observer)
+            .map_err(|error| error.then("Couldn't connect to remote QP"))?;
+        client
+            .tell(&Message::Addresses { records: self.records(), buffer: RemoteBuffer::default() });
+        Ok(())
+    }
+
+    /// With nothing better it sends no addresses, and hears the server's failure.
+    fn try_other_gid(
+        &mut self,
+        server: &mut Connection,
+        theirs: &Survey,
+        observer: &mut dyn Observer,
+    ) -> Result<()> {
+        let mut records = Vec::new();
+        if let Some(entry) =
+            self.port.choose_gid_for(&server.own.survey(self.port.offered()), theirs)
+        {
+            observer.note(Finding::FollowedGid { entry }.into());
+            server.own.end = self.port.end();
+            records = self.records();
+        }
+        server.tell(&Message::Addresses { records, buffer: RemoteBuffer::default() });
+        server.hear_addresses(self.config.stall_limit)?;
+        self.reconnect(server, observer)
+    }
+
+    fn reconnect(&mut self, peer: &mut Connection, observer: &mut dyn Observer) -> Result<()> {
+        peer.remote.resize(self.dialect().records(), Record::UNUSED);
+        self.connect(peer).map(|()| observer.remote(&peer.remote[..self.psns.len()]))
     }
 
     /// An original sends as soon as the exchange is over, and only RC would retry. But receives
@@ -162,14 +221,16 @@ impl Opened {
         self.port.choose_gid(None, wire.local_address());
         observer.local(&self.records());
         let mut server = self.connection(Role::Client, &wire, observer);
-        let warned = |error: Error| error.because_all(self.port.warning());
         let limit = self.config.stall_limit.time;
         let answer = exchange::ask(&mut wire, self.dialect(), &self.records(), limit);
-        let Answer::Records(remote) = answer.map_err(warned)? else {
+        let Answer::Records(remote) = answer.map_err(|error| self.warned(error))? else {
             server.control = Some(Control::return_greeting(wire));
-            return match server.hear_refusal(&self.config, offer) {
+            let heard = server.hear_refusal(&self.config, offer).and_then(|survey| {
+                survey.map_or(Ok(()), |theirs| self.try_other_gid(&mut server, &theirs, observer))
+            });
+            return match heard {
                 Ok(()) => Ok(server),
-                Err(error) => Err(server.share(warned(error)).then(exchange::REFUSED)),
+                Err(error) => Err(server.share(self.warned(error)).then(exchange::REFUSED)),
             };
         };
         observer.remote(&remote[..self.psns.len()]);

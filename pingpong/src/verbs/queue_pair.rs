@@ -202,13 +202,16 @@ pub unsafe fn connect(
         sending |= Mask::IBV_QP_TIMEOUT | Mask::IBV_QP_RETRY_CNT | Mask::IBV_QP_RNR_RETRY;
         sending |= Mask::IBV_QP_MAX_QP_RD_ATOMIC;
     }
+    // This comes first, so that an address out of reach leaves any QP in INIT to try another.
+    let address = match service {
+        // SAFETY: the PD is live, and the attributes outlive the call.
+        Service::Datagram => unsafe {
+            Owned::created(ibv_create_ah(pd, &mut to.address()), Verb::CreateAh)?
+        },
+        _ => Owned::NONE,
+    };
     Verb::ToRtr.check(modify(IBV_QPS_RTR, receiving))?;
-    Verb::ToRts.check(modify(IBV_QPS_RTS, sending))?;
-    if service != Service::Datagram {
-        return Ok(Owned::NONE);
-    }
-    // SAFETY: the PD is live, and the attributes outlive the call.
-    unsafe { Owned::created(ibv_create_ah(pd, &mut to.address()), Verb::CreateAh) }
+    Verb::ToRts.check(modify(IBV_QPS_RTS, sending)).map(|()| address)
 }
 
 fn operations(op: Op) -> Ops {
