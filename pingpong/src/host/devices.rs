@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 /// The device list, or why it is empty.
 fn list_devices(wanted: Option<&str>) -> Result<DeviceList> {
     let missing = || {
-        let causes = Sysfs::default().why_none(wanted);
+        let causes = Sysfs::default().why_none(wanted, spare_interface());
         Error::new(Kind::NoDevice).because_all(causes).because(Finding::TrySim)
     };
     let list = DeviceList::get().map_err(|error| missing().then(LegacyLine::Verb(error)))?;
@@ -18,6 +18,13 @@ fn list_devices(wanted: Option<&str>) -> Result<DeviceList> {
         (0, Some(name)) => Err(missing().then(format!("IB device {name} not found"))),
         _ => Ok(list),
     }
+}
+
+fn spare_interface() -> Option<String> {
+    let mut interfaces = Network::read().links.into_iter().map(|link| link.interface);
+    let found =
+        interfaces.find(|one| one.up && one.addresses.iter().any(|own| !own.addr().is_loopback()));
+    found.map(|interface| interface.name)
 }
 
 /// The device called `wanted`, or else the first.

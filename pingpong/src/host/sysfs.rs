@@ -1,6 +1,5 @@
 //! What `/sys` and `/dev` say of the RDMA devices. Tests make up a root.
 
-use super::Network;
 use crate::diagnosis::Finding;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -27,14 +26,6 @@ pub(super) fn names(folder: &Path) -> Option<Vec<String>> {
     Some(names)
 }
 
-/// One that Soft-RoCE could run on.
-fn spare_interface() -> Option<String> {
-    let mut interfaces = Network::read().links.into_iter().map(|link| link.interface);
-    let found =
-        interfaces.find(|one| one.up && one.addresses.iter().any(|own| !own.addr().is_loopback()));
-    found.map(|interface| interface.name)
-}
-
 impl Sysfs {
     pub fn devices(&self) -> Option<Vec<String>> {
         names(&self.0.join("sys/class/infiniband"))
@@ -44,8 +35,9 @@ impl Sysfs {
         self.0.join("sys/class/infiniband").join(name)
     }
 
-    /// Why libibverbs lists no device at all, or not the one that is `wanted`.
-    pub fn why_none(&self, wanted: Option<&str>) -> Vec<Finding> {
+    /// Why libibverbs lists no device at all, or not the one that is `wanted`. Soft-RoCE could run
+    /// on the interface that is `spare`.
+    pub fn why_none(&self, wanted: Option<&str>, spare: Option<String>) -> Vec<Finding> {
         let files = names(&self.0.join("dev/infiniband")).unwrap_or_default();
         let has_files = files.iter().any(|file| file.starts_with("uverbs"));
         let drivers = text(self.0.join("proc/devices")).unwrap_or_default();
@@ -56,7 +48,7 @@ impl Sysfs {
                 }
                 return self.why_unlisted(devices);
             }
-            Some(_) if !has_files => Finding::NoDevice { interface: spare_interface() },
+            Some(_) if !has_files => Finding::NoDevice { interface: spare },
             None if !has_files && !drivers.contains("infiniband_verbs") => Finding::NoKernelSupport,
             _ => Finding::DevicesHidden,
         }]
@@ -137,14 +129,14 @@ pub(super) mod tests {
             ("dev/infiniband/uverbs3=", "no_provider"),
         ] {
             tree.add("", added);
-            assert_eq!(code(&tree.0.why_none(None)), expected);
+            assert_eq!(code(&tree.0.why_none(None, None)), expected);
         }
         for hidden in ["sys/class/infiniband/mlx5_0", "sys"] {
             fs::remove_dir_all(tree.0.0.join(hidden)).unwrap();
-            assert_eq!(code(&tree.0.why_none(None)), "devices_hidden");
+            assert_eq!(code(&tree.0.why_none(None, None)), "devices_hidden");
         }
         fs::remove_dir_all(tree.0.0.join("dev")).unwrap();
         tree.add("", "proc/devices=231 infiniband_verbs");
-        assert_eq!(code(&tree.0.why_none(None)), "devices_hidden");
+        assert_eq!(code(&tree.0.why_none(None, None)), "devices_hidden");
     }
 }
