@@ -6,11 +6,13 @@ use crate::support::*;
 /// What the path loses on its way into `host`, by selectors of tc's u32.
 pub fn dropping(host: u8, selectors: &[&str]) -> Changed {
     let filter = |selector| {
-        format!("; tc filter add dev rail1 ingress protocol ip u32 match {selector} action drop")
+        format!("tc filter add dev rail1 ingress protocol ip u32 match {selector} action drop;")
     };
-    let change = "tc qdisc add dev rail1 ingress".to_owned()
-        + &String::from_iter(selectors.iter().map(filter));
-    Changed::on(host, &change, "tc qdisc del dev rail1 ingress")
+    Changed::on(
+        host,
+        &String::from_iter(selectors.iter().map(filter)),
+        "tc filter del dev rail1 ingress",
+    )
 }
 
 pub const ROCE: &[&str] = &["ip dport 4791 0xffff"];
@@ -69,6 +71,8 @@ fn a_client_on_the_wrong_vlan_moves_or_is_told_its_gid() {
         "sysctl -qw net.ipv4.conf.all.arp_ignore=1; ip address del 198.18.1.2/24 dev rail1",
         "sysctl -qw net.ipv4.conf.all.arp_ignore=0; ip address add 198.18.1.2/24 dev rail1; sleep 0.5",
     );
+    let arp_ignore = |value| format!("sysctl -qw net.ipv4.conf.all.arp_ignore={value}");
+    let _strict = Changed::on(1, &arp_ignore(1), &arp_ignore(0));
     for transport in TRANSPORTS {
         let line = || side(ours(transport), "-d rxe1 -c");
         let [server, client] = across(line(), line(), MANAGEMENT).map(Run::passes);

@@ -114,7 +114,7 @@ fn a_port_that_goes_down_is_reported() {
 fn gid_trouble_is_named() {
     let side = |flags| ours("rc").args("-e -n 20 -d rxe0").args(flags);
     for run in pair(side("-g 0"), side("-g 1")) {
-        run.fails(&["fe80::", "::ffff:198.51.100.1", "-g 1 here would match"]);
+        run.fails(&["fe80::", "::ffff:198.51.100.1", "; -g 1 ", "would match"]);
     }
     let [server, client] = pair(side("-g 77"), side(""));
     server

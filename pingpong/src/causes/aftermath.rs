@@ -69,7 +69,7 @@ impl Aftermath<'_> {
             return vec![NothingCameBack { messages, answers }];
         }
         let writes = settings.service() == Service::UnreliableConnected && self.op == Op::Write;
-        if passable && writes && settings.size > packet && got.received + messages > 0 {
+        if passable && writes && settings.size > packet {
             return vec![UcWritesStuck];
         }
         let silence = unanswered && got.received == 0;
