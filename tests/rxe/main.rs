@@ -54,6 +54,15 @@ fn reliable_transports_end_well_at_1_percent_loss() {
 }
 
 #[test]
+fn a_server_waits_out_a_message_that_takes_longer_than_its_limit() {
+    let _slow = Changed::netem("delay 20ms");
+    let [server, client] = across(tool("rc"));
+    let client = client.args("-s 3M -m 256 -n 1 --timeout 60 --json");
+    let row = both_pass(server.args("--timeout 2"), client)[1].json().remove(0);
+    assert!(row["seconds"].as_f64() > Some(6.0), "the link was not slow: {row}");
+}
+
+#[test]
 fn rc_hides_loss_duplication_and_reordering() {
     for (transport, flags) in [("rc", ""), ("srq", "--window 8")] {
         let _bad = Changed::netem("delay 1ms loss 3% duplicate 5% reorder 10%");

@@ -180,8 +180,10 @@ fn a_large_plan_raises_only_the_limit_that_it_needs_to() {
     let dead = |flags: &str| tool("uc -e -s 64M --window 64").args(flags).on_sim("--loss 1");
     let [_, client] = pair(tool("uc -e").on_sim(""), dead("--reliable --timeout 1"));
     client.fails(&["pingpong: nothing happened for 1 s"]);
-    let [server, _] = pair(tool("uc -e --timeout 1").on_sim(""), dead("--timeout 0"));
-    server.fails(&["pingpong: nothing happened for 1 s"]);
+    for (flags, seconds) in [("--timeout 1", 1), ("", 10)] {
+        let [server, _] = pair(tool("uc -e").args(flags).on_sim(""), dead("--timeout 0"));
+        server.fails(&[&format!("pingpong: nothing happened for {seconds} s")]);
+    }
 }
 
 #[test]

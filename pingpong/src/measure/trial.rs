@@ -13,6 +13,9 @@ use crate::settings::{Config, Op, Settings};
 use crate::stall_limit::StallLimit;
 use crate::verbs::{Adapter, MAX_REGION_BYTES, Regions, RemoteBuffer, Shape, Slots};
 
+/// From this many bytes on, a message on each QP may take a slow link longer than a stall limit.
+const LONG_MESSAGES: u64 = 1 << 20;
+
 /// What either side knows once a trial is over.
 pub struct Finished {
     pub local: Record,
@@ -56,9 +59,8 @@ impl Trial {
             Mode::Reliable(layout) => layout.bytes_in_flight(),
             _ => u64::from(size) * u64::from(plan.window.max(settings.qps)),
         };
-        // A limit that a server was given is not its client's to raise.
-        let fixed = role == Role::Server && base.stall_limit.set_by.is_some();
-        let limit = base.stall_limit.for_bytes(if fixed { 0 } else { in_flight });
+        // A server's limit is not its client's to raise.
+        let limit = base.stall_limit.for_bytes(if role == Role::Server { 0 } else { in_flight });
         Self { config: Config { settings, ..base.clone() }, op: plan.op, mode, size, limit }
     }
 
@@ -188,6 +190,10 @@ impl Trial {
         connection.barrier(self.limit)?;
         let mut driver = Driver::new(connection.control.as_mut(), self.limit);
         driver.supervisor = Some(supervisor);
+        let Settings { size, qps, .. } = self.config.settings;
+        if connection.role == Role::Server && u64::from(size) * u64::from(qps) >= LONG_MESSAGES {
+            driver.follow_packets();
+        }
         let (ran, peer) = (driver.run(&mut workload, &mut side.queues), driver.peer_counts);
         let progress = Progress { goal: None, ..workload.progress() };
         let ran = ran.map_err(|error| session::with_events(error, &mut side.queues));

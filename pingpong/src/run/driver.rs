@@ -3,7 +3,7 @@
 //! While completions keep coming, it allocates nothing, reads no clock and makes no system call of
 //! its own, except at a meter's tick.
 
-use super::stall::StallClock;
+use super::stall::{PacketWatch, StallClock};
 use super::workload::{Phase, Workload};
 use crate::diagnosis::{Error, Finding, Flaw, Kind, Result};
 use crate::peer::{Counts, Message, Peer};
@@ -32,8 +32,9 @@ pub struct Driver<'run> {
     pub supervisor: Option<&'run mut dyn Supervisor>,
     limit: StallLimit,
     stall: StallClock,
-    /// How often the peer has vouched for progress that we cannot see.
+    /// How often the peer or the packets have vouched for progress that no completion shows.
     vouched: u64,
+    packets: Option<PacketWatch>,
     started: Option<Instant>,
     next_tick: Option<Instant>,
     asked_to_stop: bool,
@@ -50,6 +51,11 @@ impl<'run> Driver<'run> {
     /// Shortens the limit, for a run whose settings make a stall likely.
     pub fn doubt(&mut self) {
         self.limit = self.limit.map(|limit| limit.min(DOUBTFUL_LIMIT.max(limit / 10)));
+    }
+
+    /// Takes the packets of a message that is still under way for progress.
+    pub fn follow_packets(&mut self) {
+        self.packets = Some(PacketWatch::default());
     }
 
     /// From just after the opening sends to the end of this side's own work, if it got that far.
@@ -165,6 +171,12 @@ impl<'run> Driver<'run> {
             _ => self.look(link)?,
         }
         let idle = self.stall.look(workload.activity() + self.vouched, link.now());
+        if let Some(packets) = self.packets.as_mut().filter(|_| idle >= TICK) {
+            if packets.have_advanced(workload.activity(), link.sequence_numbers()) {
+                self.vouched += 1;
+                return Ok(());
+            }
+        }
         let missing = self.peer_counts.is_some_and(|peer| Some(peer.sent) < workload.goal());
         if missing && idle >= DOUBTFUL_LIMIT {
             return Err(Kind::PeerFinished.because(Finding::PeerStoppedEarly));

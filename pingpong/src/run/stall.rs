@@ -32,6 +32,37 @@ impl StallClock {
     }
 }
 
+/// The highest PSNs that the QPs have reached since the last completion.
+#[derive(Default)]
+pub struct PacketWatch(Option<(u64, Vec<u32>)>);
+
+impl PacketWatch {
+    /// A QP that only resends has not.
+    pub fn have_advanced(&mut self, activity: u64, numbers: Vec<u32>) -> bool {
+        let Some((_, highest)) = self.0.as_mut().filter(|(seen, _)| *seen == activity) else {
+            self.0 = Some((activity, numbers));
+            return false;
+        };
+        let mut advanced = false;
+        for (highest, number) in highest.iter_mut().zip(numbers) {
+            if (1..1 << 23).contains(&(number.wrapping_sub(*highest) & 0xff_ffff)) {
+                *highest = number;
+                advanced = true;
+            }
+        }
+        advanced
+    }
+}
+
+#[test]
+fn packets_advance_across_the_wrap_and_not_by_being_resent() {
+    let mut watch = PacketWatch::default();
+    let looks =
+        [(1, 0xff_fff0), (1, 5), (1, 5), (1, 2), (1, 5), (1, 6), (2, 0x90_0000), (2, 0x90_0001)];
+    let advanced = looks.map(|(activity, psn)| watch.have_advanced(activity, vec![7, psn]));
+    assert_eq!(advanced, [false, true, false, false, false, true, false, true]);
+}
+
 #[test]
 fn a_suspension_counts_for_a_second_and_progress_starts_over() {
     let start = Instant::now();

@@ -78,6 +78,10 @@ pub trait Poller: Link {
     /// Sleeps, if the queues have a channel, until they or `also` have something to say.
     fn sleep(&mut self, longest: Duration, also: Option<RawFd>) -> Result<Woken>;
     fn has_failed(&mut self) -> bool;
+    /// The next PSN that each QP expects and sends, as far as the device tells.
+    fn sequence_numbers(&self) -> Vec<u32> {
+        Vec::new()
+    }
 }
 
 pub enum Woken {

@@ -161,6 +161,15 @@ impl QueuePair {
         let status = unsafe { ibv_modify_qp(created.raw.raw(), &mut attr, mask.0 as i32) };
         Verb::ToInit.check(status).map(|()| created)
     }
+
+    /// `None` from a provider that lacks the call.
+    pub fn query(&self, mask: Mask) -> Option<ibv_qp_attr> {
+        let (mut attr, mut made) = (ibv_qp_attr::zeroed(), ibv_qp_init_attr_ex::zeroed());
+        let made = (&raw mut made).cast();
+        // SAFETY: the QP is live, and the basic attributes are a prefix of `made`.
+        (unsafe { ibv_query_qp(self.raw.raw(), &mut attr, mask.0 as i32, made) } == 0)
+            .then_some(attr)
+    }
 }
 
 /// Takes a QP to RTS. Returns its address handle, which only UD has.

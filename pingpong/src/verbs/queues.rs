@@ -299,4 +299,11 @@ impl Poller for Queues {
     fn has_failed(&mut self) -> bool {
         self.events().iter().any(|event| event.is_fatal())
     }
+
+    fn sequence_numbers(&self) -> Vec<u32> {
+        use ibv_qp_attr_mask as Mask;
+        let told =
+            self.qps.iter().flat_map(|qp| qp.query(Mask::IBV_QP_RQ_PSN | Mask::IBV_QP_SQ_PSN));
+        told.flat_map(|attr| [attr.rq_psn, attr.sq_psn]).collect()
+    }
 }
