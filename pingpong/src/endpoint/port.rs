@@ -81,8 +81,8 @@ impl LocalPort {
         let (port, network) =
             (self.asked.is_none() && self.attributes.ethernet).then(|| self.facts())??;
         let port = port.narrowed(self.interface.as_deref(), None)?;
-        let routes = |from: &GidEntry, to| network.routes(from, to);
-        let entry = gid::choose(&port, peer.and_then(Record::global), tcp, &routes)?.clone();
+        let entry =
+            gid::choose(&port, peer.and_then(Record::global), tcp, &network.routes())?.clone();
         self.gid_index = entry.index as u8;
         (std::mem::replace(&mut self.gid, entry.gid) != entry.gid).then_some(entry)
     }
@@ -97,8 +97,7 @@ impl LocalPort {
     /// As `choose_gid`, for the best of the GIDs that a server offers.
     pub fn choose_gid_for(&mut self, own: &Survey, server: &Survey) -> Option<GidEntry> {
         let network = Network::read();
-        let [_, theirs] =
-            pairing::best(own, server, &|from: &GidEntry, to| network.routes(from, to))?;
+        let [_, theirs] = pairing::best(own, server, &network.routes())?;
         let gid = server.port(&theirs)?.gid(theirs.gid_index?)?.gid;
         self.choose_gid(Some(&Record { gid, ..Record::UNUSED }), own.tcp)
     }
@@ -127,10 +126,11 @@ impl LocalPort {
         let unresolved = [libc::ETIMEDOUT, libc::ENETUNREACH, libc::EHOSTUNREACH, libc::ENODEV]
             .contains(&error.errno);
         let cause = self.examine(|source, network| {
-            let routes = |from: &GidEntry, to| network.routes(from, to);
             (source.port.iwarp.then(|| Finding::Iwarp { device: self.adapter.name() }))
                 .or_else(|| source.obstacle(remote.lid, remote.global()))
-                .or_else(|| unresolved.then(|| source.route_flaw(remote.gid, true, &routes))?)
+                .or_else(|| {
+                    unresolved.then(|| source.route_flaw(remote.gid, true, &network.routes()))?
+                })
                 .or_else(|| source.mtu_above_link(settings))
         });
         // One of ours will probe instead.
@@ -171,10 +171,11 @@ impl LocalPort {
     /// What is known to stand between this port and `remote`, in a run that has failed.
     pub fn flaw(&self, settings: &Settings, remote: &Record, silent: bool) -> Option<Finding> {
         self.examine(|source, network| {
-            let routes = |from: &GidEntry, to| network.routes(from, to);
             (source.obstacle(remote.lid, remote.global()))
                 .or_else(|| source.mtu_above_link(settings))
-                .or_else(|| silent.then(|| source.route_flaw(remote.gid, false, &routes))?)
+                .or_else(|| {
+                    silent.then(|| source.route_flaw(remote.gid, false, &network.routes()))?
+                })
         })
     }
 }

@@ -2,7 +2,7 @@
 
 use super::{Network, Sysfs, survey};
 use crate::diagnosis::{Error, Finding, Kind, LegacyLine, Result};
-use crate::settings::{Config, Transport};
+use crate::settings::Config;
 use crate::verbs::{Adapter, Device, DeviceList};
 use std::collections::BTreeSet;
 
@@ -64,9 +64,7 @@ pub fn open_all() -> Vec<Adapter> {
 
 /// Each of the `wanted` devices or interfaces once, or else all that the kernel has.
 pub fn open_each(wanted: &[String]) -> Vec<Result<Adapter>> {
-    let open = |name: &String| {
-        open_for(&mut Config { device: Some(name.clone()), ..Config::new(Transport::Rc) })
-    };
+    let open = |name: &String| open_named(Some(name)).map(|(adapter, _)| adapter);
     let mut seen = BTreeSet::new();
     let is_new = |opened: &Result<Adapter>| {
         opened.as_ref().map_or(true, |adapter| seen.insert(adapter.name()))
@@ -93,16 +91,22 @@ pub fn open_choices(config: &mut Config) -> Result<Vec<Adapter>> {
     if all.is_empty() { Ok(vec![open_for(config)?]) } else { Ok(all) }
 }
 
-/// As `open`, but the name may be an interface's. `config` then gets its device and port.
+/// As `open_named`. For an interface, `config` gets its device and port.
 pub fn open_for(config: &mut Config) -> Result<Adapter> {
-    open(config.device.as_deref()).or_else(|error| {
-        let (Some(name), Kind::NoDevice) = (config.device.clone(), error.kind()) else {
-            return Err(error);
-        };
+    let (adapter, port) = open_named(config.device.as_deref())?;
+    if let Some(number) = port {
+        config.interface = config.device.replace(adapter.name());
+        config.ib_port = number;
+    }
+    Ok(adapter)
+}
+
+/// As `open`, but the name may be an interface's, whose port it then tells.
+fn open_named(wanted: Option<&str>) -> Result<(Adapter, Option<u8>)> {
+    open(wanted).map(|adapter| (adapter, None)).or_else(|error| {
+        let (Some(name), Kind::NoDevice) = (wanted, error.kind()) else { return Err(error) };
         let ports = survey::ports(&open_all(), &Network::read());
-        let port = ports.into_iter().find(|port| port.interface(&name).is_some()).ok_or(error)?;
-        config.interface = Some(name);
-        config.ib_port = port.number;
-        open(Some(config.device.insert(port.device)))
+        let port = ports.into_iter().find(|port| port.interface(name).is_some()).ok_or(error)?;
+        Ok((open(Some(&port.device))?, Some(port.number)))
     })
 }

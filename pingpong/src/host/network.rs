@@ -4,7 +4,7 @@ use super::netlink::{self, Reply};
 use super::sysfs::text;
 use crate::causes::gid::is_link_local;
 use crate::diagnosis::GidEntry;
-use crate::facts::{Interface, Wiring};
+use crate::facts::{Interface, Routes, Wiring};
 use ipnet::IpNet;
 use netlink_packet_core::{DefaultNla, Emitable, parse_ip, parse_string};
 use std::io;
@@ -86,8 +86,12 @@ impl Network {
         self.links.iter().find(|link| link.index == index)
     }
 
-    /// As `facts::Routes`. Only the kernel's own "no" counts as one.
-    pub fn routes(&self, from: &GidEntry, to: Ipv6Addr) -> bool {
+    pub fn routes(&self) -> impl Routes {
+        |from: &GidEntry, to| self.has_route(from, to)
+    }
+
+    /// Only the kernel's own "no" counts as one.
+    fn has_route(&self, from: &GidEntry, to: Ipv6Addr) -> bool {
         let link = from.interface.as_deref().and_then(|name| self.link(name));
         let Some(link) = link else { return true };
         let found = route(from.gid.to_canonical(), to.to_canonical(), Some(link.index));

@@ -8,7 +8,7 @@ pub use standpoint::Standpoint;
 
 use crate::causes::pairing;
 use crate::causes::probes::{Probed, as_proven};
-use crate::diagnosis::{Diagnosis, End, Error, Finding, GidEntry, Result, Setting, Status};
+use crate::diagnosis::{Diagnosis, End, Error, Finding, Result, Setting, Status};
 use crate::facts::Survey;
 use crate::host::{self, Network, survey};
 use crate::peer::{Control, Deadline, Message, Peer};
@@ -78,8 +78,7 @@ impl Inquiry<'_> {
         let [client, server] = &sides;
         let obstructed = error.diagnoses().iter().any(|one| one.finding.is_obstacle());
         let in_use = (!obstructed).then(|| [client.using.clone(), server.using.clone()]);
-        let others =
-            pairing::alternatives(client, server, &|from: &GidEntry, to| network.routes(from, to));
+        let others = pairing::alternatives(client, server, &network.routes());
         let marked = self.own.settings.traffic_class != 0 || self.own.settings.service_level != 0;
         let unmarked = in_use.clone().filter(|_| marked);
         let paths = [(in_use, false), (unmarked, true)]

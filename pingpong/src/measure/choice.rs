@@ -2,7 +2,7 @@
 
 use super::Plan;
 use crate::causes::pairing;
-use crate::diagnosis::{End, Error, Finding, Flaw, GidEntry, Result, Setting};
+use crate::diagnosis::{End, Error, Finding, Flaw, Result, Setting};
 use crate::facts::{Port, Survey};
 use crate::host::{Network, survey};
 use crate::inquiry::Standpoint;
@@ -96,7 +96,7 @@ impl Choices<'_> {
         let near = self.survey(own, &network);
         server.tell_survey(&near);
         let far = server.hear_survey(&Deadline::of(self.config.stall_limit))?;
-        let best = pairing::best(&near, &far, &|from: &GidEntry, to| network.routes(from, to));
+        let best = pairing::best(&near, &far, &network.routes());
         let [end, theirs] = best.unwrap_or([near.using.clone(), far.using.clone()]);
         let ports = near.port(&end).into_iter().chain(far.port(&theirs));
         let smaller = ports.map(|port| port.active_mtu).min().unwrap_or(self.config.settings.mtu);
