@@ -5,6 +5,7 @@ mod observer;
 mod opened;
 mod postmortem;
 mod prepared;
+mod readdress;
 
 pub use connection::{Connection, Offer};
 pub use observer::Observer;

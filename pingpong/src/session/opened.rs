@@ -3,19 +3,18 @@
 use super::{Connection, Observer, Offer};
 use crate::diagnosis::{Dialect, Error, Finding, Result};
 use crate::endpoint::{self, LocalPort};
-use crate::facts::Survey;
 use crate::inquiry::Standpoint;
-use crate::peer::{self, Answer, Caller, Control, Listener, Message, Record, Wire, exchange};
+use crate::peer::{self, Answer, Caller, Control, Listener, Record, Wire, exchange};
 use crate::run::Role;
 use crate::settings::{Config, Op};
-use crate::verbs::{Adapter, Destination, Link, Queues, Regions, RemoteBuffer, Shape, Slots, Span};
+use crate::verbs::{Adapter, Destination, Link, Queues, Regions, Shape, Slots, Span};
 use crate::{host, os};
 
 pub struct Opened {
     pub config: Config,
     pub queues: Queues,
     pub port: LocalPort,
-    psns: Vec<u32>,
+    pub(super) psns: Vec<u32>,
     /// The originals' line for a prefetch that failed, which does not stop the run.
     pub warning: Option<String>,
 }
@@ -131,55 +130,6 @@ impl Opened {
                 .map_err(|error| client.share(error))?;
         }
         Ok(client)
-    }
-
-    /// A client must choose its GID before it knows ours. Shown ours, it may choose better.
-    fn invite_other_gid(
-        &mut self,
-        client: &mut Connection,
-        failure: Error,
-        observer: &mut dyn Observer,
-    ) -> Result<()> {
-        let (survey, posted) = (client.own.survey(self.port.offered()), client.posted);
-        if let Some(control) = &mut client.control {
-            control.tell_survey(&survey);
-        }
-        client.hear_addresses(self.config.stall_limit)?;
-        let Some(&first) = client.remote.first() else { return Err(failure) };
-        if let Some(entry) = self.port.choose_gid(Some(&first), client.own.tcp) {
-            observer.note(Finding::FollowedGid { entry }.into());
-        }
-        client.posted = posted;
-        self.reconnect(client, observer)
-            .map_err(|error| error.then("Couldn't connect to remote QP"))?;
-        client
-            .tell(&Message::Addresses { records: self.records(), buffer: RemoteBuffer::default() });
-        Ok(())
-    }
-
-    /// With nothing better it sends no addresses, and hears the server's failure.
-    fn try_other_gid(
-        &mut self,
-        server: &mut Connection,
-        theirs: &Survey,
-        observer: &mut dyn Observer,
-    ) -> Result<()> {
-        let mut records = Vec::new();
-        if let Some(entry) =
-            self.port.choose_gid_for(&server.own.survey(self.port.offered()), theirs)
-        {
-            observer.note(Finding::FollowedGid { entry }.into());
-            server.own.end = self.port.end();
-            records = self.records();
-        }
-        server.tell(&Message::Addresses { records, buffer: RemoteBuffer::default() });
-        server.hear_addresses(self.config.stall_limit)?;
-        self.reconnect(server, observer)
-    }
-
-    fn reconnect(&mut self, peer: &mut Connection, observer: &mut dyn Observer) -> Result<()> {
-        peer.remote.resize(self.dialect().records(), Record::UNUSED);
-        self.connect(peer).map(|()| observer.remote(&peer.remote[..self.psns.len()]))
     }
 
     /// An original sends as soon as the exchange is over, and only RC would retry. But receives
