@@ -71,13 +71,18 @@ fn a_client_on_the_wrong_vlan_moves_or_is_told_its_gid() {
         "sysctl -qw net.ipv4.conf.all.arp_ignore=1; ip address del 198.18.1.2/24 dev rail1",
         "sysctl -qw net.ipv4.conf.all.arp_ignore=0; ip address add 198.18.1.2/24 dev rail1; sleep 0.5",
     );
-    let arp_ignore = |value| format!("sysctl -qw net.ipv4.conf.all.arp_ignore={value}");
-    let _strict = Changed::on(1, &arp_ignore(1), &arp_ignore(0));
-    for transport in TRANSPORTS {
-        let line = || side(ours(transport), "-d rxe1 -c");
-        let [server, client] = across(line(), line(), MANAGEMENT).map(Run::passes);
-        server.prints(&["GID ::ffff:10.7.0.1\n"]);
-        client.says(&["10.7.0.1, rail1.7) instead"]);
+    // By default the client answers ARP on the VLAN for its other address, so only its own connect fails.
+    for arp_ignore in [0, 1] {
+        let set = |value| format!("sysctl -qw net.ipv4.conf.all.arp_ignore={value}");
+        let _arp = Changed::on(1, &set(arp_ignore), &set(0));
+        let _forgotten = Changed::on(2, "ip neighbour flush dev rail1.7", "");
+        for transport in TRANSPORTS {
+            let line = || side(ours(transport), "-d rxe1 -c");
+            let [server, client] = across(line(), line(), MANAGEMENT).map(Run::passes);
+            let server = server.prints(&["GID ::ffff:10.7.0.1\n"]);
+            assert_eq!(server.stdout.contains("198.18.1.1"), arp_ignore == 0, "{server}");
+            client.says(&["10.7.0.1, rail1.7) instead"]);
+        }
     }
     let rc = || side(ours("rc"), "-d rxe1");
     for run in across(rc(), rc().args("-g 1"), MANAGEMENT) {

@@ -61,8 +61,8 @@ pub fn alternatives(client: &Survey, server: &Survey, routes: &impl Routes) -> V
     };
     let mut pairs = ranked(&sides);
     pairs.retain(|pair @ Pair { client: near, server: far, standing }| {
-        // A port that talks to itself proves nothing, and link-local addresses tell no rail.
-        let to_itself = client.host == server.host && near.port == far.port;
+        // A port that talks to itself is no stand-in for two, and link-local addresses tell no rail.
+        let to_itself = client.host == server.host && near.port == far.port && moved(pair) > 0;
         let aimless = standing.link_local && moved(pair) > 0;
         let in_use = pair.ends() == using || !near.port.ethernet && moved(pair) == 0;
         !(standing.inactive || standing.foreign || to_itself || aimless || in_use)
@@ -302,6 +302,15 @@ mod tests {
         );
         assert_eq!(shown(&alternatives(&sides[0], &sides[1], &routes(""))[0]), "a:0 a:1");
         assert_eq!(other_versions(&[1, 2].map(|host| survey(host, RAILS, ""))), None);
+    }
+
+    #[test]
+    fn two_processes_on_one_port_are_offered_another_gid() {
+        let host = survey(1, RAILS, "");
+        assert_eq!(
+            Vec::from_iter(alternatives(&host, &host, &routes("")).iter().map(shown)),
+            ["a:1 a:1"]
+        );
     }
 
     #[test]

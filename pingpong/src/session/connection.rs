@@ -1,11 +1,10 @@
 //! What we know of the peer, and the control channel to it if it is one of ours.
 
 use crate::diagnosis::{Error, Finding, Kind, Result};
-use crate::facts::Survey;
 use crate::inquiry::{self, Standpoint};
 use crate::os;
 use crate::peer::message::VERSION;
-use crate::peer::{Control, Deadline, Hello, Message, Peer, Record};
+use crate::peer::{Control, Hello, Message, Peer, Record};
 use crate::run::Role;
 use crate::settings::{Config, Settings};
 use crate::stall_limit::StallLimit;
@@ -32,7 +31,7 @@ pub struct Connection {
     pub peer: Option<Hello>,
     /// The two follow a plan, and choose its ports afresh.
     pub chooses: bool,
-    /// Why a server could not connect to a client that may have a better GID.
+    /// Why this side could not connect, while another choice of GIDs may do.
     pub(super) held: Option<Error>,
 }
 
@@ -60,11 +59,14 @@ impl Connection {
         offer: Offer,
         failure: Option<Error>,
     ) -> Result<Self> {
-        match (failure, self.say_hello(config, offer)) {
+        use Finding::{GidFamilies, NoNeighbour, NoRoute};
+        let unreached = (failure.iter().flat_map(Error::findings))
+            .any(|one| matches!(one, NoRoute { .. } | NoNeighbour { .. } | GidFamilies { .. }));
+        match (failure, self.say_hello(config, offer, unreached)) {
             (None, Ok(())) => Ok(self),
             // The QPs of the exchange will carry nothing, and another pair of ports may do.
             (_, Ok(())) if self.chooses => Ok(self),
-            (Some(failure), Ok(())) if self.may_readdress(&failure) => {
+            (Some(failure), Ok(())) if unreached && self.takes_surveys() => {
                 Ok(Self { held: Some(failure), ..self })
             }
             // The peer's own word on its transport is better than our inference.
@@ -73,19 +75,23 @@ impl Connection {
         }
     }
 
-    fn may_readdress(&self, failure: &Error) -> bool {
-        use Finding::{GidFamilies, NoNeighbour, NoRoute};
-        let unreached = |finding| {
-            matches!(finding, &(NoRoute { .. } | NoNeighbour { .. } | GidFamilies { .. }))
-        };
-        self.role == Role::Server && self.takes_surveys() && failure.findings().any(unreached)
+    /// Whether either side could not reach the other's GID, and both will choose again.
+    pub(super) fn readdresses(&self) -> bool {
+        let asked =
+            self.peer.as_ref().is_some_and(|peer| peer.unreached) && self.role == Role::Server;
+        !self.chooses && (asked || self.held.is_some())
     }
 
     fn takes_surveys(&self) -> bool {
         self.peer.as_ref().is_some_and(|peer| peer.host.is_some())
     }
 
-    fn say_hello(&mut self, config: &Config, offer: Offer) -> Result<()> {
+    pub(super) fn say_hello(
+        &mut self,
+        config: &Config,
+        offer: Offer,
+        unreached: bool,
+    ) -> Result<()> {
         let Config { settings, stall_limit, .. } = *config;
         let (takes_plans, plan, active_mtu) = match offer {
             Offer::Pingpong => (false, None, None),
@@ -101,28 +107,21 @@ impl Connection {
             active_mtu,
             host: Some(os::host_name()),
             device: Some(self.own.end.device.clone()),
+            unreached,
         }));
         self.peer = self.expect(stall_limit, |message| match message {
             Message::Hello(hello) => Some(hello),
             _ => None,
         })?;
-        self.chooses = self.peer.as_ref().is_some_and(|peer| {
-            peer.host.is_some() && (leads && peer.takes_plans || takes_plans && peer.plan.is_some())
-        });
+        let has_plan =
+            |peer: &Hello| leads && peer.takes_plans || takes_plans && peer.plan.is_some();
+        self.chooses = self.takes_surveys() && self.peer.as_ref().is_some_and(has_plan);
         if let Some(peer) = self.peer_settings().filter(|peer| peer.transport != settings.transport)
         {
             let [here, peer] = [settings, peer].map(|side| side.transport.to_string());
             return Err(Kind::Mismatch.because(Finding::OtherTransport { here, peer }));
         }
         Ok(())
-    }
-
-    /// Finds out why a server greeted us instead of answering. It has not failed if it sends a
-    /// survey to choose another GID by, or if the two will choose their ports afresh.
-    pub(super) fn hear_refusal(&mut self, config: &Config, offer: Offer) -> Result<Option<Survey>> {
-        self.say_hello(config, offer)?;
-        let control = self.control.as_mut().filter(|_| !self.chooses);
-        control.map(|control| control.hear_survey(&Deadline::of(config.stall_limit))).transpose()
     }
 
     pub fn peer_settings(&self) -> Option<Settings> {

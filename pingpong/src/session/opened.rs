@@ -9,6 +9,7 @@ use crate::run::Role;
 use crate::settings::{Config, Op};
 use crate::verbs::{Adapter, Destination, Link, Queues, Regions, Shape, Slots, Span};
 use crate::{host, os};
+use std::net::IpAddr;
 
 pub struct Opened {
     pub config: Config,
@@ -104,9 +105,7 @@ impl Opened {
     ) -> Result<Connection> {
         let Caller { mut wire, records, other_dialect } = caller;
         let first = records[0];
-        if let Some(entry) = self.port.choose_gid(Some(&first), wire.local_address()) {
-            observer.note(Finding::FollowedGid { entry }.into());
-        }
+        self.follow_gid(&first, wire.local_address(), observer);
         let mut client = self.connection(Role::Server, &wire, observer);
         client.remote = records;
         let connected = match other_dialect {
@@ -125,11 +124,23 @@ impl Opened {
         }
         client.control = if first.is_marked() { Control::greet(wire) } else { None };
         let mut client = client.introduce(&self.config, offer, connected.err())?;
-        if let Some(failure) = client.held.take() {
+        if client.readdresses() {
+            let failure = client.held.take();
             self.invite_other_gid(&mut client, failure, observer)
                 .map_err(|error| client.share(error))?;
         }
         Ok(client)
+    }
+
+    pub(super) fn follow_gid(
+        &mut self,
+        client: &Record,
+        tcp: Option<IpAddr>,
+        observer: &mut dyn Observer,
+    ) {
+        if let Some(entry) = self.port.choose_gid(Some(client), tcp) {
+            observer.note(Finding::FollowedGid { entry }.into());
+        }
     }
 
     /// An original sends as soon as the exchange is over, and only RC would retry. But receives
@@ -175,8 +186,13 @@ impl Opened {
         let answer = exchange::ask(&mut wire, self.dialect(), &self.records(), limit);
         let Answer::Records(remote) = answer.map_err(|error| self.warned(error))? else {
             server.control = Some(Control::return_greeting(wire));
-            let heard = server.hear_refusal(&self.config, offer).and_then(|survey| {
-                survey.map_or(Ok(()), |theirs| self.try_other_gid(&mut server, &theirs, observer))
+            // The server has failed, unless the two will choose their ports or their GIDs afresh.
+            let heard = server.say_hello(&self.config, offer, false).and_then(|()| {
+                if server.chooses {
+                    Ok(())
+                } else {
+                    self.try_other_gid(&mut server, None, observer)
+                }
             });
             return match heard {
                 Ok(()) => Ok(server),
@@ -187,7 +203,13 @@ impl Opened {
         server.remote = remote;
         let (marked, connected) = (server.remote[0].is_marked(), self.connect(&mut server));
         server.control = if marked { Control::await_greeting(wire) } else { None };
-        server.introduce(&self.config, offer, connected.err())
+        let mut server = server.introduce(&self.config, offer, connected.err())?;
+        if server.readdresses() {
+            let failure = server.held.take();
+            self.try_other_gid(&mut server, failure, observer)
+                .map_err(|error| server.share(error))?;
+        }
+        Ok(server)
     }
 
     fn connection(&self, role: Role, wire: &Wire, observer: &mut dyn Observer) -> Connection {

@@ -31,6 +31,10 @@ impl Loans {
         self.outstanding[slot as usize][from as usize] -= 1;
     }
 
+    pub fn give_all_back(&mut self) {
+        self.outstanding.fill([0; 2]);
+    }
+
     #[inline]
     pub fn keep(&mut self, to: Use) {
         self.kept[to as usize] = true;

@@ -146,6 +146,10 @@ impl QueuePair {
             Err(_) if shape.inline_wish > 0 => attempt(0),
             outcome => outcome,
         }?;
+        created.init(shape).map(|()| created)
+    }
+
+    fn init(&self, shape: &Shape) -> VerbResult<()> {
         let mut attr = ibv_qp_attr {
             qp_state: IBV_QPS_INIT,
             pkey_index: shape.pkey_index,
@@ -157,9 +161,19 @@ impl QueuePair {
         let datagram = shape.service == Service::Datagram;
         let guard = if datagram { Mask::IBV_QP_QKEY } else { Mask::IBV_QP_ACCESS_FLAGS };
         let mask = Mask::IBV_QP_STATE | Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT | guard;
-        // SAFETY: the QP has just been created, and `attr` outlives the call.
-        let status = unsafe { ibv_modify_qp(created.raw.raw(), &mut attr, mask.0 as i32) };
-        Verb::ToInit.check(status).map(|()| created)
+        // SAFETY: the QP is live, and `attr` outlives the call.
+        Verb::ToInit.check(unsafe { ibv_modify_qp(self.raw.raw(), &mut attr, mask.0 as i32) })
+    }
+
+    /// Back to INIT, without its receives. Panics if it has a send, which may hold its address handle.
+    pub fn reset(&mut self, shape: &Shape) -> VerbResult<()> {
+        assert!(self.lent.is_empty() && self.prepared.is_none());
+        let mut attr = ibv_qp_attr { qp_state: IBV_QPS_RESET, ..Plain::zeroed() };
+        let mask = Mask::IBV_QP_STATE.0 as i32;
+        // SAFETY: the QP is live, and `attr` outlives the call.
+        Verb::ToInit.check(unsafe { ibv_modify_qp(self.raw.raw(), &mut attr, mask) })?;
+        self.remote = None;
+        self.init(shape)
     }
 
     /// `None` from a provider that lacks the call.

@@ -93,6 +93,16 @@ impl Queues {
         Ok(())
     }
 
+    /// Lets QPs that have sent nothing connect again. Only a shared queue keeps its receives.
+    pub fn disconnect(&mut self) -> VerbResult<()> {
+        self.qps.iter_mut().try_for_each(|qp| qp.reset(&self.shape))?;
+        if self.shape.receive_mode == ReceiveMode::PerQp {
+            while self.cq.poll()? > 0 {}
+            self.regions.all.iter_mut().for_each(|region| region.loans.give_all_back());
+        }
+        Ok(())
+    }
+
     pub fn fits_inline(&self, qp: usize, length: u32) -> bool {
         self.regions.domain.memory != Memory::OnDevice && length <= self.qps[qp].max_inline
     }
