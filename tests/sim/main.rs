@@ -6,3 +6,4 @@ mod support;
 mod device;
 mod faults;
 mod launcher;
+mod tampering;

@@ -1,0 +1,54 @@
+//! A peer whose control messages hold values that it has no right to.
+
+use crate::support::*;
+use std::io::{Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::thread;
+
+/// Runs a pair through a relay, which changes `from` to `to` in each message that starts with `kind`.
+fn tampered(server: Line, client: Line, [kind, from, to]: [&'static str; 3]) -> [Run; 2] {
+    let ((server, port), relay) = (serve(server), TcpListener::bind("127.0.0.1:0").unwrap());
+    let client =
+        client.args(&format!("-p {} 127.0.0.1", relay.local_addr().unwrap().port())).start();
+    let ends = [relay.accept().unwrap().0, TcpStream::connect(("127.0.0.1", port)).unwrap()];
+    for side in 0..2 {
+        let [mut source, mut sink] = [side, 1 - side].map(|end| ends[end].try_clone().unwrap());
+        thread::spawn(move || {
+            let mut piece = vec![0; 1 << 16];
+            while let Ok(length @ 1..) = source.read(&mut piece) {
+                for line in String::from_utf8_lossy(&piece[..length]).split_inclusive('\n') {
+                    let meant = line.starts_with(&format!("{{\"{kind}\""));
+                    let _ = sink
+                        .write_all(line.replace(from, if meant { to } else { from }).as_bytes());
+                }
+            }
+            sink.shutdown(Shutdown::Write)
+        });
+    }
+    [server.finish(), client.finish()]
+}
+
+#[test]
+fn an_impossible_mtu_or_port_is_refused() {
+    let side = || tool("rc -e -n 9").on_sim("");
+    for (refuser, change) in [
+        (1, ["port", "\"active_mtu\":4096", "\"active_mtu\":7"]),
+        (0, ["choice", "\"mtu\":4096", "\"mtu\":0"]),
+        (0, ["choice", "\"port\":1", "\"port\":2"]),
+    ] {
+        let run = tampered(side(), side(), change).into_iter().nth(refuser).unwrap();
+        run.fails(&[
+            "pingpong: the peer sent a control message that has a missing or impossible value",
+        ]);
+    }
+}
+
+#[test]
+fn a_probe_goes_only_to_an_address_that_the_peer_has_listed() {
+    let side = |faults| ours("ud").arg("-e").impatient().on_sim(faults);
+    for (lid, probed) in [("\"lid\":1", true), ("\"lid\":9", false)] {
+        for run in tampered(side(""), side("--loss 1"), ["addresses", "\"lid\":1", lid]) {
+            assert_eq!(run.stderr.contains("probe"), probed, "{run}");
+        }
+    }
+}
