@@ -67,7 +67,7 @@ fn a_released_peer_is_still_met_on_its_first_device() {
     });
     meet(MANAGEMENT);
     let [_, client] = across(original("rc").args("-e -n 9 -g 1"), tool("rc -e -n 9"), MANAGEMENT);
-    client.passes().prints(&["on rxe0"]);
+    client.passes().prints(&["on rxe0"]).says(&["belongs to rxe9"]);
 }
 
 #[test]

@@ -187,6 +187,13 @@ fn a_large_plan_raises_only_the_limit_that_it_needs_to() {
 }
 
 #[test]
+fn a_server_outwaits_the_loss_of_a_large_first_message() {
+    let (row, _) =
+        measure("uc", "-e -s 128M -n 3 --warmup 0 --max-loss 50%", ["", "--loss 0.3 --seed 2"]);
+    assert_eq!(row["lost"], 1, "{row}");
+}
+
+#[test]
 fn reliable_segments_fit_the_smaller_port() {
     for mtus in [["--mtu 1024", ""], ["", "--mtu 256"]] {
         for (transport, size) in [("ud", "-s 64"), ("ud", "-s 9000"), ("uc", "-s 200 -m 2048")] {

@@ -69,9 +69,6 @@ impl Aftermath<'_> {
             return vec![NothingCameBack { messages, answers }];
         }
         let writes = settings.service() == Service::UnreliableConnected && self.op == Op::Write;
-        if passable && writes && settings.size > packet {
-            return vec![UcWritesStuck];
-        }
         let silence = unanswered && got.received == 0;
         let misfit = error.kind() == Kind::Completion && !unanswered;
         let (transport, size, mtu) =
@@ -82,6 +79,7 @@ impl Aftermath<'_> {
             (self.is_unexplored() && messages == 0 && packet > 1024, MaybePathMtu { packet }),
             (plain && (misfit || silence), UnknownSettings { transport, size, mtu }),
             (unanswered && !settings.service().resends() && !cut, lost),
+            (ethernet && passable && writes && settings.size > packet, UcWritesStuck),
             (plain && unanswered && !silence, PlainPeerGone { received: got.received }),
         ];
         guesses.into_iter().filter_map(|(applies, guess)| applies.then_some(guess)).collect()
@@ -108,7 +106,7 @@ fn a_known_cause_is_never_followed_by_a_guess() {
         ("no_probe_passed", Uc, Op::Send, 9, false, ""),
         ("probes_passed", Rc, Op::Send, 0, false, ""),
         ("probes_passed", Uc, Op::Send, 9, false, "lost"),
-        ("probes_passed", Uc, Op::Write, 9, false, "uc_writes_stuck"),
+        ("probes_passed", Uc, Op::Write, 9, false, "lost uc_writes_stuck"),
     ]) {
         let aftermath = Aftermath {
             error: &Kind::Stalled.because(sample(found)),

@@ -110,7 +110,7 @@ pub enum Finding {
     },
     #[error("without -d the first device is used; {end} is up")]
     OtherPortUp { end: End },
-    #[error("this run is on {using}, the first device, but {address} belongs to {}; {owner} tests that",
+    #[error("this run is on {using}, but {address} belongs to {}; {owner} tests that",
         .owner.device)]
     AddressElsewhere { address: IpAddr, using: String, owner: End },
     #[error(

@@ -132,6 +132,7 @@ impl<'run, R: Report> Pair<'run, R> {
         self.observed.met(&server);
         self.report.connected();
         let Some(hello) = server.peer.clone().filter(|hello| hello.takes_plans) else {
+            self.note_other_rail(choices, &side, &server);
             return self.lead_plain(side, server, request).map(|()| false);
         };
         let settings =
@@ -172,6 +173,9 @@ impl<'run, R: Report> Pair<'run, R> {
         let active_mtu = side.port.attributes.active_mtu;
         let mut client = side.serve(caller, Offer::ToFollowPlans { active_mtu }, self.report)?;
         self.observed.met(&client);
+        if !client.chooses {
+            self.note_other_rail(choices, &side, &client);
+        }
         let Some(Hello { settings: theirs, plan: Some(plan), active_mtu: their_mtu, .. }) =
             client.peer.clone()
         else {
@@ -195,7 +199,10 @@ impl<'run, R: Report> Pair<'run, R> {
             };
             let (adapter, config) = self.settle(choices, &agreed, settings)?;
             for size in agreed.plan.sizes() {
-                let trial = Trial::new(&config, &agreed.plan, size, Role::Server);
+                let mut trial = Trial::new(&config, &agreed.plan, size, Role::Server);
+                if !client.chooses {
+                    trial.allow_for_pauses(agreed.plan.window);
+                }
                 if !client.hear_addresses(trial.limit)? {
                     break;
                 }
@@ -204,6 +211,14 @@ impl<'run, R: Report> Pair<'run, R> {
             Ok(())
         };
         sweep().map_err(|error| client.share(error))
+    }
+
+    /// With a peer that cannot choose, the run may not be on the port that carries the call.
+    fn note_other_rail(&mut self, choices: Choices, side: &Opened, peer: &Connection) {
+        let tcp = peer.own.tcp.filter(|_| choices.config.device.is_none());
+        if let Some(finding) = tcp.and_then(|tcp| side.port.other_owner(tcp)) {
+            self.report.note(finding.into());
+        }
     }
 
     fn settle(

@@ -64,6 +64,14 @@ impl Trial {
         Self { config: Config { settings, ..base.clone() }, op: plan.op, mode, size, limit }
     }
 
+    /// A client of the first release may pause for longer after a loss than a default limit allows.
+    pub fn allow_for_pauses(&mut self, window: u32) {
+        if !self.config.settings.service().resends() && self.limit.set_by.is_none() {
+            self.limit =
+                self.limit.for_bytes(u64::from(self.config.settings.size) * u64::from(window));
+        }
+    }
+
     pub fn settings(&self) -> &Settings {
         &self.config.settings
     }

@@ -7,6 +7,8 @@ const FIRST_GUESS: Duration = Duration::from_millis(200);
 const LONGEST: Duration = Duration::from_secs(1);
 /// The slowest link that the first guess allows for.
 const BYTES_PER_SECOND: f64 = 10e6;
+/// The server must hear of the next message within its own stall limit.
+const LONGEST_TRANSFER: Duration = Duration::from_secs(3);
 
 pub struct Timer {
     transfer: Duration,
@@ -20,7 +22,8 @@ pub struct Timer {
 impl Timer {
     /// For a run with up to `bytes` under way.
     pub fn new(bytes: u64) -> Self {
-        let transfer = Duration::from_secs_f64(bytes as f64 / BYTES_PER_SECOND);
+        let transfer =
+            Duration::from_secs_f64(bytes as f64 / BYTES_PER_SECOND).min(LONGEST_TRANSFER);
         Self { transfer, round_trip: None, expiries: 0, timed: None, deadline: None }
     }
 
