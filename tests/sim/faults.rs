@@ -189,7 +189,7 @@ fn a_large_plan_raises_only_the_limit_that_it_needs_to() {
 #[test]
 fn a_server_outwaits_the_loss_of_a_large_first_message() {
     let (row, _) =
-        measure("uc", "-e -s 128M -n 3 --warmup 0 --max-loss 50%", ["", "--loss 0.3 --seed 2"]);
+        measure("uc", "-e -s 128M -n 3 --warmup 0 --max-loss 1", ["", "--loss 0.3 --seed 2"]);
     assert_eq!(row["lost"], 1, "{row}");
 }
 

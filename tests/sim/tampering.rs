@@ -5,7 +5,7 @@ use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::thread;
 
-/// Runs a pair through a relay, which changes `from` to `to` in each message that starts with `kind`.
+/// Runs a pair through a relay, which changes the first `from` to `to` in each message that starts with `kind`.
 fn tampered(server: Line, client: Line, [kind, from, to]: [&'static str; 3]) -> [Run; 2] {
     let ((server, port), relay) = (serve(server), TcpListener::bind("127.0.0.1:0").unwrap());
     let client =
@@ -17,9 +17,8 @@ fn tampered(server: Line, client: Line, [kind, from, to]: [&'static str; 3]) -> 
             let mut piece = vec![0; 1 << 16];
             while let Ok(length @ 1..) = source.read(&mut piece) {
                 for line in String::from_utf8_lossy(&piece[..length]).split_inclusive('\n') {
-                    let meant = line.starts_with(&format!("{{\"{kind}\""));
-                    let _ = sink
-                        .write_all(line.replace(from, if meant { to } else { from }).as_bytes());
+                    let meant = line.trim_start_matches("{\"").starts_with(kind);
+                    let _ = sink.write_all(line.replacen(from, to, meant.into()).as_bytes());
                 }
             }
             sink.shutdown(Shutdown::Write)
@@ -34,7 +33,7 @@ fn an_impossible_mtu_or_port_is_refused() {
     for (refuser, change) in [
         (1, ["port", "\"active_mtu\":4096", "\"active_mtu\":7"]),
         (0, ["choice", "\"mtu\":4096", "\"mtu\":0"]),
-        (0, ["choice", "\"port\":1", "\"port\":2"]),
+        (0, ["choice", "\"port\":1,\"gid_index\":null}]", "\"port\":2,\"gid_index\":null}]"]),
     ] {
         let run = tampered(side(), side(), change).into_iter().nth(refuser).unwrap();
         run.fails(&[
@@ -50,5 +49,14 @@ fn a_probe_goes_only_to_an_address_that_the_peer_has_listed() {
         for run in tampered(side(""), side("--loss 1"), ["addresses", "\"lid\":1", lid]) {
             assert_eq!(run.stderr.contains("probe"), probed, "{run}");
         }
+    }
+}
+
+#[test]
+fn a_second_choice_survives_qps_that_have_connected_already() {
+    let side = || ours("srq").args("-e -q 2 -n 9").on_sim("--link roce");
+    let first_gid = ["", "00000000000000000000ffff7f000001", "fe800000000000000273696d30000001"];
+    for run in tampered(side().args("-g 1"), side(), first_gid) {
+        run.passes();
     }
 }

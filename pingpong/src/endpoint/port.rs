@@ -3,7 +3,7 @@
 use crate::causes::path::Source;
 use crate::causes::{gid, pairing};
 use crate::diagnosis::{
-    Dialect, End, Error, Finding, GidEntry, Kind, LegacyLine, PortState, Result, VerbError,
+    Dialect, End, Error, Finding, GidEntry, GidType, Kind, LegacyLine, PortState, Result, VerbError,
 };
 use crate::facts::{self, Survey};
 use crate::host::{self, Network, survey};
@@ -57,7 +57,7 @@ impl LocalPort {
             let cause = port.examine(|source, _| Some(source.unusable_gid()));
             return Err(Error::new(Kind::Invalid).because_all(cause).then(LegacyLine::Gid(index)));
         }
-        port.choose_gid(None, None);
+        port.choose_gid(None, None, None);
         Ok(port)
     }
 
@@ -77,14 +77,24 @@ impl LocalPort {
     }
 
     /// Chooses a GID unless one was asked for or the port uses LIDs. Returns it if it is a change.
-    pub fn choose_gid(&mut self, peer: Option<&Record>, tcp: Option<IpAddr>) -> Option<GidEntry> {
+    pub fn choose_gid(
+        &mut self,
+        peer: Option<&Record>,
+        version: Option<GidType>,
+        tcp: Option<IpAddr>,
+    ) -> Option<GidEntry> {
         let (port, network) =
             (self.asked.is_none() && self.attributes.ethernet).then(|| self.facts())??;
-        let port = port.narrowed(self.interface.as_deref(), None)?;
-        let entry =
-            gid::choose(&port, peer.and_then(Record::global), tcp, &network.routes())?.clone();
+        let mut port = port.narrowed(self.interface.as_deref(), None)?;
+        port.gids.retain(|entry| version.is_none_or(|version| entry.kind == version));
+        self.adopt(gid::choose(&port, peer.and_then(Record::global), tcp, &network.routes())?)
+    }
+
+    fn adopt(&mut self, entry: &GidEntry) -> Option<GidEntry> {
+        let changed = (self.gid_index(), self.gid) != (Some(entry.index), entry.gid);
         self.gid_index = entry.index as u8;
-        (std::mem::replace(&mut self.gid, entry.gid) != entry.gid).then_some(entry)
+        self.gid = entry.gid;
+        changed.then(|| entry.clone())
     }
 
     /// This port, with only the GIDs that it may use.
@@ -96,10 +106,15 @@ impl LocalPort {
 
     /// As `choose_gid`, for the best of the GIDs that a server offers.
     pub fn choose_gid_for(&mut self, own: &Survey, server: &Survey) -> Option<GidEntry> {
-        let network = Network::read();
-        let [_, theirs] = pairing::best(own, server, &network.routes())?;
-        let gid = server.port(&theirs)?.gid(theirs.gid_index?)?.gid;
-        self.choose_gid(Some(&Record { gid, ..Record::UNUSED }), own.tcp)
+        let [end, _] = pairing::best(own, server, &Network::read().routes())?;
+        self.adopt(own.port(&end)?.gid(end.gid_index?)?)
+    }
+
+    /// Of RoCE, in the GID that it uses.
+    pub fn version(&self) -> Option<GidType> {
+        let gids =
+            self.attributes.ethernet.then(|| self.adapter.gids(self.attributes.number))?.ok()?;
+        gids.iter().find(|entry| Some(entry.index) == self.gid_index()).map(|entry| entry.kind)
     }
 
     pub fn gid_index(&self) -> Option<u32> {

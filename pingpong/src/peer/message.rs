@@ -1,7 +1,7 @@
 //! The control channel's messages: a line of JSON each. docs/protocol.md describes them.
 
 use crate::causes::probes::Arrivals;
-use crate::diagnosis::{Counters, Diagnosis, End, Finding, Flaw, Kind, Result, Side};
+use crate::diagnosis::{Counters, Diagnosis, End, Finding, Flaw, GidType, Kind, Result, Side};
 use crate::facts::{Port, Survey};
 use crate::peer::Record;
 use crate::settings::Settings;
@@ -55,6 +55,11 @@ pub enum Message {
     Counters {
         moved: Option<Counters>,
     },
+    /// A client's second choice of GID, and its version of RoCE.
+    Readdress {
+        records: Vec<Record>,
+        version: Option<GidType>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -87,7 +92,7 @@ impl Failure {
     }
 }
 
-const KNOWN: &str = "hello addresses ready start alive stop finished bye failed port survey choice probe probed counters";
+const KNOWN: &str = "hello addresses ready start alive stop finished bye failed port survey choice probe probed counters readdress";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

@@ -1,7 +1,7 @@
 //! Queues for a pingpong, and the originals' exchange that connects them.
 
 use super::{Connection, Observer, Offer};
-use crate::diagnosis::{Dialect, Error, Finding, Result};
+use crate::diagnosis::{Dialect, Error, Finding, GidType, Result};
 use crate::endpoint::{self, LocalPort};
 use crate::inquiry::Standpoint;
 use crate::peer::{self, Answer, Caller, Control, Listener, Record, Wire, exchange};
@@ -105,7 +105,7 @@ impl Opened {
     ) -> Result<Connection> {
         let Caller { mut wire, records, other_dialect } = caller;
         let first = records[0];
-        self.follow_gid(&first, wire.local_address(), observer);
+        self.follow_gid(&first, None, wire.local_address(), observer);
         let mut client = self.connection(Role::Server, &wire, observer);
         client.remote = records;
         let connected = match other_dialect {
@@ -125,22 +125,21 @@ impl Opened {
         client.control = if first.is_marked() { Control::greet(wire) } else { None };
         let mut client = client.introduce(&self.config, offer, connected.err())?;
         if client.readdresses() {
-            let failure = client.held.take();
-            self.invite_other_gid(&mut client, failure, observer)
-                .map_err(|error| client.share(error))?;
+            self.invite_other_gid(&mut client, observer).map_err(|error| client.share(error))?;
         }
         Ok(client)
     }
 
+    /// Returns whether it has chosen another.
     pub(super) fn follow_gid(
         &mut self,
         client: &Record,
+        version: Option<GidType>,
         tcp: Option<IpAddr>,
         observer: &mut dyn Observer,
-    ) {
-        if let Some(entry) = self.port.choose_gid(Some(client), tcp) {
-            observer.note(Finding::FollowedGid { entry }.into());
-        }
+    ) -> bool {
+        let entry = self.port.choose_gid(Some(client), version, tcp);
+        entry.map(|entry| observer.note(Finding::FollowedGid { entry }.into())).is_some()
     }
 
     /// An original sends as soon as the exchange is over, and only RC would retry. But receives
@@ -179,7 +178,7 @@ impl Opened {
         offer: Offer,
         observer: &mut dyn Observer,
     ) -> Result<Connection> {
-        self.port.choose_gid(None, wire.local_address());
+        self.port.choose_gid(None, None, wire.local_address());
         observer.local(&self.records());
         let mut server = self.connection(Role::Client, &wire, observer);
         let limit = self.config.stall_limit.time;
@@ -188,11 +187,7 @@ impl Opened {
             server.control = Some(Control::return_greeting(wire));
             // The server has failed, unless the two will choose their ports or their GIDs afresh.
             let heard = server.say_hello(&self.config, offer, false).and_then(|()| {
-                if server.chooses {
-                    Ok(())
-                } else {
-                    self.try_other_gid(&mut server, None, observer)
-                }
+                if server.chooses { Ok(()) } else { self.try_other_gid(&mut server, observer) }
             });
             return match heard {
                 Ok(()) => Ok(server),
@@ -205,9 +200,7 @@ impl Opened {
         server.control = if marked { Control::await_greeting(wire) } else { None };
         let mut server = server.introduce(&self.config, offer, connected.err())?;
         if server.readdresses() {
-            let failure = server.held.take();
-            self.try_other_gid(&mut server, failure, observer)
-                .map_err(|error| server.share(error))?;
+            self.try_other_gid(&mut server, observer).map_err(|error| server.share(error))?;
         }
         Ok(server)
     }

@@ -2,73 +2,78 @@
 //! choose before it knows the server's. Shown those, it may choose better.
 
 use super::{Connection, Observer, Opened};
-use crate::diagnosis::{Error, Finding, Result};
-use crate::facts::Survey;
+use crate::diagnosis::{Error, Finding, Flaw, Result};
 use crate::peer::{Deadline, Message, Record};
 use crate::settings::ReceiveMode;
 use crate::verbs::RemoteBuffer;
 
 impl Opened {
-    /// The server's side. It has a `failure` if it is not connected.
+    /// The server's side.
     pub(super) fn invite_other_gid(
         &mut self,
         client: &mut Connection,
-        failure: Option<Error>,
         observer: &mut dyn Observer,
     ) -> Result<()> {
-        let (survey, mut posted) = (client.own.survey(self.port.offered()), client.posted);
-        if let Some(control) = &mut client.control {
-            control.tell_survey(&survey);
-        }
-        client.hear_addresses(self.config.stall_limit)?;
-        match failure {
-            Some(failure) if client.remote.is_empty() => return Err(failure),
-            Some(_) => {}
-            None => {
-                self.queues.disconnect()?;
-                posted *= u32::from(self.queues.shape().receive_mode == ReceiveMode::Shared);
-            }
-        }
-        client.posted = posted;
-        client.remote.resize(self.dialect().records(), Record::UNUSED);
-        self.follow_gid(&client.remote[0], client.own.tcp, observer);
-        self.connect(client).map_err(|error| error.then("Couldn't connect to remote QP"))?;
-        observer.remote(&client.remote[..self.psns.len()]);
-        client.tell(&addresses(self.records()));
+        let (survey, failure) = (client.own.survey(self.port.offered()), client.held.take());
+        let control = client.control.as_mut().ok_or(Error::bad_message(Flaw::OutOfTurn))?;
+        control.tell_survey(&survey);
+        let (records, version) =
+            control.expect(self.config.stall_limit, |message| match message {
+                Message::Readdress { records, version } => Some((records, version)),
+                _ => None,
+            })?;
+        let (first, tcp) = (records.first().copied().unwrap_or(Record::UNUSED), client.own.tcp);
+        let moved =
+            self.follow_gid(&first, version, tcp, observer) || !client.remote.starts_with(&records);
+        let shown = match failure {
+            Some(failure) if !moved => return Err(failure),
+            Some(_) => Vec::new(),
+            None => client.remote.clone(),
+        };
+        client.remote = records;
+        self.reconnect(client, &shown, observer)
+            .map_err(|error| error.then("Couldn't connect to remote QP"))?;
+        client
+            .tell(&Message::Addresses { records: self.records(), buffer: RemoteBuffer::default() });
         Ok(())
     }
 
-    /// The client's side. Without a `failure` of its own, it is the server that has one, and tells it
-    /// on hearing no addresses.
+    /// The client's side.
     pub(super) fn try_other_gid(
         &mut self,
         server: &mut Connection,
-        failure: Option<Error>,
         observer: &mut dyn Observer,
     ) -> Result<()> {
-        let deadline = Deadline::of(self.config.stall_limit);
-        let theirs = server.control.as_mut().map(|control| control.hear_survey(&deadline));
-        let theirs: Survey = theirs.transpose()?.unwrap_or_default();
-        match (self.port.choose_gid_for(&server.own.survey(self.port.offered()), &theirs), failure)
-        {
-            (Some(entry), _) => {
-                observer.note(Finding::FollowedGid { entry }.into());
-                server.own.end = self.port.end();
-                server.tell(&addresses(self.records()));
-            }
-            (None, Some(failure)) => return Err(failure),
-            (None, None) => server.tell(&addresses(Vec::new())),
+        let control = server.control.as_mut().ok_or(Error::bad_message(Flaw::OutOfTurn))?;
+        let theirs = control.hear_survey(&Deadline::of(self.config.stall_limit))?;
+        let moved = self.port.choose_gid_for(&server.own.survey(self.port.offered()), &theirs);
+        match (moved, server.held.take()) {
+            (Some(entry), _) => observer.note(Finding::FollowedGid { entry }.into()),
+            (None, failure) => failure.map_or(Ok(()), Err)?,
         }
+        server.own.end = self.port.end();
+        server.tell(&Message::Readdress { records: self.records(), version: self.port.version() });
         let shown = server.remote.clone();
         server.hear_addresses(self.config.stall_limit)?;
-        server.remote.resize(self.dialect().records(), Record::UNUSED);
-        if server.remote != shown {
-            observer.remote(&server.remote[..self.psns.len()]);
-        }
-        self.connect(server)
+        self.reconnect(server, &shown, observer)
     }
-}
 
-fn addresses(records: Vec<Record>) -> Message {
-    Message::Addresses { records, buffer: RemoteBuffer::default() }
+    /// Some QPs may have connected before, even if others failed to.
+    fn reconnect(
+        &mut self,
+        peer: &mut Connection,
+        shown: &[Record],
+        observer: &mut dyn Observer,
+    ) -> Result<()> {
+        self.queues.disconnect()?;
+        if self.queues.shape().receive_mode == ReceiveMode::PerQp {
+            peer.posted = 0;
+        }
+        peer.remote.resize(self.dialect().records(), Record::UNUSED);
+        self.connect(peer)?;
+        if peer.remote != shown {
+            observer.remote(&peer.remote[..self.psns.len()]);
+        }
+        Ok(())
+    }
 }
