@@ -11,7 +11,7 @@ STATIC = '$(STAGE)/lib/libpingpong.a' $$($(PKG_CONFIG) --libs libibverbs) -lpthr
 SANITIZED := -fsanitize=address -static-libasan
 TRANSPORT = -D$$(echo $* | tr a-z A-Z)
 
-C_PROGRAMS := $(addprefix $(C_TESTS)/,verbs library abi sabotage.so census.so checked legacy_rc \
+C_PROGRAMS := $(addprefix $(C_TESTS)/,verbs adapter library abi sabotage.so census.so checked legacy_rc \
     $(TRANSPORTS:%=harness-%) $(TRANSPORTS:%=static-%))
 SANITIZED_PROGRAMS := $(addprefix $(C_TESTS)/,asan-library $(TRANSPORTS:%=asan-harness-%))
 
@@ -29,7 +29,7 @@ RELEASED := $(shell git --git-dir=.git cat-file -e $(RELEASED_COMMIT) 2>/dev/nul
 
 check: all $(C_PROGRAMS) ## the tests that a build chroot can run: no network, root or VM
 	$(CARGO_TEST) --package pingpong-core --package pingpong-sim
-	$(CARGO_TEST) --release --package pingpong --test modules --test project --test sim
+	$(CARGO_TEST) --release --package pingpong --test modules --test project --test sim --test adapters
 	$(call on_sim,device,ib)
 	$(call on_sim,device,roce)
 

@@ -17,6 +17,7 @@ _ibv_pingpong() {
         ;;
     */-m/* | */--mtu/*) words='256 512 1024 2048 4096' ;;
     */--op/*) words='send write read' ;;
+    */--adapter/*) words="list $("${command[@]}" --adapter list | sed -nE 's/^([a-z0-9_-]+): .*/\1/p')" ;;
     */--link/*) words='ib roce' ;;
     */--port-state/*) words='active down init armed' ;;
     */*/-*) words=$("${command[@]}" --help 2>/dev/null | sed -nE 's/^ {2,8}(-., )?(--[a-z_0-9-]+).*/\2/p') ;;

@@ -26,6 +26,7 @@ case $words[CURRENT-1] in
     ;;
 -m | --mtu) choices=(256 512 1024 2048 4096) ;;
 --op) choices=(send write read) ;;
+--adapter) choices=(list $($command --adapter list | sed -nE 's/^([a-z0-9_-]+): .*/\1/p')) ;;
 --link) choices=(ib roce) ;;
 --port-state) choices=(active down init armed) ;;
 *)

@@ -8,6 +8,7 @@ use crate::fabric::Node;
 use crate::nic::{Armed, Events, Nic};
 use crate::settings::Settings;
 use crate::{Result, errno_of, sys};
+use pingpong_adapters::Feature;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -85,6 +86,10 @@ impl Device {
         let thread =
             sys::without_signals(|| builder.spawn(move || driven.drive())).map_err(errno_of)?;
         Ok((device, Driver { thread, process: std::process::id() }))
+    }
+
+    pub fn require(&self, feature: Feature) -> Result<()> {
+        crate::require(self.settings.adapter.has(feature), libc::EOPNOTSUPP)
     }
 
     #[inline]

@@ -3,22 +3,19 @@
 
 use crate::settings::Settings;
 use crate::{Result, require};
+use pingpong_adapters::{Link, Quirk};
 use rdma_sys::ibv_port_state::{IBV_PORT_ACTIVE, IBV_PORT_ARMED};
 use std::net::{Ipv4Addr, Ipv6Addr};
 
 pub const NUMBER: u8 = 1;
 pub const GUID: u64 = 0x0273_696d_3000_0001;
-pub const GID_TABLE_LENGTH: u32 = 16;
 pub const GRH_BYTES: usize = 40;
 
 pub const MAX_MESSAGE: u32 = 1 << 30;
 pub const MAX_QPS: usize = 1 << 12;
 pub const MAX_OBJECTS: usize = 1 << 16;
-pub const MAX_QUEUE_DEPTH: u32 = 1 << 15;
 pub const MAX_CQ_ENTRIES: u32 = (1 << 16) - 1;
-pub const MAX_SGES: u32 = 16;
 pub const MAX_INLINE: u32 = 1024;
-pub const DEVICE_MEMORY: usize = 16 << 20;
 
 const LID: u16 = 1;
 const LINK_LOCAL: Ipv6Addr = Ipv6Addr::from_bits(0xfe80 << 112 | GUID as u128);
@@ -32,6 +29,14 @@ pub enum GidType {
     RoceV2,
 }
 
+/// Every GID that a port can have. A route names them by their place here, whatever its port has.
+const ROCE_GIDS: [(Ipv6Addr, GidType); 4] = [
+    (LINK_LOCAL, GidType::RoceV1),
+    (LINK_LOCAL, GidType::RoceV2),
+    (LOOPBACK, GidType::RoceV1),
+    (LOOPBACK, GidType::RoceV2),
+];
+
 /// What an address handle says, and a datagram's header repeats.
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
@@ -40,9 +45,17 @@ pub struct Route {
     pub flow: u32,
     pub hop_limit: u8,
     pub service_level: u8,
-    /// The indexes of the two GIDs, four bits each.
+    /// The places of the two GIDs, four bits each.
     pub gids: u8,
     pub global: u8,
+}
+
+impl Route {
+    /// On RoCE.
+    #[inline]
+    pub fn is_v2(self) -> bool {
+        self.gids >> 4 & 1 != 0
+    }
 }
 
 /// The global part of an `ibv_ah_attr`.
@@ -56,29 +69,37 @@ pub struct GlobalAddress {
 impl Settings {
     /// A subnet manager assigns the LID just before it arms the port.
     pub fn lid(&self) -> u16 {
-        if !self.roce && matches!(self.port_state, IBV_PORT_ARMED | IBV_PORT_ACTIVE) {
+        if self.link == Link::InfiniBand
+            && matches!(self.port_state, IBV_PORT_ARMED | IBV_PORT_ACTIVE)
+        {
             LID
         } else {
             0
         }
     }
 
-    pub fn gid(&self, index: u32) -> Option<(Ipv6Addr, GidType)> {
-        match (self.roce, index) {
-            (false, 0) => Some((LINK_LOCAL, GidType::InfiniBand)),
-            (true, 0) => Some((LINK_LOCAL, GidType::RoceV1)),
-            (true, 1) => Some((LINK_LOCAL, GidType::RoceV2)),
-            (true, 2) => Some((LOOPBACK, GidType::RoceV1)),
-            (true, 3) => Some((LOOPBACK, GidType::RoceV2)),
-            _ => None,
-        }
+    pub fn gid_table_length(&self) -> u32 {
+        if self.link == Link::Unspecified { 1 } else { 16 }
     }
 
-    /// The last index that holds `gid`, which is its RoCE v2 entry.
-    pub fn index_of(&self, gid: Ipv6Addr) -> Option<u8> {
-        (0..GID_TABLE_LENGTH)
-            .rfind(|&index| self.gid(index).is_some_and(|entry| entry.0 == gid))
-            .map(|index| index as u8)
+    fn all_gids(&self) -> &'static [(Ipv6Addr, GidType)] {
+        if self.link.is_roce() { &ROCE_GIDS } else { &[(LINK_LOCAL, GidType::InfiniBand)] }
+    }
+
+    fn gids(&self) -> impl Iterator<Item = (Ipv6Addr, GidType)> {
+        let has =
+            |entry: &(_, GidType)| self.link != Link::RoceV2Only || entry.1 == GidType::RoceV2;
+        self.all_gids().iter().copied().filter(has)
+    }
+
+    pub fn gid(&self, index: u32) -> Option<(Ipv6Addr, GidType)> {
+        self.gids().nth(index as usize)
+    }
+
+    pub fn index_of(&self, gid: Ipv6Addr, v2: bool) -> Option<u8> {
+        let found =
+            self.gids().position(|(own, kind)| own == gid && (kind == GidType::RoceV2) == v2);
+        found.map(|index| index as u8)
     }
 
     /// Checks an address as the kernel does. `None` is a valid address at which there is nobody.
@@ -89,26 +110,32 @@ impl Settings {
         service_level: u8,
         global: Option<GlobalAddress>,
     ) -> Result<Option<Route>> {
-        require(port == NUMBER && (global.is_some() || !self.roce), libc::EINVAL)?;
+        let by_lid = self.link == Link::InfiniBand;
+        let addressed = global.is_some() || by_lid && !self.adapter.does(Quirk::GidRequired);
+        require(port == NUMBER && addressed, libc::EINVAL)?;
         let mut route = Route { service_level: service_level & 0xf, ..Route::default() };
         if let Some(GlobalAddress { gid, source_index, flow, hop_limit }) = global {
-            require(u32::from(source_index) < GID_TABLE_LENGTH, libc::EINVAL)?;
-            let (source, _) = self.gid(source_index.into()).ok_or(libc::ENODATA)?;
+            require(u32::from(source_index) < self.gid_table_length(), libc::EINVAL)?;
+            let (source, kind) = self.gid(source_index.into()).ok_or(libc::ENODATA)?;
             require(
                 source.to_ipv4_mapped().is_some() == gid.to_ipv4_mapped().is_some(),
                 libc::EINVAL,
             )?;
-            let Some(index) = self.index_of(gid) else { return Ok(None) };
-            route = Route { flow, hop_limit, gids: source_index << 4 | index, global: 1, ..route };
+            let place = |gid| self.all_gids().iter().position(|&entry| entry == (gid, kind));
+            let Some((from, to)) = place(source).zip(place(gid)) else { return Ok(None) };
+            route = Route { flow, hop_limit, gids: (from << 4 | to) as u8, global: 1, ..route };
         }
-        let passable = self.port_state == IBV_PORT_ACTIVE && (self.roce || lid == LID);
+        let passable = self.port_state == IBV_PORT_ACTIVE && (!by_lid || lid == LID);
         Ok(passable.then_some(route))
     }
 
     /// The header that a datagram of `length` bytes arrives with. IPv4's lies in its second half.
     pub fn routing_header(&self, route: Route, length: u32) -> [u8; GRH_BYTES] {
         let entry = |index: u8| {
-            self.gid(index.into()).unwrap_or((Ipv6Addr::UNSPECIFIED, GidType::InfiniBand))
+            self.all_gids()
+                .get(usize::from(index))
+                .copied()
+                .unwrap_or((Ipv6Addr::UNSPECIFIED, GidType::InfiniBand))
         };
         let ((source, kind), (destination, _)) = (entry(route.gids >> 4), entry(route.gids & 0xf));
         let (udp, mut header) = (kind == GidType::RoceV2, [0; GRH_BYTES]);

@@ -1,6 +1,7 @@
 //! What `ibv_pingpong sim` asked for, which it passes on in the environment.
 
 use crate::Result;
+use pingpong_adapters::{Behaviour, Link, Profile};
 use rdma_sys::ibv_port_state::*;
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -8,7 +9,9 @@ use std::str::FromStr;
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub fabric: String,
-    pub roce: bool,
+    pub adapter: Behaviour,
+    pub imitates: bool,
+    pub link: Link,
     pub port_state: u32,
     pub mtu: u32,
     pub seed: u64,
@@ -36,9 +39,16 @@ impl Settings {
             name.len() <= 64
                 && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
         };
+        let known = |name: &String| Profile::named(name).is_some();
+        let profile = Profile::named(&setting("ADAPTER", String::new(), known)?);
+        let adapter = profile.map_or(Behaviour::SIM0, Profile::behaviour);
+        // A link that an outer `sim` has set may be one that this adapter lacks.
+        let link = adapter.link(choice("LINK", &["ib", "roce"])? == 1).unwrap_or(adapter.links[0]);
         Ok(Self {
+            adapter,
+            imitates: profile.is_some(),
+            link,
             fabric: setting("FABRIC", "default".into(), file_name)?,
-            roce: choice("LINK", &["ib", "roce"])? == 1,
             port_state: [IBV_PORT_ACTIVE, IBV_PORT_DOWN, IBV_PORT_INIT, IBV_PORT_ARMED]
                 [choice("PORT_STATE", &["active", "down", "init", "armed"])?],
             mtu: setting("MTU", 4096, |mtu: &u32| {

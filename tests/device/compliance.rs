@@ -9,9 +9,7 @@ fn all_pairings(transport: &str, flags: &str) {
         [(side(ours), side(ours)), (side(ours), side(original)), (side(original), side(ours))]
     {
         for (found, expected) in both_pass(server, client).iter().zip(&expected) {
-            assert_eq!(masked(&found.stdout), masked(&expected.stdout), "{found}");
-            let unexpected = found.stderr.lines().filter(|line| !line.ends_with("the way back"));
-            assert!(unexpected.eq(expected.stderr.lines()), "{found}");
+            assert_alike(found, expected);
         }
     }
 }

@@ -52,7 +52,8 @@ pub fn ours(transport: &str) -> Line {
 
 /// rdma-core's command, wherever our own package may have diverted it.
 pub fn original(transport: &str) -> Line {
-    let path = format!("/usr/bin/ibv_{transport}_pingpong");
+    let folder = std::env::var("PINGPONG_TEST_ORIGINALS").unwrap_or("/usr/bin".into());
+    let path = format!("{folder}/ibv_{transport}_pingpong");
     let is_theirs = |path: &String| {
         std::fs::read(path)
             .is_ok_and(|bytes| !bytes.windows(16).any(|text| text == b"PINGPONG_TIMEOUT"))
@@ -62,6 +63,13 @@ pub fn original(transport: &str) -> Line {
     let found = FOUND[TRANSPORTS.iter().position(|name| *name == transport).unwrap()]
         .get_or_init(|| [format!("{path}.distrib"), path].into_iter().find(is_theirs));
     Line::new(found.as_ref().expect("the originals are the judges: install ibverbs-utils"))
+}
+
+/// Those of rdma-core 44 do not.
+pub fn original_has_unprotected() -> bool {
+    static HAS: LazyLock<bool> =
+        LazyLock::new(|| original("rc").arg("-h").run().stdout.contains("  -U"));
+    *HAS
 }
 
 pub fn tool(arguments: &str) -> Line {
@@ -162,6 +170,32 @@ pub fn census(server: Line, client: Line, sends: u32) -> serde_json::Value {
 pub fn serve(server: Line) -> (Process, u16) {
     let port = free_port();
     (server.args(&format!("-p {port}")).start().listening(port), port)
+}
+
+/// As `serve`, for a server that may end instead.
+pub fn try_serve(server: Line) -> (Process, u16) {
+    let port = free_port();
+    let mut server = server.args(&format!("-p {port}")).start();
+    wait_until("the server listens", || is_listening(port) || server.has_ended());
+    (server, port)
+}
+
+/// Both runs if they pass, or else the first that has failed. Its peer may hang, and is killed.
+pub fn try_pair(server: Line, client: Line) -> Result<[Run; 2], Run> {
+    let (mut server, port) = try_serve(server);
+    if server.has_ended() {
+        return Err(server.peek());
+    }
+    let mut sides = [server, calling(client, port).start()];
+    let failed = |run: &Run| run.status.is_some_and(|status| status != 0);
+    wait_until("both end, or one fails", || {
+        let runs = sides.each_mut().map(Process::peek);
+        runs.iter().any(failed) || runs.iter().all(|run| run.status.is_some())
+    });
+    match sides.each_mut().map(Process::peek) {
+        [run, _] | [_, run] if failed(&run) => Err(run),
+        runs => Ok(runs),
+    }
 }
 
 pub fn calling(client: Line, port: u16) -> Line {

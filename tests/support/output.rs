@@ -1,6 +1,6 @@
 //! Comparing what two programs print.
 
-use super::{Line, pair};
+use super::{Line, Run, pair};
 use serde_json::Value;
 use std::os::unix::fs::MetadataExt;
 
@@ -29,6 +29,14 @@ pub fn masked(stdout: &str) -> String {
                 + "\n"
         })
         .collect()
+}
+
+/// For a run that has passed, and the original's in its place.
+#[track_caller]
+pub fn assert_alike(found: &Run, expected: &Run) {
+    assert_eq!(masked(&found.stdout), masked(&expected.stdout), "{found}");
+    let unexpected = found.stderr.lines().filter(|line| !line.ends_with("the way back"));
+    assert!(unexpected.eq(expected.stderr.lines()), "{found}");
 }
 
 /// Every field of `released` is in `found` too, with the same type.

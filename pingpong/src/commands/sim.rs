@@ -1,12 +1,13 @@
 //! `ibv_pingpong sim`: becomes another program, with the software device preloaded.
 
 use super::arguments::{parse, usage_error, value};
-use super::output::complain;
+use super::output::{complain, print};
 use super::units;
-use crate::diagnosis::{Finding, Kind, Result};
+use crate::diagnosis::{Error, Finding, Kind, Result};
 use crate::os;
 use crate::settings::mtu_code;
 use getopts::{Options, ParsingStyle};
+use pingpong_adapters::{PROFILES, Profile};
 use std::ffi::OsString;
 use std::fs::{self, DirBuilder};
 use std::hash::{DefaultHasher, Hasher};
@@ -33,9 +34,10 @@ fn fabric_name(text: &str) -> Option<String> {
 
 /// Name, value, help, what the value must be, and its reader. Each becomes `PINGPONG_SIM_NAME`.
 #[rustfmt::skip]
-const OPTIONS: [(&str, &str, &str, (&str, Reader)); 10] = [
+const OPTIONS: [(&str, &str, &str, (&str, Reader)); 11] = [
+    ("adapter", "NAME", "imitate this adapter; list prints them", ("an adapter of `--adapter list`", |text| Profile::named(&text.to_lowercase()).map(|profile| profile.name.into()))),
     ("fabric", "NAME", "reach only programs that give the same name", ("1 to 64 letters, digits, - and _", fabric_name)),
-    ("link", "TYPE", "ib, with a LID (default), or roce, with a GID table", ("ib or roce", |text| one_of(text, &["ib", "roce"]))),
+    ("link", "TYPE", "ib, with a LID (default, if the adapter has it), or roce", ("ib or roce", |text| one_of(text, &["ib", "roce"]))),
     ("mtu", "BYTES", "the port's active MTU (default 4096)", ("256, 512, 1024, 2048 or 4096", |text| units::bytes(text).filter(|&mtu| mtu_code(mtu).is_some()).map(|mtu| mtu.to_string()))),
     ("port-state", "STATE", "active (default), down, init or armed", ("active, down, init or armed", |text| one_of(text, &["active", "down", "init", "armed"]))),
     ("loss", "P", "lose this share of UC and UD messages", CHANCE),
@@ -46,6 +48,11 @@ const OPTIONS: [(&str, &str, &str, (&str, Reader)); 10] = [
     ("report", "FILE", "append the number of injected faults as each device closes", ("a path", |text| path::absolute(text).ok()?.into_os_string().into_string().ok())),
 ];
 const LATE: &str = "late-send-completions";
+const SOURCES: &str = "\
+These are imitations, read from source and never compared with hardware. P/ is providers/ of
+rdma-core 65, and K/ is drivers/infiniband/ of Linux 6.12. A feature that is not listed is absent,
+and a limit that is not listed is sim0's own.
+";
 
 pub fn main(arguments: &[OsString], library: &[u8]) -> Result<ExitCode> {
     let mut options = Options::new();
@@ -62,6 +69,11 @@ pub fn main(arguments: &[OsString], library: &[u8]) -> Result<ExitCode> {
     let Some(matches) = parse(options, brief, &as_text, usize::MAX)? else {
         return Ok(ExitCode::SUCCESS);
     };
+    let last = |name| matches.opt_strs(name).pop().map(|text| text.to_lowercase());
+    if last("adapter").as_deref() == Some("list") {
+        print(Vec::from_iter(PROFILES.iter().map(describe)).join("\n") + "\n" + SOURCES);
+        return Ok(ExitCode::SUCCESS);
+    }
     let [program, rest @ ..] = &arguments[arguments.len() - matches.free.len()..] else {
         return Err(usage_error("sim needs a command to run"));
     };
@@ -71,8 +83,21 @@ pub fn main(arguments: &[OsString], library: &[u8]) -> Result<ExitCode> {
     for (name, _, _, (expected, read)) in OPTIONS {
         command.envs(value(&matches, name, expected, read)?.map(|text| (variable(name), text)));
     }
+    if let Some((profile, link)) =
+        last("adapter").and_then(|name| Profile::named(&name)).zip(last("link"))
+    {
+        let lacking =
+            || Error::rule(format!("{} has no --link {link}; see `--adapter list`", profile.name));
+        profile.behaviour().link(link == "roce").ok_or_else(lacking)?;
+    }
     command.envs(matches.opt_present(LATE).then(|| (variable(LATE), "true")));
     exec(command.args(rest), library)
+}
+
+fn describe(profile: &Profile) -> String {
+    let facts =
+        profile.facts().map(|(fact, source)| format!("    {:<74} {source}\n", fact.to_string()));
+    format!("{}: {}\n{}", profile.name, profile.product, String::from_iter(facts))
 }
 
 /// Replaces this process, so that signals and the exit status need no passing on.

@@ -48,6 +48,8 @@ unsafe extern "C" fn ibv_destroy_ah(ah: *mut ibv_ah) -> c_int {
     0
 }
 
+const UDP: u8 = 17;
+
 type RoutingHeader = [u8; GRH_BYTES];
 
 /// The address that answers a datagram.
@@ -75,7 +77,9 @@ unsafe fn return_address(
         attr.grh = ibv_global_route {
             dgid: ibv_gid { raw: source.octets() },
             flow_label: flow & 0xf_ffff,
-            sgid_index: settings.index_of(destination).ok_or(libc::ENOENT)?,
+            sgid_index: settings
+                .index_of(destination, header[0] >> 4 != 6 || header[6] == UDP)
+                .ok_or(libc::ENOENT)?,
             hop_limit: u8::MAX,
             traffic_class: (flow >> 20) as u8,
         };

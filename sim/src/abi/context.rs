@@ -4,6 +4,7 @@ use super::{cq, memory, minus_one, post, qp, query, refused, set_errno, zeroed};
 use crate::driver::{Device, Driver};
 use crate::port::GUID;
 use crate::settings::Settings;
+use pingpong_adapters::Feature;
 use rdma_sys::*;
 use std::ffi::{c_char, c_int};
 use std::mem::offset_of;
@@ -94,13 +95,15 @@ extern "C" fn ibv_open_device(sim0: *mut ibv_device) -> *mut ibv_context {
     verbs.query_device_ex = Some(query::query_device_ex);
     verbs.query_port = Some(query::query_port);
     verbs.query_rt_values = Some(query::query_clock);
-    verbs.create_cq_ex = Some(cq::create_cq_ex);
+    let adapter = &device.settings.adapter;
+    verbs.create_cq_ex = adapter.has(Feature::ExtendedCq).then_some(cq::create_cq_ex);
     verbs.create_qp_ex = Some(qp::create_qp_ex);
-    verbs.alloc_parent_domain = Some(memory::alloc_parent_domain);
-    verbs.alloc_dm = Some(memory::alloc_dm);
+    verbs.alloc_parent_domain =
+        adapter.has(Feature::ParentDomain).then_some(memory::alloc_parent_domain);
+    verbs.alloc_dm = (adapter.device_memory > 0).then_some(memory::alloc_dm);
     verbs.free_dm = Some(memory::free_dm);
     verbs.reg_dm_mr = Some(memory::reg_dm_mr);
-    verbs.advise_mr = Some(memory::advise_mr);
+    verbs.advise_mr = adapter.has(Feature::OnDemandPaging).then_some(memory::advise_mr);
     let context = &mut verbs.context;
     context.ops.poll_cq = Some(cq::poll_cq);
     context.ops.req_notify_cq = Some(cq::req_notify_cq);

@@ -6,6 +6,7 @@ use crate::driver::Device;
 use crate::nic::{self, Armed, Completion, Events};
 use crate::port::MAX_OBJECTS;
 use crate::{Result, require};
+use pingpong_adapters::Feature;
 use rdma_sys::{ibv_create_cq_wc_flags as Fields, *};
 use std::ffi::{c_int, c_void};
 use std::sync::Arc;
@@ -82,11 +83,13 @@ unsafe fn create(context: *mut ibv_context, attr: &ibv_cq_init_attr_ex) -> Resul
         _channel: channel.map(|channel| channel.users.add()),
     });
     let timestamps = attr.wc_flags & u64::from(Fields::IBV_WC_EX_WITH_COMPLETION_TIMESTAMP.0) != 0;
+    let mask = device.settings.adapter.timestamp_mask;
+    require(!timestamps || mask != 0, libc::EOPNOTSUPP)?;
     let queue = nic::Cq::new(
         &raw const *cq as usize,
         attr.cqe.into(),
         channel.map(|channel| channel.events.clone()),
-        timestamps,
+        if timestamps { mask } else { 0 },
     )?;
     let mut nic = device.lock();
     require(nic.cqs.len() < MAX_OBJECTS, libc::ENOMEM)?;
@@ -132,7 +135,9 @@ unsafe extern "C" fn ibv_resize_cq(cq: *mut ibv_cq, entries: c_int) -> c_int {
         let Cq { device, index, .. } = &*cq.cast();
         let mut nic = device.lock();
         nic.catch_up();
-        status(nic.cqs[*index].resize(entries.into()).map(|capacity| (*cq).cqe = capacity as c_int))
+        let resized =
+            device.require(Feature::ResizeCq).and_then(|()| nic.cqs[*index].resize(entries.into()));
+        status(resized.map(|capacity| (*cq).cqe = capacity as c_int))
     }
 }
 

@@ -4,8 +4,8 @@ use super::context::Context;
 use super::{Use, Users, list, object, status, zeroed};
 use crate::driver::Device;
 use crate::nic::{Domain, Region};
-use crate::port::DEVICE_MEMORY;
 use crate::{Result, require, sys};
+use pingpong_adapters::{Feature, Quirk};
 use rdma_sys::{ibv_access_flags as Access, *};
 use std::ffi::{c_int, c_void};
 use std::ptr;
@@ -51,11 +51,15 @@ pub unsafe extern "C" fn alloc_parent_domain(
     context: *mut ibv_context,
     attr: *mut ibv_parent_domain_init_attr,
 ) -> *mut ibv_pd {
-    // SAFETY: see the module `abi`.
-    object(
-        unsafe { Pd::of((*attr).pd) }
-            .map(|(pd, _)| Pd::new(context, pd.domain, Some(pd.users.add()))),
-    )
+    const ALLOW_CC_UNPROTECTED_ALLOC: u32 = 1 << 2;
+    // SAFETY: the attributes are valid, and name a live domain or none.
+    let (wrapped, given) = unsafe { (Pd::of((*attr).pd), (*attr).comp_mask) };
+    object(wrapped.and_then(|(pd, device)| {
+        if given & ALLOW_CC_UNPROTECTED_ALLOC != 0 {
+            device.require(Feature::UnprotectedMemory)?;
+        }
+        Ok(Pd::new(context, pd.domain, Some(pd.users.add())))
+    }))
 }
 
 #[unsafe(no_mangle)]
@@ -93,7 +97,9 @@ unsafe fn register(
         libc::EINVAL,
     )?;
     require(length > 0 && address.checked_add(length).is_some(), libc::EINVAL)?;
-    if !on_demand {
+    if on_demand {
+        device.require(Feature::OnDemandPaging)?;
+    } else {
         sys::populate(address, length, writable)?;
     }
     let base = if has(Access::IBV_ACCESS_ZERO_BASED) { 0 } else { base };
@@ -245,6 +251,16 @@ impl Dm {
         Ok(bytes.as_mut_ptr().wrapping_add(offset as usize))
     }
 
+    /// As `range`, for a copy.
+    unsafe fn words(dm: *mut ibv_dm, offset: u64, length: usize) -> Result<*mut u8> {
+        // SAFETY: the memory is live, and so is its context.
+        let (start, context) =
+            unsafe { (Self::range(dm, offset, length)?, Context::of((*dm).context)) };
+        let aligned = offset % 4 == 0 && length % 4 == 0;
+        require(aligned || !context.device.settings.adapter.does(Quirk::WordCopies), libc::EINVAL)?;
+        Ok(start)
+    }
+
     unsafe extern "C" fn write(
         dm: *mut ibv_dm,
         offset: u64,
@@ -253,7 +269,7 @@ impl Dm {
     ) -> c_int {
         // SAFETY: see the module `abi`.
         status(unsafe {
-            Self::range(dm, offset, length).map(|to| to.copy_from(from.cast(), length))
+            Self::words(dm, offset, length).map(|to| to.copy_from(from.cast(), length))
         })
     }
 
@@ -265,7 +281,7 @@ impl Dm {
     ) -> c_int {
         // SAFETY: see the module `abi`.
         status(unsafe {
-            Self::range(dm, offset, length).map(|from| from.copy_to(to.cast(), length))
+            Self::words(dm, offset, length).map(|from| from.copy_to(to.cast(), length))
         })
     }
 }
@@ -275,9 +291,10 @@ pub unsafe extern "C" fn alloc_dm(
     attr: *mut ibv_alloc_dm_attr,
 ) -> *mut ibv_dm {
     // SAFETY: see the module `abi`.
-    let (used, length, blank) =
-        unsafe { (&Context::of(context).device_memory_used, (*attr).length, zeroed()) };
-    let reserve = |used: usize| used.checked_add(length).filter(|&total| total <= DEVICE_MEMORY);
+    let (Context { device_memory_used: used, device, .. }, length, blank) =
+        unsafe { (Context::of(context), (*attr).length, zeroed()) };
+    let capacity = device.settings.adapter.device_memory;
+    let reserve = |used: usize| used.checked_add(length).filter(|&total| total <= capacity);
     let reserved = require(length > 0, libc::EINVAL)
         .and_then(|()| used.fetch_update(Relaxed, Relaxed, reserve).or(Err(libc::ENOMEM)));
     let verbs =

@@ -5,6 +5,7 @@ use super::qp::{Qp, Srq};
 use super::{list, status};
 use crate::nic::{Nic, Payload, ReceiveQueue, Recipient, Request};
 use crate::{Result, require};
+use pingpong_adapters::Quirk;
 use rdma_sys::ibv_qp_type::IBV_QPT_UD;
 use rdma_sys::ibv_wr_opcode::{IBV_WR_SEND, IBV_WR_SEND_WITH_IMM};
 use rdma_sys::{ibv_send_flags as Flags, *};
@@ -19,6 +20,7 @@ fn request(id: u64, flags: u32, immediate: Option<u32>) -> Request {
         id,
         signaled: has(Flags::IBV_SEND_SIGNALED),
         solicited: has(Flags::IBV_SEND_SOLICITED),
+        garbled: false,
         immediate,
         recipient: None,
     }
@@ -56,13 +58,15 @@ unsafe fn enqueue(nic: &mut Nic, qp: &Qp, wr: *const ibv_send_wr) -> Result<()> 
         };
         nic.check_room(qp.index, 1)?;
         let mut request = request((*wr).wr_id, (*wr).send_flags, immediate);
+        require(request.signaled || !qp.must_signal, libc::EINVAL)?;
         if qp.verbs.qp_base.qp_type == IBV_QPT_UD {
             let ud_t { ah, remote_qpn, remote_qkey } = (*wr).wr.ud;
             request.recipient = Some(recipient(ah, remote_qpn, remote_qkey)?);
         }
         let entries = list((*wr).sg_list, (*wr).num_sge as isize)?;
         require(entries.len() <= qp.caps.max_send_sge as usize, libc::EINVAL)?;
-        let payload = if (*wr).send_flags & Flags::IBV_SEND_INLINE.0 == 0 {
+        let inline = (*wr).send_flags & Flags::IBV_SEND_INLINE.0 != 0;
+        let payload = if !inline || qp.device.settings.adapter.does(Quirk::InlineFlagIgnored) {
             Payload::Registered(entries)
         } else {
             let mut bytes = nic.inline_buffer();
@@ -303,20 +307,22 @@ unsafe extern "C" fn wr_set_inline_data_list(
 
 unsafe extern "C" fn wr_complete(qp: *mut ibv_qp_ex) -> c_int {
     // SAFETY: see the module `abi`.
-    let Qp { verbs, device, index, batch: Some(batch), building, .. } = (unsafe { &*qp.cast() })
+    let Qp { verbs, device, index, batch: Some(batch), building, must_signal, .. } =
+        (unsafe { &*qp.cast() })
     else {
         return libc::EINVAL;
     };
     let post = || {
         batch.error.map_or(Ok(()), Err)?;
         let datagram = verbs.qp_base.qp_type == IBV_QPT_UD;
-        require(
-            batch.drafts.iter().all(|draft| draft.request.recipient.is_some() == datagram),
-            libc::EINVAL,
-        )?;
+        let sound = |Draft { request, .. }: &Draft| {
+            request.recipient.is_some() == datagram && (request.signaled || !must_signal)
+        };
+        require(batch.drafts.iter().all(sound), libc::EINVAL)?;
+        let garbles = device.settings.adapter.does(Quirk::OneRequestPerBatch);
         let mut nic = device.lock();
         nic.check_room(*index, batch.drafts.len())?;
-        for draft in &batch.drafts {
+        for (count, draft) in (1..).zip(&batch.drafts) {
             let payload = draft.inline.clone().map_or(
                 Payload::Registered(&batch.entries[draft.entries.clone()]),
                 |range| {
@@ -325,7 +331,8 @@ unsafe extern "C" fn wr_complete(qp: *mut ibv_qp_ex) -> c_int {
                     Payload::Inline(bytes)
                 },
             );
-            nic.enqueue(*index, &draft.request, payload);
+            let garbled = garbles && count < batch.drafts.len();
+            nic.enqueue(*index, &Request { garbled, ..draft.request }, payload);
         }
         nic.transmit(*index);
         Ok(())

@@ -6,8 +6,9 @@ use super::post::Batch;
 use super::{Section, Use, Users, address, context::Context, object, status, zeroed};
 use crate::driver::Device;
 use crate::nic::{Blueprint, ReceiveQueue};
-use crate::port::{MAX_INLINE, MAX_OBJECTS, MAX_QUEUE_DEPTH, MAX_SGES};
-use crate::{Result, require};
+use crate::port::MAX_OBJECTS;
+use crate::{Result, errno_of, require};
+use pingpong_adapters::{Behaviour, Feature, InlineGrant, InlineRequest, Quirk, Transport};
 use rdma_sys::ibv_qp_type::{IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD};
 use rdma_sys::{ibv_qp_create_send_ops_flags as Ops, ibv_qp_init_attr_mask as Given, *};
 use std::ffi::c_int;
@@ -18,7 +19,10 @@ pub struct Qp {
     pub verbs: ibv_qp_ex,
     pub device: Arc<Device>,
     pub index: usize,
+    /// With the inline space that a post can use.
     pub caps: ibv_qp_cap,
+    queried_inline: u32,
+    pub must_signal: bool,
     /// Present if the QP was created for the `ibv_wr_*` API.
     pub batch: Option<Batch>,
     pub(super) building: Section,
@@ -35,21 +39,48 @@ pub struct Srq {
 }
 
 /// What the device gives for what was asked.
-fn grant(asked: ibv_qp_cap, shared_receives: bool) -> Result<ibv_qp_cap> {
-    let (max_recv_wr, max_recv_sge) =
-        if shared_receives { (0, 0) } else { (asked.max_recv_wr, asked.max_recv_sge) };
-    let possible = asked.max_send_wr.max(max_recv_wr) <= MAX_QUEUE_DEPTH
-        && asked.max_send_sge.max(max_recv_sge) <= MAX_SGES
-        && asked.max_inline_data <= MAX_INLINE;
-    // As on most devices, inline data can have the room of the scatter list.
-    let max_inline_data =
-        asked.max_inline_data.max(asked.max_send_sge.saturating_mul(size_of::<ibv_sge>() as u32));
-    require(possible, libc::EINVAL).map(|()| ibv_qp_cap {
-        max_recv_wr,
-        max_recv_sge,
-        max_inline_data,
-        ..asked
-    })
+fn grant(
+    adapter: &Behaviour,
+    attr: &ibv_qp_init_attr,
+    new_send: bool,
+) -> Result<(ibv_qp_cap, InlineGrant)> {
+    let (asked, datagram) = (attr.cap, attr.qp_type == IBV_QPT_UD);
+    let transport = match attr.qp_type {
+        IBV_QPT_RC => Transport::Rc,
+        IBV_QPT_UC => Transport::Uc,
+        IBV_QPT_UD => Transport::Ud,
+        _ => return Err(libc::EOPNOTSUPP),
+    };
+    let posts =
+        !new_send || adapter.has(if datagram { Feature::NewSendOnUd } else { Feature::NewSend });
+    require(adapter.transports.contains(&transport) && posts, libc::EOPNOTSUPP)?;
+    let (receives, max_recv_sge) =
+        if attr.srq.is_null() { (asked.max_recv_wr, asked.max_recv_sge) } else { (0, 0) };
+    let (bytes, sges) = (asked.max_inline_data, asked.max_send_sge);
+    let fits = asked.max_send_wr.max(receives) <= adapter.queue_depth
+        && sges.max(max_recv_sge) <= adapter.sges;
+    require(fits, libc::EINVAL)?;
+    let inline =
+        (adapter.inline)(InlineRequest { bytes, sges, datagram, new_send }).ok_or(libc::EINVAL)?;
+    let [max_send_wr, max_recv_wr] =
+        [asked.max_send_wr, receives].map(|depth| match adapter.least_depth {
+            Some(least) if depth > 0 => depth.max(least).next_power_of_two(),
+            _ => depth,
+        });
+    let max_inline_data = inline.created;
+    Ok((ibv_qp_cap { max_send_wr, max_recv_wr, max_recv_sge, max_inline_data, ..asked }, inline))
+}
+
+/// As `object`, but some providers leave `errno` as it was.
+unsafe fn created(
+    context: *mut ibv_context,
+    create: impl FnOnce() -> Result<Box<Qp>>,
+) -> *mut ibv_qp {
+    let before = errno_of(std::io::Error::last_os_error());
+    // SAFETY: the context is open.
+    let silent =
+        unsafe { Context::of(context) }.device.settings.adapter.does(Quirk::SilentCreateQp);
+    object(create().map_err(|errno| if silent { before } else { errno }))
 }
 
 unsafe fn create(
@@ -57,7 +88,6 @@ unsafe fn create(
     attr: &mut ibv_qp_init_attr,
     extended: bool,
 ) -> Result<Box<Qp>> {
-    require(matches!(attr.qp_type, IBV_QPT_RC | IBV_QPT_UC | IBV_QPT_UD), libc::EOPNOTSUPP)?;
     // SAFETY: see the module `abi`.
     let ((pd, _), send_cq, receive_cq, srq) = unsafe {
         let cq = |cq: *mut ibv_cq| cq.cast::<Cq>().as_ref().ok_or(libc::EINVAL);
@@ -70,7 +100,9 @@ unsafe fn create(
         require(!foreign && srq.is_none_or(|srq| srq.verbs.context == context), libc::EINVAL)?;
         (&Context::of(context).device, zeroed::<ibv_qp_ex>(), zeroed())
     };
-    let caps = grant(attr.cap, srq.is_some())?;
+    let adapter = &device.settings.adapter;
+    let (caps, inline) = grant(adapter, attr, extended)?;
+    let scatters = adapter.does(Quirk::ScatterToCqe) && attr.qp_type != IBV_QPT_UD;
     let base = &mut verbs.qp_base;
     (base.context, base.qp_context, base.pd, base.qp_type) =
         (context, attr.qp_context, raw_pd, attr.qp_type);
@@ -82,7 +114,9 @@ unsafe fn create(
         verbs,
         device: device.clone(),
         index: 0,
-        caps,
+        caps: ibv_qp_cap { max_inline_data: inline.usable, ..caps },
+        queried_inline: inline.queried,
+        must_signal: adapter.does(Quirk::SignalledOnly) && attr.sq_sig_all == 0,
         batch,
         building: Section::default(),
         _uses: uses.map(Users::add).collect(),
@@ -95,6 +129,8 @@ unsafe fn create(
         receive_cq: receive_cq.index,
         shared_receives: srq.map(|srq| srq.index),
         signal_all: attr.sq_sig_all != 0,
+        scatters_to_cqe: scatters
+            && std::env::var_os("MLX5_SCATTER_TO_CQE").is_none_or(|value| value != "0"),
         caps,
     };
     (qp.index, qp.verbs.qp_base.qp_num) = device.lock().create_qp(blueprint, blank)?;
@@ -105,16 +141,21 @@ unsafe fn create(
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_create_qp(pd: *mut ibv_pd, attr: *mut ibv_qp_init_attr) -> *mut ibv_qp {
     // SAFETY: see the module `abi`.
-    object(unsafe { create(pd, &mut *attr, false) })
+    unsafe {
+        Pd::of(pd).map_or_else(
+            |errno| object::<Qp, _>(Err(errno)),
+            |(own, _)| created(own.verbs.context, || create(pd, &mut *attr, false)),
+        )
+    }
 }
 
 pub unsafe extern "C" fn create_qp_ex(
-    _: *mut ibv_context,
+    context: *mut ibv_context,
     attr: *mut ibv_qp_init_attr_ex,
 ) -> *mut ibv_qp {
     // SAFETY: see the module `abi`. A field is read only if the mask says that the caller has it,
     // and the basic attributes are a prefix of the extended ones.
-    object(unsafe {
+    let create = || unsafe {
         let given = |field: Given| (*attr).comp_mask & field.0 != 0;
         let extended = given(Given::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS);
         let known = Given::IBV_QP_INIT_ATTR_PD
@@ -127,7 +168,9 @@ pub unsafe extern "C" fn create_qp_ex(
         let checked = require(supported, libc::EOPNOTSUPP)
             .and(require(given(Given::IBV_QP_INIT_ATTR_PD), libc::EINVAL));
         checked.and_then(|()| create((*attr).pd, &mut *attr.cast(), extended))
-    })
+    };
+    // SAFETY: the context is open.
+    unsafe { created(context, create) }
 }
 
 #[unsafe(no_mangle)]
@@ -142,6 +185,21 @@ unsafe extern "C" fn ibv_modify_qp(qp: *mut ibv_qp, attr: *mut ibv_qp_attr, mask
     status(unsafe {
         let (Qp { device, index, .. }, mask) = (&*qp.cast(), ibv_qp_attr_mask(mask as u32));
         let addressed = mask.0 & ibv_qp_attr_mask::IBV_QP_AV.0 != 0;
+        let Behaviour { reads_answered, reads_begun, .. } = device.settings.adapter;
+        let within =
+            |bit: ibv_qp_attr_mask, reads: u8, limit: u8| mask.0 & bit.0 == 0 || reads <= limit;
+        let reads_fit = within(
+            ibv_qp_attr_mask::IBV_QP_MAX_DEST_RD_ATOMIC,
+            (*attr).max_dest_rd_atomic,
+            reads_answered,
+        ) && within(
+            ibv_qp_attr_mask::IBV_QP_MAX_QP_RD_ATOMIC,
+            (*attr).max_rd_atomic,
+            reads_begun,
+        );
+        if device.settings.imitates && !reads_fit {
+            return status(Err(libc::EINVAL));
+        }
         let route =
             if addressed { address::route(&device.settings, &(*attr).ah_attr) } else { Ok(None) };
         device.lock().modify_qp(*index, &*attr, mask, route).map(|state| (*qp).state = state)
@@ -157,7 +215,11 @@ unsafe extern "C" fn ibv_query_qp(
 ) -> c_int {
     // SAFETY: see the module `abi`.
     unsafe {
-        let Qp { device, index, caps, .. } = &*qp.cast();
+        let Qp { device, index, caps, queried_inline, .. } = &*qp.cast();
+        if let lacking @ Err(_) = device.require(Feature::QueryQp) {
+            return status(lacking);
+        }
+        let caps = &ibv_qp_cap { max_inline_data: *queried_inline, ..*caps };
         let mut nic = device.lock();
         let (attr, made) = nic.query_qp(*index);
         // Callers built before `rate_limit` was added have no room for it.
@@ -193,10 +255,12 @@ unsafe extern "C" fn ibv_destroy_qp(raw: *mut ibv_qp) -> c_int {
 
 unsafe fn create_srq(raw_pd: *mut ibv_pd, init: &ibv_srq_init_attr) -> Result<Box<Srq>> {
     let ibv_srq_attr { max_wr, max_sge, .. } = init.attr;
-    require((1..=MAX_QUEUE_DEPTH).contains(&max_wr) && max_sge <= MAX_SGES, libc::EINVAL)?;
     // SAFETY: see the module `abi`.
     let (pd, device, blank) =
         unsafe { (Pd::of(raw_pd)?.0, &Context::of((*raw_pd).context).device, zeroed()) };
+    let Behaviour { queue_depth, sges, .. } = device.settings.adapter;
+    device.require(Feature::SharedReceives)?;
+    require((1..=queue_depth).contains(&max_wr) && max_sge <= sges, libc::EINVAL)?;
     let verbs =
         ibv_srq { context: pd.verbs.context, srq_context: init.srq_context, pd: raw_pd, ..blank };
     let mut srq = Box::new(Srq {

@@ -2,9 +2,10 @@
 
 use super::context::Context;
 use super::{copy_out, minus_one, status, zeroed};
-use crate::port::{self, GID_TABLE_LENGTH, GUID, GidType};
+use crate::port::{self, GUID, GidType};
 use crate::settings::Settings;
 use crate::{Result, require, sys};
+use pingpong_adapters::{Behaviour, Feature, Link, Quirk};
 use rdma_sys::*;
 use std::ffi::{c_char, c_int};
 use std::mem::offset_of;
@@ -18,7 +19,7 @@ unsafe fn port_of<'open>(context: *mut ibv_context, port: u32) -> Result<&'open 
         .map(|()| &*unsafe { Context::of(context) }.device.settings)
 }
 
-fn device_attributes() -> ibv_device_attr_ex {
+fn device_attributes(adapter: &Behaviour) -> ibv_device_attr_ex {
     use {
         ibv_device_cap_flags as Can, ibv_odp_general_caps as Odp,
         ibv_odp_transport_cap_bits as OdpFor,
@@ -35,36 +36,45 @@ fn device_attributes() -> ibv_device_attr_ex {
     (basic.max_mr_size, basic.page_size_cap) = (u64::MAX, !0xfff);
     basic.device_cap_flags = (Can::IBV_DEVICE_RC_RNR_NAK_GEN | Can::IBV_DEVICE_SYS_IMAGE_GUID).0;
     basic.max_qp = port::MAX_QPS as c_int;
-    [basic.max_qp_wr, basic.max_srq_wr] = [port::MAX_QUEUE_DEPTH as c_int; 2];
-    [basic.max_sge, basic.max_srq_sge] = [port::MAX_SGES as c_int; 2];
-    [basic.max_cq, basic.max_mr, basic.max_pd, basic.max_ah, basic.max_srq] =
-        [port::MAX_OBJECTS as c_int; 5];
+    basic.vendor_id = adapter.vendor;
+    basic.max_qp_wr = adapter.queue_depth as c_int;
+    basic.max_sge = adapter.sges as c_int;
+    [basic.max_cq, basic.max_mr, basic.max_pd, basic.max_ah] = [port::MAX_OBJECTS as c_int; 4];
+    if adapter.has(Feature::SharedReceives) {
+        basic.max_srq = port::MAX_OBJECTS as c_int;
+        basic.max_srq_wr = basic.max_qp_wr;
+        basic.max_srq_sge = basic.max_sge;
+    }
     basic.max_cqe = port::MAX_CQ_ENTRIES as c_int;
-    // There are no reads, but every RC program asks for room for some.
-    [basic.max_qp_rd_atom, basic.max_qp_init_rd_atom] = [16; 2];
+    basic.max_qp_rd_atom = adapter.reads_answered.into();
+    basic.max_qp_init_rd_atom = adapter.reads_begun.into();
     (basic.max_pkeys, basic.phys_port_cnt, all.phys_port_cnt_ex) = (1, 1, 1);
     all.device_cap_flags_ex = all.orig_attr.device_cap_flags.into();
-    all.odp_caps.general_caps = (Odp::IBV_ODP_SUPPORT | Odp::IBV_ODP_SUPPORT_IMPLICIT).0.into();
-    let transports = &mut all.odp_caps.per_transport_caps;
-    [transports.rc_odp_caps, transports.uc_odp_caps, transports.ud_odp_caps] =
-        [(OdpFor::IBV_ODP_SUPPORT_SEND
-            | OdpFor::IBV_ODP_SUPPORT_RECV
-            | OdpFor::IBV_ODP_SUPPORT_SRQ_RECV)
-            .0; 3];
+    if adapter.has(Feature::OnDemandPaging) {
+        all.odp_caps.general_caps = (Odp::IBV_ODP_SUPPORT | Odp::IBV_ODP_SUPPORT_IMPLICIT).0.into();
+        let transports = &mut all.odp_caps.per_transport_caps;
+        [transports.rc_odp_caps, transports.uc_odp_caps, transports.ud_odp_caps] =
+            [(OdpFor::IBV_ODP_SUPPORT_SEND
+                | OdpFor::IBV_ODP_SUPPORT_RECV
+                | OdpFor::IBV_ODP_SUPPORT_SRQ_RECV)
+                .0; 3];
+    }
     // The clock counts nanoseconds, and this field kilohertz.
-    (all.completion_timestamp_mask, all.hca_core_clock) = (u64::MAX >> 1, 1_000_000);
-    all.max_dm_size = port::DEVICE_MEMORY as u64;
+    (all.completion_timestamp_mask, all.hca_core_clock) = (adapter.timestamp_mask, 1_000_000);
+    all.max_dm_size = adapter.device_memory as u64;
     all
 }
 
 pub unsafe extern "C" fn query_device_ex(
-    _: *mut ibv_context,
+    context: *mut ibv_context,
     _: *const ibv_query_device_ex_input,
     into: *mut ibv_device_attr_ex,
     size: usize,
 ) -> c_int {
     // SAFETY: see the module `abi`.
-    unsafe { copy_out(&device_attributes(), into, size) };
+    unsafe {
+        copy_out(&device_attributes(&Context::of(context).device.settings.adapter), into, size)
+    };
     0
 }
 
@@ -83,6 +93,7 @@ pub unsafe extern "C" fn query_port(
     into: *mut ibv_port_attr,
     size: usize,
 ) -> c_int {
+    const GRH_REQUIRED: u8 = 1;
     const POLLING: u8 = 2;
     const LINK_UP: u8 = 5;
     // SAFETY: see the module `abi`.
@@ -92,7 +103,7 @@ pub unsafe extern "C" fn query_port(
                 state: settings.port_state,
                 max_mtu: ibv_mtu::IBV_MTU_4096,
                 active_mtu: settings.mtu.ilog2() - 7,
-                gid_tbl_len: GID_TABLE_LENGTH as c_int,
+                gid_tbl_len: settings.gid_table_length() as c_int,
                 max_msg_sz: port::MAX_MESSAGE,
                 pkey_tbl_len: 1,
                 lid: settings.lid(),
@@ -105,7 +116,12 @@ pub unsafe extern "C" fn query_port(
                 } else {
                     LINK_UP
                 },
-                link_layer: if settings.roce { 2 } else { 1 },
+                link_layer: match settings.link {
+                    Link::Unspecified => 0,
+                    Link::InfiniBand => 1,
+                    Link::Roce | Link::RoceV2Only => 2,
+                },
+                flags: if settings.adapter.does(Quirk::GidRequired) { GRH_REQUIRED } else { 0 },
                 ..zeroed()
             };
             copy_out(&attr, into, size);
@@ -138,9 +154,9 @@ unsafe fn gid_entry(context: *mut ibv_context, port: u32, index: u32) -> Result<
     const LOOPBACK_INTERFACE: u32 = 1;
     // SAFETY: see the module `abi`.
     let settings = unsafe { port_of(context, port) }?;
-    require(index < GID_TABLE_LENGTH, libc::EINVAL)?;
+    require(index < settings.gid_table_length(), libc::EINVAL)?;
     let (gid, kind) = settings.gid(index).ok_or(libc::ENODATA)?;
-    let ndev_ifindex = if settings.roce { LOOPBACK_INTERFACE } else { 0 };
+    let ndev_ifindex = if settings.link.is_roce() { LOOPBACK_INTERFACE } else { 0 };
     Ok(ibv_gid_entry {
         gid: ibv_gid { raw: gid.octets() },
         gid_index: index,
@@ -214,9 +230,8 @@ unsafe extern "C" fn _ibv_query_gid_table(
 ) -> isize {
     // SAFETY: see the module `abi`.
     unsafe {
-        let entries: Vec<_> = (0..GID_TABLE_LENGTH)
-            .filter_map(|index| gid_entry(context, port::NUMBER.into(), index).ok())
-            .collect();
+        let entries: Vec<_> =
+            (0..).map_while(|index| gid_entry(context, port::NUMBER.into(), index).ok()).collect();
         if entries.len() > room {
             return -libc::EINVAL as isize;
         }

@@ -113,7 +113,8 @@ impl Node {
             match folder::open(&stem.with_extension(id.to_string()), Opening::New) {
                 Ok(file) if folder::claim(&file) => {
                     let doorbell = Mapping::<Doorbell>::new(&file)?;
-                    let incarnation = rng.u64(1..u64::MAX / 2) << 1 | u64::from(settings.roce);
+                    let incarnation =
+                        rng.u64(1..u64::MAX / 2) << 1 | u64::from(settings.link.is_roce());
                     doorbell.process.store(std::process::id(), Relaxed);
                     doorbell.namespace.store(process_namespace(), Relaxed);
                     doorbell.incarnation.store(incarnation, Release);

@@ -38,7 +38,8 @@ pub struct Cq {
     pub capacity: usize,
     pub armed: Armed,
     pub channel: Option<Arc<Events>>,
-    timestamps: bool,
+    /// 0 if it takes no timestamps.
+    timestamp_mask: u64,
     overrun: bool,
 }
 
@@ -53,7 +54,7 @@ impl Cq {
         subject: usize,
         entries: i64,
         channel: Option<Arc<Events>>,
-        timestamps: bool,
+        timestamp_mask: u64,
     ) -> Result<Self> {
         let capacity = round_up(entries)?;
         Ok(Self {
@@ -62,7 +63,7 @@ impl Cq {
             capacity,
             armed: Armed::No,
             channel,
-            timestamps,
+            timestamp_mask,
             overrun: false,
         })
     }
@@ -83,8 +84,8 @@ impl Cq {
             }
             return;
         }
-        if self.timestamps {
-            completion.timestamp = sys::now();
+        if self.timestamp_mask != 0 {
+            completion.timestamp = sys::now() & self.timestamp_mask;
         }
         self.entries.push_back(completion);
         let urgent = solicited || completion.status != IBV_WC_SUCCESS;

@@ -4,6 +4,7 @@ use crate::port::MAX_OBJECTS;
 use crate::{Result, require, sys};
 use rdma_sys::ibv_sge;
 use slab::Slab;
+use std::io::{self, Write};
 use std::ptr;
 
 /// A protection domain's identity.
@@ -117,6 +118,18 @@ impl Regions {
             }
         }
         Ok(())
+    }
+
+    /// As a provider does that takes an entry's address for a pointer.
+    #[cold]
+    pub fn crash_unless_virtual(&self, domain: Domain, list: &Scatter) {
+        if self.locate(domain, &list.first, true).is_ok_and(|(at, _)| at as u64 != list.first.addr)
+        {
+            let line = "sim0: mlx5 would copy this small message to the address in its SGE, and crash; \
+                MLX5_SCATTER_TO_CQE=0 prevents that";
+            let _ = writeln!(io::stderr(), "{line}");
+            std::process::abort();
+        }
     }
 
     pub fn is_readable(&self, domain: Domain, list: &Scatter) -> bool {

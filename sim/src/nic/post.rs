@@ -8,7 +8,7 @@ use crate::port::{MAX_MESSAGE, Route};
 use crate::{Result, require, sys};
 use rdma_sys::ibv_qp_state::{IBV_QPS_ERR, IBV_QPS_RTS};
 use rdma_sys::ibv_sge;
-use rdma_sys::ibv_wc_status::{IBV_WC_LOC_LEN_ERR, IBV_WC_SUCCESS};
+use rdma_sys::ibv_wc_status::{IBV_WC_LOC_LEN_ERR, IBV_WC_LOC_QP_OP_ERR, IBV_WC_SUCCESS};
 
 /// How long a reordered message waits for a later one to pass it.
 const HOLD_NANOS: u64 = 200_000_000;
@@ -24,6 +24,8 @@ pub struct Request {
     pub id: u64,
     pub signaled: bool,
     pub solicited: bool,
+    /// The provider has written it wrongly.
+    pub garbled: bool,
     pub immediate: Option<u32>,
     /// For a datagram.
     pub recipient: Option<Recipient>,
@@ -83,13 +85,17 @@ impl Nic {
             signaled: request.signaled || qp.made.signal_all,
             ghost: false,
             flip: None,
-            outcome: too_long.then_some(IBV_WC_LOC_LEN_ERR),
+            outcome: if request.garbled {
+                Some(IBV_WC_LOC_QP_OP_ERR)
+            } else {
+                too_long.then_some(IBV_WC_LOC_LEN_ERR)
+            },
         };
         qp.sends.occupied += 1;
         qp.sends.answered &= !qp.sends.queue.is_empty();
         // No fault of ours may hide one of the program's.
         let sound = || {
-            !too_long
+            send.outcome.is_none()
                 && !matches!(&send.data, Data::Registered(list) if !self.regions.is_readable(qp.made.domain, list))
         };
         if self.faults.any && sound() {

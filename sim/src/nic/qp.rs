@@ -22,6 +22,7 @@ pub struct Blueprint {
     pub receive_cq: usize,
     pub shared_receives: Option<usize>,
     pub signal_all: bool,
+    pub scatters_to_cqe: bool,
     pub caps: ibv_qp_cap,
 }
 

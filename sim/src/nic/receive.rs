@@ -6,6 +6,7 @@ use super::{Completion, Nic, Scatter};
 use crate::fabric::{Header, Verdict};
 use crate::port::GRH_BYTES;
 use crate::{Result, require};
+use pingpong_adapters::Link;
 use rdma_sys::ibv_event_type::{IBV_EVENT_QP_REQ_ERR, IBV_EVENT_SRQ_LIMIT_REACHED};
 use rdma_sys::ibv_qp_state::*;
 use rdma_sys::ibv_wc_opcode::IBV_WC_RECV;
@@ -94,10 +95,12 @@ impl Nic {
                 && first
                 && last
                 && payload.len() <= self.settings.mtu as usize
+                && (self.settings.link != Link::RoceV2Only || header.route.is_v2())
         } else {
             // UC takes up with any message that begins, where RC insists on the next.
             let in_sequence = header.psn == qp.attr.rq_psn || first && !qp.is_reliable();
-            in_sequence && header.source == qp.attr.dest_qp_num && qp.route.is_some()
+            let same_version = qp.route.is_some_and(|own| own.is_v2() == header.route.is_v2());
+            in_sequence && header.source == qp.attr.dest_qp_num && same_version
         };
         let listening = matches!(qp.state(), IBV_QPS_RTR | IBV_QPS_RTS)
             && u32::from(header.kind & 0xf) == qp.made.kind;
@@ -133,6 +136,9 @@ impl Nic {
 
         let (list, offset) = (&incoming.receive.list, incoming.length);
         incoming.length += payload.len();
+        if qp.made.scatters_to_cqe && last && (1..=32).contains(&incoming.length) {
+            self.regions.crash_unless_virtual(queue.domain, list);
+        }
         let global = qp.is_datagram() && header.route.global != 0;
         let write = |offset: usize, bytes: &[u8]| {
             self.regions.scatter(queue.domain, list, offset, bytes).is_ok()

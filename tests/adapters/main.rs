@@ -1,0 +1,6 @@
+//! The adapters that sim0 imitates.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod profiles;
