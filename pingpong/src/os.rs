@@ -19,6 +19,20 @@ pub fn user_id() -> u32 {
     unsafe { libc::geteuid() }
 }
 
+pub fn clear_errno() {
+    // SAFETY: the location is this thread's own.
+    unsafe { *libc::__errno_location() = 0 };
+}
+
+/// For a provider that can be told a thing in no other way.
+pub fn set_environment(name: &str, value: &str) {
+    if std::env::var_os(name).is_none_or(|present| present != value) {
+        // SAFETY: our own threads read the environment only through `std`, which locks it, or in
+        // the provider after making this same call. docs/c-api.md warns a harness's.
+        unsafe { std::env::set_var(name, value) };
+    }
+}
+
 pub fn host_name() -> String {
     let name = std::fs::read("/proc/sys/kernel/hostname").unwrap_or_default();
     String::from_utf8_lossy(&name).trim().into()

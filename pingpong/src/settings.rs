@@ -203,12 +203,14 @@ impl Settings {
             let error = Error::rule("-j excludes -o and -O");
             return Err(error.then("DM memory region can't be on demand"));
         }
+        if features.unprotected && (features.on_demand() || features.device_memory) {
+            let other = if features.on_demand() { "ODP" } else { "device memory" };
+            let error = Error::rule("-U excludes -o, -O and -j");
+            return Err(error.then(format!("CoCo unprotected memory cannot be used with {other}")));
+        }
         if features.prefetch && !features.on_demand() {
             let error = Error::rule("-P needs -o or -O");
             return Err(error.then("prefetch is valid only with on-demand memory region"));
-        }
-        if features.unprotected && (features.on_demand() || features.device_memory) {
-            return Err(Error::rule("-U excludes -o, -O and -j"));
         }
         let shared = transport.receive_mode() == ReceiveMode::Shared;
         let (max_qps, as_int) = (if shared { MAX_QPS } else { 1 }, qps as i32);

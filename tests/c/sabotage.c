@@ -2,6 +2,7 @@
  *
  *   a number   that call of a set-up verb fails, counting from 1
  *   iwarp      the device is iWARP, and its QPs cannot be connected
+ *   no-pd      there is no protection domain to be had, and errno does not say why
  *   no-uc      the device has no UC
  *   tiny-cq    a CQ has one entry, whatever was asked for
  *   slow-start a QP takes a second to reach RTS
@@ -94,7 +95,7 @@ struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *context)
 
 struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 {
-	return fails() ? NULL : REAL(ibv_alloc_pd)(context);
+	return fails() || asked("no-pd") ? NULL : REAL(ibv_alloc_pd)(context);
 }
 
 struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *address, size_t length, int access)

@@ -105,17 +105,27 @@ fn optional_features() {
     }
 }
 
-/// The installed originals are older than -U.
 #[test]
 fn unprotected_memory() {
     let side = || ours("rc").on_device().args("-U -c -e -n 30");
-    if DEVICE.report["flags"]["-U"] == true {
-        both_pass(side(), side());
-    } else {
-        assert_ne!(DEVICE.name, "sim0");
-        side().run().fails(&["IBVERBS_1.17"]);
+    match (DEVICE.report["flags"]["-U"] == true, original_has_unprotected()) {
+        (true, true) => spread("rc", &["-U -n 30 -c"]),
+        (true, false) => drop(both_pass(side(), side())),
+        (false, _) => {
+            assert_ne!(DEVICE.name, "sim0");
+            side().run().fails(&["-U"]);
+        }
     }
-    ours("rc").args("-U -j").run().fails(&["-U excludes"]);
+    for (flags, other) in [("-U -j -P", "device memory"), ("-U -O", "ODP")] {
+        let line = format!("CoCo unprotected memory cannot be used with {other}");
+        ours("rc").args(flags).run().fails(&["-U excludes"]).ends_with(&line);
+        if original_has_unprotected() {
+            fails_alike("rc", flags);
+        }
+    }
+    if DEVICE.report["flags"]["-U"] == true {
+        side().sabotaged("no-pd").run().fails(&[]).ends_with("Couldn't allocate base PD");
+    }
 }
 
 /// The option column of a usage text, or else all of the output.

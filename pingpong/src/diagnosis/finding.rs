@@ -33,7 +33,8 @@ pub enum Finding {
     // This host.
     #[error("cannot {action}: {}", errno_text(*.errno))]
     System { action: String, errno: i32 },
-    #[error("{call} failed: {}", errno_text(*.errno))]
+    #[error("{call} failed: {}",
+        if *.errno == 0 { "the provider gave no reason".into() } else { errno_text(*.errno) })]
     VerbFailed { call: String, errno: i32 },
     #[error("this kernel has no RDMA support loaded; try {}", self.advice())]
     NoKernelSupport,

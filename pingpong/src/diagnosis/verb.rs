@@ -26,6 +26,7 @@ verbs! {
     QueryGid: "ibv_query_gid", "can't read sgid";
     CreateChannel: "ibv_create_comp_channel", "Couldn't create completion channel";
     AllocPd: "ibv_alloc_pd", "Couldn't allocate PD";
+    AllocBasePd: "ibv_alloc_pd", "Couldn't allocate base PD";
     AllocParentDomain: "ibv_alloc_parent_domain", "Couldn't allocate parent domain";
     AllocBuffer: "allocating the buffer", "Couldn't allocate work buf.";
     AllocDm: "ibv_alloc_dm", "Dev mem allocation failed";

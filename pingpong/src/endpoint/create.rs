@@ -3,9 +3,9 @@
 use crate::diagnosis::{
     Dialect, Error, Feature, Finding, Kind, LegacyLine, Resource, Result, Verb,
 };
-use crate::locked_memory;
-use crate::settings::{Config, MAX_SIZE, Op, ReceiveMode, Service, Settings, Transport};
+use crate::settings::{Config, MAX_SIZE, Memory, Op, ReceiveMode, Service, Settings, Transport};
 use crate::verbs::{Adapter, Queues, Regions, Shape, unprotected_buffers_available};
+use crate::{locked_memory, os};
 
 /// One send at a time is outstanding. The rest is for devices that free an entry only some time
 /// after its completion.
@@ -49,6 +49,10 @@ pub fn prefetch(regions: &Regions, settings: &Settings) -> Option<String> {
 /// Leaves the QPs in INIT, with nothing posted.
 pub fn create_queues(regions: Regions, shape: Shape, transport: Transport) -> Result<Queues> {
     let (adapter, registered) = (regions.adapter().clone(), regions.bytes());
+    if regions.memory() == Memory::OnDevice {
+        // Or mlx5 copies a small message from its CQE to the SGE's address, which is no pointer.
+        os::set_environment("MLX5_SCATTER_TO_CQE", "0");
+    }
     Queues::create(regions, shape).map_err(|error| {
         let (device, transport) = (adapter.name(), transport.to_string());
         let unknown = matches!(error.errno, libc::EOPNOTSUPP | libc::EINVAL | libc::ENOSYS);

@@ -61,9 +61,9 @@ impl Device<'_> {
     pub fn open(self) -> VerbResult<Adapter> {
         // SAFETY: the device is live, and the adapter owns the new context.
         unsafe {
-            let context = ibv_open_device(self.0);
-            let owned = Owned::created(context, Verb::OpenDevice)?;
-            Ok(Adapter { owned: Rc::new(owned), ..Adapter::lent(context) })
+            let owned = Owned::create(Verb::OpenDevice, || ibv_open_device(self.0))?;
+            let lent = Adapter::lent(owned.raw());
+            Ok(Adapter { owned: Rc::new(owned), ..lent })
         }
     }
 }

@@ -51,7 +51,7 @@ impl CompletionQueue {
         if events {
             // SAFETY: the context is open, and the channel is read only if there is one.
             unsafe {
-                channel = Owned::created(ibv_create_comp_channel(context), Verb::CreateChannel)?;
+                channel = Owned::create(Verb::CreateChannel, || ibv_create_comp_channel(context))?;
                 channel_fd = Some((*channel.raw()).fd);
             }
         }
@@ -71,11 +71,10 @@ impl CompletionQueue {
         }
         // SAFETY: the context, channel and domain are live. An extended CQ starts with a CQ.
         let raw = unsafe {
-            let raw = match timestamped || !parent_domain.is_null() {
+            Owned::create(Verb::CreateCq, || match timestamped || !parent_domain.is_null() {
                 true => extended::create_cq_ex(context, &mut attr).cast(),
                 false => ibv_create_cq(context, entries, ptr::null_mut(), channel.raw(), 0),
-            };
-            Owned::created(raw, Verb::CreateCq)?
+            })?
         };
         let (entries, timestamps) = (array::from_fn(|_| Plain::zeroed()), [0; BATCH]);
         Ok(Self { raw, channel, channel_fd, timestamped, entries, timestamps, polled: 0 })

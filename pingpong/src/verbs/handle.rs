@@ -2,6 +2,7 @@
 
 use super::extended;
 use crate::diagnosis::{Verb, VerbResult};
+use crate::os;
 use rdma_sys::*;
 use std::{mem, ptr};
 
@@ -43,8 +44,11 @@ impl<T: Destroy> Owned<T> {
     pub const NONE: Self = Self(ptr::null_mut());
 
     /// # Safety
-    /// `raw` is what `verb` has just returned.
-    pub unsafe fn created(raw: *mut T, verb: Verb) -> VerbResult<Self> {
+    /// `call` makes `verb`, and returns its new object or null.
+    pub unsafe fn create(verb: Verb, call: impl FnOnce() -> *mut T) -> VerbResult<Self> {
+        // Some providers fail without setting it.
+        os::clear_errno();
+        let raw = call();
         if raw.is_null() { Err(verb.failed_with_errno()) } else { Ok(Self(raw)) }
     }
 

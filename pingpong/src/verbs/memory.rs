@@ -12,6 +12,9 @@ use std::ffi::c_void;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::{ptr, slice};
 
+/// mlx5 copies device memory only in whole, aligned words.
+const DEVICE_WORD: usize = 4;
+
 pub(super) struct Domain {
     /// For unprotected memory, a parent domain. It then stands in for the plain one.
     pub parent: Owned<ibv_pd>,
@@ -25,13 +28,15 @@ impl Domain {
         const ALLOW_CC_UNPROTECTED_ALLOC: u32 = 1 << 2;
         // SAFETY: the context is open, and outlasts both domains.
         unsafe {
+            let verb =
+                if memory == Memory::Unprotected { Verb::AllocBasePd } else { Verb::AllocPd };
             let (plain, mut parent) =
-                (Owned::created(ibv_alloc_pd(adapter.raw()), Verb::AllocPd)?, Owned::NONE);
+                (Owned::create(verb, || ibv_alloc_pd(adapter.raw()))?, Owned::NONE);
             if memory == Memory::Unprotected {
                 let (pd, comp_mask) = (plain.raw(), ALLOW_CC_UNPROTECTED_ALLOC);
                 let mut attr = ibv_parent_domain_init_attr { pd, comp_mask, ..Plain::zeroed() };
-                let raw = extended::alloc_parent_domain(adapter.raw(), &mut attr);
-                parent = Owned::created(raw, Verb::AllocParentDomain)?;
+                let alloc = || extended::alloc_parent_domain(adapter.raw(), &mut attr);
+                parent = Owned::create(Verb::AllocParentDomain, alloc)?;
             }
             Ok(Self { parent, plain, adapter: adapter.clone(), memory })
         }
@@ -65,6 +70,7 @@ impl Allocator {
             return Verb::AllocBuffer.check(status).map(|()| (Self(None), start.cast()));
         }
         let verbs = BufferVerbs::find().ok_or(Verb::AllocBuffer.failed(libc::EOPNOTSUPP))?;
+        os::clear_errno();
         // SAFETY: the domain is live, and `handle` outlives the call.
         start = unsafe { (verbs.alloc)(domain.raw(), bytes, &mut handle) };
         if start.is_null() {
@@ -108,7 +114,12 @@ impl Region {
     pub unsafe fn new(domain: &Domain, slots: Slots, fill: u8, op: Op) -> VerbResult<Self> {
         let too_long = Verb::AllocBuffer.failed(libc::ENOMEM);
         let bytes = isize::try_from(slots.bytes()).map_err(|_| too_long)? as usize;
-        let (allocator, start) = Allocator::alloc(domain, bytes)?;
+        let room = if domain.memory == Memory::OnDevice {
+            bytes.next_multiple_of(DEVICE_WORD)
+        } else {
+            bytes
+        };
+        let (allocator, start) = Allocator::alloc(domain, room)?;
         let (mr, dm, loans) = (Owned::NONE, Owned::NONE, Loans::new(slots.count));
         let mut region = Self { mr, dm, start, allocator, slots, op, loans, base: 0, keys: [0; 2] };
         let (pd, address) = (domain.raw(), start.cast());
@@ -118,29 +129,25 @@ impl Region {
         // SAFETY: the domain is live, and `start` has `bytes` that stay until the region is
         // deregistered. No request names them yet, and no peer has their key.
         unsafe {
-            let mr = match (domain.memory, allocator.0) {
-                (Memory::OnDevice, _) => {
-                    let mut attr = ibv_alloc_dm_attr { length: bytes, ..Plain::zeroed() };
-                    let raw = extended::alloc_dm(domain.adapter.raw(), &mut attr);
-                    region.dm = Owned::created(raw, Verb::AllocDm)?;
-                    extended::reg_dm_mr(
-                        pd,
-                        raw,
-                        0,
-                        bytes,
-                        access as u32 | Flags::IBV_ACCESS_ZERO_BASED.0,
-                    )
-                }
+            if domain.memory == Memory::OnDevice {
+                let mut attr = ibv_alloc_dm_attr { length: room, ..Plain::zeroed() };
+                let alloc = || extended::alloc_dm(domain.adapter.raw(), &mut attr);
+                region.dm = Owned::create(Verb::AllocDm, alloc)?;
+                access |= Flags::IBV_ACCESS_ZERO_BASED.0 as i32;
+            }
+            let dm = region.dm.raw();
+            region.mr = Owned::create(Verb::RegisterMr, || match (domain.memory, allocator.0) {
+                (Memory::OnDevice, _) => extended::reg_dm_mr(pd, dm, 0, bytes, access as u32),
                 (_, Some((verbs, handle))) => (verbs.register)(pd, handle, address, bytes, access),
                 (Memory::ImplicitOnDemand, _) => {
                     ibv_reg_mr(pd, ptr::null_mut(), usize::MAX, access)
                 }
                 _ => ibv_reg_mr(pd, address, bytes, access),
-            };
-            region.mr = Owned::created(mr, Verb::RegisterMr)?;
+            })?;
+            let mr = region.mr.raw();
             region.base = if domain.memory == Memory::OnDevice { 0 } else { start as u64 };
             region.keys = [(*mr).lkey, (*mr).rkey];
-            start.write_bytes(fill, bytes);
+            start.write_bytes(fill, room);
         }
         region.copy(Verb::CopyToDm, 0, bytes).map(|()| region)
     }
@@ -198,10 +205,9 @@ impl Region {
 
     /// Between device memory, if that is what this is, and the host's copy.
     fn copy(&mut self, way: Verb, offset: usize, length: usize) -> VerbResult<()> {
-        // mlx5 copies only whole, aligned 4-byte words.
-        let (dm, from) = (self.dm.raw(), offset & !3);
-        let length = (offset + length).next_multiple_of(4).min(self.slots.bytes() as usize) - from;
-        // SAFETY: the range lies in the region, on the host and on the device.
+        let (dm, from) = (self.dm.raw(), offset - offset % DEVICE_WORD);
+        let length = (offset + length).next_multiple_of(DEVICE_WORD) - from;
+        // SAFETY: device memory and its copy on the host are both whole words long.
         way.check(unsafe {
             let (host, at) = (self.start.add(from).cast(), from as u64);
             match dm.as_ref().map(|dm| (dm.memcpy_to_dm, dm.memcpy_from_dm)) {

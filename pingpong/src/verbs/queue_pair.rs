@@ -127,11 +127,11 @@ impl QueuePair {
             };
             // SAFETY: the PD, CQ and SRQ are live. The basic attributes are a prefix of `attr`.
             unsafe {
-                let qp = match shape.new_send {
+                let raw = Owned::create(Verb::CreateQp, || match shape.new_send {
                     true => extended::create_qp_ex((*pd).context, &mut attr),
                     false => ibv_create_qp(pd, (&raw mut attr).cast()),
-                };
-                let raw = Owned::created(qp, Verb::CreateQp)?;
+                })?;
+                let qp = raw.raw();
                 let extended = if shape.new_send { ibv_qp_to_qp_ex(qp) } else { ptr::null_mut() };
                 if shape.new_send && extended.is_null() {
                     return Err(Verb::CreateQp.failed(libc::EOPNOTSUPP));
@@ -229,7 +229,7 @@ pub unsafe fn connect(
     let address = match service {
         // SAFETY: the PD is live, and the attributes outlive the call.
         Service::Datagram => unsafe {
-            Owned::created(ibv_create_ah(pd, &mut to.address()), Verb::CreateAh)?
+            Owned::create(Verb::CreateAh, || ibv_create_ah(pd, &mut to.address()))?
         },
         _ => Owned::NONE,
     };

@@ -59,7 +59,7 @@ impl Queues {
                 let mut init = ibv_srq_init_attr::zeroed();
                 init.attr.max_wr = shape.receive_depth;
                 init.attr.max_sge = 1;
-                srq = Owned::created(ibv_create_srq(pd, &mut init), Verb::CreateSrq)?;
+                srq = Owned::create(Verb::CreateSrq, || ibv_create_srq(pd, &mut init))?;
             }
             let create = |index: usize| {
                 QueuePair::create(&shape, pd, cq.raw.raw(), srq.raw())

@@ -53,6 +53,10 @@ impl Regions {
         &self.domain.adapter
     }
 
+    pub fn memory(&self) -> Memory {
+        self.domain.memory
+    }
+
     pub fn bytes(&self) -> u64 {
         self.all.iter().map(|region| region.slots.bytes()).sum()
     }
