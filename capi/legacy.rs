@@ -12,7 +12,7 @@ use pingpong_core::peer::{self, Answer, Listener, Record, exchange};
 use pingpong_core::settings::{Config, Settings};
 use pingpong_core::stall_limit::StallLimit;
 use pingpong_core::verbs::raw::{self, Built, Handles};
-use pingpong_core::verbs::{Adapter, Destination, Device, Shape, Slots};
+use pingpong_core::verbs::{Adapter, Destination, Device, Reads, Shape, Slots};
 use rdma_sys::{ibv_device, ibv_gid, ibv_send_flags, ibv_sge};
 use std::ffi::{c_char, c_int, c_uint};
 use std::{mem, ptr, slice};
@@ -157,7 +157,7 @@ impl<C: Context> Whole<C> {
                 remote[index]
             };
             let (source, send_psn) = ((port, gid_index.unwrap_or(0) as u8), psns[index]);
-            let to = Destination { settings, source, send_psn, remote: peer, reads_in_flight: 1 };
+            let to = Destination { settings, source, send_psn, remote: peer, reads: Reads::ONE };
             // SAFETY: none of the three is null, so they are live throughout this call.
             let (connected, adapter) =
                 unsafe { (raw::connect(qp, pd, &to), || Adapter::lent(context)) };

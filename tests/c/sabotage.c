@@ -3,6 +3,9 @@
  *   a number   that call of a set-up verb fails, counting from 1
  *   iwarp      the device is iWARP, and its QPs cannot be connected
  *   no-pd      there is no protection domain to be had, and errno does not say why
+ *   exact      the device refuses whatever the originals do not ask of it
+ *   few-reads  the device answers 2 reads at once
+ *   tell-qps   standard error shows each QP's inline space and its limit on reads
  *   no-uc      the device has no UC
  *   tiny-cq    a CQ has one entry, whatever was asked for
  *   slow-start a QP takes a second to reach RTS
@@ -16,6 +19,7 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <infiniband/verbs.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -73,6 +77,36 @@ static int poll_swallowing(struct ibv_cq *cq, int room, struct ibv_wc *wc)
 	return polled < 0 ? polled : kept;
 }
 
+static struct verbs_context real_table;
+
+static struct ibv_cq_ex *create_cq_exactly(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr)
+{
+	struct ibv_cq_ex *cq = attr->wc_flags & ~IBV_WC_EX_WITH_COMPLETION_TIMESTAMP ? NULL : real_table.create_cq_ex(context, attr);
+
+	if (cq)
+		cq->read_byte_len = cq->read_qp_num = cq->read_imm_data = NULL;
+	return cq;
+}
+
+static int is_exact(struct ibv_qp_cap cap)
+{
+	return cap.max_send_wr == 1 && !cap.max_inline_data;
+}
+
+static struct ibv_qp *create_qp_exactly(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
+{
+	return is_exact(attr->cap) && attr->send_ops_flags == IBV_QP_EX_WITH_SEND ? real_table.create_qp_ex(context, attr) : NULL;
+}
+
+static int query_few_reads(struct ibv_context *context, const struct ibv_query_device_ex_input *input,
+			   struct ibv_device_attr_ex *attr, size_t size)
+{
+	int status = real_table.query_device_ex(context, input, attr, size);
+
+	attr->orig_attr.max_qp_rd_atom = 2;
+	return status;
+}
+
 struct ibv_context *ibv_open_device(struct ibv_device *device)
 {
 	static int opened;
@@ -80,6 +114,15 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
 
 	if (context) {
 		real_ops = context->ops;
+		struct verbs_context *table = (void *)((char *)context - offsetof(struct verbs_context, context));
+
+		real_table = *table;
+		if (asked("exact")) {
+			table->create_cq_ex = create_cq_exactly;
+			table->create_qp_ex = create_qp_exactly;
+		}
+		if (asked("few-reads"))
+			table->query_device_ex = query_few_reads;
 		if (asked("corrupt"))
 			context->ops.post_send = post_corrupted;
 		if (asked("swallow"))
@@ -115,6 +158,10 @@ struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *attr
 
 struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
 {
+	if (asked("tell-qps"))
+		fprintf(stderr, "inline %u\n", attr->cap.max_inline_data);
+	if (asked("exact") && !is_exact(attr->cap))
+		return NULL;
 	if (asked("no-uc") && attr->qp_type == IBV_QPT_UC)
 		return errno = EOPNOTSUPP, NULL;
 	return fails() ? NULL : REAL(ibv_create_qp)(pd, attr);
@@ -122,6 +169,8 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
 
 int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 {
+	if (asked("tell-qps") && mask & IBV_QP_MAX_QP_RD_ATOMIC)
+		fprintf(stderr, "reads %u\n", attr->max_rd_atomic);
 	if (asked("iwarp") && attr->qp_state == IBV_QPS_RTR)
 		return EINVAL;
 	if (asked("slow-rtr") && attr->qp_state == IBV_QPS_RTR)

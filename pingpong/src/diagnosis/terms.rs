@@ -18,6 +18,8 @@ terms! {
         Timestamps: "a completion clock; leave out -t",
         DeviceMemory: "memory of its own; leave out -j",
         UnprotectedMemory: "ibv_alloc_buf (IBVERBS_1.17), which -U needs",
+        UnprotectedDomain: "domains for a confidential guest's unprotected memory; leave out -U",
+        OneSided: "RDMA write and read; leave out --op",
     }
     /// What a device has only so much of.
     Resource {

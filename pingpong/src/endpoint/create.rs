@@ -1,7 +1,7 @@
 //! Creating regions and queues, and asking the device why it refuses.
 
 use crate::diagnosis::{
-    Dialect, Error, Feature, Finding, Kind, LegacyLine, Resource, Result, Verb,
+    Dialect, Error, Feature, Finding, Kind, LegacyLine, Resource, Result, Verb, VerbError,
 };
 use crate::settings::{Config, MAX_SIZE, Memory, Op, ReceiveMode, Service, Settings, Transport};
 use crate::verbs::{Adapter, Queues, Regions, Shape, unprotected_buffers_available};
@@ -10,25 +10,38 @@ use crate::{locked_memory, os};
 /// One send at a time is outstanding. The rest is for devices that free an entry only some time
 /// after its completion.
 const SEND_DEPTH: u32 = 4;
-/// Up to here, copying a message into the request costs less than the device's fetching it.
-const MAX_INLINE_WISH: u32 = 256;
 
 pub fn pingpong_shape(config: &Config) -> Shape {
+    shape_for(Op::Send, config)
+}
+
+/// Of a pingpong whose messages go by `op`.
+pub fn shape_for(op: Op, config: &Config) -> Shape {
     let settings = &config.settings;
+    // Inline data saves the device a fetch. With more than this, a request is too long for mlx5's
+    // fast doorbell, which takes 256 bytes with the headers.
+    let most_inline = match (op, settings.service()) {
+        (Op::Read, _) => 0,
+        (Op::Write, _) => 220,
+        (Op::Send, Service::Datagram) => 188,
+        (Op::Send, _) => 236,
+    };
     Shape {
         service: settings.service(),
         receive_mode: settings.transport.receive_mode(),
         qps: settings.qps as usize,
-        op: Op::Send,
+        op,
         port: config.ib_port,
         pkey_index: settings.pkey_index,
         send_depth: SEND_DEPTH,
+        spare_sends: SEND_DEPTH - 1,
         receive_depth: settings.rx_depth,
         cq_entries: settings.rx_depth.saturating_add(settings.qps),
-        inline_wish: if settings.size <= MAX_INLINE_WISH { settings.size } else { 0 },
+        inline_wish: if settings.size <= most_inline { settings.size } else { 0 },
         events: settings.events,
         timestamps: settings.features.timestamps,
         new_send: settings.features.new_send,
+        immediates: op == Op::Write,
     }
 }
 
@@ -37,7 +50,12 @@ pub fn create_regions(adapter: &Adapter, config: &Config) -> Result<Regions> {
     check_size(adapter, config)?;
     check_features(adapter, &config.settings)?;
     let fill = if config.settings.transport.dialect() == Dialect::Srq { 0 } else { 0x7b };
-    Regions::new(adapter, &config.settings, fill)
+    Regions::new(adapter, &config.settings, fill).map_err(|error| {
+        let refused = Verb::AllocParentDomain.failed(libc::EOPNOTSUPP);
+        let (device, feature) = (adapter.name(), Feature::UnprotectedDomain);
+        let lacking = error.has(&refused.into()).then_some(Finding::Lacks { device, feature });
+        error.because_all(lacking)
+    })
 }
 
 /// The line that the originals print, and go on, if -P fails.
@@ -54,30 +72,54 @@ pub fn create_queues(regions: Regions, shape: Shape, transport: Transport) -> Re
         os::set_environment("MLX5_SCATTER_TO_CQE", "0");
     }
     Queues::create(regions, shape).map_err(|error| {
-        let (device, transport) = (adapter.name(), transport.to_string());
-        let unknown = matches!(error.errno, libc::EOPNOTSUPP | libc::EINVAL | libc::ENOSYS);
-        let lacking = match (adapter.is_iwarp(), shape.new_send) {
-            (true, _) => Some(Finding::Iwarp { device }),
-            (_, true) => Some(Finding::NoNewSend),
-            _ => unknown.then_some(Finding::NoSuchTransport { device, transport }),
-        };
+        let lacking = || lacking(&adapter, shape, transport, error);
         let locked = locked_memory::blame(error, registered);
         Error::from(error).because_all(exceeded(&adapter, &shape, error.verb).or(
             match error.verb {
                 Verb::CreateCq => locked,
-                Verb::CreateQp => locked.or(lacking),
-                Verb::CreateSrq | Verb::ToInit => lacking,
+                Verb::CreateQp => locked.or_else(lacking),
+                Verb::CreateSrq | Verb::ToInit => lacking(),
                 _ => None,
             },
         ))
     })
 }
 
+/// What the device may lack, to refuse `shape` so.
+fn lacking(
+    adapter: &Adapter,
+    shape: Shape,
+    transport: Transport,
+    error: VerbError,
+) -> Option<Finding> {
+    let creates = |new_send| {
+        let regions = Regions::new(adapter, &Settings::default(), 0);
+        regions.is_ok_and(|regions| {
+            Queues::create(regions, Shape { new_send, op: Op::Send, ..shape }).is_ok()
+        })
+    };
+    let (device, transport) = (adapter.name(), transport.to_string());
+    if adapter.is_iwarp() {
+        Some(Finding::Iwarp { device })
+    } else if shape.new_send && shape.op != Op::Send && creates(true) {
+        Some(Finding::Lacks { device, feature: Feature::OneSided })
+    } else if shape.new_send && creates(false) {
+        Some(Finding::NoNewSend)
+    } else {
+        let unknown = matches!(error.errno, 0 | libc::EOPNOTSUPP | libc::EINVAL | libc::ENOSYS);
+        unknown.then_some(Finding::NoSuchTransport { device, transport })
+    }
+}
+
 /// The limit of the device that `verb` may have met.
 fn exceeded(adapter: &Adapter, shape: &Shape, verb: Verb) -> Option<Finding> {
-    let (has, deepest) = (adapter.capabilities().ok()?, shape.receive_depth.max(shape.send_depth));
+    let (has, deepest) = (
+        adapter.capabilities().ok()?,
+        shape.receive_depth.max(shape.send_depth - shape.spare_sends),
+    );
     let (resource, asked, limit) = match verb {
         Verb::CreateCq => (Resource::CqEntries, shape.cq_entries, has.max_cq_entries),
+        Verb::CreateSrq if has.max_srq_depth == 0 => return None,
         Verb::CreateSrq => (Resource::SharedReceives, shape.receive_depth, has.max_srq_depth),
         Verb::CreateQp => (Resource::QueuedRequests, deepest, has.max_queue_depth),
         Verb::ToInit => match adapter.port(shape.port) {

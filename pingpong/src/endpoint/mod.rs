@@ -3,5 +3,5 @@
 mod create;
 mod port;
 
-pub use create::{create_queues, create_regions, pingpong_shape, prefetch};
+pub use create::{create_queues, create_regions, pingpong_shape, prefetch, shape_for};
 pub use port::LocalPort;

@@ -7,8 +7,8 @@ use crate::endpoint::{self, LocalPort};
 use crate::peer::{Control, Deadline, Message, Peer, Record};
 use crate::settings::{Config, Settings, Transport};
 use crate::verbs::{
-    Adapter, Completion, Destination, Link, Operation, Poller, Queues, RemoteBuffer, SendRequest,
-    Shape, Span,
+    Adapter, Completion, Destination, Link, Operation, Poller, Queues, Reads, SendRequest, Shape,
+    Span,
 };
 use std::time::Duration;
 
@@ -42,6 +42,8 @@ pub fn open(adapter: &Adapter, end: &End, run: &Settings, largest: u32) -> Resul
     };
     let shape = Shape {
         send_depth: DATAGRAMS,
+        spare_sends: 0,
+        immediates: true,
         cq_entries: settings.rx_depth + DATAGRAMS,
         inline_wish: 0,
         ..endpoint::pingpong_shape(&config)
@@ -62,7 +64,7 @@ pub fn run(
     target: Option<&Place>,
 ) -> Result<Option<[Arrivals; 2]>> {
     let records = Vec::from_iter(prober.as_ref().map(Prober::record));
-    peer.send(&Message::Addresses { records, buffer: RemoteBuffer::default() });
+    peer.send(&Message::addresses(records));
     let remote = peer.expect_by(deadline, |message| match message {
         Message::Addresses { records, .. } => Some(records.first().copied()),
         _ => None,
@@ -97,7 +99,7 @@ impl Prober {
 
     fn connect(&mut self, remote: Record) -> Result<()> {
         let (settings, source) = (self.settings, self.port.source());
-        let to = Destination { settings, source, send_psn: 0, remote, reads_in_flight: 1 };
+        let to = Destination { settings, source, send_psn: 0, remote, reads: Reads::ONE };
         Ok(self.queues.connect(0, &to)?)
     }
 

@@ -1,7 +1,7 @@
 //! One size of a plan: fresh QPs on both sides, the run that the plan calls for, and its counts.
 
 use super::Plan;
-use crate::diagnosis::{Error, Flaw, Progress, Result, over_limit};
+use crate::diagnosis::{Error, Feature, Finding, Flaw, Kind, Progress, Result, over_limit};
 use crate::endpoint;
 use crate::peer::{Counts, Message, Record};
 use crate::run::stream::{self, Numbered, Sender, Sink};
@@ -130,7 +130,7 @@ impl Trial {
     }
 
     fn shape(&self, role: Role) -> Shape {
-        let mut shape = Shape { op: self.op, ..endpoint::pingpong_shape(&self.config) };
+        let mut shape = endpoint::shape_for(self.op, &self.config);
         let (sends, receive_depth) = match self.mode {
             Mode::Pingpong => return shape,
             Mode::Stream(layout) => {
@@ -146,7 +146,7 @@ impl Trial {
         };
         shape.send_depth += sends;
         let cq_entries = receive_depth.saturating_add(shape.send_depth);
-        Shape { receive_depth, cq_entries, ..shape }
+        Shape { receive_depth, cq_entries, immediates: true, ..shape }
     }
 
     /// The slots that one-sided operations aim at, and their name if they are ours. Only these,
@@ -176,7 +176,8 @@ impl Trial {
         let mut regions = endpoint::create_regions(adapter, &self.config)?;
         let (slots, buffer) = self.expose(&mut regions, peer.role)?;
         let mut side = Opened::with(regions, self.shape(peer.role), self.config.clone())?;
-        peer.tell(&Message::Addresses { records: side.records(), buffer });
+        let reads = side.reads()?.map(|reads| reads.answered);
+        peer.tell(&Message::Addresses { records: side.records(), buffer, reads });
         if peer.role == Role::Client {
             peer.hear_addresses(self.limit)?;
         }
@@ -204,7 +205,13 @@ impl Trial {
         }
         let (ran, peer) = (driver.run(&mut workload, &mut side.queues), driver.peer_counts);
         let progress = Progress { goal: None, ..workload.progress() };
-        let ran = ran.map_err(|error| session::with_events(error, &mut side.queues));
+        let ran = ran.map_err(|error| {
+            // No attribute tells of this, so the first post does.
+            let lacking = error.kind() == Kind::Unsupported && self.op != Op::Send;
+            let (device, feature) = (side.port.end().device, Feature::OneSided);
+            let error = error.because_all(lacking.then_some(Finding::Lacks { device, feature }));
+            session::with_events(error, &mut side.queues)
+        });
         let failure = ran.err().map(|error| session::explain(error, side, connection, progress));
         Ok(Finished {
             local: side.records()[0],

@@ -19,6 +19,9 @@ pub enum Message {
     Addresses {
         records: Vec<Record>,
         buffer: RemoteBuffer,
+        /// How many reads they can answer at once.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        reads: Option<u8>,
     },
     Ready {},
     Start {
@@ -127,6 +130,10 @@ pub struct Counts {
 }
 
 impl Message {
+    pub fn addresses(records: Vec<Record>) -> Self {
+        Self::Addresses { records, buffer: RemoteBuffer::default(), reads: None }
+    }
+
     pub fn encode(&self) -> Vec<u8> {
         let mut line = serde_json::to_vec(self).unwrap_or_default();
         line.push(b'\n');
@@ -229,10 +236,7 @@ mod tests {
     fn the_largest_real_message_fits() {
         let record =
             Record { lid: u16::MAX, qpn: 0xff_ffff, psn: 0xff_ffff, gid: u128::MAX.into() };
-        let message = Message::Addresses {
-            records: vec![record; MAX_QPS as usize],
-            buffer: RemoteBuffer::default(),
-        };
+        let message = Message::addresses(vec![record; MAX_QPS as usize]);
         assert_eq!(decode(&message.encode()), Ok(Some(message)));
     }
 

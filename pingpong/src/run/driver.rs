@@ -100,6 +100,7 @@ impl<'run> Driver<'run> {
             match link.completion(position)? {
                 Completion::Sent { qp_number, tag } => workload.sent(link, qp_number, tag)?,
                 Completion::Received(arrival) => workload.received(link, arrival)?,
+                Completion::Partial => {}
             }
         }
         Ok(true)

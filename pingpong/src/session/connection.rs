@@ -23,6 +23,8 @@ pub struct Connection {
     pub remote: Vec<Record>,
     /// What it exposes to one-sided operations.
     pub buffer: RemoteBuffer,
+    /// How many reads it can answer at once, if it has said.
+    pub reads: Option<u8>,
     /// How many QPs are connected, and how many receives are in the first slot already.
     pub paired: usize,
     pub posted: u32,
@@ -45,6 +47,7 @@ impl Connection {
             held: None,
             remote,
             buffer,
+            reads: None,
             paired: 0,
             posted: 0,
             control: None,
@@ -157,12 +160,13 @@ impl Connection {
     pub fn hear_addresses(&mut self, limit: StallLimit) -> Result<bool> {
         let may_end = self.role == Role::Server;
         let heard = self.expect(limit, |message| match message {
-            Message::Addresses { records, buffer } => Some(Some((records, buffer))),
+            Message::Addresses { records, buffer, reads } => Some(Some((records, buffer, reads))),
             _ => (may_end && matches!(message, Message::Bye {})).then_some(None),
         });
-        let Some((remote, buffer)) = heard?.flatten() else { return Ok(false) };
+        let Some((remote, buffer, reads)) = heard?.flatten() else { return Ok(false) };
         self.remote = remote;
         self.buffer = buffer;
+        self.reads = reads;
         self.posted = 0;
         Ok(true)
     }

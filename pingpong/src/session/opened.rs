@@ -7,7 +7,7 @@ use crate::inquiry::Standpoint;
 use crate::peer::{self, Answer, Caller, Control, Listener, Record, Wire, exchange};
 use crate::run::Role;
 use crate::settings::{Config, Op};
-use crate::verbs::{Adapter, Destination, Link, Queues, Regions, Shape, Slots, Span};
+use crate::verbs::{Adapter, Destination, Link, Queues, Reads, Regions, Shape, Slots, Span};
 use crate::{host, os};
 use std::net::IpAddr;
 
@@ -214,17 +214,23 @@ impl Opened {
         Connection::new(role, Standpoint { settings, end, tcp })
     }
 
+    /// The device's limits, if these QPs are for reading.
+    pub(crate) fn reads(&self) -> Result<Option<Reads>> {
+        let has = (self.queues.shape().op == Op::Read).then(|| self.port.adapter().capabilities());
+        Ok(has.transpose()?.map(|has| has.reads))
+    }
+
     /// Connects as many QPs as both sides have.
     pub(crate) fn connect(&mut self, peer: &mut Connection) -> Result<()> {
         let (settings, source) = (self.config.settings, self.port.source());
         peer.own = Standpoint { settings, end: self.port.end(), tcp: peer.own.tcp };
-        let reads =
-            (self.queues.shape().op == Op::Read).then(|| self.port.adapter().capabilities());
-        let reads_in_flight = reads.transpose()?.map_or(1, |has| has.max_reads.max(1));
+        let Reads { begun, answered } = self.reads()?.unwrap_or(Reads::ONE);
+        // It is the responder's limit that counts. One that does not tell it is taken to be our like.
+        let reads = Reads { begun: begun.min(peer.reads.unwrap_or(answered)).max(1), answered };
         peer.paired = Record::count_used(&peer.remote).min(self.psns.len()).max(1);
         for qp in 0..peer.paired {
             let (send_psn, remote) = (self.psns[qp], peer.remote[qp]);
-            let to = Destination { settings, source, send_psn, remote, reads_in_flight };
+            let to = Destination { settings, source, send_psn, remote, reads };
             let connected = self.queues.connect(qp, &to);
             connected.map_err(|error| self.port.unconnected(&settings, &remote, error))?;
         }

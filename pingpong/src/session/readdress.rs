@@ -5,7 +5,6 @@ use super::{Connection, Observer, Opened};
 use crate::diagnosis::{Error, Finding, Flaw, Result};
 use crate::peer::{Deadline, Message, Record};
 use crate::settings::ReceiveMode;
-use crate::verbs::RemoteBuffer;
 
 impl Opened {
     /// The server's side.
@@ -33,8 +32,7 @@ impl Opened {
         client.remote = records;
         self.reconnect(client, &shown, observer)
             .map_err(|error| error.then("Couldn't connect to remote QP"))?;
-        client
-            .tell(&Message::Addresses { records: self.records(), buffer: RemoteBuffer::default() });
+        client.tell(&Message::addresses(self.records()));
         Ok(())
     }
 

@@ -85,12 +85,24 @@ pub struct Capabilities {
     pub max_cq_entries: u32,
     pub max_queue_depth: u32,
     pub max_srq_depth: u32,
-    pub max_reads: u8,
+    pub reads: Reads,
+    pub vendor: u32,
     pub rc_odp: bool,
     pub srq_odp: bool,
     pub implicit_odp: bool,
     pub timestamp_mask: u64,
     pub device_memory: u64,
+}
+
+/// How many RDMA reads may be under way.
+#[derive(Clone, Copy, Debug)]
+pub struct Reads {
+    pub begun: u8,
+    pub answered: u8,
+}
+
+impl Reads {
+    pub const ONE: Self = Self { begun: 1, answered: 1 };
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -157,7 +169,11 @@ impl Adapter {
             max_cq_entries: basic.max_cqe as u32,
             max_queue_depth: basic.max_qp_wr as u32,
             max_srq_depth: basic.max_srq_wr as u32,
-            max_reads: basic.max_qp_rd_atom.min(basic.max_qp_init_rd_atom).clamp(0, 255) as u8,
+            reads: Reads {
+                begun: basic.max_qp_init_rd_atom.clamp(1, 255) as u8,
+                answered: basic.max_qp_rd_atom.clamp(1, 255) as u8,
+            },
+            vendor: basic.vendor_id,
             rc_odp: odp_for(Bits::IBV_ODP_SUPPORT_RECV),
             srq_odp: odp_for(Bits::IBV_ODP_SUPPORT_SRQ_RECV),
             implicit_odp: general(General::IBV_ODP_SUPPORT_IMPLICIT),

@@ -36,6 +36,7 @@ pub(super) struct CompletionQueue {
     /// What a completion makes readable, when there is a channel.
     pub channel_fd: Option<RawFd>,
     timestamped: bool,
+    only_time: bool,
     /// The result of the last poll.
     pub entries: [ibv_wc; BATCH],
     pub timestamps: [u64; BATCH],
@@ -59,25 +60,47 @@ impl CompletionQueue {
         let (parent_domain, cqe) = (domain.parent.raw(), entries as u32);
         let mut attr =
             ibv_cq_init_attr_ex { cqe, channel: channel.raw(), parent_domain, ..Plain::zeroed() };
-        let mut fields = Fields::IBV_WC_EX_WITH_BYTE_LEN
-            | Fields::IBV_WC_EX_WITH_IMM
-            | Fields::IBV_WC_EX_WITH_QP_NUM;
-        if timestamped {
-            fields |= Fields::IBV_WC_EX_WITH_COMPLETION_TIMESTAMP;
-        }
-        attr.wc_flags = fields.0.into();
         if !parent_domain.is_null() {
             attr.comp_mask = ibv_cq_init_attr_mask::IBV_CQ_INIT_ATTR_MASK_PD.0;
         }
-        // SAFETY: the context, channel and domain are live. An extended CQ starts with a CQ.
-        let raw = unsafe {
-            Owned::create(Verb::CreateCq, || match timestamped || !parent_domain.is_null() {
-                true => extended::create_cq_ex(context, &mut attr).cast(),
-                false => ibv_create_cq(context, entries, ptr::null_mut(), channel.raw(), 0),
-            })?
+        let mut attempt = |fields: Fields| {
+            attr.wc_flags = if timestamped { fields.0.into() } else { 0 };
+            // SAFETY: the context, channel and domain are live. An extended CQ starts with a CQ.
+            unsafe {
+                Owned::create(Verb::CreateCq, || match timestamped || !parent_domain.is_null() {
+                    true => extended::create_cq_ex(context, &mut attr).cast(),
+                    false => ibv_create_cq(context, entries, ptr::null_mut(), channel.raw(), 0),
+                })
+            }
+        };
+        let time = Fields::IBV_WC_EX_WITH_COMPLETION_TIMESTAMP;
+        let more = Fields::IBV_WC_EX_WITH_BYTE_LEN
+            | Fields::IBV_WC_EX_WITH_IMM
+            | Fields::IBV_WC_EX_WITH_QP_NUM;
+        let (raw, only_time) = match attempt(time | more) {
+            // The original asks for no more, and a pingpong on one QP can do without.
+            Err(_) if timestamped && shape.qps == 1 && !shape.immediates => (attempt(time)?, true),
+            created => (created?, false),
         };
         let (entries, timestamps) = (array::from_fn(|_| Plain::zeroed()), [0; BATCH]);
-        Ok(Self { raw, channel, channel_fd, timestamped, entries, timestamps, polled: 0 })
+        Ok(Self {
+            raw,
+            channel,
+            channel_fd,
+            timestamped,
+            only_time,
+            entries,
+            timestamps,
+            polled: 0,
+        })
+    }
+
+    /// What its entries say where the device does not.
+    pub fn assume(&mut self, qp_number: u32, length: u32) {
+        for entry in &mut self.entries {
+            entry.qp_num = qp_number;
+            entry.byte_len = length;
+        }
     }
 
     #[inline]
@@ -103,12 +126,14 @@ impl CompletionQueue {
                 let entry = &mut self.entries[self.polled];
                 entry.wr_id = (*cq).wr_id;
                 entry.status = (*cq).status;
-                entry.qp_num = ibv_wc_read_qp_num(cq);
                 if entry.status == Status::SUCCESS.0 {
+                    self.timestamps[self.polled] = ibv_wc_read_completion_ts(cq);
+                }
+                if entry.status == Status::SUCCESS.0 && !self.only_time {
+                    entry.qp_num = ibv_wc_read_qp_num(cq);
                     entry.byte_len = ibv_wc_read_byte_len(cq);
                     entry.wc_flags = ibv_wc_read_wc_flags(cq);
                     entry.imm_data_invalidated_rkey_union.imm_data = ibv_wc_read_imm_data(cq);
-                    self.timestamps[self.polled] = ibv_wc_read_completion_ts(cq);
                 }
                 self.polled += 1;
                 status = if self.polled < BATCH { ibv_next_poll(cq) } else { libc::ENOENT };

@@ -21,8 +21,13 @@ pub struct SendRequest {
 }
 
 pub enum Completion {
-    Sent { qp_number: u32, tag: u32 },
+    Sent {
+        qp_number: u32,
+        tag: u32,
+    },
     Received(Arrival),
+    /// Of a list that is still under way, on a device that signals every request.
+    Partial,
 }
 
 /// A region, and a slot in it.

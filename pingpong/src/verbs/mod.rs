@@ -9,6 +9,7 @@ mod handle;
 mod link;
 pub mod loans;
 mod memory;
+mod posting;
 mod queue_pair;
 mod queues;
 pub mod raw;
@@ -16,7 +17,7 @@ mod regions;
 mod requests;
 mod slots;
 
-pub use adapter::{Adapter, Capabilities, Device, DeviceList, Port};
+pub use adapter::{Adapter, Capabilities, Device, DeviceList, Port, Reads};
 pub use completion::RawCq;
 pub use extended::unprotected_buffers_available;
 pub use link::{Arrival, Completion, Link, Look, Operation, Place, Poller, SendRequest, Woken};

@@ -1,11 +1,12 @@
 //! Creating a queue pair and taking it through its states.
 
-use super::Span;
 use super::extended;
 use super::handle::{Owned, Plain};
 use super::loans::Use;
 use super::memory::remote_access;
+use super::posting::Posting;
 use super::requests::{Built, QKEY};
+use super::{Reads, Span};
 use crate::diagnosis::{Verb, VerbResult};
 use crate::settings::{Op, ReceiveMode, Service, Settings, mtu_code};
 use rdma_sys::{ibv_qp_attr_mask as Mask, ibv_qp_create_send_ops_flags as Ops, ibv_qp_state::*, *};
@@ -25,12 +26,16 @@ pub struct Shape {
     pub port: u8,
     pub pkey_index: u16,
     pub send_depth: u32,
+    /// How much of that depth they can do without.
+    pub spare_sends: u32,
     pub receive_depth: u32,
     pub cq_entries: u32,
     pub inline_wish: u32,
     pub events: bool,
     pub timestamps: bool,
     pub new_send: bool,
+    /// Sends will have immediate data.
+    pub immediates: bool,
 }
 
 /// A QP's address, as the two sides exchange it.
@@ -58,7 +63,7 @@ pub struct Destination {
     pub source: (u8, u8),
     pub send_psn: u32,
     pub remote: Record,
-    pub reads_in_flight: u8,
+    pub reads: Reads,
 }
 
 impl Destination {
@@ -82,7 +87,7 @@ pub(super) struct QueuePair {
     /// Null unless requests are posted through the `ibv_wr_*` API.
     pub extended: *mut ibv_qp_ex,
     pub number: u32,
-    pub max_inline: u32,
+    pub posting: Posting,
     /// The remote QP's number, once connected, and for UD the way there.
     pub remote: Option<(Owned<ibv_ah>, u32)>,
     pub prepared: Option<Built>,
@@ -103,14 +108,14 @@ impl QueuePair {
     ) -> VerbResult<Self> {
         use ibv_qp_init_attr_mask as Has;
         let receives = u32::from(srq.is_null());
-        let attempt = |max_inline_data: u32| {
+        let attempt = |max_inline_data: u32, max_send_wr: u32, immediates: bool| {
             let mut attr = ibv_qp_init_attr_ex {
                 send_cq: cq,
                 recv_cq: cq,
                 srq,
                 pd,
                 cap: ibv_qp_cap {
-                    max_send_wr: shape.send_depth,
+                    max_send_wr,
                     max_recv_wr: receives * shape.receive_depth,
                     max_send_sge: 1,
                     max_recv_sge: receives,
@@ -122,7 +127,7 @@ impl QueuePair {
                     Service::Datagram => ibv_qp_type::IBV_QPT_UD,
                 },
                 comp_mask: (Has::IBV_QP_INIT_ATTR_PD | Has::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS).0,
-                send_ops_flags: operations(shape.op).0.into(),
+                send_ops_flags: operations(shape.op, immediates).0.into(),
                 ..Plain::zeroed()
             };
             // SAFETY: the PD, CQ and SRQ are live. The basic attributes are a prefix of `attr`.
@@ -136,16 +141,22 @@ impl QueuePair {
                 if shape.new_send && extended.is_null() {
                     return Err(Verb::CreateQp.failed(libc::EOPNOTSUPP));
                 }
-                let (number, max_inline, lent) =
-                    ((*qp).qp_num, attr.cap.max_inline_data, VecDeque::new());
-                Ok(Self { raw, extended, number, max_inline, remote: None, prepared: None, lent })
+                let (number, (posting, lent)) = ((*qp).qp_num, Default::default());
+                let created =
+                    Self { raw, extended, number, posting, remote: None, prepared: None, lent };
+                Ok((created, attr.cap.max_inline_data))
             }
         };
-        // No attribute tells how much inline space a device has; asking is the only way to know.
-        let created = match attempt(shape.inline_wish) {
-            Err(_) if shape.inline_wish > 0 => attempt(0),
-            outcome => outcome,
-        }?;
+        // No attribute tells what a device can give. The last attempt asks as the originals do.
+        let Shape { inline_wish, send_depth, spare_sends, immediates, .. } = *shape;
+        let (mut created, granted) = attempt(inline_wish, send_depth, true)
+            .or_else(
+                |error| if inline_wish > 0 { attempt(0, send_depth, true) } else { Err(error) },
+            )
+            .or_else(|_| attempt(0, send_depth - spare_sends, immediates))?;
+        // Some providers only echo the request, and others cannot be queried.
+        let queried = created.query(Mask::IBV_QP_CAP).map(|attr| attr.cap.max_inline_data);
+        created.posting.max_inline = queried.unwrap_or(granted);
         created.init(shape).map(|()| created)
     }
 
@@ -167,7 +178,8 @@ impl QueuePair {
 
     /// Back to INIT, without its receives. Panics if it has a send, which may hold its address handle.
     pub fn reset(&mut self, shape: &Shape) -> VerbResult<()> {
-        assert!(self.lent.is_empty() && self.prepared.is_none());
+        let datagram = shape.service == Service::Datagram;
+        assert!(self.lent.is_empty() && !(datagram && self.prepared.is_some()));
         let mut attr = ibv_qp_attr { qp_state: IBV_QPS_RESET, ..Plain::zeroed() };
         let mask = Mask::IBV_QP_STATE.0 as i32;
         // SAFETY: the QP is live, and `attr` outlives the call.
@@ -179,10 +191,10 @@ impl QueuePair {
     /// `None` from a provider that lacks the call.
     pub fn query(&self, mask: Mask) -> Option<ibv_qp_attr> {
         let (mut attr, mut made) = (ibv_qp_attr::zeroed(), ibv_qp_init_attr_ex::zeroed());
-        let made = (&raw mut made).cast();
+        let init = (&raw mut made).cast();
         // SAFETY: the QP is live, and the basic attributes are a prefix of `made`.
-        (unsafe { ibv_query_qp(self.raw.raw(), &mut attr, mask.0 as i32, made) } == 0)
-            .then_some(attr)
+        (unsafe { ibv_query_qp(self.raw.raw(), &mut attr, mask.0 as i32, init) } == 0)
+            .then_some(ibv_qp_attr { cap: made.cap, ..attr })
     }
 }
 
@@ -204,8 +216,8 @@ pub unsafe fn connect(
             rq_psn: to.remote.psn,
             sq_psn: to.send_psn,
             ah_attr: to.address(),
-            max_dest_rd_atomic: to.reads_in_flight,
-            max_rd_atomic: to.reads_in_flight,
+            max_dest_rd_atomic: to.reads.answered,
+            max_rd_atomic: to.reads.begun,
             min_rnr_timer: 12,
             timeout: 14,
             retry_cnt: 7,
@@ -237,8 +249,9 @@ pub unsafe fn connect(
     Verb::ToRts.check(modify(IBV_QPS_RTS, sending)).map(|()| address)
 }
 
-fn operations(op: Op) -> Ops {
-    let sends = Ops::IBV_QP_EX_WITH_SEND | Ops::IBV_QP_EX_WITH_SEND_WITH_IMM;
+fn operations(op: Op, immediates: bool) -> Ops {
+    let sends = Ops::IBV_QP_EX_WITH_SEND
+        | if immediates { Ops::IBV_QP_EX_WITH_SEND_WITH_IMM } else { Ops(0) };
     match op {
         Op::Send => sends,
         Op::Write => {

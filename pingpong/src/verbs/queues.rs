@@ -22,6 +22,7 @@ use std::time::{Duration, Instant};
 /// a receive's slot, or a send's tag.
 const RECEIVE_ID: u32 = 1;
 const SEND_ID: u32 = 2;
+const BROADCOM: u32 = 0x14e4;
 /// Empty polls between two readings of the clock.
 const POLLS_PER_CLOCK: u32 = 256;
 
@@ -51,10 +52,14 @@ impl Queues {
             }
         }
         let pd = regions.domain.raw();
+        // Its provider gets only the last request of an `ibv_wr_*` batch right, and refuses none.
+        let garbles_batches = shape.new_send
+            && regions.adapter().capabilities().is_ok_and(|has| has.vendor == BROADCOM);
         let list = Vec::from_iter((0..shape.send_depth).map(|_| Built::default()));
         // SAFETY: the domain is dropped after all that is created here, now or with the queues.
         unsafe {
-            let (cq, mut srq) = (CompletionQueue::create(&regions.domain, &shape)?, Owned::NONE);
+            let (mut cq, mut srq) =
+                (CompletionQueue::create(&regions.domain, &shape)?, Owned::NONE);
             if shape.receive_mode == ReceiveMode::Shared {
                 let mut init = ibv_srq_init_attr::zeroed();
                 init.attr.max_wr = shape.receive_depth;
@@ -65,7 +70,11 @@ impl Queues {
                 QueuePair::create(&shape, pd, cq.raw.raw(), srq.raw())
                     .map_err(|error| error.at(index))
             };
-            let qps = (0..shape.qps).map(create).collect::<VerbResult<_>>()?;
+            let mut qps: Vec<_> = (0..shape.qps).map(create).collect::<VerbResult<_>>()?;
+            for qp in &mut qps {
+                qp.posting.one_at_a_time = garbles_batches;
+            }
+            cq.assume(qps[0].number, regions.all[0].slots.length);
             Ok(Self { qps, srq, cq, regions, shape, list, events: Vec::new() })
         }
     }
@@ -104,7 +113,7 @@ impl Queues {
     }
 
     pub fn fits_inline(&self, qp: usize, length: u32) -> bool {
-        self.regions.domain.memory != Memory::OnDevice && length <= self.qps[qp].max_inline
+        self.regions.domain.memory != Memory::OnDevice && length <= self.qps[qp].posting.max_inline
     }
 
     /// Writes `send` at `position` of the list, and returns the device's use of its memory. Refuses
@@ -118,6 +127,11 @@ impl Queues {
         };
         let possible =
             op == Op::Send || op == self.shape.op && self.shape.service != Service::Datagram;
+        let possible = possible
+            && (send.immediate.is_none()
+                || op != Op::Send
+                || self.shape.immediates
+                || !self.shape.new_send);
         let (Some((address, number)), true) = (&self.qps[qp].remote, possible) else {
             return Err(Verb::PostSend.failed(libc::EINVAL));
         };
@@ -142,7 +156,8 @@ impl Queues {
         }?)
     }
 
-    /// Ends the loans that an entry names, once, and returns its kind and their place.
+    /// Ends the loans that an entry names, once, and returns its kind and their place. The kind is 0
+    /// while more of its list is to complete.
     #[inline(never)]
     fn settle(&mut self, position: usize) -> Result<(u32, u32)> {
         let entry = &mut self.cq.entries[position];
@@ -156,6 +171,8 @@ impl Queues {
             return Err(bad_completion(status, if ours { kind } else { id }, self.cq.polled));
         } else if kind == RECEIVE_ID {
             self.loans(place as u32).give_back(slot, Use::Writing);
+        } else if !self.qps[place].posting.ends_list(slot) {
+            return Ok((0, 0));
         } else {
             // A QP's sends complete in order, the unsignalled ones with the next that is signalled.
             while let Some(Some((span, from))) = self.qps[place].lent.pop_front() {
@@ -227,13 +244,14 @@ impl Link for Queues {
         }
         let (qp, list) = (&mut self.qps[index], &mut self.list[..length]);
         let Some(last) = list.last_mut() else { return Ok(()) };
+        let settled = request_id(SEND_ID, Some(index), 0);
         last.signal();
         if has_loans {
-            last.request.wr_id |= request_id(SEND_ID, Some(index), 0);
+            last.request.wr_id |= settled;
             qp.lent.push_back(None);
         }
         // SAFETY: the QP can make each request, whose memory is ours and on loan.
-        Ok(unsafe { requests::post_sends((qp.raw.raw(), qp.extended), list) }?)
+        Ok(unsafe { qp.post(list, settled) }?)
     }
 
     fn prepare(&mut self, qp: usize, send: SendRequest) -> Result<()> {
@@ -250,7 +268,16 @@ impl Link for Queues {
             return Err(Verb::PostSend.failed(libc::EINVAL).into());
         };
         // SAFETY: the QP can make the request, whose memory is ours and kept by the device.
-        Ok(unsafe { requests::post_sends((raw.raw(), *extended), slice::from_mut(built)) }?)
+        let posted =
+            unsafe { requests::post_sends((raw.raw(), *extended), slice::from_mut(built)) };
+        if posted.is_err() && built.is_inline() {
+            built.clear_inline();
+            // SAFETY: it is the same request, whose memory is registered.
+            return Ok(unsafe {
+                requests::post_sends((raw.raw(), *extended), slice::from_mut(built))
+            }?);
+        }
+        Ok(posted?)
     }
 
     fn receive(&mut self, qp: usize, span: Span) -> Result<()> {
@@ -283,7 +310,10 @@ impl Poller for Queues {
         let entry = &self.cq.entries[position];
         let (kind, region) = match (Status(entry.status), entry.wr_id as u32) {
             (Status::SUCCESS, kind @ (RECEIVE_ID | SEND_ID)) => (kind, 0),
-            _ => self.settle(position)?,
+            _ => match self.settle(position)? {
+                (0, _) => return Ok(Completion::Partial),
+                settled => settled,
+            },
         };
         let (entry, timestamp) = (&self.cq.entries[position], self.cq.timestamps[position]);
         let (qp_number, tag, length) = (entry.qp_num, (entry.wr_id >> 32) as u32, entry.byte_len);

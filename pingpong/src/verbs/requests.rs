@@ -55,6 +55,18 @@ impl Built {
         }
     }
 
+    pub(super) fn is_inline(&self) -> bool {
+        self.request.send_flags & Flags::IBV_SEND_INLINE.0 != 0
+    }
+
+    pub(super) fn clear_inline(&mut self) {
+        self.request.send_flags &= !Flags::IBV_SEND_INLINE.0;
+    }
+
+    pub(super) fn is_signalled(&self) -> bool {
+        self.request.send_flags & Flags::IBV_SEND_SIGNALED.0 != 0
+    }
+
     pub(super) fn signal(&mut self) {
         self.request.send_flags |= Flags::IBV_SEND_SIGNALED.0;
     }
@@ -65,6 +77,8 @@ pub type SendQueue = (*mut ibv_qp, *mut ibv_qp_ex);
 /// A QP, and the SRQ that it receives from, or else null.
 pub type ReceiveQueue = (*mut ibv_qp, *mut ibv_srq);
 
+/// A failure tells how many were posted.
+///
 /// # Safety
 /// The QP is live and can make each request. Their memory and addresses stay until they complete.
 #[inline(always)]
@@ -76,12 +90,15 @@ pub unsafe fn post_sends(qp: SendQueue, list: &mut [Built]) -> VerbResult<()> {
         head = request;
     }
     // SAFETY: the list is borrowed throughout, and the caller vouches for what it names.
-    Verb::PostSend.check(unsafe {
+    let status = unsafe {
         if qp.1.is_null() {
             ibv_post_send(qp.0, head, &mut refused)
         } else {
             post_extended(qp.1, head)
         }
+    };
+    Verb::PostSend.check(status).map_err(|error| {
+        error.at(list.iter().position(|built| ptr::eq(&built.request, refused)).unwrap_or(0))
     })
 }
 

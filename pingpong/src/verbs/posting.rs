@@ -1,0 +1,98 @@
+//! Posting in the best way that a provider takes. The originals post one signalled send at a time,
+//! with only the inline space that comes unasked. A provider that refuses more gets just that.
+
+use super::queue_pair::QueuePair;
+use super::requests::{Built, post_sends};
+use crate::diagnosis::{VerbError, VerbResult};
+use std::collections::VecDeque;
+
+/// What is known of a provider, or has been learnt from its refusals.
+#[derive(Default)]
+pub(super) struct Posting {
+    pub max_inline: u32,
+    pub one_at_a_time: bool,
+    signals_each: bool,
+    /// For each list whose requests are all signalled, its tag and how many have yet to complete.
+    countdowns: VecDeque<(u32, usize)>,
+}
+
+impl Posting {
+    /// Whether a completion with this tag is the last of its list. They may come in any order.
+    pub fn ends_list(&mut self, tag: u32) -> bool {
+        let Some(list) = self.countdowns.iter().position(|&(own, _)| own == tag) else {
+            return true;
+        };
+        self.countdowns[list].1 -= 1;
+        self.countdowns[list].1 == 0 && self.countdowns.remove(list).is_some()
+    }
+}
+
+impl QueuePair {
+    /// Posts a list whose last request is signalled. `settled` is the part of an id that leads its
+    /// completion to `ends_list`.
+    ///
+    /// # Safety
+    /// The QP can make each request, and their memory is registered and stays until they complete.
+    #[inline(always)]
+    pub unsafe fn post(&mut self, list: &mut [Built], settled: u64) -> VerbResult<()> {
+        let usual = list.len() == 1 || !(self.posting.one_at_a_time || self.posting.signals_each);
+        // SAFETY: the caller vouches for the requests.
+        unsafe {
+            match usual.then(|| post_sends((self.raw.raw(), self.extended), list)) {
+                Some(Ok(())) => Ok(()),
+                Some(Err(refusal)) => self.post_plainer(list, settled, Some(refusal)),
+                None => self.post_plainer(list, settled, None),
+            }
+        }
+    }
+
+    #[inline(never)]
+    unsafe fn post_plainer(
+        &mut self,
+        mut list: &mut [Built],
+        settled: u64,
+        mut refusal: Option<VerbError>,
+    ) -> VerbResult<()> {
+        loop {
+            if let Some(refusal) = refusal.take() {
+                list = &mut list[refusal.index as usize..];
+                if list[0].is_inline() {
+                    self.posting.max_inline = 0;
+                    list.iter_mut().for_each(Built::clear_inline);
+                } else if !list[0].is_signalled() && refusal.errno == libc::EINVAL {
+                    self.posting.signals_each = true;
+                } else {
+                    return Err(refusal.at(0));
+                }
+            }
+            if self.posting.signals_each && !list[0].is_signalled() {
+                self.signal_each(list, settled);
+            }
+            let count = if self.posting.one_at_a_time { 1 } else { list.len() };
+            // SAFETY: these are the caller's requests, with only their ids and flags changed.
+            match unsafe { post_sends((self.raw.raw(), self.extended), &mut list[..count]) } {
+                Ok(()) if count == list.len() => return Ok(()),
+                Ok(()) => list = &mut list[count..],
+                Err(error) => refusal = Some(error),
+            }
+        }
+    }
+
+    fn signal_each(&mut self, list: &mut [Built], settled: u64) {
+        let id = list[list.len() - 1].request.wr_id;
+        if id & settled != settled {
+            self.lent.push_back(None);
+        }
+        for built in &mut *list {
+            built.request.wr_id = id | settled;
+            built.signal();
+        }
+        self.posting.countdowns.push_back(((id >> 32) as u32, list.len()));
+    }
+}
+
+#[test]
+fn a_list_ends_with_its_last_completion_in_any_order() {
+    let mut posting = Posting { countdowns: [(7, 2), (8, 2)].into(), ..Posting::default() };
+    assert_eq!([8, 7, 9, 8, 7].map(|tag| posting.ends_list(tag)), [false, false, true, true, true]);
+}
