@@ -12,6 +12,9 @@ pub struct Port {
     pub number: u8,
     pub state: PortState,
     pub ethernet: bool,
+    /// Although it is not on Ethernet.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub needs_gid: bool,
     pub iwarp: bool,
     pub lid: u16,
     pub active_mtu: u32,
@@ -142,7 +145,10 @@ impl Survey {
 
     pub fn place(&self, end: &End) -> Option<Place> {
         let port = self.port(end)?;
-        let entry = end.gid_index.and_then(|index| port.gid(index)).filter(|_| port.ethernet);
+        let entry = end
+            .gid_index
+            .and_then(|index| port.gid(index))
+            .filter(|_| port.ethernet || port.lid == 0);
         let address = entry.map(|entry| entry.gid.to_canonical());
         Some(Place { host: self.host.clone(), end: end.clone(), address, lid: port.lid })
     }

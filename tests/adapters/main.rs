@@ -3,7 +3,9 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod addresses;
 mod compliance;
+mod measuring;
 mod profiles;
 
 use support::*;
@@ -35,6 +37,11 @@ macro_rules! ports {
             #[test]
             fn every_flag() {
                 super::compliance::every_flag(PORT);
+            }
+
+            #[test]
+            fn every_mode() {
+                super::measuring::every_mode(PORT);
             }
         }
     )*};

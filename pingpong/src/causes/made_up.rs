@@ -35,6 +35,7 @@ pub fn roce(device: &str, table: &str) -> Port {
         number: 1,
         state: PortState::Active,
         ethernet: true,
+        needs_gid: false,
         iwarp: false,
         lid: 0,
         active_mtu: 4096,

@@ -17,7 +17,7 @@ pub fn first_port(
     peer: Option<(u16, Option<Ipv6Addr>)>,
 ) -> Option<&Port> {
     ports.iter().min_by_key(|port| {
-        let other_link = peer.is_some_and(|(lid, _)| port.ethernet == (lid != 0));
+        let other_link = peer.is_some_and(|(lid, _)| (port.lid == 0) != (lid == 0));
         let remote = peer.and_then(|(_, gid)| gid).filter(|&gid| !is_link_local(gid.into()));
         let on_subnet = remote.is_some_and(|remote| gid::on_subnet_of(port, remote).is_some());
         let leads = tcp.is_some_and(|tcp| port.interface_with(tcp).is_some());
@@ -209,7 +209,9 @@ impl<'facts> Pair<'facts> {
     }
 
     fn ends(&self) -> [End; 2] {
-        [self.client, self.server].map(|end| end.port.end(end.entry.map(|entry| entry.index)))
+        let global = (self.client.port.needs_gid || self.server.port.needs_gid).then_some(0);
+        [self.client, self.server]
+            .map(|end| end.port.end(end.entry.map(|entry| entry.index).or(global)))
     }
 }
 

@@ -51,6 +51,9 @@ impl Source<'_> {
         let (device, ethernet) = (self.port.device.clone(), self.port.ethernet);
         let links = other_link.then_some(Finding::LinkLayers { device, ethernet });
         self.port.inactive().or(links).or_else(|| self.flaw()).or_else(|| {
+            if self.port.needs_gid && gid.is_none() {
+                return Some(Finding::PeerWithoutGid);
+            }
             let local = self.entry().filter(|_| ethernet)?.gid;
             let Some(remote) = gid else { return Some(Finding::PeerWithoutGid) };
             let best = gid::choose(self.port, Some(remote), None, &|_, _| true);
@@ -125,6 +128,13 @@ mod tests {
             (infiniband("mlx5_0", ""), None, 7, "", ""),
             (infiniband("mlx5_0", ""), Some(0), 7, "fe80::2", ""),
             (infiniband("mlx5_0", ""), None, 0, "10.0.0.2", "link_layers"),
+            (
+                Port { needs_gid: true, ..infiniband("mlx5_0", "") },
+                Some(0),
+                7,
+                "",
+                "peer_without_gid",
+            ),
             // EFA is neither, and has no LIDs.
             (Port { lid: 0, ..infiniband("efa_0", "") }, Some(0), 0, "fe80::2", ""),
         ] {

@@ -39,7 +39,7 @@ const OPTIONS: [(&str, &str, Side, &str); 18] = [
     ("min-bw", "RATE", Side::Client, "fail if the largest size is slower, in bits a second: 370G, 900M"),
     ("tclass", "N", Side::Both, "traffic class: DSCP times 4, plus ECN (default 0)"),
     ("flow-label", "N", Side::Both, "flow label, from which RoCE v2 takes its UDP source port (default 0)"),
-    ("hop-limit", "N", Side::Both, "hop limit or TTL (default 64)"),
+    ("hop-limit", "N", Side::Both, "hop limit on InfiniBand; on RoCE the route usually sets it (default 64)"),
     ("pkey-index", "N", Side::Both, "index in the port's partition table (default 0)"),
     ("bind", "ADDRESS", Side::Both, "local IP address for TCP"),
     ("timeout", "SECONDS", Side::Both, "give up after this long without progress; 0 never does (default 10)"),

@@ -69,12 +69,17 @@ pub fn main(arguments: &[OsString], sim_library: &[u8]) -> Result<ExitCode> {
                 port.device, port.number
             ));
         }
+        let mut tried = spare;
         for transport in Transport::ALL {
             let verdict = test(port, transport, stall_limit, spare);
+            tried |= verdict.passed.is_some();
             if verdict.passed == Some(false) {
                 status = ExitCode::FAILURE;
             }
             if json { print_json(verdict) } else { print(verdict) }
+        }
+        if !tried {
+            status = ExitCode::FAILURE;
         }
     }
     let failures = unopened.into_iter().filter_map(Result::err);
@@ -110,6 +115,8 @@ fn test(port: &Port, transport: Transport, stall_limit: StallLimit, spare: bool)
     };
     let ran =
         obstacle(port).map_or_else(|| both_ends(config), |cause| Err(Kind::Device.because(cause)));
+    let lacks = |finding: &Finding| matches!(finding, Finding::NoSuchTransport { .. });
+    let spare = spare || ran.as_ref().is_err_and(|error| error.findings().any(lacks));
     let error = ran.err().map(|error| error.in_dialect(transport.dialect()).summary());
     let passed = (!spare).then_some(error.is_none());
     let (device, qps) = (port.device.clone(), settings.qps);

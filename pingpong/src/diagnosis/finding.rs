@@ -123,6 +123,10 @@ pub enum Finding {
     NoLid,
     #[error("-m {asked} exceeds the port's active MTU of {active}; use -m {active} on both sides")]
     MtuAboveLink { asked: u32, active: u32 },
+    #[error(
+        "on RoCE the kernel gives a connected QP its route's hop limit, whatever --hop-limit says"
+    )]
+    HopLimitReplaced,
     #[error("the device reported an event: {}", .event.meaning())]
     Event { event: AsyncEvent },
 
@@ -142,7 +146,7 @@ pub enum Finding {
         the interface an address"
     )]
     UnassignedGid { entry: GidEntry },
-    #[error("the peer sent no GID, which RoCE needs; give the peer a usable -g")]
+    #[error("the peer sent no GID, which this port needs; give the peer a usable -g")]
     PeerWithoutGid,
     #[error("our GID {local} and the peer's {remote} are different kinds of address; {}",
         .matching.map_or("no index here matches, so change the peer's -g".into(),
@@ -328,6 +332,9 @@ pub enum Finding {
         "or the path may drop packets of {packet} bytes; if -s 64 passes, its MTU is the cause"
     )]
     MaybePathMtu { packet: u32 },
+    #[error("or the two may speak different versions of RoCE; if the peer's is {}, use -g {} here",
+        .other.kind, .other.index)]
+    MaybeOtherVersion { other: GidEntry },
 
     // The verdict.
     #[error("the server was interrupted, which cut the measurement short")]

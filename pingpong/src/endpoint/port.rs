@@ -76,21 +76,27 @@ impl LocalPort {
         rule(Source { port: &port, gid_index: self.asked.or(self.gid_index()) }, &network)
     }
 
-    /// Chooses a GID unless one was asked for or the port uses LIDs. Returns it if it is a change.
+    /// Chooses a GID unless one was asked for, or LIDs will do. Returns it if it is a change.
     pub fn choose_gid(
         &mut self,
         peer: Option<&Record>,
         version: Option<GidType>,
         tcp: Option<IpAddr>,
     ) -> Option<GidEntry> {
-        let (port, network) =
-            (self.asked.is_none() && self.attributes.ethernet).then(|| self.facts())??;
+        let Port { ethernet, needs_gid, .. } = self.attributes;
+        // An InfiniBand peer that sends a GID may be one that needs ours.
+        let wanted =
+            ethernet || needs_gid || peer.is_some_and(|peer| peer.lid != 0 && peer.has_gid());
+        let (port, network) = (self.asked.is_none() && wanted).then(|| self.facts())??;
+        if !ethernet {
+            return self.adopt(port.gid(0)?);
+        }
         let mut port = port.narrowed(self.interface.as_deref(), None)?;
         port.gids.retain(|entry| version.is_none_or(|version| entry.kind == version));
         self.adopt(gid::choose(&port, peer.and_then(Record::global), tcp, &network.routes())?)
     }
 
-    fn adopt(&mut self, entry: &GidEntry) -> Option<GidEntry> {
+    pub fn adopt(&mut self, entry: &GidEntry) -> Option<GidEntry> {
         let changed = (self.gid_index(), self.gid) != (Some(entry.index), entry.gid);
         self.gid_index = entry.index as u8;
         self.gid = entry.gid;
@@ -106,15 +112,33 @@ impl LocalPort {
 
     /// As `choose_gid`, for the best of the GIDs that a server offers.
     pub fn choose_gid_for(&mut self, own: &Survey, server: &Survey) -> Option<GidEntry> {
-        let [end, _] = pairing::best(own, server, &Network::read().routes())?;
+        let [end, _] = pairing::best(own, server, &Network::read().routes())
+            .filter(|_| self.asked.is_none())?;
         self.adopt(own.port(&end)?.gid(end.gid_index?)?)
     }
 
-    /// Of RoCE, in the GID that it uses.
+    /// The RoCE entries that hold its GID, one for each version.
+    fn entries(&self) -> impl Iterator<Item = GidEntry> {
+        let gids = self.attributes.ethernet.then(|| self.adapter.gids(self.attributes.number));
+        gids.into_iter().flatten().flatten().filter(|entry| entry.gid == self.gid)
+    }
+
+    fn entry(&self) -> Option<GidEntry> {
+        self.entries().find(|entry| Some(entry.index) == self.gid_index())
+    }
+
     pub fn version(&self) -> Option<GidType> {
-        let gids =
-            self.attributes.ethernet.then(|| self.adapter.gids(self.attributes.number))?.ok()?;
-        gids.iter().find(|entry| Some(entry.index) == self.gid_index()).map(|entry| entry.kind)
+        self.entry().map(|entry| entry.kind)
+    }
+
+    /// The same address in the other version of RoCE.
+    pub fn other_version(&self) -> Option<GidEntry> {
+        let own = self.entry()?;
+        self.entries().find(|entry| {
+            entry.kind != own.kind
+                && entry.interface == own.interface
+                && entry.index <= u8::MAX.into()
+        })
     }
 
     pub fn gid_index(&self) -> Option<u32> {

@@ -15,7 +15,7 @@ pub fn port(adapter: &Adapter, number: u8, network: &Network) -> VerbResult<Port
 }
 
 pub fn describe(adapter: &Adapter, port: verbs::Port, network: &Network) -> Port {
-    let verbs::Port { number, state, ethernet, lid, active_mtu, .. } = port;
+    let verbs::Port { number, state, ethernet, needs_gid, lid, active_mtu, .. } = port;
     let (mut gids, mut interfaces) = (adapter.gids(number).unwrap_or_default(), Vec::new());
     for entry in &mut gids {
         let links = Vec::from_iter(network.links.iter().filter(|link| carries(link, entry)));
@@ -29,7 +29,7 @@ pub fn describe(adapter: &Adapter, port: verbs::Port, network: &Network) -> Port
         }
     }
     let (device, iwarp) = (adapter.name(), adapter.is_iwarp());
-    Port { device, number, state, ethernet, iwarp, lid, active_mtu, gids, interfaces }
+    Port { device, number, state, ethernet, needs_gid, iwarp, lid, active_mtu, gids, interfaces }
 }
 
 /// A GID table lists the addresses of every namespace, each with an interface's number that may be

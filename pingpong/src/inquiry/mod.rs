@@ -13,7 +13,7 @@ use crate::facts::Survey;
 use crate::host::{self, Network, survey};
 use crate::peer::{Control, Deadline, Message, Peer};
 use crate::run::Role;
-use crate::settings::Settings;
+use crate::settings::{Service, Settings};
 use crate::verbs::Adapter;
 use std::time::Duration;
 
@@ -76,7 +76,10 @@ impl Inquiry<'_> {
         self.control.tell_survey(&client);
         let sides = [client, self.control.hear_survey(&self.deadline)?];
         let [client, server] = &sides;
-        let obstructed = error.diagnoses().iter().any(|one| one.finding.is_obstacle());
+        // A datagram crosses between versions of RoCE where a connection does not.
+        let connected = self.own.settings.service() != Service::Datagram;
+        let obstructed = error.diagnoses().iter().any(|one| one.finding.is_obstacle())
+            || connected && pairing::other_versions(&sides).is_some();
         let in_use = (!obstructed).then(|| [client.using.clone(), server.using.clone()]);
         let others = pairing::alternatives(client, server, &network.routes());
         let marked = self.own.settings.traffic_class != 0 || self.own.settings.service_level != 0;

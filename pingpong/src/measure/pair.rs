@@ -8,7 +8,7 @@ use crate::diagnosis::{Error, Finding, Kind, Result};
 use crate::peer::{Caller, Counts, Hello, Message, Peer};
 use crate::run::{Length, Meter, Part, Role, Supervisor};
 use crate::session::{Connection, Observer, Offer, Opened, Prepared};
-use crate::settings::{Config, Op, Settings};
+use crate::settings::{Config, Op, Service, Settings};
 use crate::stall_limit::StallLimit;
 use crate::verbs::Adapter;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -230,6 +230,11 @@ impl<'run, R: Report> Pair<'run, R> {
         let (adapter, config) =
             choices.at(&agreed.end, Settings { mtu: agreed.mtu, ..settings })?;
         agreed.notes.iter().for_each(|finding| self.report.note(finding.clone().into()));
+        let routed =
+            adapter.port(config.ib_port)?.ethernet && settings.service() != Service::Datagram;
+        if routed && settings.hop_limit != Settings::default().hop_limit {
+            self.report.note(Finding::HopLimitReplaced.into());
+        }
         self.observed.agreed(agreed, &config.settings);
         Trial::check(&config, &agreed.plan).map(|()| (adapter, config))
     }

@@ -116,6 +116,12 @@ pub struct Hello {
     /// The sender could not reach the other's GID.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub unreached: bool,
+    /// Of the sender's GID, on RoCE.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub roce: Option<GidType>,
+    /// The sender may take another GID.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub chose_gid: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -166,7 +166,7 @@ impl<'run> Driver<'run> {
         let until = lingering.filter(|&end| end > now || self.peer_counts.is_some());
         let nap = until.or(workload.deadline()).map_or(LONGEST_SLEEP, |until| until - now);
         let peer = self.peer.as_deref().filter(|_| self.is_listening()).map(Peer::fd);
-        match link.sleep(nap.min(LONGEST_SLEEP), peer)? {
+        match link.sleep(nap.min(LONGEST_SLEEP).min(self.limit.time.unwrap_or(nap)), peer)? {
             Woken::NeverSlept if unlooked < LOOK_INTERVAL => return Ok(()),
             Woken::ByCompletion if unlooked < LONGEST_SLEEP => return Ok(()),
             _ => self.look(link)?,

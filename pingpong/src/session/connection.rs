@@ -1,6 +1,6 @@
 //! What we know of the peer, and the control channel to it if it is one of ours.
 
-use crate::diagnosis::{Error, Finding, Kind, Result};
+use crate::diagnosis::{Error, Finding, GidType, Kind, Result};
 use crate::inquiry::{self, Standpoint};
 use crate::os;
 use crate::peer::message::VERSION;
@@ -35,16 +35,22 @@ pub struct Connection {
     pub chooses: bool,
     /// Why this side could not connect, while another choice of GIDs may do.
     pub(super) held: Option<Error>,
+    /// That of this side's first GID.
+    roce: Option<GidType>,
+    /// The two have different versions of RoCE, and one of them is free to change.
+    versions_differ: bool,
 }
 
 impl Connection {
-    pub(super) fn new(role: Role, own: Standpoint) -> Self {
+    pub(super) fn new(role: Role, own: Standpoint, roce: Option<GidType>) -> Self {
         let (remote, buffer) = Default::default();
         Self {
             role,
             own,
             chooses: false,
             held: None,
+            roce,
+            versions_differ: false,
             remote,
             buffer,
             reads: None,
@@ -62,9 +68,10 @@ impl Connection {
         offer: Offer,
         failure: Option<Error>,
     ) -> Result<Self> {
-        use Finding::{GidFamilies, NoNeighbour, NoRoute};
-        let unreached = (failure.iter().flat_map(Error::findings))
-            .any(|one| matches!(one, NoRoute { .. } | NoNeighbour { .. } | GidFamilies { .. }));
+        use Finding::{GidFamilies, NoNeighbour, NoRoute, PeerWithoutGid};
+        let unreached = (failure.iter().flat_map(Error::findings)).any(|one| {
+            matches!(one, NoRoute { .. } | NoNeighbour { .. } | GidFamilies { .. } | PeerWithoutGid)
+        });
         match (failure, self.say_hello(config, offer, unreached)) {
             (None, Ok(())) => Ok(self),
             // The QPs of the exchange will carry nothing, and another pair of ports may do.
@@ -78,11 +85,11 @@ impl Connection {
         }
     }
 
-    /// Whether either side could not reach the other's GID, and both will choose again.
+    /// Whether either side cannot reach the other's GID, and both will choose again.
     pub(super) fn readdresses(&self) -> bool {
         let asked =
             self.peer.as_ref().is_some_and(|peer| peer.unreached) && self.role == Role::Server;
-        !self.chooses && (asked || self.held.is_some())
+        !self.chooses && (asked || self.held.is_some() || self.versions_differ)
     }
 
     fn takes_surveys(&self) -> bool {
@@ -111,11 +118,17 @@ impl Connection {
             host: Some(os::host_name()),
             device: Some(self.own.end.device.clone()),
             unreached,
+            roce: self.roce,
+            chose_gid: config.gid_index.is_none(),
         }));
         self.peer = self.expect(stall_limit, |message| match message {
             Message::Hello(hello) => Some(hello),
             _ => None,
         })?;
+        self.versions_differ = self.peer.as_ref().is_some_and(|peer| {
+            let free = peer.chose_gid || config.gid_index.is_none();
+            free && peer.roce.zip(self.roce).is_some_and(|(theirs, own)| theirs != own)
+        });
         let has_plan =
             |peer: &Hello| leads && peer.takes_plans || takes_plans && peer.plan.is_some();
         self.chooses = self.takes_surveys() && self.peer.as_ref().is_some_and(has_plan);

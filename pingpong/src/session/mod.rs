@@ -6,6 +6,7 @@ mod opened;
 mod postmortem;
 mod prepared;
 mod readdress;
+mod versions;
 
 pub use connection::{Connection, Offer};
 pub use observer::Observer;

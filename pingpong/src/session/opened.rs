@@ -211,7 +211,7 @@ impl Opened {
         if let Some(finding) = unchosen.and_then(|tcp| self.port.other_owner(tcp)) {
             observer.note(finding.into());
         }
-        Connection::new(role, Standpoint { settings, end, tcp })
+        Connection::new(role, Standpoint { settings, end, tcp }, self.port.version())
     }
 
     /// The device's limits, if these QPs are for reading.

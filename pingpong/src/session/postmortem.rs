@@ -31,7 +31,10 @@ pub fn explain(error: Error, side: &Opened, peer: &mut Connection, got: Progress
     };
     let rail = aftermath.is_unexplored().then(|| side.port.other_subnet(&remote)).flatten();
     let guesses = aftermath.guesses();
-    error.because_all(rail).because_all(guesses)
+    let version =
+        (aftermath.is_unexplored() && aftermath.plain).then(|| side.port.other_version()).flatten();
+    let version = version.map(|other| Finding::MaybeOtherVersion { other });
+    error.because_all(rail).because_all(guesses).because_all(version)
 }
 
 /// Adds what the device has reported on its own.

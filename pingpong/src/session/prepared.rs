@@ -1,6 +1,6 @@
 //! The pingpong that two sides' settings call for.
 
-use super::{Connection, Observer, Opened, explain, with_events};
+use super::{Connection, Observer, Opened, explain, versions, with_events};
 use crate::diagnosis::{Diagnosis, Finding, Kind, Result, Setting};
 use crate::peer::{Message, Record};
 use crate::run::{Check, Driver, Gaps, Payload, Pingpong, Role, Supervisor, Workload};
@@ -90,16 +90,19 @@ impl Prepared {
         let other_count = Finding::differs(Setting::Iterations, exchanges, theirs);
         let suspects = suspects(&side.config.settings, connection.peer_settings());
 
+        pingpong.extend(exchanges);
+        let switched = versions::find(side, connection, pingpong);
         let mut driver = Driver::new(connection.control.as_mut(), *limit);
         driver.supervisor = supervisor.map(|supervisor| supervisor as _);
         if !suspects.is_empty() {
             driver.doubt();
         }
-        pingpong.extend(exchanges);
-        let (ran, elapsed) = (pingpong.run(&mut driver, &mut side.queues), driver.elapsed());
+        let ran =
+            switched.and_then(|note| pingpong.run(&mut driver, &mut side.queues).map(|()| note));
+        let elapsed = driver.elapsed();
         let progress = pingpong.workload().progress();
         let notes = match ran {
-            Ok(()) => Vec::new(),
+            Ok(note) => Vec::from_iter(note.map(Into::into)),
             Err(error) if elapsed.is_none() => {
                 let error = with_events(error, &mut side.queues);
                 let error = error.because_all(suspects).because_all(other_count);

@@ -110,6 +110,10 @@ pub struct Port {
     pub number: u8,
     pub state: PortState,
     pub ethernet: bool,
+    /// As on EFA.
+    pub unspecified: bool,
+    /// It is not on Ethernet, yet takes no address without a GID.
+    pub needs_gid: bool,
     pub lid: u16,
     pub active_mtu: u32,
     pub max_mtu: u32,
@@ -183,11 +187,15 @@ impl Adapter {
     }
 
     pub fn port(&self, number: u8) -> VerbResult<Port> {
+        const GRH_REQUIRED: u8 = 1;
         const LINK_LAYER_ETHERNET: u8 = 2;
         let mut attr = ibv_port_attr::zeroed();
         // SAFETY: the context is open, and this call writes a prefix of `attr`.
         let status = unsafe { ibv_query_port(self.raw, number, (&raw mut attr).cast()) };
         Verb::QueryPort.check(status)?;
+        // Old kernels leave the link layer of InfiniBand unspecified too.
+        let (ethernet, unspecified) =
+            (attr.link_layer == LINK_LAYER_ETHERNET, attr.link_layer == 0 && attr.lid == 0);
         let bytes = |mtu: u32| 128 << mtu.min(5);
         Ok(Port {
             number,
@@ -197,7 +205,9 @@ impl Adapter {
                 IBV_PORT_ACTIVE | IBV_PORT_ACTIVE_DEFER => PortState::Active,
                 _ => PortState::Down,
             },
-            ethernet: attr.link_layer == LINK_LAYER_ETHERNET,
+            ethernet,
+            unspecified,
+            needs_gid: unspecified || !ethernet && attr.flags & GRH_REQUIRED != 0,
             lid: attr.lid,
             active_mtu: bytes(attr.active_mtu),
             max_mtu: bytes(attr.max_mtu),

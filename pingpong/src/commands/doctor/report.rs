@@ -135,12 +135,22 @@ impl HostReport {
             self.add_failure(error);
         }
         let (card, mut ports) = (sysfs.card(&name), Vec::new());
-        for found @ Port { number, state, ethernet, lid, active_mtu, max_mtu, .. } in
-            adapter.ports()
+        for found @ Port {
+            number,
+            state,
+            ethernet,
+            unspecified,
+            needs_gid,
+            lid,
+            active_mtu,
+            max_mtu,
+            ..
+        } in adapter.ports()
         {
             let port = survey::describe(adapter, found, network);
-            let chosen = gid::choose(&port, None, None, &|_, _| true).filter(|_| ethernet);
-            let gidless = ethernet && chosen.is_none() && !iwarp;
+            let chosen =
+                gid::choose(&port, None, None, &|_, _| true).filter(|_| ethernet || needs_gid);
+            let gidless = (ethernet || needs_gid) && chosen.is_none() && !iwarp;
             if let Some(finding) = port.inactive().or(gidless.then_some(Finding::NoGids)) {
                 self.add(&finding);
             }
@@ -153,7 +163,11 @@ impl HostReport {
             ports.push(PortReport {
                 port: number,
                 state,
-                link: if ethernet { "Ethernet" } else { "InfiniBand" },
+                link: match (ethernet, unspecified) {
+                    (true, _) => "Ethernet",
+                    (_, true) => "unspecified",
+                    _ => "InfiniBand",
+                },
                 lid,
                 gbit_per_s,
                 active_mtu,

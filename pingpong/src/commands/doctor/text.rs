@@ -58,7 +58,7 @@ impl fmt::Display for PortReport {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let Self { port, state, link, lid, active_mtu, max_mtu, .. } = self;
         let ethernet = *link == "Ethernet";
-        let lid = if ethernet { String::new() } else { format!(", LID {lid}") };
+        let lid = if *link == "InfiniBand" { format!(", LID {lid}") } else { String::new() };
         let rate = self.gbit_per_s.map(|rate| format!(", {rate} Gbit/s")).unwrap_or_default();
         writeln!(
             out,
