@@ -45,6 +45,21 @@ impl Header {
     pub const IMMEDIATE: u8 = 4;
     pub const SOLICITED: u8 = 8;
 
+    /// To or from the order of bytes in shared memory. Immediate data is opaque, and has none.
+    #[inline]
+    fn little_endian(self) -> Self {
+        Self {
+            consumed: self.consumed.to_le(),
+            source: self.source.to_le(),
+            destination: self.destination.to_le(),
+            length: self.length.to_le(),
+            psn: self.psn.to_le(),
+            route: Route { flow: self.route.flow.to_le(), ..self.route },
+            bulk_offset: self.bulk_offset.to_le(),
+            ..self
+        }
+    }
+
     pub fn has(&self, flag: u8) -> bool {
         self.flags & flag != 0
     }
@@ -118,9 +133,9 @@ impl Lane {
         // SAFETY: the payload lies in the lane. The reader keeps off it until `sequence` changes.
         unsafe {
             fill(slice::from_raw_parts_mut(payload, header.length.into()))?;
-            slot.header.get().write(header);
+            slot.header.get().write(header.little_endian());
         }
-        slot.sequence.store(position.wrapping_add(1), Release);
+        slot.sequence.store(position.wrapping_add(1).to_le(), Release);
         Ok(())
     }
 
@@ -131,13 +146,13 @@ impl Lane {
         // Watching the slot's second cache line too brings both over at once, not one after the other.
         // SAFETY: the byte is in the slot, and its value is not used.
         unsafe { slot.payload.get().cast::<u8>().add(SLOT_PAYLOAD - 1).read_volatile() };
-        if slot.sequence.load(Acquire) != position.wrapping_add(1) {
+        if slot.sequence.load(Acquire) != position.wrapping_add(1).to_le() {
             return None;
         }
         // SAFETY: the header is copied once and then checked, so the payload lies in the lane. A
         // writer that breaks the rules can change nothing but its bytes.
         unsafe {
-            let header = slot.header.get().read_volatile();
+            let header = slot.header.get().read_volatile().little_endian();
             let payload = self.payload(slot, &header);
             Some((
                 header,
@@ -187,9 +202,10 @@ fn a_scribbled_lane_never_yields_bytes_outside_itself() {
     let mut refused = 0;
     for position in 0..20_000 {
         let slot = &mut lane.slots[position as usize % SLOTS];
-        *slot.sequence.get_mut() = position + 1;
+        *slot.sequence.get_mut() = u32::to_le(position + 1);
         *slot.header.get_mut() =
-            Header { length: rng.u16(..), bulk_offset: rng.u16(..8192), ..Header::default() };
+            Header { length: rng.u16(..), bulk_offset: rng.u16(..8192), ..Header::default() }
+                .little_endian();
         match lane.read(position).unwrap().1.map(<[u8]>::as_ptr_range) {
             Some(bytes) => assert!(
                 start <= bytes.start as usize && bytes.end as usize <= start + size_of::<Lane>()

@@ -125,7 +125,7 @@ impl Link {
     pub fn consume(&mut self, verdict: Verdict) {
         self.lane(self.incoming).leave_verdict(self.received, verdict);
         self.received = self.received.wrapping_add(1);
-        self.lane(self.incoming).consumed.0.store(self.received, Release);
+        self.lane(self.incoming).consumed.0.store(self.received.to_le(), Release);
     }
 
     /// Learns that the peer has consumed this many packets. Old or impossible news is ignored.
@@ -148,7 +148,7 @@ impl Link {
     }
 
     pub fn fetch_acknowledgement(&mut self) {
-        self.acknowledge(self.lane(self.outgoing).consumed.0.load(Acquire));
+        self.acknowledge(u32::from_le(self.lane(self.outgoing).consumed.0.load(Acquire)));
     }
 
     /// The oldest packet, if the peer has consumed it.

@@ -2,6 +2,7 @@
 //!
 //! Each open device is a [`Node`], and two nodes that talk share a [`Link`] for all their QPs.
 //! Nothing shared is ever locked or has two writers, so a process that dies wedges no other.
+//! Numbers there are little-endian, so that an emulated program meets a native one.
 
 mod folder;
 #[allow(unsafe_code)]

@@ -65,7 +65,7 @@ impl Doorbell {
     }
 
     pub fn knock(&self, caller: NodeId) {
-        self.knocks[usize::from(caller) / 32].fetch_or(1 << (caller % 32), Release);
+        self.knocks[usize::from(caller) / 32].fetch_or(u32::to_le(1 << (caller % 32)), Release);
         self.knocked.store(1, Release);
         self.ring_if_wanted();
     }
@@ -77,7 +77,11 @@ impl Doorbell {
 
     pub fn take_callers(&self) -> Vec<NodeId> {
         self.knocked.swap(0, SeqCst);
-        let words = self.knocks.iter().map(|word| word.swap(0, Acquire)).zip((0..).step_by(32));
+        let words = self
+            .knocks
+            .iter()
+            .map(|word| u32::from_le(word.swap(0, Acquire)))
+            .zip((0..).step_by(32));
         words
             .flat_map(|(word, base)| {
                 (0..32).filter(move |bit| word >> bit & 1 != 0).map(move |bit| base + bit)
@@ -115,9 +119,9 @@ impl Node {
                     let doorbell = Mapping::<Doorbell>::new(&file)?;
                     let incarnation =
                         rng.u64(1..u64::MAX / 2) << 1 | u64::from(settings.link.is_roce());
-                    doorbell.process.store(std::process::id(), Relaxed);
-                    doorbell.namespace.store(process_namespace(), Relaxed);
-                    doorbell.incarnation.store(incarnation, Release);
+                    doorbell.process.store(std::process::id().to_le(), Relaxed);
+                    doorbell.namespace.store(process_namespace().to_le(), Relaxed);
+                    doorbell.incarnation.store(incarnation.to_le(), Release);
                     return Ok(Self { id, doorbell, incarnation, file, stem });
                 }
                 Ok(_) | Err(libc::EEXIST) => {}
@@ -131,7 +135,7 @@ impl Node {
     pub fn find(&self, id: NodeId) -> Result<Self> {
         let file = folder::open(&self.stem.with_extension(id.to_string()), Opening::Existing)?;
         let doorbell = Mapping::<Doorbell>::new(&file)?;
-        let incarnation = doorbell.incarnation.load(Acquire);
+        let incarnation = u64::from_le(doorbell.incarnation.load(Acquire));
         require(incarnation != 0 && (incarnation ^ self.incarnation) & 1 == 0, libc::ENOENT)?;
         let node = Self { id, doorbell, incarnation, file, stem: self.stem.clone() };
         require(node.is_alive(), libc::ENOENT).map(|()| node)
@@ -139,9 +143,11 @@ impl Node {
 
     /// For a node that was found. Its lock alone would not do: a forked child keeps that too.
     pub fn is_alive(&self) -> bool {
-        let (process, namespace) =
-            (self.doorbell.process.load(Relaxed), self.doorbell.namespace.load(Relaxed));
-        self.doorbell.incarnation.load(Acquire) == self.incarnation
+        let (process, namespace) = (
+            u32::from_le(self.doorbell.process.load(Relaxed)),
+            u64::from_le(self.doorbell.namespace.load(Relaxed)),
+        );
+        self.doorbell.incarnation.load(Acquire) == self.incarnation.to_le()
             && sys::is_locked(&self.file)
             && (sys::process_exists(process) || namespace == 0 || namespace != process_namespace())
     }
