@@ -56,6 +56,11 @@ impl Transport {
         ["rc", "uc", "ud", "srq"][self as usize]
     }
 
+    /// The original's name, and the drop-in's.
+    pub fn command(self) -> String {
+        format!("ibv_{self}_pingpong")
+    }
+
     pub fn service(self) -> Service {
         match self {
             Self::Rc | Self::Srq => Service::ReliableConnected,

@@ -7,6 +7,7 @@ mod addresses;
 mod compliance;
 mod measuring;
 mod profiles;
+mod selftest;
 
 use support::*;
 

@@ -1,6 +1,7 @@
 //! `ibv_pingpong`: choosing the subcommand.
 
 use super::arguments::usage_error;
+use super::drop_in::drop_in;
 use super::output::{self, print};
 use super::{doctor, measure, selftest, sim};
 use crate::settings::Transport;
@@ -25,6 +26,11 @@ Options:
 
 /// `sim_library` is the shared object of the software device.
 pub fn ibv_pingpong(sim_library: &'static [u8]) -> ExitCode {
+    // The selftest needs the drop-ins, which may not be installed beside it.
+    let called = std::env::args_os().next().unwrap_or_default();
+    if let Some(transport) = Transport::ALL.into_iter().find(|one| called == *one.command()) {
+        return drop_in(transport);
+    }
     let arguments: Vec<OsString> = std::env::args_os().skip(1).collect();
     let command = arguments.first().map(|first| first.to_string_lossy()).unwrap_or_default();
     let rest = arguments.get(1..).unwrap_or_default();

@@ -10,7 +10,7 @@ use crate::causes::checkup::Expected;
 use crate::diagnosis::{Error, Result};
 use crate::settings::mtu_code;
 use getopts::Options;
-use report::HostReport;
+pub(super) use report::{DeviceReport, HostReport, PortReport};
 use std::ffi::OsString;
 use std::process::ExitCode;
 

@@ -1,5 +1,9 @@
 //! `ibv_pingpong selftest`: both ends of every transport on each port.
 
+mod cases;
+mod full;
+mod pair;
+
 use super::output::{self, print, print_json};
 use super::{arguments::parse, sim};
 use crate::diagnosis::{Finding, Kind, Result};
@@ -40,8 +44,13 @@ pub fn main(arguments: &[OsString], sim_library: &[u8]) -> Result<ExitCode> {
     let mut options = Options::new();
     let help = "test this device or interface only; may repeat; sim0 is the software device";
     options.optmulti("d", "ib-dev", help, "DEV");
-    options.optflagmulti("", "json", "print one JSON object for each port and transport");
-    let brief = "Usage: ibv_pingpong selftest [-d DEV]... [--json]\n\n\
+    options.optflagmulti(
+        "",
+        "full",
+        "try every flag and edge size, beside the originals if they are installed",
+    );
+    options.optflagmulti("", "json", "print one JSON object for each port and case");
+    let brief = "Usage: ibv_pingpong selftest [-d DEV]... [--full] [--json]\n\n\
         Runs both ends of every transport on each port that is up, checking every byte.";
     let Some(matches) = parse(options, brief, arguments, 0)? else {
         return Ok(ExitCode::SUCCESS);
@@ -53,6 +62,9 @@ pub fn main(arguments: &[OsString], sim_library: &[u8]) -> Result<ExitCode> {
     }
 
     let (stall_limit, json) = (StallLimit::from_environment()?, matches.opt_present("json"));
+    if matches.opt_present("full") {
+        return full::main(&wanted, json);
+    }
     let (opened, unopened): (Vec<_>, Vec<_>) =
         host::open_each(&wanted).into_iter().partition(Result::is_ok);
     let ports = survey::ports(&Vec::from_iter(opened.into_iter().flatten()), &Network::read());

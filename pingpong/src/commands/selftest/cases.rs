@@ -1,0 +1,136 @@
+//! What `--full` tries.
+
+use crate::commands::doctor::DeviceReport;
+use crate::settings::Transport::{self, Rc, Srq, Uc, Ud};
+
+/// Each side of the inline limits that providers have, of a word, of each MTU and of a page.
+const SIZES: [u32; 38] = [
+    1,
+    4,
+    8,
+    9,
+    16,
+    17,
+    28,
+    29,
+    32,
+    33,
+    44,
+    45,
+    48,
+    49,
+    60,
+    61,
+    64,
+    96,
+    97,
+    101,
+    102,
+    188,
+    189,
+    236,
+    237,
+    256,
+    257,
+    512,
+    513,
+    1001,
+    1024,
+    1025,
+    2048,
+    2049,
+    4096,
+    4097,
+    65536,
+    1 << 20,
+];
+const SWEPT: [(Transport, &str); 6] =
+    [(Rc, ""), (Rc, "-N"), (Rc, "-j"), (Uc, ""), (Ud, ""), (Srq, "-q 2")];
+const ON_EACH: [&str; 4] = ["-e -n 1 -r 1 -q 1", "-e -n 600 -r 16", "-e -l 1", "-n 9"];
+const FLAGS: [(Transport, &str); 11] = [
+    (Rc, "-e -m 256"),
+    (Uc, "-e -m 512"),
+    (Rc, "-e -o"),
+    (Rc, "-e -o -P"),
+    (Rc, "-e -O"),
+    // With -e, the original's -t fails by chance.
+    (Rc, "-t -n 9"),
+    (Rc, "-e -U"),
+    (Rc, "-e -U -N -s 64"),
+    (Ud, "-e -s 0"),
+    (Srq, "-e -o"),
+    (Srq, "-e -q 255 -s 64 -n 600"),
+];
+const MEASUREMENTS: [(Transport, &str); 14] = [
+    (Rc, ""),
+    (Rc, "--window 64"),
+    (Rc, "--window 64 -N"),
+    (Rc, "--op write"),
+    (Rc, "--op write --window 64"),
+    (Rc, "--op read"),
+    (Rc, "--op read --window 64"),
+    (Srq, "--window 64"),
+    (Uc, "--window 64"),
+    (Uc, "--op write"),
+    (Uc, "--reliable"),
+    (Ud, ""),
+    (Ud, "--window 64"),
+    (Ud, "--reliable --window 8"),
+];
+
+pub struct Case {
+    pub transport: Transport,
+    /// Of a measurement, only the client's.
+    pub flags: String,
+    /// It is `ibv_pingpong`'s, so no original can be beside it.
+    pub measures: bool,
+}
+
+impl Case {
+    /// Whether the doctor has found all that it needs.
+    pub fn suits(&self, device: &DeviceReport) -> bool {
+        let has = |flag| device.flags.get(flag) != Some(&false);
+        device.transports.contains(&self.transport) && self.flags.split(' ').all(has)
+    }
+}
+
+/// What the device lacks is tried at one size only.
+pub fn cases(device: &DeviceReport, mtu: u32) -> Vec<Case> {
+    let drop_in = |transport, flags: &str| {
+        let flags = if transport == Srq { flags.into() } else { flags.replace(" -q 1", "") };
+        let size = if transport == Ud && mtu < 1024 { format!(" -s {mtu}") } else { String::new() };
+        let path = if transport != Ud && mtu < 1024 { format!(" -m {mtu}") } else { String::new() };
+        Case {
+            transport,
+            flags: format!("-c -n 20{size}{path} {flags}").trim_end().into(),
+            measures: false,
+        }
+    };
+    let mut all = Vec::new();
+    for (transport, flags) in SWEPT {
+        let largest = match (transport, flags) {
+            (Ud, _) => mtu,
+            // Adapters have little memory, and both ends need some.
+            (_, "-j") => 4097,
+            _ => u32::MAX,
+        };
+        let sizes = SIZES.into_iter().take_while(|&size| size <= largest);
+        let mut sized =
+            sizes.map(|size| drop_in(transport, &format!("-e -s {size} {flags}"))).peekable();
+        let count =
+            if sized.peek().is_some_and(|case| case.suits(device)) { SIZES.len() } else { 1 };
+        all.extend(sized.take(count));
+    }
+    let on_each =
+        Transport::ALL.into_iter().flat_map(|transport| ON_EACH.map(|flags| (transport, flags)));
+    let flagged =
+        on_each.chain(FLAGS).filter(|(transport, _)| device.transports.contains(transport));
+    all.extend(flagged.map(|(transport, flags)| drop_in(transport, flags)));
+    for (transport, mode) in
+        MEASUREMENTS.into_iter().filter(|(one, _)| device.transports.contains(one))
+    {
+        let flags = format!("-e -c -n 200 -s 8..{mtu} {mode}").trim_end().into();
+        all.push(Case { transport, flags, measures: true });
+    }
+    all
+}

@@ -1,0 +1,167 @@
+//! `--full`: every case beside the originals, as a report to attach to a bug.
+
+use super::cases::{Case, cases};
+use super::pair::{self, Ended, Program};
+use crate::commands::doctor::{DeviceReport, HostReport, PortReport};
+use crate::commands::output::{print, print_json};
+use crate::diagnosis::{Circumstances, Finding, Kind, PortState, Result, printable};
+use crate::settings::Transport;
+use serde::Serialize;
+use std::collections::BTreeSet;
+use std::process::ExitCode;
+use std::{env, fmt, fs};
+
+/// docs/doctor.md describes these fields, which are those of `--json`.
+#[derive(Serialize)]
+struct Verdict {
+    device: String,
+    port: u8,
+    command: String,
+    /// `None` if the device lacks what it needs, and no original does better.
+    passed: Option<bool>,
+    originals_passed: Option<bool>,
+    /// What both sides printed, in the pair that did not pass.
+    error: Option<String>,
+}
+
+pub fn main(wanted: &[String], json: bool) -> Result<ExitCode> {
+    let (host, originals) =
+        (HostReport::gather(wanted, &Default::default()), Transport::ALL.map(Program::original));
+    if !json {
+        print(format_args!("{}\n{host}", heading(&originals)));
+    }
+    let mut results = Vec::new();
+    for device in &host.devices {
+        for port in device.ports.iter().filter(|port| port.state == PortState::Active) {
+            if !json {
+                print(format_args!(
+                    "\n{}, port {}\nours     originals  command\n",
+                    printable(&device.name),
+                    port.port
+                ));
+            }
+            for case in cases(device, port.active_mtu) {
+                let verdict =
+                    judge(&case, device, port, originals[case.transport as usize].as_ref())?;
+                results.push(verdict.passed);
+                if json { print_json(verdict) } else { print(verdict) }
+            }
+        }
+    }
+    let [passed, failed, lacking] = [Some(true), Some(false), None]
+        .map(|one| results.iter().filter(|&&result| result == one).count());
+    if !json {
+        print(format_args!(
+            "\n{passed} passed, {failed} failed, and {lacking} need what the device lacks.\n"
+        ));
+    }
+    Ok(if host.ready && passed > 0 && failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// What a reader of the report will ask for first.
+fn heading(originals: &[Option<Program>]) -> String {
+    let text = |path| fs::read_to_string(path).unwrap_or_default();
+    let (time, maps) =
+        (Circumstances::default().stamped(String::new()).time, text("/proc/self/maps"));
+    let libraries = maps.split_whitespace().filter(|word| word.contains("/libibverbs.so"));
+    let variables = env::vars_os()
+        .map(|(name, value)| format!("{}={}", name.to_string_lossy(), value.to_string_lossy()));
+    let variables = variables.filter(|line| {
+        ["PINGPONG_SIM_", "MLX", "RDMAV_", "IBV_"].iter().any(|start| line.starts_with(start))
+    });
+    let lines = [
+        format!("ibv_pingpong {} selftest --full, {time}", env!("CARGO_PKG_VERSION")),
+        format!("Linux {} on {}", text("/proc/sys/kernel/osrelease").trim(), env::consts::ARCH),
+        format!("library: {}", Vec::from_iter(BTreeSet::from_iter(libraries)).join(" ")),
+        format!(
+            "originals: {}",
+            originals.iter().flatten().next().map_or("none on the PATH", |found| &found.name)
+        ),
+    ];
+    lines.into_iter().chain(variables).map(|line| printable(&line) + "\n").collect()
+}
+
+fn judge(
+    case: &Case,
+    device: &DeviceReport,
+    port: &PortReport,
+    original: Option<&Program>,
+) -> Result<Verdict> {
+    let gid = port.chosen_gid_index.map(|index| format!(" -g {index}")).unwrap_or_default();
+    let place = format!("-d {} -i {}{gid}", device.name, port.port);
+    let (ours, server, client) = if case.measures {
+        let server = format!("{} {place} --bind 127.0.0.1 --json", case.transport);
+        (Program::ours("ibv_pingpong".into()), server.clone(), format!("{server} {}", case.flags))
+    } else {
+        let both = format!("{place} {}", case.flags);
+        (Program::ours(case.transport.command()), both.clone(), both)
+    };
+    let run = |serving: &Program, calling: &Program| {
+        pair::run([(serving, &server), (calling, &client)]).map_err(|error| {
+            let errno = error.raw_os_error().unwrap_or(libc::EIO);
+            Kind::Device.because(Finding::System { action: format!("run {}", calling.name), errno })
+        })
+    };
+    let passes = |pair: &[Ended; 2]| pair.iter().all(|side| side.passed);
+
+    let mut pairs = vec![run(&ours, &ours)?];
+    let theirs =
+        original.filter(|_| !case.measures).map(|original| run(original, original)).transpose()?;
+    let expected = theirs.as_ref().filter(|theirs| passes(theirs));
+    if let Some(original) = original.filter(|_| expected.is_some()) {
+        pairs.extend([run(&ours, original)?, run(original, &ours)?]);
+    }
+    let differs = |pair: &[Ended; 2]| {
+        expected.is_some_and(|theirs| pair.each_ref().map(shape) != theirs.each_ref().map(shape))
+    };
+    let wrong = pairs.iter().find(|pair| !passes(pair) || differs(pair));
+    let unsupported = pairs[0][1].stdout.contains(r#""kind":"unsupported""#);
+    let lacking = wrong.is_some() && expected.is_none() && (unsupported || !case.suits(device));
+    Ok(Verdict {
+        device: device.name.clone(),
+        port: port.port,
+        command: format!("{} {client}", ours.name),
+        passed: (!lacking).then_some(wrong.is_none()),
+        originals_passed: theirs.as_ref().map(passes),
+        error: wrong.map(|pair| if lacking { reason(pair) } else { transcript(pair) }),
+    })
+}
+
+/// Its standard output, without the words that differ from run to run.
+fn shape(side: &Ended) -> Vec<&str> {
+    let words = side.stdout.split_inclusive([' ', '\n']);
+    words.filter(|word| !word.contains(|letter: char| letter.is_ascii_digit())).collect()
+}
+
+fn reason(pair: &[Ended; 2]) -> String {
+    let mut lines = pair.iter().rev().flat_map(|side| side.stderr.lines());
+    let line = lines.clone().find(|line| line.contains(" lack")).or(lines.next());
+    printable(line.unwrap_or_default().trim_start_matches("pingpong: "))
+}
+
+fn transcript(pair: &[Ended; 2]) -> String {
+    const LINES: usize = 12;
+    let mut lines = Vec::new();
+    for Ended { line, status, stdout, stderr, .. } in pair {
+        let printed = Vec::from_iter(stdout.lines().chain(stderr.lines()));
+        lines.push(format!("$ {line}"));
+        lines.extend(
+            printed[printed.len().saturating_sub(LINES)..].iter().map(|line| line.to_string()),
+        );
+        lines.push(format!("[{}]", status.as_deref().unwrap_or("it was still running")));
+    }
+    Vec::from_iter(lines.iter().map(|line| printable(line))).join("\n")
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let ours = self.passed.map_or("lacking", |passed| if passed { "pass" } else { "FAILED" });
+        let theirs =
+            self.originals_passed.map_or("-", |passed| if passed { "pass" } else { "fail" });
+        writeln!(out, "{ours:<8} {theirs:<10} {}", printable(&self.command))?;
+        self.error
+            .iter()
+            .flat_map(|error| error.lines())
+            .try_for_each(|line| writeln!(out, "    {line}"))
+    }
+}
