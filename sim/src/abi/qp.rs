@@ -41,16 +41,11 @@ pub struct Srq {
 /// What the device gives for what was asked.
 fn grant(
     adapter: &Behaviour,
+    transport: Transport,
     attr: &ibv_qp_init_attr,
     new_send: bool,
 ) -> Result<(ibv_qp_cap, InlineGrant)> {
     let (asked, datagram) = (attr.cap, attr.qp_type == IBV_QPT_UD);
-    let transport = match attr.qp_type {
-        IBV_QPT_RC => Transport::Rc,
-        IBV_QPT_UC => Transport::Uc,
-        IBV_QPT_UD => Transport::Ud,
-        _ => return Err(libc::EOPNOTSUPP),
-    };
     let posts =
         !new_send || adapter.has(if datagram { Feature::NewSendOnUd } else { Feature::NewSend });
     require(adapter.transports.contains(&transport) && posts, libc::EOPNOTSUPP)?;
@@ -88,6 +83,12 @@ unsafe fn create(
     attr: &mut ibv_qp_init_attr,
     extended: bool,
 ) -> Result<Box<Qp>> {
+    let transport = match attr.qp_type {
+        IBV_QPT_RC => Transport::Rc,
+        IBV_QPT_UC => Transport::Uc,
+        IBV_QPT_UD => Transport::Ud,
+        _ => return Err(libc::EOPNOTSUPP),
+    };
     // SAFETY: see the module `abi`.
     let ((pd, _), send_cq, receive_cq, srq) = unsafe {
         let cq = |cq: *mut ibv_cq| cq.cast::<Cq>().as_ref().ok_or(libc::EINVAL);
@@ -101,7 +102,7 @@ unsafe fn create(
         (&Context::of(context).device, zeroed::<ibv_qp_ex>(), zeroed())
     };
     let adapter = &device.settings.adapter;
-    let (caps, inline) = grant(adapter, attr, extended)?;
+    let (caps, inline) = grant(adapter, transport, attr, extended)?;
     let scatters = adapter.does(Quirk::ScatterToCqe) && attr.qp_type != IBV_QPT_UD;
     let base = &mut verbs.qp_base;
     (base.context, base.qp_context, base.pd, base.qp_type) =

@@ -97,12 +97,14 @@ impl Case {
 /// What the device lacks is tried at one size only.
 pub fn cases(device: &DeviceReport, mtu: u32) -> Vec<Case> {
     let drop_in = |transport, flags: &str| {
+        let narrow = (mtu < 1024).then(|| (if transport == Ud { "-s" } else { "-m" }, mtu));
+        let defaults =
+            narrow.into_iter().chain([("-n", 20)]).filter(|(flag, _)| !flags.contains(flag));
+        let defaults = String::from_iter(defaults.map(|(flag, value)| format!(" {flag} {value}")));
         let flags = if transport == Srq { flags.into() } else { flags.replace(" -q 1", "") };
-        let size = if transport == Ud && mtu < 1024 { format!(" -s {mtu}") } else { String::new() };
-        let path = if transport != Ud && mtu < 1024 { format!(" -m {mtu}") } else { String::new() };
         Case {
             transport,
-            flags: format!("-c -n 20{size}{path} {flags}").trim_end().into(),
+            flags: format!("-c{defaults} {flags}").trim_end().into(),
             measures: false,
         }
     };
