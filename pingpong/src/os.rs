@@ -4,7 +4,9 @@ use std::ffi::{CStr, CString, c_char, c_int};
 use std::mem::MaybeUninit;
 use std::os::fd::RawFd;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
 use std::path::Path;
+use std::process::Command;
 use std::ptr;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -91,6 +93,17 @@ pub fn readable<const N: usize>(fds: [RawFd; N], limit: Option<Duration>) -> [bo
     let mut watched = fds.map(watch_for_input);
     poll(&mut watched, limit);
     watched.map(|fd| fd.revents != 0)
+}
+
+/// So that the child is not left running, however we end.
+pub fn end_with_this_thread(command: &mut Command) {
+    // SAFETY: one system call is safe between fork and exec.
+    unsafe {
+        command.pre_exec(|| {
+            libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
+            Ok(())
+        })
+    };
 }
 
 /// Ends the process as writing to a closed pipe ends a C program.

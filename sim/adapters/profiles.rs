@@ -129,6 +129,7 @@ const IRDMA: Facts = &[
     (Sges(13), "P/irdma/user.h"),
     (Reads { answered: 127, begun: 255 }, "K/hw/irdma/icrdma_hw.h"),
     (Timestamps { bits: 17 }, "K/hw/irdma/verbs.c"),
+    (Quirk(ResetIsError), "K/hw/irdma/verbs.c"),
     (Has(ExtendedCq), "P/irdma/umain.c"),
     (Has(ResizeCq), "P/irdma/umain.c"),
     (Has(QueryQp), "P/irdma/umain.c"),
@@ -180,6 +181,7 @@ const QEDR: Facts = &[
         "K/hw/qedr/verbs.c",
     ),
     (Sges(4), "P/qedr/rdma_common.h"),
+    (Quirk(ResetOnlyFromError), "P/qedr/qelr_verbs.c"),
     (Has(SharedReceives), "P/qedr/qelr_main.c"),
     (Has(QueryQp), "P/qedr/qelr_main.c"),
 ];

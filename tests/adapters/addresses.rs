@@ -67,8 +67,9 @@ fn a_server_finds_an_originals_version_or_says_that_it_may_differ() {
     for (transport, index) in [("rc", 0), ("rc", 1), ("srq", 0)] {
         let client = on(BOTH, original(transport), &format!("-s 70000 -g {index}"));
         let [server, _] = both_pass(on(BOTH, ours(transport), "-s 70000"), client);
-        assert_eq!(server.stderr.contains("index 0 (RoCE v1"), index == 0, "{server}");
+        assert_eq!(server.stderr.contains("for true figures, give -g 0"), index == 0, "{server}");
     }
+    both_pass(on("qedr", ours("rc"), ""), on("qedr", original("rc"), "-g 0"));
     let (_server, port) = serve(on(BOTH, original("uc"), "-g 2"));
     calling(on(BOTH, ours("uc"), ""), port).run().fails(&["if the peer's is RoCE v1", "-g 2"]);
 }

@@ -22,7 +22,10 @@ fn it_reports_each_case_beside_the_originals() {
 
 #[test]
 fn what_a_device_lacks_fails_nothing_and_needs_no_original() {
-    let rows = full("--adapter efa").arg("--json").env("PATH", "/absent").run().passes().json();
+    let folder = format!("{}/wrappers", env!("CARGO_TARGET_TMPDIR"));
+    let script = format!("mkdir -p {folder}; cd {folder}; echo false >ibv_ud_pingpong; chmod +x *");
+    Line::shell(&script).run().passes();
+    let rows = full("--adapter efa").arg("--json").env("PATH", &folder).run().passes().json();
     assert!(rows.iter().all(|row| row["originals_passed"].is_null()));
     for row in rows {
         let command = row["command"].as_str().unwrap();

@@ -60,3 +60,15 @@ fn a_second_choice_survives_qps_that_have_connected_already() {
         run.passes();
     }
 }
+
+#[test]
+fn a_second_choice_needs_no_reset_that_the_adapter_lacks() {
+    for adapter in ["mlx5", "qedr", "irdma"] {
+        let side =
+            || ours("rc").args("-e -c -n 9").on_sim(&format!("--adapter {adapter} --link roce"));
+        for run in tampered(side(), side(), ["hello", "RoCE v2", "RoCE v1"]) {
+            let addresses = run.passes().stdout.matches("remote address").count();
+            assert_eq!(addresses, if adapter == "irdma" { 2 } else { 1 });
+        }
+    }
+}

@@ -171,6 +171,9 @@ pub enum Finding {
     LinkLayers { device: String, ethernet: bool },
     #[error("using GID index {entry} instead, to match the peer")]
     FollowedGid { entry: GidEntry },
+    #[error("the client's time includes a search for its version of RoCE, which found GID index {entry}; \
+        for true figures, give -g {} here", .entry.index)]
+    FoundVersion { entry: GidEntry },
 
     // The exchange.
     #[error("listening on port {port}")]

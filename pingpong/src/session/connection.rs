@@ -92,7 +92,7 @@ impl Connection {
         !self.chooses && (asked || self.held.is_some() || self.versions_differ)
     }
 
-    fn takes_surveys(&self) -> bool {
+    pub(super) fn takes_surveys(&self) -> bool {
         self.peer.as_ref().is_some_and(|peer| peer.host.is_some())
     }
 

@@ -31,8 +31,9 @@ pub fn explain(error: Error, side: &Opened, peer: &mut Connection, got: Progress
     };
     let rail = aftermath.is_unexplored().then(|| side.port.other_subnet(&remote)).flatten();
     let guesses = aftermath.guesses();
-    let version =
-        (aftermath.is_unexplored() && aftermath.plain).then(|| side.port.other_version()).flatten();
+    let version = (aftermath.is_unexplored() && !peer.takes_surveys())
+        .then(|| side.port.other_version())
+        .flatten();
     let version = version.map(|other| Finding::MaybeOtherVersion { other });
     error.because_all(rail).because_all(guesses).because_all(version)
 }

@@ -4,7 +4,6 @@
 use super::{Connection, Observer, Opened};
 use crate::diagnosis::{Error, Finding, Flaw, Result};
 use crate::peer::{Deadline, Message, Record};
-use crate::settings::ReceiveMode;
 
 impl Opened {
     /// The server's side.
@@ -30,6 +29,9 @@ impl Opened {
             None => client.remote.clone(),
         };
         client.remote = records;
+        if self.queues.disconnect()? {
+            client.posted = 0;
+        }
         self.reconnect(client, &shown, observer)
             .map_err(|error| error.then("Couldn't connect to remote QP"))?;
         client.tell(&Message::addresses(self.records()));
@@ -50,23 +52,19 @@ impl Opened {
             (None, failure) => failure.map_or(Ok(()), Err)?,
         }
         server.own.end = self.port.end();
+        self.queues.disconnect()?;
         server.tell(&Message::Readdress { records: self.records(), version: self.port.version() });
         let shown = server.remote.clone();
         server.hear_addresses(self.config.stall_limit)?;
         self.reconnect(server, &shown, observer)
     }
 
-    /// Some QPs may have connected before, even if others failed to.
     fn reconnect(
         &mut self,
         peer: &mut Connection,
         shown: &[Record],
         observer: &mut dyn Observer,
     ) -> Result<()> {
-        self.queues.disconnect()?;
-        if self.queues.shape().receive_mode == ReceiveMode::PerQp {
-            peer.posted = 0;
-        }
         peer.remote.resize(self.dialect().records(), Record::UNUSED);
         self.connect(peer)?;
         if peer.remote != shown {

@@ -7,7 +7,6 @@ use super::{Connection, Opened};
 use crate::diagnosis::{Finding, Kind, Result};
 use crate::peer::Control;
 use crate::run::{Driver, Pingpong, Role, Workload};
-use crate::settings::ReceiveMode;
 use crate::stall_limit::StallLimit;
 use crate::verbs::{Link, Poller};
 use std::time::Duration;
@@ -33,12 +32,11 @@ pub(super) fn find(
             break;
         }
         side.port.adopt(&other);
-        side.queues.disconnect()?;
-        if side.queues.shape().receive_mode == ReceiveMode::PerQp {
+        if side.queues.disconnect()? {
             side.queues.receive_unread(0, side.config.settings.rx_depth)?;
         }
         side.connect(client)?;
-        changed = changed.xor(Some(Finding::FollowedGid { entry: other }));
+        changed = changed.xor(Some(Finding::FoundVersion { entry: other }));
     }
     Ok(changed)
 }

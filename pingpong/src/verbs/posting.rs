@@ -53,14 +53,19 @@ impl QueuePair {
         settled: u64,
         mut refusal: Option<VerbError>,
     ) -> VerbResult<()> {
+        let mut suspected_space = None;
         loop {
             if let Some(refusal) = refusal.take() {
                 list = &mut list[refusal.index as usize..];
                 if list[0].is_inline() {
-                    self.posting.max_inline = 0;
+                    suspected_space = Some(std::mem::take(&mut self.posting.max_inline));
                     list.iter_mut().for_each(Built::clear_inline);
                 } else if !list[0].is_signalled() && refusal.errno == libc::EINVAL {
                     self.posting.signals_each = true;
+                    // Then the inline data may not have been at fault.
+                    if let Some(space) = suspected_space.take() {
+                        self.posting.max_inline = space;
+                    }
                 } else {
                     return Err(refusal.at(0));
                 }

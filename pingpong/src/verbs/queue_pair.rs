@@ -180,10 +180,13 @@ impl QueuePair {
     pub fn reset(&mut self, shape: &Shape) -> VerbResult<()> {
         let datagram = shape.service == Service::Datagram;
         assert!(self.lent.is_empty() && !(datagram && self.prepared.is_some()));
-        let mut attr = ibv_qp_attr { qp_state: IBV_QPS_RESET, ..Plain::zeroed() };
-        let mask = Mask::IBV_QP_STATE.0 as i32;
-        // SAFETY: the QP is live, and `attr` outlives the call.
-        Verb::ToInit.check(unsafe { ibv_modify_qp(self.raw.raw(), &mut attr, mask) })?;
+        // qedr resets only a QP that is in error.
+        for qp_state in [IBV_QPS_ERR, IBV_QPS_RESET] {
+            let (mut attr, mask) =
+                (ibv_qp_attr { qp_state, ..Plain::zeroed() }, Mask::IBV_QP_STATE.0 as i32);
+            // SAFETY: the QP is live, and `attr` outlives the call.
+            Verb::ToInit.check(unsafe { ibv_modify_qp(self.raw.raw(), &mut attr, mask) })?;
+        }
         self.remote = None;
         self.init(shape)
     }

@@ -102,14 +102,29 @@ impl Queues {
         Ok(())
     }
 
-    /// Lets QPs that have sent nothing connect again. Only a shared queue keeps its receives.
-    pub fn disconnect(&mut self) -> VerbResult<()> {
-        self.qps.iter_mut().try_for_each(|qp| qp.reset(&self.shape))?;
-        if self.shape.receive_mode == ReceiveMode::PerQp {
+    /// Lets QPs that have sent nothing connect again. One that cannot be reset, as on irdma, gives way
+    /// to a new one. Returns whether their receives are gone.
+    pub fn disconnect(&mut self) -> VerbResult<bool> {
+        let (pd, mut any) = (self.regions.domain.raw(), false);
+        for qp in self.qps.iter_mut().filter(|qp| qp.remote.is_some()) {
+            any = true;
+            if qp.reset(&self.shape).is_err() {
+                let one_at_a_time = qp.posting.one_at_a_time;
+                // SAFETY: the PD, the CQ and the SRQ are ours, and are dropped after the QPs.
+                *qp = unsafe {
+                    QueuePair::create(&self.shape, pd, self.cq.raw.raw(), self.srq.raw())
+                }?;
+                qp.posting.one_at_a_time = one_at_a_time;
+            }
+        }
+        let emptied = any && self.shape.receive_mode == ReceiveMode::PerQp;
+        if emptied {
+            assert!(self.qps.len() == 1, "another QP may still have receives");
             while self.cq.poll()? > 0 {}
+            self.cq.assume(self.qps[0].number, self.regions.all[0].slots.length);
             self.regions.all.iter_mut().for_each(|region| region.loans.give_all_back());
         }
-        Ok(())
+        Ok(emptied)
     }
 
     pub fn fits_inline(&self, qp: usize, length: u32) -> bool {

@@ -24,6 +24,7 @@ use crate::settings::Settings;
 use crate::{Result, require};
 use faults::Faults;
 use memory::Regions;
+use pingpong_adapters::Quirk;
 use qp::Qp;
 use rdma_sys::ibv_event_type::{self, IBV_EVENT_QP_LAST_WQE_REACHED};
 use rdma_sys::ibv_qp_state::{IBV_QPS_ERR, IBV_QPS_RESET};
@@ -131,7 +132,11 @@ impl Nic {
         // What has already arrived must meet the state that the QP was in at the time.
         self.catch_up();
         let state = self.qps[index].accept(new, mask, route)?;
+        let does = |quirk| self.settings.adapter.does(quirk);
+        let sound = !matches!(self.qps[index].state(), IBV_QPS_RESET | IBV_QPS_ERR);
         match state {
+            IBV_QPS_RESET if sound && does(Quirk::ResetOnlyFromError) => return Err(libc::EINVAL),
+            IBV_QPS_RESET if does(Quirk::ResetIsError) => self.break_down(index, None),
             IBV_QPS_RESET => self.reset(index),
             IBV_QPS_ERR => self.break_down(index, None),
             _ => self.qps[index].attr.qp_state = state,

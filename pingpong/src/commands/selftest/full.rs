@@ -115,7 +115,8 @@ fn judge(
         expected.is_some_and(|theirs| pair.each_ref().map(shape) != theirs.each_ref().map(shape))
     };
     let wrong = pairs.iter().find(|pair| !passes(pair) || differs(pair));
-    let unsupported = pairs[0][1].stdout.contains(r#""kind":"unsupported""#);
+    let unsupported =
+        pairs[0].iter().any(|side| side.stderr.contains(&format!("{} lacks ", device.name)));
     let lacking = wrong.is_some() && expected.is_none() && (unsupported || !case.suits(device));
     Ok(Verdict {
         device: device.name.clone(),

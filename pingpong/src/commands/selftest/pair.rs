@@ -1,8 +1,10 @@
 //! A server and its client as processes, since an original may hang and a provider may crash.
 
+use crate::os;
 use crate::settings::Transport;
 use std::io::{self, Read};
 use std::net::{Ipv4Addr, TcpListener};
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
@@ -30,10 +32,13 @@ impl Program {
     /// rdma-core's, where our package has diverted it too.
     pub fn original(transport: Transport) -> Option<Self> {
         const ONLY_IN_OURS: &[u8] = b"PINGPONG_TIMEOUT";
+        // A script could be a wrapper of either, whose child would outlast it.
         let is_theirs = |path: &PathBuf| {
-            fs::read(path).is_ok_and(|bytes| {
-                !bytes.windows(ONLY_IN_OURS.len()).any(|text| text == ONLY_IN_OURS)
-            })
+            let runs =
+                fs::metadata(path).is_ok_and(|file| file.is_file() && file.mode() & 0o111 != 0);
+            let bytes = if runs { fs::read(path).unwrap_or_default() } else { Vec::new() };
+            bytes.starts_with(b"\x7fELF")
+                && !bytes.windows(ONLY_IN_OURS.len()).any(|text| text == ONLY_IN_OURS)
         };
         let name = transport.command();
         let folders = Vec::from_iter(
@@ -48,6 +53,7 @@ impl Program {
     fn start(&self, arguments: &str) -> io::Result<Running> {
         let mut command = Command::new(&self.path);
         command.arg0(&self.name).args(arguments.split_whitespace()).env_remove("PINGPONG_TIMEOUT");
+        os::end_with_this_thread(&mut command);
         let mut child =
             command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
         let readers = [read_all(child.stdout.take()), read_all(child.stderr.take())];
