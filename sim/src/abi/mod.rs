@@ -15,6 +15,7 @@ mod post;
 mod qp;
 mod query;
 mod refused;
+mod srq;
 
 use crate::Result;
 use std::ffi::c_int;

@@ -1,7 +1,8 @@
 //! Posting work, as lists and through the `ibv_wr_*` API.
 
 use super::address::Ah;
-use super::qp::{Qp, Srq};
+use super::qp::Qp;
+use super::srq::Srq;
 use super::{list, status};
 use crate::nic::{Nic, Payload, ReceiveQueue, Recipient, Request};
 use crate::{Result, require};
