@@ -5,6 +5,7 @@ mod support;
 
 mod addresses;
 mod compliance;
+mod inlining;
 mod measuring;
 mod profiles;
 mod selftest;

@@ -201,6 +201,16 @@ static void failed_close(void)
 	CHECK(!ibv_dereg_mr(own_mr) && !ibv_dealloc_pd(pd) && !ibv_close_device(context));
 }
 
+/* The messages are of COUNT bytes. */
+static void inlining(void)
+{
+	struct pp_rc_context *ctx = pp_rc_init_ctx(device_named(device), count, 1, 1, 0);
+
+	CHECK(ctx);
+	puts(ctx->send_flags & IBV_SEND_INLINE ? "inline" : "fetched");
+	EQUAL(pp_rc_close_ctx(ctx), 0);
+}
+
 static void resizing(void)
 {
 	struct pp_rc_context *ctx = looped(1);
@@ -362,7 +372,7 @@ int main(int argc, char **argv)
 		{ "querying", querying },           { "threads", threads },
 		{ "cycles", cycles },               { "closed_stderr", closed_stderr },
 		{ "set_up", set_up },               { "connecting", connecting },
-		{ "failed_close", failed_close },
+		{ "failed_close", failed_close },   { "inlining", inlining },
 	};
 
 	CHECK(argc >= 4);

@@ -6,6 +6,7 @@
  *   exact      the device refuses whatever the originals do not ask of it
  *   few-reads  the device answers 2 reads at once
  *   tell-qps   standard error shows each QP's inline space and its limit on reads
+ *   tell-posts standard error shows whether each list that was taken is inline
  *   no-uc      the device has no UC
  *   tiny-cq    a CQ has one entry, whatever was asked for
  *   slow-start a QP takes a second to reach RTS
@@ -64,6 +65,15 @@ static int post_corrupted(struct ibv_qp *qp, struct ibv_send_wr *list, struct ib
 			((char *)(uintptr_t)request->sg_list->addr)[request->sg_list->length - 1] ^= 1;
 	}
 	return real_ops.post_send(qp, list, refused);
+}
+
+static int post_telling(struct ibv_qp *qp, struct ibv_send_wr *list, struct ibv_send_wr **refused)
+{
+	int status = real_ops.post_send(qp, list, refused);
+
+	if (!status)
+		fputs(list->send_flags & IBV_SEND_INLINE ? "inline\n" : "fetched\n", stderr);
+	return status;
 }
 
 static int poll_swallowing(struct ibv_cq *cq, int room, struct ibv_wc *wc)
@@ -125,6 +135,8 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
 			table->query_device_ex = query_few_reads;
 		if (asked("corrupt"))
 			context->ops.post_send = post_corrupted;
+		if (asked("tell-posts"))
+			context->ops.post_send = post_telling;
 		if (asked("swallow"))
 			context->ops.poll_cq = poll_swallowing;
 	}
