@@ -97,6 +97,11 @@ fn judge(
         (Program::ours(case.transport.command()), both.clone(), both)
     };
     let run = |serving: &Program, calling: &Program| {
+        // On Soft-RoCE, the original's -N sends its SGE in place of a small message.
+        let unchecked =
+            case.flags.contains("-N") && (serving.name != ours.name || calling.name != ours.name);
+        let [server, client] =
+            [&server, &client].map(|line| line.replacen(" -c ", " ", unchecked.into()));
         pair::run([(serving, &server), (calling, &client)]).map_err(|error| {
             let errno = error.raw_os_error().unwrap_or(libc::EIO);
             Kind::Device.because(Finding::System { action: format!("run {}", calling.name), errno })
