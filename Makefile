@@ -1,4 +1,4 @@
-# `make help` lists the targets. Only `demo`, `test` and `bench` ever install system packages.
+# `make help` lists the targets. Only `demo`, `test`, `test-cross` and `bench` ever install system packages.
 
 PREFIX ?= /usr/local
 BINDIR ?= $(PREFIX)/bin
@@ -91,6 +91,6 @@ headers: $(OUT)/built ## update include/ from capi/
 	cp -R "$$(dirname "$$(ls -t $(OUT)/build/pingpong-*/out/include/pingpong.h | head -n 1)")"/. include
 
 help: ## list these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-11s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-13s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 include tests/rules.mk bench/rules.mk packaging/rules.mk

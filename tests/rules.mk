@@ -25,7 +25,7 @@ on_sim = $(OUT)/ibv_pingpong sim --fabric test-$$$$ --link $(2) -- env PINGPONG_
 RELEASED_COMMIT := a1aee8e
 RELEASED := $(shell git --git-dir=.git cat-file -e $(RELEASED_COMMIT) 2>/dev/null && echo target/released/$(RELEASED_COMMIT))
 
-.PHONY: check test-released test-quick test-rxe test-cluster test lint fuzz c-tests
+.PHONY: check test-released test-quick test-rxe test-cluster test-current test-cross test lint fuzz c-tests
 
 check: all $(C_PROGRAMS) ## the tests that a build chroot can run: no network, root or VM
 	$(CARGO_TEST) --package pingpong-core --package pingpong-sim
@@ -47,9 +47,25 @@ test-cluster: all $(RELEASED) ## the tests between two hosts, in two VMs; FILTER
 	tests/vm/run --cluster $(call suite,cluster) --test-threads=1 --show-output \
 	    $(if $(RELEASED),,--skip released) $(FILTER)
 
+# The originals of a current rdma-core, which Debian lacks.
+CURRENT := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/pingpong/rdma-core-65
+$(CURRENT):
+	micromamba create --quiet --yes --prefix $@ --override-channels --channel conda-forge rdma-core=65
+
+test-current: export PINGPONG_TEST_ORIGINALS := $(CURRENT)/bin
+test-current: all $(C_PROGRAMS) $(CURRENT) ## compliance with the originals of rdma-core 65; needs micromamba
+	$(call on_sim,device,roce) compliance
+	$(call suite,adapters) every_flag
+
+ARCHES ?= arm64 ppc64el armhf s390x
+test-cross: all ## build for ARCHES, and test under qemu-user; needs apt
+	scripts/install-packages cross
+	CARGO='$(CARGO)' tests/cross/run $(call suite,cross) $(ARCHES)
+
 test: ## install what is missing and run everything; with DEVICE=mlx5_0, on that device and not in the VM
 	scripts/install-packages test
 	$(MAKE) test-quick
+	$(if $(shell command -v micromamba),$(MAKE) test-current,@echo "Without micromamba, only the installed originals judge.")
 	$(if $(DEVICE),PINGPONG_TEST_DEVICE=$(DEVICE) $(CARGO_TEST) --release --package pingpong --test device,$(MAKE) test-rxe && $(MAKE) test-cluster)
 
 lint: ## formatting, Clippy and ShellCheck
