@@ -27,10 +27,11 @@ pub(super) fn find(
         side.config.settings.service().resends() && client.remote[0].gid.is_unicast_link_local();
     let mut changed = None;
     for _ in (0..SWITCHES).take_while(|_| unknown && can_try) {
-        let Some(other) = side.port.other_version() else { break };
+        // The client's clock is running, so nothing comes before listening.
         if hears(side, client, pingpong)? {
             break;
         }
+        let Some(other) = side.port.other_version() else { break };
         side.port.adopt(&other);
         if side.queues.disconnect()? {
             side.queues.receive_unread(0, side.config.settings.rx_depth)?;
@@ -50,14 +51,9 @@ fn hears(side: &mut Opened, client: &Connection, pingpong: &mut Pingpong) -> Res
         match driver.turn(&mut workload, &mut side.queues) {
             Ok(true) => {}
             Err(error) if error.kind() == Kind::Stalled => {
+                let expected = side.queues.sequence_numbers().into_iter().step_by(2);
                 let first = client.remote[..client.paired].iter().map(|record| record.psn);
-                return Ok(!side
-                    .queues
-                    .sequence_numbers()
-                    .into_iter()
-                    .step_by(2)
-                    .take(client.paired)
-                    .eq(first));
+                return Ok(expected.take(client.paired).ne(first));
             }
             ended => return ended.map(|_| true),
         }
