@@ -1,10 +1,14 @@
 //! Posting in the best way that a provider takes. The originals post one signalled send at a time,
 //! with only the inline space that comes unasked. A provider that refuses more gets just that.
 
-use super::queue_pair::QueuePair;
-use super::requests::{Built, post_sends};
+use super::Span;
+use super::loans::Use;
+use super::requests::{Built, SendQueue, post_sends};
 use crate::diagnosis::{VerbError, VerbResult};
 use std::collections::VecDeque;
+
+/// What posted sends have on loan, oldest first. `None` ends a list.
+pub(super) type Lent = VecDeque<Option<(Span, Use)>>;
 
 /// What is known of a provider, or has been learnt from its refusals.
 #[derive(Default)]
@@ -25,23 +29,27 @@ impl Posting {
         self.countdowns[list].1 -= 1;
         self.countdowns[list].1 == 0 && self.countdowns.remove(list).is_some()
     }
-}
 
-impl QueuePair {
     /// Posts a list whose last request is signalled. `settled` is the part of an id that leads its
     /// completion to `ends_list`.
     ///
     /// # Safety
-    /// The QP can make each request, and their memory is registered and stays until they complete.
+    /// The QP is live and can make each request, and their memory is registered and stays until they complete.
     #[inline(always)]
-    pub unsafe fn post(&mut self, list: &mut [Built], settled: u64) -> VerbResult<()> {
-        let usual = list.len() == 1 || !(self.posting.one_at_a_time || self.posting.signals_each);
+    pub unsafe fn post(
+        &mut self,
+        queue: SendQueue,
+        lent: &mut Lent,
+        list: &mut [Built],
+        settled: u64,
+    ) -> VerbResult<()> {
+        let usual = list.len() == 1 || !(self.one_at_a_time || self.signals_each);
         // SAFETY: the caller vouches for the requests.
         unsafe {
-            match usual.then(|| post_sends((self.raw.raw(), self.extended), list)) {
+            match usual.then(|| post_sends(queue, list)) {
                 Some(Ok(())) => Ok(()),
-                Some(Err(refusal)) => self.post_plainer(list, settled, Some(refusal)),
-                None => self.post_plainer(list, settled, None),
+                Some(Err(refusal)) => self.post_plainer(queue, lent, list, settled, Some(refusal)),
+                None => self.post_plainer(queue, lent, list, settled, None),
             }
         }
     }
@@ -49,6 +57,8 @@ impl QueuePair {
     #[inline(never)]
     unsafe fn post_plainer(
         &mut self,
+        queue: SendQueue,
+        lent: &mut Lent,
         mut list: &mut [Built],
         settled: u64,
         mut refusal: Option<VerbError>,
@@ -58,24 +68,24 @@ impl QueuePair {
             if let Some(refusal) = refusal.take() {
                 list = &mut list[refusal.index as usize..];
                 if list[0].is_inline() {
-                    suspected_space = Some(std::mem::take(&mut self.posting.max_inline));
+                    suspected_space = Some(std::mem::take(&mut self.max_inline));
                     list.iter_mut().for_each(Built::clear_inline);
                 } else if !list[0].is_signalled() && refusal.errno == libc::EINVAL {
-                    self.posting.signals_each = true;
+                    self.signals_each = true;
                     // Then the inline data may not have been at fault.
                     if let Some(space) = suspected_space.take() {
-                        self.posting.max_inline = space;
+                        self.max_inline = space;
                     }
                 } else {
                     return Err(refusal.at(0));
                 }
             }
-            if self.posting.signals_each && !list[0].is_signalled() {
-                self.signal_each(list, settled);
+            if self.signals_each && !list[0].is_signalled() {
+                self.signal_each(lent, list, settled);
             }
-            let count = if self.posting.one_at_a_time { 1 } else { list.len() };
+            let count = if self.one_at_a_time { 1 } else { list.len() };
             // SAFETY: these are the caller's requests, with only their ids and flags changed.
-            match unsafe { post_sends((self.raw.raw(), self.extended), &mut list[..count]) } {
+            match unsafe { post_sends(queue, &mut list[..count]) } {
                 Ok(()) if count == list.len() => return Ok(()),
                 Ok(()) => list = &mut list[count..],
                 Err(error) => refusal = Some(error),
@@ -83,16 +93,16 @@ impl QueuePair {
         }
     }
 
-    fn signal_each(&mut self, list: &mut [Built], settled: u64) {
+    fn signal_each(&mut self, lent: &mut Lent, list: &mut [Built], settled: u64) {
         let id = list[list.len() - 1].request.wr_id;
         if id & settled != settled {
-            self.lent.push_back(None);
+            lent.push_back(None);
         }
         for built in &mut *list {
             built.request.wr_id = id | settled;
             built.signal();
         }
-        self.posting.countdowns.push_back(((id >> 32) as u32, list.len()));
+        self.countdowns.push_back(((id >> 32) as u32, list.len()));
     }
 }
 

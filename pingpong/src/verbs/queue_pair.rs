@@ -1,17 +1,15 @@
 //! Creating a queue pair and taking it through its states.
 
+use super::Reads;
 use super::extended;
 use super::handle::{Owned, Plain};
-use super::loans::Use;
 use super::memory::remote_access;
-use super::posting::Posting;
+use super::posting::{Lent, Posting};
 use super::requests::{Built, QKEY};
-use super::{Reads, Span};
 use crate::diagnosis::{Verb, VerbResult};
 use crate::settings::{Op, ReceiveMode, Service, Settings, mtu_code};
 use rdma_sys::{ibv_qp_attr_mask as Mask, ibv_qp_create_send_ops_flags as Ops, ibv_qp_state::*, *};
 use serde::{Deserialize, Serialize};
-use std::collections::VecDeque;
 use std::net::Ipv6Addr;
 use std::ptr;
 
@@ -91,8 +89,7 @@ pub(super) struct QueuePair {
     /// The remote QP's number, once connected, and for UD the way there.
     pub remote: Option<(Owned<ibv_ah>, u32)>,
     pub prepared: Option<Built>,
-    /// What posted sends have on loan, oldest first. `None` ends a list.
-    pub lent: VecDeque<Option<(Span, Use)>>,
+    pub lent: Lent,
 }
 
 impl QueuePair {

@@ -266,7 +266,7 @@ impl Link for Queues {
             qp.lent.push_back(None);
         }
         // SAFETY: the QP can make each request, whose memory is ours and on loan.
-        Ok(unsafe { qp.post(list, settled) }?)
+        Ok(unsafe { qp.posting.post((qp.raw.raw(), qp.extended), &mut qp.lent, list, settled) }?)
     }
 
     fn prepare(&mut self, qp: usize, send: SendRequest) -> Result<()> {
