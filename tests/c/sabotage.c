@@ -176,7 +176,12 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
 		return NULL;
 	if (asked("no-uc") && attr->qp_type == IBV_QPT_UC)
 		return errno = EOPNOTSUPP, NULL;
-	return fails() ? NULL : REAL(ibv_create_qp)(pd, attr);
+	/* For good, since a refusal is followed by a smaller request. */
+	static int refused;
+
+	if (refused || (refused = fails()))
+		return errno = ENOMEM, NULL;
+	return REAL(ibv_create_qp)(pd, attr);
 }
 
 int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)

@@ -220,6 +220,6 @@ fn its_c_programs_run_on_todays_library() {
 fn a_release_on_the_other_version_of_roce_is_suspected_of_it() {
     let side = |line: Line| line.args("-e -n 9").impatient().on_sim("--link roce");
     let [server, _] =
-        pair(side(ours("rc")), side(released("stage/bin/ibv_rc_pingpong").args("-g 2")));
+        pair(side(ours("uc")), side(released("stage/bin/ibv_uc_pingpong").args("-g 2")));
     server.fails(&["if the peer's is RoCE v1, use -g 2"]);
 }
