@@ -107,7 +107,7 @@ fn judge(
             Kind::Device.because(Finding::System { action: format!("run {}", calling.name), errno })
         })
     };
-    let passes = |pair: &[Ended; 2]| pair.iter().all(|side| side.passed);
+    let passes = |pair: &[Ended; 2]| pair.iter().all(Ended::passed);
 
     let mut pairs = vec![run(&ours, &ours)?];
     let theirs =
@@ -148,13 +148,13 @@ fn reason(pair: &[Ended; 2]) -> String {
 fn transcript(pair: &[Ended; 2]) -> String {
     const LINES: usize = 12;
     let mut lines = Vec::new();
-    for Ended { line, status, stdout, stderr, .. } in pair {
+    for Ended { line, status, stdout, stderr } in pair {
         let printed = Vec::from_iter(stdout.lines().chain(stderr.lines()));
         lines.push(format!("$ {line}"));
         lines.extend(
             printed[printed.len().saturating_sub(LINES)..].iter().map(|line| line.to_string()),
         );
-        lines.push(format!("[{}]", status.as_deref().unwrap_or("it was still running")));
+        lines.push(status.map_or("[it was still running]".into(), |status| format!("[{status}]")));
     }
     Vec::from_iter(lines.iter().map(|line| printable(line))).join("\n")
 }

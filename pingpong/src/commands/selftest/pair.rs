@@ -7,7 +7,7 @@ use std::net::{Ipv4Addr, TcpListener};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 use std::{env, fs};
@@ -17,7 +17,6 @@ const HANG: Duration = Duration::from_secs(30);
 /// How long a side has to fail by itself, once its peer has.
 const LAST_WORDS: Duration = Duration::from_millis(200);
 
-#[derive(Clone)]
 pub struct Program {
     path: PathBuf,
     pub name: String,
@@ -77,11 +76,16 @@ struct Running {
 
 pub struct Ended {
     pub line: String,
-    pub passed: bool,
     /// How it ended, unless we had to end it.
-    pub status: Option<String>,
+    pub status: Option<ExitStatus>,
     pub stdout: String,
     pub stderr: String,
+}
+
+impl Ended {
+    pub fn passed(&self) -> bool {
+        self.status.is_some_and(|status| status.success())
+    }
 }
 
 impl Running {
@@ -93,14 +97,7 @@ impl Running {
         let status = self.child.try_wait().ok().flatten();
         let _ = (self.child.kill(), self.child.wait());
         let [stdout, stderr] = self.readers.map(|reader| reader.join().unwrap_or_default());
-        let passed = status.is_some_and(|status| status.success());
-        Ended {
-            line: self.line,
-            passed,
-            status: status.map(|status| status.to_string()),
-            stdout,
-            stderr,
-        }
+        Ended { line: self.line, status, stdout, stderr }
     }
 }
 
@@ -125,7 +122,7 @@ pub fn run([server, client]: [(&Program, &str); 2]) -> io::Result<[Ended; 2]> {
         let early = called.stderr.contains("Couldn't connect to 127.0.0.1");
         if early && serving.has_passed().is_none() && Instant::now() < deadline {
             continue;
-        } else if !called.passed {
+        } else if !called.passed() {
             deadline = deadline.min(Instant::now() + LAST_WORDS);
         }
         while serving.has_passed().is_none() && Instant::now() < deadline {
