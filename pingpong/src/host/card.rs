@@ -71,6 +71,10 @@ fn a_card_is_read_as_the_kernel_writes_it() {
         [Some(400.0), Some(2.5), None]
     );
 
+    for width in [0, 255] {
+        tree.add(slot, &format!("current_link_width={width}"));
+        assert_eq!(tree.0.card("mlx5_0").pcie, None);
+    }
     tree.add(slot, "numa_node=-1\ncurrent_link_width=0\ncurrent_link_speed=Unknown");
     assert_eq!(tree.0.card("mlx5_0"), Card { numa_node: None, pcie: None, ..card });
     assert_eq!(tree.0.card("sim0"), Card::default());
