@@ -250,7 +250,7 @@ fn losses_are_counted_and_do_not_end_the_run() {
     for (transport, flags) in
         [("ud", ""), ("ud", "--window 16"), ("uc", "--op write --window 16"), ("uc", "--op write")]
     {
-        let row = measure(transport, &format!("-c -s 500 -n 400 --max-loss 50% {flags}"));
+        let row = measure(transport, &format!("-c -s 500 -n 400 --max-loss 1 {flags}"));
         assert!(row["iters"] == 400 && row["lost"].as_u64() > Some(0), "{row}");
     }
 }

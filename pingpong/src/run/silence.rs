@@ -6,6 +6,8 @@ use std::time::Duration;
 /// An outage lasts at least this long, and ten times as long as the run's other gaps do on average.
 /// Those of huge messages on a slow link are then none.
 const SHORTEST_OUTAGE: Duration = Duration::from_millis(500);
+/// Until a round trip is known the client tries seldom, so three lost messages take 1.4 s.
+const SHORTEST_FIRST_OUTAGE: Duration = Duration::from_secs(2);
 
 /// Times count from the start of the run, warm-up included.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -32,7 +34,8 @@ impl Silences {
             return;
         }
         let long = length >= SHORTEST_OUTAGE;
-        let (count, sum) = &mut self.kinds[usize::from(long)];
+        let waited = began.is_zero() && length < SHORTEST_FIRST_OUTAGE;
+        let (count, sum) = &mut self.kinds[usize::from(long && !waited)];
         *count += 1;
         *sum += length;
         if (warm || long) && self.longest.is_none_or(|(_, longest)| length > longest) {
@@ -64,6 +67,7 @@ fn an_outage_is_long_and_unlike_the_rest() {
         (&[400, 401, 403, 404][..], (0.401, 0.002), 0),
         (&[1, 2, 4002, 4003, 5003], (0.002, 4.0), 5000),
         (&[6000, 6001, 6002], (0.0, 6.0), 6000),
+        (&[1400, 1401, 1402], (0.0, 1.4), 0),
         (&[700, 1400, 2200], (1.4, 0.8), 0),
         (&[450, 900, 1450], (0.9, 0.55), 0),
     ] {
