@@ -186,7 +186,7 @@ pub extern "C" fn pp_session_mr(session: Option<&pp_session>) -> *mut ibv_mr {
 }
 
 /// One of the session's QPs, or NULL. The session owns it. `pp_run` cannot follow traffic of the
-/// caller's own.
+/// caller's own. Ask after `pp_connect`, which may put a new QP in its place.
 #[unsafe(no_mangle)]
 pub extern "C" fn pp_session_qp(session: Option<&pp_session>, index: c_int) -> *mut ibv_qp {
     let pick = |side: &Opened| {

@@ -371,7 +371,7 @@ struct ibv_mr *pp_session_mr(const struct pp_session *session);
 
 /**
  * One of the session's QPs, or NULL. The session owns it. `pp_run` cannot follow traffic of the
- * caller's own.
+ * caller's own. Ask after `pp_connect`, which may put a new QP in its place.
  */
 struct ibv_qp *pp_session_qp(const struct pp_session *session, int index);
 

@@ -33,6 +33,16 @@ fn the_library_is_clean() {
     }
 }
 
+#[test]
+fn a_qp_that_was_replaced_lasts_as_long_as_its_session() {
+    let both = "--adapter mlx5 --link roce";
+    for line in sanitized("library") {
+        let (_server, port) = serve(ours("rc").args("-e -n 9 -g 2").on_sim(both));
+        let case = format!("sim0 -1 early_qp {port}");
+        line.args(&case).sabotaged("no-reset").on_sim(both).run().passes();
+    }
+}
+
 /// Fails each step in turn, until there is none left to fail. Returns how many there were.
 fn steps_of(run: impl Fn(&str) -> Run) -> usize {
     let failed_cleanly = |step: &usize| {

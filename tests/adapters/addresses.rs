@@ -74,6 +74,36 @@ fn a_server_finds_an_originals_version_or_says_that_it_may_differ() {
     calling(on(BOTH, ours("uc"), ""), port).run().fails(&["if the peer's is RoCE v1", "-g 2"]);
 }
 
+fn searching(sabotage: &str, client: &str) -> Run {
+    let (server, port) = serve(on(BOTH, ours("rc").sabotaged(sabotage), ""));
+    let _client = calling(on(BOTH, original("rc"), client), port).start();
+    server.finish()
+}
+
+#[test]
+fn a_search_waits_for_its_receives_to_be_flushed() {
+    searching("late", "-g 0").passes();
+}
+
+#[test]
+fn a_search_owns_up_to_a_message_that_it_has_dropped() {
+    searching("late", "-g 1").fails(&["the client's first message was lost", "give -g 1 here"]);
+}
+
+#[test]
+fn a_search_keeps_the_qp_that_the_client_was_told_of() {
+    searching("no-reset", "-g 0").fails(&["Failed to modify QP to INIT"]);
+}
+
+#[test]
+fn a_ud_server_does_not_suspect_its_version() {
+    let [server, _] = pair(
+        on(BOTH, ours("ud"), "-g 3"),
+        on(&format!("{BOTH} --loss 1"), original("ud").under("timeout 3"), "-g 3"),
+    );
+    assert!(!server.fails(&[]).stderr.contains("versions of RoCE"));
+}
+
 #[test]
 fn a_hop_limit_that_the_kernel_replaces_gets_a_note() {
     for (adapter, flags, noted) in

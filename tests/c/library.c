@@ -296,6 +296,22 @@ static void threads(void)
 	CHECK(!strcmp(pp_last_error(), "session is NULL"));
 }
 
+/* The server, on port COUNT, makes this side choose again, and the test lets no QP be reset. */
+static void early_qp(void)
+{
+	struct pp_config config = config_for(PP_RC, PP_EVENTS);
+	struct pp_session *session;
+	struct ibv_qp_init_attr made;
+	struct ibv_qp_attr attr;
+	struct ibv_qp *early;
+
+	config.tcp_port = count;
+	CHECK(!pp_open(&config, &session) && (early = pp_session_qp(session, 0)));
+	CHECK(!pp_connect(session, "localhost") && !pp_run(session, 9) && pp_session_qp(session, 0) != early);
+	CHECK(!ibv_query_qp(early, &attr, IBV_QP_STATE, &made) && attr.qp_state == IBV_QPS_ERR);
+	EQUAL(pp_close(session), PP_OK);
+}
+
 static int descriptors(void)
 {
 	DIR *folder = opendir("/proc/self/fd");
@@ -373,6 +389,7 @@ int main(int argc, char **argv)
 		{ "cycles", cycles },               { "closed_stderr", closed_stderr },
 		{ "set_up", set_up },               { "connecting", connecting },
 		{ "failed_close", failed_close },   { "inlining", inlining },
+		{ "early_qp", early_qp },
 	};
 
 	CHECK(argc >= 4);

@@ -7,6 +7,8 @@
  *   few-reads  the device answers 2 reads at once
  *   tell-qps   standard error shows each QP's inline space and its limit on reads
  *   tell-posts standard error shows whether each list that was taken is inline
+ *   no-reset   a QP cannot be reset
+ *   late       no completion shows until some polls after a QP is put in error, nor does its PSN move
  *   no-uc      the device has no UC
  *   tiny-cq    a CQ has one entry, whatever was asked for
  *   slow-start a QP takes a second to reach RTS
@@ -87,6 +89,15 @@ static int poll_swallowing(struct ibv_cq *cq, int room, struct ibv_wc *wc)
 	return polled < 0 ? polled : kept;
 }
 
+static int in_error, first_psn;
+
+static int poll_late(struct ibv_cq *cq, int room, struct ibv_wc *wc)
+{
+	static int polls;
+
+	return in_error && (polls > 10 || ++polls > 10) ? real_ops.poll_cq(cq, room, wc) : 0;
+}
+
 static struct verbs_context real_table;
 
 static struct ibv_cq_ex *create_cq_exactly(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr)
@@ -139,6 +150,8 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
 			context->ops.post_send = post_telling;
 		if (asked("swallow"))
 			context->ops.poll_cq = poll_swallowing;
+		if (asked("late"))
+			context->ops.poll_cq = poll_late;
 	}
 	return context;
 }
@@ -188,13 +201,26 @@ int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 {
 	if (asked("tell-qps") && mask & IBV_QP_MAX_QP_RD_ATOMIC)
 		fprintf(stderr, "reads %u\n", attr->max_rd_atomic);
-	if (asked("iwarp") && attr->qp_state == IBV_QPS_RTR)
+	if ((asked("iwarp") && attr->qp_state == IBV_QPS_RTR) || (asked("no-reset") && attr->qp_state == IBV_QPS_RESET))
 		return EINVAL;
+	if (asked("late")) {
+		in_error |= attr->qp_state == IBV_QPS_ERR;
+		first_psn = mask & IBV_QP_RQ_PSN ? (int)attr->rq_psn : first_psn;
+	}
 	if (asked("slow-rtr") && attr->qp_state == IBV_QPS_RTR)
 		usleep(300000);
 	if (asked("slow-start") && attr->qp_state == IBV_QPS_RTS)
 		sleep(1);
 	return fails() ? ENOMEM : REAL(ibv_modify_qp)(qp, attr, mask);
+}
+
+int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask, struct ibv_qp_init_attr *made)
+{
+	int status = REAL(ibv_query_qp)(qp, attr, mask, made);
+
+	if (asked("late") && !in_error)
+		attr->rq_psn = (uint32_t)first_psn;
+	return status;
 }
 
 struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)

@@ -174,6 +174,9 @@ pub enum Finding {
     #[error("the client's time includes a search for its version of RoCE, which found GID index {entry}; \
         for true figures, give -g {} here", .entry.index)]
     FoundVersion { entry: GidEntry },
+    #[error("the client's first message was lost in a search for its version of RoCE; give -g {} here",
+        .entry.index)]
+    LostInSearch { entry: GidEntry },
 
     // The exchange.
     #[error("listening on port {port}")]

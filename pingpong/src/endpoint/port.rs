@@ -123,7 +123,7 @@ impl LocalPort {
         gids.into_iter().flatten().flatten().filter(|entry| entry.gid == self.gid)
     }
 
-    fn entry(&self) -> Option<GidEntry> {
+    pub fn entry(&self) -> Option<GidEntry> {
         self.entries().find(|entry| Some(entry.index) == self.gid_index())
     }
 

@@ -6,6 +6,7 @@ use crate::diagnosis::{Error, Finding, Kind, Progress, Status};
 use crate::os;
 use crate::peer::Deadline;
 use crate::run::Role;
+use crate::settings::Service;
 use crate::verbs::{Poller, Queues};
 use std::time::Duration;
 
@@ -31,7 +32,9 @@ pub fn explain(error: Error, side: &Opened, peer: &mut Connection, got: Progress
     };
     let rail = aftermath.is_unexplored().then(|| side.port.other_subnet(&remote)).flatten();
     let guesses = aftermath.guesses();
-    let version = (aftermath.is_unexplored() && !peer.takes_surveys())
+    // A port takes a datagram of either version.
+    let takes_both = settings.service() == Service::Datagram && peer.role == Role::Server;
+    let version = (aftermath.is_unexplored() && !peer.takes_surveys() && !takes_both)
         .then(|| side.port.other_version())
         .flatten();
     let version = version.map(|other| Finding::MaybeOtherVersion { other });

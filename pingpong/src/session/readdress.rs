@@ -4,6 +4,7 @@
 use super::{Connection, Observer, Opened};
 use crate::diagnosis::{Error, Finding, Flaw, Result};
 use crate::peer::{Deadline, Message, Record};
+use crate::verbs::{IfStuck, Lost};
 
 impl Opened {
     /// The server's side.
@@ -29,7 +30,7 @@ impl Opened {
             None => client.remote.clone(),
         };
         client.remote = records;
-        if self.queues.disconnect()? {
+        if self.queues.disconnect(client.posted, IfStuck::Replace)? != Lost::Nothing {
             client.posted = 0;
         }
         self.reconnect(client, &shown, observer)
@@ -52,7 +53,7 @@ impl Opened {
             (None, failure) => failure.map_or(Ok(()), Err)?,
         }
         server.own.end = self.port.end();
-        self.queues.disconnect()?;
+        self.queues.disconnect(server.posted, IfStuck::Replace)?;
         server.tell(&Message::Readdress { records: self.records(), version: self.port.version() });
         let shown = server.remote.clone();
         server.hear_addresses(self.config.stall_limit)?;

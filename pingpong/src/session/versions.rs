@@ -8,14 +8,14 @@ use crate::diagnosis::{Finding, Kind, Result};
 use crate::peer::Control;
 use crate::run::{Driver, Pingpong, Role, Workload};
 use crate::stall_limit::StallLimit;
-use crate::verbs::{Link, Poller};
+use crate::verbs::{IfStuck, Link, Lost, Poller};
 use std::time::Duration;
 
 const TURN: Duration = Duration::from_millis(200);
 /// Even, so that it ends with its first choice.
 const SWITCHES: u32 = 6;
 
-/// Runs until the first completion, where there is a doubt. Returns a note if the version has changed.
+/// Runs until the first completion, where there is a doubt. Returns a note if it has searched.
 pub(super) fn find(
     side: &mut Opened,
     client: &mut Connection,
@@ -25,38 +25,51 @@ pub(super) fn find(
         client.role == Role::Server && client.control.is_none() && side.config.gid_index.is_none();
     let can_try =
         side.config.settings.service().resends() && client.remote[0].gid.is_unicast_link_local();
-    let mut changed = None;
+    let (mut found, depth) = (None, side.config.settings.rx_depth);
     for _ in (0..SWITCHES).take_while(|_| unknown && can_try) {
         // The client's clock is running, so nothing comes before listening.
-        if hears(side, client, pingpong)? {
+        if hears(side, pingpong)? {
             break;
         }
-        let Some(other) = side.port.other_version() else { break };
-        side.port.adopt(&other);
-        if side.queues.disconnect()? {
-            side.queues.receive_unread(0, side.config.settings.rx_depth)?;
+        let (Some(own), Some(other)) = (side.port.entry(), side.port.other_version()) else {
+            break;
+        };
+        // This is last, since what arrives from here on is lost.
+        if may_have_heard(side, client) {
+            break;
         }
+        match side.queues.disconnect(depth, IfStuck::Fail)? {
+            Lost::Nothing => {}
+            Lost::Receives => side.queues.receive_unread(0, depth)?,
+            Lost::Message => {
+                return Err(Kind::Mismatch.because(Finding::LostInSearch { entry: own }));
+            }
+        }
+        side.port.adopt(&other);
         side.connect(client)?;
-        changed = changed.xor(Some(Finding::FoundVersion { entry: other }));
+        found = Some(Finding::FoundVersion { entry: other });
     }
-    Ok(changed)
+    Ok(found)
 }
 
-/// Within one turn. Where the device does not tell whether a part of a message has come, it may have.
-fn hears(side: &mut Opened, client: &Connection, pingpong: &mut Pingpong) -> Result<bool> {
+/// Within one turn.
+fn hears(side: &mut Opened, pingpong: &mut Pingpong) -> Result<bool> {
     let limit = StallLimit::default().map(|_| TURN);
     let (mut driver, mut workload) =
         (Driver::new(None::<&mut Control>, limit), pingpong.workload());
     while workload.activity() == 0 {
         match driver.turn(&mut workload, &mut side.queues) {
             Ok(true) => {}
-            Err(error) if error.kind() == Kind::Stalled => {
-                let expected = side.queues.sequence_numbers().into_iter().step_by(2);
-                let first = client.remote[..client.paired].iter().map(|record| record.psn);
-                return Ok(expected.take(client.paired).ne(first));
-            }
+            Err(error) if error.kind() == Kind::Stalled => return Ok(false),
             ended => return ended.map(|_| true),
         }
     }
     Ok(true)
+}
+
+/// Whether a part of a message has come, or the device does not tell.
+fn may_have_heard(side: &Opened, client: &Connection) -> bool {
+    let expected = side.queues.sequence_numbers().into_iter().step_by(2);
+    let first = client.remote[..client.paired].iter().map(|record| record.psn);
+    expected.take(client.paired).ne(first)
 }

@@ -4,6 +4,7 @@
 
 mod adapter;
 mod completion;
+mod disconnect;
 mod extended;
 mod handle;
 mod link;
@@ -19,6 +20,7 @@ mod slots;
 
 pub use adapter::{Adapter, Capabilities, Device, DeviceList, Port, Reads};
 pub use completion::RawCq;
+pub use disconnect::{IfStuck, Lost};
 pub use extended::unprotected_buffers_available;
 pub use link::{Arrival, Completion, Link, Look, Operation, Place, Poller, SendRequest, Woken};
 pub use queue_pair::{Destination, Record, Shape};

@@ -173,17 +173,23 @@ impl QueuePair {
         Verb::ToInit.check(unsafe { ibv_modify_qp(self.raw.raw(), &mut attr, mask.0 as i32) })
     }
 
-    /// Back to INIT, without its receives. Panics if it has a send, which may hold its address handle.
+    fn enter(&self, qp_state: u32) -> VerbResult<()> {
+        let mut attr = ibv_qp_attr { qp_state, ..Plain::zeroed() };
+        let mask = Mask::IBV_QP_STATE.0 as i32;
+        // SAFETY: the QP is live, and `attr` outlives the call.
+        Verb::ToInit.check(unsafe { ibv_modify_qp(self.raw.raw(), &mut attr, mask) })
+    }
+
+    /// Puts it in error, which flushes its receives.
+    pub fn halt(&self) -> VerbResult<()> {
+        self.enter(IBV_QPS_ERR)
+    }
+
+    /// Back to INIT. Panics if it has a send, which may hold its address handle.
     pub fn reset(&mut self, shape: &Shape) -> VerbResult<()> {
         let datagram = shape.service == Service::Datagram;
         assert!(self.lent.is_empty() && !(datagram && self.prepared.is_some()));
-        // qedr resets only a QP that is in error.
-        for qp_state in [IBV_QPS_ERR, IBV_QPS_RESET] {
-            let (mut attr, mask) =
-                (ibv_qp_attr { qp_state, ..Plain::zeroed() }, Mask::IBV_QP_STATE.0 as i32);
-            // SAFETY: the QP is live, and `attr` outlives the call.
-            Verb::ToInit.check(unsafe { ibv_modify_qp(self.raw.raw(), &mut attr, mask) })?;
-        }
+        self.enter(IBV_QPS_RESET)?;
         self.remote = None;
         self.init(shape)
     }

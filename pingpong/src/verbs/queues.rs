@@ -33,10 +33,12 @@ fn request_id(kind: u32, loans: Option<usize>, upper: u32) -> u64 {
 /// Fields drop in order, so each comes before whatever it stands on.
 pub struct Queues {
     pub(super) qps: Vec<QueuePair>,
+    /// A C caller may still hold these.
+    pub(super) replaced: Vec<QueuePair>,
     pub(super) srq: Owned<ibv_srq>,
     pub(super) cq: CompletionQueue,
     pub(super) regions: Regions,
-    shape: Shape,
+    pub(super) shape: Shape,
     list: Vec<Built>,
     events: Vec<AsyncEvent>,
 }
@@ -75,7 +77,16 @@ impl Queues {
                 qp.posting.one_at_a_time = garbles_batches;
             }
             cq.assume(qps[0].number, regions.all[0].slots.length);
-            Ok(Self { qps, srq, cq, regions, shape, list, events: Vec::new() })
+            Ok(Self {
+                qps,
+                replaced: Vec::new(),
+                srq,
+                cq,
+                regions,
+                shape,
+                list,
+                events: Vec::new(),
+            })
         }
     }
 
@@ -100,31 +111,6 @@ impl Queues {
         qp.remote = Some((address.map_err(|error| error.at(index))?, to.remote.qpn));
         qp.lent.reserve(2 * self.shape.send_depth as usize);
         Ok(())
-    }
-
-    /// Lets QPs that have sent nothing connect again. One that cannot be reset, as on irdma, gives way
-    /// to a new one. Returns whether their receives are gone.
-    pub fn disconnect(&mut self) -> VerbResult<bool> {
-        let (pd, mut any) = (self.regions.domain.raw(), false);
-        for qp in self.qps.iter_mut().filter(|qp| qp.remote.is_some()) {
-            any = true;
-            if qp.reset(&self.shape).is_err() {
-                let one_at_a_time = qp.posting.one_at_a_time;
-                // SAFETY: the PD, the CQ and the SRQ are ours, and are dropped after the QPs.
-                *qp = unsafe {
-                    QueuePair::create(&self.shape, pd, self.cq.raw.raw(), self.srq.raw())
-                }?;
-                qp.posting.one_at_a_time = one_at_a_time;
-            }
-        }
-        let emptied = any && self.shape.receive_mode == ReceiveMode::PerQp;
-        if emptied {
-            assert!(self.qps.len() == 1, "another QP may still have receives");
-            while self.cq.poll()? > 0 {}
-            self.cq.assume(self.qps[0].number, self.regions.all[0].slots.length);
-            self.regions.all.iter_mut().for_each(|region| region.loans.give_all_back());
-        }
-        Ok(emptied)
     }
 
     pub fn fits_inline(&self, qp: usize, length: u32) -> bool {
@@ -214,7 +200,7 @@ impl Queues {
 
     /// As dropping, but reports the first failure, and hands back the regions with no loan on them.
     pub fn close(mut self) -> VerbResult<Regions> {
-        for (index, qp) in self.qps.iter_mut().enumerate() {
+        for (index, qp) in self.qps.iter_mut().chain(&mut self.replaced).enumerate() {
             qp.raw.release().map_err(|error| error.at(index))?;
             qp.remote.as_mut().map_or(Ok(()), |(address, _)| address.release())?;
         }
