@@ -1,0 +1,174 @@
+//! The exchange of addresses, and taking a context's QPs to RTS.
+
+use super::{Whole, whole};
+use crate::boundary::{self, aloud, borrow, present, within};
+use crate::common::{ibv_mtu, pp_dest};
+use crate::fields::{Context, set};
+use pingpong_core::diagnosis::{Finding, Kind, Result};
+use pingpong_core::endpoint::LocalPort;
+use pingpong_core::peer::{self, Answer, Listener, Record, exchange};
+use pingpong_core::settings::Settings;
+use pingpong_core::stall_limit::StallLimit;
+use pingpong_core::verbs::{Adapter, Destination, Reads, raw};
+use rdma_sys::ibv_gid;
+use std::ffi::{c_char, c_int};
+use std::{ptr, slice};
+
+/// The arguments that say how to reach the peer.
+pub struct Path {
+    pub port: c_int,
+    pub mtu: ibv_mtu,
+    pub sl: c_int,
+    pub sgid_idx: c_int,
+}
+
+fn record(dest: &pp_dest) -> Record {
+    // SAFETY: every view of the union is plain bytes.
+    let gid = unsafe { dest.gid.raw }.into();
+    Record { lid: dest.lid as u16, qpn: dest.qpn as u32, psn: dest.psn as u32, gid }
+}
+
+pub unsafe fn records(
+    dests: *const pp_dest,
+    count: usize,
+    name: &'static str,
+) -> Result<Vec<Record>> {
+    // SAFETY: the array has an entry for each QP or record.
+    let dests = unsafe { slice::from_raw_parts(borrow(dests, name).map(|_| dests)?, count) };
+    Ok(dests.iter().map(record).collect())
+}
+
+/// An array that the harness frees.
+fn hand_over(records: &[Record]) -> Result<*mut pp_dest> {
+    // SAFETY: the call has no preconditions.
+    let dests = unsafe { libc::calloc(records.len(), size_of::<pp_dest>()) }.cast::<pp_dest>();
+    if dests.is_null() {
+        return Err(Kind::Device
+            .because(Finding::System { action: "allocate".into(), errno: libc::ENOMEM }));
+    }
+    for (index, Record { lid, qpn, psn, gid }) in records.iter().enumerate() {
+        let dest = pp_dest {
+            lid: (*lid).into(),
+            qpn: *qpn as c_int,
+            psn: *psn as c_int,
+            gid: ibv_gid { raw: gid.octets() },
+        };
+        // SAFETY: the array has room for every record.
+        unsafe { dests.add(index).write(dest) };
+    }
+    Ok(dests)
+}
+
+impl<C: Context> Whole<C> {
+    fn qp_count(&self) -> usize {
+        self.public.fields().qps().len().min(self.created.qps.len())
+    }
+
+    /// # Safety
+    /// The fields hold live objects or null, as the originals require too.
+    unsafe fn connect(&self, path: &Path, psns: &[u32], remote: &[Record]) -> Result<()> {
+        let fields = self.public.fields();
+        let (context, pd) =
+            (present(fields.context.get(), "ctx->context")?, present(fields.pd.get(), "ctx->pd")?);
+        let qps = fields.qps()[..self.qp_count()].iter().map(|qp| present(qp.get(), "ctx->qp"));
+        let mtu = if (1..=5).contains(&path.mtu) { 128 << path.mtu } else { 0 };
+        let settings = Settings { service_level: path.sl as u8, mtu, ..self.settings };
+        let (port, gid_index) = (path.port as u8, u32::try_from(path.sgid_idx).ok());
+        for (index, qp) in qps.collect::<Result<Vec<_>>>()?.into_iter().enumerate() {
+            // A harness sends on all its QPs, so those that the peer lacks must reach RTS as well.
+            let peer = if remote[index] == Record::UNUSED {
+                Record { qpn: 0, ..remote[0] }
+            } else {
+                remote[index]
+            };
+            let (source, send_psn) = ((port, gid_index.unwrap_or(0) as u8), psns[index]);
+            let to = Destination { settings, source, send_psn, remote: peer, reads: Reads::ONE };
+            // SAFETY: none of the three is null, so they are live throughout this call.
+            let (connected, adapter) =
+                unsafe { (raw::connect(qp, pd, &to), || Adapter::lent(context)) };
+            let mut address = connected.map_err(|error| {
+                match LocalPort::assume(&adapter(), port, gid_index) {
+                    Ok(port) => port.unconnected(&settings, &peer, error.at(index)),
+                    Err(_) => error.at(index).into(),
+                }
+            })?;
+            // An address handle from an earlier connection is now the harness's to keep.
+            set(fields.extras.ah, address.disown());
+        }
+        Ok(())
+    }
+}
+
+pub unsafe fn connect<C: Context>(
+    context: *mut C,
+    path: Path,
+    psns: impl FnOnce(usize) -> Result<Vec<u32>>,
+    dest: *const pp_dest,
+) -> c_int {
+    // SAFETY: `dest` has an entry for each QP, and the harness keeps the fields alive.
+    let connected = aloud(C::TRANSPORT.dialect(), || unsafe {
+        let whole = whole(context)?;
+        let count = whole.qp_count();
+        whole.connect(&path, &psns(count)?, &records(dest, count, "dest")?)
+    });
+    connected.is_none().into()
+}
+
+pub fn psns(records: &[Record]) -> Vec<u32> {
+    records.iter().map(|record| record.psn).collect()
+}
+
+pub unsafe fn call<C: Context>(
+    host: *const c_char,
+    port: c_int,
+    my_dest: *const pp_dest,
+) -> *mut pp_dest {
+    let exchange = || {
+        // SAFETY: `host` is a C string, and `my_dest` has as many entries as the exchange.
+        let (host, local) = unsafe {
+            (
+                boundary::text(present(host.cast_mut(), "servername")?),
+                records(my_dest, C::TRANSPORT.dialect().records(), "my_dest")?,
+            )
+        };
+        let limit = StallLimit::from_environment()?;
+        let mut wire =
+            peer::dial(&host.unwrap_or_default(), within("port", port, 0, u16::MAX)?, None, limit)?;
+        match exchange::ask(&mut wire, C::TRANSPORT.dialect(), &local, limit.time)? {
+            Answer::Records(remote) => hand_over(&remote),
+            Answer::Greeting => {
+                Err(Kind::PeerFailed.because(Finding::ExchangeEnded).then(exchange::REFUSED))
+            }
+        }
+    };
+    aloud(C::TRANSPORT.dialect(), exchange).unwrap_or(ptr::null_mut())
+}
+
+pub unsafe fn serve<C: Context>(
+    context: *mut C,
+    path: Path,
+    port: c_int,
+    my_dest: *const pp_dest,
+) -> *mut pp_dest {
+    let exchange = || {
+        // SAFETY: `my_dest` has as many entries as the exchange.
+        let (whole, local) = unsafe {
+            (whole(context)?, records(my_dest, C::TRANSPORT.dialect().records(), "my_dest")?)
+        };
+        let limit = StallLimit::from_environment()?.time;
+        let mut caller = Listener::bind(None, within("port", port, 0, u16::MAX)?)?.wait(
+            C::TRANSPORT.dialect(),
+            limit,
+            &mut drop,
+        )?;
+        if caller.other_dialect {
+            return Err(exchange::other_dialect(C::TRANSPORT.dialect()));
+        }
+        // SAFETY: the harness keeps what is in the fields alive.
+        unsafe { whole.connect(&path, &psns(&local), &caller.records) }
+            .map_err(|error| error.then("Couldn't connect to remote QP"))?;
+        exchange::answer(&mut caller.wire, C::TRANSPORT.dialect(), &local, limit)?;
+        hand_over(&caller.records)
+    };
+    aloud(C::TRANSPORT.dialect(), exchange).unwrap_or(ptr::null_mut())
+}
