@@ -99,7 +99,7 @@ impl Fields<'_> {
         set(self.extras.other_cq, handles.cq);
         set(self.extras.qpx, handles.first_qp_ex);
         set(self.extras.srq, handles.srq);
-        set(self.extras.num_qp, handles.qps.len() as c_int);
+        set(self.extras.ah, handles.ah);
     }
 
     /// What the fields hold now, of the QPs the first `qps`. They first showed `created`.

@@ -125,8 +125,8 @@ pub unsafe extern "C" fn pp_srq_post_send(ctx: *mut pp_srq_context, qp_index: c_
     legacy::post_send(ctx, qp_index, 0)
 }
 
-/// Frees the context and what its fields hold, of the QPs the first `num_qp`. Returns 0 or 1;
-/// unless `num_qp` is out of range, the context is gone either way.
+/// Frees the context and what its fields hold, of the QPs the first `num_qp`. Returns 0 or 1.
+/// After a failure the context stays, with NULL in place of what is gone, and may be closed again.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pp_srq_close_ctx(ctx: *mut pp_srq_context, num_qp: c_int) -> c_int {
     legacy::close(ctx, num_qp)

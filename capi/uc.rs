@@ -104,8 +104,8 @@ pub unsafe extern "C" fn pp_uc_post_send(ctx: *mut pp_uc_context) -> c_int {
     legacy::post_send(ctx, 0, 0)
 }
 
-/// Frees the context and what its fields hold. Returns 0 or 1;
-/// the context is gone either way.
+/// Frees the context and what its fields hold. Returns 0 or 1. After a failure the context
+/// stays, with NULL in place of what is gone, and may be closed again.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pp_uc_close_ctx(ctx: *mut pp_uc_context) -> c_int {
     legacy::close(ctx, 1)

@@ -105,8 +105,8 @@ pub unsafe extern "C" fn pp_ud_post_send(ctx: *mut pp_ud_context, qpn: u32) -> c
     legacy::post_send(ctx, 0, qpn)
 }
 
-/// Frees the context and what its fields hold. Returns 0 or 1;
-/// the context is gone either way.
+/// Frees the context and what its fields hold. Returns 0 or 1. After a failure the context
+/// stays, with NULL in place of what is gone, and may be closed again.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pp_ud_close_ctx(ctx: *mut pp_ud_context) -> c_int {
     legacy::close(ctx, 1)

@@ -61,7 +61,7 @@ fn hand_over(records: &[Record]) -> Result<*mut pp_dest> {
 
 impl<C: Context> Whole<C> {
     fn qp_count(&self) -> usize {
-        self.public.fields().qps().len().min(self.created.qps.len())
+        self.public.fields().qps().len().min(self.settings.qps as usize)
     }
 
     /// # Safety

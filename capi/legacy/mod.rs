@@ -20,12 +20,14 @@ use rdma_sys::{ibv_device, ibv_send_flags};
 use std::ffi::{c_int, c_uint};
 use std::{mem, ptr};
 
-/// The context that the harness sees, and behind it what it was made from. That never changes, so
-/// no call needs more than a shared reference.
+/// The context that the harness sees, and behind it what it was made from. That changes only at
+/// closing, so no other call needs more than a shared reference. As with the originals, it is one
+/// block from `malloc` that owns no other.
 #[repr(C)]
 struct Whole<C> {
     public: C,
     settings: Settings,
+    /// Without the QPs.
     created: Handles,
 }
 
@@ -85,8 +87,10 @@ pub unsafe fn init<C: Context>(device: *mut ibv_device, asked: Creation) -> *mut
         fields.send_flags.set((ibv_send_flags::IBV_SEND_SIGNALED.0 | inline) as c_int);
         fields.size.set(asked.size);
         fields.rx_depth.set(asked.rx_depth);
+        set(fields.extras.num_qp, asked.num_qp);
         let created = queues.into_handles();
         fields.show(&created);
+        let created = Handles { qps: Vec::new(), ..created };
         Ok(Box::into_raw(Box::new(Whole { public, settings, created })).cast())
     };
     aloud(C::TRANSPORT.dialect(), create).unwrap_or(ptr::null_mut())
@@ -95,9 +99,13 @@ pub unsafe fn init<C: Context>(device: *mut ibv_device, asked: Creation) -> *mut
 pub unsafe fn close<C: Context>(context: *mut C, num_qp: c_int) -> c_int {
     // SAFETY: `init` made a box, and the harness gives it up with what its fields hold.
     let closed = aloud(C::TRANSPORT.dialect(), || unsafe {
-        let qps = within("num_qp", num_qp, 0, whole(context)?.created.qps.len() as i64)?;
-        let whole = Box::from_raw(context.cast::<Whole<C>>());
-        Ok(whole.public.fields().handles(&whole.created, qps).close()?)
+        let qps = within("num_qp", num_qp, 0, whole(context)?.settings.qps)?;
+        let Whole { public, created, .. } = &mut *context.cast::<Whole<C>>();
+        let mut left = public.fields().handles(created, qps);
+        let closed = left.close();
+        public.fields().show(&left);
+        (created.base_pd, created.first_qp_ex) = (left.base_pd, left.first_qp_ex);
+        Ok(closed.map(|()| drop(Box::from_raw(context.cast::<Whole<C>>())))?)
     });
     closed.is_none().into()
 }

@@ -111,8 +111,8 @@ int pp_rc_post_recv(struct pp_rc_context *ctx, int n);
 int pp_rc_post_send(struct pp_rc_context *ctx);
 
 /**
- * Frees the context and what its fields hold. Returns 0 or 1;
- * the context is gone either way.
+ * Frees the context and what its fields hold. Returns 0 or 1. After a failure the context
+ * stays, with NULL in place of what is gone, and may be closed again.
  */
 int pp_rc_close_ctx(struct pp_rc_context *ctx);
 

@@ -104,8 +104,8 @@ int pp_srq_post_recv(struct pp_srq_context *ctx, int n);
 int pp_srq_post_send(struct pp_srq_context *ctx, int qp_index);
 
 /**
- * Frees the context and what its fields hold, of the QPs the first `num_qp`. Returns 0 or 1;
- * unless `num_qp` is out of range, the context is gone either way.
+ * Frees the context and what its fields hold, of the QPs the first `num_qp`. Returns 0 or 1.
+ * After a failure the context stays, with NULL in place of what is gone, and may be closed again.
  */
 int pp_srq_close_ctx(struct pp_srq_context *ctx, int num_qp);
 

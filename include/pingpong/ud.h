@@ -91,8 +91,8 @@ int pp_ud_post_recv(struct pp_ud_context *ctx, int n);
 int pp_ud_post_send(struct pp_ud_context *ctx, uint32_t qpn);
 
 /**
- * Frees the context and what its fields hold. Returns 0 or 1;
- * the context is gone either way.
+ * Frees the context and what its fields hold. Returns 0 or 1. After a failure the context
+ * stays, with NULL in place of what is gone, and may be closed again.
  */
 int pp_ud_close_ctx(struct pp_ud_context *ctx);
 

@@ -188,17 +188,24 @@ static void connecting(void)
 	free(two);
 }
 
-/* As with the originals, what could not be freed stays usable. */
+/* As with the originals, what could not be freed stays usable, and so does the buffer under it. */
 static void failed_close(void)
 {
-	struct pp_rc_context *ctx = looped(0);
-	struct ibv_pd *pd = ctx->pd;
-	struct ibv_context *context = ctx->context;
-	char own[16];
-	struct ibv_mr *own_mr = ibv_reg_mr(pd, own, sizeof own, 0);
+	for (int by_hand = 0; by_hand < 2; by_hand++) {
+		struct pp_rc_context *ctx = looped(1);
+		struct ibv_mr *own_mr = ibv_reg_mr(ctx->pd, ctx->buf, 4096, IBV_ACCESS_LOCAL_WRITE);
 
-	CHECK(own_mr && pp_rc_close_ctx(ctx) == 1 && strstr(pp_last_error(), "Couldn't deallocate PD"));
-	CHECK(!ibv_dereg_mr(own_mr) && !ibv_dealloc_pd(pd) && !ibv_close_device(context));
+		CHECK(own_mr && pp_rc_close_ctx(ctx) == 1 && strstr(pp_last_error(), "Couldn't deallocate PD"));
+		CHECK(!ctx->qp && !ctx->cq && !ctx->cq_s.cq && !ctx->mr && ctx->pd == own_mr->pd);
+		CHECK(ctx->buf[0] == 0x7b && ctx->buf[4095] == 0x7b && !ibv_dereg_mr(own_mr));
+		if (!by_hand) {
+			EQUAL(pp_rc_close_ctx(ctx), 0);
+			continue;
+		}
+		CHECK(!ibv_dealloc_pd(ctx->pd) && !ibv_destroy_comp_channel(ctx->channel) && !ibv_close_device(ctx->context));
+		free(ctx->buf);
+		free(ctx);
+	}
 }
 
 /* The messages are of COUNT bytes. */

@@ -10,7 +10,7 @@ use crate::settings::{Memory, Op};
 use rdma_sys::{ibv_access_flags as Flags, *};
 use std::ffi::c_void;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::{ptr, slice};
+use std::{mem, ptr, slice};
 
 /// mlx5 copies device memory only in whole, aligned words.
 const DEVICE_WORD: usize = 4;
@@ -79,14 +79,21 @@ impl Allocator {
         Ok((Self(Some((verbs, handle))), start.cast()))
     }
 
+    pub(super) fn needs_domain(self) -> bool {
+        self.0.is_some()
+    }
+
+    /// Leaves `start` null.
+    ///
     /// # Safety
-    /// `start` came from this allocator, and nothing uses it any more.
-    pub(super) unsafe fn free(self, start: *mut u8) {
+    /// It is null, or came from this allocator and nothing uses it any more.
+    pub(super) unsafe fn free(self, start: &mut *mut u8) {
         // SAFETY: the memory goes back to where it came from.
         unsafe {
-            match self.0 {
-                Some((verbs, handle)) => (verbs.free)(handle),
-                None => libc::free(start.cast()),
+            match (mem::replace(start, ptr::null_mut()), self.0) {
+                (start, _) if start.is_null() => {}
+                (_, Some((verbs, handle))) => (verbs.free)(handle),
+                (start, None) => libc::free(start.cast()),
             }
         }
     }
@@ -220,12 +227,10 @@ impl Region {
 
     /// Memory that stays registered is never freed, since the device may still write it.
     pub fn release(&mut self) -> VerbResult<()> {
-        let start = std::mem::replace(&mut self.start, ptr::null_mut());
+        let mut start = mem::replace(&mut self.start, ptr::null_mut());
         self.mr.release()?;
-        if !start.is_null() {
-            // SAFETY: the memory is ours, and is no longer registered.
-            unsafe { self.allocator.free(start) };
-        }
+        // SAFETY: the memory is ours, and is no longer registered.
+        unsafe { self.allocator.free(&mut start) };
         self.dm.release()
     }
 }

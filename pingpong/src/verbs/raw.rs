@@ -70,27 +70,38 @@ impl Queues {
 }
 
 impl Handles {
-    /// Frees each in the originals' order. What cannot be freed stays usable, with all after it.
+    /// Frees each in the originals' order, and makes it null. What cannot be freed stays usable,
+    /// with all after it.
     ///
     /// # Safety
     /// Each is live or null, and the buffer came from the allocator.
-    pub unsafe fn close(self) -> VerbResult<()> {
+    pub unsafe fn close(&mut self) -> VerbResult<()> {
+        unsafe fn release<T: Destroy>(raw: &mut *mut T) -> VerbResult<()> {
+            // SAFETY: it is live or null, and is forgotten once it is gone.
+            unsafe { T::destroy(*raw) }.map(|()| *raw = ptr::null_mut())
+        }
         // SAFETY: the caller gives them up, and each goes before what it stands on.
         unsafe {
-            for (index, &qp) in self.qps.iter().enumerate() {
-                Destroy::destroy(qp).map_err(|error| error.at(index))?;
+            for (index, qp) in self.qps.iter_mut().enumerate() {
+                release(qp).map_err(|error| error.at(index))?;
             }
-            Destroy::destroy(self.srq)?;
-            Destroy::destroy(self.cq)?;
-            Destroy::destroy(self.mr)?;
-            self.allocator.free(self.buffer);
-            Destroy::destroy(self.dm)?;
-            Destroy::destroy(self.ah)?;
-            Destroy::destroy(self.pd)?;
-            Destroy::destroy(self.base_pd)?;
-            Destroy::destroy(self.channel)?;
-            Destroy::destroy(self.context)
+            self.first_qp_ex = ptr::null_mut();
+            release(&mut self.srq)?;
+            release(&mut self.cq)?;
+            release(&mut self.mr)?;
+            if self.allocator.needs_domain() {
+                self.allocator.free(&mut self.buffer);
+            }
+            release(&mut self.dm)?;
+            release(&mut self.ah)?;
+            release(&mut self.pd)?;
+            release(&mut self.base_pd)?;
+            release(&mut self.channel)?;
+            release(&mut self.context)?;
+            // Only now is it certain that no region of the caller's covers it.
+            self.allocator.free(&mut self.buffer);
         }
+        Ok(())
     }
 }
 
