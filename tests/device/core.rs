@@ -82,8 +82,12 @@ fn what_a_provider_would_crash_on_never_reaches_it() {
 fn a_region_over_all_memory_is_never_opened_to_the_peer() {
     let mut settings = config(Transport::Rc).settings;
     settings.features.implicit_odp = true;
-    let regions =
-        Regions::new(&pingpong_core::host::open(Some(&DEVICE.name)).unwrap(), &settings, 0);
+    let regions = Regions::new(
+        &pingpong_core::host::open(Some(&DEVICE.name)).unwrap(),
+        &settings,
+        0,
+        Rights::NONE,
+    );
     assert_eq!(regions.is_ok(), DEVICE.report["flags"]["-O"] == true);
     assert!(
         regions.and_then(|mut regions| regions.add(1, 64, Op::Write)).is_err_and(|error| {

@@ -4,7 +4,7 @@ use crate::diagnosis::{
     Dialect, Error, Feature, Finding, Kind, LegacyLine, Resource, Result, Verb, VerbError,
 };
 use crate::settings::{Config, MAX_SIZE, Memory, Op, ReceiveMode, Service, Settings, Transport};
-use crate::verbs::{Adapter, Queues, Regions, Shape, unprotected_buffers_available};
+use crate::verbs::{Adapter, Queues, Regions, Rights, Shape, unprotected_buffers_available};
 use crate::{locked_memory, os};
 
 /// One send at a time is outstanding. The rest is for devices that free an entry only some time
@@ -31,6 +31,7 @@ pub fn shape_for(op: Op, config: &Config) -> Shape {
         receive_mode: settings.transport.receive_mode(),
         qps: settings.qps as usize,
         op,
+        rights: Rights::NONE,
         port: config.ib_port,
         pkey_index: settings.pkey_index,
         send_depth: SEND_DEPTH,
@@ -47,10 +48,15 @@ pub fn shape_for(op: Op, config: &Config) -> Shape {
 
 /// With one slot, for a received message and its header.
 pub fn create_regions(adapter: &Adapter, config: &Config) -> Result<Regions> {
+    create_open_regions(adapter, config, Rights::NONE)
+}
+
+/// The same, and the peer has `rights` over that slot.
+pub fn create_open_regions(adapter: &Adapter, config: &Config, rights: Rights) -> Result<Regions> {
     check_size(adapter, config)?;
     check_features(adapter, &config.settings)?;
     let fill = if config.settings.transport.dialect() == Dialect::Srq { 0 } else { 0x7b };
-    Regions::new(adapter, &config.settings, fill).map_err(|error| {
+    Regions::new(adapter, &config.settings, fill, rights).map_err(|error| {
         let refused = Verb::AllocParentDomain.failed(libc::EOPNOTSUPP);
         let (device, feature) = (adapter.name(), Feature::UnprotectedDomain);
         let lacking = error.has(&refused.into()).then_some(Finding::Lacks { device, feature });
@@ -93,15 +99,16 @@ fn lacking(
     error: VerbError,
 ) -> Option<Finding> {
     let creates = |new_send| {
-        let regions = Regions::new(adapter, &Settings::default(), 0);
+        let regions = Regions::new(adapter, &Settings::default(), 0, Rights::NONE);
         regions.is_ok_and(|regions| {
-            Queues::create(regions, Shape { new_send, op: Op::Send, ..shape }).is_ok()
+            Queues::create(regions, Shape { new_send, op: Op::Send, rights: Rights::NONE, ..shape })
+                .is_ok()
         })
     };
     let (device, transport) = (adapter.name(), transport.to_string());
     if adapter.is_iwarp() {
         Some(Finding::Iwarp { device })
-    } else if shape.new_send && shape.op != Op::Send && creates(true) {
+    } else if shape.new_send && shape.rights.and(shape.op) != Rights::NONE && creates(true) {
         Some(Finding::Lacks { device, feature: Feature::OneSided })
     } else if shape.new_send && creates(false) {
         Some(Finding::NoNewSend)

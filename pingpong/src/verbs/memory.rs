@@ -3,10 +3,10 @@
 use super::extended::{self, BufferVerbs};
 use super::handle::{Owned, Plain};
 use super::loans::{Loans, Use};
-use super::{Adapter, Look, Slots, Span};
+use super::{Adapter, Look, Rights, Slots, Span};
 use crate::diagnosis::{Result, Verb, VerbResult};
 use crate::os;
-use crate::settings::{Memory, Op};
+use crate::settings::Memory;
 use rdma_sys::{ibv_access_flags as Flags, *};
 use std::ffi::c_void;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -44,15 +44,6 @@ impl Domain {
 
     pub fn raw(&self) -> *mut ibv_pd {
         if self.memory == Memory::Unprotected { self.parent.raw() } else { self.plain.raw() }
-    }
-}
-
-/// The right to make `op` on a region, or through a QP.
-pub(super) fn remote_access(op: Op) -> u32 {
-    match op {
-        Op::Send => 0,
-        Op::Write => Flags::IBV_ACCESS_REMOTE_WRITE.0,
-        Op::Read => Flags::IBV_ACCESS_REMOTE_READ.0,
     }
 }
 
@@ -107,8 +98,7 @@ pub(super) struct Region {
     pub start: *mut u8,
     pub allocator: Allocator,
     pub slots: Slots,
-    /// What the peer may do to it.
-    pub op: Op,
+    pub rights: Rights,
     pub loans: Loans,
     /// The address by which the device knows it, and its local and remote keys.
     pub base: u64,
@@ -118,7 +108,7 @@ pub(super) struct Region {
 impl Region {
     /// # Safety
     /// The domain outlasts the result.
-    pub unsafe fn new(domain: &Domain, slots: Slots, fill: u8, op: Op) -> VerbResult<Self> {
+    pub unsafe fn new(domain: &Domain, slots: Slots, fill: u8, rights: Rights) -> VerbResult<Self> {
         let too_long = Verb::AllocBuffer.failed(libc::ENOMEM);
         let bytes = isize::try_from(slots.bytes()).map_err(|_| too_long)? as usize;
         let room = if domain.memory == Memory::OnDevice {
@@ -128,10 +118,11 @@ impl Region {
         };
         let (allocator, start) = Allocator::alloc(domain, room)?;
         let (mr, dm, loans) = (Owned::NONE, Owned::NONE, Loans::new(slots.count));
-        let mut region = Self { mr, dm, start, allocator, slots, op, loans, base: 0, keys: [0; 2] };
+        let mut region =
+            Self { mr, dm, start, allocator, slots, rights, loans, base: 0, keys: [0; 2] };
         let (pd, address) = (domain.raw(), start.cast());
         let paging = matches!(domain.memory, Memory::OnDemand | Memory::ImplicitOnDemand);
-        let mut access = (Flags::IBV_ACCESS_LOCAL_WRITE.0 | remote_access(op)) as i32;
+        let mut access = (Flags::IBV_ACCESS_LOCAL_WRITE.0 | rights.flags()) as i32;
         access |= if paging { Flags::IBV_ACCESS_ON_DEMAND.0 as i32 } else { 0 };
         // SAFETY: the domain is live, and `start` has `bytes` that stay until the region is
         // deregistered. No request names them yet, and no peer has their key.
@@ -179,7 +170,7 @@ impl Region {
     /// Shows `span` to `look`. What the peer may be writing is shown as copies, a page at a time.
     pub fn read(&mut self, span: Span, mut look: impl Look) -> Result<()> {
         let (offset, length) = (self.offset(span), span.length as usize);
-        if self.op != Op::Write {
+        if !self.rights.write {
             self.loans.assert_allow(span.slot, Use::Reading);
         } else if self.dm.raw().is_null() {
             assert!(offset % 8 == 0, "a span that does not start a word");

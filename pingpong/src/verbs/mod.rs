@@ -16,6 +16,7 @@ mod queues;
 pub mod raw;
 mod regions;
 mod requests;
+mod rights;
 mod slots;
 
 pub use adapter::{Adapter, Capabilities, Device, DeviceList, Port, Reads};
@@ -27,4 +28,5 @@ pub use queue_pair::{Destination, Record, Shape};
 pub use queues::Queues;
 pub use regions::{MAX_REGION_BYTES, Regions};
 pub use requests::RECEIVE_BATCH;
+pub use rights::Rights;
 pub use slots::{RemoteBuffer, Slots, Span};

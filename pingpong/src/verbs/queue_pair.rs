@@ -1,11 +1,10 @@
 //! Creating a queue pair and taking it through its states.
 
-use super::Reads;
 use super::extended;
 use super::handle::{Owned, Plain};
-use super::memory::remote_access;
 use super::posting::{Lent, Posting};
 use super::requests::{Built, QKEY};
+use super::{Reads, Rights};
 use crate::diagnosis::{Verb, VerbResult};
 use crate::settings::{Op, ReceiveMode, Service, Settings, mtu_code};
 use rdma_sys::{ibv_qp_attr_mask as Mask, ibv_qp_create_send_ops_flags as Ops, ibv_qp_state::*, *};
@@ -21,6 +20,8 @@ pub struct Shape {
     pub qps: usize,
     /// What they can make besides sends, and let the peer make.
     pub op: Op,
+    /// More of those, for a caller that posts its own requests.
+    pub rights: Rights,
     pub port: u8,
     pub pkey_index: u16,
     pub send_depth: u32,
@@ -124,7 +125,7 @@ impl QueuePair {
                     Service::Datagram => ibv_qp_type::IBV_QPT_UD,
                 },
                 comp_mask: (Has::IBV_QP_INIT_ATTR_PD | Has::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS).0,
-                send_ops_flags: operations(shape.op, immediates).0.into(),
+                send_ops_flags: operations(shape.rights.and(shape.op), immediates).0.into(),
                 ..Plain::zeroed()
             };
             // SAFETY: the PD, CQ and SRQ are live. The basic attributes are a prefix of `attr`.
@@ -163,7 +164,7 @@ impl QueuePair {
             pkey_index: shape.pkey_index,
             port_num: shape.port,
             qkey: QKEY,
-            qp_access_flags: remote_access(shape.op),
+            qp_access_flags: shape.rights.and(shape.op).flags(),
             ..Plain::zeroed()
         };
         let datagram = shape.service == Service::Datagram;
@@ -255,14 +256,13 @@ pub unsafe fn connect(
     Verb::ToRts.check(modify(IBV_QPS_RTS, sending)).map(|()| address)
 }
 
-fn operations(op: Op, immediates: bool) -> Ops {
-    let sends = Ops::IBV_QP_EX_WITH_SEND
-        | if immediates { Ops::IBV_QP_EX_WITH_SEND_WITH_IMM } else { Ops(0) };
-    match op {
-        Op::Send => sends,
-        Op::Write => {
-            sends | Ops::IBV_QP_EX_WITH_RDMA_WRITE | Ops::IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM
-        }
-        Op::Read => sends | Ops::IBV_QP_EX_WITH_RDMA_READ,
-    }
+fn operations(rights: Rights, immediates: bool) -> Ops {
+    let wanted = [
+        (immediates, Ops::IBV_QP_EX_WITH_SEND_WITH_IMM),
+        (rights.write, Ops::IBV_QP_EX_WITH_RDMA_WRITE | Ops::IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM),
+        (rights.read, Ops::IBV_QP_EX_WITH_RDMA_READ),
+    ];
+    wanted
+        .into_iter()
+        .fold(Ops::IBV_QP_EX_WITH_SEND, |all, (is, one)| if is { all | one } else { all })
 }

@@ -47,10 +47,10 @@ impl Queues {
     /// Leaves the QPs in INIT. From now on, what is exposed to the peer is the device's.
     pub fn create(mut regions: Regions, shape: Shape) -> VerbResult<Self> {
         for region in &mut regions.all {
-            match region.op {
-                Op::Send => {}
-                Op::Write => region.loans.keep(Use::Writing),
-                Op::Read => region.loans.keep(Use::Reading),
+            if region.rights.write {
+                region.loans.keep(Use::Writing);
+            } else if region.rights.read {
+                region.loans.keep(Use::Reading);
             }
         }
         let pd = regions.domain.raw();

@@ -2,7 +2,7 @@
 
 use super::extended;
 use super::memory::{Domain, Region};
-use super::{Adapter, Look, RemoteBuffer, Slots, Span};
+use super::{Adapter, Look, RemoteBuffer, Rights, Slots, Span};
 use crate::diagnosis::{Error, Finding, Result, Verb, VerbResult, over_limit};
 use crate::locked_memory;
 use crate::settings::{MAX_SIZE, Memory, Op, Settings};
@@ -18,33 +18,34 @@ pub struct Regions {
 
 impl Regions {
     /// Starts with the first slot, full of `fill`.
-    pub fn new(adapter: &Adapter, settings: &Settings, fill: u8) -> Result<Self> {
+    pub fn new(adapter: &Adapter, settings: &Settings, fill: u8, rights: Rights) -> Result<Self> {
         let domain = Domain::alloc(adapter, settings.features.memory())?;
         let mut regions = Self { all: Vec::new(), domain };
-        regions.register(Slots::first(settings), fill, Op::Send).map(|_| regions)
+        regions.register(Slots::first(settings), fill, rights).map(|_| regions)
     }
 
     /// Registers `count` slots of `length` bytes, on which the peer may make `op`.
     pub fn add(&mut self, count: u32, length: u32, op: Op) -> Result<Slots> {
         let slots = Slots { region: self.all.len() as u32, count, length };
         over_limit("the bytes of buffer for this run", slots.bytes(), MAX_REGION_BYTES)?;
-        if op != Op::Send && self.domain.memory == Memory::ImplicitOnDemand {
-            return Err(Error::rule("an implicit region would open all memory to the peer"));
-        }
-        self.register(slots, 0, op)
+        self.register(slots, 0, Rights::NONE.and(op))
     }
 
-    fn register(&mut self, slots: Slots, fill: u8, op: Op) -> Result<Slots> {
+    fn register(&mut self, slots: Slots, fill: u8, rights: Rights) -> Result<Slots> {
+        if rights != Rights::NONE && self.domain.memory == Memory::ImplicitOnDemand {
+            return Err(Error::rule("an implicit region would open all memory to the peer"));
+        }
         // SAFETY: the domain is dropped after the regions.
-        let region = unsafe { Region::new(&self.domain, slots, fill, op) }.map_err(|error| {
-            let empty =
-                Finding::Range { name: "-s".into(), value: 0, min: 1, max: MAX_SIZE.into() };
-            Error::from(error).because_all(match (error.verb, self.bytes() + slots.bytes()) {
-                (Verb::RegisterMr, 0) => Some(empty),
-                (Verb::RegisterMr, needed) => locked_memory::blame(error, needed),
-                _ => None,
-            })
-        })?;
+        let region =
+            unsafe { Region::new(&self.domain, slots, fill, rights) }.map_err(|error| {
+                let empty =
+                    Finding::Range { name: "-s".into(), value: 0, min: 1, max: MAX_SIZE.into() };
+                Error::from(error).because_all(match (error.verb, self.bytes() + slots.bytes()) {
+                    (Verb::RegisterMr, 0) => Some(empty),
+                    (Verb::RegisterMr, needed) => locked_memory::blame(error, needed),
+                    _ => None,
+                })
+            })?;
         self.all.push(region);
         Ok(slots)
     }

@@ -1,0 +1,29 @@
+//! What a peer may do to a region, or through a QP.
+
+use crate::settings::Op;
+use rdma_sys::ibv_access_flags as Flags;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rights {
+    pub write: bool,
+    pub read: bool,
+}
+
+impl Rights {
+    pub const NONE: Self = Self { write: false, read: false };
+
+    /// These, and the right to make `op`.
+    pub fn and(self, op: Op) -> Self {
+        Self { write: self.write || op == Op::Write, read: self.read || op == Op::Read }
+    }
+
+    pub fn allow(self, op: Op) -> bool {
+        self.and(op) == self
+    }
+
+    pub(super) fn flags(self) -> u32 {
+        let flag = |given: bool, flag: Flags| if given { flag.0 } else { 0 };
+        flag(self.write, Flags::IBV_ACCESS_REMOTE_WRITE)
+            | flag(self.read, Flags::IBV_ACCESS_REMOTE_READ)
+    }
+}
