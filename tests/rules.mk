@@ -29,7 +29,7 @@ RELEASED := $(shell git --git-dir=.git cat-file -e $(RELEASED_COMMIT) 2>/dev/nul
 
 check: all $(C_PROGRAMS) ## the tests that a build chroot can run: no network, root or VM
 	$(CARGO_TEST) --package pingpong-core --package pingpong-sim
-	$(CARGO_TEST) --release --package pingpong --test modules --test project --test sim --test adapters
+	$(CARGO_TEST) --release --package pingpong --test modules --test project --test headers --test sim --test adapters
 	$(call on_sim,device,ib)
 	$(call on_sim,device,roce)
 

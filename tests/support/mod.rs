@@ -86,6 +86,17 @@ pub fn released_tool(arguments: &str) -> Line {
     released("stage/bin/ibv_pingpong").args(arguments)
 }
 
+/// A file of the project.
+pub fn text(path: &str) -> String {
+    std::fs::read_to_string(format!("{ROOT}/{path}"))
+        .unwrap_or_else(|error| panic!("{path}: {error}"))
+}
+
+/// What a script prints, run at the top of the project.
+pub fn shell(script: &str) -> String {
+    Line::shell(&format!("set -eo pipefail; cd '{ROOT}'; {script}")).run().passes().stdout
+}
+
 pub fn c_program(name: &str) -> Line {
     let path = format!("{ROOT}/target/c-tests/{name}");
     assert!(std::fs::exists(&path).unwrap(), "{path} is missing: run `make c-tests`");
