@@ -17,6 +17,13 @@ pub const PINGPONG_SEND_WRID: c_int = 2;
 /// The length of srq's arrays.
 pub const PP_MAX_QP: usize = 256;
 
+/// For a legacy context: the peer may write to `buf`.
+pub const PP_REMOTE_WRITE: c_uint = 1 << 9;
+/// For a legacy context: the peer may read `buf`.
+pub const PP_REMOTE_READ: c_uint = 1 << 10;
+/// For a legacy context: its QPs take reads and writes, for regions of the harness's own.
+pub const PP_REMOTE_QP: c_uint = 1 << 11;
+
 /// A QP's address. The legacy headers call it `struct pingpong_dest`.
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -87,8 +94,8 @@ pub extern "C" fn pp_mtu_to_enum(mtu: c_int) -> ibv_mtu {
     mtu_code(mtu as u32).unwrap_or(0)
 }
 
-/// Queries a port, writing no more than `size` bytes of `attr`. Returns 0, or an errno. The macro
-/// `pp_get_port_info` passes the size that the caller was compiled with.
+/// Queries a port, writing no more than `size` bytes of `attr`. Returns 0, or an errno. A call
+/// of `pp_get_port_info` passes the size that the caller was compiled with.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pp_get_port_info_sized(
     context: *mut ibv_context,

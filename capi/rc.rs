@@ -18,7 +18,7 @@ pub union pp_rc_cq {
     pub cq_ex: ManuallyDrop<Cell<*mut ibv_cq_ex>>,
 }
 
-/// Only `pp_rc_init_ctx` makes one. It owns the objects in its fields, which a harness may use
+/// Only `pp_init_ctx` makes one. It owns the objects in its fields, which a harness may use
 /// and change: each call goes by what it finds there.
 #[repr(C)]
 pub struct pp_rc_context {
@@ -71,7 +71,7 @@ pub unsafe extern "C" fn pp_rc_init_ctx(
     port: c_int,
     use_event: c_int,
 ) -> *mut pp_rc_context {
-    legacy::init(ib_dev, Creation { size, num_qp: 1, rx_depth, port, use_event, flags: 0 })
+    legacy::init(ib_dev, Creation::plain(size, rx_depth, port, use_event))
 }
 
 /// As `pp_rc_init_ctx`, with `PP_ODP` and the other features that the original keeps in globals.
@@ -84,7 +84,26 @@ pub unsafe extern "C" fn pp_rc_init_ctx_flags(
     use_event: c_int,
     flags: c_uint,
 ) -> *mut pp_rc_context {
-    legacy::init(ib_dev, Creation { size, num_qp: 1, rx_depth, port, use_event, flags })
+    legacy::init(ib_dev, Creation { flags, ..Creation::plain(size, rx_depth, port, use_event) })
+}
+
+/// As `pp_rc_init_ctx`, with all the choices. The send queue has `tx_depth` entries, and the CQ room
+/// for them. With 0 it has 4 if the device allows, and the CQ room for one. `is_server` adds 1 to each
+/// byte of `buf`. `context_size` is the caller's `sizeof`, up to 1 GiB, and its own fields start as zeros.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pp_rc_init_ctx_ex(
+    ib_dev: *mut ibv_device,
+    size: c_int,
+    rx_depth: c_int,
+    tx_depth: c_int,
+    port: c_int,
+    use_event: c_int,
+    is_server: c_int,
+    flags: c_uint,
+    context_size: usize,
+) -> *mut pp_rc_context {
+    let plain = Creation::plain(size, rx_depth, port, use_event);
+    legacy::init(ib_dev, Creation { tx_depth, is_server, flags, context_size, ..plain })
 }
 
 /// Takes the QP to RTS. Returns 0 or 1.

@@ -6,10 +6,10 @@ use rdma_sys::{
     ibv_comp_channel, ibv_context, ibv_cq, ibv_device, ibv_mr, ibv_pd, ibv_port_attr, ibv_qp,
 };
 use std::cell::Cell;
-use std::ffi::{c_char, c_int};
+use std::ffi::{c_char, c_int, c_uint};
 use std::slice;
 
-/// Only `pp_uc_init_ctx` makes one. It owns the objects in its fields, which a harness may use
+/// Only `pp_init_ctx` makes one. It owns the objects in its fields, which a harness may use
 /// and change: each call goes by what it finds there.
 #[repr(C)]
 pub struct pp_uc_context {
@@ -50,7 +50,26 @@ pub unsafe extern "C" fn pp_uc_init_ctx(
     port: c_int,
     use_event: c_int,
 ) -> *mut pp_uc_context {
-    legacy::init(ib_dev, Creation { size, num_qp: 1, rx_depth, port, use_event, flags: 0 })
+    legacy::init(ib_dev, Creation::plain(size, rx_depth, port, use_event))
+}
+
+/// As `pp_uc_init_ctx`, with all the choices. The send queue has `tx_depth` entries, and the CQ room
+/// for them. With 0 it has 4 if the device allows, and the CQ room for one. `is_server` adds 1 to each
+/// byte of `buf`. `context_size` is the caller's `sizeof`, up to 1 GiB, and its own fields start as zeros.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pp_uc_init_ctx_ex(
+    ib_dev: *mut ibv_device,
+    size: c_int,
+    rx_depth: c_int,
+    tx_depth: c_int,
+    port: c_int,
+    use_event: c_int,
+    is_server: c_int,
+    flags: c_uint,
+    context_size: usize,
+) -> *mut pp_uc_context {
+    let plain = Creation::plain(size, rx_depth, port, use_event);
+    legacy::init(ib_dev, Creation { tx_depth, is_server, flags, context_size, ..plain })
 }
 
 /// Takes the QP to RTS. Returns 0 or 1.

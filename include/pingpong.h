@@ -24,6 +24,21 @@
 #define PP_MAX_QP 256
 
 /**
+ * For a legacy context: the peer may write to `buf`.
+ */
+#define PP_REMOTE_WRITE (1 << 9)
+
+/**
+ * For a legacy context: the peer may read `buf`.
+ */
+#define PP_REMOTE_READ (1 << 10)
+
+/**
+ * For a legacy context: its QPs take reads and writes, for regions of the harness's own.
+ */
+#define PP_REMOTE_QP (1 << 11)
+
+/**
  * As `ibv_rc_pingpong`.
  */
 #define PP_RC 0
@@ -298,8 +313,8 @@ int pp_wait(struct ibv_cq *cq, struct ibv_wc *wc, int room, int timeout_ms);
 enum ibv_mtu pp_mtu_to_enum(int mtu);
 
 /**
- * Queries a port, writing no more than `size` bytes of `attr`. Returns 0, or an errno. The macro
- * `pp_get_port_info` passes the size that the caller was compiled with.
+ * Queries a port, writing no more than `size` bytes of `attr`. Returns 0, or an errno. A call
+ * of `pp_get_port_info` passes the size that the caller was compiled with.
  */
 int pp_get_port_info_sized(struct ibv_context *context,
                            int port,
@@ -384,7 +399,11 @@ int pp_close(struct pp_session *session);
 }  // extern "C"
 #endif  // __cplusplus
 
-#define pp_get_port_info(context, port, attr) \
-  pp_get_port_info_sized(context, port, attr, sizeof(struct ibv_port_attr))
+/* Calls fill all that the caller's struct has. A harness's own definition takes this one's place. */
+extern __inline__ __attribute__((__gnu_inline__, __always_inline__)) int
+pp_get_port_info(struct ibv_context *context, int port, struct ibv_port_attr *attr)
+{
+  return pp_get_port_info_sized(context, port, attr, sizeof *attr);
+}
 
 #endif /* PINGPONG_H */

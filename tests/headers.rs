@@ -22,32 +22,123 @@ fn the_committed_headers_are_the_generated_ones() {
     }
 }
 
+const COMPILERS: [&str; 2] = ["cc -x c -std=c99", "c++ -x c++ -std=c++11"];
+
+/// Builds a program of these lines and runs it. It is not optimised, so nothing is inlined unasked.
+fn program(compiler: &str, lines: &[&str]) -> Run {
+    let script = format!(
+        "cd '{ROOT}'; built=$(mktemp); trap 'rm -f $built' EXIT; printf '%s\\n' \"$SOURCE\" | \
+         {compiler} -pedantic -Wall -Wextra -Werror -Iinclude - -Ltarget/stage/lib -lpingpong -o $built && \
+         LD_LIBRARY_PATH=target/stage/lib $built"
+    );
+    Line::shell(&script).env("SOURCE", &lines.join("\n")).run()
+}
+
 #[test]
 fn the_headers_are_clean_c99_and_cpp() {
+    let choices = ["", "#define PINGPONG_GLOBALS\n#define PINGPONG_CONTEXT_FIELDS int own;"];
     for header in HEADERS {
-        for compiler in ["cc -x c -std=c99", "c++ -x c++ -std=c++11"] {
-            shell(&format!(
-                "echo '#include <{header}>' | {compiler} -pedantic -Wall -Wextra -Werror -Iinclude -fsyntax-only -"
-            ));
+        for (compiler, choice) in
+            COMPILERS.iter().flat_map(|one| choices.map(|choice| (one, choice)))
+        {
+            program(
+                compiler,
+                &[choice, &format!("#include <{header}>"), "int main(void) { return 0; }"],
+            )
+            .passes();
+        }
+    }
+}
+
+/// The arguments after `ib_dev` that a call of `pp_init_ctx` passes on.
+fn passed_on(transport: &str, before: &str, after: &str, arguments: &str) -> String {
+    let (num_qp, format) = if transport == "srq" { ("int q,", "q, ") } else { ("", "") };
+    let spy = format!(
+        "struct pingpong_context *pp_{transport}_init_ctx_ex(struct ibv_device *dev, int s, {num_qp} \
+         int rx, int tx, int p, int e, int is, unsigned flags, size_t bytes) {{ \
+         int all[] = {{ s, {format} rx, tx, p, e, is, (int)flags }}; unsigned i; \
+         for (i = 0; i < sizeof all / sizeof *all; i++) printf(\"%d \", all[i]); \
+         exit(dev || bytes != sizeof(struct pingpong_context)); }}"
+    );
+    let include =
+        format!("#include <stdio.h>\n#include <stdlib.h>\n#include <pingpong/{transport}.h>");
+    let main = format!("int main(void) {{ return !pp_init_ctx(NULL, {arguments}); }}");
+    program(COMPILERS[0], &[before, &include, after, &spy, &main]).passes().stdout.trim().into()
+}
+
+#[test]
+fn each_form_of_init_passes_its_arguments_on() {
+    let choices = "#define PINGPONG_TX_DEPTH 9\n#define PINGPONG_FLAGS PP_ODP";
+    for (transport, first) in [("rc", "2"), ("uc", "2"), ("ud", "2"), ("srq", "2 8")] {
+        for (before, arguments, expected) in [
+            ("", "3, 5, 6, 7", "3 0 5 6 7 0"),
+            ("", "3, 4, 5, 6, 7", "3 4 5 6 7 2048"),
+            ("#define PINGPONG_CONTEXT_FIELDS int own;", "3, 5, 6", "3 0 5 6 0 0"),
+            (choices, "3, 5, 6", "3 9 5 6 0 4"),
+            (choices, "3, 4, 5, 6, 7", "3 4 5 6 7 2052"),
+        ] {
+            let arguments = format!("{}, {arguments}", first.replace(' ', ", "));
+            assert_eq!(passed_on(transport, before, "", &arguments), format!("{first} {expected}"));
         }
     }
 }
 
 #[test]
-fn the_originals_globals_become_flags() {
-    let globals =
+fn each_generations_globals_become_flags() {
+    let (any, listed) = ("#define PINGPONG_GLOBALS", "#define PINGPONG_FLAGS PP_RC_GLOBALS");
+    let six =
         "static int use_odp, implicit_odp, prefetch_mr, use_ts = 1, use_dm, use_new_send = 1;";
-    for (transport, arguments, flags) in
-        [("rc", "1, 1, 1, 0", "(PP_TIMESTAMPS | PP_NEW_SEND)"), ("srq", "1, 1, 1, 1, 0", "0")]
-    {
-        let upper = transport.to_uppercase();
-        shell(&format!(
-            "printf '%s\\n' '#define PINGPONG_FLAGS PP_{upper}_GLOBALS' '#include <pingpong/{transport}.h>' '{globals}' \
- 'int main(void) {{ return pp_init_ctx(NULL, {arguments}) || PINGPONG_FLAGS != {flags}; }}' | \
- cc -x c - -Iinclude -Ltarget/stage/lib -lpingpong -o target/c-tests/globals; \
- LD_LIBRARY_PATH=target/stage/lib target/c-tests/globals"
-        ));
+    let seven = format!("{six} static int allow_cc_unprotected = 1;");
+    for (before, globals, flags) in [
+        (any, "", 0),
+        (any, "static int use_odp = 1, use_ts;", 4),
+        (any, "static int use_odp, prefetch_mr = 1, use_ts, use_dm = 1;", 16 + 64),
+        (any, "static int implicit_odp = 1;", 8),
+        (any, &seven, 32 + 128 + 256),
+        (listed, six, 32 + 128),
+        (listed, &six.replace("static int", "char"), 32 + 128),
+        (listed, &seven, 32 + 128 + 256),
+    ] {
+        assert_eq!(passed_on("rc", before, globals, "1, 1, 1, 0"), format!("1 1 0 1 0 0 {flags}"));
     }
+    for (before, globals, flags) in [
+        (any, "", 0),
+        (any, "static int use_odp = 1;", 4),
+        ("#define PINGPONG_FLAGS PP_SRQ_GLOBALS", "int use_odp = 1;", 4),
+    ] {
+        assert!(passed_on("srq", before, globals, "1, 1, 1, 1, 0").ends_with(&format!(" {flags}")));
+    }
+}
+
+#[test]
+fn a_harness_keeps_its_own_definitions() {
+    let pasted = "int pp_get_port_info(struct ibv_context *context, int port, struct ibv_port_attr *attr) \
+        { return context || attr ? 0 : port; }";
+    let own = "#undef pp_init_ctx\nstatic int pp_init_ctx(int one) { return one; }\n\
+        static int pp_wait_completions(void) { return 1; }";
+    for compiler in COMPILERS {
+        for (definitions, truth) in [
+            (pasted, "pp_get_port_info(NULL, 77, NULL) == 77"),
+            (own, "pp_init_ctx(1) && pp_wait_completions()"),
+            ("", "!(*&pp_init_ctx)(NULL, 1, 1, 1, 0) && !pp_init_ctx(NULL, 1, 1, 1, 0)"),
+            (
+                "int pp_get_port_info_sized(struct ibv_context *c, int p, struct ibv_port_attr *a, size_t size) \
+                 { return c || a ? p : (int)size; }",
+                "pp_get_port_info(NULL, 1, NULL) == sizeof(struct ibv_port_attr)",
+            ),
+        ] {
+            let main = format!("int main(void) {{ return !({truth}); }}");
+            program(compiler, &["#include <pingpong/rc.h>", definitions, &main]).passes();
+        }
+    }
+}
+
+#[test]
+fn no_context_is_made_without_room_for_its_fields() {
+    let main = "int main(void) { return !!pp_rc_init_ctx(NULL, 1, 1, 1, 0); }";
+    let lines = ["#define PINGPONG_CONTEXT_FIELDS int own;", "#include <pingpong/rc.h>", main];
+    program(COMPILERS[0], &lines[1..]).passes();
+    program(COMPILERS[0], &lines).fails(&["poisoned"]);
 }
 
 /// The baseline has already had to compile and link.

@@ -4,12 +4,13 @@ use super::{Whole, whole};
 use crate::boundary::{borrow, complain, guard, present, within};
 use crate::common::{PINGPONG_RECV_WRID, PINGPONG_SEND_WRID};
 use crate::fields::{Context, Fields, get};
-use pingpong_core::diagnosis::Result;
+use pingpong_core::diagnosis::{Finding, Kind, Result};
 use pingpong_core::verbs::Slots;
 use pingpong_core::verbs::raw::{self, Built};
 use rdma_sys::ibv_sge;
 use std::ffi::c_int;
 use std::ptr;
+use std::sync::atomic::Ordering;
 
 impl<C: Context> Whole<C> {
     /// `ctx->size` bytes of `ctx->buf`, after `skip` and with `extra` more.
@@ -72,7 +73,12 @@ pub unsafe fn post_send<C: Context>(context: *mut C, index: c_int, remote_qp: u3
         let mut send = Built::default();
         send.set(PINGPONG_SEND_WRID as u64, sge, flags, (address, remote_qp));
         let outcome = raw::post_sends(qp, &mut [send]);
-        Ok(outcome.inspect_err(|error| errno = error.errno)?)
+        errno = outcome.err().map_or(0, |error| error.errno);
+        // Some harnesses ignore this failure, and wait for ever for what they did not send.
+        if errno.abs() == libc::ENOMEM && whole.depth_untold.swap(false, Ordering::Relaxed) {
+            complain(&Kind::Device.because(Finding::SendQueueFull));
+        }
+        Ok(outcome?)
     });
     if posted.is_ok() { 0 } else { errno }
 }

@@ -9,7 +9,7 @@
 #include <pingpong.h>
 
 /**
- * Only `pp_srq_init_ctx` makes one. It owns the objects in its fields, which a harness may use
+ * Only `pp_init_ctx` makes one. It owns the objects in its fields, which a harness may use
  * and change: each call goes by what it finds there.
  */
 struct pp_srq_context {
@@ -34,6 +34,10 @@ struct pp_srq_context {
    */
   struct ibv_port_attr portinfo;
   uint8_t reserved[128];
+#ifdef PINGPONG_CONTEXT_FIELDS
+  uint8_t reserved_for_the_library[512];
+  PINGPONG_CONTEXT_FIELDS
+#endif
 };
 
 #ifdef __cplusplus
@@ -61,6 +65,22 @@ struct pp_srq_context *pp_srq_init_ctx_flags(struct ibv_device *ib_dev,
                                              int port,
                                              int use_event,
                                              unsigned int flags);
+
+/**
+ * As `pp_srq_init_ctx`, with all the choices. Each send queue has `tx_depth` entries, and the CQ room
+ * for them. With 0 it has 4 if the device allows, and the CQ room for one. `is_server` adds 1 to each
+ * byte of `buf`. `context_size` is the caller's `sizeof`, up to 1 GiB, and its own fields start as zeros.
+ */
+struct pp_srq_context *pp_srq_init_ctx_ex(struct ibv_device *ib_dev,
+                                          int size,
+                                          int num_qp,
+                                          int rx_depth,
+                                          int tx_depth,
+                                          int port,
+                                          int use_event,
+                                          int is_server,
+                                          unsigned int flags,
+                                          size_t context_size);
 
 /**
  * Takes each QP to RTS. Returns 0 or 1. The arrays have an entry for each QP.
@@ -113,7 +133,13 @@ int pp_srq_close_ctx(struct pp_srq_context *ctx, int num_qp);
 }  // extern "C"
 #endif  // __cplusplus
 
-/* The legacy names. Define PINGPONG_NO_LEGACY_NAMES to use several transports in one file. */
+#ifdef PINGPONG_CONTEXT_FIELDS
+/* These have no room for such fields. Use pp_init_ctx or pp_srq_init_ctx_ex. */
+#pragma GCC poison pp_srq_init_ctx pp_srq_init_ctx_flags
+#endif
+
+/* The legacy names. Define PINGPONG_NO_LEGACY_NAMES to use several transports in one file, and
+ * #undef one to keep a function of your own by that name. */
 #ifndef PINGPONG_NO_LEGACY_NAMES
 #ifdef pingpong_context
 #error "one file can have the legacy names of only one transport"
@@ -126,15 +152,56 @@ int pp_srq_close_ctx(struct pp_srq_context *ctx, int num_qp);
 #define pp_post_recv pp_srq_post_recv
 #define pp_post_send pp_srq_post_send
 #define pp_close_ctx pp_srq_close_ctx
+
 #define MAX_QP PP_MAX_QP
 
-/* Define PINGPONG_FLAGS before this header to give pp_init_ctx its features. A harness that
- * keeps the original's global can define it as PP_SRQ_GLOBALS. */
+/* Older originals lack this. In C, a harness's own `static int use_odp;` is the same variable. */
+#if defined PINGPONG_GLOBALS && !defined __cplusplus
+__attribute__((__unused__)) static int use_odp;
+#endif
 #define PP_SRQ_GLOBALS (use_odp ? PP_ODP : 0)
-#ifdef PINGPONG_FLAGS
-#define pp_init_ctx(ib_dev, size, num_qp, rx_depth, port, use_event) \
-  pp_srq_init_ctx_flags(ib_dev, size, num_qp, rx_depth, port, use_event, (PINGPONG_FLAGS))
+#ifdef PINGPONG_GLOBALS
+#define PP_GLOBALS_ PP_SRQ_GLOBALS
 #else
+#define PP_GLOBALS_ 0
+#endif
+
+/* pp_init_ctx(ib_dev, size, num_qp, rx_depth, port, use_event)
+ * pp_init_ctx(ib_dev, size, num_qp, rx_depth, port, use_event, is_server)
+ * pp_init_ctx(ib_dev, size, num_qp, rx_depth, tx_depth, port, use_event, is_server)
+ *
+ * Each is pp_srq_init_ctx_ex, with these if they are defined before this header:
+ *   PINGPONG_GLOBALS   the features that the original's globals ask for, as use_odp does
+ *   PINGPONG_FLAGS     more flags, as any expression
+ *   PINGPONG_TX_DEPTH  tx_depth, for the forms that lack it
+ * The last form also has PP_REMOTE_QP. Names that end in _ are not for harnesses. */
+#ifdef PINGPONG_FLAGS
+#define PP_FLAGS_ (PP_GLOBALS_ | (PINGPONG_FLAGS))
+#else
+#define PP_FLAGS_ PP_GLOBALS_
+#endif
+#ifdef PINGPONG_TX_DEPTH
+#define PP_TX_DEPTH_ (PINGPONG_TX_DEPTH)
+#else
+#define PP_TX_DEPTH_ 0
+#endif
+#define PP_INIT_DEPTHS_(ib_dev, size, num_qp, rx_depth, tx_depth, port, use_event, is_server) \
+  pp_srq_init_ctx_ex(ib_dev, size, num_qp, rx_depth, tx_depth, port, use_event, is_server, \
+                    PP_FLAGS_ | PP_REMOTE_QP, sizeof(struct pp_srq_context))
+#define PP_INIT_SIDE_(ib_dev, size, num_qp, rx_depth, port, use_event, is_server) \
+  pp_srq_init_ctx_ex(ib_dev, size, num_qp, rx_depth, PP_TX_DEPTH_, port, use_event, is_server, \
+                    PP_FLAGS_, sizeof(struct pp_srq_context))
+#define PP_FORM_(a, b, num_qp, c, d, e, f, g, form, ...) form
+#define PP_INIT_(...) \
+  PP_FORM_(__VA_ARGS__, PP_INIT_DEPTHS_, PP_INIT_SIDE_, PP_INIT_PLAIN_, PP_INIT_PLAIN_, ~)(__VA_ARGS__)
+#if defined PINGPONG_GLOBALS || defined PINGPONG_FLAGS || defined PINGPONG_TX_DEPTH || \
+    defined PINGPONG_CONTEXT_FIELDS
+#define PP_INIT_PLAIN_(...) PP_INIT_SIDE_(__VA_ARGS__, 0)
+#define pp_init_ctx(...) PP_INIT_(__VA_ARGS__)
+#else
+/* The name stays that of a function, whose address may be taken. */
+#define PP_INIT_PLAIN_ (pp_srq_init_ctx)
+#define pp_srq_init_ctx(...) PP_INIT_(__VA_ARGS__)
 #define pp_init_ctx pp_srq_init_ctx
 #endif
 #endif

@@ -9,7 +9,7 @@
 #include <pingpong.h>
 
 /**
- * Only `pp_uc_init_ctx` makes one. It owns the objects in its fields, which a harness may use
+ * Only `pp_init_ctx` makes one. It owns the objects in its fields, which a harness may use
  * and change: each call goes by what it finds there.
  */
 struct pp_uc_context {
@@ -32,6 +32,10 @@ struct pp_uc_context {
    */
   struct ibv_port_attr portinfo;
   uint8_t reserved[128];
+#ifdef PINGPONG_CONTEXT_FIELDS
+  uint8_t reserved_for_the_library[512];
+  PINGPONG_CONTEXT_FIELDS
+#endif
 };
 
 #ifdef __cplusplus
@@ -47,6 +51,21 @@ struct pp_uc_context *pp_uc_init_ctx(struct ibv_device *ib_dev,
                                      int rx_depth,
                                      int port,
                                      int use_event);
+
+/**
+ * As `pp_uc_init_ctx`, with all the choices. The send queue has `tx_depth` entries, and the CQ room
+ * for them. With 0 it has 4 if the device allows, and the CQ room for one. `is_server` adds 1 to each
+ * byte of `buf`. `context_size` is the caller's `sizeof`, up to 1 GiB, and its own fields start as zeros.
+ */
+struct pp_uc_context *pp_uc_init_ctx_ex(struct ibv_device *ib_dev,
+                                        int size,
+                                        int rx_depth,
+                                        int tx_depth,
+                                        int port,
+                                        int use_event,
+                                        int is_server,
+                                        unsigned int flags,
+                                        size_t context_size);
 
 /**
  * Takes the QP to RTS. Returns 0 or 1.
@@ -98,7 +117,13 @@ int pp_uc_close_ctx(struct pp_uc_context *ctx);
 }  // extern "C"
 #endif  // __cplusplus
 
-/* The legacy names. Define PINGPONG_NO_LEGACY_NAMES to use several transports in one file. */
+#ifdef PINGPONG_CONTEXT_FIELDS
+/* These have no room for such fields. Use pp_init_ctx or pp_uc_init_ctx_ex. */
+#pragma GCC poison pp_uc_init_ctx pp_uc_init_ctx_flags
+#endif
+
+/* The legacy names. Define PINGPONG_NO_LEGACY_NAMES to use several transports in one file, and
+ * #undef one to keep a function of your own by that name. */
 #ifndef PINGPONG_NO_LEGACY_NAMES
 #ifdef pingpong_context
 #error "one file can have the legacy names of only one transport"
@@ -111,7 +136,47 @@ int pp_uc_close_ctx(struct pp_uc_context *ctx);
 #define pp_post_recv pp_uc_post_recv
 #define pp_post_send pp_uc_post_send
 #define pp_close_ctx pp_uc_close_ctx
+
+#define PP_GLOBALS_ 0
+
+/* pp_init_ctx(ib_dev, size, rx_depth, port, use_event)
+ * pp_init_ctx(ib_dev, size, rx_depth, port, use_event, is_server)
+ * pp_init_ctx(ib_dev, size, rx_depth, tx_depth, port, use_event, is_server)
+ *
+ * Each is pp_uc_init_ctx_ex, with these if they are defined before this header:
+ *   PINGPONG_GLOBALS   the features that the original's globals ask for, as use_odp does
+ *   PINGPONG_FLAGS     more flags, as any expression
+ *   PINGPONG_TX_DEPTH  tx_depth, for the forms that lack it
+ * The last form also has PP_REMOTE_QP. Names that end in _ are not for harnesses. */
+#ifdef PINGPONG_FLAGS
+#define PP_FLAGS_ (PP_GLOBALS_ | (PINGPONG_FLAGS))
+#else
+#define PP_FLAGS_ PP_GLOBALS_
+#endif
+#ifdef PINGPONG_TX_DEPTH
+#define PP_TX_DEPTH_ (PINGPONG_TX_DEPTH)
+#else
+#define PP_TX_DEPTH_ 0
+#endif
+#define PP_INIT_DEPTHS_(ib_dev, size, rx_depth, tx_depth, port, use_event, is_server) \
+  pp_uc_init_ctx_ex(ib_dev, size, rx_depth, tx_depth, port, use_event, is_server, \
+                    PP_FLAGS_ | PP_REMOTE_QP, sizeof(struct pp_uc_context))
+#define PP_INIT_SIDE_(ib_dev, size, rx_depth, port, use_event, is_server) \
+  pp_uc_init_ctx_ex(ib_dev, size, rx_depth, PP_TX_DEPTH_, port, use_event, is_server, \
+                    PP_FLAGS_, sizeof(struct pp_uc_context))
+#define PP_FORM_(a, b, c, d, e, f, g, form, ...) form
+#define PP_INIT_(...) \
+  PP_FORM_(__VA_ARGS__, PP_INIT_DEPTHS_, PP_INIT_SIDE_, PP_INIT_PLAIN_, PP_INIT_PLAIN_, ~)(__VA_ARGS__)
+#if defined PINGPONG_GLOBALS || defined PINGPONG_FLAGS || defined PINGPONG_TX_DEPTH || \
+    defined PINGPONG_CONTEXT_FIELDS
+#define PP_INIT_PLAIN_(...) PP_INIT_SIDE_(__VA_ARGS__, 0)
+#define pp_init_ctx(...) PP_INIT_(__VA_ARGS__)
+#else
+/* The name stays that of a function, whose address may be taken. */
+#define PP_INIT_PLAIN_ (pp_uc_init_ctx)
+#define pp_uc_init_ctx(...) PP_INIT_(__VA_ARGS__)
 #define pp_init_ctx pp_uc_init_ctx
+#endif
 #endif
 
 #endif /* PINGPONG_UC_H */

@@ -33,6 +33,9 @@ VALUE(PP_TIMESTAMPS, 1 << 5);
 VALUE(PP_DEVICE_MEMORY, 1 << 6);
 VALUE(PP_NEW_SEND, 1 << 7);
 VALUE(PP_ALLOW_CC_UNPROTECTED, 1 << 8);
+VALUE(PP_REMOTE_WRITE, 1 << 9);
+VALUE(PP_REMOTE_READ, 1 << 10);
+VALUE(PP_REMOTE_QP, 1 << 11);
 VALUE(PP_CONFIGURED_ITERS, -1);
 VALUE(PP_OK, 0);
 VALUE(PP_ERR_INVALID, -1);
@@ -235,6 +238,10 @@ FUNCTION("1.0", struct pp_dest *, pp_srq_server_exch_dest, struct pp_srq_context
 FUNCTION("1.0", int, pp_srq_post_recv, struct pp_srq_context *, int);
 FUNCTION("1.0", int, pp_srq_post_send, struct pp_srq_context *, int);
 FUNCTION("1.0", int, pp_srq_close_ctx, struct pp_srq_context *, int);
+FUNCTION("1.1", struct pp_rc_context *, pp_rc_init_ctx_ex, struct ibv_device *, int, int, int, int, int, int, unsigned int, size_t);
+FUNCTION("1.1", struct pp_uc_context *, pp_uc_init_ctx_ex, struct ibv_device *, int, int, int, int, int, int, unsigned int, size_t);
+FUNCTION("1.1", struct pp_ud_context *, pp_ud_init_ctx_ex, struct ibv_device *, int, int, int, int, int, int, unsigned int, size_t);
+FUNCTION("1.1", struct pp_srq_context *, pp_srq_init_ctx_ex, struct ibv_device *, int, int, int, int, int, int, int, unsigned int, size_t);
 
 int main(void)
 {

@@ -10,5 +10,6 @@ mod compliance;
 mod core;
 mod exchange;
 mod failures;
+mod forks;
 mod measuring;
 mod verbs;

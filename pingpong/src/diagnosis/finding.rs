@@ -29,6 +29,11 @@ pub enum Finding {
     ReadAs { flag: char, text: String, value: i64 },
     #[error("{what} would be {asked}, and the limit is {limit}")]
     OverLimit { what: String, asked: u64, limit: u64 },
+    #[error(
+        "the send queue is full; it is meant for one send at a time, unless the harness gives \
+        pp_init_ctx a tx_depth or defines PINGPONG_TX_DEPTH"
+    )]
+    SendQueueFull,
 
     // This host.
     #[error("cannot {action}: {}", errno_text(*.errno))]

@@ -57,7 +57,6 @@ impl Queues {
         // Its provider gets only the last request of an `ibv_wr_*` batch right, and refuses none.
         let garbles_batches = shape.new_send
             && regions.adapter().capabilities().is_ok_and(|has| has.vendor == BROADCOM);
-        let list = Vec::from_iter((0..shape.send_depth).map(|_| Built::default()));
         // SAFETY: the domain is dropped after all that is created here, now or with the queues.
         unsafe {
             let (mut cq, mut srq) =
@@ -77,6 +76,8 @@ impl Queues {
                 qp.posting.one_at_a_time = garbles_batches;
             }
             cq.assume(qps[0].number, regions.all[0].slots.length);
+            // Only now has the device put a limit on the depth.
+            let list = Vec::from_iter((0..shape.send_depth).map(|_| Built::default()));
             Ok(Self {
                 qps,
                 replaced: Vec::new(),
