@@ -102,17 +102,20 @@ impl Fields<'_> {
         set(self.extras.ah, handles.ah);
     }
 
+    /// It may have two names, and a harness that replaces it changes the one that it knows.
+    pub fn cq(&self, created: &Handles) -> *mut ibv_cq {
+        self.extras.other_cq.filter(|_| self.cq.get() == created.cq).unwrap_or(self.cq).get()
+    }
+
     /// What the fields hold now, of the QPs the first `qps`. They first showed `created`.
     pub fn handles(&self, created: &Handles, qps: usize) -> Handles {
-        // The CQ may have two names, and a harness that replaces it changes the one that it knows.
-        let other_cq = self.extras.other_cq.filter(|_| self.cq.get() == created.cq);
         Handles {
             context: self.context.get(),
             channel: self.channel.get(),
             pd: self.pd.get(),
             mr: self.mr.get(),
             dm: get(self.extras.dm),
-            cq: other_cq.unwrap_or(self.cq).get(),
+            cq: self.cq(created),
             srq: get(self.extras.srq),
             qps: self.qps().iter().take(qps).map(Cell::get).collect(),
             ah: get(self.extras.ah),

@@ -1,10 +1,11 @@
 use crate::common::{ibv_mtu, pp_dest};
 use crate::fields::{Context, Extras, Fields, fields};
-use crate::legacy::{self, Creation, Path};
+use crate::legacy::{self, Creation, Path, Piece};
 use pingpong_core::Transport;
+use pingpong_core::verbs::{Operation, RemoteBuffer};
 use rdma_sys::{
     ibv_comp_channel, ibv_context, ibv_cq, ibv_cq_ex, ibv_device, ibv_dm, ibv_mr, ibv_pd,
-    ibv_port_attr, ibv_qp, ibv_qp_ex,
+    ibv_port_attr, ibv_qp, ibv_qp_ex, ibv_wc,
 };
 use std::cell::Cell;
 use std::ffi::{c_char, c_int, c_uint};
@@ -155,6 +156,68 @@ pub unsafe extern "C" fn pp_rc_post_recv(ctx: *mut pp_rc_context, n: c_int) -> c
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pp_rc_post_send(ctx: *mut pp_rc_context) -> c_int {
     legacy::post_send(ctx, 0, 0)
+}
+
+/// Posts one receive for `length` bytes, `offset` into `buf`. Returns 0 or an errno.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pp_rc_post_recv_at(
+    ctx: *mut pp_rc_context,
+    wr_id: u64,
+    offset: usize,
+    length: usize,
+) -> c_int {
+    legacy::receive_piece(ctx, Piece { wr_id, offset, length })
+}
+
+/// Sends `length` bytes, from `offset` into `buf`, with `send_flags`. Returns 0 or an errno.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pp_rc_post_send_at(
+    ctx: *mut pp_rc_context,
+    wr_id: u64,
+    offset: usize,
+    length: usize,
+) -> c_int {
+    legacy::send_piece(ctx, Piece { wr_id, offset, length }, Operation::Send)
+}
+
+/// As `pp_rc_post_send_at`, but writes them to the peer's memory.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pp_rc_post_write(
+    ctx: *mut pp_rc_context,
+    wr_id: u64,
+    offset: usize,
+    length: usize,
+    remote_addr: u64,
+    rkey: u32,
+) -> c_int {
+    let to = RemoteBuffer { address: remote_addr, key: rkey };
+    legacy::send_piece(ctx, Piece { wr_id, offset, length }, Operation::Write(to))
+}
+
+/// As `pp_rc_post_send_at`, but reads them from the peer's memory.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pp_rc_post_read(
+    ctx: *mut pp_rc_context,
+    wr_id: u64,
+    offset: usize,
+    length: usize,
+    remote_addr: u64,
+    rkey: u32,
+) -> c_int {
+    let from = RemoteBuffer { address: remote_addr, key: rkey };
+    legacy::send_piece(ctx, Piece { wr_id, offset, length }, Operation::Read(from))
+}
+
+/// Takes exactly `count` completions, and stores them in `wc` unless that is NULL. For each receive
+/// with `PINGPONG_RECV_WRID` it posts another, as `pp_rc_post_recv` does. Returns 0, or 1 if one has
+/// failed or none comes for `PINGPONG_TIMEOUT`. It sleeps as `pp_wait` does.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pp_rc_wait_completions(
+    ctx: *mut pp_rc_context,
+    count: c_int,
+    wc: *mut ibv_wc,
+) -> c_int {
+    legacy::wait_completions(ctx, count, wc)
 }
 
 /// Frees the context and what its fields hold. Returns 0 or 1. After a failure the context

@@ -34,6 +34,25 @@ fn the_library_is_clean() {
 }
 
 #[test]
+fn what_forks_use_is_clean() {
+    for case in ["own_fields", "sides", "depths", "pieces", "waiting"] {
+        for line in sanitized("forks") {
+            line.args("sim0 -1").arg(case).on_sim("").run().passes();
+        }
+    }
+}
+
+#[test]
+fn a_sending_thread_does_not_race_with_a_receiving_one() {
+    let helgrind = format!(
+        "valgrind --tool=helgrind --quiet --fair-sched=yes --error-exitcode=9 --suppressions={ROOT}/tests/c/sim0.supp"
+    );
+    let run = |case| c_program("forks").args("sim0 -1").arg(case).under(&helgrind).on_sim("").run();
+    run("two_threads").passes();
+    assert_eq!(run("racing").says(&["data race", "libpingpong.so"]).status, Some(9));
+}
+
+#[test]
 fn a_qp_that_was_replaced_lasts_as_long_as_its_session() {
     let both = "--adapter mlx5 --link roce";
     for line in sanitized("library") {

@@ -155,7 +155,9 @@ pub unsafe fn init<C: Context>(device: *mut ibv_device, asked: Creation) -> *mut
         let depth_untold = AtomicBool::new(asked.tx_depth == 0);
         let whole = mem::ManuallyDrop::new(block).0.cast::<Whole<C>>();
         // SAFETY: the block is large enough, and aligned.
-        unsafe { whole.write(Whole { public, settings, created, depth_untold }) };
+        unsafe {
+            whole.write(Whole { public, settings, rights: qp_rights, created, depth_untold })
+        };
         Ok(whole.cast())
     };
     aloud(C::TRANSPORT.dialect(), create).unwrap_or(ptr::null_mut())

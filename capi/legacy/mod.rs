@@ -7,13 +7,13 @@ mod posting;
 
 pub use connecting::{Path, call, connect, psns, records, serve};
 pub use creating::{Creation, init};
-pub use posting::{post_receives, post_send};
+pub use posting::{Piece, post_receives, post_send, receive_piece, send_piece, wait_completions};
 
 use crate::boundary::{aloud, borrow, within};
 use crate::fields::Context;
 use pingpong_core::diagnosis::Result;
 use pingpong_core::settings::Settings;
-use pingpong_core::verbs::raw::Handles;
+use pingpong_core::verbs::{Rights, raw::Handles};
 use std::ffi::c_int;
 use std::sync::atomic::AtomicBool;
 
@@ -24,6 +24,7 @@ use std::sync::atomic::AtomicBool;
 struct Whole<C> {
     public: C,
     settings: Settings,
+    rights: Rights,
     /// Without the QPs.
     created: Handles,
     /// The harness chose no send depth, and has not yet been told of ours.

@@ -1,23 +1,46 @@
-//! Work requests on a context's buffer.
+//! Work requests on a context's buffer, and waiting for them.
 
 use super::{Whole, whole};
-use crate::boundary::{borrow, complain, guard, present, within};
+use crate::boundary::{aloud, borrow, complain, guard, present, within};
 use crate::common::{PINGPONG_RECV_WRID, PINGPONG_SEND_WRID};
-use crate::fields::{Context, Fields, get};
-use pingpong_core::diagnosis::{Finding, Kind, Result};
-use pingpong_core::verbs::Slots;
+use crate::fields::{Context, get};
+use pingpong_core::diagnosis::{Finding, Kind, Result, VerbResult};
+use pingpong_core::settings::Op;
+use pingpong_core::stall_limit::StallLimit;
 use pingpong_core::verbs::raw::{self, Built};
-use rdma_sys::ibv_sge;
+use pingpong_core::verbs::{Operation, RawCq, Slots};
+use rdma_sys::{ibv_send_flags, ibv_sge, ibv_wc, ibv_wc_opcode};
 use std::ffi::c_int;
-use std::ptr;
 use std::sync::atomic::Ordering;
+use std::{mem, ptr};
 
+/// A request of the harness's own, and its part of the buffer.
+pub struct Piece {
+    pub wr_id: u64,
+    pub offset: usize,
+    pub length: usize,
+}
+
+/// From `ctx->buf` to the end of its memory.
+struct Buffer {
+    start: u64,
+    bytes: i64,
+    key: u32,
+}
+
+impl Buffer {
+    fn part(&self, offset: u64, name: &str, length: i64, extra: u32) -> Result<ibv_sge> {
+        let offset = within::<u64>("offset", offset.try_into().unwrap_or(i64::MAX), 0, self.bytes)?;
+        let most = (self.bytes - offset as i64).min(c_int::MAX.into()) - i64::from(extra);
+        let length = within::<u32>(name, length, 0, most)? + extra;
+        Ok(ibv_sge { addr: self.start.wrapping_add(offset), length, lkey: self.key })
+    }
+}
+
+// Each needs the fields to hold live objects or null, as the originals do.
 impl<C: Context> Whole<C> {
-    /// `ctx->size` bytes of `ctx->buf`, after `skip` and with `extra` more.
-    ///
-    /// # Safety
-    /// `ctx->mr` is live or null.
-    unsafe fn sge(&self, fields: &Fields, skip: u32, extra: u32) -> Result<ibv_sge> {
+    unsafe fn buffer(&self) -> Result<Buffer> {
+        let fields = self.public.fields();
         // SAFETY: the region is read only during this call.
         let region = unsafe { borrow(fields.mr.get(), "ctx->mr") }?;
         let start = if get(fields.extras.dm).is_null() { fields.buf.get() as usize } else { 0 };
@@ -30,55 +53,148 @@ impl<C: Context> Whole<C> {
         let room = known[usize::from(!region.addr.is_null())..]
             .iter()
             .find_map(|&(base, length)| length.checked_sub(start.checked_sub(base)?));
-        let most = room.map_or(c_int::MAX.into(), |room| {
-            room.min(c_int::MAX as usize) as i64 - i64::from(skip + extra)
-        });
-        let length =
-            within::<u32>("ctx->size", fields.size.get(), 0, most).inspect_err(complain)? + extra;
-        Ok(ibv_sge { addr: start as u64 + u64::from(skip), length, lkey: region.lkey })
+        let bytes = room.and_then(|room| room.try_into().ok()).unwrap_or(i64::MAX);
+        Ok(Buffer { start: start as u64, bytes, key: region.lkey })
     }
+
+    /// `ctx->size` bytes, after `skip` and with `extra` more.
+    unsafe fn message(&self, skip: u32, extra: u32) -> Result<ibv_sge> {
+        // SAFETY: `ctx->mr` is live or null.
+        let (buffer, size) = (unsafe { self.buffer() }?, self.public.fields().size.get());
+        buffer.part(skip.into(), "ctx->size", size.into(), extra).inspect_err(complain)
+    }
+
+    unsafe fn piece(&self, piece: &Piece) -> Result<ibv_sge> {
+        // SAFETY: `ctx->mr` is live or null.
+        let (buffer, length) = (unsafe { self.buffer() }?, piece.length.try_into());
+        let part = buffer.part(piece.offset as u64, "length", length.unwrap_or(i64::MAX), 0);
+        part.inspect_err(complain)
+    }
+
+    unsafe fn receive(&self, id: u64, sge: ibv_sge, count: u32) -> Result<VerbResult<()>> {
+        let fields = self.public.fields();
+        let queue = match fields.extras.srq {
+            Some(srq) => (ptr::null_mut(), present(srq.get(), "ctx->srq")?),
+            None => (present(fields.qps()[0].get(), "ctx->qp")?, ptr::null_mut()),
+        };
+        // SAFETY: the queue is not null, and the buffer is the harness's to keep alive.
+        Ok(unsafe { raw::post_receives(queue, id, sge, count) })
+    }
+
+    unsafe fn receive_messages(&self, count: u32) -> Result<VerbResult<()>> {
+        // SAFETY: the caller vouches for the fields.
+        unsafe {
+            let sge = self.message(0, self.settings.service().header_bytes())?;
+            self.receive(PINGPONG_RECV_WRID as u64, sge, count)
+        }
+    }
+
+    unsafe fn send(&self, index: c_int, op: Op, request: Built) -> Result<VerbResult<()>> {
+        let fields = self.public.fields();
+        let index: usize = within("qp_index", index, 0, fields.qps().len() as i64 - 1)?;
+        // An extended QP has only the calls that it was created with.
+        let extended = get(fields.extras.qpx.filter(|_| self.rights.allow(op)));
+        let qp = (present(fields.qps()[index].get(), "ctx->qp")?, extended);
+        // SAFETY: the QP is not null, and what the request names is the harness's to keep alive.
+        let posted = unsafe { raw::post_sends(qp, &mut [request]) };
+        // Some harnesses ignore this failure, and wait for ever for what they did not send.
+        let full = posted.is_err_and(|error| error.errno.abs() == libc::ENOMEM);
+        if full && self.depth_untold.swap(false, Ordering::Relaxed) {
+            complain(&Kind::Device.because(Finding::SendQueueFull));
+        }
+        Ok(posted)
+    }
+}
+
+/// Returns 0, or the device's errno, or `EINVAL` if the request did not get that far.
+fn errno_of(post: impl FnOnce() -> Result<VerbResult<()>>) -> c_int {
+    let mut errno = libc::EINVAL;
+    guard(|| Ok(post()?.inspect_err(|error| errno = error.errno)?)).map_or(errno, |()| 0)
 }
 
 pub unsafe fn post_receives<C: Context>(context: *mut C, count: c_int) -> c_int {
     let mut posted = 0;
     // SAFETY: the queue and the buffer are the harness's to keep alive.
     let _ = guard(|| unsafe {
-        let whole = whole(context)?;
-        let (fields, count) = (whole.public.fields(), within("n", count, 0, c_int::MAX)?);
-        let sge = whole.sge(&fields, 0, whole.settings.service().header_bytes())?;
-        let queue = match fields.extras.srq {
-            Some(srq) => (ptr::null_mut(), present(srq.get(), "ctx->srq")?),
-            None => (present(fields.qps()[0].get(), "ctx->qp")?, ptr::null_mut()),
-        };
-        let outcome = raw::post_receives(queue, PINGPONG_RECV_WRID as u64, sge, count);
+        let (whole, count) = (whole(context)?, within("n", count, 0, c_int::MAX)?);
+        let outcome = whole.receive_messages(count)?;
         posted = outcome.map_or_else(|error| error.index, |()| count);
         Ok(outcome?)
     });
     posted as c_int
 }
 
-/// Returns 0 or an errno.
 pub unsafe fn post_send<C: Context>(context: *mut C, index: c_int, remote_qp: u32) -> c_int {
-    let mut errno = libc::EINVAL;
     // SAFETY: the QP, the address handle and the buffer are the harness's to keep alive.
-    let posted = guard(|| unsafe {
-        let whole = whole(context)?;
+    errno_of(|| unsafe {
+        let (whole, mut send) = (whole(context)?, Built::default());
         let fields = whole.public.fields();
-        let index: usize = within("qp_index", index, 0, fields.qps().len() as i64 - 1)?;
-        let qp = (present(fields.qps()[index].get(), "ctx->qp")?, get(fields.extras.qpx));
         let address =
             fields.extras.ah.map_or(Ok(ptr::null_mut()), |ah| present(ah.get(), "ctx->ah"))?;
-        let sge = whole.sge(&fields, whole.settings.service().header_bytes(), 0)?;
+        let sge = whole.message(whole.settings.service().header_bytes(), 0)?;
         let flags = fields.send_flags.get() as u32;
-        let mut send = Built::default();
         send.set(PINGPONG_SEND_WRID as u64, sge, flags, (address, remote_qp));
-        let outcome = raw::post_sends(qp, &mut [send]);
-        errno = outcome.err().map_or(0, |error| error.errno);
-        // Some harnesses ignore this failure, and wait for ever for what they did not send.
-        if errno.abs() == libc::ENOMEM && whole.depth_untold.swap(false, Ordering::Relaxed) {
-            complain(&Kind::Device.because(Finding::SendQueueFull));
+        whole.send(index, Op::Send, send)
+    })
+}
+
+pub unsafe fn receive_piece<C: Context>(context: *mut C, piece: Piece) -> c_int {
+    // SAFETY: the queue and the buffer are the harness's to keep alive.
+    errno_of(|| unsafe {
+        let whole = whole(context)?;
+        whole.receive(piece.wr_id, whole.piece(&piece)?, 1)
+    })
+}
+
+/// On a connected transport's first QP.
+pub unsafe fn send_piece<C: Context>(context: *mut C, piece: Piece, operation: Operation) -> c_int {
+    // SAFETY: the QP and the buffer are the harness's to keep alive.
+    errno_of(|| unsafe {
+        let (whole, mut send, op) = (whole(context)?, Built::default(), operation.op());
+        let (fields, sge) = (whole.public.fields(), whole.piece(&piece)?);
+        let mut flags = fields.send_flags.get() as u32;
+        // The flag vouches only for messages of `ctx->size`.
+        if op == Op::Read || i64::from(sge.length) > fields.size.get().into() {
+            flags &= !ibv_send_flags::IBV_SEND_INLINE.0;
         }
-        Ok(outcome?)
+        send.set(piece.wr_id, sge, flags, (ptr::null_mut(), 0)).make(operation, None);
+        whole.send(0, op, send)
+    })
+}
+
+/// `into` is null, or has room for `count`.
+pub unsafe fn wait_completions<C: Context>(
+    context: *mut C,
+    count: c_int,
+    into: *mut ibv_wc,
+) -> c_int {
+    const BATCH: usize = 16;
+    // SAFETY: the harness keeps the fields alive, and zeros are a valid entry.
+    let waited = aloud(C::TRANSPORT.dialect(), || unsafe {
+        let (whole, count) = (whole(context)?, within::<usize>("count", count, 0, c_int::MAX)?);
+        let cq = RawCq::new(present(whole.public.fields().cq(&whole.created), "ctx->cq")?);
+        let (limit, mut taken) = (StallLimit::from_environment()?, 0);
+        let mut entries: [ibv_wc; BATCH] = mem::zeroed();
+        while taken < count {
+            let room = BATCH.min(count - taken) as c_int;
+            let polled = cq.wait(entries.as_mut_ptr(), room, limit.time)?;
+            let polled = &entries[..polled as usize];
+            if polled.is_empty() {
+                return Err(limit.error());
+            } else if !into.is_null() {
+                into.add(taken).copy_from(polled.as_ptr(), polled.len());
+            }
+            polled.iter().try_for_each(raw::check_completion)?;
+            let is_message = |entry: &&ibv_wc| {
+                entry.opcode & ibv_wc_opcode::IBV_WC_RECV != 0
+                    && entry.wr_id == PINGPONG_RECV_WRID as u64
+            };
+            if let used @ 1.. = polled.iter().filter(is_message).count() as u32 {
+                whole.receive_messages(used)??;
+            }
+            taken += polled.len();
+        }
+        Ok(())
     });
-    if posted.is_ok() { 0 } else { errno }
+    waited.is_none().into()
 }

@@ -130,6 +130,43 @@ int pp_rc_post_recv(struct pp_rc_context *ctx, int n);
 int pp_rc_post_send(struct pp_rc_context *ctx);
 
 /**
+ * Posts one receive for `length` bytes, `offset` into `buf`. Returns 0 or an errno.
+ */
+int pp_rc_post_recv_at(struct pp_rc_context *ctx, uint64_t wr_id, size_t offset, size_t length);
+
+/**
+ * Sends `length` bytes, from `offset` into `buf`, with `send_flags`. Returns 0 or an errno.
+ */
+int pp_rc_post_send_at(struct pp_rc_context *ctx, uint64_t wr_id, size_t offset, size_t length);
+
+/**
+ * As `pp_rc_post_send_at`, but writes them to the peer's memory.
+ */
+int pp_rc_post_write(struct pp_rc_context *ctx,
+                     uint64_t wr_id,
+                     size_t offset,
+                     size_t length,
+                     uint64_t remote_addr,
+                     uint32_t rkey);
+
+/**
+ * As `pp_rc_post_send_at`, but reads them from the peer's memory.
+ */
+int pp_rc_post_read(struct pp_rc_context *ctx,
+                    uint64_t wr_id,
+                    size_t offset,
+                    size_t length,
+                    uint64_t remote_addr,
+                    uint32_t rkey);
+
+/**
+ * Takes exactly `count` completions, and stores them in `wc` unless that is NULL. For each receive
+ * with `PINGPONG_RECV_WRID` it posts another, as `pp_rc_post_recv` does. Returns 0, or 1 if one has
+ * failed or none comes for `PINGPONG_TIMEOUT`. It sleeps as `pp_wait` does.
+ */
+int pp_rc_wait_completions(struct pp_rc_context *ctx, int count, struct ibv_wc *wc);
+
+/**
  * Frees the context and what its fields hold. Returns 0 or 1. After a failure the context
  * stays, with NULL in place of what is gone, and may be closed again.
  */

@@ -242,6 +242,11 @@ FUNCTION("1.1", struct pp_rc_context *, pp_rc_init_ctx_ex, struct ibv_device *, 
 FUNCTION("1.1", struct pp_uc_context *, pp_uc_init_ctx_ex, struct ibv_device *, int, int, int, int, int, int, unsigned int, size_t);
 FUNCTION("1.1", struct pp_ud_context *, pp_ud_init_ctx_ex, struct ibv_device *, int, int, int, int, int, int, unsigned int, size_t);
 FUNCTION("1.1", struct pp_srq_context *, pp_srq_init_ctx_ex, struct ibv_device *, int, int, int, int, int, int, int, unsigned int, size_t);
+FUNCTION("1.1", int, pp_rc_post_recv_at, struct pp_rc_context *, uint64_t, size_t, size_t);
+FUNCTION("1.1", int, pp_rc_post_send_at, struct pp_rc_context *, uint64_t, size_t, size_t);
+FUNCTION("1.1", int, pp_rc_post_write, struct pp_rc_context *, uint64_t, size_t, size_t, uint64_t, uint32_t);
+FUNCTION("1.1", int, pp_rc_post_read, struct pp_rc_context *, uint64_t, size_t, size_t, uint64_t, uint32_t);
+FUNCTION("1.1", int, pp_rc_wait_completions, struct pp_rc_context *, int, struct ibv_wc *);
 
 int main(void)
 {

@@ -102,6 +102,115 @@ static void full_queue(void)
 	CHECK(refused > 1 && refused <= WINDOW - 4 && !pp_close_ctx(ctx));
 }
 
+static void pieces(void)
+{
+	const uint64_t id = 0xfedcba9876543210;
+	struct pingpong_context *ctx = looped(pp_init_ctx(device, SIZE, 10, 10, 1, 0, 0));
+	struct ibv_wc wc[2];
+
+	strcpy(ctx->buf + 100, "hello");
+	CHECK(!pp_rc_post_recv_at(ctx, id, SIZE - 8, 8) && !pp_rc_post_send_at(ctx, PINGPONG_RECV_WRID, 100, 6));
+	EQUAL(pp_rc_wait_completions(ctx, 2, wc), 0);
+	const int received = wc[1].wr_id == id;
+
+	CHECK(wc[received].wr_id == id && wc[received].byte_len == 6 && wc[!received].opcode == IBV_WC_SEND);
+	CHECK(!strcmp(ctx->buf + SIZE - 8, "hello") && ctx->buf[0] == 0x7b && ctx->buf[SIZE - 2] == 0x7b);
+
+	CHECK(pp_rc_post_send_at(ctx, 0, 100, SIZE - 99) == EINVAL && strstr(pp_last_error(), "0 to 3996"));
+	CHECK(pp_rc_post_recv_at(ctx, 0, SIZE + 1, 0) == EINVAL && strstr(pp_last_error(), "offset 4097"));
+	CHECK(pp_rc_post_write(ctx, 0, (size_t)-1, 2, 0, 0) == EINVAL && pp_rc_post_read(ctx, 0, 2, (size_t)-1, 0, 0) == EINVAL);
+	CHECK(pp_rc_post_send_at(NULL, 0, 0, 0) == EINVAL && pp_rc_wait_completions(ctx, -1, NULL) == 1);
+
+	/* Neither of the two completions has brought a new receive, so this send stays. */
+	CHECK(!setenv("PINGPONG_TIMEOUT", "0.2", 1) && !pp_rc_post_send_at(ctx, 0, 0, 1));
+	CHECK(pp_rc_wait_completions(ctx, 1, NULL) == 1 && strstr(pp_last_error(), "PINGPONG_TIMEOUT"));
+	CHECK(!unsetenv("PINGPONG_TIMEOUT") && !pp_close_ctx(ctx));
+}
+
+static void waiting(void)
+{
+	for (int use_event = 0; use_event < 2; use_event++) {
+		struct pingpong_context *ctx = looped(pp_init_ctx(device, 64, 20, WINDOW, 1, use_event, 0));
+		struct ibv_wc wc;
+
+		EQUAL(pp_post_recv(ctx, 20), 20);
+		for (int round = 0; round < 10; round++) {
+			for (int send = 0; send < 15; send++)
+				EQUAL(pp_post_send(ctx), 0);
+			CHECK(!pp_rc_wait_completions(ctx, 29, NULL) && !pp_rc_wait_completions(ctx, 1, NULL));
+		}
+		CHECK(!pp_rc_wait_completions(ctx, 0, NULL) && pp_wait(ctx->cq, &wc, 1, 20) == PP_ERR_TIMEOUT);
+		ctx->mr->lkey ^= 0x5500;
+		ctx->send_flags = IBV_SEND_SIGNALED;
+		CHECK(!pp_rc_post_send_at(ctx, 7, 0, 8) && pp_rc_wait_completions(ctx, 1, &wc) == 1 && wc.status);
+		CHECK(strstr(pp_last_error(), "Failed status") && !pp_close_ctx(ctx));
+	}
+}
+
+/* Returns whether the peer, which is the context itself, lets `region` be written or read. */
+static int reaches(struct pingpong_context *ctx, struct ibv_mr *region, int write)
+{
+	char *far = (char *)region->addr + 2000, *near = ctx->buf + 100;
+	int reached;
+
+	strcpy(write ? near : far, "hello");
+	EQUAL((write ? pp_rc_post_write : pp_rc_post_read)(looped(ctx), 9, 100, 6, (uintptr_t)far, region->rkey), 0);
+	reached = !pp_rc_wait_completions(ctx, 1, NULL);
+	EQUAL(!memcmp(near, far, 6), reached);
+	CHECK((region == ctx->mr || !ibv_dereg_mr(region)) && !pp_close_ctx(ctx));
+	return reached;
+}
+
+static void one_sided(void)
+{
+	for (int choice = 0; choice < 16; choice++) {
+		const int write = choice & 1, all = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;
+		struct pingpong_context *ctx;
+		char own[SIZE] = "";
+
+		flags = (choice & 2 ? PP_REMOTE_WRITE : 0) | (choice & 4 ? PP_REMOTE_READ : 0) | (choice & 8 ? PP_NEW_SEND : 0);
+		CHECK(ctx = pp_init_ctx(device, SIZE, 4, 4, 1, 0, 0));
+		EQUAL(reaches(ctx, ctx->mr, write), !!(choice & (write ? 2 : 4)));
+		CHECK(ctx = pp_init_ctx(device, SIZE, 4, 4, 1, 0, 0));
+		CHECK(reaches(ctx, ibv_reg_mr(ctx->pd, memset(own, 0, SIZE), SIZE, all), write));
+	}
+}
+
+enum { MESSAGES = 300 };
+static int completed, meddling;
+
+static void *send_all(void *ctx)
+{
+	for (int sent = 0; sent < MESSAGES; sent++) {
+		while (2 * sent - __atomic_fetch_add(&completed, 0, __ATOMIC_SEQ_CST) > 8)
+			usleep(100);
+		EQUAL(sent % 2 ? pp_post_send(ctx) : pp_rc_post_send_at(ctx, 7, 8, 8), 0);
+		if (meddling)
+			((struct pingpong_context *)ctx)->size = 64;
+	}
+	return NULL;
+}
+
+/* A race detector sees no lock between the two threads. */
+static void two_threads(void)
+{
+	struct pingpong_context *ctx = looped(pp_init_ctx(device, 64, 20, 20, 1, 0, 0));
+	pthread_t sender;
+
+	CHECK(pp_post_recv(ctx, 19) == 19 && !pthread_create(&sender, NULL, send_all, ctx));
+	EQUAL(pp_post_recv(ctx, 1), 1);
+	while (__atomic_fetch_add(&completed, 1, __ATOMIC_SEQ_CST) < 2 * MESSAGES)
+		EQUAL(pp_rc_wait_completions(ctx, 1, NULL), 0);
+	CHECK(!pthread_join(sender, NULL) && !pp_close_ctx(ctx));
+}
+
+/* Shows that the detector can see the library's accesses. */
+static void racing(void)
+{
+	meddling = 1;
+	two_threads();
+}
+
 int main(int argc, char **argv)
 {
 	static const struct test_case cases[] = {
@@ -109,6 +218,11 @@ int main(int argc, char **argv)
 		{ "sides", sides },
 		{ "depths", depths },
 		{ "full_queue", full_queue },
+		{ "pieces", pieces },
+		{ "waiting", waiting },
+		{ "one_sided", one_sided },
+		{ "two_threads", two_threads },
+		{ "racing", racing },
 	};
 
 	CHECK(argc == 4);

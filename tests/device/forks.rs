@@ -21,3 +21,18 @@ fn each_form_of_init_means_what_it_did() {
 fn a_default_send_queue_says_once_that_it_is_full() {
     assert_eq!(forks("full_queue").stderr.matches("PINGPONG_TX_DEPTH").count(), 1);
 }
+
+#[test]
+fn a_request_has_its_own_id_and_part_of_the_buffer() {
+    forks("pieces");
+}
+
+#[test]
+fn a_wait_takes_its_count_and_keeps_receives_posted() {
+    forks("waiting");
+}
+
+#[test]
+fn one_thread_sends_while_another_receives() {
+    forks("two_threads");
+}

@@ -16,16 +16,21 @@ use std::{array, ptr};
 const BATCH: usize = 32;
 
 #[cold]
-pub(super) fn bad_completion(status: Status, id: u32, polled: usize) -> Error {
+pub(super) fn failed_completion(status: Status, id: u64) -> Error {
     // SAFETY: the call returns a static C string for any value.
     let name = unsafe { CStr::from_ptr(ibv_wc_status_str(status.0)) }.to_string_lossy();
+    Kind::Completion
+        .because(Finding::FailedCompletion { status })
+        .then(format!("Failed status {name} ({}) for wr_id {id}", status.0))
+}
+
+#[cold]
+pub(super) fn bad_completion(status: Status, id: u32, polled: usize) -> Error {
     let error = match status {
         Status::SUCCESS => {
             Error::new(Kind::Completion).then(format!("Completion for unknown wr_id {}", id as i32))
         }
-        _ => Kind::Completion
-            .because(Finding::FailedCompletion { status })
-            .then(format!("Failed status {name} ({}) for wr_id {id}", status.0)),
+        _ => failed_completion(status, id.into()),
     };
     error.then(LegacyLine::ParseCompletion(polled))
 }

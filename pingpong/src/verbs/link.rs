@@ -2,6 +2,7 @@
 
 use super::{RemoteBuffer, Slots, Span};
 use crate::diagnosis::{Finding, Kind, Result};
+use crate::settings::Op;
 use std::os::fd::RawFd;
 use std::time::{Duration, Instant};
 
@@ -10,6 +11,17 @@ pub enum Operation {
     Send,
     Write(RemoteBuffer),
     Read(RemoteBuffer),
+}
+
+impl Operation {
+    #[inline]
+    pub fn op(self) -> Op {
+        match self {
+            Self::Send => Op::Send,
+            Self::Write(_) => Op::Write,
+            Self::Read(_) => Op::Read,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -6,9 +6,7 @@ use super::handle::{Owned, Plain};
 use super::loans::{Loans, Use};
 use super::queue_pair::{self, Destination, QueuePair, Shape};
 use super::requests::{self, Built};
-use super::{
-    Arrival, Completion, Link, Look, Operation, Poller, Regions, SendRequest, Slots, Span, Woken,
-};
+use super::{Arrival, Completion, Link, Look, Poller, Regions, SendRequest, Slots, Span, Woken};
 use crate::diagnosis::{AsyncEvent, Result, Status, Verb, VerbResult};
 use crate::os;
 use crate::settings::{Memory, Op, ReceiveMode, Service};
@@ -122,11 +120,8 @@ impl Queues {
     /// what the QP cannot make: a provider would take it for something else.
     #[inline(always)]
     fn build(&mut self, qp: usize, position: usize, send: SendRequest) -> VerbResult<Use> {
-        let (op, to) = match send.operation {
-            Operation::Send => (Op::Send, Use::Reading),
-            Operation::Write(_) => (Op::Write, Use::Reading),
-            Operation::Read(_) => (Op::Read, Use::Writing),
-        };
+        let op = send.operation.op();
+        let to = if op == Op::Read { Use::Writing } else { Use::Reading };
         let possible =
             op == Op::Send || op == self.shape.op && self.shape.service != Service::Datagram;
         let possible = possible

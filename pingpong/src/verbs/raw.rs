@@ -1,10 +1,11 @@
 //! For callers who hold libibverbs' own pointers, and may change them between calls.
 
 use super::Queues;
+use super::completion::failed_completion;
 use super::extended;
 use super::handle::{Destroy, Owned};
 use super::memory::Allocator;
-use crate::diagnosis::{Verb, VerbResult};
+use crate::diagnosis::{Result, Status, Verb, VerbResult};
 use rdma_sys::*;
 use std::ffi::c_void;
 use std::{ptr, rc::Rc};
@@ -102,6 +103,14 @@ impl Handles {
             self.allocator.free(&mut self.buffer);
         }
         Ok(())
+    }
+}
+
+/// Fails with the originals' line, unless `entry` is a success.
+pub fn check_completion(entry: &ibv_wc) -> Result<()> {
+    match Status(entry.status) {
+        Status::SUCCESS => Ok(()),
+        status => Err(failed_completion(status, entry.wr_id)),
     }
 }
 

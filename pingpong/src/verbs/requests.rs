@@ -40,7 +40,7 @@ impl Built {
     }
 
     #[inline]
-    pub(super) fn make(&mut self, operation: Operation, immediate: Option<u32>) {
+    pub fn make(&mut self, operation: Operation, immediate: Option<u32>) {
         let request = &mut self.request;
         request.imm_data_invalidated_rkey_union.imm_data = immediate.unwrap_or(0).to_be();
         request.opcode = match (operation, immediate) {
