@@ -13,6 +13,9 @@ const CONTEXT_FIELDS: &str = "\
   PINGPONG_CONTEXT_FIELDS
 #endif";
 
+const DEST_FIELDS: &str = "#ifdef PINGPONG_DEST_FIELDS\n  PINGPONG_DEST_FIELDS\n#endif";
+const NO_DEST_FIELDS: &str = "#error \"only rc carries PINGPONG_DEST_FIELDS\"\n";
+
 fn main() {
     let out = PathBuf::from(variable("OUT_DIR"));
     generate_headers(&out.join("include"));
@@ -87,6 +90,7 @@ fn generate(path: &Path, guard: &str, modules: &[&str], include: &str, macros: &
     foreign.extend([("union", "ibv_gid".into()), ("enum", "ibv_mtu".into())]);
     if modules.contains(&"common") {
         config.export.include = ["pp_error", "pp_dest"].map(String::from).into();
+        config.export.body.insert("pp_dest".into(), DEST_FIELDS.into());
     } else {
         foreign.push(("struct", "pp_dest".into()));
         config.export.body.insert(format!("pp_{}_context", modules[0]), CONTEXT_FIELDS.into());
@@ -103,11 +107,14 @@ fn generate(path: &Path, guard: &str, modules: &[&str], include: &str, macros: &
 
 /// The originals' names for one transport's symbols.
 fn legacy_names(transport: &str) -> String {
-    let own = match transport {
-        "rc" => include_str!("capi/rc-names.h"),
-        "srq" => include_str!("capi/srq-names.h"),
-        _ => "#define PP_GLOBALS_ 0\n",
+    let (own, dest_fields) = match transport {
+        "rc" => (include_str!("capi/rc-names.h"), include_str!("capi/rc-dest-fields.h")),
+        "srq" => (include_str!("capi/srq-names.h"), NO_DEST_FIELDS),
+        _ => ("#define PP_GLOBALS_ 0\n", NO_DEST_FIELDS),
     };
-    (include_str!("capi/legacy-names.h").replace("@own@", own).replace("@t@", transport))
-        .replace("@num_qp@", if transport == "srq" { "num_qp, " } else { "" })
+    (include_str!("capi/legacy-names.h")
+        .replace("@own@", own)
+        .replace("@dest_fields@", dest_fields)
+        .replace("@t@", transport))
+    .replace("@num_qp@", if transport == "srq" { "num_qp, " } else { "" })
 }

@@ -2,6 +2,8 @@
 /* These have no room for such fields. Use pp_init_ctx or pp_@t@_init_ctx_ex. */
 #pragma GCC poison pp_@t@_init_ctx pp_@t@_init_ctx_flags
 #endif
+#ifdef PINGPONG_DEST_FIELDS
+@dest_fields@#endif
 
 /* The legacy names. Define PINGPONG_NO_LEGACY_NAMES to use several transports in one file, and
  * #undef one to keep a function of your own by that name. */

@@ -128,7 +128,7 @@ pub unsafe extern "C" fn pp_rc_client_exch_dest(
     port: c_int,
     my_dest: *const pp_dest,
 ) -> *mut pp_dest {
-    legacy::call::<pp_rc_context>(servername, port, my_dest)
+    legacy::call::<pp_rc_context>(servername, port, my_dest, size_of::<pp_dest>())
 }
 
 /// Waits without limit for one client, and connects to it. Returns NULL, or its address for the
@@ -143,7 +143,40 @@ pub unsafe extern "C" fn pp_rc_server_exch_dest(
     my_dest: *const pp_dest,
     sgid_idx: c_int,
 ) -> *mut pp_dest {
-    legacy::serve(ctx, Path { port: ib_port, mtu, sl, sgid_idx }, port, my_dest)
+    legacy::serve(
+        ctx,
+        Path { port: ib_port, mtu, sl, sgid_idx },
+        port,
+        my_dest,
+        size_of::<pp_dest>(),
+    )
+}
+
+/// As `pp_rc_client_exch_dest`, for an address of `size` bytes. What lies beyond `gid`, up to 1 MiB,
+/// is swapped as it is with a peer that has as much.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pp_rc_client_exch_dest_sized(
+    servername: *const c_char,
+    port: c_int,
+    my_dest: *const pp_dest,
+    size: usize,
+) -> *mut pp_dest {
+    legacy::call::<pp_rc_context>(servername, port, my_dest, size)
+}
+
+/// The server's side of `pp_rc_client_exch_dest_sized`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pp_rc_server_exch_dest_sized(
+    ctx: *mut pp_rc_context,
+    ib_port: c_int,
+    mtu: ibv_mtu,
+    port: c_int,
+    sl: c_int,
+    my_dest: *const pp_dest,
+    sgid_idx: c_int,
+    size: usize,
+) -> *mut pp_dest {
+    legacy::serve(ctx, Path { port: ib_port, mtu, sl, sgid_idx }, port, my_dest, size)
 }
 
 /// Posts `n` receives for `size` bytes into `buf`, and returns how many it posted.

@@ -118,7 +118,7 @@ pub unsafe extern "C" fn pp_srq_client_exch_dest(
     port: c_int,
     my_dest: *const pp_dest,
 ) -> *mut pp_dest {
-    legacy::call::<pp_srq_context>(servername, port, my_dest)
+    legacy::call::<pp_srq_context>(servername, port, my_dest, size_of::<pp_dest>())
 }
 
 /// Waits without limit for one client, and connects to it. Returns NULL, or its addresses for the
@@ -133,7 +133,13 @@ pub unsafe extern "C" fn pp_srq_server_exch_dest(
     my_dest: *const pp_dest,
     sgid_idx: c_int,
 ) -> *mut pp_dest {
-    legacy::serve(ctx, Path { port: ib_port, mtu, sl, sgid_idx }, port, my_dest)
+    legacy::serve(
+        ctx,
+        Path { port: ib_port, mtu, sl, sgid_idx },
+        port,
+        my_dest,
+        size_of::<pp_dest>(),
+    )
 }
 
 /// Posts `n` receives for `size` bytes into `buf`, and returns how many it posted.

@@ -276,6 +276,9 @@ struct pp_dest {
   int qpn;
   int psn;
   union ibv_gid gid;
+#ifdef PINGPONG_DEST_FIELDS
+  PINGPONG_DEST_FIELDS
+#endif
 };
 
 #ifdef __cplusplus

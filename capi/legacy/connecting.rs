@@ -6,12 +6,13 @@ use crate::common::{ibv_mtu, pp_dest};
 use crate::fields::{Context, set};
 use pingpong_core::diagnosis::{Finding, Kind, Result};
 use pingpong_core::endpoint::LocalPort;
-use pingpong_core::peer::{self, Answer, Listener, Record, exchange};
+use pingpong_core::peer::{self, Answer, Listener, Record, Wire, dest_fields, exchange};
 use pingpong_core::settings::Settings;
 use pingpong_core::stall_limit::StallLimit;
 use pingpong_core::verbs::{Adapter, Destination, Reads, raw};
 use rdma_sys::ibv_gid;
 use std::ffi::{c_char, c_int};
+use std::time::Duration;
 use std::{ptr, slice};
 
 /// The arguments that say how to reach the peer.
@@ -38,10 +39,30 @@ pub unsafe fn records(
     Ok(dests.iter().map(record).collect())
 }
 
-/// An array that the harness frees.
-fn hand_over(records: &[Record]) -> Result<*mut pp_dest> {
+/// The harness's own bytes after an address of `size` in all.
+unsafe fn own_fields<'call>(dest: *const pp_dest, size: usize) -> Result<&'call [u8]> {
+    let (plain, size) = (size_of::<pp_dest>(), size.try_into().unwrap_or(i64::MAX));
+    let most = (plain + dest_fields::MAX_BYTES) as i64;
+    let size: usize = within("the address's size", size, plain as i64, most)?;
+    // SAFETY: it is not null, so it has that size.
+    Ok(unsafe {
+        slice::from_raw_parts(present(dest.cast_mut(), "my_dest")?.add(1).cast(), size - plain)
+    })
+}
+
+/// Ends an exchange with the harness's `own` bytes, if it has any. The harness frees the result.
+fn finish(
+    wire: &mut Wire,
+    records: &[Record],
+    own: &[u8],
+    leads: bool,
+    limit: Option<Duration>,
+) -> Result<*mut pp_dest> {
+    let theirs =
+        if own.is_empty() { Vec::new() } else { dest_fields::swap(wire, own, leads, limit)? };
+    let bytes = records.len() * size_of::<pp_dest>() + theirs.len();
     // SAFETY: the call has no preconditions.
-    let dests = unsafe { libc::calloc(records.len(), size_of::<pp_dest>()) }.cast::<pp_dest>();
+    let dests = unsafe { libc::calloc(1, bytes) }.cast::<pp_dest>();
     if dests.is_null() {
         return Err(Kind::Device
             .because(Finding::System { action: "allocate".into(), errno: libc::ENOMEM }));
@@ -56,6 +77,8 @@ fn hand_over(records: &[Record]) -> Result<*mut pp_dest> {
         // SAFETY: the array has room for every record.
         unsafe { dests.add(index).write(dest) };
     }
+    // SAFETY: after the records, it has room for those bytes.
+    unsafe { dests.add(records.len()).cast::<u8>().copy_from(theirs.as_ptr(), theirs.len()) };
     Ok(dests)
 }
 
@@ -122,20 +145,22 @@ pub unsafe fn call<C: Context>(
     host: *const c_char,
     port: c_int,
     my_dest: *const pp_dest,
+    dest_size: usize,
 ) -> *mut pp_dest {
     let exchange = || {
         // SAFETY: `host` is a C string, and `my_dest` has as many entries as the exchange.
-        let (host, local) = unsafe {
+        let (host, local, own) = unsafe {
             (
                 boundary::text(present(host.cast_mut(), "servername")?),
                 records(my_dest, C::TRANSPORT.dialect().records(), "my_dest")?,
+                own_fields(my_dest, dest_size)?,
             )
         };
         let limit = StallLimit::from_environment()?;
         let mut wire =
             peer::dial(&host.unwrap_or_default(), within("port", port, 0, u16::MAX)?, None, limit)?;
         match exchange::ask(&mut wire, C::TRANSPORT.dialect(), &local, limit.time)? {
-            Answer::Records(remote) => hand_over(&remote),
+            Answer::Records(remote) => finish(&mut wire, &remote, own, true, limit.time),
             Answer::Greeting => {
                 Err(Kind::PeerFailed.because(Finding::ExchangeEnded).then(exchange::REFUSED))
             }
@@ -149,11 +174,16 @@ pub unsafe fn serve<C: Context>(
     path: Path,
     port: c_int,
     my_dest: *const pp_dest,
+    dest_size: usize,
 ) -> *mut pp_dest {
     let exchange = || {
         // SAFETY: `my_dest` has as many entries as the exchange.
-        let (whole, local) = unsafe {
-            (whole(context)?, records(my_dest, C::TRANSPORT.dialect().records(), "my_dest")?)
+        let (whole, local, own) = unsafe {
+            (
+                whole(context)?,
+                records(my_dest, C::TRANSPORT.dialect().records(), "my_dest")?,
+                own_fields(my_dest, dest_size)?,
+            )
         };
         let limit = StallLimit::from_environment()?.time;
         let mut caller = Listener::bind(None, within("port", port, 0, u16::MAX)?)?.wait(
@@ -168,7 +198,7 @@ pub unsafe fn serve<C: Context>(
         unsafe { whole.connect(&path, &psns(&local), &caller.records) }
             .map_err(|error| error.then("Couldn't connect to remote QP"))?;
         exchange::answer(&mut caller.wire, C::TRANSPORT.dialect(), &local, limit)?;
-        hand_over(&caller.records)
+        finish(&mut caller.wire, &caller.records, own, false, limit)
     };
     aloud(C::TRANSPORT.dialect(), exchange).unwrap_or(ptr::null_mut())
 }

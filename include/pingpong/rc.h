@@ -120,6 +120,27 @@ struct pp_dest *pp_rc_server_exch_dest(struct pp_rc_context *ctx,
                                        int sgid_idx);
 
 /**
+ * As `pp_rc_client_exch_dest`, for an address of `size` bytes. What lies beyond `gid`, up to 1 MiB,
+ * is swapped as it is with a peer that has as much.
+ */
+struct pp_dest *pp_rc_client_exch_dest_sized(const char *servername,
+                                             int port,
+                                             const struct pp_dest *my_dest,
+                                             size_t size);
+
+/**
+ * The server's side of `pp_rc_client_exch_dest_sized`.
+ */
+struct pp_dest *pp_rc_server_exch_dest_sized(struct pp_rc_context *ctx,
+                                             int ib_port,
+                                             enum ibv_mtu mtu,
+                                             int port,
+                                             int sl,
+                                             const struct pp_dest *my_dest,
+                                             int sgid_idx,
+                                             size_t size);
+
+/**
  * Posts `n` receives for `size` bytes into `buf`, and returns how many it posted.
  */
 int pp_rc_post_recv(struct pp_rc_context *ctx, int n);
@@ -179,6 +200,10 @@ int pp_rc_close_ctx(struct pp_rc_context *ctx);
 #ifdef PINGPONG_CONTEXT_FIELDS
 /* These have no room for such fields. Use pp_init_ctx or pp_rc_init_ctx_ex. */
 #pragma GCC poison pp_rc_init_ctx pp_rc_init_ctx_flags
+#endif
+#ifdef PINGPONG_DEST_FIELDS
+#define pp_rc_client_exch_dest(...) pp_rc_client_exch_dest_sized(__VA_ARGS__, sizeof(struct pp_dest))
+#define pp_rc_server_exch_dest(...) pp_rc_server_exch_dest_sized(__VA_ARGS__, sizeof(struct pp_dest))
 #endif
 
 /* The legacy names. Define PINGPONG_NO_LEGACY_NAMES to use several transports in one file, and

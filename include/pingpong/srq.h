@@ -137,6 +137,9 @@ int pp_srq_close_ctx(struct pp_srq_context *ctx, int num_qp);
 /* These have no room for such fields. Use pp_init_ctx or pp_srq_init_ctx_ex. */
 #pragma GCC poison pp_srq_init_ctx pp_srq_init_ctx_flags
 #endif
+#ifdef PINGPONG_DEST_FIELDS
+#error "only rc carries PINGPONG_DEST_FIELDS"
+#endif
 
 /* The legacy names. Define PINGPONG_NO_LEGACY_NAMES to use several transports in one file, and
  * #undef one to keep a function of your own by that name. */

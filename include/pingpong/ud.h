@@ -123,6 +123,9 @@ int pp_ud_close_ctx(struct pp_ud_context *ctx);
 /* These have no room for such fields. Use pp_init_ctx or pp_ud_init_ctx_ex. */
 #pragma GCC poison pp_ud_init_ctx pp_ud_init_ctx_flags
 #endif
+#ifdef PINGPONG_DEST_FIELDS
+#error "only rc carries PINGPONG_DEST_FIELDS"
+#endif
 
 /* The legacy names. Define PINGPONG_NO_LEGACY_NAMES to use several transports in one file, and
  * #undef one to keep a function of your own by that name. */

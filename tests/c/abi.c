@@ -247,6 +247,8 @@ FUNCTION("1.1", int, pp_rc_post_send_at, struct pp_rc_context *, uint64_t, size_
 FUNCTION("1.1", int, pp_rc_post_write, struct pp_rc_context *, uint64_t, size_t, size_t, uint64_t, uint32_t);
 FUNCTION("1.1", int, pp_rc_post_read, struct pp_rc_context *, uint64_t, size_t, size_t, uint64_t, uint32_t);
 FUNCTION("1.1", int, pp_rc_wait_completions, struct pp_rc_context *, int, struct ibv_wc *);
+FUNCTION("1.1", struct pp_dest *, pp_rc_client_exch_dest_sized, const char *, int, const struct pp_dest *, size_t);
+FUNCTION("1.1", struct pp_dest *, pp_rc_server_exch_dest_sized, struct pp_rc_context *, int, enum ibv_mtu, int, int, const struct pp_dest *, int, size_t);
 
 int main(void)
 {

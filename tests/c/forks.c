@@ -1,6 +1,6 @@
 /* Tests of what libpingpong has for harnesses that have grown away from the originals.
  *
- *   forks DEVICE GID_INDEX CASE
+ *   forks DEVICE GID_INDEX CASE [TCP_PORT [HOST]]
  */
 #include "check.h"
 #include <errno.h>
@@ -14,12 +14,14 @@ static int default_depth;
 #define PINGPONG_CONTEXT_FIELDS \
 	int routs;              \
 	char scratch[5000] __attribute__((aligned(64)));
+#define PINGPONG_DEST_FIELDS unsigned char own[300000];
 #include <pingpong/rc.h>
 
 enum { SIZE = 4096, WINDOW = 100 };
 
 static struct ibv_device *device;
-static int gid_index;
+static int gid_index, tcp_port;
+static const char *host;
 
 static struct pingpong_dest address_of(struct pingpong_context *ctx)
 {
@@ -176,6 +178,39 @@ static void one_sided(void)
 	}
 }
 
+/* Exits with 1 if the exchange fails cleanly. */
+static void meet(size_t size)
+{
+	struct pingpong_context *ctx = pp_init_ctx(device, 64, 4, 1, 1);
+	struct pingpong_dest mine = address_of(ctx), *theirs;
+
+	for (size_t index = 0; index < sizeof mine.own; index++)
+		mine.own[index] = (unsigned char)(index % 251 + !host);
+	CHECK(!pp_rc_client_exch_dest_sized("localhost", 1, &mine, 8) && strstr(pp_last_error(), "address's size"));
+	if (size)
+		theirs = pp_rc_client_exch_dest_sized(host, tcp_port, &mine, offsetof(struct pingpong_dest, own) + size);
+	else if (host)
+		theirs = pp_client_exch_dest(host, tcp_port, &mine);
+	else
+		theirs = pp_server_exch_dest(ctx, 1, IBV_MTU_1024, tcp_port, 0, &mine, gid_index);
+	EQUAL(pp_close_ctx(ctx), 0);
+	if (!theirs)
+		exit(1);
+	for (size_t index = 0; index < sizeof mine.own; index++)
+		EQUAL(theirs->own[index], index % 251 + !!host);
+	free(theirs);
+}
+
+static void dest_fields(void)
+{
+	meet(0);
+}
+
+static void fewer_fields(void)
+{
+	meet(8);
+}
+
 enum { MESSAGES = 300 };
 static int completed, meddling;
 
@@ -223,9 +258,13 @@ int main(int argc, char **argv)
 		{ "one_sided", one_sided },
 		{ "two_threads", two_threads },
 		{ "racing", racing },
+		{ "dest_fields", dest_fields },
+		{ "fewer_fields", fewer_fields },
 	};
 
-	CHECK(argc == 4);
+	CHECK(argc >= 4);
+	tcp_port = argc > 4 ? atoi(argv[4]) : 0;
+	host = argc > 5 ? argv[5] : NULL;
 	device = device_named(argv[1]);
 	gid_index = atoi(argv[2]);
 	return run_case(cases, COUNT(cases), argv[3]);

@@ -36,3 +36,46 @@ fn a_wait_takes_its_count_and_keeps_receives_posted() {
 fn one_thread_sends_while_another_receives() {
     forks("two_threads");
 }
+
+fn meeting(case: &str, port: u16) -> Line {
+    c_program("forks").with_device().args(&format!("{case} {port}"))
+}
+
+#[test]
+fn an_address_carries_a_harnesss_own_bytes_to_one_that_has_as_many() {
+    let pair = |client: &str| {
+        let port = free_port();
+        let server = meeting("dest_fields", port).start().listening(port);
+        [meeting(client, port).arg("localhost").run(), server.finish()]
+    };
+    for run in pair("dest_fields") {
+        run.passes();
+    }
+    let [client, server] = pair("fewer_fields");
+    client.fails(&["has 8 bytes here and 300000 at the peer"]);
+    server.fails(&["has 300000 bytes here and 8 at the peer"]);
+}
+
+#[test]
+fn a_peer_without_such_bytes_is_named() {
+    let side = || original("rc").on_device().args("-e -s 64");
+    let (_server, port) = serve(side());
+    meeting("dest_fields", port).arg("localhost").run().fails(&["sent none of the fields"]);
+    let port = free_port();
+    let server = meeting("dest_fields", port).start().listening(port);
+    let _client = calling(side(), port).start();
+    server.finish().fails(&["sent none of the fields"]);
+}
+
+#[test]
+fn the_bytes_have_a_fixed_form_on_the_wire() {
+    use std::io::{Read, Write};
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let _client =
+        meeting("fewer_fields", listener.local_addr().unwrap().port()).arg("127.0.0.1").start();
+    let (mut wire, mut record, mut rest) = (listener.accept().unwrap().0, [0; 52], [0; 33]);
+    wire.read_exact(&mut record).unwrap();
+    wire.write_all(&[&record[..], b"PINGPONG-FIELDS\n\0\0\0\x08"].concat()).unwrap();
+    wire.read_exact(&mut rest).unwrap();
+    assert_eq!(&rest, b"done\0PINGPONG-FIELDS\n\0\0\0\x08\0\x01\x02\x03\x04\x05\x06\x07");
+}

@@ -186,6 +186,10 @@ pub enum Finding {
     // The exchange.
     #[error("listening on port {port}")]
     ListeningOn { port: u16 },
+    #[error("the peer sent none of the fields that this harness has in PINGPONG_DEST_FIELDS")]
+    NoDestFields,
+    #[error("PINGPONG_DEST_FIELDS has {here} bytes here and {peer} at the peer")]
+    OtherDestFields { here: u32, peer: u32 },
     #[error("TCP port {port} is taken; `ss -ltnp` shows by whom, and -p picks another")]
     PortTaken { port: u16 },
     #[error("the server's name has no address; check it with `getent hosts NAME`")]

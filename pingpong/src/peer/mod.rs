@@ -1,6 +1,7 @@
 //! Talking to the other side over TCP: the originals' exchange, and our control channel after it.
 
 pub mod control;
+pub mod dest_fields;
 mod dial;
 pub mod exchange;
 mod listener;
