@@ -1,6 +1,6 @@
 //! The exchange of addresses, and taking a context's QPs to RTS.
 
-use super::{Whole, whole};
+use super::{Whole, unset_gid, whole};
 use crate::boundary::{self, aloud, borrow, present, within};
 use crate::common::{ibv_mtu, pp_dest};
 use crate::fields::{Context, set};
@@ -21,6 +21,12 @@ pub struct Path {
     pub mtu: ibv_mtu,
     pub sl: c_int,
     pub sgid_idx: c_int,
+}
+
+impl Path {
+    fn source(&self) -> (u8, Option<u32>) {
+        (self.port as u8, self.sgid_idx.try_into().ok())
+    }
 }
 
 fn record(dest: &pp_dest) -> Record {
@@ -96,7 +102,9 @@ impl<C: Context> Whole<C> {
         let qps = fields.qps()[..self.qp_count()].iter().map(|qp| present(qp.get(), "ctx->qp"));
         let mtu = if (1..=5).contains(&path.mtu) { 128 << path.mtu } else { 0 };
         let settings = Settings { service_level: path.sl as u8, mtu, ..self.settings };
-        let (port, gid_index) = (path.port as u8, u32::try_from(path.sgid_idx).ok());
+        // SAFETY: it is not null, so it is open throughout this call.
+        let (adapter, (port, given)) = (unsafe { Adapter::lent(context) }, path.source());
+        let gid_index = unset_gid::source(ptr::from_ref(self).addr(), &adapter, port, given)?;
         for (index, qp) in qps.collect::<Result<Vec<_>>>()?.into_iter().enumerate() {
             // A harness sends on all its QPs, so those that the peer lacks must reach RTS as well.
             let peer = if remote[index] == Record::UNUSED {
@@ -106,15 +114,13 @@ impl<C: Context> Whole<C> {
             };
             let (source, send_psn) = ((port, gid_index.unwrap_or(0) as u8), psns[index]);
             let to = Destination { settings, source, send_psn, remote: peer, reads: Reads::ONE };
-            // SAFETY: none of the three is null, so they are live throughout this call.
-            let (connected, adapter) =
-                unsafe { (raw::connect(qp, pd, &to), || Adapter::lent(context)) };
-            let mut address = connected.map_err(|error| {
-                match LocalPort::assume(&adapter(), port, gid_index) {
+            // SAFETY: neither is null, so they are live throughout this call.
+            let connected = unsafe { raw::connect(qp, pd, &to) };
+            let mut address =
+                connected.map_err(|error| match LocalPort::assume(&adapter, port, gid_index) {
                     Ok(port) => port.unconnected(&settings, &peer, error.at(index)),
                     Err(_) => error.at(index).into(),
-                }
-            })?;
+                })?;
             // An address handle from an earlier connection is now the harness's to keep.
             set(fields.extras.ah, address.disown());
         }
@@ -149,7 +155,7 @@ pub unsafe fn call<C: Context>(
 ) -> *mut pp_dest {
     let exchange = || {
         // SAFETY: `host` is a C string, and `my_dest` has as many entries as the exchange.
-        let (host, local, own) = unsafe {
+        let (host, mut local, own) = unsafe {
             (
                 boundary::text(present(host.cast_mut(), "servername")?),
                 records(my_dest, C::TRANSPORT.dialect().records(), "my_dest")?,
@@ -159,6 +165,7 @@ pub unsafe fn call<C: Context>(
         let limit = StallLimit::from_environment()?;
         let mut wire =
             peer::dial(&host.unwrap_or_default(), within("port", port, 0, u16::MAX)?, None, limit)?;
+        unset_gid::mend_client(&mut local, wire.local_address());
         match exchange::ask(&mut wire, C::TRANSPORT.dialect(), &local, limit.time)? {
             Answer::Records(remote) => finish(&mut wire, &remote, own, true, limit.time),
             Answer::Greeting => {
@@ -178,7 +185,7 @@ pub unsafe fn serve<C: Context>(
 ) -> *mut pp_dest {
     let exchange = || {
         // SAFETY: `my_dest` has as many entries as the exchange.
-        let (whole, local, own) = unsafe {
+        let (whole, mut local, own) = unsafe {
             (
                 whole(context)?,
                 records(my_dest, C::TRANSPORT.dialect().records(), "my_dest")?,
@@ -194,6 +201,13 @@ pub unsafe fn serve<C: Context>(
         if caller.other_dialect {
             return Err(exchange::other_dialect(C::TRANSPORT.dialect()));
         }
+        // SAFETY: it is not null, so it is open throughout this call.
+        let adapter =
+            unsafe { Adapter::lent(present(whole.public.fields().context.get(), "ctx->context")?) };
+        let (client, tcp) = (caller.records.first(), caller.wire.local_address());
+        let chosen = unset_gid::mend(&adapter, path.source(), &mut local, client, tcp);
+        let path =
+            Path { sgid_idx: chosen.map_or(path.sgid_idx, |entry| entry.index as c_int), ..path };
         // SAFETY: the harness keeps what is in the fields alive.
         unsafe { whole.connect(&path, &psns(&local), &caller.records) }
             .map_err(|error| error.then("Couldn't connect to remote QP"))?;

@@ -1,6 +1,6 @@
 //! Making a context.
 
-use super::Whole;
+use super::{Whole, unset_gid::Unconnected};
 use crate::boundary::{aloud, complain, present, within};
 use crate::common::{PP_MAX_QP, PP_REMOTE_QP, PP_REMOTE_READ, PP_REMOTE_WRITE};
 use crate::config;
@@ -149,6 +149,9 @@ pub unsafe fn init<C: Context>(device: *mut ibv_device, asked: Creation) -> *mut
         fields.size.set(asked.size);
         fields.rx_depth.set(asked.rx_depth);
         set(fields.extras.num_qp, asked.num_qp);
+        let first_qp = queues.qp_numbers().next().unwrap_or_default();
+        Unconnected::new(queues.regions().adapter(), config.ib_port, first_qp)
+            .enrol(block.0.addr());
         let created = queues.into_handles();
         fields.show(&created);
         let created = Handles { qps: Vec::new(), ..created };

@@ -4,6 +4,7 @@
 mod connecting;
 mod creating;
 mod posting;
+mod unset_gid;
 
 pub use connecting::{Path, call, connect, psns, records, serve};
 pub use creating::{Creation, init};
@@ -41,6 +42,7 @@ pub unsafe fn close<C: Context>(context: *mut C, num_qp: c_int) -> c_int {
     let closed = aloud(C::TRANSPORT.dialect(), || unsafe {
         let qps = within("num_qp", num_qp, 0, whole(context)?.settings.qps)?;
         let Whole { public, created, .. } = &mut *context.cast::<Whole<C>>();
+        unset_gid::forget(context.addr());
         let mut left = public.fields().handles(created, qps);
         let closed = left.close();
         public.fields().show(&left);

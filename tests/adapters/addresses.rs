@@ -105,6 +105,22 @@ fn a_ud_server_does_not_suspect_its_version() {
 }
 
 #[test]
+fn a_harnesss_own_index_is_never_overruled_for_want_of_a_gid() {
+    let harness = |index: u32, port: u16| {
+        let line = c_program("harness-rc").args(&format!("sim0 {index} 0 {port} 9"));
+        line.env("UNSET_GID", "165")
+    };
+    let (_server, port) = serve(on(BOTH, original("rc"), "-g 3"));
+    let client = harness(1, port).arg("127.0.0.1").on_sim(&format!("--adapter {BOTH}"));
+    client.run().fails(&["sgid_idx is 1, but my_dest lacked that GID"]);
+
+    let port = free_port();
+    let server = harness(0, port).on_sim(&format!("--adapter {BOTH}")).start().listening(port);
+    calling(on(BOTH, original("rc"), "-g 0"), port).run().passes();
+    server.finish().passes().says(&["the peer is given GID index 0"]);
+}
+
+#[test]
 fn a_hop_limit_that_the_kernel_replaces_gets_a_note() {
     for (adapter, flags, noted) in
         [(BOTH, "--hop-limit 3", true), (BOTH, "", false), ("mlx5", "--hop-limit 3", false)]

@@ -1,6 +1,8 @@
 /* A legacy harness for the transport named by -DRC, -DUC, -DUD or -DSRQ.
  *
  *   harness DEVICE GID_INDEX FLAGS TCP_PORT ITERS [HOST]
+ *
+ * With UNSET_GID in the environment, each byte of its GID is that number.
  */
 #include "check.h"
 
@@ -90,6 +92,8 @@ int main(int argc, char **argv)
 	for (int qp = 0; qp < QPS; qp++) {
 		mine[qp] = (struct pingpong_dest){ .lid = ctx->portinfo.lid, .qpn = (int)QP(qp)->qp_num, .psn = 77 + qp };
 		CHECK(gid_index < 0 || !ibv_query_gid(ctx->context, 1, gid_index, &mine[qp].gid));
+		if (getenv("UNSET_GID"))
+			memset(&mine[qp].gid, atoi(getenv("UNSET_GID")), sizeof mine[qp].gid);
 	}
 	theirs = host ? pp_client_exch_dest(host, port, mine) : SERVE();
 	failed = !theirs || (host && CONNECT());

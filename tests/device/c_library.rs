@@ -7,7 +7,11 @@ fn library(case: &str) -> Run {
 }
 
 fn against_the_original(harness: &str, transport: &str, flags: u32) {
-    let harness = |port: u16| c_program(harness).with_device().args(&format!("{flags} {port} 100"));
+    meets_the_original(c_program(harness).with_device(), transport, flags);
+}
+
+fn meets_the_original(harness: Line, transport: &str, flags: u32) {
+    let harness = |port: u16| harness.clone().args(&format!("{flags} {port} 100"));
     let theirs = || original(transport).on_device().args("-e -n 100");
     let (server, port) = serve(theirs());
     harness(port).arg("localhost").run().passes();
@@ -36,6 +40,15 @@ fn legacy_harnesses_meet_the_originals() {
                 .run()
                 .fails(&[" lacks "]);
         }
+    }
+}
+
+#[test]
+fn a_gid_that_was_never_set_does_not_reach_the_peer() {
+    for (transport, byte) in TRANSPORTS.iter().flat_map(|one| [(one, "0"), (one, "165")]) {
+        let harness =
+            c_program(&format!("harness-{transport}")).args(&format!("{} -1", DEVICE.name));
+        meets_the_original(harness.env("UNSET_GID", byte), transport, 0);
     }
 }
 

@@ -176,6 +176,8 @@ pub enum Finding {
     LinkLayers { device: String, ethernet: bool },
     #[error("using GID index {entry} instead, to match the peer")]
     FollowedGid { entry: GidEntry },
+    #[error("my_dest has no GID of this port, so the peer is given GID index {entry}")]
+    UnsetGid { entry: GidEntry },
     #[error("the client's time includes a search for its version of RoCE, which found GID index {entry}; \
         for true figures, give -g {} here", .entry.index)]
     FoundVersion { entry: GidEntry },
