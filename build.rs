@@ -57,7 +57,7 @@ fn generate_headers(folder: &Path) {
     generate(
         &folder.join("pingpong.h"),
         "PINGPONG_H",
-        &["error", "common", "config", "session"],
+        &["error", "common", "config", "result", "session"],
         "infiniband/verbs.h",
         include_str!("capi/port-info.h"),
     );

@@ -1,7 +1,7 @@
 //! Where C meets Rust: no panic gets out, no null gets in, and each failure is remembered.
 
 use crate::error::{code, pp_error};
-use pingpong_core::diagnosis::{Dialect, Error, Result};
+use pingpong_core::diagnosis::{Diagnosis, Dialect, Error, Result};
 use std::cell::RefCell;
 use std::ffi::{CStr, CString, c_char, c_int};
 use std::fmt::Display;
@@ -12,16 +12,22 @@ use std::{mem, ptr};
 pub const SUCCESS: c_int = pp_error::PP_OK as c_int;
 
 thread_local! {
-    static LAST_ERROR: RefCell<CString> = RefCell::default();
+    /// Its text, and the codes of its diagnoses.
+    static LAST_ERROR: RefCell<(CString, Vec<CString>)> = RefCell::default();
 }
 
 pub fn last_error() -> *const c_char {
-    LAST_ERROR.try_with(|text| text.borrow().as_ptr()).unwrap_or(c"".as_ptr())
+    LAST_ERROR.try_with(|last| last.borrow().0.as_ptr()).unwrap_or(c"".as_ptr())
 }
 
-pub fn remember(text: &str) {
-    let text = CString::new(text.replace('\0', " ")).unwrap_or_default();
-    let _ = LAST_ERROR.try_with(|last| last.replace(text));
+pub fn last_code(index: usize) -> Option<*const c_char> {
+    LAST_ERROR.try_with(|last| Some(last.borrow().1.get(index)?.as_ptr())).ok()?
+}
+
+fn remember(text: &str, diagnoses: &[Diagnosis]) {
+    let for_c = |text: &str| CString::new(text.replace('\0', " ")).unwrap_or_default();
+    let codes = diagnoses.iter().map(|one| for_c(&one.finding.code())).collect();
+    let _ = LAST_ERROR.try_with(|last| last.replace((for_c(text), codes)));
 }
 
 /// Runs the body of an exported function.
@@ -29,11 +35,11 @@ pub fn guard<T>(body: impl FnOnce() -> Result<T>) -> std::result::Result<T, pp_e
     match panic::catch_unwind(AssertUnwindSafe(body)) {
         Ok(Ok(value)) => Ok(value),
         Ok(Err(error)) => {
-            remember(&error.summary());
+            remember(&error.summary(), error.diagnoses());
             Err(code(error.kind()))
         }
         Err(_) => {
-            remember("libpingpong has a bug; please report it");
+            remember("libpingpong has a bug; please report it", &[]);
             Err(pp_error::PP_ERR_INTERNAL)
         }
     }

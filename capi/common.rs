@@ -5,6 +5,7 @@ use pingpong_core::verbs::{RawCq, raw::query_port_into};
 use rdma_sys::{ibv_context, ibv_cq, ibv_gid, ibv_port_attr, ibv_wc};
 use std::ffi::{c_char, c_int, c_uint};
 use std::mem::{MaybeUninit, offset_of};
+use std::ptr;
 use std::time::Duration;
 
 /// cbindgen:ignore
@@ -39,6 +40,13 @@ pub struct pp_dest {
 #[unsafe(no_mangle)]
 pub extern "C" fn pp_last_error() -> *const c_char {
     boundary::last_error()
+}
+
+/// The stable code of that failure's diagnosis number `index`, from 0, such as "port_taken". They are
+/// those of `ibv_pingpong --json`, in the text's order. NULL follows the last. It lasts as the text does.
+#[unsafe(no_mangle)]
+pub extern "C" fn pp_last_code(index: c_int) -> *const c_char {
+    index.try_into().ok().and_then(boundary::last_code).unwrap_or(ptr::null())
 }
 
 unsafe fn queue<'call>(cq: *mut ibv_cq) -> Result<RawCq<'call>> {

@@ -29,12 +29,15 @@ pub enum pp_error {
     PP_ERR_CORRUPT = -11,
     /// A bug in this library.
     PP_ERR_INTERNAL = -12,
+    /// `pp_measure` lost messages. It has figures all the same.
+    PP_ERR_LOST = -13,
 }
 
 pub fn code(kind: Kind) -> pp_error {
     use pp_error::*;
     match kind {
-        Kind::Invalid | Kind::Limit => PP_ERR_INVALID,
+        Kind::Invalid => PP_ERR_INVALID,
+        Kind::Limit => PP_ERR_LOST,
         Kind::NoDevice => PP_ERR_NO_DEVICE,
         Kind::Unsupported => PP_ERR_UNSUPPORTED,
         Kind::Device => PP_ERR_DEVICE,

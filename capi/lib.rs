@@ -12,6 +12,7 @@ mod config;
 mod error;
 mod fields;
 mod legacy;
+mod result;
 mod session;
 
 // cbindgen expands no macros, so each transport spells out its functions. They only pass their

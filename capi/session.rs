@@ -1,14 +1,26 @@
 use crate::boundary::{self, SUCCESS, copy_out, given, guard, numbered, within};
 use crate::config::{self, pp_config};
-use pingpong_core::diagnosis::{Error, Result};
+use crate::result::pp_result;
+use pingpong_core::diagnosis::{Error, Kind, Result};
+use pingpong_core::measure::{Choices, Limits, Measurement, Plan, Request, follow, measure};
 use pingpong_core::peer::Listener;
-use pingpong_core::session::{Offer, Opened, Prepared};
+use pingpong_core::run::Length;
+use pingpong_core::session::{Offer, Opened, Outcome, Prepared};
+use pingpong_core::settings::{Config, Given, Op};
 use rdma_sys::{ibv_cq, ibv_mr, ibv_qp};
 use std::ffi::{c_char, c_int};
+use std::sync::atomic::AtomicBool;
 use std::{mem, ptr};
 
 /// For `pp_run`: the configuration's `iters`.
 pub const PP_CONFIGURED_ITERS: i64 = -1;
+
+/// For `pp_measure`: --op send.
+pub const PP_OP_SEND: c_int = 0;
+/// --op write
+pub const PP_OP_WRITE: c_int = 1;
+/// --op read
+pub const PP_OP_READ: c_int = 2;
 
 /// One side of a pingpong. It may move between threads, and is used by one at a time.
 pub struct pp_session {
@@ -21,22 +33,6 @@ enum Stage {
     Open(Option<Listener>),
     Connected(Box<Prepared>),
     Failed,
-}
-
-/// The figures of the last run. Later versions only add fields at the end.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct pp_result {
-    pub exchanges: u64,
-    /// The size, times the exchanges, times two.
-    pub bytes: u64,
-    pub nanoseconds: u64,
-    /// With `PP_TIMESTAMPS`: the device's clock cycles between two receives, over all runs.
-    pub min_cycles: u64,
-    pub max_cycles: u64,
-    pub mean_cycles: f64,
-    /// 1 if every byte that arrived was verified. A server whose client is an original gets 0.
-    pub checked: u64,
 }
 
 /// Opens the device and creates the queues. On success `*session` is the caller's, to give to
@@ -81,6 +77,38 @@ impl pp_session {
 
     fn listen(&mut self) -> Result<Listener> {
         self.listener()?.take().map_or_else(|| self.side.listen(&mut ()), Ok)
+    }
+
+    /// On the session's own port.
+    fn config(&self, given_mtu: bool) -> Config {
+        Config { given: Given { port: true, mtu: given_mtu }, ..self.side.config.clone() }
+    }
+
+    fn lead(&self, host: &str, op: c_int, window: c_int) -> Result<Measurement> {
+        let config = self.config(true);
+        let (size, count) =
+            (config.settings.size, within("iters", config.settings.iterations, 1, u32::MAX)?);
+        let op = match op {
+            PP_OP_SEND => Op::Send,
+            PP_OP_WRITE => Op::Write,
+            PP_OP_READ => Op::Read,
+            _ => return Err(Error::rule("op must be PP_OP_SEND, PP_OP_WRITE or PP_OP_READ")),
+        };
+        let window = within("window", window, 1, c_int::MAX)?;
+        let plan = Plan { op, smallest: size, largest: size, window, segment: None };
+        let (length, limits) = (Length::Count(count), Limits::default());
+        let request = Request { config, plan, length, warmup: None, limits };
+        let adapters = [self.side.port.adapter().clone()];
+        Ok(measure(&adapters, host, &request, &AtomicBool::new(false), &mut ()))
+    }
+
+    fn follow(&mut self) -> Result<Measurement> {
+        let mut listener = self.listen()?;
+        let caller = self.side.await_caller(&mut listener, &mut ());
+        *self.listener()? = Some(listener);
+        let choices =
+            Choices { adapters: &[self.side.port.adapter().clone()], config: &self.config(false) };
+        Ok(follow(choices, choices.open()?, caller?, &AtomicBool::new(false), &mut ()))
     }
 }
 
@@ -137,23 +165,43 @@ pub extern "C" fn pp_run(session: Option<&mut pp_session>, exchanges: i64) -> c_
             }
         };
         *result = None;
-        let outcome = connected.run(side, exchanges, None)?;
-        let gaps = outcome.gaps;
-        *result = Some(pp_result {
-            exchanges,
-            bytes: exchanges.saturating_mul(2 * u64::from(settings.size)),
-            nanoseconds: outcome.elapsed.as_nanos() as u64,
-            min_cycles: gaps.map_or(0, |gaps| gaps.min),
-            max_cycles: gaps.map_or(0, |gaps| gaps.max),
-            mean_cycles: gaps.map_or(0.0, |gaps| gaps.average()),
-            checked: outcome.checked.into(),
-        });
+        let Outcome { elapsed, gaps, checked, .. } = connected.run(side, exchanges, None)?;
+        *result =
+            Some(pp_result::new(exchanges, 2 * u64::from(settings.size), elapsed, gaps, checked));
         *stage = Stage::Connected(connected);
         Ok(SUCCESS)
     })
 }
 
-/// Fills `result`, of `size` bytes. It is an error unless the last run passed.
+/// Measures as `ibv_pingpong` does, in place of `pp_connect` and `pp_run`: `iters` times `op`, after a
+/// warm-up, with `window` of them in flight, up to 4096. With NULL for `host` it waits without limit for
+/// one client, and follows that one's choices. It uses QPs of its own, and may be called again and again.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pp_measure(
+    session: Option<&mut pp_session>,
+    host: *const c_char,
+    op: c_int,
+    window: c_int,
+) -> c_int {
+    // SAFETY: it is null or a C string.
+    let host = unsafe { boundary::text(host) };
+    with_session(session, |session| {
+        if !matches!(session.stage, Stage::Open(_)) {
+            return Err(Error::rule("pp_measure cannot follow pp_connect"));
+        }
+        session.result = None;
+        let Measurement { rows, verdict } = match host {
+            Some(host) => session.lead(&host, op, window)?,
+            None => session.follow()?,
+        };
+        if verdict.as_ref().err().is_none_or(|error| error.kind() == Kind::Limit) {
+            session.result = rows.last().and_then(pp_result::of);
+        }
+        verdict.map(|()| SUCCESS)
+    })
+}
+
+/// Fills `result`, of `size` bytes. It is an error unless the last run passed, or ended in `PP_ERR_LOST`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pp_get_result(
     session: Option<&pp_session>,

@@ -109,6 +109,21 @@
 #define PP_CONFIGURED_ITERS -1
 
 /**
+ * For `pp_measure`: --op send.
+ */
+#define PP_OP_SEND 0
+
+/**
+ * --op write
+ */
+#define PP_OP_WRITE 1
+
+/**
+ * --op read
+ */
+#define PP_OP_READ 2
+
+/**
  * What a function that returns a number may return. These values never change.
  */
 enum pp_error {
@@ -161,6 +176,10 @@ enum pp_error {
    * A bug in this library.
    */
   PP_ERR_INTERNAL = -12,
+  /**
+   * `pp_measure` lost messages. It has figures all the same.
+   */
+  PP_ERR_LOST = -13,
 };
 
 /**
@@ -250,11 +269,17 @@ struct pp_config {
  * The figures of the last run. Later versions only add fields at the end.
  */
 struct pp_result {
+  /**
+   * Round trips, or with a window messages.
+   */
   uint64_t exchanges;
   /**
-   * The size, times the exchanges, times two.
+   * The size, times the exchanges, times two unless there is a window or they are reads.
    */
   uint64_t bytes;
+  /**
+   * A server's `pp_measure` takes no time, and leaves 0.
+   */
   uint64_t nanoseconds;
   /**
    * With `PP_TIMESTAMPS`: the device's clock cycles between two receives, over all runs.
@@ -266,6 +291,22 @@ struct pp_result {
    * 1 if every byte that arrived was verified. A server whose client is an original gets 0.
    */
   uint64_t checked;
+  /**
+   * Round trips, from a client's `pp_measure` with a window of 1. What was not measured is NaN.
+   */
+  double min_ns;
+  double p50_ns;
+  double p99_ns;
+  double p999_ns;
+  double max_ns;
+  /**
+   * Of what arrived, from a client's `pp_measure`.
+   */
+  double mbit_per_s;
+  /**
+   * Messages, those of the warm-up included. Only `pp_measure` on uc and ud goes on after a loss.
+   */
+  uint64_t lost;
 };
 
 /**
@@ -290,6 +331,12 @@ extern "C" {
  * which lasts until the next failure on this thread.
  */
 const char *pp_last_error(void);
+
+/**
+ * The stable code of that failure's diagnosis number `index`, from 0, such as "port_taken". They are
+ * those of `ibv_pingpong --json`, in the text's order. NULL follows the last. It lasts as the text does.
+ */
+const char *pp_last_code(int index);
 
 /**
  * Returns how many entries `cq` has: exactly what its creation or last resize reported, which is
@@ -373,9 +420,21 @@ int pp_connect(struct pp_session *session, const char *host);
 int pp_run(struct pp_session *session, int64_t exchanges);
 
 /**
- * Fills `result`, of `size` bytes. It is an error unless the last run passed.
+ * Measures as `ibv_pingpong` does, in place of `pp_connect` and `pp_run`: `iters` times `op`, after a
+ * warm-up, with `window` of them in flight, up to 4096. With NULL for `host` it waits without limit for
+ * one client, and follows that one's choices. It uses QPs of its own, and may be called again and again.
  */
-int pp_get_result(const struct pp_session *session, struct pp_result *result, size_t size);
+int pp_measure(struct pp_session *session,
+               const char *host,
+               int op,
+               int window);
+
+/**
+ * Fills `result`, of `size` bytes. It is an error unless the last run passed, or ended in `PP_ERR_LOST`.
+ */
+int pp_get_result(const struct pp_session *session,
+                  struct pp_result *result,
+                  size_t size);
 
 /**
  * The session's CQ, or NULL. The session owns it.

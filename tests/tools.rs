@@ -43,6 +43,17 @@ fn what_forks_use_is_clean() {
 }
 
 #[test]
+fn a_measurement_with_losses_is_clean_and_has_its_figures() {
+    for line in sanitized("measuring") {
+        let (_server, port) = serve(tool("ud").on_sim(""));
+        let client = line.args(&format!("sim0 -1 2 {port} 1 localhost 0 8")).on_sim("--loss 0.05");
+        let result = client.run().passes().json().remove(0);
+        assert!(result["status"] == -13 && result["codes"] == "loss_above_limit ", "{result}");
+        assert!(result["lost"].as_f64() > Some(0.0), "{result}");
+    }
+}
+
+#[test]
 fn a_sending_thread_does_not_race_with_a_receiving_one() {
     let helgrind = format!(
         "valgrind --tool=helgrind --quiet --fair-sched=yes --error-exitcode=9 --suppressions={ROOT}/tests/c/sim0.supp"

@@ -50,6 +50,10 @@ VALUE(PP_ERR_TIMEOUT, -9);
 VALUE(PP_ERR_COMPLETION, -10);
 VALUE(PP_ERR_CORRUPT, -11);
 VALUE(PP_ERR_INTERNAL, -12);
+VALUE(PP_ERR_LOST, -13);
+VALUE(PP_OP_SEND, 0);
+VALUE(PP_OP_WRITE, 1);
+VALUE(PP_OP_READ, 2);
 
 struct v1_pp_config {
 	size_t struct_size;
@@ -86,10 +90,14 @@ struct v1_pp_result {
 	uint64_t max_cycles;
 	double mean_cycles;
 	uint64_t checked;
+	double min_ns, p50_ns, p99_ns, p999_ns, max_ns, mbit_per_s;
+	uint64_t lost;
 };
 SAME(pp_result, exchanges); SAME(pp_result, bytes); SAME(pp_result, nanoseconds);
 SAME(pp_result, min_cycles); SAME(pp_result, max_cycles); SAME(pp_result, mean_cycles);
 SAME(pp_result, checked);
+SAME(pp_result, min_ns); SAME(pp_result, p50_ns); SAME(pp_result, p99_ns); SAME(pp_result, p999_ns);
+SAME(pp_result, max_ns); SAME(pp_result, mbit_per_s); SAME(pp_result, lost);
 
 struct v1_pp_dest {
 	int lid;
@@ -249,6 +257,8 @@ FUNCTION("1.1", int, pp_rc_post_read, struct pp_rc_context *, uint64_t, size_t, 
 FUNCTION("1.1", int, pp_rc_wait_completions, struct pp_rc_context *, int, struct ibv_wc *);
 FUNCTION("1.1", struct pp_dest *, pp_rc_client_exch_dest_sized, const char *, int, const struct pp_dest *, size_t);
 FUNCTION("1.1", struct pp_dest *, pp_rc_server_exch_dest_sized, struct pp_rc_context *, int, enum ibv_mtu, int, int, const struct pp_dest *, int, size_t);
+FUNCTION("1.1", const char *, pp_last_code, int);
+FUNCTION("1.1", int, pp_measure, struct pp_session *, const char *, int, int);
 
 int main(void)
 {

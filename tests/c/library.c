@@ -261,6 +261,7 @@ static void run_thrice(struct pp_session *session, const char *host)
 	CHECK(!pp_run(session, 7) && !pp_run(session, 50) && !pp_run(session, PP_CONFIGURED_ITERS));
 	EQUAL(pp_get_result(session, &result, sizeof result), PP_OK);
 	CHECK(result.exchanges == 30 && result.bytes == 30 * 2 * 600 && result.checked && result.nanoseconds);
+	CHECK(result.p99_ns != result.p99_ns && pp_measure(session, host, PP_OP_SEND, 1) == PP_ERR_INVALID);
 	EQUAL(pp_connect(session, host), PP_ERR_INVALID);
 	EQUAL(pp_close(session), PP_OK);
 }

@@ -5,6 +5,7 @@ mod support;
 
 mod asking;
 mod c_library;
+mod c_measuring;
 mod chaos;
 mod compliance;
 mod core;

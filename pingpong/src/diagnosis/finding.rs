@@ -392,6 +392,10 @@ pub struct Progress {
 }
 
 impl Finding {
+    pub fn code(&self) -> String {
+        serde_json::json!(self)["code"].as_str().unwrap_or_default().into()
+    }
+
     /// What to try, for a flaw of this host.
     pub fn command(&self) -> Option<String> {
         Some(String::from(match self {

@@ -1,0 +1,79 @@
+use pingpong_core::measure::Row;
+use pingpong_core::run::{Gaps, RoundTrips};
+use pingpong_core::settings::Op;
+use std::time::Duration;
+
+/// The figures of the last run. Later versions only add fields at the end.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct pp_result {
+    /// Round trips, or with a window messages.
+    pub exchanges: u64,
+    /// The size, times the exchanges, times two unless there is a window or they are reads.
+    pub bytes: u64,
+    /// A server's `pp_measure` takes no time, and leaves 0.
+    pub nanoseconds: u64,
+    /// With `PP_TIMESTAMPS`: the device's clock cycles between two receives, over all runs.
+    pub min_cycles: u64,
+    pub max_cycles: u64,
+    pub mean_cycles: f64,
+    /// 1 if every byte that arrived was verified. A server whose client is an original gets 0.
+    pub checked: u64,
+    /// Round trips, from a client's `pp_measure` with a window of 1. What was not measured is NaN.
+    pub min_ns: f64,
+    pub p50_ns: f64,
+    pub p99_ns: f64,
+    pub p999_ns: f64,
+    pub max_ns: f64,
+    /// Of what arrived, from a client's `pp_measure`.
+    pub mbit_per_s: f64,
+    /// Messages, those of the warm-up included. Only `pp_measure` on uc and ud goes on after a loss.
+    pub lost: u64,
+}
+
+impl pp_result {
+    pub(crate) fn new(
+        exchanges: u64,
+        bytes_each: u64,
+        elapsed: Duration,
+        gaps: Option<Gaps>,
+        checked: bool,
+    ) -> Self {
+        let [min_ns, p50_ns, p99_ns, p999_ns, max_ns, mbit_per_s] = [f64::NAN; 6];
+        Self {
+            exchanges,
+            bytes: exchanges.saturating_mul(bytes_each),
+            nanoseconds: elapsed.as_nanos() as u64,
+            min_cycles: gaps.map_or(0, |gaps| gaps.min),
+            max_cycles: gaps.map_or(0, |gaps| gaps.max),
+            mean_cycles: gaps.map_or(0.0, |gaps| gaps.average()),
+            checked: checked.into(),
+            min_ns,
+            p50_ns,
+            p99_ns,
+            p999_ns,
+            max_ns,
+            mbit_per_s,
+            lost: 0,
+        }
+    }
+
+    /// `None` if its run did not reach the end.
+    pub(crate) fn of(row: &Row) -> Option<Self> {
+        let ways = if row.window == 1 && row.op != Op::Read { 2 } else { 1 };
+        let elapsed = Duration::from_secs_f64(row.seconds.unwrap_or(0.0));
+        let times = |at: &RoundTrips| [at.min, at.p50, at.p99, at.p999, at.max].map(|ns| ns as f64);
+        let [min_ns, p50_ns, p99_ns, p999_ns, max_ns] =
+            row.rtt_ns.as_ref().map_or([f64::NAN; 5], times);
+        Some(Self {
+            min_ns,
+            p50_ns,
+            p99_ns,
+            p999_ns,
+            max_ns,
+            mbit_per_s: row.mbit_per_s.unwrap_or(f64::NAN),
+            lost: row.lost?,
+            ..Self::new(row.iters, ways * u64::from(row.size), elapsed, row.gaps, row.checked)
+        })
+    }
+}
