@@ -158,6 +158,19 @@ fn perftest_runs_on_sim0() {
 }
 
 #[test]
+fn the_examples_build_with_make_and_with_cmake() {
+    let sources = shell("cd examples; ls *.c").replace(".c\n", "\n");
+    for build in ["make", "cmake . && cmake --build ."] {
+        let built = shell(&format!(
+            "export PKG_CONFIG_PATH=$PWD/target/stage/lib/pkgconfig MAKEFLAGS=; copy=$(mktemp -d); \
+             trap 'rm -r $copy' EXIT; cp examples/* $copy; cd $copy; ({build}) >&2; \
+             grep -ls libpingpong.so.1 $(find * -maxdepth 0 -type f -executable)"
+        ));
+        assert_eq!(built, sources);
+    }
+}
+
+#[test]
 fn the_manual_pages_and_the_zsh_completion_are_well_formed() {
     // Whether the pages that ours refer to are installed is this machine's affair.
     let run = Line::shell(&format!(
