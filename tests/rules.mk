@@ -97,7 +97,7 @@ $(C_TESTS)/staged: $(OUT)/$(SONAME) $(DROPIN_PAGES) $(HEADERS:%=include/%) man/i
 	    $(MAKE) --silent install DESTDIR= PREFIX='$(STAGE)'
 	mkdir -p $(@D) && touch $@
 
-$(C_PROGRAMS) $(SANITIZED_PROGRAMS): $(C_TESTS)/staged tests/c/check.h
+$(C_PROGRAMS) $(SANITIZED_PROGRAMS): $(C_TESTS)/staged $(wildcard tests/c/*.h)
 
 $(C_TESTS)/%: tests/c/%.c
 	$(COMPILE) $(SHARED)
