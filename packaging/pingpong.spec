@@ -3,7 +3,7 @@
 %global places PREFIX=%{_prefix} BINDIR=%{_bindir} LIBDIR=%{_libdir} INCLUDEDIR=%{_includedir} MANDIR=%{_mandir} DROPINDIR=%{dropindir} DROPINSECTION=1pingpong
 
 Name:           pingpong
-Version:        1.0.0
+Version:        1.1.0
 Release:        1%{?dist}
 Summary:        RDMA link tests that never hang and name the cause
 # The project itself, and then the crates that are linked in.
@@ -85,5 +85,8 @@ make check
 %{_mandir}/man3/libpingpong.3*
 
 %changelog
+* Sat Dec 26 2026 The pingpong maintainers <maintainers@pingpong.example> - 1.1.0-1
+- New upstream release
+
 * Fri Dec 25 2026 The pingpong maintainers <maintainers@pingpong.example> - 1.0.0-1
 - Initial package
