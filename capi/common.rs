@@ -24,6 +24,8 @@ pub const PP_REMOTE_WRITE: c_uint = 1 << 9;
 pub const PP_REMOTE_READ: c_uint = 1 << 10;
 /// For a legacy context: its QPs take reads and writes, for regions of the harness's own.
 pub const PP_REMOTE_QP: c_uint = 1 << 11;
+/// For a legacy context: `send_flags` lacks `IBV_SEND_INLINE`, whatever the size.
+pub const PP_NO_INLINE: c_uint = 1 << 12;
 
 /// A QP's address. The legacy headers call it `struct pingpong_dest`.
 #[repr(C)]

@@ -31,7 +31,8 @@ pub const PP_TIMESTAMPS: c_uint = 1 << 5;
 pub const PP_DEVICE_MEMORY: c_uint = 1 << 6;
 /// -N: the `ibv_wr_*` posting API.
 pub const PP_NEW_SEND: c_uint = 1 << 7;
-/// -U: memory that a confidential guest shares with the device.
+/// -U: memory that a confidential guest shares with the device. It belongs to the PD, so even a
+/// close that cannot free the PD frees it.
 pub const PP_ALLOW_CC_UNPROTECTED: c_uint = 1 << 8;
 
 /// The settings of a session. Start from `pp_config_init`. Later versions only add fields at the end.

@@ -29,7 +29,8 @@
  *   PINGPONG_GLOBALS   the features that the original's globals ask for, as use_odp does
  *   PINGPONG_FLAGS     more flags, as any expression
  *   PINGPONG_TX_DEPTH  tx_depth, for the forms that lack it
- * The last form also has PP_REMOTE_QP. Names that end in _ are not for harnesses. */
+ * The last form also has PP_REMOTE_QP and PP_NO_INLINE. C++ has the last two only with one of these
+ * defined. Names that end in _ are not for harnesses. */
 #ifdef PINGPONG_FLAGS
 #define PP_FLAGS_ (PP_GLOBALS_ | (PINGPONG_FLAGS))
 #else
@@ -42,21 +43,25 @@
 #endif
 #define PP_INIT_DEPTHS_(ib_dev, size, @num_qp@rx_depth, tx_depth, port, use_event, is_server) \
   pp_@t@_init_ctx_ex(ib_dev, size, @num_qp@rx_depth, tx_depth, port, use_event, is_server, \
-                    PP_FLAGS_ | PP_REMOTE_QP, sizeof(struct pp_@t@_context))
+                    PP_FLAGS_ | PP_REMOTE_QP | PP_NO_INLINE, sizeof(struct pp_@t@_context))
 #define PP_INIT_SIDE_(ib_dev, size, @num_qp@rx_depth, port, use_event, is_server) \
   pp_@t@_init_ctx_ex(ib_dev, size, @num_qp@rx_depth, PP_TX_DEPTH_, port, use_event, is_server, \
                     PP_FLAGS_, sizeof(struct pp_@t@_context))
 #define PP_FORM_(a, b, @num_qp@c, d, e, f, g, form, ...) form
 #define PP_INIT_(...) \
-  PP_FORM_(__VA_ARGS__, PP_INIT_DEPTHS_, PP_INIT_SIDE_, PP_INIT_PLAIN_, PP_INIT_PLAIN_, ~)(__VA_ARGS__)
+  PP_FORM_(__VA_ARGS__, PP_INIT_DEPTHS_, PP_INIT_SIDE_, PP_INIT_PLAIN_, PP_INIT_PLAIN_, PP_INIT_PLAIN_, \
+           PP_INIT_PLAIN_, PP_INIT_PLAIN_, PP_INIT_PLAIN_, ~)(__VA_ARGS__)
 #if defined PINGPONG_GLOBALS || defined PINGPONG_FLAGS || defined PINGPONG_TX_DEPTH || \
     defined PINGPONG_CONTEXT_FIELDS
 #define PP_INIT_PLAIN_(...) PP_INIT_SIDE_(__VA_ARGS__, 0)
 #define pp_init_ctx(...) PP_INIT_(__VA_ARGS__)
 #else
 /* The name stays that of a function, whose address may be taken. */
-#define PP_INIT_PLAIN_ (pp_@t@_init_ctx)
-#define pp_@t@_init_ctx(...) PP_INIT_(__VA_ARGS__)
 #define pp_init_ctx pp_@t@_init_ctx
+/* A macro would count the commas of a template's arguments. */
+#ifndef __cplusplus
+#define PP_INIT_PLAIN_ pp_@t@_init_ctx
+#define pp_@t@_init_ctx(...) PP_INIT_(__VA_ARGS__)
+#endif
 #endif
 #endif

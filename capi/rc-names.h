@@ -3,22 +3,16 @@
 /* The original has gained these over the years. In C, a harness's own `static int use_ts;` is the
  * same variable, so it needs only those that it sets. */
 #if defined PINGPONG_GLOBALS && !defined __cplusplus
-__attribute__((__unused__)) static int use_odp, implicit_odp, prefetch_mr, use_ts, use_dm, use_new_send;
+__attribute__((__unused__)) static int use_odp, implicit_odp, prefetch_mr, use_ts, use_dm, use_new_send,
+  allow_cc_unprotected;
 #endif
-#if (defined PINGPONG_GLOBALS || defined PINGPONG_FLAGS) && !defined __cplusplus
-__attribute__((__unused__)) static int allow_cc_unprotected;
-#endif
-#if defined PINGPONG_GLOBALS || (defined PINGPONG_FLAGS && !defined __cplusplus)
-#define PP_UNPROTECTED_ (allow_cc_unprotected ? PP_ALLOW_CC_UNPROTECTED : 0)
-#else
-#define PP_UNPROTECTED_ 0
-#endif
+/* Those of 2020, which lack -U. */
 #define PP_RC_GLOBALS \
   ((use_odp ? PP_ODP : 0) | (implicit_odp ? PP_IMPLICIT_ODP : 0) | \
    (prefetch_mr ? PP_PREFETCH : 0) | (use_ts ? PP_TIMESTAMPS : 0) | \
-   (use_dm ? PP_DEVICE_MEMORY : 0) | (use_new_send ? PP_NEW_SEND : 0) | PP_UNPROTECTED_)
+   (use_dm ? PP_DEVICE_MEMORY : 0) | (use_new_send ? PP_NEW_SEND : 0))
 #ifdef PINGPONG_GLOBALS
-#define PP_GLOBALS_ PP_RC_GLOBALS
+#define PP_GLOBALS_ (PP_RC_GLOBALS | (allow_cc_unprotected ? PP_ALLOW_CC_UNPROTECTED : 0))
 #else
 #define PP_GLOBALS_ 0
 #endif

@@ -7,11 +7,11 @@ use std::time::Duration;
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct pp_result {
-    /// Round trips, or with a window messages.
+    /// Round trips, or with a window messages. A server's `pp_measure` counts the warm-up too.
     pub exchanges: u64,
     /// The size, times the exchanges, times two unless there is a window or they are reads.
     pub bytes: u64,
-    /// A server's `pp_measure` takes no time, and leaves 0.
+    /// A server's `pp_measure` times nothing, and leaves 0.
     pub nanoseconds: u64,
     /// With `PP_TIMESTAMPS`: the device's clock cycles between two receives, over all runs.
     pub min_cycles: u64,
@@ -27,7 +27,8 @@ pub struct pp_result {
     pub max_ns: f64,
     /// Of what arrived, from a client's `pp_measure`.
     pub mbit_per_s: f64,
-    /// Messages, those of the warm-up included. Only `pp_measure` on uc and ud goes on after a loss.
+    /// Messages, those of the warm-up included. Only `pp_measure` on uc and ud goes on after a loss,
+    /// and only its client returns `PP_ERR_LOST`.
     pub lost: u64,
 }
 

@@ -39,6 +39,11 @@
 #define PP_REMOTE_QP (1 << 11)
 
 /**
+ * For a legacy context: `send_flags` lacks `IBV_SEND_INLINE`, whatever the size.
+ */
+#define PP_NO_INLINE (1 << 12)
+
+/**
  * As `ibv_rc_pingpong`.
  */
 #define PP_RC 0
@@ -99,7 +104,8 @@
 #define PP_NEW_SEND (1 << 7)
 
 /**
- * -U: memory that a confidential guest shares with the device.
+ * -U: memory that a confidential guest shares with the device. It belongs to the PD, so even a
+ * close that cannot free the PD frees it.
  */
 #define PP_ALLOW_CC_UNPROTECTED (1 << 8)
 
@@ -270,7 +276,7 @@ struct pp_config {
  */
 struct pp_result {
   /**
-   * Round trips, or with a window messages.
+   * Round trips, or with a window messages. A server's `pp_measure` counts the warm-up too.
    */
   uint64_t exchanges;
   /**
@@ -278,7 +284,7 @@ struct pp_result {
    */
   uint64_t bytes;
   /**
-   * A server's `pp_measure` takes no time, and leaves 0.
+   * A server's `pp_measure` times nothing, and leaves 0.
    */
   uint64_t nanoseconds;
   /**
@@ -304,7 +310,8 @@ struct pp_result {
    */
   double mbit_per_s;
   /**
-   * Messages, those of the warm-up included. Only `pp_measure` on uc and ud goes on after a loss.
+   * Messages, those of the warm-up included. Only `pp_measure` on uc and ud goes on after a loss,
+   * and only its client returns `PP_ERR_LOST`.
    */
   uint64_t lost;
 };

@@ -72,10 +72,10 @@ fn each_form_of_init_passes_its_arguments_on() {
     for (transport, first) in [("rc", "2"), ("uc", "2"), ("ud", "2"), ("srq", "2 8")] {
         for (before, arguments, expected) in [
             ("", "3, 5, 6, 7", "3 0 5 6 7 0"),
-            ("", "3, 4, 5, 6, 7", "3 4 5 6 7 2048"),
+            ("", "3, 4, 5, 6, 7", "3 4 5 6 7 6144"),
             ("#define PINGPONG_CONTEXT_FIELDS int own;", "3, 5, 6", "3 0 5 6 0 0"),
             (choices, "3, 5, 6", "3 9 5 6 0 4"),
-            (choices, "3, 4, 5, 6, 7", "3 4 5 6 7 2052"),
+            (choices, "3, 4, 5, 6, 7", "3 4 5 6 7 6148"),
         ] {
             let arguments = format!("{}, {arguments}", first.replace(' ', ", "));
             assert_eq!(passed_on(transport, before, "", &arguments), format!("{first} {expected}"));
@@ -97,7 +97,7 @@ fn each_generations_globals_become_flags() {
         (any, &seven, 32 + 128 + 256),
         (listed, six, 32 + 128),
         (listed, &six.replace("static int", "char"), 32 + 128),
-        (listed, &seven, 32 + 128 + 256),
+        (listed, &format!("{six} int allow_cc_unprotected;"), 32 + 128),
     ] {
         assert_eq!(passed_on("rc", before, globals, "1, 1, 1, 0"), format!("1 1 0 1 0 0 {flags}"));
     }
@@ -122,14 +122,42 @@ fn a_harness_keeps_its_own_definitions() {
             (own, "pp_init_ctx(1) && pp_wait_completions()"),
             ("", "!(*&pp_init_ctx)(NULL, 1, 1, 1, 0) && !pp_init_ctx(NULL, 1, 1, 1, 0)"),
             (
+                "static struct { int (*pp_init_ctx)(int); } ops = { abs };",
+                "ops.pp_init_ctx(-7) == 7",
+            ),
+            (
                 "int pp_get_port_info_sized(struct ibv_context *c, int p, struct ibv_port_attr *a, size_t size) \
                  { return c || a ? p : (int)size; }",
                 "pp_get_port_info(NULL, 1, NULL) == sizeof(struct ibv_port_attr)",
             ),
         ] {
             let main = format!("int main(void) {{ return !({truth}); }}");
-            program(compiler, &["#include <pingpong/rc.h>", definitions, &main]).passes();
+            let includes = "#include <stdlib.h>\n#include <pingpong/rc.h>";
+            program(compiler, &[includes, definitions, &main]).passes();
         }
+    }
+}
+
+#[test]
+fn in_cpp_init_is_a_plain_function() {
+    let sum = "template <int a, int b> int sum() { return a + b; }";
+    let main = "int main() { auto init = &pp_init_ctx; \
+        return init(nullptr, 1, 1, 1, 0) || ::pp_init_ctx(nullptr, sum<1, 2>(), 1, 1, 0); }";
+    program(COMPILERS[1], &["#include <pingpong/rc.h>", sum, main]).passes();
+}
+
+#[test]
+fn a_pointer_to_an_exchange_knows_of_an_addresss_own_fields() {
+    let spies = "struct pp_dest *pp_rc_client_exch_dest_sized(const char *h, int p, const struct pp_dest *d, size_t size) \
+        { return h || p || size != sizeof *d ? NULL : (struct pp_dest *)d; } \
+        struct pp_dest *pp_rc_server_exch_dest_sized(struct pp_rc_context *c, int i, enum ibv_mtu m, int p, int s, \
+        const struct pp_dest *d, int g, size_t size) \
+        { return c || i + m + p + s + g != 1 || size != sizeof *d ? NULL : (struct pp_dest *)d; }";
+    let main = "int main(void) { static struct pp_dest mine; return !(*&pp_client_exch_dest)(NULL, 0, &mine) || \
+        !(*&pp_server_exch_dest)(NULL, 0, IBV_MTU_256, 0, 0, &mine, 0); }";
+    for compiler in COMPILERS {
+        let include = "#define PINGPONG_DEST_FIELDS int own;\n#include <pingpong/rc.h>";
+        program(compiler, &[include, spies, main]).passes();
     }
 }
 

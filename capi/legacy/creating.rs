@@ -2,7 +2,7 @@
 
 use super::{Whole, unset_gid::Unconnected};
 use crate::boundary::{aloud, complain, present, within};
-use crate::common::{PP_MAX_QP, PP_REMOTE_QP, PP_REMOTE_READ, PP_REMOTE_WRITE};
+use crate::common::{PP_MAX_QP, PP_NO_INLINE, PP_REMOTE_QP, PP_REMOTE_READ, PP_REMOTE_WRITE};
 use crate::config;
 use crate::fields::{Context, set};
 use pingpong_core::diagnosis::{Error, Result, Verb};
@@ -44,8 +44,8 @@ impl Creation {
 
     fn config<C: Context>(&self) -> Result<Config> {
         let mut config = Config::new(C::TRANSPORT);
-        let features =
-            config::features(self.flags & !(PP_REMOTE_WRITE | PP_REMOTE_READ | PP_REMOTE_QP))?;
+        let legacy_only = PP_REMOTE_WRITE | PP_REMOTE_READ | PP_REMOTE_QP | PP_NO_INLINE;
+        let features = config::features(self.flags & !legacy_only)?;
         Settings { features, ..config.settings }.validate()?;
         config.ib_port = self.port as u8;
         config.settings = Settings {
@@ -143,7 +143,7 @@ pub unsafe fn init<C: Context>(device: *mut ibv_device, asked: Creation) -> *mut
             let has = queues.regions().adapter().capabilities()?;
             set(fields.extras.timestamp_mask, has.timestamp_mask);
         }
-        let inline = queues.fits_inline(0, settings.size);
+        let inline = asked.flags & PP_NO_INLINE == 0 && queues.fits_inline(0, settings.size);
         let inline = if inline { ibv_send_flags::IBV_SEND_INLINE.0 } else { 0 };
         fields.send_flags.set((ibv_send_flags::IBV_SEND_SIGNALED.0 | inline) as c_int);
         fields.size.set(asked.size);

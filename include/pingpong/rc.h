@@ -202,8 +202,19 @@ int pp_rc_close_ctx(struct pp_rc_context *ctx);
 #pragma GCC poison pp_rc_init_ctx pp_rc_init_ctx_flags
 #endif
 #ifdef PINGPONG_DEST_FIELDS
-#define pp_rc_client_exch_dest(...) pp_rc_client_exch_dest_sized(__VA_ARGS__, sizeof(struct pp_dest))
-#define pp_rc_server_exch_dest(...) pp_rc_server_exch_dest_sized(__VA_ARGS__, sizeof(struct pp_dest))
+static __inline__ struct pp_dest *
+pp_rc_client_exch_fields_(const char *servername, int port, const struct pp_dest *my_dest)
+{
+  return pp_rc_client_exch_dest_sized(servername, port, my_dest, sizeof *my_dest);
+}
+static __inline__ struct pp_dest *
+pp_rc_server_exch_fields_(struct pp_rc_context *ctx, int ib_port, enum ibv_mtu mtu, int port, int sl,
+                          const struct pp_dest *my_dest, int sgid_idx)
+{
+  return pp_rc_server_exch_dest_sized(ctx, ib_port, mtu, port, sl, my_dest, sgid_idx, sizeof *my_dest);
+}
+#define pp_rc_client_exch_dest pp_rc_client_exch_fields_
+#define pp_rc_server_exch_dest pp_rc_server_exch_fields_
 #endif
 
 /* The legacy names. Define PINGPONG_NO_LEGACY_NAMES to use several transports in one file, and
@@ -226,22 +237,16 @@ int pp_rc_close_ctx(struct pp_rc_context *ctx);
 /* The original has gained these over the years. In C, a harness's own `static int use_ts;` is the
  * same variable, so it needs only those that it sets. */
 #if defined PINGPONG_GLOBALS && !defined __cplusplus
-__attribute__((__unused__)) static int use_odp, implicit_odp, prefetch_mr, use_ts, use_dm, use_new_send;
+__attribute__((__unused__)) static int use_odp, implicit_odp, prefetch_mr, use_ts, use_dm, use_new_send,
+  allow_cc_unprotected;
 #endif
-#if (defined PINGPONG_GLOBALS || defined PINGPONG_FLAGS) && !defined __cplusplus
-__attribute__((__unused__)) static int allow_cc_unprotected;
-#endif
-#if defined PINGPONG_GLOBALS || (defined PINGPONG_FLAGS && !defined __cplusplus)
-#define PP_UNPROTECTED_ (allow_cc_unprotected ? PP_ALLOW_CC_UNPROTECTED : 0)
-#else
-#define PP_UNPROTECTED_ 0
-#endif
+/* Those of 2020, which lack -U. */
 #define PP_RC_GLOBALS \
   ((use_odp ? PP_ODP : 0) | (implicit_odp ? PP_IMPLICIT_ODP : 0) | \
    (prefetch_mr ? PP_PREFETCH : 0) | (use_ts ? PP_TIMESTAMPS : 0) | \
-   (use_dm ? PP_DEVICE_MEMORY : 0) | (use_new_send ? PP_NEW_SEND : 0) | PP_UNPROTECTED_)
+   (use_dm ? PP_DEVICE_MEMORY : 0) | (use_new_send ? PP_NEW_SEND : 0))
 #ifdef PINGPONG_GLOBALS
-#define PP_GLOBALS_ PP_RC_GLOBALS
+#define PP_GLOBALS_ (PP_RC_GLOBALS | (allow_cc_unprotected ? PP_ALLOW_CC_UNPROTECTED : 0))
 #else
 #define PP_GLOBALS_ 0
 #endif
@@ -254,7 +259,8 @@ __attribute__((__unused__)) static int allow_cc_unprotected;
  *   PINGPONG_GLOBALS   the features that the original's globals ask for, as use_odp does
  *   PINGPONG_FLAGS     more flags, as any expression
  *   PINGPONG_TX_DEPTH  tx_depth, for the forms that lack it
- * The last form also has PP_REMOTE_QP. Names that end in _ are not for harnesses. */
+ * The last form also has PP_REMOTE_QP and PP_NO_INLINE. C++ has the last two only with one of these
+ * defined. Names that end in _ are not for harnesses. */
 #ifdef PINGPONG_FLAGS
 #define PP_FLAGS_ (PP_GLOBALS_ | (PINGPONG_FLAGS))
 #else
@@ -267,22 +273,26 @@ __attribute__((__unused__)) static int allow_cc_unprotected;
 #endif
 #define PP_INIT_DEPTHS_(ib_dev, size, rx_depth, tx_depth, port, use_event, is_server) \
   pp_rc_init_ctx_ex(ib_dev, size, rx_depth, tx_depth, port, use_event, is_server, \
-                    PP_FLAGS_ | PP_REMOTE_QP, sizeof(struct pp_rc_context))
+                    PP_FLAGS_ | PP_REMOTE_QP | PP_NO_INLINE, sizeof(struct pp_rc_context))
 #define PP_INIT_SIDE_(ib_dev, size, rx_depth, port, use_event, is_server) \
   pp_rc_init_ctx_ex(ib_dev, size, rx_depth, PP_TX_DEPTH_, port, use_event, is_server, \
                     PP_FLAGS_, sizeof(struct pp_rc_context))
 #define PP_FORM_(a, b, c, d, e, f, g, form, ...) form
 #define PP_INIT_(...) \
-  PP_FORM_(__VA_ARGS__, PP_INIT_DEPTHS_, PP_INIT_SIDE_, PP_INIT_PLAIN_, PP_INIT_PLAIN_, ~)(__VA_ARGS__)
+  PP_FORM_(__VA_ARGS__, PP_INIT_DEPTHS_, PP_INIT_SIDE_, PP_INIT_PLAIN_, PP_INIT_PLAIN_, PP_INIT_PLAIN_, \
+           PP_INIT_PLAIN_, PP_INIT_PLAIN_, PP_INIT_PLAIN_, ~)(__VA_ARGS__)
 #if defined PINGPONG_GLOBALS || defined PINGPONG_FLAGS || defined PINGPONG_TX_DEPTH || \
     defined PINGPONG_CONTEXT_FIELDS
 #define PP_INIT_PLAIN_(...) PP_INIT_SIDE_(__VA_ARGS__, 0)
 #define pp_init_ctx(...) PP_INIT_(__VA_ARGS__)
 #else
 /* The name stays that of a function, whose address may be taken. */
-#define PP_INIT_PLAIN_ (pp_rc_init_ctx)
-#define pp_rc_init_ctx(...) PP_INIT_(__VA_ARGS__)
 #define pp_init_ctx pp_rc_init_ctx
+/* A macro would count the commas of a template's arguments. */
+#ifndef __cplusplus
+#define PP_INIT_PLAIN_ pp_rc_init_ctx
+#define pp_rc_init_ctx(...) PP_INIT_(__VA_ARGS__)
+#endif
 #endif
 #endif
 

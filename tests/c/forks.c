@@ -71,6 +71,9 @@ static void sides(void)
 		CHECK(!seven->channel && seven->buf[SIZE - 1] == 0x7b + is_server && seven->rx_depth == 10);
 		CHECK(!pp_close_ctx(six) && !pp_close_ctx(seven));
 	}
+	struct pingpong_context *tiny = pp_init_ctx(device, 1, 10, 20, 1, 0, 0);
+
+	CHECK(tiny->send_flags == IBV_SEND_SIGNALED && !pp_close_ctx(tiny));
 }
 
 static void fill_window(struct pingpong_context *ctx)
