@@ -30,6 +30,7 @@ pub enum Feature {
     OnDemandPaging,
     ParentDomain,
     UnprotectedMemory,
+    Atomics,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -121,7 +122,6 @@ impl Behaviour {
         sges: 16,
         queue_depth: 1 << 15,
         least_depth: None,
-        // There are no reads, but every RC program asks for room for some.
         reads_answered: 16,
         reads_begun: 16,
         timestamp_mask: u64::MAX >> 1,
@@ -216,6 +216,7 @@ impl fmt::Display for Fact {
                 Feature::OnDemandPaging => "on-demand paging, implicit too",
                 Feature::ParentDomain => "parent domains",
                 Feature::UnprotectedMemory => "unprotected memory for a confidential guest",
+                Feature::Atomics => "atomics",
             }),
             Self::Quirk(quirk) => out.write_str(match quirk {
                 Quirk::GidRequired => "an address without a GID: EINVAL",

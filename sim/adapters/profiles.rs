@@ -61,6 +61,7 @@ const MLX5: Facts = &[
     (Has(ExtendedCq), "P/mlx5/mlx5.c"),
     (Has(ResizeCq), "P/mlx5/mlx5.c"),
     (Has(QueryQp), "P/mlx5/mlx5.c"),
+    (Has(Atomics), "P/mlx5/qp.c"),
     (Has(NewSend), "P/mlx5/qp.c"),
     (Has(NewSendOnUd), "P/mlx5/qp.c"),
     (Has(OnDemandPaging), "K/hw/mlx5/odp.c"),
@@ -98,6 +99,7 @@ const MLX4: Facts = &[
     (Has(ExtendedCq), "P/mlx4/mlx4.c"),
     (Has(ResizeCq), "P/mlx4/mlx4.c"),
     (Has(QueryQp), "P/mlx4/mlx4.c"),
+    (Has(Atomics), "P/mlx4/qp.c"),
 ];
 
 /// Each 64 bytes of it have a header of their own.
@@ -146,6 +148,7 @@ const BNXT_RE: Facts = &[
     (Has(SharedReceives), "P/bnxt_re/main.c"),
     (Has(ResizeCq), "P/bnxt_re/main.c"),
     (Has(QueryQp), "P/bnxt_re/main.c"),
+    (Has(Atomics), "P/bnxt_re/verbs.c"),
     (Has(NewSend), "P/bnxt_re/verbs.c"),
     (Has(NewSendOnUd), "P/bnxt_re/verbs.c"),
 ];
@@ -161,6 +164,7 @@ const HNS: Facts = &[
     (Has(SharedReceives), "P/hns/hns_roce_u.c"),
     (Has(ExtendedCq), "P/hns/hns_roce_u.c"),
     (Has(QueryQp), "P/hns/hns_roce_u.c"),
+    (Has(Atomics), "P/hns/hns_roce_u_hw_v2.c"),
     (Has(NewSend), "P/hns/hns_roce_u_hw_v2.c"),
     (Has(NewSendOnUd), "P/hns/hns_roce_u_hw_v2.c"),
 ];
@@ -184,6 +188,7 @@ const QEDR: Facts = &[
     (Quirk(ResetOnlyFromError), "P/qedr/qelr_verbs.c"),
     (Has(SharedReceives), "P/qedr/qelr_main.c"),
     (Has(QueryQp), "P/qedr/qelr_main.c"),
+    (Has(Atomics), "P/qedr/qelr_verbs.c"),
 ];
 
 fn qedr_inline(asked: InlineRequest) -> Option<InlineGrant> {
@@ -208,6 +213,7 @@ const IONIC: Facts = &[
     (Timestamps { bits: 48 }, ASSUMED),
     (Has(ExtendedCq), "P/ionic/ionic_verbs.c"),
     (Has(QueryQp), "P/ionic/ionic_verbs.c"),
+    (Has(Atomics), "P/ionic/ionic_verbs.c"),
     (Has(NewSend), "P/ionic/ionic.h"),
     (Has(ParentDomain), "P/ionic/ionic_verbs.c"),
 ];
@@ -228,4 +234,5 @@ const HFI1: Facts = &[
     (Has(SharedReceives), "P/hfi1verbs/hfiverbs.c"),
     (Has(ResizeCq), "P/hfi1verbs/hfiverbs.c"),
     (Has(QueryQp), "P/hfi1verbs/hfiverbs.c"),
+    (Has(Atomics), "K/hw/hfi1/qp.c"),
 ];

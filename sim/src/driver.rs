@@ -2,7 +2,8 @@
 //!
 //! A program that polls does the device's work itself, with no system call. Hardware also works
 //! for one that sleeps or is busy elsewhere, so a thread takes over once a tick passes without a
-//! poll, and at once for a program that has asked for an event.
+//! poll, and at once for a program that has asked for an event. A program whose memory is open to
+//! its peers may only be watching that, so their writes and reads wake the thread in any case.
 
 use crate::fabric::Node;
 use crate::nic::{Armed, Events, Nic};
@@ -27,6 +28,8 @@ pub struct Device {
     node: Arc<Node>,
     polled: AtomicBool,
     armed: AtomicBool,
+    /// It has had a region with remote rights.
+    exposed: AtomicBool,
     /// It is time to look for dead peers.
     reaping_due: AtomicBool,
     /// The thread sleeps for long, so new work must wake it.
@@ -69,7 +72,8 @@ impl Device {
         let events = Arc::new(Events::new()?);
         let (node, settings) = (Arc::new(Node::join(&settings)?), Arc::new(settings));
         let nic = Mutex::new(Nic::new(settings.clone(), node.clone(), events.clone()));
-        let [polled, armed, reaping_due, parked, closing] = [false; 5].map(AtomicBool::new);
+        let [polled, armed, exposed, reaping_due, parked, closing] =
+            [false; 6].map(AtomicBool::new);
         let device = Arc::new(Self {
             settings,
             events,
@@ -77,6 +81,7 @@ impl Device {
             node,
             polled,
             armed,
+            exposed,
             reaping_due,
             parked,
             closing,
@@ -120,6 +125,12 @@ impl Device {
         taken
     }
 
+    pub fn expose(&self) {
+        if !self.exposed.swap(true, Relaxed) {
+            self.node.doorbell.ring();
+        }
+    }
+
     pub fn arm(&self, cq: usize, armed: Armed) {
         let mut nic = self.lock();
         // What has arrived by now is old news, and raises no event.
@@ -148,14 +159,22 @@ impl Device {
                 self.reaping_due.store(true, Relaxed);
             }
             self.parked.store(false, Relaxed);
-            let limit = if self.polled.swap(false, Relaxed) && !self.armed.load(Acquire) {
-                TICK
-            } else {
-                self.work(quiet)
+            let polling = self.polled.swap(false, Relaxed) && !self.armed.load(Acquire);
+            let limit = match (polling, self.exposed.load(Relaxed)) {
+                (false, _) => self.work(quiet),
+                (true, true) => self.attend(),
+                (true, false) => TICK,
             };
             doorbell.sleep(rings, limit);
             quiet = doorbell.rings() == rings;
         }
+    }
+
+    /// Works beside a program that polls.
+    fn attend(&self) -> Duration {
+        let mut nic = self.nic();
+        self.node.doorbell.ask_for_urgent_bell();
+        if nic.catch_up() { Duration::ZERO } else { TICK }
     }
 
     /// Stands in for the program. Returns how long to sleep if no peer rings.

@@ -18,10 +18,7 @@ pub fn every_mode(port: Port) {
     let sends = MODES.iter().chain(&deep).map(|(transport, mode)| (*transport, mode.to_string()));
     for (transport, mode) in sends.chain(one_sided) {
         let has_flags = mode.split(' ').all(|word| flags[word] != false);
-        // sim0 has neither write nor read.
-        let works = transports.as_array().unwrap().contains(&transport.into())
-            && has_flags
-            && !mode.contains("--op");
+        let works = transports.as_array().unwrap().contains(&transport.into()) && has_flags;
         for size in ["-s 20", "-s 64", "-s 1001"] {
             let client = tool(transport).args("-e -c -n 70 --json").args(size).args(&mode);
             match try_pair(port.run(tool(transport)), port.run(client)) {

@@ -14,8 +14,7 @@ fn it_reports_each_case_beside_the_originals() {
         "flags that work: -o -O -P -t -j -N -U",
         "pass     pass       ibv_ud_pingpong -d sim0 -i 1 -c -n 20 -e -s 189\n",
         "pass     fail       ibv_rc_pingpong -d sim0 -i 1 -c -n 20 -e -s 1001 -j\n",
-        "    sim0 lacks RDMA write and read",
-        " 0 failed, and 5 need",
+        " 0 failed, and 0 need",
     ]);
     assert!(run.stdout.matches("\npass ").count() > 200, "{run}");
 }

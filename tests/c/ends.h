@@ -22,6 +22,10 @@ struct end {
 };
 
 static struct end a, b;
+/* For the QPs that are made from now on. */
+static uint64_t more_operations;
+static unsigned rights;
+static uint8_t rnr_retry = 7, reads_begun = 1;
 
 static inline struct end create(enum ibv_qp_type type, struct ibv_srq *srq, int entries)
 {
@@ -29,7 +33,7 @@ static inline struct end create(enum ibv_qp_type type, struct ibv_srq *srq, int 
 	struct ibv_qp_init_attr_ex attr = {
 		.send_cq = end.cq, .recv_cq = end.cq, .srq = srq, .cap = { 7, 7, 3, 3, 64 }, .qp_type = type, .pd = pd,
 		.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
-		.send_ops_flags = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM,
+		.send_ops_flags = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM | more_operations,
 	};
 
 	CHECK(end.cq && (end.qp = ibv_create_qp_ex(context, &attr)));
@@ -52,14 +56,13 @@ static inline int required(struct end *end, enum ibv_qp_state state)
 	return 0;
 }
 
-static uint8_t rnr_retry = 7;
-
 static inline int move(struct end *end, struct end *peer, enum ibv_qp_state state, int mask)
 {
 	struct ibv_qp_attr attr = {
 		.qp_state = state, .path_mtu = IBV_MTU_1024, .qkey = QKEY, .rq_psn = 0xfffffe, .sq_psn = 0xfffffe,
-		.dest_qp_num = peer->qp->qp_num, .ah_attr = here, .max_rd_atomic = 1, .max_dest_rd_atomic = 1,
+		.dest_qp_num = peer->qp->qp_num, .ah_attr = here, .max_rd_atomic = reads_begun, .max_dest_rd_atomic = 1,
 		.min_rnr_timer = 12, .port_num = 1, .timeout = 14, .retry_cnt = 7, .rnr_retry = rnr_retry,
+		.qp_access_flags = rights,
 	};
 
 	return ibv_modify_qp(end->qp, &attr, mask | IBV_QP_STATE);

@@ -353,19 +353,16 @@ static void under_faults(void)
 
 static void refusals(void)
 {
-	struct ibv_qp_init_attr_ex writer = { .qp_type = IBV_QPT_RC, .pd = pd, .send_ops_flags = IBV_QP_EX_WITH_RDMA_WRITE,
-					      .comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS };
 	struct ibv_send_wr request = sending(1, NULL, 0, 0);
 	struct ibv_qp_ex *qp;
 	union ibv_gid group = { { 0xff } };
 
 	pair(IBV_QPT_RC);
-	for (request.opcode = IBV_WR_RDMA_WRITE; request.opcode <= IBV_WR_TSO; request.opcode++)
-		CHECK(request.opcode == IBV_WR_SEND || request.opcode == IBV_WR_SEND_WITH_IMM || post(&a, request) == EOPNOTSUPP);
+	for (request.opcode = IBV_WR_LOCAL_INV; request.opcode <= IBV_WR_TSO; request.opcode++)
+		EQUAL(post(&a, request), EOPNOTSUPP);
 	ibv_wr_start(qp = ibv_qp_to_qp_ex(a.qp));
-	ibv_wr_atomic_fetch_add(qp, 0, 0, 1);
+	ibv_wr_send_tso(qp, NULL, 0, 0);
 	EQUAL(ibv_wr_complete(qp), EOPNOTSUPP);
-	CHECK(!ibv_create_qp_ex(context, &writer) && errno == EOPNOTSUPP);
 	CHECK(!ibv_create_qp(pd, &(struct ibv_qp_init_attr){ .qp_type = IBV_QPT_XRC_SEND }) && errno == EOPNOTSUPP);
 	CHECK(!ibv_open_xrcd(context, &(struct ibv_xrcd_init_attr){ 0 }) && errno == EOPNOTSUPP);
 	CHECK(!ibv_alloc_mw(pd, IBV_MW_TYPE_1) && errno == EOPNOTSUPP && ibv_attach_mcast(a.qp, &group, 0) == EOPNOTSUPP);

@@ -78,9 +78,8 @@ fn the_examples_pass() {
             server.finish().passes();
         }
     }
-    let one_sided = (DEVICE.name != "sim0").then_some(("one_sided", "passed"));
     for (example, line) in
-        [("window", "9 windows passed"), ("measured", "Mbit/s")].into_iter().chain(one_sided)
+        [("window", "9 windows passed"), ("measured", "Mbit/s"), ("one_sided", "passed")]
     {
         let server = c_program(example).start().listening(18515);
         c_program(example).arg("localhost").run().passes().prints(&[line]);

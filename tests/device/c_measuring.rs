@@ -41,13 +41,6 @@ fn it_meets_the_commands_in_each_operation() {
         let (server, port) = serve(tool("rc --json").on_device());
         let result =
             side(0, port, &format!("1 localhost {number} 4")).run().passes().json().remove(0);
-        if op != "send" && DEVICE.name == "sim0" {
-            assert!(
-                result["status"] == -3 && result["codes"].as_str().unwrap().contains("lacks"),
-                "{result}"
-            );
-            continue;
-        }
         let row = server.finish().passes().json().remove(0);
         assert!(result["status"] == 0 && row["op"] == op && row["window"] == 4, "{result} {row}");
     }

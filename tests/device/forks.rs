@@ -33,6 +33,11 @@ fn a_wait_takes_its_count_and_keeps_receives_posted() {
 }
 
 #[test]
+fn a_harness_reads_and_writes_what_its_peer_has_opened() {
+    forks("one_sided");
+}
+
+#[test]
 fn one_thread_sends_while_another_receives() {
     forks("two_threads");
 }

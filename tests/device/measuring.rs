@@ -33,10 +33,9 @@ fn every_mode_passes_with_every_byte_checked() {
 /// The same fault passes without `-c`, so it is `checked` that tells the two runs apart.
 #[test]
 fn every_measuring_mode_finds_corruption() {
-    let one_sided =
-        ONE_SIDED.into_iter().filter(|_| DEVICE.name != "sim0").flat_map(|(transport, op)| {
-            ["", "--window 9"].map(|window| (transport, format!("--op {op} {window}")))
-        });
+    let one_sided = ONE_SIDED.into_iter().flat_map(|(transport, op)| {
+        ["", "--window 9"].map(|window| (transport, format!("--op {op} {window}")))
+    });
     let sends = MODES.map(|(transport, mode)| (transport, mode.to_owned()));
     // The fault is made in `ibv_post_send`, which -N does not call.
     for (transport, mode) in one_sided.chain(sends).filter(|(_, mode)| !mode.contains("-N")) {
@@ -60,18 +59,12 @@ fn a_message_that_rc_does_not_deliver_fails_the_run() {
     }
 }
 
-/// sim0 has no one-sided operations, and must say so.
 #[test]
-fn one_sided_operations_pass_or_are_refused() {
+fn one_sided_operations_pass() {
     for (transport, op) in ONE_SIDED {
         for style in ["-c -e", "-c -e --window 9", "", "-e --window 4"] {
             let flags = format!("--op {op} {style} -s 2001 -n 37");
-            if DEVICE.name == "sim0" {
-                let [_, client] = pair(side(transport, ""), side(transport, &flags));
-                client.fails(&["Operation not supported"]);
-            } else {
-                assert_eq!(measure(transport, &flags)[0]["iters"], 37);
-            }
+            assert_eq!(measure(transport, &flags)[0]["iters"], 37);
         }
     }
 }

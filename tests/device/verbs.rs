@@ -1,15 +1,16 @@
-//! The cases of tests/c/verbs.c, which expect the same of every device.
+//! The cases of the C programs that expect the same of every device.
 
 use crate::support::*;
 
 macro_rules! cases {
-    ($($name:ident)*) => {$(
+    ($program:literal: $($name:ident)*) => {$(
         #[test]
         fn $name() {
-            c_program("verbs").with_device().arg(stringify!($name)).run().passes();
+            c_program($program).with_device().arg(stringify!($name)).run().passes();
         }
     )*};
 }
 
-cases!(states scatter_gather inline_data unsignalled full_queues keys_and_bounds too_long not_ready);
-cases!(flushing datagrams events shared_receives overrun extended busy_objects threads);
+cases!("verbs": states scatter_gather inline_data unsignalled full_queues keys_and_bounds too_long);
+cases!("verbs": not_ready flushing datagrams events shared_receives overrun extended busy_objects threads);
+cases!("rdma": writing with_immediate reading atomics fencing new_api protection local_protection watching);

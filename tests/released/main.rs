@@ -79,21 +79,13 @@ fn every_measuring_mode_meets() {
     }
 }
 
-/// sim0 has no one-sided operations, so there the two must fail together.
 #[test]
 fn every_one_sided_mode_meets() {
     for (transport, op) in ONE_SIDED {
         for style in ["-c -e", "-c -e --window 9", "-e --window 4"] {
             let (server, client) =
                 (format!("+{transport}"), format!("+{transport} -s 2001 -n 37 --op {op} {style}"));
-            if DEVICE.name != "sim0" {
-                meet(&server, &client, 0, &[]);
-                continue;
-            }
-            for (server, client) in mixed(&server, &client) {
-                let [_, client] = pair(server, client);
-                client.fails(&["Operation not supported"]);
-            }
+            meet(&server, &client, 0, &[]);
         }
     }
 }

@@ -265,8 +265,3 @@ fn a_delay_shows_in_the_median() {
         println!("{row}");
     }
 }
-
-#[test]
-fn a_harness_reads_and_writes_what_its_peer_has_opened() {
-    c_program("forks").with_device().arg("one_sided").run().passes();
-}

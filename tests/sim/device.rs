@@ -32,6 +32,11 @@ fn what_it_lacks_is_refused() {
 }
 
 #[test]
+fn it_is_strict_about_one_sided_requests() {
+    c_program("rdma").args("sim0 -1 strictness").on_sim("").run().passes();
+}
+
+#[test]
 fn a_closed_device_is_gone_whoever_still_holds_it() {
     c_program("verbs").args("sim0 -1 closed_peer").on_sim("").run().passes();
 }

@@ -103,8 +103,15 @@ unsafe fn register(
         sys::populate(address, length, writable)?;
     }
     let base = if has(Access::IBV_ACCESS_ZERO_BASED) { 0 } else { base };
+    let remote = Access::IBV_ACCESS_REMOTE_WRITE
+        | Access::IBV_ACCESS_REMOTE_READ
+        | Access::IBV_ACCESS_REMOTE_ATOMIC;
+    let (domain, remote_rights) = (pd.domain, access & remote.0);
+    if remote_rights != 0 {
+        device.expose();
+    }
     let region =
-        Region { domain: pd.domain, base, length: length as u64, address, writable, on_demand };
+        Region { domain, base, length: length as u64, address, writable, remote_rights, on_demand };
     // SAFETY: the program must keep registered memory mapped, as docs/sim.md says.
     let key = unsafe { device.lock().regions.insert(region) }?;
     let addr = if dm.is_some() { ptr::null_mut() } else { address as *mut c_void };

@@ -4,27 +4,34 @@ use super::address::Ah;
 use super::qp::Qp;
 use super::srq::Srq;
 use super::{list, status};
-use crate::nic::{Nic, Payload, ReceiveQueue, Recipient, Request};
+use crate::fabric::Opcode;
+use crate::nic::{Nic, Payload, ReceiveQueue, Recipient, Remote, Request};
 use crate::{Result, require};
 use pingpong_adapters::Quirk;
 use rdma_sys::ibv_qp_type::IBV_QPT_UD;
-use rdma_sys::ibv_wr_opcode::{IBV_WR_SEND, IBV_WR_SEND_WITH_IMM};
+use rdma_sys::ibv_wr_opcode::*;
 use rdma_sys::{ibv_send_flags as Flags, *};
 use std::ffi::{c_int, c_void};
 use std::mem::offset_of;
 use std::{ptr, slice};
 
 #[inline]
-fn request(id: u64, flags: u32, immediate: Option<u32>) -> Request {
+fn request(id: u64, flags: u32, immediate: Option<u32>, remote: Option<Remote>) -> Request {
     let has = |flag: Flags| flags & flag.0 != 0;
     Request {
         id,
         signaled: has(Flags::IBV_SEND_SIGNALED),
         solicited: has(Flags::IBV_SEND_SOLICITED),
+        fenced: has(Flags::IBV_SEND_FENCE),
+        remote,
         garbled: false,
         immediate,
         recipient: None,
     }
+}
+
+fn aimed(opcode: Opcode, key: u32, address: u64, operands: [u64; 2]) -> Option<Remote> {
+    Some(Remote { opcode, key, address, operands })
 }
 
 #[inline]
@@ -52,13 +59,27 @@ unsafe fn append(
 unsafe fn enqueue(nic: &mut Nic, qp: &Qp, wr: *const ibv_send_wr) -> Result<()> {
     // SAFETY: see the module `abi`. Each union is read as the opcode and the QP's type say.
     unsafe {
-        let immediate = match (*wr).opcode {
-            IBV_WR_SEND => None,
-            IBV_WR_SEND_WITH_IMM => Some((*wr).imm_data_invalidated_rkey_union.imm_data),
+        let immediate = || Some((*wr).imm_data_invalidated_rkey_union.imm_data);
+        let rdma = |opcode| aimed(opcode, (*wr).wr.rdma.rkey, (*wr).wr.rdma.remote_addr, [0; 2]);
+        let atomic = |opcode| {
+            let atomic_t { remote_addr, compare_add, swap, rkey } = (*wr).wr.atomic;
+            aimed(opcode, rkey, remote_addr, [compare_add, swap])
+        };
+        let (immediate, remote) = match (*wr).opcode {
+            IBV_WR_SEND => (None, None),
+            IBV_WR_SEND_WITH_IMM => (immediate(), None),
+            IBV_WR_RDMA_WRITE => (None, rdma(Opcode::Write)),
+            IBV_WR_RDMA_WRITE_WITH_IMM => (immediate(), rdma(Opcode::Write)),
+            IBV_WR_RDMA_READ => (None, rdma(Opcode::Read)),
+            IBV_WR_ATOMIC_CMP_AND_SWP => (None, atomic(Opcode::CompareSwap)),
+            IBV_WR_ATOMIC_FETCH_AND_ADD => (None, atomic(Opcode::FetchAdd)),
             _ => return Err(libc::EOPNOTSUPP),
         };
+        let inline = (*wr).send_flags & Flags::IBV_SEND_INLINE.0 != 0
+            && !qp.device.settings.adapter.does(Quirk::InlineFlagIgnored);
+        remote.map_or(Ok(()), |remote| qp.check(remote.opcode, inline))?;
         nic.check_room(qp.index, 1)?;
-        let mut request = request((*wr).wr_id, (*wr).send_flags, immediate);
+        let mut request = request((*wr).wr_id, (*wr).send_flags, immediate, remote);
         require(request.signaled || !qp.must_signal, libc::EINVAL)?;
         if qp.verbs.qp_base.qp_type == IBV_QPT_UD {
             let ud_t { ah, remote_qpn, remote_qkey } = (*wr).wr.ud;
@@ -66,8 +87,7 @@ unsafe fn enqueue(nic: &mut Nic, qp: &Qp, wr: *const ibv_send_wr) -> Result<()> 
         }
         let entries = list((*wr).sg_list, (*wr).num_sge as isize)?;
         require(entries.len() <= qp.caps.max_send_sge as usize, libc::EINVAL)?;
-        let inline = (*wr).send_flags & Flags::IBV_SEND_INLINE.0 != 0;
-        let payload = if !inline || qp.device.settings.adapter.does(Quirk::InlineFlagIgnored) {
+        let payload = if !inline {
             Payload::Registered(entries)
         } else {
             let mut bytes = nic.inline_buffer();
@@ -177,6 +197,11 @@ impl Batch {
         verbs.wr_complete = Some(wr_complete);
         verbs.wr_send = Some(wr_send);
         verbs.wr_send_imm = Some(wr_send_imm);
+        verbs.wr_rdma_write = Some(wr_rdma_write);
+        verbs.wr_rdma_write_imm = Some(wr_rdma_write_imm);
+        verbs.wr_rdma_read = Some(wr_rdma_read);
+        verbs.wr_atomic_cmp_swp = Some(wr_atomic_cmp_swp);
+        verbs.wr_atomic_fetch_add = Some(wr_atomic_fetch_add);
         verbs.wr_set_sge = Some(wr_set_sge);
         verbs.wr_set_sge_list = Some(wr_set_sge_list);
         verbs.wr_set_inline_data = Some(wr_set_inline_data);
@@ -223,11 +248,11 @@ unsafe extern "C" fn wr_start(qp: *mut ibv_qp_ex) {
     }
 }
 
-unsafe fn begin_send(qp: *mut ibv_qp_ex, immediate: Option<u32>) {
+unsafe fn begin_send(qp: *mut ibv_qp_ex, immediate: Option<u32>, remote: Option<Remote>) {
     let begin = |batch: &mut Batch, verbs: &ibv_qp_ex, caps: &ibv_qp_cap| {
         require(batch.drafts.len() < caps.max_send_wr as usize, libc::ENOMEM)?;
         batch.drafts.push(Draft {
-            request: request(verbs.wr_id, verbs.wr_flags, immediate),
+            request: request(verbs.wr_id, verbs.wr_flags, immediate, remote),
             entries: 0..0,
             inline: None,
         });
@@ -239,12 +264,43 @@ unsafe fn begin_send(qp: *mut ibv_qp_ex, immediate: Option<u32>) {
 
 unsafe extern "C" fn wr_send(qp: *mut ibv_qp_ex) {
     // SAFETY: see the module `abi`.
-    unsafe { begin_send(qp, None) }
+    unsafe { begin_send(qp, None, None) }
 }
 
 unsafe extern "C" fn wr_send_imm(qp: *mut ibv_qp_ex, immediate: u32) {
     // SAFETY: see the module `abi`.
-    unsafe { begin_send(qp, Some(immediate)) }
+    unsafe { begin_send(qp, Some(immediate), None) }
+}
+
+unsafe extern "C" fn wr_rdma_write(qp: *mut ibv_qp_ex, key: u32, address: u64) {
+    // SAFETY: the QP is live, and this thread is building its batch.
+    unsafe { begin_send(qp, None, aimed(Opcode::Write, key, address, [0; 2])) }
+}
+
+unsafe extern "C" fn wr_rdma_write_imm(qp: *mut ibv_qp_ex, key: u32, address: u64, immediate: u32) {
+    // SAFETY: the QP is live, and this thread is building its batch.
+    unsafe { begin_send(qp, Some(immediate), aimed(Opcode::Write, key, address, [0; 2])) }
+}
+
+unsafe extern "C" fn wr_rdma_read(qp: *mut ibv_qp_ex, key: u32, address: u64) {
+    // SAFETY: the QP is live, and this thread is building its batch.
+    unsafe { begin_send(qp, None, aimed(Opcode::Read, key, address, [0; 2])) }
+}
+
+unsafe extern "C" fn wr_atomic_cmp_swp(
+    qp: *mut ibv_qp_ex,
+    key: u32,
+    address: u64,
+    compare: u64,
+    swap: u64,
+) {
+    // SAFETY: the QP is live, and this thread is building its batch.
+    unsafe { begin_send(qp, None, aimed(Opcode::CompareSwap, key, address, [compare, swap])) }
+}
+
+unsafe extern "C" fn wr_atomic_fetch_add(qp: *mut ibv_qp_ex, key: u32, address: u64, add: u64) {
+    // SAFETY: the QP is live, and this thread is building its batch.
+    unsafe { begin_send(qp, None, aimed(Opcode::FetchAdd, key, address, [add, 0])) }
 }
 
 unsafe extern "C" fn wr_set_ud_addr(
@@ -308,9 +364,8 @@ unsafe extern "C" fn wr_set_inline_data_list(
 
 unsafe extern "C" fn wr_complete(qp: *mut ibv_qp_ex) -> c_int {
     // SAFETY: see the module `abi`.
-    let Qp { verbs, device, index, batch: Some(batch), building, must_signal, .. } =
-        (unsafe { &*qp.cast() })
-    else {
+    let qp = unsafe { &*qp.cast::<Qp>() };
+    let Qp { verbs, device, index, batch: Some(batch), building, must_signal, .. } = qp else {
         return libc::EINVAL;
     };
     let post = || {
@@ -320,6 +375,9 @@ unsafe extern "C" fn wr_complete(qp: *mut ibv_qp_ex) -> c_int {
             request.recipient.is_some() == datagram && (request.signaled || !must_signal)
         };
         require(batch.drafts.iter().all(sound), libc::EINVAL)?;
+        for Draft { request, inline, .. } in &batch.drafts {
+            request.remote.map_or(Ok(()), |remote| qp.check(remote.opcode, inline.is_some()))?;
+        }
         let garbles = device.settings.adapter.does(Quirk::OneRequestPerBatch);
         let mut nic = device.lock();
         nic.check_room(*index, batch.drafts.len())?;

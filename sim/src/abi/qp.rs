@@ -6,6 +6,7 @@ use super::post::Batch;
 use super::srq::Srq;
 use super::{Section, Use, Users, address, context::Context, object, status, zeroed};
 use crate::driver::Device;
+use crate::fabric::Opcode;
 use crate::nic::Blueprint;
 use crate::{Result, errno_of, require};
 use pingpong_adapters::{Behaviour, Feature, InlineGrant, InlineRequest, Quirk, Transport};
@@ -55,6 +56,34 @@ fn grant(
         });
     let max_inline_data = inline.created;
     Ok((ibv_qp_cap { max_send_wr, max_recv_wr, max_recv_sge, max_inline_data, ..asked }, inline))
+}
+
+/// What a QP of that type can do.
+fn operations(adapter: &Behaviour, kind: u32) -> Ops {
+    let when = |condition: bool, ops: Ops| if condition { ops } else { Ops(0) };
+    let atomics = Ops::IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | Ops::IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD;
+    Ops::IBV_QP_EX_WITH_SEND
+        | Ops::IBV_QP_EX_WITH_SEND_WITH_IMM
+        | when(
+            kind != IBV_QPT_UD,
+            Ops::IBV_QP_EX_WITH_RDMA_WRITE | Ops::IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM,
+        )
+        | when(kind == IBV_QPT_RC, Ops::IBV_QP_EX_WITH_RDMA_READ)
+        | when(kind == IBV_QPT_RC && adapter.has(Feature::Atomics), atomics)
+}
+
+impl Qp {
+    /// Fails as a post does whose opcode this QP cannot make, or not with inline data.
+    pub fn check(&self, opcode: Opcode, inline: bool) -> Result<()> {
+        let needed = match opcode {
+            Opcode::Write => Ops::IBV_QP_EX_WITH_RDMA_WRITE,
+            Opcode::Read => Ops::IBV_QP_EX_WITH_RDMA_READ,
+            Opcode::CompareSwap => Ops::IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP,
+            Opcode::FetchAdd => Ops::IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD,
+        };
+        let possible = operations(&self.device.settings.adapter, self.verbs.qp_base.qp_type);
+        require(possible.0 & needed.0 != 0 && !(inline && opcode.has_answer()), libc::EINVAL)
+    }
 }
 
 /// As `object`, but some providers leave `errno` as it was.
@@ -153,10 +182,10 @@ pub unsafe extern "C" fn create_qp_ex(
         let known = Given::IBV_QP_INIT_ATTR_PD
             | Given::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS
             | Given::IBV_QP_INIT_ATTR_CREATE_FLAGS;
-        let sends = u64::from((Ops::IBV_QP_EX_WITH_SEND | Ops::IBV_QP_EX_WITH_SEND_WITH_IMM).0);
+        let possible = operations(&Context::of(context).device.settings.adapter, (*attr).qp_type);
         let supported = !given(Given(!known.0))
             && (!given(Given::IBV_QP_INIT_ATTR_CREATE_FLAGS) || (*attr).create_flags == 0)
-            && (!extended || (*attr).send_ops_flags & !sends == 0);
+            && (!extended || (*attr).send_ops_flags & !u64::from(possible.0) == 0);
         let checked = require(supported, libc::EOPNOTSUPP)
             .and(require(given(Given::IBV_QP_INIT_ATTR_PD), libc::EINVAL));
         checked.and_then(|()| create((*attr).pd, &mut *attr.cast(), extended))

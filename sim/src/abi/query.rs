@@ -48,6 +48,11 @@ fn device_attributes(adapter: &Behaviour) -> ibv_device_attr_ex {
     basic.max_cqe = port::MAX_CQ_ENTRIES as c_int;
     basic.max_qp_rd_atom = adapter.reads_answered.into();
     basic.max_qp_init_rd_atom = adapter.reads_begun.into();
+    basic.max_res_rd_atom = basic.max_qp_rd_atom * basic.max_qp;
+    basic.max_sge_rd = basic.max_sge;
+    if adapter.has(Feature::Atomics) {
+        basic.atomic_cap = ibv_atomic_cap::IBV_ATOMIC_HCA;
+    }
     (basic.max_pkeys, basic.phys_port_cnt, all.phys_port_cnt_ex) = (1, 1, 1);
     all.device_cap_flags_ex = all.orig_attr.device_cap_flags.into();
     if adapter.has(Feature::OnDemandPaging) {
@@ -58,6 +63,11 @@ fn device_attributes(adapter: &Behaviour) -> ibv_device_attr_ex {
                 | OdpFor::IBV_ODP_SUPPORT_RECV
                 | OdpFor::IBV_ODP_SUPPORT_SRQ_RECV)
                 .0; 3];
+        transports.uc_odp_caps |= OdpFor::IBV_ODP_SUPPORT_WRITE.0;
+        transports.rc_odp_caps |= (OdpFor::IBV_ODP_SUPPORT_WRITE
+            | OdpFor::IBV_ODP_SUPPORT_READ
+            | OdpFor::IBV_ODP_SUPPORT_ATOMIC)
+            .0;
     }
     // The clock counts nanoseconds, and this field kilohertz.
     (all.completion_timestamp_mask, all.hca_core_clock) = (adapter.timestamp_mask, 1_000_000);

@@ -7,10 +7,11 @@
 //! unless it left a [`Verdict`]. Every packet tells how far its sender has read the other lane, so
 //! in a pingpong the reply brings the acknowledgement and `consumed` is never fetched.
 
+use super::node::Urgency;
 use crate::port::Route;
 use crate::sys::Shareable;
 use std::cell::UnsafeCell;
-use std::slice;
+use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU8, AtomicU32};
 
@@ -34,9 +35,16 @@ pub struct Header {
     pub route: Route,
     /// In units of 64 bytes.
     pub bulk_offset: u16,
-    /// The `ibv_qp_type`, and the path's `ibv_mtu` in the upper four bits.
+    /// The `ibv_qp_type`, then `ONE_SIDED`, and the path's `ibv_mtu` in the upper four bits.
     pub kind: u8,
     pub flags: u8,
+}
+
+/// Where a payload lies, as a header tells it.
+#[derive(Clone, Copy, Default)]
+pub struct Extent {
+    length: u16,
+    bulk_offset: u16,
 }
 
 impl Header {
@@ -44,6 +52,8 @@ impl Header {
     pub const LAST: u8 = 2;
     pub const IMMEDIATE: u8 = 4;
     pub const SOLICITED: u8 = 8;
+    /// Part of `kind`, so that a sim0 that has only sends ignores the packet.
+    pub const ONE_SIDED: u8 = 8;
 
     /// To or from the order of bytes in shared memory. Immediate data is opaque, and has none.
     #[inline]
@@ -60,6 +70,20 @@ impl Header {
         }
     }
 
+    pub fn extent(&self) -> Extent {
+        Extent { length: self.length, bulk_offset: self.bulk_offset }
+    }
+
+    pub fn is_one_sided(&self) -> bool {
+        self.kind & Self::ONE_SIDED != 0
+    }
+
+    /// Its target may be watching memory, with no call that would do the device's work.
+    pub fn urgency(&self) -> Urgency {
+        let silent = self.is_one_sided() && !self.has(Self::IMMEDIATE);
+        if silent { Urgency::Unattended } else { Urgency::Ordinary }
+    }
+
     pub fn has(&self, flag: u8) -> bool {
         self.flags & flag != 0
     }
@@ -73,6 +97,8 @@ pub enum Verdict {
     Ignored,
     Invalid,
     Failed,
+    /// A key, a range or a right was wrong.
+    Denied,
     /// No receive was posted. Holds the receiver's RNR timer.
     NotReady(u8),
 }
@@ -107,16 +133,16 @@ unsafe impl Shareable for Lanes {}
 const _: () = assert!(size_of::<Slot>() == 128 && SLOT_PAYLOAD >= 64);
 
 impl Lane {
-    /// Where a packet's payload lies, or `None` if its header points outside the lane.
+    /// Where a packet's payload lies, or `None` if that is outside the lane.
     #[inline]
-    fn payload(&self, slot: &Slot, header: &Header) -> Option<*mut u8> {
-        let (offset, length) = (usize::from(header.bulk_offset) * 64, usize::from(header.length));
-        if length <= SLOT_PAYLOAD {
-            Some(slot.payload.get().cast())
-        } else {
-            (offset + length <= BULK_BYTES)
-                .then(|| self.bulk.get().cast::<u8>().wrapping_add(offset))
-        }
+    fn payload(&self, position: u32, extent: Extent) -> Option<*mut [u8]> {
+        let (offset, length) = (usize::from(extent.bulk_offset) * 64, usize::from(extent.length));
+        let start = match length {
+            ..=SLOT_PAYLOAD => self.slots[position as usize % SLOTS].payload.get().cast(),
+            _ if offset + length <= BULK_BYTES => self.bulk.get().cast::<u8>().wrapping_add(offset),
+            _ => return None,
+        };
+        Some(ptr::slice_from_raw_parts_mut(start, length))
     }
 
     /// Publishes packet number `position`, unless `fill` fails. The caller has made sure that its
@@ -129,10 +155,11 @@ impl Lane {
         fill: impl FnOnce(&mut [u8]) -> Result<(), E>,
     ) -> Result<(), E> {
         let slot = &self.slots[position as usize % SLOTS];
-        let payload = self.payload(slot, &header).expect("the writer allocates inside the lane");
+        let payload =
+            self.payload(position, header.extent()).expect("the writer allocates inside the lane");
         // SAFETY: the payload lies in the lane. The reader keeps off it until `sequence` changes.
         unsafe {
-            fill(slice::from_raw_parts_mut(payload, header.length.into()))?;
+            fill(&mut *payload)?;
             slot.header.get().write(header.little_endian());
         }
         slot.sequence.store(position.wrapping_add(1).to_le(), Release);
@@ -153,13 +180,19 @@ impl Lane {
         // writer that breaks the rules can change nothing but its bytes.
         unsafe {
             let header = slot.header.get().read_volatile().little_endian();
-            let payload = self.payload(slot, &header);
-            Some((
-                header,
-                payload
-                    .map(|start| slice::from_raw_parts(start.cast_const(), header.length.into())),
-            ))
+            Some((header, self.payload(position, header.extent()).map(|payload| &*payload)))
         }
+    }
+
+    /// The payload of packet number `position`.
+    ///
+    /// # Safety
+    /// It is this side's turn with it: the reader's until it moves past, and then the writer's. This
+    /// side has no other reference to it.
+    #[allow(clippy::mut_from_ref)]
+    pub unsafe fn payload_mut(&self, position: u32, extent: Extent) -> Option<&mut [u8]> {
+        // SAFETY: it lies in the lane, and nothing else is using it.
+        self.payload(position, extent).map(|payload| unsafe { &mut *payload })
     }
 
     /// The reader's part, before it moves past the packet.
@@ -170,6 +203,7 @@ impl Lane {
             Verdict::Ignored => 1,
             Verdict::Invalid => 2,
             Verdict::Failed => 3,
+            Verdict::Denied => 4,
             Verdict::NotReady(timer) => 32 | timer,
         };
         self.verdicts[position as usize % SLOTS].store(code, Relaxed);
@@ -185,6 +219,7 @@ impl Lane {
         match cell.swap(0, Relaxed) {
             2 => Verdict::Invalid,
             3 => Verdict::Failed,
+            4 => Verdict::Denied,
             code @ 32..64 => Verdict::NotReady(code & 31),
             _ => Verdict::Ignored,
         }

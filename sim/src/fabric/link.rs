@@ -1,7 +1,7 @@
 //! One node's end of a link: its own cursors, which are all that it trusts.
 
 use super::folder::{self, Opening};
-use super::lane::{BULK_BYTES, Header, Lane, Lanes, SLOT_PAYLOAD, SLOTS, Verdict};
+use super::lane::{BULK_BYTES, Extent, Header, Lane, Lanes, SLOT_PAYLOAD, SLOTS, Verdict};
 use super::{Node, NodeId};
 use crate::Result;
 use crate::sys::Mapping;
@@ -19,6 +19,8 @@ pub struct Flight {
     pub offset: u32,
     pub psn: u32,
     pub last: bool,
+    /// Where the answer will lie, if there is one. Sending fills it in.
+    pub answer: Option<Extent>,
 }
 
 pub struct Link {
@@ -98,12 +100,13 @@ impl Link {
     pub fn send<E>(
         &mut self,
         mut header: Header,
-        flight: Flight,
+        mut flight: Flight,
         fill: impl FnOnce(&mut [u8]) -> std::result::Result<(), E>,
     ) -> std::result::Result<(), E> {
         let (start, end) = self.bulk_for(header.length.into());
         header.bulk_offset = (start % BULK_BYTES as u64 / 64) as u16;
         header.consumed = self.received;
+        flight.answer = flight.answer.map(|_| header.extent());
         self.lane(self.outgoing).write(
             self.retired.wrapping_add(self.flights.len() as u32),
             header,
@@ -111,13 +114,30 @@ impl Link {
         )?;
         (self.bulk_claimed, self.unanswered_polls) = (end, 0);
         self.flights.push_back((flight, end));
-        self.peer.doorbell.ring_if_wanted();
+        self.peer.doorbell.ring_if_wanted(header.urgency());
         Ok(())
     }
 
     #[inline]
     pub fn peek(&self) -> Option<(Header, Option<&[u8]>)> {
         self.lane(self.incoming).read(self.received)
+    }
+
+    /// The payload of the packet that `peek` showed, to answer in.
+    #[allow(unsafe_code)]
+    pub fn payload(&mut self, header: &Header) -> Option<&mut [u8]> {
+        // SAFETY: we have not moved past it, and every other view of it borrows the link.
+        unsafe { self.lane(self.incoming).payload_mut(self.received, header.extent()) }
+    }
+
+    /// The payload of the packet that was retired last, before anything else is sent.
+    #[allow(unsafe_code)]
+    pub fn answer(&mut self, flight: &Flight) -> &[u8] {
+        let (lane, position) = (self.lane(self.outgoing), self.retired.wrapping_sub(1));
+        // SAFETY: the peer has moved past it, and every other view of it borrows the link.
+        let payload =
+            flight.answer.and_then(|extent| unsafe { lane.payload_mut(position, extent) });
+        payload.expect("the packet had room for an answer")
     }
 
     /// Moves past the packet that `peek` showed.

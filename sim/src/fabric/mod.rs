@@ -1,7 +1,7 @@
 //! The wire between processes: files in /dev/shm that only their user can open.
 //!
 //! Each open device is a [`Node`], and two nodes that talk share a [`Link`] for all their QPs.
-//! Nothing shared is ever locked or has two writers, so a process that dies wedges no other.
+//! Nothing shared is ever locked or has two writers at once, so a process that dies wedges no other.
 //! Numbers there are little-endian, so that an emulated program meets a native one.
 
 mod folder;
@@ -9,7 +9,9 @@ mod folder;
 mod lane;
 mod link;
 mod node;
+mod target;
 
-pub use lane::{FRAGMENT_BYTES, Header, Verdict};
+pub use lane::{Extent, FRAGMENT_BYTES, Header, Verdict};
 pub use link::{Flight, Link};
-pub use node::{Node, NodeId};
+pub use node::{Node, NodeId, Urgency};
+pub use target::{Opcode, TARGET_BYTES, Target};

@@ -16,6 +16,15 @@ pub type NodeId = u16;
 
 const NODES: usize = 1 << 12;
 
+/// How badly news needs the owner's thread.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Urgency {
+    /// A program that polls will find it.
+    Ordinary = 1,
+    /// Even a program that has polled just now may never do so again.
+    Unattended = 3,
+}
+
 #[repr(C)]
 pub struct Doorbell {
     /// Random, and zero unless the node is open. Its lowest bit tells RoCE from InfiniBand.
@@ -24,7 +33,7 @@ pub struct Doorbell {
     process: AtomicU32,
     namespace: AtomicU64,
     bell: AtomicU32,
-    /// The owner is not polling, so whoever has news for it must ring.
+    /// Whoever has news for the owner must ring: for any with bit 0, for unattended news with bit 1.
     wants_bell: AtomicU32,
     knocked: AtomicU32,
     /// A bit for each node that has made a link to this one.
@@ -43,16 +52,23 @@ impl Doorbell {
 
     /// Call after publishing anything for the owner.
     #[inline]
-    pub fn ring_if_wanted(&self) {
+    pub fn ring_if_wanted(&self, urgency: Urgency) {
         fence(SeqCst);
-        if self.wants_bell.load(Relaxed) != 0 && self.wants_bell.swap(0, Relaxed) != 0 {
+        let wanted = self.wants_bell.load(Relaxed) & (urgency as u32).to_le() != 0;
+        if wanted && self.wants_bell.swap(0, Relaxed) != 0 {
             self.ring();
         }
     }
 
     /// Whatever the owner does not find after this, it will be rung for.
     pub fn ask_for_bell(&self) {
-        self.wants_bell.store(1, Relaxed);
+        self.wants_bell.store(u32::to_le(1), Relaxed);
+        fence(SeqCst);
+    }
+
+    /// The same, for unattended news only.
+    pub fn ask_for_urgent_bell(&self) {
+        self.wants_bell.fetch_or(u32::to_le(2), Relaxed);
         fence(SeqCst);
     }
 
@@ -67,7 +83,7 @@ impl Doorbell {
     pub fn knock(&self, caller: NodeId) {
         self.knocks[usize::from(caller) / 32].fetch_or(u32::to_le(1 << (caller % 32)), Release);
         self.knocked.store(1, Release);
-        self.ring_if_wanted();
+        self.ring_if_wanted(Urgency::Unattended);
     }
 
     #[inline]

@@ -19,6 +19,15 @@ pub struct BitFlip {
     pub mask: u8,
 }
 
+impl BitFlip {
+    /// `bytes` are the message from `start` on.
+    pub fn apply(self, start: u32, bytes: &mut [u8]) {
+        if let Some(byte) = bytes.get_mut(self.offset.wrapping_sub(start) as usize) {
+            *byte ^= self.mask;
+        }
+    }
+}
+
 pub struct Faults {
     pub any: bool,
     rng: fastrand::Rng,

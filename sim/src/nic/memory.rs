@@ -1,11 +1,14 @@
 //! Memory regions, and copying through scatter lists under their keys.
 
 use crate::port::MAX_OBJECTS;
-use crate::{Result, require, sys};
+use crate::{require, sys};
 use rdma_sys::ibv_sge;
 use slab::Slab;
 use std::io::{self, Write};
+use std::marker::PhantomData;
 use std::ptr;
+use std::sync::atomic::Ordering::{Release, SeqCst};
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
 /// A protection domain's identity.
 pub type Domain = u32;
@@ -18,6 +21,8 @@ pub struct Region {
     /// Where the first byte is in this process.
     pub address: usize,
     pub writable: bool,
+    /// The `IBV_ACCESS_REMOTE_*` flags.
+    pub remote_rights: u32,
     pub on_demand: bool,
 }
 
@@ -61,7 +66,7 @@ impl Regions {
     ///
     /// # Safety
     /// Unless it is on demand, the memory stays mapped until the region is removed.
-    pub unsafe fn insert(&mut self, region: Region) -> Result<u32> {
+    pub unsafe fn insert(&mut self, region: Region) -> crate::Result<u32> {
         require(self.table.len() < MAX_OBJECTS, libc::ENOMEM)?;
         self.generation = self.generation % u8::MAX + 1;
         let key = (self.table.vacant_key() as u32) << 8 | u32::from(self.generation);
@@ -80,7 +85,7 @@ impl Regions {
         domain: Domain,
         entry: &ibv_sge,
         write: bool,
-    ) -> std::result::Result<(usize, &Region), ProtectionFault> {
+    ) -> Result<(usize, &Region), ProtectionFault> {
         let (key, region) = self.table.get(entry.lkey as usize >> 8).ok_or(ProtectionFault)?;
         let offset = entry.addr.wrapping_sub(region.base);
         let inside = offset <= region.length && u64::from(entry.length) <= region.length - offset;
@@ -92,6 +97,27 @@ impl Regions {
         }
     }
 
+    /// The bytes that a peer names, if it has that `right` to all of them. With none, anything goes.
+    pub fn window(
+        &self,
+        domain: Domain,
+        key: u32,
+        address: u64,
+        length: u32,
+        right: u32,
+    ) -> Result<Window<'_>, ProtectionFault> {
+        let (mut start, mut on_demand) = (ptr::dangling_mut(), false);
+        if length > 0 {
+            let (at, region) =
+                self.locate(domain, &ibv_sge { addr: address, length, lkey: key }, false)?;
+            if region.remote_rights & right == 0 {
+                return Err(ProtectionFault);
+            }
+            (start, on_demand) = (at as *mut u8, region.on_demand);
+        }
+        Ok(Window { start, length: length as usize, on_demand, regions: PhantomData })
+    }
+
     /// Calls `copy` with each address, position and length that make up `length` bytes of `list`
     /// from `skip` on.
     #[inline(always)]
@@ -101,7 +127,7 @@ impl Regions {
         mut skip: usize,
         length: usize,
         mut copy: impl FnMut(*mut u8, usize, usize),
-    ) -> std::result::Result<(), ProtectionFault> {
+    ) -> Result<(), ProtectionFault> {
         let (mut done, mut entry, mut rest) = (0, &list.first, list.rest.iter());
         while done < length {
             let count = (entry.length as usize).saturating_sub(skip).min(length - done);
@@ -143,7 +169,7 @@ impl Regions {
         list: &Scatter,
         skip: usize,
         into: &mut [u8],
-    ) -> std::result::Result<(), ProtectionFault> {
+    ) -> Result<(), ProtectionFault> {
         self.walk((domain, list, false), skip, into.len(), |address, position, count| {
             // SAFETY: the range lies in a region, and `walk` stays within the length of `into`.
             unsafe { ptr::copy_nonoverlapping(address, into.as_mut_ptr().add(position), count) }
@@ -157,10 +183,71 @@ impl Regions {
         list: &Scatter,
         skip: usize,
         bytes: &[u8],
-    ) -> std::result::Result<(), ProtectionFault> {
+    ) -> Result<(), ProtectionFault> {
         self.walk((domain, list, true), skip, bytes.len(), |address, position, count| {
             // SAFETY: the range lies in a writable region, and `walk` stays within `bytes`.
             unsafe { ptr::copy_nonoverlapping(bytes.as_ptr().add(position), address, count) }
         })
+    }
+}
+
+/// Registered memory that a peer has a right to.
+pub struct Window<'regions> {
+    start: *mut u8,
+    length: usize,
+    on_demand: bool,
+    regions: PhantomData<&'regions Regions>,
+}
+
+impl Window<'_> {
+    fn part(&self, offset: u32, length: usize, write: bool) -> Result<*mut u8, ProtectionFault> {
+        assert!(offset as usize + length <= self.length);
+        let start = self.start.wrapping_add(offset as usize);
+        if self.on_demand {
+            sys::populate(start as usize, length, write).map_err(|_| ProtectionFault)?;
+        }
+        Ok(start)
+    }
+
+    pub fn read(&self, offset: u32, into: &mut [u8]) -> Result<(), ProtectionFault> {
+        let start = self.part(offset, into.len(), false)?;
+        // SAFETY: the part lies in a region.
+        unsafe { start.copy_to_nonoverlapping(into.as_mut_ptr(), into.len()) };
+        Ok(())
+    }
+
+    /// Programs watch the end of a write, so that comes last, and as one word if it can.
+    pub fn write(&self, offset: u32, bytes: &[u8]) -> Result<(), ProtectionFault> {
+        let start = self.part(offset, bytes.len(), true)?;
+        let ends_word =
+            |size: &usize| *size <= bytes.len() && (start as usize + bytes.len()) % size == 0;
+        let (body, end) =
+            bytes.split_at(bytes.len() - [8, 4, 1].into_iter().find(ends_word).unwrap_or(0));
+        // SAFETY: the part lies in a writable region, and its end is aligned for that size.
+        unsafe {
+            start.copy_from_nonoverlapping(body.as_ptr(), body.len());
+            let last = start.add(body.len());
+            if let Ok(word) = end.try_into() {
+                AtomicU64::from_ptr(last.cast()).store(u64::from_ne_bytes(word), Release);
+            } else if let Ok(word) = end.try_into() {
+                AtomicU32::from_ptr(last.cast()).store(u32::from_ne_bytes(word), Release);
+            } else if let [byte] = *end {
+                AtomicU8::from_ptr(last).store(byte, Release);
+            }
+        }
+        Ok(())
+    }
+
+    /// Changes its one word, and returns what that held.
+    pub fn update(&self, change: impl FnMut(u64) -> Option<u64>) -> Result<u64, ProtectionFault> {
+        let word = self.part(0, 8, true)?;
+        // A region's own addresses may be aligned otherwise than its memory.
+        if word as usize % 8 != 0 {
+            return Err(ProtectionFault);
+        }
+        // SAFETY: the word is aligned, and lies in a writable region.
+        let changed =
+            unsafe { AtomicU64::from_ptr(word.cast()) }.fetch_update(SeqCst, SeqCst, change);
+        Ok(changed.unwrap_or_else(|old| old))
     }
 }

@@ -5,6 +5,7 @@ mod events;
 mod faults;
 #[allow(unsafe_code)]
 mod memory;
+mod one_sided;
 mod post;
 mod progress;
 mod qp;
@@ -14,6 +15,7 @@ mod send;
 pub use cq::{Armed, Completion, Cq};
 pub use events::Events;
 pub use memory::{Domain, Region, Scatter};
+pub use one_sided::Remote;
 pub use post::{Payload, Recipient, Request};
 pub use qp::Blueprint;
 pub use receive::ReceiveQueue;

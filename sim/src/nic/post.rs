@@ -2,7 +2,7 @@
 
 use super::faults::Fate;
 use super::send::{Data, Send};
-use super::{Nic, Scatter};
+use super::{Nic, Remote, Scatter};
 use crate::fabric::Header;
 use crate::port::{MAX_MESSAGE, Route};
 use crate::{Result, require, sys};
@@ -24,6 +24,8 @@ pub struct Request {
     pub id: u64,
     pub signaled: bool,
     pub solicited: bool,
+    pub fenced: bool,
+    pub remote: Option<Remote>,
     /// The provider has written it wrongly.
     pub garbled: bool,
     pub immediate: Option<u32>,
@@ -71,14 +73,17 @@ impl Nic {
             Some(to) => to,
             None => Recipient { route: qp.route, qp_number: qp.attr.dest_qp_num, qkey: 0 },
         };
-        let too_long =
-            length > u64::from(if qp.is_datagram() { self.settings.mtu } else { MAX_MESSAGE });
+        let longest = if qp.is_datagram() { self.settings.mtu } else { MAX_MESSAGE };
+        let atomic = request.remote.is_some_and(|remote| remote.opcode.is_atomic());
+        let wrong_length = length > longest.into() || atomic && length != 8;
         let flag = |set: bool, flag: u8| if set { flag } else { 0 };
         let send = Send {
             id: request.id,
             data,
             length: length as u32,
             to,
+            remote: request.remote,
+            fenced: request.fenced,
             immediate: request.immediate.unwrap_or(0),
             flags: flag(request.immediate.is_some(), Header::IMMEDIATE)
                 | flag(request.solicited, Header::SOLICITED),
@@ -88,7 +93,7 @@ impl Nic {
             outcome: if request.garbled {
                 Some(IBV_WC_LOC_QP_OP_ERR)
             } else {
-                too_long.then_some(IBV_WC_LOC_LEN_ERR)
+                wrong_length.then_some(IBV_WC_LOC_LEN_ERR)
             },
         };
         qp.sends.occupied += 1;
@@ -116,7 +121,7 @@ impl Nic {
         if qp.is_reliable() && self.settings.loss >= 1.0 {
             send.to.route = None;
         }
-        if fate != Fate::Lost {
+        if fate != Fate::Lost && !send.awaits_answer() {
             send.flip = self.faults.corruption(&self.settings, send.length);
         }
         let passed = if fate == Fate::Lost { None } else { qp.sends.held.take() };

@@ -2,7 +2,7 @@
 
 use super::{Armed, Nic};
 use crate::Result;
-use crate::fabric::{Link, NodeId, Verdict};
+use crate::fabric::{Header, Link, NodeId, Urgency, Verdict};
 
 /// Packets taken from one link before the next has its turn, and the program its completions.
 const BURST: usize = 32;
@@ -55,14 +55,19 @@ impl Nic {
 
     #[inline(never)]
     fn take_packets(&mut self, link: usize) {
+        let mut urgency = Urgency::Ordinary;
         for _ in 0..BURST {
             let Some((header, _)) = self.links[link].peek() else { break };
             self.links[link].acknowledge(header.consumed);
             self.retire_packets(link);
             let verdict = self.place(link);
             self.links[link].consume(verdict);
+            // The rest of a long write waits for this room, and its sender may not be polling either.
+            if !header.has(Header::LAST) {
+                urgency = urgency.max(header.urgency());
+            }
         }
-        self.links[link].peer.doorbell.ring_if_wanted();
+        self.links[link].peer.doorbell.ring_if_wanted(urgency);
     }
 
     /// Returns whether there were any.
@@ -70,6 +75,9 @@ impl Nic {
     fn retire_packets(&mut self, link: usize) -> bool {
         let mut any = false;
         while let Some((flight, verdict)) = self.links[link].retire() {
+            if flight.answer.is_some() && verdict == Verdict::Accepted {
+                self.land(link, &flight);
+            }
             self.settle(flight, verdict);
             any = true;
         }

@@ -2,8 +2,8 @@
 
 use super::memory::Domain;
 use super::qp::PSN_MASK;
-use super::{Completion, Nic, Scatter};
-use crate::fabric::{Header, Verdict};
+use super::{Completion, Events, Nic, Scatter};
+use crate::fabric::{Header, TARGET_BYTES, Verdict};
 use crate::port::GRH_BYTES;
 use crate::{Result, require};
 use pingpong_adapters::Link;
@@ -15,7 +15,7 @@ use rdma_sys::{ibv_sge, ibv_wc_flags};
 use std::collections::VecDeque;
 
 pub struct Receive {
-    id: u64,
+    pub id: u64,
     list: Scatter,
 }
 
@@ -32,7 +32,7 @@ pub struct ReceiveQueue {
 
 /// The message that a QP is in the middle of.
 pub struct Incoming {
-    receive: Receive,
+    pub receive: Receive,
     length: usize,
 }
 
@@ -47,6 +47,16 @@ impl ReceiveQueue {
         require(self.posted.len() < self.depth as usize, libc::ENOMEM)?;
         self.posted.push_back(Receive { id, list: Scatter::new(list) });
         Ok(())
+    }
+
+    #[inline]
+    pub(super) fn take(&mut self, events: &Events) -> Option<Receive> {
+        let receive = self.posted.pop_front()?;
+        if self.posted.len() < self.limit as usize {
+            self.limit = 0;
+            events.raise(self.subject, IBV_EVENT_SRQ_LIMIT_REACHED as u32);
+        }
+        Some(receive)
     }
 }
 
@@ -92,6 +102,7 @@ impl Nic {
         let (first, last) = (header.has(Header::FIRST), header.has(Header::LAST));
         let expected = if qp.is_datagram() {
             header.psn == qp.attr.qkey
+                && !header.is_one_sided()
                 && first
                 && last
                 && payload.len() <= self.settings.mtu as usize
@@ -103,16 +114,20 @@ impl Nic {
             in_sequence && header.source == qp.attr.dest_qp_num && same_version
         };
         let listening = matches!(qp.state(), IBV_QPS_RTR | IBV_QPS_RTS)
-            && u32::from(header.kind & 0xf) == qp.made.kind;
+            && u32::from(header.kind & 7) == qp.made.kind;
         if !(expected && listening) {
             return Verdict::Ignored;
         }
         let their_mtu = u32::from(header.kind >> 4);
-        if their_mtu != qp.attr.path_mtu && payload.len() > 128 << their_mtu.min(qp.attr.path_mtu) {
+        let data =
+            payload.len().saturating_sub(if header.is_one_sided() { TARGET_BYTES } else { 0 });
+        if their_mtu != qp.attr.path_mtu && data > 128 << their_mtu.min(qp.attr.path_mtu) {
             if qp.is_reliable() {
                 self.break_down(index, Some(IBV_EVENT_QP_REQ_ERR));
             }
             return Verdict::Invalid;
+        } else if header.is_one_sided() {
+            return self.serve(link, index, &header);
         }
 
         let queue = &mut self.receive_queues[qp.receives];
@@ -122,13 +137,9 @@ impl Nic {
             Some(incoming) => incoming,
             None if !first => return Verdict::Ignored,
             None => {
-                let Some(receive) = queue.posted.pop_front() else {
+                let Some(receive) = queue.take(&self.events) else {
                     return Verdict::NotReady(qp.attr.min_rnr_timer);
                 };
-                if queue.posted.len() < queue.limit as usize {
-                    queue.limit = 0;
-                    self.events.raise(queue.subject, IBV_EVENT_SRQ_LIMIT_REACHED as u32);
-                }
                 Incoming { receive, length: start }
             }
         };

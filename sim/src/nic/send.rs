@@ -3,8 +3,8 @@
 use super::faults::BitFlip;
 use super::memory::{Domain, ProtectionFault, Regions};
 use super::qp::PSN_MASK;
-use super::{Completion, Nic, Recipient, Scatter};
-use crate::fabric::{FRAGMENT_BYTES, Flight, Header, NodeId, Verdict};
+use super::{Completion, Nic, Recipient, Remote, Scatter};
+use crate::fabric::{Extent, FRAGMENT_BYTES, Flight, Header, NodeId, Opcode, Target, Verdict};
 use crate::port::{MAX_INLINE, MAX_QPS};
 use crate::sys;
 use rdma_sys::ibv_qp_state::IBV_QPS_ERR;
@@ -46,6 +46,9 @@ pub struct Send {
     pub data: Data,
     pub length: u32,
     pub to: Recipient,
+    pub remote: Option<Remote>,
+    /// It starts only when every read and atomic before it has had its answer.
+    pub fenced: bool,
     pub immediate: u32,
     pub flags: u8,
     pub signaled: bool,
@@ -54,6 +57,37 @@ pub struct Send {
     pub flip: Option<BitFlip>,
     /// Its `ibv_wc_status`, once that is known.
     pub outcome: Option<u32>,
+}
+
+impl Send {
+    #[inline]
+    pub fn awaits_answer(&self) -> bool {
+        self.remote.is_some_and(|remote| remote.opcode.has_answer()) && self.outcome.is_none()
+    }
+
+    /// Writes the payload of its packet from `offset` on.
+    #[inline(always)]
+    fn fill(
+        &self,
+        memory: (&Regions, Domain),
+        offset: u32,
+        awaited: u8,
+        mut payload: &mut [u8],
+    ) -> Result<(), ProtectionFault> {
+        if let Some(Remote { opcode, key, address, operands }) = self.remote {
+            payload = Target { opcode, awaited, key, address, length: self.length, offset }
+                .write(payload);
+            if opcode.is_atomic() {
+                payload.copy_from_slice(operands.map(u64::to_le_bytes).as_flattened());
+            }
+            if opcode != Opcode::Write {
+                return Ok(());
+            }
+        }
+        self.data.read(memory.0, memory.1, offset as usize, payload)?;
+        self.flip.inspect(|flip| flip.apply(offset, payload));
+        Ok(())
+    }
 }
 
 #[derive(Default)]
@@ -83,6 +117,19 @@ pub struct SendQueue {
 impl SendQueue {
     pub fn new(epoch: u64) -> Self {
         Self { epoch, ..Self::default() }
+    }
+
+    /// The request of a packet, unless that attempt was abandoned.
+    #[inline(always)]
+    pub fn carried_by(&mut self, flight: &Flight) -> Option<&mut Send> {
+        let position = flight.request.wrapping_sub(self.front) as usize;
+        self.queue.get_mut(position).filter(|_| self.epoch == flight.epoch)
+    }
+
+    /// How many reads and atomics before the cursor await their answers.
+    #[inline(never)]
+    fn awaited(&self) -> u8 {
+        self.queue.range(..self.cursor).filter(|send| send.awaits_answer()).count() as u8
     }
 
     pub fn next_timer(&self) -> Option<u64> {
@@ -128,11 +175,18 @@ impl Nic {
             sends.cursor += usize::from(outcome == IBV_WC_SUCCESS);
             return outcome == IBV_WC_SUCCESS;
         }
+        let (remote, asks) = (send.remote, send.awaits_answer());
+        let awaited = if asks || send.fenced { sends.awaited() } else { 0 };
+        // Hardware takes the limit as a power of two, so it is never below 1.
+        if awaited >= if send.fenced { 1 } else { qp.attr.max_rd_atomic.max(1) } {
+            return false;
+        }
         let length = ((send.length - sends.offset) as usize).min(FRAGMENT_BYTES);
         let last = sends.offset as usize + length == send.length as usize;
         let (request, offset) = (sends.front + sends.cursor as u64, sends.offset);
-        let flight =
-            Flight { qp: index, epoch: sends.epoch, request, offset, psn: qp.attr.sq_psn, last };
+        let (psn, answer) = (qp.attr.sq_psn, asks.then(Extent::default));
+        let flight = Flight { qp: index, epoch: sends.epoch, request, offset, psn, last, answer };
+        let payload_bytes = remote.map_or(length, |remote| remote.payload_bytes(length));
         let fits_link = send.length.min(128 << qp.attr.path_mtu) <= self.settings.mtu;
         let (to, node) = (send.to, (send.to.qp_number as usize / MAX_QPS) as NodeId);
         let Some(route) = to.route.filter(|_| fits_link) else {
@@ -144,7 +198,7 @@ impl Nic {
         };
 
         let (qp, link) = (&mut self.qps[index], &mut self.links[link]);
-        if !link.has_room(length) {
+        if !link.has_room(payload_bytes) {
             qp.sends.blocked = true;
             link.blocked.push_back(index);
             return false;
@@ -154,25 +208,19 @@ impl Nic {
         let header = Header {
             source: qp.number,
             destination: (to.qp_number as usize % MAX_QPS) as u16,
-            length: length as u16,
+            length: payload_bytes as u16,
             psn: if datagram { to.qkey } else { flight.psn },
             immediate: send.immediate,
             route,
-            kind: (qp.attr.path_mtu << 4 | qp.made.kind) as u8,
+            kind: (qp.attr.path_mtu << 4 | qp.made.kind) as u8
+                | remote.map_or(0, |_| Header::ONE_SIDED),
             flags: send.flags
                 | if offset == 0 { Header::FIRST } else { 0 }
                 | if last { Header::LAST } else { 0 },
             ..Header::default()
         };
         let sent = link.send(header, flight, |payload| {
-            send.data.read(&self.regions, domain, offset as usize, payload)?;
-            if let Some(BitFlip { offset: at, mask }) = send.flip {
-                payload
-                    .get_mut(at.wrapping_sub(offset) as usize)
-                    .into_iter()
-                    .for_each(|byte| *byte ^= mask);
-            }
-            Ok::<(), ProtectionFault>(())
+            send.fill((&self.regions, domain), offset, awaited, payload)
         });
         if sent.is_err() {
             send.outcome = Some(if send.ghost { IBV_WC_SUCCESS } else { IBV_WC_LOC_PROT_ERR });
@@ -220,21 +268,17 @@ impl Nic {
     /// Acts on what became of a packet.
     #[inline(always)]
     pub(super) fn settle(&mut self, flight: Flight, verdict: Verdict) {
-        let Some(qp) = self.qps.get_mut(flight.qp).filter(|qp| qp.sends.epoch == flight.epoch)
-        else {
-            return;
-        };
+        let Some(qp) = self.qps.get_mut(flight.qp) else { return };
         let verdict = if qp.is_reliable() { verdict } else { Verdict::Accepted };
-        let Some(send) =
-            qp.sends.queue.get_mut(flight.request.wrapping_sub(qp.sends.front) as usize)
-        else {
-            return;
-        };
+        let Some(send) = qp.sends.carried_by(&flight) else { return };
         match verdict {
-            Verdict::Accepted if flight.last => send.outcome = Some(IBV_WC_SUCCESS),
+            Verdict::Accepted if flight.last => {
+                send.outcome = send.outcome.or(Some(IBV_WC_SUCCESS))
+            }
             Verdict::Accepted => {}
             Verdict::Invalid => send.outcome = Some(IBV_WC_REM_INV_REQ_ERR),
             Verdict::Failed => send.outcome = Some(IBV_WC_REM_OP_ERR),
+            Verdict::Denied => send.outcome = Some(IBV_WC_REM_ACCESS_ERR),
             Verdict::Ignored | Verdict::NotReady(_) => return self.retry(flight, verdict),
         }
         (qp.sends.timeouts, qp.sends.not_readies) = (0, 0);
@@ -316,7 +360,7 @@ impl Nic {
             let completion = Completion {
                 id: send.id,
                 status,
-                opcode: IBV_WC_SEND,
+                opcode: send.remote.map_or(IBV_WC_SEND, Remote::completion_opcode),
                 length: send.length,
                 qp_number: qp.number,
                 frees: std::mem::take(&mut qp.sends.unreported),

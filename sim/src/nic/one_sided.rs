@@ -1,0 +1,155 @@
+//! RDMA writes, reads and atomics: the responder's part, and taking in its answers.
+
+use super::memory::ProtectionFault;
+use super::qp::PSN_MASK;
+use super::send::Data;
+use super::{Completion, Nic};
+use crate::fabric::{Flight, Header, Opcode, TARGET_BYTES, Target, Verdict};
+use rdma_sys::ibv_event_type::{IBV_EVENT_QP_ACCESS_ERR, IBV_EVENT_QP_REQ_ERR};
+use rdma_sys::ibv_wc_opcode::*;
+use rdma_sys::ibv_wc_status::IBV_WC_LOC_PROT_ERR;
+use rdma_sys::{ibv_access_flags as Access, ibv_wc_flags};
+
+/// What makes a request one-sided.
+#[derive(Clone, Copy)]
+pub struct Remote {
+    pub opcode: Opcode,
+    pub key: u32,
+    pub address: u64,
+    /// An atomic's: what to compare or add, and what to swap in.
+    pub operands: [u64; 2],
+}
+
+impl Remote {
+    pub fn completion_opcode(self) -> u32 {
+        match self.opcode {
+            Opcode::Write => IBV_WC_RDMA_WRITE,
+            Opcode::Read => IBV_WC_RDMA_READ,
+            Opcode::CompareSwap => IBV_WC_COMP_SWAP,
+            Opcode::FetchAdd => IBV_WC_FETCH_ADD,
+        }
+    }
+
+    /// Of a packet for `length` bytes of the message.
+    pub fn payload_bytes(self, length: usize) -> usize {
+        TARGET_BYTES + if self.opcode.is_atomic() { size_of_val(&self.operands) } else { length }
+    }
+}
+
+fn right_for(opcode: Opcode) -> u32 {
+    match opcode {
+        Opcode::Write => Access::IBV_ACCESS_REMOTE_WRITE.0,
+        Opcode::Read => Access::IBV_ACCESS_REMOTE_READ.0,
+        Opcode::CompareSwap | Opcode::FetchAdd => Access::IBV_ACCESS_REMOTE_ATOMIC.0,
+    }
+}
+
+impl Nic {
+    /// Acts on the one-sided packet that `link` shows next, which is in sequence for this QP.
+    #[inline(never)]
+    pub(super) fn serve(&mut self, link: usize, index: usize, header: &Header) -> Verdict {
+        let verdict = self.try_to_serve(link, index, header);
+        let qp = &mut self.qps[index];
+        let event = match verdict {
+            Verdict::Invalid => IBV_EVENT_QP_REQ_ERR,
+            Verdict::Denied => IBV_EVENT_QP_ACCESS_ERR,
+            Verdict::Accepted => {
+                qp.attr.rq_psn = header.psn.wrapping_add(1) & PSN_MASK;
+                return verdict;
+            }
+            _ => return verdict,
+        };
+        // UC says nothing, and takes the rest of the message for out of sequence.
+        if qp.is_reliable() {
+            self.break_down(index, Some(event));
+        }
+        verdict
+    }
+
+    fn try_to_serve(&mut self, link: usize, index: usize, header: &Header) -> Verdict {
+        let Some((target, data)) = self.links[link].payload(header).and_then(Target::read) else {
+            return Verdict::Invalid;
+        };
+        let (qp, Target { opcode, key, address, length, offset, .. }) =
+            (&mut self.qps[index], target);
+        let has_room = qp.is_reliable() && target.awaited < qp.attr.max_dest_rd_atomic;
+        if qp.attr.qp_access_flags & right_for(opcode) == 0
+            || opcode.has_answer() && !has_room
+            || opcode.is_atomic() && address % 8 != 0
+        {
+            return Verdict::Invalid;
+        }
+        let Ok(window) =
+            self.regions.window(qp.made.domain, key, address, length, right_for(opcode))
+        else {
+            return Verdict::Denied;
+        };
+        let notifies =
+            opcode == Opcode::Write && header.has(Header::IMMEDIATE) && header.has(Header::LAST);
+        let queue = &mut self.receive_queues[qp.receives];
+        if notifies && qp.incoming.is_none() && queue.posted.is_empty() {
+            return Verdict::NotReady(qp.attr.min_rnr_timer);
+        }
+        let served = match opcode {
+            Opcode::Write => window.write(offset, data),
+            Opcode::Read => window.read(offset, data).map(|()| {
+                if self.faults.any && header.has(Header::FIRST) {
+                    let flip = self.faults.corruption(&self.settings, data.len() as u32);
+                    flip.inspect(|flip| flip.apply(0, data));
+                }
+            }),
+            Opcode::CompareSwap | Opcode::FetchAdd => {
+                let word =
+                    |at: usize| u64::from_le_bytes(std::array::from_fn(|byte| data[at + byte]));
+                let (first, second) = (word(0), word(8));
+                let old = window.update(|old| match opcode {
+                    Opcode::FetchAdd => Some(old.wrapping_add(first)),
+                    _ => (old == first).then_some(second),
+                });
+                old.map(|old| data[..8].copy_from_slice(&old.to_le_bytes()))
+            }
+        };
+        if let Err(ProtectionFault) = served {
+            return Verdict::Denied;
+        }
+        let unfinished = qp.incoming.take_if(|_| notifies).map(|incoming| incoming.receive);
+        if let Some(receive) = unfinished.or_else(|| notifies.then(|| queue.take(&self.events))?) {
+            let completion = Completion {
+                id: receive.id,
+                opcode: IBV_WC_RECV_RDMA_WITH_IMM,
+                length,
+                immediate: header.immediate,
+                flags: ibv_wc_flags::IBV_WC_WITH_IMM.0,
+                qp_number: qp.number,
+                source_qp: header.source,
+                source_lid: self.settings.lid(),
+                service_level: header.route.service_level,
+                ..Completion::default()
+            };
+            qp.sends.answered = true;
+            self.cqs[qp.made.receive_cq].push(
+                completion,
+                header.has(Header::SOLICITED),
+                &self.events,
+            );
+        }
+        Verdict::Accepted
+    }
+
+    /// Takes the answer out of the packet that `link` has just retired.
+    #[inline(never)]
+    pub(super) fn land(&mut self, link: usize, flight: &Flight) {
+        let Some(qp) = self.qps.get_mut(flight.qp) else { return };
+        let domain = qp.made.domain;
+        let Some(send) = qp.sends.carried_by(flight) else { return };
+        let (Some(remote), Data::Registered(list)) = (send.remote, &send.data) else { return };
+        let (mut answer, word) = (&self.links[link].answer(flight)[TARGET_BYTES..], &mut [0; 8]);
+        if remote.opcode.is_atomic() {
+            *word = u64::from_le_bytes(std::array::from_fn(|byte| answer[byte])).to_ne_bytes();
+            answer = word;
+        }
+        if self.regions.scatter(domain, list, flight.offset as usize, answer).is_err() {
+            send.outcome = Some(IBV_WC_LOC_PROT_ERR);
+        }
+    }
+}
