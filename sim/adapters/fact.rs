@@ -126,7 +126,8 @@ impl Behaviour {
         reads_begun: 16,
         timestamp_mask: u64::MAX >> 1,
         device_memory: 16 << 20,
-        vendor: 0,
+        // The start of its GUID, which is locally administered.
+        vendor: 0x02_7369,
         features: u32::MAX,
         quirks: 0,
     };

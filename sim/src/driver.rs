@@ -7,12 +7,13 @@
 
 use crate::fabric::Node;
 use crate::nic::{Armed, Events, Nic};
+use crate::port::MAX_OBJECTS;
 use crate::settings::Settings;
 use crate::{Result, errno_of, sys};
 use pingpong_adapters::Feature;
 use std::ops::{Deref, DerefMut};
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
@@ -21,9 +22,30 @@ const TICK: Duration = Duration::from_millis(10);
 /// Even a parked thread wakes this often, in case a peer was killed on its way to the bell.
 const PARKED_TICK: Duration = Duration::from_secs(1);
 
+/// How much is left of something that a device has only so much of.
+pub struct Quota(Arc<AtomicUsize>);
+
+pub struct Share(Arc<AtomicUsize>, usize);
+
+impl Quota {
+    pub fn take(&self, amount: usize) -> Result<Share> {
+        let taken = self.0.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(amount));
+        taken.map(|_| Share(self.0.clone(), amount)).or(Err(libc::ENOMEM))
+    }
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        self.0.fetch_add(self.1, Relaxed);
+    }
+}
+
 pub struct Device {
     pub settings: Arc<Settings>,
     pub events: Arc<Events>,
+    pub domains: Quota,
+    pub addresses: Quota,
+    pub memory: Quota,
     nic: Mutex<Nic>,
     node: Arc<Node>,
     polled: AtomicBool,
@@ -74,7 +96,13 @@ impl Device {
         let nic = Mutex::new(Nic::new(settings.clone(), node.clone(), events.clone()));
         let [polled, armed, exposed, reaping_due, parked, closing] =
             [false; 6].map(AtomicBool::new);
+        let [domains, addresses, memory] =
+            [MAX_OBJECTS, MAX_OBJECTS, settings.adapter.device_memory]
+                .map(|limit| Quota(Arc::new(limit.into())));
         let device = Arc::new(Self {
+            domains,
+            addresses,
+            memory,
             settings,
             events,
             nic,
@@ -90,11 +118,16 @@ impl Device {
         let builder = thread::Builder::new().name("sim0".into());
         let thread =
             sys::without_signals(|| builder.spawn(move || driven.drive())).map_err(errno_of)?;
-        Ok((device, Driver { thread, process: std::process::id() }))
+        Ok((device, Driver(thread)))
     }
 
     pub fn require(&self, feature: Feature) -> Result<()> {
         crate::require(self.settings.adapter.has(feature), libc::EOPNOTSUPP)
+    }
+
+    /// Objects of different open devices cannot be used together.
+    pub fn require_own(&self, owner: &Self) -> Result<()> {
+        crate::require(std::ptr::eq(self, owner), libc::EINVAL)
     }
 
     #[inline]
@@ -198,20 +231,13 @@ impl Device {
     }
 }
 
-pub struct Driver {
-    thread: JoinHandle<()>,
-    process: u32,
-}
+pub struct Driver(JoinHandle<()>);
 
 impl Driver {
     pub fn stop(self, device: &Device) {
-        // A forked child has no such thread, and the node is still its parent's.
-        if self.process != std::process::id() {
-            return std::mem::forget(self);
-        }
         device.closing.store(true, Release);
         device.node.doorbell.ring();
-        let _ = self.thread.join();
+        let _ = self.0.join();
         device.nic().shut_down();
     }
 }

@@ -10,6 +10,7 @@ mod abi;
 mod driver;
 mod fabric;
 mod nic;
+mod notice;
 mod port;
 mod settings;
 #[allow(unsafe_code)]

@@ -14,7 +14,7 @@ pub const GRH_BYTES: usize = 40;
 pub const MAX_MESSAGE: u32 = 1 << 30;
 pub const MAX_QPS: usize = 1 << 12;
 pub const MAX_OBJECTS: usize = 1 << 16;
-pub const MAX_CQ_ENTRIES: u32 = (1 << 16) - 1;
+pub const MAX_CQ_ENTRIES: u32 = (1 << 22) - 1;
 pub const MAX_INLINE: u32 = 1024;
 
 const LID: u16 = 1;

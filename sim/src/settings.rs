@@ -10,7 +10,6 @@ use std::str::FromStr;
 pub struct Settings {
     pub fabric: String,
     pub adapter: Behaviour,
-    pub imitates: bool,
     pub link: Link,
     pub port_state: u32,
     pub mtu: u32,
@@ -46,7 +45,6 @@ impl Settings {
         let link = adapter.link(choice("LINK", &["ib", "roce"])? == 1).unwrap_or(adapter.links[0]);
         Ok(Self {
             adapter,
-            imitates: profile.is_some(),
             link,
             fabric: setting("FABRIC", "default".into(), file_name)?,
             port_state: [IBV_PORT_ACTIVE, IBV_PORT_DOWN, IBV_PORT_INIT, IBV_PORT_ARMED]

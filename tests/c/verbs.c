@@ -351,21 +351,9 @@ static void under_faults(void)
 	COMPLETES(&a, 3, IBV_WC_LOC_PROT_ERR);
 }
 
-static void refusals(void)
+static void dead_ends(void)
 {
-	struct ibv_send_wr request = sending(1, NULL, 0, 0);
-	struct ibv_qp_ex *qp;
-	union ibv_gid group = { { 0xff } };
-
 	pair(IBV_QPT_RC);
-	for (request.opcode = IBV_WR_LOCAL_INV; request.opcode <= IBV_WR_TSO; request.opcode++)
-		EQUAL(post(&a, request), EOPNOTSUPP);
-	ibv_wr_start(qp = ibv_qp_to_qp_ex(a.qp));
-	ibv_wr_send_tso(qp, NULL, 0, 0);
-	EQUAL(ibv_wr_complete(qp), EOPNOTSUPP);
-	CHECK(!ibv_create_qp(pd, &(struct ibv_qp_init_attr){ .qp_type = IBV_QPT_XRC_SEND }) && errno == EOPNOTSUPP);
-	CHECK(!ibv_open_xrcd(context, &(struct ibv_xrcd_init_attr){ 0 }) && errno == EOPNOTSUPP);
-	CHECK(!ibv_alloc_mw(pd, IBV_MW_TYPE_1) && errno == EOPNOTSUPP && ibv_attach_mcast(a.qp, &group, 0) == EOPNOTSUPP);
 	/* Without a signalled send now and then, the queue is never freed. */
 	for (unsigned id = 0; id < a.cap.max_send_wr; id++) {
 		CHECK(!expect(&b, id, 8) && !say(&a, id, 8, 0));
@@ -386,7 +374,7 @@ int main(int argc, char **argv)
 		{ "too_long", too_long },       { "not_ready", not_ready },           { "flushing", flushing },
 		{ "datagrams", datagrams },     { "events", events },                 { "shared_receives", shared_receives },
 		{ "overrun", overrun },         { "extended", extended },             { "busy_objects", busy_objects },
-		{ "threads", threads },         { "refusals", refusals },             { "closed_peer", closed_peer },
+		{ "threads", threads },         { "dead_ends", dead_ends },           { "closed_peer", closed_peer },
 		{ "under_faults", under_faults },
 	};
 

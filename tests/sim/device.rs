@@ -27,8 +27,8 @@ fn it_describes_itself_to_ibv_devinfo() {
 }
 
 #[test]
-fn what_it_lacks_is_refused() {
-    c_program("verbs").args("sim0 -1 refusals").on_sim("").run().passes();
+fn a_full_queue_and_a_missing_peer_are_errors() {
+    c_program("verbs").args("sim0 -1 dead_ends").on_sim("").run().passes();
 }
 
 #[test]

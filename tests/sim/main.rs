@@ -6,4 +6,5 @@ mod support;
 mod device;
 mod faults;
 mod launcher;
+mod misuse;
 mod tampering;

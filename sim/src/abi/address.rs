@@ -1,20 +1,26 @@
 //! Address handles.
 
-use super::context::Context;
-use super::memory::Pd;
-use super::{Use, minus_one, object, zeroed};
+use super::context::device_of;
+use super::domain::Pd;
+use super::handle::{Handle, Kind, Object, Use};
+use super::{Blank, Out, deliver, given, minus_one, object, status};
 use crate::Result;
+use crate::driver::Share;
 use crate::port::{GRH_BYTES, GlobalAddress, Route};
 use crate::settings::Settings;
 use rdma_sys::*;
 use std::ffi::c_int;
 use std::net::{Ipv4Addr, Ipv6Addr};
 
-#[repr(C)]
 pub struct Ah {
-    verbs: ibv_ah,
     pub route: Option<Route>,
-    _pd: Use,
+    _pd: Use<Pd>,
+    _share: Share,
+}
+
+impl Object for Ah {
+    type Public = ibv_ah;
+    const KIND: Kind = Kind::Ah;
 }
 
 pub fn route(settings: &Settings, attr: &ibv_ah_attr) -> Result<Option<Route>> {
@@ -28,24 +34,20 @@ pub fn route(settings: &Settings, attr: &ibv_ah_attr) -> Result<Option<Route>> {
     settings.route(attr.port_num, attr.dlid, attr.sl, global)
 }
 
-unsafe fn create(raw: *mut ibv_pd, attr: &ibv_ah_attr) -> Result<Box<Ah>> {
-    // SAFETY: see the module `abi`.
-    let (pd, device) = unsafe { Pd::of(raw) }?;
-    let verbs = ibv_ah { context: pd.verbs.context, pd: raw, handle: 0 };
-    Ok(Box::new(Ah { verbs, route: route(&device.settings, attr)?, _pd: pd.users.add() }))
+fn create(pd: Handle<Pd>, attr: &ibv_ah_attr) -> Result<Handle<Ah>> {
+    let (route, _share) = (route(&pd.device.settings, attr)?, pd.device.addresses.take(1)?);
+    let verbs = ibv_ah { context: pd.context, pd: pd.raw(), handle: 0 };
+    Handle::create(|_| Ok((verbs, Ah { route, _pd: pd.used(), _share })))
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn ibv_create_ah(pd: *mut ibv_pd, attr: *mut ibv_ah_attr) -> *mut ibv_ah {
-    // SAFETY: see the module `abi`.
-    object(unsafe { create(pd, &*attr) })
+extern "C" fn ibv_create_ah(pd: *mut ibv_pd, attr: Option<&ibv_ah_attr>) -> *mut ibv_ah {
+    object(|| create(Handle::find(pd)?, given(attr)?))
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn ibv_destroy_ah(ah: *mut ibv_ah) -> c_int {
-    // SAFETY: see the module `abi`.
-    drop(unsafe { Box::from_raw(ah.cast::<Ah>()) });
-    0
+extern "C" fn ibv_destroy_ah(ah: *mut ibv_ah) -> c_int {
+    status(|| Handle::<Ah>::find(ah)?.destroy().map(drop))
 }
 
 const UDP: u8 = 17;
@@ -53,18 +55,15 @@ const UDP: u8 = 17;
 type RoutingHeader = [u8; GRH_BYTES];
 
 /// The address that answers a datagram.
-unsafe fn return_address(
-    context: *mut ibv_context,
+fn return_address(
+    settings: &Settings,
     port: u8,
     wc: &ibv_wc,
-    header: *const RoutingHeader,
+    header: Option<&RoutingHeader>,
 ) -> Result<ibv_ah_attr> {
-    // SAFETY: see the module `abi`.
-    let (settings, blank) = unsafe { (&Context::of(context).device.settings, zeroed()) };
-    let mut attr = ibv_ah_attr { dlid: wc.slid, sl: wc.sl, port_num: port, ..blank };
+    let mut attr = ibv_ah_attr { dlid: wc.slid, sl: wc.sl, port_num: port, ..Blank::blank() };
     if wc.wc_flags & ibv_wc_flags::IBV_WC_GRH.0 != 0 {
-        // SAFETY: see the module `abi`.
-        let header = unsafe { header.as_ref() }.ok_or(libc::EINVAL)?;
+        let header = given(header)?;
         let number = |at: usize, bytes: usize| {
             header[at..at + bytes].iter().fold(0, |sum: u128, &byte| sum << 8 | u128::from(byte))
         };
@@ -88,26 +87,27 @@ unsafe fn return_address(
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn ibv_init_ah_from_wc(
+extern "C" fn ibv_init_ah_from_wc(
     context: *mut ibv_context,
     port: u8,
-    wc: *mut ibv_wc,
-    header: *const RoutingHeader,
-    into: *mut ibv_ah_attr,
+    wc: Option<&ibv_wc>,
+    header: Option<&RoutingHeader>,
+    into: Out<ibv_ah_attr>,
 ) -> c_int {
-    // SAFETY: see the module `abi`.
-    minus_one(unsafe { return_address(context, port, &*wc, header).map(|attr| into.write(attr)) })
+    minus_one(|| {
+        deliver(into, return_address(&device_of(context)?.settings, port, given(wc)?, header)?)
+    })
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn ibv_create_ah_from_wc(
+extern "C" fn ibv_create_ah_from_wc(
     pd: *mut ibv_pd,
-    wc: *mut ibv_wc,
-    header: *const RoutingHeader,
+    wc: Option<&ibv_wc>,
+    header: Option<&RoutingHeader>,
     port: u8,
 ) -> *mut ibv_ah {
-    // SAFETY: see the module `abi`.
-    object(unsafe {
-        return_address((*pd).context, port, &*wc, header).and_then(|attr| create(pd, &attr))
+    object(|| {
+        let pd = Handle::<Pd>::find(pd)?;
+        create(pd, &return_address(&pd.device.settings, port, given(wc)?, header)?)
     })
 }

@@ -1,218 +1,216 @@
 //! Completion queues and channels.
 
-use super::context::Context;
-use super::{Section, Use, Users, minus_one, object, status, zeroed};
+use super::context::device_of;
+use super::handle::{Handle, Kind, Object, Use};
+use super::{Blank, Out, Section, deliver, given, minus_one, object, status};
 use crate::driver::Device;
 use crate::nic::{self, Armed, Completion, Events};
 use crate::port::MAX_OBJECTS;
-use crate::{Result, require};
+use crate::{Result, notice, require};
 use pingpong_adapters::Feature;
 use rdma_sys::{ibv_create_cq_wc_flags as Fields, *};
+use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::sync::Arc;
 
-#[repr(C)]
 struct Channel {
-    verbs: ibv_comp_channel,
     events: Arc<Events>,
-    users: Users,
 }
 
-#[repr(C)]
+impl Object for Channel {
+    type Public = ibv_comp_channel;
+    const KIND: Kind = Kind::Channel;
+}
+
 pub struct Cq {
-    verbs: ibv_cq_ex,
-    device: Arc<Device>,
+    pub device: Arc<Device>,
     pub index: usize,
-    pub(super) users: Users,
-    /// The completion that the extended interface is showing.
-    current: Completion,
+    /// The completion that the extended interface is showing, to the thread that is `polling`.
+    current: Cell<Completion>,
     polling: Section,
-    _channel: Option<Use>,
+    channel: Option<Use<Channel>>,
+}
+
+impl Object for Cq {
+    type Public = ibv_cq_ex;
+    const KIND: Kind = Kind::Cq;
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn ibv_create_comp_channel(context: *mut ibv_context) -> *mut ibv_comp_channel {
-    object(Events::new().map(|events| {
+    object(|| {
+        let events = Arc::new(device_of(context).and_then(|_| Events::new())?);
         let verbs = ibv_comp_channel { context, fd: events.fd(), refcnt: 0 };
-        Box::new(Channel { verbs, events: Arc::new(events), users: Users::default() })
-    }))
+        Handle::create(|_| Ok((verbs, Channel { events })))
+    })
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn ibv_destroy_comp_channel(channel: *mut ibv_comp_channel) -> c_int {
-    let channel = channel.cast::<Channel>();
-    // SAFETY: see the module `abi`.
-    status(unsafe { (*channel).users.require_none().map(|()| drop(Box::from_raw(channel))) })
+extern "C" fn ibv_destroy_comp_channel(channel: *mut ibv_comp_channel) -> c_int {
+    status(|| Handle::<Channel>::find(channel)?.destroy().map(drop))
 }
 
-unsafe fn create(context: *mut ibv_context, attr: &ibv_cq_init_attr_ex) -> Result<Box<Cq>> {
-    let known = (Fields::IBV_WC_EX_WITH_COMPLETION_TIMESTAMP.0 << 1) - 1;
-    require(attr.wc_flags & !u64::from(known) == 0, libc::EOPNOTSUPP)?;
+fn create(context: *mut ibv_context, attr: &ibv_cq_init_attr_ex) -> Result<Handle<Cq>> {
+    let (device, channel) = (device_of(context)?, Handle::<Channel>::optional(attr.channel)?);
+    let timestamps = u64::from(Fields::IBV_WC_EX_WITH_COMPLETION_TIMESTAMP.0);
+    let later_fields = "a completion's VLAN, flow tag, tag matching or wall clock";
+    notice::unless_lacking(attr.wc_flags >= timestamps << 1, later_fields)?;
     require(attr.comp_vector == 0, libc::EINVAL)?;
-    // SAFETY: see the module `abi`.
-    let (device, channel, blank) = unsafe {
-        (&Context::of(context).device, attr.channel.cast::<Channel>().as_ref(), zeroed())
-    };
-    let verbs = ibv_cq_ex {
-        context,
-        channel: attr.channel,
-        cq_context: attr.cq_context,
-        start_poll: Some(start_poll),
-        next_poll: Some(next_poll),
-        end_poll: Some(end_poll),
-        read_opcode: Some(read_opcode),
-        read_vendor_err: Some(read_zero),
-        read_byte_len: Some(read_length),
-        read_imm_data: Some(read_immediate),
-        read_qp_num: Some(read_qp_number),
-        read_src_qp: Some(read_source_qp),
-        read_wc_flags: Some(read_flags),
-        read_slid: Some(read_source_lid),
-        read_sl: Some(read_service_level),
-        read_dlid_path_bits: Some(read_zero),
-        read_completion_ts: Some(read_timestamp),
-        ..blank
-    };
-    let mut cq = Box::new(Cq {
-        verbs,
-        device: device.clone(),
-        index: 0,
-        users: Users::default(),
-        current: Completion::default(),
-        polling: Section::default(),
-        _channel: channel.map(|channel| channel.users.add()),
-    });
-    let timestamps = attr.wc_flags & u64::from(Fields::IBV_WC_EX_WITH_COMPLETION_TIMESTAMP.0) != 0;
-    let mask = device.settings.adapter.timestamp_mask;
-    require(!timestamps || mask != 0, libc::EOPNOTSUPP)?;
-    let queue = nic::Cq::new(
-        &raw const *cq as usize,
-        attr.cqe.into(),
-        channel.map(|channel| channel.events.clone()),
-        if timestamps { mask } else { 0 },
-    )?;
-    let mut nic = device.lock();
-    require(nic.cqs.len() < MAX_OBJECTS, libc::ENOMEM)?;
-    (cq.verbs.cqe, cq.index) = (queue.capacity as c_int, nic.cqs.insert(queue));
-    Ok(cq)
+    let mask = (attr.wc_flags & timestamps != 0).then_some(device.settings.adapter.timestamp_mask);
+    require(mask != Some(0), libc::EOPNOTSUPP)?;
+    Handle::create(|subject| {
+        let events = channel.map(|channel| channel.events.clone());
+        let queue = nic::Cq::new(subject, attr.cqe.into(), events, mask.unwrap_or(0))?;
+        let verbs = ibv_cq_ex {
+            context,
+            channel: attr.channel,
+            cq_context: attr.cq_context,
+            cqe: queue.capacity as c_int,
+            start_poll: Some(start_poll),
+            next_poll: Some(next_poll),
+            end_poll: Some(end_poll),
+            read_opcode: Some(read_opcode),
+            read_vendor_err: Some(read_zero),
+            read_byte_len: Some(read_length),
+            read_imm_data: Some(read_immediate),
+            read_qp_num: Some(read_qp_number),
+            read_src_qp: Some(read_source_qp),
+            read_wc_flags: Some(read_flags),
+            read_slid: Some(read_source_lid),
+            read_sl: Some(read_service_level),
+            read_dlid_path_bits: Some(read_zero),
+            read_completion_ts: Some(read_timestamp),
+            ..Blank::blank()
+        };
+        let mut nic = device.lock();
+        require(nic.cqs.len() < MAX_OBJECTS, libc::ENOMEM)?;
+        let cq = Cq {
+            device: device.clone(),
+            index: nic.cqs.insert(queue),
+            current: Cell::default(),
+            polling: Section::default(),
+            channel: channel.map(Handle::used),
+        };
+        Ok((verbs, cq))
+    })
 }
 
 pub unsafe extern "C" fn create_cq_ex(
     context: *mut ibv_context,
     attr: *mut ibv_cq_init_attr_ex,
 ) -> *mut ibv_cq_ex {
-    // SAFETY: see the module `abi`.
-    object(unsafe { create(context, &*attr) })
+    // SAFETY: the attributes are null or valid.
+    object(|| create(context, given(unsafe { attr.as_ref() })?))
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn ibv_create_cq(
+extern "C" fn ibv_create_cq(
     context: *mut ibv_context,
-    entries: c_int,
+    cqe: u32,
     cq_context: *mut c_void,
     channel: *mut ibv_comp_channel,
-    vector: c_int,
+    comp_vector: u32,
 ) -> *mut ibv_cq {
-    // SAFETY: see the module `abi`.
-    object(unsafe {
-        create(
-            context,
-            &ibv_cq_init_attr_ex {
-                cqe: entries as u32,
-                cq_context,
-                channel,
-                comp_vector: vector as u32,
-                ..zeroed()
-            },
-        )
+    let attr = ibv_cq_init_attr_ex { cqe, cq_context, channel, comp_vector, ..Blank::blank() };
+    object(|| create(context, &attr))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_resize_cq(cq: *mut ibv_cq, entries: c_int) -> c_int {
+    status(|| {
+        let cq = Handle::<Cq>::find(cq)?;
+        cq.device.require(Feature::ResizeCq)?;
+        let mut nic = cq.device.lock();
+        let capacity = nic.resize_cq(cq.index, entries.into())?;
+        // SAFETY: only this verb writes the field, under the device's lock.
+        unsafe { (*cq.public()).cqe = capacity as c_int };
+        Ok(())
     })
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn ibv_resize_cq(cq: *mut ibv_cq, entries: c_int) -> c_int {
-    // SAFETY: see the module `abi`.
-    unsafe {
-        let Cq { device, index, .. } = &*cq.cast();
-        let mut nic = device.lock();
-        nic.catch_up();
-        let resized =
-            device.require(Feature::ResizeCq).and_then(|()| nic.cqs[*index].resize(entries.into()));
-        status(resized.map(|capacity| (*cq).cqe = capacity as c_int))
+extern "C" fn ibv_destroy_cq(cq: *mut ibv_cq) -> c_int {
+    status(|| {
+        let cq = Handle::<Cq>::find(cq)?;
+        cq.require_unused()?;
+        for events in cq.channel.iter().map(|channel| &channel.events).chain([&cq.device.events]) {
+            events.withdraw(cq.address())?;
+        }
+        let cq = cq.destroy()?;
+        cq.device.lock().cqs.remove(cq.index);
+        Ok(())
+    })
+}
+
+#[inline]
+fn work_completion(from: Completion) -> ibv_wc {
+    ibv_wc {
+        wr_id: from.id,
+        status: from.status,
+        opcode: from.opcode,
+        vendor_err: 0,
+        byte_len: from.length,
+        imm_data_invalidated_rkey_union: imm_data_invalidated_rkey_union_t {
+            imm_data: from.immediate,
+        },
+        qp_num: from.qp_number,
+        src_qp: from.source_qp,
+        wc_flags: from.flags,
+        pkey_index: 0,
+        slid: from.source_lid,
+        sl: from.service_level,
+        dlid_path_bits: 0,
     }
 }
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn ibv_destroy_cq(raw: *mut ibv_cq) -> c_int {
-    // SAFETY: see the module `abi`.
-    let (cq, channel) = unsafe { (&*raw.cast::<Cq>(), (*raw).channel.cast::<Channel>().as_ref()) };
-    let mut queues = channel.map(|channel| &channel.events).into_iter().chain([&cq.device.events]);
-    let unused = cq
-        .users
-        .require_none()
-        .and_then(|()| queues.try_for_each(|events| events.withdraw(raw as usize)));
-    status(unused.map(|()| {
-        cq.device.lock().cqs.remove(cq.index);
-        // SAFETY: see the module `abi`.
-        drop(unsafe { Box::from_raw(raw.cast::<Cq>()) });
-    }))
-}
-
 pub unsafe extern "C" fn poll_cq(cq: *mut ibv_cq, room: c_int, into: *mut ibv_wc) -> c_int {
-    // SAFETY: see the module `abi`.
-    let cq = unsafe { &*cq.cast::<Cq>() };
+    // SAFETY: `verbs.h` came here through it.
+    let (Ok(cq), true) = (unsafe { Handle::<Cq>::recognise(cq) }, room <= 0 || !into.is_null())
+    else {
+        return -libc::EINVAL;
+    };
     cq.device.poll(cq.index, room.max(0) as usize, |nic| {
         let mut count = 0;
         while let Some(from) = (count < room).then(|| nic.take_completion(cq.index)).flatten() {
-            let wc = ibv_wc {
-                wr_id: from.id,
-                status: from.status,
-                opcode: from.opcode,
-                vendor_err: 0,
-                byte_len: from.length,
-                imm_data_invalidated_rkey_union: imm_data_invalidated_rkey_union_t {
-                    imm_data: from.immediate,
-                },
-                qp_num: from.qp_number,
-                src_qp: from.source_qp,
-                wc_flags: from.flags,
-                pkey_index: 0,
-                slid: from.source_lid,
-                sl: from.service_level,
-                dlid_path_bits: 0,
-            };
             // SAFETY: `into` has `room` entries.
-            unsafe { into.add(count as usize).write(wc) };
+            unsafe { into.add(count as usize).write(work_completion(from)) };
             count += 1;
         }
         count
     })
 }
 
-unsafe extern "C" fn start_poll(cq: *mut ibv_cq_ex, _: *mut ibv_poll_cq_attr) -> c_int {
-    // SAFETY: see the module `abi`.
-    unsafe {
-        (*cq.cast::<Cq>()).polling.enter();
-        let status = next_poll(cq);
-        if status != 0 {
-            end_poll(cq);
-        }
-        status
-    }
-}
-
-unsafe extern "C" fn next_poll(cq: *mut ibv_cq_ex) -> c_int {
-    // SAFETY: see the module `abi`. One thread at a time is between starting and ending a poll.
-    let Cq { verbs, device, index, current, .. } = unsafe { &mut *cq.cast() };
-    let Some(next) = device.poll(*index, 1, |nic| nic.take_completion(*index)) else {
+fn show_next(cq: Handle<Cq>) -> c_int {
+    let Some(next) = cq.device.poll(cq.index, 1, |nic| nic.take_completion(cq.index)) else {
         return libc::ENOENT;
     };
-    (verbs.wr_id, verbs.status, *current) = (next.id, next.status, next);
+    cq.current.set(next);
+    // SAFETY: these two fields belong to the thread that is polling.
+    unsafe { ((*cq.public()).wr_id, (*cq.public()).status) = (next.id, next.status) };
     0
 }
 
+unsafe extern "C" fn start_poll(cq: *mut ibv_cq_ex, _: *mut ibv_poll_cq_attr) -> c_int {
+    // SAFETY: `verbs.h` came here through it.
+    let Ok(cq) = (unsafe { Handle::<Cq>::recognise(cq) }) else { return libc::EINVAL };
+    cq.polling.enter();
+    let status = show_next(cq);
+    if status != 0 {
+        cq.polling.leave();
+    }
+    status
+}
+
+unsafe extern "C" fn next_poll(cq: *mut ibv_cq_ex) -> c_int {
+    // SAFETY: `verbs.h` came here through it.
+    unsafe { Handle::recognise(cq) }.map_or(libc::EINVAL, show_next)
+}
+
 unsafe extern "C" fn end_poll(cq: *mut ibv_cq_ex) {
-    // SAFETY: see the module `abi`.
-    unsafe { &(*cq.cast::<Cq>()).polling }.leave();
+    // SAFETY: `verbs.h` came here through it.
+    if let Ok(cq) = unsafe { Handle::<Cq>::recognise(cq) } {
+        cq.polling.leave();
+    }
 }
 
 extern "C" fn read_zero<T: Default>(_: *mut ibv_cq_ex) -> T {
@@ -222,8 +220,8 @@ extern "C" fn read_zero<T: Default>(_: *mut ibv_cq_ex) -> T {
 macro_rules! readers {
     ($($name:ident -> $type:ty = $field:ident;)*) => {$(
         unsafe extern "C" fn $name(cq: *mut ibv_cq_ex) -> $type {
-            // SAFETY: see the module `abi`.
-            unsafe { (*cq.cast::<Cq>()).current.$field.into() }
+            // SAFETY: `verbs.h` came here through it.
+            unsafe { Handle::<Cq>::recognise(cq) }.map_or(0, |cq| cq.current.get().$field.into())
         }
     )*};
 }
@@ -241,32 +239,30 @@ readers! {
 }
 
 pub unsafe extern "C" fn req_notify_cq(cq: *mut ibv_cq, solicited_only: c_int) -> c_int {
-    // SAFETY: see the module `abi`.
-    let cq = unsafe { &*cq.cast::<Cq>() };
-    cq.device.arm(cq.index, if solicited_only == 0 { Armed::ForAny } else { Armed::ForSolicited });
-    0
+    let armed = if solicited_only == 0 { Armed::ForAny } else { Armed::ForSolicited };
+    // SAFETY: `verbs.h` came here through it.
+    status(|| unsafe { Handle::<Cq>::recognise(cq) }.map(|cq| cq.device.arm(cq.index, armed)))
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn ibv_get_cq_event(
+extern "C" fn ibv_get_cq_event(
     channel: *mut ibv_comp_channel,
-    cq: *mut *mut ibv_cq,
-    cq_context: *mut *mut c_void,
+    into: Out<*mut ibv_cq>,
+    cq_context: Out<*mut c_void>,
 ) -> c_int {
-    // SAFETY: see the module `abi`. A CQ's events are withdrawn when it is destroyed.
-    minus_one(unsafe {
-        (*channel.cast::<Channel>()).events.take().map(|event| {
-            let subject = &*(event.subject as *const Cq);
-
-            (*cq, *cq_context) = (event.subject as *mut _, subject.verbs.cq_context);
-        })
+    minus_one(|| {
+        require(into.is_some() && cq_context.is_some(), libc::EINVAL)?;
+        let event = Handle::<Channel>::find(channel)?.events.take()?;
+        let cq = event.subject as *mut ibv_cq;
+        // SAFETY: a CQ cannot be destroyed until this event is acknowledged.
+        deliver(into, cq).and(deliver(cq_context, unsafe { (*cq).cq_context }))
     })
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn ibv_ack_cq_events(cq: *mut ibv_cq, count: u32) {
-    // SAFETY: see the module `abi`.
-    if let Some(channel) = unsafe { (*cq).channel.cast::<Channel>().as_ref() } {
-        channel.events.acknowledge(cq as usize, count);
+extern "C" fn ibv_ack_cq_events(cq: *mut ibv_cq, count: u32) {
+    let Ok(cq) = Handle::<Cq>::find(cq) else { return };
+    if let Some(channel) = &cq.channel {
+        channel.events.acknowledge(cq.address(), count);
     }
 }

@@ -1,33 +1,42 @@
 //! Queue pairs.
 
+use super::batch::Builder;
+use super::context::device_of;
 use super::cq::Cq;
-use super::memory::Pd;
-use super::post::Batch;
+use super::domain::Pd;
+use super::handle::{Handle, Kind, Object, Use};
 use super::srq::Srq;
-use super::{Section, Use, Users, address, context::Context, object, status, zeroed};
+use super::{Blank, Out, address, copy_out, deliver, given, object, status};
 use crate::driver::Device;
 use crate::fabric::Opcode;
-use crate::nic::Blueprint;
-use crate::{Result, errno_of, require};
+use crate::nic::{Blueprint, Request};
+use crate::{Result, errno_of, notice, require};
 use pingpong_adapters::{Behaviour, Feature, InlineGrant, InlineRequest, Quirk, Transport};
 use rdma_sys::ibv_qp_type::{IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD};
-use rdma_sys::{ibv_qp_create_send_ops_flags as Ops, ibv_qp_init_attr_mask as Given, *};
+use rdma_sys::{ibv_qp_attr_mask as Mask, ibv_qp_init_attr_mask as Given};
+use rdma_sys::{ibv_qp_create_send_ops_flags as Ops, *};
 use std::ffi::c_int;
+use std::mem::offset_of;
 use std::sync::Arc;
+use std::{io, ptr};
 
-#[repr(C)]
 pub struct Qp {
-    pub verbs: ibv_qp_ex,
     pub device: Arc<Device>,
     pub index: usize,
+    pub kind: u32,
     /// With the inline space that a post can use.
     pub caps: ibv_qp_cap,
     queried_inline: u32,
-    pub must_signal: bool,
-    /// Present if the QP was created for the `ibv_wr_*` API.
-    pub batch: Option<Batch>,
-    pub(super) building: Section,
-    _uses: Vec<Use>,
+    must_signal: bool,
+    /// It was created for the `ibv_wr_*` API.
+    extended: bool,
+    pub builder: Builder,
+    _uses: (Use<Pd>, [Use<Cq>; 2], Option<Use<Srq>>),
+}
+
+impl Object for Qp {
+    type Public = ibv_qp_ex;
+    const KIND: Kind = Kind::Qp;
 }
 
 /// What the device gives for what was asked.
@@ -73,157 +82,154 @@ fn operations(adapter: &Behaviour, kind: u32) -> Ops {
 }
 
 impl Qp {
-    /// Fails as a post does whose opcode this QP cannot make, or not with inline data.
-    pub fn check(&self, opcode: Opcode, inline: bool) -> Result<()> {
-        let needed = match opcode {
+    /// Fails as the post of a request does that this QP cannot make.
+    #[inline]
+    pub fn check(&self, request: &Request, inline: bool) -> Result<()> {
+        let addressed = request.recipient.is_some() == (self.kind == IBV_QPT_UD);
+        require(addressed && (request.signaled || !self.must_signal), libc::EINVAL)?;
+        let Some(remote) = request.remote else { return Ok(()) };
+        let needed = match remote.opcode {
             Opcode::Write => Ops::IBV_QP_EX_WITH_RDMA_WRITE,
             Opcode::Read => Ops::IBV_QP_EX_WITH_RDMA_READ,
             Opcode::CompareSwap => Ops::IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP,
             Opcode::FetchAdd => Ops::IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD,
         };
-        let possible = operations(&self.device.settings.adapter, self.verbs.qp_base.qp_type);
-        require(possible.0 & needed.0 != 0 && !(inline && opcode.has_answer()), libc::EINVAL)
+        let possible = operations(&self.device.settings.adapter, self.kind);
+        require(possible.0 & needed.0 != 0 && !(inline && remote.opcode.has_answer()), libc::EINVAL)
     }
 }
 
-/// As `object`, but some providers leave `errno` as it was.
-unsafe fn created(
-    context: *mut ibv_context,
-    create: impl FnOnce() -> Result<Box<Qp>>,
-) -> *mut ibv_qp {
-    let before = errno_of(std::io::Error::last_os_error());
-    // SAFETY: the context is open.
-    let silent =
-        unsafe { Context::of(context) }.device.settings.adapter.does(Quirk::SilentCreateQp);
-    object(create().map_err(|errno| if silent { before } else { errno }))
+/// Some providers leave `errno` as it was.
+fn with_its_errno(
+    device: &Device,
+    create: impl FnOnce() -> Result<Handle<Qp>>,
+) -> Result<Handle<Qp>> {
+    let before = errno_of(io::Error::last_os_error());
+    let silent = device.settings.adapter.does(Quirk::SilentCreateQp);
+    create().map_err(|errno| if silent { before } else { errno })
 }
 
-unsafe fn create(
-    raw_pd: *mut ibv_pd,
-    attr: &mut ibv_qp_init_attr,
-    extended: bool,
-) -> Result<Box<Qp>> {
-    let transport = match attr.qp_type {
+fn create(pd: Handle<Pd>, attr: &mut ibv_qp_init_attr, extended: bool) -> Result<Handle<Qp>> {
+    let (device, kind) = (&pd.device, attr.qp_type);
+    let transport = match kind {
         IBV_QPT_RC => Transport::Rc,
         IBV_QPT_UC => Transport::Uc,
         IBV_QPT_UD => Transport::Ud,
-        _ => return Err(libc::EOPNOTSUPP),
+        _ => return Err(notice::lacks("QPs other than RC, UC and UD")),
     };
-    // SAFETY: see the module `abi`.
-    let ((pd, _), send_cq, receive_cq, srq) = unsafe {
-        let cq = |cq: *mut ibv_cq| cq.cast::<Cq>().as_ref().ok_or(libc::EINVAL);
-        (Pd::of(raw_pd)?, cq(attr.send_cq)?, cq(attr.recv_cq)?, attr.srq.cast::<Srq>().as_ref())
-    };
-    let context = pd.verbs.context;
-    // SAFETY: see the module `abi`.
-    let (device, mut verbs, blank) = unsafe {
-        let foreign = (*attr.send_cq).context != context || (*attr.recv_cq).context != context;
-        require(!foreign && srq.is_none_or(|srq| srq.verbs.context == context), libc::EINVAL)?;
-        (&Context::of(context).device, zeroed::<ibv_qp_ex>(), zeroed())
-    };
+    let cqs = [Handle::<Cq>::find(attr.send_cq)?, Handle::find(attr.recv_cq)?];
+    let srq = Handle::<Srq>::optional(attr.srq)?;
+    for owner in cqs.iter().map(|cq| &cq.device).chain(srq.iter().map(|srq| &srq.device)) {
+        device.require_own(owner)?;
+    }
     let adapter = &device.settings.adapter;
     let (caps, inline) = grant(adapter, transport, attr, extended)?;
-    let scatters = adapter.does(Quirk::ScatterToCqe) && attr.qp_type != IBV_QPT_UD;
-    let base = &mut verbs.qp_base;
-    (base.context, base.qp_context, base.pd, base.qp_type) =
-        (context, attr.qp_context, raw_pd, attr.qp_type);
-    (base.send_cq, base.recv_cq, base.srq) = (attr.send_cq, attr.recv_cq, attr.srq);
-    let batch = extended.then(|| Batch::install(&mut verbs));
-    let uses =
-        [&pd.users, &send_cq.users, &receive_cq.users].into_iter().chain(srq.map(|srq| &srq.users));
-    let mut qp = Box::new(Qp {
-        verbs,
-        device: device.clone(),
-        index: 0,
-        caps: ibv_qp_cap { max_inline_data: inline.usable, ..caps },
-        queried_inline: inline.queried,
-        must_signal: adapter.does(Quirk::SignalledOnly) && attr.sq_sig_all == 0,
-        batch,
-        building: Section::default(),
-        _uses: uses.map(Users::add).collect(),
-    });
-    let blueprint = Blueprint {
-        subject: &raw const *qp as usize,
-        kind: attr.qp_type,
-        domain: pd.domain,
-        send_cq: send_cq.index,
-        receive_cq: receive_cq.index,
-        shared_receives: srq.map(|srq| srq.index),
-        signal_all: attr.sq_sig_all != 0,
-        scatters_to_cqe: scatters
-            && std::env::var_os("MLX5_SCATTER_TO_CQE").is_none_or(|value| value != "0"),
-        caps,
-    };
-    (qp.index, qp.verbs.qp_base.qp_num) = device.lock().create_qp(blueprint, blank)?;
-    attr.cap = caps;
-    Ok(qp)
+    let scatters = adapter.does(Quirk::ScatterToCqe) && kind != IBV_QPT_UD;
+    let mut verbs = ibv_qp_ex::blank();
+    if extended {
+        Builder::install(&mut verbs);
+    }
+    Handle::create(|subject| {
+        let blueprint = Blueprint {
+            subject,
+            kind,
+            domain: pd.domain,
+            send_cq: cqs[0].index,
+            receive_cq: cqs[1].index,
+            shared_receives: srq.map(|srq| srq.index),
+            signal_all: attr.sq_sig_all != 0,
+            scatters_to_cqe: scatters
+                && std::env::var_os("MLX5_SCATTER_TO_CQE").is_none_or(|value| value != "0"),
+            caps,
+        };
+        let (index, qp_num) = device.lock().create_qp(blueprint, Blank::blank())?;
+        let ibv_qp_init_attr { qp_context, send_cq, recv_cq, .. } = *attr;
+        verbs.qp_base = ibv_qp {
+            context: pd.context,
+            qp_context,
+            pd: pd.raw(),
+            send_cq,
+            recv_cq,
+            srq: attr.srq,
+            qp_num,
+            qp_type: kind,
+            ..verbs.qp_base
+        };
+        attr.cap = caps;
+        let qp = Qp {
+            device: device.clone(),
+            index,
+            kind,
+            caps: ibv_qp_cap { max_inline_data: inline.usable, ..caps },
+            queried_inline: inline.queried,
+            must_signal: adapter.does(Quirk::SignalledOnly) && attr.sq_sig_all == 0,
+            extended,
+            builder: Builder::default(),
+            _uses: (pd.used(), cqs.map(Handle::used), srq.map(Handle::used)),
+        };
+        Ok((verbs, qp))
+    })
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn ibv_create_qp(pd: *mut ibv_pd, attr: *mut ibv_qp_init_attr) -> *mut ibv_qp {
-    // SAFETY: see the module `abi`.
-    unsafe {
-        Pd::of(pd).map_or_else(
-            |errno| object::<Qp, _>(Err(errno)),
-            |(own, _)| created(own.verbs.context, || create(pd, &mut *attr, false)),
-        )
-    }
+extern "C" fn ibv_create_qp(pd: *mut ibv_pd, attr: Option<&mut ibv_qp_init_attr>) -> *mut ibv_qp {
+    object(|| {
+        let pd = Handle::<Pd>::find(pd)?;
+        with_its_errno(&pd.device, || create(pd, given(attr)?, false))
+    })
 }
 
 pub unsafe extern "C" fn create_qp_ex(
     context: *mut ibv_context,
     attr: *mut ibv_qp_init_attr_ex,
 ) -> *mut ibv_qp {
-    // SAFETY: see the module `abi`. A field is read only if the mask says that the caller has it,
-    // and the basic attributes are a prefix of the extended ones.
-    let create = || unsafe {
-        let given = |field: Given| (*attr).comp_mask & field.0 != 0;
-        let extended = given(Given::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS);
+    // SAFETY: `verbs.h` has read the mask, and a field is read only if that says the caller has it.
+    // The basic attributes are a prefix of the extended ones.
+    let create = |device: &Device| unsafe {
+        let has = |field: Given| (*attr).comp_mask & field.0 != 0;
+        let extended = has(Given::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS);
         let known = Given::IBV_QP_INIT_ATTR_PD
             | Given::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS
             | Given::IBV_QP_INIT_ATTR_CREATE_FLAGS;
-        let possible = operations(&Context::of(context).device.settings.adapter, (*attr).qp_type);
-        let supported = !given(Given(!known.0))
-            && (!given(Given::IBV_QP_INIT_ATTR_CREATE_FLAGS) || (*attr).create_flags == 0)
-            && (!extended || (*attr).send_ops_flags & !u64::from(possible.0) == 0);
-        let checked = require(supported, libc::EOPNOTSUPP)
-            .and(require(given(Given::IBV_QP_INIT_ATTR_PD), libc::EINVAL));
-        checked.and_then(|()| create((*attr).pd, &mut *attr.cast(), extended))
+        notice::unless_lacking(has(Given(!known.0)), "TSO and RSS")?;
+        let flagged = has(Given::IBV_QP_INIT_ATTR_CREATE_FLAGS) && (*attr).create_flags != 0;
+        notice::unless_lacking(flagged, "a QP's create_flags")?;
+        let asked = if extended { (*attr).send_ops_flags } else { 0 };
+        let beyond = |adapter, kind| asked & !u64::from(operations(adapter, kind).0) != 0;
+        notice::unless_lacking(
+            beyond(&Behaviour::SIM0, IBV_QPT_RC),
+            "one of those send_ops_flags",
+        )?;
+        require(!beyond(&device.settings.adapter, (*attr).qp_type), libc::EOPNOTSUPP)?;
+        require(has(Given::IBV_QP_INIT_ATTR_PD), libc::EINVAL)?;
+        create(Handle::find((*attr).pd)?, &mut *attr.cast(), extended)
     };
-    // SAFETY: the context is open.
-    unsafe { created(context, create) }
+    object(|| device_of(context).and_then(|device| with_its_errno(&device, || create(&device))))
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn ibv_qp_to_qp_ex(qp: *mut ibv_qp) -> *mut ibv_qp_ex {
-    // SAFETY: see the module `abi`.
-    if unsafe { &*qp.cast::<Qp>() }.batch.is_some() { qp.cast() } else { std::ptr::null_mut() }
+extern "C" fn ibv_qp_to_qp_ex(qp: *mut ibv_qp) -> *mut ibv_qp_ex {
+    let extended = Handle::<Qp>::find(qp).is_ok_and(|qp| qp.extended);
+    if extended { qp.cast() } else { ptr::null_mut() }
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn ibv_modify_qp(qp: *mut ibv_qp, attr: *mut ibv_qp_attr, mask: c_int) -> c_int {
-    // SAFETY: see the module `abi`.
-    status(unsafe {
-        let (Qp { device, index, .. }, mask) = (&*qp.cast(), ibv_qp_attr_mask(mask as u32));
-        let addressed = mask.0 & ibv_qp_attr_mask::IBV_QP_AV.0 != 0;
-        let Behaviour { reads_answered, reads_begun, .. } = device.settings.adapter;
-        let within =
-            |bit: ibv_qp_attr_mask, reads: u8, limit: u8| mask.0 & bit.0 == 0 || reads <= limit;
-        let reads_fit = within(
-            ibv_qp_attr_mask::IBV_QP_MAX_DEST_RD_ATOMIC,
-            (*attr).max_dest_rd_atomic,
-            reads_answered,
-        ) && within(
-            ibv_qp_attr_mask::IBV_QP_MAX_QP_RD_ATOMIC,
-            (*attr).max_rd_atomic,
-            reads_begun,
-        );
-        if device.settings.imitates && !reads_fit {
-            return status(Err(libc::EINVAL));
-        }
+extern "C" fn ibv_modify_qp(qp: *mut ibv_qp, attr: Option<&ibv_qp_attr>, mask: Mask) -> c_int {
+    status(|| {
+        let (qp, attr) = (Handle::<Qp>::find(qp)?, given(attr)?);
+        let (settings, has) = (&qp.device.settings, |bit: Mask| mask.0 & bit.0 != 0);
+        let Behaviour { reads_answered, reads_begun, .. } = settings.adapter;
+        let too_many = has(Mask::IBV_QP_MAX_DEST_RD_ATOMIC)
+            && attr.max_dest_rd_atomic > reads_answered
+            || has(Mask::IBV_QP_MAX_QP_RD_ATOMIC) && attr.max_rd_atomic > reads_begun;
+        require(!too_many, libc::EINVAL)?;
         let route =
-            if addressed { address::route(&device.settings, &(*attr).ah_attr) } else { Ok(None) };
-        device.lock().modify_qp(*index, &*attr, mask, route).map(|state| (*qp).state = state)
+            if has(Mask::IBV_QP_AV) { address::route(settings, &attr.ah_attr) } else { Ok(None) };
+        let mut nic = qp.device.lock();
+        let state = nic.modify_qp(qp.index, attr, mask, route)?;
+        // SAFETY: we write the field only under the device's lock.
+        unsafe { (*qp.public()).qp_base.state = state };
+        Ok(())
     })
 }
 
@@ -232,44 +238,38 @@ unsafe extern "C" fn ibv_query_qp(
     qp: *mut ibv_qp,
     into: *mut ibv_qp_attr,
     _mask: c_int,
-    init: *mut ibv_qp_init_attr,
+    init: Out<ibv_qp_init_attr>,
 ) -> c_int {
-    // SAFETY: see the module `abi`.
-    unsafe {
-        let Qp { device, index, caps, queried_inline, .. } = &*qp.cast();
-        if let lacking @ Err(_) = device.require(Feature::QueryQp) {
-            return status(lacking);
-        }
-        let caps = &ibv_qp_cap { max_inline_data: *queried_inline, ..*caps };
-        let mut nic = device.lock();
-        let (attr, made) = nic.query_qp(*index);
-        // Callers built before `rate_limit` was added have no room for it.
-        super::copy_out(attr, into, std::mem::offset_of!(ibv_qp_attr, rate_limit));
-        ((*into).cur_qp_state, (*into).cap, (*qp).state) = (attr.qp_state, *caps, attr.qp_state);
-        let ibv_qp { qp_context, send_cq, recv_cq, srq, qp_type, .. } = *qp;
-        init.write(ibv_qp_init_attr {
-            qp_context,
-            send_cq,
-            recv_cq,
-            srq,
-            cap: *caps,
-            qp_type,
-            sq_sig_all: made.signal_all.into(),
-        });
-    }
-    0
+    status(|| {
+        let qp = Handle::<Qp>::find(qp)?;
+        qp.device.require(Feature::QueryQp)?;
+        let cap = ibv_qp_cap { max_inline_data: qp.queried_inline, ..qp.caps };
+        let mut nic = qp.device.lock();
+        let (attr, made) = nic.query_qp(qp.index);
+        // SAFETY: every caller's struct reaches as far as `rate_limit`, and we hold the device's lock.
+        let ibv_qp { qp_context, send_cq, recv_cq, srq, qp_type, .. } = unsafe {
+            copy_out(attr, into, offset_of!(ibv_qp_attr, rate_limit))?;
+            ((*into).cur_qp_state, (*into).cap) = (attr.qp_state, cap);
+            (*qp.public()).qp_base.state = attr.qp_state;
+            (*qp.public()).qp_base
+        };
+        let sq_sig_all = made.signal_all.into();
+        deliver(
+            init,
+            ibv_qp_init_attr { qp_context, send_cq, recv_cq, srq, cap, qp_type, sq_sig_all },
+        )
+    })
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn ibv_destroy_qp(raw: *mut ibv_qp) -> c_int {
-    // SAFETY: see the module `abi`.
-    status(unsafe {
-        let Qp { device, .. } = &*raw.cast();
-        device.events.withdraw(raw as usize).map(|()| {
-            let qp = Box::from_raw(raw.cast::<Qp>());
-            qp.device.lock().destroy_qp(qp.index);
-            // Catching up just now may have raised another.
-            let _ = qp.device.events.withdraw(raw as usize);
-        })
+extern "C" fn ibv_destroy_qp(qp: *mut ibv_qp) -> c_int {
+    status(|| {
+        let handle = Handle::<Qp>::find(qp)?;
+        handle.device.events.withdraw(qp as usize)?;
+        let Qp { device, index, _uses, .. } = handle.destroy()?;
+        device.lock().destroy_qp(index);
+        // Catching up just now may have raised another.
+        let _ = device.events.withdraw(qp as usize);
+        Ok(())
     })
 }

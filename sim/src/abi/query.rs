@@ -1,7 +1,7 @@
 //! What the device says about itself and its port.
 
-use super::context::Context;
-use super::{copy_out, minus_one, status, zeroed};
+use super::context::device_of;
+use super::{Blank, Out, copy_out, deliver, given, minus_one, status};
 use crate::port::{self, GUID, GidType};
 use crate::settings::Settings;
 use crate::{Result, require, sys};
@@ -10,13 +10,13 @@ use rdma_sys::*;
 use std::ffi::{c_char, c_int};
 use std::mem::offset_of;
 use std::ptr;
+use std::sync::Arc;
 
 const DEFAULT_PKEY: u16 = 0xffff;
 
-unsafe fn port_of<'open>(context: *mut ibv_context, port: u32) -> Result<&'open Settings> {
-    // SAFETY: see the module `abi`.
-    require(port == port::NUMBER.into(), libc::EINVAL)
-        .map(|()| &*unsafe { Context::of(context) }.device.settings)
+fn port_of(context: *mut ibv_context, port: u32) -> Result<Arc<Settings>> {
+    require(port == port::NUMBER.into(), libc::EINVAL)?;
+    device_of(context).map(|device| device.settings.clone())
 }
 
 fn device_attributes(adapter: &Behaviour) -> ibv_device_attr_ex {
@@ -24,8 +24,7 @@ fn device_attributes(adapter: &Behaviour) -> ibv_device_attr_ex {
         ibv_device_cap_flags as Can, ibv_odp_general_caps as Odp,
         ibv_odp_transport_cap_bits as OdpFor,
     };
-    // SAFETY: it is a C struct.
-    let mut all: ibv_device_attr_ex = unsafe { zeroed() };
+    let mut all = ibv_device_attr_ex::blank();
     let basic = &mut all.orig_attr;
     basic
         .fw_ver
@@ -81,11 +80,11 @@ pub unsafe extern "C" fn query_device_ex(
     into: *mut ibv_device_attr_ex,
     size: usize,
 ) -> c_int {
-    // SAFETY: see the module `abi`.
-    unsafe {
-        copy_out(&device_attributes(&Context::of(context).device.settings.adapter), into, size)
-    };
-    0
+    status(|| {
+        let attr = device_attributes(&device_of(context)?.settings.adapter);
+        // SAFETY: the caller's struct has that size.
+        unsafe { copy_out(&attr, into, size) }
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -97,73 +96,69 @@ unsafe extern "C" fn ibv_query_device(
     unsafe { query_device_ex(context, ptr::null(), into.cast(), size_of::<ibv_device_attr>()) }
 }
 
+fn port_attributes(settings: &Settings) -> ibv_port_attr {
+    const GRH_REQUIRED: u8 = 1;
+    const POLLING: u8 = 2;
+    const LINK_UP: u8 = 5;
+    let state = settings.port_state;
+    ibv_port_attr {
+        state,
+        max_mtu: ibv_mtu::IBV_MTU_4096,
+        active_mtu: settings.mtu.ilog2() - 7,
+        gid_tbl_len: settings.gid_table_length() as c_int,
+        max_msg_sz: port::MAX_MESSAGE,
+        pkey_tbl_len: 1,
+        lid: settings.lid(),
+        sm_lid: settings.lid(),
+        max_vl_num: 1,
+        active_width: 1,
+        active_speed: 1,
+        phys_state: if state == ibv_port_state::IBV_PORT_DOWN { POLLING } else { LINK_UP },
+        link_layer: match settings.link {
+            Link::Unspecified => 0,
+            Link::InfiniBand => 1,
+            Link::Roce | Link::RoceV2Only => 2,
+        },
+        flags: if settings.adapter.does(Quirk::GidRequired) { GRH_REQUIRED } else { 0 },
+        ..Blank::blank()
+    }
+}
+
 pub unsafe extern "C" fn query_port(
     context: *mut ibv_context,
     port: u8,
     into: *mut ibv_port_attr,
     size: usize,
 ) -> c_int {
-    const GRH_REQUIRED: u8 = 1;
-    const POLLING: u8 = 2;
-    const LINK_UP: u8 = 5;
-    // SAFETY: see the module `abi`.
-    status(unsafe {
-        port_of(context, port.into()).map(|settings| {
-            let attr = ibv_port_attr {
-                state: settings.port_state,
-                max_mtu: ibv_mtu::IBV_MTU_4096,
-                active_mtu: settings.mtu.ilog2() - 7,
-                gid_tbl_len: settings.gid_table_length() as c_int,
-                max_msg_sz: port::MAX_MESSAGE,
-                pkey_tbl_len: 1,
-                lid: settings.lid(),
-                sm_lid: settings.lid(),
-                max_vl_num: 1,
-                active_width: 1,
-                active_speed: 1,
-                phys_state: if settings.port_state == ibv_port_state::IBV_PORT_DOWN {
-                    POLLING
-                } else {
-                    LINK_UP
-                },
-                link_layer: match settings.link {
-                    Link::Unspecified => 0,
-                    Link::InfiniBand => 1,
-                    Link::Roce | Link::RoceV2Only => 2,
-                },
-                flags: if settings.adapter.does(Quirk::GidRequired) { GRH_REQUIRED } else { 0 },
-                ..zeroed()
-            };
-            copy_out(&attr, into, size);
-        })
-    })
+    // SAFETY: the caller's struct has that size.
+    status(|| unsafe { copy_out(&port_attributes(&*port_of(context, port.into())?), into, size) })
 }
 
-/// Programs that call this symbol have the struct as it was before it began to grow.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_query_port(
     context: *mut ibv_context,
     port: u8,
     into: *mut ibv_port_attr,
 ) -> c_int {
-    // SAFETY: see the module `abi`.
+    // SAFETY: programs that call this symbol have the struct as it was before it began to grow.
     unsafe { query_port(context, port, into, offset_of!(ibv_port_attr, port_cap_flags2)) }
 }
 
 pub unsafe extern "C" fn query_clock(_: *mut ibv_context, values: *mut ibv_values_ex) -> c_int {
-    // SAFETY: see the module `abi`.
-    let values = unsafe { &mut *values };
-    values.comp_mask &= ibv_values_mask::IBV_VALUES_MASK_RAW_CLOCK.0;
-    // Providers put the whole count of cycles in the second field.
-    (values.raw_clock.tv_sec, values.raw_clock.tv_nsec) = (0, sys::now() as _);
-    0
+    status(|| {
+        // SAFETY: the values are null or valid.
+        let values = given(unsafe { values.as_mut() })?;
+        values.comp_mask &= ibv_values_mask::IBV_VALUES_MASK_RAW_CLOCK.0;
+        // Providers put the whole count of cycles in the second field.
+        (values.raw_clock.tv_sec, values.raw_clock.tv_nsec) = (0, sys::now() as _);
+        Ok(())
+    })
 }
 
 /// Fails with `ENODATA` for an empty entry.
-unsafe fn gid_entry(context: *mut ibv_context, port: u32, index: u32) -> Result<ibv_gid_entry> {
+fn gid_entry(context: *mut ibv_context, port: u32, index: u32) -> Result<ibv_gid_entry> {
     const LOOPBACK_INTERFACE: u32 = 1;
-    // SAFETY: see the module `abi`.
-    let settings = unsafe { port_of(context, port) }?;
+    let settings = port_of(context, port)?;
     require(index < settings.gid_table_length(), libc::EINVAL)?;
     let (gid, kind) = settings.gid(index).ok_or(libc::ENODATA)?;
     let ndev_ifindex = if settings.link.is_roce() { LOOPBACK_INTERFACE } else { 0 };
@@ -177,43 +172,33 @@ unsafe fn gid_entry(context: *mut ibv_context, port: u32, index: u32) -> Result<
 }
 
 /// The older calls give zeros for an empty entry.
-unsafe fn gid_entry_or_zeros(
-    context: *mut ibv_context,
-    port: u8,
-    index: u32,
-) -> Result<ibv_gid_entry> {
-    // SAFETY: see the module `abi`.
-    unsafe {
-        gid_entry(context, port.into(), index)
-            .or_else(|errno| require(errno == libc::ENODATA, errno).map(|()| zeroed()))
-    }
+fn gid_entry_or_zeros(context: *mut ibv_context, port: u8, index: u32) -> Result<ibv_gid_entry> {
+    gid_entry(context, port.into(), index)
+        .or_else(|errno| require(errno == libc::ENODATA, errno).map(|()| Blank::blank()))
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn ibv_query_gid(
+extern "C" fn ibv_query_gid(
     context: *mut ibv_context,
     port: u8,
-    index: c_int,
-    into: *mut ibv_gid,
+    index: u32,
+    into: Out<[u8; 16]>,
 ) -> c_int {
-    // SAFETY: see the module `abi`.
-    minus_one(unsafe {
-        gid_entry_or_zeros(context, port, index as u32).map(|entry| into.write(entry.gid))
-    })
+    // SAFETY: every view of the union is plain bytes.
+    minus_one(|| deliver(into, unsafe { gid_entry_or_zeros(context, port, index)?.gid.raw }))
 }
 
 /// Private to rdma-core, whose `ibv_devinfo` calls it.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn ibv_query_gid_type(
+extern "C" fn ibv_query_gid_type(
     context: *mut ibv_context,
     port: u8,
     index: u32,
-    into: *mut u32,
+    into: Out<u32>,
 ) -> c_int {
-    // SAFETY: see the module `abi`.
-    minus_one(unsafe {
-        gid_entry_or_zeros(context, port, index)
-            .map(|entry| into.write((entry.gid_type == GidType::RoceV2 as u32).into()))
+    minus_one(|| {
+        let kind = gid_entry_or_zeros(context, port, index)?.gid_type;
+        deliver(into, (kind == GidType::RoceV2 as u32).into())
     })
 }
 
@@ -226,8 +211,8 @@ unsafe extern "C" fn _ibv_query_gid_ex(
     _flags: u32,
     size: usize,
 ) -> c_int {
-    // SAFETY: see the module `abi`.
-    status(unsafe { gid_entry(context, port, index).map(|entry| copy_out(&entry, into, size)) })
+    // SAFETY: the caller's struct has that size.
+    status(|| unsafe { copy_out(&gid_entry(context, port, index)?, into, size) })
 }
 
 #[unsafe(no_mangle)]
@@ -238,36 +223,34 @@ unsafe extern "C" fn _ibv_query_gid_table(
     _flags: u32,
     size: usize,
 ) -> isize {
-    // SAFETY: see the module `abi`.
-    unsafe {
-        let entries: Vec<_> =
-            (0..).map_while(|index| gid_entry(context, port::NUMBER.into(), index).ok()).collect();
-        if entries.len() > room {
-            return -libc::EINVAL as isize;
+    let entries = Vec::from_iter(
+        (0..).map_while(|index| gid_entry(context, port::NUMBER.into(), index).ok()),
+    );
+    let errno = status(|| {
+        require((1..=room).contains(&entries.len()), libc::EINVAL)?;
+        for (position, entry) in entries.iter().enumerate() {
+            // SAFETY: the caller has `room` structs of that size.
+            unsafe { copy_out(entry, into.wrapping_byte_add(position * size), size) }?;
         }
-        entries
-            .iter()
-            .enumerate()
-            .for_each(|(position, entry)| copy_out(entry, into.byte_add(position * size), size));
-        entries.len() as isize
-    }
+        Ok(())
+    });
+    if errno == 0 { entries.len() as isize } else { -errno as isize }
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn ibv_query_pkey(
-    _: *mut ibv_context,
+extern "C" fn ibv_query_pkey(
+    context: *mut ibv_context,
     port: u8,
     index: c_int,
-    into: *mut u16,
+    into: Out<u16>,
 ) -> c_int {
-    // SAFETY: see the module `abi`.
-    minus_one(
-        require(port == port::NUMBER && index == 0, libc::EINVAL)
-            .map(|()| unsafe { into.write(DEFAULT_PKEY) }),
-    )
+    minus_one(|| {
+        port_of(context, port.into())?;
+        require(index == 0, libc::EINVAL).and_then(|()| deliver(into, DEFAULT_PKEY))
+    })
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn ibv_get_pkey_index(_: *mut ibv_context, port: u8, pkey: u16) -> c_int {
-    minus_one(require(port == port::NUMBER && pkey == DEFAULT_PKEY, libc::ENOENT))
+extern "C" fn ibv_get_pkey_index(context: *mut ibv_context, port: u8, pkey: u16) -> c_int {
+    minus_one(|| port_of(context, port.into()).and(require(pkey == DEFAULT_PKEY, libc::ENOENT)))
 }

@@ -1,35 +1,82 @@
-//! What sim0 lacks. Left to the real libraries, these calls would follow pointers that only a
-//! real provider sets. Extended verbs need nothing here: `verbs.h` refuses those whose entry is null.
+//! What sim0 lacks. Left to the real library, these calls would follow pointers that only a real
+//! provider sets.
 
-use super::{minus_one, object, status};
-use rdma_sys::{ibv_mw, ibv_pd};
+use super::{Out, deliver, given, minus_one, status};
+use crate::notice::{lacks, unless_lacking};
+use rdma_sys::{ibv_qp, verbs_context};
 use std::ffi::{c_int, c_void};
+use std::{mem, ptr};
 
-const REFUSAL: crate::Result<()> = Err(libc::EOPNOTSUPP);
+fn as_status(name: &str) -> c_int {
+    status(|| Err(lacks(name)))
+}
+
+fn as_minus_one(name: &str) -> c_int {
+    minus_one(|| Err(lacks(name)))
+}
+
+fn as_null(name: &str) -> *mut c_void {
+    as_status(name);
+    ptr::null_mut()
+}
 
 /// C callers clear up their own arguments, so these need not declare them.
 macro_rules! refuse {
-    ($result:ty = $refusal:expr; $($name:ident),*) => {$(
+    ($refusal:ident -> $result:ty: $($name:ident)*) => {$(
         #[unsafe(no_mangle)]
         extern "C" fn $name() -> $result {
-            $refusal
+            $refusal(stringify!($name))
         }
     )*};
 }
 
-refuse!(c_int = status(REFUSAL); ibv_attach_mcast, ibv_detach_mcast, ibv_query_ece, ibv_set_ece);
-refuse!(c_int = status(REFUSAL); ibv_resolve_eth_l2_from_gid);
-refuse!(c_int = minus_one(REFUSAL); ibv_rereg_mr, rdma_create_id, rdma_create_ep);
-refuse!(*mut c_void = object(REFUSAL.map(Box::new)); ibv_reg_dmabuf_mr, ibv_reg_mr_ex, ibv_import_device);
-refuse!(*mut c_void = object(REFUSAL.map(Box::new)); ibv_import_pd, ibv_import_mr, ibv_import_dm);
-refuse!(*mut c_void = object(REFUSAL.map(Box::new)); rdma_create_event_channel, rdma_get_devices);
+refuse!(as_status -> c_int: ibv_attach_mcast ibv_detach_mcast ibv_resolve_eth_l2_from_gid);
+refuse!(as_status -> c_int: ibv_query_port_speed _ibv_query_comp_cntr_caps ibv_qp_attach_comp_cntr);
+refuse!(as_status -> c_int: ibv_unimport_pd ibv_unimport_mr ibv_unimport_dm);
+refuse!(as_minus_one -> c_int: ibv_rereg_mr rdma_create_id rdma_create_ep);
+refuse!(as_minus_one -> c_int: ibv_dm_export_dmabuf_fd ibv_export_buf_dmabuf_fd);
+refuse!(as_null -> *mut c_void: ibv_reg_dmabuf_mr ibv_reg_mr_ex ibv_alloc_dmah ibv_create_comp_cntr);
+refuse!(as_null -> *mut c_void: ibv_import_device ibv_import_pd ibv_import_mr ibv_import_dm);
+refuse!(as_null -> *mut c_void: rdma_create_event_channel rdma_get_devices);
+
+/// `verbs.h` would refuse an empty entry by itself, but without a word.
+pub fn install(verbs: &mut verbs_context) {
+    macro_rules! entries {
+        ($refusal:ident -> $result:ty: $($($entry:ident).+ = $name:literal),*) => {$({
+            extern "C" fn refusal() -> $result {
+                $refusal($name)
+            }
+            // SAFETY: it returns what the entry does, and leaves the arguments to its caller.
+            #[allow(clippy::missing_transmute_annotations)]
+            let entry = unsafe { mem::transmute(refusal as extern "C" fn() -> $result) };
+            verbs.$($entry).+ = entry;
+        })*};
+    }
+    entries!(as_null -> *mut c_void: alloc_null_mr = "ibv_alloc_null_mr", alloc_td = "ibv_alloc_td");
+    entries!(as_null -> *mut c_void: create_counters = "ibv_create_counters", create_wq = "ibv_create_wq");
+    entries!(as_null -> *mut c_void: create_rwq_ind_table = "ibv_create_rwq_ind_table");
+    entries!(as_null -> *mut c_void: create_flow_action_esp = "ibv_create_flow_action_esp");
+    entries!(as_null -> *mut c_void: ibv_create_flow = "ibv_create_flow", open_qp = "ibv_open_qp");
+    entries!(as_null -> *mut c_void: open_xrcd = "ibv_open_xrcd", context.ops.alloc_mw = "ibv_alloc_mw");
+    entries!(as_status -> c_int: modify_cq = "ibv_modify_cq", post_srq_ops = "ibv_post_srq_ops");
+    entries!(as_status -> c_int: modify_qp_rate_limit = "ibv_modify_qp_rate_limit");
+}
+
+/// An `ibv_ece`: a vendor, its options and a mask. librdmacm asks at each connection.
+type Enhancements = [u32; 3];
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_query_ece(_: *mut ibv_qp, into: Out<Enhancements>) -> c_int {
+    status(|| deliver(into, [0; 3]))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_set_ece(_: *mut ibv_qp, wanted: Option<&Enhancements>) -> c_int {
+    status(|| unless_lacking(given(wanted)?[1] != 0, "the options of ibv_set_ece"))
+}
 
 /// Promises nothing about the order in which a message's bytes are written.
 #[unsafe(no_mangle)]
 extern "C" fn ibv_query_qp_data_in_order() -> c_int {
     0
-}
-
-pub extern "C" fn alloc_mw(_: *mut ibv_pd, _: u32) -> *mut ibv_mw {
-    object(REFUSAL.map(Box::new))
 }

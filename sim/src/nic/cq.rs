@@ -68,9 +68,9 @@ impl Cq {
         })
     }
 
-    pub fn resize(&mut self, entries: i64) -> Result<usize> {
+    pub(super) fn resize(&mut self, entries: i64, coming: usize) -> Result<usize> {
         let capacity = round_up(entries)?;
-        require(capacity >= self.entries.len(), libc::EINVAL)?;
+        require(capacity >= self.entries.len() + coming, libc::EINVAL)?;
         self.capacity = capacity;
         Ok(capacity)
     }

@@ -183,6 +183,16 @@ impl Nic {
             .for_each(|event| self.events.raise(subject, event as u32));
     }
 
+    /// Returns the new capacity.
+    pub fn resize_cq(&mut self, cq: usize, entries: i64) -> Result<usize> {
+        self.catch_up();
+        // Hardware would not have waited for a receiver to complete these.
+        let unreliable =
+            self.qps.iter().filter(|(_, qp)| qp.made.send_cq == cq && !qp.is_reliable());
+        let sends = unreliable.flat_map(|(_, qp)| &qp.sends.queue);
+        self.cqs[cq].resize(entries, sends.filter(|send| send.signaled && !send.ghost).count())
+    }
+
     /// Takes the next completion, and only now frees the send queue entries that it stands for.
     #[inline]
     pub fn take_completion(&mut self, cq: usize) -> Option<Completion> {

@@ -4,7 +4,7 @@ use super::memory::Domain;
 use super::receive::Incoming;
 use super::send::SendQueue;
 use crate::port::{self, Route};
-use crate::{Result, require};
+use crate::{Result, notice, require};
 use rdma_sys::ibv_qp_attr_mask as Mask;
 use rdma_sys::ibv_qp_state::*;
 use rdma_sys::ibv_qp_type::{IBV_QPT_RC, IBV_QPT_UD};
@@ -64,7 +64,7 @@ fn rules(kind: u32, from: u32, to: u32) -> Result<(Mask, Mask)> {
             while_sending,
         )),
         (IBV_QPS_RTS, IBV_QPS_RTS) => Ok((none, while_sending)),
-        (IBV_QPS_RTS, IBV_QPS_SQD) => Err(libc::EOPNOTSUPP),
+        (IBV_QPS_RTS, IBV_QPS_SQD) => Err(notice::lacks("the SQD state")),
         _ => Err(libc::EINVAL),
     }
 }
@@ -91,7 +91,10 @@ impl Qp {
         route: Result<Option<Route>>,
     ) -> Result<u32> {
         let has = |bit: Mask| mask.0 & bit.0 != 0;
-        require(!has(Mask::IBV_QP_ALT_PATH | Mask::IBV_QP_PATH_MIG_STATE), libc::EOPNOTSUPP)?;
+        notice::unless_lacking(
+            has(Mask::IBV_QP_ALT_PATH | Mask::IBV_QP_PATH_MIG_STATE),
+            "alternate paths",
+        )?;
         let to = if has(Mask::IBV_QP_STATE) { new.qp_state } else { self.state() };
         let (required, optional) = rules(self.made.kind, self.state(), to)?;
         let allowed = required | optional | Mask::IBV_QP_STATE;

@@ -6,13 +6,12 @@ use super::qp::PSN_MASK;
 use super::{Completion, Nic, Recipient, Remote, Scatter};
 use crate::fabric::{Extent, FRAGMENT_BYTES, Flight, Header, NodeId, Opcode, Target, Verdict};
 use crate::port::{MAX_INLINE, MAX_QPS};
-use crate::sys;
+use crate::{notice, sys};
 use rdma_sys::ibv_qp_state::IBV_QPS_ERR;
 use rdma_sys::ibv_wc_opcode::IBV_WC_SEND;
 use rdma_sys::ibv_wc_status::*;
 use std::collections::VecDeque;
-use std::io::{self, Write};
-use std::sync::Once;
+use std::io;
 
 /// A late completion follows the reply by the first of these, or gives up on one after the second.
 const LATE_NANOS: (u64, u64) = (100_000, 20_000_000);
@@ -236,14 +235,11 @@ impl Nic {
     /// A shortage on this machine must not pass for a peer that is not there.
     #[cold]
     fn send_without_link(&mut self, flight: Flight, errno: i32) -> bool {
-        static TOLD: Once = Once::new();
         if !matches!(errno, libc::ENOSPC | libc::EDQUOT | libc::ENOMEM | libc::EMFILE) {
             return self.send_into_the_void(flight);
         }
         let error = io::Error::from_raw_os_error(errno);
-        TOLD.call_once(|| {
-            drop(writeln!(io::stderr(), "sim0: cannot make a link in /dev/shm: {error}"))
-        });
+        notice::once(format!("cannot make a link in /dev/shm: {error}"));
         let sends = &mut self.qps[flight.qp].sends;
         sends.queue[sends.cursor].outcome = Some(IBV_WC_GENERAL_ERR);
         sends.offset = 0;

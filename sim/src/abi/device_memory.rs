@@ -1,0 +1,81 @@
+//! Memory on the device.
+
+use super::context::device_of;
+use super::handle::{Handle, Kind, Object};
+use super::{Blank, given, object, status};
+use crate::driver::{Device, Share};
+use crate::{Result, require};
+use pingpong_adapters::Quirk;
+use rdma_sys::*;
+use std::ffi::{c_int, c_void};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+pub struct Dm {
+    pub device: Arc<Device>,
+    /// Words, so that atomics find them aligned.
+    words: Box<[AtomicU64]>,
+    length: usize,
+    _share: Share,
+}
+
+impl Object for Dm {
+    type Public = ibv_dm;
+    const KIND: Kind = Kind::Dm;
+}
+
+impl Dm {
+    /// The start of a range, if that lies inside the memory.
+    pub fn range(&self, offset: u64, length: usize) -> Option<*mut u8> {
+        let inside = offset.checked_add(length as u64)? <= self.length as u64;
+        inside.then(|| self.words.as_ptr().cast::<u8>().cast_mut().wrapping_add(offset as usize))
+    }
+}
+
+/// Copies go in words of 4 bytes. sim0 itself lets the memory's last be short.
+fn for_copy(dm: *mut ibv_dm, offset: u64, host: *const c_void, length: usize) -> Result<*mut u8> {
+    let dm = Handle::<Dm>::find(dm)?;
+    let start = dm.range(offset, length).filter(|_| !host.is_null()).ok_or(libc::EFAULT)?;
+    let last = offset as usize + length == dm.length;
+    let whole = length % 4 == 0 || last && !dm.device.settings.adapter.does(Quirk::WordCopies);
+    require(offset % 4 == 0 && whole, libc::EINVAL).map(|()| start)
+}
+
+unsafe extern "C" fn copy_to(
+    dm: *mut ibv_dm,
+    at: u64,
+    from: *const c_void,
+    length: usize,
+) -> c_int {
+    // SAFETY: the program has `length` bytes at `from`, and we have checked ours.
+    status(|| for_copy(dm, at, from, length).map(|to| unsafe { to.copy_from(from.cast(), length) }))
+}
+
+unsafe extern "C" fn copy_from(to: *mut c_void, dm: *mut ibv_dm, at: u64, length: usize) -> c_int {
+    // SAFETY: the program has `length` bytes at `to`, and we have checked ours.
+    status(|| for_copy(dm, at, to, length).map(|from| unsafe { from.copy_to(to.cast(), length) }))
+}
+
+pub unsafe extern "C" fn alloc_dm(
+    context: *mut ibv_context,
+    attr: *mut ibv_alloc_dm_attr,
+) -> *mut ibv_dm {
+    object(|| {
+        // SAFETY: the attributes are null or valid.
+        let (device, length) = (device_of(context)?, given(unsafe { attr.as_ref() })?.length);
+        require(length > 0, libc::EINVAL)?;
+        let _share = device.memory.take(length)?;
+        let words = (0..length.div_ceil(8)).map(|_| AtomicU64::new(0)).collect();
+        let verbs = ibv_dm {
+            context,
+            memcpy_to_dm: Some(copy_to),
+            memcpy_from_dm: Some(copy_from),
+            ..Blank::blank()
+        };
+        Handle::create(|_| Ok((verbs, Dm { device, words, length, _share })))
+    })
+}
+
+pub extern "C" fn free_dm(dm: *mut ibv_dm) -> c_int {
+    status(|| Handle::<Dm>::find(dm)?.destroy().map(drop))
+}

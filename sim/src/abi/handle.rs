@@ -1,0 +1,201 @@
+//! The pointers that a program holds, and the one place where they become our objects.
+//!
+//! An object starts with the struct that `verbs.h` declares. Its address is looked up before it is
+//! followed, so a null, stale, foreign or inherited handle is an error. What remains the program's
+//! duty is not to destroy an object while another of its threads is using it.
+
+use crate::sys::{self, PerProcess};
+use crate::{Result, notice, require};
+use std::alloc::{self, Layout};
+use std::cell::UnsafeCell;
+use std::collections::{BTreeMap, VecDeque};
+use std::ptr::NonNull;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU32, AtomicUsize};
+
+/// `verbs.h` reads a QP or a CQ before it calls us, so this many destroyed objects stay readable.
+const QUARANTINE: usize = 256;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Context = 1,
+    Pd,
+    Mr,
+    Dm,
+    Ah,
+    Channel,
+    Cq,
+    Srq,
+    Qp,
+}
+
+impl Kind {
+    /// Of a live object of this process.
+    #[inline]
+    fn mark(self) -> u32 {
+        sys::forks() << 8 | self as u32
+    }
+}
+
+pub trait Object: Sized {
+    /// What the program sees.
+    type Public;
+    const KIND: Kind;
+    /// Of the program's pointer within that.
+    const OFFSET: usize = 0;
+}
+
+#[repr(C)]
+struct Block<T: Object> {
+    public: UnsafeCell<T::Public>,
+    mark: AtomicU32,
+    users: AtomicUsize,
+    own: T,
+}
+
+#[derive(Default)]
+struct Register {
+    /// By inverted address, so that a leak checker does not take an entry for a reference.
+    live: BTreeMap<usize, Kind>,
+    destroyed: VecDeque<(usize, Layout)>,
+}
+
+static REGISTER: PerProcess<Register> = PerProcess::new();
+
+pub struct Handle<T: Object>(NonNull<Block<T>>);
+
+impl<T: Object> Copy for Handle<T> {}
+
+impl<T: Object> Clone for Handle<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T: Object> std::ops::Deref for Handle<T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        &self.block().own
+    }
+}
+
+impl<T: Object> Handle<T> {
+    const LAYOUT: Layout = Layout::new::<Block<T>>();
+
+    /// `make` is told the address that the program will get.
+    pub fn create(make: impl FnOnce(usize) -> Result<(T::Public, T)>) -> Result<Self> {
+        let room = Box::<Block<T>>::new_uninit();
+        let address = room.as_ptr() as usize + T::OFFSET;
+        let (public, own) = make(address)?;
+        let block = Box::leak(room).write(Block {
+            public: UnsafeCell::new(public),
+            mark: AtomicU32::new(T::KIND.mark()),
+            users: AtomicUsize::new(0),
+            own,
+        });
+        REGISTER.lock().live.insert(!address, T::KIND);
+        Ok(Self(block.into()))
+    }
+
+    #[inline]
+    fn at<P>(raw: *mut P) -> Result<Self> {
+        let raw = NonNull::new(raw).ok_or(libc::EINVAL)?.as_ptr();
+        NonNull::new(raw.wrapping_byte_sub(T::OFFSET).cast()).map(Self).ok_or(libc::EINVAL)
+    }
+
+    #[cold]
+    fn unknown() -> i32 {
+        let kind = format!("{:?}", T::KIND).to_lowercase();
+        notice::once(format!(
+            "a {kind} handle was destroyed, inherited through fork, or never valid"
+        ));
+        libc::EINVAL
+    }
+
+    pub fn find<P>(raw: *mut P) -> Result<Self> {
+        let handle = Self::at(raw)?;
+        let known = REGISTER.lock().live.get(&!(raw as usize)) == Some(&T::KIND);
+        if known { Ok(handle) } else { Err(Self::unknown()) }
+    }
+
+    /// `None` for null.
+    pub fn optional<P>(raw: *mut P) -> Result<Option<Self>> {
+        (!raw.is_null()).then(|| Self::find(raw)).transpose()
+    }
+
+    /// As `find` with no lock, for the data path.
+    ///
+    /// # Safety
+    /// `raw` is null or has been such a handle, as it has if `verbs.h` found its way here through it.
+    #[inline]
+    pub unsafe fn recognise<P>(raw: *mut P) -> Result<Self> {
+        let handle = Self::at(raw)?;
+        // SAFETY: the mark outlasts the object, in quarantine.
+        let mark = unsafe { &(*handle.0.as_ptr()).mark }.load(Relaxed);
+        if mark == T::KIND.mark() { Ok(handle) } else { Err(Self::unknown()) }
+    }
+
+    #[inline]
+    fn block(&self) -> &Block<T> {
+        // SAFETY: it was live when this handle was made, and no verb keeps a handle without a `Use`.
+        unsafe { self.0.as_ref() }
+    }
+
+    /// The program reads and writes this too, so it is reached field by field.
+    #[inline]
+    pub fn public(self) -> *mut T::Public {
+        self.block().public.get()
+    }
+
+    pub fn raw<P>(self) -> *mut P {
+        self.0.as_ptr().wrapping_byte_add(T::OFFSET).cast()
+    }
+
+    pub fn address(self) -> usize {
+        self.raw::<()>() as usize
+    }
+
+    pub fn used(self) -> Use<T> {
+        self.block().users.fetch_add(1, Relaxed);
+        Use(self)
+    }
+
+    pub fn require_unused(self) -> Result<()> {
+        require(self.block().users.load(Acquire) == 0, libc::EBUSY)
+    }
+
+    pub fn destroy(self) -> Result<T> {
+        self.require_unused()?;
+        let mut register = REGISTER.lock();
+        register.live.remove(&!self.address()).ok_or(libc::EINVAL)?;
+        self.block().mark.store(0, Relaxed);
+        // SAFETY: only one caller can have taken it from the register.
+        let own = unsafe { (&raw const (*self.0.as_ptr()).own).read() };
+        register.destroyed.push_back((self.0.as_ptr() as usize, Self::LAYOUT));
+        let excess = register.destroyed.len().saturating_sub(QUARANTINE);
+        for (block, layout) in register.destroyed.drain(..excess) {
+            // SAFETY: it was a box of that layout, and its contents have been taken.
+            unsafe { alloc::dealloc(block as *mut u8, layout) };
+        }
+        Ok(own)
+    }
+}
+
+/// One object's dependence on another, which cannot be destroyed meanwhile.
+pub struct Use<T: Object>(Handle<T>);
+
+impl<T: Object> std::ops::Deref for Use<T> {
+    type Target = Handle<T>;
+
+    fn deref(&self) -> &Handle<T> {
+        &self.0
+    }
+}
+
+impl<T: Object> Drop for Use<T> {
+    fn drop(&mut self) {
+        self.0.block().users.fetch_sub(1, Release);
+    }
+}
