@@ -31,6 +31,9 @@ pub enum Feature {
     ParentDomain,
     UnprotectedMemory,
     Atomics,
+    AtomicWrite,
+    MemoryWindows,
+    Reregistration,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -218,6 +221,9 @@ impl fmt::Display for Fact {
                 Feature::ParentDomain => "parent domains",
                 Feature::UnprotectedMemory => "unprotected memory for a confidential guest",
                 Feature::Atomics => "atomics",
+                Feature::AtomicWrite => "atomic writes",
+                Feature::MemoryWindows => "memory windows",
+                Feature::Reregistration => "ibv_rereg_mr",
             }),
             Self::Quirk(quirk) => out.write_str(match quirk {
                 Quirk::GidRequired => "an address without a GID: EINVAL",

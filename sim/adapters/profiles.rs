@@ -67,6 +67,8 @@ const MLX5: Facts = &[
     (Has(OnDemandPaging), "K/hw/mlx5/odp.c"),
     (Has(ParentDomain), "P/mlx5/mlx5.c"),
     (Has(UnprotectedMemory), "P/mlx5/verbs.c"),
+    (Has(MemoryWindows), "P/mlx5/mlx5.c"),
+    (Has(Reregistration), "P/mlx5/mlx5.c"),
 ];
 
 /// A request is whole 64-byte blocks, of which the firmware is taken to allow 16.
@@ -100,6 +102,8 @@ const MLX4: Facts = &[
     (Has(ResizeCq), "P/mlx4/mlx4.c"),
     (Has(QueryQp), "P/mlx4/mlx4.c"),
     (Has(Atomics), "P/mlx4/qp.c"),
+    (Has(MemoryWindows), "P/mlx4/mlx4.c"),
+    (Has(Reregistration), "P/mlx4/mlx4.c"),
 ];
 
 /// Each 64 bytes of it have a header of their own.
@@ -135,6 +139,8 @@ const IRDMA: Facts = &[
     (Has(ExtendedCq), "P/irdma/umain.c"),
     (Has(ResizeCq), "P/irdma/umain.c"),
     (Has(QueryQp), "P/irdma/umain.c"),
+    (Has(MemoryWindows), "P/irdma/umain.c"),
+    (Has(Reregistration), "P/irdma/umain.c"),
 ];
 
 const BNXT_RE: Facts = &[
@@ -167,6 +173,7 @@ const HNS: Facts = &[
     (Has(Atomics), "P/hns/hns_roce_u_hw_v2.c"),
     (Has(NewSend), "P/hns/hns_roce_u_hw_v2.c"),
     (Has(NewSendOnUd), "P/hns/hns_roce_u_hw_v2.c"),
+    (Has(Reregistration), "P/hns/hns_roce_u.c"),
 ];
 
 /// A post has only the room of the scatter list, whatever was granted.
@@ -201,6 +208,7 @@ const MANA: Facts = &[
     (Inline("as asked, unchecked", as_asked::<{ u32::MAX }>), "P/mana/qp.c"),
     (Quirk(InlineFlagIgnored), "P/mana/wr.c"),
     (Has(ParentDomain), "P/mana/mana.c"),
+    (Has(MemoryWindows), "P/mana/mana.c"),
 ];
 
 const IONIC: Facts = &[
@@ -216,6 +224,7 @@ const IONIC: Facts = &[
     (Has(Atomics), "P/ionic/ionic_verbs.c"),
     (Has(NewSend), "P/ionic/ionic.h"),
     (Has(ParentDomain), "P/ionic/ionic_verbs.c"),
+    (Has(MemoryWindows), "P/ionic/ionic_verbs.c"),
 ];
 
 /// The longest stride is the firmware's, and assumed.

@@ -15,10 +15,11 @@ enum {
 
 /* All of b's bytes, as a may reach them. */
 static struct ibv_mr *exposed;
+static uint64_t also;
 
 static void open_pair(enum ibv_qp_type type, int qp_rights, int region_rights)
 {
-	more_operations = IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM;
+	more_operations = also | IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM;
 	if (type == IBV_QPT_RC)
 		more_operations |= IBV_QP_EX_WITH_RDMA_READ | IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD;
 	rights = qp_rights;
@@ -298,6 +299,28 @@ static void strictness(void)
 	CHECK(!memchr(b.bytes, 1, BUFFER));
 }
 
+static void atomic_write(void)
+{
+	enum { WITH_IT = 1 << 12, COMPLETED = 9 };
+	const uint64_t word = 0x0102030405060708;
+	struct ibv_qp_ex *qp;
+	/* Older headers end before this entry. */
+	void (**entry)(struct ibv_qp_ex *, uint32_t, uint64_t, const void *);
+
+	also = WITH_IT;
+	open_pair(IBV_QPT_RC, WRITE, WRITE);
+	for (size_t offset = 16; offset <= 20; offset += 4) {
+		ibv_wr_start(qp = ibv_qp_to_qp_ex(a.qp));
+		qp->wr_flags = IBV_SEND_SIGNALED;
+		qp->wr_id = 1;
+		entry = (void *)(&qp->wr_abort + 1);
+		(*entry)(qp, exposed->rkey, (uintptr_t)b.bytes + offset, &word);
+		EQUAL(ibv_wr_complete(qp), 0);
+		COMPLETES(&a, 1, offset == 16 ? IBV_WC_SUCCESS : IBV_WC_REM_INV_REQ_ERR);
+		CHECK(((uint64_t *)b.bytes)[2] == word && (wc.status || (int)wc.opcode == COMPLETED));
+	}
+}
+
 /* The target makes no call, and whenever the last byte is new, so is the rest. */
 static void watching(void)
 {
@@ -325,6 +348,7 @@ int main(int argc, char **argv)
 		{ "fencing", fencing },       { "new_api", new_api },
 		{ "protection", protection }, { "local_protection", local_protection },
 		{ "strictness", strictness }, { "watching", watching },
+		{ "atomic_write", atomic_write },
 	};
 
 	open_device(argc, argv);

@@ -33,7 +33,14 @@ fn a_full_queue_and_a_missing_peer_are_errors() {
 
 #[test]
 fn it_is_strict_about_one_sided_requests() {
-    c_program("rdma").args("sim0 -1 strictness").on_sim("").run().passes();
+    for program in ["rdma", "keys"] {
+        c_program(program).args("sim0 -1 strictness").on_sim("").run().passes();
+    }
+}
+
+#[test]
+fn a_region_can_be_registered_anew() {
+    c_program("keys").args("sim0 -1 reregistration").on_sim("").run().passes();
 }
 
 #[test]

@@ -3,9 +3,9 @@
 use super::handle::Handle;
 use super::post::{aimed, append, recipient, request};
 use super::qp::Qp;
-use super::{Section, list, status};
+use super::{Section, given, list, status, window};
 use crate::fabric::Opcode;
-use crate::nic::{Payload, Remote, Request};
+use crate::nic::{Payload, Request, Tag, Work};
 use crate::{Result, notice, require};
 use pingpong_adapters::Quirk;
 use rdma_sys::*;
@@ -14,6 +14,9 @@ use std::ffi::{c_int, c_void};
 use std::mem::offset_of;
 use std::ops::Range;
 use std::{ptr, slice};
+
+/// Older headers end before it.
+pub const ATOMIC_WRITE_ENTRY: usize = offset_of!(ibv_qp_ex, wr_abort) + size_of::<usize>();
 
 /// A QP's batch, which belongs to the thread that is between `ibv_wr_start` and its end.
 #[derive(Default)]
@@ -47,12 +50,16 @@ impl Builder {
         let operations = unsafe {
             slice::from_raw_parts_mut(ptr::from_mut(verbs).byte_add(first).cast(), count)
         };
-        operations.fill(Some(wr_refused as extern "C" fn(Extended)));
+        operations.fill(wr_refused as *const ());
+        if let Some(entry) = operations.get_mut((ATOMIC_WRITE_ENTRY - first) / size_of::<usize>()) {
+            *entry = wr_atomic_write as *const ();
+        }
         macro_rules! entries {
             ($($name:ident)*) => { $(verbs.$name = Some($name);)* };
         }
         entries!(wr_start wr_abort wr_complete wr_send wr_send_imm wr_rdma_write wr_rdma_write_imm);
         entries!(wr_rdma_read wr_atomic_cmp_swp wr_atomic_fetch_add wr_set_ud_addr);
+        entries!(wr_send_inv wr_local_inv wr_bind_mw);
         entries!(wr_set_sge wr_set_sge_list wr_set_inline_data wr_set_inline_data_list);
     }
 
@@ -136,43 +143,82 @@ extern "C" fn wr_refused(qp: Extended) {
     edit(qp, |_, _| Err(notice::lacks("that operation of ibv_wr_*")))
 }
 
-fn begin(qp: Extended, immediate: Option<u32>, remote: Option<Remote>) {
-    edit(qp, |batch, qp| {
-        require(batch.drafts.len() < qp.caps.max_send_wr as usize, libc::ENOMEM)?;
-        // SAFETY: these two fields belong to the thread that is building.
-        let (id, flags) = unsafe { ((*qp.public()).wr_id, (*qp.public()).wr_flags) };
-        let request = request(id, flags, immediate, remote);
-        batch.drafts.push(Draft { request, entries: 0..0, inline: None });
-        Ok(())
-    })
+fn add_draft(batch: &mut Batch, qp: Handle<Qp>, work: Work, tag: Tag) -> Result<()> {
+    require(batch.drafts.len() < qp.caps.max_send_wr as usize, libc::ENOMEM)?;
+    // SAFETY: these two fields belong to the thread that is building.
+    let (id, flags) = unsafe { ((*qp.public()).wr_id, (*qp.public()).wr_flags) };
+    batch.drafts.push(Draft {
+        request: request(id, flags, work, tag),
+        entries: 0..0,
+        inline: None,
+    });
+    Ok(())
+}
+
+fn begin(qp: Extended, work: Work, tag: Tag) {
+    edit(qp, |batch, qp| add_draft(batch, qp, work, tag))
 }
 
 extern "C" fn wr_send(qp: Extended) {
-    begin(qp, None, None)
+    begin(qp, Work::Send, Tag::None)
 }
 
 extern "C" fn wr_send_imm(qp: Extended, immediate: u32) {
-    begin(qp, Some(immediate), None)
+    begin(qp, Work::Send, Tag::Immediate(immediate))
+}
+
+extern "C" fn wr_send_inv(qp: Extended, key: u32) {
+    begin(qp, Work::Send, Tag::Invalidate(key))
 }
 
 extern "C" fn wr_rdma_write(qp: Extended, key: u32, address: u64) {
-    begin(qp, None, aimed(Opcode::Write, key, address, [0; 2]))
+    begin(qp, aimed(Opcode::Write, key, address, [0; 2]), Tag::None)
 }
 
 extern "C" fn wr_rdma_write_imm(qp: Extended, key: u32, address: u64, immediate: u32) {
-    begin(qp, Some(immediate), aimed(Opcode::Write, key, address, [0; 2]))
+    begin(qp, aimed(Opcode::Write, key, address, [0; 2]), Tag::Immediate(immediate))
 }
 
 extern "C" fn wr_rdma_read(qp: Extended, key: u32, address: u64) {
-    begin(qp, None, aimed(Opcode::Read, key, address, [0; 2]))
+    begin(qp, aimed(Opcode::Read, key, address, [0; 2]), Tag::None)
 }
 
 extern "C" fn wr_atomic_cmp_swp(qp: Extended, key: u32, address: u64, compare: u64, swap: u64) {
-    begin(qp, None, aimed(Opcode::CompareSwap, key, address, [compare, swap]))
+    begin(qp, aimed(Opcode::CompareSwap, key, address, [compare, swap]), Tag::None)
 }
 
 extern "C" fn wr_atomic_fetch_add(qp: Extended, key: u32, address: u64, add: u64) {
-    begin(qp, None, aimed(Opcode::FetchAdd, key, address, [add, 0]))
+    begin(qp, aimed(Opcode::FetchAdd, key, address, [add, 0]), Tag::None)
+}
+
+extern "C" fn wr_atomic_write(qp: Extended, key: u32, address: u64, word: Option<&[u8; 8]>) {
+    edit(qp, |batch, qp| {
+        add_draft(batch, qp, aimed(Opcode::AtomicWrite, key, address, [0; 2]), Tag::None)?;
+        batch.draft()?.inline = Some(batch.bytes.len()..batch.bytes.len() + 8);
+        given(word).map(|word| batch.bytes.extend(word))
+    })
+}
+
+extern "C" fn wr_local_inv(qp: Extended, key: u32) {
+    begin(qp, Work::Invalidate(key), Tag::None)
+}
+
+unsafe extern "C" fn wr_bind_mw(
+    qp: Extended,
+    mw: *mut ibv_mw,
+    key: u32,
+    to: *const ibv_mw_bind_info,
+) {
+    edit(qp, |batch, qp| {
+        // SAFETY: the range is null or valid.
+        let to = given(unsafe { to.as_ref() })?;
+        add_draft(
+            batch,
+            qp,
+            window::binding(&qp, mw, ibv_mw_type::IBV_MW_TYPE_2, key, to)?,
+            Tag::None,
+        )
+    })
 }
 
 unsafe extern "C" fn wr_set_ud_addr(qp: Extended, ah: *mut ibv_ah, qp_number: u32, qkey: u32) {

@@ -5,7 +5,7 @@ use super::handle::{Handle, Kind, Object};
 use super::qp::Qp;
 use super::srq::Srq;
 use super::{Blank, Out, deliver, given, minus_one, object};
-use super::{cq, device_memory, domain, memory, post, qp, query, refused};
+use super::{cq, device_memory, domain, memory, post, qp, query, refused, window};
 use crate::driver::{Device, Driver};
 use crate::port::GUID;
 use crate::settings::Settings;
@@ -102,6 +102,9 @@ fn operations(device: &Device) -> verbs_context {
     verbs.reg_dm_mr = Some(memory::reg_dm_mr);
     verbs.advise_mr = adapter.has(Feature::OnDemandPaging).then_some(memory::advise_mr);
     let ops = &mut verbs.context.ops;
+    ops.alloc_mw = adapter.has(Feature::MemoryWindows).then_some(window::alloc_mw);
+    ops.bind_mw = Some(window::bind_mw);
+    ops.dealloc_mw = Some(window::dealloc_mw);
     ops.poll_cq = Some(cq::poll_cq);
     ops.req_notify_cq = Some(cq::req_notify_cq);
     ops.post_send = Some(post::post_send);

@@ -21,6 +21,7 @@ pub enum Kind {
     Context = 1,
     Pd,
     Mr,
+    Mw,
     Dm,
     Ah,
     Channel,

@@ -3,18 +3,23 @@
 use super::device_memory::Dm;
 use super::domain::Pd;
 use super::handle::{Handle, Kind, Object, Use};
-use super::{Out, deliver, list, object, status};
+use super::{Out, deliver, list, minus_one, object, status};
+use crate::driver::Device;
 use crate::nic::Region;
 use crate::{Result, notice, require, sys};
 use pingpong_adapters::Feature;
-use rdma_sys::{ibv_access_flags as Access, *};
+use rdma_sys::{ibv_access_flags as Access, ibv_rereg_mr_flags as Change, *};
+use std::cell::RefCell;
 use std::ffi::{c_int, c_void};
 use std::ptr;
+use std::sync::Arc;
 
 pub struct Mr {
-    key: u32,
-    pd: Use<Pd>,
-    _dm: Option<Use<Dm>>,
+    pub device: Arc<Device>,
+    pub key: u32,
+    /// With the range and the access flags.
+    registered: RefCell<(Use<Pd>, Range, u32)>,
+    dm: Option<Use<Dm>>,
 }
 
 impl Object for Mr {
@@ -53,7 +58,8 @@ fn region(pd: &Pd, Range { address, length, base }: Range, access: u32) -> Resul
         pd.device.expose();
     }
     let (domain, length) = (pd.domain, length as u64);
-    Ok(Region { domain, base, length, address, writable, remote_rights, on_demand })
+    let bindable = has(Access::IBV_ACCESS_MW_BIND);
+    Ok(Region { domain, base, length, address, writable, remote_rights, on_demand, bindable })
 }
 
 fn register(
@@ -76,7 +82,8 @@ fn register(
         lkey: key,
         rkey: key,
     };
-    Handle::create(|_| Ok((verbs, Mr { key, pd: pd.used(), _dm: dm.map(Handle::used) })))
+    let (device, registered) = (pd.device.clone(), RefCell::new((pd.used(), range, access)));
+    Handle::create(|_| Ok((verbs, Mr { device, key, registered, dm: dm.map(Handle::used) })))
 }
 
 #[unsafe(no_mangle)]
@@ -126,14 +133,55 @@ pub extern "C" fn reg_dm_mr(
     })
 }
 
+/// Whatever it fails for, the region stays as it was.
+#[unsafe(no_mangle)]
+extern "C" fn ibv_rereg_mr(
+    mr: *mut ibv_mr,
+    flags: u32,
+    pd: *mut ibv_pd,
+    address: *mut c_void,
+    length: usize,
+    access: u32,
+) -> c_int {
+    let [moves, rehomes, reopens] = [
+        Change::IBV_REREG_MR_CHANGE_TRANSLATION,
+        Change::IBV_REREG_MR_CHANGE_PD,
+        Change::IBV_REREG_MR_CHANGE_ACCESS,
+    ]
+    .map(|change| flags & change.0 != 0);
+    minus_one(|| {
+        let mr = Handle::<Mr>::find(mr)?;
+        let sound = (1..8).contains(&flags) && (reopens || access == 0) && (!moves || length > 0);
+        require(sound && mr.dm.is_none(), libc::EINVAL)?;
+        mr.device.require(Feature::Reregistration)?;
+        let mut nic = mr.device.lock();
+        let mut old = mr.registered.borrow_mut();
+        let pd = if rehomes { Handle::<Pd>::find(pd)? } else { *old.0 };
+        let range = if moves { Range::virtual_at(address, length) } else { old.1 };
+        let access = if reopens { access } else { old.2 };
+        mr.device.require_own(&pd.device)?;
+        nic.catch_up();
+        // SAFETY: the program must keep the new range mapped, and we hold the device's lock.
+        unsafe {
+            nic.regions.replace(mr.key, region(&pd, range, access)?)?;
+            let verbs = mr.public();
+            ((*verbs).pd, (*verbs).addr, (*verbs).length) =
+                (pd.raw(), range.address as _, range.length);
+        }
+        *old = (pd.used(), range, access);
+        Ok(())
+    })
+}
+
 #[unsafe(no_mangle)]
 extern "C" fn ibv_dereg_mr(mr: *mut ibv_mr) -> c_int {
     status(|| {
-        let mr = Handle::<Mr>::find(mr)?.destroy()?;
-        let mut nic = mr.pd.device.lock();
+        let mr = Handle::<Mr>::find(mr)?;
+        let mut nic = mr.device.lock();
         nic.catch_up();
-        nic.regions.remove(mr.key);
-        Ok(())
+        nic.regions.remove(mr.key)?;
+        drop(nic);
+        mr.destroy().map(drop)
     })
 }
 

@@ -16,6 +16,7 @@ mod qp;
 mod query;
 mod refused;
 mod srq;
+mod window;
 
 use crate::Result;
 use crate::sys::{self, set_errno};

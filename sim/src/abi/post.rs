@@ -4,9 +4,9 @@ use super::address::Ah;
 use super::handle::Handle;
 use super::qp::Qp;
 use super::srq::Srq;
-use super::{list, status};
+use super::{list, status, window};
 use crate::fabric::Opcode;
-use crate::nic::{Nic, Payload, ReceiveQueue, Recipient, Remote, Request};
+use crate::nic::{Nic, Payload, ReceiveQueue, Recipient, Remote, Request, Tag, Work};
 use crate::{Result, notice, require};
 use pingpong_adapters::Quirk;
 use rdma_sys::ibv_qp_type::IBV_QPT_UD;
@@ -15,22 +15,22 @@ use rdma_sys::{ibv_send_flags as Flags, *};
 use std::ffi::c_int;
 
 #[inline]
-pub fn request(id: u64, flags: u32, immediate: Option<u32>, remote: Option<Remote>) -> Request {
+pub fn request(id: u64, flags: u32, work: Work, tag: Tag) -> Request {
     let has = |flag: Flags| flags & flag.0 != 0;
     Request {
         id,
         signaled: has(Flags::IBV_SEND_SIGNALED),
         solicited: has(Flags::IBV_SEND_SOLICITED),
         fenced: has(Flags::IBV_SEND_FENCE),
-        remote,
+        work,
+        tag,
         garbled: false,
-        immediate,
         recipient: None,
     }
 }
 
-pub fn aimed(opcode: Opcode, key: u32, address: u64, operands: [u64; 2]) -> Option<Remote> {
-    Some(Remote { opcode, key, address, operands })
+pub fn aimed(opcode: Opcode, key: u32, address: u64, operands: [u64; 2]) -> Work {
+    Work::Remote(Remote { opcode, key, address, operands })
 }
 
 /// # Safety
@@ -63,25 +63,34 @@ pub unsafe fn append(
 /// `wr` is a request for this type of QP.
 #[inline]
 unsafe fn read_request(qp: &Qp, wr: *const ibv_send_wr) -> Result<Request> {
+    /// Older headers lack it.
+    const ATOMIC_WRITE: u32 = 15;
     // SAFETY: each union is read only as the opcode and the QP's type say.
     unsafe {
-        let immediate = || Some((*wr).imm_data_invalidated_rkey_union.imm_data);
+        let word = || (*wr).imm_data_invalidated_rkey_union.imm_data;
         let rdma = |opcode| aimed(opcode, (*wr).wr.rdma.rkey, (*wr).wr.rdma.remote_addr, [0; 2]);
         let atomic = |opcode| {
             let atomic_t { remote_addr, compare_add, swap, rkey } = (*wr).wr.atomic;
             aimed(opcode, rkey, remote_addr, [compare_add, swap])
         };
-        let (immediate, remote) = match (*wr).opcode {
-            IBV_WR_SEND => (None, None),
-            IBV_WR_SEND_WITH_IMM => (immediate(), None),
-            IBV_WR_RDMA_WRITE => (None, rdma(Opcode::Write)),
-            IBV_WR_RDMA_WRITE_WITH_IMM => (immediate(), rdma(Opcode::Write)),
-            IBV_WR_RDMA_READ => (None, rdma(Opcode::Read)),
-            IBV_WR_ATOMIC_CMP_AND_SWP => (None, atomic(Opcode::CompareSwap)),
-            IBV_WR_ATOMIC_FETCH_AND_ADD => (None, atomic(Opcode::FetchAdd)),
+        let (work, tag) = match (*wr).opcode {
+            IBV_WR_SEND => (Work::Send, Tag::None),
+            IBV_WR_SEND_WITH_IMM => (Work::Send, Tag::Immediate(word())),
+            IBV_WR_SEND_WITH_INV => (Work::Send, Tag::Invalidate(word())),
+            IBV_WR_RDMA_WRITE => (rdma(Opcode::Write), Tag::None),
+            IBV_WR_RDMA_WRITE_WITH_IMM => (rdma(Opcode::Write), Tag::Immediate(word())),
+            IBV_WR_RDMA_READ => (rdma(Opcode::Read), Tag::None),
+            IBV_WR_ATOMIC_CMP_AND_SWP => (atomic(Opcode::CompareSwap), Tag::None),
+            IBV_WR_ATOMIC_FETCH_AND_ADD => (atomic(Opcode::FetchAdd), Tag::None),
+            ATOMIC_WRITE => (rdma(Opcode::AtomicWrite), Tag::None),
+            IBV_WR_LOCAL_INV => (Work::Invalidate(word()), Tag::None),
+            IBV_WR_BIND_MW => {
+                let bind_mw_t { mw, rkey, bind_info } = (*wr).bind_mw_tso_union.bind_mw;
+                (window::binding(qp, mw, ibv_mw_type::IBV_MW_TYPE_2, rkey, &bind_info)?, Tag::None)
+            }
             _ => return Err(notice::lacks("that opcode of ibv_post_send")),
         };
-        let mut request = request((*wr).wr_id, (*wr).send_flags, immediate, remote);
+        let mut request = request((*wr).wr_id, (*wr).send_flags, work, tag);
         if qp.kind == IBV_QPT_UD {
             let ud_t { ah, remote_qpn, remote_qkey } = (*wr).wr.ud;
             request.recipient = Some(recipient(ah, remote_qpn, remote_qkey)?);
@@ -94,9 +103,11 @@ unsafe fn read_request(qp: &Qp, wr: *const ibv_send_wr) -> Result<Request> {
 /// `wr` is a request for this type of QP.
 #[inline]
 unsafe fn enqueue(nic: &mut Nic, qp: &Qp, wr: *const ibv_send_wr) -> Result<()> {
-    // SAFETY: the request has the entries that it counts.
+    // SAFETY: a request that carries data has the entries that it counts.
     let (request, flags, entries) = unsafe {
-        (read_request(qp, wr)?, (*wr).send_flags, list((*wr).sg_list, (*wr).num_sge as isize)?)
+        let request = read_request(qp, wr)?;
+        let count = if request.work.is_local() { 0 } else { (*wr).num_sge as isize };
+        (request, (*wr).send_flags, list((*wr).sg_list, count)?)
     };
     let inline = flags & Flags::IBV_SEND_INLINE.0 != 0
         && !qp.device.settings.adapter.does(Quirk::InlineFlagIgnored);

@@ -1,6 +1,6 @@
 //! Queue pairs.
 
-use super::batch::Builder;
+use super::batch::{ATOMIC_WRITE_ENTRY, Builder};
 use super::context::device_of;
 use super::cq::Cq;
 use super::domain::Pd;
@@ -9,7 +9,7 @@ use super::srq::Srq;
 use super::{Blank, Out, address, copy_out, deliver, given, object, status};
 use crate::driver::Device;
 use crate::fabric::Opcode;
-use crate::nic::{Blueprint, Request};
+use crate::nic::{Blueprint, Request, Tag, Work};
 use crate::{Result, errno_of, notice, require};
 use pingpong_adapters::{Behaviour, Feature, InlineGrant, InlineRequest, Quirk, Transport};
 use rdma_sys::ibv_qp_type::{IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD};
@@ -27,6 +27,7 @@ pub struct Qp {
     /// With the inline space that a post can use.
     pub caps: ibv_qp_cap,
     queried_inline: u32,
+    operations: Ops,
     must_signal: bool,
     /// It was created for the `ibv_wr_*` API.
     extended: bool,
@@ -67,18 +68,25 @@ fn grant(
     Ok((ibv_qp_cap { max_send_wr, max_recv_wr, max_recv_sge, max_inline_data, ..asked }, inline))
 }
 
+/// Older headers lack it.
+const WITH_ATOMIC_WRITE: Ops = Ops(1 << 12);
+
 /// What a QP of that type can do.
 fn operations(adapter: &Behaviour, kind: u32) -> Ops {
-    let when = |condition: bool, ops: Ops| if condition { ops } else { Ops(0) };
-    let atomics = Ops::IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | Ops::IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD;
-    Ops::IBV_QP_EX_WITH_SEND
-        | Ops::IBV_QP_EX_WITH_SEND_WITH_IMM
-        | when(
-            kind != IBV_QPT_UD,
-            Ops::IBV_QP_EX_WITH_RDMA_WRITE | Ops::IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM,
-        )
-        | when(kind == IBV_QPT_RC, Ops::IBV_QP_EX_WITH_RDMA_READ)
-        | when(kind == IBV_QPT_RC && adapter.has(Feature::Atomics), atomics)
+    let (connected, reliable) = (kind != IBV_QPT_UD, kind == IBV_QPT_RC);
+    let windows = adapter.has(Feature::MemoryWindows);
+    let has_entry = ATOMIC_WRITE_ENTRY < size_of::<ibv_qp_ex>();
+    let all = [
+        (true, Ops::IBV_QP_EX_WITH_SEND | Ops::IBV_QP_EX_WITH_SEND_WITH_IMM),
+        (connected, Ops::IBV_QP_EX_WITH_RDMA_WRITE | Ops::IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM),
+        (connected && windows, Ops::IBV_QP_EX_WITH_BIND_MW | Ops::IBV_QP_EX_WITH_LOCAL_INV),
+        (connected && windows, Ops::IBV_QP_EX_WITH_SEND_WITH_INV),
+        (reliable, Ops::IBV_QP_EX_WITH_RDMA_READ),
+        (reliable && adapter.has(Feature::Atomics), Ops::IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP),
+        (reliable && adapter.has(Feature::Atomics), Ops::IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD),
+        (reliable && adapter.has(Feature::AtomicWrite) && has_entry, WITH_ATOMIC_WRITE),
+    ];
+    all.into_iter().filter(|one| one.0).fold(Ops(0), |sum, one| sum | one.1)
 }
 
 impl Qp {
@@ -87,15 +95,21 @@ impl Qp {
     pub fn check(&self, request: &Request, inline: bool) -> Result<()> {
         let addressed = request.recipient.is_some() == (self.kind == IBV_QPT_UD);
         require(addressed && (request.signaled || !self.must_signal), libc::EINVAL)?;
-        let Some(remote) = request.remote else { return Ok(()) };
-        let needed = match remote.opcode {
-            Opcode::Write => Ops::IBV_QP_EX_WITH_RDMA_WRITE,
-            Opcode::Read => Ops::IBV_QP_EX_WITH_RDMA_READ,
-            Opcode::CompareSwap => Ops::IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP,
-            Opcode::FetchAdd => Ops::IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD,
+        let needed = match (&request.work, request.tag) {
+            (Work::Send, Tag::Invalidate(_)) => Ops::IBV_QP_EX_WITH_SEND_WITH_INV,
+            (Work::Send, _) => return Ok(()),
+            (Work::Bind(_), _) => Ops::IBV_QP_EX_WITH_BIND_MW,
+            (Work::Invalidate(_), _) => Ops::IBV_QP_EX_WITH_LOCAL_INV,
+            (Work::Remote(remote), _) => match remote.opcode {
+                Opcode::Write => Ops::IBV_QP_EX_WITH_RDMA_WRITE,
+                Opcode::Read => Ops::IBV_QP_EX_WITH_RDMA_READ,
+                Opcode::CompareSwap => Ops::IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP,
+                Opcode::FetchAdd => Ops::IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD,
+                Opcode::AtomicWrite => WITH_ATOMIC_WRITE,
+            },
         };
-        let possible = operations(&self.device.settings.adapter, self.kind);
-        require(possible.0 & needed.0 != 0 && !(inline && remote.opcode.has_answer()), libc::EINVAL)
+        let asks = request.work.opcode().is_some_and(Opcode::has_answer);
+        require(self.operations.0 & needed.0 != 0 && !(inline && asks), libc::EINVAL)
     }
 }
 
@@ -162,6 +176,7 @@ fn create(pd: Handle<Pd>, attr: &mut ibv_qp_init_attr, extended: bool) -> Result
             kind,
             caps: ibv_qp_cap { max_inline_data: inline.usable, ..caps },
             queried_inline: inline.queried,
+            operations: operations(adapter, kind),
             must_signal: adapter.does(Quirk::SignalledOnly) && attr.sq_sig_all == 0,
             extended,
             builder: Builder::default(),

@@ -52,6 +52,11 @@ fn device_attributes(adapter: &Behaviour) -> ibv_device_attr_ex {
     if adapter.has(Feature::Atomics) {
         basic.atomic_cap = ibv_atomic_cap::IBV_ATOMIC_HCA;
     }
+    if adapter.has(Feature::MemoryWindows) {
+        basic.max_mw = port::MAX_OBJECTS as c_int;
+        basic.device_cap_flags |=
+            (Can::IBV_DEVICE_MEM_WINDOW | Can::IBV_DEVICE_MEM_WINDOW_TYPE_2B).0;
+    }
     (basic.max_pkeys, basic.phys_port_cnt, all.phys_port_cnt_ex) = (1, 1, 1);
     all.device_cap_flags_ex = all.orig_attr.device_cap_flags.into();
     if adapter.has(Feature::OnDemandPaging) {

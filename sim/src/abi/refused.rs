@@ -33,7 +33,7 @@ macro_rules! refuse {
 refuse!(as_status -> c_int: ibv_attach_mcast ibv_detach_mcast ibv_resolve_eth_l2_from_gid);
 refuse!(as_status -> c_int: ibv_query_port_speed _ibv_query_comp_cntr_caps ibv_qp_attach_comp_cntr);
 refuse!(as_status -> c_int: ibv_unimport_pd ibv_unimport_mr ibv_unimport_dm);
-refuse!(as_minus_one -> c_int: ibv_rereg_mr rdma_create_id rdma_create_ep);
+refuse!(as_minus_one -> c_int: rdma_create_id rdma_create_ep);
 refuse!(as_minus_one -> c_int: ibv_dm_export_dmabuf_fd ibv_export_buf_dmabuf_fd);
 refuse!(as_null -> *mut c_void: ibv_reg_dmabuf_mr ibv_reg_mr_ex ibv_alloc_dmah ibv_create_comp_cntr);
 refuse!(as_null -> *mut c_void: ibv_import_device ibv_import_pd ibv_import_mr ibv_import_dm);
@@ -42,14 +42,14 @@ refuse!(as_null -> *mut c_void: rdma_create_event_channel rdma_get_devices);
 /// `verbs.h` would refuse an empty entry by itself, but without a word.
 pub fn install(verbs: &mut verbs_context) {
     macro_rules! entries {
-        ($refusal:ident -> $result:ty: $($($entry:ident).+ = $name:literal),*) => {$({
+        ($refusal:ident -> $result:ty: $($entry:ident = $name:literal),*) => {$({
             extern "C" fn refusal() -> $result {
                 $refusal($name)
             }
             // SAFETY: it returns what the entry does, and leaves the arguments to its caller.
             #[allow(clippy::missing_transmute_annotations)]
             let entry = unsafe { mem::transmute(refusal as extern "C" fn() -> $result) };
-            verbs.$($entry).+ = entry;
+            verbs.$entry = entry;
         })*};
     }
     entries!(as_null -> *mut c_void: alloc_null_mr = "ibv_alloc_null_mr", alloc_td = "ibv_alloc_td");
@@ -57,7 +57,7 @@ pub fn install(verbs: &mut verbs_context) {
     entries!(as_null -> *mut c_void: create_rwq_ind_table = "ibv_create_rwq_ind_table");
     entries!(as_null -> *mut c_void: create_flow_action_esp = "ibv_create_flow_action_esp");
     entries!(as_null -> *mut c_void: ibv_create_flow = "ibv_create_flow", open_qp = "ibv_open_qp");
-    entries!(as_null -> *mut c_void: open_xrcd = "ibv_open_xrcd", context.ops.alloc_mw = "ibv_alloc_mw");
+    entries!(as_null -> *mut c_void: open_xrcd = "ibv_open_xrcd");
     entries!(as_status -> c_int: modify_cq = "ibv_modify_cq", post_srq_ops = "ibv_post_srq_ops");
     entries!(as_status -> c_int: modify_qp_rate_limit = "ibv_modify_qp_rate_limit");
 }

@@ -52,6 +52,8 @@ impl Header {
     pub const LAST: u8 = 2;
     pub const IMMEDIATE: u8 = 4;
     pub const SOLICITED: u8 = 8;
+    /// `immediate` is a key to invalidate.
+    pub const INVALIDATE: u8 = 16;
     /// Part of `kind`, so that a sim0 that has only sends ignores the packet.
     pub const ONE_SIDED: u8 = 8;
 

@@ -10,11 +10,17 @@ pub enum Opcode {
     /// The data are two words: what to compare or add, and what to swap in. The first takes the answer.
     CompareSwap,
     FetchAdd,
+    AtomicWrite,
 }
 
 impl Opcode {
     pub fn has_answer(self) -> bool {
-        self != Self::Write
+        self == Self::Read || self.is_atomic()
+    }
+
+    /// Its target is 8 bytes, and aligned.
+    pub fn is_on_a_word(self) -> bool {
+        self == Self::AtomicWrite || self.is_atomic()
     }
 
     pub fn is_atomic(self) -> bool {
@@ -51,7 +57,8 @@ impl Target {
         use Opcode::*;
         let (&mut own, rest) = payload.split_first_chunk_mut::<TARGET_BYTES>()?;
         let word = |at: usize| u32::from_le_bytes([own[at], own[at + 1], own[at + 2], own[at + 3]]);
-        let opcode = *[Write, Read, CompareSwap, FetchAdd].get(usize::from(own[20]))?;
+        let opcode =
+            *[Write, Read, CompareSwap, FetchAdd, AtomicWrite].get(usize::from(own[20]))?;
         let address = u64::from(word(4)) << 32 | u64::from(word(0));
         let (key, length, offset) = (word(8), word(12), word(16));
         let fits = match opcode.is_atomic() {

@@ -1,5 +1,7 @@
 //! Memory regions, and copying through scatter lists under their keys.
 
+use super::windows::{WINDOW_KEY, Window};
+use crate::fabric::Target;
 use crate::port::MAX_OBJECTS;
 use crate::{require, sys};
 use rdma_sys::ibv_sge;
@@ -13,6 +15,7 @@ use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 /// A protection domain's identity.
 pub type Domain = u32;
 
+#[derive(Clone, Copy)]
 pub struct Region {
     pub domain: Domain,
     /// What work requests call the first byte.
@@ -24,15 +27,36 @@ pub struct Region {
     /// The `IBV_ACCESS_REMOTE_*` flags.
     pub remote_rights: u32,
     pub on_demand: bool,
+    pub bindable: bool,
 }
 
 /// A bad key, a range outside its region, or an access that the region forbids.
 #[derive(Debug)]
 pub struct ProtectionFault;
 
+pub type Keyed<T> = Result<T, ProtectionFault>;
+
+impl Region {
+    /// Where those bytes lie in this process, if `domain` may access them so.
+    #[inline]
+    pub(super) fn reach(
+        &self,
+        domain: Domain,
+        address: u64,
+        length: u64,
+        write: bool,
+    ) -> Keyed<usize> {
+        let offset = address.wrapping_sub(self.base);
+        let inside = offset <= self.length && length <= self.length - offset;
+        let allowed = self.domain == domain && (self.writable || !write);
+        (inside && allowed).then(|| self.address + offset as usize).ok_or(ProtectionFault)
+    }
+}
+
 #[derive(Default)]
 pub struct Regions {
     table: Slab<(u32, Region)>,
+    pub(super) windows: Slab<Window>,
     generation: u8,
 }
 
@@ -62,60 +86,69 @@ impl Scatter {
 }
 
 impl Regions {
-    /// Returns the region's key. A key is not soon reused, so a stale one faults.
+    /// A key is not soon reused, so a stale one faults.
+    pub(super) fn new_key(&mut self, slot: usize) -> u32 {
+        self.generation = self.generation % u8::MAX + 1;
+        (slot as u32) << 8 | u32::from(self.generation)
+    }
+
+    /// Returns the region's key.
     ///
     /// # Safety
     /// Unless it is on demand, the memory stays mapped until the region is removed.
     pub unsafe fn insert(&mut self, region: Region) -> crate::Result<u32> {
         require(self.table.len() < MAX_OBJECTS, libc::ENOMEM)?;
-        self.generation = self.generation % u8::MAX + 1;
-        let key = (self.table.vacant_key() as u32) << 8 | u32::from(self.generation);
+        let key = self.new_key(self.table.vacant_key());
         self.table.insert((key, region));
         Ok(key)
     }
 
-    pub fn remove(&mut self, key: u32) {
-        self.table.try_remove(key as usize >> 8);
+    /// # Safety
+    /// As for `insert`.
+    pub unsafe fn replace(&mut self, key: u32, region: Region) -> crate::Result<()> {
+        require(!self.has_windows(key), libc::EBUSY)?;
+        self.table[key as usize >> 8].1 = region;
+        Ok(())
+    }
+
+    pub fn remove(&mut self, key: u32) -> crate::Result<()> {
+        require(!self.has_windows(key), libc::EBUSY)?;
+        self.table.try_remove(key as usize >> 8).map(drop).ok_or(libc::EINVAL)
+    }
+
+    #[inline]
+    pub(super) fn get(&self, key: u32) -> Keyed<&Region> {
+        let entry = self.table.get(key as usize >> 8).filter(|entry| entry.0 == key);
+        entry.map(|entry| &entry.1).ok_or(ProtectionFault)
     }
 
     /// Where an entry lies in this process, if `domain` may access it so.
     #[inline]
-    pub fn locate(
-        &self,
-        domain: Domain,
-        entry: &ibv_sge,
-        write: bool,
-    ) -> Result<(usize, &Region), ProtectionFault> {
-        let (key, region) = self.table.get(entry.lkey as usize >> 8).ok_or(ProtectionFault)?;
-        let offset = entry.addr.wrapping_sub(region.base);
-        let inside = offset <= region.length && u64::from(entry.length) <= region.length - offset;
-        let allowed = *key == entry.lkey && region.domain == domain && (region.writable || !write);
-        if inside && allowed {
-            Ok((region.address + offset as usize, region))
-        } else {
-            Err(ProtectionFault)
-        }
+    pub fn locate(&self, domain: Domain, entry: &ibv_sge, write: bool) -> Keyed<(usize, &Region)> {
+        let region = self.get(entry.lkey)?;
+        Ok((region.reach(domain, entry.addr, entry.length.into(), write)?, region))
     }
 
-    /// The bytes that a peer names, if it has that `right` to all of them. With none, anything goes.
-    pub fn window(
+    /// The bytes that the peer of a QP names, if it has that `right` to all of them. With none,
+    /// anything goes.
+    pub fn span(
         &self,
-        domain: Domain,
-        key: u32,
-        address: u64,
-        length: u32,
+        (domain, qp): (Domain, u32),
+        target: &Target,
         right: u32,
-    ) -> Result<Window<'_>, ProtectionFault> {
-        let (mut start, mut on_demand) = (ptr::dangling_mut(), false);
+    ) -> Keyed<Span<'_>> {
+        let (mut start, mut on_demand, Target { key, address, length, .. }) =
+            (ptr::dangling_mut(), false, *target);
         if length > 0 {
-            let (at, region) =
-                self.locate(domain, &ibv_sge { addr: address, length, lkey: key }, false)?;
+            let region =
+                if key & WINDOW_KEY == 0 { self.get(key) } else { self.behind_window(key, qp) }?;
             if region.remote_rights & right == 0 {
                 return Err(ProtectionFault);
             }
-            (start, on_demand) = (at as *mut u8, region.on_demand);
+            start = region.reach(domain, address, length.into(), false)? as *mut u8;
+            on_demand = region.on_demand;
         }
-        Ok(Window { start, length: length as usize, on_demand, regions: PhantomData })
+        Ok(Span { start, length: length as usize, on_demand, regions: PhantomData })
     }
 
     /// Calls `copy` with each address, position and length that make up `length` bytes of `list`
@@ -127,7 +160,7 @@ impl Regions {
         mut skip: usize,
         length: usize,
         mut copy: impl FnMut(*mut u8, usize, usize),
-    ) -> Result<(), ProtectionFault> {
+    ) -> Keyed<()> {
         let (mut done, mut entry, mut rest) = (0, &list.first, list.rest.iter());
         while done < length {
             let count = (entry.length as usize).saturating_sub(skip).min(length - done);
@@ -169,7 +202,7 @@ impl Regions {
         list: &Scatter,
         skip: usize,
         into: &mut [u8],
-    ) -> Result<(), ProtectionFault> {
+    ) -> Keyed<()> {
         self.walk((domain, list, false), skip, into.len(), |address, position, count| {
             // SAFETY: the range lies in a region, and `walk` stays within the length of `into`.
             unsafe { ptr::copy_nonoverlapping(address, into.as_mut_ptr().add(position), count) }
@@ -177,13 +210,7 @@ impl Regions {
     }
 
     #[inline(always)]
-    pub fn scatter(
-        &self,
-        domain: Domain,
-        list: &Scatter,
-        skip: usize,
-        bytes: &[u8],
-    ) -> Result<(), ProtectionFault> {
+    pub fn scatter(&self, domain: Domain, list: &Scatter, skip: usize, bytes: &[u8]) -> Keyed<()> {
         self.walk((domain, list, true), skip, bytes.len(), |address, position, count| {
             // SAFETY: the range lies in a writable region, and `walk` stays within `bytes`.
             unsafe { ptr::copy_nonoverlapping(bytes.as_ptr().add(position), address, count) }
@@ -192,15 +219,15 @@ impl Regions {
 }
 
 /// Registered memory that a peer has a right to.
-pub struct Window<'regions> {
+pub struct Span<'regions> {
     start: *mut u8,
     length: usize,
     on_demand: bool,
     regions: PhantomData<&'regions Regions>,
 }
 
-impl Window<'_> {
-    fn part(&self, offset: u32, length: usize, write: bool) -> Result<*mut u8, ProtectionFault> {
+impl Span<'_> {
+    fn part(&self, offset: u32, length: usize, write: bool) -> Keyed<*mut u8> {
         assert!(offset as usize + length <= self.length);
         let start = self.start.wrapping_add(offset as usize);
         if self.on_demand {
@@ -209,7 +236,7 @@ impl Window<'_> {
         Ok(start)
     }
 
-    pub fn read(&self, offset: u32, into: &mut [u8]) -> Result<(), ProtectionFault> {
+    pub fn read(&self, offset: u32, into: &mut [u8]) -> Keyed<()> {
         let start = self.part(offset, into.len(), false)?;
         // SAFETY: the part lies in a region.
         unsafe { start.copy_to_nonoverlapping(into.as_mut_ptr(), into.len()) };
@@ -217,7 +244,7 @@ impl Window<'_> {
     }
 
     /// Programs watch the end of a write, so that comes last, and as one word if it can.
-    pub fn write(&self, offset: u32, bytes: &[u8]) -> Result<(), ProtectionFault> {
+    pub fn write(&self, offset: u32, bytes: &[u8]) -> Keyed<()> {
         let start = self.part(offset, bytes.len(), true)?;
         let ends_word =
             |size: &usize| *size <= bytes.len() && (start as usize + bytes.len()) % size == 0;
@@ -239,7 +266,7 @@ impl Window<'_> {
     }
 
     /// Changes its one word, and returns what that held.
-    pub fn update(&self, change: impl FnMut(u64) -> Option<u64>) -> Result<u64, ProtectionFault> {
+    pub fn update(&self, change: impl FnMut(u64) -> Option<u64>) -> Keyed<u64> {
         let word = self.part(0, 8, true)?;
         // A region's own addresses may be aligned otherwise than its memory.
         if word as usize % 8 != 0 {

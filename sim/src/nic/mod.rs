@@ -11,14 +11,17 @@ mod progress;
 mod qp;
 mod receive;
 mod send;
+mod windows;
+mod work;
 
 pub use cq::{Armed, Completion, Cq};
 pub use events::Events;
 pub use memory::{Domain, Region, Scatter};
-pub use one_sided::Remote;
 pub use post::{Payload, Recipient, Request};
 pub use qp::Blueprint;
 pub use receive::ReceiveQueue;
+pub use windows::Binding;
+pub use work::{Remote, Tag, Work};
 
 use crate::fabric::{Link, Node, NodeId};
 use crate::port::{MAX_QPS, Route};

@@ -6,39 +6,13 @@ use super::send::Data;
 use super::{Completion, Nic};
 use crate::fabric::{Flight, Header, Opcode, TARGET_BYTES, Target, Verdict};
 use rdma_sys::ibv_event_type::{IBV_EVENT_QP_ACCESS_ERR, IBV_EVENT_QP_REQ_ERR};
-use rdma_sys::ibv_wc_opcode::*;
+use rdma_sys::ibv_wc_opcode::IBV_WC_RECV_RDMA_WITH_IMM;
 use rdma_sys::ibv_wc_status::IBV_WC_LOC_PROT_ERR;
 use rdma_sys::{ibv_access_flags as Access, ibv_wc_flags};
 
-/// What makes a request one-sided.
-#[derive(Clone, Copy)]
-pub struct Remote {
-    pub opcode: Opcode,
-    pub key: u32,
-    pub address: u64,
-    /// An atomic's: what to compare or add, and what to swap in.
-    pub operands: [u64; 2],
-}
-
-impl Remote {
-    pub fn completion_opcode(self) -> u32 {
-        match self.opcode {
-            Opcode::Write => IBV_WC_RDMA_WRITE,
-            Opcode::Read => IBV_WC_RDMA_READ,
-            Opcode::CompareSwap => IBV_WC_COMP_SWAP,
-            Opcode::FetchAdd => IBV_WC_FETCH_ADD,
-        }
-    }
-
-    /// Of a packet for `length` bytes of the message.
-    pub fn payload_bytes(self, length: usize) -> usize {
-        TARGET_BYTES + if self.opcode.is_atomic() { size_of_val(&self.operands) } else { length }
-    }
-}
-
 fn right_for(opcode: Opcode) -> u32 {
     match opcode {
-        Opcode::Write => Access::IBV_ACCESS_REMOTE_WRITE.0,
+        Opcode::Write | Opcode::AtomicWrite => Access::IBV_ACCESS_REMOTE_WRITE.0,
         Opcode::Read => Access::IBV_ACCESS_REMOTE_READ.0,
         Opcode::CompareSwap | Opcode::FetchAdd => Access::IBV_ACCESS_REMOTE_ATOMIC.0,
     }
@@ -70,17 +44,15 @@ impl Nic {
         let Some((target, data)) = self.links[link].payload(header).and_then(Target::read) else {
             return Verdict::Invalid;
         };
-        let (qp, Target { opcode, key, address, length, offset, .. }) =
-            (&mut self.qps[index], target);
+        let (qp, Target { opcode, address, length, offset, .. }) = (&mut self.qps[index], target);
         let has_room = qp.is_reliable() && target.awaited < qp.attr.max_dest_rd_atomic;
         if qp.attr.qp_access_flags & right_for(opcode) == 0
             || opcode.has_answer() && !has_room
-            || opcode.is_atomic() && address % 8 != 0
+            || opcode.is_on_a_word() && address % 8 != 0
         {
             return Verdict::Invalid;
         }
-        let Ok(window) =
-            self.regions.window(qp.made.domain, key, address, length, right_for(opcode))
+        let Ok(span) = self.regions.span((qp.made.domain, qp.number), &target, right_for(opcode))
         else {
             return Verdict::Denied;
         };
@@ -91,8 +63,8 @@ impl Nic {
             return Verdict::NotReady(qp.attr.min_rnr_timer);
         }
         let served = match opcode {
-            Opcode::Write => window.write(offset, data),
-            Opcode::Read => window.read(offset, data).map(|()| {
+            Opcode::Write | Opcode::AtomicWrite => span.write(offset, data),
+            Opcode::Read => span.read(offset, data).map(|()| {
                 if self.faults.any && header.has(Header::FIRST) {
                     let flip = self.faults.corruption(&self.settings, data.len() as u32);
                     flip.inspect(|flip| flip.apply(0, data));
@@ -102,7 +74,7 @@ impl Nic {
                 let word =
                     |at: usize| u64::from_le_bytes(std::array::from_fn(|byte| data[at + byte]));
                 let (first, second) = (word(0), word(8));
-                let old = window.update(|old| match opcode {
+                let old = span.update(|old| match opcode {
                     Opcode::FetchAdd => Some(old.wrapping_add(first)),
                     _ => (old == first).then_some(second),
                 });
@@ -142,9 +114,11 @@ impl Nic {
         let Some(qp) = self.qps.get_mut(flight.qp) else { return };
         let domain = qp.made.domain;
         let Some(send) = qp.sends.carried_by(flight) else { return };
-        let (Some(remote), Data::Registered(list)) = (send.remote, &send.data) else { return };
+        let (Some(opcode), Data::Registered(list)) = (send.work.opcode(), &send.data) else {
+            return;
+        };
         let (mut answer, word) = (&self.links[link].answer(flight)[TARGET_BYTES..], &mut [0; 8]);
-        if remote.opcode.is_atomic() {
+        if opcode.is_atomic() {
             *word = u64::from_le_bytes(std::array::from_fn(|byte| answer[byte])).to_ne_bytes();
             answer = word;
         }

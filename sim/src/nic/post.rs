@@ -2,8 +2,8 @@
 
 use super::faults::Fate;
 use super::send::{Data, Send};
-use super::{Nic, Remote, Scatter};
-use crate::fabric::Header;
+use super::{Nic, Scatter, Tag, Work};
+use crate::fabric::{Header, Opcode};
 use crate::port::{MAX_MESSAGE, Route};
 use crate::{Result, require, sys};
 use rdma_sys::ibv_qp_state::{IBV_QPS_ERR, IBV_QPS_RTS};
@@ -25,10 +25,10 @@ pub struct Request {
     pub signaled: bool,
     pub solicited: bool,
     pub fenced: bool,
-    pub remote: Option<Remote>,
+    pub work: Work,
+    pub tag: Tag,
     /// The provider has written it wrongly.
     pub garbled: bool,
-    pub immediate: Option<u32>,
     /// For a datagram.
     pub recipient: Option<Recipient>,
 }
@@ -74,19 +74,18 @@ impl Nic {
             None => Recipient { route: qp.route, qp_number: qp.attr.dest_qp_num, qkey: 0 },
         };
         let longest = if qp.is_datagram() { self.settings.mtu } else { MAX_MESSAGE };
-        let atomic = request.remote.is_some_and(|remote| remote.opcode.is_atomic());
-        let wrong_length = length > longest.into() || atomic && length != 8;
-        let flag = |set: bool, flag: u8| if set { flag } else { 0 };
+        let on_a_word = request.work.opcode().is_some_and(Opcode::is_on_a_word);
+        let wrong_length = length > longest.into() || on_a_word && length != 8;
+        let (tagged, immediate) = request.tag.in_header();
         let send = Send {
             id: request.id,
             data,
             length: length as u32,
             to,
-            remote: request.remote,
+            work: request.work,
             fenced: request.fenced,
-            immediate: request.immediate.unwrap_or(0),
-            flags: flag(request.immediate.is_some(), Header::IMMEDIATE)
-                | flag(request.solicited, Header::SOLICITED),
+            immediate,
+            flags: tagged | if request.solicited { Header::SOLICITED } else { 0 },
             signaled: request.signaled || qp.made.signal_all,
             ghost: false,
             flip: None,
@@ -101,6 +100,7 @@ impl Nic {
         // No fault of ours may hide one of the program's.
         let sound = || {
             send.outcome.is_none()
+                && !send.work.is_local()
                 && !matches!(&send.data, Data::Registered(list) if !self.regions.is_readable(qp.made.domain, list))
         };
         if self.faults.any && sound() {

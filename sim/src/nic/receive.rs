@@ -154,7 +154,7 @@ impl Nic {
         let write = |offset: usize, bytes: &[u8]| {
             self.regions.scatter(queue.domain, list, offset, bytes).is_ok()
         };
-        let (status, verdict) = if incoming.length as u64 > list.length() {
+        let (mut status, mut verdict) = if incoming.length as u64 > list.length() {
             (IBV_WC_LOC_LEN_ERR, Verdict::Invalid)
         } else if write(offset, payload)
             && (!global
@@ -169,14 +169,21 @@ impl Nic {
             return verdict;
         }
 
+        let invalidated = header.has(Header::INVALIDATE).then(|| u32::from_le(header.immediate));
+        if let Some(key) = invalidated.filter(|_| status == IBV_WC_SUCCESS) {
+            if self.regions.invalidate(qp.made.domain, key).is_err() {
+                (status, verdict) = (IBV_WC_LOC_ACCESS_ERR, Verdict::Denied);
+            }
+        }
         let flag = |set: bool, flag: ibv_wc_flags| if set { flag.0 } else { 0 };
         let completion = Completion {
             id: incoming.receive.id,
             status,
             opcode: IBV_WC_RECV,
             length: incoming.length as u32,
-            immediate: header.immediate,
+            immediate: invalidated.unwrap_or(header.immediate),
             flags: flag(header.has(Header::IMMEDIATE), ibv_wc_flags::IBV_WC_WITH_IMM)
+                | flag(invalidated.is_some(), ibv_wc_flags::IBV_WC_WITH_INV)
                 | flag(global, ibv_wc_flags::IBV_WC_GRH),
             qp_number: qp.number,
             source_qp: header.source,

@@ -1,14 +1,13 @@
 //! The requester: cutting sends into packets, acting on the verdicts, and completing in order.
 
 use super::faults::BitFlip;
-use super::memory::{Domain, ProtectionFault, Regions};
+use super::memory::{Domain, Keyed, Regions};
 use super::qp::PSN_MASK;
-use super::{Completion, Nic, Recipient, Remote, Scatter};
+use super::{Completion, Nic, Recipient, Remote, Scatter, Work};
 use crate::fabric::{Extent, FRAGMENT_BYTES, Flight, Header, NodeId, Opcode, Target, Verdict};
 use crate::port::{MAX_INLINE, MAX_QPS};
 use crate::{notice, sys};
 use rdma_sys::ibv_qp_state::IBV_QPS_ERR;
-use rdma_sys::ibv_wc_opcode::IBV_WC_SEND;
 use rdma_sys::ibv_wc_status::*;
 use std::collections::VecDeque;
 use std::io;
@@ -30,7 +29,7 @@ impl Data {
         domain: Domain,
         offset: usize,
         into: &mut [u8],
-    ) -> Result<(), ProtectionFault> {
+    ) -> Keyed<()> {
         match self {
             Self::Registered(list) => regions.gather(domain, list, offset, into)?,
             Self::Copied(bytes) => into.copy_from_slice(&bytes[offset..offset + into.len()]),
@@ -45,7 +44,7 @@ pub struct Send {
     pub data: Data,
     pub length: u32,
     pub to: Recipient,
-    pub remote: Option<Remote>,
+    pub work: Work,
     /// It starts only when every read and atomic before it has had its answer.
     pub fenced: bool,
     pub immediate: u32,
@@ -61,7 +60,7 @@ pub struct Send {
 impl Send {
     #[inline]
     pub fn awaits_answer(&self) -> bool {
-        self.remote.is_some_and(|remote| remote.opcode.has_answer()) && self.outcome.is_none()
+        self.work.opcode().is_some_and(Opcode::has_answer) && self.outcome.is_none()
     }
 
     /// Writes the payload of its packet from `offset` on.
@@ -72,14 +71,14 @@ impl Send {
         offset: u32,
         awaited: u8,
         mut payload: &mut [u8],
-    ) -> Result<(), ProtectionFault> {
-        if let Some(Remote { opcode, key, address, operands }) = self.remote {
+    ) -> Keyed<()> {
+        if let Work::Remote(Remote { opcode, key, address, operands }) = self.work {
             payload = Target { opcode, awaited, key, address, length: self.length, offset }
                 .write(payload);
             if opcode.is_atomic() {
                 payload.copy_from_slice(operands.map(u64::to_le_bytes).as_flattened());
             }
-            if opcode != Opcode::Write {
+            if opcode.has_answer() {
                 return Ok(());
             }
         }
@@ -174,18 +173,21 @@ impl Nic {
             sends.cursor += usize::from(outcome == IBV_WC_SUCCESS);
             return outcome == IBV_WC_SUCCESS;
         }
-        let (remote, asks) = (send.remote, send.awaits_answer());
+        let asks = send.awaits_answer();
         let awaited = if asks || send.fenced { sends.awaited() } else { 0 };
         // Hardware takes the limit as a power of two, so it is never below 1.
         if awaited >= if send.fenced { 1 } else { qp.attr.max_rd_atomic.max(1) } {
             return false;
+        } else if send.work.is_local() {
+            self.work_locally(index);
+            return true;
         }
         let length = ((send.length - sends.offset) as usize).min(FRAGMENT_BYTES);
         let last = sends.offset as usize + length == send.length as usize;
         let (request, offset) = (sends.front + sends.cursor as u64, sends.offset);
         let (psn, answer) = (qp.attr.sq_psn, asks.then(Extent::default));
         let flight = Flight { qp: index, epoch: sends.epoch, request, offset, psn, last, answer };
-        let payload_bytes = remote.map_or(length, |remote| remote.payload_bytes(length));
+        let payload_bytes = send.work.payload_bytes(length);
         let fits_link = send.length.min(128 << qp.attr.path_mtu) <= self.settings.mtu;
         let (to, node) = (send.to, (send.to.qp_number as usize / MAX_QPS) as NodeId);
         let Some(route) = to.route.filter(|_| fits_link) else {
@@ -212,7 +214,7 @@ impl Nic {
             immediate: send.immediate,
             route,
             kind: (qp.attr.path_mtu << 4 | qp.made.kind) as u8
-                | remote.map_or(0, |_| Header::ONE_SIDED),
+                | send.work.opcode().map_or(0, |_| Header::ONE_SIDED),
             flags: send.flags
                 | if offset == 0 { Header::FIRST } else { 0 }
                 | if last { Header::LAST } else { 0 },
@@ -230,6 +232,18 @@ impl Nic {
         qp.sends.cursor += usize::from(last);
         qp.sends.offset = if last { 0 } else { offset + length as u32 };
         true
+    }
+
+    #[cold]
+    fn work_locally(&mut self, index: usize) {
+        let qp = &mut self.qps[index];
+        let send = &mut qp.sends.queue[qp.sends.cursor];
+        let done = match &send.work {
+            Work::Bind(binding) => self.regions.bind(qp.made.domain, qp.number, binding),
+            Work::Invalidate(key) => self.regions.invalidate(qp.made.domain, *key),
+            Work::Send | Work::Remote(_) => return,
+        };
+        send.outcome = Some(done.map_or(IBV_WC_MW_BIND_ERR, |()| IBV_WC_SUCCESS));
     }
 
     /// A shortage on this machine must not pass for a peer that is not there.
@@ -356,7 +370,7 @@ impl Nic {
             let completion = Completion {
                 id: send.id,
                 status,
-                opcode: send.remote.map_or(IBV_WC_SEND, Remote::completion_opcode),
+                opcode: send.work.completion_opcode(),
                 length: send.length,
                 qp_number: qp.number,
                 frees: std::mem::take(&mut qp.sends.unreported),

@@ -1,0 +1,90 @@
+//! Memory windows.
+
+use super::domain::Pd;
+use super::handle::{Handle, Kind, Object, Use};
+use super::memory::Mr;
+use super::post::request;
+use super::qp::Qp;
+use super::{given, object, status};
+use crate::nic::{Binding, Payload, Tag, Work};
+use crate::{Result, require};
+use rdma_sys::ibv_mw_type::*;
+use rdma_sys::*;
+use std::ffi::c_int;
+
+struct Mw {
+    first_key: u32,
+    kind: u32,
+    pd: Use<Pd>,
+}
+
+impl Object for Mw {
+    type Public = ibv_mw;
+    const KIND: Kind = Kind::Mw;
+}
+
+pub extern "C" fn alloc_mw(pd: *mut ibv_pd, kind: u32) -> *mut ibv_mw {
+    object(|| {
+        let pd = Handle::<Pd>::find(pd)?;
+        require(matches!(kind, IBV_MW_TYPE_1 | IBV_MW_TYPE_2), libc::EINVAL)?;
+        let rkey = pd.device.lock().regions.add_window(pd.domain, kind == IBV_MW_TYPE_2)?;
+        pd.device.expose();
+        let verbs = ibv_mw { context: pd.context, pd: pd.raw(), rkey, handle: rkey, type_: kind };
+        Handle::create(|_| Ok((verbs, Mw { first_key: rkey, kind, pd: pd.used() })))
+    })
+}
+
+pub extern "C" fn dealloc_mw(mw: *mut ibv_mw) -> c_int {
+    status(|| {
+        let mw = Handle::<Mw>::find(mw)?.destroy()?;
+        let mut nic = mw.pd.device.lock();
+        nic.catch_up();
+        nic.regions.remove_window(mw.first_key);
+        Ok(())
+    })
+}
+
+/// Each type of window has its own way of being bound.
+pub fn binding(
+    qp: &Qp,
+    mw: *mut ibv_mw,
+    kind: u32,
+    key: u32,
+    to: &ibv_mw_bind_info,
+) -> Result<Work> {
+    let (mw, mr) = (Handle::<Mw>::find(mw)?, Handle::<Mr>::optional(to.mr)?);
+    require(mw.kind == kind, libc::EINVAL)?;
+    qp.device.require_own(&mw.pd.device)?;
+    mr.map_or(Ok(()), |mr| qp.device.require_own(&mr.device))?;
+    Ok(Work::Bind(Binding {
+        window: mw.first_key,
+        key,
+        region: mr.map_or(0, |mr| mr.key),
+        address: to.addr,
+        length: to.length,
+        access: to.mw_access_flags,
+    }))
+}
+
+pub unsafe extern "C" fn bind_mw(
+    qp: *mut ibv_qp,
+    mw: *mut ibv_mw,
+    bind: *mut ibv_mw_bind,
+) -> c_int {
+    status(|| {
+        let qp = Handle::<Qp>::find(qp)?;
+        // SAFETY: `verbs.h` has read both.
+        let (bind, old) = unsafe { (given(bind.as_ref())?, (*mw).rkey) };
+        let key = old & !0xff | old.wrapping_add(1) & 0xff;
+        let work = binding(&qp, mw, IBV_MW_TYPE_1, key, &bind.bind_info)?;
+        let (request, mut nic) =
+            (request(bind.wr_id, bind.send_flags, work, Tag::None), qp.device.lock());
+        nic.check_room(qp.index, 1)?;
+        qp.check(&request, false)?;
+        nic.enqueue(qp.index, &request, Payload::Registered(&[]));
+        nic.transmit(qp.index);
+        // SAFETY: the window was found just now, and we hold its device's lock.
+        unsafe { (*mw).rkey = key };
+        Ok(())
+    })
+}

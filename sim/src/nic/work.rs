@@ -1,0 +1,86 @@
+//! What a send request asks for.
+
+use super::windows::Binding;
+use crate::fabric::{Header, Opcode, TARGET_BYTES};
+use rdma_sys::ibv_wc_opcode::*;
+
+#[derive(Clone, Copy)]
+pub enum Work {
+    Send,
+    Remote(Remote),
+    /// This and the next send no packet.
+    Bind(Binding),
+    Invalidate(u32),
+}
+
+/// What makes a request one-sided.
+#[derive(Clone, Copy)]
+pub struct Remote {
+    pub opcode: Opcode,
+    pub key: u32,
+    pub address: u64,
+    /// An atomic's: what to compare or add, and what to swap in.
+    pub operands: [u64; 2],
+}
+
+/// The word that a message brings to its receiver's completion.
+#[derive(Clone, Copy)]
+pub enum Tag {
+    None,
+    Immediate(u32),
+    Invalidate(u32),
+}
+
+impl Work {
+    #[inline]
+    pub fn opcode(&self) -> Option<Opcode> {
+        if let Self::Remote(remote) = self { Some(remote.opcode) } else { None }
+    }
+
+    #[inline]
+    pub fn is_local(&self) -> bool {
+        matches!(self, Self::Bind(_) | Self::Invalidate(_))
+    }
+
+    #[inline]
+    pub fn completion_opcode(&self) -> u32 {
+        /// Older headers lack it.
+        const ATOMIC_WRITE: u32 = 9;
+        match self {
+            Self::Send => IBV_WC_SEND,
+            Self::Bind(_) => IBV_WC_BIND_MW,
+            Self::Invalidate(_) => IBV_WC_LOCAL_INV,
+            Self::Remote(remote) => match remote.opcode {
+                Opcode::Write => IBV_WC_RDMA_WRITE,
+                Opcode::Read => IBV_WC_RDMA_READ,
+                Opcode::CompareSwap => IBV_WC_COMP_SWAP,
+                Opcode::FetchAdd => IBV_WC_FETCH_ADD,
+                Opcode::AtomicWrite => ATOMIC_WRITE,
+            },
+        }
+    }
+
+    /// Of a packet for `length` bytes of the message.
+    #[inline]
+    pub fn payload_bytes(&self, length: usize) -> usize {
+        match self {
+            Self::Remote(remote) if remote.opcode.is_atomic() => {
+                TARGET_BYTES + size_of_val(&remote.operands)
+            }
+            Self::Remote(_) => TARGET_BYTES + length,
+            _ => length,
+        }
+    }
+}
+
+impl Tag {
+    /// A header's flag and word.
+    #[inline]
+    pub fn in_header(self) -> (u8, u32) {
+        match self {
+            Self::None => (0, 0),
+            Self::Immediate(word) => (Header::IMMEDIATE, word),
+            Self::Invalidate(key) => (Header::INVALIDATE, key.to_le()),
+        }
+    }
+}
