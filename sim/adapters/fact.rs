@@ -34,6 +34,7 @@ pub enum Feature {
     AtomicWrite,
     MemoryWindows,
     Reregistration,
+    Xrc,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -221,6 +222,7 @@ impl fmt::Display for Fact {
                 Feature::ParentDomain => "parent domains",
                 Feature::UnprotectedMemory => "unprotected memory for a confidential guest",
                 Feature::Atomics => "atomics",
+                Feature::Xrc => "XRC",
                 Feature::AtomicWrite => "atomic writes",
                 Feature::MemoryWindows => "memory windows",
                 Feature::Reregistration => "ibv_rereg_mr",

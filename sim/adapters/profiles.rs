@@ -69,6 +69,7 @@ const MLX5: Facts = &[
     (Has(UnprotectedMemory), "P/mlx5/verbs.c"),
     (Has(MemoryWindows), "P/mlx5/mlx5.c"),
     (Has(Reregistration), "P/mlx5/mlx5.c"),
+    (Has(Xrc), "P/mlx5/mlx5.c"),
 ];
 
 /// A request is whole 64-byte blocks, of which the firmware is taken to allow 16.
@@ -104,6 +105,7 @@ const MLX4: Facts = &[
     (Has(Atomics), "P/mlx4/qp.c"),
     (Has(MemoryWindows), "P/mlx4/mlx4.c"),
     (Has(Reregistration), "P/mlx4/mlx4.c"),
+    (Has(Xrc), "P/mlx4/mlx4.c"),
 ];
 
 /// Each 64 bytes of it have a header of their own.
@@ -174,6 +176,7 @@ const HNS: Facts = &[
     (Has(NewSend), "P/hns/hns_roce_u_hw_v2.c"),
     (Has(NewSendOnUd), "P/hns/hns_roce_u_hw_v2.c"),
     (Has(Reregistration), "P/hns/hns_roce_u.c"),
+    (Has(Xrc), "P/hns/hns_roce_u.c"),
 ];
 
 /// A post has only the room of the scatter list, whatever was granted.
@@ -196,6 +199,7 @@ const QEDR: Facts = &[
     (Has(SharedReceives), "P/qedr/qelr_main.c"),
     (Has(QueryQp), "P/qedr/qelr_main.c"),
     (Has(Atomics), "P/qedr/qelr_verbs.c"),
+    (Has(Xrc), "P/qedr/qelr_main.c"),
 ];
 
 fn qedr_inline(asked: InlineRequest) -> Option<InlineGrant> {

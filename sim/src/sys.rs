@@ -70,6 +70,15 @@ impl<T: Default + Send> PerProcess<T> {
     }
 }
 
+/// The device and inode behind a descriptor.
+pub fn identity(fd: c_int) -> Result<(u64, u64)> {
+    // SAFETY: zero is a valid `stat64`, and it outlives the call.
+    unsafe {
+        let mut status: libc::stat64 = std::mem::zeroed();
+        checked(libc::fstat64(fd, &mut status)).map(|_| (status.st_dev, status.st_ino))
+    }
+}
+
 pub fn user_id() -> u32 {
     // SAFETY: the call has no preconditions.
     unsafe { libc::geteuid() }

@@ -44,7 +44,7 @@ static inline struct end create(enum ibv_qp_type type, struct ibv_srq *srq, int 
 
 static inline int required(struct end *end, enum ibv_qp_state state)
 {
-	const int ud = end->qp->qp_type == IBV_QPT_UD, rc = end->qp->qp_type == IBV_QPT_RC;
+	const int ud = end->qp->qp_type == IBV_QPT_UD, rc = !ud && end->qp->qp_type != IBV_QPT_UC;
 
 	if (state == IBV_QPS_INIT)
 		return IBV_QP_PKEY_INDEX | IBV_QP_PORT | (ud ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS);

@@ -3,7 +3,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 
 fn fabric_files(fabric: &str) -> Vec<fs::Metadata> {
-    let folder = format!("/dev/shm/pingpong-sim1-{}", fs::metadata("/proc/self").unwrap().uid());
+    let folder = format!("/dev/shm/pingpong-sim2-{}", fs::metadata("/proc/self").unwrap().uid());
     let entries = fs::read_dir(folder).unwrap().flatten();
     entries
         .filter(|entry| entry.file_name().to_string_lossy().starts_with(&format!("{fabric}.")))
@@ -41,6 +41,13 @@ fn it_is_strict_about_one_sided_requests() {
 #[test]
 fn a_region_can_be_registered_anew() {
     c_program("keys").args("sim0 -1 reregistration").on_sim("").run().passes();
+}
+
+#[test]
+fn xrc_reaches_the_queues_of_its_domain() {
+    for case in ["queues", "strangers"] {
+        c_program("xrc").args("sim0 -1").arg(case).on_sim("").run().passes();
+    }
 }
 
 #[test]

@@ -59,7 +59,7 @@ impl Builder {
         }
         entries!(wr_start wr_abort wr_complete wr_send wr_send_imm wr_rdma_write wr_rdma_write_imm);
         entries!(wr_rdma_read wr_atomic_cmp_swp wr_atomic_fetch_add wr_set_ud_addr);
-        entries!(wr_send_inv wr_local_inv wr_bind_mw);
+        entries!(wr_send_inv wr_local_inv wr_bind_mw wr_set_xrc_srqn);
         entries!(wr_set_sge wr_set_sge_list wr_set_inline_data wr_set_inline_data_list);
     }
 
@@ -227,6 +227,10 @@ unsafe extern "C" fn wr_set_ud_addr(qp: Extended, ah: *mut ibv_ah, qp_number: u3
         batch.draft()?.request.recipient = Some(unsafe { recipient(ah, qp_number, qkey) }?);
         Ok(())
     })
+}
+
+extern "C" fn wr_set_xrc_srqn(qp: Extended, number: u32) {
+    edit(qp, |batch, _| batch.draft().map(|draft| draft.request.srq = number))
 }
 
 fn set_entries(batch: &mut Batch, qp: &Qp, entries: &[ibv_sge]) -> Result<()> {

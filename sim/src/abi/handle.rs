@@ -28,6 +28,7 @@ pub enum Kind {
     Cq,
     Srq,
     Qp,
+    Xrcd,
 }
 
 impl Kind {

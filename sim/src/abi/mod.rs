@@ -17,6 +17,7 @@ mod query;
 mod refused;
 mod srq;
 mod window;
+mod xrc;
 
 use crate::Result;
 use crate::sys::{self, set_errno};

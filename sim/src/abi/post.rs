@@ -9,7 +9,7 @@ use crate::fabric::Opcode;
 use crate::nic::{Nic, Payload, ReceiveQueue, Recipient, Remote, Request, Tag, Work};
 use crate::{Result, notice, require};
 use pingpong_adapters::Quirk;
-use rdma_sys::ibv_qp_type::IBV_QPT_UD;
+use rdma_sys::ibv_qp_type::{IBV_QPT_UD, IBV_QPT_XRC_SEND};
 use rdma_sys::ibv_wr_opcode::*;
 use rdma_sys::{ibv_send_flags as Flags, *};
 use std::ffi::c_int;
@@ -26,6 +26,7 @@ pub fn request(id: u64, flags: u32, work: Work, tag: Tag) -> Request {
         tag,
         garbled: false,
         recipient: None,
+        srq: 0,
     }
 }
 
@@ -39,7 +40,7 @@ pub fn aimed(opcode: Opcode, key: u32, address: u64, operands: [u64; 2]) -> Work
 pub unsafe fn recipient(ah: *mut ibv_ah, qp_number: u32, qkey: u32) -> Result<Recipient> {
     // SAFETY: the caller's promise.
     let route = unsafe { Handle::<Ah>::recognise(ah) }?.route;
-    Ok(Recipient { route, qp_number: qp_number & 0xff_ffff, qkey })
+    Ok(Recipient { route, qp_number: qp_number & 0xff_ffff, qkey, srq: 0 })
 }
 
 /// Adds to inline data, of which there may be up to `limit`.
@@ -94,6 +95,8 @@ unsafe fn read_request(qp: &Qp, wr: *const ibv_send_wr) -> Result<Request> {
         if qp.kind == IBV_QPT_UD {
             let ud_t { ah, remote_qpn, remote_qkey } = (*wr).wr.ud;
             request.recipient = Some(recipient(ah, remote_qpn, remote_qkey)?);
+        } else if qp.kind == IBV_QPT_XRC_SEND {
+            request.srq = (*wr).qp_type.xrc.remote_srqn;
         }
         Ok(request)
     }

@@ -6,13 +6,14 @@ use super::cq::Cq;
 use super::domain::Pd;
 use super::handle::{Handle, Kind, Object, Use};
 use super::srq::Srq;
+use super::xrc::Xrcd;
 use super::{Blank, Out, address, copy_out, deliver, given, object, status};
 use crate::driver::Device;
 use crate::fabric::Opcode;
-use crate::nic::{Blueprint, Request, Tag, Work};
+use crate::nic::{Blueprint, Receives, Request, Tag, Work, is_reliable};
 use crate::{Result, errno_of, notice, require};
 use pingpong_adapters::{Behaviour, Feature, InlineGrant, InlineRequest, Quirk, Transport};
-use rdma_sys::ibv_qp_type::{IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD};
+use rdma_sys::ibv_qp_type::*;
 use rdma_sys::{ibv_qp_attr_mask as Mask, ibv_qp_init_attr_mask as Given};
 use rdma_sys::{ibv_qp_create_send_ops_flags as Ops, *};
 use std::ffi::c_int;
@@ -32,7 +33,7 @@ pub struct Qp {
     /// It was created for the `ibv_wr_*` API.
     extended: bool,
     pub builder: Builder,
-    _uses: (Use<Pd>, [Use<Cq>; 2], Option<Use<Srq>>),
+    _parts: Parts,
 }
 
 impl Object for Qp {
@@ -40,19 +41,78 @@ impl Object for Qp {
     const KIND: Kind = Kind::Qp;
 }
 
+/// What a QP is made on. Each half of XRC has only some.
+struct Parts {
+    pd: Option<Use<Pd>>,
+    xrcd: Option<Use<Xrcd>>,
+    send_cq: Option<Use<Cq>>,
+    receive_cq: Option<Use<Cq>>,
+    srq: Option<Use<Srq>>,
+}
+
+impl Parts {
+    fn find(
+        device: &Device,
+        pd: *mut ibv_pd,
+        xrcd: *mut ibv_xrcd,
+        attr: &ibv_qp_init_attr,
+    ) -> Result<Self> {
+        fn part<T: Object, P>(needed: bool, raw: *mut P) -> Result<Option<Use<T>>> {
+            needed.then(|| Handle::find(raw).map(Handle::used)).transpose()
+        }
+        let sends = attr.qp_type != IBV_QPT_XRC_RECV;
+        let whole = sends && attr.qp_type != IBV_QPT_XRC_SEND;
+        let parts = Self {
+            pd: part(sends, pd)?,
+            xrcd: part(!sends, xrcd)?,
+            send_cq: part(sends, attr.send_cq)?,
+            receive_cq: part(whole, attr.recv_cq)?,
+            srq: part(whole && !attr.srq.is_null(), attr.srq)?,
+        };
+        let owners = [
+            parts.pd.as_ref().map(|pd| &pd.device),
+            parts.xrcd.as_ref().map(|xrcd| &xrcd.device),
+            parts.send_cq.as_ref().map(|cq| &cq.device),
+            parts.receive_cq.as_ref().map(|cq| &cq.device),
+            parts.srq.as_ref().map(|srq| &srq.device),
+        ];
+        owners.into_iter().flatten().try_for_each(|owner| device.require_own(owner))?;
+        Ok(parts)
+    }
+
+    fn receives(&self) -> Receives {
+        match (&self.receive_cq, &self.srq, &self.xrcd) {
+            (Some(cq), Some(srq), _) => Receives::Shared { queue: srq.index, cq: cq.index },
+            (Some(cq), None, _) => Receives::Own { cq: cq.index },
+            (None, _, Some(xrcd)) => Receives::Xrc(xrcd.domain),
+            (None, _, None) => Receives::Nothing,
+        }
+    }
+}
+
 /// What the device gives for what was asked.
 fn grant(
     adapter: &Behaviour,
-    transport: Transport,
     attr: &ibv_qp_init_attr,
     new_send: bool,
 ) -> Result<(ibv_qp_cap, InlineGrant)> {
-    let (asked, datagram) = (attr.cap, attr.qp_type == IBV_QPT_UD);
+    let has = |transport| adapter.transports.contains(&transport);
+    let (offered, own_receives) = match attr.qp_type {
+        IBV_QPT_RC => (has(Transport::Rc), attr.srq.is_null()),
+        IBV_QPT_UC => (has(Transport::Uc), attr.srq.is_null()),
+        IBV_QPT_UD => (has(Transport::Ud), attr.srq.is_null()),
+        IBV_QPT_XRC_SEND | IBV_QPT_XRC_RECV => (adapter.has(Feature::Xrc), false),
+        _ => return Err(notice::lacks("QPs other than RC, UC, UD and XRC")),
+    };
+    let (mut asked, datagram) = (attr.cap, attr.qp_type == IBV_QPT_UD);
+    if attr.qp_type == IBV_QPT_XRC_RECV {
+        (asked.max_send_wr, asked.max_send_sge, asked.max_inline_data) = (0, 0, 0);
+    }
     let posts =
         !new_send || adapter.has(if datagram { Feature::NewSendOnUd } else { Feature::NewSend });
-    require(adapter.transports.contains(&transport) && posts, libc::EOPNOTSUPP)?;
+    require(offered && posts, libc::EOPNOTSUPP)?;
     let (receives, max_recv_sge) =
-        if attr.srq.is_null() { (asked.max_recv_wr, asked.max_recv_sge) } else { (0, 0) };
+        if own_receives { (asked.max_recv_wr, asked.max_recv_sge) } else { (0, 0) };
     let (bytes, sges) = (asked.max_inline_data, asked.max_send_sge);
     let fits = asked.max_send_wr.max(receives) <= adapter.queue_depth
         && sges.max(max_recv_sge) <= adapter.sges;
@@ -73,7 +133,7 @@ const WITH_ATOMIC_WRITE: Ops = Ops(1 << 12);
 
 /// What a QP of that type can do.
 fn operations(adapter: &Behaviour, kind: u32) -> Ops {
-    let (connected, reliable) = (kind != IBV_QPT_UD, kind == IBV_QPT_RC);
+    let (connected, reliable) = (kind != IBV_QPT_UD, is_reliable(kind));
     let windows = adapter.has(Feature::MemoryWindows);
     let has_entry = ATOMIC_WRITE_ENTRY < size_of::<ibv_qp_ex>();
     let all = [
@@ -123,21 +183,16 @@ fn with_its_errno(
     create().map_err(|errno| if silent { before } else { errno })
 }
 
-fn create(pd: Handle<Pd>, attr: &mut ibv_qp_init_attr, extended: bool) -> Result<Handle<Qp>> {
-    let (device, kind) = (&pd.device, attr.qp_type);
-    let transport = match kind {
-        IBV_QPT_RC => Transport::Rc,
-        IBV_QPT_UC => Transport::Uc,
-        IBV_QPT_UD => Transport::Ud,
-        _ => return Err(notice::lacks("QPs other than RC, UC and UD")),
-    };
-    let cqs = [Handle::<Cq>::find(attr.send_cq)?, Handle::find(attr.recv_cq)?];
-    let srq = Handle::<Srq>::optional(attr.srq)?;
-    for owner in cqs.iter().map(|cq| &cq.device).chain(srq.iter().map(|srq| &srq.device)) {
-        device.require_own(owner)?;
-    }
+fn create(
+    context: *mut ibv_context,
+    (pd, xrcd): (*mut ibv_pd, *mut ibv_xrcd),
+    attr: &mut ibv_qp_init_attr,
+    extended: bool,
+) -> Result<Handle<Qp>> {
+    let (device, kind) = (device_of(context)?, attr.qp_type);
     let adapter = &device.settings.adapter;
-    let (caps, inline) = grant(adapter, transport, attr, extended)?;
+    let (caps, inline) = grant(adapter, attr, extended)?;
+    let parts = Parts::find(&device, pd, xrcd, attr)?;
     let scatters = adapter.does(Quirk::ScatterToCqe) && kind != IBV_QPT_UD;
     let mut verbs = ibv_qp_ex::blank();
     if extended {
@@ -147,10 +202,9 @@ fn create(pd: Handle<Pd>, attr: &mut ibv_qp_init_attr, extended: bool) -> Result
         let blueprint = Blueprint {
             subject,
             kind,
-            domain: pd.domain,
-            send_cq: cqs[0].index,
-            receive_cq: cqs[1].index,
-            shared_receives: srq.map(|srq| srq.index),
+            domain: parts.pd.as_ref().map_or(0, |pd| pd.domain),
+            send_cq: parts.send_cq.as_ref().map(|cq| cq.index),
+            receives: parts.receives(),
             signal_all: attr.sq_sig_all != 0,
             scatters_to_cqe: scatters
                 && std::env::var_os("MLX5_SCATTER_TO_CQE").is_none_or(|value| value != "0"),
@@ -159,9 +213,9 @@ fn create(pd: Handle<Pd>, attr: &mut ibv_qp_init_attr, extended: bool) -> Result
         let (index, qp_num) = device.lock().create_qp(blueprint, Blank::blank())?;
         let ibv_qp_init_attr { qp_context, send_cq, recv_cq, .. } = *attr;
         verbs.qp_base = ibv_qp {
-            context: pd.context,
+            context,
             qp_context,
-            pd: pd.raw(),
+            pd,
             send_cq,
             recv_cq,
             srq: attr.srq,
@@ -180,7 +234,7 @@ fn create(pd: Handle<Pd>, attr: &mut ibv_qp_init_attr, extended: bool) -> Result
             must_signal: adapter.does(Quirk::SignalledOnly) && attr.sq_sig_all == 0,
             extended,
             builder: Builder::default(),
-            _uses: (pd.used(), cqs.map(Handle::used), srq.map(Handle::used)),
+            _parts: parts,
         };
         Ok((verbs, qp))
     })
@@ -190,7 +244,9 @@ fn create(pd: Handle<Pd>, attr: &mut ibv_qp_init_attr, extended: bool) -> Result
 extern "C" fn ibv_create_qp(pd: *mut ibv_pd, attr: Option<&mut ibv_qp_init_attr>) -> *mut ibv_qp {
     object(|| {
         let pd = Handle::<Pd>::find(pd)?;
-        with_its_errno(&pd.device, || create(pd, given(attr)?, false))
+        with_its_errno(&pd.device, || {
+            create(pd.context, (pd.raw(), ptr::null_mut()), given(attr)?, false)
+        })
     })
 }
 
@@ -204,6 +260,7 @@ pub unsafe extern "C" fn create_qp_ex(
         let has = |field: Given| (*attr).comp_mask & field.0 != 0;
         let extended = has(Given::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS);
         let known = Given::IBV_QP_INIT_ATTR_PD
+            | Given::IBV_QP_INIT_ATTR_XRCD
             | Given::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS
             | Given::IBV_QP_INIT_ATTR_CREATE_FLAGS;
         notice::unless_lacking(has(Given(!known.0)), "TSO and RSS")?;
@@ -216,8 +273,9 @@ pub unsafe extern "C" fn create_qp_ex(
             "one of those send_ops_flags",
         )?;
         require(!beyond(&device.settings.adapter, (*attr).qp_type), libc::EOPNOTSUPP)?;
-        require(has(Given::IBV_QP_INIT_ATTR_PD), libc::EINVAL)?;
-        create(Handle::find((*attr).pd)?, &mut *attr.cast(), extended)
+        let pd = if has(Given::IBV_QP_INIT_ATTR_PD) { (*attr).pd } else { ptr::null_mut() };
+        let xrcd = if has(Given::IBV_QP_INIT_ATTR_XRCD) { (*attr).xrcd } else { ptr::null_mut() };
+        create(context, (pd, xrcd), &mut *attr.cast(), extended)
     };
     object(|| device_of(context).and_then(|device| with_its_errno(&device, || create(&device))))
 }
@@ -281,7 +339,7 @@ extern "C" fn ibv_destroy_qp(qp: *mut ibv_qp) -> c_int {
     status(|| {
         let handle = Handle::<Qp>::find(qp)?;
         handle.device.events.withdraw(qp as usize)?;
-        let Qp { device, index, _uses, .. } = handle.destroy()?;
+        let Qp { device, index, _parts, .. } = handle.destroy()?;
         device.lock().destroy_qp(index);
         // Catching up just now may have raised another.
         let _ = device.events.withdraw(qp as usize);

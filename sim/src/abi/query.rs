@@ -57,6 +57,9 @@ fn device_attributes(adapter: &Behaviour) -> ibv_device_attr_ex {
         basic.device_cap_flags |=
             (Can::IBV_DEVICE_MEM_WINDOW | Can::IBV_DEVICE_MEM_WINDOW_TYPE_2B).0;
     }
+    if adapter.has(Feature::Xrc) {
+        basic.device_cap_flags |= Can::IBV_DEVICE_XRC.0;
+    }
     (basic.max_pkeys, basic.phys_port_cnt, all.phys_port_cnt_ex) = (1, 1, 1);
     all.device_cap_flags_ex = all.orig_attr.device_cap_flags.into();
     if adapter.has(Feature::OnDemandPaging) {
@@ -72,6 +75,7 @@ fn device_attributes(adapter: &Behaviour) -> ibv_device_attr_ex {
             | OdpFor::IBV_ODP_SUPPORT_READ
             | OdpFor::IBV_ODP_SUPPORT_ATOMIC)
             .0;
+        all.xrc_odp_caps = if adapter.has(Feature::Xrc) { transports.rc_odp_caps } else { 0 };
     }
     // The clock counts nanoseconds, and this field kilohertz.
     (all.completion_timestamp_mask, all.hca_core_clock) = (adapter.timestamp_mask, 1_000_000);

@@ -57,7 +57,6 @@ pub fn install(verbs: &mut verbs_context) {
     entries!(as_null -> *mut c_void: create_rwq_ind_table = "ibv_create_rwq_ind_table");
     entries!(as_null -> *mut c_void: create_flow_action_esp = "ibv_create_flow_action_esp");
     entries!(as_null -> *mut c_void: ibv_create_flow = "ibv_create_flow", open_qp = "ibv_open_qp");
-    entries!(as_null -> *mut c_void: open_xrcd = "ibv_open_xrcd");
     entries!(as_status -> c_int: modify_cq = "ibv_modify_cq", post_srq_ops = "ibv_post_srq_ops");
     entries!(as_status -> c_int: modify_qp_rate_limit = "ibv_modify_qp_rate_limit");
 }

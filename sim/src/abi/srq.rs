@@ -1,21 +1,25 @@
 //! Shared receive queues.
 
+use super::cq::Cq;
 use super::domain::Pd;
 use super::handle::{Handle, Kind, Object, Use};
+use super::xrc::Xrcd;
 use super::{Blank, Out, deliver, given, object, status};
 use crate::driver::Device;
 use crate::nic::ReceiveQueue;
 use crate::port::MAX_OBJECTS;
 use crate::{Result, notice, require};
 use pingpong_adapters::{Behaviour, Feature};
-use rdma_sys::*;
+use rdma_sys::{ibv_srq_init_attr_mask as Given, *};
 use std::ffi::c_int;
 use std::sync::Arc;
 
 pub struct Srq {
     pub device: Arc<Device>,
     pub index: usize,
+    number: Option<u32>,
     _pd: Use<Pd>,
+    _xrc: Option<(Use<Xrcd>, Use<Cq>)>,
 }
 
 impl Object for Srq {
@@ -23,7 +27,11 @@ impl Object for Srq {
     const KIND: Kind = Kind::Srq;
 }
 
-fn create(pd: Handle<Pd>, init: &ibv_srq_init_attr) -> Result<Handle<Srq>> {
+fn create(
+    pd: Handle<Pd>,
+    init: &ibv_srq_init_attr,
+    xrc: Option<(Handle<Xrcd>, Handle<Cq>)>,
+) -> Result<Handle<Srq>> {
     let (device, ibv_srq_attr { max_wr, max_sge, .. }) = (pd.device.clone(), init.attr);
     let Behaviour { queue_depth, sges, .. } = device.settings.adapter;
     device.require(Feature::SharedReceives)?;
@@ -32,16 +40,58 @@ fn create(pd: Handle<Pd>, init: &ibv_srq_init_attr) -> Result<Handle<Srq>> {
     Handle::create(|subject| {
         let mut nic = pd.device.lock();
         require(nic.receive_queues.len() < MAX_OBJECTS, libc::ENOMEM)?;
-        let index =
-            nic.receive_queues.insert(ReceiveQueue::new(subject, pd.domain, max_wr, max_sge));
+        let queue = ReceiveQueue::new(subject, pd.domain, max_wr, max_sge);
+        let (index, number) =
+            nic.create_srq(queue, xrc.map(|(xrcd, cq)| (xrcd.domain, cq.index)))?;
+        let (_pd, _xrc) = (pd.used(), xrc.map(|(xrcd, cq)| (xrcd.used(), cq.used())));
         let verbs = ibv_srq { context, srq_context, pd: pd.raw(), ..Blank::blank() };
-        Ok((verbs, Srq { device, index, _pd: pd.used() }))
+        Ok((verbs, Srq { device, index, number, _pd, _xrc }))
     })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn ibv_create_srq(pd: *mut ibv_pd, init: Option<&ibv_srq_init_attr>) -> *mut ibv_srq {
-    object(|| create(Handle::find(pd)?, given(init)?))
+    object(|| create(Handle::find(pd)?, given(init)?, None))
+}
+
+pub unsafe extern "C" fn create_srq_ex(
+    _: *mut ibv_context,
+    init: *mut ibv_srq_init_attr_ex,
+) -> *mut ibv_srq {
+    object(|| {
+        // SAFETY: `verbs.h` has read it. Every version reaches as far as the CQ, and starts as the basic one.
+        let (basic, mask, kind, pd, xrcd, cq) = unsafe {
+            (
+                &*init.cast(),
+                (*init).comp_mask,
+                (*init).srq_type,
+                (*init).pd,
+                (*init).xrcd,
+                (*init).cq,
+            )
+        };
+        let typed = mask & Given::IBV_SRQ_INIT_ATTR_TYPE.0 != 0;
+        notice::unless_lacking(typed && kind == ibv_srq_type::IBV_SRQT_TM, "tag matching")?;
+        let needed = Given::IBV_SRQ_INIT_ATTR_PD
+            | Given::IBV_SRQ_INIT_ATTR_XRCD
+            | Given::IBV_SRQ_INIT_ATTR_CQ;
+        require(
+            typed && kind == ibv_srq_type::IBV_SRQT_XRC && mask & needed.0 == needed.0,
+            libc::EINVAL,
+        )?;
+        let (pd, xrcd, cq) =
+            (Handle::<Pd>::find(pd)?, Handle::<Xrcd>::find(xrcd)?, Handle::<Cq>::find(cq)?);
+        pd.device.require_own(&xrcd.device).and(pd.device.require_own(&cq.device))?;
+        create(pd, basic, Some((xrcd, cq)))
+    })
+}
+
+pub unsafe extern "C" fn get_srq_num(srq: *mut ibv_srq, into: *mut u32) -> c_int {
+    status(|| {
+        let number = Handle::<Srq>::find(srq)?.number.ok_or(libc::EOPNOTSUPP)?;
+        // SAFETY: the pointer is null or writable.
+        given(unsafe { into.as_mut() }).map(|into| *into = number)
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -71,7 +121,7 @@ extern "C" fn ibv_destroy_srq(srq: *mut ibv_srq) -> c_int {
         srq.require_unused()?;
         srq.device.events.withdraw(srq.address())?;
         let srq = srq.destroy()?;
-        srq.device.lock().receive_queues.remove(srq.index);
+        srq.device.lock().destroy_srq(srq.index);
         Ok(())
     })
 }

@@ -8,7 +8,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 /// Changes with any layout in shared memory, so that different versions never meet.
-const LAYOUT_VERSION: u32 = 1;
+const LAYOUT_VERSION: u32 = 2;
 
 fn require_private(metadata: &Metadata) -> Result<()> {
     require(metadata.uid() == sys::user_id() && metadata.mode() & 0o077 == 0, libc::EACCES)

@@ -18,7 +18,7 @@ use std::sync::atomic::{AtomicU8, AtomicU32};
 pub const SLOTS: usize = 256;
 pub const BULK_BYTES: usize = 256 * 1024;
 pub const FRAGMENT_BYTES: usize = 32 * 1024;
-pub const SLOT_PAYLOAD: usize = 128 - 4 - size_of::<Header>();
+pub const SLOT_PAYLOAD: usize = 128 - 4 - size_of::<Header>() - 1;
 
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
@@ -33,9 +33,11 @@ pub struct Header {
     pub psn: u32,
     pub immediate: u32,
     pub route: Route,
+    /// For XRC.
+    pub srq: u32,
     /// In units of 64 bytes.
     pub bulk_offset: u16,
-    /// The `ibv_qp_type`, then `ONE_SIDED`, and the path's `ibv_mtu` in the upper four bits.
+    /// The sender's `ibv_qp_type`, and in the upper four bits its path's `ibv_mtu`.
     pub kind: u8,
     pub flags: u8,
 }
@@ -54,8 +56,7 @@ impl Header {
     pub const SOLICITED: u8 = 8;
     /// `immediate` is a key to invalidate.
     pub const INVALIDATE: u8 = 16;
-    /// Part of `kind`, so that a sim0 that has only sends ignores the packet.
-    pub const ONE_SIDED: u8 = 8;
+    pub const ONE_SIDED: u8 = 32;
 
     /// To or from the order of bytes in shared memory. Immediate data is opaque, and has none.
     #[inline]
@@ -66,6 +67,7 @@ impl Header {
             destination: self.destination.to_le(),
             length: self.length.to_le(),
             psn: self.psn.to_le(),
+            srq: self.srq.to_le(),
             route: Route { flow: self.route.flow.to_le(), ..self.route },
             bulk_offset: self.bulk_offset.to_le(),
             ..self
@@ -77,7 +79,7 @@ impl Header {
     }
 
     pub fn is_one_sided(&self) -> bool {
-        self.kind & Self::ONE_SIDED != 0
+        self.has(Self::ONE_SIDED)
     }
 
     /// Its target may be watching memory, with no call that would do the device's work.
@@ -110,6 +112,8 @@ struct Slot {
     sequence: AtomicU32,
     header: UnsafeCell<Header>,
     payload: UnsafeCell<[u8; SLOT_PAYLOAD]>,
+    /// Only ever read, for the sake of its cache line.
+    tail: AtomicU8,
 }
 
 #[repr(C, align(128))]
@@ -147,10 +151,12 @@ impl Lane {
         Some(ptr::slice_from_raw_parts_mut(start, length))
     }
 
-    /// Publishes packet number `position`, unless `fill` fails. The caller has made sure that its
-    /// slot and its part of `bulk` are free.
+    /// Publishes packet number `position`, unless `fill` fails.
+    ///
+    /// # Safety
+    /// This side is the lane's one writer, and the slot and its part of `bulk` are free.
     #[inline]
-    pub fn write<E>(
+    pub unsafe fn write<E>(
         &self,
         position: u32,
         header: Header,
@@ -168,22 +174,17 @@ impl Lane {
         Ok(())
     }
 
-    /// Packet number `position`, if it has been published. A nonsensical one has no payload.
+    /// Packet number `position`, if it has been published.
     #[inline]
-    pub fn read(&self, position: u32) -> Option<(Header, Option<&[u8]>)> {
+    pub fn read(&self, position: u32) -> Option<Header> {
         let slot = &self.slots[position as usize % SLOTS];
         // Watching the slot's second cache line too brings both over at once, not one after the other.
-        // SAFETY: the byte is in the slot, and its value is not used.
-        unsafe { slot.payload.get().cast::<u8>().add(SLOT_PAYLOAD - 1).read_volatile() };
+        std::hint::black_box(slot.tail.load(Relaxed));
         if slot.sequence.load(Acquire) != position.wrapping_add(1).to_le() {
             return None;
         }
-        // SAFETY: the header is copied once and then checked, so the payload lies in the lane. A
-        // writer that breaks the rules can change nothing but its bytes.
-        unsafe {
-            let header = slot.header.get().read_volatile().little_endian();
-            Some((header, self.payload(position, header.extent()).map(|payload| &*payload)))
-        }
+        // SAFETY: any bytes are a header. It is copied once, and checked only then.
+        Some(unsafe { slot.header.get().read_volatile() }.little_endian())
     }
 
     /// The payload of packet number `position`.
@@ -192,6 +193,7 @@ impl Lane {
     /// It is this side's turn with it: the reader's until it moves past, and then the writer's. This
     /// side has no other reference to it.
     #[allow(clippy::mut_from_ref)]
+    #[inline]
     pub unsafe fn payload_mut(&self, position: u32, extent: Extent) -> Option<&mut [u8]> {
         // SAFETY: it lies in the lane, and nothing else is using it.
         self.payload(position, extent).map(|payload| unsafe { &mut *payload })
@@ -243,9 +245,9 @@ fn a_scribbled_lane_never_yields_bytes_outside_itself() {
         *slot.header.get_mut() =
             Header { length: rng.u16(..), bulk_offset: rng.u16(..8192), ..Header::default() }
                 .little_endian();
-        match lane.read(position).unwrap().1.map(<[u8]>::as_ptr_range) {
+        match lane.payload(position, lane.read(position).unwrap().extent()) {
             Some(bytes) => assert!(
-                start <= bytes.start as usize && bytes.end as usize <= start + size_of::<Lane>()
+                start <= bytes.addr() && bytes.addr() + bytes.len() <= start + size_of::<Lane>()
             ),
             None => refused += 1,
         }

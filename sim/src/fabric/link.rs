@@ -107,11 +107,10 @@ impl Link {
         header.bulk_offset = (start % BULK_BYTES as u64 / 64) as u16;
         header.consumed = self.received;
         flight.answer = flight.answer.map(|_| header.extent());
-        self.lane(self.outgoing).write(
-            self.retired.wrapping_add(self.flights.len() as u32),
-            header,
-            fill,
-        )?;
+        let position = self.retired.wrapping_add(self.flights.len() as u32);
+        assert!(self.has_room(header.length.into()));
+        // SAFETY: there is room, and only this end of the link writes that lane.
+        unsafe { self.lane(self.outgoing).write(position, header, fill) }?;
         (self.bulk_claimed, self.unanswered_polls) = (end, 0);
         self.flights.push_back((flight, end));
         self.peer.doorbell.ring_if_wanted(header.urgency());
@@ -119,19 +118,18 @@ impl Link {
     }
 
     #[inline]
-    pub fn peek(&self) -> Option<(Header, Option<&[u8]>)> {
+    pub fn peek(&self) -> Option<Header> {
         self.lane(self.incoming).read(self.received)
     }
 
-    /// The payload of the packet that `peek` showed, to answer in.
-    #[allow(unsafe_code)]
+    /// The payload of the packet that `peek` showed, to read or to answer in.
+    #[inline]
     pub fn payload(&mut self, header: &Header) -> Option<&mut [u8]> {
         // SAFETY: we have not moved past it, and every other view of it borrows the link.
         unsafe { self.lane(self.incoming).payload_mut(self.received, header.extent()) }
     }
 
     /// The payload of the packet that was retired last, before anything else is sent.
-    #[allow(unsafe_code)]
     pub fn answer(&mut self, flight: &Flight) -> &[u8] {
         let (lane, position) = (self.lane(self.outgoing), self.retired.wrapping_sub(1));
         // SAFETY: the peer has moved past it, and every other view of it borrows the link.

@@ -7,6 +7,7 @@
 mod folder;
 #[allow(unsafe_code)]
 mod lane;
+#[allow(unsafe_code)]
 mod link;
 mod node;
 mod target;

@@ -13,15 +13,17 @@ mod receive;
 mod send;
 mod windows;
 mod work;
+mod xrc;
 
 pub use cq::{Armed, Completion, Cq};
 pub use events::Events;
 pub use memory::{Domain, Region, Scatter};
 pub use post::{Payload, Recipient, Request};
-pub use qp::Blueprint;
+pub use qp::{Blueprint, Receives, is_reliable};
 pub use receive::ReceiveQueue;
 pub use windows::Binding;
 pub use work::{Remote, Tag, Work};
+pub use xrc::XrcDomain;
 
 use crate::fabric::{Link, Node, NodeId};
 use crate::port::{MAX_QPS, Route};
@@ -30,13 +32,14 @@ use crate::{Result, require};
 use faults::Faults;
 use memory::Regions;
 use pingpong_adapters::Quirk;
-use qp::Qp;
+use qp::{Qp, Responder};
 use rdma_sys::ibv_event_type::{self, IBV_EVENT_QP_LAST_WQE_REACHED};
 use rdma_sys::ibv_qp_state::{IBV_QPS_ERR, IBV_QPS_RESET};
 use rdma_sys::{ibv_qp_attr, ibv_qp_attr_mask};
 use send::SendQueue;
 use slab::Slab;
 use std::sync::Arc;
+use xrc::XrcQueue;
 
 /// Objects refer to each other by their index in these tables.
 pub struct Nic {
@@ -44,6 +47,7 @@ pub struct Nic {
     pub cqs: Slab<Cq>,
     pub receive_queues: Slab<ReceiveQueue>,
     qps: Slab<Qp>,
+    xrc_queues: Slab<XrcQueue>,
     links: Vec<Link>,
     /// QPs that are waiting for a time to come.
     timed: Vec<usize>,
@@ -65,6 +69,7 @@ impl Nic {
             cqs: Slab::new(),
             receive_queues: Slab::new(),
             qps: Slab::new(),
+            xrc_queues: Slab::new(),
             links: Vec::new(),
             timed: Vec::new(),
             callers: Vec::new(),
@@ -83,26 +88,30 @@ impl Nic {
         self.epochs
     }
 
+    /// Of a QP or an XRC queue, throughout the fabric.
+    fn number_of(&self, index: usize) -> u32 {
+        u32::from(self.node.id) * MAX_QPS as u32 + index as u32
+    }
+
     /// Returns the QP's index and number. `attr` is all zeros.
     pub fn create_qp(&mut self, made: Blueprint, attr: ibv_qp_attr) -> Result<(usize, u32)> {
         require(self.qps.len() < MAX_QPS, libc::ENOMEM)?;
-        let own_queue = || {
-            ReceiveQueue::new(
-                made.subject,
-                made.domain,
-                made.caps.max_recv_wr,
-                made.caps.max_recv_sge,
-            )
+        let Blueprint { subject, domain, caps, .. } = made;
+        let responder = match made.receives {
+            Receives::Own { cq } => {
+                let queue = ReceiveQueue::new(subject, domain, caps.max_recv_wr, caps.max_recv_sge);
+                Some(Responder { queue: self.receive_queues.insert(queue), cq, domain })
+            }
+            Receives::Shared { queue, cq } => Some(Responder { queue, cq, domain }),
+            Receives::Xrc(_) | Receives::Nothing => None,
         };
-        let receives =
-            made.shared_receives.unwrap_or_else(|| self.receive_queues.insert(own_queue()));
-        let number = u32::from(self.node.id) * MAX_QPS as u32 + self.qps.vacant_key() as u32;
+        let number = self.number_of(self.qps.vacant_key());
         let sends = SendQueue::new(self.new_epoch());
         Ok((
             self.qps.insert(Qp {
                 made,
                 number,
-                receives,
+                responder,
                 attr,
                 route: None,
                 sends,
@@ -115,9 +124,8 @@ impl Nic {
     pub fn destroy_qp(&mut self, index: usize) {
         self.catch_up();
         self.reset(index);
-        let qp = self.qps.remove(index);
-        if qp.made.shared_receives.is_none() {
-            self.receive_queues.remove(qp.receives);
+        if let Some(queue) = self.qps.remove(index).own_queue() {
+            self.receive_queues.remove(queue);
         }
     }
 
@@ -159,13 +167,13 @@ impl Nic {
         let epoch = self.new_epoch();
         let qp = &mut self.qps[index];
         (qp.attr.qp_state, qp.sends, qp.incoming) = (IBV_QPS_RESET, SendQueue::new(epoch), None);
-        if qp.made.shared_receives.is_none() {
-            self.receive_queues[qp.receives].posted.clear();
+        if let Some(queue) = qp.own_queue() {
+            self.receive_queues[queue].posted.clear();
         }
-        let completions = self.cqs[qp.made.send_cq].entries.iter_mut();
-        completions
-            .filter(|completion| completion.qp_number == qp.number)
-            .for_each(|completion| completion.frees = 0);
+        if let Some(cq) = qp.made.send_cq {
+            let completions = self.cqs[cq].entries.iter_mut();
+            completions.filter(|one| one.qp_number == qp.number).for_each(|one| one.frees = 0);
+        }
         self.timed.retain(|&timed| timed != index);
         self.links.iter_mut().for_each(|link| link.blocked.retain(|&blocked| blocked != index));
     }
@@ -175,8 +183,8 @@ impl Nic {
     fn break_down(&mut self, index: usize, event: Option<ibv_event_type>) {
         let qp = &mut self.qps[index];
         let newly = std::mem::replace(&mut qp.attr.qp_state, IBV_QPS_ERR) != IBV_QPS_ERR;
-        let last_receive =
-            (newly && qp.made.shared_receives.is_some()).then_some(IBV_EVENT_QP_LAST_WQE_REACHED);
+        let last_receive = (newly && matches!(qp.made.receives, Receives::Shared { .. }))
+            .then_some(IBV_EVENT_QP_LAST_WQE_REACHED);
         let subject = qp.made.subject;
         self.flush_sends(index);
         self.flush_receives(index);
@@ -191,7 +199,7 @@ impl Nic {
         self.catch_up();
         // Hardware would not have waited for a receiver to complete these.
         let unreliable =
-            self.qps.iter().filter(|(_, qp)| qp.made.send_cq == cq && !qp.is_reliable());
+            self.qps.iter().filter(|(_, qp)| qp.made.send_cq == Some(cq) && !qp.is_reliable());
         let sends = unreliable.flat_map(|(_, qp)| &qp.sends.queue);
         self.cqs[cq].resize(entries, sends.filter(|send| send.signaled && !send.ghost).count())
     }

@@ -1,7 +1,7 @@
 //! RDMA writes, reads and atomics: the responder's part, and taking in its answers.
 
 use super::memory::ProtectionFault;
-use super::qp::PSN_MASK;
+use super::qp::{PSN_MASK, Responder};
 use super::send::Data;
 use super::{Completion, Nic};
 use crate::fabric::{Flight, Header, Opcode, TARGET_BYTES, Target, Verdict};
@@ -21,8 +21,14 @@ fn right_for(opcode: Opcode) -> u32 {
 impl Nic {
     /// Acts on the one-sided packet that `link` shows next, which is in sequence for this QP.
     #[inline(never)]
-    pub(super) fn serve(&mut self, link: usize, index: usize, header: &Header) -> Verdict {
-        let verdict = self.try_to_serve(link, index, header);
+    pub(super) fn serve(
+        &mut self,
+        link: usize,
+        index: usize,
+        responder: Responder,
+        header: &Header,
+    ) -> Verdict {
+        let verdict = self.try_to_serve(link, index, responder, header);
         let qp = &mut self.qps[index];
         let event = match verdict {
             Verdict::Invalid => IBV_EVENT_QP_REQ_ERR,
@@ -40,7 +46,13 @@ impl Nic {
         verdict
     }
 
-    fn try_to_serve(&mut self, link: usize, index: usize, header: &Header) -> Verdict {
+    fn try_to_serve(
+        &mut self,
+        link: usize,
+        index: usize,
+        responder: Responder,
+        header: &Header,
+    ) -> Verdict {
         let Some((target, data)) = self.links[link].payload(header).and_then(Target::read) else {
             return Verdict::Invalid;
         };
@@ -52,13 +64,13 @@ impl Nic {
         {
             return Verdict::Invalid;
         }
-        let Ok(span) = self.regions.span((qp.made.domain, qp.number), &target, right_for(opcode))
+        let Ok(span) = self.regions.span((responder.domain, qp.number), &target, right_for(opcode))
         else {
             return Verdict::Denied;
         };
         let notifies =
             opcode == Opcode::Write && header.has(Header::IMMEDIATE) && header.has(Header::LAST);
-        let queue = &mut self.receive_queues[qp.receives];
+        let queue = &mut self.receive_queues[responder.queue];
         if notifies && qp.incoming.is_none() && queue.posted.is_empty() {
             return Verdict::NotReady(qp.attr.min_rnr_timer);
         }
@@ -99,11 +111,7 @@ impl Nic {
                 ..Completion::default()
             };
             qp.sends.answered = true;
-            self.cqs[qp.made.receive_cq].push(
-                completion,
-                header.has(Header::SOLICITED),
-                &self.events,
-            );
+            self.cqs[responder.cq].push(completion, header.has(Header::SOLICITED), &self.events);
         }
         Verdict::Accepted
     }

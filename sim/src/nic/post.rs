@@ -18,6 +18,8 @@ pub struct Recipient {
     pub route: Option<Route>,
     pub qp_number: u32,
     pub qkey: u32,
+    /// For XRC.
+    pub srq: u32,
 }
 
 pub struct Request {
@@ -31,6 +33,8 @@ pub struct Request {
     pub garbled: bool,
     /// For a datagram.
     pub recipient: Option<Recipient>,
+    /// For XRC.
+    pub srq: u32,
 }
 
 pub enum Payload<'list> {
@@ -71,7 +75,12 @@ impl Nic {
         let to = match request.recipient {
             Some(to) if to.qkey & OWN_QKEY != 0 => Recipient { qkey: qp.attr.qkey, ..to },
             Some(to) => to,
-            None => Recipient { route: qp.route, qp_number: qp.attr.dest_qp_num, qkey: 0 },
+            None => Recipient {
+                route: qp.route,
+                qp_number: qp.attr.dest_qp_num,
+                qkey: 0,
+                srq: request.srq,
+            },
         };
         let longest = if qp.is_datagram() { self.settings.mtu } else { MAX_MESSAGE };
         let on_a_word = request.work.opcode().is_some_and(Opcode::is_on_a_word);

@@ -57,10 +57,10 @@ impl Nic {
     fn take_packets(&mut self, link: usize) {
         let mut urgency = Urgency::Ordinary;
         for _ in 0..BURST {
-            let Some((header, _)) = self.links[link].peek() else { break };
+            let Some(header) = self.links[link].peek() else { break };
             self.links[link].acknowledge(header.consumed);
             self.retire_packets(link);
-            let verdict = self.place(link);
+            let verdict = self.place(link, &header);
             self.links[link].consume(verdict);
             // The rest of a long write waits for this room, and its sender may not be polling either.
             if !header.has(Header::LAST) {

@@ -3,14 +3,32 @@
 use super::memory::Domain;
 use super::receive::Incoming;
 use super::send::SendQueue;
+use super::xrc::XrcDomain;
 use crate::port::{self, Route};
 use crate::{Result, notice, require};
 use rdma_sys::ibv_qp_attr_mask as Mask;
 use rdma_sys::ibv_qp_state::*;
-use rdma_sys::ibv_qp_type::{IBV_QPT_RC, IBV_QPT_UD};
+use rdma_sys::ibv_qp_type::*;
 use rdma_sys::{ibv_qp_attr, ibv_qp_cap};
 
 pub const PSN_MASK: u32 = 0xff_ffff;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Receives {
+    Own { cq: usize },
+    Shared { queue: usize, cq: usize },
+    Xrc(XrcDomain),
+    Nothing,
+}
+
+/// Where a QP places what comes.
+#[derive(Clone, Copy)]
+pub struct Responder {
+    pub queue: usize,
+    pub cq: usize,
+    /// For one-sided requests.
+    pub domain: Domain,
+}
 
 /// What is fixed at creation.
 #[derive(Clone, Copy)]
@@ -18,9 +36,8 @@ pub struct Blueprint {
     pub subject: usize,
     pub kind: u32,
     pub domain: Domain,
-    pub send_cq: usize,
-    pub receive_cq: usize,
-    pub shared_receives: Option<usize>,
+    pub send_cq: Option<usize>,
+    pub receives: Receives,
     pub signal_all: bool,
     pub scatters_to_cqe: bool,
     pub caps: ibv_qp_cap,
@@ -29,7 +46,8 @@ pub struct Blueprint {
 pub struct Qp {
     pub made: Blueprint,
     pub number: u32,
-    pub receives: usize,
+    /// With XRC, as the last packet chose.
+    pub responder: Option<Responder>,
     /// Everything that `ibv_modify_qp` has set, with both PSNs kept current.
     pub attr: ibv_qp_attr,
     /// `None` when nobody is at the connected address.
@@ -38,12 +56,29 @@ pub struct Qp {
     pub incoming: Option<Incoming>,
 }
 
+#[inline]
+pub fn is_reliable(kind: u32) -> bool {
+    matches!(kind, IBV_QPT_RC | IBV_QPT_XRC_SEND | IBV_QPT_XRC_RECV)
+}
+
+/// An XRC QP is half of an RC one, and the kernel drops the attributes of the other half.
+fn ignored(kind: u32) -> Mask {
+    match kind {
+        IBV_QPT_XRC_SEND => Mask::IBV_QP_MAX_DEST_RD_ATOMIC | Mask::IBV_QP_MIN_RNR_TIMER,
+        IBV_QPT_XRC_RECV => {
+            Mask::IBV_QP_MAX_QP_RD_ATOMIC | Mask::IBV_QP_RETRY_CNT | Mask::IBV_QP_RNR_RETRY
+        }
+        _ => Mask(0),
+    }
+}
+
 /// The attributes that a transition requires, and those that it also allows.
 fn rules(kind: u32, from: u32, to: u32) -> Result<(Mask, Mask)> {
     let none = Mask(0);
     let datagram_or =
         |datagram: Mask, connected: Mask| if kind == IBV_QPT_UD { datagram } else { connected };
-    let reliable = |mask: Mask| if kind == IBV_QPT_RC { mask } else { none };
+    let reliable =
+        |mask: Mask| if is_reliable(kind) { Mask(mask.0 & !ignored(kind).0) } else { none };
     let guard = datagram_or(Mask::IBV_QP_QKEY, Mask::IBV_QP_ACCESS_FLAGS);
     let placement = Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT | guard;
     let path =
@@ -75,7 +110,23 @@ impl Qp {
     }
 
     pub fn is_reliable(&self) -> bool {
-        self.made.kind == IBV_QPT_RC
+        is_reliable(self.made.kind)
+    }
+
+    /// The type of QP whose packets it takes.
+    #[inline]
+    pub fn listens_to(&self) -> Option<u32> {
+        match self.made.kind {
+            IBV_QPT_XRC_SEND => None,
+            IBV_QPT_XRC_RECV => Some(IBV_QPT_XRC_SEND),
+            kind => Some(kind),
+        }
+    }
+
+    #[inline]
+    pub fn own_queue(&self) -> Option<usize> {
+        let own = matches!(self.made.receives, Receives::Own { .. });
+        self.responder.filter(|_| own).map(|responder| responder.queue)
     }
 
     pub fn is_datagram(&self) -> bool {
@@ -90,6 +141,7 @@ impl Qp {
         mask: Mask,
         route: Result<Option<Route>>,
     ) -> Result<u32> {
+        let mask = Mask(mask.0 & !ignored(self.made.kind).0);
         let has = |bit: Mask| mask.0 & bit.0 != 0;
         notice::unless_lacking(
             has(Mask::IBV_QP_ALT_PATH | Mask::IBV_QP_PATH_MIG_STATE),

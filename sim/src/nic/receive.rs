@@ -1,7 +1,7 @@
 //! The responder: receive queues, and placing packets in them.
 
 use super::memory::Domain;
-use super::qp::PSN_MASK;
+use super::qp::{PSN_MASK, Qp, Responder};
 use super::{Completion, Events, Nic, Scatter};
 use crate::fabric::{Header, TARGET_BYTES, Verdict};
 use crate::port::GRH_BYTES;
@@ -9,6 +9,7 @@ use crate::{Result, require};
 use pingpong_adapters::Link;
 use rdma_sys::ibv_event_type::{IBV_EVENT_QP_REQ_ERR, IBV_EVENT_SRQ_LIMIT_REACHED};
 use rdma_sys::ibv_qp_state::*;
+use rdma_sys::ibv_qp_type::IBV_QPT_XRC_RECV;
 use rdma_sys::ibv_wc_opcode::IBV_WC_RECV;
 use rdma_sys::ibv_wc_status::*;
 use rdma_sys::{ibv_sge, ibv_wc_flags};
@@ -27,7 +28,7 @@ pub struct ReceiveQueue {
     /// Falling below this raises an event, once.
     pub limit: u32,
     subject: usize,
-    domain: Domain,
+    pub(super) domain: Domain,
 }
 
 /// The message that a QP is in the middle of.
@@ -83,8 +84,8 @@ impl Nic {
         post: impl FnOnce(&mut ReceiveQueue) -> Result<()>,
     ) -> Result<()> {
         let qp = &self.qps[index];
-        require(qp.state() != IBV_QPS_RESET && qp.made.shared_receives.is_none(), libc::EINVAL)?;
-        let posted = self.post_shared_receives(qp.receives, post);
+        let queue = qp.own_queue().filter(|_| qp.state() != IBV_QPS_RESET).ok_or(libc::EINVAL)?;
+        let posted = self.post_shared_receives(queue, post);
         if self.qps[index].state() == IBV_QPS_ERR {
             self.flush_receives(index);
         }
@@ -93,19 +94,41 @@ impl Nic {
 
     /// Places the packet that `link` shows next.
     #[inline(always)]
-    pub(super) fn place(&mut self, link: usize) -> Verdict {
-        let Some((header, Some(payload))) = self.links[link].peek() else {
+    pub(super) fn place(&mut self, link: usize, header: &Header) -> Verdict {
+        let index = usize::from(header.destination);
+        let Some(qp) = self.qps.get(index).filter(|qp| self.expects(qp, header)) else {
             return Verdict::Ignored;
         };
-        let index = usize::from(header.destination);
-        let Some(qp) = self.qps.get_mut(index) else { return Verdict::Ignored };
-        let (first, last) = (header.has(Header::FIRST), header.has(Header::LAST));
+        let (their_mtu, reliable) = (u32::from(header.kind >> 4), qp.is_reliable());
+        let data = usize::from(header.length).saturating_sub(if header.is_one_sided() {
+            TARGET_BYTES
+        } else {
+            0
+        });
+        let fits = their_mtu == qp.attr.path_mtu || data <= 128 << their_mtu.min(qp.attr.path_mtu);
+        let aimed =
+            fits && (qp.made.kind != IBV_QPT_XRC_RECV || self.aim_at_srq(index, header.srq));
+        match self.qps[index].responder.filter(|_| aimed) {
+            Some(responder) if header.is_one_sided() => self.serve(link, index, responder, header),
+            Some(responder) => self.receive(link, index, responder, header),
+            None => {
+                if reliable {
+                    self.break_down(index, Some(IBV_EVENT_QP_REQ_ERR));
+                }
+                Verdict::Invalid
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn expects(&self, qp: &Qp, header: &Header) -> bool {
+        let first = header.has(Header::FIRST);
         let expected = if qp.is_datagram() {
             header.psn == qp.attr.qkey
                 && !header.is_one_sided()
                 && first
-                && last
-                && payload.len() <= self.settings.mtu as usize
+                && header.has(Header::LAST)
+                && u32::from(header.length) <= self.settings.mtu
                 && (self.settings.link != Link::RoceV2Only || header.route.is_v2())
         } else {
             // UC takes up with any message that begins, where RC insists on the next.
@@ -113,24 +136,24 @@ impl Nic {
             let same_version = qp.route.is_some_and(|own| own.is_v2() == header.route.is_v2());
             in_sequence && header.source == qp.attr.dest_qp_num && same_version
         };
-        let listening = matches!(qp.state(), IBV_QPS_RTR | IBV_QPS_RTS)
-            && u32::from(header.kind & 7) == qp.made.kind;
-        if !(expected && listening) {
-            return Verdict::Ignored;
-        }
-        let their_mtu = u32::from(header.kind >> 4);
-        let data =
-            payload.len().saturating_sub(if header.is_one_sided() { TARGET_BYTES } else { 0 });
-        if their_mtu != qp.attr.path_mtu && data > 128 << their_mtu.min(qp.attr.path_mtu) {
-            if qp.is_reliable() {
-                self.break_down(index, Some(IBV_EVENT_QP_REQ_ERR));
-            }
-            return Verdict::Invalid;
-        } else if header.is_one_sided() {
-            return self.serve(link, index, &header);
-        }
+        expected
+            && matches!(qp.state(), IBV_QPS_RTR | IBV_QPS_RTS)
+            && qp.listens_to() == Some(u32::from(header.kind & 15))
+    }
 
-        let queue = &mut self.receive_queues[qp.receives];
+    /// A part of a send.
+    #[inline(always)]
+    fn receive(
+        &mut self,
+        link: usize,
+        index: usize,
+        responder: Responder,
+        header: &Header,
+    ) -> Verdict {
+        let Some(payload) = self.links[link].payload(header) else { return Verdict::Ignored };
+        let (first, last, qp) =
+            (header.has(Header::FIRST), header.has(Header::LAST), &mut self.qps[index]);
+        let queue = &mut self.receive_queues[responder.queue];
         let start = if qp.is_datagram() { GRH_BYTES } else { 0 };
         let mut incoming = match qp.incoming.take() {
             Some(unfinished) if first => Incoming { length: start, ..unfinished },
@@ -171,7 +194,7 @@ impl Nic {
 
         let invalidated = header.has(Header::INVALIDATE).then(|| u32::from_le(header.immediate));
         if let Some(key) = invalidated.filter(|_| status == IBV_WC_SUCCESS) {
-            if self.regions.invalidate(qp.made.domain, key).is_err() {
+            if self.regions.invalidate(responder.domain, key).is_err() {
                 (status, verdict) = (IBV_WC_LOC_ACCESS_ERR, Verdict::Denied);
             }
         }
@@ -192,7 +215,7 @@ impl Nic {
             ..Completion::default()
         };
         qp.sends.answered = true;
-        self.cqs[qp.made.receive_cq].push(completion, header.has(Header::SOLICITED), &self.events);
+        self.cqs[responder.cq].push(completion, header.has(Header::SOLICITED), &self.events);
         if status != IBV_WC_SUCCESS {
             self.break_down(index, None);
         }
@@ -203,18 +226,10 @@ impl Nic {
     #[cold]
     pub(super) fn flush_receives(&mut self, index: usize) {
         let qp = &mut self.qps[index];
-        let posted = qp
-            .made
-            .shared_receives
-            .is_none()
-            .then(|| self.receive_queues[qp.receives].posted.drain(..));
-        for Receive { id, .. } in qp
-            .incoming
-            .take()
-            .map(|incoming| incoming.receive)
-            .into_iter()
-            .chain(posted.into_iter().flatten())
-        {
+        let Some(Responder { cq, .. }) = qp.responder else { return };
+        let posted = qp.own_queue().map(|queue| self.receive_queues[queue].posted.drain(..));
+        let unfinished = qp.incoming.take().map(|incoming| incoming.receive);
+        for Receive { id, .. } in unfinished.into_iter().chain(posted.into_iter().flatten()) {
             let completion = Completion {
                 id,
                 status: IBV_WC_WR_FLUSH_ERR,
@@ -222,7 +237,7 @@ impl Nic {
                 qp_number: qp.number,
                 ..Completion::default()
             };
-            self.cqs[qp.made.receive_cq].push(completion, false, &self.events);
+            self.cqs[cq].push(completion, false, &self.events);
         }
     }
 }

@@ -213,9 +213,10 @@ impl Nic {
             psn: if datagram { to.qkey } else { flight.psn },
             immediate: send.immediate,
             route,
-            kind: (qp.attr.path_mtu << 4 | qp.made.kind) as u8
-                | send.work.opcode().map_or(0, |_| Header::ONE_SIDED),
+            kind: (qp.attr.path_mtu << 4 | qp.made.kind) as u8,
+            srq: to.srq,
             flags: send.flags
+                | send.work.opcode().map_or(0, |_| Header::ONE_SIDED)
                 | if offset == 0 { Header::FIRST } else { 0 }
                 | if last { Header::LAST } else { 0 },
             ..Header::default()
@@ -366,7 +367,8 @@ impl Nic {
         qp.sends.front += 1;
         qp.sends.cursor = qp.sends.cursor.saturating_sub(1);
         qp.sends.unreported += u32::from(!send.ghost);
-        if !send.ghost && (send.signaled || status != IBV_WC_SUCCESS) {
+        let reported = !send.ghost && (send.signaled || status != IBV_WC_SUCCESS);
+        if let Some(cq) = qp.made.send_cq.filter(|_| reported) {
             let completion = Completion {
                 id: send.id,
                 status,
@@ -376,7 +378,7 @@ impl Nic {
                 frees: std::mem::take(&mut qp.sends.unreported),
                 ..Completion::default()
             };
-            self.cqs[qp.made.send_cq].push(completion, false, &self.events);
+            self.cqs[cq].push(completion, false, &self.events);
         }
         if let Data::Copied(mut bytes) = send.data {
             if !send.ghost && bytes.capacity() <= 2 * MAX_INLINE as usize {

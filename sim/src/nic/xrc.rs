@@ -1,0 +1,60 @@
+//! XRC: each request names the shared queue that takes it, in its target QP's domain.
+
+use super::qp::{Receives, Responder};
+use super::{Nic, ReceiveQueue};
+use crate::port::MAX_QPS;
+use crate::{Result, notice, require};
+
+/// The device and inode of its file, or zero and a count.
+pub type XrcDomain = (u64, u64);
+
+pub struct XrcQueue {
+    domain: XrcDomain,
+    responder: Responder,
+}
+
+impl Nic {
+    /// Returns the queue's index, and with an XRC domain and a CQ its number.
+    pub fn create_srq(
+        &mut self,
+        queue: ReceiveQueue,
+        xrc: Option<(XrcDomain, usize)>,
+    ) -> Result<(usize, Option<u32>)> {
+        require(xrc.is_none() || self.xrc_queues.len() < MAX_QPS, libc::ENOMEM)?;
+        let (protection, queue) = (queue.domain, self.receive_queues.insert(queue));
+        let slot = xrc.map(|(domain, cq)| {
+            self.xrc_queues
+                .insert(XrcQueue { domain, responder: Responder { queue, cq, domain: protection } })
+        });
+        Ok((queue, slot.map(|slot| self.number_of(slot))))
+    }
+
+    pub fn destroy_srq(&mut self, queue: usize) {
+        self.catch_up();
+        self.xrc_queues.retain(|_, xrc| xrc.responder.queue != queue);
+        for (_, qp) in &mut self.qps {
+            if qp.responder.take_if(|responder| responder.queue == queue).is_some() {
+                qp.incoming = None;
+            }
+        }
+        self.receive_queues.remove(queue);
+    }
+
+    /// Points a QP at the queue that a packet names. Returns whether there is one in its domain.
+    #[inline(never)]
+    pub(super) fn aim_at_srq(&mut self, index: usize, number: u32) -> bool {
+        let slot = number as usize % MAX_QPS;
+        if number != self.number_of(slot) {
+            notice::lacks("XRC through a QP of one open device to an SRQ of another");
+            return false;
+        }
+        let qp = &mut self.qps[index];
+        let found =
+            self.xrc_queues.get(slot).filter(|xrc| qp.made.receives == Receives::Xrc(xrc.domain));
+        // A message stays with the queue that it began in.
+        if let Some(xrc) = found.filter(|_| qp.incoming.is_none()) {
+            qp.responder = Some(xrc.responder);
+        }
+        found.is_some()
+    }
+}
