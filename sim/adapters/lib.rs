@@ -36,3 +36,8 @@ impl Profile {
         self.facts().fold(bare, |behaviour, (fact, _)| behaviour.with(*fact))
     }
 }
+
+/// Of one fabric. A host's number and 1 make the last byte of its IPv4 addresses.
+pub const MAX_HOSTS: u8 = 254;
+/// Of one host.
+pub const MAX_DEVICES: u8 = 16;

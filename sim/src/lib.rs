@@ -7,6 +7,7 @@
 
 #[allow(unsafe_code)]
 mod abi;
+mod address;
 mod driver;
 mod fabric;
 mod nic;

@@ -1,14 +1,13 @@
-//! The device's one port: its limits and addresses. Every process on a fabric shares them, as
-//! processes on one host share an adapter.
+//! A device's one port: its limits, its GIDs and the paths from it.
 
+use crate::address::PortId;
 use crate::settings::Settings;
 use crate::{Result, require};
 use pingpong_adapters::{Link, Quirk};
 use rdma_sys::ibv_port_state::{IBV_PORT_ACTIVE, IBV_PORT_ARMED};
-use std::net::{Ipv4Addr, Ipv6Addr};
+use std::net::Ipv6Addr;
 
 pub const NUMBER: u8 = 1;
-pub const GUID: u64 = 0x0273_696d_3000_0001;
 pub const GRH_BYTES: usize = 40;
 
 pub const MAX_MESSAGE: u32 = 1 << 30;
@@ -17,10 +16,6 @@ pub const MAX_OBJECTS: usize = 1 << 16;
 pub const MAX_CQ_ENTRIES: u32 = (1 << 22) - 1;
 pub const MAX_INLINE: u32 = 1024;
 
-const LID: u16 = 1;
-const LINK_LOCAL: Ipv6Addr = Ipv6Addr::from_bits(0xfe80 << 112 | GUID as u128);
-const LOOPBACK: Ipv6Addr = Ipv4Addr::LOCALHOST.to_ipv6_mapped();
-
 /// The values of `ibv_gid_type`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum GidType {
@@ -28,14 +23,6 @@ pub enum GidType {
     RoceV1,
     RoceV2,
 }
-
-/// Every GID that a port can have. A route names them by their place here, whatever its port has.
-const ROCE_GIDS: [(Ipv6Addr, GidType); 4] = [
-    (LINK_LOCAL, GidType::RoceV1),
-    (LINK_LOCAL, GidType::RoceV2),
-    (LOOPBACK, GidType::RoceV1),
-    (LOOPBACK, GidType::RoceV2),
-];
 
 /// What an address handle says, and a datagram's header repeats.
 #[derive(Clone, Copy, Default)]
@@ -58,6 +45,13 @@ impl Route {
     }
 }
 
+/// Where an address leads.
+#[derive(Clone, Copy)]
+pub struct Path {
+    pub route: Route,
+    pub port: PortId,
+}
+
 /// The global part of an `ibv_ah_attr`.
 pub struct GlobalAddress {
     pub gid: Ipv6Addr,
@@ -72,9 +66,26 @@ impl Settings {
         if self.link == Link::InfiniBand
             && matches!(self.port_state, IBV_PORT_ARMED | IBV_PORT_ACTIVE)
         {
-            LID
+            self.port.lid()
         } else {
             0
+        }
+    }
+
+    /// As a completion gives it.
+    #[inline]
+    pub fn lid_of(&self, peer: PortId) -> u16 {
+        if self.link == Link::InfiniBand { peer.lid() } else { 0 }
+    }
+
+    /// On RoCE a completion has the kind of network in its place: GRH, IPv6 or IPv4.
+    #[inline]
+    pub fn service_level(&self, route: Route) -> u8 {
+        match (self.link.is_roce(), route.gids >> 4) {
+            (false, _) => route.service_level,
+            (true, 1) => 1,
+            (true, 3) => 2,
+            (true, _) => 0,
         }
     }
 
@@ -82,14 +93,25 @@ impl Settings {
         if self.link == Link::Unspecified { 1 } else { 16 }
     }
 
-    fn all_gids(&self) -> &'static [(Ipv6Addr, GidType)] {
-        if self.link.is_roce() { &ROCE_GIDS } else { &[(LINK_LOCAL, GidType::InfiniBand)] }
+    /// Every GID that a port can have. A route names them by their place here, whatever its port has.
+    fn gid_at(&self, port: PortId, place: u8) -> Option<(Ipv6Addr, GidType)> {
+        let version = if place % 2 == 0 { GidType::RoceV1 } else { GidType::RoceV2 };
+        match (self.link.is_roce(), place) {
+            (false, 0) => Some((port.infiniband_gid(), GidType::InfiniBand)),
+            (true, 0 | 1) => Some((port.link_local(), version)),
+            (true, 2 | 3) => Some((port.ipv4().to_ipv6_mapped(), version)),
+            _ => None,
+        }
+    }
+
+    fn place_of(&self, port: PortId, entry: (Ipv6Addr, GidType)) -> Option<u8> {
+        (0..4).find(|&place| self.gid_at(port, place) == Some(entry))
     }
 
     fn gids(&self) -> impl Iterator<Item = (Ipv6Addr, GidType)> {
         let has =
             |entry: &(_, GidType)| self.link != Link::RoceV2Only || entry.1 == GidType::RoceV2;
-        self.all_gids().iter().copied().filter(has)
+        (0..).map_while(|place| self.gid_at(self.port, place)).filter(has)
     }
 
     pub fn gid(&self, index: u32) -> Option<(Ipv6Addr, GidType)> {
@@ -103,17 +125,18 @@ impl Settings {
     }
 
     /// Checks an address as the kernel does. `None` is a valid address at which there is nobody.
-    pub fn route(
+    pub fn path(
         &self,
         port: u8,
         lid: u16,
         service_level: u8,
         global: Option<GlobalAddress>,
-    ) -> Result<Option<Route>> {
+    ) -> Result<Option<Path>> {
         let by_lid = self.link == Link::InfiniBand;
         let addressed = global.is_some() || by_lid && !self.adapter.does(Quirk::GidRequired);
         require(port == NUMBER && addressed, libc::EINVAL)?;
         let mut route = Route { service_level: service_level & 0xf, ..Route::default() };
+        let mut port = PortId::with_lid(lid);
         if let Some(GlobalAddress { gid, source_index, flow, hop_limit }) = global {
             require(u32::from(source_index) < self.gid_table_length(), libc::EINVAL)?;
             let (source, kind) = self.gid(source_index.into()).ok_or(libc::ENODATA)?;
@@ -121,23 +144,23 @@ impl Settings {
                 source.to_ipv4_mapped().is_some() == gid.to_ipv4_mapped().is_some(),
                 libc::EINVAL,
             )?;
-            let place = |gid| self.all_gids().iter().position(|&entry| entry == (gid, kind));
-            let Some((from, to)) = place(source).zip(place(gid)) else { return Ok(None) };
-            route = Route { flow, hop_limit, gids: (from << 4 | to) as u8, global: 1, ..route };
+            port = PortId::with_gid(gid).filter(|&named| !by_lid || port == Some(named));
+            let to = port.and_then(|port| self.place_of(port, (gid, kind)));
+            let Some((from, to)) = self.place_of(self.port, (source, kind)).zip(to) else {
+                return Ok(None);
+            };
+            route = Route { flow, hop_limit, gids: from << 4 | to, global: 1, ..route };
         }
-        let passable = self.port_state == IBV_PORT_ACTIVE && (!by_lid || lid == LID);
-        Ok(passable.then_some(route))
+        Ok(port.filter(|_| self.port_state == IBV_PORT_ACTIVE).map(|port| Path { route, port }))
     }
 
     /// The header that a datagram of `length` bytes arrives with. IPv4's lies in its second half.
-    pub fn routing_header(&self, route: Route, length: u32) -> [u8; GRH_BYTES] {
-        let entry = |index: u8| {
-            self.all_gids()
-                .get(usize::from(index))
-                .copied()
-                .unwrap_or((Ipv6Addr::UNSPECIFIED, GidType::InfiniBand))
+    pub fn routing_header(&self, from: PortId, route: Route, length: u32) -> [u8; GRH_BYTES] {
+        let entry = |port, place| {
+            self.gid_at(port, place).unwrap_or((Ipv6Addr::UNSPECIFIED, GidType::InfiniBand))
         };
-        let ((source, kind), (destination, _)) = (entry(route.gids >> 4), entry(route.gids & 0xf));
+        let ((source, kind), (destination, _)) =
+            (entry(from, route.gids >> 4), entry(self.port, route.gids & 0xf));
         let (udp, mut header) = (kind == GidType::RoceV2, [0; GRH_BYTES]);
         // Transport and datagram headers, the checksum, and UDP's header if there is one.
         let length = length.next_multiple_of(4) as u16 + 12 + 8 + 4 + if udp { 8 } else { 0 };

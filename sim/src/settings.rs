@@ -1,7 +1,8 @@
 //! What `ibv_pingpong sim` asked for, which it passes on in the environment.
 
 use crate::Result;
-use pingpong_adapters::{Behaviour, Link, Profile};
+use crate::address::PortId;
+use pingpong_adapters::{Behaviour, Link, MAX_DEVICES, MAX_HOSTS, Profile};
 use rdma_sys::ibv_port_state::*;
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -9,6 +10,7 @@ use std::str::FromStr;
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub fabric: String,
+    pub port: PortId,
     pub adapter: Behaviour,
     pub link: Link,
     pub port_state: u32,
@@ -27,8 +29,15 @@ fn setting<T: FromStr>(name: &str, default: T, valid: impl Fn(&T) -> bool) -> Re
     text.to_str().and_then(|text| text.parse().ok()).filter(valid).ok_or(libc::EINVAL)
 }
 
+/// Of this host's devices.
+pub fn ports() -> Result<Vec<PortId>> {
+    let host = setting("HOST", 0, |&host| host < MAX_HOSTS)?;
+    let count = setting("DEVICES", 1, |count| (1..=MAX_DEVICES).contains(count))?;
+    Ok((0..count).map(|device| PortId { host, device }).collect())
+}
+
 impl Settings {
-    pub fn from_environment() -> Result<Self> {
+    pub fn of(port: PortId) -> Result<Self> {
         let chance = |name: &str| setting(name, 0.0, |chance| (0.0..=1.0).contains(chance));
         let choice = |name: &str, choices: &[&str]| {
             let chosen = setting(name, choices[0].to_owned(), |_| true)?;
@@ -44,6 +53,7 @@ impl Settings {
         // A link that an outer `sim` has set may be one that this adapter lacks.
         let link = adapter.link(choice("LINK", &["ib", "roce"])? == 1).unwrap_or(adapter.links[0]);
         Ok(Self {
+            port,
             adapter,
             link,
             fabric: setting("FABRIC", "default".into(), file_name)?,

@@ -25,6 +25,9 @@ fn bad_options_get_one_line() {
         "--port-state up",
         "--seed -1",
         "--novel",
+        "--devices 0",
+        "--devices 17",
+        "--host 254",
     ] {
         assert_eq!(Line::new("true").on_sim(options).run().fails(&[]).stderr.lines().count(), 1);
     }

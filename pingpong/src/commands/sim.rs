@@ -7,10 +7,11 @@ use crate::diagnosis::{Error, Finding, Kind, Result};
 use crate::os;
 use crate::settings::mtu_code;
 use getopts::{Options, ParsingStyle};
-use pingpong_adapters::{PROFILES, Profile};
+use pingpong_adapters::{MAX_DEVICES, MAX_HOSTS, PROFILES, Profile};
 use std::ffi::OsString;
 use std::fs::{self, DirBuilder};
 use std::hash::{DefaultHasher, Hasher};
+use std::ops::RangeInclusive;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::os::unix::process::CommandExt;
 use std::path::{self, Path, PathBuf};
@@ -27,6 +28,10 @@ fn one_of(text: &str, choices: &[&str]) -> Option<String> {
     Some(text.to_lowercase()).filter(|text| choices.contains(&text.as_str()))
 }
 
+fn whole_in(text: &str, range: RangeInclusive<u8>) -> Option<String> {
+    units::integer(text).filter(|number| range.contains(number)).map(|number| number.to_string())
+}
+
 fn fabric_name(text: &str) -> Option<String> {
     let plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
     (plain && (1..=64).contains(&text.len())).then(|| text.into())
@@ -34,9 +39,11 @@ fn fabric_name(text: &str) -> Option<String> {
 
 /// Name, value, help, what the value must be, and its reader. Each becomes `PINGPONG_SIM_NAME`.
 #[rustfmt::skip]
-const OPTIONS: [(&str, &str, &str, (&str, Reader)); 11] = [
+const OPTIONS: [(&str, &str, &str, (&str, Reader)); 13] = [
     ("adapter", "NAME", "imitate this adapter; list prints them", ("an adapter of `--adapter list`", |text| Profile::named(&text.to_lowercase()).map(|profile| profile.name.into()))),
     ("fabric", "NAME", "reach only programs that give the same name", ("1 to 64 letters, digits, - and _", fabric_name)),
+    ("devices", "N", "have sim0 and more, each on a rail of its own (default 1)", ("from 1 to 16", |text| whole_in(text, 1..=MAX_DEVICES))),
+    ("host", "N", "be this host of the fabric (default 0)", ("from 0 to 253", |text| whole_in(text, 0..=MAX_HOSTS - 1))),
     ("link", "TYPE", "ib, with a LID (default, if the adapter has it), or roce", ("ib or roce", |text| one_of(text, &["ib", "roce"]))),
     ("mtu", "BYTES", "the port's active MTU (default 4096)", ("256, 512, 1024, 2048 or 4096", |text| units::bytes(text).filter(|&mtu| mtu_code(mtu).is_some()).map(|mtu| mtu.to_string()))),
     ("port-state", "STATE", "active (default), down, init or armed", ("active, down, init or armed", |text| one_of(text, &["active", "down", "init", "armed"]))),
@@ -62,7 +69,7 @@ pub fn main(arguments: &[OsString], library: &[u8]) -> Result<ExitCode> {
     }
     options.optflagmulti("", LATE, "complete a send only after the receive of its reply");
     let brief = "Usage: ibv_pingpong sim [OPTIONS] -- COMMAND...\n\n\
-        Runs a libibverbs program, and its children, with the software device sim0 as their only one.";
+        Runs a libibverbs program, and its children, with the software device sim0 in place of any other.";
     // The command's own arguments need not be text, so they are only counted here.
     let as_text: Vec<OsString> =
         arguments.iter().map(|argument| argument.to_string_lossy().into_owned().into()).collect();

@@ -6,14 +6,14 @@ use super::handle::{Handle, Kind, Object, Use};
 use super::{Blank, Out, deliver, given, minus_one, object, status};
 use crate::Result;
 use crate::driver::Share;
-use crate::port::{GRH_BYTES, GlobalAddress, Route};
+use crate::port::{GRH_BYTES, GlobalAddress, Path};
 use crate::settings::Settings;
 use rdma_sys::*;
 use std::ffi::c_int;
 use std::net::{Ipv4Addr, Ipv6Addr};
 
 pub struct Ah {
-    pub route: Option<Route>,
+    pub path: Option<Path>,
     _pd: Use<Pd>,
     _share: Share,
 }
@@ -23,7 +23,7 @@ impl Object for Ah {
     const KIND: Kind = Kind::Ah;
 }
 
-pub fn route(settings: &Settings, attr: &ibv_ah_attr) -> Result<Option<Route>> {
+pub fn path(settings: &Settings, attr: &ibv_ah_attr) -> Result<Option<Path>> {
     let global = (attr.is_global != 0).then(|| GlobalAddress {
         // SAFETY: every view of the union is plain bytes.
         gid: unsafe { attr.grh.dgid.raw }.into(),
@@ -31,13 +31,13 @@ pub fn route(settings: &Settings, attr: &ibv_ah_attr) -> Result<Option<Route>> {
         flow: u32::from(attr.grh.traffic_class) << 20 | attr.grh.flow_label & 0xf_ffff,
         hop_limit: attr.grh.hop_limit,
     });
-    settings.route(attr.port_num, attr.dlid, attr.sl, global)
+    settings.path(attr.port_num, attr.dlid, attr.sl, global)
 }
 
 fn create(pd: Handle<Pd>, attr: &ibv_ah_attr) -> Result<Handle<Ah>> {
-    let (route, _share) = (route(&pd.device.settings, attr)?, pd.device.addresses.take(1)?);
+    let (path, _share) = (path(&pd.device.settings, attr)?, pd.device.addresses.take(1)?);
     let verbs = ibv_ah { context: pd.context, pd: pd.raw(), handle: 0 };
-    Handle::create(|_| Ok((verbs, Ah { route, _pd: pd.used(), _share })))
+    Handle::create(|_| Ok((verbs, Ah { path, _pd: pd.used(), _share })))
 }
 
 #[unsafe(no_mangle)]

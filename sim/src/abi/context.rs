@@ -6,11 +6,11 @@ use super::qp::Qp;
 use super::srq::Srq;
 use super::{Blank, Out, deliver, given, minus_one, object};
 use super::{cq, device_memory, domain, memory, post, qp, query, refused, srq, window, xrc};
+use crate::address::PortId;
 use crate::driver::{Device, Driver};
-use crate::port::GUID;
-use crate::settings::Settings;
-use crate::{Result, errno_of, require};
-use pingpong_adapters::Feature;
+use crate::settings::{self, Settings};
+use crate::{Result, errno_of, sys};
+use pingpong_adapters::{Feature, MAX_DEVICES};
 use rdma_sys::ibv_event_type::*;
 use rdma_sys::*;
 use std::ffi::{c_char, c_int};
@@ -41,30 +41,41 @@ pub fn device_of(context: *mut ibv_context) -> Result<Arc<Device>> {
 #[repr(C)]
 struct Listed(ibv_device, [usize; 32]);
 
-static SIM0: LazyLock<Listed> = LazyLock::new(|| {
-    let mut device = ibv_device::blank();
-    device.node_type = ibv_node_type::IBV_NODE_CA;
-    device.transport_type = ibv_transport_type::IBV_TRANSPORT_IB;
-    let spell = |field: &mut [c_char], text: &str| {
-        field.iter_mut().zip(text.bytes()).for_each(|(to, byte)| *to = byte as c_char)
-    };
-    spell(&mut device.name, "sim0");
-    spell(&mut device.dev_name, "sim0");
-    spell(&mut device.dev_path, "/sys/class/infiniband_verbs/sim0");
-    spell(&mut device.ibdev_path, "/sys/class/infiniband/sim0");
-    Listed(device, [0; 32])
+static DEVICES: LazyLock<[Listed; MAX_DEVICES as usize]> = LazyLock::new(|| {
+    std::array::from_fn(|number| {
+        let mut device = ibv_device::blank();
+        device.node_type = ibv_node_type::IBV_NODE_CA;
+        device.transport_type = ibv_transport_type::IBV_TRANSPORT_IB;
+        let spell = |field: &mut [c_char], folder: &str| {
+            let text = format!("{folder}sim{number}");
+            field.iter_mut().zip(text.bytes()).for_each(|(to, byte)| *to = byte as c_char)
+        };
+        spell(&mut device.name, "");
+        spell(&mut device.dev_name, "");
+        spell(&mut device.dev_path, "/sys/class/infiniband_verbs/");
+        spell(&mut device.ibdev_path, "/sys/class/infiniband/");
+        Listed(device, [0; 32])
+    })
 });
 
-fn listed(device: *const ibv_device) -> Result<&'static ibv_device> {
-    require(ptr::eq(device, &SIM0.0), libc::ENODEV).map(|()| &SIM0.0)
+fn listed(port: PortId) -> &'static ibv_device {
+    &DEVICES[usize::from(port.device)].0
 }
 
-type DeviceList = [*const ibv_device; 2];
+fn port_of(device: *const ibv_device) -> Result<PortId> {
+    settings::ports()?.into_iter().find(|&port| ptr::eq(listed(port), device)).ok_or(libc::ENODEV)
+}
+
+type DeviceList = [*const ibv_device; MAX_DEVICES as usize + 1];
 
 #[unsafe(no_mangle)]
-extern "C" fn ibv_get_device_list(count: Out<c_int>) -> Box<DeviceList> {
-    let _ = deliver(count, 1);
-    Box::new([&SIM0.0, ptr::null()])
+extern "C" fn ibv_get_device_list(count: Out<c_int>) -> Option<Box<DeviceList>> {
+    let ports = settings::ports().inspect_err(|&errno| sys::set_errno(errno));
+    let _ = deliver(count, ports.as_ref().map_or(0, Vec::len) as c_int);
+    let ports = ports.ok()?;
+    Some(Box::new(std::array::from_fn(|index| {
+        ports.get(index).map_or(ptr::null(), |&port| listed(port))
+    })))
 }
 
 #[unsafe(no_mangle)]
@@ -72,12 +83,12 @@ extern "C" fn ibv_free_device_list(_: Option<Box<DeviceList>>) {}
 
 #[unsafe(no_mangle)]
 extern "C" fn ibv_get_device_name(device: *mut ibv_device) -> *const c_char {
-    listed(device).map_or(ptr::null(), |device| device.name.as_ptr())
+    port_of(device).map_or(ptr::null(), |port| listed(port).name.as_ptr())
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn ibv_get_device_guid(device: *mut ibv_device) -> u64 {
-    listed(device).map_or(0, |_| GUID.to_be())
+    port_of(device).map_or(0, |port| port.guid().to_be())
 }
 
 /// The kernel has no index for it.
@@ -120,9 +131,9 @@ fn operations(device: &Device) -> verbs_context {
 #[unsafe(no_mangle)]
 extern "C" fn ibv_open_device(chosen: *mut ibv_device) -> *mut ibv_context {
     object(|| {
-        listed(chosen)?;
+        let settings = Settings::of(port_of(chosen)?)?;
         let commands = File::open("/dev/null").map_err(errno_of)?;
-        let (device, driver) = Device::open(Settings::from_environment()?)?;
+        let (device, driver) = Device::open(settings)?;
         let mut verbs = operations(&device);
         let context = &mut verbs.context;
         (context.device, context.num_comp_vectors) = (chosen, 1);

@@ -296,10 +296,10 @@ extern "C" fn ibv_modify_qp(qp: *mut ibv_qp, attr: Option<&ibv_qp_attr>, mask: M
             && attr.max_dest_rd_atomic > reads_answered
             || has(Mask::IBV_QP_MAX_QP_RD_ATOMIC) && attr.max_rd_atomic > reads_begun;
         require(!too_many, libc::EINVAL)?;
-        let route =
-            if has(Mask::IBV_QP_AV) { address::route(settings, &attr.ah_attr) } else { Ok(None) };
+        let path =
+            if has(Mask::IBV_QP_AV) { address::path(settings, &attr.ah_attr) } else { Ok(None) };
         let mut nic = qp.device.lock();
-        let state = nic.modify_qp(qp.index, attr, mask, route)?;
+        let state = nic.modify_qp(qp.index, attr, mask, path)?;
         // SAFETY: we write the field only under the device's lock.
         unsafe { (*qp.public()).qp_base.state = state };
         Ok(())

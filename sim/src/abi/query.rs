@@ -2,10 +2,11 @@
 
 use super::context::device_of;
 use super::{Blank, Out, copy_out, deliver, given, minus_one, status};
-use crate::port::{self, GUID, GidType};
+use crate::address::PortId;
+use crate::port::{self, GidType};
 use crate::settings::Settings;
 use crate::{Result, require, sys};
-use pingpong_adapters::{Behaviour, Feature, Link, Quirk};
+use pingpong_adapters::{Feature, Link, Quirk};
 use rdma_sys::*;
 use std::ffi::{c_char, c_int};
 use std::mem::offset_of;
@@ -19,7 +20,7 @@ fn port_of(context: *mut ibv_context, port: u32) -> Result<Arc<Settings>> {
     device_of(context).map(|device| device.settings.clone())
 }
 
-fn device_attributes(adapter: &Behaviour) -> ibv_device_attr_ex {
+fn device_attributes(Settings { adapter, port: own, .. }: &Settings) -> ibv_device_attr_ex {
     use {
         ibv_device_cap_flags as Can, ibv_odp_general_caps as Odp,
         ibv_odp_transport_cap_bits as OdpFor,
@@ -31,7 +32,7 @@ fn device_attributes(adapter: &Behaviour) -> ibv_device_attr_ex {
         .iter_mut()
         .zip(env!("CARGO_PKG_VERSION").bytes())
         .for_each(|(to, byte)| *to = byte as c_char);
-    (basic.node_guid, basic.sys_image_guid) = (GUID.to_be(), GUID.to_be());
+    (basic.node_guid, basic.sys_image_guid) = (own.guid().to_be(), own.guid().to_be());
     (basic.max_mr_size, basic.page_size_cap) = (u64::MAX, !0xfff);
     basic.device_cap_flags = (Can::IBV_DEVICE_RC_RNR_NAK_GEN | Can::IBV_DEVICE_SYS_IMAGE_GUID).0;
     basic.max_qp = port::MAX_QPS as c_int;
@@ -90,7 +91,7 @@ pub unsafe extern "C" fn query_device_ex(
     size: usize,
 ) -> c_int {
     status(|| {
-        let attr = device_attributes(&device_of(context)?.settings.adapter);
+        let attr = device_attributes(&device_of(context)?.settings);
         // SAFETY: the caller's struct has that size.
         unsafe { copy_out(&attr, into, size) }
     })
@@ -118,7 +119,7 @@ fn port_attributes(settings: &Settings) -> ibv_port_attr {
         max_msg_sz: port::MAX_MESSAGE,
         pkey_tbl_len: 1,
         lid: settings.lid(),
-        sm_lid: settings.lid(),
+        sm_lid: settings.lid().min(1) * PortId { host: 0, ..settings.port }.lid(),
         max_vl_num: 1,
         active_width: 1,
         active_speed: 1,

@@ -1,6 +1,7 @@
 //! An open device's presence on a fabric: how others find it, wake it and notice its death.
 
 use super::folder::{self, Opening};
+use crate::address::PortId;
 use crate::settings::Settings;
 use crate::sys::{self, Mapping};
 use crate::{Result, require};
@@ -8,7 +9,7 @@ use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicU32, AtomicU64, fence};
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, fence};
 use std::time::Duration;
 
 /// The upper half of each of the node's QP numbers.
@@ -32,6 +33,8 @@ pub struct Doorbell {
     /// The owner's process, and the namespace that gives its id meaning.
     process: AtomicU32,
     namespace: AtomicU64,
+    host: AtomicU8,
+    device: AtomicU8,
     bell: AtomicU32,
     /// Whoever has news for the owner must ring: for any with bit 0, for unattended news with bit 1.
     wants_bell: AtomicU32,
@@ -108,6 +111,7 @@ impl Doorbell {
 
 pub struct Node {
     pub id: NodeId,
+    pub port: PortId,
     pub doorbell: Mapping<Doorbell>,
     pub incarnation: u64,
     /// Its owner holds a lock on this for as long as it lives.
@@ -137,8 +141,10 @@ impl Node {
                         rng.u64(1..u64::MAX / 2) << 1 | u64::from(settings.link.is_roce());
                     doorbell.process.store(std::process::id().to_le(), Relaxed);
                     doorbell.namespace.store(process_namespace().to_le(), Relaxed);
+                    doorbell.host.store(settings.port.host, Relaxed);
+                    doorbell.device.store(settings.port.device, Relaxed);
                     doorbell.incarnation.store(incarnation.to_le(), Release);
-                    return Ok(Self { id, doorbell, incarnation, file, stem });
+                    return Ok(Self { id, port: settings.port, doorbell, incarnation, file, stem });
                 }
                 Ok(_) | Err(libc::EEXIST) => {}
                 Err(errno) => return Err(errno),
@@ -153,7 +159,9 @@ impl Node {
         let doorbell = Mapping::<Doorbell>::new(&file)?;
         let incarnation = u64::from_le(doorbell.incarnation.load(Acquire));
         require(incarnation != 0 && (incarnation ^ self.incarnation) & 1 == 0, libc::ENOENT)?;
-        let node = Self { id, doorbell, incarnation, file, stem: self.stem.clone() };
+        let port = PortId::new(doorbell.host.load(Relaxed), doorbell.device.load(Relaxed))
+            .ok_or(libc::ENOENT)?;
+        let node = Self { id, port, doorbell, incarnation, file, stem: self.stem.clone() };
         require(node.is_alive(), libc::ENOENT).map(|()| node)
     }
 

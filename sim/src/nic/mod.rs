@@ -26,7 +26,7 @@ pub use work::{Remote, Tag, Work};
 pub use xrc::XrcDomain;
 
 use crate::fabric::{Link, Node, NodeId};
-use crate::port::{MAX_QPS, Route};
+use crate::port::{MAX_QPS, Path};
 use crate::settings::Settings;
 use crate::{Result, require};
 use faults::Faults;
@@ -113,7 +113,7 @@ impl Nic {
                 number,
                 responder,
                 attr,
-                route: None,
+                path: None,
                 sends,
                 incoming: None,
             }),
@@ -140,11 +140,11 @@ impl Nic {
         index: usize,
         new: &ibv_qp_attr,
         mask: ibv_qp_attr_mask,
-        route: Result<Option<Route>>,
+        path: Result<Option<Path>>,
     ) -> Result<u32> {
         // What has already arrived must meet the state that the QP was in at the time.
         self.catch_up();
-        let state = self.qps[index].accept(new, mask, route)?;
+        let state = self.qps[index].accept(new, mask, path)?;
         let does = |quirk| self.settings.adapter.does(quirk);
         let sound = !matches!(self.qps[index].state(), IBV_QPS_RESET | IBV_QPS_ERR);
         match state {

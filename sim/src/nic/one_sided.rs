@@ -53,6 +53,7 @@ impl Nic {
         responder: Responder,
         header: &Header,
     ) -> Verdict {
+        let from = self.links[link].peer.port;
         let Some((target, data)) = self.links[link].payload(header).and_then(Target::read) else {
             return Verdict::Invalid;
         };
@@ -106,8 +107,8 @@ impl Nic {
                 flags: ibv_wc_flags::IBV_WC_WITH_IMM.0,
                 qp_number: qp.number,
                 source_qp: header.source,
-                source_lid: self.settings.lid(),
-                service_level: header.route.service_level,
+                source_lid: self.settings.lid_of(from),
+                service_level: self.settings.service_level(header.route),
                 ..Completion::default()
             };
             qp.sends.answered = true;

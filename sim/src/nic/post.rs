@@ -4,7 +4,7 @@ use super::faults::Fate;
 use super::send::{Data, Send};
 use super::{Nic, Scatter, Tag, Work};
 use crate::fabric::{Header, Opcode};
-use crate::port::{MAX_MESSAGE, Route};
+use crate::port::{MAX_MESSAGE, Path};
 use crate::{Result, require, sys};
 use rdma_sys::ibv_qp_state::{IBV_QPS_ERR, IBV_QPS_RTS};
 use rdma_sys::ibv_sge;
@@ -15,7 +15,7 @@ const HOLD_NANOS: u64 = 200_000_000;
 
 #[derive(Clone, Copy)]
 pub struct Recipient {
-    pub route: Option<Route>,
+    pub path: Option<Path>,
     pub qp_number: u32,
     pub qkey: u32,
     /// For XRC.
@@ -76,7 +76,7 @@ impl Nic {
             Some(to) if to.qkey & OWN_QKEY != 0 => Recipient { qkey: qp.attr.qkey, ..to },
             Some(to) => to,
             None => Recipient {
-                route: qp.route,
+                path: qp.path,
                 qp_number: qp.attr.dest_qp_num,
                 qkey: 0,
                 srq: request.srq,
@@ -128,7 +128,7 @@ impl Nic {
             self.faults.fate(&self.settings, qp.sends.held.is_none())
         };
         if qp.is_reliable() && self.settings.loss >= 1.0 {
-            send.to.route = None;
+            send.to.path = None;
         }
         if fate != Fate::Lost && !send.awaits_answer() {
             send.flip = self.faults.corruption(&self.settings, send.length);

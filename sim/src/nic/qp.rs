@@ -4,7 +4,7 @@ use super::memory::Domain;
 use super::receive::Incoming;
 use super::send::SendQueue;
 use super::xrc::XrcDomain;
-use crate::port::{self, Route};
+use crate::port::{self, Path};
 use crate::{Result, notice, require};
 use rdma_sys::ibv_qp_attr_mask as Mask;
 use rdma_sys::ibv_qp_state::*;
@@ -51,7 +51,7 @@ pub struct Qp {
     /// Everything that `ibv_modify_qp` has set, with both PSNs kept current.
     pub attr: ibv_qp_attr,
     /// `None` when nobody is at the connected address.
-    pub route: Option<Route>,
+    pub path: Option<Path>,
     pub sends: SendQueue,
     pub incoming: Option<Incoming>,
 }
@@ -133,13 +133,13 @@ impl Qp {
         self.made.kind == IBV_QPT_UD
     }
 
-    /// Takes on the masked attributes, all or none, and returns the state to move to. `route`
+    /// Takes on the masked attributes, all or none, and returns the state to move to. `path`
     /// is the verdict on their address.
     pub fn accept(
         &mut self,
         new: &ibv_qp_attr,
         mask: Mask,
-        route: Result<Option<Route>>,
+        path: Result<Option<Path>>,
     ) -> Result<u32> {
         let mask = Mask(mask.0 & !ignored(self.made.kind).0);
         let has = |bit: Mask| mask.0 & bit.0 != 0;
@@ -162,7 +162,7 @@ impl Qp {
         ];
         require(limits.iter().all(|&(bit, valid)| valid || !has(bit)), libc::EINVAL)?;
         if has(Mask::IBV_QP_AV) {
-            self.route = route?;
+            self.path = path?;
         }
         macro_rules! take {
             ($($bit:ident => $field:ident),*) => { $(if has(Mask::$bit) { self.attr.$field = new.$field; })* };

@@ -133,7 +133,7 @@ impl Nic {
         } else {
             // UC takes up with any message that begins, where RC insists on the next.
             let in_sequence = header.psn == qp.attr.rq_psn || first && !qp.is_reliable();
-            let same_version = qp.route.is_some_and(|own| own.is_v2() == header.route.is_v2());
+            let same_version = qp.path.is_some_and(|own| own.route.is_v2() == header.route.is_v2());
             in_sequence && header.source == qp.attr.dest_qp_num && same_version
         };
         expected
@@ -150,6 +150,7 @@ impl Nic {
         responder: Responder,
         header: &Header,
     ) -> Verdict {
+        let from = self.links[link].peer.port;
         let Some(payload) = self.links[link].payload(header) else { return Verdict::Ignored };
         let (first, last, qp) =
             (header.has(Header::FIRST), header.has(Header::LAST), &mut self.qps[index]);
@@ -181,7 +182,10 @@ impl Nic {
             (IBV_WC_LOC_LEN_ERR, Verdict::Invalid)
         } else if write(offset, payload)
             && (!global
-                || write(0, &self.settings.routing_header(header.route, header.length.into())))
+                || write(
+                    0,
+                    &self.settings.routing_header(from, header.route, header.length.into()),
+                ))
         {
             (IBV_WC_SUCCESS, Verdict::Accepted)
         } else {
@@ -210,8 +214,8 @@ impl Nic {
                 | flag(global, ibv_wc_flags::IBV_WC_GRH),
             qp_number: qp.number,
             source_qp: header.source,
-            source_lid: self.settings.lid(),
-            service_level: header.route.service_level,
+            source_lid: self.settings.lid_of(from),
+            service_level: self.settings.service_level(header.route),
             ..Completion::default()
         };
         qp.sends.answered = true;

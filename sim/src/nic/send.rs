@@ -5,7 +5,7 @@ use super::memory::{Domain, Keyed, Regions};
 use super::qp::PSN_MASK;
 use super::{Completion, Nic, Recipient, Remote, Scatter, Work};
 use crate::fabric::{Extent, FRAGMENT_BYTES, Flight, Header, NodeId, Opcode, Target, Verdict};
-use crate::port::{MAX_INLINE, MAX_QPS};
+use crate::port::{MAX_INLINE, MAX_QPS, Path};
 use crate::{notice, sys};
 use rdma_sys::ibv_qp_state::IBV_QPS_ERR;
 use rdma_sys::ibv_wc_status::*;
@@ -190,11 +190,17 @@ impl Nic {
         let payload_bytes = send.work.payload_bytes(length);
         let fits_link = send.length.min(128 << qp.attr.path_mtu) <= self.settings.mtu;
         let (to, node) = (send.to, (send.to.qp_number as usize / MAX_QPS) as NodeId);
-        let Some(route) = to.route.filter(|_| fits_link) else {
+        let Some(Path { route, port }) = to.path.filter(|_| fits_link) else {
             return self.send_into_the_void(flight);
         };
         let link = match self.link_to(node) {
-            Ok(link) => link,
+            Ok(link)
+                if self.links[link].peer.port == port
+                    && port.device == self.settings.port.device =>
+            {
+                link
+            }
+            Ok(_) => return self.send_into_the_void(flight),
             Err(errno) => return self.send_without_link(flight, errno),
         };
 
