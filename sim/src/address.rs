@@ -19,6 +19,10 @@ impl PortId {
         (host < MAX_HOSTS && device < MAX_DEVICES).then_some(Self { host, device })
     }
 
+    pub fn name(self) -> String {
+        format!("sim{}", self.device)
+    }
+
     pub fn guid(self) -> u64 {
         FIRST_GUID | u64::from(self.device) << 24 | u64::from(self.host) << 8
     }

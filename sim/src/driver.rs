@@ -93,7 +93,7 @@ impl Device {
     pub fn open(settings: Settings) -> Result<(Arc<Self>, Driver)> {
         let events = Arc::new(Events::new()?);
         let (node, settings) = (Arc::new(Node::join(&settings)?), Arc::new(settings));
-        let nic = Mutex::new(Nic::new(settings.clone(), node.clone(), events.clone()));
+        let nic = Mutex::new(Nic::new(settings.clone(), node.clone(), events.clone())?);
         let [polled, armed, exposed, reaping_due, parked, closing] =
             [false; 6].map(AtomicBool::new);
         let [domains, addresses, memory] =

@@ -2,6 +2,7 @@
 //!
 //! `abi` is the verbs as C sees them, `nic` is what hardware would do about them, `fabric` is the
 //! wire between processes, and `driver` keeps the device going while its owner is not polling.
+//! `shims` lead programs that look for a device in other ways to it.
 
 #![deny(unsafe_code)]
 
@@ -15,7 +16,10 @@ mod notice;
 mod port;
 mod settings;
 #[allow(unsafe_code)]
+mod shims;
+#[allow(unsafe_code)]
 mod sys;
+mod sysfs;
 
 /// An errno.
 type Result<T> = std::result::Result<T, i32>;

@@ -72,6 +72,15 @@ impl Settings {
         }
     }
 
+    /// Each rail's is on host 0.
+    pub fn manager_lid(&self) -> u16 {
+        if self.lid() == 0 { 0 } else { PortId { host: 0, ..self.port }.lid() }
+    }
+
+    pub fn state(&self) -> u32 {
+        self.port_state
+    }
+
     /// As a completion gives it.
     #[inline]
     pub fn lid_of(&self, peer: PortId) -> u16 {

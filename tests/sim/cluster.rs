@@ -38,7 +38,19 @@ fn no_packet_crosses_between_rails() {
     for link in ["--link ib", "--link roce"] {
         let side = |number, device| host(number, ours("rc").args(device).impatient(), link);
         for run in pair(side(3, "-d sim0"), side(1, "-d sim1")) {
-            run.fails(&["no probe passes either way between sim1"]);
+            run.fails(&["no probe passes", "use -d sim0"]);
         }
+    }
+}
+
+#[test]
+fn the_measuring_tool_takes_the_rail_that_it_is_called_on() {
+    for caller in [0, 2] {
+        let (server, port) = serve(host(1, tool("rc --json"), "--link roce"));
+        let client =
+            host(caller, tool(&format!("rc -c -n 20 --json -p {port} 127.2.0.2")), "--link roce");
+        let row = client.run().passes().json().remove(0);
+        assert!(row["device"] == "sim2" && row["remote"]["gid"] == "::ffff:127.2.0.2", "{row}");
+        server.finish().passes();
     }
 }

@@ -6,6 +6,7 @@ mod support;
 mod cluster;
 mod device;
 mod faults;
+mod finding;
 mod launcher;
 mod misuse;
 mod tampering;

@@ -4,6 +4,8 @@ use super::network::{Link, Network};
 use crate::diagnosis::{GidEntry, VerbResult};
 use crate::facts::{Interface, Port};
 use crate::verbs::{self, Adapter};
+use ipnet::IpNet;
+use std::net::Ipv4Addr;
 
 pub fn ports(adapters: &[Adapter], network: &Network) -> Vec<Port> {
     let of = |adapter| Adapter::ports(adapter).map(move |port| describe(adapter, port, network));
@@ -17,19 +19,37 @@ pub fn port(adapter: &Adapter, number: u8, network: &Network) -> VerbResult<Port
 pub fn describe(adapter: &Adapter, port: verbs::Port, network: &Network) -> Port {
     let verbs::Port { number, state, ethernet, needs_gid, lid, active_mtu, .. } = port;
     let (mut gids, mut interfaces) = (adapter.gids(number).unwrap_or_default(), Vec::new());
+    let rail = gids.iter().find_map(simulated_rail);
     for entry in &mut gids {
-        let links = Vec::from_iter(network.links.iter().filter(|link| carries(link, entry)));
+        let on_rail = |link: &Link| link.loopback && simulated_rail(entry).is_some();
+        let links = Vec::from_iter(
+            network.links.iter().filter(|link| on_rail(link) || carries(link, entry)),
+        );
         if links.is_empty() && !network.links.is_empty() {
             entry.interface = None;
         }
-        for Link { interface, .. } in links {
-            if !interfaces.contains(interface) {
-                interfaces.push(Interface::clone(interface));
+        for link in links {
+            let mut interface = link.interface.clone();
+            if let Some(rail) = rail.filter(|_| link.loopback) {
+                interface.addresses = vec![rail];
+            }
+            if !interfaces.contains(&interface) {
+                interfaces.push(interface);
             }
         }
     }
     let (device, iwarp) = (adapter.name(), adapter.is_iwarp());
     Port { device, number, state, ethernet, needs_gid, iwarp, lid, active_mtu, gids, interfaces }
+}
+
+/// Loopback answers for all of 127.0.0.0/8 but lists one address. The software device has the others,
+/// with a /24 for each rail.
+fn simulated_rail(entry: &GidEntry) -> Option<IpNet> {
+    let address = entry
+        .gid
+        .to_ipv4_mapped()
+        .filter(|own| own.is_loopback() && *own != Ipv4Addr::LOCALHOST)?;
+    IpNet::new(address.into(), 24).ok()
 }
 
 /// A GID table lists the addresses of every namespace, each with an interface's number that may be

@@ -2,7 +2,6 @@
 
 use super::context::device_of;
 use super::{Blank, Out, copy_out, deliver, given, minus_one, status};
-use crate::address::PortId;
 use crate::port::{self, GidType};
 use crate::settings::Settings;
 use crate::{Result, require, sys};
@@ -110,7 +109,7 @@ fn port_attributes(settings: &Settings) -> ibv_port_attr {
     const GRH_REQUIRED: u8 = 1;
     const POLLING: u8 = 2;
     const LINK_UP: u8 = 5;
-    let state = settings.port_state;
+    let state = settings.state();
     ibv_port_attr {
         state,
         max_mtu: ibv_mtu::IBV_MTU_4096,
@@ -119,7 +118,7 @@ fn port_attributes(settings: &Settings) -> ibv_port_attr {
         max_msg_sz: port::MAX_MESSAGE,
         pkey_tbl_len: 1,
         lid: settings.lid(),
-        sm_lid: settings.lid().min(1) * PortId { host: 0, ..settings.port }.lid(),
+        sm_lid: settings.manager_lid(),
         max_vl_num: 1,
         active_width: 1,
         active_speed: 1,

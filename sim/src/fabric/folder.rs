@@ -1,14 +1,19 @@
 //! The folder that holds a user's fabrics, and clearing out what dead processes left in it.
 //!
-//! A node is the file `FABRIC.ID`, and a link is `FABRIC.ID.ID.TAG`.
+//! A node is the file `FABRIC.ID`, and a link is `FABRIC.ID.ID.TAG`. What belongs to no one
+//! process is in `fabrics/FABRIC`.
 
 use crate::{Result, errno_of, require, sys};
 use std::fs::{self, DirBuilder, File, Metadata, OpenOptions};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 /// Changes with any layout in shared memory, so that different versions never meet.
 const LAYOUT_VERSION: u32 = 2;
+
+/// How long a fabric with no open device keeps its counters.
+const KEPT: Duration = Duration::from_secs(60);
 
 fn require_private(metadata: &Metadata) -> Result<()> {
     require(metadata.uid() == sys::user_id() && metadata.mode() & 0o077 == 0, libc::EACCES)
@@ -21,6 +26,16 @@ pub fn private_folder() -> Result<PathBuf> {
         fs::symlink_metadata(&path).map_err(|error| errno_of(created.err().unwrap_or(error)))?;
     require(metadata.is_dir(), libc::EACCES)?;
     require_private(&metadata).map(|()| path)
+}
+
+/// For what belongs to no one process. Asking for it counts as using it.
+pub fn of_fabric(fabric: &str) -> Result<PathBuf> {
+    let path = private_folder()?.join("fabrics").join(fabric);
+    DirBuilder::new().mode(0o700).recursive(true).create(&path).map_err(errno_of)?;
+    File::open(&path)
+        .and_then(|folder| folder.set_modified(SystemTime::now()))
+        .map_err(errno_of)?;
+    Ok(path)
 }
 
 pub enum Opening {
@@ -42,16 +57,24 @@ pub fn claim(file: &File) -> bool {
     sys::try_lock(file) && file.metadata().is_ok_and(|metadata| metadata.nlink() > 0)
 }
 
-/// Removes the nodes whose process is gone, and then the links that lack a node.
+/// Removes the nodes whose process is gone, the links that lack a node, and the fabrics that are idle.
 pub fn reclaim(folder: &Path) {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     let names: Vec<String> =
         entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
     let (nodes, links): (Vec<_>, Vec<_>) =
         names.iter().partition(|name| name.matches('.').count() == 1);
-    for path in nodes.into_iter().map(|name| folder.join(name)) {
+    for path in nodes.iter().map(|name| folder.join(name)) {
         if let Some(_held) = open(&path, Opening::Existing).ok().filter(claim) {
             let _ = fs::remove_file(path);
+        }
+    }
+    for fabric in fs::read_dir(folder.join("fabrics")).into_iter().flatten().flatten() {
+        let used = fabric.metadata().and_then(|metadata| metadata.modified());
+        let is_open =
+            nodes.iter().any(|node| Path::new(node).file_stem() == Some(&fabric.file_name()));
+        if !is_open && used.is_ok_and(|used| used.elapsed().is_ok_and(|idle| idle > KEPT)) {
+            let _ = fs::remove_dir_all(fabric.path());
         }
     }
     for name in links {

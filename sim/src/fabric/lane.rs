@@ -8,6 +8,7 @@
 //! in a pingpong the reply brings the acknowledgement and `consumed` is never fetched.
 
 use super::node::Urgency;
+use super::target::TARGET_BYTES;
 use crate::port::Route;
 use crate::sys::Shareable;
 use std::cell::UnsafeCell;
@@ -57,6 +58,8 @@ impl Header {
     /// `immediate` is a key to invalidate.
     pub const INVALIDATE: u8 = 16;
     pub const ONE_SIDED: u8 = 32;
+    /// Its payload is room for an answer.
+    pub const ASKS: u8 = 64;
 
     /// To or from the order of bytes in shared memory. Immediate data is opaque, and has none.
     #[inline]
@@ -80,6 +83,11 @@ impl Header {
 
     pub fn is_one_sided(&self) -> bool {
         self.has(Self::ONE_SIDED)
+    }
+
+    #[inline]
+    pub fn data_bytes(&self) -> usize {
+        usize::from(self.length).saturating_sub(if self.is_one_sided() { TARGET_BYTES } else { 0 })
     }
 
     /// Its target may be watching memory, with no call that would do the device's work.

@@ -4,7 +4,8 @@
 //! Nothing shared is ever locked or has two writers at once, so a process that dies wedges no other.
 //! Numbers there are little-endian, so that an emulated program meets a native one.
 
-mod folder;
+mod counters;
+pub mod folder;
 #[allow(unsafe_code)]
 mod lane;
 #[allow(unsafe_code)]
@@ -12,6 +13,7 @@ mod link;
 mod node;
 mod target;
 
+pub use counters::{COUNTERS, Counter, Counters};
 pub use lane::{Extent, FRAGMENT_BYTES, Header, Verdict};
 pub use link::{Flight, Link};
 pub use node::{Node, NodeId, Urgency};

@@ -11,6 +11,7 @@ mod progress;
 mod qp;
 mod receive;
 mod send;
+mod traffic;
 mod windows;
 mod work;
 mod xrc;
@@ -25,7 +26,7 @@ pub use windows::Binding;
 pub use work::{Remote, Tag, Work};
 pub use xrc::XrcDomain;
 
-use crate::fabric::{Link, Node, NodeId};
+use crate::fabric::{Counters, Link, Node, NodeId, folder};
 use crate::port::{MAX_QPS, Path};
 use crate::settings::Settings;
 use crate::{Result, require};
@@ -39,6 +40,7 @@ use rdma_sys::{ibv_qp_attr, ibv_qp_attr_mask};
 use send::SendQueue;
 use slab::Slab;
 use std::sync::Arc;
+use traffic::Traffic;
 use xrc::XrcQueue;
 
 /// Objects refer to each other by their index in these tables.
@@ -57,14 +59,18 @@ pub struct Nic {
     epochs: u64,
     empty_polls: u32,
     faults: Faults,
+    traffic: Traffic,
+    counters: Counters,
     settings: Arc<Settings>,
     node: Arc<Node>,
     events: Arc<Events>,
 }
 
 impl Nic {
-    pub fn new(settings: Arc<Settings>, node: Arc<Node>, events: Arc<Events>) -> Self {
-        Self {
+    pub fn new(settings: Arc<Settings>, node: Arc<Node>, events: Arc<Events>) -> Result<Self> {
+        Ok(Self {
+            traffic: Traffic::default(),
+            counters: Counters::of(&settings.fabric, settings.port)?,
             regions: Regions::default(),
             cqs: Slab::new(),
             receive_queues: Slab::new(),
@@ -80,7 +86,7 @@ impl Nic {
             settings,
             node,
             events,
-        }
+        })
     }
 
     fn new_epoch(&mut self) -> u64 {
@@ -216,6 +222,9 @@ impl Nic {
 
     pub fn shut_down(&mut self) {
         self.links.clear();
+        self.traffic.publish(&self.counters);
+        // Its counters are kept for a while from now.
+        let _ = folder::of_fabric(&self.settings.fabric);
         self.faults.report(&self.settings);
         self.node.leave();
     }

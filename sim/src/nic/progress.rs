@@ -2,7 +2,7 @@
 
 use super::{Armed, Nic};
 use crate::Result;
-use crate::fabric::{Header, Link, NodeId, Urgency, Verdict};
+use crate::fabric::{Counter, Header, Link, NodeId, Urgency, Verdict};
 
 /// Packets taken from one link before the next has its turn, and the program its completions.
 const BURST: usize = 32;
@@ -62,6 +62,10 @@ impl Nic {
             self.retire_packets(link);
             let verdict = self.place(link, &header);
             self.links[link].consume(verdict);
+            self.traffic.count(&header, false);
+            if let Verdict::NotReady(_) = verdict {
+                self.counters.add(Counter::NoReceive, 1);
+            }
             // The rest of a long write waits for this room, and its sender may not be polling either.
             if !header.has(Header::LAST) {
                 urgency = urgency.max(header.urgency());
@@ -107,6 +111,7 @@ impl Nic {
     /// Drops the links to dead peers, and then opens those of callers, who may have their ids.
     #[cold]
     pub fn reap_peers(&mut self) {
+        self.traffic.publish(&self.counters);
         let mut callers = std::mem::take(&mut self.callers);
         callers.extend(self.node.doorbell.take_callers());
         self.bury_dead_peers();

@@ -3,7 +3,7 @@
 use super::memory::Domain;
 use super::qp::{PSN_MASK, Qp, Responder};
 use super::{Completion, Events, Nic, Scatter};
-use crate::fabric::{Header, TARGET_BYTES, Verdict};
+use crate::fabric::{Header, Verdict};
 use crate::port::GRH_BYTES;
 use crate::{Result, require};
 use pingpong_adapters::Link;
@@ -100,11 +100,7 @@ impl Nic {
             return Verdict::Ignored;
         };
         let (their_mtu, reliable) = (u32::from(header.kind >> 4), qp.is_reliable());
-        let data = usize::from(header.length).saturating_sub(if header.is_one_sided() {
-            TARGET_BYTES
-        } else {
-            0
-        });
+        let data = header.data_bytes();
         let fits = their_mtu == qp.attr.path_mtu || data <= 128 << their_mtu.min(qp.attr.path_mtu);
         let aimed =
             fits && (qp.made.kind != IBV_QPT_XRC_RECV || self.aim_at_srq(index, header.srq));

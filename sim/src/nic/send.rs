@@ -4,7 +4,9 @@ use super::faults::BitFlip;
 use super::memory::{Domain, Keyed, Regions};
 use super::qp::PSN_MASK;
 use super::{Completion, Nic, Recipient, Remote, Scatter, Work};
-use crate::fabric::{Extent, FRAGMENT_BYTES, Flight, Header, NodeId, Opcode, Target, Verdict};
+use crate::fabric::{
+    Counter, Extent, FRAGMENT_BYTES, Flight, Header, NodeId, Opcode, Target, Verdict,
+};
 use crate::port::{MAX_INLINE, MAX_QPS, Path};
 use crate::{notice, sys};
 use rdma_sys::ibv_qp_state::IBV_QPS_ERR;
@@ -223,6 +225,7 @@ impl Nic {
             srq: to.srq,
             flags: send.flags
                 | send.work.opcode().map_or(0, |_| Header::ONE_SIDED)
+                | if asks { Header::ASKS } else { 0 }
                 | if offset == 0 { Header::FIRST } else { 0 }
                 | if last { Header::LAST } else { 0 },
             ..Header::default()
@@ -235,6 +238,7 @@ impl Nic {
             qp.sends.offset = 0;
             return true;
         }
+        self.traffic.count(&header, true);
         qp.attr.sq_psn = (flight.psn + 1) & PSN_MASK;
         qp.sends.cursor += usize::from(last);
         qp.sends.offset = if last { 0 } else { offset + length as u32 };
@@ -316,12 +320,14 @@ impl Nic {
         (sends.cursor, sends.offset) = ((flight.request - sends.front) as usize, flight.offset);
         (sends.epoch, attr.sq_psn) = (epoch, flight.psn);
         let (wait, exhausted) = if let Verdict::NotReady(timer) = verdict {
+            self.counters.add(Counter::NotReadyAnswers, 1);
             sends.not_readies = sends.not_readies.saturating_add(1);
             let exhausted = attr.rnr_retry != FOR_EVER && sends.not_readies > attr.rnr_retry;
             (rnr_nanos(timer), exhausted.then_some(IBV_WC_RNR_RETRY_EXC_ERR))
         } else if attr.timeout == 0 {
             (4096 << 14, None)
         } else {
+            self.counters.add(Counter::Timeouts, 1);
             sends.timeouts = sends.timeouts.saturating_add(1);
             (
                 4096 << attr.timeout,

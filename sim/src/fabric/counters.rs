@@ -1,0 +1,61 @@
+//! A port's counters, which all that use it add to.
+
+use super::folder::{self, Opening};
+use crate::Result;
+use crate::address::PortId;
+use crate::sys::{Mapping, Shareable};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Counter {
+    SentBytes,
+    SentPackets,
+    ReceivedBytes,
+    ReceivedPackets,
+    NoReceive,
+    NotReadyAnswers,
+    Timeouts,
+}
+
+/// Under a port's folder in sysfs. The driver's own are named as mlx5's.
+pub const COUNTERS: [(Counter, &str); 7] = [
+    (Counter::SentBytes, "counters/port_xmit_data"),
+    (Counter::SentPackets, "counters/port_xmit_packets"),
+    (Counter::ReceivedBytes, "counters/port_rcv_data"),
+    (Counter::ReceivedPackets, "counters/port_rcv_packets"),
+    (Counter::NoReceive, "hw_counters/out_of_buffer"),
+    (Counter::NotReadyAnswers, "hw_counters/rnr_nak_retry_err"),
+    (Counter::Timeouts, "hw_counters/local_ack_timeout_err"),
+];
+
+#[repr(C)]
+struct Counts([AtomicU64; 32]);
+
+#[allow(unsafe_code)]
+// SAFETY: it holds only atomics.
+unsafe impl Shareable for Counts {}
+
+pub struct Counters(Mapping<Counts>);
+
+impl Counters {
+    pub fn of(fabric: &str, port: PortId) -> Result<Self> {
+        let path = folder::of_fabric(fabric)?.join(format!("counters-{}", port.lid()));
+        Mapping::new(&folder::open(&path, Opening::Either)?).map(Self)
+    }
+
+    #[cold]
+    pub fn add(&self, counter: Counter, amount: u64) {
+        let more = |count| Some(u64::from_le(count).wrapping_add(amount).to_le());
+        let _ = self.0.0[counter as usize].fetch_update(Relaxed, Relaxed, more);
+    }
+
+    /// As sysfs has it, where data are counted in words of 4 bytes.
+    pub fn read(&self, counter: Counter) -> u64 {
+        let count = u64::from_le(self.0.0[counter as usize].load(Relaxed));
+        if matches!(counter, Counter::SentBytes | Counter::ReceivedBytes) {
+            count / 4
+        } else {
+            count
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! `dlsym` and `dlvsym`, for programs that open libibverbs themselves.
+//!
+//! Standing in front of both leaves no way to ask for the real ones, so this reads the loader's
+//! tables. Sanitizers call it before their own start, so it allocates nothing.
+
+use std::ffi::{CStr, c_char, c_void};
+use std::ptr;
+use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+
+#[cfg(target_pointer_width = "32")]
+use libc::Elf32_Sym as Symbol;
+#[cfg(target_pointer_width = "64")]
+use libc::Elf64_Sym as Symbol;
+
+/// The start of a `link_map`.
+#[repr(C)]
+struct Object {
+    base: usize,
+    name: *const c_char,
+    /// Tags and values, up to a tag of 0.
+    dynamic: *const [usize; 2],
+    next: Option<&'static Object>,
+}
+
+#[repr(C)]
+struct Debugging {
+    version: i32,
+    first: Option<&'static Object>,
+}
+
+unsafe extern "C" {
+    safe static _r_debug: Debugging;
+    safe static _DYNAMIC: [usize; 2];
+}
+
+impl Object {
+    fn table<T>(&self, tag: usize) -> Option<*const T> {
+        // SAFETY: the search stops at the last entry.
+        let entries = (0..).map(|index| unsafe { *self.dynamic.add(index) });
+        let [_, at] = entries.take_while(|entry| entry[0] != 0).find(|entry| entry[0] == tag)?;
+        // On some architectures the loader leaves these relative.
+        Some(if at < self.base { self.base + at } else { at } as *const T)
+    }
+
+    /// A plain function that it defines, by its GNU hash table.
+    fn function(&self, name: &CStr) -> Option<*mut c_void> {
+        const STRINGS: usize = 5;
+        const SYMBOLS: usize = 6;
+        const GNU_HASH: usize = 0x6fff_fef5;
+        const VERSIONS: usize = 0x6fff_fff0;
+        const FUNCTION: u8 = 2;
+        const HIDDEN: u16 = 0x8000;
+        let (strings, symbols) = (self.table::<c_char>(STRINGS)?, self.table::<Symbol>(SYMBOLS)?);
+        let (head, versions) = (self.table::<[u32; 4]>(GNU_HASH)?, self.table::<u16>(VERSIONS));
+        let hash = name
+            .to_bytes()
+            .iter()
+            .fold(5381, |hash: u32, &byte| hash.wrapping_mul(33).wrapping_add(byte.into()));
+        // SAFETY: the loader has mapped these tables, and each chain ends in an odd word.
+        unsafe {
+            let [bucket_count, first, filter_words, _] = *head;
+            let buckets = head.add(1).cast::<usize>().add(filter_words as usize).cast::<u32>();
+            let mut index = *buckets.add(hash.checked_rem(bucket_count)? as usize);
+            let (mut found, mut link) = (None, 0);
+            while link & 1 == 0 {
+                link = *buckets.add((bucket_count + index.checked_sub(first)?) as usize);
+                let symbol = &*symbols.add(index as usize);
+                let defined = symbol.st_shndx != 0 && symbol.st_info & 0xf == FUNCTION;
+                let named = || CStr::from_ptr(strings.add(symbol.st_name as usize)) == name;
+                let is_default =
+                    || versions.is_none_or(|all| *all.add(index as usize) & HIDDEN == 0);
+                if link | 1 == hash | 1 && defined && named() && (found.is_none() || is_default()) {
+                    found = Some((self.base + symbol.st_value as usize) as *mut c_void);
+                }
+                index += 1;
+            }
+            found
+        }
+    }
+}
+
+/// This library, and then those that were loaded after it.
+fn from_here() -> impl Iterator<Item = &'static Object> {
+    let all = std::iter::successors(_r_debug.first, |object| object.next);
+    all.skip_while(|object| !ptr::eq(object.dynamic, &_DYNAMIC))
+}
+
+/// The definition of a name that comes after ours.
+pub struct Next {
+    name: &'static CStr,
+    found: AtomicPtr<c_void>,
+}
+
+impl Next {
+    pub const fn new(name: &'static str) -> Self {
+        let Ok(name) = CStr::from_bytes_with_nul(name.as_bytes()) else {
+            panic!("it ends in a nul")
+        };
+        Self { name, found: AtomicPtr::new(ptr::null_mut()) }
+    }
+
+    #[inline]
+    pub fn get(&self) -> Option<*mut c_void> {
+        Some(self.found.load(Relaxed)).filter(|found| !found.is_null()).or_else(|| self.find())
+    }
+
+    #[cold]
+    fn find(&self) -> Option<*mut c_void> {
+        let found = from_here().skip(1).find_map(|object| object.function(self.name))?;
+        self.found.store(found, Relaxed);
+        Some(found)
+    }
+}
+
+/// `RTLD_NEXT` goes by who called, so these must end in a jump. That is beyond 64-bit POWER's ABI.
+#[cfg(not(target_arch = "powerpc64"))]
+mod lookups {
+    use super::*;
+    use crate::shims::next;
+
+    type Address = *mut c_void;
+    type Name = *const c_char;
+
+    /// Our own verb of that name, for one who asks a library.
+    #[inline(never)]
+    unsafe fn verb(library: Address, name: Name) -> Address {
+        if library == libc::RTLD_NEXT || library == libc::RTLD_DEFAULT {
+            return ptr::null_mut();
+        }
+        // SAFETY: a symbol's name is a C string.
+        let name = unsafe { CStr::from_ptr(name) };
+        let is_verb =
+            [&b"ibv_"[..], b"_ibv_"].iter().any(|start| name.to_bytes().starts_with(start));
+        let own = from_here().next().filter(|_| is_verb).and_then(|own| own.function(name));
+        own.unwrap_or(ptr::null_mut())
+    }
+
+    #[unsafe(no_mangle)]
+    unsafe extern "C" fn dlsym(library: Address, name: Name) -> Address {
+        let next = next!(dlsym: unsafe extern "C" fn(Address, Name) -> Address);
+        // SAFETY: these are the caller's own arguments.
+        unsafe {
+            match (verb(library, name), next) {
+                (own, Some(next)) if own.is_null() => next(library, name),
+                (own, _) => own,
+            }
+        }
+    }
+
+    #[unsafe(no_mangle)]
+    unsafe extern "C" fn dlvsym(library: Address, name: Name, version: Name) -> Address {
+        let next = next!(dlvsym: unsafe extern "C" fn(Address, Name, Name) -> Address);
+        // SAFETY: these are the caller's own arguments.
+        unsafe {
+            match (verb(library, name), next) {
+                (own, Some(next)) if own.is_null() => next(library, name, version),
+                (own, _) => own,
+            }
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! Stand-ins for calls of the C library, through which programs look for a device without asking
+//! libibverbs. Each passes on whatever is not meant for us.
+
+#![allow(clippy::missing_safety_doc)]
+
+mod loader;
+mod network;
+mod paths;
+
+/// The function that this one stands in front of.
+macro_rules! next {
+    ($name:ident: $type:ty) => {{
+        static NEXT: $crate::shims::loader::Next =
+            $crate::shims::loader::Next::new(concat!(stringify!($name), "\0"));
+        NEXT.get().map(|address| {
+            // SAFETY: that is the function's type.
+            unsafe { std::mem::transmute::<*mut std::ffi::c_void, $type>(address) }
+        })
+    }};
+}
+use next;
+
+/// What a call returns when it has failed.
+trait Failure {
+    const FAILURE: Self;
+}
+
+impl Failure for i32 {
+    const FAILURE: Self = -1;
+}
+
+impl Failure for isize {
+    const FAILURE: Self = -1;
+}
+
+impl<T> Failure for *mut T {
+    const FAILURE: Self = std::ptr::null_mut();
+}
+
+fn fail<T: Failure>(errno: i32) -> T {
+    crate::sys::set_errno(errno);
+    T::FAILURE
+}

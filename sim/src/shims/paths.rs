@@ -1,0 +1,69 @@
+//! The calls that take a path, which is redirected if it is one of the kernel's about RDMA.
+
+use super::{Failure, fail, next};
+use crate::sysfs;
+use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+
+type Path = *const c_char;
+type Any = *mut c_void;
+
+/// # Safety
+/// `path` is null or a C string.
+#[inline]
+unsafe fn redirected<T: Failure>(path: Path, call: impl FnOnce(Path) -> Option<T>) -> T {
+    // SAFETY: the caller's promise.
+    let name = if path.is_null() { &[] } else { unsafe { CStr::from_ptr(path) }.to_bytes() };
+    let called = match sysfs::covers(name).then(|| sysfs::stand_in(name)) {
+        None => call(path),
+        Some(Ok(own)) => call(own.as_ptr()),
+        Some(Err(errno)) => return fail(errno),
+    };
+    called.unwrap_or_else(|| fail(libc::ENOSYS))
+}
+
+/// Each is `NAMES: (what comes before the path; what follows it) -> result`.
+macro_rules! shims {
+    ($($($name:ident)+: $arguments:tt -> $result:ty;)*) => {
+        $($(shims!(@one $name $arguments $result);)+)*
+    };
+    (@one $name:ident ($($before:ident: $first:ty),*; $($after:ident: $second:ty),*) $result:ty) => {
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name($($before: $first,)* path: Path $(, $after: $second)*) -> $result {
+            let next = next!($name: unsafe extern "C" fn($($first,)* Path $(, $second)*) -> $result);
+            // SAFETY: these are the caller's own arguments, or another path in place of its own.
+            unsafe { redirected(path, |path| Some(next?($($before,)* path $(, $after)*))) }
+        }
+    };
+}
+
+shims! {
+    fopen fopen64: (; mode: Path) -> Any;
+    opendir: (;) -> Any;
+    scandir scandir64: (; list: Any, filter: Any, order: Any) -> c_int;
+    access eaccess euidaccess __open_2 __open64_2: (; mode: c_int) -> c_int;
+    __openat_2 __openat64_2: (folder: c_int; flags: c_int) -> c_int;
+    faccessat: (folder: c_int; mode: c_int, flags: c_int) -> c_int;
+    stat stat64 lstat lstat64 __stat64_time64 __lstat64_time64: (; into: Any) -> c_int;
+    __xstat __xstat64 __lxstat __lxstat64: (version: c_int; into: Any) -> c_int;
+    fstatat fstatat64 __fstatat64_time64: (folder: c_int; into: Any, flags: c_int) -> c_int;
+    statx: (folder: c_int; flags: c_int, mask: c_uint, into: Any) -> c_int;
+    getxattr lgetxattr: (; name: Path, into: Any, room: usize) -> isize;
+    readlink: (; into: Any, room: usize) -> isize;
+    realpath: (; into: Any) -> Any;
+    __realpath_chk: (; into: Any, room: usize) -> Any;
+    chdir: (;) -> c_int;
+}
+
+/// Their mode is a variadic argument, which on Linux arrives where a declared one would.
+macro_rules! opening {
+    ($($name:ident($($folder:ident: $type:ty)?))*) => {$(
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name($($folder: $type,)? path: Path, flags: c_int, mode: c_uint) -> c_int {
+            let next = next!($name: unsafe extern "C" fn($($type,)? Path, c_int, ...) -> c_int);
+            // SAFETY: these are the caller's own arguments, or another path in place of its own.
+            unsafe { redirected(path, |path| Some(next?($($folder,)? path, flags, mode))) }
+        }
+    )*};
+}
+
+opening!(open() open64() openat(folder: c_int) openat64(folder: c_int));
