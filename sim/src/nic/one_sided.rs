@@ -2,7 +2,7 @@
 
 use super::memory::ProtectionFault;
 use super::qp::{PSN_MASK, Responder};
-use super::send::Data;
+use super::send_queue::Data;
 use super::{Completion, Nic};
 use crate::fabric::{Flight, Header, Opcode, TARGET_BYTES, Target, Verdict};
 use rdma_sys::ibv_event_type::{IBV_EVENT_QP_ACCESS_ERR, IBV_EVENT_QP_REQ_ERR};

@@ -1,7 +1,7 @@
 //! Taking in a send request: checking it, and drawing its faults.
 
 use super::faults::Fate;
-use super::send::{Data, Send};
+use super::send_queue::{Data, Send};
 use super::{Nic, Scatter, Tag, Work};
 use crate::fabric::{Header, Opcode};
 use crate::port::{MAX_MESSAGE, Path};

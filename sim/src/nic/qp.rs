@@ -2,7 +2,7 @@
 
 use super::memory::Domain;
 use super::receive::Incoming;
-use super::send::SendQueue;
+use super::send_queue::SendQueue;
 use super::xrc::XrcDomain;
 use crate::port::{self, Path};
 use crate::{Result, notice, require};
