@@ -3,11 +3,13 @@
 #![forbid(unsafe_code)]
 
 mod fact;
+mod fault;
 mod profiles;
 
 pub use fact::{
     Behaviour, Fact, Feature, Inline, InlineGrant, InlineRequest, Link, Quirk, Transport,
 };
+pub use fault::{Fault, Flaw, MAX_FAULTS};
 pub use profiles::PROFILES;
 
 pub struct Profile {

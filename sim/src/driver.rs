@@ -6,11 +6,14 @@
 //! its peers may only be watching that, so their writes and reads wake the thread in any case.
 
 use crate::fabric::Node;
-use crate::nic::{Armed, Events, Nic};
+use crate::nic::{Armed, Event, Events, Nic};
 use crate::port::MAX_OBJECTS;
 use crate::settings::Settings;
-use crate::{Result, errno_of, sys};
+use crate::{Result, cable, errno_of, sys};
 use pingpong_adapters::Feature;
+use rdma_sys::ibv_event_type::{IBV_EVENT_PORT_ACTIVE, IBV_EVENT_PORT_ERR};
+use rdma_sys::ibv_port_state::IBV_PORT_ACTIVE;
+use std::mem;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
@@ -82,7 +85,10 @@ impl DerefMut for Locked<'_> {
 impl Drop for Locked<'_> {
     #[inline]
     fn drop(&mut self) {
-        if self.device.parked.load(Relaxed) && self.nic.is_waiting() {
+        let timed = self.nic.new_timer
+            && mem::take(&mut self.nic.new_timer)
+            && self.device.armed.load(Relaxed);
+        if timed || self.device.parked.load(Relaxed) && self.nic.is_waiting() {
             self.device.parked.store(false, Relaxed);
             self.device.node.doorbell.ring();
         }
@@ -114,10 +120,10 @@ impl Device {
             parked,
             closing,
         });
-        let driven = device.clone();
+        let (driven, opened) = (device.clone(), sys::now());
         let builder = thread::Builder::new().name("sim0".into());
-        let thread =
-            sys::without_signals(|| builder.spawn(move || driven.drive())).map_err(errno_of)?;
+        let thread = sys::without_signals(|| builder.spawn(move || driven.drive(opened)))
+            .map_err(errno_of)?;
         Ok((device, Driver(thread)))
     }
 
@@ -173,12 +179,26 @@ impl Device {
         self.armed.store(true, Release);
         // A bell that was rung just now may have found the thread content to leave it to us.
         self.node.doorbell.ask_for_bell();
-        if more | nic.catch_up() {
+        if more | nic.catch_up() || nic.next_timer().is_some() {
             self.node.doorbell.ring();
         }
     }
 
-    fn drive(&self) {
+    /// Raises the events of a port whose cable has changed since `told`. Returns the time of the next.
+    fn watch_cable(&self, changes: &[(u64, bool)], told: u64, now: u64) -> Option<u64> {
+        for &(_, down) in changes.iter().filter(|change| (told + 1..=now).contains(&change.0)) {
+            if down || self.settings.port_state == IBV_PORT_ACTIVE {
+                self.events.raise(
+                    Event::PORT,
+                    if down { IBV_EVENT_PORT_ERR } else { IBV_EVENT_PORT_ACTIVE } as u32,
+                );
+            }
+        }
+        changes.iter().map(|change| change.0).find(|&at| at > now)
+    }
+
+    fn drive(&self, mut told: u64) {
+        let changes = cable::changes(&self.settings.faults);
         let doorbell = &self.node.doorbell;
         let (mut last_reaping, mut quiet) = (sys::now(), false);
         loop {
@@ -198,7 +218,9 @@ impl Device {
                 (true, true) => self.attend(),
                 (true, false) => TICK,
             };
-            doorbell.sleep(rings, limit);
+            let change = self.watch_cable(&changes, mem::replace(&mut told, now), now);
+            doorbell
+                .sleep(rings, change.map_or(limit, |at| limit.min(Duration::from_nanos(at - now))));
             quiet = doorbell.rings() == rings;
         }
     }
@@ -219,6 +241,7 @@ impl Device {
         self.node.doorbell.ask_for_bell();
         let more = nic.catch_up();
         self.armed.store(nic.has_sleepers(), Release);
+        nic.new_timer = false;
         if more {
             return Duration::ZERO;
         }

@@ -9,6 +9,7 @@
 #[allow(unsafe_code)]
 mod abi;
 mod address;
+mod cable;
 mod driver;
 mod fabric;
 mod nic;

@@ -1,10 +1,11 @@
 //! A device's one port: its limits, its GIDs and the paths from it.
 
 use crate::address::PortId;
+use crate::cable::Cable;
 use crate::settings::Settings;
-use crate::{Result, require};
+use crate::{Result, require, sys};
 use pingpong_adapters::{Link, Quirk};
-use rdma_sys::ibv_port_state::{IBV_PORT_ACTIVE, IBV_PORT_ARMED};
+use rdma_sys::ibv_port_state::{IBV_PORT_ACTIVE, IBV_PORT_ARMED, IBV_PORT_DOWN};
 use std::net::Ipv6Addr;
 
 pub const NUMBER: u8 = 1;
@@ -78,7 +79,11 @@ impl Settings {
     }
 
     pub fn state(&self) -> u32 {
-        self.port_state
+        if Cable::at(sys::now(), self.port, &self.faults).down {
+            IBV_PORT_DOWN
+        } else {
+            self.port_state
+        }
     }
 
     /// As a completion gives it.

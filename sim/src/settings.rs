@@ -2,7 +2,7 @@
 
 use crate::Result;
 use crate::address::PortId;
-use pingpong_adapters::{Behaviour, Link, MAX_DEVICES, MAX_HOSTS, Profile};
+use pingpong_adapters::{Behaviour, Fault, Link, MAX_DEVICES, MAX_FAULTS, MAX_HOSTS, Profile};
 use rdma_sys::ibv_port_state::*;
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -16,6 +16,8 @@ pub struct Settings {
     pub port_state: u32,
     pub mtu: u32,
     pub seed: u64,
+    /// Of this port's cable, in the order of their times.
+    pub faults: Vec<Fault>,
     pub loss: f64,
     pub duplicate: f64,
     pub reorder: f64,
@@ -52,7 +54,13 @@ impl Settings {
         let adapter = profile.map_or(Behaviour::SIM0, Profile::behaviour);
         // A link that an outer `sim` has set may be one that this adapter lacks.
         let link = adapter.link(choice("LINK", &["ib", "roce"])? == 1).unwrap_or(adapter.links[0]);
+        let faults = setting("FAULT", String::new(), |_| true)?;
+        let faults = faults.split_whitespace().take(MAX_FAULTS).map(Fault::read);
+        let mut faults = faults.collect::<Option<Vec<_>>>().ok_or(libc::EINVAL)?;
+        faults.retain(|fault| fault.device == port.device);
+        faults.sort_by_key(|fault| fault.from);
         Ok(Self {
+            faults,
             port,
             adapter,
             link,

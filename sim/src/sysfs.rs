@@ -4,7 +4,7 @@
 use crate::fabric::{COUNTERS, Counters, folder};
 use crate::port::GidType;
 use crate::settings::{self, Settings};
-use crate::{Result, errno_of, sys};
+use crate::{Result, cable, errno_of, sys};
 use pingpong_adapters::Link;
 use rdma_sys::ibv_port_state::IBV_PORT_DOWN;
 use std::ffi::{CString, OsStr};
@@ -41,6 +41,8 @@ fn in_fours(bytes: &[u8]) -> String {
 /// The formats are those of Linux's drivers/infiniband/core/sysfs.c.
 fn port_files(settings: &Settings) -> Result<Vec<(String, String)>> {
     let state = settings.state();
+    let pulled =
+        cable::changes(&settings.faults).into_iter().filter(|&(at, down)| down && at <= sys::now());
     let link_layer = match settings.link {
         Link::InfiniBand => "InfiniBand",
         Link::Roce | Link::RoceV2Only => "Ethernet",
@@ -59,6 +61,7 @@ fn port_files(settings: &Settings) -> Result<Vec<(String, String)>> {
         ("sm_sl", "0".into()),
         ("cap_mask", "0x00000000".into()),
         ("rate", "2.5 Gb/sec (1X SDR)".into()),
+        ("counters/link_downed", pulled.count().to_string()),
         ("pkeys/0", "0xffff".into()),
     ];
     let mut files = Vec::from(plain.map(|(name, text)| (name.into(), text)));

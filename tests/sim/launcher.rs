@@ -25,6 +25,8 @@ fn bad_options_get_one_line() {
         "--port-state up",
         "--seed -1",
         "--novel",
+        "--fault sim1:down",
+        "--fault sim0:loss",
         "--devices 0",
         "--devices 17",
         "--host 254",

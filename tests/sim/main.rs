@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod cables;
 mod cluster;
 mod device;
 mod faults;

@@ -10,6 +10,7 @@ mod measure;
 mod output;
 mod selftest;
 mod sim;
+mod sim_fault;
 mod table;
 pub mod tool;
 mod units;

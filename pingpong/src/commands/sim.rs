@@ -2,12 +2,12 @@
 
 use super::arguments::{parse, usage_error, value};
 use super::output::{complain, print};
-use super::units;
+use super::{sim_fault, units};
 use crate::diagnosis::{Error, Finding, Kind, Result};
 use crate::os;
 use crate::settings::mtu_code;
 use getopts::{Options, ParsingStyle};
-use pingpong_adapters::{MAX_DEVICES, MAX_HOSTS, PROFILES, Profile};
+use pingpong_adapters::{MAX_DEVICES, MAX_FAULTS, MAX_HOSTS, PROFILES, Profile};
 use std::ffi::OsString;
 use std::fs::{self, DirBuilder};
 use std::hash::{DefaultHasher, Hasher};
@@ -67,6 +67,9 @@ pub fn main(arguments: &[OsString], library: &[u8]) -> Result<ExitCode> {
     for (name, value, help, _) in OPTIONS {
         options.optmulti("", name, help, value);
     }
+    let kinds = "of that port's cable: loss=3%, corrupt=P, delay=20us, rate=10G, path-mtu=1024, \
+        rail=2, down or up; with @2s, from then on; may repeat";
+    options.optmulti("", "fault", kinds, "DEVICE:KIND");
     options.optflagmulti("", LATE, "complete a send only after the receive of its reply");
     let brief = "Usage: ibv_pingpong sim [OPTIONS] -- COMMAND...\n\n\
         Runs a libibverbs program, and its children, with the software device sim0 in place of any other.";
@@ -97,8 +100,21 @@ pub fn main(arguments: &[OsString], library: &[u8]) -> Result<ExitCode> {
             || Error::rule(format!("{} has no --link {link}; see `--adapter list`", profile.name));
         profile.behaviour().link(link == "roce").ok_or_else(lacking)?;
     }
+    let devices = last("devices").or_else(|| env::var(variable("devices")).ok());
+    let faults = faults(
+        &matches.opt_strs("fault"),
+        devices.and_then(|text| units::integer(&text)).unwrap_or(1),
+    )?;
+    command.envs(matches.opt_present("fault").then(|| (variable("fault"), faults)));
     command.envs(matches.opt_present(LATE).then(|| (variable(LATE), "true")));
     exec(command.args(rest), library)
+}
+
+fn faults(given: &[String], devices: u8) -> Result<String> {
+    Error::first_of([(given.len() > MAX_FAULTS, "there may be up to 64 of --fault")])?;
+    let now = os::monotonic_nanos();
+    let read = |text: &String| Ok(sim_fault::read(text, devices, now)?.to_string());
+    Ok(given.iter().map(read).collect::<Result<Vec<_>>>()?.join(" "))
 }
 
 fn describe(profile: &Profile) -> String {

@@ -8,8 +8,9 @@ use super::{Blank, Out, deliver, given, minus_one, object};
 use super::{cq, device_memory, domain, memory, post, qp, query, refused, srq, window, xrc};
 use crate::address::PortId;
 use crate::driver::{Device, Driver};
+use crate::nic::Event;
 use crate::settings::{self, Settings};
-use crate::{Result, errno_of, sys};
+use crate::{Result, errno_of, port, sys};
 use pingpong_adapters::{Feature, MAX_DEVICES};
 use rdma_sys::ibv_event_type::*;
 use rdma_sys::*;
@@ -165,7 +166,10 @@ extern "C" fn ibv_get_async_event(context: *mut ibv_context, into: Out<AsyncEven
     minus_one(|| {
         let into = given(into)?;
         let event = Handle::<Context>::find(context)?.device.events.take()?;
-        let element = ibv_async_event_element_t { qp: event.subject as *mut _ };
+        let mut element = ibv_async_event_element_t { qp: event.subject as *mut _ };
+        if event.subject == Event::PORT {
+            element.port_num = port::NUMBER.into();
+        }
         into.write(AsyncEvent { element, kind: event.kind });
         Ok(())
     })

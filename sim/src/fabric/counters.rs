@@ -15,14 +15,22 @@ pub enum Counter {
     NoReceive,
     NotReadyAnswers,
     Timeouts,
+    Damaged,
+    Discards,
+    OutOfSequence,
+    GapAnswers,
 }
 
 /// Under a port's folder in sysfs. The driver's own are named as mlx5's.
-pub const COUNTERS: [(Counter, &str); 7] = [
+pub const COUNTERS: [(Counter, &str); 11] = [
     (Counter::SentBytes, "counters/port_xmit_data"),
     (Counter::SentPackets, "counters/port_xmit_packets"),
     (Counter::ReceivedBytes, "counters/port_rcv_data"),
     (Counter::ReceivedPackets, "counters/port_rcv_packets"),
+    (Counter::Damaged, "counters/port_rcv_errors"),
+    (Counter::Discards, "counters/port_xmit_discards"),
+    (Counter::OutOfSequence, "hw_counters/out_of_sequence"),
+    (Counter::GapAnswers, "hw_counters/packet_seq_err"),
     (Counter::NoReceive, "hw_counters/out_of_buffer"),
     (Counter::NotReadyAnswers, "hw_counters/rnr_nak_retry_err"),
     (Counter::Timeouts, "hw_counters/local_ack_timeout_err"),

@@ -25,6 +25,10 @@ pub struct Flight {
 
 pub struct Link {
     pub peer: Node,
+    /// The two are on one rail, and neither's cable will ever have a fault.
+    pub sound: bool,
+    /// When the peer's cable will have carried what we have booked on it.
+    pub cable_free: u64,
     /// QPs that wait for room.
     pub blocked: VecDeque<usize>,
     shared: Mapping<Lanes>,
@@ -57,6 +61,10 @@ impl Link {
         Ok(Self {
             outgoing: usize::from(node.id > peer.id),
             incoming: usize::from(node.id < peer.id),
+            sound: node.port.device == peer.port.device
+                && node.faults.is_empty()
+                && peer.faults.is_empty(),
+            cable_free: 0,
             peer,
             blocked: VecDeque::new(),
             shared,
@@ -78,6 +86,11 @@ impl Link {
 
     pub fn in_flight(&self) -> usize {
         self.flights.len()
+    }
+
+    /// Whether a packet of that attempt has yet to be settled.
+    pub fn carries(&self, epoch: u64) -> bool {
+        self.flights.iter().any(|(flight, _)| flight.epoch == epoch)
     }
 
     /// Where a payload would start and end in the endless unrolling of `bulk`.
@@ -130,7 +143,7 @@ impl Link {
     }
 
     /// The payload of the packet that was retired last, before anything else is sent.
-    pub fn answer(&mut self, flight: &Flight) -> &[u8] {
+    pub fn answer(&mut self, flight: &Flight) -> &mut [u8] {
         let (lane, position) = (self.lane(self.outgoing), self.retired.wrapping_sub(1));
         // SAFETY: the peer has moved past it, and every other view of it borrows the link.
         let payload =

@@ -5,6 +5,7 @@ use crate::address::PortId;
 use crate::settings::Settings;
 use crate::sys::{self, Mapping};
 use crate::{Result, require};
+use pingpong_adapters::{Fault, MAX_FAULTS};
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
@@ -41,6 +42,8 @@ pub struct Doorbell {
     knocked: AtomicU32,
     /// A bit for each node that has made a link to this one.
     knocks: [AtomicU32; NODES / 32],
+    /// Its cable's faults, each a flaw and 1, a value and a time. They never change.
+    faults: [[AtomicU64; 3]; MAX_FAULTS],
 }
 
 #[allow(unsafe_code)]
@@ -48,6 +51,24 @@ pub struct Doorbell {
 unsafe impl sys::Shareable for Doorbell {}
 
 impl Doorbell {
+    fn publish(&self, faults: &[Fault]) {
+        for (cells, fault) in self.faults.iter().zip(faults) {
+            for (cell, word) in
+                cells.iter().zip([fault.flaw as u64 + 1, fault.value.to_bits(), fault.from])
+            {
+                cell.store(word.to_le(), Relaxed);
+            }
+        }
+    }
+
+    fn faults(&self, port: PortId) -> Vec<Fault> {
+        let read = |cells: &[AtomicU64; 3]| {
+            let [flaw, value, from] = cells.each_ref().map(|cell| u64::from_le(cell.load(Relaxed)));
+            Fault::new(port.device, (flaw as u8).checked_sub(1)?, f64::from_bits(value), from)
+        };
+        self.faults.iter().map_while(read).collect()
+    }
+
     pub fn ring(&self) {
         self.bell.fetch_add(1, Release);
         sys::futex_wake(&self.bell);
@@ -112,6 +133,7 @@ impl Doorbell {
 pub struct Node {
     pub id: NodeId,
     pub port: PortId,
+    pub faults: Vec<Fault>,
     pub doorbell: Mapping<Doorbell>,
     pub incarnation: u64,
     /// Its owner holds a lock on this for as long as it lives.
@@ -141,10 +163,12 @@ impl Node {
                         rng.u64(1..u64::MAX / 2) << 1 | u64::from(settings.link.is_roce());
                     doorbell.process.store(std::process::id().to_le(), Relaxed);
                     doorbell.namespace.store(process_namespace().to_le(), Relaxed);
+                    doorbell.publish(&settings.faults);
+                    let (port, faults) = (settings.port, settings.faults.clone());
                     doorbell.host.store(settings.port.host, Relaxed);
                     doorbell.device.store(settings.port.device, Relaxed);
                     doorbell.incarnation.store(incarnation.to_le(), Release);
-                    return Ok(Self { id, port: settings.port, doorbell, incarnation, file, stem });
+                    return Ok(Self { id, port, faults, doorbell, incarnation, file, stem });
                 }
                 Ok(_) | Err(libc::EEXIST) => {}
                 Err(errno) => return Err(errno),
@@ -161,7 +185,8 @@ impl Node {
         require(incarnation != 0 && (incarnation ^ self.incarnation) & 1 == 0, libc::ENOENT)?;
         let port = PortId::new(doorbell.host.load(Relaxed), doorbell.device.load(Relaxed))
             .ok_or(libc::ENOENT)?;
-        let node = Self { id, port, doorbell, incarnation, file, stem: self.stem.clone() };
+        let (faults, stem) = (doorbell.faults(port), self.stem.clone());
+        let node = Self { id, port, faults, doorbell, incarnation, file, stem };
         require(node.is_alive(), libc::ENOENT).map(|()| node)
     }
 

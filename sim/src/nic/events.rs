@@ -15,6 +15,11 @@ pub struct Event {
     pub kind: u32,
 }
 
+impl Event {
+    /// The subject of one about the port.
+    pub const PORT: usize = 0;
+}
+
 #[derive(Default)]
 struct Ledger {
     queue: VecDeque<Event>,

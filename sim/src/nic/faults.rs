@@ -1,5 +1,5 @@
-//! The faults that were asked for. Each is drawn when a send is posted, so a seed gives the same
-//! faults to the same sequence of sends, whatever the timing.
+//! The faults that were asked for. Those of a command are drawn when a send is posted, so a seed gives
+//! the same faults to the same sequence of sends, whatever the timing.
 
 use crate::settings::Settings;
 use std::fs::OpenOptions;
@@ -31,7 +31,7 @@ impl BitFlip {
 pub struct Faults {
     pub any: bool,
     rng: fastrand::Rng,
-    lost: u64,
+    pub lost: u64,
     duplicated: u64,
     reordered: u64,
     corrupted: u64,
@@ -42,7 +42,7 @@ impl Faults {
         let any = settings.loss + settings.duplicate + settings.reorder + settings.corrupt > 0.0;
         Self {
             any,
-            rng: fastrand::Rng::with_seed(settings.seed),
+            rng: fastrand::Rng::with_seed(settings.seed ^ u64::from(settings.port.lid() - 1) << 32),
             lost: 0,
             duplicated: 0,
             reordered: 0,
@@ -64,8 +64,13 @@ impl Faults {
         fate
     }
 
-    pub fn corruption(&mut self, settings: &Settings, length: u32) -> Option<BitFlip> {
-        (length > 0 && self.rng.f64() < settings.corrupt).then(|| {
+    /// From 0 up to 1.
+    pub fn draw(&mut self) -> f64 {
+        self.rng.f64()
+    }
+
+    pub fn corruption(&mut self, chance: f64, length: u32) -> Option<BitFlip> {
+        (length > 0 && self.rng.f64() < chance).then(|| {
             self.corrupted += 1;
             BitFlip { offset: self.rng.u32(..length), mask: 1 << self.rng.u8(..8) }
         })

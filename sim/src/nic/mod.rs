@@ -1,6 +1,7 @@
 //! What an adapter does: its objects, and moving their work along.
 
 mod cq;
+mod crossing;
 mod events;
 mod faults;
 #[allow(unsafe_code)]
@@ -18,7 +19,7 @@ mod work;
 mod xrc;
 
 pub use cq::{Armed, Completion, Cq};
-pub use events::Events;
+pub use events::{Event, Events};
 pub use memory::{Domain, Region, Scatter};
 pub use post::{Payload, Recipient, Request};
 pub use qp::{Blueprint, Receives, is_reliable};
@@ -57,6 +58,10 @@ pub struct Nic {
     /// Nodes whose link could not be opened yet, as for want of a descriptor.
     callers: Vec<NodeId>,
     spare_buffers: Vec<Vec<u8>>,
+    /// One was set that the device's thread does not know of.
+    pub new_timer: bool,
+    /// When our own cable will have carried what we have booked on it.
+    cable_free: u64,
     epochs: u64,
     empty_polls: u32,
     faults: Faults,
@@ -81,6 +86,8 @@ impl Nic {
             timed: Vec::new(),
             callers: Vec::new(),
             spare_buffers: Vec::new(),
+            new_timer: false,
+            cable_free: 0,
             epochs: 0,
             empty_polls: 0,
             faults: Faults::new(&settings),

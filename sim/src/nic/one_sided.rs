@@ -79,7 +79,7 @@ impl Nic {
             Opcode::Write | Opcode::AtomicWrite => span.write(offset, data),
             Opcode::Read => span.read(offset, data).map(|()| {
                 if self.faults.any && header.has(Header::FIRST) {
-                    let flip = self.faults.corruption(&self.settings, data.len() as u32);
+                    let flip = self.faults.corruption(self.settings.corrupt, data.len() as u32);
                     flip.inspect(|flip| flip.apply(0, data));
                 }
             }),
@@ -126,7 +126,9 @@ impl Nic {
         let (Some(opcode), Data::Registered(list)) = (send.work.opcode(), &send.data) else {
             return;
         };
-        let (mut answer, word) = (&self.links[link].answer(flight)[TARGET_BYTES..], &mut [0; 8]);
+        let answer = &mut self.links[link].answer(flight)[TARGET_BYTES..];
+        send.flip.inspect(|flip| flip.apply(flight.offset, answer));
+        let (mut answer, word) = (&*answer, &mut [0; 8]);
         if opcode.is_atomic() {
             *word = u64::from_le_bytes(std::array::from_fn(|byte| answer[byte])).to_ne_bytes();
             answer = word;

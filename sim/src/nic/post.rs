@@ -98,6 +98,7 @@ impl Nic {
             signaled: request.signaled || qp.made.signal_all,
             ghost: false,
             flip: None,
+            posted: if qp.sends.stamped { sys::now() } else { 0 },
             outcome: if request.garbled {
                 Some(IBV_WC_LOC_QP_OP_ERR)
             } else {
@@ -131,7 +132,7 @@ impl Nic {
             send.to.path = None;
         }
         if fate != Fate::Lost && !send.awaits_answer() {
-            send.flip = self.faults.corruption(&self.settings, send.length);
+            send.flip = self.faults.corruption(self.settings.corrupt, send.length);
         }
         let passed = if fate == Fate::Lost { None } else { qp.sends.held.take() };
         match fate {

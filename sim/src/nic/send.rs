@@ -1,5 +1,6 @@
 //! The requester: cutting sends into packets, acting on the verdicts, and completing in order.
 
+use super::crossing::Crossing;
 use super::qp::PSN_MASK;
 use super::send_queue::{Data, LATE_NANOS, Send};
 use super::{Completion, Nic, Work};
@@ -9,6 +10,16 @@ use crate::{notice, sys};
 use rdma_sys::ibv_qp_state::IBV_QPS_ERR;
 use rdma_sys::ibv_wc_status::*;
 use std::io;
+
+/// Why a packet must be sent again.
+#[derive(Clone, Copy)]
+enum Setback {
+    Silence,
+    /// With the time until the receiver says so.
+    Gap(u64),
+    /// With the receiver's RNR timer.
+    NotReady(u8),
+}
 
 /// The wait that an RNR timer's code stands for: 10 µs doubling every second step, and 0 the longest.
 fn rnr_nanos(code: u8) -> u64 {
@@ -52,36 +63,40 @@ impl Nic {
             self.work_locally(index);
             return true;
         }
-        let length = ((send.length - sends.offset) as usize).min(FRAGMENT_BYTES);
-        let last = sends.offset as usize + length == send.length as usize;
-        let (request, offset) = (sends.front + sends.cursor as u64, sends.offset);
-        let (psn, answer) = (qp.attr.sq_psn, asks.then(Extent::default));
-        let flight = Flight { qp: index, epoch: sends.epoch, request, offset, psn, last, answer };
-        let payload_bytes = send.work.payload_bytes(length);
         let fits_link = send.length.min(128 << qp.attr.path_mtu) <= self.settings.mtu;
         let (to, node) = (send.to, (send.to.qp_number as usize / MAX_QPS) as NodeId);
         let Some(Path { route, port }) = to.path.filter(|_| fits_link) else {
-            return self.send_into_the_void(flight);
+            return self.lose_packet(index, Setback::Silence);
         };
         let link = match self.link_to(node) {
-            Ok(link)
-                if self.links[link].peer.port == port
-                    && port.device == self.settings.port.device =>
-            {
-                link
-            }
-            Ok(_) => return self.send_into_the_void(flight),
-            Err(errno) => return self.send_without_link(flight, errno),
+            Ok(link) if self.links[link].peer.port == port => link,
+            Ok(_) => return self.lose_packet(index, Setback::Silence),
+            Err(errno) => return self.send_without_link(index, errno),
+        };
+        let sound = self.links[link].sound.then_some(Crossing::Passes(FRAGMENT_BYTES));
+        let most = match sound.or_else(|| self.cross(index, link)) {
+            Some(Crossing::Passes(most)) => most,
+            Some(Crossing::Missed(nanos)) => return self.lose_packet(index, Setback::Gap(nanos)),
+            Some(Crossing::Vanishes) => return self.lose_packet(index, Setback::Silence),
+            None => return false,
         };
 
         let (qp, link) = (&mut self.qps[index], &mut self.links[link]);
+        let (send, offset) = (&qp.sends.queue[qp.sends.cursor], qp.sends.offset);
+        let length = ((send.length - offset) as usize).min(most);
+        let (last, payload_bytes) =
+            (offset + length as u32 == send.length, send.work.payload_bytes(length));
+        let flight = Flight {
+            last,
+            answer: asks.then(Extent::default),
+            ..qp.sends.flight(index, qp.attr.sq_psn)
+        };
         if !link.has_room(payload_bytes) {
             qp.sends.blocked = true;
             link.blocked.push_back(index);
             return false;
         }
         let (datagram, domain) = (qp.is_datagram(), qp.made.domain);
-        let send = &mut qp.sends.queue[qp.sends.cursor];
         let header = Header {
             source: qp.number,
             destination: (to.qp_number as usize % MAX_QPS) as u16,
@@ -102,12 +117,12 @@ impl Nic {
             send.fill((&self.regions, domain), offset, awaited, payload)
         });
         if sent.is_err() {
-            send.outcome = Some(if send.ghost { IBV_WC_SUCCESS } else { IBV_WC_LOC_PROT_ERR });
-            qp.sends.offset = 0;
+            qp.sends.conclude(if send.ghost { IBV_WC_SUCCESS } else { IBV_WC_LOC_PROT_ERR });
             return true;
         }
         self.traffic.count(&header, true);
         qp.attr.sq_psn = (flight.psn + 1) & PSN_MASK;
+        qp.sends.crossing = None;
         qp.sends.cursor += usize::from(last);
         qp.sends.offset = if last { 0 } else { offset + length as u32 };
         true
@@ -127,29 +142,28 @@ impl Nic {
 
     /// A shortage on this machine must not pass for a peer that is not there.
     #[cold]
-    fn send_without_link(&mut self, flight: Flight, errno: i32) -> bool {
+    fn send_without_link(&mut self, index: usize, errno: i32) -> bool {
         if !matches!(errno, libc::ENOSPC | libc::EDQUOT | libc::ENOMEM | libc::EMFILE) {
-            return self.send_into_the_void(flight);
+            return self.lose_packet(index, Setback::Silence);
         }
         let error = io::Error::from_raw_os_error(errno);
         notice::once(format!("cannot make a link in /dev/shm: {error}"));
-        let sends = &mut self.qps[flight.qp].sends;
-        sends.queue[sends.cursor].outcome = Some(IBV_WC_GENERAL_ERR);
-        sends.offset = 0;
+        self.qps[index].sends.conclude(IBV_WC_GENERAL_ERR);
         true
     }
 
-    /// For a packet that can reach nobody. Returns whether to go on.
+    /// For a QP's next packet, which reaches nobody. Returns whether to go on.
     #[cold]
-    fn send_into_the_void(&mut self, flight: Flight) -> bool {
-        let qp = &mut self.qps[flight.qp];
+    fn lose_packet(&mut self, index: usize, setback: Setback) -> bool {
+        let qp = &mut self.qps[index];
         if !qp.is_reliable() {
-            (qp.sends.queue[qp.sends.cursor].outcome, qp.sends.offset) = (Some(IBV_WC_SUCCESS), 0);
+            qp.sends.conclude(IBV_WC_SUCCESS);
             return true;
         }
-        // Retries count against the oldest request, so those before this one must finish first.
-        if qp.sends.queue.iter().take(qp.sends.cursor).all(|send| send.outcome.is_some()) {
-            self.retry(flight, Verdict::Ignored);
+        // Retries count against the oldest packet, so those before this one must be settled first.
+        let flight = qp.sends.flight(index, qp.attr.sq_psn);
+        if !self.links.iter().any(|link| link.carries(flight.epoch)) {
+            self.retry(flight, setback);
         }
         false
     }
@@ -168,7 +182,8 @@ impl Nic {
             Verdict::Invalid => send.outcome = Some(IBV_WC_REM_INV_REQ_ERR),
             Verdict::Failed => send.outcome = Some(IBV_WC_REM_OP_ERR),
             Verdict::Denied => send.outcome = Some(IBV_WC_REM_ACCESS_ERR),
-            Verdict::Ignored | Verdict::NotReady(_) => return self.retry(flight, verdict),
+            Verdict::Ignored => return self.retry(flight, Setback::Silence),
+            Verdict::NotReady(timer) => return self.retry(flight, Setback::NotReady(timer)),
         }
         (qp.sends.timeouts, qp.sends.not_readies) = (0, 0);
         if qp.sends.cursor < qp.sends.queue.len() {
@@ -180,27 +195,28 @@ impl Nic {
 
     /// Goes back to a packet that was not taken, and waits before sending it again.
     #[cold]
-    fn retry(&mut self, flight: Flight, verdict: Verdict) {
+    fn retry(&mut self, flight: Flight, setback: Setback) {
         const FOR_EVER: u8 = 7;
         let epoch = self.new_epoch();
         let qp = &mut self.qps[flight.qp];
         let (attr, sends) = (&mut qp.attr, &mut qp.sends);
         (sends.cursor, sends.offset) = ((flight.request - sends.front) as usize, flight.offset);
-        (sends.epoch, attr.sq_psn) = (epoch, flight.psn);
-        let (wait, exhausted) = if let Verdict::NotReady(timer) = verdict {
-            self.counters.add(Counter::NotReadyAnswers, 1);
+        (sends.epoch, sends.crossing, attr.sq_psn) = (epoch, None, flight.psn);
+        let (counter, wait) = match setback {
+            Setback::NotReady(timer) => (Counter::NotReadyAnswers, rnr_nanos(timer)),
+            Setback::Gap(nanos) => (Counter::GapAnswers, nanos),
+            Setback::Silence => {
+                (Counter::Timeouts, 4096 << if attr.timeout == 0 { 14 } else { attr.timeout })
+            }
+        };
+        self.counters.add(counter, 1);
+        let exhausted = if let Setback::NotReady(_) = setback {
             sends.not_readies = sends.not_readies.saturating_add(1);
-            let exhausted = attr.rnr_retry != FOR_EVER && sends.not_readies > attr.rnr_retry;
-            (rnr_nanos(timer), exhausted.then_some(IBV_WC_RNR_RETRY_EXC_ERR))
-        } else if attr.timeout == 0 {
-            (4096 << 14, None)
+            (attr.rnr_retry != FOR_EVER && sends.not_readies > attr.rnr_retry)
+                .then_some(IBV_WC_RNR_RETRY_EXC_ERR)
         } else {
-            self.counters.add(Counter::Timeouts, 1);
             sends.timeouts = sends.timeouts.saturating_add(1);
-            (
-                4096 << attr.timeout,
-                (sends.timeouts > attr.retry_cnt).then_some(IBV_WC_RETRY_EXC_ERR),
-            )
+            (attr.timeout != 0 && sends.timeouts > attr.retry_cnt).then_some(IBV_WC_RETRY_EXC_ERR)
         };
         sends.queue[sends.cursor].outcome = exhausted;
         sends.paused_until = Some(sys::now() + wait);
@@ -286,6 +302,7 @@ impl Nic {
     }
 
     pub(super) fn set_timer(&mut self, index: usize) {
+        self.new_timer = true;
         if !self.timed.contains(&index) {
             self.timed.push(index);
         }

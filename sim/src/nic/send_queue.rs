@@ -1,5 +1,6 @@
 //! A QP's send requests, and how far the requester has got with them.
 
+use super::crossing::Crossing;
 use super::faults::BitFlip;
 use super::memory::{Domain, Keyed, Regions};
 use super::{Recipient, Remote, Scatter, Work};
@@ -47,6 +48,7 @@ pub struct Send {
     /// Made by a fault. The program did not post it, and hears nothing of it.
     pub ghost: bool,
     pub flip: Option<BitFlip>,
+    pub posted: u64,
     /// Its `ibv_wc_status`, once that is known.
     pub outcome: Option<u32>,
 }
@@ -102,6 +104,9 @@ pub struct SendQueue {
     pub timeouts: u8,
     pub not_readies: u8,
     pub paused_until: Option<u64>,
+    /// It has met a faulty way, so its requests have the time of their posting.
+    pub stamped: bool,
+    pub crossing: Option<Crossing>,
     /// Since when a late completion has been kept back.
     pub withheld_since: Option<u64>,
 }
@@ -109,6 +114,18 @@ pub struct SendQueue {
 impl SendQueue {
     pub fn new(epoch: u64) -> Self {
         Self { epoch, ..Self::default() }
+    }
+
+    /// For the packet at the cursor, if that is not its request's last.
+    #[inline(always)]
+    pub fn flight(&self, qp: usize, psn: u32) -> Flight {
+        let (epoch, request, offset) = (self.epoch, self.front + self.cursor as u64, self.offset);
+        Flight { qp, epoch, request, offset, psn, last: false, answer: None }
+    }
+
+    /// Leaves the request at the cursor, whatever of it has been sent.
+    pub fn conclude(&mut self, status: u32) {
+        (self.queue[self.cursor].outcome, self.offset, self.crossing) = (Some(status), 0, None);
     }
 
     /// The request of a packet, unless that attempt was abandoned.

@@ -1,0 +1,83 @@
+//! `--fault DEVICE:KIND[=VALUE][@TIME]`.
+
+use super::units;
+use crate::diagnosis::{Error, Result};
+use pingpong_adapters::{Fault, Flaw};
+
+const FORM: &str = "DEVICE:KIND[=VALUE][@TIME], with a KIND of loss, corrupt, delay, rate, path-mtu, rail, down or up";
+
+/// Unlike other times, these may be nothing.
+fn nanos(text: &str) -> Option<f64> {
+    let number = text.trim_end_matches(char::is_alphabetic);
+    if number.parse() == Ok(0.0) {
+        Some(0.0)
+    } else {
+        units::time(text, f64::NAN).map(|time| time.as_nanos() as f64)
+    }
+}
+
+/// For a host with that many `devices`, whose command starts `now`.
+pub fn read(text: &str, devices: u8, now: u64) -> Result<Fault> {
+    let wrong = |expected| Error::bad_value("--fault", text, expected);
+    let (fault, time) = text.split_once('@').unwrap_or((text, "0"));
+    let (device, fault) = fault.split_once(':').ok_or_else(|| wrong(FORM))?;
+    let (kind, value) = fault.split_once('=').unwrap_or((fault, ""));
+    let (flaw, value, expected) = match kind {
+        "loss" => (Flaw::Loss, units::fraction(value), "a share of packets, as in loss=3%"),
+        "corrupt" => {
+            (Flaw::Corrupt, units::fraction(value), "a share of messages, as in corrupt=0.01")
+        }
+        "delay" => (Flaw::Delay, nanos(value), "a time of up to 10s, as in delay=20us"),
+        "rate" => (
+            Flaw::Rate,
+            units::megabits(value).map(|rate| rate * 1e6),
+            "bits a second from 100k, as in rate=10G",
+        ),
+        "path-mtu" => (
+            Flaw::PathMtu,
+            units::bytes(value).map(f64::from),
+            "a number of bytes, as in path-mtu=1024",
+        ),
+        "rail" => (
+            Flaw::Rail,
+            units::integer::<u8>(value).map(f64::from),
+            "a rail from 0 to 15, as in rail=2",
+        ),
+        "down" | "up" => (
+            Flaw::Down,
+            value.is_empty().then_some(f64::from(kind == "down")),
+            "down or up with no value",
+        ),
+        _ => return Err(wrong(FORM)),
+    };
+    let device = (0..devices).find(|number| device == format!("sim{number}"));
+    let device = device.ok_or_else(|| wrong("about a device that --devices gives"))?;
+    let from = now + nanos(time).ok_or_else(|| wrong("at a time with a unit, as in @2s"))? as u64;
+    value
+        .and_then(|value| Fault::new(device, flaw as u8, value, from))
+        .ok_or_else(|| wrong(expected))
+}
+
+#[test]
+fn faults_are_read_and_nonsense_is_not() {
+    for (text, flaw, value, from) in [
+        ("sim1:loss=3%", Flaw::Loss, 0.03, 7),
+        ("sim1:delay=20us@0s", Flaw::Delay, 20e3, 7),
+        ("sim1:delay=0@1ms", Flaw::Delay, 0.0, 1_000_007),
+        ("sim1:rate=10G", Flaw::Rate, 1e10, 7),
+        ("sim1:path-mtu=1k", Flaw::PathMtu, 1024.0, 7),
+        ("sim1:down@2s", Flaw::Down, 1.0, 2_000_000_007),
+        ("sim1:up", Flaw::Down, 0.0, 7),
+    ] {
+        let fault = read(text, 2, 7).unwrap();
+        assert_eq!(
+            [Some(fault), Fault::read(&fault.to_string())],
+            [Some(Fault { device: 1, flaw, value, from }); 2]
+        );
+    }
+    let nonsense = "sim2:down loss=1 sim0:loss sim0:loss=3 sim0:delay=20 sim0:delay=11s sim0:rate=10 \
+        sim0:rate=1k sim0:rail=16 sim0:path-mtu=0 sim0:down=1 sim0:down@2 sim0:down@-1s sim0:slow";
+    for text in nonsense.split(' ') {
+        assert!(read(text, 2, 7).is_err(), "{text}");
+    }
+}
