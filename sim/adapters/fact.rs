@@ -35,6 +35,7 @@ pub enum Feature {
     MemoryWindows,
     Reregistration,
     Xrc,
+    Multicast,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -222,6 +223,7 @@ impl fmt::Display for Fact {
                 Feature::ParentDomain => "parent domains",
                 Feature::UnprotectedMemory => "unprotected memory for a confidential guest",
                 Feature::Atomics => "atomics",
+                Feature::Multicast => "multicast",
                 Feature::Xrc => "XRC",
                 Feature::AtomicWrite => "atomic writes",
                 Feature::MemoryWindows => "memory windows",

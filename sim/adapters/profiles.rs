@@ -70,6 +70,7 @@ const MLX5: Facts = &[
     (Has(MemoryWindows), "P/mlx5/mlx5.c"),
     (Has(Reregistration), "P/mlx5/mlx5.c"),
     (Has(Xrc), "P/mlx5/mlx5.c"),
+    (Has(Multicast), "P/mlx5/mlx5.c"),
 ];
 
 /// A request is whole 64-byte blocks, of which the firmware is taken to allow 16.
@@ -106,6 +107,7 @@ const MLX4: Facts = &[
     (Has(MemoryWindows), "P/mlx4/mlx4.c"),
     (Has(Reregistration), "P/mlx4/mlx4.c"),
     (Has(Xrc), "P/mlx4/mlx4.c"),
+    (Has(Multicast), "P/mlx4/mlx4.c"),
 ];
 
 /// Each 64 bytes of it have a header of their own.
@@ -143,6 +145,7 @@ const IRDMA: Facts = &[
     (Has(QueryQp), "P/irdma/umain.c"),
     (Has(MemoryWindows), "P/irdma/umain.c"),
     (Has(Reregistration), "P/irdma/umain.c"),
+    (Has(Multicast), "P/irdma/umain.c"),
 ];
 
 const BNXT_RE: Facts = &[
@@ -248,4 +251,5 @@ const HFI1: Facts = &[
     (Has(ResizeCq), "P/hfi1verbs/hfiverbs.c"),
     (Has(QueryQp), "P/hfi1verbs/hfiverbs.c"),
     (Has(Atomics), "K/hw/hfi1/qp.c"),
+    (Has(Multicast), "P/hfi1verbs/hfiverbs.c"),
 ];

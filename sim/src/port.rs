@@ -6,7 +6,9 @@ use crate::settings::Settings;
 use crate::{Result, require, sys};
 use pingpong_adapters::{Link, Quirk};
 use rdma_sys::ibv_port_state::{IBV_PORT_ACTIVE, IBV_PORT_ARMED, IBV_PORT_DOWN};
+use std::hash::{DefaultHasher, Hasher};
 use std::net::Ipv6Addr;
+use std::num::NonZeroU32;
 
 pub const NUMBER: u8 = 1;
 pub const GRH_BYTES: usize = 40;
@@ -15,6 +17,7 @@ pub const MAX_MESSAGE: u32 = 1 << 30;
 pub const MAX_QPS: usize = 1 << 12;
 pub const MAX_OBJECTS: usize = 1 << 16;
 pub const MAX_CQ_ENTRIES: u32 = (1 << 22) - 1;
+pub const MAX_GROUPS_PER_QP: usize = 256;
 pub const MAX_INLINE: u32 = 1024;
 
 /// The values of `ibv_gid_type`.
@@ -50,8 +53,13 @@ impl Route {
 #[derive(Clone, Copy)]
 pub struct Path {
     pub route: Route,
+    /// For a group, each member has its own.
     pub port: PortId,
+    pub group: Option<Group>,
 }
+
+/// A multicast GID's hash.
+pub type Group = NonZeroU32;
 
 /// The global part of an `ibv_ah_attr`.
 pub struct GlobalAddress {
@@ -138,6 +146,17 @@ impl Settings {
         found.map(|index| index as u8)
     }
 
+    /// `None` unless that is a multicast address on this link.
+    pub fn group(&self, gid: Ipv6Addr, lid: u16) -> Option<Group> {
+        let is_one = match self.link {
+            Link::InfiniBand => gid.is_multicast() && (0xc000..0xffff).contains(&lid),
+            _ => gid.to_canonical().is_multicast(),
+        };
+        let mut hasher = DefaultHasher::new();
+        hasher.write(&gid.octets());
+        Group::new(hasher.finish() as u32 | 1).filter(|_| is_one)
+    }
+
     /// Checks an address as the kernel does. `None` is a valid address at which there is nobody.
     pub fn path(
         &self,
@@ -150,31 +169,37 @@ impl Settings {
         let addressed = global.is_some() || by_lid && !self.adapter.does(Quirk::GidRequired);
         require(port == NUMBER && addressed, libc::EINVAL)?;
         let mut route = Route { service_level: service_level & 0xf, ..Route::default() };
-        let mut port = PortId::with_lid(lid);
+        let (mut port, mut group) = (PortId::with_lid(lid), None);
         if let Some(GlobalAddress { gid, source_index, flow, hop_limit }) = global {
             require(u32::from(source_index) < self.gid_table_length(), libc::EINVAL)?;
             let (source, kind) = self.gid(source_index.into()).ok_or(libc::ENODATA)?;
-            require(
-                source.to_ipv4_mapped().is_some() == gid.to_ipv4_mapped().is_some(),
-                libc::EINVAL,
-            )?;
+            let same_family = source.to_ipv4_mapped().is_some() == gid.to_ipv4_mapped().is_some();
+            require(same_family || gid.is_multicast(), libc::EINVAL)?;
+            let from = self.place_of(self.port, (source, kind));
+            group = self.group(gid, lid);
             port = PortId::with_gid(gid).filter(|&named| !by_lid || port == Some(named));
-            let to = port.and_then(|port| self.place_of(port, (gid, kind)));
-            let Some((from, to)) = self.place_of(self.port, (source, kind)).zip(to) else {
-                return Ok(None);
-            };
+            let to = group.map(|_| 0).or_else(|| self.place_of(port?, (gid, kind)));
+            let Some((from, to)) = from.zip(to) else { return Ok(None) };
             route = Route { flow, hop_limit, gids: from << 4 | to, global: 1, ..route };
         }
-        Ok(port.filter(|_| self.port_state == IBV_PORT_ACTIVE).map(|port| Path { route, port }))
+        let port = port.or(group.map(|_| self.port)).filter(|_| self.port_state == IBV_PORT_ACTIVE);
+        Ok(port.map(|port| Path { route, port, group }))
     }
 
     /// The header that a datagram of `length` bytes arrives with. IPv4's lies in its second half.
-    pub fn routing_header(&self, from: PortId, route: Route, length: u32) -> [u8; GRH_BYTES] {
+    pub fn routing_header(
+        &self,
+        from: PortId,
+        group: Option<Ipv6Addr>,
+        route: Route,
+        length: u32,
+    ) -> [u8; GRH_BYTES] {
         let entry = |port, place| {
             self.gid_at(port, place).unwrap_or((Ipv6Addr::UNSPECIFIED, GidType::InfiniBand))
         };
         let ((source, kind), (destination, _)) =
             (entry(from, route.gids >> 4), entry(self.port, route.gids & 0xf));
+        let destination = group.unwrap_or(destination);
         let (udp, mut header) = (kind == GidType::RoceV2, [0; GRH_BYTES]);
         // Transport and datagram headers, the checksum, and UDP's header if there is one.
         let length = length.next_multiple_of(4) as u16 + 12 + 8 + 4 + if udp { 8 } else { 0 };

@@ -5,6 +5,7 @@
 #include "ends.h"
 #include <errno.h>
 #include <fcntl.h>
+#include <netinet/in.h>
 #include <pthread.h>
 #include <signal.h>
 #include <sys/mman.h>
@@ -219,6 +220,57 @@ static void shared_receives(void)
 	EQUAL(ibv_destroy_srq(srq), EBUSY);
 }
 
+static void multicast(void)
+{
+	enum { LID = 0xc001 };
+	struct ibv_ah_attr to = here;
+	struct end members[3];
+	struct ibv_sge sge;
+	struct ibv_send_wr request = sending(1, &sge, 1, IBV_SEND_SIGNALED);
+	const int ipv4 = here.is_global && here.grh.dgid.raw[10] == 0xff && !here.grh.dgid.raw[0];
+
+	to.is_global = 1;
+	to.dlid = LID;
+	to.grh.sgid_index = here.is_global ? here.grh.sgid_index : 0;
+	to.grh.dgid = ipv4 ? (union ibv_gid){ { [10] = 0xff, 0xff, 239, 1 } } : (union ibv_gid){ { 0xff, 0x0e } };
+	to.grh.dgid.raw[14] = (uint8_t)(getpid() >> 8);
+	to.grh.dgid.raw[15] = (uint8_t)getpid();
+	/* Soft-RoCE leaves it to others to join at the IP layer. */
+	if (soft_roce) {
+		struct ip_mreq member;
+
+		memcpy(&member.imr_multiaddr, to.grh.dgid.raw + 12, 4);
+		memcpy(&member.imr_interface, here.grh.dgid.raw + 12, 4);
+		EQUAL(setsockopt(socket(AF_INET, SOCK_DGRAM, 0), IPPROTO_IP, IP_ADD_MEMBERSHIP, &member, sizeof member), 0);
+	}
+	pair(IBV_QPT_UD);
+	sge = part(&a, 0, 6);
+	strcpy((char *)a.bytes, "hello");
+	CHECK(request.wr.ud.ah = ibv_create_ah(pd, &to));
+	request.wr.ud.remote_qpn = 0xffffff;
+	request.wr.ud.remote_qkey = QKEY;
+	for (size_t index = 0; index < COUNT(members); index++) {
+		members[index] = create(IBV_QPT_UD, NULL, 8);
+		for (enum ibv_qp_state state = IBV_QPS_INIT; state <= IBV_QPS_RTR; state++)
+			EQUAL(move(&members[index], &a, state, required(&a, state)), 0);
+		CHECK(!expect(&members[index], 2, 100) && !ibv_attach_mcast(members[index].qp, &to.grh.dgid, LID));
+	}
+	CHECK(!ibv_attach_mcast(members[0].qp, &to.grh.dgid, LID) && !expect(&members[0], 3, 100) && !expect(&b, 4, 100));
+	CHECK(!ibv_detach_mcast(members[2].qp, &to.grh.dgid, LID) && !post(&a, request));
+	COMPLETES(&a, 1, IBV_WC_SUCCESS);
+	for (size_t index = 0; index < 2; index++) {
+		COMPLETES(&members[index], 2, IBV_WC_SUCCESS);
+		CHECK(wc.src_qp == a.qp->qp_num && wc.wc_flags & IBV_WC_GRH && !strcmp((char *)members[index].bytes + GRH, "hello"));
+		CHECK(!memcmp(members[index].bytes + GRH - 4, to.grh.dgid.raw + 12, 4));
+	}
+	SILENT(&members[0]);
+	SILENT(&members[2]);
+	SILENT(&b);
+	CHECK(ibv_destroy_qp(members[0].qp) == EBUSY && ibv_detach_mcast(b.qp, &to.grh.dgid, LID) == EINVAL);
+	CHECK(ibv_attach_mcast(b.qp, &(union ibv_gid){ { 0xfe, 0x80 } }, LID) == EINVAL);
+	CHECK(ibv_attach_mcast(create(IBV_QPT_RC, NULL, 8).qp, &to.grh.dgid, LID) == EINVAL);
+}
+
 static void events(void)
 {
 	struct ibv_cq *cq;
@@ -375,7 +427,7 @@ int main(int argc, char **argv)
 		{ "datagrams", datagrams },     { "events", events },                 { "shared_receives", shared_receives },
 		{ "overrun", overrun },         { "extended", extended },             { "busy_objects", busy_objects },
 		{ "threads", threads },         { "dead_ends", dead_ends },           { "closed_peer", closed_peer },
-		{ "under_faults", under_faults },
+		{ "under_faults", under_faults }, { "multicast", multicast },
 	};
 
 	open_device(argc, argv);

@@ -11,6 +11,7 @@ mod device_memory;
 mod domain;
 mod handle;
 mod memory;
+mod multicast;
 mod post;
 mod qp;
 mod query;

@@ -40,7 +40,7 @@ pub fn aimed(opcode: Opcode, key: u32, address: u64, operands: [u64; 2]) -> Work
 pub unsafe fn recipient(ah: *mut ibv_ah, qp_number: u32, qkey: u32) -> Result<Recipient> {
     // SAFETY: the caller's promise.
     let path = unsafe { Handle::<Ah>::recognise(ah) }?.path;
-    Ok(Recipient { path, qp_number: qp_number & 0xff_ffff, qkey, srq: 0 })
+    Ok(Recipient { path, qp_number: qp_number & 0xff_ffff, qkey, selector: 0 })
 }
 
 /// Adds to inline data, of which there may be up to `limit`.

@@ -338,6 +338,7 @@ unsafe extern "C" fn ibv_query_qp(
 extern "C" fn ibv_destroy_qp(qp: *mut ibv_qp) -> c_int {
     status(|| {
         let handle = Handle::<Qp>::find(qp)?;
+        require(!handle.device.lock().has_groups(handle.index), libc::EBUSY)?;
         handle.device.events.withdraw(qp as usize)?;
         let Qp { device, index, _parts, .. } = handle.destroy()?;
         device.lock().destroy_qp(index);

@@ -60,6 +60,11 @@ fn device_attributes(Settings { adapter, port: own, .. }: &Settings) -> ibv_devi
     if adapter.has(Feature::Xrc) {
         basic.device_cap_flags |= Can::IBV_DEVICE_XRC.0;
     }
+    if adapter.has(Feature::Multicast) {
+        (basic.max_mcast_grp, basic.max_mcast_qp_attach) =
+            (port::MAX_GROUPS_PER_QP as c_int, basic.max_qp);
+        basic.max_total_mcast_qp_attach = basic.max_mcast_grp * basic.max_qp;
+    }
     (basic.max_pkeys, basic.phys_port_cnt, all.phys_port_cnt_ex) = (1, 1, 1);
     all.device_cap_flags_ex = all.orig_attr.device_cap_flags.into();
     if adapter.has(Feature::OnDemandPaging) {

@@ -30,7 +30,7 @@ macro_rules! refuse {
     )*};
 }
 
-refuse!(as_status -> c_int: ibv_attach_mcast ibv_detach_mcast ibv_resolve_eth_l2_from_gid);
+refuse!(as_status -> c_int: ibv_resolve_eth_l2_from_gid);
 refuse!(as_status -> c_int: ibv_query_port_speed _ibv_query_comp_cntr_caps ibv_qp_attach_comp_cntr);
 refuse!(as_status -> c_int: ibv_unimport_pd ibv_unimport_mr ibv_unimport_dm);
 refuse!(as_minus_one -> c_int: rdma_create_id rdma_create_ep);

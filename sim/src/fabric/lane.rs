@@ -34,8 +34,8 @@ pub struct Header {
     pub psn: u32,
     pub immediate: u32,
     pub route: Route,
-    /// For XRC.
-    pub srq: u32,
+    /// For XRC the SRQ's number, and for a datagram its multicast group or 0.
+    pub selector: u32,
     /// In units of 64 bytes.
     pub bulk_offset: u16,
     /// The sender's `ibv_qp_type`, and in the upper four bits its path's `ibv_mtu`.
@@ -70,7 +70,7 @@ impl Header {
             destination: self.destination.to_le(),
             length: self.length.to_le(),
             psn: self.psn.to_le(),
-            srq: self.srq.to_le(),
+            selector: self.selector.to_le(),
             route: Route { flow: self.route.flow.to_le(), ..self.route },
             bulk_offset: self.bulk_offset.to_le(),
             ..self

@@ -6,6 +6,7 @@ mod events;
 mod faults;
 #[allow(unsafe_code)]
 mod memory;
+mod multicast;
 mod one_sided;
 mod post;
 mod progress;
@@ -130,6 +131,7 @@ impl Nic {
                 path: None,
                 sends,
                 incoming: None,
+                groups: Vec::new(),
             }),
             number,
         ))
@@ -230,6 +232,7 @@ impl Nic {
 
     pub fn shut_down(&mut self) {
         self.links.clear();
+        self.qps.iter_mut().for_each(|(_, qp)| qp.groups.clear());
         self.traffic.publish(&self.counters);
         // Its counters are kept for a while from now.
         let _ = folder::of_fabric(&self.settings.fabric);

@@ -18,8 +18,8 @@ pub struct Recipient {
     pub path: Option<Path>,
     pub qp_number: u32,
     pub qkey: u32,
-    /// For XRC.
-    pub srq: u32,
+    /// As in a header.
+    pub selector: u32,
 }
 
 pub struct Request {
@@ -79,7 +79,7 @@ impl Nic {
                 path: qp.path,
                 qp_number: qp.attr.dest_qp_num,
                 qkey: 0,
-                srq: request.srq,
+                selector: request.srq,
             },
         };
         let longest = if qp.is_datagram() { self.settings.mtu } else { MAX_MESSAGE };
@@ -107,16 +107,28 @@ impl Nic {
         };
         qp.sends.occupied += 1;
         qp.sends.answered &= !qp.sends.queue.is_empty();
+        match to.path {
+            Some(path @ Path { group: Some(group), .. }) => {
+                self.enqueue_for_group(index, send, path, group)
+            }
+            _ => self.admit(index, send),
+        }
+    }
+
+    pub(super) fn is_readable(&self, index: usize, send: &Send) -> bool {
+        let domain = self.qps[index].made.domain;
+        !matches!(&send.data, Data::Registered(list) if !self.regions.is_readable(domain, list))
+    }
+
+    #[inline(always)]
+    pub(super) fn admit(&mut self, index: usize, send: Send) {
         // No fault of ours may hide one of the program's.
-        let sound = || {
-            send.outcome.is_none()
-                && !send.work.is_local()
-                && !matches!(&send.data, Data::Registered(list) if !self.regions.is_readable(qp.made.domain, list))
-        };
+        let sound =
+            || send.outcome.is_none() && !send.work.is_local() && self.is_readable(index, &send);
         if self.faults.any && sound() {
             self.enqueue_with_faults(index, send);
         } else {
-            qp.sends.queue.push_back(send);
+            self.qps[index].sends.queue.push_back(send);
         }
     }
 

@@ -1,6 +1,7 @@
 //! A queue pair, and the rules for changing its state.
 
 use super::memory::Domain;
+use super::multicast::Membership;
 use super::receive::Incoming;
 use super::send_queue::SendQueue;
 use super::xrc::XrcDomain;
@@ -10,6 +11,7 @@ use rdma_sys::ibv_qp_attr_mask as Mask;
 use rdma_sys::ibv_qp_state::*;
 use rdma_sys::ibv_qp_type::*;
 use rdma_sys::{ibv_qp_attr, ibv_qp_cap};
+use std::net::Ipv6Addr;
 
 pub const PSN_MASK: u32 = 0xff_ffff;
 
@@ -54,6 +56,7 @@ pub struct Qp {
     pub path: Option<Path>,
     pub sends: SendQueue,
     pub incoming: Option<Incoming>,
+    pub groups: Vec<Membership>,
 }
 
 #[inline]
@@ -123,6 +126,12 @@ impl Qp {
         }
     }
 
+    /// The GID of one of its groups.
+    #[inline]
+    pub fn group(&self, group: u32) -> Option<Ipv6Addr> {
+        self.groups.iter().find(|member| member.group.get() == group).map(|member| member.gid)
+    }
+
     #[inline]
     pub fn own_queue(&self) -> Option<usize> {
         let own = matches!(self.made.receives, Receives::Own { .. });
@@ -162,7 +171,7 @@ impl Qp {
         ];
         require(limits.iter().all(|&(bit, valid)| valid || !has(bit)), libc::EINVAL)?;
         if has(Mask::IBV_QP_AV) {
-            self.path = path?;
+            self.path = path?.filter(|path| path.group.is_none());
         }
         macro_rules! take {
             ($($bit:ident => $field:ident),*) => { $(if has(Mask::$bit) { self.attr.$field = new.$field; })* };

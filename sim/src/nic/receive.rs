@@ -103,7 +103,7 @@ impl Nic {
         let data = header.data_bytes();
         let fits = their_mtu == qp.attr.path_mtu || data <= 128 << their_mtu.min(qp.attr.path_mtu);
         let aimed =
-            fits && (qp.made.kind != IBV_QPT_XRC_RECV || self.aim_at_srq(index, header.srq));
+            fits && (qp.made.kind != IBV_QPT_XRC_RECV || self.aim_at_srq(index, header.selector));
         match self.qps[index].responder.filter(|_| aimed) {
             Some(responder) if header.is_one_sided() => self.serve(link, index, responder, header),
             Some(responder) => self.receive(link, index, responder, header),
@@ -121,6 +121,7 @@ impl Nic {
         let first = header.has(Header::FIRST);
         let expected = if qp.is_datagram() {
             header.psn == qp.attr.qkey
+                && (header.selector == 0 || qp.group(header.selector).is_some())
                 && !header.is_one_sided()
                 && first
                 && header.has(Header::LAST)
@@ -180,7 +181,12 @@ impl Nic {
             && (!global
                 || write(
                     0,
-                    &self.settings.routing_header(from, header.route, header.length.into()),
+                    &self.settings.routing_header(
+                        from,
+                        qp.group(header.selector),
+                        header.route,
+                        header.length.into(),
+                    ),
                 ))
         {
             (IBV_WC_SUCCESS, Verdict::Accepted)

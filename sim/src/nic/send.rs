@@ -65,7 +65,7 @@ impl Nic {
         }
         let fits_link = send.length.min(128 << qp.attr.path_mtu) <= self.settings.mtu;
         let (to, node) = (send.to, (send.to.qp_number as usize / MAX_QPS) as NodeId);
-        let Some(Path { route, port }) = to.path.filter(|_| fits_link) else {
+        let Some(Path { route, port, .. }) = to.path.filter(|_| fits_link) else {
             return self.lose_packet(index, Setback::Silence);
         };
         let link = match self.link_to(node) {
@@ -105,7 +105,7 @@ impl Nic {
             immediate: send.immediate,
             route,
             kind: (qp.attr.path_mtu << 4 | qp.made.kind) as u8,
-            srq: to.srq,
+            selector: to.selector,
             flags: send.flags
                 | send.work.opcode().map_or(0, |_| Header::ONE_SIDED)
                 | if asks { Header::ASKS } else { 0 }

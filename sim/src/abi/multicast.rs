@@ -1,0 +1,26 @@
+//! Joining and leaving multicast groups.
+
+use super::handle::Handle;
+use super::qp::Qp;
+use super::{given, status};
+use crate::require;
+use pingpong_adapters::Feature;
+use rdma_sys::{ibv_qp, ibv_qp_type::IBV_QPT_UD};
+use std::ffi::c_int;
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_attach_mcast(qp: *mut ibv_qp, gid: Option<&[u8; 16]>, lid: u16) -> c_int {
+    status(|| {
+        let (qp, gid) = (Handle::<Qp>::find(qp)?, (*given(gid)?).into());
+        qp.device.require(Feature::Multicast).and(require(qp.kind == IBV_QPT_UD, libc::EINVAL))?;
+        qp.device.lock().attach(qp.index, given(qp.device.settings.group(gid, lid))?, gid)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_detach_mcast(qp: *mut ibv_qp, gid: Option<&[u8; 16]>, _lid: u16) -> c_int {
+    status(|| {
+        let qp = Handle::<Qp>::find(qp)?;
+        qp.device.lock().detach(qp.index, (*given(gid)?).into())
+    })
+}

@@ -1,0 +1,80 @@
+//! Multicast. A group is a folder with a file for each member, and its sender makes the copies.
+
+use super::send_queue::Send;
+use super::{Nic, Recipient};
+use crate::fabric::{NodeId, folder};
+use crate::port::{Group, MAX_GROUPS_PER_QP, MAX_QPS, Path};
+use crate::{Result, errno_of, require};
+use rdma_sys::ibv_wc_status::{IBV_WC_LOC_PROT_ERR, IBV_WC_SUCCESS};
+use std::fs;
+use std::net::Ipv6Addr;
+use std::path::PathBuf;
+
+/// It ends when it is dropped.
+pub struct Membership {
+    pub group: Group,
+    pub gid: Ipv6Addr,
+    file: PathBuf,
+}
+
+impl Drop for Membership {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.file);
+    }
+}
+
+impl Nic {
+    fn group_folder(&self, group: Group) -> Result<PathBuf> {
+        Ok(folder::of_fabric(&self.settings.fabric)?.join(format!("group-{group:x}")))
+    }
+
+    pub fn attach(&mut self, index: usize, group: Group, gid: Ipv6Addr) -> Result<()> {
+        let (folder, qp) = (self.group_folder(group)?, &mut self.qps[index]);
+        if qp.groups.iter().all(|member| member.gid != gid) {
+            require(qp.groups.len() < MAX_GROUPS_PER_QP, libc::ENOMEM)?;
+            let file = folder.join(qp.number.to_string());
+            fs::create_dir_all(folder).and_then(|()| fs::write(&file, "")).map_err(errno_of)?;
+            qp.groups.push(Membership { group, gid, file });
+        }
+        Ok(())
+    }
+
+    pub fn detach(&mut self, index: usize, gid: Ipv6Addr) -> Result<()> {
+        self.catch_up();
+        let groups = &mut self.qps[index].groups;
+        groups.swap_remove(groups.iter().position(|member| member.gid == gid).ok_or(libc::EINVAL)?);
+        Ok(())
+    }
+
+    pub fn has_groups(&self, index: usize) -> bool {
+        !self.qps[index].groups.is_empty()
+    }
+
+    /// Queues a copy for each member, and after them the request itself, with nothing left to send.
+    #[cold]
+    pub(super) fn enqueue_for_group(
+        &mut self,
+        index: usize,
+        mut send: Send,
+        path: Path,
+        group: Group,
+    ) {
+        const EVERY_QP: u32 = 0xff_ffff;
+        if send.outcome.is_none() && !self.is_readable(index, &send) {
+            send.outcome = Some(IBV_WC_LOC_PROT_ERR);
+        }
+        let members = self.group_folder(group).ok().and_then(|folder| fs::read_dir(folder).ok());
+        let members = members.filter(|_| send.outcome.is_none() && send.to.qp_number == EVERY_QP);
+        for member in members.into_iter().flatten().flatten() {
+            let Ok(qp_number) = member.file_name().to_string_lossy().parse::<u32>() else {
+                continue;
+            };
+            let Ok(link) = self.link_to((qp_number as usize / MAX_QPS) as NodeId) else { continue };
+            let path = Some(Path { port: self.links[link].peer.port, ..path });
+            let to = Recipient { path, qp_number, selector: group.get(), ..send.to };
+            self.admit(index, Send { to, ghost: true, ..send.clone() });
+        }
+        send.outcome = send.outcome.or(Some(IBV_WC_SUCCESS));
+        self.qps[index].sends.queue.push_back(send);
+    }
+}
