@@ -11,7 +11,7 @@ STATIC = '$(STAGE)/lib/libpingpong.a' $$($(PKG_CONFIG) --libs libibverbs) -lpthr
 SANITIZED := -fsanitize=address -static-libasan
 TRANSPORT = -D$$(echo $* | tr a-z A-Z)
 
-C_PROGRAMS := $(addprefix $(C_TESTS)/,verbs rdma keys xrc lookup misuse adapter library forks measuring abi sabotage.so census.so \
+C_PROGRAMS := $(addprefix $(C_TESTS)/,verbs rdma keys xrc lookup cm misuse adapter library forks measuring abi sabotage.so census.so \
     $(basename $(notdir $(wildcard examples/*.c))) $(TRANSPORTS:%=harness-%) $(TRANSPORTS:%=static-%))
 SANITIZED_PROGRAMS := $(addprefix $(C_TESTS)/,asan-library asan-forks asan-measuring $(TRANSPORTS:%=asan-harness-%))
 
@@ -101,6 +101,8 @@ $(C_PROGRAMS) $(SANITIZED_PROGRAMS): $(C_TESTS)/staged $(wildcard tests/c/*.h)
 
 $(C_TESTS)/lookup: tests/c/lookup.c
 	$(COMPILE) -ldl
+$(C_TESTS)/cm: tests/c/cm.c
+	$(COMPILE) $(SHARED) -lrdmacm
 $(C_TESTS)/%: tests/c/%.c
 	$(COMPILE) $(SHARED)
 $(C_TESTS)/%: examples/%.c

@@ -2,7 +2,8 @@
 //!
 //! `abi` is the verbs as C sees them, `nic` is what hardware would do about them, `fabric` is the
 //! wire between processes, and `driver` keeps the device going while its owner is not polling.
-//! `shims` lead programs that look for a device in other ways to it.
+//! `shims` lead programs that look for a device in other ways to it, and `cm` is the
+//! kernel's side of rdma_cm.
 
 #![deny(unsafe_code)]
 
@@ -10,6 +11,7 @@
 mod abi;
 mod address;
 mod cable;
+mod cm;
 mod driver;
 mod fabric;
 mod nic;

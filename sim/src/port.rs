@@ -11,6 +11,10 @@ use std::net::Ipv6Addr;
 use std::num::NonZeroU32;
 
 pub const NUMBER: u8 = 1;
+pub const DEFAULT_PKEY: u16 = 0xffff;
+pub const PSN_MASK: u32 = 0xff_ffff;
+/// The QP number of a multicast datagram.
+pub const EVERY_QP: u32 = 0xff_ffff;
 pub const GRH_BYTES: usize = 40;
 
 pub const MAX_MESSAGE: u32 = 1 << 30;
@@ -86,12 +90,17 @@ impl Settings {
         if self.lid() == 0 { 0 } else { PortId { host: 0, ..self.port }.lid() }
     }
 
+    pub fn cable(&self) -> Cable {
+        Cable::at(sys::now(), self.port, &self.faults)
+    }
+
+    /// As an `ibv_mtu`.
+    pub fn mtu_code(&self) -> u8 {
+        self.mtu.ilog2() as u8 - 7
+    }
+
     pub fn state(&self) -> u32 {
-        if Cable::at(sys::now(), self.port, &self.faults).down {
-            IBV_PORT_DOWN
-        } else {
-            self.port_state
-        }
+        if self.cable().down { IBV_PORT_DOWN } else { self.port_state }
     }
 
     /// As a completion gives it.

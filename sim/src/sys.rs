@@ -75,8 +75,39 @@ pub fn identity(fd: c_int) -> Result<(u64, u64)> {
     // SAFETY: zero is a valid `stat64`, and it outlives the call.
     unsafe {
         let mut status: libc::stat64 = std::mem::zeroed();
-        checked(libc::fstat64(fd, &mut status)).map(|_| (status.st_dev, status.st_ino))
+        checked(libc::fstatat64(fd, c"".as_ptr(), &mut status, libc::AT_EMPTY_PATH))
+            .map(|_| (status.st_dev, status.st_ino))
     }
+}
+
+/// Who is at the other end of a Unix socket.
+pub fn peer_user(fd: c_int) -> Result<u32> {
+    let (mut peer, mut length) =
+        (libc::ucred { pid: 0, uid: 0, gid: 0 }, size_of::<libc::ucred>() as _);
+    // SAFETY: the option has that type and length.
+    let status = unsafe {
+        libc::getsockopt(
+            fd,
+            libc::SOL_SOCKET,
+            libc::SO_PEERCRED,
+            (&raw mut peer).cast(),
+            &mut length,
+        )
+    };
+    checked(status).map(|_| peer.uid)
+}
+
+/// `pthread_cancel` would end a thread that holds our locks at its next `write` or `close`.
+pub fn without_cancelling<T>(work: impl FnOnce() -> T) -> T {
+    const DISABLED: c_int = 1;
+    unsafe extern "C" {
+        safe fn pthread_setcancelstate(state: c_int, previous: &mut c_int) -> c_int;
+    }
+    let mut previous = 0;
+    pthread_setcancelstate(DISABLED, &mut previous);
+    let done = work();
+    pthread_setcancelstate(previous, &mut 0);
+    done
 }
 
 pub fn user_id() -> u32 {

@@ -17,3 +17,4 @@ cases!("verbs": multicast);
 cases!("rdma": writing with_immediate reading atomics fencing new_api protection local_protection watching);
 cases!("rdma": atomic_write);
 cases!("keys": windows rebinding bad_bindings invalidation);
+cases!("cm": connecting refusing datagram_service binding migrating dying);

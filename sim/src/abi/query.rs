@@ -2,7 +2,7 @@
 
 use super::context::device_of;
 use super::{Blank, Out, copy_out, deliver, given, minus_one, status};
-use crate::port::{self, GidType};
+use crate::port::{self, DEFAULT_PKEY, GidType};
 use crate::settings::Settings;
 use crate::{Result, require, sys};
 use pingpong_adapters::{Feature, Link, Quirk};
@@ -11,8 +11,6 @@ use std::ffi::{c_char, c_int};
 use std::mem::offset_of;
 use std::ptr;
 use std::sync::Arc;
-
-const DEFAULT_PKEY: u16 = 0xffff;
 
 fn port_of(context: *mut ibv_context, port: u32) -> Result<Arc<Settings>> {
     require(port == port::NUMBER.into(), libc::EINVAL)?;
@@ -118,7 +116,7 @@ fn port_attributes(settings: &Settings) -> ibv_port_attr {
     ibv_port_attr {
         state,
         max_mtu: ibv_mtu::IBV_MTU_4096,
-        active_mtu: settings.mtu.ilog2() - 7,
+        active_mtu: settings.mtu_code().into(),
         gid_tbl_len: settings.gid_table_length() as c_int,
         max_msg_sz: port::MAX_MESSAGE,
         pkey_tbl_len: 1,

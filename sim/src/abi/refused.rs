@@ -3,6 +3,7 @@
 
 use super::{Out, deliver, given, minus_one, status};
 use crate::notice::{lacks, unless_lacking};
+use pingpong_adapters::Behaviour;
 use rdma_sys::{ibv_qp, verbs_context};
 use std::ffi::{c_int, c_void};
 use std::{mem, ptr};
@@ -33,11 +34,9 @@ macro_rules! refuse {
 refuse!(as_status -> c_int: ibv_resolve_eth_l2_from_gid);
 refuse!(as_status -> c_int: ibv_query_port_speed _ibv_query_comp_cntr_caps ibv_qp_attach_comp_cntr);
 refuse!(as_status -> c_int: ibv_unimport_pd ibv_unimport_mr ibv_unimport_dm);
-refuse!(as_minus_one -> c_int: rdma_create_id rdma_create_ep);
 refuse!(as_minus_one -> c_int: ibv_dm_export_dmabuf_fd ibv_export_buf_dmabuf_fd);
 refuse!(as_null -> *mut c_void: ibv_reg_dmabuf_mr ibv_reg_mr_ex ibv_alloc_dmah ibv_create_comp_cntr);
 refuse!(as_null -> *mut c_void: ibv_import_device ibv_import_pd ibv_import_mr ibv_import_dm);
-refuse!(as_null -> *mut c_void: rdma_create_event_channel rdma_get_devices);
 
 /// `verbs.h` would refuse an empty entry by itself, but without a word.
 pub fn install(verbs: &mut verbs_context) {
@@ -66,7 +65,7 @@ type Enhancements = [u32; 3];
 
 #[unsafe(no_mangle)]
 extern "C" fn ibv_query_ece(_: *mut ibv_qp, into: Out<Enhancements>) -> c_int {
-    status(|| deliver(into, [0; 3]))
+    status(|| deliver(into, [Behaviour::SIM0.vendor, 0, 0]))
 }
 
 #[unsafe(no_mangle)]

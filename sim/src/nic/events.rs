@@ -47,7 +47,7 @@ impl Events {
 
     pub fn raise(&self, subject: usize, kind: u32) {
         self.ledger().queue.push_back(Event { subject, kind });
-        let _ = (&self.count).write(&1_u64.to_ne_bytes());
+        let _ = sys::without_cancelling(|| (&self.count).write(&1_u64.to_ne_bytes()));
     }
 
     /// Blocks, or fails with `EAGAIN` or `EINTR`, just as reading the descriptor would.

@@ -3,7 +3,7 @@
 use super::send_queue::Send;
 use super::{Nic, Recipient};
 use crate::fabric::{NodeId, folder};
-use crate::port::{Group, MAX_GROUPS_PER_QP, MAX_QPS, Path};
+use crate::port::{EVERY_QP, Group, MAX_GROUPS_PER_QP, MAX_QPS, Path};
 use crate::{Result, errno_of, require};
 use rdma_sys::ibv_wc_status::{IBV_WC_LOC_PROT_ERR, IBV_WC_SUCCESS};
 use std::fs;
@@ -59,7 +59,6 @@ impl Nic {
         path: Path,
         group: Group,
     ) {
-        const EVERY_QP: u32 = 0xff_ffff;
         if send.outcome.is_none() && !self.is_readable(index, &send) {
             send.outcome = Some(IBV_WC_LOC_PROT_ERR);
         }

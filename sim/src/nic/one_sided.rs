@@ -1,10 +1,11 @@
 //! RDMA writes, reads and atomics: the responder's part, and taking in its answers.
 
 use super::memory::ProtectionFault;
-use super::qp::{PSN_MASK, Responder};
+use super::qp::Responder;
 use super::send_queue::Data;
 use super::{Completion, Nic};
 use crate::fabric::{Flight, Header, Opcode, TARGET_BYTES, Target, Verdict};
+use crate::port::PSN_MASK;
 use rdma_sys::ibv_event_type::{IBV_EVENT_QP_ACCESS_ERR, IBV_EVENT_QP_REQ_ERR};
 use rdma_sys::ibv_wc_opcode::IBV_WC_RECV_RDMA_WITH_IMM;
 use rdma_sys::ibv_wc_status::IBV_WC_LOC_PROT_ERR;

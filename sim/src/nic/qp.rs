@@ -5,15 +5,13 @@ use super::multicast::Membership;
 use super::receive::Incoming;
 use super::send_queue::SendQueue;
 use super::xrc::XrcDomain;
-use crate::port::{self, Path};
+use crate::port::{self, PSN_MASK, Path};
 use crate::{Result, notice, require};
 use rdma_sys::ibv_qp_attr_mask as Mask;
 use rdma_sys::ibv_qp_state::*;
 use rdma_sys::ibv_qp_type::*;
 use rdma_sys::{ibv_qp_attr, ibv_qp_cap};
 use std::net::Ipv6Addr;
-
-pub const PSN_MASK: u32 = 0xff_ffff;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Receives {

@@ -1,10 +1,10 @@
 //! The responder: receive queues, and placing packets in them.
 
 use super::memory::Domain;
-use super::qp::{PSN_MASK, Qp, Responder};
+use super::qp::{Qp, Responder};
 use super::{Completion, Events, Nic, Scatter};
 use crate::fabric::{Header, Verdict};
-use crate::port::GRH_BYTES;
+use crate::port::{GRH_BYTES, PSN_MASK};
 use crate::{Result, require};
 use pingpong_adapters::Link;
 use rdma_sys::ibv_event_type::{IBV_EVENT_QP_REQ_ERR, IBV_EVENT_SRQ_LIMIT_REACHED};

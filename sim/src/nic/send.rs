@@ -1,11 +1,10 @@
 //! The requester: cutting sends into packets, acting on the verdicts, and completing in order.
 
 use super::crossing::Crossing;
-use super::qp::PSN_MASK;
 use super::send_queue::{Data, LATE_NANOS, Send};
 use super::{Completion, Nic, Work};
 use crate::fabric::{Counter, Extent, FRAGMENT_BYTES, Flight, Header, NodeId, Verdict};
-use crate::port::{MAX_INLINE, MAX_QPS, Path};
+use crate::port::{MAX_INLINE, MAX_QPS, PSN_MASK, Path};
 use crate::{notice, sys};
 use rdma_sys::ibv_qp_state::IBV_QPS_ERR;
 use rdma_sys::ibv_wc_status::*;

@@ -3,6 +3,7 @@
 
 #![allow(clippy::missing_safety_doc)]
 
+mod channels;
 mod loader;
 mod network;
 mod paths;

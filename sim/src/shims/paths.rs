@@ -1,6 +1,6 @@
 //! The calls that take a path, which is redirected if it is one of the kernel's about RDMA.
 
-use super::{Failure, fail, next};
+use super::{Failure, channels, fail, next};
 use crate::sysfs;
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 
@@ -61,7 +61,12 @@ macro_rules! opening {
         unsafe extern "C" fn $name($($folder: $type,)? path: Path, flags: c_int, mode: c_uint) -> c_int {
             let next = next!($name: unsafe extern "C" fn($($type,)? Path, c_int, ...) -> c_int);
             // SAFETY: these are the caller's own arguments, or another path in place of its own.
-            unsafe { redirected(path, |path| Some(next?($($folder,)? path, flags, mode))) }
+            unsafe {
+                if !path.is_null() && CStr::from_ptr(path) == c"/dev/infiniband/rdma_cm" {
+                    return channels::open();
+                }
+                redirected(path, |path| Some(next?($($folder,)? path, flags, mode)))
+            }
         }
     )*};
 }

@@ -1,0 +1,282 @@
+//! Making and ending connections, as InfiniBand's CM does. Each line has a thread that listens to it.
+
+use super::id::{Id, State, Terms};
+use super::layout::*;
+use super::line::{self, Line, Name};
+use super::place::{own_port_towards, port_at};
+use super::{MANAGER, Manager, Queued};
+use crate::address::PortId;
+use crate::{Result, require};
+use rdma_sys::ibv_port_state::IBV_PORT_ACTIVE;
+use rdma_sys::rdma_cm_event_type::*;
+
+const REQUEST: u32 = 0;
+const REPLY: u32 = 1;
+const READY: u32 = 2;
+const REJECT: u32 = 3;
+/// In place of the silence of a port that a request cannot reach.
+const OUT_OF_REACH: u32 = 4;
+
+/// Reasons for a rejection, and what they become for datagrams.
+const TIMED_OUT: i32 = 4;
+const NO_SERVICE: i32 = 8;
+const BY_CONSUMER: i32 = 28;
+const DATAGRAM_NO_SERVICE: i32 = 1;
+const DATAGRAM_REJECTED: i32 = 2;
+
+impl Id {
+    /// A message brings this much private data, whatever was given.
+    fn room(&self, kind: u32) -> u8 {
+        match (kind, self.is_datagram()) {
+            (REQUEST, false) => 56,
+            (REQUEST, true) => 180,
+            (REPLY, false) => 196,
+            (_, false) => 148,
+            (_, true) => 136,
+        }
+    }
+
+    fn message(&self, kind: u32, status: i32, mut conversation: Conversation) -> Result<Message> {
+        let own = self.own()?;
+        require(conversation.private_length <= self.room(kind), libc::EINVAL)?;
+        conversation.private[conversation.private_length.into()..].fill(0);
+        let [source, destination] = [self.source, self.destination].map(Address::of);
+        let (lid, rail) = (own.port.lid(), own.cable().rail);
+        Ok(Message {
+            kind,
+            status,
+            psn: self.psn,
+            conversation,
+            source,
+            destination,
+            lid,
+            rail,
+            mtu: self.mtu,
+        })
+    }
+
+    fn say(&self, kind: u32, status: i32, conversation: Conversation) -> Result<()> {
+        let message = self.message(kind, status, conversation)?;
+        self.line.as_ref().map(|line| line.say(&message)).ok_or(libc::EINVAL)
+    }
+
+    /// Takes on what the peer says of its QP.
+    fn agree(&mut self, Message { conversation: theirs, psn, .. }: &Message, retries: u8) {
+        self.terms = Some(Terms {
+            peer_qp: theirs.qp_number,
+            peer_psn: *psn,
+            reads_answered: theirs.initiator_depth,
+            reads_begun: theirs.responder_resources,
+            retries,
+            rnr_retries: theirs.rnr_retries,
+        });
+    }
+
+    fn event(&self, kind: u32, status: i32, message: &Message) -> Result<Event> {
+        let (event, theirs, private_length) =
+            (Event::new(kind, status), message.conversation, self.room(message.kind));
+        Ok(if self.is_datagram() {
+            event.with(&Datagrams {
+                private: theirs.private,
+                private_length,
+                ..self.datagrams(theirs.qp_number, theirs.qkey)?
+            })
+        } else {
+            let (responder_resources, initiator_depth) =
+                (theirs.initiator_depth, theirs.responder_resources);
+            event.with(&Conversation {
+                private_length,
+                responder_resources,
+                initiator_depth,
+                ..theirs
+            })
+        })
+    }
+
+    /// What comes of a message from the peer, or with `None` of its going.
+    fn hear(&mut self, message: Option<Message>) -> Result<(State, Option<Event>)> {
+        use State::*;
+        let said =
+            message.unwrap_or(Message { kind: REJECT, status: BY_CONSUMER, ..Plain::zeros() });
+        let ends = |kind, status| (Ended, Some(Event::new(kind, status)));
+        Ok(match (self.state, said.kind) {
+            (Calling, OUT_OF_REACH) => ends(RDMA_CM_EVENT_UNREACHABLE, said.status),
+            (Calling, REJECT) if self.is_datagram() => {
+                let status =
+                    if said.status == NO_SERVICE { DATAGRAM_NO_SERVICE } else { DATAGRAM_REJECTED };
+                (Ended, Some(self.event(RDMA_CM_EVENT_UNREACHABLE, status, &said)?))
+            }
+            (Calling, REJECT) => {
+                (Ended, Some(self.event(RDMA_CM_EVENT_REJECTED, said.status, &said)?))
+            }
+            (Calling, REPLY) if self.is_datagram() => {
+                (Ended, Some(self.event(RDMA_CM_EVENT_ESTABLISHED, 0, &said)?))
+            }
+            (Calling, REPLY) => {
+                self.mtu = self.mtu.min(said.mtu);
+                self.agree(&said, self.terms.unwrap_or_default().retries);
+                (Answered, Some(self.event(RDMA_CM_EVENT_CONNECT_RESPONSE, 0, &said)?))
+            }
+            (Called, REJECT) => (Abandoned, None),
+            (Answered | Answering, REJECT) => ends(RDMA_CM_EVENT_REJECTED, said.status),
+            (Answering, READY) => (Connected, Some(Event::new(RDMA_CM_EVENT_ESTABLISHED, 0))),
+            (Connected, REJECT) => ends(RDMA_CM_EVENT_DISCONNECTED, 0),
+            (state, _) => (state, None),
+        })
+    }
+}
+
+/// Follows a line to its end, or to its id's.
+fn follow(handle: u32, line: &Line) -> Result<()> {
+    loop {
+        let message = line.hear();
+        MANAGER.lock().hear(handle, message)?;
+        message.ok_or(libc::EPIPE)?;
+    }
+}
+
+fn call(handle: u32, name: Name, request: &Message) -> Result<()> {
+    let line = Line::dial(name).inspect_err(|&errno| {
+        let (kind, status) =
+            if errno == libc::ECONNREFUSED { (REJECT, NO_SERVICE) } else { (OUT_OF_REACH, -errno) };
+        let _ = MANAGER.lock().hear(handle, Some(Message { kind, status, ..Plain::zeros() }));
+    })?;
+    MANAGER.lock().id(handle)?.line = Some(line.clone());
+    line.say(request);
+    follow(handle, &line)
+}
+
+fn answer(listener: u32, line: &Line) -> Result<()> {
+    let request = line.hear().filter(|message| message.kind == REQUEST).ok_or(libc::EPROTO)?;
+    let admitted = MANAGER.lock().admit(listener, &request, line);
+    let handle = admitted.inspect_err(|&errno| {
+        let (kind, status) =
+            if errno == libc::ETIMEDOUT { (OUT_OF_REACH, -errno) } else { (REJECT, NO_SERVICE) };
+        line.say(&Message { kind, status, ..Plain::zeros() });
+    })?;
+    follow(handle, line)
+}
+
+impl Manager {
+    fn hear(&mut self, handle: u32, message: Option<Message>) -> Result<()> {
+        let id = self.id(handle)?;
+        let event;
+        (id.state, event) = id.hear(message)?;
+        event.map_or(Ok(()), |event| self.raise(handle, event))
+    }
+
+    pub(super) fn listen(&mut self, handle: u32) -> Result<()> {
+        let id = self.id(handle)?;
+        match id.state {
+            State::Listening => return Ok(()),
+            State::Idle => id.bind(([0; 4], 0).into())?,
+            _ => id.expect(State::Bound)?,
+        }
+        let mut claim =
+            id.claim.take().map_or_else(|| id.claim(id.source.ok_or(libc::EINVAL)?), Ok)?;
+        claim.listen(move |line| _ = answer(handle, &line))?;
+        (id.claim, id.state) = (Some(claim), State::Listening);
+        Ok(())
+    }
+
+    /// Makes the id of a request, and returns its handle.
+    fn admit(&mut self, listener: u32, request: &Message, line: &Line) -> Result<u32> {
+        let parent = self.id(listener)?;
+        let (called, caller) = (request.destination.needed()?, request.source.needed()?);
+        require(
+            !(parent.ipv6_only
+                && called.is_ipv4()
+                && parent.source.is_some_and(|own| own.is_ipv6())),
+            libc::ENOENT,
+        )?;
+        let own = port_at(called).and_then(|port| own_port_towards(port).ok());
+        let own = own
+            .filter(|own| own.state() == IBV_PORT_ACTIVE && own.cable().rail == request.rail)
+            .ok_or(libc::ETIMEDOUT)?;
+
+        let mut id = Id::new(parent.channel, 0, parent.port_space, parent.qp_type as u8)?;
+        (id.source, id.destination, id.line) = (Some(called), Some(caller), Some(line.clone()));
+        (id.traffic_class, id.timeout, id.mtu) =
+            (parent.traffic_class, parent.timeout, request.mtu.clamp(1, own.mtu_code()));
+        (id.own, id.peer, id.state) =
+            (Some(own), Some(PortId::with_lid(request.lid).ok_or(libc::EPROTO)?), State::Called);
+        id.agree(request, request.conversation.retries);
+        let event =
+            Event { uid: parent.uid, ..id.event(RDMA_CM_EVENT_CONNECT_REQUEST, 0, request)? };
+        let id = self.add(id)?;
+        self.channel_of(listener)?.push(Queued {
+            owner: listener,
+            group: None,
+            event: Event { id, ..event },
+        });
+        Ok(id)
+    }
+
+    pub(super) fn connect(&mut self, Connect { conversation, id: handle }: Connect) -> Result<()> {
+        let id = self.id(handle)?;
+        id.expect(State::Routed)?;
+        let request = id.message(REQUEST, 0, conversation)?;
+        let (peer, called) = id.peer.zip(id.destination).ok_or(libc::EINVAL)?;
+        let name = Name::new(id.own()?, peer.host, id.port_space, called.ip(), called.port());
+        line::spawn(move || _ = call(handle, name, &request))?;
+        let terms = Terms {
+            retries: conversation.retries,
+            reads_answered: conversation.responder_resources,
+            ..Terms::default()
+        };
+        (id.state, id.terms) = (State::Calling, Some(terms));
+        Ok(())
+    }
+
+    /// For the caller, this confirms the reply.
+    pub(super) fn accept(
+        &mut self,
+        Accept { uid, conversation, id: handle, .. }: Accept,
+    ) -> Result<()> {
+        let id = self.id(handle)?;
+        match (id.state, conversation.valid != 0) {
+            (State::Answered, false) => {
+                id.say(READY, 0, conversation).map(|()| id.state = State::Connected)
+            }
+            (State::Called | State::Abandoned, true) => {
+                id.say(REPLY, 0, conversation)?;
+                if let Some(terms) = &mut id.terms {
+                    (terms.reads_answered, terms.reads_begun) =
+                        (conversation.responder_resources, conversation.initiator_depth);
+                }
+                let gone = id.state == State::Abandoned;
+                (id.uid, id.state) =
+                    (uid, if id.is_datagram() { State::Ended } else { State::Answering });
+                let timed_out = Message { kind: REJECT, status: TIMED_OUT, ..Plain::zeros() };
+                if gone { self.hear(handle, Some(timed_out)) } else { Ok(()) }
+            }
+            _ => Err(libc::EINVAL),
+        }
+    }
+
+    pub(super) fn reject(
+        &mut self,
+        Reject { id, private_length, reason, private, .. }: Reject,
+    ) -> Result<()> {
+        let id = self.id(id)?;
+        require(
+            matches!(id.state, State::Called | State::Abandoned | State::Answered),
+            libc::EINVAL,
+        )?;
+        let reason = if reason == 0 { BY_CONSUMER } else { reason.into() };
+        id.say(REJECT, reason, Conversation { private, private_length, ..Plain::zeros() })
+            .map(|()| id.state = State::Ended)
+    }
+
+    /// The peer hears of it by the line's end, as it would of this process's death.
+    pub(super) fn disconnect(&mut self, handle: u32) -> Result<()> {
+        let id = self.id(handle)?;
+        let line = id.line.as_ref().ok_or(libc::EINVAL)?;
+        if !matches!(id.state, State::Connected | State::Answering) {
+            return Ok(());
+        }
+        line.hang_up();
+        id.state = State::Ended;
+        self.raise(handle, Event::new(RDMA_CM_EVENT_DISCONNECTED, 0))
+    }
+}

@@ -1,0 +1,315 @@
+//! An `rdma_cm_id`: its addresses, and the attributes that it gives its QP.
+
+use super::layout::{Address, Datagrams, Event, Plain, QpAttr, RouteAnswer};
+use super::line::{Claim, Line, Name};
+use super::place::{own_port_towards, port_at};
+use crate::address::PortId;
+use crate::port::{self, PSN_MASK};
+use crate::settings::{self, Settings};
+use crate::{Result, require, sys};
+use rdma_sys::ibv_port_state::IBV_PORT_ACTIVE;
+use rdma_sys::ibv_qp_state::*;
+use rdma_sys::ibv_qp_type::*;
+use rdma_sys::rdma_cm_event_type::*;
+use rdma_sys::rdma_port_space::*;
+use rdma_sys::{ibv_access_flags as Access, ibv_qp_attr_mask as Mask};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::os::fd::RawFd;
+
+const QKEY: u32 = 0x0123_4567;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum State {
+    Idle,
+    Bound,
+    Listening,
+    Resolved,
+    Routed,
+    /// The caller's two before it is connected, and then the answerer's.
+    Calling,
+    Answered,
+    Called,
+    Answering,
+    Connected,
+    /// The caller has gone, and there is no one to tell until the program accepts.
+    Abandoned,
+    Ended,
+}
+
+/// What the two ends have agreed, from this one's side.
+#[derive(Clone, Copy, Default)]
+pub struct Terms {
+    pub peer_qp: u32,
+    pub peer_psn: u32,
+    pub reads_answered: u8,
+    pub reads_begun: u8,
+    pub retries: u8,
+    pub rnr_retries: u8,
+}
+
+pub struct Id {
+    pub channel: RawFd,
+    /// librdmacm's name for it. A request has none until it is accepted.
+    pub uid: u64,
+    pub reported: u32,
+    pub state: State,
+    pub port_space: u16,
+    pub qp_type: u32,
+    pub source: Option<SocketAddr>,
+    pub destination: Option<SocketAddr>,
+    pub own: Option<Settings>,
+    pub peer: Option<PortId>,
+    pub claim: Option<Claim>,
+    pub line: Option<Line>,
+    pub psn: u32,
+    pub mtu: u8,
+    pub terms: Option<Terms>,
+    pub traffic_class: u8,
+    pub timeout: u8,
+    reuses_address: bool,
+    pub ipv6_only: bool,
+}
+
+impl Drop for Id {
+    fn drop(&mut self) {
+        self.line.iter().for_each(Line::hang_up);
+    }
+}
+
+fn random() -> fastrand::Rng {
+    fastrand::Rng::with_seed(sys::now() ^ u64::from(std::process::id()) << 32)
+}
+
+impl Id {
+    pub fn new(channel: RawFd, uid: u64, port_space: u16, qp_type: u8) -> Result<Self> {
+        let qp_type = match port_space.into() {
+            RDMA_PS_TCP => IBV_QPT_RC,
+            RDMA_PS_UDP | RDMA_PS_IPOIB => IBV_QPT_UD,
+            RDMA_PS_IB => qp_type.into(),
+            _ => return Err(libc::EINVAL),
+        };
+        Ok(Self {
+            channel,
+            uid,
+            reported: 0,
+            state: State::Idle,
+            port_space,
+            qp_type,
+            source: None,
+            destination: None,
+            own: None,
+            peer: None,
+            claim: None,
+            line: None,
+            psn: random().u32(..) & PSN_MASK,
+            mtu: 0,
+            terms: None,
+            traffic_class: 0,
+            timeout: 14,
+            reuses_address: false,
+            ipv6_only: false,
+        })
+    }
+
+    pub fn is_datagram(&self) -> bool {
+        self.qp_type == IBV_QPT_UD
+    }
+
+    pub fn own(&self) -> Result<&Settings> {
+        self.own.as_ref().ok_or(libc::EINVAL)
+    }
+
+    pub fn expect(&self, state: State) -> Result<()> {
+        require(self.state == state, libc::EINVAL)
+    }
+
+    /// A value is a byte or an int.
+    pub fn set_option(&mut self, name: u32, value: [u8; 4]) -> Result<()> {
+        match name {
+            0 => self.traffic_class = value[0],
+            1 => self.reuses_address = value != [0; 4],
+            2 => self.ipv6_only = value != [0; 4],
+            3 if value[0] < 32 => self.timeout = value[0],
+            _ => return Err(libc::EINVAL),
+        }
+        Ok(())
+    }
+
+    /// Fails if that would hide another listener, or be hidden by one.
+    pub fn claim(&self, address: SocketAddr) -> Result<Claim> {
+        let ports = settings::ports()?;
+        let name = Name::new(
+            &Settings::of(ports[0])?,
+            ports[0].host,
+            self.port_space,
+            address.ip(),
+            address.port(),
+        );
+        let rivals: Vec<IpAddr> = match name.ip {
+            IpAddr::V4(Ipv4Addr::UNSPECIFIED) => {
+                ports.iter().map(|port| port.ipv4().into()).collect()
+            }
+            IpAddr::V6(Ipv6Addr::UNSPECIFIED) => vec![],
+            IpAddr::V4(_) => vec![Ipv4Addr::UNSPECIFIED.into()],
+            IpAddr::V6(_) => vec![Ipv6Addr::UNSPECIFIED.into()],
+        };
+        rivals.into_iter().try_for_each(|ip| Claim::new(name.at(ip)).map(drop))?;
+        Claim::new(name)
+    }
+
+    pub fn bind(&mut self, mut address: SocketAddr) -> Result<()> {
+        self.expect(State::Idle)?;
+        let own = match address.ip().is_unspecified() {
+            true => None,
+            false => {
+                let port = port_at(address).ok_or(libc::ENODEV)?;
+                Some(
+                    own_port_towards(port)
+                        .ok()
+                        .filter(|own| own.port == port)
+                        .ok_or(libc::ENODEV)?,
+                )
+            }
+        };
+        if address.port() == 0 {
+            let mut rng = random();
+            let mut tries = (0..100).map(|_| {
+                address.set_port(rng.u16(32768..61000));
+                self.claim(address)
+            });
+            self.claim = Some(
+                tries
+                    .find(|one| !matches!(one, Err(libc::EADDRINUSE)))
+                    .unwrap_or(Err(libc::EADDRNOTAVAIL))?,
+            );
+        } else if !self.reuses_address {
+            self.claim = Some(self.claim(address)?);
+        }
+        (self.own, self.source, self.state) = (own, Some(address), State::Bound);
+        Ok(())
+    }
+
+    /// Returns the event that tells how it went.
+    pub fn resolve(
+        &mut self,
+        source: Option<SocketAddr>,
+        destination: SocketAddr,
+    ) -> Result<Event> {
+        if self.state == State::Idle {
+            let any =
+                if destination.is_ipv4() { IpAddr::from([0; 4]) } else { IpAddr::from([0; 16]) };
+            self.bind(source.unwrap_or((any, 0).into()))?;
+        }
+        self.expect(State::Bound)?;
+        Ok(match self.find_way(destination) {
+            Ok(()) => Event::new(RDMA_CM_EVENT_ADDR_RESOLVED, 0),
+            Err(errno) => Event::new(RDMA_CM_EVENT_ADDR_ERROR, -errno),
+        })
+    }
+
+    fn find_way(&mut self, mut destination: SocketAddr) -> Result<()> {
+        let (ip, bound) = (destination.ip().to_canonical(), self.own.as_ref().map(|own| own.port));
+        let first = bound.unwrap_or(settings::ports()?[0]);
+        let peer = if ip.is_multicast() || ip.is_unspecified() {
+            Some(first)
+        } else {
+            port_at(destination)
+        };
+        let peer = peer
+            .filter(|peer| bound.is_none_or(|own| own.device == peer.device))
+            .ok_or(libc::EHOSTUNREACH)?;
+        let own = own_port_towards(peer)?;
+        require(own.state() == IBV_PORT_ACTIVE, libc::ENETDOWN)?;
+        let own_ip = if destination.is_ipv4() {
+            own.port.ipv4().into()
+        } else {
+            own.port.ipv4().to_ipv6_mapped().into()
+        };
+        if ip.is_unspecified() {
+            destination.set_ip(own_ip);
+        }
+        if let Some(source) = self.source.as_mut().filter(|source| source.ip().is_unspecified()) {
+            source.set_ip(if ip == peer.ipv4() || ip.is_multicast() {
+                own_ip
+            } else {
+                destination.ip()
+            });
+        }
+        (self.mtu, self.peer, self.destination) = (own.mtu_code(), Some(peer), Some(destination));
+        (self.own, self.state) = (Some(own), State::Resolved);
+        Ok(())
+    }
+
+    pub fn resolve_route(&mut self) -> Result<()> {
+        self.expect(State::Resolved).map(|()| self.state = State::Routed)
+    }
+
+    pub fn route(&self) -> RouteAnswer {
+        let [source, destination] = [self.source, self.destination].map(Address::of);
+        let mut answer = RouteAnswer { source, destination, ..Plain::zeros() };
+        if let Some(own) = &self.own {
+            (answer.guid, answer.port) = (own.port.guid().to_be(), port::NUMBER);
+            answer.paths[0] = own.path_record(self.peer, self.mtu, self.traffic_class);
+            answer.path_count = (self.peer.is_some() && self.state != State::Resolved).into();
+        }
+        answer
+    }
+
+    pub fn qp_attr(&self, state: u32) -> Result<QpAttr> {
+        let (own, terms) = (self.own()?, self.terms.unwrap_or_default());
+        let reliable = |mask: Mask| if self.qp_type == IBV_QPT_UC { Mask(0) } else { mask };
+        let placement = Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT;
+        let mask = match state {
+            _ if self.is_datagram() => placement | Mask::IBV_QP_QKEY,
+            _ if state == IBV_QPS_INIT || self.terms.is_none() => {
+                placement | Mask::IBV_QP_ACCESS_FLAGS
+            }
+            IBV_QPS_RTR => {
+                let path = Mask::IBV_QP_AV
+                    | Mask::IBV_QP_PATH_MTU
+                    | Mask::IBV_QP_DEST_QPN
+                    | Mask::IBV_QP_RQ_PSN;
+                path | reliable(Mask::IBV_QP_MAX_DEST_RD_ATOMIC | Mask::IBV_QP_MIN_RNR_TIMER)
+            }
+            IBV_QPS_RTS => {
+                let retries =
+                    Mask::IBV_QP_TIMEOUT | Mask::IBV_QP_RETRY_CNT | Mask::IBV_QP_RNR_RETRY;
+                Mask::IBV_QP_SQ_PSN | reliable(retries | Mask::IBV_QP_MAX_QP_RD_ATOMIC)
+            }
+            _ => return Err(libc::EINVAL),
+        };
+        let reading = Access::IBV_ACCESS_REMOTE_READ | Access::IBV_ACCESS_REMOTE_ATOMIC;
+        let rights = Access::IBV_ACCESS_REMOTE_WRITE.0
+            | if terms.reads_answered > 0 { reading.0 } else { 0 };
+        Ok(QpAttr {
+            mask: (mask | Mask::IBV_QP_STATE).0,
+            state,
+            mtu: self.mtu.into(),
+            qkey: QKEY,
+            rq_psn: terms.peer_psn,
+            sq_psn: self.psn,
+            peer_qp: terms.peer_qp,
+            access: self.terms.map_or(0, |_| rights),
+            ah: self.peer.map_or(Plain::zeros(), |peer| own.towards(peer, self.traffic_class)),
+            reads_begun: terms.reads_begun,
+            reads_answered: terms.reads_answered,
+            port: port::NUMBER,
+            timeout: self.timeout,
+            retries: terms.retries.min(7),
+            rnr_retries: terms.rnr_retries.min(7),
+            ..Plain::zeros()
+        })
+    }
+
+    /// How to send to the peer's QP.
+    pub fn datagrams(&self, qp_number: u32, qkey: u32) -> Result<Datagrams> {
+        let ah = self.own()?.towards(self.peer.ok_or(libc::EINVAL)?, self.traffic_class);
+        Ok(Datagrams { qp_number, qkey: if qkey == 0 { QKEY } else { qkey }, ah, ..Plain::zeros() })
+    }
+
+    pub fn group(&self, address: SocketAddr) -> Result<Datagrams> {
+        require(self.is_datagram(), libc::EINVAL)?;
+        let ah = self.own()?.towards_group(address.ip(), self.traffic_class)?;
+        Ok(Datagrams { qp_number: port::EVERY_QP, qkey: QKEY, ah, ..Plain::zeros() })
+    }
+}

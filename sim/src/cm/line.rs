@@ -1,0 +1,132 @@
+//! How two ends reach each other: abstract Unix sockets, whose names and connections the kernel
+//! takes back from a process that dies.
+
+use super::layout::{Message, Plain};
+use crate::settings::Settings;
+use crate::{Result, errno_of, sys};
+use socket2::{Domain, SockAddr, Socket, Type};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::{self, Read};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown};
+use std::os::fd::AsRawFd;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+/// Programs tell their peer a port and only then listen on it, which a real fabric's delay hides.
+const DIALS: u32 = 100;
+const BETWEEN_DIALS: Duration = Duration::from_millis(5);
+
+/// What a listener can be found under.
+#[derive(Clone, Copy)]
+pub struct Name {
+    /// The fabric, its link, a host and a port space.
+    scope: u64,
+    pub ip: IpAddr,
+    port: u16,
+}
+
+impl Name {
+    pub fn new(settings: &Settings, host: u8, port_space: u16, ip: IpAddr, port: u16) -> Self {
+        let mut hasher = DefaultHasher::new();
+        (&settings.fabric, settings.link.is_roce(), host, port_space).hash(&mut hasher);
+        Self { scope: hasher.finish(), ip: ip.to_canonical(), port }
+    }
+
+    pub fn at(self, ip: IpAddr) -> Self {
+        Self { ip, ..self }
+    }
+
+    fn address(self) -> io::Result<SockAddr> {
+        let Self { scope, ip, port } = self;
+        SockAddr::unix(format!("\0pingpong-sim2-{}/{scope:x}/{ip}/{port}", sys::user_id()))
+    }
+
+    /// With the wildcards that cover it, the nearest first.
+    fn and_wildcards(self) -> impl Iterator<Item = Self> {
+        let ipv4 = self.ip.is_ipv4().then_some(Ipv4Addr::UNSPECIFIED.into());
+        [Some(self.ip), ipv4, Some(Ipv6Addr::UNSPECIFIED.into())]
+            .into_iter()
+            .flatten()
+            .map(move |ip| self.at(ip))
+    }
+}
+
+pub fn spawn(work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
+    sys::without_signals(|| thread::Builder::new().name("sim0-cm".into()).spawn(work))
+        .map_err(errno_of)
+}
+
+fn socket() -> io::Result<Socket> {
+    Socket::new(Domain::UNIX, Type::from(libc::SOCK_SEQPACKET), None)
+}
+
+/// A name that is taken until this is dropped.
+pub struct Claim(Arc<Socket>, Option<JoinHandle<()>>);
+
+impl Claim {
+    pub fn new(name: Name) -> Result<Self> {
+        let bound = socket().and_then(|socket| socket.bind(&name.address()?).map(|()| socket));
+        Ok(Self(Arc::new(bound.map_err(errno_of)?), None))
+    }
+
+    /// Each caller gets a thread of its own.
+    pub fn listen(&mut self, answer: impl Fn(Line) + Copy + Send + 'static) -> Result<()> {
+        self.0.listen(libc::SOMAXCONN).map_err(errno_of)?;
+        let socket = self.0.clone();
+        let accept = move || loop {
+            match socket.accept() {
+                Ok((caller, _)) => drop(Line::new(caller).map(|line| spawn(move || answer(line)))),
+                Err(error) if error.raw_os_error() == Some(libc::EINVAL) => return,
+                Err(_) => thread::sleep(BETWEEN_DIALS),
+            }
+        };
+        spawn(accept).map(|thread| self.1 = Some(thread))
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        let _ = self.0.shutdown(Shutdown::Both);
+        self.1.take().map(JoinHandle::join);
+    }
+}
+
+#[derive(Clone)]
+pub struct Line(Arc<Socket>);
+
+impl Line {
+    /// Abstract names have no permissions, so each end looks at who the other is.
+    fn new(socket: Socket) -> Option<Self> {
+        (sys::peer_user(socket.as_raw_fd()) == Ok(sys::user_id())).then(|| Self(Arc::new(socket)))
+    }
+
+    /// Fails with `ECONNREFUSED` if nobody listens.
+    pub fn dial(name: Name) -> Result<Self> {
+        for _ in 0..DIALS {
+            for name in name.and_wildcards() {
+                let socket = socket().map_err(errno_of)?;
+                if name.address().and_then(|address| socket.connect(&address)).is_ok() {
+                    return Self::new(socket).ok_or(libc::EACCES);
+                }
+            }
+            thread::sleep(BETWEEN_DIALS);
+        }
+        Err(libc::ECONNREFUSED)
+    }
+
+    /// If that fails, the line's end tells.
+    pub fn say(&self, message: &Message) {
+        let _ = self.0.send_with_flags(message.bytes(), libc::MSG_NOSIGNAL | libc::MSG_DONTWAIT);
+    }
+
+    /// `None` at its end.
+    pub fn hear(&self) -> Option<Message> {
+        let mut bytes = [0; size_of::<Message>()];
+        ((&*self.0).read(&mut bytes).ok()? == bytes.len()).then(|| Message::read(&bytes))
+    }
+
+    pub fn hang_up(&self) {
+        let _ = self.0.shutdown(Shutdown::Both);
+    }
+}

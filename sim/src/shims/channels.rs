@@ -1,0 +1,106 @@
+//! Descriptors that stand for `/dev/infiniband/rdma_cm`. Any other costs one look at a bitmap.
+
+use super::{fail, next};
+use crate::{Result, cm, errno_of, require, sys};
+use std::ffi::{c_int, c_void};
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::{io, slice};
+
+static MARKS: [AtomicU32; 1 << 15] = [const { AtomicU32::new(0) }; 1 << 15];
+/// The device of their one inode. `dup2` may have closed a channel, and left its mark.
+static DEVICE: AtomicU64 = AtomicU64::new(0);
+
+fn mark_of(fd: c_int) -> Option<(&'static AtomicU32, u32)> {
+    Some((MARKS.get(fd as usize / 32)?, 1 << (fd % 32)))
+}
+
+#[inline]
+fn is_channel(fd: c_int) -> bool {
+    mark_of(fd).is_some_and(|(word, bit)| word.load(Relaxed) & bit != 0)
+        && sys::identity(fd).is_ok_and(|(device, _)| device == DEVICE.load(Relaxed))
+}
+
+pub fn open() -> c_int {
+    let opened = sys::without_cancelling(cm::open_channel).and_then(|fd| {
+        let (word, bit) = mark_of(fd).ok_or(libc::EMFILE)?;
+        DEVICE.store(sys::identity(fd)?.0, Relaxed);
+        word.fetch_or(bit, Relaxed);
+        Ok(fd)
+    });
+    opened.unwrap_or_else(fail)
+}
+
+/// The pointers in a command, which are librdmacm's to its own structs or to an option's value.
+struct Program;
+
+impl cm::Caller for Program {
+    fn read(&self, address: u64, into: &mut [u8]) -> Result<()> {
+        require(address != 0, libc::EFAULT)?;
+        // SAFETY: the command has said that there are so many bytes.
+        unsafe { into.as_mut_ptr().copy_from(address as *const u8, into.len()) };
+        Ok(())
+    }
+
+    fn write(&self, address: u64, bytes: &[u8]) -> Result<()> {
+        require(address != 0, libc::EFAULT)?;
+        // SAFETY: the command has said that there is so much room.
+        unsafe { bytes.as_ptr().copy_to(address as *mut u8, bytes.len()) };
+        Ok(())
+    }
+}
+
+#[cold]
+fn execute(fd: c_int, command: &[u8]) -> Result<()> {
+    loop {
+        // It waits in `read` and holds nothing, so signals, cancelling and `O_NONBLOCK` work as ever.
+        let waits = cm::takes_an_event(fd, command);
+        // SAFETY: the buffer has that size.
+        if waits && unsafe { libc::read(fd, [0_u8; 8].as_mut_ptr().cast(), 8) } < 0 {
+            return Err(errno_of(io::Error::last_os_error()));
+        }
+        match sys::without_cancelling(|| cm::execute(fd, command, &Program)) {
+            Err(libc::EAGAIN) if waits => {}
+            done => return done,
+        }
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn write(fd: c_int, bytes: *const u8, length: usize) -> isize {
+    let next = next!(write: unsafe extern "C" fn(c_int, *const u8, usize) -> isize);
+    // SAFETY: these are the caller's own arguments, so there are that many bytes.
+    unsafe {
+        if is_channel(fd) && !bytes.is_null() {
+            execute(fd, slice::from_raw_parts(bytes, length))
+                .map_or_else(fail, |()| length as isize)
+        } else {
+            next.map_or_else(|| fail(libc::ENOSYS), |next| next(fd, bytes, length))
+        }
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn close(fd: c_int) -> c_int {
+    if is_channel(fd) && sys::without_cancelling(|| cm::close_channel(fd)) {
+        mark_of(fd).map(|(word, bit)| word.fetch_and(!bit, Relaxed));
+    }
+    next!(close: extern "C" fn(c_int) -> c_int).map_or_else(|| fail(libc::ENOSYS), |next| next(fd))
+}
+
+/// librdmacm checks that it has opened a character device.
+macro_rules! describing {
+    ($($name:ident($($version:ident: $type:ty)?))*) => {$(
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name($($version: $type,)? fd: c_int, into: *mut c_void) -> c_int {
+            let next = next!($name: unsafe extern "C" fn($($type,)? c_int, *mut c_void) -> c_int);
+            let null = is_channel(fd).then(|| File::open("/dev/null").ok()).flatten();
+            let fd = null.as_ref().map_or(fd, File::as_raw_fd);
+            // SAFETY: these are the caller's own arguments, or another descriptor in place of its own.
+            next.map_or_else(|| fail(libc::ENOSYS), |next| unsafe { next($($version,)? fd, into) })
+        }
+    )*};
+}
+
+describing!(fstat() fstat64() __fstat64_time64() __fxstat(version: c_int) __fxstat64(version: c_int));
