@@ -213,7 +213,7 @@ impl Device {
             }
             self.parked.store(false, Relaxed);
             let polling = self.polled.swap(false, Relaxed) && !self.armed.load(Acquire);
-            let limit = match (polling, self.exposed.load(Relaxed)) {
+            let limit = match (polling, doorbell.take_nudge() || self.exposed.load(Relaxed)) {
                 (false, _) => self.work(quiet),
                 (true, true) => self.attend(),
                 (true, false) => TICK,

@@ -112,11 +112,10 @@ static void forking(void)
 	CHECK(!expect(&b, 1, 8) && !pthread_create(&busy, NULL, keep_busy, NULL));
 	for (int child = 0; child < 30; child++) {
 		if (!fork()) {
-			struct ibv_context *own = ibv_open_device(context->device);
+			struct ibv_context *own = child % 2 ? context : ibv_open_device(context->device);
 
-			CHECK(say(&a, 7, 8, 0) == EINVAL && ibv_poll_cq(b.cq, 1, &wc) < 0);
-			CHECK(ibv_destroy_qp(b.qp) == EINVAL && ibv_close_device(context) == -1);
-			CHECK(own && ibv_alloc_pd(own) && !ibv_close_device(own));
+			CHECK(say(&a, 7, 8, 0) == EINVAL && ibv_poll_cq(b.cq, 1, &wc) < 0 && ibv_destroy_qp(b.qp) == EINVAL);
+			CHECK(own && ibv_alloc_pd(own) && !ibv_close_device(own) && (own == context || !ibv_close_device(context)));
 			_exit(0);
 		}
 		CHECK(wait(&status) > 0 && !status);
@@ -140,8 +139,7 @@ static void device_words(void)
 int main(int argc, char **argv)
 {
 	static const struct test_case cases[] = {
-		{ "bad_handles", bad_handles }, { "unpaired_calls", unpaired_calls }, { "limits", limits },
-		{ "lacking", lacking },         { "forking", forking },               { "device_words", device_words },
+		CASE(bad_handles), CASE(unpaired_calls), CASE(limits), CASE(lacking), CASE(forking), CASE(device_words),
 	};
 
 	open_device(argc, argv);

@@ -10,7 +10,8 @@ use crate::address::PortId;
 use crate::driver::{Device, Driver};
 use crate::nic::Event;
 use crate::settings::{self, Settings};
-use crate::{Result, errno_of, port, sys};
+use crate::sys::{self, PerProcess};
+use crate::{Result, errno_of, port};
 use pingpong_adapters::{Feature, MAX_DEVICES};
 use rdma_sys::ibv_event_type::*;
 use rdma_sys::*;
@@ -19,13 +20,14 @@ use std::fs::File;
 use std::mem::offset_of;
 use std::os::fd::AsRawFd;
 use std::ptr;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock};
 
 pub struct Context {
     pub device: Arc<Device>,
     driver: Driver,
     /// Programs duplicate `cmd_fd`, or ask about it.
-    _commands: File,
+    commands: File,
 }
 
 impl Object for Context {
@@ -34,7 +36,36 @@ impl Object for Context {
     const OFFSET: usize = offset_of!(verbs_context, context);
 }
 
+/// The inverted addresses of open contexts, as far as there is room, in a form that survives a fork.
+static OPEN: [AtomicUsize; 256] = [const { AtomicUsize::new(0) }; 256];
+
+fn entry_of(context: *mut ibv_context) -> Option<&'static AtomicUsize> {
+    OPEN.iter().find(|entry| entry.load(Relaxed) == !(context as usize))
+}
+
+impl Context {
+    fn open(chosen: *mut ibv_device) -> Result<Self> {
+        let (settings, commands) =
+            (Settings::of(port_of(chosen)?)?, File::open("/dev/null").map_err(errno_of)?);
+        Device::open(settings).map(|(device, driver)| Self { device, driver, commands })
+    }
+
+    fn descriptors(&self) -> (c_int, c_int) {
+        (self.commands.as_raw_fd(), self.device.events.fd())
+    }
+}
+
+/// A forked child that uses its parent's context gets the device opened anew behind it.
 pub fn device_of(context: *mut ibv_context) -> Result<Arc<Device>> {
+    static RENEWING: PerProcess<()> = PerProcess::new();
+    let is_inherited = || !Handle::<Context>::is_live(context) && entry_of(context).is_some();
+    if let Some(_alone) = is_inherited().then(|| RENEWING.lock()).filter(|_| is_inherited()) {
+        // SAFETY: it was open at the fork, and we hold the lock.
+        unsafe {
+            let renewed = Handle::renew(context, Context::open((*context).device)?)?;
+            ((*context).cmd_fd, (*context).async_fd) = renewed.descriptors();
+        }
+    }
     Handle::<Context>::find(context).map(|context| context.device.clone())
 }
 
@@ -132,22 +163,29 @@ fn operations(device: &Device) -> verbs_context {
 #[unsafe(no_mangle)]
 extern "C" fn ibv_open_device(chosen: *mut ibv_device) -> *mut ibv_context {
     object(|| {
-        let settings = Settings::of(port_of(chosen)?)?;
-        let commands = File::open("/dev/null").map_err(errno_of)?;
-        let (device, driver) = Device::open(settings)?;
-        let mut verbs = operations(&device);
+        let own = Context::open(chosen)?;
+        let mut verbs = operations(&own.device);
         let context = &mut verbs.context;
         (context.device, context.num_comp_vectors) = (chosen, 1);
-        (context.cmd_fd, context.async_fd) = (commands.as_raw_fd(), device.events.fd());
+        (context.cmd_fd, context.async_fd) = own.descriptors();
         // This marks the context as the tail of a `verbs_context`.
         context.abi_compat = usize::MAX as *mut _;
-        Handle::create(|_| Ok((verbs, Context { device, driver, _commands: commands })))
+        let opened = Handle::create(|_| Ok((verbs, own)))?;
+        let _ = OPEN
+            .iter()
+            .any(|entry| entry.compare_exchange(0, !opened.address(), Relaxed, Relaxed).is_ok());
+        Ok(opened)
     })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn ibv_close_device(context: *mut ibv_context) -> c_int {
     minus_one(|| {
+        let was_open = entry_of(context).map(|entry| entry.store(0, Relaxed)).is_some();
+        if was_open && !Handle::<Context>::is_live(context) {
+            // The device is the parent process's.
+            return Ok(());
+        }
         let Context { device, driver, .. } = Handle::<Context>::find(context)?.destroy()?;
         driver.stop(&device);
         Ok(())
@@ -165,7 +203,11 @@ struct AsyncEvent {
 extern "C" fn ibv_get_async_event(context: *mut ibv_context, into: Out<AsyncEvent>) -> c_int {
     minus_one(|| {
         let into = given(into)?;
-        let event = Handle::<Context>::find(context)?.device.events.take()?;
+        let event = device_of(context)
+            .and_then(|_| Handle::<Context>::find(context))?
+            .device
+            .events
+            .take()?;
         let mut element = ibv_async_event_element_t { qp: event.subject as *mut _ };
         if event.subject == Event::PORT {
             element.port_num = port::NUMBER.into();

@@ -118,8 +118,24 @@ impl<T: Object> Handle<T> {
 
     pub fn find<P>(raw: *mut P) -> Result<Self> {
         let handle = Self::at(raw)?;
-        let known = REGISTER.lock().live.get(&!(raw as usize)) == Some(&T::KIND);
-        if known { Ok(handle) } else { Err(Self::unknown()) }
+        if Self::is_live(raw) { Ok(handle) } else { Err(Self::unknown()) }
+    }
+
+    /// Makes an object of the parent process's a new one of this process, at the same address.
+    ///
+    /// # Safety
+    /// It was live at the fork, and no other thread is renewing it.
+    pub unsafe fn renew<P>(raw: *mut P, own: T) -> Result<Self> {
+        let handle = Self::at(raw)?;
+        // SAFETY: the block is still there, and what it held is the parent's to drop.
+        unsafe { (&raw mut (*handle.0.as_ptr()).own).write(own) };
+        handle.block().mark.store(T::KIND.mark(), Relaxed);
+        REGISTER.lock().live.insert(!handle.address(), T::KIND);
+        Ok(handle)
+    }
+
+    pub fn is_live<P>(raw: *mut P) -> bool {
+        REGISTER.lock().live.get(&!(raw as usize)) == Some(&T::KIND)
     }
 
     /// `None` for null.

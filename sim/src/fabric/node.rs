@@ -40,6 +40,8 @@ pub struct Doorbell {
     /// Whoever has news for the owner must ring: for any with bit 0, for unattended news with bit 1.
     wants_bell: AtomicU32,
     knocked: AtomicU32,
+    /// The thread must work, although the program has polled lately.
+    nudged: AtomicU32,
     /// A bit for each node that has made a link to this one.
     knocks: [AtomicU32; NODES / 32],
     /// Its cable's faults, each a flaw and 1, a value and a time. They never change.
@@ -94,6 +96,16 @@ impl Doorbell {
     pub fn ask_for_urgent_bell(&self) {
         self.wants_bell.fetch_or(u32::to_le(2), Relaxed);
         fence(SeqCst);
+    }
+
+    pub fn nudge(&self) {
+        if self.nudged.swap(1, Relaxed) == 0 {
+            self.ring();
+        }
+    }
+
+    pub fn take_nudge(&self) -> bool {
+        self.nudged.swap(0, Relaxed) != 0
     }
 
     pub fn rings(&self) -> u32 {
@@ -201,6 +213,18 @@ impl Node {
             && (sys::process_exists(process) || namespace == 0 || namespace != process_namespace())
     }
 
+    /// Whether it is another open device of the process that has `own`.
+    pub fn is_sibling_of(&self, own: &Self) -> bool {
+        let process = |node: &Self| {
+            (node.doorbell.process.load(Relaxed), node.doorbell.namespace.load(Relaxed))
+        };
+        self.id != own.id && process(self) == process(own)
+    }
+
+    pub fn path(&self) -> PathBuf {
+        self.stem.with_extension(self.id.to_string())
+    }
+
     /// The same from either end.
     pub fn link_path(&self, peer: &Self) -> PathBuf {
         let tag = self.incarnation.wrapping_add(peer.incarnation);
@@ -214,6 +238,6 @@ impl Node {
     /// For a node that was joined.
     pub fn leave(&self) {
         self.doorbell.incarnation.store(0, Release);
-        let _ = std::fs::remove_file(self.stem.with_extension(self.id.to_string()));
+        let _ = std::fs::remove_file(self.path());
     }
 }

@@ -8,6 +8,7 @@ use crate::fabric::{Counter, Header, Link, NodeId, Urgency, Verdict};
 const BURST: usize = 32;
 /// After this many empty polls, another process may be waiting for this core.
 const POLLS_PER_YIELD: u32 = 512;
+const POLLS_PER_NUDGE: u32 = 64;
 /// An idle poll watches the links this many times. Going round through the program and the lock
 /// takes as long as many such looks, and a packet that lands meanwhile would wait.
 const LOOKS_PER_POLL: usize = 48;
@@ -21,7 +22,22 @@ impl Nic {
         }
         let moved = self.step(false);
         self.empty_polls = if moved { 0 } else { self.empty_polls.wrapping_add(1) };
+        if self.empty_polls % POLLS_PER_NUDGE == POLLS_PER_NUDGE - 1 {
+            self.nudge_siblings();
+        }
         self.empty_polls % POLLS_PER_YIELD == POLLS_PER_YIELD - 1
+    }
+
+    /// A thread that has both ends of a connection may be polling only this one.
+    #[cold]
+    fn nudge_siblings(&self) {
+        for link in self
+            .links
+            .iter()
+            .filter(|link| link.in_flight() > 0 && link.peer.is_sibling_of(&self.node))
+        {
+            link.peer.doorbell.nudge();
+        }
     }
 
     /// Does what hardware would have done by now. Returns whether there is still more, which a
