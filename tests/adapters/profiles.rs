@@ -5,17 +5,17 @@ use crate::support::*;
 #[test]
 fn each_answers_as_its_provider_does() {
     let expected = "\
-mlx5: link 1, LID 1, flags 0; 30 SGEs; inline 60 124 (depth 8) EINVAL; uc 60
-mlx5-vf: link 1, LID 1, flags 1; 30 SGEs; inline 60 124 (depth 8) EINVAL; uc 60
-mlx4: link 1, LID 1, flags 0; 32 SGEs; inline 28 88 (depth 5) EINVAL; uc 28
-efa: link 0, LID 0, flags 0; 2 SGEs; inline 0 EINVAL EINVAL; uc EOPNOTSUPP
-irdma: link 2, LID 0, flags 0; 13 SGEs; inline 0 64 (depth 5) EINVAL; uc EOPNOTSUPP
-bnxt_re: link 2, LID 0, flags 0; 6 SGEs; inline 0 64 (depth 5) stale; uc stale
-hns: link 2, LID 0, flags 0; 16 SGEs; inline 0 64 (depth 64) 1024; uc EOPNOTSUPP
-qedr: link 2, LID 0, flags 0; 4 SGEs; inline 0/256 64/256 (depth 5) EINVAL; uc EOPNOTSUPP
-mana: link 2, LID 0, flags 0; 16 SGEs; inline 0/? 64/? (depth 5) 2000/?; uc EOPNOTSUPP
-ionic: link 2, LID 0, flags 0; 16 SGEs; inline 32 96 (depth 5) EINVAL; uc EOPNOTSUPP
-hfi1: link 1, LID 1, flags 0; 96 SGEs; inline 0 0 (depth 5) 0; uc 0
+mlx5: link 1, LID 1, flags 0; 30 SGEs; inline 60 124 (depth 8) EINVAL; uc 60; atomics windows rereg xrc multicast
+mlx5-vf: link 1, LID 1, flags 1; 30 SGEs; inline 60 124 (depth 8) EINVAL; uc 60; atomics windows rereg xrc multicast
+mlx4: link 1, LID 1, flags 0; 32 SGEs; inline 28 88 (depth 5) EINVAL; uc 28; atomics windows rereg xrc multicast
+efa: link 0, LID 0, flags 0; 2 SGEs; inline 0 EINVAL EINVAL; uc EOPNOTSUPP;
+irdma: link 2, LID 0, flags 0; 13 SGEs; inline 0 64 (depth 5) EINVAL; uc EOPNOTSUPP; windows rereg multicast
+bnxt_re: link 2, LID 0, flags 0; 6 SGEs; inline 0 64 (depth 5) stale; uc stale; atomics
+hns: link 2, LID 0, flags 0; 16 SGEs; inline 0 64 (depth 64) 1024; uc EOPNOTSUPP; atomics rereg xrc
+qedr: link 2, LID 0, flags 0; 4 SGEs; inline 0/256 64/256 (depth 5) EINVAL; uc EOPNOTSUPP; atomics xrc
+mana: link 2, LID 0, flags 0; 16 SGEs; inline 0/? 64/? (depth 5) 2000/?; uc EOPNOTSUPP; windows
+ionic: link 2, LID 0, flags 0; 16 SGEs; inline 32 96 (depth 5) EINVAL; uc EOPNOTSUPP; atomics windows
+hfi1: link 1, LID 1, flags 0; 96 SGEs; inline 0 0 (depth 5) 0; uc 0; atomics multicast
 ";
     let list =
         tool("sim --adapter list").run().passes().prints(&["imitations", "P/efa/verbs.c"]).stdout;

@@ -34,6 +34,8 @@ struct test_case {
 	void (*run)(void);
 };
 
+#define CASE(function) { #function, function }
+
 static inline int run_case(const struct test_case *cases, size_t count, const char *name)
 {
 	for (size_t index = 0; index < count; index++)

@@ -179,8 +179,7 @@ static void dying(void)
 int main(int argc, char **argv)
 {
 	static const struct test_case cases[] = {
-		{ "connecting", connecting }, { "refusing", refusing },   { "datagram_service", datagram_service },
-		{ "binding", binding },       { "migrating", migrating }, { "dying", dying },
+		CASE(connecting), CASE(refusing), CASE(datagram_service), CASE(binding), CASE(migrating), CASE(dying),
 	};
 	struct ibv_context *context;
 	union ibv_gid gid = { { [12] = 127, 0, 0, 1 } };

@@ -252,17 +252,8 @@ static void racing(void)
 int main(int argc, char **argv)
 {
 	static const struct test_case cases[] = {
-		{ "own_fields", own_fields },
-		{ "sides", sides },
-		{ "depths", depths },
-		{ "full_queue", full_queue },
-		{ "pieces", pieces },
-		{ "waiting", waiting },
-		{ "one_sided", one_sided },
-		{ "two_threads", two_threads },
-		{ "racing", racing },
-		{ "dest_fields", dest_fields },
-		{ "fewer_fields", fewer_fields },
+		CASE(own_fields), CASE(sides), CASE(depths), CASE(full_queue), CASE(pieces), CASE(waiting),
+		CASE(one_sided), CASE(two_threads), CASE(racing), CASE(dest_fields), CASE(fewer_fields),
 	};
 
 	CHECK(argc >= 4);

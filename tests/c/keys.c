@@ -193,8 +193,8 @@ static void strictness(void)
 int main(int argc, char **argv)
 {
 	static const struct test_case cases[] = {
-		{ "windows", windows },           { "rebinding", rebinding },           { "bad_bindings", bad_bindings },
-		{ "invalidation", invalidation }, { "reregistration", reregistration }, { "strictness", strictness },
+		CASE(windows), CASE(rebinding), CASE(bad_bindings), CASE(invalidation), CASE(reregistration),
+		CASE(strictness),
 	};
 
 	open_device(argc, argv);

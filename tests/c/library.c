@@ -391,13 +391,9 @@ static void set_up(void)
 int main(int argc, char **argv)
 {
 	static const struct test_case cases[] = {
-		{ "bad_arguments", bad_arguments }, { "other_struct_sizes", other_struct_sizes },
-		{ "live_fields", live_fields },     { "resizing", resizing },
-		{ "querying", querying },           { "threads", threads },
-		{ "cycles", cycles },               { "closed_stderr", closed_stderr },
-		{ "set_up", set_up },               { "connecting", connecting },
-		{ "failed_close", failed_close },   { "inlining", inlining },
-		{ "early_qp", early_qp },
+		CASE(bad_arguments), CASE(other_struct_sizes), CASE(live_fields), CASE(resizing), CASE(querying),
+		CASE(threads), CASE(cycles), CASE(closed_stderr), CASE(set_up), CASE(connecting), CASE(failed_close),
+		CASE(inlining), CASE(early_qp),
 	};
 
 	CHECK(argc >= 4);

@@ -343,12 +343,8 @@ static void watching(void)
 int main(int argc, char **argv)
 {
 	static const struct test_case cases[] = {
-		{ "writing", writing },       { "with_immediate", with_immediate },
-		{ "reading", reading },       { "atomics", atomics },
-		{ "fencing", fencing },       { "new_api", new_api },
-		{ "protection", protection }, { "local_protection", local_protection },
-		{ "strictness", strictness }, { "watching", watching },
-		{ "atomic_write", atomic_write },
+		CASE(writing), CASE(with_immediate), CASE(reading), CASE(atomics), CASE(fencing), CASE(new_api),
+		CASE(protection), CASE(local_protection), CASE(strictness), CASE(watching), CASE(atomic_write),
 	};
 
 	open_device(argc, argv);

@@ -10,6 +10,7 @@
  *   no-reset   a QP cannot be reset
  *   late       no completion shows until some polls after a QP is put in error, nor does its PSN move
  *   no-uc      the device has no UC
+ *   only-sends the device refuses every other request
  *   tiny-cq    a CQ has one entry, whatever was asked for
  *   slow-start a QP takes a second to reach RTS
  *   slow-rtr   a QP takes a while to begin receiving
@@ -67,6 +68,11 @@ static int post_corrupted(struct ibv_qp *qp, struct ibv_send_wr *list, struct ib
 			((char *)(uintptr_t)request->sg_list->addr)[request->sg_list->length - 1] ^= 1;
 	}
 	return real_ops.post_send(qp, list, refused);
+}
+
+static int post_only_sends(struct ibv_qp *qp, struct ibv_send_wr *list, struct ibv_send_wr **refused)
+{
+	return list->opcode == IBV_WR_SEND ? real_ops.post_send(qp, list, refused) : (*refused = list, EOPNOTSUPP);
 }
 
 static int post_telling(struct ibv_qp *qp, struct ibv_send_wr *list, struct ibv_send_wr **refused)
@@ -146,6 +152,8 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
 			table->query_device_ex = query_few_reads;
 		if (asked("corrupt"))
 			context->ops.post_send = post_corrupted;
+		if (asked("only-sends"))
+			context->ops.post_send = post_only_sends;
 		if (asked("tell-posts"))
 			context->ops.post_send = post_telling;
 		if (asked("swallow"))

@@ -370,6 +370,16 @@ static void threads(void)
 }
 
 /* The rest are for sim0 alone. Here the peer's device is closed, but a forked child still has it. */
+/* Soft-RoCE leaves them, but the providers of hardware do not. */
+static void reset_completions(void)
+{
+	pair(IBV_QPT_RC);
+	CHECK(!expect(&a, 1, 8) && !expect(&b, 2, 8) && !move(&a, &b, IBV_QPS_ERR, 0) && !move(&b, &a, IBV_QPS_ERR, 0));
+	CHECK(!say(&a, 3, 8, 0) && !move(&a, &b, IBV_QPS_RESET, 0));
+	SILENT(&a);
+	COMPLETES(&b, 2, IBV_WC_WR_FLUSH_ERR);
+}
+
 static void closed_peer(void)
 {
 	struct ibv_context *kept = context;
@@ -421,13 +431,10 @@ static void dead_ends(void)
 int main(int argc, char **argv)
 {
 	static const struct test_case cases[] = {
-		{ "states", states },           { "scatter_gather", scatter_gather }, { "inline_data", inline_data },
-		{ "unsignalled", unsignalled }, { "full_queues", full_queues },       { "keys_and_bounds", keys_and_bounds },
-		{ "too_long", too_long },       { "not_ready", not_ready },           { "flushing", flushing },
-		{ "datagrams", datagrams },     { "events", events },                 { "shared_receives", shared_receives },
-		{ "overrun", overrun },         { "extended", extended },             { "busy_objects", busy_objects },
-		{ "threads", threads },         { "dead_ends", dead_ends },           { "closed_peer", closed_peer },
-		{ "under_faults", under_faults }, { "multicast", multicast },
+		CASE(states), CASE(scatter_gather), CASE(inline_data), CASE(unsignalled), CASE(full_queues),
+		CASE(keys_and_bounds), CASE(too_long), CASE(not_ready), CASE(flushing), CASE(datagrams), CASE(events),
+		CASE(shared_receives), CASE(overrun), CASE(extended), CASE(busy_objects), CASE(threads),
+		CASE(dead_ends), CASE(closed_peer), CASE(under_faults), CASE(multicast), CASE(reset_completions),
 	};
 
 	open_device(argc, argv);

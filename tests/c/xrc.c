@@ -112,7 +112,9 @@ static void strangers(void)
 
 int main(int argc, char **argv)
 {
-	static const struct test_case cases[] = { { "queues", queues }, { "strangers", strangers } };
+	static const struct test_case cases[] = {
+		CASE(queues), CASE(strangers),
+	};
 
 	open_device(argc, argv);
 	return run_case(cases, COUNT(cases), argv[3]);

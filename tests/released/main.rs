@@ -31,7 +31,8 @@ fn meet(server: &str, client: &str, status: i32, phrases: &[&str]) {
                 assert_same_rows(&found, expected);
             } else {
                 assert_eq!(masked(&found.stdout), masked(&expected.stdout), "{found}");
-                assert!(status != 0 || found.stderr == expected.stderr, "{found}");
+                let said = found.stderr.lines().filter(|line| !line.ends_with("other traffic"));
+                assert!(status != 0 || said.eq(expected.stderr.lines()), "{found}");
             }
             found.says(phrases);
         }

@@ -51,6 +51,11 @@ fn xrc_reaches_the_queues_of_its_domain() {
 }
 
 #[test]
+fn a_reset_takes_back_the_qps_completions() {
+    c_program("verbs").args("sim0 -1 reset_completions").on_sim("").run().passes();
+}
+
+#[test]
 fn a_closed_device_is_gone_whoever_still_holds_it() {
     c_program("verbs").args("sim0 -1 closed_peer").on_sim("").run().passes();
 }
@@ -144,5 +149,14 @@ fn the_timed_loop_allocates_nothing() {
                 [&server, &client].map(|line| line.clone().args("-n 8000").args(style).on_sim(""));
             assert_eq!(census(server, client.clone(), 1900)["allocations"], 0, "{client:?}");
         }
+    }
+}
+
+#[test]
+fn a_device_that_only_sends_is_named_as_such() {
+    for op in ["write", "read"] {
+        let client = tool("rc -n 9 --op").arg(op).sabotaged("only-sends").on_sim("");
+        let [_, client] = pair(tool("rc").on_sim(""), client);
+        client.fails(&["sim0 lacks RDMA write and read; leave out --op"]);
     }
 }

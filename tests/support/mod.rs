@@ -152,8 +152,10 @@ impl Line {
         self.args(&format!("{} {}", DEVICE.name, DEVICE.gid_index))
     }
 
+    /// On this test's own fabric, where no other test moves the ports' counters.
     pub fn on_sim(self, options: &str) -> Self {
-        self.under(&format!("{TOOL} sim --fabric test-{} {options} --", std::process::id()))
+        thread_local!(static FABRIC: String = format!("test-{}-{}", std::process::id(), unique()));
+        self.under(&FABRIC.with(|fabric| format!("{TOOL} sim --fabric {fabric} {options} --")))
     }
 
     pub fn impatient(self) -> Self {

@@ -166,7 +166,10 @@ impl Nic {
         match state {
             IBV_QPS_RESET if sound && does(Quirk::ResetOnlyFromError) => return Err(libc::EINVAL),
             IBV_QPS_RESET if does(Quirk::ResetIsError) => self.break_down(index, None),
-            IBV_QPS_RESET => self.reset(index),
+            IBV_QPS_RESET => {
+                self.reset(index);
+                self.forget_completions(index);
+            }
             IBV_QPS_ERR => self.break_down(index, None),
             _ => self.qps[index].attr.qp_state = state,
         }
@@ -192,6 +195,14 @@ impl Nic {
         }
         self.timed.retain(|&timed| timed != index);
         self.links.iter_mut().for_each(|link| link.blocked.retain(|&blocked| blocked != index));
+    }
+
+    /// As the providers of hardware do at a reset.
+    fn forget_completions(&mut self, index: usize) {
+        let qp = &self.qps[index];
+        for cq in qp.made.send_cq.into_iter().chain(qp.responder.map(|responder| responder.cq)) {
+            self.cqs[cq].entries.retain(|completion| completion.qp_number != qp.number);
+        }
     }
 
     /// Puts a QP in the error state, which flushes all its work.
