@@ -77,7 +77,7 @@ lint: ## formatting, Clippy and ShellCheck
 FUZZ_SECONDS ?= 180
 fuzz: ## fuzz each parser of a peer's bytes for FUZZ_SECONDS; needs cargo-fuzz
 	fuzz/prepare
-	for target in record control; do \
+	for target in record control fabric; do \
 	    $(CARGO) fuzz run --sanitizer none $$target -- -max_total_time=$(FUZZ_SECONDS) || exit; \
 	done
 

@@ -24,6 +24,9 @@ mod shims;
 mod sys;
 mod sysfs;
 
+#[cfg(fuzzing)]
+pub use nic::scribbling::withstand;
+
 /// An errno.
 type Result<T> = std::result::Result<T, i32>;
 

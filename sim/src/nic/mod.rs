@@ -12,6 +12,9 @@ mod post;
 mod progress;
 mod qp;
 mod receive;
+#[cfg(any(test, fuzzing))]
+#[allow(unsafe_code)]
+pub mod scribbling;
 mod send;
 mod send_queue;
 mod traffic;
