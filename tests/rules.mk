@@ -25,7 +25,7 @@ on_sim = $(OUT)/ibv_pingpong sim --fabric test-$$$$ --link $(2) -- env PINGPONG_
 RELEASED_COMMIT := a1aee8e
 RELEASED := $(shell git --git-dir=.git cat-file -e $(RELEASED_COMMIT) 2>/dev/null && echo target/released/$(RELEASED_COMMIT))
 
-.PHONY: check test-released test-quick test-rxe test-cluster test-current test-cross test lint fuzz c-tests
+.PHONY: check test-released test-quick test-outside test-rxe test-cluster test-current test-cross test lint fuzz c-tests
 
 check: all $(C_PROGRAMS) ## the tests that a build chroot can run: no network, root or VM
 	$(CARGO_TEST) --package pingpong-core --package pingpong-sim
@@ -38,6 +38,9 @@ test-released: all $(C_TESTS)/staged $(RELEASED) ## today's programs against the
 
 test-quick: check test-released $(SANITIZED_PROGRAMS) ## those two, and the sanitizers and linters of C and manual pages
 	$(CARGO_TEST) --release --package pingpong --test tools
+
+test-outside: all $(C_TESTS)/mpi ## other people's programs and tests, on sim0
+	$(CARGO_TEST) --release --package pingpong --test outside -- --test-threads=1
 
 test-rxe: all $(C_PROGRAMS) $(RELEASED) ## the device tests on Soft-RoCE, in one VM; FILTER picks some
 	tests/vm/run env $(PINGPONG_TEST_RUNS:%=PINGPONG_TEST_RUNS=%) sh -c 'for suite; do PINGPONG_TEST_DEVICE=rxe0 $$suite --test-threads=1 --show-output $(FILTER) || failed=1; done; \
@@ -65,6 +68,7 @@ test-cross: all ## build for ARCHES, and test under qemu-user; needs apt
 test: ## install what is missing and run everything; with DEVICE=mlx5_0, on that device and not in the VM
 	scripts/install-packages test
 	$(MAKE) test-quick
+	$(MAKE) test-outside
 	$(if $(shell command -v micromamba),$(MAKE) test-current,@echo "Without micromamba, only the installed originals judge.")
 	$(if $(DEVICE),PINGPONG_TEST_DEVICE=$(DEVICE) $(CARGO_TEST) --release --package pingpong --test device,$(MAKE) test-rxe && $(MAKE) test-cluster)
 
@@ -101,6 +105,8 @@ $(C_PROGRAMS) $(SANITIZED_PROGRAMS): $(C_TESTS)/staged $(wildcard tests/c/*.h)
 
 $(C_TESTS)/lookup: tests/c/lookup.c
 	$(COMPILE) -ldl
+$(C_TESTS)/mpi: tests/c/mpi.c tests/c/check.h
+	mkdir -p $(@D) && mpicc.openmpi $(STRICT) -o $@ $<
 $(C_TESTS)/cm: tests/c/cm.c
 	$(COMPILE) $(SHARED) -lrdmacm
 $(C_TESTS)/%: tests/c/%.c
