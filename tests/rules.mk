@@ -79,7 +79,7 @@ lint: ## formatting, Clippy and ShellCheck
 	shellcheck $$(grep -rlE '^#!/(usr/)?bin/(env )?(busybox )?(ba)?sh|^# shellcheck shell' .ci bench fuzz/prepare packaging scripts tests)
 
 FUZZ_SECONDS ?= 180
-fuzz: ## fuzz each parser of a peer's bytes for FUZZ_SECONDS; needs cargo-fuzz
+fuzz: ## fuzz each reader of a peer's bytes for FUZZ_SECONDS; needs cargo-fuzz
 	fuzz/prepare
 	for target in record control fabric; do \
 	    $(CARGO) fuzz run --sanitizer none $$target -- -max_total_time=$(FUZZ_SECONDS) || exit; \
