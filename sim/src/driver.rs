@@ -83,11 +83,18 @@ impl DerefMut for Locked<'_> {
 }
 
 impl Drop for Locked<'_> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        let timed = self.nic.new_timer
-            && mem::take(&mut self.nic.new_timer)
-            && self.device.armed.load(Relaxed);
+        if self.nic.new_timer | self.device.parked.load(Relaxed) {
+            self.tell_thread();
+        }
+    }
+}
+
+impl Locked<'_> {
+    #[cold]
+    fn tell_thread(&mut self) {
+        let timed = mem::take(&mut self.nic.new_timer) && self.device.armed.load(Relaxed);
         if timed || self.device.parked.load(Relaxed) && self.nic.is_waiting() {
             self.device.parked.store(false, Relaxed);
             self.device.node.doorbell.ring();

@@ -62,8 +62,8 @@ pub unsafe fn append(
 
 /// # Safety
 /// `wr` is a request for this type of QP.
-#[inline]
-unsafe fn read_request(qp: &Qp, wr: *const ibv_send_wr) -> Result<Request> {
+#[inline(always)]
+unsafe fn read_request(qp: &Qp, wr: *const ibv_send_wr, opcode: u32) -> Result<Request> {
     /// Older headers lack it.
     const ATOMIC_WRITE: u32 = 15;
     // SAFETY: each union is read only as the opcode and the QP's type say.
@@ -74,7 +74,7 @@ unsafe fn read_request(qp: &Qp, wr: *const ibv_send_wr) -> Result<Request> {
             let atomic_t { remote_addr, compare_add, swap, rkey } = (*wr).wr.atomic;
             aimed(opcode, rkey, remote_addr, [compare_add, swap])
         };
-        let (work, tag) = match (*wr).opcode {
+        let (work, tag) = match opcode {
             IBV_WR_SEND => (Work::Send, Tag::None),
             IBV_WR_SEND_WITH_IMM => (Work::Send, Tag::Immediate(word())),
             IBV_WR_SEND_WITH_INV => (Work::Send, Tag::Invalidate(word())),
@@ -106,9 +106,23 @@ unsafe fn read_request(qp: &Qp, wr: *const ibv_send_wr) -> Result<Request> {
 /// `wr` is a request for this type of QP.
 #[inline]
 unsafe fn enqueue(nic: &mut Nic, qp: &Qp, wr: *const ibv_send_wr) -> Result<()> {
+    // SAFETY: the caller's promise, and the request's own opcode.
+    unsafe {
+        match (*wr).opcode {
+            // Sends get a copy of the code from which the rest has been compiled away.
+            IBV_WR_SEND => enqueue_as(nic, qp, wr, IBV_WR_SEND),
+            opcode => enqueue_as(nic, qp, wr, opcode),
+        }
+    }
+}
+
+/// # Safety
+/// `wr` is a request with that opcode for this type of QP.
+#[inline(always)]
+unsafe fn enqueue_as(nic: &mut Nic, qp: &Qp, wr: *const ibv_send_wr, opcode: u32) -> Result<()> {
     // SAFETY: a request that carries data has the entries that it counts.
     let (request, flags, entries) = unsafe {
-        let request = read_request(qp, wr)?;
+        let request = read_request(qp, wr, opcode)?;
         let count = if request.work.is_local() { 0 } else { (*wr).num_sge as isize };
         (request, (*wr).send_flags, list((*wr).sg_list, count)?)
     };
@@ -170,7 +184,7 @@ pub unsafe extern "C" fn post_send(
 
 /// # Safety
 /// `wr` is a list of receives.
-#[inline]
+#[inline(always)]
 unsafe fn add_receives(queue: &mut ReceiveQueue, wr: &mut *mut ibv_recv_wr) -> Result<()> {
     // SAFETY: the list ends in null, and each request has the entries that it counts.
     unsafe {

@@ -151,7 +151,7 @@ fn operations(adapter: &Behaviour, kind: u32) -> Ops {
 
 impl Qp {
     /// Fails as the post of a request does that this QP cannot make.
-    #[inline]
+    #[inline(always)]
     pub fn check(&self, request: &Request, inline: bool) -> Result<()> {
         let addressed = request.recipient.is_some() == (self.kind == IBV_QPT_UD);
         require(addressed && (request.signaled || !self.must_signal), libc::EINVAL)?;

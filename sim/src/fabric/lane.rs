@@ -163,7 +163,7 @@ impl Lane {
     ///
     /// # Safety
     /// This side is the lane's one writer, and the slot and its part of `bulk` are free.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn write<E>(
         &self,
         position: u32,
@@ -182,17 +182,20 @@ impl Lane {
         Ok(())
     }
 
-    /// Packet number `position`, if it has been published.
+    /// Whether packet number `position` has been published.
     #[inline]
-    pub fn read(&self, position: u32) -> Option<Header> {
+    pub fn has(&self, position: u32) -> bool {
         let slot = &self.slots[position as usize % SLOTS];
         // Watching the slot's second cache line too brings both over at once, not one after the other.
         std::hint::black_box(slot.tail.load(Relaxed));
-        if slot.sequence.load(Acquire) != position.wrapping_add(1).to_le() {
-            return None;
-        }
+        slot.sequence.load(Acquire) == position.wrapping_add(1).to_le()
+    }
+
+    #[inline]
+    pub fn read(&self, position: u32) -> Option<Header> {
+        let header = &self.slots[position as usize % SLOTS].header;
         // SAFETY: any bytes are a header. It is copied once, and checked only then.
-        Some(unsafe { slot.header.get().read_volatile() }.little_endian())
+        self.has(position).then(|| unsafe { header.get().read_volatile() }.little_endian())
     }
 
     /// The payload of packet number `position`.

@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 /// What the sender remembers of a packet until it has been consumed.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Flight {
     pub qp: usize,
     /// Tells this attempt from one that was abandoned, and this QP from an earlier one.
@@ -35,8 +35,9 @@ pub struct Link {
     path: PathBuf,
     outgoing: usize,
     incoming: usize,
-    /// Each with the value of `bulk_claimed` after it.
-    flights: VecDeque<(Flight, u64)>,
+    /// For each slot, with the value of `bulk_claimed` after it.
+    flights: Box<[(Flight, u64); SLOTS]>,
+    sent: u32,
     retired: u32,
     /// How far the peer has read, as far as we know.
     acknowledged: u32,
@@ -69,7 +70,8 @@ impl Link {
             blocked: VecDeque::new(),
             shared,
             path,
-            flights: VecDeque::with_capacity(SLOTS),
+            flights: Box::new([Default::default(); SLOTS]),
+            sent: 0,
             retired: 0,
             acknowledged: 0,
             received: 0,
@@ -84,20 +86,30 @@ impl Link {
         &self.shared.lanes[index & 1]
     }
 
+    #[inline]
     pub fn in_flight(&self) -> usize {
-        self.flights.len()
+        self.sent.wrapping_sub(self.retired) as usize
+    }
+
+    /// The packets that have yet to be settled.
+    pub fn flights(&self) -> impl Iterator<Item = Flight> {
+        (0..self.in_flight())
+            .map(|later| self.flights[(self.retired as usize % SLOTS + later) % SLOTS].0)
     }
 
     /// Whether a packet of that attempt has yet to be settled.
     pub fn carries(&self, epoch: u64) -> bool {
-        self.flights.iter().any(|(flight, _)| flight.epoch == epoch)
+        self.flights().any(|flight| flight.epoch == epoch)
     }
 
     /// Where a payload would start and end in the endless unrolling of `bulk`.
     #[inline]
     fn bulk_for(&self, length: usize) -> (u64, u64) {
         let (claimed, size) = (self.bulk_claimed, BULK_BYTES as u64);
-        let length = if length <= SLOT_PAYLOAD { 0 } else { length.next_multiple_of(64) as u64 };
+        if length <= SLOT_PAYLOAD {
+            return (claimed, claimed);
+        }
+        let length = length.next_multiple_of(64) as u64;
         let start =
             if claimed % size + length > size { claimed.next_multiple_of(size) } else { claimed };
         (start, start + length)
@@ -105,11 +117,11 @@ impl Link {
 
     #[inline]
     pub fn has_room(&self, length: usize) -> bool {
-        self.flights.len() < SLOTS && self.bulk_for(length).1 - self.bulk_freed <= BULK_BYTES as u64
+        self.in_flight() < SLOTS && self.bulk_for(length).1 - self.bulk_freed <= BULK_BYTES as u64
     }
 
     /// Sends a packet for which there is room, unless `fill` fails.
-    #[inline]
+    #[inline(always)]
     pub fn send<E>(
         &mut self,
         mut header: Header,
@@ -120,14 +132,20 @@ impl Link {
         header.bulk_offset = (start % BULK_BYTES as u64 / 64) as u16;
         header.consumed = self.received;
         flight.answer = flight.answer.map(|_| header.extent());
-        let position = self.retired.wrapping_add(self.flights.len() as u32);
+        let position = self.sent;
         assert!(self.has_room(header.length.into()));
         // SAFETY: there is room, and only this end of the link writes that lane.
         unsafe { self.lane(self.outgoing).write(position, header, fill) }?;
         (self.bulk_claimed, self.unanswered_polls) = (end, 0);
-        self.flights.push_back((flight, end));
+        (self.flights[position as usize % SLOTS], self.sent) =
+            ((flight, end), position.wrapping_add(1));
         self.peer.doorbell.ring_if_wanted(header.urgency());
         Ok(())
+    }
+
+    #[inline]
+    pub fn has_packet(&self) -> bool {
+        self.lane(self.incoming).has(self.received)
     }
 
     #[inline]
@@ -164,7 +182,7 @@ impl Link {
     pub fn acknowledge(&mut self, consumed: u32) {
         let (news, known) =
             (consumed.wrapping_sub(self.retired), self.acknowledged.wrapping_sub(self.retired));
-        if news > known && news as usize <= self.flights.len() {
+        if news > known && news as usize <= self.in_flight() {
             self.acknowledged = consumed;
         }
     }
@@ -175,7 +193,7 @@ impl Link {
     pub fn should_fetch(&mut self, hurry: bool) -> bool {
         const POLLS_PER_FETCH: u32 = 32;
         self.unanswered_polls = (self.unanswered_polls + 1) % POLLS_PER_FETCH;
-        self.flights.len() > usize::from(!hurry && self.unanswered_polls != 0)
+        self.in_flight() > usize::from(!hurry && self.unanswered_polls != 0)
     }
 
     pub fn fetch_acknowledgement(&mut self) {
@@ -189,14 +207,9 @@ impl Link {
             return None;
         }
         let verdict = self.lane(self.outgoing).take_verdict(self.retired);
-        let (flight, bulk_end) = self.flights.pop_front()?;
+        let (flight, bulk_end) = self.flights[self.retired as usize % SLOTS];
         (self.retired, self.bulk_freed) = (self.retired.wrapping_add(1), bulk_end);
         Some((flight, verdict))
-    }
-
-    /// The packets that a dead peer will never read.
-    pub fn abandon(&mut self) -> Vec<Flight> {
-        self.flights.drain(..).map(|(flight, _)| flight).collect()
     }
 }
 

@@ -107,7 +107,17 @@ impl Nic {
         };
         qp.sends.occupied += 1;
         qp.sends.answered &= !qp.sends.queue.is_empty();
-        match to.path {
+        // It is built where it will lie, since a copy would wait for each of its fields.
+        qp.sends.queue.push_back(send);
+        if self.faults.any || to.path.is_some_and(|path| path.group.is_some()) {
+            self.requeue_last(index);
+        }
+    }
+
+    #[cold]
+    fn requeue_last(&mut self, index: usize) {
+        let Some(send) = self.qps[index].sends.queue.pop_back() else { return };
+        match send.to.path {
             Some(path @ Path { group: Some(group), .. }) => {
                 self.enqueue_for_group(index, send, path, group)
             }
@@ -120,7 +130,6 @@ impl Nic {
         !matches!(&send.data, Data::Registered(list) if !self.regions.is_readable(domain, list))
     }
 
-    #[inline(always)]
     pub(super) fn admit(&mut self, index: usize, send: Send) {
         // No fault of ours may hide one of the program's.
         let sound =
@@ -132,7 +141,6 @@ impl Nic {
         }
     }
 
-    #[inline(never)]
     fn enqueue_with_faults(&mut self, index: usize, mut send: Send) {
         let qp = &mut self.qps[index];
         let fate = if qp.is_reliable() {

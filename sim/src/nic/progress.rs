@@ -11,14 +11,16 @@ const POLLS_PER_YIELD: u32 = 512;
 const POLLS_PER_NUDGE: u32 = 64;
 /// An idle poll watches the links this many times. Going round through the program and the lock
 /// takes as long as many such looks, and a packet that lands meanwhile would wait.
-const LOOKS_PER_POLL: usize = 48;
+const LOOKS_PER_POLL: usize = 24;
 
 impl Nic {
     /// One step for a program that polls. Returns whether it should let others run.
     #[inline]
     pub fn poll(&mut self) -> bool {
         if self.empty_polls > 0 {
-            self.links.iter().cycle().take(LOOKS_PER_POLL).any(|link| link.peek().is_some());
+            // Pausing leaves a shared core to its other thread, and the slot's lines to their writer.
+            let looks = self.links.iter().cycle().take(LOOKS_PER_POLL);
+            looks.take_while(|link| !link.has_packet()).for_each(|_| std::hint::spin_loop());
         }
         let moved = self.step(false);
         self.empty_polls = if moved { 0 } else { self.empty_polls.wrapping_add(1) };
@@ -55,7 +57,7 @@ impl Nic {
         let mut moved = false;
         // Serving a link may add another, but removes none.
         for link in 0..self.links.len() {
-            if self.links[link].peek().is_some() {
+            if self.links[link].has_packet() {
                 self.take_packets(link);
                 moved = true;
             } else if self.links[link].should_fetch(hurry) {
@@ -76,7 +78,7 @@ impl Nic {
             let Some(header) = self.links[link].peek() else { break };
             self.links[link].acknowledge(header.consumed);
             self.retire_packets(link);
-            let verdict = self.place(link, &header);
+            let verdict = self.place(link, header);
             self.links[link].consume(verdict);
             self.traffic.count(&header, false);
             if let Verdict::NotReady(_) = verdict {
@@ -143,7 +145,7 @@ impl Nic {
             self.links[link].fetch_acknowledgement();
             self.retire_packets(link);
             let mut link = self.links.swap_remove(link);
-            link.abandon().into_iter().for_each(|flight| self.settle(flight, Verdict::Ignored));
+            link.flights().for_each(|flight| self.settle(flight, Verdict::Ignored));
             link.blocked.drain(..).for_each(|qp| self.unblock(qp));
         }
     }

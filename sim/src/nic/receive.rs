@@ -94,7 +94,22 @@ impl Nic {
 
     /// Places the packet that `link` shows next.
     #[inline(always)]
-    pub(super) fn place(&mut self, link: usize, header: &Header) -> Verdict {
+    pub(super) fn place(&mut self, link: usize, header: Header) -> Verdict {
+        const WHOLE: u8 = Header::FIRST | Header::LAST;
+        match header.flags {
+            // Plain sends get a copy of the code from which the rest has been compiled away.
+            WHOLE => self.place_packet(link, &Header { flags: WHOLE, ..header }),
+            _ => self.place_rarer_packet(link, header),
+        }
+    }
+
+    #[inline(never)]
+    fn place_rarer_packet(&mut self, link: usize, header: Header) -> Verdict {
+        self.place_packet(link, &header)
+    }
+
+    #[inline(always)]
+    fn place_packet(&mut self, link: usize, header: &Header) -> Verdict {
         let index = usize::from(header.destination);
         let Some(qp) = self.qps.get(index).filter(|qp| self.expects(qp, header)) else {
             return Verdict::Ignored;

@@ -3,7 +3,7 @@
 use super::crossing::Crossing;
 use super::send_queue::{Data, LATE_NANOS, Send};
 use super::{Completion, Nic, Work};
-use crate::fabric::{Counter, Extent, FRAGMENT_BYTES, Flight, Header, NodeId, Verdict};
+use crate::fabric::{Counter, Extent, FRAGMENT_BYTES, Flight, Header, NodeId, Opcode, Verdict};
 use crate::port::{MAX_INLINE, MAX_QPS, PSN_MASK, Path};
 use crate::{notice, sys};
 use rdma_sys::ibv_qp_state::IBV_QPS_ERR;
@@ -43,9 +43,25 @@ impl Nic {
     /// Returns whether to go on.
     #[inline(always)]
     fn send_packet(&mut self, index: usize) -> bool {
+        let sends = &self.qps[index].sends;
+        match sends.queue.get(sends.cursor).map(|send| &send.work) {
+            None => false,
+            // Sends get a copy of the code from which the rest has been compiled away.
+            Some(Work::Send) => self.send_packet_of(index, &Work::Send),
+            Some(&work) => self.send_rarer_packet(index, &work),
+        }
+    }
+
+    #[inline(never)]
+    fn send_rarer_packet(&mut self, index: usize, work: &Work) -> bool {
+        self.send_packet_of(index, work)
+    }
+
+    #[inline(always)]
+    fn send_packet_of(&mut self, index: usize, work: &Work) -> bool {
         let qp = &mut self.qps[index];
         let sends = &mut qp.sends;
-        let Some(send) = sends.queue.get(sends.cursor) else { return false };
+        let send = &sends.queue[sends.cursor];
         if sends.blocked || sends.paused_until.is_some() {
             return false;
         }
@@ -53,12 +69,12 @@ impl Nic {
             sends.cursor += usize::from(outcome == IBV_WC_SUCCESS);
             return outcome == IBV_WC_SUCCESS;
         }
-        let asks = send.awaits_answer();
+        let asks = work.opcode().is_some_and(Opcode::has_answer);
         let awaited = if asks || send.fenced { sends.awaited() } else { 0 };
         // Hardware takes the limit as a power of two, so it is never below 1.
-        if awaited >= if send.fenced { 1 } else { qp.attr.max_rd_atomic.max(1) } {
+        if awaited > 0 && (send.fenced || awaited >= qp.attr.max_rd_atomic) {
             return false;
-        } else if send.work.is_local() {
+        } else if work.is_local() {
             self.work_locally(index);
             return true;
         }
@@ -84,7 +100,7 @@ impl Nic {
         let (send, offset) = (&qp.sends.queue[qp.sends.cursor], qp.sends.offset);
         let length = ((send.length - offset) as usize).min(most);
         let (last, payload_bytes) =
-            (offset + length as u32 == send.length, send.work.payload_bytes(length));
+            (offset + length as u32 == send.length, work.payload_bytes(length));
         let flight = Flight {
             last,
             answer: asks.then(Extent::default),
@@ -106,15 +122,18 @@ impl Nic {
             kind: (qp.attr.path_mtu << 4 | qp.made.kind) as u8,
             selector: to.selector,
             flags: send.flags
-                | send.work.opcode().map_or(0, |_| Header::ONE_SIDED)
+                | work.opcode().map_or(0, |_| Header::ONE_SIDED)
                 | if asks { Header::ASKS } else { 0 }
                 | if offset == 0 { Header::FIRST } else { 0 }
                 | if last { Header::LAST } else { 0 },
             ..Header::default()
         };
-        let sent = link.send(header, flight, |payload| {
-            send.fill((&self.regions, domain), offset, awaited, payload)
-        });
+        let sent = link.send(
+            header,
+            flight,
+            #[inline(always)]
+            |payload| send.fill(work, (&self.regions, domain), offset, awaited, payload),
+        );
         if sent.is_err() {
             qp.sends.conclude(if send.ghost { IBV_WC_SUCCESS } else { IBV_WC_LOC_PROT_ERR });
             return true;

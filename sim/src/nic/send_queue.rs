@@ -59,16 +59,17 @@ impl Send {
         self.work.opcode().is_some_and(Opcode::has_answer) && self.outcome.is_none()
     }
 
-    /// Writes the payload of its packet from `offset` on.
+    /// Writes the payload of its packet from `offset` on. `work` is its own.
     #[inline(always)]
     pub fn fill(
         &self,
+        work: &Work,
         memory: (&Regions, Domain),
         offset: u32,
         awaited: u8,
         mut payload: &mut [u8],
     ) -> Keyed<()> {
-        if let Work::Remote(Remote { opcode, key, address, operands }) = self.work {
+        if let Work::Remote(Remote { opcode, key, address, operands }) = *work {
             payload = Target { opcode, awaited, key, address, length: self.length, offset }
                 .write(payload);
             if opcode.is_atomic() {
