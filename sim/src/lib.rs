@@ -14,6 +14,8 @@ mod cable;
 mod cm;
 mod driver;
 mod fabric;
+#[allow(unsafe_code)]
+mod fork;
 mod nic;
 mod notice;
 mod port;

@@ -1,6 +1,6 @@
 //! What the device says on standard error.
 
-use crate::sys::PerProcess;
+use crate::fork::PerProcess;
 use std::collections::BTreeSet;
 use std::io::{self, Write};
 

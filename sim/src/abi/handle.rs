@@ -4,7 +4,7 @@
 //! followed, so a null, stale, foreign or inherited handle is an error. What remains the program's
 //! duty is not to destroy an object while another of its threads is using it.
 
-use crate::sys::{self, PerProcess};
+use crate::fork::{self, PerProcess};
 use crate::{Result, notice, require};
 use std::alloc::{self, Layout};
 use std::cell::UnsafeCell;
@@ -35,7 +35,7 @@ impl Kind {
     /// Of a live object of this process.
     #[inline]
     fn mark(self) -> u32 {
-        sys::forks() << 8 | self as u32
+        fork::forks() << 8 | self as u32
     }
 }
 

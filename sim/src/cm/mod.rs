@@ -8,8 +8,8 @@ mod layout;
 mod line;
 mod place;
 
-use crate::sys::{self, PerProcess};
-use crate::{Result, errno_of, notice, require};
+use crate::fork::PerProcess;
+use crate::{Result, errno_of, notice, require, sys};
 use id::Id;
 use layout::*;
 use rdma_sys::rdma_cm_event_type::*;
