@@ -94,7 +94,9 @@ impl Drop for Locked<'_> {
 impl Locked<'_> {
     #[cold]
     fn tell_thread(&mut self) {
-        let timed = mem::take(&mut self.nic.new_timer) && self.device.armed.load(Relaxed);
+        // Such a program may wait for an event or watch its memory, and not poll.
+        let unattended = self.device.armed.load(Relaxed) || self.device.exposed.load(Relaxed);
+        let timed = mem::take(&mut self.nic.new_timer) && unattended;
         if timed || self.device.parked.load(Relaxed) && self.nic.is_waiting() {
             self.device.parked.store(false, Relaxed);
             self.device.node.doorbell.ring();
@@ -171,6 +173,12 @@ impl Device {
         taken
     }
 
+    /// For a process that is ending. Its own thread may hold the lock, if a signal has struck.
+    pub fn publish_traffic(&self) {
+        let mut tries = (0..1000).map(|_| self.nic.try_lock().inspect_err(|_| thread::yield_now()));
+        tries.find_map(|nic| nic.ok()).into_iter().for_each(|mut nic| nic.publish_traffic());
+    }
+
     pub fn expose(&self) {
         if !self.exposed.swap(true, Relaxed) {
             self.node.doorbell.ring();
@@ -236,7 +244,7 @@ impl Device {
     fn attend(&self) -> Duration {
         let mut nic = self.nic();
         self.node.doorbell.ask_for_urgent_bell();
-        if nic.catch_up() { Duration::ZERO } else { TICK }
+        if nic.catch_up() { Duration::ZERO } else { until_due(&nic) }
     }
 
     /// Stands in for the program. Returns how long to sleep if no peer rings.
@@ -255,10 +263,13 @@ impl Device {
         // Parking costs the next send a system call, so it waits for a tick in which nothing came.
         let park = quiet && !nic.is_waiting();
         self.parked.store(park, Relaxed);
-        let timer =
-            nic.next_timer().map(|due| Duration::from_nanos(due.saturating_sub(sys::now())));
-        if park { PARKED_TICK } else { timer.map_or(TICK, |timer| timer.min(TICK)) }
+        if park { PARKED_TICK } else { until_due(&nic) }
     }
+}
+
+fn until_due(nic: &Nic) -> Duration {
+    let left = |due: u64| Duration::from_nanos(due.saturating_sub(sys::now()));
+    nic.next_timer().map_or(TICK, |due| left(due).min(TICK))
 }
 
 pub struct Driver(JoinHandle<()>);

@@ -1,11 +1,80 @@
 //! Keeping a forked child apart from its parent's state.
 
+use std::os::fd::{AsRawFd, RawFd};
 use std::ptr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::atomic::{AtomicPtr, AtomicU32};
 use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 
 static FORKS: AtomicU32 = AtomicU32::new(0);
+static UNINHERITED: Descriptors = Descriptors::new();
+
+extern "C" fn begin_child() {
+    FORKS.fetch_add(1, Relaxed);
+    for (word, base) in
+        UNINHERITED.0.iter().zip((0..).step_by(32)).filter(|one| one.0.load(Relaxed) != 0)
+    {
+        let marks = word.swap(0, Relaxed);
+        for bit in (0..32).filter(|bit| marks >> bit & 1 != 0) {
+            // SAFETY: its owner belongs to the parent, and the child never uses or drops it.
+            unsafe { libc::close(base + bit) };
+        }
+    }
+}
+
+fn watch() {
+    static WATCHING: Once = Once::new();
+    // SAFETY: the handler takes no lock.
+    WATCHING.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(begin_child)) });
+}
+
+/// A set that needs no lock.
+pub struct Descriptors([AtomicU32; 1 << 15]);
+
+impl Descriptors {
+    pub const fn new() -> Self {
+        Self([const { AtomicU32::new(0) }; 1 << 15])
+    }
+
+    #[inline]
+    pub fn contains(&self, fd: RawFd) -> bool {
+        self.0.get(fd as usize / 32).is_some_and(|word| word.load(Relaxed) >> (fd % 32) & 1 != 0)
+    }
+
+    /// Returns whether there was room.
+    pub fn insert(&self, fd: RawFd) -> bool {
+        self.0.get(fd as usize / 32).map(|word| word.fetch_or(1 << (fd % 32), Relaxed)).is_some()
+    }
+
+    pub fn remove(&self, fd: RawFd) {
+        self.0.get(fd as usize / 32).map(|word| word.fetch_and(!(1 << (fd % 32)), Relaxed));
+    }
+}
+
+/// A descriptor that closes in a forked child, where it would keep a lock or a name alive.
+pub struct Uninherited<T: AsRawFd>(T);
+
+impl<T: AsRawFd> Uninherited<T> {
+    pub fn new(owner: T) -> Self {
+        watch();
+        UNINHERITED.insert(owner.as_raw_fd());
+        Self(owner)
+    }
+}
+
+impl<T: AsRawFd> std::ops::Deref for Uninherited<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+impl<T: AsRawFd> Drop for Uninherited<T> {
+    fn drop(&mut self) {
+        UNINHERITED.remove(self.0.as_raw_fd());
+    }
+}
 
 /// Differs from the parent's in the child of any fork since a [`PerProcess`] was first locked.
 #[inline]
@@ -22,12 +91,7 @@ impl<T: Default + Send> PerProcess<T> {
     }
 
     pub fn lock(&'static self) -> MutexGuard<'static, T> {
-        static WATCHING: Once = Once::new();
-        extern "C" fn count_fork() {
-            FORKS.fetch_add(1, Relaxed);
-        }
-        // SAFETY: the handler only counts.
-        WATCHING.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(count_fork)) });
+        watch();
         loop {
             let current = self.0.load(Acquire);
             // SAFETY: what was once stored is never freed.

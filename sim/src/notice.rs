@@ -8,7 +8,7 @@ pub fn once(text: String) {
     static SAID: PerProcess<BTreeSet<String>> = PerProcess::new();
     let line = format!("sim0: {text}\n");
     if SAID.lock().insert(text) {
-        let _ = io::stderr().write_all(line.as_bytes());
+        let _ = crate::sys::without_cancelling(|| io::stderr().write_all(line.as_bytes()));
     }
 }
 

@@ -103,6 +103,11 @@ impl Settings {
         if self.cable().down { IBV_PORT_DOWN } else { self.port_state }
     }
 
+    /// No packet gets in or out.
+    pub fn is_cut_off(&self) -> bool {
+        self.state() != IBV_PORT_ACTIVE || self.cable().loss >= 1.0
+    }
+
     /// As a completion gives it.
     #[inline]
     pub fn lid_of(&self, peer: PortId) -> u16 {

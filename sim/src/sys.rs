@@ -75,9 +75,9 @@ pub fn user_id() -> u32 {
     unsafe { libc::geteuid() }
 }
 
-pub fn process_exists(id: u32) -> bool {
-    // SAFETY: the call has no preconditions.
-    checked(unsafe { libc::getpgid(id as libc::pid_t) }) != Err(libc::ESRCH)
+pub fn at_exit(handler: extern "C" fn()) {
+    // SAFETY: this library is never unloaded.
+    unsafe { libc::atexit(handler) };
 }
 
 /// The monotonic clock, in nanoseconds.
@@ -114,14 +114,17 @@ impl<T: Shareable> Mapping<T> {
             while let errno @ 1.. = libc::posix_fallocate(fd, 0, size_of::<T>() as libc::off_t) {
                 require(errno == libc::EINTR, errno)?;
             }
-            libc::mmap(
+            let start = libc::mmap(
                 ptr::null_mut(),
                 size_of::<T>(),
                 access,
                 libc::MAP_SHARED | libc::MAP_POPULATE,
                 fd,
                 0,
-            )
+            );
+            // In a child it would keep the file's lock alive.
+            libc::madvise(start, size_of::<T>(), libc::MADV_DONTFORK);
+            start
         };
         NonNull::new(start.cast())
             .filter(|_| start != libc::MAP_FAILED)

@@ -9,6 +9,7 @@
 #include <poll.h>
 #include <rdma/rdma_cma.h>
 #include <signal.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -176,10 +177,53 @@ static void dying(void)
 	hear(callee, RDMA_CM_EVENT_DISCONNECTED);
 }
 
+/* The rest are for sim0 alone. */
+static void forked_listener(void)
+{
+	int lifeline[2], ready[2];
+
+	start_listening(RDMA_PS_TCP);
+	CHECK(!pipe(lifeline) && !pipe(ready));
+	if (!fork())
+		_exit(close(lifeline[1]) || close(ready[1]) || read(lifeline[0], private, 1));
+	CHECK(!close(ready[1]) && !read(ready[0], private, 1) && !rdma_destroy_id(listener));
+	EQUAL(rdma_bind_addr(new_id(RDMA_PS_TCP), (struct sockaddr *)&here), 0);
+}
+
+static void dead_cable(void)
+{
+	start_listening(RDMA_PS_TCP);
+	call(RDMA_PS_TCP);
+	hear(caller, RDMA_CM_EVENT_UNREACHABLE);
+}
+
+static void pulled_meanwhile(void)
+{
+	struct ibv_port_attr port;
+
+	start_listening(RDMA_PS_TCP);
+	call(RDMA_PS_TCP);
+	take_request();
+	while (!ibv_query_port(callee->verbs, 1, &port) && port.state == IBV_PORT_ACTIVE)
+		usleep(10000);
+	EQUAL(rdma_accept(callee, NULL), 0);
+	hear(caller, RDMA_CM_EVENT_UNREACHABLE);
+	hear(callee, RDMA_CM_EVENT_UNREACHABLE);
+}
+
+static void no_descriptors(void)
+{
+	struct rdma_cm_id *id = new_id(RDMA_PS_TCP);
+
+	CHECK(!setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 3, 3 }));
+	CHECK(rdma_bind_addr(id, (struct sockaddr *)&here) && errno == EMFILE);
+}
+
 int main(int argc, char **argv)
 {
 	static const struct test_case cases[] = {
 		CASE(connecting), CASE(refusing), CASE(datagram_service), CASE(binding), CASE(migrating), CASE(dying),
+		CASE(forked_listener), CASE(dead_cable), CASE(pulled_meanwhile), CASE(no_descriptors),
 	};
 	struct ibv_context *context;
 	union ibv_gid gid = { { [12] = 127, 0, 0, 1 } };

@@ -112,6 +112,18 @@ static void bad_bindings(void)
 	}
 }
 
+static void stranger_invalidates(void)
+{
+	struct ibv_send_wr request = sending(2, NULL, 0, IBV_SEND_SIGNALED);
+
+	open_pair(IBV_MW_TYPE_2);
+	request.opcode = IBV_WR_SEND_WITH_INV;
+	request.invalidate_rkey = bind(0, IBV_WC_SUCCESS);
+	pair(IBV_QPT_RC);
+	CHECK(!expect(&b, 3, 8) && !post(&a, request));
+	COMPLETES(&a, 2, IBV_WC_REM_ACCESS_ERR);
+}
+
 static void invalidation(void)
 {
 	for (int way = 0; way < 4; way++) {
@@ -193,7 +205,8 @@ static void strictness(void)
 int main(int argc, char **argv)
 {
 	static const struct test_case cases[] = {
-		CASE(windows), CASE(rebinding), CASE(bad_bindings), CASE(invalidation), CASE(reregistration),
+		CASE(windows), CASE(rebinding), CASE(bad_bindings), CASE(invalidation),
+		CASE(stranger_invalidates), CASE(reregistration),
 		CASE(strictness),
 	};
 

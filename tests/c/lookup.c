@@ -17,5 +17,6 @@ int main(int argc, char **argv)
 	CHECK(dlsym(library, "ibv_wc_status_str") && !dlsym(library, "ibv_absent") && dlerror());
 	/* What comes next after this program is sim0, unless sim0 is taken for the one that asks. */
 	CHECK(dlsym(RTLD_NEXT, "ibv_open_device") == open && dlvsym(RTLD_NEXT, "absent", "1") == NULL);
+	CHECK(!dlsym(dlopen("libm.so.6", RTLD_NOW), "ibv_open_device"));
 	puts(context->device->name);
 }

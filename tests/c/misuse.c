@@ -38,7 +38,10 @@ static void bad_handles(void)
 
 	request.wr.ud.ah = ah;
 	CHECK(!post(&a, request) && !ibv_destroy_ah(ah) && post(&a, request) == EINVAL && ibv_destroy_ah(ah) == EINVAL);
-	CHECK(!ibv_destroy_qp(b.qp) && expect(&b, 1, 8) == EINVAL && say(&b, 1, 8, 0) == EINVAL);
+	EQUAL(ibv_destroy_qp(b.qp), 0);
+	for (int others = 0; others < 1000; others++)
+		CHECK(!ibv_dereg_mr(ibv_reg_mr(pd, a.bytes, 1, 0)) && memset(malloc(others), 0xff, others));
+	CHECK(expect(&b, 1, 8) == EINVAL && say(&b, 1, 8, 0) == EINVAL);
 	CHECK(!ibv_destroy_cq(b.cq) && ibv_poll_cq(b.cq, 1, &wc) < 0 && ibv_req_notify_cq(b.cq, 0) == EINVAL);
 	all_refuse(b.qp);
 	all_refuse(b.cq);
@@ -126,6 +129,54 @@ static void forking(void)
 	COMPLETES(&b, 1, IBV_WC_SUCCESS);
 }
 
+/* The first post opens a file. */
+static void *post_cancelled(void *unused)
+{
+	CHECK(!pthread_cancel(pthread_self()) && !say(&a, 2, 8, IBV_SEND_SIGNALED));
+	pthread_testcancel();
+	return unused;
+}
+
+static void cancelling(void)
+{
+	pthread_t thread;
+
+	alarm(30);
+	pair(IBV_QPT_RC);
+	CHECK(!expect(&b, 1, 8) && !pthread_create(&thread, NULL, post_cancelled, NULL) && !pthread_join(thread, NULL));
+	COMPLETES(&a, 2, IBV_WC_SUCCESS);
+}
+
+/* The peer is not reaped, and its own child lives on. */
+static void zombie_peer(void)
+{
+	struct ibv_qp peer;
+	int numbers[2], lifeline[2];
+
+	CHECK(!pipe(numbers) && !pipe(lifeline));
+	if (!fork()) {
+		CHECK(context = ibv_open_device(context->device));
+		channel = NULL, pd = ibv_alloc_pd(context), b = create(IBV_QPT_RC, NULL, 8);
+		if (!fork() && write(numbers[1], &b.qp->qp_num, 4) == 4 && !close(lifeline[1]))
+			_exit((int)read(lifeline[0], &peer, 1));
+		_exit(0);
+	}
+	a = create(IBV_QPT_RC, NULL, 8), b.qp = &peer;
+	CHECK(read(numbers[0], &peer.qp_num, 4) == 4 && !waitid(P_ALL, 0, &(siginfo_t){ 0 }, WEXITED | WNOWAIT));
+	for (enum ibv_qp_state state = IBV_QPS_INIT; state <= IBV_QPS_RTS; state++)
+		EQUAL(move(&a, &b, state, required(&a, state)), 0);
+	EQUAL(say(&a, 1, 8, 0), 0);
+	COMPLETES(&a, 1, IBV_WC_RETRY_EXC_ERR);
+}
+
+static void never_closing(void)
+{
+	pair(IBV_QPT_RC);
+	CHECK(!expect(&b, 1, 400) && !say(&a, 2, 400, IBV_SEND_SIGNALED));
+	while (!ibv_poll_cq(a.cq, 1, &wc))
+		;
+}
+
 static void device_words(void)
 {
 	struct ibv_dm *dm = ibv_alloc_dm(context, &(struct ibv_alloc_dm_attr){ .length = 11 });
@@ -140,6 +191,7 @@ int main(int argc, char **argv)
 {
 	static const struct test_case cases[] = {
 		CASE(bad_handles), CASE(unpaired_calls), CASE(limits), CASE(lacking), CASE(forking), CASE(device_words),
+		CASE(cancelling), CASE(zombie_peer), CASE(never_closing),
 	};
 
 	open_device(argc, argv);

@@ -4,8 +4,7 @@ use crate::Fabric;
 use crate::support::*;
 
 /// The tests that may skip themselves: sim0 or the machine lacks these.
-const LACKING: [&str; 8] =
-    ["_raw_", "test_flow", "test_rss", "tag_matching", "dmabuf", "import", "huge", "ah_roce"];
+const LACKING: [&str; 6] = ["test_flow", "test_rss", "tag_matching", "dmabuf", "import", "huge"];
 
 #[test]
 fn none_of_its_tests_fails_or_misses_what_sim0_has() {
@@ -27,7 +26,10 @@ fn none_of_its_tests_fails_or_misses_what_sim0_has() {
         let (skipped, passed): (Vec<_>, Vec<_>) =
             run.stderr.split("\ntest_").partition(|test| test.contains("... skipped"));
         for test in skipped {
-            assert!(LACKING.iter().any(|name| test.contains(name)), "{test}");
+            let of_roce = test.contains("ah_roce") && fabric.link == "ib";
+            let makes_raw_qp = test.contains("_raw_") && !test.contains("illegal_caps");
+            let lacking = LACKING.iter().any(|name| test.contains(name));
+            assert!(lacking || of_roce || makes_raw_qp, "{test}");
         }
         assert!(passed.len() >= 139, "{run}");
     }

@@ -54,3 +54,13 @@ fn the_measuring_tool_takes_the_rail_that_it_is_called_on() {
         server.finish().passes();
     }
 }
+
+#[test]
+fn a_call_comes_from_the_callers_own_port() {
+    let listener = std::net::TcpListener::bind("127.2.0.1:0").unwrap();
+    for address in ["127.2.0.1", "::ffff:127.2.0.1"] {
+        let script = format!(": >/dev/tcp/{address}/{}", listener.local_addr().unwrap().port());
+        host(3, Line::shell(&script), "").run().passes();
+        assert_eq!(listener.accept().unwrap().1.ip().to_string(), "127.2.0.4");
+    }
+}

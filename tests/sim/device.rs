@@ -39,6 +39,11 @@ fn it_is_strict_about_one_sided_requests() {
 }
 
 #[test]
+fn only_its_own_qps_peer_invalidates_a_window() {
+    c_program("keys").args("sim0 -1 stranger_invalidates").on_sim("").run().passes();
+}
+
+#[test]
 fn a_region_can_be_registered_anew() {
     c_program("keys").args("sim0 -1 reregistration").on_sim("").run().passes();
 }

@@ -34,3 +34,31 @@ fn a_forked_child_cannot_touch_its_parents_device() {
 fn device_memory_is_copied_in_words() {
     misuse("device_words");
 }
+
+#[test]
+fn a_cancelled_thread_leaves_the_device_usable() {
+    misuse("cancelling");
+}
+
+#[test]
+fn a_dead_peer_is_dead_whatever_it_has_left_behind() {
+    misuse("zombie_peer");
+}
+
+#[test]
+fn a_program_that_never_closes_its_device_is_counted() {
+    misuse("never_closing");
+    let counter =
+        Line::new("cat").arg("/sys/class/infiniband/sim0/ports/1/counters/port_xmit_data");
+    assert_eq!(counter.on_sim("").run().passes().stdout, "100\n");
+}
+
+#[test]
+fn a_forked_child_does_not_keep_its_parents_port() {
+    c_program("cm").args("sim0 -1 forked_listener").on_sim("").run().passes();
+}
+
+#[test]
+fn rdma_cm_says_when_descriptors_have_run_out() {
+    c_program("cm").args("sim0 -1 no_descriptors").on_sim("").run().passes().says(&["ulimit -n"]);
+}

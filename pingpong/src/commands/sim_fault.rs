@@ -8,12 +8,8 @@ const FORM: &str = "DEVICE:KIND[=VALUE][@TIME], with a KIND of loss, corrupt, de
 
 /// Unlike other times, these may be nothing.
 fn nanos(text: &str) -> Option<f64> {
-    let number = text.trim_end_matches(char::is_alphabetic);
-    if number.parse() == Ok(0.0) {
-        Some(0.0)
-    } else {
-        units::time(text, f64::NAN).map(|time| time.as_nanos() as f64)
-    }
+    let zero = ["", "ns", "us", "ms", "s"].map(Some).contains(&text.strip_prefix('0'));
+    if zero { Some(0.0) } else { units::time(text, f64::NAN).map(|time| time.as_nanos() as f64) }
 }
 
 /// For a host with that many `devices`, whose command starts `now`.
@@ -76,7 +72,7 @@ fn faults_are_read_and_nonsense_is_not() {
         );
     }
     let nonsense = "sim2:down loss=1 sim0:loss sim0:loss=3 sim0:delay=20 sim0:delay=11s sim0:rate=10 \
-        sim0:rate=1k sim0:rail=16 sim0:path-mtu=0 sim0:down=1 sim0:down@2 sim0:down@-1s sim0:slow";
+        sim0:rate=1k sim0:rail=16 sim0:path-mtu=0 sim0:down=1 sim0:down@2 sim0:down@0xyz sim0:down@-1s sim0:slow";
     for text in nonsense.split(' ') {
         assert!(read(text, 2, 7).is_err(), "{text}");
     }

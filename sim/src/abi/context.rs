@@ -21,7 +21,7 @@ use std::mem::offset_of;
 use std::os::fd::AsRawFd;
 use std::ptr;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, Once};
 
 pub struct Context {
     pub device: Arc<Device>,
@@ -41,6 +41,14 @@ static OPEN: [AtomicUsize; 256] = [const { AtomicUsize::new(0) }; 256];
 
 fn entry_of(context: *mut ibv_context) -> Option<&'static AtomicUsize> {
     OPEN.iter().find(|entry| entry.load(Relaxed) == !(context as usize))
+}
+
+extern "C" fn publish_traffic() {
+    for entry in OPEN.iter().map(|entry| entry.load(Relaxed)).filter(|&entry| entry != 0) {
+        // SAFETY: it is open, here or in a parent process.
+        let context = unsafe { Handle::<Context>::marked(!entry as *mut ibv_context) };
+        context.inspect(|context| context.device.publish_traffic());
+    }
 }
 
 impl Context {
@@ -163,6 +171,8 @@ fn operations(device: &Device) -> verbs_context {
 #[unsafe(no_mangle)]
 extern "C" fn ibv_open_device(chosen: *mut ibv_device) -> *mut ibv_context {
     object(|| {
+        static AT_EXIT: Once = Once::new();
+        AT_EXIT.call_once(|| sys::at_exit(publish_traffic));
         let own = Context::open(chosen)?;
         let mut verbs = operations(&own.device);
         let context = &mut verbs.context;

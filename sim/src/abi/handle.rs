@@ -13,10 +13,11 @@ use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicUsize};
 
-/// `verbs.h` reads a QP or a CQ before it calls us, so this many destroyed objects stay readable.
+/// `verbs.h` reads a QP or a CQ before it calls us, so this many destroyed objects of each kind
+/// stay readable.
 const QUARANTINE: usize = 256;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     Context = 1,
     Pd,
@@ -59,7 +60,7 @@ struct Block<T: Object> {
 struct Register {
     /// By inverted address, so that a leak checker does not take an entry for a reference.
     live: BTreeMap<usize, Kind>,
-    destroyed: VecDeque<(usize, Layout)>,
+    destroyed: BTreeMap<Kind, VecDeque<usize>>,
 }
 
 static REGISTER: PerProcess<Register> = PerProcess::new();
@@ -149,10 +150,21 @@ impl<T: Object> Handle<T> {
     /// `raw` is null or has been such a handle, as it has if `verbs.h` found its way here through it.
     #[inline]
     pub unsafe fn recognise<P>(raw: *mut P) -> Result<Self> {
-        let handle = Self::at(raw)?;
+        Self::at(raw)?;
+        // SAFETY: the caller's promise.
+        unsafe { Self::marked(raw) }.ok_or_else(Self::unknown)
+    }
+
+    /// The same, in silence.
+    ///
+    /// # Safety
+    /// As for `recognise`.
+    #[inline]
+    pub unsafe fn marked<P>(raw: *mut P) -> Option<Self> {
+        let handle = Self::at(raw).ok()?;
         // SAFETY: the mark outlasts the object, in quarantine.
         let mark = unsafe { &(*handle.0.as_ptr()).mark }.load(Relaxed);
-        if mark == T::KIND.mark() { Ok(handle) } else { Err(Self::unknown()) }
+        (mark == T::KIND.mark()).then_some(handle)
     }
 
     #[inline]
@@ -191,11 +203,11 @@ impl<T: Object> Handle<T> {
         self.block().mark.store(0, Relaxed);
         // SAFETY: only one caller can have taken it from the register.
         let own = unsafe { (&raw const (*self.0.as_ptr()).own).read() };
-        register.destroyed.push_back((self.0.as_ptr() as usize, Self::LAYOUT));
-        let excess = register.destroyed.len().saturating_sub(QUARANTINE);
-        for (block, layout) in register.destroyed.drain(..excess) {
-            // SAFETY: it was a box of that layout, and its contents have been taken.
-            unsafe { alloc::dealloc(block as *mut u8, layout) };
+        let destroyed = register.destroyed.entry(T::KIND).or_default();
+        destroyed.push_back(self.0.as_ptr() as usize);
+        for block in destroyed.drain(..destroyed.len().saturating_sub(QUARANTINE)) {
+            // SAFETY: it was a box of this kind, and its contents have been taken.
+            unsafe { alloc::dealloc(block as *mut u8, Self::LAYOUT) };
         }
         Ok(own)
     }

@@ -3,7 +3,7 @@
 use super::handle::Handle;
 use super::qp::Qp;
 use super::{given, status};
-use crate::require;
+use crate::{require, sys};
 use pingpong_adapters::Feature;
 use rdma_sys::{ibv_qp, ibv_qp_type::IBV_QPT_UD};
 use std::ffi::c_int;
@@ -13,7 +13,8 @@ extern "C" fn ibv_attach_mcast(qp: *mut ibv_qp, gid: Option<&[u8; 16]>, lid: u16
     status(|| {
         let (qp, gid) = (Handle::<Qp>::find(qp)?, (*given(gid)?).into());
         qp.device.require(Feature::Multicast).and(require(qp.kind == IBV_QPT_UD, libc::EINVAL))?;
-        qp.device.lock().attach(qp.index, given(qp.device.settings.group(gid, lid))?, gid)
+        let group = given(qp.device.settings.group(gid, lid))?;
+        sys::without_cancelling(|| qp.device.lock().attach(qp.index, group, gid))
     })
 }
 

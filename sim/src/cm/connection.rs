@@ -7,14 +7,13 @@ use super::place::{own_port_towards, port_at};
 use super::{MANAGER, Manager, Queued};
 use crate::address::PortId;
 use crate::{Result, require};
-use rdma_sys::ibv_port_state::IBV_PORT_ACTIVE;
 use rdma_sys::rdma_cm_event_type::*;
 
 const REQUEST: u32 = 0;
 const REPLY: u32 = 1;
 const READY: u32 = 2;
 const REJECT: u32 = 3;
-/// In place of the silence of a port that a request cannot reach.
+/// In place of the silence of a port that is cut off.
 const OUT_OF_REACH: u32 = 4;
 
 /// Reasons for a rejection, and what they become for datagrams.
@@ -24,7 +23,20 @@ const BY_CONSUMER: i32 = 28;
 const DATAGRAM_NO_SERVICE: i32 = 1;
 const DATAGRAM_REJECTED: i32 = 2;
 
+fn no_service() -> Message {
+    Message { kind: REJECT, status: NO_SERVICE, ..Plain::zeros() }
+}
+
+fn out_of_reach(errno: i32) -> Message {
+    Message { kind: OUT_OF_REACH, status: -errno, ..Plain::zeros() }
+}
+
 impl Id {
+    /// What becomes of a message on this port's cable.
+    fn across_cable(&self, message: Message) -> Result<Message> {
+        Ok(if self.own()?.is_cut_off() { out_of_reach(libc::ETIMEDOUT) } else { message })
+    }
+
     /// A message brings this much private data, whatever was given.
     fn room(&self, kind: u32) -> u8 {
         match (kind, self.is_datagram()) {
@@ -56,7 +68,7 @@ impl Id {
     }
 
     fn say(&self, kind: u32, status: i32, conversation: Conversation) -> Result<()> {
-        let message = self.message(kind, status, conversation)?;
+        let message = self.across_cable(self.message(kind, status, conversation)?)?;
         self.line.as_ref().map(|line| line.say(&message)).ok_or(libc::EINVAL)
     }
 
@@ -96,11 +108,15 @@ impl Id {
     /// What comes of a message from the peer, or with `None` of its going.
     fn hear(&mut self, message: Option<Message>) -> Result<(State, Option<Event>)> {
         use State::*;
-        let said =
-            message.unwrap_or(Message { kind: REJECT, status: BY_CONSUMER, ..Plain::zeros() });
+        let gone = Message { kind: REJECT, status: BY_CONSUMER, ..Plain::zeros() };
+        let said = message.map_or(Ok(gone), |message| self.across_cable(message))?;
         let ends = |kind, status| (Ended, Some(Event::new(kind, status)));
         Ok(match (self.state, said.kind) {
-            (Calling, OUT_OF_REACH) => ends(RDMA_CM_EVENT_UNREACHABLE, said.status),
+            (Calling | Answering, OUT_OF_REACH) => {
+                // The peer would wait in vain too.
+                self.line.iter().for_each(|line| line.say(&said));
+                ends(RDMA_CM_EVENT_UNREACHABLE, said.status)
+            }
             (Calling, REJECT) if self.is_datagram() => {
                 let status =
                     if said.status == NO_SERVICE { DATAGRAM_NO_SERVICE } else { DATAGRAM_REJECTED };
@@ -137,9 +153,8 @@ fn follow(handle: u32, line: &Line) -> Result<()> {
 
 fn call(handle: u32, name: Name, request: &Message) -> Result<()> {
     let line = Line::dial(name).inspect_err(|&errno| {
-        let (kind, status) =
-            if errno == libc::ECONNREFUSED { (REJECT, NO_SERVICE) } else { (OUT_OF_REACH, -errno) };
-        let _ = MANAGER.lock().hear(handle, Some(Message { kind, status, ..Plain::zeros() }));
+        let outcome = if errno == libc::ECONNREFUSED { no_service() } else { out_of_reach(errno) };
+        let _ = MANAGER.lock().hear(handle, Some(outcome));
     })?;
     MANAGER.lock().id(handle)?.line = Some(line.clone());
     line.say(request);
@@ -150,9 +165,7 @@ fn answer(listener: u32, line: &Line) -> Result<()> {
     let request = line.hear().filter(|message| message.kind == REQUEST).ok_or(libc::EPROTO)?;
     let admitted = MANAGER.lock().admit(listener, &request, line);
     let handle = admitted.inspect_err(|&errno| {
-        let (kind, status) =
-            if errno == libc::ETIMEDOUT { (OUT_OF_REACH, -errno) } else { (REJECT, NO_SERVICE) };
-        line.say(&Message { kind, status, ..Plain::zeros() });
+        line.say(&if errno == libc::ETIMEDOUT { out_of_reach(errno) } else { no_service() });
     })?;
     follow(handle, line)
 }
@@ -191,7 +204,7 @@ impl Manager {
         )?;
         let own = port_at(called).and_then(|port| own_port_towards(port).ok());
         let own = own
-            .filter(|own| own.state() == IBV_PORT_ACTIVE && own.cable().rail == request.rail)
+            .filter(|own| !own.is_cut_off() && own.cable().rail == request.rail)
             .ok_or(libc::ETIMEDOUT)?;
 
         let mut id = Id::new(parent.channel, 0, parent.port_space, parent.qp_type as u8)?;
@@ -218,6 +231,10 @@ impl Manager {
         let request = id.message(REQUEST, 0, conversation)?;
         let (peer, called) = id.peer.zip(id.destination).ok_or(libc::EINVAL)?;
         let name = Name::new(id.own()?, peer.host, id.port_space, called.ip(), called.port());
+        if id.own()?.is_cut_off() {
+            id.state = State::Calling;
+            return self.hear(handle, Some(out_of_reach(libc::ETIMEDOUT)));
+        }
         line::spawn(move || _ = call(handle, name, &request))?;
         let terms = Terms {
             retries: conversation.retries,

@@ -2,8 +2,9 @@
 //! takes back from a process that dies.
 
 use super::layout::{Message, Plain};
+use crate::fork::Uninherited;
 use crate::settings::Settings;
-use crate::{Result, errno_of, sys};
+use crate::{Result, errno_of, notice, sys};
 use socket2::{Domain, SockAddr, Socket, Type};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, Read};
@@ -57,12 +58,20 @@ pub fn spawn(work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
         .map_err(errno_of)
 }
 
-fn socket() -> io::Result<Socket> {
-    Socket::new(Domain::UNIX, Type::from(libc::SOCK_SEQPACKET), None)
+/// A real id takes no descriptor, so a program would not know why.
+fn explain(error: &io::Error) {
+    if error.raw_os_error() == Some(libc::EMFILE) {
+        notice::once("rdma_cm takes up to two descriptors for each id; raise ulimit -n".into());
+    }
+}
+
+fn socket() -> io::Result<Uninherited<Socket>> {
+    let socket = Socket::new(Domain::UNIX, Type::from(libc::SOCK_SEQPACKET), None);
+    socket.map(Uninherited::new).inspect_err(explain)
 }
 
 /// A name that is taken until this is dropped.
-pub struct Claim(Arc<Socket>, Option<JoinHandle<()>>);
+pub struct Claim(Arc<Uninherited<Socket>>, Option<JoinHandle<()>>);
 
 impl Claim {
     pub fn new(name: Name) -> Result<Self> {
@@ -75,8 +84,10 @@ impl Claim {
         self.0.listen(libc::SOMAXCONN).map_err(errno_of)?;
         let socket = self.0.clone();
         let accept = move || loop {
-            match socket.accept() {
-                Ok((caller, _)) => drop(Line::new(caller).map(|line| spawn(move || answer(line)))),
+            match socket.accept().inspect_err(explain) {
+                Ok((caller, _)) => drop(
+                    Line::new(Uninherited::new(caller)).map(|line| spawn(move || answer(line))),
+                ),
                 Err(error) if error.raw_os_error() == Some(libc::EINVAL) => return,
                 Err(_) => thread::sleep(BETWEEN_DIALS),
             }
@@ -93,11 +104,11 @@ impl Drop for Claim {
 }
 
 #[derive(Clone)]
-pub struct Line(Arc<Socket>);
+pub struct Line(Arc<Uninherited<Socket>>);
 
 impl Line {
     /// Abstract names have no permissions, so each end looks at who the other is.
-    fn new(socket: Socket) -> Option<Self> {
+    fn new(socket: Uninherited<Socket>) -> Option<Self> {
         (sys::peer_user(socket.as_raw_fd()) == Ok(sys::user_id())).then(|| Self(Arc::new(socket)))
     }
 
@@ -123,7 +134,7 @@ impl Line {
     /// `None` at its end.
     pub fn hear(&self) -> Option<Message> {
         let mut bytes = [0; size_of::<Message>()];
-        ((&*self.0).read(&mut bytes).ok()? == bytes.len()).then(|| Message::read(&bytes))
+        ((&**self.0).read(&mut bytes).ok()? == bytes.len()).then(|| Message::read(&bytes))
     }
 
     pub fn hang_up(&self) {

@@ -2,6 +2,7 @@
 
 use super::folder::{self, Opening};
 use crate::address::PortId;
+use crate::fork::Uninherited;
 use crate::settings::Settings;
 use crate::sys::{self, Mapping};
 use crate::{Result, require};
@@ -149,7 +150,7 @@ pub struct Node {
     pub doorbell: Mapping<Doorbell>,
     pub incarnation: u64,
     /// Its owner holds a lock on this for as long as it lives.
-    file: File,
+    file: Uninherited<File>,
     /// The path of the fabric, to which names are appended.
     stem: PathBuf,
 }
@@ -168,7 +169,9 @@ impl Node {
         // Random, so that a new process is unlikely to get the QP numbers of one that just died.
         let first = rng.usize(..NODES);
         for id in (0..NODES).map(|step| ((first + step) % NODES) as NodeId).filter(|&id| id != 0) {
-            match folder::open(&stem.with_extension(id.to_string()), Opening::New) {
+            match folder::open(&stem.with_extension(id.to_string()), Opening::New)
+                .map(Uninherited::new)
+            {
                 Ok(file) if folder::claim(&file) => {
                     let doorbell = Mapping::<Doorbell>::new(&file)?;
                     let incarnation =
@@ -191,7 +194,8 @@ impl Node {
 
     /// Another live node of this fabric and link type, or a second view of this one.
     pub fn find(&self, id: NodeId) -> Result<Self> {
-        let file = folder::open(&self.stem.with_extension(id.to_string()), Opening::Existing)?;
+        let file = folder::open(&self.stem.with_extension(id.to_string()), Opening::Existing)
+            .map(Uninherited::new)?;
         let doorbell = Mapping::<Doorbell>::new(&file)?;
         let incarnation = u64::from_le(doorbell.incarnation.load(Acquire));
         require(incarnation != 0 && (incarnation ^ self.incarnation) & 1 == 0, libc::ENOENT)?;
@@ -202,15 +206,10 @@ impl Node {
         require(node.is_alive(), libc::ENOENT).map(|()| node)
     }
 
-    /// For a node that was found. Its lock alone would not do: a forked child keeps that too.
+    /// For a node that was found.
     pub fn is_alive(&self) -> bool {
-        let (process, namespace) = (
-            u32::from_le(self.doorbell.process.load(Relaxed)),
-            u64::from_le(self.doorbell.namespace.load(Relaxed)),
-        );
         self.doorbell.incarnation.load(Acquire) == self.incarnation.to_le()
             && sys::is_locked(&self.file)
-            && (sys::process_exists(process) || namespace == 0 || namespace != process_namespace())
     }
 
     /// Whether it is another open device of the process that has `own`.

@@ -24,7 +24,7 @@ impl Nic {
     pub(super) fn cross(&mut self, index: usize, link: usize) -> Option<Crossing> {
         if self.qps[index].sends.crossing.is_none() {
             let now = sys::now();
-            let (crossing, due) = self.book(index, link, now);
+            let (crossing, due) = sys::without_cancelling(|| self.book(index, link, now));
             let sends = &mut self.qps[index].sends;
             sends.crossing = Some(crossing);
             if due > now {
@@ -94,6 +94,7 @@ impl Nic {
             }
         };
         // Each cable carries one packet at a time.
+        send.posted = send.posted.min(now);
         let start = send.posted.max(self.cable_free).max(link.cable_free);
         for (free, cable) in [(&mut self.cable_free, near), (&mut link.cable_free, far)] {
             if cable.bits_per_s.is_finite() {

@@ -134,6 +134,7 @@ impl Nic {
                 path: None,
                 sends,
                 incoming: None,
+                answer_flip: None,
                 groups: Vec::new(),
             }),
             number,
@@ -244,10 +245,14 @@ impl Nic {
         Some(completion)
     }
 
+    pub fn publish_traffic(&mut self) {
+        self.traffic.publish(&self.counters);
+    }
+
     pub fn shut_down(&mut self) {
         self.links.clear();
         self.qps.iter_mut().for_each(|(_, qp)| qp.groups.clear());
-        self.traffic.publish(&self.counters);
+        self.publish_traffic();
         // Its counters are kept for a while from now.
         let _ = folder::of_fabric(&self.settings.fabric);
         self.faults.report(&self.settings);

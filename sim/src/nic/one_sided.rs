@@ -80,9 +80,9 @@ impl Nic {
             Opcode::Write | Opcode::AtomicWrite => span.write(offset, data),
             Opcode::Read => span.read(offset, data).map(|()| {
                 if self.faults.any && header.has(Header::FIRST) {
-                    let flip = self.faults.corruption(self.settings.corrupt, data.len() as u32);
-                    flip.inspect(|flip| flip.apply(0, data));
+                    qp.answer_flip = self.faults.corruption(self.settings.corrupt, length);
                 }
+                qp.answer_flip.inspect(|flip| flip.apply(offset, data));
             }),
             Opcode::CompareSwap | Opcode::FetchAdd => {
                 let word =

@@ -119,7 +119,7 @@ impl Nic {
         let Some(send) = self.qps[index].sends.queue.pop_back() else { return };
         match send.to.path {
             Some(path @ Path { group: Some(group), .. }) => {
-                self.enqueue_for_group(index, send, path, group)
+                sys::without_cancelling(|| self.enqueue_for_group(index, send, path, group))
             }
             _ => self.admit(index, send),
         }

@@ -1,8 +1,8 @@
 //! Working through what the links have brought.
 
 use super::{Armed, Nic};
-use crate::Result;
 use crate::fabric::{Counter, Header, Link, NodeId, Urgency, Verdict};
+use crate::{Result, sys};
 
 /// Packets taken from one link before the next has its turn, and the program its completions.
 const BURST: usize = 32;
@@ -122,17 +122,17 @@ impl Nic {
 
     #[cold]
     fn open_link(&mut self, peer: NodeId) -> Result<usize> {
-        self.links.push(Link::open(&self.node, peer)?);
+        self.links.push(sys::without_cancelling(|| Link::open(&self.node, peer))?);
         Ok(self.links.len() - 1)
     }
 
     /// Drops the links to dead peers, and then opens those of callers, who may have their ids.
     #[cold]
     pub fn reap_peers(&mut self) {
-        self.traffic.publish(&self.counters);
+        self.publish_traffic();
         let mut callers = std::mem::take(&mut self.callers);
         callers.extend(self.node.doorbell.take_callers());
-        self.bury_dead_peers();
+        sys::without_cancelling(|| self.bury_dead_peers());
         callers.retain(|&caller| self.link_to(caller).is_err_and(|errno| errno != libc::ENOENT));
         self.callers = callers;
     }

@@ -1,5 +1,6 @@
 //! A queue pair, and the rules for changing its state.
 
+use super::faults::BitFlip;
 use super::memory::Domain;
 use super::multicast::Membership;
 use super::receive::Incoming;
@@ -54,6 +55,8 @@ pub struct Qp {
     pub path: Option<Path>,
     pub sends: SendQueue,
     pub incoming: Option<Incoming>,
+    /// Of the read that it is answering.
+    pub answer_flip: Option<BitFlip>,
     pub groups: Vec<Membership>,
 }
 

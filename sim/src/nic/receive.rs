@@ -215,7 +215,7 @@ impl Nic {
 
         let invalidated = header.has(Header::INVALIDATE).then(|| u32::from_le(header.immediate));
         if let Some(key) = invalidated.filter(|_| status == IBV_WC_SUCCESS) {
-            if self.regions.invalidate(responder.domain, key).is_err() {
+            if self.regions.invalidate_for_peer(responder.domain, qp.number, key).is_err() {
                 (status, verdict) = (IBV_WC_LOC_ACCESS_ERR, Verdict::Denied);
             }
         }

@@ -73,6 +73,7 @@ impl Nic {
         let awaited = if asks || send.fenced { sends.awaited() } else { 0 };
         // Hardware takes the limit as a power of two, so it is never below 1.
         if awaited > 0 && (send.fenced || awaited >= qp.attr.max_rd_atomic) {
+            sends.queue[sends.cursor].posted = u64::MAX;
             return false;
         } else if work.is_local() {
             self.work_locally(index);
@@ -236,7 +237,8 @@ impl Nic {
             sends.timeouts = sends.timeouts.saturating_add(1);
             (attr.timeout != 0 && sends.timeouts > attr.retry_cnt).then_some(IBV_WC_RETRY_EXC_ERR)
         };
-        sends.queue[sends.cursor].outcome = exhausted;
+        let send = &mut sends.queue[sends.cursor];
+        (send.outcome, send.posted) = (exhausted, u64::MAX);
         sends.paused_until = Some(sys::now() + wait);
         self.set_timer(flight.qp);
     }

@@ -48,6 +48,7 @@ pub struct Send {
     /// Made by a fault. The program did not post it, and hears nothing of it.
     pub ghost: bool,
     pub flip: Option<BitFlip>,
+    /// When it could first have left. For one that has been held back, that is yet to come.
     pub posted: u64,
     /// Its `ibv_wc_status`, once that is known.
     pub outcome: Option<u32>,

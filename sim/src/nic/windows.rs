@@ -96,6 +96,11 @@ impl Regions {
         Ok(())
     }
 
+    pub fn invalidate_for_peer(&mut self, domain: Domain, qp: u32, key: u32) -> Keyed<()> {
+        self.behind_window(key, qp)?;
+        self.invalidate(domain, key)
+    }
+
     pub fn invalidate(&mut self, domain: Domain, key: u32) -> Keyed<()> {
         let named =
             |window: &&mut Window| window.key == key && window.per_qp && window.domain == domain;

@@ -1,33 +1,27 @@
 //! Descriptors that stand for `/dev/infiniband/rdma_cm`. Any other costs one look at a bitmap.
 
 use super::{fail, next};
+use crate::fork::Descriptors;
 use crate::{Result, cm, errno_of, require, sys};
 use std::ffi::{c_int, c_void};
 use std::fs::File;
 use std::os::fd::AsRawFd;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::{io, slice};
 
-static MARKS: [AtomicU32; 1 << 15] = [const { AtomicU32::new(0) }; 1 << 15];
+static MARKS: Descriptors = Descriptors::new();
 /// The device of their one inode. `dup2` may have closed a channel, and left its mark.
 static DEVICE: AtomicU64 = AtomicU64::new(0);
 
-fn mark_of(fd: c_int) -> Option<(&'static AtomicU32, u32)> {
-    Some((MARKS.get(fd as usize / 32)?, 1 << (fd % 32)))
-}
-
 #[inline]
 fn is_channel(fd: c_int) -> bool {
-    mark_of(fd).is_some_and(|(word, bit)| word.load(Relaxed) & bit != 0)
-        && sys::identity(fd).is_ok_and(|(device, _)| device == DEVICE.load(Relaxed))
+    MARKS.contains(fd) && sys::identity(fd).is_ok_and(|(device, _)| device == DEVICE.load(Relaxed))
 }
 
 pub fn open() -> c_int {
     let opened = sys::without_cancelling(cm::open_channel).and_then(|fd| {
-        let (word, bit) = mark_of(fd).ok_or(libc::EMFILE)?;
         DEVICE.store(sys::identity(fd)?.0, Relaxed);
-        word.fetch_or(bit, Relaxed);
-        Ok(fd)
+        require(MARKS.insert(fd), libc::EMFILE).map(|()| fd)
     });
     opened.unwrap_or_else(fail)
 }
@@ -84,7 +78,7 @@ unsafe extern "C" fn write(fd: c_int, bytes: *const u8, length: usize) -> isize 
 #[unsafe(no_mangle)]
 extern "C" fn close(fd: c_int) -> c_int {
     if is_channel(fd) && sys::without_cancelling(|| cm::close_channel(fd)) {
-        mark_of(fd).map(|(word, bit)| word.fetch_and(!bit, Relaxed));
+        MARKS.remove(fd);
     }
     next!(close: extern "C" fn(c_int) -> c_int).map_or_else(|| fail(libc::ENOSYS), |next| next(fd))
 }

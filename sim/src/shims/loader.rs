@@ -121,7 +121,7 @@ mod lookups {
     type Address = *mut c_void;
     type Name = *const c_char;
 
-    /// Our own verb of that name, for one who asks a library.
+    /// Our own verb of that name, for one who asks a library that has verbs.
     #[inline(never)]
     unsafe fn verb(library: Address, name: Name) -> Address {
         if library == libc::RTLD_NEXT || library == libc::RTLD_DEFAULT {
@@ -132,7 +132,12 @@ mod lookups {
         let is_verb =
             [&b"ibv_"[..], b"_ibv_"].iter().any(|start| name.to_bytes().starts_with(start));
         let own = from_here().next().filter(|_| is_verb).and_then(|own| own.function(name));
-        own.unwrap_or(ptr::null_mut())
+        let next = next!(dlsym: unsafe extern "C" fn(Address, Name) -> Address);
+        // SAFETY: it is the caller's own handle.
+        let has_verbs = |next: unsafe extern "C" fn(_, _) -> Address| unsafe {
+            !next(library, c"ibv_open_device".as_ptr()).is_null()
+        };
+        own.filter(|_| next.is_some_and(has_verbs)).unwrap_or(ptr::null_mut())
     }
 
     #[unsafe(no_mangle)]

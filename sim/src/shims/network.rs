@@ -3,9 +3,10 @@
 use super::{fail, next};
 use crate::address::PortId;
 use crate::settings;
-use libc::{sockaddr, sockaddr_in, socklen_t};
+use libc::{sockaddr, socklen_t};
+use socket2::{SockAddr, SockAddrStorage};
 use std::ffi::c_int;
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 /// Through `NETLINK_RDMA` a program would find the machine's own devices.
 #[unsafe(no_mangle)]
@@ -19,16 +20,17 @@ extern "C" fn socket(family: c_int, kind: c_int, protocol: c_int) -> c_int {
 }
 
 /// This host's address on the rail of `peer`, unless the kernel would choose that anyway.
-fn source_for(peer: Ipv4Addr) -> Option<Ipv4Addr> {
-    let rail = PortId::with_ipv4(peer)?.device;
-    let own = settings::ports().ok()?.into_iter().find(|port| port.device == rail)?;
-    Some(own.ipv4()).filter(|&own| own != Ipv4Addr::LOCALHOST)
+fn source_for(peer: IpAddr) -> Option<IpAddr> {
+    let IpAddr::V4(called) = peer.to_canonical() else { return None };
+    let rail = PortId::with_ipv4(called)?.device;
+    let own = settings::ports().ok()?.into_iter().find(|port| port.device == rail)?.ipv4();
+    let in_its_family = if peer.is_ipv4() { own.into() } else { own.to_ipv6_mapped().into() };
+    (own != Ipv4Addr::LOCALHOST).then_some(in_its_family)
 }
 
 /// A call to a port comes from the caller's port on that rail, as between real hosts.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn connect(fd: c_int, to: *const sockaddr, length: socklen_t) -> c_int {
-    const LENGTH: socklen_t = size_of::<sockaddr_in>() as socklen_t;
     let Some(next) =
         next!(connect: unsafe extern "C" fn(c_int, *const sockaddr, socklen_t) -> c_int)
     else {
@@ -36,15 +38,19 @@ unsafe extern "C" fn connect(fd: c_int, to: *const sockaddr, length: socklen_t) 
     };
     // SAFETY: the address has that length, and ours outlives its call.
     unsafe {
-        let peer =
-            (length >= LENGTH && !to.is_null()).then(|| to.cast::<sockaddr_in>().read_unaligned());
-        if let Some(mut address) = peer.filter(|peer| c_int::from(peer.sin_family) == libc::AF_INET)
-        {
-            if let Some(own) = source_for(u32::from_be(address.sin_addr.s_addr).into()) {
-                (address.sin_addr.s_addr, address.sin_port) = (own.to_bits().to_be(), 0);
-                // This fails for a socket that is bound already, which keeps its address.
-                libc::bind(fd, (&raw const address).cast(), LENGTH);
-            }
+        let copy = |into: *mut SockAddrStorage, room: *mut socklen_t| {
+            *room = length.min(*room);
+            into.cast::<u8>().copy_from(to.cast(), *room as usize);
+            Ok(())
+        };
+        let peer = (!to.is_null())
+            .then(|| SockAddr::try_init(copy).ok())
+            .flatten()
+            .and_then(|(_, peer)| peer.as_socket());
+        if let Some(own) = peer.and_then(|peer| source_for(peer.ip())) {
+            let own = SockAddr::from(SocketAddr::new(own, 0));
+            // This fails for a socket that is bound already, which keeps its address.
+            libc::bind(fd, own.as_ptr().cast(), own.len());
         }
         next(fd, to, length)
     }
