@@ -2,4 +2,6 @@
 
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| _ = sim::withstand(input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    sim::withstand(input);
+});
