@@ -81,6 +81,16 @@ impl Probed {
         self.ways().contains(&Way::Dead)
     }
 
+    /// The largest size that passes both ways.
+    pub fn widest(&self) -> Option<u32> {
+        let of_way = |way| match way {
+            Way::Dead => None,
+            Way::Narrow { passes, .. } => Some(passes),
+            Way::Open { .. } => Some(self.largest),
+        };
+        self.ways().map(of_way).into_iter().min().flatten()
+    }
+
     /// Whether a run with these settings could work on it.
     pub fn carries(&self, settings: &Settings) -> bool {
         self.largest >= settings.packet_bytes()

@@ -1,7 +1,7 @@
 //! What two of ours find out together once both have failed. They swap their hosts' facts, and
 //! the client has them probe the path that they were on and then others.
 
-mod probe;
+pub mod probe;
 mod standpoint;
 
 pub use standpoint::Standpoint;

@@ -70,7 +70,7 @@ impl Control {
         first.is_some_and(|first| wire.finish_reading(&first, GREETING, &deadline))
     }
 
-    fn new(wire: Wire) -> Self {
+    pub fn new(wire: Wire) -> Self {
         let decoder = Decoder::default();
         Self {
             peer_name: wire.peer_address().map(|address| address.to_string()).unwrap_or_default(),

@@ -61,6 +61,11 @@ impl Connection {
         }
     }
 
+    /// With one of ours that has been told what to do by a third party.
+    pub fn over(control: Control, role: Role, own: Standpoint) -> Self {
+        Self { control: Some(control), ..Self::new(role, own, None) }
+    }
+
     /// Exchanges settings. An earlier `failure` is held until then, so that the peer can be told.
     pub(super) fn introduce(
         mut self,
