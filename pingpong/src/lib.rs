@@ -15,6 +15,7 @@ pub mod host;
 pub mod inquiry;
 mod locked_memory;
 pub mod measure;
+pub mod mesh;
 #[allow(unsafe_code)]
 mod os;
 pub mod peer;
