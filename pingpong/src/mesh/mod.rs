@@ -3,5 +3,10 @@
 //! The head finds the `rails`, makes a `schedule` and runs a `campaign`, whose rounds `dispatch` hands to
 //! the `crew`. Each `rank` examines its own links. `judge` and `blame` are pure.
 
+pub mod fabric;
 pub mod hostlist;
+pub mod inventory;
 pub mod launcher;
+pub mod link;
+mod rails;
+pub mod schedule;

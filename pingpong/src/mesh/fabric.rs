@@ -1,0 +1,108 @@
+//! The hosts, their ports and rails, and what is known of each link between them.
+
+use super::inventory::{Inventory, PortFacts, Problem, oddities};
+use super::link::Link;
+use super::rails;
+
+pub type PortId = u32;
+
+#[derive(Clone, Default)]
+pub struct Host {
+    pub name: String,
+    /// Why it takes no part, or no more.
+    pub absent: Option<String>,
+    pub inventory: Inventory,
+}
+
+pub struct Port {
+    pub host: usize,
+    pub rail: usize,
+    /// In its host's inventory. `None` stands in for a port that the host should have had.
+    pub position: Option<usize>,
+}
+
+#[derive(Default)]
+pub struct Fabric {
+    pub hosts: Vec<Host>,
+    pub ports: Vec<Port>,
+    /// Each has two ports or more, in the order of their hosts.
+    pub rails: Vec<Vec<PortId>>,
+    pub links: Vec<Link>,
+    /// Why links could not be tested, as they refer to it.
+    pub excuses: Vec<String>,
+}
+
+impl Fabric {
+    pub fn new(hosts: Vec<Host>) -> Self {
+        let found =
+            rails::find(&Vec::from_iter(hosts.iter().map(|host| &host.inventory.ports[..])));
+        let present = hosts.iter().filter(|host| !host.inventory.ports.is_empty()).count();
+        let mut fabric = Self { hosts, ..Self::default() };
+        for rail in found {
+            let is_usual = 2 * rail.iter().flatten().count() >= present;
+            let members =
+                rail.into_iter().enumerate().filter(|(_, position)| is_usual || position.is_some());
+            fabric.add_rail(members.collect());
+        }
+        fabric
+    }
+
+    fn add_rail(&mut self, members: Vec<(usize, Option<usize>)>) {
+        let real =
+            Vec::from_iter(members.iter().filter_map(|&(host, position)| Some((host, position?))));
+        let facts =
+            Vec::from_iter(real.iter().map(|&(host, at)| &self.hosts[host].inventory.ports[at]));
+        let problems = if let [_] = members[..] {
+            let problem =
+                format!("{} has no peer on any other host, and was not tested", facts[0].name());
+            vec![(0, Problem { code: "no_peer".into(), problem })]
+        } else {
+            let (rail, first) = (self.rails.len(), self.ports.len() as PortId);
+            self.ports.extend(members.iter().map(|&(host, position)| Port {
+                host,
+                rail,
+                position,
+            }));
+            self.rails.push(Vec::from_iter(first..self.ports.len() as PortId));
+            oddities(&facts)
+        };
+        for (at, problem) in problems {
+            self.hosts[real[at].0].inventory.problems.push(problem);
+        }
+    }
+
+    pub fn port(&self, id: PortId) -> &Port {
+        &self.ports[id as usize]
+    }
+
+    pub fn host_of(&self, id: PortId) -> &Host {
+        &self.hosts[self.port(id).host]
+    }
+
+    pub fn facts(&self, id: PortId) -> Option<&PortFacts> {
+        Some(&self.host_of(id).inventory.ports[self.port(id).position?])
+    }
+
+    pub fn is_usable(&self, id: PortId) -> bool {
+        self.host_of(id).absent.is_none()
+            && self.facts(id).is_some_and(|facts| facts.down.is_none())
+    }
+
+    /// The lesser first.
+    pub fn rails_of(&self, link: &Link) -> [usize; 2] {
+        let [near, far] = link.ends.map(|end| self.port(end).rail);
+        [near.min(far), near.max(far)]
+    }
+
+    /// Returns its number. Past a limit they all get the last one's.
+    pub fn excuse(&mut self, text: &str) -> u16 {
+        const MAX_EXCUSES: usize = 1000;
+        let text =
+            if self.excuses.len() < MAX_EXCUSES { text } else { "one of very many failures" };
+        let known = self.excuses.iter().position(|known| known == text);
+        known.unwrap_or_else(|| {
+            self.excuses.push(text.into());
+            self.excuses.len() - 1
+        }) as u16
+    }
+}

@@ -1,0 +1,126 @@
+//! What a host tells of itself, and what sets it apart from the others.
+
+use crate::diagnosis::escape;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+pub const MAX_PORTS: usize = 64;
+const MAX_PROBLEMS: usize = 100;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Inventory {
+    pub ports: Vec<PortFacts>,
+    pub problems: Vec<Problem>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct PortFacts {
+    pub device: String,
+    pub number: u8,
+    /// Why it cannot be used.
+    pub down: Option<String>,
+    pub ethernet: bool,
+    /// Its IP subnet on Ethernet, and otherwise its GID's prefix.
+    pub subnet: Option<String>,
+    pub active_mtu: u32,
+    pub gbit_per_s: Option<f64>,
+    pub model: Option<String>,
+    pub firmware: Option<String>,
+    pub rc: bool,
+    pub ud: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Problem {
+    pub code: String,
+    pub problem: String,
+}
+
+impl Inventory {
+    /// As it may be kept and shown, whoever has sent it.
+    pub fn tamed(mut self) -> Self {
+        self.ports.truncate(MAX_PORTS);
+        self.problems.truncate(MAX_PROBLEMS);
+        let of_ports = self.ports.iter_mut().flat_map(|port| {
+            let optional = [&mut port.down, &mut port.subnet, &mut port.model, &mut port.firmware];
+            optional.into_iter().flatten().chain([&mut port.device])
+        });
+        let of_problems =
+            self.problems.iter_mut().flat_map(|one| [&mut one.code, &mut one.problem]);
+        of_ports.chain(of_problems).for_each(|text| *text = escape(text));
+        self
+    }
+}
+
+impl PortFacts {
+    /// With its number, unless that is 1.
+    pub fn name(&self) -> String {
+        match self.number {
+            1 => self.device.clone(),
+            number => format!("{}:{number}", self.device),
+        }
+    }
+}
+
+/// The commonest of `values`, and how often it comes. A tie goes to the least.
+pub fn commonest<T: Ord>(values: impl IntoIterator<Item = T>) -> Option<(T, usize)> {
+    let mut counts = BTreeMap::new();
+    values.into_iter().for_each(|value| *counts.entry(value).or_default() += 1);
+    counts.into_iter().rev().max_by_key(|&(_, count)| count)
+}
+
+/// Of the ports of a rail, each that differs from most others, by its position.
+pub fn oddities(rail: &[&PortFacts]) -> Vec<(usize, Problem)> {
+    type Trait = fn(&PortFacts) -> Option<String>;
+    let traits: [(&str, Trait); 3] = [
+        ("odd_rate", |port| Some(format!("a rate of {} Gbit/s", port.gbit_per_s?))),
+        ("odd_mtu", |port| Some(format!("an MTU of {}", port.active_mtu))),
+        ("odd_firmware", |port| Some(format!("firmware {}", port.firmware.as_ref()?))),
+    ];
+    let model = commonest(rail.iter().map(|port| &port.model)).map(|(model, _)| model);
+    let mut found = Vec::new();
+    for (code, read) in traits {
+        let is_comparable = |port: &PortFacts| {
+            port.down.is_none() && (code != "odd_firmware" || Some(&port.model) == model)
+        };
+        let values =
+            Vec::from_iter(rail.iter().map(|port| read(port).filter(|_| is_comparable(port))));
+        let Some((usual, count)) = commonest(values.iter().flatten()) else { continue };
+        for (position, value) in values.iter().enumerate() {
+            if let Some(value) = value.as_ref().filter(|&value| value != usual) {
+                let (name, hosts) =
+                    (rail[position].name(), if count == 1 { "host has" } else { "hosts have" });
+                let problem = format!("{name} has {value}, where {count} other {hosts} {usual}");
+                found.push((position, Problem { code: code.into(), problem }));
+            }
+        }
+    }
+    found
+}
+
+#[test]
+fn a_port_is_compared_with_its_like() {
+    let port = |model: &str, firmware: &str, rate| PortFacts {
+        device: "a".into(),
+        number: 1,
+        model: Some(model.into()),
+        firmware: Some(firmware.into()),
+        gbit_per_s: Some(rate),
+        ..PortFacts::default()
+    };
+    let down = PortFacts { down: Some(String::new()), ..port("x", "2", 10.0) };
+    let rail = [
+        port("x", "2", 400.0),
+        port("x", "1", 400.0),
+        port("y", "9", 400.0),
+        port("x", "2", 200.0),
+        down,
+    ];
+    let found =
+        oddities(&rail.each_ref()).into_iter().map(|(at, one)| format!("{at}: {}", one.problem));
+    let expected = [
+        "3: a has a rate of 200 Gbit/s, where 3 other hosts have a rate of 400 Gbit/s",
+        "1: a has firmware 1, where 2 other hosts have firmware 2",
+    ];
+    assert_eq!(Vec::from_iter(found), expected);
+}

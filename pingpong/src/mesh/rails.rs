@@ -1,0 +1,131 @@
+//! Which ports belong together: by subnet, failing that by name, and failing that by order.
+
+use super::inventory::{PortFacts, commonest};
+use std::collections::BTreeMap;
+
+/// For each host, which of its ports is on this rail.
+pub type Rail = Vec<Option<usize>>;
+
+struct Sorting<'facts> {
+    hosts: &'facts [&'facts [PortFacts]],
+    rails: Vec<Rail>,
+    /// Each host's ports that have no rail yet.
+    left: Vec<Vec<usize>>,
+}
+
+/// In the order of their devices.
+pub fn find(hosts: &[&[PortFacts]]) -> Vec<Rail> {
+    let left = hosts.iter().map(|ports| Vec::from_iter(0..ports.len())).collect();
+    let mut sorting = Sorting { hosts, rails: Vec::new(), left };
+    sorting.group_by(|port| port.subnet.clone());
+    sorting.join_namesakes();
+    sorting.group_by(|port| Some(port.name()));
+    sorting.fill_in_order();
+    let mut rails = sorting.rails;
+    rails.sort_by_cached_key(|rail| {
+        let positions = || rail.iter().flatten().copied();
+        (commonest(positions()).map(|(usual, _)| usual), positions().next())
+    });
+    rails
+}
+
+impl Sorting<'_> {
+    fn place(&mut self, rail: usize, host: usize, port: usize) {
+        self.rails.resize(self.rails.len().max(rail + 1), vec![None; self.hosts.len()]);
+        self.rails[rail][host] = Some(port);
+        self.left[host].retain(|&other| other != port);
+    }
+
+    fn members(&self, rail: usize) -> impl Iterator<Item = &PortFacts> {
+        self.rails[rail].iter().zip(self.hosts).filter_map(|(port, ports)| Some(&ports[(*port)?]))
+    }
+
+    /// A key makes a rail if most hosts have exactly one port with it.
+    fn group_by(&mut self, key: impl Fn(&PortFacts) -> Option<String>) {
+        let mut groups = BTreeMap::<_, BTreeMap<_, Vec<_>>>::new();
+        for (host, ports) in self.left.iter().enumerate() {
+            for (&port, facts) in ports.iter().map(|port| (port, &self.hosts[host][*port])) {
+                if let Some(key) = key(facts) {
+                    groups
+                        .entry((key, facts.ethernet))
+                        .or_default()
+                        .entry(host)
+                        .or_default()
+                        .push(port);
+                }
+            }
+        }
+        let present = self.hosts.iter().filter(|ports| !ports.is_empty()).count();
+        for mut group in groups.into_values() {
+            group.retain(|_, ports| ports.len() == 1);
+            if 2 * group.len() > present {
+                let rail = self.rails.len();
+                group.into_iter().for_each(|(host, ports)| self.place(rail, host, ports[0]));
+            }
+        }
+    }
+
+    /// A port that is down may have no subnet.
+    fn join_namesakes(&mut self) {
+        let key = |port: &PortFacts| (port.name(), port.ethernet);
+        for rail in 0..self.rails.len() {
+            let usual = commonest(self.members(rail).map(key)).map(|(usual, _)| usual);
+            for host in 0..self.hosts.len() {
+                let is_namesake = |&&port: &&usize| Some(key(&self.hosts[host][port])) == usual;
+                if let (None, Some(&port)) =
+                    (self.rails[rail][host], self.left[host].iter().find(is_namesake))
+                {
+                    self.place(rail, host, port);
+                }
+            }
+        }
+    }
+
+    fn fill_in_order(&mut self) {
+        for host in 0..self.hosts.len() {
+            for port in self.left[host].clone() {
+                let ethernet = self.hosts[host][port].ethernet;
+                let fits = |&rail: &usize| {
+                    self.rails[rail][host].is_none()
+                        && self.members(rail).take(1).all(|one| one.ethernet == ethernet)
+                };
+                let position = |&rail: &usize| self.rails[rail].iter().flatten().next().copied();
+                let rail = (0..self.rails.len()).filter(fits).min_by_key(position);
+                self.place(rail.unwrap_or(self.rails.len()), host, port);
+            }
+        }
+    }
+}
+
+#[test]
+fn rails_follow_subnets_then_names_then_order() {
+    // A port is its name and its subnet, or `-` for none. A capital is on InfiniBand.
+    let port = |text: &str| PortFacts {
+        device: text[..1].into(),
+        number: 1,
+        ethernet: text.starts_with(char::is_lowercase),
+        subnet: Some(text[1..].into()).filter(|subnet| subnet != "-"),
+        ..PortFacts::default()
+    };
+    for (hosts, expected) in [
+        ("a1 b2, a2 b1, a1 b2", "aba bab"),
+        ("a1 b2, a1 b-, a1 b2", "aaa bbb"),
+        ("a1 b2, a1 b1, a1 b2", "aaa bbb"),
+        ("A0 B0 C0, A0 C0, A0 B0 C0", "AAA B.B CCC"),
+        ("a1 b2, a3 b4, a5 b6", "aaa bbb"),
+        ("A0 B0, X0 Y0, A0 B0, X0 Y0", "AXAX BYBY"),
+        ("a1 B0, X0 y2", "ay BX"),
+        ("a1, a1 b2, , a1", "aa.a .b.."),
+        ("y0 x0, y0 x0, p0 q0", "yyp xxq"),
+    ] {
+        let hosts = Vec::from_iter(
+            hosts.split(',').map(|host| Vec::from_iter(host.split_whitespace().map(port))),
+        );
+        let name = |(port, ports): (&Option<usize>, &Vec<PortFacts>)| {
+            port.map_or(".".into(), |at| ports[at].name())
+        };
+        let rails = find(&Vec::from_iter(hosts.iter().map(Vec::as_slice)));
+        let rails = rails.iter().map(|rail| String::from_iter(rail.iter().zip(&hosts).map(name)));
+        assert_eq!(Vec::from_iter(rails).join(" "), expected);
+    }
+}

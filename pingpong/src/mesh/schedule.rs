@@ -1,0 +1,82 @@
+//! Which two ports meet in which round. No port has two partners in one.
+
+use super::fabric::PortId;
+
+pub type Pair = [PortId; 2];
+
+#[derive(Clone, Copy, Default)]
+pub struct Scope {
+    pub quick: bool,
+    pub cross_rail: bool,
+}
+
+/// How many rounds it takes for each of `count` to meet every other.
+fn rounds_for(count: usize) -> usize {
+    if count < 2 { 0 } else { count.next_multiple_of(2) - 1 }
+}
+
+/// The circle method: all but one stand in a ring, and pair off across a line that turns.
+fn meetings(count: usize, round: usize) -> impl Iterator<Item = [usize; 2]> {
+    let ring = rounds_for(count);
+    let partners = move |step| match step {
+        0 => [round, ring],
+        _ => [(round + step) % ring, (round + ring - step) % ring],
+    };
+    (0..ring.div_ceil(2)).map(partners).filter(move |pair| pair[1] < count)
+}
+
+/// Two rounds in a row join all ports in one chain, and the others reach further.
+fn quick_rounds(all: usize) -> [usize; 4] {
+    if all <= 4 { [0, 1, 2, 3] } else { [0, 1, all / 3 + 1, 2 * all / 3 + 1] }
+}
+
+pub fn rounds(rails: &[Vec<PortId>], scope: Scope) -> Vec<Vec<Pair>> {
+    let mut rounds = Vec::new();
+    for rail in rails {
+        let all = rounds_for(rail.len());
+        let chosen = (0..all).filter(|round| !scope.quick || quick_rounds(all).contains(round));
+        for (position, round) in chosen.enumerate() {
+            rounds.resize(rounds.len().max(position + 1), Vec::new());
+            let ports =
+                |pair: [usize; 2]| [pair[0].min(pair[1]), pair[0].max(pair[1])].map(|at| rail[at]);
+            rounds[position].extend(meetings(rail.len(), round).map(ports));
+        }
+    }
+    // Each port meets the next host's on every other rail.
+    for round in (0..rounds_for(rails.len())).filter(|_| scope.cross_rail) {
+        let across = |[one, other]: [usize; 2]| {
+            let next = rails[other].iter().cycle().skip(1).take(rails[other].len());
+            rails[one].iter().zip(next).map(|(&near, &far)| [near, far])
+        };
+        rounds.push(meetings(rails.len(), round).flat_map(across).collect());
+    }
+    rounds
+}
+
+#[test]
+fn every_pair_meets_once_and_no_port_twice_in_a_round() {
+    use std::collections::BTreeSet;
+    let mut rng = fastrand::Rng::with_seed(16);
+    for case in 0..200 {
+        let mut ports = 0..;
+        let sizes = Vec::from_iter((0..rng.usize(1..6)).map(|_| rng.usize(1..2 + case / 3)));
+        let rails =
+            Vec::from_iter(sizes.iter().map(|&size| Vec::from_iter(ports.by_ref().take(size))));
+        let scope = Scope { quick: rng.bool(), cross_rail: rng.bool() };
+        let (rounds, mut met) = (rounds(&rails, scope), BTreeSet::new());
+        for round in &rounds {
+            assert_eq!(BTreeSet::from_iter(round.as_flattened()).len(), 2 * round.len());
+            assert!(round.iter().all(|&[near, far]| met.insert((near.min(far), near.max(far)))));
+        }
+        let most = if scope.quick { 4 } else { *sizes.iter().max().unwrap() };
+        assert!(rounds.len() <= most + if scope.cross_rail { rails.len() } else { 0 });
+        for (rail, port) in rails.iter().flat_map(|rail| rail.iter().map(move |port| (rail, port)))
+        {
+            let partners =
+                rail.iter().filter(|&peer| met.contains(&(*port.min(peer), *port.max(peer))));
+            assert!(
+                partners.count() >= (rail.len() - 1).min(if scope.quick { 3 } else { usize::MAX })
+            );
+        }
+    }
+}
