@@ -3,10 +3,17 @@
 //! The head finds the `rails`, makes a `schedule` and runs a `campaign`, whose rounds `dispatch` hands to
 //! the `crew`. Each `rank` examines its own links. `judge` and `blame` are pure.
 
+pub mod blame;
+pub mod campaign;
 pub mod fabric;
 pub mod hostlist;
 pub mod inventory;
+pub mod judge;
 pub mod launcher;
 pub mod link;
+#[cfg(test)]
+pub mod made_up;
 mod rails;
 pub mod schedule;
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,259 @@
+//! The whole run: every round, then the outliers alone, then where the unreachable ports really are.
+
+use super::blame::{Part, Suspect, blame};
+use super::fabric::{Fabric, PortId};
+use super::judge::{self, Criteria, Norms, Speed};
+use super::link::{Code, Link, Outcome, State};
+use super::schedule::{self, Pair, Scope};
+use crate::measure::Obstacle;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+/// If so many of a suspect's links bear it out, the others count without a retest.
+const SAMPLE: usize = 4;
+/// A link is slow only if it was so this many times more. Whatever the noise, a good link does worse
+/// in all its 8 turns than a usual one in all 7 only once in 6,435 times.
+const SECOND_CHANCES: usize = 7;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stage {
+    Rounds,
+    Retests,
+}
+
+pub struct Interrupted;
+
+pub trait Tester {
+    /// All at once. It notes in the fabric which hosts and ports it finds gone.
+    fn test(&mut self, fabric: &mut Fabric, pairs: &[Pair]) -> Result<Vec<Outcome>, Interrupted>;
+    fn progress(&mut self, _stage: Stage, _done: usize, _total: usize) {}
+}
+
+pub struct Findings {
+    pub fabric: Fabric,
+    pub criteria: Criteria,
+    pub norms: Norms,
+    pub suspects: Vec<Suspect>,
+    /// It was not interrupted.
+    pub complete: bool,
+}
+
+impl Findings {
+    pub fn count(&self, state: State) -> usize {
+        self.fabric.links.iter().filter(|link| link.state() == state).count()
+    }
+
+    pub fn pass(&self) -> bool {
+        let links = self.fabric.links.len();
+        self.complete && self.suspects.is_empty() && links > 0 && self.count(State::Good) == links
+    }
+}
+
+struct Campaign<'run, T> {
+    fabric: Fabric,
+    criteria: Criteria,
+    norms: Norms,
+    tester: &'run mut T,
+}
+
+pub fn run(fabric: Fabric, scope: Scope, criteria: Criteria, tester: &mut impl Tester) -> Findings {
+    let mut campaign = Campaign { fabric, criteria, norms: Norms::new(), tester };
+    let ran = campaign.every_round(scope);
+    campaign.judge_all();
+    let ran = ran.and_then(|()| campaign.retest_outliers());
+    let mut suspects = blame(&campaign.fabric);
+    let ran = ran.and_then(|()| campaign.trace_cables(&mut suspects));
+    let Campaign { fabric, criteria, norms, .. } = campaign;
+    Findings { fabric, criteria, norms, suspects, complete: ran.is_ok() }
+}
+
+impl<T: Tester> Campaign<'_, T> {
+    fn test(&mut self, pairs: &[Pair]) -> Result<Vec<Outcome>, Interrupted> {
+        let usable = Vec::from_iter(
+            pairs.iter().map(|pair| pair.iter().all(|&end| self.fabric.is_usable(end))),
+        );
+        let chosen =
+            Vec::from_iter(pairs.iter().zip(&usable).filter(|one| *one.1).map(|one| *one.0));
+        let mut outcomes = self.tester.test(&mut self.fabric, &chosen)?.into_iter();
+        let outcome = |usable: bool| {
+            usable.then(|| outcomes.next()).flatten().unwrap_or(Outcome::Untested(None))
+        };
+        Ok(usable.into_iter().map(outcome).collect())
+    }
+
+    fn test_links(&mut self, links: &[usize]) -> Result<Vec<Outcome>, Interrupted> {
+        self.test(&Vec::from_iter(links.iter().map(|&index| self.fabric.links[index].ends)))
+    }
+
+    fn every_round(&mut self, scope: Scope) -> Result<(), Interrupted> {
+        let rounds = schedule::rounds(&self.fabric.rails, scope);
+        self.fabric.links.reserve_exact(rounds.iter().map(Vec::len).sum());
+        self.fabric.links.extend(rounds.iter().flatten().copied().map(Link::new));
+        let mut first = 0;
+        for (done, pairs) in rounds.iter().enumerate() {
+            self.tester.progress(Stage::Rounds, done, rounds.len());
+            for (index, outcome) in (first..).zip(self.test(pairs)?) {
+                self.fabric.links[index].outcome = outcome;
+            }
+            first += pairs.len();
+        }
+        Ok(())
+    }
+
+    fn judge_all(&mut self) {
+        self.norms = judge::norms(&self.fabric);
+        for index in 0..self.fabric.links.len() {
+            let norm = self.norms.get(&self.fabric.rails_of(&self.fabric.links[index]));
+            self.criteria.judge(&mut self.fabric.links[index], norm);
+        }
+    }
+
+    fn retest_outliers(&mut self) -> Result<(), Interrupted> {
+        let suspects = blame(&self.fabric);
+        // Corruption is never the fault of other traffic, and may not come twice.
+        let doubted = suspects
+            .iter()
+            .filter(|suspect| suspect.code >= Code::Unreachable && suspect.code != Code::Corrupt);
+        let mut doubts =
+            Vec::from_iter(doubted.map(|suspect| (Some(suspect.code), suspect.links.clone())));
+        let mut failures = BTreeMap::<_, Vec<_>>::new();
+        for (link, index) in self.fabric.links.iter().zip(0..) {
+            if let Outcome::Untested(Some(excuse)) = link.outcome {
+                failures.entry(excuse).or_default().push(index);
+            }
+        }
+        doubts.extend(failures.into_values().map(|links| (None, links)));
+
+        let sample = |links: &[u32]| {
+            Vec::from_iter(links.iter().copied().step_by(links.len().div_ceil(SAMPLE).max(1)))
+        };
+        self.retest(doubts.iter().flat_map(|(_, links)| sample(links)))?;
+        let is_borne_out = |(code, links): &(Option<Code>, Vec<u32>)| {
+            let mut sample =
+                sample(links).into_iter().map(|index| &self.fabric.links[index as usize]);
+            sample.all(|link| {
+                code.map_or(link.state() == State::Untested, |code| link.flaws.has(code))
+            })
+        };
+        doubts.retain(|doubt| !is_borne_out(doubt));
+        self.retest(doubts.into_iter().flat_map(|(_, links)| links))
+    }
+
+    /// Each with nothing else on its rails or its hosts.
+    fn retest(&mut self, links: impl Iterator<Item = u32>) -> Result<(), Interrupted> {
+        let is_due = |link: &Link| !link.retested && !link.flaws.has(Code::Corrupt);
+        let links = BTreeSet::from_iter(
+            links.map(|index| index as usize).filter(|&index| is_due(&self.fabric.links[index])),
+        );
+        let mut queues = BTreeMap::<_, VecDeque<_>>::new();
+        for &index in &links {
+            queues
+                .entry(self.fabric.rails_of(&self.fabric.links[index]))
+                .or_default()
+                .push_back(index);
+        }
+        let mut done = 0;
+        while done < links.len() {
+            self.tester.progress(Stage::Retests, done, links.len());
+            let (mut batch, mut rails, mut hosts) = (Vec::new(), Vec::new(), Vec::new());
+            for (class, queue) in &mut queues {
+                let Some(&index) = queue.front() else { continue };
+                let own = self.fabric.links[index].ends.map(|end| self.fabric.port(end).host);
+                if !class.iter().any(|rail| rails.contains(rail))
+                    && !own.iter().any(|host| hosts.contains(host))
+                {
+                    batch.extend(queue.pop_front());
+                    rails.extend(class);
+                    hosts.extend(own);
+                }
+            }
+            done += batch.len();
+            self.retest_together(batch)?;
+        }
+        Ok(())
+    }
+
+    /// A slow link takes turns with a usual one, which shows whether the whole machine is slow just now.
+    fn retest_together(&mut self, mut batch: Vec<usize>) -> Result<(), Interrupted> {
+        let mut norms = self.norms.clone();
+        for chance in 0..=SECOND_CHANCES {
+            for (&index, outcome) in batch.iter().zip(self.test_links(&batch)?) {
+                let norm = norms.get(&self.fabric.rails_of(&self.fabric.links[index]));
+                let link = &mut self.fabric.links[index];
+                link.outcome = match (outcome, link.figures().filter(|_| chance > 0)) {
+                    (Outcome::Measured(now), Some(earlier)) => {
+                        Outcome::Measured(now.or_quicker(earlier))
+                    }
+                    _ => outcome,
+                };
+                link.retested = true;
+                self.criteria.judge(link, norm);
+            }
+            batch.retain(|&index| self.fabric.links[index].flaws.has(Code::Slow));
+            if batch.is_empty() || chance == SECOND_CHANCES {
+                break;
+            }
+            let classes =
+                batch.iter().map(|&index| self.fabric.rails_of(&self.fabric.links[index]));
+            let (classes, examples): (Vec<_>, Vec<_>) =
+                classes.filter_map(|class| Some((class, norms.get(&class)?.example))).unzip();
+            for (class, outcome) in classes.iter().zip(self.test_links(&examples)?) {
+                let Outcome::Measured(figures) = outcome else { continue };
+                if let (Some(speed), Some(norm)) = (Speed::of(&figures), norms.get_mut(class)) {
+                    norm.allow_for(speed);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// A port that reaches nobody on its own rail, but reaches another rail, is plugged in there.
+    fn trace_cables(&mut self, suspects: &mut [Suspect]) -> Result<(), Interrupted> {
+        let vouched = self.fabric.links.iter().filter(|link| link.cleared.has(Code::Unreachable));
+        let same_rail = |link: &&Link| {
+            self.fabric.port(link.ends[0]).rail == self.fabric.port(link.ends[1]).rail
+        };
+        let mut is_sound = vec![false; self.fabric.ports.len()];
+        vouched
+            .filter(same_rail)
+            .flat_map(|link| link.ends)
+            .for_each(|end| is_sound[end as usize] = true);
+        for suspect in suspects.iter_mut().filter(|suspect| suspect.code == Code::Unreachable) {
+            let ports = match suspect.part {
+                Part::Port(port) => vec![port],
+                // Two cables that were swapped.
+                Part::Host(host) => Vec::from_iter(
+                    (0..is_sound.len() as PortId)
+                        .filter(|&port| self.fabric.port(port).host == host),
+                ),
+                _ => continue,
+            };
+            suspect.reaches = self.other_rail_of(ports[0], &is_sound)?;
+            if suspect.reaches.is_some() {
+                suspect.code = Code::Miscabled;
+                suspect.alternatives.clear();
+            }
+        }
+        Ok(())
+    }
+
+    fn other_rail_of(
+        &mut self,
+        port: PortId,
+        is_sound: &[bool],
+    ) -> Result<Option<usize>, Interrupted> {
+        let (host, own_rail) = (self.fabric.port(port).host, self.fabric.port(port).rail);
+        for rail in (0..self.fabric.rails.len()).filter(|&rail| rail != own_rail) {
+            let will_do = |&&peer: &&PortId| {
+                is_sound[peer as usize]
+                    && self.fabric.is_usable(peer)
+                    && self.fabric.port(peer).host != host
+            };
+            let Some(&peer) = self.fabric.rails[rail].iter().find(will_do) else { continue };
+            if matches!(self.test(&[[port, peer]])?[0], Outcome::Measured(figures) if figures.obstacle != Some(Obstacle::Silence))
+            {
+                return Ok(Some(rail));
+            }
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,147 @@
+//! Whether a link is good: by the thresholds, beside its peers, and beside its own past.
+
+use super::fabric::Fabric;
+use super::link::{Code, Codes, Figures, Link};
+use super::schedule::Pair;
+use crate::measure::Obstacle;
+use std::collections::{BTreeMap, HashMap};
+
+/// Half the lanes give half the bandwidth, and a longer way through the switches twice the time.
+const BANDWIDTH_RATIO: f32 = 0.75;
+const LATENCY_RATIO: f32 = 3.0;
+/// With fewer links there is no telling what is usual, or how much it varies.
+const LINKS_FOR_A_NORM: usize = 3;
+const LINKS_FOR_A_SPREAD: usize = 20;
+/// In the spread among the better links, which is about a standard deviation.
+const SPREADS: f32 = 4.5;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Speed {
+    pub mbit_per_s: f32,
+    pub rtt_ns: f32,
+}
+
+#[derive(Clone, Default)]
+pub struct Criteria {
+    pub min_mbit_per_s: Option<f32>,
+    pub max_rtt_ns: Option<f32>,
+    pub max_loss: f64,
+    /// By the lesser port and then the greater.
+    pub baseline: HashMap<Pair, Speed>,
+}
+
+/// What the links of one rail, or between two, are like.
+#[derive(Clone, Copy)]
+pub struct Norm {
+    pub usual: Speed,
+    /// The worst that passes.
+    limit: Speed,
+    /// A link that is as fast as usual.
+    pub example: usize,
+}
+
+pub type Norms = BTreeMap<[usize; 2], Norm>;
+
+impl Speed {
+    pub fn of(figures: &Figures) -> Option<Self> {
+        Some(Self { mbit_per_s: figures.bandwidth()?, rtt_ns: figures.rtt_ns? as f32 })
+    }
+
+    fn with_margin(self) -> Self {
+        Self { mbit_per_s: self.mbit_per_s * BANDWIDTH_RATIO, rtt_ns: self.rtt_ns * LATENCY_RATIO }
+    }
+
+    fn worse(self, other: Self) -> Self {
+        Self {
+            mbit_per_s: self.mbit_per_s.min(other.mbit_per_s),
+            rtt_ns: self.rtt_ns.max(other.rtt_ns),
+        }
+    }
+
+    fn reaches(self, limit: Self) -> bool {
+        self.worse(limit) == limit
+    }
+}
+
+impl Norm {
+    /// Only the better links count, because one bad port of four spoils half of all.
+    fn of(mut links: Vec<(Speed, u32)>) -> Option<Self> {
+        let count = Some(links.len()).filter(|&count| count >= LINKS_FOR_A_NORM)?;
+        let mut ranked = |badness: fn(&Speed) -> f32| {
+            [10, 25, 40].map(|percent| {
+                let order = |one: &(Speed, _), other: &(Speed, _)| {
+                    badness(&one.0).total_cmp(&badness(&other.0))
+                };
+                *links.select_nth_unstable_by((count - 1) * percent / 100, order).1
+            })
+        };
+        let by_bandwidth = ranked(|speed| -speed.mbit_per_s);
+        let bandwidths = by_bandwidth.map(|(speed, _)| speed.mbit_per_s);
+        let times = ranked(|speed| speed.rtt_ns).map(|(speed, _)| speed.rtt_ns);
+        let usual = Speed { mbit_per_s: bandwidths[1], rtt_ns: times[1] };
+        let spreads = if count >= LINKS_FOR_A_SPREAD { SPREADS } else { 0.0 };
+        let beyond_noise = |[best, usual, worse]: [f32; 3]| usual * (worse / best).powf(spreads);
+        let noisy = Speed { mbit_per_s: beyond_noise(bandwidths), rtt_ns: beyond_noise(times) };
+        Some(Self {
+            usual,
+            limit: usual.with_margin().worse(noisy),
+            example: by_bandwidth[1].1 as usize,
+        })
+    }
+
+    /// After its example has been measured again, and was perhaps no longer so fast itself.
+    pub fn allow_for(&mut self, example: Speed) {
+        self.limit = self.limit.worse(example.with_margin());
+    }
+}
+
+pub fn norms(fabric: &Fabric) -> Norms {
+    let mut classes = BTreeMap::<_, Vec<_>>::new();
+    for (link, index) in fabric.links.iter().zip(0..) {
+        if let Some(speed) = link.figures().filter(|figures| !figures.narrow).and_then(Speed::of) {
+            classes.entry(fabric.rails_of(link)).or_default().push((speed, index));
+        }
+    }
+    classes.into_iter().filter_map(|(class, links)| Some((class, Norm::of(links)?))).collect()
+}
+
+impl Criteria {
+    pub fn earlier(&self, [near, far]: Pair) -> Option<Speed> {
+        self.baseline.get(&[near.min(far), near.max(far)]).copied()
+    }
+
+    fn limit(&self, ends: Pair, norm: Option<&Norm>) -> impl Iterator<Item = Speed> {
+        let given = Speed {
+            mbit_per_s: self.min_mbit_per_s.unwrap_or(0.0),
+            rtt_ns: self.max_rtt_ns.unwrap_or(f32::MAX),
+        };
+        let earlier = self.earlier(ends).map(Speed::with_margin);
+        [Some(given), earlier, norm.map(|norm| norm.limit)].into_iter().flatten()
+    }
+
+    pub fn judge(&self, link: &mut Link, norm: Option<&Norm>) {
+        let (mut flaws, mut cleared) = (Codes::default(), Codes::default());
+        if let Some(figures) = link.figures() {
+            let is = |obstacle| figures.obstacle == Some(obstacle);
+            let loses = figures.loss().map(|loss| loss > self.max_loss);
+            // The other flaws slow a link too.
+            let speed = Speed::of(figures).filter(|_| !figures.narrow && loses != Some(true));
+            let slow =
+                speed.map(|speed| !self.limit(link.ends, norm).all(|limit| speed.reaches(limit)));
+            for (code, has) in [
+                (Code::Unreachable, Some(is(Obstacle::Silence))),
+                (Code::Corrupt, (!is(Obstacle::Silence)).then_some(is(Obstacle::Corruption))),
+                (Code::PathMtu, figures.path_mtu.map(|_| figures.narrow)),
+                (Code::Loss, loses),
+                (Code::Slow, slow),
+            ] {
+                match has {
+                    Some(true) => flaws.add(code),
+                    Some(false) => cleared.add(code),
+                    None => {}
+                }
+            }
+        }
+        (link.flaws, link.cleared) = (flaws, cleared);
+    }
+}
