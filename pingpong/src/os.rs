@@ -60,6 +60,26 @@ pub fn locked_memory_limits() -> [Option<u64>; 2] {
         .map(|bytes| (known && bytes != libc::RLIM64_INFINITY).then_some(bytes))
 }
 
+/// Raises `ulimit -n` as far as it may go.
+pub fn allow_all_descriptors() {
+    let mut limit = libc::rlimit64 { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: `limit` outlives both calls.
+    unsafe {
+        if libc::getrlimit64(libc::RLIMIT_NOFILE, &mut limit) == 0 {
+            limit.rlim_cur = limit.rlim_max;
+            libc::setrlimit64(libc::RLIMIT_NOFILE, &limit);
+        }
+    }
+}
+
+/// Of standard output.
+pub fn terminal_columns() -> Option<usize> {
+    let mut size = libc::winsize { ws_row: 0, ws_col: 0, ws_xpixel: 0, ws_ypixel: 0 };
+    // SAFETY: that request fills a `winsize`.
+    unsafe { libc::ioctl(libc::STDOUT_FILENO, libc::TIOCGWINSZ, &mut size) };
+    (size.ws_col > 0).then_some(size.ws_col.into())
+}
+
 pub fn interface_name(index: u32) -> Option<String> {
     let mut name = [0 as c_char; libc::IF_NAMESIZE];
     // SAFETY: the buffer has the size that the call requires, and holds a C string on success.
@@ -128,11 +148,11 @@ pub fn die_of_broken_pipe() {
 
 pub static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
-/// While this lives, the first Ctrl-C only sets [`INTERRUPTED`]. A second ends the process.
-pub struct InterruptGuard(libc::sigaction);
+/// While this lives, the first such signal only sets [`INTERRUPTED`]. A second ends the process.
+pub struct InterruptGuard(c_int, libc::sigaction);
 
 impl InterruptGuard {
-    pub fn install() -> Self {
+    pub fn install(signal: c_int) -> Self {
         extern "C" fn record(_: c_int) {
             INTERRUPTED.store(true, Ordering::Relaxed);
         }
@@ -141,8 +161,8 @@ impl InterruptGuard {
             let (mut action, mut previous): (libc::sigaction, libc::sigaction) = std::mem::zeroed();
             action.sa_sigaction = record as extern "C" fn(c_int) as usize;
             action.sa_flags = libc::SA_RESETHAND | libc::SA_RESTART;
-            libc::sigaction(libc::SIGINT, &action, &mut previous);
-            Self(previous)
+            libc::sigaction(signal, &action, &mut previous);
+            Self(signal, previous)
         }
     }
 }
@@ -150,6 +170,6 @@ impl InterruptGuard {
 impl Drop for InterruptGuard {
     fn drop(&mut self) {
         // SAFETY: this is the action that was in place before.
-        unsafe { libc::sigaction(libc::SIGINT, &self.0, ptr::null_mut()) };
+        unsafe { libc::sigaction(self.0, &self.1, ptr::null_mut()) };
     }
 }

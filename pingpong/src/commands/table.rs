@@ -30,7 +30,9 @@ impl Table {
         self.clear_progress();
         let shown = rows.last().is_some_and(|row| !row.complete);
         if let (Err(error), false) = (&verdict, shown || self.json) {
-            error.circumstances().inspect(|circumstances| show_counters(circumstances));
+            if let Some(circumstances) = error.circumstances() {
+                show_counters(circumstances);
+            }
         }
         verdict
     }
@@ -51,7 +53,7 @@ impl Observer for Table {
 
 impl Report for Table {
     fn connected(&mut self) {
-        self.interrupts = Some(InterruptGuard::install());
+        self.interrupts = Some(InterruptGuard::install(libc::SIGINT));
     }
 
     fn progress(&mut self, size: u32, count: u64, elapsed: Duration) {

@@ -380,6 +380,12 @@ pub enum Finding {
         word(.device), word(.host),
         Vec::from_iter(.moved.iter().map(|(name, count)| format!("{name} +{count}"))).join(", "))]
     CountersMoved { host: String, device: String, moved: Counters },
+
+    // A mesh.
+    #[error("the mesh's head has gone, or fallen silent")]
+    HeadLeft,
+    #[error("the mesh's head has refused this rank: {}", escape(.reason))]
+    RankRefused { reason: String },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error, Serialize, Deserialize)]

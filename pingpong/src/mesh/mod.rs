@@ -5,6 +5,9 @@
 
 pub mod blame;
 pub mod campaign;
+mod channel;
+pub mod crew;
+pub mod dispatch;
 pub mod fabric;
 pub mod hostlist;
 pub mod inventory;
@@ -14,6 +17,7 @@ pub mod link;
 #[cfg(test)]
 pub mod made_up;
 mod rails;
+pub mod rank;
 pub mod schedule;
 #[cfg(test)]
 mod tests;

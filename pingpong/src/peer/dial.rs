@@ -43,6 +43,14 @@ pub fn dial(host: &str, port: u16, from: Option<IpAddr>, limit: StallLimit) -> R
     }
 }
 
+/// For a server that is known to listen.
+pub fn dial_once(address: SocketAddr, limit: StallLimit) -> Result<Wire> {
+    connect(address, None, limit.time).map_err(|error| {
+        let errno = error.raw_os_error().unwrap_or(libc::ETIMEDOUT);
+        Kind::Network.because(Finding::Unreachable { address, errno })
+    })
+}
+
 fn resolve(host: &str, port: u16) -> Result<Vec<SocketAddr>> {
     (host, port).to_socket_addrs().map(Vec::from_iter).map_err(|error| {
         // The standard library puts words of its own before those of `gai_strerror`.

@@ -69,6 +69,11 @@ impl Listener {
         )
     }
 
+    /// It does not block.
+    pub fn into_socket(self) -> TcpListener {
+        self.socket
+    }
+
     pub fn port(&self) -> u16 {
         self.socket.local_addr().map_or(0, |address| address.port())
     }

@@ -12,7 +12,7 @@ mod wire;
 
 pub use crate::verbs::Record;
 pub use control::{Control, Peer};
-pub use dial::dial;
+pub use dial::{dial, dial_once};
 pub use exchange::Answer;
 pub use listener::{Caller, Listener};
 pub use message::{Counts, Hello, Message};

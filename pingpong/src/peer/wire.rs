@@ -73,6 +73,10 @@ impl Wire {
         Ok(Self(stream))
     }
 
+    pub fn into_stream(self) -> TcpStream {
+        self.0
+    }
+
     pub fn fd(&self) -> RawFd {
         self.0.as_raw_fd()
     }

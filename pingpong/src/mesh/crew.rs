@@ -1,0 +1,340 @@
+//! The head's lines to its ranks: who has come, who is still there, and who has gone.
+
+use super::channel::{self, FromHead, FromRank, HEARTBEAT, VERSION};
+use super::fabric::Host;
+use super::launcher::Job;
+use super::rank::{spawn, system};
+use crate::diagnosis::{Error, Result, escape};
+use crate::measure::Regimen;
+use crate::os;
+use socket2::Socket;
+use std::io::{BufReader, Read};
+use std::net::{IpAddr, Shutdown, TcpListener};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+/// Connections that have not said which rank they are, beyond one for each rank.
+const SPARE_LINES: usize = 64;
+const GLANCE: Duration = Duration::from_millis(50);
+
+struct Line {
+    socket: Arc<Socket>,
+    rank: Option<usize>,
+    last_heard: Instant,
+}
+
+#[derive(Default)]
+pub struct Member {
+    pub host: Host,
+    line: Option<u64>,
+    ssh: Option<Child>,
+    /// Where its ports are called, once it is ready.
+    pub address: Option<(IpAddr, Vec<u16>)>,
+}
+
+pub struct Crew {
+    pub members: Vec<Member>,
+    lines: std::collections::BTreeMap<u64, Line>,
+    lines_made: u64,
+    /// Under a launcher, with the job's id.
+    listener: Option<(TcpListener, String)>,
+    events: mpsc::SyncSender<(u64, Option<FromRank>)>,
+    inbox: mpsc::Receiver<(u64, Option<FromRank>)>,
+    welcome: FromHead,
+    pub timeout: Duration,
+    last_beat: Instant,
+}
+
+impl Crew {
+    fn new(
+        names: impl Iterator<Item = String>,
+        devices: Vec<String>,
+        regimen: Regimen,
+    ) -> Result<Self> {
+        os::allow_all_descriptors();
+        let mut random = [0; 16];
+        std::fs::File::open("/dev/urandom")
+            .and_then(|mut file| file.read_exact(&mut random))
+            .map_err(system("make a key"))?;
+        let key = format!("{:032x}", u128::from_ne_bytes(random));
+        let (events, inbox) = mpsc::sync_channel(256);
+        Ok(Self {
+            members: names
+                .map(|name| Member { host: Host { name, ..Host::default() }, ..Member::default() })
+                .collect(),
+            lines: Default::default(),
+            lines_made: 0,
+            listener: None,
+            events,
+            inbox,
+            timeout: regimen.timeout,
+            welcome: FromHead::Welcome { key, devices, regimen },
+            last_beat: Instant::now(),
+        })
+    }
+
+    /// For ranks that a launcher has started.
+    pub fn listening(
+        job: &Job,
+        listener: TcpListener,
+        devices: Vec<String>,
+        regimen: Regimen,
+    ) -> Result<Self> {
+        let name = |rank| job.hosts.get(rank).cloned().unwrap_or(format!("rank {rank}"));
+        let mut crew = Self::new((0..job.size).map(name), devices, regimen)?;
+        crew.listener = Some((listener, job.id.clone()));
+        Ok(crew)
+    }
+
+    /// Each rank talks through its ssh, and so ends with it. `command` is for the remote shell.
+    pub fn through_ssh(
+        hosts: &[String],
+        (ssh, command): (&[String], &str),
+        devices: Vec<String>,
+        regimen: Regimen,
+    ) -> Result<Self> {
+        let mut crew = Self::new(hosts.iter().cloned(), devices, regimen)?;
+        for (rank, host) in hosts.iter().enumerate() {
+            let start = || {
+                let (ours, theirs) = UnixStream::pair()?;
+                let mut line = Command::new(&ssh[0]);
+                line.args(&ssh[1..]).args(["-T", "-o", "BatchMode=yes", "--", host, command]);
+                line.stdin(OwnedFd::from(theirs.try_clone()?))
+                    .stdout(OwnedFd::from(theirs))
+                    .stderr(Stdio::piped());
+                // Ctrl-C is for the head alone.
+                os::end_with_this_thread(line.process_group(0));
+                Ok((ours, line.spawn()?))
+            };
+            let (socket, child) = start().map_err(system(&format!("run {}", ssh[0])))?;
+            crew.members[rank].ssh = Some(child);
+            crew.members[rank].line =
+                Some(crew.add_line(OwnedFd::from(socket).into(), Some(rank))?);
+        }
+        Ok(crew)
+    }
+
+    fn add_line(&mut self, socket: Socket, rank: Option<usize>) -> Result<u64> {
+        self.lines_made += 1;
+        let (id, socket, events) = (self.lines_made, Arc::new(socket), self.events.clone());
+        let _ = socket.set_write_timeout(Some(HEARTBEAT));
+        self.lines.insert(id, Line { socket: socket.clone(), rank, last_heard: Instant::now() });
+        spawn(move || {
+            let mut input = BufReader::new(&*socket);
+            while let Some(message) = channel::hear(&mut input) {
+                let _ = events.send((id, Some(message)));
+            }
+            let _ = events.send((id, None));
+        })?;
+        Ok(id)
+    }
+
+    fn hang_up(&mut self, line: u64) {
+        if let Some(line) = self.lines.remove(&line) {
+            let _ = line.socket.shutdown(Shutdown::Both);
+        }
+    }
+
+    /// Does nothing for one that is absent.
+    pub fn tell(&mut self, rank: usize, message: &FromHead) {
+        let line = self.members[rank].line.and_then(|line| self.lines.get(&line));
+        // Its reader then finds the line ended, and says so after all that came before.
+        if let Some(line) = line.filter(|line| channel::say(&*line.socket, message).is_err()) {
+            let _ = line.socket.shutdown(Shutdown::Write);
+        }
+    }
+
+    /// It takes no more part. What its ssh has said last is better than `reason`.
+    pub fn lose(&mut self, rank: usize, reason: &str) {
+        if let Some(line) = self.members[rank].line.take() {
+            self.hang_up(line);
+        }
+        let member = &mut self.members[rank];
+        let said = member.ssh.take().and_then(last_words);
+        member
+            .host
+            .absent
+            .get_or_insert(said.map_or(reason.into(), |said| format!("{reason}: {said}")));
+    }
+
+    /// Waits a moment for a rank's message, and meanwhile keeps track of who is there.
+    pub fn hear(&mut self) -> Result<Option<(usize, FromRank)>> {
+        self.take_calls()?;
+        let event = self.inbox.recv_timeout(GLANCE).ok();
+        if self.last_beat.elapsed() >= HEARTBEAT {
+            self.beat();
+        }
+        let Some((id, message)) = event else { return Ok(None) };
+        let Some(line) = self.lines.get_mut(&id) else { return Ok(None) };
+        line.last_heard = Instant::now();
+        match (line.rank, message) {
+            (rank, Some(FromRank::Join { version, job, rank: claimed, size, name })) => {
+                self.admit(id, rank.is_some(), version, (job, rank.unwrap_or(claimed), size, name))?
+            }
+            (Some(rank), Some(message)) => return Ok(Some((rank, message))),
+            (Some(rank), None) if self.members[rank].address.is_none() => {
+                self.lose(rank, "it did not start")
+            }
+            (Some(rank), None) => self.lose(rank, "it ended during the run"),
+            (None, _) => self.hang_up(id),
+        }
+        Ok(None)
+    }
+
+    fn beat(&mut self) {
+        // If the head itself was held up, it has not heard what came meanwhile.
+        let held_up = self.last_beat.elapsed() > 2 * HEARTBEAT;
+        self.last_beat = Instant::now();
+        for rank in 0..self.members.len() {
+            let is_ready = self.members[rank].address.is_some();
+            let Some(line) = self.members[rank].line.and_then(|line| self.lines.get_mut(&line))
+            else {
+                continue;
+            };
+            if held_up {
+                line.last_heard = Instant::now();
+            }
+            if is_ready && line.last_heard.elapsed() > self.timeout + 2 * HEARTBEAT {
+                self.lose(rank, "it fell silent during the run");
+            } else {
+                self.tell(rank, &FromHead::Alive {});
+            }
+        }
+    }
+
+    fn take_calls(&mut self) -> Result<()> {
+        for _ in 0..SPARE_LINES {
+            let Some(Ok((stream, _))) =
+                self.listener.as_ref().map(|(listener, _)| listener.accept())
+            else {
+                break;
+            };
+            let _ = stream.set_nodelay(true);
+            if self.lines.len() >= self.members.len() + SPARE_LINES {
+                let oldest =
+                    self.lines.iter().find(|(_, line)| line.rank.is_none()).map(|(&id, _)| id);
+                if let Some(id) = oldest {
+                    self.hang_up(id);
+                }
+            }
+            self.add_line(stream.into(), None)?;
+        }
+        Ok(())
+    }
+
+    fn admit(
+        &mut self,
+        id: u64,
+        known: bool,
+        version: u32,
+        (job, rank, size, name): (String, usize, usize, String),
+    ) -> Result<()> {
+        let is_ours = known
+            || self.listener.as_ref().is_some_and(|own| own.1 == job) && size == self.members.len();
+        let is_free =
+            |member: &Member| known || member.line.is_none() && member.host.absent.is_none();
+        let refusal = match self.members.get(rank).filter(|_| is_ours) {
+            None => Some("the head belongs to another job; give one of the two another --port"),
+            Some(member) if !is_free(member) => {
+                Some("that rank has come already, or came too late")
+            }
+            Some(_) => {
+                (version != VERSION).then_some("the head is another release of ibv_pingpong")
+            }
+        };
+        let Some(line) = self.lines.get_mut(&id) else { return Ok(()) };
+        if let Some(reason) = refusal {
+            let _ = channel::say(&*line.socket, &FromHead::Refused { reason: reason.into() });
+            if known {
+                self.lose(rank, "it has another release of ibv_pingpong")
+            } else {
+                self.hang_up(id)
+            }
+            return Ok(());
+        }
+        line.rank = Some(rank);
+        let _ = channel::say(&*line.socket, &self.welcome);
+        if !known {
+            let name = escape(&name);
+            if self.members.iter().any(|other| other.line.is_some() && other.host.name == name) {
+                return Err(Error::rule(format!(
+                    "two ranks are on {name}; start one on each host, or give each a --name"
+                )));
+            }
+            (self.members[rank].line, self.members[rank].host.name) = (Some(id), name);
+        }
+        Ok(())
+    }
+
+    /// Returns the hosts, when all are ready or absent, or `go_on` says to stop. It is told how many are.
+    pub fn muster(
+        &mut self,
+        wait: Duration,
+        mut go_on: impl FnMut(usize) -> bool,
+    ) -> Result<Vec<Host>> {
+        let started = Instant::now();
+        let is_settled =
+            |member: &&Member| member.address.is_some() || member.host.absent.is_some();
+        let mut reason = "it had not started when the run was interrupted".into();
+        loop {
+            let settled = self.members.iter().filter(is_settled).count();
+            if started.elapsed() > wait {
+                reason = format!("it did not start within {} s", wait.as_secs_f64());
+                break;
+            } else if settled == self.members.len() || !go_on(settled) {
+                break;
+            }
+            if let Some((rank, FromRank::Ready { inventory, address, tcp_ports })) = self.hear()? {
+                let member = &mut self.members[rank];
+                (member.host.inventory, member.address) =
+                    (inventory.tamed(), Some((address, tcp_ports)));
+            }
+        }
+        for rank in 0..self.members.len() {
+            if self.members[rank].address.is_none() {
+                self.lose(rank, &reason);
+            }
+        }
+        Ok(self.members.iter().map(|member| member.host.clone()).collect())
+    }
+}
+
+impl Drop for Crew {
+    fn drop(&mut self) {
+        (0..self.members.len()).for_each(|rank| self.tell(rank, &FromHead::Dismissed {}));
+        // A line that closed with unread messages would be reset, and the dismissal might be lost.
+        let started = Instant::now();
+        self.lines.retain(|_, line| line.rank.is_some());
+        while !self.lines.is_empty() && started.elapsed() < 2 * HEARTBEAT {
+            if let Ok((id, None)) = self.inbox.recv_timeout(GLANCE) {
+                self.lines.remove(&id);
+            }
+        }
+        self.members
+            .iter_mut()
+            .filter_map(|member| member.ssh.take())
+            .for_each(|ssh| drop(last_words(ssh)));
+    }
+}
+
+/// Ends it.
+fn last_words(mut ssh: Child) -> Option<String> {
+    use std::os::fd::AsRawFd;
+    let _ = (ssh.kill(), ssh.wait());
+    // A helper that it has left behind may hold the pipe open.
+    let mut complaints = ssh
+        .stderr
+        .take()
+        .filter(|pipe| os::readable([pipe.as_raw_fd()], Some(Duration::ZERO)) == [true])?;
+    let mut said = vec![0; 1 << 16];
+    let length = complaints.read(&mut said).ok()?;
+    String::from_utf8_lossy(&said[..length])
+        .lines()
+        .map(str::trim)
+        .rfind(|line| !line.is_empty())
+        .map(escape)
+}
