@@ -10,7 +10,7 @@ _ibv_pingpong() {
     [[ ${command[0]##*/} != ibv_pingpong || $COMP_CWORD == 1 ]] || command+=("${COMP_WORDS[1]}")
 
     case ${command[*]##*/}/$previous/$current in
-    ibv_pingpong/*) words='rc uc ud srq doctor selftest sim --help --version' ;;
+    ibv_pingpong/*) words='rc uc ud srq mesh doctor selftest sim --help --version' ;;
     */-d/* | */--ib-dev/*)
         words=$(command ls /sys/class/infiniband 2>/dev/null)
         [[ ${command[1]-} != selftest && ${LD_PRELOAD-} != *libsim0* ]] || words+=' sim0'
@@ -18,6 +18,7 @@ _ibv_pingpong() {
     */-m/* | */--mtu/*) words='256 512 1024 2048 4096' ;;
     */--op/*) words='send write read' ;;
     */--adapter/*) words="list $("${command[@]}" --adapter list | sed -nE 's/^([a-z0-9_-]+): .*/\1/p')" ;;
+    */--hostfile/* | */--baseline/* | */--report/* | */--prometheus/*) words=$(compgen -f -- "$current") ;;
     */--link/*) words='ib roce' ;;
     */--port-state/*) words='active down init armed' ;;
     */*/-*) words=$("${command[@]}" --help 2>/dev/null | sed -nE 's/^ {2,8}(-., )?(--[a-z_0-9-]+).*/\2/p') ;;

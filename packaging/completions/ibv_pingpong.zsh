@@ -5,7 +5,7 @@ local -a command=($words[1]) choices
 
 if [[ $service == ibv_pingpong ]]; then
     if ((CURRENT == 2)); then
-        compadd -- rc uc ud srq doctor selftest sim --help --version
+        compadd -- rc uc ud srq mesh doctor selftest sim --help --version
         return
     fi
     command+=($words[2])
@@ -27,6 +27,10 @@ case $words[CURRENT-1] in
 -m | --mtu) choices=(256 512 1024 2048 4096) ;;
 --op) choices=(send write read) ;;
 --adapter) choices=(list $($command --adapter list | sed -nE 's/^([a-z0-9_-]+): .*/\1/p')) ;;
+--hostfile | --baseline | --report | --prometheus)
+    _files
+    return
+    ;;
 --link) choices=(ib roce) ;;
 --port-state) choices=(active down init armed) ;;
 *)

@@ -3,11 +3,14 @@
 mod arguments;
 mod doctor;
 pub mod drop_in;
+mod files;
 mod flags;
 #[allow(unsafe_code)]
 mod getopt;
 mod measure;
+mod mesh;
 mod output;
+mod prometheus;
 mod selftest;
 mod sim;
 mod sim_fault;

@@ -43,6 +43,9 @@ pub struct DeviceReport {
 pub struct PortReport {
     pub port: u8,
     pub state: PortState,
+    /// Why it is not active.
+    #[serde(skip)]
+    pub inactive: Option<String>,
     pub link: &'static str,
     pub lid: u16,
     pub gbit_per_s: Option<f64>,
@@ -163,6 +166,7 @@ impl HostReport {
             ports.push(PortReport {
                 port: number,
                 state,
+                inactive: port.inactive().map(|finding| finding.to_string()),
                 link: match (ethernet, unspecified) {
                     (true, _) => "Ethernet",
                     (_, true) => "unspecified",

@@ -1,0 +1,125 @@
+//! The figures of an earlier `--json`.
+
+use crate::commands::files;
+use crate::diagnosis::{Error, Result, escape, over_limit};
+use crate::mesh::fabric::{Fabric, PortId};
+use crate::mesh::inventory::Problem;
+use crate::mesh::judge::Speed;
+use crate::mesh::schedule::Pair;
+use serde::Deserialize;
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read};
+use std::path::Path;
+
+/// A verdict with many suspects is the longest line.
+const MAX_LINE_BYTES: u64 = 256 << 20;
+const MAX_LINKS: u64 = 1 << 25;
+
+/// A host, a device and a port.
+type Place = (String, String, u8);
+
+#[derive(Default)]
+pub struct Baseline {
+    places: HashMap<Place, usize>,
+    links: Vec<([u32; 2], Speed)>,
+}
+
+#[derive(Deserialize)]
+struct Line {
+    r#type: String,
+    host: Option<String>,
+    device: Option<String>,
+    port: Option<u8>,
+    remote_host: Option<String>,
+    remote_device: Option<String>,
+    remote_port: Option<u8>,
+    rtt_ns: Option<f32>,
+    mbit_per_s: Option<f32>,
+    remote_mbit_per_s: Option<f32>,
+}
+
+impl Line {
+    fn link(self) -> Option<([Place; 2], Speed)> {
+        let speed = Speed {
+            mbit_per_s: self.mbit_per_s?.min(self.remote_mbit_per_s?),
+            rtt_ns: self.rtt_ns?,
+        };
+        let ends = [
+            (self.host?, self.device?, self.port?),
+            (self.remote_host?, self.remote_device?, self.remote_port?),
+        ];
+        (self.r#type == "link").then_some((ends, speed))
+    }
+}
+
+impl Baseline {
+    pub fn read(path: &Path) -> Result<Self> {
+        let mut file = BufReader::new(File::open(path).map_err(files::failure("read", path))?);
+        let (mut baseline, mut bytes) = (Self::default(), Vec::new());
+        let wrong = |what: String| {
+            Error::rule(format!("--baseline: {} {what}", escape(&path.to_string_lossy())))
+        };
+        for number in 1.. {
+            bytes.clear();
+            if (&mut file)
+                .take(MAX_LINE_BYTES)
+                .read_until(b'\n', &mut bytes)
+                .map_err(files::failure("read", path))?
+                == 0
+            {
+                break;
+            }
+            let text = String::from_utf8_lossy(&bytes);
+            let text = text.trim_start_matches('\u{feff}').trim();
+            // A launcher's log has the progress too.
+            if text.is_empty() || text.starts_with("pingpong: ") {
+                continue;
+            }
+            let line = serde_json::from_str::<Line>(text);
+            let line = line.map_err(|_| {
+                wrong(format!("is not what `mesh --json` prints, at line {number}"))
+            })?;
+            if let Some((ends, speed)) = line.link() {
+                over_limit("the links of a baseline", baseline.links.len() as u64, MAX_LINKS)?;
+                let ends = ends.map(|place| {
+                    let next = baseline.places.len();
+                    *baseline.places.entry(place).or_insert(next) as u32
+                });
+                baseline.links.push((ends, speed));
+            }
+        }
+        if baseline.links.is_empty() {
+            Err(wrong("has no link with figures".into()))
+        } else {
+            Ok(baseline)
+        }
+    }
+
+    /// Returns the figures of this fabric's links, and notes the ports that have gone since.
+    pub fn apply(mut self, fabric: &mut Fabric) -> Result<HashMap<Pair, Speed>> {
+        let mut ports = vec![None; self.places.len()];
+        for id in 0..fabric.ports.len() as PortId {
+            let place = fabric
+                .facts(id)
+                .map(|facts| (fabric.host_of(id).name.clone(), facts.device.clone(), facts.number));
+            if let Some(index) = place.and_then(|place| self.places.remove(&place)) {
+                ports[index] = Some(id);
+            }
+        }
+        for host in fabric.hosts.iter_mut().filter(|host| host.absent.is_none()) {
+            for (_, device, _) in self.places.keys().filter(|place| place.0 == host.name) {
+                let problem = format!("{} is in the baseline, and not in this run", escape(device));
+                host.inventory.problems.push(Problem { code: "only_in_baseline".into(), problem });
+            }
+        }
+        let known = self.links.into_iter().filter_map(|(ends, speed)| {
+            let [near, far] = ends.map(|end| ports[end as usize]);
+            Some(([near?.min(far?), near?.max(far?)], speed))
+        });
+        let known = HashMap::from_iter(known);
+        let is_foreign = known.is_empty() && !fabric.ports.is_empty();
+        Error::first_of([(is_foreign, "--baseline has no link of these hosts and devices")])
+            .map(|()| known)
+    }
+}

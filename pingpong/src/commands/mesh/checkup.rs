@@ -1,0 +1,47 @@
+//! The doctor's report, as a rank tells it to its head.
+
+use crate::causes::checkup::Expected;
+use crate::causes::gid::is_link_local;
+use crate::commands::doctor::{DeviceReport, HostReport, PortReport};
+use crate::diagnosis::PortState;
+use crate::mesh::inventory::{Inventory, PortFacts, Problem};
+use crate::settings::Transport;
+
+/// Of the named devices, or of all.
+pub fn inventory(devices: &[String]) -> Inventory {
+    let report = HostReport::gather(devices, &Expected::default());
+    let usable = report.devices.iter().filter(|device| !device.transports.is_empty());
+    let ports = usable.flat_map(|device| device.ports.iter().map(move |port| facts(device, port)));
+    // The head says that itself, as a verdict.
+    let problems = report.problems.into_iter().filter(|one| one.code != "port_not_active");
+    Inventory {
+        ports: ports.collect(),
+        problems: problems.map(|one| Problem { code: one.code, problem: one.problem }).collect(),
+    }
+}
+
+fn facts(device: &DeviceReport, port: &PortReport) -> PortFacts {
+    let ethernet = port.link == "Ethernet";
+    let subnet = if ethernet {
+        let addresses = port.interfaces.iter().flat_map(|interface| &interface.addresses);
+        let routable = addresses.filter(|subnet| !is_link_local(subnet.addr()));
+        routable
+            .min_by_key(|subnet| subnet.addr().is_ipv6())
+            .map(|subnet| subnet.trunc().to_string())
+    } else {
+        port.gids.first().map(|entry| format!("{:x}", entry.gid.to_bits() >> 64))
+    };
+    PortFacts {
+        device: device.name.clone(),
+        number: port.port,
+        down: port.inactive.clone(),
+        ethernet,
+        subnet: subnet.filter(|_| port.state == PortState::Active),
+        active_mtu: port.active_mtu,
+        gbit_per_s: port.gbit_per_s,
+        model: device.card.model.clone(),
+        firmware: device.card.firmware.clone(),
+        rc: device.transports.contains(&Transport::Rc),
+        ud: device.transports.contains(&Transport::Ud),
+    }
+}

@@ -1,0 +1,71 @@
+//! The report for Prometheus: by port, since a series for each link would be too many.
+
+use super::json::named;
+use super::summary::Summary;
+use crate::commands::prometheus::Metrics;
+use std::collections::BTreeMap;
+
+const STATES: [&str; 3] = ["good", "bad", "untested"];
+
+pub fn of(summary: &Summary) -> Metrics {
+    let (Summary { findings, fabric, .. }, mut metrics) = (summary, Metrics::new("mesh"));
+    metrics.add(
+        "pass",
+        "Whether every link was tested and is good.",
+        &[],
+        f64::from(findings.pass()),
+    );
+    for (state, count) in STATES.into_iter().zip(summary.counts) {
+        metrics.add("links", "Links in each state.", &[("state", state)], count as f64);
+    }
+    for (port, place) in summary.ports.iter().zip(&fabric.ports) {
+        let rail = place.rail.to_string();
+        let labels =
+            [("host", &*fabric.hosts[place.host].name), ("device", &port.name), ("rail", &rail)];
+        for (state, count) in STATES.into_iter().zip(port.counts) {
+            metrics.add(
+                "port_links",
+                "A port's links in each state.",
+                &[&labels[..], &[("state", state)]].concat(),
+                count as f64,
+            );
+        }
+        if let Some(rate) = port.mbit_per_s {
+            metrics.add(
+                "port_bandwidth_bytes_per_second",
+                "The median over a port's links.",
+                &labels,
+                f64::from(rate) * 1e6 / 8.0,
+            );
+        }
+        if let Some(time) = port.rtt_ns {
+            metrics.add(
+                "port_round_trip_seconds",
+                "The median over a port's links.",
+                &labels,
+                f64::from(time) / 1e9,
+            );
+        }
+    }
+    // Two links of one port may be suspects with the same labels.
+    let mut suspects = BTreeMap::<_, usize>::new();
+    for suspect in &findings.suspects {
+        let named = named(summary, &suspect.part);
+        let rails = Vec::from_iter(named.rails.iter().map(usize::to_string)).join(",");
+        let host = named.hosts.first().copied().unwrap_or_default();
+        *suspects
+            .entry((named.part, host, named.device.unwrap_or_default(), rails, suspect.code))
+            .or_default() += suspect.links.len();
+    }
+    for ((part, host, device, rail, code), links) in suspects {
+        let labels = [
+            ("part", part),
+            ("host", host),
+            ("device", device),
+            ("rail", &rail),
+            ("code", code.name()),
+        ];
+        metrics.add("suspect_links", "The links that a suspect explains.", &labels, links as f64);
+    }
+    metrics
+}
