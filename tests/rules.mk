@@ -29,7 +29,7 @@ RELEASED := $(shell git --git-dir=.git cat-file -e $(RELEASED_COMMIT) 2>/dev/nul
 
 check: all $(C_PROGRAMS) ## the tests that a build chroot can run: no network, root or VM
 	$(CARGO_TEST) --package pingpong-core --package pingpong-sim
-	$(CARGO_TEST) --release --package pingpong --test modules --test project --test headers --test sim --test adapters
+	$(CARGO_TEST) --release --package pingpong --test modules --test project --test headers --test sim --test adapters --test mesh
 	$(call on_sim,device,ib)
 	$(call on_sim,device,roce)
 
@@ -46,7 +46,7 @@ test-rxe: all $(C_PROGRAMS) $(RELEASED) ## the device tests on Soft-RoCE, in one
 	tests/vm/run env $(PINGPONG_TEST_RUNS:%=PINGPONG_TEST_RUNS=%) sh -c 'for suite; do PINGPONG_TEST_DEVICE=rxe0 $$suite --test-threads=1 --show-output $(FILTER) || failed=1; done; \
 	    exit $${failed:-0}' - $(call suite,device) $(call suite,rxe) $(if $(RELEASED),$(call suite,released))
 
-test-cluster: all $(RELEASED) ## the tests between two hosts, in two VMs; FILTER picks some
+test-cluster: all $(RELEASED) ## the tests between hosts, in four VMs; FILTER picks some
 	tests/vm/run --cluster $(call suite,cluster) --test-threads=1 --show-output \
 	    $(if $(RELEASED),,--skip released) $(FILTER)
 

@@ -3,12 +3,13 @@
 // Each suite uses its own part of this.
 #![allow(dead_code)]
 
+mod mesh;
 mod output;
 mod process;
 
-#[allow(unused_imports)]
-pub use output::*;
 pub use process::*;
+#[allow(unused_imports)]
+pub use {mesh::*, output::*};
 
 use std::net::TcpListener;
 use std::sync::LazyLock;

@@ -1,0 +1,88 @@
+//! A mesh ends whatever becomes of its hosts, and leaves nothing running.
+
+use crate::support::*;
+
+/// A run of four hosts whose first round has begun, and its ranks' process ids.
+fn under_way(options: &str) -> (Process, [i32; 4]) {
+    let folder = Folder::new();
+    // Both the stand-in and the launcher become the rank.
+    let mesh = mesh_on_sim(4, "").env("MESH_BEFORE", &format!("echo $$ >{}", folder.path("$host")));
+    let head = mesh.args("--json --timeout 3").args(options).start();
+    let id = |host| folder.read(&format!("gpu{host}")).trim().parse::<i32>().ok();
+    // Its TCP connection to its partner is the only one that it makes.
+    let is_examining = |id: i32| {
+        let table = std::fs::read_to_string("/proc/net/tcp").unwrap();
+        let connected = table.lines().map(|line| Vec::from_iter(line.split_whitespace()));
+        let own = Line::new("ls").args(&format!("-l /proc/{id}/fd")).run().stdout;
+        connected
+            .filter(|row| row[3] == "01")
+            .any(|row| own.contains(&format!("socket:[{}]", row[9])))
+    };
+    wait_until("a round has begun", || (1..=4).all(|host| id(host).is_some_and(is_examining)));
+    (head, [1, 2, 3, 4].map(|host| id(host).unwrap()))
+}
+
+fn all_end(ranks: [i32; 4]) {
+    let runs =
+        |id: &i32| std::fs::read(format!("/proc/{id}/cmdline")).is_ok_and(|line| !line.is_empty());
+    wait_until("the ranks have ended", || !ranks.iter().any(runs));
+}
+
+#[test]
+fn a_host_that_never_starts_is_absent() {
+    let before = "case $host in gpu2) echo 'ssh: No route to host' >&2; exit 255;; gpu4) exec sleep 999;; \
+        *) printf 'Welcome!\\n{\"unfinished';; esac";
+    let run =
+        mesh_on_sim(5, "").env("MESH_BEFORE", before).args("--start-timeout 8").run().fails(&[]);
+    run.prints(&[
+        "gpu2: absent: it did not start: ssh: No route to host",
+        "gpu4: absent: it did not start within 8 s",
+        "3 of 10 links are good, and 7 were not tested",
+    ]);
+}
+
+#[test]
+fn a_host_that_dies_or_hangs_is_absent_and_the_rest_are_tested() {
+    for signal in ["-KILL", "-STOP"] {
+        let (head, ranks) = under_way("--duration 500ms");
+        Line::shell(&format!("kill {signal} {}", ranks[2])).run().passes();
+        let run = head.finish().fails(&[]);
+        assert_eq!(suspects(&run), ["absent gpu3"], "{run}");
+        assert!(verdict(&run)["good"].as_u64() >= Some(3), "{run}");
+        all_end(ranks);
+    }
+}
+
+#[test]
+fn the_ranks_end_with_their_head() {
+    let (mut head, ranks) = under_way("--duration 1h");
+    head.signal(libc::SIGKILL);
+    all_end(ranks);
+}
+
+#[test]
+fn a_launchers_ranks_end_when_their_head_dies_or_hangs() {
+    for signal in [libc::SIGKILL, libc::SIGSTOP] {
+        let ranks = job(&["a", "b"], "--duration 1h --timeout 1");
+        let [mut head, rank] = [0, 1].map(|rank| ranks[rank].clone().start());
+        // One reads the head's line, and one has been given a port.
+        wait_until("the rank has been welcomed", || rank.status("Threads") >= 3);
+        head.signal(signal);
+        rank.finish().fails(&["the mesh's head has gone"]);
+    }
+}
+
+#[test]
+fn an_interrupt_reports_what_there_is() {
+    for signal in [libc::SIGINT, libc::SIGTERM] {
+        let (mut head, ranks) = under_way("--duration 1h");
+        head.signal(signal);
+        let run = head.finish().fails(&[]);
+        let verdict = verdict(&run);
+        assert!(
+            verdict["complete"] == false && verdict["untested"] == 6 && suspects(&run).is_empty(),
+            "{run}"
+        );
+        all_end(ranks);
+    }
+}

@@ -1,0 +1,89 @@
+//! Each kind of fault is named, and nothing else.
+
+use crate::support::*;
+
+#[test]
+fn a_sound_fabric_passes_with_every_figure_of_every_link() {
+    for link in ["ib", "roce"] {
+        let run =
+            mesh_on_sim(5, &format!("--devices 2 --link {link}")).args("-c --json").run().passes();
+        let links = Vec::from_iter(run.json().into_iter().filter(|line| line["type"] == "link"));
+        for link in &links {
+            let figures = ["rtt_ns", "mbit_per_s", "remote_mbit_per_s"];
+            assert!(figures.iter().all(|name| link[name].as_f64() > Some(0.0)), "{link}");
+            assert!(link["sent"] == 400 && link["lost"] == 0 && link["path_mtu"] == 4096, "{link}");
+            assert!(link["device"] == link["remote_device"] && link["host"] != link["remote_host"]);
+        }
+        assert!(links.len() == 20 && verdict(&run)["links"] == 20 && verdict(&run)["pass"] == true);
+    }
+}
+
+#[test]
+fn a_bad_port_is_named_with_its_flaw() {
+    for (fault, code, words) in [
+        ("loss=5%", "loss", "of packets to all 4 peers; check its cable"),
+        ("loss=100%", "unreachable", "no packet passes to all 4 peers"),
+        ("path-mtu=1024", "path_mtu", "packets above 1024 bytes are dropped"),
+        ("corrupt=0.2", "corrupt", "data arrive corrupt"),
+        ("rate=20M", "slow", "where others have"),
+        ("rail=0", "miscabled", "reaches rail 0 and not its own"),
+        ("down", "down", "port 1 of sim1 is DOWN"),
+    ] {
+        let mesh = mesh_on_sim(5, "--devices 2").with_fault("gpu3", &format!("sim1:{fault}"));
+        let run =
+            mesh.args("--json -s 4k").run().fails(&[]).prints(&["gpu3 sim1 (rail 1): ", words]);
+        assert_eq!(suspects(&run), [format!("{code} gpu3 sim1")], "{run}");
+        assert_eq!(verdict(&run)["good"], 16, "{run}");
+    }
+}
+
+#[test]
+fn a_quick_run_finds_a_port_among_many() {
+    let run = mesh_on_sim(12, "").with_fault("gpu9", "sim0:loss=5%").args("--quick --json").run();
+    assert_eq!(
+        (suspects(&run), &verdict(&run)["links"]),
+        (vec!["loss gpu9 sim0".into()], &24.into())
+    );
+}
+
+#[test]
+fn rails_that_do_not_meet_fail_only_when_they_are_asked_to() {
+    let run = mesh_on_sim(3, "--devices 2").arg("--cross-rail").run().fails(&[]);
+    run.prints(&["between rails 0 and 1: no packet passes", "6 of 9 links are good"]);
+}
+
+#[test]
+fn thresholds_decide() {
+    let mesh = || mesh_on_sim(3, "");
+    mesh().args("--min-bw 900T").run().fails(&[]).prints(&["rail 0 (sim0): slow", "--min-bw asks"]);
+    mesh()
+        .args("--max-rtt 1ns")
+        .run()
+        .fails(&[])
+        .prints(&["rail 0 (sim0): slow", "--max-rtt allows"]);
+    mesh_on_sim(2, "").with_fault("gpu1", "sim0:loss=2%").args("--max-loss 20%").run().passes();
+}
+
+#[test]
+fn only_the_named_devices_are_tested() {
+    let mesh = mesh_on_sim(3, "--devices 3").with_fault("gpu1", "sim1:down");
+    mesh.args("-d sim0,sim2").run().passes().prints(&["6 of 6 links", "rail 1 (sim2)"]);
+}
+
+#[test]
+fn a_host_that_lacks_an_adapter_is_named() {
+    let run = mesh_on_sim(4, "--devices 2").env("MESH_gpu2", "--devices 1").run().fails(&[]);
+    run.prints(&["gpu2 (rail 1): absent: the other hosts have sim1", "9 of 12 links are good"]);
+}
+
+#[test]
+fn every_adapter_can_be_a_mesh() {
+    let list = tool("sim --adapter list").run().stdout;
+    let names =
+        list.lines().filter(|line| !line.starts_with(' ')).filter_map(|line| line.split_once(": "));
+    let names = Vec::from_iter(names.map(|(name, _)| name));
+    assert_eq!(names.len(), 11, "{list}");
+    for name in names {
+        mesh_on_sim(2, &format!("--adapter {name}")).run().passes().prints(&["1 of 1 link"]);
+    }
+}

@@ -1,0 +1,83 @@
+//! How the ranks find each other.
+
+use crate::support::*;
+use std::io::Write;
+
+#[test]
+fn each_launchers_variables_make_a_job() {
+    for (variables, head) in [
+        ("OMPI_COMM_WORLD_SIZE=3 OMPI_COMM_WORLD_RANK", "--head localhost"),
+        ("PMI_SIZE=3 PMI_RANK", "--head ::1"),
+        ("SLURM_STEP_NUM_TASKS=3 SLURM_STEP_NODELIST=127.0.0.[1-3] SLURM_PROCID", ""),
+        ("WORLD_SIZE=3 MASTER_ADDR=localhost RANK", ""),
+    ] {
+        let port = free_port();
+        let rank = |rank| {
+            let line = tool(&format!("mesh {LIGHT} -p {port} {head} --name n{rank}"));
+            line.on_sim(&format!("--host {rank}")).under(&format!("env {variables}={rank}"))
+        };
+        run_job((0..3).map(rank).collect()).passes().prints(&["3 of 3 links", "from n0 to n2"]);
+    }
+}
+
+#[test]
+fn only_the_jobs_own_ranks_are_served() {
+    let ranks = job(&["a", "b"], "");
+    let port =
+        ranks[0].words.iter().skip_while(|word| *word != "-p").nth(1).unwrap().parse().unwrap();
+    let head = ranks[0].clone().start().listening(port);
+    let mut strays =
+        Vec::from_iter((0..100).flat_map(|_| std::net::TcpStream::connect(("localhost", port))));
+    let _ = strays[99].write_all(&[b'{'; 400_000]);
+    for (name, value) in
+        [("PINGPONG_MESH_KEY", "other"), ("SLURM_JOB_ID", "9"), ("WORLD_SIZE", "3")]
+    {
+        ranks[1].clone().env(name, value).run().fails(&["the head belongs to another job"]);
+    }
+    ranks[1].clone().run().passes();
+    head.finish().passes();
+}
+
+#[test]
+fn a_rank_that_never_comes_is_absent() {
+    let mut ranks = job(&["a", "b", "c"], "--start-timeout 5");
+    ranks.remove(1);
+    run_job(ranks).fails(&[]).prints(&["rank 1: absent", "1 of 3 links are good"]);
+}
+
+#[test]
+fn two_ranks_on_one_host_are_refused() {
+    let ranks = Vec::from_iter(job(&["a", "a"], "").into_iter().map(Line::start));
+    ranks
+        .into_iter()
+        .next()
+        .unwrap()
+        .finish()
+        .fails(&["two ranks are on a; start one on each host"]);
+}
+
+#[test]
+fn what_cannot_work_is_refused_before_any_host_is_called() {
+    let folder = Folder::new();
+    let utf16 = folder.write("utf16", "g\0p\0u\01\0\n\0");
+    for (options, cause) in [
+        ("", "start mesh with srun or mpirun"),
+        ("--hosts a", "two hosts or more"),
+        ("--hosts a,-oProxyCommand=x", "-oProxyCommand=x"),
+        ("--hosts a,$(id)", "$(id)"),
+        ("--hosts n[1-99999]", "the number of hosts"),
+        ("--hostfile /nowhere", "read /nowhere"),
+        ("--hostfile /dev/zero", "the bytes of a host file"),
+        (&format!("--hostfile {utf16}"), "save it as UTF-8"),
+        ("--hosts a,b --report /nowhere/a.html", "write /nowhere/a.html"),
+        ("--hosts a,b --prometheus /", "write /"),
+        ("--hosts a,b --baseline /etc/passwd", "is not what `mesh --json` prints, at line 1"),
+        ("--hosts a,b --head a", "are for a launcher's jobs"),
+        ("--hosts a,b -s 9G", "size"),
+        ("--hosts a,b --timeout 0", "--timeout"),
+    ] {
+        let ssh = if options.is_empty() { "" } else { "--ssh /nowhere/ssh" };
+        tool(&format!("mesh {options} {ssh}")).run().fails(&[cause]);
+    }
+    tool("mesh").env("PMI_RANK", "0").env("PMI_SIZE", "2").run().fails(&["give --head"]);
+}

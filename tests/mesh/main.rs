@@ -1,0 +1,9 @@
+//! `ibv_pingpong mesh` and `serve`, on the software device.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod endings;
+mod faults;
+mod launching;
+mod reports;
