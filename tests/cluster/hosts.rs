@@ -1,4 +1,4 @@
-//! Running commands on the two hosts, and breaking what lies between them.
+//! Running commands on the hosts, and breaking what lies between them.
 
 use crate::support::*;
 
@@ -10,7 +10,11 @@ pub const RAIL1: &str = "198.18.1.2";
 fn on(host: u8, script: &str) -> Line {
     let name = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap();
     assert_eq!(name, "host1\n", "this test runs in the cluster: `make test-cluster`");
-    if host == 1 { Line::shell(script) } else { Line::new("ssh").arg("host2").arg(script) }
+    if host == 1 {
+        Line::shell(script)
+    } else {
+        Line::new("ssh").arg(&format!("host{host}")).arg(script)
+    }
 }
 
 /// Returns once it listens.

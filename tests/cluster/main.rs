@@ -1,4 +1,4 @@
-//! Between two real kernels, on the networks that tests/vm/cluster-host describes. Clients run here
+//! Between real kernels, on the networks that tests/vm/cluster-host describes. Clients run here
 //! on host1, and servers on host2.
 
 #[path = "../support/mod.rs"]
@@ -10,4 +10,5 @@ mod doctor;
 mod hidden;
 mod hosts;
 mod meeting;
+mod mesh;
 mod probing;
