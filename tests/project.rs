@@ -35,7 +35,7 @@ fn the_manual_pages_and_the_parsers_list_the_same_flags() {
         assert_eq!(flags_in_page(&page), flags_in_help(&ours(transport).arg("-h").run().stdout));
         assert!(flags_in_page(&page).len() >= 20);
     }
-    for command in TRANSPORTS.iter().chain(&["doctor", "mesh", "selftest", "sim"]) {
+    for command in TRANSPORTS.iter().chain(&["doctor", "mesh", "selftest", "serve", "sim"]) {
         of_the_tool.extend(flags_in_help(&tool(command).arg("--help").run().passes().stdout));
     }
     assert_eq!(flags_in_page(&text("man/ibv_pingpong.1")), of_the_tool);
@@ -49,7 +49,7 @@ fn bash_completes_commands_flags_and_devices() {
              COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1)); _ibv_pingpong; echo \"${{COMPREPLY[*]}}\""
         ))
     };
-    assert_eq!(complete("ibv_pingpong s"), "srq selftest sim\n");
+    assert_eq!(complete("ibv_pingpong s"), "srq serve selftest sim\n");
     assert_eq!(complete("ibv_pingpong ud --rel"), "--reliable\n");
     assert_eq!(complete("ibv_pingpong selftest -d sim"), "sim0\n");
     assert_eq!(complete("ibv_srq_pingpong --num"), "--num-qp\n");

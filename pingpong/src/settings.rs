@@ -258,10 +258,14 @@ pub struct Config {
     /// The interface that -d named in place of its device.
     pub interface: Option<String>,
     pub ib_port: u8,
+    pub far_end: Option<FarEnd>,
     pub gid_index: Option<u32>,
     pub stall_limit: StallLimit,
     pub given: Given,
 }
+
+/// The server's device or interface, and perhaps its port, as a client names them.
+pub type FarEnd = (String, Option<u8>);
 
 /// Which of the options that have a default were given, and so leave nothing to choose.
 #[derive(Clone, Copy, Debug, Default)]
@@ -279,6 +283,7 @@ impl Config {
             device: None,
             interface: None,
             ib_port: 1,
+            far_end: None,
             gid_index: None,
             stall_limit: StallLimit::default(),
             given: Given::default(),

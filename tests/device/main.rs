@@ -13,4 +13,5 @@ mod exchange;
 mod failures;
 mod forks;
 mod measuring;
+mod serving;
 mod verbs;

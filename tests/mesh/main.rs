@@ -1,4 +1,4 @@
-//! `ibv_pingpong mesh` and `serve`, on the software device.
+//! `ibv_pingpong mesh`, on the software device.
 
 #[path = "../support/mod.rs"]
 mod support;

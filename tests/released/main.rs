@@ -102,6 +102,15 @@ fn a_drop_in_meets_the_measuring_tool() {
 }
 
 #[test]
+fn the_release_hears_what_to_call_in_place_of_serve() {
+    let (_server, port) = serve(tool("serve"));
+    for command in ["rc", "+rc", "+srq"] {
+        let [old, _] = versions(command);
+        calling(old, port).run().fails(&["start a server of their transport"]);
+    }
+}
+
+#[test]
 fn each_hears_why_the_other_failed() {
     meet("rc -e", "ud -e", 1, &["the transport is"]);
     meet("+srq", "+rc", 1, &["the transport is"]);

@@ -10,4 +10,5 @@ mod faults;
 mod finding;
 mod launcher;
 mod misuse;
+mod naming;
 mod tampering;

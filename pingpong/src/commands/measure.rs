@@ -10,7 +10,7 @@ use crate::host;
 use crate::measure::{Choices, Limits, Plan, Request, follow, measure};
 use crate::os::INTERRUPTED;
 use crate::run::Length;
-use crate::settings::{Config, Op, Settings, Transport};
+use crate::settings::{Config, FarEnd, Op, Settings, Transport};
 use crate::stall_limit::StallLimit;
 use getopts::{Matches, Options};
 use std::ffi::OsString;
@@ -51,7 +51,8 @@ pub fn main(transport: Transport, arguments: &[OsString]) -> Result<ExitCode> {
     let brief = format!(
         "Usage: ibv_pingpong {transport} [OPTIONS]         be the server\n       \
          ibv_pingpong {transport} [OPTIONS] HOST    measure the link to the server on HOST\n\n\
-         The server follows the client's options. --size also takes 4k, 1M and ranges such as 8..1M."
+         HOST/DEVICE picks the server's device. The server follows the client's options.\n\
+         --size also takes 4k, 1M and ranges such as 8..1M."
     );
     let Some(matches) = parse(options(transport), &brief, arguments, 1)? else {
         return Ok(ExitCode::SUCCESS);
@@ -70,7 +71,8 @@ pub fn main(transport: Transport, arguments: &[OsString]) -> Result<ExitCode> {
     let json = matches.opt_present("json");
     match host {
         Some(host) => {
-            let mut request = read_request(config, sizes, &matches)?;
+            let (host, far_end) = read_server(host)?;
+            let mut request = read_request(Config { far_end, ..config }, sizes, &matches)?;
             let adapters = host::open_choices(&mut request.config)?;
             let table = &mut Table::new(json, matches.opt_present("histogram"));
             let measurement = measure(&adapters, host, &request, &INTERRUPTED, table);
@@ -133,12 +135,30 @@ fn read_config(transport: Transport, matches: &Matches) -> Result<(Config, (u32,
     *flow_label = value(matches, "flow-label", "0 to 1048575", integer)?.unwrap_or(*flow_label);
     *hop_limit = value(matches, "hop-limit", "0 to 255", integer)?.unwrap_or(*hop_limit);
     *pkey_index = value(matches, "pkey-index", "0 to 65535", integer)?.unwrap_or(*pkey_index);
+    read_connection(matches, &mut config)?;
+    Ok((config, sizes))
+}
+
+/// --bind and --timeout.
+pub fn read_connection(matches: &Matches, config: &mut Config) -> Result<()> {
     config.bind = value(matches, "bind", "an IP address", |text| text.parse().ok())?;
     config.stall_limit = match matches.opt_strs("timeout").pop() {
         Some(text) => StallLimit::parse(LimitSetting::Flag, &text)?,
         None => StallLimit::from_environment()?,
     };
-    Ok((config, sizes))
+    Ok(())
+}
+
+/// `HOST`, `HOST/DEVICE` or `HOST/DEVICE:PORT`.
+fn read_server(text: &str) -> Result<(&str, Option<FarEnd>)> {
+    let Some((host, end)) = text.split_once('/') else { return Ok((text, None)) };
+    let (device, port) = end.split_once(':').map_or((end, None), |(it, port)| (it, Some(port)));
+    match port.map(str::parse).transpose() {
+        Ok(port) if !host.is_empty() && !device.is_empty() => {
+            Ok((host, Some((device.into(), port))))
+        }
+        _ => Err(Error::bad_value("the server", text, "HOST, HOST/DEVICE or HOST/DEVICE:PORT")),
+    }
 }
 
 fn read_request(config: Config, sizes: (u32, u32), matches: &Matches) -> Result<Request> {

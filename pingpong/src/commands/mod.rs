@@ -8,10 +8,11 @@ mod flags;
 #[allow(unsafe_code)]
 mod getopt;
 mod measure;
-mod mesh;
+pub mod mesh;
 mod output;
-mod prometheus;
+pub mod prometheus;
 mod selftest;
+mod serve;
 mod sim;
 mod sim_fault;
 mod table;

@@ -3,7 +3,7 @@
 use super::arguments::usage_error;
 use super::drop_in::drop_in;
 use super::output::{self, print};
-use super::{doctor, measure, mesh, selftest, sim};
+use super::{doctor, measure, mesh, selftest, serve, sim};
 use crate::settings::Transport;
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -15,6 +15,7 @@ Measures and diagnoses an RDMA link.
 
 Commands:
     rc, uc, ud, srq   measure latency, bandwidth and loss: as the server, or as the client of HOST
+    serve             be the server for every device and transport, and several clients at once
     mesh              test every link of a cluster, and name the parts at fault
     doctor            show the devices, and what stands in the way of a run
     selftest          run both ends of every transport on each device
@@ -45,6 +46,7 @@ pub fn ibv_pingpong(sim_library: &'static [u8]) -> ExitCode {
         "doctor" => doctor::main(rest),
         "mesh" => mesh::main(rest),
         "selftest" => selftest::main(rest, sim_library),
+        "serve" => serve::main(rest),
         "sim" => sim::main(rest, sim_library),
         "" => Err(usage_error("a command is missing")),
         name => match Transport::ALL.into_iter().find(|transport| transport.name() == name) {

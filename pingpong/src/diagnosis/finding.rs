@@ -381,6 +381,21 @@ pub enum Finding {
         Vec::from_iter(.moved.iter().map(|(name, count)| format!("{name} +{count}"))).join(", "))]
     CountersMoved { host: String, device: String, moved: Counters },
 
+    // `serve`, and HOST/DEVICE.
+    #[error("{} offers no {}, only {}", word(.host), escape(.asked), escape(&.offered.join(", ")))]
+    NotOffered { host: String, asked: String, offered: Vec<String> },
+    #[error(
+        "HOST/DEVICE needs `ibv_pingpong` 1.1 or later as the server; give this one -d instead"
+    )]
+    ServerCannotChoose,
+    #[error(
+        "`ibv_pingpong serve` answers only `ibv_pingpong` 1.1 or later; for other clients, start \
+        a server of their transport"
+    )]
+    ClientCannotChoose,
+    #[error("the server's --allow leaves out {}", .address.map_or("this host".into(), |own| own.to_string()))]
+    NotAllowed { address: Option<IpAddr> },
+
     // A mesh.
     #[error("the mesh's head has gone, or fallen silent")]
     HeadLeft,

@@ -2,7 +2,7 @@
 
 use super::Plan;
 use crate::causes::pairing;
-use crate::diagnosis::{End, Error, Finding, Flaw, Result, Setting};
+use crate::diagnosis::{End, Error, Finding, Flaw, Kind, Result, Setting};
 use crate::facts::{Port, Survey};
 use crate::host::{Network, survey};
 use crate::inquiry::Standpoint;
@@ -30,7 +30,7 @@ impl Choices<'_> {
     }
 
     /// If no port will do, the first device gets to say why.
-    fn first(self, tcp: Option<IpAddr>, peer: Option<&Record>) -> End {
+    pub(super) fn first(self, tcp: Option<IpAddr>, peer: Option<&Record>) -> End {
         let network = Network::read();
         // A peer that cannot choose is on its first device, even if the management network has RDMA.
         let (ports, tcp) = (self.ports(&network), tcp.filter(|&tcp| !network.leads_outside(tcp)));
@@ -93,9 +93,14 @@ impl Choices<'_> {
         plan: Plan,
     ) -> Result<Agreement> {
         let network = Network::read();
-        let near = self.survey(own, &network);
+        let mut near = self.survey(own, &network);
         server.tell_survey(&near);
-        let far = server.hear_survey(&Deadline::of(self.config.stall_limit))?;
+        let mut far = server.hear_survey(&Deadline::of(self.config.stall_limit))?;
+        if let Some((name, number)) = &self.config.far_end {
+            far = narrowed_to(far, name, *number)?;
+            // Where no address tells the rails apart, names do.
+            near.ports.sort_by_key(|port| port.device != far.using.device);
+        }
         let best = pairing::best(&near, &far, &network.routes());
         let [end, theirs] = best.unwrap_or([near.using.clone(), far.using.clone()]);
         let ports = near.port(&end).into_iter().chain(far.port(&theirs));
@@ -150,6 +155,23 @@ impl Choices<'_> {
         }
         Ok(Agreement { end, theirs: Some(theirs), mtu, plan: Plan::read(plan)?, notes: Vec::new() })
     }
+}
+
+/// With only the device or interface that the client has named, so that no other can pass in its place.
+fn narrowed_to(server: Survey, name: &str, number: Option<u8>) -> Result<Survey> {
+    let named = |port: &Port| port.clone().narrowed((port.device != name).then_some(name), None);
+    let numbered = server.ports.iter().filter(|port| number.is_none_or(|one| one == port.number));
+    let ports = Vec::from_iter(numbered.filter_map(named));
+    let Some(using) = ports.first().map(|port| port.end(None)) else {
+        let offered = server.ports.iter().map(|port| match port.number {
+            1 => port.device.clone(),
+            number => format!("{}:{number}", port.device),
+        });
+        let asked = number.map_or(name.into(), |number| format!("{name}:{number}"));
+        let finding = Finding::NotOffered { host: server.host, asked, offered: offered.collect() };
+        return Err(Kind::NoDevice.because(finding));
+    };
+    Ok(Survey { ports, using, ..server })
 }
 
 pub(super) struct Agreement {

@@ -12,6 +12,6 @@ mod trial;
 pub use choice::Choices;
 pub use examination::{Crossing, Obstacle, Regimen, Services, examine};
 pub use limits::Limits;
-pub use pair::{Measurement, Report, Request, follow, measure};
+pub use pair::{Measurement, Report, Request, follow, follow_any, measure};
 pub use plan::Plan;
 pub use row::Row;

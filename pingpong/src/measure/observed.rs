@@ -22,8 +22,12 @@ impl Observed {
     }
 
     pub fn begin(&mut self, side: &Opened, peer: Option<IpAddr>) {
-        self.known.remote_host = peer.map(|address| address.to_string());
+        self.called_by(peer);
         self.using(&side.port.end(), &side.config.settings);
+    }
+
+    pub fn called_by(&mut self, peer: Option<IpAddr>) {
+        self.known.remote_host = peer.map(|address| address.to_string());
     }
 
     pub fn met(&mut self, peer: &Connection) {

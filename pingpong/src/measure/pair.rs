@@ -4,8 +4,10 @@ use super::choice::Agreement;
 use super::observed::Observed;
 use super::trial::{Finished, Trial};
 use super::{Choices, Limits, Plan, Row};
-use crate::diagnosis::{Error, Finding, Kind, Result};
-use crate::peer::{Caller, Counts, Hello, Message, Peer};
+use crate::diagnosis::{End, Error, Finding, Kind, Result};
+use crate::host;
+use crate::inquiry::Standpoint;
+use crate::peer::{Caller, Control, Counts, Hello, Message, Peer};
 use crate::run::{Length, Meter, Part, Role, Supervisor};
 use crate::session::{Connection, Observer, Offer, Opened, Prepared};
 use crate::settings::{Config, Op, Service, Settings};
@@ -78,6 +80,14 @@ pub fn follow(
     pair.conclude(verdict)
 }
 
+/// As `follow`, with no queues until the client has said its transport and chosen the ports.
+pub fn follow_any(config: Config, caller: Caller, report: &mut impl Report) -> Measurement {
+    let never = AtomicBool::new(false);
+    let mut pair = Pair::new(&never, report);
+    let verdict = pair.follow_any(config, caller);
+    pair.conclude(verdict)
+}
+
 impl Request {
     /// Refuses what cannot be measured on any device.
     pub fn validate(&self) -> Result<()> {
@@ -131,6 +141,9 @@ impl<'run, R: Report> Pair<'run, R> {
         let mut server = side.ask(wire, offer, self.report)?;
         self.observed.met(&server);
         self.report.connected();
+        if config.far_end.is_some() && !server.chooses {
+            return Err(server.share(Kind::Mismatch.because(Finding::ServerCannotChoose)));
+        }
         let Some(hello) = server.peer.clone().filter(|hello| hello.takes_plans) else {
             self.note_other_rail(choices, &side, &server);
             return self.lead_plain(side, server, request).map(|()| false);
@@ -176,41 +189,73 @@ impl<'run, R: Report> Pair<'run, R> {
         if !client.chooses {
             self.note_other_rail(choices, &side, &client);
         }
-        let Some(Hello { settings: theirs, plan: Some(plan), active_mtu: their_mtu, .. }) =
-            client.peer.clone()
-        else {
+        if client.peer.as_ref().is_none_or(|hello| hello.plan.is_none()) {
             return self.plain(side, client, 0);
+        }
+        side.close()
+            .and_then(|()| self.follow_plan(choices, &mut client, active_mtu))
+            .map_err(|error| client.share(error))
+    }
+
+    fn follow_any(&mut self, mut config: Config, caller: Caller) -> Result<()> {
+        let cannot_choose = || Kind::Mismatch.because(Finding::ClientCannotChoose);
+        let (tcp, marked) = (caller.wire.local_address(), caller.records[0].is_marked());
+        self.observed.called_by(caller.wire.peer_address());
+        let control = marked.then(|| Control::greet(caller.wire)).flatten();
+        let own = Standpoint { settings: config.settings, end: End::default(), tcp };
+        let mut client = Connection::over(control.ok_or_else(cannot_choose)?, Role::Server, own);
+        let mut serve = || {
+            client.hear_hello(config.stall_limit)?;
+            self.observed.met(&client);
+            let hello = client.peer.as_ref().filter(|it| it.plan.is_some() && it.host.is_some());
+            config.settings = Settings::new(hello.ok_or_else(cannot_choose)?.settings.transport);
+            let adapters = host::open_choices(&mut config)?;
+            let choices = Choices { adapters: &adapters, config: &config };
+            client.own =
+                Standpoint { settings: config.settings, end: choices.first(tcp, None), tcp };
+            client.tell_hello(&config, Offer::ToFollowChoices, false);
+            client.chooses = true;
+            self.follow_plan(choices, &mut client, u32::MAX)
         };
+        serve().map_err(|error| client.share(error))
+    }
+
+    /// `active_mtu` is the one that a client which cannot choose was told.
+    fn follow_plan(
+        &mut self,
+        choices: Choices,
+        client: &mut Connection,
+        active_mtu: u32,
+    ) -> Result<()> {
+        let Hello { settings: theirs, plan, active_mtu: their_mtu, .. } =
+            client.peer.clone().unwrap_or_default();
         self.report.connected();
-        let Settings { check, events, pkey_index, .. } = side.config.settings;
+        let Settings { check, events, pkey_index, .. } = choices.config.settings;
         // Partition tables differ from host to host, so an index given here stands.
         let pkey_index = if pkey_index == 0 { theirs.pkey_index } else { pkey_index };
         let (check, events) = (check || theirs.check, events || theirs.events);
         let settings = Settings { check, events, pkey_index, ..theirs };
-        let sweep = || {
-            side.close()?;
-            let agreed = match (&mut client.control, client.chooses) {
-                (Some(control), true) => choices.accept(control, &client.own)?,
-                _ => {
-                    // A client that tells its own MTU also keeps to ours.
-                    let plan = Plan::read(plan)?.within(their_mtu.map_or(u32::MAX, |_| active_mtu));
-                    Agreement::as_met(&client.own, theirs.mtu, plan)
-                }
-            };
-            let (adapter, config) = self.settle(choices, &agreed, settings)?;
-            for size in agreed.plan.sizes() {
-                let mut trial = Trial::new(&config, &agreed.plan, size, Role::Server);
-                if !client.chooses {
-                    trial.allow_for_pauses(agreed.plan.window);
-                }
-                if !client.hear_addresses(trial.limit)? {
-                    break;
-                }
-                self.run(&trial, &adapter, &agreed, &mut client, Part::Follow)?;
+        let agreed = match (&mut client.control, client.chooses) {
+            (Some(control), true) => choices.accept(control, &client.own)?,
+            _ => {
+                // A client that tells its own MTU also keeps to ours.
+                let plan = Plan::read(plan.unwrap_or_default())?
+                    .within(their_mtu.map_or(u32::MAX, |_| active_mtu));
+                Agreement::as_met(&client.own, theirs.mtu, plan)
             }
-            Ok(())
         };
-        sweep().map_err(|error| client.share(error))
+        let (adapter, config) = self.settle(choices, &agreed, settings)?;
+        for size in agreed.plan.sizes() {
+            let mut trial = Trial::new(&config, &agreed.plan, size, Role::Server);
+            if !client.chooses {
+                trial.allow_for_pauses(agreed.plan.window);
+            }
+            if !client.hear_addresses(trial.limit)? {
+                break;
+            }
+            self.run(&trial, &adapter, &agreed, client, Part::Follow)?;
+        }
+        Ok(())
     }
 
     /// With a peer that cannot choose, the run may not be on the port that carries the call.

@@ -9,6 +9,8 @@ use std::time::Duration;
 const DONE: &[u8] = b"done\0";
 /// A server's word to a caller that gives up its place in the queue.
 pub(super) const BUSY: &[u8] = b"PINGPONG-BUSY\n";
+/// And to one whose address it does not serve.
+pub(super) const DENIED: &[u8] = b"PINGPONG-DENIED\n";
 const BUSY_LIMIT: Duration = Duration::from_millis(500);
 
 /// What an original prints when its server closes instead of answering.
@@ -40,6 +42,10 @@ pub fn ask(
             0 => unread(unanswered(wire, cut), cut.errno()),
             _ => unread(cut.error(), cut.errno()),
         })?;
+        if bytes == 0 && piece == DENIED {
+            let finding = Finding::NotAllowed { address: wire.local_address() };
+            return Err(Kind::Network.because(finding).then(REFUSED));
+        }
         if bytes == 0 && wire.finish_reading(&piece, GREETING, &deadline) {
             return Ok(Answer::Greeting);
         }

@@ -1,10 +1,11 @@
 //! Waiting for a client among whatever else connects.
 
-use super::exchange::BUSY;
+use super::exchange::{BUSY, DENIED};
 use super::record::{self, Parser, RECORD_BYTES};
 use super::{Deadline, Record, Wire};
 use crate::diagnosis::{Dialect, Finding, Kind, Result, Stray};
 use crate::os;
+use ipnet::IpNet;
 use socket2::{Domain, Socket, Type};
 use std::collections::VecDeque;
 use std::io;
@@ -27,6 +28,8 @@ pub struct Listener {
     socket: TcpListener,
     waiting: Vec<Waiting>,
     queue: VecDeque<Caller>,
+    /// If there are any, it answers only these.
+    pub allowed: Vec<IpNet>,
 }
 
 /// A pingpong client.
@@ -58,15 +61,14 @@ impl Listener {
             None => listen(Ipv6Addr::UNSPECIFIED.into(), port)
                 .or_else(|_| listen(Ipv4Addr::UNSPECIFIED.into(), port)),
         };
-        listener.map(|socket| Self { socket, waiting: Vec::new(), queue: VecDeque::new() }).map_err(
-            |error| {
-                let finding = match error.raw_os_error().unwrap_or(libc::EIO) {
-                    libc::EADDRINUSE => Finding::PortTaken { port },
-                    errno => Finding::System { action: format!("bind TCP port {port}"), errno },
-                };
-                Kind::Network.because(finding).then(format!("Couldn't listen to port {port}"))
-            },
-        )
+        let (waiting, queue, allowed) = Default::default();
+        listener.map(|socket| Self { socket, waiting, queue, allowed }).map_err(|error| {
+            let finding = match error.raw_os_error().unwrap_or(libc::EIO) {
+                libc::EADDRINUSE => Finding::PortTaken { port },
+                errno => Finding::System { action: format!("bind TCP port {port}"), errno },
+            };
+            Kind::Network.because(finding).then(format!("Couldn't listen to port {port}"))
+        })
     }
 
     /// It does not block.
@@ -124,7 +126,7 @@ impl Listener {
         stop: Option<&UnixStream>,
         note: &mut dyn FnMut(Finding),
     ) -> Result<bool> {
-        let Self { socket, waiting, queue } = self;
+        let Self { socket, waiting, queue, .. } = self;
         let has_room = queue.len() < MAX_QUEUED;
         let own =
             [if has_room { socket.as_raw_fd() } else { -1 }, stop.map_or(-1, AsRawFd::as_raw_fd)];
@@ -156,23 +158,34 @@ impl Listener {
             }
         }
         if called {
-            self.admit(dialect, limit)?;
+            self.admit(dialect, limit, note)?;
         }
         Ok(stopped)
     }
 
-    fn admit(&mut self, dialect: Dialect, limit: Option<Duration>) -> Result<()> {
+    fn admit(
+        &mut self,
+        dialect: Dialect,
+        limit: Option<Duration>,
+        note: &mut dyn FnMut(Finding),
+    ) -> Result<()> {
         let waiting = &mut self.waiting;
         let drop_quietest = |waiting: &mut Vec<Waiting>| {
             let quietest = (0..waiting.len()).min_by_key(|&index| waiting[index].parser.received());
             quietest.map(|index| waiting.remove(index)).is_some()
         };
         match self.socket.accept().and_then(|(stream, address)| Ok((Wire::new(stream)?, address))) {
-            Ok((wire, address)) => {
+            Ok((mut wire, address)) => {
+                let address = SocketAddr::new(address.ip().to_canonical(), address.port());
+                let has_it = |subnet: &IpNet| subnet.contains(&address.ip());
+                if !self.allowed.is_empty() && !self.allowed.iter().any(has_it) {
+                    let _ = wire.write(DENIED);
+                    note(Finding::NotAllowed { address: Some(address.ip()) });
+                    return Ok(());
+                }
                 if waiting.len() == MAX_WAITING {
                     drop_quietest(waiting);
                 }
-                let address = SocketAddr::new(address.ip().to_canonical(), address.port());
                 let parser = Parser::new(dialect.records());
                 waiting.push(Waiting { wire, address, parser, deadline: Deadline::after(limit) });
             }

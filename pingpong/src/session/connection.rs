@@ -13,8 +13,15 @@ use crate::verbs::RemoteBuffer;
 /// What we tell the peer beyond our settings.
 pub enum Offer {
     Pingpong,
-    ToFollowPlans { active_mtu: u32 },
-    Plan { plan: serde_json::Value, active_mtu: u32 },
+    ToFollowPlans {
+        active_mtu: u32,
+    },
+    /// Only those of a client that chooses the ports.
+    ToFollowChoices,
+    Plan {
+        plan: serde_json::Value,
+        active_mtu: u32,
+    },
 }
 
 pub struct Connection {
@@ -61,7 +68,7 @@ impl Connection {
         }
     }
 
-    /// With one of ours that has been told what to do by a third party.
+    /// With one of ours, and no exchange of records.
     pub fn over(control: Control, role: Role, own: Standpoint) -> Self {
         Self { control: Some(control), ..Self::new(role, own, None) }
     }
@@ -101,22 +108,16 @@ impl Connection {
         self.peer.as_ref().is_some_and(|peer| peer.host.is_some())
     }
 
-    pub(super) fn say_hello(
-        &mut self,
-        config: &Config,
-        offer: Offer,
-        unreached: bool,
-    ) -> Result<()> {
-        let Config { settings, stall_limit, .. } = *config;
+    pub fn tell_hello(&mut self, config: &Config, offer: Offer, unreached: bool) {
         let (takes_plans, plan, active_mtu) = match offer {
             Offer::Pingpong => (false, None, None),
             Offer::ToFollowPlans { active_mtu } => (true, None, Some(active_mtu)),
+            Offer::ToFollowChoices => (true, None, None),
             Offer::Plan { plan, active_mtu } => (false, Some(plan), Some(active_mtu)),
         };
-        let leads = plan.is_some();
         self.tell(&Message::Hello(Hello {
             version: VERSION,
-            settings,
+            settings: config.settings,
             takes_plans,
             plan,
             active_mtu,
@@ -126,10 +127,27 @@ impl Connection {
             roce: self.roce,
             chose_gid: config.gid_index.is_none(),
         }));
-        self.peer = self.expect(stall_limit, |message| match message {
+    }
+
+    pub fn hear_hello(&mut self, limit: StallLimit) -> Result<()> {
+        self.peer = self.expect(limit, |message| match message {
             Message::Hello(hello) => Some(hello),
             _ => None,
         })?;
+        Ok(())
+    }
+
+    pub(super) fn say_hello(
+        &mut self,
+        config: &Config,
+        offer: Offer,
+        unreached: bool,
+    ) -> Result<()> {
+        let Config { settings, stall_limit, .. } = *config;
+        let leads = matches!(offer, Offer::Plan { .. });
+        let takes_plans = matches!(offer, Offer::ToFollowPlans { .. });
+        self.tell_hello(config, offer, unreached);
+        self.hear_hello(stall_limit)?;
         self.versions_differ = self.peer.as_ref().is_some_and(|peer| {
             let free = peer.chose_gid || config.gid_index.is_none();
             free && peer.roce.zip(self.roce).is_some_and(|(theirs, own)| theirs != own)

@@ -1,0 +1,144 @@
+//! `ibv_pingpong serve`
+
+use super::arguments::{parse, value};
+use super::measure::read_connection;
+use super::output::{self, complain, print, print_json};
+use super::units::integer;
+use crate::diagnosis::{Diagnosis, Dialect, Error, Finding, Result, escape};
+use crate::measure::{Measurement, Report, Row, follow_any};
+use crate::peer::{Caller, Listener};
+use crate::session::Observer;
+use crate::settings::{Config, Transport};
+use crate::{host, os};
+use getopts::{Matches, Options};
+use ipnet::IpNet;
+use std::ffi::OsString;
+use std::net::IpAddr;
+use std::process::ExitCode;
+use std::sync::mpsc;
+use std::thread;
+
+const MAX_CLIENTS: usize = 256;
+
+const BRIEF: &str = "\
+Usage: ibv_pingpong serve [OPTIONS]
+
+Serves `ibv_pingpong rc|uc|ud|srq HOST[/DEVICE]` on every device, until it is ended.";
+
+pub fn main(arguments: &[OsString]) -> Result<ExitCode> {
+    let mut options = Options::new();
+    options
+        .optmulti("p", "port", "TCP port (default 18515)", "PORT")
+        .optmulti("d", "ib-dev", "offer only this device or interface", "DEV")
+        .optmulti("", "bind", "listen on this address only", "ADDRESS")
+        .optmulti("", "allow", "answer only these subnets; may repeat (default all)", "CIDR")
+        .optmulti("", "max-clients", "serve so many at once, up to 256 (default 16)", "N")
+        .optmulti("", "timeout", "drop a client that is silent this long (default 10)", "SECONDS")
+        .optflagmulti("", "json", "print one JSON object for each size and each failure");
+    let Some(matches) = parse(options, BRIEF, arguments, 0)? else { return Ok(ExitCode::SUCCESS) };
+    let mut config = Config::new(Transport::Rc);
+    read_connection(&matches, &mut config)?;
+    config.device = matches.opt_strs("ib-dev").pop();
+    let port = value(&matches, "port", "0 to 65535", integer)?.unwrap_or(config.tcp_port);
+    let seats = |text: &str| integer(text).filter(|count| (1..=MAX_CLIENTS).contains(count));
+    let seats = value(&matches, "max-clients", "1 to 256", seats)?.unwrap_or(16);
+    let (allowed, json) = (read_subnets(&matches)?, matches.opt_present("json"));
+
+    // Each client opens them afresh, so devices may come and go from now on.
+    host::open_choices(&mut config.clone())?;
+    os::allow_all_descriptors();
+    let mut listener = Listener::bind(config.bind, port)?;
+    listener.allowed = allowed;
+    let line = format!("waiting for clients on port {}\n", listener.port());
+    if json {
+        complain(line)
+    } else {
+        print(line)
+    }
+    serve(listener, &config, seats, json)
+}
+
+fn read_subnets(matches: &Matches) -> Result<Vec<IpNet>> {
+    let subnet = |text: &str| {
+        let read = text.parse().or(text.parse::<IpAddr>().map(IpNet::from));
+        read.map_err(|_| Error::bad_value("--allow", text, "a subnet such as 10.1.0.0/16"))
+    };
+    matches
+        .opt_strs("allow")
+        .iter()
+        .flat_map(|list| list.split(','))
+        .map(str::trim)
+        .map(subnet)
+        .collect()
+}
+
+/// Each client has a thread. Those for whom there is no seat wait in the listener's queue.
+fn serve(mut listener: Listener, config: &Config, seats: usize, json: bool) -> Result<ExitCode> {
+    let (dialect, limit) = (Dialect::Rc, config.stall_limit.time);
+    let (leave, vacancies) = mpsc::channel();
+    (0..seats).for_each(|_| _ = leave.send(()));
+    loop {
+        if vacancies.try_recv().is_err() {
+            listener.while_busy(dialect, limit, || _ = vacancies.recv());
+        }
+        let caller = listener.wait(dialect, limit, &mut output::note)?;
+        let (config, seat) = (config.clone(), Seat(leave.clone()));
+        let started = thread::Builder::new().spawn(move || {
+            attend(config, caller, json);
+            drop(seat);
+        });
+        if let Some(errno) = started.err().and_then(|error| error.raw_os_error()) {
+            output::note(Finding::System { action: "start a thread for a client".into(), errno });
+        }
+    }
+}
+
+/// Vacated on drop.
+struct Seat(mpsc::Sender<()>);
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        let _ = self.0.send(());
+    }
+}
+
+fn attend(config: Config, caller: Caller, json: bool) {
+    let client = caller.wire.peer_address().map_or("a client".into(), |it| it.to_string());
+    let mut log = Log { client, json };
+    let Measurement { rows, verdict } = follow_any(config, caller, &mut log);
+    match (verdict, rows.last()) {
+        (Err(error), _) if json => output::print_json_error(&error),
+        (Err(error), _) => {
+            complain(format_args!("pingpong: {}: {}\n", log.client, error.summary()))
+        }
+        (Ok(()), Some(row)) if !json => print(format_args!(
+            "{}: served {} {} on {} to {}\n",
+            log.client,
+            row.transport,
+            row.op.name(),
+            row.circumstances.device.as_deref().unwrap_or_default(),
+            escape(row.circumstances.remote_host.as_deref().unwrap_or_default()),
+        )),
+        (Ok(()), _) => {}
+    }
+}
+
+/// Clients are served side by side, so each line says whose it is.
+struct Log {
+    client: String,
+    json: bool,
+}
+
+impl Observer for Log {
+    fn note(&mut self, diagnosis: Diagnosis) {
+        complain(format_args!("pingpong: {}: note: {diagnosis}\n", self.client));
+    }
+}
+
+impl Report for Log {
+    fn row(&mut self, row: &Row) {
+        if self.json {
+            print_json(row);
+        }
+    }
+}
