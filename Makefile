@@ -7,6 +7,7 @@ INCLUDEDIR ?= $(PREFIX)/include
 DATADIR ?= $(PREFIX)/share
 MANDIR ?= $(DATADIR)/man
 ZSHDIR ?= $(DATADIR)/zsh/site-functions
+UNITDIR ?= $(PREFIX)/lib/systemd/system
 # Beside rdma-core, the four drop-ins and their manual pages need places of their own.
 DROPINDIR ?= $(BINDIR)
 DROPINSECTION ?= 1
@@ -61,6 +62,7 @@ install: all ## install under DESTDIR and PREFIX, or BINDIR, LIBDIR, INCLUDEDIR 
 	for header in $(HEADERS); do $(INSTALL) -D -m 644 include/$$header '$(DESTDIR)$(INCLUDEDIR)'/$$header || exit; done
 	sed -e 's|@PREFIX@|$(PREFIX)|; s|@LIBDIR@|$(LIBDIR)|; s|@INCLUDEDIR@|$(INCLUDEDIR)|; s|@VERSION@|$(VERSION)|' \
 	    capi/pingpong.pc.in | $(INSTALL) -D -m 644 /dev/stdin '$(DESTDIR)$(LIBDIR)/pkgconfig/pingpong.pc'
+	sed 's|@BINDIR@|$(BINDIR)|' packaging/pingpong.service.in | $(INSTALL) -D -m 644 /dev/stdin '$(DESTDIR)$(UNITDIR)/pingpong.service'
 	$(INSTALL) -D -m 644 -t '$(DESTDIR)$(MANDIR)/man1' man/ibv_pingpong.1
 	$(INSTALL) -D -m 644 -t '$(DESTDIR)$(MANDIR)/man3' man/libpingpong.3
 	$(INSTALL) -D -m 644 packaging/completions/ibv_pingpong.bash '$(DESTDIR)$(DATADIR)/bash-completion/completions/ibv_pingpong'
@@ -76,7 +78,7 @@ uninstall: ## remove what install put there
 	    $(HEADERS:%='$(DESTDIR)$(INCLUDEDIR)/%') \
 	    $(patsubst %,'$(DESTDIR)$(MANDIR)/man%',1/ibv_pingpong.1 3/libpingpong.3 $(DROPINS:%=1/%.$(DROPINSECTION))) \
 	    $(patsubst %,'$(DESTDIR)$(DATADIR)/bash-completion/completions/%',ibv_pingpong $(DROPINS)) \
-	    '$(DESTDIR)$(ZSHDIR)/_ibv_pingpong'
+	    '$(DESTDIR)$(ZSHDIR)/_ibv_pingpong' '$(DESTDIR)$(UNITDIR)/pingpong.service'
 	if [ -d '$(DESTDIR)$(INCLUDEDIR)/pingpong' ]; then rmdir --ignore-fail-on-non-empty '$(DESTDIR)$(INCLUDEDIR)/pingpong'; fi
 
 clean: ## remove everything that was built

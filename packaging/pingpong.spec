@@ -1,6 +1,6 @@
 %bcond_without check
 %global dropindir %{_libexecdir}/%{name}
-%global places PREFIX=%{_prefix} BINDIR=%{_bindir} LIBDIR=%{_libdir} INCLUDEDIR=%{_includedir} MANDIR=%{_mandir} DROPINDIR=%{dropindir} DROPINSECTION=1pingpong
+%global places PREFIX=%{_prefix} BINDIR=%{_bindir} LIBDIR=%{_libdir} INCLUDEDIR=%{_includedir} MANDIR=%{_mandir} UNITDIR=%{_prefix}/lib/systemd/system DROPINDIR=%{dropindir} DROPINSECTION=1pingpong
 
 Name:           pingpong
 Version:        1.1.0
@@ -64,8 +64,9 @@ make check
 
 %files
 %license LICENSE-APACHE LICENSE-MIT
-%doc README.md docs/*.md
+%doc README.md docs/*.md examples/cluster
 %{_bindir}/ibv_pingpong
+%{_prefix}/lib/systemd/system/pingpong.service
 %{dropindir}/
 %{_mandir}/man1/ibv_*
 %{_datadir}/bash-completion/completions/ibv_*

@@ -163,7 +163,7 @@ fn the_examples_build_with_make_and_with_cmake() {
     for build in ["make", "cmake . && cmake --build ."] {
         let built = shell(&format!(
             "export PKG_CONFIG_PATH=$PWD/target/stage/lib/pkgconfig MAKEFLAGS=; copy=$(mktemp -d); \
-             trap 'rm -r $copy' EXIT; cp examples/* $copy; cd $copy; ({build}) >&2; \
+             trap 'rm -r $copy' EXIT; cp -r examples/* $copy; cd $copy; ({build}) >&2; \
              grep -ls libpingpong.so.1 $(find * -maxdepth 0 -type f -executable)"
         ));
         assert_eq!(built, sources);

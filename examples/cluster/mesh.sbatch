@@ -1,0 +1,13 @@
+#!/bin/sh
+# Tests every link between the nodes of a Slurm job:
+#
+#   sbatch -N 64 mesh.sbatch --min-bw 370G
+#
+#SBATCH --job-name=pingpong-mesh
+#SBATCH --ntasks-per-node=1
+#SBATCH --exclusive
+#SBATCH --time=30
+
+# --kill-on-bad-exit=0 and --wait=0 let the others go on when a node fails.
+exec srun --kill-on-bad-exit=0 --wait=0 --cpu-bind=none \
+    ibv_pingpong mesh --report "fabric-$SLURM_JOB_ID.html" "$@"
