@@ -1,5 +1,6 @@
 //! `ibv_pingpong doctor`: what this host has, and what keeps it from being signed off.
 
+mod metrics;
 mod report;
 mod text;
 
@@ -25,7 +26,8 @@ pub fn main(arguments: &[OsString]) -> Result<ExitCode> {
         "LIST",
     );
     options.optflagmulti("", "json", "print one JSON object");
-    let brief = "Usage: ibv_pingpong doctor [-d DEV]... [--strict] [--expect LIST] [--json]\n\n\
+    options.optmulti("", "prometheus", "write a text file for node_exporter", "FILE");
+    let brief = "Usage: ibv_pingpong doctor [OPTIONS]\n\n\
         Shows the RDMA devices, and how to mend each problem. Exits with 1 if no pingpong could run.";
     let Some(matches) = parse(options, brief, arguments, 0)? else { return Ok(ExitCode::SUCCESS) };
     let host = HostReport::gather(
@@ -38,11 +40,11 @@ pub fn main(arguments: &[OsString]) -> Result<ExitCode> {
         print(&host)
     }
     let faulted = matches.opt_present("strict") && !host.problems.is_empty();
-    Ok(if host.ready && host.as_expected && !faulted {
-        ExitCode::SUCCESS
-    } else {
-        ExitCode::FAILURE
-    })
+    let pass = host.ready && host.as_expected && !faulted;
+    if let Some(path) = matches.opt_strs("prometheus").pop() {
+        metrics::of(&host, pass).write(path.as_ref())?;
+    }
+    Ok(if pass { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 fn read_expected(lists: &[String]) -> Result<Expected> {
