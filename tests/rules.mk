@@ -39,7 +39,13 @@ test-released: all $(C_TESTS)/staged $(RELEASED) ## today's programs against the
 test-quick: check test-released $(SANITIZED_PROGRAMS) ## those two, and the sanitizers and linters of C and manual pages
 	$(CARGO_TEST) --release --package pingpong --test tools
 
-test-outside: all $(C_TESTS)/mpi ## other people's programs and tests, on sim0
+# Unpacked and not installed, because Debian 12's package would start a server.
+target/promtool:
+	rm -rf $@.unpacked && mkdir -p $@.unpacked
+	cd $@.unpacked && { apt-get download promtool || apt-get download prometheus; } && dpkg-deb -x ./*.deb .
+	mv $@.unpacked/usr/bin/promtool $@ && rm -r $@.unpacked
+
+test-outside: all $(C_TESTS)/mpi target/promtool ## other people's programs and tests, on sim0
 	$(CARGO_TEST) --release --package pingpong --test outside -- --test-threads=1
 
 test-rxe: all $(C_PROGRAMS) $(RELEASED) ## the device tests on Soft-RoCE, in one VM; FILTER picks some
@@ -47,7 +53,7 @@ test-rxe: all $(C_PROGRAMS) $(RELEASED) ## the device tests on Soft-RoCE, in one
 	    exit $${failed:-0}' - $(call suite,device) $(call suite,rxe) $(if $(RELEASED),$(call suite,released))
 
 test-cluster: all $(RELEASED) ## the tests between hosts, in four VMs; FILTER picks some
-	tests/vm/run --cluster $(call suite,cluster) --test-threads=1 --show-output \
+	tests/vm/run --cluster env $(PINGPONG_TEST_RUNS:%=PINGPONG_TEST_RUNS=%) $(call suite,cluster) --test-threads=1 --show-output \
 	    $(if $(RELEASED),,--skip released) $(FILTER)
 
 # The originals of a current rdma-core, which Debian lacks.
@@ -76,7 +82,7 @@ lint: ## formatting, Clippy and ShellCheck
 	$(RUN_CARGO) fmt --all --check
 	$(RUN_CARGO) check --workspace $(CARGOFLAGS)
 	$(RUN_CARGO) clippy --workspace --all-targets $(CARGOFLAGS) -- -D warnings
-	shellcheck $$(grep -rlE '^#!/(usr/)?bin/(env )?(busybox )?(ba)?sh|^# shellcheck shell' .ci bench fuzz/prepare packaging scripts tests)
+	shellcheck $$(grep -rlE '^#!/(usr/)?bin/(env )?(busybox )?(ba)?sh|^# shellcheck shell' .ci bench examples fuzz/prepare packaging scripts tests)
 
 FUZZ_SECONDS ?= 180
 fuzz: ## fuzz each reader of a peer's bytes for FUZZ_SECONDS; needs cargo-fuzz
@@ -97,7 +103,7 @@ target/released/$(RELEASED_COMMIT):
 # A packager's own directories must not reach this installation.
 $(C_TESTS)/staged: $(OUT)/$(SONAME) $(DROPIN_PAGES) $(HEADERS:%=include/%) man/ibv_pingpong.1 man/libpingpong.3 Makefile
 	rm -rf '$(STAGE)'
-	env -u BINDIR -u LIBDIR -u INCLUDEDIR -u DATADIR -u MANDIR -u ZSHDIR -u DROPINDIR -u DROPINSECTION MAKEFLAGS= \
+	env -u BINDIR -u LIBDIR -u INCLUDEDIR -u DATADIR -u MANDIR -u ZSHDIR -u UNITDIR -u DROPINDIR -u DROPINSECTION MAKEFLAGS= \
 	    $(MAKE) --silent install DESTDIR= PREFIX='$(STAGE)'
 	mkdir -p $(@D) && touch $@
 

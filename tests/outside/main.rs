@@ -3,7 +3,10 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod launchers;
+mod metrics;
 mod middleware;
+mod page;
 mod perftest;
 mod pyverbs;
 mod rdma_core;

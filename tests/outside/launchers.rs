@@ -1,0 +1,42 @@
+//! The mesh under the real mpirun and srun. Each rank is a host of the software fabric.
+
+use crate::support::*;
+
+/// A script for a launcher to start in place of `ibv_pingpong`. Rank 2 has a lossy cable.
+fn rank(folder: &Folder, variable: &str) -> String {
+    let fabric = format!("launched-{}-{}", std::process::id(), unique());
+    let script = format!(
+        "#!/bin/sh\n[ ${variable} != 2 ] || fault='--fault sim1:loss=10%'\n\
+         exec {TOOL} sim --fabric {fabric} --devices 2 --host ${variable} $fault -- \
+         {TOOL} \"$@\" {LIGHT} --json $NAMED${{NAMED:+${variable}}}\n"
+    );
+    shell(&format!("chmod +x {0}; printf {0}", folder.write("ibv_pingpong", &script)))
+}
+
+#[test]
+fn under_mpirun() {
+    let folder = Folder::new();
+    let run = Line::new("mpirun.openmpi")
+        .args("--allow-run-as-root --oversubscribe --bind-to none -H localhost:4 -n 4")
+        .args("--mca oob_tcp_if_include lo")
+        .arg(&rank(&folder, "OMPI_COMM_WORLD_RANK"))
+        .args(&format!("mesh --head localhost --bind 127.0.0.1 -p {}", free_port()))
+        .env("NAMED", "--name gpu")
+        .run();
+    assert_eq!(suspects(&run.fails(&[])), ["loss gpu2 sim1"]);
+}
+
+#[test]
+fn under_srun_as_the_example_has_it() {
+    let folder = Folder::new();
+    rank(&folder, "SLURM_PROCID");
+    let run = Line::new(format!("{ROOT}/tests/outside/slurm"))
+        .arg(&folder.path(""))
+        .args(&format!("salloc -N 4 --ntasks-per-node=1 {ROOT}/examples/cluster/mesh.sbatch"))
+        .env("PATH", &format!("{}:{}", folder.path(""), std::env::var("PATH").unwrap()))
+        .run()
+        .fails(&[]);
+    assert_eq!(suspects(&run), ["loss gpu3 sim1"], "{run}");
+    assert_eq!(verdict(&run)["good"], 9);
+    assert!(folder.read("fabric-1.html").contains("gpu3 sim1"));
+}

@@ -1,0 +1,69 @@
+//! What --report writes, as Chromium shows it.
+
+use crate::support::*;
+use serde_json::{Value, json};
+
+/// What page.js finds on the page.
+fn seen(folder: &Folder, options: &str) -> Value {
+    let probed =
+        format!("{}<script>{}</script>", folder.read("page.html"), include_str!("page.js"));
+    let browser = Line::new("chromium")
+        .args("--headless --disable-gpu --disable-background-networking --disable-component-update")
+        .arg("--host-resolver-rules=MAP * ~NOTFOUND")
+        .args("--no-first-run --dump-dom")
+        .args(if shell("id -u") == "0\n" { "--no-sandbox" } else { "" })
+        .args(&format!("--user-data-dir={} {options}", folder.path("profile")));
+    let run = browser.arg(&folder.write("probed.html", &probed)).run().passes();
+    let encoded = run.stdout.split("data-seen=\"").nth(1).and_then(|rest| rest.split('"').next());
+    let bytes = encoded.unwrap_or_else(|| panic!("{run}")).split(',').map(|it| it.parse().unwrap());
+    serde_json::from_slice(&Vec::from_iter(bytes)).unwrap()
+}
+
+#[test]
+fn four_hosts_in_light_and_dark() {
+    let folder = Folder::new();
+    let mesh = mesh_on_sim(4, "--devices 2").with_fault("gpu3", "sim1:loss=10%");
+    mesh.arg("--report").arg(&folder.path("page.html")).run().fails(&[]);
+    for (scheme, paper) in [(1, "rgb(255, 255, 255)"), (0, "rgb(13, 17, 23)")] {
+        let page = seen(&folder, &format!("--blink-settings=preferredColorScheme={scheme}"));
+        assert_eq!(page["paper"], paper);
+        assert_eq!(page["maps"], json!([" ...|. ..|.. .|... ", " .X.|. X.|XX X|..X "]));
+        assert!(
+            page["suspects"][0].as_str().unwrap().starts_with("gpu3 sim1 (rail 1): loses"),
+            "{page}"
+        );
+        assert_eq!((&page["host"], page["rows"].as_array().unwrap().len()), (&json!("gpu3"), 6));
+        assert_eq!(
+            Vec::from_iter(&page["rows"][0].as_array().unwrap()[..3]),
+            ["sim1", "gpu1 sim1", "loss"]
+        );
+        assert!(
+            page["tip"].as_str().unwrap().starts_with("gpu1 sim0 to gpu2 sim0: good"),
+            "{page}"
+        );
+    }
+}
+
+#[test]
+fn sixty_four_hosts_fit_a_narrow_window() {
+    let folder = Folder::new();
+    let mesh = mesh_on_sim(64, "").with_fault("gpu17", "sim0:down").arg("--quick");
+    mesh.arg("--report").arg(&folder.path("page.html")).run().fails(&[]);
+    let page = seen(&folder, "--window-size=500,800");
+    let rows = Vec::from_iter(page["maps"][0].as_str().unwrap().split('|'));
+    assert_eq!(
+        (rows.len(), rows[16].matches('X').count(), rows.concat().matches('X').count()),
+        (64, 4, 8)
+    );
+    assert_eq!(page["overflows"], false);
+}
+
+#[test]
+fn a_hosts_name_stays_text() {
+    let folder = Folder::new();
+    run_job(job(&HOSTILE, &format!("--min-bw 900T --report {}", folder.path("page.html"))))
+        .fails(&[]);
+    let page = seen(&folder, "");
+    assert_eq!((&page["host"], &page["images"]), (&json!(HOSTILE[0]), &json!(0)), "{page}");
+    assert!(page["title"].as_str().unwrap().starts_with("RDMA mesh: 0 of 3"), "{page}");
+}
