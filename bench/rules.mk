@@ -1,4 +1,4 @@
-.PHONY: bench
+.PHONY: bench bench-mesh
 
 target/bench/bare: bench/bare.c
 	mkdir -p $(@D)
@@ -13,3 +13,9 @@ bench: ## install what is missing, and compare with the originals, UCX and perft
 	$(MAKE) all target/bench/bare target/bench/outside.so
 	$(OUT)/ibv_pingpong sim --fabric bench-$$$$ -- python3 -B bench/compare.py $(OUT) sim0 $(FILTER)
 	tests/vm/run python3 -B bench/compare.py $(OUT) rxe0 $(FILTER)
+	$(if $(FILTER),,$(MAKE) bench-mesh)
+
+bench-mesh: all ## time a mesh of 16 and of 64 hosts on sim0, and the head's work for 1,024
+	bench/mesh $(OUT)/ibv_pingpong 16
+	bench/mesh $(OUT)/ibv_pingpong 64
+	$(RUN_CARGO) bench --quiet --package pingpong-core --bench mesh $(CARGOFLAGS)

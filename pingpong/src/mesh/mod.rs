@@ -14,7 +14,6 @@ pub mod inventory;
 pub mod judge;
 pub mod launcher;
 pub mod link;
-#[cfg(test)]
 pub mod made_up;
 mod rails;
 pub mod rank;

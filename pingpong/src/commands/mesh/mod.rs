@@ -2,12 +2,12 @@
 
 mod baseline;
 mod checkup;
-mod json;
-mod metrics;
+pub mod json;
+pub mod metrics;
 mod options;
-mod page;
-mod summary;
-mod terminal;
+pub mod page;
+pub mod summary;
+pub mod terminal;
 mod words;
 
 use super::arguments::usage_error;
