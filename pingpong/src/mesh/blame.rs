@@ -2,9 +2,9 @@
 //!
 //! A part explains a flaw if none of its links was cleared of it. Larger parts go first.
 
-use super::fabric::{Fabric, PortId};
+use super::fabric::Fabric;
 use super::link::{Code, Link, State};
-use super::schedule::Pair;
+use super::schedule::{Pair, PortId};
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -1,10 +1,10 @@
 //! The whole run: every round, then the outliers alone, then where the unreachable ports really are.
 
 use super::blame::{Part, Suspect, blame};
-use super::fabric::{Fabric, PortId};
+use super::fabric::Fabric;
 use super::judge::{self, Criteria, Norms, Speed};
 use super::link::{Code, Link, Outcome, State};
-use super::schedule::{self, Pair, Scope};
+use super::schedule::{self, Pair, PortId, Scope};
 use crate::measure::Obstacle;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 

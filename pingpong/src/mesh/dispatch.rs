@@ -3,9 +3,9 @@
 use super::campaign::{Interrupted, Stage, Tester};
 use super::channel::{FromHead, FromRank, Order, Setback};
 use super::crew::Crew;
-use super::fabric::{Fabric, PortId};
+use super::fabric::Fabric;
 use super::link::{Figures, Outcome};
-use super::schedule::Pair;
+use super::schedule::{Pair, PortId};
 use crate::diagnosis::escape;
 use crate::measure::{Crossing, Obstacle, Services};
 use std::net::SocketAddr;

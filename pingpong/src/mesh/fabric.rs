@@ -3,8 +3,7 @@
 use super::inventory::{Inventory, PortFacts, Problem, oddities};
 use super::link::Link;
 use super::rails;
-
-pub type PortId = u32;
+use super::schedule::PortId;
 
 #[derive(Clone, Default)]
 pub struct Host {

@@ -1,7 +1,6 @@
 //! Which two ports meet in which round. No port has two partners in one.
 
-use super::fabric::PortId;
-
+pub type PortId = u32;
 pub type Pair = [PortId; 2];
 
 #[derive(Clone, Copy, Default)]

@@ -2,10 +2,10 @@
 
 use crate::commands::files;
 use crate::diagnosis::{Error, Result, escape, over_limit};
-use crate::mesh::fabric::{Fabric, PortId};
+use crate::mesh::fabric::Fabric;
 use crate::mesh::inventory::Problem;
 use crate::mesh::judge::Speed;
-use crate::mesh::schedule::Pair;
+use crate::mesh::schedule::{Pair, PortId};
 use serde::Deserialize;
 use std::collections::HashMap;
 use std::fs::File;

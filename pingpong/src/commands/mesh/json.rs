@@ -3,8 +3,8 @@
 use super::summary::Summary;
 use crate::diagnosis::Circumstances;
 use crate::mesh::blame::{Part, Suspect};
-use crate::mesh::fabric::PortId;
 use crate::mesh::link::{Code, Link, Outcome, State};
+use crate::mesh::schedule::PortId;
 use serde::Serialize;
 use serde_json::{Value, json};
 

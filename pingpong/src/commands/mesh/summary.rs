@@ -2,8 +2,9 @@
 
 use crate::mesh::blame::Part;
 use crate::mesh::campaign::Findings;
-use crate::mesh::fabric::{Fabric, PortId};
+use crate::mesh::fabric::Fabric;
 use crate::mesh::link::{Code, State};
+use crate::mesh::schedule::PortId;
 
 pub struct Summary<'run> {
     pub findings: &'run Findings,

@@ -3,9 +3,9 @@
 use super::summary::{Summary, median};
 use crate::mesh::blame::{Part, Suspect};
 use crate::mesh::campaign::Stage;
-use crate::mesh::fabric::PortId;
 use crate::mesh::inventory::commonest;
 use crate::mesh::link::{Code, Figures, Link, Outcome, State};
+use crate::mesh::schedule::PortId;
 use std::collections::BTreeMap;
 
 const NAMES_SHOWN: usize = 6;
