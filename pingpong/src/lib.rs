@@ -7,7 +7,7 @@
 #![deny(unsafe_code)]
 
 pub mod causes;
-mod commands;
+pub mod commands;
 pub mod diagnosis;
 pub mod endpoint;
 pub mod facts;
