@@ -38,6 +38,10 @@ pub fn main(arguments: &[OsString]) -> Result<ExitCode> {
     let Some(matches) = parse(options, BRIEF, arguments, 0)? else { return Ok(ExitCode::SUCCESS) };
     let mut config = Config::new(Transport::Rc);
     read_connection(&matches, &mut config)?;
+    Error::first_of([(
+        matches.opt_count("ib-dev") > 1,
+        "serve takes one -d, or offers every device",
+    )])?;
     config.device = matches.opt_strs("ib-dev").pop();
     let port = value(&matches, "port", "0 to 65535", integer)?.unwrap_or(config.tcp_port);
     let seats = |text: &str| integer(text).filter(|count| (1..=MAX_CLIENTS).contains(count));

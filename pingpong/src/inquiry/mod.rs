@@ -139,7 +139,7 @@ impl Inquiry<'_> {
             adapter.and_then(|adapter| probe::open(adapter, &end, &settings, largest).ok());
         let places = [0, 1].map(|side| sides[side].place(&ends[side]));
         let fate = probe::run(self.control, &self.deadline, queues, places[1 - here].as_ref())?;
-        if let (Some(mut arrived), [Some(client), Some(server)]) = (fate, places) {
+        if let (probe::Fate::Arrived(mut arrived), [Some(client), Some(server)]) = (fate, places) {
             arrived.rotate_left(here);
             self.probed.push(Probed { places: [client, server], unmarked, largest, arrived });
         }

@@ -2,7 +2,7 @@
 //! each of those passes or not by itself, with no answer and no retry.
 
 use crate::causes::probes::{Arrivals, COPIES, SIZES, sizes};
-use crate::diagnosis::{End, Error, Flaw, Place, Result};
+use crate::diagnosis::{End, Error, Place, Result};
 use crate::endpoint::{self, LocalPort};
 use crate::peer::{Control, Deadline, Message, Peer, Record};
 use crate::settings::{Config, Settings, Transport};
@@ -55,21 +55,28 @@ pub fn open(adapter: &Adapter, end: &End, run: &Settings, largest: u32) -> Resul
     Ok(Prober { queues, port: LocalPort::open(adapter, &config)?, settings })
 }
 
-/// What arrived of ours, and of the peer's. `None` if either side could not take its part, which
-/// says nothing of the path.
+pub enum Fate {
+    /// Of ours, and of the peer's.
+    Arrived([Arrivals; 2]),
+    /// This side's device could not send or receive.
+    Failed(Error),
+    /// This side could not address the peer, or the peer could not take its part.
+    Unsent,
+}
+
 pub fn run(
     peer: &mut Control,
     deadline: &Deadline,
     prober: Option<Prober>,
     target: Option<&Place>,
-) -> Result<Option<[Arrivals; 2]>> {
+) -> Result<Fate> {
     let records = Vec::from_iter(prober.as_ref().map(Prober::record));
     peer.send(&Message::addresses(records));
     let remote = peer.expect_by(deadline, |message| match message {
         Message::Addresses { records, .. } => Some(records.first().copied()),
         _ => None,
     })?;
-    let Some((mut prober, remote)) = prober.zip(remote) else { return Ok(None) };
+    let Some((mut prober, remote)) = prober.zip(remote) else { return Ok(Fate::Unsent) };
     let mut barrier = || {
         peer.send(&Message::Ready {});
         peer.expect_by(deadline, |message| matches!(message, Message::Ready {}).then_some(()))
@@ -78,18 +85,21 @@ pub fn run(
     let listed = target.is_some_and(|Place { address, lid, .. }| {
         address.map_or(*lid == remote.lid, |address| address == remote.gid.to_canonical())
     });
-    let connected =
-        if listed { prober.connect(remote) } else { Err(Error::bad_message(Flaw::BadValue)) };
+    let connected = listed && prober.connect(remote).is_ok();
     barrier()?;
-    let sent = connected.and_then(|()| prober.send());
+    let sent = connected.then(|| prober.send());
     barrier()?;
-    let theirs = sent.and_then(|()| prober.collect()).ok();
-    peer.send(&Message::Probed { arrived: theirs });
+    let theirs = sent.map(|sent| sent.and_then(|()| prober.collect())).transpose();
+    peer.send(&Message::Probed { arrived: theirs.as_ref().ok().copied().flatten() });
     let ours = peer.expect_by(deadline, |message| match message {
         Message::Probed { arrived } => Some(arrived),
         _ => None,
     })?;
-    Ok(ours.zip(theirs).map(Into::into))
+    Ok(match (ours, theirs) {
+        (_, Err(error)) => Fate::Failed(error),
+        (Some(ours), Ok(Some(theirs))) => Fate::Arrived([ours, theirs]),
+        _ => Fate::Unsent,
+    })
 }
 
 impl Prober {

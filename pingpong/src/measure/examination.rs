@@ -7,7 +7,8 @@ use crate::causes::probes::Probed;
 use crate::diagnosis::{Circumstances, End, Error, Finding, Flaw, Kind, Result};
 use crate::facts::{Port, Survey};
 use crate::host::Network;
-use crate::inquiry::{Standpoint, probe};
+use crate::inquiry::Standpoint;
+use crate::inquiry::probe::{self, Fate};
 use crate::peer::{Control, Deadline, Message, Peer};
 use crate::run::{Length, Meter, Part, Role, Supervisor};
 use crate::session::Connection;
@@ -20,6 +21,9 @@ use std::time::Duration;
 const PING_BYTES: u32 = 64;
 const PINGS: u64 = 50;
 const DATAGRAM_WINDOW: u32 = 16;
+const DATAGRAMS_IN_A_TIMEOUT: u32 = 1000;
+/// An examination has about this many steps, each of which may come close to its timeout.
+const STEPS: u32 = 10;
 /// Messages of several packets, which are verified before any is timed.
 const CHECKED_BYTES: u32 = 16 << 10;
 const CHECKED_WRITES: u64 = 16;
@@ -75,6 +79,12 @@ pub struct Crossing {
 impl Regimen {
     pub fn limit(&self) -> StallLimit {
         StallLimit::new(crate::diagnosis::LimitSetting::Flag, self.timeout)
+    }
+
+    /// An examination that takes longer has hung.
+    pub fn longest(&self) -> Duration {
+        let timeouts = STEPS + self.datagrams / DATAGRAMS_IN_A_TIMEOUT;
+        self.timeout.saturating_mul(timeouts).saturating_add(2 * self.duration)
     }
 
     fn settings(&self, transport: Transport, mtu: u32, check: bool) -> Settings {
@@ -161,11 +171,14 @@ impl Examination<'_> {
     }
 
     fn conduct(&mut self, port: Port, network: &Network, services: Services) -> Result<()> {
+        if let Some(index) = self.regimen.gid_index.filter(|&index| port.gid(index).is_none()) {
+            return Err(Error::rule(format!("{} has no GID with index {index}", port.device)));
+        }
         let (sides, ends) = self.choose_gids(port, network)?;
         let mtus =
             sides.iter().zip(&ends).filter_map(|(side, end)| Some(side.port(end)?.active_mtu));
         let mut mtu = mtus.min().unwrap_or_default();
-        let Regimen { size, duration, check, datagrams, max_loss, .. } = *self.regimen;
+        let Regimen { size, duration, check, .. } = *self.regimen;
         if services.ud {
             let Some(passes) = self.probe(&sides, &ends, mtu)? else {
                 self.found.obstacle = Some(Obstacle::Silence);
@@ -173,17 +186,8 @@ impl Examination<'_> {
             };
             (self.found.path_mtu, self.found.narrow, mtu) =
                 (Some(passes as u16), passes < mtu, passes);
-            let settings = self.regimen.settings(Transport::Ud, mtu.max(256), true);
-            let rows = self.both_ways(
-                settings,
-                plan(Op::Send, mtu, DATAGRAM_WINDOW),
-                Length::Count(datagrams.into()),
-            )?;
-            let [own, theirs] = rows.map(|row| (row.sent as u32, row.lost.unwrap_or(0) as u32));
-            (self.found.sent, self.found.lost) = own;
             // RC would spend the time waiting to resend.
-            let lost = f64::from(own.1) + f64::from(theirs.1);
-            if lost > max_loss * (f64::from(own.0) + f64::from(theirs.0)) || mtu < 256 {
+            if self.loses_too_many(mtu)? || mtu < 256 {
                 return Ok(());
             }
         }
@@ -203,6 +207,26 @@ impl Examination<'_> {
             self.both_ways(timed, plan(op, size.min(largest), WINDOW), Length::Time(duration))?;
         self.found.mbit_per_s = own.mbit_per_s.map(|rate| rate as f32);
         Ok(())
+    }
+
+    /// Each loss takes time, so a large count goes in growing batches, which stop once it is clear.
+    fn loses_too_many(&mut self, mtu: u32) -> Result<bool> {
+        let Regimen { datagrams, max_loss, .. } = *self.regimen;
+        let settings = self.regimen.settings(Transport::Ud, mtu.max(256), true);
+        let (mut done, mut lost) = (0, 0);
+        while done < datagrams {
+            let batch = done.max(DATAGRAMS_IN_A_TIMEOUT).min(datagrams - done);
+            let length = Length::Count(batch.into());
+            let [own, theirs] =
+                self.both_ways(settings, plan(Op::Send, mtu, DATAGRAM_WINDOW), length)?;
+            self.found.sent += own.sent as u32;
+            self.found.lost += own.lost.unwrap_or(0) as u32;
+            (done, lost) = (done + batch, lost + own.lost.unwrap_or(0) + theirs.lost.unwrap_or(0));
+            if lost as f64 > max_loss * 2.0 * f64::from(datagrams) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// Returns the caller's and the callee's facts, and their ends.
@@ -238,13 +262,14 @@ impl Examination<'_> {
             return Err(Error::bad_message(Flaw::BadValue));
         };
         let places = [client, server];
-        // Neither can so much as address the other.
-        let Some(arrived) =
-            probe::run(self.control(), &deadline, Some(prober), Some(&places[1 - here]))?
-        else {
-            return Ok(None);
-        };
-        Ok(Probed { places, unmarked: false, largest, arrived }.widest())
+        match probe::run(self.control(), &deadline, Some(prober), Some(&places[1 - here]))? {
+            Fate::Arrived(arrived) => {
+                Ok(Probed { places, unmarked: false, largest, arrived }.widest())
+            }
+            Fate::Failed(error) => Err(error),
+            // One cannot so much as address the other, or the peer's error will count.
+            Fate::Unsent => Ok(None),
+        }
     }
 
     /// Returns this end's row first.
