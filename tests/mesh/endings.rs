@@ -30,13 +30,13 @@ fn all_end(ranks: [i32; 4]) {
 
 #[test]
 fn a_host_that_never_starts_is_absent() {
-    let before = "case $host in gpu2) echo 'ssh: No route to host' >&2; exit 255;; gpu4) exec sleep 999;; \
-        *) printf 'Welcome!\\n{\"unfinished';; esac";
+    let before = "case $host in gpu2) echo 'ssh: No route to host' >&2; exit 255;; \
+        gpu4) echo Banner >&2; exec sleep 999;; *) seq 30000 >&2; printf 'Welcome!\\n{\"unfinished';; esac";
     let run =
         mesh_on_sim(5, "").env("MESH_BEFORE", before).args("--start-timeout 8").run().fails(&[]);
     run.prints(&[
         "gpu2: absent: it did not start: ssh: No route to host",
-        "gpu4: absent: it did not start within 8 s",
+        "gpu4: absent: it did not start within 8 s\n",
         "3 of 10 links are good, and 7 were not tested",
     ]);
 }

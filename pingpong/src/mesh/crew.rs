@@ -4,6 +4,7 @@ use super::channel::{self, FromHead, FromRank, HEARTBEAT, VERSION};
 use super::fabric::Host;
 use super::launcher::Job;
 use super::rank::{spawn, system};
+use super::ssh::Ssh;
 use crate::diagnosis::{Error, Result, escape};
 use crate::measure::Regimen;
 use crate::os;
@@ -11,9 +12,6 @@ use socket2::Socket;
 use std::io::{BufReader, Read};
 use std::net::{IpAddr, Shutdown, TcpListener};
 use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
@@ -31,7 +29,7 @@ struct Line {
 pub struct Member {
     pub host: Host,
     line: Option<u64>,
-    ssh: Option<Child>,
+    ssh: Option<Ssh>,
     /// Where its ports are called, once it is ready.
     pub address: Option<(IpAddr, Vec<u16>)>,
 }
@@ -45,7 +43,7 @@ pub struct Crew {
     events: mpsc::SyncSender<(u64, Option<FromRank>)>,
     inbox: mpsc::Receiver<(u64, Option<FromRank>)>,
     welcome: FromHead,
-    pub timeout: Duration,
+    timeout: Duration,
     last_beat: Instant,
 }
 
@@ -99,18 +97,8 @@ impl Crew {
     ) -> Result<Self> {
         let mut crew = Self::new(hosts.iter().cloned(), devices, regimen)?;
         for (rank, host) in hosts.iter().enumerate() {
-            let start = || {
-                let (ours, theirs) = UnixStream::pair()?;
-                let mut line = Command::new(&ssh[0]);
-                line.args(&ssh[1..]).args(["-T", "-o", "BatchMode=yes", "--", host, command]);
-                line.stdin(OwnedFd::from(theirs.try_clone()?))
-                    .stdout(OwnedFd::from(theirs))
-                    .stderr(Stdio::piped());
-                // Ctrl-C is for the head alone.
-                os::end_with_this_thread(line.process_group(0));
-                Ok((ours, line.spawn()?))
-            };
-            let (socket, child) = start().map_err(system(&format!("run {}", ssh[0])))?;
+            let (child, socket) =
+                Ssh::start(ssh, host, command).map_err(system(&format!("run {}", ssh[0])))?;
             crew.members[rank].ssh = Some(child);
             crew.members[rank].line =
                 Some(crew.add_line(OwnedFd::from(socket).into(), Some(rank))?);
@@ -148,17 +136,22 @@ impl Crew {
         }
     }
 
-    /// It takes no more part. What its ssh has said last is better than `reason`.
+    /// It takes no more part.
     pub fn lose(&mut self, rank: usize, reason: &str) {
         if let Some(line) = self.members[rank].line.take() {
             self.hang_up(line);
         }
+        self.members[rank].ssh = None;
+        self.members[rank].host.absent.get_or_insert(reason.into());
+    }
+
+    /// Its line has ended by itself, so what its ssh has said last tells why.
+    fn mourn(&mut self, rank: usize) {
         let member = &mut self.members[rank];
-        let said = member.ssh.take().and_then(last_words);
-        member
-            .host
-            .absent
-            .get_or_insert(said.map_or(reason.into(), |said| format!("{reason}: {said}")));
+        let what =
+            if member.address.is_none() { "it did not start" } else { "it ended during the run" };
+        let said = member.ssh.take().and_then(Ssh::last_words);
+        self.lose(rank, &said.map_or(what.into(), |said| format!("{what}: {said}")));
     }
 
     /// Waits a moment for a rank's message, and meanwhile keeps track of who is there.
@@ -176,10 +169,7 @@ impl Crew {
                 self.admit(id, rank.is_some(), version, (job, rank.unwrap_or(claimed), size, name))?
             }
             (Some(rank), Some(message)) => return Ok(Some((rank, message))),
-            (Some(rank), None) if self.members[rank].address.is_none() => {
-                self.lose(rank, "it did not start")
-            }
-            (Some(rank), None) => self.lose(rank, "it ended during the run"),
+            (Some(rank), None) => self.mourn(rank),
             (None, _) => self.hang_up(id),
         }
         Ok(None)
@@ -290,6 +280,7 @@ impl Crew {
             }
             if let Some((rank, FromRank::Ready { inventory, address, tcp_ports })) = self.hear()? {
                 let member = &mut self.members[rank];
+                member.ssh.iter().for_each(Ssh::forget_words);
                 (member.host.inventory, member.address) =
                     (inventory.tamed(), Some((address, tcp_ports)));
             }
@@ -314,27 +305,5 @@ impl Drop for Crew {
                 self.lines.remove(&id);
             }
         }
-        self.members
-            .iter_mut()
-            .filter_map(|member| member.ssh.take())
-            .for_each(|ssh| drop(last_words(ssh)));
     }
-}
-
-/// Ends it.
-fn last_words(mut ssh: Child) -> Option<String> {
-    use std::os::fd::AsRawFd;
-    let _ = (ssh.kill(), ssh.wait());
-    // A helper that it has left behind may hold the pipe open.
-    let mut complaints = ssh
-        .stderr
-        .take()
-        .filter(|pipe| os::readable([pipe.as_raw_fd()], Some(Duration::ZERO)) == [true])?;
-    let mut said = vec![0; 1 << 16];
-    let length = complaints.read(&mut said).ok()?;
-    String::from_utf8_lossy(&said[..length])
-        .lines()
-        .map(str::trim)
-        .rfind(|line| !line.is_empty())
-        .map(escape)
 }

@@ -12,13 +12,10 @@ use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-/// An examination has about this many steps, each of which may come close to its timeout.
-const TIMEOUTS_FOR_A_ROUND: u32 = 10;
-
 pub struct Dispatcher<'run> {
     crew: Crew,
-    /// For which each direction is timed.
-    duration: Duration,
+    /// For a round.
+    limit: Duration,
     cancel: &'run AtomicBool,
     show: Show<'run>,
     tickets: u64,
@@ -36,8 +33,8 @@ struct Errand {
 }
 
 impl<'run> Dispatcher<'run> {
-    pub fn new(crew: Crew, duration: Duration, cancel: &'run AtomicBool, show: Show<'run>) -> Self {
-        Self { crew, duration, cancel, show, tickets: 0 }
+    pub fn new(crew: Crew, limit: Duration, cancel: &'run AtomicBool, show: Show<'run>) -> Self {
+        Self { crew, limit, cancel, show, tickets: 0 }
     }
 
     fn address(&self, fabric: &Fabric, port: PortId) -> Option<SocketAddr> {
@@ -104,8 +101,7 @@ impl Tester for Dispatcher<'_> {
     fn test(&mut self, fabric: &mut Fabric, pairs: &[Pair]) -> Result<Vec<Outcome>, Interrupted> {
         let (first, started) = (self.tickets + 1, Instant::now());
         let mut errands = Vec::from_iter(pairs.iter().map(|&ends| self.begin(fabric, ends)));
-        let limit = self.crew.timeout * TIMEOUTS_FOR_A_ROUND + 2 * self.duration;
-        let mut waiting = 2 * errands.len();
+        let (limit, mut waiting) = (self.limit, 2 * errands.len());
         while waiting > 0 {
             let heard = self.crew.hear();
             // A launcher signals every rank, so who is gone by now is not at fault.

@@ -18,5 +18,6 @@ pub mod made_up;
 mod rails;
 pub mod rank;
 pub mod schedule;
+mod ssh;
 #[cfg(test)]
 mod tests;

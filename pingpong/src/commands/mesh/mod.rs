@@ -90,7 +90,7 @@ fn lead(mut crew: Crew, asked: &Asked, baseline: Option<Baseline>) -> Result<Exi
         criteria.baseline = baseline.apply(&mut fabric)?;
     }
     let show = &mut |stage, done, total| progress.show(words::stage(stage), done, total);
-    let mut dispatcher = Dispatcher::new(crew, asked.regimen.duration, &INTERRUPTED, show);
+    let mut dispatcher = Dispatcher::new(crew, asked.regimen.longest(), &INTERRUPTED, show);
     let findings = campaign::run(fabric, asked.scope, criteria, &mut dispatcher);
     drop(dispatcher);
     progress.clear();
