@@ -68,12 +68,25 @@ fn thresholds_decide() {
 fn only_the_named_devices_are_tested() {
     let mesh = mesh_on_sim(3, "--devices 3").with_fault("gpu1", "sim1:down");
     mesh.args("-d sim0,sim2").run().passes().prints(&["6 of 6 links", "rail 1 (sim2)"]);
+    mesh_on_sim(2, "--devices 2").args("-d sim0,sim_1").run().fails(&["-d", "sim_1"]);
+    mesh_on_sim(2, "").args("-g 9").run().fails(&[]).prints(&["sim0 has no GID with index 9"]);
+}
+
+#[test]
+fn a_long_count_ends_at_once_on_a_lossy_link_and_in_full_on_a_sound_one() {
+    let mesh = || mesh_on_sim(2, "").arg("--json");
+    let lossy = mesh().with_fault("gpu1", "sim0:loss=3%").args("-n 1000000").run().fails(&[]);
+    let sound = mesh().args("-n 4500").run().passes();
+    let sent = |run: &Run| run.json().iter().find_map(|line| line["sent"].as_u64());
+    assert_eq!([sent(&lossy), sent(&sound)], [Some(2000), Some(9000)]);
 }
 
 #[test]
 fn a_host_that_lacks_an_adapter_is_named() {
     let run = mesh_on_sim(4, "--devices 2").env("MESH_gpu2", "--devices 1").run().fails(&[]);
     run.prints(&["gpu2 (rail 1): absent: the other hosts have sim1", "9 of 12 links are good"]);
+    let few = mesh_on_sim(5, "").env("MESH_gpu1", "--devices 2").env("MESH_gpu2", "--devices 2");
+    few.run().passes().prints(&["gpu1 and gpu2: sim1 is on a rail that most hosts lack"]);
 }
 
 #[test]

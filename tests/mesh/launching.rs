@@ -46,6 +46,13 @@ fn a_rank_that_never_comes_is_absent() {
 }
 
 #[test]
+fn a_head_that_gives_up_dismisses_its_ranks() {
+    let [head, rank] = job(&["a", "b"], "--report /nowhere/a.html").try_into().ok().unwrap();
+    let rank = rank.start();
+    rank.finish_after(&head.run().fails(&["write /nowhere/a.html"])).passes();
+}
+
+#[test]
 fn two_ranks_on_one_host_are_refused() {
     let ranks = Vec::from_iter(job(&["a", "a"], "").into_iter().map(Line::start));
     ranks
@@ -59,7 +66,7 @@ fn two_ranks_on_one_host_are_refused() {
 #[test]
 fn what_cannot_work_is_refused_before_any_host_is_called() {
     let folder = Folder::new();
-    let utf16 = folder.write("utf16", "g\0p\0u\01\0\n\0");
+    let utf16 = folder.write("utf16", "g\0p\0u\0\n\0");
     for (options, cause) in [
         ("", "start mesh with srun or mpirun"),
         ("--hosts a", "two hosts or more"),

@@ -47,6 +47,16 @@ fn a_baseline_shows_what_has_become_slow() {
 }
 
 #[test]
+fn a_rail_of_the_baseline_may_be_left_out_but_not_vanish() {
+    let (folder, mesh) = (Folder::new(), |devices| mesh_on_sim(2, devices).args("-s 4k"));
+    let before = mesh("--devices 2").with_fault("gpu1", "sim0:rate=20M").arg("--json").run();
+    let baseline = format!("--baseline {}", folder.write("before", &before.passes().stdout));
+    mesh("").args(&baseline).args("-d sim0").run().passes();
+    let run = mesh("").args(&baseline).run().fails(&[]);
+    run.prints(&["it lacks 2 ports of the baseline", "gpu1 and gpu2: sim1 is in the baseline"]);
+}
+
+#[test]
 fn a_hosts_name_stays_text() {
     for format in ["", "--json"] {
         let run =

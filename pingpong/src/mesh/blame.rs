@@ -8,9 +8,10 @@ use super::schedule::{Pair, PortId};
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-/// A port that has a flaw only now and then must show it on this many links, and that many times as
-/// often as the other ports.
-const FOR_A_FITFUL_PORT: usize = 4;
+/// A port that has a flaw only now and then must show it this many times as often as the other ports.
+const FITFUL_RATIO: f64 = 4.0;
+/// Fewer links may each have a fault of their own.
+const LINKS_BEYOND_CHANCE: usize = 4;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Part {
@@ -37,6 +38,24 @@ pub struct Suspect {
     pub alternatives: Vec<Part>,
     /// The rail that a miscabled port is on.
     pub reaches: Option<usize>,
+}
+
+impl Part {
+    pub fn ports(&self, fabric: &Fabric) -> Vec<PortId> {
+        let chosen = |test: &dyn Fn(usize, usize) -> bool| {
+            let ports = fabric.ports.iter().zip(0..).filter(|(port, _)| test(port.host, port.rail));
+            ports.map(|(_, id)| id).collect()
+        };
+        match self {
+            Self::Rails([one, other]) => chosen(&|_, rail| rail == *one && one == other),
+            Self::Host(own) => chosen(&|host, _| host == *own),
+            Self::Group { hosts, rails } => {
+                chosen(&|host, rail| rails.contains(&rail) && hosts.contains(&host))
+            }
+            Self::Port(port) => vec![*port],
+            Self::Link(ends) => ends.to_vec(),
+        }
+    }
 }
 
 impl Suspect {
@@ -196,15 +215,17 @@ impl<'fabric> Case<'fabric> {
         let mut queue = std::collections::BinaryHeap::from_iter(
             (0..candidates.len()).map(|at| (usize::MAX, Reverse(at))),
         );
+        // What a part explains only shrinks, so it is counted again when it comes to the top.
         while let Some((believed, Reverse(at))) = queue.pop() {
             let (part, ports) = &candidates[at];
             let links = open(self, ports);
-            let spans = ports.len() == 1
-                || ports.iter().filter(|&&port| self.open_links(port).next().is_some()).count() > 1;
-            // A port whose other links are explained already still needs no more than one.
-            let is_shown = links.len() > 1
-                || links.len() == 1 && self.flawed[ports[0] as usize].len() > 1 && ports.len() == 1;
-            if !spans || !is_shown {
+            let has_open = |&&port: &&PortId| self.open_links(port).next().is_some();
+            let is_shown = match ports[..] {
+                // A port whose other links are explained already still needs no more than one.
+                [port] => !links.is_empty() && self.flawed[port as usize].len() > 1,
+                _ => ports.iter().filter(has_open).count() > 1,
+            };
+            if !is_shown {
                 continue;
             } else if links.len() < believed {
                 queue.push((links.len(), Reverse(at)));
@@ -285,16 +306,22 @@ impl<'fabric> Case<'fabric> {
                     let (rails, all, rival) = groups.entry(hosts_of(island)).or_default();
                     rails.push(rail);
                     all.extend(links);
-                    // Nothing tells which of two halves is cut off from the other.
-                    *rival = (islands.len() == 2 && islands[0].len() == island.len())
-                        .then(|| hosts_of(&islands[0]));
+                    *rival = match &islands[..] {
+                        // Nothing tells which of two halves is cut off from the other.
+                        [first, _] if first.len() == island.len() => {
+                            Some(Part::Group { hosts: hosts_of(first), rails: rails.clone() })
+                        }
+                        // No two leaves of one size reach each other, as when the spine has failed.
+                        [first, second, _, ..] if first.len() < 2 * second.len() => {
+                            Some(Part::Rails([rail; 2]))
+                        }
+                        _ => None,
+                    };
                 }
             }
         }
         for (hosts, (rails, links, rival)) in groups {
-            let alternatives =
-                Vec::from_iter(rival.map(|hosts| Part::Group { hosts, rails: rails.clone() }));
-            self.accuse(Part::Group { hosts, rails }, links).alternatives = alternatives;
+            self.accuse(Part::Group { hosts, rails }, links).alternatives = Vec::from_iter(rival);
         }
     }
 
@@ -317,11 +344,14 @@ impl<'fabric> Case<'fabric> {
                 let share = |flawed: usize, cleared: usize| {
                     flawed as f64 / (flawed + cleared).max(1) as f64
                 };
-                let stands_out = share(flawed, cleared)
-                    >= FOR_A_FITFUL_PORT as f64 * share(others_flawed, others_cleared);
-                if flawed >= FOR_A_FITFUL_PORT && stands_out {
+                let stands_out =
+                    share(flawed, cleared) >= FITFUL_RATIO * share(others_flawed, others_cleared);
+                if flawed > 1 && stands_out {
                     let links = Vec::from_iter(self.open_links(port));
-                    self.accuse(Part::Port(port), links).cleared = cleared;
+                    let rivals = links.iter().filter(|_| flawed < LINKS_BEYOND_CHANCE);
+                    let rivals = rivals.map(|&index| Part::Link(self.link(index).ends)).collect();
+                    let suspect = self.accuse(Part::Port(port), links);
+                    (suspect.cleared, suspect.alternatives) = (cleared, rivals);
                 }
             }
         }

@@ -4,6 +4,7 @@ use super::blame::{Part, Suspect, blame};
 use super::fabric::Fabric;
 use super::judge::{self, Criteria, Norms, Speed};
 use super::link::{Code, Link, Outcome, State};
+use super::remarks;
 use super::schedule::{self, Pair, PortId, Scope};
 use crate::measure::Obstacle;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -44,7 +45,8 @@ impl Findings {
 
     pub fn pass(&self) -> bool {
         let links = self.fabric.links.len();
-        self.complete && self.suspects.is_empty() && links > 0 && self.count(State::Good) == links
+        let is_whole = self.complete && self.fabric.vanished == 0;
+        is_whole && self.suspects.is_empty() && links > 0 && self.count(State::Good) == links
     }
 }
 
@@ -59,10 +61,14 @@ pub fn run(fabric: Fabric, scope: Scope, criteria: Criteria, tester: &mut impl T
     let mut campaign = Campaign { fabric, criteria, norms: Norms::new(), tester };
     let ran = campaign.every_round(scope);
     campaign.judge_all();
+    let lossy = remarks::lossy_links(&campaign.fabric);
     let ran = ran.and_then(|()| campaign.retest_outliers());
+    let ran = ran.and_then(|()| if scope.quick { campaign.introduce_suspects() } else { Ok(()) });
     let mut suspects = blame(&campaign.fabric);
     let ran = ran.and_then(|()| campaign.trace_cables(&mut suspects));
-    let Campaign { fabric, criteria, norms, .. } = campaign;
+    let Campaign { mut fabric, criteria, norms, .. } = campaign;
+    remarks::on_passing_losses(&mut fabric, &lossy);
+    remarks::on_slow_rails(&mut fabric, &norms);
     Findings { fabric, criteria, norms, suspects, complete: ran.is_ok() }
 }
 
@@ -105,6 +111,34 @@ impl<T: Tester> Campaign<'_, T> {
             let norm = self.norms.get(&self.fabric.rails_of(&self.fabric.links[index]));
             self.criteria.judge(&mut self.fabric.links[index], norm);
         }
+    }
+
+    /// A few rounds seldom bring a leaf's hosts together, and apart each would seem to be at fault itself.
+    fn introduce_suspects(&mut self) -> Result<(), Interrupted> {
+        let mut alike = BTreeMap::<_, BTreeSet<_>>::new();
+        for suspect in blame(&self.fabric).iter().filter(|one| one.code >= Code::Unreachable) {
+            if !matches!(suspect.part, Part::Rails(_) | Part::Link(_)) {
+                for port in suspect.part.ports(&self.fabric) {
+                    let rail = self.fabric.port(port).rail;
+                    alike.entry((suspect.code, rail)).or_default().insert(port);
+                }
+            }
+        }
+        let mut met = BTreeSet::from_iter(self.fabric.links.iter().map(|link| link.ends));
+        for ports in alike.into_values().map(Vec::from_iter) {
+            // Two rounds make a chain of them.
+            for first in 0..2 {
+                let pairs = ports[first..].chunks_exact(2).map(|pair| [pair[0], pair[1]]);
+                let pairs = Vec::from_iter(pairs.filter(|&pair| met.insert(pair)));
+                for (&ends, outcome) in pairs.iter().zip(self.test(&pairs)?) {
+                    let mut link = Link { outcome, ..Link::new(ends) };
+                    let norm = self.norms.get(&self.fabric.rails_of(&link));
+                    self.criteria.judge(&mut link, norm);
+                    self.fabric.links.push(link);
+                }
+            }
+        }
+        self.retest_outliers()
     }
 
     fn retest_outliers(&mut self) -> Result<(), Interrupted> {
@@ -196,8 +230,13 @@ impl<T: Tester> Campaign<'_, T> {
                 batch.iter().map(|&index| self.fabric.rails_of(&self.fabric.links[index]));
             let (classes, examples): (Vec<_>, Vec<_>) =
                 classes.filter_map(|class| Some((class, norms.get(&class)?.example))).unzip();
-            for (class, outcome) in classes.iter().zip(self.test_links(&examples)?) {
+            let outcomes = self.test_links(&examples)?;
+            for ((class, example), outcome) in classes.iter().zip(examples).zip(outcomes) {
                 let Outcome::Measured(figures) = outcome else { continue };
+                if figures.obstacle == Some(Obstacle::Corruption) {
+                    self.fabric.links[example].outcome = outcome;
+                    self.criteria.judge(&mut self.fabric.links[example], None);
+                }
                 if let (Some(speed), Some(norm)) = (Speed::of(&figures), norms.get_mut(class)) {
                     norm.allow_for(speed);
                 }
@@ -217,17 +256,17 @@ impl<T: Tester> Campaign<'_, T> {
             .filter(same_rail)
             .flat_map(|link| link.ends)
             .for_each(|end| is_sound[end as usize] = true);
-        for suspect in suspects.iter_mut().filter(|suspect| suspect.code == Code::Unreachable) {
-            let ports = match suspect.part {
-                Part::Port(port) => vec![port],
-                // Two cables that were swapped.
-                Part::Host(host) => Vec::from_iter(
-                    (0..is_sound.len() as PortId)
-                        .filter(|&port| self.fabric.port(port).host == host),
-                ),
-                _ => continue,
-            };
-            suspect.reaches = self.other_rail_of(ports[0], &is_sound)?;
+        // A host or a group may have two cables swapped.
+        let is_cut_off = |suspect: &&mut Suspect| {
+            let is_of_ports = !matches!(suspect.part, Part::Rails(_) | Part::Link(_));
+            suspect.code == Code::Unreachable && suspect.cleared == 0 && is_of_ports
+        };
+        let mut cut_off = Vec::from_iter(suspects.iter_mut().filter(is_cut_off));
+        for port in cut_off.iter().flat_map(|suspect| suspect.part.ports(&self.fabric)) {
+            is_sound[port as usize] = false;
+        }
+        for suspect in &mut cut_off {
+            suspect.reaches = self.other_rail_of(suspect.part.ports(&self.fabric)[0], &is_sound)?;
             if suspect.reaches.is_some() {
                 suspect.code = Code::Miscabled;
                 suspect.alternatives.clear();

@@ -29,6 +29,8 @@ pub struct Fabric {
     pub links: Vec<Link>,
     /// Why links could not be tested, as they refer to it.
     pub excuses: Vec<String>,
+    /// How many ports a baseline has that the hosts of this run lack.
+    pub vanished: usize,
 }
 
 impl Fabric {
@@ -41,7 +43,11 @@ impl Fabric {
             let is_usual = 2 * rail.iter().flatten().count() >= present;
             let members =
                 rail.into_iter().enumerate().filter(|(_, position)| is_usual || position.is_some());
+            let first = fabric.ports.len();
             fabric.add_rail(members.collect());
+            for port in (first..fabric.ports.len()).filter(|_| !is_usual) {
+                fabric.remark(port as PortId, "rare_rail", "is on a rail that most hosts lack");
+            }
         }
         fabric
     }
@@ -52,8 +58,10 @@ impl Fabric {
         let facts =
             Vec::from_iter(real.iter().map(|&(host, at)| &self.hosts[host].inventory.ports[at]));
         let problems = if let [_] = members[..] {
+            let state = if facts[0].down.is_some() { "is down and " } else { "" };
+            let name = facts[0].name();
             let problem =
-                format!("{} has no peer on any other host, and was not tested", facts[0].name());
+                format!("{name} {state}has no peer on any other host, and was not tested");
             vec![(0, Problem { code: "no_peer".into(), problem })]
         } else {
             let (rail, first) = (self.rails.len(), self.ports.len() as PortId);
@@ -68,6 +76,13 @@ impl Fabric {
         for (at, problem) in problems {
             self.hosts[real[at].0].inventory.problems.push(problem);
         }
+    }
+
+    /// `text` follows the port's name.
+    pub fn remark(&mut self, port: PortId, code: &str, text: &str) {
+        let Some(name) = self.facts(port).map(PortFacts::name) else { return };
+        let (host, problem) = (self.port(port).host, format!("{name} {text}"));
+        self.hosts[host].inventory.problems.push(Problem { code: code.into(), problem });
     }
 
     pub fn port(&self, id: PortId) -> &Port {

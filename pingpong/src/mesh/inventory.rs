@@ -11,6 +11,8 @@ const MAX_PROBLEMS: usize = 100;
 pub struct Inventory {
     pub ports: Vec<PortFacts>,
     pub problems: Vec<Problem>,
+    /// Which of the devices that the head has named it cannot open, by their positions.
+    pub lacks: Vec<usize>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -22,6 +24,8 @@ pub struct PortFacts {
     pub ethernet: bool,
     /// Its IP subnet on Ethernet, and otherwise its GID's prefix.
     pub subnet: Option<String>,
+    /// Its adapter's PCIe address.
+    pub slot: Option<String>,
     pub active_mtu: u32,
     pub gbit_per_s: Option<f64>,
     pub model: Option<String>,
@@ -42,8 +46,8 @@ impl Inventory {
         self.ports.truncate(MAX_PORTS);
         self.problems.truncate(MAX_PROBLEMS);
         let of_ports = self.ports.iter_mut().flat_map(|port| {
-            let optional = [&mut port.down, &mut port.subnet, &mut port.model, &mut port.firmware];
-            optional.into_iter().flatten().chain([&mut port.device])
+            let PortFacts { device, down, subnet, slot, model, firmware, .. } = port;
+            [down, subnet, slot, model, firmware].into_iter().flatten().chain([device])
         });
         let of_problems =
             self.problems.iter_mut().flat_map(|one| [&mut one.code, &mut one.problem]);

@@ -2,12 +2,13 @@
 
 use super::fabric::Fabric;
 use super::link::{Code, Codes, Figures, Link};
-use super::schedule::Pair;
+use super::schedule::{Pair, PortId};
 use crate::measure::Obstacle;
 use std::collections::{BTreeMap, HashMap};
+use std::rc::Rc;
 
 /// Half the lanes give half the bandwidth, and a longer way through the switches twice the time.
-const BANDWIDTH_RATIO: f32 = 0.75;
+pub const BANDWIDTH_RATIO: f32 = 0.75;
 const LATENCY_RATIO: f32 = 3.0;
 /// With fewer links there is no telling what is usual, or how much it varies.
 const LINKS_FOR_A_NORM: usize = 3;
@@ -31,11 +32,15 @@ pub struct Criteria {
 }
 
 /// What the links of one rail, or between two, are like.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Norm {
     pub usual: Speed,
     /// The worst that passes.
     limit: Speed,
+    /// The worst that their spread accounts for. That excuses only ports which have reached
+    /// the limit on some link, since noise does not strike all of a port's links.
+    noisy: Speed,
+    proven: Rc<[bool]>,
     /// A link that is as fast as usual.
     pub example: usize,
 }
@@ -58,35 +63,51 @@ impl Speed {
         }
     }
 
+    /// In margins, by whichever figure lags more.
+    fn shortfall(self, usual: Self) -> f32 {
+        let bandwidth = (self.mbit_per_s / usual.mbit_per_s).log(BANDWIDTH_RATIO);
+        bandwidth.max((self.rtt_ns / usual.rtt_ns).log(LATENCY_RATIO))
+    }
+
     fn reaches(self, limit: Self) -> bool {
         self.worse(limit) == limit
     }
 }
 
 impl Norm {
-    /// Only the better links count, because one bad port of four spoils half of all.
-    fn of(mut links: Vec<(Speed, u32)>) -> Option<Self> {
+    /// Only the better links count, because two bad ports of four spoil all but one.
+    fn of(fabric: &Fabric, mut links: Vec<(Speed, u32)>) -> Option<Self> {
         let count = Some(links.len()).filter(|&count| count >= LINKS_FOR_A_NORM)?;
         let mut ranked = |badness: fn(&Speed) -> f32| {
             [10, 25, 40].map(|percent| {
                 let order = |one: &(Speed, _), other: &(Speed, _)| {
                     badness(&one.0).total_cmp(&badness(&other.0))
                 };
-                *links.select_nth_unstable_by((count - 1) * percent / 100, order).1
+                links.select_nth_unstable_by((count - 1) * percent / 100, order).1.0
             })
         };
-        let by_bandwidth = ranked(|speed| -speed.mbit_per_s);
-        let bandwidths = by_bandwidth.map(|(speed, _)| speed.mbit_per_s);
-        let times = ranked(|speed| speed.rtt_ns).map(|(speed, _)| speed.rtt_ns);
-        let usual = Speed { mbit_per_s: bandwidths[1], rtt_ns: times[1] };
-        let spreads = if count >= LINKS_FOR_A_SPREAD { SPREADS } else { 0.0 };
-        let beyond_noise = |[best, usual, worse]: [f32; 3]| usual * (worse / best).powf(spreads);
+        let bandwidths = ranked(|speed| -speed.mbit_per_s).map(|speed| speed.mbit_per_s);
+        let times = ranked(|speed| speed.rtt_ns).map(|speed| speed.rtt_ns);
+        let usual = Speed { mbit_per_s: bandwidths[0], rtt_ns: times[0] };
+        let beyond_noise = |[best, good, worse]: [f32; 3]| good * (worse / best).powf(SPREADS);
         let noisy = Speed { mbit_per_s: beyond_noise(bandwidths), rtt_ns: beyond_noise(times) };
-        Some(Self {
-            usual,
-            limit: usual.with_margin().worse(noisy),
-            example: by_bandwidth[1].1 as usize,
-        })
+        let limit = usual.with_margin();
+        let mut proven = Vec::new();
+        if count >= LINKS_FOR_A_SPREAD {
+            proven.resize(fabric.ports.len(), false);
+            for (_, index) in links.iter().filter(|(speed, _)| speed.reaches(limit)) {
+                let [near, far] = fabric.links[*index as usize].ends;
+                (proven[near as usize], proven[far as usize]) = (true, true);
+            }
+        }
+        let shortfall = |link: &&(Speed, _)| link.0.shortfall(usual);
+        let example = links.iter().min_by(|one, other| shortfall(one).total_cmp(&shortfall(other)));
+        Some(Self { usual, limit, noisy, proven: proven.into(), example: example?.1 as usize })
+    }
+
+    fn limit(&self, ends: Pair) -> Speed {
+        let is_proven = |&end: &PortId| self.proven.get(end as usize) == Some(&true);
+        if ends.iter().all(is_proven) { self.limit.worse(self.noisy) } else { self.limit }
     }
 
     /// After its example has been measured again, and was perhaps no longer so fast itself.
@@ -102,7 +123,10 @@ pub fn norms(fabric: &Fabric) -> Norms {
             classes.entry(fabric.rails_of(link)).or_default().push((speed, index));
         }
     }
-    classes.into_iter().filter_map(|(class, links)| Some((class, Norm::of(links)?))).collect()
+    classes
+        .into_iter()
+        .filter_map(|(class, links)| Some((class, Norm::of(fabric, links)?)))
+        .collect()
 }
 
 impl Criteria {
@@ -116,7 +140,7 @@ impl Criteria {
             rtt_ns: self.max_rtt_ns.unwrap_or(f32::MAX),
         };
         let earlier = self.earlier(ends).map(Speed::with_margin);
-        [Some(given), earlier, norm.map(|norm| norm.limit)].into_iter().flatten()
+        [Some(given), earlier, norm.map(|norm| norm.limit(ends))].into_iter().flatten()
     }
 
     pub fn judge(&self, link: &mut Link, norm: Option<&Norm>) {

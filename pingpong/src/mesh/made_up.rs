@@ -2,7 +2,7 @@
 
 use super::blame::Part;
 use super::campaign::{Interrupted, Tester};
-use super::fabric::{Fabric, Host};
+use super::fabric::{Fabric, Host, Port};
 use super::inventory::{Inventory, PortFacts};
 use super::link::{Code, Figures, Outcome};
 use super::schedule::Pair;
@@ -25,7 +25,7 @@ pub fn fabric(hosts: usize, rails: usize) -> Fabric {
         ud: true,
         ..PortFacts::default()
     };
-    let inventory = Inventory { ports: (0..rails).map(port).collect(), problems: Vec::new() };
+    let inventory = Inventory { ports: (0..rails).map(port).collect(), ..Inventory::default() };
     let host = |number| Host {
         name: format!("gpu{number:02}"),
         absent: None,
@@ -45,8 +45,8 @@ impl Planted {
             Part::Rails(rails) => *rails == [near.rail.min(far.rail), near.rail.max(far.rail)],
             Part::Host(host) => [near.host, far.host].contains(host),
             Part::Group { hosts, rails } => {
-                rails.contains(&near.rail)
-                    && hosts.contains(&near.host) != hosts.contains(&far.host)
+                let has = |port: &Port| rails.contains(&port.rail) && hosts.contains(&port.host);
+                has(near) != has(far)
             }
             Part::Port(port) => ends.contains(port),
             Part::Link(link) => *link == ends,

@@ -17,6 +17,7 @@ pub mod link;
 pub mod made_up;
 mod rails;
 pub mod rank;
+mod remarks;
 pub mod schedule;
 mod ssh;
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! Which ports belong together: by subnet, failing that by name, and failing that by order.
+//! Which ports belong together: by subnet, and failing that by slot, by name, and by order.
 
 use super::inventory::{PortFacts, commonest};
 use std::collections::BTreeMap;
@@ -18,6 +18,8 @@ pub fn find(hosts: &[&[PortFacts]]) -> Vec<Rail> {
     let left = hosts.iter().map(|ports| Vec::from_iter(0..ports.len())).collect();
     let mut sorting = Sorting { hosts, rails: Vec::new(), left };
     sorting.group_by(|port| port.subnet.clone());
+    // When an adapter drops off the bus, those after it move up to its name.
+    sorting.group_by(|port| Some(format!("{} {}", port.slot.as_ref()?, port.number)));
     sorting.join_namesakes();
     sorting.group_by(|port| Some(port.name()));
     sorting.fill_in_order();
@@ -98,13 +100,14 @@ impl Sorting<'_> {
 }
 
 #[test]
-fn rails_follow_subnets_then_names_then_order() {
-    // A port is its name and its subnet, or `-` for none. A capital is on InfiniBand.
+fn rails_follow_subnets_then_slots_then_names_then_order() {
+    // A port is its name, its subnet or `-` for none, and perhaps its slot. A capital is on InfiniBand.
     let port = |text: &str| PortFacts {
         device: text[..1].into(),
         number: 1,
         ethernet: text.starts_with(char::is_lowercase),
-        subnet: Some(text[1..].into()).filter(|subnet| subnet != "-"),
+        subnet: Some(text[1..2].into()).filter(|subnet| subnet != "-"),
+        slot: Some(text[2..].into()).filter(|slot| !String::is_empty(slot)),
         ..PortFacts::default()
     };
     for (hosts, expected) in [
@@ -112,6 +115,8 @@ fn rails_follow_subnets_then_names_then_order() {
         ("a1 b2, a1 b-, a1 b2", "aaa bbb"),
         ("a1 b2, a1 b1, a1 b2", "aaa bbb"),
         ("A0 B0 C0, A0 C0, A0 B0 C0", "AAA B.B CCC"),
+        ("A0p B0q C0r, A0p B0r, A0p B0q C0r", "AAA B.B CBC"),
+        ("A0p B0q, A0p B0q, A0x B0y", "AAA BBB"),
         ("a1 b2, a3 b4, a5 b6", "aaa bbb"),
         ("A0 B0, X0 Y0, A0 B0, X0 Y0", "AXAX BYBY"),
         ("a1 B0, X0 y2", "ay BX"),

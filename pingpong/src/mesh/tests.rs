@@ -1,11 +1,14 @@
 //! Planted faults, from the schedule through the retests to the blame.
 
 use super::blame::Part::{self, *};
-use super::campaign::{self, Findings};
+use super::campaign::{self, Findings, Interrupted, Tester};
+use super::fabric::Fabric;
 use super::judge::Criteria;
 use super::link::Code::{self, *};
+use super::link::{Figures, Outcome};
 use super::made_up::{self, Planted};
-use super::schedule::Scope;
+use super::schedule::{Pair, Scope};
+use crate::measure::Obstacle;
 use std::collections::BTreeSet;
 
 fn run(hosts: usize, rails: usize, scope: Scope, planted: &mut Planted) -> Findings {
@@ -14,6 +17,36 @@ fn run(hosts: usize, rails: usize, scope: Scope, planted: &mut Planted) -> Findi
 
 fn blamed(findings: &Findings) -> BTreeSet<(Part, Code)> {
     findings.suspects.iter().map(|suspect| (suspect.part.clone(), suspect.code)).collect()
+}
+
+/// Changes a sound link's figures. It is told the ends, and how often they have met before.
+struct Scripted<F>(F, Vec<Pair>);
+
+impl<F: Fn(Pair, usize, &mut Figures)> Tester for Scripted<F> {
+    fn test(&mut self, _: &mut Fabric, pairs: &[Pair]) -> Result<Vec<Outcome>, Interrupted> {
+        let measure = |&ends: &Pair| {
+            let mut figures = Figures {
+                path_mtu: Some(4096),
+                sent: 2000,
+                rtt_ns: Some(3000),
+                mbit_per_s: Some([400e3; 2]),
+                ..Figures::default()
+            };
+            self.0(ends, self.1.iter().filter(|&&met| met == ends).count(), &mut figures);
+            self.1.push(ends);
+            Outcome::Measured(figures)
+        };
+        Ok(pairs.iter().map(measure).collect())
+    }
+}
+
+fn scripted(hosts: usize, rails: usize, script: impl Fn(Pair, usize, &mut Figures)) -> Findings {
+    let (fabric, mut tester) = (made_up::fabric(hosts, rails), Scripted(script, Vec::new()));
+    campaign::run(fabric, Scope::default(), Criteria::default(), &mut tester)
+}
+
+fn remarks(findings: &Findings, host: usize) -> Vec<&str> {
+    findings.fabric.hosts[host].inventory.problems.iter().map(|one| &*one.problem).collect()
 }
 
 /// Up to three, on hosts of their own. Each leaves enough that is sound to be told by.
@@ -140,7 +173,7 @@ fn what_is_missing_is_named_by_its_largest_part() {
         hosts[host].inventory.ports[port].down = Some(String::new());
     }
     hosts[3].inventory.ports.remove(1);
-    let fabric = super::fabric::Fabric::new(hosts);
+    let fabric = Fabric::new(hosts);
     let findings =
         campaign::run(fabric, Scope::default(), Criteria::default(), &mut Planted::new(Vec::new()));
     let expected = [
@@ -152,4 +185,91 @@ fn what_is_missing_is_named_by_its_largest_part() {
     ];
     assert_eq!(blamed(&findings), expected.into());
     assert_eq!(findings.suspects.iter().map(|suspect| suspect.links.len()).sum::<usize>(), 28);
+}
+
+#[test]
+fn slow_ports_are_found_though_they_are_half_of_all() {
+    for hosts in [4, 8, 16, 64] {
+        for slow in 1..=hosts as u32 / 2 {
+            let faults = Vec::from_iter((0..slow).map(|port| (Port(port), Slow)));
+            let findings = run(hosts, 1, Scope::default(), &mut Planted::new(faults.clone()));
+            assert_eq!(blamed(&findings), BTreeSet::from_iter(faults), "{slow} of {hosts}");
+        }
+    }
+}
+
+#[test]
+fn a_late_port_is_no_example_for_having_the_most_bandwidth() {
+    let findings = scripted(4, 1, |ends, _, figures| {
+        if ends.contains(&1) {
+            (figures.rtt_ns, figures.mbit_per_s) = (Some(30_000), Some([410e3; 2]));
+        }
+    });
+    assert_eq!(blamed(&findings), [(Port(1), Slow)].into());
+}
+
+#[test]
+fn corruption_counts_in_an_example_too() {
+    let findings = scripted(5, 1, |ends, met, figures| match ends.contains(&0) {
+        true => figures.mbit_per_s = Some([100e3; 2]),
+        false => figures.obstacle = (met == 1).then_some(Obstacle::Corruption),
+    });
+    let codes = Vec::from_iter(findings.suspects.iter().map(|suspect| suspect.code));
+    assert_eq!(codes, [Corrupt, Slow]);
+}
+
+#[test]
+fn two_bad_links_of_a_port_point_at_it_with_a_doubt() {
+    let links = [Link([1, 2]), Link([2, 4])];
+    let faults = links.iter().map(|link| (link.clone(), Corrupt)).collect();
+    let findings = run(5, 1, Scope::default(), &mut Planted::new(faults));
+    assert_eq!(blamed(&findings), [(Port(2), Corrupt)].into());
+    assert_eq!(BTreeSet::from_iter(findings.suspects[0].alternatives.clone()), links.into());
+}
+
+#[test]
+fn leaves_that_are_all_cut_off_may_be_their_rails_fault() {
+    let findings = scripted(9, 1, |[near, far], _, figures| {
+        figures.lost = if near / 3 == far / 3 { 0 } else { 60 }
+    });
+    let alternatives = Vec::from_iter(findings.suspects.iter().map(|one| &one.alternatives[..]));
+    assert_eq!(alternatives, [&[Rails([0, 0])]; 2]);
+}
+
+#[test]
+fn a_quick_run_finds_the_group_behind_an_uplink() {
+    for (hosts, leaf) in [(8, 1..4), (64, 16..24), (256, 32..48)] {
+        let fault = (Group { hosts: leaf.collect(), rails: vec![0] }, Unreachable);
+        let scope = Scope { quick: true, cross_rail: false };
+        let findings = run(hosts, 1, scope, &mut Planted::new(vec![fault.clone()]));
+        assert_eq!(blamed(&findings), [fault].into());
+    }
+}
+
+#[test]
+fn only_what_reaches_another_rail_in_place_of_its_own_is_miscabled() {
+    let silent = Figures { obstacle: Some(Obstacle::Silence), ..Figures::default() };
+    let swapped = scripted(6, 2, |ends, _, figures| {
+        let [near, far] = ends.map(|port| (port / 6) ^ u32::from(port % 6 < 2));
+        *figures = if near == far { *figures } else { silent };
+    });
+    let group = Group { hosts: vec![0, 1], rails: vec![0, 1] };
+    assert_eq!(blamed(&swapped), [(group, Miscabled)].into());
+    let routed = scripted(12, 2, |[near, far], _, figures| {
+        *figures = if near == 0 && far < 6 { silent } else { *figures };
+    });
+    assert_eq!(blamed(&routed), [(Port(0), Unreachable)].into());
+}
+
+#[test]
+fn what_passes_and_still_stands_out_is_remarked_on() {
+    let findings = scripted(5, 2, |ends, met, figures| {
+        figures.lost = (ends.contains(&2) && met == 0).into();
+        figures.mbit_per_s = Some([if ends[0] < 5 { 400e3 } else { 200e3 }; 2]);
+    });
+    let slow = "mlx5_1 is on a rail with 50% of the bandwidth of rail 0, whose ports are alike";
+    let lossy = "mlx5_0 lost datagrams on 4 links, and none when they were retested alone; \
+        raise -n to find a rare loss";
+    assert!(findings.pass());
+    assert_eq!([remarks(&findings, 0), remarks(&findings, 2)], [vec![slow], vec![lossy, slow]]);
 }

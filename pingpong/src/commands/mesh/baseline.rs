@@ -97,7 +97,12 @@ impl Baseline {
     }
 
     /// Returns the figures of this fabric's links, and notes the ports that have gone since.
-    pub fn apply(mut self, fabric: &mut Fabric) -> Result<HashMap<Pair, Speed>> {
+    /// `devices` are those of `-d`.
+    pub fn apply(
+        mut self,
+        fabric: &mut Fabric,
+        devices: &[String],
+    ) -> Result<HashMap<Pair, Speed>> {
         let mut ports = vec![None; self.places.len()];
         for id in 0..fabric.ports.len() as PortId {
             let place = fabric
@@ -107,8 +112,10 @@ impl Baseline {
                 ports[index] = Some(id);
             }
         }
+        self.places.retain(|(_, device, _), _| devices.is_empty() || devices.contains(device));
         for host in fabric.hosts.iter_mut().filter(|host| host.absent.is_none()) {
             for (_, device, _) in self.places.keys().filter(|place| place.0 == host.name) {
+                fabric.vanished += 1;
                 let problem = format!("{} is in the baseline, and not in this run", escape(device));
                 host.inventory.problems.push(Problem { code: "only_in_baseline".into(), problem });
             }

@@ -4,6 +4,7 @@ use crate::causes::checkup::Expected;
 use crate::causes::gid::is_link_local;
 use crate::commands::doctor::{DeviceReport, HostReport, PortReport};
 use crate::diagnosis::PortState;
+use crate::host;
 use crate::mesh::inventory::{Inventory, PortFacts, Problem};
 use crate::settings::Transport;
 
@@ -17,6 +18,7 @@ pub fn inventory(devices: &[String]) -> Inventory {
     Inventory {
         ports: ports.collect(),
         problems: problems.map(|one| Problem { code: one.code, problem: one.problem }).collect(),
+        lacks: (0..devices.len()).filter(|&at| host::open(Some(&devices[at])).is_err()).collect(),
     }
 }
 
@@ -37,6 +39,7 @@ fn facts(device: &DeviceReport, port: &PortReport) -> PortFacts {
         down: port.inactive.clone(),
         ethernet,
         subnet: subnet.filter(|_| port.state == PortState::Active),
+        slot: device.card.pcie.as_ref().map(|pcie| pcie.address.clone()),
         active_mtu: port.active_mtu,
         gbit_per_s: port.gbit_per_s,
         model: device.card.model.clone(),

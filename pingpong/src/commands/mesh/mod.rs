@@ -17,7 +17,7 @@ use crate::diagnosis::{Error, Result};
 use crate::mesh::campaign::{self, Findings};
 use crate::mesh::crew::Crew;
 use crate::mesh::dispatch::Dispatcher;
-use crate::mesh::fabric::Fabric;
+use crate::mesh::fabric::{Fabric, Host};
 use crate::mesh::launcher::Job;
 use crate::mesh::rank;
 use crate::os::{self, INTERRUPTED, InterruptGuard};
@@ -28,7 +28,10 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
+use std::time::Duration;
 use terminal::Progress;
+
+const LAST_CALL: Duration = Duration::from_secs(3);
 
 pub fn main(arguments: &[OsString]) -> Result<ExitCode> {
     let Some(asked) = Asked::read(arguments)? else { return Ok(ExitCode::SUCCESS) };
@@ -59,11 +62,12 @@ fn join_job(asked: Asked) -> Result<ExitCode> {
         return rank::call_head(&job, (&head, port), name, wait, checkup::inventory)
             .map(|()| ExitCode::SUCCESS);
     }
-    let baseline = prepare(&asked)?;
     let listener = Listener::bind(asked.bind, port)?.into_socket();
-    let crew = Crew::listening(&job, listener, asked.devices.clone(), asked.regimen)?;
+    let mut crew = Crew::listening(&job, listener, asked.devices.clone(), asked.regimen)?;
     let own = asked.bind.map_or("127.0.0.1".into(), |address| address.to_string());
     thread::spawn(move || rank::call_head(&job, (&own, port), name, wait, checkup::inventory));
+    // Ranks that have come are dismissed, and do not wait for a head that has given up.
+    let baseline = prepare(&asked).inspect_err(|_| drop(crew.muster(LAST_CALL, |_| true)))?;
     lead(crew, &asked, baseline)
 }
 
@@ -85,9 +89,10 @@ fn lead(mut crew: Crew, asked: &Asked, baseline: Option<Baseline>) -> Result<Exi
         progress.show("hosts", ready, size);
         !INTERRUPTED.load(Relaxed)
     })?;
+    check_devices(&asked.devices, &hosts)?;
     let (mut fabric, mut criteria) = (Fabric::new(hosts), asked.criteria.clone());
     if let Some(baseline) = baseline {
-        criteria.baseline = baseline.apply(&mut fabric)?;
+        criteria.baseline = baseline.apply(&mut fabric, &asked.devices)?;
     }
     let show = &mut |stage, done, total| progress.show(words::stage(stage), done, total);
     let mut dispatcher = Dispatcher::new(crew, asked.regimen.longest(), &INTERRUPTED, show);
@@ -96,6 +101,16 @@ fn lead(mut crew: Crew, asked: &Asked, baseline: Option<Baseline>) -> Result<Exi
     progress.clear();
     report(&findings, asked)?;
     Ok(if findings.pass() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// A mistyped name would leave a rail out of a run that passes.
+fn check_devices(devices: &[String], hosts: &[Host]) -> Result<()> {
+    let present = || hosts.iter().filter(|host| host.absent.is_none());
+    let is_unknown = |at: &usize| present().all(|host| host.inventory.lacks.contains(at));
+    match (0..devices.len()).find(is_unknown).filter(|_| present().count() > 0) {
+        Some(at) => Err(Error::bad_value("-d", &devices[at], "a device that some host can open")),
+        None => Ok(()),
+    }
 }
 
 fn report(findings: &Findings, asked: &Asked) -> Result<()> {

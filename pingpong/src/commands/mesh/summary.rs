@@ -1,10 +1,8 @@
 //! What every form of the report needs, worked out once.
 
-use crate::mesh::blame::Part;
 use crate::mesh::campaign::Findings;
 use crate::mesh::fabric::Fabric;
 use crate::mesh::link::{Code, State};
-use crate::mesh::schedule::PortId;
 
 pub struct Summary<'run> {
     pub findings: &'run Findings,
@@ -54,7 +52,7 @@ impl<'run> Summary<'run> {
             port.rtt_ns = median(times);
         }
         for suspect in &findings.suspects {
-            for port in ports_of(fabric, &suspect.part) {
+            for port in suspect.part.ports(fabric) {
                 ports[port as usize].code.get_or_insert(suspect.code);
             }
         }
@@ -63,21 +61,5 @@ impl<'run> Summary<'run> {
 
     pub fn count(&self, state: State) -> usize {
         self.counts[state as usize]
-    }
-}
-
-fn ports_of(fabric: &Fabric, part: &Part) -> Vec<PortId> {
-    let chosen = |test: &dyn Fn(usize, usize) -> bool| {
-        let ports = fabric.ports.iter().zip(0..).filter(|(port, _)| test(port.host, port.rail));
-        ports.map(|(_, id)| id).collect()
-    };
-    match part {
-        Part::Rails([one, other]) => chosen(&|_, rail| rail == *one && one == other),
-        Part::Host(own) => chosen(&|host, _| host == *own),
-        Part::Group { hosts, rails } => {
-            chosen(&|host, rail| rails.contains(&rail) && hosts.contains(&host))
-        }
-        Part::Port(port) => vec![*port],
-        Part::Link(ends) => ends.to_vec(),
     }
 }

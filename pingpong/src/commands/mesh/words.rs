@@ -62,6 +62,10 @@ fn counted(count: usize, thing: &str) -> String {
     format!("{} {thing}{}", number(count), if count == 1 { "" } else { "s" })
 }
 
+fn has_passed_probes(link: &Link) -> bool {
+    link.figures().is_some_and(|figures| figures.path_mtu.is_some())
+}
+
 impl Summary<'_> {
     fn port(&self, id: PortId) -> String {
         format!("{} {}", self.fabric.host_of(id).name, self.ports[id as usize].name)
@@ -186,6 +190,7 @@ impl Summary<'_> {
     fn advice(suspect: &Suspect) -> &'static str {
         match (suspect.code, &suspect.part) {
             (Code::Miscabled, Part::Host(_)) => "check where its cables go",
+            (Code::Miscabled, Part::Group { .. }) => "check where their cables go",
             (Code::Miscabled, _) => "check where its cable goes",
             (Code::PathMtu, Part::Port(_)) => "check its switch port's MTU",
             (Code::PathMtu, Part::Host(_)) => "check its switch ports' MTU",
@@ -215,12 +220,15 @@ impl Summary<'_> {
                 return format!("{}: {}", self.part(&suspect.part), self.missing(suspect));
             }
             Code::Miscabled => {
-                let subject = if let Part::Host(_) = suspect.part {
-                    "its first port reaches"
-                } else {
-                    "reaches"
+                let subject = match suspect.part {
+                    Part::Host(_) => "its first port reaches",
+                    Part::Group { .. } => "their first port reaches",
+                    _ => "reaches",
                 };
                 format!("{subject} rail {} and not its own", suspect.reaches.unwrap_or_default())
+            }
+            Code::Unreachable if self.links(suspect).all(has_passed_probes) => {
+                format!("probes pass, and then the traffic stops{extent}")
             }
             Code::Unreachable => format!("no packet passes{extent}"),
             Code::Corrupt => {
@@ -295,6 +303,10 @@ impl Summary<'_> {
                 number(untested) + if untested == 1 { " was" } else { " were" }
             );
         }
+        if self.fabric.vanished > 0 {
+            text +=
+                &format!("; it lacks {} of the baseline", counted(self.fabric.vanished, "port"));
+        }
         text + if self.findings.complete { "" } else { "; the run was interrupted" }
     }
 }
@@ -302,7 +314,7 @@ impl Summary<'_> {
 #[test]
 fn numbers_read_well() {
     assert_eq!([7, 16_002, 4_190_208].map(number), ["7", "16,002", "4,190,208"]);
-    assert_eq!([0.05, 3.0, 3.14, 99.99, 390.4].map(figure), ["0.05", "3", "3.14", "100", "390"]);
+    assert_eq!([0.05, 3.0, 2.46, 99.99, 390.4].map(figure), ["0.05", "3", "2.46", "100", "390"]);
     assert_eq!(
         [list(1..2), list(1..4), list(1..10)],
         ["1", "1, 2 and 3", "1, 2, 3, 4, 5 and 4 more"]
