@@ -72,7 +72,8 @@ fn corruption_is_found_in_either_direction() {
 fn a_delay_counts_each_way() {
     for mode in ["", "-e", "--op write", "--op read"] {
         let row = row("sim1:delay=2ms", "rc", &format!("-n 10 {mode}"));
-        assert!(row["rtt_ns"]["min"].as_u64() >= Some(4_000_000), "{row}");
+        // The clock is read after a post, so a preemption can cut the first of the ten short.
+        assert!(row["rtt_ns"]["mean"].as_u64() >= Some(4_000_000 * 9 / 10), "{row}");
     }
 }
 
