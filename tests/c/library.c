@@ -343,8 +343,10 @@ static long mapped_pages(void)
 static void cycles(void)
 {
 	long pages = 0, open = 0, allocated = 0;
+	/* sim0 keeps the last 256 objects of each kind, and every fourth cycle has an SRQ. */
+	int warmup = strcmp(device, "sim0") ? 40 : 1040;
 
-	for (int cycle = -40; cycle < count; cycle++) {
+	for (int cycle = -warmup; cycle < count; cycle++) {
 		struct pp_config config = config_for(cycle & 3, PP_EVENTS);
 		struct pp_session *session;
 
