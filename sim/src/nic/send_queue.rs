@@ -147,8 +147,9 @@ impl SendQueue {
         let late = self
             .withheld_since
             .map(|since| since + if self.answered { LATE_NANOS.0 } else { LATE_NANOS.1 });
-        // `min` over options compares the absent ones' bytes too, which Valgrind reports to users.
         let timers = [self.paused_until, late, self.held.as_ref().map(|held| held.1)];
-        timers.map(|timer| timer.unwrap_or(u64::MAX)).into_iter().min().filter(|&at| at < u64::MAX)
+        // The optimiser would branch on an absent one's bytes, which Valgrind reports to users.
+        let times = std::hint::black_box(timers.map(|timer| timer.unwrap_or(u64::MAX)));
+        times.into_iter().min().filter(|&at| at < u64::MAX)
     }
 }
