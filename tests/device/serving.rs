@@ -67,7 +67,9 @@ fn a_client_that_cannot_choose_is_turned_away_and_the_next_is_served() {
         calling(ours(transport).on_device(), port)
             .run()
             .fails(&["start a server of their transport"]);
-        assert_eq!(calling(original(transport).on_device(), port).run().status, Some(1));
+        // The original srq may still be writing its addresses when the server hangs up.
+        let run = calling(original(transport).on_device(), port).run();
+        assert!([Some(1), Some(-libc::SIGPIPE)].contains(&run.status), "{run}");
     }
     client("rc -n 5", port).run().passes();
     wait_until("the log has them all", || {
