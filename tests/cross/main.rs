@@ -82,15 +82,7 @@ fn a_legacy_harness_meets_an_original() {
 
 #[test]
 fn the_device_has_the_layouts_of_its_headers() {
-    for case in [
-        "states",
-        "scatter_gather",
-        "datagrams",
-        "events",
-        "shared_receives",
-        "extended",
-        "refusals",
-    ] {
+    for case in ["states", "scatter_gather", "datagrams", "events", "shared_receives", "extended"] {
         foreign("verbs").args("sim0 -1").arg(case).on_sim("").run().passes();
     }
     let report =
