@@ -11,6 +11,7 @@
  *   late       no completion shows until some polls after a QP is put in error, nor does its PSN move
  *   no-uc      the device has no UC
  *   only-sends the device refuses every other request
+ *   mute-rc    an RC QP takes requests and does nothing about them
  *   tiny-cq    a CQ has one entry, whatever was asked for
  *   slow-start a QP takes a second to reach RTS
  *   slow-rtr   a QP takes a while to begin receiving
@@ -73,6 +74,11 @@ static int post_corrupted(struct ibv_qp *qp, struct ibv_send_wr *list, struct ib
 static int post_only_sends(struct ibv_qp *qp, struct ibv_send_wr *list, struct ibv_send_wr **refused)
 {
 	return list->opcode == IBV_WR_SEND ? real_ops.post_send(qp, list, refused) : (*refused = list, EOPNOTSUPP);
+}
+
+static int post_unless_rc(struct ibv_qp *qp, struct ibv_send_wr *list, struct ibv_send_wr **refused)
+{
+	return qp->qp_type == IBV_QPT_RC ? 0 : real_ops.post_send(qp, list, refused);
 }
 
 static int post_telling(struct ibv_qp *qp, struct ibv_send_wr *list, struct ibv_send_wr **refused)
@@ -154,6 +160,8 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
 			context->ops.post_send = post_corrupted;
 		if (asked("only-sends"))
 			context->ops.post_send = post_only_sends;
+		if (asked("mute-rc"))
+			context->ops.post_send = post_unless_rc;
 		if (asked("tell-posts"))
 			context->ops.post_send = post_telling;
 		if (asked("swallow"))

@@ -49,6 +49,11 @@ fn clients_are_served_side_by_side_up_to_the_limit() {
 }
 
 #[test]
+fn a_second_device_is_refused_and_not_dropped() {
+    tool("serve -d other -d").arg(&DEVICE.name).run().fails(&["serve takes one -d"]);
+}
+
+#[test]
 fn only_the_allowed_addresses_are_served() {
     let (mut server, port) = server("--bind 127.0.0.1 --allow 127.0.1.0/24,::1 --allow 127.0.0.9");
     for transport in ["rc", "srq"] {

@@ -37,6 +37,25 @@ fn a_bad_port_is_named_with_its_flaw() {
     }
 }
 
+/// Of four hosts, of which gpu2 has a device that misbehaves.
+fn sabotaged(how: &str) -> Run {
+    let preload = format!("LD_PRELOAD={ROOT}/target/c-tests/sabotage.so:\\$LD_PRELOAD");
+    let before = format!("[ $host != gpu2 ] || set -- - - \"export SABOTAGE={how} {preload}; $3\"");
+    mesh_on_sim(4, "").env("MESH_BEFORE", &before).args("--timeout 2 --json").run().fails(&[])
+}
+
+#[test]
+fn a_device_that_cannot_probe_is_not_taken_for_a_dead_link() {
+    let run = sabotaged("only-sends").prints(&["ibv_post_send"]);
+    assert!(suspects(&run).is_empty() && verdict(&run)["untested"] == 3, "{run}");
+}
+
+#[test]
+fn traffic_that_stops_after_the_probes_is_told_from_silence() {
+    let run = sabotaged("mute-rc").prints(&["probes pass, and then the traffic stops to all 3"]);
+    assert_eq!(suspects(&run), ["unreachable gpu2 sim0"], "{run}");
+}
+
 #[test]
 fn a_quick_run_finds_a_port_among_many() {
     let run = mesh_on_sim(12, "").with_fault("gpu9", "sim0:loss=5%").args("--quick --json").run();

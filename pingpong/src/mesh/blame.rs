@@ -41,6 +41,11 @@ pub struct Suspect {
 }
 
 impl Part {
+    /// And not of the ways between them.
+    pub fn is_made_of_ports(&self) -> bool {
+        !matches!(self, Self::Rails(_) | Self::Link(_))
+    }
+
     pub fn ports(&self, fabric: &Fabric) -> Vec<PortId> {
         let chosen = |test: &dyn Fn(usize, usize) -> bool| {
             let ports = fabric.ports.iter().zip(0..).filter(|(port, _)| test(port.host, port.rail));

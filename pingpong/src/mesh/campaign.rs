@@ -1,6 +1,6 @@
 //! The whole run: every round, then the outliers alone, then where the unreachable ports really are.
 
-use super::blame::{Part, Suspect, blame};
+use super::blame::{Suspect, blame};
 use super::fabric::Fabric;
 use super::judge::{self, Criteria, Norms, Speed};
 use super::link::{Code, Link, Outcome, State};
@@ -107,17 +107,19 @@ impl<T: Tester> Campaign<'_, T> {
 
     fn judge_all(&mut self) {
         self.norms = judge::norms(&self.fabric);
-        for index in 0..self.fabric.links.len() {
-            let norm = self.norms.get(&self.fabric.rails_of(&self.fabric.links[index]));
-            self.criteria.judge(&mut self.fabric.links[index], norm);
-        }
+        (0..self.fabric.links.len()).for_each(|index| self.judge(index));
+    }
+
+    fn judge(&mut self, index: usize) {
+        let norm = self.norms.get(&self.fabric.rails_of(&self.fabric.links[index]));
+        self.criteria.judge(&mut self.fabric.links[index], norm);
     }
 
     /// A few rounds seldom bring a leaf's hosts together, and apart each would seem to be at fault itself.
     fn introduce_suspects(&mut self) -> Result<(), Interrupted> {
         let mut alike = BTreeMap::<_, BTreeSet<_>>::new();
         for suspect in blame(&self.fabric).iter().filter(|one| one.code >= Code::Unreachable) {
-            if !matches!(suspect.part, Part::Rails(_) | Part::Link(_)) {
+            if suspect.part.is_made_of_ports() {
                 for port in suspect.part.ports(&self.fabric) {
                     let rail = self.fabric.port(port).rail;
                     alike.entry((suspect.code, rail)).or_default().insert(port);
@@ -131,10 +133,8 @@ impl<T: Tester> Campaign<'_, T> {
                 let pairs = ports[first..].chunks_exact(2).map(|pair| [pair[0], pair[1]]);
                 let pairs = Vec::from_iter(pairs.filter(|&pair| met.insert(pair)));
                 for (&ends, outcome) in pairs.iter().zip(self.test(&pairs)?) {
-                    let mut link = Link { outcome, ..Link::new(ends) };
-                    let norm = self.norms.get(&self.fabric.rails_of(&link));
-                    self.criteria.judge(&mut link, norm);
-                    self.fabric.links.push(link);
+                    self.fabric.links.push(Link { outcome, ..Link::new(ends) });
+                    self.judge(self.fabric.links.len() - 1);
                 }
             }
         }
@@ -258,8 +258,9 @@ impl<T: Tester> Campaign<'_, T> {
             .for_each(|end| is_sound[end as usize] = true);
         // A host or a group may have two cables swapped.
         let is_cut_off = |suspect: &&mut Suspect| {
-            let is_of_ports = !matches!(suspect.part, Part::Rails(_) | Part::Link(_));
-            suspect.code == Code::Unreachable && suspect.cleared == 0 && is_of_ports
+            suspect.code == Code::Unreachable
+                && suspect.cleared == 0
+                && suspect.part.is_made_of_ports()
         };
         let mut cut_off = Vec::from_iter(suspects.iter_mut().filter(is_cut_off));
         for port in cut_off.iter().flat_map(|suspect| suspect.part.ports(&self.fabric)) {

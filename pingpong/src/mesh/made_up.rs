@@ -34,6 +34,11 @@ pub fn fabric(hosts: usize, rails: usize) -> Fabric {
     Fabric::new((0..hosts).map(host).collect())
 }
 
+pub fn sound(rtt_ns: u32, mbit_per_s: [f32; 2]) -> Figures {
+    let (path_mtu, rtt_ns, mbit_per_s) = (Some(4096), Some(rtt_ns), Some(mbit_per_s));
+    Figures { path_mtu, sent: 2000, rtt_ns, mbit_per_s, ..Figures::default() }
+}
+
 impl Planted {
     pub fn new(faults: Vec<(Part, Code)>) -> Self {
         Self { faults, noise: 0.0, rng: fastrand::Rng::with_seed(1), tested: 0 }
@@ -69,8 +74,8 @@ impl Planted {
         }
         let share = if has(Code::Slow) { 0.5 } else { 1.0 }
             * if rng.f64() < self.noise { rng.f32() } else { 1.0 };
-        let mbit_per_s = Some([0; 2].map(|_| share * (385e3 + 10e3 * rng.f32())));
-        Figures { sent: 2000, rtt_ns: Some(rng.u32(3000..5000)), mbit_per_s, ..figures }
+        let mbit_per_s = [0; 2].map(|_| share * (385e3 + 10e3 * rng.f32()));
+        Figures { narrow, path_mtu: figures.path_mtu, ..sound(rng.u32(3000..5000), mbit_per_s) }
     }
 }
 

@@ -18,7 +18,7 @@ pub fn on_passing_losses(fabric: &mut Fabric, once_lossy: &[usize]) {
     }
     for (port, count) in counts.into_iter().filter(|&(_, count)| count > 1) {
         let remark = format!(
-            "lost datagrams on {count} links, and none when they were retested alone; \
+            "lost too many datagrams on {count} links, but not when they were retested alone; \
              raise -n to find a rare loss"
         );
         fabric.remark(port, "passing_loss", &remark);

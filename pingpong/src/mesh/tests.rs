@@ -25,13 +25,7 @@ struct Scripted<F>(F, Vec<Pair>);
 impl<F: Fn(Pair, usize, &mut Figures)> Tester for Scripted<F> {
     fn test(&mut self, _: &mut Fabric, pairs: &[Pair]) -> Result<Vec<Outcome>, Interrupted> {
         let measure = |&ends: &Pair| {
-            let mut figures = Figures {
-                path_mtu: Some(4096),
-                sent: 2000,
-                rtt_ns: Some(3000),
-                mbit_per_s: Some([400e3; 2]),
-                ..Figures::default()
-            };
+            let mut figures = made_up::sound(3000, [400e3; 2]);
             self.0(ends, self.1.iter().filter(|&&met| met == ends).count(), &mut figures);
             self.1.push(ends);
             Outcome::Measured(figures)
@@ -268,7 +262,7 @@ fn what_passes_and_still_stands_out_is_remarked_on() {
         figures.mbit_per_s = Some([if ends[0] < 5 { 400e3 } else { 200e3 }; 2]);
     });
     let slow = "mlx5_1 is on a rail with 50% of the bandwidth of rail 0, whose ports are alike";
-    let lossy = "mlx5_0 lost datagrams on 4 links, and none when they were retested alone; \
+    let lossy = "mlx5_0 lost too many datagrams on 4 links, but not when they were retested alone; \
         raise -n to find a rare loss";
     assert!(findings.pass());
     assert_eq!([remarks(&findings, 0), remarks(&findings, 2)], [vec![slow], vec![lossy, slow]]);

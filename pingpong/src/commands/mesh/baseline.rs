@@ -7,7 +7,7 @@ use crate::mesh::inventory::Problem;
 use crate::mesh::judge::Speed;
 use crate::mesh::schedule::{Pair, PortId};
 use serde::Deserialize;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
@@ -112,9 +112,19 @@ impl Baseline {
                 ports[index] = Some(id);
             }
         }
-        self.places.retain(|(_, device, _), _| devices.is_empty() || devices.contains(device));
+        let in_use = fabric.hosts.iter().flat_map(|host| &host.inventory.ports);
+        let in_use = HashSet::<String>::from_iter(in_use.map(|port| port.device.clone()));
         for host in fabric.hosts.iter_mut().filter(|host| host.absent.is_none()) {
-            for (_, device, _) in self.places.keys().filter(|place| place.0 == host.name) {
+            // Only the other hosts can tell which device an interface that has gone was on.
+            let lacks_any = !host.inventory.lacks.is_empty();
+            let is_wanted = |device: &String| {
+                devices.is_empty()
+                    || devices.contains(device)
+                    || lacks_any && in_use.contains(device)
+            };
+            let gone =
+                self.places.keys().filter(|place| place.0 == host.name && is_wanted(&place.1));
+            for (_, device, _) in gone {
                 fabric.vanished += 1;
                 let problem = format!("{} is in the baseline, and not in this run", escape(device));
                 host.inventory.problems.push(Problem { code: "only_in_baseline".into(), problem });
@@ -129,4 +139,23 @@ impl Baseline {
         Error::first_of([(is_foreign, "--baseline has no link of these hosts and devices")])
             .map(|()| known)
     }
+}
+
+#[test]
+fn a_port_that_was_named_by_its_interface_may_vanish_too() {
+    let vanished = |lacks: Vec<usize>| {
+        let mut hosts = crate::mesh::made_up::fabric(5, 2).hosts;
+        for host in &mut hosts[2..] {
+            host.inventory.ports.pop();
+        }
+        hosts[2].inventory.lacks = lacks;
+        let places = [(0, 0), (1, 0), (2, 1), (2, 7)]
+            .map(|(host, rail)| (format!("gpu0{host}"), format!("mlx5_{rail}"), 1));
+        let links = vec![([0, 1], Speed { mbit_per_s: 1.0, rtt_ns: 1.0 })];
+        let baseline = Baseline { places: places.into_iter().zip(0..).collect(), links };
+        let mut fabric = Fabric::new(hosts);
+        baseline.apply(&mut fabric, &["ib0".into(), "ib1".into()]).unwrap();
+        fabric.vanished
+    };
+    assert_eq!([vanished(vec![]), vanished(vec![1])], [0, 1]);
 }
