@@ -174,9 +174,9 @@ impl Device {
     }
 
     /// For a process that is ending. Its own thread may hold the lock, if a signal has struck.
-    pub fn publish_traffic(&self) {
+    pub fn hand_over(&self) {
         let mut tries = (0..1000).map(|_| self.nic.try_lock().inspect_err(|_| thread::yield_now()));
-        tries.find_map(|nic| nic.ok()).into_iter().for_each(|mut nic| nic.publish_traffic());
+        tries.find_map(|nic| nic.ok()).into_iter().for_each(|mut nic| nic.hand_over());
     }
 
     pub fn expose(&self) {

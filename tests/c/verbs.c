@@ -400,6 +400,45 @@ static void closed_peer(void)
 	CHECK(!kill(child, SIGKILL) && wait(NULL) == child);
 }
 
+static void open_datagram_qp(void)
+{
+	CHECK((context = ibv_open_device(context->device)) && (pd = ibv_alloc_pd(context)));
+	channel = NULL;
+	a = create(IBV_QPT_UD, NULL, 8);
+	for (enum ibv_qp_state state = IBV_QPS_INIT; state <= IBV_QPS_RTS; state++)
+		EQUAL(move(&a, &a, state, required(&a, state)), 0);
+}
+
+/* A first datagram arrives although its sender leaves at once, while the receiver is not running. */
+static void parting(void)
+{
+	uint32_t *number = mmap(NULL, 4, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+
+	for (int closes = 0, status; closes < 2; closes++) {
+		const pid_t receiver = fork();
+
+		if (!receiver) {
+			open_datagram_qp();
+			*number = a.qp->qp_num;
+			CHECK(!expect(&a, 1, 100) && !raise(SIGSTOP));
+			COMPLETES(&a, 1, IBV_WC_SUCCESS);
+			exit(0);
+		}
+		EQUAL(waitpid(receiver, NULL, WUNTRACED), receiver);
+		if (!fork()) {
+			struct ibv_send_wr request = sending(2, NULL, 0, 0);
+
+			open_datagram_qp();
+			request.wr.ud.ah = ibv_create_ah(pd, &here);
+			request.wr.ud.remote_qpn = *number;
+			request.wr.ud.remote_qkey = QKEY;
+			exit(post(&a, request) || (closes && ibv_close_device(context)));
+		}
+		CHECK(!usleep(200000) && !kill(receiver, SIGCONT));
+		CHECK(wait(&status) > 0 && !status && wait(&status) > 0 && !status);
+	}
+}
+
 /* Whatever fault is injected, a bad key is an error, and what has completed arrives unless it is lost. */
 static void under_faults(void)
 {
@@ -435,6 +474,7 @@ int main(int argc, char **argv)
 		CASE(keys_and_bounds), CASE(too_long), CASE(not_ready), CASE(flushing), CASE(datagrams), CASE(events),
 		CASE(shared_receives), CASE(overrun), CASE(extended), CASE(busy_objects), CASE(threads),
 		CASE(dead_ends), CASE(closed_peer), CASE(under_faults), CASE(multicast), CASE(reset_completions),
+		CASE(parting),
 	};
 
 	open_device(argc, argv);

@@ -32,6 +32,11 @@ fn a_full_queue_and_a_missing_peer_are_errors() {
 }
 
 #[test]
+fn a_datagram_outlives_its_sender() {
+    c_program("verbs").args("sim0 -1 parting").on_sim("").run().passes();
+}
+
+#[test]
 fn it_is_strict_about_one_sided_requests() {
     for program in ["rdma", "keys"] {
         c_program(program).args("sim0 -1 strictness").on_sim("").run().passes();

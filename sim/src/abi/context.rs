@@ -43,11 +43,11 @@ fn entry_of(context: *mut ibv_context) -> Option<&'static AtomicUsize> {
     OPEN.iter().find(|entry| entry.load(Relaxed) == !(context as usize))
 }
 
-extern "C" fn publish_traffic() {
+extern "C" fn hand_over() {
     for entry in OPEN.iter().map(|entry| entry.load(Relaxed)).filter(|&entry| entry != 0) {
         // SAFETY: it is open, here or in a parent process.
         let context = unsafe { Handle::<Context>::marked(!entry as *mut ibv_context) };
-        context.inspect(|context| context.device.publish_traffic());
+        context.inspect(|context| context.device.hand_over());
     }
 }
 
@@ -172,7 +172,7 @@ fn operations(device: &Device) -> verbs_context {
 extern "C" fn ibv_open_device(chosen: *mut ibv_device) -> *mut ibv_context {
     object(|| {
         static AT_EXIT: Once = Once::new();
-        AT_EXIT.call_once(|| sys::at_exit(publish_traffic));
+        AT_EXIT.call_once(|| sys::at_exit(hand_over));
         let own = Context::open(chosen)?;
         let mut verbs = operations(&own.device);
         let context = &mut verbs.context;

@@ -91,6 +91,11 @@ impl Link {
         self.sent.wrapping_sub(self.retired) as usize
     }
 
+    /// Whether it has packets for a peer that has yet to open it.
+    pub fn awaits_peer(&self) -> bool {
+        self.in_flight() > 0 && self.shared.joined.load(Relaxed) < 2 && self.peer.is_alive()
+    }
+
     /// The packets that have yet to be settled.
     pub fn flights(&self) -> impl Iterator<Item = Flight> {
         (0..self.in_flight())

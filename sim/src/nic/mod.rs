@@ -35,7 +35,7 @@ pub use xrc::XrcDomain;
 use crate::fabric::{Counters, Link, Node, NodeId, folder};
 use crate::port::{MAX_QPS, Path};
 use crate::settings::Settings;
-use crate::{Result, require};
+use crate::{Result, require, sys};
 use faults::Faults;
 use memory::Regions;
 use pingpong_adapters::Quirk;
@@ -46,8 +46,12 @@ use rdma_sys::{ibv_qp_attr, ibv_qp_attr_mask};
 use send_queue::SendQueue;
 use slab::Slab;
 use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
 use traffic::Traffic;
 use xrc::XrcQueue;
+
+const HAND_OVER_MILLIS: u32 = 1000;
 
 /// Objects refer to each other by their index in these tables.
 pub struct Nic {
@@ -249,10 +253,19 @@ impl Nic {
         self.traffic.publish(&self.counters);
     }
 
+    /// Before leaving. A peer can open a link only while we are here, and hardware would have sent its packets.
+    pub fn hand_over(&mut self) {
+        let is_due = |link: &Link| link.peer.id != self.node.id && link.awaits_peer();
+        for _ in (0..HAND_OVER_MILLIS).take_while(|_| self.links.iter().any(is_due)) {
+            sys::without_cancelling(|| thread::sleep(Duration::from_millis(1)));
+        }
+        self.publish_traffic();
+    }
+
     pub fn shut_down(&mut self) {
+        self.hand_over();
         self.links.clear();
         self.qps.iter_mut().for_each(|(_, qp)| qp.groups.clear());
-        self.publish_traffic();
         // Its counters are kept for a while from now.
         let _ = folder::of_fabric(&self.settings.fabric);
         self.faults.report(&self.settings);
