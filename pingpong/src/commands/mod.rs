@@ -15,6 +15,5 @@ mod selftest;
 mod serve;
 mod sim;
 mod sim_fault;
-mod table;
 pub mod tool;
 mod units;

@@ -1,6 +1,6 @@
 //! Showing measurements: as a table, a histogram or JSON.
 
-use super::output::{self, complain, gap_lines, print, print_json};
+use crate::commands::output::{self, complain, gap_lines, print, print_json};
 use crate::diagnosis::{Circumstances, Diagnosis, Finding, Result};
 use crate::measure::{Measurement, Report, Row};
 use crate::os::InterruptGuard;

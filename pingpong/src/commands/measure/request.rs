@@ -1,0 +1,113 @@
+//! From the options to what is to be measured.
+
+use crate::commands::arguments::value;
+use crate::commands::flags::flags_of;
+use crate::commands::units::{self, integer};
+use crate::diagnosis::{Error, LimitSetting, Result};
+use crate::measure::{Limits, Plan, Request};
+use crate::run::Length;
+use crate::settings::{Config, FarEnd, Op, Settings, Transport};
+use crate::stall_limit::StallLimit;
+use getopts::Matches;
+
+pub fn read_config(transport: Transport, matches: &Matches) -> Result<(Config, (u32, u32))> {
+    let mut config = Config::new(transport);
+    let size = config.settings.size;
+    let sizes = value(matches, "size", "a size such as 64, 4k or 8..1M", units::byte_range)?
+        .unwrap_or((size, size));
+    for flag in flags_of(transport).filter(|flag| matches.opt_present(flag.long)) {
+        match (flag.short, flag.value) {
+            (_, None) => flag.switch_on(&mut config),
+            ('s', _) => config.settings.size = sizes.1,
+            ('d', _) => config.device = matches.opt_strs(flag.long).pop(),
+            _ => {
+                // Unlike the originals, this takes a number only if it is kept as written.
+                let set = |text: &str| {
+                    let (mut changed, number) =
+                        (config.clone(), integer(text).or(text.parse().ok())?);
+                    (flag.set(&mut changed, number)? == number).then_some(changed)
+                };
+                config = value(matches, flag.long, "a number that this option allows", set)?
+                    .unwrap_or(config);
+            }
+        }
+    }
+    let Settings { traffic_class, flow_label, hop_limit, pkey_index, .. } = &mut config.settings;
+    *traffic_class = value(matches, "tclass", "0 to 255", integer)?.unwrap_or(*traffic_class);
+    *flow_label = value(matches, "flow-label", "0 to 1048575", integer)?.unwrap_or(*flow_label);
+    *hop_limit = value(matches, "hop-limit", "0 to 255", integer)?.unwrap_or(*hop_limit);
+    *pkey_index = value(matches, "pkey-index", "0 to 65535", integer)?.unwrap_or(*pkey_index);
+    read_connection(matches, &mut config)?;
+    Ok((config, sizes))
+}
+
+/// --bind and --timeout.
+pub fn read_connection(matches: &Matches, config: &mut Config) -> Result<()> {
+    config.bind = value(matches, "bind", "an IP address", |text| text.parse().ok())?;
+    config.stall_limit = match matches.opt_strs("timeout").pop() {
+        Some(text) => StallLimit::parse(LimitSetting::Flag, &text)?,
+        None => StallLimit::from_environment()?,
+    };
+    Ok(())
+}
+
+/// `HOST`, `HOST/DEVICE` or `HOST/DEVICE:PORT`.
+pub fn read_server(text: &str) -> Result<(&str, Option<FarEnd>)> {
+    let Some((host, end)) = text.split_once('/') else { return Ok((text, None)) };
+    let (device, port) = end.split_once(':').map_or((end, None), |(it, port)| (it, Some(port)));
+    match port.map(str::parse).transpose() {
+        Ok(port) if !host.is_empty() && !device.is_empty() => {
+            Ok((host, Some((device.into(), port))))
+        }
+        _ => Err(Error::bad_value("the server", text, "HOST, HOST/DEVICE or HOST/DEVICE:PORT")),
+    }
+}
+
+pub fn read_request(config: Config, sizes: (u32, u32), matches: &Matches) -> Result<Request> {
+    let (settings, given) = (config.settings, |name: &str| matches.opt_present(name));
+    let op = |text: &str| [Op::Send, Op::Write, Op::Read].into_iter().find(|op| op.name() == text);
+    let plan = Plan {
+        op: value(matches, "op", "send, write or read", op)?.unwrap_or_default(),
+        smallest: sizes.0,
+        largest: sizes.1,
+        window: value(matches, "window", "a count", integer)?.unwrap_or(1),
+        segment: given("reliable").then_some(settings.path_mtu().unwrap_or(4096)),
+    };
+    let [seconds, milliseconds, microseconds] =
+        [1.0, 1e-3, 1e-6].map(|unit| move |text: &str| units::time(text, unit));
+    let duration = value(matches, "duration", "a time such as 10, 500ms or 2m", seconds)?;
+    let request = Request {
+        config,
+        plan,
+        length: duration.map_or(Length::Count(settings.iterations.into()), Length::Time),
+        warmup: value(matches, "warmup", "a count", integer::<u32>)?.map(u64::from),
+        limits: Limits {
+            max_gap: value(matches, "max-gap", "a time such as 50ms or 2s", milliseconds)?,
+            min_mbit_per_s: value(
+                matches,
+                "min-bw",
+                "a rate in bits a second, such as 370G or 900M",
+                units::megabits,
+            )?,
+            max_p99: value(matches, "max-p99", "a time such as 20us or 1.5ms", microseconds)?,
+            max_loss: value(matches, "max-loss", "0 to 1, or a percentage", units::fraction)?,
+        },
+    };
+    Error::first_of([
+        (settings.iterations == 0, "-n must be at least 1"),
+        (
+            duration.is_some() && given("iters"),
+            "--duration and -n both say how long to run; give one",
+        ),
+        (
+            plan.window > 1 && (given("histogram") || given("max-p99")),
+            "--window measures no round trips, so it excludes --histogram and --max-p99",
+        ),
+        (given("histogram") && given("json"), "--histogram draws text, so it excludes --json"),
+        (
+            given("max-loss") && (settings.service().resends() || given("reliable")),
+            "--max-loss is for uc and ud without --reliable; nothing else loses messages",
+        ),
+    ])?;
+    request.validate().map(|()| request)
+}
