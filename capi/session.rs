@@ -95,7 +95,7 @@ impl pp_session {
             _ => return Err(Error::rule("op must be PP_OP_SEND, PP_OP_WRITE or PP_OP_READ")),
         };
         let window = within("window", window, 1, c_int::MAX)?;
-        let plan = Plan { op, smallest: size, largest: size, window, segment: None };
+        let plan = Plan::new(op, size, window);
         let (length, limits) = (Length::Count(count), Limits::default());
         let request = Request { config, plan, length, warmup: None, limits };
         let adapters = [self.side.port.adapter().clone()];

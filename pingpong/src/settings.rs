@@ -33,6 +33,11 @@ pub enum ReceiveMode {
     Shared,
 }
 
+/// What a released peer lacks is left out of a message unless it is used.
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
 /// The `ibv_mtu` for a size in bytes.
 pub fn mtu_code(bytes: u32) -> Option<u32> {
     (bytes.is_power_of_two() && (256..=4096).contains(&bytes)).then(|| bytes.ilog2() - 7)

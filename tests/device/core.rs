@@ -108,7 +108,7 @@ fn a_measurement_returns_its_rows_and_its_verdict() {
     let sweep = |max_p99, cancelled| {
         let request = Request {
             config: Config { tcp_port, ..config(Transport::Rc) },
-            plan: Plan { op: Op::Send, smallest: 8, largest: 32, window: 1, segment: None },
+            plan: Plan { smallest: 8, ..Plan::new(Op::Send, 32, 1) },
             length: Length::Count(20),
             warmup: None,
             limits: Limits { max_p99: Some(max_p99), ..Limits::default() },

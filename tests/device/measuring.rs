@@ -114,6 +114,30 @@ fn json_keeps_schema_1() {
 }
 
 #[test]
+fn sizes_come_as_a_list_and_counts_with_a_suffix() {
+    let rows = measure("rc", "-e -s 1k,8..16,100,8 -n 1k --window 64");
+    let found = Vec::from_iter(rows.iter().map(|row| json!([row["size"], row["iters"]])));
+    assert_eq!(found, [8, 16, 100, 1024].map(|size| json!([size, 1000])));
+}
+
+#[test]
+fn json_has_the_histogram_and_the_devices_clock() {
+    let has_clock = DEVICE.report["flags"]["-t"] == true;
+    let row = &measure("rc", if has_clock { "-n 50 -t" } else { "-n 50" })[0];
+    let (times, cycles) = (&row["rtt_ns"], &row["completion_cycles"]);
+    let bars = |name| {
+        times["histogram"].as_array().unwrap().iter().map(move |bar| bar[name].as_u64().unwrap())
+    };
+    assert!(bars("count").sum::<u64>() == 50 && times["samples"] == 50, "{row}");
+    assert!(
+        bars("up_to").is_sorted() && bars("up_to").next_back() == times["max"].as_u64(),
+        "{row}"
+    );
+    let cycles = ["min", "mean", "max"].map(|name| cycles[name].as_f64());
+    assert!(cycles.is_sorted() && cycles[0].is_some() == has_clock, "{row}");
+}
+
+#[test]
 fn no_rate_exceeds_what_the_round_trips_allow() {
     let row = &measure("srq", "-e -s 8 -q 100 -n 20 --warmup 150")[0];
     let figure = |value: &Value| value.as_f64().unwrap();

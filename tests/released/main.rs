@@ -92,6 +92,17 @@ fn every_one_sided_mode_meets() {
 }
 
 #[test]
+fn what_the_release_cannot_follow_is_refused_in_a_line() {
+    for (command, option) in [("+rc -s 8,64", "a list of sizes")] {
+        let ([server, _], [_, client]) = (versions(&command[..3]), versions(command));
+        let [server, client] = pair(server, client);
+        let client = client.fails(&[&format!("{option} needs a newer")]);
+        assert!(client.stderr.lines().count() == 1 && client.json().len() == 1, "{client}");
+        server.fails(&[]);
+    }
+}
+
+#[test]
 fn a_drop_in_meets_the_measuring_tool() {
     for transport in TRANSPORTS {
         let (plain, measuring) =

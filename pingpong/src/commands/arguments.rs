@@ -11,15 +11,33 @@ pub fn usage_error(flaw: impl Into<String>) -> Error {
 
 /// Parses a subcommand's arguments, or returns `None` after showing the help that was asked for.
 pub fn parse(
+    options: Options,
+    brief: &str,
+    arguments: &[OsString],
+    operands: usize,
+) -> Result<Option<Matches>> {
+    parse_grouped(options, brief, &[("Options", 0)], arguments, operands)
+}
+
+/// In the help, each heading stands above so many of the options. The last has the rest too.
+pub fn parse_grouped(
     mut options: Options,
     brief: &str,
+    headings: &[(&str, usize)],
     arguments: &[OsString],
     operands: usize,
 ) -> Result<Option<Matches>> {
     options.optflagmulti("h", "help", "show this");
     let matches = options.parse(arguments).map_err(|flaw| usage_error(flaw.to_string()))?;
     if matches.opt_present("help") {
-        print(options.usage(brief));
+        print(options.usage_with_format(|rows| {
+            let mut lines = vec![brief.to_owned()];
+            for &(heading, count) in headings {
+                lines.push(format!("\n{heading}:"));
+                lines.extend(rows.take(count));
+            }
+            lines.into_iter().chain(rows).map(|line| line + "\n").collect()
+        }));
         return Ok(None);
     }
     match matches.free.get(operands) {

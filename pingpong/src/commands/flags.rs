@@ -57,6 +57,10 @@ impl Flag {
         match self.short {
             'd' => "RDMA device or interface (default: the one that leads to the peer)".into(),
             'i' => "port of that device (default: any, or 1 with -d)".into(),
+            's' => {
+                self.help(transport) + ": 64, 4k, a list such as 8,64,4k, or a range such as 8..1M"
+            }
+            'n' => "round trips or messages in all: 5000, 10k, 2M (default 1000)".into(),
             'm' => "path MTU, 256 to 4096 (default: the smaller of the two ports')".into(),
             _ => self.help(transport),
         }

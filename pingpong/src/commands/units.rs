@@ -20,10 +20,23 @@ pub fn bytes(text: &str) -> Option<u32> {
     integer::<u32>(digits)?.checked_mul(1 << shift)
 }
 
-/// One size, or `SMALLEST..LARGEST`.
-pub fn byte_range(text: &str) -> Option<(u32, u32)> {
-    let (smallest, largest) = text.split_once("..").unwrap_or((text, text));
-    Some((bytes(smallest)?, bytes(largest)?))
+/// With `k`, `M` or `G` for powers of 1000.
+pub fn count(text: &str) -> Option<u32> {
+    let units = [(['k', 'K'], 1), (['m', 'M'], 2), (['g', 'G'], 3)];
+    let (digits, power) = units
+        .iter()
+        .find_map(|&(unit, power)| Some((text.strip_suffix(unit)?, power)))
+        .unwrap_or((text, 0));
+    integer::<u32>(digits)?.checked_mul(1000_u32.pow(power))
+}
+
+/// Between commas, each one size or `SMALLEST..LARGEST`.
+pub fn byte_ranges(text: &str) -> Option<Vec<(u32, u32)>> {
+    let range = |text: &str| {
+        let (smallest, largest) = text.split_once("..").unwrap_or((text, text));
+        Some((bytes(smallest)?, bytes(largest)?))
+    };
+    text.split(',').map(str::trim).map(range).collect()
 }
 
 /// More than nothing, and at most a year. Without a unit it counts in `default` seconds.
@@ -62,7 +75,12 @@ fn units_are_read_and_nonsense_is_not() {
         ["4k", "1M", "0x10", "4G", "4x", "-1", ""].map(bytes),
         [Some(4096), Some(1 << 20), Some(16), None, None, None, None]
     );
-    assert_eq!(["8..1M", "8..", "5"].map(byte_range), [Some((8, 1 << 20)), None, Some((5, 5))]);
+    assert_eq!(byte_ranges("8..1M, 5"), Some(vec![(8, 1 << 20), (5, 5)]));
+    assert_eq!(["8..", "8,", ",", "8;9"].map(byte_ranges), [const { None }; 4]);
+    assert_eq!(
+        ["10k", "4G", "5G", "1.5k"].map(count),
+        [Some(10_000), Some(4_000_000_000), None, None]
+    );
     assert_eq!(["370G", "900M", "2.5 Gbit/s"].map(megabits), [370e3, 900.0, 2500.0].map(Some));
     assert_eq!(["370", "46GB", "46GB/s", "0G", "-1G", "infG", "nanM"].map(megabits), [None; 7]);
     let millis = |text| time(text, 1.0).map(|time| time.as_millis());

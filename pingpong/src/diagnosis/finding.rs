@@ -401,6 +401,12 @@ pub enum Finding {
     HeadLeft,
     #[error("the mesh's head has refused this rank: {}", escape(.reason))]
     RankRefused { reason: String },
+
+    // Options that came after the first release.
+    #[error("{option} needs a newer `ibv_pingpong` as the server")]
+    OlderServer { option: String },
+    #[error("{} is perftest's; {ours}", escape(.spelling))]
+    PerftestSpelling { spelling: String, ours: String },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error, Serialize, Deserialize)]

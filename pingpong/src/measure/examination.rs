@@ -106,12 +106,8 @@ impl Regimen {
             settings: self.settings(Transport::Rc, 1024, self.check),
             ..Config::new(Transport::Rc)
         };
-        Trial::check(&config, &plan(Op::Write, self.size, WINDOW))
+        Trial::check(&config, &Plan::new(Op::Write, self.size, WINDOW))
     }
-}
-
-fn plan(op: Op, size: u32, window: u32) -> Plan {
-    Plan { op, smallest: size, largest: size, window, segment: None }
 }
 
 /// An error is a failure of the test, which says nothing of the link.
@@ -197,14 +193,25 @@ impl Examination<'_> {
         };
         let settings = |check| self.regimen.settings(transport, mtu, check);
         let [checked, timed] = [true, check].map(settings);
-        let pings =
-            self.trial(Role::Client, checked, plan(Op::Send, PING_BYTES, 1), Length::Count(PINGS))?;
+        let pings = self.trial(
+            Role::Client,
+            checked,
+            &Plan::new(Op::Send, PING_BYTES, 1),
+            Length::Count(PINGS),
+        )?;
         self.found.rtt_ns = pings.rtt_ns.map(|times| times.p50.try_into().unwrap_or(u32::MAX));
         if services.rc && !check {
-            self.both_ways(checked, plan(op, CHECKED_BYTES, 4), Length::Count(CHECKED_WRITES))?;
+            self.both_ways(
+                checked,
+                &Plan::new(op, CHECKED_BYTES, 4),
+                Length::Count(CHECKED_WRITES),
+            )?;
         }
-        let [own, _] =
-            self.both_ways(timed, plan(op, size.min(largest), WINDOW), Length::Time(duration))?;
+        let [own, _] = self.both_ways(
+            timed,
+            &Plan::new(op, size.min(largest), WINDOW),
+            Length::Time(duration),
+        )?;
         self.found.mbit_per_s = own.mbit_per_s.map(|rate| rate as f32);
         Ok(())
     }
@@ -218,7 +225,7 @@ impl Examination<'_> {
             let batch = done.max(DATAGRAMS_IN_A_TIMEOUT).min(datagrams - done);
             let length = Length::Count(batch.into());
             let [own, theirs] =
-                self.both_ways(settings, plan(Op::Send, mtu, DATAGRAM_WINDOW), length)?;
+                self.both_ways(settings, &Plan::new(Op::Send, mtu, DATAGRAM_WINDOW), length)?;
             self.found.sent += own.sent as u32;
             self.found.lost += own.lost.unwrap_or(0) as u32;
             (done, lost) = (done + batch, lost + own.lost.unwrap_or(0) + theirs.lost.unwrap_or(0));
@@ -273,7 +280,7 @@ impl Examination<'_> {
     }
 
     /// Returns this end's row first.
-    fn both_ways(&mut self, settings: Settings, plan: Plan, length: Length) -> Result<[Row; 2]> {
+    fn both_ways(&mut self, settings: Settings, plan: &Plan, length: Length) -> Result<[Row; 2]> {
         let mut rows = [
             self.trial(Role::Client, settings, plan, length)?,
             self.trial(Role::Server, settings, plan, length)?,
@@ -286,7 +293,7 @@ impl Examination<'_> {
         &mut self,
         leader: Role,
         settings: Settings,
-        plan: Plan,
+        plan: &Plan,
         length: Length,
     ) -> Result<Row> {
         let End { device, port, gid_index } = self.peer.own.end.clone();
@@ -306,8 +313,8 @@ impl Examination<'_> {
             Part::Follow
         };
         self.peer.role = part.role();
-        Trial::check(&config, &plan)?;
-        let trial = Trial::new(&config, &plan, plan.largest, part.role());
+        Trial::check(&config, plan)?;
+        let trial = Trial::new(&config, plan, plan.largest, part.role());
         if leader != self.role && !self.peer.hear_addresses(trial.limit)? {
             return Err(Error::bad_message(Flaw::OutOfTurn));
         }
@@ -315,7 +322,7 @@ impl Examination<'_> {
         match finished.failure.take() {
             Some(error) => Err(error),
             None => {
-                Ok(Row::new(&settings, &plan, plan.largest, &finished, Circumstances::default()))
+                Ok(Row::new(&settings, plan, plan.largest, &finished, Circumstances::default()))
             }
         }
     }

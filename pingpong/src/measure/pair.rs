@@ -4,7 +4,7 @@ use super::choice::Agreement;
 use super::observed::Observed;
 use super::trial::{Finished, Trial};
 use super::{Choices, Limits, Plan, Row};
-use crate::diagnosis::{End, Error, Finding, Kind, Result};
+use crate::diagnosis::{End, Error, Finding, Kind, Result, Side};
 use crate::host;
 use crate::inquiry::Standpoint;
 use crate::peer::{Caller, Control, Counts, Hello, Message, Peer};
@@ -150,6 +150,11 @@ impl<'run, R: Report> Pair<'run, R> {
         };
         let settings =
             Settings { check: config.settings.check || hello.settings.check, ..config.settings };
+        if let Some(option) = plan.beyond_basic(&settings).filter(|_| !hello.extended_plans) {
+            let error = Kind::Mismatch.because(Finding::OlderServer { option: option.into() });
+            // Its own account is of a message that it could not read.
+            return Err(server.share(error).retaining(|one| one.side == Side::Local));
+        }
         let warmup = warmup.unwrap_or(match length {
             Length::Count(count) => (count / 10).min(100),
             Length::Time(_) => 10,
@@ -352,7 +357,7 @@ impl<'run, R: Report> Pair<'run, R> {
         let reading = prepared.pingpong.meter.map(|mut meter| meter.reading(failure.is_some()));
         let made = reading.as_ref().map_or(exchanges, |reading| reading.count + warmup);
         let own = Counts { sent: made, received: made, ..Counts::default() };
-        let plan = Plan { op: Op::Send, smallest: size, largest: size, window: 1, segment: None };
+        let plan = Plan::new(Op::Send, size, 1);
         self.add(
             &settings,
             &plan,

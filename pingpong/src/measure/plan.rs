@@ -1,16 +1,18 @@
 //! What a client wants measured, and the limits within which a server follows.
 
 use crate::diagnosis::{Error, Flaw, Result, over_limit};
-use crate::settings::{Op, Service, Settings};
+use crate::settings::{Op, Service, Settings, is_default};
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
 use std::iter;
 
 pub const MAX_SIZE: u32 = 1 << 30;
 pub const MAX_WINDOW: u32 = 4096;
+const MAX_LISTED_SIZES: u64 = 1024;
 
 /// The control channel carries these names. Unlike other messages, a plan with an unknown field
 /// is refused: following only part of it would measure the wrong thing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Plan {
     pub op: Op,
@@ -19,24 +21,43 @@ pub struct Plan {
     pub window: u32,
     /// With `--reliable`, the largest packet that the link carries.
     pub segment: Option<u32>,
+    /// The sizes in rising order, where they do not simply double.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub listed: Vec<u32>,
 }
 
 impl Plan {
+    pub fn new(op: Op, size: u32, window: u32) -> Self {
+        Self { op, smallest: size, largest: size, window, ..Self::default() }
+    }
+
+    /// With each size of each range once.
+    pub fn over(self, ranges: &[(u32, u32)]) -> Self {
+        let backwards = ranges.iter().find(|(smallest, largest)| smallest > largest);
+        if let Some(&(smallest, largest)) =
+            backwards.or(ranges.first().filter(|_| ranges.len() == 1))
+        {
+            return Self { smallest, largest, ..self };
+        }
+        let sizes = BTreeSet::from_iter(ranges.iter().copied().flat_map(doubling));
+        let [smallest, largest] = [sizes.first(), sizes.last()].map(|end| *end.unwrap_or(&0));
+        Self { smallest, largest, listed: Vec::from_iter(sizes), ..self }
+    }
+
     pub fn read(told: serde_json::Value) -> Result<Self> {
         serde_json::from_value(told).map_err(|_| Error::bad_message(Flaw::UnknownPlan))
     }
 
-    /// Doubling from the smallest, and ending with the largest.
-    pub fn sizes(&self) -> impl Iterator<Item = u32> + use<> {
-        let largest = self.largest;
-        iter::successors(Some(self.smallest), move |&size| {
-            (size < largest).then(|| size.saturating_mul(2).clamp(1, largest))
-        })
+    pub fn sizes(&self) -> Vec<u32> {
+        match self.listed[..] {
+            [] => doubling((self.smallest, self.largest)).collect(),
+            _ => self.listed.clone(),
+        }
     }
 
     /// With segments that a port of this MTU carries.
-    pub fn within(self, active_mtu: u32) -> Self {
-        Self { segment: self.segment.map(|segment| segment.min(active_mtu)), ..self }
+    pub fn within(&self, active_mtu: u32) -> Self {
+        Self { segment: self.segment.map(|segment| segment.min(active_mtu)), ..self.clone() }
     }
 
     pub fn measures_latency(&self) -> bool {
@@ -47,6 +68,8 @@ impl Plan {
         settings.validate()?;
         over_limit("the size", self.largest.into(), MAX_SIZE.into())?;
         over_limit("the window", self.window.into(), MAX_WINDOW.into())?;
+        over_limit("the number of sizes", self.listed.len() as u64, MAX_LISTED_SIZES)?;
+        let stray = self.listed.iter().any(|size| !(self.smallest..=self.largest).contains(size));
         let (service, features) = (settings.service(), settings.features);
         let (datagram, resends) = (service == Service::Datagram, service.resends());
         let (reliable, sends) = (self.segment.is_some(), self.op == Op::Send);
@@ -54,7 +77,10 @@ impl Plan {
         let untimed = features.timestamps && (self.window > 1 || self.op == Op::Read);
         let open = features.implicit_odp && !sends;
         Error::first_of([
-            (self.smallest > self.largest, "a range of sizes goes from the smaller to the larger"),
+            (
+                self.smallest > self.largest || stray,
+                "a range of sizes goes from the smaller to the larger",
+            ),
             (self.smallest == 0 && !datagram, "only ud has messages of size 0"),
             (self.window == 0, "--window must be at least 1"),
             (self.op == Op::Write && datagram, "ud has no RDMA write"),
@@ -75,8 +101,24 @@ impl Plan {
             (self.segment.is_some(), "--reliable"),
             (self.smallest != self.largest, "a range of sizes"),
         ];
-        needs.into_iter().find_map(|(needed, what)| needed.then_some(what))
+        first_needed(needs)
     }
+
+    /// Likewise for a server whose `hello` has no `extended_plans`.
+    pub fn beyond_basic(&self, _settings: &Settings) -> Option<&'static str> {
+        first_needed([(!self.listed.is_empty(), "a list of sizes")])
+    }
+}
+
+fn first_needed<const N: usize>(needs: [(bool, &str); N]) -> Option<&str> {
+    needs.into_iter().find_map(|(needed, what)| needed.then_some(what))
+}
+
+/// From the smallest, and ending with the largest.
+fn doubling((smallest, largest): (u32, u32)) -> impl Iterator<Item = u32> {
+    iter::successors(Some(smallest), move |&size| {
+        (size < largest).then(|| size.saturating_mul(2).clamp(1, largest))
+    })
 }
 
 #[cfg(test)]
@@ -89,22 +131,16 @@ mod tests {
     #[test]
     fn version_1_keeps_its_meaning() {
         let plan: Plan = serde_json::from_str(VERSION_1).unwrap();
-        assert_eq!(
-            plan,
-            Plan { op: Op::Write, smallest: 8, largest: 100, window: 4, segment: None }
-        );
+        assert_eq!(plan, Plan { smallest: 8, ..Plan::new(Op::Write, 100, 4) });
         assert_eq!(serde_json::to_string(&plan).unwrap(), VERSION_1);
     }
 
     #[test]
     fn sizes_double_and_include_both_ends() {
-        let sizes = |smallest, largest| {
-            Vec::from_iter(
-                Plan { op: Op::Send, smallest, largest, window: 1, segment: None }.sizes(),
-            )
-        };
-        assert_eq!(sizes(8, 100), [8, 16, 32, 64, 100]);
-        assert_eq!(sizes(0, 4), [0, 1, 2, 4]);
-        assert_eq!(sizes(7, 7), [7]);
+        let sizes = |ranges| Plan::default().over(ranges).sizes();
+        assert_eq!(sizes(&[(8, 100)]), [8, 16, 32, 64, 100]);
+        assert_eq!(sizes(&[(0, 4)]), [0, 1, 2, 4]);
+        assert_eq!(sizes(&[(7, 7)]), [7]);
+        assert_eq!(sizes(&[(64, 64), (3, 9), (6, 6)]), [3, 6, 9, 64]);
     }
 }

@@ -40,7 +40,7 @@ pub struct Row {
     pub circumstances: Circumstances,
     pub local: Record,
     pub remote: Record,
-    #[serde(skip)]
+    #[serde(rename = "completion_cycles")]
     pub gaps: Option<Gaps>,
 }
 
@@ -125,7 +125,7 @@ fn rates_count_what_arrived_and_a_round_trip_both_ways() {
             round_trips: None,
             silences: Default::default(),
         });
-        let plan = Plan { op, smallest: 500, largest: 500, window, segment: None };
+        let plan = Plan::new(op, 500, window);
         let finished = Finished {
             local,
             remote,

@@ -104,6 +104,9 @@ pub struct Hello {
     pub settings: Settings,
     /// The server can follow a plan.
     pub takes_plans: bool,
+    /// It also knows all that plans and settings have gained since the first release.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub extended_plans: bool,
     /// What the client wants to measure.
     pub plan: Option<serde_json::Value>,
     #[serde(skip_serializing_if = "Option::is_none")]

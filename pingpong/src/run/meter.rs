@@ -23,9 +23,15 @@ pub struct RoundTrips {
     pub p999: u64,
     pub max: u64,
     pub mean: u64,
-    /// Upper edges and counts, on a logarithmic axis so that the tail shows beside the peak.
-    #[serde(skip)]
-    pub bars: [(f64, u64); BARS],
+    pub samples: u64,
+    /// On a logarithmic axis, so that the tail shows beside the peak.
+    pub histogram: [Bar; BARS],
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Bar {
+    pub up_to: u64,
+    pub count: u64,
 }
 
 pub struct Meter {
@@ -166,14 +172,14 @@ impl Meter {
         let quantile = |share: f64| histogram.value_at_quantile(share).clamp(min, max);
         let (low, ratio) = (min.max(1) as f64, max.max(min + 1) as f64 / min.max(1) as f64);
         let edge = |bar: usize| low * ratio.powf((bar + 1) as f64 / BARS as f64);
-        let mut bars = std::array::from_fn(|bar| (edge(bar), 0));
+        let mut bars = std::array::from_fn(|bar| Bar { up_to: edge(bar).round() as u64, count: 0 });
         for bucket in histogram.iter_recorded() {
             let bar = (bucket.value_iterated_to() as f64 / low).log(ratio) * BARS as f64;
-            bars[(bar as usize).min(BARS - 1)].1 += bucket.count_at_value();
+            bars[(bar as usize).min(BARS - 1)].count += bucket.count_at_value();
         }
         let mean = (sum as f64 / histogram.len() as f64).round() as u64;
         let [p50, p99, p999] = [0.5, 0.99, 0.999].map(quantile);
-        RoundTrips { min, p50, p99, p999, max, mean, bars }
+        RoundTrips { min, p50, p99, p999, max, mean, samples: histogram.len(), histogram: bars }
     }
 }
 

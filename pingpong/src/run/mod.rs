@@ -18,7 +18,7 @@ mod turns;
 mod workload;
 
 pub use driver::{Driver, Supervisor};
-pub use meter::{Length, Meter, Reading, RoundTrips};
+pub use meter::{Bar, Length, Meter, Reading, RoundTrips};
 pub use payload::{Check, Payload};
 pub use pingpong::Pingpong;
 pub use silence::{Silence, Silences};

@@ -1,5 +1,7 @@
 //! The gaps between receive timestamps, for `-t`.
 
+use serde::{Serialize, Serializer};
+
 #[derive(Clone, Copy, Debug)]
 pub struct Gaps {
     mask: u64,
@@ -33,6 +35,12 @@ impl Gaps {
 
     pub fn average(&self) -> f64 {
         self.total as f64 / self.count as f64
+    }
+}
+
+impl Serialize for Gaps {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        serde_json::json!({"min": self.min, "max": self.max, "mean": self.average()}).serialize(out)
     }
 }
 

@@ -119,6 +119,7 @@ impl Connection {
             version: VERSION,
             settings: config.settings,
             takes_plans,
+            extended_plans: takes_plans,
             plan,
             active_mtu,
             host: Some(os::host_name()),

@@ -34,8 +34,8 @@ pub fn main(transport: Transport, arguments: &[OsString]) -> Result<ExitCode> {
             let measurement = measure(&adapters, host, &request, &INTERRUPTED, table);
             table.conclude(measurement)?;
         }
-        None if sizes.0 != sizes.1 => {
-            return Err(Error::rule("a range of sizes is for the client"));
+        None if sizes.smallest != sizes.largest => {
+            return Err(Error::rule("a range or a list of sizes is for the client"));
         }
         None => serve(config, matches.opt_present("forever"), json)?,
     }

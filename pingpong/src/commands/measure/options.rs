@@ -1,40 +1,65 @@
 //! The options of a measurement, and their help.
 
-use crate::commands::arguments::{self, usage_error};
+use crate::commands::arguments::{parse_grouped, usage_error};
 use crate::commands::flags::flags_of;
 use crate::diagnosis::Result;
 use crate::settings::Transport;
+use Entry::*;
 use getopts::{Matches, Options};
 use std::ffi::OsString;
 
-#[derive(Clone, Copy, PartialEq)]
-enum Side {
-    Client,
-    Server,
-    Both,
+/// Each but the first has a name, a value and its help, and is named for who takes it.
+#[derive(Clone, Copy)]
+enum Entry {
+    /// One of the originals' flags, on the transports that have it.
+    Classic(char),
+    Client(&'static str, &'static str, &'static str),
+    Server(&'static str, &'static str, &'static str),
+    Both(&'static str, &'static str, &'static str),
 }
 
-/// Name, value, who takes it, and help.
 #[rustfmt::skip]
-const OPTIONS: [(&str, &str, Side, &str); 18] = [
-    ("op", "OP", Side::Client, "send, write or read (default send)"),
-    ("window", "N", Side::Client, "keep N messages in flight, and report bandwidth (up to 4096)"),
-    ("reliable", "", Side::Client, "on uc and ud, resend until every message has arrived in order"),
-    ("duration", "TIME", Side::Client, "run each size this long instead of -n times: 10, 500ms, 2m"),
-    ("warmup", "N", Side::Client, "exchanges before the measured ones (default a tenth of -n, up to 100)"),
-    ("histogram", "", Side::Client, "draw the distribution of round trips"),
-    ("max-p99", "TIME", Side::Client, "fail if p99 is longer: 20 (microseconds), 1.5ms"),
-    ("max-loss", "P", Side::Client, "fail only if more is lost: 0.01 or 1% (default 0)"),
-    ("max-gap", "TIME", Side::Client, "fail if nothing is heard for longer: 50 (milliseconds), 2s"),
-    ("min-bw", "RATE", Side::Client, "fail if the largest size is slower, in bits a second: 370G, 900M"),
-    ("tclass", "N", Side::Both, "traffic class: DSCP times 4, plus ECN (default 0)"),
-    ("flow-label", "N", Side::Both, "flow label, from which RoCE v2 takes its UDP source port (default 0)"),
-    ("hop-limit", "N", Side::Both, "hop limit on InfiniBand; on RoCE the route usually sets it (default 64)"),
-    ("pkey-index", "N", Side::Both, "index in the port's partition table (default 0)"),
-    ("bind", "ADDRESS", Side::Both, "local IP address for TCP"),
-    ("timeout", "SECONDS", Side::Both, "give up after this long without progress; 0 never does (default 10)"),
-    ("json", "", Side::Both, "print one JSON object for each size"),
-    ("forever", "", Side::Server, "serve one client after another"),
+const GROUPS: [(&str, &[Entry]); 7] = [
+    ("Common", &[
+        Classic('d'), Classic('s'), Classic('n'),
+        Client("duration", "TIME", "run each size this long instead of -n times: 10, 500ms, 2m"),
+        Client("op", "OP", "send, write or read (default send)"),
+        Client("window", "N", "keep N messages in flight, and report bandwidth (up to 4096)"),
+        Classic('c'),
+        Both("json", "", "print one JSON object for each size"),
+    ]),
+    ("Traffic", &[
+        Classic('q'),
+        Client("reliable", "", "on uc and ud, resend until every message has arrived in order"),
+        Client("warmup", "N", "exchanges before the measured ones (default a tenth of -n, up to 100)"),
+    ]),
+    ("Figures and health checks", &[
+        Client("histogram", "", "draw the distribution of round trips"),
+        Classic('t'),
+        Client("max-p99", "TIME", "fail if p99 is longer: 20 (microseconds), 1.5ms"),
+        Client("max-loss", "P", "fail only if more is lost: 0.01 or 1% (default 0)"),
+        Client("max-gap", "TIME", "fail if nothing is heard for longer: 50 (milliseconds), 2s"),
+        Client("min-bw", "RATE", "fail if the largest size is slower, in bits a second: 370G, 900M"),
+    ]),
+    ("The path", &[
+        Classic('i'), Classic('g'), Classic('m'), Classic('l'),
+        Both("tclass", "N", "traffic class: DSCP times 4, plus ECN (default 0)"),
+        Both("flow-label", "N", "flow label, from which RoCE v2 takes its UDP source port (default 0)"),
+        Both("hop-limit", "N", "hop limit on InfiniBand; on RoCE the route usually sets it (default 64)"),
+        Both("pkey-index", "N", "index in the port's partition table (default 0)"),
+    ]),
+    ("Queues", &[
+        Classic('e'), Classic('r'), Classic('N'),
+    ]),
+    ("Memory and cores", &[
+        Classic('o'), Classic('O'), Classic('P'), Classic('j'), Classic('U'),
+    ]),
+    ("Meeting the peer", &[
+        Classic('p'),
+        Both("bind", "ADDRESS", "local IP address for TCP"),
+        Both("timeout", "SECONDS", "give up after this long without progress; 0 never does (default 10)"),
+        Server("forever", "", "serve one client after another"),
+    ]),
 ];
 
 /// `None` after showing the help that was asked for.
@@ -42,43 +67,46 @@ pub fn parse(transport: Transport, arguments: &[OsString]) -> Result<Option<Matc
     let brief = format!(
         "Usage: ibv_pingpong {transport} [OPTIONS]         be the server\n       \
          ibv_pingpong {transport} [OPTIONS] HOST    measure the link to the server on HOST\n\n\
-         HOST/DEVICE picks the server's device. The server follows the client's options.\n\
-         --size also takes 4k, 1M and ranges such as 8..1M."
+         HOST/DEVICE picks the server's device. The server follows the client's options."
     );
-    let Some(matches) = arguments::parse(options(transport), &brief, arguments, 1)? else {
+    let (mut options, mut headings) = (Options::new(), Vec::new());
+    for (heading, entries) in GROUPS {
+        let added = entries.iter().filter_map(|entry| entry.add_to(&mut options, transport));
+        headings.push((heading, added.count()));
+    }
+    let Some(matches) = parse_grouped(options, &brief, &headings, arguments, 1)? else {
         return Ok(None);
     };
-    let host = matches.free.first();
-    let (other, whose) = match host {
-        Some(_) => (Side::Server, "the server, which has no HOST"),
-        None => (Side::Client, "the client, which names a HOST"),
-    };
-    for (name, _, side, _) in OPTIONS {
-        if side == other && matches.opt_present(name) {
+    for entry in GROUPS.iter().flat_map(|(_, entries)| *entries) {
+        let (name, whose) = match (entry, matches.free.first()) {
+            (Server(name, ..), Some(_)) => (name, "the server, which has no HOST"),
+            (Client(name, ..), None) => (name, "the client, which names a HOST"),
+            _ => continue,
+        };
+        if matches.opt_present(name) {
             return Err(usage_error(format!("--{name} is for {whose}")));
         }
     }
     Ok(Some(matches))
 }
 
-fn options(transport: Transport) -> Options {
-    let mut options = Options::new();
-    let classic = flags_of(transport).map(|flag| {
-        (
-            flag.short.to_string(),
-            flag.long,
-            flag.value.map(str::to_uppercase),
-            flag.measuring_help(transport),
-        )
-    });
-    let own = OPTIONS.iter().map(|&(long, value, _, help)| {
-        (String::new(), long, (!value.is_empty()).then(|| value.into()), help.into())
-    });
-    for (short, long, value, help) in classic.chain(own) {
-        match value {
-            Some(value) => options.optmulti(&short, long, &help, &value.replace("GID ", "")),
-            None => options.optflagmulti(&short, long, &help),
+impl Entry {
+    /// `None` if that transport lacks it.
+    fn add_to(self, options: &mut Options, transport: Transport) -> Option<()> {
+        let (short, long, value, help) = match self {
+            Classic(short) => {
+                let flag = flags_of(transport).find(|flag| flag.short == short)?;
+                let value = flag.value.unwrap_or_default().to_uppercase().replace("GID ", "");
+                (short.to_string(), flag.long, value, flag.measuring_help(transport))
+            }
+            Client(long, value, help) | Server(long, value, help) | Both(long, value, help) => {
+                (String::new(), long, value.into(), help.into())
+            }
         };
+        match &*value {
+            "" => options.optflagmulti(&short, long, &help),
+            value => options.optmulti(&short, long, &help, value),
+        };
+        Some(())
     }
-    options
 }

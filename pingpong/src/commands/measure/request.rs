@@ -10,15 +10,23 @@ use crate::settings::{Config, FarEnd, Op, Settings, Transport};
 use crate::stall_limit::StallLimit;
 use getopts::Matches;
 
-pub fn read_config(transport: Transport, matches: &Matches) -> Result<(Config, (u32, u32))> {
+const COUNT: &str = "a count up to 4G, such as 5000, 10k or 2M";
+
+/// Also returns a plan that has only its sizes.
+pub fn read_config(transport: Transport, matches: &Matches) -> Result<(Config, Plan)> {
     let mut config = Config::new(transport);
     let size = config.settings.size;
-    let sizes = value(matches, "size", "a size such as 64, 4k or 8..1M", units::byte_range)?
-        .unwrap_or((size, size));
+    let ranges =
+        value(matches, "size", "a size such as 64, 4k, 8,64,4k or 8..1M", units::byte_ranges)?;
+    let sizes = Plan::default().over(&ranges.unwrap_or(vec![(size, size)]));
     for flag in flags_of(transport).filter(|flag| matches.opt_present(flag.long)) {
         match (flag.short, flag.value) {
             (_, None) => flag.switch_on(&mut config),
-            ('s', _) => config.settings.size = sizes.1,
+            ('s', _) => config.settings.size = sizes.largest,
+            ('n', _) => {
+                config.settings.iterations =
+                    value(matches, flag.long, COUNT, units::count)?.unwrap_or(0)
+            }
             ('d', _) => config.device = matches.opt_strs(flag.long).pop(),
             _ => {
                 // Unlike the originals, this takes a number only if it is kept as written.
@@ -63,15 +71,14 @@ pub fn read_server(text: &str) -> Result<(&str, Option<FarEnd>)> {
     }
 }
 
-pub fn read_request(config: Config, sizes: (u32, u32), matches: &Matches) -> Result<Request> {
+pub fn read_request(config: Config, sizes: Plan, matches: &Matches) -> Result<Request> {
     let (settings, given) = (config.settings, |name: &str| matches.opt_present(name));
     let op = |text: &str| [Op::Send, Op::Write, Op::Read].into_iter().find(|op| op.name() == text);
     let plan = Plan {
         op: value(matches, "op", "send, write or read", op)?.unwrap_or_default(),
-        smallest: sizes.0,
-        largest: sizes.1,
         window: value(matches, "window", "a count", integer)?.unwrap_or(1),
         segment: given("reliable").then_some(settings.path_mtu().unwrap_or(4096)),
+        ..sizes
     };
     let [seconds, milliseconds, microseconds] =
         [1.0, 1e-3, 1e-6].map(|unit| move |text: &str| units::time(text, unit));
@@ -80,7 +87,7 @@ pub fn read_request(config: Config, sizes: (u32, u32), matches: &Matches) -> Res
         config,
         plan,
         length: duration.map_or(Length::Count(settings.iterations.into()), Length::Time),
-        warmup: value(matches, "warmup", "a count", integer::<u32>)?.map(u64::from),
+        warmup: value(matches, "warmup", COUNT, units::count)?.map(u64::from),
         limits: Limits {
             max_gap: value(matches, "max-gap", "a time such as 50ms or 2s", milliseconds)?,
             min_mbit_per_s: value(
@@ -100,10 +107,9 @@ pub fn read_request(config: Config, sizes: (u32, u32), matches: &Matches) -> Res
             "--duration and -n both say how long to run; give one",
         ),
         (
-            plan.window > 1 && (given("histogram") || given("max-p99")),
+            request.plan.window > 1 && (given("histogram") || given("max-p99")),
             "--window measures no round trips, so it excludes --histogram and --max-p99",
         ),
-        (given("histogram") && given("json"), "--histogram draws text, so it excludes --json"),
         (
             given("max-loss") && (settings.service().resends() || given("reliable")),
             "--max-loss is for uc and ud without --reliable; nothing else loses messages",

@@ -5,7 +5,7 @@ use crate::diagnosis::{Circumstances, Diagnosis, Finding, Result};
 use crate::measure::{Measurement, Report, Row};
 use crate::os::InterruptGuard;
 use crate::peer::Record;
-use crate::run::RoundTrips;
+use crate::run::{Bar, RoundTrips};
 use crate::session::Observer;
 use std::io::IsTerminal;
 use std::time::Duration;
@@ -143,10 +143,11 @@ fn columns(row: &Row) -> Vec<(String, String)> {
 
 fn histogram(times: &RoundTrips) -> String {
     const WIDTH: u64 = 50;
-    let most = times.bars.iter().map(|&(_, count)| count).max().unwrap_or(1);
-    let line = |(edge, count): (f64, u64)| {
+    let most = times.histogram.iter().map(|bar| bar.count).max().unwrap_or(1);
+    let line = |Bar { up_to, count }| {
         let bar = "#".repeat((count * WIDTH).div_ceil(most) as usize);
-        format!("  up to {:>10.2} us {count:>10} {bar}", edge / 1e3).trim_end().to_owned() + "\n"
+        format!("  up to {:>10.2} us {count:>10} {bar}", up_to as f64 / 1e3).trim_end().to_owned()
+            + "\n"
     };
-    times.bars.map(line).concat()
+    times.histogram.map(line).concat()
 }
