@@ -167,6 +167,7 @@ pub unsafe fn read(config: *const pp_config) -> Result<Config> {
         pkey_index: within("pkey_index", given.pkey_index, 0, u16::MAX)?,
         events: given.flags & PP_EVENTS != 0,
         check: given.flags & PP_CHECK != 0,
+        tuning: Default::default(),
         features: features(given.flags)?,
     };
     Ok(Config {

@@ -16,6 +16,41 @@ pub fn page_size() -> usize {
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
 }
 
+pub fn huge_page_size() -> Option<usize> {
+    let facts = std::fs::read_to_string("/proc/meminfo").ok()?;
+    let kib = facts.split_once("Hugepagesize:")?.1.split_whitespace().next()?;
+    kib.parse::<usize>().ok().filter(|&kib| kib > 0).map(|kib| kib << 10)
+}
+
+/// A bit for each core, up to the most that Linux can be built for.
+type CpuSet = [libc::c_ulong; 8192 / CPUS_IN_A_WORD];
+const CPUS_IN_A_WORD: usize = libc::c_ulong::BITS as usize;
+
+/// For this thread.
+pub fn allowed_cpus() -> Vec<usize> {
+    let mut set: CpuSet = [0; size_of::<CpuSet>() / size_of::<libc::c_ulong>()];
+    // SAFETY: the size is that of `set`.
+    unsafe { libc::sched_getaffinity(0, size_of::<CpuSet>(), set.as_mut_ptr().cast()) };
+    let has = |cpu: &usize| set[cpu / CPUS_IN_A_WORD] >> (cpu % CPUS_IN_A_WORD) & 1 != 0;
+    (0..set.len() * CPUS_IN_A_WORD).filter(has).collect()
+}
+
+/// Keeps this thread to `cpus`, and returns the one that it is on.
+pub fn run_on(cpus: &[usize]) -> std::io::Result<usize> {
+    let set: CpuSet = std::array::from_fn(|word| {
+        let own = cpus.iter().filter(|&cpu| cpu / CPUS_IN_A_WORD == word);
+        own.fold(0, |bits, cpu| bits | 1 << (cpu % CPUS_IN_A_WORD))
+    });
+    // SAFETY: the size is that of `set`.
+    let found = unsafe {
+        match libc::sched_setaffinity(0, size_of::<CpuSet>(), set.as_ptr().cast()) {
+            0 => libc::sched_getcpu(),
+            failed => failed,
+        }
+    };
+    usize::try_from(found).map_err(|_| std::io::Error::last_os_error())
+}
+
 /// The clock behind `Instant`, in a form that another process can read.
 pub fn monotonic_nanos() -> u64 {
     // SAFETY: zero is a valid `timespec`, and it outlives the call.

@@ -7,6 +7,7 @@ use std::fmt;
 use std::net::IpAddr;
 
 pub const MAX_QPS: u32 = 255;
+const MAX_INLINE: u32 = 4096;
 pub const MAX_SIZE: u32 = i32::MAX as u32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -121,20 +122,10 @@ impl Features {
     pub fn on_demand(self) -> bool {
         self.odp || self.implicit_odp
     }
-
-    /// `Settings::validate` refuses flags that name more than one.
-    pub fn memory(self) -> Memory {
-        match self {
-            Self { device_memory: true, .. } => Memory::OnDevice,
-            Self { unprotected: true, .. } => Memory::Unprotected,
-            Self { implicit_odp: true, .. } => Memory::ImplicitOnDemand,
-            Self { odp: true, .. } => Memory::OnDemand,
-            _ => Memory::Pinned,
-        }
-    }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Memory {
     Pinned,
     OnDemand,
@@ -143,6 +134,44 @@ pub enum Memory {
     OnDevice,
     /// Shared with the device by a confidential guest.
     Unprotected,
+    /// Pinned, and never used before, so that it comes from the node that we run on.
+    Fresh,
+    HugePages,
+}
+
+/// What the originals have no flag for. The defaults are theirs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Tuning {
+    /// Messages up to this size must go inline, and no others may.
+    pub inline: Option<u32>,
+    /// RC resends after 4.096 µs times 2 to this power, so many times.
+    pub qp_timeout: u8,
+    pub retries: u8,
+    pub hugepages: bool,
+}
+
+impl Default for Tuning {
+    fn default() -> Self {
+        Self { inline: None, qp_timeout: 14, retries: 7, hugepages: false }
+    }
+}
+
+impl Tuning {
+    /// The first option that has changed anything.
+    pub fn first_given(self) -> Option<&'static str> {
+        let usual = Self::default();
+        first_of([
+            (self.inline.is_some(), "--inline"),
+            (self.qp_timeout != usual.qp_timeout, "--qp-timeout"),
+            (self.retries != usual.retries, "--retry"),
+            (self.hugepages, "--hugepages"),
+        ])
+    }
+}
+
+pub fn first_of<const N: usize>(options: [(bool, &str); N]) -> Option<&str> {
+    options.into_iter().find_map(|(given, name)| given.then_some(name))
 }
 
 /// The settings that mean the same on both hosts. The control channel carries them by these
@@ -164,6 +193,8 @@ pub struct Settings {
     pub events: bool,
     pub check: bool,
     pub features: Features,
+    #[serde(skip_serializing_if = "is_default")]
+    pub tuning: Tuning,
 }
 
 impl Default for Settings {
@@ -189,6 +220,7 @@ impl Settings {
             events: false,
             check: false,
             features: Features::default(),
+            tuning: Tuning::default(),
         }
     }
 
@@ -199,6 +231,18 @@ impl Settings {
     /// None for UD: a datagram is one packet, whatever `mtu` says.
     pub fn path_mtu(&self) -> Option<u32> {
         (self.service() != Service::Datagram).then_some(self.mtu)
+    }
+
+    /// `validate` refuses flags that name more than one.
+    pub fn memory(&self) -> Memory {
+        match self.features {
+            Features { device_memory: true, .. } => Memory::OnDevice,
+            Features { unprotected: true, .. } => Memory::Unprotected,
+            Features { implicit_odp: true, .. } => Memory::ImplicitOnDemand,
+            Features { odp: true, .. } => Memory::OnDemand,
+            _ if self.tuning.hugepages => Memory::HugePages,
+            _ => Memory::Pinned,
+        }
     }
 
     /// The most that one packet carries.
@@ -244,13 +288,25 @@ impl Settings {
                 "-r 0 leaves no receive for the peer's message: use 1 up to the device's limit",
             ));
         }
-        if mtu_code(self.mtu).is_none() {
-            return Err(Error::rule("-m must be 256, 512, 1024, 2048 or 4096"));
-        }
-        if self.flow_label >= 1 << 20 {
-            return Err(Error::rule("--flow-label must be 0 to 1048575"));
-        }
-        Ok(())
+        let Tuning { inline, qp_timeout, retries, hugepages } = self.tuning;
+        let retimed =
+            (qp_timeout, retries) != (Tuning::default().qp_timeout, Tuning::default().retries);
+        Error::first_of([
+            (mtu_code(self.mtu).is_none(), "-m must be 256, 512, 1024, 2048 or 4096"),
+            (self.flow_label >= 1 << 20, "--flow-label must be 0 to 1048575"),
+            (qp_timeout > 31, "--qp-timeout must be 0 to 31"),
+            (retries > 7, "--retry must be 0 to 7"),
+            (
+                retimed && !self.service().resends(),
+                "uc and ud do not resend, so they have no --qp-timeout or --retry",
+            ),
+            (inline > Some(MAX_INLINE), "--inline must be 0 to 4096"),
+            (inline > Some(0) && features.device_memory, "-j excludes --inline"),
+            (
+                hugepages && self.memory() != Memory::HugePages,
+                "--hugepages excludes -o, -O, -j and -U",
+            ),
+        ])
     }
 }
 
@@ -267,6 +323,18 @@ pub struct Config {
     pub gid_index: Option<u32>,
     pub stall_limit: StallLimit,
     pub given: Given,
+    pub cpu: Option<Cpu>,
+}
+
+/// Which core to run on.
+#[derive(Clone, Debug)]
+pub enum Cpu {
+    Number(usize),
+    /// Of those `allowed` at the start. A server and a client on one host take from different halves.
+    NearAdapter {
+        allowed: Vec<usize>,
+        half: usize,
+    },
 }
 
 /// The server's device or interface, and perhaps its port, as a client names them.
@@ -292,6 +360,14 @@ impl Config {
             gid_index: None,
             stall_limit: StallLimit::default(),
             given: Given::default(),
+            cpu: None,
+        }
+    }
+
+    pub fn memory(&self) -> Memory {
+        match self.settings.memory() {
+            Memory::Pinned if self.cpu.is_some() => Memory::Fresh,
+            other => other,
         }
     }
 }

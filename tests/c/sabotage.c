@@ -5,7 +5,7 @@
  *   no-pd      there is no protection domain to be had, and errno does not say why
  *   exact      the device refuses whatever the originals do not ask of it
  *   few-reads  the device answers 2 reads at once
- *   tell-qps   standard error shows each QP's inline space and its limit on reads
+ *   tell-qps   standard error shows each QP's inline space, its limit on reads and how it resends
  *   tell-posts standard error shows whether each list that was taken is inline
  *   no-reset   a QP cannot be reset
  *   late       no completion shows until some polls after a QP is put in error, nor does its PSN move
@@ -216,7 +216,7 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
 int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 {
 	if (asked("tell-qps") && mask & IBV_QP_MAX_QP_RD_ATOMIC)
-		fprintf(stderr, "reads %u\n", attr->max_rd_atomic);
+		fprintf(stderr, "reads %u\ntimeout %u, retries %u\n", attr->max_rd_atomic, attr->timeout, attr->retry_cnt);
 	if ((asked("iwarp") && attr->qp_state == IBV_QPS_RTR) || (asked("no-reset") && attr->qp_state == IBV_QPS_RESET))
 		return EINVAL;
 	if (asked("late")) {

@@ -80,11 +80,11 @@ fn what_a_provider_would_crash_on_never_reaches_it() {
 
 #[test]
 fn a_region_over_all_memory_is_never_opened_to_the_peer() {
-    let mut settings = config(Transport::Rc).settings;
-    settings.features.implicit_odp = true;
+    let mut config = config(Transport::Rc);
+    config.settings.features.implicit_odp = true;
     let regions = Regions::new(
         &pingpong_core::host::open(Some(&DEVICE.name)).unwrap(),
-        &settings,
+        &config,
         0,
         Rights::NONE,
     );

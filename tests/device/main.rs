@@ -14,4 +14,5 @@ mod failures;
 mod forks;
 mod measuring;
 mod serving;
+mod tuning;
 mod verbs;

@@ -93,7 +93,11 @@ fn every_one_sided_mode_meets() {
 
 #[test]
 fn what_the_release_cannot_follow_is_refused_in_a_line() {
-    for (command, option) in [("+rc -s 8,64", "a list of sizes")] {
+    for (command, option) in [
+        ("+rc -s 8,64", "a list of sizes"),
+        ("+ud --inline 0", "--inline"),
+        ("+rc --retry 1", "--retry"),
+    ] {
         let ([server, _], [_, client]) = (versions(&command[..3]), versions(command));
         let [server, client] = pair(server, client);
         let client = client.fails(&[&format!("{option} needs a newer")]);

@@ -44,6 +44,19 @@ fn measure(transport: &str, flags: &str) -> serde_json::Value {
 }
 
 #[test]
+fn huge_pages_are_used_or_asked_for() {
+    let [server, client] = across(tool("rc")).map(|side| side.arg("--json"));
+    let client = client.args("--hugepages -c -s 8,3M -n 3 --op write");
+    calling(client.clone(), free_port()).run().fails(&["too few free huge pages", "nr_hugepages"]);
+    let _pool =
+        Changed::by("echo 16 >/proc/sys/vm/nr_hugepages", "echo 0 >/proc/sys/vm/nr_hugepages");
+    for run in both_pass(server, client) {
+        assert_eq!(run.json()[1]["memory"], "huge_pages");
+    }
+    assert_eq!(shell("cat /sys/kernel/mm/hugepages/hugepages-2048kB/free_hugepages"), "16\n");
+}
+
+#[test]
 fn reliable_transports_end_well_at_1_percent_loss() {
     let _lossy = Changed::netem("loss 1%");
     for transport in ["rc"].into_iter().chain((0..runs(4)).map(|_| "srq")) {

@@ -33,6 +33,7 @@ pub fn main(arguments: &[OsString]) -> Result<ExitCode> {
         .optmulti("", "bind", "listen on this address only", "ADDRESS")
         .optmulti("", "allow", "answer only these subnets; may repeat (default all)", "CIDR")
         .optmulti("", "max-clients", "serve so many at once, up to 256 (default 16)", "N")
+        .optmulti("", "cpu", "serve on that core, or each client on one near its adapter", "N|auto")
         .optmulti("", "timeout", "drop a client that is silent this long (default 10)", "SECONDS")
         .optflagmulti("", "json", "print one JSON object for each size and each failure");
     let Some(matches) = parse(options, BRIEF, arguments, 0)? else { return Ok(ExitCode::SUCCESS) };

@@ -13,6 +13,8 @@ pub struct Circumstances {
     pub time: String,
     pub host: String,
     pub device: Option<String>,
+    /// The core that `--cpu` has led to.
+    pub cpu: Option<usize>,
     pub remote_host: Option<String>,
     pub remote_device: Option<String>,
     pub mtu: Option<u32>,

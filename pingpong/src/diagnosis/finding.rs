@@ -407,6 +407,12 @@ pub enum Finding {
     OlderServer { option: String },
     #[error("{} is perftest's; {ours}", escape(.spelling))]
     PerftestSpelling { spelling: String, ours: String },
+    #[error("{device} will not inline {bytes} bytes; give --inline less")]
+    NoInline { device: String, bytes: u32 },
+    #[error("there are too few free huge pages, as each buffer takes whole ones; try {}", self.advice())]
+    NoHugePages,
+    #[error("this process may use no core near {device}, so it runs on core {cpu}")]
+    FarCpu { device: String, cpu: usize },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error, Serialize, Deserialize)]
@@ -456,6 +462,7 @@ impl Finding {
             Self::PortNotActive { state: PortState::Down, .. } => "ibstat",
             Self::PortNotActive { .. } => "sudo systemctl start opensm",
             Self::NoGids => "rdma link",
+            Self::NoHugePages => "sudo sysctl vm.nr_hugepages=512",
             _ => return None,
         }))
     }

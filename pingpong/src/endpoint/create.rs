@@ -39,6 +39,7 @@ pub fn shape_for(op: Op, config: &Config) -> Shape {
         receive_depth: settings.rx_depth,
         cq_entries: settings.rx_depth.saturating_add(settings.qps),
         inline_wish: if settings.size <= most_inline { settings.size } else { 0 },
+        exact_inline: settings.tuning.inline,
         events: settings.events,
         timestamps: settings.features.timestamps,
         new_send: settings.features.new_send,
@@ -56,7 +57,7 @@ pub fn create_open_regions(adapter: &Adapter, config: &Config, rights: Rights) -
     check_size(adapter, config)?;
     check_features(adapter, &config.settings)?;
     let fill = if config.settings.transport.dialect() == Dialect::Srq { 0 } else { 0x7b };
-    Regions::new(adapter, &config.settings, fill, rights).map_err(|error| {
+    Regions::new(adapter, config, fill, rights).map_err(|error| {
         let refused = Verb::AllocParentDomain.failed(libc::EOPNOTSUPP);
         let (device, feature) = (adapter.name(), Feature::UnprotectedDomain);
         let lacking = error.has(&refused.into()).then_some(Finding::Lacks { device, feature });
@@ -77,7 +78,7 @@ pub fn create_queues(regions: Regions, shape: Shape, transport: Transport) -> Re
         // Or mlx5 copies a small message from its CQE to the SGE's address, which is no pointer.
         os::set_environment("MLX5_SCATTER_TO_CQE", "0");
     }
-    Queues::create(regions, shape).map_err(|error| {
+    let queues = Queues::create(regions, shape).map_err(|error| {
         let lacking = || lacking(&adapter, shape, transport, error);
         let locked = locked_memory::blame(error, registered);
         Error::from(error).because_all(exceeded(&adapter, &shape, error.verb).or(
@@ -88,7 +89,13 @@ pub fn create_queues(regions: Regions, shape: Shape, transport: Transport) -> Re
                 _ => None,
             },
         ))
-    })
+    })?;
+    match shape.exact_inline.filter(|&bytes| bytes > 0 && !queues.fits_inline(0, bytes)) {
+        Some(bytes) => {
+            Err(Kind::Unsupported.because(Finding::NoInline { device: adapter.name(), bytes }))
+        }
+        None => Ok(queues),
+    }
 }
 
 /// What the device may lack, to refuse `shape` so.
@@ -99,7 +106,7 @@ fn lacking(
     error: VerbError,
 ) -> Option<Finding> {
     let creates = |new_send| {
-        let regions = Regions::new(adapter, &Settings::default(), 0, Rights::NONE);
+        let regions = Regions::new(adapter, &Config::new(Transport::Rc), 0, Rights::NONE);
         regions.is_ok_and(|regions| {
             Queues::create(regions, Shape { new_send, op: Op::Send, rights: Rights::NONE, ..shape })
                 .is_ok()

@@ -1,6 +1,7 @@
 //! What this host has.
 
 mod card;
+mod cores;
 mod counters;
 mod devices;
 mod netlink;
@@ -8,6 +9,7 @@ mod network;
 pub mod survey;
 mod sysfs;
 
+pub use cores::pin;
 pub use devices::{open, open_all, open_choices, open_device, open_each, open_for};
 pub use network::Network;
 pub use sysfs::Sysfs;

@@ -32,6 +32,7 @@ pub fn open(adapter: &Adapter, end: &End, run: &Settings, largest: u32) -> Resul
         rx_depth: 2 * DATAGRAMS,
         events: true,
         features: Default::default(),
+        tuning: Default::default(),
         ..*run
     };
     let config = Config {

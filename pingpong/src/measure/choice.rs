@@ -4,7 +4,7 @@ use super::Plan;
 use crate::causes::pairing;
 use crate::diagnosis::{End, Error, Finding, Flaw, Kind, Result, Setting};
 use crate::facts::{Port, Survey};
-use crate::host::{Network, survey};
+use crate::host::{self, Network, survey};
 use crate::inquiry::Standpoint;
 use crate::peer::{Control, Deadline, Message, Peer, Record};
 use crate::session::{Connection, Opened};
@@ -52,6 +52,9 @@ impl Choices<'_> {
 
     fn open_at(self, end: &End) -> Result<Opened> {
         let (adapter, config) = self.at(end, self.config.settings)?;
+        if let Some(cpu) = &config.cpu {
+            host::pin(cpu, &end.device)?;
+        }
         Opened::on(&adapter, config)
     }
 

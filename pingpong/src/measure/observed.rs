@@ -50,6 +50,10 @@ impl Observed {
         self.known.traffic_class = Some(settings.traffic_class);
     }
 
+    pub fn runs_on(&mut self, cpu: usize) {
+        self.known.cpu = Some(cpu);
+    }
+
     pub fn start_counting(&mut self, end: &End) {
         self.before =
             Sysfs::default().counters(&end.device, end.port).map(|read| (end.clone(), read));

@@ -286,7 +286,17 @@ impl<'run, R: Report> Pair<'run, R> {
             self.report.note(Finding::HopLimitReplaced.into());
         }
         self.observed.agreed(agreed, &config.settings);
+        self.pin(&config)?;
         Trial::check(&config, &agreed.plan).map(|()| (adapter, config))
+    }
+
+    fn pin(&mut self, config: &Config) -> Result<()> {
+        if let (Some(cpu), Some(device)) = (&config.cpu, &config.device) {
+            let (cpu, far) = host::pin(cpu, device)?;
+            self.observed.runs_on(cpu);
+            far.into_iter().for_each(|finding| self.report.note(finding.into()));
+        }
+        Ok(())
     }
 
     fn run(
@@ -339,15 +349,18 @@ impl<'run, R: Report> Pair<'run, R> {
             (side.config.settings, side.records()[0], peer.remote[0]);
         let (size, exchanges) = (settings.size, settings.iterations.into());
         let (leads, paired) = (peer.role == Role::Client, peer.paired);
+        self.pin(&side.config)?;
         self.observed.start_counting(&side.port.end());
         let mut prepared = Prepared::new(&mut side, peer, self.report)?;
         // A plain client cannot be asked to stop, so only the leader is measured, or cancelled.
         prepared.pingpong.meter =
             leads.then(|| Meter::new(warmup, Length::Count(exchanges - warmup), paired));
         self.size = size;
+        let mut inline = side.queues.fits_inline(0, size);
         let ran = prepared.run(&mut side, exchanges, leads.then_some(self));
         let ran = ran.and_then(|outcome| {
             outcome.notes.into_iter().for_each(|diagnosis| self.report.note(diagnosis));
+            inline = side.queues.fits_inline(0, size);
             side.close().map(|()| outcome.gaps)
         });
         self.observed.stop_counting();
@@ -361,7 +374,17 @@ impl<'run, R: Report> Pair<'run, R> {
         self.add(
             &settings,
             &plan,
-            Finished { local, remote, own, peer: own, gaps, reading, numbered: false, failure },
+            Finished {
+                local,
+                remote,
+                own,
+                peer: own,
+                gaps,
+                reading,
+                numbered: false,
+                inline,
+                failure,
+            },
         )
     }
 

@@ -1,7 +1,7 @@
 //! What a client wants measured, and the limits within which a server follows.
 
 use crate::diagnosis::{Error, Flaw, Result, over_limit};
-use crate::settings::{Op, Service, Settings, is_default};
+use crate::settings::{Op, Service, Settings, first_of, is_default};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::iter;
@@ -75,6 +75,7 @@ impl Plan {
         let (reliable, sends) = (self.segment.is_some(), self.op == Op::Send);
         let bad_segment = |bytes: u32| !(256..=4096).contains(&bytes) || bytes % 8 != 0;
         let untimed = features.timestamps && (self.window > 1 || self.op == Op::Read);
+        let inlines = settings.tuning.inline > Some(0);
         let open = features.implicit_odp && !sends;
         Error::first_of([
             (
@@ -88,6 +89,7 @@ impl Plan {
             (reliable && resends, "--reliable is for uc and ud; rc and srq are reliable already"),
             (reliable && !sends, "--reliable works with --op send only"),
             (self.segment.is_some_and(bad_segment), "a segment is 256 to 4096 bytes long"),
+            (inlines && self.op == Op::Read, "a read has nothing to send, so it excludes --inline"),
             (open, "-O would open all memory to the peer; use -o with --op"),
             (untimed, "-t times receives, so it excludes --window and --op read"),
         ])
@@ -101,17 +103,13 @@ impl Plan {
             (self.segment.is_some(), "--reliable"),
             (self.smallest != self.largest, "a range of sizes"),
         ];
-        first_needed(needs)
+        first_of(needs)
     }
 
     /// Likewise for a server whose `hello` has no `extended_plans`.
-    pub fn beyond_basic(&self, _settings: &Settings) -> Option<&'static str> {
-        first_needed([(!self.listed.is_empty(), "a list of sizes")])
+    pub fn beyond_basic(&self, settings: &Settings) -> Option<&'static str> {
+        first_of([(!self.listed.is_empty(), "a list of sizes")]).or(settings.tuning.first_given())
     }
-}
-
-fn first_needed<const N: usize>(needs: [(bool, &str); N]) -> Option<&str> {
-    needs.into_iter().find_map(|(needed, what)| needed.then_some(what))
 }
 
 /// From the smallest, and ending with the largest.

@@ -5,7 +5,7 @@ use super::trial::Finished;
 use crate::diagnosis::{Circumstances, Finding};
 use crate::peer::{Counts, Record};
 use crate::run::{Gaps, RoundTrips, Silence};
-use crate::settings::{Op, Settings, Transport};
+use crate::settings::{Memory, Op, Settings, Transport};
 use serde::Serialize;
 
 /// A server's has no times. The counts cover the warm-up too.
@@ -17,6 +17,13 @@ pub struct Row {
     pub checked: bool,
     pub size: u32,
     pub window: u32,
+    pub qps: u32,
+    pub inline: bool,
+    pub events: bool,
+    pub new_send: bool,
+    pub memory: Memory,
+    pub qp_timeout: Option<u8>,
+    pub retries: Option<u8>,
     pub iters: u64,
     pub seconds: Option<f64>,
     pub rtt_ns: Option<RoundTrips>,
@@ -85,6 +92,13 @@ impl Row {
             checked: settings.check,
             size,
             window: plan.window,
+            qps: settings.qps,
+            inline: finished.inline,
+            events: settings.events,
+            new_send: settings.features.new_send,
+            memory: settings.memory(),
+            qp_timeout: resends.then_some(settings.tuning.qp_timeout),
+            retries: resends.then_some(settings.tuning.retries),
             iters,
             seconds,
             rtt_ns: reading.as_ref().and_then(|reading| reading.round_trips.clone()),
@@ -134,6 +148,7 @@ fn rates_count_what_arrived_and_a_round_trip_both_ways() {
             gaps: None,
             reading,
             numbered: true,
+            inline: false,
             failure: None,
         };
         let row = Row::new(&Settings::default(), &plan, 500, &finished, Circumstances::default());

@@ -26,6 +26,7 @@ pub struct Finished {
     pub reading: Option<Reading>,
     /// Whether its messages had numbers to tell duplicates and their order by.
     pub numbered: bool,
+    pub inline: bool,
     /// After a failure, the figures are those from before it.
     pub failure: Option<Error>,
 }
@@ -221,6 +222,7 @@ impl Trial {
             gaps: None,
             reading: workload.meter().map(|meter| meter.reading(failure.is_some())),
             numbered: true,
+            inline: self.op != Op::Read && side.queues.fits_inline(0, size),
             failure,
         })
     }

@@ -1,14 +1,13 @@
 //! Protection domains, and one registered region of any kind.
 
-use super::extended::{self, BufferVerbs};
+use super::allocator::Allocator;
+use super::extended;
 use super::handle::{Owned, Plain};
 use super::loans::{Loans, Use};
 use super::{Adapter, Look, Rights, Slots, Span};
 use crate::diagnosis::{Result, Verb, VerbResult};
-use crate::os;
 use crate::settings::Memory;
 use rdma_sys::{ibv_access_flags as Flags, *};
-use std::ffi::c_void;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::{mem, ptr, slice};
 
@@ -47,49 +46,6 @@ impl Domain {
     }
 }
 
-/// Page-aligned memory comes from `malloc`, because C harnesses may free or replace it, or else
-/// from the provider.
-#[derive(Clone, Copy)]
-pub struct Allocator(Option<(BufferVerbs, *mut c_void)>);
-
-impl Allocator {
-    fn alloc(domain: &Domain, bytes: usize) -> VerbResult<(Self, *mut u8)> {
-        let (mut start, mut handle) = (ptr::null_mut(), ptr::null_mut());
-        if domain.memory != Memory::Unprotected {
-            // SAFETY: the alignment is a power of two, and `start` outlives the call.
-            let status = unsafe { libc::posix_memalign(&mut start, os::page_size(), bytes.max(1)) };
-            return Verb::AllocBuffer.check(status).map(|()| (Self(None), start.cast()));
-        }
-        let verbs = BufferVerbs::find().ok_or(Verb::AllocBuffer.failed(libc::EOPNOTSUPP))?;
-        os::clear_errno();
-        // SAFETY: the domain is live, and `handle` outlives the call.
-        start = unsafe { (verbs.alloc)(domain.raw(), bytes, &mut handle) };
-        if start.is_null() {
-            return Err(Verb::AllocBuffer.failed_with_errno());
-        }
-        Ok((Self(Some((verbs, handle))), start.cast()))
-    }
-
-    pub(super) fn needs_domain(self) -> bool {
-        self.0.is_some()
-    }
-
-    /// Leaves `start` null.
-    ///
-    /// # Safety
-    /// It is null, or came from this allocator and nothing uses it any more.
-    pub(super) unsafe fn free(self, start: &mut *mut u8) {
-        // SAFETY: the memory goes back to where it came from.
-        unsafe {
-            match (mem::replace(start, ptr::null_mut()), self.0) {
-                (start, _) if start.is_null() => {}
-                (_, Some((verbs, handle))) => (verbs.free)(handle),
-                (start, None) => libc::free(start.cast()),
-            }
-        }
-    }
-}
-
 pub(super) struct Region {
     pub mr: Owned<ibv_mr>,
     /// With this, `start` is a copy on the host that reads and writes pass through.
@@ -116,7 +72,8 @@ impl Region {
         } else {
             bytes
         };
-        let (allocator, start) = Allocator::alloc(domain, room)?;
+        // SAFETY: the domain is live.
+        let (allocator, start) = unsafe { Allocator::alloc(domain.memory, domain.raw(), room) }?;
         let (mr, dm, loans) = (Owned::NONE, Owned::NONE, Loans::new(slots.count));
         let mut region =
             Self { mr, dm, start, allocator, slots, rights, loans, base: 0, keys: [0; 2] };
@@ -134,9 +91,11 @@ impl Region {
                 access |= Flags::IBV_ACCESS_ZERO_BASED.0 as i32;
             }
             let dm = region.dm.raw();
-            region.mr = Owned::create(Verb::RegisterMr, || match (domain.memory, allocator.0) {
+            region.mr = Owned::create(Verb::RegisterMr, || match (domain.memory, allocator) {
                 (Memory::OnDevice, _) => extended::reg_dm_mr(pd, dm, 0, bytes, access as u32),
-                (_, Some((verbs, handle))) => (verbs.register)(pd, handle, address, bytes, access),
+                (_, Allocator::Provider(verbs, handle)) => {
+                    (verbs.register)(pd, handle, address, bytes, access)
+                }
                 (Memory::ImplicitOnDemand, _) => {
                     ibv_reg_mr(pd, ptr::null_mut(), usize::MAX, access)
                 }

@@ -3,6 +3,7 @@
 //! `Queues` own their `Regions`, which hold their `Adapter` open.
 
 mod adapter;
+mod allocator;
 mod completion;
 mod disconnect;
 mod extended;

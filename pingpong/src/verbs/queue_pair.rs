@@ -30,6 +30,8 @@ pub struct Shape {
     pub receive_depth: u32,
     pub cq_entries: u32,
     pub inline_wish: u32,
+    /// In place of that wish, and no more is used however much is granted.
+    pub exact_inline: Option<u32>,
     pub events: bool,
     pub timestamps: bool,
     pub new_send: bool,
@@ -146,7 +148,8 @@ impl QueuePair {
             }
         };
         // No attribute tells what a device can give. The last attempt asks as the originals do.
-        let Shape { inline_wish, send_depth, spare_sends, immediates, .. } = *shape;
+        let Shape { exact_inline, send_depth, spare_sends, immediates, .. } = *shape;
+        let inline_wish = exact_inline.unwrap_or(shape.inline_wish);
         let (mut created, granted) = attempt(inline_wish, send_depth, true)
             .or_else(
                 |error| if inline_wish > 0 { attempt(0, send_depth, true) } else { Err(error) },
@@ -154,7 +157,8 @@ impl QueuePair {
             .or_else(|_| attempt(0, send_depth - spare_sends, immediates))?;
         // Some providers only echo the request, and others cannot be queried.
         let queried = created.query(Mask::IBV_QP_CAP).map(|attr| attr.cap.max_inline_data);
-        created.posting.max_inline = queried.unwrap_or(granted);
+        created.posting.max_inline =
+            queried.unwrap_or(granted).min(exact_inline.unwrap_or(u32::MAX));
         created.init(shape).map(|()| created)
     }
 
@@ -226,8 +230,8 @@ pub unsafe fn connect(
             max_dest_rd_atomic: to.reads.answered,
             max_rd_atomic: to.reads.begun,
             min_rnr_timer: 12,
-            timeout: 14,
-            retry_cnt: 7,
+            timeout: to.settings.tuning.qp_timeout,
+            retry_cnt: to.settings.tuning.retries,
             rnr_retry: 7,
             ..Plain::zeroed()
         };

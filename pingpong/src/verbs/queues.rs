@@ -260,7 +260,8 @@ impl Link for Queues {
 
     #[inline(always)]
     fn send_prepared(&mut self, qp: usize) -> Result<()> {
-        let Some(QueuePair { raw, extended, prepared: Some(built), .. }) = self.qps.get_mut(qp)
+        let Some(QueuePair { raw, extended, posting, prepared: Some(built), .. }) =
+            self.qps.get_mut(qp)
         else {
             return Err(Verb::PostSend.failed(libc::EINVAL).into());
         };
@@ -269,6 +270,7 @@ impl Link for Queues {
             unsafe { requests::post_sends((raw.raw(), *extended), slice::from_mut(built)) };
         if posted.is_err() && built.is_inline() {
             built.clear_inline();
+            posting.max_inline = 0;
             // SAFETY: it is the same request, whose memory is registered.
             return Ok(unsafe {
                 requests::post_sends((raw.raw(), *extended), slice::from_mut(built))

@@ -1,10 +1,10 @@
 //! For callers who hold libibverbs' own pointers, and may change them between calls.
 
 use super::Queues;
+use super::allocator::Allocator;
 use super::completion::failed_completion;
 use super::extended;
 use super::handle::{Destroy, Owned};
-use super::memory::Allocator;
 use crate::diagnosis::{Result, Status, Verb, VerbResult};
 use rdma_sys::*;
 use std::ffi::c_void;

@@ -5,7 +5,7 @@ use super::memory::{Domain, Region};
 use super::{Adapter, Look, RemoteBuffer, Rights, Slots, Span};
 use crate::diagnosis::{Error, Finding, Result, Verb, VerbResult, over_limit};
 use crate::locked_memory;
-use crate::settings::{MAX_SIZE, Memory, Op, Settings};
+use crate::settings::{Config, MAX_SIZE, Memory, Op};
 
 /// The most that a run registers beyond its first slot, in one piece.
 pub const MAX_REGION_BYTES: u64 = 4 << 30;
@@ -18,10 +18,10 @@ pub struct Regions {
 
 impl Regions {
     /// Starts with the first slot, full of `fill`.
-    pub fn new(adapter: &Adapter, settings: &Settings, fill: u8, rights: Rights) -> Result<Self> {
-        let domain = Domain::alloc(adapter, settings.features.memory())?;
+    pub fn new(adapter: &Adapter, config: &Config, fill: u8, rights: Rights) -> Result<Self> {
+        let domain = Domain::alloc(adapter, config.memory())?;
         let mut regions = Self { all: Vec::new(), domain };
-        regions.register(Slots::first(settings), fill, rights).map(|_| regions)
+        regions.register(Slots::first(&config.settings), fill, rights).map(|_| regions)
     }
 
     /// Registers `count` slots of `length` bytes, on which the peer may make `op`.
@@ -43,6 +43,9 @@ impl Regions {
                 Error::from(error).because_all(match (error.verb, self.bytes() + slots.bytes()) {
                     (Verb::RegisterMr, 0) => Some(empty),
                     (Verb::RegisterMr, needed) => locked_memory::blame(error, needed),
+                    (Verb::AllocBuffer, _) if self.memory() == Memory::HugePages => {
+                        Some(Finding::NoHugePages)
+                    }
                     _ => None,
                 })
             })?;

@@ -50,8 +50,13 @@ const GROUPS: [(&str, &[Entry]); 7] = [
     ]),
     ("Queues", &[
         Classic('e'), Classic('r'), Classic('N'),
+        Client("inline", "BYTES", "send messages up to this size inline, and no others (default: up to about 200)"),
+        Client("qp-timeout", "N", "resend after 4.096 us times 2 to this power; 0 never does (default 14)"),
+        Client("retry", "N", "resend so many times before failing, 0 to 7 (default 7)"),
     ]),
     ("Memory and cores", &[
+        Both("cpu", "N|auto", "run on that core, or on one near the adapter, with buffers from its node"),
+        Client("hugepages", "", "keep the buffers in huge pages"),
         Classic('o'), Classic('O'), Classic('P'), Classic('j'), Classic('U'),
     ]),
     ("Meeting the peer", &[

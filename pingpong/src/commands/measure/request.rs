@@ -5,8 +5,9 @@ use crate::commands::flags::flags_of;
 use crate::commands::units::{self, integer};
 use crate::diagnosis::{Error, LimitSetting, Result};
 use crate::measure::{Limits, Plan, Request};
+use crate::os;
 use crate::run::Length;
-use crate::settings::{Config, FarEnd, Op, Settings, Transport};
+use crate::settings::{Config, Cpu, FarEnd, Op, Settings, Transport, Tuning};
 use crate::stall_limit::StallLimit;
 use getopts::Matches;
 
@@ -45,12 +46,25 @@ pub fn read_config(transport: Transport, matches: &Matches) -> Result<(Config, P
     *flow_label = value(matches, "flow-label", "0 to 1048575", integer)?.unwrap_or(*flow_label);
     *hop_limit = value(matches, "hop-limit", "0 to 255", integer)?.unwrap_or(*hop_limit);
     *pkey_index = value(matches, "pkey-index", "0 to 65535", integer)?.unwrap_or(*pkey_index);
+    let Tuning { inline, qp_timeout, retries, hugepages } = &mut config.settings.tuning;
+    *inline = value(matches, "inline", "0 to 4096", units::bytes)?;
+    *qp_timeout = value(matches, "qp-timeout", "0 to 31", integer)?.unwrap_or(*qp_timeout);
+    *retries = value(matches, "retry", "0 to 7", integer)?.unwrap_or(*retries);
+    *hugepages = matches.opt_present("hugepages");
     read_connection(matches, &mut config)?;
     Ok((config, sizes))
 }
 
-/// --bind and --timeout.
+/// What `serve` has too: --cpu, --bind and --timeout.
 pub fn read_connection(matches: &Matches, config: &mut Config) -> Result<()> {
+    let cpu = |text: &str| {
+        let (allowed, half) = (os::allowed_cpus(), matches.free.len());
+        match text {
+            "auto" => Some(Cpu::NearAdapter { allowed, half }),
+            _ => integer(text).filter(|number| allowed.contains(number)).map(Cpu::Number),
+        }
+    };
+    config.cpu = value(matches, "cpu", "auto, or a core that this process may use", cpu)?;
     config.bind = value(matches, "bind", "an IP address", |text| text.parse().ok())?;
     config.stall_limit = match matches.opt_strs("timeout").pop() {
         Some(text) => StallLimit::parse(LimitSetting::Flag, &text)?,

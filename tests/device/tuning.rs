@@ -1,0 +1,72 @@
+//! The options that change how a run uses its device and its host.
+
+use crate::support::*;
+
+fn side(words: &str) -> Line {
+    tool(words).on_device().args("-e --json")
+}
+
+#[test]
+fn exactly_what_is_asked_for_goes_inline() {
+    for (bytes, expected) in [(0, [false; 3]), (16, [true, true, false])] {
+        let client = side(&format!("rc -n 1 -s 1,16,17 --inline {bytes}")).sabotaged("tell-posts");
+        let [_, client] = both_pass(side("rc"), client);
+        let posts = Vec::from_iter(client.stderr.lines().map(|line| line == "inline"));
+        let rows = Vec::from_iter(client.json().iter().map(|row| row["inline"] == true));
+        assert!(posts == expected && rows == expected, "{client}");
+    }
+    let refused = side("rc --inline 64 localhost").sabotaged("exact");
+    refused.run().fails(&["will not inline 64 bytes"]);
+}
+
+#[test]
+fn both_sides_resend_as_the_client_says() {
+    let [server, client] = ["rc", "rc -n 5 --qp-timeout 17 --retry 3"];
+    for run in both_pass(side(server).sabotaged("tell-qps"), side(client).sabotaged("tell-qps")) {
+        let row = run.says(&["timeout 17, retries 3"]).json().remove(0);
+        assert!(row["qp_timeout"] == 17 && row["retries"] == 3, "{row}");
+    }
+}
+
+#[test]
+fn a_side_stays_on_its_core() {
+    let cores = |process: &Process| {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap();
+        status
+            .split("Cpus_allowed_list:")
+            .nth(1)
+            .unwrap()
+            .split_whitespace()
+            .next()
+            .unwrap()
+            .to_owned()
+    };
+    let last =
+        shell("sed -n 's/^Cpus_allowed_list:.*[^0-9]//p' /proc/self/status").trim().to_owned();
+    let mut sides =
+        under_way(side("rc --cpu auto"), side(&format!("rc -c --duration 1h --cpu {last}")));
+    sides[1].signal(libc::SIGSTOP);
+    let pinned = sides.each_ref().map(cores);
+    sides[1].signal(libc::SIGINT);
+    sides[1].signal(libc::SIGCONT);
+    let shown = sides.map(|side| side.finish().passes().json()[0]["cpu"].to_string());
+    assert!(pinned == shown && shown[1] == last, "{pinned:?} {shown:?}");
+}
+
+#[test]
+fn what_cannot_be_is_refused_in_a_line() {
+    for (words, cause) in [
+        ("rc --cpu 8191", "a core that this process may use"),
+        ("rc --inline 5k", "--inline must be 0 to 4096"),
+        ("rc --inline 8 --op read", "excludes --inline"),
+        ("rc --inline 8 -j", "-j excludes --inline"),
+        ("rc --retry 8", "--retry must be 0 to 7"),
+        ("rc --qp-timeout 32", "--qp-timeout must be 0 to 31"),
+        ("ud --retry 1", "do not resend"),
+        ("rc --hugepages -o", "--hugepages excludes"),
+        ("rc -s 8,64..16", "from the smaller to the larger"),
+    ] {
+        let run = side(words).arg("localhost").run().fails(&[cause]);
+        assert_eq!(run.stderr.lines().count(), 1, "{run}");
+    }
+}
