@@ -63,8 +63,10 @@ impl Creation {
     /// The peer's, over the buffer and through the QPs.
     fn rights(&self, service: Service) -> Result<[Rights; 2]> {
         let has = |flag: c_uint| self.flags & flag != 0;
-        let buffer = Rights { write: has(PP_REMOTE_WRITE), read: has(PP_REMOTE_READ) };
-        let all = Rights { write: service != Service::Datagram, read: service.resends() };
+        let buffer =
+            Rights { write: has(PP_REMOTE_WRITE), read: has(PP_REMOTE_READ), atomic: false };
+        let all =
+            Rights { write: service != Service::Datagram, read: service.resends(), atomic: false };
         Error::first_of([
             (buffer.write && !all.write, "ud has no RDMA write"),
             (buffer.read && !all.read, "only rc and srq have RDMA read"),

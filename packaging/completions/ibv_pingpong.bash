@@ -16,7 +16,7 @@ _ibv_pingpong() {
         [[ ${command[1]-} != selftest && ${LD_PRELOAD-} != *libsim0* ]] || words+=' sim0'
         ;;
     */-m/* | */--mtu/*) words='256 512 1024 2048 4096' ;;
-    */--op/*) words='send write read' ;;
+    */--op/*) words='send write read fetch-add compare-swap' ;;
     */--adapter/*) words="list $("${command[@]}" --adapter list | sed -nE 's/^([a-z0-9_-]+): .*/\1/p')" ;;
     */--hostfile/* | */--baseline/* | */--report/* | */--prometheus/*) words=$(compgen -f -- "$current") ;;
     */--link/*) words='ib roce' ;;

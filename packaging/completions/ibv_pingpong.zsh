@@ -25,7 +25,7 @@ case $words[CURRENT-1] in
     [[ $command[2] == selftest || $LD_PRELOAD == *libsim0* ]] && choices+=(sim0)
     ;;
 -m | --mtu) choices=(256 512 1024 2048 4096) ;;
---op) choices=(send write read) ;;
+--op) choices=(send write read fetch-add compare-swap) ;;
 --adapter) choices=(list $($command --adapter list | sed -nE 's/^([a-z0-9_-]+): .*/\1/p')) ;;
 --hostfile | --baseline | --report | --prometheus)
     _files

@@ -65,6 +65,8 @@ static int post_corrupted(struct ibv_qp *qp, struct ibv_send_wr *list, struct ib
 			continue;
 		if (request->opcode == IBV_WR_RDMA_READ)
 			request->wr.rdma.remote_addr++;
+		else if (request->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD || request->opcode == IBV_WR_ATOMIC_CMP_AND_SWP)
+			request->wr.atomic.compare_add++;
 		else
 			((char *)(uintptr_t)request->sg_list->addr)[request->sg_list->length - 1] ^= 1;
 	}

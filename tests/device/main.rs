@@ -13,6 +13,7 @@ mod exchange;
 mod failures;
 mod forks;
 mod measuring;
+mod modes;
 mod serving;
 mod tuning;
 mod verbs;

@@ -95,6 +95,7 @@ fn every_one_sided_mode_meets() {
 fn what_the_release_cannot_follow_is_refused_in_a_line() {
     for (command, option) in [
         ("+rc -s 8,64", "a list of sizes"),
+        ("+rc --op fetch-add", "an atomic --op"),
         ("+ud --inline 0", "--inline"),
         ("+rc --retry 1", "--retry"),
     ] {

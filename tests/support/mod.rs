@@ -47,6 +47,23 @@ pub const ONE_SIDED: [(&str, &str); 7] = [
     ("srq", "read -q 3"),
 ];
 
+/// Each way to measure that the first release lacks.
+pub const EXTENDED_MODES: &[&str] = &[
+    "rc -e --op fetch-add",
+    "rc -e --op compare-swap",
+    "rc -e --op fetch-add --window 9 -N",
+    "rc -e --op compare-swap --window 9 -N",
+    "srq -e --op fetch-add --window 16 -q 3",
+    "srq -e --op compare-swap --window 16 -q 3",
+];
+
+/// Those whose transport this suite's device has.
+pub fn extended_modes() -> impl Iterator<Item = &'static str> {
+    let transports = DEVICE.report["transports"].as_array().unwrap();
+    let has = |mode: &&str| transports.iter().any(|one| mode.starts_with(one.as_str().unwrap()));
+    EXTENDED_MODES.iter().copied().filter(has)
+}
+
 pub fn ours(transport: &str) -> Line {
     Line::new(TOOL.replace("/ibv_pingpong", &format!("/ibv_{transport}_pingpong")))
 }

@@ -20,6 +20,7 @@ terms! {
         UnprotectedMemory: "ibv_alloc_buf (IBVERBS_1.17), which -U needs",
         UnprotectedDomain: "domains for a confidential guest's unprotected memory; leave out -U",
         OneSided: "RDMA write and read; leave out --op",
+        Atomics: "atomic operations; choose another --op",
     }
     /// What a device has only so much of.
     Resource {

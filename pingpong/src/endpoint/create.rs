@@ -21,7 +21,7 @@ pub fn shape_for(op: Op, config: &Config) -> Shape {
     // Inline data saves the device a fetch. With more than this, a request is too long for mlx5's
     // fast doorbell, which takes 256 bytes with the headers.
     let most_inline = match (op, settings.service()) {
-        (Op::Read, _) => 0,
+        (Op::Read | Op::FetchAdd | Op::CompareSwap, _) => 0,
         (Op::Write, _) => 220,
         (Op::Send, Service::Datagram) => 188,
         (Op::Send, _) => 236,
@@ -74,6 +74,10 @@ pub fn prefetch(regions: &Regions, settings: &Settings) -> Option<String> {
 /// Leaves the QPs in INIT, with nothing posted.
 pub fn create_queues(regions: Regions, shape: Shape, transport: Transport) -> Result<Queues> {
     let (adapter, registered) = (regions.adapter().clone(), regions.bytes());
+    if shape.op.is_atomic() && !adapter.capabilities()?.atomics {
+        let (device, feature) = (adapter.name(), Feature::Atomics);
+        return Err(Kind::Unsupported.because(Finding::Lacks { device, feature }));
+    }
     if regions.memory() == Memory::OnDevice {
         // Or mlx5 copies a small message from its CQE to the SGE's address, which is no pointer.
         os::set_environment("MLX5_SCATTER_TO_CQE", "0");

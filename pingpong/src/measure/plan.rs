@@ -74,7 +74,7 @@ impl Plan {
         let (datagram, resends) = (service == Service::Datagram, service.resends());
         let (reliable, sends) = (self.segment.is_some(), self.op == Op::Send);
         let bad_segment = |bytes: u32| !(256..=4096).contains(&bytes) || bytes % 8 != 0;
-        let untimed = features.timestamps && (self.window > 1 || self.op == Op::Read);
+        let untimed = features.timestamps && (self.window > 1 || self.op.fetches());
         let inlines = settings.tuning.inline > Some(0);
         let open = features.implicit_odp && !sends;
         Error::first_of([
@@ -85,13 +85,20 @@ impl Plan {
             (self.smallest == 0 && !datagram, "only ud has messages of size 0"),
             (self.window == 0, "--window must be at least 1"),
             (self.op == Op::Write && datagram, "ud has no RDMA write"),
-            (self.op == Op::Read && !resends, "only rc and srq have RDMA read"),
+            (self.op.fetches() && !resends, "uc and ud have no RDMA read and no atomics"),
+            (
+                self.op.is_atomic() && self.sizes() != [Op::ATOMIC_BYTES],
+                "an atomic operation is 8 bytes long; leave out -s",
+            ),
             (reliable && resends, "--reliable is for uc and ud; rc and srq are reliable already"),
             (reliable && !sends, "--reliable works with --op send only"),
             (self.segment.is_some_and(bad_segment), "a segment is 256 to 4096 bytes long"),
-            (inlines && self.op == Op::Read, "a read has nothing to send, so it excludes --inline"),
+            (
+                inlines && self.op.fetches(),
+                "a read or an atomic has no data to send, so it excludes --inline",
+            ),
             (open, "-O would open all memory to the peer; use -o with --op"),
-            (untimed, "-t times receives, so it excludes --window and --op read"),
+            (untimed, "-t times receives, so it excludes --window, reads and atomics"),
         ])
     }
 
@@ -108,7 +115,11 @@ impl Plan {
 
     /// Likewise for a server whose `hello` has no `extended_plans`.
     pub fn beyond_basic(&self, settings: &Settings) -> Option<&'static str> {
-        first_of([(!self.listed.is_empty(), "a list of sizes")]).or(settings.tuning.first_given())
+        first_of([
+            (!self.listed.is_empty(), "a list of sizes"),
+            (self.op.is_atomic(), "an atomic --op"),
+        ])
+        .or(settings.tuning.first_given())
     }
 }
 

@@ -84,7 +84,7 @@ impl Row {
         let counted = complete && (numbered || resends);
         let silences = reading.as_ref().map(|reading| reading.silences);
         // A round trip carries its payload both ways, as the originals count it.
-        let ways = if plan.measures_latency() && plan.op != Op::Read { 2.0 } else { 1.0 };
+        let ways = if plan.measures_latency() && !plan.op.fetches() { 2.0 } else { 1.0 };
         Self {
             transport: settings.transport,
             op: plan.op,

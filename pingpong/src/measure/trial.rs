@@ -50,7 +50,7 @@ impl Trial {
     pub fn new(base: &Config, plan: &Plan, size: u32, role: Role) -> Self {
         let settings = Settings { size: plan.segment.unwrap_or(size), ..base.settings };
         let takes_turns =
-            plan.measures_latency() && settings.service().resends() && plan.op != Op::Read;
+            plan.measures_latency() && settings.service().resends() && !plan.op.fetches();
         let mode = match plan.segment {
             Some(segment) => Mode::Reliable(reliable::Layout::new(size, segment, plan.window)),
             None if takes_turns => Mode::Pingpong,
@@ -222,7 +222,7 @@ impl Trial {
             gaps: None,
             reading: workload.meter().map(|meter| meter.reading(failure.is_some())),
             numbered: true,
-            inline: self.op != Op::Read && side.queues.fits_inline(0, size),
+            inline: !self.op.fetches() && side.queues.fits_inline(0, size),
             failure,
         })
     }

@@ -15,7 +15,7 @@ pub struct Pattern {
     zero_page_starts: bool,
 }
 
-fn scramble(value: u64) -> u64 {
+pub(super) fn scramble(value: u64) -> u64 {
     let value = value.wrapping_mul(0x9e37_79b9_7f4a_7c15);
     value ^ value >> 32
 }
@@ -89,6 +89,29 @@ impl Pattern {
             }))
         })
     }
+}
+
+/// Verifies what an atomic has brought.
+pub fn verify_word(
+    link: &mut impl Link,
+    span: Span,
+    iteration: u64,
+    qp: Option<usize>,
+    expected: u64,
+) -> Result<()> {
+    link.read(span, |_, found: &[u8]| {
+        if found == expected.to_ne_bytes() {
+            return Ok(());
+        }
+        let (expected, found) = (expected.to_ne_bytes().into(), found.into());
+        Err(Kind::Corrupt.because(Finding::WrongBytes {
+            iteration,
+            qp,
+            offset: 0,
+            expected,
+            found,
+        }))
+    })
 }
 
 pub fn verify_length(iteration: u64, expected: u32, found: u32) -> Result<()> {

@@ -3,8 +3,7 @@
 use super::Meter;
 use crate::diagnosis::{Progress, Result};
 use crate::peer::Counts;
-use crate::settings::Op;
-use crate::verbs::{Arrival, Link, Operation, RemoteBuffer, Slots};
+use crate::verbs::{Arrival, Link};
 use std::time::{Duration, Instant};
 
 pub trait Workload {
@@ -91,20 +90,5 @@ pub enum Part {
 impl Part {
     pub fn role(&self) -> Role {
         if matches!(self, Self::Follow) { Role::Server } else { Role::Client }
-    }
-}
-
-/// What the operation aims at: slots that are laid out alike on whichever side exposes them.
-#[derive(Clone, Copy)]
-pub struct Targets {
-    pub op: Op,
-    pub slots: Slots,
-    pub remote: RemoteBuffer,
-}
-
-impl Targets {
-    pub fn operation(self, index: u64) -> Operation {
-        let target = self.slots.within(self.remote, index);
-        if self.op == Op::Read { Operation::Read(target) } else { Operation::Write(target) }
     }
 }

@@ -6,7 +6,7 @@ use crate::endpoint::{self, LocalPort};
 use crate::inquiry::Standpoint;
 use crate::peer::{self, Answer, Caller, Control, Listener, Record, Wire, exchange};
 use crate::run::Role;
-use crate::settings::{Config, Op};
+use crate::settings::Config;
 use crate::verbs::{Adapter, Destination, Link, Queues, Reads, Regions, Shape, Slots, Span};
 use crate::{host, os};
 use std::net::IpAddr;
@@ -214,9 +214,9 @@ impl Opened {
         Connection::new(role, Standpoint { settings, end, tcp }, self.port.version())
     }
 
-    /// The device's limits, if these QPs are for reading.
+    /// The device's limits, if these QPs are for reads or atomics.
     pub(crate) fn reads(&self) -> Result<Option<Reads>> {
-        let has = (self.queues.shape().op == Op::Read).then(|| self.port.adapter().capabilities());
+        let has = self.queues.shape().op.fetches().then(|| self.port.adapter().capabilities());
         Ok(has.transpose()?.map(|has| has.reads))
     }
 

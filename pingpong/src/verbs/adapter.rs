@@ -86,6 +86,7 @@ pub struct Capabilities {
     pub max_queue_depth: u32,
     pub max_srq_depth: u32,
     pub reads: Reads,
+    pub atomics: bool,
     pub vendor: u32,
     pub rc_odp: bool,
     pub srq_odp: bool,
@@ -94,7 +95,7 @@ pub struct Capabilities {
     pub device_memory: u64,
 }
 
-/// How many RDMA reads may be under way.
+/// How many RDMA reads and atomics may be under way.
 #[derive(Clone, Copy, Debug)]
 pub struct Reads {
     pub begun: u8,
@@ -177,6 +178,7 @@ impl Adapter {
                 begun: basic.max_qp_init_rd_atom.clamp(1, 255) as u8,
                 answered: basic.max_qp_rd_atom.clamp(1, 255) as u8,
             },
+            atomics: basic.atomic_cap != ibv_atomic_cap::IBV_ATOMIC_NONE,
             vendor: basic.vendor_id,
             rc_odp: odp_for(Bits::IBV_ODP_SUPPORT_RECV),
             srq_odp: odp_for(Bits::IBV_ODP_SUPPORT_SRQ_RECV),

@@ -11,6 +11,8 @@ pub enum Operation {
     Send,
     Write(RemoteBuffer),
     Read(RemoteBuffer),
+    FetchAdd { at: RemoteBuffer, add: u64 },
+    CompareSwap { at: RemoteBuffer, compare: u64, swap: u64 },
 }
 
 impl Operation {
@@ -20,6 +22,8 @@ impl Operation {
             Self::Send => Op::Send,
             Self::Write(_) => Op::Write,
             Self::Read(_) => Op::Read,
+            Self::FetchAdd { .. } => Op::FetchAdd,
+            Self::CompareSwap { .. } => Op::CompareSwap,
         }
     }
 }

@@ -129,7 +129,7 @@ impl Region {
     /// Shows `span` to `look`. What the peer may be writing is shown as copies, a page at a time.
     pub fn read(&mut self, span: Span, mut look: impl Look) -> Result<()> {
         let (offset, length) = (self.offset(span), span.length as usize);
-        if !self.rights.write {
+        if !self.rights.let_it_change() {
             self.loans.assert_allow(span.slot, Use::Reading);
         } else if self.dm.raw().is_null() {
             assert!(offset % 8 == 0, "a span that does not start a word");

@@ -265,6 +265,10 @@ fn operations(rights: Rights, immediates: bool) -> Ops {
         (immediates, Ops::IBV_QP_EX_WITH_SEND_WITH_IMM),
         (rights.write, Ops::IBV_QP_EX_WITH_RDMA_WRITE | Ops::IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM),
         (rights.read, Ops::IBV_QP_EX_WITH_RDMA_READ),
+        (
+            rights.atomic,
+            Ops::IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD | Ops::IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP,
+        ),
     ];
     wanted
         .into_iter()

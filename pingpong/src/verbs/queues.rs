@@ -45,7 +45,7 @@ impl Queues {
     /// Leaves the QPs in INIT. From now on, what is exposed to the peer is the device's.
     pub fn create(mut regions: Regions, shape: Shape) -> VerbResult<Self> {
         for region in &mut regions.all {
-            if region.rights.write {
+            if region.rights.let_it_change() {
                 region.loans.keep(Use::Writing);
             } else if region.rights.read {
                 region.loans.keep(Use::Reading);
@@ -121,7 +121,7 @@ impl Queues {
     #[inline(always)]
     fn build(&mut self, qp: usize, position: usize, send: SendRequest) -> VerbResult<Use> {
         let op = send.operation.op();
-        let to = if op == Op::Read { Use::Writing } else { Use::Reading };
+        let to = if op.fetches() { Use::Writing } else { Use::Reading };
         let possible =
             op == Op::Send || op == self.shape.op && self.shape.service != Service::Datagram;
         let possible = possible
@@ -132,7 +132,7 @@ impl Queues {
         let (Some((address, number)), true) = (&self.qps[qp].remote, possible) else {
             return Err(Verb::PostSend.failed(libc::EINVAL));
         };
-        let inline = op != Op::Read && self.fits_inline(qp, send.span.length);
+        let inline = !op.fetches() && self.fits_inline(qp, send.span.length);
         let flags = if inline { ibv_send_flags::IBV_SEND_INLINE.0 } else { 0 };
         let sge = self.regions.all[send.span.region as usize].sge(send.span);
         let (id, built) = (request_id(SEND_ID, None, send.tag), &mut self.list[position]);

@@ -1,7 +1,7 @@
 //! Work requests, and posting them. They point to each other only during a post.
 
-use super::Operation;
 use super::handle::Plain;
+use super::{Operation, RemoteBuffer};
 use crate::diagnosis::{Verb, VerbResult};
 use rdma_sys::{ibv_send_flags as Flags, ibv_wr_opcode::*, *};
 use std::ffi::c_int;
@@ -49,9 +49,24 @@ impl Built {
             (Operation::Write(_), None) => IBV_WR_RDMA_WRITE,
             (Operation::Write(_), Some(_)) => IBV_WR_RDMA_WRITE_WITH_IMM,
             (Operation::Read(_), _) => IBV_WR_RDMA_READ,
+            (Operation::FetchAdd { .. }, _) => IBV_WR_ATOMIC_FETCH_AND_ADD,
+            (Operation::CompareSwap { .. }, _) => IBV_WR_ATOMIC_CMP_AND_SWP,
         };
-        if let Operation::Write(to) | Operation::Read(to) = operation {
-            request.wr.rdma = rdma_t { remote_addr: to.address, rkey: to.key };
+        let atomic = |at: RemoteBuffer, compare_add, swap| atomic_t {
+            remote_addr: at.address,
+            compare_add,
+            swap,
+            rkey: at.key,
+        };
+        match operation {
+            Operation::Send => {}
+            Operation::Write(to) | Operation::Read(to) => {
+                request.wr.rdma = rdma_t { remote_addr: to.address, rkey: to.key }
+            }
+            Operation::FetchAdd { at, add } => request.wr.atomic = atomic(at, add, 0),
+            Operation::CompareSwap { at, compare, swap } => {
+                request.wr.atomic = atomic(at, compare, swap)
+            }
         }
     }
 
@@ -120,6 +135,14 @@ unsafe fn post_extended(qp: *mut ibv_qp_ex, mut list: *const ibv_send_wr) -> c_i
                     ibv_wr_rdma_write_imm(qp, remote.rkey, remote.remote_addr, immediate)
                 }
                 IBV_WR_RDMA_READ => ibv_wr_rdma_read(qp, remote.rkey, remote.remote_addr),
+                IBV_WR_ATOMIC_FETCH_AND_ADD => {
+                    let atomic_t { remote_addr, compare_add, rkey, .. } = request.wr.atomic;
+                    ibv_wr_atomic_fetch_add(qp, rkey, remote_addr, compare_add)
+                }
+                IBV_WR_ATOMIC_CMP_AND_SWP => {
+                    let atomic_t { remote_addr, compare_add, swap, rkey } = request.wr.atomic;
+                    ibv_wr_atomic_cmp_swp(qp, rkey, remote_addr, compare_add, swap)
+                }
                 _ => ibv_wr_send(qp),
             }
             if (*qp).qp_base.qp_type == ibv_qp_type::IBV_QPT_UD {

@@ -7,23 +7,33 @@ use rdma_sys::ibv_access_flags as Flags;
 pub struct Rights {
     pub write: bool,
     pub read: bool,
+    pub atomic: bool,
 }
 
 impl Rights {
-    pub const NONE: Self = Self { write: false, read: false };
+    pub const NONE: Self = Self { write: false, read: false, atomic: false };
 
     /// These, and the right to make `op`.
     pub fn and(self, op: Op) -> Self {
-        Self { write: self.write || op == Op::Write, read: self.read || op == Op::Read }
+        Self {
+            write: self.write || op == Op::Write,
+            read: self.read || op == Op::Read,
+            atomic: self.atomic || op.is_atomic(),
+        }
     }
 
     pub fn allow(self, op: Op) -> bool {
         self.and(op) == self
     }
 
+    pub(super) fn let_it_change(self) -> bool {
+        self.write || self.atomic
+    }
+
     pub(super) fn flags(self) -> u32 {
         let flag = |given: bool, flag: Flags| if given { flag.0 } else { 0 };
         flag(self.write, Flags::IBV_ACCESS_REMOTE_WRITE)
             | flag(self.read, Flags::IBV_ACCESS_REMOTE_READ)
+            | flag(self.atomic, Flags::IBV_ACCESS_REMOTE_ATOMIC)
     }
 }

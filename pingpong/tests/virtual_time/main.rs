@@ -8,7 +8,7 @@ use pingpong_core::diagnosis::{Kind, Result};
 use pingpong_core::peer::Counts;
 use pingpong_core::run::stream::{self, Numbered, Sender, Sink};
 use pingpong_core::run::*;
-use pingpong_core::settings::Op::{self, Read, Send, Write};
+use pingpong_core::settings::Op::{self, *};
 use pingpong_core::settings::Settings;
 use pingpong_core::settings::Transport::{self, Rc, Srq, Uc, Ud};
 use pingpong_core::stall_limit::StallLimit;
@@ -29,7 +29,7 @@ enum Mode {
     Reliable(u32),
 }
 
-const MODES: [(Transport, Op, Mode); 17] = [
+const MODES: [(Transport, Op, Mode); 19] = [
     (Rc, Send, Mode::Pingpong),
     (Rc, Write, Mode::Pingpong),
     (Srq, Send, Mode::Pingpong),
@@ -40,6 +40,8 @@ const MODES: [(Transport, Op, Mode); 17] = [
     (Srq, Send, Mode::Stream(16)),
     (Srq, Write, Mode::Stream(5)),
     (Srq, Read, Mode::Stream(16)),
+    (Rc, FetchAdd, Mode::Stream(1)),
+    (Srq, CompareSwap, Mode::Stream(16)),
     (Uc, Send, Mode::Stream(1)),
     (Uc, Write, Mode::Stream(8)),
     (Ud, Send, Mode::Stream(1)),
@@ -83,15 +85,17 @@ struct Outcome {
 /// Every mode from every start, `seeds` times over.
 fn cases(seeds: u64) -> impl Iterator<Item = (Case, Rng)> {
     let kinds = MODES.into_iter().flat_map(|mode| FIRSTS.map(|first| (mode, first)));
-    kinds.cycle().zip(0..seeds * 17 * 3).map(|(((transport, op, mode), first), seed)| {
-        let (mut rng, mut settings) = (Rng::with_seed(seed), Settings::new(transport));
-        settings.qps = if transport == Srq { rng.u32(1..6) } else { 1 };
-        settings.rx_depth = settings.qps + rng.u32(..20);
-        settings.size = rng.u32(1..900);
-        settings.check = rng.u8(..4) > 0;
-        let (length, trouble) = (Length::Count(rng.u64(40..120)), rng.f64() / 5.0);
-        (Case { seed, settings, op, mode, first, length, trouble, mishap: Mishap::None }, rng)
-    })
+    kinds.cycle().zip(0..seeds * 3 * MODES.len() as u64).map(
+        |(((transport, op, mode), first), seed)| {
+            let (mut rng, mut settings) = (Rng::with_seed(seed), Settings::new(transport));
+            settings.qps = if transport == Srq { rng.u32(1..6) } else { 1 };
+            settings.rx_depth = settings.qps + rng.u32(..20);
+            settings.size = if op.is_atomic() { Op::ATOMIC_BYTES } else { rng.u32(1..900) };
+            settings.check = rng.u8(..4) > 0;
+            let (length, trouble) = (Length::Count(rng.u64(40..120)), rng.f64() / 5.0);
+            (Case { seed, settings, op, mode, first, length, trouble, mishap: Mishap::None }, rng)
+        },
+    )
 }
 
 struct Patience(End, Option<Instant>);
@@ -120,11 +124,18 @@ impl Case {
 
     fn targets(&self, end: &mut End, count: u32) -> Option<Targets> {
         let slots = (self.op != Send).then(|| end.add_slots(count, self.settings.size).unwrap())?;
-        for slot in 0..count.into() {
-            end.write(slots.span(slot), |bytes| stream::fill_for_reading(slot, bytes)).unwrap();
+        let targets =
+            Targets { op: self.op, slots, remote: RemoteBuffer { address: 0, key: slots.region } };
+        for index in self.first..self.first + u64::from(count) {
+            let span = slots.span(index);
+            let fill = |bytes: &mut [u8]| match self.op.is_atomic() {
+                true => bytes.copy_from_slice(&targets.word_before(index).to_ne_bytes()),
+                false => stream::fill_for_reading(span.slot.into(), bytes),
+            };
+            end.write(span, fill).unwrap();
         }
         end.expose(slots, self.op);
-        Some(Targets { op: self.op, slots, remote: RemoteBuffer { address: 0, key: slots.region } })
+        Some(targets)
     }
 
     fn run(&self) -> [Outcome; 2] {
@@ -242,7 +253,7 @@ impl Case {
         assert_eq!(client.heard, Some(server.counts));
         let (resends, unseen) = (
             self.settings.service().resends(),
-            self.op == Read || self.op == Write && !self.settings.check,
+            self.op.fetches() || self.op == Write && !self.settings.check,
         );
         match self.mode {
             Mode::Stream(_) if resends && unseen => assert_eq!(client.counts.received, sent),

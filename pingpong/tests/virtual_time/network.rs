@@ -146,6 +146,17 @@ impl Network {
             Operation::Read(from) => {
                 return sender.bytes(request.span).copy_from_slice(host.exposed(from, bytes.len()));
             }
+            Operation::FetchAdd { at, .. } | Operation::CompareSwap { at, .. } => {
+                let word = host.exposed(at, 8);
+                sender.bytes(request.span).copy_from_slice(word);
+                let found = u64::from_ne_bytes(word.try_into().unwrap());
+                let left = match request.operation {
+                    Operation::FetchAdd { add, .. } => found.wrapping_add(add),
+                    Operation::CompareSwap { compare, swap, .. } if compare == found => swap,
+                    _ => found,
+                };
+                return word.copy_from_slice(&left.to_ne_bytes());
+            }
             Operation::Write(to) => host.exposed(to, bytes.len()).copy_from_slice(bytes),
             Operation::Send => {}
         }
@@ -237,7 +248,7 @@ impl Link for End {
                 [(); 3].map(|()| network.rng.f64() < network.trouble);
             arrival = arrival.max(network.now + network.delay());
             let host = &mut network.hosts[side];
-            let reads = matches!(request.operation, Operation::Read(_));
+            let reads = request.operation.op().fetches();
             lent.extend(host.lend(request.span, if reads { Use::Writing } else { Use::Reading }));
             let bytes = host.bytes(request.span).to_vec();
             host.sent.first.get_or_insert((request.immediate, bytes.clone()));

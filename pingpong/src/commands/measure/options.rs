@@ -23,7 +23,7 @@ const GROUPS: [(&str, &[Entry]); 7] = [
     ("Common", &[
         Classic('d'), Classic('s'), Classic('n'),
         Client("duration", "TIME", "run each size this long instead of -n times: 10, 500ms, 2m"),
-        Client("op", "OP", "send, write or read (default send)"),
+        Client("op", "OP", "send, write, read, fetch-add or compare-swap (default send)"),
         Client("window", "N", "keep N messages in flight, and report bandwidth (up to 4096)"),
         Classic('c'),
         Both("json", "", "print one JSON object for each size"),

@@ -13,17 +13,21 @@ use getopts::Matches;
 
 const COUNT: &str = "a count up to 4G, such as 5000, 10k or 2M";
 
-/// Also returns a plan that has only its sizes.
+/// Also returns a plan that has only its operation and its sizes.
 pub fn read_config(transport: Transport, matches: &Matches) -> Result<(Config, Plan)> {
     let mut config = Config::new(transport);
-    let size = config.settings.size;
+    let op = |text: &str| Op::ALL.into_iter().find(|op| op.name() == text);
+    let op = value(matches, "op", "send, write, read, fetch-add or compare-swap", op)?
+        .unwrap_or_default();
+    let size = if op.is_atomic() { Op::ATOMIC_BYTES } else { config.settings.size };
     let ranges =
         value(matches, "size", "a size such as 64, 4k, 8,64,4k or 8..1M", units::byte_ranges)?;
-    let sizes = Plan::default().over(&ranges.unwrap_or(vec![(size, size)]));
+    let sizes = Plan::new(op, size, 1).over(&ranges.unwrap_or(vec![(size, size)]));
+    config.settings.size = sizes.largest;
     for flag in flags_of(transport).filter(|flag| matches.opt_present(flag.long)) {
         match (flag.short, flag.value) {
             (_, None) => flag.switch_on(&mut config),
-            ('s', _) => config.settings.size = sizes.largest,
+            ('s', _) => {}
             ('n', _) => {
                 config.settings.iterations =
                     value(matches, flag.long, COUNT, units::count)?.unwrap_or(0)
@@ -87,9 +91,7 @@ pub fn read_server(text: &str) -> Result<(&str, Option<FarEnd>)> {
 
 pub fn read_request(config: Config, sizes: Plan, matches: &Matches) -> Result<Request> {
     let (settings, given) = (config.settings, |name: &str| matches.opt_present(name));
-    let op = |text: &str| [Op::Send, Op::Write, Op::Read].into_iter().find(|op| op.name() == text);
     let plan = Plan {
-        op: value(matches, "op", "send, write or read", op)?.unwrap_or_default(),
         window: value(matches, "window", "a count", integer)?.unwrap_or(1),
         segment: given("reliable").then_some(settings.path_mtu().unwrap_or(4096)),
         ..sizes

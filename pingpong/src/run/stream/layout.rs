@@ -6,7 +6,7 @@ use crate::verbs::RECEIVE_BATCH;
 /// What the server sends back.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Reply {
-    /// Nothing: it never sees a read, or a write without immediate data.
+    /// Nothing: it never sees a read, an atomic, or a write without immediate data.
     None,
     /// Now and then, how far it has got, so that the client never outruns its receives.
     Credits,
@@ -32,7 +32,7 @@ impl Layout {
         let (lossy, check) = (!settings.service().resends(), settings.check);
         let reply = match op {
             _ if lossy && window == 1 => Reply::Echoes,
-            Op::Read => Reply::None,
+            _ if op.fetches() => Reply::None,
             Op::Write if !lossy && !check => Reply::None,
             _ => Reply::Credits,
         };
@@ -64,8 +64,9 @@ impl Layout {
     pub fn targets(&self) -> u32 {
         match self.op {
             _ if !self.settings.check => 1,
-            // One more than the client's, so that no slot of its own gets the same bytes twice running.
-            Op::Read => self.window + 1,
+            // One more than the client's, so that no slot of its own gets the same bytes twice running,
+            // and no two atomics that are under way meet.
+            op if op.fetches() => self.window + 1,
             _ => self.depth,
         }
     }

@@ -3,10 +3,11 @@
 use super::layout::Layout;
 use crate::diagnosis::Result;
 use crate::peer::Counts;
-use crate::run::pattern::{Pattern, verify_length};
+use crate::run::pattern::{Pattern, verify_length, verify_word};
 use crate::run::receive_ring::ReceiveRing;
 use crate::run::tally::{SEQUENCE_MASK, Tally, widen};
-use crate::run::workload::{Phase, Role, Targets};
+use crate::run::targets::Targets;
+use crate::run::workload::{Phase, Role};
 use crate::settings::Op;
 use crate::verbs::{Arrival, Link, Operation, RECEIVE_BATCH, SendRequest, Slots, Span};
 use std::time::Duration;
@@ -55,10 +56,18 @@ impl Numbered {
 
     /// Puts message `sequence` in its place, if its contents matter.
     pub(super) fn compose(&self, link: &mut impl Link, sequence: u64) -> Result<()> {
-        if self.layout.settings.check && self.layout.op != Op::Read {
-            Pattern::new(self.role, 0, sequence).write(link, self.local_span(sequence), 0)?;
+        if !self.layout.settings.check {
+            return Ok(());
         }
-        Ok(())
+        let span = self.local_span(sequence);
+        match self.targets.filter(|targets| targets.op.fetches()) {
+            None => Pattern::new(self.role, 0, sequence).write(link, span, 0),
+            Some(Targets { op: Op::Read, .. }) => Ok(()),
+            // So that a result which never came cannot pass for the right one.
+            Some(targets) => link.write(span, |bytes| {
+                bytes.copy_from_slice(&(!targets.word_before(sequence)).to_ne_bytes())
+            }),
+        }
     }
 
     #[inline]
@@ -72,14 +81,17 @@ impl Numbered {
         }
     }
 
-    /// Verifies what request `sequence` has brought, if it was a checked read.
-    pub(super) fn verify_read(&self, link: &mut impl Link, sequence: u64) -> Result<()> {
-        if self.layout.settings.check && self.layout.op == Op::Read {
-            let pattern =
-                Pattern::new(Role::Server, 0, sequence % u64::from(self.layout.targets()));
-            pattern.verify(link, self.local_span(sequence), 0, sequence, None)?;
+    /// Verifies what request `sequence` has brought, if it was a checked read or atomic.
+    pub(super) fn verify_fetched(&self, link: &mut impl Link, sequence: u64) -> Result<()> {
+        let checked =
+            self.targets.filter(|targets| self.layout.settings.check && targets.op.fetches());
+        let Some(targets) = checked else { return Ok(()) };
+        let span = self.local_span(sequence);
+        if targets.op.is_atomic() {
+            return verify_word(link, span, sequence, None, targets.word_before(sequence));
         }
-        Ok(())
+        Pattern::new(Role::Server, 0, targets.slots.span(sequence).slot.into())
+            .verify(link, span, 0, sequence, None)
     }
 
     /// Verifies and counts a message, and reposts its receive. Returns its number, and whether it is new.

@@ -129,7 +129,7 @@ impl Workload for Sender {
             list.complete = true;
         }
         while let Some(&List { end, complete: true }) = self.lists.front() {
-            (self.completed..end).try_for_each(|read| self.messages.verify_read(link, read))?;
+            (self.completed..end).try_for_each(|done| self.messages.verify_fetched(link, done))?;
             self.lists.pop_front();
             self.lists_retired = self.lists_retired.wrapping_add(1);
             self.completed = end;
