@@ -1,12 +1,8 @@
 //! The client's clock: it takes the samples, and says when a trial has gone on long enough.
 
 use super::Silences;
-use hdrhistogram::Histogram;
-use serde::Serialize;
+use super::samples::{RoundTrips, Samples};
 use std::time::{Duration, Instant};
-
-const BARS: usize = 16;
-const HOUR_NANOS: u64 = 3_600_000_000_000;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Length {
@@ -14,33 +10,10 @@ pub enum Length {
     Time(Duration),
 }
 
-/// In nanoseconds. Percentiles are good to three digits, and the rest is exact.
-#[derive(Clone, Debug, Serialize)]
-pub struct RoundTrips {
-    pub min: u64,
-    pub p50: u64,
-    pub p99: u64,
-    pub p999: u64,
-    pub max: u64,
-    pub mean: u64,
-    pub samples: u64,
-    /// On a logarithmic axis, so that the tail shows beside the peak.
-    pub histogram: [Bar; BARS],
-}
-
-#[derive(Clone, Copy, Debug, Serialize)]
-pub struct Bar {
-    pub up_to: u64,
-    pub count: u64,
-}
-
 pub struct Meter {
     warmup: u64,
     length: Length,
-    /// It takes the same memory however many samples there are.
-    histogram: Histogram<u64>,
-    /// Their exact least, greatest and sum.
-    bounds: (u64, u64, u128),
+    samples: Samples,
     /// Messages or round trips that are over, those of the warm-up included.
     done: u64,
     last_posts: Vec<Option<Instant>>,
@@ -62,14 +35,12 @@ pub struct Reading {
 
 impl Meter {
     pub fn new(warmup: u64, length: Length, qps: usize) -> Box<Self> {
-        let histogram = Histogram::new_with_bounds(1, HOUR_NANOS, 3).expect("the bounds are valid");
-        let (bounds, last_posts, started, now) = ((u64::MAX, 0, 0), vec![None; qps], None, None);
-        let (origin, silences, heard) = Default::default();
+        let (last_posts, started, now) = (vec![None; qps], None, None);
+        let (samples, origin, silences, heard) = Default::default();
         Box::new(Self {
             warmup,
             length,
-            histogram,
-            bounds,
+            samples,
             done: 0,
             last_posts,
             started,
@@ -106,9 +77,7 @@ impl Meter {
     /// The round trip numbered `index` took `time`.
     pub fn sample(&mut self, index: u64, time: Duration) {
         if (self.warmup..self.total()).contains(&index) {
-            let (nanos, (min, max, sum)) = (time.as_nanos() as u64, self.bounds);
-            self.histogram.saturating_record(nanos);
-            self.bounds = (min.min(nanos), max.max(nanos), sum + u128::from(nanos));
+            self.samples.record(time.as_nanos() as u64);
         }
     }
 
@@ -158,28 +127,13 @@ impl Meter {
         }
         // The run may have ended in a silence.
         self.listen(!self.heard.0);
-        let round_trips = (!self.histogram.is_empty()).then(|| self.round_trips());
+        let round_trips = self.samples.round_trips();
         Reading {
             count: self.count(),
             elapsed: self.elapsed(),
             round_trips,
             silences: self.silences,
         }
-    }
-
-    fn round_trips(&self) -> RoundTrips {
-        let (histogram, (min, max, sum)) = (&self.histogram, self.bounds);
-        let quantile = |share: f64| histogram.value_at_quantile(share).clamp(min, max);
-        let (low, ratio) = (min.max(1) as f64, max.max(min + 1) as f64 / min.max(1) as f64);
-        let edge = |bar: usize| low * ratio.powf((bar + 1) as f64 / BARS as f64);
-        let mut bars = std::array::from_fn(|bar| Bar { up_to: edge(bar).round() as u64, count: 0 });
-        for bucket in histogram.iter_recorded() {
-            let bar = (bucket.value_iterated_to() as f64 / low).log(ratio) * BARS as f64;
-            bars[(bar as usize).min(BARS - 1)].count += bucket.count_at_value();
-        }
-        let mean = (sum as f64 / histogram.len() as f64).round() as u64;
-        let [p50, p99, p999] = [0.5, 0.99, 0.999].map(quantile);
-        RoundTrips { min, p50, p99, p999, max, mean, samples: histogram.len(), histogram: bars }
     }
 }
 

@@ -1,0 +1,76 @@
+//! Round trips, kept in the same memory however many there are.
+
+use hdrhistogram::Histogram;
+use serde::Serialize;
+
+const BARS: usize = 16;
+const HOUR_NANOS: u64 = 3_600_000_000_000;
+
+/// In nanoseconds. Percentiles are good to three digits, and the rest is exact.
+#[derive(Clone, Debug, Serialize)]
+pub struct RoundTrips {
+    pub min: u64,
+    pub p50: u64,
+    pub p99: u64,
+    pub p999: u64,
+    pub max: u64,
+    pub mean: u64,
+    pub samples: u64,
+    /// On a logarithmic axis, so that the tail shows beside the peak.
+    pub histogram: [Bar; BARS],
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Bar {
+    pub up_to: u64,
+    pub count: u64,
+}
+
+pub struct Samples {
+    histogram: Histogram<u64>,
+    /// Their exact least, greatest and sum.
+    bounds: (u64, u64, u128),
+}
+
+impl Default for Samples {
+    fn default() -> Self {
+        let histogram = Histogram::new_with_bounds(1, HOUR_NANOS, 3).expect("the bounds are valid");
+        Self { histogram, bounds: (u64::MAX, 0, 0) }
+    }
+}
+
+impl Samples {
+    #[inline]
+    pub fn record(&mut self, nanos: u64) {
+        let (min, max, sum) = self.bounds;
+        self.histogram.saturating_record(nanos);
+        self.bounds = (min.min(nanos), max.max(nanos), sum + u128::from(nanos));
+    }
+
+    pub fn round_trips(&self) -> Option<RoundTrips> {
+        if self.histogram.is_empty() {
+            return None;
+        }
+        let (histogram, (min, max, sum)) = (&self.histogram, self.bounds);
+        let quantile = |share: f64| histogram.value_at_quantile(share).clamp(min, max);
+        let (low, ratio) = (min.max(1) as f64, max.max(min + 1) as f64 / min.max(1) as f64);
+        let edge = |bar: usize| low * ratio.powf((bar + 1) as f64 / BARS as f64);
+        let mut bars = std::array::from_fn(|bar| Bar { up_to: edge(bar).round() as u64, count: 0 });
+        for bucket in histogram.iter_recorded() {
+            let bar = (bucket.value_iterated_to() as f64 / low).log(ratio) * BARS as f64;
+            bars[(bar as usize).min(BARS - 1)].count += bucket.count_at_value();
+        }
+        let mean = (sum as f64 / histogram.len() as f64).round() as u64;
+        let [p50, p99, p999] = [0.5, 0.99, 0.999].map(quantile);
+        Some(RoundTrips {
+            min,
+            p50,
+            p99,
+            p999,
+            max,
+            mean,
+            samples: histogram.len(),
+            histogram: bars,
+        })
+    }
+}
