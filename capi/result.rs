@@ -1,6 +1,5 @@
 use pingpong_core::measure::Row;
 use pingpong_core::run::{Gaps, RoundTrips};
-use pingpong_core::settings::Op;
 use std::time::Duration;
 
 /// The figures of the last run. Later versions only add fields at the end.
@@ -61,7 +60,6 @@ impl pp_result {
 
     /// `None` if its run did not reach the end.
     pub(crate) fn of(row: &Row) -> Option<Self> {
-        let ways = if row.window == 1 && row.op != Op::Read { 2 } else { 1 };
         let elapsed = Duration::from_secs_f64(row.seconds.unwrap_or(0.0));
         let times = |at: &RoundTrips| [at.min, at.p50, at.p99, at.p999, at.max].map(|ns| ns as f64);
         let [min_ns, p50_ns, p99_ns, p999_ns, max_ns] =
@@ -74,7 +72,7 @@ impl pp_result {
             max_ns,
             mbit_per_s: row.mbit_per_s.unwrap_or(f64::NAN),
             lost: row.lost?,
-            ..Self::new(row.iters, ways * u64::from(row.size), elapsed, row.gaps, row.checked)
+            ..Self::new(row.iters, row.setup.bytes_each(), elapsed, row.gaps, row.setup.checked)
         })
     }
 }

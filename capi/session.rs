@@ -97,7 +97,8 @@ impl pp_session {
         let window = within("window", window, 1, c_int::MAX)?;
         let plan = Plan::new(op, size, window);
         let (length, limits) = (Length::Count(count), Limits::default());
-        let request = Request { config, plan, length, warmup: None, limits };
+        let request =
+            Request { config, plan, length, warmup: None, rate: None, interval: None, limits };
         let adapters = [self.side.port.adapter().clone()];
         Ok(measure(&adapters, host, &request, &AtomicBool::new(false), &mut ()))
     }

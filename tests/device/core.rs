@@ -111,6 +111,8 @@ fn a_measurement_returns_its_rows_and_its_verdict() {
             plan: Plan { smallest: 8, ..Plan::new(Op::Send, 32, 1) },
             length: Length::Count(20),
             warmup: None,
+            rate: None,
+            interval: None,
             limits: Limits { max_p99: Some(max_p99), ..Limits::default() },
         };
         let measured = measure(
@@ -120,7 +122,7 @@ fn a_measurement_returns_its_rows_and_its_verdict() {
             &AtomicBool::new(cancelled),
             &mut (),
         );
-        let rows = Vec::from_iter(measured.rows.iter().map(|row| (row.size, row.iters)));
+        let rows = Vec::from_iter(measured.rows.iter().map(|row| (row.setup.size, row.iters)));
         (rows, measured.verdict.err().map(|error| (error.kind(), error.diagnoses().len())))
     };
     let (whole, minute) = (vec![(8, 20), (16, 20), (32, 20)], Duration::from_secs(60));

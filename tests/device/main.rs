@@ -15,5 +15,6 @@ mod forks;
 mod measuring;
 mod modes;
 mod serving;
+mod showing;
 mod tuning;
 mod verbs;

@@ -41,3 +41,49 @@ fn each_finds_corruption() {
         }
     }
 }
+
+#[test]
+fn a_rate_is_never_exceeded() {
+    for mode in ["rc -e --op write", "rc", "ud -e", "uc -e --reliable"] {
+        for (rate, name, most) in [("200pps", "messages_per_s", 200.0), ("1M", "mbit_per_s", 1.0)] {
+            let row = measure(&format!("{mode} -s 500 -n 50 --warmup 0 --window 8 --rate {rate}"));
+            // The first message waits for nothing.
+            assert!(row[name].as_f64().unwrap() <= most * 50.0 / 49.0, "{row}");
+        }
+    }
+}
+
+#[test]
+fn intervals_show_when_the_peer_was_stopped() {
+    for mode in ["rc -e", "rc --window 4", "ud -e --max-loss 1"] {
+        let (server, client) =
+            sides(&format!("{mode} --duration 1h --interval 50ms --timeout 100"));
+        let [mut server, mut client] = under_way(server, client);
+        let mut hears = |anything: bool| {
+            let last = |run: Run| {
+                run.stdout.rsplit_terminator('\n').nth(1).map(|line| !line.contains("\"iters\":0,"))
+            };
+            wait_until("an interval shows it", || last(client.peek()) == Some(anything));
+        };
+        for (anything, signal) in
+            [(true, libc::SIGSTOP), (false, libc::SIGCONT), (true, libc::SIGINT)]
+        {
+            hears(anything);
+            server.signal(signal);
+        }
+        let mut rows = client.finish().json();
+        rows.retain(|row| row["iters"].is_u64());
+        let (whole, mut end) = (rows.pop().unwrap(), 0.0);
+        for row in &rows {
+            assert!(
+                row["type"] == "interval" && (row["from_s"].as_f64().unwrap() - end).abs() < 1e-6,
+                "{row}"
+            );
+            end += row["seconds"].as_f64().unwrap();
+        }
+        assert!(
+            Some(rows.iter().map(|row| row["iters"].as_u64().unwrap()).sum())
+                <= whole["iters"].as_u64()
+        );
+    }
+}

@@ -119,8 +119,8 @@ fn attend(config: Config, caller: Caller, json: bool) {
         (Ok(()), Some(row)) if !json => print(format_args!(
             "{}: served {} {} on {} to {}\n",
             log.client,
-            row.transport,
-            row.op.name(),
+            row.setup.transport,
+            row.setup.op.name(),
             row.circumstances.device.as_deref().unwrap_or_default(),
             escape(row.circumstances.remote_host.as_deref().unwrap_or_default()),
         )),

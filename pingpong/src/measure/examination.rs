@@ -321,9 +321,7 @@ impl Examination<'_> {
         let mut finished = trial.run(self.adapter, &mut self.peer, part, &mut Unwatched)?;
         match finished.failure.take() {
             Some(error) => Err(error),
-            None => {
-                Ok(Row::new(&settings, plan, plan.largest, &finished, Circumstances::default()))
-            }
+            None => Ok(Row::new(trial.setup, &finished, Circumstances::default())),
         }
     }
 }

@@ -21,7 +21,7 @@ impl Limits {
     /// Small messages cannot fill a link, so only the `largest` size is held to a bandwidth.
     pub(super) fn breaches(&self, rows: &[Row], largest: u32) -> Vec<Finding> {
         let of_row = |row| [self.loss(row), self.round_trips(row), self.gap(row)];
-        let last = rows.last().filter(|row| row.size == largest);
+        let last = rows.last().filter(|row| row.setup.size == largest);
         rows.iter().flat_map(of_row).chain([self.bandwidth(last)]).flatten().collect()
     }
 
@@ -40,7 +40,11 @@ impl Limits {
         match (self.max_p99.map(|limit| limit.as_nanos() as u64), &row.rtt_ns) {
             (Some(_), None) => Some(Finding::NoRoundTrips),
             (Some(allowed_ns), Some(times)) if times.p99 > allowed_ns => {
-                Some(Finding::SlowerThanLimit { size: row.size, p99_ns: times.p99, allowed_ns })
+                Some(Finding::SlowerThanLimit {
+                    size: row.setup.size,
+                    p99_ns: times.p99,
+                    allowed_ns,
+                })
             }
             _ => (row.iters == 0 && self.is_health_check()).then_some(Finding::NothingMeasured),
         }
@@ -49,7 +53,7 @@ impl Limits {
     fn gap(&self, row: &Row) -> Option<Finding> {
         let (Silence { at_s, seconds }, allowed) = (row.longest_gap?, self.max_gap?.as_secs_f64());
         (seconds > allowed).then_some(Finding::GapAboveLimit {
-            size: row.size,
+            size: row.setup.size,
             at_s,
             seconds,
             allowed,
@@ -58,7 +62,7 @@ impl Limits {
 
     fn bandwidth(&self, row: Option<&Row>) -> Option<Finding> {
         let needed = self.min_mbit_per_s?;
-        match row.and_then(|row| Some((row.size, row.mbit_per_s?))) {
+        match row.and_then(|row| Some((row.setup.size, row.mbit_per_s?))) {
             Some((size, mbit_per_s)) => (mbit_per_s < needed)
                 .then_some(Finding::BandwidthBelowLimit { size, mbit_per_s, needed }),
             None => Some(Finding::NothingMeasured),

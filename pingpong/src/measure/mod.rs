@@ -2,16 +2,22 @@
 
 mod choice;
 mod examination;
+mod interval_row;
 mod limits;
 mod observed;
 mod pair;
 mod plan;
+mod request;
 mod row;
+mod setup;
 mod trial;
 
 pub use choice::Choices;
 pub use examination::{Crossing, Obstacle, Regimen, Services, examine};
+pub use interval_row::IntervalRow;
 pub use limits::Limits;
-pub use pair::{Measurement, Report, Request, follow, follow_any, measure};
+pub use pair::{Measurement, Report, follow, follow_any, measure};
 pub use plan::Plan;
+pub use request::Request;
 pub use row::Row;
+pub use setup::Setup;

@@ -3,29 +3,18 @@
 use super::choice::Agreement;
 use super::observed::Observed;
 use super::trial::{Finished, Trial};
-use super::{Choices, Limits, Plan, Row};
+use super::{Choices, IntervalRow, Plan, Request, Row, Setup};
 use crate::diagnosis::{End, Error, Finding, Kind, Result, Side};
 use crate::host;
 use crate::inquiry::Standpoint;
 use crate::peer::{Caller, Control, Counts, Hello, Message, Peer};
-use crate::run::{Length, Meter, Part, Role, Supervisor};
+use crate::run::{Interval, Length, Meter, Part, Role, Supervisor};
 use crate::session::{Connection, Observer, Offer, Opened, Prepared};
 use crate::settings::{Config, Op, Service, Settings};
 use crate::stall_limit::StallLimit;
 use crate::verbs::Adapter;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
-
-/// All that a client asks for. Only the settings and the plan concern the server.
-#[derive(Clone)]
-pub struct Request {
-    pub config: Config,
-    /// A reliable plan's segment is only an upper bound until the ports are known.
-    pub plan: Plan,
-    pub length: Length,
-    pub warmup: Option<u64>,
-    pub limits: Limits,
-}
 
 pub struct Measurement {
     /// After a failure, the last may be incomplete.
@@ -38,6 +27,7 @@ pub trait Report: Observer {
     /// The two sides have met. From now on, a cancellation is heeded.
     fn connected(&mut self) {}
     fn progress(&mut self, _size: u32, _count: u64, _elapsed: Duration) {}
+    fn interval(&mut self, _row: &IntervalRow) {}
     fn row(&mut self, _row: &Row) {}
 }
 
@@ -88,17 +78,12 @@ pub fn follow_any(config: Config, caller: Caller, report: &mut impl Report) -> M
     pair.conclude(verdict)
 }
 
-impl Request {
-    /// Refuses what cannot be measured on any device.
-    pub fn validate(&self) -> Result<()> {
-        Trial::check(&self.config, &self.plan)
-    }
-}
-
 struct Pair<'run, R> {
     cancel: &'run AtomicBool,
     report: &'run mut R,
-    size: u32,
+    /// Of the size that is being run.
+    setup: Option<Setup>,
+    interval: Option<Duration>,
     rows: Vec<Row>,
     observed: Observed,
 }
@@ -109,13 +94,28 @@ impl<R: Report> Supervisor for Pair<'_, R> {
     }
 
     fn progress(&mut self, count: u64, elapsed: Duration) {
-        self.report.progress(self.size, count, elapsed);
+        if let Some(setup) = self.setup {
+            self.report.progress(setup.size, count, elapsed);
+        }
+    }
+
+    fn interval(&mut self, interval: Interval) {
+        if let Some(setup) = self.setup {
+            self.report.interval(&IntervalRow::new(setup, interval, self.observed.now()));
+        }
     }
 }
 
 impl<'run, R: Report> Pair<'run, R> {
     fn new(cancel: &'run AtomicBool, report: &'run mut R) -> Self {
-        Self { cancel, report, size: 0, rows: Vec::new(), observed: Observed::default() }
+        Self {
+            cancel,
+            report,
+            setup: None,
+            interval: None,
+            rows: Vec::new(),
+            observed: Observed::default(),
+        }
     }
 
     fn conclude(self, verdict: Result<()>) -> Measurement {
@@ -128,7 +128,8 @@ impl<'run, R: Report> Pair<'run, R> {
     /// Returns whether the server cut it short.
     fn lead(&mut self, adapters: &[Adapter], host: &str, request: &Request) -> Result<bool> {
         request.validate()?;
-        let Request { mut config, plan, length, warmup, .. } = request.clone();
+        let (Request { mut config, plan, .. }, course) = (request.clone(), request.course());
+        self.interval = request.interval;
         config.settings.size = if plan.segment.is_some() { 1 } else { plan.largest };
         let choices = Choices { adapters, config: &config };
         let side = choices.open()?;
@@ -155,10 +156,6 @@ impl<'run, R: Report> Pair<'run, R> {
             // Its own account is of a message that it could not read.
             return Err(server.share(error).retaining(|one| one.side == Side::Local));
         }
-        let warmup = warmup.unwrap_or(match length {
-            Length::Count(count) => (count / 10).min(100),
-            Length::Time(_) => 10,
-        });
         let sweep = || {
             side.close()?;
             let agreed = match (&mut server.control, server.chooses) {
@@ -170,8 +167,10 @@ impl<'run, R: Report> Pair<'run, R> {
             };
             let (adapter, config) = self.settle(choices, &agreed, settings)?;
             for size in agreed.plan.sizes() {
-                let part = Part::Lead(Meter::new(warmup, length, settings.qps as usize));
-                let trial = Trial::new(&config, &agreed.plan, size, Role::Client);
+                let mut trial = Trial::new(&config, &agreed.plan, size, Role::Client);
+                trial.setup =
+                    Setup { warmup: Some(course.warmup), rate: course.rate, ..trial.setup };
+                let part = Part::Lead(self.with_intervals(trial.meter(course)));
                 self.run(&trial, &adapter, &agreed, &mut server, part)?;
                 if self.has_cancelled() || server.control.as_ref().is_some_and(Peer::asks_to_stop) {
                     break;
@@ -299,6 +298,11 @@ impl<'run, R: Report> Pair<'run, R> {
         Ok(())
     }
 
+    fn with_intervals(&self, mut meter: Box<Meter>) -> Box<Meter> {
+        self.interval.into_iter().for_each(|interval| meter.cut_every(interval));
+        meter
+    }
+
     fn run(
         &mut self,
         trial: &Trial,
@@ -310,7 +314,7 @@ impl<'run, R: Report> Pair<'run, R> {
         /// A peer that has failed too has nothing else left to do.
         const AFTER_FAILURE: StallLimit =
             StallLimit { time: Some(Duration::from_secs(1)), set_by: None };
-        self.size = trial.size;
+        self.setup = Some(trial.setup);
         self.observed.start_counting(&agreed.end);
         let mut finished = trial.run(adapter, peer, part, self)?;
         self.observed.stop_counting();
@@ -319,7 +323,7 @@ impl<'run, R: Report> Pair<'run, R> {
         } else if peer.peer_failure().is_some() {
             let _ = self.observed.swap_counters(peer, AFTER_FAILURE);
         }
-        self.add(trial.settings(), &agreed.plan, finished)
+        self.add(trial.setup, finished)
     }
 
     fn lead_plain(
@@ -328,13 +332,8 @@ impl<'run, R: Report> Pair<'run, R> {
         mut server: Connection,
         request: &Request,
     ) -> Result<()> {
-        let (warmup, exchanges) =
-            (request.warmup.unwrap_or(0), side.config.settings.iterations.into());
-        let beyond = (request.plan.beyond_plain())
-            .or(matches!(request.length, Length::Time(_)).then_some("--duration"))
-            .or((warmup > 0 && warmup >= exchanges).then_some("a --warmup as long as -n"));
-        match beyond.map(String::from) {
-            None => self.plain(side, server, warmup),
+        match request.beyond_plain().map(String::from) {
+            None => self.plain(side, server, request.warmup.unwrap_or(0)),
             Some(_) if server.left_early() => Err(Kind::PeerLeft.because(Finding::PeerLeftEarly)),
             Some(option) => {
                 Err(server.share(Kind::Mismatch.because(Finding::PlainServer { option })))
@@ -345,17 +344,19 @@ impl<'run, R: Report> Pair<'run, R> {
     /// A plain pingpong with an original or a drop-in, which makes exactly `-n` exchanges. So a
     /// client's warm-up comes out of those.
     fn plain(&mut self, mut side: Opened, peer: Connection, warmup: u64) -> Result<()> {
-        let (mut settings, local, remote) =
-            (side.config.settings, side.records()[0], peer.remote[0]);
+        let (settings, local, remote) = (side.config.settings, side.records()[0], peer.remote[0]);
         let (size, exchanges) = (settings.size, settings.iterations.into());
         let (leads, paired) = (peer.role == Role::Client, peer.paired);
         self.pin(&side.config)?;
         self.observed.start_counting(&side.port.end());
         let mut prepared = Prepared::new(&mut side, peer, self.report)?;
         // A plain client cannot be asked to stop, so only the leader is measured, or cancelled.
-        prepared.pingpong.meter =
-            leads.then(|| Meter::new(warmup, Length::Count(exchanges - warmup), paired));
-        self.size = size;
+        prepared.pingpong.meter = leads.then(|| {
+            self.with_intervals(Meter::new(warmup, Length::Count(exchanges - warmup), paired))
+        });
+        let settings = Settings { check: prepared.is_checked(), ..settings };
+        let setup = Setup::new(&settings, &Plan::new(Op::Send, size, 1), size);
+        let setup = *self.setup.insert(Setup { warmup: leads.then_some(warmup), ..setup });
         let mut inline = side.queues.fits_inline(0, size);
         let ran = prepared.run(&mut side, exchanges, leads.then_some(self));
         let ran = ran.and_then(|outcome| {
@@ -365,15 +366,12 @@ impl<'run, R: Report> Pair<'run, R> {
         });
         self.observed.stop_counting();
 
-        settings.check = prepared.is_checked();
         let (gaps, failure) = ran.map_or_else(|error| (None, Some(error)), |gaps| (gaps, None));
         let reading = prepared.pingpong.meter.map(|mut meter| meter.reading(failure.is_some()));
         let made = reading.as_ref().map_or(exchanges, |reading| reading.count + warmup);
         let own = Counts { sent: made, received: made, ..Counts::default() };
-        let plan = Plan::new(Op::Send, size, 1);
         self.add(
-            &settings,
-            &plan,
+            setup,
             Finished {
                 local,
                 remote,
@@ -388,8 +386,8 @@ impl<'run, R: Report> Pair<'run, R> {
         )
     }
 
-    fn add(&mut self, settings: &Settings, plan: &Plan, finished: Finished) -> Result<()> {
-        let row = Row::new(settings, plan, self.size, &finished, self.observed.now());
+    fn add(&mut self, setup: Setup, finished: Finished) -> Result<()> {
+        let row = Row::new(setup, &finished, self.observed.now());
         let measured = row.iters > 0 && row.seconds.is_some();
         // Figures must not vouch for data that was corrupt.
         if finished.failure.as_ref().is_none_or(|error| measured && error.kind() != Kind::Corrupt) {

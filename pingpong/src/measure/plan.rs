@@ -1,6 +1,7 @@
 //! What a client wants measured, and the limits within which a server follows.
 
 use crate::diagnosis::{Error, Flaw, Result, over_limit};
+use crate::run::Course;
 use crate::settings::{Op, Service, Settings, first_of, is_default};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
@@ -99,6 +100,16 @@ impl Plan {
             ),
             (open, "-O would open all memory to the peer; use -o with --op"),
             (untimed, "-t times receives, so it excludes --window, reads and atomics"),
+        ])
+    }
+
+    pub fn validate_course(&self, course: &Course) -> Result<()> {
+        let Some(rate) = course.rate else { return Ok(()) };
+        // Any slower, and the pauses would pass for outages and stalls.
+        let is_brisk = (4.0..f64::MAX).contains(&rate.messages_per_s(self.largest));
+        Error::first_of([
+            (self.measures_latency(), "--rate needs --window"),
+            (!is_brisk, "--rate must allow 4 messages a second on each QP"),
         ])
     }
 

@@ -1,29 +1,18 @@
 //! The result for one size. docs/measuring.md describes its fields, which are those of `--json`.
 
-use super::Plan;
+use super::Setup;
 use super::trial::Finished;
 use crate::diagnosis::{Circumstances, Finding};
 use crate::peer::{Counts, Record};
 use crate::run::{Gaps, RoundTrips, Silence};
-use crate::settings::{Memory, Op, Settings, Transport};
 use serde::Serialize;
 
 /// A server's has no times. The counts cover the warm-up too.
 #[derive(Serialize)]
 pub struct Row {
-    pub transport: Transport,
-    pub op: Op,
-    pub reliable: bool,
-    pub checked: bool,
-    pub size: u32,
-    pub window: u32,
-    pub qps: u32,
+    #[serde(flatten)]
+    pub setup: Setup,
     pub inline: bool,
-    pub events: bool,
-    pub new_send: bool,
-    pub memory: Memory,
-    pub qp_timeout: Option<u8>,
-    pub retries: Option<u8>,
     pub iters: u64,
     pub seconds: Option<f64>,
     pub rtt_ns: Option<RoundTrips>,
@@ -52,57 +41,38 @@ pub struct Row {
 }
 
 impl Row {
-    pub(super) fn new(
-        settings: &Settings,
-        plan: &Plan,
-        size: u32,
-        finished: &Finished,
-        circumstances: Circumstances,
-    ) -> Self {
+    pub(super) fn new(setup: Setup, finished: &Finished, circumstances: Circumstances) -> Self {
         let &Finished { local, remote, own, peer, gaps, ref reading, numbered, .. } = finished;
-        let (complete, resends) = (finished.failure.is_none(), settings.service().resends());
+        let (complete, resends) = (finished.failure.is_none(), setup.transport.service().resends());
         let (client, server) = if reading.is_some() { (own, peer) } else { (peer, own) };
         let both = |count: fn(&Counts) -> u64| count(&own).saturating_add(count(&peer));
-        let counts = match plan.segment {
-            Some(_) => Counts {
+        let counts = match setup.reliable {
+            true => Counts {
                 duplicates: both(|side| side.duplicates),
                 reordered: both(|side| side.reordered),
                 ..server
             },
-            None if resends => client,
-            None if plan.measures_latency() && reading.is_some() => client,
-            None => server,
+            _ if resends => client,
+            _ if setup.window == 1 && reading.is_some() => client,
+            _ => server,
         };
         let lost = complete.then(|| client.sent.saturating_sub(counts.received));
         let iters = reading.as_ref().map_or(client.sent, |reading| reading.count);
         let seconds = reading.as_ref().map(|reading| reading.elapsed.as_secs_f64());
-        let missing = lost.or((resends || plan.segment.is_some()).then_some(0));
+        let missing = lost.or((resends || setup.reliable).then_some(0));
         let arrived =
             missing.map(|lost| iters as f64 * (1.0 - lost as f64 / client.sent.max(1) as f64));
         let rate =
             arrived.zip(seconds.filter(|&seconds| seconds > 0.0)).map(|(count, time)| count / time);
         let counted = complete && (numbered || resends);
         let silences = reading.as_ref().map(|reading| reading.silences);
-        // A round trip carries its payload both ways, as the originals count it.
-        let ways = if plan.measures_latency() && !plan.op.fetches() { 2.0 } else { 1.0 };
         Self {
-            transport: settings.transport,
-            op: plan.op,
-            reliable: plan.segment.is_some(),
-            checked: settings.check,
-            size,
-            window: plan.window,
-            qps: settings.qps,
+            setup,
             inline: finished.inline,
-            events: settings.events,
-            new_send: settings.features.new_send,
-            memory: settings.memory(),
-            qp_timeout: resends.then_some(settings.tuning.qp_timeout),
-            retries: resends.then_some(settings.tuning.retries),
             iters,
             seconds,
             rtt_ns: reading.as_ref().and_then(|reading| reading.round_trips.clone()),
-            mbit_per_s: rate.map(|rate| rate * ways * f64::from(size) * 8.0 / 1e6),
+            mbit_per_s: rate.map(|rate| setup.mbit_per_s(rate)),
             messages_per_s: rate,
             sent: client.sent,
             complete,
@@ -123,12 +93,14 @@ impl Row {
 
     pub(super) fn outage(&self) -> Option<Finding> {
         let (Silence { at_s, seconds }, total) = self.longest_gap.zip(self.outage_seconds)?;
-        (total > 0.0).then_some(Finding::Outage { size: self.size, at_s, seconds, total })
+        (total > 0.0).then_some(Finding::Outage { size: self.setup.size, at_s, seconds, total })
     }
 }
 
 #[test]
 fn rates_count_what_arrived_and_a_round_trip_both_ways() {
+    use super::Plan;
+    use crate::settings::{Op, Settings};
     let rates = |op, window, received| {
         let (own, local, remote) =
             (Counts { sent: 1000, received, ..Counts::default() }, Record::UNUSED, Record::UNUSED);
@@ -151,7 +123,11 @@ fn rates_count_what_arrived_and_a_round_trip_both_ways() {
             inline: false,
             failure: None,
         };
-        let row = Row::new(&Settings::default(), &plan, 500, &finished, Circumstances::default());
+        let row = Row::new(
+            Setup::new(&Settings::default(), &plan, 500),
+            &finished,
+            Circumstances::default(),
+        );
         (row.lost.unwrap(), row.messages_per_s.zip(row.mbit_per_s))
     };
     assert_eq!(rates(Op::Send, 1, 1000), (0, Some((4000.0, 32.0))));

@@ -1,12 +1,13 @@
 //! One size of a plan: fresh QPs on both sides, the run that the plan calls for, and its counts.
 
-use super::Plan;
+use super::{Plan, Setup};
 use crate::diagnosis::{Error, Feature, Finding, Flaw, Kind, Progress, Result, over_limit};
 use crate::endpoint;
 use crate::peer::{Counts, Message, Record};
 use crate::run::stream::{self, Numbered, Sender, Sink};
 use crate::run::{
-    Check, Driver, Gaps, Part, Payload, Reading, Role, Supervisor, Targets, Workload, reliable,
+    Check, Course, Driver, Gaps, Meter, Pace, Part, Payload, Reading, Role, Supervisor, Targets,
+    Workload, reliable,
 };
 use crate::session::{self, Connection, Opened};
 use crate::settings::{Config, Op, Settings};
@@ -42,7 +43,7 @@ pub struct Trial {
     config: Config,
     op: Op,
     mode: Mode,
-    pub size: u32,
+    pub setup: Setup,
     pub limit: StallLimit,
 }
 
@@ -62,7 +63,13 @@ impl Trial {
         };
         // A server's limit is not its client's to raise.
         let limit = base.stall_limit.for_bytes(if role == Role::Server { 0 } else { in_flight });
-        Self { config: Config { settings, ..base.clone() }, op: plan.op, mode, size, limit }
+        Self {
+            config: Config { settings, ..base.clone() },
+            op: plan.op,
+            mode,
+            setup: Setup::new(&settings, plan, size),
+            limit,
+        }
     }
 
     /// A client of the first release may pause for longer after a loss than a default limit allows.
@@ -73,8 +80,11 @@ impl Trial {
         }
     }
 
-    pub fn settings(&self) -> &Settings {
-        &self.config.settings
+    pub fn meter(&self, course: Course) -> Box<Meter> {
+        let mut meter = Meter::new(course.warmup, course.length, self.config.settings.qps as usize);
+        let Setup { size, window, .. } = self.setup;
+        meter.pace = course.rate.map(|rate| Pace::new(rate.messages_per_s(size), window));
+        meter
     }
 
     /// Refuses a plan that breaks a rule, or whose largest trial needs more memory than the limit.

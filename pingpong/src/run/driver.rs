@@ -3,6 +3,7 @@
 //! While completions keep coming, it allocates nothing, reads no clock and makes no system call of
 //! its own, except at a meter's tick.
 
+use super::intervals::Interval;
 use super::stall::{PacketWatch, StallClock};
 use super::workload::{Phase, Workload};
 use crate::diagnosis::{Error, Finding, Flaw, Kind, Result};
@@ -24,6 +25,7 @@ pub trait Supervisor {
     fn has_cancelled(&self) -> bool;
     /// This many were measured so far, in that time.
     fn progress(&mut self, count: u64, elapsed: Duration);
+    fn interval(&mut self, _interval: Interval) {}
 }
 
 #[derive(Default)]
@@ -117,6 +119,9 @@ impl<'run> Driver<'run> {
             return Ok(());
         };
         meter.listen(activity);
+        if let Some(interval) = meter.now().and_then(|now| meter.cut(now)) {
+            supervisor.interval(interval);
+        }
         let run_out = meter.has_run_out();
         if let Some(now) = meter.now().filter(|&now| Some(now) >= self.next_tick) {
             self.next_tick = Some(now + TICK);
@@ -159,12 +164,13 @@ impl<'run> Driver<'run> {
     }
 
     #[inline(never)]
-    fn idle(&mut self, workload: &impl Workload, link: &mut impl Poller) -> Result<()> {
+    fn idle(&mut self, workload: &mut impl Workload, link: &mut impl Poller) -> Result<()> {
         let now = link.now();
         let unlooked = self.stall.observe(workload.activity() + self.vouched, now);
         let lingering = self.end_of_lingering(workload.phase(self.peer_counts.as_ref()));
         let until = lingering.filter(|&end| end > now || self.peer_counts.is_some());
-        let nap = until.or(workload.deadline()).map_or(LONGEST_SLEEP, |until| until - now);
+        let due = self.keep_time(workload, now).into_iter().chain(workload.deadline()).min();
+        let nap = until.or(due).map_or(LONGEST_SLEEP, |until| until - now);
         let peer = self.peer.as_deref().filter(|_| self.is_listening()).map(Peer::fd);
         match link.sleep(nap.min(LONGEST_SLEEP).min(self.limit.time.unwrap_or(nap)), peer)? {
             Woken::NeverSlept if unlooked < LOOK_INTERVAL => return Ok(()),
@@ -183,6 +189,15 @@ impl<'run> Driver<'run> {
             return Err(Kind::PeerFinished.because(Finding::PeerStoppedEarly));
         }
         if self.limit.is_met(idle) { Err(self.limit.error()) } else { Ok(()) }
+    }
+
+    /// Intervals end in a silence too. Returns when the meter next needs a look.
+    fn keep_time(&mut self, workload: &mut impl Workload, now: Instant) -> Option<Instant> {
+        let meter = workload.meter().filter(|_| self.done_at.is_none())?;
+        if let (Some(interval), Some(supervisor)) = (meter.cut(now), &mut self.supervisor) {
+            supervisor.interval(interval);
+        }
+        meter.deadline()
     }
 
     /// Takes in what the device and the peer have to say. Never blocks.

@@ -1,19 +1,17 @@
 //! The client's clock: it takes the samples, and says when a trial has gone on long enough.
 
 use super::Silences;
+use super::course::{Length, Pace};
+use super::intervals::{Interval, Intervals};
 use super::samples::{RoundTrips, Samples};
 use std::time::{Duration, Instant};
-
-#[derive(Clone, Copy, Debug)]
-pub enum Length {
-    Count(u64),
-    Time(Duration),
-}
 
 pub struct Meter {
     warmup: u64,
     length: Length,
     samples: Samples,
+    pub pace: Option<Pace>,
+    intervals: Option<Intervals>,
     /// Messages or round trips that are over, those of the warm-up included.
     done: u64,
     last_posts: Vec<Option<Instant>>,
@@ -36,11 +34,13 @@ pub struct Reading {
 impl Meter {
     pub fn new(warmup: u64, length: Length, qps: usize) -> Box<Self> {
         let (last_posts, started, now) = (vec![None; qps], None, None);
-        let (samples, origin, silences, heard) = Default::default();
+        let (samples, pace, intervals, origin, silences, heard) = Default::default();
         Box::new(Self {
             warmup,
             length,
             samples,
+            pace,
+            intervals,
             done: 0,
             last_posts,
             started,
@@ -49,6 +49,10 @@ impl Meter {
             silences,
             heard,
         })
+    }
+
+    pub fn cut_every(&mut self, interval: Duration) {
+        self.intervals = Some(Intervals::new(interval));
     }
 
     /// How many to make in all, unless told to stop.
@@ -61,13 +65,16 @@ impl Meter {
 
     /// How many may have begun by now: none that is measured until the warm-up is over.
     pub fn allowance(&self) -> u64 {
-        if self.done < self.warmup { self.warmup } else { self.total() }
+        let allowed = if self.done < self.warmup { self.warmup } else { self.total() };
+        self.pace.map_or(allowed, |pace| allowed.min(pace.allowance()))
     }
 
     /// By `now`, this many are over.
     pub fn advance(&mut self, done: u64, now: Instant) {
         self.done = done.min(self.total());
-        self.now = Some(now);
+        if let (Some(earlier), Some(pace)) = (self.now.replace(now), &mut self.pace) {
+            pace.let_pass(now - earlier, done);
+        }
         self.origin.get_or_insert(now);
         if self.started.is_none() && done >= self.warmup {
             self.started = Some(now);
@@ -77,8 +84,31 @@ impl Meter {
     /// The round trip numbered `index` took `time`.
     pub fn sample(&mut self, index: u64, time: Duration) {
         if (self.warmup..self.total()).contains(&index) {
-            self.samples.record(time.as_nanos() as u64);
+            self.record(time.as_nanos() as u64);
         }
+    }
+
+    #[inline]
+    fn record(&mut self, nanos: u64) {
+        self.samples.record(nanos);
+        if let Some(intervals) = &mut self.intervals {
+            intervals.samples.record(nanos);
+        }
+    }
+
+    /// The interval that has ended by `now`, if any has.
+    #[inline]
+    pub fn cut(&mut self, now: Instant) -> Option<Interval> {
+        let count = self.count();
+        self.intervals.as_mut()?.cut(now - self.started?, count)
+    }
+
+    /// When an interval ends, or the pace lets another message out.
+    pub fn deadline(&self) -> Option<Instant> {
+        let cut =
+            self.intervals.as_ref().zip(self.started).map(|(all, started)| all.next_end(started));
+        let paced = self.pace.zip(self.now).map(|(pace, now)| pace.next_after(now));
+        cut.into_iter().chain(paced).min()
     }
 
     /// `qp` is between two exchanges, and has just posted its next send if there is one.

@@ -1,6 +1,8 @@
 //! Running a workload. Nothing here has a device, a socket or a clock of its own.
 
+mod course;
 mod driver;
+mod intervals;
 mod meter;
 mod pattern;
 mod payload;
@@ -19,8 +21,10 @@ mod timestamps;
 mod turns;
 mod workload;
 
+pub use course::{Course, Length, Pace, Rate};
 pub use driver::{Driver, Supervisor};
-pub use meter::{Length, Meter, Reading};
+pub use intervals::Interval;
+pub use meter::{Meter, Reading};
 pub use payload::{Check, Payload};
 pub use pingpong::Pingpong;
 pub use samples::{Bar, RoundTrips};

@@ -1,5 +1,7 @@
 //! `ibv_pingpong rc|uc|ud|srq`
 
+mod columns;
+mod heading;
 mod options;
 mod request;
 mod table;

@@ -31,9 +31,11 @@ const GROUPS: [(&str, &[Entry]); 7] = [
     ("Traffic", &[
         Classic('q'),
         Client("reliable", "", "on uc and ud, resend until every message has arrived in order"),
+        Client("rate", "RATE", "with --window, send no faster: 10G in bits a second, or 100kpps in messages"),
         Client("warmup", "N", "exchanges before the measured ones (default a tenth of -n, up to 100)"),
     ]),
     ("Figures and health checks", &[
+        Client("interval", "TIME", "also print a row for each stretch this long: 1, 100ms"),
         Client("histogram", "", "draw the distribution of round trips"),
         Classic('t'),
         Client("max-p99", "TIME", "fail if p99 is longer: 20 (microseconds), 1.5ms"),

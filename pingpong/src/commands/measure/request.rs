@@ -6,7 +6,7 @@ use crate::commands::units::{self, integer};
 use crate::diagnosis::{Error, LimitSetting, Result};
 use crate::measure::{Limits, Plan, Request};
 use crate::os;
-use crate::run::Length;
+use crate::run::{Length, Rate};
 use crate::settings::{Config, Cpu, FarEnd, Op, Settings, Transport, Tuning};
 use crate::stall_limit::StallLimit;
 use getopts::Matches;
@@ -99,11 +99,17 @@ pub fn read_request(config: Config, sizes: Plan, matches: &Matches) -> Result<Re
     let [seconds, milliseconds, microseconds] =
         [1.0, 1e-3, 1e-6].map(|unit| move |text: &str| units::time(text, unit));
     let duration = value(matches, "duration", "a time such as 10, 500ms or 2m", seconds)?;
+    let rate = |text: &str| match text.strip_suffix("pps") {
+        Some(messages) => Some(Rate::MessagesPerS(units::count(messages)?.into())),
+        None => units::megabits(text).map(Rate::MbitPerS),
+    };
     let request = Request {
         config,
         plan,
         length: duration.map_or(Length::Count(settings.iterations.into()), Length::Time),
         warmup: value(matches, "warmup", COUNT, units::count)?.map(u64::from),
+        rate: value(matches, "rate", "a rate such as 10G, in bits a second, or 100kpps", rate)?,
+        interval: value(matches, "interval", "a time such as 1 or 100ms", seconds)?,
         limits: Limits {
             max_gap: value(matches, "max-gap", "a time such as 50ms or 2s", milliseconds)?,
             min_mbit_per_s: value(

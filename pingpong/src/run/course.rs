@@ -1,0 +1,72 @@
+//! How long a leader goes on, and how fast it may.
+
+use serde::{Deserialize, Serialize};
+use std::time::{Duration, Instant};
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Length {
+    Count(u64),
+    Time(Duration),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Rate {
+    MbitPerS(f64),
+    MessagesPerS(f64),
+}
+
+impl Rate {
+    pub fn messages_per_s(self, size: u32) -> f64 {
+        match self {
+            Self::MbitPerS(rate) => rate * 1e6 / 8.0 / f64::from(size.max(1)),
+            Self::MessagesPerS(rate) => rate,
+        }
+    }
+}
+
+/// A server that sends too is told this, by these names.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Course {
+    pub length: Length,
+    pub warmup: u64,
+    pub rate: Option<Rate>,
+}
+
+/// A token bucket. It holds no more than a window, so that an outage is not made up for.
+#[derive(Clone, Copy)]
+pub struct Pace {
+    pub per_second: f64,
+    window: u32,
+    allowed: f64,
+}
+
+impl Pace {
+    pub fn new(per_second: f64, window: u32) -> Self {
+        Self { per_second, window, allowed: 1.0 }
+    }
+
+    /// By now `done` messages are over.
+    pub fn let_pass(&mut self, time: Duration, done: u64) {
+        let most = done as f64 + f64::from(self.window);
+        self.allowed = (self.allowed + time.as_secs_f64() * self.per_second).min(most);
+    }
+
+    pub fn allowance(&self) -> u64 {
+        self.allowed as u64
+    }
+
+    pub fn next_after(&self, now: Instant) -> Instant {
+        now + Duration::from_secs_f64((1.0 - self.allowed.fract()) / self.per_second)
+    }
+}
+
+#[test]
+fn a_pace_lets_messages_out_evenly_and_saves_up_only_a_window() {
+    let (mut pace, now) = (Pace::new(Rate::MbitPerS(8.0).messages_per_s(1000), 16), Instant::now());
+    pace.let_pass(Duration::from_micros(4250), 0);
+    assert_eq!((pace.allowance(), (pace.next_after(now) - now).as_micros()), (5, 750));
+    pace.let_pass(Duration::from_secs(9), 5);
+    assert_eq!(pace.allowance(), 21);
+}

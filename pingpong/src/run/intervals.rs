@@ -1,0 +1,42 @@
+//! A run cut into stretches of time.
+
+use super::samples::{RoundTrips, Samples};
+use std::time::{Duration, Instant};
+
+pub struct Interval {
+    /// From the end of the warm-up.
+    pub from: Duration,
+    pub length: Duration,
+    pub count: u64,
+    pub round_trips: Option<RoundTrips>,
+}
+
+pub struct Intervals {
+    every: Duration,
+    /// When this one began, and the run's count by then.
+    from: (Duration, u64),
+    until: Duration,
+    pub samples: Samples,
+}
+
+impl Intervals {
+    pub fn new(every: Duration) -> Self {
+        Self { every, from: (Duration::ZERO, 0), until: every, samples: Samples::default() }
+    }
+
+    pub fn next_end(&self, started: Instant) -> Instant {
+        started + self.until
+    }
+
+    /// One that ends late is longer, and the next still ends on the beat.
+    pub fn cut(&mut self, elapsed: Duration, count: u64) -> Option<Interval> {
+        if elapsed < self.until {
+            return None;
+        }
+        let (from, earlier) = std::mem::replace(&mut self.from, (elapsed, count));
+        let late = Duration::from_nanos((elapsed.as_nanos() % self.every.as_nanos()) as u64);
+        self.until = elapsed - late + self.every;
+        let round_trips = std::mem::take(&mut self.samples).round_trips();
+        Some(Interval { from, length: elapsed - from, count: count - earlier, round_trips })
+    }
+}
