@@ -22,7 +22,8 @@ fn each_passes_with_and_without_checking() {
     for mode in extended_modes() {
         for style in ["-c", ""] {
             let row = measure(&format!("{mode} -n 53 {style}"));
-            assert!(row["iters"] == 53 && row["lost"] == 0, "{mode}: {row}");
+            let iters = if mode.contains("--bidirectional") { 106 } else { 53 };
+            assert!(row["iters"] == iters && row["lost"] == 0, "{mode}: {row}");
             assert!(
                 row["checked"] == (style == "-c") && row["mbit_per_s"].is_f64(),
                 "{mode}: {row}"
@@ -85,5 +86,44 @@ fn intervals_show_when_the_peer_was_stopped() {
             Some(rows.iter().map(|row| row["iters"].as_u64().unwrap()).sum())
                 <= whole["iters"].as_u64()
         );
+    }
+}
+
+#[test]
+fn each_qp_and_each_direction_has_its_figures() {
+    let row = measure("rc -e -s 64 -n 31 -q 3 --warmup 4 --bidirectional --window 4");
+    let of_qps =
+        |name| Vec::from_iter(row["per_qp"].as_array().unwrap().iter().map(|qp| qp[name].clone()));
+    assert_eq!(of_qps("iters"), [11, 10, 10, 11, 10, 10]);
+    assert_eq!(of_qps("sent"), [13, 12, 12, 13, 12, 12]);
+    assert_eq!(of_qps("reverse"), [false, false, false, true, true, true]);
+    let [total, there, back] = ["mbit_per_s", "forward_mbit_per_s", "reverse_mbit_per_s"]
+        .map(|name| row[name].as_f64().unwrap());
+    assert!((total / there.min(back) - 2.0).abs() < 1e-9, "{row}");
+    let many = measure("rc -e -c -s 64 -n 600 -q 255");
+    assert!(many["rtt_ns"]["samples"] == 600 && many["per_qp"][254]["iters"] == 2, "{many}");
+}
+
+#[test]
+fn a_duration_or_ctrl_c_on_either_side_ends_both_directions() {
+    for mode in ["rc -e --op read", "rc -e -q 2", "ud -e --window 4"] {
+        let row = measure(&format!("{mode} --bidirectional -s 64 --duration 200ms"));
+        assert!(
+            row["seconds"].as_f64() >= Some(0.2) && row["reverse_mbit_per_s"].is_f64(),
+            "{row}"
+        );
+        for victim in [0, 1] {
+            let (server, client) =
+                sides(&format!("{mode} --bidirectional -s 64 --duration 1h --interval 50ms"));
+            let mut sides = under_way(server, client);
+            wait_until("it measures", || !sides[1].peek().stdout.is_empty());
+            sides[victim].signal(libc::SIGINT);
+            let [served, measured] = sides.map(|side| side.finish().passes().json().pop().unwrap());
+            assert!(
+                served["mbit_per_s"].is_null() && measured["complete"] == true,
+                "{served} {measured}"
+            );
+            assert_eq!(served["sent"], measured["sent"]);
+        }
     }
 }

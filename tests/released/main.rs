@@ -96,6 +96,8 @@ fn what_the_release_cannot_follow_is_refused_in_a_line() {
     for (command, option) in [
         ("+rc -s 8,64", "a list of sizes"),
         ("+rc --op fetch-add", "an atomic --op"),
+        ("+uc -q 2", "-q"),
+        ("+rc --bidirectional", "--bidirectional"),
         ("+ud --inline 0", "--inline"),
         ("+rc --retry 1", "--retry"),
     ] {

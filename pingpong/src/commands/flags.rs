@@ -1,7 +1,7 @@
 //! The originals' flags, in one table for every parser and every help text.
 
 use crate::settings::Transport::{self, Rc, Srq, Uc};
-use crate::settings::{Config, Settings};
+use crate::settings::{Config, ReceiveMode, Settings};
 
 pub struct Flag {
     pub short: char,
@@ -51,6 +51,11 @@ pub fn flags_of(transport: Transport) -> impl Iterator<Item = &'static Flag> {
     FLAGS.iter().filter(move |flag| flag.transports.contains(&transport))
 }
 
+/// `ibv_pingpong` has several QPs on every transport.
+pub fn measuring_flags(transport: Transport) -> impl Iterator<Item = &'static Flag> {
+    FLAGS.iter().filter(move |flag| flag.short == 'q' || flag.transports.contains(&transport))
+}
+
 impl Flag {
     /// `ibv_pingpong` chooses some things that the drop-ins have a default for.
     pub fn measuring_help(&self, transport: Transport) -> String {
@@ -61,6 +66,9 @@ impl Flag {
                 self.help(transport) + ": 64, 4k, a list such as 8,64,4k, or a range such as 8..1M"
             }
             'n' => "round trips or messages in all: 5000, 10k, 2M (default 1000)".into(),
+            'q' if transport.receive_mode() == ReceiveMode::PerQp => {
+                "QPs side by side, each with its own window, up to 255 (default 1)".into()
+            }
             'm' => "path MTU, 256 to 4096 (default: the smaller of the two ports')".into(),
             _ => self.help(transport),
         }

@@ -413,6 +413,8 @@ pub enum Finding {
     NoHugePages,
     #[error("this process may use no core near {device}, so it runs on core {cpu}")]
     FarCpu { device: String, cpu: usize },
+    #[error("QP {qp} lost {lost} of its {sent} messages, and --max-loss allows {}%", percent(*.allowed))]
+    QpLossAboveLimit { qp: usize, lost: u64, sent: u64, allowed: f64 },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error, Serialize, Deserialize)]

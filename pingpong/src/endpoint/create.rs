@@ -28,7 +28,7 @@ pub fn shape_for(op: Op, config: &Config) -> Shape {
     };
     Shape {
         service: settings.service(),
-        receive_mode: settings.transport.receive_mode(),
+        shared_queues: (settings.transport.receive_mode() == ReceiveMode::Shared).into(),
         qps: settings.qps as usize,
         op,
         rights: Rights::NONE,

@@ -31,6 +31,11 @@ impl Limits {
         if share > allowed {
             return Some(Finding::LossAboveLimit { lost, sent, allowed });
         }
+        // A QP on a dead path sends little, and would hide among the others.
+        let mut qps = row.per_qp.iter().flatten().enumerate();
+        if let Some((qp, own)) = qps.find(|(_, own)| own.lost as f64 > allowed * own.sent as f64) {
+            return Some(Finding::QpLossAboveLimit { qp, lost: own.lost, sent: own.sent, allowed });
+        }
         // Hardly anything is sent into a dead link, so its time counts as lost.
         let share = share + (1.0 - share) * row.outage_share;
         (share > self.max_loss?).then_some(Finding::OutageAboveLimit { share, allowed })

@@ -2,6 +2,7 @@
 
 mod choice;
 mod examination;
+mod flow;
 mod interval_row;
 mod limits;
 mod observed;
@@ -10,6 +11,7 @@ mod plan;
 mod request;
 mod row;
 mod setup;
+mod stage;
 mod trial;
 
 pub use choice::Choices;

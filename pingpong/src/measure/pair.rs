@@ -1,13 +1,15 @@
 //! Measuring one pair, from either side. It prints nothing and installs no signal handler.
 
 use super::choice::Agreement;
+use super::flow::Flows;
 use super::observed::Observed;
-use super::trial::{Finished, Trial};
+use super::stage::Finished;
+use super::trial::Trial;
 use super::{Choices, IntervalRow, Plan, Request, Row, Setup};
 use crate::diagnosis::{End, Error, Finding, Kind, Result, Side};
 use crate::host;
 use crate::inquiry::Standpoint;
-use crate::peer::{Caller, Control, Counts, Hello, Message, Peer};
+use crate::peer::{Caller, Control, Counts, Hello, Measured, Message, Peer};
 use crate::run::{Interval, Length, Meter, Part, Role, Supervisor};
 use crate::session::{Connection, Observer, Offer, Opened, Prepared};
 use crate::settings::{Config, Op, Service, Settings};
@@ -370,19 +372,10 @@ impl<'run, R: Report> Pair<'run, R> {
         let reading = prepared.pingpong.meter.map(|mut meter| meter.reading(failure.is_some()));
         let made = reading.as_ref().map_or(exchanges, |reading| reading.count + warmup);
         let own = Counts { sent: made, received: made, ..Counts::default() };
+        let flows = Flows::single(own, own, reading.as_ref().map(Measured::from));
         self.add(
             setup,
-            Finished {
-                local,
-                remote,
-                own,
-                peer: own,
-                gaps,
-                reading,
-                numbered: false,
-                inline,
-                failure,
-            },
+            Finished { local, remote, flows, gaps, reading, numbered: false, inline, failure },
         )
     }
 

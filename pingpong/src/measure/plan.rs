@@ -1,8 +1,8 @@
 //! What a client wants measured, and the limits within which a server follows.
 
 use crate::diagnosis::{Error, Flaw, Result, over_limit};
-use crate::run::Course;
-use crate::settings::{Op, Service, Settings, first_of, is_default};
+use crate::run::{Course, Length, Rate};
+use crate::settings::{MAX_QPS, Op, Service, Settings, first_of, is_default};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::iter;
@@ -25,6 +25,12 @@ pub struct Plan {
     /// The sizes in rising order, where they do not simply double.
     #[serde(default, skip_serializing_if = "is_default")]
     pub listed: Vec<u32>,
+    /// How many QPs with receive queues of their own run side by side, in each direction.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub parallel: Option<u32>,
+    /// With this the server sends too, at the same time and on QPs of its own.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reverse: Option<Course>,
 }
 
 impl Plan {
@@ -61,6 +67,15 @@ impl Plan {
         Self { segment: self.segment.map(|segment| segment.min(active_mtu)), ..self.clone() }
     }
 
+    /// In each direction.
+    pub fn lanes(&self) -> u32 {
+        self.parallel.unwrap_or(1)
+    }
+
+    pub fn directions(&self) -> u32 {
+        1 + u32::from(self.reverse.is_some())
+    }
+
     pub fn measures_latency(&self) -> bool {
         self.window == 1
     }
@@ -70,6 +85,12 @@ impl Plan {
         over_limit("the size", self.largest.into(), MAX_SIZE.into())?;
         over_limit("the window", self.window.into(), MAX_WINDOW.into())?;
         over_limit("the number of sizes", self.listed.len() as u64, MAX_LISTED_SIZES)?;
+        let (qps, most_qps) =
+            (self.lanes().saturating_mul(settings.qps), MAX_QPS / self.directions());
+        if !(1..=most_qps).contains(&qps) {
+            return Err(Error::range("-q", qps.into(), 1, most_qps.into()));
+        }
+        self.reverse.iter().try_for_each(|course| self.validate_course(course))?;
         let stray = self.listed.iter().any(|size| !(self.smallest..=self.largest).contains(size));
         let (service, features) = (settings.service(), settings.features);
         let (datagram, resends) = (service == Service::Datagram, service.resends());
@@ -98,18 +119,29 @@ impl Plan {
                 inlines && self.op.fetches(),
                 "a read or an atomic has no data to send, so it excludes --inline",
             ),
+            (
+                self.reverse.is_some() && self.window == 1,
+                "--bidirectional needs a --window above 1",
+            ),
+            (features.timestamps && self.lanes() > 1, "-t excludes -q"),
+            (self.lanes() > 1 && settings.qps > 1, "QPs that share a queue do not run apart"),
             (open, "-O would open all memory to the peer; use -o with --op"),
             (untimed, "-t times receives, so it excludes --window, reads and atomics"),
         ])
     }
 
     pub fn validate_course(&self, course: &Course) -> Result<()> {
-        let Some(rate) = course.rate else { return Ok(()) };
         // Any slower, and the pauses would pass for outages and stalls.
-        let is_brisk = (4.0..f64::MAX).contains(&rate.messages_per_s(self.largest));
+        let is_brisk = |rate: Rate| {
+            (4.0..f64::MAX).contains(&(rate.messages_per_s(self.largest) / f64::from(self.lanes())))
+        };
         Error::first_of([
-            (self.measures_latency(), "--rate needs --window"),
-            (!is_brisk, "--rate must allow 4 messages a second on each QP"),
+            (
+                matches!(course.length, Length::Count(count) if count < self.lanes().into()),
+                "-n must be at least -q",
+            ),
+            (course.rate.is_some() && self.measures_latency(), "--rate needs --window"),
+            (!course.rate.is_none_or(is_brisk), "--rate must allow 4 messages a second on each QP"),
         ])
     }
 
@@ -117,6 +149,8 @@ impl Plan {
     pub fn beyond_plain(&self) -> Option<&'static str> {
         let needs = [
             (self.op != Op::Send, "--op"),
+            (self.reverse.is_some(), "--bidirectional"),
+            (self.parallel.is_some(), "-q"),
             (self.window > 1, "--window"),
             (self.segment.is_some(), "--reliable"),
             (self.smallest != self.largest, "a range of sizes"),
@@ -129,6 +163,8 @@ impl Plan {
         first_of([
             (!self.listed.is_empty(), "a list of sizes"),
             (self.op.is_atomic(), "an atomic --op"),
+            (self.parallel.is_some(), "-q"),
+            (self.reverse.is_some(), "--bidirectional"),
         ])
         .or(settings.tuning.first_given())
     }

@@ -1,9 +1,10 @@
 //! The result for one size. docs/measuring.md describes its fields, which are those of `--json`.
 
 use super::Setup;
-use super::trial::Finished;
+use super::flow::Flow;
+use super::stage::Finished;
 use crate::diagnosis::{Circumstances, Finding};
-use crate::peer::{Counts, Record};
+use crate::peer::Record;
 use crate::run::{Gaps, RoundTrips, Silence};
 use serde::Serialize;
 
@@ -19,6 +20,9 @@ pub struct Row {
     pub mbit_per_s: Option<f64>,
     /// Messages that arrived, or round trips that were completed.
     pub messages_per_s: Option<f64>,
+    pub forward_mbit_per_s: Option<f64>,
+    pub reverse_mbit_per_s: Option<f64>,
+    pub per_qp: Option<Vec<QpRow>>,
     pub sent: u64,
     /// The run failed, if not. Nobody has then counted what arrived.
     pub complete: bool,
@@ -40,55 +44,70 @@ pub struct Row {
     pub gaps: Option<Gaps>,
 }
 
+/// One lane's part of a row.
+#[derive(Serialize)]
+pub struct QpRow {
+    pub reverse: bool,
+    pub iters: Option<u64>,
+    pub mbit_per_s: Option<f64>,
+    pub sent: u64,
+    pub lost: u64,
+}
+
 impl Row {
     pub(super) fn new(setup: Setup, finished: &Finished, circumstances: Circumstances) -> Self {
-        let &Finished { local, remote, own, peer, gaps, ref reading, numbered, .. } = finished;
+        let &Finished { local, remote, ref flows, gaps, ref reading, numbered, .. } = finished;
         let (complete, resends) = (finished.failure.is_none(), setup.transport.service().resends());
-        let (client, server) = if reading.is_some() { (own, peer) } else { (peer, own) };
-        let both = |count: fn(&Counts) -> u64| count(&own).saturating_add(count(&peer));
-        let counts = match setup.reliable {
-            true => Counts {
-                duplicates: both(|side| side.duplicates),
-                reordered: both(|side| side.reordered),
-                ..server
-            },
-            _ if resends => client,
-            _ if setup.window == 1 && reading.is_some() => client,
-            _ => server,
+        let (total, counted) = (flows.total(), complete && (numbered || resends));
+        let (arrivals, lost) = (total.arrivals(&setup), complete.then(|| total.lost(&setup)));
+        // After a failure, nothing is known of the other direction either.
+        let missing = lost.or(((resends || setup.reliable) && !setup.bidirectional).then_some(0));
+        let rate = missing.and_then(|lost| total.messages_per_s(lost));
+        let mbit_per_s =
+            |flow: &Flow| flow.messages_per_s(flow.lost(&setup)).map(|rate| setup.mbit_per_s(rate));
+        let qp_row = |(at, flow): (usize, &Flow)| QpRow {
+            reverse: setup.bidirectional && 2 * at >= flows.lanes.len(),
+            iters: flow.measured.map(|it| it.count),
+            mbit_per_s: mbit_per_s(flow),
+            sent: flow.leader.sent,
+            lost: flow.lost(&setup),
         };
-        let lost = complete.then(|| client.sent.saturating_sub(counts.received));
-        let iters = reading.as_ref().map_or(client.sent, |reading| reading.count);
-        let seconds = reading.as_ref().map(|reading| reading.elapsed.as_secs_f64());
-        let missing = lost.or((resends || setup.reliable).then_some(0));
-        let arrived =
-            missing.map(|lost| iters as f64 * (1.0 - lost as f64 / client.sent.max(1) as f64));
-        let rate =
-            arrived.zip(seconds.filter(|&seconds| seconds > 0.0)).map(|(count, time)| count / time);
-        let counted = complete && (numbered || resends);
-        let silences = reading.as_ref().map(|reading| reading.silences);
+        let each = flows.lanes.iter().chain([&total]).filter_map(|flow| flow.measured);
+        let silences =
+            reading.as_ref().filter(|_| total.measured.is_some()).map(|reading| reading.silences);
         Self {
             setup,
             inline: finished.inline,
-            iters,
-            seconds,
+            iters: total.measured.map_or(total.leader.sent, |it| it.count),
+            seconds: total.measured.map(|it| it.seconds),
             rtt_ns: reading.as_ref().and_then(|reading| reading.round_trips.clone()),
             mbit_per_s: rate.map(|rate| setup.mbit_per_s(rate)),
             messages_per_s: rate,
-            sent: client.sent,
+            forward_mbit_per_s: flows.reverse.and(mbit_per_s(&flows.forward)),
+            reverse_mbit_per_s: flows.reverse.as_ref().and_then(mbit_per_s),
+            per_qp: (flows.lanes.len() > 1 + usize::from(setup.bidirectional))
+                .then(|| flows.lanes.iter().enumerate().map(qp_row).collect()),
+            sent: total.leader.sent,
             complete,
             lost,
-            duplicates: counted.then_some(counts.duplicates),
-            reordered: counted.then_some(counts.reordered),
-            retransmits: both(|side| side.retransmits),
-            old_acks: both(|side| side.old_acks),
+            duplicates: counted.then_some(arrivals.duplicates),
+            reordered: counted.then_some(arrivals.reordered),
+            retransmits: total.both().retransmits,
+            old_acks: total.both().old_acks,
             longest_gap: silences.and_then(|silences| silences.longest()),
             outage_seconds: silences.map(|silences| silences.outages().as_secs_f64()),
-            outage_share: silences.map_or(0.0, |silences| silences.share()),
+            outage_share: each.map(|it| it.outage_share).fold(0.0, f64::max),
             circumstances,
             local,
             remote,
             gaps,
         }
+    }
+
+    /// The rates of the slowest QP and of the fastest.
+    pub fn spread(&self) -> Option<[f64; 2]> {
+        let rates = || self.per_qp.iter().flatten().filter_map(|qp| qp.mbit_per_s);
+        Some([rates().reduce(f64::min)?, rates().reduce(f64::max)?])
     }
 
     pub(super) fn outage(&self) -> Option<Finding> {
@@ -99,38 +118,42 @@ impl Row {
 
 #[test]
 fn rates_count_what_arrived_and_a_round_trip_both_ways() {
-    use super::Plan;
+    use super::{Plan, flow::Flows};
+    use crate::peer::{Counts, Measured, Share};
     use crate::settings::{Op, Settings};
-    let rates = |op, window, received| {
-        let (own, local, remote) =
-            (Counts { sent: 1000, received, ..Counts::default() }, Record::UNUSED, Record::UNUSED);
-        let elapsed = std::time::Duration::from_millis(250);
-        let reading = Some(crate::run::Reading {
-            count: 1000,
-            elapsed,
-            round_trips: None,
-            silences: Default::default(),
-        });
-        let plan = Plan::new(op, 500, window);
+    let share = |received, seconds| Share {
+        counts: Counts { sent: 1000, received, ..Counts::default() },
+        measured: Some(Measured { count: 1000, seconds, outage_share: 0.0 }),
+    };
+    let row = |op, window, flows: Flows| {
+        let setup = Setup::new(&Settings::default(), &Plan::new(op, 500, window), 500);
+        let setup = Setup { bidirectional: flows.reverse.is_some(), ..setup };
+        let (local, remote, (gaps, reading, failure)) =
+            (Record::UNUSED, Record::UNUSED, Default::default());
         let finished = Finished {
             local,
             remote,
-            own,
-            peer: own,
-            gaps: None,
+            flows,
+            gaps,
             reading,
             numbered: true,
             inline: false,
-            failure: None,
+            failure,
         };
-        let row = Row::new(
-            Setup::new(&Settings::default(), &plan, 500),
-            &finished,
-            Circumstances::default(),
-        );
+        Row::new(setup, &finished, Circumstances::default())
+    };
+    let rates = |op, window, received| {
+        let Share { counts, measured } = share(received, 0.25);
+        let row = row(op, window, Flows::single(counts, counts, measured));
         (row.lost.unwrap(), row.messages_per_s.zip(row.mbit_per_s))
     };
     assert_eq!(rates(Op::Send, 1, 1000), (0, Some((4000.0, 32.0))));
     assert_eq!(rates(Op::Read, 1, 1000), (0, Some((4000.0, 16.0))));
     assert_eq!(rates(Op::Write, 8, 750), (250, Some((3000.0, 12.0))));
+
+    let side = |times: [f64; 5]| times.map(|seconds| share(1000, seconds));
+    let [client, server] = [[0.25, 0.5, 9.0, 9.0, 0.5], [9.0, 9.0, 1.0, 2.0, 2.0]].map(side);
+    let both = row(Op::Send, 8, Flows::of_lanes(&client, &server, 2));
+    let rates = [both.forward_mbit_per_s, both.reverse_mbit_per_s, both.mbit_per_s];
+    assert_eq!((rates, both.spread()), ([8.0, 2.0, 4.0].map(Some), Some([2.0, 16.0])));
 }

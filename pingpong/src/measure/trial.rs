@@ -1,36 +1,19 @@
-//! One size of a plan: fresh QPs on both sides, the run that the plan calls for, and its counts.
+//! One size of a plan: fresh QPs on both sides, and the workloads that the plan calls for.
 
+use super::stage::{Finished, Stage};
 use super::{Plan, Setup};
-use crate::diagnosis::{Error, Feature, Finding, Flaw, Kind, Progress, Result, over_limit};
+use crate::diagnosis::{Error, Flaw, Result, over_limit};
 use crate::endpoint;
-use crate::peer::{Counts, Message, Record};
+use crate::peer::{Message, Record};
 use crate::run::stream::{self, Numbered, Sender, Sink};
 use crate::run::{
-    Check, Course, Driver, Gaps, Meter, Pace, Part, Payload, Reading, Role, Supervisor, Targets,
-    Workload, reliable,
+    Check, Course, Lane, Meter, Pace, Part, Payload, Pingpong, QpIndex, Role, Supervisor, Targets,
+    reliable,
 };
 use crate::session::{self, Connection, Opened};
 use crate::settings::{Config, Op, Settings};
 use crate::stall_limit::StallLimit;
-use crate::verbs::{Adapter, MAX_REGION_BYTES, Regions, RemoteBuffer, Shape, Slots};
-
-/// From this many bytes on, a message on each QP may take a slow link longer than a stall limit.
-const LONG_MESSAGES: u64 = 1 << 20;
-
-/// What either side knows once a trial is over.
-pub struct Finished {
-    pub local: Record,
-    pub remote: Record,
-    pub own: Counts,
-    pub peer: Counts,
-    pub gaps: Option<Gaps>,
-    pub reading: Option<Reading>,
-    /// Whether its messages had numbers to tell duplicates and their order by.
-    pub numbered: bool,
-    pub inline: bool,
-    /// After a failure, the figures are those from before it.
-    pub failure: Option<Error>,
-}
+use crate::verbs::{Adapter, MAX_REGION_BYTES, Queues, Regions, RemoteBuffer, Shape, Slots};
 
 #[derive(Clone, Copy)]
 enum Mode {
@@ -40,16 +23,23 @@ enum Mode {
 }
 
 pub struct Trial {
+    /// Of each lane.
     config: Config,
     op: Op,
     mode: Mode,
+    /// How many lanes the client leads, and how many there are in all.
+    each_way: usize,
+    lanes: usize,
+    reverse: Option<Course>,
     pub setup: Setup,
     pub limit: StallLimit,
 }
 
 impl Trial {
     pub fn new(base: &Config, plan: &Plan, size: u32, role: Role) -> Self {
-        let settings = Settings { size: plan.segment.unwrap_or(size), ..base.settings };
+        let Settings { qps, rx_depth, .. } = base.settings;
+        let rx_depth = if plan.lanes() > 1 { (rx_depth / plan.lanes()).max(2) } else { rx_depth };
+        let settings = Settings { size: plan.segment.unwrap_or(size), rx_depth, ..base.settings };
         let takes_turns =
             plan.measures_latency() && settings.service().resends() && !plan.op.fetches();
         let mode = match plan.segment {
@@ -57,18 +47,22 @@ impl Trial {
             None if takes_turns => Mode::Pingpong,
             None => Mode::Stream(stream::Layout::new(settings, plan.op, plan.window)),
         };
-        let in_flight = match mode {
-            Mode::Reliable(layout) => layout.bytes_in_flight(),
-            _ => u64::from(size) * u64::from(plan.window.max(settings.qps)),
-        };
-        // A server's limit is not its client's to raise.
-        let limit = base.stall_limit.for_bytes(if role == Role::Server { 0 } else { in_flight });
+        let lanes = plan.lanes() * plan.directions();
+        let in_flight = u64::from(lanes)
+            * match mode {
+                Mode::Reliable(layout) => layout.bytes_in_flight(),
+                _ => u64::from(size) * u64::from(plan.window.max(qps)),
+            };
         Self {
             config: Config { settings, ..base.clone() },
             op: plan.op,
             mode,
+            each_way: plan.lanes() as usize,
+            lanes: lanes as usize,
+            reverse: plan.reverse,
             setup: Setup::new(&settings, plan, size),
-            limit,
+            // A server's limit is not its client's to raise.
+            limit: base.stall_limit.for_bytes(if role == Role::Server { 0 } else { in_flight }),
         }
     }
 
@@ -90,50 +84,72 @@ impl Trial {
     /// Refuses a plan that breaks a rule, or whose largest trial needs more memory than the limit.
     pub fn check(config: &Config, plan: &Plan) -> Result<()> {
         plan.validate(&config.settings)?;
-        let (settings, mode) =
-            (&config.settings, Self::new(config, plan, plan.largest, Role::Client).mode);
-        let buffers = match mode {
-            Mode::Pingpong if settings.check && settings.qps > 1 => 1 + 2 * u64::from(settings.qps),
-            Mode::Pingpong => 1 + u64::from(plan.op == Op::Write),
-            Mode::Stream(layout) => layout.buffers(),
-            Mode::Reliable(_) => 0,
+        let Self { mode, lanes, .. } = Self::new(config, plan, plan.largest, Role::Client);
+        let (Settings { check, qps, .. }, size) = (config.settings, u64::from(plan.largest));
+        let each_lane = match mode {
+            Mode::Pingpong if check && (qps > 1 || lanes > 1) => size * 2 * u64::from(qps),
+            Mode::Pingpong => size * u64::from(plan.op == Op::Write),
+            Mode::Stream(layout) => size * layout.buffers(),
+            Mode::Reliable(layout) => layout.bytes(),
         };
-        let bytes = buffers * u64::from(plan.largest);
-        over_limit("the bytes of buffer for this plan", bytes, MAX_REGION_BYTES)
+        let first = plan.segment.map_or(size, u64::from);
+        over_limit(
+            "the bytes of buffer for this plan",
+            first + each_lane * lanes as u64,
+            MAX_REGION_BYTES,
+        )
     }
 
     pub fn run(
         &self,
         adapter: &Adapter,
-        connection: &mut Connection,
+        peer: &mut Connection,
         part: Part,
         supervisor: &mut dyn Supervisor,
     ) -> Result<Finished> {
-        let (mut side, targets) = self.connect(adapter, connection)?;
-        let (settings, role, queues) = (self.config.settings, part.role(), &mut side.queues);
-        let finished = match (self.mode, part) {
-            (Mode::Pingpong, part) => {
-                let check = if settings.check { Check::BothWays } else { Check::Nothing };
-                let payload = Payload::new(queues, settings, role, check, targets)?;
-                let mut pingpong = session::pingpong(queues, connection, payload)?;
-                pingpong.take(part);
-                let finished =
-                    self.drive(pingpong.workload(), &mut side, connection, supervisor)?;
-                Finished { gaps: pingpong.gaps.and_then(Gaps::measured), ..finished }
-            }
-            (Mode::Stream(layout), Part::Lead(meter)) => {
-                let sender = Sender::new(Numbered::new(queues, role, layout, targets)?, meter);
-                self.drive(sender, &mut side, connection, supervisor)?
-            }
-            (Mode::Stream(layout), Part::Follow) => {
-                let sink = Sink::new(Numbered::new(queues, role, layout, targets)?);
-                self.drive(sink, &mut side, connection, supervisor)?
-            }
-            (Mode::Reliable(layout), part) => {
-                let channel = reliable::Channel::new(queues, &settings, part, layout)?;
-                self.drive(channel, &mut side, connection, supervisor)?
-            }
+        let (mut side, targets) = self.connect(adapter, peer)?;
+        let meter = match part {
+            Part::Lead(meter) => Some(meter),
+            Part::Follow => self.reverse.map(|course| self.meter(course)),
         };
+        let (settings, each_way) = (self.config.settings, self.each_way);
+        let targets = |lane: Option<usize>| {
+            targets.map(|all| Targets {
+                slots: all.slots.part(lane.unwrap_or(0) % each_way, each_way),
+                ..all
+            })
+        };
+        let stage = Stage { side: &mut side, peer, supervisor, limit: self.limit, each_way };
+        let finished = match self.mode {
+            Mode::Pingpong => {
+                let make = |link: &mut Lane<Queues>, lane, part: Part| {
+                    let check = if settings.check { Check::BothWays } else { Check::Nothing };
+                    let payload =
+                        Payload::new(link, settings, part.role(), check, targets(lane), lane)?;
+                    let numbers =
+                        link.link.qp_numbers().skip(link.first_qp).take(settings.qps as usize);
+                    let qps = QpIndex::new(numbers);
+                    let mut pingpong = Pingpong::new(link, payload, qps, 0)?;
+                    pingpong.gaps = session::gaps(link.link)?;
+                    pingpong.take(part);
+                    Ok(pingpong.into_workload())
+                };
+                stage.play_alike(meter, make)
+            }
+            Mode::Stream(layout) => {
+                let messages = |link: &mut Lane<Queues>, lane, role| {
+                    Numbered::new(link, role, layout.in_lane(lane), targets(lane))
+                };
+                stage.play(
+                    meter,
+                    |link, lane, meter| Ok(Sender::new(messages(link, lane, Role::Client)?, meter)),
+                    |link, lane| messages(link, lane, Role::Server).map(Sink::new),
+                )
+            }
+            Mode::Reliable(layout) => stage.play_alike(meter, |link, lane, part| {
+                reliable::Channel::new(link, &settings, part, layout.in_lane(lane))
+            }),
+        }?;
         if finished.failure.is_none() {
             side.close()?;
         }
@@ -142,34 +158,45 @@ impl Trial {
 
     fn shape(&self, role: Role) -> Shape {
         let mut shape = endpoint::shape_for(self.op, &self.config);
-        let (sends, receive_depth) = match self.mode {
-            Mode::Pingpong => return shape,
+        let depths = match self.mode {
+            Mode::Pingpong => None,
             Mode::Stream(layout) => {
                 // A server that sees no completions would poll for nothing, on a core that a
                 // software device needs.
-                shape.events |= role == Role::Server && layout.is_one_sided();
-                layout.depths()
+                shape.events |=
+                    role == Role::Server && layout.is_one_sided() && self.reverse.is_none();
+                Some(layout.depths())
             }
             Mode::Reliable(layout) => {
                 shape.inline_wish = 0;
-                layout.depths()
+                Some(layout.depths())
             }
         };
-        shape.send_depth += sends;
-        let cq_entries = receive_depth.saturating_add(shape.send_depth);
-        Shape { receive_depth, cq_entries, immediates: true, ..shape }
+        if let Some((sends, receive_depth)) = depths {
+            shape.send_depth += sends;
+            let cq_entries = receive_depth.saturating_add(shape.send_depth);
+            shape = Shape { receive_depth, cq_entries, immediates: true, ..shape };
+        }
+        Shape {
+            qps: shape.qps * self.lanes,
+            shared_queues: shape.shared_queues * self.lanes,
+            cq_entries: shape.cq_entries.saturating_mul(self.lanes as u32),
+            ..shape
+        }
     }
 
     /// The slots that one-sided operations aim at, and their name if they are ours. Only these,
     /// made for this trial, are ever open to the peer.
     fn expose(&self, regions: &mut Regions, role: Role) -> Result<(Slots, RemoteBuffer)> {
         let Settings { size, check, qps, .. } = self.config.settings;
-        let (count, ours) = match self.mode {
-            Mode::Stream(layout) => (layout.targets(), role == Role::Server || layout.echoes()),
+        let follows = role == Role::Server || self.reverse.is_some();
+        let (each_lane, ours) = match self.mode {
+            Mode::Stream(layout) => (layout.targets(), follows || layout.echoes()),
             _ => (if check { qps } else { 1 }, true),
         };
+        let count = each_lane * self.each_way as u32;
         if !ours || self.op == Op::Send {
-            return Ok((Slots { region: 0, count, length: size }, RemoteBuffer::default()));
+            return Ok((Slots::new(0, count, size), RemoteBuffer::default()));
         }
         let slots = regions.add(count, size, self.op)?;
         for slot in (0..count.into()).filter(|_| check && self.op == Op::Read) {
@@ -198,42 +225,5 @@ impl Trial {
         side.connect(peer)?;
         let (op, remote) = (self.op, peer.buffer);
         Ok((side, (op != Op::Send).then_some(Targets { op, slots, remote })))
-    }
-
-    fn drive(
-        &self,
-        mut workload: impl Workload,
-        side: &mut Opened,
-        connection: &mut Connection,
-        supervisor: &mut dyn Supervisor,
-    ) -> Result<Finished> {
-        connection.barrier(self.limit)?;
-        let mut driver = Driver::new(connection.control.as_mut(), self.limit);
-        driver.supervisor = Some(supervisor);
-        let Settings { size, qps, .. } = self.config.settings;
-        if connection.role == Role::Server && u64::from(size) * u64::from(qps) >= LONG_MESSAGES {
-            driver.follow_packets();
-        }
-        let (ran, peer) = (driver.run(&mut workload, &mut side.queues), driver.peer_counts);
-        let progress = Progress { goal: None, ..workload.progress() };
-        let ran = ran.map_err(|error| {
-            // No attribute tells of this, so the first post does.
-            let lacking = error.kind() == Kind::Unsupported && self.op != Op::Send;
-            let (device, feature) = (side.port.end().device, Feature::OneSided);
-            let error = error.because_all(lacking.then_some(Finding::Lacks { device, feature }));
-            session::with_events(error, &mut side.queues)
-        });
-        let failure = ran.err().map(|error| session::explain(error, side, connection, progress));
-        Ok(Finished {
-            local: side.records()[0],
-            remote: connection.remote[0],
-            own: workload.counts(),
-            peer: peer.unwrap_or_default(),
-            gaps: None,
-            reading: workload.meter().map(|meter| meter.reading(failure.is_some())),
-            numbered: true,
-            inline: !self.op.fetches() && side.queues.fits_inline(0, size),
-            failure,
-        })
     }
 }

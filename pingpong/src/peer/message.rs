@@ -63,6 +63,23 @@ pub enum Message {
         records: Vec<Record>,
         version: Option<GidType>,
     },
+    /// After a trial in several lanes, one for each and last their total.
+    Lane(Share),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Share {
+    pub counts: Counts,
+    /// If the sender has led it.
+    pub measured: Option<Measured>,
+}
+
+/// Without the warm-up.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Measured {
+    pub count: u64,
+    pub seconds: f64,
+    pub outage_share: f64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -95,7 +112,7 @@ impl Failure {
     }
 }
 
-const KNOWN: &str = "hello addresses ready start alive stop finished bye failed port survey choice probe probed counters readdress";
+const KNOWN: &str = "hello addresses ready start alive stop finished bye failed port survey choice probe probed counters readdress lane";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -136,6 +153,19 @@ pub struct Counts {
     pub reordered: u64,
     pub retransmits: u64,
     pub old_acks: u64,
+}
+
+impl std::iter::Sum for Counts {
+    fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
+        all.fold(Self::default(), |sum, one| Self {
+            sent: sum.sent.saturating_add(one.sent),
+            received: sum.received.saturating_add(one.received),
+            duplicates: sum.duplicates.saturating_add(one.duplicates),
+            reordered: sum.reordered.saturating_add(one.reordered),
+            retransmits: sum.retransmits.saturating_add(one.retransmits),
+            old_acks: sum.old_acks.saturating_add(one.old_acks),
+        })
+    }
 }
 
 impl Message {

@@ -37,7 +37,7 @@ pub struct Course {
 /// A token bucket. It holds no more than a window, so that an outage is not made up for.
 #[derive(Clone, Copy)]
 pub struct Pace {
-    pub per_second: f64,
+    per_second: f64,
     window: u32,
     allowed: f64,
 }
@@ -45,6 +45,10 @@ pub struct Pace {
 impl Pace {
     pub fn new(per_second: f64, window: u32) -> Self {
         Self { per_second, window, allowed: 1.0 }
+    }
+
+    pub fn shared_by(self, lanes: u64) -> Self {
+        Self { per_second: self.per_second / lanes as f64, ..self }
     }
 
     /// By now `done` messages are over.

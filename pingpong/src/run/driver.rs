@@ -110,12 +110,19 @@ impl<'run> Driver<'run> {
 
     #[inline]
     fn supervise(&mut self, workload: &mut impl Workload, link: &mut impl Poller) -> Result<()> {
-        let (Some(supervisor), None) = (&mut self.supervisor, self.done_at) else { return Ok(()) };
-        let (cancelled, activity) = (supervisor.has_cancelled(), workload.activity());
-        let Some(meter) = workload.meter() else {
-            if cancelled && !std::mem::replace(&mut self.asked_to_stop, true) {
-                self.tell(&Message::Stop {});
-            }
+        let cancelled = self.supervisor.as_ref().is_some_and(|one| one.has_cancelled());
+        let is_led = workload.meter().is_none() || workload.runs_both_ways();
+        if cancelled
+            && is_led
+            && self.peer_counts.is_none()
+            && !std::mem::replace(&mut self.asked_to_stop, true)
+        {
+            self.tell(&Message::Stop {});
+        }
+        let activity = workload.activity();
+        let (Some(supervisor), Some(meter), None) =
+            (&mut self.supervisor, workload.meter(), self.done_at)
+        else {
             return Ok(());
         };
         meter.listen(activity);

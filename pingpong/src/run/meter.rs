@@ -4,12 +4,15 @@ use super::Silences;
 use super::course::{Length, Pace};
 use super::intervals::{Interval, Intervals};
 use super::samples::{RoundTrips, Samples};
+use crate::peer::Measured;
 use std::time::{Duration, Instant};
 
 pub struct Meter {
     warmup: u64,
     length: Length,
     samples: Samples,
+    /// A lane's meter only passes its samples on. This has them, and the count that went before.
+    unmerged: Option<(Vec<u64>, u64)>,
     pub pace: Option<Pace>,
     intervals: Option<Intervals>,
     /// Messages or round trips that are over, those of the warm-up included.
@@ -31,14 +34,22 @@ pub struct Reading {
     pub silences: Silences,
 }
 
+impl From<&Reading> for Measured {
+    fn from(reading: &Reading) -> Self {
+        let (count, seconds) = (reading.count, reading.elapsed.as_secs_f64());
+        Self { count, seconds, outage_share: reading.silences.share() }
+    }
+}
+
 impl Meter {
     pub fn new(warmup: u64, length: Length, qps: usize) -> Box<Self> {
         let (last_posts, started, now) = (vec![None; qps], None, None);
-        let (samples, pace, intervals, origin, silences, heard) = Default::default();
+        let (samples, unmerged, pace, intervals, origin, silences, heard) = Default::default();
         Box::new(Self {
             warmup,
             length,
             samples,
+            unmerged,
             pace,
             intervals,
             done: 0,
@@ -49,6 +60,37 @@ impl Meter {
             silences,
             heard,
         })
+    }
+
+    /// Shares out the work among meters of which this one then keeps the total.
+    pub fn split(&mut self, lanes: u64, qps: usize) -> impl Iterator<Item = Box<Self>> + use<> {
+        let (warmup, length, pace) =
+            (std::mem::take(&mut self.warmup), self.length, self.pace.take());
+        (0..lanes).map(move |lane| {
+            let share = |count: u64| count / lanes + u64::from(lane < count % lanes);
+            let length = if let Length::Count(count) = length {
+                Length::Count(share(count))
+            } else {
+                length
+            };
+            // Each QP's first round trip is slow.
+            let mut meter = Self::new(warmup.div_ceil(lanes), length, qps);
+            (meter.pace, meter.unmerged) =
+                (pace.map(|pace| pace.shared_by(lanes)), Some(Default::default()));
+            meter
+        })
+    }
+
+    /// Takes in what one of those has measured since the last time.
+    #[inline]
+    pub fn merge(&mut self, lane: &mut Self) {
+        let count = lane.count();
+        let Some((samples, merged)) = &mut lane.unmerged else { return };
+        samples.drain(..).for_each(|nanos| self.record(nanos));
+        self.done += count - std::mem::replace(merged, count);
+        self.origin = self.origin.or(lane.origin);
+        self.started = self.started.into_iter().chain(lane.started).min();
+        self.now = self.now.max(lane.now);
     }
 
     pub fn cut_every(&mut self, interval: Duration) {
@@ -90,7 +132,10 @@ impl Meter {
 
     #[inline]
     fn record(&mut self, nanos: u64) {
-        self.samples.record(nanos);
+        match &mut self.unmerged {
+            Some((samples, _)) => samples.push(nanos),
+            None => self.samples.record(nanos),
+        }
         if let Some(intervals) = &mut self.intervals {
             intervals.samples.record(nanos);
         }

@@ -24,6 +24,8 @@ pub struct Payload {
     outbox: Option<Slots>,
     /// For messages that are written. Their immediate data gives the peer a completion to answer.
     targets: Option<Targets>,
+    /// Its number, if it is one of several. They all have the first slot, so none may read that.
+    lane: Option<usize>,
     /// For each QP, how many messages it has sent and received.
     pub(super) counts: Vec<[u64; 2]>,
 }
@@ -35,16 +37,25 @@ impl Payload {
         role: Role,
         check: Check,
         targets: Option<Targets>,
+        lane: Option<usize>,
     ) -> Result<Self> {
         let Settings { qps, size, .. } = settings;
         let outbox = match check {
             Check::Nothing => None,
             // A single QP's turns alternate, so it can send from its first slot.
-            Check::BothWays if qps == 1 => None,
+            Check::BothWays if qps == 1 && lane.is_none() => None,
             Check::Echo if qps == 1 => link.add_slots(1, size).ok(),
             _ => Some(link.add_slots(qps, size)?),
         };
-        Ok(Self { role, check, settings, outbox, targets, counts: vec![[0; 2]; qps as usize] })
+        Ok(Self {
+            role,
+            check,
+            settings,
+            outbox,
+            targets,
+            lane,
+            counts: vec![[0; 2]; qps as usize],
+        })
     }
 
     pub fn warning(&self) -> Option<Finding> {
@@ -66,10 +77,11 @@ impl Payload {
         let (settings, Settings { rx_depth, qps, size, .. }) = (&self.settings, self.settings);
         let comfortable = (COMFORTABLE_BYTES / size.max(64)).max(2).min(rx_depth - posted);
         let length = Slots::first(settings).length;
-        if !self.is_checked() || qps > 1 && self.targets.is_some() {
+        let shares_first_slot = qps > 1 || self.lane.is_some();
+        if !self.is_checked() || shares_first_slot && self.targets.is_some() {
             let ring = ReceiveRing::unread(settings, rx_depth.saturating_sub(qps));
             return ring.post(link, rx_depth - posted);
-        } else if qps > 1 {
+        } else if shares_first_slot {
             // One for each QP is enough, where memory is short.
             let slots = link
                 .add_slots(comfortable.max(qps), length)
@@ -92,7 +104,7 @@ impl Payload {
         match self.check {
             // An original's QPs all share one buffer, so only identical messages come back whole.
             Check::Echo => Pattern::for_echo(if self.counts.len() > 1 { 0 } else { iteration }),
-            _ => Pattern::new(sender, qp, iteration),
+            _ => Pattern::new(sender, self.lane.unwrap_or(qp), iteration),
         }
     }
 
@@ -120,7 +132,9 @@ impl Payload {
         let place = self.targets.map_or(span, |targets| targets.slots.span(qp as u64));
         let echo = (self.check == Check::Echo).then_some(Finding::EchoAssumed);
         verify_length(iteration, self.settings.size, span.length)
-            .and_then(|()| pattern.verify(link, place, 0, iteration, one_of_many.then_some(qp)))
+            .and_then(|()| {
+                pattern.verify(link, place, 0, iteration, self.lane.or(one_of_many.then_some(qp)))
+            })
             .map_err(|error| error.because_all(echo))?;
         if self.check == Check::Echo && one_of_many {
             // The next echo is identical, so these bytes must not pass for it.

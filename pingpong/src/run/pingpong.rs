@@ -8,6 +8,7 @@ use super::{Driver, Gaps, Meter, Payload};
 use crate::diagnosis::Result;
 use crate::peer::Counts;
 use crate::verbs::{Arrival, Link, Poller};
+use std::ops::DerefMut;
 
 /// It can run any number of times.
 pub struct Pingpong {
@@ -20,14 +21,19 @@ pub struct Pingpong {
 }
 
 impl Pingpong {
-    /// For the connected QPs with these numbers. `posted` receives are in the first slot already.
-    pub fn new(link: &mut impl Link, payload: Payload, qps: &[u32], posted: u32) -> Result<Self> {
+    /// For these connected QPs. `posted` receives are in the first slot already.
+    pub fn new(
+        link: &mut impl Link,
+        payload: Payload,
+        qp_index: QpIndex,
+        posted: u32,
+    ) -> Result<Self> {
         let receives = payload.post_receives(link, posted)?;
-        for qp in (0..qps.len()).filter(|_| !payload.is_checked()) {
+        let qps = qp_index.qps();
+        for qp in (0..qps).filter(|_| !payload.is_checked()) {
             link.prepare(qp, payload.request(qp))?;
         }
-        let turns = Turns::new(payload.role, qps.len());
-        let qp_index = QpIndex::new(qps.iter().copied());
+        let turns = Turns::new(payload.role, qps);
         Ok(Self { turns, receives, payload, qp_index, gaps: None, meter: None })
     }
 
@@ -51,15 +57,19 @@ impl Pingpong {
     }
 
     pub fn workload(&mut self) -> impl Workload {
-        Playing::<false, false>(self)
+        Playing::<_, false, false>(self)
+    }
+
+    pub fn into_workload(self) -> impl Workload {
+        Playing::<_, false, false>(Box::new(self))
     }
 
     /// As driving its workload, but the loop is compiled again for the common cases.
     pub fn run(&mut self, driver: &mut Driver, link: &mut impl Poller) -> Result<()> {
         let plain = !self.payload.is_checked() && self.gaps.is_none() && self.meter.is_none();
         match (plain, self.turns.qps) {
-            (true, 1) => driver.run(&mut Playing::<true, true>(self), link),
-            (true, _) => driver.run(&mut Playing::<true, false>(self), link),
+            (true, 1) => driver.run(&mut Playing::<_, true, true>(self), link),
+            (true, _) => driver.run(&mut Playing::<_, true, false>(self), link),
             _ => driver.run(&mut self.workload(), link),
         }
     }
@@ -87,9 +97,11 @@ impl Pingpong {
 }
 
 /// `PLAIN` has nothing to verify, timestamp or measure.
-struct Playing<'run, const PLAIN: bool, const ONE_QP: bool>(&'run mut Pingpong);
+struct Playing<P, const PLAIN: bool, const ONE_QP: bool>(P);
 
-impl<const PLAIN: bool, const ONE_QP: bool> Workload for Playing<'_, PLAIN, ONE_QP> {
+impl<P: DerefMut<Target = Pingpong>, const PLAIN: bool, const ONE_QP: bool> Workload
+    for Playing<P, PLAIN, ONE_QP>
+{
     const PLAIN: bool = PLAIN;
 
     fn start(&mut self, link: &mut impl Link) -> Result<()> {
@@ -105,7 +117,7 @@ impl<const PLAIN: bool, const ONE_QP: bool> Workload for Playing<'_, PLAIN, ONE_
 
     #[inline(always)]
     fn received(&mut self, link: &mut impl Link, arrival: Arrival) -> Result<()> {
-        let Pingpong { turns, receives, payload, qp_index, gaps, .. } = self.0;
+        let Pingpong { turns, receives, payload, qp_index, gaps, .. } = &mut *self.0;
         let qp = if ONE_QP { 0 } else { qp_index.find(arrival.qp_number)? };
         if let (false, Some(gaps)) = (PLAIN, gaps) {
             gaps.record(arrival.timestamp);
@@ -149,5 +161,9 @@ impl<const PLAIN: bool, const ONE_QP: bool> Workload for Playing<'_, PLAIN, ONE_
 
     fn wind_down(&mut self) {
         self.0.turns.limit_to(0);
+    }
+
+    fn gaps(&self) -> Option<Gaps> {
+        self.0.gaps
     }
 }

@@ -3,7 +3,7 @@
 use crate::diagnosis::{Error, Kind, Result};
 
 /// An open-addressed table, at most a quarter full.
-pub struct QpIndex(Box<[(u32, u32); Self::SLOTS]>);
+pub struct QpIndex(Box<[(u32, u32); Self::SLOTS]>, usize);
 
 impl QpIndex {
     const SLOTS: usize = 1024;
@@ -11,12 +11,17 @@ impl QpIndex {
     const VACANT: u32 = u32::MAX;
 
     pub fn new(numbers: impl Iterator<Item = u32>) -> Self {
-        let mut table = Self(Box::new([(Self::VACANT, 0); Self::SLOTS]));
+        let mut table = Self(Box::new([(Self::VACANT, 0); Self::SLOTS]), 0);
         for (index, number) in (0..).zip(numbers) {
             let slot = table.slot(number);
             table.0[slot] = (number, index);
+            table.1 += 1;
         }
         table
+    }
+
+    pub fn qps(&self) -> usize {
+        self.1
     }
 
     /// The slot that holds `number`, or else the vacant one where it belongs.

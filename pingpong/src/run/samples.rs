@@ -34,6 +34,7 @@ pub struct Samples {
 
 impl Default for Samples {
     fn default() -> Self {
+        // Its pages are not touched until they count something.
         let histogram = Histogram::new_with_bounds(1, HOUR_NANOS, 3).expect("the bounds are valid");
         Self { histogram, bounds: (u64::MAX, 0, 0) }
     }

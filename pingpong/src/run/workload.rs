@@ -1,6 +1,6 @@
 //! What the driver runs: a protocol as plain state, which acts only through a `Link`.
 
-use super::Meter;
+use super::{Gaps, Meter};
 use crate::diagnosis::{Progress, Result};
 use crate::peer::Counts;
 use crate::verbs::{Arrival, Link};
@@ -58,6 +58,16 @@ pub trait Workload {
     fn is_one_sided(&self) -> bool {
         false
     }
+
+    /// The peer has a meter too.
+    fn runs_both_ways(&self) -> bool {
+        false
+    }
+
+    /// Between its receives, by the device's clock.
+    fn gaps(&self) -> Option<Gaps> {
+        None
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -67,6 +77,16 @@ pub enum Phase {
     Lingering(Duration),
     /// Its work is done, and it needs nothing more of the device.
     Over,
+}
+
+impl Phase {
+    pub(super) fn or_longer(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::Lingering(own), Self::Lingering(other)) => Self::Lingering(own.max(other)),
+            (Self::Working, _) | (_, Self::Over) => self,
+            _ => other,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -12,5 +12,5 @@ pub use connection::{Connection, Offer};
 pub use observer::Observer;
 pub use opened::Opened;
 pub(crate) use postmortem::{explain, with_events};
-pub(crate) use prepared::pingpong;
+pub(crate) use prepared::gaps;
 pub use prepared::{Outcome, Prepared};

@@ -3,7 +3,7 @@
 use super::{Connection, Observer, Opened, explain, versions, with_events};
 use crate::diagnosis::{Diagnosis, Finding, Kind, Result, Setting};
 use crate::peer::{Message, Record};
-use crate::run::{Check, Driver, Gaps, Payload, Pingpong, Role, Supervisor, Workload};
+use crate::run::{Check, Driver, Gaps, Payload, Pingpong, QpIndex, Role, Supervisor, Workload};
 use crate::settings::Settings;
 use crate::stall_limit::StallLimit;
 use crate::verbs::Queues;
@@ -26,14 +26,10 @@ pub struct Outcome {
     pub notes: Vec<Diagnosis>,
 }
 
-/// On the connected QPs.
-pub fn pingpong(queues: &mut Queues, to: &Connection, payload: Payload) -> Result<Pingpong> {
-    let numbers = Vec::from_iter(queues.qp_numbers().take(to.paired));
-    let mut pingpong = Pingpong::new(queues, payload, &numbers, to.posted)?;
-    if queues.shape().timestamps {
-        pingpong.gaps = Some(Gaps::new(queues.regions().adapter().capabilities()?.timestamp_mask));
-    }
-    Ok(pingpong)
+/// For a pingpong on those queues.
+pub fn gaps(queues: &Queues) -> Result<Option<Gaps>> {
+    let has = queues.shape().timestamps.then(|| queues.regions().adapter().capabilities());
+    Ok(has.transpose()?.map(|has| Gaps::new(has.timestamp_mask)))
 }
 
 impl Prepared {
@@ -59,11 +55,13 @@ impl Prepared {
             let peer_qps = Record::count_used(&connection.remote) as u64;
             let qps = Finding::differs(Setting::Qps, settings.qps, peer_qps)
                 .filter(|_| connection.remote.len() > 1);
-            let payload = Payload::new(&mut side.queues, settings, role, check, None)?;
+            let payload = Payload::new(&mut side.queues, settings, role, check, None, None)?;
             for finding in [qps, payload.warning()].into_iter().flatten() {
                 observer.note(finding.into());
             }
-            let pingpong = pingpong(&mut side.queues, &connection, payload)?;
+            let qps = QpIndex::new(side.queues.qp_numbers().take(connection.paired));
+            let mut pingpong = Pingpong::new(&mut side.queues, payload, qps, connection.posted)?;
+            pingpong.gaps = gaps(&side.queues)?;
             connection.barrier(limit).map(|()| (pingpong, check != Check::Nothing))
         };
         let (pingpong, checked) = prepare().map_err(|error| connection.share(error))?;

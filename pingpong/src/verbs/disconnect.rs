@@ -3,7 +3,6 @@
 use super::Queues;
 use super::queue_pair::QueuePair;
 use crate::diagnosis::{Status, VerbResult};
-use crate::settings::ReceiveMode;
 use std::mem;
 use std::time::{Duration, Instant};
 
@@ -36,7 +35,7 @@ impl Queues {
         }
         // qedr resets only a QP that is in error, and leaves its entries in the CQ.
         connected.iter().try_for_each(|&index| self.qps[index].halt())?;
-        let flushes = self.shape.receive_mode == ReceiveMode::PerQp;
+        let flushes = self.srqs.is_empty();
         let delivered = self.drain(if flushes { receives } else { 0 })?;
         for index in connected {
             match self.qps[index].reset(&self.shape) {
@@ -68,7 +67,7 @@ impl Queues {
     }
 
     fn replace(&mut self, index: usize) -> VerbResult<()> {
-        let (pd, cq, srq) = (self.regions.domain.raw(), self.cq.raw.raw(), self.srq.raw());
+        let (pd, cq, srq) = (self.regions.domain.raw(), self.cq.raw.raw(), self.qps[index].srq);
         // SAFETY: the PD, the CQ and the SRQ are ours, and are dropped after the QPs.
         let mut new = unsafe { QueuePair::create(&self.shape, pd, cq, srq) }?;
         new.posting.one_at_a_time = self.qps[index].posting.one_at_a_time;

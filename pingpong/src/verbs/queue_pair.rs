@@ -6,7 +6,7 @@ use super::posting::{Lent, Posting};
 use super::requests::{Built, QKEY};
 use super::{Reads, Rights};
 use crate::diagnosis::{Verb, VerbResult};
-use crate::settings::{Op, ReceiveMode, Service, Settings, mtu_code};
+use crate::settings::{Op, Service, Settings, mtu_code};
 use rdma_sys::{ibv_qp_attr_mask as Mask, ibv_qp_create_send_ops_flags as Ops, ibv_qp_state::*, *};
 use serde::{Deserialize, Serialize};
 use std::net::Ipv6Addr;
@@ -16,7 +16,8 @@ use std::ptr;
 #[derive(Clone, Copy, Debug)]
 pub struct Shape {
     pub service: Service,
-    pub receive_mode: ReceiveMode,
+    /// The QPs are divided evenly among these. With none, each has a receive queue of its own.
+    pub shared_queues: usize,
     pub qps: usize,
     /// What they can make besides sends, and let the peer make.
     pub op: Op,
@@ -87,6 +88,8 @@ pub(super) struct QueuePair {
     pub raw: Owned<ibv_qp>,
     /// Null unless requests are posted through the `ibv_wr_*` API.
     pub extended: *mut ibv_qp_ex,
+    /// Null unless it receives from a shared queue.
+    pub srq: *mut ibv_srq,
     pub number: u32,
     pub posting: Posting,
     /// The remote QP's number, once connected, and for UD the way there.
@@ -142,8 +145,16 @@ impl QueuePair {
                     return Err(Verb::CreateQp.failed(libc::EOPNOTSUPP));
                 }
                 let (number, (posting, lent)) = ((*qp).qp_num, Default::default());
-                let created =
-                    Self { raw, extended, number, posting, remote: None, prepared: None, lent };
+                let created = Self {
+                    raw,
+                    extended,
+                    srq,
+                    number,
+                    posting,
+                    remote: None,
+                    prepared: None,
+                    lent,
+                };
                 Ok((created, attr.cap.max_inline_data))
             }
         };

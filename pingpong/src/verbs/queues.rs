@@ -9,11 +9,11 @@ use super::requests::{self, Built};
 use super::{Arrival, Completion, Link, Look, Poller, Regions, SendRequest, Slots, Span, Woken};
 use crate::diagnosis::{AsyncEvent, Result, Status, Verb, VerbResult};
 use crate::os;
-use crate::settings::{Memory, Op, ReceiveMode, Service};
+use crate::settings::{Memory, Op, Service};
 use rdma_sys::*;
 use std::os::fd::RawFd;
-use std::slice;
 use std::time::{Duration, Instant};
+use std::{ptr, slice};
 
 /// A request's id starts with the originals' 1 or 2. Its next 24 bits are zero, unless it has loans
 /// to give back: they are then one more than a receive's region, or a send's QP. The upper half is
@@ -33,7 +33,7 @@ pub struct Queues {
     pub(super) qps: Vec<QueuePair>,
     /// A C caller may still hold these.
     pub(super) replaced: Vec<QueuePair>,
-    pub(super) srq: Owned<ibv_srq>,
+    pub(super) srqs: Vec<Owned<ibv_srq>>,
     pub(super) cq: CompletionQueue,
     pub(super) regions: Regions,
     pub(super) shape: Shape,
@@ -57,17 +57,18 @@ impl Queues {
             && regions.adapter().capabilities().is_ok_and(|has| has.vendor == BROADCOM);
         // SAFETY: the domain is dropped after all that is created here, now or with the queues.
         unsafe {
-            let (mut cq, mut srq) =
-                (CompletionQueue::create(&regions.domain, &shape)?, Owned::NONE);
-            if shape.receive_mode == ReceiveMode::Shared {
+            let mut cq = CompletionQueue::create(&regions.domain, &shape)?;
+            let share = |_| {
                 let mut init = ibv_srq_init_attr::zeroed();
                 init.attr.max_wr = shape.receive_depth;
                 init.attr.max_sge = 1;
-                srq = Owned::create(Verb::CreateSrq, || ibv_create_srq(pd, &mut init))?;
-            }
+                Owned::create(Verb::CreateSrq, || ibv_create_srq(pd, &mut init))
+            };
+            let srqs: Vec<_> = (0..shape.shared_queues).map(share).collect::<VerbResult<_>>()?;
             let create = |index: usize| {
-                QueuePair::create(&shape, pd, cq.raw.raw(), srq.raw())
-                    .map_err(|error| error.at(index))
+                let srq =
+                    srqs.get(index * srqs.len() / shape.qps).map_or(ptr::null_mut(), Owned::raw);
+                QueuePair::create(&shape, pd, cq.raw.raw(), srq).map_err(|error| error.at(index))
             };
             let mut qps: Vec<_> = (0..shape.qps).map(create).collect::<VerbResult<_>>()?;
             for qp in &mut qps {
@@ -79,7 +80,7 @@ impl Queues {
             Ok(Self {
                 qps,
                 replaced: Vec::new(),
-                srq,
+                srqs,
                 cq,
                 regions,
                 shape,
@@ -149,7 +150,7 @@ impl Queues {
         let sge = self.regions.all[span.region as usize].sge(span);
         // SAFETY: the queue is live, and the memory is ours and on loan.
         Ok(unsafe {
-            requests::post_receives((self.qps[qp].raw.raw(), self.srq.raw()), id, sge, count)
+            requests::post_receives((self.qps[qp].raw.raw(), self.qps[qp].srq), id, sge, count)
         }?)
     }
 
@@ -200,7 +201,7 @@ impl Queues {
             qp.raw.release().map_err(|error| error.at(index))?;
             qp.remote.as_mut().map_or(Ok(()), |(address, _)| address.release())?;
         }
-        self.srq.release()?;
+        self.srqs.iter_mut().try_for_each(Owned::release)?;
         self.cq.raw.release()?;
         self.cq.channel.release()?;
         for region in &mut self.regions.all {

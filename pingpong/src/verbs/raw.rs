@@ -44,7 +44,7 @@ impl Queues {
             mr: region.mr.raw(),
             dm: region.dm.raw(),
             cq: self.cq.raw.raw(),
-            srq: self.srq.raw(),
+            srq: self.qps[0].srq,
             qps: self.qps.iter().map(|qp| qp.raw.raw()).collect(),
             first_qp_ex: self.qps.first().map_or(ptr::null_mut(), |qp| qp.extended),
             ah: ptr::null_mut(),
@@ -61,7 +61,11 @@ impl Queues {
             qp.raw.disown();
         }
         let (domain, region) = (&mut self.regions.domain, &mut self.regions.all[0]);
-        let _ = (self.srq.disown(), self.cq.raw.disown(), self.cq.channel.disown());
+        let _ = (
+            self.srqs.first_mut().map(Owned::disown),
+            self.cq.raw.disown(),
+            self.cq.channel.disown(),
+        );
         let _ =
             (region.mr.disown(), region.dm.disown(), domain.parent.disown(), domain.plain.disown());
         region.start = ptr::null_mut();

@@ -26,7 +26,7 @@ impl Regions {
 
     /// Registers `count` slots of `length` bytes, on which the peer may make `op`.
     pub fn add(&mut self, count: u32, length: u32, op: Op) -> Result<Slots> {
-        let slots = Slots { region: self.all.len() as u32, count, length };
+        let slots = Slots::new(self.all.len() as u32, count, length);
         over_limit("the bytes of buffer for this run", slots.bytes(), MAX_REGION_BYTES)?;
         self.register(slots, 0, Rights::NONE.and(op))
     }

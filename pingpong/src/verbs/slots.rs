@@ -6,15 +6,27 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, Debug)]
 pub struct Slots {
     pub region: u32,
+    /// Not 0 only in a part of a region.
+    pub first: u32,
     pub count: u32,
     pub length: u32,
 }
 
 impl Slots {
+    pub fn new(region: u32, count: u32, length: u32) -> Self {
+        Self { region, first: 0, count, length }
+    }
+
     /// What all regions start with: room for a received message and its header.
     pub fn first(settings: &Settings) -> Self {
         let length = settings.size.saturating_add(settings.service().header_bytes());
-        Self { region: 0, count: 1, length }
+        Self::new(0, 1, length)
+    }
+
+    /// Number `index` of that many equal parts.
+    pub fn part(self, index: usize, parts: usize) -> Self {
+        let count = self.count / parts as u32;
+        Self { first: index as u32 * count, count, ..self }
     }
 
     /// The first region is exactly as long as the originals'.
@@ -30,7 +42,7 @@ impl Slots {
     /// Indexes wrap around.
     #[inline]
     pub fn span(&self, index: u64) -> Span {
-        let slot = (index % u64::from(self.count)) as u32;
+        let slot = self.first + (index % u64::from(self.count)) as u32;
         Span { region: self.region, slot, offset: 0, length: self.length }
     }
 

@@ -145,11 +145,12 @@ impl Case {
             Mode::Pingpong => {
                 let (ends, meter) = self.connect(settings, 1);
                 let [mut client, mut server] = [0, 1].map(|side| {
-                    let (end, qps) = (&mut ends[side].clone(), Vec::from_iter(0..settings.qps));
+                    let (end, qps) = (&mut ends[side].clone(), QpIndex::new(0..settings.qps));
                     let check = if settings.check { Check::BothWays } else { Check::Nothing };
                     let targets = self.targets(end, settings.qps);
-                    let payload = Payload::new(end, settings, roles[side], check, targets).unwrap();
-                    let mut pingpong = Pingpong::new(end, payload, &qps, 0).unwrap();
+                    let payload =
+                        Payload::new(end, settings, roles[side], check, targets, None).unwrap();
+                    let mut pingpong = Pingpong::new(end, payload, qps, 0).unwrap();
                     pingpong.skip(self.first / u64::from(settings.qps));
                     pingpong
                 });

@@ -218,7 +218,7 @@ impl Link for End {
 
     fn add_slots(&mut self, count: u32, length: u32) -> Result<Slots> {
         let regions = &mut self.host().regions;
-        let slots = Slots { region: regions.len() as u32, count, length };
+        let slots = Slots::new(regions.len() as u32, count, length);
         let bytes = vec![0; slots.bytes() as usize];
         regions.push(Region { slots, bytes, loans: Loans::new(count), exposed: false });
         Ok(slots)

@@ -114,6 +114,16 @@ pub fn of_size(row: &Row, style: Style) -> Vec<Column> {
         columns.extend(
             row.setup.reliable.then(|| style.count("retransmits", [11; 2], Some(row.retransmits))),
         );
+        if row.setup.bidirectional && row.seconds.is_some() {
+            columns.push(style.rate("forward", row.forward_mbit_per_s));
+            columns.push(style.rate("reverse", row.reverse_mbit_per_s));
+        }
+        if let Some([slowest, fastest]) = row.spread() {
+            columns.extend([
+                style.rate("slowest-QP", Some(slowest)),
+                style.rate("fastest-QP", Some(fastest)),
+            ]);
+        }
     }
     columns
 }
@@ -121,6 +131,17 @@ pub fn of_size(row: &Row, style: Style) -> Vec<Column> {
 /// The lines below a row, for what a terminal has no columns for.
 pub fn remarks(row: &Row) -> String {
     let mut lines = Vec::new();
+    if let Some((there, back)) = row.forward_mbit_per_s.zip(row.reverse_mbit_per_s) {
+        lines.push(format!("from the client {}, from the server {}", rate(there), rate(back)));
+    }
+    if let Some([slowest, fastest]) = row.spread() {
+        let spread = 100.0 * (1.0 - slowest / fastest.max(f64::MIN_POSITIVE));
+        lines.push(format!(
+            "each QP from {} to {}, a spread of {spread:.0}%",
+            rate(slowest),
+            rate(fastest)
+        ));
+    }
     let counts = [
         ("duplicates", row.duplicates),
         ("reordered", row.reordered),

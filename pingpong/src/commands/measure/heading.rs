@@ -4,7 +4,7 @@ use super::columns::{self, Style};
 use crate::measure::{Row, Setup};
 use crate::peer::Record;
 use crate::run::Rate;
-use crate::settings::Memory;
+use crate::settings::{Memory, ReceiveMode};
 
 const TERMINAL_WIDTH: usize = 80;
 
@@ -24,7 +24,18 @@ pub fn of_sizes(row: &Row, style: Style) -> String {
     let what = match (row.seconds, setup.window) {
         (None, _) => "served; the client has the figures".into(),
         (_, 1) => "whole round trips, in microseconds".into(),
-        (_, window) => format!("one way, with {window} messages in flight"),
+        (_, window) => {
+            let ways = if setup.bidirectional { "both ways together" } else { "one way" };
+            let apart = setup.qps > 1 && setup.transport.receive_mode() == ReceiveMode::PerQp;
+            let each = if apart {
+                " on each QP"
+            } else if setup.bidirectional {
+                " each way"
+            } else {
+                ""
+            };
+            format!("{ways}, with {window} messages in flight{each}")
+        }
     };
     if style == Style::Piped {
         return format!("{}: {what}\n", phrases.join(", "));
@@ -51,7 +62,10 @@ fn conditions(Row { setup, circumstances, .. }: &Row) -> impl Iterator<Item = St
     let either = |test: bool, yes: &str, no: &str| Some(if test { yes } else { no }.to_owned());
     let phrases = [
         (!setup.checked).then(|| "unchecked".into()),
-        Some(format!("{} QP{}", setup.qps, if setup.qps == 1 { "" } else { "s" })),
+        Some(
+            format!("{} QP{}", setup.qps, if setup.qps == 1 { "" } else { "s" })
+                + if setup.bidirectional { " each way" } else { "" },
+        ),
         either(setup.events, "sleeping on events", "polling"),
         either(setup.new_send, "ibv_wr_*", "ibv_post_send"),
         Some(memory.into()),

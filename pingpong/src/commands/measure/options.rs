@@ -1,7 +1,7 @@
 //! The options of a measurement, and their help.
 
 use crate::commands::arguments::{parse_grouped, usage_error};
-use crate::commands::flags::flags_of;
+use crate::commands::flags::measuring_flags;
 use crate::diagnosis::Result;
 use crate::settings::Transport;
 use Entry::*;
@@ -30,6 +30,7 @@ const GROUPS: [(&str, &[Entry]); 7] = [
     ]),
     ("Traffic", &[
         Classic('q'),
+        Client("bidirectional", "", "send both ways at once, -n each way, with a --window of 64 by default"),
         Client("reliable", "", "on uc and ud, resend until every message has arrived in order"),
         Client("rate", "RATE", "with --window, send no faster: 10G in bits a second, or 100kpps in messages"),
         Client("warmup", "N", "exchanges before the measured ones (default a tenth of -n, up to 100)"),
@@ -102,7 +103,7 @@ impl Entry {
     fn add_to(self, options: &mut Options, transport: Transport) -> Option<()> {
         let (short, long, value, help) = match self {
             Classic(short) => {
-                let flag = flags_of(transport).find(|flag| flag.short == short)?;
+                let flag = measuring_flags(transport).find(|flag| flag.short == short)?;
                 let value = flag.value.unwrap_or_default().to_uppercase().replace("GID ", "");
                 (short.to_string(), flag.long, value, flag.measuring_help(transport))
             }

@@ -1,19 +1,20 @@
 //! From the options to what is to be measured.
 
 use crate::commands::arguments::value;
-use crate::commands::flags::flags_of;
+use crate::commands::flags::measuring_flags;
 use crate::commands::units::{self, integer};
 use crate::diagnosis::{Error, LimitSetting, Result};
 use crate::measure::{Limits, Plan, Request};
 use crate::os;
 use crate::run::{Length, Rate};
-use crate::settings::{Config, Cpu, FarEnd, Op, Settings, Transport, Tuning};
+use crate::settings::{Config, Cpu, FarEnd, Op, ReceiveMode, Settings, Transport, Tuning};
 use crate::stall_limit::StallLimit;
 use getopts::Matches;
 
+const BOTH_WAYS_WINDOW: u32 = 64;
 const COUNT: &str = "a count up to 4G, such as 5000, 10k or 2M";
 
-/// Also returns a plan that has only its operation and its sizes.
+/// Also returns a plan that has only its operation, its sizes and its QPs.
 pub fn read_config(transport: Transport, matches: &Matches) -> Result<(Config, Plan)> {
     let mut config = Config::new(transport);
     let op = |text: &str| Op::ALL.into_iter().find(|op| op.name() == text);
@@ -22,12 +23,16 @@ pub fn read_config(transport: Transport, matches: &Matches) -> Result<(Config, P
     let size = if op.is_atomic() { Op::ATOMIC_BYTES } else { config.settings.size };
     let ranges =
         value(matches, "size", "a size such as 64, 4k, 8,64,4k or 8..1M", units::byte_ranges)?;
-    let sizes = Plan::new(op, size, 1).over(&ranges.unwrap_or(vec![(size, size)]));
+    let mut sizes = Plan::new(op, size, 1).over(&ranges.unwrap_or(vec![(size, size)]));
     config.settings.size = sizes.largest;
-    for flag in flags_of(transport).filter(|flag| matches.opt_present(flag.long)) {
+    for flag in measuring_flags(transport).filter(|flag| matches.opt_present(flag.long)) {
         match (flag.short, flag.value) {
             (_, None) => flag.switch_on(&mut config),
             ('s', _) => {}
+            ('q', _) if transport.receive_mode() == ReceiveMode::PerQp => {
+                sizes.parallel =
+                    value(matches, flag.long, "1 to 255", integer)?.filter(|&qps| qps != 1)
+            }
             ('n', _) => {
                 config.settings.iterations =
                     value(matches, flag.long, COUNT, units::count)?.unwrap_or(0)
@@ -92,7 +97,8 @@ pub fn read_server(text: &str) -> Result<(&str, Option<FarEnd>)> {
 pub fn read_request(config: Config, sizes: Plan, matches: &Matches) -> Result<Request> {
     let (settings, given) = (config.settings, |name: &str| matches.opt_present(name));
     let plan = Plan {
-        window: value(matches, "window", "a count", integer)?.unwrap_or(1),
+        window: value(matches, "window", "a count", integer)?
+            .unwrap_or(if given("bidirectional") { BOTH_WAYS_WINDOW } else { 1 }),
         segment: given("reliable").then_some(settings.path_mtu().unwrap_or(4096)),
         ..sizes
     };
@@ -103,7 +109,7 @@ pub fn read_request(config: Config, sizes: Plan, matches: &Matches) -> Result<Re
         Some(messages) => Some(Rate::MessagesPerS(units::count(messages)?.into())),
         None => units::megabits(text).map(Rate::MbitPerS),
     };
-    let request = Request {
+    let mut request = Request {
         config,
         plan,
         length: duration.map_or(Length::Count(settings.iterations.into()), Length::Time),
@@ -122,6 +128,7 @@ pub fn read_request(config: Config, sizes: Plan, matches: &Matches) -> Result<Re
             max_loss: value(matches, "max-loss", "0 to 1, or a percentage", units::fraction)?,
         },
     };
+    request.plan.reverse = given("bidirectional").then(|| request.course());
     Error::first_of([
         (settings.iterations == 0, "-n must be at least 1"),
         (

@@ -37,6 +37,8 @@ pub struct Layout {
     window: u64,
     /// The number of the first message. Tests start near a wrap.
     pub first: u64,
+    /// Its number, if it is one of several.
+    pub(super) lane: Option<usize>,
 }
 
 impl Layout {
@@ -45,13 +47,22 @@ impl Layout {
         let segments = u64::from(size.div_ceil(payload).max(1));
         let capacity =
             (window * segments).clamp(4, MAX_SEGMENTS_IN_FLIGHT).next_power_of_two() as u32;
-        Self { size, payload, segments, capacity, window, first: 0 }
+        Self { size, payload, segments, capacity, window, first: 0, lane: None }
+    }
+
+    pub fn in_lane(self, lane: Option<usize>) -> Self {
+        Self { lane, ..self }
     }
 
     /// How many sends and receives may be posted. The receives are those held for their turn, a
     /// resent window, and the peer's acknowledgements.
     pub fn depths(&self) -> (u32, u32) {
         (2 * self.capacity, 4 * self.capacity + 64)
+    }
+
+    /// What one side registers.
+    pub fn bytes(&self) -> u64 {
+        u64::from(self.depths().1 + self.capacity) * u64::from(self.payload + HEADER_BYTES)
     }
 
     pub fn bytes_in_flight(&self) -> u64 {
@@ -129,7 +140,8 @@ impl Channel {
             let header = (u64::from(sequence) << 32 | u64::from(!sequence)).to_be_bytes();
             link.write(span.first(HEADER_BYTES), |bytes| bytes.copy_from_slice(&header))?;
             if self.check {
-                let pattern = Pattern::new(self.part.role(), 0, message);
+                let pattern =
+                    Pattern::new(self.part.role(), self.layout.lane.unwrap_or(0), message);
                 pattern.write(link, span.after(HEADER_BYTES), offset)?;
             }
             self.loaded[(sequence % self.layout.capacity) as usize] = (sequence, span.length);
@@ -204,8 +216,9 @@ impl Workload for Channel {
             let (message, offset, length) = self.layout.part(self.delivered);
             verify_length(message, length, span.length)?;
             if self.check {
-                let pattern = Pattern::new(self.part.role().other(), 0, message);
-                pattern.verify(link, span, offset, message, None)?;
+                let pattern =
+                    Pattern::new(self.part.role().other(), self.layout.lane.unwrap_or(0), message);
+                pattern.verify(link, span, offset, message, self.layout.lane)?;
             }
             self.receives.release(link, slot)?;
             self.delivered += 1;

@@ -25,6 +25,8 @@ pub struct Layout {
     pub(super) lossy: bool,
     /// The number of the first message. Tests start near a wrap.
     pub first: u64,
+    /// Its number, if it is one of several.
+    pub(super) lane: Option<usize>,
 }
 
 impl Layout {
@@ -39,7 +41,11 @@ impl Layout {
         // Each timeout lets one more message out, and this is the room for those.
         let slack = if check { ((64 << 20) / settings.size.max(1)).clamp(1, 64) } else { 64 };
         let depth = if check { window + slack } else { settings.rx_depth.max(window + slack) };
-        Self { settings, op, reply, window, depth, lossy, first: 0 }
+        Self { settings, op, reply, window, depth, lossy, first: 0, lane: None }
+    }
+
+    pub fn in_lane(self, lane: Option<usize>) -> Self {
+        Self { lane, ..self }
     }
 
     pub fn is_one_sided(&self) -> bool {
@@ -50,9 +56,9 @@ impl Layout {
         self.reply == Reply::Echoes
     }
 
-    /// The most messages' worth of memory that either side needs.
+    /// The most messages' worth of memory that either side needs, besides the first slot.
     pub fn buffers(&self) -> u64 {
-        1 + u64::from(if self.settings.check { self.depth + u32::from(self.echoes()) } else { 1 })
+        u64::from(if self.settings.check { self.depth + u32::from(self.echoes()) } else { 1 })
     }
 
     /// How many sends and receives may be posted.

@@ -49,6 +49,10 @@ impl Numbered {
         Ok(Self { role, layout, receives, outbox, targets, tally: Tally::new(layout.first) })
     }
 
+    fn pattern(&self, sender: Role, sequence: u64) -> Pattern {
+        Pattern::new(sender, self.layout.lane.unwrap_or(0), sequence)
+    }
+
     fn local_span(&self, sequence: u64) -> Span {
         self.outbox
             .map_or(Span::first_payload(&self.layout.settings), |outbox| outbox.span(sequence))
@@ -61,7 +65,7 @@ impl Numbered {
         }
         let span = self.local_span(sequence);
         match self.targets.filter(|targets| targets.op.fetches()) {
-            None => Pattern::new(self.role, 0, sequence).write(link, span, 0),
+            None => self.pattern(self.role, sequence).write(link, span, 0),
             Some(Targets { op: Op::Read, .. }) => Ok(()),
             // So that a result which never came cannot pass for the right one.
             Some(targets) => link.write(span, |bytes| {
@@ -88,10 +92,21 @@ impl Numbered {
         let Some(targets) = checked else { return Ok(()) };
         let span = self.local_span(sequence);
         if targets.op.is_atomic() {
-            return verify_word(link, span, sequence, None, targets.word_before(sequence));
+            return verify_word(
+                link,
+                span,
+                sequence,
+                self.layout.lane,
+                targets.word_before(sequence),
+            );
         }
-        Pattern::new(Role::Server, 0, targets.slots.span(sequence).slot.into())
-            .verify(link, span, 0, sequence, None)
+        Pattern::new(Role::Server, 0, targets.slots.span(sequence).slot.into()).verify(
+            link,
+            span,
+            0,
+            sequence,
+            self.layout.lane,
+        )
     }
 
     /// Verifies and counts a message, and reposts its receive. Returns its number, and whether it is new.
@@ -105,7 +120,13 @@ impl Numbered {
             let received = self.receives.payload(arrival);
             verify_length(sequence, self.layout.settings.size, received.length)?;
             let span = self.targets.map_or(received, |targets| targets.slots.span(sequence));
-            Pattern::new(self.role.other(), 0, sequence).verify(link, span, 0, sequence, None)?;
+            self.pattern(self.role.other(), sequence).verify(
+                link,
+                span,
+                0,
+                sequence,
+                self.layout.lane,
+            )?;
         }
         self.receives.release(link, arrival.slot)?;
         Ok((sequence, self.tally.record(sequence)))

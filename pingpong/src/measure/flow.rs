@@ -1,0 +1,94 @@
+//! One direction's traffic or one lane's, from what its two ends have counted.
+
+use super::Setup;
+use crate::peer::{Counts, Measured, Share};
+
+#[derive(Clone, Copy)]
+pub struct Flow {
+    pub leader: Counts,
+    pub follower: Counts,
+    /// Only a client knows this.
+    pub measured: Option<Measured>,
+}
+
+impl Flow {
+    /// Of several that ran at once.
+    pub fn sum(flows: &[Self], measured: Option<Measured>) -> Self {
+        let (leaders, followers) =
+            (flows.iter().map(|one| one.leader), flows.iter().map(|one| one.follower));
+        Self { leader: leaders.sum(), follower: followers.sum(), measured }
+    }
+
+    pub fn of([leader, follower]: [Share; 2]) -> Self {
+        Self { leader: leader.counts, follower: follower.counts, measured: leader.measured }
+    }
+
+    pub fn both(&self) -> Counts {
+        [self.leader, self.follower].into_iter().sum()
+    }
+
+    /// Of whichever end knows what has arrived.
+    pub fn arrivals(&self, setup: &Setup) -> Counts {
+        let counts_answers = setup.window == 1 && self.measured.is_some();
+        match setup.reliable {
+            true => Counts { received: self.follower.received, ..self.both() },
+            false if counts_answers || setup.transport.service().resends() => self.leader,
+            false => self.follower,
+        }
+    }
+
+    pub fn lost(&self, setup: &Setup) -> u64 {
+        self.leader.sent.saturating_sub(self.arrivals(setup).received)
+    }
+
+    /// Of the measured messages, less their share of those `lost`.
+    pub fn messages_per_s(&self, lost: u64) -> Option<f64> {
+        let Measured { count, seconds, .. } = self.measured.filter(|it| it.seconds > 0.0)?;
+        Some(count as f64 * (1.0 - lost as f64 / self.leader.sent.max(1) as f64) / seconds)
+    }
+}
+
+/// All that a trial has counted.
+pub struct Flows {
+    /// From the client, and from the server.
+    pub forward: Flow,
+    pub reverse: Option<Flow>,
+    /// Empty unless there were several, and the trial passed.
+    pub lanes: Vec<Flow>,
+}
+
+impl Flows {
+    pub fn single(leader: Counts, follower: Counts, measured: Option<Measured>) -> Self {
+        Self { forward: Flow { leader, follower, measured }, reverse: None, lanes: Vec::new() }
+    }
+
+    /// From each side's shares of each lane, and last of their total.
+    pub fn of_lanes(client: &[Share], server: &[Share], each_way: usize) -> Self {
+        let last = client.len() - 1;
+        let lane = |at: usize| {
+            Flow::of(if at < each_way {
+                [client[at], server[at]]
+            } else {
+                [server[at], client[at]]
+            })
+        };
+        let lanes = Vec::from_iter((0..last).map(lane));
+        let (forward, reverse) = lanes.split_at(each_way);
+        Self {
+            forward: Flow::sum(forward, client[last].measured),
+            reverse: (!reverse.is_empty()).then(|| Flow::sum(reverse, server[last].measured)),
+            lanes,
+        }
+    }
+
+    /// The direction that took longer sets the time, for the other then had the link to itself.
+    pub fn total(&self) -> Flow {
+        let Some(reverse) = self.reverse else { return self.forward };
+        let measured = self.forward.measured.zip(reverse.measured).map(|(there, back)| Measured {
+            count: there.count.saturating_add(back.count),
+            seconds: there.seconds.max(back.seconds),
+            outage_share: there.outage_share.max(back.outage_share),
+        });
+        Flow::sum(&[self.forward, reverse], measured)
+    }
+}

@@ -1,0 +1,52 @@
+//! A lane is one workload's share of the QPs: one of them, or all that share a receive queue.
+
+use crate::diagnosis::Result;
+use crate::verbs::{Link, Look, SendRequest, Slots, Span};
+use std::time::Instant;
+
+/// The queues as a lane sees them, with its own QPs numbered from 0.
+pub struct Lane<'link, L> {
+    pub link: &'link mut L,
+    pub first_qp: usize,
+}
+
+impl<L: Link> Link for Lane<'_, L> {
+    #[inline]
+    fn now(&self) -> Instant {
+        self.link.now()
+    }
+
+    fn add_slots(&mut self, count: u32, length: u32) -> Result<Slots> {
+        self.link.add_slots(count, length)
+    }
+
+    fn read(&mut self, span: Span, look: impl Look) -> Result<()> {
+        self.link.read(span, look)
+    }
+
+    fn write(&mut self, span: Span, edit: impl FnOnce(&mut [u8])) -> Result<()> {
+        self.link.write(span, edit)
+    }
+
+    #[inline]
+    fn send(&mut self, qp: usize, list: impl Iterator<Item = SendRequest>) -> Result<()> {
+        self.link.send(self.first_qp + qp, list)
+    }
+
+    fn prepare(&mut self, qp: usize, request: SendRequest) -> Result<()> {
+        self.link.prepare(self.first_qp + qp, request)
+    }
+
+    #[inline]
+    fn send_prepared(&mut self, qp: usize) -> Result<()> {
+        self.link.send_prepared(self.first_qp + qp)
+    }
+
+    fn receive(&mut self, qp: usize, span: Span) -> Result<()> {
+        self.link.receive(self.first_qp + qp, span)
+    }
+
+    fn receive_unread(&mut self, qp: usize, count: u32) -> Result<()> {
+        self.link.receive_unread(self.first_qp + qp, count)
+    }
+}

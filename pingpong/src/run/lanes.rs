@@ -1,0 +1,221 @@
+//! Several workloads as one, each in a lane of its own. That is how a run has several QPs, and
+//! both directions. No lane waits for another, so a slow QP shows as one.
+
+use super::Meter;
+use super::lane::Lane;
+use super::qp_index::QpIndex;
+use super::workload::{Phase, Workload};
+use crate::diagnosis::Result;
+use crate::peer::{Counts, Measured, Share};
+use crate::verbs::{Arrival, Link};
+use std::time::Instant;
+
+/// The lanes of one direction.
+pub struct Direction<W> {
+    workloads: Vec<W>,
+    first_lane: usize,
+    qps_each: usize,
+    /// Those that have had a completion, or are due, and have not yet advanced.
+    stirred: Vec<usize>,
+    is_stirred: Vec<bool>,
+    /// No lane falls due before this.
+    deadline: Option<Instant>,
+    activities: Vec<u64>,
+    activity: u64,
+}
+
+impl<W: Workload> Direction<W> {
+    /// `make` is given each lane and its number.
+    pub fn new<L: Link>(
+        link: &mut L,
+        lanes: std::ops::Range<usize>,
+        qps_each: usize,
+        mut make: impl FnMut(&mut Lane<L>, usize) -> Result<W>,
+    ) -> Result<Self> {
+        let (first_lane, count) = (lanes.start, lanes.len());
+        let workloads = lanes.map(|lane| make(&mut Lane { link, first_qp: lane * qps_each }, lane));
+        Ok(Self {
+            workloads: workloads.collect::<Result<_>>()?,
+            first_lane,
+            qps_each,
+            stirred: (0..count).collect(),
+            is_stirred: vec![true; count],
+            deadline: None,
+            activities: vec![0; count],
+            activity: 0,
+        })
+    }
+
+    fn position_of(&self, qp: usize) -> Option<usize> {
+        (qp / self.qps_each).checked_sub(self.first_lane).filter(|&at| at < self.workloads.len())
+    }
+
+    #[inline]
+    fn enter<'link, L>(&mut self, at: usize, link: &'link mut L) -> (&mut W, Lane<'link, L>) {
+        (&mut self.workloads[at], Lane { link, first_qp: (self.first_lane + at) * self.qps_each })
+    }
+
+    #[inline]
+    fn stir(&mut self, at: usize) {
+        if !std::mem::replace(&mut self.is_stirred[at], true) {
+            self.stirred.push(at);
+        }
+    }
+
+    fn stir_all(&mut self) {
+        (0..self.workloads.len()).for_each(|at| self.stir(at));
+    }
+
+    fn start(&mut self, link: &mut impl Link) -> Result<()> {
+        (0..self.workloads.len()).try_for_each(|at| {
+            let (workload, mut lane) = self.enter(at, link);
+            workload.start(&mut lane)
+        })
+    }
+
+    fn complete<L: Link>(
+        &mut self,
+        link: &mut L,
+        qp: usize,
+        take: impl FnOnce(&mut W, &mut Lane<L>) -> Result<()>,
+    ) -> Result<()> {
+        let Some(at) = self.position_of(qp) else { return Ok(()) };
+        self.stir(at);
+        let (workload, mut lane) = self.enter(at, link);
+        take(workload, &mut lane)
+    }
+
+    fn advance(&mut self, link: &mut impl Link, mut total: Option<&mut Meter>) -> Result<()> {
+        if self.deadline.take_if(|deadline| link.now() >= *deadline).is_some() {
+            self.stir_all();
+        }
+        for turn in 0..self.stirred.len() {
+            let at = self.stirred[turn];
+            let (workload, mut lane) = self.enter(at, link);
+            workload.advance(&mut lane)?;
+            let (activity, mut deadline) = (workload.activity(), workload.deadline());
+            if let (Some(meter), Some(total)) = (workload.meter(), &mut total) {
+                meter.listen(activity);
+                total.merge(meter);
+                deadline = deadline.into_iter().chain(meter.deadline()).min();
+            }
+            self.deadline = self.deadline.into_iter().chain(deadline).min();
+            self.activity += activity - std::mem::replace(&mut self.activities[at], activity);
+            self.is_stirred[at] = false;
+        }
+        self.stirred.clear();
+        Ok(())
+    }
+
+    fn counts(&self) -> Counts {
+        self.workloads.iter().map(W::counts).sum()
+    }
+
+    /// The peer has told only its total, so whatever is missing may be any lane's.
+    fn phases(&self, peer: Option<&Counts>) -> impl Iterator<Item = Phase> {
+        let missing = peer.map(|peer| peer.sent.saturating_sub(self.counts().received));
+        self.workloads.iter().map(move |workload| {
+            let sent = missing.map(|missing| workload.counts().received.saturating_add(missing));
+            workload.phase(sent.map(|sent| Counts { sent, ..Counts::default() }).as_ref())
+        })
+    }
+
+    fn shares(&mut self) -> Vec<Share> {
+        let share = |workload: &mut W| Share {
+            counts: workload.counts(),
+            measured: workload.meter().map(|meter| Measured::from(&meter.reading(false))),
+        };
+        self.workloads.iter_mut().map(share).collect()
+    }
+}
+
+/// Either direction may have no lanes.
+pub struct Lanes<L, F> {
+    leading: Direction<L>,
+    following: Direction<F>,
+    qp_index: QpIndex,
+    /// The total of the leading ones.
+    meter: Option<Box<Meter>>,
+}
+
+impl<L: Workload, F: Workload> Lanes<L, F> {
+    pub fn new(
+        leading: Direction<L>,
+        following: Direction<F>,
+        qp_index: QpIndex,
+        meter: Option<Box<Meter>>,
+    ) -> Self {
+        Self { leading, following, qp_index, meter }
+    }
+
+    /// What each lane has done, in the order of their QPs.
+    pub fn shares(&mut self) -> Vec<Share> {
+        let mut both = [self.leading.shares(), self.following.shares()];
+        both.rotate_left(usize::from(self.leading.first_lane > 0));
+        both.concat()
+    }
+}
+
+impl<L: Workload, F: Workload> Workload for Lanes<L, F> {
+    fn start(&mut self, link: &mut impl Link) -> Result<()> {
+        self.following.start(link)?;
+        self.leading.start(link)
+    }
+
+    fn sent(&mut self, link: &mut impl Link, qp_number: u32, tag: u32) -> Result<()> {
+        let qp = self.qp_index.find(qp_number)?;
+        self.leading.complete(link, qp, |own, lane| own.sent(lane, qp_number, tag))?;
+        self.following.complete(link, qp, |own, lane| own.sent(lane, qp_number, tag))
+    }
+
+    fn received(&mut self, link: &mut impl Link, arrival: Arrival) -> Result<()> {
+        let qp = self.qp_index.find(arrival.qp_number)?;
+        self.leading.complete(link, qp, |own, lane| own.received(lane, arrival))?;
+        self.following.complete(link, qp, |own, lane| own.received(lane, arrival))
+    }
+
+    fn advance(&mut self, link: &mut impl Link) -> Result<()> {
+        self.following.advance(link, None)?;
+        self.leading.advance(link, self.meter.as_deref_mut())
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        self.leading.deadline.into_iter().chain(self.following.deadline).min()
+    }
+
+    /// A side that also follows says when its own sending is done, and goes on following.
+    fn phase(&self, peer: Option<&Counts>) -> Phase {
+        let leads = !self.leading.workloads.is_empty();
+        let following = (peer.is_some() || !leads).then(|| self.following.phases(peer));
+        let mut phases = self.leading.phases(None).chain(following.into_iter().flatten());
+        let rest =
+            if self.runs_both_ways() { Phase::Lingering(Default::default()) } else { Phase::Over };
+        let longer = |all: Phase, one: Phase| (one != Phase::Working).then(|| all.or_longer(one));
+        phases.try_fold(rest, longer).unwrap_or(Phase::Working)
+    }
+
+    fn activity(&self) -> u64 {
+        self.leading.activity + self.following.activity
+    }
+
+    fn counts(&self) -> Counts {
+        if self.meter.is_some() { self.leading.counts() } else { self.following.counts() }
+    }
+
+    fn meter(&mut self) -> Option<&mut Meter> {
+        self.meter.as_deref_mut()
+    }
+
+    fn wind_down(&mut self) {
+        self.leading.workloads.iter_mut().for_each(L::wind_down);
+        self.leading.stir_all();
+    }
+
+    fn is_one_sided(&self) -> bool {
+        self.leading.workloads.iter().any(L::is_one_sided)
+    }
+
+    fn runs_both_ways(&self) -> bool {
+        !self.leading.workloads.is_empty() && !self.following.workloads.is_empty()
+    }
+}
