@@ -2,7 +2,7 @@
 
 use crate::diagnosis::{Error, Flaw, Result, over_limit};
 use crate::run::{Course, Length, Rate};
-use crate::settings::{MAX_QPS, Op, Service, Settings, first_of, is_default};
+use crate::settings::{MAX_QPS, Op, Service, Settings, Transport, first_of, is_default};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::iter;
@@ -31,6 +31,9 @@ pub struct Plan {
     /// With this the server sends too, at the same time and on QPs of its own.
     #[serde(default, skip_serializing_if = "is_default")]
     pub reverse: Option<Course>,
+    /// A write's arrival is seen in memory, not as a completion.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub watch: bool,
 }
 
 impl Plan {
@@ -123,6 +126,17 @@ impl Plan {
                 self.reverse.is_some() && self.window == 1,
                 "--bidirectional needs a --window above 1",
             ),
+            (
+                self.watch
+                    && (self.op != Op::Write
+                        || self.window > 1
+                        || settings.transport != Transport::Rc),
+                "--watch is for rc --op write, without --window",
+            ),
+            (
+                self.watch && (settings.events || features.timestamps || features.device_memory),
+                "writes that are watched for in memory exclude -e, -t and -j, on either side",
+            ),
             (features.timestamps && self.lanes() > 1, "-t excludes -q"),
             (self.lanes() > 1 && settings.qps > 1, "QPs that share a queue do not run apart"),
             (open, "-O would open all memory to the peer; use -o with --op"),
@@ -165,6 +179,7 @@ impl Plan {
             (self.op.is_atomic(), "an atomic --op"),
             (self.parallel.is_some(), "-q"),
             (self.reverse.is_some(), "--bidirectional"),
+            (self.watch, "--watch"),
         ])
         .or(settings.tuning.first_given())
     }

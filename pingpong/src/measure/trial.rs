@@ -8,7 +8,7 @@ use crate::peer::{Message, Record};
 use crate::run::stream::{self, Numbered, Sender, Sink};
 use crate::run::{
     Check, Course, Lane, Meter, Pace, Part, Payload, Pingpong, QpIndex, Role, Supervisor, Targets,
-    reliable,
+    Watch, reliable,
 };
 use crate::session::{self, Connection, Opened};
 use crate::settings::{Config, Op, Settings};
@@ -18,6 +18,7 @@ use crate::verbs::{Adapter, MAX_REGION_BYTES, Queues, Regions, RemoteBuffer, Sha
 #[derive(Clone, Copy)]
 enum Mode {
     Pingpong,
+    Watch,
     Stream(stream::Layout),
     Reliable(reliable::Layout),
 }
@@ -44,6 +45,7 @@ impl Trial {
             plan.measures_latency() && settings.service().resends() && !plan.op.fetches();
         let mode = match plan.segment {
             Some(segment) => Mode::Reliable(reliable::Layout::new(size, segment, plan.window)),
+            None if plan.watch => Mode::Watch,
             None if takes_turns => Mode::Pingpong,
             None => Mode::Stream(stream::Layout::new(settings, plan.op, plan.window)),
         };
@@ -89,6 +91,7 @@ impl Trial {
         let each_lane = match mode {
             Mode::Pingpong if check && (qps > 1 || lanes > 1) => size * 2 * u64::from(qps),
             Mode::Pingpong => size * u64::from(plan.op == Op::Write),
+            Mode::Watch => size * 2,
             Mode::Stream(layout) => size * layout.buffers(),
             Mode::Reliable(layout) => layout.bytes(),
         };
@@ -136,6 +139,9 @@ impl Trial {
                 };
                 stage.play_alike(meter, make)
             }
+            Mode::Watch => stage.play_alike(meter, |link, lane, part| {
+                Watch::new(link, &settings, part, targets(lane).expect("it writes"), lane)
+            }),
             Mode::Stream(layout) => {
                 let messages = |link: &mut Lane<Queues>, lane, role| {
                     Numbered::new(link, role, layout.in_lane(lane), targets(lane))
@@ -159,7 +165,7 @@ impl Trial {
     fn shape(&self, role: Role) -> Shape {
         let mut shape = endpoint::shape_for(self.op, &self.config);
         let depths = match self.mode {
-            Mode::Pingpong => None,
+            Mode::Pingpong | Mode::Watch => None,
             Mode::Stream(layout) => {
                 // A server that sees no completions would poll for nothing, on a core that a
                 // software device needs.

@@ -94,8 +94,8 @@ impl<'run> Driver<'run> {
                 return self.await_peer(link).map(|()| true);
             }
         }
-        let polled = link.poll()?;
-        if polled == 0 {
+        let polled = link.poll_until(|link| workload.has_news(link))?;
+        if polled == 0 && !workload.has_news(link) {
             return self.idle(workload, link).map(|()| true);
         }
         for position in 0..polled {

@@ -24,6 +24,11 @@ impl<L: Link> Link for Lane<'_, L> {
         self.link.read(span, look)
     }
 
+    #[inline]
+    fn last_byte(&self, span: Span) -> u8 {
+        self.link.last_byte(span)
+    }
+
     fn write(&mut self, span: Span, edit: impl FnOnce(&mut [u8])) -> Result<()> {
         self.link.write(span, edit)
     }

@@ -86,7 +86,7 @@ impl<W: Workload> Direction<W> {
     }
 
     fn advance(&mut self, link: &mut impl Link, mut total: Option<&mut Meter>) -> Result<()> {
-        if self.deadline.take_if(|deadline| link.now() >= *deadline).is_some() {
+        if self.deadline.take_if(|deadline| link.now() >= *deadline).is_some() || W::WATCHES {
             self.stir_all();
         }
         for turn in 0..self.stirred.len() {
@@ -177,6 +177,12 @@ impl<L: Workload, F: Workload> Workload for Lanes<L, F> {
     fn advance(&mut self, link: &mut impl Link) -> Result<()> {
         self.following.advance(link, None)?;
         self.leading.advance(link, self.meter.as_deref_mut())
+    }
+
+    #[inline]
+    fn has_news(&self, link: &impl Link) -> bool {
+        self.leading.workloads.iter().any(|one| one.has_news(link))
+            || self.following.workloads.iter().any(|one| one.has_news(link))
     }
 
     fn deadline(&self) -> Option<Instant> {

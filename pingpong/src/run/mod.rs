@@ -21,6 +21,7 @@ mod targets;
 mod timer;
 mod timestamps;
 mod turns;
+mod watch;
 mod workload;
 
 pub use course::{Course, Length, Pace, Rate};
@@ -36,4 +37,5 @@ pub use samples::{Bar, RoundTrips};
 pub use silence::{Silence, Silences};
 pub use targets::Targets;
 pub use timestamps::Gaps;
+pub use watch::Watch;
 pub use workload::{Part, Role, Workload};

@@ -100,18 +100,22 @@ pub fn verify_word(
     expected: u64,
 ) -> Result<()> {
     link.read(span, |_, found: &[u8]| {
-        if found == expected.to_ne_bytes() {
-            return Ok(());
-        }
-        let (expected, found) = (expected.to_ne_bytes().into(), found.into());
-        Err(Kind::Corrupt.because(Finding::WrongBytes {
-            iteration,
-            qp,
-            offset: 0,
-            expected,
-            found,
-        }))
+        verify_bytes(iteration, qp, 0, &expected.to_ne_bytes(), found)
     })
+}
+
+pub fn verify_bytes(
+    iteration: u64,
+    qp: Option<usize>,
+    offset: usize,
+    expected: &[u8],
+    found: &[u8],
+) -> Result<()> {
+    if found == expected {
+        return Ok(());
+    }
+    let (expected, found) = (expected.into(), found.into());
+    Err(Kind::Corrupt.because(Finding::WrongBytes { iteration, qp, offset, expected, found }))
 }
 
 pub fn verify_length(iteration: u64, expected: u32, found: u32) -> Result<()> {

@@ -48,12 +48,8 @@ impl Pingpong {
         self.turns.skip(each * self.turns.qps as u64);
     }
 
-    /// Aims at exactly as many as the leader's meter wants.
     pub fn take(&mut self, part: Part) {
-        match part {
-            Part::Lead(meter) => self.turns.limit_to(self.meter.insert(meter).total()),
-            Part::Follow => self.turns.extend(u64::MAX),
-        }
+        self.meter = self.turns.play(part);
     }
 
     pub fn workload(&mut self) -> impl Workload {
@@ -148,7 +144,7 @@ impl<P: DerefMut<Target = Pingpong>, const PLAIN: bool, const ONE_QP: bool> Work
     }
 
     fn counts(&self) -> Counts {
-        Counts { sent: self.0.turns.sent, received: self.0.turns.received, ..Counts::default() }
+        self.0.turns.counts()
     }
 
     fn goal(&self) -> Option<u64> {

@@ -3,7 +3,8 @@
 //! A reply can complete before the send that it answers. A QP that sent again at once would then
 //! have two sends outstanding, and in time overrun its queue. So each waits for both.
 
-use super::Role;
+use super::{Meter, Part, Role};
+use crate::peer::Counts;
 use crate::settings::MAX_QPS;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,6 +39,20 @@ impl Turns {
 
     pub fn extend(&mut self, exchanges: u64) {
         self.goal = self.goal.saturating_add(exchanges);
+    }
+
+    /// Aims at exactly as many as the leader's meter wants, and returns that.
+    pub fn play(&mut self, part: Part) -> Option<Box<Meter>> {
+        let Part::Lead(meter) = part else {
+            self.extend(u64::MAX);
+            return None;
+        };
+        self.limit_to(meter.total());
+        Some(meter)
+    }
+
+    pub fn counts(&self) -> Counts {
+        Counts { sent: self.sent, received: self.received, ..Counts::default() }
     }
 
     /// Makes exactly `exchanges` in all, or as many as have begun if those are more.

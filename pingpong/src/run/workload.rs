@@ -9,6 +9,8 @@ use std::time::{Duration, Instant};
 pub trait Workload {
     /// It never has a supervisor, so its loop need not ask.
     const PLAIN: bool = false;
+    /// Its messages arrive with no completion.
+    const WATCHES: bool = false;
 
     /// Posts what opens the run, just before its clock starts.
     fn start(&mut self, _link: &mut impl Link) -> Result<()> {
@@ -22,6 +24,12 @@ pub trait Workload {
 
     /// Does whatever is due. It is called between any two polls.
     fn advance(&mut self, link: &mut impl Link) -> Result<()>;
+
+    /// Whether such a message awaits `advance`.
+    #[inline]
+    fn has_news(&self, _link: &impl Link) -> bool {
+        false
+    }
 
     /// When something falls due although nothing has completed.
     fn deadline(&self) -> Option<Instant> {

@@ -78,6 +78,8 @@ pub trait Link {
     /// Registers slots that the peer cannot reach.
     fn add_slots(&mut self, count: u32, length: u32) -> Result<Slots>;
     fn read(&mut self, span: Span, look: impl Look) -> Result<()>;
+    /// Of a span in host memory that the peer may write.
+    fn last_byte(&self, span: Span) -> u8;
     fn write(&mut self, span: Span, edit: impl FnOnce(&mut [u8])) -> Result<()>;
     /// Posts a list, of which only the last completes.
     fn send(&mut self, qp: usize, list: impl Iterator<Item = SendRequest>) -> Result<()>;
@@ -93,7 +95,11 @@ pub trait Link {
 /// The driver's view of them.
 pub trait Poller: Link {
     /// Looks for completions, for a moment, and returns how many there are.
-    fn poll(&mut self) -> Result<usize>;
+    fn poll(&mut self) -> Result<usize> {
+        self.poll_until(|_| false)
+    }
+    /// The same, but it looks no longer once there is other `news`.
+    fn poll_until(&mut self, news: impl Fn(&Self) -> bool) -> Result<usize>;
     /// Takes one of them, and with it whatever its request had on loan.
     fn completion(&mut self, position: usize) -> Result<Completion>;
     /// Sleeps, if the queues have a channel, until they or `also` have something to say.

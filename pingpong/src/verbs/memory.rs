@@ -152,6 +152,15 @@ impl Region {
         look(0, unsafe { slice::from_raw_parts(self.start.add(offset), length) })
     }
 
+    #[inline]
+    pub fn last_byte(&self, span: Span) -> u8 {
+        assert!(self.rights.let_it_change() && span.length > 0);
+        let at = self.offset(span) + span.length as usize - 1;
+        // SAFETY: the word is aligned and in the slot's stride. We touch it only so.
+        let word = unsafe { AtomicU64::from_ptr(self.start.add(at - at % 8).cast()) };
+        word.load(Ordering::Acquire).to_ne_bytes()[at % 8]
+    }
+
     pub fn write(&mut self, span: Span, edit: impl FnOnce(&mut [u8])) -> Result<()> {
         let (offset, length) = (self.offset(span), span.length as usize);
         self.loans.assert_allow(span.slot, Use::Writing);

@@ -225,6 +225,11 @@ impl Link for Queues {
         self.regions.read(span, look)
     }
 
+    #[inline]
+    fn last_byte(&self, span: Span) -> u8 {
+        self.regions.all[span.region as usize].last_byte(span)
+    }
+
     fn write(&mut self, span: Span, edit: impl FnOnce(&mut [u8])) -> Result<()> {
         self.regions.write(span, edit)
     }
@@ -294,12 +299,12 @@ impl Link for Queues {
 
 impl Poller for Queues {
     #[inline(always)]
-    fn poll(&mut self) -> Result<usize> {
+    fn poll_until(&mut self, news: impl Fn(&Self) -> bool) -> Result<usize> {
         let mut polls_left = POLLS_PER_CLOCK;
         loop {
             let polled = self.cq.poll()?;
             polls_left -= 1;
-            if polled > 0 || polls_left == 0 || self.cq.channel_fd.is_some() {
+            if polled > 0 || polls_left == 0 || self.cq.channel_fd.is_some() || news(self) {
                 return Ok(polled);
             }
         }

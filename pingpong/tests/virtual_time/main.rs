@@ -25,13 +25,15 @@ const FIRSTS: [u64; 3] = [0, (1 << 31) - 20, (1 << 32) - 20];
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Mode {
     Pingpong,
+    Watch,
     Stream(u32),
     Reliable(u32),
 }
 
-const MODES: [(Transport, Op, Mode); 19] = [
+const MODES: [(Transport, Op, Mode); 20] = [
     (Rc, Send, Mode::Pingpong),
     (Rc, Write, Mode::Pingpong),
+    (Rc, Write, Mode::Watch),
     (Srq, Send, Mode::Pingpong),
     (Srq, Write, Mode::Pingpong),
     (Rc, Send, Mode::Stream(9)),
@@ -87,6 +89,7 @@ fn cases(seeds: u64) -> impl Iterator<Item = (Case, Rng)> {
     let kinds = MODES.into_iter().flat_map(|mode| FIRSTS.map(|first| (mode, first)));
     kinds.cycle().zip(0..seeds * 3 * MODES.len() as u64).map(
         |(((transport, op, mode), first), seed)| {
+            let first = if mode == Mode::Watch { 0 } else { first };
             let (mut rng, mut settings) = (Rng::with_seed(seed), Settings::new(transport));
             settings.qps = if transport == Srq { rng.u32(1..6) } else { 1 };
             settings.rx_depth = settings.qps + rng.u32(..20);
@@ -130,7 +133,8 @@ impl Case {
             let span = slots.span(index);
             let fill = |bytes: &mut [u8]| match self.op.is_atomic() {
                 true => bytes.copy_from_slice(&targets.word_before(index).to_ne_bytes()),
-                false => stream::fill_for_reading(span.slot.into(), bytes),
+                false if self.op == Read => stream::fill_for_reading(span.slot.into(), bytes),
+                false => {}
             };
             end.write(span, fill).unwrap();
         }
@@ -157,6 +161,16 @@ impl Case {
                 client.take(Part::Lead(meter));
                 server.take(Part::Follow);
                 self.drive(ends, client.workload(), server.workload())
+            }
+            Mode::Watch => {
+                let (ends, meter) = self.connect(settings, 1);
+                let [client, server] =
+                    [(0, Part::Lead(meter)), (1, Part::Follow)].map(|(side, part)| {
+                        let end = &mut ends[side].clone();
+                        let targets = self.targets(end, 1).unwrap();
+                        Watch::new(end, &settings, part, targets, None).unwrap()
+                    });
+                self.drive(ends, client, server)
             }
             Mode::Stream(window) => {
                 let mut layout = stream::Layout::new(settings, self.op, window);
@@ -301,7 +315,7 @@ fn on_a_sound_link_nothing_is_lost_and_the_samples_are_round_trips() {
         let times = client.reading.unwrap().round_trips;
         assert_eq!(
             times.is_some(),
-            matches!(case.mode, Mode::Pingpong | Mode::Stream(1) | Mode::Reliable(1))
+            matches!(case.mode, Mode::Pingpong | Mode::Watch | Mode::Stream(1) | Mode::Reliable(1))
         );
         // Each way takes from 1 to 30 microseconds, and so does each completion.
         assert!(times.is_none_or(|times| times.min >= 2_000 && times.max < 120_000));

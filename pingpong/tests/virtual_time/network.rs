@@ -233,6 +233,10 @@ impl Link for End {
         look(0, host.bytes(span))
     }
 
+    fn last_byte(&self, span: Span) -> u8 {
+        *self.host().bytes(span).last().unwrap()
+    }
+
     fn write(&mut self, span: Span, edit: impl FnOnce(&mut [u8])) -> Result<()> {
         self.host().regions[span.region as usize].loans.assert_allow(span.slot, Use::Writing);
         edit(self.host().bytes(span));
@@ -299,7 +303,7 @@ impl Link for End {
 }
 
 impl Poller for End {
-    fn poll(&mut self) -> Result<usize> {
+    fn poll_until(&mut self, _: impl Fn(&Self) -> bool) -> Result<usize> {
         let host = &mut *self.host();
         host.polled = std::mem::take(&mut host.completed);
         Ok(host.polled.len())

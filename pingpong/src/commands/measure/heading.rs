@@ -66,7 +66,11 @@ fn conditions(Row { setup, circumstances, .. }: &Row) -> impl Iterator<Item = St
             format!("{} QP{}", setup.qps, if setup.qps == 1 { "" } else { "s" })
                 + if setup.bidirectional { " each way" } else { "" },
         ),
-        either(setup.events, "sleeping on events", "polling"),
+        either(
+            setup.events,
+            "sleeping on events",
+            if setup.watch { "watching memory" } else { "polling" },
+        ),
         either(setup.new_send, "ibv_wr_*", "ibv_post_send"),
         Some(memory.into()),
         Some(circumstances.cpu.map_or("any core".into(), |cpu| format!("core {cpu}"))),

@@ -31,6 +31,7 @@ const GROUPS: [(&str, &[Entry]); 7] = [
     ("Traffic", &[
         Classic('q'),
         Client("bidirectional", "", "send both ways at once, -n each way, with a --window of 64 by default"),
+        Client("watch", "", "see each write arrive in memory, as perftest does, and not as a completion"),
         Client("reliable", "", "on uc and ud, resend until every message has arrived in order"),
         Client("rate", "RATE", "with --window, send no faster: 10G in bits a second, or 100kpps in messages"),
         Client("warmup", "N", "exchanges before the measured ones (default a tenth of -n, up to 100)"),

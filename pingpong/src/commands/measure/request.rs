@@ -100,6 +100,7 @@ pub fn read_request(config: Config, sizes: Plan, matches: &Matches) -> Result<Re
         window: value(matches, "window", "a count", integer)?
             .unwrap_or(if given("bidirectional") { BOTH_WAYS_WINDOW } else { 1 }),
         segment: given("reliable").then_some(settings.path_mtu().unwrap_or(4096)),
+        watch: given("watch"),
         ..sizes
     };
     let [seconds, milliseconds, microseconds] =

@@ -1,0 +1,143 @@
+//! A pingpong of plain RDMA writes. They complete only for their sender, so each side watches the
+//! last byte of its own buffer.
+
+use super::pattern::{Pattern, verify_bytes};
+use super::turns::{Half, Turns};
+use super::workload::{Part, Phase, Workload};
+use super::{Meter, Role, Targets};
+use crate::diagnosis::{Error, Flaw, Result};
+use crate::peer::Counts;
+use crate::settings::Settings;
+use crate::verbs::{Arrival, Link, SendRequest, Span};
+use std::iter;
+use std::time::{Duration, Instant};
+
+/// The last bytes of successive messages. No flipped bit makes one another, or the initial zero.
+const STAMPS: [u8; 3] = [0x0f, 0xf0, 0x3c];
+/// Nothing promises that the last byte lands last, so wrong ones get this long to come right.
+const LANDING_LIMIT: Duration = Duration::from_secs(1);
+
+pub struct Watch {
+    role: Role,
+    check: bool,
+    lane: Option<usize>,
+    turns: Turns,
+    outbox: Span,
+    targets: Targets,
+    /// The last byte of the latest message that was taken in.
+    seen: u8,
+    wrong_since: Option<Instant>,
+    meter: Option<Box<Meter>>,
+}
+
+impl Watch {
+    /// `targets` has one slot.
+    pub fn new(
+        link: &mut impl Link,
+        settings: &Settings,
+        part: Part,
+        targets: Targets,
+        lane: Option<usize>,
+    ) -> Result<Self> {
+        let (role, outbox) = (part.role(), link.add_slots(1, settings.size)?.span(0));
+        let mut turns = Turns::new(role, 1);
+        let meter = turns.play(part);
+        let check = settings.check;
+        Ok(Self { role, check, lane, turns, outbox, targets, seen: 0, wrong_since: None, meter })
+    }
+
+    fn pattern(&self, sender: Role, iteration: u64) -> Pattern {
+        Pattern::new(sender, self.lane.unwrap_or(0), iteration)
+    }
+
+    fn offer_turn(&mut self, link: &mut impl Link) -> Result<()> {
+        if !self.turns.is_idle(0) {
+            return Ok(());
+        }
+        let iteration = self.turns.sent;
+        if self.turns.take_turn(0) {
+            let pattern = self.check.then(|| self.pattern(self.role, iteration));
+            link.write(self.outbox, |bytes| {
+                pattern.inspect(|pattern| pattern.fill(0, bytes));
+                bytes[bytes.len() - 1] = stamp(iteration);
+            })?;
+            let (span, operation) = (self.outbox, self.targets.operation(0));
+            link.send(0, iter::once(SendRequest { tag: 0, span, operation, immediate: None }))?;
+        }
+        if let Some(meter) = &mut self.meter {
+            meter.lap(0, link.now());
+        }
+        Ok(())
+    }
+
+    fn verify(&self, link: &mut impl Link, last: u8) -> Result<()> {
+        let (iteration, inbox) = (self.turns.received, self.targets.slots.span(0));
+        let body = inbox.first(inbox.length - 1);
+        self.pattern(self.role.other(), iteration).verify(link, body, 0, iteration, self.lane)?;
+        verify_bytes(iteration, self.lane, body.length as usize, &[stamp(iteration)], &[last])
+    }
+}
+
+fn stamp(iteration: u64) -> u8 {
+    STAMPS[(iteration % STAMPS.len() as u64) as usize]
+}
+
+impl Workload for Watch {
+    const WATCHES: bool = true;
+
+    fn start(&mut self, link: &mut impl Link) -> Result<()> {
+        self.offer_turn(link)
+    }
+
+    fn sent(&mut self, link: &mut impl Link, _: u32, _: u32) -> Result<()> {
+        self.turns.complete(0, Half::Send);
+        self.offer_turn(link)
+    }
+
+    fn received(&mut self, _: &mut impl Link, _: Arrival) -> Result<()> {
+        Err(Error::bad_message(Flaw::OutOfTurn))
+    }
+
+    #[inline]
+    fn has_news(&self, link: &impl Link) -> bool {
+        link.last_byte(self.targets.slots.span(0)) != self.seen
+    }
+
+    fn advance(&mut self, link: &mut impl Link) -> Result<()> {
+        let last = link.last_byte(self.targets.slots.span(0));
+        if last == self.seen {
+            return Ok(());
+        } else if let Some(Err(error)) = self.check.then(|| self.verify(link, last)) {
+            let since = *self.wrong_since.get_or_insert(link.now());
+            return if link.now() - since < LANDING_LIMIT { Ok(()) } else { Err(error) };
+        }
+        (self.seen, self.wrong_since) = (last, None);
+        self.turns.complete(0, Half::Receive);
+        self.offer_turn(link)
+    }
+
+    fn phase(&self, peer: Option<&Counts>) -> Phase {
+        let followed = peer.is_some() && self.goal().is_none();
+        if self.turns.is_over() || followed { Phase::Over } else { Phase::Working }
+    }
+
+    fn activity(&self) -> u64 {
+        self.turns.sent + self.turns.received
+    }
+
+    fn counts(&self) -> Counts {
+        self.turns.counts()
+    }
+
+    fn goal(&self) -> Option<u64> {
+        self.turns.goal()
+    }
+
+    fn meter(&mut self) -> Option<&mut Meter> {
+        self.meter.as_deref_mut()
+    }
+
+    fn wind_down(&mut self) {
+        self.turns.limit_to(0);
+    }
+}
