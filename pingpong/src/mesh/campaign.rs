@@ -69,6 +69,7 @@ pub fn run(fabric: Fabric, scope: Scope, criteria: Criteria, tester: &mut impl T
     let Campaign { mut fabric, criteria, norms, .. } = campaign;
     remarks::on_passing_losses(&mut fabric, &lossy);
     remarks::on_slow_rails(&mut fabric, &norms);
+    remarks::on_uneven_rails(&mut fabric, &norms);
     Findings { fabric, criteria, norms, suspects, complete: ran.is_ok() }
 }
 

@@ -15,6 +15,9 @@ const LINKS_FOR_A_NORM: usize = 3;
 const LINKS_FOR_A_SPREAD: usize = 20;
 /// In the spread among the better links, which is about a standard deviation.
 const SPREADS: f32 = 4.5;
+/// The way through a spine may be narrower and longer than that within a leaf, but only by so much.
+const SPINE_BANDWIDTH_RATIO: f32 = 1.0 / 3.0;
+const SPINE_LATENCY_RATIO: f32 = 10.0;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Speed {
@@ -43,6 +46,8 @@ pub struct Norm {
     proven: Rc<[bool]>,
     /// A link that is as fast as usual.
     pub example: usize,
+    /// Most links have no more bandwidth than this one.
+    pub middling: usize,
 }
 
 pub type Norms = BTreeMap<[usize; 2], Norm>;
@@ -60,6 +65,13 @@ impl Speed {
         Self {
             mbit_per_s: self.mbit_per_s.min(other.mbit_per_s),
             rtt_ns: self.rtt_ns.max(other.rtt_ns),
+        }
+    }
+
+    fn better(self, other: Self) -> Self {
+        Self {
+            mbit_per_s: self.mbit_per_s.max(other.mbit_per_s),
+            rtt_ns: self.rtt_ns.min(other.rtt_ns),
         }
     }
 
@@ -83,14 +95,13 @@ impl Norm {
                 let order = |one: &(Speed, _), other: &(Speed, _)| {
                     badness(&one.0).total_cmp(&badness(&other.0))
                 };
-                links.select_nth_unstable_by((count - 1) * percent / 100, order).1.0
+                links.select_nth_unstable_by((count - 1) * percent / 100, order).1.to_owned()
             })
         };
-        let bandwidths = ranked(|speed| -speed.mbit_per_s).map(|speed| speed.mbit_per_s);
-        let times = ranked(|speed| speed.rtt_ns).map(|speed| speed.rtt_ns);
-        let usual = Speed { mbit_per_s: bandwidths[0], rtt_ns: times[0] };
-        let beyond_noise = |[best, good, worse]: [f32; 3]| good * (worse / best).powf(SPREADS);
-        let noisy = Speed { mbit_per_s: beyond_noise(bandwidths), rtt_ns: beyond_noise(times) };
+        let (widest, quickest) = (ranked(|speed| -speed.mbit_per_s), ranked(|speed| speed.rtt_ns));
+        let [usual, good, fair] = [0, 1, 2]
+            .map(|at| Speed { mbit_per_s: widest[at].0.mbit_per_s, rtt_ns: quickest[at].0.rtt_ns });
+        let noisy = Self::allowance([usual, good, fair]);
         let limit = usual.with_margin();
         let mut proven = Vec::new();
         if count >= LINKS_FOR_A_SPREAD {
@@ -102,7 +113,22 @@ impl Norm {
         }
         let shortfall = |link: &&(Speed, _)| link.0.shortfall(usual);
         let example = links.iter().min_by(|one, other| shortfall(one).total_cmp(&shortfall(other)));
-        Some(Self { usual, limit, noisy, proven: proven.into(), example: example?.1 as usize })
+        let (example, middling) = (example?.1 as usize, widest[2].1 as usize);
+        Some(Self { usual, limit, noisy, proven: proven.into(), example, middling })
+    }
+
+    /// The step from leaf to spine looks like a vast spread, so it earns two margins at most.
+    fn allowance([usual, good, fair]: [Speed; 3]) -> Speed {
+        let beyond_noise = Speed {
+            mbit_per_s: good.mbit_per_s * (fair.mbit_per_s / usual.mbit_per_s).powf(SPREADS),
+            rtt_ns: good.rtt_ns * (fair.rtt_ns / usual.rtt_ns).powf(SPREADS),
+        };
+        let through_a_spine = Speed {
+            mbit_per_s: usual.mbit_per_s * SPINE_BANDWIDTH_RATIO,
+            rtt_ns: usual.rtt_ns * SPINE_LATENCY_RATIO,
+        };
+        let margin = good.with_margin();
+        beyond_noise.worse(margin).better(margin.with_margin()).better(through_a_spine)
     }
 
     fn limit(&self, ends: Pair) -> Speed {

@@ -2,7 +2,7 @@
 
 use super::fabric::Fabric;
 use super::judge::{BANDWIDTH_RATIO, Norms};
-use super::link::Code;
+use super::link::{Code, State};
 use std::collections::BTreeMap;
 
 pub fn lossy_links(fabric: &Fabric) -> Vec<usize> {
@@ -46,6 +46,24 @@ pub fn on_slow_rails(fabric: &mut Fabric, norms: &Norms) {
             for port in fabric.rails[*rail].clone() {
                 fabric.remark(port, "slow_rail", &remark);
             }
+        }
+    }
+}
+
+/// No flaw, since a spine may be built narrower than its leaves.
+pub fn on_uneven_rails(fabric: &mut Fabric, norms: &Norms) {
+    for (&[rail, _], norm) in norms.iter().filter(|([one, other], _)| one == other) {
+        let link = Some(&fabric.links[norm.middling]).filter(|link| link.state() == State::Good);
+        let share =
+            link.and_then(|link| Some(link.figures()?.bandwidth()? / norm.usual.mbit_per_s));
+        let Some(share) = share.filter(|&share| share < BANDWIDTH_RATIO) else { continue };
+        let remark = format!(
+            "is on a rail where most links have at most {:.0}% of the bandwidth of the best; \
+             give --min-bw if that is too little",
+            100.0 * share
+        );
+        for port in fabric.rails[rail].clone() {
+            fabric.remark(port, "uneven_rail", &remark);
         }
     }
 }

@@ -43,6 +43,19 @@ fn remarks(findings: &Findings, host: usize) -> Vec<&str> {
     findings.fabric.hosts[host].inventory.problems.iter().map(|one| &*one.problem).collect()
 }
 
+fn remark_codes(findings: &Findings, host: usize) -> Vec<&str> {
+    findings.fabric.hosts[host].inventory.problems.iter().map(|one| &*one.code).collect()
+}
+
+/// In leaves of 8. `share` gives the bandwidth of each link between two of them.
+fn leaves(hosts: usize, share: impl Fn(Pair) -> f32) -> Findings {
+    scripted(hosts, 1, |ends, _, figures| {
+        if ends[0] / 8 != ends[1] / 8 {
+            figures.mbit_per_s = Some([400e3 * share(ends); 2]);
+        }
+    })
+}
+
 /// Up to three, on hosts of their own. Each leaves enough that is sound to be told by.
 fn plant(rng: &mut fastrand::Rng, hosts: usize, rails: usize) -> Vec<(Part, Code)> {
     let mut free = Vec::from_iter(0..hosts);
@@ -266,4 +279,37 @@ fn what_passes_and_still_stands_out_is_remarked_on() {
         raise -n to find a rare loss";
     assert!(findings.pass());
     assert_eq!([remarks(&findings, 0), remarks(&findings, 2)], [vec![slow], vec![lossy, slow]]);
+}
+
+#[test]
+fn the_spread_between_leaves_hides_no_fault() {
+    let first_leaf = BTreeSet::from([(Group { hosts: (0..8).collect(), rails: vec![0] }, Slow)]);
+    let late = scripted(32, 1, |[near, far], _, figures| {
+        if near / 8 != far / 8 {
+            figures.rtt_ns = Some(if near < 8 { 90_000 } else { 6000 });
+        }
+    });
+    assert_eq!(blamed(&late), first_leaf);
+    assert_eq!(blamed(&leaves(32, |[near, _]| if near < 8 { 0.4 } else { 0.8 })), first_leaf);
+    let one_link = leaves(32, |ends| if ends == [0, 9] { 0.03 } else { 0.5 });
+    assert_eq!(blamed(&one_link), [(Link([0, 9]), Slow)].into());
+}
+
+#[test]
+fn a_spine_that_crawls_fails_however_few_links_avoid_it() {
+    for (hosts, share) in [(32, 0.1), (32, 0.01)] {
+        let findings = leaves(hosts, |_| share);
+        assert!(!findings.pass(), "{hosts} hosts at {share}");
+        assert!(findings.suspects.iter().all(|one| one.alternatives == [Rails([0, 0])]));
+    }
+}
+
+#[test]
+fn an_oversubscribed_fabric_passes_with_a_remark() {
+    for hosts in [32, 64] {
+        let findings = leaves(hosts, |_| 0.5);
+        assert!(findings.pass());
+        assert_eq!(remark_codes(&findings, 0), ["uneven_rail"]);
+    }
+    assert!(remarks(&leaves(32, |_| 0.8), 0).is_empty());
 }
