@@ -2,8 +2,8 @@
 
 use super::blame::{Suspect, blame};
 use super::fabric::Fabric;
-use super::judge::{self, Criteria, Norms, Speed};
-use super::link::{Code, Link, Outcome, State};
+use super::judge::{self, Criteria, Norms, Peaks, Speed, outruns};
+use super::link::{Code, Figures, Link, Outcome, State};
 use super::remarks;
 use super::schedule::{self, Pair, PortId, Scope};
 use crate::measure::Obstacle;
@@ -60,7 +60,8 @@ struct Campaign<'run, T> {
 pub fn run(fabric: Fabric, scope: Scope, criteria: Criteria, tester: &mut impl Tester) -> Findings {
     let mut campaign = Campaign { fabric, criteria, norms: Norms::new(), tester };
     let ran = campaign.every_round(scope);
-    campaign.judge_all();
+    campaign.judge_all(&Peaks::new());
+    let ran = ran.and_then(|()| campaign.try_champions());
     let lossy = remarks::lossy_links(&campaign.fabric);
     let ran = ran.and_then(|()| campaign.retest_outliers());
     let ran = ran.and_then(|()| if scope.quick { campaign.introduce_suspects() } else { Ok(()) });
@@ -106,14 +107,60 @@ impl<T: Tester> Campaign<'_, T> {
         Ok(())
     }
 
-    fn judge_all(&mut self) {
-        self.norms = judge::norms(&self.fabric);
+    fn judge_all(&mut self, peaks: &Peaks) {
+        self.norms = judge::norms(&self.fabric, peaks);
         (0..self.fabric.links.len()).for_each(|index| self.judge(index));
     }
 
     fn judge(&mut self, index: usize) {
         let norm = self.norms.get(&self.fabric.rails_of(&self.fabric.links[index]));
         self.criteria.judge(&mut self.fabric.links[index], norm);
+    }
+
+    /// Measures links for comparison's sake. They keep their figures, unless data arrive corrupt.
+    fn gauge(&mut self, links: &[usize]) -> Result<Vec<Option<Speed>>, Interrupted> {
+        let outcomes = self.test_links(links)?;
+        let speed = |(&index, outcome): (&usize, Outcome)| {
+            let Outcome::Measured(figures) = outcome else { return None };
+            if figures.obstacle == Some(Obstacle::Corruption) {
+                self.fabric.links[index].outcome = outcome;
+                self.criteria.judge(&mut self.fabric.links[index], None);
+            }
+            Speed::of(&figures)
+        };
+        Ok(links.iter().zip(outcomes).map(speed).collect())
+    }
+
+    /// Where nearly all of a rail is slow, the few links that are not show what is usual.
+    fn try_champions(&mut self) -> Result<(), Interrupted> {
+        let mut peaks = Peaks::new();
+        for (class, norm) in self.norms.clone() {
+            let Some(champion) = norm.champion else { continue };
+            let peak = self.lead_of([champion, norm.middling], norm.usual.mbit_per_s)?;
+            peaks.extend(peak.map(|peak| (class, peak)));
+        }
+        if !peaks.is_empty() {
+            self.judge_all(&peaks);
+        }
+        Ok(())
+    }
+
+    /// The champion's least bandwidth, if that outruns `usual` and the rival's most. Luck does not last.
+    fn lead_of(
+        &mut self,
+        [champion, rival]: [usize; 2],
+        usual: f32,
+    ) -> Result<Option<f32>, Interrupted> {
+        let first = self.fabric.links[champion].figures().and_then(Figures::bandwidth);
+        let (mut least, mut most) = (first.unwrap_or(0.0), usual);
+        for _ in 0..SECOND_CHANCES {
+            least = least.min(self.gauge(&[champion])?[0].map_or(0.0, |speed| speed.mbit_per_s));
+            most = most.max(self.gauge(&[rival])?[0].map_or(0.0, |speed| speed.mbit_per_s));
+            if !outruns(least, most) {
+                return Ok(None);
+            }
+        }
+        Ok(Some(least))
     }
 
     /// A few rounds seldom bring a leaf's hosts together, and apart each would seem to be at fault itself.
@@ -231,14 +278,8 @@ impl<T: Tester> Campaign<'_, T> {
                 batch.iter().map(|&index| self.fabric.rails_of(&self.fabric.links[index]));
             let (classes, examples): (Vec<_>, Vec<_>) =
                 classes.filter_map(|class| Some((class, norms.get(&class)?.example))).unzip();
-            let outcomes = self.test_links(&examples)?;
-            for ((class, example), outcome) in classes.iter().zip(examples).zip(outcomes) {
-                let Outcome::Measured(figures) = outcome else { continue };
-                if figures.obstacle == Some(Obstacle::Corruption) {
-                    self.fabric.links[example].outcome = outcome;
-                    self.criteria.judge(&mut self.fabric.links[example], None);
-                }
-                if let (Some(speed), Some(norm)) = (Speed::of(&figures), norms.get_mut(class)) {
+            for (class, speed) in classes.iter().zip(self.gauge(&examples)?) {
+                if let (Some(speed), Some(norm)) = (speed, norms.get_mut(class)) {
                     norm.allow_for(speed);
                 }
             }

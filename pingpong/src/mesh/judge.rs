@@ -48,9 +48,13 @@ pub struct Norm {
     pub example: usize,
     /// Most links have no more bandwidth than this one.
     pub middling: usize,
+    /// The link with the most bandwidth, if it is a margin ahead of the usual.
+    pub champion: Option<usize>,
 }
 
 pub type Norms = BTreeMap<[usize; 2], Norm>;
+/// The bandwidths that champions have kept up, which then count as usual.
+pub type Peaks = BTreeMap<[usize; 2], f32>;
 
 impl Speed {
     pub fn of(figures: &Figures) -> Option<Self> {
@@ -88,7 +92,7 @@ impl Speed {
 
 impl Norm {
     /// Only the better links count, because two bad ports of four spoil all but one.
-    fn of(fabric: &Fabric, mut links: Vec<(Speed, u32)>) -> Option<Self> {
+    fn of(fabric: &Fabric, mut links: Vec<(Speed, u32)>, peak: Option<f32>) -> Option<Self> {
         let count = Some(links.len()).filter(|&count| count >= LINKS_FOR_A_NORM)?;
         let mut ranked = |badness: fn(&Speed) -> f32| {
             [10, 25, 40].map(|percent| {
@@ -99,8 +103,9 @@ impl Norm {
             })
         };
         let (widest, quickest) = (ranked(|speed| -speed.mbit_per_s), ranked(|speed| speed.rtt_ns));
-        let [usual, good, fair] = [0, 1, 2]
+        let [mut usual, good, fair] = [0, 1, 2]
             .map(|at| Speed { mbit_per_s: widest[at].0.mbit_per_s, rtt_ns: quickest[at].0.rtt_ns });
+        usual.mbit_per_s = peak.unwrap_or(usual.mbit_per_s);
         let noisy = Self::allowance([usual, good, fair]);
         let limit = usual.with_margin();
         let mut proven = Vec::new();
@@ -114,7 +119,12 @@ impl Norm {
         let shortfall = |link: &&(Speed, _)| link.0.shortfall(usual);
         let example = links.iter().min_by(|one, other| shortfall(one).total_cmp(&shortfall(other)));
         let (example, middling) = (example?.1 as usize, widest[2].1 as usize);
-        Some(Self { usual, limit, noisy, proven: proven.into(), example, middling })
+        let champion = links
+            .iter()
+            .filter(|link| outruns(link.0.mbit_per_s, usual.mbit_per_s))
+            .max_by(|one, other| one.0.mbit_per_s.total_cmp(&other.0.mbit_per_s))
+            .map(|link| link.1 as usize);
+        Some(Self { usual, limit, noisy, proven: proven.into(), example, middling, champion })
     }
 
     /// The step from leaf to spine looks like a vast spread, so it earns two margins at most.
@@ -142,7 +152,12 @@ impl Norm {
     }
 }
 
-pub fn norms(fabric: &Fabric) -> Norms {
+/// Whether one bandwidth is more than a margin ahead of another.
+pub fn outruns(one: f32, other: f32) -> bool {
+    other < BANDWIDTH_RATIO * one
+}
+
+pub fn norms(fabric: &Fabric, peaks: &Peaks) -> Norms {
     let mut classes = BTreeMap::<_, Vec<_>>::new();
     for (link, index) in fabric.links.iter().zip(0..) {
         if let Some(speed) = link.figures().filter(|figures| !figures.narrow).and_then(Speed::of) {
@@ -151,7 +166,9 @@ pub fn norms(fabric: &Fabric) -> Norms {
     }
     classes
         .into_iter()
-        .filter_map(|(class, links)| Some((class, Norm::of(fabric, links)?)))
+        .filter_map(|(class, links)| {
+            Some((class, Norm::of(fabric, links, peaks.get(&class).copied())?))
+        })
         .collect()
 }
 

@@ -297,7 +297,7 @@ fn the_spread_between_leaves_hides_no_fault() {
 
 #[test]
 fn a_spine_that_crawls_fails_however_few_links_avoid_it() {
-    for (hosts, share) in [(32, 0.1), (32, 0.01)] {
+    for (hosts, share) in [(32, 0.1), (32, 0.01), (96, 0.1)] {
         let findings = leaves(hosts, |_| share);
         assert!(!findings.pass(), "{hosts} hosts at {share}");
         assert!(findings.suspects.iter().all(|one| one.alternatives == [Rails([0, 0])]));
@@ -306,10 +306,29 @@ fn a_spine_that_crawls_fails_however_few_links_avoid_it() {
 
 #[test]
 fn an_oversubscribed_fabric_passes_with_a_remark() {
-    for hosts in [32, 64] {
+    for hosts in [32, 96] {
         let findings = leaves(hosts, |_| 0.5);
         assert!(findings.pass());
         assert_eq!(remark_codes(&findings, 0), ["uneven_rail"]);
     }
     assert!(remarks(&leaves(32, |_| 0.8), 0).is_empty());
+}
+
+#[test]
+fn slow_ports_are_found_while_two_are_fast() {
+    for (hosts, slow) in [(8, 6), (64, 44), (64, 62)] {
+        let findings = scripted(hosts, 1, |[near, _], _, figures| {
+            figures.mbit_per_s = Some([if near < slow { 40e3 } else { 400e3 }; 2]);
+        });
+        assert_eq!(blamed(&findings), (0..slow).map(|port| (Port(port), Slow)).collect());
+    }
+}
+
+#[test]
+fn a_link_that_was_fast_by_luck_is_no_measure() {
+    let findings = scripted(8, 1, |ends, met, figures| {
+        figures.mbit_per_s = Some([if ends == [0, 1] && met < 3 { 400e3 } else { 40e3 }; 2]);
+    });
+    assert!(findings.pass() && remarks(&findings, 0).is_empty());
+    assert!(findings.fabric.links.iter().all(|link| !link.retested));
 }
