@@ -109,6 +109,16 @@ fn a_host_that_lacks_an_adapter_is_named() {
 }
 
 #[test]
+fn a_named_device_is_missed_even_where_most_hosts_lack_it() {
+    let mesh = |first: &str| mesh_on_sim(5, "").env("MESH_gpu1", first).args("-d sim0,sim1");
+    for first in ["--devices 2", "--devices 2 --fault sim1:down"] {
+        mesh(first).run().fails(&[]).prints(&["gpu5 (rail 1): absent: gpu1 has sim1 there"]);
+    }
+    let run = mesh("--devices 2").env("MESH_gpu2", "--devices 2").arg("--json").run().fails(&[]);
+    assert_eq!(suspects(&run), ["absent gpu3", "absent gpu4", "absent gpu5"], "{run}");
+}
+
+#[test]
 fn every_adapter_can_be_a_mesh() {
     let list = tool("sim --adapter list").run().stdout;
     let names =

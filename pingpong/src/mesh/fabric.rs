@@ -41,11 +41,17 @@ impl Fabric {
         let mut fabric = Self { hosts, ..Self::default() };
         for rail in found {
             let is_usual = 2 * rail.iter().flatten().count() >= present;
-            let members =
-                rail.into_iter().enumerate().filter(|(_, position)| is_usual || position.is_some());
+            // One adapter may have a name in `-d` for each kind of host, so only the count tells.
+            let lacks = |host: usize| fabric.hosts[host].inventory.lacks.len();
+            let least = (0..rail.len()).filter(|&host| rail[host].is_some()).map(lacks).min();
+            let belongs = |&(host, position): &(usize, Option<usize>)| {
+                is_usual || position.is_some() || Some(lacks(host)) > least
+            };
+            let members = Vec::from_iter(rail.into_iter().enumerate().filter(belongs));
+            let is_rare = !is_usual && members.iter().all(|(_, position)| position.is_some());
             let first = fabric.ports.len();
-            fabric.add_rail(members.collect());
-            for port in (first..fabric.ports.len()).filter(|_| !is_usual) {
+            fabric.add_rail(members);
+            for port in (first..fabric.ports.len()).filter(|_| is_rare) {
                 fabric.remark(port as PortId, "rare_rail", "is on a rail that most hosts lack");
             }
         }

@@ -3,6 +3,7 @@
 use super::blame::Part::{self, *};
 use super::campaign::{self, Findings, Interrupted, Tester};
 use super::fabric::Fabric;
+use super::inventory::PortFacts;
 use super::judge::Criteria;
 use super::link::Code::{self, *};
 use super::link::{Figures, Outcome};
@@ -331,4 +332,17 @@ fn a_link_that_was_fast_by_luck_is_no_measure() {
     });
     assert!(findings.pass() && remarks(&findings, 0).is_empty());
     assert!(findings.fabric.links.iter().all(|link| !link.retested));
+}
+
+#[test]
+fn named_devices_may_differ_by_host() {
+    let mut hosts = made_up::fabric(5, 1).hosts;
+    hosts.iter_mut().for_each(|host| host.inventory.lacks = vec![1]);
+    hosts[0].inventory.ports[0].device = "ibp1s0".into();
+    hosts[0].inventory.lacks = vec![0];
+    // A second port, on a rail that the other hosts need not have.
+    let second = PortFacts { number: 2, ..hosts[0].inventory.ports[0].clone() };
+    hosts[0].inventory.ports.push(second);
+    let (fabric, mut planted) = (Fabric::new(hosts), Planted::new(Vec::new()));
+    assert!(campaign::run(fabric, Scope::default(), Criteria::default(), &mut planted).pass());
 }

@@ -142,6 +142,17 @@ impl Summary<'_> {
         }
     }
 
+    /// The hosts that have a port on a rail, with their verb.
+    fn owners(&self, rail: usize) -> String {
+        let ports = &self.fabric.rails[rail];
+        let real = ports.iter().filter(|&&port| self.fabric.facts(port).is_some());
+        match &Vec::from_iter(real.map(|&port| &self.fabric.host_of(port).name))[..] {
+            [one] => format!("{one} has"),
+            most if 2 * most.len() > ports.len() => "the other hosts have".into(),
+            few => format!("{} have", list(few)),
+        }
+    }
+
     fn missing(&self, suspect: &Suspect) -> String {
         let why_down = |port: &PortId| self.fabric.facts(*port)?.down.clone();
         match (suspect.code, &suspect.part) {
@@ -150,10 +161,9 @@ impl Summary<'_> {
                 format!("absent: {}", why.unwrap_or("it has no RDMA device that can be used"))
             }
             (Code::Absent, &Part::Port(port)) => {
-                format!(
-                    "absent: the other hosts have {} there, and this has no port",
-                    self.rail_device(self.fabric.port(port).rail)
-                )
+                let rail = self.fabric.port(port).rail;
+                let (owners, device) = (self.owners(rail), self.rail_device(rail));
+                format!("absent: {owners} {device} there, and this has no port")
             }
             (_, Part::Port(port)) => why_down(port).unwrap_or_default(),
             (_, Part::Host(_)) => "every port is down; run `ibv_pingpong doctor` there".into(),
