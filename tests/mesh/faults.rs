@@ -119,6 +119,17 @@ fn a_named_device_is_missed_even_where_most_hosts_lack_it() {
 }
 
 #[test]
+fn a_port_on_another_kind_of_link_is_told_from_none() {
+    let mesh = || mesh_on_sim(4, "").env("MESH_gpu1", "--link roce");
+    let run = mesh().run().fails(&[]);
+    run.prints(&["gpu1: absent: its sim0 is on Ethernet, where the other hosts have InfiniBand"]);
+    mesh().env("MESH_gpu2", "--link roce").run().fails(&[]).prints(&[
+        "its sim0 is on Ethernet, where gpu3 and gpu4 have InfiniBand",
+        "its sim0 is on InfiniBand, where gpu1 and gpu2 have Ethernet",
+    ]);
+}
+
+#[test]
 fn every_adapter_can_be_a_mesh() {
     let list = tool("sim --adapter list").run().stdout;
     let names =

@@ -103,6 +103,26 @@ impl Fabric {
         Some(&self.host_of(id).inventory.ports[self.port(id).position?])
     }
 
+    /// For a port that is missing, its like on that host which has the other kind of link.
+    pub fn in_other_mode(&self, id: PortId) -> Option<&PortFacts> {
+        let Port { host, rail, .. } = *self.port(id);
+        let members = |rail: usize| self.rails[rail].iter().filter_map(|&port| self.facts(port));
+        let is_like = |own: &PortFacts, other: &PortFacts| {
+            let is_same =
+                own.device == other.device || own.slot.is_some() && own.slot == other.slot;
+            is_same && own.number == other.number && own.ethernet != other.ethernet
+        };
+        // It may have moved up to the name of an adapter that has dropped off the bus.
+        let is_at_home = |at: usize| {
+            let mut own =
+                self.ports.iter().filter(|port| (port.host, port.position) == (host, Some(at)));
+            own.any(|port| 2 * members(port.rail).count() > self.hosts.len())
+        };
+        let ports = self.hosts[host].inventory.ports.iter().enumerate();
+        let mut alike = ports.filter(|(_, own)| members(rail).any(|other| is_like(own, other)));
+        alike.find(|&(at, _)| !is_at_home(at)).map(|(_, own)| own)
+    }
+
     pub fn is_usable(&self, id: PortId) -> bool {
         self.host_of(id).absent.is_none()
             && self.facts(id).is_some_and(|facts| facts.down.is_none())

@@ -8,6 +8,8 @@ mod options;
 pub mod page;
 pub mod summary;
 pub mod terminal;
+#[cfg(test)]
+mod tests;
 mod words;
 
 use super::arguments::usage_error;

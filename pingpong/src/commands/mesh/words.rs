@@ -153,18 +153,38 @@ impl Summary<'_> {
         }
     }
 
+    fn other_mode(&self, port: PortId) -> Option<String> {
+        let own = self.fabric.in_other_mode(port)?;
+        let mut kinds = ["InfiniBand", "Ethernet"];
+        kinds.rotate_left(own.ethernet.into());
+        let owners = self.owners(self.fabric.port(port).rail);
+        Some(format!("its {} is on {}, where {owners} {}", own.name(), kinds[0], kinds[1]))
+    }
+
+    fn absence(&self, part: &Part) -> String {
+        let other_mode =
+            || part.ports(self.fabric).into_iter().find_map(|port| self.other_mode(port));
+        match *part {
+            Part::Host(host) => {
+                let host = &self.fabric.hosts[host];
+                let otherwise = match host.inventory.ports[..] {
+                    [] => "it has no RDMA device that can be used",
+                    _ => "it has no port on the other hosts' rails",
+                };
+                host.absent.clone().or_else(other_mode).unwrap_or(otherwise.into())
+            }
+            _ => other_mode().unwrap_or_else(|| {
+                let rail = self.fabric.port(part.ports(self.fabric)[0]).rail;
+                let (owners, device) = (self.owners(rail), self.rail_device(rail));
+                format!("{owners} {device} there, and this has no port")
+            }),
+        }
+    }
+
     fn missing(&self, suspect: &Suspect) -> String {
         let why_down = |port: &PortId| self.fabric.facts(*port)?.down.clone();
         match (suspect.code, &suspect.part) {
-            (Code::Absent, &Part::Host(host)) => {
-                let why = self.fabric.hosts[host].absent.as_deref();
-                format!("absent: {}", why.unwrap_or("it has no RDMA device that can be used"))
-            }
-            (Code::Absent, &Part::Port(port)) => {
-                let rail = self.fabric.port(port).rail;
-                let (owners, device) = (self.owners(rail), self.rail_device(rail));
-                format!("absent: {owners} {device} there, and this has no port")
-            }
+            (Code::Absent, part) => format!("absent: {}", self.absence(part)),
             (_, Part::Port(port)) => why_down(port).unwrap_or_default(),
             (_, Part::Host(_)) => "every port is down; run `ibv_pingpong doctor` there".into(),
             _ => "every port is down; check the switch, or leave the rail out with -d".into(),

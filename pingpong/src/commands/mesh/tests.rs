@@ -1,0 +1,32 @@
+//! What the reports say of made-up fabrics.
+
+use super::summary::Summary;
+use crate::mesh::campaign::{self, Findings};
+use crate::mesh::fabric::{Fabric, Host};
+use crate::mesh::made_up::{self, Planted};
+
+fn run(hosts: Vec<Host>, mut planted: Planted) -> Findings {
+    campaign::run(Fabric::new(hosts), Default::default(), Default::default(), &mut planted)
+}
+
+fn accusations(findings: &Findings) -> Vec<String> {
+    let summary = Summary::of(findings);
+    findings.suspects.iter().map(|suspect| summary.accusation(suspect)).collect()
+}
+
+#[test]
+fn a_port_is_in_the_other_mode_only_if_it_is_not_another_rails() {
+    let mut hosts = made_up::fabric(7, 2).hosts;
+    for (port, slot) in hosts.iter_mut().flat_map(|host| host.inventory.ports.iter_mut().zip(0..)) {
+        (port.slot, port.ethernet) = (Some(slot.to_string()), slot == 1);
+    }
+    hosts[0].inventory.ports.remove(0);
+    hosts[0].inventory.ports[0].device = "mlx5_0".into();
+    hosts[1].inventory.ports[0].device = "rocep1s0".into();
+    hosts[1].inventory.ports[0].ethernet = true;
+    let expected = [
+        "gpu00 (rail 0): absent: the other hosts have mlx5_0 there, and this has no port",
+        "gpu01 (rail 0): absent: its rocep1s0 is on Ethernet, where the other hosts have InfiniBand",
+    ];
+    assert_eq!(accusations(&run(hosts, Planted::new(Vec::new()))), expected);
+}
