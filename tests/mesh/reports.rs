@@ -57,6 +57,19 @@ fn a_rail_of_the_baseline_may_be_left_out_but_not_vanish() {
 }
 
 #[test]
+fn a_baseline_remembers_a_port_that_was_down_and_a_host_that_is_left_out() {
+    let folder = Folder::new();
+    let faults = "--devices 2 --fault sim0:rate=20M --fault sim1:down";
+    let before = mesh_on_sim(3, faults).args("-s 4k --json").run().fails(&[]);
+    let baseline = format!("-s 4k --baseline {}", folder.write("before", &before.stdout));
+    let mesh = || mesh_on_sim(2, "").args(&baseline);
+    let left_out = "gpu3: it is in the baseline, and not in this run";
+    mesh().run().fails(&[]).prints(&["it lacks 2 ports of the baseline", left_out]);
+    let lines = mesh().args("-d sim0 --json").run().passes().json();
+    assert!(lines.iter().any(|line| line["code"] == "host_left_out" && line["host"] == "gpu3"));
+}
+
+#[test]
 fn a_hosts_name_stays_text() {
     for format in ["", "--json"] {
         let run =

@@ -31,6 +31,8 @@ pub struct Fabric {
     pub excuses: Vec<String>,
     /// How many ports a baseline has that the hosts of this run lack.
     pub vanished: usize,
+    /// Remarks on hosts that are not in this run, by their names.
+    pub left_out: Vec<(String, Problem)>,
 }
 
 impl Fabric {
@@ -89,6 +91,15 @@ impl Fabric {
         let Some(name) = self.facts(port).map(PortFacts::name) else { return };
         let (host, problem) = (self.port(port).host, format!("{name} {text}"));
         self.hosts[host].inventory.problems.push(Problem { code: code.into(), problem });
+    }
+
+    /// Each with its host's name.
+    pub fn problems(&self) -> impl Iterator<Item = (&String, &Problem)> {
+        let own = self
+            .hosts
+            .iter()
+            .flat_map(|host| host.inventory.problems.iter().map(|one| (&host.name, one)));
+        own.chain(self.left_out.iter().map(|(name, one)| (name, one)))
     }
 
     pub fn port(&self, id: PortId) -> &Port {

@@ -7,7 +7,7 @@ use crate::mesh::inventory::Problem;
 use crate::mesh::judge::Speed;
 use crate::mesh::schedule::{Pair, PortId};
 use serde::Deserialize;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
@@ -15,6 +15,7 @@ use std::path::Path;
 /// A verdict with many suspects is the longest line.
 const MAX_LINE_BYTES: u64 = 256 << 20;
 const MAX_LINKS: u64 = 1 << 25;
+const MAX_PLACES: u64 = 1 << 20;
 
 /// A host, a device and a port.
 type Place = (String, String, u8);
@@ -40,16 +41,18 @@ struct Line {
 }
 
 impl Line {
-    fn link(self) -> Option<([Place; 2], Speed)> {
-        let speed = Speed {
-            mbit_per_s: self.mbit_per_s?.min(self.remote_mbit_per_s?),
-            rtt_ns: self.rtt_ns?,
-        };
+    fn speed(&self) -> Option<Speed> {
+        let mbit_per_s = self.mbit_per_s?.min(self.remote_mbit_per_s?);
+        Some(Speed { mbit_per_s, rtt_ns: self.rtt_ns? })
+    }
+
+    /// An end that was absent has no device.
+    fn ends(self) -> [Option<Place>; 2] {
         let ends = [
-            (self.host?, self.device?, self.port?),
-            (self.remote_host?, self.remote_device?, self.remote_port?),
+            (self.host, self.device, self.port),
+            (self.remote_host, self.remote_device, self.remote_port),
         ];
-        (self.r#type == "link").then_some((ends, speed))
+        ends.map(|(host, device, port)| Some((host?, device?, port?)))
     }
 }
 
@@ -80,13 +83,8 @@ impl Baseline {
             let line = line.map_err(|_| {
                 wrong(format!("is not what `mesh --json` prints, at line {number}"))
             })?;
-            if let Some((ends, speed)) = line.link() {
-                over_limit("the links of a baseline", baseline.links.len() as u64, MAX_LINKS)?;
-                let ends = ends.map(|place| {
-                    let next = baseline.places.len();
-                    *baseline.places.entry(place).or_insert(next) as u32
-                });
-                baseline.links.push((ends, speed));
+            if line.r#type == "link" {
+                baseline.add(line)?;
             }
         }
         if baseline.links.is_empty() {
@@ -96,7 +94,20 @@ impl Baseline {
         }
     }
 
-    /// Returns the figures of this fabric's links, and notes the ports that have gone since.
+    /// A link without figures still tells which ports there were.
+    fn add(&mut self, line: Line) -> Result<()> {
+        over_limit("the links of a baseline", self.links.len() as u64, MAX_LINKS)?;
+        over_limit("the ports of a baseline", self.places.len() as u64, MAX_PLACES)?;
+        let speed = line.speed();
+        let [near, far] = line.ends().map(|place| {
+            let next = self.places.len();
+            Some(*self.places.entry(place?).or_insert(next) as u32)
+        });
+        self.links.extend(near.zip(far).map(Into::into).zip(speed));
+        Ok(())
+    }
+
+    /// Returns the figures of this fabric's links, and notes the hosts and ports that have gone since.
     /// `devices` are those of `-d`.
     pub fn apply(
         mut self,
@@ -130,6 +141,15 @@ impl Baseline {
                 host.inventory.problems.push(Problem { code: "only_in_baseline".into(), problem });
             }
         }
+        // A part of a cluster may be tested against the baseline of the whole.
+        let mut left_out = BTreeSet::from_iter(self.places.keys().map(|place| &place.0));
+        for host in &fabric.hosts {
+            left_out.remove(&host.name);
+        }
+        let problem = "it is in the baseline, and not in this run".into();
+        let problem = Problem { code: "host_left_out".into(), problem };
+        fabric.left_out =
+            left_out.into_iter().map(|name| (escape(name), problem.clone())).collect();
         let known = self.links.into_iter().filter_map(|(ends, speed)| {
             let [near, far] = ends.map(|end| ports[end as usize]);
             Some(([near?.min(far?), near?.max(far?)], speed))

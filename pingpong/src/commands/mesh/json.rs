@@ -138,11 +138,9 @@ fn suspect(summary: &Summary, suspect: &Suspect) -> Value {
 /// Hands it to `print` in pieces.
 pub fn write(summary: &Summary, mut print: impl FnMut(String)) {
     let (Summary { fabric, findings, .. }, mut chunk) = (summary, String::new());
-    for host in &fabric.hosts {
-        for one in &host.inventory.problems {
-            let line = json!({"schema": 1, "type": "problem", "host": host.name, "code": one.code, "problem": one.problem});
-            chunk += &format!("{line}\n");
-        }
+    for (host, one) in fabric.problems() {
+        let line = json!({"schema": 1, "type": "problem", "host": host, "code": one.code, "problem": one.problem});
+        chunk += &format!("{line}\n");
     }
     for link in &fabric.links {
         chunk += &serde_json::to_string(&link_line(summary, link)).unwrap_or_default();

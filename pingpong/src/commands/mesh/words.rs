@@ -310,10 +310,8 @@ impl Summary<'_> {
             format!("could not test {first}{more}: {why}")
         });
         let mut problems = BTreeMap::<_, Vec<_>>::new();
-        for host in &self.fabric.hosts {
-            for one in &host.inventory.problems {
-                problems.entry(&one.problem).or_default().push(&host.name);
-            }
+        for (host, one) in self.fabric.problems() {
+            problems.entry(&one.problem).or_default().push(host);
         }
         let problems =
             problems.into_iter().map(|(problem, hosts)| format!("{}: {problem}", list(hosts)));
