@@ -2,6 +2,7 @@
 
 use super::blame::{Suspect, blame};
 use super::fabric::Fabric;
+use super::introductions;
 use super::judge::{self, Criteria, Norms, Peaks, Speed, outruns};
 use super::link::{Code, Figures, Link, Outcome, State};
 use super::remarks;
@@ -14,6 +15,8 @@ const SAMPLE: usize = 4;
 /// A link is slow only if it was so this many times more. Whatever the noise, a good link does worse
 /// in all its 8 turns than a usual one in all 7 only once in 6,435 times.
 const SECOND_CHANCES: usize = 7;
+/// Those who meet may clear some suspects, and so bring others to light.
+const INTRODUCTIONS: usize = 3;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Stage {
@@ -163,23 +166,13 @@ impl<T: Tester> Campaign<'_, T> {
         Ok(Some(least))
     }
 
-    /// A few rounds seldom bring a leaf's hosts together, and apart each would seem to be at fault itself.
     fn introduce_suspects(&mut self) -> Result<(), Interrupted> {
-        let mut alike = BTreeMap::<_, BTreeSet<_>>::new();
-        for suspect in blame(&self.fabric).iter().filter(|one| one.code >= Code::Unreachable) {
-            if suspect.part.is_made_of_ports() {
-                for port in suspect.part.ports(&self.fabric) {
-                    let rail = self.fabric.port(port).rail;
-                    alike.entry((suspect.code, rail)).or_default().insert(port);
-                }
-            }
-        }
         let mut met = BTreeSet::from_iter(self.fabric.links.iter().map(|link| link.ends));
-        for ports in alike.into_values().map(Vec::from_iter) {
-            // Two rounds make a chain of them.
-            for first in 0..2 {
-                let pairs = ports[first..].chunks_exact(2).map(|pair| [pair[0], pair[1]]);
-                let pairs = Vec::from_iter(pairs.filter(|&pair| met.insert(pair)));
+        for introduce in
+            [introductions::to_each_other, introductions::to_the_sound].repeat(INTRODUCTIONS)
+        {
+            for mut pairs in introduce(&self.fabric) {
+                pairs.retain(|&pair| met.insert(pair));
                 for (&ends, outcome) in pairs.iter().zip(self.test(&pairs)?) {
                     self.fabric.links.push(Link { outcome, ..Link::new(ends) });
                     self.judge(self.fabric.links.len() - 1);

@@ -10,6 +10,7 @@ pub mod crew;
 pub mod dispatch;
 pub mod fabric;
 pub mod hostlist;
+mod introductions;
 pub mod inventory;
 pub mod judge;
 pub mod launcher;

@@ -346,3 +346,34 @@ fn named_devices_may_differ_by_host() {
     let (fabric, mut planted) = (Fabric::new(hosts), Planted::new(Vec::new()));
     assert!(campaign::run(fabric, Scope::default(), Criteria::default(), &mut planted).pass());
 }
+
+#[test]
+fn a_quick_run_keeps_sound_hosts_out_of_a_large_group() {
+    let group = |hosts: std::ops::Range<usize>| Group { hosts: hosts.collect(), rails: vec![0] };
+    let cut_off = |hosts, group| {
+        let scope = Scope { quick: true, cross_rail: false };
+        run(hosts, 1, scope, &mut Planted::new(vec![(group, Unreachable)]))
+    };
+    for hosts in [16, 33, 64, 128] {
+        for size in (4..hosts / 2).step_by(4) {
+            for first in (0..=hosts - size).step_by(4) {
+                let group = group(first..first + size);
+                let findings = cut_off(hosts, group.clone());
+                assert_eq!(blamed(&findings), [(group, Unreachable)].into(), "{hosts}");
+            }
+        }
+    }
+    let mut rng = fastrand::Rng::with_seed(18);
+    for hosts in (0..500).map(|case| 12 + case / 4) {
+        let size = rng.usize(2..hosts / 2);
+        let scattered = BTreeSet::from_iter(rng.choose_multiple(0..hosts, size));
+        let group = Group { hosts: Vec::from_iter(scattered), rails: vec![0] };
+        assert_eq!(
+            blamed(&cut_off(hosts, group.clone())),
+            [(group, Unreachable)].into(),
+            "{hosts}"
+        );
+    }
+    let [half] = &cut_off(16, group(0..8)).suspects[..] else { panic!("not one suspect") };
+    assert_eq!((&half.part, &half.alternatives[..]), (&group(8..16), &[group(0..8)][..]));
+}
