@@ -35,7 +35,7 @@ fn a_host_that_never_starts_is_absent() {
     let run =
         mesh_on_sim(5, "").env("MESH_BEFORE", before).args("--start-timeout 8").run().fails(&[]);
     run.prints(&[
-        "gpu2: absent: it did not start: ssh: No route to host",
+        "gpu2: absent: it did not start; its last words were \"ssh: No route to host\"",
         "gpu4: absent: it did not start within 8 s\n",
         "3 of 10 links are good, and 7 were not tested",
     ]);

@@ -145,13 +145,16 @@ impl Crew {
         self.members[rank].host.absent.get_or_insert(reason.into());
     }
 
-    /// Its line has ended by itself, so what its ssh has said last tells why.
+    /// Its line has ended by itself, and what its ssh has said last may tell why, or be a banner.
     fn mourn(&mut self, rank: usize) {
         let member = &mut self.members[rank];
         let what =
             if member.address.is_none() { "it did not start" } else { "it ended during the run" };
         let said = member.ssh.take().and_then(Ssh::last_words);
-        self.lose(rank, &said.map_or(what.into(), |said| format!("{what}: {said}")));
+        self.lose(
+            rank,
+            &said.map_or(what.into(), |said| format!("{what}; its last words were \"{said}\"")),
+        );
     }
 
     /// Waits a moment for a rank's message, and meanwhile keeps track of who is there.
