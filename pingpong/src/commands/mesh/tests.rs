@@ -1,8 +1,10 @@
 //! What the reports say of made-up fabrics.
 
 use super::summary::Summary;
+use crate::mesh::blame::Part;
 use crate::mesh::campaign::{self, Findings};
 use crate::mesh::fabric::{Fabric, Host};
+use crate::mesh::link::{Code, Outcome};
 use crate::mesh::made_up::{self, Planted};
 
 fn run(hosts: Vec<Host>, mut planted: Planted) -> Findings {
@@ -29,4 +31,25 @@ fn a_port_is_in_the_other_mode_only_if_it_is_not_another_rails() {
         "gpu01 (rail 0): absent: its rocep1s0 is on Ethernet, where the other hosts have InfiniBand",
     ];
     assert_eq!(accusations(&run(hosts, Planted::new(Vec::new()))), expected);
+}
+
+#[test]
+fn a_loss_that_is_allowed_still_explains_a_slow_port() {
+    for (lost, ending) in [
+        (1, " us; check its rate and its PCIe link"),
+        (40, " us, and 2% of packets are lost; check its cable"),
+    ] {
+        let planted = Planted::new(vec![(Part::Port(0), Code::Slow)]);
+        let mut findings = run(made_up::fabric(4, 1).hosts, planted);
+        for link in &mut findings.fabric.links {
+            if let Outcome::Measured(figures) = &mut link.outcome {
+                figures.lost = lost;
+            }
+        }
+        let text = accusations(&findings).concat();
+        assert!(
+            text.starts_with("gpu00 mlx5_0 (rail 0): slow") && text.ends_with(ending),
+            "{text}"
+        );
+    }
 }

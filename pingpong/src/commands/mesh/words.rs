@@ -9,6 +9,8 @@ use crate::mesh::schedule::PortId;
 use std::collections::BTreeMap;
 
 const NAMES_SHOWN: usize = 6;
+/// Resending so much slows a link, though `--max-loss` may allow it.
+const TELLING_LOSS: f64 = 0.001;
 
 pub fn stage(stage: Stage) -> &'static str {
     match stage {
@@ -217,8 +219,8 @@ impl Summary<'_> {
         format!("slow{}: {own}, where {beside}", self.extent(suspect))
     }
 
-    fn advice(suspect: &Suspect) -> &'static str {
-        match (suspect.code, &suspect.part) {
+    fn advice(code: Code, part: &Part) -> &'static str {
+        match (code, part) {
             (Code::Miscabled, Part::Host(_)) => "check where its cables go",
             (Code::Miscabled, Part::Group { .. }) => "check where their cables go",
             (Code::Miscabled, _) => "check where its cable goes",
@@ -245,6 +247,8 @@ impl Summary<'_> {
 
     pub fn accusation(&self, suspect: &Suspect) -> String {
         let ((loss, figures), extent) = (self.figures(suspect), self.extent(suspect));
+        let percent = figure(100.0 * loss.unwrap_or_default() as f32);
+        let is_resending = suspect.code == Code::Slow && loss >= Some(TELLING_LOSS);
         let what = match suspect.code {
             Code::Absent | Code::Down => {
                 return format!("{}: {}", self.part(&suspect.part), self.missing(suspect));
@@ -271,15 +275,16 @@ impl Summary<'_> {
                     figures.path_mtu.unwrap_or_default()
                 )
             }
-            Code::Loss => format!(
-                "loses {}% of packets{extent}",
-                figure(100.0 * loss.unwrap_or_default() as f32)
-            ),
+            Code::Loss => format!("loses {percent}% of packets{extent}"),
+            Code::Slow if is_resending => {
+                format!("{}, and {percent}% of packets are lost", self.slowness(suspect, &figures))
+            }
             Code::Slow => self.slowness(suspect, &figures),
         };
         let rivals = suspect.alternatives.iter().map(|part| self.part(part));
         let advice = match suspect.alternatives[..] {
-            [] => Self::advice(suspect).into(),
+            [] if is_resending => Self::advice(Code::Loss, &suspect.part).into(),
+            [] => Self::advice(suspect.code, &suspect.part).into(),
             _ => format!("the evidence fits {} as well", list(rivals)),
         };
         let is_confirmed =
