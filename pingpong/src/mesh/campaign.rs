@@ -57,21 +57,23 @@ struct Campaign<'run, T> {
     fabric: Fabric,
     criteria: Criteria,
     norms: Norms,
+    /// The links that have been retested, as they were before.
+    first_tries: Vec<(usize, Link)>,
     tester: &'run mut T,
 }
 
 pub fn run(fabric: Fabric, scope: Scope, criteria: Criteria, tester: &mut impl Tester) -> Findings {
-    let mut campaign = Campaign { fabric, criteria, norms: Norms::new(), tester };
+    let mut campaign =
+        Campaign { fabric, criteria, norms: Norms::new(), first_tries: Vec::new(), tester };
     let ran = campaign.every_round(scope);
     campaign.judge_all(&Peaks::new());
     let ran = ran.and_then(|()| campaign.try_champions());
-    let lossy = remarks::lossy_links(&campaign.fabric);
     let ran = ran.and_then(|()| campaign.retest_outliers());
     let ran = ran.and_then(|()| if scope.quick { campaign.introduce_suspects() } else { Ok(()) });
     let mut suspects = blame(&campaign.fabric);
     let ran = ran.and_then(|()| campaign.trace_cables(&mut suspects));
-    let Campaign { mut fabric, criteria, norms, .. } = campaign;
-    remarks::on_passing_losses(&mut fabric, &lossy);
+    let Campaign { mut fabric, criteria, norms, first_tries, .. } = campaign;
+    remarks::on_passing_flaws(&mut fabric, &first_tries);
     remarks::on_slow_rails(&mut fabric, &norms);
     remarks::on_uneven_rails(&mut fabric, &norms);
     Findings { fabric, criteria, norms, suspects, complete: ran.is_ok() }
@@ -249,6 +251,7 @@ impl<T: Tester> Campaign<'_, T> {
 
     /// A slow link takes turns with a usual one, which shows whether the whole machine is slow just now.
     fn retest_together(&mut self, mut batch: Vec<usize>) -> Result<(), Interrupted> {
+        self.first_tries.extend(batch.iter().map(|&index| (index, self.fabric.links[index])));
         let mut norms = self.norms.clone();
         for chance in 0..=SECOND_CHANCES {
             for (&index, outcome) in batch.iter().zip(self.test_links(&batch)?) {

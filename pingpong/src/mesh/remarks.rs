@@ -2,26 +2,48 @@
 
 use super::fabric::Fabric;
 use super::judge::{BANDWIDTH_RATIO, Norms};
-use super::link::{Code, State};
+use super::link::{Code, Figures, Link, State};
 use std::collections::BTreeMap;
 
-pub fn lossy_links(fabric: &Fabric) -> Vec<usize> {
-    (0..fabric.links.len()).filter(|&index| fabric.links[index].flaws.has(Code::Loss)).collect()
-}
+/// One link that loses less may have done so by chance.
+const GRAVE_LOSS: f64 = 0.01;
 
-/// A rare loss seldom comes again in a retest, but it gathers at its port.
-pub fn on_passing_losses(fabric: &mut Fabric, once_lossy: &[usize]) {
-    let links = once_lossy.iter().map(|&index| &fabric.links[index]);
-    let mut counts = BTreeMap::<_, usize>::new();
-    for end in links.filter(|link| link.cleared.has(Code::Loss)).flat_map(|link| link.ends) {
-        *counts.entry(end).or_default() += 1;
-    }
-    for (port, count) in counts.into_iter().filter(|&(_, count)| count > 1) {
-        let remark = format!(
-            "lost too many datagrams on {count} links, but not when they were retested alone; \
-             raise -n to find a rare loss"
-        );
-        fabric.remark(port, "passing_loss", &remark);
+/// `first_tries` are the links that were retested, by their numbers, as they were before.
+pub fn on_passing_flaws(fabric: &mut Fabric, first_tries: &[(usize, Link)]) {
+    for code in [Code::Unreachable, Code::PathMtu, Code::Loss] {
+        let has_passed = |(index, first): &&(usize, Link)| {
+            first.flaws.has(code) && fabric.links[*index].cleared.has(code)
+        };
+        let mut of_ports = BTreeMap::<_, Vec<_>>::new();
+        for (_, link) in first_tries.iter().filter(has_passed) {
+            link.ends.iter().for_each(|&end| of_ports.entry(end).or_default().push(link));
+        }
+        let (name, what, advice) = match code {
+            Code::Unreachable => ("passing_flaw", "was silent", ""),
+            Code::PathMtu => ("passing_flaw", "dropped large packets", ""),
+            _ => ("passing_loss", "lost too many datagrams", "; raise -n to find a rare loss"),
+        };
+        // A rare flaw seldom comes again in a retest, but it gathers at its port.
+        for (&port, links) in &of_ports {
+            let peer = links[0].ends[usize::from(links[0].ends[0] == port)];
+            let loss = links[0].figures().and_then(Figures::loss).unwrap_or_default();
+            let once = |what: &str| {
+                let host = &fabric.host_of(peer).name;
+                format!("{what} on its link to {host}, but not when that was retested alone")
+            };
+            let remark = match (links.len(), code) {
+                (count @ 2.., _) => {
+                    format!(
+                        "{what} on {count} links, but not when they were retested alone{advice}"
+                    )
+                }
+                _ if of_ports[&peer].len() > 1 => continue,
+                (_, Code::Loss) if loss < GRAVE_LOSS => continue,
+                (_, Code::Loss) => once(&format!("lost {:.0}% of the datagrams", 100.0 * loss)),
+                _ => once(what),
+            };
+            fabric.remark(port, name, &remark);
+        }
     }
 }
 

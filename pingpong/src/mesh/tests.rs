@@ -377,3 +377,21 @@ fn a_quick_run_keeps_sound_hosts_out_of_a_large_group() {
     let [half] = &cut_off(16, group(0..8)).suspects[..] else { panic!("not one suspect") };
     assert_eq!((&half.part, &half.alternatives[..]), (&group(8..16), &[group(0..8)][..]));
 }
+
+#[test]
+fn a_grave_flaw_that_no_retest_shows_is_remarked_on() {
+    let findings = scripted(8, 1, |ends, met, figures| match ends {
+        _ if met > 0 => {}
+        [3, _] | [_, 3] => {
+            *figures = Figures { obstacle: Some(Obstacle::Silence), ..Figures::default() }
+        }
+        [0, 1] => figures.lost = 600,
+        [4, 5] => figures.lost = 1,
+        _ => {}
+    });
+    assert!(findings.pass());
+    let lossy = "mlx5_0 lost 30% of the datagrams on its link to gpu01, but not when that was retested alone";
+    let silent = "mlx5_0 was silent on 7 links, but not when they were retested alone";
+    let found = [0, 3, 4].map(|host| remarks(&findings, host));
+    assert_eq!(found, [vec![lossy], vec![silent], vec![]]);
+}
