@@ -9,7 +9,7 @@ use pingpong_core::endpoint::LocalPort;
 use pingpong_core::peer::{self, Answer, Listener, Record, Wire, dest_fields, exchange};
 use pingpong_core::settings::Settings;
 use pingpong_core::stall_limit::StallLimit;
-use pingpong_core::verbs::{Adapter, Destination, Reads, raw};
+use pingpong_core::verbs::{Adapter, Destination, raw};
 use rdma_sys::ibv_gid;
 use std::ffi::{c_char, c_int};
 use std::time::Duration;
@@ -113,7 +113,7 @@ impl<C: Context> Whole<C> {
                 remote[index]
             };
             let (source, send_psn) = ((port, gid_index.unwrap_or(0) as u8), psns[index]);
-            let to = Destination { settings, source, send_psn, remote: peer, reads: Reads::ONE };
+            let to = Destination::new(settings, source, send_psn, peer);
             // SAFETY: neither is null, so they are live throughout this call.
             let connected = unsafe { raw::connect(qp, pd, &to) };
             let mut address =

@@ -10,7 +10,7 @@ _ibv_pingpong() {
     [[ ${command[0]##*/} != ibv_pingpong || $COMP_CWORD == 1 ]] || command+=("${COMP_WORDS[1]}")
 
     case ${command[*]##*/}/$previous/$current in
-    ibv_pingpong/*) words='rc uc ud srq serve mesh doctor selftest sim --help --version' ;;
+    ibv_pingpong/*) words='rc uc ud srq xrc serve mesh doctor selftest sim --help --version' ;;
     */-d/* | */--ib-dev/*)
         words=$(command ls /sys/class/infiniband 2>/dev/null)
         [[ ${command[1]-} != selftest && ${LD_PRELOAD-} != *libsim0* ]] || words+=' sim0'

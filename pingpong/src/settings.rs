@@ -53,13 +53,16 @@ pub enum Transport {
     Uc,
     Ud,
     Srq,
+    Xrc,
 }
 
 impl Transport {
-    pub const ALL: [Self; 4] = [Self::Rc, Self::Uc, Self::Ud, Self::Srq];
+    pub const ALL: [Self; 5] = [Self::Rc, Self::Uc, Self::Ud, Self::Srq, Self::Xrc];
+    /// Those whose originals share their flags, their output and the C interface.
+    pub const CLASSIC: [Self; 4] = [Self::Rc, Self::Uc, Self::Ud, Self::Srq];
 
     pub fn name(self) -> &'static str {
-        ["rc", "uc", "ud", "srq"][self as usize]
+        ["rc", "uc", "ud", "srq", "xrc"][self as usize]
     }
 
     /// The original's name, and the drop-in's.
@@ -69,7 +72,7 @@ impl Transport {
 
     pub fn service(self) -> Service {
         match self {
-            Self::Rc | Self::Srq => Service::ReliableConnected,
+            Self::Rc | Self::Srq | Self::Xrc => Service::ReliableConnected,
             Self::Uc => Service::UnreliableConnected,
             Self::Ud => Service::Datagram,
         }
@@ -80,7 +83,7 @@ impl Transport {
     }
 
     pub fn dialect(self) -> Dialect {
-        [Dialect::Rc, Dialect::Uc, Dialect::Ud, Dialect::Srq][self as usize]
+        [Dialect::Rc, Dialect::Uc, Dialect::Ud, Dialect::Srq, Dialect::Rc][self as usize]
     }
 }
 

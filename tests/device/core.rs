@@ -20,7 +20,7 @@ fn config(transport: Transport) -> Config {
 
 fn connect_to_itself(side: &mut Opened) {
     let (settings, source, remote) = (side.config.settings, side.port.source(), side.records()[0]);
-    let to = Destination { settings, source, send_psn: remote.psn, remote, reads: Reads::ONE };
+    let to = Destination::new(settings, source, remote.psn, remote);
     side.queues.connect(0, &to).unwrap();
 }
 

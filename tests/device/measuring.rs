@@ -325,6 +325,6 @@ fn the_doctor_and_the_selftest_approve() {
     assert_eq!(DEVICE.report["flags"]["-N"], true);
     assert_eq!(
         tool("selftest -d").arg(&DEVICE.name).run().passes().stdout.matches("  pass\n").count(),
-        4
+        DEVICE.report["transports"].as_array().unwrap().len()
     );
 }

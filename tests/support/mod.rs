@@ -74,6 +74,12 @@ pub const EXTENDED_MODES: &[&str] = &[
     "uc -e -s 1001 --bidirectional --window 4 --reliable",
     "ud -e -s 1001 --bidirectional --window 4 -q 3",
     "srq -e --op fetch-add --window 16 -q 3",
+    "xrc -s 1001",
+    "xrc -e -s 64 -q 3 --op write -N",
+    "xrc -s 1001 --op write --watch",
+    "xrc -e -s 1001 --bidirectional -q 3 --window 7",
+    "xrc -e -s 1001 --op read --window 4",
+    "xrc -e --op compare-swap",
     "srq -e --op compare-swap --window 16 -q 3",
 ];
 

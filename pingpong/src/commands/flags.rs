@@ -22,7 +22,7 @@ const fn flag(
     Flag { short, long, value: if value.is_empty() { None } else { Some(value) }, transports, help }
 }
 
-const ALL: &[Transport] = &Transport::ALL;
+const ALL: &[Transport] = &Transport::CLASSIC;
 
 #[rustfmt::skip]
 const FLAGS: [Flag; 19] = [
@@ -51,8 +51,9 @@ pub fn flags_of(transport: Transport) -> impl Iterator<Item = &'static Flag> {
     FLAGS.iter().filter(move |flag| flag.transports.contains(&transport))
 }
 
-/// `ibv_pingpong` has several QPs on every transport.
+/// `ibv_pingpong` has several QPs on every transport, and on xrc all else that rc has.
 pub fn measuring_flags(transport: Transport) -> impl Iterator<Item = &'static Flag> {
+    let transport = if transport == Transport::Xrc { Rc } else { transport };
     FLAGS.iter().filter(move |flag| flag.short == 'q' || flag.transports.contains(&transport))
 }
 

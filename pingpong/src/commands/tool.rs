@@ -14,7 +14,8 @@ Usage: ibv_pingpong COMMAND [OPTIONS]
 Measures and diagnoses an RDMA link.
 
 Commands:
-    rc, uc, ud, srq   measure latency, bandwidth and loss: as the server, or as the client of HOST
+    rc, uc, ud,       measure latency, bandwidth and loss on that transport: as the server, or as
+    srq, xrc          the client of HOST
     serve             be the server for every device and transport, and several clients at once
     mesh              test every link of a cluster, and name the parts at fault
     doctor            show the devices, and what stands in the way of a run
@@ -30,7 +31,7 @@ Options:
 pub fn ibv_pingpong(sim_library: &'static [u8]) -> ExitCode {
     // The selftest needs the drop-ins, which may not be installed beside it.
     let called = std::env::args_os().next().unwrap_or_default();
-    if let Some(transport) = Transport::ALL.into_iter().find(|one| called == *one.command()) {
+    if let Some(transport) = Transport::CLASSIC.into_iter().find(|one| called == *one.command()) {
         return drop_in(transport);
     }
     let arguments: Vec<OsString> = std::env::args_os().skip(1).collect();

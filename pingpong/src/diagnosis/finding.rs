@@ -92,7 +92,7 @@ pub enum Finding {
     #[error("{device} is an iWARP device, whose QPs connect only through rdma_cm; test it with {}",
         self.advice())]
     Iwarp { device: String },
-    #[error("{device} may lack the {transport} transport; {} tries all four", self.advice())]
+    #[error("{device} may lack the {transport} transport; {} tries each", self.advice())]
     NoSuchTransport { device: String, transport: String },
     #[error("the device may lack the ibv_wr_* API; try without -N")]
     NoNewSend,
@@ -415,6 +415,8 @@ pub enum Finding {
     FarCpu { device: String, cpu: usize },
     #[error("QP {qp} lost {lost} of its {sent} messages, and --max-loss allows {}%", percent(*.allowed))]
     QpLossAboveLimit { qp: usize, lost: u64, sent: u64, allowed: f64 },
+    #[error("{what} needs `ibv_pingpong` 1.1 or later on both sides")]
+    PlainPeer { what: String },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error, Serialize, Deserialize)]

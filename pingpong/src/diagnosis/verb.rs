@@ -41,6 +41,12 @@ verbs! {
     ToInit: "ibv_modify_qp", "Failed to modify {qp} to INIT";
     ToRtr: "ibv_modify_qp", "Failed to modify {qp} to RTR";
     ToRts: "ibv_modify_qp", "Failed to modify {qp} to RTS";
+    OpenXrcd: "ibv_open_xrcd", "Couldn't Open the XRC Domain {errno}";
+    GetSrqNumber: "ibv_get_srq_num", "Couldn't get SRQ num";
+    CreateTarget: "ibv_create_qp_ex", "Couldn't create recv QP[{index}] errno {errno}";
+    TargetToInit: "ibv_modify_qp", "Failed to modify recv QP[{index}] to INIT";
+    TargetToRtr: "ibv_modify_qp", "Failed to modify recv QP[{index}] to RTR";
+    TargetToRts: "ibv_modify_qp", "Failed to modify recv QP[{index}] to RTS";
     CreateAh: "ibv_create_ah", "Failed to create AH";
     PostReceive: "ibv_post_recv", "Couldn't post receive ({index})";
     PostSend: "ibv_post_send", "Couldn't post send";
@@ -49,6 +55,8 @@ verbs! {
     GetCqEvent: "ibv_get_cq_event", "Failed to get cq_event";
     DestroyQp: "ibv_destroy_qp", "Couldn't destroy {qp}";
     DestroySrq: "ibv_destroy_srq", "Couldn't destroy SRQ";
+    DestroyTarget: "ibv_destroy_qp", "Couldn't destroy TGT QP[{index}]";
+    CloseXrcd: "ibv_close_xrcd", "Couldn't close the XRC Domain";
     DestroyCq: "ibv_destroy_cq", "Couldn't destroy CQ";
     DeregisterMr: "ibv_dereg_mr", "Couldn't deregister MR";
     FreeDm: "ibv_free_dm", "Couldn't free DM";

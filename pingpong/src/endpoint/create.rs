@@ -3,8 +3,10 @@
 use crate::diagnosis::{
     Dialect, Error, Feature, Finding, Kind, LegacyLine, Resource, Result, Verb, VerbError,
 };
-use crate::settings::{Config, MAX_SIZE, Memory, Op, ReceiveMode, Service, Settings, Transport};
-use crate::verbs::{Adapter, Queues, Regions, Rights, Shape, unprotected_buffers_available};
+use crate::settings::{Config, MAX_SIZE, Memory, Op, Service, Settings, Transport};
+use crate::verbs::{
+    Adapter, Queues, Regions, Rights, Shape, XrcDomain, unprotected_buffers_available,
+};
 use crate::{locked_memory, os};
 
 /// One send at a time is outstanding. The rest is for devices that free an entry only some time
@@ -22,13 +24,16 @@ pub fn shape_for(op: Op, config: &Config) -> Shape {
     // fast doorbell, which takes 256 bytes with the headers.
     let most_inline = match (op, settings.service()) {
         (Op::Read | Op::FetchAdd | Op::CompareSwap, _) => 0,
+        (Op::Write, _) if settings.transport == Transport::Xrc => 204,
         (Op::Write, _) => 220,
+        (Op::Send, _) if settings.transport == Transport::Xrc => 220,
         (Op::Send, Service::Datagram) => 188,
         (Op::Send, _) => 236,
     };
     Shape {
         service: settings.service(),
-        shared_queues: (settings.transport.receive_mode() == ReceiveMode::Shared).into(),
+        shared_queues: matches!(settings.transport, Transport::Srq | Transport::Xrc).into(),
+        xrc: (settings.transport == Transport::Xrc).then_some(XrcDomain::Private),
         qps: settings.qps as usize,
         op,
         rights: Rights::NONE,
@@ -89,7 +94,7 @@ pub fn create_queues(regions: Regions, shape: Shape, transport: Transport) -> Re
             match error.verb {
                 Verb::CreateCq => locked,
                 Verb::CreateQp => locked.or_else(lacking),
-                Verb::CreateSrq | Verb::ToInit => lacking(),
+                Verb::CreateSrq | Verb::OpenXrcd | Verb::CreateTarget | Verb::ToInit => lacking(),
                 _ => None,
             },
         ))
@@ -186,8 +191,11 @@ fn check_features(adapter: &Adapter, settings: &Settings) -> Result<()> {
     let lacks = |feature: Feature| {
         Kind::Unsupported.because(Finding::Lacks { device: adapter.name(), feature })
     };
-    let odp =
-        if transport.receive_mode() == ReceiveMode::Shared { has.srq_odp } else { has.rc_odp };
+    let odp = match transport {
+        Transport::Srq => has.srq_odp,
+        Transport::Xrc => has.xrc_odp,
+        _ => has.rc_odp,
+    };
     Err(if features.on_demand() && !odp {
         lacks(Feature::Odp).then(LegacyLine::NoOdp)
     } else if features.implicit_odp && !has.implicit_odp {

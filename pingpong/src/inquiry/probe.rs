@@ -7,8 +7,7 @@ use crate::endpoint::{self, LocalPort};
 use crate::peer::{Control, Deadline, Message, Peer, Record};
 use crate::settings::{Config, Settings, Transport};
 use crate::verbs::{
-    Adapter, Completion, Destination, Link, Operation, Poller, Queues, Reads, SendRequest, Shape,
-    Span,
+    Adapter, Completion, Destination, Link, Operation, Poller, Queues, SendRequest, Shape, Span,
 };
 use std::time::Duration;
 
@@ -74,7 +73,7 @@ pub fn run(
     let records = Vec::from_iter(prober.as_ref().map(Prober::record));
     peer.send(&Message::addresses(records));
     let remote = peer.expect_by(deadline, |message| match message {
-        Message::Addresses { records, .. } => Some(records.first().copied()),
+        Message::Addresses(theirs) => Some(theirs.records.first().copied()),
         _ => None,
     })?;
     let Some((mut prober, remote)) = prober.zip(remote) else { return Ok(Fate::Unsent) };
@@ -109,8 +108,7 @@ impl Prober {
     }
 
     fn connect(&mut self, remote: Record) -> Result<()> {
-        let (settings, source) = (self.settings, self.port.source());
-        let to = Destination { settings, source, send_psn: 0, remote, reads: Reads::ONE };
+        let to = Destination::new(self.settings, self.port.source(), 0, remote);
         Ok(self.queues.connect(0, &to)?)
     }
 

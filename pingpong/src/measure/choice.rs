@@ -131,7 +131,7 @@ impl Choices<'_> {
     /// With a server that follows plans but cannot choose, the trials' QPs join it on its own rail.
     pub(super) fn join(self, server: &Connection, plan: Plan) -> Agreement {
         let own = &server.own;
-        let best = self.first(own.tcp, server.remote.first());
+        let best = self.first(own.tcp, server.remote.records.first());
         let end = if best == (End { gid_index: None, ..own.end.clone() }) {
             own.end.clone()
         } else {

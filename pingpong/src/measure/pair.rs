@@ -346,7 +346,8 @@ impl<'run, R: Report> Pair<'run, R> {
     /// A plain pingpong with an original or a drop-in, which makes exactly `-n` exchanges. So a
     /// client's warm-up comes out of those.
     fn plain(&mut self, mut side: Opened, peer: Connection, warmup: u64) -> Result<()> {
-        let (settings, local, remote) = (side.config.settings, side.records()[0], peer.remote[0]);
+        let (settings, local, remote) =
+            (side.config.settings, side.records()[0], peer.remote.records[0]);
         let (size, exchanges) = (settings.size, settings.iterations.into());
         let (leads, paired) = (peer.role == Role::Client, peer.paired);
         self.pin(&side.config)?;

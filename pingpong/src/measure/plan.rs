@@ -115,7 +115,7 @@ impl Plan {
                 self.op.is_atomic() && self.sizes() != [Op::ATOMIC_BYTES],
                 "an atomic operation is 8 bytes long; leave out -s",
             ),
-            (reliable && resends, "--reliable is for uc and ud; rc and srq are reliable already"),
+            (reliable && resends, "--reliable is for uc and ud; the others are reliable already"),
             (reliable && !sends, "--reliable works with --op send only"),
             (self.segment.is_some_and(bad_segment), "a segment is 256 to 4096 bytes long"),
             (
@@ -130,8 +130,8 @@ impl Plan {
                 self.watch
                     && (self.op != Op::Write
                         || self.window > 1
-                        || settings.transport != Transport::Rc),
-                "--watch is for rc --op write, without --window",
+                        || !matches!(settings.transport, Transport::Rc | Transport::Xrc)),
+                "--watch is for --op write on rc or xrc, without --window",
             ),
             (
                 self.watch && (settings.events || features.timestamps || features.device_memory),

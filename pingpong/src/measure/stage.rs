@@ -67,7 +67,8 @@ impl Stage<'_> {
         })?;
         let following =
             Direction::new(link, followed, qps_each, |lane, number| follow(lane, Some(number)))?;
-        let mut lanes = Lanes::new(leading, following, QpIndex::new(link.qp_numbers()), meter);
+        let mut lanes =
+            Lanes::new(leading, following, QpIndex::new(link.completion_numbers()), meter);
         let mut finished = self.drive(&mut lanes)?;
         if finished.failure.is_none() {
             let total = Share {
@@ -137,7 +138,7 @@ impl Stage<'_> {
         let reading = workload.meter().map(|meter| meter.reading(failure.is_some()));
         Ok(Finished {
             local: side.records()[0],
-            remote: peer.remote[0],
+            remote: peer.remote.records[0],
             flows: match peer.role {
                 Role::Client => {
                     Flows::single(workload.counts(), theirs, reading.as_ref().map(Measured::from))

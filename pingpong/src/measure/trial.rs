@@ -4,7 +4,7 @@ use super::stage::{Finished, Stage};
 use super::{Plan, Setup};
 use crate::diagnosis::{Error, Flaw, Result, over_limit};
 use crate::endpoint;
-use crate::peer::{Message, Record};
+use crate::peer::{Addresses, Message, Record};
 use crate::run::stream::{self, Numbered, Sender, Sink};
 use crate::run::{
     Check, Course, Lane, Meter, Pace, Part, Payload, Pingpong, QpIndex, Role, Supervisor, Targets,
@@ -129,8 +129,11 @@ impl Trial {
                     let check = if settings.check { Check::BothWays } else { Check::Nothing };
                     let payload =
                         Payload::new(link, settings, part.role(), check, targets(lane), lane)?;
-                    let numbers =
-                        link.link.qp_numbers().skip(link.first_qp).take(settings.qps as usize);
+                    let numbers = link
+                        .link
+                        .completion_numbers()
+                        .skip(link.first_qp)
+                        .take(settings.qps as usize);
                     let qps = QpIndex::new(numbers);
                     let mut pingpong = Pingpong::new(link, payload, qps, 0)?;
                     pingpong.gaps = session::gaps(link.link)?;
@@ -221,15 +224,18 @@ impl Trial {
         let (slots, buffer) = self.expose(&mut regions, peer.role)?;
         let mut side = Opened::with(regions, self.shape(peer.role), self.config.clone())?;
         let reads = side.reads()?.map(|reads| reads.answered);
-        peer.tell(&Message::Addresses { records: side.records(), buffer, reads });
+        let (records, xrc) = (side.records(), side.queues.xrc_addresses().collect());
+        peer.tell(&Message::Addresses(Addresses { records, buffer, reads, xrc }));
         if peer.role == Role::Client {
             peer.hear_addresses(self.limit)?;
         }
-        if [peer.remote.len(), Record::count_used(&peer.remote)] != [side.queues.shape().qps; 2] {
+        if [peer.remote.records.len(), Record::count_used(&peer.remote.records)]
+            != [side.queues.shape().qps; 2]
+        {
             return Err(Error::bad_message(Flaw::AddressCount));
         }
         side.connect(peer)?;
-        let (op, remote) = (self.op, peer.buffer);
+        let (op, remote) = (self.op, peer.remote.buffer);
         Ok((side, (op != Op::Send).then_some(Targets { op, slots, remote })))
     }
 }

@@ -4,8 +4,8 @@ use crate::causes::probes::Arrivals;
 use crate::diagnosis::{Counters, Diagnosis, End, Finding, Flaw, GidType, Kind, Result, Side};
 use crate::facts::{Port, Survey};
 use crate::peer::Record;
-use crate::settings::Settings;
-use crate::verbs::RemoteBuffer;
+use crate::settings::{Settings, is_default};
+use crate::verbs::{RemoteBuffer, XrcAddress};
 use serde::{Deserialize, Serialize};
 
 pub const VERSION: u32 = 1;
@@ -16,13 +16,7 @@ pub const MAX_MESSAGE_BYTES: usize = 32 * 1024;
 pub enum Message {
     Hello(Hello),
     /// The QPs for the next trial of a plan.
-    Addresses {
-        records: Vec<Record>,
-        buffer: RemoteBuffer,
-        /// How many reads they can answer at once.
-        #[serde(default, skip_serializing_if = "Option::is_none")]
-        reads: Option<u8>,
-    },
+    Addresses(Addresses),
     Ready {},
     Start {
         exchanges: u64,
@@ -65,6 +59,18 @@ pub enum Message {
     },
     /// After a trial in several lanes, one for each and last their total.
     Lane(Share),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Addresses {
+    pub records: Vec<Record>,
+    /// What the sender exposes to one-sided operations.
+    pub buffer: RemoteBuffer,
+    /// How many reads they can answer at once.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reads: Option<u8>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub xrc: Vec<XrcAddress>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -170,7 +176,7 @@ impl std::iter::Sum for Counts {
 
 impl Message {
     pub fn addresses(records: Vec<Record>) -> Self {
-        Self::Addresses { records, buffer: RemoteBuffer::default(), reads: None }
+        Self::Addresses(Addresses { records, ..Addresses::default() })
     }
 
     pub fn encode(&self) -> Vec<u8> {
@@ -275,7 +281,12 @@ mod tests {
     fn the_largest_real_message_fits() {
         let record =
             Record { lid: u16::MAX, qpn: 0xff_ffff, psn: 0xff_ffff, gid: u128::MAX.into() };
-        let message = Message::addresses(vec![record; MAX_QPS as usize]);
+        let message = Message::Addresses(Addresses {
+            records: vec![record; MAX_QPS as usize],
+            buffer: RemoteBuffer { address: u64::MAX, key: u32::MAX },
+            reads: Some(u8::MAX),
+            xrc: vec![XrcAddress { target: 0xff_ffff, srq: 0xff_ffff }; MAX_QPS as usize],
+        });
         assert_eq!(decode(&message.encode()), Ok(Some(message)));
     }
 

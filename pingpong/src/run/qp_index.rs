@@ -2,7 +2,7 @@
 
 use crate::diagnosis::{Error, Kind, Result};
 
-/// An open-addressed table, at most a quarter full.
+/// An open-addressed table, at most half full.
 pub struct QpIndex(Box<[(u32, u32); Self::SLOTS]>, usize);
 
 impl QpIndex {
@@ -10,11 +10,14 @@ impl QpIndex {
     /// QP numbers have 24 bits.
     const VACANT: u32 = u32::MAX;
 
-    pub fn new(numbers: impl Iterator<Item = u32>) -> Self {
+    /// A QP may go by several numbers.
+    pub fn new<const N: usize>(qps: impl Iterator<Item = [u32; N]>) -> Self {
         let mut table = Self(Box::new([(Self::VACANT, 0); Self::SLOTS]), 0);
-        for (index, number) in (0..).zip(numbers) {
-            let slot = table.slot(number);
-            table.0[slot] = (number, index);
+        for (index, numbers) in (0..).zip(qps) {
+            for number in numbers {
+                let slot = table.slot(number);
+                table.0[slot] = (number, index);
+            }
             table.1 += 1;
         }
         table
@@ -47,7 +50,7 @@ impl QpIndex {
 
 #[test]
 fn colliding_qp_numbers_are_told_apart() {
-    let index = QpIndex::new((0..255).map(|qp| qp * 1024 + 1023));
+    let index = QpIndex::new((0..255).map(|qp| [qp * 1024 + 1023]));
     assert!((0..255).all(|qp| index.find(qp * 1024 + 1023).unwrap() == qp as usize));
     assert!(index.find(7).is_err());
 }

@@ -4,11 +4,10 @@ use crate::diagnosis::{Error, Finding, GidType, Kind, Result};
 use crate::inquiry::{self, Standpoint};
 use crate::os;
 use crate::peer::message::VERSION;
-use crate::peer::{Control, Hello, Message, Peer, Record};
+use crate::peer::{Addresses, Control, Hello, Message, Peer};
 use crate::run::Role;
 use crate::settings::{Config, Settings};
 use crate::stall_limit::StallLimit;
-use crate::verbs::RemoteBuffer;
 
 /// What we tell the peer beyond our settings.
 pub enum Offer {
@@ -27,11 +26,7 @@ pub enum Offer {
 pub struct Connection {
     pub role: Role,
     pub own: Standpoint,
-    pub remote: Vec<Record>,
-    /// What it exposes to one-sided operations.
-    pub buffer: RemoteBuffer,
-    /// How many reads it can answer at once, if it has said.
-    pub reads: Option<u8>,
+    pub remote: Addresses,
     /// How many QPs are connected, and how many receives are in the first slot already.
     pub paired: usize,
     pub posted: u32,
@@ -50,7 +45,6 @@ pub struct Connection {
 
 impl Connection {
     pub(super) fn new(role: Role, own: Standpoint, roce: Option<GidType>) -> Self {
-        let (remote, buffer) = Default::default();
         Self {
             role,
             own,
@@ -58,9 +52,7 @@ impl Connection {
             held: None,
             roce,
             versions_differ: false,
-            remote,
-            buffer,
-            reads: None,
+            remote: Addresses::default(),
             paired: 0,
             posted: 0,
             control: None,
@@ -170,7 +162,7 @@ impl Connection {
 
     /// One of ours always greets. One other program in 4096 has the mark by chance.
     pub fn left_early(&self) -> bool {
-        self.control.is_none() && self.remote[0].is_marked()
+        self.control.is_none() && self.remote.records[0].is_marked()
     }
 
     /// What the peer failed of, if it said.
@@ -197,13 +189,11 @@ impl Connection {
     pub fn hear_addresses(&mut self, limit: StallLimit) -> Result<bool> {
         let may_end = self.role == Role::Server;
         let heard = self.expect(limit, |message| match message {
-            Message::Addresses { records, buffer, reads } => Some(Some((records, buffer, reads))),
+            Message::Addresses(theirs) => Some(Some(theirs)),
             _ => (may_end && matches!(message, Message::Bye {})).then_some(None),
         });
-        let Some((remote, buffer, reads)) = heard?.flatten() else { return Ok(false) };
+        let Some(remote) = heard?.flatten() else { return Ok(false) };
         self.remote = remote;
-        self.buffer = buffer;
-        self.reads = reads;
         self.posted = 0;
         Ok(true)
     }

@@ -1,7 +1,7 @@
 //! Queues for a pingpong, and the originals' exchange that connects them.
 
 use super::{Connection, Observer, Offer};
-use crate::diagnosis::{Dialect, Error, Finding, GidType, Result};
+use crate::diagnosis::{Dialect, Error, Finding, GidType, Kind, Result};
 use crate::endpoint::{self, LocalPort};
 use crate::inquiry::Standpoint;
 use crate::peer::{self, Answer, Caller, Control, Listener, Record, Wire, exchange};
@@ -107,7 +107,7 @@ impl Opened {
         let first = records[0];
         self.follow_gid(&first, None, wire.local_address(), observer);
         let mut client = self.connection(Role::Server, &wire, observer);
-        client.remote = records;
+        client.remote.records = records;
         let connected = match other_dialect {
             true => Err(exchange::other_dialect(self.dialect())),
             false => self.accept(&mut client),
@@ -120,7 +120,7 @@ impl Opened {
                 &self.records(),
                 self.config.stall_limit.time,
             )?;
-            observer.remote(&client.remote[..self.psns.len()]);
+            observer.remote(&client.remote.records[..self.psns.len()]);
         }
         client.control = if first.is_marked() { Control::greet(wire) } else { None };
         let mut client = client.introduce(&self.config, offer, connected.err())?;
@@ -147,11 +147,12 @@ impl Opened {
     /// a client with the mark gets just one, in case it has the mark by chance.
     fn accept(&mut self, client: &mut Connection) -> Result<()> {
         let (settings, queues) = (&self.config.settings, &mut self.queues);
-        client.posted = match (client.remote[0].is_marked(), settings.qps, settings.rx_depth) {
-            (false, _, depth) => queues.receive_unread(0, depth).map(|()| depth)?,
-            (true, 1, 1..) => queues.receive(0, Slots::first(settings).span(0)).map(|()| 1)?,
-            _ => 0,
-        };
+        client.posted =
+            match (client.remote.records[0].is_marked(), settings.qps, settings.rx_depth) {
+                (false, _, depth) => queues.receive_unread(0, depth).map(|()| depth)?,
+                (true, 1, 1..) => queues.receive(0, Slots::first(settings).span(0)).map(|()| 1)?,
+                _ => 0,
+            };
         self.connect(client).map_err(|error| error.then("Couldn't connect to remote QP"))
     }
 
@@ -195,8 +196,8 @@ impl Opened {
             };
         };
         observer.remote(&remote[..self.psns.len()]);
-        server.remote = remote;
-        let (marked, connected) = (server.remote[0].is_marked(), self.connect(&mut server));
+        server.remote.records = remote;
+        let (marked, connected) = (server.remote.records[0].is_marked(), self.connect(&mut server));
         server.control = if marked { Control::await_greeting(wire) } else { None };
         let mut server = server.introduce(&self.config, offer, connected.err())?;
         if server.readdresses() {
@@ -226,11 +227,16 @@ impl Opened {
         peer.own = Standpoint { settings, end: self.port.end(), tcp: peer.own.tcp };
         let Reads { begun, answered } = self.reads()?.unwrap_or(Reads::ONE);
         // It is the responder's limit that counts. One that does not tell it is taken to be our like.
-        let reads = Reads { begun: begun.min(peer.reads.unwrap_or(answered)).max(1), answered };
-        peer.paired = Record::count_used(&peer.remote).min(self.psns.len()).max(1);
+        let reads =
+            Reads { begun: begun.min(peer.remote.reads.unwrap_or(answered)).max(1), answered };
+        peer.paired = Record::count_used(&peer.remote.records).min(self.psns.len()).max(1);
+        if self.queues.shape().xrc.is_some() && peer.remote.xrc.len() < peer.paired {
+            return Err(Kind::Mismatch.because(Finding::PlainPeer { what: "xrc".into() }));
+        }
         for qp in 0..peer.paired {
-            let (send_psn, remote) = (self.psns[qp], peer.remote[qp]);
-            let to = Destination { settings, source, send_psn, remote, reads };
+            let (send_psn, remote) = (self.psns[qp], peer.remote.records[qp]);
+            let xrc = self.queues.shape().xrc.map(|_| peer.remote.xrc[qp]);
+            let to = Destination { settings, source, send_psn, remote, reads, xrc };
             let connected = self.queues.connect(qp, &to);
             connected.map_err(|error| self.port.unconnected(&settings, &remote, error))?;
         }

@@ -13,7 +13,7 @@ use std::time::Duration;
 /// Completes the account of a failed run, and shares it with the peer.
 pub fn explain(error: Error, side: &Opened, peer: &mut Connection, got: Progress) -> Error {
     let mut error = error.because(Finding::Progress(got));
-    let (settings, remote) = (&side.config.settings, peer.remote[0]);
+    let (settings, remote) = (&side.config.settings, peer.remote.records[0]);
     let silent = error.is_unanswered() && got.received == 0;
     if matches!(error.kind(), Kind::Stalled | Kind::Completion | Kind::PeerFailed | Kind::Device) {
         error = error.because_all(side.port.flaw(settings, &remote, silent));

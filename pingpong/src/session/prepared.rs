@@ -52,14 +52,14 @@ impl Prepared {
                 None if settings.check && role == Role::Client => Check::Echo,
                 _ => Check::Nothing,
             };
-            let peer_qps = Record::count_used(&connection.remote) as u64;
+            let peer_qps = Record::count_used(&connection.remote.records) as u64;
             let qps = Finding::differs(Setting::Qps, settings.qps, peer_qps)
-                .filter(|_| connection.remote.len() > 1);
+                .filter(|_| connection.remote.records.len() > 1);
             let payload = Payload::new(&mut side.queues, settings, role, check, None, None)?;
             for finding in [qps, payload.warning()].into_iter().flatten() {
                 observer.note(finding.into());
             }
-            let qps = QpIndex::new(side.queues.qp_numbers().take(connection.paired));
+            let qps = QpIndex::new(side.queues.completion_numbers().take(connection.paired));
             let mut pingpong = Pingpong::new(&mut side.queues, payload, qps, connection.posted)?;
             pingpong.gaps = gaps(&side.queues)?;
             connection.barrier(limit).map(|()| (pingpong, check != Check::Nothing))

@@ -22,14 +22,14 @@ impl Opened {
                 _ => None,
             })?;
         let (first, tcp) = (records.first().copied().unwrap_or(Record::UNUSED), client.own.tcp);
-        let moved =
-            self.follow_gid(&first, version, tcp, observer) || !client.remote.starts_with(&records);
+        let moved = self.follow_gid(&first, version, tcp, observer)
+            || !client.remote.records.starts_with(&records);
         let shown = match failure {
             Some(failure) if !moved => return Err(failure),
             Some(_) => Vec::new(),
-            None => client.remote.clone(),
+            None => client.remote.records.clone(),
         };
-        client.remote = records;
+        client.remote.records = records;
         if self.queues.disconnect(client.posted, IfStuck::Replace)? != Lost::Nothing {
             client.posted = 0;
         }
@@ -55,7 +55,7 @@ impl Opened {
         server.own.end = self.port.end();
         self.queues.disconnect(server.posted, IfStuck::Replace)?;
         server.tell(&Message::Readdress { records: self.records(), version: self.port.version() });
-        let shown = server.remote.clone();
+        let shown = server.remote.records.clone();
         server.hear_addresses(self.config.stall_limit)?;
         self.reconnect(server, &shown, observer)
     }
@@ -66,10 +66,10 @@ impl Opened {
         shown: &[Record],
         observer: &mut dyn Observer,
     ) -> Result<()> {
-        peer.remote.resize(self.dialect().records(), Record::UNUSED);
+        peer.remote.records.resize(self.dialect().records(), Record::UNUSED);
         self.connect(peer)?;
-        if peer.remote != shown {
-            observer.remote(&peer.remote[..self.psns.len()]);
+        if peer.remote.records != shown {
+            observer.remote(&peer.remote.records[..self.psns.len()]);
         }
         Ok(())
     }

@@ -23,8 +23,8 @@ pub(super) fn find(
 ) -> Result<Option<Finding>> {
     let unknown =
         client.role == Role::Server && client.control.is_none() && side.config.gid_index.is_none();
-    let can_try =
-        side.config.settings.service().resends() && client.remote[0].gid.is_unicast_link_local();
+    let can_try = side.config.settings.service().resends()
+        && client.remote.records[0].gid.is_unicast_link_local();
     let (mut found, depth) = (None, side.config.settings.rx_depth);
     for _ in (0..SWITCHES).take_while(|_| unknown && can_try) {
         // The client's clock is running, so nothing comes before listening.
@@ -70,6 +70,6 @@ fn hears(side: &mut Opened, pingpong: &mut Pingpong) -> Result<bool> {
 /// Whether a part of a message has come, or the device does not tell.
 fn may_have_heard(side: &Opened, client: &Connection) -> bool {
     let expected = side.queues.sequence_numbers().into_iter().step_by(2);
-    let first = client.remote[..client.paired].iter().map(|record| record.psn);
+    let first = client.remote.records[..client.paired].iter().map(|record| record.psn);
     expected.take(client.paired).ne(first)
 }

@@ -90,6 +90,7 @@ pub struct Capabilities {
     pub vendor: u32,
     pub rc_odp: bool,
     pub srq_odp: bool,
+    pub xrc_odp: bool,
     pub implicit_odp: bool,
     pub timestamp_mask: u64,
     pub device_memory: u64,
@@ -163,11 +164,11 @@ impl Adapter {
         })?;
         use {ibv_odp_general_caps as General, ibv_odp_transport_cap_bits as Bits};
         let general = |bit: General| attr.odp_caps.general_caps & u64::from(bit.0) != 0;
-        let odp_for = |receive: Bits| {
+        let odp_for = |has: u32, receive: Bits| {
             let needed = (Bits::IBV_ODP_SUPPORT_SEND | receive).0;
-            general(General::IBV_ODP_SUPPORT)
-                && attr.odp_caps.per_transport_caps.rc_odp_caps & needed == needed
+            general(General::IBV_ODP_SUPPORT) && has & needed == needed
         };
+        let rc = attr.odp_caps.per_transport_caps.rc_odp_caps;
         let basic = &attr.orig_attr;
         Ok(Capabilities {
             ports: basic.phys_port_cnt,
@@ -180,8 +181,9 @@ impl Adapter {
             },
             atomics: basic.atomic_cap != ibv_atomic_cap::IBV_ATOMIC_NONE,
             vendor: basic.vendor_id,
-            rc_odp: odp_for(Bits::IBV_ODP_SUPPORT_RECV),
-            srq_odp: odp_for(Bits::IBV_ODP_SUPPORT_SRQ_RECV),
+            rc_odp: odp_for(rc, Bits::IBV_ODP_SUPPORT_RECV),
+            srq_odp: odp_for(rc, Bits::IBV_ODP_SUPPORT_SRQ_RECV),
+            xrc_odp: odp_for(attr.xrc_odp_caps, Bits::IBV_ODP_SUPPORT_SRQ_RECV),
             implicit_odp: general(General::IBV_ODP_SUPPORT_IMPLICIT),
             timestamp_mask: attr.completion_timestamp_mask,
             device_memory: attr.max_dm_size,

@@ -70,6 +70,13 @@ dispatch! {
         -> *mut ibv_cq_ex, on context, else ptr::null_mut();
     fn create_qp_ex(context: *mut ibv_context, attr: *mut ibv_qp_init_attr_ex)
         -> *mut ibv_qp, on context, else ptr::null_mut();
+    fn open_xrcd(context: *mut ibv_context, attr: *mut ibv_xrcd_init_attr)
+        -> *mut ibv_xrcd, on context, else ptr::null_mut();
+    fn close_xrcd(xrcd: *mut ibv_xrcd) -> c_int, on (*xrcd).context, else libc::EOPNOTSUPP;
+    fn create_srq_ex(context: *mut ibv_context, attr: *mut ibv_srq_init_attr_ex)
+        -> *mut ibv_srq, on context, else ptr::null_mut();
+    fn get_srq_num(srq: *mut ibv_srq, number: *mut u32)
+        -> c_int, on (*srq).context, else libc::EOPNOTSUPP;
     fn alloc_parent_domain(context: *mut ibv_context, attr: *mut ibv_parent_domain_init_attr)
         -> *mut ibv_pd, on context, else ptr::null_mut();
     fn alloc_dm(context: *mut ibv_context, attr: *mut ibv_alloc_dm_attr)

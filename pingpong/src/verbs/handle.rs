@@ -35,6 +35,7 @@ destroyed_by! {
     ibv_pd => ibv_dealloc_pd, DeallocPd;
     ibv_qp => ibv_destroy_qp, DestroyQp;
     ibv_srq => ibv_destroy_srq, DestroySrq;
+    ibv_xrcd => extended::close_xrcd, CloseXrcd;
 }
 
 /// An object that is destroyed on drop, or null where there is none.
@@ -93,4 +94,4 @@ macro_rules! plain {
 
 plain!(ibv_ah_attr, ibv_alloc_dm_attr, ibv_cq_init_attr_ex, ibv_device_attr_ex, ibv_gid_entry);
 plain!(ibv_parent_domain_init_attr, ibv_port_attr, ibv_qp_attr, ibv_qp_init_attr_ex);
-plain!(ibv_send_wr, ibv_srq_init_attr, ibv_wc);
+plain!(ibv_send_wr, ibv_srq_init_attr, ibv_srq_init_attr_ex, ibv_wc);

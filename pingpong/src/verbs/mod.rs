@@ -19,6 +19,7 @@ mod regions;
 mod requests;
 mod rights;
 mod slots;
+mod xrc;
 
 pub use adapter::{Adapter, Capabilities, Device, DeviceList, Port, Reads};
 pub use completion::RawCq;
@@ -31,3 +32,4 @@ pub use regions::{MAX_REGION_BYTES, Regions};
 pub use requests::RECEIVE_BATCH;
 pub use rights::Rights;
 pub use slots::{RemoteBuffer, Slots, Span};
+pub use xrc::{XrcAddress, XrcDomain};

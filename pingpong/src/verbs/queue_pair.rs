@@ -4,11 +4,13 @@ use super::extended;
 use super::handle::{Owned, Plain};
 use super::posting::{Lent, Posting};
 use super::requests::{Built, QKEY};
-use super::{Reads, Rights};
+use super::xrc::Target;
+use super::{Reads, Rights, XrcAddress, XrcDomain};
 use crate::diagnosis::{Verb, VerbResult};
 use crate::settings::{Op, Service, Settings, mtu_code};
 use rdma_sys::{ibv_qp_attr_mask as Mask, ibv_qp_create_send_ops_flags as Ops, ibv_qp_state::*, *};
 use serde::{Deserialize, Serialize};
+use std::ffi::c_int;
 use std::net::Ipv6Addr;
 use std::ptr;
 
@@ -19,6 +21,8 @@ pub struct Shape {
     /// The QPs are divided evenly among these. With none, each has a receive queue of its own.
     pub shared_queues: usize,
     pub qps: usize,
+    /// With this, the shared queues are XRC's, and each QP has a target beside it.
+    pub xrc: Option<XrcDomain>,
     /// What they can make besides sends, and let the peer make.
     pub op: Op,
     /// More of those, for a caller that posts its own requests.
@@ -38,6 +42,34 @@ pub struct Shape {
     pub new_send: bool,
     /// Sends will have immediate data.
     pub immediates: bool,
+}
+
+impl Shape {
+    /// # Safety
+    /// The QP is live.
+    pub(super) unsafe fn init(&self, qp: *mut ibv_qp) -> c_int {
+        let attr = ibv_qp_attr {
+            qp_state: IBV_QPS_INIT,
+            pkey_index: self.pkey_index,
+            port_num: self.port,
+            qkey: QKEY,
+            qp_access_flags: self.rights.and(self.op).flags(),
+            ..Plain::zeroed()
+        };
+        let datagram = self.service == Service::Datagram;
+        let guard = if datagram { Mask::IBV_QP_QKEY } else { Mask::IBV_QP_ACCESS_FLAGS };
+        // SAFETY: the caller vouches for the QP.
+        unsafe { modify(qp, attr, Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT | guard) }
+    }
+}
+
+/// Sets its state, and the attributes of `mask`.
+///
+/// # Safety
+/// The QP is live.
+pub(super) unsafe fn modify(qp: *mut ibv_qp, mut attr: ibv_qp_attr, mask: Mask) -> c_int {
+    // SAFETY: the QP is live, and `attr` outlives the call.
+    unsafe { ibv_modify_qp(qp, &mut attr, (mask | Mask::IBV_QP_STATE).0 as c_int) }
 }
 
 /// A QP's address, as the two sides exchange it.
@@ -66,9 +98,42 @@ pub struct Destination {
     pub send_psn: u32,
     pub remote: Record,
     pub reads: Reads,
+    pub xrc: Option<XrcAddress>,
 }
 
 impl Destination {
+    pub(super) const PATH: Mask = Mask(
+        Mask::IBV_QP_AV.0
+            | Mask::IBV_QP_PATH_MTU.0
+            | Mask::IBV_QP_DEST_QPN.0
+            | Mask::IBV_QP_RQ_PSN.0,
+    );
+    pub(super) const RESPONDING: Mask =
+        Mask(Mask::IBV_QP_MAX_DEST_RD_ATOMIC.0 | Mask::IBV_QP_MIN_RNR_TIMER.0);
+
+    /// For sends, as the originals make them.
+    pub fn new(settings: Settings, source: (u8, u8), send_psn: u32, remote: Record) -> Self {
+        Self { settings, source, send_psn, remote, reads: Reads::ONE, xrc: None }
+    }
+
+    pub(super) fn attributes(&self, qp_state: u32) -> ibv_qp_attr {
+        ibv_qp_attr {
+            qp_state,
+            path_mtu: mtu_code(self.settings.mtu).unwrap_or(0),
+            dest_qp_num: self.remote.qpn,
+            rq_psn: self.remote.psn,
+            sq_psn: self.send_psn,
+            ah_attr: self.address(),
+            max_dest_rd_atomic: self.reads.answered,
+            max_rd_atomic: self.reads.begun,
+            min_rnr_timer: 12,
+            timeout: self.settings.tuning.qp_timeout,
+            retry_cnt: self.settings.tuning.retries,
+            rnr_retry: 7,
+            ..Plain::zeroed()
+        }
+    }
+
     fn address(&self) -> ibv_ah_attr {
         let Settings { service_level: sl, flow_label, hop_limit, traffic_class, .. } =
             self.settings;
@@ -92,7 +157,8 @@ pub(super) struct QueuePair {
     pub srq: *mut ibv_srq,
     pub number: u32,
     pub posting: Posting,
-    /// The remote QP's number, once connected, and for UD the way there.
+    pub target: Option<Target>,
+    /// Once connected, the remote QP's number and for UD the way there, or for XRC the remote SRQ's.
     pub remote: Option<(Owned<ibv_ah>, u32)>,
     pub prepared: Option<Built>,
     pub lent: Lent,
@@ -114,8 +180,8 @@ impl QueuePair {
         let attempt = |max_inline_data: u32, max_send_wr: u32, immediates: bool| {
             let mut attr = ibv_qp_init_attr_ex {
                 send_cq: cq,
-                recv_cq: cq,
-                srq,
+                recv_cq: if shape.xrc.is_some() { ptr::null_mut() } else { cq },
+                srq: if shape.xrc.is_some() { ptr::null_mut() } else { srq },
                 pd,
                 cap: ibv_qp_cap {
                     max_send_wr,
@@ -125,6 +191,7 @@ impl QueuePair {
                     max_inline_data,
                 },
                 qp_type: match shape.service {
+                    _ if shape.xrc.is_some() => ibv_qp_type::IBV_QPT_XRC_SEND,
                     Service::ReliableConnected => ibv_qp_type::IBV_QPT_RC,
                     Service::UnreliableConnected => ibv_qp_type::IBV_QPT_UC,
                     Service::Datagram => ibv_qp_type::IBV_QPT_UD,
@@ -151,6 +218,7 @@ impl QueuePair {
                     srq,
                     number,
                     posting,
+                    target: None,
                     remote: None,
                     prepared: None,
                     lent,
@@ -167,33 +235,21 @@ impl QueuePair {
             )
             .or_else(|_| attempt(0, send_depth - spare_sends, immediates))?;
         // Some providers only echo the request, and others cannot be queried.
-        let queried = created.query(Mask::IBV_QP_CAP).map(|attr| attr.cap.max_inline_data);
+        let queried = query(&created.raw, Mask::IBV_QP_CAP).map(|attr| attr.cap.max_inline_data);
         created.posting.max_inline =
             queried.unwrap_or(granted).min(exact_inline.unwrap_or(u32::MAX));
         created.init(shape).map(|()| created)
     }
 
     fn init(&self, shape: &Shape) -> VerbResult<()> {
-        let mut attr = ibv_qp_attr {
-            qp_state: IBV_QPS_INIT,
-            pkey_index: shape.pkey_index,
-            port_num: shape.port,
-            qkey: QKEY,
-            qp_access_flags: shape.rights.and(shape.op).flags(),
-            ..Plain::zeroed()
-        };
-        let datagram = shape.service == Service::Datagram;
-        let guard = if datagram { Mask::IBV_QP_QKEY } else { Mask::IBV_QP_ACCESS_FLAGS };
-        let mask = Mask::IBV_QP_STATE | Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT | guard;
-        // SAFETY: the QP is live, and `attr` outlives the call.
-        Verb::ToInit.check(unsafe { ibv_modify_qp(self.raw.raw(), &mut attr, mask.0 as i32) })
+        // SAFETY: the QP is live.
+        Verb::ToInit.check(unsafe { shape.init(self.raw.raw()) })
     }
 
     fn enter(&self, qp_state: u32) -> VerbResult<()> {
-        let mut attr = ibv_qp_attr { qp_state, ..Plain::zeroed() };
-        let mask = Mask::IBV_QP_STATE.0 as i32;
-        // SAFETY: the QP is live, and `attr` outlives the call.
-        Verb::ToInit.check(unsafe { ibv_modify_qp(self.raw.raw(), &mut attr, mask) })
+        let attr = ibv_qp_attr { qp_state, ..Plain::zeroed() };
+        // SAFETY: the QP is live.
+        Verb::ToInit.check(unsafe { modify(self.raw.raw(), attr, Mask(0)) })
     }
 
     /// Puts it in error, which flushes its receives.
@@ -209,15 +265,15 @@ impl QueuePair {
         self.remote = None;
         self.init(shape)
     }
+}
 
-    /// `None` from a provider that lacks the call.
-    pub fn query(&self, mask: Mask) -> Option<ibv_qp_attr> {
-        let (mut attr, mut made) = (ibv_qp_attr::zeroed(), ibv_qp_init_attr_ex::zeroed());
-        let init = (&raw mut made).cast();
-        // SAFETY: the QP is live, and the basic attributes are a prefix of `made`.
-        (unsafe { ibv_query_qp(self.raw.raw(), &mut attr, mask.0 as i32, init) } == 0)
-            .then_some(ibv_qp_attr { cap: made.cap, ..attr })
-    }
+/// `None` from a provider that lacks the call.
+pub(super) fn query(qp: &Owned<ibv_qp>, mask: Mask) -> Option<ibv_qp_attr> {
+    let (mut attr, mut made) = (ibv_qp_attr::zeroed(), ibv_qp_init_attr_ex::zeroed());
+    let init = (&raw mut made).cast();
+    // SAFETY: the QP is live, and the basic attributes are a prefix of `made`.
+    (unsafe { ibv_query_qp(qp.raw(), &mut attr, mask.0 as i32, init) } == 0)
+        .then_some(ibv_qp_attr { cap: made.cap, ..attr })
 }
 
 /// Takes a QP to RTS. Returns its address handle, which only UD has.
@@ -230,32 +286,17 @@ pub unsafe fn connect(
     to: &Destination,
 ) -> VerbResult<Owned<ibv_ah>> {
     let service = to.settings.service();
-    let modify = |qp_state: u32, mask: Mask| {
-        let mut attr = ibv_qp_attr {
-            qp_state,
-            path_mtu: mtu_code(to.settings.mtu).unwrap_or(0),
-            dest_qp_num: to.remote.qpn,
-            rq_psn: to.remote.psn,
-            sq_psn: to.send_psn,
-            ah_attr: to.address(),
-            max_dest_rd_atomic: to.reads.answered,
-            max_rd_atomic: to.reads.begun,
-            min_rnr_timer: 12,
-            timeout: to.settings.tuning.qp_timeout,
-            retry_cnt: to.settings.tuning.retries,
-            rnr_retry: 7,
-            ..Plain::zeroed()
-        };
-        // SAFETY: the QP is live, and `attr` outlives the call.
-        unsafe { ibv_modify_qp(qp, &mut attr, (mask | Mask::IBV_QP_STATE).0 as i32) }
+    let enter = |qp_state: u32, mask: Mask| {
+        let dest_qp_num = to.xrc.map_or(to.remote.qpn, |xrc| xrc.target);
+        // SAFETY: the QP is live.
+        unsafe { modify(qp, ibv_qp_attr { dest_qp_num, ..to.attributes(qp_state) }, mask) }
     };
     let (mut receiving, mut sending) = (Mask(0), Mask::IBV_QP_SQ_PSN);
     if service != Service::Datagram {
-        receiving |=
-            Mask::IBV_QP_AV | Mask::IBV_QP_PATH_MTU | Mask::IBV_QP_DEST_QPN | Mask::IBV_QP_RQ_PSN;
+        receiving |= Destination::PATH;
     }
     if service == Service::ReliableConnected {
-        receiving |= Mask::IBV_QP_MAX_DEST_RD_ATOMIC | Mask::IBV_QP_MIN_RNR_TIMER;
+        receiving |= if to.xrc.is_none() { Destination::RESPONDING } else { Mask(0) };
         sending |= Mask::IBV_QP_TIMEOUT | Mask::IBV_QP_RETRY_CNT | Mask::IBV_QP_RNR_RETRY;
         sending |= Mask::IBV_QP_MAX_QP_RD_ATOMIC;
     }
@@ -267,8 +308,8 @@ pub unsafe fn connect(
         },
         _ => Owned::NONE,
     };
-    Verb::ToRtr.check(modify(IBV_QPS_RTR, receiving))?;
-    Verb::ToRts.check(modify(IBV_QPS_RTS, sending)).map(|()| address)
+    Verb::ToRtr.check(enter(IBV_QPS_RTR, receiving))?;
+    Verb::ToRts.check(enter(IBV_QPS_RTS, sending)).map(|()| address)
 }
 
 fn operations(rights: Rights, immediates: bool) -> Ops {

@@ -6,14 +6,15 @@ use super::handle::{Owned, Plain};
 use super::loans::{Loans, Use};
 use super::queue_pair::{self, Destination, QueuePair, Shape};
 use super::requests::{self, Built};
+use super::xrc::{self, Target, XrcAddress};
 use super::{Arrival, Completion, Link, Look, Poller, Regions, SendRequest, Slots, Span, Woken};
-use crate::diagnosis::{AsyncEvent, Result, Status, Verb, VerbResult};
+use crate::diagnosis::{AsyncEvent, Result, Status, Verb, VerbError, VerbResult};
 use crate::os;
 use crate::settings::{Memory, Op, Service};
 use rdma_sys::*;
 use std::os::fd::RawFd;
 use std::time::{Duration, Instant};
-use std::{ptr, slice};
+use std::{iter, ptr, slice};
 
 /// A request's id starts with the originals' 1 or 2. Its next 24 bits are zero, unless it has loans
 /// to give back: they are then one more than a receive's region, or a send's QP. The upper half is
@@ -34,6 +35,7 @@ pub struct Queues {
     /// A C caller may still hold these.
     pub(super) replaced: Vec<QueuePair>,
     pub(super) srqs: Vec<Owned<ibv_srq>>,
+    xrcd: Owned<ibv_xrcd>,
     pub(super) cq: CompletionQueue,
     pub(super) regions: Regions,
     pub(super) shape: Shape,
@@ -58,18 +60,26 @@ impl Queues {
         // SAFETY: the domain is dropped after all that is created here, now or with the queues.
         unsafe {
             let mut cq = CompletionQueue::create(&regions.domain, &shape)?;
+            let open = |domain: xrc::XrcDomain| domain.open((*pd).context);
+            let xrcd = shape.xrc.map_or(Ok(Owned::NONE), open)?;
             let share = |_| {
                 let mut init = ibv_srq_init_attr::zeroed();
                 init.attr.max_wr = shape.receive_depth;
                 init.attr.max_sge = 1;
-                Owned::create(Verb::CreateSrq, || ibv_create_srq(pd, &mut init))
+                match shape.xrc {
+                    Some(_) => xrc::create_srq(init.attr, (pd, xrcd.raw()), cq.raw.raw()),
+                    None => Owned::create(Verb::CreateSrq, || ibv_create_srq(pd, &mut init)),
+                }
             };
             let srqs: Vec<_> = (0..shape.shared_queues).map(share).collect::<VerbResult<_>>()?;
             let create = |index: usize| {
                 let srq =
                     srqs.get(index * srqs.len() / shape.qps).map_or(ptr::null_mut(), Owned::raw);
-                QueuePair::create(&shape, pd, cq.raw.raw(), srq).map_err(|error| error.at(index))
+                let target =
+                    shape.xrc.map(|_| Target::create(&shape, xrcd.raw(), srq)).transpose()?;
+                Ok(QueuePair { target, ..QueuePair::create(&shape, pd, cq.raw.raw(), srq)? })
             };
+            let create = |index| create(index).map_err(|error: VerbError| error.at(index));
             let mut qps: Vec<_> = (0..shape.qps).map(create).collect::<VerbResult<_>>()?;
             for qp in &mut qps {
                 qp.posting.one_at_a_time = garbles_batches;
@@ -81,6 +91,7 @@ impl Queues {
                 qps,
                 replaced: Vec::new(),
                 srqs,
+                xrcd,
                 cq,
                 regions,
                 shape,
@@ -102,13 +113,27 @@ impl Queues {
         self.qps.iter().map(|qp| qp.number)
     }
 
+    /// Of each QP, or else of none.
+    pub fn xrc_addresses(&self) -> impl Iterator<Item = XrcAddress> {
+        self.qps.iter().filter_map(|qp| Some(qp.target.as_ref()?.address))
+    }
+
+    /// The numbers that a QP's completions bear. XRC's receives have its target's.
+    pub fn completion_numbers(&self) -> impl Iterator<Item = [u32; 2]> {
+        let target = |qp: &QueuePair| qp.target.as_ref().map(|target| target.address.target);
+        self.qps.iter().map(move |qp| [qp.number, target(qp).unwrap_or(qp.number)])
+    }
+
     /// Takes one QP to RTS. It connects only once, since its sends hold its address handle.
     pub fn connect(&mut self, index: usize, to: &Destination) -> VerbResult<()> {
         let (qp, pd) = (&mut self.qps[index], self.regions.domain.raw());
         assert!(qp.remote.is_none() && to.settings.service() == self.shape.service);
+        assert!(to.xrc.is_some() == qp.target.is_some());
+        qp.target.iter().try_for_each(|it| it.connect(to)).map_err(|error| error.at(index))?;
         // SAFETY: the QP and the PD are ours, and the PD is dropped last.
         let address = unsafe { queue_pair::connect(qp.raw.raw(), pd, to) };
-        qp.remote = Some((address.map_err(|error| error.at(index))?, to.remote.qpn));
+        let number = to.xrc.map_or(to.remote.qpn, |xrc| xrc.srq);
+        qp.remote = Some((address.map_err(|error| error.at(index))?, number));
         qp.lent.reserve(2 * self.shape.send_depth as usize);
         Ok(())
     }
@@ -199,9 +224,12 @@ impl Queues {
     pub fn close(mut self) -> VerbResult<Regions> {
         for (index, qp) in self.qps.iter_mut().chain(&mut self.replaced).enumerate() {
             qp.raw.release().map_err(|error| error.at(index))?;
+            let target = qp.target.as_mut().map_or(Ok(()), |target| target.raw.release());
+            target.map_err(|error| Verb::DestroyTarget.failed(error.errno).at(index))?;
             qp.remote.as_mut().map_or(Ok(()), |(address, _)| address.release())?;
         }
         self.srqs.iter_mut().try_for_each(Owned::release)?;
+        self.xrcd.release()?;
         self.cq.raw.release()?;
         self.cq.channel.release()?;
         for region in &mut self.regions.all {
@@ -347,8 +375,12 @@ impl Poller for Queues {
 
     fn sequence_numbers(&self) -> Vec<u32> {
         use ibv_qp_attr_mask as Mask;
+        let raws = self
+            .qps
+            .iter()
+            .flat_map(|qp| iter::once(&qp.raw).chain(qp.target.as_ref().map(|it| &it.raw)));
         let told =
-            self.qps.iter().flat_map(|qp| qp.query(Mask::IBV_QP_RQ_PSN | Mask::IBV_QP_SQ_PSN));
+            raws.flat_map(|qp| queue_pair::query(qp, Mask::IBV_QP_RQ_PSN | Mask::IBV_QP_SQ_PSN));
         told.flat_map(|attr| [attr.rq_psn, attr.sq_psn]).collect()
     }
 }

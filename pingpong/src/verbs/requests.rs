@@ -26,7 +26,8 @@ impl Default for Built {
 
 /// A request is too large to copy for each message, so it is written in place.
 impl Built {
-    /// Makes it a plain send. Only UD looks at `to`, an address handle and a QP number.
+    /// Makes it a plain send. Only UD and XRC look at `to`: an address handle, and a QP's or an
+    /// SRQ's number.
     #[inline]
     pub fn set(&mut self, id: u64, sge: ibv_sge, flags: u32, to: (*mut ibv_ah, u32)) -> &mut Self {
         self.request.wr_id = id;
@@ -35,6 +36,7 @@ impl Built {
         self.request.opcode = IBV_WR_SEND;
         self.request.send_flags = flags;
         self.request.wr.ud = ud_t { ah: to.0, remote_qpn: to.1, remote_qkey: QKEY };
+        self.request.qp_type.xrc.remote_srqn = to.1;
         self.sge = sge;
         self
     }
@@ -148,6 +150,8 @@ unsafe fn post_extended(qp: *mut ibv_qp_ex, mut list: *const ibv_send_wr) -> c_i
             if (*qp).qp_base.qp_type == ibv_qp_type::IBV_QPT_UD {
                 let to = request.wr.ud;
                 ibv_wr_set_ud_addr(qp, to.ah, to.remote_qpn, to.remote_qkey);
+            } else if (*qp).qp_base.qp_type == ibv_qp_type::IBV_QPT_XRC_SEND {
+                ibv_wr_set_xrc_srqn(qp, request.qp_type.xrc.remote_srqn);
             }
             let sge = *request.sg_list;
             if request.send_flags & Flags::IBV_SEND_INLINE.0 != 0 {

@@ -149,7 +149,8 @@ impl Case {
             Mode::Pingpong => {
                 let (ends, meter) = self.connect(settings, 1);
                 let [mut client, mut server] = [0, 1].map(|side| {
-                    let (end, qps) = (&mut ends[side].clone(), QpIndex::new(0..settings.qps));
+                    let (end, qps) =
+                        (&mut ends[side].clone(), QpIndex::new((0..settings.qps).map(|qp| [qp])));
                     let check = if settings.check { Check::BothWays } else { Check::Nothing };
                     let targets = self.targets(end, settings.qps);
                     let payload =

@@ -1,4 +1,4 @@
-//! `ibv_pingpong rc|uc|ud|srq`
+//! `ibv_pingpong rc|uc|ud|srq|xrc`
 
 mod columns;
 mod heading;

@@ -1,7 +1,7 @@
 //! What `--full` tries.
 
 use crate::commands::doctor::DeviceReport;
-use crate::settings::Transport::{self, Rc, Srq, Uc, Ud};
+use crate::settings::Transport::{self, Rc, Srq, Uc, Ud, Xrc};
 
 /// Each side of the inline limits that providers have, of a word, of each MTU and of a page.
 const SIZES: [u32; 38] = [
@@ -61,7 +61,7 @@ const FLAGS: [(Transport, &str); 11] = [
     (Srq, "-e -o"),
     (Srq, "-e -q 255 -s 64 -n 600"),
 ];
-const MEASUREMENTS: [(Transport, &str); 14] = [
+const MEASUREMENTS: [(Transport, &str); 17] = [
     (Rc, ""),
     (Rc, "--window 64"),
     (Rc, "--window 64 -N"),
@@ -76,6 +76,9 @@ const MEASUREMENTS: [(Transport, &str); 14] = [
     (Ud, ""),
     (Ud, "--window 64"),
     (Ud, "--reliable --window 8"),
+    (Xrc, ""),
+    (Xrc, "--window 64 -q 2"),
+    (Xrc, "--op read --window 64"),
 ];
 
 pub struct Case {
@@ -123,8 +126,9 @@ pub fn cases(device: &DeviceReport, mtu: u32) -> Vec<Case> {
             if sized.peek().is_some_and(|case| case.suits(device)) { SIZES.len() } else { 1 };
         all.extend(sized.take(count));
     }
-    let on_each =
-        Transport::ALL.into_iter().flat_map(|transport| ON_EACH.map(|flags| (transport, flags)));
+    let on_each = Transport::CLASSIC
+        .into_iter()
+        .flat_map(|transport| ON_EACH.map(|flags| (transport, flags)));
     let flagged =
         on_each.chain(FLAGS).filter(|(transport, _)| device.transports.contains(transport));
     all.extend(flagged.map(|(transport, flags)| drop_in(transport, flags)));

@@ -25,8 +25,10 @@ struct Verdict {
 }
 
 pub fn main(wanted: &[String], json: bool) -> Result<ExitCode> {
-    let (host, originals) =
-        (HostReport::gather(wanted, &Default::default()), Transport::ALL.map(Program::original));
+    let (host, originals) = (
+        HostReport::gather(wanted, &Default::default()),
+        Transport::CLASSIC.map(Program::original),
+    );
     if !json {
         print(format_args!("{}\n{host}", heading(&originals)));
     }
@@ -41,8 +43,12 @@ pub fn main(wanted: &[String], json: bool) -> Result<ExitCode> {
                 ));
             }
             for case in cases(device, port.active_mtu) {
-                let verdict =
-                    judge(&case, device, port, originals[case.transport as usize].as_ref())?;
+                let verdict = judge(
+                    &case,
+                    device,
+                    port,
+                    originals.get(case.transport as usize).and_then(Option::as_ref),
+                )?;
                 results.push(verdict.passed);
                 if json { print_json(verdict) } else { print(verdict) }
             }

@@ -3,13 +3,13 @@
 mod cases;
 mod full;
 mod pair;
+mod threads;
 
 use super::output::{self, print, print_json};
 use super::{arguments::parse, sim};
 use crate::diagnosis::{Finding, Kind, Result};
 use crate::facts::Port;
 use crate::host::{self, Network, survey};
-use crate::session::{Connection, Offer, Opened, Prepared};
 use crate::settings::{Config, Settings, Transport};
 use crate::stall_limit::StallLimit;
 use getopts::Options;
@@ -18,9 +18,6 @@ use std::ffi::OsString;
 use std::fmt;
 use std::net::Ipv4Addr;
 use std::process::{Command, ExitCode};
-use std::sync::mpsc;
-use std::thread;
-use std::time::Duration;
 
 const EXCHANGES: u32 = 200;
 /// Set in the process that `-d sim0` becomes.
@@ -84,6 +81,11 @@ pub fn main(arguments: &[OsString], sim_library: &[u8]) -> Result<ExitCode> {
         let mut tried = spare;
         for transport in Transport::ALL {
             let verdict = test(port, transport, stall_limit, spare);
+            // Most adapters lack it.
+            if transport == Transport::Xrc && (verdict.passed.is_none() || obstacle(port).is_some())
+            {
+                continue;
+            }
             tried |= verdict.passed.is_some();
             if verdict.passed == Some(false) {
                 status = ExitCode::FAILURE;
@@ -125,6 +127,7 @@ fn test(port: &Port, transport: Transport, stall_limit: StallLimit, spare: bool)
         tcp_port: 0,
         ..Config::new(transport)
     };
+    let both_ends = if transport == Transport::Xrc { threads::measure } else { threads::exchange };
     let ran =
         obstacle(port).map_or_else(|| both_ends(config), |cause| Err(Kind::Device.because(cause)));
     let lacks = |finding: &Finding| matches!(finding, Finding::NoSuchTransport { .. });
@@ -145,33 +148,4 @@ impl fmt::Display for Verdict {
             (_, Some(why)) => writeln!(out, "FAILED: {why}"),
         }
     }
-}
-
-fn both_ends(config: Config) -> Result<()> {
-    let ((tell_port, port), (tell_outcome, outcome)) = (mpsc::channel(), mpsc::channel());
-    let server_config = config.clone();
-    // Not joined: if the client fails before it calls, the server waits for ever.
-    thread::spawn(move || {
-        let serve = move || {
-            let mut side = Opened::new(server_config)?;
-            let listener = side.listen(&mut ())?;
-            let _ = tell_port.send(listener.port());
-            let connection = side.serve_one(listener, &mut ())?;
-            exchange(side, connection)
-        };
-        tell_outcome.send(serve())
-    });
-    if let Ok(tcp_port) = port.recv() {
-        let mut side = Opened::new(Config { tcp_port, ..config.clone() })?;
-        let connection = side.call("127.0.0.1", Offer::Pingpong, &mut ())?;
-        exchange(side, connection)?;
-    }
-    let limit = Duration::from_secs(30);
-    outcome.recv_timeout(limit).unwrap_or_else(|_| Err(config.stall_limit.map(|_| limit).error()))
-}
-
-fn exchange(mut side: Opened, connection: Connection) -> Result<()> {
-    let mut prepared = Prepared::new(&mut side, connection, &mut ())?;
-    prepared.run(&mut side, EXCHANGES.into(), None)?;
-    side.close()
 }
