@@ -8,7 +8,7 @@ DATADIR ?= $(PREFIX)/share
 MANDIR ?= $(DATADIR)/man
 ZSHDIR ?= $(DATADIR)/zsh/site-functions
 UNITDIR ?= $(PREFIX)/lib/systemd/system
-# Beside rdma-core, the four drop-ins and their manual pages need places of their own.
+# Beside rdma-core, the drop-ins and their manual pages need places of their own.
 DROPINDIR ?= $(BINDIR)
 DROPINSECTION ?= 1
 
@@ -21,7 +21,7 @@ PKG_CONFIG ?= pkg-config
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 SONAME := libpingpong.so.1
 TRANSPORTS := rc uc ud srq
-DROPINS := $(TRANSPORTS:%=ibv_%_pingpong)
+DROPINS := $(TRANSPORTS:%=ibv_%_pingpong) ibv_xsrq_pingpong
 OUT := target/$(if $(CARGO_BUILD_TARGET),$(CARGO_BUILD_TARGET)/)release
 SOURCES := Cargo.toml Cargo.lock build.rs $(shell find capi compat pingpong sim -type f)
 HEADERS := pingpong.h $(TRANSPORTS:%=pingpong/%.h)

@@ -27,7 +27,7 @@ BuildRequires:  util-linux
 ibv_pingpong measures the latency, bandwidth and loss of an RDMA link, diagnoses
 a host, and provides a software device for machines without RDMA.
 
-Replacements for ibv_rc_pingpong and its three siblings are in
+Replacements for ibv_rc_pingpong and its four siblings are in
 %{dropindir}. Put that folder first in PATH to use them.
 
 %package -n libpingpong

@@ -30,12 +30,12 @@ fn flags_in_page(page: &str) -> BTreeSet<String> {
 #[test]
 fn the_manual_pages_and_the_parsers_list_the_same_flags() {
     let mut of_the_tool = flags_in_help(&tool("--help").run().stdout);
-    for transport in TRANSPORTS {
+    for transport in DROP_INS {
         let page = text(&format!("target/man/ibv_{transport}_pingpong.1"));
         assert_eq!(flags_in_page(&page), flags_in_help(&ours(transport).arg("-h").run().stdout));
         assert!(flags_in_page(&page).len() >= 20);
     }
-    for command in TRANSPORTS.iter().chain(&["doctor", "mesh", "selftest", "serve", "sim"]) {
+    for command in TRANSPORTS.iter().chain(&["xrc", "doctor", "mesh", "selftest", "serve", "sim"]) {
         of_the_tool.extend(flags_in_help(&tool(command).arg("--help").run().passes().stdout));
     }
     assert_eq!(flags_in_page(&text("man/ibv_pingpong.1")), of_the_tool);
@@ -64,6 +64,6 @@ fn uninstall_removes_what_install_put_there_without_cargo() {
     ));
     assert_eq!(
         listed,
-        "libdir=/opt/x/lib64\nibv_pingpong\nibv_rc_pingpong\nibv_srq_pingpong\nibv_uc_pingpong\nibv_ud_pingpong\n"
+        "libdir=/opt/x/lib64\nibv_pingpong\nibv_rc_pingpong\nibv_srq_pingpong\nibv_uc_pingpong\nibv_ud_pingpong\nibv_xsrq_pingpong\n"
     );
 }

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Completion for ibv_pingpong and the four drop-in commands. The flags come from their own help.
+# Completion for ibv_pingpong and the drop-in commands. The flags come from their own help.
 
 _ibv_pingpong() {
     local current=${COMP_WORDS[COMP_CWORD]} previous=${COMP_WORDS[COMP_CWORD - 1]} words
@@ -28,4 +28,4 @@ _ibv_pingpong() {
     mapfile -t COMPREPLY < <(compgen -W "$words" -- "$current")
 }
 
-complete -F _ibv_pingpong ibv_pingpong ibv_rc_pingpong ibv_uc_pingpong ibv_ud_pingpong ibv_srq_pingpong
+complete -F _ibv_pingpong ibv_pingpong ibv_rc_pingpong ibv_uc_pingpong ibv_ud_pingpong ibv_srq_pingpong ibv_xsrq_pingpong

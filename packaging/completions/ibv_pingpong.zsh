@@ -1,4 +1,4 @@
-#compdef ibv_pingpong ibv_rc_pingpong ibv_uc_pingpong ibv_ud_pingpong ibv_srq_pingpong
+#compdef ibv_pingpong ibv_rc_pingpong ibv_uc_pingpong ibv_ud_pingpong ibv_srq_pingpong ibv_xsrq_pingpong
 # The flags come from each command's own help.
 
 local -a command=($words[1]) choices

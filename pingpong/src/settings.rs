@@ -67,7 +67,7 @@ impl Transport {
 
     /// The original's name, and the drop-in's.
     pub fn command(self) -> String {
-        format!("ibv_{self}_pingpong")
+        format!("ibv_{}_pingpong", if self == Self::Xrc { "xsrq" } else { self.name() })
     }
 
     pub fn service(self) -> Service {

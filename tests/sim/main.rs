@@ -12,3 +12,4 @@ mod launcher;
 mod misuse;
 mod naming;
 mod tampering;
+mod xsrq;

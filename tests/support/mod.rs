@@ -16,6 +16,7 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 pub const TRANSPORTS: [&str; 4] = ["rc", "uc", "ud", "srq"];
+pub const DROP_INS: [&str; 5] = ["rc", "uc", "ud", "srq", "xsrq"];
 pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 pub const TOOL: &str = env!("CARGO_BIN_EXE_ibv_pingpong");
 /// More exchanges than any test has time for.
@@ -102,9 +103,9 @@ pub fn original(transport: &str) -> Line {
         std::fs::read(path)
             .is_ok_and(|bytes| !bytes.windows(16).any(|text| text == b"PINGPONG_TIMEOUT"))
     };
-    static FOUND: [std::sync::OnceLock<Option<String>>; 4] =
-        [const { std::sync::OnceLock::new() }; 4];
-    let found = FOUND[TRANSPORTS.iter().position(|name| *name == transport).unwrap()]
+    static FOUND: [std::sync::OnceLock<Option<String>>; 5] =
+        [const { std::sync::OnceLock::new() }; 5];
+    let found = FOUND[DROP_INS.iter().position(|name| *name == transport).unwrap()]
         .get_or_init(|| [format!("{path}.distrib"), path].into_iter().find(is_theirs));
     Line::new(found.as_ref().expect("the originals are the judges: install ibverbs-utils"))
 }

@@ -14,7 +14,7 @@ pub fn masked(stdout: &str) -> String {
                 .replace(|digit: char| digit.is_ascii_digit() || ('a'..='f').contains(&digit), "#")
         };
         match (std::mem::replace(&mut previous, word), word.split_once('.')) {
-            ("QPN" | "PSN", _) => shape(word),
+            ("QPN" | "PSN" | "RECV" | "SEND" | "SRQN", _) => shape(word),
             ("=" | "in", Some((_, decimals))) => format!("#.{}", shape(decimals)),
             // With -n 0, these depend on whether the clock happened to tick.
             ("=", None) if matches!(word, "-nan" | "inf") => "#.##".into(),

@@ -1,13 +1,14 @@
-//! `ibv_rc_pingpong` and its three siblings.
+//! `ibv_rc_pingpong` and its four siblings.
 
 use super::flags::{Flag, flags_of};
 use super::getopt;
 use super::output::{self, complain, print};
-use crate::diagnosis::{Diagnosis, Finding, Result};
+use crate::diagnosis::{Diagnosis, Dialect, Finding, Result};
 use crate::peer::Record;
-use crate::session::{Observer, Offer, Opened, Outcome, Prepared};
+use crate::session::{Observer, Offer, Opened, Outcome, Prepared, xsrq};
 use crate::settings::{Config, Transport};
 use crate::stall_limit::StallLimit;
+use crate::verbs::XrcAddress;
 use std::ffi::CStr;
 use std::fmt::Write;
 use std::net::Ipv6Addr;
@@ -15,6 +16,9 @@ use std::process::ExitCode;
 
 pub fn drop_in(transport: Transport) -> ExitCode {
     output::exit_status(match parse(transport) {
+        Some((config, host)) if transport == Transport::Xrc => run_xsrq(config, host.as_deref())
+            .map(|()| ExitCode::SUCCESS)
+            .map_err(|error| error.in_dialect(Dialect::Xsrq)),
         Some((config, host)) => run(config, host.as_deref())
             .map(|()| ExitCode::SUCCESS)
             .map_err(|error| error.in_dialect(transport.dialect())),
@@ -27,6 +31,9 @@ pub fn drop_in(transport: Transport) -> ExitCode {
 
 fn parse(transport: Transport) -> Option<(Config, Option<String>)> {
     let mut config = Config::new(transport);
+    if transport == Transport::Xrc {
+        config.settings.iterations = 5;
+    }
     let mut surprises = Vec::new();
     let apply = |flag: &Flag, text: &CStr| {
         match (flag.short, flag.value) {
@@ -53,8 +60,9 @@ fn parse(transport: Transport) -> Option<(Config, Option<String>)> {
 
 fn usage(transport: Transport) -> String {
     let program = std::env::args_os().next().unwrap_or_default().to_string_lossy().into_owned();
+    let clients = if transport == Transport::Xrc { "its clients" } else { "one client" };
     let mut text = format!(
-        "Usage:\n  {program}            be the server: wait for one client\n  \
+        "Usage:\n  {program}            be the server: wait for {clients}\n  \
          {program} <host>     be the client of the server on <host>\n\nOptions:\n"
     );
     for flag in flags_of(transport) {
@@ -92,12 +100,21 @@ fn run(mut config: Config, host: Option<&str>) -> Result<()> {
     } else {
         side.close()?;
     }
+    pass(&report);
+    Ok(())
+}
+
+fn run_xsrq(mut config: Config, host: Option<&str>) -> Result<()> {
+    config.stall_limit = StallLimit::from_environment()?;
+    xsrq::run(config, host, &mut XsrqConsole).map(|()| pass("success\n"))
+}
+
+/// The originals pass even if they cannot print.
+fn pass(report: &str) {
     print(report);
-    // The originals pass all the same.
     if let Err(error) = output::all_written() {
         error.diagnoses().iter().cloned().for_each(output::note);
     }
-    Ok(())
 }
 
 fn figures(size: u32, iterations: u32, outcome: &Outcome) -> String {
@@ -127,6 +144,28 @@ impl Observer for Console {
 
     fn note(&mut self, diagnosis: Diagnosis) {
         output::note(diagnosis);
+    }
+}
+
+struct XsrqConsole;
+
+impl Observer for XsrqConsole {
+    fn note(&mut self, diagnosis: Diagnosis) {
+        output::note(diagnosis);
+    }
+}
+
+impl xsrq::Console for XsrqConsole {
+    fn address(&mut self, whose: &str, record: &Record, XrcAddress { target, srq }: &XrcAddress) {
+        let (Record { lid, qpn, psn, .. }, gid) = (record, as_inet_ntop(record.gid));
+        print(format_args!(
+            "{whose:>8}: LID {lid:04x}, QPN RECV {target:06x} SEND {qpn:06x}, PSN {psn:06x}, \
+             SRQN {srq:06x}, GID {gid}\n"
+        ));
+    }
+
+    fn warn(&mut self, line: &str) {
+        complain(format_args!("{line}\n"));
     }
 }
 

@@ -1,6 +1,6 @@
 //! The originals' flags, in one table for every parser and every help text.
 
-use crate::settings::Transport::{self, Rc, Srq, Uc};
+use crate::settings::Transport::{self, Rc, Srq, Uc, Xrc};
 use crate::settings::{Config, ReceiveMode, Settings};
 
 pub struct Flag {
@@ -22,26 +22,29 @@ const fn flag(
     Flag { short, long, value: if value.is_empty() { None } else { Some(value) }, transports, help }
 }
 
-const ALL: &[Transport] = &Transport::CLASSIC;
+const ALL: &[Transport] = &Transport::ALL;
+const CLASSIC: &[Transport] = &Transport::CLASSIC;
 
 #[rustfmt::skip]
-const FLAGS: [Flag; 19] = [
+const FLAGS: [Flag; 21] = [
     flag('p', "port", "port", ALL, "TCP port on which the two sides meet (default 18515)"),
     flag('d', "ib-dev", "dev", ALL, "RDMA device, or its interface (default: the first)"),
     flag('i', "ib-port", "port", ALL, "port of that device (default 1)"),
     flag('s', "size", "size", ALL, "bytes per message (default {size})"),
-    flag('m', "mtu", "size", &[Rc, Uc, Srq], "path MTU: 256, 512, 1024, 2048 or 4096 (default 1024)"),
+    flag('m', "mtu", "size", &[Rc, Uc, Srq, Xrc], "path MTU: 256, 512, 1024, 2048 or 4096 (default 1024)"),
     flag('q', "num-qp", "num", &[Srq], "QPs that share the receive queue, up to 255 (default 16)"),
-    flag('r', "rx-depth", "dep", ALL, "receives kept posted (default 500)"),
-    flag('n', "iters", "iters", ALL, "round trips in all (default 1000)"),
+    flag('r', "rx-depth", "dep", CLASSIC, "receives kept posted (default 500)"),
+    flag('n', "iters", "iters", CLASSIC, "round trips in all (default 1000)"),
+    flag('c', "clients", "n", &[Xrc], "clients that the server waits for, up to 255 (default 1)"),
+    flag('n', "num_tests", "n", &[Xrc], "round trips with each client (default 5)"),
     flag('l', "sl", "sl", ALL, "service level (default 0)"),
     flag('e', "events", "", ALL, "sleep until each completion instead of polling"),
     flag('g', "gid-idx", "gid index", ALL, "local GID (default: the best on RoCE, none on InfiniBand)"),
-    flag('o', "odp", "", &[Rc, Srq], "register the buffer for on-demand paging"),
+    flag('o', "odp", "", &[Rc, Srq, Xrc], "register the buffer for on-demand paging"),
     flag('O', "iodp", "", &[Rc], "as -o, with one region for the whole address space"),
     flag('P', "prefetch", "", &[Rc], "fault the buffer in beforehand; needs -o or -O"),
     flag('t', "ts", "", &[Rc], "report the device's clock cycles between receives"),
-    flag('c', "chk", "", ALL, "verify the data that arrives"),
+    flag('c', "chk", "", CLASSIC, "verify the data that arrives"),
     flag('j', "dm", "", &[Rc], "keep the buffer in the device's own memory"),
     flag('N', "new_send", "", &[Rc], "post through the ibv_wr_* API"),
     flag('U', "allow-cc-unprotected", "", &[Rc], "use memory that a confidential guest shares with the device"),
@@ -107,7 +110,8 @@ impl Flag {
                 return Some(int.into());
             }
             'i' => {
-                config.ib_port = (int >= 1).then_some(int as u8)?;
+                config.ib_port =
+                    (int >= i32::from(settings.transport != Xrc)).then_some(int as u8)?;
                 return Some(config.ib_port.into());
             }
             'l' => {
@@ -122,7 +126,7 @@ impl Flag {
             'm' if crate::settings::mtu_code(int as u32).is_none() => return None,
             's' => &mut settings.size,
             'm' => &mut settings.mtu,
-            'q' => &mut settings.qps,
+            'q' | 'c' => &mut settings.qps,
             'r' => &mut settings.rx_depth,
             _ => &mut settings.iterations,
         };

@@ -31,7 +31,7 @@ Options:
 pub fn ibv_pingpong(sim_library: &'static [u8]) -> ExitCode {
     // The selftest needs the drop-ins, which may not be installed beside it.
     let called = std::env::args_os().next().unwrap_or_default();
-    if let Some(transport) = Transport::CLASSIC.into_iter().find(|one| called == *one.command()) {
+    if let Some(transport) = Transport::ALL.into_iter().find(|one| called == *one.command()) {
         return drop_in(transport);
     }
     let arguments: Vec<OsString> = std::env::args_os().skip(1).collect();

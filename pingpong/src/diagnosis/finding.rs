@@ -417,6 +417,8 @@ pub enum Finding {
     QpLossAboveLimit { qp: usize, lost: u64, sent: u64, allowed: f64 },
     #[error("{what} needs `ibv_pingpong` 1.1 or later on both sides")]
     PlainPeer { what: String },
+    #[error("or the server may still be waiting for the rest of its -c clients; start them sooner")]
+    MaybeAwaitingClients,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error, Serialize, Deserialize)]

@@ -1,7 +1,7 @@
 //! Creating regions and queues, and asking the device why it refuses.
 
 use crate::diagnosis::{
-    Dialect, Error, Feature, Finding, Kind, LegacyLine, Resource, Result, Verb, VerbError,
+    Error, Feature, Finding, Kind, LegacyLine, Resource, Result, Verb, VerbError,
 };
 use crate::settings::{Config, MAX_SIZE, Memory, Op, Service, Settings, Transport};
 use crate::verbs::{
@@ -61,7 +61,8 @@ pub fn create_regions(adapter: &Adapter, config: &Config) -> Result<Regions> {
 pub fn create_open_regions(adapter: &Adapter, config: &Config, rights: Rights) -> Result<Regions> {
     check_size(adapter, config)?;
     check_features(adapter, &config.settings)?;
-    let fill = if config.settings.transport.dialect() == Dialect::Srq { 0 } else { 0x7b };
+    let fill =
+        if matches!(config.settings.transport, Transport::Srq | Transport::Xrc) { 0 } else { 0x7b };
     Regions::new(adapter, config, fill, rights).map_err(|error| {
         let refused = Verb::AllocParentDomain.failed(libc::EOPNOTSUPP);
         let (device, feature) = (adapter.name(), Feature::UnprotectedDomain);
@@ -145,7 +146,7 @@ fn exceeded(adapter: &Adapter, shape: &Shape, verb: Verb) -> Option<Finding> {
         Verb::CreateSrq if has.max_srq_depth == 0 => return None,
         Verb::CreateSrq => (Resource::SharedReceives, shape.receive_depth, has.max_srq_depth),
         Verb::CreateQp => (Resource::QueuedRequests, deepest, has.max_queue_depth),
-        Verb::ToInit => match adapter.port(shape.port) {
+        Verb::ToInit | Verb::TargetToInit => match adapter.port(shape.port) {
             Ok(port) => {
                 (Resource::PartitionKeys, u32::from(shape.pkey_index) + 1, port.pkeys.into())
             }
@@ -211,6 +212,11 @@ fn check_features(adapter: &Adapter, settings: &Settings) -> Result<()> {
     } else {
         return Ok(());
     })
+}
+
+pub fn check_port(adapter: &Adapter, number: u8) -> Result<()> {
+    let explain = |error| Error::from(error).because_all(missing_port(adapter, number));
+    adapter.port(number).map(drop).map_err(explain)
 }
 
 fn missing_port(adapter: &Adapter, asked: u8) -> Option<Finding> {

@@ -4,6 +4,7 @@ mod create;
 mod port;
 
 pub use create::{
-    create_open_regions, create_queues, create_regions, pingpong_shape, prefetch, shape_for,
+    check_port, create_open_regions, create_queues, create_regions, pingpong_shape, prefetch,
+    shape_for,
 };
 pub use port::LocalPort;

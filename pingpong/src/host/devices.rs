@@ -14,7 +14,7 @@ fn list_devices(wanted: Option<&str>) -> Result<DeviceList> {
     };
     let list = DeviceList::get().map_err(|error| missing().then(LegacyLine::Verb(error)))?;
     match (list.iter().count(), wanted) {
-        (0, None) => Err(missing().then("No IB devices found")),
+        (0, None) => Err(missing().then(LegacyLine::NoDevices)),
         (0, Some(name)) => Err(missing().then(format!("IB device {name} not found"))),
         _ => Ok(list),
     }

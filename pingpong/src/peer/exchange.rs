@@ -32,7 +32,7 @@ pub fn ask(
 ) -> Result<Answer> {
     wire.write(&record::encode(local, dialect.records()))
         .map_err(|cut| cut.error().then("Couldn't send local address"))?;
-    let mut parser = Parser::new(dialect.records());
+    let mut parser = Parser::of(dialect);
     let deadline = Deadline::after(limit);
     while parser.missing() > 0 {
         let bytes = parser.received();

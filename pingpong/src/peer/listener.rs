@@ -5,6 +5,7 @@ use super::record::{self, Parser, RECORD_BYTES};
 use super::{Deadline, Record, Wire};
 use crate::diagnosis::{Dialect, Finding, Kind, Result, Stray};
 use crate::os;
+use crate::verbs::XrcAddress;
 use ipnet::IpNet;
 use socket2::{Domain, Socket, Type};
 use std::collections::VecDeque;
@@ -36,6 +37,7 @@ pub struct Listener {
 pub struct Caller {
     pub wire: Wire,
     pub records: Vec<Record>,
+    pub xrc: Option<XrcAddress>,
     /// It sent one record where we take many, or the reverse.
     pub other_dialect: bool,
 }
@@ -149,8 +151,8 @@ impl Listener {
             match one.judge(readable, limit) {
                 Standing::Undecided => waiting.push(one),
                 Standing::Client { other_dialect } => {
-                    let records = one.parser.records();
-                    queue.push_back(Caller { wire: one.wire, records, other_dialect });
+                    let (records, xrc) = (one.parser.records(), one.parser.xrc());
+                    queue.push_back(Caller { wire: one.wire, records, xrc, other_dialect });
                 }
                 Standing::Stray(reason) => {
                     note(Finding::DroppedCaller { address: one.address, reason })
@@ -186,7 +188,7 @@ impl Listener {
                 if waiting.len() == MAX_WAITING {
                     drop_quietest(waiting);
                 }
-                let parser = Parser::new(dialect.records());
+                let parser = Parser::of(dialect);
                 waiting.push(Waiting { wire, address, parser, deadline: Deadline::after(limit) });
             }
             Err(error) => match error.raw_os_error() {
@@ -207,9 +209,9 @@ impl Listener {
 impl Waiting {
     fn judge(&mut self, readable: bool, limit: Option<Duration>) -> Standing {
         if !readable {
-            return match (self.deadline.has_passed(), self.parser.received()) {
+            return match (self.deadline.has_passed(), self.parser.has_only_one()) {
                 (false, _) => Standing::Undecided,
-                (true, RECORD_BYTES) => Standing::Client { other_dialect: true },
+                (true, true) => Standing::Client { other_dialect: true },
                 (true, _) => Standing::Stray(Stray::Silent),
             };
         }
@@ -226,7 +228,7 @@ impl Waiting {
             return Standing::Client { other_dialect: !extra.is_empty() };
         }
         match self.parser.received() {
-            RECORD_BYTES => {
+            _ if self.parser.has_only_one() => {
                 self.deadline = Deadline::after(limit.map(|limit| limit.min(SINGLE_RECORD_PAUSE)))
             }
             received if received - wanted.len() == RECORD_BYTES => {

@@ -9,6 +9,7 @@ pub mod message;
 pub mod record;
 mod survey;
 mod wire;
+pub mod xsrq;
 
 pub use crate::verbs::Record;
 pub use control::{Control, Peer};

@@ -1,13 +1,15 @@
-//! The 52-byte address record, and a parser that takes it in pieces of any size.
+//! The 52-byte address record and xsrq's longer one, and a parser that takes them in pieces of any size.
 
-use crate::diagnosis::Result;
-use crate::verbs::Record;
+use crate::diagnosis::{Dialect, Result};
+use crate::verbs::{Record, XrcAddress};
 use std::net::Ipv6Addr;
 
 pub const RECORD_BYTES: usize = 52;
 
 /// `x` stands for a hex digit.
 const SHAPE: &[u8; RECORD_BYTES] = b"xxxx:xxxxxx:xxxxxx:xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx\0";
+const XSRQ_SHAPE: &[u8; 66] =
+    b"xxxx:xxxxxx:xxxxxx:xxxxxx:xxxxxx:xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx\0";
 const MASK_24: u32 = 0xff_ffff;
 
 impl Record {
@@ -44,13 +46,19 @@ pub fn encode(records: &[Record], count: usize) -> Vec<u8> {
     padded.flat_map(|record| encode(record).into_bytes()).collect()
 }
 
-/// Whether `bytes` could be the start of a run of records.
-pub fn could_start_records(bytes: &[u8]) -> bool {
-    fits_shape(bytes, 0)
+pub fn encode_xsrq(Record { lid, qpn, psn, gid }: &Record, xrc: &XrcAddress) -> Vec<u8> {
+    let numbers =
+        [xrc.target, *qpn, *psn, xrc.srq].map(|number| format!("{:06x}", number & MASK_24));
+    format!("{lid:04x}:{}:{:032x}\0", numbers.join(":"), gid.to_bits()).into_bytes()
 }
 
-fn fits_shape(bytes: &[u8], offset: usize) -> bool {
-    let shape = SHAPE.iter().cycle().skip(offset % RECORD_BYTES);
+/// Whether `bytes` could be the start of a run of records.
+pub fn could_start_records(bytes: &[u8]) -> bool {
+    fits(SHAPE, bytes, 0)
+}
+
+fn fits(shape: &[u8], bytes: &[u8], offset: usize) -> bool {
+    let shape = shape.iter().cycle().skip(offset % shape.len());
     bytes
         .iter()
         .zip(shape)
@@ -62,13 +70,28 @@ pub struct Malformed;
 
 /// Collects a fixed number of records, and refuses the first byte that cannot belong to one.
 pub struct Parser {
+    shape: &'static [u8],
     bytes: Vec<u8>,
     expected: usize,
 }
 
 impl Parser {
     pub fn new(records: usize) -> Self {
-        Self { bytes: Vec::new(), expected: records * RECORD_BYTES }
+        Self { shape: SHAPE, bytes: Vec::new(), expected: records * RECORD_BYTES }
+    }
+
+    pub fn of(dialect: Dialect) -> Self {
+        match dialect {
+            Dialect::Xsrq => {
+                Self { shape: XSRQ_SHAPE, bytes: Vec::new(), expected: XSRQ_SHAPE.len() }
+            }
+            _ => Self::new(dialect.records()),
+        }
+    }
+
+    /// Whether just one has come where srq sends many.
+    pub fn has_only_one(&self) -> bool {
+        self.received() == self.shape.len() && self.missing() > 0
     }
 
     pub fn received(&self) -> usize {
@@ -80,26 +103,37 @@ impl Parser {
     }
 
     pub fn push(&mut self, piece: &[u8]) -> Result<(), Malformed> {
-        if piece.len() > self.missing() || !fits_shape(piece, self.bytes.len()) {
+        if piece.len() > self.missing() || !fits(self.shape, piece, self.bytes.len()) {
             return Err(Malformed);
         }
         self.bytes.extend_from_slice(piece);
         Ok(())
     }
 
-    /// The records that are whole so far.
-    pub fn records(&self) -> Vec<Record> {
+    /// The fields of each record that is whole so far.
+    fn fields(&self) -> impl Iterator<Item = Vec<u128>> {
         let hex = |digits: &[u8]| {
             let digits = digits.iter().filter_map(|&digit| char::from(digit).to_digit(16));
             digits.fold(0, |value: u128, digit| value << 4 | u128::from(digit))
         };
-        let decode = |text: &[u8]| Record {
-            lid: hex(&text[..4]) as u16,
-            qpn: hex(&text[5..11]) as u32,
-            psn: hex(&text[12..18]) as u32,
-            gid: hex(&text[19..51]).into(),
+        let records = self.bytes.chunks_exact(self.shape.len());
+        records.map(move |text| text.split(|&byte| byte == b':').map(hex).collect())
+    }
+
+    pub fn records(&self) -> Vec<Record> {
+        let decode = |fields: Vec<u128>| match fields[..] {
+            [lid, qpn, psn, gid] | [lid, _, qpn, psn, _, gid] => {
+                Some(Record { lid: lid as u16, qpn: qpn as u32, psn: psn as u32, gid: gid.into() })
+            }
+            _ => None,
         };
-        self.bytes.chunks_exact(RECORD_BYTES).map(decode).collect()
+        self.fields().filter_map(decode).collect()
+    }
+
+    /// What xsrq's record has besides.
+    pub fn xrc(&self) -> Option<XrcAddress> {
+        let [_, target, _, _, srq, _] = self.fields().next()?[..] else { return None };
+        Some(XrcAddress { target: target as u32, srq: srq as u32 })
     }
 }
 
@@ -126,6 +160,14 @@ mod tests {
             gid: "::ffff:198.51.100.1".parse().unwrap(),
         };
         assert_eq!(encode(&[record], 1), b"001a:000011:240ca1:00000000000000000000ffffc6336401\0");
+        let (xrc, mut parser) =
+            (XrcAddress { target: 0x10, srq: 0xabc }, Parser::of(Dialect::Xsrq));
+        let text = b"001a:000010:000011:240ca1:000abc:00000000000000000000ffffc6336401\0";
+        assert_eq!(encode_xsrq(&record, &xrc), text);
+        assert_eq!(
+            (parser.push(text), parser.records(), parser.xrc()),
+            (Ok(()), vec![record], Some(xrc))
+        );
     }
 
     #[test]

@@ -7,6 +7,7 @@ mod postmortem;
 mod prepared;
 mod readdress;
 mod versions;
+pub mod xsrq;
 
 pub use connection::{Connection, Offer};
 pub use observer::Observer;

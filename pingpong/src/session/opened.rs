@@ -7,7 +7,9 @@ use crate::inquiry::Standpoint;
 use crate::peer::{self, Answer, Caller, Control, Listener, Record, Wire, exchange};
 use crate::run::Role;
 use crate::settings::Config;
-use crate::verbs::{Adapter, Destination, Link, Queues, Reads, Regions, Shape, Slots, Span};
+use crate::verbs::{
+    Adapter, Destination, Link, Queues, Reads, Regions, Shape, Slots, Span, XrcAddress,
+};
 use crate::{host, os};
 use std::net::IpAddr;
 
@@ -103,7 +105,7 @@ impl Opened {
         offer: Offer,
         observer: &mut dyn Observer,
     ) -> Result<Connection> {
-        let Caller { mut wire, records, other_dialect } = caller;
+        let Caller { mut wire, records, other_dialect, .. } = caller;
         let first = records[0];
         self.follow_gid(&first, None, wire.local_address(), observer);
         let mut client = self.connection(Role::Server, &wire, observer);
@@ -223,8 +225,8 @@ impl Opened {
 
     /// Connects as many QPs as both sides have.
     pub(crate) fn connect(&mut self, peer: &mut Connection) -> Result<()> {
-        let (settings, source) = (self.config.settings, self.port.source());
-        peer.own = Standpoint { settings, end: self.port.end(), tcp: peer.own.tcp };
+        peer.own =
+            Standpoint { settings: self.config.settings, end: self.port.end(), tcp: peer.own.tcp };
         let Reads { begun, answered } = self.reads()?.unwrap_or(Reads::ONE);
         // It is the responder's limit that counts. One that does not tell it is taken to be our like.
         let reads =
@@ -234,13 +236,24 @@ impl Opened {
             return Err(Kind::Mismatch.because(Finding::PlainPeer { what: "xrc".into() }));
         }
         for qp in 0..peer.paired {
-            let (send_psn, remote) = (self.psns[qp], peer.remote.records[qp]);
             let xrc = self.queues.shape().xrc.map(|_| peer.remote.xrc[qp]);
-            let to = Destination { settings, source, send_psn, remote, reads, xrc };
-            let connected = self.queues.connect(qp, &to);
-            connected.map_err(|error| self.port.unconnected(&settings, &remote, error))?;
+            self.connect_qp(qp, peer.remote.records[qp], xrc, reads)?;
         }
         Ok(())
+    }
+
+    pub(super) fn connect_qp(
+        &mut self,
+        qp: usize,
+        remote: Record,
+        xrc: Option<XrcAddress>,
+        reads: Reads,
+    ) -> Result<()> {
+        let (settings, source) = (self.config.settings, self.port.source());
+        let to = Destination { settings, source, send_psn: self.psns[qp], remote, reads, xrc };
+        self.queues
+            .connect(qp, &to)
+            .map_err(|error| self.port.unconnected(&settings, &remote, error))
     }
 
     pub fn close(self) -> Result<()> {

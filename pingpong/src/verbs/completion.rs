@@ -19,9 +19,11 @@ const BATCH: usize = 32;
 pub(super) fn failed_completion(status: Status, id: u64) -> Error {
     // SAFETY: the call returns a static C string for any value.
     let name = unsafe { CStr::from_ptr(ibv_wc_status_str(status.0)) }.to_string_lossy();
-    Kind::Completion
-        .because(Finding::FailedCompletion { status })
-        .then(format!("Failed status {name} ({}) for wr_id {id}", status.0))
+    Kind::Completion.because(Finding::FailedCompletion { status }).then(LegacyLine::FailedStatus {
+        name: name.into(),
+        status: status.0,
+        id,
+    })
 }
 
 #[cold]

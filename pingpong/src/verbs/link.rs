@@ -9,17 +9,26 @@ use std::time::{Duration, Instant};
 #[derive(Clone, Copy, Debug)]
 pub enum Operation {
     Send,
+    /// On XRC, to another shared queue than the one that the QP was connected for.
+    SendToQueue(u32),
     Write(RemoteBuffer),
     Read(RemoteBuffer),
-    FetchAdd { at: RemoteBuffer, add: u64 },
-    CompareSwap { at: RemoteBuffer, compare: u64, swap: u64 },
+    FetchAdd {
+        at: RemoteBuffer,
+        add: u64,
+    },
+    CompareSwap {
+        at: RemoteBuffer,
+        compare: u64,
+        swap: u64,
+    },
 }
 
 impl Operation {
     #[inline]
     pub fn op(self) -> Op {
         match self {
-            Self::Send => Op::Send,
+            Self::Send | Self::SendToQueue(_) => Op::Send,
             Self::Write(_) => Op::Write,
             Self::Read(_) => Op::Read,
             Self::FetchAdd { .. } => Op::FetchAdd,

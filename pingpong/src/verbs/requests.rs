@@ -46,8 +46,8 @@ impl Built {
         let request = &mut self.request;
         request.imm_data_invalidated_rkey_union.imm_data = immediate.unwrap_or(0).to_be();
         request.opcode = match (operation, immediate) {
-            (Operation::Send, None) => IBV_WR_SEND,
-            (Operation::Send, Some(_)) => IBV_WR_SEND_WITH_IMM,
+            (Operation::Send | Operation::SendToQueue(_), None) => IBV_WR_SEND,
+            (Operation::Send | Operation::SendToQueue(_), Some(_)) => IBV_WR_SEND_WITH_IMM,
             (Operation::Write(_), None) => IBV_WR_RDMA_WRITE,
             (Operation::Write(_), Some(_)) => IBV_WR_RDMA_WRITE_WITH_IMM,
             (Operation::Read(_), _) => IBV_WR_RDMA_READ,
@@ -62,6 +62,7 @@ impl Built {
         };
         match operation {
             Operation::Send => {}
+            Operation::SendToQueue(number) => request.qp_type.xrc.remote_srqn = number,
             Operation::Write(to) | Operation::Read(to) => {
                 request.wr.rdma = rdma_t { remote_addr: to.address, rkey: to.key }
             }

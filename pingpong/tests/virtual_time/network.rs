@@ -158,7 +158,7 @@ impl Network {
                 return word.copy_from_slice(&left.to_ne_bytes());
             }
             Operation::Write(to) => host.exposed(to, bytes.len()).copy_from_slice(bytes),
-            Operation::Send => {}
+            Operation::Send | Operation::SendToQueue(_) => {}
         }
         let (is_send, immediate) =
             (matches!(request.operation, Operation::Send), request.immediate);

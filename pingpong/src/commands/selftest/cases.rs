@@ -61,6 +61,7 @@ const FLAGS: [(Transport, &str); 11] = [
     (Srq, "-e -o"),
     (Srq, "-e -q 255 -s 64 -n 600"),
 ];
+const XSRQ: [&str; 4] = ["-s 1", "-e -n 50 -l 1", "-e -s 65536", "-e -o"];
 const MEASUREMENTS: [(Transport, &str); 17] = [
     (Rc, ""),
     (Rc, "--window 64"),
@@ -132,6 +133,13 @@ pub fn cases(device: &DeviceReport, mtu: u32) -> Vec<Case> {
     let flagged =
         on_each.chain(FLAGS).filter(|(transport, _)| device.transports.contains(transport));
     all.extend(flagged.map(|(transport, flags)| drop_in(transport, flags)));
+    for flags in XSRQ.into_iter().filter(|_| device.transports.contains(&Xrc)) {
+        all.push(Case {
+            transport: Xrc,
+            flags: format!("-m {} {flags}", mtu.min(1024)),
+            measures: false,
+        });
+    }
     for (transport, mode) in
         MEASUREMENTS.into_iter().filter(|(one, _)| device.transports.contains(one))
     {

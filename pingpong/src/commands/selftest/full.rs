@@ -25,10 +25,8 @@ struct Verdict {
 }
 
 pub fn main(wanted: &[String], json: bool) -> Result<ExitCode> {
-    let (host, originals) = (
-        HostReport::gather(wanted, &Default::default()),
-        Transport::CLASSIC.map(Program::original),
-    );
+    let (host, originals) =
+        (HostReport::gather(wanted, &Default::default()), Transport::ALL.map(Program::original));
     if !json {
         print(format_args!("{}\n{host}", heading(&originals)));
     }
@@ -43,12 +41,8 @@ pub fn main(wanted: &[String], json: bool) -> Result<ExitCode> {
                 ));
             }
             for case in cases(device, port.active_mtu) {
-                let verdict = judge(
-                    &case,
-                    device,
-                    port,
-                    originals.get(case.transport as usize).and_then(Option::as_ref),
-                )?;
+                let verdict =
+                    judge(&case, device, port, originals[case.transport as usize].as_ref())?;
                 results.push(verdict.passed);
                 if json { print_json(verdict) } else { print(verdict) }
             }
@@ -142,7 +136,11 @@ fn judge(
 /// Its standard output, without the words that differ from run to run.
 fn shape(side: &Ended) -> Vec<&str> {
     let words = side.stdout.split_inclusive([' ', '\n']);
-    words.filter(|word| !word.contains(|letter: char| letter.is_ascii_digit())).collect()
+    let is_number = |word: &str| {
+        word.contains(|letter: char| letter.is_ascii_digit())
+            || u32::from_str_radix(word.trim_end_matches([',', ' ']), 16).is_ok()
+    };
+    words.filter(|word| !is_number(word)).collect()
 }
 
 fn reason(pair: &[Ended; 2]) -> String {
