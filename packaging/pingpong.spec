@@ -22,6 +22,7 @@ BuildRequires:  gcc-c++
 BuildRequires:  libibverbs-utils
 BuildRequires:  util-linux
 %endif
+Recommends:     librdmacm%{?_isa}
 
 %description
 ibv_pingpong measures the latency, bandwidth and loss of an RDMA link, diagnoses

@@ -64,9 +64,9 @@ impl Creation {
     fn rights(&self, service: Service) -> Result<[Rights; 2]> {
         let has = |flag: c_uint| self.flags & flag != 0;
         let buffer =
-            Rights { write: has(PP_REMOTE_WRITE), read: has(PP_REMOTE_READ), atomic: false };
+            Rights { write: has(PP_REMOTE_WRITE), read: has(PP_REMOTE_READ), ..Rights::NONE };
         let all =
-            Rights { write: service != Service::Datagram, read: service.resends(), atomic: false };
+            Rights { write: service != Service::Datagram, read: service.resends(), ..Rights::NONE };
         Error::first_of([
             (buffer.write && !all.write, "ud has no RDMA write"),
             (buffer.read && !all.read, "only rc and srq have RDMA read"),

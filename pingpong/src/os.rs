@@ -9,6 +9,7 @@ use std::path::Path;
 use std::process::Command;
 use std::ptr;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 pub fn page_size() -> usize {
@@ -183,19 +184,23 @@ pub fn die_of_broken_pipe() {
 
 pub static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
-/// While this lives, the first such signal only sets [`INTERRUPTED`]. A second ends the process.
+/// A signal's handler, until this is dropped.
 pub struct InterruptGuard(c_int, libc::sigaction);
 
 impl InterruptGuard {
+    /// The first such signal only sets [`INTERRUPTED`]. A second ends the process.
     pub fn install(signal: c_int) -> Self {
         extern "C" fn record(_: c_int) {
             INTERRUPTED.store(true, Ordering::Relaxed);
         }
-        // SAFETY: zero is a valid `sigaction`, and the handler only stores to an atomic.
+        Self::with(signal, record, libc::SA_RESETHAND | libc::SA_RESTART)
+    }
+
+    fn with(signal: c_int, handler: extern "C" fn(c_int), flags: c_int) -> Self {
+        // SAFETY: zero is a valid `sigaction`, and our handlers at most store to an atomic.
         unsafe {
             let (mut action, mut previous): (libc::sigaction, libc::sigaction) = std::mem::zeroed();
-            action.sa_sigaction = record as extern "C" fn(c_int) as usize;
-            action.sa_flags = libc::SA_RESETHAND | libc::SA_RESTART;
+            (action.sa_sigaction, action.sa_flags) = (handler as usize, flags);
             libc::sigaction(signal, &action, &mut previous);
             Self(signal, previous)
         }
@@ -207,4 +212,26 @@ impl Drop for InterruptGuard {
         // SAFETY: this is the action that was in place before.
         unsafe { libc::sigaction(self.0, &self.1, ptr::null_mut()) };
     }
+}
+
+/// Makes the system call in `call` fail with `EINTR`, if it still blocks after `limit`.
+pub fn interrupting_after<T>(limit: Option<Duration>, call: impl FnOnce() -> T) -> T {
+    extern "C" fn nothing(_: c_int) {}
+    // SAFETY: it takes no arguments.
+    let caller = unsafe { libc::pthread_self() } as usize;
+    let (blocked, returned) = mpsc::channel::<()>();
+    let is_late = move |wait| returned.recv_timeout(wait) == Err(RecvTimeoutError::Timeout);
+    std::thread::scope(|scope| {
+        scope.spawn(move || {
+            let mut late = limit.is_some_and(&is_late);
+            while late {
+                let _handler = InterruptGuard::with(libc::SIGURG, nothing, 0);
+                // SAFETY: that thread outlasts this scope.
+                unsafe { libc::pthread_kill(caller as libc::pthread_t, libc::SIGURG) };
+                late = is_late(Duration::from_millis(100));
+            }
+        });
+        let _until_it_returns = blocked;
+        call()
+    })
 }

@@ -177,6 +177,10 @@ impl Default for Tuning {
 }
 
 impl Tuning {
+    pub fn is_retimed(self) -> bool {
+        (self.qp_timeout, self.retries) != (Self::default().qp_timeout, Self::default().retries)
+    }
+
     /// The first option that has changed anything.
     pub fn first_given(self) -> Option<&'static str> {
         let usual = Self::default();
@@ -308,15 +312,13 @@ impl Settings {
             ));
         }
         let Tuning { inline, qp_timeout, retries, hugepages } = self.tuning;
-        let retimed =
-            (qp_timeout, retries) != (Tuning::default().qp_timeout, Tuning::default().retries);
         Error::first_of([
             (mtu_code(self.mtu).is_none(), "-m must be 256, 512, 1024, 2048 or 4096"),
             (self.flow_label >= 1 << 20, "--flow-label must be 0 to 1048575"),
             (qp_timeout > 31, "--qp-timeout must be 0 to 31"),
             (retries > 7, "--retry must be 0 to 7"),
             (
-                retimed && !self.service().resends(),
+                self.tuning.is_retimed() && !self.service().resends(),
                 "uc and ud do not resend, so they have no --qp-timeout or --retry",
             ),
             (inline > Some(MAX_INLINE), "--inline must be 0 to 4096"),

@@ -31,5 +31,12 @@ pub fn every_mode(port: Port) {
             }
         }
     }
+    for mode in EXTENDED_MODES.iter().filter(|mode| mode.contains("-e")) {
+        let [server, client] = [mode.split(' ').next().unwrap(), mode].map(tool);
+        match try_pair(port.run(server), port.run(client.args("-c -n 70 --json"))) {
+            Ok([_, client]) => assert!(client.json()[0]["lost"] == 0, "{client}"),
+            Err(run) => drop(run.fails(&["lack"])),
+        }
+    }
     port.run(tool("selftest")).run().passes();
 }

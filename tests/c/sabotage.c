@@ -61,7 +61,8 @@ static int post_corrupted(struct ibv_qp *qp, struct ibv_send_wr *list, struct ib
 	static int payloads;
 
 	for (struct ibv_send_wr *request = list; request; request = request->next) {
-		if (!request->num_sge || ++payloads != 10)
+		/* On iWARP, sends among writes only announce them. */
+		if (!request->num_sge || (list->opcode == IBV_WR_RDMA_WRITE && request->opcode == IBV_WR_SEND) || ++payloads != 10)
 			continue;
 		if (request->opcode == IBV_WR_RDMA_READ)
 			request->wr.rdma.remote_addr++;

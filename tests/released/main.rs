@@ -100,6 +100,7 @@ fn what_the_release_cannot_follow_is_refused_in_a_line() {
         ("+rc --bidirectional", "--bidirectional"),
         ("+ud --inline 0", "--inline"),
         ("+rc --retry 1", "--retry"),
+        ("+rc --cm", "--cm"),
     ] {
         let ([server, _], [_, client]) = (versions(&command[..3]), versions(command));
         let [server, client] = pair(server, client);

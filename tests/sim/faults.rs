@@ -109,6 +109,17 @@ fn a_server_with_c_finds_a_clients_corruption() {
 }
 
 #[test]
+fn corruption_fails_every_later_mode() {
+    for mode in EXTENDED_MODES {
+        let [server, client] = [mode.split(' ').next().unwrap(), mode].map(tool);
+        let faulty = |side: Line| side.on_sim("--corrupt 0.05");
+        for run in pair(faulty(server), faulty(client.arg("-c"))) {
+            run.fails(&["corrupt data"]);
+        }
+    }
+}
+
+#[test]
 fn a_port_that_is_not_active_is_explained() {
     ours("rc")
         .on_sim("--port-state down")

@@ -138,3 +138,15 @@ fn nonsense_gets_a_one_line_reason() {
 fn every_kind_of_json_keeps_the_releases_fields() {
     assert_keeps_schema_1(tool);
 }
+
+#[test]
+fn only_rdma_cm_needs_its_library() {
+    let folder = format!("{}/no-cm-{}", env!("CARGO_TARGET_TMPDIR"), std::process::id());
+    shell(&format!("mkdir -p {folder}; : >{folder}/librdmacm.so.1"));
+    let side = |words| tool(words).env("LD_LIBRARY_PATH", &folder).on_sim("--link roce");
+    both_pass(side("rc"), side("rc -e"));
+    for run in pair(side("rc"), side("rc --cm")) {
+        run.fails(&["rdma_cm needs librdmacm.so.1"]);
+    }
+    shell(&format!("rm -r {folder}"));
+}

@@ -82,6 +82,9 @@ pub const EXTENDED_MODES: &[&str] = &[
     "xrc -e -s 1001 --op read --window 4",
     "xrc -e --op compare-swap",
     "srq -e --op compare-swap --window 16 -q 3",
+    "rc --cm -s 1001",
+    "rc --cm -e -s 1001 --op write --bidirectional -q 2",
+    "srq --cm -e -s 1001 --op read -q 3",
 ];
 
 /// Those whose transport this suite's device has.

@@ -9,6 +9,7 @@ pub struct Aftermath<'run> {
     pub settings: &'run Settings,
     pub op: Op,
     pub ethernet: bool,
+    pub iwarp: bool,
     pub got: Progress,
     pub is_client: bool,
     /// The peer has no control channel.
@@ -53,7 +54,8 @@ impl Aftermath<'_> {
     pub fn guesses(&self) -> Vec<Finding> {
         use Finding::*;
         let Self { error, settings, got, plain, ethernet, .. } = *self;
-        if self.has_known_cause() {
+        // These guesses are about packets that iWARP leaves to TCP.
+        if self.has_known_cause() || self.iwarp {
             return Vec::new();
         }
         let theirs = error.diagnoses().iter().find_map(|diagnosis| match diagnosis {
@@ -113,12 +115,14 @@ fn a_known_cause_is_never_followed_by_a_guess() {
             settings: &Settings { mtu: 2048, ..Settings::new(transport) },
             op,
             ethernet: true,
+            iwarp: false,
             got: Progress { sent: 1, received, goal: None },
             is_client: true,
             plain,
             peer_stalled: false,
         };
         assert_eq!(code(&aftermath.guesses()), expected, "after {found}");
+        assert_eq!(Aftermath { iwarp: true, ..aftermath }.guesses(), []);
         if expected.ends_with("maybe_path_mtu") {
             let finding = Finding::Progress(Progress { sent: 4, received: 4, goal: None });
             let theirs = Diagnosis { side: Side::Remote, finding, peer: String::new() };

@@ -103,9 +103,9 @@ impl Inspected {
         all: &[Self],
         value: impl Fn(&Self) -> Option<T>,
     ) -> Option<(T, T)> {
-        let alike = |other: &&Self| {
-            (&other.card.model, other.port.ethernet) == (&self.card.model, self.port.ethernet)
-        };
+        let kind = |one: &Self| (one.port.ethernet, one.port.iwarp);
+        let alike =
+            |other: &&Self| other.card.model == self.card.model && kind(other) == kind(self);
         let values = || all.iter().filter(alike).filter_map(&value);
         let counted = values().map(|one| (values().filter(|other| *other == one).count(), one));
         let (_, usual) = counted.reduce(|most, next| if next > most { next } else { most })?;

@@ -1,7 +1,7 @@
 //! Choosing a GID on RoCE.
 
 use crate::diagnosis::{GidEntry, GidType};
-use crate::facts::{Port, Routes};
+use crate::facts::{Interface, Port, Routes};
 use std::net::{IpAddr, Ipv6Addr};
 
 /// GIDs of different families cannot talk. In order of preference.
@@ -82,10 +82,31 @@ pub fn choose<'port>(
     })
 }
 
+/// The address that makes rdma_cm use this port. On RoCE it is that of the GID.
+pub fn for_rdma_cm(
+    port: &Port,
+    gid_index: Option<u32>,
+    tcp: Option<IpAddr>,
+    peer: Option<IpAddr>,
+) -> Option<(&Interface, IpAddr)> {
+    if port.ethernet && !port.iwarp {
+        let entry = port.gid(gid_index?)?;
+        return Some((port.interface(entry.interface.as_deref()?)?, entry.gid.to_canonical()));
+    }
+    let all =
+        port.interfaces.iter().flat_map(|one| one.addresses.iter().map(move |own| (one, own)));
+    let best = all.min_by_key(|(_, subnet)| {
+        let own = subnet.addr();
+        let apart = peer.map(|peer| (peer.is_ipv4() != own.is_ipv4(), !subnet.contains(&peer)));
+        (apart, is_link_local(own), tcp != Some(own), own.is_ipv6())
+    });
+    best.map(|(interface, subnet)| (interface, subnet.addr()))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::causes::made_up::{gid, roce, routes};
+    use crate::causes::made_up::{gid, roce, routes, survey};
 
     #[test]
     fn the_gid_is_the_one_that_can_reach_the_peer() {
@@ -116,6 +137,24 @@ mod tests {
             let chosen = choose(&port, peer, tcp.parse().ok(), &routes(routed));
             assert_eq!(chosen.map(|entry| entry.index), Some(expected), "{table} to {peer:?}");
         }
+    }
+
+    #[test]
+    fn rdma_cm_gets_the_gids_address_or_the_one_nearest_to_the_peer() {
+        const THREE: &str = "e=fe80::1/64 e=10.0.0.1/24 e.7=10.7.0.1/24";
+        for (kind, tcp, peer, expected) in [
+            ("", "10.0.0.1", "10.0.0.2", "fe80::1"),
+            ("iwarp ", "", "", "10.0.0.1"),
+            ("iwarp ", "10.7.0.1", "", "10.7.0.1"),
+            ("ib ", "10.0.0.1", "10.7.0.2", "10.7.0.1"),
+            ("ib ", "10.7.0.1", "10.9.0.2", "10.7.0.1"),
+            ("ib ", "10.7.0.1", "fe80::2", "fe80::1"),
+        ] {
+            let port = &survey(1, &format!("a {kind}{THREE}"), "").ports[0];
+            let chosen = for_rdma_cm(port, Some(0), tcp.parse().ok(), peer.parse().ok());
+            assert_eq!(chosen.unwrap().1.to_string(), expected, "{kind}{tcp} to {peer}");
+        }
+        assert_eq!(for_rdma_cm(&survey(1, "a ib", "").ports[0], None, None, None), None);
     }
 
     #[test]

@@ -68,14 +68,18 @@ pub fn code<'all, T: Serialize + 'all>(findings: impl IntoIterator<Item = &'all 
     Vec::from_iter(findings.into_iter().map(code)).join(" ")
 }
 
-/// `ports` is a list of `DEVICE [down] [ib] TABLE`, in which N is the host's number. It uses the
+/// `ports` is a list of `DEVICE [down] [ib|iwarp] TABLE`, in which N is the host's number. It uses the
 /// first, with its first GID.
 pub fn survey(host: u8, ports: &str, tcp: &str) -> Survey {
     let port = |words: &str| {
         let (device, rest) = words.split_once(' ').unwrap();
         let table = rest.trim_start_matches("down ");
         let port = table.strip_prefix("ib ").or(table.strip_suffix("ib"));
-        let port = port.map_or_else(|| roce(device, table), |ipoib| infiniband(device, ipoib));
+        let port = match (port, table.strip_prefix("iwarp ")) {
+            (Some(ipoib), _) => infiniband(device, ipoib),
+            (_, Some(table)) => Port { iwarp: true, gids: Vec::new(), ..roce(device, table) },
+            _ => roce(device, table),
+        };
         if table == rest { port } else { down(port) }
     };
     let ports = Vec::from_iter(ports.replace('N', &host.to_string()).split(", ").map(port));

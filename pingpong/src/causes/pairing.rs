@@ -1,7 +1,7 @@
 //! Choosing the two ends of a path, as the kernel would.
 
 use super::gid::{self, Family, Reach, family, is_link_local};
-use crate::diagnosis::{End, Finding, GidEntry, GidType, Place};
+use crate::diagnosis::{End, Finding, GidEntry, GidType, Kind, Place, Result};
 use crate::facts::{Port, Routes, Survey};
 use ipnet::IpNet;
 use std::net::{IpAddr, Ipv6Addr};
@@ -40,6 +40,18 @@ pub fn best(client: &Survey, server: &Survey, routes: &impl Routes) -> Option<[E
     Some(routed.unwrap_or(first).ends())
 }
 
+/// Whether both ends are iWARP. It is an error if only one is.
+pub fn both_iwarp(ends: [(&Survey, &End); 2]) -> Result<bool> {
+    let iwarp = ends.map(|(side, end)| side.port(end).is_some_and(|port| port.iwarp));
+    let mut names = ends.map(|(side, end)| format!("{} on {}", end.device, side.host));
+    names.rotate_left(usize::from(iwarp[1]));
+    let [one, other] = names;
+    match iwarp {
+        [near, far] if near == far => Ok(near),
+        _ => Err(Kind::Mismatch.because(Finding::IwarpWithOther { iwarp: one, other })),
+    }
+}
+
 /// If the TCP connection's address on this side belongs to another port than the chosen one.
 pub fn passed_over(side: &Survey, chosen: &End) -> Option<Finding> {
     let address = side.tcp?;
@@ -65,7 +77,13 @@ pub fn alternatives(client: &Survey, server: &Survey, routes: &impl Routes) -> V
         let to_itself = client.host == server.host && near.port == far.port && moved(pair) > 0;
         let aimless = standing.link_local && moved(pair) > 0;
         let in_use = pair.ends() == using || !near.port.ethernet && moved(pair) == 0;
-        !(standing.inactive || standing.foreign || to_itself || aimless || in_use)
+        // iWARP has no datagrams to probe with.
+        !(standing.inactive
+            || standing.foreign
+            || to_itself
+            || aimless
+            || in_use
+            || near.port.iwarp)
     });
     pairs.sort_by_cached_key(|pair| {
         let Standing { link_local, bond, .. } = pair.standing;
@@ -92,7 +110,7 @@ pub fn other_versions(sides: &[Survey; 2]) -> Option<Finding> {
     (client != server).then_some(Finding::RoceVersions { client, server })
 }
 
-/// A port, with one of its GIDs if it is on Ethernet.
+/// A port, with one of its GIDs if it is RoCE.
 struct Candidate<'facts> {
     port: &'facts Port,
     entry: Option<&'facts GidEntry>,
@@ -104,9 +122,9 @@ struct Candidate<'facts> {
 
 fn candidates(survey: &Survey) -> Vec<Candidate<'_>> {
     let mut all = Vec::new();
-    for port in survey.ports.iter().filter(|port| !port.iwarp) {
+    for port in &survey.ports {
         let tcp_interface = survey.tcp.and_then(|tcp| port.interface_with(tcp));
-        if port.ethernet {
+        if port.ethernet && !port.iwarp {
             all.extend(gid::usable(port).map(|entry| Candidate {
                 port,
                 entry: Some(entry),
@@ -160,7 +178,7 @@ fn ranked<'facts>([clients, servers]: &'facts [Vec<Candidate>; 2]) -> Vec<Pair<'
     let mut pairs = Vec::from_iter(all.filter_map(|(client, server)| Pair::new(client, server)));
     pairs.sort_by_cached_key(|pair @ Pair { client, server, standing }| {
         let address = client.entry.map(|entry| (entry.kind != GidType::RoceV2, family(entry.gid)));
-        let preference = address.unwrap_or((false, Family::Ipv4));
+        let preference = (client.port.iwarp, address.unwrap_or((false, Family::Ipv4)));
         let unlike_tcp = (!server.leads, !server.is_tcp_address, !client.is_tcp_address);
         (*standing, preference, !pair.shares_a_subnet(), unlike_tcp)
     });
@@ -169,8 +187,8 @@ fn ranked<'facts>([clients, servers]: &'facts [Vec<Candidate>; 2]) -> Vec<Pair<'
 
 impl<'facts> Pair<'facts> {
     fn new(client: &'facts Candidate, server: &'facts Candidate) -> Option<Self> {
-        let [near, far] =
-            [client, server].map(|end| end.entry.map(|one| (one.kind, family(one.gid))));
+        let [near, far] = [client, server]
+            .map(|end| (end.port.iwarp, end.entry.map(|one| (one.kind, family(one.gid)))));
         let any =
             |test: fn(&GidEntry) -> bool| client.entry.into_iter().chain(server.entry).any(test);
         let standing = Standing {
@@ -178,7 +196,8 @@ impl<'facts> Pair<'facts> {
             inactive: !(client.port.is_active() && server.port.is_active()),
             foreign: any(|entry| entry.interface.is_none()),
             bond: Bond::None,
-            link_local: any(|entry| is_link_local(entry.gid.into())),
+            link_local: any(|entry| is_link_local(entry.gid.into()))
+                || client.port.iwarp && (client.subnets.is_empty() || server.subnets.is_empty()),
         };
         let mut pair = (near == far).then_some(Self { client, server, standing })?;
         pair.standing.bond = match (client.leads, server.leads, pair.shares_a_subnet()) {
@@ -233,6 +252,7 @@ mod tests {
 
     #[test]
     fn the_called_address_then_a_shared_subnet_then_the_first_that_is_up() {
+        const MIXED: &str = "a iwarp e=192.0.2.N/24, b r0=10.0.0.N/24";
         const VLAN: &str = "a e=10.0.0.N/24 e.7=10.7.0.N/24";
         for (client, server, tcp, routed, expected) in [
             (RAILS, RAILS, ["10.1.0.1", "10.1.0.2"], "", "b:1 b:1"),
@@ -260,6 +280,10 @@ mod tests {
             ("a v1:e=10.0.0.1/24 e=10.0.0.1/24", "a v1:e=10.0.0.2/24", ["", ""], "", "a:0 a:0"),
             ("a =10.0.0.9/24, b net1=10.1.0.1/24", RAILS, ["", ""], "", "b:0 b:1"),
             ("a ib", RAILS, ["", ""], "", ""),
+            (MIXED, MIXED, ["192.0.2.1", "192.0.2.2"], "", "a a"),
+            (MIXED, MIXED, ["", ""], "", "b:0 b:0"),
+            ("a iwarp e=10.0.0.1/24", RAILS, ["10.0.0.1", "10.0.0.2"], "", ""),
+            ("a iwarp e=10.0.0.1/24", IPOIB, ["10.0.0.1", "10.0.0.2"], "", ""),
         ] {
             let sides = [survey(1, client, tcp[0]), survey(2, server, tcp[1])];
             let found = best(&sides[0], &sides[1], &routes(routed));

@@ -13,6 +13,8 @@ use serde::{Deserialize, Serialize};
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
+const ANY_TCP_PORT: &str = "; iWARP calls any free TCP port there, which a firewall must allow";
+
 #[derive(Clone, Debug, PartialEq, thiserror::Error, Serialize, Deserialize)]
 #[serde(tag = "code", rename_all = "snake_case")]
 pub enum Finding {
@@ -89,8 +91,8 @@ pub enum Finding {
     Lacks { device: String, feature: Feature },
     #[error("this run needs {asked} {resource}, and {device} allows at most {limit}")]
     DeviceLimit { device: String, resource: Resource, asked: u64, limit: u64 },
-    #[error("{device} is an iWARP device, whose QPs connect only through rdma_cm; test it with {}",
-        self.advice())]
+    #[error("{device} is an iWARP device, whose QPs connect only through rdma_cm; run {} on both \
+        sides", self.advice())]
     Iwarp { device: String },
     #[error("{device} may lack the {transport} transport; {} tries each", self.advice())]
     NoSuchTransport { device: String, transport: String },
@@ -419,6 +421,29 @@ pub enum Finding {
     PlainPeer { what: String },
     #[error("or the server may still be waiting for the rest of its -c clients; start them sooner")]
     MaybeAwaitingClients,
+
+    // rdma_cm.
+    #[error("rdma_cm needs librdmacm.so.1, of rdma-core 23 or later; try {}", self.advice())]
+    NoCmLibrary,
+    #[error("rdma_cm needs /dev/infiniband/rdma_cm; try {}, and pass that file to a container", self.advice())]
+    NoCmDevice,
+    #[error("rdma_cm finds a port by its IP address, and {device} has none here; give one to its {}, \
+        which {} shows", if *.ethernet { "interface" } else { "IPoIB interface" }, self.advice())]
+    CmNeedsAddress { device: String, ethernet: bool },
+    #[error(
+        "rdma_cm takes port {port} of {taken} for {address}, so this run cannot be on {device}"
+    )]
+    CmOtherPort { address: IpAddr, device: String, taken: String, port: u8 },
+    #[error("rdma_cm could not connect to {address}: {}, {}{}", escape(.event),
+        if *.status < 0 { errno_text(.status.saturating_abs()) } else { format!("status {status}") },
+        if *.iwarp && !.event.contains("ADDR") { ANY_TCP_PORT } else { "" })]
+    CmFailed { address: IpAddr, event: String, status: i32, iwarp: bool },
+    #[error("rdma_cm heard nothing from {address}{}", if *.iwarp { ANY_TCP_PORT } else { "" })]
+    CmUnanswered { address: IpAddr, iwarp: bool },
+    #[error(
+        "{iwarp} is an iWARP device and {other} is not, so they cannot connect; choose others with -d"
+    )]
+    IwarpWithOther { iwarp: String, other: String },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error, Serialize, Deserialize)]
@@ -454,7 +479,9 @@ impl Finding {
             Self::LockedMemory { remedy, .. } | Self::LittleLockedMemory { remedy, .. } => {
                 return Some(remedy.command());
             }
-            Self::Iwarp { .. } => "rping",
+            Self::Iwarp { device } => return Some(format!("ibv_pingpong rc -d {}", word(device))),
+            Self::NoCmLibrary => "sudo apt install librdmacm1",
+            Self::NoCmDevice => "sudo modprobe rdma_ucm",
             Self::NoSuchTransport { device, .. } => {
                 return Some(format!("ibv_pingpong selftest -d {}", word(device)));
             }
@@ -467,7 +494,7 @@ impl Finding {
             }
             Self::PortNotActive { state: PortState::Down, .. } => "ibstat",
             Self::PortNotActive { .. } => "sudo systemctl start opensm",
-            Self::NoGids => "rdma link",
+            Self::NoGids | Self::CmNeedsAddress { .. } => "rdma link",
             Self::NoHugePages => "sudo sysctl vm.nr_hugepages=512",
             _ => return None,
         }))
@@ -486,6 +513,17 @@ impl Finding {
                 | NoGids
                 | PeerWithoutGid
                 | GidFamilies { .. }
+        )
+    }
+
+    /// Whether the device has called the peer's in vain.
+    pub fn is_unanswered(&self) -> bool {
+        use Finding::*;
+        matches!(
+            self,
+            FailedCompletion { status: Status::RETRIES_EXCEEDED }
+                | CmFailed { .. }
+                | CmUnanswered { .. }
         )
     }
 

@@ -21,6 +21,8 @@ terms! {
         UnprotectedDomain: "domains for a confidential guest's unprotected memory; leave out -U",
         OneSided: "RDMA write and read; leave out --op",
         Atomics: "atomic operations; choose another --op",
+        Xrc: "the xrc transport",
+        Unreliable: "uc and ud, as iWARP has neither; use rc or srq",
     }
     /// What a device has only so much of.
     Resource {

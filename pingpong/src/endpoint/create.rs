@@ -123,9 +123,7 @@ fn lacking(
         })
     };
     let (device, transport) = (adapter.name(), transport.to_string());
-    if adapter.is_iwarp() {
-        Some(Finding::Iwarp { device })
-    } else if shape.new_send && shape.rights.and(shape.op) != Rights::NONE && creates(true) {
+    if shape.new_send && shape.rights.and(shape.op) != Rights::NONE && creates(true) {
         Some(Finding::Lacks { device, feature: Feature::OneSided })
     } else if shape.new_send && creates(false) {
         Some(Finding::NoNewSend)

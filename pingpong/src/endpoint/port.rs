@@ -10,7 +10,7 @@ use crate::host::{self, Network, survey};
 use crate::peer::Record;
 use crate::settings::{Config, Settings};
 use crate::verbs::{Adapter, Port};
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr, SocketAddrV6};
 
 pub struct LocalPort {
     adapter: Adapter,
@@ -20,6 +20,8 @@ pub struct LocalPort {
     interface: Option<String>,
     gid_index: u8,
     gid: Ipv6Addr,
+    /// On iWARP, what is shown in place of a GID.
+    address: Option<Ipv6Addr>,
 }
 
 impl LocalPort {
@@ -37,7 +39,7 @@ impl LocalPort {
     ) -> Result<Self> {
         let (attributes, gid_index) = (adapter.port(port)?, asked.unwrap_or(0) as u8);
         let (adapter, gid) = (adapter.clone(), gid.unwrap_or(Ipv6Addr::UNSPECIFIED));
-        Ok(Self { adapter, attributes, asked, interface: None, gid_index, gid })
+        Ok(Self { adapter, attributes, asked, interface: None, gid_index, gid, address: None })
     }
 
     pub fn open(adapter: &Adapter, config: &Config) -> Result<Self> {
@@ -96,6 +98,33 @@ impl LocalPort {
         self.adopt(gid::choose(&port, peer.and_then(Record::global), tcp, &network.routes())?)
     }
 
+    /// The IP address by which rdma_cm is to find this port, with no port number.
+    pub fn choose_address(
+        &mut self,
+        tcp: Option<IpAddr>,
+        peer: Option<IpAddr>,
+    ) -> Result<SocketAddr> {
+        let (facts, End { device, gid_index, .. }) = (self.facts(), self.end());
+        let found = facts.and_then(|(port, network)| {
+            let port = port.narrowed(self.interface.as_deref(), None)?;
+            let (interface, address) = gid::for_rdma_cm(&port, gid_index, tcp, peer)?;
+            Some((network.link(&interface.name)?.index, address))
+        });
+        let Some((scope, address)) = found else {
+            let Port { ethernet, .. } = self.attributes;
+            let down = self.examine(|source, _| source.port.inactive());
+            return Err(
+                Kind::Device.because(down.unwrap_or(Finding::CmNeedsAddress { device, ethernet }))
+            );
+        };
+        let (mapped, address) = match address {
+            IpAddr::V4(ip) => (ip.to_ipv6_mapped(), (ip, 0).into()),
+            IpAddr::V6(ip) => (ip, SocketAddrV6::new(ip, 0, 0, scope).into()),
+        };
+        self.address = self.adapter.is_iwarp().then_some(mapped);
+        Ok(address)
+    }
+
     pub fn adopt(&mut self, entry: &GidEntry) -> Option<GidEntry> {
         let changed = (self.gid_index(), self.gid) != (Some(entry.index), entry.gid);
         self.gid_index = entry.index as u8;
@@ -152,7 +181,7 @@ impl LocalPort {
 
     /// The address of the QP with this number and first PSN.
     pub fn record(&self, qpn: u32, psn: u32) -> Record {
-        Record { lid: self.attributes.lid, qpn, psn, gid: self.gid }
+        Record { lid: self.attributes.lid, qpn, psn, gid: self.address.unwrap_or(self.gid) }
     }
 
     /// The port's number and the GID's index.

@@ -39,6 +39,11 @@ pub fn describe(adapter: &Adapter, port: verbs::Port, network: &Network) -> Port
         }
     }
     let (device, iwarp) = (adapter.name(), adapter.is_iwarp());
+    // iWARP's one GID starts with the MAC address.
+    if let (true, Ok(gid)) = (iwarp, adapter.gid(number, 0)) {
+        let own = network.links.iter().filter(|link| link.hardware_address == gid.octets()[..6]);
+        interfaces.extend(own.map(|link| link.interface.clone()));
+    }
     Port { device, number, state, ethernet, needs_gid, iwarp, lid, active_mtu, gids, interfaces }
 }
 

@@ -8,7 +8,7 @@ pub use standpoint::Standpoint;
 
 use crate::causes::pairing;
 use crate::causes::probes::{Probed, as_proven};
-use crate::diagnosis::{Diagnosis, End, Error, Finding, Result, Setting, Status};
+use crate::diagnosis::{Diagnosis, End, Error, Finding, Result, Setting};
 use crate::facts::Survey;
 use crate::host::{self, Network, survey};
 use crate::peer::{Control, Deadline, Message, Peer};
@@ -41,11 +41,7 @@ fn is_about_the_path(error: &Error) -> bool {
     use Finding::*;
     let any = |test: fn(&Finding) -> bool| error.diagnoses().iter().any(|one| test(&one.finding));
     any(|finding| {
-        finding.is_obstacle()
-            || matches!(
-                finding,
-                Stalled { .. } | FailedCompletion { status: Status::RETRIES_EXCEEDED }
-            )
+        finding.is_obstacle() || finding.is_unanswered() || matches!(finding, Stalled { .. })
     }) && !any(|finding| {
         matches!(
             finding,

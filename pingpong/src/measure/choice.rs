@@ -2,7 +2,7 @@
 
 use super::Plan;
 use crate::causes::pairing;
-use crate::diagnosis::{End, Error, Finding, Flaw, Kind, Result, Setting};
+use crate::diagnosis::{End, Error, Feature, Finding, Flaw, Kind, Result, Setting, Verb};
 use crate::facts::{Port, Survey};
 use crate::host::{self, Network, survey};
 use crate::inquiry::Standpoint;
@@ -25,7 +25,9 @@ impl Choices<'_> {
         let Config { device, interface, ib_port, gid_index, given, .. } = self.config;
         let any_number = device.is_none() && !given.port;
         let ports = survey::ports(self.adapters, network).into_iter();
-        let numbered = ports.filter(|port| any_number || port.number == *ib_port);
+        let has_transport = |port: &Port| !port.iwarp || self.config.settings.service().resends();
+        let numbered =
+            ports.filter(has_transport).filter(|port| any_number || port.number == *ib_port);
         numbered.filter_map(|port| port.narrowed(interface.as_deref(), *gid_index)).collect()
     }
 
@@ -55,7 +57,15 @@ impl Choices<'_> {
         if let Some(cpu) = &config.cpu {
             host::pin(cpu, &end.device)?;
         }
+        let lacks = |feature| {
+            Kind::Unsupported.because(Finding::Lacks { device: end.device.clone(), feature })
+        };
+        if adapter.is_iwarp() && !config.settings.service().resends() {
+            return Err(lacks(Feature::Unreliable));
+        }
+        let no_xrc = Verb::OpenXrcd.failed(libc::EOPNOTSUPP).into();
         Opened::on(&adapter, config)
+            .map_err(|error| if error.has(&no_xrc) { lacks(Feature::Xrc) } else { error })
     }
 
     /// Before the two sides have met. The run may be meant for a port that can do more than the first.
@@ -106,6 +116,10 @@ impl Choices<'_> {
         }
         let best = pairing::best(&near, &far, &network.routes());
         let [end, theirs] = best.unwrap_or([near.using.clone(), far.using.clone()]);
+        let iwarp = pairing::both_iwarp([(&near, &end), (&far, &theirs)])?;
+        let sized = iwarp && near.mtu.or(far.mtu).is_some();
+        Error::first_of([(sized, "on iWARP it is TCP that sizes the packets, so there is no -m")])?;
+        let plan = if iwarp { plan.on_iwarp() } else { plan };
         let ports = near.port(&end).into_iter().chain(far.port(&theirs));
         let smaller = ports.map(|port| port.active_mtu).min().unwrap_or(self.config.settings.mtu);
         let mtu = near.mtu.or(far.mtu).unwrap_or(smaller);

@@ -125,11 +125,7 @@ pub fn examine(
         return Ok(examination.found);
     };
     let error = examination.peer.share(error);
-    let is_silence = |finding: &Finding| {
-        use crate::diagnosis::Status;
-        finding.is_obstacle()
-            || matches!(finding, Finding::FailedCompletion { status: Status::RETRIES_EXCEEDED })
-    };
+    let is_silence = |finding: &Finding| finding.is_obstacle() || finding.is_unanswered();
     let both_stalled = error.kind() == Kind::Stalled && examination.peer.peer_failure().is_some()
         || examination.peer.peer_failure() == Some(Kind::Stalled);
     let obstacle = match error.kind() {
@@ -171,6 +167,7 @@ impl Examination<'_> {
             return Err(Error::rule(format!("{} has no GID with index {index}", port.device)));
         }
         let (sides, ends) = self.choose_gids(port, network)?;
+        pairing::both_iwarp([(&sides[0], &ends[0]), (&sides[1], &ends[1])])?;
         let mtus =
             sides.iter().zip(&ends).filter_map(|(side, end)| Some(side.port(end)?.active_mtu));
         let mut mtu = mtus.min().unwrap_or_default();
@@ -313,6 +310,7 @@ impl Examination<'_> {
             Part::Follow
         };
         self.peer.role = part.role();
+        let plan = &if self.adapter.is_iwarp() { plan.on_iwarp() } else { plan.clone() };
         Trial::check(&config, plan)?;
         let trial = Trial::new(&config, plan, plan.largest, part.role());
         if leader != self.role && !self.peer.hear_addresses(trial.limit)? {

@@ -19,7 +19,7 @@ pub use examination::{Crossing, Obstacle, Regimen, Services, examine};
 pub use interval_row::IntervalRow;
 pub use limits::Limits;
 pub use pair::{Measurement, Report, follow, follow_any, measure};
-pub use plan::Plan;
+pub use plan::{Plan, Via};
 pub use request::Request;
 pub use row::Row;
 pub use setup::Setup;

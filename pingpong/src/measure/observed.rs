@@ -1,5 +1,6 @@
 //! Keeping track of a measurement's circumstances, the ports' counters among them.
 
+use super::Via;
 use super::choice::Agreement;
 use crate::diagnosis::{Circumstances, Counters, End, Moved, Result};
 use crate::host::Sysfs;
@@ -42,6 +43,7 @@ impl Observed {
             self.known.remote_device = Some(theirs.device.clone());
         }
         self.using(&agreed.end, settings);
+        self.known.mtu.take_if(|_| agreed.plan.via == Via::Iwarp);
     }
 
     fn using(&mut self, end: &End, settings: &Settings) {

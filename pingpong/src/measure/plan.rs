@@ -34,6 +34,19 @@ pub struct Plan {
     /// A write's arrival is seen in memory, not as a completion.
     #[serde(default, skip_serializing_if = "is_default")]
     pub watch: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub via: Via,
+}
+
+/// How the QPs connect.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Via {
+    #[default]
+    Verbs,
+    Cm,
+    /// Through rdma_cm, and with no immediate data.
+    Iwarp,
 }
 
 impl Plan {
@@ -70,6 +83,12 @@ impl Plan {
         Self { segment: self.segment.map(|segment| segment.min(active_mtu)), ..self.clone() }
     }
 
+    /// As iWARP can run it.
+    pub fn on_iwarp(&self) -> Self {
+        let watch = self.watch || self.op == Op::Write && self.measures_latency();
+        Self { via: Via::Iwarp, watch, ..self.clone() }
+    }
+
     /// In each direction.
     pub fn lanes(&self) -> u32 {
         self.parallel.unwrap_or(1)
@@ -94,6 +113,7 @@ impl Plan {
             return Err(Error::range("-q", qps.into(), 1, most_qps.into()));
         }
         self.reverse.iter().try_for_each(|course| self.validate_course(course))?;
+        self.validate_via(settings)?;
         let stray = self.listed.iter().any(|size| !(self.smallest..=self.largest).contains(size));
         let (service, features) = (settings.service(), settings.features);
         let (datagram, resends) = (service == Service::Datagram, service.resends());
@@ -144,6 +164,35 @@ impl Plan {
         ])
     }
 
+    fn validate_via(&self, settings: &Settings) -> Result<()> {
+        let Settings { transport, features, tuning, .. } = *settings;
+        let path = |it: &Settings| (it.service_level, it.flow_label, it.hop_limit, it.pkey_index);
+        let (managed, iwarp) = (self.via != Via::Verbs, self.via == Via::Iwarp);
+        let unwatchable = settings.events || features.timestamps || features.device_memory;
+        Error::first_of([
+            (
+                managed && !matches!(transport, Transport::Rc | Transport::Srq),
+                "--cm, which iWARP always takes, is for rc and srq",
+            ),
+            (
+                managed && path(settings) != path(&Settings::default()),
+                "rdma_cm chooses the path, so it excludes -l, --flow-label, --hop-limit and --pkey-index",
+            ),
+            (
+                iwarp && tuning.is_retimed(),
+                "on iWARP it is TCP that resends, so there is no --qp-timeout or --retry",
+            ),
+            (
+                iwarp && self.watch && (unwatchable || transport != Transport::Rc),
+                "iWARP has no immediate data, so write latency needs rc without -e, -t or -j",
+            ),
+            (
+                iwarp && settings.qps > 1 && self.window > 1 && !self.op.fetches(),
+                "iWARP has no immediate data, so srq with --window needs -q 1",
+            ),
+        ])
+    }
+
     pub fn validate_course(&self, course: &Course) -> Result<()> {
         // Any slower, and the pauses would pass for outages and stalls.
         let is_brisk = |rate: Rate| {
@@ -163,6 +212,7 @@ impl Plan {
     pub fn beyond_plain(&self) -> Option<&'static str> {
         let needs = [
             (self.op != Op::Send, "--op"),
+            (self.via != Via::Verbs, "--cm"),
             (self.reverse.is_some(), "--bidirectional"),
             (self.parallel.is_some(), "-q"),
             (self.window > 1, "--window"),
@@ -180,6 +230,7 @@ impl Plan {
             (self.parallel.is_some(), "-q"),
             (self.reverse.is_some(), "--bidirectional"),
             (self.watch, "--watch"),
+            (self.via != Via::Verbs, "--cm"),
         ])
         .or(settings.tuning.first_given())
     }

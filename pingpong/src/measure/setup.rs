@@ -1,6 +1,6 @@
 //! What was run: all that a comparison of figures depends on. These fields are those of `--json`.
 
-use super::Plan;
+use super::{Plan, Via};
 use crate::run::Rate;
 use crate::settings::{Memory, Op, Settings, Transport};
 use serde::Serialize;
@@ -18,6 +18,7 @@ pub struct Setup {
     pub bidirectional: bool,
     pub events: bool,
     pub watch: bool,
+    pub cm: bool,
     pub new_send: bool,
     pub memory: Memory,
     pub qp_timeout: Option<u8>,
@@ -29,7 +30,7 @@ pub struct Setup {
 
 impl Setup {
     pub(super) fn new(settings: &Settings, plan: &Plan, size: u32) -> Self {
-        let resends = settings.service().resends();
+        let resends = settings.service().resends() && plan.via != Via::Iwarp;
         Self {
             transport: settings.transport,
             op: plan.op,
@@ -41,6 +42,7 @@ impl Setup {
             bidirectional: plan.reverse.is_some(),
             events: settings.events,
             watch: plan.watch,
+            cm: plan.via != Via::Verbs,
             new_send: settings.features.new_send,
             memory: settings.memory(),
             qp_timeout: resends.then_some(settings.tuning.qp_timeout),

@@ -1,7 +1,7 @@
 //! One size of a plan: fresh QPs on both sides, and the workloads that the plan calls for.
 
 use super::stage::{Finished, Stage};
-use super::{Plan, Setup};
+use super::{Plan, Setup, Via};
 use crate::diagnosis::{Error, Flaw, Result, over_limit};
 use crate::endpoint;
 use crate::peer::{Addresses, Message, Record};
@@ -10,10 +10,12 @@ use crate::run::{
     Check, Course, Lane, Meter, Pace, Part, Payload, Pingpong, QpIndex, Role, Supervisor, Targets,
     Watch, reliable,
 };
-use crate::session::{self, Connection, Opened};
+use crate::session::{self, Connection, Managed, Opened};
 use crate::settings::{Config, Op, Settings};
 use crate::stall_limit::StallLimit;
-use crate::verbs::{Adapter, MAX_REGION_BYTES, Queues, Regions, RemoteBuffer, Shape, Slots};
+use crate::verbs::{
+    Adapter, MAX_REGION_BYTES, Queues, Regions, RemoteBuffer, Rights, Shape, Slots,
+};
 
 #[derive(Clone, Copy)]
 enum Mode {
@@ -27,6 +29,7 @@ pub struct Trial {
     /// Of each lane.
     config: Config,
     op: Op,
+    via: Via,
     mode: Mode,
     /// How many lanes the client leads, and how many there are in all.
     each_way: usize,
@@ -47,7 +50,14 @@ impl Trial {
             Some(segment) => Mode::Reliable(reliable::Layout::new(size, segment, plan.window)),
             None if plan.watch => Mode::Watch,
             None if takes_turns => Mode::Pingpong,
-            None => Mode::Stream(stream::Layout::new(settings, plan.op, plan.window)),
+            None => {
+                let layout = stream::Layout::new(settings, plan.op, plan.window);
+                Mode::Stream(if plan.via == Via::Iwarp {
+                    layout.without_immediates()
+                } else {
+                    layout
+                })
+            }
         };
         let lanes = plan.lanes() * plan.directions();
         let in_flight = u64::from(lanes)
@@ -58,6 +68,7 @@ impl Trial {
         Self {
             config: Config { settings, ..base.clone() },
             op: plan.op,
+            via: plan.via,
             mode,
             each_way: plan.lanes() as usize,
             lanes: lanes as usize,
@@ -110,7 +121,7 @@ impl Trial {
         part: Part,
         supervisor: &mut dyn Supervisor,
     ) -> Result<Finished> {
-        let (mut side, targets) = self.connect(adapter, peer)?;
+        let (mut side, targets, managed) = self.connect(adapter, peer)?;
         let meter = match part {
             Part::Lead(meter) => Some(meter),
             Part::Follow => self.reverse.map(|course| self.meter(course)),
@@ -160,6 +171,11 @@ impl Trial {
             }),
         }?;
         if finished.failure.is_none() {
+            if let Some(managed) = managed {
+                // Hanging up flushes the peer's receives, and it may still be polling.
+                peer.barrier(self.limit)?;
+                drop(managed);
+            }
             side.close()?;
         }
         Ok(finished)
@@ -187,6 +203,7 @@ impl Trial {
             shape = Shape { receive_depth, cq_entries, immediates: true, ..shape };
         }
         Shape {
+            immediates: shape.immediates && self.via != Via::Iwarp,
             qps: shape.qps * self.lanes,
             shared_queues: shape.shared_queues * self.lanes,
             cq_entries: shape.cq_entries.saturating_mul(self.lanes as u32),
@@ -219,13 +236,18 @@ impl Trial {
         &self,
         adapter: &Adapter,
         peer: &mut Connection,
-    ) -> Result<(Opened, Option<Targets>)> {
-        let mut regions = endpoint::create_regions(adapter, &self.config)?;
+    ) -> Result<(Opened, Option<Targets>, Option<Managed>)> {
+        let sink = self.via == Via::Iwarp && self.op == Op::Read;
+        let mut regions =
+            endpoint::create_open_regions(adapter, &self.config, Rights { sink, ..Rights::NONE })?;
         let (slots, buffer) = self.expose(&mut regions, peer.role)?;
         let mut side = Opened::with(regions, self.shape(peer.role), self.config.clone())?;
         let reads = side.reads()?.map(|reads| reads.answered);
+        let listen = || Managed::listen(&mut side, peer);
+        let mut managed = (self.via != Via::Verbs).then(listen).transpose()?;
+        let listener = managed.as_ref().map(|managed| managed.address);
         let (records, xrc) = (side.records(), side.queues.xrc_addresses().collect());
-        peer.tell(&Message::Addresses(Addresses { records, buffer, reads, xrc }));
+        peer.tell(&Message::Addresses(Addresses { records, buffer, reads, xrc, listener }));
         if peer.role == Role::Client {
             peer.hear_addresses(self.limit)?;
         }
@@ -234,8 +256,18 @@ impl Trial {
         {
             return Err(Error::bad_message(Flaw::AddressCount));
         }
-        side.connect(peer)?;
+        if let Some(managed) = &mut managed {
+            let (all, led) =
+                (side.queues.shape().qps, self.each_way * self.config.settings.qps as usize);
+            let callers = if peer.role == Role::Client { 0..led } else { led..all };
+            // The peer hears the cause before it finds its calls rejected.
+            managed
+                .connect(&mut side, peer, callers, self.limit)
+                .map_err(|error| peer.share(error))?;
+        } else {
+            side.connect(peer)?;
+        }
         let (op, remote) = (self.op, peer.remote.buffer);
-        Ok((side, (op != Op::Send).then_some(Targets { op, slots, remote })))
+        Ok((side, (op != Op::Send).then_some(Targets { op, slots, remote }), managed))
     }
 }

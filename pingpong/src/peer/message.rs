@@ -7,6 +7,7 @@ use crate::peer::Record;
 use crate::settings::{Settings, is_default};
 use crate::verbs::{RemoteBuffer, XrcAddress};
 use serde::{Deserialize, Serialize};
+use std::net::SocketAddr;
 
 pub const VERSION: u32 = 1;
 pub const MAX_MESSAGE_BYTES: usize = 32 * 1024;
@@ -71,6 +72,9 @@ pub struct Addresses {
     pub reads: Option<u8>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub xrc: Vec<XrcAddress>,
+    /// Where the sender listens with rdma_cm.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub listener: Option<SocketAddr>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -286,6 +290,7 @@ mod tests {
             buffer: RemoteBuffer { address: u64::MAX, key: u32::MAX },
             reads: Some(u8::MAX),
             xrc: vec![XrcAddress { target: 0xff_ffff, srq: 0xff_ffff }; MAX_QPS as usize],
+            listener: Some((record.gid, u16::MAX).into()),
         });
         assert_eq!(decode(&message.encode()), Ok(Some(message)));
     }

@@ -31,12 +31,13 @@ impl Control {
 
 /// Keeps the GID that is in use, and then those of this namespace.
 fn abridged(mut port: Port, using: Option<u32>) -> Port {
-    let Port { gids, interfaces, ethernet, .. } = &mut port;
+    let by_gids = port.ethernet && !port.iwarp;
+    let Port { gids, interfaces, .. } = &mut port;
     gids.sort_by_key(|entry| (Some(entry.index) != using, entry.interface.is_none()));
     gids.truncate(MAX_GIDS);
     gids.sort_by_key(|entry| entry.index);
     for interface in &mut *interfaces {
-        if *ethernet {
+        if by_gids {
             let name = Some(&interface.name);
             let kept = Vec::from_iter(gids.iter().filter(|entry| entry.interface.as_ref() == name));
             interface
@@ -47,7 +48,7 @@ fn abridged(mut port: Port, using: Option<u32>) -> Port {
         }
     }
     interfaces.retain(|interface| !interface.addresses.is_empty());
-    interfaces.truncate(if *ethernet { MAX_GIDS } else { MAX_IPOIB });
+    interfaces.truncate(if by_gids { MAX_GIDS } else { MAX_IPOIB });
     port
 }
 

@@ -1,6 +1,7 @@
 //! One side of a pingpong from start to end: open, connect, prepare, run, close.
 
 mod connection;
+mod managed;
 mod observer;
 mod opened;
 mod postmortem;
@@ -10,6 +11,7 @@ mod versions;
 pub mod xsrq;
 
 pub use connection::{Connection, Offer};
+pub(crate) use managed::Managed;
 pub use observer::Observer;
 pub use opened::Opened;
 pub(crate) use postmortem::{explain, with_events};

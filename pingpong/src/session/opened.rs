@@ -7,9 +7,7 @@ use crate::inquiry::Standpoint;
 use crate::peer::{self, Answer, Caller, Control, Listener, Record, Wire, exchange};
 use crate::run::Role;
 use crate::settings::Config;
-use crate::verbs::{
-    Adapter, Destination, Link, Queues, Reads, Regions, Shape, Slots, Span, XrcAddress,
-};
+use crate::verbs::{Adapter, Destination, Link, Queues, Reads, Regions, Shape, Slots, Span};
 use crate::{host, os};
 use std::net::IpAddr;
 
@@ -223,8 +221,8 @@ impl Opened {
         Ok(has.transpose()?.map(|has| has.reads))
     }
 
-    /// Connects as many QPs as both sides have.
-    pub(crate) fn connect(&mut self, peer: &mut Connection) -> Result<()> {
+    /// One for each QP that both sides have.
+    pub(super) fn destinations(&self, peer: &mut Connection) -> Result<Vec<Destination>> {
         peer.own =
             Standpoint { settings: self.config.settings, end: self.port.end(), tcp: peer.own.tcp };
         let Reads { begun, answered } = self.reads()?.unwrap_or(Reads::ONE);
@@ -235,25 +233,24 @@ impl Opened {
         if self.queues.shape().xrc.is_some() && peer.remote.xrc.len() < peer.paired {
             return Err(Kind::Mismatch.because(Finding::PlainPeer { what: "xrc".into() }));
         }
-        for qp in 0..peer.paired {
+        let to = |qp: usize| {
             let xrc = self.queues.shape().xrc.map(|_| peer.remote.xrc[qp]);
-            self.connect_qp(qp, peer.remote.records[qp], xrc, reads)?;
-        }
-        Ok(())
+            Destination { reads, xrc, ..self.destination(qp, peer.remote.records[qp]) }
+        };
+        Ok((0..peer.paired).map(to).collect())
     }
 
-    pub(super) fn connect_qp(
-        &mut self,
-        qp: usize,
-        remote: Record,
-        xrc: Option<XrcAddress>,
-        reads: Reads,
-    ) -> Result<()> {
-        let (settings, source) = (self.config.settings, self.port.source());
-        let to = Destination { settings, source, send_psn: self.psns[qp], remote, reads, xrc };
-        self.queues
-            .connect(qp, &to)
-            .map_err(|error| self.port.unconnected(&settings, &remote, error))
+    pub(super) fn destination(&self, qp: usize, remote: Record) -> Destination {
+        Destination::new(self.config.settings, self.port.source(), self.psns[qp], remote)
+    }
+
+    pub(crate) fn connect(&mut self, peer: &mut Connection) -> Result<()> {
+        self.destinations(peer)?.iter().enumerate().try_for_each(|(qp, to)| self.connect_qp(qp, to))
+    }
+
+    pub(super) fn connect_qp(&mut self, qp: usize, to: &Destination) -> Result<()> {
+        let connected = self.queues.connect(qp, to);
+        connected.map_err(|error| self.port.unconnected(&to.settings, &to.remote, error))
     }
 
     pub fn close(self) -> Result<()> {

@@ -25,6 +25,7 @@ pub fn explain(error: Error, side: &Opened, peer: &mut Connection, got: Progress
         settings,
         op: side.queues.shape().op,
         ethernet: side.port.attributes.ethernet,
+        iwarp: side.port.adapter().is_iwarp(),
         got,
         is_client: peer.role == Role::Client,
         plain: peer.control.is_none(),

@@ -8,7 +8,7 @@ use crate::peer::xsrq::{Farewell, hear_address, tell_address};
 use crate::peer::{Caller, Record, Wire};
 use crate::run::{Driver, QpIndex, Role, RoundRobin, Workload};
 use crate::settings::{Config, MAX_QPS};
-use crate::verbs::{Link, Reads, Shape, XrcAddress, XrcDomain};
+use crate::verbs::{Destination, Link, Shape, XrcAddress, XrcDomain};
 use crate::{endpoint, host};
 use std::fs::File;
 use std::io;
@@ -94,7 +94,7 @@ fn call(side: &mut Opened, host: &str, console: &mut impl Console) -> Result<Par
     tell_address(&mut wire, &own, &own_xrc)?;
     let (record, xrc) = hear_address(&mut wire, side.config.stall_limit.time)?;
     console.address("remote", &record, &xrc);
-    side.connect_qp(0, record, Some(xrc), Reads::ONE)?;
+    side.connect_qp(0, &Destination { xrc: Some(xrc), ..side.destination(0, record) })?;
     Ok(Partner { wire, record, xrc })
 }
 
@@ -110,7 +110,7 @@ fn admit(side: &mut Opened, console: &mut impl Console) -> Result<Vec<Partner>> 
         let (own, own_xrc) = own_address(side, qp);
         console.address("local", &own, &own_xrc);
         tell_address(&mut wire, &own, &own_xrc)?;
-        side.connect_qp(qp, record, Some(xrc), Reads::ONE)?;
+        side.connect_qp(qp, &Destination { xrc: Some(xrc), ..side.destination(qp, record) })?;
         Ok(Partner { wire, record, xrc })
     };
     (0..clients).map(admit_one).collect()

@@ -1,9 +1,10 @@
-//! The safe layer over libibverbs. Every call into that library is made here.
+//! The safe layer over libibverbs and librdmacm. Every call into those is made here.
 //!
 //! `Queues` own their `Regions`, which hold their `Adapter` open.
 
 mod adapter;
 mod allocator;
+pub mod cm;
 mod completion;
 mod disconnect;
 mod extended;

@@ -138,6 +138,14 @@ impl Queues {
         Ok(())
     }
 
+    /// For a QP that rdma_cm takes to RTS.
+    pub(super) fn take_as_connected(&mut self, index: usize, to: &Destination) {
+        let qp = &mut self.qps[index];
+        assert!(qp.remote.is_none() && self.shape.service == Service::ReliableConnected);
+        qp.remote = Some((Owned::NONE, to.remote.qpn));
+        qp.lent.reserve(2 * self.shape.send_depth as usize);
+    }
+
     pub fn fits_inline(&self, qp: usize, length: u32) -> bool {
         self.regions.domain.memory != Memory::OnDevice && length <= self.qps[qp].posting.max_inline
     }

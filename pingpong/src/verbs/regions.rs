@@ -28,7 +28,8 @@ impl Regions {
     pub fn add(&mut self, count: u32, length: u32, op: Op) -> Result<Slots> {
         let slots = Slots::new(self.all.len() as u32, count, length);
         over_limit("the bytes of buffer for this run", slots.bytes(), MAX_REGION_BYTES)?;
-        self.register(slots, 0, Rights::NONE.and(op))
+        let sink = self.all[0].rights.sink && op == Op::Send;
+        self.register(slots, 0, Rights { sink, ..Rights::NONE.and(op) })
     }
 
     fn register(&mut self, slots: Slots, fill: u8, rights: Rights) -> Result<Slots> {

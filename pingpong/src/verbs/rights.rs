@@ -8,10 +8,12 @@ pub struct Rights {
     pub write: bool,
     pub read: bool,
     pub atomic: bool,
+    /// Our own reads land there, which on iWARP takes the right to write.
+    pub sink: bool,
 }
 
 impl Rights {
-    pub const NONE: Self = Self { write: false, read: false, atomic: false };
+    pub const NONE: Self = Self { write: false, read: false, atomic: false, sink: false };
 
     /// These, and the right to make `op`.
     pub fn and(self, op: Op) -> Self {
@@ -19,6 +21,7 @@ impl Rights {
             write: self.write || op == Op::Write,
             read: self.read || op == Op::Read,
             atomic: self.atomic || op.is_atomic(),
+            ..self
         }
     }
 
@@ -32,7 +35,7 @@ impl Rights {
 
     pub(super) fn flags(self) -> u32 {
         let flag = |given: bool, flag: Flags| if given { flag.0 } else { 0 };
-        flag(self.write, Flags::IBV_ACCESS_REMOTE_WRITE)
+        flag(self.write || self.sink, Flags::IBV_ACCESS_REMOTE_WRITE)
             | flag(self.read, Flags::IBV_ACCESS_REMOTE_READ)
             | flag(self.atomic, Flags::IBV_ACCESS_REMOTE_ATOMIC)
     }

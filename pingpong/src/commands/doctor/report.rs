@@ -7,7 +7,7 @@ use crate::diagnosis::{Counters, Defect, Error, Finding, GidEntry, PortState, Re
 use crate::facts::{Card, Interface};
 use crate::host::{self, Network, Sysfs, survey};
 use crate::settings::{Config, Transport};
-use crate::verbs::{Adapter, Port};
+use crate::verbs::{Adapter, Port, cm};
 use crate::{endpoint, locked_memory, os};
 use serde::Serialize;
 use std::collections::BTreeMap;
@@ -34,6 +34,7 @@ pub struct DeviceReport {
     pub name: String,
     #[serde(flatten)]
     pub card: Card,
+    pub iwarp: bool,
     pub transports: Vec<Transport>,
     pub flags: BTreeMap<&'static str, bool>,
     pub ports: Vec<PortReport>,
@@ -131,10 +132,10 @@ impl HostReport {
     fn examine(&mut self, adapter: &Adapter, network: &Network) {
         let (name, iwarp, sysfs) = (adapter.name(), adapter.is_iwarp(), Sysfs::default());
         let attempts = Transport::ALL.map(|kind| attempt(adapter, kind, "").map(|()| kind));
-        let transports = Vec::from_iter(attempts.iter().flatten().copied().filter(|_| !iwarp));
-        if iwarp {
-            self.add(&Finding::Iwarp { device: adapter.name() });
-        } else if let (true, Err(error)) = (transports.is_empty(), &attempts[0]) {
+        let transports = Vec::from_iter(attempts.iter().flatten().copied());
+        let without_cm = iwarp.then(cm::Channel::open).and_then(Result::err);
+        without_cm.iter().for_each(|error| self.add_failure(error));
+        if let (true, Err(error)) = (transports.is_empty(), &attempts[0]) {
             self.add_failure(error);
         }
         let (card, mut ports) = (sysfs.card(&name), Vec::new());
@@ -154,10 +155,11 @@ impl HostReport {
             let chosen =
                 gid::choose(&port, None, None, &|_, _| true).filter(|_| ethernet || needs_gid);
             let gidless = (ethernet || needs_gid) && chosen.is_none() && !iwarp;
-            if let Some(finding) = port.inactive().or(gidless.then_some(Finding::NoGids)) {
-                self.add(&finding);
-            }
-            self.ready |= port.is_active() && !gidless && !transports.is_empty();
+            let unaddressed = (iwarp && gid::for_rdma_cm(&port, None, None, None).is_none())
+                .then(|| Finding::CmNeedsAddress { device: name.clone(), ethernet });
+            let obstacle = port.inactive().or(gidless.then_some(Finding::NoGids)).or(unaddressed);
+            obstacle.iter().for_each(|finding| self.add(finding));
+            self.ready |= obstacle.is_none() && without_cm.is_none() && !transports.is_empty();
             let gbit_per_s = sysfs.gbit_per_s(&name, number).filter(|_| port.is_active());
             let mut counters = sysfs.counters(&name, number);
             if let Some(counters) = &mut counters {
@@ -184,6 +186,6 @@ impl HostReport {
             self.inspected.push(Inspected { port, card: card.clone(), gbit_per_s });
         }
         let flags = FLAGS.map(|flag| (flag, attempt(adapter, Transport::Rc, flag).is_ok())).into();
-        self.devices.push(DeviceReport { name, card, transports, flags, ports });
+        self.devices.push(DeviceReport { name, card, iwarp, transports, flags, ports });
     }
 }

@@ -30,8 +30,8 @@ impl fmt::Display for HostReport {
 
 impl fmt::Display for DeviceReport {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let Self { name, card, transports, flags, ports } = self;
-        writeln!(out, "{}", printable(name))?;
+        let Self { name, card, iwarp, transports, flags, ports } = self;
+        writeln!(out, "{}{}", printable(name), if *iwarp { ", an iWARP device" } else { "" })?;
         if let Some(version) = &card.firmware {
             writeln!(out, "  firmware: {}", printable(version))?;
         }
@@ -76,10 +76,11 @@ impl fmt::Display for PortReport {
             let line = format!("    GID {index:<3} {kind:<10} {gid:<28} {interface:<8} {mark}");
             writeln!(out, "{}", line.trim_end())?;
         }
-        for interface in self.interfaces.iter().filter(|_| !ethernet) {
+        for interface in self.interfaces.iter().filter(|_| !ethernet || self.gids.is_empty()) {
             let addresses =
                 String::from_iter(interface.addresses.iter().map(|own| format!(" {own}")));
-            writeln!(out, "    IP over InfiniBand: {}{addresses}", printable(&interface.name))?;
+            let kind = if ethernet { "interface" } else { "IP over InfiniBand" };
+            writeln!(out, "    {kind}: {}{addresses}", printable(&interface.name))?;
         }
         let Some(counters) = &self.counters else { return Ok(()) };
         let none = if counters.is_empty() { " none" } else { "" };

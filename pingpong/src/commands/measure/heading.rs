@@ -71,6 +71,7 @@ fn conditions(Row { setup, circumstances, .. }: &Row) -> impl Iterator<Item = St
             "sleeping on events",
             if setup.watch { "watching memory" } else { "polling" },
         ),
+        setup.cm.then(|| "rdma_cm".into()),
         either(setup.new_send, "ibv_wr_*", "ibv_post_send"),
         Some(memory.into()),
         Some(circumstances.cpu.map_or("any core".into(), |cpu| format!("core {cpu}"))),

@@ -47,6 +47,7 @@ const GROUPS: [(&str, &[Entry]); 7] = [
     ]),
     ("The path", &[
         Classic('i'), Classic('g'), Classic('m'), Classic('l'),
+        Client("cm", "", "connect through rdma_cm, as iWARP does by itself"),
         Both("tclass", "N", "traffic class: DSCP times 4, plus ECN (default 0)"),
         Both("flow-label", "N", "flow label, from which RoCE v2 takes its UDP source port (default 0)"),
         Both("hop-limit", "N", "hop limit on InfiniBand; on RoCE the route usually sets it (default 64)"),

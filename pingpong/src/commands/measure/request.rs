@@ -4,7 +4,7 @@ use crate::commands::arguments::value;
 use crate::commands::flags::measuring_flags;
 use crate::commands::units::{self, integer};
 use crate::diagnosis::{Error, LimitSetting, Result};
-use crate::measure::{Limits, Plan, Request};
+use crate::measure::{Limits, Plan, Request, Via};
 use crate::os;
 use crate::run::{Length, Rate};
 use crate::settings::{Config, Cpu, FarEnd, Op, ReceiveMode, Settings, Transport, Tuning};
@@ -101,6 +101,7 @@ pub fn read_request(config: Config, sizes: Plan, matches: &Matches) -> Result<Re
             .unwrap_or(if given("bidirectional") { BOTH_WAYS_WINDOW } else { 1 }),
         segment: given("reliable").then_some(settings.path_mtu().unwrap_or(4096)),
         watch: given("watch"),
+        via: if given("cm") { Via::Cm } else { Via::Verbs },
         ..sizes
     };
     let [seconds, milliseconds, microseconds] =

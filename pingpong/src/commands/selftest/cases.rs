@@ -62,7 +62,7 @@ const FLAGS: [(Transport, &str); 11] = [
     (Srq, "-e -q 255 -s 64 -n 600"),
 ];
 const XSRQ: [&str; 4] = ["-s 1", "-e -n 50 -l 1", "-e -s 65536", "-e -o"];
-const MEASUREMENTS: [(Transport, &str); 17] = [
+const MEASUREMENTS: [(Transport, &str); 22] = [
     (Rc, ""),
     (Rc, "--window 64"),
     (Rc, "--window 64 -N"),
@@ -70,6 +70,11 @@ const MEASUREMENTS: [(Transport, &str); 17] = [
     (Rc, "--op write --window 64"),
     (Rc, "--op read"),
     (Rc, "--op read --window 64"),
+    (Rc, "--op fetch-add --window 16"),
+    (Rc, "--op compare-swap"),
+    (Rc, "--window 16 -q 3"),
+    (Rc, "--bidirectional --op write"),
+    (Srq, ""),
     (Srq, "--window 64"),
     (Uc, "--window 64"),
     (Uc, "--op write"),
@@ -100,6 +105,24 @@ impl Case {
 
 /// What the device lacks is tried at one size only.
 pub fn cases(device: &DeviceReport, mtu: u32) -> Vec<Case> {
+    let mut all = if device.iwarp { Vec::new() } else { drop_ins(device, mtu) };
+    for (transport, mode) in
+        MEASUREMENTS.into_iter().filter(|(one, _)| device.transports.contains(one))
+    {
+        let is_atomic = ["fetch-add", "compare-swap"].iter().any(|op| mode.contains(op));
+        let sizes = if is_atomic { "8".into() } else { format!("8..{mtu}") };
+        let style = match (device.iwarp, transport, mode) {
+            (true, Rc, "--op write") => "-n 9",
+            (true, Srq, "--window 64") => "-e -n 200 -q 1",
+            _ => "-e -n 200",
+        };
+        let flags = format!("{style} -c -s {sizes} {mode}").trim_end().into();
+        all.push(Case { transport, flags, measures: true });
+    }
+    all
+}
+
+fn drop_ins(device: &DeviceReport, mtu: u32) -> Vec<Case> {
     let drop_in = |transport, flags: &str| {
         let narrow = (mtu < 1024).then(|| (if transport == Ud { "-s" } else { "-m" }, mtu));
         let defaults =
@@ -139,12 +162,6 @@ pub fn cases(device: &DeviceReport, mtu: u32) -> Vec<Case> {
             flags: format!("-m {} {flags}", mtu.min(1024)),
             measures: false,
         });
-    }
-    for (transport, mode) in
-        MEASUREMENTS.into_iter().filter(|(one, _)| device.transports.contains(one))
-    {
-        let flags = format!("-e -c -n 200 -s 8..{mtu} {mode}").trim_end().into();
-        all.push(Case { transport, flags, measures: true });
     }
     all
 }

@@ -7,7 +7,7 @@ mod threads;
 
 use super::output::{self, print, print_json};
 use super::{arguments::parse, sim};
-use crate::diagnosis::{Finding, Kind, Result};
+use crate::diagnosis::{Feature, Finding, Kind, Result};
 use crate::facts::Port;
 use crate::host::{self, Network, survey};
 use crate::settings::{Config, Settings, Transport};
@@ -68,10 +68,9 @@ pub fn main(arguments: &[OsString], sim_library: &[u8]) -> Result<ExitCode> {
     let mut status = if ports.is_empty() { ExitCode::FAILURE } else { ExitCode::SUCCESS };
     for port in &ports {
         // A spare port fails nothing, while another can stand for the host or for its named device.
-        let stands_in = |other: &Port| {
-            obstacle(other).is_none() && (wanted.is_empty() || other.device == port.device)
-        };
-        let spare = obstacle(port).is_some() && ports.iter().any(stands_in);
+        let stands_in =
+            |other: &Port| other.is_active() && (wanted.is_empty() || other.device == port.device);
+        let spare = !port.is_active() && ports.iter().any(stands_in);
         if !json {
             print(format_args!(
                 "{}, port {}\ntransport  QPs  bytes  exchanges  result\n",
@@ -82,8 +81,7 @@ pub fn main(arguments: &[OsString], sim_library: &[u8]) -> Result<ExitCode> {
         for transport in Transport::ALL {
             let verdict = test(port, transport, stall_limit, spare);
             // Most adapters lack it.
-            if transport == Transport::Xrc && (verdict.passed.is_none() || obstacle(port).is_some())
-            {
+            if transport == Transport::Xrc && (verdict.passed.is_none() || !port.is_active()) {
                 continue;
             }
             tried |= verdict.passed.is_some();
@@ -106,10 +104,6 @@ pub fn main(arguments: &[OsString], sim_library: &[u8]) -> Result<ExitCode> {
     Ok(status)
 }
 
-fn obstacle(port: &Port) -> Option<Finding> {
-    port.inactive().or(port.iwarp.then(|| Finding::Iwarp { device: port.device.clone() }))
-}
-
 fn test(port: &Port, transport: Transport, stall_limit: StallLimit, spare: bool) -> Verdict {
     let (defaults, mtu) = (Settings::new(transport), port.active_mtu);
     let size = defaults.path_mtu().map_or(defaults.size.min(mtu), |_| defaults.size);
@@ -127,10 +121,20 @@ fn test(port: &Port, transport: Transport, stall_limit: StallLimit, spare: bool)
         tcp_port: 0,
         ..Config::new(transport)
     };
-    let both_ends = if transport == Transport::Xrc { threads::measure } else { threads::exchange };
+    let both_ends = if transport == Transport::Xrc || port.iwarp {
+        threads::measure
+    } else {
+        threads::exchange
+    };
     let ran =
-        obstacle(port).map_or_else(|| both_ends(config), |cause| Err(Kind::Device.because(cause)));
-    let lacks = |finding: &Finding| matches!(finding, Finding::NoSuchTransport { .. });
+        port.inactive().map_or_else(|| both_ends(config), |cause| Err(Kind::Device.because(cause)));
+    let lacks = |finding: &Finding| {
+        matches!(
+            finding,
+            Finding::NoSuchTransport { .. }
+                | Finding::Lacks { feature: Feature::Xrc | Feature::Unreliable, .. }
+        )
+    };
     let spare = spare || ran.as_ref().is_err_and(|error| error.findings().any(lacks));
     let error = ran.err().map(|error| error.in_dialect(transport.dialect()).summary());
     let passed = (!spare).then_some(error.is_none());

@@ -23,6 +23,9 @@ pub struct Layout {
     /// How many messages the receiver has room for.
     pub(super) depth: u32,
     pub(super) lossy: bool,
+    /// With no immediate data, a message's number is its place in line. To learn what has arrived,
+    /// the client puts an empty message in that line, a marker, and the server answers each.
+    pub(super) marked: bool,
     /// The number of the first message. Tests start near a wrap.
     pub first: u64,
     /// Its number, if it is one of several.
@@ -41,7 +44,17 @@ impl Layout {
         // Each timeout lets one more message out, and this is the room for those.
         let slack = if check { ((64 << 20) / settings.size.max(1)).clamp(1, 64) } else { 64 };
         let depth = if check { window + slack } else { settings.rx_depth.max(window + slack) };
-        Self { settings, op, reply, window, depth, lossy, first: 0, lane: None }
+        Self { settings, op, reply, window, depth, lossy, marked: false, first: 0, lane: None }
+    }
+
+    /// For one QP that loses nothing. Its completions need not mean that anything has arrived.
+    pub fn without_immediates(self) -> Self {
+        Self { marked: !self.op.fetches(), ..self }
+    }
+
+    /// Whether a send of one byte follows each write, for the server to verify it by.
+    pub(super) fn announces_writes(&self) -> bool {
+        self.marked && self.op == Op::Write && self.settings.check
     }
 
     pub fn in_lane(self, lane: Option<usize>) -> Self {
@@ -61,9 +74,15 @@ impl Layout {
         u64::from(if self.settings.check { self.depth + u32::from(self.echoes()) } else { 1 })
     }
 
+    /// siw goes on reading a message after its completion, so there a slot is free only once credited.
+    pub(super) fn send_slots(&self) -> u32 {
+        if self.marked { self.depth } else { self.window }
+    }
+
     /// How many sends and receives may be posted.
     pub fn depths(&self) -> (u32, u32) {
-        (self.window, self.depth.saturating_add(RECEIVE_BATCH))
+        let requests_each = 1 + u32::from(self.marked) + u32::from(self.announces_writes());
+        (self.window * requests_each, self.depth.saturating_add(RECEIVE_BATCH))
     }
 
     /// How many slots one-sided operations aim at.

@@ -36,7 +36,7 @@ impl Numbered {
         layout: Layout,
         targets: Option<Targets>,
     ) -> Result<Self> {
-        let Layout { settings, depth, window, .. } = layout;
+        let Layout { settings, depth, .. } = layout;
         let plays = |part: Role| settings.check && (role == part || layout.echoes());
         let receives = if plays(Role::Server) && layout.op == Op::Send {
             let slots = link.add_slots(depth, Slots::first(&settings).length)?;
@@ -44,8 +44,9 @@ impl Numbered {
         } else {
             ReceiveRing::unread(&settings, RECEIVE_BATCH).post(link, layout.depths().1)?
         };
-        let outbox =
-            plays(Role::Client).then(|| link.add_slots(window, settings.size)).transpose()?;
+        let outbox = plays(Role::Client)
+            .then(|| link.add_slots(layout.send_slots(), settings.size))
+            .transpose()?;
         Ok(Self { role, layout, receives, outbox, targets, tally: Tally::new(layout.first) })
     }
 
@@ -81,8 +82,14 @@ impl Numbered {
             tag,
             span: self.local_span(sequence),
             operation: self.targets.map_or(Operation::Send, |to| to.operation(sequence)),
-            immediate: (!self.layout.is_one_sided()).then_some(number),
+            immediate: (!self.layout.is_one_sided() && !self.layout.marked).then_some(number),
         }
+    }
+
+    /// A send whose length is all that it says.
+    pub(super) fn signal(&self, length: u32, tag: u32) -> SendRequest {
+        let span = Span::first_payload(&self.layout.settings).first(length);
+        SendRequest { tag, span, operation: Operation::Send, immediate: None }
     }
 
     /// Verifies what request `sequence` has brought, if it was a checked read or atomic.
@@ -115,10 +122,14 @@ impl Numbered {
         link: &mut impl Link,
         arrival: &Arrival,
     ) -> Result<(u64, bool)> {
-        let sequence = widen(arrival.number()? & SEQUENCE_MASK, self.tally.next);
+        let sequence = match self.layout.marked {
+            true => self.tally.next,
+            false => widen(arrival.number()? & SEQUENCE_MASK, self.tally.next),
+        };
         if self.layout.settings.check {
             let received = self.receives.payload(arrival);
-            verify_length(sequence, self.layout.settings.size, received.length)?;
+            let length = if self.layout.announces_writes() { 1 } else { self.layout.settings.size };
+            verify_length(sequence, length, received.length)?;
             let span = self.targets.map_or(received, |targets| targets.slots.span(sequence));
             self.pattern(self.role.other(), sequence).verify(
                 link,

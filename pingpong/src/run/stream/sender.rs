@@ -10,6 +10,7 @@ use crate::run::timer::Timer;
 use crate::run::workload::{Phase, Workload};
 use crate::verbs::{Arrival, Link};
 use std::collections::VecDeque;
+use std::iter;
 use std::time::Instant;
 
 /// How many pings back a late echo can still be timed.
@@ -31,6 +32,8 @@ pub struct Sender {
     posted: u64,
     completed: u64,
     credited: u64,
+    /// Where each marker stands that is yet to be answered.
+    markers: VecDeque<u64>,
     /// The credit that the timer knows of.
     timed_credit: u64,
     /// How far the timer has let us run: past the credit, those messages are taken for lost.
@@ -44,7 +47,7 @@ pub struct Sender {
 
 impl Sender {
     pub fn new(messages: Numbered, meter: Box<Meter>) -> Self {
-        let Layout { window, first, settings, .. } = messages.layout;
+        let Layout { window, first, settings, marked, depth, .. } = messages.layout;
         Self {
             timer: Timer::new(u64::from(window) * u64::from(settings.size)),
             lists: VecDeque::with_capacity(window as usize),
@@ -53,6 +56,7 @@ impl Sender {
             posted: first,
             completed: first,
             credited: first,
+            markers: VecDeque::with_capacity(if marked { depth as usize } else { 0 }),
             timed_credit: first,
             forgiven: first,
             arrivals: 0,
@@ -67,7 +71,7 @@ impl Sender {
     /// Messages that have arrived, or are taken for lost.
     fn settled(&self) -> u64 {
         match self.messages.layout.reply {
-            Reply::None => self.completed,
+            Reply::None if !self.messages.layout.marked => self.completed,
             _ => self.completed.min(self.credited.max(self.forgiven)),
         }
     }
@@ -75,6 +79,9 @@ impl Sender {
     /// Posts what the window and the credit allow, up to `goal`.
     fn post(&mut self, link: &mut impl Link, goal: u64) -> Result<()> {
         let layout = &self.messages.layout;
+        if layout.marked {
+            return self.post_marked(link, goal);
+        }
         let (window, qps) = (u64::from(layout.window), layout.settings.qps);
         let on_credit = self.credited + layout.credit_limit();
         let allowed =
@@ -99,6 +106,32 @@ impl Sender {
             }
         }
         Ok(())
+    }
+
+    /// Markers take receives too, so they count against the credit.
+    #[inline(never)]
+    fn post_marked(&mut self, link: &mut impl Link, goal: u64) -> Result<()> {
+        let (messages, layout) = (&self.messages, &self.messages.layout);
+        let (window, room) = (u64::from(layout.window), layout.credit_limit());
+        loop {
+            let on_credit = self.credited + room - self.markers.len() as u64 - 1;
+            let end = (goal.min(on_credit).min(self.completed + window))
+                .min(self.posted + (window / 4).max(1));
+            if end <= self.posted {
+                return Ok(());
+            }
+            let list = self.lists_retired.wrapping_add(self.lists.len() as u32);
+            let unmarked = end - self.markers.back().unwrap_or(&self.credited);
+            let marker = (end == goal || unmarked >= room / 4).then(|| messages.signal(0, list));
+            let announcement = layout.announces_writes().then(|| messages.signal(1, list));
+            let requests =
+                |sequence| iter::once(messages.request(sequence, 0, list)).chain(announcement);
+            (self.posted..end).try_for_each(|sequence| messages.compose(link, sequence))?;
+            link.send(0, (self.posted..end).flat_map(requests).chain(marker))?;
+            self.markers.extend(marker.map(|_| end));
+            self.lists.push_back(List { end, complete: false });
+            self.posted = end;
+        }
     }
 
     fn lap(&mut self, now: Instant) {
@@ -151,7 +184,10 @@ impl Workload for Sender {
             sequence + 1
         } else {
             self.messages.receives.release(link, arrival.slot)?;
-            widen(arrival.number()? & SEQUENCE_MASK, self.credited)
+            match self.markers.pop_front() {
+                Some(marked) => marked,
+                None => widen(arrival.number()? & SEQUENCE_MASK, self.credited),
+            }
         };
         self.credited = self.credited.max(credit.min(self.posted));
         Ok(())

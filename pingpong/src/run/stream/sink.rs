@@ -5,7 +5,7 @@ use crate::diagnosis::Result;
 use crate::peer::Counts;
 use crate::run::tally::SEQUENCE_MASK;
 use crate::run::workload::{Phase, Workload};
-use crate::verbs::{Arrival, Link, Operation, SendRequest, Span};
+use crate::verbs::{Arrival, Link, SendRequest};
 use std::collections::VecDeque;
 use std::iter;
 
@@ -13,6 +13,7 @@ pub struct Sink {
     messages: Numbered,
     /// Messages that wait for their echo. It holds no more than the receive queue does.
     unanswered: VecDeque<u64>,
+    unanswered_markers: u64,
     credit_wanted: bool,
     /// The client asked for a credit with this many sent, and some were still on other QPs.
     credit_awaited: u64,
@@ -27,6 +28,7 @@ impl Sink {
         let echoes = if messages.layout.echoes() { messages.layout.depth as usize } else { 0 };
         Self {
             unanswered: VecDeque::with_capacity(echoes),
+            unanswered_markers: 0,
             credit_wanted: false,
             credit_awaited: 0,
             credited: messages.layout.first,
@@ -42,6 +44,10 @@ impl Sink {
             let Some(sequence) = self.unanswered.pop_front() else { return Ok(None) };
             self.messages.compose(link, sequence)?;
             return Ok(Some(self.messages.request(sequence, 0, 0)));
+        } else if layout.marked {
+            let Some(left) = self.unanswered_markers.checked_sub(1) else { return Ok(None) };
+            self.unanswered_markers = left;
+            return Ok(Some(self.messages.signal(0, 0)));
         }
         // Where nothing is lost, a gap is a message on a slower QP, and its slot is still in use.
         let reached = if layout.lossy { tally.next } else { tally.contiguous };
@@ -51,9 +57,8 @@ impl Sink {
             return Ok(None);
         }
         self.credited = reached;
-        let (span, credit) =
-            (Span::first_payload(&layout.settings).first(0), reached as u32 & SEQUENCE_MASK);
-        Ok(Some(SendRequest { tag: 0, span, operation: Operation::Send, immediate: Some(credit) }))
+        let immediate = Some(reached as u32 & SEQUENCE_MASK);
+        Ok(Some(SendRequest { immediate, ..self.messages.signal(0, 0) }))
     }
 }
 
@@ -64,12 +69,16 @@ impl Workload for Sink {
     }
 
     fn received(&mut self, link: &mut impl Link, arrival: Arrival) -> Result<()> {
+        if self.messages.layout.marked && arrival.length == 0 {
+            self.unanswered_markers += 1;
+            return self.messages.receives.release(link, arrival.slot);
+        }
         let (sequence, _) = self.messages.take_in(link, &arrival)?;
         if self.messages.layout.echoes() {
             if self.unanswered.len() < self.messages.layout.depth as usize {
                 self.unanswered.push_back(sequence);
             }
-        } else if arrival.number()? & CREDIT_WANTED != 0 {
+        } else if !self.messages.layout.marked && arrival.number()? & CREDIT_WANTED != 0 {
             self.credit_wanted = true;
             self.credit_awaited = self.credit_awaited.max(sequence + 1);
         }

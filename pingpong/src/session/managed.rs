@@ -1,0 +1,171 @@
+//! Connecting a trial's QPs through rdma_cm.
+
+use super::{Connection, Opened};
+use crate::diagnosis::{Error, Finding, Flaw, Kind, Result};
+use crate::os;
+use crate::peer::{Deadline, Message, Peer, Record};
+use crate::stall_limit::StallLimit;
+use crate::verbs::Destination;
+use crate::verbs::cm::{Channel, Event, Id, Step, Ticket};
+use std::net::SocketAddr;
+use std::ops::Range;
+use std::rc::Rc;
+use std::time::Duration;
+
+const RESOLVING_LIMIT: Duration = Duration::from_secs(4);
+
+/// One side's connections. Dropping it ends them, which must come before their QPs go.
+pub struct Managed {
+    channel: Rc<Channel>,
+    listener: Option<Id>,
+    pub address: SocketAddr,
+    /// Of each QP, once it has called or was called.
+    ids: Vec<Option<Id>>,
+    established: usize,
+}
+
+impl Managed {
+    /// On an address of the side's port, and any free port number.
+    pub fn listen(side: &mut Opened, peer: &Connection) -> Result<Self> {
+        let (tcp, theirs) = (peer.own.tcp, peer.remote.listener.map(|address| address.ip()));
+        match side.port.choose_address(tcp, theirs) {
+            Ok(address) => Self::listen_on(address, side),
+            // Where no interface is known, the kernel may yet take the call's address for this port's.
+            Err(error) => {
+                tcp.and_then(|ip| Self::listen_on((ip, 0).into(), side).ok()).ok_or(error)
+            }
+        }
+    }
+
+    fn listen_on(mut address: SocketAddr, side: &Opened) -> Result<Self> {
+        let (channel, qps) = (Channel::open()?, side.queues.shape().qps);
+        let listener = Id::new(&channel, side.config.settings.traffic_class)?;
+        address.set_port(listener.listen(address, qps)?);
+        let ids = Vec::from_iter((0..qps).map(|_| None));
+        let managed = Self { channel, listener: None, address, ids, established: 0 };
+        managed.check_port(&listener, side).map(|()| Self { listener: Some(listener), ..managed })
+    }
+
+    /// The QPs that send first are the `callers`, as iWARP demands. Returns when both sides are through.
+    pub fn connect(
+        &mut self,
+        side: &mut Opened,
+        peer: &mut Connection,
+        callers: Range<usize>,
+        limit: StallLimit,
+    ) -> Result<()> {
+        let destinations = side.destinations(peer)?;
+        let theirs = peer.remote.listener.ok_or_else(|| Error::bad_message(Flaw::BadValue))?;
+        // Our own scope is the one that holds here.
+        let [mut from, mut to] = [self.address; 2];
+        from.set_port(0);
+        to.set_ip(theirs.ip());
+        to.set_port(theirs.port());
+        for qp in callers {
+            let id = Id::new(&self.channel, side.config.settings.traffic_class)?;
+            self.ids[qp].insert(id).resolve_address([from, to], RESOLVING_LIMIT)?;
+        }
+        let (mut deadline, mut peer_is_through) = (Deadline::of(limit), false);
+        let control = peer.control.as_mut().expect("the addresses came over one");
+        while self.established < self.ids.len() {
+            match control.receive(Some(Duration::ZERO))? {
+                Some(Message::Ready {}) if !peer_is_through => peer_is_through = true,
+                None | Some(Message::Alive {} | Message::Stop {}) => {}
+                Some(_) => return Err(Error::bad_message(Flaw::OutOfTurn)),
+            }
+            if deadline.has_passed() {
+                return Err(unanswered(&deadline, side, theirs));
+            }
+            let [has_event, _] = os::readable([self.channel.fd(), control.fd()], deadline.left());
+            if has_event
+                && self.follow(
+                    self.channel.next_event()?,
+                    side,
+                    &destinations,
+                    theirs,
+                    &deadline,
+                )?
+            {
+                deadline = Deadline::of(limit);
+            }
+        }
+        self.listener = None;
+        if peer_is_through {
+            control.send(&Message::Ready {});
+            return Ok(());
+        }
+        peer.barrier(limit)
+    }
+
+    /// Takes the next step. Returns false for an event that is about none of our QPs.
+    fn follow(
+        &mut self,
+        event: Event,
+        side: &mut Opened,
+        destinations: &[Destination],
+        peer: SocketAddr,
+        deadline: &Deadline,
+    ) -> Result<bool> {
+        let (handle, step) = match event {
+            Event::Step(handle, step) => (handle, step),
+            Event::Request(id, shown) => {
+                let wanted = side.records().iter().position(|own| Some(ticket(own)) == shown);
+                let Some(qp) = wanted.filter(|&qp| self.ids[qp].is_none()) else {
+                    return Ok(false);
+                };
+                self.check_port(&id, side)?;
+                self.ids[qp].insert(id).accept(&mut side.queues, qp, &destinations[qp])?;
+                return Ok(true);
+            }
+        };
+        let mut ids = self.ids.iter().enumerate().filter_map(|(qp, id)| Some((qp, id.as_ref()?)));
+        let Some((qp, id)) = ids.find(|(_, id)| id.handle() == handle) else { return Ok(false) };
+        let to = &destinations[qp];
+        let failed = |side: &Opened, event, status| {
+            let (address, iwarp) = (peer.ip(), side.port.adapter().is_iwarp());
+            let error = Kind::Network.because(Finding::CmFailed { address, event, status, iwarp });
+            error.because_all(side.port.flaw(&to.settings, &to.remote, true))
+        };
+        match step {
+            Step::AddressResolved => {
+                self.check_port(id, side)?;
+                id.resolve_route(RESOLVING_LIMIT)?;
+            }
+            Step::RouteResolved => {
+                // siw makes its TCP connection within this call, and would try for minutes.
+                let call = || id.connect(&mut side.queues, qp, to, ticket(&to.remote));
+                match os::interrupting_after(deadline.left(), call)? {
+                    Ok(()) => {}
+                    Err(libc::EINTR) => return Err(unanswered(deadline, side, peer)),
+                    Err(errno) => return Err(failed(side, "rdma_connect".into(), -errno)),
+                }
+            }
+            Step::Answered => id.establish(&side.queues, qp, to).map(|()| self.established += 1)?,
+            Step::Established => self.established += 1,
+            Step::Failed(event, status) => return Err(failed(side, event, status)),
+        }
+        Ok(true)
+    }
+
+    /// The kernel goes by the address, which two devices may share.
+    fn check_port(&self, id: &Id, side: &Opened) -> Result<()> {
+        let own = side.port.end();
+        match id.port().filter(|(device, port)| (device, *port) != (&own.device, own.port)) {
+            Some((taken, port)) => {
+                let (address, device) = (self.address.ip(), own.device);
+                Err(Kind::Device.because(Finding::CmOtherPort { address, device, taken, port }))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+/// Only the peer was told a QP's first PSN.
+fn ticket(called: &Record) -> Ticket {
+    (u64::from(called.qpn) << 32 | u64::from(called.psn)).to_be_bytes()
+}
+
+fn unanswered(deadline: &Deadline, side: &Opened, peer: SocketAddr) -> Error {
+    let (address, iwarp) = (peer.ip(), side.port.adapter().is_iwarp());
+    deadline.error().because(Finding::CmUnanswered { address, iwarp })
+}
