@@ -9,6 +9,8 @@ mod choosing;
 mod doctor;
 mod hidden;
 mod hosts;
+mod iwarp;
 mod meeting;
 mod mesh;
+mod modes;
 mod probing;
