@@ -1,5 +1,6 @@
 //! Two workloads against each other, each on the real driver, in virtual time.
 
+mod lanes;
 mod network;
 
 use fastrand::Rng;
@@ -27,10 +28,12 @@ enum Mode {
     Pingpong,
     Watch,
     Stream(u32),
+    /// A stream with no immediate data, as on iWARP.
+    Marked(u32),
     Reliable(u32),
 }
 
-const MODES: [(Transport, Op, Mode); 20] = [
+const MODES: [(Transport, Op, Mode); 24] = [
     (Rc, Send, Mode::Pingpong),
     (Rc, Write, Mode::Pingpong),
     (Rc, Write, Mode::Watch),
@@ -51,6 +54,10 @@ const MODES: [(Transport, Op, Mode); 20] = [
     (Uc, Send, Mode::Reliable(1)),
     (Ud, Send, Mode::Reliable(1)),
     (Ud, Send, Mode::Reliable(12)),
+    (Rc, Send, Mode::Marked(2)),
+    (Rc, Send, Mode::Marked(33)),
+    (Rc, Write, Mode::Marked(2)),
+    (Rc, Write, Mode::Marked(9)),
 ];
 
 #[derive(Clone, Copy, Debug)]
@@ -161,39 +168,43 @@ impl Case {
                 });
                 client.take(Part::Lead(meter));
                 server.take(Part::Follow);
-                self.drive(ends, client.workload(), server.workload())
+                self.drive(ends, &mut client.workload(), &mut server.workload())
             }
             Mode::Watch => {
                 let (ends, meter) = self.connect(settings, 1);
-                let [client, server] =
+                let [mut client, mut server] =
                     [(0, Part::Lead(meter)), (1, Part::Follow)].map(|(side, part)| {
                         let end = &mut ends[side].clone();
                         let targets = self.targets(end, 1).unwrap();
                         Watch::new(end, &settings, part, targets, None).unwrap()
                     });
-                self.drive(ends, client, server)
+                self.drive(ends, &mut client, &mut server)
             }
-            Mode::Stream(window) => {
+            Mode::Stream(window) | Mode::Marked(window) => {
                 let mut layout = stream::Layout::new(settings, self.op, window);
+                if self.mode == Mode::Marked(window) {
+                    layout = layout.without_immediates();
+                }
                 layout.first = self.first;
                 let (ends, meter) = self.connect(settings, layout.depths().0);
+                ends[0].network().is_lazy = self.mode == Mode::Marked(window);
                 let [client, server] = [0, 1].map(|side| {
                     let end = &mut ends[side].clone();
                     let targets = self.targets(end, layout.targets());
                     Numbered::new(end, roles[side], layout, targets).unwrap()
                 });
-                self.drive(ends, Sender::new(client, meter), Sink::new(server))
+                self.drive(ends, &mut Sender::new(client, meter), &mut Sink::new(server))
             }
             Mode::Reliable(window) => {
                 let mut layout = reliable::Layout::new(settings.size, SEGMENT, window);
                 layout.first = self.first;
                 let (ends, meter) = self.connect(settings, layout.depths().0);
-                let [client, server] =
+                let [mut client, mut server] =
                     [(0, Part::Lead(meter)), (1, Part::Follow)].map(|(side, part)| {
                         reliable::Channel::new(&mut ends[side].clone(), &settings, part, layout)
                             .unwrap()
                     });
-                self.drive(ends, client, server)
+                self.drive(ends, &mut client, &mut server)
             }
         }
     }
@@ -201,8 +212,8 @@ impl Case {
     fn drive(
         &self,
         mut ends: [End; 2],
-        mut client: impl Workload,
-        mut server: impl Workload,
+        client: &mut impl Workload,
+        server: &mut impl Workload,
     ) -> [Outcome; 2] {
         let (start, lag) = (ends[0].now(), Duration::from_micros(1 << (self.seed % 11)));
         let mut channels = ends.clone().map(|end| Channel(end, lag));
@@ -215,8 +226,8 @@ impl Case {
         for (driver, supervisor) in drivers.iter_mut().zip(&mut supervisors) {
             driver.supervisor = Some(supervisor);
         }
-        drivers[0].start(&mut client, &mut ends[0]).unwrap();
-        drivers[1].start(&mut server, &mut ends[1]).unwrap();
+        drivers[0].start(client, &mut ends[0]).unwrap();
+        drivers[1].start(server, &mut ends[1]).unwrap();
 
         let (mut running, mut verdicts, mut took) = ([true; 2], [None, None], [Duration::ZERO; 2]);
         for turn in 0.. {
@@ -230,8 +241,8 @@ impl Case {
                     continue;
                 }
                 let turned = match side {
-                    0 => drivers[0].turn(&mut client, &mut ends[0]),
-                    _ => drivers[1].turn(&mut server, &mut ends[1]),
+                    0 => drivers[0].turn(client, &mut ends[0]),
+                    _ => drivers[1].turn(server, &mut ends[1]),
                 };
                 if !matches!(turned, Ok(true)) {
                     running[side] = false;
@@ -272,7 +283,9 @@ impl Case {
             self.op.fetches() || self.op == Write && !self.settings.check,
         );
         match self.mode {
-            Mode::Stream(_) if resends && unseen => assert_eq!(client.counts.received, sent),
+            Mode::Stream(_) | Mode::Marked(_) if resends && unseen => {
+                assert_eq!(client.counts.received, sent)
+            }
             Mode::Stream(window) => {
                 let arrivals = server.counts.received + server.counts.duplicates;
                 assert_eq!(arrivals + client.sent.lost, sent + client.sent.duplicated);

@@ -20,6 +20,9 @@ use std::time::{Duration, Instant};
 pub struct Sent {
     pub lost: u64,
     pub duplicated: u64,
+    /// Those of them that were not empty.
+    pub lost_payloads: u64,
+    pub duplicated_payloads: u64,
     /// Its immediate data and payload.
     pub first: Option<(Option<u32>, Vec<u8>)>,
 }
@@ -42,7 +45,8 @@ enum Event {
 #[derive(Default)]
 struct Host {
     regions: Vec<Region>,
-    receives: VecDeque<(Span, Lent)>,
+    /// For each receive queue.
+    receives: BTreeMap<usize, VecDeque<(Span, Lent)>>,
     prepared: BTreeMap<usize, SendRequest>,
     /// For each QP: the lengths of its outstanding lists, and its last arrival and completion.
     lists: BTreeMap<usize, VecDeque<usize>>,
@@ -61,6 +65,10 @@ pub struct Network {
     send_depth: usize,
     /// The chance of each of loss, duplication and reordering, where nothing resends.
     trouble: f64,
+    /// It loses everything.
+    pub dead_qp: Option<usize>,
+    /// As siw does, it completes a request at once, and reads its memory only when it arrives.
+    pub is_lazy: bool,
     rng: Rng,
     events: BTreeMap<(Instant, u64), (usize, Event)>,
     scheduled: u64,
@@ -76,6 +84,8 @@ pub fn connect(settings: Settings, send_depth: u32, trouble: f64, seed: u64) -> 
         settings,
         send_depth: send_depth as usize,
         trouble: if settings.service().resends() { 0.0 } else { trouble },
+        dead_qp: None,
+        is_lazy: false,
         rng: Rng::with_seed(seed),
         events: BTreeMap::new(),
         scheduled: 0,
@@ -130,6 +140,10 @@ impl Network {
             let (side, event) = entry.remove();
             self.hosts[side].asleep_until = None;
             match event {
+                Event::Packet { qp, request, .. } if self.is_lazy => {
+                    let bytes = self.hosts[1 - side].bytes(request.span).to_vec();
+                    self.deliver(side, qp, request, &bytes)
+                }
                 Event::Packet { qp, request, bytes } => self.deliver(side, qp, request, &bytes),
                 Event::Completion(entry, lent) => {
                     self.hosts[side].completed.push_back((entry, lent))
@@ -140,6 +154,7 @@ impl Network {
     }
 
     fn deliver(&mut self, side: usize, qp: usize, request: SendRequest, bytes: &[u8]) {
+        let queue = qp / self.settings.qps as usize;
         let ([first, second], service) = (&mut self.hosts, self.settings.service());
         let (host, sender) = if side == 0 { (first, second) } else { (second, first) };
         match request.operation {
@@ -165,8 +180,9 @@ impl Network {
         if !is_send && immediate.is_none() {
             return;
         }
-        let Some((span, lent)) = host.receives.pop_front() else {
+        let Some((span, lent)) = host.receives.entry(queue).or_default().pop_front() else {
             assert!(!service.resends(), "the receives ran dry");
+            sender.sent.lost_payloads += u64::from(!bytes.is_empty());
             return sender.sent.lost += 1;
         };
         if is_send {
@@ -250,6 +266,7 @@ impl Link for End {
         for &request in &list {
             let [lost, duplicated, reordered] =
                 [(); 3].map(|()| network.rng.f64() < network.trouble);
+            let lost = lost || network.dead_qp == Some(qp);
             arrival = arrival.max(network.now + network.delay());
             let host = &mut network.hosts[side];
             let reads = request.operation.op().fetches();
@@ -258,13 +275,16 @@ impl Link for End {
             host.sent.first.get_or_insert((request.immediate, bytes.clone()));
             host.sent.lost += u64::from(lost);
             host.sent.duplicated += u64::from(duplicated && !lost);
+            host.sent.lost_payloads += u64::from(lost && !bytes.is_empty());
+            host.sent.duplicated_payloads += u64::from(duplicated && !lost && !bytes.is_empty());
             for _ in 0..if lost { 0 } else { 1 + u32::from(duplicated) } {
                 let at = arrival + network.delay() * u32::from(reordered);
                 network.schedule(at, 1 - side, Event::Packet { qp, request, bytes: bytes.clone() });
             }
         }
         // It may well come after the reply.
-        completion = completion.max(arrival + network.delay());
+        completion =
+            completion.max(if network.is_lazy { network.now } else { arrival + network.delay() });
         let (qp_number, tag) = (qp as u32, list.last().unwrap().tag);
         network.schedule(
             completion,
@@ -289,9 +309,10 @@ impl Link for End {
         Link::send(self, qp, [request].into_iter())
     }
 
-    fn receive(&mut self, _: usize, span: Span) -> Result<()> {
+    fn receive(&mut self, qp: usize, span: Span) -> Result<()> {
+        let queue = qp / self.network().settings.qps as usize;
         let lent = Vec::from_iter(self.host().lend(span, Use::Writing));
-        self.host().receives.push_back((span, lent));
+        self.host().receives.entry(queue).or_default().push_back((span, lent));
         Ok(())
     }
 

@@ -1,0 +1,70 @@
+//! Several QPs in both directions.
+
+use super::*;
+use pingpong_core::peer::Share;
+
+const EACH_WAY: usize = 3;
+
+/// Those that stream sends, with their windows.
+fn streams(seeds: u64) -> impl Iterator<Item = (Case, u32, Rng)> {
+    cases(seeds).filter_map(|(case, rng)| match case.mode {
+        Mode::Stream(window @ 2..) if case.op == Send => Some((case, window, rng)),
+        _ => None,
+    })
+}
+
+/// Returns each side's outcome, and its share of each lane.
+fn run(case: &Case, window: u32, dead_qp: Option<usize>) -> [(Outcome, Vec<Share>); 2] {
+    println!("{case:?}");
+    let (layout, qps) = (stream::Layout::new(case.settings, Send, window), case.settings.qps);
+    let ends = network::connect(case.settings, layout.depths().0, case.trouble, case.seed);
+    ends[0].network().dead_qp = dead_qp;
+    let [mut client, mut server] = [0, 1].map(|side| {
+        let (end, qps) = (&mut ends[side].clone(), qps as usize);
+        let lanes_of = |side: usize| side * EACH_WAY..(side + 1) * EACH_WAY;
+        let mut total = Meter::new(0, case.length, qps);
+        let mut meters = total.split(EACH_WAY as u64, qps);
+        let messages = |lane: &mut Lane<End>, number, role| {
+            Numbered::new(lane, role, layout.in_lane(Some(number)), None)
+        };
+        let leading = Direction::new(end, lanes_of(side), qps, |lane, number| {
+            Ok(Sender::new(messages(lane, number, Role::Client)?, meters.next().unwrap()))
+        });
+        let following = Direction::new(end, lanes_of(1 - side), qps, |lane, number| {
+            messages(lane, number, Role::Server).map(Sink::new)
+        });
+        let numbers = QpIndex::new((0..(2 * EACH_WAY * qps) as u32).map(|qp| [qp]));
+        Lanes::new(leading.unwrap(), following.unwrap(), numbers, Some(total))
+    });
+    let [first, second] = case.drive(ends, &mut client, &mut server);
+    [(first, client.shares()), (second, server.shares())]
+}
+
+#[test]
+fn every_message_of_every_lane_is_accounted_for() {
+    for (case, window, _) in streams(4) {
+        let sides = run(&case, window, None);
+        for (side, (outcome, shares)) in sides.iter().enumerate() {
+            assert!(matches!(outcome.verdict, Some(Ok(()))), "{:?}", outcome.verdict);
+            let total = |shares: &[Share]| -> Counts {
+                shares[side * EACH_WAY..][..EACH_WAY].iter().map(|share| share.counts).sum()
+            };
+            let (led, followed) = (total(shares), total(&sides[1 - side].1));
+            assert_eq!(case.length, Length::Count(led.sent));
+            assert_eq!(
+                followed.received + followed.duplicates + outcome.sent.lost_payloads,
+                led.sent + outcome.sent.duplicated_payloads
+            );
+        }
+    }
+}
+
+#[test]
+fn one_dead_qp_stalls_the_run() {
+    for (case, window, mut rng) in streams(1).filter(|one| !one.0.settings.service().resends()) {
+        let (case, dead) =
+            (Case { length: Length::Count(3000), ..case }, rng.usize(..2 * EACH_WAY));
+        let (leader, _) = &run(&case, window, Some(dead))[dead / EACH_WAY];
+        assert_eq!(leader.verdict.as_ref().unwrap().as_ref().unwrap_err().kind(), Kind::Stalled);
+    }
+}
