@@ -70,3 +70,21 @@ fn what_cannot_be_is_refused_in_a_line() {
         assert_eq!(run.stderr.lines().count(), 1, "{run}");
     }
 }
+
+#[test]
+fn perftests_spellings_get_ours() {
+    for (words, hints) in [
+        ("-a -F localhost", &["-a is perftest's; use -s 2..8M", "-F is perftest's"][..]),
+        ("-D 10 -x3 localhost", &["use --duration", "-x is perftest's; use -g"]),
+        ("-I 0 -R -b localhost", &["use --inline", "use --cm", "use --bidirectional"]),
+        ("--report_gbits --tx-depth=8", &["--report_gbits is perftest's", "use --window"]),
+        ("-t 128 localhost", &["-t 128 is perftest's; use --window"]),
+        ("-t 128", &["-t 128 is perftest's"]),
+        ("-t128", &["-t 128 is perftest's"]),
+        ("-c XRC localhost", &["-c XRC is perftest's", "`ibv_pingpong xrc`"]),
+        ("-t localhost -c --qp-timeout 3 --allocate", &["'allocate'"]),
+    ] {
+        let run = side("rc").args(words).run().fails(hints);
+        assert!(run.stderr.lines().count() <= hints.len(), "{run}");
+    }
+}

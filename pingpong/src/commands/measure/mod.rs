@@ -3,6 +3,7 @@
 mod columns;
 mod heading;
 mod options;
+mod perftest;
 mod request;
 mod table;
 

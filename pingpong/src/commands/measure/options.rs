@@ -1,5 +1,6 @@
 //! The options of a measurement, and their help.
 
+use super::perftest;
 use crate::commands::arguments::{parse_grouped, usage_error};
 use crate::commands::flags::measuring_flags;
 use crate::diagnosis::Result;
@@ -84,9 +85,13 @@ pub fn parse(transport: Transport, arguments: &[OsString]) -> Result<Option<Matc
         let added = entries.iter().filter_map(|entry| entry.add_to(&mut options, transport));
         headings.push((heading, added.count()));
     }
-    let Some(matches) = parse_grouped(options, &brief, &headings, arguments, 1)? else {
+    let parsed = parse_grouped(options, &brief, &headings, arguments, 1);
+    let Some(matches) = parsed.map_err(|error| perftest::hints(arguments).unwrap_or(error))? else {
         return Ok(None);
     };
+    if matches.free.first().is_some_and(|host| perftest::is_a_value(host)) {
+        perftest::hints(arguments).map_or(Ok(()), Err)?;
+    }
     for entry in GROUPS.iter().flat_map(|(_, entries)| *entries) {
         let (name, whose) = match (entry, matches.free.first()) {
             (Server(name, ..), Some(_)) => (name, "the server, which has no HOST"),

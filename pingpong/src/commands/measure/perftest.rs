@@ -1,0 +1,78 @@
+//! What to tell someone who types one of perftest's options.
+
+use crate::diagnosis::{Error, Finding, Kind};
+use std::ffi::OsString;
+use std::net::ToSocketAddrs;
+
+/// Its spellings of one option, and what to do instead. `#` is a number, and `TYPE` a transport.
+#[rustfmt::skip]
+const HINTS: &[(&[&str], &str)] = &[
+    (&["-a", "--all"], "use -s 2..8M"),
+    (&["-A", "--atomic_type"], "use --op fetch-add or --op compare-swap"),
+    (&["-b"], "use --bidirectional"),
+    (&["-c TYPE", "--connection"], "here the transport is the command, as in `ibv_pingpong xrc`, and -c verifies the data"),
+    (&["-D"], "use --duration"),
+    (&["-F", "--CPU-freq"], "leave it out, as no figure here depends on the CPU's frequency"),
+    (&["-H", "--report-histogram"], "use --histogram"),
+    (&["-I", "--inline_size"], "use --inline"),
+    (&["-L", "--hop_limit"], "use --hop-limit"),
+    (&["-o #", "--outs"], "use --window"),
+    (&["-Q", "--cq-mod", "--post_list"], "leave it out, as a --window is posted in lists with one completion each"),
+    (&["-R", "--rdma_cm"], "use --cm"),
+    (&["-S"], "use -l"),
+    (&["-t #", "--tx-depth"], "use --window"),
+    (&["-T", "--tos"], "use --tclass"),
+    (&["-u"], "use --qp-timeout"),
+    (&["-w", "--limit_bw"], "use --min-bw"),
+    (&["-x", "--gid-index"], "use -g, or leave it out to have the GID chosen"),
+    (&["--flow_label"], "use --flow-label"),
+    (&["--out_json"], "use --json"),
+    (&["--perform_warm_up"], "leave it out, or give --warmup"),
+    (&["--pkey_index"], "use --pkey-index"),
+    (&["--qp"], "use -q"),
+    (&["--rate_limit"], "use --rate"),
+    (&["--report_gbits"], "leave it out, as rates here are always in bits a second"),
+    (&["--retry_count"], "use --retry"),
+    (&["--run_infinitely"], "use --duration with --interval"),
+    (&["--source_ip", "--bind_source_ip"], "use --bind"),
+    (&["--use_hugepages"], "use --hugepages"),
+    (&["--use-srq"], "use `ibv_pingpong srq`"),
+];
+
+/// For arguments that were refused: a line for each of them that perftest would have taken.
+pub fn hints(arguments: &[OsString]) -> Option<Error> {
+    let words = Vec::from_iter(arguments.iter().map(|word| word.to_string_lossy()));
+    let hints = words.iter().enumerate().filter_map(|(index, word)| {
+        let next = words.get(index + 1).map_or("", |next| next);
+        HINTS.iter().find_map(|(spellings, ours)| {
+            let spelling = spellings.iter().find_map(|spelling| as_typed(spelling, word, next))?;
+            Some(Finding::PerftestSpelling { spelling, ours: (*ours).into() })
+        })
+    });
+    Some(Error::new(Kind::Invalid).because_all(hints)).filter(|it| !it.diagnoses().is_empty())
+}
+
+/// Our -t, -o and -c take no value, so on a server perftest's would pass for a HOST.
+pub fn is_a_value(operand: &str) -> bool {
+    operand.parse::<u16>().is_ok_and(|number| number > 0)
+        || is_transport(operand) && (operand, 0).to_socket_addrs().is_err()
+}
+
+fn is_transport(word: &str) -> bool {
+    ["RC", "UC", "UD", "XRC", "DC", "SRD"].contains(&word)
+}
+
+/// How `word`, and perhaps the next, spell that option, if they do.
+fn as_typed(spelling: &str, word: &str, next: &str) -> Option<String> {
+    let (option, placeholder) = spelling.split_once(' ').unwrap_or((spelling, ""));
+    let attached = word.strip_prefix(option)?;
+    let value = if attached.is_empty() { next } else { attached };
+    match placeholder {
+        "" if option.starts_with("--") && !attached.is_empty() && !attached.starts_with('=') => {
+            None
+        }
+        "" => Some(option.into()),
+        "#" => value.parse::<u32>().ok().map(|_| format!("{option} {value}")),
+        _ => is_transport(value).then(|| format!("{option} {value}")),
+    }
+}
