@@ -1,8 +1,8 @@
 //! The safe layer over librdmacm, which is loaded when it is first needed. It only connects QPs
 //! that are ours, so everything else about them stays as it is without it.
 
+use super::attributes::Destination;
 use super::handle::Plain;
-use super::queue_pair::Destination;
 use super::{Device, Queues};
 use crate::diagnosis::{Error, Finding, Kind, Result, Verb};
 use libc::{ECONNREFUSED, EHOSTUNREACH, EINTR, ENETUNREACH, ETIMEDOUT};

@@ -4,6 +4,7 @@
 
 mod adapter;
 mod allocator;
+mod attributes;
 pub mod cm;
 mod completion;
 mod disconnect;
@@ -23,14 +24,13 @@ mod slots;
 mod xrc;
 
 pub use adapter::{Adapter, Capabilities, Device, DeviceList, Port, Reads};
+pub use attributes::{Destination, Record, Shape, XrcAddress, XrcDomain};
 pub use completion::RawCq;
 pub use disconnect::{IfStuck, Lost};
 pub use extended::unprotected_buffers_available;
 pub use link::{Arrival, Completion, Link, Look, Operation, Place, Poller, SendRequest, Woken};
-pub use queue_pair::{Destination, Record, Shape};
 pub use queues::Queues;
 pub use regions::{MAX_REGION_BYTES, Regions};
 pub use requests::RECEIVE_BATCH;
 pub use rights::Rights;
 pub use slots::{RemoteBuffer, Slots, Span};
-pub use xrc::{XrcAddress, XrcDomain};

@@ -1,153 +1,16 @@
 //! Creating a queue pair and taking it through its states.
 
+use super::Rights;
+use super::attributes::{Destination, Shape, modify};
 use super::extended;
 use super::handle::{Owned, Plain};
 use super::posting::{Lent, Posting};
-use super::requests::{Built, QKEY};
+use super::requests::Built;
 use super::xrc::Target;
-use super::{Reads, Rights, XrcAddress, XrcDomain};
 use crate::diagnosis::{Verb, VerbResult};
-use crate::settings::{Op, Service, Settings, mtu_code};
+use crate::settings::Service;
 use rdma_sys::{ibv_qp_attr_mask as Mask, ibv_qp_create_send_ops_flags as Ops, ibv_qp_state::*, *};
-use serde::{Deserialize, Serialize};
-use std::ffi::c_int;
-use std::net::Ipv6Addr;
 use std::ptr;
-
-/// What queues to create.
-#[derive(Clone, Copy, Debug)]
-pub struct Shape {
-    pub service: Service,
-    /// The QPs are divided evenly among these. With none, each has a receive queue of its own.
-    pub shared_queues: usize,
-    pub qps: usize,
-    /// With this, the shared queues are XRC's, and each QP has a target beside it.
-    pub xrc: Option<XrcDomain>,
-    /// What they can make besides sends, and let the peer make.
-    pub op: Op,
-    /// More of those, for a caller that posts its own requests.
-    pub rights: Rights,
-    pub port: u8,
-    pub pkey_index: u16,
-    pub send_depth: u32,
-    /// How much of that depth they can do without.
-    pub spare_sends: u32,
-    pub receive_depth: u32,
-    pub cq_entries: u32,
-    pub inline_wish: u32,
-    /// In place of that wish, and no more is used however much is granted.
-    pub exact_inline: Option<u32>,
-    pub events: bool,
-    pub timestamps: bool,
-    pub new_send: bool,
-    /// Sends will have immediate data.
-    pub immediates: bool,
-}
-
-impl Shape {
-    /// # Safety
-    /// The QP is live.
-    pub(super) unsafe fn init(&self, qp: *mut ibv_qp) -> c_int {
-        let attr = ibv_qp_attr {
-            qp_state: IBV_QPS_INIT,
-            pkey_index: self.pkey_index,
-            port_num: self.port,
-            qkey: QKEY,
-            qp_access_flags: self.rights.and(self.op).flags(),
-            ..Plain::zeroed()
-        };
-        let datagram = self.service == Service::Datagram;
-        let guard = if datagram { Mask::IBV_QP_QKEY } else { Mask::IBV_QP_ACCESS_FLAGS };
-        // SAFETY: the caller vouches for the QP.
-        unsafe { modify(qp, attr, Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT | guard) }
-    }
-}
-
-/// Sets its state, and the attributes of `mask`.
-///
-/// # Safety
-/// The QP is live.
-pub(super) unsafe fn modify(qp: *mut ibv_qp, mut attr: ibv_qp_attr, mask: Mask) -> c_int {
-    // SAFETY: the QP is live, and `attr` outlives the call.
-    unsafe { ibv_modify_qp(qp, &mut attr, (mask | Mask::IBV_QP_STATE).0 as c_int) }
-}
-
-/// A QP's address, as the two sides exchange it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Record {
-    pub lid: u16,
-    pub qpn: u32,
-    pub psn: u32,
-    pub gid: Ipv6Addr,
-}
-
-impl Record {
-    pub fn has_gid(&self) -> bool {
-        self.gid.to_bits() as u64 != 0
-    }
-
-    pub fn global(&self) -> Option<Ipv6Addr> {
-        self.has_gid().then_some(self.gid)
-    }
-}
-
-/// A remote QP, and the way there from a port and the GID at an index of its table.
-pub struct Destination {
-    pub settings: Settings,
-    pub source: (u8, u8),
-    pub send_psn: u32,
-    pub remote: Record,
-    pub reads: Reads,
-    pub xrc: Option<XrcAddress>,
-}
-
-impl Destination {
-    pub(super) const PATH: Mask = Mask(
-        Mask::IBV_QP_AV.0
-            | Mask::IBV_QP_PATH_MTU.0
-            | Mask::IBV_QP_DEST_QPN.0
-            | Mask::IBV_QP_RQ_PSN.0,
-    );
-    pub(super) const RESPONDING: Mask =
-        Mask(Mask::IBV_QP_MAX_DEST_RD_ATOMIC.0 | Mask::IBV_QP_MIN_RNR_TIMER.0);
-
-    /// For sends, as the originals make them.
-    pub fn new(settings: Settings, source: (u8, u8), send_psn: u32, remote: Record) -> Self {
-        Self { settings, source, send_psn, remote, reads: Reads::ONE, xrc: None }
-    }
-
-    pub(super) fn attributes(&self, qp_state: u32) -> ibv_qp_attr {
-        ibv_qp_attr {
-            qp_state,
-            path_mtu: mtu_code(self.settings.mtu).unwrap_or(0),
-            dest_qp_num: self.remote.qpn,
-            rq_psn: self.remote.psn,
-            sq_psn: self.send_psn,
-            ah_attr: self.address(),
-            max_dest_rd_atomic: self.reads.answered,
-            max_rd_atomic: self.reads.begun,
-            min_rnr_timer: 12,
-            timeout: self.settings.tuning.qp_timeout,
-            retry_cnt: self.settings.tuning.retries,
-            rnr_retry: 7,
-            ..Plain::zeroed()
-        }
-    }
-
-    fn address(&self) -> ibv_ah_attr {
-        let Settings { service_level: sl, flow_label, hop_limit, traffic_class, .. } =
-            self.settings;
-        let ((port_num, sgid_index), dlid) = (self.source, self.remote.lid);
-        let mut address = ibv_ah_attr { dlid, sl, port_num, ..Plain::zeroed() };
-        if self.remote.has_gid() {
-            let dgid = ibv_gid { raw: self.remote.gid.octets() };
-            address.is_global = 1;
-            address.grh =
-                ibv_global_route { dgid, flow_label, sgid_index, hop_limit, traffic_class };
-        }
-        address
-    }
-}
 
 pub(super) struct QueuePair {
     pub raw: Owned<ibv_qp>,

@@ -1,12 +1,13 @@
 //! QPs and their CQ. They own their regions and count what each request lends to the device, which
 //! is what makes posting safe.
 
+use super::attributes::{Destination, Shape, XrcAddress};
 use super::completion::{CompletionQueue, RawCq, bad_completion};
 use super::handle::{Owned, Plain};
 use super::loans::{Loans, Use};
-use super::queue_pair::{self, Destination, QueuePair, Shape};
+use super::queue_pair::{self, QueuePair};
 use super::requests::{self, Built};
-use super::xrc::{self, Target, XrcAddress};
+use super::xrc::{self, Target};
 use super::{Arrival, Completion, Link, Look, Poller, Regions, SendRequest, Slots, Span, Woken};
 use crate::diagnosis::{AsyncEvent, Result, Status, Verb, VerbError, VerbResult};
 use crate::os;
@@ -60,7 +61,7 @@ impl Queues {
         // SAFETY: the domain is dropped after all that is created here, now or with the queues.
         unsafe {
             let mut cq = CompletionQueue::create(&regions.domain, &shape)?;
-            let open = |domain: xrc::XrcDomain| domain.open((*pd).context);
+            let open = |domain: super::XrcDomain| domain.open((*pd).context);
             let xrcd = shape.xrc.map_or(Ok(Owned::NONE), open)?;
             let share = |_| {
                 let mut init = ibv_srq_init_attr::zeroed();

@@ -1,27 +1,11 @@
 //! XRC. A connection has two QPs on each side: one sends, and the other is the peer's target. The
 //! target hands each request to the shared queue that it names, which may be another process's.
 
+use super::attributes::{Destination, Shape, XrcAddress, XrcDomain, modify};
 use super::extended;
 use super::handle::{Owned, Plain};
-use super::queue_pair::{Destination, Shape, modify};
 use crate::diagnosis::{Verb, VerbResult};
 use rdma_sys::{ibv_qp_attr_mask as Mask, ibv_qp_state::*, *};
-use serde::{Deserialize, Serialize};
-use std::os::fd::RawFd;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum XrcDomain {
-    Private,
-    /// Shared with every process that has opened this file.
-    OfFile(RawFd),
-}
-
-/// What the peer must know besides the record of the QP that sends.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct XrcAddress {
-    pub target: u32,
-    pub srq: u32,
-}
 
 impl XrcDomain {
     /// # Safety
