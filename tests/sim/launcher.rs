@@ -69,11 +69,11 @@ fn sim0_is_never_picked_unasked() {
 fn the_selftest_needs_only_the_executable() {
     assert_eq!(
         tool("selftest -d sim0").under("env -i").run().passes().stdout.matches("  pass\n").count(),
-        4
+        5
     );
     assert_eq!(
         tool("selftest").on_sim("--corrupt 1").run().fails(&[]).stdout.matches("FAILED").count(),
-        4
+        5
     );
 }
 

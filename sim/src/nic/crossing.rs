@@ -76,10 +76,7 @@ impl Nic {
             return (Crossing::Vanishes, now);
         }
         let crossing = if self.faults.draw() >= way.loss {
-            if sends.offset == 0
-                && send.flip.is_none()
-                && !send.work.opcode().is_some_and(|one| one.is_atomic())
-            {
+            if sends.offset == 0 && send.flip.is_none() {
                 send.flip = self.faults.corruption(way.corrupt, send.length);
             }
             Crossing::Passes(length)

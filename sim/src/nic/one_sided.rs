@@ -78,12 +78,7 @@ impl Nic {
         }
         let served = match opcode {
             Opcode::Write | Opcode::AtomicWrite => span.write(offset, data),
-            Opcode::Read => span.read(offset, data).map(|()| {
-                if self.faults.any && header.has(Header::FIRST) {
-                    qp.answer_flip = self.faults.corruption(self.settings.corrupt, length);
-                }
-                qp.answer_flip.inspect(|flip| flip.apply(offset, data));
-            }),
+            Opcode::Read => span.read(offset, data),
             Opcode::CompareSwap | Opcode::FetchAdd => {
                 let word =
                     |at: usize| u64::from_le_bytes(std::array::from_fn(|byte| data[at + byte]));
@@ -97,6 +92,12 @@ impl Nic {
         };
         if let Err(ProtectionFault) = served {
             return Verdict::Denied;
+        }
+        if self.faults.any && opcode.has_answer() {
+            if header.has(Header::FIRST) {
+                qp.answer_flip = self.faults.corruption(self.settings.corrupt, length);
+            }
+            qp.answer_flip.inspect(|flip| flip.apply(offset, data));
         }
         let unfinished = qp.incoming.take_if(|_| notifies).map(|incoming| incoming.receive);
         if let Some(receive) = unfinished.or_else(|| notifies.then(|| queue.take(&self.events))?) {
