@@ -81,7 +81,10 @@ impl pp_session {
 
     /// On the session's own port.
     fn config(&self, given_mtu: bool) -> Config {
-        Config { given: Given { port: true, mtu: given_mtu }, ..self.side.config.clone() }
+        Config {
+            given: Given { port: true, mtu: given_mtu, gid: false },
+            ..self.side.config.clone()
+        }
     }
 
     fn lead(&self, host: &str, op: c_int, window: c_int) -> Result<Measurement> {

@@ -366,6 +366,7 @@ pub type FarEnd = (String, Option<u8>);
 pub struct Given {
     pub port: bool,
     pub mtu: bool,
+    pub gid: bool,
 }
 
 impl Config {

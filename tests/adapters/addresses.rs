@@ -129,3 +129,17 @@ fn a_hop_limit_that_the_kernel_replaces_gets_a_note() {
         assert_eq!(client.stderr.contains("--hop-limit"), noted, "{client}");
     }
 }
+
+#[test]
+fn rdma_cm_runs_on_the_gid_that_was_given_or_not_at_all() {
+    let sides = |server, client| (on(BOTH, tool("rc"), server), on(BOTH, tool("rc --cm"), client));
+    for (options, class) in [("-g 3 --json", None), ("--tclass 96 --json", Some(96))] {
+        let (server, client) = sides("", options);
+        assert_eq!(both_pass(server, client)[1].json()[0]["traffic_class"].as_u64(), class);
+    }
+    for (server, client) in [sides("", "-g 2"), sides("-g 2", "")] {
+        for run in pair(server, client) {
+            run.fails(&["rdma_cm takes GID 3", "-g 2"]);
+        }
+    }
+}

@@ -91,7 +91,7 @@ pub fn for_rdma_cm(
 ) -> Option<(&Interface, IpAddr)> {
     if port.ethernet && !port.iwarp {
         let entry = port.gid(gid_index?)?;
-        return Some((port.interface(entry.interface.as_deref()?)?, entry.gid.to_canonical()));
+        return Some((port.interface(entry.interface.as_deref()?)?, port.subnet(entry)?.addr()));
     }
     let all =
         port.interfaces.iter().flat_map(|one| one.addresses.iter().map(move |own| (one, own)));

@@ -103,6 +103,7 @@ impl Flag {
     pub fn set(&self, config: &mut Config, number: i64) -> Option<i64> {
         config.given.port |= self.short == 'i';
         config.given.mtu |= self.short == 'm';
+        config.given.gid |= self.short == 'g' && number >= 0;
         let (settings, int) = (&mut config.settings, number as i32);
         let field = match self.short {
             'p' => {

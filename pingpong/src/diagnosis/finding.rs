@@ -434,6 +434,10 @@ pub enum Finding {
         "rdma_cm takes port {port} of {taken} for {address}, so this run cannot be on {device}"
     )]
     CmOtherPort { address: IpAddr, device: String, taken: String, port: u8 },
+    #[error("rdma_cm takes GID {taken} for that address, so this run cannot be on -g {asked}")]
+    CmOtherGid { asked: u32, taken: u32 },
+    #[error("rdma_cm goes by IP addresses, and GID {index} of {device} is none of its interface's")]
+    CmGidNoAddress { device: String, index: u32 },
     #[error("rdma_cm could not connect to {address}: {}, {}{}", escape(.event),
         if *.status < 0 { errno_text(.status.saturating_abs()) } else { format!("status {status}") },
         if *.iwarp && !.event.contains("ADDR") { ANY_TCP_PORT } else { "" })]

@@ -113,9 +113,11 @@ impl LocalPort {
         let Some((scope, address)) = found else {
             let Port { ethernet, .. } = self.attributes;
             let down = self.examine(|source, _| source.port.inactive());
-            return Err(
-                Kind::Device.because(down.unwrap_or(Finding::CmNeedsAddress { device, ethernet }))
-            );
+            let cause = match gid_index.filter(|_| ethernet && !self.adapter.is_iwarp()) {
+                Some(index) => Finding::CmGidNoAddress { device, index },
+                None => Finding::CmNeedsAddress { device, ethernet },
+            };
+            return Err(Kind::Device.because(down.unwrap_or(cause)));
         };
         let (mapped, address) = match address {
             IpAddr::V4(ip) => (ip.to_ipv6_mapped(), (ip, 0).into()),

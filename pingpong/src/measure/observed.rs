@@ -44,6 +44,7 @@ impl Observed {
         }
         self.using(&agreed.end, settings);
         self.known.mtu.take_if(|_| agreed.plan.via == Via::Iwarp);
+        self.known.traffic_class.take_if(|class| *class == 0 && agreed.plan.via != Via::Verbs);
     }
 
     fn using(&mut self, end: &End, settings: &Settings) {

@@ -114,6 +114,7 @@ impl Managed {
                     return Ok(false);
                 };
                 self.check_port(&id, side)?;
+                check_gid(&id, side)?;
                 self.ids[qp].insert(id).accept(&mut side.queues, qp, &destinations[qp])?;
                 return Ok(true);
             }
@@ -140,7 +141,11 @@ impl Managed {
                     Err(errno) => return Err(failed(side, "rdma_connect".into(), -errno)),
                 }
             }
-            Step::Answered => id.establish(&side.queues, qp, to).map(|()| self.established += 1)?,
+            Step::Answered => {
+                check_gid(id, side)?;
+                id.establish(&side.queues, qp, to)?;
+                self.established += 1;
+            }
             Step::Established => self.established += 1,
             Step::Failed(event, status) => return Err(failed(side, event, status)),
         }
@@ -157,6 +162,17 @@ impl Managed {
             }
             None => Ok(()),
         }
+    }
+}
+
+/// The kernel chooses between the versions of RoCE, whichever -g names.
+fn check_gid(id: &Id, side: &Opened) -> Result<()> {
+    let asked = side.config.gid_index.filter(|_| side.config.given.gid);
+    match asked.and_then(|asked| Some((asked, id.gid_index()?))) {
+        Some((asked, taken)) if asked != taken => {
+            Err(Kind::Invalid.because(Finding::CmOtherGid { asked, taken }))
+        }
+        _ => Ok(()),
     }
 }
 

@@ -169,7 +169,13 @@ impl Id {
         unsafe {
             call!(channel, rdma_create_id(channel.raw, &mut raw, ptr::null_mut(), space))?;
             let id = Self { raw, channel: channel.clone() };
-            call!(channel, rdma_set_option(raw, OF_THE_ID, TYPE_OF_SERVICE, &traffic_class, 1))?;
+            // Even a 0 would replace the port's `default_roce_tos`, which lossless fabrics rely on.
+            if traffic_class != 0 {
+                call!(
+                    channel,
+                    rdma_set_option(raw, OF_THE_ID, TYPE_OF_SERVICE, &traffic_class, 1)
+                )?;
+            }
             Ok(id)
         }
     }
@@ -185,6 +191,14 @@ impl Id {
             let device = (*self.raw).verbs.as_ref()?.device;
             Some((Device::from_raw(device).name(), (*self.raw).port_num))
         }
+    }
+
+    /// The index of the GID that the kernel has taken for it, once it has a route.
+    pub fn gid_index(&self) -> Option<u32> {
+        let (mut attr, mut mask) = (ibv_qp_attr { qp_state: IBV_QPS_RTR, ..Plain::zeroed() }, 0);
+        // SAFETY: the id is live, and both results outlive the call.
+        unsafe { call!(self.channel, rdma_init_qp_attr(self.raw, &mut attr, &mut mask)) }.ok()?;
+        (attr.ah_attr.is_global != 0).then_some(attr.ah_attr.grh.sgid_index.into())
     }
 
     /// Returns the number of the port that it listens on.
