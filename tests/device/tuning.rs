@@ -78,6 +78,7 @@ fn perftests_spellings_get_ours() {
         ("-D 10 -x3 localhost", &["use --duration", "-x is perftest's; use -g"]),
         ("-I 0 -R -b localhost", &["use --inline", "use --cm", "use --bidirectional"]),
         ("--report_gbits --tx-depth=8", &["--report_gbits is perftest's", "use --window"]),
+        ("-f 2 --use_cuda=0", &["use --warmup", "--use_cuda is perftest's; there is nothing"]),
         ("-t 128 localhost", &["-t 128 is perftest's; use --window"]),
         ("-t 128", &["-t 128 is perftest's"]),
         ("-t128", &["-t 128 is perftest's"]),

@@ -9,9 +9,10 @@ use std::net::ToSocketAddrs;
 const HINTS: &[(&[&str], &str)] = &[
     (&["-a", "--all"], "use -s 2..8M"),
     (&["-A", "--atomic_type"], "use --op fetch-add or --op compare-swap"),
-    (&["-b"], "use --bidirectional"),
+    (&["-b", "--report-both"], "use --bidirectional"),
     (&["-c TYPE", "--connection"], "here the transport is the command, as in `ibv_pingpong xrc`, and -c verifies the data"),
     (&["-D"], "use --duration"),
+    (&["-f", "--margin"], "use --warmup"),
     (&["-F", "--CPU-freq"], "leave it out, as no figure here depends on the CPU's frequency"),
     (&["-H", "--report-histogram"], "use --histogram"),
     (&["-I", "--inline_size"], "use --inline"),
@@ -24,6 +25,7 @@ const HINTS: &[(&[&str], &str)] = &[
     (&["-T", "--tos"], "use --tclass"),
     (&["-u"], "use --qp-timeout"),
     (&["-w", "--limit_bw"], "use --min-bw"),
+    (&["-W", "--report-counters"], "leave it out, as the error counters are always watched"),
     (&["-x", "--gid-index"], "use -g, or leave it out to have the GID chosen"),
     (&["--flow_label"], "use --flow-label"),
     (&["--out_json"], "use --json"),
@@ -37,6 +39,8 @@ const HINTS: &[(&[&str], &str)] = &[
     (&["--source_ip", "--bind_source_ip"], "use --bind"),
     (&["--use_hugepages"], "use --hugepages"),
     (&["--use-srq"], "use `ibv_pingpong srq`"),
+    (&["--use_old_post_send"], "leave it out, as that is the default here"),
+    (&["-z", "--comm_rdma_cm", "--use_cuda", "--use_rocm", "--mmap", "--dualport", "--reversed", "--mr_per_qp", "--cpu_util", "--mcg"], "there is nothing like it here"),
 ];
 
 /// For arguments that were refused: a line for each of them that perftest would have taken.
