@@ -146,13 +146,13 @@ pub fn watch_for_hang_up(fd: RawFd) -> libc::pollfd {
 
 /// Sleeps until a descriptor is ready, the time is up or a signal arrives.
 pub fn poll(watched: &mut [libc::pollfd], limit: Option<Duration>) {
-    // Rounded up, so that a caller with a deadline does not spin just before it.
-    let millis =
-        |limit: Duration| c_int::try_from(limit.as_micros().div_ceil(1000)).unwrap_or(c_int::MAX);
-    // SAFETY: the length is that of the slice.
-    unsafe {
-        libc::poll(watched.as_mut_ptr(), watched.len() as libc::nfds_t, limit.map_or(-1, millis))
-    };
+    let limit = limit.map(|limit| libc::timespec {
+        tv_sec: limit.as_secs().min(i32::MAX as u64) as _,
+        tv_nsec: limit.subsec_nanos() as _,
+    });
+    let limit = limit.as_ref().map_or(std::ptr::null(), std::ptr::from_ref);
+    // SAFETY: the length is that of the slice, and the limit outlives the call.
+    unsafe { libc::ppoll(watched.as_mut_ptr(), watched.len() as _, limit, std::ptr::null()) };
 }
 
 /// Which of `fds` can be read without blocking. Negative ones are left out.

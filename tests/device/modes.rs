@@ -45,7 +45,7 @@ fn each_finds_corruption() {
 
 #[test]
 fn a_rate_is_never_exceeded() {
-    for mode in ["rc -e --op write", "rc", "ud -e", "uc -e --reliable"] {
+    for mode in ["rc -e --op write", "rc", "ud -e", "uc -e --reliable", "rc -e -q 25"] {
         for (rate, name, most) in [("200pps", "messages_per_s", 200.0), ("1M", "mbit_per_s", 1.0)] {
             let row = measure(&format!("{mode} -s 500 -n 50 --warmup 0 --window 8 --rate {rate}"));
             // The first message waits for nothing.
@@ -87,6 +87,14 @@ fn intervals_show_when_the_peer_was_stopped() {
                 <= whole["iters"].as_u64()
         );
     }
+}
+
+#[test]
+fn the_last_interval_may_be_a_short_one() {
+    let (server, client) = sides("rc -e --window 2 --rate 100pps -n 30 --warmup 0 --interval 2s");
+    let rows = both_pass(server, client)[1].json();
+    let (whole, intervals) = rows.split_last().unwrap();
+    assert!(!intervals.is_empty() && intervals[0]["iters"].as_u64() <= whole["iters"].as_u64());
 }
 
 #[test]

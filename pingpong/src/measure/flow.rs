@@ -81,13 +81,19 @@ impl Flows {
         }
     }
 
+    /// Of each direction and each lane. One that was silent would hide among the others.
+    pub fn measurements(&self) -> impl Iterator<Item = Measured> {
+        let flows = [&self.forward].into_iter().chain(&self.reverse).chain(&self.lanes);
+        flows.filter_map(|flow| flow.measured)
+    }
+
     /// The direction that took longer sets the time, for the other then had the link to itself.
     pub fn total(&self) -> Flow {
         let Some(reverse) = self.reverse else { return self.forward };
         let measured = self.forward.measured.zip(reverse.measured).map(|(there, back)| Measured {
             count: there.count.saturating_add(back.count),
             seconds: there.seconds.max(back.seconds),
-            outage_share: there.outage_share.max(back.outage_share),
+            ..Measured::default()
         });
         Flow::sum(&[self.forward, reverse], measured)
     }

@@ -2,7 +2,7 @@
 
 use super::Row;
 use crate::diagnosis::Finding;
-use crate::run::Silence;
+use crate::peer::Silence;
 use std::time::Duration;
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -67,7 +67,7 @@ impl Limits {
 
     fn bandwidth(&self, row: Option<&Row>) -> Option<Finding> {
         let needed = self.min_mbit_per_s?;
-        match row.and_then(|row| Some((row.setup.size, row.mbit_per_s?))) {
+        match row.and_then(|row| Some((row.setup.size, row.slower_mbit_per_s()?))) {
             Some((size, mbit_per_s)) => (mbit_per_s < needed)
                 .then_some(Finding::BandwidthBelowLimit { size, mbit_per_s, needed }),
             None => Some(Finding::NothingMeasured),

@@ -4,8 +4,8 @@ use super::Setup;
 use super::flow::Flow;
 use super::stage::Finished;
 use crate::diagnosis::{Circumstances, Finding};
-use crate::peer::Record;
-use crate::run::{Gaps, RoundTrips, Silence};
+use crate::peer::{Record, Silence};
+use crate::run::{Gaps, RoundTrips};
 use serde::Serialize;
 
 /// A server's has no times. The counts cover the warm-up too.
@@ -72,9 +72,7 @@ impl Row {
             sent: flow.leader.sent,
             lost: flow.lost(&setup),
         };
-        let each = flows.lanes.iter().chain([&total]).filter_map(|flow| flow.measured);
-        let silences =
-            reading.as_ref().filter(|_| total.measured.is_some()).map(|reading| reading.silences);
+        let each = || flows.measurements().filter(|_| total.measured.is_some());
         Self {
             setup,
             inline: finished.inline,
@@ -94,14 +92,21 @@ impl Row {
             reordered: counted.then_some(arrivals.reordered),
             retransmits: total.both().retransmits,
             old_acks: total.both().old_acks,
-            longest_gap: silences.and_then(|silences| silences.longest()),
-            outage_seconds: silences.map(|silences| silences.outages().as_secs_f64()),
-            outage_share: each.map(|it| it.outage_share).fold(0.0, f64::max),
+            longest_gap: (each().filter_map(|it| it.longest_gap))
+                .max_by(|one, other| one.seconds.total_cmp(&other.seconds)),
+            outage_seconds: each().map(|it| it.outage_seconds).reduce(f64::max),
+            outage_share: each().map(|it| it.outage_share).fold(0.0, f64::max),
             circumstances,
             local,
             remote,
             gaps,
         }
+    }
+
+    /// A link is as good as its worse direction.
+    pub(super) fn slower_mbit_per_s(&self) -> Option<f64> {
+        let ways = self.forward_mbit_per_s.zip(self.reverse_mbit_per_s);
+        ways.map(|(there, back)| there.min(back)).or(self.mbit_per_s)
     }
 
     /// The rates of the slowest QP and of the fastest.
@@ -123,7 +128,12 @@ fn rates_count_what_arrived_and_a_round_trip_both_ways() {
     use crate::settings::{Op, Settings};
     let share = |received, seconds| Share {
         counts: Counts { sent: 1000, received, ..Counts::default() },
-        measured: Some(Measured { count: 1000, seconds, outage_share: 0.0 }),
+        measured: Some(Measured {
+            count: 1000,
+            seconds,
+            longest_gap: Some(Silence { at_s: 0.0, seconds: 1.0 / seconds }),
+            ..Measured::default()
+        }),
     };
     let row = |op, window, flows: Flows| {
         let setup = Setup::new(&Settings::default(), &Plan::new(op, 500, window), 500);
@@ -156,4 +166,8 @@ fn rates_count_what_arrived_and_a_round_trip_both_ways() {
     let both = row(Op::Send, 8, Flows::of_lanes(&client, &server, 2));
     let rates = [both.forward_mbit_per_s, both.reverse_mbit_per_s, both.mbit_per_s];
     assert_eq!((rates, both.spread()), ([8.0, 2.0, 4.0].map(Some), Some([2.0, 16.0])));
+    assert_eq!(both.longest_gap.unwrap().seconds, 4.0);
+    let limits = super::Limits { min_mbit_per_s: Some(3.0), ..Default::default() };
+    let slower = Finding::BandwidthBelowLimit { size: 500, mbit_per_s: 2.0, needed: 3.0 };
+    assert_eq!(limits.breaches(&[both], 500), [slower]);
 }

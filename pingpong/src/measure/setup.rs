@@ -21,6 +21,7 @@ pub struct Setup {
     pub cm: bool,
     pub new_send: bool,
     pub memory: Memory,
+    pub service_level: u8,
     pub qp_timeout: Option<u8>,
     pub retries: Option<u8>,
     /// Only the client knows these.
@@ -45,6 +46,7 @@ impl Setup {
             cm: plan.via != Via::Verbs,
             new_send: settings.features.new_send,
             memory: settings.memory(),
+            service_level: settings.service_level,
             qp_timeout: resends.then_some(settings.tuning.qp_timeout),
             retries: resends.then_some(settings.tuning.retries),
             warmup: None,

@@ -134,6 +134,9 @@ impl Stage<'_> {
             let error = error.because_all(lacking.then_some(Finding::Lacks { device, feature }));
             session::with_events(error, &mut side.queues)
         });
+        if let Some(rest) = workload.meter().and_then(Meter::cut_rest) {
+            supervisor.interval(rest);
+        }
         let failure = ran.err().map(|error| session::explain(error, side, peer, progress));
         let reading = workload.meter().map(|meter| meter.reading(failure.is_some()));
         Ok(Finished {

@@ -84,11 +84,20 @@ pub struct Share {
     pub measured: Option<Measured>,
 }
 
-/// Without the warm-up.
+/// Times count from the start of the run, warm-up included.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Silence {
+    pub at_s: f64,
+    pub seconds: f64,
+}
+
+/// Without the warm-up.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Measured {
     pub count: u64,
     pub seconds: f64,
+    pub longest_gap: Option<Silence>,
+    pub outage_seconds: f64,
     pub outage_share: f64,
 }
 

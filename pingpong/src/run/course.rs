@@ -40,15 +40,23 @@ pub struct Pace {
     per_second: f64,
     window: u32,
     allowed: f64,
+    /// What it holds at first. Lanes differ in this, so that they take turns.
+    head_start: f64,
 }
 
 impl Pace {
     pub fn new(per_second: f64, window: u32) -> Self {
-        Self { per_second, window, allowed: 1.0 }
+        Self { per_second, window, allowed: 1.0, head_start: 1.0 }
     }
 
-    pub fn shared_by(self, lanes: u64) -> Self {
-        Self { per_second: self.per_second / lanes as f64, ..self }
+    pub fn share_of(self, lane: u64, lanes: u64) -> Self {
+        let head_start = 1.0 - lane as f64 / lanes as f64;
+        Self { per_second: self.per_second / lanes as f64, allowed: head_start, head_start, ..self }
+    }
+
+    /// Forgets what it has saved up.
+    pub fn restart(&mut self, done: u64) {
+        self.allowed = done as f64 + self.head_start;
     }
 
     /// By now `done` messages are over.

@@ -30,13 +30,19 @@ impl Intervals {
 
     /// One that ends late is longer, and the next still ends on the beat.
     pub fn cut(&mut self, elapsed: Duration, count: u64) -> Option<Interval> {
-        if elapsed < self.until {
-            return None;
-        }
+        (elapsed >= self.until).then(|| self.end(elapsed, count))
+    }
+
+    /// The rates of a sliver would only mislead.
+    pub fn cut_rest(&mut self, elapsed: Duration, count: u64) -> Option<Interval> {
+        (elapsed >= self.from.0 + self.every / 10).then(|| self.end(elapsed, count))
+    }
+
+    fn end(&mut self, elapsed: Duration, count: u64) -> Interval {
         let (from, earlier) = std::mem::replace(&mut self.from, (elapsed, count));
         let late = Duration::from_nanos((elapsed.as_nanos() % self.every.as_nanos()) as u64);
         self.until = elapsed - late + self.every;
         let round_trips = std::mem::take(&mut self.samples).round_trips();
-        Some(Interval { from, length: elapsed - from, count: count - earlier, round_trips })
+        Interval { from, length: elapsed - from, count: count - earlier, round_trips }
     }
 }

@@ -1,5 +1,5 @@
 //! Several workloads as one, each in a lane of its own. That is how a run has several QPs, and
-//! both directions. No lane waits for another, so a slow QP shows as one.
+//! both directions. After the warm-up no lane waits for another, so a slow QP shows as one.
 
 use super::Meter;
 use super::lane::Lane;
@@ -22,6 +22,15 @@ pub struct Direction<W> {
     deadline: Option<Instant>,
     activities: Vec<u64>,
     activity: u64,
+    stage: Stage,
+}
+
+#[derive(PartialEq)]
+enum Stage {
+    WarmingUp,
+    /// The run ends before every lane is warm.
+    CutShort,
+    Released,
 }
 
 impl<W: Workload> Direction<W> {
@@ -43,6 +52,7 @@ impl<W: Workload> Direction<W> {
             deadline: None,
             activities: vec![0; count],
             activity: 0,
+            stage: Stage::WarmingUp,
         })
     }
 
@@ -104,7 +114,31 @@ impl<W: Workload> Direction<W> {
             self.is_stirred[at] = false;
         }
         self.stirred.clear();
+        if self.stage != Stage::Released && self.release(link.now()) {
+            return self.advance(link, total);
+        }
         Ok(())
+    }
+
+    /// All begin to measure at once, or one's warm-up would take from the others' time.
+    #[cold]
+    fn release(&mut self, now: Instant) -> bool {
+        let are_warm = self.workloads.iter_mut().filter_map(W::meter).all(|meter| meter.is_warm());
+        let go = are_warm || self.stage == Stage::CutShort;
+        if go {
+            self.workloads.iter_mut().filter_map(W::meter).for_each(|meter| meter.release(now));
+            self.stage = Stage::Released;
+            self.stir_all();
+        }
+        go
+    }
+
+    fn wind_down(&mut self) {
+        self.workloads.iter_mut().for_each(W::wind_down);
+        self.stir_all();
+        if self.stage == Stage::WarmingUp {
+            self.stage = Stage::CutShort;
+        }
     }
 
     fn counts(&self) -> Counts {
@@ -213,8 +247,7 @@ impl<L: Workload, F: Workload> Workload for Lanes<L, F> {
     }
 
     fn wind_down(&mut self) {
-        self.leading.workloads.iter_mut().for_each(L::wind_down);
-        self.leading.stir_all();
+        self.leading.wind_down();
     }
 
     fn is_one_sided(&self) -> bool {

@@ -13,6 +13,8 @@ pub struct Meter {
     samples: Samples,
     /// A lane's meter only passes its samples on. This has them, and the count that went before.
     unmerged: Option<(Vec<u64>, u64)>,
+    /// It is a lane's, and stops after its warm-up until the other lanes are through theirs.
+    held: bool,
     pub pace: Option<Pace>,
     intervals: Option<Intervals>,
     /// Messages or round trips that are over, those of the warm-up included.
@@ -36,8 +38,14 @@ pub struct Reading {
 
 impl From<&Reading> for Measured {
     fn from(reading: &Reading) -> Self {
-        let (count, seconds) = (reading.count, reading.elapsed.as_secs_f64());
-        Self { count, seconds, outage_share: reading.silences.share() }
+        let Reading { count, elapsed, silences, .. } = *reading;
+        Self {
+            count,
+            seconds: elapsed.as_secs_f64(),
+            longest_gap: silences.longest(),
+            outage_seconds: silences.outages().as_secs_f64(),
+            outage_share: silences.share(),
+        }
     }
 }
 
@@ -50,6 +58,7 @@ impl Meter {
             length,
             samples,
             unmerged,
+            held: false,
             pace,
             intervals,
             done: 0,
@@ -75,8 +84,8 @@ impl Meter {
             };
             // Each QP's first round trip is slow.
             let mut meter = Self::new(warmup.div_ceil(lanes), length, qps);
-            (meter.pace, meter.unmerged) =
-                (pace.map(|pace| pace.shared_by(lanes)), Some(Default::default()));
+            meter.pace = pace.map(|pace| pace.share_of(lane, lanes));
+            (meter.unmerged, meter.held) = (Some(Default::default()), true);
             meter
         })
     }
@@ -89,8 +98,22 @@ impl Meter {
         samples.drain(..).for_each(|nanos| self.record(nanos));
         self.done += count - std::mem::replace(merged, count);
         self.origin = self.origin.or(lane.origin);
-        self.started = self.started.into_iter().chain(lane.started).min();
+        self.started = self.started.into_iter().chain(lane.started.filter(|_| !lane.held)).min();
         self.now = self.now.max(lane.now);
+    }
+
+    pub fn is_warm(&self) -> bool {
+        self.done >= self.warmup
+    }
+
+    /// Lets a lane go on. Its wait was neither work nor a silence.
+    pub fn release(&mut self, now: Instant) {
+        self.held = false;
+        if let (true, Some(origin)) = (self.done == self.warmup, self.origin) {
+            (self.started, self.now) = (Some(now), Some(now));
+            self.silences.skip_to(now - origin);
+            self.pace.iter_mut().for_each(|pace| pace.restart(self.done));
+        }
     }
 
     pub fn cut_every(&mut self, interval: Duration) {
@@ -107,7 +130,7 @@ impl Meter {
 
     /// How many may have begun by now: none that is measured until the warm-up is over.
     pub fn allowance(&self) -> u64 {
-        let allowed = if self.done < self.warmup { self.warmup } else { self.total() };
+        let allowed = if self.held || !self.is_warm() { self.warmup } else { self.total() };
         self.pace.map_or(allowed, |pace| allowed.min(pace.allowance()))
     }
 
@@ -146,6 +169,12 @@ impl Meter {
     pub fn cut(&mut self, now: Instant) -> Option<Interval> {
         let count = self.count();
         self.intervals.as_mut()?.cut(now - self.started?, count)
+    }
+
+    /// What a run has left of an interval at its end.
+    pub fn cut_rest(&mut self) -> Option<Interval> {
+        let (elapsed, count) = (self.elapsed(), self.count());
+        self.intervals.as_mut()?.cut_rest(elapsed, count)
     }
 
     /// When an interval ends, or the pace lets another message out.
@@ -225,4 +254,23 @@ fn the_warm_up_is_left_out() {
     };
     assert_eq!((times.min, times.p50, times.p99, times.max), (1, 500, 990, 1000));
     assert_eq!((times.mean, elapsed), (501, Duration::from_secs(1)));
+}
+
+#[test]
+fn a_lane_that_is_warm_first_waits_off_the_clock() {
+    let (mut total, start) = (Meter::new(10, Length::Count(100), 1), Instant::now());
+    let (mut lanes, at) = (Vec::from_iter(total.split(2, 1)), |s| start + Duration::from_secs(s));
+    for (lane, warm_at) in lanes.iter_mut().zip([0, 9]) {
+        lane.advance(0, at(0));
+        lane.advance(5, at(warm_at));
+        total.merge(lane);
+        assert_eq!(lane.allowance(), 5);
+    }
+    for lane in &mut lanes {
+        lane.release(at(9));
+        lane.advance(lane.allowance(), at(10));
+        total.merge(lane);
+    }
+    assert_eq!((total.count(), total.elapsed().as_secs()), (100, 1));
+    assert_eq!(lanes[0].reading(false).silences.longest().unwrap().seconds, 1.0);
 }

@@ -36,7 +36,7 @@ pub use pingpong::Pingpong;
 pub use qp_index::QpIndex;
 pub use round_robin::RoundRobin;
 pub use samples::{Bar, RoundTrips};
-pub use silence::{Silence, Silences};
+pub use silence::Silences;
 pub use targets::Targets;
 pub use timestamps::Gaps;
 pub use watch::Watch;

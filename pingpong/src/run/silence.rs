@@ -1,6 +1,6 @@
 //! The times in which a run heard nothing.
 
-use serde::Serialize;
+use crate::peer::Silence;
 use std::time::Duration;
 
 /// An outage lasts at least this long, and ten times as long as the run's other gaps do on average.
@@ -8,13 +8,6 @@ use std::time::Duration;
 const SHORTEST_OUTAGE: Duration = Duration::from_millis(500);
 /// Until a round trip is known the client tries seldom, so three lost messages take 1.4 s.
 const SHORTEST_FIRST_OUTAGE: Duration = Duration::from_secs(2);
-
-/// Times count from the start of the run, warm-up included.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-pub struct Silence {
-    pub at_s: f64,
-    pub seconds: f64,
-}
 
 #[derive(Clone, Copy, Default)]
 pub struct Silences {
@@ -41,6 +34,11 @@ impl Silences {
         if (warm || long) && self.longest.is_none_or(|(_, longest)| length > longest) {
             self.longest = Some((began, length));
         }
+        self.last = at;
+    }
+
+    /// Nothing was awaited until then.
+    pub fn skip_to(&mut self, at: Duration) {
         self.last = at;
     }
 

@@ -48,8 +48,8 @@ pub fn of_sizes(row: &Row, style: Style) -> String {
 /// All else that a comparison with another tool depends on.
 fn conditions(Row { setup, circumstances, .. }: &Row) -> impl Iterator<Item = String> {
     let rate = |rate| match rate {
-        Rate::MbitPerS(rate) => format!("paced at {}", columns::rate(rate)),
-        Rate::MessagesPerS(rate) => format!("paced at {rate} messages/s"),
+        Rate::MbitPerS(rate) => format!("at most {}", columns::rate(rate)),
+        Rate::MessagesPerS(rate) => format!("at most {rate} messages/s"),
     };
     let memory = match setup.memory {
         Memory::Pinned | Memory::Fresh => "pinned memory",
@@ -75,6 +75,7 @@ fn conditions(Row { setup, circumstances, .. }: &Row) -> impl Iterator<Item = St
         either(setup.new_send, "ibv_wr_*", "ibv_post_send"),
         Some(memory.into()),
         Some(circumstances.cpu.map_or("any core".into(), |cpu| format!("core {cpu}"))),
+        (setup.service_level > 0).then(|| format!("service level {}", setup.service_level)),
         circumstances.traffic_class.map(|class| format!("traffic class {class}")),
         setup.qp_timeout.map(|timeout| format!("QP timeout {timeout}")),
         setup.retries.map(|retries| format!("{retries} retries")),
