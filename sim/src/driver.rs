@@ -24,6 +24,7 @@ use std::time::Duration;
 const TICK: Duration = Duration::from_millis(10);
 /// Even a parked thread wakes this often, in case a peer was killed on its way to the bell.
 const PARKED_TICK: Duration = Duration::from_secs(1);
+const LINGER_NANOS: u64 = 20_000;
 
 /// How much is left of something that a device has only so much of.
 pub struct Quota(Arc<AtomicUsize>);
@@ -187,6 +188,7 @@ impl Device {
 
     pub fn arm(&self, cq: usize, armed: Armed) {
         let mut nic = self.lock();
+        self.node.doorbell.announce_sleep();
         // What has arrived by now is old news, and raises no event.
         self.node.doorbell.ask_for_bell();
         let more = nic.catch_up();
@@ -247,8 +249,28 @@ impl Device {
         if nic.catch_up() { Duration::ZERO } else { until_due(&nic) }
     }
 
+    /// Stays awake while one-sided requests keep coming. Being woken for each takes a hundred times as long.
+    fn linger(&self) {
+        let (started, mut until) = (sys::now(), 0);
+        loop {
+            let mut nic = self.nic();
+            if until > 0 {
+                nic.watch_links();
+            }
+            nic.catch_up();
+            let now = sys::now();
+            if nic.expects_more() {
+                until = now + LINGER_NANOS;
+            }
+            if now >= until.min(started + TICK.as_nanos() as u64) || self.polled.load(Relaxed) {
+                return;
+            }
+        }
+    }
+
     /// Stands in for the program. Returns how long to sleep if no peer rings.
     fn work(&self, quiet: bool) -> Duration {
+        self.linger();
         let mut nic = self.nic();
         if self.reaping_due.swap(false, Relaxed) {
             nic.reap_peers();

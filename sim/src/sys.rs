@@ -91,6 +91,20 @@ pub fn now() -> u64 {
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 
+/// Only a hint, and only x86-64 gets it.
+#[inline(always)]
+pub fn prefetch_for_writing<T>(value: &T) {
+    #[cfg(target_arch = "x86_64")]
+    for offset in (0..size_of::<T>()).step_by(64) {
+        let line = ptr::from_ref(value).wrapping_byte_add(offset);
+        // SAFETY: a prefetch changes nothing, and cannot fault.
+        unsafe {
+            std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, preserves_flags, readonly))
+        };
+    }
+    let _ = value;
+}
+
 /// A type that may live in memory that another process writes.
 ///
 /// # Safety

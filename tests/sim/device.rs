@@ -3,7 +3,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 
 fn fabric_files(fabric: &str) -> Vec<fs::Metadata> {
-    let folder = format!("/dev/shm/pingpong-sim2-{}", fs::metadata("/proc/self").unwrap().uid());
+    let folder = format!("/dev/shm/pingpong-sim3-{}", fs::metadata("/proc/self").unwrap().uid());
     let entries = fs::read_dir(folder).unwrap().flatten();
     entries
         .filter(|entry| entry.file_name().to_string_lossy().starts_with(&format!("{fabric}.")))

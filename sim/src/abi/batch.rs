@@ -83,15 +83,15 @@ impl Batch {
         nic.check_room(qp.index, self.drafts.len())?;
         for (count, draft) in (1..).zip(&self.drafts) {
             let payload = match draft.inline.clone() {
-                Some(range) => {
-                    let mut bytes = nic.inline_buffer();
-                    bytes.extend_from_slice(&self.bytes[range]);
-                    Payload::Inline(bytes)
-                }
+                Some(range) => Payload::Inline(&self.bytes[range]),
                 None => Payload::Registered(&self.entries[draft.entries.clone()]),
             };
-            let garbled = garbles && count < self.drafts.len();
-            nic.enqueue(qp.index, &Request { garbled, ..draft.request }, payload);
+            let last = count == self.drafts.len();
+            nic.enqueue(
+                qp.index,
+                &Request { garbled: garbles && !last, last, ..draft.request },
+                payload,
+            );
         }
         nic.transmit(qp.index);
         Ok(())

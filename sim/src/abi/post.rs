@@ -25,6 +25,7 @@ pub fn request(id: u64, flags: u32, work: Work, tag: Tag) -> Request {
         work,
         tag,
         garbled: false,
+        last: false,
         recipient: None,
         srq: 0,
     }
@@ -92,6 +93,7 @@ unsafe fn read_request(qp: &Qp, wr: *const ibv_send_wr, opcode: u32) -> Result<R
             _ => return Err(notice::lacks("that opcode of ibv_post_send")),
         };
         let mut request = request((*wr).wr_id, (*wr).send_flags, work, tag);
+        request.last = (*wr).next.is_null();
         if qp.kind == IBV_QPT_UD {
             let ud_t { ah, remote_qpn, remote_qkey } = (*wr).wr.ud;
             request.recipient = Some(recipient(ah, remote_qpn, remote_qkey)?);
@@ -111,6 +113,7 @@ unsafe fn enqueue(nic: &mut Nic, qp: &Qp, wr: *const ibv_send_wr) -> Result<()> 
         match (*wr).opcode {
             // Sends get a copy of the code from which the rest has been compiled away.
             IBV_WR_SEND => enqueue_as(nic, qp, wr, IBV_WR_SEND),
+            IBV_WR_SEND_WITH_IMM => enqueue_as(nic, qp, wr, IBV_WR_SEND_WITH_IMM),
             opcode => enqueue_as(nic, qp, wr, opcode),
         }
     }
@@ -131,15 +134,20 @@ unsafe fn enqueue_as(nic: &mut Nic, qp: &Qp, wr: *const ibv_send_wr, opcode: u32
     nic.check_room(qp.index, 1)?;
     qp.check(&request, inline)?;
     require(entries.len() <= qp.caps.max_send_sge as usize, libc::EINVAL)?;
-    let payload = if inline {
-        let (mut bytes, limit) = (nic.inline_buffer(), qp.caps.max_inline_data as usize);
-        for entry in entries {
+    let (mut joined, limit) = (Vec::new(), qp.caps.max_inline_data);
+    let payload = match entries {
+        _ if !inline => Payload::Registered(entries),
+        [entry] if entry.length <= limit => {
             // SAFETY: an inline entry is a pointer, to anywhere in the program's memory.
-            unsafe { append(&mut bytes, entry.addr as *const u8, entry.length as usize, limit) }?;
+            Payload::Inline(unsafe { list(entry.addr as *const u8, entry.length as isize) }?)
         }
-        Payload::Inline(bytes)
-    } else {
-        Payload::Registered(entries)
+        _ => {
+            for &ibv_sge { addr, length, .. } in entries {
+                // SAFETY: so is each of several.
+                unsafe { append(&mut joined, addr as *const u8, length as usize, limit as usize) }?;
+            }
+            Payload::Inline(&joined)
+        }
     };
     nic.enqueue(qp.index, &request, payload);
     Ok(())

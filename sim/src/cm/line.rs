@@ -40,7 +40,7 @@ impl Name {
 
     fn address(self) -> io::Result<SockAddr> {
         let Self { scope, ip, port } = self;
-        SockAddr::unix(format!("\0pingpong-sim2-{}/{scope:x}/{ip}/{port}", sys::user_id()))
+        SockAddr::unix(format!("\0pingpong-sim3-{}/{scope:x}/{ip}/{port}", sys::user_id()))
     }
 
     /// With the wildcards that cover it, the nearest first.

@@ -10,13 +10,15 @@
 use super::node::Urgency;
 use super::target::TARGET_BYTES;
 use crate::port::Route;
-use crate::sys::Shareable;
+use crate::sys::{self, Shareable};
 use std::cell::UnsafeCell;
 use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU8, AtomicU32};
 
 pub const SLOTS: usize = 256;
+/// The writer takes a slot from the reader's cache this long before it needs it.
+const SLOTS_AHEAD: usize = 16;
 pub const BULK_BYTES: usize = 256 * 1024;
 pub const FRAGMENT_BYTES: usize = 32 * 1024;
 pub const SLOT_PAYLOAD: usize = 128 - 4 - size_of::<Header>() - 1;
@@ -159,7 +161,7 @@ impl Lane {
         Some(ptr::slice_from_raw_parts_mut(start, length))
     }
 
-    /// Publishes packet number `position`, unless `fill` fails.
+    /// Writes packet number `position`, unless `fill` fails.
     ///
     /// # Safety
     /// This side is the lane's one writer, and the slot and its part of `bulk` are free.
@@ -173,13 +175,20 @@ impl Lane {
         let slot = &self.slots[position as usize % SLOTS];
         let payload =
             self.payload(position, header.extent()).expect("the writer allocates inside the lane");
+        sys::prefetch_for_writing(&self.slots[(position as usize + SLOTS_AHEAD) % SLOTS]);
         // SAFETY: the payload lies in the lane. The reader keeps off it until `sequence` changes.
         unsafe {
             fill(&mut *payload)?;
             slot.header.get().write(header.little_endian());
         }
-        slot.sequence.store(position.wrapping_add(1).to_le(), Release);
         Ok(())
+    }
+
+    /// Gives the reader a packet that was written.
+    #[inline(always)]
+    pub fn publish(&self, position: u32) {
+        let slot = &self.slots[position as usize % SLOTS];
+        slot.sequence.store(position.wrapping_add(1).to_le(), Release);
     }
 
     /// Whether packet number `position` has been published.

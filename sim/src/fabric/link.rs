@@ -2,7 +2,7 @@
 
 use super::folder::{self, Opening};
 use super::lane::{BULK_BYTES, Extent, Header, Lane, Lanes, SLOT_PAYLOAD, SLOTS, Verdict};
-use super::{Node, NodeId};
+use super::{Node, NodeId, Urgency};
 use crate::Result;
 use crate::sys::Mapping;
 use std::collections::VecDeque;
@@ -43,6 +43,12 @@ pub struct Link {
     acknowledged: u32,
     received: u32,
     unanswered_polls: u32,
+    /// The latest packet has room for an answer, which no reply will announce.
+    answer_due: bool,
+    /// It is published last. A reader at the writer's heels would take each slot's lines from under it.
+    first_of_list: Option<u32>,
+    /// Of what was sent since the last ring.
+    urgency: Urgency,
     bulk_claimed: u64,
     bulk_freed: u64,
 }
@@ -76,6 +82,9 @@ impl Link {
             acknowledged: 0,
             received: 0,
             unanswered_polls: 0,
+            answer_due: false,
+            first_of_list: None,
+            urgency: Urgency::Ordinary,
             bulk_claimed: 0,
             bulk_freed: 0,
         })
@@ -125,7 +134,7 @@ impl Link {
         self.in_flight() < SLOTS && self.bulk_for(length).1 - self.bulk_freed <= BULK_BYTES as u64
     }
 
-    /// Sends a packet for which there is room, unless `fill` fails.
+    /// Sends a packet for which there is room, unless `fill` fails. `ring` must follow.
     #[inline(always)]
     pub fn send<E>(
         &mut self,
@@ -144,13 +153,45 @@ impl Link {
         (self.bulk_claimed, self.unanswered_polls) = (end, 0);
         (self.flights[position as usize % SLOTS], self.sent) =
             ((flight, end), position.wrapping_add(1));
-        self.peer.doorbell.ring_if_wanted(header.urgency());
+        (self.answer_due, self.urgency) =
+            (flight.answer.is_some(), self.urgency.max(header.urgency()));
+        if usize::from(header.length) > SLOT_PAYLOAD {
+            // The reader had better copy one fragment out while we copy the next in.
+            self.lane(self.outgoing).publish(position);
+            self.publish_first();
+            self.peer.doorbell.ring_if_seen_to_be_wanted(self.urgency);
+        } else if self.first_of_list.is_some() {
+            self.lane(self.outgoing).publish(position);
+        } else {
+            self.first_of_list = Some(position);
+        }
         Ok(())
+    }
+
+    #[inline(always)]
+    fn publish_first(&mut self) {
+        if let Some(position) = self.first_of_list.take() {
+            self.lane(self.outgoing).publish(position);
+        }
+    }
+
+    /// Lets the peer have all that was sent.
+    #[inline(always)]
+    pub fn ring(&mut self) {
+        self.publish_first();
+        self.peer.doorbell.ring_if_wanted(std::mem::replace(&mut self.urgency, Urgency::Ordinary));
     }
 
     #[inline]
     pub fn has_packet(&self) -> bool {
         self.lane(self.incoming).has(self.received)
+    }
+
+    /// Whether a packet has come, or an acknowledgement that no reply would bring soon.
+    #[inline]
+    pub fn has_news(&self) -> bool {
+        let consumed = || u32::from_le(self.lane(self.outgoing).consumed.0.load(Relaxed));
+        self.has_packet() || (self.answer_due || self.in_flight() > 1) && consumed() != self.retired
     }
 
     #[inline]
@@ -179,6 +220,11 @@ impl Link {
     pub fn consume(&mut self, verdict: Verdict) {
         self.lane(self.incoming).leave_verdict(self.received, verdict);
         self.received = self.received.wrapping_add(1);
+    }
+
+    /// Tells the peer how far we have read. That takes the cache line from it.
+    #[inline]
+    pub fn confirm(&self) {
         self.lane(self.incoming).consumed.0.store(self.received.to_le(), Release);
     }
 
@@ -198,7 +244,7 @@ impl Link {
     pub fn should_fetch(&mut self, hurry: bool) -> bool {
         const POLLS_PER_FETCH: u32 = 32;
         self.unanswered_polls = (self.unanswered_polls + 1) % POLLS_PER_FETCH;
-        self.in_flight() > usize::from(!hurry && self.unanswered_polls != 0)
+        self.in_flight() > usize::from(!hurry && !self.answer_due && self.unanswered_polls != 0)
     }
 
     pub fn fetch_acknowledgement(&mut self) {

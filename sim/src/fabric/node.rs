@@ -40,6 +40,8 @@ pub struct Doorbell {
     bell: AtomicU32,
     /// Whoever has news for the owner must ring: for any with bit 0, for unattended news with bit 1.
     wants_bell: AtomicU32,
+    /// The owner has asked for a completion event, at some time.
+    sleeps: AtomicU32,
     knocked: AtomicU32,
     /// The thread must work, although the program has polled lately.
     nudged: AtomicU32,
@@ -80,10 +82,25 @@ impl Doorbell {
     /// Call after publishing anything for the owner.
     #[inline]
     pub fn ring_if_wanted(&self, urgency: Urgency) {
-        fence(SeqCst);
+        // A program that only polls loses nothing by a missed bell, and its thread looks each tick.
+        if urgency == Urgency::Unattended || self.sleeps.load(Relaxed) != 0 {
+            fence(SeqCst);
+        }
+        self.ring_if_seen_to_be_wanted(urgency);
+    }
+
+    /// It may miss a wish that is being made just now, so `ring_if_wanted` must follow.
+    #[inline]
+    pub fn ring_if_seen_to_be_wanted(&self, urgency: Urgency) {
         let wanted = self.wants_bell.load(Relaxed) & (urgency as u32).to_le() != 0;
         if wanted && self.wants_bell.swap(0, Relaxed) != 0 {
             self.ring();
+        }
+    }
+
+    pub fn announce_sleep(&self) {
+        if self.sleeps.load(Relaxed) == 0 {
+            self.sleeps.store(1, SeqCst);
         }
     }
 

@@ -72,6 +72,10 @@ pub struct Nic {
     cable_free: u64,
     epochs: u64,
     empty_polls: u32,
+    /// Recent one-sided packets. Those that ask for an answer count twice.
+    one_sided: u8,
+    /// The link that a list is going out on.
+    unrung: Option<usize>,
     faults: Faults,
     traffic: Traffic,
     counters: Counters,
@@ -98,6 +102,8 @@ impl Nic {
             cable_free: 0,
             epochs: 0,
             empty_polls: 0,
+            one_sided: 0,
+            unrung: None,
             faults: Faults::new(&settings),
             settings,
             node,

@@ -31,24 +31,21 @@ pub struct Request {
     pub tag: Tag,
     /// The provider has written it wrongly.
     pub garbled: bool,
+    /// No other follows it in its list.
+    pub last: bool,
     /// For a datagram.
     pub recipient: Option<Recipient>,
     /// For XRC.
     pub srq: u32,
 }
 
+#[derive(Clone, Copy)]
 pub enum Payload<'list> {
     Registered(&'list [ibv_sge]),
-    Inline(Vec<u8>),
+    Inline(&'list [u8]),
 }
 
 impl Nic {
-    /// An empty buffer for [`Payload::Inline`].
-    #[inline]
-    pub fn inline_buffer(&mut self) -> Vec<u8> {
-        self.spare_buffers.pop().unwrap_or_default()
-    }
-
     /// Fails as posting `count` requests would for want of room or of the right state.
     #[inline]
     pub fn check_room(&self, index: usize, count: usize) -> Result<()> {
@@ -64,14 +61,7 @@ impl Nic {
     #[inline(always)]
     pub fn enqueue(&mut self, index: usize, request: &Request, payload: Payload) {
         const OWN_QKEY: u32 = 1 << 31;
-        let qp = &mut self.qps[index];
-        let (length, data) = match payload {
-            Payload::Inline(bytes) => (bytes.len() as u64, Data::Copied(bytes)),
-            Payload::Registered(list) => {
-                let list = Scatter::new(list);
-                (list.length(), Data::Registered(list))
-            }
-        };
+        let qp = &self.qps[index];
         let to = match request.recipient {
             Some(to) if to.qkey & OWN_QKEY != 0 => Recipient { qkey: qp.attr.qkey, ..to },
             Some(to) => to,
@@ -82,10 +72,28 @@ impl Nic {
                 selector: request.srq,
             },
         };
+        let (tagged, immediate) = request.tag.in_header();
+        let flags = tagged | if request.solicited { Header::SOLICITED } else { 0 };
+        let is_plain = matches!(request.work, Work::Send) && !request.fenced && !request.garbled;
+        let gone = is_plain && self.send_ahead(index, &to, (flags, immediate), payload);
+        if gone && request.last {
+            self.ring();
+        }
+        let (length, data) = match payload {
+            Payload::Inline(bytes) => {
+                let mut copy = self.spare_buffers.pop().unwrap_or_default();
+                copy.extend_from_slice(bytes);
+                (bytes.len() as u64, Data::Copied(copy))
+            }
+            Payload::Registered(list) => {
+                let list = Scatter::new(list);
+                (list.length(), Data::Registered(list))
+            }
+        };
+        let qp = &mut self.qps[index];
         let longest = if qp.is_datagram() { self.settings.mtu } else { MAX_MESSAGE };
         let on_a_word = request.work.opcode().is_some_and(Opcode::is_on_a_word);
         let wrong_length = length > longest.into() || on_a_word && length != 8;
-        let (tagged, immediate) = request.tag.in_header();
         let send = Send {
             id: request.id,
             data,
@@ -94,7 +102,7 @@ impl Nic {
             work: request.work,
             fenced: request.fenced,
             immediate,
-            flags: tagged | if request.solicited { Header::SOLICITED } else { 0 },
+            flags,
             signaled: request.signaled || qp.made.signal_all,
             ghost: false,
             flip: None,
@@ -109,6 +117,7 @@ impl Nic {
         qp.sends.answered &= !qp.sends.queue.is_empty();
         // It is built where it will lie, since a copy would wait for each of its fields.
         qp.sends.queue.push_back(send);
+        qp.sends.cursor += usize::from(gone);
         if self.faults.any || to.path.is_some_and(|path| path.group.is_some()) {
             self.requeue_last(index);
         }

@@ -18,9 +18,7 @@ impl Nic {
     #[inline]
     pub fn poll(&mut self) -> bool {
         if self.empty_polls > 0 {
-            // Pausing leaves a shared core to its other thread, and the slot's lines to their writer.
-            let looks = self.links.iter().cycle().take(LOOKS_PER_POLL);
-            looks.take_while(|link| !link.has_packet()).for_each(|_| std::hint::spin_loop());
+            self.watch_links();
         }
         let moved = self.step(false);
         self.empty_polls = if moved { 0 } else { self.empty_polls.wrapping_add(1) };
@@ -28,6 +26,14 @@ impl Nic {
             self.nudge_siblings();
         }
         self.empty_polls % POLLS_PER_YIELD == POLLS_PER_YIELD - 1
+    }
+
+    /// For a moment, or until one has news.
+    #[inline]
+    pub fn watch_links(&self) {
+        // Pausing leaves a shared core to its other thread, and the slot's lines to their writer.
+        let looks = self.links.iter().cycle().take(LOOKS_PER_POLL);
+        looks.take_while(|link| !link.has_news()).for_each(|_| std::hint::spin_loop());
     }
 
     /// A thread that has both ends of a connection may be polling only this one.
@@ -46,6 +52,11 @@ impl Nic {
     /// peer that never pauses can keep true.
     pub fn catch_up(&mut self) -> bool {
         (0..16).all(|_| self.step(true))
+    }
+
+    /// Whether reads, atomics or several writes have come since the last time, so that more are likely.
+    pub fn expects_more(&mut self) -> bool {
+        std::mem::take(&mut self.one_sided) > 1
     }
 
     /// Returns whether anything moved.
@@ -87,8 +98,12 @@ impl Nic {
             // The rest of a long write waits for this room, and its sender may not be polling either.
             if !header.has(Header::LAST) {
                 urgency = urgency.max(header.urgency());
+                self.links[link].confirm();
             }
+            let weight = u8::from(header.is_one_sided()) + u8::from(header.has(Header::ASKS));
+            self.one_sided = self.one_sided.saturating_add(weight);
         }
+        self.links[link].confirm();
         self.links[link].peer.doorbell.ring_if_wanted(urgency);
     }
 

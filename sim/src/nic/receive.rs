@@ -96,9 +96,11 @@ impl Nic {
     #[inline(always)]
     pub(super) fn place(&mut self, link: usize, header: Header) -> Verdict {
         const WHOLE: u8 = Header::FIRST | Header::LAST;
+        const NUMBERED: u8 = WHOLE | Header::IMMEDIATE;
         match header.flags {
             // Plain sends get a copy of the code from which the rest has been compiled away.
             WHOLE => self.place_packet(link, &Header { flags: WHOLE, ..header }),
+            NUMBERED => self.place_packet(link, &Header { flags: NUMBERED, ..header }),
             _ => self.place_rarer_packet(link, header),
         }
     }

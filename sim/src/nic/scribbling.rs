@@ -153,6 +153,7 @@ impl Rig {
             },
             tag: Tag::None,
             garbled: false,
+            last: true,
             recipient: qp.is_datagram().then_some(to),
             srq: 0,
         };
@@ -199,6 +200,7 @@ impl Rig {
                 }
                 Ok::<_, ()>(())
             });
+            self.link.ring();
         }
     }
 
@@ -216,6 +218,7 @@ impl Rig {
             Denied,
             NotReady(timer),
         ]));
+        self.link.confirm();
     }
 
     /// Over the start of either lane or doorbell, where the counts, verdicts and headers are.

@@ -1,12 +1,15 @@
 //! The requester: cutting sends into packets, acting on the verdicts, and completing in order.
 
 use super::crossing::Crossing;
+use super::qp::Qp;
 use super::send_queue::{Data, LATE_NANOS, Send};
-use super::{Completion, Nic, Work};
-use crate::fabric::{Counter, Extent, FRAGMENT_BYTES, Flight, Header, NodeId, Opcode, Verdict};
-use crate::port::{MAX_INLINE, MAX_QPS, PSN_MASK, Path};
+use super::{Completion, Nic, Payload, Recipient, Scatter, Work};
+use crate::fabric::{
+    Counter, Extent, FRAGMENT_BYTES, Flight, Header, NodeId, Opcode, SLOT_PAYLOAD, Verdict,
+};
+use crate::port::{MAX_INLINE, MAX_QPS, PSN_MASK, Path, Route};
 use crate::{notice, sys};
-use rdma_sys::ibv_qp_state::IBV_QPS_ERR;
+use rdma_sys::ibv_qp_state::{IBV_QPS_ERR, IBV_QPS_RTS};
 use rdma_sys::ibv_wc_status::*;
 use std::io;
 
@@ -29,7 +32,72 @@ fn rnr_nanos(code: u8) -> u64 {
     }
 }
 
+/// The start of a header for that QP's next packet.
+#[inline(always)]
+fn addressed(qp: &Qp, to: &Recipient, route: Route) -> Header {
+    Header {
+        source: qp.number,
+        destination: (to.qp_number as usize % MAX_QPS) as u16,
+        psn: if qp.is_datagram() { to.qkey } else { qp.attr.sq_psn },
+        route,
+        kind: (qp.attr.path_mtu << 4 | qp.made.kind) as u8,
+        selector: to.selector,
+        ..Header::default()
+    }
+}
+
 impl Nic {
+    /// Sends a small message that nothing stands in the way of, before its request is queued. The
+    /// bookkeeping is then done while it travels. Returns whether it did.
+    #[inline(always)]
+    pub(super) fn send_ahead(
+        &mut self,
+        index: usize,
+        to: &Recipient,
+        (flags, immediate): (u8, u32),
+        payload: Payload,
+    ) -> bool {
+        let (qp, node) = (&mut self.qps[index], (to.qp_number as usize / MAX_QPS) as NodeId);
+        let Some(Path { route, port, group: None }) = to.path else { return false };
+        let Some(at) = self.links.iter().position(|link| link.peer.id == node) else {
+            return false;
+        };
+        let (link, domain) = (&mut self.links[at], qp.made.domain);
+        let length = match payload {
+            Payload::Inline(bytes) => bytes.len(),
+            Payload::Registered([entry]) => entry.length as usize,
+            Payload::Registered(_) => return false,
+        };
+        let is_next = qp.state() == IBV_QPS_RTS && qp.sends.cursor == qp.sends.queue.len();
+        let is_clear = link.sound && link.peer.port == port && !self.faults.any;
+        let has_room = length <= SLOT_PAYLOAD && link.has_room(length);
+        if !(is_next && is_clear && has_room && *self.unrung.get_or_insert(at) == at) {
+            return false;
+        }
+        let flags = flags | Header::FIRST | Header::LAST;
+        let header = Header { length: length as u16, immediate, flags, ..addressed(qp, to, route) };
+        let flight = Flight { last: true, ..qp.sends.flight(index, qp.attr.sq_psn) };
+        let sent = link.send(
+            header,
+            flight,
+            #[inline(always)]
+            |into| match payload {
+                Payload::Inline(bytes) => {
+                    into.copy_from_slice(bytes);
+                    Ok(())
+                }
+                Payload::Registered(list) => {
+                    self.regions.gather(domain, &Scatter::new(list), 0, into)
+                }
+            },
+        );
+        if sent.is_ok() {
+            self.traffic.count(&header, true);
+            qp.attr.sq_psn = (flight.psn + 1) & PSN_MASK;
+        }
+        sent.is_ok()
+    }
+
     /// Sends what it can of a QP's queue, and completes what is done.
     #[inline]
     pub fn transmit(&mut self, index: usize) {
@@ -37,7 +105,16 @@ impl Nic {
             return self.flush_sends(index);
         }
         while self.send_packet(index) {}
+        self.ring();
         self.complete_sends(index);
+    }
+
+    /// Once for a list, since its fence waits until the packets have left this core.
+    #[inline(always)]
+    pub(super) fn ring(&mut self) {
+        if let Some(link) = self.unrung.take() {
+            self.links[link].ring();
+        }
     }
 
     /// Returns whether to go on.
@@ -97,6 +174,10 @@ impl Nic {
             None => return false,
         };
 
+        if self.unrung.is_some_and(|unrung| unrung != link) {
+            self.ring();
+        }
+        self.unrung = Some(link);
         let (qp, link) = (&mut self.qps[index], &mut self.links[link]);
         let (send, offset) = (&qp.sends.queue[qp.sends.cursor], qp.sends.offset);
         let length = ((send.length - offset) as usize).min(most);
@@ -112,22 +193,16 @@ impl Nic {
             link.blocked.push_back(index);
             return false;
         }
-        let (datagram, domain) = (qp.is_datagram(), qp.made.domain);
+        let domain = qp.made.domain;
         let header = Header {
-            source: qp.number,
-            destination: (to.qp_number as usize % MAX_QPS) as u16,
             length: payload_bytes as u16,
-            psn: if datagram { to.qkey } else { flight.psn },
             immediate: send.immediate,
-            route,
-            kind: (qp.attr.path_mtu << 4 | qp.made.kind) as u8,
-            selector: to.selector,
             flags: send.flags
                 | work.opcode().map_or(0, |_| Header::ONE_SIDED)
                 | if asks { Header::ASKS } else { 0 }
                 | if offset == 0 { Header::FIRST } else { 0 }
                 | if last { Header::LAST } else { 0 },
-            ..Header::default()
+            ..addressed(qp, &to, route)
         };
         let sent = link.send(
             header,
