@@ -23,6 +23,21 @@ pub fn huge_page_size() -> Option<usize> {
     kib.parse::<usize>().ok().filter(|&kib| kib > 0).map(|kib| kib << 10)
 }
 
+/// Runs `work`, which must be inlined, with AVX2 if the CPU has it. Distributions build for none.
+#[inline]
+pub fn with_wide_vectors<T>(work: impl FnOnce() -> T) -> T {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx2") {
+        #[target_feature(enable = "avx2")]
+        unsafe fn widened<T>(work: impl FnOnce() -> T) -> T {
+            work()
+        }
+        // SAFETY: the CPU has it.
+        return unsafe { widened(work) };
+    }
+    work()
+}
+
 /// A bit for each core, up to the most that Linux can be built for.
 type CpuSet = [libc::c_ulong; 8192 / CPUS_IN_A_WORD];
 const CPUS_IN_A_WORD: usize = libc::c_ulong::BITS as usize;

@@ -31,6 +31,7 @@ pub use intervals::Interval;
 pub use lane::Lane;
 pub use lanes::{Direction, Lanes};
 pub use meter::{Meter, Reading};
+pub use pattern::Pattern;
 pub use payload::{Check, Payload};
 pub use pingpong::Pingpong;
 pub use qp_index::QpIndex;

@@ -3,11 +3,13 @@
 
 use super::Role;
 use crate::diagnosis::{Finding, Kind, Result};
+use crate::os;
 use crate::verbs::{Link, Span};
 
 /// The originals' `-c` wants a zero at the start of each page, and every page size is a multiple of this.
 const SMALLEST_PAGE: usize = 4096;
 const WORD: usize = 8;
+const MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Pattern {
@@ -16,8 +18,12 @@ pub struct Pattern {
 }
 
 pub(super) fn scramble(value: u64) -> u64 {
-    let value = value.wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    value ^ value >> 32
+    fold(value.wrapping_mul(MULTIPLIER))
+}
+
+#[inline(always)]
+fn fold(product: u64) -> u64 {
+    product ^ product >> 32
 }
 
 impl Pattern {
@@ -39,14 +45,36 @@ impl Pattern {
             .to_le_bytes()
     }
 
+    /// The words from `start` on, but for the zeros of an echo. Each product is the last and one
+    /// more multiplier, because vector units can add 64 bits and few can multiply them.
+    #[inline(always)]
+    fn words(self, start: usize) -> impl FnMut() -> u64 {
+        let mut product = self.key.wrapping_add((start / WORD) as u64).wrapping_mul(MULTIPLIER);
+        move || {
+            let word = fold(product);
+            product = product.wrapping_add(MULTIPLIER);
+            word
+        }
+    }
+
     /// Fills the part of a message that begins at `start`, a multiple of 8.
     pub fn fill(self, start: usize, part: &mut [u8]) {
         let whole = part.len() / WORD * WORD;
         let (words, rest) = part.split_at_mut(whole);
-        for (index, word) in words.chunks_exact_mut(WORD).enumerate() {
-            word.copy_from_slice(&self.word(start + index * WORD));
-        }
+        os::with_wide_vectors(
+            #[inline(always)]
+            || {
+                let mut next = self.words(start);
+                for word in words.chunks_exact_mut(WORD) {
+                    word.copy_from_slice(&next().to_le_bytes());
+                }
+            },
+        );
         rest.copy_from_slice(&self.word(start + whole)[..rest.len()]);
+        if self.zero_page_starts {
+            let first = start.next_multiple_of(SMALLEST_PAGE) - start;
+            part.iter_mut().skip(first).step_by(SMALLEST_PAGE).for_each(|byte| *byte = 0);
+        }
     }
 
     fn byte(self, offset: usize) -> u8 {
@@ -54,11 +82,31 @@ impl Pattern {
     }
 
     /// The first wrong byte in the part of a message that begins at `start`, a multiple of 8.
-    fn first_wrong(self, start: usize, part: &[u8]) -> Option<usize> {
-        let mut words = part.chunks_exact(WORD).enumerate();
-        let suspect = words.position(|(index, word)| word != self.word(start + index * WORD));
-        let from = suspect.unwrap_or(part.len() / WORD) * WORD;
+    pub fn first_wrong(self, start: usize, part: &[u8]) -> Option<usize> {
+        let (words, rest) = part.split_at(part.len() / WORD * WORD);
+        let from = match self.zero_page_starts {
+            false if self.matches(start, words) => part.len() - rest.len(),
+            _ => {
+                let mut words = words.chunks_exact(WORD).zip((start..).step_by(WORD));
+                let suspect = words.position(|(word, offset)| word != self.word(offset));
+                suspect.map_or(part.len() - rest.len(), |index| index * WORD)
+            }
+        };
         (from..part.len()).find(|&at| part[at] != self.byte(start + at))
+    }
+
+    /// With no early exit, so that it takes many words at once.
+    fn matches(self, start: usize, words: &[u8]) -> bool {
+        os::with_wide_vectors(
+            #[inline(always)]
+            || {
+                let (mut next, mut differences) = (self.words(start), 0);
+                for word in words.chunks_exact(WORD) {
+                    differences |= next() ^ u64::from_le_bytes(word.try_into().unwrap());
+                }
+                differences == 0
+            },
+        )
     }
 
     /// Fills `span`, which begins at `start` within the message.
@@ -146,6 +194,7 @@ mod tests {
             };
             let mut bytes = filled(pattern, rng.usize(1..9000));
             assert_eq!(pattern.first_wrong(0, &bytes), None);
+            assert!((0..bytes.len()).all(|at| bytes[at] == pattern.byte(at)));
             let at = if rng.bool() { bytes.len() - 1 } else { rng.usize(..bytes.len()) };
             let right = bytes[at];
             bytes[at] ^= 1 << rng.u8(..8);
