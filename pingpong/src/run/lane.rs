@@ -38,6 +38,17 @@ impl<L: Link> Link for Lane<'_, L> {
         self.link.send(self.first_qp + qp, list)
     }
 
+    #[inline]
+    fn send_alike(
+        &mut self,
+        qp: usize,
+        like: SendRequest,
+        count: usize,
+        immediate: impl Fn(usize) -> u32,
+    ) -> Result<()> {
+        self.link.send_alike(self.first_qp + qp, like, count, immediate)
+    }
+
     fn prepare(&mut self, qp: usize, request: SendRequest) -> Result<()> {
         self.link.prepare(self.first_qp + qp, request)
     }

@@ -30,7 +30,18 @@ impl Tally {
     }
 
     /// Returns whether the message is new. One that is too old to tell counts as a duplicate.
+    #[inline]
     pub fn record(&mut self, sequence: u64) -> bool {
+        // With no gap, all of `seen` is true already.
+        if sequence == self.next && sequence == self.contiguous {
+            (self.next, self.contiguous) = (sequence + 1, sequence + 1);
+            self.distinct += 1;
+            return true;
+        }
+        self.record_among_gaps(sequence)
+    }
+
+    fn record_among_gaps(&mut self, sequence: u64) -> bool {
         let place = |sequence: u64| (sequence % MEMORY) as usize;
         if sequence >= self.next {
             for skipped in (self.next..sequence).take(MEMORY as usize) {

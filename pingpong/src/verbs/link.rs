@@ -92,6 +92,17 @@ pub trait Link {
     fn write(&mut self, span: Span, edit: impl FnOnce(&mut [u8])) -> Result<()>;
     /// Posts a list, of which only the last completes.
     fn send(&mut self, qp: usize, list: impl Iterator<Item = SendRequest>) -> Result<()>;
+    /// The same, for `count` requests that differ only in their immediate data, if they have any.
+    fn send_alike(
+        &mut self,
+        qp: usize,
+        like: SendRequest,
+        count: usize,
+        immediate: impl Fn(usize) -> u32,
+    ) -> Result<()> {
+        let at = |at| SendRequest { immediate: like.immediate.map(|_| immediate(at)), ..like };
+        self.send(qp, (0..count).map(at))
+    }
     /// Builds the request that `send_prepared` repeats. Its memory is the device's from now on.
     fn prepare(&mut self, qp: usize, request: SendRequest) -> Result<()>;
     fn send_prepared(&mut self, qp: usize) -> Result<()>;

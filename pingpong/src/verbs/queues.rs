@@ -175,6 +175,31 @@ impl Queues {
         Ok(to)
     }
 
+    /// Returns whether a completion must give it back.
+    #[inline(always)]
+    fn lend(&mut self, qp: usize, span: Span, to: Use) -> bool {
+        let lent = span.length > 0 && self.loans(span.region).lend(span.slot, to);
+        if lent {
+            self.qps[qp].lent.push_back(Some((span, to)));
+        }
+        lent
+    }
+
+    /// Posts the first `length` requests that were built, and signals the last.
+    #[inline(always)]
+    fn post_list(&mut self, index: usize, length: usize, has_loans: bool) -> Result<()> {
+        let (qp, list) = (&mut self.qps[index], &mut self.list[..length]);
+        let Some(last) = list.last_mut() else { return Ok(()) };
+        let settled = request_id(SEND_ID, Some(index), 0);
+        last.signal();
+        if has_loans {
+            last.request.wr_id |= settled;
+            qp.lent.push_back(None);
+        }
+        // SAFETY: the QP can make each request, whose memory is ours and on loan.
+        Ok(unsafe { qp.posting.post((qp.raw.raw(), qp.extended), &mut qp.lent, list, settled) }?)
+    }
+
     fn loans(&mut self, region: u32) -> &mut Loans {
         &mut self.regions.all[region as usize].loans
     }
@@ -275,23 +300,29 @@ impl Link for Queues {
     fn send(&mut self, index: usize, list: impl Iterator<Item = SendRequest>) -> Result<()> {
         let (mut length, mut has_loans) = (0, false);
         for send in list {
-            let (to, span) = (self.build(index, length, send)?, send.span);
+            let to = self.build(index, length, send)?;
             length += 1;
-            if span.length > 0 && self.loans(span.region).lend(span.slot, to) {
-                self.qps[index].lent.push_back(Some((span, to)));
-                has_loans = true;
-            }
+            has_loans |= self.lend(index, send.span, to);
         }
-        let (qp, list) = (&mut self.qps[index], &mut self.list[..length]);
-        let Some(last) = list.last_mut() else { return Ok(()) };
-        let settled = request_id(SEND_ID, Some(index), 0);
-        last.signal();
-        if has_loans {
-            last.request.wr_id |= settled;
-            qp.lent.push_back(None);
+        self.post_list(index, length, has_loans)
+    }
+
+    #[inline]
+    fn send_alike(
+        &mut self,
+        index: usize,
+        like: SendRequest,
+        count: usize,
+        immediate: impl Fn(usize) -> u32,
+    ) -> Result<()> {
+        let to = self.build(index, 0, like)?;
+        let Some((first, rest)) = self.list[..count].split_first_mut() else { return Ok(()) };
+        first.number(immediate(0));
+        for (at, built) in (1..).zip(rest) {
+            built.copy_from(first).number(immediate(at));
         }
-        // SAFETY: the QP can make each request, whose memory is ours and on loan.
-        Ok(unsafe { qp.posting.post((qp.raw.raw(), qp.extended), &mut qp.lent, list, settled) }?)
+        let has_loans = self.lend(index, like.span, to);
+        self.post_list(index, count, has_loans)
     }
 
     fn prepare(&mut self, qp: usize, send: SendRequest) -> Result<()> {

@@ -43,8 +43,8 @@ impl Built {
 
     #[inline]
     pub fn make(&mut self, operation: Operation, immediate: Option<u32>) {
+        self.number(immediate.unwrap_or(0));
         let request = &mut self.request;
-        request.imm_data_invalidated_rkey_union.imm_data = immediate.unwrap_or(0).to_be();
         request.opcode = match (operation, immediate) {
             (Operation::Send | Operation::SendToQueue(_), None) => IBV_WR_SEND,
             (Operation::Send | Operation::SendToQueue(_), Some(_)) => IBV_WR_SEND_WITH_IMM,
@@ -71,6 +71,23 @@ impl Built {
                 request.wr.atomic = atomic(at, compare, swap)
             }
         }
+    }
+
+    /// Only the fields that we ever set, which are half of it.
+    #[inline]
+    pub(super) fn copy_from(&mut self, other: &Self) -> &mut Self {
+        let (to, from) = (&mut self.request, &other.request);
+        (to.wr_id, to.num_sge, to.opcode) = (from.wr_id, from.num_sge, from.opcode);
+        // SAFETY: any bytes are these, and the first is as large as the others of its union.
+        unsafe { (to.wr.atomic, to.qp_type.xrc) = (from.wr.atomic, from.qp_type.xrc) };
+        (to.send_flags, self.sge) = (from.send_flags, other.sge);
+        self
+    }
+
+    /// Its immediate data, which only some opcodes carry.
+    #[inline]
+    pub(super) fn number(&mut self, immediate: u32) {
+        self.request.imm_data_invalidated_rkey_union.imm_data = immediate.to_be();
     }
 
     pub(super) fn is_inline(&self) -> bool {

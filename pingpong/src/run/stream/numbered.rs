@@ -10,6 +10,7 @@ use crate::run::targets::Targets;
 use crate::run::workload::{Phase, Role};
 use crate::settings::Op;
 use crate::verbs::{Arrival, Link, Operation, RECEIVE_BATCH, SendRequest, Slots, Span};
+use std::ops::Range;
 use std::time::Duration;
 
 /// Set beside the sequence number, this asks for a credit at once.
@@ -27,6 +28,10 @@ pub struct Numbered {
 /// What a checked read expects in the server's `slot`.
 pub fn fill_for_reading(slot: u64, bytes: &mut [u8]) {
     Pattern::new(Role::Server, 0, slot).fill(0, bytes);
+}
+
+fn number(sequence: u64, flag: u32) -> u32 {
+    sequence as u32 & SEQUENCE_MASK | flag
 }
 
 impl Numbered {
@@ -77,13 +82,32 @@ impl Numbered {
 
     #[inline]
     pub(super) fn request(&self, sequence: u64, flag: u32, tag: u32) -> SendRequest {
-        let number = sequence as u32 & SEQUENCE_MASK | flag;
         SendRequest {
             tag,
             span: self.local_span(sequence),
             operation: self.targets.map_or(Operation::Send, |to| to.operation(sequence)),
-            immediate: (!self.layout.is_one_sided() && !self.layout.marked).then_some(number),
+            immediate: (!self.layout.is_one_sided() && !self.layout.marked)
+                .then_some(number(sequence, flag)),
         }
+    }
+
+    /// Posts those messages as one list.
+    #[inline]
+    pub(super) fn send(
+        &self,
+        link: &mut impl Link,
+        qp: usize,
+        sequences: Range<u64>,
+        flag: impl Fn(u64) -> u32,
+        tag: u32,
+    ) -> Result<()> {
+        if self.layout.settings.check || self.layout.op == Op::CompareSwap {
+            sequences.clone().try_for_each(|sequence| self.compose(link, sequence))?;
+            return link.send(qp, sequences.map(|one| self.request(one, flag(one), tag)));
+        }
+        let Range { start, end } = sequences;
+        let immediate = |at: usize| number(start + at as u64, flag(start + at as u64));
+        link.send_alike(qp, self.request(start, 0, tag), (end - start) as usize, immediate)
     }
 
     /// A send whose length is all that it says.
@@ -92,11 +116,11 @@ impl Numbered {
         SendRequest { tag, span, operation: Operation::Send, immediate: None }
     }
 
-    /// Verifies what request `sequence` has brought, if it was a checked read or atomic.
+    /// Verifies what request `sequence` has brought, if it was a read or an atomic.
     pub(super) fn verify_fetched(&self, link: &mut impl Link, sequence: u64) -> Result<()> {
-        let checked =
-            self.targets.filter(|targets| self.layout.settings.check && targets.op.fetches());
-        let Some(targets) = checked else { return Ok(()) };
+        let Some(targets) = self.targets.filter(|targets| targets.op.fetches()) else {
+            return Ok(());
+        };
         let span = self.local_span(sequence);
         if targets.op.is_atomic() {
             return verify_word(
@@ -117,6 +141,7 @@ impl Numbered {
     }
 
     /// Verifies and counts a message, and reposts its receive. Returns its number, and whether it is new.
+    #[inline]
     pub(super) fn take_in(
         &mut self,
         link: &mut impl Link,
@@ -127,20 +152,19 @@ impl Numbered {
             false => widen(arrival.number()? & SEQUENCE_MASK, self.tally.next),
         };
         if self.layout.settings.check {
-            let received = self.receives.payload(arrival);
-            let length = if self.layout.announces_writes() { 1 } else { self.layout.settings.size };
-            verify_length(sequence, length, received.length)?;
-            let span = self.targets.map_or(received, |targets| targets.slots.span(sequence));
-            self.pattern(self.role.other(), sequence).verify(
-                link,
-                span,
-                0,
-                sequence,
-                self.layout.lane,
-            )?;
+            self.verify(link, arrival, sequence)?;
         }
         self.receives.release(link, arrival.slot)?;
         Ok((sequence, self.tally.record(sequence)))
+    }
+
+    #[inline(never)]
+    fn verify(&self, link: &mut impl Link, arrival: &Arrival, sequence: u64) -> Result<()> {
+        let received = self.receives.payload(arrival);
+        let length = if self.layout.announces_writes() { 1 } else { self.layout.settings.size };
+        verify_length(sequence, length, received.length)?;
+        let span = self.targets.map_or(received, |targets| targets.slots.span(sequence));
+        self.pattern(self.role.other(), sequence).verify(link, span, 0, sequence, self.layout.lane)
     }
 
     /// The end of a run waits for a message that is missing, or else briefly for a duplicate.

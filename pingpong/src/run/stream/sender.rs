@@ -90,22 +90,26 @@ impl Sender {
         while self.posted < limit {
             let sequences = self.posted..limit.min(self.posted + (window / 4).max(1));
             let list = self.lists_retired.wrapping_add(self.lists.len() as u32);
-            sequences.clone().try_for_each(|sequence| self.messages.compose(link, sequence))?;
-            let request = |sequence: u64| {
+            let flag = |sequence: u64| {
                 let stuck_after = sequence + 1 == goal || sequence >= on_credit;
-                self.messages.request(sequence, if stuck_after { CREDIT_WANTED } else { 0 }, list)
+                if stuck_after { CREDIT_WANTED } else { 0 }
             };
-            link.send((list % qps) as usize, sequences.clone().map(request))?;
-            let now = link.now();
-            self.lap(now);
-            self.post_times[(self.posted % REMEMBERED_POSTS) as usize] = Some(now);
+            self.messages.send(link, (list % qps) as usize, sequences.clone(), flag, list)?;
+            if window == 1 || self.messages.layout.lossy {
+                self.time_post(sequences.end, link.now());
+            }
             self.lists.push_back(List { end: sequences.end, complete: false });
             self.posted = sequences.end;
-            if self.messages.layout.lossy {
-                self.timer.sent(self.posted, now);
-            }
         }
         Ok(())
+    }
+
+    fn time_post(&mut self, end: u64, now: Instant) {
+        self.lap(now);
+        self.post_times[(self.posted % REMEMBERED_POSTS) as usize] = Some(now);
+        if self.messages.layout.lossy {
+            self.timer.sent(end, now);
+        }
     }
 
     /// Markers take receives too, so they count against the credit.
@@ -162,7 +166,10 @@ impl Workload for Sender {
             list.complete = true;
         }
         while let Some(&List { end, complete: true }) = self.lists.front() {
-            (self.completed..end).try_for_each(|done| self.messages.verify_fetched(link, done))?;
+            if self.messages.layout.settings.check {
+                (self.completed..end)
+                    .try_for_each(|done| self.messages.verify_fetched(link, done))?;
+            }
             self.lists.pop_front();
             self.lists_retired = self.lists_retired.wrapping_add(1);
             self.completed = end;
