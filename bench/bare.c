@@ -1,10 +1,12 @@
-/* The floor for sim0: two processes, on the two cores given, pass one cache line each way.
+/* The floor for sim0: two processes, on the two cores given, pass 64 bytes each way.
+ * Each copies them out of one buffer and into another, and learns of them by their last word.
  * Prints the microseconds per round trip. */
 #define _GNU_SOURCE
 #include <sched.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 #include <time.h>
@@ -13,8 +15,17 @@
 enum { WARM_UP = 1000, ROUNDS = 100000 };
 
 struct line {
-	_Alignas(128) atomic_int round;
+	_Alignas(128) char body[64 - sizeof(int)];
+	atomic_int round;
 };
+
+char buffer[64];
+
+static void put(struct line *line, int round)
+{
+	memcpy(line->body, buffer, sizeof line->body);
+	atomic_store_explicit(&line->round, round, memory_order_release);
+}
 
 static double microseconds(void)
 {
@@ -39,11 +50,12 @@ int main(int argc, char **argv)
 	sched_setaffinity(0, sizeof core, &core);
 	for (int round = 1; round <= WARM_UP + ROUNDS; round++) {
 		if (client)
-			atomic_store_explicit(&lines[1].round, round, memory_order_release);
+			put(&lines[1], round);
 		while (atomic_load_explicit(&lines[!client].round, memory_order_acquire) != round)
 			;
+		memcpy(buffer, lines[!client].body, sizeof lines->body);
 		if (!client)
-			atomic_store_explicit(&lines[0].round, round, memory_order_release);
+			put(&lines[0], round);
 		if (round == WARM_UP)
 			started = microseconds();
 	}

@@ -1,19 +1,22 @@
 """Runs ours and a peer in turn, and prints the median ratio of each pair with its quartiles.
 
-    compare.py FOLDER sim0|rxe0 [PART OF A ROW'S NAME]
+    compare.py FOLDER sim0|rxe0 [PATTERN OF ROWS' NAMES]
 """
 
+import itertools
+import re
 import statistics
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import probes
 
 FOLDER: str = sys.argv[1]
 TRANSPORTS: list[str] = ["rc", "uc", "ud", "srq"]
+SIZES: dict[str, int] = {"4 KiB": 4096, "64 KiB": 65536, "1 MiB": 1048576}
 MEBIBYTE_IN_MEGABITS: float = 8 * 1.048576
 
 
@@ -48,7 +51,60 @@ def ucx(flags: str, column: int, scale: float) -> float:
 
 
 def perftest(command: str, column: int, scale: float) -> float:
-    return scale * probes.last_row(f"{command} -d rxe0 -x 1 -m 4096 -F", column)
+    device = "-d rxe0 -x 1" if sys.argv[2] == "rxe0" else "-d sim0"
+    return scale * probes.last_row(f"{command} {device} -m 4096 -F", column)
+
+
+def latency_row(op: str, count: int, pairs: int) -> Row:
+    """Medians of whole round trips. perftest prints half of one, except where it fetches."""
+    flags, command, scale = {
+        "send": ("-s 64", "ib_send_lat -s 64", 2),
+        "write": ("-s 64 --op write --watch", "ib_write_lat -s 64", 2),
+        "read": ("-s 64 --op read", "ib_read_lat -s 64", 1),
+        "atomic": ("--op fetch-add", "ib_atomic_lat", 1),
+    }[op]
+    mine, theirs = partial(tool, f"{flags} -m 4096 -n {count}", "p50"), partial(perftest, f"{command} -n {count}", 4, scale)
+    return Row(f"{op} latency (us)", command.split()[0], mine, theirs, pairs)
+
+
+def bandwidth_row(op: str, size: str, window: int, count: int, pairs: int, both_ways: bool = False) -> Row:
+    flags = f"--op {op} -m 4096 -s {SIZES[size]} --window {window} -n {count}" + " --bidirectional" * both_ways
+    command = f"ib_{op}_bw -N -s {SIZES[size]} -t {window} -n {count}" + " -b" * both_ways
+    name = f"{op}, {size}{', both ways' * both_ways} (Mbit/s)"
+    return Row(name, f"ib_{op}_bw", partial(tool, flags, "mbit_per_s"), partial(perftest, command, 3, MEBIBYTE_IN_MEGABITS), pairs)
+
+
+def message_rate_row(op: str, qps: int) -> Row:
+    """Both have 128 in flight on each QP. perftest gets whichever of its settings did best in a trial."""
+    count = 2**21
+
+    def theirs(tuning: str) -> float:
+        return perftest(f"ib_{op}_bw -N -s 64 -t 128 -q {qps} -n {count // qps} {tuning}", 4, 1)
+
+    @cache
+    def best() -> str:
+        lists = [f"-l {length} -Q {length}" + f" --recv_post_list {length}" * (op == "send") for length in [16, 32, 64]]
+        return max(["-Q 32", *lists], key=lambda tuning: statistics.median(theirs(tuning) for _ in range(3)))
+
+    def mine() -> float:
+        return tool(f"--op {op} -s 64 --window 128 -q {qps} -n {count}", "messages_per_s") / 1e6
+
+    return Row(f"{op}, 64 B, {qps} QP{'s' * (qps > 1)} (M messages/s)", f"ib_{op}_bw", mine, lambda: theirs(best()), 11)
+
+
+def perftest_rows() -> Iterator[Row]:
+    for op in ["send", "write", "read", "atomic"]:
+        yield latency_row(op, 10000 if op == "write" else 100000, 11)
+    for op, qps in itertools.product(["send", "write"], [1, 8]):
+        yield message_rate_row(op, qps)
+    for op, both_ways in itertools.product(["send", "write"], [False, True]):
+        yield bandwidth_row(op, "1 MiB", 16, 2000, 11, both_ways)
+
+
+def checking_rows() -> Iterator[Row]:
+    for work, size in itertools.product(["fill", "verify"], ["4 KiB", "1 MiB"]):
+        mine, theirs = (partial(probes.pattern_rate, one, SIZES[size]) for one in [work, "memcpy"])
+        yield Row(f"-c: {work}, {size} (Mbit/s)", "memcpy", mine, theirs, 21)
 
 
 def sim0_rows() -> Iterator[Row]:
@@ -66,12 +122,17 @@ def sim0_rows() -> Iterator[Row]:
     for transport in TRANSPORTS:
         yield against_original(f"{transport}, instructions per exchange", probes.instructions, transport, "-s 64", 3)
 
+    yield from perftest_rows()
+    yield from checking_rows()
+
     small_rc, large_rc = (partial(probes.round_trip, ours("rc", flags)) for flags in [small, count])
     yield Row("rc, 64 B (us)", "bare exchange", small_rc, probes.bare_round_trip)
     yield Row("rc, 64 B (us)", "UCX tag_lat", small_rc, partial(ucx, f"-t tag_lat {small}", 3, 2), 21)
     yield Row("rc, 4 KiB (us)", "UCX tag_lat", large_rc, partial(ucx, f"-t tag_lat -s 4096 {count}", 3, 2), 21)
     stream = partial(tool, "-s 1M -n 2000 --window 16", "mbit_per_s")
     yield Row("rc, 1 MiB (Mbit/s)", "UCX tag_bw", stream, partial(ucx, "-t tag_bw -s 1048576 -n 2000 -w 100", 5, MEBIBYTE_IN_MEGABITS), 21)
+    writes = partial(tool, "-s 1M -n 2000 --window 16 --op write", "mbit_per_s")
+    yield Row("write, 1 MiB (Mbit/s)", "memcpy", writes, partial(probes.pattern_rate, "memcpy", SIZES["1 MiB"]), 21)
 
     yield against_original("start-up until listening (ms)", probes.start_up, "rc", "")
     yield against_original("peak memory (KiB)", probes.peak_memory, "rc", count, 11)
@@ -85,12 +146,8 @@ def rxe_rows() -> Iterator[Row]:
     for transport in TRANSPORTS:
         yield against_original(f"{transport}, default size (us)", probes.round_trip, transport, "-g 1", 11)
     for op in ["send", "write", "read"]:
-        # perftest prints half of a round trip, except for a read.
-        latency = partial(perftest, f"ib_{op}_lat -s 64 -n 1000", 4, 1 if op == "read" else 2)
-        yield Row(f"{op}, 64 B, median (us)", f"ib_{op}_lat", partial(tool, f"--op {op} -m 4096 -s 64", "p50"), latency, 7)
-        bandwidth = partial(perftest, f"ib_{op}_bw -s 65536 -n 1000 -t 32", 3, MEBIBYTE_IN_MEGABITS)
-        stream = partial(tool, f"--op {op} -m 4096 -s 64k --window 32", "mbit_per_s")
-        yield Row(f"{op}, 64 KiB (Mbit/s)", f"ib_{op}_bw", stream, bandwidth, 7)
+        yield latency_row(op, 1000, 7)
+        yield bandwidth_row(op, "64 KiB", 32, 1000, 7)
 
 
 def show(row: Row) -> None:
@@ -106,7 +163,7 @@ def main() -> None:
         sys.exit("the benchmark needs two cores")
     print(f"\n| On {sys.argv[2]} | Peer | Ours | Peer's | Ratio | Quartiles |\n|---|---|---|---|---|---|", flush=True)
     for row in sim0_rows() if sys.argv[2] == "sim0" else rxe_rows():
-        if " ".join(sys.argv[3:]) in f"{row.name} {row.peer_name}":
+        if re.search(" ".join(sys.argv[3:]), f"{row.name} {row.peer_name}"):
             show(row)
 
 

@@ -79,6 +79,10 @@ def bare_round_trip() -> float:
     return float(subprocess.check_output(["target/bench/bare", *map(str, CORES)]))
 
 
+def pattern_rate(work: str, size: int) -> float:
+    return float(start(f"target/bench/pattern {work} {size}", CORES[1]).communicate()[0])
+
+
 def start_up(command: str) -> float:
     """Milliseconds until a connection is accepted."""
     port = next(PORTS)

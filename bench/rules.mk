@@ -8,11 +8,16 @@ target/bench/outside.so: bench/outside.c
 	mkdir -p $(@D)
 	$(CC) $(STRICT) -O2 -shared -fPIC -o $@ $< -ldl
 
+target/bench/pattern: $(SOURCES)
+	mkdir -p $(@D)
+	cp "$$($(RUN_CARGO) bench --package pingpong-core --bench pattern --no-run --message-format=json $(CARGOFLAGS) | \
+	    sed -n 's|.*"executable":"\([^"]*\)".*|\1|p')" $@
+
 bench: ## install what is missing, and compare with the originals, UCX and perftest
 	scripts/install-packages bench
-	$(MAKE) all target/bench/bare target/bench/outside.so
-	$(OUT)/ibv_pingpong sim --fabric bench-$$$$ -- python3 -B bench/compare.py $(OUT) sim0 $(FILTER)
-	tests/vm/run python3 -B bench/compare.py $(OUT) rxe0 $(FILTER)
+	$(MAKE) all target/bench/bare target/bench/outside.so target/bench/pattern
+	$(OUT)/ibv_pingpong sim --fabric bench-$$$$ -- python3 -B bench/compare.py $(OUT) sim0 '$(FILTER)'
+	tests/vm/run python3 -B bench/compare.py $(OUT) rxe0 '$(FILTER)'
 	$(if $(FILTER),,$(MAKE) bench-mesh)
 
 bench-mesh: all ## time a mesh of 16 and of 64 hosts on sim0, and the head's work for 1,024
