@@ -1,6 +1,7 @@
 //! Command lines, the processes that they become, and what those leave behind.
 
 use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
 use std::os::unix::fs::FileExt;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, Stdio};
@@ -19,13 +20,13 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     }
 }
 
+/// Listeners come first in these tables. The kernel takes long over the rest, so we read in small steps.
 pub fn is_listening(port: u16) -> bool {
-    let listens = |line: &str| {
-        let fields: Vec<_> = line.split_whitespace().collect();
-        fields[1].ends_with(&format!(":{port:04X}")) && fields[3] == "0A"
-    };
-    ["tcp", "tcp6"].iter().any(|table| {
-        fs::read_to_string(format!("/proc/net/{table}")).unwrap_or_default().lines().any(listens)
+    let address = format!(":{port:04X}");
+    ["/proc/net/tcp", "/proc/net/tcp6"].into_iter().flat_map(File::open).any(|table| {
+        let lines = BufReader::with_capacity(256, table).lines().skip(1).map(Result::unwrap);
+        let mut listeners = lines.take_while(|line| line.split_whitespace().nth(3) == Some("0A"));
+        listeners.any(|line| line.split_whitespace().nth(1).unwrap().ends_with(&address))
     })
 }
 
