@@ -25,9 +25,9 @@ on_sim = $(OUT)/ibv_pingpong sim --fabric test-$$$$ --link $(2) -- env PINGPONG_
 RELEASED_COMMIT := a1aee8e
 RELEASED := $(shell git --git-dir=.git cat-file -e $(RELEASED_COMMIT) 2>/dev/null && echo target/released/$(RELEASED_COMMIT))
 
-.PHONY: check test-released test-quick test-outside test-rxe test-cluster test-current test-cross test lint fuzz c-tests
+.PHONY: check test-released test-quick test-outside test-rxe test-cluster test-current test-cross test lint fuzz check-programs c-tests
 
-check: all $(C_PROGRAMS) ## the tests that a build chroot can run: no network, root or VM
+check: check-programs ## the tests that a build chroot can run: no network, root or VM
 	$(CARGO_TEST) --package pingpong-core --package pingpong-sim
 	$(CARGO_TEST) --release --package pingpong --test modules --test project --test headers --test sim --test adapters --test mesh
 	$(call on_sim,device,ib)
@@ -82,6 +82,7 @@ lint: ## formatting, Clippy and ShellCheck
 	$(RUN_CARGO) fmt --all --check
 	$(RUN_CARGO) check --workspace $(CARGOFLAGS)
 	$(RUN_CARGO) clippy --workspace --all-targets $(CARGOFLAGS) -- -D warnings
+	$(RUN_CARGO) clippy --package pingpong --test '*' $(CARGOFLAGS) -- -D warnings
 	shellcheck $$(grep -rlE '^#!/(usr/)?bin/(env )?(busybox )?(ba)?sh|^# shellcheck shell' .ci bench examples fuzz/prepare packaging scripts tests)
 
 FUZZ_SECONDS ?= 180
@@ -91,6 +92,7 @@ fuzz: ## fuzz each reader of a peer's bytes for FUZZ_SECONDS; needs cargo-fuzz
 	    $(CARGO) fuzz run --sanitizer none $$target -- -max_total_time=$(FUZZ_SECONDS) || exit; \
 	done
 
+check-programs: all $(C_PROGRAMS)
 c-tests: $(C_PROGRAMS) $(SANITIZED_PROGRAMS)
 
 # The release builds itself, and its C programs from its own headers and library.

@@ -18,3 +18,18 @@ mod serving;
 mod showing;
 mod tuning;
 mod verbs;
+
+/// Told of no device, the suite starts itself again on sim0. That must be preloaded, so it is before `main`.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static ASK_FOR_SIM0: extern "C" fn() = {
+    extern "C" fn ask() {
+        use std::os::unix::process::CommandExt;
+        if std::env::var_os("PINGPONG_TEST_DEVICE").is_none() {
+            let mut sim = std::process::Command::new(support::TOOL);
+            sim.args(["sim", "--fabric", &format!("test-{}", std::process::id()), "--"]);
+            panic!("{}", sim.args(std::env::args_os()).env("PINGPONG_TEST_DEVICE", "sim0").exec());
+        }
+    }
+    ask
+};

@@ -39,7 +39,7 @@ fn a_bad_port_is_named_with_its_flaw() {
 
 /// Of four hosts, of which gpu2 has a device that misbehaves.
 fn sabotaged(how: &str) -> Run {
-    let preload = format!("LD_PRELOAD={ROOT}/target/c-tests/sabotage.so:\\$LD_PRELOAD");
+    let preload = format!("LD_PRELOAD={}:\\$LD_PRELOAD", c_program("sabotage.so").words[0]);
     let before = format!("[ $host != gpu2 ] || set -- - - \"export SABOTAGE={how} {preload}; $3\"");
     mesh_on_sim(4, "").env("MESH_BEFORE", &before).args("--timeout 2 --json").run().fails(&[])
 }

@@ -134,18 +134,37 @@ pub fn released_tool(arguments: &str) -> Line {
     released("stage/bin/ibv_pingpong").args(arguments)
 }
 
+/// Under a bare `cargo test`, make has not yet built the C programs and the installation.
+fn make_what_is_missing() {
+    static MADE: std::sync::Once = std::sync::Once::new();
+    if std::env::var_os("CARGO").is_some() && std::env::var_os("MAKELEVEL").is_none() {
+        MADE.call_once(|| {
+            let mut make = std::process::Command::new("make");
+            // Cargo's variables describe this test, and would make the build start anew.
+            for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("CARGO_PKG_")) {
+                make.env_remove(name);
+            }
+            make.args(["-s", "-C", ROOT, "check-programs"]).env_remove("LD_PRELOAD");
+            assert!(make.status().unwrap().success(), "`make check-programs` failed");
+        });
+    }
+}
+
 /// A file of the project.
 pub fn text(path: &str) -> String {
+    make_what_is_missing();
     std::fs::read_to_string(format!("{ROOT}/{path}"))
         .unwrap_or_else(|error| panic!("{path}: {error}"))
 }
 
 /// What a script prints, run at the top of the project.
 pub fn shell(script: &str) -> String {
+    make_what_is_missing();
     Line::shell(&format!("set -eo pipefail; cd '{ROOT}'; {script}")).run().passes().stdout
 }
 
 pub fn c_program(name: &str) -> Line {
+    make_what_is_missing();
     let path = format!("{ROOT}/target/c-tests/{name}");
     assert!(std::fs::exists(&path).unwrap(), "{path} is missing: run `make c-tests`");
     Line::new(path)
@@ -175,7 +194,7 @@ pub struct Device {
     pub report: serde_json::Value,
 }
 
-/// The device that this suite was told to test. There is no default.
+/// The device that this suite was told to test.
 pub static DEVICE: LazyLock<Device> = LazyLock::new(|| {
     let name = std::env::var("PINGPONG_TEST_DEVICE")
         .expect("this test needs a device in PINGPONG_TEST_DEVICE; `make test` provides one");
@@ -215,6 +234,7 @@ impl Line {
     }
 
     fn preloading(self, name: &str) -> Self {
+        make_what_is_missing();
         let preloaded = std::env::var("LD_PRELOAD").unwrap_or_default();
         self.env("LD_PRELOAD", format!("{ROOT}/target/c-tests/{name}.so {preloaded}").trim())
     }
