@@ -51,6 +51,8 @@ pub struct Device {
     pub addresses: Quota,
     pub memory: Quota,
     nic: Mutex<Nic>,
+    /// Threads of the program that wait for that lock.
+    waiting: AtomicUsize,
     node: Arc<Node>,
     polled: AtomicBool,
     armed: AtomicBool,
@@ -122,6 +124,7 @@ impl Device {
             settings,
             events,
             nic,
+            waiting: AtomicUsize::new(0),
             node,
             polled,
             armed,
@@ -153,7 +156,15 @@ impl Device {
 
     #[inline]
     pub fn lock(&self) -> Locked<'_> {
-        Locked { device: self, nic: self.nic() }
+        Locked { device: self, nic: self.nic.try_lock().unwrap_or_else(|_| self.wait_for_nic()) }
+    }
+
+    #[cold]
+    fn wait_for_nic(&self) -> MutexGuard<'_, Nic> {
+        self.waiting.fetch_add(1, Relaxed);
+        let nic = self.nic();
+        self.waiting.fetch_sub(1, Relaxed);
+        nic
     }
 
     /// Looks for news unless `cq` already has `wanted` completions, then lets `take` have them.
@@ -176,6 +187,7 @@ impl Device {
 
     /// For a process that is ending. Its own thread may hold the lock, if a signal has struck.
     pub fn hand_over(&self) {
+        self.waiting.fetch_add(1, Relaxed);
         let mut tries = (0..1000).map(|_| self.nic.try_lock().inspect_err(|_| thread::yield_now()));
         tries.find_map(|nic| nic.ok()).into_iter().for_each(|mut nic| nic.hand_over());
     }
@@ -238,7 +250,7 @@ impl Device {
             let change = self.watch_cable(&changes, mem::replace(&mut told, now), now);
             doorbell
                 .sleep(rings, change.map_or(limit, |at| limit.min(Duration::from_nanos(at - now))));
-            quiet = doorbell.rings() == rings;
+            quiet = !polling && doorbell.rings() == rings;
         }
     }
 
@@ -262,7 +274,8 @@ impl Device {
             if nic.expects_more() {
                 until = now + LINGER_NANOS;
             }
-            if now >= until.min(started + TICK.as_nanos() as u64) || self.polled.load(Relaxed) {
+            let is_wanted = self.polled.load(Relaxed) || self.waiting.load(Relaxed) > 0;
+            if is_wanted || now >= until.min(started + TICK.as_nanos() as u64) {
                 return;
             }
         }

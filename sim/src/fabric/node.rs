@@ -82,7 +82,7 @@ impl Doorbell {
     /// Call after publishing anything for the owner.
     #[inline]
     pub fn ring_if_wanted(&self, urgency: Urgency) {
-        // A program that only polls loses nothing by a missed bell, and its thread looks each tick.
+        // A program that only polls loses nothing by a missed bell, and its thread looks again before it parks.
         if urgency == Urgency::Unattended || self.sleeps.load(Relaxed) != 0 {
             fence(SeqCst);
         }
