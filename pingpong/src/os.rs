@@ -161,9 +161,12 @@ pub fn watch_for_hang_up(fd: RawFd) -> libc::pollfd {
 
 /// Sleeps until a descriptor is ready, the time is up or a signal arrives.
 pub fn poll(watched: &mut [libc::pollfd], limit: Option<Duration>) {
-    let limit = limit.map(|limit| libc::timespec {
-        tv_sec: limit.as_secs().min(i32::MAX as u64) as _,
-        tv_nsec: limit.subsec_nanos() as _,
+    let limit = limit.map(|limit| {
+        // SAFETY: zero is a valid `timespec`, which on some targets has private padding.
+        let mut time: libc::timespec = unsafe { std::mem::zeroed() };
+        time.tv_sec = limit.as_secs().min(i32::MAX as u64) as _;
+        time.tv_nsec = limit.subsec_nanos() as _;
+        time
     });
     let limit = limit.as_ref().map_or(std::ptr::null(), std::ptr::from_ref);
     // SAFETY: the length is that of the slice, and the limit outlives the call.

@@ -105,6 +105,10 @@ impl LocalPort {
         peer: Option<IpAddr>,
     ) -> Result<SocketAddr> {
         let (facts, End { device, gid_index, .. }) = (self.facts(), self.end());
+        let addressed = |(port, _): &(facts::Port, _)| {
+            port.interfaces.iter().any(|interface| !interface.addresses.is_empty())
+        };
+        let has_others = facts.as_ref().is_some_and(addressed);
         let found = facts.and_then(|(port, network)| {
             let port = port.narrowed(self.interface.as_deref(), None)?;
             let (interface, address) = gid::for_rdma_cm(&port, gid_index, tcp, peer)?;
@@ -113,10 +117,11 @@ impl LocalPort {
         let Some((scope, address)) = found else {
             let Port { ethernet, .. } = self.attributes;
             let down = self.examine(|source, _| source.port.inactive());
-            let cause = match gid_index.filter(|_| ethernet && !self.adapter.is_iwarp()) {
-                Some(index) => Finding::CmGidNoAddress { device, index },
-                None => Finding::CmNeedsAddress { device, ethernet },
-            };
+            let cause =
+                match gid_index.filter(|_| has_others && ethernet && !self.adapter.is_iwarp()) {
+                    Some(index) => Finding::CmGidNoAddress { device, index },
+                    None => Finding::CmNeedsAddress { device, ethernet },
+                };
             return Err(Kind::Device.because(down.unwrap_or(cause)));
         };
         let (mapped, address) = match address {

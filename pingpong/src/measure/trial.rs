@@ -90,6 +90,7 @@ impl Trial {
     pub fn meter(&self, course: Course) -> Box<Meter> {
         let mut meter = Meter::new(course.warmup, course.length, self.config.settings.qps as usize);
         let Setup { size, window, .. } = self.setup;
+        meter.held = window > 1 && self.each_way > 1;
         meter.pace = course.rate.map(|rate| Pace::new(rate.messages_per_s(size), window));
         meter
     }

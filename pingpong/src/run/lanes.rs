@@ -8,7 +8,10 @@ use super::workload::{Phase, Workload};
 use crate::diagnosis::Result;
 use crate::peer::{Counts, Measured, Share};
 use crate::verbs::{Arrival, Link};
-use std::time::Instant;
+use std::time::{Duration, Instant};
+
+/// How long warm lanes wait for the rest. One on a dead path must not stall them.
+const LONGEST_HOLD: Duration = Duration::from_secs(1);
 
 /// The lanes of one direction.
 pub struct Direction<W> {
@@ -25,9 +28,11 @@ pub struct Direction<W> {
     stage: Stage,
 }
 
-#[derive(PartialEq)]
+#[derive(Clone, Copy, PartialEq)]
 enum Stage {
     WarmingUp,
+    /// A lane is warm, and waits until then at most.
+    Holding(Instant),
     /// The run ends before every lane is warm.
     CutShort,
     Released,
@@ -123,8 +128,20 @@ impl<W: Workload> Direction<W> {
     /// All begin to measure at once, or one's warm-up would take from the others' time.
     #[cold]
     fn release(&mut self, now: Instant) -> bool {
-        let are_warm = self.workloads.iter_mut().filter_map(W::meter).all(|meter| meter.is_warm());
-        let go = are_warm || self.stage == Stage::CutShort;
+        let meters = self.workloads.iter_mut().filter_map(W::meter);
+        let (any, all) = meters
+            .fold((false, true), |(any, all), one| (any || one.is_warm(), all && one.is_warm()));
+        if any && self.stage == Stage::WarmingUp {
+            self.stage = Stage::Holding(now + LONGEST_HOLD);
+        }
+        let go = match self.stage {
+            Stage::Holding(until) if !all && now < until => {
+                self.deadline = Some(self.deadline.map_or(until, |due| due.min(until)));
+                false
+            }
+            Stage::WarmingUp => all,
+            _ => true,
+        };
         if go {
             self.workloads.iter_mut().filter_map(W::meter).for_each(|meter| meter.release(now));
             self.stage = Stage::Released;
@@ -136,7 +153,7 @@ impl<W: Workload> Direction<W> {
     fn wind_down(&mut self) {
         self.workloads.iter_mut().for_each(W::wind_down);
         self.stir_all();
-        if self.stage == Stage::WarmingUp {
+        if self.stage != Stage::Released {
             self.stage = Stage::CutShort;
         }
     }

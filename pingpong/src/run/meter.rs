@@ -13,8 +13,8 @@ pub struct Meter {
     samples: Samples,
     /// A lane's meter only passes its samples on. This has them, and the count that went before.
     unmerged: Option<(Vec<u64>, u64)>,
-    /// It is a lane's, and stops after its warm-up until the other lanes are through theirs.
-    held: bool,
+    /// Its lanes, or it as a lane, stop after the warm-up until `release`.
+    pub held: bool,
     pub pace: Option<Pace>,
     intervals: Option<Intervals>,
     /// Messages or round trips that are over, those of the warm-up included.
@@ -75,6 +75,7 @@ impl Meter {
     pub fn split(&mut self, lanes: u64, qps: usize) -> impl Iterator<Item = Box<Self>> + use<> {
         let (warmup, length, pace) =
             (std::mem::take(&mut self.warmup), self.length, self.pace.take());
+        let held = self.held && warmup > 0;
         (0..lanes).map(move |lane| {
             let share = |count: u64| count / lanes + u64::from(lane < count % lanes);
             let length = if let Length::Count(count) = length {
@@ -85,7 +86,7 @@ impl Meter {
             // Each QP's first round trip is slow.
             let mut meter = Self::new(warmup.div_ceil(lanes), length, qps);
             meter.pace = pace.map(|pace| pace.share_of(lane, lanes));
-            (meter.unmerged, meter.held) = (Some(Default::default()), true);
+            (meter.unmerged, meter.held) = (Some(Default::default()), held);
             meter
         })
     }
@@ -108,8 +109,8 @@ impl Meter {
 
     /// Lets a lane go on. Its wait was neither work nor a silence.
     pub fn release(&mut self, now: Instant) {
-        self.held = false;
-        if let (true, Some(origin)) = (self.done == self.warmup, self.origin) {
+        let waited = std::mem::take(&mut self.held) && self.is_warm();
+        if let (true, Some(origin)) = (waited, self.origin) {
             (self.started, self.now) = (Some(now), Some(now));
             self.silences.skip_to(now - origin);
             self.pace.iter_mut().for_each(|pace| pace.restart(self.done));
@@ -259,6 +260,7 @@ fn the_warm_up_is_left_out() {
 #[test]
 fn a_lane_that_is_warm_first_waits_off_the_clock() {
     let (mut total, start) = (Meter::new(10, Length::Count(100), 1), Instant::now());
+    total.held = true;
     let (mut lanes, at) = (Vec::from_iter(total.split(2, 1)), |s| start + Duration::from_secs(s));
     for (lane, warm_at) in lanes.iter_mut().zip([0, 9]) {
         lane.advance(0, at(0));

@@ -14,7 +14,12 @@ fn streams(seeds: u64) -> impl Iterator<Item = (Case, u32, Rng)> {
 }
 
 /// Returns each side's outcome, and its share of each lane.
-fn run(case: &Case, window: u32, dead_qp: Option<usize>) -> [(Outcome, Vec<Share>); 2] {
+fn run(
+    case: &Case,
+    window: u32,
+    warmup: u64,
+    dead_qp: Option<usize>,
+) -> [(Outcome, Vec<Share>); 2] {
     println!("{case:?}");
     let (layout, qps) = (stream::Layout::new(case.settings, Send, window), case.settings.qps);
     let ends = network::connect(case.settings, layout.depths().0, case.trouble, case.seed);
@@ -22,7 +27,8 @@ fn run(case: &Case, window: u32, dead_qp: Option<usize>) -> [(Outcome, Vec<Share
     let [mut client, mut server] = [0, 1].map(|side| {
         let (end, qps) = (&mut ends[side].clone(), qps as usize);
         let lanes_of = |side: usize| side * EACH_WAY..(side + 1) * EACH_WAY;
-        let mut total = Meter::new(0, case.length, qps);
+        let mut total = Meter::new(warmup * EACH_WAY as u64, case.length, qps);
+        total.held = true;
         let mut meters = total.split(EACH_WAY as u64, qps);
         let messages = |lane: &mut Lane<End>, number, role| {
             Numbered::new(lane, role, layout.in_lane(Some(number)), None)
@@ -43,14 +49,14 @@ fn run(case: &Case, window: u32, dead_qp: Option<usize>) -> [(Outcome, Vec<Share
 #[test]
 fn every_message_of_every_lane_is_accounted_for() {
     for (case, window, _) in streams(4) {
-        let sides = run(&case, window, None);
+        let sides = run(&case, window, WARMUP, None);
         for (side, (outcome, shares)) in sides.iter().enumerate() {
             assert!(matches!(outcome.verdict, Some(Ok(()))), "{:?}", outcome.verdict);
             let total = |shares: &[Share]| -> Counts {
                 shares[side * EACH_WAY..][..EACH_WAY].iter().map(|share| share.counts).sum()
             };
             let (led, followed) = (total(shares), total(&sides[1 - side].1));
-            assert_eq!(case.length, Length::Count(led.sent));
+            assert_eq!(case.length, Length::Count(led.sent - WARMUP * EACH_WAY as u64));
             assert_eq!(
                 followed.received + followed.duplicates + outcome.sent.lost_payloads,
                 led.sent + outcome.sent.duplicated_payloads
@@ -64,7 +70,18 @@ fn one_dead_qp_stalls_the_run() {
     for (case, window, mut rng) in streams(1).filter(|one| !one.0.settings.service().resends()) {
         let (case, dead) =
             (Case { length: Length::Count(3000), ..case }, rng.usize(..2 * EACH_WAY));
-        let (leader, _) = &run(&case, window, Some(dead))[dead / EACH_WAY];
+        let (leader, _) = &run(&case, window, 0, Some(dead))[dead / EACH_WAY];
         assert_eq!(leader.verdict.as_ref().unwrap().as_ref().unwrap_err().kind(), Kind::Stalled);
+    }
+}
+
+#[test]
+fn a_qp_that_never_gets_warm_does_not_hold_up_the_others() {
+    for (case, window, _) in streams(1).filter(|one| !one.0.settings.service().resends()) {
+        let case = Case { length: Length::Time(Duration::from_millis(5)), trouble: 0.0, ..case };
+        let [(leader, shares), _] = run(&case, window, 500, Some(0));
+        assert!(matches!(leader.verdict, Some(Ok(()))), "{:?}", leader.verdict);
+        let measured = shares[..EACH_WAY].iter().map(|share| share.measured.unwrap().count > 0);
+        assert_eq!(Vec::from_iter(measured), [false, true, true]);
     }
 }

@@ -52,6 +52,10 @@ pub fn read_config(transport: Transport, matches: &Matches) -> Result<(Config, P
     }
     let Settings { traffic_class, flow_label, hop_limit, pkey_index, .. } = &mut config.settings;
     *traffic_class = value(matches, "tclass", "0 to 255", integer)?.unwrap_or(*traffic_class);
+    let unheeded =
+        *traffic_class == 0 && matches.opt_present("tclass") && matches.opt_present("cm");
+    let rule = "rdma_cm is not told of a --tclass 0, and would use the port's default; leave out one of them";
+    Error::first_of([(unheeded, rule)])?;
     *flow_label = value(matches, "flow-label", "0 to 1048575", integer)?.unwrap_or(*flow_label);
     *hop_limit = value(matches, "hop-limit", "0 to 255", integer)?.unwrap_or(*hop_limit);
     *pkey_index = value(matches, "pkey-index", "0 to 65535", integer)?.unwrap_or(*pkey_index);
