@@ -93,7 +93,11 @@ pub fn close_channel(fd: RawFd) -> bool {
 
 /// Whether a command must first wait until its channel can be read.
 pub fn takes_an_event(fd: RawFd, command: &[u8]) -> bool {
-    Head::read(command).command == GET_EVENT && MANAGER.lock().channels.contains_key(&fd)
+    asks_for_an_event(command) && MANAGER.lock().channels.contains_key(&fd)
+}
+
+pub fn asks_for_an_event(command: &[u8]) -> bool {
+    Head::read(command).command == GET_EVENT
 }
 
 const GET_EVENT: u32 = 12;
@@ -107,7 +111,9 @@ pub fn execute(fd: RawFd, command: &[u8], caller: &impl Caller) -> Result<()> {
     let (question, order) = (Question::read(body), Order::read(body));
     let count = |count: u32| answer(question.response, &count.to_ne_bytes());
     let mut manager = MANAGER.lock();
-    require(manager.channels.contains_key(&fd), libc::EACCES)?;
+    if !manager.channels.contains_key(&fd) {
+        return Err(if manager.process == std::process::id() { libc::EBADF } else { libc::EACCES });
+    }
     // In the order of `rdma_user_cm.h`.
     match head.command {
         0 => {

@@ -45,8 +45,21 @@ impl cm::Caller for Program {
     }
 }
 
+/// A kernel keeps a channel for the call that has begun on it, though another thread closes it.
+/// rping ends so, and would take an error for its failure.
 #[cold]
 fn execute(fd: c_int, command: &[u8]) -> Result<()> {
+    match execute_while_open(fd, command) {
+        Err(libc::EBADF) if cm::asks_for_an_event(command) => {
+            // SAFETY: the call has no preconditions.
+            unsafe { libc::pause() };
+            Err(libc::EINTR)
+        }
+        done => done,
+    }
+}
+
+fn execute_while_open(fd: c_int, command: &[u8]) -> Result<()> {
     loop {
         // It waits in `read` and holds nothing, so signals, cancelling and `O_NONBLOCK` work as ever.
         let waits = cm::takes_an_event(fd, command);
