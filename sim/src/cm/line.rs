@@ -2,6 +2,7 @@
 //! takes back from a process that dies.
 
 use super::layout::{Message, Plain};
+use crate::fabric::folder::LAYOUT_VERSION;
 use crate::fork::Uninherited;
 use crate::settings::Settings;
 use crate::{Result, errno_of, notice, sys};
@@ -40,7 +41,8 @@ impl Name {
 
     fn address(self) -> io::Result<SockAddr> {
         let Self { scope, ip, port } = self;
-        SockAddr::unix(format!("\0pingpong-sim3-{}/{scope:x}/{ip}/{port}", sys::user_id()))
+        let user = sys::user_id();
+        SockAddr::unix(format!("\0pingpong-sim{LAYOUT_VERSION}-{user}/{scope:x}/{ip}/{port}"))
     }
 
     /// With the wildcards that cover it, the nearest first.

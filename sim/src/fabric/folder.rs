@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 /// Changes with any layout in shared memory, so that different versions never meet.
-const LAYOUT_VERSION: u32 = 3;
+pub const LAYOUT_VERSION: u32 = 3;
 
 /// How long a fabric with no open device keeps its counters.
 const KEPT: Duration = Duration::from_secs(60);

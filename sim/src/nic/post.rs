@@ -3,8 +3,8 @@
 use super::faults::Fate;
 use super::send_queue::{Data, Send};
 use super::{Nic, Scatter, Tag, Work};
-use crate::fabric::{Header, Opcode};
-use crate::port::{MAX_MESSAGE, Path};
+use crate::fabric::{Header, NodeId, Opcode};
+use crate::port::{MAX_MESSAGE, MAX_QPS, Path};
 use crate::{Result, require, sys};
 use rdma_sys::ibv_qp_state::{IBV_QPS_ERR, IBV_QPS_RTS};
 use rdma_sys::ibv_sge;
@@ -20,6 +20,13 @@ pub struct Recipient {
     pub qkey: u32,
     /// As in a header.
     pub selector: u32,
+}
+
+impl Recipient {
+    #[inline]
+    pub(super) fn node(&self) -> NodeId {
+        (self.qp_number as usize / MAX_QPS) as NodeId
+    }
 }
 
 pub struct Request {

@@ -5,7 +5,7 @@ use super::qp::Qp;
 use super::send_queue::{Data, LATE_NANOS, Send};
 use super::{Completion, Nic, Payload, Recipient, Scatter, Work};
 use crate::fabric::{
-    Counter, Extent, FRAGMENT_BYTES, Flight, Header, NodeId, Opcode, SLOT_PAYLOAD, Verdict,
+    Counter, Extent, FRAGMENT_BYTES, Flight, Header, Opcode, SLOT_PAYLOAD, Verdict,
 };
 use crate::port::{MAX_INLINE, MAX_QPS, PSN_MASK, Path, Route};
 use crate::{notice, sys};
@@ -57,7 +57,7 @@ impl Nic {
         (flags, immediate): (u8, u32),
         payload: Payload,
     ) -> bool {
-        let (qp, node) = (&mut self.qps[index], (to.qp_number as usize / MAX_QPS) as NodeId);
+        let (qp, node) = (&mut self.qps[index], to.node());
         let Some(Path { route, port, group: None }) = to.path else { return false };
         let Some(at) = self.links.iter().position(|link| link.peer.id == node) else {
             return false;
@@ -157,7 +157,7 @@ impl Nic {
             return true;
         }
         let fits_link = send.length.min(128 << qp.attr.path_mtu) <= self.settings.mtu;
-        let (to, node) = (send.to, (send.to.qp_number as usize / MAX_QPS) as NodeId);
+        let (to, node) = (send.to, send.to.node());
         let Some(Path { route, port, .. }) = to.path.filter(|_| fits_link) else {
             return self.lose_packet(index, Setback::Silence);
         };

@@ -76,6 +76,11 @@ impl Sender {
         }
     }
 
+    /// The tag of the list that is posted next.
+    fn next_list(&self) -> u32 {
+        self.lists_retired.wrapping_add(self.lists.len() as u32)
+    }
+
     /// Posts what the window and the credit allow, up to `goal`.
     fn post(&mut self, link: &mut impl Link, goal: u64) -> Result<()> {
         let layout = &self.messages.layout;
@@ -89,7 +94,7 @@ impl Sender {
         let limit = goal.min(allowed).min(self.completed + window);
         while self.posted < limit {
             let sequences = self.posted..limit.min(self.posted + (window / 4).max(1));
-            let list = self.lists_retired.wrapping_add(self.lists.len() as u32);
+            let list = self.next_list();
             let flag = |sequence: u64| {
                 let stuck_after = sequence + 1 == goal || sequence >= on_credit;
                 if stuck_after { CREDIT_WANTED } else { 0 }
@@ -124,7 +129,7 @@ impl Sender {
             if end <= self.posted {
                 return Ok(());
             }
-            let list = self.lists_retired.wrapping_add(self.lists.len() as u32);
+            let list = self.next_list();
             let unmarked = end - self.markers.back().unwrap_or(&self.credited);
             let marker = (end == goal || unmarked >= room / 4).then(|| messages.signal(0, list));
             let announcement = layout.announces_writes().then(|| messages.signal(1, list));
