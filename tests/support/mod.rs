@@ -11,7 +11,8 @@ pub use process::*;
 #[allow(unused_imports)]
 pub use {mesh::*, output::*};
 
-use std::net::TcpListener;
+use socket2::{Domain, Socket, Type};
+use std::net::SocketAddr;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU32, Ordering};
 
@@ -177,9 +178,15 @@ pub fn unique() -> u32 {
 
 /// Below the ephemeral range, where no client's own port can take it meanwhile.
 pub fn free_port() -> u16 {
-    let candidates =
-        (0..1000).map(|_| 20_000 + ((std::process::id() * 997 + unique()) % 12_000) as u16);
-    candidates.into_iter().find(|&port| TcpListener::bind(("0.0.0.0", port)).is_ok()).unwrap()
+    // The probe must not listen. A process that another thread is starting holds it for a moment
+    // after we have closed it, and would pass for the server.
+    let is_free = |&port: &u16| {
+        let probe = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+        probe.set_reuse_address(true).unwrap();
+        probe.bind(&SocketAddr::from(([0; 4], port)).into()).is_ok()
+    };
+    let candidate = |_| 20_000 + ((std::process::id() * 997 + unique()) % 12_000) as u16;
+    (0..1000).map(candidate).find(is_free).unwrap()
 }
 
 /// How often a sampled test repeats. `PINGPONG_TEST_RUNS` makes the full series.
