@@ -1,5 +1,6 @@
 //! The whole run: every round, then the outliers alone, then where the unreachable ports really are.
 
+use super::batches;
 use super::blame::{Suspect, blame};
 use super::fabric::Fabric;
 use super::introductions;
@@ -8,13 +9,15 @@ use super::link::{Code, Figures, Link, Outcome, State};
 use super::remarks;
 use super::schedule::{self, Pair, PortId, Scope};
 use crate::measure::Obstacle;
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 
 /// If so many of a suspect's links bear it out, the others count without a retest.
 const SAMPLE: usize = 4;
 /// A link is slow only if it was so this many times more. Whatever the noise, a good link does worse
 /// in all its 8 turns than a usual one in all 7 only once in 6,435 times.
 const SECOND_CHANCES: usize = 7;
+/// A thin batch loads a rail this many times less than a round does.
+const THINNING: usize = 8;
 /// Those who meet may clear some suspects, and so bring others to light.
 const INTRODUCTIONS: usize = 3;
 
@@ -215,36 +218,46 @@ impl<T: Tester> Campaign<'_, T> {
         self.retest(doubts.into_iter().flat_map(|(_, links)| links))
     }
 
-    /// Each with nothing else on its rails or its hosts.
+    /// Each with nothing else on its rails or its hosts, unless it is good without that.
     fn retest(&mut self, links: impl Iterator<Item = u32>) -> Result<(), Interrupted> {
         let is_due = |link: &Link| !link.retested && !link.flaws.has(Code::Corrupt);
-        let links = BTreeSet::from_iter(
-            links.map(|index| index as usize).filter(|&index| is_due(&self.fabric.links[index])),
-        );
-        let mut queues = BTreeMap::<_, VecDeque<_>>::new();
-        for &index in &links {
-            queues
-                .entry(self.fabric.rails_of(&self.fabric.links[index]))
-                .or_default()
-                .push_back(index);
+        let mut links = Vec::from_iter(BTreeSet::from_iter(links.map(|index| index as usize)));
+        links.retain(|&index| is_due(&self.fabric.links[index]));
+        self.retest_thinly(&links)?;
+        links.retain(|&index| is_due(&self.fabric.links[index]));
+        self.in_batches(&links, 1, Self::retest_together)
+    }
+
+    /// The load of a round may slow most of its links, and those are too many to test one by one.
+    fn retest_thinly(&mut self, links: &[usize]) -> Result<(), Interrupted> {
+        let width = self.fabric.hosts.len() / 2 / THINNING;
+        if width < 2 {
+            return Ok(());
         }
-        let mut done = 0;
-        while done < links.len() {
-            self.tester.progress(Stage::Retests, done, links.len());
-            let (mut batch, mut rails, mut hosts) = (Vec::new(), Vec::new(), Vec::new());
-            for (class, queue) in &mut queues {
-                let Some(&index) = queue.front() else { continue };
-                let own = self.fabric.links[index].ends.map(|end| self.fabric.port(end).host);
-                if !class.iter().any(|rail| rails.contains(rail))
-                    && !own.iter().any(|host| hosts.contains(host))
-                {
-                    batch.extend(queue.pop_front());
-                    rails.extend(class);
-                    hosts.extend(own);
-                }
+        let is_only_slow = |&index: &usize| self.fabric.links[index].flaws.iter().eq([Code::Slow]);
+        let slow = Vec::from_iter(links.iter().copied().filter(is_only_slow));
+        self.in_batches(&slow, width, |campaign, batch| {
+            for (&index, outcome) in batch.iter().zip(campaign.test_links(&batch)?) {
+                campaign.fabric.links[index].outcome = outcome;
+                campaign.judge(index);
+                let link = &mut campaign.fabric.links[index];
+                link.retested = link.state() == State::Good;
             }
+            Ok(())
+        })
+    }
+
+    fn in_batches(
+        &mut self,
+        links: &[usize],
+        width: usize,
+        retest: impl Fn(&mut Self, Vec<usize>) -> Result<(), Interrupted>,
+    ) -> Result<(), Interrupted> {
+        let mut done = 0;
+        for batch in batches::apart(&self.fabric, links, width) {
+            self.tester.progress(Stage::Retests, done, links.len());
             done += batch.len();
-            self.retest_together(batch)?;
+            retest(self, batch)?;
         }
         Ok(())
     }

@@ -3,6 +3,7 @@
 //! The head finds the `rails`, makes a `schedule` and runs a `campaign`, whose rounds `dispatch` hands to
 //! the `crew`. Each `rank` examines its own links. `judge` and `blame` are pure.
 
+mod batches;
 pub mod blame;
 pub mod campaign;
 mod channel;

@@ -395,3 +395,31 @@ fn a_grave_flaw_that_no_retest_shows_is_remarked_on() {
     let found = [0, 3, 4].map(|host| remarks(&findings, host));
     assert_eq!(found, [vec![lossy], vec![silent], vec![]]);
 }
+
+/// Most links are slow in a whole round, and none in a smaller batch.
+struct Crowded {
+    rng: fastrand::Rng,
+    batches: usize,
+}
+
+impl Tester for Crowded {
+    fn test(&mut self, fabric: &mut Fabric, pairs: &[Pair]) -> Result<Vec<Outcome>, Interrupted> {
+        self.batches += 1;
+        let is_round = pairs.len() > fabric.hosts.len();
+        let measure = |_| {
+            let share = if is_round && self.rng.f32() < 0.7 { 0.05 } else { 1.0 };
+            Outcome::Measured(made_up::sound(3000, [400e3 * share; 2]))
+        };
+        Ok(pairs.iter().map(measure).collect())
+    }
+}
+
+#[test]
+fn retests_grow_with_the_hosts_though_load_slows_most_links() {
+    for hosts in [32, 64, 128] {
+        let mut crowded = Crowded { rng: fastrand::Rng::with_seed(20), batches: 0 };
+        let fabric = made_up::fabric(hosts, 4);
+        assert!(campaign::run(fabric, Scope::default(), Criteria::default(), &mut crowded).pass());
+        assert!(crowded.batches < 10 * hosts, "{} batches for {hosts}", crowded.batches);
+    }
+}
