@@ -1,6 +1,6 @@
 //! The whole run: every round, then the outliers alone, then where the unreachable ports really are.
 
-use super::batches;
+use super::batches::{self, Load};
 use super::blame::{Suspect, blame};
 use super::fabric::Fabric;
 use super::introductions;
@@ -16,8 +16,6 @@ const SAMPLE: usize = 4;
 /// A link is slow only if it was so this many times more. Whatever the noise, a good link does worse
 /// in all its 8 turns than a usual one in all 7 only once in 6,435 times.
 const SECOND_CHANCES: usize = 7;
-/// A thin batch loads a rail this many times less than a round does.
-const THINNING: usize = 8;
 /// Those who meet may clear some suspects, and so bring others to light.
 const INTRODUCTIONS: usize = 3;
 
@@ -71,12 +69,14 @@ pub fn run(fabric: Fabric, scope: Scope, criteria: Criteria, tester: &mut impl T
     let ran = campaign.every_round(scope);
     campaign.judge_all(&Peaks::new());
     let ran = ran.and_then(|()| campaign.try_champions());
+    let slow_at_first = remarks::slow_links(&campaign.fabric);
     let ran = ran.and_then(|()| campaign.retest_outliers());
     let ran = ran.and_then(|()| if scope.quick { campaign.introduce_suspects() } else { Ok(()) });
     let mut suspects = blame(&campaign.fabric);
     let ran = ran.and_then(|()| campaign.trace_cables(&mut suspects));
     let Campaign { mut fabric, criteria, norms, first_tries, .. } = campaign;
     remarks::on_passing_flaws(&mut fabric, &first_tries);
+    remarks::on_loaded_rails(&mut fabric, &slow_at_first);
     remarks::on_slow_rails(&mut fabric, &norms);
     remarks::on_uneven_rails(&mut fabric, &norms);
     Findings { fabric, criteria, norms, suspects, complete: ran.is_ok() }
@@ -225,18 +225,19 @@ impl<T: Tester> Campaign<'_, T> {
         links.retain(|&index| is_due(&self.fabric.links[index]));
         self.retest_thinly(&links)?;
         links.retain(|&index| is_due(&self.fabric.links[index]));
-        self.in_batches(&links, 1, Self::retest_together)
+        self.in_batches(&links, Load::Alone, Self::retest_together)
     }
 
     /// The load of a round may slow most of its links, and those are too many to test one by one.
     fn retest_thinly(&mut self, links: &[usize]) -> Result<(), Interrupted> {
-        let width = self.fabric.hosts.len() / 2 / THINNING;
-        if width < 2 {
+        let is_only_slow = |&index: &usize| self.fabric.links[index].flaws.iter().eq([Code::Slow]);
+        let mut slow = Vec::from_iter(links.iter().copied().filter(is_only_slow));
+        if slow.len() <= self.fabric.ports.len() {
             return Ok(());
         }
-        let is_only_slow = |&index: &usize| self.fabric.links[index].flaws.iter().eq([Code::Slow]);
-        let slow = Vec::from_iter(links.iter().copied().filter(is_only_slow));
-        self.in_batches(&slow, width, |campaign, batch| {
+        // Neighbours in a round are neighbours in a rack, and would fill its uplink again.
+        fastrand::Rng::with_seed(0).shuffle(&mut slow);
+        self.in_batches(&slow, Load::Thin, |campaign, batch| {
             for (&index, outcome) in batch.iter().zip(campaign.test_links(&batch)?) {
                 campaign.fabric.links[index].outcome = outcome;
                 campaign.judge(index);
@@ -250,11 +251,11 @@ impl<T: Tester> Campaign<'_, T> {
     fn in_batches(
         &mut self,
         links: &[usize],
-        width: usize,
+        load: Load,
         retest: impl Fn(&mut Self, Vec<usize>) -> Result<(), Interrupted>,
     ) -> Result<(), Interrupted> {
         let mut done = 0;
-        for batch in batches::apart(&self.fabric, links, width) {
+        for batch in batches::apart(&self.fabric, links, load) {
             self.tester.progress(Stage::Retests, done, links.len());
             done += batch.len();
             retest(self, batch)?;

@@ -2,6 +2,7 @@
 
 use crate::diagnosis::escape;
 use serde::{Deserialize, Serialize};
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 pub const MAX_PORTS: usize = 64;
@@ -75,11 +76,14 @@ pub fn commonest<T: Ord>(values: impl IntoIterator<Item = T>) -> Option<(T, usiz
 
 /// Of the ports of a rail, each that differs from most others, by its position.
 pub fn oddities(rail: &[&PortFacts]) -> Vec<(usize, Problem)> {
-    type Trait = fn(&PortFacts) -> Option<String>;
+    // The number orders them, so that a tie goes to the greater, as in the doctor.
+    type Trait = fn(&PortFacts) -> Option<(u32, String)>;
     let traits: [(&str, Trait); 3] = [
-        ("odd_rate", |port| Some(format!("a rate of {} Gbit/s", port.gbit_per_s?))),
-        ("odd_mtu", |port| Some(format!("an MTU of {}", port.active_mtu))),
-        ("odd_firmware", |port| Some(format!("firmware {}", port.firmware.as_ref()?))),
+        ("odd_rate", |port| {
+            port.gbit_per_s.map(|it| (it as u32, format!("a rate of {it} Gbit/s")))
+        }),
+        ("odd_mtu", |port| Some((port.active_mtu, format!("an MTU of {}", port.active_mtu)))),
+        ("odd_firmware", |port| Some((0, format!("firmware {}", port.firmware.as_ref()?)))),
     ];
     let model = commonest(rail.iter().map(|port| &port.model)).map(|(model, _)| model);
     let mut found = Vec::new();
@@ -89,9 +93,10 @@ pub fn oddities(rail: &[&PortFacts]) -> Vec<(usize, Problem)> {
         };
         let values =
             Vec::from_iter(rail.iter().map(|port| read(port).filter(|_| is_comparable(port))));
-        let Some((usual, count)) = commonest(values.iter().flatten()) else { continue };
+        let commonest = commonest(values.iter().flatten().map(Reverse));
+        let Some((Reverse((_, usual)), count)) = commonest else { continue };
         for (position, value) in values.iter().enumerate() {
-            if let Some(value) = value.as_ref().filter(|&value| value != usual) {
+            if let Some((_, value)) = value.as_ref().filter(|(_, value)| value != usual) {
                 let (name, hosts) =
                     (rail[position].name(), if count == 1 { "host has" } else { "hosts have" });
                 let problem = format!("{name} has {value}, where {count} other {hosts} {usual}");
@@ -127,4 +132,6 @@ fn a_port_is_compared_with_its_like() {
         "1: a has firmware 1, where 2 other hosts have firmware 2",
     ];
     assert_eq!(Vec::from_iter(found), expected);
+    let tied = oddities(&[&port("x", "2", 100.0), &port("x", "2", 25.0)]);
+    assert_eq!(Vec::from_iter(tied.iter().map(|odd| odd.0)), [1]);
 }

@@ -47,6 +47,29 @@ pub fn on_passing_flaws(fabric: &mut Fabric, first_tries: &[(usize, Link)]) {
     }
 }
 
+pub fn slow_links(fabric: &Fabric) -> Vec<u32> {
+    let numbered = fabric.links.iter().zip(0..);
+    numbered.filter(|(link, _)| link.flaws.has(Code::Slow)).map(|(_, index)| index).collect()
+}
+
+/// No flaw of any one part, but a job that loads the whole rail will feel it.
+pub fn on_loaded_rails(fabric: &mut Fabric, slow_at_first: &[u32]) {
+    let mut counts = vec![0; fabric.rails.len()];
+    for link in slow_at_first.iter().map(|&index| &fabric.links[index as usize]) {
+        let [rail, other] = fabric.rails_of(link);
+        counts[rail] += usize::from(rail == other && link.state() == State::Good);
+    }
+    for (count, ports) in counts.into_iter().zip(fabric.rails.clone()) {
+        // Noise accounts for a few.
+        if count > ports.len() {
+            let remark = format!(
+                "is on a rail where {count} links were slow in their rounds, but not under less load"
+            );
+            ports.into_iter().for_each(|port| fabric.remark(port, "slow_under_load", &remark));
+        }
+    }
+}
+
 /// No flaw, since a storage rail may have the same adapters in narrower slots.
 pub fn on_slow_rails(fabric: &mut Fabric, norms: &Norms) {
     let rails = Vec::from_iter(fabric.rails.iter().enumerate().filter_map(|(rail, ports)| {

@@ -396,30 +396,30 @@ fn a_grave_flaw_that_no_retest_shows_is_remarked_on() {
     assert_eq!(found, [vec![lossy], vec![silent], vec![]]);
 }
 
-/// Most links are slow in a whole round, and none in a smaller batch.
-struct Crowded {
-    rng: fastrand::Rng,
-    batches: usize,
-}
+/// Leaves of 16 hosts, whose uplinks carry 8 links at full speed. It counts its batches.
+struct Oversubscribed(usize);
 
-impl Tester for Crowded {
-    fn test(&mut self, fabric: &mut Fabric, pairs: &[Pair]) -> Result<Vec<Outcome>, Interrupted> {
-        self.batches += 1;
-        let is_round = pairs.len() > fabric.hosts.len();
-        let measure = |_| {
-            let share = if is_round && self.rng.f32() < 0.7 { 0.05 } else { 1.0 };
-            Outcome::Measured(made_up::sound(3000, [400e3 * share; 2]))
+impl Tester for Oversubscribed {
+    fn test(&mut self, _: &mut Fabric, pairs: &[Pair]) -> Result<Vec<Outcome>, Interrupted> {
+        self.0 += 1;
+        let leaves = Vec::from_iter(pairs.iter().map(|ends| ends.map(|end| end / 16)));
+        let load =
+            |leaf| leaves.iter().filter(|ends| (ends[0] == leaf) != (ends[1] == leaf)).count();
+        let measure = |&[near, far]: &[u32; 2]| {
+            let is_held_up = near != far && load(near).max(load(far)) > 8;
+            Outcome::Measured(made_up::sound(3000, [if is_held_up { 200e3 } else { 400e3 }; 2]))
         };
-        Ok(pairs.iter().map(measure).collect())
+        Ok(leaves.iter().map(measure).collect())
     }
 }
 
 #[test]
 fn retests_grow_with_the_hosts_though_load_slows_most_links() {
-    for hosts in [32, 64, 128] {
-        let mut crowded = Crowded { rng: fastrand::Rng::with_seed(20), batches: 0 };
-        let fabric = made_up::fabric(hosts, 4);
-        assert!(campaign::run(fabric, Scope::default(), Criteria::default(), &mut crowded).pass());
-        assert!(crowded.batches < 10 * hosts, "{} batches for {hosts}", crowded.batches);
+    for hosts in [64, 256] {
+        let criteria = Criteria { min_mbit_per_s: Some(370e3), ..Criteria::default() };
+        let (fabric, mut tester) = (made_up::fabric(hosts, 1), Oversubscribed(0));
+        let findings = campaign::run(fabric, Scope::default(), criteria, &mut tester);
+        assert!(findings.pass() && remark_codes(&findings, 0) == ["slow_under_load"]);
+        assert!(tester.0 < 10 * hosts, "{} batches for {hosts}", tester.0);
     }
 }
