@@ -84,7 +84,7 @@ uninstall: ## remove what install put there
 clean: ## remove everything that was built
 	rm -rf target dist fuzz/target
 
-demo: ## install what is missing, build, and run all four transports on the software device
+demo: ## install what is missing, build, and run rc, uc, ud and srq on the software device
 	scripts/install-packages build
 	$(MAKE) all
 	$(OUT)/ibv_pingpong sim --fabric demo-$$$$ -- scripts/demo $(OUT)
