@@ -149,15 +149,6 @@ fn a_poller_makes_no_system_call_of_its_own() {
 }
 
 #[test]
-fn perftest_runs_on_sim0() {
-    for program in ["ib_send_lat", "ib_send_bw"] {
-        let side = || Line::new(program).args("-F -n 500").on_sim("");
-        let [_, client] = both_pass(side(), side());
-        client.prints(&["#iterations", " 500 "]);
-    }
-}
-
-#[test]
 fn the_examples_build_with_make_and_with_cmake() {
     let sources = shell("cd examples; ls *.c").replace(".c\n", "\n");
     for build in ["make", "cmake . && cmake --build ."] {

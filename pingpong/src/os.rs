@@ -1,4 +1,4 @@
-//! The few calls into the C library that `std` does not wrap.
+//! What `std` does not wrap of the C library and the CPU.
 
 use std::ffi::{CStr, CString, c_char, c_int};
 use std::mem::MaybeUninit;

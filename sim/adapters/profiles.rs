@@ -17,7 +17,7 @@ const fn profile(name: &'static str, product: &'static str, own: Facts) -> Profi
     Profile { name, product, base: &[], own }
 }
 
-pub const PROFILES: [Profile; 11] = [
+pub const PROFILES: &[Profile] = &[
     profile("mlx5", "NVIDIA ConnectX-4 and later", MLX5),
     Profile {
         base: MLX5,

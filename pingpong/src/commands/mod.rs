@@ -3,6 +3,7 @@
 mod arguments;
 mod doctor;
 pub mod drop_in;
+mod figures;
 mod files;
 mod flags;
 #[allow(unsafe_code)]

@@ -25,6 +25,11 @@ pub fn print(text: impl Display) {
     }
 }
 
+/// Where standard output is JSON, a line for people goes to standard error.
+pub fn announce(line: impl Display, json: bool) {
+    if json { complain(line) } else { print(line) }
+}
+
 /// Whether all was written that anybody would have read.
 pub fn all_written() -> Result<()> {
     let Some(&errno) = UNWRITTEN.get() else { return Ok(()) };

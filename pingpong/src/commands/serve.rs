@@ -23,7 +23,7 @@ const MAX_CLIENTS: usize = 256;
 const BRIEF: &str = "\
 Usage: ibv_pingpong serve [OPTIONS]
 
-Serves `ibv_pingpong rc|uc|ud|srq HOST[/DEVICE]` on every device, until it is ended.";
+Serves `ibv_pingpong rc|uc|ud|srq|xrc HOST[/DEVICE]` on every device, until it is ended.";
 
 pub fn main(arguments: &[OsString]) -> Result<ExitCode> {
     let mut options = Options::new();
@@ -55,11 +55,7 @@ pub fn main(arguments: &[OsString]) -> Result<ExitCode> {
     let mut listener = Listener::bind(config.bind, port)?;
     listener.allowed = allowed;
     let line = format!("waiting for clients on port {}\n", listener.port());
-    if json {
-        complain(line)
-    } else {
-        print(line)
-    }
+    output::announce(line, json);
     serve(listener, &config, seats, json)
 }
 

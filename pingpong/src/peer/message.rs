@@ -136,6 +136,7 @@ const KNOWN: &str = "hello addresses ready start alive stop finished bye failed 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Hello {
+    /// Nothing acts on it: what a side can do shows in the fields that it sends.
     pub version: u32,
     pub settings: Settings,
     /// The server can follow a plan.

@@ -1,5 +1,6 @@
 //! A row's cells. Scripts depend on the piped ones.
 
+use crate::commands::figures::rate;
 use crate::measure::{IntervalRow, Row, Setup};
 use crate::run::RoundTrips;
 
@@ -74,13 +75,6 @@ fn digits(value: f64, count: usize) -> String {
     format!("{value:.*}", count.saturating_sub(whole))
 }
 
-pub fn rate(mbit_per_s: f64) -> String {
-    match mbit_per_s {
-        ..999.5 => digits(mbit_per_s, 3) + " Mbit/s",
-        _ => digits(mbit_per_s / 1e3, 3) + " Gbit/s",
-    }
-}
-
 fn short_time(micros: f64) -> String {
     match micros {
         ..99.5 => format!("{micros:.2}"),
@@ -141,6 +135,8 @@ pub fn remarks(row: &Row) -> String {
             rate(slowest),
             rate(fastest)
         ));
+        let idle = row.per_qp.iter().flatten().filter(|qp| qp.mbit_per_s.is_none()).count();
+        lines.extend((idle > 0).then(|| format!("QPs left out, with nothing measured: {idle}")));
     }
     let counts = [
         ("duplicates", row.duplicates),
@@ -170,8 +166,6 @@ pub fn of_interval(row: &IntervalRow, style: Style) -> Vec<Column> {
 fn a_terminals_figures_keep_to_their_columns() {
     let times = [0.914, 99.49, 123.44, 999.99, 999_999.0, 2.5e6, 3.6e9].map(short_time);
     assert_eq!(times, ["0.91", "99.49", "123.4", "1000", "999999", "2.50s", "3600s"]);
-    let rates = [0.004, 9.999, 999.4, 999.6, 392_400.0].map(rate);
-    assert_eq!(rates, ["0.00 Mbit/s", "10.0 Mbit/s", "999 Mbit/s", "1.00 Gbit/s", "392 Gbit/s"]);
     let counts = [99_999, 100_000, 4_000_000_000]
         .map(|count| Style::Terminal.count("", [0, 5], Some(count)).1);
     assert_eq!(counts, ["99999", " 100k", "4000M"]);

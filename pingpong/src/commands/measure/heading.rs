@@ -1,6 +1,7 @@
 //! What stands above the columns.
 
-use super::columns::{self, Style};
+use super::columns::Style;
+use crate::commands::figures;
 use crate::measure::{Row, Setup};
 use crate::peer::Record;
 use crate::run::Rate;
@@ -48,7 +49,7 @@ pub fn of_sizes(row: &Row, style: Style) -> String {
 /// All else that a comparison with another tool depends on.
 fn conditions(Row { setup, circumstances, .. }: &Row) -> impl Iterator<Item = String> {
     let rate = |rate| match rate {
-        Rate::MbitPerS(rate) => format!("at most {}", columns::rate(rate)),
+        Rate::MbitPerS(rate) => format!("at most {}", figures::rate(rate)),
         Rate::MessagesPerS(rate) => format!("at most {rate} messages/s"),
     };
     let memory = match setup.memory {

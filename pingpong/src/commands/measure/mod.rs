@@ -9,7 +9,7 @@ mod table;
 
 pub use request::read_connection;
 
-use super::output::{self, complain, print};
+use super::output::{self, complain};
 use crate::diagnosis::{Error, Result};
 use crate::host;
 use crate::measure::{Choices, follow, measure};
@@ -54,11 +54,7 @@ fn serve(mut config: Config, forever: bool, json: bool) -> Result<()> {
     let (transport, port) = (config.settings.transport, listener.port());
     let device = if let [only] = &adapters[..] { only.name() } else { "any device".into() };
     let line = format!("{transport} on {device}: waiting for a client on port {port}\n");
-    if json {
-        complain(line)
-    } else {
-        print(line)
-    }
+    output::announce(line, json);
     loop {
         let caller = side.await_caller(&mut listener, &mut table())?;
         let choices = Choices { adapters: &adapters, config: &config };

@@ -1,8 +1,9 @@
 //! What every form of the report needs, worked out once.
 
+use crate::mesh::blame::Suspect;
 use crate::mesh::campaign::Findings;
 use crate::mesh::fabric::Fabric;
-use crate::mesh::link::{Code, State};
+use crate::mesh::link::{Code, Figures, Link, State};
 
 pub struct Summary<'run> {
     pub findings: &'run Findings,
@@ -57,6 +58,27 @@ impl<'run> Summary<'run> {
             }
         }
         Self { findings, fabric, ports, counts }
+    }
+
+    pub fn links<'own>(&'own self, suspect: &'own Suspect) -> impl Iterator<Item = &'own Link> {
+        suspect.links.iter().map(|&index| &self.fabric.links[index as usize])
+    }
+
+    /// Its links' figures as one: their losses, their least MTU and their median times.
+    pub fn figures(&self, suspect: &Suspect) -> (Option<f64>, Figures) {
+        let all = || self.links(suspect).filter_map(Link::figures);
+        let total = |count: fn(&Figures) -> u32| {
+            all().map(|figures| f64::from(count(figures))).sum::<f64>()
+        };
+        let (lost, sent) = (total(|figures| figures.lost), total(|figures| figures.sent));
+        let figures = Figures {
+            path_mtu: all().filter_map(|figures| figures.path_mtu).min(),
+            rtt_ns: median(all().filter_map(|figures| Some(figures.rtt_ns? as f32)))
+                .map(|time| time as u32),
+            mbit_per_s: median(all().filter_map(Figures::bandwidth)).map(|rate| [rate; 2]),
+            ..Figures::default()
+        };
+        ((sent > 0.0).then(|| lost / sent), figures)
     }
 
     pub fn count(&self, state: State) -> usize {

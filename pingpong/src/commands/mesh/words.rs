@@ -1,6 +1,7 @@
 //! The mesh's findings, as people read them.
 
-use super::summary::{Summary, median};
+use super::summary::Summary;
+use crate::commands::figures;
 use crate::mesh::blame::{Part, Suspect};
 use crate::mesh::campaign::Stage;
 use crate::mesh::inventory::commonest;
@@ -28,24 +29,12 @@ pub fn number(count: usize) -> String {
     }
 }
 
-/// To three digits or so.
-fn figure(value: f32) -> String {
-    let decimals =
-        if value >= 99.95 { 0 } else { (2.0 - value.max(1e-4).log10().floor()) as usize };
-    let text = format!("{value:.decimals$}");
-    if decimals > 0 { text.trim_end_matches('0').trim_end_matches('.').into() } else { text }
-}
-
 pub fn rate(mbit_per_s: f32) -> String {
-    if mbit_per_s < 1000.0 {
-        format!("{} Mbit/s", figure(mbit_per_s))
-    } else {
-        format!("{} Gbit/s", figure(mbit_per_s / 1e3))
-    }
+    figures::rate(mbit_per_s.into())
 }
 
 pub fn time(nanos: f32) -> String {
-    format!("{} us", figure(nanos / 1e3))
+    format!("{} us", figures::rounded(f64::from(nanos) / 1e3))
 }
 
 pub fn list(names: impl IntoIterator<Item = impl ToString>) -> String {
@@ -100,27 +89,6 @@ impl Summary<'_> {
             }
             Part::Link([near, far]) => format!("{} to {}", self.port(near), self.port(far)),
         }
-    }
-
-    fn links<'own>(&'own self, suspect: &'own Suspect) -> impl Iterator<Item = &'own Link> {
-        suspect.links.iter().map(|&index| &self.fabric.links[index as usize])
-    }
-
-    /// Its links' figures as one: their losses, their least MTU and their median times.
-    pub fn figures(&self, suspect: &Suspect) -> (Option<f64>, Figures) {
-        let all = || self.links(suspect).filter_map(Link::figures);
-        let total = |count: fn(&Figures) -> u32| {
-            all().map(|figures| f64::from(count(figures))).sum::<f64>()
-        };
-        let (lost, sent) = (total(|figures| figures.lost), total(|figures| figures.sent));
-        let figures = Figures {
-            path_mtu: all().filter_map(|figures| figures.path_mtu).min(),
-            rtt_ns: median(all().filter_map(|figures| Some(figures.rtt_ns? as f32)))
-                .map(|time| time as u32),
-            mbit_per_s: median(all().filter_map(Figures::bandwidth)).map(|rate| [rate; 2]),
-            ..Figures::default()
-        };
-        ((sent > 0.0).then(|| lost / sent), figures)
     }
 
     /// On which links.
@@ -247,7 +215,7 @@ impl Summary<'_> {
 
     pub fn accusation(&self, suspect: &Suspect) -> String {
         let ((loss, figures), extent) = (self.figures(suspect), self.extent(suspect));
-        let percent = figure(100.0 * loss.unwrap_or_default() as f32);
+        let percent = figures::rounded(100.0 * loss.unwrap_or_default());
         let is_resending = suspect.code == Code::Slow && loss >= Some(TELLING_LOSS);
         let what = match suspect.code {
             Code::Absent | Code::Down => {
@@ -347,7 +315,6 @@ impl Summary<'_> {
 #[test]
 fn numbers_read_well() {
     assert_eq!([7, 16_002, 4_190_208].map(number), ["7", "16,002", "4,190,208"]);
-    assert_eq!([0.05, 3.0, 2.46, 99.99, 390.4].map(figure), ["0.05", "3", "2.46", "100", "390"]);
     assert_eq!(
         [list(1..2), list(1..4), list(1..10)],
         ["1", "1, 2 and 3", "1, 2, 3, 4, 5 and 4 more"]
