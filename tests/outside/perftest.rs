@@ -1,3 +1,4 @@
+use crate::support::*;
 use crate::{Fabric, Listens, has_row};
 
 /// Over TCP and rdma_cm, on RC, XRC and the `others`.
@@ -37,6 +38,15 @@ fn reads() {
 #[test]
 fn atomics() {
     every_variant("atomic", &[]);
+}
+
+#[test]
+fn a_read_that_waits_for_another_is_delayed_again() {
+    let side = |sim| Line::new("ib_read_bw").args("-d sim0 -F -o 1 -s 1000 -n 50").on_sim(sim);
+    let [_, client] = both_pass(side("--host 1 --fault sim0:delay=1ms"), side("--host 2"));
+    let row = client.stdout.lines().find(|row| row.starts_with(" 1000 ")).unwrap();
+    let millions_a_second: f64 = row.split_whitespace().last().unwrap().parse().unwrap();
+    assert!(millions_a_second < 0.0006, "{client}");
 }
 
 #[test]

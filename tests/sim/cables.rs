@@ -78,16 +78,6 @@ fn a_delay_counts_each_way() {
 }
 
 #[test]
-fn a_read_that_waits_for_another_is_delayed_again() {
-    let side = || Line::new("ib_read_bw").args("-d sim1 -F -o 1 -s 1000 -n 50");
-    let [server, client] = sides("sim1:delay=1ms", side(), side());
-    let [_, client] = both_pass(server, client);
-    let row = client.stdout.lines().find(|row| row.starts_with(" 1000 ")).unwrap();
-    let millions_a_second: f64 = row.split_whitespace().last().unwrap().parse().unwrap();
-    assert!(millions_a_second < 0.0006, "{client}");
-}
-
-#[test]
 fn rdma_cm_does_not_cross_a_dead_cable() {
     for (case, fault) in [("dead_cable", "loss=1"), ("pulled_meanwhile", "down@3s")] {
         let line = c_program("cm").args("sim0 -1").arg(case);
