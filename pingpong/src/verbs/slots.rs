@@ -42,7 +42,9 @@ impl Slots {
     /// Indexes wrap around.
     #[inline]
     pub fn span(&self, index: u64) -> Span {
-        let slot = self.first + (index % u64::from(self.count)) as u32;
+        // Most regions have one slot, and a division takes longer than a post's other arithmetic.
+        let turn = if self.count == 1 { 0 } else { index % u64::from(self.count) };
+        let slot = self.first + turn as u32;
         Span { region: self.region, slot, offset: 0, length: self.length }
     }
 

@@ -91,6 +91,16 @@ impl Numbered {
         }
     }
 
+    /// Whether they differ in no more than their numbers.
+    fn are_alike(&self) -> bool {
+        !self.layout.settings.check && self.layout.op != Op::CompareSwap
+    }
+
+    /// Whether they have no numbers either.
+    pub(super) fn are_the_same(&self) -> bool {
+        self.are_alike() && self.layout.op.fetches()
+    }
+
     /// Posts those messages as one list.
     #[inline]
     pub(super) fn send(
@@ -101,7 +111,7 @@ impl Numbered {
         flag: impl Fn(u64) -> u32,
         tag: u32,
     ) -> Result<()> {
-        if self.layout.settings.check || self.layout.op == Op::CompareSwap {
+        if !self.are_alike() {
             sequences.clone().try_for_each(|sequence| self.compose(link, sequence))?;
             return link.send(qp, sequences.map(|one| self.request(one, flag(one), tag)));
         }

@@ -42,6 +42,10 @@ pub struct Sender {
     post_times: Vec<Option<Instant>>,
     /// The latest round trip is over, and is timed at the next post.
     lap_due: bool,
+    /// The time of a post that `advance` has just made, which spares it a look at the clock.
+    posted_at: Option<Instant>,
+    /// Each request is the same, and alone under way.
+    repeats: bool,
     done: bool,
 }
 
@@ -62,6 +66,8 @@ impl Sender {
             arrivals: 0,
             post_times: vec![None; REMEMBERED_POSTS as usize],
             lap_due: false,
+            posted_at: None,
+            repeats: window == 1 && settings.qps == 1 && messages.are_the_same(),
             done: false,
             messages,
             meter,
@@ -84,7 +90,9 @@ impl Sender {
     /// Posts what the window and the credit allow, up to `goal`.
     fn post(&mut self, link: &mut impl Link, goal: u64) -> Result<()> {
         let layout = &self.messages.layout;
-        if layout.marked {
+        if self.repeats {
+            return self.post_again(link, goal);
+        } else if layout.marked {
             return self.post_marked(link, goal);
         }
         let (window, qps) = (u64::from(layout.window), layout.settings.qps);
@@ -109,8 +117,19 @@ impl Sender {
         Ok(())
     }
 
+    #[inline]
+    fn post_again(&mut self, link: &mut impl Link, goal: u64) -> Result<()> {
+        if self.posted == self.completed && self.posted < goal {
+            link.send_prepared(0)?;
+            self.time_post(self.posted + 1, link.now());
+            self.posted += 1;
+        }
+        Ok(())
+    }
+
     fn time_post(&mut self, end: u64, now: Instant) {
         self.lap(now);
+        self.posted_at = Some(now);
         self.post_times[(self.posted % REMEMBERED_POSTS) as usize] = Some(now);
         if self.messages.layout.lossy {
             self.timer.sent(end, now);
@@ -161,12 +180,19 @@ impl Sender {
 
 impl Workload for Sender {
     fn start(&mut self, link: &mut impl Link) -> Result<()> {
+        if self.repeats {
+            link.prepare(0, self.messages.request(self.posted, 0, 0))?;
+        }
         self.meter.advance(self.settled(), link.now());
         Ok(())
     }
 
     /// Lists on different QPs may complete in any order, but their slots are freed in turn.
     fn sent(&mut self, link: &mut impl Link, _: u32, tag: u32) -> Result<()> {
+        if self.repeats {
+            (self.completed, self.lap_due) = (self.posted, true);
+            return Ok(());
+        }
         if let Some(list) = self.lists.get_mut(tag.wrapping_sub(self.lists_retired) as usize) {
             list.complete = true;
         }
@@ -210,7 +236,7 @@ impl Workload for Sender {
             let allowance = self.meter.allowance();
             self.post(link, self.total.min(allowance))?;
             self.messages.receives.tidy(link)?;
-            let now = link.now();
+            let now = self.posted_at.take().unwrap_or_else(|| link.now());
             if self.messages.layout.lossy && self.timed_credit != self.credited {
                 self.timed_credit = self.credited;
                 self.timer.acknowledged(self.credited, self.posted, now);
