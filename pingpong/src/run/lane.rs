@@ -29,6 +29,11 @@ impl<L: Link> Link for Lane<'_, L> {
         self.link.last_byte(span)
     }
 
+    #[inline]
+    fn set_last_byte(&mut self, span: Span, byte: u8) {
+        self.link.set_last_byte(span, byte);
+    }
+
     fn write(&mut self, span: Span, edit: impl FnOnce(&mut [u8])) -> Result<()> {
         self.link.write(span, edit)
     }

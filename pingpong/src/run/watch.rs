@@ -8,7 +8,7 @@ use super::{Meter, Role, Targets};
 use crate::diagnosis::{Error, Flaw, Result};
 use crate::peer::Counts;
 use crate::settings::Settings;
-use crate::verbs::{Arrival, Link, SendRequest, Span};
+use crate::verbs::{Arrival, Link, SendRequest};
 use std::iter;
 use std::time::{Duration, Instant};
 
@@ -22,7 +22,7 @@ pub struct Watch {
     check: bool,
     lane: Option<usize>,
     turns: Turns,
-    outbox: Span,
+    request: SendRequest,
     targets: Targets,
     /// The last byte of the latest message that was taken in.
     seen: u8,
@@ -39,35 +39,48 @@ impl Watch {
         targets: Targets,
         lane: Option<usize>,
     ) -> Result<Self> {
-        let (role, outbox) = (part.role(), link.add_slots(1, settings.size)?.span(0));
+        let (role, span) = (part.role(), link.add_slots(1, settings.size)?.span(0));
+        let request =
+            SendRequest { tag: 0, span, operation: targets.operation(0), immediate: None };
         let mut turns = Turns::new(role, 1);
         let meter = turns.play(part);
         let check = settings.check;
-        Ok(Self { role, check, lane, turns, outbox, targets, seen: 0, wrong_since: None, meter })
+        if !check {
+            link.prepare(0, request)?;
+        }
+        Ok(Self { role, check, lane, turns, request, targets, seen: 0, wrong_since: None, meter })
     }
 
     fn pattern(&self, sender: Role, iteration: u64) -> Pattern {
         Pattern::new(sender, self.lane.unwrap_or(0), iteration)
     }
 
+    #[inline(always)]
     fn offer_turn(&mut self, link: &mut impl Link) -> Result<()> {
         if !self.turns.is_idle(0) {
             return Ok(());
         }
         let iteration = self.turns.sent;
         if self.turns.take_turn(0) {
-            let pattern = self.check.then(|| self.pattern(self.role, iteration));
-            link.write(self.outbox, |bytes| {
-                pattern.inspect(|pattern| pattern.fill(0, bytes));
-                bytes[bytes.len() - 1] = stamp(iteration);
-            })?;
-            let (span, operation) = (self.outbox, self.targets.operation(0));
-            link.send(0, iter::once(SendRequest { tag: 0, span, operation, immediate: None }))?;
+            if self.check {
+                self.send_pattern(link, iteration)?;
+            } else {
+                link.set_last_byte(self.request.span, stamp(iteration));
+                link.send_prepared(0)?;
+            }
         }
         if let Some(meter) = &mut self.meter {
             meter.lap(0, link.now());
         }
         Ok(())
+    }
+
+    fn send_pattern(&self, link: &mut impl Link, iteration: u64) -> Result<()> {
+        link.write(self.request.span, |bytes| {
+            self.pattern(self.role, iteration).fill(0, bytes);
+            bytes[bytes.len() - 1] = stamp(iteration);
+        })?;
+        link.send(0, iter::once(self.request))
     }
 
     fn verify(&self, link: &mut impl Link, last: u8) -> Result<()> {
@@ -103,6 +116,7 @@ impl Workload for Watch {
         link.last_byte(self.targets.slots.span(0)) != self.seen
     }
 
+    #[inline]
     fn advance(&mut self, link: &mut impl Link) -> Result<()> {
         let last = link.last_byte(self.targets.slots.span(0));
         if last == self.seen {

@@ -89,6 +89,8 @@ pub trait Link {
     fn read(&mut self, span: Span, look: impl Look) -> Result<()>;
     /// Of a span in host memory that the peer may write.
     fn last_byte(&self, span: Span) -> u8;
+    /// Of a span in host memory that a prepared request sends, between two of its posts.
+    fn set_last_byte(&mut self, span: Span, byte: u8);
     fn write(&mut self, span: Span, edit: impl FnOnce(&mut [u8])) -> Result<()>;
     /// Posts a list, of which only the last completes.
     fn send(&mut self, qp: usize, list: impl Iterator<Item = SendRequest>) -> Result<()>;

@@ -161,6 +161,14 @@ impl Region {
         word.load(Ordering::Acquire).to_ne_bytes()[at % 8]
     }
 
+    #[inline]
+    pub fn set_last_byte(&mut self, span: Span, byte: u8) {
+        assert!(!self.rights.let_it_change() && self.dm.raw().is_null() && span.length > 0);
+        let at = self.offset(span) + span.length as usize - 1;
+        // SAFETY: the byte is in bounds, and `&mut self` rules out any reference to it.
+        unsafe { self.start.add(at).write_volatile(byte) };
+    }
+
     pub fn write(&mut self, span: Span, edit: impl FnOnce(&mut [u8])) -> Result<()> {
         let (offset, length) = (self.offset(span), span.length as usize);
         self.loans.assert_allow(span.slot, Use::Writing);

@@ -292,6 +292,11 @@ impl Link for Queues {
         self.regions.all[span.region as usize].last_byte(span)
     }
 
+    #[inline]
+    fn set_last_byte(&mut self, span: Span, byte: u8) {
+        self.regions.all[span.region as usize].set_last_byte(span, byte);
+    }
+
     fn write(&mut self, span: Span, edit: impl FnOnce(&mut [u8])) -> Result<()> {
         self.regions.write(span, edit)
     }

@@ -253,6 +253,10 @@ impl Link for End {
         *self.host().bytes(span).last().unwrap()
     }
 
+    fn set_last_byte(&mut self, span: Span, byte: u8) {
+        *self.host().bytes(span).last_mut().unwrap() = byte;
+    }
+
     fn write(&mut self, span: Span, edit: impl FnOnce(&mut [u8])) -> Result<()> {
         self.host().regions[span.region as usize].loans.assert_allow(span.slot, Use::Writing);
         edit(self.host().bytes(span));
