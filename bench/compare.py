@@ -1,4 +1,4 @@
-"""Runs ours and a peer in turn, and prints the median ratio of each pair with its quartiles.
+"""Runs ours and a peer in turn, and prints the pair with the median ratio, and the ratios' quartiles.
 
     compare.py FOLDER sim0|rxe0 [PATTERN OF ROWS' NAMES]
 """
@@ -154,7 +154,8 @@ def show(row: Row) -> None:
     # Taking turns at going first keeps a drift from favouring either.
     pairs = [(row.ours(), row.peer()) if turn % 2 else (row.peer(), row.ours())[::-1] for turn in range(row.pairs)]
     low, median, high = statistics.quantiles([mine / theirs for mine, theirs in pairs], method="inclusive")
-    mine, theirs = (f"{value:.0f}" if value >= 100 else f"{value:.3g}" for value in map(statistics.median, zip(*pairs)))
+    middle = sorted(pairs, key=lambda pair: pair[0] / pair[1])[len(pairs) // 2]
+    mine, theirs = (f"{value:.0f}" if value >= 100 else f"{value:.3g}" for value in middle)
     print(f"| {row.name} | {row.peer_name} | {mine} | {theirs} | {median:.2f} | {low:.2f} to {high:.2f} |", flush=True)
 
 
