@@ -82,6 +82,8 @@ impl Line {
             fs::remove_file(path).unwrap();
             file
         });
+        // SAFETY: no handler is involved. A script's `make test &` hands Ctrl-C down ignored.
+        unsafe { libc::signal(libc::SIGINT, libc::SIG_DFL) };
         let mut command = Command::new(&self.words[0]);
         command
             .args(&self.words[1..])
