@@ -41,6 +41,7 @@ impl Tally {
         self.record_among_gaps(sequence)
     }
 
+    #[inline(never)]
     fn record_among_gaps(&mut self, sequence: u64) -> bool {
         let place = |sequence: u64| (sequence % MEMORY) as usize;
         if sequence >= self.next {

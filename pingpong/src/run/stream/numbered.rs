@@ -151,7 +151,7 @@ impl Numbered {
     }
 
     /// Verifies and counts a message, and reposts its receive. Returns its number, and whether it is new.
-    #[inline]
+    #[inline(always)]
     pub(super) fn take_in(
         &mut self,
         link: &mut impl Link,
