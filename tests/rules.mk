@@ -27,6 +27,8 @@ RELEASED := $(shell git --git-dir=.git cat-file -e $(RELEASED_COMMIT) 2>/dev/nul
 
 .PHONY: check test-released test-quick test-outside test-rxe test-cluster test-current test-cross test lint fuzz check-programs c-tests
 
+# Many of these tests wait for a timeout, so a thread for each core would leave the cores idle.
+check: export RUST_TEST_THREADS ?= $(shell expr $$(nproc) + 2)
 check: check-programs ## the tests that a build chroot can run: no network, root or VM
 	$(CARGO_TEST) --package pingpong-core --package pingpong-sim
 	$(CARGO_TEST) --release --package pingpong --test modules --test project --test headers --test sim --test adapters --test mesh
@@ -73,6 +75,7 @@ test-cross: all ## build for ARCHES, and test under qemu-user; needs apt
 
 test: ## install what is missing and run everything; with DEVICE=mlx5_0, on that device and not in the VM
 	scripts/install-packages test
+	$(CARGO_TEST) --release --package pingpong --test '*' --no-run
 	$(MAKE) test-quick
 	$(MAKE) test-outside
 	$(if $(shell command -v micromamba),$(MAKE) test-current,@echo "Without micromamba, only the installed originals judge.")
