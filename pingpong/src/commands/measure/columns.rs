@@ -170,3 +170,11 @@ fn a_terminals_figures_keep_to_their_columns() {
         .map(|count| Style::Terminal.count("", [0, 5], Some(count)).1);
     assert_eq!(counts, ["99999", " 100k", "4000M"]);
 }
+
+#[test]
+fn any_rate_keeps_to_its_column() {
+    for power in -80..70 {
+        let text = rate(1.234 * 10f64.powf(f64::from(power) / 10.0));
+        assert!(text.len() <= "1.23 Mbit/s".len(), "{text}");
+    }
+}
