@@ -163,9 +163,10 @@ impl Region {
 
     #[inline]
     pub fn set_last_byte(&mut self, span: Span, byte: u8) {
-        assert!(!self.rights.let_it_change() && self.dm.raw().is_null() && span.length > 0);
+        assert!(self.dm.raw().is_null() && span.length > 0);
+        self.loans.assert_allow(span.slot, Use::Reading);
         let at = self.offset(span) + span.length as usize - 1;
-        // SAFETY: the byte is in bounds, and `&mut self` rules out any reference to it.
+        // SAFETY: the byte is in bounds, no reference to it is held, and the device only reads it.
         unsafe { self.start.add(at).write_volatile(byte) };
     }
 

@@ -254,6 +254,8 @@ impl Link for End {
     }
 
     fn set_last_byte(&mut self, span: Span, byte: u8) {
+        assert!(self.host().lists.values().all(|lists| lists.is_empty()), "a send is under way");
+        self.host().regions[span.region as usize].loans.assert_allow(span.slot, Use::Reading);
         *self.host().bytes(span).last_mut().unwrap() = byte;
     }
 
@@ -303,7 +305,8 @@ impl Link for End {
     }
 
     fn prepare(&mut self, qp: usize, request: SendRequest) -> Result<()> {
-        self.host().regions[request.span.region as usize].loans.keep(Use::Reading);
+        let to = if request.operation.op().fetches() { Use::Writing } else { Use::Reading };
+        self.host().regions[request.span.region as usize].loans.keep(to);
         self.host().prepared.insert(qp, request);
         Ok(())
     }
