@@ -33,7 +33,7 @@ fn clients_are_served_side_by_side_up_to_the_limit() {
     let (mut server, port) = server("--max-clients 2");
     let idle = server.status("Threads");
     let endless = |words| client(words, port).args("--duration 1h --timeout 100").start();
-    let mut first = endless("rc");
+    let mut first = endless("rc --bind 127.0.0.1");
     wait_until("the first is served", || server.status("Threads") > idle);
     client("uc -n 5", port).run().passes();
     wait_until("the log has it", || server.peek().stdout.contains("served uc send on"));
