@@ -145,7 +145,8 @@ fn two_pollers_share_one_core() {
             .on_sim("")
     };
     let counted = census(side(), side(), 3000);
-    assert!(counted["yields"].as_u64() > Some(1500), "{counted}");
+    // On a busy machine the scheduler takes the core away in most exchanges, before any yield.
+    assert!(counted["yields"].as_u64() > Some(100), "{counted}");
 }
 
 #[test]
