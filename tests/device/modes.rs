@@ -36,17 +36,8 @@ fn each_passes_with_and_without_checking() {
 fn each_finds_corruption() {
     // The fault is made in `ibv_post_send`, which -N does not call.
     for mode in extended_modes().filter(|mode| !mode.contains("-N")) {
-        let mut attempts = (0..10).map(|_| {
-            let (server, client) = sides(&format!("{mode} -n 100 -c"));
-            pair(server, client.sabotaged("corrupt"))
-        });
-        // On a busy machine the fault can fall on a needless resend, which is dropped unread.
-        let is_spared = |run: &Run| {
-            run.status == Some(0)
-                && run.json()[0]["reliable"] == true
-                && run.json()[0]["duplicates"] != 0
-        };
-        for run in attempts.find(|runs| !is_spared(&runs[0])).unwrap() {
+        let (server, client) = sides(&format!("{mode} -n 100 -c"));
+        for run in pair(server, client.sabotaged("corrupt")) {
             run.fails(&["corrupt data"]);
         }
     }

@@ -1,5 +1,6 @@
 //! What a run may ask of its queues. Tests answer in virtual time, with no device.
 
+use super::loans::Use;
 use super::{RemoteBuffer, Slots, Span};
 use crate::diagnosis::{Finding, Kind, Result};
 use crate::settings::Op;
@@ -43,6 +44,14 @@ pub struct SendRequest {
     pub span: Span,
     pub operation: Operation,
     pub immediate: Option<u32>,
+}
+
+impl SendRequest {
+    /// What the device does with its span.
+    #[inline]
+    pub fn local_use(&self) -> Use {
+        if self.operation.op().fetches() { Use::Writing } else { Use::Reading }
+    }
 }
 
 pub enum Completion {

@@ -134,29 +134,32 @@ impl Queues {
         // SAFETY: the QP and the PD are ours, and the PD is dropped last.
         let address = unsafe { queue_pair::connect(qp.raw.raw(), pd, to) };
         let number = to.xrc.map_or(to.remote.qpn, |xrc| xrc.srq);
-        qp.remote = Some((address.map_err(|error| error.at(index))?, number));
-        qp.lent.reserve(2 * self.shape.send_depth as usize);
-        Ok(())
+        address.map(|address| self.aim(index, address, number)).map_err(|error| error.at(index))
     }
 
     /// For a QP that rdma_cm takes to RTS.
     pub(super) fn take_as_connected(&mut self, index: usize, to: &Destination) {
-        let qp = &mut self.qps[index];
-        assert!(qp.remote.is_none() && self.shape.service == Service::ReliableConnected);
-        qp.remote = Some((Owned::NONE, to.remote.qpn));
-        qp.lent.reserve(2 * self.shape.send_depth as usize);
+        assert!(
+            self.qps[index].remote.is_none() && self.shape.service == Service::ReliableConnected
+        );
+        self.aim(index, Owned::NONE, to.remote.qpn);
+    }
+
+    /// Readies a connected QP for sends, which then allocate nothing.
+    fn aim(&mut self, index: usize, address: Owned<ibv_ah>, number: u32) {
+        self.qps[index].remote = Some((address, number));
+        self.qps[index].lent.reserve(2 * self.shape.send_depth as usize);
     }
 
     pub fn fits_inline(&self, qp: usize, length: u32) -> bool {
         self.regions.domain.memory != Memory::OnDevice && length <= self.qps[qp].posting.max_inline
     }
 
-    /// Writes `send` at `position` of the list, and returns the device's use of its memory. Refuses
-    /// what the QP cannot make: a provider would take it for something else.
+    /// Writes `send` at `position` of the list. Refuses what the QP cannot make: a provider would
+    /// take it for something else.
     #[inline(always)]
-    fn build(&mut self, qp: usize, position: usize, send: SendRequest) -> VerbResult<Use> {
+    fn build(&mut self, qp: usize, position: usize, send: SendRequest) -> VerbResult<()> {
         let op = send.operation.op();
-        let to = if op.fetches() { Use::Writing } else { Use::Reading };
         let possible =
             op == Op::Send || op == self.shape.op && self.shape.service != Service::Datagram;
         let possible = possible
@@ -172,12 +175,13 @@ impl Queues {
         let sge = self.regions.all[send.span.region as usize].sge(send.span);
         let (id, built) = (request_id(SEND_ID, None, send.tag), &mut self.list[position]);
         built.set(id, sge, flags, (address.raw(), *number)).make(send.operation, send.immediate);
-        Ok(to)
+        Ok(())
     }
 
     /// Returns whether a completion must give it back.
     #[inline(always)]
-    fn lend(&mut self, qp: usize, span: Span, to: Use) -> bool {
+    fn lend(&mut self, qp: usize, send: SendRequest) -> bool {
+        let (span, to) = (send.span, send.local_use());
         let lent = span.length > 0 && self.loans(span.region).lend(span.slot, to);
         if lent {
             self.qps[qp].lent.push_back(Some((span, to)));
@@ -305,9 +309,9 @@ impl Link for Queues {
     fn send(&mut self, index: usize, list: impl Iterator<Item = SendRequest>) -> Result<()> {
         let (mut length, mut has_loans) = (0, false);
         for send in list {
-            let to = self.build(index, length, send)?;
+            self.build(index, length, send)?;
             length += 1;
-            has_loans |= self.lend(index, send.span, to);
+            has_loans |= self.lend(index, send);
         }
         self.post_list(index, length, has_loans)
     }
@@ -320,19 +324,19 @@ impl Link for Queues {
         count: usize,
         immediate: impl Fn(usize) -> u32,
     ) -> Result<()> {
-        let to = self.build(index, 0, like)?;
+        self.build(index, 0, like)?;
         let Some((first, rest)) = self.list[..count].split_first_mut() else { return Ok(()) };
         first.number(immediate(0));
         for (at, built) in (1..).zip(rest) {
             built.copy_from(first).number(immediate(at));
         }
-        let has_loans = self.lend(index, like.span, to);
+        let has_loans = self.lend(index, like);
         self.post_list(index, count, has_loans)
     }
 
     fn prepare(&mut self, qp: usize, send: SendRequest) -> Result<()> {
-        let to = self.build(qp, 0, send)?;
-        self.loans(send.span.region).keep(to);
+        self.build(qp, 0, send)?;
+        self.loans(send.span.region).keep(send.local_use());
         self.qps[qp].prepared.insert(std::mem::take(&mut self.list[0])).signal();
         Ok(())
     }

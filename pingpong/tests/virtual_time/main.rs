@@ -66,6 +66,7 @@ enum Mishap {
     /// That side gets no more turns after this long, as under SIGSTOP.
     Stop(usize, Duration),
     Cancel(usize, Duration),
+    CorruptDuplicates,
 }
 
 /// Side 0 is the client.
@@ -127,6 +128,8 @@ impl Case {
 
     fn connect(&self, settings: Settings, send_depth: u32) -> ([End; 2], Box<Meter>) {
         let ends = network::connect(settings, send_depth, self.trouble, self.seed);
+        ends[0].network().arrived =
+            matches!(self.mishap, Mishap::CorruptDuplicates).then(Default::default);
         let mut meter = Meter::new(self.skipped() + WARMUP, self.length, settings.qps as usize);
         meter.advance(self.skipped(), ends[0].now());
         (ends, meter)
@@ -364,6 +367,17 @@ fn a_link_that_loses_everything_stalls_both_sides() {
         for side in (Case { trouble: 1.0, length, ..case }).run() {
             assert_eq!(side.verdict.unwrap().unwrap_err().kind(), Kind::Stalled);
         }
+    }
+}
+
+#[test]
+fn a_checked_run_finds_corruption_in_a_duplicate_that_it_drops() {
+    for (mut case, _) in cases(3).filter(|(case, _)| !case.settings.service().resends()) {
+        (case.settings.check, case.trouble) = (true, 0.2);
+        let verdicts =
+            Case { mishap: Mishap::CorruptDuplicates, ..case }.run().map(|it| it.verdict);
+        let mut errors = verdicts.iter().flatten().filter_map(|verdict| verdict.as_ref().err());
+        assert!(errors.any(|error| error.kind() == Kind::Corrupt), "{verdicts:?}");
     }
 }
 

@@ -10,7 +10,7 @@ use pingpong_core::settings::{Op, Settings};
 use pingpong_core::verbs::loans::{Loans, Use};
 use pingpong_core::verbs::*;
 use std::cell::{RefCell, RefMut};
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::os::fd::RawFd;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -69,6 +69,8 @@ pub struct Network {
     pub dead_qp: Option<usize>,
     /// As siw does, it completes a request at once, and reads its memory only when it arrives.
     pub is_lazy: bool,
+    /// With this, a payload that has arrived before comes with a wrong bit.
+    pub arrived: Option<BTreeSet<Vec<u8>>>,
     rng: Rng,
     events: BTreeMap<(Instant, u64), (usize, Event)>,
     scheduled: u64,
@@ -86,6 +88,7 @@ pub fn connect(settings: Settings, send_depth: u32, trouble: f64, seed: u64) -> 
         trouble: if settings.service().resends() { 0.0 } else { trouble },
         dead_qp: None,
         is_lazy: false,
+        arrived: None,
         rng: Rng::with_seed(seed),
         events: BTreeMap::new(),
         scheduled: 0,
@@ -144,7 +147,13 @@ impl Network {
                     let bytes = self.hosts[1 - side].bytes(request.span).to_vec();
                     self.deliver(side, qp, request, &bytes)
                 }
-                Event::Packet { qp, request, bytes } => self.deliver(side, qp, request, &bytes),
+                Event::Packet { qp, request, mut bytes } => {
+                    let again = self.arrived.as_mut().is_some_and(|all| !all.insert(bytes.clone()));
+                    if let Some(last) = bytes.last_mut() {
+                        *last ^= u8::from(again);
+                    }
+                    self.deliver(side, qp, request, &bytes)
+                }
                 Event::Completion(entry, lent) => {
                     self.hosts[side].completed.push_back((entry, lent))
                 }
@@ -275,8 +284,7 @@ impl Link for End {
             let lost = lost || network.dead_qp == Some(qp);
             arrival = arrival.max(network.now + network.delay());
             let host = &mut network.hosts[side];
-            let reads = request.operation.op().fetches();
-            lent.extend(host.lend(request.span, if reads { Use::Writing } else { Use::Reading }));
+            lent.extend(host.lend(request.span, request.local_use()));
             let bytes = host.bytes(request.span).to_vec();
             host.sent.first.get_or_insert((request.immediate, bytes.clone()));
             host.sent.lost += u64::from(lost);
@@ -305,8 +313,7 @@ impl Link for End {
     }
 
     fn prepare(&mut self, qp: usize, request: SendRequest) -> Result<()> {
-        let to = if request.operation.op().fetches() { Use::Writing } else { Use::Reading };
-        self.host().regions[request.span.region as usize].loans.keep(to);
+        self.host().regions[request.span.region as usize].loans.keep(request.local_use());
         self.host().prepared.insert(qp, request);
         Ok(())
     }

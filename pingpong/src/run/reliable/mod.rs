@@ -18,7 +18,7 @@ use crate::settings::Settings;
 use crate::verbs::{Arrival, Link, Operation, Place, SendRequest, Slots, Span};
 use std::iter;
 use std::time::{Duration, Instant};
-use window::{Ack, Receiver, Sender};
+use window::{Ack, Receiver, Sender, distance};
 
 const HEADER_BYTES: u32 = 8;
 const MAX_SEGMENTS_IN_FLIGHT: u64 = 256;
@@ -182,6 +182,38 @@ impl Channel {
         let halves = header.map(|both| ((both >> 32) as u32, both as u32));
         Ok(halves.and_then(|(sequence, complement)| (sequence == !complement).then_some(sequence)))
     }
+
+    /// Holds a segment for its turn, or drops it. A duplicate has crossed the link too, so it is checked.
+    fn take_segment(
+        &mut self,
+        link: &mut impl Link,
+        sequence: u32,
+        slot: Place,
+        payload: Span,
+    ) -> Result<()> {
+        let duplicates = self.receiver.duplicates;
+        if self.receiver.accept(sequence, (slot, payload)).is_none() {
+            return Ok(());
+        }
+        let is_checked = self.check && self.receiver.duplicates > duplicates;
+        let index =
+            self.delivered.checked_add_signed(distance(self.receiver.ack(), sequence).into());
+        if let Some(index) = index.filter(|_| is_checked) {
+            self.verify(link, index, payload)?;
+        }
+        self.receives.release(link, slot)
+    }
+
+    /// The length of segment number `index`, and with `-c` its bytes.
+    fn verify(&self, link: &mut impl Link, index: u64, payload: Span) -> Result<()> {
+        let ((message, offset, length), lane) = (self.layout.part(index), self.layout.lane);
+        verify_length(message, length, payload.length)?;
+        if !self.check {
+            return Ok(());
+        }
+        let pattern = Pattern::new(self.part.role().other(), lane.unwrap_or(0), message);
+        pattern.verify(link, payload, offset, message, lane)
+    }
 }
 
 impl Workload for Channel {
@@ -200,26 +232,17 @@ impl Workload for Channel {
         {
             self.acknowledged += u64::from(segments);
         }
-        let refused = match Self::sequence_in(link, span)? {
+        match Self::sequence_in(link, span)? {
             Some(sequence) => {
-                self.receiver.accept(sequence, (arrival.slot, span.after(HEADER_BYTES))).is_some()
+                self.take_segment(link, sequence, arrival.slot, span.after(HEADER_BYTES))?
             }
             None if self.check && span.length > 0 => {
                 return Err(Kind::Corrupt.because(Finding::WrongHeader));
             }
-            None => true,
-        };
-        if refused {
-            self.receives.release(link, arrival.slot)?;
+            None => self.receives.release(link, arrival.slot)?,
         }
         while let Some((slot, span)) = self.receiver.next_in_order() {
-            let (message, offset, length) = self.layout.part(self.delivered);
-            verify_length(message, length, span.length)?;
-            if self.check {
-                let pattern =
-                    Pattern::new(self.part.role().other(), self.layout.lane.unwrap_or(0), message);
-                pattern.verify(link, span, offset, message, self.layout.lane)?;
-            }
+            self.verify(link, self.delivered, span)?;
             self.receives.release(link, slot)?;
             self.delivered += 1;
         }

@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 
 /// How far `later` is past `earlier`, which is negative if it is before.
-fn distance(earlier: u32, later: u32) -> i32 {
+pub fn distance(earlier: u32, later: u32) -> i32 {
     later.wrapping_sub(earlier) as i32
 }
 
