@@ -45,6 +45,15 @@ fn four_hosts_in_light_and_dark() {
 }
 
 #[test]
+fn a_rate_below_a_megabit_keeps_its_digits() {
+    let folder = Folder::new();
+    let mesh = mesh_on_sim(2, "").with_fault("gpu2", "sim0:rate=500k").args("-s 64 -n 5");
+    mesh.arg("--report").arg(&folder.path("page.html")).run().passes();
+    let page = seen(&folder, "");
+    assert!(page["rows"][0][3].as_str().unwrap().ends_with(" kbit/s"), "{page}");
+}
+
+#[test]
 fn sixty_four_hosts_fit_a_narrow_window() {
     let folder = Folder::new();
     let mesh = mesh_on_sim(64, "").with_fault("gpu17", "sim0:down").arg("--quick");

@@ -10,7 +10,8 @@ use std::io::{self, Write};
 const TEMPLATE: &str = include_str!("page.html");
 const SUSPECTS_SHOWN: usize = 1000;
 
-/// The numbers of one link, in the order of `FIELDS` in the page. -1 is for what was not measured.
+/// The numbers of one link, in the order of `FIELDS` in the page. Rates are in kbit/s, and -1 is
+/// for what was not measured.
 fn numbers(link: &Link, blamed: Option<Code>) -> [i64; 9] {
     let figures = link.figures().copied().unwrap_or_default();
     let [near, far] = link.ends.map(i64::from);
@@ -21,7 +22,7 @@ fn numbers(link: &Link, blamed: Option<Code>) -> [i64; 9] {
         _ => link.flaws.iter().map(bit).sum(),
     };
     let [there, back] =
-        figures.mbit_per_s.map_or([-1; 2], |rates| rates.map(|rate| rate.ceil() as i64));
+        figures.mbit_per_s.map_or([-1; 2], |rates| rates.map(|rate| (rate * 1e3).round() as i64));
     let (rtt_ns, mtu) =
         (figures.rtt_ns.map_or(-1, i64::from), figures.path_mtu.map_or(-1, i64::from));
     [near, far, flaws, there, back, rtt_ns, figures.lost.into(), figures.sent.into(), mtu]
