@@ -65,6 +65,21 @@ fn memory_is_out_of_reach_until_its_completion_is_taken() {
 }
 
 #[test]
+fn a_last_byte_is_set_only_where_the_device_does_not_write() {
+    let queues = &mut Opened::new(config(Transport::Rc)).unwrap().queues;
+    let slots = queues.add_slots(2, 8).unwrap();
+    queues.receive(0, slots.span(0)).unwrap();
+    let refused = [slots.span(0), slots.span(1).first(0), slots.span(1)]
+        .map(|span| catch_unwind(AssertUnwindSafe(|| queues.set_last_byte(span, 7))).is_err());
+    assert_eq!(refused, [true, true, false]);
+    let last_is_set = |_, bytes: &[u8]| {
+        assert_eq!(bytes[7], 7);
+        Ok(())
+    };
+    queues.read(slots.span(1), last_is_set).unwrap();
+}
+
+#[test]
 fn what_a_provider_would_crash_on_never_reaches_it() {
     let mut side = Opened::new(config(Transport::Ud)).unwrap();
     let span = Span::first_payload(&side.config.settings);

@@ -45,9 +45,6 @@ impl Watch {
         let mut turns = Turns::new(role, 1);
         let meter = turns.play(part);
         let check = settings.check;
-        if !check {
-            link.prepare(0, request)?;
-        }
         Ok(Self { role, check, lane, turns, request, targets, seen: 0, wrong_since: None, meter })
     }
 
@@ -99,6 +96,9 @@ impl Workload for Watch {
     const WATCHES: bool = true;
 
     fn start(&mut self, link: &mut impl Link) -> Result<()> {
+        if !self.check {
+            link.prepare(0, self.request)?;
+        }
         self.offer_turn(link)
     }
 
