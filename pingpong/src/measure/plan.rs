@@ -155,7 +155,7 @@ impl Plan {
             ),
             (
                 self.watch && (settings.events || features.timestamps || features.device_memory),
-                "writes that are watched for in memory exclude -e, -t and -j, on either side",
+                "writes that are watched for in memory exclude -t and -j, and -e on either side",
             ),
             (features.timestamps && self.lanes() > 1, "-t excludes -q"),
             (self.lanes() > 1 && settings.qps > 1, "QPs that share a queue do not run apart"),
