@@ -16,6 +16,7 @@ C_PROGRAMS := $(addprefix $(C_TESTS)/,verbs rdma keys xrc clients lookup cm misu
 SANITIZED_PROGRAMS := $(addprefix $(C_TESTS)/,asan-library asan-forks asan-measuring $(TRANSPORTS:%=asan-harness-%))
 
 CARGO_TEST = $(RUN_CARGO) test $(CARGOFLAGS)
+UNIT_TESTS = $(CARGO_TEST) --package pingpong-core --package pingpong-sim
 # The path of a suite's executable, for running it where Cargo is not.
 suite = $$($(CARGO_TEST) --release --package pingpong --test $(1) --no-run --message-format=json | \
     sed -n 's|.*"executable":"\([^"]*/deps/$(1)-[^"]*\)".*|\1|p')
@@ -25,12 +26,13 @@ on_sim = $(OUT)/ibv_pingpong sim --fabric test-$$$$ --link $(2) -- env PINGPONG_
 RELEASED_COMMIT := a1aee8e
 RELEASED := $(shell git --git-dir=.git cat-file -e $(RELEASED_COMMIT) 2>/dev/null && echo target/released/$(RELEASED_COMMIT))
 
-.PHONY: check test-released test-quick test-outside test-rxe test-cluster test-current test-cross test lint fuzz check-programs c-tests
+.PHONY: check test-released test-quick test-outside test-rxe test-cluster test-current test-cross test lint fuzz
+.PHONY: check-programs c-tests build-device-tests build-quick-tests
 
 # Many of these tests wait for a timeout, so a thread for each core would leave the cores idle.
 check: export RUST_TEST_THREADS ?= $(shell expr $$(nproc) + 2)
 check: check-programs ## the tests that a build chroot can run: no network, root or VM
-	$(CARGO_TEST) --package pingpong-core --package pingpong-sim
+	$(UNIT_TESTS)
 	$(CARGO_TEST) --release --package pingpong --test modules --test project --test headers --test sim --test adapters --test mesh
 	$(call on_sim,device,ib)
 	$(call on_sim,device,roce)
@@ -73,13 +75,24 @@ test-cross: all ## build for ARCHES, and test under qemu-user; needs apt
 	scripts/install-packages cross
 	CARGO='$(CARGO)' tests/cross/run $(call suite,cross) $(ARCHES)
 
+build-device-tests: $(RELEASED)
+	$(CARGO_TEST) --release --package pingpong --test device --test rxe --test released --test cluster --no-run
+
+build-quick-tests:
+	$(UNIT_TESTS) --no-run
+	$(CARGO_TEST) --release --package pingpong --test '*' --no-run
+
+# Runs a command that leaves a core idle, and meanwhile makes what a later one needs.
+beside = nice -n 19 $(MAKE) $(2) & $(1); status=$$?; wait $$! && exit $$status
+on_device = PINGPONG_TEST_DEVICE=$(DEVICE) $(CARGO_TEST) --release --package pingpong --test device
+
 test: ## install what is missing and run everything; with DEVICE=mlx5_0, on that device and not in the VM
 	scripts/install-packages test
-	$(CARGO_TEST) --release --package pingpong --test '*' --no-run
+	$(MAKE) check-programs
+	$(call beside,$(MAKE) test-outside,build-device-tests)
+	$(call beside,$(if $(DEVICE),$(on_device),$(MAKE) test-rxe && $(MAKE) test-cluster),build-quick-tests)
 	$(MAKE) test-quick
-	$(MAKE) test-outside
 	$(if $(shell command -v micromamba),$(MAKE) test-current,@echo "Without micromamba, only the installed originals judge.")
-	$(if $(DEVICE),PINGPONG_TEST_DEVICE=$(DEVICE) $(CARGO_TEST) --release --package pingpong --test device,$(MAKE) test-rxe && $(MAKE) test-cluster)
 
 lint: ## formatting, Clippy and ShellCheck
 	$(RUN_CARGO) fmt --all --check

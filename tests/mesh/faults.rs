@@ -18,23 +18,32 @@ fn a_sound_fabric_passes_with_every_figure_of_every_link() {
     }
 }
 
-#[test]
-fn a_bad_port_is_named_with_its_flaw() {
-    for (fault, code, words) in [
-        ("loss=5%", "loss", "of packets to all 4 peers; check its cable"),
-        ("loss=100%", "unreachable", "no packet passes to all 4 peers"),
-        ("path-mtu=1024", "path_mtu", "packets above 1024 bytes are dropped"),
-        ("corrupt=0.2", "corrupt", "data arrive corrupt"),
-        ("rate=20M", "slow", "where others have"),
-        ("rail=0", "miscabled", "reaches rail 0 and not its own"),
-        ("down", "down", "port 1 of sim1 is DOWN"),
-    ] {
-        let mesh = mesh_on_sim(5, "--devices 2").with_fault("gpu3", &format!("sim1:{fault}"));
-        let run =
-            mesh.args("--json -s 4k").run().fails(&[]).prints(&["gpu3 sim1 (rail 1): ", words]);
-        assert_eq!(suspects(&run), [format!("{code} gpu3 sim1")], "{run}");
-        assert_eq!(verdict(&run)["good"], 16, "{run}");
-    }
+fn is_named(fault: &str, code: &str, words: &str) {
+    let mesh = mesh_on_sim(5, "--devices 2").with_fault("gpu3", &format!("sim1:{fault}"));
+    // Hundreds of full probes take long through a slow cable.
+    let mesh = mesh.args(if code == "slow" { "-n 20" } else { "" });
+    let run = mesh.args("--json -s 4k").run().fails(&[]).prints(&["gpu3 sim1 (rail 1): ", words]);
+    assert_eq!(suspects(&run), [format!("{code} gpu3 sim1")], "{run}");
+    assert_eq!(verdict(&run)["good"], 16, "{run}");
+}
+
+/// A test for each, since most wait for timeouts.
+macro_rules! bad_ports {
+    ($($code:ident: $fault:literal, $words:literal;)*) => {
+        mod a_bad_port_is_named {
+            $(#[test] fn $code() { super::is_named($fault, stringify!($code), $words) })*
+        }
+    };
+}
+
+bad_ports! {
+    loss: "loss=5%", "of packets to all 4 peers; check its cable";
+    unreachable: "loss=100%", "no packet passes to all 4 peers";
+    path_mtu: "path-mtu=1024", "packets above 1024 bytes are dropped";
+    corrupt: "corrupt=0.2", "data arrive corrupt";
+    slow: "rate=20M", "where others have";
+    miscabled: "rail=0", "reaches rail 0 and not its own";
+    down: "down", "port 1 of sim1 is DOWN";
 }
 
 /// Of four hosts, of which gpu2 has a device that misbehaves.
