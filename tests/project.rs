@@ -67,3 +67,10 @@ fn uninstall_removes_what_install_put_there_without_cargo() {
         "libdir=/opt/x/lib64\nibv_pingpong\nibv_rc_pingpong\nibv_srq_pingpong\nibv_uc_pingpong\nibv_ud_pingpong\nibv_xsrq_pingpong\n"
     );
 }
+
+#[test]
+fn a_suite_that_does_not_build_does_not_pass() {
+    let make = Line::new("env").args(&format!("-u MAKEFLAGS make -s -C {ROOT} CARGO=false"));
+    let run = make.arg("--eval=run: ; $(call on_sim,device,ib)").arg("run").run();
+    assert!(run.status == Some(2) && run.stderr.contains("Error 1"), "{run}");
+}

@@ -17,9 +17,9 @@ SANITIZED_PROGRAMS := $(addprefix $(C_TESTS)/,asan-library asan-forks asan-measu
 
 CARGO_TEST = $(RUN_CARGO) test $(CARGOFLAGS)
 UNIT_TESTS = $(CARGO_TEST) --package pingpong-core --package pingpong-sim
-# The path of a suite's executable, for running it where Cargo is not.
-suite = $$($(CARGO_TEST) --release --package pingpong --test $(1) --no-run --message-format=json | \
-    sed -n 's|.*"executable":"\([^"]*/deps/$(1)-[^"]*\)".*|\1|p')
+# The path of a suite's executable, for running it where Cargo is not. If it does not build, `false`.
+suite = $$($(CARGO_TEST) --release --package pingpong --test $(1) --no-run --message-format=json-render-diagnostics | \
+    sed -n 's|.*"executable":"\([^"]*/deps/$(1)-[^"]*\)".*|\1|p' | grep . || echo false)
 on_sim = $(OUT)/ibv_pingpong sim --fabric test-$$$$ --link $(2) -- env PINGPONG_TEST_DEVICE=sim0 $(call suite,$(1))
 
 # The release whose promises we keep. Without its commit, as in a tarball, only its frozen fixtures judge.
@@ -82,8 +82,9 @@ build-quick-tests:
 	$(UNIT_TESTS) --no-run
 	$(CARGO_TEST) --release --package pingpong --test '*' --no-run
 
-# Runs a command that leaves a core idle, and meanwhile makes what a later one needs.
-beside = nice -n 19 $(MAKE) $(2) & $(1); status=$$?; wait $$! && exit $$status
+# Runs a command that leaves the cores partly idle, and meanwhile makes what a later one needs. Unlike `&`,
+# a pipe lets Ctrl-C reach both. What fails to build here fails again there.
+beside = nice -n 19 $(MAKE) $(2) >&2 | ($(1))
 on_device = PINGPONG_TEST_DEVICE=$(DEVICE) $(CARGO_TEST) --release --package pingpong --test device
 
 test: ## install what is missing and run everything; with DEVICE=mlx5_0, on that device and not in the VM
