@@ -49,6 +49,11 @@ pub enum Via {
     Iwarp,
 }
 
+/// A write that is watched for in memory makes no completion, and must land on the host.
+fn can_watch(settings: &Settings) -> bool {
+    !(settings.events || settings.features.timestamps || settings.features.device_memory)
+}
+
 impl Plan {
     pub fn new(op: Op, size: u32, window: u32) -> Self {
         Self { op, smallest: size, largest: size, window, ..Self::default() }
@@ -154,7 +159,7 @@ impl Plan {
                 "--watch is for --op write on rc or xrc, without --window",
             ),
             (
-                self.watch && (settings.events || features.timestamps || features.device_memory),
+                self.watch && !can_watch(settings),
                 "writes that are watched for in memory exclude -t and -j, and -e on either side",
             ),
             (features.timestamps && self.lanes() > 1, "-t excludes -q"),
@@ -165,10 +170,9 @@ impl Plan {
     }
 
     fn validate_via(&self, settings: &Settings) -> Result<()> {
-        let Settings { transport, features, tuning, .. } = *settings;
+        let Settings { transport, tuning, .. } = *settings;
         let path = |it: &Settings| (it.service_level, it.flow_label, it.hop_limit, it.pkey_index);
         let (managed, iwarp) = (self.via != Via::Verbs, self.via == Via::Iwarp);
-        let unwatchable = settings.events || features.timestamps || features.device_memory;
         Error::first_of([
             (
                 managed && !matches!(transport, Transport::Rc | Transport::Srq),
@@ -183,7 +187,7 @@ impl Plan {
                 "on iWARP it is TCP that resends, so there is no --qp-timeout or --retry",
             ),
             (
-                iwarp && self.watch && (unwatchable || transport != Transport::Rc),
+                iwarp && self.watch && (!can_watch(settings) || transport != Transport::Rc),
                 "iWARP has no immediate data, so write latency needs rc without -e, -t or -j",
             ),
             (
