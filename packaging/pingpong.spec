@@ -65,7 +65,7 @@ make check
 
 %files
 %license LICENSE-APACHE LICENSE-MIT
-%doc README.md docs/*.md docs/*.png examples/cluster
+%doc README.md CONTRIBUTING.md docs examples/cluster
 %{_bindir}/ibv_pingpong
 %{_prefix}/lib/systemd/system/pingpong.service
 %{dropindir}/
