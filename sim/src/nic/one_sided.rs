@@ -2,6 +2,7 @@
 
 use super::memory::ProtectionFault;
 use super::qp::Responder;
+use super::receive::arrival;
 use super::send_queue::Data;
 use super::{Completion, Nic};
 use crate::fabric::{Flight, Header, Opcode, TARGET_BYTES, Target, Verdict};
@@ -105,13 +106,8 @@ impl Nic {
                 id: receive.id,
                 opcode: IBV_WC_RECV_RDMA_WITH_IMM,
                 length,
-                immediate: header.immediate,
                 flags: ibv_wc_flags::IBV_WC_WITH_IMM.0,
-                qp_number: qp.number,
-                source_qp: header.source,
-                source_lid: self.settings.lid_of(from),
-                service_level: self.settings.service_level(header.route),
-                ..Completion::default()
+                ..arrival(&self.settings, qp, from, header)
             };
             qp.sends.answered = true;
             self.cqs[responder.cq].push(completion, header.has(Header::SOLICITED), &self.events);

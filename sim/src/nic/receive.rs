@@ -3,8 +3,10 @@
 use super::memory::Domain;
 use super::qp::{Qp, Responder};
 use super::{Completion, Events, Nic, Scatter};
+use crate::address::PortId;
 use crate::fabric::{Header, Verdict};
 use crate::port::{GRH_BYTES, PSN_MASK};
+use crate::settings::Settings;
 use crate::{Result, require};
 use pingpong_adapters::Link;
 use rdma_sys::ibv_event_type::{IBV_EVENT_QP_REQ_ERR, IBV_EVENT_SRQ_LIMIT_REACHED};
@@ -58,6 +60,19 @@ impl ReceiveQueue {
             events.raise(self.subject, IBV_EVENT_SRQ_LIMIT_REACHED as u32);
         }
         Some(receive)
+    }
+}
+
+/// What any receive's completion takes from the message's last packet.
+#[inline(always)]
+pub(super) fn arrival(settings: &Settings, qp: &Qp, from: PortId, header: &Header) -> Completion {
+    Completion {
+        immediate: header.immediate,
+        qp_number: qp.number,
+        source_qp: header.source,
+        source_lid: settings.lid_of(from),
+        service_level: settings.service_level(header.route),
+        ..Completion::default()
     }
 }
 
@@ -231,11 +246,7 @@ impl Nic {
             flags: flag(header.has(Header::IMMEDIATE), ibv_wc_flags::IBV_WC_WITH_IMM)
                 | flag(invalidated.is_some(), ibv_wc_flags::IBV_WC_WITH_INV)
                 | flag(global, ibv_wc_flags::IBV_WC_GRH),
-            qp_number: qp.number,
-            source_qp: header.source,
-            source_lid: self.settings.lid_of(from),
-            service_level: self.settings.service_level(header.route),
-            ..Completion::default()
+            ..arrival(&self.settings, qp, from, header)
         };
         qp.sends.answered = true;
         self.cqs[responder.cq].push(completion, header.has(Header::SOLICITED), &self.events);
