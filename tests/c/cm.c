@@ -7,8 +7,10 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <pthread.h>
 #include <rdma/rdma_cma.h>
 #include <signal.h>
+#include <sys/eventfd.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -219,11 +221,43 @@ static void no_descriptors(void)
 	CHECK(rdma_bind_addr(id, (struct sockaddr *)&here) && errno == EMFILE);
 }
 
+static int main_thread_sleeps(void)
+{
+	FILE *stat = fopen("/proc/self/stat", "r");
+	char state;
+
+	CHECK(stat && fscanf(stat, "%*d %*s %c", &state) == 1 && !fclose(stat));
+	return state == 'S';
+}
+
+/* The duplicate wakes the waiter as an event would have, had it come just before the closing. */
+static void *close_and_wake(void *channel)
+{
+	int fd = ((struct rdma_event_channel *)channel)->fd, duplicate = dup(fd);
+
+	while (!main_thread_sleeps())
+		usleep(1000);
+	CHECK(!close(fd) && !eventfd_write(duplicate, 1));
+	usleep(200000);
+	_exit(0);
+}
+
+static void closed_meanwhile(void)
+{
+	struct rdma_event_channel *channel = rdma_create_event_channel();
+	struct rdma_cm_event *event;
+	pthread_t closer;
+
+	CHECK(channel && !pthread_create(&closer, NULL, close_and_wake, channel));
+	rdma_get_cm_event(channel, &event);
+	CHECK(!"the wait goes on");
+}
+
 int main(int argc, char **argv)
 {
 	static const struct test_case cases[] = {
 		CASE(connecting), CASE(refusing), CASE(datagram_service), CASE(binding), CASE(migrating), CASE(dying),
-		CASE(forked_listener), CASE(dead_cable), CASE(pulled_meanwhile), CASE(no_descriptors),
+		CASE(forked_listener), CASE(dead_cable), CASE(pulled_meanwhile), CASE(no_descriptors), CASE(closed_meanwhile),
 	};
 	struct ibv_context *context;
 	union ibv_gid gid = { { [12] = 127, 0, 0, 1 } };

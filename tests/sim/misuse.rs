@@ -62,3 +62,8 @@ fn a_forked_child_does_not_keep_its_parents_port() {
 fn rdma_cm_says_when_descriptors_have_run_out() {
     c_program("cm").args("sim0 -1 no_descriptors").on_sim("").run().passes().says(&["ulimit -n"]);
 }
+
+#[test]
+fn a_wait_for_an_rdma_cm_event_outlasts_the_closing_of_its_channel() {
+    c_program("cm").args("sim0 -1 closed_meanwhile").on_sim("").run().passes();
+}
