@@ -21,5 +21,5 @@ pub use limits::Limits;
 pub use pair::{Measurement, Report, follow, follow_any, measure};
 pub use plan::{Plan, Via};
 pub use request::Request;
-pub use row::Row;
+pub use row::{QpRow, Row};
 pub use setup::Setup;

@@ -1,7 +1,7 @@
 //! A row's cells. Scripts depend on the piped ones.
 
 use crate::commands::figures::rate;
-use crate::measure::{IntervalRow, Row, Setup};
+use crate::measure::{IntervalRow, QpRow, Row, Setup};
 use crate::run::RoundTrips;
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -122,21 +122,23 @@ pub fn of_size(row: &Row, style: Style) -> Vec<Column> {
     columns
 }
 
+fn of_spread([slowest, fastest]: [f64; 2], qps: &[QpRow]) -> Vec<String> {
+    let spread = 100.0 * (1.0 - slowest / fastest.max(f64::MIN_POSITIVE));
+    let (from, to) = (rate(slowest), rate(fastest));
+    let mut lines = vec![format!("each QP from {from} to {to}, a spread of {spread:.0}%")];
+    let idle = qps.iter().filter(|qp| qp.mbit_per_s.is_none()).count();
+    lines.extend((idle > 0).then(|| format!("QPs left out, with nothing measured: {idle}")));
+    lines
+}
+
 /// The lines below a row, for what a terminal has no columns for.
 pub fn remarks(row: &Row) -> String {
     let mut lines = Vec::new();
     if let Some((there, back)) = row.forward_mbit_per_s.zip(row.reverse_mbit_per_s) {
         lines.push(format!("from the client {}, from the server {}", rate(there), rate(back)));
     }
-    if let Some([slowest, fastest]) = row.spread() {
-        let spread = 100.0 * (1.0 - slowest / fastest.max(f64::MIN_POSITIVE));
-        lines.push(format!(
-            "each QP from {} to {}, a spread of {spread:.0}%",
-            rate(slowest),
-            rate(fastest)
-        ));
-        let idle = row.per_qp.iter().flatten().filter(|qp| qp.mbit_per_s.is_none()).count();
-        lines.extend((idle > 0).then(|| format!("QPs left out, with nothing measured: {idle}")));
+    if let Some((extremes, qps)) = row.spread().zip(row.per_qp.as_ref()) {
+        lines.extend(of_spread(extremes, qps));
     }
     let counts = [
         ("duplicates", row.duplicates),
@@ -177,4 +179,13 @@ fn any_rate_keeps_to_its_column() {
         let text = rate(1.234 * 10f64.powf(f64::from(power) / 10.0));
         assert!(text.len() <= "1.23 Mbit/s".len(), "{text}");
     }
+}
+
+#[test]
+fn a_spread_says_how_many_qps_it_leaves_out() {
+    let qp = |mbit_per_s| QpRow { reverse: false, iters: None, mbit_per_s, sent: 0, lost: 0 };
+    let qps = [Some(150.0), Some(200.0), None].map(qp);
+    let spread = "each QP from 150 Mbit/s to 200 Mbit/s, a spread of 25%";
+    assert_eq!(of_spread([150.0, 200.0], &qps[..2]), [spread]);
+    assert_eq!(of_spread([150.0, 200.0], &qps), [spread, "QPs left out, with nothing measured: 1"]);
 }
