@@ -4,7 +4,7 @@ use pingpong_core::commands::mesh::{json, metrics, page, summary::Summary, termi
 use pingpong_core::mesh::blame::Part;
 use pingpong_core::mesh::link::Code;
 use pingpong_core::mesh::made_up::{self, Planted};
-use pingpong_core::mesh::{campaign, judge::Criteria, schedule::Scope};
+use pingpong_core::mesh::{judge::Criteria, run, schedule::Scope};
 use std::hint::black_box;
 use std::time::Instant;
 use std::{fs, io};
@@ -17,7 +17,7 @@ fn main() -> io::Result<()> {
     ];
     let (started, mut planted) = (Instant::now(), Planted::new(faults));
     let fabric = made_up::fabric(1024, 8);
-    let findings = campaign::run(fabric, Scope::default(), Criteria::default(), &mut planted);
+    let findings = run::run(fabric, Scope::default(), Criteria::default(), &mut planted);
     let blamed = started.elapsed();
 
     let summary = Summary::of(&findings);

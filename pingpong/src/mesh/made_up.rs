@@ -1,10 +1,10 @@
 //! A fabric with planted faults and no devices, for tests and benchmarks of all that follows measuring.
 
 use super::blame::Part;
-use super::campaign::{Interrupted, Tester};
 use super::fabric::{Fabric, Host, Port};
 use super::inventory::{Inventory, PortFacts};
 use super::link::{Code, Figures, Outcome};
+use super::run::{Interrupted, Tester};
 use super::schedule::Pair;
 use crate::measure::Obstacle;
 

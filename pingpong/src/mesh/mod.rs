@@ -5,22 +5,16 @@
 
 mod batches;
 pub mod blame;
-pub mod campaign;
-mod channel;
-pub mod crew;
-pub mod dispatch;
 pub mod fabric;
-pub mod hostlist;
 mod introductions;
 pub mod inventory;
 pub mod judge;
-pub mod launcher;
 pub mod link;
 pub mod made_up;
 mod rails;
-pub mod rank;
+pub mod ranks;
 mod remarks;
+pub mod run;
 pub mod schedule;
-mod ssh;
 #[cfg(test)]
 mod tests;

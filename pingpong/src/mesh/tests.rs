@@ -1,19 +1,19 @@
 //! Planted faults, from the schedule through the retests to the blame.
 
 use super::blame::Part::{self, *};
-use super::campaign::{self, Findings, Interrupted, Tester};
 use super::fabric::Fabric;
 use super::inventory::PortFacts;
 use super::judge::Criteria;
 use super::link::Code::{self, *};
 use super::link::{Figures, Outcome};
 use super::made_up::{self, Planted};
+use super::run::{self, Findings, Interrupted, Tester};
 use super::schedule::{Pair, Scope};
 use crate::measure::Obstacle;
 use std::collections::BTreeSet;
 
 fn run(hosts: usize, rails: usize, scope: Scope, planted: &mut Planted) -> Findings {
-    campaign::run(made_up::fabric(hosts, rails), scope, Criteria::default(), planted)
+    run::run(made_up::fabric(hosts, rails), scope, Criteria::default(), planted)
 }
 
 fn blamed(findings: &Findings) -> BTreeSet<(Part, Code)> {
@@ -37,7 +37,7 @@ impl<F: Fn(Pair, usize, &mut Figures)> Tester for Scripted<F> {
 
 fn scripted(hosts: usize, rails: usize, script: impl Fn(Pair, usize, &mut Figures)) -> Findings {
     let (fabric, mut tester) = (made_up::fabric(hosts, rails), Scripted(script, Vec::new()));
-    campaign::run(fabric, Scope::default(), Criteria::default(), &mut tester)
+    run::run(fabric, Scope::default(), Criteria::default(), &mut tester)
 }
 
 fn remarks(findings: &Findings, host: usize) -> Vec<&str> {
@@ -133,7 +133,7 @@ fn rails_and_the_ways_between_them_are_parts() {
 fn a_threshold_that_nothing_meets_blames_the_rails_after_few_retests() {
     let (criteria, mut planted) =
         (Criteria { min_mbit_per_s: Some(500e3), ..Criteria::default() }, Planted::new(Vec::new()));
-    let findings = campaign::run(made_up::fabric(20, 8), Scope::default(), criteria, &mut planted);
+    let findings = run::run(made_up::fabric(20, 8), Scope::default(), criteria, &mut planted);
     assert_eq!(blamed(&findings), (0..8).map(|rail| (Rails([rail; 2]), Slow)).collect());
     assert_eq!(planted.tested, 8 * (190 + 4 * 15));
 }
@@ -183,7 +183,7 @@ fn what_is_missing_is_named_by_its_largest_part() {
     hosts[3].inventory.ports.remove(1);
     let fabric = Fabric::new(hosts);
     let findings =
-        campaign::run(fabric, Scope::default(), Criteria::default(), &mut Planted::new(Vec::new()));
+        run::run(fabric, Scope::default(), Criteria::default(), &mut Planted::new(Vec::new()));
     let expected = [
         (Host(0), Absent),
         (Port(8), Absent),
@@ -344,7 +344,7 @@ fn named_devices_may_differ_by_host() {
     let second = PortFacts { number: 2, ..hosts[0].inventory.ports[0].clone() };
     hosts[0].inventory.ports.push(second);
     let (fabric, mut planted) = (Fabric::new(hosts), Planted::new(Vec::new()));
-    assert!(campaign::run(fabric, Scope::default(), Criteria::default(), &mut planted).pass());
+    assert!(run::run(fabric, Scope::default(), Criteria::default(), &mut planted).pass());
 }
 
 #[test]
@@ -418,7 +418,7 @@ fn retests_grow_with_the_hosts_though_load_slows_most_links() {
     for hosts in [64, 256] {
         let criteria = Criteria { min_mbit_per_s: Some(370e3), ..Criteria::default() };
         let (fabric, mut tester) = (made_up::fabric(hosts, 1), Oversubscribed(0));
-        let findings = campaign::run(fabric, Scope::default(), criteria, &mut tester);
+        let findings = run::run(fabric, Scope::default(), criteria, &mut tester);
         assert!(findings.pass() && remark_codes(&findings, 0) == ["slow_under_load"]);
         assert!(tester.0 < 10 * hosts, "{} batches for {hosts}", tester.0);
     }

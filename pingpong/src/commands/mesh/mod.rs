@@ -16,12 +16,12 @@ use super::arguments::usage_error;
 use super::files;
 use super::output::print;
 use crate::diagnosis::{Error, Result};
-use crate::mesh::campaign::{self, Findings};
-use crate::mesh::crew::Crew;
-use crate::mesh::dispatch::Dispatcher;
 use crate::mesh::fabric::{Fabric, Host};
-use crate::mesh::launcher::Job;
-use crate::mesh::rank;
+use crate::mesh::ranks::crew::Crew;
+use crate::mesh::ranks::dispatch::Dispatcher;
+use crate::mesh::ranks::launcher::Job;
+use crate::mesh::ranks::rank;
+use crate::mesh::run::{self, Findings};
 use crate::os::{self, INTERRUPTED, InterruptGuard};
 use crate::peer::Listener;
 use baseline::Baseline;
@@ -98,7 +98,7 @@ fn lead(mut crew: Crew, asked: &Asked, baseline: Option<Baseline>) -> Result<Exi
     }
     let show = &mut |stage, done, total| progress.show(words::stage(stage), done, total);
     let mut dispatcher = Dispatcher::new(crew, asked.regimen.longest(), &INTERRUPTED, show);
-    let findings = campaign::run(fabric, asked.scope, criteria, &mut dispatcher);
+    let findings = run::run(fabric, asked.scope, criteria, &mut dispatcher);
     drop(dispatcher);
     progress.clear();
     report(&findings, asked)?;

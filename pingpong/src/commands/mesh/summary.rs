@@ -1,9 +1,9 @@
 //! What every form of the report needs, worked out once.
 
 use crate::mesh::blame::Suspect;
-use crate::mesh::campaign::Findings;
 use crate::mesh::fabric::Fabric;
 use crate::mesh::link::{Code, Figures, Link, State};
+use crate::mesh::run::Findings;
 
 pub struct Summary<'run> {
     pub findings: &'run Findings,

@@ -2,13 +2,13 @@
 
 use super::summary::Summary;
 use crate::mesh::blame::Part;
-use crate::mesh::campaign::{self, Findings};
 use crate::mesh::fabric::{Fabric, Host};
 use crate::mesh::link::{Code, Outcome};
 use crate::mesh::made_up::{self, Planted};
+use crate::mesh::run::{self, Findings};
 
 fn run(hosts: Vec<Host>, mut planted: Planted) -> Findings {
-    campaign::run(Fabric::new(hosts), Default::default(), Default::default(), &mut planted)
+    run::run(Fabric::new(hosts), Default::default(), Default::default(), &mut planted)
 }
 
 fn accusations(findings: &Findings) -> Vec<String> {

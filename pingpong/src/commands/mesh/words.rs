@@ -3,9 +3,9 @@
 use super::summary::Summary;
 use crate::commands::figures;
 use crate::mesh::blame::{Part, Suspect};
-use crate::mesh::campaign::Stage;
 use crate::mesh::inventory::commonest;
 use crate::mesh::link::{Code, Figures, Link, Outcome, State};
+use crate::mesh::run::Stage;
 use crate::mesh::schedule::PortId;
 use std::collections::BTreeMap;
 

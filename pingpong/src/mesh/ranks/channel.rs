@@ -1,7 +1,7 @@
 //! What the head and a rank say to each other: a line of JSON each. docs/protocol.md describes it.
 
-use super::inventory::Inventory;
 use crate::measure::{Crossing, Regimen, Services};
+use crate::mesh::inventory::Inventory;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::io::{self, BufRead, Read, Write};

@@ -1,13 +1,13 @@
 //! Having the ranks test one round.
 
-use super::campaign::{Interrupted, Stage, Tester};
 use super::channel::{FromHead, FromRank, Order, Setback};
 use super::crew::Crew;
-use super::fabric::Fabric;
-use super::link::{Figures, Outcome};
-use super::schedule::{Pair, PortId};
 use crate::diagnosis::escape;
 use crate::measure::{Crossing, Obstacle, Services};
+use crate::mesh::fabric::Fabric;
+use crate::mesh::link::{Figures, Outcome};
+use crate::mesh::run::{Interrupted, Stage, Tester};
+use crate::mesh::schedule::{Pair, PortId};
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};

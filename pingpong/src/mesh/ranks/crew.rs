@@ -1,12 +1,12 @@
 //! The head's lines to its ranks: who has come, who is still there, and who has gone.
 
 use super::channel::{self, FromHead, FromRank, HEARTBEAT, VERSION};
-use super::fabric::Host;
 use super::launcher::Job;
 use super::rank::{spawn, system};
 use super::ssh::Ssh;
 use crate::diagnosis::{Error, Result, escape};
 use crate::measure::Regimen;
+use crate::mesh::fabric::Host;
 use crate::os;
 use socket2::Socket;
 use std::io::{BufReader, Read};

@@ -1,11 +1,11 @@
 //! One host's part: a thread for each port examines the links that the head asks for.
 
 use super::channel::{self, FromHead, FromRank, HEARTBEAT, Order, Setback, VERSION};
-use super::inventory::{Inventory, MAX_PORTS, PortFacts, Problem};
 use super::launcher::Job;
 use crate::diagnosis::{Error, Finding, Kind, Result};
 use crate::host::{self, Network, survey};
 use crate::measure::{Crossing, Regimen, examine};
+use crate::mesh::inventory::{Inventory, MAX_PORTS, PortFacts, Problem};
 use crate::os;
 use crate::peer::{self, Control, Deadline, Wire};
 use crate::run::Role;
