@@ -42,6 +42,18 @@ pub struct Card {
     pub pcie: Option<Pcie>,
 }
 
+/// What moves a device's data.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Engine {
+    #[default]
+    Hardware,
+    /// Soft-RoCE and siw.
+    Kernel,
+    /// The software device, which runs in the process that opens it.
+    Process,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Pcie {
     pub address: String,
@@ -49,6 +61,18 @@ pub struct Pcie {
     pub max_lanes: u32,
     pub gt_per_s: f64,
     pub max_gt_per_s: f64,
+}
+
+impl Pcie {
+    /// What its lanes carry in one direction, after their line code.
+    pub fn gbit_per_s(&self) -> f64 {
+        let efficiency = match self.gt_per_s {
+            ..8.0 => 8.0 / 10.0,
+            ..64.0 => 128.0 / 130.0,
+            _ => 242.0 / 256.0,
+        };
+        f64::from(self.lanes) * self.gt_per_s * efficiency
+    }
 }
 
 /// How the kernel treats an IPv4 address of an interface that is up.

@@ -69,10 +69,25 @@ pub fn run_on(cpus: &[usize]) -> std::io::Result<usize> {
 
 /// The clock behind `Instant`, in a form that another process can read.
 pub fn monotonic_nanos() -> u64 {
+    read_clock(libc::CLOCK_MONOTONIC)
+}
+
+/// How long this thread has run.
+pub fn thread_cpu_nanos() -> u64 {
+    read_clock(libc::CLOCK_THREAD_CPUTIME_ID)
+}
+
+/// The unit of /proc/stat.
+pub fn clock_ticks_per_second() -> u64 {
+    // SAFETY: the call has no preconditions.
+    unsafe { libc::sysconf(libc::_SC_CLK_TCK) as u64 }
+}
+
+fn read_clock(clock: libc::clockid_t) -> u64 {
     // SAFETY: zero is a valid `timespec`, and it outlives the call.
     let time = unsafe {
         let mut time: libc::timespec = std::mem::zeroed();
-        libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time);
+        libc::clock_gettime(clock, &mut time);
         time
     };
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64

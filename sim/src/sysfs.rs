@@ -147,10 +147,13 @@ pub fn stand_in(path: &[u8]) -> Result<CString> {
         ("sys/class/misc/rdma_cm/abi_version".into(), Entry::Text("4".into())),
         ("dev/infiniband/rdma_cm".into(), Entry::Node),
     ];
-    for settings in &devices {
+    let (tree, winding) = (tree(&devices[0].fabric)?, wanted.iter().any(|part| part == ".."));
+    // Working out a device's files is slow, so a path that names one device leaves the others alone.
+    let is_named = |settings: &Settings| wanted.iter().any(|part| *part == *settings.port.name());
+    let names_one = !winding && devices.iter().any(is_named);
+    for settings in devices.iter().filter(|settings| !names_one || is_named(settings)) {
         entries.extend(device_entries(settings)?);
     }
-    let (tree, winding) = (tree(&devices[0].fabric)?, wanted.iter().any(|part| part == ".."));
     for (name, entry) in
         entries.iter().filter(|(name, _)| winding || Path::new(name).starts_with(wanted))
     {

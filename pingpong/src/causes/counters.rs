@@ -1,6 +1,8 @@
 //! Which of a port's counters count trouble. Each driver has names of its own, so this goes by
 //! their parts.
 
+use crate::diagnosis::Counters;
+
 #[rustfmt::skip]
 const MEANINGS: [(&str, &str); 8] = [
     ("symbol_error link_error_recovery link_integrity port_rcv_errors physical_errors icrc",
@@ -19,6 +21,67 @@ pub fn meaning(counter: &str) -> Option<&'static str> {
     let name = counter.to_lowercase();
     let found = MEANINGS.iter().find(|(parts, _)| parts.split(' ').any(|part| name.contains(part)));
     found.map(|(_, meaning)| *meaning)
+}
+
+/// What a growing counter proves about a link.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CounterKind {
+    /// The port's own cable or transceiver damaged a signal or a packet.
+    PhysicalError,
+    /// A packet arrived damaged, and any link on its way may have done it.
+    UpstreamError,
+    LinkDown,
+    /// The port's QPs sent packets again.
+    Retransmit,
+    Congestion,
+}
+
+/// A verdict rests on these, so they go by whole names: the core's, those of rxe, mlx5, mlx4, bnxt_re
+/// and irdma in Linux 6.12, and an Ethernet interface's.
+#[rustfmt::skip]
+const KINDS: [(CounterKind, &str); 5] = [
+    (CounterKind::PhysicalError, "symbol_error link_error_recovery local_link_integrity_errors \
+        port_rcv_errors rx_crc_errors rx_frame_errors"),
+    (CounterKind::UpstreamError, "port_rcv_remote_physical_errors rx_icrc_encapsulated"),
+    (CounterKind::LinkDown, "link_downed carrier_down_count"),
+    (CounterKind::Retransmit, "packet_seq_err implied_nak_seq_err local_ack_timeout_err roce_adp_retrans \
+        rcvd_seq_err completer_retry_err sq_num_oos sq_num_to seq_err_naks_rcvd to_retransmits \
+        tcpRetransSegs RetransSegs"),
+    (CounterKind::Congestion, "port_xmit_wait np_cnp_sent rp_cnp_handled np_ecn_marked_roce_packets \
+        cnpSent cnpHandled RxECNMrkd tx_cnp_pkts rx_cnp_pkts rx_ecn_marked_pkts"),
+];
+
+pub fn kind(counter: &str) -> Option<CounterKind> {
+    let found = KINDS.iter().find(|(_, names)| names.split(' ').any(|name| name == counter));
+    found.map(|(kind, _)| *kind)
+}
+
+/// Those of `counters` that are of the `wanted` kind.
+pub fn of_kind(counters: &Counters, wanted: CounterKind) -> impl Iterator<Item = (&str, u64)> {
+    let alike = counters.iter().filter(move |(name, _)| kind(name) == Some(wanted));
+    alike.map(|(name, count)| (name.as_str(), *count))
+}
+
+/// Drivers count one event under several names, so a sum would count it twice.
+pub fn most_of_kind(counters: &Counters, wanted: CounterKind) -> u64 {
+    of_kind(counters, wanted).map(|(_, count)| count).max().unwrap_or(0)
+}
+
+#[test]
+fn only_a_ports_own_damage_is_a_physical_error() {
+    for (name, expected) in [
+        ("symbol_error", Some(CounterKind::PhysicalError)),
+        ("port_rcv_errors", Some(CounterKind::PhysicalError)),
+        ("port_rcv_remote_physical_errors", Some(CounterKind::UpstreamError)),
+        ("rcvd_seq_err", Some(CounterKind::Retransmit)),
+        ("port_xmit_wait", Some(CounterKind::Congestion)),
+        // The receiver counts this, and adaptive routing makes it grow on a sound fabric.
+        ("out_of_sequence", None),
+        ("port_rcv_constraint_errors", None),
+        ("", None),
+    ] {
+        assert_eq!(kind(name), expected, "{name}");
+    }
 }
 
 /// The names are those of Linux 6.12: the core's, and of rxe, mlx5, mlx4, bnxt_re, irdma, hns and efa.

@@ -109,6 +109,9 @@ impl Status {
 pub struct AsyncEvent(pub u32);
 
 impl AsyncEvent {
+    pub const PORT_ACTIVE: Self = Self(9);
+    pub const PORT_DOWN: Self = Self(10);
+
     /// No run survives these.
     pub fn is_fatal(self) -> bool {
         matches!(self.0, 0..=3 | 8 | 14)

@@ -1,7 +1,7 @@
 //! What sysfs says of the hardware behind a device.
 
 use super::sysfs::{Sysfs, text};
-use crate::facts::{Card, Pcie};
+use crate::facts::{Card, Engine, Pcie};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
@@ -21,6 +21,28 @@ impl Sysfs {
             numa_node: leading_number(pci.join("numa_node")),
             pcie: pcie(&pci),
         }
+    }
+
+    /// `vendor` is the one that verbs tell. In doubt it is hardware, which is judged more strictly.
+    pub fn engine(&self, device: &str, vendor: u32) -> Engine {
+        /// Those of rxe and siw, from rxe_param.h and siw.h in Linux.
+        const KERNEL_VENDORS: [u32; 2] = [0xff_ffff, 0x62_6d74];
+        let folder = self.device(device);
+        // Older kernels give rxe no vendor, but it always had this file.
+        if KERNEL_VENDORS.contains(&vendor) || folder.join("parent").exists() {
+            Engine::Kernel
+        } else if device.starts_with("sim") && !folder.join("device/vendor").exists() {
+            Engine::Process
+        } else {
+            Engine::Hardware
+        }
+    }
+
+    /// Two processes that have the same are on one adapter.
+    pub fn adapter_id(&self, device: &str) -> Option<String> {
+        let boot = text(self.0.join("proc/sys/kernel/random/boot_id"))?;
+        let guid = text(self.device(device).join("node_guid"))?;
+        Some(format!("{boot} {device} {guid}"))
     }
 
     pub fn gbit_per_s(&self, device: &str, port: u8) -> Option<f64> {
@@ -78,4 +100,29 @@ fn a_card_is_read_as_the_kernel_writes_it() {
     tree.add(slot, "numa_node=-1\ncurrent_link_width=0\ncurrent_link_speed=Unknown");
     assert_eq!(tree.0.card("mlx5_0"), Card { numa_node: None, pcie: None, ..card });
     assert_eq!(tree.0.card("sim0"), Card::default());
+}
+
+#[test]
+fn only_a_known_software_device_is_not_hardware() {
+    let tree = super::sysfs::tests::Tree::new();
+    tree.add("sys/class/infiniband", "old/parent=eth0\nsim7/device/vendor=0x15b3");
+    for (device, vendor, expected) in [
+        ("rxe0", 0xff_ffff, Engine::Kernel),
+        ("old", 0, Engine::Kernel),
+        ("sim0", 0x2c9, Engine::Process),
+        ("sim7", 0x2c9, Engine::Hardware),
+        ("hidden_from_sysfs", 0x2c9, Engine::Hardware),
+    ] {
+        assert_eq!(tree.0.engine(device, vendor), expected, "{device}");
+    }
+}
+
+/// The kernel logs the same figures, as "available PCIe bandwidth".
+#[test]
+fn pcie_bandwidth_allows_for_the_line_code() {
+    for (lanes, gt_per_s, expected) in [(8, 5.0, 32.0), (16, 16.0, 252.0), (16, 32.0, 504.0)] {
+        let address = String::new();
+        let pcie = Pcie { address, lanes, max_lanes: 16, gt_per_s, max_gt_per_s: 32.0 };
+        assert_eq!(pcie.gbit_per_s().floor(), expected);
+    }
 }

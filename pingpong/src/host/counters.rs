@@ -1,9 +1,9 @@
 //! A port's error and retransmission counters: the standard ones, and its driver's.
 
 use super::sysfs::{Sysfs, names, text};
-use crate::causes::counters::meaning;
+use crate::causes::counters::{kind, meaning};
 use crate::diagnosis::Counters;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 impl Sysfs {
@@ -13,34 +13,79 @@ impl Sysfs {
         [self.device(device).join("hw_counters"), port.join("counters"), port.join("hw_counters")]
     }
 
-    /// `None` if it has none that can be read.
-    pub fn counters(&self, device: &str, port: u8) -> Option<Counters> {
+    fn read_counters(&self, device: &str, port: u8, is_wanted: fn(&str) -> bool) -> Counters {
         let mut counters = Counters::new();
         for folder in self.counter_folders(device, port) {
-            let wanted =
-                names(&folder).into_iter().flatten().filter(|name| meaning(name).is_some());
-            let read =
-                |name: String| text(folder.join(&name))?.parse().ok().map(|count| (name, count));
-            counters.extend(wanted.filter_map(read));
+            let wanted = names(&folder).into_iter().flatten().filter(|name| is_wanted(name));
+            counters.extend(wanted.filter_map(|name| read_counter(&folder, name)));
         }
+        counters
+    }
+
+    /// `None` if it has none that can be read.
+    pub fn counters(&self, device: &str, port: u8) -> Option<Counters> {
+        let counters = self.read_counters(device, port, |name| meaning(name).is_some());
         (!counters.is_empty()).then_some(counters)
     }
 
     /// By how much those that moved have grown.
     pub fn counters_since(&self, device: &str, port: u8, before: &Counters) -> Option<Counters> {
+        self.wait_for_fresh_counters(device, port);
+        Some(growth(before, &self.counters(device, port)?))
+    }
+
+    /// The counters that have a `kind`. On Ethernet only the `interface` counts damaged frames and
+    /// every loss of carrier.
+    pub fn link_counters(&self, device: &str, port: u8, interface: Option<&str>) -> Counters {
+        let mut counters = self.read_counters(device, port, |name| kind(name).is_some());
+        if let Some(interface) = interface {
+            let folder = self.0.join("sys/class/net").join(interface);
+            counters.extend(read_counter(&folder, "carrier_down_count".into()));
+            for name in ["rx_crc_errors", "rx_frame_errors"] {
+                counters.extend(read_counter(&folder.join("statistics"), name.into()));
+            }
+        }
+        counters
+    }
+
+    /// The kernel repeats a driver's last answer for a while.
+    pub fn wait_for_fresh_counters(&self, device: &str, port: u8) {
         const LONGEST_TICK_MS: u64 = 10;
-        // The kernel repeats a driver's last answer for this long.
         let lifespan = |folder: &PathBuf| text(folder.join("lifespan"))?.parse::<u64>().ok();
         if let Some(millis) = self.counter_folders(device, port).iter().filter_map(lifespan).max() {
             std::thread::sleep(Duration::from_millis(millis.min(200) + LONGEST_TICK_MS));
         }
-        let growth = |(name, now): (String, u64)| {
-            // One that is less than it was has been reset, or has wrapped.
-            let growth = now.checked_sub(*before.get(&name)?).unwrap_or(now);
-            (growth > 0).then_some((name, growth))
-        };
-        Some(self.counters(device, port)?.into_iter().filter_map(growth).collect())
     }
+}
+
+fn read_counter(folder: &Path, name: String) -> Option<(String, u64)> {
+    let count = text(folder.join(&name))?.parse().ok()?;
+    Some((name, count))
+}
+
+/// By how much each counter that moved has grown.
+pub fn growth(before: &Counters, after: &Counters) -> Counters {
+    let grown = |(name, &now): (&String, &u64)| {
+        // One that is less than it was has been reset, or has wrapped.
+        let growth = now.checked_sub(*before.get(name)?).unwrap_or(now);
+        (growth > 0).then(|| (name.clone(), growth))
+    };
+    after.iter().filter_map(grown).collect()
+}
+
+#[test]
+fn a_links_counters_include_congestion_and_the_interfaces() {
+    let tree = super::sysfs::tests::Tree::new();
+    tree.add(
+        "sys/class/infiniband/mlx5_0/ports/1",
+        "counters/port_xmit_wait=5\ncounters/port_xmit_data=9\nhw_counters/packet_seq_err=1",
+    );
+    tree.add("sys/class/net/r0", "carrier_down_count=2\nstatistics/rx_crc_errors=3");
+    let found = serde_json::json!(tree.0.link_counters("mlx5_0", 1, Some("r0")));
+    let expected = serde_json::json!({
+        "port_xmit_wait": 5, "packet_seq_err": 1, "carrier_down_count": 2, "rx_crc_errors": 3
+    });
+    assert_eq!(found, expected);
 }
 
 #[test]

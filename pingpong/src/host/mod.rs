@@ -3,6 +3,7 @@
 mod card;
 mod cores;
 mod counters;
+pub mod cpu;
 mod devices;
 mod netlink;
 mod network;
@@ -10,6 +11,7 @@ pub mod survey;
 mod sysfs;
 
 pub use cores::pin;
+pub use counters::growth;
 pub use devices::{open, open_all, open_choices, open_device, open_each, open_for};
 pub use network::Network;
 pub use sysfs::Sysfs;

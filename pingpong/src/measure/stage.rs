@@ -118,6 +118,7 @@ impl Stage<'_> {
     fn drive(&mut self, workload: &mut impl Workload) -> Result<Finished> {
         let Self { side, peer, supervisor, limit, .. } = self;
         peer.barrier(*limit)?;
+        supervisor.traffic_begins();
         let mut driver = Driver::new(peer.control.as_mut(), *limit);
         driver.supervisor = Some(&mut **supervisor);
         let (size, shape) = (side.config.settings.size, *side.queues.shape());
@@ -126,6 +127,7 @@ impl Stage<'_> {
         }
         let (ran, theirs) =
             (driver.run(workload, &mut side.queues), driver.peer_counts.unwrap_or_default());
+        supervisor.traffic_has_ended();
         let progress = Progress { goal: None, ..workload.progress() };
         let ran = ran.map_err(|error| {
             // No attribute tells of this, so the first post does.

@@ -26,6 +26,9 @@ pub trait Supervisor {
     /// This many were measured so far, in that time.
     fn progress(&mut self, count: u64, elapsed: Duration);
     fn interval(&mut self, _interval: Interval) {}
+    /// The QPs are connected, and the first request comes next.
+    fn traffic_begins(&mut self) {}
+    fn traffic_has_ended(&mut self) {}
 }
 
 #[derive(Default)]

@@ -35,6 +35,8 @@ pub struct Connection {
     pub peer: Option<Hello>,
     /// The two follow a plan, and choose its ports afresh.
     pub chooses: bool,
+    /// The two look into a failure together, although they have not said hello.
+    pub inquires: bool,
     /// Why this side could not connect, while another choice of GIDs may do.
     pub(super) held: Option<Error>,
     /// That of this side's first GID.
@@ -49,6 +51,7 @@ impl Connection {
             role,
             own,
             chooses: false,
+            inquires: false,
             held: None,
             roce,
             versions_differ: false,
@@ -206,7 +209,7 @@ impl Connection {
 
     /// Tells the peer of a failure, if it can hear, and adds its account and what the two find out.
     pub fn share(&mut self, error: Error) -> Error {
-        let inquires = self.takes_surveys();
+        let inquires = self.inquires || self.takes_surveys();
         let Some(control) = self.control.as_mut().filter(|control| !control.shared) else {
             return error;
         };

@@ -266,24 +266,28 @@ impl Adapter {
 
     /// The next queued event that could explain a failure on `port`. Never blocks.
     pub fn next_event(&self, port: u8) -> Option<AsyncEvent> {
-        while os::readable([self.async_fd()], Some(Duration::ZERO)) == [true] {
-            let mut raw = MaybeUninit::<ibv_async_event>::zeroed();
-            let raw = raw.as_mut_ptr();
-            // SAFETY: the call fills the event. It is read as integers, never as the Rust enum.
-            let (event, event_port) = unsafe {
-                if ibv_get_async_event(self.raw, raw) != 0 {
-                    return None;
-                }
-                let kind =
-                    raw.byte_add(offset_of!(ibv_async_event, event_type)).cast::<u32>().read();
-                let event_port = raw.cast::<c_int>().read();
-                ibv_ack_async_event(raw);
-                (AsyncEvent(kind), event_port)
-            };
-            if event.is_fatal() || (event.concerns_a_port() && event_port == c_int::from(port)) {
-                return Some(event);
-            }
+        let explains = |&(event, event_port): &(AsyncEvent, c_int)| {
+            event.is_fatal() || (event.concerns_a_port() && event_port == c_int::from(port))
+        };
+        std::iter::from_fn(|| self.take_event()).find(explains).map(|(event, _)| event)
+    }
+
+    /// The next queued event, and its port if it is about one. Never blocks.
+    pub fn take_event(&self) -> Option<(AsyncEvent, c_int)> {
+        if os::readable([self.async_fd()], Some(Duration::ZERO)) == [false] {
+            return None;
         }
-        None
+        let mut raw = MaybeUninit::<ibv_async_event>::zeroed();
+        let raw = raw.as_mut_ptr();
+        // SAFETY: the call fills the event. It is read as integers, never as the Rust enum.
+        unsafe {
+            if ibv_get_async_event(self.raw, raw) != 0 {
+                return None;
+            }
+            let kind = raw.byte_add(offset_of!(ibv_async_event, event_type)).cast::<u32>().read();
+            let port = raw.cast::<c_int>().read();
+            ibv_ack_async_event(raw);
+            Some((AsyncEvent(kind), port))
+        }
     }
 }
