@@ -168,7 +168,9 @@ impl Inspected {
                 astray.map(|other| Defect::WrongRoute { device, interface, subnet, other, table }),
             ]
         };
-        wiring.iter().filter(|one| is_own(&one.interface)).flat_map(of_address).collect()
+        // On InfiniBand these interfaces are IPoIB's, and verbs do not use them.
+        let carries_rdma = |one: &&Wiring| self.port.ethernet && is_own(&one.interface);
+        wiring.iter().filter(carries_rdma).flat_map(of_address).collect()
     }
 }
 
@@ -266,6 +268,9 @@ mod tests {
         ] {
             let wiring = [wire("r0", "10.0.0.1/24", None, true, leaves_by), other];
             assert_eq!(told(defects(&host(|_| ()), &wiring)), expected);
+            let mut over_infiniband = host(|_| ());
+            over_infiniband[0].port.ethernet = false;
+            assert_eq!(told(defects(&over_infiniband, &wiring)), "");
         }
     }
 
