@@ -1,4 +1,4 @@
-.PHONY: bench bench-mesh
+.PHONY: bench bench-mesh bench-verdict
 
 target/bench/bare: bench/bare.c
 	mkdir -p $(@D)
@@ -23,4 +23,9 @@ bench: ## install what is missing, and compare with the originals, UCX and perft
 bench-mesh: all ## time a mesh of 16 and of 64 hosts on sim0, and the head's work for 1,024
 	bench/mesh $(OUT)/ibv_pingpong 16
 	bench/mesh $(OUT)/ibv_pingpong 64
-	$(RUN_CARGO) bench --quiet --package pingpong-core --bench mesh $(CARGOFLAGS)
+	for noise in low medium high; do \
+	    $(RUN_CARGO) bench --quiet --package pingpong-core --bench mesh $(CARGOFLAGS) -- $$noise || exit; \
+	done
+
+bench-verdict: ## how often a mesh names what was planted among made-up figures; HOSTS picks the sizes
+	$(RUN_CARGO) bench --quiet --package pingpong-core --bench verdict $(CARGOFLAGS) -- $(HOSTS)

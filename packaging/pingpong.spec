@@ -65,7 +65,7 @@ make check
 
 %files
 %license LICENSE-APACHE LICENSE-MIT
-%doc README.md CONTRIBUTING.md docs examples/cluster
+%doc README.md CHANGELOG.md CONTRIBUTING.md docs examples/cluster
 %{_bindir}/ibv_pingpong
 %{_prefix}/lib/systemd/system/pingpong.service
 %{dropindir}/

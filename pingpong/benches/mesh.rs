@@ -1,34 +1,47 @@
 //! All that a mesh's head works out for 1,024 hosts with 8 rails, on made-up figures.
+//!
+//! Its argument is the level of noise: low, medium or high.
 
 use pingpong_core::commands::mesh::{json, metrics, page, summary::Summary, terminal};
-use pingpong_core::mesh::blame::Part;
-use pingpong_core::mesh::link::Code;
-use pingpong_core::mesh::made_up::{self, Planted};
-use pingpong_core::mesh::{judge::Criteria, run, schedule::Scope};
+use pingpong_core::mesh::made_up::{self, Fault, Noise, Planted};
+use pingpong_core::mesh::run::run;
+use pingpong_core::mesh::schedule::Scope;
+use pingpong_core::mesh::thresholds::Limits;
+use pingpong_core::mesh::topology::Part;
 use std::hint::black_box;
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 use std::{fs, io};
 
 fn main() -> io::Result<()> {
+    let noise = match std::env::args().nth(1).as_deref() {
+        Some("low") => Noise::LOW,
+        Some("high") => Noise::HIGH,
+        _ => Noise::MEDIUM,
+    };
     let faults = vec![
-        (Part::Port(3 * 1024 + 17), Code::Loss),
-        (Part::Port(40), Code::PathMtu),
-        (Part::Group { hosts: (512..544).collect(), rails: vec![5] }, Code::Slow),
+        (Part::Port(3 * 1024 + 17), Fault::Loss),
+        (Part::Port(40), Fault::SmallMtu),
+        (Part::Group { hosts: (512..544).collect(), rails: vec![5] }, Fault::HALF_SPEED),
     ];
-    let (started, mut planted) = (Instant::now(), Planted::new(faults));
+    let started = Instant::now();
+    let mut planted = Planted::new(faults, noise, 1);
     let fabric = made_up::fabric(1024, 8);
-    let findings = run::run(fabric, Scope::default(), Criteria::default(), &mut planted);
-    let blamed = started.elapsed();
+    let findings = run(fabric, Scope::default(), Limits::default(), &mut planted);
+    let judged = started.elapsed();
 
-    let summary = Summary::of(&findings);
+    let summary = Summary::of(&findings, SystemTime::now());
     let text = terminal::text(&summary, terminal::Screen { columns: 80, colour: false });
     json::write(&summary, |lines| drop(black_box(lines)));
     page::write(&summary, &mut io::sink())?;
     black_box(metrics::of(&summary));
-    let (all, status) = (started.elapsed(), fs::read_to_string("/proc/self/status")?);
+    let reported = started.elapsed();
 
-    text.lines().take_while(|line| !line.is_empty()).for_each(|line| println!("{line}"));
+    println!("{noise:?}");
+    for line in text.lines().take_while(|line| !line.is_empty()) {
+        println!("{line}");
+    }
+    let status = fs::read_to_string("/proc/self/status")?;
     let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap_or_default();
-    println!("schedule and blame {blamed:.1?}, with every report {all:.1?}; peak {}", peak.trim());
+    println!("the verdict {judged:.1?}, with every report {reported:.1?}; peak {}\n", peak.trim());
     Ok(())
 }

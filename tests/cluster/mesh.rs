@@ -37,3 +37,57 @@ fn a_lossy_cable_a_small_mtu_and_a_dead_port_are_named_together() {
     );
     assert_eq!(verdict(&run)["suspects"][1]["path_mtu"], 1024);
 }
+
+fn light_mesh(options: &str) -> Line {
+    tool("mesh --hosts host[1-3] -e -n 20 -s 4k --duration 10ms --json").args(options)
+}
+
+#[test]
+fn a_loss_of_carrier_is_a_flap() {
+    // A macvlan loses its carrier while the interface below it is down, as a port does without its cable.
+    let add = |host: u8| {
+        let change = format!(
+            "ip link add cable link rail1 up type macvlan mode bridge; \
+             ip address add 198.18.9.{host}/24 dev cable; rdma link add rxe9 type rxe netdev cable"
+        );
+        Changed::on(host, &change, "rdma link delete rxe9; ip link delete cable")
+    };
+    let _ports = [1, 2, 3].map(add);
+    let pull = "sent() { cat /sys/class/net/cable/statistics/tx_packets; }; \
+        { until (($(sent) > 100)); do sleep 0.1; done; \
+          ip link set rail1 down; sleep 1.5; ip link set rail1 up; } >/dev/null 2>&1 &";
+    let _pulled = Changed::on(3, pull, "ip link set rail1 up");
+    let run = light_mesh("-d rxe9 --duration 2s --timeout 30").run().fails(&[]);
+    assert_eq!(suspects(&run), ["flap host3 rxe9"], "{run}");
+    run.prints(&["flap: was down once: at ", "\"carrier_down_count\":1"]);
+}
+
+#[test]
+fn a_dropped_traffic_class_is_named() {
+    let filter = "tc qdisc add dev rail0 ingress; \
+        tc filter add dev rail0 ingress protocol ip u32 match ip tos 0x68 0xfc action drop";
+    let _dropped = Changed::on(2, filter, "tc qdisc del dev rail0 ingress");
+    let run = light_mesh("-d rxe0 --tclass 106").run().fails(&[]);
+    assert_eq!(suspects(&run), ["unreachable host2 rxe0"], "{run}");
+    run.prints(&["\"code\":\"class_dropped\"", "not with --tclass 106"]);
+}
+
+#[test]
+fn a_firewall_between_ranks_is_named_and_can_be_opened() {
+    // It drops calls to the ports that the kernel picks, which are from 32768 on.
+    let filter = "tc qdisc add dev mgmt ingress; tc filter add dev mgmt ingress protocol ip u32 \
+        match ip protocol 6 0xff match u16 0x8000 0x8000 at 22 match u8 0x02 0x12 at 33 action drop";
+    let _firewall = Changed::on(3, filter, "tc qdisc del dev mgmt ingress");
+    let run = light_mesh("-d rxe0 --timeout 4").run().cannot_judge(&[]);
+    run.prints(&["host3 listens on TCP at 192.0.2.3:", "a firewall is the likely cause"]);
+    light_mesh("-d rxe0 --timeout 30 --rank-port 18517").run().passes();
+}
+
+#[test]
+fn a_slow_cable_is_named_where_the_cpu_is_not_its_limit() {
+    let limit = "tc qdisc add dev rail0 root netem rate 2mbit";
+    let _slow = Changed::on(2, limit, "tc qdisc del dev rail0 root");
+    let run = light_mesh("-d rxe0 --hosts host4 -s 2k --timeout 30").run().fails(&[]);
+    assert_eq!(suspects(&run), ["slow host2 rxe0"], "{run}");
+    assert_eq!(verdict(&run)["suspects"][0]["direction"], "sending", "{run}");
+}

@@ -68,7 +68,7 @@ fn a_launchers_ranks_end_when_their_head_dies_or_hangs() {
         // One reads the head's line, and one has been given a port.
         wait_until("the rank has been welcomed", || rank.status("Threads") >= 3);
         head.signal(signal);
-        rank.finish().fails(&["the mesh's head has gone"]);
+        rank.finish().cannot_judge(&["the mesh's head has gone"]);
     }
 }
 
@@ -77,7 +77,7 @@ fn an_interrupt_reports_what_there_is() {
     for signal in [libc::SIGINT, libc::SIGTERM] {
         let (mut head, ranks) = under_way("--duration 1h");
         head.signal(signal);
-        let run = head.finish().fails(&[]);
+        let run = head.finish().cannot_judge(&[]);
         let verdict = verdict(&run);
         assert!(
             verdict["complete"] == false && verdict["untested"] == 6 && suspects(&run).is_empty(),
@@ -85,4 +85,23 @@ fn an_interrupt_reports_what_there_is() {
         );
         all_end(ranks);
     }
+}
+
+#[test]
+fn a_head_that_was_stopped_says_so_and_blames_no_host() {
+    let (mut head, ranks) = under_way("--duration 1h --timeout 1");
+    head.signal(libc::SIGSTOP);
+    all_end(ranks);
+    head.signal(libc::SIGCONT);
+    let run = head.finish().cannot_judge(&[]).prints(&["the head was stopped or starved of CPU"]);
+    assert!(suspects(&run).is_empty() && verdict(&run)["complete"] == false, "{run}");
+}
+
+#[test]
+fn a_mesh_that_no_host_joins_has_tested_nothing() {
+    let run = mesh_on_sim(2, "").env("MESH_BEFORE", "exit 255").run().cannot_judge(&[]);
+    assert!(
+        run.stdout.starts_with("INCONCLUSIVE: there is no link to test\ngpu1: absent"),
+        "{run}"
+    );
 }

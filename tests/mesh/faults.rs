@@ -11,7 +11,8 @@ fn a_sound_fabric_passes_with_every_figure_of_every_link() {
         for link in &links {
             let figures = ["rtt_ns", "mbit_per_s", "remote_mbit_per_s"];
             assert!(figures.iter().all(|name| link[name].as_f64() > Some(0.0)), "{link}");
-            assert!(link["sent"] == 400 && link["lost"] == 0 && link["path_mtu"] == 4096, "{link}");
+            assert_eq!(link["sent"], 400 * link["tests"].as_array().unwrap().len(), "{link}");
+            assert!(link["lost"] == 0 && link["path_mtu"] == 4096, "{link}");
             assert!(link["device"] == link["remote_device"] && link["host"] != link["remote_host"]);
         }
         assert!(links.len() == 20 && verdict(&run)["links"] == 20 && verdict(&run)["pass"] == true);
@@ -23,7 +24,10 @@ fn is_named(fault: &str, code: &str, words: &str) {
     // Hundreds of full probes take long through a slow cable.
     let mesh = mesh.args(if code == "slow" { "-n 20" } else { "" });
     let run = mesh.args("--json -s 4k").run().fails(&[]).prints(&["gpu3 sim1 (rail 1): ", words]);
-    assert_eq!(suspects(&run), [format!("{code} gpu3 sim1")], "{run}");
+    // The software device counts what its cable loses as physical errors.
+    let errors = fault.starts_with("loss").then_some("errors");
+    let expected = [code].into_iter().chain(errors).map(|code| format!("{code} gpu3 sim1"));
+    assert_eq!(suspects(&run), expected.collect::<Vec<_>>(), "{run}");
     assert_eq!(verdict(&run)["good"], 16, "{run}");
 }
 
@@ -37,7 +41,7 @@ macro_rules! bad_ports {
 }
 
 bad_ports! {
-    loss: "loss=5%", "of packets to all 4 peers; check its cable";
+    loss: "loss=5%", "of packets to and from all 4 peers; check its cable";
     unreachable: "loss=100%", "no packet passes to all 4 peers";
     path_mtu: "path-mtu=1024", "packets above 1024 bytes are dropped";
     corrupt: "corrupt=0.2", "data arrive corrupt";
@@ -50,18 +54,20 @@ bad_ports! {
 fn sabotaged(how: &str) -> Run {
     let preload = format!("LD_PRELOAD={}:\\$LD_PRELOAD", c_program("sabotage.so").words[0]);
     let before = format!("[ $host != gpu2 ] || set -- - - \"export SABOTAGE={how} {preload}; $3\"");
-    mesh_on_sim(4, "").env("MESH_BEFORE", &before).args("--timeout 2 --json").run().fails(&[])
+    mesh_on_sim(4, "").env("MESH_BEFORE", &before).args("--timeout 2 --json").run()
 }
 
 #[test]
 fn a_device_that_cannot_probe_is_not_taken_for_a_dead_link() {
-    let run = sabotaged("only-sends").prints(&["ibv_post_send"]);
+    let run = sabotaged("only-sends").cannot_judge(&[]).prints(&["ibv_post_send"]);
     assert!(suspects(&run).is_empty() && verdict(&run)["untested"] == 3, "{run}");
 }
 
 #[test]
 fn traffic_that_stops_after_the_probes_is_told_from_silence() {
-    let run = sabotaged("mute-rc").prints(&["probes pass, and then the traffic stops to all 3"]);
+    let run = sabotaged("mute-rc")
+        .fails(&[])
+        .prints(&["probes pass, and then the traffic stops to all 3"]);
     assert_eq!(suspects(&run), ["unreachable gpu2 sim0"], "{run}");
 }
 
@@ -70,7 +76,7 @@ fn a_quick_run_finds_a_port_among_many() {
     let run = mesh_on_sim(12, "").with_fault("gpu9", "sim0:loss=5%").args("--quick --json").run();
     assert_eq!(
         (suspects(&run), &verdict(&run)["links"]),
-        (vec!["loss gpu9 sim0".into()], &24.into())
+        (vec!["loss gpu9 sim0".into(), "errors gpu9 sim0".into()], &24.into())
     );
 }
 
@@ -81,14 +87,7 @@ fn rails_that_do_not_meet_fail_only_when_they_are_asked_to() {
 }
 
 #[test]
-fn thresholds_decide() {
-    let mesh = || mesh_on_sim(3, "");
-    mesh().args("--min-bw 900T").run().fails(&[]).prints(&["rail 0 (sim0): slow", "--min-bw asks"]);
-    mesh()
-        .args("--max-rtt 1ns")
-        .run()
-        .fails(&[])
-        .prints(&["rail 0 (sim0): slow", "--max-rtt allows"]);
+fn a_loss_within_the_limit_is_no_fault() {
     mesh_on_sim(2, "").with_fault("gpu1", "sim0:loss=2%").args("--max-loss 20%").run().passes();
 }
 
@@ -96,8 +95,12 @@ fn thresholds_decide() {
 fn only_the_named_devices_are_tested() {
     let mesh = mesh_on_sim(3, "--devices 3").with_fault("gpu1", "sim1:down");
     mesh.args("-d sim0,sim2").run().passes().prints(&["6 of 6 links", "rail 1 (sim2)"]);
-    mesh_on_sim(2, "--devices 2").args("-d sim0,sim_1").run().fails(&["-d", "sim_1"]);
-    mesh_on_sim(2, "").args("-g 9").run().fails(&[]).prints(&["sim0 has no GID with index 9"]);
+    mesh_on_sim(2, "--devices 2").args("-d sim0,sim_1").run().cannot_judge(&["-d", "sim_1"]);
+    mesh_on_sim(2, "")
+        .args("-g 9")
+        .run()
+        .cannot_judge(&[])
+        .prints(&["sim0 has no GID with index 9"]);
 }
 
 #[test]
@@ -105,23 +108,35 @@ fn a_long_count_ends_at_once_on_a_lossy_link_and_in_full_on_a_sound_one() {
     let mesh = || mesh_on_sim(2, "").arg("--json");
     let lossy = mesh().with_fault("gpu1", "sim0:loss=3%").args("-n 1000000").run().fails(&[]);
     let sound = mesh().args("-n 4500").run().passes();
-    let sent = |run: &Run| run.json().iter().find_map(|line| line["sent"].as_u64());
-    assert_eq!([sent(&lossy), sent(&sound)], [Some(2000), Some(9000)]);
+    let sent = |run: &Run| {
+        run.json().iter().find_map(|line| line["tests"][0]["samples"][0]["sent"].as_u64())
+    };
+    assert_eq!([sent(&lossy), sent(&sound)], [Some(1000), Some(4500)]);
 }
 
 #[test]
 fn a_host_that_lacks_an_adapter_is_named() {
     let run = mesh_on_sim(4, "--devices 2").env("MESH_gpu2", "--devices 1").run().fails(&[]);
-    run.prints(&["gpu2 (rail 1): absent: the other hosts have sim1", "9 of 12 links are good"]);
+    run.prints(&[
+        "gpu2 (rail 1): absent: sim1 is missing; the other hosts have it",
+        "9 of 12 links are good",
+    ]);
     let few = mesh_on_sim(5, "").env("MESH_gpu1", "--devices 2").env("MESH_gpu2", "--devices 2");
-    few.run().passes().prints(&["gpu1 and gpu2: sim1 is on a rail that most hosts lack"]);
+    let missing = "gpu3, gpu4 and gpu5: sim1 is missing; only gpu1 and 1 more have it";
+    few.clone().run().fails(&[]).prints(&[missing, "--ignore rare_rail"]);
+    few.args("--ignore rare_rail").run().passes().prints(&["--ignore has kept rare_rail"]);
+    let one = mesh_on_sim(3, "").env("MESH_gpu1", "--devices 2").run().fails(&[]);
+    one.prints(&["gpu2 and gpu3: sim1 is missing; only gpu1 has it"]);
 }
 
 #[test]
 fn a_named_device_is_missed_even_where_most_hosts_lack_it() {
     let mesh = |first: &str| mesh_on_sim(5, "").env("MESH_gpu1", first).args("-d sim0,sim1");
     for first in ["--devices 2", "--devices 2 --fault sim1:down"] {
-        mesh(first).run().fails(&[]).prints(&["gpu5 (rail 1): absent: gpu1 has sim1 there"]);
+        mesh(first)
+            .run()
+            .fails(&[])
+            .prints(&["gpu5 (rail 1): absent: sim1 is missing; gpu1 has it"]);
     }
     let run = mesh("--devices 2").env("MESH_gpu2", "--devices 2").arg("--json").run().fails(&[]);
     assert_eq!(suspects(&run), ["absent gpu3", "absent gpu4", "absent gpu5"], "{run}");
@@ -148,4 +163,31 @@ fn every_adapter_can_be_a_mesh() {
     for name in names {
         mesh_on_sim(2, &format!("--adapter {name}")).run().passes().prints(&["1 of 1 link"]);
     }
+}
+
+#[test]
+fn a_port_with_another_mtu_fails_though_its_links_work() {
+    let run = mesh_on_sim(3, "").env("MESH_gpu2", "--mtu 1024").arg("--json").run().fails(&[]);
+    assert_eq!(suspects(&run), ["misconfigured gpu2 sim0"], "{run}");
+    assert_eq!(verdict(&run)["suspects"][0]["causes"][0]["code"], "odd_mtu", "{run}");
+}
+
+#[test]
+fn a_rail_without_a_subnet_manager_has_the_doctors_cause() {
+    mesh_on_sim(3, "--port-state init").run().fails(&[]).prints(&["rail 0", "no subnet manager"]);
+}
+
+#[test]
+fn a_silent_port_has_the_cause_that_a_pair_would_find() {
+    let mesh = mesh_on_sim(4, "").with_fault("gpu2", "sim0:rail=3");
+    let run = mesh.arg("--json").run().fails(&[]);
+    assert_eq!(verdict(&run)["suspects"][0]["causes"][0]["code"], "nothing_arrived", "{run}");
+}
+
+#[test]
+fn corruption_that_strikes_few_writes_is_found() {
+    // The datagrams and pings alone would show it in one run of six.
+    let mesh = mesh_on_sim(2, "").with_fault("gpu2", "sim0:corrupt=0.0015");
+    let run = mesh.args("-n 1 -s 16k --duration 4s --json").run().fails(&[]);
+    assert_eq!(verdict(&run)["suspects"][0]["code"], "corrupt", "{run}");
 }

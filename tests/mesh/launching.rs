@@ -32,7 +32,7 @@ fn only_the_jobs_own_ranks_are_served() {
     for (name, value) in
         [("PINGPONG_MESH_KEY", "other"), ("SLURM_JOB_ID", "9"), ("WORLD_SIZE", "3")]
     {
-        ranks[1].clone().env(name, value).run().fails(&["the head belongs to another job"]);
+        ranks[1].clone().env(name, value).run().cannot_judge(&["the head belongs to another job"]);
     }
     ranks[1].clone().run().passes();
     head.finish().passes();
@@ -49,7 +49,7 @@ fn a_rank_that_never_comes_is_absent() {
 fn a_head_that_gives_up_dismisses_its_ranks() {
     let [head, rank] = job(&["a", "b"], "--report /nowhere/a.html").try_into().ok().unwrap();
     let rank = rank.start();
-    rank.finish_after(&head.run().fails(&["write /nowhere/a.html"])).passes();
+    rank.finish_after(&head.run().cannot_judge(&["write /nowhere/a.html"])).passes();
 }
 
 #[test]
@@ -60,7 +60,7 @@ fn two_ranks_on_one_host_are_refused() {
         .next()
         .unwrap()
         .finish()
-        .fails(&["two ranks are on a; start one on each host"]);
+        .cannot_judge(&["two ranks are on a; start one on each host"]);
 }
 
 #[test]
@@ -82,9 +82,35 @@ fn what_cannot_work_is_refused_before_any_host_is_called() {
         ("--hosts a,b --head a", "are for a launcher's jobs"),
         ("--hosts a,b -s 9G", "size"),
         ("--hosts a,b --timeout 0", "--timeout"),
+        ("--hosts a,b --margin 0.5", "a percentage such as 7%"),
+        ("--hosts a,b --margin 100%", "a percentage such as 7%"),
+        ("--hosts a,b --min-bw 0.9", "a share such as 92%"),
+        ("--hosts a,b --rank-port 0", "--rank-port"),
+        ("--no-such-option", "no-such-option"),
     ] {
         let ssh = if options.is_empty() { "" } else { "--ssh /nowhere/ssh" };
-        tool(&format!("mesh {options} {ssh}")).run().fails(&[cause]);
+        tool(&format!("mesh {options} {ssh}"))
+            .run()
+            .cannot_judge(&[cause])
+            .prints(&["INCONCLUSIVE: nothing was tested\n"]);
     }
-    tool("mesh").env("PMI_RANK", "0").env("PMI_SIZE", "2").run().fails(&["give --head"]);
+    tool("mesh").env("PMI_RANK", "0").env("PMI_SIZE", "2").run().cannot_judge(&["give --head"]);
+}
+
+#[test]
+fn one_host_under_two_names_is_refused() {
+    let run = mesh_on_sim(2, "").args("--hosts gpu02").run();
+    run.cannot_judge(&["gpu2 and gpu02 are one host, with the same sim0"]);
+}
+
+#[test]
+fn the_ranks_listen_on_the_ports_that_they_are_given() {
+    let port = free_port();
+    // Each rank listens at the address where ssh has reached it.
+    let mesh = mesh_on_sim(3, "").args(&format!("--rank-port {port}"));
+    let mesh = mesh.env("MESH_BEFORE", "export SSH_CONNECTION=\"- - 127.0.9.$number -\"");
+    mesh.clone().run().passes();
+    let _taken = std::net::TcpListener::bind(("127.0.9.2", port)).unwrap();
+    let taken = format!("listen on TCP port {port} of --rank-port");
+    mesh.run().fails(&[]).prints(&["gpu2: absent", &taken]);
 }

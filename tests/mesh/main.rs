@@ -4,6 +4,7 @@
 mod support;
 
 mod endings;
+mod evidence;
 mod faults;
 mod launching;
 mod reports;

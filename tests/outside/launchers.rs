@@ -23,7 +23,7 @@ fn under_mpirun() {
         .args(&format!("mesh --head localhost --bind 127.0.0.1 -p {}", free_port()))
         .env("NAMED", "--name gpu")
         .run();
-    assert_eq!(suspects(&run.fails(&[])), ["loss gpu2 sim1"]);
+    assert_eq!(suspects(&run.fails(&[])), ["loss gpu2 sim1", "errors gpu2 sim1"]);
 }
 
 #[test]
@@ -36,7 +36,7 @@ fn under_srun_as_the_example_has_it() {
         .env("PATH", &format!("{}:{}", folder.path(""), std::env::var("PATH").unwrap()))
         .run()
         .fails(&[]);
-    assert_eq!(suspects(&run), ["loss gpu3 sim1"], "{run}");
+    assert_eq!(suspects(&run), ["loss gpu3 sim1", "errors gpu3 sim1"], "{run}");
     assert_eq!(verdict(&run)["good"], 9);
     assert!(folder.read("fabric-1.html").contains("gpu3 sim1"));
 }

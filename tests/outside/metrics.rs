@@ -16,8 +16,7 @@ fn checked(folder: &Folder) -> String {
 #[test]
 fn a_meshs_metrics_are_clean_whatever_the_names() {
     let folder = Folder::new();
-    run_job(job(&HOSTILE, &format!("--min-bw 900T --prometheus {}", folder.path("x.prom"))))
-        .fails(&[]);
+    run_job(failing_job(&HOSTILE, &format!("--prometheus {}", folder.path("x.prom")))).fails(&[]);
     let text = checked(&folder);
     for line in ["pingpong_mesh_pass 0", "pingpong_mesh_links{state=\"bad\"} 3"] {
         assert!(text.lines().any(|own| own == line), "{text}");

@@ -35,7 +35,7 @@ fn four_hosts_in_light_and_dark() {
         assert_eq!((&page["host"], page["rows"].as_array().unwrap().len()), (&json!("gpu3"), 6));
         assert_eq!(
             Vec::from_iter(&page["rows"][0].as_array().unwrap()[..3]),
-            ["sim1", "gpu1 sim1", "loss"]
+            ["sim1", "gpu1 sim1", "loss, errors"]
         );
         assert!(
             page["tip"].as_str().unwrap().starts_with("gpu1 sim0 to gpu2 sim0: good"),
@@ -70,9 +70,8 @@ fn sixty_four_hosts_fit_a_narrow_window() {
 #[test]
 fn a_hosts_name_stays_text() {
     let folder = Folder::new();
-    run_job(job(&HOSTILE, &format!("--min-bw 900T --report {}", folder.path("page.html"))))
-        .fails(&[]);
+    run_job(failing_job(&HOSTILE, &format!("--report {}", folder.path("page.html")))).fails(&[]);
     let page = seen(&folder, "");
     assert_eq!((&page["host"], &page["images"]), (&json!(HOSTILE[0]), &json!(0)), "{page}");
-    assert!(page["title"].as_str().unwrap().starts_with("RDMA mesh: 0 of 3"), "{page}");
+    assert!(page["title"].as_str().unwrap().starts_with("RDMA mesh: FAIL: 0 of 3"), "{page}");
 }

@@ -7,6 +7,11 @@ use std::path::PathBuf;
 /// Options for hosts that share this machine's cores.
 pub const LIGHT: &str = "-e --duration 5ms -n 200";
 
+/// The software device's options for cables that are the limit, however busy this machine is, and a
+/// mesh's options for so little traffic that those carry it in a second.
+pub const SLOW_CABLES: &str = "--fault sim0:rate=4M";
+pub const FEW_BYTES: &str = "-n 2 -s 1k";
+
 /// Of `hosts` hosts from gpu1 on, which all have those options of the software device.
 pub fn mesh_on_sim(hosts: u8, sim_options: &str) -> Line {
     let sim = format!("{TOOL} sim --fabric mesh-{}-{} {sim_options}", std::process::id(), unique());
@@ -73,11 +78,20 @@ impl Drop for Folder {
 
 /// The ranks of a Kubernetes job, with those names.
 pub fn job(names: &[&str], options: &str) -> Vec<Line> {
+    job_on(names, options, "")
+}
+
+/// All its links are bad.
+pub fn failing_job(names: &[&str], options: &str) -> Vec<Line> {
+    job_on(names, options, "--fault sim0:path-mtu=1024")
+}
+
+fn job_on(names: &[&str], options: &str, sim_options: &str) -> Vec<Line> {
     let port = super::free_port();
     let rank = |(name, number): (&&str, u8)| {
         tool(&format!("mesh {LIGHT} -p {port} {options} --name"))
             .arg(name)
-            .on_sim(&format!("--host {number}"))
+            .on_sim(&format!("--host {number} {sim_options}"))
             .env("RANK", &number.to_string())
             .env("WORLD_SIZE", &names.len().to_string())
             .env("MASTER_ADDR", "localhost")

@@ -219,6 +219,13 @@ impl Run {
         self.says(phrases)
     }
 
+    /// With a mesh's status 2, and each of `phrases` on standard error.
+    #[track_caller]
+    pub fn cannot_judge(self, phrases: &[&str]) -> Self {
+        assert_eq!(self.status, Some(2), "{self}");
+        self.says(phrases)
+    }
+
     #[track_caller]
     pub fn says(self, phrases: &[&str]) -> Self {
         for phrase in phrases {

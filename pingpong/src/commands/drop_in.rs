@@ -15,7 +15,7 @@ use std::net::Ipv6Addr;
 use std::process::ExitCode;
 
 pub fn drop_in(transport: Transport) -> ExitCode {
-    output::exit_status(match parse(transport) {
+    let outcome = match parse(transport) {
         Some((config, host)) if transport == Transport::Xrc => run_xsrq(config, host.as_deref())
             .map(|()| ExitCode::SUCCESS)
             .map_err(|error| error.in_dialect(Dialect::Xsrq)),
@@ -26,7 +26,8 @@ pub fn drop_in(transport: Transport) -> ExitCode {
             print(usage(transport));
             Ok(ExitCode::FAILURE)
         }
-    })
+    };
+    output::exit_status(outcome, ExitCode::FAILURE)
 }
 
 fn parse(transport: Transport) -> Option<(Config, Option<String>)> {

@@ -99,10 +99,11 @@ pub fn complain_of(error: Error) {
     complain(error.retaining(|diagnosis| Some(diagnosis) != noted.as_ref()));
 }
 
-pub fn exit_status(outcome: Result<ExitCode>) -> ExitCode {
+/// `on_error` is the status for an outcome that has none of its own.
+pub fn exit_status(outcome: Result<ExitCode>, on_error: ExitCode) -> ExitCode {
     let status = outcome.unwrap_or_else(|error: Error| {
         complain_of(error);
-        ExitCode::FAILURE
+        on_error
     });
     // The originals write everything as they exit. So `| head -1` costs them nothing, a reader
     // that is already gone kills them, and neither disturbs the peer.

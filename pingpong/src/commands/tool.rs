@@ -60,5 +60,6 @@ pub fn ibv_pingpong(sim_library: &'static [u8]) -> ExitCode {
     if let (true, Err(error)) = (json, &outcome) {
         output::print_json_error(error);
     }
-    output::exit_status(outcome.and_then(|status| output::all_written().map(|()| status)))
+    let on_error = if command == "mesh" { mesh::COULD_NOT_TEST.into() } else { ExitCode::FAILURE };
+    output::exit_status(outcome.and_then(|status| output::all_written().map(|()| status)), on_error)
 }

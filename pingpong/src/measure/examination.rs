@@ -5,8 +5,9 @@ use super::{Plan, Row};
 use crate::causes::pairing;
 use crate::causes::probes::Probed;
 use crate::diagnosis::{Circumstances, End, Error, Finding, Flaw, Kind, Result};
-use crate::facts::{Port, Survey};
+use crate::facts::{Engine, Port, Survey};
 use crate::host::Network;
+use crate::host::cpu::{CpuClock, CpuTime};
 use crate::inquiry::Standpoint;
 use crate::inquiry::probe::{self, Fate};
 use crate::peer::{Control, Deadline, Message, Peer};
@@ -16,30 +17,33 @@ use crate::settings::{Config, Op, Settings, Transport};
 use crate::stall_limit::StallLimit;
 use crate::verbs::Adapter;
 use serde::{Deserialize, Serialize};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 const PING_BYTES: u32 = 64;
 const PINGS: u64 = 50;
 const DATAGRAM_WINDOW: u32 = 16;
 const DATAGRAMS_IN_A_TIMEOUT: u32 = 1000;
 /// An examination has about this many steps, each of which may come close to its timeout.
-const STEPS: u32 = 10;
-/// Messages of several packets, which are verified before any is timed.
-const CHECKED_BYTES: u32 = 16 << 10;
-const CHECKED_WRITES: u64 = 16;
+const STEPS: u32 = 12;
+/// However small `-s` is, verified messages have several packets.
+const LEAST_VERIFIED_BYTES: u32 = 16 << 10;
 const WINDOW: u32 = 64;
+/// About half a second. On a busy host Soft-RoCE acknowledges later than the usual 67 ms, and a
+/// retransmission must mean that a packet was lost.
+const KERNEL_QP_TIMEOUT: u8 = 17;
 
 /// What the head asks of every link.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Regimen {
-    /// Of a timed write, and for how long each direction is timed.
+    /// The bytes in a write.
     pub size: u32,
+    /// How long each direction is written to. The first half is timed, and the second verified.
     pub duration: Duration,
-    /// Whether the timed writes are verified too.
+    /// All of the writes are both timed and verified.
     pub check: bool,
     /// Each way.
     pub datagrams: u32,
-    /// A link that loses more is not timed.
+    /// A link that loses more in one direction is not timed.
     pub max_loss: f64,
     pub events: bool,
     pub gid_index: Option<u32>,
@@ -48,11 +52,14 @@ pub struct Regimen {
     pub timeout: Duration,
 }
 
-/// The transports that both ends have.
+/// What the head asks of one link.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Services {
+    /// Both ends have these transports.
     pub rc: bool,
     pub ud: bool,
+    /// If the link is silent, its ends look for the cause as `ibv_pingpong rc` does. That takes seconds.
+    pub diagnose: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -63,17 +70,45 @@ pub enum Obstacle {
 }
 
 /// What one end has found, of the way from it to the other.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Crossing {
     /// It ended the examination.
     pub obstacle: Option<Obstacle>,
     pub path_mtu: Option<u16>,
     /// That is less than both ports take.
     pub narrow: bool,
+    /// Datagrams.
     pub sent: u32,
     pub lost: u32,
     pub rtt_ns: Option<u32>,
     pub mbit_per_s: Option<f32>,
+    /// From the start of the examination to the start of this end's timed writes.
+    pub timed_at_s: f32,
+    /// What this end has sent on rc, and how much of all that it sent was verified.
+    pub rc_bytes: u64,
+    pub verified_bytes: u64,
+    /// This end's CPU during the round trips, its own timed writes, and the other end's.
+    pub pinging: Effort,
+    pub sending: Effort,
+    pub receiving: Effort,
+    /// What this end knows of the obstacle's cause.
+    pub causes: Vec<Finding>,
+}
+
+/// What a timed transfer has cost one end.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Effort {
+    pub cpu: CpuTime,
+    /// Only the end that leads the transfer times it.
+    pub seconds: Option<f64>,
+}
+
+/// One end's side of an examination.
+pub struct LocalEnd<'run> {
+    pub adapter: &'run Adapter,
+    pub port: Port,
+    pub network: &'run Network,
+    pub clock: &'run CpuClock<'run>,
 }
 
 impl Regimen {
@@ -103,24 +138,35 @@ impl Regimen {
     /// Refuses what no link could be asked.
     pub fn validate(&self) -> Result<()> {
         let config = Config {
-            settings: self.settings(Transport::Rc, 1024, self.check),
+            settings: self.settings(Transport::Rc, 1024, true),
             ..Config::new(Transport::Rc)
         };
         Trial::check(&config, &Plan::new(Op::Write, self.size, WINDOW))
     }
 }
 
-/// An error is a failure of the test, which says nothing of the link.
+/// An error is a failure of the test, which says nothing of the link. The caller is the client.
 pub fn examine(
-    (adapter, port, network): (&Adapter, Port, &Network),
-    (control, role): (Control, Role),
+    end: LocalEnd,
+    control: Control,
+    role: Role,
     regimen: &Regimen,
     services: Services,
 ) -> Result<Crossing> {
+    let LocalEnd { adapter, port, network, clock } = end;
     let own =
         Standpoint { settings: Settings::default(), end: port.end(regimen.gid_index), tcp: None };
-    let peer = Connection::over(control, role, own);
-    let mut examination = Examination { adapter, regimen, role, peer, found: Crossing::default() };
+    let mut peer = Connection::over(control, role, own);
+    peer.inquires = services.diagnose;
+    let mut examination = Examination {
+        adapter,
+        clock,
+        regimen,
+        role,
+        peer,
+        started: Instant::now(),
+        found: Crossing::default(),
+    };
     let Err(error) = examination.conduct(port, network, services) else {
         return Ok(examination.found);
     };
@@ -128,33 +174,64 @@ pub fn examine(
     let is_silence = |finding: &Finding| finding.is_obstacle() || finding.is_unanswered();
     let both_stalled = error.kind() == Kind::Stalled && examination.peer.peer_failure().is_some()
         || examination.peer.peer_failure() == Some(Kind::Stalled);
-    let obstacle = match error.kind() {
-        Kind::Corrupt => Obstacle::Corruption,
+    let obstacle = match (error.kind(), examination.found.obstacle) {
+        (Kind::Corrupt, _) => Obstacle::Corruption,
+        (_, Some(probed)) => probed,
         _ if both_stalled || error.diagnoses().iter().any(|one| is_silence(&one.finding)) => {
             Obstacle::Silence
         }
         _ => return Err(error),
     };
-    Ok(Crossing { obstacle: Some(obstacle), ..examination.found })
+    let causes = error.findings().filter(|finding| is_cause(finding)).cloned().collect();
+    Ok(Crossing { obstacle: Some(obstacle), causes, ..examination.found })
+}
+
+/// The others only say that the test failed, or advise a pair to use another port.
+fn is_cause(finding: &Finding) -> bool {
+    use Finding::*;
+    !matches!(
+        finding,
+        Progress(_)
+            | Stalled { .. }
+            | FailedCompletion { .. }
+            | VerbFailed { .. }
+            | NoProbePassed { .. }
+            | OtherPath { .. }
+    )
 }
 
 struct Examination<'run> {
     adapter: &'run Adapter,
+    clock: &'run CpuClock<'run>,
     regimen: &'run Regimen,
-    /// The caller is the client.
     role: Role,
     peer: Connection,
+    started: Instant,
     found: Crossing,
 }
 
-struct Unwatched;
+/// Reads the CPU's time around a trial's traffic.
+struct CpuWatch<'run> {
+    clock: &'run CpuClock<'run>,
+    polls: bool,
+    before: CpuTime,
+    spent: CpuTime,
+}
 
-impl Supervisor for Unwatched {
+impl Supervisor for CpuWatch<'_> {
     fn has_cancelled(&self) -> bool {
         false
     }
 
     fn progress(&mut self, _: u64, _: Duration) {}
+
+    fn traffic_begins(&mut self) {
+        self.before = self.clock.read(self.polls);
+    }
+
+    fn traffic_has_ended(&mut self) {
+        self.spent = self.clock.read(self.polls) - self.before;
+    }
 }
 
 impl Examination<'_> {
@@ -171,45 +248,68 @@ impl Examination<'_> {
         let mtus =
             sides.iter().zip(&ends).filter_map(|(side, end)| Some(side.port(end)?.active_mtu));
         let mut mtu = mtus.min().unwrap_or_default();
-        let Regimen { size, duration, check, .. } = *self.regimen;
+        let transport = if services.rc { Transport::Rc } else { Transport::Ud };
         if services.ud {
             let Some(passes) = self.probe(&sides, &ends, mtu)? else {
                 self.found.obstacle = Some(Obstacle::Silence);
+                if services.diagnose {
+                    // This fails as a pair's run would, and is explained as that would be.
+                    self.ping(self.regimen.settings(transport, mtu, true))?;
+                }
                 return Ok(());
             };
-            (self.found.path_mtu, self.found.narrow, mtu) =
-                (Some(passes as u16), passes < mtu, passes);
+            self.found.path_mtu = Some(passes as u16);
+            self.found.narrow = passes < mtu;
+            mtu = passes;
             // RC would spend the time waiting to resend.
             if self.loses_too_many(mtu)? || mtu < 256 {
                 return Ok(());
             }
         }
-        let (transport, op, largest) = match services.rc {
-            true => (Transport::Rc, Op::Write, u32::MAX),
-            false => (Transport::Ud, Op::Send, mtu),
-        };
-        let settings = |check| self.regimen.settings(transport, mtu, check);
-        let [checked, timed] = [true, check].map(settings);
-        let pings = self.trial(
-            Role::Client,
-            checked,
-            &Plan::new(Op::Send, PING_BYTES, 1),
-            Length::Count(PINGS),
-        )?;
-        self.found.rtt_ns = pings.rtt_ns.map(|times| times.p50.try_into().unwrap_or(u32::MAX));
-        if services.rc && !check {
-            self.both_ways(
-                checked,
-                &Plan::new(op, CHECKED_BYTES, 4),
-                Length::Count(CHECKED_WRITES),
-            )?;
+        let mut settings = self.regimen.settings(transport, mtu, true);
+        if self.clock.engine == Engine::Kernel && services.rc && !self.adapter.is_iwarp() {
+            settings.tuning.qp_timeout = KERNEL_QP_TIMEOUT;
         }
-        let [own, _] = self.both_ways(
-            timed,
-            &Plan::new(op, size.min(largest), WINDOW),
-            Length::Time(duration),
-        )?;
-        self.found.mbit_per_s = own.mbit_per_s.map(|rate| rate as f32);
+        let (pings, effort) = self.ping(settings)?;
+        self.found.rtt_ns = pings.rtt_ns.map(|times| times.p50.try_into().unwrap_or(u32::MAX));
+        self.found.pinging = effort;
+        // Polling would take the core that a software device needs, and hide how much it needs.
+        settings.events |= self.clock.engine != Engine::Hardware;
+        self.stream(Role::Client, settings)?;
+        self.stream(Role::Server, settings)
+    }
+
+    fn ping(&mut self, settings: Settings) -> Result<(Row, Effort)> {
+        let plan = Plan::new(Op::Send, PING_BYTES, 1);
+        self.trial(Role::Client, settings, &plan, Length::Count(PINGS))
+    }
+
+    /// Times and verifies the way from `sender`. One core may verify more slowly than a link
+    /// carries, so by default those are two trials.
+    fn stream(&mut self, sender: Role, verified: Settings) -> Result<()> {
+        let Regimen { size, duration, check, .. } = *self.regimen;
+        let plan = |size: u32, window: u32| match verified.transport {
+            Transport::Ud => Plan::new(Op::Send, size.min(verified.mtu), WINDOW),
+            _ => Plan::new(Op::Write, size, window),
+        };
+        let timed_for = if check { duration } else { duration / 2 };
+        let started_s = self.started.elapsed().as_secs_f32();
+        let timed = Settings { check, ..verified };
+        let (row, effort) =
+            self.trial(sender, timed, &plan(size, WINDOW), Length::Time(timed_for))?;
+        if sender == self.role {
+            self.found.mbit_per_s = row.mbit_per_s.map(|rate| rate as f32);
+            self.found.timed_at_s = started_s;
+            self.found.sending = effort;
+        } else {
+            self.found.receiving = effort;
+        }
+        if !check {
+            // As many bytes are outstanding as before, since a slow link takes long to drain them.
+            let larger = size.max(LEAST_VERIFIED_BYTES);
+            let plan = plan(larger, (WINDOW / (larger / size.max(1))).max(2));
+            self.trial(sender, verified, &plan, Length::Time(timed_for))?;
+        }
         Ok(())
     }
 
@@ -217,16 +317,21 @@ impl Examination<'_> {
     fn loses_too_many(&mut self, mtu: u32) -> Result<bool> {
         let Regimen { datagrams, max_loss, .. } = *self.regimen;
         let settings = self.regimen.settings(Transport::Ud, mtu.max(256), true);
-        let (mut done, mut lost) = (0, 0);
+        let plan = Plan::new(Op::Send, mtu, DATAGRAM_WINDOW);
+        let mut done = 0;
+        let mut lost = [0; 2];
         while done < datagrams {
             let batch = done.max(DATAGRAMS_IN_A_TIMEOUT).min(datagrams - done);
-            let length = Length::Count(batch.into());
-            let [own, theirs] =
-                self.both_ways(settings, &Plan::new(Op::Send, mtu, DATAGRAM_WINDOW), length)?;
-            self.found.sent += own.sent as u32;
-            self.found.lost += own.lost.unwrap_or(0) as u32;
-            (done, lost) = (done + batch, lost + own.lost.unwrap_or(0) + theirs.lost.unwrap_or(0));
-            if lost as f64 > max_loss * 2.0 * f64::from(datagrams) {
+            for sender in [Role::Client, Role::Server] {
+                let (row, _) = self.trial(sender, settings, &plan, Length::Count(batch.into()))?;
+                lost[position(sender)] += row.lost.unwrap_or(0);
+                if sender == self.role {
+                    self.found.sent += row.sent as u32;
+                    self.found.lost += row.lost.unwrap_or(0) as u32;
+                }
+            }
+            done += batch;
+            if lost.iter().any(|&lost| lost as f64 > max_loss * f64::from(datagrams)) {
                 return Ok(true);
             }
         }
@@ -276,23 +381,13 @@ impl Examination<'_> {
         }
     }
 
-    /// Returns this end's row first.
-    fn both_ways(&mut self, settings: Settings, plan: &Plan, length: Length) -> Result<[Row; 2]> {
-        let mut rows = [
-            self.trial(Role::Client, settings, plan, length)?,
-            self.trial(Role::Server, settings, plan, length)?,
-        ];
-        rows.rotate_left(position(self.role));
-        Ok(rows)
-    }
-
     fn trial(
         &mut self,
         leader: Role,
         settings: Settings,
         plan: &Plan,
         length: Length,
-    ) -> Result<Row> {
+    ) -> Result<(Row, Effort)> {
         let End { device, port, gid_index } = self.peer.own.end.clone();
         let config = Config {
             settings,
@@ -316,10 +411,33 @@ impl Examination<'_> {
         if leader != self.role && !self.peer.hear_addresses(trial.limit)? {
             return Err(Error::bad_message(Flaw::OutOfTurn));
         }
-        let mut finished = trial.run(self.adapter, &mut self.peer, part, &mut Unwatched)?;
-        match finished.failure.take() {
-            Some(error) => Err(error),
-            None => Ok(Row::new(trial.setup, &finished, Circumstances::default())),
+        // The target of writes that nobody verifies sees no completions, and sleeps.
+        let is_idle = leader != self.role && plan.op == Op::Write && !settings.check;
+        let mut watch = CpuWatch {
+            clock: self.clock,
+            polls: !settings.events && !is_idle,
+            before: CpuTime::default(),
+            spent: CpuTime::default(),
+        };
+        let mut finished = trial.run(self.adapter, &mut self.peer, part, &mut watch)?;
+        if let Some(error) = finished.failure.take() {
+            return Err(error);
+        }
+        let row = Row::new(trial.setup, &finished, Circumstances::default());
+        if leader == self.role {
+            self.count_bytes(&row, &settings);
+        }
+        let effort = Effort { cpu: watch.spent, seconds: row.seconds };
+        Ok((row, effort))
+    }
+
+    fn count_bytes(&mut self, row: &Row, settings: &Settings) {
+        let arrived = row.sent.saturating_sub(row.lost.unwrap_or(0)) * u64::from(row.setup.size);
+        if settings.check {
+            self.found.verified_bytes += arrived;
+        }
+        if settings.transport == Transport::Rc {
+            self.found.rc_bytes += arrived;
         }
     }
 }

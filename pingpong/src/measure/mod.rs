@@ -15,7 +15,7 @@ mod stage;
 mod trial;
 
 pub use choice::Choices;
-pub use examination::{Crossing, Obstacle, Regimen, Services, examine};
+pub use examination::{Crossing, Effort, LocalEnd, Obstacle, Regimen, Services, examine};
 pub use interval_row::IntervalRow;
 pub use limits::Limits;
 pub use pair::{Measurement, Report, follow, follow_any, measure};

@@ -1,9 +1,14 @@
-//! The hosts, their ports and rails, and what is known of each link between them.
+//! The hosts, their ports and rails, and what has happened to each port.
 
 use super::inventory::{Inventory, PortFacts, Problem, oddities};
-use super::link::Link;
 use super::rails;
-use super::schedule::PortId;
+use super::schedule::{Pair, PortId};
+use crate::causes::counters::{self, CounterKind, most_of_kind};
+use crate::diagnosis::Counters;
+use crate::facts::Engine;
+
+/// A port that flaps more often is still counted, but its later times are not kept.
+const MAX_OUTAGES: usize = 1000;
 
 #[derive(Clone, Default)]
 pub struct Host {
@@ -18,6 +23,33 @@ pub struct Port {
     pub rail: usize,
     /// In its host's inventory. `None` stands in for a port that the host should have had.
     pub position: Option<usize>,
+    pub history: History,
+}
+
+/// What has happened to a port during the run.
+#[derive(Default)]
+pub struct History {
+    pub outages: Vec<Outage>,
+    /// How often it was seen to be down, at the start too.
+    times_seen_down: u64,
+    /// By how much they have grown.
+    pub counters: Counters,
+    /// It has sent or received so many.
+    pub packets: u64,
+    /// It has sent these, and the receiver has verified them.
+    pub verified_bytes: u64,
+    /// It has sent these in such a way that a damaged packet would have been counted, and so many were.
+    pub watched_bytes: u64,
+    pub packets_lost: u64,
+}
+
+/// In seconds into the run.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Outage {
+    /// `None` if the port was down at the start.
+    pub down_s: Option<f32>,
+    /// `None` if it is still down.
+    pub up_s: Option<f32>,
 }
 
 #[derive(Default)]
@@ -26,80 +58,113 @@ pub struct Fabric {
     pub ports: Vec<Port>,
     /// Each has two ports or more, in the order of their hosts.
     pub rails: Vec<Vec<PortId>>,
-    pub links: Vec<Link>,
-    /// Why links could not be tested, as they refer to it.
-    pub excuses: Vec<String>,
-    /// How many ports a baseline has that the hosts of this run lack.
-    pub vanished: usize,
-    /// Remarks on hosts that are not in this run, by their names.
-    pub left_out: Vec<(String, Problem)>,
+    /// The hosts of a baseline that are not in this run.
+    pub left_out: Vec<String>,
+}
+
+impl History {
+    /// A counter also has the outages that were too short for an event.
+    pub fn times_down(&self) -> u64 {
+        let at_start = self.outages.first().is_some_and(|first| first.down_s.is_none());
+        let counted = most_of_kind(&self.counters, CounterKind::LinkDown);
+        self.times_seen_down.max(counted.saturating_add(at_start.into()))
+    }
 }
 
 impl Fabric {
     pub fn new(hosts: Vec<Host>) -> Self {
-        let found =
-            rails::find(&Vec::from_iter(hosts.iter().map(|host| &host.inventory.ports[..])));
-        let present = hosts.iter().filter(|host| !host.inventory.ports.is_empty()).count();
+        let inventories: Vec<_> = hosts.iter().map(|host| &host.inventory.ports[..]).collect();
+        let found = rails::find(&inventories);
+        let present = inventories.iter().filter(|ports| !ports.is_empty()).count();
+        let is_usual = |rail: &rails::Rail| 2 * rail.iter().flatten().count() >= present;
+        let has_usual_rails = |host: usize| {
+            found.iter().filter(|rail| is_usual(rail)).all(|rail| rail[host].is_some())
+        };
         let mut fabric = Self { hosts, ..Self::default() };
-        for rail in found {
-            let is_usual = 2 * rail.iter().flatten().count() >= present;
+        for rail in &found {
             // One adapter may have a name in `-d` for each kind of host, so only the count tells.
             let lacks = |host: usize| fabric.hosts[host].inventory.lacks.len();
-            let least = (0..rail.len()).filter(|&host| rail[host].is_some()).map(lacks).min();
-            let belongs = |&(host, position): &(usize, Option<usize>)| {
-                is_usual || position.is_some() || Some(lacks(host)) > least
-            };
-            let members = Vec::from_iter(rail.into_iter().enumerate().filter(belongs));
-            let is_rare = !is_usual && members.iter().all(|(_, position)| position.is_some());
-            let first = fabric.ports.len();
-            fabric.add_rail(members);
-            for port in (first..fabric.ports.len()).filter(|_| is_rare) {
-                fabric.remark(port as PortId, "rare_rail", "is on a rail that most hosts lack");
+            let owners: Vec<_> = (0..rail.len()).filter(|&host| rail[host].is_some()).collect();
+            let least = owners.iter().map(|&host| lacks(host)).min();
+            let is_usual = is_usual(rail);
+            let belongs =
+                |&host: &usize| is_usual || rail[host].is_some() || Some(lacks(host)) > least;
+            let members: Vec<_> = (0..rail.len()).filter(belongs).collect();
+            // A port of a host that lacks a usual one is more likely astray than rare.
+            if members == owners && owners.iter().any(|&host| has_usual_rails(host)) {
+                fabric.note_rare_rail(rail, &owners);
+            }
+            if members.len() > 1 {
+                fabric.add_rail(members.into_iter().map(|host| (host, rail[host])));
             }
         }
         fabric
     }
 
-    fn add_rail(&mut self, members: Vec<(usize, Option<usize>)>) {
-        let real =
-            Vec::from_iter(members.iter().filter_map(|&(host, position)| Some((host, position?))));
-        let facts =
-            Vec::from_iter(real.iter().map(|&(host, at)| &self.hosts[host].inventory.ports[at]));
-        let problems = if let [_] = members[..] {
-            let state = if facts[0].down.is_some() { "is down and " } else { "" };
-            let name = facts[0].name();
-            let problem =
-                format!("{name} {state}has no peer on any other host, and was not tested");
-            vec![(0, Problem { code: "no_peer".into(), problem })]
-        } else {
-            let (rail, first) = (self.rails.len(), self.ports.len() as PortId);
-            self.ports.extend(members.iter().map(|&(host, position)| Port {
-                host,
-                rail,
-                position,
-            }));
-            self.rails.push(Vec::from_iter(first..self.ports.len() as PortId));
-            oddities(&facts)
+    fn note_rare_rail(&mut self, rail: &rails::Rail, owners: &[usize]) {
+        let first = &self.hosts[owners[0]];
+        let Some(position) = rail[owners[0]] else { return };
+        let name = first.inventory.ports[position].name();
+        let text = match owners.len() - 1 {
+            0 => format!("{name} is missing; only {} has it", first.name),
+            others => format!("{name} is missing; only {} and {others} more have it", first.name),
         };
-        for (at, problem) in problems {
-            self.hosts[real[at].0].inventory.problems.push(problem);
+        for (host, position) in self.hosts.iter_mut().zip(rail) {
+            if position.is_none() && !host.inventory.ports.is_empty() {
+                host.inventory.problems.push(Problem::new(Problem::RARE_RAIL, None, &text));
+            }
         }
     }
 
-    /// `text` follows the port's name.
-    pub fn remark(&mut self, port: PortId, code: &str, text: &str) {
-        let Some(name) = self.facts(port).map(PortFacts::name) else { return };
-        let (host, problem) = (self.port(port).host, format!("{name} {text}"));
-        self.hosts[host].inventory.problems.push(Problem { code: code.into(), problem });
+    /// Each member is a host, and the position of its port if it has one.
+    fn add_rail(&mut self, members: impl Iterator<Item = (usize, Option<usize>)>) {
+        let rail = self.rails.len();
+        let first = self.ports.len() as PortId;
+        for (host, position) in members {
+            let mut history = History::default();
+            if position.is_some_and(|at| self.hosts[host].inventory.ports[at].down.is_some()) {
+                history.outages.push(Outage { down_s: None, up_s: None });
+                history.times_seen_down = 1;
+            }
+            self.ports.push(Port { host, rail, position, history });
+        }
+        self.rails.push((first..self.ports.len() as PortId).collect());
+        let real = self.rails[rail].iter().filter_map(|&id| Some((id, self.facts(id)?)));
+        let (ids, facts): (Vec<_>, Vec<_>) = real.unzip();
+        for (at, problem) in oddities(&facts) {
+            let host = self.port(ids[at]).host;
+            self.hosts[host].inventory.problems.push(problem);
+        }
     }
 
-    /// Each with its host's name.
-    pub fn problems(&self) -> impl Iterator<Item = (&String, &Problem)> {
-        let own = self
-            .hosts
-            .iter()
-            .flat_map(|host| host.inventory.problems.iter().map(|one| (&host.name, one)));
-        own.chain(self.left_out.iter().map(|(name, one)| (name, one)))
+    /// The port has gone down or come up, and `facts` are what it is like now.
+    pub fn change_port(&mut self, id: PortId, at_s: f32, facts: &PortFacts) {
+        let Port { host, position: Some(position), history, .. } = &mut self.ports[id as usize]
+        else {
+            return;
+        };
+        if facts.down.is_some() {
+            history.times_seen_down += 1;
+            if history.outages.len() < MAX_OUTAGES {
+                history.outages.push(Outage { down_s: Some(at_s), up_s: None });
+            }
+        } else if let Some(last) = history.outages.last_mut() {
+            last.up_s.get_or_insert(at_s);
+        }
+        self.hosts[*host].inventory.ports[*position] = facts.clone().tamed();
+    }
+
+    pub fn add_counters(&mut self, id: PortId, grown: &Counters) {
+        let totals = &mut self.ports[id as usize].history.counters;
+        // Only known names are kept, so a rank can fill neither our memory nor a terminal.
+        for (name, &count) in grown.iter().filter(|(name, _)| counters::kind(name).is_some()) {
+            let total = totals.entry(name.clone()).or_default();
+            *total = total.saturating_add(count);
+        }
+    }
+
+    pub fn port_ids(&self) -> std::ops::Range<PortId> {
+        0..self.ports.len() as PortId
     }
 
     pub fn port(&self, id: PortId) -> &Port {
@@ -112,6 +177,22 @@ impl Fabric {
 
     pub fn facts(&self, id: PortId) -> Option<&PortFacts> {
         Some(&self.host_of(id).inventory.ports[self.port(id).position?])
+    }
+
+    pub fn is_hardware(&self, id: PortId) -> bool {
+        self.facts(id).is_some_and(|facts| facts.engine == Engine::Hardware)
+    }
+
+    /// What a hardware port's rate and its adapter's PCIe link can carry, in Mbit/s. The ports of one
+    /// adapter are tested at the same time, so they share that link.
+    pub fn capacity(&self, id: PortId) -> Option<f32> {
+        let facts = self.facts(id).filter(|facts| facts.engine == Engine::Hardware)?;
+        let card = |port: &PortFacts| Some(port.slot.as_ref()?.rsplit_once('.')?.0.to_owned());
+        let ports = self.host_of(id).inventory.ports.iter();
+        let sharing = ports.filter(|other| other.down.is_none() && card(other) == card(facts));
+        let pcie = facts.pcie_gbit_per_s.map(|whole| whole / sharing.count().max(1) as f64);
+        let gbit_per_s = facts.gbit_per_s?.min(pcie.unwrap_or(f64::INFINITY));
+        (gbit_per_s > 0.0).then_some(gbit_per_s as f32 * 1e3)
     }
 
     /// For a port that is missing, its like on that host which has the other kind of link.
@@ -139,21 +220,26 @@ impl Fabric {
             && self.facts(id).is_some_and(|facts| facts.down.is_none())
     }
 
-    /// The lesser first.
-    pub fn rails_of(&self, link: &Link) -> [usize; 2] {
-        let [near, far] = link.ends.map(|end| self.port(end).rail);
-        [near.min(far), near.max(far)]
+    pub fn are_usable(&self, ends: Pair) -> bool {
+        ends.iter().all(|&end| self.is_usable(end))
     }
 
-    /// Returns its number. Past a limit they all get the last one's.
-    pub fn excuse(&mut self, text: &str) -> u16 {
-        const MAX_EXCUSES: usize = 1000;
-        let text =
-            if self.excuses.len() < MAX_EXCUSES { text } else { "one of very many failures" };
-        let known = self.excuses.iter().position(|known| known == text);
-        known.unwrap_or_else(|| {
-            self.excuses.push(text.into());
-            self.excuses.len() - 1
-        }) as u16
+    /// The lesser comes first.
+    pub fn rails_of(&self, ends: Pair) -> [usize; 2] {
+        let [near, far] = ends.map(|end| self.port(end).rail);
+        [near.min(far), near.max(far)]
     }
+}
+
+#[test]
+fn the_ports_of_one_adapter_share_its_pcie_link() {
+    let mut hosts = super::made_up::fabric(2, 3).hosts;
+    for (port, slot) in hosts[0].inventory.ports.iter_mut().zip(["1a:00.0", "1a:00.1", "5e:00.0"]) {
+        port.slot = Some(slot.into());
+        port.pcie_gbit_per_s = Some(504.0);
+    }
+    hosts[1].inventory.ports[0].engine = Engine::Kernel;
+    let fabric = Fabric::new(hosts);
+    let capacities = [0, 2, 4, 1].map(|port| fabric.capacity(port));
+    assert_eq!(capacities, [Some(252e3), Some(252e3), Some(400e3), None]);
 }

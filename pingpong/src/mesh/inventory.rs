@@ -1,12 +1,16 @@
 //! What a host tells of itself, and what sets it apart from the others.
 
 use crate::diagnosis::escape;
+use crate::facts::Engine;
 use serde::{Deserialize, Serialize};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 pub const MAX_PORTS: usize = 64;
 const MAX_PROBLEMS: usize = 100;
+
+/// Looks at the named devices, or at all.
+pub type Checkup = fn(&[String]) -> Inventory;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Inventory {
@@ -27,37 +31,71 @@ pub struct PortFacts {
     pub subnet: Option<String>,
     /// Its adapter's PCIe address.
     pub slot: Option<String>,
+    /// Two ranks that tell the same are on one adapter.
+    pub adapter_id: Option<String>,
+    pub engine: Engine,
+    /// On Ethernet, the port's own interface.
+    pub interface: Option<String>,
     pub active_mtu: u32,
     pub gbit_per_s: Option<f64>,
+    /// What its adapter's PCIe link can carry.
+    pub pcie_gbit_per_s: Option<f64>,
+    /// It has a counter that shows when its QPs retransmit.
+    pub counts_retransmits: bool,
     pub model: Option<String>,
     pub firmware: Option<String>,
     pub rc: bool,
     pub ud: bool,
 }
 
+/// What the doctor says of a host, or what the head finds by comparing it with others.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Problem {
     pub code: String,
+    pub device: Option<String>,
     pub problem: String,
+}
+
+impl Problem {
+    pub const FEW_CORES: &str = "few_cores";
+    pub const RARE_RAIL: &str = "rare_rail";
+    pub const ONLY_IN_BASELINE: &str = "only_in_baseline";
+
+    pub fn new(code: &str, device: Option<&str>, problem: impl Into<String>) -> Self {
+        Self { code: code.into(), device: device.map(Into::into), problem: problem.into() }
+    }
+
+    /// The exceptions are about how the mesh was started. A pod has the files of only its own devices.
+    pub fn is_fault(&self) -> bool {
+        ![Self::FEW_CORES, "no_device_file"].contains(&self.code.as_str())
+    }
 }
 
 impl Inventory {
     /// As it may be kept and shown, whoever has sent it.
     pub fn tamed(mut self) -> Self {
-        self.ports.truncate(MAX_PORTS);
+        self.ports = self.ports.into_iter().take(MAX_PORTS).map(PortFacts::tamed).collect();
         self.problems.truncate(MAX_PROBLEMS);
-        let of_ports = self.ports.iter_mut().flat_map(|port| {
-            let PortFacts { device, down, subnet, slot, model, firmware, .. } = port;
-            [down, subnet, slot, model, firmware].into_iter().flatten().chain([device])
-        });
-        let of_problems =
-            self.problems.iter_mut().flat_map(|one| [&mut one.code, &mut one.problem]);
-        of_ports.chain(of_problems).for_each(|text| *text = escape(text));
+        for Problem { code, device, problem } in &mut self.problems {
+            for text in [code, problem].into_iter().chain(device) {
+                *text = escape(text);
+            }
+        }
         self
     }
 }
 
 impl PortFacts {
+    /// As it may be kept and shown, whoever has sent it.
+    pub fn tamed(mut self) -> Self {
+        let Self { device, down, subnet, slot, interface, model, firmware, .. } = &mut self;
+        for text in [down, subnet, slot, interface, model, firmware].into_iter().flatten() {
+            *text = escape(text);
+        }
+        *device = escape(device);
+        self
+    }
+
     /// With its number, unless that is 1.
     pub fn name(&self) -> String {
         match self.number {
@@ -100,7 +138,7 @@ pub fn oddities(rail: &[&PortFacts]) -> Vec<(usize, Problem)> {
                 let (name, hosts) =
                     (rail[position].name(), if count == 1 { "host has" } else { "hosts have" });
                 let problem = format!("{name} has {value}, where {count} other {hosts} {usual}");
-                found.push((position, Problem { code: code.into(), problem }));
+                found.push((position, Problem::new(code, Some(&rail[position].device), problem)));
             }
         }
     }

@@ -1,19 +1,79 @@
 //! A fabric with planted faults and no devices, for tests and benchmarks of all that follows measuring.
 
-use super::blame::Part;
-use super::fabric::{Fabric, Host, Port};
+use super::fabric::{Fabric, Host};
 use super::inventory::{Inventory, PortFacts};
-use super::link::{Code, Figures, Outcome};
-use super::run::{Interrupted, Tester};
-use super::schedule::Pair;
+use super::measurement::{Measurement, Outcome, Traffic};
+use super::run::{Cutoff, Tester};
+use super::samples::{Sample, Test};
+use super::schedule::{Pair, PortId};
+use super::suspect::Code;
+use super::topology::Part;
 use crate::measure::Obstacle;
 
+/// What a sound link of 400 Gbit/s carries.
+pub const SOUND_MBIT_PER_S: f32 = 385e3;
+const SECONDS_PER_ROUND: f32 = 0.3;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fault {
+    Silence,
+    Corruption,
+    SmallMtu,
+    Loss,
+    /// In this share of its samples, it has that share of the bandwidth.
+    Slow {
+        often: f64,
+        bandwidth: f32,
+    },
+    /// A port goes down and comes back during that round.
+    Flap {
+        round: u32,
+    },
+    /// A port's symbol errors grow during that round.
+    Errors {
+        round: u32,
+    },
+}
+
+impl Fault {
+    pub const HALF_SPEED: Self = Self::Slow { often: 1.0, bandwidth: 0.5 };
+    pub const STEADY: [Self; 5] =
+        [Self::Silence, Self::Corruption, Self::SmallMtu, Self::Loss, Self::HALF_SPEED];
+
+    pub fn code(self) -> Code {
+        match self {
+            Self::Silence => Code::Unreachable,
+            Self::Corruption => Code::Corrupt,
+            Self::SmallMtu => Code::PathMtu,
+            Self::Loss => Code::Loss,
+            Self::Slow { .. } => Code::Slow,
+            Self::Flap { .. } => Code::Flap,
+            Self::Errors { .. } => Code::Errors,
+        }
+    }
+}
+
+/// It strikes every link alike, and no CPU accounts for it.
+#[derive(Clone, Copy, Debug)]
+pub struct Noise {
+    /// The standard deviation of every sample's bandwidth, as a share.
+    pub spread: f32,
+    /// The share of the tests in which one direction or both lose up to 80% of it besides.
+    pub dips: f64,
+}
+
+impl Noise {
+    pub const LOW: Self = Self { spread: 0.005, dips: 0.0 };
+    pub const MEDIUM: Self = Self { spread: 0.02, dips: 0.02 };
+    pub const HIGH: Self = Self { spread: 0.04, dips: 0.1 };
+}
+
 pub struct Planted {
-    pub faults: Vec<(Part, Code)>,
-    /// The share of measurements that something else on the machine spoils.
-    pub noise: f64,
+    pub faults: Vec<(Part, Fault)>,
+    pub noise: Noise,
     pub rng: fastrand::Rng,
-    pub tested: usize,
+    pub rounds: u32,
+    pub tests: usize,
 }
 
 /// The port of host H on rail R is number R × `hosts` + H.
@@ -21,6 +81,8 @@ pub fn fabric(hosts: usize, rails: usize) -> Fabric {
     let port = |rail| PortFacts {
         device: format!("mlx5_{rail}"),
         number: 1,
+        gbit_per_s: Some(400.0),
+        counts_retransmits: true,
         rc: true,
         ud: true,
         ..PortFacts::default()
@@ -34,54 +96,127 @@ pub fn fabric(hosts: usize, rails: usize) -> Fabric {
     Fabric::new((0..hosts).map(host).collect())
 }
 
-pub fn sound(rtt_ns: u32, mbit_per_s: [f32; 2]) -> Figures {
-    let (path_mtu, rtt_ns, mbit_per_s) = (Some(4096), Some(rtt_ns), Some(mbit_per_s));
-    Figures { path_mtu, sent: 2000, rtt_ns, mbit_per_s, ..Figures::default() }
+pub fn sound(rtt_ns: u32, mbit_per_s: [f32; 2]) -> Test {
+    let sample = |rate| Sample {
+        sent: 1000,
+        packets: 1_000_000,
+        mbit_per_s: Some(rate),
+        ..Sample::default()
+    };
+    let samples = mbit_per_s.map(sample);
+    Test { path_mtu: Some(4096), rtt_ns: Some(rtt_ns), samples, ..Test::default() }
+}
+
+pub fn silent() -> Test {
+    Test { obstacle: Some(Obstacle::Silence), ..Test::default() }
+}
+
+pub fn measured(test: Test) -> Outcome {
+    let traffic = test.samples.map(|sample| {
+        let rc_bytes = 4096 * u64::from(sample.packets);
+        Traffic {
+            datagram_bytes: 4096 * u64::from(sample.sent),
+            rc_bytes,
+            verified_bytes: rc_bytes / 2,
+        }
+    });
+    Outcome::Measured(Measurement { test, traffic, ..Measurement::default() })
 }
 
 impl Planted {
-    pub fn new(faults: Vec<(Part, Code)>) -> Self {
-        Self { faults, noise: 0.0, rng: fastrand::Rng::with_seed(1), tested: 0 }
+    pub fn new(faults: Vec<(Part, Fault)>, noise: Noise, seed: u64) -> Self {
+        Self { faults, noise, rng: fastrand::Rng::with_seed(seed), rounds: 0, tests: 0 }
     }
 
-    fn measure(&mut self, fabric: &Fabric, ends: Pair) -> Figures {
-        let ([near, far], rng) = (ends.map(|end| fabric.port(end)), &mut self.rng);
-        let is_struck = |part: &Part| match part {
-            Part::Rails(rails) => *rails == [near.rail.min(far.rail), near.rail.max(far.rail)],
-            Part::Host(host) => [near.host, far.host].contains(host),
-            Part::Group { hosts, rails } => {
-                let has = |port: &Port| rails.contains(&port.rail) && hosts.contains(&port.host);
-                has(near) != has(far)
+    /// By the method of Box and Muller, which gives two at once.
+    fn normal_pair(&mut self) -> [f32; 2] {
+        let radius = (-2.0 * (1.0 - self.rng.f32()).ln()).sqrt();
+        let (sine, cosine) = (std::f32::consts::TAU * self.rng.f32()).sin_cos();
+        [radius * sine, radius * cosine]
+    }
+
+    fn noisy_rates(&mut self) -> [f32; 2] {
+        let mut rates =
+            self.normal_pair().map(|normal| SOUND_MBIT_PER_S * (1.0 + self.noise.spread * normal));
+        if self.rng.f64() < self.noise.dips {
+            for rate in &mut rates[[0..1, 1..2, 0..2][self.rng.usize(..3)].clone()] {
+                *rate *= 1.0 - 0.8 * self.rng.f32();
             }
-            Part::Port(port) => ends.contains(port),
-            Part::Link(link) => *link == ends,
-        };
-        let has =
-            |code| self.faults.iter().any(|(part, planted)| *planted == code && is_struck(part));
-        if has(Code::Unreachable) {
-            return Figures { obstacle: Some(Obstacle::Silence), ..Figures::default() };
         }
-        let narrow = has(Code::PathMtu);
-        let figures = Figures {
-            narrow,
-            path_mtu: Some(if narrow { 1024 } else { 4096 }),
-            ..Figures::default()
-        };
-        if has(Code::Corrupt) {
-            return Figures { obstacle: Some(Obstacle::Corruption), ..figures };
-        } else if has(Code::Loss) {
-            return Figures { sent: 2000, lost: 60, ..figures };
+        rates
+    }
+
+    fn measure(&mut self, fabric: &Fabric, ends: Pair) -> Test {
+        let mut test = sound(self.rng.u32(3000..5000), self.noisy_rates());
+        for (_, fault) in self.faults.iter().filter(|(part, _)| part.is_crossed_by(fabric, ends)) {
+            match *fault {
+                Fault::Silence => return silent(),
+                Fault::Flap { round } if round == self.rounds => return silent(),
+                Fault::Corruption => test.obstacle = Some(Obstacle::Corruption),
+                Fault::SmallMtu => {
+                    test.path_mtu = Some(1024);
+                    test.narrow = true;
+                }
+                Fault::Loss => {
+                    test.samples = [Sample { sent: 1000, lost: 30, ..Sample::default() }; 2]
+                }
+                Fault::Slow { often, bandwidth } => {
+                    for sample in &mut test.samples {
+                        if self.rng.f64() < often {
+                            sample.mbit_per_s = sample.mbit_per_s.map(|rate| rate * bandwidth);
+                        }
+                    }
+                }
+                Fault::Flap { .. } | Fault::Errors { .. } => {}
+            }
         }
-        let share = if has(Code::Slow) { 0.5 } else { 1.0 }
-            * if rng.f64() < self.noise { rng.f32() } else { 1.0 };
-        let mbit_per_s = [0; 2].map(|_| share * (385e3 + 10e3 * rng.f32()));
-        Figures { narrow, path_mtu: figures.path_mtu, ..sound(rng.u32(3000..5000), mbit_per_s) }
+        if test.obstacle.is_some() {
+            test.samples = Default::default();
+        }
+        for sample in &mut test.samples {
+            sample.at_s = self.seconds_into_run();
+        }
+        test
+    }
+
+    fn disturb(&self, fabric: &mut Fabric, port: PortId, fault: Fault) {
+        match (fault, fabric.facts(port).cloned()) {
+            (Fault::Flap { round }, Some(up)) if round == self.rounds => {
+                let down = PortFacts { down: Some("it has no link".into()), ..up.clone() };
+                fabric.change_port(port, self.seconds_into_run(), &down);
+                fabric.change_port(port, self.seconds_into_run() + 0.02, &up);
+            }
+            (Fault::Errors { round }, _) if round == self.rounds => {
+                fabric.add_counters(port, &[("symbol_error".into(), 3)].into());
+            }
+            _ => {}
+        }
     }
 }
 
 impl Tester for Planted {
-    fn test(&mut self, fabric: &mut Fabric, pairs: &[Pair]) -> Result<Vec<Outcome>, Interrupted> {
-        self.tested += pairs.len();
-        Ok(pairs.iter().map(|&ends| Outcome::Measured(self.measure(fabric, ends))).collect())
+    fn test(
+        &mut self,
+        fabric: &mut Fabric,
+        pairs: &[Pair],
+        _: bool,
+    ) -> Result<Vec<Outcome>, Cutoff> {
+        for (part, fault) in &self.faults {
+            if let Part::Port(port) = *part {
+                self.disturb(fabric, port, *fault);
+            }
+        }
+        let outcomes = pairs.iter().map(|&ends| measured(self.measure(fabric, ends))).collect();
+        self.tests += pairs.len();
+        self.rounds += 1;
+        Ok(outcomes)
+    }
+
+    fn read_counters(&mut self, _: &mut Fabric) -> Result<(), Cutoff> {
+        Ok(())
+    }
+
+    fn seconds_into_run(&self) -> f32 {
+        self.rounds as f32 * SECONDS_PER_ROUND
     }
 }

@@ -1,20 +1,24 @@
 //! Testing every link of a cluster, and naming the parts that are at fault.
 //!
-//! The head finds the `rails`, makes a `schedule` and runs a `campaign`, whose rounds `dispatch` hands to
-//! the `crew`. Each `rank` examines its own links. `judge` and `blame` are pure.
+//! `run` is the loop. It has the `ranks` test the rounds of a `schedule`, keeps all `samples`, lets
+//! `infer` name the suspects, and has `plan` choose the tests that would settle what is in doubt.
+//! docs/mesh-verdict.md explains the model.
 
-mod batches;
-pub mod blame;
 pub mod fabric;
-mod introductions;
+pub mod infer;
 pub mod inventory;
-pub mod judge;
-pub mod link;
 pub mod made_up;
+pub mod measurement;
+mod plan;
+pub mod proof;
 mod rails;
 pub mod ranks;
-mod remarks;
 pub mod run;
+pub mod samples;
 pub mod schedule;
+pub mod suspect;
 #[cfg(test)]
-mod tests;
+pub mod tests;
+pub mod thresholds;
+pub mod topology;
+pub mod trials;

@@ -29,6 +29,12 @@ fn quick_rounds(all: usize) -> [usize; 4] {
     if all <= 4 { [0, 1, 2, 3] } else { [0, 1, all / 3 + 1, 2 * all / 3 + 1] }
 }
 
+/// The pairs of one rail in the round with that number. After the last round they repeat.
+pub fn round_on(rail: &[PortId], round: usize) -> impl Iterator<Item = Pair> {
+    let ports = |[one, other]: [usize; 2]| [rail[one.min(other)], rail[one.max(other)]];
+    meetings(rail.len(), round % rounds_for(rail.len()).max(1)).map(ports)
+}
+
 pub fn rounds(rails: &[Vec<PortId>], scope: Scope) -> Vec<Vec<Pair>> {
     let mut rounds = Vec::new();
     for rail in rails {
@@ -36,9 +42,7 @@ pub fn rounds(rails: &[Vec<PortId>], scope: Scope) -> Vec<Vec<Pair>> {
         let chosen = (0..all).filter(|round| !scope.quick || quick_rounds(all).contains(round));
         for (position, round) in chosen.enumerate() {
             rounds.resize(rounds.len().max(position + 1), Vec::new());
-            let ports =
-                |pair: [usize; 2]| [pair[0].min(pair[1]), pair[0].max(pair[1])].map(|at| rail[at]);
-            rounds[position].extend(meetings(rail.len(), round).map(ports));
+            rounds[position].extend(round_on(rail, round));
         }
     }
     // Each port meets the next host's on every other rail.

@@ -4,7 +4,7 @@ use crate::causes::checkup::{self, Expected, Inspected};
 use crate::causes::gid;
 use crate::commands::flags::flags_of;
 use crate::diagnosis::{Counters, Defect, Error, Finding, GidEntry, PortState, Result, printable};
-use crate::facts::{Card, Interface};
+use crate::facts::{Card, Engine, Interface};
 use crate::host::{self, Network, Sysfs, survey};
 use crate::settings::{Config, Transport};
 use crate::verbs::{Adapter, Port, cm};
@@ -34,6 +34,8 @@ pub struct DeviceReport {
     pub name: String,
     #[serde(flatten)]
     pub card: Card,
+    #[serde(skip)]
+    pub engine: Engine,
     pub iwarp: bool,
     pub transports: Vec<Transport>,
     pub flags: BTreeMap<&'static str, bool>,
@@ -64,12 +66,17 @@ pub struct Problem {
     pub code: String,
     pub problem: String,
     pub command: String,
+    /// The one that it is about, if it is about one.
+    #[serde(skip)]
+    pub device: Option<String>,
 }
 
 impl Problem {
     fn new(cause: &(impl Serialize + ToString), command: String) -> Self {
-        let code = serde_json::json!(cause)["code"].as_str().unwrap_or_default().into();
-        Self { code, problem: printable(&cause.to_string()), command }
+        let fields = serde_json::json!(cause);
+        let code = fields["code"].as_str().unwrap_or_default().into();
+        let device = fields["device"].as_str().map(Into::into);
+        Self { code, problem: printable(&cause.to_string()), command, device }
     }
 }
 
@@ -186,6 +193,7 @@ impl HostReport {
             self.inspected.push(Inspected { port, card: card.clone(), gbit_per_s });
         }
         let flags = FLAGS.map(|flag| (flag, attempt(adapter, Transport::Rc, flag).is_ok())).into();
-        self.devices.push(DeviceReport { name, card, iwarp, transports, flags, ports });
+        let engine = sysfs.engine(&name, adapter.capabilities().map_or(0, |has| has.vendor));
+        self.devices.push(DeviceReport { name, card, engine, iwarp, transports, flags, ports });
     }
 }

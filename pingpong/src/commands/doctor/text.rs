@@ -30,7 +30,7 @@ impl fmt::Display for HostReport {
 
 impl fmt::Display for DeviceReport {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let Self { name, card, iwarp, transports, flags, ports } = self;
+        let Self { name, card, iwarp, transports, flags, ports, .. } = self;
         writeln!(out, "{}{}", printable(name), if *iwarp { ", an iWARP device" } else { "" })?;
         if let Some(version) = &card.firmware {
             writeln!(out, "  firmware: {}", printable(version))?;

@@ -4,8 +4,9 @@ use crate::commands::files;
 use crate::diagnosis::{Error, Result, escape, over_limit};
 use crate::mesh::fabric::Fabric;
 use crate::mesh::inventory::Problem;
-use crate::mesh::judge::Speed;
+use crate::mesh::samples::median;
 use crate::mesh::schedule::{Pair, PortId};
+use crate::mesh::thresholds::Speed;
 use serde::Deserialize;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fs::File;
@@ -38,6 +39,9 @@ struct Line {
     rtt_ns: Option<f32>,
     mbit_per_s: Option<f32>,
     remote_mbit_per_s: Option<f32>,
+    /// Of the verdict.
+    links: Option<u64>,
+    complete: Option<bool>,
 }
 
 impl Line {
@@ -63,6 +67,8 @@ impl Baseline {
         let wrong = |what: String| {
             Error::rule(format!("--baseline: {} {what}", escape(&path.to_string_lossy())))
         };
+        let mut links = 0;
+        let mut is_whole = false;
         for number in 1.. {
             bytes.clear();
             if (&mut file)
@@ -83,11 +89,21 @@ impl Baseline {
             let line = line.map_err(|_| {
                 wrong(format!("is not what `mesh --json` prints, at line {number}"))
             })?;
+            // A baseline that lacks some links would let the loss of their ports pass.
+            is_whole = line.r#type == "verdict" && line.links == Some(links);
+            if is_whole && line.complete != Some(true) {
+                return Err(wrong("is of a run that was interrupted".into()));
+            }
             if line.r#type == "link" {
+                links += 1;
                 baseline.add(line)?;
             }
         }
-        if baseline.links.is_empty() {
+        if !is_whole {
+            Err(wrong(
+                "is not one whole run: it must end with a verdict that counts its links".into(),
+            ))
+        } else if baseline.links.is_empty() {
             Err(wrong("has no link with figures".into()))
         } else {
             Ok(baseline)
@@ -136,9 +152,12 @@ impl Baseline {
             let gone =
                 self.places.keys().filter(|place| place.0 == host.name && is_wanted(&place.1));
             for (_, device, _) in gone {
-                fabric.vanished += 1;
                 let problem = format!("{} is in the baseline, and not in this run", escape(device));
-                host.inventory.problems.push(Problem { code: "only_in_baseline".into(), problem });
+                host.inventory.problems.push(Problem::new(
+                    Problem::ONLY_IN_BASELINE,
+                    None,
+                    problem,
+                ));
             }
         }
         // A part of a cluster may be tested against the baseline of the whole.
@@ -146,18 +165,29 @@ impl Baseline {
         for host in &fabric.hosts {
             left_out.remove(&host.name);
         }
-        let problem = "it is in the baseline, and not in this run".into();
-        let problem = Problem { code: "host_left_out".into(), problem };
-        fabric.left_out =
-            left_out.into_iter().map(|name| (escape(name), problem.clone())).collect();
+        fabric.left_out = left_out.into_iter().map(|name| escape(name)).collect();
         let known = self.links.into_iter().filter_map(|(ends, speed)| {
             let [near, far] = ends.map(|end| ports[end as usize]);
             Some(([near?.min(far?), near?.max(far?)], speed))
         });
-        let known = HashMap::from_iter(known);
+        let mut known: HashMap<_, _> = known.collect();
+        level_off(fabric, &mut known);
         let is_foreign = known.is_empty() && !fabric.ports.is_empty();
         Error::first_of([(is_foreign, "--baseline has no link of these hosts and devices")])
             .map(|()| known)
+    }
+}
+
+/// One figure may have been high by luck, so no link is held to more than its rail's median.
+fn level_off(fabric: &Fabric, speeds: &mut HashMap<Pair, Speed>) {
+    let mut of_rails = HashMap::<_, Vec<_>>::new();
+    for (&ends, speed) in &*speeds {
+        of_rails.entry(fabric.rails_of(ends)).or_default().push(speed.mbit_per_s);
+    }
+    let medians: HashMap<_, _> =
+        of_rails.into_iter().filter_map(|(rails, rates)| Some((rails, median(rates)?))).collect();
+    for (&ends, speed) in speeds {
+        speed.mbit_per_s = speed.mbit_per_s.min(medians[&fabric.rails_of(ends)]);
     }
 }
 
@@ -175,7 +205,8 @@ fn a_port_that_was_named_by_its_interface_may_vanish_too() {
         let baseline = Baseline { places: places.into_iter().zip(0..).collect(), links };
         let mut fabric = Fabric::new(hosts);
         baseline.apply(&mut fabric, &["ib0".into(), "ib1".into()]).unwrap();
-        fabric.vanished
+        let problems = fabric.hosts.iter().flat_map(|host| &host.inventory.problems);
+        problems.filter(|problem| problem.code == Problem::ONLY_IN_BASELINE).count()
     };
     assert_eq!([vanished(vec![]), vanished(vec![1])], [0, 1]);
 }

@@ -1,10 +1,12 @@
 //! The doctor's report, as a rank tells it to its head.
 
 use crate::causes::checkup::Expected;
+use crate::causes::counters::{CounterKind, of_kind};
 use crate::causes::gid::is_link_local;
 use crate::commands::doctor::{DeviceReport, HostReport, PortReport};
 use crate::diagnosis::PortState;
-use crate::host;
+use crate::facts::Pcie;
+use crate::host::{self, Sysfs};
 use crate::mesh::inventory::{Inventory, PortFacts, Problem};
 use crate::settings::Transport;
 
@@ -13,11 +15,15 @@ pub fn inventory(devices: &[String]) -> Inventory {
     let report = HostReport::gather(devices, &Expected::default());
     let usable = report.devices.iter().filter(|device| !device.transports.is_empty());
     let ports = usable.flat_map(|device| device.ports.iter().map(move |port| facts(device, port)));
-    // The head says that itself, as a verdict.
-    let problems = report.problems.into_iter().filter(|one| one.code != "port_not_active");
+    // The head follows each port's state, and knows which hosts should have a device that -d names.
+    let left_to_the_head = ["port_not_active", "other_devices", "try_sim"];
+    let problems =
+        report.problems.into_iter().filter(|one| !left_to_the_head.contains(&&*one.code));
     Inventory {
         ports: ports.collect(),
-        problems: problems.map(|one| Problem { code: one.code, problem: one.problem }).collect(),
+        problems: problems
+            .map(|one| Problem::new(&one.code, one.device.as_deref(), one.problem))
+            .collect(),
         lacks: (0..devices.len()).filter(|&at| host::open(Some(&devices[at])).is_err()).collect(),
     }
 }
@@ -33,6 +39,9 @@ fn facts(device: &DeviceReport, port: &PortReport) -> PortFacts {
     } else {
         port.gids.first().map(|entry| format!("{:x}", entry.gid.to_bits() >> 64))
     };
+    let sysfs = Sysfs::default();
+    let interface = if ethernet { port.interfaces.first() } else { None };
+    let counters = sysfs.link_counters(&device.name, port.port, None);
     PortFacts {
         device: device.name.clone(),
         number: port.port,
@@ -40,8 +49,13 @@ fn facts(device: &DeviceReport, port: &PortReport) -> PortFacts {
         ethernet,
         subnet: subnet.filter(|_| port.state == PortState::Active),
         slot: device.card.pcie.as_ref().map(|pcie| pcie.address.clone()),
+        adapter_id: sysfs.adapter_id(&device.name),
+        engine: device.engine,
+        interface: interface.map(|own| own.name.clone()),
         active_mtu: port.active_mtu,
         gbit_per_s: port.gbit_per_s,
+        pcie_gbit_per_s: device.card.pcie.as_ref().map(Pcie::gbit_per_s),
+        counts_retransmits: of_kind(&counters, CounterKind::Retransmit).next().is_some(),
         model: device.card.model.clone(),
         firmware: device.card.firmware.clone(),
         rc: device.transports.contains(&Transport::Rc),

@@ -1,10 +1,15 @@
 //! The report as JSON. docs/mesh.md describes these fields. Every name in them is ASCII already.
 
 use super::summary::Summary;
+use super::verdict::LEFT_OUT;
 use crate::diagnosis::Circumstances;
-use crate::mesh::blame::{Part, Suspect};
-use crate::mesh::link::{Code, Link, Outcome, State};
+use crate::measure::Obstacle;
+use crate::mesh::fabric::Outage;
+use crate::mesh::proof::{LinkState, Verdict};
+use crate::mesh::samples::{LinkId, Test};
 use crate::mesh::schedule::PortId;
+use crate::mesh::suspect::{Code, Suspect};
+use crate::mesh::topology::Part;
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -22,46 +27,86 @@ struct LinkLine<'run> {
     remote_device: Option<&'run str>,
     remote_port: Option<u8>,
     remote_rail: usize,
-    state: State,
+    state: LinkState,
     codes: Vec<Code>,
     retested: bool,
     rtt_ns: Option<u32>,
     mbit_per_s: Option<f32>,
     remote_mbit_per_s: Option<f32>,
-    sent: Option<u32>,
-    lost: Option<u32>,
+    sent: Option<u64>,
+    lost: Option<u64>,
     path_mtu: Option<u16>,
     error: Option<&'run str>,
+    tests: Vec<TestEntry>,
 }
 
-fn link_line<'run>(summary: &Summary<'run>, link: &Link) -> LinkLine<'run> {
-    let (fabric, figures) = (summary.fabric, link.figures().copied().unwrap_or_default());
-    let [(host, facts, rail), (remote_host, remote_facts, remote_rail)] =
-        link.ends.map(|end| (&*fabric.host_of(end).name, fabric.facts(end), fabric.port(end).rail));
+#[derive(Serialize)]
+struct TestEntry {
+    round: u32,
+    obstacle: Option<Obstacle>,
+    path_mtu: Option<u16>,
+    rtt_ns: Option<u32>,
+    /// From `host`, and towards it.
+    samples: [SampleEntry; 2],
+}
+
+#[derive(Serialize)]
+struct SampleEntry {
+    at_s: f32,
+    mbit_per_s: Option<f32>,
+    cpu_share: Option<f32>,
+    sent: Option<u32>,
+    lost: Option<u32>,
+    retransmits: Option<u32>,
+}
+
+fn test_entry(test: &Test, counts_retransmits: [bool; 2]) -> TestEntry {
+    let sample = |sender: usize| {
+        let sample = &test.samples[sender];
+        let has_datagrams = sample.sent > 0;
+        let has_retransmits = sample.packets > 0 && counts_retransmits[sender];
+        SampleEntry {
+            at_s: (sample.at_s * 1e3).round() / 1e3,
+            mbit_per_s: sample.mbit_per_s,
+            cpu_share: sample.mbit_per_s.and(Some((sample.cpu_share * 1e3).round() / 1e3)),
+            sent: has_datagrams.then_some(sample.sent),
+            lost: has_datagrams.then_some(sample.lost),
+            retransmits: has_retransmits.then_some(sample.retransmits),
+        }
+    };
+    let Test { round, obstacle, path_mtu, rtt_ns, .. } = *test;
+    TestEntry { round, obstacle, path_mtu, rtt_ns, samples: [0, 1].map(sample) }
+}
+
+fn link_line<'run>(summary: &Summary<'run>, id: LinkId) -> LinkLine<'run> {
+    let Summary { fabric, samples, proof, .. } = summary;
+    let link = samples.link(id);
+    let [near, far] = link.ends;
+    let figures = summary.link_figures(id);
+    let counts_retransmits =
+        link.ends.map(|end| fabric.facts(end).is_some_and(|facts| facts.counts_retransmits));
     LinkLine {
         schema: 1,
         r#type: "link",
-        host,
-        device: facts.map(|facts| &*facts.device),
-        port: facts.map(|facts| facts.number),
-        rail,
-        remote_host,
-        remote_device: remote_facts.map(|facts| &*facts.device),
-        remote_port: remote_facts.map(|facts| facts.number),
-        remote_rail,
-        state: link.state(),
-        codes: link.flaws.iter().collect(),
-        retested: link.retested,
+        host: &fabric.host_of(near).name,
+        device: fabric.facts(near).map(|facts| &*facts.device),
+        port: fabric.facts(near).map(|facts| facts.number),
+        rail: fabric.port(near).rail,
+        remote_host: &fabric.host_of(far).name,
+        remote_device: fabric.facts(far).map(|facts| &*facts.device),
+        remote_port: fabric.facts(far).map(|facts| facts.number),
+        remote_rail: fabric.port(far).rail,
+        state: proof.state(summary.findings, id),
+        codes: if link.tests > 0 { proof.codes[id as usize].iter().collect() } else { Vec::new() },
+        retested: link.attempts > 1,
         rtt_ns: figures.rtt_ns,
-        mbit_per_s: figures.mbit_per_s.map(|rates| rates[0]),
-        remote_mbit_per_s: figures.mbit_per_s.map(|rates| rates[1]),
-        sent: figures.loss().map(|_| figures.sent),
-        lost: figures.loss().map(|_| figures.lost),
+        mbit_per_s: figures.mbit_per_s[0],
+        remote_mbit_per_s: figures.mbit_per_s[1],
+        sent: (figures.sent > 0).then_some(figures.sent),
+        lost: (figures.sent > 0).then_some(figures.lost),
         path_mtu: figures.path_mtu,
-        error: match link.outcome {
-            Outcome::Untested(Some(excuse)) => Some(&fabric.excuses[usize::from(excuse)]),
-            _ => None,
-        },
+        error: link.failure.map(|failure| &*samples.failures[usize::from(failure)]),
+        tests: summary.tests_of(id).map(|test| test_entry(test, counts_retransmits)).collect(),
     }
 }
 
@@ -116,18 +161,24 @@ pub fn named<'run>(summary: &Summary<'run>, part: &Part) -> Named<'run> {
 }
 
 fn suspect(summary: &Summary, suspect: &Suspect) -> Value {
-    let ((loss, figures), mut fields) =
-        (summary.figures(suspect), json!(named(summary, &suspect.part)));
-    let alternatives = Vec::from_iter(suspect.alternatives.iter().map(|part| named(summary, part)));
+    let figures = summary.suspect_figures(suspect);
+    let alternatives: Vec<_> =
+        suspect.alternatives.iter().map(|part| named(summary, part)).collect();
+    let is_by_tests = suspect.symptom.is_some();
+    let mut fields = json!(named(summary, &suspect.part));
     for (name, value) in [
         ("code", json!(suspect.code)),
         ("links", json!(suspect.links.len())),
-        ("loss", json!(loss)),
+        ("tests", json!(is_by_tests.then_some(suspect.tally.total()))),
+        ("bad_tests", json!(is_by_tests.then_some(suspect.tally.bad))),
+        ("direction", json!(figures.direction)),
+        ("loss", json!(figures.loss())),
         ("path_mtu", json!(figures.path_mtu)),
-        ("rtt_ns", json!(figures.rtt_ns)),
-        ("mbit_per_s", json!(figures.bandwidth())),
+        ("rtt_ns", json!(figures.rtt_ns.map(|time| time as u32))),
+        ("mbit_per_s", json!(figures.mbit_per_s)),
         ("reaches_rail", json!(suspect.reaches)),
         ("alternatives", json!(alternatives)),
+        ("causes", json!(summary.causes(suspect))),
         ("text", json!(summary.accusation(suspect))),
     ] {
         fields[name] = value;
@@ -135,33 +186,85 @@ fn suspect(summary: &Summary, suspect: &Suspect) -> Value {
     fields
 }
 
+fn problem_lines(summary: &Summary) -> Vec<Value> {
+    let line = |host: &str, code: &str, problem: &str| json!({"schema": 1, "type": "problem", "host": host, "code": code, "problem": problem});
+    let fabric = summary.fabric;
+    let mut lines = Vec::new();
+    for host in &fabric.hosts {
+        let problems = host.inventory.problems.iter();
+        lines.extend(problems.map(|one| line(&host.name, &one.code, &one.problem)));
+    }
+    lines.extend(fabric.left_out.iter().map(|host| line(host, "host_left_out", LEFT_OUT)));
+    for lag in &summary.proof.lags {
+        let text = summary.lag(lag);
+        let ports = lag.part.ports(fabric).into_iter();
+        lines.extend(ports.map(|port| line(&fabric.host_of(port).name, "behind_peers", &text)));
+    }
+    lines
+}
+
+/// `None` for a port that its host lacks.
+fn port_line(summary: &Summary, id: PortId) -> Option<Value> {
+    let facts = summary.fabric.facts(id)?;
+    let port = summary.fabric.port(id);
+    let outage = |outage: &Outage| {
+        let [down, up] = [outage.down_s, outage.up_s].map(|at_s| Some(summary.timestamp(at_s?)));
+        json!({"down": down, "up": up})
+    };
+    Some(json!({
+        "schema": 1,
+        "type": "port",
+        "host": summary.fabric.host_of(id).name,
+        "device": facts.device,
+        "port": facts.number,
+        "rail": port.rail,
+        "capacity_mbit_per_s": summary.fabric.capacity(id),
+        "counters": port.history.counters,
+        "times_down": port.history.times_down(),
+        "outages": port.history.outages.iter().map(outage).collect::<Vec<_>>(),
+    }))
+}
+
+fn verdict_line(summary: &Summary) -> Value {
+    let Summary { fabric, findings, proof, .. } = summary;
+    let suspects: Vec<_> = summary.suspects.iter().map(|one| suspect(summary, one)).collect();
+    json!({
+        "schema": 1,
+        "type": "verdict",
+        "time": Circumstances::default().stamped(String::new()).time,
+        "started": summary.timestamp(0.0),
+        "result": proof.verdict,
+        "text": summary.first_line(),
+        "pass": proof.verdict == Verdict::Pass,
+        "complete": findings.cutoff.is_none(),
+        "hosts": fabric.hosts.len(),
+        "rails": fabric.rails.len(),
+        "links": summary.samples.links.len(),
+        "all_links": proof.all_links,
+        "good": proof.count(LinkState::Good),
+        "bad": proof.count(LinkState::Bad),
+        "untested": proof.count(LinkState::Untested),
+        "verified_bytes": proof.verified_bytes,
+        "smallest_slowdown": proof.smallest_slowdown,
+        "bit_error_rate": proof.bit_error_rate,
+        "cpu_bound": !proof.cpu_bound.is_empty(),
+        "suspects": suspects,
+    })
+}
+
 /// Hands it to `print` in pieces.
 pub fn write(summary: &Summary, mut print: impl FnMut(String)) {
-    let (Summary { fabric, findings, .. }, mut chunk) = (summary, String::new());
-    for (host, one) in fabric.problems() {
-        let line = json!({"schema": 1, "type": "problem", "host": host, "code": one.code, "problem": one.problem});
+    let mut chunk = String::new();
+    let ports = summary.fabric.port_ids().filter_map(|port| port_line(summary, port));
+    for line in problem_lines(summary).into_iter().chain(ports) {
         chunk += &format!("{line}\n");
     }
-    for link in &fabric.links {
+    for link in 0..summary.samples.links.len() as LinkId {
         chunk += &serde_json::to_string(&link_line(summary, link)).unwrap_or_default();
         chunk.push('\n');
         if chunk.len() > CHUNK_BYTES {
             print(std::mem::take(&mut chunk));
         }
     }
-    let verdict = json!({
-        "schema": 1,
-        "type": "verdict",
-        "time": Circumstances::default().stamped(String::new()).time,
-        "pass": findings.pass(),
-        "complete": findings.complete,
-        "hosts": fabric.hosts.len(),
-        "rails": fabric.rails.len(),
-        "links": fabric.links.len(),
-        "good": summary.count(State::Good),
-        "bad": summary.count(State::Bad),
-        "untested": summary.count(State::Untested),
-        "suspects": Vec::from_iter(findings.suspects.iter().map(|one| suspect(summary, one))),
-    });
-    print(format!("{chunk}{verdict}\n"));
+    print(format!("{chunk}{}\n", verdict_line(summary)));
 }

@@ -3,19 +3,18 @@
 use super::json::named;
 use super::summary::Summary;
 use crate::commands::prometheus::Metrics;
+use crate::mesh::proof::Verdict;
 use std::collections::BTreeMap;
 
 const STATES: [&str; 3] = ["good", "bad", "untested"];
 
 pub fn of(summary: &Summary) -> Metrics {
-    let (Summary { findings, fabric, .. }, mut metrics) = (summary, Metrics::new("mesh"));
-    metrics.add(
-        "pass",
-        "Whether every link was tested and is good.",
-        &[],
-        f64::from(findings.pass()),
-    );
-    for (state, count) in STATES.into_iter().zip(summary.counts) {
+    let Summary { fabric, proof, .. } = summary;
+    let mut metrics = Metrics::new("mesh");
+    metrics.add("pass", "Whether the mesh passed.", &[], f64::from(proof.verdict == Verdict::Pass));
+    let help = "0 for a pass, 1 for a failure, and 2 if the mesh could not test or judge.";
+    metrics.add("status", help, &[], f64::from(proof.verdict as u8));
+    for (state, count) in STATES.into_iter().zip(proof.counts) {
         metrics.add("links", "Links in each state.", &[("state", state)], count as f64);
     }
     for (port, place) in summary.ports.iter().zip(&fabric.ports) {
@@ -49,7 +48,7 @@ pub fn of(summary: &Summary) -> Metrics {
     }
     // Two links of one port may be suspects with the same labels.
     let mut suspects = BTreeMap::<_, usize>::new();
-    for suspect in &findings.suspects {
+    for suspect in summary.suspects {
         let named = named(summary, &suspect.part);
         let rails = Vec::from_iter(named.rails.iter().map(usize::to_string)).join(",");
         let host = named.hosts.first().copied().unwrap_or_default();
@@ -63,7 +62,7 @@ pub fn of(summary: &Summary) -> Metrics {
             ("host", host),
             ("device", device),
             ("rail", &rail),
-            ("code", code.name()),
+            ("code", &code.name()),
         ];
         metrics.add("suspect_links", "The links that a suspect explains.", &labels, links as f64);
     }

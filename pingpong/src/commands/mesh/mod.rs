@@ -1,5 +1,6 @@
 //! `ibv_pingpong mesh`
 
+mod accusation;
 mod baseline;
 mod checkup;
 pub mod json;
@@ -10,6 +11,7 @@ pub mod summary;
 pub mod terminal;
 #[cfg(test)]
 mod tests;
+mod verdict;
 mod words;
 
 use super::arguments::usage_error;
@@ -17,60 +19,126 @@ use super::files;
 use super::output::print;
 use crate::diagnosis::{Error, Result};
 use crate::mesh::fabric::{Fabric, Host};
+use crate::mesh::proof::Verdict;
 use crate::mesh::ranks::crew::Crew;
 use crate::mesh::ranks::dispatch::Dispatcher;
 use crate::mesh::ranks::launcher::Job;
 use crate::mesh::ranks::rank;
-use crate::mesh::run::{self, Findings};
+use crate::mesh::run;
+use crate::mesh::thresholds::{Limits, MinBandwidth};
 use crate::os::{self, INTERRUPTED, InterruptGuard};
 use crate::peer::Listener;
 use baseline::Baseline;
 use options::Asked;
+use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsString;
 use std::process::ExitCode;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
+use summary::Summary;
 use terminal::Progress;
 
 const LAST_CALL: Duration = Duration::from_secs(3);
 
+/// The exit status of a mesh that has ended in an error.
+pub const COULD_NOT_TEST: u8 = Verdict::Inconclusive as u8;
+
+enum Role<'asked> {
+    HeadOfSsh(&'asked [String]),
+    RankUnderSsh,
+    /// Under a launcher. `name` is this host's.
+    HeadOfJob {
+        job: Job,
+        name: String,
+    },
+    Rank {
+        job: Job,
+        head: String,
+        name: String,
+    },
+}
+
+struct Tested {
+    findings: run::Findings,
+    started: SystemTime,
+    /// The codes of the problems that `--ignore` has removed.
+    ignored: Vec<String>,
+}
+
 pub fn main(arguments: &[OsString]) -> Result<ExitCode> {
-    let Some(asked) = Asked::read(arguments)? else { return Ok(ExitCode::SUCCESS) };
-    if asked.as_rank {
-        return rank::answer_head(checkup::inventory).map(|()| ExitCode::SUCCESS);
+    // An error has a line of its own in JSON.
+    let announce = |_: &Error| {
+        if !arguments.iter().any(|argument| argument == "--json") {
+            print(format_args!("{}: nothing was tested\n", verdict::word(Verdict::Inconclusive)));
+        }
+    };
+    let Some(asked) = Asked::read(arguments).inspect_err(announce)? else {
+        return Ok(ExitCode::SUCCESS);
+    };
+    let role = Role::of(&asked).inspect_err(announce)?;
+    // A launcher may end the job at the first status that is not 0, so only the head gives the verdict.
+    let tested = match role {
+        Role::RankUnderSsh => {
+            return rank::answer_head(checkup::inventory).map(|()| ExitCode::SUCCESS);
+        }
+        Role::Rank { job, head, name } => {
+            let head = (head.as_str(), asked.port);
+            let served = rank::call_head(&job, head, name, asked.start_timeout, checkup::inventory);
+            return served.map(|()| ExitCode::SUCCESS);
+        }
+        Role::HeadOfSsh(hosts) => lead_through_ssh(hosts, &asked),
+        Role::HeadOfJob { job, name } => lead_job(job, name, &asked),
+    };
+    report(&tested.inspect_err(announce)?, &asked)
+}
+
+impl<'asked> Role<'asked> {
+    fn of(asked: &'asked Asked) -> Result<Self> {
+        if asked.as_rank {
+            return Ok(Self::RankUnderSsh);
+        }
+        if let Some(hosts) = &asked.hosts {
+            return Ok(Self::HeadOfSsh(hosts));
+        }
+        let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
+        let job = Job::read(variable)?;
+        let job =
+            job.ok_or_else(|| usage_error("start mesh with srun or mpirun, or give it --hosts"))?;
+        let node = if job.by_slurm { variable("SLURMD_NODENAME") } else { None };
+        let name = asked.name.clone().or(node).unwrap_or_else(os::host_name);
+        let head = asked.head.clone().or(job.head.clone());
+        let head = head
+            .ok_or_else(|| usage_error("this launcher does not tell rank 0's host; give --head"))?;
+        Ok(if job.rank > 0 {
+            Self::Rank { job, head, name }
+        } else {
+            Self::HeadOfJob { job, name }
+        })
     }
-    let Some(hosts) = &asked.hosts else { return join_job(asked) };
+}
+
+fn lead_through_ssh(hosts: &[String], asked: &Asked) -> Result<Tested> {
     let path = std::env::current_exe().map_err(rank::system("find this program"))?;
     let path = path.to_str().and_then(|path| shlex::try_quote(path).ok());
     let path = path.ok_or_else(|| Error::rule("this program's path cannot be given to a shell"))?;
-    let baseline = prepare(&asked)?;
+    let baseline = prepare(asked)?;
     let launch = (&asked.ssh[..], &*format!("exec {path} mesh --rank"));
-    lead(Crew::through_ssh(hosts, launch, asked.devices.clone(), asked.regimen)?, &asked, baseline)
+    lead(Crew::through_ssh(hosts, launch, asked.setup.clone())?, asked, baseline)
 }
 
-fn join_job(asked: Asked) -> Result<ExitCode> {
-    let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
-    let job = Job::read(variable)?;
-    let job =
-        job.ok_or_else(|| usage_error("start mesh with srun or mpirun, or give it --hosts"))?;
-    let name = asked.name.clone().or(variable("SLURMD_NODENAME").filter(|_| job.by_slurm));
-    let (name, port, wait) = (name.unwrap_or_else(os::host_name), asked.port, asked.start_timeout);
-    let head = asked.head.clone().or(job.head.clone());
-    let head =
-        head.ok_or_else(|| usage_error("this launcher does not tell rank 0's host; give --head"))?;
-    // A launcher may end the job at the first status that is not 0, so only the head gives the verdict.
-    if job.rank > 0 {
-        return rank::call_head(&job, (&head, port), name, wait, checkup::inventory)
-            .map(|()| ExitCode::SUCCESS);
-    }
-    let listener = Listener::bind(asked.bind, port)?.into_socket();
-    let mut crew = Crew::listening(&job, listener, asked.devices.clone(), asked.regimen)?;
-    let own = asked.bind.map_or("127.0.0.1".into(), |address| address.to_string());
-    thread::spawn(move || rank::call_head(&job, (&own, port), name, wait, checkup::inventory));
+/// The head is a rank too, in a thread of its own.
+fn lead_job(job: Job, name: String, asked: &Asked) -> Result<Tested> {
+    let Asked { port, start_timeout, bind, .. } = *asked;
+    let listener = Listener::bind(bind, port)?.into_socket();
+    let mut crew = Crew::listening(&job, listener, asked.setup.clone())?;
+    let own = bind.map_or("127.0.0.1".into(), |address| address.to_string());
+    thread::spawn(move || {
+        rank::call_head(&job, (&own, port), name, start_timeout, checkup::inventory)
+    });
     // Ranks that have come are dismissed, and do not wait for a head that has given up.
-    let baseline = prepare(&asked).inspect_err(|_| drop(crew.muster(LAST_CALL, |_| true)))?;
-    lead(crew, &asked, baseline)
+    let baseline = prepare(asked).inspect_err(|_| drop(crew.muster(LAST_CALL, |_| true)))?;
+    lead(crew, asked, baseline)
 }
 
 /// What would otherwise fail only after the run.
@@ -83,26 +151,74 @@ fn prepare(asked: &Asked) -> Result<Option<Baseline>> {
     asked.baseline.as_deref().map(Baseline::read).transpose()
 }
 
-fn lead(mut crew: Crew, asked: &Asked, baseline: Option<Baseline>) -> Result<ExitCode> {
+fn lead(mut crew: Crew, asked: &Asked, baseline: Option<Baseline>) -> Result<Tested> {
     // Launchers turn Ctrl-C into SIGTERM.
     let _interrupts = [libc::SIGINT, libc::SIGTERM].map(InterruptGuard::install);
-    let (mut progress, size) = (Progress::default(), crew.members.len());
+    let mut progress = Progress::default();
+    let size = crew.members.len();
     let hosts = crew.muster(asked.start_timeout, |ready| {
         progress.show("hosts", ready, size);
         !INTERRUPTED.load(Relaxed)
     })?;
-    check_devices(&asked.devices, &hosts)?;
-    let (mut fabric, mut criteria) = (Fabric::new(hosts), asked.criteria.clone());
+    check_devices(&asked.setup.devices, &hosts)?;
+    check_hosts_differ(&hosts)?;
+    let mut fabric = Fabric::new(hosts);
+    let mut limits = asked.limits.clone();
+    check_share(&fabric, &limits)?;
     if let Some(baseline) = baseline {
-        criteria.baseline = baseline.apply(&mut fabric, &asked.devices)?;
+        limits.baseline = baseline.apply(&mut fabric, &asked.setup.devices)?;
     }
+    let ignored = ignore_problems(&mut fabric, &asked.ignored);
+    let started = crew.started_at;
     let show = &mut |stage, done, total| progress.show(words::stage(stage), done, total);
-    let mut dispatcher = Dispatcher::new(crew, asked.regimen.longest(), &INTERRUPTED, show);
-    let findings = run::run(fabric, asked.scope, criteria, &mut dispatcher);
+    let longest = asked.setup.regimen.longest();
+    let mut dispatcher = Dispatcher::new(crew, &fabric, longest, &INTERRUPTED, show);
+    let findings = run::run(fabric, asked.scope, limits, &mut dispatcher);
     drop(dispatcher);
     progress.clear();
-    report(&findings, asked)?;
-    Ok(if findings.pass() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(Tested { findings, started, ignored })
+}
+
+/// Returns those of the `codes` that some host had.
+fn ignore_problems(fabric: &mut Fabric, codes: &[String]) -> Vec<String> {
+    let mut found = BTreeSet::new();
+    for host in &mut fabric.hosts {
+        host.inventory.problems.retain(|problem| {
+            let is_ignored = codes.contains(&problem.code);
+            found.extend(is_ignored.then(|| problem.code.clone()));
+            !is_ignored
+        });
+    }
+    found.into_iter().collect()
+}
+
+/// Between two ranks on one adapter, no packet would cross a cable.
+fn check_hosts_differ(hosts: &[Host]) -> Result<()> {
+    let mut owners = HashMap::new();
+    for (rank, host) in hosts.iter().enumerate() {
+        for port in &host.inventory.ports {
+            let Some(id) = &port.adapter_id else { continue };
+            let first = *owners.entry(id).or_insert(rank);
+            if first != rank {
+                return Err(Error::rule(format!(
+                    "{} and {} are one host, with the same {}; name each host once",
+                    hosts[first].name, host.name, port.device
+                )));
+            }
+        }
+    }
+    Ok(())
+}
+
+fn check_share(fabric: &Fabric, limits: &Limits) -> Result<()> {
+    let is_unrated = |&port: &_| fabric.is_usable(port) && fabric.capacity(port).is_none();
+    match (limits.min_bandwidth, fabric.port_ids().find(is_unrated)) {
+        (Some(MinBandwidth::Share(_)), Some(port)) => Err(Error::rule(format!(
+            "--min-bw is a share, and a port of {} is a software device or tells no rate; give a rate such as 10G",
+            fabric.host_of(port).name
+        ))),
+        _ => Ok(()),
+    }
 }
 
 /// A mistyped name would leave a rail out of a run that passes.
@@ -115,15 +231,19 @@ fn check_devices(devices: &[String], hosts: &[Host]) -> Result<()> {
     }
 }
 
-fn report(findings: &Findings, asked: &Asked) -> Result<()> {
-    let summary = summary::Summary::of(findings);
+fn report(tested: &Tested, asked: &Asked) -> Result<ExitCode> {
+    let mut summary = Summary::of(&tested.findings, tested.started);
+    summary.ignored = tested.ignored.clone();
     if asked.json {
         json::write(&summary, print);
     } else {
         print(terminal::text(&summary, terminal::Screen::of_output()));
     }
+    // One file that cannot be written does not cost the other.
     let page =
-        asked.report.iter().map(|path| files::replace(path, |out| page::write(&summary, out)));
-    let metrics = asked.prometheus.iter().map(|path| metrics::of(&summary).write(path));
-    Vec::from_iter(page.chain(metrics)).into_iter().collect()
+        asked.report.as_ref().map(|path| files::replace(path, |out| page::write(&summary, out)));
+    let metrics = asked.prometheus.as_ref().map(|path| metrics::of(&summary).write(path));
+    page.transpose()?;
+    metrics.transpose()?;
+    Ok(ExitCode::from(summary.proof.verdict as u8))
 }

@@ -5,9 +5,10 @@ use crate::commands::files;
 use crate::commands::units::{self, integer};
 use crate::diagnosis::{Error, Result};
 use crate::measure::Regimen;
-use crate::mesh::judge::Criteria;
+use crate::mesh::ranks::channel::RankSetup;
 use crate::mesh::ranks::hostlist;
 use crate::mesh::schedule::Scope;
+use crate::mesh::thresholds::{DEFAULT_MARGIN, Limits, MinBandwidth};
 use getopts::{Matches, Options};
 use std::ffi::OsString;
 use std::io::Read;
@@ -16,37 +17,43 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 const MAX_HOSTFILE_BYTES: u64 = 16 << 20;
+/// One QP fills a link with writes of this size.
+const DEFAULT_SIZE: u32 = 64 << 10;
 
 const BRIEF: &str = "\
 Usage: srun|mpirun ... ibv_pingpong mesh [OPTIONS]    with one task on each host
        ibv_pingpong mesh --hosts LIST [OPTIONS]       through ssh
 
-Tests every link of a cluster, and names the parts that are at fault.";
+Tests every link of a cluster, and names the parts that are at fault.
+The status is 0 for PASS, 1 for FAIL, and 2 if it could not test or judge.";
 
 #[rustfmt::skip]
-const OPTIONS: [(&str, &str, &str, &str); 28] = [
+const OPTIONS: [(&str, &str, &str, &str); 31] = [
     ("", "hosts", "LIST", "start on these hosts through ssh, as in gpu[01-64]"),
     ("", "hostfile", "FILE", "the same, for those in a file"),
     ("d", "ib-dev", "DEV", "test only these devices or interfaces; may repeat"),
-    ("", "quick", "", "four rounds, which find any one bad port"),
+    ("", "quick", "", "a sample of the links, which finds any one bad port"),
     ("", "cross-rail", "", "also join each port to every other rail"),
-    ("", "min-bw", "RATE", "a link is slow below this many bits a second: 370G"),
+    ("", "margin", "P", "a port or a rail is slow this far behind its peers (default 7%)"),
+    ("", "min-bw", "RATE", "a link is slow below 370G, or 92% of what its ports can carry (default 70%)"),
     ("", "max-rtt", "TIME", "or if its median round trip is longer: 8 (microseconds)"),
-    ("", "max-loss", "P", "a link may lose this share of datagrams (default 0)"),
+    ("", "max-loss", "P", "a link may lose this share of packets (default 0)"),
     ("", "baseline", "FILE", "a link is slow beside its figures in this earlier --json"),
+    ("", "ignore", "CODES", "these problems of a host do not fail the run: odd_firmware"),
     ("", "json", "", "print a JSON object for each link, and one for the verdict"),
     ("", "report", "FILE", "write a page with a heat map for each rail"),
     ("", "prometheus", "FILE", "write a text file for node_exporter"),
     ("s", "size", "SIZE", "bytes in a timed write (default 64k)"),
-    ("", "duration", "TIME", "time each direction this long (default 100ms)"),
+    ("", "duration", "TIME", "write in each direction this long, half of it verified (default 100ms)"),
     ("n", "iters", "N", "datagrams each way, to count losses (default 1000)"),
-    ("c", "chk", "", "verify the timed writes too, which may slow them"),
+    ("c", "chk", "", "verify all of the writes, which may slow them"),
     ("e", "events", "", "sleep between completions"),
     ("g", "gid-idx", "N", "this GID index on every port"),
     ("l", "sl", "N", "service level (default 0)"),
     ("", "tclass", "N", "traffic class: DSCP times 4, plus ECN (default 0)"),
     ("", "head", "HOST", "the host of rank 0, where the launcher does not tell it"),
     ("p", "port", "PORT", "the head's TCP port under a launcher (default 18516)"),
+    ("", "rank-port", "PORT", "ranks listen from this TCP port up, one for each RDMA port (default any)"),
     ("", "bind", "ADDRESS", "the head listens on this address only"),
     ("", "name", "NAME", "call this host so, under a launcher"),
     ("", "ssh", "COMMAND", "in place of ssh, as in 'ssh -l root'"),
@@ -64,10 +71,10 @@ pub struct Asked {
     pub bind: Option<IpAddr>,
     pub name: Option<String>,
     pub start_timeout: Duration,
-    pub devices: Vec<String>,
-    pub regimen: Regimen,
+    pub setup: RankSetup,
     pub scope: Scope,
-    pub criteria: Criteria,
+    pub limits: Limits,
+    pub ignored: Vec<String>,
     pub baseline: Option<PathBuf>,
     pub json: bool,
     pub report: Option<PathBuf>,
@@ -97,10 +104,11 @@ impl Asked {
         ])?;
         let words = |text: &str| shlex::split(text).filter(|words| !words.is_empty());
         let port = |text: &str| integer(text).filter(|&port| port > 0);
-        let min_bw =
-            value(&matches, "min-bw", "a rate in bits a second, such as 370G", units::megabits)?;
-        let max_rtt =
-            value(&matches, "max-rtt", "a time such as 8us", |text| units::time(text, 1e-6))?;
+        let setup = RankSetup {
+            devices: comma_separated(&matches, "ib-dev"),
+            regimen,
+            first_tcp_port: value(&matches, "rank-port", "1 to 65535", port)?,
+        };
         Ok(Some(Self {
             as_rank: given("rank"),
             hosts,
@@ -110,26 +118,44 @@ impl Asked {
             bind: value(&matches, "bind", "an IP address", |text| text.parse().ok())?,
             name: last("name"),
             start_timeout: seconds(&matches, "start-timeout", 60)?,
-            devices: matches
-                .opt_strs("ib-dev")
-                .iter()
-                .flat_map(|list| list.split(','))
-                .map(Into::into)
-                .collect(),
-            regimen,
+            setup,
             scope: Scope { quick: given("quick"), cross_rail: given("cross-rail") },
-            criteria: Criteria {
-                min_mbit_per_s: min_bw.map(|rate| rate as f32),
-                max_rtt_ns: max_rtt.map(|time| time.as_nanos() as f32),
-                max_loss: regimen.max_loss,
-                ..Criteria::default()
-            },
+            limits: read_limits(&matches, &regimen)?,
+            ignored: comma_separated(&matches, "ignore"),
             baseline: last("baseline").map(Into::into),
             json: given("json"),
             report: last("report").map(Into::into),
             prometheus: last("prometheus").map(Into::into),
         }))
     }
+}
+
+fn comma_separated(matches: &Matches, name: &str) -> Vec<String> {
+    matches.opt_strs(name).iter().flat_map(|list| list.split(',')).map(Into::into).collect()
+}
+
+fn read_limits(matches: &Matches, regimen: &Regimen) -> Result<Limits> {
+    // A bare 0.5 could mean half or half a percent.
+    let percentage = |text: &str| {
+        let share = units::fraction(text).filter(|&share| text.ends_with('%') && share > 0.0);
+        share.map(|share| share as f32)
+    };
+    let margin = |text: &str| percentage(text).filter(|&share| share < 1.0);
+    let min_bandwidth = |text: &str| match units::megabits(text) {
+        Some(rate) => Some(MinBandwidth::MbitPerS(rate as f32)),
+        None => percentage(text).map(MinBandwidth::Share),
+    };
+    let rate_or_share = "a rate in bits a second such as 370G, or a share such as 92%";
+    let max_rtt = value(matches, "max-rtt", "a time such as 8us", |text| units::time(text, 1e-6))?;
+    Ok(Limits {
+        margin: value(matches, "margin", "a percentage such as 7%", margin)?
+            .unwrap_or(DEFAULT_MARGIN),
+        min_bandwidth: value(matches, "min-bw", rate_or_share, min_bandwidth)?,
+        max_rtt_ns: max_rtt.map(|time| time.as_nanos() as f32),
+        max_loss: regimen.max_loss,
+        host_bound: regimen.check || regimen.size < DEFAULT_SIZE,
+        ..Limits::default()
+    })
 }
 
 fn seconds(matches: &Matches, name: &str, default: u64) -> Result<Duration> {
@@ -161,7 +187,7 @@ fn read_regimen(matches: &Matches) -> Result<Regimen> {
     let duration =
         value(matches, "duration", "a time such as 100ms or 2s", |text| units::time(text, 1.0))?;
     let regimen = Regimen {
-        size: value(matches, "size", "a size such as 64k", units::bytes)?.unwrap_or(64 << 10),
+        size: value(matches, "size", "a size such as 64k", units::bytes)?.unwrap_or(DEFAULT_SIZE),
         duration: duration.unwrap_or(Duration::from_millis(100)),
         check: matches.opt_present("chk"),
         datagrams: value(matches, "iters", "1 to 1000000", |text| {

@@ -3,7 +3,9 @@
 use super::summary::Summary;
 use super::words;
 use crate::diagnosis::Circumstances;
-use crate::mesh::link::{Code, Link, State};
+use crate::mesh::proof::Verdict;
+use crate::mesh::samples::LinkId;
+use crate::mesh::suspect::Code;
 use serde_json::json;
 use std::io::{self, Write};
 
@@ -12,33 +14,32 @@ const SUSPECTS_SHOWN: usize = 1000;
 
 /// The numbers of one link, in the order of `FIELDS` in the page. Rates are in kbit/s, and -1 is
 /// for what was not measured.
-fn numbers(link: &Link, blamed: Option<Code>) -> [i64; 9] {
-    let figures = link.figures().copied().unwrap_or_default();
+fn numbers(summary: &Summary, id: LinkId) -> [i64; 9] {
+    let link = summary.samples.link(id);
+    let figures = summary.link_figures(id);
     let [near, far] = link.ends.map(i64::from);
-    let bit = |code| 1 << code as u8;
-    let flaws = match link.state() {
-        // A port that is down or absent must stand out on the map.
-        State::Untested => blamed.map_or(-1, bit),
-        _ => link.flaws.iter().map(bit).sum(),
-    };
+    let codes = summary.proof.codes[id as usize];
+    // An untested link of a port that is down or absent has that code, to stand out on the map.
+    let flaws = if link.tests == 0 && codes.is_empty() { -1 } else { codes.0.into() };
     let [there, back] =
-        figures.mbit_per_s.map_or([-1; 2], |rates| rates.map(|rate| (rate * 1e3).round() as i64));
-    let (rtt_ns, mtu) =
-        (figures.rtt_ns.map_or(-1, i64::from), figures.path_mtu.map_or(-1, i64::from));
-    [near, far, flaws, there, back, rtt_ns, figures.lost.into(), figures.sent.into(), mtu]
+        figures.mbit_per_s.map(|rate| rate.map_or(-1, |rate| (rate * 1e3).round() as i64));
+    let rtt_ns = figures.rtt_ns.map_or(-1, i64::from);
+    let mtu = figures.path_mtu.map_or(-1, i64::from);
+    [near, far, flaws, there, back, rtt_ns, figures.lost as i64, figures.sent as i64, mtu]
 }
 
 pub fn write(summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
-    let Summary { fabric, findings, ports, .. } = summary;
-    let mut suspects = Vec::from_iter(
-        findings.suspects.iter().take(SUSPECTS_SHOWN).map(|one| summary.accusation(one)),
-    );
-    let more = findings.suspects.len() - suspects.len();
-    suspects.extend((more > 0).then(|| format!("and {} more", words::number(more))));
+    let Summary { fabric, ports, .. } = summary;
+    let shown = summary.suspects.iter().take(SUSPECTS_SHOWN);
+    let mut suspects: Vec<_> = shown.map(|one| summary.accusation(one)).collect();
+    let more = summary.suspects.len() - suspects.len();
+    suspects.extend((more > 0).then(|| format!("and {} more", words::number(more as u64))));
     let facts = json!({
         "time": Circumstances::default().stamped(String::new()).time,
-        "pass": findings.pass(),
-        "verdict": summary.verdict(),
+        "pass": summary.proof.verdict == Verdict::Pass,
+        "verdict": summary.first_line(),
+        "proof": summary.proof_lines().join(" "),
+        "codes": Code::ALL,
         "suspects": suspects,
         "notes": summary.notes(),
         "hosts": Vec::from_iter(fabric.hosts.iter().map(|host| &host.name)),
@@ -48,16 +49,12 @@ pub fn write(summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
     let (before, after) = TEMPLATE.split_once("DATA").expect("the template has a place for them");
     // Nothing in a name can then end the element.
     write!(out, "{before}[{},[", facts.to_string().replace('<', "\\u003c"))?;
-    let mut blamed = vec![None; fabric.links.len()];
-    for suspect in &findings.suspects {
-        suspect.links.iter().for_each(|&link| blamed[link as usize] = Some(suspect.code));
-    }
     let mut line = Vec::new();
-    for (position, link) in fabric.links.iter().enumerate() {
+    for link in 0..summary.samples.links.len() as LinkId {
         line.clear();
-        serde_json::to_writer(&mut line, &numbers(link, blamed[position]))?;
+        serde_json::to_writer(&mut line, &numbers(summary, link))?;
         line[0] = b',';
-        out.write_all(&line[usize::from(position == 0)..line.len() - 1])?;
+        out.write_all(&line[usize::from(link == 0)..line.len() - 1])?;
     }
     write!(out, "]]{after}")
 }

@@ -1,23 +1,36 @@
 //! What every form of the report needs, worked out once.
 
-use crate::mesh::blame::Suspect;
 use crate::mesh::fabric::Fabric;
-use crate::mesh::link::{Code, Figures, Link, State};
+use crate::mesh::infer::marks::{Judge, Mark};
+use crate::mesh::proof::Proof;
 use crate::mesh::run::Findings;
+use crate::mesh::samples::{LinkId, Sample, Samples, Test, median};
+use crate::mesh::suspect::{Code, Suspect};
+use crate::mesh::topology::Part;
+use serde::Serialize;
+use std::time::{Duration, SystemTime};
 
 pub struct Summary<'run> {
     pub findings: &'run Findings,
     pub fabric: &'run Fabric,
+    pub samples: &'run Samples,
+    pub suspects: &'run [Suspect],
+    pub judge: Judge<'run>,
+    pub proof: Proof,
     pub ports: Vec<PortSummary>,
-    /// By [`State`].
-    pub counts: [usize; 3],
+    /// The codes that `--ignore` has kept from failing the run.
+    pub ignored: Vec<String>,
+    started: SystemTime,
+    /// The positions of all tests, in the order of their links, and where each link's start in that.
+    tests_by_link: Vec<u32>,
+    first_tests: Vec<u32>,
 }
 
 #[derive(Clone, Default)]
 pub struct PortSummary {
     /// Its device's. Empty if that is not known.
     pub name: String,
-    /// Of its links, by [`State`].
+    /// Of its links, by their state.
     pub counts: [usize; 3],
     /// Medians over its links.
     pub mbit_per_s: Option<f32>,
@@ -26,62 +39,196 @@ pub struct PortSummary {
     pub code: Option<Code>,
 }
 
-pub fn median(values: impl IntoIterator<Item = f32>) -> Option<f32> {
-    let mut values = Vec::from_iter(values);
-    let middle = values.len().checked_sub(1)? / 2;
-    Some(*values.select_nth_unstable_by(middle, f32::total_cmp).1)
+/// One link's tests as one: the median times, the sums of the counts, and the least MTU.
+#[derive(Default)]
+pub struct LinkFigures {
+    pub rtt_ns: Option<u32>,
+    /// From each end.
+    pub mbit_per_s: [Option<f32>; 2],
+    pub sent: u64,
+    pub lost: u64,
+    pub path_mtu: Option<u16>,
+}
+
+/// As the suspect sees it, or a link's first port.
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Direction {
+    Sending,
+    Receiving,
+    Both,
+}
+
+/// A suspect's samples as one. They are those of its links, in the direction that is at fault.
+#[derive(Default)]
+pub struct SuspectFigures {
+    pub direction: Option<Direction>,
+    pub sent: u64,
+    pub lost: u64,
+    pub packets: u64,
+    pub retransmits: u64,
+    pub damaged: u64,
+    pub path_mtu: Option<u16>,
+    /// Medians of the samples that show the fault.
+    pub mbit_per_s: Option<f32>,
+    pub rtt_ns: Option<f32>,
+}
+
+impl LinkFigures {
+    /// That of its slower direction.
+    fn bandwidth(&self) -> Option<f32> {
+        Some(self.mbit_per_s[0]?.min(self.mbit_per_s[1]?))
+    }
+}
+
+impl SuspectFigures {
+    pub fn loss(&self) -> Option<f64> {
+        (self.sent > 0).then(|| self.lost as f64 / self.sent as f64)
+    }
+}
+
+/// One sample of a suspect's link.
+struct Crossing<'run> {
+    test: &'run Test,
+    sample: &'run Sample,
+    direction: Direction,
+    is_bad: bool,
 }
 
 impl<'run> Summary<'run> {
-    pub fn of(findings: &'run Findings) -> Self {
-        let fabric = &findings.fabric;
-        let mut ports = vec![PortSummary::default(); fabric.ports.len()];
-        let (mut samples, mut counts) = (vec![(Vec::new(), Vec::new()); ports.len()], [0; 3]);
-        for link in &fabric.links {
-            counts[link.state() as usize] += 1;
+    pub fn of(findings: &'run Findings, started: SystemTime) -> Self {
+        let Findings { fabric, samples, limits, inference, .. } = findings;
+        let judge = Judge::new(fabric, samples, limits);
+        let mut first_tests = vec![0];
+        for link in &samples.links {
+            first_tests.push(first_tests[first_tests.len() - 1] + u32::from(link.tests));
+        }
+        let mut tests_by_link = vec![0; samples.tests.len()];
+        let mut next_places = first_tests.clone();
+        for (test, position) in samples.tests.iter().zip(0..) {
+            let place = &mut next_places[test.link as usize];
+            tests_by_link[*place as usize] = position;
+            *place += 1;
+        }
+        drop(next_places);
+        let mut summary = Self {
+            findings,
+            fabric,
+            samples,
+            suspects: &inference.suspects,
+            proof: Proof::of(findings, &judge),
+            judge,
+            ports: Vec::new(),
+            ignored: Vec::new(),
+            started,
+            tests_by_link,
+            first_tests,
+        };
+        summary.ports = summary.summarize_ports();
+        summary
+    }
+
+    fn summarize_ports(&self) -> Vec<PortSummary> {
+        let mut ports = vec![PortSummary::default(); self.fabric.ports.len()];
+        let mut rates = vec![Vec::new(); ports.len()];
+        let mut times = vec![Vec::new(); ports.len()];
+        for (link, id) in self.samples.links.iter().zip(0..) {
+            let figures = self.link_figures(id);
             for end in link.ends.map(|end| end as usize) {
-                ports[end].counts[link.state() as usize] += 1;
-                samples[end].0.extend(link.figures().and_then(|figures| figures.bandwidth()));
-                samples[end]
-                    .1
-                    .extend(link.figures().and_then(|figures| Some(figures.rtt_ns? as f32)));
+                ports[end].counts[self.proof.state(self.findings, id) as usize] += 1;
+                rates[end].extend(figures.bandwidth());
+                times[end].extend(figures.rtt_ns.map(|time| time as f32));
             }
         }
-        for ((port, (rates, times)), id) in ports.iter_mut().zip(samples).zip(0..) {
-            port.name = fabric.facts(id).map(|facts| facts.name()).unwrap_or_default();
+        for (((port, rates), times), id) in ports.iter_mut().zip(rates).zip(times).zip(0..) {
+            port.name = self.fabric.facts(id).map(|facts| facts.name()).unwrap_or_default();
             port.mbit_per_s = median(rates);
             port.rtt_ns = median(times);
         }
-        for suspect in &findings.suspects {
-            for port in suspect.part.ports(fabric) {
+        for suspect in self.suspects {
+            for port in suspect.part.ports(self.fabric) {
                 ports[port as usize].code.get_or_insert(suspect.code);
             }
         }
-        Self { findings, fabric, ports, counts }
+        ports
     }
 
-    pub fn links<'own>(&'own self, suspect: &'own Suspect) -> impl Iterator<Item = &'own Link> {
-        suspect.links.iter().map(|&index| &self.fabric.links[index as usize])
+    /// The oldest comes first.
+    pub fn tests_of(&self, link: LinkId) -> impl Iterator<Item = &'run Test> + Clone {
+        let [start, end] = [link, link + 1].map(|at| self.first_tests[at as usize] as usize);
+        let tests = &self.samples.tests;
+        self.tests_by_link[start..end].iter().map(move |&test| &tests[test as usize])
     }
 
-    /// Its links' figures as one: their losses, their least MTU and their median times.
-    pub fn figures(&self, suspect: &Suspect) -> (Option<f64>, Figures) {
-        let all = || self.links(suspect).filter_map(Link::figures);
-        let total = |count: fn(&Figures) -> u32| {
-            all().map(|figures| f64::from(count(figures))).sum::<f64>()
+    pub fn link_figures(&self, link: LinkId) -> LinkFigures {
+        let tests = self.tests_of(link);
+        let samples = || tests.clone().flat_map(|test| &test.samples);
+        let rate =
+            |end: usize| median(tests.clone().filter_map(|test| test.samples[end].mbit_per_s));
+        let rtt_ns = median(tests.clone().filter_map(|test| Some(test.rtt_ns? as f32)));
+        LinkFigures {
+            rtt_ns: rtt_ns.map(|time| time as u32),
+            mbit_per_s: [0, 1].map(rate),
+            sent: samples().map(|sample| u64::from(sample.sent)).sum(),
+            lost: samples().map(|sample| u64::from(sample.lost)).sum(),
+            path_mtu: tests.clone().filter_map(|test| test.path_mtu).min(),
+        }
+    }
+
+    fn crossings(&self, suspect: &Suspect) -> Vec<Crossing<'run>> {
+        let mut crossings = Vec::new();
+        for test in suspect.links.iter().flat_map(|&link| self.tests_of(link)) {
+            let marks = suspect.symptom.map(|symptom| self.judge.mark(symptom, test));
+            let ends = self.samples.link(test.link).ends;
+            for (sender, sample) in test.samples.iter().enumerate() {
+                let direction = match &suspect.part {
+                    Part::Rails(_) => Direction::Both,
+                    Part::Link(own) if own[0] == ends[sender] => Direction::Sending,
+                    part if part.holds(self.fabric, ends[sender]) => Direction::Sending,
+                    _ => Direction::Receiving,
+                };
+                let is_bad = marks.is_none_or(|marks| marks[sender] == Mark::Bad);
+                crossings.push(Crossing { test, sample, direction, is_bad });
+            }
+        }
+        crossings
+    }
+
+    pub fn suspect_figures(&self, suspect: &Suspect) -> SuspectFigures {
+        /// Noise accounts for a few bad samples in the other direction.
+        const ONE_WAY_SHARE: f64 = 0.9;
+        let mut crossings = self.crossings(suspect);
+        let bad = |direction: Option<Direction>| {
+            let is_counted =
+                |one: &&Crossing| one.is_bad && direction.is_none_or(|it| it == one.direction);
+            crossings.iter().filter(is_counted).count() as f64
         };
-        let (lost, sent) = (total(|figures| figures.lost), total(|figures| figures.sent));
-        let figures = Figures {
-            path_mtu: all().filter_map(|figures| figures.path_mtu).min(),
-            rtt_ns: median(all().filter_map(|figures| Some(figures.rtt_ns? as f32)))
-                .map(|time| time as u32),
-            mbit_per_s: median(all().filter_map(Figures::bandwidth)).map(|rate| [rate; 2]),
-            ..Figures::default()
+        let one_way = [Direction::Sending, Direction::Receiving]
+            .into_iter()
+            .find(|&direction| bad(Some(direction)) > ONE_WAY_SHARE * bad(None));
+        crossings
+            .retain(|crossing| one_way.is_none_or(|direction| direction == crossing.direction));
+        let sum = |count: fn(&Sample) -> u32| {
+            crossings.iter().map(|crossing| u64::from(count(crossing.sample))).sum()
         };
-        ((sent > 0.0).then(|| lost / sent), figures)
+        let bad = || crossings.iter().filter(|crossing| crossing.is_bad);
+        let has_direction = matches!(suspect.code, Code::Loss | Code::Slow);
+        SuspectFigures {
+            direction: has_direction.then_some(one_way.unwrap_or(Direction::Both)),
+            sent: sum(|sample| sample.sent),
+            lost: sum(|sample| sample.lost),
+            packets: sum(|sample| sample.packets),
+            retransmits: sum(|sample| sample.retransmits),
+            damaged: sum(|sample| sample.damaged),
+            path_mtu: crossings.iter().filter_map(|crossing| crossing.test.path_mtu).min(),
+            mbit_per_s: median(bad().filter_map(|crossing| crossing.sample.mbit_per_s)),
+            rtt_ns: median(bad().filter_map(|crossing| Some(crossing.test.rtt_ns? as f32))),
+        }
     }
 
-    pub fn count(&self, state: State) -> usize {
-        self.counts[state as usize]
+    /// So many seconds into the run, in UTC.
+    pub fn timestamp(&self, at_s: f32) -> String {
+        let time = self.started + Duration::try_from_secs_f32(at_s).unwrap_or_default();
+        humantime::format_rfc3339_millis(time.max(SystemTime::UNIX_EPOCH)).to_string()
     }
 }

@@ -1,9 +1,10 @@
-//! The report as text: the culprits, and then a heat map.
+//! The report as text: the verdict, the suspects, and then a heat map.
 
-use super::summary::{PortSummary, Summary, median};
+use super::summary::{PortSummary, Summary};
 use super::words;
 use crate::commands::output::complain;
-use crate::mesh::link::Code;
+use crate::mesh::samples::median;
+use crate::mesh::suspect::Code;
 use crate::os;
 use std::io::{self, IsTerminal};
 use std::time::{Duration, Instant};
@@ -33,16 +34,15 @@ impl Screen {
 }
 
 pub fn text(summary: &Summary, screen: Screen) -> String {
-    let (suspects, notes) = (&summary.findings.suspects, summary.notes());
+    let notes = summary.notes();
     let more = |all: usize| {
-        (all > LINES_SHOWN)
-            .then(|| format!("and {} more, which --json lists", words::number(all - LINES_SHOWN)))
+        let others = all.checked_sub(LINES_SHOWN).filter(|&others| others > 0)?;
+        Some(format!("and {} more, which --json lists", words::number(others as u64)))
     };
-    let mut lines = Vec::from_iter(
-        suspects.iter().take(LINES_SHOWN).map(|suspect| summary.accusation(suspect)),
-    );
-    lines.extend(more(suspects.len()));
-    lines.push(summary.verdict());
+    let mut lines = vec![summary.first_line()];
+    lines.extend(summary.suspects.iter().take(LINES_SHOWN).map(|one| summary.accusation(one)));
+    lines.extend(more(summary.suspects.len()));
+    lines.extend(summary.proof_lines());
     if !summary.fabric.rails.is_empty() {
         lines.push(String::new());
         lines.extend(heat_map(summary, screen));
@@ -55,7 +55,11 @@ pub fn text(summary: &Summary, screen: Screen) -> String {
 }
 
 fn letter(code: Code) -> char {
-    char::from(code.name().as_bytes()[0].to_ascii_uppercase())
+    match code {
+        // A miscabled port has the M.
+        Code::Misconfigured => '!',
+        _ => char::from(code.name().as_bytes()[0].to_ascii_uppercase()),
+    }
 }
 
 /// The worst of some ports.

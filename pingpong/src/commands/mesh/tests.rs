@@ -1,55 +1,112 @@
 //! What the reports say of made-up fabrics.
 
 use super::summary::Summary;
-use crate::mesh::blame::Part;
-use crate::mesh::fabric::{Fabric, Host};
-use crate::mesh::link::{Code, Outcome};
-use crate::mesh::made_up::{self, Planted};
-use crate::mesh::run::{self, Findings};
+use crate::mesh::fabric::Fabric;
+use crate::mesh::made_up::{self, Fault};
+use crate::mesh::run::Findings;
+use crate::mesh::samples::Sample;
+use crate::mesh::schedule::Scope;
+use crate::mesh::tests::{QUICK, Turn, planted, scripted, scripted_with, slow_down};
+use crate::mesh::thresholds::Limits;
+use crate::mesh::topology::Part;
+use std::time::SystemTime;
 
-fn run(hosts: Vec<Host>, mut planted: Planted) -> Findings {
-    run::run(Fabric::new(hosts), Default::default(), Default::default(), &mut planted)
+fn summary(findings: &Findings) -> Summary<'_> {
+    Summary::of(findings, SystemTime::UNIX_EPOCH)
 }
 
 fn accusations(findings: &Findings) -> Vec<String> {
-    let summary = Summary::of(findings);
-    findings.suspects.iter().map(|suspect| summary.accusation(suspect)).collect()
+    let summary = summary(findings);
+    summary.suspects.iter().map(|suspect| summary.accusation(suspect)).collect()
 }
 
 #[test]
 fn a_port_is_in_the_other_mode_only_if_it_is_not_another_rails() {
     let mut hosts = made_up::fabric(7, 2).hosts;
     for (port, slot) in hosts.iter_mut().flat_map(|host| host.inventory.ports.iter_mut().zip(0..)) {
-        (port.slot, port.ethernet) = (Some(slot.to_string()), slot == 1);
+        port.slot = Some(slot.to_string());
+        port.ethernet = slot == 1;
     }
     hosts[0].inventory.ports.remove(0);
     hosts[0].inventory.ports[0].device = "mlx5_0".into();
     hosts[1].inventory.ports[0].device = "rocep1s0".into();
     hosts[1].inventory.ports[0].ethernet = true;
     let expected = [
-        "gpu00 (rail 0): absent: the other hosts have mlx5_0 there, and this has no port",
+        "gpu00 (rail 0): absent: mlx5_0 is missing; the other hosts have it",
         "gpu01 (rail 0): absent: its rocep1s0 is on Ethernet, where the other hosts have InfiniBand",
     ];
-    assert_eq!(accusations(&run(hosts, Planted::new(Vec::new()))), expected);
+    assert_eq!(accusations(&planted(Fabric::new(hosts), Scope::default(), vec![])), expected);
 }
 
 #[test]
 fn a_loss_that_is_allowed_still_explains_a_slow_port() {
     for (lost, ending) in [
-        (1, " us; check its rate and its PCIe link"),
-        (40, " us, and 2% of packets are lost; check its cable"),
+        (0, " can carry; check its rate and its PCIe link"),
+        (20, " can carry, and 2% of packets are lost; check its cable"),
     ] {
-        let planted = Planted::new(vec![(Part::Port(0), Code::Slow)]);
-        let mut findings = run(made_up::fabric(4, 1).hosts, planted);
-        for link in &mut findings.fabric.links {
-            if let Outcome::Measured(figures) = &mut link.outcome {
-                figures.lost = lost;
+        let limits = Limits { max_loss: 0.1, ..Limits::default() };
+        let findings = scripted_with(made_up::fabric(4, 1), limits, |Turn { ends, .. }, test| {
+            if ends.contains(&0) {
+                slow_down(test, 0.5);
+                test.samples = test.samples.map(|sample| Sample { lost, ..sample });
             }
-        }
+        });
         let text = accusations(&findings).concat();
         assert!(
             text.starts_with("gpu00 mlx5_0 (rail 0): slow") && text.ends_with(ending),
             "{text}"
         );
     }
+}
+
+#[test]
+fn a_loss_names_its_direction_and_counts_only_that() {
+    for (sends, receives, words) in [
+        (30, 0, "loses 3% of packets to all 4 peers"),
+        (0, 30, "loses 3% of packets from all 4 peers"),
+        (30, 10, "loses 2% of packets to and from all 4 peers"),
+    ] {
+        let findings = scripted(5, 1, |Turn { ends, .. }, test| {
+            if let Some(own) = ends.iter().position(|&end| end == 2) {
+                test.samples[own].lost = sends;
+                test.samples[1 - own].lost = receives;
+            }
+        });
+        assert_eq!(
+            accusations(&findings),
+            [format!("gpu02 mlx5_0 (rail 0): {words}; check its cable")]
+        );
+    }
+}
+
+#[test]
+fn a_flap_has_its_times_and_errors_their_counter_and_rate() {
+    let faults = vec![
+        (Part::Port(1), Fault::Flap { round: 1 }),
+        (Part::Port(1), Fault::Flap { round: 2 }),
+        (Part::Port(2), Fault::Errors { round: 0 }),
+    ];
+    let expected = [
+        "gpu01 mlx5_0 (rail 0): flap: was down 2 times: at 00:00:00.300 for 0.02 s and at 00:00:00.600 \
+         for 0.02 s (UTC); check its cable and transceivers",
+        "gpu02 mlx5_0 (rail 0): errors: symbol_error grew by 3 (2 a second); check its cable and transceivers",
+    ];
+    assert_eq!(accusations(&planted(made_up::fabric(6, 1), Scope::default(), faults)), expected);
+}
+
+#[test]
+fn congestion_is_shown_beside_a_pass() {
+    let mut fabric = made_up::fabric(10, 1);
+    fabric.add_counters(3, &[("port_xmit_wait".into(), 1000)].into());
+    fabric.add_counters(4, &[("port_xmit_wait".into(), 5000), ("\x1b[2J".into(), 1)].into());
+    let findings = planted(fabric, QUICK, Vec::new());
+    let summary = summary(&findings);
+    assert_eq!(
+        summary.first_line(),
+        "PASS: 20 of 20 links are good, in a quick sample of 45 links"
+    );
+    let note =
+        "rail 0 (mlx5_0): congestion, which is no fault: port_xmit_wait +6,000 (most on gpu04)";
+    assert_eq!(summary.notes(), [note]);
+    assert_eq!(findings.fabric.ports[4].history.counters.len(), 1);
 }

@@ -1,15 +1,18 @@
 //! What the head and a rank say to each other: a line of JSON each. docs/protocol.md describes it.
 
+use crate::diagnosis::Counters;
 use crate::measure::{Crossing, Regimen, Services};
-use crate::mesh::inventory::Inventory;
+use crate::mesh::inventory::{Inventory, PortFacts};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::io::{self, BufRead, Read, Write};
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 pub const HEARTBEAT: Duration = Duration::from_secs(1);
+/// The head may be busy for this many of its timeouts.
+const PATIENCE: u32 = 3;
 const MAX_LINE_BYTES: u64 = 256 << 10;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -29,29 +32,51 @@ pub enum FromRank {
         address: IpAddr,
         tcp_ports: Vec<u16>,
     },
+    /// `grown` has the port's counters that grew during this examination.
     Done {
         ticket: u64,
-        result: Result<Crossing, Setback>,
+        result: Result<Box<Crossing>, Setback>,
+        grown: Counters,
+    },
+    /// These grew while the port was not examined. `asked` marks the answer to `read_counters`.
+    Counted {
+        port: usize,
+        grown: Counters,
+        asked: bool,
+    },
+    /// The port has gone down or come up, so many seconds after `ready`.
+    PortChanged {
+        port: usize,
+        at_s: f32,
+        facts: Box<PortFacts>,
     },
     Alive {},
+    /// The rank has heard nothing from the head for too long, and ends.
+    GaveUp {},
 }
 
 /// Why a link was not examined.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Setback {
-    Down(String),
+    Down,
+    /// The other end's TCP port could not be called.
+    Unreached {
+        errno: i32,
+    },
+    /// The other end has hung up or never called, and knows better why.
+    PeerLeft,
     Failed(String),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum FromHead {
-    /// Only who knows the key is served. `devices` are those to use, or none for all.
+    /// Only who knows the key is served.
     Welcome {
         key: String,
-        devices: Vec<String>,
-        regimen: Regimen,
+        #[serde(flatten)]
+        setup: RankSetup,
     },
     Refused {
         reason: String,
@@ -62,8 +87,26 @@ pub enum FromHead {
         ticket: u64,
         port: usize,
     },
+    ReadCounters {},
     Alive {},
     Dismissed {},
+}
+
+/// What every rank is told before it starts.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RankSetup {
+    /// Those to use, or none for all.
+    pub devices: Vec<String>,
+    pub regimen: Regimen,
+    /// A rank's ports listen on consecutive TCP ports from this one, or else on any.
+    pub first_tcp_port: Option<u16>,
+}
+
+impl RankSetup {
+    /// A rank ends when it has not heard from its head for this long.
+    pub fn patience(&self) -> Duration {
+        self.regimen.timeout.max(HEARTBEAT).saturating_mul(PATIENCE)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -95,7 +138,7 @@ pub fn hear<T: DeserializeOwned>(from: &mut impl BufRead) -> Option<T> {
 }
 
 #[test]
-fn version_1_keeps_its_meaning() {
+fn version_2_keeps_its_meaning() {
     fn repeat<T: Serialize + DeserializeOwned>(mut text: &[u8]) -> String {
         let mut again = Vec::new();
         while let Some(message) = hear::<T>(&mut text) {
@@ -103,7 +146,7 @@ fn version_1_keeps_its_meaning() {
         }
         String::from_utf8(again).unwrap()
     }
-    let (of_ranks, of_head) = include_str!("version-1.jsonl").split_once("\n\n").unwrap();
+    let (of_ranks, of_head) = include_str!("version-2.jsonl").split_once("\n\n").unwrap();
     assert_eq!(
         repeat::<FromRank>(format!("Welcome!\n{of_ranks}\n").as_bytes()),
         format!("{of_ranks}\n")

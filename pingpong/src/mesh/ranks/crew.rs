@@ -1,22 +1,23 @@
 //! The head's lines to its ranks: who has come, who is still there, and who has gone.
 
-use super::channel::{self, FromHead, FromRank, HEARTBEAT, VERSION};
+use super::channel::{self, FromHead, FromRank, HEARTBEAT, RankSetup, VERSION};
 use super::launcher::Job;
 use super::rank::{spawn, system};
 use super::ssh::Ssh;
 use crate::diagnosis::{Error, Result, escape};
-use crate::measure::Regimen;
 use crate::mesh::fabric::Host;
 use crate::os;
 use socket2::Socket;
+use std::collections::VecDeque;
 use std::io::{BufReader, Read};
 use std::net::{IpAddr, Shutdown, TcpListener};
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, mpsc};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 /// Connections that have not said which rank they are, beyond one for each rank.
 const SPARE_LINES: usize = 64;
+const MAX_EARLY_NEWS: usize = 100_000;
 const GLANCE: Duration = Duration::from_millis(50);
 
 struct Line {
@@ -32,6 +33,8 @@ pub struct Member {
     ssh: Option<Ssh>,
     /// Where its ports are called, once it is ready.
     pub address: Option<(IpAddr, Vec<u16>)>,
+    /// When it became ready, in seconds into the run.
+    pub ready_at_s: f32,
 }
 
 pub struct Crew {
@@ -45,14 +48,19 @@ pub struct Crew {
     welcome: FromHead,
     timeout: Duration,
     last_beat: Instant,
+    started: Instant,
+    pub started_at: SystemTime,
+    /// How long the head has not run or not listened, in all and at one time.
+    held_up: Duration,
+    pub longest_hold_up: Duration,
+    /// The first rank that has ended because it heard nothing from the head.
+    pub abandoned_by: Option<usize>,
+    /// What ranks have said of their ports while others were still starting.
+    early_news: VecDeque<(usize, FromRank)>,
 }
 
 impl Crew {
-    fn new(
-        names: impl Iterator<Item = String>,
-        devices: Vec<String>,
-        regimen: Regimen,
-    ) -> Result<Self> {
+    fn new(names: impl Iterator<Item = String>, setup: RankSetup) -> Result<Self> {
         os::allow_all_descriptors();
         let mut random = [0; 16];
         std::fs::File::open("/dev/urandom")
@@ -69,21 +77,22 @@ impl Crew {
             listener: None,
             events,
             inbox,
-            timeout: regimen.timeout,
-            welcome: FromHead::Welcome { key, devices, regimen },
+            timeout: setup.regimen.timeout,
+            welcome: FromHead::Welcome { key, setup },
             last_beat: Instant::now(),
+            started: Instant::now(),
+            started_at: SystemTime::now(),
+            held_up: Duration::ZERO,
+            longest_hold_up: Duration::ZERO,
+            abandoned_by: None,
+            early_news: VecDeque::new(),
         })
     }
 
     /// For ranks that a launcher has started.
-    pub fn listening(
-        job: &Job,
-        listener: TcpListener,
-        devices: Vec<String>,
-        regimen: Regimen,
-    ) -> Result<Self> {
+    pub fn listening(job: &Job, listener: TcpListener, setup: RankSetup) -> Result<Self> {
         let name = |rank| job.hosts.get(rank).cloned().unwrap_or(format!("rank {rank}"));
-        let mut crew = Self::new((0..job.size).map(name), devices, regimen)?;
+        let mut crew = Self::new((0..job.size).map(name), setup)?;
         crew.listener = Some((listener, job.id.clone()));
         Ok(crew)
     }
@@ -92,10 +101,9 @@ impl Crew {
     pub fn through_ssh(
         hosts: &[String],
         (ssh, command): (&[String], &str),
-        devices: Vec<String>,
-        regimen: Regimen,
+        setup: RankSetup,
     ) -> Result<Self> {
-        let mut crew = Self::new(hosts.iter().cloned(), devices, regimen)?;
+        let mut crew = Self::new(hosts.iter().cloned(), setup)?;
         for (rank, host) in hosts.iter().enumerate() {
             let (child, socket) =
                 Ssh::start(ssh, host, command).map_err(system(&format!("run {}", ssh[0])))?;
@@ -157,8 +165,30 @@ impl Crew {
         );
     }
 
+    pub fn seconds_into_run(&self) -> f32 {
+        self.started.elapsed().as_secs_f32()
+    }
+
+    /// A clock for deadlines, which stands still while the head is held up.
+    pub fn time_awake(&self) -> Duration {
+        self.started.elapsed().saturating_sub(self.held_up + self.hold_up())
+    }
+
+    /// How long the head has gone without a heartbeat, if that is longer than it should.
+    fn hold_up(&self) -> Duration {
+        let gap = self.last_beat.elapsed();
+        if gap > 2 * HEARTBEAT { gap } else { Duration::ZERO }
+    }
+
     /// Waits a moment for a rank's message, and meanwhile keeps track of who is there.
     pub fn hear(&mut self) -> Result<Option<(usize, FromRank)>> {
+        match self.early_news.pop_front() {
+            Some(news) => Ok(Some(news)),
+            None => self.hear_lines(),
+        }
+    }
+
+    fn hear_lines(&mut self) -> Result<Option<(usize, FromRank)>> {
         self.take_calls()?;
         let event = self.inbox.recv_timeout(GLANCE).ok();
         if self.last_beat.elapsed() >= HEARTBEAT {
@@ -171,6 +201,11 @@ impl Crew {
             (rank, Some(FromRank::Join { version, job, rank: claimed, size, name })) => {
                 self.admit(id, rank.is_some(), version, (job, rank.unwrap_or(claimed), size, name))?
             }
+            (Some(rank), Some(FromRank::GaveUp {})) => {
+                self.abandoned_by.get_or_insert(rank);
+                self.hang_up(id);
+            }
+            (Some(_), Some(FromRank::Alive {})) => {}
             (Some(rank), Some(message)) => return Ok(Some((rank, message))),
             (Some(rank), None) => self.mourn(rank),
             (None, _) => self.hang_up(id),
@@ -180,7 +215,9 @@ impl Crew {
 
     fn beat(&mut self) {
         // If the head itself was held up, it has not heard what came meanwhile.
-        let held_up = self.last_beat.elapsed() > 2 * HEARTBEAT;
+        let hold_up = self.hold_up();
+        self.held_up += hold_up;
+        self.longest_hold_up = self.longest_hold_up.max(hold_up);
         self.last_beat = Instant::now();
         for rank in 0..self.members.len() {
             let is_ready = self.members[rank].address.is_some();
@@ -188,7 +225,7 @@ impl Crew {
             else {
                 continue;
             };
-            if held_up {
+            if !hold_up.is_zero() {
                 line.last_heard = Instant::now();
             }
             if is_ready && line.last_heard.elapsed() > self.timeout + 2 * HEARTBEAT {
@@ -269,23 +306,34 @@ impl Crew {
         wait: Duration,
         mut go_on: impl FnMut(usize) -> bool,
     ) -> Result<Vec<Host>> {
-        let started = Instant::now();
         let is_settled =
             |member: &&Member| member.address.is_some() || member.host.absent.is_some();
-        let mut reason = "it had not started when the run was interrupted".into();
+        let deadline = self.time_awake() + wait;
+        let mut reason = "it had not started when the run was cut short".into();
         loop {
             let settled = self.members.iter().filter(is_settled).count();
-            if started.elapsed() > wait {
-                reason = format!("it did not start within {} s", wait.as_secs_f64());
-                break;
-            } else if settled == self.members.len() || !go_on(settled) {
+            if settled == self.members.len() || self.abandoned_by.is_some() || !go_on(settled) {
                 break;
             }
-            if let Some((rank, FromRank::Ready { inventory, address, tcp_ports })) = self.hear()? {
-                let member = &mut self.members[rank];
-                member.ssh.iter().for_each(Ssh::forget_words);
-                (member.host.inventory, member.address) =
-                    (inventory.tamed(), Some((address, tcp_ports)));
+            if self.time_awake() > deadline {
+                reason = format!("it did not start within {} s", wait.as_secs_f64());
+                break;
+            }
+            match self.hear_lines()? {
+                Some((rank, FromRank::Ready { inventory, address, tcp_ports })) => {
+                    let now_s = self.seconds_into_run();
+                    let member = &mut self.members[rank];
+                    if let Some(ssh) = &member.ssh {
+                        ssh.forget_words();
+                    }
+                    member.host.inventory = inventory.tamed();
+                    member.address = Some((address, tcp_ports));
+                    member.ready_at_s = now_s;
+                }
+                Some(news) if self.early_news.len() < MAX_EARLY_NEWS => {
+                    self.early_news.push_back(news);
+                }
+                _ => {}
             }
         }
         for rank in 0..self.members.len() {

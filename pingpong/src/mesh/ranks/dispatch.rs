@@ -1,40 +1,57 @@
-//! Having the ranks test one round.
+//! Having the ranks test one round, and taking in what they say of their ports.
 
 use super::channel::{FromHead, FromRank, Order, Setback};
 use super::crew::Crew;
-use crate::diagnosis::escape;
+use crate::diagnosis::{Counters, escape};
 use crate::measure::{Crossing, Obstacle, Services};
 use crate::mesh::fabric::Fabric;
-use crate::mesh::link::{Figures, Outcome};
-use crate::mesh::run::{Interrupted, Stage, Tester};
+use crate::mesh::measurement::{EndReport, Measurement, Outcome};
+use crate::mesh::run::{Cutoff, Stage, Tester};
 use crate::mesh::schedule::{Pair, PortId};
+use std::collections::{BTreeSet, HashMap};
+use std::io;
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 pub struct Dispatcher<'run> {
     crew: Crew,
-    /// For a round.
+    /// A round that takes longer has hung.
     limit: Duration,
     cancel: &'run AtomicBool,
     show: Show<'run>,
     tickets: u64,
+    /// By their hosts, and their positions in those hosts' inventories.
+    ports: HashMap<(usize, usize), PortId>,
 }
 
 type Show<'run> = &'run mut dyn FnMut(Stage, usize, usize);
 
-/// A link under way. Its caller comes first.
+/// A link under way.
 struct Errand {
     ticket: u64,
     ends: Pair,
-    /// The caller is the pair's second.
-    turned: bool,
-    results: [Option<Result<Crossing, Option<String>>>; 2],
+    /// Which of the two ends makes the TCP call.
+    caller: usize,
+    answers: [Option<Answer>; 2],
+}
+
+struct Answer {
+    result: Result<Box<Crossing>, Setback>,
+    grown: Counters,
 }
 
 impl<'run> Dispatcher<'run> {
-    pub fn new(crew: Crew, limit: Duration, cancel: &'run AtomicBool, show: Show<'run>) -> Self {
-        Self { crew, limit, cancel, show, tickets: 0 }
+    pub fn new(
+        crew: Crew,
+        fabric: &Fabric,
+        limit: Duration,
+        cancel: &'run AtomicBool,
+        show: Show<'run>,
+    ) -> Self {
+        let numbered = fabric.ports.iter().zip(0..);
+        let ports = numbered.filter_map(|(port, id)| Some(((port.host, port.position?), id)));
+        Self { crew, limit, cancel, show, tickets: 0, ports: ports.collect() }
     }
 
     fn address(&self, fabric: &Fabric, port: PortId) -> Option<SocketAddr> {
@@ -42,128 +59,221 @@ impl<'run> Dispatcher<'run> {
         Some(SocketAddr::new(*address, *tcp_ports.get(fabric.port(port).position?)?))
     }
 
-    fn begin(&mut self, fabric: &Fabric, mut ends: Pair) -> Errand {
+    fn begin(&mut self, fabric: &Fabric, ends: Pair, diagnose: bool) -> Errand {
         // A rank beside the head may know only its loopback address, so it is the one to call.
-        let turned =
-            self.address(fabric, ends[1]).is_some_and(|address| address.ip().is_loopback());
-        ends.rotate_left(turned.into());
+        let is_local = |address: SocketAddr| address.ip().is_loopback();
+        let caller = usize::from(self.address(fabric, ends[1]).is_some_and(is_local));
+        let callee = ends[1 - caller];
         self.tickets += 1;
         let facts = || ends.iter().filter_map(|&end| fabric.facts(end));
         let services =
-            Services { rc: facts().all(|port| port.rc), ud: facts().all(|port| port.ud) };
-        for (end, call) in [(ends[1], None), (ends[0], self.address(fabric, ends[1]))] {
-            let (ticket, port) = (self.tickets, fabric.port(end).position.unwrap_or_default());
-            self.crew.tell(
-                fabric.port(end).host,
-                &FromHead::Examine(Order { ticket, port, call, services }),
-            );
+            Services { rc: facts().all(|port| port.rc), ud: facts().all(|port| port.ud), diagnose };
+        for (end, call) in [(callee, None), (ends[caller], self.address(fabric, callee))] {
+            let port = fabric.port(end).position.unwrap_or_default();
+            let order = Order { ticket: self.tickets, port, call, services };
+            self.crew.tell(fabric.port(end).host, &FromHead::Examine(order));
         }
-        Errand { ticket: self.tickets, ends, turned, results: [None, None] }
+        Errand { ticket: self.tickets, ends, caller, answers: [None, None] }
     }
 
-    /// Returns whether that end had not yet told.
+    /// Waits a moment for a message, and notes in the fabric what it says of a port.
+    fn listen(&mut self, fabric: &mut Fabric) -> Result<Option<(usize, FromRank)>, Cutoff> {
+        let heard = self.crew.hear();
+        // A launcher signals every rank, so who is gone by now is not at fault.
+        if self.cancel.load(Relaxed) {
+            return Err(Cutoff::Interrupted);
+        }
+        if let Some(host) = self.crew.abandoned_by {
+            return Err(Cutoff::HeadUnheard { host, held_up: self.crew.longest_hold_up });
+        }
+        let Ok(Some((rank, message))) = heard else { return Ok(None) };
+        let id = |position: &usize| self.ports.get(&(rank, *position)).copied();
+        match &message {
+            FromRank::Counted { port, grown, .. } => {
+                if let Some(id) = id(port) {
+                    fabric.add_counters(id, grown);
+                }
+            }
+            FromRank::PortChanged { port, at_s, facts } => {
+                if let Some(id) = id(port) {
+                    let at_s = self.crew.members[rank].ready_at_s + at_s;
+                    fabric.change_port(id, at_s.min(self.crew.seconds_into_run()), facts);
+                }
+            }
+            _ => {}
+        }
+        Ok(Some((rank, message)))
+    }
+
+    /// Returns the hosts that have gone since the last time.
+    fn note_absences(&self, fabric: &mut Fabric) -> Vec<usize> {
+        let mut gone = Vec::new();
+        for (rank, (host, member)) in fabric.hosts.iter_mut().zip(&self.crew.members).enumerate() {
+            if host.absent.is_none() && member.host.absent.is_some() {
+                host.absent = member.host.absent.clone();
+                gone.push(rank);
+            }
+        }
+        gone
+    }
+
+    /// Takes `rank`'s answer, if the errand still waits for one from it. Returns whether it did.
     fn settle(
         &mut self,
         fabric: &Fabric,
         errand: &mut Errand,
-        end: usize,
-        result: Result<Crossing, Option<String>>,
+        rank: usize,
+        answer: Answer,
     ) -> bool {
-        let callee = fabric.port(errand.ends[1]);
-        if let (0, Err(_), Some(port)) = (end, &result, callee.position) {
+        let Some(end) =
+            errand.awaited_ends().find(|&end| fabric.port(errand.ends[end]).host == rank)
+        else {
+            return false;
+        };
+        let callee = fabric.port(errand.ends[1 - errand.caller]);
+        if let (true, Err(_), Some(port)) = (end == errand.caller, &answer.result, callee.position)
+        {
             self.crew.tell(callee.host, &FromHead::Withdraw { ticket: errand.ticket, port });
         }
-        errand.results[end].is_none() && errand.results[end].replace(result).is_none()
+        errand.answers[end] = Some(answer);
+        true
     }
 
-    /// Returns how many ends that has settled.
-    fn note_absences(&mut self, fabric: &mut Fabric, errands: &mut [Errand]) -> usize {
-        let mut settled = 0;
-        for host in 0..fabric.hosts.len() {
-            if fabric.hosts[host].absent.is_none() && self.crew.members[host].host.absent.is_some()
-            {
-                fabric.hosts[host].absent = self.crew.members[host].host.absent.clone();
-                for errand in &mut *errands {
-                    for end in (0..2)
-                        .filter(|&end| fabric.port(errand.ends[end]).host == host)
-                        .collect::<Vec<_>>()
-                    {
-                        settled += usize::from(self.settle(fabric, errand, end, Err(None)));
-                    }
-                }
-            }
+    fn outcome(&self, fabric: &mut Fabric, errand: Errand, started_s: f32) -> Outcome {
+        let Errand { ends, caller, answers, .. } = errand;
+        let answers = answers.map(|answer| answer.unwrap_or_else(Answer::none));
+        for (&end, answer) in ends.iter().zip(&answers) {
+            fabric.add_counters(end, &answer.grown);
         }
-        settled
+        // Whatever became of the other end, data that were wrong are evidence.
+        let is_corrupt = |answer: &Answer| {
+            answer.result.as_ref().is_ok_and(|found| found.obstacle == Some(Obstacle::Corruption))
+        };
+        if answers.iter().all(|answer| answer.result.is_ok()) || answers.iter().any(is_corrupt) {
+            let reports = answers.map(|Answer { result, grown }| EndReport {
+                crossing: *result.unwrap_or_default(),
+                grown,
+            });
+            return Outcome::Measured(Measurement::of(reports, started_s));
+        }
+        // The suspect that is down or absent says why.
+        let is_down = |answer: &Answer| matches!(answer.result, Err(Setback::Down));
+        if answers.iter().any(is_down) || !fabric.are_usable(ends) {
+            return Outcome::Skipped;
+        }
+        let reason = |end: usize| match &answers[end].result {
+            Err(Setback::Failed(why)) => {
+                Some(format!("{}: {}", fabric.host_of(ends[end]).name, escape(why)))
+            }
+            Err(Setback::Unreached { errno }) => {
+                Some(self.unreached(fabric, ends[1 - end], *errno))
+            }
+            _ => None,
+        };
+        let reason = reason(caller).or_else(|| reason(1 - caller));
+        Outcome::Failed(reason.unwrap_or("the two ranks lost their TCP connection".into()))
+    }
+
+    /// The callee listens, and talks to the head, so something between the two hosts stops the call.
+    fn unreached(&self, fabric: &Fabric, callee: PortId, errno: i32) -> String {
+        let host = &fabric.host_of(callee).name;
+        let address = self.address(fabric, callee).map(|own| own.to_string()).unwrap_or_default();
+        let advice = match errno {
+            libc::ENETUNREACH => "the caller has no route to that address",
+            _ => {
+                "a firewall is the likely cause; choose the ranks' ports with --rank-port, and open those"
+            }
+        };
+        let error = io::Error::from_raw_os_error(errno).kind();
+        format!("{host} listens on TCP at {address}, but a call there fails ({error}); {advice}")
     }
 }
 
-impl Tester for Dispatcher<'_> {
-    fn test(&mut self, fabric: &mut Fabric, pairs: &[Pair]) -> Result<Vec<Outcome>, Interrupted> {
-        let (first, started) = (self.tickets + 1, Instant::now());
-        let mut errands = Vec::from_iter(pairs.iter().map(|&ends| self.begin(fabric, ends)));
-        let (limit, mut waiting) = (self.limit, 2 * errands.len());
-        while waiting > 0 {
-            let heard = self.crew.hear();
-            // A launcher signals every rank, so who is gone by now is not at fault.
-            if self.cancel.load(Relaxed) {
-                return Err(Interrupted);
-            }
-            if let Ok(Some((rank, FromRank::Done { ticket, result }))) = heard {
-                let Some(errand) = errands.get_mut(ticket.wrapping_sub(first) as usize) else {
-                    continue;
-                };
-                let is_its = |&end: &usize| {
-                    fabric.port(errand.ends[end]).host == rank && errand.results[end].is_none()
-                };
-                let Some(end) = (0..2).find(is_its) else { continue };
-                let result = result.map_err(|setback| match setback {
-                    Setback::Failed(why) => {
-                        Some(format!("{}: {}", fabric.hosts[rank].name, escape(&why)))
-                    }
-                    Setback::Down(why) => {
-                        let position = fabric.port(errand.ends[end]).position?;
-                        fabric.hosts[rank].inventory.ports[position].down = Some(escape(&why));
-                        None
-                    }
-                });
-                waiting -= usize::from(self.settle(fabric, errand, end, result));
-                continue;
-            }
-            for errand in errands.iter().filter(|_| started.elapsed() > limit) {
-                for (&end, _) in
-                    errand.ends.iter().zip(&errand.results).filter(|(_, result)| result.is_none())
-                {
-                    self.crew.lose(fabric.port(end).host, "it hung during the run");
-                }
-            }
-            waiting -= self.note_absences(fabric, &mut errands);
-        }
-        Ok(errands.into_iter().map(|errand| errand.outcome(fabric)).collect())
-    }
-
-    fn progress(&mut self, stage: Stage, done: usize, total: usize) {
-        (self.show)(stage, done, total);
+impl Answer {
+    /// In place of one that will never come.
+    fn none() -> Self {
+        Self { result: Err(Setback::PeerLeft), grown: Counters::new() }
     }
 }
 
 impl Errand {
-    fn outcome(self, fabric: &mut Fabric) -> Outcome {
-        match self.results.map(|result| result.unwrap_or(Err(None))) {
-            [Ok(caller), Ok(callee)] => {
-                let mut figures = Figures::of([caller, callee]);
-                if let Some(rates) = &mut figures.mbit_per_s {
-                    rates.rotate_left(self.turned.into());
+    fn awaited_ends(&self) -> impl Iterator<Item = usize> + use<> {
+        let is_awaited = self.answers.each_ref().map(Option::is_none);
+        (0..2).filter(move |&end| is_awaited[end])
+    }
+}
+
+impl Tester for Dispatcher<'_> {
+    fn test(
+        &mut self,
+        fabric: &mut Fabric,
+        pairs: &[Pair],
+        diagnose: bool,
+    ) -> Result<Vec<Outcome>, Cutoff> {
+        let first_ticket = self.tickets + 1;
+        let started_s = self.crew.seconds_into_run();
+        let deadline = self.crew.time_awake().saturating_add(self.limit);
+        let mut errands: Vec<_> =
+            pairs.iter().map(|&ends| self.begin(fabric, ends, diagnose)).collect();
+        let mut waiting = 2 * errands.len();
+        while waiting > 0 {
+            if let Some((rank, FromRank::Done { ticket, result, grown })) = self.listen(fabric)? {
+                if let Some(errand) = errands.get_mut(ticket.wrapping_sub(first_ticket) as usize) {
+                    waiting -=
+                        usize::from(self.settle(fabric, errand, rank, Answer { result, grown }));
                 }
-                Outcome::Measured(figures)
+                continue;
             }
-            // Whatever became of the other end, the data were wrong.
-            [Ok(one), Err(_)] | [Err(_), Ok(one)] if one.obstacle == Some(Obstacle::Corruption) => {
-                Outcome::Measured(Figures::of([one, Crossing::default()]))
+            if self.crew.time_awake() > deadline {
+                for errand in &errands {
+                    for end in errand.awaited_ends() {
+                        self.crew
+                            .lose(fabric.port(errand.ends[end]).host, "it hung during the run");
+                    }
+                }
             }
-            [Err(None), _] | [_, Err(None)] => Outcome::Untested(None),
-            [Err(Some(why)), _] | [_, Err(Some(why))] => {
-                Outcome::Untested(Some(fabric.excuse(&why)))
+            for rank in self.note_absences(fabric) {
+                for errand in &mut errands {
+                    while self.settle(fabric, errand, rank, Answer::none()) {
+                        waiting -= 1;
+                    }
+                }
             }
         }
+        Ok(errands.into_iter().map(|errand| self.outcome(fabric, errand, started_s)).collect())
+    }
+
+    fn read_counters(&mut self, fabric: &mut Fabric) -> Result<(), Cutoff> {
+        for rank in 0..fabric.hosts.len() {
+            self.crew.tell(rank, &FromHead::ReadCounters {});
+        }
+        let deadline = self.crew.time_awake().saturating_add(self.limit);
+        let is_present = |&(rank, _): &(usize, usize)| fabric.hosts[rank].absent.is_none();
+        let mut awaited: BTreeSet<_> = self.ports.keys().copied().filter(is_present).collect();
+        while !awaited.is_empty() {
+            if let Some((rank, FromRank::Counted { port, asked: true, .. })) =
+                self.listen(fabric)?
+            {
+                awaited.remove(&(rank, port));
+                continue;
+            }
+            if self.crew.time_awake() > deadline {
+                for &(rank, _) in &awaited {
+                    self.crew.lose(rank, "it hung during the run");
+                }
+            }
+            for gone in self.note_absences(fabric) {
+                awaited.retain(|&(rank, _)| rank != gone);
+            }
+        }
+        Ok(())
+    }
+
+    fn seconds_into_run(&self) -> f32 {
+        self.crew.seconds_into_run()
+    }
+
+    fn progress(&mut self, stage: Stage, done: usize, total: usize) {
+        (self.show)(stage, done, total);
     }
 }

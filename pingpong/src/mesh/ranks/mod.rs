@@ -1,9 +1,11 @@
 //! Starting the ranks, coordinating them from the head, and being one.
 
-mod channel;
+pub mod channel;
 pub mod crew;
 pub mod dispatch;
 pub mod hostlist;
 pub mod launcher;
+mod port_watch;
 pub mod rank;
 mod ssh;
+mod worker;

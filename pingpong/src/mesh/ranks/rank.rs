@@ -1,31 +1,22 @@
-//! One host's part: a thread for each port examines the links that the head asks for.
+//! One host's part: it follows the head's orders, with a worker for each port.
 
-use super::channel::{self, FromHead, FromRank, HEARTBEAT, Order, Setback, VERSION};
+use super::channel::{self, FromHead, FromRank, HEARTBEAT, RankSetup, VERSION};
 use super::launcher::Job;
+use super::port_watch;
+use super::worker::{self, Task, Worker};
 use crate::diagnosis::{Error, Finding, Kind, Result};
-use crate::host::{self, Network, survey};
-use crate::measure::{Crossing, Regimen, examine};
-use crate::mesh::inventory::{Inventory, MAX_PORTS, PortFacts, Problem};
-use crate::os;
-use crate::peer::{self, Control, Deadline, Wire};
-use crate::run::Role;
+use crate::host::cpu::{Pulse, with_new_threads};
+use crate::mesh::inventory::{Checkup, MAX_PORTS, Problem};
+use crate::peer::{self, Deadline};
 use crate::stall_limit::StallLimit;
 use std::io::{self, BufReader, Read, Write};
-use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
-use std::os::fd::AsRawFd;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::net::{IpAddr, Ipv4Addr, TcpListener};
 use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
-/// The head may be busy for this many of its timeouts, and before its welcome for that long.
-const PATIENCE: u32 = 3;
+/// Before its welcome, the head may be busy for this long.
 const FIRST_PATIENCE: Duration = Duration::from_secs(60);
-/// Callers that have yet to show their ticket. One more pushes out the oldest.
-const MAX_STRANGERS: usize = 16;
-
-/// Looks at the named devices, or at all.
-pub type Checkup = fn(&[String]) -> Inventory;
 
 enum Event {
     Heard(Option<FromHead>),
@@ -104,19 +95,18 @@ fn serve(
     // If the head has gone, reading tells.
     let mut say = |message: &FromRank| drop(channel::say(&mut output, message));
     say(join);
-    let (mut workers, mut patience) = (Vec::new(), FIRST_PATIENCE);
+    let mut workers: Vec<worker::Handle> = Vec::new();
+    let mut patience = FIRST_PATIENCE;
     let (mut last_heard, mut last_said) = (Instant::now(), Instant::now());
     loop {
         match inbox.recv_timeout(HEARTBEAT) {
             Ok(Event::Found(message)) => say(&message),
             Ok(Event::Heard(message)) => {
                 match message.ok_or_else(|| Kind::PeerLeft.because(Finding::HeadLeft))? {
-                    FromHead::Welcome { key, devices, regimen } => {
-                        patience =
-                            regimen.timeout.saturating_mul(PATIENCE).max(PATIENCE * HEARTBEAT);
-                        let ready;
-                        (workers, ready) =
-                            start(checkup(&devices), address, &key, regimen, &events)?;
+                    FromHead::Welcome { key, setup } => {
+                        patience = setup.patience();
+                        let (started, ready) = start(checkup, address, &key, setup, &events)?;
+                        workers = started;
                         say(&ready);
                     }
                     FromHead::Refused { reason } => {
@@ -124,12 +114,17 @@ fn serve(
                     }
                     FromHead::Examine(order) => {
                         if let Some(worker) = workers.get(order.port) {
-                            let _ = worker.orders.try_send(order);
+                            worker.give(Task::Examine(order));
                         }
                     }
                     FromHead::Withdraw { ticket, port } => {
                         if let Some(worker) = workers.get(port) {
-                            worker.withdrawn.store(ticket, Relaxed);
+                            worker.withdraw(ticket);
+                        }
+                    }
+                    FromHead::ReadCounters {} => {
+                        for worker in &workers {
+                            worker.give(Task::ReadCounters);
                         }
                     }
                     FromHead::Alive {} => {}
@@ -138,6 +133,7 @@ fn serve(
                 last_heard = Instant::now();
             }
             Err(_) if last_heard.elapsed() > patience => {
+                say(&FromRank::GaveUp {});
                 return Err(Kind::Stalled.because(Finding::HeadLeft));
             }
             Err(_) => {}
@@ -149,104 +145,53 @@ fn serve(
     }
 }
 
-struct Handle {
-    orders: mpsc::SyncSender<Order>,
-    /// The ticket that is no longer worth waiting for.
-    withdrawn: Arc<AtomicU64>,
-}
-
-struct Worker {
-    facts: PortFacts,
-    listener: TcpListener,
-    key: String,
-    regimen: Regimen,
-    withdrawn: Arc<AtomicU64>,
-}
-
 fn start(
-    mut inventory: Inventory,
+    checkup: Checkup,
     address: IpAddr,
     key: &str,
-    mut regimen: Regimen,
+    setup: RankSetup,
     events: &mpsc::SyncSender<Event>,
-) -> Result<(Vec<Handle>, FromRank)> {
+) -> Result<(Vec<worker::Handle>, FromRank)> {
+    let RankSetup { devices, mut regimen, first_tcp_port } = setup;
+    let (mut inventory, _) = with_new_threads(|| checkup(&devices));
     inventory.ports.truncate(MAX_PORTS);
-    let (cores, ports) =
-        (thread::available_parallelism().map_or(1, Into::into), inventory.ports.len());
-    if !regimen.events && cores < ports {
+    let cores = thread::available_parallelism().map_or(1, Into::into);
+    if !regimen.events && cores < inventory.ports.len() {
         regimen.events = true;
         let problem = "it has fewer cores than ports, so it sleeps between completions, and its round trips are \
             longer; give its process a core for each port";
-        inventory.problems.push(Problem { code: "few_cores".into(), problem: problem.into() });
+        inventory.problems.push(Problem::new(Problem::FEW_CORES, None, problem));
     }
-    let (mut workers, mut tcp_ports) = (Vec::new(), Vec::new());
-    for facts in inventory.ports.iter().cloned() {
-        let listener =
-            TcpListener::bind((address, 0)).map_err(system("listen for the other ranks"))?;
-        listener.set_nonblocking(true).map_err(system("listen for the other ranks"))?;
+    let reporter = || {
+        let events = events.clone();
+        move |message| drop(events.send(Event::Found(message)))
+    };
+    let pulse = Arc::new(Pulse::default());
+    let mut workers = Vec::new();
+    let mut tcp_ports = Vec::new();
+    for (position, facts) in inventory.ports.iter().enumerate() {
+        let listener = listen(address, first_tcp_port, position)?;
         tcp_ports.push(listener.local_addr().map_or(0, |address| address.port()));
-        let ((orders, inbox), withdrawn, events) =
-            (mpsc::sync_channel::<Order>(1), Arc::<AtomicU64>::default(), events.clone());
-        workers.push(Handle { orders, withdrawn: withdrawn.clone() });
-        let worker = Worker { facts, listener, key: key.into(), regimen, withdrawn };
-        spawn(move || {
-            for order in inbox {
-                let _ = events.send(Event::Found(FromRank::Done {
-                    ticket: order.ticket,
-                    result: worker.carry_out(&order),
-                }));
-            }
-        })?;
+        let (worker, handle) =
+            Worker::new(position, facts.clone(), listener, key, regimen, pulse.clone());
+        let report = reporter();
+        spawn(move || worker.run(report))?;
+        workers.push(handle);
     }
+    let ports = inventory.ports.clone();
+    let report = reporter();
+    spawn(move || port_watch::watch(ports, checkup, &pulse, report))?;
     Ok((workers, FromRank::Ready { inventory, address, tcp_ports }))
 }
 
-impl Worker {
-    /// The device is opened afresh for each link, so that none inherits another's trouble.
-    fn carry_out(&self, order: &Order) -> Result<Crossing, Setback> {
-        let failed = |error: Error| Setback::Failed(error.summary());
-        let (adapter, network) =
-            (host::open(Some(&self.facts.device)).map_err(failed)?, Network::read());
-        let port = survey::port(&adapter, self.facts.number, &network)
-            .map_err(|error| failed(error.into()))?;
-        if let Some(finding) = port.inactive() {
-            return Err(Setback::Down(finding.to_string()));
-        }
-        let ticket = format!("{} {:016x}\n", self.key, order.ticket);
-        let peer = match order.call {
-            Some(address) => self.call(address, &ticket).map(|control| (control, Role::Client)),
-            None => self.await_call(order, &ticket).map(|control| (control, Role::Server)),
-        };
-        examine((&adapter, port, &network), peer.map_err(failed)?, &self.regimen, order.services)
-            .map_err(failed)
-    }
-
-    fn call(&self, address: SocketAddr, ticket: &str) -> Result<Control> {
-        let mut wire = peer::dial_once(address, self.regimen.limit())?;
-        let _ = wire.write(ticket.as_bytes());
-        Ok(Control::new(wire))
-    }
-
-    fn await_call(&self, order: &Order, ticket: &str) -> Result<Control> {
-        let deadline = Deadline::of(self.regimen.limit().map(|time| time.saturating_mul(2)));
-        let mut strangers = Vec::<Wire>::new();
-        while !deadline.has_passed() && self.withdrawn.load(Relaxed) != order.ticket {
-            let fds = [self.listener.as_raw_fd()].into_iter().chain(strangers.iter().map(Wire::fd));
-            let mut watched = Vec::from_iter(fds.map(os::watch_for_input));
-            os::poll(&mut watched, Some(HEARTBEAT / 10));
-            // A caller writes its ticket in one piece.
-            if let Some(at) = watched[1..].iter().position(|fd| fd.revents != 0) {
-                let mut wire = strangers.remove(at);
-                if wire
-                    .read_some(ticket.len(), &deadline)
-                    .is_ok_and(|shown| shown == ticket.as_bytes())
-                {
-                    return Ok(Control::new(wire));
-                }
-            }
-            strangers.extend(self.listener.accept().and_then(|(stream, _)| Wire::new(stream)));
-            strangers.drain(..strangers.len().saturating_sub(MAX_STRANGERS));
-        }
-        Err(deadline.error())
-    }
+/// For the callers of the port at that `position` in the inventory.
+fn listen(address: IpAddr, first_tcp_port: Option<u16>, position: usize) -> Result<TcpListener> {
+    let tcp_port = first_tcp_port.map_or(0, |first| first.saturating_add(position as u16));
+    let action = match tcp_port {
+        0 => "listen for the other ranks".into(),
+        _ => format!("listen on TCP port {tcp_port} of --rank-port"),
+    };
+    let listener = TcpListener::bind((address, tcp_port)).map_err(system(&action))?;
+    listener.set_nonblocking(true).map_err(system(&action))?;
+    Ok(listener)
 }

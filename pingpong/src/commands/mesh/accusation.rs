@@ -1,0 +1,344 @@
+//! The line that names a suspect: what is wrong with it, the cause if that is known, and what to check.
+
+use super::summary::{Direction, Summary, SuspectFigures};
+use super::words::{counted, list, number, percent, rate, time};
+use crate::causes::counters::{CounterKind, of_kind};
+use crate::commands::figures::rounded;
+use crate::diagnosis::{Finding, escape};
+use crate::mesh::fabric::Outage;
+use crate::mesh::schedule::PortId;
+use crate::mesh::suspect::{Code, Suspect, Symptom};
+use crate::mesh::thresholds::{FLOOR, MinBandwidth};
+use crate::mesh::topology::Part;
+use serde::Serialize;
+
+/// Resending so much slows a link, though `--max-loss` may allow it.
+const TELLING_LOSS: f64 = 0.001;
+
+/// What `ibv_pingpong rc` or `doctor` would say.
+#[derive(Serialize)]
+pub struct Cause {
+    pub code: String,
+    pub text: String,
+}
+
+impl Summary<'_> {
+    pub fn accusation(&self, suspect: &Suspect) -> String {
+        let figures = self.suspect_figures(suspect);
+        let causes = self.causes(suspect);
+        let mut pieces: Vec<_> = self.complaint(suspect, &figures).into_iter().collect();
+        let is_only_a_problem = pieces.is_empty();
+        pieces.extend(causes.iter().map(|cause| cause.text.clone()));
+        if !suspect.alternatives.is_empty() {
+            let rivals = suspect.alternatives.iter().map(|part| self.part(part));
+            pieces.push(format!("the evidence fits {} as well", list(rivals)));
+        } else if is_only_a_problem {
+            let codes = suspect.problems.iter().map(|problem| &*problem.code);
+            pieces.push(format!("if that is meant, give --ignore {}", list(codes)));
+        } else if suspect.code != Code::Unreachable || causes.is_empty() {
+            let is_resending = suspect.code == Code::Slow && figures.loss() >= Some(TELLING_LOSS);
+            let code = if is_resending { Code::Loss } else { suspect.code };
+            pieces.extend(advice(code, &suspect.part).map(String::from));
+        }
+        format!("{}: {}", self.part(&suspect.part), pieces.join("; "))
+    }
+
+    /// The ends of one link speak for all the suspect's links.
+    pub fn causes(&self, suspect: &Suspect) -> Vec<Cause> {
+        let is_wanted = matches!(suspect.code, Code::Unreachable | Code::Corrupt);
+        let told =
+            suspect.links.iter().filter(|link| is_wanted && self.samples.causes.contains_key(link));
+        let link = told.min_by_key(|link| !self.samples.diagnosed.contains(link));
+        let findings: &[(PortId, Finding)] = link.map_or(&[], |link| &self.samples.causes[link]);
+        let mut causes = Vec::new();
+        for (at, (port, finding)) in findings.iter().enumerate() {
+            if findings[..at].iter().any(|(_, earlier)| earlier == finding) {
+                continue;
+            }
+            let mut text = escape(&finding.to_string());
+            if !findings[at + 1..].iter().any(|(_, later)| later == finding) {
+                text = format!("{} reports: {text}", self.fabric.host_of(*port).name);
+            }
+            causes.push(Cause { code: finding.code(), text });
+        }
+        let problems = suspect.problems.iter();
+        causes.extend(
+            problems.map(|one| Cause { code: one.code.clone(), text: one.problem.clone() }),
+        );
+        causes
+    }
+
+    /// `None` if its problems say it all.
+    fn complaint(&self, suspect: &Suspect, figures: &SuspectFigures) -> Option<String> {
+        let extent = self.extent(suspect, figures.direction);
+        Some(match (suspect.code, &suspect.part) {
+            (Code::Misconfigured, _) => return None,
+            (Code::Absent, part) => format!("absent: {}", self.absence(part)?),
+            (Code::Down, part) => self.why_down(part),
+            (Code::Flap, part) => format!("flap: {}", self.outages(part.ports(self.fabric)[0])),
+            (Code::Errors, part) => format!("errors: {}", self.errors(part.ports(self.fabric)[0])),
+            (Code::Miscabled, part) => {
+                let subject = match part {
+                    Part::Host(_) => "its first port reaches",
+                    Part::Group { .. } => "their first port reaches",
+                    _ => "reaches",
+                };
+                format!("{subject} rail {} and not its own", suspect.reaches.unwrap_or_default())
+            }
+            (Code::Unreachable, Part::Group { .. }) if suspect.tally.good == 0 => {
+                format!(
+                    "they reach each other, but no other host ({})",
+                    counted(suspect.links.len(), "link")
+                )
+            }
+            (Code::Unreachable, _) if self.has_passed_probes(suspect) => {
+                format!("probes pass, and then the traffic stops{extent}")
+            }
+            (Code::Unreachable, _) => format!("no packet passes{extent}"),
+            (Code::Corrupt, _) => {
+                format!("data arrive corrupt{}", self.extent(suspect, Some(Direction::Both)))
+            }
+            (Code::PathMtu, _) => {
+                let mtu = figures.path_mtu.unwrap_or_default();
+                format!("packets above {mtu} bytes are dropped{extent}")
+            }
+            (Code::Loss, _) => format!("{}{extent}", losses(figures)),
+            (Code::Slow, _) => {
+                let loss = figures.loss().filter(|&loss| loss >= TELLING_LOSS);
+                let loss = loss.map(|loss| format!(", and {} of packets are lost", percent(loss)));
+                format!(
+                    "slow{extent}: {}{}",
+                    self.slowness(suspect, figures),
+                    loss.unwrap_or_default()
+                )
+            }
+        })
+    }
+
+    fn has_passed_probes(&self, suspect: &Suspect) -> bool {
+        let mut tests = suspect.links.iter().flat_map(|&link| self.tests_of(link));
+        tests.all(|test| test.path_mtu.is_some())
+    }
+
+    /// On which links, in which direction, and how often.
+    fn extent(&self, suspect: &Suspect, direction: Option<Direction>) -> String {
+        let count = suspect.links.len();
+        let towards = match direction {
+            None | Some(Direction::Sending) => "to",
+            Some(Direction::Receiving) => "from",
+            Some(Direction::Both) => "to and from",
+        };
+        let links = counted(count, "link");
+        let mut text = match suspect.part {
+            Part::Port(port) => match self.ports[port as usize].counts.iter().sum::<usize>() {
+                all if count == all && count > 1 => {
+                    format!(" {towards} all {}", counted(all, "peer"))
+                }
+                all => format!(" {towards} {} of {}", number(count as u64), counted(all, "peer")),
+            },
+            Part::Host(_) => format!(" {towards} its peers on every rail ({links})"),
+            Part::Rails(_) => format!(" on {links}"),
+            Part::Group { .. } => {
+                format!(" {towards} the other hosts ({links}), but not among themselves")
+            }
+            Part::Link([near, far]) => match direction {
+                None => String::new(),
+                Some(Direction::Both) => " in both directions".into(),
+                Some(Direction::Sending) => format!(" from {}", self.fabric.host_of(near).name),
+                Some(Direction::Receiving) => format!(" from {}", self.fabric.host_of(far).name),
+            },
+        };
+        if suspect.tally.good > 0 {
+            let tests = counted(suspect.tally.total() as usize, "test");
+            text += &format!(", in {} of {tests}", number(suspect.tally.bad.into()));
+        }
+        text
+    }
+
+    /// The hosts that have a port on a rail, with their verb.
+    fn owners(&self, rail: usize) -> String {
+        let ports = &self.fabric.rails[rail];
+        let real = ports.iter().filter(|&&port| self.fabric.facts(port).is_some());
+        let names: Vec<_> = real.map(|&port| &self.fabric.host_of(port).name).collect();
+        match &names[..] {
+            [one] => format!("{one} has"),
+            most if 2 * most.len() > ports.len() => "the other hosts have".into(),
+            few => format!("{} have", list(few)),
+        }
+    }
+
+    fn other_mode(&self, port: PortId) -> Option<String> {
+        let own = self.fabric.in_other_mode(port)?;
+        let [its, theirs] =
+            if own.ethernet { ["Ethernet", "InfiniBand"] } else { ["InfiniBand", "Ethernet"] };
+        let owners = self.owners(self.fabric.port(port).rail);
+        Some(format!("its {} is on {its}, where {owners} {theirs}", own.name()))
+    }
+
+    /// `None` if the part has all its rails' ports, and lacks some other.
+    fn absence(&self, part: &Part) -> Option<String> {
+        let ports = part.ports(self.fabric);
+        if let &Part::Host(host) = part {
+            if let Some(reason) = &self.fabric.hosts[host].absent {
+                return Some(reason.clone());
+            }
+        }
+        if ports.is_empty() || ports.iter().any(|&port| self.fabric.facts(port).is_some()) {
+            return None;
+        }
+        let other_mode = ports.iter().find_map(|&port| self.other_mode(port));
+        Some(other_mode.unwrap_or_else(|| match part {
+            Part::Port(port) => {
+                let rail = self.fabric.port(*port).rail;
+                format!("{} is missing; {} it", self.rail_device(rail), self.owners(rail))
+            }
+            _ if self.fabric.host_of(ports[0]).inventory.ports.is_empty() => {
+                "it has no RDMA device that can be used".into()
+            }
+            _ => "it has no port on the other hosts' rails".into(),
+        }))
+    }
+
+    fn why_down(&self, part: &Part) -> String {
+        let why = |port: PortId| Some((port, self.fabric.facts(port)?.down.clone()?));
+        let Some((port, reason)) = part.ports(self.fabric).into_iter().find_map(why) else {
+            return String::new();
+        };
+        let was_ever_up =
+            self.fabric.port(port).history.outages.iter().any(|one| one.down_s.is_some());
+        let history =
+            if was_ever_up { format!("; it {}", self.outages(port)) } else { String::new() };
+        match part {
+            Part::Port(_) => format!("{reason}{history}"),
+            Part::Host(_) => format!("no port is active; {reason}{history}"),
+            _ => format!(
+                "no port is active; on {}, {reason}{history}; to leave the rail out, use -d",
+                self.fabric.host_of(port).name
+            ),
+        }
+    }
+
+    fn outages(&self, port: PortId) -> String {
+        let history = &self.fabric.port(port).history;
+        // The date stands in the report.
+        let clock = |at_s| self.timestamp(at_s)[11..23].to_owned();
+        let outage = |outage: &Outage| match (outage.down_s, outage.up_s) {
+            (None, None) => "from the start".into(),
+            (None, Some(up_s)) => format!("from the start until it came back at {}", clock(up_s)),
+            (Some(down_s), None) => format!("from {} on", clock(down_s)),
+            (Some(down_s), Some(up_s)) => {
+                format!("at {} for {} s", clock(down_s), rounded((up_s - down_s).max(0.0).into()))
+            }
+        };
+        let how_often = match history.times_down() {
+            1 => "once".into(),
+            times => format!("{} times", number(times)),
+        };
+        match history.outages[..] {
+            [] => format!("was down {how_often}, as its counters show, too briefly for an event"),
+            _ => {
+                format!("was down {how_often}: {} (UTC)", list(history.outages.iter().map(outage)))
+            }
+        }
+    }
+
+    fn errors(&self, port: PortId) -> String {
+        let seconds = f64::from(self.findings.seconds);
+        let grown = |(name, count): (&str, u64)| {
+            format!(
+                "{name} grew by {} ({} a second)",
+                number(count),
+                rounded(count as f64 / seconds)
+            )
+        };
+        let counters = &self.fabric.port(port).history.counters;
+        list(of_kind(counters, CounterKind::PhysicalError).map(grown))
+    }
+
+    fn slowness(&self, suspect: &Suspect, figures: &SuspectFigures) -> String {
+        let link = suspect.links[0];
+        let reference = self.judge.reference(link);
+        let own_rate = rate(figures.mbit_per_s.unwrap_or(0.0));
+        let own_time = time(figures.rtt_ns.unwrap_or(0.0));
+        let limits = self.judge.limits;
+        let capacity = rate(self.judge.capacity(link).unwrap_or(0.0));
+        let of_capacity =
+            |share: f32| format!("{} of the {capacity} that the ports can carry", percent(share));
+        match (suspect.symptom, limits.min_bandwidth, self.judge.earlier(link)) {
+            (Some(Symptom::BelowMinBandwidth), Some(MinBandwidth::MbitPerS(least)), _) => {
+                format!("{own_rate}, where --min-bw asks for {}", rate(least))
+            }
+            (Some(Symptom::BelowMinBandwidth), Some(MinBandwidth::Share(share)), _) => {
+                format!("{own_rate}, where --min-bw asks for {}", of_capacity(share))
+            }
+            (Some(Symptom::BelowFloor), ..) => {
+                format!("{own_rate}, which is under {}", of_capacity(FLOOR))
+            }
+            (Some(Symptom::AboveMaxRtt), ..) => {
+                let most = time(limits.max_rtt_ns.unwrap_or(0.0));
+                format!("a round trip takes {own_time}, where --max-rtt allows {most}")
+            }
+            (Some(Symptom::LongRtt), ..) => {
+                let usual = time(reference.rtt_ns.unwrap_or(0.0));
+                format!("a round trip takes {own_time}, where others take {usual}")
+            }
+            (Some(Symptom::BehindBaseline), _, Some(earlier)) => format!(
+                "{own_rate} and {own_time}, where the baseline has {} and {}",
+                rate(earlier.mbit_per_s),
+                time(earlier.rtt_ns)
+            ),
+            _ => format!(
+                "{own_rate}, where others have {}",
+                rate(reference.mbit_per_s.unwrap_or(0.0))
+            ),
+        }
+    }
+}
+
+fn losses(figures: &SuspectFigures) -> String {
+    match *figures {
+        SuspectFigures { lost: 1.., .. } => {
+            format!("loses {} of packets", percent(figures.loss().unwrap_or_default()))
+        }
+        SuspectFigures { damaged: damaged @ 1.., packets, sent, .. } => {
+            format!("damages {} of {} packets", number(damaged), number(packets + sent))
+        }
+        SuspectFigures { retransmits, packets, .. } => {
+            format!(
+                "loses packets, with {} retransmissions in {}",
+                number(retransmits),
+                number(packets)
+            )
+        }
+    }
+}
+
+fn advice(code: Code, part: &Part) -> Option<&'static str> {
+    Some(match (code, part) {
+        (Code::Absent | Code::Down | Code::Misconfigured, _) => return None,
+        (Code::Flap | Code::Errors, _) => "check its cable and transceivers",
+        (Code::Miscabled, Part::Host(_)) => "check where its cables go",
+        (Code::Miscabled, Part::Group { .. }) => "check where their cables go",
+        (Code::Miscabled, _) => "check where its cable goes",
+        (Code::PathMtu, Part::Port(_)) => "check its switch port's MTU",
+        (Code::PathMtu, Part::Host(_)) => "check its switch ports' MTU",
+        (Code::PathMtu, _) => "check the MTU between the switches",
+        (Code::Corrupt, Part::Port(_)) => "check its adapter and PCIe slot",
+        (Code::Corrupt, Part::Host(_)) => "check its memory and PCIe",
+        (Code::Unreachable, Part::Port(_)) => {
+            "check its address, partition or VLAN, and its switch port"
+        }
+        (Code::Unreachable, Part::Host(_)) => "check its firewall, addresses and cables",
+        (Code::Slow, Part::Port(_)) => "check its rate and its PCIe link",
+        (Code::Slow, Part::Host(_)) => "check its BIOS and its PCIe links",
+        (Code::Slow, Part::Rails([one, other])) if one == other => {
+            "check that rail's switches, and what its hosts have in common"
+        }
+        (_, Part::Port(_)) => "check its cable",
+        (_, Part::Host(_)) => "check its cables and its load",
+        (_, Part::Rails([one, other])) if one != other => "check the routing between them",
+        (_, Part::Rails(_)) => "check that rail's switches",
+        (_, Part::Group { .. }) => "check their uplink",
+        (_, Part::Link(_)) => "check the way between them",
+    })
+}

@@ -1,0 +1,213 @@
+//! The verdict as people read it: its first line, what the run has proved, and the notes.
+
+use super::summary::Summary;
+use super::words::{self, counted, list, number, percent};
+use crate::causes::counters::{CounterKind, of_kind};
+use crate::mesh::proof::{Lag, LinkState, Verdict};
+use crate::mesh::run::Cutoff;
+use crate::mesh::schedule::PortId;
+use crate::mesh::thresholds::FLOOR;
+use crate::mesh::topology::Part;
+use std::collections::{BTreeMap, BTreeSet};
+
+pub const LEFT_OUT: &str = "it is in the baseline, and not in this run";
+
+pub fn word(verdict: Verdict) -> &'static str {
+    match verdict {
+        Verdict::Pass => "PASS",
+        Verdict::Fail => "FAIL",
+        Verdict::Inconclusive => "INCONCLUSIVE",
+    }
+}
+
+impl Summary<'_> {
+    pub fn first_line(&self) -> String {
+        let mut pieces = vec![self.link_counts()];
+        if self.proof.verdict == Verdict::Fail {
+            pieces.push(counted(self.suspects.len(), "suspect"));
+        }
+        pieces.extend(self.findings.cutoff.map(|cutoff| self.why_cut_off(cutoff)));
+        if !self.samples.failures.is_empty() {
+            pieces.push("some tests could not be run, as the notes say".into());
+        }
+        if self.proof.lacks_speed && self.findings.cutoff.is_none() {
+            pieces.push("speed could not be judged".into());
+        }
+        format!("{}: {}", word(self.proof.verdict), pieces.join("; "))
+    }
+
+    fn link_counts(&self) -> String {
+        let count = |state| number(self.proof.count(state) as u64);
+        let links = self.samples.links.len();
+        let mut text = match links {
+            0 => "there is no link to test".into(),
+            1 => format!("{} of 1 link is good", count(LinkState::Good)),
+            _ => format!("{} of {} links are good", count(LinkState::Good), number(links as u64)),
+        };
+        match self.proof.count(LinkState::Untested) {
+            0 => {}
+            1 => text += ", and 1 was not tested",
+            _ => text += &format!(", and {} were not tested", count(LinkState::Untested)),
+        }
+        if links < self.proof.all_links {
+            text += &format!(", in a quick sample of {}", counted(self.proof.all_links, "link"));
+        }
+        text
+    }
+
+    fn why_cut_off(&self, cutoff: Cutoff) -> String {
+        match cutoff {
+            Cutoff::Interrupted => "the run was interrupted".into(),
+            Cutoff::HeadUnheard { host, held_up } if held_up.is_zero() => format!(
+                "the head's messages did not reach {}, so its rank ended; check the network between them",
+                self.fabric.hosts[host].name
+            ),
+            Cutoff::HeadUnheard { held_up, .. } => format!(
+                "the head was stopped or starved of CPU for {} s, so its ranks ended",
+                held_up.as_secs()
+            ),
+        }
+    }
+
+    /// A sentence for each thing that the run has proved, or could not.
+    pub fn proof_lines(&self) -> Vec<String> {
+        let tested = self.samples.links.len() - self.proof.count(LinkState::Untested);
+        if tested == 0 {
+            return Vec::new();
+        }
+        // Rounded down, so that nearly all is never shown as all.
+        let share = (1000 * tested as u64 / self.proof.all_links.max(tested) as u64) as f64 / 1e3;
+        let mut lines = vec![format!(
+            "Tested {} of the links in {}, and verified {}.",
+            percent(share),
+            counted(self.samples.tests.len(), "test"),
+            words::bytes(self.proof.verified_bytes)
+        )];
+        lines.extend(self.speed_lines());
+        if self.proof.verdict == Verdict::Pass {
+            lines.push(match self.proof.bit_error_rate {
+                Some(rate) => format!("Every port's bit error rate is below {rate:.1e}, with 95% confidence."),
+                None => "No bit error rate is ruled out, since a port has no datagrams and counts no retransmissions.".into(),
+            });
+        }
+        if !self.ignored.is_empty() {
+            lines.push(format!("--ignore has kept {} from counting.", list(&self.ignored)));
+        }
+        lines
+    }
+
+    fn speed_lines(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        let is_pass = self.proof.verdict == Verdict::Pass;
+        let busy: BTreeSet<_> =
+            self.proof.cpu_bound.iter().map(|&port| self.fabric.port(port).host).collect();
+        if !busy.is_empty() {
+            let hosts = list(busy.iter().map(|&host| &self.fabric.hosts[host].name));
+            let is_hardware =
+                self.proof.cpu_bound.iter().any(|&port| self.fabric.is_hardware(port));
+            let advice = match (is_hardware, self.judge.limits.host_bound) {
+                (true, true) => " Leave out -c, and keep -s at 64k or more.",
+                (true, false) => " Give each port an idle core.",
+                (false, _) => "",
+            };
+            lines.push(format!(
+                "A CPU was the limit on the links of {hosts}, so their rates are only lower bounds.{advice}"
+            ));
+        }
+        if let Some(port) = self.proof.unrated {
+            let port = self.port(port);
+            lines.push(format!(
+                "{port} does not tell its rate, so it has no floor. Give --min-bw a rate."
+            ));
+        }
+        if is_pass {
+            lines.push(match self.proof.smallest_slowdown {
+                Some(share) => {
+                    format!("A port {} behind its peers would have shown.", percent(share))
+                }
+                None if busy.is_empty() => {
+                    "There are too few ports to compare their speeds.".into()
+                }
+                None => "The ports' speeds could not be compared.".into(),
+            });
+            if self.judge.limits.min_bandwidth.is_some() {
+                lines.push("Every link has reached --min-bw.".into());
+            } else if self.fabric.port_ids().all(|port| self.fabric.is_hardware(port)) {
+                lines.push(format!(
+                    "Every link has reached {} of what its ports can carry.",
+                    percent(FLOOR)
+                ));
+            }
+        }
+        lines
+    }
+
+    /// It follows the name of a host that it is about.
+    pub fn lag(&self, lag: &Lag) -> String {
+        let subject = match lag.part {
+            Part::Port(port) => self.ports[port as usize].name.clone(),
+            _ => self.part(&lag.part),
+        };
+        let margin = self.judge.limits.margin;
+        let ending = if lag.behind < margin {
+            format!("within the margin of {}", percent(margin))
+        } else {
+            "but too few tests agree to blame it".into()
+        };
+        format!("{subject} is {} behind its peers, {ending}", percent(lag.behind))
+    }
+
+    /// The tests that failed for reasons of their own, and then what is no fault.
+    pub fn notes(&self) -> Vec<String> {
+        let mut failures = BTreeMap::<_, Vec<_>>::new();
+        for link in &self.samples.links {
+            if let Some(failure) = link.failure {
+                failures.entry(usize::from(failure)).or_default().push(link.ends);
+            }
+        }
+        let mut notes = Vec::new();
+        for (failure, links) in failures {
+            let more = match links.len() - 1 {
+                0 => String::new(),
+                others => format!(" and {} more", number(others as u64)),
+            };
+            let first = self.part(&Part::Link(links[0]));
+            notes.push(format!("could not test {first}{more}: {}", self.samples.failures[failure]));
+        }
+        notes.extend(self.proof.lags.iter().map(|lag| match lag.part {
+            Part::Port(port) => format!("{}: {}", self.fabric.host_of(port).name, self.lag(lag)),
+            _ => self.lag(lag),
+        }));
+        notes.extend((0..self.fabric.rails.len()).filter_map(|rail| self.congestion(rail)));
+        let mut remarks = BTreeMap::<&str, Vec<_>>::new();
+        for host in &self.fabric.hosts {
+            for problem in host.inventory.problems.iter().filter(|problem| !problem.is_fault()) {
+                remarks.entry(&problem.problem).or_default().push(&host.name);
+            }
+        }
+        for host in &self.fabric.left_out {
+            remarks.entry(LEFT_OUT).or_default().push(host);
+        }
+        notes.extend(remarks.into_iter().map(|(text, hosts)| format!("{}: {text}", list(hosts))));
+        notes
+    }
+
+    fn congestion(&self, rail: usize) -> Option<String> {
+        // For each counter: its sum, and the most that one port has.
+        let mut totals = BTreeMap::<&str, (u64, (u64, PortId))>::new();
+        for &port in &self.fabric.rails[rail] {
+            let counters = &self.fabric.port(port).history.counters;
+            for (name, count) in of_kind(counters, CounterKind::Congestion) {
+                let (sum, most) = totals.entry(name).or_default();
+                *sum = sum.saturating_add(count);
+                *most = (count, port).max(*most);
+            }
+        }
+        let grown = totals.iter().map(|(name, &(sum, (_, port)))| {
+            format!("{name} +{} (most on {})", number(sum), self.fabric.host_of(port).name)
+        });
+        let rail = self.part(&Part::Rails([rail; 2]));
+        (!totals.is_empty())
+            .then(|| format!("{rail}: congestion, which is no fault: {}", list(grown)))
+    }
+}

@@ -1,0 +1,156 @@
+//! Where more tests could change the verdict.
+
+use super::explain::Explanation;
+use super::marks::{Judge, LinkMarks};
+use super::reference::SIGMAS_PER_DEVIATION;
+use crate::mesh::samples::{LinkId, median};
+use crate::mesh::schedule::PortId;
+use crate::mesh::suspect::{Symptom, Tally};
+use crate::mesh::thresholds::{ODDS_TO_RULE_OUT, SIGMAS, STEADY_SHARE};
+use crate::mesh::topology::Part;
+use std::collections::{BTreeMap, BTreeSet};
+
+/// A suspect that rests on little has each of its links tested this often.
+const TESTS_TO_CONFIRM: u16 = 4;
+/// Another part's fault may be that of a few ports, until each has had so many tests.
+const TESTS_TO_TELL_APART: u32 = 64;
+/// A port is tested until the evidence rules out a fault that spoils this share of its tests.
+const FITFUL_SHARE: f64 = 0.5;
+
+#[derive(Default)]
+pub struct Doubts {
+    pub links: BTreeSet<LinkId>,
+    /// These need more tests with any of their peers.
+    pub ports: BTreeSet<PortId>,
+    /// For each symptom and rail, the ports of each port or group that is suspected of it. They may
+    /// turn out to be one group.
+    pub alike: BTreeMap<(Symptom, usize), Vec<Vec<PortId>>>,
+    /// The verdict needs these links' speed, and no test has shown whether that is enough.
+    pub unjudged: BTreeSet<LinkId>,
+    /// Some doubt is about what noise can cause, so sound links must be tested for comparison.
+    pub needs_controls: bool,
+}
+
+impl Doubts {
+    /// `marks` are what is left of a peer group's, once the suspects that were `found` have theirs.
+    pub(super) fn consider(
+        &mut self,
+        judge: &Judge,
+        symptom: Symptom,
+        peers: usize,
+        marks: &[LinkMarks],
+        found: &[&Explanation],
+    ) {
+        let before = self.links.len() + self.ports.len();
+        for explanation in found {
+            self.consider_suspect(judge, symptom, explanation);
+        }
+        if symptom.tolerated_share() > 0.0 {
+            self.consider_rest(judge, symptom, peers, marks);
+            if symptom == Symptom::BehindPeers {
+                self.consider_lower_bounds(judge, peers, marks);
+            }
+            self.needs_controls |= self.links.len() + self.ports.len() > before;
+        }
+    }
+
+    fn consider_rest(
+        &mut self,
+        judge: &Judge,
+        symptom: Symptom,
+        peers: usize,
+        marks: &[LinkMarks],
+    ) {
+        let is_required = matches!(
+            symptom,
+            Symptom::BelowMinBandwidth | Symptom::AboveMaxRtt | Symptom::BelowFloor
+        );
+        let mut rest = Tally::default();
+        let mut of_ports = vec![Tally::default(); judge.fabric.ports.len()];
+        for id in judge.topology.peer_groups[peers].links() {
+            let LinkMarks { tally, is_proven, slow_with_peers } = marks[id as usize];
+            let link = judge.samples.link(id);
+            rest += tally;
+            for end in link.ends {
+                of_ports[end as usize] += tally;
+            }
+            let is_unjudged = is_required && tally.total() > 0 && !is_proven;
+            if is_unjudged {
+                self.unjudged.insert(id);
+            }
+            let is_open = is_unjudged || slow_with_peers && tally.total() == 0;
+            // One good test shows that the link has no steady fault.
+            if tally.bad > 0 && tally.good == 0 || is_open && link.tests < TESTS_TO_CONFIRM {
+                self.links.insert(id);
+            }
+        }
+        for (tally, port) in of_ports.into_iter().zip(0..) {
+            if may_be_faulty(symptom, tally, rest - tally) {
+                self.ports.insert(port);
+            }
+        }
+    }
+
+    /// A port whose best rate is far below its peers' best may be slow, whatever its CPU explains.
+    /// Later tests put less load on its host, and may be exact.
+    fn consider_lower_bounds(&mut self, judge: &Judge, peers: usize, marks: &[LinkMarks]) {
+        let is_open = |link: LinkId| {
+            marks[link as usize].tally.total() > 0 && judge.topology.peer_group_of(link) == peers
+        };
+        let mut best = vec![0.0_f32; judge.fabric.ports.len()];
+        for test in judge.samples.tests.iter().filter(|test| is_open(test.link)) {
+            let [there, back] = test.samples.map(|sample| sample.mbit_per_s.unwrap_or(0.0));
+            for end in judge.samples.link(test.link).ends {
+                best[end as usize] = best[end as usize].max(there.min(back));
+            }
+        }
+        let rates = || best.iter().copied().filter(|&rate| rate > 0.0);
+        let Some(usual) = median(rates()) else { return };
+        let deviation = median(rates().map(|rate| (rate - usual).abs())).unwrap_or(0.0);
+        let least =
+            usual - (judge.limits.margin * usual).max(SIGMAS * SIGMAS_PER_DEVIATION * deviation);
+        for (_, port) in best.iter().zip(0..).filter(|&(&rate, _)| rate > 0.0 && rate < least) {
+            let is_new =
+                |&link: &LinkId| is_open(link) && judge.samples.link(link).tests < TESTS_TO_CONFIRM;
+            self.links.extend(judge.samples.links_of(port).filter(is_new));
+        }
+    }
+
+    fn consider_suspect(&mut self, judge: &Judge, symptom: Symptom, explanation: &Explanation) {
+        let suspect = &explanation.suspect;
+        if suspect.part.has_an_inside() {
+            let ports = suspect.part.ports(judge.fabric);
+            self.alike.entry((symptom, judge.fabric.port(ports[0]).rail)).or_default().push(ports);
+        }
+        let may_be_noise = symptom.tolerated_share() > 0.0 && !explanation.is_significant;
+        let is_link = matches!(suspect.part, Part::Link(_));
+        let is_little = suspect.tally.bad < 4 * u32::from(TESTS_TO_CONFIRM);
+        if is_link || is_little && (may_be_noise || !suspect.alternatives.is_empty()) {
+            let is_new = |link: &&LinkId| judge.samples.link(**link).tests < TESTS_TO_CONFIRM;
+            self.links.extend(suspect.links.iter().filter(is_new));
+        }
+        // A part whose fault comes and goes may stand in for ports that have had too few tests.
+        let may_stand_in = match suspect.part {
+            Part::Port(_) => false,
+            Part::Link(_) => symptom.tolerated_share() > 0.0,
+            _ => true,
+        };
+        if may_stand_in && suspect.tally.good > 0 {
+            let needs_tests = |&port: &PortId| {
+                let links = judge.samples.links_of(port).map(|link| judge.samples.link(link));
+                let others = links.filter(|link| suspect.part != Part::Link(link.ends));
+                (1..TESTS_TO_TELL_APART).contains(&others.map(|link| u32::from(link.tests)).sum())
+            };
+            self.ports.extend(suspect.part.ports(judge.fabric).into_iter().filter(needs_tests));
+        }
+    }
+}
+
+/// A sequential test of whether a port has a fault on top of the noise in the `rest`.
+fn may_be_faulty(symptom: Symptom, own: Tally, rest: Tally) -> bool {
+    let spoiled = if symptom.counts_only_if_steady() { STEADY_SHARE } else { FITFUL_SHARE };
+    let faulty = rest.bad_share() + (1.0 - rest.bad_share()) * spoiled;
+    let is_ruled_out = own.bad_share() < faulty
+        && own.surprise_at(faulty) - own.surprise() > ODDS_TO_RULE_OUT.ln();
+    own.bad > 0 && rest.total() > 0 && !is_ruled_out
+}

@@ -1,0 +1,309 @@
+//! The fewest parts that explain why some tests show a symptom and others do not.
+//!
+//! Naming a part has a cost: the log of the odds against its being faulty, and the surprise that is
+//! left in its own tests. The part that costs least for each bad test is taken, and its tests are
+//! removed. That repeats while a part has significantly more bad tests than the rest, or the rest
+//! has more than noise may cause.
+
+use super::groups;
+use super::marks::{Judge, LinkMarks};
+use crate::mesh::samples::LinkId;
+use crate::mesh::schedule::PortId;
+use crate::mesh::suspect::{Suspect, Symptom, Tally};
+use crate::mesh::thresholds::{ODDS_FOR_A_SUSPECT, ODDS_TO_RULE_OUT};
+use crate::mesh::topology::Part;
+
+pub struct Explanation {
+    pub suspect: Suspect,
+    /// If not, it was named only because the rest was too bad for noise.
+    pub is_significant: bool,
+    price: f64,
+}
+
+#[derive(Clone)]
+struct Candidate {
+    part: Part,
+    /// The log of the odds against its being faulty.
+    price: f64,
+    /// Of the links across it that are not yet explained.
+    tally: Tally,
+    bad_links: usize,
+    /// With fewer bad links, those links are the better explanation.
+    least_bad_links: usize,
+}
+
+impl Candidate {
+    /// `log_count` is the log of how many such parts there are.
+    fn new(part: Part, log_count: f64, least_bad_links: usize) -> Self {
+        let price = ODDS_FOR_A_SUSPECT.ln() + log_count;
+        Self { part, price, tally: Tally::default(), bad_links: 0, least_bad_links }
+    }
+
+    /// `link` is the tally of one link across it.
+    fn add(&mut self, link: Tally) {
+        self.tally += link;
+        self.bad_links += usize::from(link.bad > 0);
+    }
+
+    fn remove(&mut self, link: Tally) {
+        self.tally = self.tally - link;
+        self.bad_links -= usize::from(link.bad > 0);
+    }
+
+    /// A fault that comes and goes also has a rate, which was fitted to these very tests.
+    fn price_with_rate(&self) -> f64 {
+        let rate = if self.tally.good > 0 { f64::from(self.tally.total()).ln() / 2.0 } else { 0.0 };
+        self.price + rate
+    }
+
+    fn cost(&self) -> f64 {
+        self.price_with_rate() + self.tally.surprise()
+    }
+
+    fn cost_per_bad_test(&self) -> f64 {
+        self.cost() / f64::from(self.tally.bad)
+    }
+
+    /// `all` includes its own tests.
+    fn is_significant(&self, all: Tally) -> bool {
+        stands_out(self.tally, all - self.tally, self.price_with_rate())
+    }
+}
+
+/// The log of the likelihood ratio bounds a binomial tail, and the `price` corrects that for the
+/// number of parts.
+fn stands_out(own: Tally, rest: Tally, price: f64) -> bool {
+    let gain = (own + rest).surprise() - own.surprise() - rest.surprise();
+    own.bad_share() > rest.bad_share() && gain > price
+}
+
+struct Search<'run> {
+    judge: &'run Judge<'run>,
+    symptom: Symptom,
+    peers: usize,
+    marks: &'run mut [LinkMarks],
+    /// Every port, rail and group.
+    candidates: Vec<Candidate>,
+    /// The positions of those that hold each port, and of the one for each two rails.
+    of_ports: Vec<Vec<usize>>,
+    of_rails: Vec<Vec<usize>>,
+    /// The links that have bad tests. The cheapest is last.
+    links: Vec<LinkId>,
+    log_links: f64,
+    /// Of all that is not yet explained.
+    rest: Tally,
+}
+
+/// For the links of one peer group. It clears the `marks` of every link that it has explained.
+pub fn explain(
+    judge: &Judge,
+    symptom: Symptom,
+    peers: usize,
+    marks: &mut [LinkMarks],
+) -> Vec<Explanation> {
+    if judge.topology.peer_groups[peers].links().all(|link| marks[link as usize].tally.bad == 0) {
+        return Vec::new();
+    }
+    let mut search = Search::new(judge, symptom, peers, marks);
+    let mut found: Vec<Explanation> = Vec::new();
+    while let Some(best) = search.best() {
+        let mut next = search.take(best);
+        if !matches!(next.suspect.part, Part::Link(_)) {
+            found = fold_into(judge, &mut next, found);
+        }
+        found.push(next);
+    }
+    found
+}
+
+/// A part that was named before may be only the unluckiest piece of the `larger`. Returns the others.
+fn fold_into(
+    judge: &Judge,
+    larger: &mut Explanation,
+    earlier: Vec<Explanation>,
+) -> Vec<Explanation> {
+    let mut others = Vec::new();
+    for one in earlier {
+        let Suspect { part, tally, .. } = &larger.suspect;
+        let crosses =
+            |&link: &LinkId| part.is_crossed_by(judge.fabric, judge.samples.link(link).ends);
+        if one.suspect.links.iter().all(crosses)
+            && !stands_out(one.suspect.tally, *tally, one.price)
+        {
+            larger.is_significant |= one.is_significant;
+            larger.suspect.absorb(one.suspect);
+        } else {
+            others.push(one);
+        }
+    }
+    others
+}
+
+impl<'run> Search<'run> {
+    fn new(
+        judge: &'run Judge,
+        symptom: Symptom,
+        peers: usize,
+        marks: &'run mut [LinkMarks],
+    ) -> Self {
+        let group = &judge.topology.peer_groups[peers];
+        let mut search = Self {
+            judge,
+            symptom,
+            peers,
+            marks,
+            candidates: Vec::new(),
+            of_ports: vec![Vec::new(); judge.fabric.ports.len()],
+            of_rails: vec![vec![0; judge.fabric.rails.len()]; judge.fabric.rails.len()],
+            links: Vec::new(),
+            log_links: (group.rails.values().map(Vec::len).sum::<usize>() as f64).ln(),
+            rest: Tally::default(),
+        };
+        search.add_candidates();
+        let mut bad_links = Vec::new();
+        for link in group.links() {
+            let tally = search.marks[link as usize].tally;
+            search.rest += tally;
+            search.for_each_across(link, |candidate| candidate.add(tally));
+            if tally.bad > 0 {
+                bad_links.push((search.link_candidate(link).cost_per_bad_test(), link));
+            }
+        }
+        bad_links.sort_unstable_by(|one, other| other.0.total_cmp(&one.0));
+        search.links = bad_links.into_iter().map(|(_, link)| link).collect();
+        search
+    }
+
+    fn add_candidates(&mut self) {
+        let Judge { fabric, topology, .. } = self.judge;
+        let rails = &topology.peer_groups[self.peers].rails;
+        let mut ports: Vec<_> = rails.keys().flatten().flat_map(|&at| &fabric.rails[at]).collect();
+        ports.sort();
+        ports.dedup();
+        let log_ports = (ports.len() as f64).ln();
+        for &port in ports {
+            self.add_with_inside(Candidate::new(Part::Port(port), log_ports, 2), &[port]);
+        }
+        for (&both @ [one, other], links) in rails {
+            let size = fabric.rails[one].len();
+            // A rail's fault reaches most of its ports.
+            let log_rails = (rails.len() as f64).ln();
+            self.of_rails[one][other] = self.candidates.len();
+            self.candidates.push(Candidate::new(Part::Rails(both), log_rails, (size / 2).max(2)));
+            if one != other {
+                continue;
+            }
+            for members in groups::candidates(self.judge, one, links, self.marks) {
+                let hosts = members.iter().map(|&port| fabric.port(port).host).collect();
+                let log_groups = members.len().min(size - members.len()) as f64 * log_ports;
+                let part = Part::Group { hosts, rails: vec![one] };
+                self.add_with_inside(Candidate::new(part, log_groups, 2), &members);
+            }
+        }
+    }
+
+    fn add_with_inside(&mut self, candidate: Candidate, ports: &[PortId]) {
+        for &port in ports {
+            self.of_ports[port as usize].push(self.candidates.len());
+        }
+        self.candidates.push(candidate);
+    }
+
+    fn link_candidate(&self, link: LinkId) -> Candidate {
+        let part = Part::Link(self.judge.samples.link(link).ends);
+        let tally = self.marks[link as usize].tally;
+        Candidate { tally, bad_links: 1, ..Candidate::new(part, self.log_links, 1) }
+    }
+
+    /// Calls `visit` with each candidate that the link crosses.
+    fn for_each_across(&mut self, link: LinkId, mut visit: impl FnMut(&mut Candidate)) {
+        let ends = self.judge.samples.link(link).ends;
+        let [near, far] = ends.map(|end| &self.of_ports[end as usize]);
+        for (own, other) in [(near, far), (far, near)] {
+            for &at in own {
+                if !other.contains(&at) {
+                    visit(&mut self.candidates[at]);
+                }
+            }
+        }
+        let [one, other] = self.judge.fabric.rails_of(ends);
+        visit(&mut self.candidates[self.of_rails[one][other]]);
+    }
+
+    fn best(&mut self) -> Option<Candidate> {
+        while self.links.last().is_some_and(|&link| self.marks[link as usize].tally.bad == 0) {
+            self.links.pop();
+        }
+        let best_link = self.link_candidate(*self.links.last()?);
+        let is_noise = self.rest.bad_share() <= self.symptom.tolerated_share();
+        let eligible = self.candidates.iter().chain([&best_link]).filter(|candidate| {
+            candidate.bad_links >= candidate.least_bad_links
+                && (!is_noise || candidate.is_significant(self.rest))
+        });
+        let costed = eligible.map(|candidate| (candidate.cost_per_bad_test(), candidate));
+        costed.min_by(|one, other| one.0.total_cmp(&other.0)).map(|(_, best)| best.clone())
+    }
+
+    fn links_across(&self, part: &Part) -> Vec<LinkId> {
+        self.judge.topology.links_across(self.judge.fabric, self.judge.samples, part)
+    }
+
+    fn is_open_and_bad(&self, link: LinkId) -> bool {
+        self.marks[link as usize].tally.bad > 0
+    }
+
+    /// Lower bounds count as good tests, but a port that has only those is not cleared by them.
+    fn is_unproven(&self, part: &Part) -> bool {
+        let Part::Port(port) = *part else { return false };
+        !self.judge.samples.links_of(port).any(|link| self.marks[link as usize].is_proven)
+    }
+
+    /// It and the others that explain all its bad tests at nearly its cost, the smallest first.
+    fn rivals(&mut self, best: Candidate) -> Vec<Candidate> {
+        let Judge { fabric, samples, topology, .. } = self.judge;
+        let mut bad = self.links_across(&best.part);
+        bad.retain(|&link| {
+            self.is_open_and_bad(link) && topology.peer_group_of(link) == self.peers
+        });
+        let mut rivals = vec![self.link_candidate(bad[0])];
+        self.for_each_across(bad[0], |candidate| rivals.push(candidate.clone()));
+        rivals.retain(|rival| {
+            let is_rail = matches!(rival.part, Part::Rails(_));
+            (rival.cost() < best.cost() + ODDS_TO_RULE_OUT.ln() || self.is_unproven(&rival.part))
+                && (!is_rail || rival.bad_links >= rival.least_bad_links)
+                && bad.iter().all(|&link| rival.part.is_crossed_by(fabric, samples.link(link).ends))
+        });
+        rivals.sort_by_key(|rival| match rival.part {
+            Part::Link(_) => (0, false),
+            Part::Port(_) => (1, rival.part != best.part),
+            Part::Rails(_) => (3, false),
+            _ => (2, rival.part != best.part),
+        });
+        rivals
+    }
+
+    fn take(&mut self, best: Candidate) -> Explanation {
+        let is_significant = best.is_significant(self.rest);
+        let mut rivals = self.rivals(best);
+        let Candidate { part, price, tally, .. } = rivals.remove(0);
+        let mut links = Vec::new();
+        for link in self.links_across(&part) {
+            let marks = std::mem::take(&mut self.marks[link as usize]);
+            if marks.tally.bad > 0 {
+                links.push(link);
+            }
+            // A port also explains its links to other rails, which are in another peer group.
+            if self.judge.topology.peer_group_of(link) == self.peers {
+                self.rest = self.rest - marks.tally;
+                self.for_each_across(link, |candidate| candidate.remove(marks.tally));
+            }
+        }
+        let suspect = Suspect {
+            symptom: Some(self.symptom),
+            tally,
+            alternatives: rivals.into_iter().map(|rival| rival.part).collect(),
+            ..Suspect::new(part, self.symptom.code(), links)
+        };
+        Explanation { suspect, is_significant, price }
+    }
+}

@@ -1,0 +1,94 @@
+//! The sets of ports that may share an uplink. No topology says so, so they come from the tests.
+
+use super::marks::{Judge, LinkMarks};
+use crate::mesh::samples::LinkId;
+use crate::mesh::schedule::PortId;
+use crate::mesh::suspect::Tally;
+use crate::mesh::thresholds::ODDS_FOR_A_SUSPECT;
+use std::collections::BTreeMap;
+
+/// Each has two ports of the rail or more, which are sound among themselves. `links` are the rail's.
+pub fn candidates(
+    judge: &Judge,
+    rail: usize,
+    links: &[LinkId],
+    marks: &[LinkMarks],
+) -> Vec<Vec<PortId>> {
+    let ports = &judge.fabric.rails[rail];
+    // A rail's ports have consecutive numbers.
+    let tallied = |&link: &LinkId| {
+        let ends = judge.samples.link(link).ends.map(|end| (end - ports[0]) as usize);
+        (ends, marks[link as usize].tally)
+    };
+    let tallies: Vec<_> = links.iter().map(tallied).collect();
+    let mut found = islands(ports.len(), &tallies);
+    // The largest island is the rest of the rail, unless another is as large.
+    if found.get(1).is_none_or(|second| second.len() < found[0].len()) && !found.is_empty() {
+        found.remove(0);
+    }
+    let is_new = |worst: &Vec<usize>| {
+        !found.iter().any(|island| worst.iter().all(|port| island.binary_search(port).is_ok()))
+    };
+    let worst = worst_ports(ports.len(), &tallies).filter(is_new);
+    found.extend(worst);
+    found.iter().map(|members| members.iter().map(|&at| ports[at]).collect()).collect()
+}
+
+/// The sets of ports that mostly good links join. The largest comes first.
+fn islands(count: usize, tallies: &[([usize; 2], Tally)]) -> Vec<Vec<usize>> {
+    fn root(parents: &mut [usize], mut port: usize) -> usize {
+        while parents[port] != port {
+            parents[port] = parents[parents[port]];
+            port = parents[port];
+        }
+        port
+    }
+    let mut parents: Vec<_> = (0..count).collect();
+    for (ends, _) in tallies.iter().filter(|(_, tally)| tally.good > tally.bad) {
+        let [near, far] = ends.map(|end| root(&mut parents, end));
+        parents[near.max(far)] = near.min(far);
+    }
+    let mut by_root = BTreeMap::<_, Vec<_>>::new();
+    for port in 0..count {
+        by_root.entry(root(&mut parents, port)).or_default().push(port);
+    }
+    let mut islands: Vec<_> = by_root.into_values().filter(|island| island.len() > 1).collect();
+    islands.sort_by_key(|island| std::cmp::Reverse(island.len()));
+    islands
+}
+
+/// An uplink that fails only now and then makes no island. Its ports are those whose share of bad
+/// tests is nearer to the worst port's than to the median port's.
+fn worst_ports(count: usize, tallies: &[([usize; 2], Tally)]) -> Option<Vec<usize>> {
+    let mut of_ports = vec![Tally::default(); count];
+    for &(ends, tally) in tallies {
+        for end in ends {
+            of_ports[end] += tally;
+        }
+    }
+    let mut shares: Vec<_> = of_ports.iter().map(|tally| tally.bad_share()).collect();
+    shares.sort_by(f64::total_cmp);
+    let line = (shares[count / 2] + shares[count - 1]) / 2.0;
+    let is_bad = |port: usize| of_ports[port].bad_share() > line;
+    let mut within = vec![Tally::default(); count];
+    let mut across = Tally::default();
+    for &(ends, tally) in tallies {
+        match ends.map(is_bad) {
+            [true, true] => {
+                within[ends[0]] += tally;
+                within[ends[1]] += tally;
+            }
+            [false, false] => {}
+            _ => across += tally,
+        }
+    }
+    // A port that is faulty itself fails with the others too.
+    let is_member = |&port: &usize| {
+        within[port].good > 0 && 2.0 * within[port].bad_share() < across.bad_share()
+    };
+    let members: Vec<_> = (0..count).filter(is_member).collect();
+    // A few good tests may be luck. Each has been counted at both its ends.
+    let all = members.iter().fold(Tally::default(), |sum, &port| sum + within[port]);
+    let luck = (all.surprise_at(across.bad_share()) - all.surprise()) / 2.0;
+    (members.len() > 1 && luck > ODDS_FOR_A_SUSPECT.ln()).then_some(members)
+}

@@ -1,0 +1,218 @@
+//! Which tests show a symptom.
+
+use super::reference::Reference;
+use crate::measure::Obstacle;
+use crate::mesh::fabric::Fabric;
+use crate::mesh::samples::{LinkId, Sample, Samples, Test};
+use crate::mesh::suspect::{Symptom, Tally};
+use crate::mesh::thresholds::{FLOOR, Limits, MinBandwidth, RTT_FACTOR, SIGMAS, Speed};
+use crate::mesh::topology::Topology;
+
+/// A test has the greater of its two directions' marks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Mark {
+    /// The test did not get that far, or there is nothing to compare it with.
+    NotMeasured,
+    Good,
+    /// It was slow, but so were its peers at that time.
+    SlowWithPeers,
+    /// It was slow, but a host's CPU may have been the cause.
+    CpuBound,
+    Bad,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct LinkMarks {
+    /// A test that a CPU may have slowed is not bad, and so counts as good here.
+    pub tally: Tally,
+    /// Some test was good beyond doubt.
+    pub is_proven: bool,
+    pub slow_with_peers: bool,
+}
+
+/// The link's true figure lies between these.
+#[derive(Clone, Copy)]
+pub struct Bounds {
+    pub low: f32,
+    pub high: f32,
+}
+
+pub struct Judge<'run> {
+    pub fabric: &'run Fabric,
+    pub samples: &'run Samples,
+    pub limits: &'run Limits,
+    pub topology: Topology,
+    /// For each peer group.
+    references: Vec<Reference>,
+    /// For each port.
+    capacities: Vec<Option<f32>>,
+    is_host_bound: Vec<bool>,
+}
+
+impl<'run> Judge<'run> {
+    pub fn new(fabric: &'run Fabric, samples: &'run Samples, limits: &'run Limits) -> Self {
+        let topology = Topology::new(fabric, samples);
+        let references = Reference::of_all(fabric, samples, &topology, limits.margin);
+        let capacities = fabric.port_ids().map(|port| fabric.capacity(port)).collect();
+        // A thread that polls an adapter cannot tell its work from its waiting. Datagrams, too, wait
+        // for the receiver's CPU.
+        let is_host_bound = |port| {
+            let has_rc = fabric.facts(port).is_some_and(|facts| facts.rc);
+            fabric.is_hardware(port) && (limits.host_bound || !has_rc)
+        };
+        let is_host_bound = fabric.port_ids().map(is_host_bound).collect();
+        Self { fabric, samples, limits, topology, references, capacities, is_host_bound }
+    }
+
+    pub fn applies(&self, symptom: Symptom) -> bool {
+        match symptom {
+            Symptom::BelowMinBandwidth => self.limits.min_bandwidth.is_some(),
+            Symptom::BelowFloor => self.limits.min_bandwidth.is_none(),
+            Symptom::AboveMaxRtt => self.limits.max_rtt_ns.is_some(),
+            Symptom::BehindBaseline => !self.limits.baseline.is_empty(),
+            _ => true,
+        }
+    }
+
+    pub fn reference(&self, link: LinkId) -> &Reference {
+        &self.references[self.topology.peer_group_of(link)]
+    }
+
+    /// In Mbit/s. A software device has none.
+    pub fn capacity(&self, link: LinkId) -> Option<f32> {
+        let [near, far] = self.samples.link(link).ends.map(|end| self.capacities[end as usize]);
+        Some(near?.min(far?))
+    }
+
+    pub fn earlier(&self, link: LinkId) -> Option<Speed> {
+        self.limits.baseline.get(&self.samples.link(link).ends).copied()
+    }
+
+    pub fn bandwidth(&self, link: LinkId, sample: &Sample) -> Option<Bounds> {
+        let low = sample.mbit_per_s?;
+        let ends = self.samples.link(link).ends;
+        let is_host_bound = ends.iter().any(|&end| self.is_host_bound[end as usize]);
+        let high = if is_host_bound { f32::INFINITY } else { low / (1.0 - sample.cpu_share) };
+        Some(Bounds { low, high: high.min(self.capacity(link).unwrap_or(high)).max(low) })
+    }
+
+    /// The least bandwidth with which that link is free of the symptom.
+    pub fn least_mbit_per_s(&self, symptom: Symptom, link: LinkId) -> Option<f32> {
+        let within_margin = 1.0 - self.limits.margin;
+        match symptom {
+            Symptom::BelowMinBandwidth => match self.limits.min_bandwidth? {
+                MinBandwidth::MbitPerS(rate) => Some(rate),
+                MinBandwidth::Share(share) => Some(share * self.capacity(link)?),
+            },
+            Symptom::BelowFloor => Some(FLOOR * self.capacity(link)?),
+            Symptom::BehindBaseline => Some(within_margin * self.earlier(link)?.mbit_per_s),
+            Symptom::BehindPeers => Some(within_margin * self.reference(link).mbit_per_s?),
+            Symptom::Dip => {
+                let reference = self.reference(link);
+                Some((within_margin - SIGMAS * reference.spread) * reference.mbit_per_s?)
+            }
+            _ => None,
+        }
+    }
+
+    /// The longest round trip with which that link is free of the symptom.
+    pub fn longest_rtt_ns(&self, symptom: Symptom, link: LinkId) -> Option<f32> {
+        match symptom {
+            Symptom::AboveMaxRtt => self.limits.max_rtt_ns,
+            Symptom::BehindBaseline => Some(RTT_FACTOR * self.earlier(link)?.rtt_ns),
+            Symptom::LongRtt => Some(RTT_FACTOR * self.reference(link).rtt_ns?),
+            _ => None,
+        }
+    }
+
+    /// For each direction.
+    pub fn mark(&self, symptom: Symptom, test: &Test) -> [Mark; 2] {
+        let is_silent = test.obstacle == Some(Obstacle::Silence);
+        let each = |mark: &dyn Fn(&Sample) -> Mark| test.samples.each_ref().map(mark);
+        let too_many = |count: u32, of: u64| f64::from(count) > self.limits.max_loss * of as f64;
+        match symptom {
+            Symptom::Silence => [bad_if(true, is_silent); 2],
+            Symptom::Corruption => [bad_if(!is_silent, test.obstacle.is_some()); 2],
+            Symptom::SmallMtu => [bad_if(test.path_mtu.is_some(), test.narrow); 2],
+            Symptom::Loss => each(&|sample| {
+                let all = u64::from(sample.sent) + u64::from(sample.packets);
+                let loses =
+                    too_many(sample.lost, sample.sent.into()) || too_many(sample.damaged, all);
+                bad_if(all > 0, loses)
+            }),
+            Symptom::Retransmits => each(&|sample| {
+                bad_if(sample.packets > 0, too_many(sample.retransmits, sample.packets.into()))
+            }),
+            _ => {
+                let by_rtt = self.mark_rtt(symptom, test);
+                self.mark_bandwidth(symptom, test).map(|mark| mark.max(by_rtt))
+            }
+        }
+    }
+
+    fn mark_bandwidth(&self, symptom: Symptom, test: &Test) -> [Mark; 2] {
+        let Some(least) = self.least_mbit_per_s(symptom, test.link) else {
+            return [Mark::NotMeasured; 2];
+        };
+        test.samples.each_ref().map(|sample| match sample.mbit_per_s {
+            Some(rate) if rate >= least => Mark::Good,
+            _ => match self.bandwidth(test.link, sample) {
+                None => Mark::NotMeasured,
+                Some(bounds) if bounds.high >= least => Mark::CpuBound,
+                Some(bounds) if bounds.high >= least * self.peers_share(symptom, test) => {
+                    Mark::SlowWithPeers
+                }
+                Some(_) => Mark::Bad,
+            },
+        })
+    }
+
+    /// How much of their usual bandwidth the peers had at the time, for a symptom that depends on them.
+    fn peers_share(&self, symptom: Symptom, test: &Test) -> f32 {
+        let reference = self.reference(test.link);
+        match (symptom, reference.mbit_per_s) {
+            (Symptom::BehindPeers | Symptom::Dip, Some(usual)) => {
+                reference.around_round(test.round) / usual
+            }
+            _ => 1.0,
+        }
+    }
+
+    fn mark_rtt(&self, symptom: Symptom, test: &Test) -> Mark {
+        let rtt_ns = test.rtt_ns.map(|time| time as f32);
+        match rtt_ns.zip(self.longest_rtt_ns(symptom, test.link)) {
+            None => Mark::NotMeasured,
+            Some((time, longest)) if time <= longest => Mark::Good,
+            Some((time, longest)) if time * (1.0 - test.rtt_cpu_share) <= longest => Mark::CpuBound,
+            Some(_) => Mark::Bad,
+        }
+    }
+
+    /// For each link.
+    pub fn mark_links(&self, symptom: Symptom) -> Vec<LinkMarks> {
+        let mut all = vec![LinkMarks::default(); self.samples.links.len()];
+        for test in &self.samples.tests {
+            let marks = &mut all[test.link as usize];
+            let [there, back] = self.mark(symptom, test);
+            match there.max(back) {
+                Mark::NotMeasured => {}
+                Mark::Good => {
+                    marks.tally.good += 1;
+                    marks.is_proven = true;
+                }
+                Mark::SlowWithPeers => marks.slow_with_peers = true,
+                Mark::CpuBound => marks.tally.good += 1,
+                Mark::Bad => marks.tally.bad += 1,
+            }
+        }
+        all
+    }
+}
+
+fn bad_if(was_measured: bool, is_bad: bool) -> Mark {
+    match (was_measured, is_bad) {
+        (false, _) => Mark::NotMeasured,
+        (true, false) => Mark::Good,
+        (true, true) => Mark::Bad,
+    }
+}

@@ -1,0 +1,72 @@
+//! From a fabric and its samples to suspects. All of this is pure.
+//!
+//! What hosts have `reported` of themselves needs no test. For each symptom, `marks` says which tests
+//! show it, by the `reference` that their peers set, and `explain` finds the parts that account for
+//! those. `doubts` says where more tests could change that, and `merge` joins what is one fault.
+
+pub mod doubts;
+mod explain;
+mod groups;
+pub mod marks;
+mod merge;
+pub mod reference;
+mod reported;
+
+use super::suspect::{Code, Suspect, Symptom};
+use doubts::Doubts;
+use explain::Explanation;
+use marks::{Judge, LinkMarks};
+
+pub struct Inference {
+    /// The gravest come first.
+    pub suspects: Vec<Suspect>,
+    pub doubts: Doubts,
+}
+
+pub fn infer(judge: &Judge) -> Inference {
+    let Judge { fabric, samples, .. } = judge;
+    let mut suspects = reported::by_ports(judge);
+    let mut doubts = Doubts::default();
+    // A port that was down spoils any test, and a link that has one fault is slow because of it.
+    let mut was_down = vec![false; samples.links.len()];
+    let mut is_blamed = was_down.clone();
+    for suspect in &suspects {
+        for link in suspect.part.ports(fabric).into_iter().flat_map(|port| samples.links_of(port)) {
+            was_down[link as usize] |= suspect.code != Code::Errors;
+            is_blamed[link as usize] = true;
+        }
+    }
+    for symptom in Symptom::IN_ORDER.into_iter().filter(|&symptom| judge.applies(symptom)) {
+        let mut marks = judge.mark_links(symptom);
+        let left_out = match symptom {
+            Symptom::Corruption => &[][..],
+            _ if symptom.tolerated_share() == 0.0 => &was_down,
+            _ => &is_blamed,
+        };
+        for (marks, _) in marks.iter_mut().zip(left_out).filter(|(_, left_out)| **left_out) {
+            *marks = LinkMarks::default();
+        }
+        for (peers, group) in judge.topology.peer_groups.iter().enumerate() {
+            if symptom.is_by_peers() && !group.has_peers() {
+                continue;
+            }
+            let mut found = explain::explain(judge, symptom, peers, &mut marks);
+            let is_news = |one: &&Explanation| {
+                one.suspect.links.iter().any(|&link| !is_blamed[link as usize])
+            };
+            let news: Vec<_> = found.iter().filter(is_news).collect();
+            doubts.consider(judge, symptom, peers, &marks, &news);
+            found.retain(|one| one.suspect.tally.is_steady() || !symptom.counts_only_if_steady());
+            for explanation in found {
+                for &link in &explanation.suspect.links {
+                    is_blamed[link as usize] = true;
+                }
+                suspects.push(explanation.suspect);
+            }
+        }
+    }
+    let mut suspects = merge::into_faults(judge, suspects);
+    reported::add_problems(fabric, &mut suspects);
+    suspects.sort_by(|one, other| (one.code, &one.part).cmp(&(other.code, &other.part)));
+    Inference { suspects, doubts }
+}

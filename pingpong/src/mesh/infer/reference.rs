@@ -1,0 +1,165 @@
+//! What the links of a peer group usually reach, from the run's own samples.
+
+use crate::mesh::fabric::Fabric;
+use crate::mesh::samples::{Samples, Test, quantile};
+use crate::mesh::thresholds::FLOOR;
+use crate::mesh::topology::Topology;
+use std::collections::BTreeMap;
+
+/// A normal distribution's standard deviation, in its median absolute deviations.
+pub const SIGMAS_PER_DEVIATION: f32 = 1.483;
+
+/// More would take longer to sort, and not move their mode.
+const ENOUGH_SAMPLES: usize = 500_000;
+
+#[derive(Clone, Default)]
+pub struct Reference {
+    /// The commonest bandwidth near that of the fastest port.
+    pub mbit_per_s: Option<f32>,
+    /// The standard deviation of the samples around that, as a share of it.
+    pub spread: f32,
+    /// The lower quartile of the port with the shortest round trips.
+    pub rtt_ns: Option<f32>,
+    /// For each round, the commonest bandwidth near its best.
+    of_rounds: Vec<f32>,
+}
+
+/// What one peer group has measured.
+#[derive(Clone, Default)]
+struct Figures {
+    /// In the order of their rounds.
+    rates: Vec<f32>,
+    /// For each round that it has tests in, where that round's rates start.
+    round_starts: BTreeMap<u32, usize>,
+    /// For each test, by how much its two directions differ, as a share.
+    differences: Vec<f32>,
+    /// The most that any link has carried in both directions.
+    best_link: f32,
+    fastest_port: Option<f32>,
+    shortest_rtt_ns: Option<f32>,
+    has_hardware: bool,
+}
+
+impl Reference {
+    /// For each peer group.
+    pub fn of_all(
+        fabric: &Fabric,
+        samples: &Samples,
+        topology: &Topology,
+        margin: f32,
+    ) -> Vec<Self> {
+        let mut all = vec![Figures::default(); topology.peer_groups.len()];
+        // Each port's rates and round trips, in each peer group that it has links in.
+        let mut of_ports = vec![Vec::<(usize, Vec<f32>, Vec<f32>)>::new(); fabric.ports.len()];
+        let mut is_counted = vec![false; samples.links.len()];
+        for test in samples.tests.iter().filter(|test| !test.narrow) {
+            let [Some(there), Some(back)] = test.samples.map(|one| one.mbit_per_s) else {
+                continue;
+            };
+            let peers = topology.peer_group_of(test.link);
+            all[peers].add(test, [there, back]);
+            // The further tests go to chosen links, and would weigh a port's figures towards those.
+            if std::mem::replace(&mut is_counted[test.link as usize], true) {
+                continue;
+            }
+            for (end, rate) in samples.link(test.link).ends.into_iter().zip([there, back]) {
+                let lists = &mut of_ports[end as usize];
+                let at = lists.iter().position(|list| list.0 == peers).unwrap_or_else(|| {
+                    lists.push((peers, Vec::new(), Vec::new()));
+                    lists.len() - 1
+                });
+                lists[at].1.push(rate);
+                lists[at].2.extend(test.rtt_ns.map(|time| time as f32));
+            }
+        }
+        for (lists, port) in of_ports.into_iter().zip(0..) {
+            for (peers, mut rates, mut times) in lists {
+                let figures = &mut all[peers];
+                let rates = [figures.fastest_port, quantile(&mut rates, 0.75)];
+                let times = [figures.shortest_rtt_ns, quantile(&mut times, 0.25)];
+                figures.fastest_port = rates.into_iter().flatten().reduce(f32::max);
+                figures.shortest_rtt_ns = times.into_iter().flatten().reduce(f32::min);
+                figures.has_hardware |= fabric.is_hardware(port);
+            }
+        }
+        all.into_iter().map(|figures| figures.reference(margin)).collect()
+    }
+
+    /// What the best links reached in that round or next to it. A plan puts a sound link in each
+    /// round, or next to it, so this falls only when all links are slow at once.
+    pub fn around_round(&self, round: u32) -> f32 {
+        let rounds = self.of_rounds.iter().take(round as usize + 2);
+        rounds.skip((round as usize).saturating_sub(1)).copied().fold(0.0, f32::max)
+    }
+}
+
+impl Figures {
+    fn add(&mut self, test: &Test, rates: [f32; 2]) {
+        if self.round_starts.last_key_value().is_none_or(|(&last, _)| last != test.round) {
+            self.round_starts.insert(test.round, self.rates.len());
+        }
+        self.rates.extend(rates);
+        self.differences.push(2.0 * (rates[0] - rates[1]).abs() / (rates[0] + rates[1]));
+        self.best_link = self.best_link.max(rates[0].min(rates[1]));
+    }
+
+    fn reference(mut self, margin: f32) -> Reference {
+        let Some(fastest_port) = self.fastest_port else { return Reference::default() };
+        // A link's two directions differ by noise alone, whatever the levels of different links are.
+        let difference = quantile(&mut self.differences, 0.5).unwrap_or(0.0);
+        let noise = SIGMAS_PER_DEVIATION * difference / std::f32::consts::SQRT_2;
+        let width = (2.0 * noise).clamp(margin / 2.0, margin);
+        let mut of_rounds = Vec::new();
+        let ends = self.round_starts.values().copied().skip(1).chain([self.rates.len()]);
+        for ((&round, &start), end) in self.round_starts.iter().zip(ends) {
+            let rates = &mut self.rates[start..end];
+            sort(rates);
+            of_rounds.resize(round as usize, 0.0);
+            of_rounds.push(mode_below(rates[rates.len() - 1], rates, width));
+        }
+        // An odd step takes both directions.
+        let step = (self.rates.len() / ENOUGH_SAMPLES) | 1;
+        self.rates = self.rates.iter().copied().step_by(step).collect();
+        sort(&mut self.rates);
+        let mut usual = mode_below(fastest_port, &self.rates, width);
+        // On hardware the floor finds a fabric on which nearly every port is slow.
+        if !self.has_hardware && usual < FLOOR * self.best_link {
+            usual = mode_below(self.best_link, &self.rates, width);
+        }
+        // Faults and dips lie below the usual rate, so only the samples above it tell the spread.
+        let above = &self.rates[self.rates.partition_point(|&rate| rate < usual)..];
+        let deviation = above.get(above.len() / 2).map_or(0.0, |rate| rate / usual - 1.0);
+        Reference {
+            mbit_per_s: Some(usual),
+            spread: SIGMAS_PER_DEVIATION * deviation,
+            rtt_ns: self.shortest_rtt_ns,
+            of_rounds,
+        }
+    }
+}
+
+/// Positive numbers are in the order of their bits, which are quicker to compare.
+fn sort(rates: &mut [f32]) {
+    rates.sort_unstable_by_key(|rate| rate.to_bits());
+}
+
+/// Walks down from `top` to the nearest value around which the `sorted` rates gather. Each step goes
+/// to the median of those within `width`, which is a share.
+fn mode_below(top: f32, sorted: &[f32], width: f32) -> f32 {
+    let mut level = top;
+    loop {
+        let start = sorted.partition_point(|&rate| rate < level * (1.0 - width));
+        let end = sorted.partition_point(|&rate| rate <= level * (1.0 + width));
+        match sorted[start..end].get((end - start) / 2) {
+            Some(&next) if next < level => level = next,
+            _ => return level,
+        }
+    }
+}
+
+#[test]
+fn the_mode_is_that_of_the_fastest_cluster() {
+    let sorted = [50.0, 50.0, 50.0, 50.0, 50.0, 50.0, 98.0, 99.0, 100.0, 101.0, 102.0, 104.0];
+    assert_eq!(mode_below(104.0, &sorted, 0.035), 101.0);
+    assert_eq!(mode_below(200.0, &sorted, 0.035), 200.0);
+}

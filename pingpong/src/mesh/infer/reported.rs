@@ -1,0 +1,147 @@
+//! The faults that hosts report of themselves. These need no test.
+
+use super::marks::Judge;
+use crate::causes::counters::{CounterKind, most_of_kind};
+use crate::mesh::fabric::Fabric;
+use crate::mesh::inventory::Problem;
+use crate::mesh::samples::LinkId;
+use crate::mesh::schedule::PortId;
+use crate::mesh::suspect::{Code, Suspect};
+use crate::mesh::topology::Part;
+use std::collections::{BTreeMap, BTreeSet};
+
+/// The ports that are absent or down, have been down, or count physical errors.
+pub fn by_ports(judge: &Judge) -> Vec<Suspect> {
+    let Judge { fabric, samples, limits, .. } = judge;
+    let mut suspects = missing(judge);
+    let is_up = |&port: &PortId| fabric.facts(port).is_some_and(|facts| facts.down.is_none());
+    for port in fabric.port_ids().filter(is_up) {
+        let history = &fabric.port(port).history;
+        let errors = most_of_kind(&history.counters, CounterKind::PhysicalError);
+        let code = if history.times_down() > 0 {
+            Code::Flap
+        } else if errors as f64 > limits.max_loss * history.packets as f64 {
+            Code::Errors
+        } else {
+            continue;
+        };
+        suspects.push(Suspect::new(Part::Port(port), code, samples.links_of(port).collect()));
+    }
+    suspects
+}
+
+fn missing_code(fabric: &Fabric, port: PortId) -> Option<Code> {
+    match fabric.facts(port) {
+        Some(facts) if fabric.host_of(port).absent.is_none() => {
+            facts.down.is_some().then_some(Code::Down)
+        }
+        _ => Some(Code::Absent),
+    }
+}
+
+/// For each port that is absent or down, the largest part that is so with it.
+fn missing_parts(fabric: &Fabric) -> Vec<Option<(Code, Part)>> {
+    let code_of = |port: PortId| missing_code(fabric, port);
+    let mut of_hosts = vec![Vec::new(); fabric.hosts.len()];
+    for port in fabric.port_ids() {
+        of_hosts[fabric.port(port).host].push(port);
+    }
+    let is_dark = |ports: &Vec<PortId>| {
+        let codes = || ports.iter().map(|&port| code_of(port));
+        codes().all(|code| code.is_some())
+            && codes().filter(|&code| code == Some(Code::Down)).count() > 1
+    };
+    let dark_rails: Vec<_> = fabric.rails.iter().map(is_dark).collect();
+    let part_for = |id: PortId, code| {
+        let port = fabric.port(id);
+        let siblings = &of_hosts[port.host];
+        let lit = || siblings.iter().filter(|&&other| !dark_rails[fabric.port(other).rail]);
+        match code {
+            Code::Down if dark_rails[port.rail] => Part::Rails([port.rail; 2]),
+            Code::Down if lit().count() > 1 && lit().all(|&other| code_of(other) == Some(code)) => {
+                Part::Host(port.host)
+            }
+            Code::Absent if siblings.iter().all(|&other| code_of(other) == Some(code)) => {
+                Part::Host(port.host)
+            }
+            _ => Part::Port(id),
+        }
+    };
+    fabric.port_ids().map(|id| code_of(id).map(|code| (code, part_for(id, code)))).collect()
+}
+
+/// Each explains its links that have no test, and those whose test it has cut off.
+fn missing(judge: &Judge) -> Vec<Suspect> {
+    let Judge { fabric, samples, .. } = judge;
+    let culprits = missing_parts(fabric);
+    let absent = fabric.hosts.iter().enumerate().filter(|(_, host)| host.absent.is_some());
+    let absent = absent.map(|(host, _)| (Code::Absent, Part::Host(host)));
+    let mut found: BTreeMap<_, BTreeSet<LinkId>> =
+        culprits.iter().flatten().cloned().chain(absent).map(|key| (key, [].into())).collect();
+    if found.is_empty() {
+        return Vec::new();
+    }
+    let untested = (0..).zip(&samples.links).filter(|(_, link)| link.tests == 0).map(|(id, _)| id);
+    let unfinished = samples.tests.iter().filter(|test| test.samples[1].mbit_per_s.is_none());
+    for link in untested.chain(unfinished.map(|test| test.link)) {
+        let ends = samples.link(link).ends;
+        if let Some(culprit) = ends.iter().find_map(|&end| culprits[end as usize].as_ref()) {
+            found.entry(culprit.clone()).or_default().insert(link);
+        }
+    }
+    let suspect = |((code, part), links): (_, BTreeSet<_>)| {
+        Suspect::new(part, code, links.into_iter().collect())
+    };
+    found.into_iter().map(suspect).collect()
+}
+
+/// A problem goes to the suspect that has its port or its host. Any other is a fault of its own,
+/// with one suspect for all the hosts that have it.
+pub fn add_problems(fabric: &Fabric, suspects: &mut Vec<Suspect>) {
+    let mut by_part = BTreeMap::new();
+    for (at, suspect) in suspects.iter().enumerate() {
+        by_part.entry(suspect.part.clone()).or_insert(at);
+    }
+    let mut by_device = BTreeMap::<_, Vec<_>>::new();
+    for port in fabric.port_ids() {
+        if let Some(facts) = fabric.facts(port) {
+            by_device.entry((fabric.port(port).host, &facts.device)).or_default().push(port);
+        }
+    }
+    let mut others = BTreeMap::<_, (&Problem, Vec<_>)>::new();
+    for (host, own) in fabric.hosts.iter().enumerate() {
+        for problem in own.inventory.problems.iter().filter(|problem| problem.is_fault()) {
+            let ports = problem.device.as_ref().and_then(|device| by_device.get(&(host, device)));
+            let part = match ports.map(Vec::as_slice) {
+                Some(&[port]) => Part::Port(port),
+                _ => Part::Host(host),
+            };
+            match by_part.get(&part).or(by_part.get(&Part::Host(host))) {
+                Some(&at) => suspects[at].problems.push(problem.clone()),
+                None => {
+                    others.entry(&problem.problem).or_insert((problem, vec![])).1.push((host, part))
+                }
+            }
+        }
+    }
+    for (problem, owners) in others.into_values() {
+        let is_missing = [Problem::RARE_RAIL, Problem::ONLY_IN_BASELINE].contains(&&*problem.code);
+        let code = if is_missing { Code::Absent } else { Code::Misconfigured };
+        let suspect = Suspect::new(part_of_all(fabric, owners), code, Vec::new());
+        suspects.push(Suspect { problems: vec![problem.clone()], ..suspect });
+    }
+}
+
+/// `owners` are hosts, each with its part that has a problem.
+fn part_of_all(fabric: &Fabric, mut owners: Vec<(usize, Part)>) -> Part {
+    if owners.len() == 1 {
+        return owners.remove(0).1;
+    }
+    let rail_of = |(_, part): &(usize, Part)| match part {
+        Part::Port(port) => Some(fabric.port(*port).rail),
+        _ => None,
+    };
+    let rails: BTreeSet<_> = owners.iter().filter_map(rail_of).collect();
+    let hosts: BTreeSet<_> = owners.iter().map(|(host, _)| *host).collect();
+    Part::Group { hosts: hosts.into_iter().collect(), rails: rails.into_iter().collect() }
+}

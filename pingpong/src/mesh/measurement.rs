@@ -1,0 +1,133 @@
+//! From what a link's two ends have found to one test of it.
+
+use super::samples::{Sample, Test};
+use super::thresholds::CPU_SATURATION;
+use crate::causes::counters::{CounterKind, most_of_kind};
+use crate::diagnosis::{Counters, Finding};
+use crate::measure::{Crossing, Effort};
+
+/// No end has more to say of one obstacle.
+const MAX_CAUSES: usize = 8;
+
+pub enum Outcome {
+    Measured(Measurement),
+    /// A port was down, or a host absent.
+    Skipped,
+    /// The test itself went wrong, for this reason.
+    Failed(String),
+}
+
+pub struct EndReport {
+    pub crossing: Crossing,
+    /// Its port's counters that grew meanwhile.
+    pub grown: Counters,
+}
+
+/// Each array has an entry for each end.
+#[derive(Default)]
+pub struct Measurement {
+    /// Its link and round are yet to be filled in.
+    pub test: Test,
+    pub traffic: [Traffic; 2],
+    pub causes: [Vec<Finding>; 2],
+}
+
+/// The bytes that one end has sent.
+#[derive(Clone, Copy, Default)]
+pub struct Traffic {
+    pub datagram_bytes: u64,
+    pub rc_bytes: u64,
+    pub verified_bytes: u64,
+}
+
+impl Measurement {
+    /// The examination began `started_s` seconds into the run.
+    pub fn of(reports: [EndReport; 2], started_s: f32) -> Self {
+        let [near, far] = &reports;
+        let test = Test {
+            obstacle: near.crossing.obstacle.max(far.crossing.obstacle),
+            path_mtu: near.crossing.path_mtu.or(far.crossing.path_mtu),
+            narrow: near.crossing.narrow || far.crossing.narrow,
+            rtt_ns: near.crossing.rtt_ns.or(far.crossing.rtt_ns),
+            rtt_cpu_share: cpu_share(near.crossing.pinging, far.crossing.pinging),
+            samples: [sample(near, far, started_s), sample(far, near, started_s)],
+            ..Test::default()
+        };
+        let traffic = reports.each_ref().map(|EndReport { crossing, .. }| Traffic {
+            datagram_bytes: u64::from(crossing.sent) * u64::from(test.path_mtu.unwrap_or(0)),
+            rc_bytes: crossing.rc_bytes,
+            verified_bytes: crossing.verified_bytes,
+        });
+        let causes = reports.map(|end| end.crossing.causes.into_iter().take(MAX_CAUSES).collect());
+        Self { test, traffic, causes }
+    }
+}
+
+fn sample(sender: &EndReport, receiver: &EndReport, started_s: f32) -> Sample {
+    const LARGEST_MTU: u16 = 4096;
+    let Crossing { sent, lost, mbit_per_s, timed_at_s, rc_bytes, path_mtu, .. } = sender.crossing;
+    let clipped = |count: u64| u32::try_from(count).unwrap_or(u32::MAX);
+    Sample {
+        at_s: started_s + timed_at_s,
+        sent,
+        lost,
+        packets: clipped(rc_bytes.div_ceil(path_mtu.unwrap_or(LARGEST_MTU).max(1).into())),
+        retransmits: clipped(most_of_kind(&sender.grown, CounterKind::Retransmit)),
+        damaged: clipped(most_of_kind(&receiver.grown, CounterKind::UpstreamError)),
+        mbit_per_s: mbit_per_s.filter(|rate| rate.is_finite() && *rate > 0.0),
+        cpu_share: cpu_share(sender.crossing.sending, receiver.crossing.receiving),
+    }
+}
+
+/// Where CPUs are the limit, some thread runs or waits for a core at every moment. Otherwise the
+/// link was idle at most while one waited.
+fn cpu_share(one: Effort, other: Effort) -> f32 {
+    let Some(seconds) = one.seconds.or(other.seconds) else { return 0.0 };
+    let cpu = one.cpu + other.cpu;
+    let worked_s = cpu.worked_ns as f64 / 1e9;
+    let waited_s = cpu.waited_ns as f64 / 1e9;
+    if worked_s >= CPU_SATURATION * (seconds - waited_s) {
+        1.0
+    } else {
+        (waited_s / seconds) as f32
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::host::cpu::CpuTime;
+
+    fn effort(worked_ms: u64, waited_ms: u64, seconds: Option<f64>) -> Effort {
+        let cpu = CpuTime { worked_ns: worked_ms * 1_000_000, waited_ns: waited_ms * 1_000_000 };
+        Effort { cpu, seconds }
+    }
+
+    #[test]
+    fn waiting_counts_by_its_share_and_a_saturated_cpu_in_full() {
+        for (sender, receiver, expected) in [
+            ((10, 0), (10, 0), 0.0),
+            ((10, 20), (10, 5), 0.25),
+            ((30, 0), (30, 0), 1.0),
+            ((10, 70), (10, 0), 1.0),
+            ((0, 900), (0, 0), 1.0),
+        ] {
+            let sending = effort(sender.0, sender.1, Some(0.1));
+            assert_eq!(cpu_share(sending, effort(receiver.0, receiver.1, None)), expected);
+        }
+    }
+
+    #[test]
+    fn each_counter_counts_against_the_direction_that_it_is_about() {
+        let report = |name: &str, count| EndReport {
+            crossing: Crossing::default(),
+            grown: [(name.to_owned(), count)].into(),
+        };
+        let reports = [report("packet_seq_err", 7), report("rx_icrc_encapsulated", 2)];
+        let [there, back] = Measurement::of(reports, 0.0).test.samples;
+        assert_eq!(
+            [there.retransmits, there.damaged, back.retransmits, back.damaged],
+            [7, 2, 0, 0]
+        );
+    }
+}

@@ -1,0 +1,263 @@
+//! The further tests that a run makes, to settle what its samples leave in doubt.
+
+use super::fabric::Fabric;
+use super::infer::Inference;
+use super::infer::doubts::Doubts;
+use super::infer::marks::Judge;
+use super::samples::{LinkId, Samples};
+use super::schedule::{self, Pair, PortId};
+use super::suspect::{Code, Suspect};
+use super::topology::{Part, PeerGroup};
+use std::collections::BTreeSet;
+
+/// These bound the time that doubts may take.
+const MAX_STEPS: usize = 16;
+const MAX_TESTS_OF_A_LINK: u16 = 32;
+const MAX_ROUNDS_FOR_PORTS: usize = 128;
+const ATTEMPTS_AT_AN_UNTESTED_LINK: u16 = 2;
+/// A suspect meets so many like it, so often that noise in one test does not keep them apart.
+const FELLOWS: usize = 2;
+const MEETINGS: u16 = 3;
+const MAX_DIAGNOSES: usize = 30;
+/// The first step for ports in doubt has so many rounds, and each later one as many as all before it.
+const FIRST_ROUNDS_FOR_PORTS: usize = 4;
+/// For each peer group, so many sound links are tried for a place in a round.
+const CONTROLS: usize = 8;
+
+#[derive(Default)]
+pub struct Planner {
+    steps: usize,
+    /// How many rounds ports in doubt have had.
+    rounds_for_ports: usize,
+}
+
+impl Planner {
+    /// No rounds mean that the verdict stands.
+    pub fn next_rounds(&mut self, judge: &Judge, inference: &Inference) -> Vec<Vec<Pair>> {
+        let Judge { fabric, samples, .. } = judge;
+        self.steps += 1;
+        if self.steps > MAX_STEPS {
+            return Vec::new();
+        }
+        let is_suspect = suspect_ports(fabric, &inference.suspects);
+        let mut pairs = introductions(fabric, samples, &inference.doubts);
+        for link in &samples.links {
+            // Its port may have come back.
+            if link.tests == 0 && link.attempts < ATTEMPTS_AT_AN_UNTESTED_LINK {
+                pairs.push(link.ends);
+            }
+        }
+        // Working out a large cluster's verdict takes time, so the steps grow: 1, 2, 6, 18 and 32 tests.
+        for link in inference.doubts.links.iter().map(|&id| samples.link(id)) {
+            let wanted = if link.tests > 1 { 2 * link.tests } else { 1 };
+            let more = wanted.min(MAX_TESTS_OF_A_LINK.saturating_sub(link.attempts));
+            pairs.extend(std::iter::repeat_n(link.ends, more.into()));
+        }
+        pairs.retain(|&ends| fabric.are_usable(ends));
+        let mut rounds = pack(fabric.ports.len(), &pairs);
+        rounds.extend(self.rounds_for(fabric, &inference.doubts.ports, &is_suspect));
+        rounds.retain(|round| !round.is_empty());
+        if inference.doubts.needs_controls {
+            rounds = with_controls(judge, &is_suspect, rounds);
+        }
+        rounds
+    }
+
+    /// The schedule's rounds again, with only the pairs that have one of these `ports`.
+    fn rounds_for(
+        &mut self,
+        fabric: &Fabric,
+        ports: &BTreeSet<PortId>,
+        is_suspect: &[bool],
+    ) -> Vec<Vec<Pair>> {
+        if ports.is_empty() {
+            return Vec::new();
+        }
+        let first = self.rounds_for_ports;
+        self.rounds_for_ports = (2 * first).clamp(FIRST_ROUNDS_FOR_PORTS, MAX_ROUNDS_FOR_PORTS);
+        // A test with a faulty port says nothing of the other.
+        let can_tell = |port: &PortId| {
+            fabric.is_usable(*port) && (!is_suspect[*port as usize] || ports.contains(port))
+        };
+        let is_wanted =
+            |ends: &Pair| ends.iter().any(|end| ports.contains(end)) && ends.iter().all(can_tell);
+        // The first rounds have been run, however quick the run.
+        let round = |number: usize| {
+            let pairs = fabric.rails.iter().flat_map(|rail| schedule::round_on(rail, number + 2));
+            pairs.filter(is_wanted).collect()
+        };
+        (first..self.rounds_for_ports).map(round).collect()
+    }
+}
+
+/// For each port, whether it lies inside a suspect that spoils its tests.
+fn suspect_ports(fabric: &Fabric, suspects: &[Suspect]) -> Vec<bool> {
+    let mut is_suspect = vec![false; fabric.ports.len()];
+    for suspect in suspects.iter().filter(|one| one.part.has_an_inside() && !one.links.is_empty()) {
+        for port in suspect.part.ports(fabric) {
+            is_suspect[port as usize] = true;
+        }
+    }
+    is_suspect
+}
+
+/// A few rounds seldom bring a leaf's hosts together, and apart each seems to be at fault itself. So
+/// does a sound host that has met only that leaf's. So the like suspects of a rail meet each other,
+/// and a port that is none.
+fn introductions(fabric: &Fabric, samples: &Samples, doubts: &Doubts) -> Vec<Pair> {
+    let mut pairs = BTreeSet::new();
+    for (&(_, rail), suspects) in doubts.alike.iter().filter(|(_, suspects)| suspects.len() > 1) {
+        let inside: BTreeSet<_> = suspects.iter().flatten().collect();
+        let is_sound = |port: &&PortId| fabric.is_usable(**port) && !inside.contains(port);
+        let sound = fabric.rails[rail].iter().filter(is_sound).cycle();
+        let ports: Vec<_> = suspects.iter().map(|ports| ports[0]).collect();
+        for (at, &port) in ports.iter().enumerate() {
+            pairs.extend(ports[at + 1..].iter().take(FELLOWS).map(|&fellow| [port, fellow]));
+        }
+        pairs.extend(ports.iter().zip(sound).map(|(&port, &peer)| [port, peer]));
+    }
+    let wanted = |ends: Pair| {
+        let attempts = samples.find_link(ends).map_or(0, |link| samples.link(link).attempts);
+        std::iter::repeat_n(ends, MEETINGS.saturating_sub(attempts).into())
+    };
+    pairs.into_iter().filter(|ends| ends[0] != ends[1]).flat_map(wanted).collect()
+}
+
+/// Puts each pair in the first round in which both its ports are free.
+pub fn pack(ports: usize, pairs: &[Pair]) -> Vec<Vec<Pair>> {
+    let mut rounds: Vec<Vec<Pair>> = Vec::new();
+    // For each port, a bit for each round that it is in.
+    let mut busy = vec![Vec::<u64>::new(); ports];
+    for &ends in pairs {
+        let taken = |word: usize| {
+            ends.iter().fold(0, |bits, &end| bits | busy[end as usize].get(word).unwrap_or(&0))
+        };
+        let word = (0..).find(|&word| taken(word) != u64::MAX).unwrap_or_default();
+        let bit = taken(word).trailing_ones() as usize;
+        for end in ends {
+            let own = &mut busy[end as usize];
+            own.resize(own.len().max(word + 1), 0);
+            own[word] |= 1 << bit;
+        }
+        let round = 64 * word + bit;
+        rounds.resize(rounds.len().max(round + 1), Vec::new());
+        rounds[round].push(ends);
+    }
+    rounds
+}
+
+/// Gives each round a fast link of each peer group that it has, which shows whether all links are slow
+/// just then. One that shares a port with the round goes in a round of its own, straight after.
+fn with_controls(judge: &Judge, is_suspect: &[bool], rounds: Vec<Vec<Pair>>) -> Vec<Vec<Pair>> {
+    let Judge { fabric, topology, .. } = judge;
+    let controls = fastest_links(judge, is_suspect);
+    let mut all = Vec::new();
+    for mut round in rounds {
+        let groups: BTreeSet<_> = round
+            .iter()
+            .filter_map(|&ends| topology.peer_group_of_rails(fabric.rails_of(ends)))
+            .collect();
+        let mut after = Vec::new();
+        for fastest in groups.into_iter().map(|group| &controls[group]) {
+            let is_free =
+                |ends: &&Pair| !round.as_flattened().iter().any(|port| ends.contains(port));
+            if fastest.iter().any(|ends| round.contains(ends)) {
+                continue;
+            }
+            match fastest.iter().find(is_free) {
+                Some(&ends) => round.push(ends),
+                None => after.extend(fastest.first()),
+            }
+        }
+        all.push(round);
+        all.extend(pack(fabric.ports.len(), &after));
+    }
+    all
+}
+
+/// For each peer group, the links whose slower direction has been fastest on average, if they are
+/// nearly as fast as its best.
+fn fastest_links(judge: &Judge, is_suspect: &[bool]) -> Vec<Vec<Pair>> {
+    const NEARLY: f32 = 0.95;
+    let Judge { fabric, samples, topology, .. } = judge;
+    let mut means = vec![0.0; samples.links.len()];
+    for test in &samples.tests {
+        let [there, back] = test.samples.map(|sample| sample.mbit_per_s.unwrap_or(0.0));
+        means[test.link as usize] += there.min(back) / f32::from(samples.link(test.link).tests);
+    }
+    let mean = |link: &LinkId| means[*link as usize];
+    let is_sound = |link: &LinkId| {
+        let ends = samples.link(*link).ends;
+        mean(link) > 0.0 && ends.iter().all(|&end| !is_suspect[end as usize])
+    };
+    let of_group = |group: &PeerGroup| {
+        let mut links: Vec<_> = group.links().filter(is_sound).collect();
+        let faster_first = |one: &LinkId, other: &LinkId| mean(other).total_cmp(&mean(one));
+        if links.len() > CONTROLS {
+            links.select_nth_unstable_by(CONTROLS, faster_first);
+            links.truncate(CONTROLS);
+        }
+        links.sort_by(faster_first);
+        let best = links.first().map_or(0.0, mean);
+        let fast = links.iter().filter(|link| mean(link) >= NEARLY * best);
+        let ends = fast.map(|&link| samples.link(link).ends);
+        ends.filter(|&ends| fabric.are_usable(ends)).collect()
+    };
+    topology.peer_groups.iter().map(of_group).collect()
+}
+
+/// For each suspect that no packet reaches, one of its links, on which to look for the cause.
+pub fn diagnoses(fabric: &Fabric, samples: &Samples, suspects: &[Suspect]) -> Vec<Pair> {
+    let is_usable = |ends: &Pair| fabric.are_usable(*ends);
+    let silent = suspects.iter().filter(|suspect| suspect.code == Code::Unreachable);
+    let first_link = |suspect: &Suspect| {
+        suspect.links.iter().map(|&link| samples.link(link).ends).find(is_usable)
+    };
+    silent.filter_map(first_link).take(MAX_DIAGNOSES).collect()
+}
+
+/// For each suspect that is cut off from its rail, its first port and a sound port of each other rail.
+pub fn traces(fabric: &Fabric, suspects: &[Suspect]) -> Vec<Pair> {
+    let is_suspect = suspect_ports(fabric, suspects);
+    let is_cut_off = |suspect: &&Suspect| {
+        suspect.code == Code::Unreachable && suspect.tally.good == 0 && suspect.part.has_an_inside()
+    };
+    let is_dead = |rail: usize| suspects.iter().any(|one| one.part == Part::Rails([rail; 2]));
+    let mut pairs = Vec::new();
+    for (turn, suspect) in suspects.iter().filter(is_cut_off).enumerate() {
+        let port = suspect.part.ports(fabric)[0];
+        let own = fabric.port(port);
+        for rail in (0..fabric.rails.len()).filter(|&rail| rail != own.rail && !is_dead(rail)) {
+            let will_do = |&&peer: &&PortId| {
+                !is_suspect[peer as usize]
+                    && fabric.is_usable(peer)
+                    && fabric.port(peer).host != own.host
+            };
+            // Suspects take different peers, so that their tests can share a round.
+            let peer = fabric.rails[rail].iter().filter(will_do).cycle().nth(turn);
+            pairs.extend(peer.map(|&peer| [port, peer]));
+        }
+    }
+    pairs
+}
+
+#[test]
+fn packing_keeps_every_pair_and_no_port_twice_in_a_round() {
+    let mut rng = fastrand::Rng::with_seed(19);
+    for ports in 2..40 {
+        let pair = |_| {
+            let near = rng.u32(..ports);
+            [near, (near + rng.u32(1..ports)) % ports]
+        };
+        let mut pairs: Vec<_> = (0..300).map(pair).collect();
+        let rounds = pack(ports as usize, &pairs);
+        for round in &rounds {
+            let busy: BTreeSet<_> = round.as_flattened().iter().collect();
+            assert!(!round.is_empty() && busy.len() == 2 * round.len());
+        }
+        let mut packed = rounds.concat();
+        packed.sort();
+        pairs.sort();
+        assert_eq!(packed, pairs);
+    }
+}

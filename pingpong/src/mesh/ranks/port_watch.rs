@@ -1,0 +1,94 @@
+//! The thread of a rank that tells when its ports go down and come up, between examinations too.
+
+use super::channel::FromRank;
+use crate::diagnosis::{AsyncEvent, PortState};
+use crate::host;
+use crate::host::cpu::{Pulse, with_new_threads};
+use crate::mesh::inventory::{Checkup, PortFacts};
+use crate::os;
+use crate::verbs::Adapter;
+use std::time::{Duration, Instant};
+
+/// Some drivers raise a port's events late or never, so its state is read this often as well.
+const QUERY_INTERVAL: Duration = Duration::from_millis(250);
+
+struct WatchedPort {
+    /// In the inventory.
+    position: usize,
+    facts: PortFacts,
+    adapter: Adapter,
+}
+
+/// Never returns. It also keeps the `pulse`.
+pub fn watch(ports: Vec<PortFacts>, checkup: Checkup, pulse: &Pulse, report: impl Fn(FromRank)) {
+    let started = Instant::now();
+    let open = |(position, facts): (usize, PortFacts)| {
+        let (adapter, _) = with_new_threads(|| host::open(Some(&facts.device)));
+        Some(WatchedPort { position, facts, adapter: adapter.ok()? })
+    };
+    // The worker of a port that does not open says why.
+    let mut ports: Vec<_> = ports.into_iter().enumerate().filter_map(open).collect();
+    let mut fds: Vec<_> =
+        ports.iter().map(|port| os::watch_for_input(port.adapter.async_fd())).collect();
+    let mut next_query = started;
+    loop {
+        pulse.beat();
+        os::poll(&mut fds, Some(Pulse::INTERVAL));
+        let at_s = started.elapsed().as_secs_f32();
+        let queries = Instant::now() >= next_query;
+        if queries {
+            next_query = Instant::now() + QUERY_INTERVAL;
+        }
+        for (port, fd) in ports.iter_mut().zip(&mut fds) {
+            let mut states = if fd.revents != 0 { port.states_in_events() } else { Vec::new() };
+            if fd.revents & (libc::POLLHUP | libc::POLLERR) != 0 {
+                // A device that has been removed would wake this thread without end.
+                fd.fd = -1;
+            }
+            if queries {
+                states.push(port.is_active());
+            }
+            for is_active in states {
+                if is_active != port.facts.down.is_none() {
+                    port.change(is_active, checkup);
+                    let facts = Box::new(port.facts.clone());
+                    report(FromRank::PortChanged { port: port.position, at_s, facts });
+                }
+            }
+        }
+    }
+}
+
+impl WatchedPort {
+    fn is_active(&self) -> bool {
+        self.adapter.port(self.facts.number).is_ok_and(|port| port.state == PortState::Active)
+    }
+
+    /// Whether the port was active after each of its queued events.
+    fn states_in_events(&self) -> Vec<bool> {
+        let events = std::iter::from_fn(|| self.adapter.take_event());
+        let own = events.filter(|&(_, port)| port == i32::from(self.facts.number));
+        let state = |(event, _)| match event {
+            AsyncEvent::PORT_ACTIVE => Some(true),
+            AsyncEvent::PORT_DOWN => Some(false),
+            _ => None,
+        };
+        own.filter_map(state).collect()
+    }
+
+    /// Looks at the port again, for its new rate or for the reason why it is down. By now it may
+    /// have changed once more, which the next event will tell.
+    fn change(&mut self, is_active: bool, checkup: Checkup) {
+        let (inventory, _) = with_new_threads(|| checkup(std::slice::from_ref(&self.facts.device)));
+        let fresh = inventory.ports.into_iter().find(|port| port.number == self.facts.number);
+        if is_active {
+            if let Some(fresh) = fresh.filter(|fresh| fresh.down.is_none()) {
+                self.facts = fresh;
+            }
+            self.facts.down = None;
+        } else {
+            let reason = fresh.and_then(|fresh| fresh.down);
+            self.facts.down = reason.or_else(|| Some("the port is not active".into()));
+        }
+    }
+}

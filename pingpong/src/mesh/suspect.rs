@@ -1,0 +1,211 @@
+//! A part that is at fault, and what is wrong with it.
+
+use super::inventory::Problem;
+use super::samples::LinkId;
+use super::thresholds::{LIMIT_MISS_SHARE, STEADY_SHARE};
+use super::topology::Part;
+use serde::Serialize;
+use std::ops::{Add, AddAssign, Sub};
+
+/// The gravest comes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Code {
+    Absent,
+    Down,
+    Flap,
+    Miscabled,
+    Unreachable,
+    Corrupt,
+    PathMtu,
+    Loss,
+    Errors,
+    Slow,
+    Misconfigured,
+}
+
+impl Code {
+    #[rustfmt::skip]
+    pub const ALL: [Self; 11] = [
+        Self::Absent, Self::Down, Self::Flap, Self::Miscabled, Self::Unreachable, Self::Corrupt,
+        Self::PathMtu, Self::Loss, Self::Errors, Self::Slow, Self::Misconfigured,
+    ];
+
+    pub fn name(self) -> String {
+        serde_json::json!(self).as_str().unwrap_or_default().into()
+    }
+}
+
+/// A set of codes, with a bit for each.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Codes(pub u16);
+
+impl Codes {
+    pub fn add(&mut self, code: Code) {
+        self.0 |= 1 << code as u8;
+    }
+
+    pub fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+
+    pub fn iter(self) -> impl Iterator<Item = Code> {
+        Code::ALL.into_iter().filter(move |&code| self.0 >> code as u8 & 1 != 0)
+    }
+}
+
+/// What a test can show to be wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Symptom {
+    Corruption,
+    Silence,
+    SmallMtu,
+    /// Datagrams were lost, or packets arrived damaged.
+    Loss,
+    Retransmits,
+    BelowMinBandwidth,
+    AboveMaxRtt,
+    BelowFloor,
+    BehindBaseline,
+    /// Behind the peers by the margin.
+    BehindPeers,
+    /// Behind them by the margin and the run's spread together.
+    Dip,
+    LongRtt,
+}
+
+impl Symptom {
+    /// A link that is blamed for one of these is not judged for the later ones that noise can cause.
+    #[rustfmt::skip]
+    pub const IN_ORDER: [Self; 12] = [
+        Self::Corruption, Self::Silence, Self::SmallMtu, Self::Loss, Self::Retransmits,
+        Self::BelowMinBandwidth, Self::AboveMaxRtt, Self::BelowFloor, Self::BehindBaseline,
+        Self::BehindPeers, Self::Dip, Self::LongRtt,
+    ];
+
+    pub fn code(self) -> Code {
+        match self {
+            Self::Corruption => Code::Corrupt,
+            Self::Silence => Code::Unreachable,
+            Self::SmallMtu => Code::PathMtu,
+            Self::Loss | Self::Retransmits => Code::Loss,
+            _ => Code::Slow,
+        }
+    }
+
+    /// The share of the tests that may show it while no part is to blame.
+    pub fn tolerated_share(self) -> f64 {
+        match self {
+            Self::Corruption | Self::Silence | Self::SmallMtu | Self::Loss => 0.0,
+            Self::BelowMinBandwidth | Self::AboveMaxRtt => LIMIT_MISS_SHARE,
+            Self::Retransmits | Self::BelowFloor | Self::BehindBaseline => STEADY_SHARE,
+            // What all parts have alike puts none behind its peers.
+            Self::BehindPeers | Self::Dip | Self::LongRtt => 1.0,
+        }
+    }
+
+    pub fn is_by_peers(self) -> bool {
+        matches!(self, Self::BehindPeers | Self::Dip | Self::LongRtt)
+    }
+
+    /// Noise carries some samples of a part that is within the margin beyond it.
+    pub fn counts_only_if_steady(self) -> bool {
+        matches!(self, Self::BehindBaseline | Self::BehindPeers)
+    }
+}
+
+/// How many tests have shown a symptom, and how many have not.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Tally {
+    pub bad: u32,
+    pub good: u32,
+}
+
+impl Tally {
+    pub fn total(self) -> u32 {
+        self.bad + self.good
+    }
+
+    pub fn bad_share(self) -> f64 {
+        f64::from(self.bad) / f64::from(self.total().max(1))
+    }
+
+    pub fn is_steady(self) -> bool {
+        self.bad_share() >= STEADY_SHARE
+    }
+
+    /// Minus the log of the chance of these results, if each test is bad with that `chance`.
+    pub fn surprise_at(self, chance: f64) -> f64 {
+        let term = |count: u32, chance: f64| match count {
+            0 => 0.0,
+            _ => -f64::from(count) * chance.ln(),
+        };
+        term(self.bad, chance) + term(self.good, 1.0 - chance)
+    }
+
+    /// At the chance that fits them best.
+    pub fn surprise(self) -> f64 {
+        self.surprise_at(self.bad_share())
+    }
+}
+
+impl Add for Tally {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self { bad: self.bad + other.bad, good: self.good + other.good }
+    }
+}
+
+impl AddAssign for Tally {
+    fn add_assign(&mut self, other: Self) {
+        *self = *self + other;
+    }
+}
+
+impl Sub for Tally {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        Self { bad: self.bad - other.bad, good: self.good - other.good }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Suspect {
+    pub part: Part,
+    pub code: Code,
+    /// `None` if the host itself has told of the fault.
+    pub symptom: Option<Symptom>,
+    /// Those that it explains.
+    pub links: Vec<LinkId>,
+    /// Of all its tests.
+    pub tally: Tally,
+    /// The evidence does not rule these out.
+    pub alternatives: Vec<Part>,
+    /// The rail that a miscabled port is on.
+    pub reaches: Option<usize>,
+    /// What the doctor says of it.
+    pub problems: Vec<Problem>,
+}
+
+impl Suspect {
+    pub fn new(part: Part, code: Code, links: Vec<LinkId>) -> Self {
+        Self {
+            part,
+            code,
+            symptom: None,
+            links,
+            tally: Tally::default(),
+            alternatives: Vec::new(),
+            reaches: None,
+            problems: Vec::new(),
+        }
+    }
+
+    /// Takes on the evidence against a part that has turned out to belong to this one.
+    pub fn absorb(&mut self, other: Self) {
+        self.links.extend(other.links);
+        self.tally += other.tally;
+    }
+}

@@ -1,0 +1,96 @@
+//! Planted faults, from the schedule through the further tests to the verdict.
+
+mod blame;
+mod seeded;
+mod speed;
+
+use super::fabric::Fabric;
+use super::infer::marks::Judge;
+use super::made_up::{self, Fault, Noise, Planted, SOUND_MBIT_PER_S};
+use super::measurement::Outcome;
+use super::proof::Proof;
+use super::run::{Cutoff, Findings, Tester, run};
+use super::samples::Test;
+use super::schedule::{Pair, Scope};
+use super::suspect::Code;
+use super::thresholds::Limits;
+use super::topology::Part;
+use crate::facts::Engine;
+use std::collections::{BTreeSet, HashMap};
+
+pub const QUICK: Scope = Scope { quick: true, cross_rail: false };
+
+pub fn planted(fabric: Fabric, scope: Scope, faults: Vec<(Part, Fault)>) -> Findings {
+    run(fabric, scope, Limits::default(), &mut Planted::new(faults, Noise::LOW, 1))
+}
+
+/// When a test is made.
+#[derive(Clone, Copy)]
+pub struct Turn {
+    pub ends: Pair,
+    pub round: usize,
+    /// How often the two have met before.
+    pub met: usize,
+}
+
+/// Changes a sound link's test as its script says.
+struct Scripted<F> {
+    script: F,
+    rounds: usize,
+    meetings: HashMap<Pair, usize>,
+}
+
+impl<F: Fn(Turn, &mut Test)> Tester for Scripted<F> {
+    fn test(&mut self, _: &mut Fabric, pairs: &[Pair], _: bool) -> Result<Vec<Outcome>, Cutoff> {
+        let mut outcomes = Vec::new();
+        for &ends in pairs {
+            let met = self.meetings.entry(ends).or_default();
+            let mut test = made_up::sound(3000, [SOUND_MBIT_PER_S; 2]);
+            (self.script)(Turn { ends, round: self.rounds, met: *met }, &mut test);
+            *met += 1;
+            outcomes.push(made_up::measured(test));
+        }
+        self.rounds += 1;
+        Ok(outcomes)
+    }
+
+    fn read_counters(&mut self, _: &mut Fabric) -> Result<(), Cutoff> {
+        Ok(())
+    }
+
+    fn seconds_into_run(&self) -> f32 {
+        self.rounds as f32
+    }
+}
+
+pub fn scripted_with(fabric: Fabric, limits: Limits, script: impl Fn(Turn, &mut Test)) -> Findings {
+    run(fabric, Scope::default(), limits, &mut Scripted { script, rounds: 0, meetings: [].into() })
+}
+
+pub fn scripted(hosts: usize, rails: usize, script: impl Fn(Turn, &mut Test)) -> Findings {
+    scripted_with(made_up::fabric(hosts, rails), Limits::default(), script)
+}
+
+/// Its ports have no floor.
+pub fn software(hosts: usize, rails: usize) -> Fabric {
+    let mut hosts = made_up::fabric(hosts, rails).hosts;
+    for port in hosts.iter_mut().flat_map(|host| &mut host.inventory.ports) {
+        port.engine = Engine::Kernel;
+    }
+    Fabric::new(hosts)
+}
+
+/// To that share of a sound link's bandwidth, in both directions.
+pub fn slow_down(test: &mut Test, share: f32) {
+    for sample in &mut test.samples {
+        sample.mbit_per_s = Some(share * SOUND_MBIT_PER_S);
+    }
+}
+
+pub fn blamed(findings: &Findings) -> BTreeSet<(Part, Code)> {
+    findings.inference.suspects.iter().map(|one| (one.part.clone(), one.code)).collect()
+}
+
+pub fn proof(findings: &Findings) -> Proof {
+    Proof::of(findings, &Judge::new(&findings.fabric, &findings.samples, &findings.limits))
+}

@@ -1,0 +1,49 @@
+//! A sample of the trials whose whole table `make bench-verdict` prints.
+
+use crate::mesh::made_up::Noise;
+use crate::mesh::trials::{Scenario, trial};
+
+/// Of 100 trials at each of those levels of noise, on 4 or 8 to 40 hosts.
+fn misses(scenario: Scenario, fewest_hosts: usize, noises: &[Noise]) -> Vec<usize> {
+    let at_level = |(&noise, level): (&Noise, u64)| {
+        let hosts = (fewest_hosts..=40).cycle().step_by(5).zip(0..100);
+        hosts
+            .filter(|&(hosts, run)| !trial(scenario, hosts, noise, level << 32 | run).is_exact)
+            .count()
+    };
+    noises.iter().zip(0..).map(at_level).collect()
+}
+
+const ALL: [Noise; 3] = [Noise::LOW, Noise::MEDIUM, Noise::HIGH];
+
+#[test]
+fn up_to_three_steady_faults_are_named_exactly() {
+    assert_eq!(misses(Scenario::SteadyFaults, 4, &ALL), [0; 3]);
+    for hosts in [100, 257, 1024] {
+        assert!(trial(Scenario::SteadyFaults, hosts, Noise::LOW, hosts as u64).is_exact, "{hosts}");
+    }
+}
+
+#[test]
+fn a_flap_or_growing_errors_are_named_exactly() {
+    assert_eq!(misses(Scenario::FlapOrErrors, 4, &ALL), [0; 3]);
+}
+
+#[test]
+fn a_port_that_is_a_tenth_slow_is_named() {
+    let misses = misses(Scenario::TenPercentSlow, 8, &ALL);
+    assert!(misses.iter().all(|&count| count <= 5), "{misses:?}");
+}
+
+#[test]
+fn a_port_that_is_slow_now_and_then_is_named() {
+    let misses = misses(Scenario::SlowNowAndThen, 8, &ALL);
+    assert!(misses.iter().all(|&count| count <= 5), "{misses:?}");
+}
+
+#[test]
+fn noise_is_blamed_on_nobody() {
+    let severe = Noise { spread: 0.02, dips: 0.5 };
+    let misses = misses(Scenario::Nothing, 4, &[Noise::LOW, Noise::MEDIUM, Noise::HIGH, severe]);
+    assert!(misses.iter().sum::<usize>() <= 2, "{misses:?}");
+}

@@ -1,0 +1,151 @@
+//! The parts that can be at fault, and which links cross them.
+
+use super::fabric::Fabric;
+use super::inventory::commonest;
+use super::samples::{LinkId, Samples};
+use super::schedule::{Pair, PortId};
+use std::collections::BTreeMap;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Part {
+    /// The links of one rail, if the two are the same, or those between two.
+    Rails([usize; 2]),
+    Host(usize),
+    /// The way from these hosts to all others, on these rails.
+    Group {
+        hosts: Vec<usize>,
+        rails: Vec<usize>,
+    },
+    Port(PortId),
+    Link(Pair),
+}
+
+impl Part {
+    pub fn ports(&self, fabric: &Fabric) -> Vec<PortId> {
+        match self {
+            Self::Rails([one, other]) if one == other => fabric.rails[*one].clone(),
+            Self::Rails(_) => Vec::new(),
+            Self::Host(host) => {
+                fabric.port_ids().filter(|&port| fabric.port(port).host == *host).collect()
+            }
+            Self::Group { hosts, rails } => {
+                let ports = rails.iter().flat_map(|&rail| &fabric.rails[rail]).copied();
+                ports.filter(|&port| hosts.binary_search(&fabric.port(port).host).is_ok()).collect()
+            }
+            Self::Port(port) => vec![*port],
+            Self::Link(ends) => ends.to_vec(),
+        }
+    }
+
+    /// A port, a host or a group has an inside. A rail and a link lie between ports.
+    pub fn has_an_inside(&self) -> bool {
+        !matches!(self, Self::Rails(_) | Self::Link(_))
+    }
+
+    pub fn holds(&self, fabric: &Fabric, id: PortId) -> bool {
+        let port = fabric.port(id);
+        match self {
+            Self::Rails(_) | Self::Link(_) => false,
+            Self::Host(host) => port.host == *host,
+            Self::Group { hosts, rails } => {
+                rails.contains(&port.rail) && hosts.binary_search(&port.host).is_ok()
+            }
+            Self::Port(own) => id == *own,
+        }
+    }
+
+    pub fn is_crossed_by(&self, fabric: &Fabric, ends: Pair) -> bool {
+        match self {
+            Self::Rails(rails) => fabric.rails_of(ends) == *rails,
+            Self::Link(own) => ends == *own,
+            _ => self.holds(fabric, ends[0]) != self.holds(fabric, ends[1]),
+        }
+    }
+}
+
+/// Links that should be equally fast: those on rails whose ports are alike, or those between such rails.
+#[derive(Default)]
+pub struct PeerGroup {
+    /// The links of each rail, or between each two.
+    pub rails: BTreeMap<[usize; 2], Vec<LinkId>>,
+}
+
+impl PeerGroup {
+    pub fn links(&self) -> impl Iterator<Item = LinkId> {
+        self.rails.values().flatten().copied()
+    }
+
+    /// Whether there is another link to compare one with.
+    pub fn has_peers(&self) -> bool {
+        self.links().nth(1).is_some()
+    }
+}
+
+pub struct Topology {
+    /// Those within rails come first.
+    pub peer_groups: Vec<PeerGroup>,
+    /// For each link.
+    peer_group_of: Vec<u16>,
+}
+
+impl Topology {
+    pub fn new(fabric: &Fabric, samples: &Samples) -> Self {
+        let count = fabric.rails.len();
+        let mut by_rails = vec![Vec::new(); count * count];
+        for (link, id) in samples.links.iter().zip(0..) {
+            let [one, other] = fabric.rails_of(link.ends);
+            by_rails[one * count + other].push(id);
+        }
+        let kinds: Vec<_> = fabric.rails.iter().map(|rail| kind_of_rail(fabric, rail)).collect();
+        let mut by_kind = BTreeMap::<_, PeerGroup>::new();
+        for (at, links) in by_rails.into_iter().enumerate().filter(|(_, links)| !links.is_empty()) {
+            let rails @ [one, other] = [at / count, at % count];
+            let mut both = [&kinds[one], &kinds[other]];
+            both.sort();
+            by_kind.entry((one != other, both)).or_default().rails.insert(rails, links);
+        }
+        let peer_groups: Vec<_> = by_kind.into_values().collect();
+        let mut peer_group_of = vec![0; samples.links.len()];
+        for (group, number) in peer_groups.iter().zip(0..) {
+            for link in group.links() {
+                peer_group_of[link as usize] = number;
+            }
+        }
+        Self { peer_groups, peer_group_of }
+    }
+
+    pub fn peer_group_of(&self, link: LinkId) -> usize {
+        self.peer_group_of[link as usize].into()
+    }
+
+    pub fn peer_group_of_rails(&self, rails: [usize; 2]) -> Option<usize> {
+        self.peer_groups.iter().position(|group| group.rails.contains_key(&rails))
+    }
+
+    pub fn links_across(&self, fabric: &Fabric, samples: &Samples, part: &Part) -> Vec<LinkId> {
+        match part {
+            Part::Rails(rails) => match self.peer_group_of_rails(*rails) {
+                Some(group) => self.peer_groups[group].rails[rails].clone(),
+                None => Vec::new(),
+            },
+            Part::Link(ends) => samples.find_link(*ends).into_iter().collect(),
+            _ => {
+                let touching =
+                    part.ports(fabric).into_iter().flat_map(|port| samples.links_of(port));
+                let crosses = |&link: &LinkId| part.is_crossed_by(fabric, samples.link(link).ends);
+                touching.filter(crosses).collect()
+            }
+        }
+    }
+}
+
+/// All that sets the speed of most of its ports.
+fn kind_of_rail(fabric: &Fabric, rail: &[PortId]) -> impl Ord + use<> {
+    let kind = |&port: &PortId| {
+        let facts = fabric.facts(port).filter(|facts| facts.down.is_none())?;
+        let capacity = fabric.capacity(port).map(|mbit_per_s| mbit_per_s as u32);
+        let rate = facts.gbit_per_s.map(|gbit_per_s| gbit_per_s as u32);
+        Some((facts.model.clone(), facts.engine, facts.ethernet, facts.active_mtu, rate, capacity))
+    };
+    commonest(rail.iter().filter_map(kind)).map(|(usual, _)| usual)
+}
