@@ -8,16 +8,17 @@ use super::samples::{LinkId, Samples};
 use super::schedule::{self, Pair, PortId};
 use super::suspect::{Code, Suspect};
 use super::topology::{Part, PeerGroup};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// These bound the time that doubts may take.
 const MAX_STEPS: usize = 16;
 const MAX_TESTS_OF_A_LINK: u16 = 32;
 const MAX_ROUNDS_FOR_PORTS: usize = 128;
 const ATTEMPTS_AT_AN_UNTESTED_LINK: u16 = 2;
-/// A suspect meets so many like it, so often that noise in one test does not keep them apart.
+/// A suspect meets so many like it, so often that a few spoiled tests do not keep them apart.
 const FELLOWS: usize = 2;
 const MEETINGS: u16 = 3;
+const MEETINGS_IN_NOISE: u16 = 9;
 const MAX_DIAGNOSES: usize = 30;
 /// The first step for ports in doubt has so many rounds, and each later one as many as all before it.
 const FIRST_ROUNDS_FOR_PORTS: usize = 4;
@@ -105,22 +106,24 @@ fn suspect_ports(fabric: &Fabric, suspects: &[Suspect]) -> Vec<bool> {
 /// does a sound host that has met only that leaf's. So the like suspects of a rail meet each other,
 /// and a port that is none.
 fn introductions(fabric: &Fabric, samples: &Samples, doubts: &Doubts) -> Vec<Pair> {
-    let mut pairs = BTreeSet::new();
-    for (&(_, rail), suspects) in doubts.alike.iter().filter(|(_, suspects)| suspects.len() > 1) {
+    let mut meetings = BTreeMap::new();
+    for (&(symptom, rail), suspects) in doubts.alike.iter().filter(|(_, all)| all.len() > 1) {
         let inside: BTreeSet<_> = suspects.iter().flatten().collect();
         let is_sound = |port: &&PortId| fabric.is_usable(**port) && !inside.contains(port);
         let sound = fabric.rails[rail].iter().filter(is_sound).cycle();
         let ports: Vec<_> = suspects.iter().map(|ports| ports[0]).collect();
+        let count = if symptom.tolerated_share() > 0.0 { MEETINGS_IN_NOISE } else { MEETINGS };
         for (at, &port) in ports.iter().enumerate() {
-            pairs.extend(ports[at + 1..].iter().take(FELLOWS).map(|&fellow| [port, fellow]));
+            let fellows = ports[at + 1..].iter().take(FELLOWS);
+            meetings.extend(fellows.map(|&fellow| ([port, fellow], count)));
         }
-        pairs.extend(ports.iter().zip(sound).map(|(&port, &peer)| [port, peer]));
+        meetings.extend(ports.iter().zip(sound).map(|(&port, &peer)| ([port, peer], MEETINGS)));
     }
-    let wanted = |ends: Pair| {
+    let wanted = |(ends, count): (Pair, u16)| {
         let attempts = samples.find_link(ends).map_or(0, |link| samples.link(link).attempts);
-        std::iter::repeat_n(ends, MEETINGS.saturating_sub(attempts).into())
+        std::iter::repeat_n(ends, count.saturating_sub(attempts).into())
     };
-    pairs.into_iter().filter(|ends| ends[0] != ends[1]).flat_map(wanted).collect()
+    meetings.into_iter().filter(|(ends, _)| ends[0] != ends[1]).flat_map(wanted).collect()
 }
 
 /// Puts each pair in the first round in which both its ports are free.

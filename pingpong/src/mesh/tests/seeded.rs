@@ -19,6 +19,8 @@ const ALL: [Noise; 3] = [Noise::LOW, Noise::MEDIUM, Noise::HIGH];
 #[test]
 fn up_to_three_steady_faults_are_named_exactly() {
     assert_eq!(misses(Scenario::SteadyFaults, 4, &ALL), [0; 3]);
+    // Noise spoils two of the first three tests within this fabric's slow leaf.
+    assert!(trial(Scenario::SteadyFaults, 16, Noise::HIGH, 16 << 32 | 2 << 16 | 37).is_exact);
     for hosts in [100, 257, 1024] {
         assert!(trial(Scenario::SteadyFaults, hosts, Noise::LOW, hosts as u64).is_exact, "{hosts}");
     }
