@@ -1,5 +1,6 @@
 //! What `std` does not wrap of the C library and the CPU.
 
+use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, c_char, c_int};
 use std::mem::MaybeUninit;
 use std::os::fd::RawFd;
@@ -166,8 +167,32 @@ pub fn allows_execution(path: &Path) -> bool {
     }
 }
 
+/// The names and values of a file's extended attributes, which include its ACL and security label.
+pub fn extended_attributes(fd: RawFd) -> BTreeMap<CString, Vec<u8>> {
+    /// Linux allows no more, for a value or for all the names.
+    const MAX_BYTES: usize = 64 << 10;
+    let mut names = vec![0_u8; MAX_BYTES];
+    // SAFETY: the size is that of `names`.
+    let length = unsafe { libc::flistxattr(fd, names.as_mut_ptr().cast(), MAX_BYTES) };
+    names.truncate(length.max(0) as usize);
+    let with_value = |name: &[u8]| {
+        let name = CStr::from_bytes_with_nul(name).ok()?;
+        let mut value = vec![0_u8; MAX_BYTES];
+        // SAFETY: `name` is a C string, and the size is that of `value`.
+        let length =
+            unsafe { libc::fgetxattr(fd, name.as_ptr(), value.as_mut_ptr().cast(), MAX_BYTES) };
+        value.truncate(length.max(0) as usize);
+        Some((name.to_owned(), value))
+    };
+    names.split_inclusive(|&byte| byte == 0).filter_map(with_value).collect()
+}
+
 pub fn watch_for_input(fd: RawFd) -> libc::pollfd {
     libc::pollfd { fd, events: libc::POLLIN, revents: 0 }
+}
+
+pub fn watch_for_output(fd: RawFd) -> libc::pollfd {
+    libc::pollfd { fd, events: libc::POLLOUT, revents: 0 }
 }
 
 pub fn watch_for_hang_up(fd: RawFd) -> libc::pollfd {

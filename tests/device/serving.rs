@@ -55,7 +55,8 @@ fn a_second_device_is_refused_and_not_dropped() {
 
 #[test]
 fn only_the_allowed_addresses_are_served() {
-    let (mut server, port) = server("--bind 127.0.0.1 --allow 127.0.1.0/24,::1 --allow 127.0.0.9");
+    let (mut server, port) =
+        server("--bind 127.0.0.1 --allow 127.0.1.0/24,::1 --allow ::ffff:127.0.0.9");
     for transport in ["rc", "srq"] {
         let from = |address| client(&format!("{transport} -n 5 --bind {address}"), port).run();
         from("127.0.0.8").fails(&["the server's --allow leaves out 127.0.0.8"]);

@@ -86,7 +86,7 @@ fn what_cannot_work_is_refused_before_any_host_is_called() {
         ("--hosts a,b --margin 100%", "a percentage such as 7%"),
         ("--hosts a,b --min-bw 0.9", "a share such as 92%"),
         ("--hosts a,b --rank-port 0", "--rank-port"),
-        ("--no-such-option", "no-such-option"),
+        ("--no-such-option", "no-such-option'; see `ibv_pingpong mesh --help`"),
     ] {
         let ssh = if options.is_empty() { "" } else { "--ssh /nowhere/ssh" };
         tool(&format!("mesh {options} {ssh}"))

@@ -6,5 +6,6 @@ mod support;
 mod endings;
 mod evidence;
 mod faults;
+mod files;
 mod launching;
 mod reports;

@@ -80,18 +80,6 @@ fn a_hosts_name_stays_text() {
 }
 
 #[test]
-fn a_file_is_replaced_whole_through_its_link() {
-    let folder = Folder::new();
-    let (target, link) = (folder.write("real.prom", "old"), folder.path("link.prom"));
-    std::os::unix::fs::symlink(&target, &link).unwrap();
-    let reader = std::fs::File::open(&target).unwrap();
-    mesh_on_sim(2, "").arg("--prometheus").arg(&link).run().passes();
-    assert_eq!(std::io::read_to_string(reader).unwrap(), "old");
-    assert!(folder.read("real.prom").contains("\npingpong_mesh_pass 1\n"));
-    assert_eq!(std::fs::read_dir(folder.path("")).unwrap().count(), 2);
-}
-
-#[test]
 fn a_baseline_must_be_one_whole_run() {
     let folder = Folder::new();
     let whole = include_str!("saved-1.jsonl");

@@ -5,22 +5,25 @@ use crate::diagnosis::{Error, Finding, Kind, Result};
 use getopts::{Matches, Options};
 use std::ffi::OsString;
 
-pub fn usage_error(flaw: impl Into<String>) -> Error {
-    Kind::Invalid.because(Finding::Usage { flaw: flaw.into() })
+/// `command` is the subcommand whose help would put it right, or empty.
+pub fn usage_error(command: &str, flaw: impl Into<String>) -> Error {
+    Kind::Invalid.because(Finding::Usage { flaw: flaw.into(), command: command.into() })
 }
 
 /// Parses a subcommand's arguments, or returns `None` after showing the help that was asked for.
 pub fn parse(
+    command: &str,
     options: Options,
     brief: &str,
     arguments: &[OsString],
     operands: usize,
 ) -> Result<Option<Matches>> {
-    parse_grouped(options, brief, &[("Options", 0)], arguments, operands)
+    parse_grouped(command, options, brief, &[("Options", 0)], arguments, operands)
 }
 
 /// In the help, each heading stands above so many of the options. The last has the rest too.
 pub fn parse_grouped(
+    command: &str,
     mut options: Options,
     brief: &str,
     headings: &[(&str, usize)],
@@ -28,7 +31,8 @@ pub fn parse_grouped(
     operands: usize,
 ) -> Result<Option<Matches>> {
     options.optflagmulti("h", "help", "show this");
-    let matches = options.parse(arguments).map_err(|flaw| usage_error(flaw.to_string()))?;
+    let matches =
+        options.parse(arguments).map_err(|flaw| usage_error(command, flaw.to_string()))?;
     if matches.opt_present("help") {
         print(options.usage_with_format(|rows| {
             let mut lines = vec![brief.to_owned()];
@@ -41,7 +45,7 @@ pub fn parse_grouped(
         return Ok(None);
     }
     match matches.free.get(operands) {
-        Some(extra) => Err(usage_error(format!("'{extra}' is one argument too many"))),
+        Some(extra) => Err(usage_error(command, format!("'{extra}' is one argument too many"))),
         None => Ok(Some(matches)),
     }
 }

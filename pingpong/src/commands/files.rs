@@ -1,11 +1,22 @@
-//! Writing a file so that no reader finds half of it.
+//! The files that reports go to.
 
 use crate::diagnosis::{Error, Finding, Kind, Result, escape};
-use std::fs::{self, File};
-use std::io::{self, BufWriter, Write};
+use crate::os;
+use std::fs::{self, File, Metadata};
+use std::io::{self, BufWriter, ErrorKind, Seek, Write};
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
+use std::thread;
+use std::time::{Duration, Instant};
+use tempfile::NamedTempFile;
 
-pub fn failure(verb: &str, path: &Path) -> impl Fn(io::Error) -> Error {
+/// How long a FIFO's reader may take to come, and a pipe's to take the next bytes.
+const READER_LIMIT: Duration = Duration::from_secs(10);
+/// As in the kernel.
+const MAX_SYMBOLIC_LINKS: usize = 40;
+
+pub fn failure(verb: &str, path: &Path) -> impl Fn(io::Error) -> Error + use<> {
     let action = format!("{verb} {}", escape(&path.to_string_lossy()));
     move |error| {
         let errno = error.raw_os_error().unwrap_or(libc::EIO);
@@ -13,35 +24,154 @@ pub fn failure(verb: &str, path: &Path) -> impl Fn(io::Error) -> Error {
     }
 }
 
-/// The file that is meant, and one beside it. `None` for a pipe, a device or a folder, which cannot be replaced.
-fn places(path: &Path) -> Option<[PathBuf; 2]> {
-    let target = fs::canonicalize(path).unwrap_or(path.into());
-    let mut draft = target.clone().into_os_string();
-    draft.push(format!(".{}.part", std::process::id()));
-    fs::metadata(path).map_or(true, |found| found.is_file()).then(|| [target, draft.into()])
+pub struct OutputFile {
+    path: PathBuf,
+    /// A pipe, a device, or a file that this process was given open. It is added to, never replaced.
+    stream: Option<File>,
 }
 
-pub fn check_writable(path: &Path) -> Result<()> {
-    let tried = match places(path) {
-        Some([_, draft]) => File::create_new(&draft).and_then(|_| fs::remove_file(draft)),
-        None if path.is_dir() => Err(io::Error::from_raw_os_error(libc::EISDIR)),
-        None => Ok(()),
-    };
-    tried.map_err(failure("write", path))
+impl OutputFile {
+    /// Fails now, if writing would fail after a long run.
+    pub fn open(path: &Path) -> Result<Self> {
+        let opened = open_stream(path).and_then(|stream| {
+            if stream.is_none() {
+                let target = follow_links(path);
+                open_existing(&target)?;
+                draft_beside(&target)?;
+            }
+            Ok(Self { path: path.into(), stream })
+        });
+        opened.map_err(failure("write", path))
+    }
+
+    pub fn is_replaced(&self) -> bool {
+        self.stream.is_none()
+    }
+
+    pub fn write(&self, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+        let written = match &self.stream {
+            Some(stream) => buffered(WaitingWriter(stream), fill),
+            None => replace(&follow_links(&self.path), fill),
+        };
+        written.map_err(failure("write", &self.path))
+    }
 }
 
-pub fn replace(path: &Path, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
-    let write = |file: File| {
-        let mut out = BufWriter::new(file);
-        fill(&mut out).and_then(|()| out.flush())
+/// `None` for a regular file, or one that does not exist yet.
+fn open_stream(path: &Path) -> io::Result<Option<File>> {
+    let Ok(named) = fs::metadata(path) else { return Ok(None) };
+    for descriptor in [io::stdout().as_fd(), io::stderr().as_fd()] {
+        let stream = File::from(descriptor.try_clone_to_owned()?);
+        let open = stream.metadata()?;
+        if open.dev() == named.dev() && open.ino() == named.ino() {
+            return Ok(Some(stream));
+        }
+    }
+    if named.is_file() && !names_a_descriptor(path) {
+        return Ok(None);
+    }
+    let started = Instant::now();
+    loop {
+        match File::options().append(true).custom_flags(libc::O_NONBLOCK).open(path) {
+            Err(error) if error.raw_os_error() != Some(libc::ENXIO) => return Err(error),
+            Err(_) if started.elapsed() < READER_LIMIT => thread::sleep(READER_LIMIT / 200),
+            Err(_) => return Err(io::Error::from_raw_os_error(libc::EPIPE)),
+            Ok(stream) => return Ok(Some(stream)),
+        }
+    }
+}
+
+/// The path, and each one that a symbolic link then leads to.
+fn links_from(path: &Path) -> impl Iterator<Item = PathBuf> {
+    let next = |link: &PathBuf| Some(link.parent()?.join(fs::read_link(link).ok()?));
+    std::iter::successors(Some(path.to_owned()), next).take(MAX_SYMBOLIC_LINKS)
+}
+
+/// The file that is meant, even if it does not exist yet.
+fn follow_links(path: &Path) -> PathBuf {
+    links_from(path).last().unwrap_or_default()
+}
+
+/// As /dev/fd/3 does.
+fn names_a_descriptor(path: &Path) -> bool {
+    links_from(path).any(|link| {
+        let folder = link.parent().and_then(|folder| folder.canonicalize().ok());
+        folder.is_some_and(|folder| folder.starts_with("/proc") && folder.ends_with("fd"))
+    })
+}
+
+fn open_existing(target: &Path) -> io::Result<Option<File>> {
+    match File::options().write(true).custom_flags(libc::O_NONBLOCK).open(target) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        opened => opened.map(Some),
+    }
+}
+
+fn draft_beside(target: &Path) -> io::Result<NamedTempFile> {
+    let folder = std::path::absolute(target)?.parent().map(Path::to_owned).unwrap_or_default();
+    let mut builder = tempfile::Builder::new();
+    let create = |path: &Path| File::options().read(true).write(true).create_new(true).open(path);
+    builder.prefix(".pingpong-").make_in(folder, create)
+}
+
+/// A new file takes the old one's place in one step, so that no reader finds half of it. Where the
+/// old one has more than a new one can be given, such as other names or an ACL, it is overwritten.
+fn replace(target: &Path, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
+    let old = open_existing(target)?;
+    let mut draft = draft_beside(target)?;
+    let can_stand_in = match &old {
+        Some(old) => imitate(draft.as_file(), old, &old.metadata()?),
+        None => true,
     };
-    let written = match places(path) {
-        Some([target, draft]) => File::create_new(&draft).and_then(|file| {
-            write(file)
-                .and_then(|()| fs::rename(&draft, target))
-                .inspect_err(|_| drop(fs::remove_file(&draft)))
-        }),
-        None => File::create(path).and_then(write),
-    };
-    written.map_err(failure("write", path))
+    buffered(draft.as_file(), fill)?;
+    if can_stand_in {
+        match draft.persist(target) {
+            Ok(_) => return Ok(()),
+            // A container's file may be a mount of its own.
+            Err(refused) if old.is_some() => draft = refused.file,
+            Err(refused) => return Err(refused.error),
+        }
+    }
+    draft.rewind()?;
+    io::copy(&mut draft, &mut File::create(target)?).map(drop)
+}
+
+/// Gives the draft the old file's owner and mode. Returns whether the two are then alike.
+fn imitate(draft: &File, old: &File, of_old: &Metadata) -> bool {
+    let has_owner = fchown(draft, Some(of_old.uid()), Some(of_old.gid())).is_ok();
+    let has_mode = draft.set_permissions(of_old.permissions()).is_ok();
+    has_owner
+        && has_mode
+        && of_old.nlink() == 1
+        && os::extended_attributes(draft.as_raw_fd()) == os::extended_attributes(old.as_raw_fd())
+}
+
+fn buffered(
+    file: impl Write,
+    fill: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> io::Result<()> {
+    let mut out = BufWriter::new(file);
+    let written = fill(&mut out).and_then(|()| out.flush());
+    // Dropping it would try the write again.
+    let _ = out.into_parts();
+    written
+}
+
+/// Gives up on a pipe that nobody reads.
+struct WaitingWriter<'file>(&'file File);
+
+impl Write for WaitingWriter<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        match self.0.write(bytes) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                os::poll(&mut [os::watch_for_output(self.0.as_raw_fd())], Some(READER_LIMIT));
+                self.0.write(bytes)
+            }
+            written => written,
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }

@@ -1,8 +1,10 @@
 //! A text file for node_exporter's collector.
 
-use super::files;
+use super::files::OutputFile;
 use crate::diagnosis::{Result, printable};
 use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::SystemTime;
 
@@ -35,9 +37,37 @@ impl Metrics {
         *lines += &format!("{name}{labels} {value}\n");
     }
 
-    pub fn write(&self, path: &Path) -> Result<()> {
-        files::replace(path, |out| {
+    pub fn write(&self, file: &OutputFile) -> Result<()> {
+        file.write(|out| {
             self.families.values().try_for_each(|lines| out.write_all(lines.as_bytes()))
         })
+    }
+}
+
+/// Takes the last run's verdict out of the file, so that it does not stand if this one is killed.
+pub fn begin(command: &'static str, path: &Path) -> Result<OutputFile> {
+    let file = OutputFile::open(path)?;
+    if file.is_replaced() {
+        let mut metrics = Metrics::new(command);
+        metrics.add("unfinished", "A run has begun, and has given no verdict.", &[], 1.0);
+        metrics.write(&file)?;
+    }
+    Ok(file)
+}
+
+/// Puts `failure` in the file of a run that has ended in an error. That error may have been in the
+/// `arguments`, so they are searched and not parsed.
+pub fn record_failure(arguments: &[OsString], failure: &Metrics) {
+    let named_at = |at: usize| match arguments[at].as_bytes().strip_prefix(b"--prometheus")? {
+        [] => arguments.get(at + 1).map(Path::new),
+        [b'=', path @ ..] => Some(Path::new(OsStr::from_bytes(path))),
+        _ => None,
+    };
+    let Some(path) = (0..arguments.len()).rev().find_map(named_at) else { return };
+    // Only a file that is there can hold a pass. The run's own error is the one to report.
+    if path.is_file() {
+        if let Some(file) = OutputFile::open(path).ok().filter(OutputFile::is_replaced) {
+            let _ = failure.write(&file);
+        }
     }
 }

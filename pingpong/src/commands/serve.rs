@@ -36,7 +36,9 @@ pub fn main(arguments: &[OsString]) -> Result<ExitCode> {
         .optmulti("", "cpu", "serve on that core, or each client on one near its adapter", "N|auto")
         .optmulti("", "timeout", "drop a client that is silent this long (default 10)", "SECONDS")
         .optflagmulti("", "json", "print one JSON object for each size and each failure");
-    let Some(matches) = parse(options, BRIEF, arguments, 0)? else { return Ok(ExitCode::SUCCESS) };
+    let Some(matches) = parse("serve", options, BRIEF, arguments, 0)? else {
+        return Ok(ExitCode::SUCCESS);
+    };
     let mut config = Config::new(Transport::Rc);
     read_connection(&matches, &mut config)?;
     Error::first_of([(
@@ -62,7 +64,8 @@ pub fn main(arguments: &[OsString]) -> Result<ExitCode> {
 fn read_subnets(matches: &Matches) -> Result<Vec<IpNet>> {
     let subnet = |text: &str| {
         let read = text.parse().or(text.parse::<IpAddr>().map(IpNet::from));
-        read.map_err(|_| Error::bad_value("--allow", text, "a subnet such as 10.1.0.0/16"))
+        read.map(unmapped)
+            .map_err(|_| Error::bad_value("--allow", text, "a subnet such as 10.1.0.0/16"))
     };
     matches
         .opt_strs("allow")
@@ -71,6 +74,17 @@ fn read_subnets(matches: &Matches) -> Result<Vec<IpNet>> {
         .map(str::trim)
         .map(subnet)
         .collect()
+}
+
+/// An IPv4 caller is known by its IPv4 address, even if it came through an IPv6 socket.
+fn unmapped(subnet: IpNet) -> IpNet {
+    const MAPPED_PREFIX: u8 = 96;
+    match (subnet, subnet.addr().to_canonical()) {
+        (IpNet::V6(_), address @ IpAddr::V4(_)) if subnet.prefix_len() >= MAPPED_PREFIX => {
+            IpNet::new_assert(address, subnet.prefix_len() - MAPPED_PREFIX)
+        }
+        _ => subnet,
+    }
 }
 
 /// Each client has a thread. Those for whom there is no seat wait in the listener's queue.

@@ -76,7 +76,7 @@ pub fn main(arguments: &[OsString], library: &[u8]) -> Result<ExitCode> {
     // The command's own arguments need not be text, so they are only counted here.
     let as_text: Vec<OsString> =
         arguments.iter().map(|argument| argument.to_string_lossy().into_owned().into()).collect();
-    let Some(matches) = parse(options, brief, &as_text, usize::MAX)? else {
+    let Some(matches) = parse("sim", options, brief, &as_text, usize::MAX)? else {
         return Ok(ExitCode::SUCCESS);
     };
     let last = |name| matches.opt_strs(name).pop().map(|text| text.to_lowercase());
@@ -85,7 +85,7 @@ pub fn main(arguments: &[OsString], library: &[u8]) -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     let [program, rest @ ..] = &arguments[arguments.len() - matches.free.len()..] else {
-        return Err(usage_error("sim needs a command to run"));
+        return Err(usage_error("sim", "sim needs a command to run"));
     };
 
     let mut command = Command::new(program);

@@ -49,11 +49,11 @@ pub fn ibv_pingpong(sim_library: &'static [u8]) -> ExitCode {
         "selftest" => selftest::main(rest, sim_library),
         "serve" => serve::main(rest),
         "sim" => sim::main(rest, sim_library),
-        "" => Err(usage_error("a command is missing")),
+        "" => Err(usage_error("", "a command is missing")),
         name => match Transport::ALL.into_iter().find(|transport| transport.name() == name) {
             Some(transport) => measure::main(transport, rest)
                 .map_err(|error| error.in_dialect(transport.dialect())),
-            None => Err(usage_error(format!("there is no command '{name}'"))),
+            None => Err(usage_error("", format!("there is no command '{name}'"))),
         },
     };
     let json = command != "sim" && rest.iter().any(|argument| argument == "--json");

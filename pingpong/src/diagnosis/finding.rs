@@ -21,8 +21,12 @@ pub enum Finding {
     // What was asked for.
     #[error("{rule}")]
     Rule { rule: String },
-    #[error("{}; see `ibv_pingpong --help`", escape(.flaw))]
-    Usage { flaw: String },
+    #[error("{}; see `{} --help`", escape(.flaw), format!("ibv_pingpong {command}").trim())]
+    Usage {
+        flaw: String,
+        #[serde(default, skip_serializing_if = "String::is_empty")]
+        command: String,
+    },
     #[error("{source_name}: '{}' is not {expected}", escape(.text))]
     BadValue { source_name: String, text: String, expected: String },
     #[error("{name} {value} is outside the allowed range, {min} to {max}")]

@@ -5,9 +5,14 @@ use crate::commands::prometheus::Metrics;
 use crate::diagnosis::PortState;
 use std::collections::BTreeMap;
 
-pub fn of(host: &HostReport, pass: bool) -> Metrics {
+pub fn of_verdict(pass: bool) -> Metrics {
     let mut metrics = Metrics::new("doctor");
     metrics.add("pass", "Whether the exit status is 0.", &[], f64::from(pass));
+    metrics
+}
+
+pub fn of(host: &HostReport, pass: bool) -> Metrics {
+    let mut metrics = of_verdict(pass);
     metrics.add("devices", "Devices that open.", &[], host.devices.len() as f64);
     let mut problems = BTreeMap::<_, f64>::new();
     host.problems.iter().for_each(|one| *problems.entry(&*one.code).or_default() += 1.0);

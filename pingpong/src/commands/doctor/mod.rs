@@ -6,7 +6,7 @@ mod text;
 
 use super::arguments::parse;
 use super::output::{print, print_json};
-use super::units;
+use super::{prometheus, units};
 use crate::causes::checkup::Expected;
 use crate::diagnosis::{Error, Result};
 use crate::settings::mtu_code;
@@ -16,6 +16,11 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 pub fn main(arguments: &[OsString]) -> Result<ExitCode> {
+    examine(arguments)
+        .inspect_err(|_| prometheus::record_failure(arguments, &metrics::of_verdict(false)))
+}
+
+fn examine(arguments: &[OsString]) -> Result<ExitCode> {
     let mut options = Options::new();
     options.optmulti("d", "ib-dev", "look at this device or interface only; may repeat", "DEV");
     options.optflagmulti("", "strict", "exit with 1 on any problem");
@@ -29,7 +34,12 @@ pub fn main(arguments: &[OsString]) -> Result<ExitCode> {
     options.optmulti("", "prometheus", "write a text file for node_exporter", "FILE");
     let brief = "Usage: ibv_pingpong doctor [OPTIONS]\n\n\
         Shows the RDMA devices, and how to mend each problem. Exits with 1 if no pingpong could run.";
-    let Some(matches) = parse(options, brief, arguments, 0)? else { return Ok(ExitCode::SUCCESS) };
+    let Some(matches) = parse("doctor", options, brief, arguments, 0)? else {
+        return Ok(ExitCode::SUCCESS);
+    };
+    let metrics_path = matches.opt_strs("prometheus").pop();
+    let metrics_file =
+        metrics_path.map(|path| prometheus::begin("doctor", path.as_ref())).transpose()?;
     let host = HostReport::gather(
         &matches.opt_strs("ib-dev"),
         &read_expected(&matches.opt_strs("expect"))?,
@@ -41,8 +51,8 @@ pub fn main(arguments: &[OsString]) -> Result<ExitCode> {
     }
     let faulted = matches.opt_present("strict") && !host.problems.is_empty();
     let pass = host.ready && host.as_expected && !faulted;
-    if let Some(path) = matches.opt_strs("prometheus").pop() {
-        metrics::of(&host, pass).write(path.as_ref())?;
+    if let Some(file) = metrics_file {
+        metrics::of(&host, pass).write(&file)?;
     }
     Ok(if pass { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -85,7 +85,7 @@ pub fn parse(transport: Transport, arguments: &[OsString]) -> Result<Option<Matc
         let added = entries.iter().filter_map(|entry| entry.add_to(&mut options, transport));
         headings.push((heading, added.count()));
     }
-    let parsed = parse_grouped(options, &brief, &headings, arguments, 1);
+    let parsed = parse_grouped(transport.name(), options, &brief, &headings, arguments, 1);
     let Some(matches) = parsed.map_err(|error| perftest::hints(arguments).unwrap_or(error))? else {
         return Ok(None);
     };
@@ -99,7 +99,7 @@ pub fn parse(transport: Transport, arguments: &[OsString]) -> Result<Option<Matc
             _ => continue,
         };
         if matches.opt_present(name) {
-            return Err(usage_error(format!("--{name} is for {whose}")));
+            return Err(usage_error(transport.name(), format!("--{name} is for {whose}")));
         }
     }
     Ok(Some(matches))

@@ -8,12 +8,17 @@ use std::collections::BTreeMap;
 
 const STATES: [&str; 3] = ["good", "bad", "untested"];
 
+pub fn of_verdict(verdict: Verdict) -> Metrics {
+    let mut metrics = Metrics::new("mesh");
+    metrics.add("pass", "Whether the mesh passed.", &[], f64::from(verdict == Verdict::Pass));
+    let help = "0 for a pass, 1 for a failure, and 2 if the mesh could not test or judge.";
+    metrics.add("status", help, &[], f64::from(verdict as u8));
+    metrics
+}
+
 pub fn of(summary: &Summary) -> Metrics {
     let Summary { fabric, proof, .. } = summary;
-    let mut metrics = Metrics::new("mesh");
-    metrics.add("pass", "Whether the mesh passed.", &[], f64::from(proof.verdict == Verdict::Pass));
-    let help = "0 for a pass, 1 for a failure, and 2 if the mesh could not test or judge.";
-    metrics.add("status", help, &[], f64::from(proof.verdict as u8));
+    let mut metrics = of_verdict(proof.verdict);
     for (state, count) in STATES.into_iter().zip(proof.counts) {
         metrics.add("links", "Links in each state.", &[("state", state)], count as f64);
     }

@@ -15,8 +15,9 @@ mod verdict;
 mod words;
 
 use super::arguments::usage_error;
-use super::files;
+use super::files::OutputFile;
 use super::output::print;
+use super::prometheus;
 use crate::diagnosis::{Error, Result};
 use crate::mesh::fabric::{Fabric, Host};
 use crate::mesh::proof::Verdict;
@@ -59,7 +60,15 @@ enum Role<'asked> {
     },
 }
 
+/// What the head has opened or read before the run, because it could otherwise fail only afterwards.
+struct Files {
+    page: Option<OutputFile>,
+    metrics: Option<OutputFile>,
+    baseline: Option<Baseline>,
+}
+
 struct Tested {
+    files: Files,
     findings: run::Findings,
     started: SystemTime,
     /// The codes of the problems that `--ignore` has removed.
@@ -67,8 +76,9 @@ struct Tested {
 }
 
 pub fn main(arguments: &[OsString]) -> Result<ExitCode> {
-    // An error has a line of its own in JSON.
     let announce = |_: &Error| {
+        prometheus::record_failure(arguments, &metrics::of_verdict(Verdict::Inconclusive));
+        // An error has a line of its own in JSON.
         if !arguments.iter().any(|argument| argument == "--json") {
             print(format_args!("{}: nothing was tested\n", verdict::word(Verdict::Inconclusive)));
         }
@@ -103,13 +113,15 @@ impl<'asked> Role<'asked> {
         }
         let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
         let job = Job::read(variable)?;
-        let job =
-            job.ok_or_else(|| usage_error("start mesh with srun or mpirun, or give it --hosts"))?;
+        let job = job.ok_or_else(|| {
+            usage_error("mesh", "start mesh with srun or mpirun, or give it --hosts")
+        })?;
         let node = if job.by_slurm { variable("SLURMD_NODENAME") } else { None };
         let name = asked.name.clone().or(node).unwrap_or_else(os::host_name);
         let head = asked.head.clone().or(job.head.clone());
-        let head = head
-            .ok_or_else(|| usage_error("this launcher does not tell rank 0's host; give --head"))?;
+        let head = head.ok_or_else(|| {
+            usage_error("mesh", "this launcher does not tell rank 0's host; give --head")
+        })?;
         Ok(if job.rank > 0 {
             Self::Rank { job, head, name }
         } else {
@@ -122,14 +134,15 @@ fn lead_through_ssh(hosts: &[String], asked: &Asked) -> Result<Tested> {
     let path = std::env::current_exe().map_err(rank::system("find this program"))?;
     let path = path.to_str().and_then(|path| shlex::try_quote(path).ok());
     let path = path.ok_or_else(|| Error::rule("this program's path cannot be given to a shell"))?;
-    let baseline = prepare(asked)?;
+    let files = Files::open(asked)?;
     let launch = (&asked.ssh[..], &*format!("exec {path} mesh --rank"));
-    lead(Crew::through_ssh(hosts, launch, asked.setup.clone())?, asked, baseline)
+    lead(Crew::through_ssh(hosts, launch, asked.setup.clone())?, asked, files)
 }
 
 /// The head is a rank too, in a thread of its own.
 fn lead_job(job: Job, name: String, asked: &Asked) -> Result<Tested> {
     let Asked { port, start_timeout, bind, .. } = *asked;
+    let files = Files::open(asked);
     let listener = Listener::bind(bind, port)?.into_socket();
     let mut crew = Crew::listening(&job, listener, asked.setup.clone())?;
     let own = bind.map_or("127.0.0.1".into(), |address| address.to_string());
@@ -137,21 +150,22 @@ fn lead_job(job: Job, name: String, asked: &Asked) -> Result<Tested> {
         rank::call_head(&job, (&own, port), name, start_timeout, checkup::inventory)
     });
     // Ranks that have come are dismissed, and do not wait for a head that has given up.
-    let baseline = prepare(asked).inspect_err(|_| drop(crew.muster(LAST_CALL, |_| true)))?;
-    lead(crew, asked, baseline)
+    let files = files.inspect_err(|_| drop(crew.muster(LAST_CALL, |_| true)))?;
+    lead(crew, asked, files)
 }
 
-/// What would otherwise fail only after the run.
-fn prepare(asked: &Asked) -> Result<Option<Baseline>> {
-    asked
-        .report
-        .iter()
-        .chain(&asked.prometheus)
-        .try_for_each(|path| files::check_writable(path))?;
-    asked.baseline.as_deref().map(Baseline::read).transpose()
+impl Files {
+    fn open(asked: &Asked) -> Result<Self> {
+        let begin = |path| prometheus::begin("mesh", path);
+        Ok(Self {
+            metrics: asked.prometheus.as_deref().map(begin).transpose()?,
+            page: asked.report.as_deref().map(OutputFile::open).transpose()?,
+            baseline: asked.baseline.as_deref().map(Baseline::read).transpose()?,
+        })
+    }
 }
 
-fn lead(mut crew: Crew, asked: &Asked, baseline: Option<Baseline>) -> Result<Tested> {
+fn lead(mut crew: Crew, asked: &Asked, mut files: Files) -> Result<Tested> {
     // Launchers turn Ctrl-C into SIGTERM.
     let _interrupts = [libc::SIGINT, libc::SIGTERM].map(InterruptGuard::install);
     let mut progress = Progress::default();
@@ -165,7 +179,7 @@ fn lead(mut crew: Crew, asked: &Asked, baseline: Option<Baseline>) -> Result<Tes
     let mut fabric = Fabric::new(hosts);
     let mut limits = asked.limits.clone();
     check_share(&fabric, &limits)?;
-    if let Some(baseline) = baseline {
+    if let Some(baseline) = files.baseline.take() {
         limits.baseline = baseline.apply(&mut fabric, &asked.setup.devices)?;
     }
     let ignored = ignore_problems(&mut fabric, &asked.ignored);
@@ -176,7 +190,7 @@ fn lead(mut crew: Crew, asked: &Asked, baseline: Option<Baseline>) -> Result<Tes
     let findings = run::run(fabric, asked.scope, limits, &mut dispatcher);
     drop(dispatcher);
     progress.clear();
-    Ok(Tested { findings, started, ignored })
+    Ok(Tested { files, findings, started, ignored })
 }
 
 /// Returns those of the `codes` that some host had.
@@ -240,9 +254,9 @@ fn report(tested: &Tested, asked: &Asked) -> Result<ExitCode> {
         print(terminal::text(&summary, terminal::Screen::of_output()));
     }
     // One file that cannot be written does not cost the other.
-    let page =
-        asked.report.as_ref().map(|path| files::replace(path, |out| page::write(&summary, out)));
-    let metrics = asked.prometheus.as_ref().map(|path| metrics::of(&summary).write(path));
+    let Files { page, metrics, .. } = &tested.files;
+    let metrics = metrics.as_ref().map(|file| metrics::of(&summary).write(file));
+    let page = page.as_ref().map(|file| file.write(|out| page::write(&summary, out)));
     page.transpose()?;
     metrics.transpose()?;
     Ok(ExitCode::from(summary.proof.verdict as u8))

@@ -91,7 +91,7 @@ impl Asked {
                 _ => options.optmulti(short, long, help, value),
             };
         }
-        let Some(matches) = parse(options, BRIEF, arguments, 0)? else { return Ok(None) };
+        let Some(matches) = parse("mesh", options, BRIEF, arguments, 0)? else { return Ok(None) };
         let (given, last) = (|name| matches.opt_present(name), |name| matches.opt_strs(name).pop());
         let (hosts, regimen) = (read_hosts(&matches)?, read_regimen(&matches)?);
         Error::first_of([

@@ -49,7 +49,7 @@ pub fn main(arguments: &[OsString], sim_library: &[u8]) -> Result<ExitCode> {
     options.optflagmulti("", "json", "print one JSON object for each port and case");
     let brief = "Usage: ibv_pingpong selftest [-d DEV]... [--full] [--json]\n\n\
         Runs both ends of every transport on each port that is up, checking every byte.";
-    let Some(matches) = parse(options, brief, arguments, 0)? else {
+    let Some(matches) = parse("selftest", options, brief, arguments, 0)? else {
         return Ok(ExitCode::SUCCESS);
     };
     let wanted = matches.opt_strs("ib-dev");
