@@ -114,3 +114,18 @@ fn the_ranks_listen_on_the_ports_that_they_are_given() {
     let taken = format!("listen on TCP port {port} of --rank-port");
     mesh.run().fails(&[]).prints(&["gpu2: absent", &taken]);
 }
+
+#[test]
+fn only_the_hosts_of_an_inventory_are_called() {
+    let folder = Folder::new();
+    let mesh = |text: &str| {
+        let file = folder.write("hosts", text);
+        let mut mesh = mesh_on_sim(1, "").arg("--hostfile").arg(&file);
+        mesh.words.drain(2..4);
+        mesh.env("MESH_BEFORE", &format!("echo $host >>{}", folder.path("called"))).run()
+    };
+    mesh("gpu1,r1,192.0.2.1\ngpu2,r1,192.0.2.2\n").cannot_judge(&["hosts, line 1: 'r1' may be"]);
+    assert_eq!(folder.read("called"), "");
+    mesh("rack,hostname,bmc\r\nr1,gpu1,192.0.2.1\r\nr1,gpu2,192.0.2.2\r\n").passes();
+    assert_eq!(folder.read("called").lines().count(), 2);
+}

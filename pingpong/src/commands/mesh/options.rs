@@ -3,17 +3,18 @@
 use crate::commands::arguments::{parse, value};
 use crate::commands::files;
 use crate::commands::units::{self, integer};
-use crate::diagnosis::{Error, Result};
+use crate::diagnosis::{Error, Result, over_limit};
 use crate::measure::Regimen;
 use crate::mesh::ranks::channel::RankSetup;
-use crate::mesh::ranks::hostlist;
+use crate::mesh::ranks::hostlist::{self, Hosts};
 use crate::mesh::schedule::Scope;
 use crate::mesh::thresholds::{DEFAULT_MARGIN, Limits, MinBandwidth};
 use getopts::{Matches, Options};
 use std::ffi::OsString;
+use std::fs::File;
 use std::io::Read;
 use std::net::IpAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 const MAX_HOSTFILE_BYTES: u64 = 16 << 20;
@@ -164,21 +165,25 @@ fn seconds(matches: &Matches, name: &str, default: u64) -> Result<Duration> {
 }
 
 fn read_hosts(matches: &Matches) -> Result<Option<Vec<String>>> {
-    let mut lists = matches.opt_strs("hosts");
-    let source = if lists.is_empty() { "--hostfile" } else { "--hosts" };
-    for path in matches.opt_strs("hostfile") {
-        let mut bytes = Vec::new();
-        let read = std::fs::File::open(&path)
-            .and_then(|file| file.take(MAX_HOSTFILE_BYTES + 1).read_to_end(&mut bytes));
-        crate::diagnosis::over_limit(
-            "the bytes of a host file",
-            read.map_err(files::failure("read", path.as_ref()))? as u64,
-            MAX_HOSTFILE_BYTES,
-        )?;
-        Error::first_of([(bytes.contains(&0), "--hostfile is not plain text; save it as UTF-8")])?;
-        lists.push(String::from_utf8_lossy(&bytes).into_owned());
+    let mut hosts = Hosts::default();
+    for list in matches.opt_strs("hosts") {
+        hostlist::read_into(&mut hosts, "--hosts", &list)?;
     }
-    (!lists.is_empty()).then(|| hostlist::read(source, &lists.join("\n"))).transpose()
+    for path in matches.opt_strs("hostfile") {
+        hostlist::read_into(&mut hosts, &path, &read_host_file(path.as_ref())?)?;
+    }
+    let is_given = matches.opt_present("hosts") || matches.opt_present("hostfile");
+    Ok(is_given.then_some(hosts.in_order))
+}
+
+fn read_host_file(path: &Path) -> Result<String> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_HOSTFILE_BYTES + 1).read_to_end(&mut bytes))
+        .map_err(files::failure("read", path))?;
+    over_limit("the bytes of a host file", bytes.len() as u64, MAX_HOSTFILE_BYTES)?;
+    Error::first_of([(bytes.contains(&0), "--hostfile is not plain text; save it as UTF-8")])?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 fn read_regimen(matches: &Matches) -> Result<Regimen> {

@@ -1,0 +1,118 @@
+//! An Ansible inventory in its INI form.
+
+use super::names::{Hosts, check_count, expand};
+use super::{Line, Refusal};
+use crate::diagnosis::escape;
+use std::collections::BTreeMap;
+
+/// The variables that say how a host is reached.
+#[derive(Default)]
+struct Access {
+    address: Option<String>,
+    user: Option<String>,
+}
+
+/// The hosts of the first group that has any.
+#[derive(Default)]
+struct Inventory<'text> {
+    group: Option<&'text str>,
+    hosts: Vec<(Line<'text>, String)>,
+    of_hosts: BTreeMap<String, Access>,
+    of_groups: BTreeMap<&'text str, Access>,
+}
+
+pub(super) fn is_inventory(lines: &[Line]) -> bool {
+    let has_variable = |line: &str| {
+        line.split_whitespace()
+            .skip(1)
+            .any(|word| word.starts_with("ansible_") && word.contains('='))
+    };
+    lines.iter().any(|line| section(line.text).is_some() || has_variable(line.text))
+}
+
+/// `ansible GROUP --list-hosts` begins with such a line.
+pub(super) fn is_count(line: &str) -> bool {
+    line.starts_with("hosts (") && line.ends_with("):")
+}
+
+fn section(line: &str) -> Option<&str> {
+    let name = line.strip_prefix('[')?.strip_suffix(']')?;
+    name.starts_with(|first: char| first.is_alphabetic() || first == '_').then_some(name)
+}
+
+pub(super) fn read(lines: &[Line], hosts: &mut Hosts) -> Result<(), Refusal> {
+    let mut inventory = Inventory::default();
+    let mut current = "ungrouped";
+    for &line in lines.iter().filter(|line| !line.text.starts_with(';')) {
+        let read = match (section(line.text), current.split_once(':')) {
+            (Some(name), _) => {
+                current = name;
+                Ok(())
+            }
+            (None, None) => inventory.add_hosts(line, current),
+            (None, Some((group, "vars"))) => {
+                inventory.of_groups.entry(group).or_default().set(line.text)
+            }
+            (None, Some((_, "children"))) => Ok(()),
+            (None, Some(_)) => Err(format!("[{}] is no section of an inventory", escape(current))),
+        };
+        read.map_err(|reason| line.refuse(reason))?;
+    }
+    let groups = inventory.group.into_iter().chain(["all"]);
+    let usual_user = groups.filter_map(|name| inventory.of_groups.get(name)?.user.as_ref()).next();
+    for (line, name) in &inventory.hosts {
+        let Access { address, user } = &inventory.of_hosts[name];
+        let host = address.as_ref().unwrap_or(name);
+        let login = user.as_ref().or(usual_user).map(|user| format!("{user}@"));
+        hosts.add(&(login.unwrap_or_default() + host)).map_err(|reason| line.refuse(reason))?;
+    }
+    Ok(())
+}
+
+impl<'text> Inventory<'text> {
+    fn add_hosts(&mut self, line: Line<'text>, group: &'text str) -> Result<(), String> {
+        let words = shlex::split(line.text).ok_or("a quotation does not end")?;
+        let Some((pattern, variables)) = words.split_first() else { return Ok(()) };
+        let first_group = *self.group.get_or_insert(group);
+        for name in expand(pattern)? {
+            if !self.of_hosts.contains_key(&name) {
+                // Other groups are often of switches, BMCs or login nodes.
+                if group != first_group {
+                    return Err(format!(
+                        "[{}] has hosts that [{}] lacks; give the output of `ansible GROUP --list-hosts`",
+                        escape(group),
+                        escape(first_group)
+                    ));
+                }
+                check_count(self.hosts.len() as u64 + 1)?;
+                self.hosts.push((line, name.clone()));
+            }
+            let access = self.of_hosts.entry(name).or_default();
+            for variable in variables {
+                access.set(variable)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Access {
+    fn set(&mut self, variable: &str) -> Result<(), String> {
+        let Some((name, value)) = variable.split_once('=') else {
+            return Err(format!("'{}' is not NAME=VALUE", escape(variable)));
+        };
+        let value = value.trim().trim_matches(['"', '\'']);
+        match (name.trim(), value) {
+            ("ansible_host" | "ansible_ssh_host", _) => self.address = Some(value.into()),
+            ("ansible_user" | "ansible_ssh_user", _) => self.user = Some(value.into()),
+            ("ansible_port" | "ansible_ssh_port", "22") | ("ansible_connection", "ssh") => {}
+            (name @ ("ansible_port" | "ansible_ssh_port" | "ansible_connection"), _) => {
+                return Err(format!(
+                    "{name} cannot be followed; list only the names, and set it in ~/.ssh/config"
+                ));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}

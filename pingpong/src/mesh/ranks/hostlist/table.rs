@@ -1,0 +1,112 @@
+//! A table with a heading, as a spreadsheet saves it or as `sinfo -N` and `bhosts` print it.
+
+use super::names::Hosts;
+use super::{Line, Refusal, plain};
+
+/// What the column of hosts may be called, without its spaces and underscores. The surest is first.
+const TITLES: [&str; 10] = [
+    "hostname",
+    "hostnames",
+    "host",
+    "nodename",
+    "nodelist",
+    "fqdn",
+    "node",
+    "hosts",
+    "nodes",
+    "name",
+];
+
+pub struct Heading {
+    /// `None` where spaces part the columns.
+    delimiter: Option<u8>,
+    columns: usize,
+    host_column: usize,
+}
+
+impl Heading {
+    /// A single line is a list, whatever its hosts are called.
+    pub(super) fn of(lines: &[Line]) -> Option<Self> {
+        let [first, _, ..] = lines else { return None };
+        let delimiter = b"\t,;".iter().copied().find(|byte| first.text.as_bytes().contains(byte));
+        let cells: Vec<_> = match delimiter {
+            Some(delimiter) => first.text.split(char::from(delimiter)).collect(),
+            None if is_title(first.text) => vec![first.text],
+            None => first.text.split_whitespace().collect(),
+        };
+        // MPI's line for a host that is called `node` is no heading.
+        if cells.iter().any(|cell| cell.contains('=') || cell.parse::<u32>().is_ok()) {
+            return None;
+        }
+        Some(Self { delimiter, columns: cells.len(), host_column: host_column(&cells)? })
+    }
+
+    pub(super) fn read(
+        &self,
+        text: &str,
+        lines: &[Line],
+        hosts: &mut Hosts,
+    ) -> Result<(), Refusal> {
+        if let Some(delimiter) = self.delimiter {
+            return read_csv(text, lines[0], delimiter, hosts);
+        }
+        for &line in &lines[1..] {
+            let cells: Vec<_> = line.text.split_whitespace().collect();
+            self.add_row(line, &cells, hosts)?;
+        }
+        Ok(())
+    }
+
+    fn add_row(&self, line: Line, cells: &[&str], hosts: &mut Hosts) -> Result<(), Refusal> {
+        if cells.len() != self.columns {
+            let reason =
+                format!("it has {} columns, and the heading {}", cells.len(), self.columns);
+            return Err(line.refuse(reason));
+        }
+        match &plain::words(cells[self.host_column])[..] {
+            [pattern] => hosts.add(pattern.trim_matches('"')).map_err(|reason| line.refuse(reason)),
+            _ => Err(line.refuse("the column of hosts must have one name")),
+        }
+    }
+}
+
+/// A quoted cell may have delimiters, `#` and line breaks in it, so this reads the text afresh.
+fn read_csv(text: &str, first: Line, delimiter: u8, hosts: &mut Hosts) -> Result<(), Refusal> {
+    let mut builder = csv::ReaderBuilder::new();
+    builder.delimiter(delimiter).has_headers(false).flexible(true).trim(csv::Trim::All);
+    let mut reader = builder.from_reader(text.as_bytes());
+    let mut heading: Option<Heading> = None;
+    let mut record = csv::StringRecord::new();
+    while reader.read_record(&mut record).map_err(|error| first.refuse(error.to_string()))? {
+        let cells: Vec<_> = record.iter().collect();
+        if cells.iter().all(|cell| cell.is_empty()) || cells[0].starts_with('#') {
+            continue;
+        }
+        // The reader counts a record's line before it has passed over empty lines.
+        let start = record.position().cloned().unwrap_or_else(csv::Position::new);
+        let skipped = text[start.byte() as usize..].bytes().take_while(|&byte| byte == b'\n');
+        let line = Line { number: start.line() as usize + skipped.count(), text: "" };
+        match &heading {
+            Some(heading) => heading.add_row(line, &cells, hosts)?,
+            None => {
+                let host_column =
+                    host_column(&cells).ok_or_else(|| line.refuse("no column is named host"))?;
+                let delimiter = Some(delimiter);
+                heading = Some(Heading { delimiter, columns: cells.len(), host_column });
+            }
+        }
+    }
+    Ok(())
+}
+
+fn normalized(cell: &str) -> String {
+    cell.to_lowercase().replace([' ', '_', '-', '"', '\u{a0}'], "")
+}
+
+fn is_title(cell: &str) -> bool {
+    TITLES.contains(&normalized(cell).as_str())
+}
+
+fn host_column(cells: &[&str]) -> Option<usize> {
+    TITLES.iter().find_map(|title| cells.iter().position(|cell| normalized(cell) == *title))
+}
