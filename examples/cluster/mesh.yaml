@@ -1,5 +1,9 @@
 # Tests every link between 8 nodes of a Kubernetes cluster. The first pod's log has the verdict.
 # Set the image, the number of nodes (in three places), and your device plugin's resource.
+# The ranks know each other by a Secret. Make it once:
+#
+#   kubectl create secret generic pingpong-mesh --from-literal=key="$(head -c 24 /dev/urandom | base64)"
+#
 apiVersion: v1
 kind: Service
 metadata:
@@ -42,6 +46,11 @@ spec:
               value: "8"
             - name: MASTER_ADDR
               value: pingpong-mesh-0.pingpong-mesh
+            - name: PINGPONG_MESH_KEY
+              valueFrom:
+                secretKeyRef:
+                  name: pingpong-mesh
+                  key: key
             - name: RANK
               valueFrom:
                 fieldRef:

@@ -94,6 +94,13 @@ fn read_clock(clock: libc::clockid_t) -> u64 {
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 
+/// For numbers that a stranger must not guess.
+pub fn random_bytes<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes).expect("Linux has random numbers, as `std` assumes too");
+    bytes
+}
+
 pub fn user_id() -> u32 {
     // SAFETY: the call has no preconditions.
     unsafe { libc::geteuid() }

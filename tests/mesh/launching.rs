@@ -1,7 +1,6 @@
 //! How the ranks find each other.
 
 use crate::support::*;
-use std::io::Write;
 
 #[test]
 fn each_launchers_variables_make_a_job() {
@@ -12,30 +11,14 @@ fn each_launchers_variables_make_a_job() {
         ("WORLD_SIZE=3 MASTER_ADDR=localhost RANK", ""),
     ] {
         let port = free_port();
+        let home = Folder::new();
         let rank = |rank| {
             let line = tool(&format!("mesh {LIGHT} -p {port} {head} --name n{rank}"));
+            let line = line.env("HOME", &home.path(""));
             line.on_sim(&format!("--host {rank}")).under(&format!("env {variables}={rank}"))
         };
         run_job((0..3).map(rank).collect()).passes().prints(&["3 of 3 links", "from n0 to n2"]);
     }
-}
-
-#[test]
-fn only_the_jobs_own_ranks_are_served() {
-    let ranks = job(&["a", "b"], "");
-    let port =
-        ranks[0].words.iter().skip_while(|word| *word != "-p").nth(1).unwrap().parse().unwrap();
-    let head = ranks[0].clone().start().listening(port);
-    let mut strays =
-        Vec::from_iter((0..100).flat_map(|_| std::net::TcpStream::connect(("localhost", port))));
-    let _ = strays[99].write_all(&[b'{'; 400_000]);
-    for (name, value) in
-        [("PINGPONG_MESH_KEY", "other"), ("SLURM_JOB_ID", "9"), ("WORLD_SIZE", "3")]
-    {
-        ranks[1].clone().env(name, value).run().cannot_judge(&["the head belongs to another job"]);
-    }
-    ranks[1].clone().run().passes();
-    head.finish().passes();
 }
 
 #[test]

@@ -22,6 +22,7 @@ fn under_mpirun() {
         .arg(&rank(&folder, "OMPI_COMM_WORLD_RANK"))
         .args(&format!("mesh --head localhost --bind 127.0.0.1 -p {}", free_port()))
         .env("NAMED", "--name gpu")
+        .env("HOME", &folder.path(""))
         .run();
     assert_eq!(suspects(&run.fails(&[])), ["loss gpu2 sim1", "errors gpu2 sim1"]);
 }

@@ -4,6 +4,8 @@ use super::{Line, ROOT, Run, TOOL, tool, unique};
 use serde_json::Value;
 use std::path::PathBuf;
 
+pub const KEY: &str = "PINGPONG_MESH_KEY";
+
 /// Options for hosts that share this machine's cores.
 pub const LIGHT: &str = "-e --duration 5ms -n 200";
 
@@ -95,6 +97,7 @@ fn job_on(names: &[&str], options: &str, sim_options: &str) -> Vec<Line> {
             .env("RANK", &number.to_string())
             .env("WORLD_SIZE", &names.len().to_string())
             .env("MASTER_ADDR", "localhost")
+            .env(KEY, "of this test")
     };
     names.iter().zip(0..).map(rank).collect()
 }

@@ -407,6 +407,14 @@ pub enum Finding {
     HeadLeft,
     #[error("the mesh's head has refused this rank: {}", escape(.reason))]
     RankRefused { reason: String },
+    #[error(
+        "what answers at the head's address has not proven that it is of this job; it may be \
+        another release of ibv_pingpong, or another program"
+    )]
+    HeadUnproven,
+    #[error("the mesh has no key by which to know its ranks ({}); give every rank the same secret \
+        text in PINGPONG_MESH_KEY", escape(.reason))]
+    NoMeshKey { reason: String },
 
     // Options that came after the first release.
     #[error("{option} needs a newer `ibv_pingpong` as the server")]

@@ -26,6 +26,10 @@ pub enum Cutoff {
         host: usize,
         held_up: Duration,
     },
+    /// Two processes have proven that they are that host's rank, so neither can be believed.
+    JoinedTwice {
+        host: usize,
+    },
 }
 
 /// Its calls note in the fabric what has happened to hosts and ports.

@@ -25,6 +25,7 @@ use crate::mesh::ranks::crew::Crew;
 use crate::mesh::ranks::dispatch::Dispatcher;
 use crate::mesh::ranks::launcher::Job;
 use crate::mesh::ranks::rank;
+use crate::mesh::ranks::secret::Secret;
 use crate::mesh::run;
 use crate::mesh::thresholds::{Limits, MinBandwidth};
 use crate::os::{self, INTERRUPTED, InterruptGuard};
@@ -51,10 +52,12 @@ enum Role<'asked> {
     /// Under a launcher. `name` is this host's.
     HeadOfJob {
         job: Job,
+        secret: Secret,
         name: String,
     },
     Rank {
         job: Job,
+        secret: Secret,
         head: String,
         name: String,
     },
@@ -92,13 +95,14 @@ pub fn main(arguments: &[OsString]) -> Result<ExitCode> {
         Role::RankUnderSsh => {
             return rank::answer_head(checkup::inventory).map(|()| ExitCode::SUCCESS);
         }
-        Role::Rank { job, head, name } => {
+        Role::Rank { job, secret, head, name } => {
             let head = (head.as_str(), asked.port);
-            let served = rank::call_head(&job, head, name, asked.start_timeout, checkup::inventory);
+            let served =
+                rank::call_head(&job, &secret, head, name, asked.start_timeout, checkup::inventory);
             return served.map(|()| ExitCode::SUCCESS);
         }
         Role::HeadOfSsh(hosts) => lead_through_ssh(hosts, &asked),
-        Role::HeadOfJob { job, name } => lead_job(job, name, &asked),
+        Role::HeadOfJob { job, secret, name } => lead_job(job, secret, name, &asked),
     };
     report(&tested.inspect_err(announce)?, &asked)
 }
@@ -122,10 +126,11 @@ impl<'asked> Role<'asked> {
         let head = head.ok_or_else(|| {
             usage_error("mesh", "this launcher does not tell rank 0's host; give --head")
         })?;
+        let secret = Secret::of_job(variable)?;
         Ok(if job.rank > 0 {
-            Self::Rank { job, head, name }
+            Self::Rank { job, secret, head, name }
         } else {
-            Self::HeadOfJob { job, name }
+            Self::HeadOfJob { job, secret, name }
         })
     }
 }
@@ -140,14 +145,14 @@ fn lead_through_ssh(hosts: &[String], asked: &Asked) -> Result<Tested> {
 }
 
 /// The head is a rank too, in a thread of its own.
-fn lead_job(job: Job, name: String, asked: &Asked) -> Result<Tested> {
+fn lead_job(job: Job, secret: Secret, name: String, asked: &Asked) -> Result<Tested> {
     let Asked { port, start_timeout, bind, .. } = *asked;
     let files = Files::open(asked);
     let listener = Listener::bind(bind, port)?.into_socket();
-    let mut crew = Crew::listening(&job, listener, asked.setup.clone())?;
+    let mut crew = Crew::listening(&job, secret.clone(), listener, asked.setup.clone());
     let own = bind.map_or("127.0.0.1".into(), |address| address.to_string());
     thread::spawn(move || {
-        rank::call_head(&job, (&own, port), name, start_timeout, checkup::inventory)
+        rank::call_head(&job, &secret, (&own, port), name, start_timeout, checkup::inventory)
     });
     // Ranks that have come are dismissed, and do not wait for a head that has given up.
     let files = files.inspect_err(|_| drop(crew.muster(LAST_CALL, |_| true)))?;

@@ -58,6 +58,9 @@ impl Summary<'_> {
     fn why_cut_off(&self, cutoff: Cutoff) -> String {
         match cutoff {
             Cutoff::Interrupted => "the run was interrupted".into(),
+            Cutoff::JoinedTwice { host } => format!(
+                "rank {host} has joined twice; is another of your jobs using this head and port?"
+            ),
             Cutoff::HeadUnheard { host, held_up } if held_up.is_zero() => format!(
                 "the head's messages did not reach {}, so its rank ended; check the network between them",
                 self.fabric.hosts[host].name

@@ -15,16 +15,29 @@ pub const HEARTBEAT: Duration = Duration::from_secs(1);
 const PATIENCE: u32 = 3;
 const MAX_LINE_BYTES: u64 = 256 << 10;
 
+pub type Nonce = [u8; 16];
+pub type Proof = [u8; 32];
+
+/// Who a rank says that it is. Through ssh the head knows all but the version already.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Claim {
+    pub version: u32,
+    pub job: String,
+    pub rank: usize,
+    pub size: usize,
+    pub name: String,
+    /// The head's proof covers it, so an earlier one cannot be played back.
+    pub nonce: Nonce,
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum FromRank {
-    /// Through ssh the head knows all but the version already.
-    Join {
-        version: u32,
-        job: String,
-        rank: usize,
-        size: usize,
-        name: String,
+    Join(Claim),
+    /// The answer to a challenge.
+    Prove {
+        proof: Proof,
     },
     /// Each port waits for its callers at that address, on a TCP port of its own.
     Ready {
@@ -72,9 +85,15 @@ pub enum Setback {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum FromHead {
-    /// Only who knows the key is served.
+    Challenge {
+        nonce: Nonce,
+    },
+    Admitted {
+        proof: Proof,
+    },
     Welcome {
-        key: String,
+        /// The ranks' proofs to each other cover it.
+        run: Nonce,
         #[serde(flatten)]
         setup: RankSetup,
     },

@@ -1,15 +1,18 @@
 //! The head's lines to its ranks: who has come, who is still there, and who has gone.
 
-use super::channel::{self, FromHead, FromRank, HEARTBEAT, RankSetup, VERSION};
+use super::admission::{Applicant, Gate, OTHER_KEY, OTHER_RELEASE};
+use super::channel::{self, Claim, FromHead, FromRank, HEARTBEAT, Proof, RankSetup, VERSION};
 use super::launcher::Job;
 use super::rank::{spawn, system};
+use super::secret::Secret;
 use super::ssh::Ssh;
 use crate::diagnosis::{Error, Result, escape};
 use crate::mesh::fabric::Host;
+use crate::mesh::run::Cutoff;
 use crate::os;
 use socket2::Socket;
-use std::collections::VecDeque;
-use std::io::{BufReader, Read};
+use std::collections::{BTreeMap, VecDeque};
+use std::io::BufReader;
 use std::net::{IpAddr, Shutdown, TcpListener};
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, mpsc};
@@ -23,6 +26,8 @@ const GLANCE: Duration = Duration::from_millis(50);
 struct Line {
     socket: Arc<Socket>,
     rank: Option<usize>,
+    /// Until it has answered.
+    applicant: Option<Applicant>,
     last_heard: Instant,
 }
 
@@ -39,10 +44,12 @@ pub struct Member {
 
 pub struct Crew {
     pub members: Vec<Member>,
-    lines: std::collections::BTreeMap<u64, Line>,
+    lines: BTreeMap<u64, Line>,
     lines_made: u64,
-    /// Under a launcher, with the job's id.
-    listener: Option<(TcpListener, String)>,
+    /// Under a launcher.
+    listener: Option<(TcpListener, Gate)>,
+    /// Why a caller that claimed each rank was last refused. That may be why the rank is absent.
+    refusals: BTreeMap<usize, &'static str>,
     events: mpsc::SyncSender<(u64, Option<FromRank>)>,
     inbox: mpsc::Receiver<(u64, Option<FromRank>)>,
     welcome: FromHead,
@@ -52,49 +59,45 @@ pub struct Crew {
     pub started_at: SystemTime,
     /// How long the head has not run or not listened, in all and at one time.
     held_up: Duration,
-    pub longest_hold_up: Duration,
-    /// The first rank that has ended because it heard nothing from the head.
-    pub abandoned_by: Option<usize>,
+    longest_hold_up: Duration,
+    /// Why the run cannot go on.
+    pub cutoff: Option<Cutoff>,
     /// What ranks have said of their ports while others were still starting.
     early_news: VecDeque<(usize, FromRank)>,
 }
 
 impl Crew {
-    fn new(names: impl Iterator<Item = String>, setup: RankSetup) -> Result<Self> {
+    fn new(names: impl Iterator<Item = String>, setup: RankSetup) -> Self {
         os::allow_all_descriptors();
-        let mut random = [0; 16];
-        std::fs::File::open("/dev/urandom")
-            .and_then(|mut file| file.read_exact(&mut random))
-            .map_err(system("make a key"))?;
-        let key = format!("{:032x}", u128::from_ne_bytes(random));
         let (events, inbox) = mpsc::sync_channel(256);
-        Ok(Self {
+        Self {
             members: names
                 .map(|name| Member { host: Host { name, ..Host::default() }, ..Member::default() })
                 .collect(),
             lines: Default::default(),
             lines_made: 0,
             listener: None,
+            refusals: BTreeMap::new(),
             events,
             inbox,
             timeout: setup.regimen.timeout,
-            welcome: FromHead::Welcome { key, setup },
+            welcome: FromHead::Welcome { run: os::random_bytes(), setup },
             last_beat: Instant::now(),
             started: Instant::now(),
             started_at: SystemTime::now(),
             held_up: Duration::ZERO,
             longest_hold_up: Duration::ZERO,
-            abandoned_by: None,
+            cutoff: None,
             early_news: VecDeque::new(),
-        })
+        }
     }
 
     /// For ranks that a launcher has started.
-    pub fn listening(job: &Job, listener: TcpListener, setup: RankSetup) -> Result<Self> {
+    pub fn listening(job: &Job, secret: Secret, listener: TcpListener, setup: RankSetup) -> Self {
         let name = |rank| job.hosts.get(rank).cloned().unwrap_or(format!("rank {rank}"));
-        let mut crew = Self::new((0..job.size).map(name), setup)?;
-        crew.listener = Some((listener, job.id.clone()));
-        Ok(crew)
+        let mut crew = Self::new((0..job.size).map(name), setup);
+        crew.listener = Some((listener, Gate { job: job.id.clone(), size: job.size, secret }));
+        crew
     }
 
     /// Each rank talks through its ssh, and so ends with it. `command` is for the remote shell.
@@ -103,7 +106,7 @@ impl Crew {
         (ssh, command): (&[String], &str),
         setup: RankSetup,
     ) -> Result<Self> {
-        let mut crew = Self::new(hosts.iter().cloned(), setup)?;
+        let mut crew = Self::new(hosts.iter().cloned(), setup);
         for (rank, host) in hosts.iter().enumerate() {
             let (child, socket) =
                 Ssh::start(ssh, host, command).map_err(system(&format!("run {}", ssh[0])))?;
@@ -118,7 +121,8 @@ impl Crew {
         self.lines_made += 1;
         let (id, socket, events) = (self.lines_made, Arc::new(socket), self.events.clone());
         let _ = socket.set_write_timeout(Some(HEARTBEAT));
-        self.lines.insert(id, Line { socket: socket.clone(), rank, last_heard: Instant::now() });
+        let line =
+            Line { socket: socket.clone(), rank, applicant: None, last_heard: Instant::now() };
         spawn(move || {
             let mut input = BufReader::new(&*socket);
             while let Some(message) = channel::hear(&mut input) {
@@ -126,6 +130,7 @@ impl Crew {
             }
             let _ = events.send((id, None));
         })?;
+        self.lines.insert(id, line);
         Ok(id)
     }
 
@@ -189,7 +194,7 @@ impl Crew {
     }
 
     fn hear_lines(&mut self) -> Result<Option<(usize, FromRank)>> {
-        self.take_calls()?;
+        self.take_calls();
         let event = self.inbox.recv_timeout(GLANCE).ok();
         if self.last_beat.elapsed() >= HEARTBEAT {
             self.beat();
@@ -198,11 +203,14 @@ impl Crew {
         let Some(line) = self.lines.get_mut(&id) else { return Ok(None) };
         line.last_heard = Instant::now();
         match (line.rank, message) {
-            (rank, Some(FromRank::Join { version, job, rank: claimed, size, name })) => {
-                self.admit(id, rank.is_some(), version, (job, rank.unwrap_or(claimed), size, name))?
+            (None, Some(FromRank::Join(claim))) if line.applicant.is_none() => {
+                self.challenge(id, claim);
             }
-            (Some(rank), Some(FromRank::GaveUp {})) => {
-                self.abandoned_by.get_or_insert(rank);
+            (None, Some(FromRank::Prove { proof })) => self.admit(id, &proof)?,
+            (Some(rank), Some(FromRank::Join(claim))) => self.welcome_through_ssh(rank, &claim),
+            (Some(host), Some(FromRank::GaveUp {})) => {
+                let held_up = self.longest_hold_up;
+                self.cutoff.get_or_insert(Cutoff::HeadUnheard { host, held_up });
                 self.hang_up(id);
             }
             (Some(_), Some(FromRank::Alive {})) => {}
@@ -236,7 +244,7 @@ impl Crew {
         }
     }
 
-    fn take_calls(&mut self) -> Result<()> {
+    fn take_calls(&mut self) {
         for _ in 0..SPARE_LINES {
             let Some(Ok((stream, _))) =
                 self.listener.as_ref().map(|(listener, _)| listener.accept())
@@ -251,52 +259,80 @@ impl Crew {
                     self.hang_up(id);
                 }
             }
-            self.add_line(stream.into(), None)?;
+            // A stranger must not be able to end the run, and a rank calls again.
+            let _ = self.add_line(stream.into(), None);
         }
-        Ok(())
     }
 
-    fn admit(
-        &mut self,
-        id: u64,
-        known: bool,
-        version: u32,
-        (job, rank, size, name): (String, usize, usize, String),
-    ) -> Result<()> {
-        let is_ours = known
-            || self.listener.as_ref().is_some_and(|own| own.1 == job) && size == self.members.len();
-        let is_free =
-            |member: &Member| known || member.line.is_none() && member.host.absent.is_none();
-        let refusal = match self.members.get(rank).filter(|_| is_ours) {
-            None => Some("the head belongs to another job; give one of the two another --port"),
-            Some(member) if !is_free(member) => {
-                Some("that rank has come already, or came too late")
-            }
-            Some(_) => {
-                (version != VERSION).then_some("the head is another release of ibv_pingpong")
-            }
+    fn say(&self, line: u64, message: &FromHead) {
+        if let Some(line) = self.lines.get(&line) {
+            let _ = channel::say(&*line.socket, message);
+        }
+    }
+
+    fn refuse(&mut self, line: u64, rank: usize, reason: &'static str) {
+        self.say(line, &FromHead::Refused { reason: reason.into() });
+        self.hang_up(line);
+        if rank < self.members.len() {
+            self.refusals.insert(rank, reason);
+        }
+    }
+
+    fn welcome_through_ssh(&mut self, rank: usize, claim: &Claim) {
+        let Some(line) = self.members[rank].line else { return };
+        if claim.version == VERSION {
+            self.say(line, &self.welcome);
+        } else {
+            self.refuse(line, rank, OTHER_RELEASE);
+            self.lose(rank, "it has another release of ibv_pingpong; upgrade all hosts");
+        }
+    }
+
+    fn challenge(&mut self, id: u64, claim: Claim) {
+        let (Some((_, gate)), Some(line)) = (&self.listener, self.lines.get_mut(&id)) else {
+            return;
         };
-        let Some(line) = self.lines.get_mut(&id) else { return Ok(()) };
-        if let Some(reason) = refusal {
-            let _ = channel::say(&*line.socket, &FromHead::Refused { reason: reason.into() });
-            if known {
-                self.lose(rank, "it has another release of ibv_pingpong")
-            } else {
-                self.hang_up(id)
+        let rank = claim.rank;
+        match gate.challenge(claim) {
+            Ok(applicant) => {
+                let nonce = line.applicant.insert(applicant).challenge;
+                self.say(id, &FromHead::Challenge { nonce });
             }
+            Err(reason) => self.refuse(id, rank, reason),
+        }
+    }
+
+    fn admit(&mut self, id: u64, proof: &Proof) -> Result<()> {
+        let applicant = self.lines.get_mut(&id).and_then(|line| line.applicant.take());
+        let (Some((_, gate)), Some(applicant)) = (&self.listener, applicant) else {
+            self.hang_up(id);
+            return Ok(());
+        };
+        let rank = applicant.claim.rank;
+        let Some(proof) = gate.verify(&applicant, proof) else {
+            self.refuse(id, rank, OTHER_KEY);
+            return Ok(());
+        };
+        if self.members[rank].line.is_some() {
+            self.cutoff.get_or_insert(Cutoff::JoinedTwice { host: rank });
+            self.refuse(id, rank, "that rank has joined already");
             return Ok(());
         }
-        line.rank = Some(rank);
-        let _ = channel::say(&*line.socket, &self.welcome);
-        if !known {
-            let name = escape(&name);
-            if self.members.iter().any(|other| other.line.is_some() && other.host.name == name) {
-                return Err(Error::rule(format!(
-                    "two ranks are on {name}; start one on each host, or give each a --name"
-                )));
-            }
-            (self.members[rank].line, self.members[rank].host.name) = (Some(id), name);
+        if self.members[rank].host.absent.is_some() {
+            self.refuse(id, rank, "that rank is absent by now");
+            return Ok(());
         }
+        self.say(id, &FromHead::Admitted { proof });
+        self.say(id, &self.welcome);
+        self.lines.entry(id).and_modify(|line| line.rank = Some(rank));
+        let name = escape(&applicant.claim.name);
+        if self.members.iter().any(|other| other.line.is_some() && other.host.name == name) {
+            return Err(Error::rule(format!(
+                "two ranks are on {name}; start one on each host, or give each a --name"
+            )));
+        }
+        self.members[rank].line = Some(id);
+        self.members[rank].host.name = name;
         Ok(())
     }
 
@@ -312,7 +348,7 @@ impl Crew {
         let mut reason = "it had not started when the run was cut short".into();
         loop {
             let settled = self.members.iter().filter(is_settled).count();
-            if settled == self.members.len() || self.abandoned_by.is_some() || !go_on(settled) {
+            if settled == self.members.len() || self.cutoff.is_some() || !go_on(settled) {
                 break;
             }
             if self.time_awake() > deadline {
@@ -338,7 +374,10 @@ impl Crew {
         }
         for rank in 0..self.members.len() {
             if self.members[rank].address.is_none() {
-                self.lose(rank, &reason);
+                let refusal = self.refusals.get(&rank).map(|refusal| {
+                    format!("{reason}; a caller that claimed to be it was told: {refusal}")
+                });
+                self.lose(rank, refusal.as_ref().unwrap_or(&reason));
             }
         }
         Ok(self.members.iter().map(|member| member.host.clone()).collect())

@@ -83,8 +83,8 @@ impl<'run> Dispatcher<'run> {
         if self.cancel.load(Relaxed) {
             return Err(Cutoff::Interrupted);
         }
-        if let Some(host) = self.crew.abandoned_by {
-            return Err(Cutoff::HeadUnheard { host, held_up: self.crew.longest_hold_up });
+        if let Some(cutoff) = self.crew.cutoff {
+            return Err(cutoff);
         }
         let Ok(Some((rank, message))) = heard else { return Ok(None) };
         let id = |position: &usize| self.ports.get(&(rank, *position)).copied();

@@ -24,7 +24,7 @@ const LAUNCHERS: [[&str; 3]; 4] = [
     // A batch script has a rank too, but no step.
     ["SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_STEP_NODELIST"],
 ];
-const IDS: [&str; 3] = ["PINGPONG_MESH_KEY", "SLURM_JOB_ID", "PMIX_NAMESPACE"];
+const IDS: [&str; 2] = ["SLURM_JOB_ID", "PMIX_NAMESPACE"];
 
 impl Job {
     /// `None` under no launcher.

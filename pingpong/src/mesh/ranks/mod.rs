@@ -1,5 +1,6 @@
 //! Starting the ranks, coordinating them from the head, and being one.
 
+mod admission;
 pub mod channel;
 pub mod crew;
 pub mod dispatch;
@@ -7,5 +8,6 @@ pub mod hostlist;
 pub mod launcher;
 mod port_watch;
 pub mod rank;
+pub mod secret;
 mod ssh;
 mod worker;

@@ -1,15 +1,18 @@
 //! One host's part: it follows the head's orders, with a worker for each port.
 
-use super::channel::{self, FromHead, FromRank, HEARTBEAT, RankSetup, VERSION};
+use super::admission;
+use super::channel::{self, Claim, FromHead, FromRank, HEARTBEAT, RankSetup, VERSION};
 use super::launcher::Job;
 use super::port_watch;
-use super::worker::{self, Task, Worker};
+use super::secret::Secret;
+use super::worker::{self, Credentials, Task, Worker};
 use crate::diagnosis::{Error, Finding, Kind, Result};
 use crate::host::cpu::{Pulse, with_new_threads};
 use crate::mesh::inventory::{Checkup, MAX_PORTS, Problem};
+use crate::os;
 use crate::peer::{self, Deadline};
 use crate::stall_limit::StallLimit;
-use std::io::{self, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, Write};
 use std::net::{IpAddr, Ipv4Addr, TcpListener};
 use std::sync::{Arc, mpsc};
 use std::thread;
@@ -37,64 +40,64 @@ pub fn spawn(work: impl FnOnce() + Send + 'static) -> Result<()> {
 /// Under a launcher. The head may be late, and so may its name.
 pub fn call_head(
     job: &Job,
+    secret: &Secret,
     head: (&str, u16),
     name: String,
     wait: Duration,
     checkup: Checkup,
 ) -> Result<()> {
     let deadline = Deadline::after(Some(wait));
-    let wire = loop {
-        match peer::dial(head.0, head.1, None, StallLimit::default()) {
-            Err(_) if !deadline.has_passed() => thread::sleep(HEARTBEAT / 4),
-            dialled => break dialled?,
+    let Job { rank, size, .. } = *job;
+    let mut claim =
+        Claim { version: VERSION, job: job.id.clone(), rank, size, name, nonce: [0; 16] };
+    loop {
+        let failure = match peer::dial(head.0, head.1, None, StallLimit::default()) {
+            Ok(wire) => {
+                let address = wire.local_address().unwrap_or(Ipv4Addr::LOCALHOST.into());
+                let stream = wire.into_stream();
+                let mut input =
+                    BufReader::new(stream.try_clone().map_err(system("copy a socket"))?);
+                claim.nonce = os::random_bytes();
+                let _ = stream.set_read_timeout(Some(FIRST_PATIENCE));
+                if admission::apply(&mut input, &stream, &claim, secret)? {
+                    let _ = stream.set_read_timeout(None);
+                    return serve(input, stream, secret, address, checkup);
+                }
+                Kind::PeerLeft.because(Finding::HeadLeft)
+            }
+            Err(error) => error,
+        };
+        if deadline.has_passed() {
+            return Err(failure);
         }
-    };
-    let (address, stream) =
-        (wire.local_address().unwrap_or(Ipv4Addr::LOCALHOST.into()), wire.into_stream());
-    let join = FromRank::Join {
-        version: VERSION,
-        job: job.id.clone(),
-        rank: job.rank,
-        size: job.size,
-        name,
-    };
-    serve((stream.try_clone().map_err(system("copy a socket"))?, stream), &join, address, checkup)
+        thread::sleep(HEARTBEAT / 4);
+    }
 }
 
 /// Under ssh, which tells the address that it was reached at.
 pub fn answer_head(checkup: Checkup) -> Result<()> {
     let connection = std::env::var("SSH_CONNECTION").unwrap_or_default();
     let address = connection.split(' ').nth(2).and_then(|address| address.parse().ok());
-    let join = FromRank::Join {
-        version: VERSION,
-        job: String::new(),
-        rank: 0,
-        size: 0,
-        name: String::new(),
-    };
-    // A login script may have left its line unfinished.
-    let _ = io::stdout().write_all(b"\n");
-    serve(
-        (io::stdin(), io::stdout()),
-        &join,
-        address.unwrap_or(Ipv4Addr::LOCALHOST.into()),
-        checkup,
-    )
+    let address = address.unwrap_or(Ipv4Addr::LOCALHOST.into());
+    let join = FromRank::Join(Claim { version: VERSION, ..Claim::default() });
+    // A login script may have left its line unfinished. If the head has gone, reading tells.
+    let _ = io::stdout().write_all(b"\n").and_then(|()| channel::say(io::stdout(), &join));
+    serve(BufReader::new(io::stdin()), io::stdout(), &Secret::default(), address, checkup)
 }
 
 /// Returns when the head has dismissed it or gone, whatever its threads are doing.
 fn serve(
-    (input, mut output): (impl Read + Send + 'static, impl Write),
-    join: &FromRank,
+    mut input: impl BufRead + Send + 'static,
+    mut output: impl Write,
+    secret: &Secret,
     address: IpAddr,
     checkup: Checkup,
 ) -> Result<()> {
     let (events, inbox) = mpsc::sync_channel(MAX_PORTS);
-    let (heard, mut input) = (events.clone(), BufReader::new(input));
+    let heard = events.clone();
     spawn(move || while heard.send(Event::Heard(channel::hear(&mut input))).is_ok() {})?;
     // If the head has gone, reading tells.
     let mut say = |message: &FromRank| drop(channel::say(&mut output, message));
-    say(join);
     let mut workers: Vec<worker::Handle> = Vec::new();
     let mut patience = FIRST_PATIENCE;
     let (mut last_heard, mut last_said) = (Instant::now(), Instant::now());
@@ -103,9 +106,11 @@ fn serve(
             Ok(Event::Found(message)) => say(&message),
             Ok(Event::Heard(message)) => {
                 match message.ok_or_else(|| Kind::PeerLeft.because(Finding::HeadLeft))? {
-                    FromHead::Welcome { key, setup } => {
+                    FromHead::Welcome { run, setup } => {
+                        let credentials = Credentials { secret: secret.clone(), run };
                         patience = setup.patience();
-                        let (started, ready) = start(checkup, address, &key, setup, &events)?;
+                        let (started, ready) =
+                            start(checkup, address, &credentials, setup, &events)?;
                         workers = started;
                         say(&ready);
                     }
@@ -127,7 +132,8 @@ fn serve(
                             worker.give(Task::ReadCounters);
                         }
                     }
-                    FromHead::Alive {} => {}
+                    FromHead::Alive {} | FromHead::Challenge { .. } | FromHead::Admitted { .. } => {
+                    }
                     FromHead::Dismissed {} => return Ok(()),
                 }
                 last_heard = Instant::now();
@@ -148,7 +154,7 @@ fn serve(
 fn start(
     checkup: Checkup,
     address: IpAddr,
-    key: &str,
+    credentials: &Credentials,
     setup: RankSetup,
     events: &mpsc::SyncSender<Event>,
 ) -> Result<(Vec<worker::Handle>, FromRank)> {
@@ -172,8 +178,14 @@ fn start(
     for (position, facts) in inventory.ports.iter().enumerate() {
         let listener = listen(address, first_tcp_port, position)?;
         tcp_ports.push(listener.local_addr().map_or(0, |address| address.port()));
-        let (worker, handle) =
-            Worker::new(position, facts.clone(), listener, key, regimen, pulse.clone());
+        let (worker, handle) = Worker::new(
+            position,
+            facts.clone(),
+            listener,
+            credentials.clone(),
+            regimen,
+            pulse.clone(),
+        );
         let report = reporter();
         spawn(move || worker.run(report))?;
         workers.push(handle);

@@ -1,7 +1,8 @@
 //! The thread of one port: it examines the links that the head asks for, and reads the port's
 //! counters around each.
 
-use super::channel::{FromRank, HEARTBEAT, Order, Setback};
+use super::channel::{FromRank, HEARTBEAT, Nonce, Order, Proof, Setback};
+use super::secret::{Secret, Statement};
 use crate::diagnosis::{Counters, Error, Finding, Kind};
 use crate::host::cpu::{CpuClock, Pulse, with_new_threads};
 use crate::host::{self, Network, Sysfs, survey};
@@ -17,6 +18,13 @@ use std::sync::{Arc, mpsc};
 
 /// Callers that have yet to show their ticket. One more pushes out the oldest.
 const MAX_STRANGERS: usize = 16;
+
+/// With these, a caller proves that it is the rank to which the head gave a ticket.
+#[derive(Clone)]
+pub struct Credentials {
+    pub secret: Secret,
+    pub run: Nonce,
+}
 
 pub enum Task {
     Examine(Order),
@@ -45,7 +53,7 @@ pub struct Worker {
     position: usize,
     facts: PortFacts,
     listener: TcpListener,
-    key: String,
+    credentials: Credentials,
     regimen: Regimen,
     pulse: Arc<Pulse>,
     tasks: mpsc::Receiver<Task>,
@@ -59,7 +67,7 @@ impl Worker {
         position: usize,
         facts: PortFacts,
         listener: TcpListener,
-        key: &str,
+        credentials: Credentials,
         regimen: Regimen,
         pulse: Arc<Pulse>,
     ) -> (Self, Handle) {
@@ -67,9 +75,18 @@ impl Worker {
         let withdrawn = Arc::<AtomicU64>::default();
         let handle = Handle { tasks: sender, withdrawn: withdrawn.clone() };
         let counters = read_counters(&facts);
-        let key = key.into();
         (
-            Self { position, facts, listener, key, regimen, pulse, tasks, withdrawn, counters },
+            Self {
+                position,
+                facts,
+                listener,
+                credentials,
+                regimen,
+                pulse,
+                tasks,
+                withdrawn,
+                counters,
+            },
             handle,
         )
     }
@@ -101,7 +118,7 @@ impl Worker {
     /// The two ends meet first, so that each learns at once if the other cannot go on. The device is
     /// opened afresh for each link, so that none inherits another's trouble.
     fn carry_out(&self, order: &Order) -> Result<Crossing, Setback> {
-        let ticket = format!("{} {:016x}\n", self.key, order.ticket);
+        let ticket = Statement::CallsFor { run: self.credentials.run, ticket: order.ticket };
         let (control, role) = match order.call {
             Some(address) => (self.call(address, &ticket)?, Role::Client),
             None => (self.await_call(order, &ticket)?, Role::Server),
@@ -119,13 +136,13 @@ impl Worker {
         examine(end, control, role, &self.regimen, order.services).map_err(setback)
     }
 
-    fn call(&self, address: SocketAddr, ticket: &str) -> Result<Control, Setback> {
+    fn call(&self, address: SocketAddr, ticket: &Statement) -> Result<Control, Setback> {
         let mut wire = peer::dial_once(address, self.regimen.limit()).map_err(setback)?;
-        let _ = wire.write(ticket.as_bytes());
+        let _ = wire.write(&self.credentials.secret.prove(ticket));
         Ok(Control::new(wire))
     }
 
-    fn await_call(&self, order: &Order, ticket: &str) -> Result<Control, Setback> {
+    fn await_call(&self, order: &Order, ticket: &Statement) -> Result<Control, Setback> {
         let deadline = Deadline::of(self.regimen.limit().map(|time| time.saturating_mul(2)));
         let mut strangers = Vec::<Wire>::new();
         while !deadline.has_passed() && self.withdrawn.load(Relaxed) != order.ticket {
@@ -136,8 +153,8 @@ impl Worker {
             if let Some(at) = watched[1..].iter().position(|fd| fd.revents != 0) {
                 let mut wire = strangers.remove(at);
                 if wire
-                    .read_some(ticket.len(), &deadline)
-                    .is_ok_and(|shown| shown == ticket.as_bytes())
+                    .read_some(size_of::<Proof>(), &deadline)
+                    .is_ok_and(|shown| self.credentials.secret.is_proven(ticket, &shown))
                 {
                     return Ok(Control::new(wire));
                 }

@@ -1,0 +1,82 @@
+//! How a launcher's rank and its head prove to each other that they are of one job.
+//!
+//! The rank proves first, so that a stranger who calls the head gets nothing to guess the secret by.
+
+use super::channel::{self, Claim, FromHead, FromRank, Nonce, Proof, VERSION};
+use super::secret::{Secret, Statement};
+use crate::diagnosis::{Finding, Kind, Result};
+use crate::os;
+use std::io::{BufRead, Write};
+
+pub const OTHER_RELEASE: &str = "the head is another release of ibv_pingpong; upgrade all hosts";
+pub const OTHER_JOB: &str = "the head belongs to another job; give one of the two another --port";
+pub const OTHER_KEY: &str = "the head has another key; where hosts do not share a home folder, \
+    give every rank the same PINGPONG_MESH_KEY";
+
+/// The head's side.
+pub struct Gate {
+    pub job: String,
+    pub size: usize,
+    pub secret: Secret,
+}
+
+/// A caller that has been sent a challenge.
+pub struct Applicant {
+    pub claim: Claim,
+    pub challenge: Nonce,
+}
+
+impl Gate {
+    /// An error is the reason to give the caller.
+    pub fn challenge(&self, claim: Claim) -> Result<Applicant, &'static str> {
+        if claim.version != VERSION {
+            return Err(OTHER_RELEASE);
+        }
+        if claim.job != self.job || claim.size != self.size || claim.rank >= self.size {
+            return Err(OTHER_JOB);
+        }
+        Ok(Applicant { claim, challenge: os::random_bytes() })
+    }
+
+    /// Returns the head's own proof, if the applicant's is right.
+    pub fn verify(&self, applicant: &Applicant, proof: &Proof) -> Option<Proof> {
+        let Applicant { ref claim, challenge } = *applicant;
+        let is_rank = self.secret.is_proven(&Statement::IsRank { claim, challenge }, proof);
+        is_rank.then(|| self.secret.prove(&Statement::IsHead { claim, challenge }))
+    }
+}
+
+/// The rank's side. Returns false if the line has ended first, as when strangers crowd the head.
+pub fn apply(
+    input: &mut impl BufRead,
+    mut output: impl Write,
+    claim: &Claim,
+    secret: &Secret,
+) -> Result<bool> {
+    let impostor = || Kind::Mismatch.because(Finding::HeadUnproven);
+    let mut ask = |message: FromRank| {
+        // If the head has gone, reading tells.
+        let _ = channel::say(&mut output, &message);
+        match channel::hear(input) {
+            Some(FromHead::Refused { reason }) => {
+                Err(Kind::Mismatch.because(Finding::RankRefused { reason }))
+            }
+            answer => Ok(answer),
+        }
+    };
+    let challenge = match ask(FromRank::Join(claim.clone()))? {
+        Some(FromHead::Challenge { nonce }) => nonce,
+        Some(_) => return Err(impostor()),
+        None => return Ok(false),
+    };
+    let proof = secret.prove(&Statement::IsRank { claim, challenge });
+    match ask(FromRank::Prove { proof })? {
+        Some(FromHead::Admitted { proof })
+            if secret.is_proven(&Statement::IsHead { claim, challenge }, &proof) =>
+        {
+            Ok(true)
+        }
+        Some(_) => Err(impostor()),
+        None => Ok(false),
+    }
+}
