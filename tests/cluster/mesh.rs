@@ -45,12 +45,18 @@ fn light_mesh(options: &str) -> Line {
 #[test]
 fn a_loss_of_carrier_is_a_flap() {
     // A macvlan loses its carrier while the interface below it is down, as a port does without its cable.
+    // That interface must not answer ARP for it, or the packets go to the wrong device.
+    let arp_ignore = "/proc/sys/net/ipv4/conf/rail1/arp_ignore";
     let add = |host: u8| {
         let change = format!(
-            "ip link add cable link rail1 up type macvlan mode bridge; \
+            "echo 1 >{arp_ignore}; ip link add cable link rail1 up type macvlan mode bridge; \
              ip address add 198.18.9.{host}/24 dev cable; rdma link add rxe9 type rxe netdev cable"
         );
-        Changed::on(host, &change, "rdma link delete rxe9; ip link delete cable")
+        Changed::on(
+            host,
+            &change,
+            &format!("rdma link delete rxe9; ip link delete cable; echo 0 >{arp_ignore}"),
+        )
     };
     let _ports = [1, 2, 3].map(add);
     let pull = "sent() { cat /sys/class/net/cable/statistics/tx_packets; }; \

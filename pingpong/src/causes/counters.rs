@@ -56,6 +56,17 @@ pub fn kind(counter: &str) -> Option<CounterKind> {
     found.map(|(kind, _)| *kind)
 }
 
+/// InfiniBand's own counters are narrow, and stop at their ceilings.
+pub fn is_saturated(counter: &str, count: u64) -> bool {
+    let bits = match counter {
+        "symbol_error" | "port_rcv_errors" | "port_rcv_remote_physical_errors" => 16,
+        "link_error_recovery" | "link_downed" => 8,
+        "local_link_integrity_errors" => 4,
+        _ => return false,
+    };
+    count == (1 << bits) - 1
+}
+
 /// Those of `counters` that are of the `wanted` kind.
 pub fn of_kind(counters: &Counters, wanted: CounterKind) -> impl Iterator<Item = (&str, u64)> {
     let alike = counters.iter().filter(move |(name, _)| kind(name) == Some(wanted));
@@ -102,4 +113,15 @@ fn trouble_is_told_from_traffic() {
             assert_eq!(meaning(name).is_some(), expected, "{name}");
         }
     }
+}
+
+#[test]
+fn a_counter_is_saturated_only_at_its_own_ceiling() {
+    let counts = [
+        ("symbol_error", 65535),
+        ("link_downed", 255),
+        ("symbol_error", 255),
+        ("rx_crc_errors", 65535),
+    ];
+    assert_eq!(counts.map(|(name, count)| is_saturated(name, count)), [true, true, false, false]);
 }

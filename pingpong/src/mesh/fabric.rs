@@ -32,6 +32,8 @@ pub struct History {
     pub outages: Vec<Outage>,
     /// How often it was seen to be down, at the start too.
     times_seen_down: u64,
+    /// A test has found it down, whether or not an event or a counter says so.
+    pub was_found_down: bool,
     /// By how much they have grown.
     pub counters: Counters,
     /// It has sent or received so many.
@@ -67,7 +69,8 @@ impl History {
     pub fn times_down(&self) -> u64 {
         let at_start = self.outages.first().is_some_and(|first| first.down_s.is_none());
         let counted = most_of_kind(&self.counters, CounterKind::LinkDown);
-        self.times_seen_down.max(counted.saturating_add(at_start.into()))
+        let seen = self.times_seen_down.max(self.was_found_down.into());
+        seen.max(counted.saturating_add(at_start.into()))
     }
 }
 
@@ -191,7 +194,10 @@ impl Fabric {
         let ports = self.host_of(id).inventory.ports.iter();
         let sharing = ports.filter(|other| other.down.is_none() && card(other) == card(facts));
         let pcie = facts.pcie_gbit_per_s.map(|whole| whole / sharing.count().max(1) as f64);
-        let gbit_per_s = facts.gbit_per_s?.min(pcie.unwrap_or(f64::INFINITY));
+        // InfiniBand tells its signalling rate. Up to QDR, that has ten bits for every eight.
+        let told = facts.gbit_per_s?;
+        let line = if !facts.ethernet && told <= 40.0 { 0.8 * told } else { told };
+        let gbit_per_s = line.min(pcie.unwrap_or(f64::INFINITY));
         (gbit_per_s > 0.0).then_some(gbit_per_s as f32 * 1e3)
     }
 

@@ -59,7 +59,7 @@ impl Planner {
         rounds.extend(self.rounds_for(fabric, &inference.doubts.ports, &is_suspect));
         rounds.retain(|round| !round.is_empty());
         if inference.doubts.needs_controls {
-            rounds = with_controls(judge, &is_suspect, rounds);
+            rounds = with_controls(judge, &inference.doubts, &is_suspect, rounds);
         }
         rounds
     }
@@ -151,9 +151,14 @@ pub fn pack(ports: usize, pairs: &[Pair]) -> Vec<Vec<Pair>> {
 
 /// Gives each round a fast link of each peer group that it has, which shows whether all links are slow
 /// just then. One that shares a port with the round goes in a round of its own, straight after.
-fn with_controls(judge: &Judge, is_suspect: &[bool], rounds: Vec<Vec<Pair>>) -> Vec<Vec<Pair>> {
+fn with_controls(
+    judge: &Judge,
+    doubts: &Doubts,
+    is_suspect: &[bool],
+    rounds: Vec<Vec<Pair>>,
+) -> Vec<Vec<Pair>> {
     let Judge { fabric, topology, .. } = judge;
-    let controls = fastest_links(judge, is_suspect);
+    let controls = fastest_links(judge, doubts, is_suspect);
     let mut all = Vec::new();
     for mut round in rounds {
         let groups: BTreeSet<_> = round
@@ -180,7 +185,7 @@ fn with_controls(judge: &Judge, is_suspect: &[bool], rounds: Vec<Vec<Pair>>) -> 
 
 /// For each peer group, the links whose slower direction has been fastest on average, if they are
 /// nearly as fast as its best.
-fn fastest_links(judge: &Judge, is_suspect: &[bool]) -> Vec<Vec<Pair>> {
+fn fastest_links(judge: &Judge, doubts: &Doubts, is_suspect: &[bool]) -> Vec<Vec<Pair>> {
     const NEARLY: f32 = 0.95;
     let Judge { fabric, samples, topology, .. } = judge;
     let mut means = vec![0.0; samples.links.len()];
@@ -191,7 +196,9 @@ fn fastest_links(judge: &Judge, is_suspect: &[bool]) -> Vec<Vec<Pair>> {
     let mean = |link: &LinkId| means[*link as usize];
     let is_sound = |link: &LinkId| {
         let ends = samples.link(*link).ends;
-        mean(link) > 0.0 && ends.iter().all(|&end| !is_suspect[end as usize])
+        mean(link) > 0.0
+            && !doubts.links.contains(link)
+            && ends.iter().all(|&end| !is_suspect[end as usize])
     };
     let of_group = |group: &PeerGroup| {
         let mut links: Vec<_> = group.links().filter(is_sound).collect();

@@ -164,7 +164,7 @@ impl Proof {
             && self.count(LinkState::Untested) == 0;
         if !inference.suspects.is_empty() && !never_began {
             Verdict::Fail
-        } else if is_whole && !self.lacks_speed {
+        } else if is_whole && !self.lacks_speed && inference.widespread.is_empty() {
             Verdict::Pass
         } else {
             Verdict::Inconclusive

@@ -69,7 +69,8 @@ struct Run<'run, T> {
 pub fn run(fabric: Fabric, scope: Scope, limits: Limits, tester: &mut impl Tester) -> Findings {
     let mut samples = Samples::new(fabric.ports.len());
     let links = |pairs: Vec<Pair>| pairs.into_iter().map(|ends| samples.add_link(ends)).collect();
-    let rounds = schedule::rounds(&fabric.rails, scope).into_iter().map(links).collect();
+    let rounds: Vec<_> = schedule::rounds(&fabric.rails, scope).into_iter().map(links).collect();
+    samples.scheduled_rounds = rounds.len() as u32;
     let mut run = Run { fabric, samples, limits, planner: Planner::default(), rounds: 0, tester };
     let ran = run
         .test_rounds(rounds, Stage::Rounds)

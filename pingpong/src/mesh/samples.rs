@@ -69,6 +69,8 @@ pub struct Samples {
     pub links: Vec<Link>,
     /// In the order of their rounds.
     pub tests: Vec<Test>,
+    /// The rounds after these are of further tests.
+    pub scheduled_rounds: u32,
     pub failures: Vec<String>,
     /// What the ends of a link have said of the cause of its obstacle.
     pub causes: BTreeMap<LinkId, Vec<(PortId, Finding)>>,

@@ -17,10 +17,19 @@ pub const SIGMAS: f32 = 3.0;
 pub const STEADY_SHARE: f64 = 0.75;
 /// Noise may make this share of the tests miss a limit that the user gave.
 pub const LIMIT_MISS_SHARE: f64 = 0.001;
+/// Noise may make this share of the schedule's tests miss the floor or the baseline, or retransmit.
+pub const NOISE_SHARE: f64 = 0.1;
 /// A suspect must make the evidence this many times as likely, for each part of its kind.
 pub const ODDS_FOR_A_SUSPECT: f64 = 10_000.0;
 /// An explanation is ruled out when another is this many times as likely.
 pub const ODDS_TO_RULE_OUT: f64 = 50.0;
+
+/// A port is tested until the evidence rules out a fault that spoils this share of its tests.
+pub const FITFUL_SHARE: f64 = 0.5;
+/// A result that rests on little is believed when its links have had this many tests.
+pub const TESTS_TO_CONFIRM: u16 = 4;
+/// A fabric has no noise if this many tests show none.
+pub const TESTS_OF_A_QUIET_FABRIC: u32 = 30;
 
 /// A host's CPU was the limit if it worked for this share of the time that it had.
 pub const CPU_SATURATION: f64 = 0.5;

@@ -38,7 +38,14 @@ impl Summary<'_> {
         } else if suspect.code != Code::Unreachable || causes.is_empty() {
             let is_resending = suspect.code == Code::Slow && figures.loss() >= Some(TELLING_LOSS);
             let code = if is_resending { Code::Loss } else { suspect.code };
-            pieces.extend(advice(code, &suspect.part).map(String::from));
+            let is_late = matches!(suspect.symptom, Some(Symptom::LongRtt | Symptom::AboveMaxRtt));
+            let advice = match (is_late, &suspect.part) {
+                (true, Part::Port(_) | Part::Host(_)) => {
+                    Some("check its host's power saving and load, and its switch's queues")
+                }
+                _ => advice(code, &suspect.part),
+            };
+            pieces.extend(advice.map(String::from));
         }
         format!("{}: {}", self.part(&suspect.part), pieces.join("; "))
     }
@@ -235,7 +242,7 @@ impl Summary<'_> {
             times => format!("{} times", number(times)),
         };
         match history.outages[..] {
-            [] => format!("was down {how_often}, as its counters show, too briefly for an event"),
+            [] => format!("was down {how_often}, too briefly for its times to be known"),
             _ => {
                 format!("was down {how_often}: {} (UTC)", list(history.outages.iter().map(outage)))
             }

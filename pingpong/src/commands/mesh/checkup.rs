@@ -1,10 +1,10 @@
 //! The doctor's report, as a rank tells it to its head.
 
 use crate::causes::checkup::Expected;
-use crate::causes::counters::{CounterKind, of_kind};
+use crate::causes::counters::{CounterKind, is_saturated, of_kind};
 use crate::causes::gid::is_link_local;
 use crate::commands::doctor::{DeviceReport, HostReport, PortReport};
-use crate::diagnosis::PortState;
+use crate::diagnosis::{PortState, word};
 use crate::facts::Pcie;
 use crate::host::{self, Sysfs};
 use crate::mesh::inventory::{Inventory, PortFacts, Problem};
@@ -17,15 +17,28 @@ pub fn inventory(devices: &[String]) -> Inventory {
     let ports = usable.flat_map(|device| device.ports.iter().map(move |port| facts(device, port)));
     // The head follows each port's state, and knows which hosts should have a device that -d names.
     let left_to_the_head = ["port_not_active", "other_devices", "try_sim"];
-    let problems =
-        report.problems.into_iter().filter(|one| !left_to_the_head.contains(&&*one.code));
+    let ports: Vec<_> = ports.collect();
+    let problems = report.problems.iter().filter(|one| !left_to_the_head.contains(&&*one.code));
+    let problems = problems.map(|one| Problem::new(&one.code, one.device.as_deref(), &one.problem));
+    let blind = ports.iter().filter_map(saturated_counter);
     Inventory {
-        ports: ports.collect(),
-        problems: problems
-            .map(|one| Problem::new(&one.code, one.device.as_deref(), one.problem))
-            .collect(),
+        problems: problems.chain(blind).collect(),
+        ports,
         lacks: (0..devices.len()).filter(|&at| host::open(Some(&devices[at])).is_err()).collect(),
     }
+}
+
+/// The worst cable would show no new errors.
+fn saturated_counter(port: &PortFacts) -> Option<Problem> {
+    let counters = Sysfs::default().link_counters(&port.device, port.number, None);
+    let (name, count) = counters.iter().find(|(name, count)| is_saturated(name, **count))?;
+    let text = format!(
+        "{name} of {} has stopped at {count}, so new errors cannot show; clear it with `sudo perfquery -R -C {} -P {}`",
+        port.name(),
+        word(&port.device),
+        port.number
+    );
+    Some(Problem::new("saturated_counter", Some(&port.device), text))
 }
 
 fn facts(device: &DeviceReport, port: &PortReport) -> PortFacts {

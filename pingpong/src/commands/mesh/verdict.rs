@@ -6,6 +6,7 @@ use crate::causes::counters::{CounterKind, of_kind};
 use crate::mesh::proof::{Lag, LinkState, Verdict};
 use crate::mesh::run::Cutoff;
 use crate::mesh::schedule::PortId;
+use crate::mesh::suspect::Symptom;
 use crate::mesh::thresholds::FLOOR;
 use crate::mesh::topology::Part;
 use std::collections::{BTreeMap, BTreeSet};
@@ -29,6 +30,15 @@ impl Summary<'_> {
         pieces.extend(self.findings.cutoff.map(|cutoff| self.why_cut_off(cutoff)));
         if !self.samples.failures.is_empty() {
             pieces.push("some tests could not be run, as the notes say".into());
+        }
+        for &(symptom, tally) in &self.findings.inference.widespread {
+            let what = match symptom {
+                Symptom::Retransmits => "had retransmissions".into(),
+                Symptom::BehindBaseline => "fell behind the baseline".into(),
+                _ => format!("were under {} of what the ports can carry", percent(FLOOR)),
+            };
+            let share = percent(tally.bad_share());
+            pieces.push(format!("{share} of the rounds' tests {what}, and no part stands out"));
         }
         if self.proof.lacks_speed && self.findings.cutoff.is_none() {
             pieces.push("speed could not be judged".into());
@@ -110,7 +120,7 @@ impl Summary<'_> {
                 self.proof.cpu_bound.iter().any(|&port| self.fabric.is_hardware(port));
             let advice = match (is_hardware, self.judge.limits.host_bound) {
                 (true, true) => " Leave out -c, and keep -s at 64k or more.",
-                (true, false) => " Give each port an idle core.",
+                (true, false) => " Give each port an idle core, and leave out -e.",
                 (false, _) => "",
             };
             lines.push(format!(

@@ -6,16 +6,14 @@ use super::reference::SIGMAS_PER_DEVIATION;
 use crate::mesh::samples::{LinkId, median};
 use crate::mesh::schedule::PortId;
 use crate::mesh::suspect::{Symptom, Tally};
-use crate::mesh::thresholds::{ODDS_TO_RULE_OUT, SIGMAS, STEADY_SHARE};
+use crate::mesh::thresholds::{
+    FITFUL_SHARE, ODDS_TO_RULE_OUT, SIGMAS, STEADY_SHARE, TESTS_TO_CONFIRM,
+};
 use crate::mesh::topology::Part;
 use std::collections::{BTreeMap, BTreeSet};
 
-/// A suspect that rests on little has each of its links tested this often.
-const TESTS_TO_CONFIRM: u16 = 4;
 /// Another part's fault may be that of a few ports, until each has had so many tests.
 const TESTS_TO_TELL_APART: u32 = 64;
-/// A port is tested until the evidence rules out a fault that spoils this share of its tests.
-const FITFUL_SHARE: f64 = 0.5;
 
 #[derive(Default)]
 pub struct Doubts {
@@ -49,6 +47,7 @@ impl Doubts {
             self.consider_rest(judge, symptom, peers, marks);
             if symptom == Symptom::BehindPeers {
                 self.consider_lower_bounds(judge, peers, marks);
+                self.links.extend(judge.references[peers].unconfirmed_link);
             }
             self.needs_controls |= self.links.len() + self.ports.len() > before;
         }

@@ -95,16 +95,25 @@ struct Search<'run> {
 }
 
 /// For the links of one peer group. It clears the `marks` of every link that it has explained.
+/// `bad_cables` are the ports whose counters show physical errors.
 pub fn explain(
     judge: &Judge,
     symptom: Symptom,
     peers: usize,
+    bad_cables: &[Part],
     marks: &mut [LinkMarks],
 ) -> Vec<Explanation> {
     if judge.topology.peer_groups[peers].links().all(|link| marks[link as usize].tally.bad == 0) {
         return Vec::new();
     }
     let mut search = Search::new(judge, symptom, peers, marks);
+    if matches!(symptom, Symptom::Loss | Symptom::Silence) {
+        // Nothing speaks against blaming them for lost packets.
+        for known in search.candidates.iter_mut().filter(|one| bad_cables.contains(&one.part)) {
+            known.price = 0.0;
+            known.least_bad_links = 1;
+        }
+    }
     let mut found: Vec<Explanation> = Vec::new();
     while let Some(best) = search.best() {
         let mut next = search.take(best);

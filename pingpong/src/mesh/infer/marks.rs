@@ -43,7 +43,7 @@ pub struct Judge<'run> {
     pub limits: &'run Limits,
     pub topology: Topology,
     /// For each peer group.
-    references: Vec<Reference>,
+    pub(super) references: Vec<Reference>,
     /// For each port.
     capacities: Vec<Option<f32>>,
     is_host_bound: Vec<bool>,

@@ -48,15 +48,12 @@ fn join<K: Ord>(
 }
 
 /// A faulty port accounts for the like faults of its links, which may have made a suspect of a link
-/// or a rail. Physical errors account for lost packets.
+/// or a rail.
 fn drop_echoes(judge: &Judge, suspects: &mut Vec<Suspect>) {
     let mut faulty = BTreeSet::new();
     for suspect in &*suspects {
         if let Part::Port(port) = suspect.part {
             faulty.insert((port, suspect.code));
-            if suspect.code == Code::Errors {
-                faulty.extend([(port, Code::Loss), (port, Code::Unreachable)]);
-            }
         }
     }
     suspects.retain(|suspect| {

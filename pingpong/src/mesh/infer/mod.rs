@@ -2,7 +2,8 @@
 //!
 //! What hosts have `reported` of themselves needs no test. For each symptom, `marks` says which tests
 //! show it, by the `reference` that their peers set, and `explain` finds the parts that account for
-//! those. `doubts` says where more tests could change that, and `merge` joins what is one fault.
+//! those. `schedule_only` looks at the first rounds by themselves. `doubts` says where more tests could change
+//! that, and `merge` joins what is one fault.
 
 pub mod doubts;
 mod explain;
@@ -11,8 +12,10 @@ pub mod marks;
 mod merge;
 pub mod reference;
 mod reported;
+mod schedule_only;
 
-use super::suspect::{Code, Suspect, Symptom};
+use super::suspect::{Code, Suspect, Symptom, Tally};
+use super::thresholds::STEADY_SHARE;
 use doubts::Doubts;
 use explain::Explanation;
 use marks::{Judge, LinkMarks};
@@ -21,12 +24,17 @@ pub struct Inference {
     /// The gravest come first.
     pub suspects: Vec<Suspect>,
     pub doubts: Doubts,
+    /// No part is to blame for these, and too many of the schedule's tests had them for a pass.
+    pub widespread: Vec<(Symptom, Tally)>,
 }
 
 pub fn infer(judge: &Judge) -> Inference {
     let Judge { fabric, samples, .. } = judge;
     let mut suspects = reported::by_ports(judge);
     let mut doubts = Doubts::default();
+    let mut widespread = Vec::new();
+    let with_errors = suspects.iter().filter(|suspect| suspect.code == Code::Errors);
+    let bad_cables: Vec<_> = with_errors.map(|suspect| suspect.part.clone()).collect();
     // A port that was down spoils any test, and a link that has one fault is slow because of it.
     let mut was_down = vec![false; samples.links.len()];
     let mut is_blamed = was_down.clone();
@@ -50,7 +58,7 @@ pub fn infer(judge: &Judge) -> Inference {
             if symptom.is_by_peers() && !group.has_peers() {
                 continue;
             }
-            let mut found = explain::explain(judge, symptom, peers, &mut marks);
+            let mut found = explain::explain(judge, symptom, peers, &bad_cables, &mut marks);
             let is_news = |one: &&Explanation| {
                 one.suspect.links.iter().any(|&link| !is_blamed[link as usize])
             };
@@ -64,9 +72,23 @@ pub fn infer(judge: &Judge) -> Inference {
                 suspects.push(explanation.suspect);
             }
         }
+        if marks.iter().all(|marks| marks.tally.bad == 0) {
+            continue;
+        }
+        if symptom == Symptom::Dip {
+            suspects.extend(schedule_only::slow_throughout(
+                judge,
+                &marks,
+                &is_blamed,
+                &mut doubts.links,
+            ));
+        } else if symptom.tolerated_share() == STEADY_SHARE {
+            let tally = schedule_only::widespread(judge, symptom, &is_blamed);
+            widespread.extend(tally.map(|tally| (symptom, tally)));
+        }
     }
     let mut suspects = merge::into_faults(judge, suspects);
     reported::add_problems(fabric, &mut suspects);
     suspects.sort_by(|one, other| (one.code, &one.part).cmp(&(other.code, &other.part)));
-    Inference { suspects, doubts }
+    Inference { suspects, doubts, widespread }
 }

@@ -1,8 +1,8 @@
 //! What the links of a peer group usually reach, from the run's own samples.
 
 use crate::mesh::fabric::Fabric;
-use crate::mesh::samples::{Samples, Test, quantile};
-use crate::mesh::thresholds::FLOOR;
+use crate::mesh::samples::{LinkId, Samples, Test, quantile};
+use crate::mesh::thresholds::{STEADY_SHARE, TESTS_TO_CONFIRM};
 use crate::mesh::topology::Topology;
 use std::collections::BTreeMap;
 
@@ -20,6 +20,8 @@ pub struct Reference {
     pub spread: f32,
     /// The lower quartile of the port with the shortest round trips.
     pub rtt_ns: Option<f32>,
+    /// It has beaten the usual bandwidth by the margin, in too few tests to take its place.
+    pub unconfirmed_link: Option<LinkId>,
     /// For each round, the commonest bandwidth near its best.
     of_rounds: Vec<f32>,
 }
@@ -34,10 +36,12 @@ struct Figures {
     /// For each test, by how much its two directions differ, as a share.
     differences: Vec<f32>,
     /// The most that any link has carried in both directions.
-    best_link: f32,
+    best_rate: f32,
+    best_link: LinkId,
+    /// Beside lower bounds, a faster link shows nothing.
+    has_exact_tests: bool,
     fastest_port: Option<f32>,
     shortest_rtt_ns: Option<f32>,
-    has_hardware: bool,
 }
 
 impl Reference {
@@ -72,17 +76,18 @@ impl Reference {
                 lists[at].2.extend(test.rtt_ns.map(|time| time as f32));
             }
         }
-        for (lists, port) in of_ports.into_iter().zip(0..) {
+        for lists in of_ports {
             for (peers, mut rates, mut times) in lists {
                 let figures = &mut all[peers];
                 let rates = [figures.fastest_port, quantile(&mut rates, 0.75)];
-                let times = [figures.shortest_rtt_ns, quantile(&mut times, 0.25)];
+                // Of four or fewer, the least: the others may be those with a slow peer.
+                let share = if times.len() > 4 { 0.25 } else { 0.0 };
+                let times = [figures.shortest_rtt_ns, quantile(&mut times, share)];
                 figures.fastest_port = rates.into_iter().flatten().reduce(f32::max);
                 figures.shortest_rtt_ns = times.into_iter().flatten().reduce(f32::min);
-                figures.has_hardware |= fabric.is_hardware(port);
             }
         }
-        all.into_iter().map(|figures| figures.reference(margin)).collect()
+        all.into_iter().map(|figures| figures.reference(samples, margin)).collect()
     }
 
     /// What the best links reached in that round or next to it. A plan puts a sound link in each
@@ -100,10 +105,14 @@ impl Figures {
         }
         self.rates.extend(rates);
         self.differences.push(2.0 * (rates[0] - rates[1]).abs() / (rates[0] + rates[1]));
-        self.best_link = self.best_link.max(rates[0].min(rates[1]));
+        self.has_exact_tests |= test.samples.iter().all(|sample| sample.cpu_share < 1.0);
+        if rates[0].min(rates[1]) > self.best_rate {
+            self.best_rate = rates[0].min(rates[1]);
+            self.best_link = test.link;
+        }
     }
 
-    fn reference(mut self, margin: f32) -> Reference {
+    fn reference(mut self, samples: &Samples, margin: f32) -> Reference {
         let Some(fastest_port) = self.fastest_port else { return Reference::default() };
         // A link's two directions differ by noise alone, whatever the levels of different links are.
         let difference = quantile(&mut self.differences, 0.5).unwrap_or(0.0);
@@ -122,9 +131,16 @@ impl Figures {
         self.rates = self.rates.iter().copied().step_by(step).collect();
         sort(&mut self.rates);
         let mut usual = mode_below(fastest_port, &self.rates, width);
-        // On hardware the floor finds a fabric on which nearly every port is slow.
-        if !self.has_hardware && usual < FLOOR * self.best_link {
-            usual = mode_below(self.best_link, &self.rates, width);
+        // Where nearly every port is slow, only the link between two sound ones shows it.
+        let mut unconfirmed_link = None;
+        if self.has_exact_tests && usual < (1.0 - margin) * self.best_rate {
+            match steady_rate(samples, self.best_link) {
+                Some(rate) if usual < (1.0 - margin) * rate => {
+                    usual = mode_below(rate, &self.rates, width);
+                }
+                Some(_) => {}
+                None => unconfirmed_link = Some(self.best_link),
+            }
         }
         // Faults and dips lie below the usual rate, so only the samples above it tell the spread.
         let above = &self.rates[self.rates.partition_point(|&rate| rate < usual)..];
@@ -133,9 +149,24 @@ impl Figures {
             mbit_per_s: Some(usual),
             spread: SIGMAS_PER_DEVIATION * deviation,
             rtt_ns: self.shortest_rtt_ns,
+            unconfirmed_link,
             of_rounds,
         }
     }
+}
+
+/// What three in four of the link's tests have reached in both directions, once it has had enough.
+fn steady_rate(samples: &Samples, link: LinkId) -> Option<f32> {
+    if samples.link(link).tests < TESTS_TO_CONFIRM {
+        return None;
+    }
+    let slower = |test: &Test| {
+        let [there, back] = test.samples.map(|sample| sample.mbit_per_s.unwrap_or(0.0));
+        there.min(back)
+    };
+    let mut rates: Vec<_> =
+        samples.tests.iter().filter(|test| test.link == link).map(slower).collect();
+    quantile(&mut rates, 1.0 - STEADY_SHARE as f32)
 }
 
 /// Positive numbers are in the order of their bits, which are quicker to compare.

@@ -144,6 +144,9 @@ impl<'run> Dispatcher<'run> {
         let answers = answers.map(|answer| answer.unwrap_or_else(Answer::none));
         for (&end, answer) in ends.iter().zip(&answers) {
             fabric.add_counters(end, &answer.grown);
+            if matches!(answer.result, Err(Setback::Down)) {
+                fabric.ports[end as usize].history.was_found_down = true;
+            }
         }
         // Whatever became of the other end, data that were wrong are evidence.
         let is_corrupt = |answer: &Answer| {

@@ -130,7 +130,7 @@ fn physical_errors_explain_the_losses_of_their_ports_links() {
             test.samples[0].retransmits = u32::from(ends.contains(&2));
         }))
     };
-    assert_eq!(with_errors(0.0), [(Port(2), Code::Errors)].into());
+    assert_eq!(with_errors(0.0), [(Port(2), Code::Loss), (Port(2), Code::Errors)].into());
     assert_eq!(with_errors(0.01), [].into());
 }
 
@@ -252,4 +252,18 @@ fn named_devices_may_differ_by_host_but_no_port_may_lack_peers() {
     let second = PortFacts { number: 2, ..hosts[0].inventory.ports[0].clone() };
     hosts[0].inventory.ports.push(second);
     assert_eq!(blamed(&run(hosts)), [(group(1..5, &[]), Code::Absent)].into());
+}
+
+#[test]
+fn two_cables_with_errors_do_not_make_a_suspect_of_their_common_peer() {
+    let mut fabric = made_up::fabric(5, 1);
+    for port in [0, 1] {
+        fabric.add_counters(port, &[("symbol_error".into(), 1)].into());
+    }
+    let findings = scripted_with(fabric, Limits::default(), |Turn { ends, met, .. }, test| {
+        let is_struck = met == 0 && ends.contains(&2) && ends.iter().any(|&end| end < 2);
+        test.samples[0].lost = u32::from(is_struck);
+    });
+    let parts: BTreeSet<_> = blamed(&findings).into_iter().map(|(part, _)| part).collect();
+    assert_eq!(parts, [Port(0), Port(1)].into());
 }

@@ -1,6 +1,6 @@
 //! A sample of the trials whose whole table `make bench-verdict` prints.
 
-use crate::mesh::made_up::Noise;
+use super::*;
 use crate::mesh::trials::{Scenario, trial};
 
 /// Of 100 trials at each of those levels of noise, on 4 or 8 to 40 hosts.
@@ -45,7 +45,16 @@ fn a_port_that_is_slow_now_and_then_is_named() {
 
 #[test]
 fn noise_is_blamed_on_nobody() {
-    let severe = Noise { spread: 0.02, dips: 0.5 };
-    let misses = misses(Scenario::Nothing, 4, &[Noise::LOW, Noise::MEDIUM, Noise::HIGH, severe]);
-    assert!(misses.iter().sum::<usize>() <= 2, "{misses:?}");
+    let misses = misses(Scenario::Nothing, 4, &ALL);
+    assert!(misses.iter().sum::<usize>() <= 1, "{misses:?}");
+}
+
+#[test]
+fn severe_noise_is_blamed_on_nobody_either() {
+    let is_blamed = |&(hosts, seed): &(usize, u64)| {
+        let mut tester = Planted::new(Vec::new(), Noise { spread: 0.02, dips: 0.5 }, seed);
+        let fabric = made_up::fabric(hosts, 2);
+        !run(fabric, Scope::default(), Limits::default(), &mut tester).inference.suspects.is_empty()
+    };
+    assert!((4..=40).cycle().step_by(5).zip(0..100).filter(is_blamed).count() <= 1);
 }

@@ -352,3 +352,48 @@ fn lower_bounds_do_not_clear_a_port() {
     let [suspect] = &findings.inference.suspects[..] else { panic!("{:?}", blamed(&findings)) };
     assert_eq!(suspect.alternatives, [Port(1)], "{suspect:?}");
 }
+
+#[test]
+fn a_port_that_is_slow_in_every_round_is_not_cleared_by_its_retests() {
+    for hosts in 3..=8 {
+        let findings = scripted(hosts, 1, |Turn { ends, met, .. }, test| {
+            slow_down(test, if ends.contains(&1) && met == 0 { 0.75 } else { 1.0 });
+        });
+        assert_eq!(blamed(&findings), slow([Port(1)]), "{hosts} hosts");
+    }
+}
+
+#[test]
+fn a_long_round_trip_is_not_its_own_reference() {
+    for (hosts, late) in [(3, &[1][..]), (4, &[1, 2])] {
+        let findings = scripted(hosts, 1, |Turn { ends, .. }, test| {
+            test.rtt_ns =
+                Some(if ends.iter().any(|end| late.contains(end)) { 90_000 } else { 3000 });
+        });
+        assert_eq!(blamed(&findings).len(), late.len(), "{:?}", blamed(&findings));
+    }
+}
+
+#[test]
+fn one_fast_link_shows_that_the_others_are_slow() {
+    for fabric in [software(6, 1), made_up::fabric(6, 1)] {
+        let findings = scripted_with(fabric, Limits::default(), |Turn { ends, .. }, test| {
+            slow_down(test, if ends.iter().all(|&end| end < 2) { 1.0 } else { 0.8 });
+        });
+        assert_eq!(proof(&findings).verdict, Verdict::Fail);
+    }
+}
+
+#[test]
+fn a_fabric_that_is_sound_only_under_the_light_load_of_retests_does_not_pass() {
+    let spoilers: [fn(&mut Test); 2] =
+        [|test| slow_down(test, 0.5), |test| test.samples[0].retransmits = 9];
+    for spoil in spoilers {
+        let findings = scripted(16, 1, |Turn { ends, round, met }, test| {
+            if met == 0 && (ends[0] + ends[1] + round as u32) % 5 < 2 {
+                spoil(test);
+            }
+        });
+        assert_eq!(proof(&findings).verdict, Verdict::Inconclusive, "{:?}", blamed(&findings));
+    }
+}
