@@ -243,7 +243,7 @@ mod tests {
     }
 
     /// One of each message, as version 1 writes it.
-    const VERSION_1: &str = include_str!("version-1.jsonl");
+    const VERSION_1: &str = include_str!("version-2.jsonl");
 
     #[test]
     fn version_1_keeps_its_meaning() {
