@@ -22,9 +22,11 @@ suite = $$($(CARGO_TEST) --release --package pingpong --test $(1) --no-run --mes
     sed -n 's|.*"executable":"\([^"]*/deps/$(1)-[^"]*\)".*|\1|p' | grep . || echo false)
 on_sim = $(OUT)/ibv_pingpong sim --fabric test-$$$$ --link $(2) -- env PINGPONG_TEST_DEVICE=sim0 $(call suite,$(1))
 
-# The release whose promises we keep. Without its commit, as in a tarball, only its frozen fixtures judge.
-RELEASED_COMMIT := a1aee8e
-RELEASED := $(shell git --git-dir=.git cat-file -e $(RELEASED_COMMIT) 2>/dev/null && echo target/released/$(RELEASED_COMMIT))
+# The releases whose promises we keep. Without their commits, as in a tarball, only their frozen fixtures judge.
+RELEASES := $(foreach commit,a1aee8e 1e5c5db,$(shell git --git-dir=.git cat-file -e $(commit) 2>/dev/null && echo $(commit)))
+RELEASED := $(RELEASES:%=target/released/%/built)
+# The suite of that name runs once for each, and the others meet the last.
+export PINGPONG_TEST_RELEASE := $(lastword $(RELEASES))
 
 .PHONY: check test-released test-quick test-outside test-rxe test-cluster test-current test-cross test lint fuzz
 .PHONY: check-programs c-tests build-device-tests build-quick-tests
@@ -37,8 +39,9 @@ check: check-programs ## the tests that a build chroot can run: no network, root
 	$(call on_sim,device,ib)
 	$(call on_sim,device,roce)
 
-test-released: all $(C_TESTS)/staged $(RELEASED) ## today's programs against the release's, on sim0
-	$(if $(RELEASED),$(call on_sim,released,ib),@echo "There is no history to build the release from, so only its fixtures judge.")
+test-released: all $(C_TESTS)/staged $(RELEASED) ## today's programs against each release's, on sim0
+	$(if $(RELEASED),,@echo "There is no history to build the releases from, so only their fixtures judge.")
+	for PINGPONG_TEST_RELEASE in $(RELEASES); do $(call on_sim,released,ib) || exit; done
 
 test-quick: check test-released $(SANITIZED_PROGRAMS) ## those two, and the sanitizers and linters of C and manual pages
 	$(CARGO_TEST) --release --package pingpong --test tools
@@ -52,12 +55,14 @@ target/promtool:
 test-outside: all $(C_TESTS)/mpi target/promtool ## other people's programs and tests, on sim0
 	$(CARGO_TEST) --release --package pingpong --test outside -- --test-threads=1
 
+in_vm = env $(PINGPONG_TEST_RUNS:%=PINGPONG_TEST_RUNS=%) PINGPONG_TEST_RELEASE=$(PINGPONG_TEST_RELEASE)
+
 test-rxe: all $(C_PROGRAMS) $(RELEASED) ## the device tests on Soft-RoCE, in one VM; FILTER picks some
-	tests/vm/run env $(PINGPONG_TEST_RUNS:%=PINGPONG_TEST_RUNS=%) sh -c 'for suite; do PINGPONG_TEST_DEVICE=rxe0 $$suite --test-threads=1 --show-output $(FILTER) || failed=1; done; \
+	tests/vm/run $(in_vm) sh -c 'for suite; do PINGPONG_TEST_DEVICE=rxe0 $$suite --test-threads=1 --show-output $(FILTER) || failed=1; done; \
 	    exit $${failed:-0}' - $(call suite,device) $(call suite,rxe) $(if $(RELEASED),$(call suite,released))
 
 test-cluster: all $(RELEASED) ## the tests between hosts, in four VMs; FILTER picks some
-	tests/vm/run --cluster env $(PINGPONG_TEST_RUNS:%=PINGPONG_TEST_RUNS=%) $(call suite,cluster) --test-threads=1 --show-output \
+	tests/vm/run --cluster $(in_vm) $(call suite,cluster) --test-threads=1 --show-output \
 	    $(if $(RELEASED),,--skip released) $(FILTER)
 
 # The originals of a current rdma-core, which Debian lacks.
@@ -112,10 +117,10 @@ fuzz: ## fuzz each reader of a peer's bytes for FUZZ_SECONDS; needs cargo-fuzz
 check-programs: all $(C_PROGRAMS)
 c-tests: $(C_PROGRAMS) $(SANITIZED_PROGRAMS)
 
-# The release builds itself, and its C programs from its own headers and library.
-target/released/$(RELEASED_COMMIT):
+# A release builds itself, and its C programs from its own headers and library.
+target/released/%/built:
 	rm -rf $(@D) && mkdir -p $(@D)
-	git archive $(RELEASED_COMMIT) | tar --extract --directory=$(@D)
+	git archive $* | tar --extract --directory=$(@D)
 	MAKEFLAGS= $(MAKE) --directory=$(@D) --silent CARGO='$(CARGO)' CARGOFLAGS='$(CARGOFLAGS)' c-tests
 	touch $@
 

@@ -180,17 +180,6 @@ impl Tuning {
     pub fn is_retimed(self) -> bool {
         (self.qp_timeout, self.retries) != (Self::default().qp_timeout, Self::default().retries)
     }
-
-    /// The first option that has changed anything.
-    pub fn first_given(self) -> Option<&'static str> {
-        let usual = Self::default();
-        first_of([
-            (self.inline.is_some(), "--inline"),
-            (self.qp_timeout != usual.qp_timeout, "--qp-timeout"),
-            (self.retries != usual.retries, "--retry"),
-            (self.hugepages, "--hugepages"),
-        ])
-    }
 }
 
 pub fn first_of<const N: usize>(options: [(bool, &str); N]) -> Option<&str> {

@@ -56,7 +56,7 @@ fn the_first_devices_limits_do_not_bind_another() {
 fn a_released_peer_is_still_met_on_its_first_device() {
     let meet = |address| {
         for [server, client] in [[released_tool, tool], [tool, released_tool]] {
-            let runs = across(server("rc -e --json"), client("rc -e -n 9 --json"), address);
+            let runs = across(server("rc -e -n 9 --json"), client("rc -e -n 9 --json"), address);
             assert_eq!(runs.map(|run| run.passes().json()[0]["device"].clone()), ["rxe0"; 2]);
         }
     };

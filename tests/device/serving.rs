@@ -72,7 +72,7 @@ fn a_client_that_cannot_choose_is_turned_away_and_the_next_is_served() {
     for transport in TRANSPORTS {
         calling(ours(transport).on_device(), port)
             .run()
-            .fails(&["start a server of their transport"]);
+            .fails(&["start a server of its transport"]);
         // The original srq may still be writing its addresses when the server hangs up.
         let run = calling(original(transport).on_device(), port).run();
         assert!([Some(1), Some(-libc::SIGPIPE)].contains(&run.status), "{run}");

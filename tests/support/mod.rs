@@ -49,7 +49,7 @@ pub const ONE_SIDED: [(&str, &str); 7] = [
     ("srq", "read -q 3"),
 ];
 
-/// Each way to measure that the first release lacks.
+/// The other ways to measure.
 pub const EXTENDED_MODES: &[&str] = &[
     "rc -e --op fetch-add",
     "rc -e --op compare-swap",
@@ -126,7 +126,8 @@ pub fn tool(arguments: &str) -> Line {
 }
 
 pub fn released(path: &str) -> Line {
-    let path = format!("{ROOT}/target/released/target/{path}");
+    let commit = std::env::var("PINGPONG_TEST_RELEASE").expect("`make test-released` names one");
+    let path = format!("{ROOT}/target/released/{commit}/target/{path}");
     assert!(std::fs::exists(&path).unwrap(), "{path} is missing: run `make test-released`");
     Line::new(path)
 }

@@ -63,7 +63,7 @@ impl fmt::Display for Diagnosis {
             // Ours may hold names that the peer gave.
             return out.write_str(&printable(&words));
         }
-        // Words are all that some peers send, so it is they that are turned round.
+        // A code that this release lacks comes only as words, so it is they that are turned round.
         let peer = word(&self.peer);
         let words =
             (words.replace("this side", "that side").replace("this network", "its network"))

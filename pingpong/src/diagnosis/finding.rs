@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
+const UPGRADE: &str = "; if it is an earlier release, upgrade both ends";
 const ANY_TCP_PORT: &str = "; iWARP calls any free TCP port there, which a firewall must allow";
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error, Serialize, Deserialize)]
@@ -242,12 +243,14 @@ pub enum Finding {
     PeerStoppedEarly,
     #[error("the peer failed, and did not say why")]
     PeerGaveNoReason,
-    /// From a peer that sends only words, or a code that this version lacks.
+    /// From a peer that has a code which this release lacks.
     #[error("{line}")]
     Verbatim { line: String },
     #[error("the peer sent a control message that {flaw}")]
     BadControlMessage { flaw: Flaw },
-    #[error("{option} needs `ibv_pingpong` as the server; this one only answers plain pings")]
+    #[error(
+        "{option} needs `ibv_pingpong` as the server; this one only answers plain pings{UPGRADE}"
+    )]
     PlainServer { option: String },
 
     // The run.
@@ -390,13 +393,11 @@ pub enum Finding {
     // `serve`, and HOST/DEVICE.
     #[error("{} offers no {}, only {}", word(.host), escape(.asked), escape(&.offered.join(", ")))]
     NotOffered { host: String, asked: String, offered: Vec<String> },
-    #[error(
-        "HOST/DEVICE needs `ibv_pingpong` 1.1 or later as the server; give this one -d instead"
-    )]
+    #[error("HOST/DEVICE needs `ibv_pingpong` as the server, so give this one -d instead{UPGRADE}")]
     ServerCannotChoose,
     #[error(
-        "`ibv_pingpong serve` answers only `ibv_pingpong` 1.1 or later; for other clients, start \
-        a server of their transport"
+        "`ibv_pingpong serve` answers only `ibv_pingpong`; for another client, start \
+        a server of its transport{UPGRADE}"
     )]
     ClientCannotChoose,
     #[error("the server's --allow leaves out {}", .address.map_or("this host".into(), |own| own.to_string()))]
@@ -416,9 +417,15 @@ pub enum Finding {
         text in PINGPONG_MESH_KEY", escape(.reason))]
     NoMeshKey { reason: String },
 
-    // Options that came after the first release.
-    #[error("{option} needs a newer `ibv_pingpong` as the server")]
-    OlderServer { option: String },
+    // Other releases.
+    #[error("or the server is an earlier release of `ibv_pingpong`; if so, upgrade both ends")]
+    MaybeEarlierServer,
+    #[error(
+        "the client seems to be an earlier release, which can only ping this one; for more, upgrade both ends"
+    )]
+    EarlierClient,
+
+    // The options of `ibv_pingpong`.
     #[error("{} is perftest's; {ours}", escape(.spelling))]
     PerftestSpelling { spelling: String, ours: String },
     #[error("{device} will not inline {bytes} bytes; give --inline less")]
@@ -429,7 +436,7 @@ pub enum Finding {
     FarCpu { device: String, cpu: usize },
     #[error("QP {qp} lost {lost} of its {sent} messages, and --max-loss allows {}%", percent(*.allowed))]
     QpLossAboveLimit { qp: usize, lost: u64, sent: u64, allowed: f64 },
-    #[error("{what} needs `ibv_pingpong` 1.1 or later on both sides")]
+    #[error("{what} needs `ibv_pingpong` as the peer{UPGRADE}")]
     PlainPeer { what: String },
     #[error("or the server may still be waiting for the rest of its -c clients; start them sooner")]
     MaybeAwaitingClients,

@@ -38,9 +38,13 @@ impl Sysfs {
         }
     }
 
+    pub fn boot_id(&self) -> Option<String> {
+        text(self.0.join("proc/sys/kernel/random/boot_id"))
+    }
+
     /// Two processes that have the same are on one adapter.
     pub fn adapter_id(&self, device: &str) -> Option<String> {
-        let boot = text(self.0.join("proc/sys/kernel/random/boot_id"))?;
+        let boot = self.boot_id()?;
         let guid = text(self.device(device).join("node_guid"))?;
         Some(format!("{boot} {device} {guid}"))
     }

@@ -7,7 +7,7 @@ use crate::facts::{Port, Survey};
 use crate::host::{self, Network, survey};
 use crate::inquiry::Standpoint;
 use crate::peer::{Control, Deadline, Message, Peer, Record};
-use crate::session::{Connection, Opened};
+use crate::session::Opened;
 use crate::settings::{Config, Settings, mtu_code};
 use crate::verbs::Adapter;
 use std::net::IpAddr;
@@ -139,21 +139,7 @@ impl Choices<'_> {
             mtu,
             plan: serde_json::json!(plan),
         });
-        Ok(Agreement { end, theirs: Some(theirs), mtu, plan, notes })
-    }
-
-    /// With a server that follows plans but cannot choose, the trials' QPs join it on its own rail.
-    pub(super) fn join(self, server: &Connection, plan: Plan) -> Agreement {
-        let own = &server.own;
-        let best = self.first(own.tcp, server.remote.records.first());
-        let end = if best == (End { gid_index: None, ..own.end.clone() }) {
-            own.end.clone()
-        } else {
-            best
-        };
-        let near = self.survey(own, &Network::read());
-        let notes = Vec::from_iter(pairing::passed_over(&near, &end));
-        Agreement { end, theirs: None, mtu: own.settings.mtu, plan, notes }
+        Ok(Agreement { end, theirs, mtu, plan, notes })
     }
 
     /// The server's side.
@@ -170,7 +156,7 @@ impl Choices<'_> {
         if !was_offered || mtu_code(mtu).is_none() {
             return Err(Error::bad_message(Flaw::BadValue));
         }
-        Ok(Agreement { end, theirs: Some(theirs), mtu, plan: Plan::read(plan)?, notes: Vec::new() })
+        Ok(Agreement { end, theirs, mtu, plan: Plan::read(plan)?, notes: Vec::new() })
     }
 }
 
@@ -193,15 +179,8 @@ fn narrowed_to(server: Survey, name: &str, number: Option<u8>) -> Result<Survey>
 
 pub(super) struct Agreement {
     pub end: End,
-    pub theirs: Option<End>,
+    pub theirs: End,
     pub mtu: u32,
     pub plan: Plan,
     pub notes: Vec<Finding>,
-}
-
-impl Agreement {
-    /// With a peer that cannot choose, the ends stay those of the exchange.
-    pub fn as_met(own: &Standpoint, mtu: u32, plan: Plan) -> Self {
-        Self { end: own.end.clone(), theirs: None, mtu, plan, notes: Vec::new() }
-    }
 }

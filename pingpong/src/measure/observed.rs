@@ -33,15 +33,13 @@ impl Observed {
 
     pub fn met(&mut self, peer: &Connection) {
         if let Some(Hello { host, device, .. }) = peer.peer.clone() {
-            self.known.remote_host = host.or(self.known.remote_host.take());
-            self.known.remote_device = device;
+            self.known.remote_host = Some(host);
+            self.known.remote_device = Some(device);
         }
     }
 
     pub fn agreed(&mut self, agreed: &Agreement, settings: &Settings) {
-        if let Some(theirs) = &agreed.theirs {
-            self.known.remote_device = Some(theirs.device.clone());
-        }
+        self.known.remote_device = Some(agreed.theirs.device.clone());
         self.using(&agreed.end, settings);
         self.known.mtu.take_if(|_| agreed.plan.via == Via::Iwarp);
         self.known.traffic_class.take_if(|class| *class == 0 && agreed.plan.via != Via::Verbs);
@@ -68,16 +66,13 @@ impl Observed {
         }
     }
 
-    /// With a peer that counts too.
     pub fn swap_counters(&mut self, peer: &mut Connection, limit: StallLimit) -> Result<()> {
-        if peer.chooses {
-            peer.tell(&Message::Counters { moved: self.known.counters.local.clone() });
-            let heard = peer.expect(limit, |message| match message {
-                Message::Counters { moved } => Some(moved),
-                _ => None,
-            });
-            self.known.counters.remote = heard?.flatten();
-        }
+        peer.tell(&Message::Counters { moved: self.known.counters.local.clone() });
+        let heard = peer.expect(limit, |message| match message {
+            Message::Counters { moved } => Some(moved),
+            _ => None,
+        });
+        self.known.counters.remote = heard?.flatten();
         Ok(())
     }
 

@@ -6,10 +6,10 @@ use super::observed::Observed;
 use super::stage::Finished;
 use super::trial::Trial;
 use super::{Choices, IntervalRow, Plan, Request, Row, Setup};
-use crate::diagnosis::{End, Error, Finding, Kind, Result, Side};
+use crate::diagnosis::{End, Error, Finding, Kind, Result};
 use crate::host;
 use crate::inquiry::Standpoint;
-use crate::peer::{Caller, Control, Counts, Hello, Measured, Message, Peer};
+use crate::peer::{Caller, Control, Counts, Measured, Message, Peer};
 use crate::run::{Interval, Length, Meter, Part, Role, Supervisor};
 use crate::session::{Connection, Observer, Offer, Opened, Prepared};
 use crate::settings::{Config, Op, Service, Settings};
@@ -139,34 +139,22 @@ impl<'run, R: Report> Pair<'run, R> {
         let wire = side.dial(host, self.report)?;
         let mut side = choices.reconsider(side, wire.local_address(), None)?;
         self.observed.begin(&side, wire.peer_address());
-        let active_mtu = side.port.attributes.active_mtu;
-        let offer = Offer::Plan { plan: serde_json::json!(plan.within(active_mtu)), active_mtu };
-        let mut server = side.ask(wire, offer, self.report)?;
+        let mut server = side.ask(wire, Offer::ToLeadPlan, self.report)?;
         self.observed.met(&server);
         self.report.connected();
         if config.far_end.is_some() && !server.chooses {
             return Err(server.share(Kind::Mismatch.because(Finding::ServerCannotChoose)));
         }
-        let Some(hello) = server.peer.clone().filter(|hello| hello.takes_plans) else {
+        let Some(hello) = server.peer.clone().filter(|_| server.chooses) else {
             self.note_other_rail(choices, &side, &server);
             return self.lead_plain(side, server, request).map(|()| false);
         };
         let settings =
             Settings { check: config.settings.check || hello.settings.check, ..config.settings };
-        if let Some(option) = plan.beyond_basic(&settings).filter(|_| !hello.extended_plans) {
-            let error = Kind::Mismatch.because(Finding::OlderServer { option: option.into() });
-            // Its own account is of a message that it could not read.
-            return Err(server.share(error).retaining(|one| one.side == Side::Local));
-        }
         let sweep = || {
             side.close()?;
-            let agreed = match (&mut server.control, server.chooses) {
-                (Some(control), true) => choices.propose(control, &server.own, plan)?,
-                _ => choices.join(
-                    &server,
-                    plan.within(active_mtu.min(hello.active_mtu.unwrap_or(active_mtu))),
-                ),
-            };
+            let control = server.control.as_mut().expect("its hello came over one");
+            let agreed = choices.propose(control, &server.own, plan)?;
             let (adapter, config) = self.settle(choices, &agreed, settings)?;
             for size in agreed.plan.sizes() {
                 let mut trial = Trial::new(&config, &agreed.plan, size, Role::Client);
@@ -189,17 +177,17 @@ impl<'run, R: Report> Pair<'run, R> {
         let mut side =
             choices.reconsider(side, caller.wire.local_address(), caller.records.first())?;
         self.observed.begin(&side, caller.wire.peer_address());
-        let active_mtu = side.port.attributes.active_mtu;
-        let mut client = side.serve(caller, Offer::ToFollowPlans { active_mtu }, self.report)?;
+        if caller.records[0].is_of_earlier_release() {
+            self.report.note(Finding::EarlierClient.into());
+        }
+        let mut client = side.serve(caller, Offer::ToFollowPlan, self.report)?;
         self.observed.met(&client);
         if !client.chooses {
             self.note_other_rail(choices, &side, &client);
-        }
-        if client.peer.as_ref().is_none_or(|hello| hello.plan.is_none()) {
             return self.plain(side, client, 0);
         }
         side.close()
-            .and_then(|()| self.follow_plan(choices, &mut client, active_mtu))
+            .and_then(|()| self.follow_plan(choices, &mut client))
             .map_err(|error| client.share(error))
     }
 
@@ -213,49 +201,32 @@ impl<'run, R: Report> Pair<'run, R> {
         let mut serve = || {
             client.hear_hello(config.stall_limit)?;
             self.observed.met(&client);
-            let hello = client.peer.as_ref().filter(|it| it.plan.is_some() && it.host.is_some());
+            let hello = client.peer.as_ref().filter(|hello| hello.offer == Offer::ToLeadPlan);
             config.settings = Settings::new(hello.ok_or_else(cannot_choose)?.settings.transport);
             let adapters = host::open_choices(&mut config)?;
             let choices = Choices { adapters: &adapters, config: &config };
             client.own =
                 Standpoint { settings: config.settings, end: choices.first(tcp, None), tcp };
-            client.tell_hello(&config, Offer::ToFollowChoices, false);
+            client.tell_hello(&config, Offer::ToFollowPlan, false);
             client.chooses = true;
-            self.follow_plan(choices, &mut client, u32::MAX)
+            self.follow_plan(choices, &mut client)
         };
         serve().map_err(|error| client.share(error))
     }
 
-    /// `active_mtu` is the one that a client which cannot choose was told.
-    fn follow_plan(
-        &mut self,
-        choices: Choices,
-        client: &mut Connection,
-        active_mtu: u32,
-    ) -> Result<()> {
-        let Hello { settings: theirs, plan, active_mtu: their_mtu, .. } =
-            client.peer.clone().unwrap_or_default();
+    fn follow_plan(&mut self, choices: Choices, client: &mut Connection) -> Result<()> {
+        let theirs = client.peer_settings().unwrap_or_default();
         self.report.connected();
         let Settings { check, events, pkey_index, .. } = choices.config.settings;
         // Partition tables differ from host to host, so an index given here stands.
         let pkey_index = if pkey_index == 0 { theirs.pkey_index } else { pkey_index };
         let (check, events) = (check || theirs.check, events || theirs.events);
         let settings = Settings { check, events, pkey_index, ..theirs };
-        let agreed = match (&mut client.control, client.chooses) {
-            (Some(control), true) => choices.accept(control, &client.own)?,
-            _ => {
-                // A client that tells its own MTU also keeps to ours.
-                let plan = Plan::read(plan.unwrap_or_default())?
-                    .within(their_mtu.map_or(u32::MAX, |_| active_mtu));
-                Agreement::as_met(&client.own, theirs.mtu, plan)
-            }
-        };
+        let control = client.control.as_mut().expect("its hello came over one");
+        let agreed = choices.accept(control, &client.own)?;
         let (adapter, config) = self.settle(choices, &agreed, settings)?;
         for size in agreed.plan.sizes() {
-            let mut trial = Trial::new(&config, &agreed.plan, size, Role::Server);
-            if !client.chooses {
-                trial.allow_for_pauses(agreed.plan.window);
-            }
+            let trial = Trial::new(&config, &agreed.plan, size, Role::Server);
             if !client.hear_addresses(trial.limit)? {
                 break;
             }

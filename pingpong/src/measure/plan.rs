@@ -225,19 +225,6 @@ impl Plan {
         ];
         first_of(needs)
     }
-
-    /// Likewise for a server whose `hello` has no `extended_plans`.
-    pub fn beyond_basic(&self, settings: &Settings) -> Option<&'static str> {
-        first_of([
-            (!self.listed.is_empty(), "a list of sizes"),
-            (self.op.is_atomic(), "an atomic --op"),
-            (self.parallel.is_some(), "-q"),
-            (self.reverse.is_some(), "--bidirectional"),
-            (self.watch, "--watch"),
-            (self.via != Via::Verbs, "--cm"),
-        ])
-        .or(settings.tuning.first_given())
-    }
 }
 
 /// From the smallest, and ending with the largest.
@@ -251,14 +238,14 @@ fn doubling((smallest, largest): (u32, u32)) -> impl Iterator<Item = u32> {
 mod tests {
     use super::*;
 
-    const VERSION_1: &str =
+    const ON_THE_WIRE: &str =
         r#"{"op":"write","smallest":8,"largest":100,"window":4,"segment":null}"#;
 
     #[test]
-    fn version_1_keeps_its_meaning() {
-        let plan: Plan = serde_json::from_str(VERSION_1).unwrap();
+    fn a_plan_keeps_its_names() {
+        let plan: Plan = serde_json::from_str(ON_THE_WIRE).unwrap();
         assert_eq!(plan, Plan { smallest: 8, ..Plan::new(Op::Write, 100, 4) });
-        assert_eq!(serde_json::to_string(&plan).unwrap(), VERSION_1);
+        assert_eq!(serde_json::to_string(&plan).unwrap(), ON_THE_WIRE);
     }
 
     #[test]

@@ -79,14 +79,6 @@ impl Trial {
         }
     }
 
-    /// A client of the first release may pause for longer after a loss than a default limit allows.
-    pub fn allow_for_pauses(&mut self, window: u32) {
-        if !self.config.settings.service().resends() && self.limit.set_by.is_none() {
-            self.limit =
-                self.limit.for_bytes(u64::from(self.config.settings.size) * u64::from(window));
-        }
-    }
-
     pub fn meter(&self, course: Course) -> Box<Meter> {
         let mut meter = Meter::new(course.warmup, course.length, self.config.settings.qps as usize);
         let Setup { size, window, .. } = self.setup;

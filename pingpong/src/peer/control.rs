@@ -98,9 +98,7 @@ impl Control {
                     return Err(error.because_all(mute.then_some(Finding::PeerGaveNoReason)));
                 }
                 Some(Message::Hello(hello)) => {
-                    if let Some(host) = &hello.host {
-                        self.peer_name = escape(host);
-                    }
+                    self.peer_name = escape(&hello.host);
                     return Ok(Some(Message::Hello(hello)));
                 }
                 Some(message) => return Ok(Some(message)),
@@ -159,7 +157,7 @@ impl Control {
         let deadline = Deadline::after(Some(LAST_WORDS_LIMIT));
         while !self.ended && !deadline.has_passed() {
             if let Err(theirs) = self.receive(deadline.left()) {
-                // Compared in words, which is all that some peers send.
+                // They are compared in words, since a later release may have codes that this one lacks.
                 let ours = Vec::from_iter(error.findings().map(Finding::to_string));
                 let news = theirs.diagnoses().iter().filter(|theirs| match theirs.side {
                     Side::Remote => !ours.contains(&theirs.finding.to_string()),

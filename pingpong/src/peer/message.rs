@@ -9,7 +9,6 @@ use crate::verbs::{RemoteBuffer, XrcAddress};
 use serde::{Deserialize, Serialize};
 use std::net::SocketAddr;
 
-pub const VERSION: u32 = 1;
 pub const MAX_MESSAGE_BYTES: usize = 32 * 1024;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -105,8 +104,7 @@ pub struct Measured {
 pub struct Failure {
     pub kind: Kind,
     lines: Vec<String>,
-    /// What each line was worded from. A peer may send none, or codes that this version lacks.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    /// What each line was worded from. A later release may have codes that this one lacks.
     diagnoses: Vec<serde_json::Value>,
 }
 
@@ -133,34 +131,29 @@ impl Failure {
 
 const KNOWN: &str = "hello addresses ready start alive stop finished bye failed port survey choice probe probed counters readdress lane";
 
+/// What a side has come for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Offer {
+    #[default]
+    Pingpong,
+    ToLeadPlan,
+    ToFollowPlan,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Hello {
-    /// Nothing acts on it: what a side can do shows in the fields that it sends.
-    pub version: u32,
+    pub offer: Offer,
     pub settings: Settings,
-    /// The server can follow a plan.
-    pub takes_plans: bool,
-    /// It also knows all that plans and settings have gained since the first release.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub extended_plans: bool,
-    /// What the client wants to measure.
-    pub plan: Option<serde_json::Value>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub active_mtu: Option<u32>,
-    /// A peer that tells this also knows every message from `Port` on.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub host: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub device: Option<String>,
+    pub host: String,
+    /// Containers and namespaces on one host share it.
+    pub boot_id: Option<String>,
+    pub device: String,
     /// The sender could not reach the other's GID.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub unreached: bool,
     /// Of the sender's GID, on RoCE.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub roce: Option<GidType>,
     /// The sender may take another GID.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub chose_gid: bool,
 }
 
@@ -234,7 +227,7 @@ impl Decoder {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::settings::{MAX_QPS, Transport};
+    use crate::settings::MAX_QPS;
 
     fn decode(text: &[u8]) -> Result<Option<Message>, Flaw> {
         let mut decoder = Decoder::default();
@@ -242,13 +235,13 @@ mod tests {
         decoder.next_message()
     }
 
-    /// One of each message, as version 1 writes it.
-    const VERSION_1: &str = include_str!("version-2.jsonl");
+    /// One of each message, as version 2 writes it.
+    const VERSION_2: &str = include_str!("version-2.jsonl");
 
     #[test]
-    fn version_1_keeps_its_meaning() {
-        assert_eq!(VERSION_1.lines().count(), KNOWN.split(' ').count());
-        for (line, name) in VERSION_1.split_inclusive('\n').zip(KNOWN.split(' ')) {
+    fn version_2_keeps_its_meaning() {
+        assert_eq!(VERSION_2.lines().count(), KNOWN.split(' ').count());
+        for (line, name) in VERSION_2.split_inclusive('\n').zip(KNOWN.split(' ')) {
             assert!(line.starts_with(&format!("{{\"{name}\"")));
             assert_eq!(decode(line.as_bytes()).unwrap().unwrap().encode(), line.as_bytes());
         }
@@ -256,10 +249,9 @@ mod tests {
 
     #[test]
     fn later_fields_messages_and_kinds_are_tolerated() {
-        let text = b"{\"novel\":{}}\n{\"hello\":{\"version\":9,\"x\":[1],\"settings\":{\"transport\":\"ud\",\"y\":1}}}\n";
-        let Ok(Some(Message::Hello(hello))) = decode(text) else { panic!() };
-        assert_eq!((hello.version, hello.settings.transport), (9, Transport::Ud));
-        let failed = decode(b"{\"failed\":{\"kind\":\"novel\",\"lines\":[]}}\n");
+        let text = b"{\"novel\":{}}\n{\"start\":{\"exchanges\":9,\"x\":[1]}}\n";
+        assert_eq!(decode(text), Ok(Some(Message::Start { exchanges: 9 })));
+        let failed = decode(b"{\"failed\":{\"kind\":\"novel\",\"lines\":[],\"diagnoses\":[]}}\n");
         assert!(matches!(
             failed,
             Ok(Some(Message::Failed(Failure { kind: Kind::PeerFailed, .. })))
@@ -278,11 +270,7 @@ mod tests {
         assert_eq!(serde_json::from_slice::<serde_json::Value>(&sent).unwrap(), expected);
 
         let verbatim = Finding::Verbatim { line: finding.to_string() };
-        for (from, to, finding) in [
-            ("", "", &finding),
-            ("mtu_above_link", "novel", &verbatim),
-            ("diagnoses", "x", &verbatim),
-        ] {
+        for (from, to, finding) in [("", "", &finding), ("mtu_above_link", "novel", &verbatim)] {
             let text = String::from_utf8_lossy(&sent).replace(from, to);
             let Ok(Some(Message::Failed(failure))) = decode(text.as_bytes()) else { panic!() };
             let heard =
@@ -315,7 +303,7 @@ mod tests {
     #[test]
     fn a_damaged_message_is_refused_or_round_trips() {
         let mut rng = fastrand::Rng::with_seed(3);
-        for line in VERSION_1.split_inclusive('\n').cycle().take(5000) {
+        for line in VERSION_2.split_inclusive('\n').cycle().take(5000) {
             let mut bytes = line.as_bytes().to_vec();
             bytes[rng.usize(..line.len())] = rng.u8(..);
             if let Ok(Some(message)) = decode(&bytes) {

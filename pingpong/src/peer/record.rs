@@ -10,6 +10,8 @@ pub const RECORD_BYTES: usize = 52;
 const SHAPE: &[u8; RECORD_BYTES] = b"xxxx:xxxxxx:xxxxxx:xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx\0";
 const XSRQ_SHAPE: &[u8; 66] =
     b"xxxx:xxxxxx:xxxxxx:xxxxxx:xxxxxx:xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx\0";
+/// Of the control channel. Two sides use it only if they have the same.
+const CHANNEL_VERSION: u32 = 2;
 const MASK_24: u32 = 0xff_ffff;
 
 impl Record {
@@ -19,13 +21,22 @@ impl Record {
     /// A random PSN with the mark of [`Self::is_marked`].
     pub fn marked_psn(qpn: u32) -> u32 {
         let random = fastrand::u32(..1 << 12);
-        random << 12 | mark(qpn, random)
+        random << 12 | mark(qpn, random, CHANNEL_VERSION)
     }
 
     /// Whether the sender offers the control channel. The offer hides in the low half of the PSN,
     /// so that other programs see an ordinary record. One of theirs in 4096 has it by chance.
     pub fn is_marked(&self) -> bool {
-        self.psn & 0xfff == mark(self.qpn, self.psn >> 12)
+        self.offers(CHANNEL_VERSION)
+    }
+
+    /// Such a peer is as plain as an original.
+    pub fn is_of_earlier_release(&self) -> bool {
+        (1..CHANNEL_VERSION).any(|version| self.offers(version))
+    }
+
+    fn offers(&self, version: u32) -> bool {
+        self.psn & 0xfff == mark(self.qpn, self.psn >> 12, version)
     }
 
     pub fn count_used(records: &[Self]) -> usize {
@@ -33,8 +44,10 @@ impl Record {
     }
 }
 
-fn mark(qpn: u32, random: u32) -> u32 {
-    ((qpn << 12 | random) ^ 0x7069_6e67).wrapping_mul(0x9e37_79b1) >> 20
+/// No PSN has the marks of two versions.
+fn mark(qpn: u32, random: u32, version: u32) -> u32 {
+    let hash = ((qpn << 12 | random) ^ 0x7069_6e67).wrapping_mul(0x9e37_79b1) >> 20;
+    hash ^ ((version - 1) << 8)
 }
 
 /// `records` on the wire, padded with unused ones up to `count`.
@@ -209,6 +222,8 @@ mod tests {
         let marked = |psn| Record { qpn: 0x11, psn, ..Record::UNUSED }.is_marked();
         assert_eq!((0..1 << 18).filter(|&psn| marked(psn)).count(), (1 << 18) / 4096);
         assert!((0..100).all(|_| marked(Record::marked_psn(0x11))));
-        assert!(marked(0x1236c0), "released versions must keep recognising each other");
+        assert!(marked(0x1237c0), "builds with one channel must keep recognising each other");
+        let earlier = Record { qpn: 0x11, psn: 0x1236c0, ..Record::UNUSED };
+        assert!(earlier.is_of_earlier_release() && !earlier.is_marked());
     }
 }

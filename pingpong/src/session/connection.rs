@@ -1,27 +1,13 @@
 //! What we know of the peer, and the control channel to it if it is one of ours.
 
 use crate::diagnosis::{Error, Finding, GidType, Kind, Result};
+use crate::host::Sysfs;
 use crate::inquiry::{self, Standpoint};
 use crate::os;
-use crate::peer::message::VERSION;
-use crate::peer::{Addresses, Control, Hello, Message, Peer};
+use crate::peer::{Addresses, Control, Hello, Message, Offer, Peer};
 use crate::run::Role;
 use crate::settings::{Config, Settings};
 use crate::stall_limit::StallLimit;
-
-/// What we tell the peer beyond our settings.
-pub enum Offer {
-    Pingpong,
-    ToFollowPlans {
-        active_mtu: u32,
-    },
-    /// Only those of a client that chooses the ports.
-    ToFollowChoices,
-    Plan {
-        plan: serde_json::Value,
-        active_mtu: u32,
-    },
-}
 
 pub struct Connection {
     pub role: Role,
@@ -83,7 +69,7 @@ impl Connection {
             (None, Ok(())) => Ok(self),
             // The QPs of the exchange will carry nothing, and another pair of ports may do.
             (_, Ok(())) if self.chooses => Ok(self),
-            (Some(failure), Ok(())) if unreached && self.takes_surveys() => {
+            (Some(failure), Ok(())) if unreached && self.peer.is_some() => {
                 Ok(Self { held: Some(failure), ..self })
             }
             // The peer's own word on its transport is better than our inference.
@@ -99,26 +85,13 @@ impl Connection {
         !self.chooses && (asked || self.held.is_some() || self.versions_differ)
     }
 
-    pub(super) fn takes_surveys(&self) -> bool {
-        self.peer.as_ref().is_some_and(|peer| peer.host.is_some())
-    }
-
     pub fn tell_hello(&mut self, config: &Config, offer: Offer, unreached: bool) {
-        let (takes_plans, plan, active_mtu) = match offer {
-            Offer::Pingpong => (false, None, None),
-            Offer::ToFollowPlans { active_mtu } => (true, None, Some(active_mtu)),
-            Offer::ToFollowChoices => (true, None, None),
-            Offer::Plan { plan, active_mtu } => (false, Some(plan), Some(active_mtu)),
-        };
         self.tell(&Message::Hello(Hello {
-            version: VERSION,
+            offer,
             settings: config.settings,
-            takes_plans,
-            extended_plans: takes_plans,
-            plan,
-            active_mtu,
-            host: Some(os::host_name()),
-            device: Some(self.own.end.device.clone()),
+            host: os::host_name(),
+            boot_id: Sysfs::default().boot_id(),
+            device: self.own.end.device.clone(),
             unreached,
             roce: self.roce,
             chose_gid: config.gid_index.is_none(),
@@ -140,17 +113,17 @@ impl Connection {
         unreached: bool,
     ) -> Result<()> {
         let Config { settings, stall_limit, .. } = *config;
-        let leads = matches!(offer, Offer::Plan { .. });
-        let takes_plans = matches!(offer, Offer::ToFollowPlans { .. });
         self.tell_hello(config, offer, unreached);
         self.hear_hello(stall_limit)?;
         self.versions_differ = self.peer.as_ref().is_some_and(|peer| {
             let free = peer.chose_gid || config.gid_index.is_none();
             free && peer.roce.zip(self.roce).is_some_and(|(theirs, own)| theirs != own)
         });
-        let has_plan =
-            |peer: &Hello| leads && peer.takes_plans || takes_plans && peer.plan.is_some();
-        self.chooses = self.takes_surveys() && self.peer.as_ref().is_some_and(has_plan);
+        self.chooses = matches!(
+            (offer, self.peer.as_ref().map(|peer| peer.offer)),
+            (Offer::ToLeadPlan, Some(Offer::ToFollowPlan))
+                | (Offer::ToFollowPlan, Some(Offer::ToLeadPlan))
+        );
         if let Some(peer) = self.peer_settings().filter(|peer| peer.transport != settings.transport)
         {
             let [here, peer] = [settings, peer].map(|side| side.transport.to_string());
@@ -209,7 +182,7 @@ impl Connection {
 
     /// Tells the peer of a failure, if it can hear, and adds its account and what the two find out.
     pub fn share(&mut self, error: Error) -> Error {
-        let inquires = self.inquires || self.takes_surveys();
+        let inquires = self.inquires || self.peer.is_some();
         let Some(control) = self.control.as_mut().filter(|control| !control.shared) else {
             return error;
         };

@@ -10,7 +10,8 @@ mod readdress;
 mod versions;
 pub mod xsrq;
 
-pub use connection::{Connection, Offer};
+pub use crate::peer::Offer;
+pub use connection::Connection;
 pub(crate) use managed::Managed;
 pub use observer::Observer;
 pub use opened::Opened;

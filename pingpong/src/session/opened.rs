@@ -1,10 +1,10 @@
 //! Queues for a pingpong, and the originals' exchange that connects them.
 
-use super::{Connection, Observer, Offer};
+use super::{Connection, Observer};
 use crate::diagnosis::{Dialect, Error, Finding, GidType, Kind, Result};
 use crate::endpoint::{self, LocalPort};
 use crate::inquiry::Standpoint;
-use crate::peer::{self, Answer, Caller, Control, Listener, Record, Wire, exchange};
+use crate::peer::{self, Answer, Caller, Control, Listener, Offer, Record, Wire, exchange};
 use crate::run::Role;
 use crate::settings::Config;
 use crate::verbs::{Adapter, Destination, Link, Queues, Reads, Regions, Shape, Slots, Span};
@@ -184,7 +184,11 @@ impl Opened {
         let mut server = self.connection(Role::Client, &wire, observer);
         let limit = self.config.stall_limit.time;
         let answer = exchange::ask(&mut wire, self.dialect(), &self.records(), limit);
-        let Answer::Records(remote) = answer.map_err(|error| self.warned(error))? else {
+        let explained = |error: Error| {
+            let was_turned_away = offer == Offer::ToLeadPlan && error.has(&Finding::ExchangeEnded);
+            self.warned(error).because_all(was_turned_away.then_some(Finding::MaybeEarlierServer))
+        };
+        let Answer::Records(remote) = answer.map_err(explained)? else {
             server.control = Some(Control::return_greeting(wire));
             // The server has failed, unless the two will choose their ports or their GIDs afresh.
             let heard = server.say_hello(&self.config, offer, false).and_then(|()| {
@@ -226,7 +230,7 @@ impl Opened {
         peer.own =
             Standpoint { settings: self.config.settings, end: self.port.end(), tcp: peer.own.tcp };
         let Reads { begun, answered } = self.reads()?.unwrap_or(Reads::ONE);
-        // It is the responder's limit that counts. One that does not tell it is taken to be our like.
+        // It is the responder's limit that counts.
         let reads =
             Reads { begun: begun.min(peer.remote.reads.unwrap_or(answered)).max(1), answered };
         peer.paired = Record::count_used(&peer.remote.records).min(self.psns.len()).max(1);

@@ -35,7 +35,7 @@ pub fn explain(error: Error, side: &Opened, peer: &mut Connection, got: Progress
     let guesses = aftermath.guesses();
     // A port takes a datagram of either version.
     let takes_both = settings.service() == Service::Datagram && peer.role == Role::Server;
-    let version = (aftermath.is_unexplored() && !peer.takes_surveys() && !takes_both)
+    let version = (aftermath.is_unexplored() && peer.peer.is_none() && !takes_both)
         .then(|| side.port.other_version())
         .flatten();
     let version = version.map(|other| Finding::MaybeOtherVersion { other });
