@@ -167,7 +167,10 @@ pub unsafe fn call<C: Context>(
             peer::dial(&host.unwrap_or_default(), within("port", port, 0, u16::MAX)?, None, limit)?;
         unset_gid::mend_client(&mut local, wire.local_address());
         match exchange::ask(&mut wire, C::TRANSPORT.dialect(), &local, limit.time)? {
-            Answer::Records(remote) => finish(&mut wire, &remote, own, true, limit.time),
+            Answer::Records(remote) => {
+                Record::check_distinct(&local, &remote)?;
+                finish(&mut wire, &remote, own, true, limit.time)
+            }
             Answer::Greeting => {
                 Err(Kind::PeerFailed.because(Finding::ExchangeEnded).then(exchange::REFUSED))
             }
@@ -208,6 +211,7 @@ pub unsafe fn serve<C: Context>(
         let chosen = unset_gid::mend(&adapter, path.source(), &mut local, client, tcp);
         let path =
             Path { sgid_idx: chosen.map_or(path.sgid_idx, |entry| entry.index as c_int), ..path };
+        Record::check_distinct(&local, &caller.records)?;
         // SAFETY: the harness keeps what is in the fields alive.
         unsafe { whole.connect(&path, &psns(&local), &caller.records) }
             .map_err(|error| error.then("Couldn't connect to remote QP"))?;

@@ -19,6 +19,7 @@
  *   open-once  the device cannot be opened a second time
  *   corrupt    the tenth request with a payload carries wrong bytes
  *   swallow    the tenth receive never completes
+ *   lose-large nor does the first one of a megabyte or more
  */
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -76,7 +77,10 @@ static int post_corrupted(struct ibv_qp *qp, struct ibv_send_wr *list, struct ib
 
 static int post_only_sends(struct ibv_qp *qp, struct ibv_send_wr *list, struct ibv_send_wr **refused)
 {
-	return list->opcode == IBV_WR_SEND ? real_ops.post_send(qp, list, refused) : (*refused = list, EOPNOTSUPP);
+	if (list->opcode == IBV_WR_SEND || list->opcode == IBV_WR_SEND_WITH_IMM)
+		return real_ops.post_send(qp, list, refused);
+	*refused = list;
+	return EOPNOTSUPP;
 }
 
 static int post_unless_rc(struct ibv_qp *qp, struct ibv_send_wr *list, struct ibv_send_wr **refused)
@@ -88,7 +92,7 @@ static int post_telling(struct ibv_qp *qp, struct ibv_send_wr *list, struct ibv_
 {
 	int status = real_ops.post_send(qp, list, refused);
 
-	if (!status)
+	if (!status && list->num_sge && list->sg_list->length)
 		fputs(list->send_flags & IBV_SEND_INLINE ? "inline\n" : "fetched\n", stderr);
 	return status;
 }
@@ -100,6 +104,17 @@ static int poll_swallowing(struct ibv_cq *cq, int room, struct ibv_wc *wc)
 
 	for (int index = 0; index < polled; index++)
 		if (!(wc[index].opcode & IBV_WC_RECV) || ++receives != 10)
+			wc[kept++] = wc[index];
+	return polled < 0 ? polled : kept;
+}
+
+static int poll_losing_large(struct ibv_cq *cq, int room, struct ibv_wc *wc)
+{
+	static int large;
+	int polled = real_ops.poll_cq(cq, room, wc), kept = 0;
+
+	for (int index = 0; index < polled; index++)
+		if (!(wc[index].opcode & IBV_WC_RECV) || wc[index].byte_len < 1 << 20 || large++)
 			wc[kept++] = wc[index];
 	return polled < 0 ? polled : kept;
 }
@@ -169,6 +184,8 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
 			context->ops.post_send = post_telling;
 		if (asked("swallow"))
 			context->ops.poll_cq = poll_swallowing;
+		if (asked("lose-large"))
+			context->ops.poll_cq = poll_losing_large;
 		if (asked("late"))
 			context->ops.poll_cq = poll_late;
 	}

@@ -41,6 +41,12 @@ fn posing_as_server(client: Line) -> (Process, TcpStream, Vec<u8>) {
     (client, stream, record)
 }
 
+/// One that a QP really has, as long as the process lives.
+fn anothers_record() -> ((Process, TcpStream), Vec<u8>) {
+    let (other, stream, record) = posing_as_server(quick("rc"));
+    ((other, stream), record)
+}
+
 /// The same record as another program would send it: without the mark in its PSN.
 fn unmarked(mut record: Vec<u8>) -> Vec<u8> {
     record[17] = if record[17] == b'0' { b'1' } else { b'0' };
@@ -146,7 +152,8 @@ fn records_may_arrive_in_pieces() {
 
 #[test]
 fn other_programs_see_nothing_of_the_control_channel() {
-    let (client, mut stream, record) = posing_as_server(quick("rc").args("-n 0"));
+    let (_other, record) = anothers_record();
+    let (client, mut stream, _) = posing_as_server(quick("rc").args("-n 0"));
     stream.write_all(&unmarked(record.clone())).unwrap();
     assert_eq!(rest(stream), b"done\0");
     client.finish().passes();
@@ -183,13 +190,14 @@ fn a_client_that_stops_after_its_record_ends_the_server() {
 
 #[test]
 fn a_bad_control_message_ends_the_run_safely() {
-    let hostile = br#"{"failed":{"kind":"device","lines":["\u001b[2Jgone"]}}"#;
+    let hostile = br#"{"failed":{"kind":"device","lines":["\u001b[2Jgone"],"diagnoses":[]}}"#;
+    let (_other, record) = anothers_record();
     for (message, phrase) in [
         (&[b'x'; 1 << 20][..], "longer than the limit"),
         (b"[]", "not a JSON object"),
         (hostile, r"\u{1b}[2Jgone"),
     ] {
-        let (client, mut stream, record) = posing_as_server(quick("rc"));
+        let (client, mut stream, _) = posing_as_server(quick("rc"));
         stream.write_all(&record).unwrap();
         read(&mut stream, 5);
         let _ = stream.write_all(&[GREETING, message, b"\n"].concat());

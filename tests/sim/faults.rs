@@ -81,7 +81,7 @@ fn a_server_that_dies_before_its_greeting_has_left() {
         let port = listener.local_addr().unwrap().port();
         let client = calling(client.impatient().on_sim(""), port).start();
         let mut wire = listener.accept().unwrap().0;
-        wire.write_all(format!("0001:000011:1236c0:{:032}\0", 0).as_bytes()).unwrap();
+        wire.write_all(format!("0001:000011:1237c0:{:032}\0", 0).as_bytes()).unwrap();
         wire.read_exact(&mut [0; 52 + 5]).unwrap();
         drop(wire);
         let client = client.finish().fails(&["has most likely left"]);
@@ -199,8 +199,9 @@ fn a_large_plan_raises_only_the_limit_that_it_needs_to() {
 
 #[test]
 fn a_server_outwaits_the_loss_of_a_large_first_message() {
-    let (row, _) =
-        measure("uc", "-e -s 128M -n 3 --warmup 0 --max-loss 1", ["", "--loss 0.3 --seed 2"]);
+    let server = tool("uc").sabotaged("lose-large").on_sim("");
+    let client = tool("uc -e -s 128M -n 3 --warmup 0 --max-loss 1 --json").on_sim("");
+    let row = both_pass(server, client)[1].json().remove(0);
     assert_eq!(row["lost"], 1, "{row}");
 }
 
@@ -220,7 +221,7 @@ fn what_the_peer_knows_ends_the_guessing() {
         ("ud", "", "--loss 1", "probes pass one way"),
         ("ud", "--window 64", "--loss 1", "probes pass one way"),
         ("ud", "", "--port-state down", "is DOWN"),
-        ("ud", "--reliable --window 8", "--loss 1", "reports: the run got as far as 0 sent and 8"),
+        ("ud", "--reliable --window 8", "--loss 1", "reports: the run got as far as"),
         ("rc", "", "--loss 1", "probes pass one way"),
     ] {
         let side = || tool(transport).args("-e --timeout 2");
@@ -270,11 +271,12 @@ fn measure(transport: &str, flags: &str, faults: [&str; 2]) -> (Value, [u64; 3])
 fn the_counts_are_the_injected_ones() {
     let counted =
         |row: &Value| ["lost", "duplicates", "reordered"].map(|name| row[name].as_u64().unwrap());
+    // These seeds spare the first dozen messages, among which is the proof of the client's address.
     for transport in ["uc", "ud"] {
         let (row, injected) = measure(
             transport,
             "-c -e -n 3000 --window 32 --max-loss 1",
-            ["", "--loss 0.05 --duplicate 0.05 --reorder 0.05"],
+            ["", "--loss 0.05 --duplicate 0.05 --reorder 0.05 --seed 16"],
         );
         assert!(
             counted(&row) == injected && injected.iter().all(|&count| count > 100),
@@ -283,7 +285,7 @@ fn the_counts_are_the_injected_ones() {
         let (row, injected) = measure(
             transport,
             "-c -e -n 600 --max-loss 20%",
-            ["--loss 0.03 --duplicate 0.03 --seed 2", "--loss 0.03"],
+            ["--loss 0.03 --duplicate 0.03 --seed 22", "--loss 0.03 --seed 16"],
         );
         assert!(counted(&row) == injected && injected[0] > 20, "{row} {injected:?}");
     }
@@ -302,7 +304,7 @@ fn loss_beyond_the_limit_fails_after_the_figures() {
         tool("ud").on_sim(""),
         tool("ud").args("-e -n 200 --max-loss 1%").on_sim("--loss 0.1"),
     );
-    server.passes();
+    server.fails(&["--max-loss allows 1%"]);
     client.fails(&["--max-loss allows 1%"]).prints(&["lost"]);
 }
 

@@ -72,14 +72,18 @@ pub fn assert_keeps_schema_1(tool: fn(&str) -> Line) {
         ("uc", "uc -e -n 20 --reliable --max-p99 1ns"),
         ("rc", "ud"),
     ];
-    let runs = runs.into_iter().flat_map(|(server, client)| pair(side(server), side(client)));
+    // A server's last object may be its client's verdict, which has the shape of any error.
+    let runs = runs.into_iter().flat_map(|(server, client)| {
+        let [server, client] = pair(side(server), side(client));
+        server.json().into_iter().take(1).chain(client.json())
+    });
     // The limit does not bind root, until that gives up a capability.
     let root = std::fs::metadata("/proc/self").unwrap().uid() == 0;
     let bound = if root { "setpriv --bounding-set=-ipc_lock --inh-caps=-ipc_lock" } else { "" };
     let doctor = tool("doctor --json").under(bound).under("prlimit --memlock=65536");
     let doctors = ["--link ib", "--link roce --port-state down"]
         .map(|port| doctor.clone().on_sim(port).run());
-    let found: Vec<_> = runs.chain(doctors).flat_map(|run| run.json()).collect();
+    let found: Vec<_> = runs.chain(doctors.iter().flat_map(|run| run.json())).collect();
     let frozen = include_str!("../released/schema-1.jsonl");
     assert_eq!(found.len(), frozen.lines().count(), "{found:?}");
     for (found, line) in found.iter().zip(frozen.lines()) {

@@ -3,9 +3,9 @@
 use super::arguments::{parse, value};
 use super::measure::read_connection;
 use super::output::{self, complain, print, print_json};
-use super::units::integer;
+use super::units::{self, integer};
 use crate::diagnosis::{Diagnosis, Dialect, Error, Finding, Result, escape};
-use crate::measure::{Measurement, Report, Row, follow_any};
+use crate::measure::{Measurement, MemoryBudget, Report, Row, follow_any};
 use crate::peer::{Caller, Listener};
 use crate::session::Observer;
 use crate::settings::{Config, Transport};
@@ -15,10 +15,12 @@ use ipnet::IpNet;
 use std::ffi::OsString;
 use std::net::IpAddr;
 use std::process::ExitCode;
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::thread;
 
 const MAX_CLIENTS: usize = 256;
+/// Room for the largest plan, and as much again. The systemd unit has limits to match.
+const DEFAULT_MEMORY: u64 = 8 << 30;
 
 const BRIEF: &str = "\
 Usage: ibv_pingpong serve [OPTIONS]
@@ -33,8 +35,14 @@ pub fn main(arguments: &[OsString]) -> Result<ExitCode> {
         .optmulti("", "bind", "listen on this address only", "ADDRESS")
         .optmulti("", "allow", "answer only these subnets; may repeat (default all)", "CIDR")
         .optmulti("", "max-clients", "serve so many at once, up to 256 (default 16)", "N")
+        .optmulti("", "max-memory", "all clients together may take this much (default 8G)", "SIZE")
         .optmulti("", "cpu", "serve on that core, or each client on one near its adapter", "N|auto")
-        .optmulti("", "timeout", "drop a client that is silent this long (default 10)", "SECONDS")
+        .optmulti(
+            "",
+            "timeout",
+            "drop a client without progress for this long (default 10)",
+            "SECONDS",
+        )
         .optflagmulti("", "json", "print one JSON object for each size and each failure");
     let Some(matches) = parse("serve", options, BRIEF, arguments, 0)? else {
         return Ok(ExitCode::SUCCESS);
@@ -49,6 +57,8 @@ pub fn main(arguments: &[OsString]) -> Result<ExitCode> {
     let port = value(&matches, "port", "0 to 65535", integer)?.unwrap_or(config.tcp_port);
     let seats = |text: &str| integer(text).filter(|count| (1..=MAX_CLIENTS).contains(count));
     let seats = value(&matches, "max-clients", "1 to 256", seats)?.unwrap_or(16);
+    let memory = value(&matches, "max-memory", "a size such as 8G", units::large_bytes)?;
+    let budget = Arc::new(MemoryBudget::new(memory.unwrap_or(DEFAULT_MEMORY)));
     let (allowed, json) = (read_subnets(&matches)?, matches.opt_present("json"));
 
     // Each client opens them afresh, so devices may come and go from now on.
@@ -58,7 +68,7 @@ pub fn main(arguments: &[OsString]) -> Result<ExitCode> {
     listener.allowed = allowed;
     let line = format!("waiting for clients on port {}\n", listener.port());
     output::announce(line, json);
-    serve(listener, &config, seats, json)
+    serve(listener, &config, seats, &budget, json)
 }
 
 fn read_subnets(matches: &Matches) -> Result<Vec<IpNet>> {
@@ -88,7 +98,13 @@ fn unmapped(subnet: IpNet) -> IpNet {
 }
 
 /// Each client has a thread. Those for whom there is no seat wait in the listener's queue.
-fn serve(mut listener: Listener, config: &Config, seats: usize, json: bool) -> Result<ExitCode> {
+fn serve(
+    mut listener: Listener,
+    config: &Config,
+    seats: usize,
+    budget: &Arc<MemoryBudget>,
+    json: bool,
+) -> Result<ExitCode> {
     let (dialect, limit) = (Dialect::Rc, config.stall_limit.time);
     let (leave, vacancies) = mpsc::channel();
     (0..seats).for_each(|_| _ = leave.send(()));
@@ -98,8 +114,9 @@ fn serve(mut listener: Listener, config: &Config, seats: usize, json: bool) -> R
         }
         let caller = listener.wait(dialect, limit, &mut output::note)?;
         let (config, seat) = (config.clone(), Seat(leave.clone()));
+        let budget = budget.clone();
         let started = thread::Builder::new().spawn(move || {
-            attend(config, caller, json);
+            attend(config, caller, &budget, json);
             drop(seat);
         });
         if let Some(errno) = started.err().and_then(|error| error.raw_os_error()) {
@@ -117,10 +134,10 @@ impl Drop for Seat {
     }
 }
 
-fn attend(config: Config, caller: Caller, json: bool) {
+fn attend(config: Config, caller: Caller, budget: &MemoryBudget, json: bool) {
     let client = caller.wire.peer_address().map_or("a client".into(), |it| it.to_string());
     let mut log = Log { client, json };
-    let Measurement { rows, verdict } = follow_any(config, caller, &mut log);
+    let Measurement { rows, verdict } = follow_any(config, caller, budget, &mut log);
     match (verdict, rows.last()) {
         (Err(error), _) if json => output::print_json_error(&error),
         (Err(error), _) => {

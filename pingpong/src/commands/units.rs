@@ -12,12 +12,16 @@ pub fn integer<T: TryFrom<u64>>(text: &str) -> Option<T> {
 
 /// With `k`, `M` or `G` for powers of 1024.
 pub fn bytes(text: &str) -> Option<u32> {
+    large_bytes(text)?.try_into().ok()
+}
+
+pub fn large_bytes(text: &str) -> Option<u64> {
     let units = [(['k', 'K'], 10), (['m', 'M'], 20), (['g', 'G'], 30)];
     let (digits, shift) = units
         .iter()
         .find_map(|&(unit, shift)| Some((text.strip_suffix(unit)?, shift)))
         .unwrap_or((text, 0));
-    integer::<u32>(digits)?.checked_mul(1 << shift)
+    integer::<u64>(digits)?.checked_mul(1 << shift)
 }
 
 /// With `k`, `M` or `G` for powers of 1000.

@@ -383,14 +383,32 @@ pub enum Finding {
     #[error("at size {size}, nothing was heard for {:?} from {at_s:.3} s into the run, and --max-gap allows {:?}",
         duration(*.seconds), duration(*.allowed))]
     GapAboveLimit { size: u32, at_s: f64, seconds: f64, allowed: f64 },
-    #[error("the rate is {mbit_per_s:.2} Mbit/s at size {size}, and --min-bw asks for {needed}")]
+    #[error(
+        "the rate is {mbit_per_s:.2} Mbit/s in one direction at size {size}, and --min-bw asks for {needed}"
+    )]
     BandwidthBelowLimit { size: u32, mbit_per_s: f64, needed: f64 },
     #[error("error counters of {} on {} moved: {}; a port also counts other traffic",
         word(.device), word(.host),
         Vec::from_iter(.moved.iter().map(|(name, count)| format!("{name} +{count}"))).join(", "))]
     CountersMoved { host: String, device: String, moved: Counters },
 
+    #[error("the run was interrupted, so its health check is not met")]
+    Interrupted,
+    #[error("a health check passes only on the path that was asked for")]
+    OffPath,
+    #[error(
+        "this side sends in traffic class {here}, but the peer sends in class {peer}; \
+        `ibv_pingpong` as the server would follow its client"
+    )]
+    ClassOneWay { here: u8, peer: u8 },
+    #[error("both hosts have the address {}, so each one's packets come back to it; give one of them another",
+        .gid.map_or(format!("LID {lid}"), |gid| gid.to_canonical().to_string()))]
+    DuplicateAddress { gid: Option<Ipv6Addr>, lid: u16 },
+
     // `serve`, and HOST/DEVICE.
+    #[error("this plan needs {} MiB, and other clients leave {} MiB of the server's --max-memory; try later",
+        .needed.div_ceil(1 << 20), .free >> 20)]
+    MemoryInUse { needed: u64, free: u64 },
     #[error("{} offers no {}, only {}", word(.host), escape(.asked), escape(&.offered.join(", ")))]
     NotOffered { host: String, asked: String, offered: Vec<String> },
     #[error("HOST/DEVICE needs `ibv_pingpong` as the server, so give this one -d instead{UPGRADE}")]
@@ -528,7 +546,11 @@ impl Finding {
         use Finding::*;
         matches!(
             self,
-            PortNotActive { .. } | LinkLayers { .. } | NoRoute { .. } | NoNeighbour { .. }
+            PortNotActive { .. }
+                | LinkLayers { .. }
+                | NoRoute { .. }
+                | NoNeighbour { .. }
+                | DuplicateAddress { .. }
         ) || matches!(
             self,
             UnusableGid { .. }

@@ -9,23 +9,41 @@ pub use standpoint::Standpoint;
 use crate::causes::pairing;
 use crate::causes::probes::{Probed, as_proven};
 use crate::diagnosis::{Diagnosis, End, Error, Finding, Result, Setting};
-use crate::facts::Survey;
+use crate::facts::{Port, Survey};
 use crate::host::{self, Network, survey};
-use crate::peer::{Control, Deadline, Message, Peer};
+use crate::peer::{Control, Deadline, Message, Peer, Record};
 use crate::run::Role;
 use crate::settings::{Service, Settings};
 use crate::verbs::Adapter;
+use probe::Trust;
 use std::time::Duration;
 
 const LIMIT: Duration = Duration::from_secs(3);
 /// No probe begins with less left: the kernel may look for a neighbour for a second.
 const LONGEST_PROBE: Duration = Duration::from_millis(1400);
 
+/// A client has no time for more.
+const MAX_PROBES: usize = 16;
+
+/// What a server allows a client that it has no reason to trust.
+#[derive(Clone, Copy)]
+pub struct Bounds<'run> {
+    pub only_ports: Option<&'run [Port]>,
+    /// The client has proven this address.
+    pub proven: Option<Record>,
+}
+
 /// `error` has both sides' accounts. Whatever goes wrong here only ends the inquiry.
-pub fn inquire(control: &mut Control, role: Role, own: &Standpoint, error: &Error) -> Vec<Finding> {
+pub fn inquire(
+    control: &mut Control,
+    role: Role,
+    own: &Standpoint,
+    bounds: Bounds,
+    error: &Error,
+) -> Vec<Finding> {
     let deadline = Deadline::after(Some(LIMIT));
     let mut inquiry =
-        Inquiry { control, role, own, deadline, adapters: Vec::new(), probed: Vec::new() };
+        Inquiry { control, role, own, bounds, deadline, adapters: Vec::new(), probed: Vec::new() };
     let sides = match role {
         Role::Client => {
             let sides = is_about_the_path(error).then(|| inquiry.lead(error).ok()).flatten();
@@ -54,6 +72,7 @@ struct Inquiry<'run> {
     control: &'run mut Control,
     role: Role,
     own: &'run Standpoint,
+    bounds: Bounds<'run>,
     deadline: Deadline,
     adapters: Vec<Adapter>,
     probed: Vec<Probed>,
@@ -62,7 +81,17 @@ struct Inquiry<'run> {
 impl Inquiry<'_> {
     fn survey(&mut self, network: &Network) -> Survey {
         self.adapters = host::open_all();
-        self.own.survey(survey::ports(&self.adapters, network))
+        let mut ports = survey::ports(&self.adapters, network);
+        if let Some(offered) = self.bounds.only_ports {
+            let as_offered = |port: Port| {
+                let mut offered = offered.iter();
+                let one =
+                    offered.find(|one| one.device == port.device && one.number == port.number)?;
+                Some(Port { state: port.state, ..one.clone() })
+            };
+            ports = ports.into_iter().filter_map(as_offered).collect();
+        }
+        self.own.survey(ports)
     }
 
     /// Returns the client's facts and the server's, as `follow` does.
@@ -102,9 +131,12 @@ impl Inquiry<'_> {
         let client = self.control.hear_survey(&self.deadline)?;
         let sides = [client, self.survey(&Network::read())];
         self.control.tell_survey(&sides[1]);
-        while let Ok(Message::Probe { ends, unmarked }) =
-            self.control.expect_by(&self.deadline, Some)
-        {
+        for _ in 0..MAX_PROBES {
+            let Ok(Message::Probe { ends, unmarked }) =
+                self.control.expect_by(&self.deadline, Some)
+            else {
+                break;
+            };
             if self.deadline.has_passed() || self.probe(&sides, &ends, unmarked).is_err() {
                 break;
             }
@@ -130,11 +162,17 @@ impl Inquiry<'_> {
         let run = self.own.settings;
         let settings =
             if unmarked { Settings { traffic_class: 0, service_level: 0, ..run } } else { run };
+        let places = [0, 1].map(|side| sides[side].place(&ends[side]));
         let adapter = self.adapters.iter().find(|adapter| adapter.name() == end.device);
+        let adapter = adapter.filter(|_| places[here].is_some());
         let queues =
             adapter.and_then(|adapter| probe::open(adapter, &end, &settings, largest).ok());
-        let places = [0, 1].map(|side| sides[side].place(&ends[side]));
-        let fate = probe::run(self.control, &self.deadline, queues, places[1 - here].as_ref())?;
+        let trust = match self.role {
+            Role::Client => Trust::Any,
+            Role::Server => Trust::Only(self.bounds.proven),
+        };
+        let fate =
+            probe::run(self.control, &self.deadline, queues, places[1 - here].as_ref(), trust)?;
         if let (probe::Fate::Arrived(mut arrived), [Some(client), Some(server)]) = (fate, places) {
             arrived.rotate_left(here);
             self.probed.push(Probed { places: [client, server], unmarked, largest, arrived });

@@ -4,11 +4,13 @@
 use crate::causes::probes::{Arrivals, COPIES, SIZES, sizes};
 use crate::diagnosis::{End, Error, Place, Result};
 use crate::endpoint::{self, LocalPort};
+use crate::os;
 use crate::peer::{Control, Deadline, Message, Peer, Record};
 use crate::settings::{Config, Settings, Transport};
 use crate::verbs::{
     Adapter, Completion, Destination, Link, Operation, Poller, Queues, SendRequest, Shape, Span,
 };
+use std::ops::Range;
 use std::time::Duration;
 
 /// After the peer has said that it has sent them all.
@@ -19,6 +21,19 @@ pub struct Prober {
     queues: Queues,
     port: LocalPort,
     settings: Settings,
+    /// Each of its datagrams carries this, so only their receiver can know it.
+    number: u32,
+    /// That of the peer's, once one has come.
+    heard: Option<u32>,
+    seen: [[bool; COPIES as usize]; SIZES.len()],
+}
+
+/// Which addresses get a whole probe at once. Any other gets the smallest datagrams, and the rest
+/// only when the peer has shown that it received one.
+#[derive(Clone, Copy)]
+pub enum Trust {
+    Any,
+    Only(Option<Record>),
 }
 
 /// Its packets are of the same class and partition as those of the `run`.
@@ -52,7 +67,9 @@ pub fn open(adapter: &Adapter, end: &End, run: &Settings, largest: u32) -> Resul
     let mut queues = endpoint::create_queues(regions, shape, settings.transport)?;
     queues.cq().arm()?;
     queues.receive_unread(0, settings.rx_depth)?;
-    Ok(Prober { queues, port: LocalPort::open(adapter, &config)?, settings })
+    let port = LocalPort::open(adapter, &config)?;
+    let number = u32::from_ne_bytes(os::random_bytes()) >> 8;
+    Ok(Prober { queues, port, settings, number, heard: None, seen: Default::default() })
 }
 
 pub enum Fate {
@@ -69,6 +86,7 @@ pub fn run(
     deadline: &Deadline,
     prober: Option<Prober>,
     target: Option<&Place>,
+    trust: Trust,
 ) -> Result<Fate> {
     let records = Vec::from_iter(prober.as_ref().map(Prober::record));
     peer.send(&Message::addresses(records));
@@ -77,19 +95,35 @@ pub fn run(
         _ => None,
     })?;
     let Some((mut prober, remote)) = prober.zip(remote) else { return Ok(Fate::Unsent) };
-    let mut barrier = || {
-        peer.send(&Message::Ready {});
-        peer.expect_by(deadline, |message| matches!(message, Message::Ready {}).then_some(()))
-    };
     // A QP drops whatever comes before it is connected.
     let listed = target.is_some_and(|Place { address, lid, .. }| {
         address.map_or(*lid == remote.lid, |address| address == remote.gid.to_canonical())
     });
     let connected = listed && prober.connect(remote).is_ok();
-    barrier()?;
-    let sent = connected.then(|| prober.send());
-    barrier()?;
-    let theirs = sent.map(|sent| sent.and_then(|()| prober.collect())).transpose();
+    let all = sizes(prober.settings.size).len();
+    let at_once = match trust {
+        Trust::Only(proven) if !proven.is_some_and(|one| one.has_address_of(&remote)) => 1,
+        _ => all,
+    };
+    barrier(peer, deadline)?;
+    let mut outcome = if connected { prober.send(0..at_once) } else { Ok(()) };
+    barrier(peer, deadline)?;
+    if connected {
+        outcome = outcome.and_then(|()| prober.collect(1));
+    }
+    peer.send(&Message::Heard { number: prober.heard });
+    let told = peer.expect_by(deadline, |message| match message {
+        Message::Heard { number } => Some(number),
+        _ => None,
+    })?;
+    if told == Some(prober.number) {
+        outcome = outcome.and_then(|()| prober.send(at_once..all));
+    }
+    barrier(peer, deadline)?;
+    if prober.heard.is_some() {
+        outcome = outcome.and_then(|()| prober.collect(all));
+    }
+    let theirs = outcome.map(|()| connected.then(|| prober.arrivals()));
     peer.send(&Message::Probed { arrived: theirs.as_ref().ok().copied().flatten() });
     let ours = peer.expect_by(deadline, |message| match message {
         Message::Probed { arrived } => Some(arrived),
@@ -102,6 +136,11 @@ pub fn run(
     })
 }
 
+fn barrier(peer: &mut Control, deadline: &Deadline) -> Result<()> {
+    peer.send(&Message::Ready {});
+    peer.expect_by(deadline, |message| matches!(message, Message::Ready {}).then_some(()))
+}
+
 impl Prober {
     fn record(&self) -> Record {
         self.port.record(self.queues.qp_numbers().next().unwrap_or_default(), 0)
@@ -112,13 +151,13 @@ impl Prober {
         Ok(self.queues.connect(0, &to)?)
     }
 
-    /// The sizes take turns, so that a burst of losses falls on all alike.
-    fn send(&mut self) -> Result<()> {
+    /// Those of the sizes with these `indexes`. They take turns, so that a burst of losses falls on all alike.
+    fn send(&mut self, indexes: Range<usize>) -> Result<()> {
         let settings = self.settings;
         for copy in 0..COPIES {
-            for (index, &size) in (0..).zip(sizes(settings.size)) {
-                let span = Span::first_payload(&settings).first(size);
-                let immediate = Some(u32::from_be_bytes([0, 0, index, copy]));
+            for index in indexes.clone() {
+                let span = Span::first_payload(&settings).first(SIZES[index]);
+                let immediate = Some(self.number << 8 | (index as u32) << 4 | u32::from(copy));
                 let request = SendRequest { tag: 0, span, operation: Operation::Send, immediate };
                 self.queues.send(0, std::iter::once(request))?;
             }
@@ -126,25 +165,40 @@ impl Prober {
         Ok(())
     }
 
-    fn collect(&mut self) -> Result<Arrivals> {
-        let (deadline, sizes) = (Deadline::after(Some(STRAGGLERS)), sizes(self.settings.size));
-        let mut seen = [[false; COPIES as usize]; SIZES.len()];
+    /// Until all of the first `sizes` have come, or their stragglers' time is up.
+    fn collect(&mut self, sizes: usize) -> Result<()> {
+        let deadline = Deadline::after(Some(STRAGGLERS));
         loop {
-            let (late, polled) = (deadline.has_passed(), self.queues.poll()?);
+            let is_late = deadline.has_passed();
+            let polled = self.queues.poll()?;
             for position in 0..polled {
                 if let Completion::Received(arrival) = self.queues.completion(position)? {
-                    let [.., index, copy] = arrival.number()?.to_be_bytes().map(usize::from);
-                    if let Some(seen) = seen.get_mut(index).and_then(|copies| copies.get_mut(copy))
-                    {
-                        *seen = true;
-                    }
+                    self.note(arrival.number()?);
                 }
             }
-            if seen[..sizes.len()].as_flattened().iter().all(|&seen| seen) || late && polled == 0 {
-                return Ok(Arrivals(seen.map(|copies| copies.map(u8::from).iter().sum())));
+            if self.seen[..sizes].as_flattened().iter().all(|&seen| seen) || is_late && polled == 0
+            {
+                return Ok(());
             } else if polled == 0 {
                 self.queues.sleep(deadline.left().unwrap_or_default(), None)?;
             }
         }
+    }
+
+    fn note(&mut self, immediate: u32) {
+        let number = immediate >> 8;
+        // Where two hosts have one address, our own come back.
+        if number == self.number {
+            return;
+        }
+        self.heard = Some(number);
+        let copies = self.seen.get_mut((immediate >> 4 & 0xf) as usize);
+        if let Some(seen) = copies.and_then(|copies| copies.get_mut((immediate & 0xf) as usize)) {
+            *seen = true;
+        }
+    }
+
+    fn arrivals(&self) -> Arrivals {
+        Arrivals(self.seen.map(|copies| copies.map(u8::from).iter().sum()))
     }
 }

@@ -21,7 +21,7 @@ pub struct Choices<'run> {
 
 impl Choices<'_> {
     /// With only the GIDs that may be used.
-    fn ports(self, network: &Network) -> Vec<Port> {
+    pub(super) fn ports(self, network: &Network) -> Vec<Port> {
         let Config { device, interface, ib_port, gid_index, given, .. } = self.config;
         let any_number = device.is_none() && !given.port;
         let ports = survey::ports(self.adapters, network).into_iter();

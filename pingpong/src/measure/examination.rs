@@ -9,7 +9,7 @@ use crate::facts::{Engine, Port, Survey};
 use crate::host::Network;
 use crate::host::cpu::{CpuClock, CpuTime};
 use crate::inquiry::Standpoint;
-use crate::inquiry::probe::{self, Fate};
+use crate::inquiry::probe::{self, Fate, Trust};
 use crate::peer::{Control, Deadline, Message, Peer};
 use crate::run::{Length, Meter, Part, Role, Supervisor};
 use crate::session::Connection;
@@ -371,7 +371,13 @@ impl Examination<'_> {
             return Err(Error::bad_message(Flaw::BadValue));
         };
         let places = [client, server];
-        match probe::run(self.control(), &deadline, Some(prober), Some(&places[1 - here]))? {
+        match probe::run(
+            self.control(),
+            &deadline,
+            Some(prober),
+            Some(&places[1 - here]),
+            Trust::Any,
+        )? {
             Fate::Arrived(arrived) => {
                 Ok(Probed { places, unmarked: false, largest, arrived }.widest())
             }

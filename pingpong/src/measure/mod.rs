@@ -1,5 +1,7 @@
 //! Measuring a link. The client brings a plan, and the server follows it size by size.
 
+mod address_proof;
+mod budget;
 mod choice;
 mod examination;
 mod flow;
@@ -14,6 +16,7 @@ mod setup;
 mod stage;
 mod trial;
 
+pub use budget::MemoryBudget;
 pub use choice::Choices;
 pub use examination::{Crossing, Effort, LocalEnd, Obstacle, Regimen, Services, examine};
 pub use interval_row::IntervalRow;

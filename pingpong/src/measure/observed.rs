@@ -10,6 +10,7 @@ use crate::session::{Connection, Opened};
 use crate::settings::Settings;
 use crate::stall_limit::StallLimit;
 use std::net::IpAddr;
+use std::time::Duration;
 
 #[derive(Default)]
 pub struct Observed {
@@ -74,6 +75,14 @@ impl Observed {
         });
         self.known.counters.remote = heard?.flatten();
         Ok(())
+    }
+
+    /// A peer that has failed too has nothing else left to do.
+    pub fn swap_counters_after_failure(&mut self, peer: &mut Connection) {
+        const LIMIT: StallLimit = StallLimit { time: Some(Duration::from_secs(1)), set_by: None };
+        if peer.peer_failure().is_some() {
+            let _ = self.swap_counters(peer, LIMIT);
+        }
     }
 
     /// They are in a row now, and a later failure must not show them again.

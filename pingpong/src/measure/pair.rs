@@ -5,15 +5,16 @@ use super::flow::Flows;
 use super::observed::Observed;
 use super::stage::Finished;
 use super::trial::Trial;
-use super::{Choices, IntervalRow, Plan, Request, Row, Setup};
-use crate::diagnosis::{End, Error, Finding, Kind, Result};
-use crate::host;
+use super::{
+    Choices, IntervalRow, Limits, MemoryBudget, Plan, Request, Row, Setup, Via, address_proof,
+};
+use crate::diagnosis::{Diagnosis, End, Error, Finding, Kind, Result};
+use crate::host::{self, Network};
 use crate::inquiry::Standpoint;
 use crate::peer::{Caller, Control, Counts, Measured, Message, Peer};
 use crate::run::{Interval, Length, Meter, Part, Role, Supervisor};
 use crate::session::{Connection, Observer, Offer, Opened, Prepared};
 use crate::settings::{Config, Op, Service, Settings};
-use crate::stall_limit::StallLimit;
 use crate::verbs::Adapter;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -45,17 +46,8 @@ pub fn measure(
     report: &mut impl Report,
 ) -> Measurement {
     let mut pair = Pair::new(cancel, report);
-    let verdict = pair.lead(adapters, host, request).and_then(|cut_short| {
-        let breaches = request.limits.breaches(&pair.rows, request.plan.largest);
-        let mut error = Error::new(Kind::Limit).because_all(breaches);
-        // A health check must not pass on the part that somebody else let it run.
-        if cut_short && request.limits.is_health_check() {
-            error = error.because(Finding::CutShort);
-        } else if cut_short {
-            pair.report.note(Finding::CutShort.into());
-        }
-        if error.diagnoses().is_empty() { Ok(()) } else { Err(error) }
-    });
+    pair.limits = request.limits;
+    let verdict = pair.lead(adapters, host, request);
     pair.conclude(verdict)
 }
 
@@ -73,9 +65,15 @@ pub fn follow(
 }
 
 /// As `follow`, with no queues until the client has said its transport and chosen the ports.
-pub fn follow_any(config: Config, caller: Caller, report: &mut impl Report) -> Measurement {
+pub fn follow_any(
+    config: Config,
+    caller: Caller,
+    budget: &MemoryBudget,
+    report: &mut impl Report,
+) -> Measurement {
     let never = AtomicBool::new(false);
     let mut pair = Pair::new(&never, report);
+    pair.budget = Some(budget);
     let verdict = pair.follow_any(config, caller);
     pair.conclude(verdict)
 }
@@ -83,6 +81,9 @@ pub fn follow_any(config: Config, caller: Caller, report: &mut impl Report) -> M
 struct Pair<'run, R> {
     cancel: &'run AtomicBool,
     report: &'run mut R,
+    /// Only a client has limits, and only a server of several clients has a budget.
+    limits: Limits,
+    budget: Option<&'run MemoryBudget>,
     /// Of the size that is being run.
     setup: Option<Setup>,
     interval: Option<Duration>,
@@ -113,6 +114,8 @@ impl<'run, R: Report> Pair<'run, R> {
         Self {
             cancel,
             report,
+            limits: Limits::default(),
+            budget: None,
             setup: None,
             interval: None,
             rows: Vec::new(),
@@ -127,8 +130,7 @@ impl<'run, R: Report> Pair<'run, R> {
         }
     }
 
-    /// Returns whether the server cut it short.
-    fn lead(&mut self, adapters: &[Adapter], host: &str, request: &Request) -> Result<bool> {
+    fn lead(&mut self, adapters: &[Adapter], host: &str, request: &Request) -> Result<()> {
         request.validate()?;
         let (Request { mut config, plan, .. }, course) = (request.clone(), request.course());
         self.interval = request.interval;
@@ -146,8 +148,9 @@ impl<'run, R: Report> Pair<'run, R> {
             return Err(server.share(Kind::Mismatch.because(Finding::ServerCannotChoose)));
         }
         let Some(hello) = server.peer.clone().filter(|_| server.chooses) else {
-            self.note_other_rail(choices, &side, &server);
-            return self.lead_plain(side, server, request).map(|()| false);
+            self.note_other_rail(choices, &side, &server).map_err(|error| server.share(error))?;
+            self.lead_plain(side, server, request)?;
+            return self.judge(plan.largest, false);
         };
         let settings =
             Settings { check: config.settings.check || hello.settings.check, ..config.settings };
@@ -156,21 +159,70 @@ impl<'run, R: Report> Pair<'run, R> {
             let control = server.control.as_mut().expect("its hello came over one");
             let agreed = choices.propose(control, &server.own, plan)?;
             let (adapter, config) = self.settle(choices, &agreed, settings)?;
+            let mut silence = self.prove_address(&adapter, &config, &agreed, &mut server)?;
+            let mut was_stopped = false;
             for size in agreed.plan.sizes() {
                 let mut trial = Trial::new(&config, &agreed.plan, size, Role::Client);
                 trial.setup =
                     Setup { warmup: Some(course.warmup), rate: course.rate, ..trial.setup };
-                let part = Part::Lead(self.with_intervals(trial.meter(course)));
-                self.run(&trial, &adapter, &agreed, &mut server, part)?;
-                if self.has_cancelled() || server.control.as_ref().is_some_and(Peer::asks_to_stop) {
+                let mut meter = self.with_intervals(trial.meter(course));
+                meter.begin_after(std::mem::take(&mut silence));
+                self.run(&trial, &adapter, &agreed, &mut server, Part::Lead(meter))?;
+                was_stopped = server.control.as_ref().is_some_and(Peer::asks_to_stop);
+                if self.has_cancelled() || was_stopped {
                     break;
                 }
             }
-            Ok(())
+            self.judge(agreed.plan.largest, was_stopped)
         };
+        // The server ends as the client does, since it hears either of these.
         sweep().map_err(|error| server.share(error))?;
         server.tell(&Message::Bye {});
-        Ok(server.control.as_ref().is_some_and(Peer::asks_to_stop))
+        Ok(())
+    }
+
+    /// Holds the rows against the limits. A health check does not pass on a part of what was asked.
+    fn judge(&mut self, largest: u32, stopped_by_server: bool) -> Result<()> {
+        let mut findings = self.limits.breaches(&self.rows, largest);
+        match (self.limits.is_health_check(), stopped_by_server) {
+            (true, true) => findings.push(Finding::CutShort),
+            (true, false) if self.has_cancelled() => findings.push(Finding::Interrupted),
+            (false, true) => self.report.note(Finding::CutShort.into()),
+            _ => {}
+        }
+        if findings.is_empty() {
+            Ok(())
+        } else {
+            Err(Error::new(Kind::Limit).because_all(findings))
+        }
+    }
+
+    /// The run is not on the path that was asked for. A health check would vouch for the wrong one.
+    fn note_detour(&mut self, finding: Finding) -> Result<()> {
+        if self.limits.is_health_check() {
+            return Err(Kind::Limit.because(finding).because(Finding::OffPath));
+        }
+        self.report.note(finding.into());
+        Ok(())
+    }
+
+    /// Returns how long the link was silent meanwhile. rdma_cm's own handshake needs no such proof.
+    fn prove_address(
+        &mut self,
+        adapter: &Adapter,
+        config: &Config,
+        agreed: &Agreement,
+        peer: &mut Connection,
+    ) -> Result<Duration> {
+        if agreed.plan.via != Via::Verbs {
+            return Ok(Duration::ZERO);
+        }
+        self.observed.start_counting(&agreed.end);
+        let (finished, silence) = address_proof::run(adapter, config, peer)?;
+        let Some(failure) = finished.failure else { return Ok(silence) };
+        self.observed.stop_counting();
+        self.observed.swap_counters_after_failure(peer);
+        Err(failure)
     }
 
     fn follow(&mut self, choices: Choices, side: Opened, caller: Caller) -> Result<()> {
@@ -183,7 +235,7 @@ impl<'run, R: Report> Pair<'run, R> {
         let mut client = side.serve(caller, Offer::ToFollowPlan, self.report)?;
         self.observed.met(&client);
         if !client.chooses {
-            self.note_other_rail(choices, &side, &client);
+            self.note_other_rail(choices, &side, &client)?;
             return self.plain(side, client, 0);
         }
         side.close()
@@ -203,8 +255,11 @@ impl<'run, R: Report> Pair<'run, R> {
             self.observed.met(&client);
             let hello = client.peer.as_ref().filter(|hello| hello.offer == Offer::ToLeadPlan);
             config.settings = Settings::new(hello.ok_or_else(cannot_choose)?.settings.transport);
-            let adapters = host::open_choices(&mut config)?;
+            let is_offered = |one: &Diagnosis| !matches!(one.finding, Finding::OtherDevices { .. });
+            let adapters =
+                host::open_choices(&mut config).map_err(|error| error.retaining(is_offered))?;
             let choices = Choices { adapters: &adapters, config: &config };
+            client.only_ports = config.device.is_some().then(|| choices.ports(&Network::read()));
             client.own =
                 Standpoint { settings: config.settings, end: choices.first(tcp, None), tcp };
             client.tell_hello(&config, Offer::ToFollowPlan, false);
@@ -225,21 +280,33 @@ impl<'run, R: Report> Pair<'run, R> {
         let control = client.control.as_mut().expect("its hello came over one");
         let agreed = choices.accept(control, &client.own)?;
         let (adapter, config) = self.settle(choices, &agreed, settings)?;
-        for size in agreed.plan.sizes() {
-            let trial = Trial::new(&config, &agreed.plan, size, Role::Server);
+        self.prove_address(&adapter, &config, &agreed, client)?;
+        let trial_of = |size| Trial::new(&config, &agreed.plan, size, Role::Server);
+        let trials: Vec<_> = agreed.plan.sizes().into_iter().map(trial_of).collect();
+        let bytes = trials.iter().map(Trial::server_bytes).max().unwrap_or(0);
+        let _memory = self.budget.map(|budget| budget.reserve(bytes)).transpose()?;
+        for trial in &trials {
             if !client.hear_addresses(trial.limit)? {
-                break;
+                return Ok(());
             }
-            self.run(&trial, &adapter, &agreed, client, Part::Follow)?;
+            self.run(trial, &adapter, &agreed, client, Part::Follow)?;
         }
-        Ok(())
+        // If the figures have failed a limit, the client says so in place of this.
+        let is_bye = |message| matches!(message, Message::Bye {}).then_some(());
+        client.expect(config.stall_limit, is_bye).map(drop)
     }
 
     /// With a peer that cannot choose, the run may not be on the port that carries the call.
-    fn note_other_rail(&mut self, choices: Choices, side: &Opened, peer: &Connection) {
+    fn note_other_rail(
+        &mut self,
+        choices: Choices,
+        side: &Opened,
+        peer: &Connection,
+    ) -> Result<()> {
         let tcp = peer.own.tcp.filter(|_| choices.config.device.is_none());
-        if let Some(finding) = tcp.and_then(|tcp| side.port.other_owner(tcp)) {
-            self.report.note(finding.into());
+        match tcp.and_then(|tcp| side.port.other_owner(tcp)) {
+            Some(finding) => self.note_detour(finding),
+            None => Ok(()),
         }
     }
 
@@ -251,7 +318,14 @@ impl<'run, R: Report> Pair<'run, R> {
     ) -> Result<(Adapter, Config)> {
         let (adapter, config) =
             choices.at(&agreed.end, Settings { mtu: agreed.mtu, ..settings })?;
-        agreed.notes.iter().for_each(|finding| self.report.note(finding.clone().into()));
+        for finding in agreed.notes.iter().cloned() {
+            let is_unchosen = choices.config.device.is_none() && choices.config.far_end.is_none();
+            if is_unchosen && matches!(finding, Finding::PassedOver { .. }) {
+                self.note_detour(finding)?;
+            } else {
+                self.report.note(finding.into());
+            }
+        }
         let routed =
             adapter.port(config.ib_port)?.ethernet && settings.service() != Service::Datagram;
         if routed && settings.hop_limit != Settings::default().hop_limit {
@@ -284,17 +358,14 @@ impl<'run, R: Report> Pair<'run, R> {
         peer: &mut Connection,
         part: Part,
     ) -> Result<()> {
-        /// A peer that has failed too has nothing else left to do.
-        const AFTER_FAILURE: StallLimit =
-            StallLimit { time: Some(Duration::from_secs(1)), set_by: None };
         self.setup = Some(trial.setup);
         self.observed.start_counting(&agreed.end);
         let mut finished = trial.run(adapter, peer, part, self)?;
         self.observed.stop_counting();
         if finished.failure.is_none() {
             finished.failure = self.observed.swap_counters(peer, trial.limit).err();
-        } else if peer.peer_failure().is_some() {
-            let _ = self.observed.swap_counters(peer, AFTER_FAILURE);
+        } else {
+            self.observed.swap_counters_after_failure(peer);
         }
         self.add(trial.setup, finished)
     }
@@ -316,11 +387,17 @@ impl<'run, R: Report> Pair<'run, R> {
 
     /// A plain pingpong with an original or a drop-in, which makes exactly `-n` exchanges. So a
     /// client's warm-up comes out of those.
-    fn plain(&mut self, mut side: Opened, peer: Connection, warmup: u64) -> Result<()> {
+    fn plain(&mut self, mut side: Opened, mut peer: Connection, warmup: u64) -> Result<()> {
         let (settings, local, remote) =
             (side.config.settings, side.records()[0], peer.remote.records[0]);
         let (size, exchanges) = (settings.size, settings.iterations.into());
         let (leads, paired) = (peer.role == Role::Client, peer.paired);
+        // An original has no option for the class.
+        let answers_in = peer.peer_settings().map_or(0, |theirs| theirs.traffic_class);
+        if answers_in != settings.traffic_class {
+            let finding = Finding::ClassOneWay { here: settings.traffic_class, peer: answers_in };
+            self.note_detour(finding).map_err(|error| peer.share(error))?;
+        }
         self.pin(&side.config)?;
         self.observed.start_counting(&side.port.end());
         let mut prepared = Prepared::new(&mut side, peer, self.report)?;

@@ -106,7 +106,8 @@ impl Row {
     /// A link is as good as its worse direction.
     pub(super) fn slower_mbit_per_s(&self) -> Option<f64> {
         let ways = self.forward_mbit_per_s.zip(self.reverse_mbit_per_s);
-        ways.map(|(there, back)| there.min(back)).or(self.mbit_per_s)
+        let one_way = self.mbit_per_s.map(|rate| rate / self.setup.directions_counted() as f64);
+        ways.map(|(there, back)| there.min(back)).or(one_way)
     }
 
     /// The rates of the slowest QP and of the fastest.

@@ -55,8 +55,12 @@ impl Setup {
     }
 
     /// A round trip carries its payload both ways, as the originals count it.
+    pub(super) fn directions_counted(&self) -> u64 {
+        if self.window == 1 && !self.op.fetches() { 2 } else { 1 }
+    }
+
     pub fn bytes_each(&self) -> u64 {
-        u64::from(self.size) * if self.window == 1 && !self.op.fetches() { 2 } else { 1 }
+        u64::from(self.size) * self.directions_counted()
     }
 
     pub(super) fn mbit_per_s(&self, messages_per_s: f64) -> f64 {

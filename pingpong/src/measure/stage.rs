@@ -115,7 +115,7 @@ impl Stage<'_> {
         Ok(Flows::of_lanes(&theirs, &own, self.each_way))
     }
 
-    fn drive(&mut self, workload: &mut impl Workload) -> Result<Finished> {
+    pub(super) fn drive(&mut self, workload: &mut impl Workload) -> Result<Finished> {
         let Self { side, peer, supervisor, limit, .. } = self;
         peer.barrier(*limit)?;
         supervisor.traffic_begins();
@@ -124,6 +124,13 @@ impl Stage<'_> {
         let (size, shape) = (side.config.settings.size, *side.queues.shape());
         if peer.role == Role::Server && u64::from(size) * shape.qps as u64 >= LONG_MESSAGES {
             driver.follow_packets();
+        }
+        if peer.role == Role::Server && peer.sees_packets {
+            // A client waits as long for a completion.
+            let under_way = u64::from(size) * u64::from(shape.send_depth) * shape.qps as u64;
+            if let Some(patience) = limit.for_bytes(under_way).time {
+                driver.corroborate(patience);
+            }
         }
         let (ran, theirs) =
             (driver.run(workload, &mut side.queues), driver.peer_counts.unwrap_or_default());

@@ -3,7 +3,6 @@
 use super::stage::{Finished, Stage};
 use super::{Plan, Setup, Via};
 use crate::diagnosis::{Error, Flaw, Result, over_limit};
-use crate::endpoint;
 use crate::peer::{Addresses, Message, Record};
 use crate::run::stream::{self, Numbered, Sender, Sink};
 use crate::run::{
@@ -16,6 +15,7 @@ use crate::stall_limit::StallLimit;
 use crate::verbs::{
     Adapter, MAX_REGION_BYTES, Queues, Regions, RemoteBuffer, Rights, Shape, Slots,
 };
+use crate::{endpoint, os};
 
 #[derive(Clone, Copy)]
 enum Mode {
@@ -90,21 +90,38 @@ impl Trial {
     /// Refuses a plan that breaks a rule, or whose largest trial needs more memory than the limit.
     pub fn check(config: &Config, plan: &Plan) -> Result<()> {
         plan.validate(&config.settings)?;
-        let Self { mode, lanes, .. } = Self::new(config, plan, plan.largest, Role::Client);
-        let (Settings { check, qps, .. }, size) = (config.settings, u64::from(plan.largest));
-        let each_lane = match mode {
-            Mode::Pingpong if check && (qps > 1 || lanes > 1) => size * 2 * u64::from(qps),
-            Mode::Pingpong => size * u64::from(plan.op == Op::Write),
+        let largest = Self::new(config, plan, plan.largest, Role::Client);
+        over_limit("the bytes of buffer for this plan", largest.buffer_bytes(), MAX_REGION_BYTES)
+    }
+
+    /// The most that either side needs.
+    fn buffer_bytes(&self) -> u64 {
+        let Settings { check, qps, size: first, .. } = self.config.settings;
+        let size = u64::from(self.setup.size);
+        let each_lane = match self.mode {
+            Mode::Pingpong if check && (qps > 1 || self.lanes > 1) => size * 2 * u64::from(qps),
+            Mode::Pingpong => size * u64::from(self.op == Op::Write),
             Mode::Watch => size * 2,
             Mode::Stream(layout) => size * layout.buffers(),
             Mode::Reliable(layout) => layout.bytes(),
         };
-        let first = plan.segment.map_or(size, u64::from);
-        over_limit(
-            "the bytes of buffer for this plan",
-            first + each_lane * lanes as u64,
-            MAX_REGION_BYTES,
-        )
+        u64::from(first) + each_lane * self.lanes as u64
+    }
+
+    /// With its queues, and with each region rounded up to whole pages.
+    pub fn server_bytes(&self) -> u64 {
+        /// No device's work request or completion is larger, without inline data.
+        const ENTRY_BYTES: u64 = 256;
+        const REGIONS_OF_A_LANE: u64 = 3;
+        let shape = self.shape(Role::Server);
+        let receive_queues = if shape.shared_queues > 0 { shape.shared_queues } else { shape.qps };
+        let entries = receive_queues as u64 * u64::from(shape.receive_depth)
+            + shape.qps as u64 * u64::from(shape.send_depth)
+            + u64::from(shape.cq_entries);
+        let huge_page =
+            if self.config.settings.tuning.hugepages { os::huge_page_size() } else { None };
+        let page = huge_page.unwrap_or_else(os::page_size) as u64;
+        self.buffer_bytes() + entries * ENTRY_BYTES + self.lanes as u64 * REGIONS_OF_A_LANE * page
     }
 
     pub fn run(
@@ -114,7 +131,7 @@ impl Trial {
         part: Part,
         supervisor: &mut dyn Supervisor,
     ) -> Result<Finished> {
-        let (mut side, targets, managed) = self.connect(adapter, peer)?;
+        let (mut side, targets, managed) = self.connect(adapter, self.shape(peer.role), peer)?;
         let meter = match part {
             Part::Lead(meter) => Some(meter),
             Part::Follow => self.reverse.map(|course| self.meter(course)),
@@ -174,7 +191,7 @@ impl Trial {
         Ok(finished)
     }
 
-    fn shape(&self, role: Role) -> Shape {
+    pub(super) fn shape(&self, role: Role) -> Shape {
         let mut shape = endpoint::shape_for(self.op, &self.config);
         let depths = match self.mode {
             Mode::Pingpong | Mode::Watch => None,
@@ -225,16 +242,17 @@ impl Trial {
     }
 
     /// A server has heard the client's addresses already: they begin the trial.
-    fn connect(
+    pub(super) fn connect(
         &self,
         adapter: &Adapter,
+        shape: Shape,
         peer: &mut Connection,
     ) -> Result<(Opened, Option<Targets>, Option<Managed>)> {
         let sink = self.via == Via::Iwarp && self.op == Op::Read;
         let mut regions =
             endpoint::create_open_regions(adapter, &self.config, Rights { sink, ..Rights::NONE })?;
         let (slots, buffer) = self.expose(&mut regions, peer.role)?;
-        let mut side = Opened::with(regions, self.shape(peer.role), self.config.clone())?;
+        let mut side = Opened::with(regions, shape, self.config.clone())?;
         let reads = side.reads()?.map(|reads| reads.answered);
         let listen = || Managed::listen(&mut side, peer);
         let mut managed = (self.via != Via::Verbs).then(listen).transpose()?;

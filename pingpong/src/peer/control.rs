@@ -90,7 +90,9 @@ impl Control {
                 Some(Message::Failed(failure)) => {
                     self.peer_failure = Some(failure.kind);
                     let kind = match failure.kind {
-                        shared @ (Kind::Corrupt | Kind::Mismatch) => shared,
+                        shared @ (Kind::Corrupt | Kind::Mismatch | Kind::Limit | Kind::Busy) => {
+                            shared
+                        }
                         _ => Kind::PeerFailed,
                     };
                     let error = Error::new(kind).because_all(failure.diagnoses(&self.peer_name));

@@ -44,6 +44,10 @@ pub enum Message {
         /// With traffic class and service level 0, in place of the run's.
         unmarked: bool,
     },
+    /// The number that the peer's probe has carried, if any of it came.
+    Heard {
+        number: Option<u32>,
+    },
     /// What came of the peer's probe, if this side could take its part.
     Probed {
         arrived: Option<Arrivals>,
@@ -129,7 +133,7 @@ impl Failure {
     }
 }
 
-const KNOWN: &str = "hello addresses ready start alive stop finished bye failed port survey choice probe probed counters readdress lane";
+const KNOWN: &str = "hello addresses ready start alive stop finished bye failed port survey choice probe heard probed counters readdress lane";
 
 /// What a side has come for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -1,6 +1,6 @@
 //! The 52-byte address record and xsrq's longer one, and a parser that takes them in pieces of any size.
 
-use crate::diagnosis::{Dialect, Result};
+use crate::diagnosis::{Dialect, Finding, Kind, Result};
 use crate::verbs::{Record, XrcAddress};
 use std::net::Ipv6Addr;
 
@@ -37,6 +37,28 @@ impl Record {
 
     fn offers(&self, version: u32) -> bool {
         self.psn & 0xfff == mark(self.qpn, self.psn >> 12, version)
+    }
+
+    /// Whether packets for the two go to the same port.
+    pub fn has_address_of(&self, other: &Self) -> bool {
+        self.lid == other.lid && self.gid == other.gid
+    }
+
+    /// Fails if the peer has one of our QPs' addresses, so that ours would talk to themselves. No
+    /// port has two QPs with one number, so there must be two ports with one address.
+    pub fn check_distinct(local: &[Self], remote: &[Self]) -> Result<()> {
+        let is_own = |theirs: &&Self| {
+            (theirs.lid != 0 || theirs.has_gid())
+                && local.iter().any(|own| own.qpn == theirs.qpn && own.has_address_of(theirs))
+        };
+        remote
+            .iter()
+            .find(is_own)
+            .map_or(Ok(()), |twin| Err(Kind::Network.because(twin.duplicate())))
+    }
+
+    pub fn duplicate(&self) -> Finding {
+        Finding::DuplicateAddress { gid: self.global(), lid: self.lid }
     }
 
     pub fn count_used(records: &[Self]) -> usize {

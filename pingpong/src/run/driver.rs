@@ -4,6 +4,7 @@
 //! its own, except at a meter's tick.
 
 use super::intervals::Interval;
+use super::presence::{Corroboration, Heartbeat};
 use super::stall::{PacketWatch, StallClock};
 use super::workload::{Phase, Workload};
 use crate::diagnosis::{Error, Finding, Flaw, Kind, Result};
@@ -31,6 +32,15 @@ pub trait Supervisor {
     fn traffic_has_ended(&mut self) {}
 }
 
+/// For a run that nobody waits for.
+impl Supervisor for () {
+    fn has_cancelled(&self) -> bool {
+        false
+    }
+
+    fn progress(&mut self, _: u64, _: Duration) {}
+}
+
 #[derive(Default)]
 pub struct Driver<'run> {
     peer: Option<&'run mut dyn Peer>,
@@ -40,6 +50,10 @@ pub struct Driver<'run> {
     /// How often the peer or the packets have vouched for progress that no completion shows.
     vouched: u64,
     packets: Option<PacketWatch>,
+    heartbeat: Heartbeat,
+    /// How many of the peer's `alive` have been weighed.
+    weighed: u64,
+    corroboration: Option<Corroboration>,
     started: Option<Instant>,
     next_tick: Option<Instant>,
     asked_to_stop: bool,
@@ -61,6 +75,11 @@ impl<'run> Driver<'run> {
     /// Takes the packets of a message that is still under way for progress.
     pub fn follow_packets(&mut self) {
         self.packets = Some(PacketWatch::default());
+    }
+
+    /// Believes that the peer is at work only while its packets are at most `patience` apart.
+    pub fn corroborate(&mut self, patience: Duration) {
+        self.corroboration = Some(Corroboration::new(patience));
     }
 
     /// From just after the opening sends to the end of this side's own work, if it got that far.
@@ -122,6 +141,11 @@ impl<'run> Driver<'run> {
         {
             self.tell(&Message::Stop {});
         }
+        if workload.runs_both_ways() && self.heartbeat.is_due(link.now()) && self.is_listening() {
+            self.tell(&Message::Alive {});
+            self.look(link)?;
+            self.heartbeat.check(link.now(), self.limit)?;
+        }
         let activity = workload.activity();
         let (Some(supervisor), Some(meter), None) =
             (&mut self.supervisor, workload.meter(), self.done_at)
@@ -136,7 +160,7 @@ impl<'run> Driver<'run> {
         if let Some(now) = meter.now().filter(|&now| Some(now) >= self.next_tick) {
             self.next_tick = Some(now + TICK);
             supervisor.progress(meter.count(), meter.elapsed());
-            if workload.is_one_sided() {
+            if workload.is_one_sided() && !workload.runs_both_ways() {
                 self.tell(&Message::Alive {});
             }
             self.look(link)?;
@@ -187,6 +211,9 @@ impl<'run> Driver<'run> {
             Woken::ByCompletion if unlooked < LONGEST_SLEEP => return Ok(()),
             _ => self.look(link)?,
         }
+        if workload.sees_no_completions() {
+            self.weigh_peers_word(link);
+        }
         let idle = self.stall.look(workload.activity() + self.vouched, link.now());
         if let Some(packets) = self.packets.as_mut().filter(|_| idle >= TICK) {
             if packets.have_advanced(workload.activity(), link.sequence_numbers()) {
@@ -199,6 +226,14 @@ impl<'run> Driver<'run> {
             return Err(Kind::PeerFinished.because(Finding::PeerStoppedEarly));
         }
         if self.limit.is_met(idle) { Err(self.limit.error()) } else { Ok(()) }
+    }
+
+    fn weigh_peers_word(&mut self, link: &impl Poller) {
+        if std::mem::replace(&mut self.weighed, self.heartbeat.heard) != self.heartbeat.heard {
+            let believes =
+                |one: &mut Corroboration| one.believes(link.now(), || link.expected_psns());
+            self.vouched += u64::from(self.corroboration.as_mut().is_none_or(believes));
+        }
     }
 
     /// Intervals end in a silence too. Returns when the meter next needs a look.
@@ -230,7 +265,7 @@ impl<'run> Driver<'run> {
             let (true, Some(peer)) = (self.is_listening(), &mut self.peer) else { break };
             match peer.receive(Some(std::mem::take(&mut longest)))? {
                 None => break,
-                Some(Message::Alive {}) => self.vouched += 1,
+                Some(Message::Alive {}) => self.heartbeat.heard += 1,
                 Some(Message::Stop {}) => {}
                 Some(Message::Finished(counts)) if self.peer_counts.is_none() => {
                     self.peer_counts = Some(counts);

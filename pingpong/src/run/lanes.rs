@@ -271,6 +271,10 @@ impl<L: Workload, F: Workload> Workload for Lanes<L, F> {
         self.leading.workloads.iter().any(L::is_one_sided)
     }
 
+    fn sees_no_completions(&self) -> bool {
+        self.following.workloads.iter().any(F::sees_no_completions)
+    }
+
     fn runs_both_ways(&self) -> bool {
         !self.leading.workloads.is_empty() && !self.following.workloads.is_empty()
     }

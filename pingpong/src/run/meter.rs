@@ -117,6 +117,10 @@ impl Meter {
         }
     }
 
+    pub fn begin_after(&mut self, silence: Duration) {
+        self.silences.begin_after(silence);
+    }
+
     pub fn cut_every(&mut self, interval: Duration) {
         self.intervals = Some(Intervals::new(interval));
     }
@@ -186,7 +190,7 @@ impl Meter {
         cut.into_iter().chain(paced).min()
     }
 
-    /// `qp` is between two exchanges, and has just posted its next send if there is one.
+    /// `qp` was between two exchanges at `now`, which was before it posted its next send.
     #[inline]
     pub fn lap(&mut self, qp: usize, now: Instant) {
         let (previous, done) = (self.last_posts[qp].replace(now), self.done);

@@ -3,12 +3,14 @@
 mod course;
 mod driver;
 mod intervals;
+pub mod knock;
 mod lane;
 mod lanes;
 mod meter;
 mod pattern;
 mod payload;
 mod pingpong;
+mod presence;
 mod qp_index;
 mod receive_ring;
 pub mod reliable;

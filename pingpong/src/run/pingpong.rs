@@ -75,6 +75,8 @@ impl Pingpong {
         if !self.turns.is_idle(qp) {
             return Ok(());
         }
+        // Read after the post, the clock could be late, and the next round trip would seem too short.
+        let now = (!PLAIN && self.meter.is_some()).then(|| link.now());
         if self.turns.take_turn(qp) {
             if !PLAIN && self.payload.is_checked() {
                 let request = self.payload.compose(link, qp)?;
@@ -84,9 +86,8 @@ impl Pingpong {
                 link.send_prepared(qp)?;
             }
         }
-        // The clock is read after the post, so that reading it delays no message.
-        if let (false, Some(meter)) = (PLAIN, &mut self.meter) {
-            meter.lap(qp, link.now());
+        if let (Some(now), Some(meter)) = (now, &mut self.meter) {
+            meter.lap(qp, now);
         }
         Ok(())
     }

@@ -6,11 +6,11 @@ use std::time::Duration;
 /// An outage lasts at least this long, and ten times as long as the run's other gaps do on average.
 /// Those of huge messages on a slow link are then none.
 const SHORTEST_OUTAGE: Duration = Duration::from_millis(500);
-/// Until a round trip is known the client tries seldom, so three lost messages take 1.4 s.
-const SHORTEST_FIRST_OUTAGE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Default)]
 pub struct Silences {
+    /// How long the link was silent before the run could begin.
+    delay: Duration,
     last: Duration,
     /// When it began, and its length.
     longest: Option<(Duration, Duration)>,
@@ -19,16 +19,25 @@ pub struct Silences {
 }
 
 impl Silences {
+    /// The link was silent for this long just before the run. If that is long, it becomes part of the run.
+    pub fn begin_after(&mut self, silence: Duration) {
+        if silence >= SHORTEST_OUTAGE {
+            self.end(silence, false);
+            self.delay = silence;
+        }
+    }
+
     /// Something was heard `at` this time. A warm-up's pauses count only if they are long.
     #[inline]
     pub fn end(&mut self, at: Duration, warm: bool) {
-        let (began, length) = (self.last, at.saturating_sub(self.last));
+        let at = self.delay + at;
+        let began = self.last;
+        let length = at.saturating_sub(began);
         if length.is_zero() {
             return;
         }
         let long = length >= SHORTEST_OUTAGE;
-        let waited = began.is_zero() && length < SHORTEST_FIRST_OUTAGE;
-        let (count, sum) = &mut self.kinds[usize::from(long && !waited)];
+        let (count, sum) = &mut self.kinds[usize::from(long)];
         *count += 1;
         *sum += length;
         if (warm || long) && self.longest.is_none_or(|(_, longest)| length > longest) {
@@ -39,7 +48,7 @@ impl Silences {
 
     /// Nothing was awaited until then.
     pub fn skip_to(&mut self, at: Duration) {
-        self.last = at;
+        self.last = self.delay + at;
     }
 
     pub fn longest(&self) -> Option<Silence> {
@@ -65,7 +74,7 @@ fn an_outage_is_long_and_unlike_the_rest() {
         (&[400, 401, 403, 404][..], (0.401, 0.002), 0),
         (&[1, 2, 4002, 4003, 5003], (0.002, 4.0), 5000),
         (&[6000, 6001, 6002], (0.0, 6.0), 6000),
-        (&[1400, 1401, 1402], (0.0, 1.4), 0),
+        (&[1400, 1401, 1402], (0.0, 1.4), 1400),
         (&[700, 1400, 2200], (1.4, 0.8), 0),
         (&[450, 900, 1450], (0.9, 0.55), 0),
     ] {

@@ -3,8 +3,9 @@
 use std::time::{Duration, Instant};
 
 const SHORTEST: Duration = Duration::from_millis(5);
-const FIRST_GUESS: Duration = Duration::from_millis(200);
-const LONGEST: Duration = Duration::from_secs(1);
+const FIRST_GUESS: Duration = Duration::from_millis(20);
+/// A dead link is tried this often, so an outage is overstated by no more.
+const LONGEST: Duration = Duration::from_millis(200);
 /// The slowest link that the first guess allows for.
 const BYTES_PER_SECOND: f64 = 10e6;
 /// The server must hear of the next message within its own stall limit.

@@ -58,6 +58,7 @@ impl Watch {
             return Ok(());
         }
         let iteration = self.turns.sent;
+        let now = self.meter.is_some().then(|| link.now());
         if self.turns.take_turn(0) {
             if self.check {
                 self.send_pattern(link, iteration)?;
@@ -66,8 +67,8 @@ impl Watch {
                 link.send_prepared(0)?;
             }
         }
-        if let Some(meter) = &mut self.meter {
-            meter.lap(0, link.now());
+        if let (Some(now), Some(meter)) = (now, &mut self.meter) {
+            meter.lap(0, now);
         }
         Ok(())
     }

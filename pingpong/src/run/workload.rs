@@ -67,6 +67,11 @@ pub trait Workload {
         false
     }
 
+    /// It is that peer.
+    fn sees_no_completions(&self) -> bool {
+        false
+    }
+
     /// The peer has a meter too.
     fn runs_both_ways(&self) -> bool {
         false

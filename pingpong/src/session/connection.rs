@@ -1,10 +1,11 @@
 //! What we know of the peer, and the control channel to it if it is one of ours.
 
 use crate::diagnosis::{Error, Finding, GidType, Kind, Result};
+use crate::facts::Port;
 use crate::host::Sysfs;
-use crate::inquiry::{self, Standpoint};
+use crate::inquiry::{self, Bounds, Standpoint};
 use crate::os;
-use crate::peer::{Addresses, Control, Hello, Message, Offer, Peer};
+use crate::peer::{Addresses, Control, Hello, Message, Offer, Peer, Record};
 use crate::run::Role;
 use crate::settings::{Config, Settings};
 use crate::stall_limit::StallLimit;
@@ -23,6 +24,12 @@ pub struct Connection {
     pub chooses: bool,
     /// The two look into a failure together, although they have not said hello.
     pub inquires: bool,
+    /// The peer has shown that it receives at this address. A plan's QPs connect to no other.
+    pub proven: Option<Record>,
+    /// This side's device tells the PSNs of the peer's packets.
+    pub sees_packets: bool,
+    /// If it is given, the peer learns of no other port.
+    pub only_ports: Option<Vec<Port>>,
     /// Why this side could not connect, while another choice of GIDs may do.
     pub(super) held: Option<Error>,
     /// That of this side's first GID.
@@ -38,6 +45,9 @@ impl Connection {
             own,
             chooses: false,
             inquires: false,
+            proven: None,
+            sees_packets: false,
+            only_ports: None,
             held: None,
             roce,
             versions_differ: false,
@@ -187,8 +197,9 @@ impl Connection {
             return error;
         };
         let error = control.share(error);
+        let bounds = Bounds { only_ports: self.only_ports.as_deref(), proven: self.proven };
         let found = (inquires && control.peer_failure.is_some())
-            .then(|| inquiry::inquire(control, self.role, &self.own, &error));
+            .then(|| inquiry::inquire(control, self.role, &self.own, bounds, &error));
         error.because_all(found.into_iter().flatten())
     }
 }

@@ -4,6 +4,7 @@ use super::{Connection, Opened};
 use crate::diagnosis::{Error, Finding, Flaw, Kind, Result};
 use crate::os;
 use crate::peer::{Deadline, Message, Peer, Record};
+use crate::run::Role;
 use crate::stall_limit::StallLimit;
 use crate::verbs::Destination;
 use crate::verbs::cm::{Channel, Event, Id, Step, Ticket};
@@ -56,18 +57,16 @@ impl Managed {
     ) -> Result<()> {
         let destinations = side.destinations(peer)?;
         let theirs = peer.remote.listener.ok_or_else(|| Error::bad_message(Flaw::BadValue))?;
-        // Our own scope is the one that holds here.
-        let [mut from, mut to] = [self.address; 2];
-        from.set_port(0);
-        to.set_ip(theirs.ip());
-        to.set_port(theirs.port());
-        for qp in callers {
-            let id = Id::new(&self.channel, side.config.settings.traffic_class)?;
-            self.ids[qp].insert(id).resolve_address([from, to], RESOLVING_LIMIT)?;
-        }
+        // A server calls back only an address from which it was called, and so no third host.
+        let awaited_calls =
+            if peer.role == Role::Server { self.ids.len() - callers.len() } else { 0 };
+        let mut callers = Some(callers).filter(|callers| !callers.is_empty());
         let (mut deadline, mut peer_is_through) = (Deadline::of(limit), false);
         let control = peer.control.as_mut().expect("the addresses came over one");
         while self.established < self.ids.len() {
+            if let Some(callers) = callers.take_if(|_| self.established >= awaited_calls) {
+                self.call(callers, theirs, side)?;
+            }
             match control.receive(Some(Duration::ZERO))? {
                 Some(Message::Ready {}) if !peer_is_through => peer_is_through = true,
                 None | Some(Message::Alive {} | Message::Stop {}) => {}
@@ -95,6 +94,23 @@ impl Managed {
             return Ok(());
         }
         peer.barrier(limit)
+    }
+
+    fn call(&mut self, qps: Range<usize>, theirs: SocketAddr, side: &Opened) -> Result<()> {
+        let expected = Some(theirs.ip().to_canonical());
+        if self.ids.iter().flatten().any(|accepted| accepted.peer_address() != expected) {
+            return Err(Error::bad_message(Flaw::BadValue));
+        }
+        // Our own scope is the one that holds here.
+        let [mut from, mut to] = [self.address; 2];
+        from.set_port(0);
+        to.set_ip(theirs.ip());
+        to.set_port(theirs.port());
+        for qp in qps {
+            let id = Id::new(&self.channel, side.config.settings.traffic_class)?;
+            self.ids[qp].insert(id).resolve_address([from, to], RESOLVING_LIMIT)?;
+        }
+        Ok(())
     }
 
     /// Takes the next step. Returns false for an event that is about none of our QPs.

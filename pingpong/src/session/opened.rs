@@ -1,7 +1,7 @@
 //! Queues for a pingpong, and the originals' exchange that connects them.
 
 use super::{Connection, Observer};
-use crate::diagnosis::{Dialect, Error, Finding, GidType, Kind, Result};
+use crate::diagnosis::{Dialect, Error, Finding, Flaw, GidType, Kind, Result};
 use crate::endpoint::{self, LocalPort};
 use crate::inquiry::Standpoint;
 use crate::peer::{self, Answer, Caller, Control, Listener, Offer, Record, Wire, exchange};
@@ -249,6 +249,11 @@ impl Opened {
     }
 
     pub(crate) fn connect(&mut self, peer: &mut Connection) -> Result<()> {
+        Record::check_distinct(&self.records(), &peer.remote.records)?;
+        let is_proven = |record: &Record| peer.proven.is_none_or(|one| one.has_address_of(record));
+        if !peer.remote.records.iter().all(is_proven) {
+            return Err(Error::bad_message(Flaw::BadValue));
+        }
         self.destinations(peer)?.iter().enumerate().try_for_each(|(qp, to)| self.connect_qp(qp, to))
     }
 

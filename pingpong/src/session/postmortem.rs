@@ -3,6 +3,7 @@
 use super::{Connection, Opened};
 use crate::causes::aftermath::Aftermath;
 use crate::diagnosis::{Error, Finding, Kind, Progress, Status};
+use crate::host::Sysfs;
 use crate::os;
 use crate::peer::Deadline;
 use crate::run::Role;
@@ -17,6 +18,12 @@ pub fn explain(error: Error, side: &Opened, peer: &mut Connection, got: Progress
     let silent = error.is_unanswered() && got.received == 0;
     if matches!(error.kind(), Kind::Stalled | Kind::Completion | Kind::PeerFailed | Kind::Device) {
         error = error.because_all(side.port.flaw(settings, &remote, silent));
+    }
+    let boot_ids =
+        peer.peer.as_ref().and_then(|hello| hello.boot_id.clone().zip(Sysfs::default().boot_id()));
+    let is_elsewhere = boot_ids.is_some_and(|(theirs, own)| theirs != own);
+    if silent && is_elsewhere && side.records()[0].has_address_of(&remote) {
+        error = error.because(remote.duplicate());
     }
     let left = (silent && peer.left_early()).then_some(Finding::PeerLeftEarly);
     let error = peer.share(error).because_all(left);

@@ -1,7 +1,7 @@
 //! The pingpong that two sides' settings call for.
 
 use super::{Connection, Observer, Opened, explain, versions, with_events};
-use crate::diagnosis::{Diagnosis, Finding, Kind, Result, Setting};
+use crate::diagnosis::{Diagnosis, Error, Finding, Kind, Result, Setting, Side};
 use crate::peer::{Message, Record};
 use crate::run::{Check, Driver, Gaps, Payload, Pingpong, QpIndex, Role, Supervisor, Workload};
 use crate::settings::Settings;
@@ -111,7 +111,10 @@ impl Prepared {
             Err(_) if connection.peer_failure() == Some(Kind::PeerFinished) => {
                 Vec::from_iter(other_count.map(Into::into))
             }
-            Err(error) if *checked => {
+            // Nor can they have reached a peer that has received none.
+            Err(error)
+                if *checked || progress.received > 0 && has_peer_received_nothing(&error) =>
+            {
                 return Err(connection.share(error.because(Finding::Progress(progress))));
             }
             Err(error) => error.diagnoses().to_vec(),
@@ -119,6 +122,13 @@ impl Prepared {
         let (elapsed, gaps) = (elapsed.unwrap_or_default(), pingpong.gaps.and_then(Gaps::measured));
         Ok(Outcome { elapsed, checked: *checked, gaps, notes })
     }
+}
+
+fn has_peer_received_nothing(error: &Error) -> bool {
+    error.diagnoses().iter().any(|one| {
+        one.side == Side::Remote
+            && matches!(one.finding, Finding::Progress(got) if got.received == 0)
+    })
 }
 
 /// The differences that should keep a run from working. It is tried all the same: some devices

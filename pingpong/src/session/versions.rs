@@ -69,7 +69,7 @@ fn hears(side: &mut Opened, pingpong: &mut Pingpong) -> Result<bool> {
 
 /// Whether a part of a message has come, or the device does not tell.
 fn may_have_heard(side: &Opened, client: &Connection) -> bool {
-    let expected = side.queues.sequence_numbers().into_iter().step_by(2);
+    let expected = side.queues.expected_psns().into_iter();
     let first = client.remote.records[..client.paired].iter().map(|record| record.psn);
     expected.take(client.paired).ne(first)
 }

@@ -94,6 +94,7 @@ fn call(side: &mut Opened, host: &str, console: &mut impl Console) -> Result<Par
     tell_address(&mut wire, &own, &own_xrc)?;
     let (record, xrc) = hear_address(&mut wire, side.config.stall_limit.time)?;
     console.address("remote", &record, &xrc);
+    Record::check_distinct(&[own], &[record])?;
     side.connect_qp(0, &Destination { xrc: Some(xrc), ..side.destination(0, record) })?;
     Ok(Partner { wire, record, xrc })
 }
@@ -110,6 +111,7 @@ fn admit(side: &mut Opened, console: &mut impl Console) -> Result<Vec<Partner>> 
         let (own, own_xrc) = own_address(side, qp);
         console.address("local", &own, &own_xrc);
         tell_address(&mut wire, &own, &own_xrc)?;
+        Record::check_distinct(&[own], &[record])?;
         side.connect_qp(qp, &Destination { xrc: Some(xrc), ..side.destination(qp, record) })?;
         Ok(Partner { wire, record, xrc })
     };

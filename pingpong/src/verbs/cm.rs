@@ -9,7 +9,7 @@ use libc::{ECONNREFUSED, EHOSTUNREACH, EINTR, ENETUNREACH, ETIMEDOUT};
 use rdma_sys::{ibv_qp_state::*, rdma_cm_event_type::*, *};
 use socket2::SockAddr;
 use std::ffi::{CStr, c_char, c_int, c_void};
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::RawFd;
 use std::rc::Rc;
 use std::sync::OnceLock;
@@ -190,6 +190,21 @@ impl Id {
         unsafe {
             let device = (*self.raw).verbs.as_ref()?.device;
             Some((Device::from_raw(device).name(), (*self.raw).port_num))
+        }
+    }
+
+    /// The address at the other end of its connection.
+    pub fn peer_address(&self) -> Option<IpAddr> {
+        // SAFETY: the id is live, and the family says which view of its address is filled.
+        unsafe {
+            let address = &(*self.raw).route.addr.dst_addr_union;
+            match c_int::from(address.dst_addr.sa_family) {
+                libc::AF_INET => Some(address.dst_sin.sin_addr.s_addr.to_ne_bytes().into()),
+                libc::AF_INET6 => {
+                    Some(IpAddr::from(address.dst_sin6.sin6_addr.s6_addr).to_canonical())
+                }
+                _ => None,
+            }
         }
     }
 

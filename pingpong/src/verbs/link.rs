@@ -140,6 +140,10 @@ pub trait Poller: Link {
     fn sequence_numbers(&self) -> Vec<u32> {
         Vec::new()
     }
+    /// Only those that they expect.
+    fn expected_psns(&self) -> Vec<u32> {
+        self.sequence_numbers().into_iter().step_by(2).collect()
+    }
 }
 
 pub enum Woken {

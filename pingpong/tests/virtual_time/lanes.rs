@@ -85,3 +85,42 @@ fn a_qp_that_never_gets_warm_does_not_hold_up_the_others() {
         assert_eq!(Vec::from_iter(measured), [false, true, true]);
     }
 }
+
+#[test]
+fn a_side_whose_requests_complete_still_notices_that_its_peer_has_stopped() {
+    let (case, ..) = streams(1).find(|(case, ..)| case.settings.transport == Rc).unwrap();
+    let settings = Settings { check: false, ..case.settings };
+    let layout = stream::Layout::new(settings, Write, 4);
+    let cable =
+        Cable { bytes_per_s: 1e6, delay: Duration::from_millis(1), outage: Default::default() };
+    for stopped in [0, 1] {
+        let case =
+            Case { op: Write, mishap: Mishap::Stop(stopped, Duration::from_secs(20)), ..case };
+        let ends = network::connect(settings, layout.depths().0, 0.0, 0);
+        ends[0].network().cable = Some(cable);
+        let [mut client, mut server] = [0, 1].map(|side| {
+            let end = &mut ends[side].clone();
+            let targets = case.targets(end, 1);
+            let mut total = Meter::new(0, Length::Time(Duration::from_secs(100)), 1);
+            let mut meters = total.split(1, 1);
+            let leading = Direction::new(end, side..side + 1, 1, |lane, _| {
+                Ok(Sender::new(
+                    Numbered::new(lane, Role::Client, layout, targets)?,
+                    meters.next().unwrap(),
+                ))
+            });
+            let following = Direction::new(end, 1 - side..2 - side, 1, |lane, _| {
+                Numbered::new(lane, Role::Server, layout, targets).map(Sink::new)
+            });
+            Lanes::new(
+                leading.unwrap(),
+                following.unwrap(),
+                QpIndex::new((0..2).map(|qp| [qp])),
+                Some(total),
+            )
+        });
+        let survivor = &case.drive(ends, &mut client, &mut server)[1 - stopped];
+        assert_eq!(survivor.verdict.as_ref().unwrap().as_ref().unwrap_err().kind(), Kind::Stalled);
+        assert!((29..=31).contains(&survivor.took.as_secs()), "{:?}", survivor.took);
+    }
+}

@@ -1,10 +1,12 @@
 //! Two workloads against each other, each on the real driver, in virtual time.
 
+mod figures;
+mod knocking;
 mod lanes;
 mod network;
 
 use fastrand::Rng;
-use network::{Channel, End, Sent};
+use network::{Cable, Channel, End, Sent};
 use pingpong_core::diagnosis::{Kind, Result};
 use pingpong_core::peer::Counts;
 use pingpong_core::run::stream::{self, Numbered, Sender, Sink};
@@ -79,6 +81,7 @@ struct Case {
     first: u64,
     length: Length,
     trouble: f64,
+    cable: Option<Cable>,
     mishap: Mishap,
 }
 
@@ -104,7 +107,20 @@ fn cases(seeds: u64) -> impl Iterator<Item = (Case, Rng)> {
             settings.size = if op.is_atomic() { Op::ATOMIC_BYTES } else { rng.u32(1..900) };
             settings.check = rng.u8(..4) > 0;
             let (length, trouble) = (Length::Count(rng.u64(40..120)), rng.f64() / 5.0);
-            (Case { seed, settings, op, mode, first, length, trouble, mishap: Mishap::None }, rng)
+            (
+                Case {
+                    seed,
+                    settings,
+                    op,
+                    mode,
+                    first,
+                    length,
+                    trouble,
+                    cable: None,
+                    mishap: Mishap::None,
+                },
+                rng,
+            )
         },
     )
 }
@@ -128,6 +144,7 @@ impl Case {
 
     fn connect(&self, settings: Settings, send_depth: u32) -> ([End; 2], Box<Meter>) {
         let ends = network::connect(settings, send_depth, self.trouble, self.seed);
+        ends[0].network().cable = self.cable;
         ends[0].network().arrived =
             matches!(self.mishap, Mishap::CorruptDuplicates).then(Default::default);
         let mut meter = Meter::new(self.skipped() + WARMUP, self.length, settings.qps as usize);

@@ -59,7 +59,20 @@ struct Host {
     sent: Sent,
 }
 
+/// With one of these, nothing is left to chance.
+#[derive(Clone, Copy, Debug)]
+pub struct Cable {
+    pub bytes_per_s: f64,
+    pub delay: Duration,
+    /// When it begins, and how long it lasts.
+    pub outage: (Duration, Duration),
+}
+
 pub struct Network {
+    pub cable: Option<Cable>,
+    started: Instant,
+    /// Until when each direction of the cable is taken.
+    busy: [Instant; 2],
     pub now: Instant,
     settings: Settings,
     send_depth: usize,
@@ -81,8 +94,12 @@ pub struct Network {
 pub struct End(Rc<RefCell<Network>>, usize);
 
 pub fn connect(settings: Settings, send_depth: u32, trouble: f64, seed: u64) -> [End; 2] {
+    let now = Instant::now();
     let network = Rc::new(RefCell::new(Network {
-        now: Instant::now(),
+        cable: None,
+        started: now,
+        busy: [now; 2],
+        now,
         settings,
         send_depth: send_depth as usize,
         trouble: if settings.service().resends() { 0.0 } else { trouble },
@@ -129,7 +146,21 @@ impl Network {
     }
 
     fn delay(&mut self) -> Duration {
-        Duration::from_micros(self.rng.u64(1..30))
+        self.cable.map_or_else(|| Duration::from_micros(self.rng.u64(1..30)), |cable| cable.delay)
+    }
+
+    /// When a message has left that side, and whether the outage has lost it. RC resends after it.
+    fn transmit(&mut self, side: usize, bytes: u32) -> (Instant, bool) {
+        let Some(Cable { bytes_per_s, outage: (at, length), .. }) = self.cable else {
+            return (self.now, false);
+        };
+        let outage = self.started + at..self.started + at + length;
+        let mut start = self.busy[side].max(self.now);
+        if outage.contains(&start) && self.settings.service().resends() {
+            start = outage.end;
+        }
+        self.busy[side] = start + Duration::from_secs_f64(f64::from(bytes) / bytes_per_s);
+        (self.busy[side], outage.contains(&start))
     }
 
     /// Moves on to the next event, or to when one of the `running` sides wakes.
@@ -281,8 +312,9 @@ impl Link for End {
         for &request in &list {
             let [lost, duplicated, reordered] =
                 [(); 3].map(|()| network.rng.f64() < network.trouble);
-            let lost = lost || network.dead_qp == Some(qp);
-            arrival = arrival.max(network.now + network.delay());
+            let (left_at, is_cut) = network.transmit(side, request.span.length);
+            let lost = lost || is_cut || network.dead_qp == Some(qp);
+            arrival = arrival.max(left_at + network.delay());
             let host = &mut network.hosts[side];
             lent.extend(host.lend(request.span, request.local_use()));
             let bytes = host.bytes(request.span).to_vec();

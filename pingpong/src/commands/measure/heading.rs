@@ -39,6 +39,8 @@ pub fn of_sizes(row: &Row, style: Style) -> String {
         }
     };
     if style == Style::Piped {
+        let class = row.circumstances.traffic_class.filter(|&class| class != 0);
+        phrases.extend(class.map(|class| format!("traffic class {class}")));
         return format!("{}: {what}\n", phrases.join(", "));
     }
     phrases.extend(conditions(row));

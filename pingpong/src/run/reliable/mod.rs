@@ -268,11 +268,10 @@ impl Workload for Channel {
             meter.advance(completed, link.now());
         }
         let allowance = if answered { self.total } else { self.total.min(meter.allowance()) };
-        self.transmit(link, allowance.min(completed + window))?;
-        if let (Part::Lead(meter), true) = (&mut self.part, answered && news) {
+        if answered && news {
             meter.lap(0, link.now());
         }
-        Ok(())
+        self.transmit(link, allowance.min(completed + window))
     }
 
     fn deadline(&self) -> Option<Instant> {

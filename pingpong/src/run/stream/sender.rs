@@ -107,9 +107,10 @@ impl Sender {
                 let stuck_after = sequence + 1 == goal || sequence >= on_credit;
                 if stuck_after { CREDIT_WANTED } else { 0 }
             };
+            let now = (window == 1 || self.messages.layout.lossy).then(|| link.now());
             self.messages.send(link, (list % qps) as usize, sequences.clone(), flag, list)?;
-            if window == 1 || self.messages.layout.lossy {
-                self.time_post(sequences.end, link.now());
+            if let Some(now) = now {
+                self.time_post(sequences.end, now);
             }
             self.lists.push_back(List { end: sequences.end, complete: false });
             self.posted = sequences.end;
@@ -120,8 +121,9 @@ impl Sender {
     #[inline]
     fn post_again(&mut self, link: &mut impl Link, goal: u64) -> Result<()> {
         if self.posted == self.completed && self.posted < goal {
+            let now = link.now();
             link.send_prepared(0)?;
-            self.time_post(self.posted + 1, link.now());
+            self.time_post(self.posted + 1, now);
             self.posted += 1;
         }
         Ok(())

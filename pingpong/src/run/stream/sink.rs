@@ -106,4 +106,8 @@ impl Workload for Sink {
     fn counts(&self) -> Counts {
         self.messages.counts(self.sent, self.messages.tally.distinct)
     }
+
+    fn sees_no_completions(&self) -> bool {
+        self.messages.layout.is_one_sided()
+    }
 }

@@ -1,0 +1,200 @@
+//! The exchange by which a client proves that an RDMA address is its own.
+//!
+//! The client knocks with an empty message. The server answers each knock, to the address in question,
+//! with a number that it has told nobody else, and the client knocks again with that number.
+
+use super::receive_ring::ReceiveRing;
+use super::timer::Timer;
+use super::workload::{Phase, Workload};
+use crate::diagnosis::Result;
+use crate::peer::Counts;
+use crate::settings::Settings;
+use crate::verbs::{Arrival, Link, Operation, SendRequest, Span};
+use std::iter;
+use std::num::NonZeroU32;
+use std::time::{Duration, Instant};
+
+/// How many receives each side keeps posted.
+pub const RECEIVES: u32 = 32;
+/// A server takes no more knocks, which bounds both its answers and a caller's guesses.
+const MAX_KNOCKS: u64 = 256;
+
+/// What both sides do.
+struct Messenger {
+    span: Span,
+    receives: ReceiveRing,
+    is_sending: bool,
+    counts: Counts,
+}
+
+impl Messenger {
+    fn new(link: &mut impl Link, settings: &Settings) -> Result<Self> {
+        Ok(Self {
+            span: Span::first_payload(settings).first(0),
+            receives: ReceiveRing::unread(settings, 0).post(link, RECEIVES)?,
+            is_sending: false,
+            counts: Counts::default(),
+        })
+    }
+
+    fn send(&mut self, link: &mut impl Link, number: u32) -> Result<()> {
+        let immediate = Some(number);
+        let request =
+            SendRequest { tag: 0, span: self.span, operation: Operation::Send, immediate };
+        self.is_sending = true;
+        link.send(0, iter::once(request))
+    }
+
+    fn sent(&mut self) {
+        self.is_sending = false;
+        self.counts.sent += 1;
+    }
+
+    fn take(&mut self, link: &mut impl Link, arrival: &Arrival) -> Result<u32> {
+        self.counts.received += 1;
+        self.receives.release(link, arrival.slot)?;
+        arrival.number()
+    }
+}
+
+/// The client.
+pub struct Knocker {
+    messenger: Messenger,
+    /// `None` where the QP resends by itself.
+    timer: Option<Timer>,
+    /// Zero until the server has answered.
+    number: u32,
+    is_due: bool,
+    /// When it began to knock with the number that it has now.
+    since: Instant,
+    first_wait: Duration,
+}
+
+impl Knocker {
+    pub fn new(link: &mut impl Link, settings: &Settings) -> Result<Self> {
+        Ok(Self {
+            messenger: Messenger::new(link, settings)?,
+            timer: (!settings.service().resends()).then(|| Timer::new(0)),
+            number: 0,
+            is_due: true,
+            since: link.now(),
+            first_wait: Duration::ZERO,
+        })
+    }
+
+    /// The longer of its two waits, if the second has ended `now`.
+    pub fn longest_wait(&self, now: Instant) -> Duration {
+        self.first_wait.max(now - self.since)
+    }
+}
+
+impl Workload for Knocker {
+    const PLAIN: bool = true;
+
+    fn start(&mut self, link: &mut impl Link) -> Result<()> {
+        self.since = link.now();
+        Ok(())
+    }
+
+    fn sent(&mut self, _: &mut impl Link, _: u32, _: u32) -> Result<()> {
+        self.messenger.sent();
+        Ok(())
+    }
+
+    fn received(&mut self, link: &mut impl Link, arrival: Arrival) -> Result<()> {
+        let number = self.messenger.take(link, &arrival)?;
+        if self.number == 0 && number != 0 {
+            self.number = number;
+            self.is_due = true;
+            self.first_wait = link.now() - self.since;
+            self.since = link.now();
+            if let Some(timer) = &mut self.timer {
+                *timer = Timer::new(0);
+            }
+        }
+        Ok(())
+    }
+
+    fn advance(&mut self, link: &mut impl Link) -> Result<()> {
+        if let Some(timer) = &mut self.timer {
+            timer.sent(1, link.now());
+            self.is_due |= timer.expires(link.now());
+        }
+        if self.is_due && !self.messenger.is_sending {
+            self.is_due = false;
+            self.messenger.send(link, self.number)?;
+        }
+        Ok(())
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        self.timer.as_ref()?.deadline
+    }
+
+    fn phase(&self, server: Option<&Counts>) -> Phase {
+        if server.is_some() { Phase::Over } else { Phase::Working }
+    }
+
+    fn activity(&self) -> u64 {
+        u64::from(self.number != 0)
+    }
+
+    fn counts(&self) -> Counts {
+        self.messenger.counts
+    }
+}
+
+/// The server.
+pub struct Doorkeeper {
+    messenger: Messenger,
+    number: NonZeroU32,
+    owes_answer: bool,
+    is_proven: bool,
+}
+
+impl Doorkeeper {
+    /// The caller must not be able to guess the `number`.
+    pub fn new(link: &mut impl Link, settings: &Settings, number: NonZeroU32) -> Result<Self> {
+        let messenger = Messenger::new(link, settings)?;
+        Ok(Self { messenger, number, owes_answer: false, is_proven: false })
+    }
+}
+
+impl Workload for Doorkeeper {
+    const PLAIN: bool = true;
+
+    fn sent(&mut self, _: &mut impl Link, _: u32, _: u32) -> Result<()> {
+        self.messenger.sent();
+        Ok(())
+    }
+
+    fn received(&mut self, link: &mut impl Link, arrival: Arrival) -> Result<()> {
+        let number = self.messenger.take(link, &arrival)?;
+        if self.messenger.counts.received <= MAX_KNOCKS {
+            self.is_proven |= number == self.number.get();
+            self.owes_answer = !self.is_proven;
+        }
+        Ok(())
+    }
+
+    fn advance(&mut self, link: &mut impl Link) -> Result<()> {
+        if self.owes_answer && !self.messenger.is_sending {
+            self.owes_answer = false;
+            self.messenger.send(link, self.number.get())?;
+        }
+        Ok(())
+    }
+
+    fn phase(&self, _: Option<&Counts>) -> Phase {
+        if self.is_proven { Phase::Over } else { Phase::Working }
+    }
+
+    /// Knocking on and on is no progress.
+    fn activity(&self) -> u64 {
+        self.messenger.counts.received.min(1)
+    }
+
+    fn counts(&self) -> Counts {
+        self.messenger.counts
+    }
+}

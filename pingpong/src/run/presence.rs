@@ -1,0 +1,71 @@
+//! What a peer's `alive` is worth.
+
+use super::stall::StallClock;
+use crate::diagnosis::Result;
+use crate::stall_limit::StallLimit;
+use std::time::{Duration, Instant};
+
+/// In a run both ways, a side's own requests complete whether or not the peer's process still runs.
+/// So each must keep hearing the other.
+#[derive(Default)]
+pub struct Heartbeat {
+    pub heard: u64,
+    next: Option<Instant>,
+    silence: StallClock,
+}
+
+impl Heartbeat {
+    const INTERVAL: Duration = Duration::from_millis(100);
+
+    #[inline]
+    pub fn is_due(&mut self, now: Instant) -> bool {
+        let is_due = Some(now) >= self.next;
+        if is_due {
+            self.next = Some(now + Self::INTERVAL);
+        }
+        is_due
+    }
+
+    pub fn check(&mut self, now: Instant, limit: StallLimit) -> Result<()> {
+        if limit.is_met(self.silence.look(self.heard, now)) { Err(limit.error()) } else { Ok(()) }
+    }
+}
+
+/// The target of one-sided requests sees no completions, so their sender says that it is at work.
+/// That is believed only while packets keep arriving.
+pub struct Corroboration {
+    /// How long one message may be under way without a new packet from the sender.
+    patience: Duration,
+    /// The PSNs that the QPs expected, when they were read, and when they were last new.
+    last: Option<(Vec<u32>, Instant, Instant)>,
+}
+
+impl Corroboration {
+    pub fn new(patience: Duration) -> Self {
+        Self { patience, last: None }
+    }
+
+    /// Asking the device may disturb it, so `expected_psns` is called seldom.
+    pub fn believes(&mut self, now: Instant, expected_psns: impl Fn() -> Vec<u32>) -> bool {
+        let (psns, read_at, new_at) = self.last.get_or_insert_with(|| (Vec::new(), now, now));
+        if now - *read_at >= self.patience / 4 {
+            let found = expected_psns();
+            if found != *psns {
+                *new_at = now;
+            }
+            *psns = found;
+            *read_at = now;
+        }
+        now - *new_at < self.patience
+    }
+}
+
+#[test]
+fn words_without_packets_are_believed_only_for_a_while() {
+    let start = Instant::now();
+    let mut corroboration = Corroboration::new(Duration::from_secs(8));
+    let believed = (0..100).take_while(|&second| {
+        corroboration.believes(start + Duration::from_secs(second), || vec![second.min(50) as u32])
+    });
+    assert_eq!(believed.count(), 58);
+}
