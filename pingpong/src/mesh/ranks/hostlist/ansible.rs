@@ -1,7 +1,7 @@
 //! An Ansible inventory in its INI form.
 
+use super::line::{Line, Refusal};
 use super::names::{Hosts, check_count, expand};
-use super::{Line, Refusal};
 use crate::diagnosis::escape;
 use std::collections::BTreeMap;
 

@@ -2,6 +2,7 @@
 //! is refused, since ssh is started for every name.
 
 mod ansible;
+mod line;
 mod names;
 mod plain;
 mod table;
@@ -11,24 +12,7 @@ mod tests;
 pub use names::{Hosts, MAX_HOSTS};
 
 use crate::diagnosis::{Error, Result, escape};
-
-/// A line that has more than a comment.
-#[derive(Clone, Copy)]
-struct Line<'text> {
-    number: usize,
-    text: &'text str,
-}
-
-struct Refusal {
-    line: usize,
-    reason: String,
-}
-
-impl Line<'_> {
-    fn refuse(self, reason: impl Into<String>) -> Refusal {
-        Refusal { line: self.number, reason: reason.into() }
-    }
-}
+use line::{Line, Refusal};
 
 /// Each host once, in the order of its first mention. `source` names the list in an error.
 pub fn read(source: &str, text: &str) -> Result<Vec<String>> {

@@ -1,7 +1,7 @@
 //! Names with no heading: as people type them, and as Slurm, MPI, LSF, PBS and Grid Engine write them.
 
+use super::line::{Line, Refusal};
 use super::names::{Hosts, is_address};
-use super::{Line, Refusal};
 use crate::diagnosis::escape;
 
 pub(super) fn read(lines: &[Line], hosts: &mut Hosts) -> Result<(), Refusal> {

@@ -1,7 +1,8 @@
 //! A table with a heading, as a spreadsheet saves it or as `sinfo -N` and `bhosts` print it.
 
+use super::line::{Line, Refusal};
 use super::names::Hosts;
-use super::{Line, Refusal, plain};
+use super::plain;
 
 /// What the column of hosts may be called, without its spaces and underscores. The surest is first.
 const TITLES: [&str; 10] = [

@@ -1,0 +1,19 @@
+//! One line of a list, and why it is refused.
+
+/// A line that has more than a comment.
+#[derive(Clone, Copy)]
+pub struct Line<'text> {
+    pub number: usize,
+    pub text: &'text str,
+}
+
+pub struct Refusal {
+    pub line: usize,
+    pub reason: String,
+}
+
+impl Line<'_> {
+    pub fn refuse(self, reason: impl Into<String>) -> Refusal {
+        Refusal { line: self.number, reason: reason.into() }
+    }
+}
