@@ -93,3 +93,22 @@ fn an_address_that_nobody_answers_for_is_not_blamed_on_a_route() {
         assert!(!run.stderr.contains("no route"), "{run}");
     }
 }
+
+/// New devices count their QPs from the same start, so a datagram for the peer comes straight back.
+#[test]
+fn two_hosts_with_one_address_are_named() {
+    for line in [ours("ud"), ours("ud").arg("-c"), tool("ud"), tool("rc")] {
+        let _twins = [1, 2].map(|host| {
+            Changed::on(
+                host,
+                "ip link add twin up type dummy; ip address add 198.19.7.2/24 dev twin
+                rdma link add rxe7 type rxe netdev twin",
+                "rdma link del rxe7; ip link del twin",
+            )
+        });
+        let side = || line.clone().args("-e -n 20 -d rxe7").impatient();
+        for run in across(side(), side(), MANAGEMENT) {
+            run.fails(&["both hosts have the address 198.19.7.2"]);
+        }
+    }
+}

@@ -139,3 +139,22 @@ fn a_uc_receiver_that_never_recovers_is_named() {
     let [_, client] = across(tool("uc -e"), client, RAIL1);
     client.fails(&["pass both ways", "keep -s within -m"]);
 }
+
+/// Soft-RoCE fails the send itself, and with it the QP, when its interface refuses a packet.
+#[test]
+fn large_packets_that_the_senders_own_interface_drops_are_found() {
+    let filter = |bit| {
+        format!(
+            "tc filter add dev rail1 egress protocol ip u32 match u16 {bit} {bit} at 2 action drop;"
+        )
+    };
+    for host in [1, 2] {
+        let change = ["0x0800", "0x1000"].map(filter).concat();
+        let _narrow = Changed::on(host, &change, "tc filter del dev rail1 egress");
+        for (line, flags) in [(tool("rc"), ""), (ours("uc"), "-d rxe1 -m 4096")] {
+            for run in across(side(line.clone(), flags), side(line, flags), RAIL1) {
+                guesses_nothing(run.fails(&["1024 bytes pass and 2048 do not", "use -m 1024"]));
+            }
+        }
+    }
+}

@@ -88,6 +88,7 @@ pub struct Status(pub u32);
 
 impl Status {
     pub const SUCCESS: Self = Self(0);
+    pub const LOCAL_OPERATION_ERROR: Self = Self(2);
     pub const FLUSHED: Self = Self(5);
     pub const RETRIES_EXCEEDED: Self = Self(12);
 

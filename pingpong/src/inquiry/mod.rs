@@ -8,7 +8,7 @@ pub use standpoint::Standpoint;
 
 use crate::causes::pairing;
 use crate::causes::probes::{Probed, as_proven};
-use crate::diagnosis::{Diagnosis, End, Error, Finding, Result, Setting};
+use crate::diagnosis::{Diagnosis, End, Error, Finding, Result, Setting, Status};
 use crate::facts::{Port, Survey};
 use crate::host::{self, Network, survey};
 use crate::peer::{Control, Deadline, Message, Peer, Record};
@@ -59,7 +59,10 @@ fn is_about_the_path(error: &Error) -> bool {
     use Finding::*;
     let any = |test: fn(&Finding) -> bool| error.diagnoses().iter().any(|one| test(&one.finding));
     any(|finding| {
-        finding.is_obstacle() || finding.is_unanswered() || matches!(finding, Stalled { .. })
+        finding.is_obstacle()
+            || finding.is_unanswered()
+            || matches!(finding, Stalled { .. } | FailedCompletion { status: Status::FLUSHED })
+            || matches!(finding, FailedCompletion { status: Status::LOCAL_OPERATION_ERROR })
     }) && !any(|finding| {
         matches!(
             finding,

@@ -18,7 +18,9 @@ const STRAGGLERS: Duration = Duration::from_millis(200);
 const DATAGRAMS: u32 = SIZES.len() as u32 * COPIES as u32;
 
 pub struct Prober {
-    queues: Queues,
+    receiver: Queues,
+    /// A QP for each size, since Soft-RoCE fails one whose packet its own interface drops.
+    senders: Queues,
     port: LocalPort,
     settings: Settings,
     /// Each of its datagrams carries this, so only their receiver can know it.
@@ -63,13 +65,17 @@ pub fn open(adapter: &Adapter, end: &End, run: &Settings, largest: u32) -> Resul
         inline_wish: 0,
         ..endpoint::pingpong_shape(&config)
     };
-    let regions = endpoint::create_regions(adapter, &config)?;
-    let mut queues = endpoint::create_queues(regions, shape, settings.transport)?;
-    queues.cq().arm()?;
-    queues.receive_unread(0, settings.rx_depth)?;
+    let create = |qps| {
+        let regions = endpoint::create_regions(adapter, &config)?;
+        endpoint::create_queues(regions, Shape { qps, ..shape }, settings.transport)
+    };
+    let mut receiver = create(1)?;
+    receiver.cq().arm()?;
+    receiver.receive_unread(0, settings.rx_depth)?;
+    let senders = create(sizes(largest).len())?;
     let port = LocalPort::open(adapter, &config)?;
     let number = u32::from_ne_bytes(os::random_bytes()) >> 8;
-    Ok(Prober { queues, port, settings, number, heard: None, seen: Default::default() })
+    Ok(Prober { receiver, senders, port, settings, number, heard: None, seen: Default::default() })
 }
 
 pub enum Fate {
@@ -143,12 +149,16 @@ fn barrier(peer: &mut Control, deadline: &Deadline) -> Result<()> {
 
 impl Prober {
     fn record(&self) -> Record {
-        self.port.record(self.queues.qp_numbers().next().unwrap_or_default(), 0)
+        self.port.record(self.receiver.qp_numbers().next().unwrap_or_default(), 0)
     }
 
     fn connect(&mut self, remote: Record) -> Result<()> {
         let to = Destination::new(self.settings, self.port.source(), 0, remote);
-        Ok(self.queues.connect(0, &to)?)
+        self.receiver.connect(0, &to)?;
+        for index in 0..sizes(self.settings.size).len() {
+            self.senders.connect(index, &to)?;
+        }
+        Ok(())
     }
 
     /// Those of the sizes with these `indexes`. They take turns, so that a burst of losses falls on all alike.
@@ -159,7 +169,7 @@ impl Prober {
                 let span = Span::first_payload(&settings).first(SIZES[index]);
                 let immediate = Some(self.number << 8 | (index as u32) << 4 | u32::from(copy));
                 let request = SendRequest { tag: 0, span, operation: Operation::Send, immediate };
-                self.queues.send(0, std::iter::once(request))?;
+                self.senders.send(index, std::iter::once(request))?;
             }
         }
         Ok(())
@@ -170,9 +180,9 @@ impl Prober {
         let deadline = Deadline::after(Some(STRAGGLERS));
         loop {
             let is_late = deadline.has_passed();
-            let polled = self.queues.poll()?;
+            let polled = self.receiver.poll()?;
             for position in 0..polled {
-                if let Completion::Received(arrival) = self.queues.completion(position)? {
+                if let Completion::Received(arrival) = self.receiver.completion(position)? {
                     self.note(arrival.number()?);
                 }
             }
@@ -180,7 +190,7 @@ impl Prober {
             {
                 return Ok(());
             } else if polled == 0 {
-                self.queues.sleep(deadline.left().unwrap_or_default(), None)?;
+                self.receiver.sleep(deadline.left().unwrap_or_default(), None)?;
             }
         }
     }
