@@ -46,6 +46,7 @@ pub enum Quirk {
     OneRequestPerBatch,
     WordCopies,
     ScatterToCqe,
+    ReceivesFreedByPolling,
     InlineFlagIgnored,
     ResetOnlyFromError,
     ResetIsError,
@@ -236,6 +237,9 @@ impl fmt::Display for Fact {
                 Quirk::OneRequestPerBatch => "all but the last request of an ibv_wr_* batch fail",
                 Quirk::WordCopies => "device memory is copied in aligned 4-byte words",
                 Quirk::ScatterToCqe => "a receive of up to 32 bytes is copied to its SGE's address",
+                Quirk::ReceivesFreedByPolling => {
+                    "a receive keeps its entry until its completion is polled"
+                }
                 Quirk::ResetOnlyFromError => "resetting a QP that is not in error: EINVAL",
                 Quirk::ResetIsError => "a QP that is reset goes into error for good",
                 Quirk::InlineFlagIgnored => "IBV_SEND_INLINE is ignored, so the key must be good",

@@ -57,6 +57,7 @@ const MLX5: Facts = &[
     (DeviceMemory(128 << 10), ASSUMED),
     (Quirk(WordCopies), "P/mlx5/verbs.c"),
     (Quirk(ScatterToCqe), "P/mlx5/cq.c"),
+    (Quirk(ReceivesFreedByPolling), "P/mlx5/cq.c"),
     (Has(SharedReceives), "P/mlx5/mlx5.c"),
     (Has(ExtendedCq), "P/mlx5/mlx5.c"),
     (Has(ResizeCq), "P/mlx5/mlx5.c"),

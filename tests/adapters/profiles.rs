@@ -65,3 +65,8 @@ fn an_adapter_or_a_link_that_does_not_exist_is_refused() {
     Line::new("true").on_sim("--adapter mlx9").run().fails(&["--adapter list"]);
     Line::new("true").on_sim("--adapter efa --link roce").run().fails(&["efa has no --link roce"]);
 }
+
+#[test]
+fn as_mlx5_a_receive_keeps_its_entry_until_it_is_polled() {
+    c_program("verbs").args("sim0 -1 freed_by_polling").on_sim("--adapter mlx5").run().passes();
+}

@@ -1,5 +1,5 @@
-/* Preloaded in front of a device. From a program's first send to number CENSUS, this counts the
- * allocations that the executable itself makes and every sched_yield, and then prints both. */
+/* Preloaded in front of a device. From a program's first send with a payload to number CENSUS, this counts the
+ * allocations that the executable itself makes, every sched_yield and every poll, and then prints them. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
@@ -13,7 +13,8 @@ void *__libc_malloc(size_t), *__libc_calloc(size_t, size_t), *__libc_realloc(voi
 void *__libc_memalign(size_t, size_t);
 
 static __typeof__(((struct ibv_context_ops *)0)->post_send) real_post_send;
-static _Atomic long sends, allocations, yields;
+static __typeof__(((struct ibv_context_ops *)0)->poll_cq) real_poll_cq;
+static _Atomic long sends, allocations, yields, polls;
 
 static void count_allocation(void *caller)
 {
@@ -52,9 +53,15 @@ int sched_yield(void)
 
 static int post_send(struct ibv_qp *qp, struct ibv_send_wr *list, struct ibv_send_wr **refused)
 {
-	if (++sends == atol(getenv("CENSUS")))
-		fprintf(stderr, "{\"allocations\": %ld, \"yields\": %ld}\n", allocations, yields);
+	if (list->num_sge && list->sg_list->length && ++sends == atol(getenv("CENSUS")))
+		fprintf(stderr, "{\"allocations\": %ld, \"yields\": %ld, \"polls\": %ld}\n", allocations, yields, polls);
 	return real_post_send(qp, list, refused);
+}
+
+static int poll_cq(struct ibv_cq *cq, int room, struct ibv_wc *into)
+{
+	polls += sends > 0;
+	return real_poll_cq(cq, room, into);
 }
 
 struct ibv_context *ibv_open_device(struct ibv_device *device)
@@ -64,6 +71,8 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
 	if (context) {
 		real_post_send = context->ops.post_send;
 		context->ops.post_send = post_send;
+		real_poll_cq = context->ops.poll_cq;
+		context->ops.poll_cq = poll_cq;
 	}
 	return context;
 }

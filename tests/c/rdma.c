@@ -109,6 +109,18 @@ static void with_immediate(void)
 	SILENT(&b);
 }
 
+static void denied_immediate(void)
+{
+	struct ibv_sge sge;
+
+	open_pair(IBV_QPT_RC, WRITE, READ);
+	sge = part(&a, 0, 8);
+	CHECK(!expect(&b, 2, 8) && !expect(&b, 3, 8) && !post(&a, aimed(IBV_WR_RDMA_WRITE_WITH_IMM, 1, &sge, 1, 0)));
+	COMPLETES(&a, 1, IBV_WC_REM_ACCESS_ERR);
+	COMPLETES(&b, 2, OR_ON_RXE(IBV_WC_LOC_ACCESS_ERR, IBV_WC_REM_ACCESS_ERR));
+	COMPLETES(&b, 3, IBV_WC_WR_FLUSH_ERR);
+}
+
 static void reading(void)
 {
 	open_pair(IBV_QPT_RC, READ, READ);
@@ -344,7 +356,7 @@ int main(int argc, char **argv)
 {
 	static const struct test_case cases[] = {
 		CASE(writing), CASE(with_immediate), CASE(reading), CASE(atomics), CASE(fencing), CASE(new_api),
-		CASE(protection), CASE(local_protection), CASE(strictness), CASE(watching), CASE(atomic_write),
+		CASE(protection), CASE(local_protection), CASE(strictness), CASE(watching), CASE(atomic_write), CASE(denied_immediate),
 	};
 
 	open_device(argc, argv);

@@ -3,6 +3,7 @@
  *   verbs DEVICE GID_INDEX CASE
  */
 #include "ends.h"
+#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <netinet/in.h>
@@ -133,6 +134,54 @@ static void too_long(void)
 	COMPLETES(&a, 1, OR_ON_RXE(IBV_WC_REM_INV_REQ_ERR, IBV_WC_REM_OP_ERR));
 	COMPLETES(&b, 3, IBV_WC_WR_FLUSH_ERR);
 	CHECK(state_of(&a) == IBV_QPS_ERR && state_of(&b) == IBV_QPS_ERR && !b.bytes[8]);
+}
+
+static void empty_region(void)
+{
+	unsigned char *page = aligned_alloc(65536, 65536);
+
+	CHECK(ibv_reg_mr(pd, page + 64, 0, IBV_ACCESS_LOCAL_WRITE));
+	CHECK(!ibv_reg_mr(pd, page, 0, IBV_ACCESS_LOCAL_WRITE));
+}
+
+static void long_datagram(void)
+{
+	struct ibv_sge sge;
+	struct ibv_send_wr request = sending(1, &sge, 1, IBV_SEND_SIGNALED);
+
+	pair(IBV_QPT_UD);
+	CHECK(request.wr.ud.ah = ibv_create_ah(pd, &here));
+	request.wr.ud.remote_qpn = b.qp->qp_num;
+	request.wr.ud.remote_qkey = QKEY;
+	sge = part(&a, 0, 500);
+	CHECK(!expect(&b, 2, 100) && !post(&a, request));
+	COMPLETES(&a, 1, IBV_WC_SUCCESS);
+	SILENT(&b);
+	sge.length = 10;
+	EQUAL(post(&a, request), 0);
+	COMPLETES(&b, 2, IBV_WC_SUCCESS);
+	EQUAL(wc.byte_len, GRH + 10);
+}
+
+static void port_speed(void)
+{
+	int (*query)(struct ibv_context *, uint32_t, uint64_t *) = dlsym(dlopen(NULL, RTLD_NOW), "ibv_query_port_speed");
+	uint64_t speed;
+
+	CHECK(query && !query(context, 1, &speed) && speed == 25 && query(context, 2, &speed));
+}
+
+/* As on mlx5. */
+static void freed_by_polling(void)
+{
+	pair(IBV_QPT_RC);
+	for (unsigned id = 0; id < b.cap.max_recv_wr; id++)
+		EQUAL(expect(&b, id, 8), 0);
+	EQUAL(say(&a, 1, 8, IBV_SEND_SIGNALED), 0);
+	COMPLETES(&a, 1, IBV_WC_SUCCESS);
+	EQUAL(expect(&b, 99, 8), ENOMEM);
+	COMPLETES(&b, 0, IBV_WC_SUCCESS);
+	EQUAL(expect(&b, 99, 8), 0);
 }
 
 static void not_ready(void)
@@ -474,7 +523,7 @@ int main(int argc, char **argv)
 		CASE(keys_and_bounds), CASE(too_long), CASE(not_ready), CASE(flushing), CASE(datagrams), CASE(events),
 		CASE(shared_receives), CASE(overrun), CASE(extended), CASE(busy_objects), CASE(threads),
 		CASE(dead_ends), CASE(closed_peer), CASE(under_faults), CASE(multicast), CASE(reset_completions),
-		CASE(parting),
+		CASE(parting), CASE(empty_region), CASE(long_datagram), CASE(port_speed), CASE(freed_by_polling),
 	};
 
 	open_device(argc, argv);

@@ -104,11 +104,38 @@ fn a_region_over_all_memory_is_never_opened_to_the_peer() {
         Rights::NONE,
     );
     assert_eq!(regions.is_ok(), DEVICE.report["flags"]["-O"] == true);
-    assert!(
-        regions.and_then(|mut regions| regions.add(1, 64, Op::Write)).is_err_and(|error| {
-            DEVICE.name != "sim0" || error.summary().contains("all memory")
-        })
-    );
+    let refusal = regions.and_then(|mut regions| regions.add(1, 64, Op::Write)).unwrap_err();
+    let has_it = DEVICE.report["flags"]["-O"] == true;
+    let expected = if has_it { "would open all memory" } else { "ibv_reg_mr failed" };
+    assert!(refusal.summary().contains(expected), "{refusal}");
+}
+
+/// The regions of a side whose first slot has those bytes and rights.
+fn queues_with(size: u32, rights: Rights) -> Queues {
+    let mut config = config(Transport::Rc);
+    config.settings.size = size;
+    let adapter = pingpong_core::host::open(Some(&DEVICE.name)).unwrap();
+    let regions = Regions::new(&adapter, &config, 7, rights).unwrap();
+    Queues::create(regions, pingpong_core::endpoint::pingpong_shape(&config)).unwrap()
+}
+
+#[test]
+fn where_reads_land_on_iwarp_is_the_peers_to_write() {
+    let queues = &mut queues_with(64, Rights { sink: true, ..Rights::NONE });
+    let later = queues.add_slots(1, 64).unwrap();
+    for span in [Slots::new(0, 1, 64).span(0), later.span(0)] {
+        assert_eq!(access(queues, span), [true, false]);
+    }
+}
+
+#[test]
+fn a_region_that_ends_within_a_word_is_read_within_its_memory() {
+    let queues = &mut queues_with(9, Rights::NONE.and(Op::Write));
+    let is_whole = |_, bytes: &[u8]| {
+        assert_eq!(bytes, [7; 9]);
+        Ok(())
+    };
+    queues.read(Slots::new(0, 1, 9).span(0), is_whole).unwrap();
 }
 
 #[test]
@@ -143,6 +170,6 @@ fn a_measurement_returns_its_rows_and_its_verdict() {
     let (whole, minute) = (vec![(8, 20), (16, 20), (32, 20)], Duration::from_secs(60));
     assert_eq!(sweep(minute, false), (whole.clone(), None));
     assert_eq!(sweep(Duration::from_nanos(1), false), (whole, Some((Kind::Limit, 3))));
-    assert_eq!(sweep(minute, true), (vec![(8, 0)], Some((Kind::Limit, 1))));
+    assert_eq!(sweep(minute, true), (vec![(8, 0)], Some((Kind::Limit, 2))));
     assert_eq!(handlers(), 0);
 }

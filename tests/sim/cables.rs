@@ -72,8 +72,7 @@ fn corruption_is_found_in_either_direction() {
 fn a_delay_counts_each_way() {
     for mode in ["", "-e", "--op write", "--op read"] {
         let row = row("sim1:delay=2ms", "rc", &format!("-n 10 {mode}"));
-        // The clock is read after a post, so a preemption can cut the first of the ten short.
-        assert!(row["rtt_ns"]["mean"].as_u64() >= Some(4_000_000 * 9 / 10), "{row}");
+        assert!(row["rtt_ns"]["min"].as_u64() >= Some(4_000_000), "{row}");
     }
 }
 
@@ -119,7 +118,7 @@ fn a_pulled_cable_ends_a_run_with_the_ports_event() {
     let [server, client] = sides("sim1:down@3s", side(), side());
     let [server, client] = pair(server, client);
     server.fails(&["the port went down", "is DOWN"]);
-    client.fails(&[]);
+    client.fails(&["reports: port 1 of sim1 is DOWN"]);
 }
 
 #[test]

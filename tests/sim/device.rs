@@ -145,8 +145,9 @@ fn two_pollers_share_one_core() {
             .on_sim("")
     };
     let counted = census(side(), side(), 3000);
-    // On a busy machine the scheduler takes the core away in most exchanges, before any yield.
-    assert!(counted["yields"].as_u64() > Some(100), "{counted}");
+    // However busy the machine is, a side gives up the core after at most 512 polls in vain.
+    let [polls, yields] = ["polls", "yields"].map(|name| counted[name].as_u64().unwrap());
+    assert!(polls > 3000 && polls <= 3 * 512 * 3000 + 512 * yields, "{counted}");
 }
 
 #[test]
@@ -170,4 +171,9 @@ fn a_device_that_only_sends_is_named_as_such() {
         let [_, client] = pair(tool("rc").on_sim(""), client);
         client.fails(&["sim0 lacks RDMA write and read; leave out --op"]);
     }
+}
+
+#[test]
+fn a_port_tells_its_speed() {
+    c_program("verbs").args("sim0 -1 port_speed").on_sim("").run().passes();
 }

@@ -69,7 +69,9 @@ fn register(
     dm: Option<Handle<Dm>>,
 ) -> Result<Handle<Mr>> {
     let pd = Handle::<Pd>::find(pd)?;
-    dm.map_or(require(range.length > 0, libc::EINVAL), |dm| pd.device.require_own(&dm.device))?;
+    // Linux refuses only a region that touches no page.
+    let has_a_page = range.length > 0 || range.address % sys::page_size() != 0;
+    dm.map_or(require(has_a_page, libc::EINVAL), |dm| pd.device.require_own(&dm.device))?;
     let region = region(&pd, range, access)?;
     // SAFETY: the program must keep registered memory mapped, as docs/sim.md says.
     let key = unsafe { pd.device.lock().regions.insert(region) }?;

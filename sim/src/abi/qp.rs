@@ -188,12 +188,13 @@ fn create(
     (pd, xrcd): (*mut ibv_pd, *mut ibv_xrcd),
     attr: &mut ibv_qp_init_attr,
     extended: bool,
+    may_scatter: bool,
 ) -> Result<Handle<Qp>> {
     let (device, kind) = (device_of(context)?, attr.qp_type);
     let adapter = &device.settings.adapter;
     let (caps, inline) = grant(adapter, attr, extended)?;
     let parts = Parts::find(&device, pd, xrcd, attr)?;
-    let scatters = adapter.does(Quirk::ScatterToCqe) && kind != IBV_QPT_UD;
+    let scatters = may_scatter && adapter.does(Quirk::ScatterToCqe) && kind != IBV_QPT_UD;
     let mut verbs = ibv_qp_ex::blank();
     if extended {
         Builder::install(&mut verbs);
@@ -245,7 +246,7 @@ extern "C" fn ibv_create_qp(pd: *mut ibv_pd, attr: Option<&mut ibv_qp_init_attr>
     object(|| {
         let pd = Handle::<Pd>::find(pd)?;
         with_its_errno(&pd.device, || {
-            create(pd.context, (pd.raw(), ptr::null_mut()), given(attr)?, false)
+            create(pd.context, (pd.raw(), ptr::null_mut()), given(attr)?, false, true)
         })
     })
 }
@@ -253,6 +254,42 @@ extern "C" fn ibv_create_qp(pd: *mut ibv_pd, attr: Option<&mut ibv_qp_init_attr>
 pub unsafe extern "C" fn create_qp_ex(
     context: *mut ibv_context,
     attr: *mut ibv_qp_init_attr_ex,
+) -> *mut ibv_qp {
+    // SAFETY: these are the caller's own arguments.
+    unsafe { create_extended(context, attr, true) }
+}
+
+/// The start of an `mlx5dv_qp_init_attr`.
+#[repr(C)]
+struct Mlx5Attributes {
+    comp_mask: u64,
+    create_flags: u32,
+}
+
+/// It has only the flag that device memory needs.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn mlx5dv_create_qp(
+    context: *mut ibv_context,
+    attr: *mut ibv_qp_init_attr_ex,
+    own: Option<&Mlx5Attributes>,
+) -> *mut ibv_qp {
+    const HAS_CREATE_FLAGS: u64 = 1 << 0;
+    const DISABLE_SCATTER_TO_CQE: u32 = 1 << 3;
+    let is_mlx5 = device_of(context).is_ok_and(|it| it.settings.adapter.does(Quirk::ScatterToCqe));
+    let is_known = own.is_some_and(|own| {
+        own.comp_mask == HAS_CREATE_FLAGS && own.create_flags == DISABLE_SCATTER_TO_CQE
+    });
+    if !is_mlx5 || !is_known || attr.is_null() {
+        return object::<Qp, _>(|| Err(libc::EOPNOTSUPP));
+    }
+    // SAFETY: these are the caller's own arguments.
+    unsafe { create_extended(context, attr, false) }
+}
+
+unsafe fn create_extended(
+    context: *mut ibv_context,
+    attr: *mut ibv_qp_init_attr_ex,
+    may_scatter: bool,
 ) -> *mut ibv_qp {
     // SAFETY: `verbs.h` has read the mask, and a field is read only if that says the caller has it.
     // The basic attributes are a prefix of the extended ones.
@@ -275,7 +312,7 @@ pub unsafe extern "C" fn create_qp_ex(
         require(!beyond(&device.settings.adapter, (*attr).qp_type), libc::EOPNOTSUPP)?;
         let pd = if has(Given::IBV_QP_INIT_ATTR_PD) { (*attr).pd } else { ptr::null_mut() };
         let xrcd = if has(Given::IBV_QP_INIT_ATTR_XRCD) { (*attr).xrcd } else { ptr::null_mut() };
-        create(context, (pd, xrcd), &mut *attr.cast(), extended)
+        create(context, (pd, xrcd), &mut *attr.cast(), extended, may_scatter)
     };
     object(|| device_of(context).and_then(|device| with_its_errno(&device, || create(&device))))
 }

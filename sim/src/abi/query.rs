@@ -156,6 +156,12 @@ unsafe extern "C" fn ibv_query_port(
     unsafe { query_port(context, port, into, offset_of!(ibv_port_attr, port_cap_flags2)) }
 }
 
+/// In units of 100 Mbit/s. It is the rate that the port's attributes give.
+#[unsafe(no_mangle)]
+extern "C" fn ibv_query_port_speed(context: *mut ibv_context, port: u32, into: Out<u64>) -> c_int {
+    status(|| port_of(context, port).and_then(|_| deliver(into, 25)))
+}
+
 pub unsafe extern "C" fn query_clock(_: *mut ibv_context, values: *mut ibv_values_ex) -> c_int {
     status(|| {
         // SAFETY: the values are null or valid.

@@ -9,7 +9,7 @@ use crate::fabric::{Flight, Header, Opcode, TARGET_BYTES, Target, Verdict};
 use crate::port::PSN_MASK;
 use rdma_sys::ibv_event_type::{IBV_EVENT_QP_ACCESS_ERR, IBV_EVENT_QP_REQ_ERR};
 use rdma_sys::ibv_wc_opcode::IBV_WC_RECV_RDMA_WITH_IMM;
-use rdma_sys::ibv_wc_status::IBV_WC_LOC_PROT_ERR;
+use rdma_sys::ibv_wc_status::{IBV_WC_LOC_ACCESS_ERR, IBV_WC_LOC_PROT_ERR};
 use rdma_sys::{ibv_access_flags as Access, ibv_wc_flags};
 
 fn right_for(opcode: Opcode) -> u32 {
@@ -43,9 +43,29 @@ impl Nic {
         };
         // UC says nothing, and takes the rest of the message for out of sequence.
         if qp.is_reliable() {
+            if verdict == Verdict::Denied
+                && header.has(Header::IMMEDIATE)
+                && header.has(Header::LAST)
+            {
+                self.fail_receive(index, responder);
+            }
             self.break_down(index, Some(event));
         }
         verdict
+    }
+
+    /// A write with immediate data takes a receive, which then names the fault.
+    #[cold]
+    fn fail_receive(&mut self, index: usize, responder: Responder) {
+        let Some(receive) = self.receive_queues[responder.queue].take(&self.events) else { return };
+        let completion = Completion {
+            id: receive.id,
+            status: IBV_WC_LOC_ACCESS_ERR,
+            opcode: IBV_WC_RECV_RDMA_WITH_IMM,
+            qp_number: self.qps[index].number,
+            ..Completion::default()
+        };
+        self.cqs[responder.cq].push(completion, false, &self.events);
     }
 
     fn try_to_serve(

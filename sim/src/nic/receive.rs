@@ -5,10 +5,10 @@ use super::qp::{Qp, Responder};
 use super::{Completion, Events, Nic, Scatter};
 use crate::address::PortId;
 use crate::fabric::{Header, Verdict};
-use crate::port::{GRH_BYTES, PSN_MASK};
+use crate::port::{GRH_BYTES, MAX_QPS, PSN_MASK};
 use crate::settings::Settings;
 use crate::{Result, require};
-use pingpong_adapters::Link;
+use pingpong_adapters::{Link, Quirk};
 use rdma_sys::ibv_event_type::{IBV_EVENT_QP_REQ_ERR, IBV_EVENT_SRQ_LIMIT_REACHED};
 use rdma_sys::ibv_qp_state::*;
 use rdma_sys::ibv_qp_type::IBV_QPT_XRC_RECV;
@@ -26,6 +26,8 @@ pub struct Receive {
 pub struct ReceiveQueue {
     pub posted: VecDeque<Receive>,
     pub depth: u32,
+    /// Entries that have completed, and are not yet free.
+    unpolled: usize,
     pub max_sges: u32,
     /// Falling below this raises an event, once.
     pub limit: u32,
@@ -41,13 +43,13 @@ pub struct Incoming {
 
 impl ReceiveQueue {
     pub fn new(subject: usize, domain: Domain, depth: u32, max_sges: u32) -> Self {
-        Self { posted: VecDeque::new(), depth, max_sges, limit: 0, subject, domain }
+        Self { posted: VecDeque::new(), depth, unpolled: 0, max_sges, limit: 0, subject, domain }
     }
 
     #[inline]
     pub fn post(&mut self, id: u64, list: &[ibv_sge]) -> Result<()> {
         require(list.len() <= self.max_sges as usize, libc::EINVAL)?;
-        require(self.posted.len() < self.depth as usize, libc::ENOMEM)?;
+        require(self.posted.len() + self.unpolled < self.depth as usize, libc::ENOMEM)?;
         self.posted.push_back(Receive { id, list: Scatter::new(list) });
         Ok(())
     }
@@ -88,7 +90,20 @@ impl Nic {
         if self.receive_queues[queue].posted.is_empty() {
             self.catch_up();
         }
+        if self.settings.adapter.does(Quirk::ReceivesFreedByPolling) {
+            self.receive_queues[queue].unpolled = self.unpolled_receives(queue);
+        }
         post(&mut self.receive_queues[queue])
+    }
+
+    #[cold]
+    fn unpolled_receives(&self, queue: usize) -> usize {
+        let is_of_queue = |completion: &&Completion| {
+            let qp = self.qps.get(completion.qp_number as usize % MAX_QPS);
+            let responder = qp.and_then(|qp| qp.responder);
+            completion.opcode & IBV_WC_RECV != 0 && responder.is_some_and(|it| it.queue == queue)
+        };
+        self.cqs.iter().flat_map(|(_, cq)| &cq.entries).filter(is_of_queue).count()
     }
 
     /// Lets `post` add to a QP's own queue.
@@ -185,6 +200,11 @@ impl Nic {
             (header.has(Header::FIRST), header.has(Header::LAST), &mut self.qps[index]);
         let queue = &mut self.receive_queues[responder.queue];
         let start = if qp.is_datagram() { GRH_BYTES } else { 0 };
+        // A datagram that does not fit is dropped, and its receive waits for the next.
+        let is_too_long = |next: &Receive| (start + payload.len()) as u64 > next.list.length();
+        if qp.is_datagram() && queue.posted.front().is_some_and(is_too_long) {
+            return Verdict::Ignored;
+        }
         let mut incoming = match qp.incoming.take() {
             Some(unfinished) if first => Incoming { length: start, ..unfinished },
             Some(incoming) => incoming,
