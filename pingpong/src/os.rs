@@ -9,6 +9,7 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 use std::ptr;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
@@ -109,15 +110,6 @@ pub fn user_id() -> u32 {
 pub fn clear_errno() {
     // SAFETY: the location is this thread's own.
     unsafe { *libc::__errno_location() = 0 };
-}
-
-/// For a provider that can be told a thing in no other way.
-pub fn set_environment(name: &str, value: &str) {
-    if std::env::var_os(name).is_none_or(|present| present != value) {
-        // SAFETY: our own threads read the environment only through `std`, which locks it, or in
-        // the provider after making this same call. docs/c-api.md warns a harness's.
-        unsafe { std::env::set_var(name, value) };
-    }
 }
 
 pub fn host_name() -> String {
@@ -279,9 +271,31 @@ impl Drop for InterruptGuard {
     }
 }
 
+/// Our handler for SIGURG, until the last thread that needs it has dropped this.
+struct UrgentHandler;
+
+static URGENT_USERS: Mutex<(usize, Option<InterruptGuard>)> = Mutex::new((0, None));
+
+impl UrgentHandler {
+    fn install() -> Self {
+        extern "C" fn nothing(_: c_int) {}
+        let (users, guard) = &mut *URGENT_USERS.lock().expect("no holder panics");
+        *users += 1;
+        guard.get_or_insert_with(|| InterruptGuard::with(libc::SIGURG, nothing, 0));
+        Self
+    }
+}
+
+impl Drop for UrgentHandler {
+    fn drop(&mut self) {
+        let (users, guard) = &mut *URGENT_USERS.lock().expect("no holder panics");
+        *users -= 1;
+        guard.take_if(|_| *users == 0);
+    }
+}
+
 /// Makes the system call in `call` fail with `EINTR`, if it still blocks after `limit`.
 pub fn interrupting_after<T>(limit: Option<Duration>, call: impl FnOnce() -> T) -> T {
-    extern "C" fn nothing(_: c_int) {}
     // SAFETY: it takes no arguments.
     let caller = unsafe { libc::pthread_self() } as usize;
     let (blocked, returned) = mpsc::channel::<()>();
@@ -290,7 +304,7 @@ pub fn interrupting_after<T>(limit: Option<Duration>, call: impl FnOnce() -> T) 
         scope.spawn(move || {
             let mut late = limit.is_some_and(&is_late);
             while late {
-                let _handler = InterruptGuard::with(libc::SIGURG, nothing, 0);
+                let _handler = UrgentHandler::install();
                 // SAFETY: that thread outlasts this scope.
                 unsafe { libc::pthread_kill(caller as libc::pthread_t, libc::SIGURG) };
                 late = is_late(Duration::from_millis(100));
@@ -299,4 +313,23 @@ pub fn interrupting_after<T>(limit: Option<Duration>, call: impl FnOnce() -> T) 
         let _until_it_returns = blocked;
         call()
     })
+}
+
+#[test]
+fn threads_that_are_interrupted_together_leave_no_handler() {
+    let is_caught = || {
+        let status = std::fs::read_to_string("/proc/self/status").unwrap();
+        let caught = status.lines().find_map(|line| line.strip_prefix("SigCgt:\t")).unwrap();
+        u64::from_str_radix(caught, 16).unwrap() & 1 << (libc::SIGURG - 1) != 0
+    };
+    let block = |limit_ms, for_ms| {
+        let limit = Some(Duration::from_millis(limit_ms));
+        interrupting_after(limit, || std::thread::sleep(Duration::from_millis(for_ms)));
+    };
+    // The first to install the handler is also the first to be done.
+    std::thread::scope(|scope| {
+        scope.spawn(|| block(1, 60));
+        scope.spawn(|| block(30, 90));
+    });
+    assert!(!is_caught());
 }

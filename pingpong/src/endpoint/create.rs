@@ -3,11 +3,11 @@
 use crate::diagnosis::{
     Error, Feature, Finding, Kind, LegacyLine, Resource, Result, Verb, VerbError,
 };
-use crate::settings::{Config, MAX_SIZE, Memory, Op, Service, Settings, Transport};
+use crate::locked_memory;
+use crate::settings::{Config, MAX_SIZE, Op, Service, Settings, Transport};
 use crate::verbs::{
     Adapter, Queues, Regions, Rights, Shape, XrcDomain, unprotected_buffers_available,
 };
-use crate::{locked_memory, os};
 
 /// One send at a time is outstanding. The rest is for devices that free an entry only some time
 /// after its completion.
@@ -80,13 +80,9 @@ pub fn prefetch(regions: &Regions, settings: &Settings) -> Option<String> {
 /// Leaves the QPs in INIT, with nothing posted.
 pub fn create_queues(regions: Regions, shape: Shape, transport: Transport) -> Result<Queues> {
     let (adapter, registered) = (regions.adapter().clone(), regions.bytes());
-    if shape.op.is_atomic() && !adapter.capabilities()?.atomics {
+    if shape.rights.and(shape.op).atomic && !adapter.capabilities()?.atomics {
         let (device, feature) = (adapter.name(), Feature::Atomics);
         return Err(Kind::Unsupported.because(Finding::Lacks { device, feature }));
-    }
-    if regions.memory() == Memory::OnDevice {
-        // Or mlx5 copies a small message from its CQE to the SGE's address, which is no pointer.
-        os::set_environment("MLX5_SCATTER_TO_CQE", "0");
     }
     let queues = Queues::create(regions, shape).map_err(|error| {
         let lacking = || lacking(&adapter, shape, transport, error);

@@ -67,9 +67,10 @@ impl Queues {
     }
 
     fn replace(&mut self, index: usize) -> VerbResult<()> {
-        let (pd, cq, srq) = (self.regions.domain.raw(), self.cq.raw.raw(), self.qps[index].srq);
+        let cq = self.cq.raw.raw();
+        let srq = self.qps[index].srq;
         // SAFETY: the PD, the CQ and the SRQ are ours, and are dropped after the QPs.
-        let mut new = unsafe { QueuePair::create(&self.shape, pd, cq, srq) }?;
+        let mut new = unsafe { QueuePair::create(&self.shape, &self.regions.domain, cq, srq) }?;
         new.posting.one_at_a_time = self.qps[index].posting.one_at_a_time;
         self.replaced.push(mem::replace(&mut self.qps[index], new));
         Ok(())

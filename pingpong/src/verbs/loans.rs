@@ -1,6 +1,9 @@
 //! Which slots of a region the device may be using. As with references, we may read what it only
 //! reads, and write only what it does not use at all. Breaking that is a bug, and panics.
 
+use super::Span;
+use std::collections::VecDeque;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Use {
     Reading,
@@ -47,6 +50,62 @@ impl Loans {
         let taken = lent(Use::Writing) || ours == Use::Writing && lent(Use::Reading);
         assert!(!taken, "slot {slot} is the device's, and not ours for {ours:?}");
     }
+}
+
+/// What one QP's posted sends have on loan. Each loan has the number of its list, because some
+/// devices complete the lists out of order.
+#[derive(Default)]
+pub struct SendLoans {
+    loans: VecDeque<(u16, Span, Use)>,
+    /// Of the list that is being built.
+    list: u16,
+}
+
+impl SendLoans {
+    /// No send queue is deep enough for two of its lists to have the same number.
+    pub const NUMBER_BITS: u32 = 15;
+
+    pub fn reserve(&mut self, loans: usize) {
+        self.loans.reserve(loans);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.loans.is_empty()
+    }
+
+    #[inline]
+    pub fn add(&mut self, span: Span, to: Use) {
+        self.loans.push_back((self.list, span, to));
+    }
+
+    /// Returns its number.
+    #[inline]
+    pub fn end_list(&mut self) -> u16 {
+        let next = (self.list + 1) % (1 << Self::NUMBER_BITS);
+        std::mem::replace(&mut self.list, next)
+    }
+
+    /// The loans of a list that has completed.
+    pub fn take(&mut self, list: u16) -> impl Iterator<Item = (Span, Use)> {
+        let start = self.loans.iter().position(|loan| loan.0 == list).unwrap_or(0);
+        let length = self.loans.range(start..).take_while(|loan| loan.0 == list).count();
+        self.loans.drain(start..start + length).map(|(_, span, to)| (span, to))
+    }
+}
+
+#[test]
+fn a_list_that_completes_early_gives_back_only_its_own_slots() {
+    let slots = super::Slots::new(1, 9, 8);
+    let mut lent = SendLoans::default();
+    let lists = [&[0, 1][..], &[], &[2], &[3, 4]].map(|list| {
+        for &slot in list {
+            lent.add(slots.span(slot), Use::Reading);
+        }
+        lent.end_list()
+    });
+    let mut complete = |at: usize| lent.take(lists[at]).map(|(span, _)| span.slot).collect();
+    let given_back: [Vec<u32>; 4] = [2, 1, 3, 0].map(&mut complete);
+    assert_eq!(given_back, [&[2][..], &[], &[3, 4], &[0, 1]]);
 }
 
 #[test]

@@ -52,6 +52,8 @@ pub(super) struct Region {
     pub dm: Owned<ibv_dm>,
     /// Null once the memory is no longer ours.
     pub start: *mut u8,
+    /// How many bytes were allocated there.
+    room: usize,
     pub allocator: Allocator,
     pub slots: Slots,
     pub rights: Rights,
@@ -67,16 +69,13 @@ impl Region {
     pub unsafe fn new(domain: &Domain, slots: Slots, fill: u8, rights: Rights) -> VerbResult<Self> {
         let too_long = Verb::AllocBuffer.failed(libc::ENOMEM);
         let bytes = isize::try_from(slots.bytes()).map_err(|_| too_long)? as usize;
-        let room = if domain.memory == Memory::OnDevice {
-            bytes.next_multiple_of(DEVICE_WORD)
-        } else {
-            bytes
-        };
+        // It is read in whole words, and region 0 may end in the middle of one.
+        let room = bytes.next_multiple_of(size_of::<u64>());
         // SAFETY: the domain is live.
         let (allocator, start) = unsafe { Allocator::alloc(domain.memory, domain.raw(), room) }?;
         let (mr, dm, loans) = (Owned::NONE, Owned::NONE, Loans::new(slots.count));
         let mut region =
-            Self { mr, dm, start, allocator, slots, rights, loans, base: 0, keys: [0; 2] };
+            Self { mr, dm, start, room, allocator, slots, rights, loans, base: 0, keys: [0; 2] };
         let (pd, address) = (domain.raw(), start.cast());
         let paging = matches!(domain.memory, Memory::OnDemand | Memory::ImplicitOnDemand);
         let mut access = (Flags::IBV_ACCESS_LOCAL_WRITE.0 | rights.flags()) as i32;
@@ -85,7 +84,10 @@ impl Region {
         // deregistered. No request names them yet, and no peer has their key.
         unsafe {
             if domain.memory == Memory::OnDevice {
-                let mut attr = ibv_alloc_dm_attr { length: room, ..Plain::zeroed() };
+                let mut attr = ibv_alloc_dm_attr {
+                    length: bytes.next_multiple_of(DEVICE_WORD),
+                    ..Plain::zeroed()
+                };
                 let alloc = || extended::alloc_dm(domain.adapter.raw(), &mut attr);
                 region.dm = Owned::create(Verb::AllocDm, alloc)?;
                 access |= Flags::IBV_ACCESS_ZERO_BASED.0 as i32;
@@ -105,6 +107,10 @@ impl Region {
             region.base = if domain.memory == Memory::OnDevice { 0 } else { start as u64 };
             region.keys = [(*mr).lkey, (*mr).rkey];
             start.write_bytes(fill, room);
+        }
+        // It may be added when the QPs are connected already.
+        if rights.sink {
+            region.loans.keep(Use::Writing);
         }
         region.copy(Verb::CopyToDm, 0, bytes).map(|()| region)
     }
@@ -133,7 +139,8 @@ impl Region {
             self.loans.assert_allow(span.slot, Use::Reading);
         } else if self.dm.raw().is_null() {
             assert!(offset % 8 == 0, "a span that does not start a word");
-            // SAFETY: the words are aligned and in the slot's stride. We touch them only so.
+            assert!((offset + length).next_multiple_of(8) <= self.room);
+            // SAFETY: the words are aligned and were allocated. We touch them only so.
             let words: &[AtomicU64] =
                 unsafe { slice::from_raw_parts(self.start.add(offset).cast(), length.div_ceil(8)) };
             let mut page = [[0; 8]; 512];
@@ -156,7 +163,7 @@ impl Region {
     pub fn last_byte(&self, span: Span) -> u8 {
         assert!(self.rights.let_it_change() && span.length > 0);
         let at = self.offset(span) + span.length as usize - 1;
-        // SAFETY: the word is aligned and in the slot's stride. We touch it only so.
+        // SAFETY: the word is aligned and was allocated. We touch it only so.
         let word = unsafe { AtomicU64::from_ptr(self.start.add(at - at % 8).cast()) };
         word.load(Ordering::Acquire).to_ne_bytes()[at % 8]
     }

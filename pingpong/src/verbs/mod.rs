@@ -13,6 +13,7 @@ mod handle;
 mod link;
 pub mod loans;
 mod memory;
+mod mlx5;
 mod posting;
 mod queue_pair;
 mod queues;

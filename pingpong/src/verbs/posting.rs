@@ -1,14 +1,9 @@
 //! Posting in the best way that a provider takes. The originals post one signalled send at a time,
 //! with only the inline space that comes unasked. A provider that refuses more gets just that.
 
-use super::Span;
-use super::loans::Use;
 use super::requests::{Built, SendQueue, post_sends};
 use crate::diagnosis::{VerbError, VerbResult};
 use std::collections::VecDeque;
-
-/// What posted sends have on loan, oldest first. `None` ends a list.
-pub(super) type Lent = VecDeque<Option<(Span, Use)>>;
 
 /// What is known of a provider, or has been learnt from its refusals.
 #[derive(Default)]
@@ -16,14 +11,14 @@ pub(super) struct Posting {
     pub max_inline: u32,
     pub one_at_a_time: bool,
     signals_each: bool,
-    /// For each list whose requests are all signalled, its tag and how many have yet to complete.
+    /// For each list whose requests are all signalled, the lower half of their id and how many have yet to complete.
     countdowns: VecDeque<(u32, usize)>,
 }
 
 impl Posting {
-    /// Whether a completion with this tag is the last of its list. They may come in any order.
-    pub fn ends_list(&mut self, tag: u32) -> bool {
-        let Some(list) = self.countdowns.iter().position(|&(own, _)| own == tag) else {
+    /// Whether a completion with this lower half of an id is the last of its list. They may come in any order.
+    pub fn ends_list(&mut self, id: u32) -> bool {
+        let Some(list) = self.countdowns.iter().position(|&(own, _)| own == id) else {
             return true;
         };
         self.countdowns[list].1 -= 1;
@@ -39,7 +34,6 @@ impl Posting {
     pub unsafe fn post(
         &mut self,
         queue: SendQueue,
-        lent: &mut Lent,
         list: &mut [Built],
         settled: u64,
     ) -> VerbResult<()> {
@@ -48,8 +42,8 @@ impl Posting {
         unsafe {
             match usual.then(|| post_sends(queue, list)) {
                 Some(Ok(())) => Ok(()),
-                Some(Err(refusal)) => self.post_plainer(queue, lent, list, settled, Some(refusal)),
-                None => self.post_plainer(queue, lent, list, settled, None),
+                Some(Err(refusal)) => self.post_plainer(queue, list, settled, Some(refusal)),
+                None => self.post_plainer(queue, list, settled, None),
             }
         }
     }
@@ -58,7 +52,6 @@ impl Posting {
     unsafe fn post_plainer(
         &mut self,
         queue: SendQueue,
-        lent: &mut Lent,
         mut list: &mut [Built],
         settled: u64,
         mut refusal: Option<VerbError>,
@@ -81,7 +74,7 @@ impl Posting {
                 }
             }
             if self.signals_each && !list[0].is_signalled() {
-                self.signal_each(lent, list, settled);
+                self.signal_each(list, settled);
             }
             let count = if self.one_at_a_time { 1 } else { list.len() };
             // SAFETY: these are the caller's requests, with only their ids and flags changed.
@@ -93,16 +86,13 @@ impl Posting {
         }
     }
 
-    fn signal_each(&mut self, lent: &mut Lent, list: &mut [Built], settled: u64) {
+    fn signal_each(&mut self, list: &mut [Built], settled: u64) {
         let id = list[list.len() - 1].request.wr_id;
-        if id & settled != settled {
-            lent.push_back(None);
-        }
         for built in &mut *list {
             built.request.wr_id = id | settled;
             built.signal();
         }
-        self.countdowns.push_back(((id >> 32) as u32, list.len()));
+        self.countdowns.push_back(((id | settled) as u32, list.len()));
     }
 }
 

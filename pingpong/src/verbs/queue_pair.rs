@@ -2,13 +2,15 @@
 
 use super::Rights;
 use super::attributes::{Destination, Shape, modify};
-use super::extended;
 use super::handle::{Owned, Plain};
-use super::posting::{Lent, Posting};
+use super::loans::SendLoans;
+use super::memory::Domain;
+use super::posting::Posting;
 use super::requests::Built;
 use super::xrc::Target;
+use super::{extended, mlx5};
 use crate::diagnosis::{Verb, VerbResult};
-use crate::settings::Service;
+use crate::settings::{Memory, Service};
 use rdma_sys::{ibv_qp_attr_mask as Mask, ibv_qp_create_send_ops_flags as Ops, ibv_qp_state::*, *};
 use std::ptr;
 
@@ -24,7 +26,7 @@ pub(super) struct QueuePair {
     /// Once connected, the remote QP's number and for UD the way there, or for XRC the remote SRQ's.
     pub remote: Option<(Owned<ibv_ah>, u32)>,
     pub prepared: Option<Built>,
-    pub lent: Lent,
+    pub lent: SendLoans,
 }
 
 impl QueuePair {
@@ -34,12 +36,17 @@ impl QueuePair {
     /// The PD and the CQ are live and outlast the result, as is the SRQ unless it is null.
     pub unsafe fn create(
         shape: &Shape,
-        pd: *mut ibv_pd,
+        domain: &Domain,
         cq: *mut ibv_cq,
         srq: *mut ibv_srq,
     ) -> VerbResult<Self> {
         use ibv_qp_init_attr_mask as Has;
+        let pd = domain.raw();
         let receives = u32::from(srq.is_null());
+        let mut comp_mask = Has::IBV_QP_INIT_ATTR_PD;
+        if shape.new_send {
+            comp_mask |= Has::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+        }
         let attempt = |max_inline_data: u32, max_send_wr: u32, immediates: bool| {
             let mut attr = ibv_qp_init_attr_ex {
                 send_cq: cq,
@@ -59,15 +66,23 @@ impl QueuePair {
                     Service::UnreliableConnected => ibv_qp_type::IBV_QPT_UC,
                     Service::Datagram => ibv_qp_type::IBV_QPT_UD,
                 },
-                comp_mask: (Has::IBV_QP_INIT_ATTR_PD | Has::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS).0,
+                comp_mask: comp_mask.0,
                 send_ops_flags: operations(shape.rights.and(shape.op), immediates).0.into(),
                 ..Plain::zeroed()
             };
             // SAFETY: the PD, CQ and SRQ are live. The basic attributes are a prefix of `attr`.
             unsafe {
-                let raw = Owned::create(Verb::CreateQp, || match shape.new_send {
-                    true => extended::create_qp_ex((*pd).context, &mut attr),
-                    false => ibv_create_qp(pd, (&raw mut attr).cast()),
+                let raw = Owned::create(Verb::CreateQp, || {
+                    let special = match domain.memory {
+                        Memory::OnDevice => {
+                            mlx5::create_qp_without_scatter((*pd).context, &mut attr)
+                        }
+                        _ => None,
+                    };
+                    special.unwrap_or_else(|| match shape.new_send {
+                        true => extended::create_qp_ex((*pd).context, &mut attr),
+                        false => ibv_create_qp(pd, (&raw mut attr).cast()),
+                    })
                 })?;
                 let qp = raw.raw();
                 let extended = if shape.new_send { ibv_qp_to_qp_ex(qp) } else { ptr::null_mut() };

@@ -4,7 +4,7 @@
 use super::attributes::{Destination, Shape, XrcAddress};
 use super::completion::{CompletionQueue, RawCq, bad_completion};
 use super::handle::{Owned, Plain};
-use super::loans::{Loans, Use};
+use super::loans::{Loans, SendLoans, Use};
 use super::queue_pair::{self, QueuePair};
 use super::requests::{self, Built};
 use super::xrc::{self, Target};
@@ -18,10 +18,11 @@ use std::time::{Duration, Instant};
 use std::{iter, ptr, slice};
 
 /// A request's id starts with the originals' 1 or 2. Its next 24 bits are zero, unless it has loans
-/// to give back: they are then one more than a receive's region, or a send's QP. The upper half is
-/// a receive's slot, or a send's tag.
+/// to give back. They are then one more than a receive's region, or one more than a send's QP and above
+/// that the number of its list. The upper half is a receive's slot, or a send's tag.
 const RECEIVE_ID: u32 = 1;
 const SEND_ID: u32 = 2;
+const QP_BITS: u32 = 24 - SendLoans::NUMBER_BITS;
 const BROADCOM: u32 = 0x14e4;
 /// Empty polls between two readings of the clock.
 const POLLS_PER_CLOCK: u32 = 256;
@@ -47,6 +48,7 @@ pub struct Queues {
 impl Queues {
     /// Leaves the QPs in INIT. From now on, what is exposed to the peer is the device's.
     pub fn create(mut regions: Regions, shape: Shape) -> VerbResult<Self> {
+        assert!(shape.qps < 1 << QP_BITS);
         for region in &mut regions.all {
             if region.rights.let_it_change() {
                 region.loans.keep(Use::Writing);
@@ -78,7 +80,10 @@ impl Queues {
                     srqs.get(index * srqs.len() / shape.qps).map_or(ptr::null_mut(), Owned::raw);
                 let target =
                     shape.xrc.map(|_| Target::create(&shape, xrcd.raw(), srq)).transpose()?;
-                Ok(QueuePair { target, ..QueuePair::create(&shape, pd, cq.raw.raw(), srq)? })
+                Ok(QueuePair {
+                    target,
+                    ..QueuePair::create(&shape, &regions.domain, cq.raw.raw(), srq)?
+                })
             };
             let create = |index| create(index).map_err(|error: VerbError| error.at(index));
             let mut qps: Vec<_> = (0..shape.qps).map(create).collect::<VerbResult<_>>()?;
@@ -148,7 +153,7 @@ impl Queues {
     /// Readies a connected QP for sends, which then allocate nothing.
     fn aim(&mut self, index: usize, address: Owned<ibv_ah>, number: u32) {
         self.qps[index].remote = Some((address, number));
-        self.qps[index].lent.reserve(2 * self.shape.send_depth as usize);
+        self.qps[index].lent.reserve(self.shape.send_depth as usize);
     }
 
     pub fn fits_inline(&self, qp: usize, length: u32) -> bool {
@@ -184,7 +189,7 @@ impl Queues {
         let (span, to) = (send.span, send.local_use());
         let lent = span.length > 0 && self.loans(span.region).lend(span.slot, to);
         if lent {
-            self.qps[qp].lent.push_back(Some((span, to)));
+            self.qps[qp].lent.add(span, to);
         }
         lent
     }
@@ -194,14 +199,14 @@ impl Queues {
     fn post_list(&mut self, index: usize, length: usize, has_loans: bool) -> Result<()> {
         let (qp, list) = (&mut self.qps[index], &mut self.list[..length]);
         let Some(last) = list.last_mut() else { return Ok(()) };
-        let settled = request_id(SEND_ID, Some(index), 0);
+        let settled =
+            request_id(SEND_ID, Some(usize::from(qp.lent.end_list()) << QP_BITS | index), 0);
         last.signal();
         if has_loans {
             last.request.wr_id |= settled;
-            qp.lent.push_back(None);
         }
         // SAFETY: the QP can make each request, whose memory is ours and on loan.
-        Ok(unsafe { qp.posting.post((qp.raw.raw(), qp.extended), &mut qp.lent, list, settled) }?)
+        Ok(unsafe { qp.posting.post((qp.raw.raw(), qp.extended), list, settled) }?)
     }
 
     fn loans(&mut self, region: u32) -> &mut Loans {
@@ -225,6 +230,8 @@ impl Queues {
         let (status, id, slot) =
             (Status(entry.status), entry.wr_id as u32, (entry.wr_id >> 32) as u32);
         let (kind, place) = (id & 0xff, (id as usize >> 8).wrapping_sub(1));
+        let list = (place >> QP_BITS) as u16;
+        let place = if kind == SEND_ID { place % (1 << QP_BITS) } else { place };
         entry.wr_id &= !0xffff_ff00;
         let places = if kind == SEND_ID { self.qps.len() } else { self.regions.all.len() };
         let ours = matches!(kind, RECEIVE_ID | SEND_ID) && place < places;
@@ -232,12 +239,11 @@ impl Queues {
             return Err(bad_completion(status, if ours { kind } else { id }, self.cq.polled));
         } else if kind == RECEIVE_ID {
             self.loans(place as u32).give_back(slot, Use::Writing);
-        } else if !self.qps[place].posting.ends_list(slot) {
+        } else if !self.qps[place].posting.ends_list(id) {
             return Ok((0, 0));
         } else {
-            // A QP's sends complete in order, the unsignalled ones with the next that is signalled.
-            while let Some(Some((span, from))) = self.qps[place].lent.pop_front() {
-                self.loans(span.region).give_back(span.slot, from);
+            for (span, from) in self.qps[place].lent.take(list) {
+                self.regions.all[span.region as usize].loans.give_back(span.slot, from);
             }
         }
         Ok((kind, place as u32))

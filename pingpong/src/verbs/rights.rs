@@ -8,7 +8,7 @@ pub struct Rights {
     pub write: bool,
     pub read: bool,
     pub atomic: bool,
-    /// Our own reads land there, which on iWARP takes the right to write.
+    /// Our own reads land there, which on iWARP gives the peer the right to write.
     pub sink: bool,
 }
 
@@ -30,7 +30,7 @@ impl Rights {
     }
 
     pub(super) fn let_it_change(self) -> bool {
-        self.write || self.atomic
+        self.write || self.atomic || self.sink
     }
 
     pub(super) fn flags(self) -> u32 {

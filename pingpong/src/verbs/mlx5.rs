@@ -1,0 +1,52 @@
+//! The one call of mlx5's own that we need.
+
+use rdma_sys::{ibv_context, ibv_qp, ibv_qp_init_attr_ex};
+use std::ffi::c_void;
+use std::mem::transmute;
+
+/// `mlx5dv_qp_init_attr`. The mask keeps the provider from reading the rest.
+#[repr(C)]
+struct QpInitAttr {
+    comp_mask: u64,
+    create_flags: u32,
+    rest: [u64; 4],
+}
+
+type CreateQp = unsafe extern "C" fn(
+    *mut ibv_context,
+    *mut ibv_qp_init_attr_ex,
+    *mut QpInitAttr,
+) -> *mut ibv_qp;
+
+/// For a QP whose buffers are device memory. Otherwise mlx5 copies a small message from its CQE to
+/// the SGE's address, which is then no pointer. `None` if the device is another's.
+///
+/// # Safety
+/// As `ibv_create_qp_ex`. The device has device memory, since older providers take any for an mlx5.
+pub unsafe fn create_qp_without_scatter(
+    context: *mut ibv_context,
+    attr: &mut ibv_qp_init_attr_ex,
+) -> Option<*mut ibv_qp> {
+    const MASK_QP_CREATE_FLAGS: u64 = 1 << 0;
+    const DISABLE_SCATTER_TO_CQE: u32 = 1 << 3;
+    let create_flags = DISABLE_SCATTER_TO_CQE;
+    let mut own = QpInitAttr { comp_mask: MASK_QP_CREATE_FLAGS, create_flags, rest: [0; 4] };
+    // SAFETY: the caller vouches for the arguments.
+    let qp = unsafe { find()?(context, attr, &mut own) };
+    let errno = std::io::Error::last_os_error().raw_os_error();
+    (!qp.is_null() || errno != Some(libc::EOPNOTSUPP)).then_some(qp)
+}
+
+/// libibverbs has loaded the provider, but keeps its symbols to itself.
+fn find() -> Option<CreateQp> {
+    let name = c"mlx5dv_create_qp".as_ptr();
+    // SAFETY: the names are C strings, the signature is that of `mlx5dv.h`, and the library is never closed.
+    unsafe {
+        let mut address = libc::dlsym(libc::RTLD_DEFAULT, name);
+        if address.is_null() {
+            let flags = libc::RTLD_NOW | libc::RTLD_NOLOAD;
+            address = libc::dlsym(libc::dlopen(c"libmlx5.so.1".as_ptr(), flags).as_mut()?, name);
+        }
+        (!address.is_null()).then(|| transmute::<*mut c_void, CreateQp>(address))
+    }
+}
