@@ -1,7 +1,8 @@
 //! Where C meets Rust: no panic gets out, no null gets in, and each failure is remembered.
 
 use crate::error::{code, pp_error};
-use pingpong_core::diagnosis::{Diagnosis, Dialect, Error, Result};
+use crate::sized;
+use pingpong_core::diagnosis::{Diagnosis, Dialect, Error, Result, VerbError};
 use std::cell::RefCell;
 use std::ffi::{CStr, CString, c_char, c_int};
 use std::fmt::Display;
@@ -11,23 +12,53 @@ use std::{mem, ptr};
 
 pub const SUCCESS: c_int = pp_error::PP_OK as c_int;
 
+enum LastError {
+    /// Harnesses post until they are refused, so this is worded only if somebody asks.
+    Refusal(VerbError),
+    Worded {
+        text: CString,
+        codes: Vec<CString>,
+    },
+}
+
 thread_local! {
-    /// Its text, and the codes of its diagnoses.
-    static LAST_ERROR: RefCell<(CString, Vec<CString>)> = RefCell::default();
+    static LAST_ERROR: RefCell<Option<LastError>> = const { RefCell::new(None) };
+}
+
+/// `pick` is given the text, and the codes of the diagnoses.
+fn of_last_error<T>(pick: impl FnOnce(&CStr, &[CString]) -> Option<T>) -> Option<T> {
+    let read = |last: &RefCell<Option<LastError>>| {
+        let mut last = last.borrow_mut();
+        if let Some(LastError::Refusal(refusal)) = *last {
+            let error = Error::from(refusal);
+            *last = Some(worded(&error.summary(), error.diagnoses()));
+        }
+        let LastError::Worded { text, codes } = last.as_ref()? else { return None };
+        pick(text, codes)
+    };
+    LAST_ERROR.try_with(read).ok()?
 }
 
 pub fn last_error() -> *const c_char {
-    LAST_ERROR.try_with(|last| last.borrow().0.as_ptr()).unwrap_or(c"".as_ptr())
+    of_last_error(|text, _| Some(text.as_ptr())).unwrap_or(c"".as_ptr())
 }
 
 pub fn last_code(index: usize) -> Option<*const c_char> {
-    LAST_ERROR.try_with(|last| Some(last.borrow().1.get(index)?.as_ptr())).ok()?
+    of_last_error(|_, codes| Some(codes.get(index)?.as_ptr()))
 }
 
-fn remember(text: &str, diagnoses: &[Diagnosis]) {
+fn worded(text: &str, diagnoses: &[Diagnosis]) -> LastError {
     let for_c = |text: &str| CString::new(text.replace('\0', " ")).unwrap_or_default();
     let codes = diagnoses.iter().map(|one| for_c(&one.finding.code())).collect();
-    let _ = LAST_ERROR.try_with(|last| last.replace((for_c(text), codes)));
+    LastError::Worded { text: for_c(text), codes }
+}
+
+fn remember(error: LastError) {
+    let _ = LAST_ERROR.try_with(|last| last.replace(Some(error)));
+}
+
+pub fn remember_refusal(refusal: VerbError) {
+    remember(LastError::Refusal(refusal));
 }
 
 /// Runs the body of an exported function.
@@ -35,11 +66,11 @@ pub fn guard<T>(body: impl FnOnce() -> Result<T>) -> std::result::Result<T, pp_e
     match panic::catch_unwind(AssertUnwindSafe(body)) {
         Ok(Ok(value)) => Ok(value),
         Ok(Err(error)) => {
-            remember(&error.summary(), error.diagnoses());
+            remember(worded(&error.summary(), error.diagnoses()));
             Err(code(error.kind()))
         }
         Err(_) => {
-            remember("libpingpong has a bug; please report it", &[]);
+            remember(worded("libpingpong has a bug; please report it", &[]));
             Err(pp_error::PP_ERR_INTERNAL)
         }
     }
@@ -107,13 +138,10 @@ pub fn within<T: TryFrom<i64>>(
 
 /// Copies a struct that may grow to a caller whose version has `size` bytes, at least `oldest`.
 pub unsafe fn copy_out<T>(from: &T, to: *mut T, size: usize, oldest: usize) -> Result<()> {
-    let to = present(to, "the struct")?.cast::<u8>();
+    let to = present(to, "the struct")?;
     check_struct_size(size, oldest)?;
-    // SAFETY: the caller has `size` bytes, and no more is read than `from` has.
-    unsafe {
-        to.write_bytes(0, size);
-        to.copy_from(ptr::from_ref(from).cast(), size.min(size_of::<T>()));
-    }
+    // SAFETY: the caller has `size` bytes.
+    unsafe { sized::copy_out(from, to, size) };
     Ok(())
 }
 

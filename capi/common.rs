@@ -26,6 +26,9 @@ pub const PP_REMOTE_READ: c_uint = 1 << 10;
 pub const PP_REMOTE_QP: c_uint = 1 << 11;
 /// For a legacy context: `send_flags` lacks `IBV_SEND_INLINE`, whatever the size.
 pub const PP_NO_INLINE: c_uint = 1 << 12;
+/// For a legacy context: the peer may make atomic operations on `buf`, and on regions of the
+/// harness's own that allow them.
+pub const PP_REMOTE_ATOMIC: c_uint = 1 << 13;
 
 /// A QP's address. The legacy headers call it `struct pingpong_dest`.
 #[repr(C)]

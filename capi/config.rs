@@ -1,10 +1,11 @@
 use crate::boundary::{self, SUCCESS, check_struct_size, copy_out, numbered, present, within};
+use crate::sized;
 use pingpong_core::diagnosis::{Error, Finding, Kind, LimitSetting, Result};
 use pingpong_core::settings::{Config, Features, Settings, Transport};
 use pingpong_core::stall_limit::StallLimit;
 use std::ffi::{c_char, c_int, c_uint};
+use std::ptr;
 use std::time::Duration;
-use std::{ptr, slice};
 
 /// As `ibv_rc_pingpong`.
 pub const PP_RC: c_int = 0;
@@ -111,43 +112,46 @@ pub unsafe extern "C" fn pp_config_init(
     size: usize,
     transport: c_int,
 ) -> c_int {
-    numbered(|| {
-        let Config { settings, tcp_port, ib_port, .. } = Config::new(self::transport(transport)?);
-        let defaults = pp_config {
-            struct_size: size,
-            device: ptr::null(),
-            transport,
-            flags: 0,
-            tcp_port: tcp_port.into(),
-            ib_port: ib_port.into(),
-            size: settings.size as c_int,
-            mtu: settings.mtu as c_int,
-            num_qp: settings.qps as c_int,
-            rx_depth: settings.rx_depth as c_int,
-            iters: settings.iterations,
-            sl: settings.service_level.into(),
-            gid_index: -1,
-            timeout_ms: -1,
-            traffic_class: settings.traffic_class.into(),
-            flow_label: settings.flow_label as c_int,
-            hop_limit: settings.hop_limit.into(),
-            pkey_index: settings.pkey_index.into(),
-        };
-        // SAFETY: `config` has `size` bytes.
-        unsafe { copy_out(&defaults, config, size, FIRST_VERSION_SIZE) }.map(|()| SUCCESS)
+    // SAFETY: `config` has `size` bytes.
+    numbered(|| unsafe {
+        copy_out(&defaults(size, transport)?, config, size, FIRST_VERSION_SIZE).map(|()| SUCCESS)
+    })
+}
+
+fn defaults(size: usize, transport: c_int) -> Result<pp_config> {
+    let Config { settings, tcp_port, ib_port, .. } = Config::new(self::transport(transport)?);
+    Ok(pp_config {
+        struct_size: size,
+        device: ptr::null(),
+        transport,
+        flags: 0,
+        tcp_port: tcp_port.into(),
+        ib_port: ib_port.into(),
+        size: settings.size as c_int,
+        mtu: settings.mtu as c_int,
+        num_qp: settings.qps as c_int,
+        rx_depth: settings.rx_depth as c_int,
+        iters: settings.iterations,
+        sl: settings.service_level.into(),
+        gid_index: -1,
+        timeout_ms: -1,
+        traffic_class: settings.traffic_class.into(),
+        flow_label: settings.flow_label as c_int,
+        hop_limit: settings.hop_limit.into(),
+        pkey_index: settings.pkey_index.into(),
     })
 }
 
 pub unsafe fn read(config: *const pp_config) -> Result<Config> {
-    // SAFETY: `device` is null or a C string. The struct is read only as far as its size says.
-    let (given, later_fields, device) = unsafe {
-        let size = present(config.cast_mut(), "config")?.cast::<usize>().read();
+    // SAFETY: the struct is read only as far as its size says, and `device` is null or a C string.
+    let (given, is_understood, device) = unsafe {
+        let size = (*present(config.cast_mut(), "config")?).struct_size;
         check_struct_size(size, FIRST_VERSION_SIZE)?;
-        let later_fields =
-            slice::from_raw_parts(config.add(1).cast::<u8>(), size - size_of::<pp_config>());
-        (*config, later_fields, boundary::text((*config).device))
+        let mut given = defaults(size, (*config).transport)?;
+        let is_understood = sized::copy_in(config, size, &mut given);
+        (given, is_understood, boundary::text(given.device))
     };
-    if later_fields.iter().any(|&byte| byte != 0) {
+    if !is_understood {
         return Err(Kind::Unsupported.because(Finding::Rule {
             rule: "the configuration sets a field that this version lacks".into(),
         }));

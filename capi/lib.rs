@@ -14,6 +14,7 @@ mod fields;
 mod legacy;
 mod result;
 mod session;
+mod sized;
 
 // cbindgen expands no macros, so each transport spells out its functions. They only pass their
 // arguments on to `legacy`, whose contract is theirs.

@@ -44,6 +44,12 @@
 #define PP_NO_INLINE (1 << 12)
 
 /**
+ * For a legacy context: the peer may make atomic operations on `buf`, and on regions of the
+ * harness's own that allow them.
+ */
+#define PP_REMOTE_ATOMIC (1 << 13)
+
+/**
  * As `ibv_rc_pingpong`.
  */
 #define PP_RC 0

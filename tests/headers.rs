@@ -96,6 +96,8 @@ fn each_generations_globals_become_flags() {
         (any, "static int implicit_odp = 1;", 8),
         (any, &seven, 32 + 128 + 256),
         (listed, six, 32 + 128),
+        (listed, &seven, 32 + 128 + 256),
+        (listed, &format!("{six} char allow_cc_unprotected = 1;"), 32 + 128 + 256),
         (listed, &six.replace("static int", "char"), 32 + 128),
         (listed, &format!("{six} int allow_cc_unprotected;"), 32 + 128),
     ] {
@@ -220,4 +222,24 @@ fn the_baseline_notices_each_kind_of_break() {
     ] {
         assert!(!compiles(edit), "{edit}");
     }
+}
+
+#[path = "../capi/sized.rs"]
+mod sized;
+
+#[test]
+fn a_struct_of_another_version_is_read_and_written_only_within_its_size() {
+    let callers = [1_u32, 2, 3, 0, 5];
+    for (words, expected, is_understood) in
+        [(2, [1, 2, 9], true), (4, [1, 2, 3], true), (5, [1, 2, 3], false)]
+    {
+        let mut ours = [9_u32; 3];
+        // SAFETY: the caller's has five words.
+        let understood = unsafe { sized::copy_in(callers.as_ptr().cast(), 4 * words, &mut ours) };
+        assert_eq!((ours, understood), (expected, is_understood));
+    }
+    let mut older = callers;
+    // SAFETY: likewise.
+    unsafe { sized::copy_out(&[9_u32; 3], older.as_mut_ptr().cast(), 8) };
+    assert_eq!(older, [9, 9, 3, 0, 5]);
 }

@@ -2,7 +2,9 @@
 
 use super::{Whole, unset_gid::Unconnected};
 use crate::boundary::{aloud, complain, present, within};
-use crate::common::{PP_MAX_QP, PP_NO_INLINE, PP_REMOTE_QP, PP_REMOTE_READ, PP_REMOTE_WRITE};
+use crate::common::{
+    PP_MAX_QP, PP_NO_INLINE, PP_REMOTE_ATOMIC, PP_REMOTE_QP, PP_REMOTE_READ, PP_REMOTE_WRITE,
+};
 use crate::config;
 use crate::fields::{Context, set};
 use pingpong_core::diagnosis::{Error, Result, Verb};
@@ -44,7 +46,8 @@ impl Creation {
 
     fn config<C: Context>(&self) -> Result<Config> {
         let mut config = Config::new(C::TRANSPORT);
-        let legacy_only = PP_REMOTE_WRITE | PP_REMOTE_READ | PP_REMOTE_QP | PP_NO_INLINE;
+        let legacy_only =
+            PP_REMOTE_WRITE | PP_REMOTE_READ | PP_REMOTE_ATOMIC | PP_REMOTE_QP | PP_NO_INLINE;
         let features = config::features(self.flags & !legacy_only)?;
         Settings { features, ..config.settings }.validate()?;
         config.ib_port = self.port as u8;
@@ -63,13 +66,17 @@ impl Creation {
     /// The peer's, over the buffer and through the QPs.
     fn rights(&self, service: Service) -> Result<[Rights; 2]> {
         let has = |flag: c_uint| self.flags & flag != 0;
-        let buffer =
-            Rights { write: has(PP_REMOTE_WRITE), read: has(PP_REMOTE_READ), ..Rights::NONE };
-        let all =
-            Rights { write: service != Service::Datagram, read: service.resends(), ..Rights::NONE };
+        let buffer = Rights {
+            write: has(PP_REMOTE_WRITE),
+            read: has(PP_REMOTE_READ),
+            atomic: has(PP_REMOTE_ATOMIC),
+            ..Rights::NONE
+        };
+        let all = Rights { write: service != Service::Datagram, read: service.resends(), ..buffer };
         Error::first_of([
             (buffer.write && !all.write, "ud has no RDMA write"),
             (buffer.read && !all.read, "only rc and srq have RDMA read"),
+            (buffer.atomic && !service.resends(), "only rc and srq have atomics"),
         ])?;
         Ok([buffer, if has(PP_REMOTE_QP) { all } else { buffer }])
     }

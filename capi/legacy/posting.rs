@@ -1,7 +1,7 @@
 //! Work requests on a context's buffer, and waiting for them.
 
 use super::{Whole, whole};
-use crate::boundary::{aloud, borrow, complain, guard, present, within};
+use crate::boundary::{aloud, borrow, complain, guard, present, remember_refusal, within};
 use crate::common::{PINGPONG_RECV_WRID, PINGPONG_SEND_WRID};
 use crate::fields::{Context, get};
 use pingpong_core::diagnosis::{Finding, Kind, Result, VerbResult};
@@ -108,20 +108,27 @@ impl<C: Context> Whole<C> {
 
 /// Returns 0, or the device's errno, or `EINVAL` if the request did not get that far.
 fn errno_of(post: impl FnOnce() -> Result<VerbResult<()>>) -> c_int {
-    let mut errno = libc::EINVAL;
-    guard(|| Ok(post()?.inspect_err(|error| errno = error.errno)?)).map_or(errno, |()| 0)
+    match guard(post) {
+        Ok(Ok(())) => 0,
+        Ok(Err(refusal)) => {
+            remember_refusal(refusal);
+            refusal.errno
+        }
+        Err(_) => libc::EINVAL,
+    }
 }
 
 pub unsafe fn post_receives<C: Context>(context: *mut C, count: c_int) -> c_int {
-    let mut posted = 0;
     // SAFETY: the queue and the buffer are the harness's to keep alive.
-    let _ = guard(|| unsafe {
-        let (whole, count) = (whole(context)?, within("n", count, 0, c_int::MAX)?);
-        let outcome = whole.receive_messages(count)?;
-        posted = outcome.map_or_else(|error| error.index, |()| count);
-        Ok(outcome?)
-    });
-    posted as c_int
+    let post = || unsafe { whole(context)?.receive_messages(within("n", count, 0, c_int::MAX)?) };
+    match guard(post) {
+        Ok(Ok(())) => count,
+        Ok(Err(refusal)) => {
+            remember_refusal(refusal);
+            refusal.index as c_int
+        }
+        Err(_) => 0,
+    }
 }
 
 pub unsafe fn post_send<C: Context>(context: *mut C, index: c_int, remote_qp: u32) -> c_int {

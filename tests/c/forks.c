@@ -181,6 +181,28 @@ static void one_sided(void)
 	}
 }
 
+static void atomics(void)
+{
+	for (int allowed = 0; allowed < 2; allowed++) {
+		struct pingpong_context *ctx;
+		struct ibv_send_wr add = { .num_sge = 1, .opcode = IBV_WR_ATOMIC_FETCH_AND_ADD, .send_flags = IBV_SEND_SIGNALED };
+		struct ibv_send_wr *refused;
+
+		flags = allowed ? PP_REMOTE_ATOMIC : PP_REMOTE_WRITE | PP_REMOTE_READ;
+		CHECK(ctx = pp_init_ctx(device, SIZE, 4, 4, 1, 0, 0));
+		uint64_t *words = memset(ctx->buf, 0, 16);
+
+		add.sg_list = &(struct ibv_sge){ (uintptr_t)&words[0], 8, ctx->mr->lkey };
+		add.wr.atomic.remote_addr = (uintptr_t)&words[1];
+		add.wr.atomic.compare_add = 5;
+		add.wr.atomic.rkey = ctx->mr->rkey;
+		EQUAL(ibv_post_send(looped(ctx)->qp, &add, &refused), 0);
+		EQUAL(!pp_rc_wait_completions(ctx, 1, NULL), allowed);
+		EQUAL(words[1], allowed ? 5 : 0);
+		EQUAL(pp_close_ctx(ctx), 0);
+	}
+}
+
 /* Exits with 1 if the exchange fails cleanly. */
 static void meet(size_t size)
 {
@@ -253,7 +275,7 @@ int main(int argc, char **argv)
 {
 	static const struct test_case cases[] = {
 		CASE(own_fields), CASE(sides), CASE(depths), CASE(full_queue), CASE(pieces), CASE(waiting),
-		CASE(one_sided), CASE(two_threads), CASE(racing), CASE(dest_fields), CASE(fewer_fields),
+		CASE(one_sided), CASE(two_threads), CASE(racing), CASE(dest_fields), CASE(fewer_fields), CASE(atomics),
 	};
 
 	CHECK(argc >= 4);

@@ -80,7 +80,19 @@ fn the_bytes_have_a_fixed_form_on_the_wire() {
         meeting("fewer_fields", listener.local_addr().unwrap().port()).arg("127.0.0.1").start();
     let (mut wire, mut record, mut rest) = (listener.accept().unwrap().0, [0; 52], [0; 33]);
     wire.read_exact(&mut record).unwrap();
+    // The peer is another QP of the same port.
+    record[5] = if record[5] == b'0' { b'1' } else { b'0' };
     wire.write_all(&[&record[..], b"PINGPONG-FIELDS\n\0\0\0\x08"].concat()).unwrap();
     wire.read_exact(&mut rest).unwrap();
     assert_eq!(&rest, b"done\0PINGPONG-FIELDS\n\0\0\0\x08\0\x01\x02\x03\x04\x05\x06\x07");
+}
+
+#[test]
+fn a_flag_lets_the_peer_make_atomics() {
+    forks("atomics");
+}
+
+#[test]
+fn a_refused_post_allocates_nothing() {
+    c_program("refusal").with_device().run().passes();
 }
