@@ -34,7 +34,7 @@ pub enum ReceiveMode {
     Shared,
 }
 
-/// What a released peer lacks is left out of a message unless it is used.
+/// For the fields that a message leaves out unless they are used.
 pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }

@@ -1,4 +1,4 @@
-//! The modes that the first release lacks.
+//! Atomics, watched writes, several QPs, both directions and the other measuring modes.
 
 use crate::support::*;
 use serde_json::Value;
