@@ -29,9 +29,11 @@ pub fn read_into(hosts: &mut Hosts, source: &str, text: &str) -> Result<()> {
             lines.push(Line { number, text });
         }
     }
+    // A list that is typed has no line break, and so no heading, whatever its hosts are called.
+    let heading = if text.contains('\n') { table::Heading::of(&lines) } else { None };
     let read = if ansible::is_inventory(&lines) {
         ansible::read(&lines, hosts)
-    } else if let Some(heading) = table::Heading::of(&lines) {
+    } else if let Some(heading) = heading {
         heading.read(&text, &lines, hosts)
     } else {
         plain::read(&lines, hosts)

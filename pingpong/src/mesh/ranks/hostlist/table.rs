@@ -26,9 +26,8 @@ pub struct Heading {
 }
 
 impl Heading {
-    /// A single line is a list, whatever its hosts are called.
     pub(super) fn of(lines: &[Line]) -> Option<Self> {
-        let [first, _, ..] = lines else { return None };
+        let first = lines.first()?;
         let delimiter = b"\t,;".iter().copied().find(|byte| first.text.as_bytes().contains(byte));
         let cells: Vec<_> = match delimiter {
             Some(delimiter) => first.text.split(char::from(delimiter)).collect(),

@@ -103,3 +103,9 @@ fn no_text_makes_it_panic_or_gives_an_option_to_ssh() {
         }
     }
 }
+
+#[test]
+fn a_heading_alone_names_no_host() {
+    assert_eq!(read("", "hostname,rack,bmc\r\n").unwrap(), [""; 0]);
+    assert_eq!(read("", "host,peer").unwrap(), ["host", "peer"]);
+}
