@@ -18,7 +18,8 @@ struct Inventory<'text> {
     group: Option<&'text str>,
     hosts: Vec<(Line<'text>, String)>,
     of_hosts: BTreeMap<String, Access>,
-    of_groups: BTreeMap<&'text str, Access>,
+    /// With the line that gives the group's user.
+    of_groups: BTreeMap<&'text str, (Line<'text>, Access)>,
 }
 
 pub(super) fn is_inventory(lines: &[Line]) -> bool {
@@ -51,7 +52,12 @@ pub(super) fn read(lines: &[Line], hosts: &mut Hosts) -> Result<(), Refusal> {
             }
             (None, None) => inventory.add_hosts(line, current),
             (None, Some((group, "vars"))) => {
-                inventory.of_groups.entry(group).or_default().set(line.text)
+                let (users_line, access) =
+                    inventory.of_groups.entry(group).or_insert((line, Access::default()));
+                if access.user.is_none() {
+                    *users_line = line;
+                }
+                access.set(line.text)
             }
             (None, Some((_, "children"))) => Ok(()),
             (None, Some(_)) => Err(format!("[{}] is no section of an inventory", escape(current))),
@@ -59,7 +65,13 @@ pub(super) fn read(lines: &[Line], hosts: &mut Hosts) -> Result<(), Refusal> {
         read.map_err(|reason| line.refuse(reason))?;
     }
     let groups = inventory.group.into_iter().chain(["all"]);
-    let usual_user = groups.filter_map(|name| inventory.of_groups.get(name)?.user.as_ref()).next();
+    let usual_user =
+        groups.filter_map(|name| inventory.of_groups.get(name)?.1.user.as_ref()).next();
+    for (&group, (line, Access { user, .. })) in &inventory.of_groups {
+        if group != "all" && user.is_some() && user.as_ref() != usual_user {
+            return Err(line.refuse("only the user of [all] or of the first group is followed"));
+        }
+    }
     for (line, name) in &inventory.hosts {
         let Access { address, user } = &inventory.of_hosts[name];
         let host = address.as_ref().unwrap_or(name);

@@ -5,7 +5,7 @@ use super::names::Hosts;
 use super::plain;
 
 /// What the column of hosts may be called, without its spaces and underscores. The surest is first.
-const TITLES: [&str; 10] = [
+const TITLES: [&str; 14] = [
     "hostname",
     "hostnames",
     "host",
@@ -15,8 +15,16 @@ const TITLES: [&str; 10] = [
     "node",
     "hosts",
     "nodes",
+    "server",
+    "servers",
+    "machine",
+    "machines",
     "name",
 ];
+/// Beside other columns, these may be of anything's address.
+const TITLES_OF_A_LONE_COLUMN: [&str; 3] = ["ip", "ipaddress", "address"];
+/// People call hosts so too.
+const TITLES_OR_HOSTS: [&str; 3] = ["node", "server", "machine"];
 
 pub struct Heading {
     /// `None` where spaces part the columns.
@@ -28,6 +36,9 @@ pub struct Heading {
 impl Heading {
     pub(super) fn of(lines: &[Line]) -> Option<Self> {
         let first = lines.first()?;
+        if TITLES_OF_A_LONE_COLUMN.contains(&normalized(first.text).as_str()) {
+            return Some(Self { delimiter: None, columns: 1, host_column: 0 });
+        }
         let delimiter = b"\t,;".iter().copied().find(|byte| first.text.as_bytes().contains(byte));
         let cells: Vec<_> = match delimiter {
             Some(delimiter) => first.text.split(char::from(delimiter)).collect(),
@@ -49,6 +60,12 @@ impl Heading {
     ) -> Result<(), Refusal> {
         if let Some(delimiter) = self.delimiter {
             return read_csv(text, lines[0], delimiter, hosts);
+        }
+        if TITLES_OR_HOSTS.contains(&lines[0].text) {
+            return Err(lines[0].refuse(format!(
+                "'{}' may be a heading or a host; delete the line, or add the heading hostname above it",
+                lines[0].text
+            )));
         }
         for &line in &lines[1..] {
             let cells: Vec<_> = line.text.split_whitespace().collect();

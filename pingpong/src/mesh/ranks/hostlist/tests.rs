@@ -62,7 +62,10 @@ fn what_may_be_no_host_is_refused_with_its_line() {
         ("gpu1\ngpu2 gpu2-bmc", 2),
         ("\n10.0.0.1 10.1.0.1\n10.0.0.2 10.1.0.2", 2),
         ("10.0.0.1 gpu1\n10.0.0.2 gpu2", 1),
-        ("Server,Rack\ngpu1,r1", 1),
+        ("Box,Rack\ngpu1,r1", 1),
+        ("server\nclient", 1),
+        ("node\nnode2", 1),
+        ("[gpu]\ngpu1\n[site:children]\ngpu\n[site:vars]\nntp=a\nansible_user=root\nb=c", 7),
         ("Cluster inventory\nhost,rack\ngpu1,r1", 1),
         ("1 gpu1\n2 gpu2", 1),
         ("host,rack\ngpu1,r1\n\n\n,r2", 5),
@@ -108,4 +111,11 @@ fn no_text_makes_it_panic_or_gives_an_option_to_ssh() {
 fn a_heading_alone_names_no_host() {
     assert_eq!(read("", "hostname,rack,bmc\r\n").unwrap(), [""; 0]);
     assert_eq!(read("", "host,peer").unwrap(), ["host", "peer"]);
+}
+
+#[test]
+fn a_heading_is_never_called() {
+    for text in ["Server\na1\na2", "IP address\na1\na2", "name,machine\nx,a1\ny,a2"] {
+        assert_eq!(read("", text).unwrap(), ["a1", "a2"], "{text}");
+    }
 }
