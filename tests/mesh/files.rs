@@ -81,6 +81,30 @@ fn an_error_leaves_no_pass_behind() {
 }
 
 #[test]
+fn a_file_that_cannot_grow_keeps_no_pass() {
+    let folder = Folder::new();
+    folder.write("doctor.prom", "pingpong_doctor_pass 1\n");
+    with_doctor(&folder, "trap '' XFSZ; (ulimit -f 0; $doctor doctor.prom) 2>&1 | cat");
+    assert_eq!(folder.read("doctor.prom"), "");
+}
+
+#[test]
+fn a_slip_in_the_arguments_costs_no_other_file() {
+    let folder = Folder::new();
+    let hosts = folder.write("hosts.txt", "gpu1\n");
+    tool("mesh --hostfile --prometheus").arg(&hosts).run().cannot_judge(&[]);
+    assert_eq!(folder.read("hosts.txt"), "gpu1\n");
+}
+
+#[test]
+fn a_run_with_no_verdict_leaves_no_earlier_page() {
+    let folder = Folder::new();
+    let page = folder.write("mesh.html", "PASS");
+    mesh_on_sim(2, "").args("-d sim7 --report").arg(&page).run().cannot_judge(&[]);
+    assert!(folder.read("mesh.html").contains("no verdict"));
+}
+
+#[test]
 fn a_mesh_that_is_killed_leaves_no_pass_behind() {
     let folder = Folder::new();
     let metrics = folder.write("mesh.prom", PASS);

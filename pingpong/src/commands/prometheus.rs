@@ -4,6 +4,8 @@ use super::files::OutputFile;
 use crate::diagnosis::{Result, printable};
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::SystemTime;
@@ -37,6 +39,15 @@ impl Metrics {
         *lines += &format!("{name}{labels} {value}\n");
     }
 
+    fn has_its_kind_in(&self, path: &Path) -> bool {
+        let mut beginning = String::new();
+        path.is_file()
+            && File::open(path)
+                .and_then(|file| file.take(64).read_to_string(&mut beginning))
+                .is_ok()
+            && beginning.contains(&format!("pingpong_{}_", self.command))
+    }
+
     pub fn write(&self, file: &OutputFile) -> Result<()> {
         file.write(|out| {
             self.families.values().try_for_each(|lines| out.write_all(lines.as_bytes()))
@@ -64,10 +75,14 @@ pub fn record_failure(arguments: &[OsString], failure: &Metrics) {
         _ => None,
     };
     let Some(path) = (0..arguments.len()).rev().find_map(named_at) else { return };
-    // Only a file that is there can hold a pass. The run's own error is the one to report.
-    if path.is_file() {
-        if let Some(file) = OutputFile::open(path).ok().filter(OutputFile::is_replaced) {
-            let _ = failure.write(&file);
-        }
+    // After a slip in the arguments, the path may be that of any file.
+    if !failure.has_its_kind_in(path) {
+        return;
+    }
+    // The run's own error is the one to report. On a full disk, the file can still be emptied.
+    let written = OutputFile::open(path)
+        .and_then(|file| if file.is_replaced() { failure.write(&file) } else { Ok(()) });
+    if written.is_err() {
+        let _ = File::create(path);
     }
 }

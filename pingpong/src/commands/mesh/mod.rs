@@ -164,7 +164,7 @@ impl Files {
         let begin = |path| prometheus::begin("mesh", path);
         Ok(Self {
             metrics: asked.prometheus.as_deref().map(begin).transpose()?,
-            page: asked.report.as_deref().map(OutputFile::open).transpose()?,
+            page: asked.report.as_deref().map(page::begin).transpose()?,
             baseline: asked.baseline.as_deref().map(Baseline::read).transpose()?,
         })
     }

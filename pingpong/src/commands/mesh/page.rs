@@ -2,12 +2,14 @@
 
 use super::summary::Summary;
 use super::words;
-use crate::diagnosis::Circumstances;
+use crate::commands::files::OutputFile;
+use crate::diagnosis::{Circumstances, Result};
 use crate::mesh::proof::Verdict;
 use crate::mesh::samples::LinkId;
 use crate::mesh::suspect::Code;
 use serde_json::json;
 use std::io::{self, Write};
+use std::path::Path;
 
 const TEMPLATE: &str = include_str!("page.html");
 const SUSPECTS_SHOWN: usize = 1000;
@@ -26,6 +28,16 @@ fn numbers(summary: &Summary, id: LinkId) -> [i64; 9] {
     let rtt_ns = figures.rtt_ns.map_or(-1, i64::from);
     let mtu = figures.path_mtu.map_or(-1, i64::from);
     [near, far, flaws, there, back, rtt_ns, figures.lost as i64, figures.sent as i64, mtu]
+}
+
+/// Takes the last run's verdict off the page, so that it does not stand if this one gives none.
+pub fn begin(path: &Path) -> Result<OutputFile> {
+    const UNFINISHED: &str = "<!DOCTYPE html>\n<title>No verdict</title>\n<p>A run has begun, and has given no verdict.\n";
+    let file = OutputFile::open(path)?;
+    if file.is_replaced() {
+        file.write(|out| out.write_all(UNFINISHED.as_bytes()))?;
+    }
+    Ok(file)
 }
 
 pub fn write(summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
