@@ -53,19 +53,19 @@ fn the_first_devices_limits_do_not_bind_another() {
 }
 
 #[test]
-fn a_released_peer_is_still_met_on_its_first_device() {
-    let meet = |address| {
+fn a_released_peer_is_met_as_a_plain_one() {
+    let meet = |address, device| {
         for [server, client] in [[released_tool, tool], [tool, released_tool]] {
             let runs = across(server("rc -e -n 9 --json"), client("rc -e -n 9 --json"), address);
-            assert_eq!(runs.map(|run| run.passes().json()[0]["device"].clone()), ["rxe0"; 2]);
+            assert_eq!(runs.map(|run| run.passes().json()[0]["device"].clone()), [device; 2]);
         }
     };
-    meet(RAIL1);
+    meet(RAIL1, "rxe1");
     let _management_has_rdma = [1, 2].map(|host| {
         let change = "rdma link add rxe9 type rxe netdev mgmt; ip route add default dev mgmt";
         Changed::on(host, change, "rdma link del rxe9; ip route del default")
     });
-    meet(MANAGEMENT);
+    meet(MANAGEMENT, "rxe0");
     let [_, client] = across(original("rc").args("-e -n 9 -g 1"), tool("rc -e -n 9"), MANAGEMENT);
     client.passes().prints(&["on rxe0"]).says(&["belongs to rxe9"]);
 }
