@@ -108,11 +108,37 @@ fn a_server_fails_with_its_client() {
 
 #[test]
 fn a_class_that_only_one_side_sends_in_is_noted_and_passes_no_check() {
-    let run = |options| {
-        let client = tool("rc -e -n 20 --tclass 106").args(options).on_sim("--link roce");
+    let run = |options, note| {
+        let client = tool("rc -e -n 20").args(options).on_sim("--link roce");
         let [_, client] = pair(ours("rc").args("-e -n 20").on_sim("--link roce"), client);
-        client.says(&["traffic class 106, but the peer sends in class 0"])
+        client.says(&[note])
     };
-    run("").passes().prints(&["traffic class 106"]);
-    run("--max-p99 1h").fails(&[]);
+    let (class, level) = ("traffic class 106, but the peer sends in 0", "service level 3, but");
+    run("--tclass 106", class).passes().prints(&["traffic class 106"]);
+    run("--tclass 106 --max-p99 1h", class).fails(&[]);
+    run("-l 3 --max-p99 1h", level).fails(&[]);
+}
+
+#[test]
+fn a_slow_or_long_link_loses_nothing() {
+    for (cable, words) in [
+        ("delay=30ms", "ud -e -n 20"),
+        ("delay=150ms", "ud -e -n 1 --warmup 0"),
+        ("delay=150ms", "uc -e -n 5 --warmup 0"),
+        ("rate=1M", "uc -e -s 64k -n 3 --warmup 1 --max-loss 1%"),
+    ] {
+        let [_, client] = check(cable, words).map(Run::passes);
+        assert_eq!(client.json()[0]["lost"], 0, "{client}");
+    }
+}
+
+#[test]
+fn a_link_that_is_down_often_and_briefly_fails() {
+    let outages = (0..30).map(|at| format!("loss=100%@{at}200ms loss=0@{at}500ms "));
+    let outages: String = outages.collect();
+    for mode in ["ud", "uc --window 16"] {
+        let words = format!("{mode} -e -s 64 --duration 3s --max-loss 10%");
+        let [_, client] = check(&outages, &words).map(|run| run.fails(&[]));
+        assert_eq!(codes(&client), ["outage_above_limit"]);
+    }
 }

@@ -71,6 +71,18 @@ fn no_load_goes_to_an_address_that_the_caller_has_not_proven() {
     assert!((1..200).contains(&packets) && words < 1000, "{packets}, {words}: {}", server.peek());
 }
 
+#[test]
+fn a_group_is_no_callers_address() {
+    let (mut server, port) = serve(tool("serve").on_sim(SERVER));
+    let port = relay(port, |message, _| {
+        if let Some(record) = message.pointer_mut("/addresses/records/0") {
+            record["gid"] = json!("::ffff:239.1.1.1");
+        }
+    });
+    calling(tool("ud -e"), port).on_sim(CLIENT).run().fails(&["impossible value"]);
+    assert_eq!(counted_by_server("port_xmit_packets"), 0, "{}", server.peek());
+}
+
 /// The caller says only `alive` once it has said `ready` that often.
 fn is_dropped_after(readies: u32, words: &str) {
     let (_server, port) = serve(tool("serve --timeout 1 --max-clients 1").on_sim(SERVER));
@@ -98,6 +110,7 @@ fn words_alone_keep_no_seat() {
     is_dropped_after(1, "rc --op write --window 2");
     is_dropped_after(2, "rc --op write --window 2");
     is_dropped_after(2, "rc");
+    is_dropped_after(3, "rc --op write --window 2 --cm");
 }
 
 #[test]

@@ -396,11 +396,9 @@ pub enum Finding {
     Interrupted,
     #[error("a health check passes only on the path that was asked for")]
     OffPath,
-    #[error(
-        "this side sends in traffic class {here}, but the peer sends in class {peer}; \
-        `ibv_pingpong` as the server would follow its client"
-    )]
-    ClassOneWay { here: u8, peer: u8 },
+    #[error("this side sends in {} {here}, but the peer {}; `ibv_pingpong` as the server would follow its client",
+        escape(.of), .peer.map_or("does not tell its own".into(), |peer| format!("sends in {peer}")))]
+    ClassOneWay { of: String, here: u8, peer: Option<u8> },
     #[error("both hosts have the address {}, so each one's packets come back to it; give one of them another",
         .gid.map_or(format!("LID {lid}"), |gid| gid.to_canonical().to_string()))]
     DuplicateAddress { gid: Option<Ipv6Addr>, lid: u16 },

@@ -105,7 +105,7 @@ pub fn run(
     let listed = target.is_some_and(|Place { address, lid, .. }| {
         address.map_or(*lid == remote.lid, |address| address == remote.gid.to_canonical())
     });
-    let connected = listed && prober.connect(remote).is_ok();
+    let connected = listed && !remote.names_a_group() && prober.connect(remote).is_ok();
     let all = sizes(prober.settings.size).len();
     let at_once = match trust {
         Trust::Only(proven) if !proven.is_some_and(|one| one.has_address_of(&remote)) => 1,

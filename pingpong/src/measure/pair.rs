@@ -12,7 +12,7 @@ use crate::diagnosis::{Diagnosis, End, Error, Finding, Kind, Result};
 use crate::host::{self, Network};
 use crate::inquiry::Standpoint;
 use crate::peer::{Caller, Control, Counts, Measured, Message, Peer};
-use crate::run::{Interval, Length, Meter, Part, Role, Supervisor};
+use crate::run::{Delay, Interval, Length, Meter, Part, Role, Supervisor};
 use crate::session::{Connection, Observer, Offer, Opened, Prepared};
 use crate::settings::{Config, Op, Service, Settings};
 use crate::verbs::Adapter;
@@ -159,14 +159,14 @@ impl<'run, R: Report> Pair<'run, R> {
             let control = server.control.as_mut().expect("its hello came over one");
             let agreed = choices.propose(control, &server.own, plan)?;
             let (adapter, config) = self.settle(choices, &agreed, settings)?;
-            let mut silence = self.prove_address(&adapter, &config, &agreed, &mut server)?;
+            let mut delay = self.prove_address(&adapter, &config, &agreed, &mut server)?;
             let mut was_stopped = false;
             for size in agreed.plan.sizes() {
                 let mut trial = Trial::new(&config, &agreed.plan, size, Role::Client);
                 trial.setup =
                     Setup { warmup: Some(course.warmup), rate: course.rate, ..trial.setup };
                 let mut meter = self.with_intervals(trial.meter(course));
-                meter.begin_after(std::mem::take(&mut silence));
+                meter.begin_after(std::mem::take(&mut delay));
                 self.run(&trial, &adapter, &agreed, &mut server, Part::Lead(meter))?;
                 was_stopped = server.control.as_ref().is_some_and(Peer::asks_to_stop);
                 if self.has_cancelled() || was_stopped {
@@ -206,20 +206,20 @@ impl<'run, R: Report> Pair<'run, R> {
         Ok(())
     }
 
-    /// Returns how long the link was silent meanwhile. rdma_cm's own handshake needs no such proof.
+    /// Returns how long the link was silent meanwhile. iWARP is TCP, whose handshake is the proof.
     fn prove_address(
         &mut self,
         adapter: &Adapter,
         config: &Config,
         agreed: &Agreement,
         peer: &mut Connection,
-    ) -> Result<Duration> {
-        if agreed.plan.via != Via::Verbs {
-            return Ok(Duration::ZERO);
+    ) -> Result<Delay> {
+        if agreed.plan.via == Via::Iwarp {
+            return Ok(Delay::default());
         }
         self.observed.start_counting(&agreed.end);
-        let (finished, silence) = address_proof::run(adapter, config, peer)?;
-        let Some(failure) = finished.failure else { return Ok(silence) };
+        let (finished, delay) = address_proof::run(adapter, config, agreed.plan.via, peer)?;
+        let Some(failure) = finished.failure else { return Ok(delay) };
         self.observed.stop_counting();
         self.observed.swap_counters_after_failure(peer);
         Err(failure)
@@ -392,10 +392,7 @@ impl<'run, R: Report> Pair<'run, R> {
             (side.config.settings, side.records()[0], peer.remote.records[0]);
         let (size, exchanges) = (settings.size, settings.iterations.into());
         let (leads, paired) = (peer.role == Role::Client, peer.paired);
-        // An original has no option for the class.
-        let answers_in = peer.peer_settings().map_or(0, |theirs| theirs.traffic_class);
-        if answers_in != settings.traffic_class {
-            let finding = Finding::ClassOneWay { here: settings.traffic_class, peer: answers_in };
+        for finding in other_classes(&settings, peer.peer_settings()) {
             self.note_detour(finding).map_err(|error| peer.share(error))?;
         }
         self.pin(&side.config)?;
@@ -443,4 +440,14 @@ impl<'run, R: Report> Pair<'run, R> {
         self.observed.forget_counters();
         Ok(())
     }
+}
+
+/// A plain peer sends as its own options say, which only one of ours tells.
+fn other_classes(own: &Settings, peer: Option<Settings>) -> Vec<Finding> {
+    let classes = [
+        ("traffic class", own.traffic_class, peer.map(|peer| peer.traffic_class)),
+        ("service level", own.service_level, peer.map(|peer| peer.service_level)),
+    ];
+    let differing = classes.into_iter().filter(|&(_, here, peer)| here != peer.unwrap_or(0));
+    differing.map(|(of, here, peer)| Finding::ClassOneWay { of: of.into(), here, peer }).collect()
 }

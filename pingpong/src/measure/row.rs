@@ -73,6 +73,8 @@ impl Row {
             lost: flow.lost(&setup),
         };
         let each = || flows.measurements().filter(|_| total.measured.is_some());
+        let outages =
+            || each().map(|it| if lost > Some(0) { it.outages_if_lossy } else { it.outages });
         Self {
             setup,
             inline: finished.inline,
@@ -94,8 +96,8 @@ impl Row {
             old_acks: total.both().old_acks,
             longest_gap: (each().filter_map(|it| it.longest_gap))
                 .max_by(|one, other| one.seconds.total_cmp(&other.seconds)),
-            outage_seconds: each().map(|it| it.outage_seconds).reduce(f64::max),
-            outage_share: each().map(|it| it.outage_share).fold(0.0, f64::max),
+            outage_seconds: outages().map(|it| it.seconds).reduce(f64::max),
+            outage_share: outages().map(|it| it.share).fold(0.0, f64::max),
             circumstances,
             local,
             remote,

@@ -126,8 +126,9 @@ impl Stage<'_> {
             driver.follow_packets();
         }
         if peer.role == Role::Server && peer.sees_packets {
-            // A client waits as long for a completion.
-            let under_way = u64::from(size) * u64::from(shape.send_depth) * shape.qps as u64;
+            // A reader sends nothing while the answers to a whole window are under way.
+            let window = u64::from(size) * u64::from(shape.send_depth) * shape.qps as u64;
+            let under_way = if shape.op.fetches() { window } else { 0 };
             if let Some(patience) = limit.for_bytes(under_way).time {
                 driver.corroborate(patience);
             }

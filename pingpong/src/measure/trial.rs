@@ -181,14 +181,23 @@ impl Trial {
             }),
         }?;
         if finished.failure.is_none() {
-            if let Some(managed) = managed {
-                // Hanging up flushes the peer's receives, and it may still be polling.
-                peer.barrier(self.limit)?;
-                drop(managed);
-            }
-            side.close()?;
+            self.hang_up(side, managed, peer)?;
         }
         Ok(finished)
+    }
+
+    pub(super) fn hang_up(
+        &self,
+        side: Opened,
+        managed: Option<Managed>,
+        peer: &mut Connection,
+    ) -> Result<()> {
+        if let Some(managed) = managed {
+            // Hanging up flushes the peer's receives, and it may still be polling.
+            peer.barrier(self.limit)?;
+            drop(managed);
+        }
+        side.close()
     }
 
     pub(super) fn shape(&self, role: Role) -> Shape {

@@ -100,8 +100,16 @@ pub struct Measured {
     pub count: u64,
     pub seconds: f64,
     pub longest_gap: Option<Silence>,
-    pub outage_seconds: f64,
-    pub outage_share: f64,
+    pub outages: Outages,
+    /// Only both sides' counts tell whether these stand in their place.
+    pub outages_if_lossy: Outages,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Outages {
+    pub seconds: f64,
+    /// Of the whole run.
+    pub share: f64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

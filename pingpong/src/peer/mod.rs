@@ -16,5 +16,5 @@ pub use control::{Control, Peer};
 pub use dial::{dial, dial_once};
 pub use exchange::Answer;
 pub use listener::{Caller, Listener};
-pub use message::{Addresses, Counts, Hello, Measured, Message, Offer, Share, Silence};
+pub use message::{Addresses, Counts, Hello, Measured, Message, Offer, Outages, Share, Silence};
 pub use wire::{Cut, Deadline, Wire};

@@ -2,7 +2,7 @@
 
 use crate::diagnosis::{Dialect, Finding, Kind, Result};
 use crate::verbs::{Record, XrcAddress};
-use std::net::Ipv6Addr;
+use std::net::{Ipv4Addr, Ipv6Addr};
 
 pub const RECORD_BYTES: usize = 52;
 
@@ -55,6 +55,13 @@ impl Record {
             .iter()
             .find(is_own)
             .map_or(Ok(()), |twin| Err(Kind::Network.because(twin.duplicate())))
+    }
+
+    /// One member of a group could answer for all of them.
+    pub fn names_a_group(&self) -> bool {
+        const FIRST_MULTICAST_LID: u16 = 0xc000;
+        let address = self.gid.to_canonical();
+        self.lid >= FIRST_MULTICAST_LID || address.is_multicast() || address == Ipv4Addr::BROADCAST
     }
 
     pub fn duplicate(&self) -> Finding {

@@ -4,6 +4,7 @@
 //! with a number that it has told nobody else, and the client knocks again with that number.
 
 use super::receive_ring::ReceiveRing;
+use super::silence::Delay;
 use super::timer::Timer;
 use super::workload::{Phase, Workload};
 use crate::diagnosis::Result;
@@ -68,23 +69,29 @@ pub struct Knocker {
     /// When it began to knock with the number that it has now.
     since: Instant,
     first_wait: Duration,
+    /// How often it knocked before the server had answered.
+    first_knocks: u64,
 }
 
 impl Knocker {
     pub fn new(link: &mut impl Link, settings: &Settings) -> Result<Self> {
         Ok(Self {
             messenger: Messenger::new(link, settings)?,
-            timer: (!settings.service().resends()).then(|| Timer::new(0)),
+            timer: (!settings.service().resends()).then(Timer::eager),
             number: 0,
             is_due: true,
             since: link.now(),
             first_wait: Duration::ZERO,
+            first_knocks: 0,
         })
     }
 
-    /// The longer of its two waits, if the second has ended `now`.
-    pub fn longest_wait(&self, now: Instant) -> Duration {
-        self.first_wait.max(now - self.since)
+    /// The longer of its two waits, if the second has ended `now` and the server has had `arrived` knocks.
+    pub fn delay(&self, now: Instant, arrived: u64) -> Delay {
+        Delay {
+            length: self.first_wait.max(now - self.since),
+            lost_messages: arrived <= self.first_knocks,
+        }
     }
 }
 
@@ -109,7 +116,7 @@ impl Workload for Knocker {
             self.first_wait = link.now() - self.since;
             self.since = link.now();
             if let Some(timer) = &mut self.timer {
-                *timer = Timer::new(0);
+                *timer = Timer::eager();
             }
         }
         Ok(())
@@ -122,6 +129,7 @@ impl Workload for Knocker {
         }
         if self.is_due && !self.messenger.is_sending {
             self.is_due = false;
+            self.first_knocks += u64::from(self.number == 0);
             self.messenger.send(link, self.number)?;
         }
         Ok(())

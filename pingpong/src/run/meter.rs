@@ -1,9 +1,9 @@
 //! The client's clock: it takes the samples, and says when a trial has gone on long enough.
 
-use super::Silences;
 use super::course::{Length, Pace};
 use super::intervals::{Interval, Intervals};
 use super::samples::{RoundTrips, Samples};
+use super::silence::{Delay, Silences};
 use crate::peer::Measured;
 use std::time::{Duration, Instant};
 
@@ -43,8 +43,8 @@ impl From<&Reading> for Measured {
             count,
             seconds: elapsed.as_secs_f64(),
             longest_gap: silences.longest(),
-            outage_seconds: silences.outages().as_secs_f64(),
-            outage_share: silences.share(),
+            outages: silences.outages(),
+            outages_if_lossy: silences.outages_if_lossy(),
         }
     }
 }
@@ -117,8 +117,8 @@ impl Meter {
         }
     }
 
-    pub fn begin_after(&mut self, silence: Duration) {
-        self.silences.begin_after(silence);
+    pub fn begin_after(&mut self, delay: Delay) {
+        self.silences.begin_after(delay);
     }
 
     pub fn cut_every(&mut self, interval: Duration) {

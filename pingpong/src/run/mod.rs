@@ -39,7 +39,7 @@ pub use pingpong::Pingpong;
 pub use qp_index::QpIndex;
 pub use round_robin::RoundRobin;
 pub use samples::{Bar, RoundTrips};
-pub use silence::Silences;
+pub use silence::{Delay, Silences};
 pub use targets::Targets;
 pub use timestamps::Gaps;
 pub use watch::Watch;

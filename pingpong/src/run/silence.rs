@@ -1,11 +1,41 @@
 //! The times in which a run heard nothing.
 
-use crate::peer::Silence;
+use crate::peer::{Outages, Silence};
 use std::time::Duration;
 
 /// An outage lasts at least this long, and ten times as long as the run's other gaps do on average.
 /// Those of huge messages on a slow link are then none.
 const SHORTEST_OUTAGE: Duration = Duration::from_millis(500);
+/// A busy host makes gaps of this length too, so they are outages only where messages were lost.
+const SHORTEST_LOSSY_OUTAGE: Duration = Duration::from_millis(100);
+
+/// A wait for the link before a run.
+#[derive(Clone, Copy, Default)]
+pub struct Delay {
+    pub length: Duration,
+    pub lost_messages: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Sum {
+    count: u64,
+    time: Duration,
+}
+
+impl Sum {
+    fn add(&mut self, length: Duration) {
+        self.count += 1;
+        self.time += length;
+    }
+
+    fn and(self, other: Self) -> Self {
+        Self { count: self.count + other.count, time: self.time + other.time }
+    }
+
+    fn mean_seconds(self) -> f64 {
+        self.time.as_secs_f64() / self.count as f64
+    }
+}
 
 #[derive(Clone, Copy, Default)]
 pub struct Silences {
@@ -14,16 +44,20 @@ pub struct Silences {
     last: Duration,
     /// When it began, and its length.
     longest: Option<(Duration, Duration)>,
-    /// How many are shorter than an outage, and how many are not, with their sums.
-    kinds: [(u64, Duration); 2],
+    short: Sum,
+    /// Those between the two lengths above.
+    middling: Sum,
+    long: Sum,
 }
 
 impl Silences {
-    /// The link was silent for this long just before the run. If that is long, it becomes part of the run.
-    pub fn begin_after(&mut self, silence: Duration) {
-        if silence >= SHORTEST_OUTAGE {
-            self.end(silence, false);
-            self.delay = silence;
+    /// If the delay was an outage, it becomes part of the run.
+    pub fn begin_after(&mut self, Delay { length, lost_messages }: Delay) {
+        if length >= if lost_messages { SHORTEST_LOSSY_OUTAGE } else { SHORTEST_OUTAGE } {
+            self.long.add(length);
+            self.longest = Some((Duration::ZERO, length));
+            self.delay = length;
+            self.last = length;
         }
     }
 
@@ -37,9 +71,13 @@ impl Silences {
             return;
         }
         let long = length >= SHORTEST_OUTAGE;
-        let (count, sum) = &mut self.kinds[usize::from(long)];
-        *count += 1;
-        *sum += length;
+        if long {
+            self.long.add(length);
+        } else if warm && length >= SHORTEST_LOSSY_OUTAGE {
+            self.middling.add(length);
+        } else {
+            self.short.add(length);
+        }
         if (warm || long) && self.longest.is_none_or(|(_, longest)| length > longest) {
             self.longest = Some((began, length));
         }
@@ -56,15 +94,22 @@ impl Silences {
             .map(|(at, length)| Silence { at_s: at.as_secs_f64(), seconds: length.as_secs_f64() })
     }
 
-    /// All the time that was spent in outages.
-    pub fn outages(&self) -> Duration {
-        let [usual, long] = self.kinds.map(|(count, sum)| sum.as_secs_f64() / count as f64);
-        if long >= 10.0 * usual { self.kinds[1].1 } else { Duration::ZERO }
+    /// For a run that has lost no message.
+    pub fn outages(&self) -> Outages {
+        self.set_apart(self.long, self.short.and(self.middling))
     }
 
-    /// The share of the run that they took.
-    pub fn share(&self) -> f64 {
-        self.outages().div_duration_f64(self.last.max(SHORTEST_OUTAGE))
+    pub fn outages_if_lossy(&self) -> Outages {
+        self.set_apart(self.long.and(self.middling), self.short)
+    }
+
+    fn set_apart(&self, rare: Sum, usual: Sum) -> Outages {
+        if rare.mean_seconds() >= 10.0 * usual.mean_seconds() {
+            let share = rare.time.div_duration_f64(self.last);
+            Outages { seconds: rare.time.as_secs_f64(), share }
+        } else {
+            Outages::default()
+        }
     }
 }
 
@@ -83,6 +128,23 @@ fn an_outage_is_long_and_unlike_the_rest() {
             silences.end(Duration::from_millis(at), index > 0);
         }
         assert_eq!(silences.longest(), Some(Silence { at_s: longest.0, seconds: longest.1 }));
-        assert_eq!(silences.outages().as_millis(), outages_ms);
+        assert_eq!(silences.outages().seconds, f64::from(outages_ms) / 1e3);
+    }
+}
+
+#[test]
+fn lost_messages_make_an_outage_of_a_shorter_gap() {
+    let mut silences = Silences::default();
+    for at in [1, 2, 252, 253, 503, 504, 505, 600, 601, 602, 603, 604, 605, 606, 607, 625] {
+        silences.end(Duration::from_millis(at), true);
+    }
+    assert_eq!(silences.outages(), Outages::default());
+    assert_eq!(silences.outages_if_lossy(), Outages { seconds: 0.5, share: 0.8 });
+
+    for (lost_messages, seconds) in [(false, 0.0), (true, 0.25)] {
+        let mut silences = Silences::default();
+        silences.begin_after(Delay { length: Duration::from_millis(250), lost_messages });
+        silences.end(Duration::from_millis(1), true);
+        assert_eq!(silences.outages().seconds, seconds);
     }
 }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 const SHORTEST: Duration = Duration::from_millis(5);
-const FIRST_GUESS: Duration = Duration::from_millis(20);
+const FIRST_GUESS: Duration = Duration::from_millis(200);
 /// A dead link is tried this often, so an outage is overstated by no more.
 const LONGEST: Duration = Duration::from_millis(200);
 /// The slowest link that the first guess allows for.
@@ -26,6 +26,16 @@ impl Timer {
         let transfer =
             Duration::from_secs_f64(bytes as f64 / BYTES_PER_SECOND).min(LONGEST_TRANSFER);
         Self { transfer, round_trip: None, expiries: 0, timed: None, deadline: None }
+    }
+
+    /// For empty messages that may be repeated at no cost.
+    pub fn eager() -> Self {
+        Self { round_trip: Some(SHORTEST), ..Self::new(0) }
+    }
+
+    /// An answer has come after its expiry, and took this long.
+    pub fn was_hasty(&mut self, round_trip: Duration) {
+        self.round_trip = self.round_trip.max(Some(round_trip));
     }
 
     pub fn interval(&self) -> Duration {

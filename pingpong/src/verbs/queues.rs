@@ -23,6 +23,8 @@ use std::{iter, ptr, slice};
 const RECEIVE_ID: u32 = 1;
 const SEND_ID: u32 = 2;
 const QP_BITS: u32 = 24 - SendLoans::NUMBER_BITS;
+// A run both ways has the most QPs.
+const _: () = assert!(2 * crate::settings::MAX_QPS < 1 << QP_BITS);
 const BROADCOM: u32 = 0x14e4;
 /// Empty polls between two readings of the clock.
 const POLLS_PER_CLOCK: u32 = 256;

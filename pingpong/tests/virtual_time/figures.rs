@@ -27,7 +27,7 @@ fn a_rate_is_the_cables_and_a_round_trip_is_no_shorter_than_it_allows() {
         let Reading { count, elapsed, round_trips, silences } = reading(case, cable);
         let size = f64::from(case.settings.size);
         let share = count as f64 * size / elapsed.as_secs_f64() / cable.bytes_per_s;
-        assert!(share <= 1.01 && silences.outages().is_zero(), "{share} {cable:?}");
+        assert!(share <= 1.01 && silences.outages_if_lossy().seconds == 0.0, "{share} {cable:?}");
         let Some(times) = round_trips else {
             // A reliable segment has a header of 8 bytes.
             assert!(share >= 0.9, "{share} {cable:?}");
@@ -57,7 +57,7 @@ fn an_outage_is_measured_wherever_it_falls() {
             let message_s = f64::from(case.settings.size) / cable.bytes_per_s;
             let most = length.as_secs_f64() + 0.21 + message_s * f64::from(4 * window + 8);
             let least = length.as_secs_f64() - 2.0 * message_s;
-            for found in [silences.longest().unwrap().seconds, silences.outages().as_secs_f64()] {
+            for found in [silences.longest().unwrap().seconds, silences.outages().seconds] {
                 assert!((least..most).contains(&found), "{found} {cable:?}");
             }
         }

@@ -171,12 +171,14 @@ impl Sender {
     }
 
     fn time(&mut self, sequence: u64, now: Instant) {
-        let remembered = sequence < self.posted && self.posted - sequence <= REMEMBERED_POSTS;
-        if let (true, Some(posted)) =
-            (remembered, self.post_times[(sequence % REMEMBERED_POSTS) as usize])
-        {
+        if let Some(posted) = self.post_time(sequence) {
             self.meter.sample(sequence, now - posted);
         }
+    }
+
+    fn post_time(&self, sequence: u64) -> Option<Instant> {
+        let remembered = sequence < self.posted && self.posted - sequence <= REMEMBERED_POSTS;
+        if remembered { self.post_times[(sequence % REMEMBERED_POSTS) as usize] } else { None }
     }
 }
 
@@ -219,7 +221,11 @@ impl Workload for Sender {
                 self.lap_due = true;
             } else if new {
                 // No post follows an echo that came after we had given up on it.
-                self.time(sequence, link.now());
+                let now = link.now();
+                self.time(sequence, now);
+                if let Some(posted) = self.post_time(sequence) {
+                    self.timer.was_hasty(now - posted);
+                }
             }
             sequence + 1
         } else {

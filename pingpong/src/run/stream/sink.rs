@@ -95,6 +95,10 @@ impl Workload for Sink {
     }
 
     fn phase(&self, client: Option<&Counts>) -> Phase {
+        // A client that has given up on an echo still takes it, so closing must not cut one off.
+        if self.replying && self.messages.layout.echoes() {
+            return Phase::Working;
+        }
         let missing = |client: &Counts| self.messages.tally.distinct < client.sent;
         client.map_or(Phase::Working, |client| self.messages.lingering(missing(client)))
     }
