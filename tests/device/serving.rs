@@ -91,3 +91,14 @@ fn a_server_that_cannot_choose_does_not_pass_for_the_named_device() {
         tool(&named).on_device().run().fails(&["HOST/DEVICE needs"]);
     }
 }
+
+/// Its device goes on acknowledging the server's writes.
+#[test]
+fn a_client_that_was_stopped_loses_its_seat_in_a_run_both_ways() {
+    let (_server, port) = server("--timeout 2 --max-clients 1");
+    let words = "rc --bidirectional --op write --window 4 --duration 1h --interval 50ms";
+    let mut stopped = client(words, port).start();
+    wait_until("it runs", || !stopped.peek().stdout.is_empty());
+    stopped.signal(libc::SIGSTOP);
+    client("rc -n 10 --timeout 40", port).run().passes();
+}

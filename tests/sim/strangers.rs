@@ -114,16 +114,6 @@ fn words_alone_keep_no_seat() {
 }
 
 #[test]
-fn a_client_that_was_stopped_loses_its_seat_in_a_run_both_ways() {
-    let (_server, port) = serve(tool("serve --timeout 1 --max-clients 1").on_sim(SERVER));
-    let words = "ud -e --bidirectional --window 4 --duration 1h --interval 50ms";
-    let mut stopped = calling(tool(words), port).on_sim(CLIENT).start();
-    wait_until("it runs", || !stopped.peek().stdout.is_empty());
-    stopped.signal(libc::SIGSTOP);
-    calling(tool("rc -e -n 10 --timeout 60"), port).on_sim(CLIENT).run().passes();
-}
-
-#[test]
 fn the_clients_share_one_limit_of_memory() {
     let (_server, port) = serve(tool("serve --max-memory 50M").on_sim(SERVER));
     let client = |words: &str| calling(tool("rc -e").args(words), port).on_sim(CLIENT);
