@@ -113,10 +113,10 @@ fn a_class_that_only_one_side_sends_in_is_noted_and_passes_no_check() {
         let [_, client] = pair(ours("rc").args("-e -n 20").on_sim("--link roce"), client);
         client.says(&[note])
     };
-    let (class, level) = ("traffic class 106, but the peer sends in 0", "service level 3, but");
+    let class = "traffic class 106, but the peer sends in 0";
     run("--tclass 106", class).passes().prints(&["traffic class 106"]);
     run("--tclass 106 --max-p99 1h", class).fails(&[]);
-    run("-l 3 --max-p99 1h", level).fails(&[]);
+    run("-l 3 --max-p99 1h", "service level 3, but").fails(&[]);
 }
 
 #[test]

@@ -166,8 +166,9 @@ impl Inquiry<'_> {
         let settings =
             if unmarked { Settings { traffic_class: 0, service_level: 0, ..run } } else { run };
         let places = [0, 1].map(|side| sides[side].place(&ends[side]));
-        let adapter = self.adapters.iter().find(|adapter| adapter.name() == end.device);
-        let adapter = adapter.filter(|_| places[here].is_some());
+        let is_offered = places[here].is_some();
+        let adapter =
+            self.adapters.iter().find(|adapter| is_offered && adapter.name() == end.device);
         let queues =
             adapter.and_then(|adapter| probe::open(adapter, &end, &settings, largest).ok());
         let trust = match self.role {
