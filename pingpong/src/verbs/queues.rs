@@ -432,12 +432,15 @@ impl Poller for Queues {
 
     fn sequence_numbers(&self) -> Vec<u32> {
         use ibv_qp_attr_mask as Mask;
-        let raws = self
-            .qps
-            .iter()
-            .flat_map(|qp| iter::once(&qp.raw).chain(qp.target.as_ref().map(|it| &it.raw)));
-        let told =
-            raws.flat_map(|qp| queue_pair::query(qp, Mask::IBV_QP_RQ_PSN | Mask::IBV_QP_SQ_PSN));
-        told.flat_map(|attr| [attr.rq_psn, attr.sq_psn]).collect()
+        let mask = Mask::IBV_QP_RQ_PSN | Mask::IBV_QP_SQ_PSN;
+        let mut numbers = Vec::new();
+        for qp in &self.qps {
+            for raw in iter::once(&qp.raw).chain(qp.target.as_ref().map(|it| &it.raw)) {
+                if let Some(attr) = queue_pair::query(raw, mask) {
+                    numbers.extend([attr.rq_psn, attr.sq_psn]);
+                }
+            }
+        }
+        numbers
     }
 }
