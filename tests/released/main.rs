@@ -76,9 +76,13 @@ fn the_drop_ins_meet() {
 fn the_measuring_tools_ping_each_other() {
     for transport in TRANSPORTS {
         let side = format!("+{transport} -e -n 40");
-        for (server, client) in mixed(&side, &format!("{side} --warmup 0")) {
-            assert_eq!(both_pass(server, client)[1].json()[0]["iters"], 40);
-        }
+        let [(old_server, new_client), (new_server, old_client)] =
+            mixed(&side, &format!("{side} --warmup 0"));
+        let [_, client] = both_pass(old_server, new_client);
+        assert_eq!(client.json()[0]["iters"], 40, "{client}");
+        // A released client of srq can leave its last round trips out of its own count.
+        let [server, _] = both_pass(new_server, old_client);
+        assert_eq!(server.json()[0]["iters"], 40, "{server}");
     }
 }
 

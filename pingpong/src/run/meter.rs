@@ -133,6 +133,10 @@ impl Meter {
         }
     }
 
+    pub fn is_full(&self) -> bool {
+        self.done >= self.total()
+    }
+
     /// How many may have begun by now: none that is measured until the warm-up is over.
     pub fn allowance(&self) -> u64 {
         let allowed = if self.held || !self.is_warm() { self.warmup } else { self.total() };

@@ -91,6 +91,19 @@ impl Pingpong {
         }
         Ok(())
     }
+
+    /// A plain run ends at its count, while other QPs may have an answer and no send completion yet.
+    /// Those round trips are over too.
+    #[cold]
+    fn count_last_answers(&mut self, link: &impl Link) {
+        let Some(meter) = &mut self.meter else { return };
+        let now = link.now();
+        for qp in 0..self.turns.qps {
+            if self.turns.is_answered(qp) && !meter.is_full() {
+                meter.lap(qp, now);
+            }
+        }
+    }
 }
 
 /// `PLAIN` has nothing to verify, timestamp or measure.
@@ -131,6 +144,9 @@ impl<P: DerefMut<Target = Pingpong>, const PLAIN: bool, const ONE_QP: bool> Work
 
     #[inline(always)]
     fn advance(&mut self, link: &mut impl Link) -> Result<()> {
+        if !PLAIN && self.0.turns.is_over() {
+            self.0.count_last_answers(link);
+        }
         self.0.receives.tidy(link)
     }
 

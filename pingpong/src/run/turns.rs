@@ -75,6 +75,11 @@ impl Turns {
         self.pending[qp] == 0
     }
 
+    /// Whether the answer has come on `qp`, ahead of the completion of its send.
+    pub fn is_answered(&self, qp: usize) -> bool {
+        self.pending[qp] == Half::Send as u8
+    }
+
     /// Whether `qp` is to send now. If so, the send counts as posted.
     #[inline]
     pub fn take_turn(&mut self, qp: usize) -> bool {

@@ -63,3 +63,27 @@ fn an_outage_is_measured_wherever_it_falls() {
         }
     }
 }
+
+/// With a plain peer each side stops at its count, though some QPs are then within a round trip.
+#[test]
+fn a_plain_run_on_several_qps_counts_every_round_trip() {
+    const EXCHANGES: u64 = 40;
+    for (mut case, _) in cases(20).filter(|(case, _)| case.mode == Mode::Pingpong) {
+        case.settings.check = false;
+        let settings = case.settings;
+        let ends = network::connect(settings, 1, 0.0, case.seed);
+        let plain = |mut end: End, role| {
+            let payload = Payload::new(&mut end, settings, role, Check::Nothing, None, None);
+            let qps = QpIndex::new((0..settings.qps).map(|qp| [qp]));
+            let mut pingpong = Pingpong::new(&mut end, payload.unwrap(), qps, 0).unwrap();
+            pingpong.extend(EXCHANGES);
+            pingpong
+        };
+        let mut client = plain(ends[0].clone(), Role::Client);
+        let mut server = plain(ends[1].clone(), Role::Server);
+        client.meter = Some(Meter::new(0, Length::Count(EXCHANGES), settings.qps as usize));
+        let [client, _] = case.drive(ends, &mut client.workload(), &mut server.workload());
+        assert!(matches!(client.verdict, Some(Ok(()))), "{:?}", client.verdict);
+        assert_eq!(client.reading.unwrap().count, EXCHANGES, "{case:?}");
+    }
+}
