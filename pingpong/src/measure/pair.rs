@@ -147,13 +147,13 @@ impl<'run, R: Report> Pair<'run, R> {
         if config.far_end.is_some() && !server.chooses {
             return Err(server.share(Kind::Mismatch.because(Finding::ServerCannotChoose)));
         }
-        let Some(hello) = server.peer.clone().filter(|_| server.chooses) else {
+        if !server.chooses {
             self.note_other_rail(choices, &side, &server).map_err(|error| server.share(error))?;
             self.lead_plain(side, server, request)?;
             return self.judge(plan.largest, false);
-        };
-        let settings =
-            Settings { check: config.settings.check || hello.settings.check, ..config.settings };
+        }
+        let check = config.settings.check || server.peer_settings().is_some_and(|it| it.check);
+        let settings = Settings { check, ..config.settings };
         let sweep = || {
             side.close()?;
             let control = server.control.as_mut().expect("its hello came over one");

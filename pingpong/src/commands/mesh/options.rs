@@ -167,10 +167,10 @@ fn seconds(matches: &Matches, name: &str, default: u64) -> Result<Duration> {
 fn read_hosts(matches: &Matches) -> Result<Option<Vec<String>>> {
     let mut hosts = Hosts::default();
     for list in matches.opt_strs("hosts") {
-        hostlist::read_into(&mut hosts, "--hosts", &list)?;
+        hostlist::add_typed(&mut hosts, "--hosts", &list)?;
     }
     for path in matches.opt_strs("hostfile") {
-        hostlist::read_into(&mut hosts, &path, &read_host_file(path.as_ref())?)?;
+        hostlist::add_file(&mut hosts, &path, &read_host_file(path.as_ref())?)?;
     }
     let is_given = matches.opt_present("hosts") || matches.opt_present("hostfile");
     Ok(is_given.then_some(hosts.in_order))

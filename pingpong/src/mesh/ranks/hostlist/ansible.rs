@@ -3,7 +3,7 @@
 use super::line::{Line, Refusal};
 use super::names::{Hosts, check_count, expand};
 use crate::diagnosis::escape;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// The variables that say how a host is reached.
 #[derive(Default)]
@@ -12,14 +12,20 @@ struct Access {
     user: Option<String>,
 }
 
-/// The hosts of the first group that has any.
 #[derive(Default)]
 struct Inventory<'text> {
-    group: Option<&'text str>,
+    /// The groups that list hosts, in their order.
+    groups: Vec<Group<'text>>,
     hosts: Vec<(Line<'text>, String)>,
     of_hosts: BTreeMap<String, Access>,
     /// With the line that gives the group's user.
     of_groups: BTreeMap<&'text str, (Line<'text>, Access)>,
+}
+
+struct Group<'text> {
+    name: &'text str,
+    first_line: Line<'text>,
+    hosts: BTreeSet<String>,
 }
 
 pub(super) fn is_inventory(lines: &[Line]) -> bool {
@@ -64,12 +70,13 @@ pub(super) fn read(lines: &[Line], hosts: &mut Hosts) -> Result<(), Refusal> {
         };
         read.map_err(|reason| line.refuse(reason))?;
     }
-    let groups = inventory.group.into_iter().chain(["all"]);
+    inventory.check_groups()?;
+    let groups = inventory.groups.iter().map(|group| group.name).chain(["all"]);
     let usual_user =
         groups.filter_map(|name| inventory.of_groups.get(name)?.1.user.as_ref()).next();
     for (&group, (line, Access { user, .. })) in &inventory.of_groups {
         if group != "all" && user.is_some() && user.as_ref() != usual_user {
-            return Err(line.refuse("only the user of [all] or of the first group is followed"));
+            return Err(line.refuse("the groups have different users"));
         }
     }
     for (line, name) in &inventory.hosts {
@@ -85,17 +92,14 @@ impl<'text> Inventory<'text> {
     fn add_hosts(&mut self, line: Line<'text>, group: &'text str) -> Result<(), String> {
         let words = shlex::split(line.text).ok_or("a quotation does not end")?;
         let Some((pattern, variables)) = words.split_first() else { return Ok(()) };
-        let first_group = *self.group.get_or_insert(group);
+        if self.groups.last().is_none_or(|last| last.name != group) {
+            self.groups.push(Group { name: group, first_line: line, hosts: BTreeSet::new() });
+        }
         for name in expand(pattern)? {
+            if let Some(current) = self.groups.last_mut() {
+                current.hosts.insert(name.clone());
+            }
             if !self.of_hosts.contains_key(&name) {
-                // Other groups are often of switches, BMCs or login nodes.
-                if group != first_group {
-                    return Err(format!(
-                        "[{}] has hosts that [{}] lacks; give the output of `ansible GROUP --list-hosts`",
-                        escape(group),
-                        escape(first_group)
-                    ));
-                }
                 check_count(self.hosts.len() as u64 + 1)?;
                 self.hosts.push((line, name.clone()));
             }
@@ -105,6 +109,19 @@ impl<'text> Inventory<'text> {
             }
         }
         Ok(())
+    }
+
+    /// Nothing tells which group is meant, and some are of switches, BMCs or login nodes.
+    fn check_groups(&self) -> Result<(), Refusal> {
+        let [first, others @ ..] = &self.groups[..] else { return Ok(()) };
+        match others.iter().find(|other| other.hosts != first.hosts) {
+            None => Ok(()),
+            Some(other) => Err(other.first_line.refuse(format!(
+                "[{}] has other hosts than [{}]; give the output of `ansible GROUP --list-hosts`",
+                escape(other.name),
+                escape(first.name)
+            ))),
+        }
     }
 }
 

@@ -11,16 +11,26 @@ mod tests;
 
 pub use names::{Hosts, MAX_HOSTS};
 
-use crate::diagnosis::{Error, Result, escape};
-use line::{Line, Refusal};
+use crate::diagnosis::Result;
+use line::Line;
 
-/// Each host once, in the order of its first mention. `source` names the list in an error.
+/// A list on a command line or in a variable, which has each host once, in the order of its first
+/// mention. `source` names the list in an error.
 pub fn read(source: &str, text: &str) -> Result<Vec<String>> {
     let mut hosts = Hosts::default();
-    read_into(&mut hosts, source, text).map(|()| hosts.in_order)
+    add_typed(&mut hosts, source, text)?;
+    Ok(hosts.in_order)
 }
 
-pub fn read_into(hosts: &mut Hosts, source: &str, text: &str) -> Result<()> {
+/// One line that is typed is never a table, whatever its hosts are called. Several come from a file.
+pub fn add_typed(hosts: &mut Hosts, source: &str, text: &str) -> Result<()> {
+    if text.contains(['\n', '\r']) {
+        return add_file(hosts, source, text);
+    }
+    plain::add_line(Line { number: 1, text }, hosts).map_err(|refusal| refusal.of(source))
+}
+
+pub fn add_file(hosts: &mut Hosts, source: &str, text: &str) -> Result<()> {
     let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
     let mut lines = Vec::new();
     for (line, number) in text.lines().zip(1..) {
@@ -29,16 +39,12 @@ pub fn read_into(hosts: &mut Hosts, source: &str, text: &str) -> Result<()> {
             lines.push(Line { number, text });
         }
     }
-    // A list that is typed has no line break, and so no heading, whatever its hosts are called.
-    let heading = if text.contains('\n') { table::Heading::of(&lines) } else { None };
     let read = if ansible::is_inventory(&lines) {
         ansible::read(&lines, hosts)
-    } else if let Some(heading) = heading {
+    } else if let Some(heading) = table::Heading::of(&lines) {
         heading.read(&text, &lines, hosts)
     } else {
         plain::read(&lines, hosts)
     };
-    read.map_err(|Refusal { line, reason }| {
-        Error::rule(format!("{}, line {line}: {reason}", escape(source)))
-    })
+    read.map_err(|refusal| refusal.of(source))
 }

@@ -16,6 +16,11 @@ pub struct Hosts {
 impl Hosts {
     /// An error says why the pattern is refused.
     pub fn add(&mut self, pattern: &str) -> Result<(), String> {
+        if pattern == "global" {
+            return Err("'global' is Grid Engine's name for the whole cluster, and no host; \
+                        give the output of `qconf -sel`"
+                .into());
+        }
         for name in expand(pattern)? {
             if self.seen.insert(name.clone()) {
                 self.in_order.push(name);

@@ -7,19 +7,23 @@ use crate::diagnosis::escape;
 pub(super) fn read(lines: &[Line], hosts: &mut Hosts) -> Result<(), Refusal> {
     // An inventory with no sections looks like any list, and its comments begin with a semicolon.
     for &line in lines.iter().filter(|line| !line.text.starts_with(';')) {
+        add_line(line, hosts)?;
+        // A file may be a table, whose other columns are racks or BMCs.
         let patterns = patterns(line.text);
-        for pattern in &patterns {
-            hosts.add(pattern).map_err(|reason| line.refuse(reason))?;
-        }
-        // Several lines make a table, whose other columns may be racks or BMCs.
-        let unlike = patterns.iter().skip(1).find(|other| !are_alike(&patterns[0], other));
-        if let (Some(other), 2..) = (unlike, lines.len()) {
+        if let Some(other) = patterns.iter().skip(1).find(|other| !are_alike(&patterns[0], other)) {
             return Err(line.refuse(format!(
                 "'{}' may be another column and no host; put each host on a line of its own, or \
                  give the table a heading with a column named host",
                 escape(other)
             )));
         }
+    }
+    Ok(())
+}
+
+pub(super) fn add_line(line: Line, hosts: &mut Hosts) -> Result<(), Refusal> {
+    for pattern in patterns(line.text) {
+        hosts.add(&pattern).map_err(|reason| line.refuse(reason))?;
     }
     Ok(())
 }

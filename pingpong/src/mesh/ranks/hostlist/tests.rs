@@ -1,4 +1,4 @@
-use super::read;
+use super::{Hosts, add_file, read};
 
 fn hosts(text: &str) -> String {
     read("hosts", text).unwrap_or_else(|error| panic!("{text:?}: {error}")).join(" ")
@@ -28,7 +28,7 @@ fn every_form_gives_the_same_hosts() {
         "\track\tnode\n1\tr1\tgpu[08-10]\n2\tr1\tio",
         "NODELIST NODES PARTITION STATE\ngpu[08,09-10] 3 main* idle\nio 1 main* idle",
         // Ansible.
-        "; all of them\n[gpu]\ngpu[08:10] rack=r1\nio note='a b'\n[old]\ngpu08\n[all:children]\ngpu\n[gpu:vars]\nntp = a",
+        "; all of them\n[gpu]\ngpu[08:10] rack=r1\nio note='a b'\n[new]\nio\ngpu[08:10]\n[all:children]\ngpu\n[gpu:vars]\nntp = a",
         "a ansible_host=gpu08 ansible_port=22\ngpu[09:10]\nio",
         "  hosts (4):\n    gpu08\n    gpu09\n    gpu10\n    io\n",
     ] {
@@ -78,8 +78,15 @@ fn what_may_be_no_host_is_refused_with_its_line() {
         ("all:\n  hosts:\n    gpu1:\n      ansible_host: a", 1),
         ("all:\n  hosts:\n    gpu1:", 1),
         ("rank 0=gpu1 slot=1", 1),
+        ("gpu01,rack7,10.9.0.1", 1),
+        ("# host,rack\ngpu01,rack7\n", 2),
+        ("[all]\ngpu1\nbmc1\n[gpu]\ngpu1\n[bmc]\nbmc1", 5),
+        ("gpu1\nbmc1\n[bmc]\nbmc1", 4),
+        ("HOSTNAME ARCH NCPU\nglobal - -\ngpu1 lx-amd64 8", 2),
+        ("global\ngpu1", 1),
     ] {
-        let refusal = read("hosts", text).map(|hosts| format!("{hosts:?}"));
+        let mut hosts = Hosts::default();
+        let refusal = add_file(&mut hosts, "hosts", text).map(|()| hosts.in_order.join(" "));
         let said = refusal.unwrap_or_else(|error| error.summary());
         assert!(said.starts_with(&format!("hosts, line {line}: ")), "{text:?}: {said}");
     }
