@@ -5,7 +5,7 @@ use pingpong_core::diagnosis::{Error, Kind, Result};
 use pingpong_core::measure::{Choices, Limits, Measurement, Plan, Request, follow, measure};
 use pingpong_core::peer::Listener;
 use pingpong_core::run::Length;
-use pingpong_core::session::{Offer, Opened, Outcome, Prepared};
+use pingpong_core::session::{LocalEndpoint, Offer, Outcome, Prepared};
 use pingpong_core::settings::{Config, Given, Op};
 use rdma_sys::{ibv_cq, ibv_mr, ibv_qp};
 use std::ffi::{c_char, c_int};
@@ -24,12 +24,12 @@ pub const PP_OP_READ: c_int = 2;
 
 /// One side of a pingpong. It may move between threads, and is used by one at a time.
 pub struct pp_session {
-    side: Opened,
-    stage: Stage,
+    side: LocalEndpoint,
+    state: SessionState,
     result: Option<pp_result>,
 }
 
-enum Stage {
+enum SessionState {
     Open(Option<Listener>),
     Connected(Box<Prepared>),
     Failed,
@@ -45,10 +45,10 @@ pub unsafe extern "C" fn pp_open(config: *const pp_config, session: *mut *mut pp
             boundary::present(session, "session")?.write(ptr::null_mut());
             let config = config::read(config)?;
             let dialect = config.settings.transport.dialect();
-            let side = Opened::new(config).map_err(|error| error.in_dialect(dialect))?;
+            let side = LocalEndpoint::new(config).map_err(|error| error.in_dialect(dialect))?;
             session.write(Box::into_raw(Box::new(pp_session {
                 side,
-                stage: Stage::Open(None),
+                state: SessionState::Open(None),
                 result: None,
             })));
         }
@@ -69,8 +69,8 @@ fn with_session(
 
 impl pp_session {
     fn listener(&mut self) -> Result<&mut Option<Listener>> {
-        match &mut self.stage {
-            Stage::Open(listener) => Ok(listener),
+        match &mut self.state {
+            SessionState::Open(listener) => Ok(listener),
             _ => Err(Error::rule("a session connects only once")),
         }
     }
@@ -141,13 +141,14 @@ pub unsafe extern "C" fn pp_connect(
         } else {
             session.listen().map(Some)
         }?;
-        session.stage = Stage::Failed;
+        session.state = SessionState::Failed;
         let side = &mut session.side;
         let connection = match listener {
             Some(listener) => side.serve_one(listener, &mut ())?,
             None => side.call(&host.unwrap_or_default(), Offer::Pingpong, &mut ())?,
         };
-        session.stage = Stage::Connected(Box::new(Prepared::new(side, connection, &mut ())?));
+        session.state =
+            SessionState::Connected(Box::new(Prepared::new(side, connection, &mut ())?));
         Ok(SUCCESS)
     })
 }
@@ -155,16 +156,16 @@ pub unsafe extern "C" fn pp_connect(
 /// Makes `exchanges` round trips, as the peer does too. It may be called again and again.
 #[unsafe(no_mangle)]
 pub extern "C" fn pp_run(session: Option<&mut pp_session>, exchanges: i64) -> c_int {
-    with_session(session, |pp_session { side, stage, result }| {
+    with_session(session, |pp_session { side, state, result }| {
         let settings = side.config.settings;
         let exchanges = match exchanges {
             PP_CONFIGURED_ITERS => settings.iterations.into(),
             _ => within("exchanges", exchanges, 0, i64::MAX)?,
         };
-        let mut connected = match mem::replace(stage, Stage::Failed) {
-            Stage::Connected(connected) => connected,
+        let mut connected = match mem::replace(state, SessionState::Failed) {
+            SessionState::Connected(connected) => connected,
             other => {
-                *stage = other;
+                *state = other;
                 return Err(Error::rule("the session is not connected, or has failed"));
             }
         };
@@ -172,7 +173,7 @@ pub extern "C" fn pp_run(session: Option<&mut pp_session>, exchanges: i64) -> c_
         let Outcome { elapsed, gaps, checked, .. } = connected.run(side, exchanges, None)?;
         *result =
             Some(pp_result::new(exchanges, 2 * u64::from(settings.size), elapsed, gaps, checked));
-        *stage = Stage::Connected(connected);
+        *state = SessionState::Connected(connected);
         Ok(SUCCESS)
     })
 }
@@ -190,7 +191,7 @@ pub unsafe extern "C" fn pp_measure(
     // SAFETY: it is null or a C string.
     let host = unsafe { boundary::text(host) };
     with_session(session, |session| {
-        if !matches!(session.stage, Stage::Open(_)) {
+        if !matches!(session.state, SessionState::Open(_)) {
             return Err(Error::rule("pp_measure cannot follow pp_connect"));
         }
         session.result = None;
@@ -221,7 +222,10 @@ pub unsafe extern "C" fn pp_get_result(
     })
 }
 
-fn part<T>(session: Option<&pp_session>, pick: impl FnOnce(&Opened) -> Result<*mut T>) -> *mut T {
+fn part<T>(
+    session: Option<&pp_session>,
+    pick: impl FnOnce(&LocalEndpoint) -> Result<*mut T>,
+) -> *mut T {
     guard(|| pick(&given(session, "session")?.side)).unwrap_or(ptr::null_mut())
 }
 
@@ -241,7 +245,7 @@ pub extern "C" fn pp_session_mr(session: Option<&pp_session>) -> *mut ibv_mr {
 /// caller's own. Ask after `pp_connect`, which may put a new QP in its place.
 #[unsafe(no_mangle)]
 pub extern "C" fn pp_session_qp(session: Option<&pp_session>, index: c_int) -> *mut ibv_qp {
-    let pick = |side: &Opened| {
+    let pick = |side: &LocalEndpoint| {
         let qps = side.queues.handles().qps;
         within::<usize>("index", index, 0, qps.len() as i64 - 1).map(|index| qps[index])
     };

@@ -6,7 +6,7 @@ use std::{fs, slice};
 use syn::visit::{self, Visit};
 
 /// Each may use only those after it.
-const LAYERS: &str = "commands mesh measure session inquiry run endpoint peer host verbs locked_memory os causes facts settings stall_limit diagnosis";
+const LAYERS: &str = "commands mesh measure session probe run endpoint peer host verbs locked_memory os causes facts settings stall_limit diagnosis";
 
 type Path = Vec<String>;
 type Graph = BTreeMap<Path, BTreeSet<Path>>;

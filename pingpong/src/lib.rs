@@ -12,13 +12,13 @@ pub mod diagnosis;
 pub mod endpoint;
 pub mod facts;
 pub mod host;
-pub mod inquiry;
 mod locked_memory;
 pub mod measure;
 pub mod mesh;
 #[allow(unsafe_code)]
 mod os;
 pub mod peer;
+pub mod probe;
 pub mod run;
 pub mod session;
 pub mod settings;

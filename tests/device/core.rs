@@ -4,7 +4,7 @@ use crate::support::*;
 use pingpong_core::diagnosis::{Kind, Result};
 use pingpong_core::measure::{Limits, Plan, Request, measure};
 use pingpong_core::run::Length;
-use pingpong_core::session::Opened;
+use pingpong_core::session::LocalEndpoint;
 use pingpong_core::settings::{Config, Op, Transport};
 use pingpong_core::verbs::*;
 use std::iter::once;
@@ -18,7 +18,7 @@ fn config(transport: Transport) -> Config {
     config
 }
 
-fn connect_to_itself(side: &mut Opened) {
+fn connect_to_itself(side: &mut LocalEndpoint) {
     let (settings, source, remote) = (side.config.settings, side.port.source(), side.records()[0]);
     let to = Destination::new(settings, source, remote.psn, remote);
     side.queues.connect(0, &to).unwrap();
@@ -39,7 +39,7 @@ fn access(queues: &mut Queues, span: Span) -> [bool; 2] {
 
 #[test]
 fn memory_is_out_of_reach_until_its_completion_is_taken() {
-    let mut side = Opened::new(config(Transport::Rc)).unwrap();
+    let mut side = LocalEndpoint::new(config(Transport::Rc)).unwrap();
     connect_to_itself(&mut side);
     let queues = &mut side.queues;
     let slots = queues.add_slots(4, 1000).unwrap();
@@ -66,7 +66,7 @@ fn memory_is_out_of_reach_until_its_completion_is_taken() {
 
 #[test]
 fn a_last_byte_is_set_only_where_the_device_does_not_write() {
-    let queues = &mut Opened::new(config(Transport::Rc)).unwrap().queues;
+    let queues = &mut LocalEndpoint::new(config(Transport::Rc)).unwrap().queues;
     let slots = queues.add_slots(2, 8).unwrap();
     queues.receive(0, slots.span(0)).unwrap();
     let refused = [slots.span(0), slots.span(1).first(0), slots.span(1)]
@@ -81,7 +81,7 @@ fn a_last_byte_is_set_only_where_the_device_does_not_write() {
 
 #[test]
 fn what_a_provider_would_crash_on_never_reaches_it() {
-    let mut side = Opened::new(config(Transport::Ud)).unwrap();
+    let mut side = LocalEndpoint::new(config(Transport::Ud)).unwrap();
     let span = Span::first_payload(&side.config.settings);
     assert!(side.queues.send(0, once(request(span, Operation::Send))).is_err());
     connect_to_itself(&mut side);

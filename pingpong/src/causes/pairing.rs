@@ -35,7 +35,7 @@ pub fn best(client: &Survey, server: &Survey, routes: &impl Routes) -> Option<[E
     let sides = [client, server].map(candidates);
     let pairs = ranked(&sides);
     let first = pairs.first()?;
-    let mut equals = pairs.iter().take_while(|pair| pair.standing == first.standing);
+    let mut equals = pairs.iter().take_while(|pair| pair.preference == first.preference);
     let routed = equals.by_ref().take(MAX_ROUTE_QUERIES).find(|pair| pair.is_routed(routes));
     Some(routed.unwrap_or(first).ends())
 }
@@ -66,31 +66,31 @@ pub fn passed_over(side: &Survey, chosen: &End) -> Option<Finding> {
 pub fn alternatives(client: &Survey, server: &Survey, routes: &impl Routes) -> Vec<[End; 2]> {
     let sides = [client, server].map(candidates);
     let using = [client, server].map(|side| side.using.clone());
-    let moved = |pair: &Pair| {
+    let moved = |pair: &EndPair| {
         let same_port =
             |(end, using): &(End, &End)| (&end.device, end.port) == (&using.device, using.port);
         2 - pair.ends().into_iter().zip(&using).filter(same_port).count()
     };
     let mut pairs = ranked(&sides);
-    pairs.retain(|pair @ Pair { client: near, server: far, standing }| {
+    pairs.retain(|pair @ EndPair { client: near, server: far, preference }| {
         // A port that talks to itself is no stand-in for two, and link-local addresses tell no rail.
         let to_itself = client.host == server.host && near.port == far.port && moved(pair) > 0;
-        let aimless = standing.link_local && moved(pair) > 0;
+        let aimless = preference.link_local && moved(pair) > 0;
         let in_use = pair.ends() == using || !near.port.ethernet && moved(pair) == 0;
         // iWARP has no datagrams to probe with.
-        !(standing.inactive
-            || standing.foreign
+        !(preference.inactive
+            || preference.foreign
             || to_itself
             || aimless
             || in_use
             || near.port.iwarp)
     });
     pairs.sort_by_cached_key(|pair| {
-        let Standing { link_local, bond, .. } = pair.standing;
+        let Preference { link_local, bond, .. } = pair.preference;
         (link_local, bond, moved(pair), pair.client.port.device != pair.server.port.device)
     });
     let routed = pairs.iter().take(MAX_ROUTE_QUERIES).filter(|pair| pair.is_routed(routes));
-    routed.map(Pair::ends).collect()
+    routed.map(EndPair::ends).collect()
 }
 
 /// Of two places on Ethernet, the client's and the server's.
@@ -111,7 +111,7 @@ pub fn other_versions(sides: &[Survey; 2]) -> Option<Finding> {
 }
 
 /// A port, with one of its GIDs if it is RoCE.
-struct Candidate<'facts> {
+struct EndCandidate<'facts> {
     port: &'facts Port,
     entry: Option<&'facts GidEntry>,
     subnets: Vec<IpNet>,
@@ -120,12 +120,12 @@ struct Candidate<'facts> {
     is_tcp_address: bool,
 }
 
-fn candidates(survey: &Survey) -> Vec<Candidate<'_>> {
+fn candidates(survey: &Survey) -> Vec<EndCandidate<'_>> {
     let mut all = Vec::new();
     for port in &survey.ports {
         let tcp_interface = survey.tcp.and_then(|tcp| port.interface_with(tcp));
         if port.ethernet && !port.iwarp {
-            all.extend(gid::usable(port).map(|entry| Candidate {
+            all.extend(gid::usable(port).map(|entry| EndCandidate {
                 port,
                 entry: Some(entry),
                 subnets: Vec::from_iter(port.subnet(entry)),
@@ -136,7 +136,7 @@ fn candidates(survey: &Survey) -> Vec<Candidate<'_>> {
             let subnets =
                 port.interfaces.iter().flat_map(|one| one.addresses.clone()).take(8).collect();
             let leads = tcp_interface.is_some();
-            all.push(Candidate { port, entry: None, subnets, leads, is_tcp_address: leads });
+            all.push(EndCandidate { port, entry: None, subnets, leads, is_tcp_address: leads });
         }
     }
     for candidate in &mut all {
@@ -157,7 +157,7 @@ enum Bond {
 
 /// Less is better.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Standing {
+struct Preference {
     /// The rail that was called stands even if it is down: another must not pass in its place.
     uncalled: bool,
     inactive: bool,
@@ -166,32 +166,32 @@ struct Standing {
     link_local: bool,
 }
 
-struct Pair<'facts> {
-    client: &'facts Candidate<'facts>,
-    server: &'facts Candidate<'facts>,
-    standing: Standing,
+struct EndPair<'facts> {
+    client: &'facts EndCandidate<'facts>,
+    server: &'facts EndCandidate<'facts>,
+    preference: Preference,
 }
 
 /// Those that could talk at all, the best first. Equals stay in the order of their devices.
-fn ranked<'facts>([clients, servers]: &'facts [Vec<Candidate>; 2]) -> Vec<Pair<'facts>> {
+fn ranked<'facts>([clients, servers]: &'facts [Vec<EndCandidate>; 2]) -> Vec<EndPair<'facts>> {
     let all = clients.iter().flat_map(|client| servers.iter().map(move |server| (client, server)));
-    let mut pairs = Vec::from_iter(all.filter_map(|(client, server)| Pair::new(client, server)));
-    pairs.sort_by_cached_key(|pair @ Pair { client, server, standing }| {
+    let mut pairs = Vec::from_iter(all.filter_map(|(client, server)| EndPair::new(client, server)));
+    pairs.sort_by_cached_key(|pair @ EndPair { client, server, preference }| {
         let address = client.entry.map(|entry| (entry.kind != GidType::RoceV2, family(entry.gid)));
-        let preference = (client.port.iwarp, address.unwrap_or((false, Family::Ipv4)));
+        let protocol = (client.port.iwarp, address.unwrap_or((false, Family::Ipv4)));
         let unlike_tcp = (!server.leads, !server.is_tcp_address, !client.is_tcp_address);
-        (*standing, preference, !pair.shares_a_subnet(), unlike_tcp)
+        (*preference, protocol, !pair.shares_a_subnet(), unlike_tcp)
     });
     pairs
 }
 
-impl<'facts> Pair<'facts> {
-    fn new(client: &'facts Candidate, server: &'facts Candidate) -> Option<Self> {
+impl<'facts> EndPair<'facts> {
+    fn new(client: &'facts EndCandidate, server: &'facts EndCandidate) -> Option<Self> {
         let [near, far] = [client, server]
             .map(|end| (end.port.iwarp, end.entry.map(|one| (one.kind, family(one.gid)))));
         let any =
             |test: fn(&GidEntry) -> bool| client.entry.into_iter().chain(server.entry).any(test);
-        let standing = Standing {
+        let preference = Preference {
             uncalled: true,
             inactive: !(client.port.is_active() && server.port.is_active()),
             foreign: any(|entry| entry.interface.is_none()),
@@ -199,14 +199,14 @@ impl<'facts> Pair<'facts> {
             link_local: any(|entry| is_link_local(entry.gid.into()))
                 || client.port.iwarp && (client.subnets.is_empty() || server.subnets.is_empty()),
         };
-        let mut pair = (near == far).then_some(Self { client, server, standing })?;
-        pair.standing.bond = match (client.leads, server.leads, pair.shares_a_subnet()) {
+        let mut pair = (near == far).then_some(Self { client, server, preference })?;
+        pair.preference.bond = match (client.leads, server.leads, pair.shares_a_subnet()) {
             (true, true, _) => Bond::CarryTheCall,
             (_, true, true) => Bond::OnTheCalledSubnet,
             (_, _, true) => Bond::OnOneSubnet,
             _ => Bond::None,
         };
-        pair.standing.uncalled = pair.standing.bond > Bond::OnTheCalledSubnet;
+        pair.preference.uncalled = pair.preference.bond > Bond::OnTheCalledSubnet;
         Some(pair)
     }
 
@@ -214,7 +214,8 @@ impl<'facts> Pair<'facts> {
     fn shares_a_subnet(&self) -> bool {
         let [near, far] = [self.client, self.server];
         if !near.port.ethernet && (near.subnets.is_empty() || far.subnets.is_empty()) {
-            let prefix = |end: &Candidate| end.port.gid(0).map(|entry| entry.gid.to_bits() >> 64);
+            let prefix =
+                |end: &EndCandidate| end.port.gid(0).map(|entry| entry.gid.to_bits() >> 64);
             return prefix(near) == prefix(far);
         }
         near.subnets.iter().any(|own| far.subnets.iter().any(|other| own.contains(&other.addr())))
@@ -223,7 +224,7 @@ impl<'facts> Pair<'facts> {
     fn is_routed(&self, routes: &impl Routes) -> bool {
         match self.client.entry.zip(self.server.entry) {
             Some((from, to)) => gid::reach(self.client.port, from, to.gid, routes) <= Reach::Routed,
-            None => self.standing.bond != Bond::None,
+            None => self.preference.bond != Bond::None,
         }
     }
 

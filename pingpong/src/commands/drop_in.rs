@@ -5,7 +5,7 @@ use super::getopt;
 use super::output::{self, complain, print};
 use crate::diagnosis::{Diagnosis, Dialect, Finding, Result};
 use crate::peer::Record;
-use crate::session::{Observer, Offer, Opened, Outcome, Prepared, xsrq};
+use crate::session::{LocalEndpoint, Observer, Offer, Outcome, Prepared, xsrq};
 use crate::settings::{Config, Transport};
 use crate::stall_limit::StallLimit;
 use crate::verbs::XrcAddress;
@@ -81,7 +81,7 @@ fn run(mut config: Config, host: Option<&str>) -> Result<()> {
     config.stall_limit = StallLimit::from_environment()?;
     let settings = config.settings;
     let console = &mut Console(settings.transport);
-    let mut side = Opened::new(config)?;
+    let mut side = LocalEndpoint::new(config)?;
     if let Some(warning) = &side.warning {
         complain(format_args!("{warning}\n"));
     }
@@ -156,7 +156,7 @@ impl Observer for XsrqConsole {
     }
 }
 
-impl xsrq::Console for XsrqConsole {
+impl xsrq::XsrqObserver for XsrqConsole {
     fn address(&mut self, whose: &str, record: &Record, XrcAddress { target, srq }: &XrcAddress) {
         let (Record { lid, qpn, psn, .. }, gid) = (record, as_inet_ntop(record.gid));
         print(format_args!(

@@ -9,12 +9,12 @@ use crate::facts::{self, Survey};
 use crate::host::{self, Network, survey};
 use crate::peer::Record;
 use crate::settings::{Config, Settings};
-use crate::verbs::{Adapter, Port};
+use crate::verbs::{Adapter, PortAttributes};
 use std::net::{IpAddr, Ipv6Addr, SocketAddr, SocketAddrV6};
 
 pub struct LocalPort {
     adapter: Adapter,
-    pub attributes: Port,
+    pub attributes: PortAttributes,
     /// The index that -g gave, and the interface that -d did.
     asked: Option<u32>,
     interface: Option<String>,
@@ -46,7 +46,7 @@ impl LocalPort {
         let gid = config.gid_index.and_then(|index| adapter.gid(config.ib_port, index).ok());
         let mut port = Self::with(adapter, config.ib_port, config.gid_index, gid)?;
         port.interface.clone_from(&config.interface);
-        let Port { ethernet, lid, .. } = port.attributes;
+        let PortAttributes { ethernet, lid, .. } = port.attributes;
         if !ethernet && lid == 0 && config.settings.transport.dialect() != Dialect::Ud {
             let cause = port.examine(|source, _| source.port.inactive()).unwrap_or(Finding::NoLid);
             let other = config.device.is_none().then(|| port.other_up()).flatten();
@@ -85,7 +85,7 @@ impl LocalPort {
         version: Option<GidType>,
         tcp: Option<IpAddr>,
     ) -> Option<GidEntry> {
-        let Port { ethernet, needs_gid, .. } = self.attributes;
+        let PortAttributes { ethernet, needs_gid, .. } = self.attributes;
         // An InfiniBand peer that sends a GID may be one that needs ours.
         let wanted =
             ethernet || needs_gid || peer.is_some_and(|peer| peer.lid != 0 && peer.has_gid());
@@ -115,7 +115,7 @@ impl LocalPort {
             Some((network.link(&interface.name)?.index, address))
         });
         let Some((scope, address)) = found else {
-            let Port { ethernet, .. } = self.attributes;
+            let PortAttributes { ethernet, .. } = self.attributes;
             let down = self.examine(|source, _| source.port.inactive());
             let cause =
                 match gid_index.filter(|_| has_others && ethernet && !self.adapter.is_iwarp()) {

@@ -15,7 +15,7 @@ type LinkReply = Reply<16>;
 type AddressReply = Reply<8>;
 type RouteReply = Reply<12>;
 
-pub struct Link {
+pub struct NetDevice {
     pub index: u32,
     pub interface: Interface,
     pub hardware_address: Vec<u8>,
@@ -25,12 +25,12 @@ pub struct Link {
 
 pub struct Network {
     /// Empty where a sandbox refuses to tell.
-    pub links: Vec<Link>,
+    pub links: Vec<NetDevice>,
 }
 
 impl Network {
     pub fn read() -> Self {
-        let read = || -> io::Result<Vec<Link>> {
+        let read = || -> io::Result<Vec<NetDevice>> {
             let (links, addresses) =
                 (netlink::dump(libc::RTM_GETLINK)?, netlink::dump(libc::RTM_GETADDR)?);
             Ok(links.iter().filter_map(|reply| link(reply, &addresses)).collect())
@@ -38,7 +38,7 @@ impl Network {
         Self { links: read().unwrap_or_default() }
     }
 
-    pub fn link(&self, name: &str) -> Option<&Link> {
+    pub fn link(&self, name: &str) -> Option<&NetDevice> {
         self.links.iter().find(|link| link.interface.name == name)
     }
 
@@ -46,8 +46,8 @@ impl Network {
         let up = self.links.iter().filter(|link| link.interface.up);
         let all =
             up.flat_map(|link| link.interface.addresses.iter().map(move |&subnet| (link, subnet)));
-        let wire = |(link, subnet): (&Link, IpNet)| {
-            let Link { index, master, .. } = *link;
+        let wire = |(link, subnet): (&NetDevice, IpNet)| {
+            let NetDevice { index, master, .. } = *link;
             let interface = link.interface.name.clone();
             let is_set = |setting: &str| {
                 let value =
@@ -81,7 +81,7 @@ impl Network {
         self.way(subnet.addr(), neighbour).map(|link| link.interface.name.clone())
     }
 
-    fn way(&self, from: IpAddr, to: IpAddr) -> Option<&Link> {
+    fn way(&self, from: IpAddr, to: IpAddr) -> Option<&NetDevice> {
         let index = route(from, to, None).ok()?.first()?.number(libc::RTA_OIF)?;
         self.links.iter().find(|link| link.index == index)
     }
@@ -102,7 +102,7 @@ impl Network {
     }
 }
 
-fn link(reply: &LinkReply, addresses: &[AddressReply]) -> Option<Link> {
+fn link(reply: &LinkReply, addresses: &[AddressReply]) -> Option<NetDevice> {
     let (index, flags) = (reply.word(4), reply.word(8));
     let address = |reply: &AddressReply| {
         // On a point-to-point link, IFA_ADDRESS is the other end's.
@@ -121,7 +121,7 @@ fn link(reply: &LinkReply, addresses: &[AddressReply]) -> Option<Link> {
     let hardware_address = reply.attribute(libc::IFLA_ADDRESS).unwrap_or_default().into();
     let (loopback, master) =
         (flags & libc::IFF_LOOPBACK as u32 != 0, reply.number(libc::IFLA_MASTER));
-    Some(Link { index, interface, hardware_address, loopback, master })
+    Some(NetDevice { index, interface, hardware_address, loopback, master })
 }
 
 /// The lookup that the kernel's RDMA core makes, with every rule and table.

@@ -1,6 +1,6 @@
 //! Gathering the facts of ports, as they are now.
 
-use super::network::{Link, Network};
+use super::network::{NetDevice, Network};
 use crate::diagnosis::{GidEntry, VerbResult};
 use crate::facts::{Interface, Port};
 use crate::verbs::{self, Adapter};
@@ -16,12 +16,12 @@ pub fn port(adapter: &Adapter, number: u8, network: &Network) -> VerbResult<Port
     adapter.port(number).map(|port| describe(adapter, port, network))
 }
 
-pub fn describe(adapter: &Adapter, port: verbs::Port, network: &Network) -> Port {
-    let verbs::Port { number, state, ethernet, needs_gid, lid, active_mtu, .. } = port;
+pub fn describe(adapter: &Adapter, port: verbs::PortAttributes, network: &Network) -> Port {
+    let verbs::PortAttributes { number, state, ethernet, needs_gid, lid, active_mtu, .. } = port;
     let (mut gids, mut interfaces) = (adapter.gids(number).unwrap_or_default(), Vec::new());
     let rail = gids.iter().find_map(simulated_rail);
     for entry in &mut gids {
-        let on_rail = |link: &Link| link.loopback && simulated_rail(entry).is_some();
+        let on_rail = |link: &NetDevice| link.loopback && simulated_rail(entry).is_some();
         let links = Vec::from_iter(
             network.links.iter().filter(|link| on_rail(link) || carries(link, entry)),
         );
@@ -59,7 +59,7 @@ fn simulated_rail(entry: &GidEntry) -> Option<IpNet> {
 
 /// A GID table lists the addresses of every namespace, each with an interface's number that may be
 /// another's here. So the address must be here too, or come from the hardware address.
-fn carries(link: &Link, entry: &GidEntry) -> bool {
+fn carries(link: &NetDevice, entry: &GidEntry) -> bool {
     let (Interface { name, addresses, .. }, gid) = (&link.interface, entry.gid.octets());
     let assigned = addresses.iter().any(|own| own.addr() == entry.gid.to_canonical());
     let derived = match &link.hardware_address[..] {

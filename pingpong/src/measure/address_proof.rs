@@ -35,7 +35,7 @@ pub fn run(
     let plan = Plan { via, ..Plan::new(Op::Send, settings.size, 1) };
     let trial = Trial::new(&config, &plan, settings.size, peer.role);
     if peer.role == Role::Server {
-        if !peer.hear_addresses(trial.limit)? {
+        if !peer.recv_addresses(trial.limit)? {
             return Err(Error::bad_message(Flaw::OutOfTurn));
         } else if peer.remote.records.iter().any(Record::names_a_group) {
             return Err(Error::bad_message(Flaw::BadValue));

@@ -5,9 +5,9 @@ use crate::causes::pairing;
 use crate::diagnosis::{End, Error, Feature, Finding, Flaw, Kind, Result, Setting, Verb};
 use crate::facts::{Port, Survey};
 use crate::host::{self, Network, survey};
-use crate::inquiry::Standpoint;
 use crate::peer::{Control, Deadline, Message, Peer, Record};
-use crate::session::Opened;
+use crate::probe::LocalFacts;
+use crate::session::LocalEndpoint;
 use crate::settings::{Config, Settings, mtu_code};
 use crate::verbs::Adapter;
 use std::net::IpAddr;
@@ -52,7 +52,7 @@ impl Choices<'_> {
         ))
     }
 
-    fn open_at(self, end: &End) -> Result<Opened> {
+    fn open_at(self, end: &End) -> Result<LocalEndpoint> {
         let (adapter, config) = self.at(end, self.config.settings)?;
         if let Some(cpu) = &config.cpu {
             host::pin(cpu, &end.device)?;
@@ -64,12 +64,12 @@ impl Choices<'_> {
             return Err(lacks(Feature::Unreliable));
         }
         let no_xrc = Verb::OpenXrcd.failed(libc::EOPNOTSUPP).into();
-        Opened::on(&adapter, config)
+        LocalEndpoint::on(&adapter, config)
             .map_err(|error| if error.has(&no_xrc) { lacks(Feature::Xrc) } else { error })
     }
 
     /// Before the two sides have met. The run may be meant for a port that can do more than the first.
-    pub fn open(self) -> Result<Opened> {
+    pub fn open(self) -> Result<LocalEndpoint> {
         let first = self.first(None, None);
         self.open_at(&first).or_else(|error| {
             let ports = self.ports(&Network::read());
@@ -81,10 +81,10 @@ impl Choices<'_> {
     /// Moves to another port, if the connection or the client's address speaks for one.
     pub(super) fn reconsider(
         self,
-        side: Opened,
+        side: LocalEndpoint,
         tcp: Option<IpAddr>,
         peer: Option<&Record>,
-    ) -> Result<Opened> {
+    ) -> Result<LocalEndpoint> {
         let end = self.first(tcp, peer);
         if end == (End { gid_index: None, ..side.port.end() }) {
             return Ok(side);
@@ -93,7 +93,7 @@ impl Choices<'_> {
         self.open_at(&end)
     }
 
-    fn survey(self, own: &Standpoint, network: &Network) -> Survey {
+    fn survey(self, own: &LocalFacts, network: &Network) -> Survey {
         let mtu = self.config.given.mtu.then_some(self.config.settings.mtu);
         Survey { mtu, ..own.survey(self.ports(network)) }
     }
@@ -102,13 +102,13 @@ impl Choices<'_> {
     pub(super) fn propose(
         self,
         server: &mut Control,
-        own: &Standpoint,
+        own: &LocalFacts,
         plan: Plan,
     ) -> Result<Agreement> {
         let network = Network::read();
         let mut near = self.survey(own, &network);
-        server.tell_survey(&near);
-        let mut far = server.hear_survey(&Deadline::of(self.config.stall_limit))?;
+        server.send_survey(&near);
+        let mut far = server.recv_survey(&Deadline::of(self.config.stall_limit))?;
         if let Some((name, number)) = &self.config.far_end {
             far = narrowed_to(far, name, *number)?;
             // Where no address tells the rails apart, names do.
@@ -143,10 +143,10 @@ impl Choices<'_> {
     }
 
     /// The server's side.
-    pub(super) fn accept(self, client: &mut Control, own: &Standpoint) -> Result<Agreement> {
+    pub(super) fn accept(self, client: &mut Control, own: &LocalFacts) -> Result<Agreement> {
         let (offered, limit) = (self.survey(own, &Network::read()), self.config.stall_limit);
-        client.hear_survey(&Deadline::of(limit))?;
-        client.tell_survey(&offered);
+        client.recv_survey(&Deadline::of(limit))?;
+        client.send_survey(&offered);
         let ([theirs, end], mtu, plan) = client.expect(limit, |message| match message {
             Message::Choice { ends, mtu, plan } => Some((ends, mtu, plan)),
             _ => None,

@@ -3,10 +3,10 @@
 mod address_proof;
 mod budget;
 mod choice;
-mod examination;
 mod flow;
 mod interval_row;
 mod limits;
+mod link_test;
 mod observed;
 mod pair;
 mod plan;
@@ -18,9 +18,9 @@ mod trial;
 
 pub use budget::MemoryBudget;
 pub use choice::Choices;
-pub use examination::{Crossing, Effort, LocalEnd, Obstacle, Regimen, Services, examine};
 pub use interval_row::IntervalRow;
 pub use limits::Limits;
+pub use link_test::{Effort, LinkResult, LinkTestSpec, LocalEnd, Obstacle, Services, test_link};
 pub use pair::{Measurement, Report, follow, follow_any, measure};
 pub use plan::{Plan, Via};
 pub use request::Request;

@@ -6,7 +6,7 @@ use crate::diagnosis::{Circumstances, Counters, End, Moved, Result};
 use crate::host::Sysfs;
 use crate::os;
 use crate::peer::{Hello, Message};
-use crate::session::{Connection, Opened};
+use crate::session::{Connection, LocalEndpoint};
 use crate::settings::Settings;
 use crate::stall_limit::StallLimit;
 use std::net::IpAddr;
@@ -23,7 +23,7 @@ impl Observed {
         self.known.stamped(os::host_name())
     }
 
-    pub fn begin(&mut self, side: &Opened, peer: Option<IpAddr>) {
+    pub fn begin(&mut self, side: &LocalEndpoint, peer: Option<IpAddr>) {
         self.called_by(peer);
         self.using(&side.port.end(), &side.config.settings);
     }
@@ -68,7 +68,7 @@ impl Observed {
     }
 
     pub fn swap_counters(&mut self, peer: &mut Connection, limit: StallLimit) -> Result<()> {
-        peer.tell(&Message::Counters { moved: self.known.counters.local.clone() });
+        peer.send(&Message::Counters { moved: self.known.counters.local.clone() });
         let heard = peer.expect(limit, |message| match message {
             Message::Counters { moved } => Some(moved),
             _ => None,

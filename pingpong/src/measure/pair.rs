@@ -10,10 +10,10 @@ use super::{
 };
 use crate::diagnosis::{Diagnosis, End, Error, Finding, Kind, Result};
 use crate::host::{self, Network};
-use crate::inquiry::Standpoint;
 use crate::peer::{Caller, Control, Counts, Measured, Message, Peer};
+use crate::probe::LocalFacts;
 use crate::run::{Delay, Interval, Length, Meter, Part, Role, Supervisor};
-use crate::session::{Connection, Observer, Offer, Opened, Prepared};
+use crate::session::{Connection, LocalEndpoint, Observer, Offer, Prepared};
 use crate::settings::{Config, Op, Service, Settings};
 use crate::verbs::Adapter;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -54,7 +54,7 @@ pub fn measure(
 /// The server's side, for one client. Setting `cancel` asks that client to stop.
 pub fn follow(
     choices: Choices,
-    side: Opened,
+    side: LocalEndpoint,
     caller: Caller,
     cancel: &AtomicBool,
     report: &mut impl Report,
@@ -177,7 +177,7 @@ impl<'run, R: Report> Pair<'run, R> {
         };
         // The server ends as the client does, since it hears either of these.
         sweep().map_err(|error| server.share(error))?;
-        server.tell(&Message::Bye {});
+        server.send(&Message::Bye {});
         Ok(())
     }
 
@@ -225,7 +225,7 @@ impl<'run, R: Report> Pair<'run, R> {
         Err(failure)
     }
 
-    fn follow(&mut self, choices: Choices, side: Opened, caller: Caller) -> Result<()> {
+    fn follow(&mut self, choices: Choices, side: LocalEndpoint, caller: Caller) -> Result<()> {
         let mut side =
             choices.reconsider(side, caller.wire.local_address(), caller.records.first())?;
         self.observed.begin(&side, caller.wire.peer_address());
@@ -248,10 +248,10 @@ impl<'run, R: Report> Pair<'run, R> {
         let (tcp, marked) = (caller.wire.local_address(), caller.records[0].is_marked());
         self.observed.called_by(caller.wire.peer_address());
         let control = marked.then(|| Control::greet(caller.wire)).flatten();
-        let own = Standpoint { settings: config.settings, end: End::default(), tcp };
+        let own = LocalFacts { settings: config.settings, end: End::default(), tcp };
         let mut client = Connection::over(control.ok_or_else(cannot_choose)?, Role::Server, own);
         let mut serve = || {
-            client.hear_hello(config.stall_limit)?;
+            client.recv_hello(config.stall_limit)?;
             self.observed.met(&client);
             let hello = client.peer.as_ref().filter(|hello| hello.offer == Offer::ToLeadPlan);
             config.settings = Settings::new(hello.ok_or_else(cannot_choose)?.settings.transport);
@@ -261,8 +261,8 @@ impl<'run, R: Report> Pair<'run, R> {
             let choices = Choices { adapters: &adapters, config: &config };
             client.only_ports = config.device.is_some().then(|| choices.ports(&Network::read()));
             client.own =
-                Standpoint { settings: config.settings, end: choices.first(tcp, None), tcp };
-            client.tell_hello(&config, Offer::ToFollowPlan, false);
+                LocalFacts { settings: config.settings, end: choices.first(tcp, None), tcp };
+            client.send_hello(&config, Offer::ToFollowPlan, false);
             client.chooses = true;
             self.follow_plan(choices, &mut client)
         };
@@ -286,7 +286,7 @@ impl<'run, R: Report> Pair<'run, R> {
         let bytes = trials.iter().map(Trial::server_bytes).max().unwrap_or(0);
         let _memory = self.budget.map(|budget| budget.reserve(bytes)).transpose()?;
         for trial in &trials {
-            if !client.hear_addresses(trial.limit)? {
+            if !client.recv_addresses(trial.limit)? {
                 return Ok(());
             }
             self.run(trial, &adapter, &agreed, client, Part::Follow)?;
@@ -300,7 +300,7 @@ impl<'run, R: Report> Pair<'run, R> {
     fn note_other_rail(
         &mut self,
         choices: Choices,
-        side: &Opened,
+        side: &LocalEndpoint,
         peer: &Connection,
     ) -> Result<()> {
         let tcp = peer.own.tcp.filter(|_| choices.config.device.is_none());
@@ -372,7 +372,7 @@ impl<'run, R: Report> Pair<'run, R> {
 
     fn lead_plain(
         &mut self,
-        side: Opened,
+        side: LocalEndpoint,
         mut server: Connection,
         request: &Request,
     ) -> Result<()> {
@@ -387,7 +387,7 @@ impl<'run, R: Report> Pair<'run, R> {
 
     /// A plain pingpong with an original or a drop-in, which makes exactly `-n` exchanges. So a
     /// client's warm-up comes out of those.
-    fn plain(&mut self, mut side: Opened, mut peer: Connection, warmup: u64) -> Result<()> {
+    fn plain(&mut self, mut side: LocalEndpoint, mut peer: Connection, warmup: u64) -> Result<()> {
         let (settings, local, remote) =
             (side.config.settings, side.records()[0], peer.remote.records[0]);
         let (size, exchanges) = (settings.size, settings.iterations.into());

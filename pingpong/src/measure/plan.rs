@@ -1,7 +1,7 @@
 //! What a client wants measured, and the limits within which a server follows.
 
 use crate::diagnosis::{Error, Flaw, Result, over_limit};
-use crate::run::{Course, Length, Rate};
+use crate::run::{Length, Rate, RunLength};
 use crate::settings::{MAX_QPS, Op, Service, Settings, Transport, first_of, is_default};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
@@ -30,7 +30,7 @@ pub struct Plan {
     pub parallel: Option<u32>,
     /// With this the server sends too, at the same time and on QPs of its own.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub reverse: Option<Course>,
+    pub reverse: Option<RunLength>,
     /// A write's arrival is seen in memory, not as a completion.
     #[serde(default, skip_serializing_if = "is_default")]
     pub watch: bool,
@@ -197,7 +197,7 @@ impl Plan {
         ])
     }
 
-    pub fn validate_course(&self, course: &Course) -> Result<()> {
+    pub fn validate_course(&self, course: &RunLength) -> Result<()> {
         // Any slower, and the pauses would pass for outages and stalls.
         let is_brisk = |rate: Rate| {
             (4.0..f64::MAX).contains(&(rate.messages_per_s(self.largest) / f64::from(self.lanes())))

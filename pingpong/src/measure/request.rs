@@ -3,7 +3,7 @@
 use super::trial::Trial;
 use super::{Limits, Plan};
 use crate::diagnosis::{Error, Result};
-use crate::run::{Course, Length, Rate};
+use crate::run::{Length, Rate, RunLength};
 use crate::settings::{Config, first_of};
 use std::time::Duration;
 
@@ -32,12 +32,12 @@ impl Request {
     }
 
     /// With a server that follows plans.
-    pub fn course(&self) -> Course {
+    pub fn course(&self) -> RunLength {
         let warmup = self.warmup.unwrap_or(match self.length {
             Length::Count(count) => (count / 10).min(100),
             Length::Time(_) => 10,
         });
-        Course { length: self.length, warmup, rate: self.rate }
+        RunLength { length: self.length, warmup, rate: self.rate }
     }
 
     /// The first thing that an original or a drop-in server cannot do.

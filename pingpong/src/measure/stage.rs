@@ -4,9 +4,9 @@ use super::flow::Flows;
 use crate::diagnosis::{Error, Feature, Finding, Flaw, Kind, Progress, Result};
 use crate::peer::{Measured, Message, Record, Share};
 use crate::run::{
-    Direction, Driver, Gaps, Lane, Lanes, Meter, Part, QpIndex, Reading, Role, Supervisor, Workload,
+    Driver, Gaps, Lane, LaneGroup, Lanes, Meter, Part, QpIndex, Reading, Role, Supervisor, Workload,
 };
-use crate::session::{self, Connection, Opened};
+use crate::session::{self, Connection, LocalEndpoint};
 use crate::settings::Op;
 use crate::stall_limit::StallLimit;
 use crate::verbs::Queues;
@@ -29,7 +29,7 @@ pub struct Finished {
 }
 
 pub struct Stage<'run> {
-    pub side: &'run mut Opened,
+    pub side: &'run mut LocalEndpoint,
     pub peer: &'run mut Connection,
     pub supervisor: &'run mut dyn Supervisor,
     pub limit: StallLimit,
@@ -62,11 +62,11 @@ impl Stage<'_> {
             .map(|total| total.split(self.each_way as u64, qps_each))
             .into_iter()
             .flatten();
-        let leading = Direction::new(link, led, qps_each, |lane, number| {
+        let leading = LaneGroup::new(link, led, qps_each, |lane, number| {
             lead(lane, Some(number), meters.next().expect("a side that leads has a meter"))
         })?;
         let following =
-            Direction::new(link, followed, qps_each, |lane, number| follow(lane, Some(number)))?;
+            LaneGroup::new(link, followed, qps_each, |lane, number| follow(lane, Some(number)))?;
         let mut lanes =
             Lanes::new(leading, following, QpIndex::new(link.completion_numbers()), meter);
         let mut finished = self.drive(&mut lanes)?;
@@ -96,9 +96,9 @@ impl Stage<'_> {
     /// The client speaks first. A server has no times, as after any other trial.
     fn swap_shares(&mut self, mut own: Vec<Share>) -> Result<Flows> {
         let (peer, limit) = (&mut *self.peer, self.limit);
-        let tell =
-            |peer: &mut Connection| own.iter().for_each(|&share| peer.tell(&Message::Lane(share)));
-        let hear = |peer: &mut Connection| {
+        let send =
+            |peer: &mut Connection| own.iter().for_each(|&share| peer.send(&Message::Lane(share)));
+        let recv = |peer: &mut Connection| {
             let pick =
                 |message| if let Message::Lane(share) = message { Some(share) } else { None };
             let next =
@@ -106,11 +106,11 @@ impl Stage<'_> {
             (0..own.len()).map(next).collect::<Result<Vec<_>>>()
         };
         if peer.role == Role::Client {
-            tell(peer);
-            return Ok(Flows::of_lanes(&own, &hear(peer)?, self.each_way));
+            send(peer);
+            return Ok(Flows::of_lanes(&own, &recv(peer)?, self.each_way));
         }
-        let mut theirs = hear(peer)?;
-        tell(peer);
+        let mut theirs = recv(peer)?;
+        send(peer);
         own.iter_mut().chain(&mut theirs).for_each(|share| share.measured = None);
         Ok(Flows::of_lanes(&theirs, &own, self.each_way))
     }

@@ -6,10 +6,10 @@ use crate::diagnosis::{Error, Flaw, Result, over_limit};
 use crate::peer::{Addresses, Message, Record};
 use crate::run::stream::{self, Numbered, Sender, Sink};
 use crate::run::{
-    Check, Course, Lane, Meter, Pace, Part, Payload, Pingpong, QpIndex, Role, Supervisor, Targets,
-    Watch, reliable,
+    Check, Lane, Meter, Pace, Part, Payload, Pingpong, QpIndex, Role, RunLength, Supervisor,
+    Targets, Watch, reliable,
 };
-use crate::session::{self, Connection, Managed, Opened};
+use crate::session::{self, CmConnection, Connection, LocalEndpoint};
 use crate::settings::{Config, Op, Settings};
 use crate::stall_limit::StallLimit;
 use crate::verbs::{
@@ -21,8 +21,8 @@ use crate::{endpoint, os};
 enum Mode {
     Pingpong,
     Watch,
-    Stream(stream::Layout),
-    Reliable(reliable::Layout),
+    Stream(stream::StreamLayout),
+    Reliable(reliable::ReliableLayout),
 }
 
 pub struct Trial {
@@ -34,7 +34,7 @@ pub struct Trial {
     /// How many lanes the client leads, and how many there are in all.
     each_way: usize,
     lanes: usize,
-    reverse: Option<Course>,
+    reverse: Option<RunLength>,
     pub setup: Setup,
     pub limit: StallLimit,
 }
@@ -47,11 +47,13 @@ impl Trial {
         let takes_turns =
             plan.measures_latency() && settings.service().resends() && !plan.op.fetches();
         let mode = match plan.segment {
-            Some(segment) => Mode::Reliable(reliable::Layout::new(size, segment, plan.window)),
+            Some(segment) => {
+                Mode::Reliable(reliable::ReliableLayout::new(size, segment, plan.window))
+            }
             None if plan.watch => Mode::Watch,
             None if takes_turns => Mode::Pingpong,
             None => {
-                let layout = stream::Layout::new(settings, plan.op, plan.window);
+                let layout = stream::StreamLayout::new(settings, plan.op, plan.window);
                 Mode::Stream(if plan.via == Via::Iwarp {
                     layout.without_immediates()
                 } else {
@@ -79,7 +81,7 @@ impl Trial {
         }
     }
 
-    pub fn meter(&self, course: Course) -> Box<Meter> {
+    pub fn meter(&self, course: RunLength) -> Box<Meter> {
         let mut meter = Meter::new(course.warmup, course.length, self.config.settings.qps as usize);
         let Setup { size, window, .. } = self.setup;
         meter.held = window > 1 && self.each_way > 1;
@@ -177,7 +179,7 @@ impl Trial {
                 )
             }
             Mode::Reliable(layout) => stage.play_alike(meter, |link, lane, part| {
-                reliable::Channel::new(link, &settings, part, layout.in_lane(lane))
+                reliable::ReliableChannel::new(link, &settings, part, layout.in_lane(lane))
             }),
         }?;
         if finished.failure.is_none() {
@@ -188,8 +190,8 @@ impl Trial {
 
     pub(super) fn hang_up(
         &self,
-        side: Opened,
-        managed: Option<Managed>,
+        side: LocalEndpoint,
+        managed: Option<CmConnection>,
         peer: &mut Connection,
     ) -> Result<()> {
         if let Some(managed) = managed {
@@ -256,20 +258,20 @@ impl Trial {
         adapter: &Adapter,
         shape: Shape,
         peer: &mut Connection,
-    ) -> Result<(Opened, Option<Targets>, Option<Managed>)> {
+    ) -> Result<(LocalEndpoint, Option<Targets>, Option<CmConnection>)> {
         let sink = self.via == Via::Iwarp && self.op == Op::Read;
         let mut regions =
             endpoint::create_open_regions(adapter, &self.config, Rights { sink, ..Rights::NONE })?;
         let (slots, buffer) = self.expose(&mut regions, peer.role)?;
-        let mut side = Opened::with(regions, shape, self.config.clone())?;
-        let reads = side.reads()?.map(|reads| reads.answered);
-        let listen = || Managed::listen(&mut side, peer);
+        let mut side = LocalEndpoint::with(regions, shape, self.config.clone())?;
+        let reads = side.reads()?.map(|reads| reads.max_dest_rd_atomic);
+        let listen = || CmConnection::listen(&mut side, peer);
         let mut managed = (self.via != Via::Verbs).then(listen).transpose()?;
         let listener = managed.as_ref().map(|managed| managed.address);
         let (records, xrc) = (side.records(), side.queues.xrc_addresses().collect());
-        peer.tell(&Message::Addresses(Addresses { records, buffer, reads, xrc, listener }));
+        peer.send(&Message::Addresses(Addresses { records, buffer, reads, xrc, listener }));
         if peer.role == Role::Client {
-            peer.hear_addresses(self.limit)?;
+            peer.recv_addresses(self.limit)?;
         }
         if [peer.remote.records.len(), Record::count_used(&peer.remote.records)]
             != [side.queues.shape().qps; 2]

@@ -10,7 +10,7 @@ pub const MAX_PORTS: usize = 64;
 const MAX_PROBLEMS: usize = 100;
 
 /// Looks at the named devices, or at all.
-pub type Checkup = fn(&[String]) -> Inventory;
+pub type HostChecks = fn(&[String]) -> Inventory;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Inventory {

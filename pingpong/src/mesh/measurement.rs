@@ -4,7 +4,7 @@ use super::samples::{Sample, Test};
 use super::thresholds::CPU_SATURATION;
 use crate::causes::counters::{CounterKind, most_of_kind};
 use crate::diagnosis::{Counters, Finding};
-use crate::measure::{Crossing, Effort};
+use crate::measure::{Effort, LinkResult};
 
 /// No end has more to say of one obstacle.
 const MAX_CAUSES: usize = 8;
@@ -18,7 +18,7 @@ pub enum Outcome {
 }
 
 pub struct EndReport {
-    pub crossing: Crossing,
+    pub crossing: LinkResult,
     /// Its port's counters that grew meanwhile.
     pub grown: Counters,
 }
@@ -65,7 +65,7 @@ impl Measurement {
 
 fn sample(sender: &EndReport, receiver: &EndReport, started_s: f32) -> Sample {
     const LARGEST_MTU: u16 = 4096;
-    let Crossing { sent, lost, mbit_per_s, timed_at_s, rc_bytes, path_mtu, .. } = sender.crossing;
+    let LinkResult { sent, lost, mbit_per_s, timed_at_s, rc_bytes, path_mtu, .. } = sender.crossing;
     let clipped = |count: u64| u32::try_from(count).unwrap_or(u32::MAX);
     Sample {
         at_s: started_s + timed_at_s,
@@ -120,7 +120,7 @@ mod tests {
     #[test]
     fn each_counter_counts_against_the_direction_that_it_is_about() {
         let report = |name: &str, count| EndReport {
-            crossing: Crossing::default(),
+            crossing: LinkResult::default(),
             grown: [(name.to_owned(), count)].into(),
         };
         let reports = [report("packet_seq_err", 7), report("rx_icrc_encapsulated", 2)];

@@ -47,12 +47,12 @@ impl Control {
     /// The server's opening. `None` if the client turns out not to be one of ours.
     pub fn greet(mut wire: Wire) -> Option<Self> {
         wire.write(GREETING).ok()?;
-        Self::hear_greeting(&mut wire).then(|| Self::new(wire))
+        Self::recv_greeting(&mut wire).then(|| Self::new(wire))
     }
 
     /// The client's opening. `None` if the server turns out not to be one of ours.
     pub fn await_greeting(mut wire: Wire) -> Option<Self> {
-        Self::hear_greeting(&mut wire).then(|| Self::return_greeting(wire))
+        Self::recv_greeting(&mut wire).then(|| Self::return_greeting(wire))
     }
 
     pub fn return_greeting(mut wire: Wire) -> Self {
@@ -61,7 +61,7 @@ impl Control {
         Self::new(wire)
     }
 
-    fn hear_greeting(wire: &mut Wire) -> bool {
+    fn recv_greeting(wire: &mut Wire) -> bool {
         let deadline = Deadline::after(Some(GREETING_LIMIT));
         // An srq client's unread records come first, if we are of another transport.
         let unread = Dialect::Srq.records() * RECORD_BYTES;

@@ -49,7 +49,7 @@ struct Waiting {
     deadline: Deadline,
 }
 
-enum Standing {
+enum CallerKind {
     Undecided,
     Client { other_dialect: bool },
     Stray(Stray),
@@ -149,12 +149,12 @@ impl Listener {
         });
         for (mut one, readable) in std::mem::take(waiting).into_iter().zip(readable) {
             match one.judge(readable, limit) {
-                Standing::Undecided => waiting.push(one),
-                Standing::Client { other_dialect } => {
+                CallerKind::Undecided => waiting.push(one),
+                CallerKind::Client { other_dialect } => {
                     let (records, xrc) = (one.parser.records(), one.parser.xrc());
                     queue.push_back(Caller { wire: one.wire, records, xrc, other_dialect });
                 }
-                Standing::Stray(reason) => {
+                CallerKind::Stray(reason) => {
                     note(Finding::DroppedCaller { address: one.address, reason })
                 }
             }
@@ -207,25 +207,25 @@ impl Listener {
 }
 
 impl Waiting {
-    fn judge(&mut self, readable: bool, limit: Option<Duration>) -> Standing {
+    fn judge(&mut self, readable: bool, limit: Option<Duration>) -> CallerKind {
         if !readable {
             return match (self.deadline.has_passed(), self.parser.has_only_one()) {
-                (false, _) => Standing::Undecided,
-                (true, true) => Standing::Client { other_dialect: true },
-                (true, _) => Standing::Stray(Stray::Silent),
+                (false, _) => CallerKind::Undecided,
+                (true, true) => CallerKind::Client { other_dialect: true },
+                (true, _) => CallerKind::Stray(Stray::Silent),
             };
         }
         // One record too many shows an srq client to a server of another transport.
         let (missing, now) = (self.parser.missing(), Deadline::after(Some(Duration::ZERO)));
         let Ok(piece) = self.wire.read_some(missing + RECORD_BYTES, &now) else {
-            return Standing::Stray(Stray::Closed);
+            return CallerKind::Stray(Stray::Closed);
         };
         let (wanted, extra) = piece.split_at(missing.min(piece.len()));
         if self.parser.push(wanted).is_err() || !record::could_start_records(extra) {
-            return Standing::Stray(Stray::Foreign);
+            return CallerKind::Stray(Stray::Foreign);
         }
         if self.parser.missing() == 0 {
-            return Standing::Client { other_dialect: !extra.is_empty() };
+            return CallerKind::Client { other_dialect: !extra.is_empty() };
         }
         match self.parser.received() {
             _ if self.parser.has_only_one() => {
@@ -236,7 +236,7 @@ impl Waiting {
             }
             _ => {}
         }
-        Standing::Undecided
+        CallerKind::Undecided
     }
 }
 

@@ -10,14 +10,14 @@ const MAX_GIDS: usize = 100;
 const MAX_IPOIB: usize = 8;
 
 impl Control {
-    pub fn tell_survey(&mut self, survey: &Survey) {
+    pub fn send_survey(&mut self, survey: &Survey) {
         for port in survey.ports.iter().take(MAX_PORTS) {
             self.send(&Message::Port(abridged(port.clone(), survey.using.gid_index)));
         }
         self.send(&Message::Survey(Survey { ports: Vec::new(), ..survey.clone() }));
     }
 
-    pub fn hear_survey(&mut self, deadline: &Deadline) -> Result<Survey> {
+    pub fn recv_survey(&mut self, deadline: &Deadline) -> Result<Survey> {
         let mut ports = Vec::new();
         loop {
             match self.expect_by(deadline, Some)? {

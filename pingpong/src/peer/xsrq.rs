@@ -10,12 +10,12 @@ use std::time::Duration;
 
 const END: &[u8] = b"END\0";
 
-pub fn tell_address(wire: &mut Wire, record: &Record, xrc: &XrcAddress) -> Result<()> {
+pub fn send_address(wire: &mut Wire, record: &Record, xrc: &XrcAddress) -> Result<()> {
     let told = wire.write(&encode_xsrq(record, xrc));
     told.map_err(|cut| cut.error().then("Couldn't send local address"))
 }
 
-pub fn hear_address(wire: &mut Wire, limit: Option<Duration>) -> Result<(Record, XrcAddress)> {
+pub fn recv_address(wire: &mut Wire, limit: Option<Duration>) -> Result<(Record, XrcAddress)> {
     let (mut parser, deadline) = (Parser::of(Dialect::Xsrq), Deadline::after(limit));
     loop {
         if let Some(xrc) = parser.xrc() {

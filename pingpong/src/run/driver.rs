@@ -139,10 +139,10 @@ impl<'run> Driver<'run> {
             && self.peer_counts.is_none()
             && !std::mem::replace(&mut self.asked_to_stop, true)
         {
-            self.tell(&Message::Stop {});
+            self.send(&Message::Stop {});
         }
         if workload.runs_both_ways() && self.heartbeat.is_due(link.now()) && self.is_listening() {
-            self.tell(&Message::Alive {});
+            self.send(&Message::Alive {});
             self.look(link)?;
             self.heartbeat.check(link.now(), self.limit)?;
         }
@@ -161,7 +161,7 @@ impl<'run> Driver<'run> {
             self.next_tick = Some(now + TICK);
             supervisor.progress(meter.count(), meter.elapsed());
             if workload.is_one_sided() && !workload.runs_both_ways() {
-                self.tell(&Message::Alive {});
+                self.send(&Message::Alive {});
             }
             self.look(link)?;
         }
@@ -178,7 +178,7 @@ impl<'run> Driver<'run> {
         self.done_at.get_or_insert(now);
         let lingered = self.end_of_lingering(phase).is_none_or(|end| now >= end);
         if !self.told && (lingered || self.peer_counts.is_none()) {
-            self.tell(&Message::Finished(workload.counts()));
+            self.send(&Message::Finished(workload.counts()));
             self.told = true;
         }
         lingered && !self.is_listening()
@@ -194,7 +194,7 @@ impl<'run> Driver<'run> {
         // A stalled peer should reach its own limit first, and tell us what it is missing.
         let limit = self.limit.map(|limit| limit + 2 * DOUBTFUL_LIMIT);
         let idle = self.stall.look(u64::MAX, link.now());
-        if limit.is_met(idle) { Err(limit.error()) } else { self.hear(LONGEST_SLEEP) }
+        if limit.is_met(idle) { Err(limit.error()) } else { self.recv(LONGEST_SLEEP) }
     }
 
     #[inline(never)]
@@ -251,7 +251,7 @@ impl<'run> Driver<'run> {
         if link.has_failed() {
             return Err(Error::new(Kind::Device));
         }
-        self.hear(Duration::ZERO)
+        self.recv(Duration::ZERO)
     }
 
     /// Once both sides have finished, whatever the peer says or does belongs to the next run.
@@ -259,7 +259,7 @@ impl<'run> Driver<'run> {
         self.peer.is_some() && !(self.told && self.peer_counts.is_some())
     }
 
-    fn hear(&mut self, mut longest: Duration) -> Result<()> {
+    fn recv(&mut self, mut longest: Duration) -> Result<()> {
         // A peer that floods the channel gets no more than this from each look.
         for _ in 0..8 {
             let (true, Some(peer)) = (self.is_listening(), &mut self.peer) else { break };
@@ -276,7 +276,7 @@ impl<'run> Driver<'run> {
         Ok(())
     }
 
-    fn tell(&mut self, message: &Message) {
+    fn send(&mut self, message: &Message) {
         if let Some(peer) = &mut self.peer {
             peer.send(message);
         }

@@ -1,6 +1,6 @@
 //! A run cut into stretches of time.
 
-use super::samples::{RoundTrips, Samples};
+use super::samples::{RoundTripSamples, RoundTrips};
 use std::time::{Duration, Instant};
 
 pub struct Interval {
@@ -16,12 +16,17 @@ pub struct Intervals {
     /// When this one began, and the run's count by then.
     from: (Duration, u64),
     until: Duration,
-    pub samples: Samples,
+    pub samples: RoundTripSamples,
 }
 
 impl Intervals {
     pub fn new(every: Duration) -> Self {
-        Self { every, from: (Duration::ZERO, 0), until: every, samples: Samples::default() }
+        Self {
+            every,
+            from: (Duration::ZERO, 0),
+            until: every,
+            samples: RoundTripSamples::default(),
+        }
     }
 
     pub fn next_end(&self, started: Instant) -> Instant {

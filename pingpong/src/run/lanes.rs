@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 const LONGEST_HOLD: Duration = Duration::from_secs(1);
 
 /// The lanes of one direction.
-pub struct Direction<W> {
+pub struct LaneGroup<W> {
     workloads: Vec<W>,
     first_lane: usize,
     qps_each: usize,
@@ -25,11 +25,11 @@ pub struct Direction<W> {
     deadline: Option<Instant>,
     activities: Vec<u64>,
     activity: u64,
-    stage: Stage,
+    state: LaneState,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Stage {
+enum LaneState {
     WarmingUp,
     /// A lane is warm, and waits until then at most.
     Holding(Instant),
@@ -38,7 +38,7 @@ enum Stage {
     Released,
 }
 
-impl<W: Workload> Direction<W> {
+impl<W: Workload> LaneGroup<W> {
     /// `make` is given each lane and its number.
     pub fn new<L: Link>(
         link: &mut L,
@@ -57,7 +57,7 @@ impl<W: Workload> Direction<W> {
             deadline: None,
             activities: vec![0; count],
             activity: 0,
-            stage: Stage::WarmingUp,
+            state: LaneState::WarmingUp,
         })
     }
 
@@ -119,7 +119,7 @@ impl<W: Workload> Direction<W> {
             self.is_stirred[at] = false;
         }
         self.stirred.clear();
-        if self.stage != Stage::Released && self.release(link.now()) {
+        if self.state != LaneState::Released && self.release(link.now()) {
             return self.advance(link, total);
         }
         Ok(())
@@ -131,20 +131,20 @@ impl<W: Workload> Direction<W> {
         let meters = self.workloads.iter_mut().filter_map(W::meter);
         let (any, all) = meters
             .fold((false, true), |(any, all), one| (any || one.is_warm(), all && one.is_warm()));
-        if any && self.stage == Stage::WarmingUp {
-            self.stage = Stage::Holding(now + LONGEST_HOLD);
+        if any && self.state == LaneState::WarmingUp {
+            self.state = LaneState::Holding(now + LONGEST_HOLD);
         }
-        let go = match self.stage {
-            Stage::Holding(until) if !all && now < until => {
+        let go = match self.state {
+            LaneState::Holding(until) if !all && now < until => {
                 self.deadline = Some(self.deadline.map_or(until, |due| due.min(until)));
                 false
             }
-            Stage::WarmingUp => all,
+            LaneState::WarmingUp => all,
             _ => true,
         };
         if go {
             self.workloads.iter_mut().filter_map(W::meter).for_each(|meter| meter.release(now));
-            self.stage = Stage::Released;
+            self.state = LaneState::Released;
             self.stir_all();
         }
         go
@@ -153,8 +153,8 @@ impl<W: Workload> Direction<W> {
     fn wind_down(&mut self) {
         self.workloads.iter_mut().for_each(W::wind_down);
         self.stir_all();
-        if self.stage != Stage::Released {
-            self.stage = Stage::CutShort;
+        if self.state != LaneState::Released {
+            self.state = LaneState::CutShort;
         }
     }
 
@@ -182,8 +182,8 @@ impl<W: Workload> Direction<W> {
 
 /// Either direction may have no lanes.
 pub struct Lanes<L, F> {
-    leading: Direction<L>,
-    following: Direction<F>,
+    leading: LaneGroup<L>,
+    following: LaneGroup<F>,
     qp_index: QpIndex,
     /// The total of the leading ones.
     meter: Option<Box<Meter>>,
@@ -191,8 +191,8 @@ pub struct Lanes<L, F> {
 
 impl<L: Workload, F: Workload> Lanes<L, F> {
     pub fn new(
-        leading: Direction<L>,
-        following: Direction<F>,
+        leading: LaneGroup<L>,
+        following: LaneGroup<F>,
         qp_index: QpIndex,
         meter: Option<Box<Meter>>,
     ) -> Self {

@@ -1,8 +1,8 @@
 //! The client's clock: it takes the samples, and says when a trial has gone on long enough.
 
-use super::course::{Length, Pace};
 use super::intervals::{Interval, Intervals};
-use super::samples::{RoundTrips, Samples};
+use super::length::{Length, Pace};
+use super::samples::{RoundTripSamples, RoundTrips};
 use super::silence::{Delay, Silences};
 use crate::peer::Measured;
 use std::time::{Duration, Instant};
@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 pub struct Meter {
     warmup: u64,
     length: Length,
-    samples: Samples,
+    samples: RoundTripSamples,
     /// A lane's meter only passes its samples on. This has them, and the count that went before.
     unmerged: Option<(Vec<u64>, u64)>,
     /// Its lanes, or it as a lane, stop after the warm-up until `release`.

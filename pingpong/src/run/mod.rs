@@ -1,11 +1,11 @@
 //! Running a workload. Nothing here has a device, a socket or a clock of its own.
 
-mod course;
 mod driver;
 mod intervals;
 pub mod knock;
 mod lane;
 mod lanes;
+mod length;
 mod meter;
 mod pattern;
 mod payload;
@@ -27,11 +27,11 @@ mod turns;
 mod watch;
 mod workload;
 
-pub use course::{Course, Length, Pace, Rate};
 pub use driver::{Driver, Supervisor};
 pub use intervals::Interval;
 pub use lane::Lane;
-pub use lanes::{Direction, Lanes};
+pub use lanes::{LaneGroup, Lanes};
+pub use length::{Length, Pace, Rate, RunLength};
 pub use meter::{Meter, Reading};
 pub use pattern::Pattern;
 pub use payload::{Check, Payload};

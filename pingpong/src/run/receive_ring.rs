@@ -2,7 +2,7 @@
 
 use crate::diagnosis::Result;
 use crate::settings::Settings;
-use crate::verbs::{Arrival, Link, Place, RECEIVE_BATCH, Slots, Span};
+use crate::verbs::{Arrival, Link, RECEIVE_BATCH, SlotId, Slots, Span};
 
 enum Discipline {
     /// All point to the first slot, whose contents nobody looks at.
@@ -43,7 +43,7 @@ impl ReceiveRing {
     }
 
     /// A ring that follows an early receive has slots as long as the first.
-    fn span(&self, (region, slot): Place) -> Span {
+    fn span(&self, (region, slot): SlotId) -> Span {
         Span { region, slot, offset: 0, length: self.slots.length }
     }
 
@@ -55,7 +55,7 @@ impl ReceiveRing {
 
     /// Gives back the receive that has completed in `slot`.
     #[inline]
-    pub fn release(&mut self, link: &mut impl Link, slot: Place) -> Result<()> {
+    pub fn release(&mut self, link: &mut impl Link, slot: SlotId) -> Result<()> {
         match self.discipline {
             Discipline::Unread => self.release_unread(link),
             // One that was posted early, in the first slot, is not repeated.

@@ -26,13 +26,13 @@ pub struct Bar {
     pub count: u64,
 }
 
-pub struct Samples {
+pub struct RoundTripSamples {
     histogram: Histogram<u64>,
     /// Their exact least, greatest and sum.
     bounds: (u64, u64, u128),
 }
 
-impl Default for Samples {
+impl Default for RoundTripSamples {
     fn default() -> Self {
         // Its pages are not touched until they count something.
         let histogram = Histogram::new_with_bounds(1, HOUR_NANOS, 3).expect("the bounds are valid");
@@ -40,7 +40,7 @@ impl Default for Samples {
     }
 }
 
-impl Samples {
+impl RoundTripSamples {
     #[inline]
     pub fn record(&mut self, nanos: u64) {
         let (min, max, sum) = self.bounds;

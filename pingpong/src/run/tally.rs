@@ -11,7 +11,7 @@ pub fn widen(low_bits: u32, near: u64) -> u64 {
     near.saturating_add_signed(ahead.into())
 }
 
-pub struct Tally {
+pub struct ArrivalTally {
     seen: Vec<bool>,
     /// One past the highest number seen.
     pub next: u64,
@@ -22,7 +22,7 @@ pub struct Tally {
     pub reordered: u64,
 }
 
-impl Tally {
+impl ArrivalTally {
     /// As after `first` messages in order.
     pub fn new(first: u64) -> Self {
         let (seen, [next, contiguous, distinct]) = (vec![true; MEMORY as usize], [first; 3]);
@@ -74,7 +74,7 @@ mod tests {
     #[test]
     fn the_counts_are_the_injected_ones() {
         let mut rng = fastrand::Rng::with_seed(7);
-        let (mut tally, mut lost, mut duplicated, mut reordered) = (Tally::new(0), 0, 0, 0);
+        let (mut tally, mut lost, mut duplicated, mut reordered) = (ArrivalTally::new(0), 0, 0, 0);
         for pair in (0..200_000).step_by(2) {
             let (arrivals, count) = match rng.u8(..10) {
                 0 => (vec![pair + 1], &mut lost),
@@ -95,7 +95,7 @@ mod tests {
 
     #[test]
     fn the_contiguous_count_waits_for_a_gap() {
-        let mut tally = Tally::new(0);
+        let mut tally = ArrivalTally::new(0);
         let after = [1, 2, 0, 4].map(|sequence| (tally.record(sequence), tally.contiguous).1);
         assert_eq!(after, [0, 0, 3, 3]);
     }

@@ -3,16 +3,16 @@
 use crate::diagnosis::{Error, Finding, GidType, Kind, Result};
 use crate::facts::Port;
 use crate::host::Sysfs;
-use crate::inquiry::{self, Bounds, Standpoint};
 use crate::os;
 use crate::peer::{Addresses, Control, Hello, Message, Offer, Peer, Record};
+use crate::probe::{self, Bounds, LocalFacts};
 use crate::run::Role;
 use crate::settings::{Config, Settings};
 use crate::stall_limit::StallLimit;
 
 pub struct Connection {
     pub role: Role,
-    pub own: Standpoint,
+    pub own: LocalFacts,
     pub remote: Addresses,
     /// How many QPs are connected, and how many receives are in the first slot already.
     pub paired: usize,
@@ -39,7 +39,7 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub(super) fn new(role: Role, own: Standpoint, roce: Option<GidType>) -> Self {
+    pub(super) fn new(role: Role, own: LocalFacts, roce: Option<GidType>) -> Self {
         Self {
             role,
             own,
@@ -60,7 +60,7 @@ impl Connection {
     }
 
     /// With one of ours, and no exchange of records.
-    pub fn over(control: Control, role: Role, own: Standpoint) -> Self {
+    pub fn over(control: Control, role: Role, own: LocalFacts) -> Self {
         Self { control: Some(control), ..Self::new(role, own, None) }
     }
 
@@ -95,8 +95,8 @@ impl Connection {
         !self.chooses && (asked || self.held.is_some() || self.versions_differ)
     }
 
-    pub fn tell_hello(&mut self, config: &Config, offer: Offer, unreached: bool) {
-        self.tell(&Message::Hello(Hello {
+    pub fn send_hello(&mut self, config: &Config, offer: Offer, unreached: bool) {
+        self.send(&Message::Hello(Hello {
             offer,
             settings: config.settings,
             host: os::host_name(),
@@ -108,7 +108,7 @@ impl Connection {
         }));
     }
 
-    pub fn hear_hello(&mut self, limit: StallLimit) -> Result<()> {
+    pub fn recv_hello(&mut self, limit: StallLimit) -> Result<()> {
         self.peer = self.expect(limit, |message| match message {
             Message::Hello(hello) => Some(hello),
             _ => None,
@@ -123,8 +123,8 @@ impl Connection {
         unreached: bool,
     ) -> Result<()> {
         let Config { settings, stall_limit, .. } = *config;
-        self.tell_hello(config, offer, unreached);
-        self.hear_hello(stall_limit)?;
+        self.send_hello(config, offer, unreached);
+        self.recv_hello(stall_limit)?;
         self.versions_differ = self.peer.as_ref().is_some_and(|peer| {
             let free = peer.chose_gid || config.gid_index.is_none();
             free && peer.roce.zip(self.roce).is_some_and(|(theirs, own)| theirs != own)
@@ -156,7 +156,7 @@ impl Connection {
         self.control.as_ref()?.peer_failure
     }
 
-    pub fn tell(&mut self, message: &Message) {
+    pub fn send(&mut self, message: &Message) {
         if let Some(control) = &mut self.control {
             control.send(message);
         }
@@ -172,7 +172,7 @@ impl Connection {
     }
 
     /// Takes the peer's addresses for the next trial. Returns false if its plan is over instead.
-    pub fn hear_addresses(&mut self, limit: StallLimit) -> Result<bool> {
+    pub fn recv_addresses(&mut self, limit: StallLimit) -> Result<bool> {
         let may_end = self.role == Role::Server;
         let heard = self.expect(limit, |message| match message {
             Message::Addresses(theirs) => Some(Some(theirs)),
@@ -186,7 +186,7 @@ impl Connection {
 
     /// Returns when both sides have called it.
     pub fn barrier(&mut self, limit: StallLimit) -> Result<()> {
-        self.tell(&Message::Ready {});
+        self.send(&Message::Ready {});
         self.expect(limit, |message| matches!(message, Message::Ready {}).then_some(())).map(drop)
     }
 
@@ -199,7 +199,7 @@ impl Connection {
         let error = control.share(error);
         let bounds = Bounds { only_ports: self.only_ports.as_deref(), proven: self.proven };
         let found = (inquires && control.peer_failure.is_some())
-            .then(|| inquiry::inquire(control, self.role, &self.own, bounds, &error));
+            .then(|| probe::inquire(control, self.role, &self.own, bounds, &error));
         error.because_all(found.into_iter().flatten())
     }
 }

@@ -1,9 +1,9 @@
 //! One side of a pingpong from start to end: open, connect, prepare, run, close.
 
+mod cm_connection;
 mod connection;
-mod managed;
+mod local_endpoint;
 mod observer;
-mod opened;
 mod postmortem;
 mod prepared;
 mod readdress;
@@ -11,10 +11,10 @@ mod versions;
 pub mod xsrq;
 
 pub use crate::peer::Offer;
+pub(crate) use cm_connection::CmConnection;
 pub use connection::Connection;
-pub(crate) use managed::Managed;
+pub use local_endpoint::LocalEndpoint;
 pub use observer::Observer;
-pub use opened::Opened;
 pub(crate) use postmortem::{explain, with_events};
 pub(crate) use prepared::gaps;
 pub use prepared::{Outcome, Prepared};

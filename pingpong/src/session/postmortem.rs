@@ -1,7 +1,7 @@
 //! Working out why a run ended early.
 
-use super::{Connection, Opened};
-use crate::causes::aftermath::Aftermath;
+use super::{Connection, LocalEndpoint};
+use crate::causes::evidence::FailureEvidence;
 use crate::diagnosis::{Error, Finding, Kind, Progress, Status};
 use crate::host::Sysfs;
 use crate::os;
@@ -12,7 +12,7 @@ use crate::verbs::{Poller, Queues};
 use std::time::Duration;
 
 /// Completes the account of a failed run, and shares it with the peer.
-pub fn explain(error: Error, side: &Opened, peer: &mut Connection, got: Progress) -> Error {
+pub fn explain(error: Error, side: &LocalEndpoint, peer: &mut Connection, got: Progress) -> Error {
     let mut error = error.because(Finding::Progress(got));
     let (settings, remote) = (&side.config.settings, peer.remote.records[0]);
     let silent = error.is_unanswered() && got.received == 0;
@@ -27,7 +27,7 @@ pub fn explain(error: Error, side: &Opened, peer: &mut Connection, got: Progress
     }
     let left = (silent && peer.left_early()).then_some(Finding::PeerLeftEarly);
     let error = peer.share(error).because_all(left);
-    let aftermath = Aftermath {
+    let evidence = FailureEvidence {
         error: &error,
         settings,
         op: side.queues.shape().op,
@@ -38,11 +38,11 @@ pub fn explain(error: Error, side: &Opened, peer: &mut Connection, got: Progress
         plain: peer.control.is_none(),
         peer_stalled: peer.peer_failure() == Some(Kind::Stalled),
     };
-    let rail = aftermath.is_unexplored().then(|| side.port.other_subnet(&remote)).flatten();
-    let guesses = aftermath.guesses();
+    let rail = evidence.is_unexplored().then(|| side.port.other_subnet(&remote)).flatten();
+    let guesses = evidence.guesses();
     // A port takes a datagram of either version.
     let takes_both = settings.service() == Service::Datagram && peer.role == Role::Server;
-    let version = (aftermath.is_unexplored() && peer.peer.is_none() && !takes_both)
+    let version = (evidence.is_unexplored() && peer.peer.is_none() && !takes_both)
         .then(|| side.port.other_version())
         .flatten();
     let version = version.map(|other| Finding::MaybeOtherVersion { other });

@@ -1,6 +1,6 @@
 //! The pingpong that two sides' settings call for.
 
-use super::{Connection, Observer, Opened, explain, versions, with_events};
+use super::{Connection, LocalEndpoint, Observer, explain, versions, with_events};
 use crate::diagnosis::{Diagnosis, Error, Finding, Kind, Result, Setting, Side};
 use crate::peer::{Message, Record};
 use crate::run::{Check, Driver, Gaps, Payload, Pingpong, QpIndex, Role, Supervisor, Workload};
@@ -34,7 +34,7 @@ pub fn gaps(queues: &Queues) -> Result<Option<Gaps>> {
 
 impl Prepared {
     pub fn new(
-        side: &mut Opened,
+        side: &mut LocalEndpoint,
         mut connection: Connection,
         observer: &mut dyn Observer,
     ) -> Result<Self> {
@@ -74,12 +74,12 @@ impl Prepared {
 
     pub fn run(
         &mut self,
-        side: &mut Opened,
+        side: &mut LocalEndpoint,
         exchanges: u64,
         supervisor: Option<&mut dyn Supervisor>,
     ) -> Result<Outcome> {
         let Self { connection, pingpong, limit, checked } = self;
-        connection.tell(&Message::Start { exchanges });
+        connection.send(&Message::Start { exchanges });
         let started = connection.expect(*limit, |message| match message {
             Message::Start { exchanges } => Some(exchanges),
             _ => None,

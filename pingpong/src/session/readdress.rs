@@ -1,12 +1,12 @@
 //! A second choice of GIDs, for two of ours whose first cannot reach each other. A client must
 //! choose before it knows the server's. Shown those, it may choose better.
 
-use super::{Connection, Observer, Opened};
+use super::{Connection, LocalEndpoint, Observer};
 use crate::diagnosis::{Error, Finding, Flaw, Result};
 use crate::peer::{Deadline, Message, Record};
 use crate::verbs::{IfStuck, Lost};
 
-impl Opened {
+impl LocalEndpoint {
     /// The server's side.
     pub(super) fn invite_other_gid(
         &mut self,
@@ -15,7 +15,7 @@ impl Opened {
     ) -> Result<()> {
         let (survey, failure) = (client.own.survey(self.port.offered()), client.held.take());
         let control = client.control.as_mut().ok_or(Error::bad_message(Flaw::OutOfTurn))?;
-        control.tell_survey(&survey);
+        control.send_survey(&survey);
         let (records, version) =
             control.expect(self.config.stall_limit, |message| match message {
                 Message::Readdress { records, version } => Some((records, version)),
@@ -35,7 +35,7 @@ impl Opened {
         }
         self.reconnect(client, &shown, observer)
             .map_err(|error| error.then("Couldn't connect to remote QP"))?;
-        client.tell(&Message::addresses(self.records()));
+        client.send(&Message::addresses(self.records()));
         Ok(())
     }
 
@@ -46,7 +46,7 @@ impl Opened {
         observer: &mut dyn Observer,
     ) -> Result<()> {
         let control = server.control.as_mut().ok_or(Error::bad_message(Flaw::OutOfTurn))?;
-        let theirs = control.hear_survey(&Deadline::of(self.config.stall_limit))?;
+        let theirs = control.recv_survey(&Deadline::of(self.config.stall_limit))?;
         let moved = self.port.choose_gid_for(&server.own.survey(self.port.offered()), &theirs);
         match (moved, server.held.take()) {
             (Some(entry), _) => observer.note(Finding::FollowedGid { entry }.into()),
@@ -54,9 +54,9 @@ impl Opened {
         }
         server.own.end = self.port.end();
         self.queues.disconnect(server.posted, IfStuck::Replace)?;
-        server.tell(&Message::Readdress { records: self.records(), version: self.port.version() });
+        server.send(&Message::Readdress { records: self.records(), version: self.port.version() });
         let shown = server.remote.records.clone();
-        server.hear_addresses(self.config.stall_limit)?;
+        server.recv_addresses(self.config.stall_limit)?;
         self.reconnect(server, &shown, observer)
     }
 

@@ -3,7 +3,7 @@
 //! Its address does not tell: a link-local GID is at index 0 as v1 and at 1 as v2, and people type
 //! both. But an RC client resends for half a second, so a server that hears nothing can try the other.
 
-use super::{Connection, Opened};
+use super::{Connection, LocalEndpoint};
 use crate::diagnosis::{Finding, Kind, Result};
 use crate::peer::Control;
 use crate::run::{Driver, Pingpong, Role, Workload};
@@ -17,7 +17,7 @@ const SWITCHES: u32 = 6;
 
 /// Runs until the first completion, where there is a doubt. Returns a note if it has searched.
 pub(super) fn find(
-    side: &mut Opened,
+    side: &mut LocalEndpoint,
     client: &mut Connection,
     pingpong: &mut Pingpong,
 ) -> Result<Option<Finding>> {
@@ -53,7 +53,7 @@ pub(super) fn find(
 }
 
 /// Within one turn.
-fn hears(side: &mut Opened, pingpong: &mut Pingpong) -> Result<bool> {
+fn hears(side: &mut LocalEndpoint, pingpong: &mut Pingpong) -> Result<bool> {
     let limit = StallLimit::default().map(|_| TURN);
     let (mut driver, mut workload) =
         (Driver::new(None::<&mut Control>, limit), pingpong.workload());
@@ -68,7 +68,7 @@ fn hears(side: &mut Opened, pingpong: &mut Pingpong) -> Result<bool> {
 }
 
 /// Whether a part of a message has come, or the device does not tell.
-fn may_have_heard(side: &Opened, client: &Connection) -> bool {
+fn may_have_heard(side: &LocalEndpoint, client: &Connection) -> bool {
     let expected = side.queues.expected_psns().into_iter();
     let first = client.remote.records[..client.paired].iter().map(|record| record.psn);
     expected.take(client.paired).ne(first)

@@ -1,11 +1,11 @@
 //! One side of `ibv_xsrq_pingpong`, from start to end. Its server has several clients at once, and
 //! there is no control channel.
 
-use super::{Connection, Observer, Opened, explain, with_events};
+use super::{Connection, LocalEndpoint, Observer, explain, with_events};
 use crate::diagnosis::{Dialect, Error, Finding, Kind, Result};
-use crate::inquiry::Standpoint;
-use crate::peer::xsrq::{Farewell, hear_address, tell_address};
+use crate::peer::xsrq::{Farewell, recv_address, send_address};
 use crate::peer::{Caller, Record, Wire};
+use crate::probe::LocalFacts;
 use crate::run::{Driver, QpIndex, Role, RoundRobin, Workload};
 use crate::settings::{Config, MAX_QPS};
 use crate::verbs::{Destination, Link, Shape, XrcAddress, XrcDomain};
@@ -18,19 +18,19 @@ use std::os::unix::fs::OpenOptionsExt;
 /// The clients on a host share their domain through this file, as the originals do.
 const DOMAIN_FILE: &str = "/tmp/xrc_domain";
 
-pub trait Console: Observer {
+pub trait XsrqObserver: Observer {
     fn address(&mut self, whose: &str, record: &Record, xrc: &XrcAddress);
     fn warn(&mut self, line: &str);
 }
 
-struct Partner {
+struct XsrqPeer {
     wire: Wire,
     record: Record,
     xrc: XrcAddress,
 }
 
 /// `qps` is the number of clients, and `iterations` the round trips with each.
-pub fn run(mut config: Config, host: Option<&str>, console: &mut impl Console) -> Result<()> {
+pub fn run(mut config: Config, host: Option<&str>, console: &mut impl XsrqObserver) -> Result<()> {
     let settings = &mut config.settings;
     settings.qps = if host.is_some() { 1 } else { settings.qps };
     for (flag, value, max) in
@@ -60,7 +60,7 @@ fn open_domain_file() -> io::Result<File> {
     open(libc::O_CREAT).or_else(|_| open(0))
 }
 
-fn open(mut config: Config, console: &mut impl Console) -> Result<Opened> {
+fn open(mut config: Config, console: &mut impl XsrqObserver) -> Result<LocalEndpoint> {
     let adapter =
         host::open_for(&mut config).map_err(|error| error.then("Failed to open device"))?;
     let regions = endpoint::create_regions(&adapter, &config)?;
@@ -75,31 +75,31 @@ fn open(mut config: Config, console: &mut impl Console) -> Result<Opened> {
     let (usual, clients) = (endpoint::pingpong_shape(&config), config.settings.qps);
     // Every client's message may be on the same QP.
     let shape = Shape { xrc: Some(domain), send_depth: clients + usual.spare_sends, ..usual };
-    let mut side = Opened::with(regions, shape, config)?;
+    let mut side = LocalEndpoint::with(regions, shape, config)?;
     // With the mark, they would pass for an offer of the control channel.
     side.psns.fill_with(|| fastrand::u32(..1 << 24));
     side.queues.receive_unread(0, clients).map_err(|error| error.then("Couldn't post receives"))?;
     Ok(side)
 }
 
-fn own_address(side: &Opened, qp: usize) -> (Record, XrcAddress) {
+fn own_address(side: &LocalEndpoint, qp: usize) -> (Record, XrcAddress) {
     (side.records()[qp], side.queues.xrc_addresses().nth(qp).unwrap_or_default())
 }
 
-fn call(side: &mut Opened, host: &str, console: &mut impl Console) -> Result<Partner> {
+fn call(side: &mut LocalEndpoint, host: &str, console: &mut impl XsrqObserver) -> Result<XsrqPeer> {
     let mut wire = side.dial(host, console)?;
     side.port.choose_gid(None, None, wire.local_address());
     let (own, own_xrc) = own_address(side, 0);
     console.address("local", &own, &own_xrc);
-    tell_address(&mut wire, &own, &own_xrc)?;
-    let (record, xrc) = hear_address(&mut wire, side.config.stall_limit.time)?;
+    send_address(&mut wire, &own, &own_xrc)?;
+    let (record, xrc) = recv_address(&mut wire, side.config.stall_limit.time)?;
     console.address("remote", &record, &xrc);
     Record::check_distinct(&[own], &[record])?;
     side.connect_qp(0, &Destination { xrc: Some(xrc), ..side.destination(0, record) })?;
-    Ok(Partner { wire, record, xrc })
+    Ok(XsrqPeer { wire, record, xrc })
 }
 
-fn admit(side: &mut Opened, console: &mut impl Console) -> Result<Vec<Partner>> {
+fn admit(side: &mut LocalEndpoint, console: &mut impl XsrqObserver) -> Result<Vec<XsrqPeer>> {
     let (mut listener, clients) = (side.listen(console)?, side.config.settings.qps as usize);
     let admit_one = |qp| {
         let limit = side.config.stall_limit.time;
@@ -110,15 +110,15 @@ fn admit(side: &mut Opened, console: &mut impl Console) -> Result<Vec<Partner>> 
         side.follow_gid(&record, None, wire.local_address(), console);
         let (own, own_xrc) = own_address(side, qp);
         console.address("local", &own, &own_xrc);
-        tell_address(&mut wire, &own, &own_xrc)?;
+        send_address(&mut wire, &own, &own_xrc)?;
         Record::check_distinct(&[own], &[record])?;
         side.connect_qp(qp, &Destination { xrc: Some(xrc), ..side.destination(qp, record) })?;
-        Ok(Partner { wire, record, xrc })
+        Ok(XsrqPeer { wire, record, xrc })
     };
     (0..clients).map(admit_one).collect()
 }
 
-fn play(side: &mut Opened, role: Role, partners: Vec<Partner>) -> Result<()> {
+fn play(side: &mut LocalEndpoint, role: Role, partners: Vec<XsrqPeer>) -> Result<()> {
     let (settings, first) = (side.config.settings, partners[0].record);
     let (wires, srqs): (Vec<_>, Vec<_>) =
         partners.into_iter().map(|partner| (partner.wire, partner.xrc.srq)).unzip();
@@ -131,7 +131,7 @@ fn play(side: &mut Opened, role: Role, partners: Vec<Partner>) -> Result<()> {
         let got = workload.progress();
         let unstarted = role == Role::Client && error.kind() == Kind::Stalled && got.received == 0;
         // In all that explains a failure, the client is the side that sends first.
-        let own = Standpoint { settings, end: side.port.end(), tcp: None };
+        let own = LocalFacts { settings, end: side.port.end(), tcp: None };
         let mut peer = Connection::new(role.other(), own, None);
         peer.remote.records.push(first);
         explain(with_events(error, &mut side.queues), side, &mut peer, got)

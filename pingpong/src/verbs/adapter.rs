@@ -85,7 +85,7 @@ pub struct Capabilities {
     pub max_cq_entries: u32,
     pub max_queue_depth: u32,
     pub max_srq_depth: u32,
-    pub reads: Reads,
+    pub reads: ReadDepth,
     pub atomics: bool,
     pub vendor: u32,
     pub rc_odp: bool,
@@ -98,17 +98,17 @@ pub struct Capabilities {
 
 /// How many RDMA reads and atomics may be under way.
 #[derive(Clone, Copy, Debug)]
-pub struct Reads {
-    pub begun: u8,
-    pub answered: u8,
+pub struct ReadDepth {
+    pub max_rd_atomic: u8,
+    pub max_dest_rd_atomic: u8,
 }
 
-impl Reads {
-    pub const ONE: Self = Self { begun: 1, answered: 1 };
+impl ReadDepth {
+    pub const ONE: Self = Self { max_rd_atomic: 1, max_dest_rd_atomic: 1 };
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Port {
+pub struct PortAttributes {
     pub number: u8,
     pub state: PortState,
     pub ethernet: bool,
@@ -175,9 +175,9 @@ impl Adapter {
             max_cq_entries: basic.max_cqe as u32,
             max_queue_depth: basic.max_qp_wr as u32,
             max_srq_depth: basic.max_srq_wr as u32,
-            reads: Reads {
-                begun: basic.max_qp_init_rd_atom.clamp(1, 255) as u8,
-                answered: basic.max_qp_rd_atom.clamp(1, 255) as u8,
+            reads: ReadDepth {
+                max_rd_atomic: basic.max_qp_init_rd_atom.clamp(1, 255) as u8,
+                max_dest_rd_atomic: basic.max_qp_rd_atom.clamp(1, 255) as u8,
             },
             atomics: basic.atomic_cap != ibv_atomic_cap::IBV_ATOMIC_NONE,
             vendor: basic.vendor_id,
@@ -190,7 +190,7 @@ impl Adapter {
         })
     }
 
-    pub fn port(&self, number: u8) -> VerbResult<Port> {
+    pub fn port(&self, number: u8) -> VerbResult<PortAttributes> {
         const GRH_REQUIRED: u8 = 1;
         const LINK_LAYER_ETHERNET: u8 = 2;
         let mut attr = ibv_port_attr::zeroed();
@@ -201,7 +201,7 @@ impl Adapter {
         let (ethernet, unspecified) =
             (attr.link_layer == LINK_LAYER_ETHERNET, attr.link_layer == 0 && attr.lid == 0);
         let bytes = |mtu: u32| 128 << mtu.min(5);
-        Ok(Port {
+        Ok(PortAttributes {
             number,
             state: match attr.state {
                 IBV_PORT_INIT => PortState::Init,
@@ -221,7 +221,7 @@ impl Adapter {
     }
 
     /// Every port that answers.
-    pub fn ports(&self) -> impl Iterator<Item = Port> {
+    pub fn ports(&self) -> impl Iterator<Item = PortAttributes> {
         let count = self.capabilities().map_or(0, |has| has.ports);
         (1..=count).filter_map(|number| self.port(number).ok())
     }

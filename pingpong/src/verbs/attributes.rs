@@ -2,7 +2,7 @@
 
 use super::handle::Plain;
 use super::requests::QKEY;
-use super::{Reads, Rights};
+use super::{ReadDepth, Rights};
 use crate::settings::{Op, Service, Settings, mtu_code};
 use rdma_sys::{ibv_qp_attr_mask as Mask, ibv_qp_state::*, *};
 use serde::{Deserialize, Serialize};
@@ -93,7 +93,7 @@ pub struct Destination {
     pub source: (u8, u8),
     pub send_psn: u32,
     pub remote: Record,
-    pub reads: Reads,
+    pub reads: ReadDepth,
     pub xrc: Option<XrcAddress>,
 }
 
@@ -109,7 +109,7 @@ impl Destination {
 
     /// For sends, as the originals make them.
     pub fn new(settings: Settings, source: (u8, u8), send_psn: u32, remote: Record) -> Self {
-        Self { settings, source, send_psn, remote, reads: Reads::ONE, xrc: None }
+        Self { settings, source, send_psn, remote, reads: ReadDepth::ONE, xrc: None }
     }
 
     pub(super) fn attributes(&self, qp_state: u32) -> ibv_qp_attr {
@@ -120,8 +120,8 @@ impl Destination {
             rq_psn: self.remote.psn,
             sq_psn: self.send_psn,
             ah_attr: self.address(),
-            max_dest_rd_atomic: self.reads.answered,
-            max_rd_atomic: self.reads.begun,
+            max_dest_rd_atomic: self.reads.max_dest_rd_atomic,
+            max_rd_atomic: self.reads.max_rd_atomic,
             min_rnr_timer: 12,
             timeout: self.settings.tuning.qp_timeout,
             retry_cnt: self.settings.tuning.retries,

@@ -70,10 +70,10 @@ fn failed(call: &str) -> Error {
 /// A request's private data, which says what QP it is for.
 pub type Ticket = [u8; 8];
 
-pub enum Event {
+pub enum CmEvent {
     /// Dropping the id rejects it.
     Request(Id, Option<Ticket>),
-    Step(Handle, Step),
+    Step(IdHandle, Step),
 }
 
 pub enum Step {
@@ -88,14 +88,14 @@ pub enum Step {
 
 /// Tells one id from the others.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Handle(*mut rdma_cm_id);
+pub struct IdHandle(*mut rdma_cm_id);
 
-pub struct Channel {
+pub struct EventChannel {
     library: &'static Library,
     raw: *mut rdma_event_channel,
 }
 
-impl Channel {
+impl EventChannel {
     pub fn open() -> Result<Rc<Self>> {
         static LIBRARY: OnceLock<Option<Library>> = OnceLock::new();
         let library = LIBRARY.get_or_init(Library::load).as_ref();
@@ -117,20 +117,20 @@ impl Channel {
     }
 
     /// Blocks unless `fd` is readable.
-    pub fn next_event(self: &Rc<Self>) -> Result<Event> {
+    pub fn next_event(self: &Rc<Self>) -> Result<CmEvent> {
         let mut raw = ptr::null_mut();
         // SAFETY: the channel is live. The event is read before it is acknowledged, and has as much
         // private data as it says. A request's id is new, and ours to destroy.
         unsafe {
             call!(self, rdma_get_cm_event(self.raw, &mut raw))?;
             let (id, kind, status) = ((*raw).id, (*raw).event, (*raw).status);
-            let step = |step| Event::Step(Handle(id), step);
+            let step = |step| CmEvent::Step(IdHandle(id), step);
             let event = match kind {
                 RDMA_CM_EVENT_CONNECT_REQUEST => {
                     let rdma_conn_param { private_data, private_data_len, .. } = (*raw).param.conn;
                     let whole = usize::from(private_data_len) >= size_of::<Ticket>();
                     let ticket = whole.then(|| private_data.cast::<Ticket>().read());
-                    Event::Request(Id { raw: id, channel: self.clone() }, ticket)
+                    CmEvent::Request(Id { raw: id, channel: self.clone() }, ticket)
                 }
                 RDMA_CM_EVENT_ADDR_RESOLVED => step(Step::AddressResolved),
                 RDMA_CM_EVENT_ROUTE_RESOLVED => step(Step::RouteResolved),
@@ -147,7 +147,7 @@ impl Channel {
     }
 }
 
-impl Drop for Channel {
+impl Drop for EventChannel {
     fn drop(&mut self) {
         // SAFETY: each of its ids held it, so none is left.
         unsafe { (self.library.rdma_destroy_event_channel)(self.raw) }
@@ -157,11 +157,11 @@ impl Drop for Channel {
 /// Dropping it ends its connection.
 pub struct Id {
     raw: *mut rdma_cm_id,
-    channel: Rc<Channel>,
+    channel: Rc<EventChannel>,
 }
 
 impl Id {
-    pub fn new(channel: &Rc<Channel>, traffic_class: u8) -> Result<Self> {
+    pub fn new(channel: &Rc<EventChannel>, traffic_class: u8) -> Result<Self> {
         const OF_THE_ID: c_int = 0;
         const TYPE_OF_SERVICE: c_int = 0;
         let (mut raw, space) = (ptr::null_mut(), rdma_port_space::RDMA_PS_TCP);
@@ -180,8 +180,8 @@ impl Id {
         }
     }
 
-    pub fn handle(&self) -> Handle {
-        Handle(self.raw)
+    pub fn handle(&self) -> IdHandle {
+        IdHandle(self.raw)
     }
 
     /// The device and the port that the kernel has taken for it, if any yet.

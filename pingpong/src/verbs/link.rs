@@ -65,12 +65,12 @@ pub enum Completion {
 }
 
 /// A region, and a slot in it.
-pub type Place = (u32, u32);
+pub type SlotId = (u32, u32);
 
 #[derive(Clone, Copy)]
 pub struct Arrival {
     pub qp_number: u32,
-    pub slot: Place,
+    pub slot: SlotId,
     /// Counting UD's routing header.
     pub length: u32,
     pub immediate: Option<u32>,

@@ -24,12 +24,12 @@ mod rights;
 mod slots;
 mod xrc;
 
-pub use adapter::{Adapter, Capabilities, Device, DeviceList, Port, Reads};
+pub use adapter::{Adapter, Capabilities, Device, DeviceList, PortAttributes, ReadDepth};
 pub use attributes::{Destination, Record, Shape, XrcAddress, XrcDomain};
 pub use completion::RawCq;
 pub use disconnect::{IfStuck, Lost};
 pub use extended::unprotected_buffers_available;
-pub use link::{Arrival, Completion, Link, Look, Operation, Place, Poller, SendRequest, Woken};
+pub use link::{Arrival, Completion, Link, Look, Operation, Poller, SendRequest, SlotId, Woken};
 pub use queues::Queues;
 pub use regions::{MAX_REGION_BYTES, Regions};
 pub use requests::RECEIVE_BATCH;

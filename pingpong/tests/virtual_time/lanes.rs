@@ -21,7 +21,7 @@ fn run(
     dead_qp: Option<usize>,
 ) -> [(Outcome, Vec<Share>); 2] {
     println!("{case:?}");
-    let (layout, qps) = (stream::Layout::new(case.settings, Send, window), case.settings.qps);
+    let (layout, qps) = (stream::StreamLayout::new(case.settings, Send, window), case.settings.qps);
     let ends = network::connect(case.settings, layout.depths().0, case.trouble, case.seed);
     ends[0].network().dead_qp = dead_qp;
     let [mut client, mut server] = [0, 1].map(|side| {
@@ -33,10 +33,10 @@ fn run(
         let messages = |lane: &mut Lane<End>, number, role| {
             Numbered::new(lane, role, layout.in_lane(Some(number)), None)
         };
-        let leading = Direction::new(end, lanes_of(side), qps, |lane, number| {
+        let leading = LaneGroup::new(end, lanes_of(side), qps, |lane, number| {
             Ok(Sender::new(messages(lane, number, Role::Client)?, meters.next().unwrap()))
         });
-        let following = Direction::new(end, lanes_of(1 - side), qps, |lane, number| {
+        let following = LaneGroup::new(end, lanes_of(1 - side), qps, |lane, number| {
             messages(lane, number, Role::Server).map(Sink::new)
         });
         let numbers = QpIndex::new((0..(2 * EACH_WAY * qps) as u32).map(|qp| [qp]));
@@ -90,7 +90,7 @@ fn a_qp_that_never_gets_warm_does_not_hold_up_the_others() {
 fn a_side_whose_requests_complete_still_notices_that_its_peer_has_stopped() {
     let (case, ..) = streams(1).find(|(case, ..)| case.settings.transport == Rc).unwrap();
     let settings = Settings { check: false, ..case.settings };
-    let layout = stream::Layout::new(settings, Write, 4);
+    let layout = stream::StreamLayout::new(settings, Write, 4);
     let cable =
         Cable { bytes_per_s: 1e6, delay: Duration::from_millis(1), outage: Default::default() };
     for stopped in [0, 1] {
@@ -103,13 +103,13 @@ fn a_side_whose_requests_complete_still_notices_that_its_peer_has_stopped() {
             let targets = case.targets(end, 1);
             let mut total = Meter::new(0, Length::Time(Duration::from_secs(100)), 1);
             let mut meters = total.split(1, 1);
-            let leading = Direction::new(end, side..side + 1, 1, |lane, _| {
+            let leading = LaneGroup::new(end, side..side + 1, 1, |lane, _| {
                 Ok(Sender::new(
                     Numbered::new(lane, Role::Client, layout, targets)?,
                     meters.next().unwrap(),
                 ))
             });
-            let following = Direction::new(end, 1 - side..2 - side, 1, |lane, _| {
+            let following = LaneGroup::new(end, 1 - side..2 - side, 1, |lane, _| {
                 Numbered::new(lane, Role::Server, layout, targets).map(Sink::new)
             });
             Lanes::new(

@@ -201,7 +201,7 @@ impl Case {
                 self.drive(ends, &mut client, &mut server)
             }
             Mode::Stream(window) | Mode::Marked(window) => {
-                let mut layout = stream::Layout::new(settings, self.op, window);
+                let mut layout = stream::StreamLayout::new(settings, self.op, window);
                 if self.mode == Mode::Marked(window) {
                     layout = layout.without_immediates();
                 }
@@ -216,13 +216,18 @@ impl Case {
                 self.drive(ends, &mut Sender::new(client, meter), &mut Sink::new(server))
             }
             Mode::Reliable(window) => {
-                let mut layout = reliable::Layout::new(settings.size, SEGMENT, window);
+                let mut layout = reliable::ReliableLayout::new(settings.size, SEGMENT, window);
                 layout.first = self.first;
                 let (ends, meter) = self.connect(settings, layout.depths().0);
                 let [mut client, mut server] =
                     [(0, Part::Lead(meter)), (1, Part::Follow)].map(|(side, part)| {
-                        reliable::Channel::new(&mut ends[side].clone(), &settings, part, layout)
-                            .unwrap()
+                        reliable::ReliableChannel::new(
+                            &mut ends[side].clone(),
+                            &settings,
+                            part,
+                            layout,
+                        )
+                        .unwrap()
                     });
                 self.drive(ends, &mut client, &mut server)
             }

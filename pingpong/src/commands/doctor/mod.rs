@@ -7,7 +7,7 @@ mod text;
 use super::arguments::parse;
 use super::output::{print, print_json};
 use super::{prometheus, units};
-use crate::causes::checkup::Expected;
+use crate::causes::host_checks::Expected;
 use crate::diagnosis::{Error, Result};
 use crate::settings::mtu_code;
 use getopts::Options;

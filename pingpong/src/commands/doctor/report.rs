@@ -1,13 +1,13 @@
 //! Examining the host. docs/doctor.md describes these fields, which are those of `--json`.
 
-use crate::causes::checkup::{self, Expected, Inspected};
 use crate::causes::gid;
+use crate::causes::host_checks::{self, Expected, Inspected};
 use crate::commands::flags::flags_of;
 use crate::diagnosis::{Counters, Defect, Error, Finding, GidEntry, PortState, Result, printable};
 use crate::facts::{Card, Engine, Interface};
 use crate::host::{self, Network, Sysfs, survey};
 use crate::settings::{Config, Transport};
-use crate::verbs::{Adapter, Port, cm};
+use crate::verbs::{Adapter, PortAttributes, cm};
 use crate::{endpoint, locked_memory, os};
 use serde::Serialize;
 use std::collections::BTreeMap;
@@ -119,7 +119,7 @@ impl HostReport {
         }
         let unmet = expected.unmet(report.devices.len(), &report.inspected);
         report.as_expected = unmet.is_empty();
-        let defects = checkup::defects(&report.inspected, &network.wiring());
+        let defects = host_checks::defects(&report.inspected, &network.wiring());
         let problem = |defect: Defect| Problem::new(&defect, defect.command());
         report.problems.extend(defects.into_iter().chain(unmet).map(problem));
         report
@@ -140,13 +140,13 @@ impl HostReport {
         let (name, iwarp, sysfs) = (adapter.name(), adapter.is_iwarp(), Sysfs::default());
         let attempts = Transport::ALL.map(|kind| attempt(adapter, kind, "").map(|()| kind));
         let transports = Vec::from_iter(attempts.iter().flatten().copied());
-        let without_cm = iwarp.then(cm::Channel::open).and_then(Result::err);
+        let without_cm = iwarp.then(cm::EventChannel::open).and_then(Result::err);
         without_cm.iter().for_each(|error| self.add_failure(error));
         if let (true, Err(error)) = (transports.is_empty(), &attempts[0]) {
             self.add_failure(error);
         }
         let (card, mut ports) = (sysfs.card(&name), Vec::new());
-        for found @ Port {
+        for found @ PortAttributes {
             number,
             state,
             ethernet,

@@ -12,7 +12,7 @@ use std::io::IsTerminal;
 use std::time::Duration;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Heading {
+enum Section {
     Sizes,
     Intervals,
 }
@@ -22,7 +22,7 @@ pub struct Table {
     json: bool,
     histogram: bool,
     style: Style,
-    under: Option<Heading>,
+    under: Option<Section>,
     progress_shown: bool,
     /// Until the two sides have met, Ctrl-C simply ends the process.
     interrupts: Option<InterruptGuard>,
@@ -48,7 +48,7 @@ impl Table {
 
     fn print(
         &mut self,
-        under: Heading,
+        under: Section,
         heading: impl FnOnce() -> String,
         columns: Vec<Column>,
         ending: &str,
@@ -92,7 +92,7 @@ impl Report for Table {
             return print_json(row);
         }
         let heading = || heading::of_intervals(&row.setup);
-        self.print(Heading::Intervals, heading, columns::of_interval(row, self.style), "");
+        self.print(Section::Intervals, heading, columns::of_interval(row, self.style), "");
     }
 
     fn row(&mut self, row: &Row) {
@@ -107,7 +107,7 @@ impl Report for Table {
             (false, Style::Terminal) => "\n  until the failure",
         };
         self.print(
-            Heading::Sizes,
+            Section::Sizes,
             || heading::of_sizes(row, style),
             columns::of_size(row, style),
             ending,

@@ -2,7 +2,7 @@
 
 mod accusation;
 mod baseline;
-mod checkup;
+mod host_checks;
 pub mod json;
 pub mod metrics;
 mod options;
@@ -21,9 +21,9 @@ use super::prometheus;
 use crate::diagnosis::{Error, Result};
 use crate::mesh::fabric::{Fabric, Host};
 use crate::mesh::proof::Verdict;
-use crate::mesh::ranks::crew::Crew;
 use crate::mesh::ranks::dispatch::Dispatcher;
-use crate::mesh::ranks::launcher::Job;
+use crate::mesh::ranks::head::Ranks;
+use crate::mesh::ranks::launcher::LauncherJob;
 use crate::mesh::ranks::rank;
 use crate::mesh::ranks::secret::Secret;
 use crate::mesh::run;
@@ -51,12 +51,12 @@ enum Role<'asked> {
     RankUnderSsh,
     /// Under a launcher. `name` is this host's.
     HeadOfJob {
-        job: Job,
+        job: LauncherJob,
         secret: Secret,
         name: String,
     },
     Rank {
-        job: Job,
+        job: LauncherJob,
         secret: Secret,
         head: String,
         name: String,
@@ -93,12 +93,18 @@ pub fn main(arguments: &[OsString]) -> Result<ExitCode> {
     // A launcher may end the job at the first status that is not 0, so only the head gives the verdict.
     let tested = match role {
         Role::RankUnderSsh => {
-            return rank::answer_head(checkup::inventory).map(|()| ExitCode::SUCCESS);
+            return rank::answer_head(host_checks::inventory).map(|()| ExitCode::SUCCESS);
         }
         Role::Rank { job, secret, head, name } => {
             let head = (head.as_str(), asked.port);
-            let served =
-                rank::call_head(&job, &secret, head, name, asked.start_timeout, checkup::inventory);
+            let served = rank::call_head(
+                &job,
+                &secret,
+                head,
+                name,
+                asked.start_timeout,
+                host_checks::inventory,
+            );
             return served.map(|()| ExitCode::SUCCESS);
         }
         Role::HeadOfSsh(hosts) => lead_through_ssh(hosts, &asked),
@@ -116,7 +122,7 @@ impl<'asked> Role<'asked> {
             return Ok(Self::HeadOfSsh(hosts));
         }
         let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
-        let job = Job::read(variable)?;
+        let job = LauncherJob::read(variable)?;
         let job = job.ok_or_else(|| {
             usage_error("mesh", "start mesh with srun or mpirun, or give it --hosts")
         })?;
@@ -141,22 +147,22 @@ fn lead_through_ssh(hosts: &[String], asked: &Asked) -> Result<Tested> {
     let path = path.ok_or_else(|| Error::rule("this program's path cannot be given to a shell"))?;
     let files = Files::open(asked)?;
     let launch = (&asked.ssh[..], &*format!("exec {path} mesh --rank"));
-    lead(Crew::through_ssh(hosts, launch, asked.setup.clone())?, asked, files)
+    lead(Ranks::through_ssh(hosts, launch, asked.setup.clone())?, asked, files)
 }
 
 /// The head is a rank too, in a thread of its own.
-fn lead_job(job: Job, secret: Secret, name: String, asked: &Asked) -> Result<Tested> {
+fn lead_job(job: LauncherJob, secret: Secret, name: String, asked: &Asked) -> Result<Tested> {
     let Asked { port, start_timeout, bind, .. } = *asked;
     let files = Files::open(asked);
     let listener = Listener::bind(bind, port)?.into_socket();
-    let mut crew = Crew::listening(&job, secret.clone(), listener, asked.setup.clone());
+    let mut ranks = Ranks::listening(&job, secret.clone(), listener, asked.setup.clone());
     let own = bind.map_or("127.0.0.1".into(), |address| address.to_string());
     thread::spawn(move || {
-        rank::call_head(&job, &secret, (&own, port), name, start_timeout, checkup::inventory)
+        rank::call_head(&job, &secret, (&own, port), name, start_timeout, host_checks::inventory)
     });
     // Ranks that have come are dismissed, and do not wait for a head that has given up.
-    let files = files.inspect_err(|_| drop(crew.muster(LAST_CALL, |_| true)))?;
-    lead(crew, asked, files)
+    let files = files.inspect_err(|_| drop(ranks.wait_for_ranks(LAST_CALL, |_| true)))?;
+    lead(ranks, asked, files)
 }
 
 impl Files {
@@ -170,12 +176,12 @@ impl Files {
     }
 }
 
-fn lead(mut crew: Crew, asked: &Asked, mut files: Files) -> Result<Tested> {
+fn lead(mut ranks: Ranks, asked: &Asked, mut files: Files) -> Result<Tested> {
     // Launchers turn Ctrl-C into SIGTERM.
     let _interrupts = [libc::SIGINT, libc::SIGTERM].map(InterruptGuard::install);
     let mut progress = Progress::default();
-    let size = crew.members.len();
-    let hosts = crew.muster(asked.start_timeout, |ready| {
+    let size = ranks.members.len();
+    let hosts = ranks.wait_for_ranks(asked.start_timeout, |ready| {
         progress.show("hosts", ready, size);
         !INTERRUPTED.load(Relaxed)
     })?;
@@ -188,10 +194,10 @@ fn lead(mut crew: Crew, asked: &Asked, mut files: Files) -> Result<Tested> {
         limits.baseline = baseline.apply(&mut fabric, &asked.setup.devices)?;
     }
     let ignored = ignore_problems(&mut fabric, &asked.ignored);
-    let started = crew.started_at;
+    let started = ranks.started_at;
     let show = &mut |stage, done, total| progress.show(words::stage(stage), done, total);
-    let longest = asked.setup.regimen.longest();
-    let mut dispatcher = Dispatcher::new(crew, &fabric, longest, &INTERRUPTED, show);
+    let longest = asked.setup.spec.longest();
+    let mut dispatcher = Dispatcher::new(ranks, &fabric, longest, &INTERRUPTED, show);
     let findings = run::run(fabric, asked.scope, limits, &mut dispatcher);
     drop(dispatcher);
     progress.clear();

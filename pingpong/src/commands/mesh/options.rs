@@ -4,7 +4,7 @@ use crate::commands::arguments::{parse, value};
 use crate::commands::files;
 use crate::commands::units::{self, integer};
 use crate::diagnosis::{Error, Result, over_limit};
-use crate::measure::Regimen;
+use crate::measure::LinkTestSpec;
 use crate::mesh::ranks::channel::RankSetup;
 use crate::mesh::ranks::hostlist::{self, Hosts};
 use crate::mesh::schedule::Scope;
@@ -94,7 +94,7 @@ impl Asked {
         }
         let Some(matches) = parse("mesh", options, BRIEF, arguments, 0)? else { return Ok(None) };
         let (given, last) = (|name| matches.opt_present(name), |name| matches.opt_strs(name).pop());
-        let (hosts, regimen) = (read_hosts(&matches)?, read_regimen(&matches)?);
+        let (hosts, spec) = (read_hosts(&matches)?, read_spec(&matches)?);
         Error::first_of([
             (
                 hosts.is_some() && ["head", "port", "bind", "name"].into_iter().any(given),
@@ -107,7 +107,7 @@ impl Asked {
         let port = |text: &str| integer(text).filter(|&port| port > 0);
         let setup = RankSetup {
             devices: comma_separated(&matches, "ib-dev"),
-            regimen,
+            spec,
             first_tcp_port: value(&matches, "rank-port", "1 to 65535", port)?,
         };
         Ok(Some(Self {
@@ -121,7 +121,7 @@ impl Asked {
             start_timeout: seconds(&matches, "start-timeout", 60)?,
             setup,
             scope: Scope { quick: given("quick"), cross_rail: given("cross-rail") },
-            limits: read_limits(&matches, &regimen)?,
+            limits: read_limits(&matches, &spec)?,
             ignored: comma_separated(&matches, "ignore"),
             baseline: last("baseline").map(Into::into),
             json: given("json"),
@@ -135,7 +135,7 @@ fn comma_separated(matches: &Matches, name: &str) -> Vec<String> {
     matches.opt_strs(name).iter().flat_map(|list| list.split(',')).map(Into::into).collect()
 }
 
-fn read_limits(matches: &Matches, regimen: &Regimen) -> Result<Limits> {
+fn read_limits(matches: &Matches, spec: &LinkTestSpec) -> Result<Limits> {
     // A bare 0.5 could mean half or half a percent.
     let percentage = |text: &str| {
         let share = units::fraction(text).filter(|&share| text.ends_with('%') && share > 0.0);
@@ -153,8 +153,8 @@ fn read_limits(matches: &Matches, regimen: &Regimen) -> Result<Limits> {
             .unwrap_or(DEFAULT_MARGIN),
         min_bandwidth: value(matches, "min-bw", rate_or_share, min_bandwidth)?,
         max_rtt_ns: max_rtt.map(|time| time.as_nanos() as f32),
-        max_loss: regimen.max_loss,
-        host_bound: regimen.check || regimen.size < DEFAULT_SIZE,
+        max_loss: spec.max_loss,
+        host_bound: spec.check || spec.size < DEFAULT_SIZE,
         ..Limits::default()
     })
 }
@@ -186,12 +186,12 @@ fn read_host_file(path: &Path) -> Result<String> {
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
-fn read_regimen(matches: &Matches) -> Result<Regimen> {
+fn read_spec(matches: &Matches) -> Result<LinkTestSpec> {
     let count = |text: &str| integer(text).filter(|&count| count > 0);
     let level = |text: &str| integer(text).filter(|&level| level < 16);
     let duration =
         value(matches, "duration", "a time such as 100ms or 2s", |text| units::time(text, 1.0))?;
-    let regimen = Regimen {
+    let spec = LinkTestSpec {
         size: value(matches, "size", "a size such as 64k", units::bytes)?.unwrap_or(DEFAULT_SIZE),
         duration: duration.unwrap_or(Duration::from_millis(100)),
         check: matches.opt_present("chk"),
@@ -207,5 +207,5 @@ fn read_regimen(matches: &Matches) -> Result<Regimen> {
         service_level: value(matches, "sl", "0 to 15", level)?.unwrap_or(0),
         timeout: seconds(matches, "timeout", 10)?,
     };
-    regimen.validate().map(|()| regimen)
+    spec.validate().map(|()| spec)
 }

@@ -13,7 +13,7 @@ use std::{env, fmt, fs};
 
 /// docs/doctor.md describes these fields, which are those of `--json`.
 #[derive(Serialize)]
-struct Verdict {
+struct CaseResult {
     device: String,
     port: u8,
     command: String,
@@ -86,7 +86,7 @@ fn judge(
     device: &DeviceReport,
     port: &PortReport,
     original: Option<&Program>,
-) -> Result<Verdict> {
+) -> Result<CaseResult> {
     let gid = port.chosen_gid_index.map(|index| format!(" -g {index}")).unwrap_or_default();
     let place = format!("-d {} -i {}{gid}", device.name, port.port);
     let (ours, server, client) = if case.measures {
@@ -123,7 +123,7 @@ fn judge(
     let unsupported =
         pairs[0].iter().any(|side| side.stderr.contains(&format!("{} lacks ", device.name)));
     let lacking = wrong.is_some() && expected.is_none() && (unsupported || !case.suits(device));
-    Ok(Verdict {
+    Ok(CaseResult {
         device: device.name.clone(),
         port: port.port,
         command: format!("{} {client}", ours.name),
@@ -163,7 +163,7 @@ fn transcript(pair: &[Ended; 2]) -> String {
     Vec::from_iter(lines.iter().map(|line| printable(line))).join("\n")
 }
 
-impl fmt::Display for Verdict {
+impl fmt::Display for CaseResult {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let ours = self.passed.map_or("lacking", |passed| if passed { "pass" } else { "FAILED" });
         let theirs =

@@ -25,7 +25,7 @@ const RELAUNCHED: &str = "PINGPONG_SELFTEST_ON_SIM";
 
 /// docs/doctor.md describes these fields, which are those of `--json`.
 #[derive(Serialize)]
-struct Verdict {
+struct TransportResult {
     device: String,
     port: u8,
     transport: Transport,
@@ -104,7 +104,12 @@ pub fn main(arguments: &[OsString], sim_library: &[u8]) -> Result<ExitCode> {
     Ok(status)
 }
 
-fn test(port: &Port, transport: Transport, stall_limit: StallLimit, spare: bool) -> Verdict {
+fn test(
+    port: &Port,
+    transport: Transport,
+    stall_limit: StallLimit,
+    spare: bool,
+) -> TransportResult {
     let (defaults, mtu) = (Settings::new(transport), port.active_mtu);
     let size = defaults.path_mtu().map_or(defaults.size.min(mtu), |_| defaults.size);
     // Both ends may share a core, and pollers would then take turns by the time slice.
@@ -139,10 +144,10 @@ fn test(port: &Port, transport: Transport, stall_limit: StallLimit, spare: bool)
     let error = ran.err().map(|error| error.in_dialect(transport.dialect()).summary());
     let passed = (!spare).then_some(error.is_none());
     let (device, qps) = (port.device.clone(), settings.qps);
-    Verdict { device, port: ib_port, transport, qps, size, iters: EXCHANGES, passed, error }
+    TransportResult { device, port: ib_port, transport, qps, size, iters: EXCHANGES, passed, error }
 }
 
-impl fmt::Display for Verdict {
+impl fmt::Display for TransportResult {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let Self { transport, qps, size, iters, .. } = self;
         write!(out, "{transport:<9} {qps:>4} {size:>6} {iters:>10}  ")?;

@@ -4,7 +4,7 @@ use crate::diagnosis::Result;
 use crate::host;
 use crate::measure::{self, Choices, Limits, Plan, Request};
 use crate::run::Length;
-use crate::session::{Connection, Offer, Opened, Prepared};
+use crate::session::{Connection, LocalEndpoint, Offer, Prepared};
 use crate::settings::{Config, Op};
 use std::sync::atomic::AtomicBool;
 use std::sync::mpsc;
@@ -19,20 +19,20 @@ type Serve = fn(Config, &dyn Fn(u16)) -> Result<()>;
 
 /// As the drop-ins run.
 pub fn exchange(config: Config) -> Result<()> {
-    fn play(mut side: Opened, connection: Connection) -> Result<()> {
+    fn play(mut side: LocalEndpoint, connection: Connection) -> Result<()> {
         let exchanges = side.config.settings.iterations.into();
         Prepared::new(&mut side, connection, &mut ())?.run(&mut side, exchanges, None)?;
         side.close()
     }
     let serve: Serve = |config, listening| {
-        let mut side = Opened::new(config)?;
+        let mut side = LocalEndpoint::new(config)?;
         let listener = side.listen(&mut ())?;
         listening(listener.port());
         let connection = side.serve_one(listener, &mut ())?;
         play(side, connection)
     };
     both_ends(config, serve, |config| {
-        let mut side = Opened::new(config)?;
+        let mut side = LocalEndpoint::new(config)?;
         let connection = side.call(SERVER, Offer::Pingpong, &mut ())?;
         play(side, connection)
     })

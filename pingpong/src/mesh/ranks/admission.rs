@@ -56,8 +56,8 @@ pub fn apply(
     let impostor = || Kind::Mismatch.because(Finding::HeadUnproven);
     let mut ask = |message: FromRank| {
         // If the head has gone, reading tells.
-        let _ = channel::say(&mut output, &message);
-        match channel::hear(input) {
+        let _ = channel::write_line(&mut output, &message);
+        match channel::recv(input) {
             Some(FromHead::Refused { reason }) => {
                 Err(Kind::Mismatch.because(Finding::RankRefused { reason }))
             }

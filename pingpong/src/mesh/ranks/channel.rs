@@ -1,7 +1,7 @@
 //! What the head and a rank say to each other: a line of JSON each. docs/protocol.md describes it.
 
 use crate::diagnosis::Counters;
-use crate::measure::{Crossing, Regimen, Services};
+use crate::measure::{LinkResult, LinkTestSpec, Services};
 use crate::mesh::inventory::{Inventory, PortFacts};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -48,7 +48,7 @@ pub enum FromRank {
     /// `grown` has the port's counters that grew during this examination.
     Done {
         ticket: u64,
-        result: Result<Box<Crossing>, Setback>,
+        result: Result<Box<LinkResult>, LinkError>,
         grown: Counters,
     },
     /// These grew while the port was not examined. `asked` marks the answer to `read_counters`.
@@ -71,7 +71,7 @@ pub enum FromRank {
 /// Why a link was not examined.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Setback {
+pub enum LinkError {
     Down,
     /// The other end's TCP port could not be called.
     Unreached {
@@ -100,7 +100,7 @@ pub enum FromHead {
     Refused {
         reason: String,
     },
-    Examine(Order),
+    TestLink(Command),
     /// Its caller will not come.
     Withdraw {
         ticket: u64,
@@ -116,7 +116,7 @@ pub enum FromHead {
 pub struct RankSetup {
     /// Those to use, or none for all.
     pub devices: Vec<String>,
-    pub regimen: Regimen,
+    pub spec: LinkTestSpec,
     /// A rank's ports listen on consecutive TCP ports from this one, or else on any.
     pub first_tcp_port: Option<u16>,
 }
@@ -124,12 +124,12 @@ pub struct RankSetup {
 impl RankSetup {
     /// A rank ends when it has not heard from its head for this long.
     pub fn patience(&self) -> Duration {
-        self.regimen.timeout.max(HEARTBEAT).saturating_mul(PATIENCE)
+        self.spec.timeout.max(HEARTBEAT).saturating_mul(PATIENCE)
     }
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Order {
+pub struct Command {
     /// Both ends of the link have the same.
     pub ticket: u64,
     /// In the inventory.
@@ -139,14 +139,14 @@ pub struct Order {
     pub services: Services,
 }
 
-pub fn say(mut to: impl Write, message: &impl Serialize) -> io::Result<()> {
+pub fn write_line(mut to: impl Write, message: &impl Serialize) -> io::Result<()> {
     let mut line = serde_json::to_vec(message)?;
     line.push(b'\n');
     to.write_all(&line)
 }
 
 /// `None` at the end. A login script may print anything, so what is no message is passed over.
-pub fn hear<T: DeserializeOwned>(from: &mut impl BufRead) -> Option<T> {
+pub fn recv<T: DeserializeOwned>(from: &mut impl BufRead) -> Option<T> {
     loop {
         let mut line = Vec::new();
         from.take(MAX_LINE_BYTES).read_until(b'\n', &mut line).ok()?;
@@ -160,8 +160,8 @@ pub fn hear<T: DeserializeOwned>(from: &mut impl BufRead) -> Option<T> {
 fn version_2_keeps_its_meaning() {
     fn repeat<T: Serialize + DeserializeOwned>(mut text: &[u8]) -> String {
         let mut again = Vec::new();
-        while let Some(message) = hear::<T>(&mut text) {
-            say(&mut again, &message).unwrap();
+        while let Some(message) = recv::<T>(&mut text) {
+            write_line(&mut again, &message).unwrap();
         }
         String::from_utf8(again).unwrap()
     }

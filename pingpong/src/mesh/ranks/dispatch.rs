@@ -1,9 +1,9 @@
 //! Having the ranks test one round, and taking in what they say of their ports.
 
-use super::channel::{FromHead, FromRank, Order, Setback};
-use super::crew::Crew;
+use super::channel::{Command, FromHead, FromRank, LinkError};
+use super::head::Ranks;
 use crate::diagnosis::{Counters, escape};
-use crate::measure::{Crossing, Obstacle, Services};
+use crate::measure::{LinkResult, Obstacle, Services};
 use crate::mesh::fabric::Fabric;
 use crate::mesh::measurement::{EndReport, Measurement, Outcome};
 use crate::mesh::run::{Cutoff, Stage, Tester};
@@ -15,7 +15,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 pub struct Dispatcher<'run> {
-    crew: Crew,
+    ranks: Ranks,
     /// A round that takes longer has hung.
     limit: Duration,
     cancel: &'run AtomicBool,
@@ -28,7 +28,7 @@ pub struct Dispatcher<'run> {
 type Show<'run> = &'run mut dyn FnMut(Stage, usize, usize);
 
 /// A link under way.
-struct Errand {
+struct Job {
     ticket: u64,
     ends: Pair,
     /// Which of the two ends makes the TCP call.
@@ -37,13 +37,13 @@ struct Errand {
 }
 
 struct Answer {
-    result: Result<Box<Crossing>, Setback>,
+    result: Result<Box<LinkResult>, LinkError>,
     grown: Counters,
 }
 
 impl<'run> Dispatcher<'run> {
     pub fn new(
-        crew: Crew,
+        ranks: Ranks,
         fabric: &Fabric,
         limit: Duration,
         cancel: &'run AtomicBool,
@@ -51,15 +51,15 @@ impl<'run> Dispatcher<'run> {
     ) -> Self {
         let numbered = fabric.ports.iter().zip(0..);
         let ports = numbered.filter_map(|(port, id)| Some(((port.host, port.position?), id)));
-        Self { crew, limit, cancel, show, tickets: 0, ports: ports.collect() }
+        Self { ranks, limit, cancel, show, tickets: 0, ports: ports.collect() }
     }
 
     fn address(&self, fabric: &Fabric, port: PortId) -> Option<SocketAddr> {
-        let (address, tcp_ports) = self.crew.members[fabric.port(port).host].address.as_ref()?;
+        let (address, tcp_ports) = self.ranks.members[fabric.port(port).host].address.as_ref()?;
         Some(SocketAddr::new(*address, *tcp_ports.get(fabric.port(port).position?)?))
     }
 
-    fn begin(&mut self, fabric: &Fabric, ends: Pair, diagnose: bool) -> Errand {
+    fn begin(&mut self, fabric: &Fabric, ends: Pair, diagnose: bool) -> Job {
         // A rank beside the head may know only its loopback address, so it is the one to call.
         let is_local = |address: SocketAddr| address.ip().is_loopback();
         let caller = usize::from(self.address(fabric, ends[1]).is_some_and(is_local));
@@ -70,20 +70,20 @@ impl<'run> Dispatcher<'run> {
             Services { rc: facts().all(|port| port.rc), ud: facts().all(|port| port.ud), diagnose };
         for (end, call) in [(callee, None), (ends[caller], self.address(fabric, callee))] {
             let port = fabric.port(end).position.unwrap_or_default();
-            let order = Order { ticket: self.tickets, port, call, services };
-            self.crew.tell(fabric.port(end).host, &FromHead::Examine(order));
+            let command = Command { ticket: self.tickets, port, call, services };
+            self.ranks.send(fabric.port(end).host, &FromHead::TestLink(command));
         }
-        Errand { ticket: self.tickets, ends, caller, answers: [None, None] }
+        Job { ticket: self.tickets, ends, caller, answers: [None, None] }
     }
 
     /// Waits a moment for a message, and notes in the fabric what it says of a port.
     fn listen(&mut self, fabric: &mut Fabric) -> Result<Option<(usize, FromRank)>, Cutoff> {
-        let heard = self.crew.hear();
+        let heard = self.ranks.recv();
         // A launcher signals every rank, so who is gone by now is not at fault.
         if self.cancel.load(Relaxed) {
             return Err(Cutoff::Interrupted);
         }
-        if let Some(cutoff) = self.crew.cutoff {
+        if let Some(cutoff) = self.ranks.cutoff {
             return Err(cutoff);
         }
         let Ok(Some((rank, message))) = heard else { return Ok(None) };
@@ -96,8 +96,8 @@ impl<'run> Dispatcher<'run> {
             }
             FromRank::PortChanged { port, at_s, facts } => {
                 if let Some(id) = id(port) {
-                    let at_s = self.crew.members[rank].ready_at_s + at_s;
-                    fabric.change_port(id, at_s.min(self.crew.seconds_into_run()), facts);
+                    let at_s = self.ranks.members[rank].ready_at_s + at_s;
+                    fabric.change_port(id, at_s.min(self.ranks.seconds_into_run()), facts);
                 }
             }
             _ => {}
@@ -108,7 +108,7 @@ impl<'run> Dispatcher<'run> {
     /// Returns the hosts that have gone since the last time.
     fn note_absences(&self, fabric: &mut Fabric) -> Vec<usize> {
         let mut gone = Vec::new();
-        for (rank, (host, member)) in fabric.hosts.iter_mut().zip(&self.crew.members).enumerate() {
+        for (rank, (host, member)) in fabric.hosts.iter_mut().zip(&self.ranks.members).enumerate() {
             if host.absent.is_none() && member.host.absent.is_some() {
                 host.absent = member.host.absent.clone();
                 gone.push(rank);
@@ -118,33 +118,25 @@ impl<'run> Dispatcher<'run> {
     }
 
     /// Takes `rank`'s answer, if the errand still waits for one from it. Returns whether it did.
-    fn settle(
-        &mut self,
-        fabric: &Fabric,
-        errand: &mut Errand,
-        rank: usize,
-        answer: Answer,
-    ) -> bool {
-        let Some(end) =
-            errand.awaited_ends().find(|&end| fabric.port(errand.ends[end]).host == rank)
+    fn settle(&mut self, fabric: &Fabric, job: &mut Job, rank: usize, answer: Answer) -> bool {
+        let Some(end) = job.awaited_ends().find(|&end| fabric.port(job.ends[end]).host == rank)
         else {
             return false;
         };
-        let callee = fabric.port(errand.ends[1 - errand.caller]);
-        if let (true, Err(_), Some(port)) = (end == errand.caller, &answer.result, callee.position)
-        {
-            self.crew.tell(callee.host, &FromHead::Withdraw { ticket: errand.ticket, port });
+        let callee = fabric.port(job.ends[1 - job.caller]);
+        if let (true, Err(_), Some(port)) = (end == job.caller, &answer.result, callee.position) {
+            self.ranks.send(callee.host, &FromHead::Withdraw { ticket: job.ticket, port });
         }
-        errand.answers[end] = Some(answer);
+        job.answers[end] = Some(answer);
         true
     }
 
-    fn outcome(&self, fabric: &mut Fabric, errand: Errand, started_s: f32) -> Outcome {
-        let Errand { ends, caller, answers, .. } = errand;
+    fn outcome(&self, fabric: &mut Fabric, job: Job, started_s: f32) -> Outcome {
+        let Job { ends, caller, answers, .. } = job;
         let answers = answers.map(|answer| answer.unwrap_or_else(Answer::none));
         for (&end, answer) in ends.iter().zip(&answers) {
             fabric.add_counters(end, &answer.grown);
-            if matches!(answer.result, Err(Setback::Down)) {
+            if matches!(answer.result, Err(LinkError::Down)) {
                 fabric.ports[end as usize].history.was_found_down = true;
             }
         }
@@ -160,15 +152,15 @@ impl<'run> Dispatcher<'run> {
             return Outcome::Measured(Measurement::of(reports, started_s));
         }
         // The suspect that is down or absent says why.
-        let is_down = |answer: &Answer| matches!(answer.result, Err(Setback::Down));
+        let is_down = |answer: &Answer| matches!(answer.result, Err(LinkError::Down));
         if answers.iter().any(is_down) || !fabric.are_usable(ends) {
             return Outcome::Skipped;
         }
         let reason = |end: usize| match &answers[end].result {
-            Err(Setback::Failed(why)) => {
+            Err(LinkError::Failed(why)) => {
                 Some(format!("{}: {}", fabric.host_of(ends[end]).name, escape(why)))
             }
-            Err(Setback::Unreached { errno }) => {
+            Err(LinkError::Unreached { errno }) => {
                 Some(self.unreached(fabric, ends[1 - end], *errno))
             }
             _ => None,
@@ -195,11 +187,11 @@ impl<'run> Dispatcher<'run> {
 impl Answer {
     /// In place of one that will never come.
     fn none() -> Self {
-        Self { result: Err(Setback::PeerLeft), grown: Counters::new() }
+        Self { result: Err(LinkError::PeerLeft), grown: Counters::new() }
     }
 }
 
-impl Errand {
+impl Job {
     fn awaited_ends(&self) -> impl Iterator<Item = usize> + use<> {
         let is_awaited = self.answers.each_ref().map(Option::is_none);
         (0..2).filter(move |&end| is_awaited[end])
@@ -214,43 +206,42 @@ impl Tester for Dispatcher<'_> {
         diagnose: bool,
     ) -> Result<Vec<Outcome>, Cutoff> {
         let first_ticket = self.tickets + 1;
-        let started_s = self.crew.seconds_into_run();
-        let deadline = self.crew.time_awake().saturating_add(self.limit);
-        let mut errands: Vec<_> =
+        let started_s = self.ranks.seconds_into_run();
+        let deadline = self.ranks.time_awake().saturating_add(self.limit);
+        let mut jobs: Vec<_> =
             pairs.iter().map(|&ends| self.begin(fabric, ends, diagnose)).collect();
-        let mut waiting = 2 * errands.len();
+        let mut waiting = 2 * jobs.len();
         while waiting > 0 {
             if let Some((rank, FromRank::Done { ticket, result, grown })) = self.listen(fabric)? {
-                if let Some(errand) = errands.get_mut(ticket.wrapping_sub(first_ticket) as usize) {
+                if let Some(job) = jobs.get_mut(ticket.wrapping_sub(first_ticket) as usize) {
                     waiting -=
-                        usize::from(self.settle(fabric, errand, rank, Answer { result, grown }));
+                        usize::from(self.settle(fabric, job, rank, Answer { result, grown }));
                 }
                 continue;
             }
-            if self.crew.time_awake() > deadline {
-                for errand in &errands {
-                    for end in errand.awaited_ends() {
-                        self.crew
-                            .lose(fabric.port(errand.ends[end]).host, "it hung during the run");
+            if self.ranks.time_awake() > deadline {
+                for job in &jobs {
+                    for end in job.awaited_ends() {
+                        self.ranks.lose(fabric.port(job.ends[end]).host, "it hung during the run");
                     }
                 }
             }
             for rank in self.note_absences(fabric) {
-                for errand in &mut errands {
-                    while self.settle(fabric, errand, rank, Answer::none()) {
+                for job in &mut jobs {
+                    while self.settle(fabric, job, rank, Answer::none()) {
                         waiting -= 1;
                     }
                 }
             }
         }
-        Ok(errands.into_iter().map(|errand| self.outcome(fabric, errand, started_s)).collect())
+        Ok(jobs.into_iter().map(|job| self.outcome(fabric, job, started_s)).collect())
     }
 
     fn read_counters(&mut self, fabric: &mut Fabric) -> Result<(), Cutoff> {
         for rank in 0..fabric.hosts.len() {
-            self.crew.tell(rank, &FromHead::ReadCounters {});
+            self.ranks.send(rank, &FromHead::ReadCounters {});
         }
-        let deadline = self.crew.time_awake().saturating_add(self.limit);
+        let deadline = self.ranks.time_awake().saturating_add(self.limit);
         let is_present = |&(rank, _): &(usize, usize)| fabric.hosts[rank].absent.is_none();
         let mut awaited: BTreeSet<_> = self.ports.keys().copied().filter(is_present).collect();
         while !awaited.is_empty() {
@@ -260,9 +251,9 @@ impl Tester for Dispatcher<'_> {
                 awaited.remove(&(rank, port));
                 continue;
             }
-            if self.crew.time_awake() > deadline {
+            if self.ranks.time_awake() > deadline {
                 for &(rank, _) in &awaited {
-                    self.crew.lose(rank, "it hung during the run");
+                    self.ranks.lose(rank, "it hung during the run");
                 }
             }
             for gone in self.note_absences(fabric) {
@@ -273,7 +264,7 @@ impl Tester for Dispatcher<'_> {
     }
 
     fn seconds_into_run(&self) -> f32 {
-        self.crew.seconds_into_run()
+        self.ranks.seconds_into_run()
     }
 
     fn progress(&mut self, stage: Stage, done: usize, total: usize) {

@@ -4,7 +4,7 @@ use super::hostlist::{self, MAX_HOSTS};
 use crate::diagnosis::{Error, Result};
 
 #[derive(Debug, PartialEq)]
-pub struct Job {
+pub struct LauncherJob {
     pub rank: usize,
     pub size: usize,
     pub by_slurm: bool,
@@ -26,7 +26,7 @@ const LAUNCHERS: [[&str; 3]; 4] = [
 ];
 const IDS: [&str; 2] = ["SLURM_JOB_ID", "PMIX_NAMESPACE"];
 
-impl Job {
+impl LauncherJob {
     /// `None` under no launcher.
     pub fn read(variable: impl Fn(&str) -> Option<String>) -> Result<Option<Self>> {
         let is_set = |names: &&[&str; 3]| names[..2].iter().all(|name| variable(name).is_some());
@@ -53,7 +53,8 @@ impl Job {
 fn each_launcher_is_understood() {
     let read = |variables: &str| {
         let pairs = || variables.split(' ').filter_map(|pair| pair.split_once('='));
-        let job = Job::read(|name| pairs().find(|pair| pair.0 == name).map(|pair| pair.1.into()));
+        let job =
+            LauncherJob::read(|name| pairs().find(|pair| pair.0 == name).map(|pair| pair.1.into()));
         job.ok().map(|job| job.map(|job| (job.rank, job.size, job.head, job.hosts.len())))
     };
     let job = |rank, size, head: Option<&str>, named| {

@@ -2,8 +2,8 @@
 
 mod admission;
 pub mod channel;
-pub mod crew;
 pub mod dispatch;
+pub mod head;
 pub mod hostlist;
 pub mod launcher;
 mod port_watch;

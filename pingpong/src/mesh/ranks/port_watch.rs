@@ -4,7 +4,7 @@ use super::channel::FromRank;
 use crate::diagnosis::{AsyncEvent, PortState};
 use crate::host;
 use crate::host::cpu::{Pulse, with_new_threads};
-use crate::mesh::inventory::{Checkup, PortFacts};
+use crate::mesh::inventory::{HostChecks, PortFacts};
 use crate::os;
 use crate::verbs::Adapter;
 use std::time::{Duration, Instant};
@@ -20,7 +20,12 @@ struct WatchedPort {
 }
 
 /// Never returns. It also keeps the `pulse`.
-pub fn watch(ports: Vec<PortFacts>, checkup: Checkup, pulse: &Pulse, report: impl Fn(FromRank)) {
+pub fn watch(
+    ports: Vec<PortFacts>,
+    host_checks: HostChecks,
+    pulse: &Pulse,
+    report: impl Fn(FromRank),
+) {
     let started = Instant::now();
     let open = |(position, facts): (usize, PortFacts)| {
         let (adapter, _) = with_new_threads(|| host::open(Some(&facts.device)));
@@ -50,7 +55,7 @@ pub fn watch(ports: Vec<PortFacts>, checkup: Checkup, pulse: &Pulse, report: imp
             }
             for is_active in states {
                 if is_active != port.facts.down.is_none() {
-                    port.change(is_active, checkup);
+                    port.change(is_active, host_checks);
                     let facts = Box::new(port.facts.clone());
                     report(FromRank::PortChanged { port: port.position, at_s, facts });
                 }
@@ -78,8 +83,9 @@ impl WatchedPort {
 
     /// Looks at the port again, for its new rate or for the reason why it is down. By now it may
     /// have changed once more, which the next event will tell.
-    fn change(&mut self, is_active: bool, checkup: Checkup) {
-        let (inventory, _) = with_new_threads(|| checkup(std::slice::from_ref(&self.facts.device)));
+    fn change(&mut self, is_active: bool, host_checks: HostChecks) {
+        let (inventory, _) =
+            with_new_threads(|| host_checks(std::slice::from_ref(&self.facts.device)));
         let fresh = inventory.ports.into_iter().find(|port| port.number == self.facts.number);
         if is_active {
             if let Some(fresh) = fresh.filter(|fresh| fresh.down.is_none()) {

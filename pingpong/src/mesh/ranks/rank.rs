@@ -2,13 +2,13 @@
 
 use super::admission;
 use super::channel::{self, Claim, FromHead, FromRank, HEARTBEAT, RankSetup, VERSION};
-use super::launcher::Job;
+use super::launcher::LauncherJob;
 use super::port_watch;
 use super::secret::Secret;
 use super::worker::{self, Credentials, Task, Worker};
 use crate::diagnosis::{Error, Finding, Kind, Result};
 use crate::host::cpu::{Pulse, with_new_threads};
-use crate::mesh::inventory::{Checkup, MAX_PORTS, Problem};
+use crate::mesh::inventory::{HostChecks, MAX_PORTS, Problem};
 use crate::os;
 use crate::peer::{self, Deadline};
 use crate::stall_limit::StallLimit;
@@ -39,15 +39,15 @@ pub fn spawn(work: impl FnOnce() + Send + 'static) -> Result<()> {
 
 /// Under a launcher. The head may be late, and so may its name.
 pub fn call_head(
-    job: &Job,
+    job: &LauncherJob,
     secret: &Secret,
     head: (&str, u16),
     name: String,
     wait: Duration,
-    checkup: Checkup,
+    host_checks: HostChecks,
 ) -> Result<()> {
     let deadline = Deadline::after(Some(wait));
-    let Job { rank, size, .. } = *job;
+    let LauncherJob { rank, size, .. } = *job;
     let mut claim =
         Claim { version: VERSION, job: job.id.clone(), rank, size, name, nonce: [0; 16] };
     loop {
@@ -61,7 +61,7 @@ pub fn call_head(
                 let _ = stream.set_read_timeout(Some(FIRST_PATIENCE));
                 if admission::apply(&mut input, &stream, &claim, secret)? {
                     let _ = stream.set_read_timeout(None);
-                    return serve(input, stream, secret, address, checkup);
+                    return serve(input, stream, secret, address, host_checks);
                 }
                 Kind::PeerLeft.because(Finding::HeadLeft)
             }
@@ -75,14 +75,14 @@ pub fn call_head(
 }
 
 /// Under ssh, which tells the address that it was reached at.
-pub fn answer_head(checkup: Checkup) -> Result<()> {
+pub fn answer_head(host_checks: HostChecks) -> Result<()> {
     let connection = std::env::var("SSH_CONNECTION").unwrap_or_default();
     let address = connection.split(' ').nth(2).and_then(|address| address.parse().ok());
     let address = address.unwrap_or(Ipv4Addr::LOCALHOST.into());
     let join = FromRank::Join(Claim { version: VERSION, ..Claim::default() });
     // A login script may have left its line unfinished. If the head has gone, reading tells.
-    let _ = io::stdout().write_all(b"\n").and_then(|()| channel::say(io::stdout(), &join));
-    serve(BufReader::new(io::stdin()), io::stdout(), &Secret::default(), address, checkup)
+    let _ = io::stdout().write_all(b"\n").and_then(|()| channel::write_line(io::stdout(), &join));
+    serve(BufReader::new(io::stdin()), io::stdout(), &Secret::default(), address, host_checks)
 }
 
 /// Returns when the head has dismissed it or gone, whatever its threads are doing.
@@ -91,35 +91,35 @@ fn serve(
     mut output: impl Write,
     secret: &Secret,
     address: IpAddr,
-    checkup: Checkup,
+    host_checks: HostChecks,
 ) -> Result<()> {
     let (events, inbox) = mpsc::sync_channel(MAX_PORTS);
     let heard = events.clone();
-    spawn(move || while heard.send(Event::Heard(channel::hear(&mut input))).is_ok() {})?;
+    spawn(move || while heard.send(Event::Heard(channel::recv(&mut input))).is_ok() {})?;
     // If the head has gone, reading tells.
-    let mut say = |message: &FromRank| drop(channel::say(&mut output, message));
+    let mut write_line = |message: &FromRank| drop(channel::write_line(&mut output, message));
     let mut workers: Vec<worker::Handle> = Vec::new();
     let mut patience = FIRST_PATIENCE;
     let (mut last_heard, mut last_said) = (Instant::now(), Instant::now());
     loop {
         match inbox.recv_timeout(HEARTBEAT) {
-            Ok(Event::Found(message)) => say(&message),
+            Ok(Event::Found(message)) => write_line(&message),
             Ok(Event::Heard(message)) => {
                 match message.ok_or_else(|| Kind::PeerLeft.because(Finding::HeadLeft))? {
                     FromHead::Welcome { run, setup } => {
                         let credentials = Credentials { secret: secret.clone(), run };
                         patience = setup.patience();
                         let (started, ready) =
-                            start(checkup, address, &credentials, setup, &events)?;
+                            start(host_checks, address, &credentials, setup, &events)?;
                         workers = started;
-                        say(&ready);
+                        write_line(&ready);
                     }
                     FromHead::Refused { reason } => {
                         return Err(Kind::Mismatch.because(Finding::RankRefused { reason }));
                     }
-                    FromHead::Examine(order) => {
-                        if let Some(worker) = workers.get(order.port) {
-                            worker.give(Task::Examine(order));
+                    FromHead::TestLink(command) => {
+                        if let Some(worker) = workers.get(command.port) {
+                            worker.give(Task::TestLink(command));
                         }
                     }
                     FromHead::Withdraw { ticket, port } => {
@@ -139,31 +139,31 @@ fn serve(
                 last_heard = Instant::now();
             }
             Err(_) if last_heard.elapsed() > patience => {
-                say(&FromRank::GaveUp {});
+                write_line(&FromRank::GaveUp {});
                 return Err(Kind::Stalled.because(Finding::HeadLeft));
             }
             Err(_) => {}
         }
         if last_said.elapsed() >= HEARTBEAT {
-            say(&FromRank::Alive {});
+            write_line(&FromRank::Alive {});
             last_said = Instant::now();
         }
     }
 }
 
 fn start(
-    checkup: Checkup,
+    host_checks: HostChecks,
     address: IpAddr,
     credentials: &Credentials,
     setup: RankSetup,
     events: &mpsc::SyncSender<Event>,
 ) -> Result<(Vec<worker::Handle>, FromRank)> {
-    let RankSetup { devices, mut regimen, first_tcp_port } = setup;
-    let (mut inventory, _) = with_new_threads(|| checkup(&devices));
+    let RankSetup { devices, mut spec, first_tcp_port } = setup;
+    let (mut inventory, _) = with_new_threads(|| host_checks(&devices));
     inventory.ports.truncate(MAX_PORTS);
     let cores = thread::available_parallelism().map_or(1, Into::into);
-    if !regimen.events && cores < inventory.ports.len() {
-        regimen.events = true;
+    if !spec.events && cores < inventory.ports.len() {
+        spec.events = true;
         let problem = "it has fewer cores than ports, so it sleeps between completions, and its round trips are \
             longer; give its process a core for each port";
         inventory.problems.push(Problem::new(Problem::FEW_CORES, None, problem));
@@ -183,7 +183,7 @@ fn start(
             facts.clone(),
             listener,
             credentials.clone(),
-            regimen,
+            spec,
             pulse.clone(),
         );
         let report = reporter();
@@ -192,7 +192,7 @@ fn start(
     }
     let ports = inventory.ports.clone();
     let report = reporter();
-    spawn(move || port_watch::watch(ports, checkup, &pulse, report))?;
+    spawn(move || port_watch::watch(ports, host_checks, &pulse, report))?;
     Ok((workers, FromRank::Ready { inventory, address, tcp_ports }))
 }
 

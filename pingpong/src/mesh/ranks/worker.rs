@@ -1,12 +1,12 @@
 //! The thread of one port: it examines the links that the head asks for, and reads the port's
 //! counters around each.
 
-use super::channel::{FromRank, HEARTBEAT, Nonce, Order, Proof, Setback};
+use super::channel::{Command, FromRank, HEARTBEAT, LinkError, Nonce, Proof};
 use super::secret::{Secret, Statement};
 use crate::diagnosis::{Counters, Error, Finding, Kind};
 use crate::host::cpu::{CpuClock, Pulse, with_new_threads};
 use crate::host::{self, Network, Sysfs, survey};
-use crate::measure::{Crossing, LocalEnd, Regimen, examine};
+use crate::measure::{LinkResult, LinkTestSpec, LocalEnd, test_link};
 use crate::mesh::inventory::PortFacts;
 use crate::os;
 use crate::peer::{self, Control, Deadline, Wire};
@@ -27,7 +27,7 @@ pub struct Credentials {
 }
 
 pub enum Task {
-    Examine(Order),
+    TestLink(Command),
     ReadCounters,
 }
 
@@ -54,7 +54,7 @@ pub struct Worker {
     facts: PortFacts,
     listener: TcpListener,
     credentials: Credentials,
-    regimen: Regimen,
+    spec: LinkTestSpec,
     pulse: Arc<Pulse>,
     tasks: mpsc::Receiver<Task>,
     withdrawn: Arc<AtomicU64>,
@@ -68,7 +68,7 @@ impl Worker {
         facts: PortFacts,
         listener: TcpListener,
         credentials: Credentials,
-        regimen: Regimen,
+        spec: LinkTestSpec,
         pulse: Arc<Pulse>,
     ) -> (Self, Handle) {
         let (sender, tasks) = mpsc::sync_channel(1);
@@ -81,7 +81,7 @@ impl Worker {
                 facts,
                 listener,
                 credentials,
-                regimen,
+                spec,
                 pulse,
                 tasks,
                 withdrawn,
@@ -98,11 +98,11 @@ impl Worker {
             if asked || !grown.is_empty() {
                 report(FromRank::Counted { port: self.position, grown, asked });
             }
-            if let Task::Examine(order) = task {
-                let result = self.carry_out(&order).map(Box::new);
+            if let Task::TestLink(command) = task {
+                let result = self.carry_out(&command).map(Box::new);
                 Sysfs::default().wait_for_fresh_counters(&self.facts.device, self.facts.number);
                 let grown = self.counter_growth();
-                report(FromRank::Done { ticket: order.ticket, result, grown });
+                report(FromRank::Done { ticket: command.ticket, result, grown });
             }
         }
     }
@@ -117,35 +117,35 @@ impl Worker {
 
     /// The two ends meet first, so that each learns at once if the other cannot go on. The device is
     /// opened afresh for each link, so that none inherits another's trouble.
-    fn carry_out(&self, order: &Order) -> Result<Crossing, Setback> {
-        let ticket = Statement::CallsFor { run: self.credentials.run, ticket: order.ticket };
-        let (control, role) = match order.call {
+    fn carry_out(&self, command: &Command) -> Result<LinkResult, LinkError> {
+        let ticket = Statement::CallsFor { run: self.credentials.run, ticket: command.ticket };
+        let (control, role) = match command.call {
             Some(address) => (self.call(address, &ticket)?, Role::Client),
-            None => (self.await_call(order, &ticket)?, Role::Server),
+            None => (self.await_call(command, &ticket)?, Role::Server),
         };
         let (opened, device_threads) = with_new_threads(|| host::open(Some(&self.facts.device)));
-        let adapter = opened.map_err(setback)?;
+        let adapter = opened.map_err(link_error)?;
         let network = Network::read();
         let port = survey::port(&adapter, self.facts.number, &network)
-            .map_err(|error| setback(error.into()))?;
+            .map_err(|error| link_error(error.into()))?;
         if !port.is_active() {
-            return Err(Setback::Down);
+            return Err(LinkError::Down);
         }
         let clock = CpuClock { engine: self.facts.engine, device_threads, pulse: &self.pulse };
         let end = LocalEnd { adapter: &adapter, port, network: &network, clock: &clock };
-        examine(end, control, role, &self.regimen, order.services).map_err(setback)
+        test_link(end, control, role, &self.spec, command.services).map_err(link_error)
     }
 
-    fn call(&self, address: SocketAddr, ticket: &Statement) -> Result<Control, Setback> {
-        let mut wire = peer::dial_once(address, self.regimen.limit()).map_err(setback)?;
+    fn call(&self, address: SocketAddr, ticket: &Statement) -> Result<Control, LinkError> {
+        let mut wire = peer::dial_once(address, self.spec.limit()).map_err(link_error)?;
         let _ = wire.write(&self.credentials.secret.prove(ticket));
         Ok(Control::new(wire))
     }
 
-    fn await_call(&self, order: &Order, ticket: &Statement) -> Result<Control, Setback> {
-        let deadline = Deadline::of(self.regimen.limit().map(|time| time.saturating_mul(2)));
+    fn await_call(&self, command: &Command, ticket: &Statement) -> Result<Control, LinkError> {
+        let deadline = Deadline::of(self.spec.limit().map(|time| time.saturating_mul(2)));
         let mut strangers = Vec::<Wire>::new();
-        while !deadline.has_passed() && self.withdrawn.load(Relaxed) != order.ticket {
+        while !deadline.has_passed() && self.withdrawn.load(Relaxed) != command.ticket {
             let fds = [self.listener.as_raw_fd()].into_iter().chain(strangers.iter().map(Wire::fd));
             let mut watched: Vec<_> = fds.map(os::watch_for_input).collect();
             os::poll(&mut watched, Some(HEARTBEAT / 10));
@@ -162,7 +162,7 @@ impl Worker {
             strangers.extend(self.listener.accept().and_then(|(stream, _)| Wire::new(stream)));
             strangers.drain(..strangers.len().saturating_sub(MAX_STRANGERS));
         }
-        Err(Setback::PeerLeft)
+        Err(LinkError::PeerLeft)
     }
 }
 
@@ -170,10 +170,10 @@ fn read_counters(port: &PortFacts) -> Counters {
     Sysfs::default().link_counters(&port.device, port.number, port.interface.as_deref())
 }
 
-fn setback(error: Error) -> Setback {
+fn link_error(error: Error) -> LinkError {
     match error.findings().next() {
-        Some(&Finding::Unreachable { errno, .. }) => Setback::Unreached { errno },
-        _ if error.kind() == Kind::PeerLeft => Setback::PeerLeft,
-        _ => Setback::Failed(error.summary()),
+        Some(&Finding::Unreachable { errno, .. }) => LinkError::Unreached { errno },
+        _ if error.kind() == Kind::PeerLeft => LinkError::PeerLeft,
+        _ => LinkError::Failed(error.summary()),
     }
 }

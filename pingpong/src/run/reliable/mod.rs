@@ -15,10 +15,10 @@ use super::workload::{Part, Phase, Role, Workload};
 use crate::diagnosis::{Finding, Kind, Result};
 use crate::peer::Counts;
 use crate::settings::Settings;
-use crate::verbs::{Arrival, Link, Operation, Place, SendRequest, Slots, Span};
+use crate::verbs::{Arrival, Link, Operation, SendRequest, SlotId, Slots, Span};
 use std::iter;
 use std::time::{Duration, Instant};
-use window::{Ack, Receiver, Sender, distance};
+use window::{Ack, ReceiveWindow, SendWindow, distance};
 
 const HEADER_BYTES: u32 = 8;
 const MAX_SEGMENTS_IN_FLIGHT: u64 = 256;
@@ -28,7 +28,7 @@ const FIRST_SEQUENCE: u32 = u32::MAX - 99;
 const NO_SEGMENT: u32 = u32::MAX;
 
 #[derive(Clone, Copy)]
-pub struct Layout {
+pub struct ReliableLayout {
     size: u32,
     payload: u32,
     /// A message's segments, and how many of all may be in flight: a power of two.
@@ -41,7 +41,7 @@ pub struct Layout {
     pub(super) lane: Option<usize>,
 }
 
-impl Layout {
+impl ReliableLayout {
     pub fn new(size: u32, segment: u32, window: u32) -> Self {
         let (payload, window) = (segment - HEADER_BYTES, u64::from(window));
         let segments = u64::from(size.div_ceil(payload).max(1));
@@ -76,13 +76,13 @@ impl Layout {
     }
 }
 
-pub struct Channel {
+pub struct ReliableChannel {
     part: Part,
-    layout: Layout,
+    layout: ReliableLayout,
     check: bool,
-    sender: Sender,
+    sender: SendWindow,
     /// Holds each early segment's slot, and the payload in it.
-    receiver: Receiver<(Place, Span)>,
+    receiver: ReceiveWindow<(SlotId, Span)>,
     timer: Timer,
     receives: ReceiveRing,
     outbox: Slots,
@@ -99,12 +99,12 @@ pub struct Channel {
     metered: Option<u64>,
 }
 
-impl Channel {
+impl ReliableChannel {
     pub fn new(
         link: &mut impl Link,
         settings: &Settings,
         part: Part,
-        layout: Layout,
+        layout: ReliableLayout,
     ) -> Result<Self> {
         let ((sends, receives), segment) = (layout.depths(), layout.payload + HEADER_BYTES);
         let slots = link.add_slots(receives, segment + settings.service().header_bytes())?;
@@ -115,8 +115,8 @@ impl Channel {
             part,
             layout,
             check: settings.check,
-            sender: Sender::new(layout.capacity as usize, sequence),
-            receiver: Receiver::new(layout.capacity as usize, sequence),
+            sender: SendWindow::new(layout.capacity as usize, sequence),
+            receiver: ReceiveWindow::new(layout.capacity as usize, sequence),
             timer: Timer::new(layout.bytes_in_flight()),
             receives: ReceiveRing::private(link, settings, slots)?,
             outbox: link.add_slots(layout.capacity, segment)?,
@@ -188,7 +188,7 @@ impl Channel {
         &mut self,
         link: &mut impl Link,
         sequence: u32,
-        slot: Place,
+        slot: SlotId,
         payload: Span,
     ) -> Result<()> {
         let duplicates = self.receiver.duplicates;
@@ -216,7 +216,7 @@ impl Channel {
     }
 }
 
-impl Workload for Channel {
+impl Workload for ReliableChannel {
     fn sent(&mut self, _: &mut impl Link, _: u32, tag: u32) -> Result<()> {
         self.free_posts += 1;
         if let Some(&(sequence, _)) = self.loaded.get(tag as usize) {
@@ -257,7 +257,8 @@ impl Workload for Channel {
             self.sender.time_out();
         }
         // With a window of one, the server answers each message and a round trip is timed.
-        let (Layout { window, segments, .. }, answered) = (self.layout, self.layout.window == 1);
+        let (ReliableLayout { window, segments, .. }, answered) =
+            (self.layout, self.layout.window == 1);
         let Part::Lead(meter) = &mut self.part else {
             return self.transmit(link, if answered { self.delivered / segments } else { 0 });
         };

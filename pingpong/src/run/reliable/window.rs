@@ -30,7 +30,7 @@ struct Segment {
 }
 
 #[derive(Default)]
-pub struct Sender {
+pub struct SendWindow {
     /// From the oldest segment whose buffer is still in use.
     segments: VecDeque<Segment>,
     capacity: usize,
@@ -42,7 +42,7 @@ pub struct Sender {
     pub old_acks: u64,
 }
 
-impl Sender {
+impl SendWindow {
     pub fn new(capacity: usize, first: u32) -> Self {
         let (segments, due) =
             (VecDeque::with_capacity(capacity), VecDeque::with_capacity(2 * capacity));
@@ -146,7 +146,7 @@ impl Sender {
 }
 
 /// Holds each segment's `T` until its turn.
-pub struct Receiver<T> {
+pub struct ReceiveWindow<T> {
     waiting: VecDeque<Option<T>>,
     capacity: usize,
     expected: u32,
@@ -155,7 +155,7 @@ pub struct Receiver<T> {
     pub reordered: u64,
 }
 
-impl<T> Receiver<T> {
+impl<T> ReceiveWindow<T> {
     pub fn new(capacity: usize, expected: u32) -> Self {
         let waiting = VecDeque::with_capacity(capacity);
         Self { waiting, capacity, expected, ack_due: false, duplicates: 0, reordered: 0 }

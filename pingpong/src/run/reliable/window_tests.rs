@@ -1,8 +1,8 @@
-use super::window::{Ack, Receiver, Sender};
+use super::window::{Ack, ReceiveWindow, SendWindow};
 use fastrand::Rng;
 
-fn posted(count: u32, first: u32) -> Sender {
-    let mut sender = Sender::new(4, first);
+fn posted(count: u32, first: u32) -> SendWindow {
+    let mut sender = SendWindow::new(4, first);
     for step in 0..count {
         assert_eq!(
             (sender.push(), sender.next_due()),
@@ -49,7 +49,7 @@ fn a_buffer_waits_for_both_its_ack_and_its_completion() {
 
 #[test]
 fn an_old_segment_is_dropped_counted_and_acknowledged_again() {
-    let mut receiver = Receiver::new(4, 7);
+    let mut receiver = ReceiveWindow::new(4, 7);
     assert_eq!(
         (receiver.accept(7, 'a'), receiver.next_in_order(), receiver.take_acks(true)),
         (None, Some('a'), 0)
@@ -60,9 +60,9 @@ fn an_old_segment_is_dropped_counted_and_acknowledged_again() {
 }
 
 /// Packets in flight, which arrive in any order, any number of times.
-struct Wire<T>(Vec<T>, f64);
+struct LossyWire<T>(Vec<T>, f64);
 
-impl<T: Copy> Wire<T> {
+impl<T: Copy> LossyWire<T> {
     fn put(&mut self, rng: &mut Rng, packet: T) {
         let copies = if rng.f64() < self.1 { 0 } else { 1 + usize::from(rng.f64() < self.1) };
         self.0.extend(std::iter::repeat_n(packet, copies));
@@ -81,8 +81,8 @@ fn everything_arrives_once_and_in_order_whatever_the_link_does() {
         let (capacity, first, trouble) =
             (1 << rng.u8(..6), u32::MAX - rng.u32(..COUNT), rng.f64() / 2.0);
         let (mut sender, mut receiver) =
-            (Sender::new(capacity, first), Receiver::new(capacity, first));
-        let (mut data, mut acks) = (Wire(vec![], trouble), Wire(vec![], trouble));
+            (SendWindow::new(capacity, first), ReceiveWindow::new(capacity, first));
+        let (mut data, mut acks) = (LossyWire(vec![], trouble), LossyWire(vec![], trouble));
         let (mut buffers, mut posts, mut written, mut delivered) =
             (vec![0; capacity], vec![], 0, vec![]);
         let mut steps = 0..1_000_000;

@@ -15,7 +15,7 @@ pub(super) enum Reply {
 }
 
 #[derive(Clone, Copy)]
-pub struct Layout {
+pub struct StreamLayout {
     pub(super) settings: Settings,
     pub(super) op: Op,
     pub(super) reply: Reply,
@@ -32,7 +32,7 @@ pub struct Layout {
     pub(super) lane: Option<usize>,
 }
 
-impl Layout {
+impl StreamLayout {
     pub fn new(settings: Settings, op: Op, window: u32) -> Self {
         let (lossy, check) = (!settings.service().resends(), settings.check);
         let reply = match op {

@@ -6,7 +6,7 @@ mod numbered;
 mod sender;
 mod sink;
 
-pub use layout::Layout;
+pub use layout::StreamLayout;
 pub use numbered::{Numbered, fill_for_reading};
 pub use sender::Sender;
 pub use sink::Sink;

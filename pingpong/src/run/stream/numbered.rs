@@ -1,11 +1,11 @@
 //! What both sides of a stream do with numbered messages.
 
-use super::layout::Layout;
+use super::layout::StreamLayout;
 use crate::diagnosis::Result;
 use crate::peer::Counts;
 use crate::run::pattern::{Pattern, verify_length, verify_word};
 use crate::run::receive_ring::ReceiveRing;
-use crate::run::tally::{SEQUENCE_MASK, Tally, widen};
+use crate::run::tally::{ArrivalTally, SEQUENCE_MASK, widen};
 use crate::run::targets::Targets;
 use crate::run::workload::{Phase, Role};
 use crate::settings::Op;
@@ -18,11 +18,11 @@ pub(super) const CREDIT_WANTED: u32 = !SEQUENCE_MASK;
 
 pub struct Numbered {
     role: Role,
-    pub(super) layout: Layout,
+    pub(super) layout: StreamLayout,
     pub(super) receives: ReceiveRing,
     outbox: Option<Slots>,
     targets: Option<Targets>,
-    pub(super) tally: Tally,
+    pub(super) tally: ArrivalTally,
 }
 
 /// What a checked read expects in the server's `slot`.
@@ -38,10 +38,10 @@ impl Numbered {
     pub fn new(
         link: &mut impl Link,
         role: Role,
-        layout: Layout,
+        layout: StreamLayout,
         targets: Option<Targets>,
     ) -> Result<Self> {
-        let Layout { settings, depth, .. } = layout;
+        let StreamLayout { settings, depth, .. } = layout;
         let plays = |part: Role| settings.check && (role == part || layout.echoes());
         let receives = if plays(Role::Server) && layout.op == Op::Send {
             let slots = link.add_slots(depth, Slots::first(&settings).length)?;
@@ -52,7 +52,7 @@ impl Numbered {
         let outbox = plays(Role::Client)
             .then(|| link.add_slots(layout.send_slots(), settings.size))
             .transpose()?;
-        Ok(Self { role, layout, receives, outbox, targets, tally: Tally::new(layout.first) })
+        Ok(Self { role, layout, receives, outbox, targets, tally: ArrivalTally::new(layout.first) })
     }
 
     fn pattern(&self, sender: Role, sequence: u64) -> Pattern {

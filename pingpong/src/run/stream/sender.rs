@@ -1,6 +1,6 @@
 //! The client of a stream.
 
-use super::layout::{Layout, Reply};
+use super::layout::{Reply, StreamLayout};
 use super::numbered::{CREDIT_WANTED, Numbered};
 use crate::diagnosis::Result;
 use crate::peer::Counts;
@@ -51,7 +51,7 @@ pub struct Sender {
 
 impl Sender {
     pub fn new(messages: Numbered, meter: Box<Meter>) -> Self {
-        let Layout { window, first, settings, marked, depth, .. } = messages.layout;
+        let StreamLayout { window, first, settings, marked, depth, .. } = messages.layout;
         Self {
             timer: Timer::new(u64::from(window) * u64::from(settings.size)),
             lists: VecDeque::with_capacity(window as usize),

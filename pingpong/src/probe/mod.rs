@@ -1,10 +1,10 @@
 //! What two of ours find out together once both have failed. They swap their hosts' facts, and
 //! the client has them probe the path that they were on and then others.
 
-pub mod probe;
-mod standpoint;
+pub mod datagrams;
+mod local_facts;
 
-pub use standpoint::Standpoint;
+pub use local_facts::LocalFacts;
 
 use crate::causes::pairing;
 use crate::causes::probes::{Probed, as_proven};
@@ -15,7 +15,7 @@ use crate::peer::{Control, Deadline, Message, Peer, Record};
 use crate::run::Role;
 use crate::settings::{Service, Settings};
 use crate::verbs::Adapter;
-use probe::Trust;
+use datagrams::Trust;
 use std::time::Duration;
 
 const LIMIT: Duration = Duration::from_secs(3);
@@ -37,7 +37,7 @@ pub struct Bounds<'run> {
 pub fn inquire(
     control: &mut Control,
     role: Role,
-    own: &Standpoint,
+    own: &LocalFacts,
     bounds: Bounds,
     error: &Error,
 ) -> Vec<Finding> {
@@ -74,7 +74,7 @@ fn is_about_the_path(error: &Error) -> bool {
 struct Inquiry<'run> {
     control: &'run mut Control,
     role: Role,
-    own: &'run Standpoint,
+    own: &'run LocalFacts,
     bounds: Bounds<'run>,
     deadline: Deadline,
     adapters: Vec<Adapter>,
@@ -101,8 +101,8 @@ impl Inquiry<'_> {
     fn lead(&mut self, error: &Error) -> Result<[Survey; 2]> {
         let network = Network::read();
         let client = self.survey(&network);
-        self.control.tell_survey(&client);
-        let sides = [client, self.control.hear_survey(&self.deadline)?];
+        self.control.send_survey(&client);
+        let sides = [client, self.control.recv_survey(&self.deadline)?];
         let [client, server] = &sides;
         // A datagram crosses between versions of RoCE where a connection does not.
         let connected = self.own.settings.service() != Service::Datagram;
@@ -131,9 +131,9 @@ impl Inquiry<'_> {
     }
 
     fn follow(&mut self) -> Result<[Survey; 2]> {
-        let client = self.control.hear_survey(&self.deadline)?;
+        let client = self.control.recv_survey(&self.deadline)?;
         let sides = [client, self.survey(&Network::read())];
-        self.control.tell_survey(&sides[1]);
+        self.control.send_survey(&sides[1]);
         for _ in 0..MAX_PROBES {
             let Ok(Message::Probe { ends, unmarked }) =
                 self.control.expect_by(&self.deadline, Some)
@@ -170,14 +170,16 @@ impl Inquiry<'_> {
         let adapter =
             self.adapters.iter().find(|adapter| is_offered && adapter.name() == end.device);
         let queues =
-            adapter.and_then(|adapter| probe::open(adapter, &end, &settings, largest).ok());
+            adapter.and_then(|adapter| datagrams::open(adapter, &end, &settings, largest).ok());
         let trust = match self.role {
             Role::Client => Trust::Any,
             Role::Server => Trust::Only(self.bounds.proven),
         };
         let fate =
-            probe::run(self.control, &self.deadline, queues, places[1 - here].as_ref(), trust)?;
-        if let (probe::Fate::Arrived(mut arrived), [Some(client), Some(server)]) = (fate, places) {
+            datagrams::run(self.control, &self.deadline, queues, places[1 - here].as_ref(), trust)?;
+        if let (datagrams::Fate::Arrived(mut arrived), [Some(client), Some(server)]) =
+            (fate, places)
+        {
             arrived.rotate_left(here);
             self.probed.push(Probed { places: [client, server], unmarked, largest, arrived });
         }

@@ -1,8 +1,8 @@
 //! The doctor's report, as a rank tells it to its head.
 
-use crate::causes::checkup::Expected;
 use crate::causes::counters::{CounterKind, is_saturated, of_kind};
 use crate::causes::gid::is_link_local;
+use crate::causes::host_checks::Expected;
 use crate::commands::doctor::{DeviceReport, HostReport, PortReport};
 use crate::diagnosis::{PortState, word};
 use crate::facts::Pcie;

@@ -2,7 +2,7 @@
 
 use super::admission::{Applicant, Gate, OTHER_KEY, OTHER_RELEASE};
 use super::channel::{self, Claim, FromHead, FromRank, HEARTBEAT, Proof, RankSetup, VERSION};
-use super::launcher::Job;
+use super::launcher::LauncherJob;
 use super::rank::{spawn, system};
 use super::secret::Secret;
 use super::ssh::Ssh;
@@ -42,7 +42,7 @@ pub struct Member {
     pub ready_at_s: f32,
 }
 
-pub struct Crew {
+pub struct Ranks {
     pub members: Vec<Member>,
     lines: BTreeMap<u64, Line>,
     lines_made: u64,
@@ -66,7 +66,7 @@ pub struct Crew {
     early_news: VecDeque<(usize, FromRank)>,
 }
 
-impl Crew {
+impl Ranks {
     fn new(names: impl Iterator<Item = String>, setup: RankSetup) -> Self {
         os::allow_all_descriptors();
         let (events, inbox) = mpsc::sync_channel(256);
@@ -80,7 +80,7 @@ impl Crew {
             refusals: BTreeMap::new(),
             events,
             inbox,
-            timeout: setup.regimen.timeout,
+            timeout: setup.spec.timeout,
             welcome: FromHead::Welcome { run: os::random_bytes(), setup },
             last_beat: Instant::now(),
             started: Instant::now(),
@@ -93,11 +93,16 @@ impl Crew {
     }
 
     /// For ranks that a launcher has started.
-    pub fn listening(job: &Job, secret: Secret, listener: TcpListener, setup: RankSetup) -> Self {
+    pub fn listening(
+        job: &LauncherJob,
+        secret: Secret,
+        listener: TcpListener,
+        setup: RankSetup,
+    ) -> Self {
         let name = |rank| job.hosts.get(rank).cloned().unwrap_or(format!("rank {rank}"));
-        let mut crew = Self::new((0..job.size).map(name), setup);
-        crew.listener = Some((listener, Gate { job: job.id.clone(), size: job.size, secret }));
-        crew
+        let mut ranks = Self::new((0..job.size).map(name), setup);
+        ranks.listener = Some((listener, Gate { job: job.id.clone(), size: job.size, secret }));
+        ranks
     }
 
     /// Each rank talks through its ssh, and so ends with it. `command` is for the remote shell.
@@ -106,15 +111,15 @@ impl Crew {
         (ssh, command): (&[String], &str),
         setup: RankSetup,
     ) -> Result<Self> {
-        let mut crew = Self::new(hosts.iter().cloned(), setup);
+        let mut ranks = Self::new(hosts.iter().cloned(), setup);
         for (rank, host) in hosts.iter().enumerate() {
             let (child, socket) =
                 Ssh::start(ssh, host, command).map_err(system(&format!("run {}", ssh[0])))?;
-            crew.members[rank].ssh = Some(child);
-            crew.members[rank].line =
-                Some(crew.add_line(OwnedFd::from(socket).into(), Some(rank))?);
+            ranks.members[rank].ssh = Some(child);
+            ranks.members[rank].line =
+                Some(ranks.add_line(OwnedFd::from(socket).into(), Some(rank))?);
         }
-        Ok(crew)
+        Ok(ranks)
     }
 
     fn add_line(&mut self, socket: Socket, rank: Option<usize>) -> Result<u64> {
@@ -125,7 +130,7 @@ impl Crew {
             Line { socket: socket.clone(), rank, applicant: None, last_heard: Instant::now() };
         spawn(move || {
             let mut input = BufReader::new(&*socket);
-            while let Some(message) = channel::hear(&mut input) {
+            while let Some(message) = channel::recv(&mut input) {
                 let _ = events.send((id, Some(message)));
             }
             let _ = events.send((id, None));
@@ -141,10 +146,11 @@ impl Crew {
     }
 
     /// Does nothing for one that is absent.
-    pub fn tell(&mut self, rank: usize, message: &FromHead) {
+    pub fn send(&mut self, rank: usize, message: &FromHead) {
         let line = self.members[rank].line.and_then(|line| self.lines.get(&line));
         // Its reader then finds the line ended, and says so after all that came before.
-        if let Some(line) = line.filter(|line| channel::say(&*line.socket, message).is_err()) {
+        if let Some(line) = line.filter(|line| channel::write_line(&*line.socket, message).is_err())
+        {
             let _ = line.socket.shutdown(Shutdown::Write);
         }
     }
@@ -159,7 +165,7 @@ impl Crew {
     }
 
     /// Its line has ended by itself, and what its ssh has said last may tell why, or be a banner.
-    fn mourn(&mut self, rank: usize) {
+    fn mark_lost(&mut self, rank: usize) {
         let member = &mut self.members[rank];
         let what =
             if member.address.is_none() { "it did not start" } else { "it ended during the run" };
@@ -186,14 +192,14 @@ impl Crew {
     }
 
     /// Waits a moment for a rank's message, and meanwhile keeps track of who is there.
-    pub fn hear(&mut self) -> Result<Option<(usize, FromRank)>> {
+    pub fn recv(&mut self) -> Result<Option<(usize, FromRank)>> {
         match self.early_news.pop_front() {
             Some(news) => Ok(Some(news)),
-            None => self.hear_lines(),
+            None => self.recv_lines(),
         }
     }
 
-    fn hear_lines(&mut self) -> Result<Option<(usize, FromRank)>> {
+    fn recv_lines(&mut self) -> Result<Option<(usize, FromRank)>> {
         self.take_calls();
         let event = self.inbox.recv_timeout(GLANCE).ok();
         if self.last_beat.elapsed() >= HEARTBEAT {
@@ -215,7 +221,7 @@ impl Crew {
             }
             (Some(_), Some(FromRank::Alive {})) => {}
             (Some(rank), Some(message)) => return Ok(Some((rank, message))),
-            (Some(rank), None) => self.mourn(rank),
+            (Some(rank), None) => self.mark_lost(rank),
             (None, _) => self.hang_up(id),
         }
         Ok(None)
@@ -239,7 +245,7 @@ impl Crew {
             if is_ready && line.last_heard.elapsed() > self.timeout + 2 * HEARTBEAT {
                 self.lose(rank, "it fell silent during the run");
             } else {
-                self.tell(rank, &FromHead::Alive {});
+                self.send(rank, &FromHead::Alive {});
             }
         }
     }
@@ -264,14 +270,14 @@ impl Crew {
         }
     }
 
-    fn say(&self, line: u64, message: &FromHead) {
+    fn write_line(&self, line: u64, message: &FromHead) {
         if let Some(line) = self.lines.get(&line) {
-            let _ = channel::say(&*line.socket, message);
+            let _ = channel::write_line(&*line.socket, message);
         }
     }
 
     fn refuse(&mut self, line: u64, rank: usize, reason: &'static str) {
-        self.say(line, &FromHead::Refused { reason: reason.into() });
+        self.write_line(line, &FromHead::Refused { reason: reason.into() });
         self.hang_up(line);
         if rank < self.members.len() {
             self.refusals.insert(rank, reason);
@@ -281,7 +287,7 @@ impl Crew {
     fn welcome_through_ssh(&mut self, rank: usize, claim: &Claim) {
         let Some(line) = self.members[rank].line else { return };
         if claim.version == VERSION {
-            self.say(line, &self.welcome);
+            self.write_line(line, &self.welcome);
         } else {
             self.refuse(line, rank, OTHER_RELEASE);
             self.lose(rank, "it has another release of ibv_pingpong; upgrade all hosts");
@@ -296,7 +302,7 @@ impl Crew {
         match gate.challenge(claim) {
             Ok(applicant) => {
                 let nonce = line.applicant.insert(applicant).challenge;
-                self.say(id, &FromHead::Challenge { nonce });
+                self.write_line(id, &FromHead::Challenge { nonce });
             }
             Err(reason) => self.refuse(id, rank, reason),
         }
@@ -322,8 +328,8 @@ impl Crew {
             self.refuse(id, rank, "that rank is absent by now");
             return Ok(());
         }
-        self.say(id, &FromHead::Admitted { proof });
-        self.say(id, &self.welcome);
+        self.write_line(id, &FromHead::Admitted { proof });
+        self.write_line(id, &self.welcome);
         self.lines.entry(id).and_modify(|line| line.rank = Some(rank));
         let name = escape(&applicant.claim.name);
         if self.members.iter().any(|other| other.line.is_some() && other.host.name == name) {
@@ -337,7 +343,7 @@ impl Crew {
     }
 
     /// Returns the hosts, when all are ready or absent, or `go_on` says to stop. It is told how many are.
-    pub fn muster(
+    pub fn wait_for_ranks(
         &mut self,
         wait: Duration,
         mut go_on: impl FnMut(usize) -> bool,
@@ -355,7 +361,7 @@ impl Crew {
                 reason = format!("it did not start within {} s", wait.as_secs_f64());
                 break;
             }
-            match self.hear_lines()? {
+            match self.recv_lines()? {
                 Some((rank, FromRank::Ready { inventory, address, tcp_ports })) => {
                     let now_s = self.seconds_into_run();
                     let member = &mut self.members[rank];
@@ -384,9 +390,9 @@ impl Crew {
     }
 }
 
-impl Drop for Crew {
+impl Drop for Ranks {
     fn drop(&mut self) {
-        (0..self.members.len()).for_each(|rank| self.tell(rank, &FromHead::Dismissed {}));
+        (0..self.members.len()).for_each(|rank| self.send(rank, &FromHead::Dismissed {}));
         // A line that closed with unread messages would be reset, and the dismissal might be lost.
         let started = Instant::now();
         self.lines.retain(|_, line| line.rank.is_some());

@@ -28,7 +28,7 @@ impl Rate {
 
 /// A server that sends too is told this, by these names.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Course {
+pub struct RunLength {
     pub length: Length,
     pub warmup: u64,
     pub rate: Option<Rate>,

@@ -3,15 +3,15 @@
 use super::{Connection, Observer};
 use crate::diagnosis::{Dialect, Error, Finding, Flaw, GidType, Kind, Result};
 use crate::endpoint::{self, LocalPort};
-use crate::inquiry::Standpoint;
 use crate::peer::{self, Answer, Caller, Control, Listener, Offer, Record, Wire, exchange};
+use crate::probe::LocalFacts;
 use crate::run::Role;
 use crate::settings::Config;
-use crate::verbs::{Adapter, Destination, Link, Queues, Reads, Regions, Shape, Slots, Span};
+use crate::verbs::{Adapter, Destination, Link, Queues, ReadDepth, Regions, Shape, Slots, Span};
 use crate::{host, os};
 use std::net::IpAddr;
 
-pub struct Opened {
+pub struct LocalEndpoint {
     pub config: Config,
     pub queues: Queues,
     pub port: LocalPort,
@@ -20,7 +20,7 @@ pub struct Opened {
     pub warning: Option<String>,
 }
 
-impl Opened {
+impl LocalEndpoint {
     /// On the configured device.
     pub fn new(mut config: Config) -> Result<Self> {
         config.settings.validate()?;
@@ -216,11 +216,11 @@ impl Opened {
         if let Some(finding) = unchosen.and_then(|tcp| self.port.other_owner(tcp)) {
             observer.note(finding.into());
         }
-        Connection::new(role, Standpoint { settings, end, tcp }, self.port.version())
+        Connection::new(role, LocalFacts { settings, end, tcp }, self.port.version())
     }
 
     /// The device's limits, if these QPs are for reads or atomics.
-    pub(crate) fn reads(&self) -> Result<Option<Reads>> {
+    pub(crate) fn reads(&self) -> Result<Option<ReadDepth>> {
         let has = self.queues.shape().op.fetches().then(|| self.port.adapter().capabilities());
         Ok(has.transpose()?.map(|has| has.reads))
     }
@@ -228,11 +228,16 @@ impl Opened {
     /// One for each QP that both sides have.
     pub(super) fn destinations(&self, peer: &mut Connection) -> Result<Vec<Destination>> {
         peer.own =
-            Standpoint { settings: self.config.settings, end: self.port.end(), tcp: peer.own.tcp };
-        let Reads { begun, answered } = self.reads()?.unwrap_or(Reads::ONE);
+            LocalFacts { settings: self.config.settings, end: self.port.end(), tcp: peer.own.tcp };
+        let ReadDepth { max_rd_atomic, max_dest_rd_atomic } =
+            self.reads()?.unwrap_or(ReadDepth::ONE);
         // It is the responder's limit that counts.
-        let reads =
-            Reads { begun: begun.min(peer.remote.reads.unwrap_or(answered)).max(1), answered };
+        let reads = ReadDepth {
+            max_rd_atomic: max_rd_atomic
+                .min(peer.remote.reads.unwrap_or(max_dest_rd_atomic))
+                .max(1),
+            max_dest_rd_atomic,
+        };
         peer.paired = Record::count_used(&peer.remote.records).min(self.psns.len()).max(1);
         if self.queues.shape().xrc.is_some() && peer.remote.xrc.len() < peer.paired {
             return Err(Kind::Mismatch.because(Finding::PlainPeer { what: "xrc".into() }));

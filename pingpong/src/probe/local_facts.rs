@@ -7,7 +7,7 @@ use crate::settings::Settings;
 use std::net::IpAddr;
 
 #[derive(Clone)]
-pub struct Standpoint {
+pub struct LocalFacts {
     /// Those of the queues that were last connected, or were to be.
     pub settings: Settings,
     pub end: End,
@@ -15,7 +15,7 @@ pub struct Standpoint {
     pub tcp: Option<IpAddr>,
 }
 
-impl Standpoint {
+impl LocalFacts {
     pub fn survey(&self, ports: Vec<Port>) -> Survey {
         Survey { host: os::host_name(), tcp: self.tcp, using: self.end.clone(), mtu: None, ports }
     }

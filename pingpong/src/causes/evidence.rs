@@ -3,7 +3,7 @@
 use crate::diagnosis::{Diagnosis, Error, Finding, Kind, Progress, Setting, Side};
 use crate::settings::{Op, Service, Settings};
 
-pub struct Aftermath<'run> {
+pub struct FailureEvidence<'run> {
     /// With both sides' accounts, and what probes have found.
     pub error: &'run Error,
     pub settings: &'run Settings,
@@ -17,7 +17,7 @@ pub struct Aftermath<'run> {
     pub peer_stalled: bool,
 }
 
-impl Aftermath<'_> {
+impl FailureEvidence<'_> {
     fn any(&self, test: impl Fn(&Finding) -> bool) -> bool {
         self.error.diagnoses().iter().any(|diagnosis| test(&diagnosis.finding))
     }
@@ -110,7 +110,7 @@ fn a_known_cause_is_never_followed_by_a_guess() {
         ("probes_passed", Uc, Op::Send, 9, false, "lost"),
         ("probes_passed", Uc, Op::Write, 9, false, "lost uc_writes_stuck"),
     ]) {
-        let aftermath = Aftermath {
+        let evidence = FailureEvidence {
             error: &Kind::Stalled.because(sample(found)),
             settings: &Settings { mtu: 2048, ..Settings::new(transport) },
             op,
@@ -121,13 +121,13 @@ fn a_known_cause_is_never_followed_by_a_guess() {
             plain,
             peer_stalled: false,
         };
-        assert_eq!(code(&aftermath.guesses()), expected, "after {found}");
-        assert_eq!(Aftermath { iwarp: true, ..aftermath }.guesses(), []);
+        assert_eq!(code(&evidence.guesses()), expected, "after {found}");
+        assert_eq!(FailureEvidence { iwarp: true, ..evidence }.guesses(), []);
         if expected.ends_with("maybe_path_mtu") {
             let finding = Finding::Progress(Progress { sent: 4, received: 4, goal: None });
             let theirs = Diagnosis { side: Side::Remote, finding, peer: String::new() };
             let error = &Error::new(Kind::Stalled).because_all([theirs]);
-            assert_eq!(code(&Aftermath { error, ..aftermath }.guesses()), "nothing_came_back");
+            assert_eq!(code(&FailureEvidence { error, ..evidence }.guesses()), "nothing_came_back");
         }
     }
 }

@@ -8,9 +8,9 @@ use crate::diagnosis::{Circumstances, End, Error, Finding, Flaw, Kind, Result};
 use crate::facts::{Engine, Port, Survey};
 use crate::host::Network;
 use crate::host::cpu::{CpuClock, CpuTime};
-use crate::inquiry::Standpoint;
-use crate::inquiry::probe::{self, Fate, Trust};
 use crate::peer::{Control, Deadline, Message, Peer};
+use crate::probe::LocalFacts;
+use crate::probe::datagrams::{self, Fate, Trust};
 use crate::run::{Length, Meter, Part, Role, Supervisor};
 use crate::session::Connection;
 use crate::settings::{Config, Op, Settings, Transport};
@@ -34,7 +34,7 @@ const KERNEL_QP_TIMEOUT: u8 = 17;
 
 /// What the head asks of every link.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Regimen {
+pub struct LinkTestSpec {
     /// The bytes in a write.
     pub size: u32,
     /// How long each direction is written to. The first half is timed, and the second verified.
@@ -71,7 +71,7 @@ pub enum Obstacle {
 
 /// What one end has found, of the way from it to the other.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Crossing {
+pub struct LinkResult {
     /// It ended the examination.
     pub obstacle: Option<Obstacle>,
     pub path_mtu: Option<u16>,
@@ -111,7 +111,7 @@ pub struct LocalEnd<'run> {
     pub clock: &'run CpuClock<'run>,
 }
 
-impl Regimen {
+impl LinkTestSpec {
     pub fn limit(&self) -> StallLimit {
         StallLimit::new(crate::diagnosis::LimitSetting::Flag, self.timeout)
     }
@@ -146,35 +146,35 @@ impl Regimen {
 }
 
 /// An error is a failure of the test, which says nothing of the link. The caller is the client.
-pub fn examine(
+pub fn test_link(
     end: LocalEnd,
     control: Control,
     role: Role,
-    regimen: &Regimen,
+    spec: &LinkTestSpec,
     services: Services,
-) -> Result<Crossing> {
+) -> Result<LinkResult> {
     let LocalEnd { adapter, port, network, clock } = end;
     let own =
-        Standpoint { settings: Settings::default(), end: port.end(regimen.gid_index), tcp: None };
+        LocalFacts { settings: Settings::default(), end: port.end(spec.gid_index), tcp: None };
     let mut peer = Connection::over(control, role, own);
     peer.inquires = services.diagnose;
-    let mut examination = Examination {
+    let mut test = LinkTest {
         adapter,
         clock,
-        regimen,
+        spec,
         role,
         peer,
         started: Instant::now(),
-        found: Crossing::default(),
+        found: LinkResult::default(),
     };
-    let Err(error) = examination.conduct(port, network, services) else {
-        return Ok(examination.found);
+    let Err(error) = test.conduct(port, network, services) else {
+        return Ok(test.found);
     };
-    let error = examination.peer.share(error);
+    let error = test.peer.share(error);
     let is_silence = |finding: &Finding| finding.is_obstacle() || finding.is_unanswered();
-    let both_stalled = error.kind() == Kind::Stalled && examination.peer.peer_failure().is_some()
-        || examination.peer.peer_failure() == Some(Kind::Stalled);
-    let obstacle = match (error.kind(), examination.found.obstacle) {
+    let both_stalled = error.kind() == Kind::Stalled && test.peer.peer_failure().is_some()
+        || test.peer.peer_failure() == Some(Kind::Stalled);
+    let obstacle = match (error.kind(), test.found.obstacle) {
         (Kind::Corrupt, _) => Obstacle::Corruption,
         (_, Some(probed)) => probed,
         _ if both_stalled || error.diagnoses().iter().any(|one| is_silence(&one.finding)) => {
@@ -183,7 +183,7 @@ pub fn examine(
         _ => return Err(error),
     };
     let causes = error.findings().filter(|finding| is_cause(finding)).cloned().collect();
-    Ok(Crossing { obstacle: Some(obstacle), causes, ..examination.found })
+    Ok(LinkResult { obstacle: Some(obstacle), causes, ..test.found })
 }
 
 /// The others only say that the test failed, or advise a pair to use another port.
@@ -200,14 +200,14 @@ fn is_cause(finding: &Finding) -> bool {
     )
 }
 
-struct Examination<'run> {
+struct LinkTest<'run> {
     adapter: &'run Adapter,
     clock: &'run CpuClock<'run>,
-    regimen: &'run Regimen,
+    spec: &'run LinkTestSpec,
     role: Role,
     peer: Connection,
     started: Instant,
-    found: Crossing,
+    found: LinkResult,
 }
 
 /// Reads the CPU's time around a trial's traffic.
@@ -234,13 +234,13 @@ impl Supervisor for CpuWatch<'_> {
     }
 }
 
-impl Examination<'_> {
+impl LinkTest<'_> {
     fn control(&mut self) -> &mut Control {
         self.peer.control.as_mut().expect("the connection was made over one")
     }
 
     fn conduct(&mut self, port: Port, network: &Network, services: Services) -> Result<()> {
-        if let Some(index) = self.regimen.gid_index.filter(|&index| port.gid(index).is_none()) {
+        if let Some(index) = self.spec.gid_index.filter(|&index| port.gid(index).is_none()) {
             return Err(Error::rule(format!("{} has no GID with index {index}", port.device)));
         }
         let (sides, ends) = self.choose_gids(port, network)?;
@@ -254,7 +254,7 @@ impl Examination<'_> {
                 self.found.obstacle = Some(Obstacle::Silence);
                 if services.diagnose {
                     // This fails as a pair's run would, and is explained as that would be.
-                    self.ping(self.regimen.settings(transport, mtu, true))?;
+                    self.ping(self.spec.settings(transport, mtu, true))?;
                 }
                 return Ok(());
             };
@@ -266,7 +266,7 @@ impl Examination<'_> {
                 return Ok(());
             }
         }
-        let mut settings = self.regimen.settings(transport, mtu, true);
+        let mut settings = self.spec.settings(transport, mtu, true);
         if self.clock.engine == Engine::Kernel && services.rc && !self.adapter.is_iwarp() {
             settings.tuning.qp_timeout = KERNEL_QP_TIMEOUT;
         }
@@ -287,7 +287,7 @@ impl Examination<'_> {
     /// Times and verifies the way from `sender`. One core may verify more slowly than a link
     /// carries, so by default those are two trials.
     fn stream(&mut self, sender: Role, verified: Settings) -> Result<()> {
-        let Regimen { size, duration, check, .. } = *self.regimen;
+        let LinkTestSpec { size, duration, check, .. } = *self.spec;
         let plan = |size: u32, window: u32| match verified.transport {
             Transport::Ud => Plan::new(Op::Send, size.min(verified.mtu), WINDOW),
             _ => Plan::new(Op::Write, size, window),
@@ -315,8 +315,8 @@ impl Examination<'_> {
 
     /// Each loss takes time, so a large count goes in growing batches, which stop once it is clear.
     fn loses_too_many(&mut self, mtu: u32) -> Result<bool> {
-        let Regimen { datagrams, max_loss, .. } = *self.regimen;
-        let settings = self.regimen.settings(Transport::Ud, mtu.max(256), true);
+        let LinkTestSpec { datagrams, max_loss, .. } = *self.spec;
+        let settings = self.spec.settings(Transport::Ud, mtu.max(256), true);
         let plan = Plan::new(Op::Send, mtu, DATAGRAM_WINDOW);
         let mut done = 0;
         let mut lost = [0; 2];
@@ -340,11 +340,11 @@ impl Examination<'_> {
 
     /// Returns the caller's and the callee's facts, and their ends.
     fn choose_gids(&mut self, port: Port, network: &Network) -> Result<([Survey; 2], [End; 2])> {
-        let (role, deadline) = (self.role, Deadline::of(self.regimen.limit()));
-        let own = self.peer.own.survey(Vec::from_iter(port.narrowed(None, self.regimen.gid_index)));
+        let (role, deadline) = (self.role, Deadline::of(self.spec.limit()));
+        let own = self.peer.own.survey(Vec::from_iter(port.narrowed(None, self.spec.gid_index)));
         let control = self.control();
-        control.tell_survey(&own);
-        let mut sides = [own, control.hear_survey(&deadline)?];
+        control.send_survey(&own);
+        let mut sides = [own, control.recv_survey(&deadline)?];
         sides.rotate_left(position(role));
         let ends = if role == Role::Client {
             let best = pairing::best(&sides[0], &sides[1], &network.routes());
@@ -364,14 +364,14 @@ impl Examination<'_> {
 
     /// The largest datagram that passes both ways, if any does.
     fn probe(&mut self, sides: &[Survey; 2], ends: &[End; 2], largest: u32) -> Result<Option<u32>> {
-        let (here, deadline) = (position(self.role), Deadline::of(self.regimen.limit()));
-        let settings = self.regimen.settings(Transport::Ud, 1024, false);
-        let prober = probe::open(self.adapter, &self.peer.own.end, &settings, largest)?;
+        let (here, deadline) = (position(self.role), Deadline::of(self.spec.limit()));
+        let settings = self.spec.settings(Transport::Ud, 1024, false);
+        let prober = datagrams::open(self.adapter, &self.peer.own.end, &settings, largest)?;
         let [Some(client), Some(server)] = [0, 1].map(|side| sides[side].place(&ends[side])) else {
             return Err(Error::bad_message(Flaw::BadValue));
         };
         let places = [client, server];
-        match probe::run(
+        match datagrams::run(
             self.control(),
             &deadline,
             Some(prober),
@@ -400,7 +400,7 @@ impl Examination<'_> {
             device: Some(device),
             ib_port: port,
             gid_index,
-            stall_limit: self.regimen.limit(),
+            stall_limit: self.spec.limit(),
             ..Config::new(settings.transport)
         };
         let warmup =
@@ -414,7 +414,7 @@ impl Examination<'_> {
         let plan = &if self.adapter.is_iwarp() { plan.on_iwarp() } else { plan.clone() };
         Trial::check(&config, plan)?;
         let trial = Trial::new(&config, plan, plan.largest, part.role());
-        if leader != self.role && !self.peer.hear_addresses(trial.limit)? {
+        if leader != self.role && !self.peer.recv_addresses(trial.limit)? {
             return Err(Error::bad_message(Flaw::OutOfTurn));
         }
         // The target of writes that nobody verifies sees no completions, and sleeps.

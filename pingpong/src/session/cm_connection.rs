@@ -1,13 +1,13 @@
 //! Connecting a trial's QPs through rdma_cm.
 
-use super::{Connection, Opened};
+use super::{Connection, LocalEndpoint};
 use crate::diagnosis::{Error, Finding, Flaw, Kind, Result};
 use crate::os;
 use crate::peer::{Deadline, Message, Peer, Record};
 use crate::run::Role;
 use crate::stall_limit::StallLimit;
 use crate::verbs::Destination;
-use crate::verbs::cm::{Channel, Event, Id, Step, Ticket};
+use crate::verbs::cm::{CmEvent, EventChannel, Id, Step, Ticket};
 use std::net::SocketAddr;
 use std::ops::Range;
 use std::rc::Rc;
@@ -16,8 +16,8 @@ use std::time::Duration;
 const RESOLVING_LIMIT: Duration = Duration::from_secs(4);
 
 /// One side's connections. Dropping it ends them, which must come before their QPs go.
-pub struct Managed {
-    channel: Rc<Channel>,
+pub struct CmConnection {
+    channel: Rc<EventChannel>,
     listener: Option<Id>,
     pub address: SocketAddr,
     /// Of each QP, once it has called or was called.
@@ -25,9 +25,9 @@ pub struct Managed {
     established: usize,
 }
 
-impl Managed {
+impl CmConnection {
     /// On an address of the side's port, and any free port number.
-    pub fn listen(side: &mut Opened, peer: &Connection) -> Result<Self> {
+    pub fn listen(side: &mut LocalEndpoint, peer: &Connection) -> Result<Self> {
         let (tcp, theirs) = (peer.own.tcp, peer.remote.listener.map(|address| address.ip()));
         match side.port.choose_address(tcp, theirs) {
             Ok(address) => Self::listen_on(address, side),
@@ -38,8 +38,8 @@ impl Managed {
         }
     }
 
-    fn listen_on(mut address: SocketAddr, side: &Opened) -> Result<Self> {
-        let (channel, qps) = (Channel::open()?, side.queues.shape().qps);
+    fn listen_on(mut address: SocketAddr, side: &LocalEndpoint) -> Result<Self> {
+        let (channel, qps) = (EventChannel::open()?, side.queues.shape().qps);
         let listener = Id::new(&channel, side.config.settings.traffic_class)?;
         address.set_port(listener.listen(address, qps)?);
         let ids = Vec::from_iter((0..qps).map(|_| None));
@@ -50,7 +50,7 @@ impl Managed {
     /// The QPs that send first are the `callers`, as iWARP demands. Returns when both sides are through.
     pub fn connect(
         &mut self,
-        side: &mut Opened,
+        side: &mut LocalEndpoint,
         peer: &mut Connection,
         callers: Range<usize>,
         limit: StallLimit,
@@ -96,7 +96,7 @@ impl Managed {
         peer.barrier(limit)
     }
 
-    fn call(&mut self, qps: Range<usize>, theirs: SocketAddr, side: &Opened) -> Result<()> {
+    fn call(&mut self, qps: Range<usize>, theirs: SocketAddr, side: &LocalEndpoint) -> Result<()> {
         let expected = Some(theirs.ip().to_canonical());
         if self.ids.iter().flatten().any(|accepted| accepted.peer_address() != expected) {
             return Err(Error::bad_message(Flaw::BadValue));
@@ -116,15 +116,15 @@ impl Managed {
     /// Takes the next step. Returns false for an event that is about none of our QPs.
     fn follow(
         &mut self,
-        event: Event,
-        side: &mut Opened,
+        event: CmEvent,
+        side: &mut LocalEndpoint,
         destinations: &[Destination],
         peer: SocketAddr,
         deadline: &Deadline,
     ) -> Result<bool> {
         let (handle, step) = match event {
-            Event::Step(handle, step) => (handle, step),
-            Event::Request(id, shown) => {
+            CmEvent::Step(handle, step) => (handle, step),
+            CmEvent::Request(id, shown) => {
                 let wanted = side.records().iter().position(|own| Some(ticket(own)) == shown);
                 let Some(qp) = wanted.filter(|&qp| self.ids[qp].is_none()) else {
                     return Ok(false);
@@ -138,7 +138,7 @@ impl Managed {
         let mut ids = self.ids.iter().enumerate().filter_map(|(qp, id)| Some((qp, id.as_ref()?)));
         let Some((qp, id)) = ids.find(|(_, id)| id.handle() == handle) else { return Ok(false) };
         let to = &destinations[qp];
-        let failed = |side: &Opened, event, status| {
+        let failed = |side: &LocalEndpoint, event, status| {
             let (address, iwarp) = (peer.ip(), side.port.adapter().is_iwarp());
             let error = Kind::Network.because(Finding::CmFailed { address, event, status, iwarp });
             error.because_all(side.port.flaw(&to.settings, &to.remote, true))
@@ -169,7 +169,7 @@ impl Managed {
     }
 
     /// The kernel goes by the address, which two devices may share.
-    fn check_port(&self, id: &Id, side: &Opened) -> Result<()> {
+    fn check_port(&self, id: &Id, side: &LocalEndpoint) -> Result<()> {
         let own = side.port.end();
         match id.port().filter(|(device, port)| (device, *port) != (&own.device, own.port)) {
             Some((taken, port)) => {
@@ -182,7 +182,7 @@ impl Managed {
 }
 
 /// The kernel chooses between the versions of RoCE, whichever -g names.
-fn check_gid(id: &Id, side: &Opened) -> Result<()> {
+fn check_gid(id: &Id, side: &LocalEndpoint) -> Result<()> {
     let asked = side.config.gid_index.filter(|_| side.config.given.gid);
     match asked.and_then(|asked| Some((asked, id.gid_index()?))) {
         Some((asked, taken)) if asked != taken => {
@@ -197,7 +197,7 @@ fn ticket(called: &Record) -> Ticket {
     (u64::from(called.qpn) << 32 | u64::from(called.psn)).to_be_bytes()
 }
 
-fn unanswered(deadline: &Deadline, side: &Opened, peer: SocketAddr) -> Error {
+fn unanswered(deadline: &Deadline, side: &LocalEndpoint, peer: SocketAddr) -> Error {
     let (address, iwarp) = (peer.ip(), side.port.adapter().is_iwarp());
     deadline.error().because(Finding::CmUnanswered { address, iwarp })
 }
