@@ -1,7 +1,7 @@
 use crate::boundary::{self, SUCCESS, check_struct_size, copy_out, numbered, present, within};
 use crate::sized;
 use pingpong_core::diagnosis::{Error, Finding, Kind, LimitSetting, Result};
-use pingpong_core::settings::{Config, Features, Settings, Transport};
+use pingpong_core::settings::{Features, LocalOptions, MemoryFlags, Settings, Transport};
 use pingpong_core::stall_limit::StallLimit;
 use std::ffi::{c_char, c_int, c_uint};
 use std::ptr;
@@ -91,18 +91,23 @@ fn transport(number: c_int) -> Result<Transport> {
     }
 }
 
-pub fn features(flags: c_uint) -> Result<Features> {
+/// Returns `settings` with the memory and the features that `flags` ask for.
+pub fn with_flags(settings: Settings, flags: c_uint) -> Result<Settings> {
     let has = |flag: c_uint| flags & flag != 0;
     within::<c_uint>("flags", flags, 0, 2 * PP_ALLOW_CC_UNPROTECTED - 1)?;
-    Ok(Features {
+    let memory = MemoryFlags {
         odp: has(PP_ODP),
         implicit_odp: has(PP_IMPLICIT_ODP),
+        device_memory: has(PP_DEVICE_MEMORY),
+        unprotected: has(PP_ALLOW_CC_UNPROTECTED),
+        hugepages: false,
+    };
+    let features = Features {
         prefetch: has(PP_PREFETCH),
         timestamps: has(PP_TIMESTAMPS),
-        device_memory: has(PP_DEVICE_MEMORY),
         new_send: has(PP_NEW_SEND),
-        unprotected: has(PP_ALLOW_CC_UNPROTECTED),
-    })
+    };
+    Ok(Settings { memory: memory.kind()?, features, ..settings })
 }
 
 /// Fills `config`, of `size` bytes, with the defaults of that transport's command.
@@ -119,7 +124,8 @@ pub unsafe extern "C" fn pp_config_init(
 }
 
 fn defaults(size: usize, transport: c_int) -> Result<pp_config> {
-    let Config { settings, tcp_port, ib_port, .. } = Config::new(self::transport(transport)?);
+    let settings = Settings::new(self::transport(transport)?);
+    let LocalOptions { tcp_port, ib_port, .. } = LocalOptions::default();
     Ok(pp_config {
         struct_size: size,
         device: ptr::null(),
@@ -142,7 +148,7 @@ fn defaults(size: usize, transport: c_int) -> Result<pp_config> {
     })
 }
 
-pub unsafe fn read(config: *const pp_config) -> Result<Config> {
+pub unsafe fn read(config: *const pp_config) -> Result<(LocalOptions, Settings)> {
     // SAFETY: the struct is read only as far as its size says, and `device` is null or a C string.
     let (given, is_understood, device) = unsafe {
         let size = (*present(config.cast_mut(), "config")?).struct_size;
@@ -171,11 +177,10 @@ pub unsafe fn read(config: *const pp_config) -> Result<Config> {
         pkey_index: within("pkey_index", given.pkey_index, 0, u16::MAX)?,
         events: given.flags & PP_EVENTS != 0,
         check: given.flags & PP_CHECK != 0,
-        tuning: Default::default(),
-        features: features(given.flags)?,
+        ..Settings::default()
     };
-    Ok(Config {
-        settings,
+    let settings = with_flags(settings, given.flags)?;
+    let local = LocalOptions {
         tcp_port: within("tcp_port", given.tcp_port, 0, u16::MAX)?,
         device,
         ib_port: within("ib_port", given.ib_port, 1, u8::MAX)?,
@@ -184,6 +189,7 @@ pub unsafe fn read(config: *const pp_config) -> Result<Config> {
             Ok(millis) => StallLimit::new(LimitSetting::Config, Duration::from_millis(millis)),
             Err(_) => StallLimit::from_environment()?,
         },
-        ..Config::new(settings.transport)
-    })
+        ..LocalOptions::default()
+    };
+    Ok((local, settings))
 }

@@ -2,11 +2,10 @@ use crate::boundary::{self, SUCCESS, copy_out, given, guard, numbered, within};
 use crate::config::{self, pp_config};
 use crate::result::pp_result;
 use pingpong_core::diagnosis::{Error, Kind, Result};
-use pingpong_core::measure::{Choices, Limits, Measurement, Plan, Request, follow, measure};
+use pingpong_core::measure::{LocalPorts, Measurement, Request, TestSpec, follow, measure};
 use pingpong_core::peer::Listener;
-use pingpong_core::run::Length;
-use pingpong_core::session::{LocalEndpoint, Offer, Outcome, Prepared};
-use pingpong_core::settings::{Config, Given, Op};
+use pingpong_core::session::{LocalEndpoint, Outcome, Prepared, handshake};
+use pingpong_core::settings::{Given, LocalOptions, Op};
 use rdma_sys::{ibv_cq, ibv_mr, ibv_qp};
 use std::ffi::{c_char, c_int};
 use std::sync::atomic::AtomicBool;
@@ -24,7 +23,7 @@ pub const PP_OP_READ: c_int = 2;
 
 /// One side of a pingpong. It may move between threads, and is used by one at a time.
 pub struct pp_session {
-    side: LocalEndpoint,
+    endpoint: LocalEndpoint,
     state: SessionState,
     result: Option<pp_result>,
 }
@@ -43,11 +42,12 @@ pub unsafe extern "C" fn pp_open(config: *const pp_config, session: *mut *mut pp
         // SAFETY: each is null, or what its type says, and `config` gives its own size.
         unsafe {
             boundary::present(session, "session")?.write(ptr::null_mut());
-            let config = config::read(config)?;
-            let dialect = config.settings.transport.dialect();
-            let side = LocalEndpoint::new(config).map_err(|error| error.in_dialect(dialect))?;
+            let (local, settings) = config::read(config)?;
+            let opened = LocalEndpoint::open(local, settings);
+            let endpoint =
+                opened.map_err(|error| error.in_dialect(settings.transport.dialect()))?;
             session.write(Box::into_raw(Box::new(pp_session {
-                side,
+                endpoint,
                 state: SessionState::Open(None),
                 result: None,
             })));
@@ -62,7 +62,7 @@ fn with_session(
 ) -> c_int {
     numbered(|| {
         let session = given(session, "session")?;
-        let dialect = session.side.dialect();
+        let dialect = session.endpoint.dialect();
         body(session).map_err(|error| error.in_dialect(dialect))
     })
 }
@@ -76,21 +76,18 @@ impl pp_session {
     }
 
     fn listen(&mut self) -> Result<Listener> {
-        self.listener()?.take().map_or_else(|| self.side.listen(&mut ()), Ok)
+        self.listener()?.take().map_or_else(|| self.endpoint.listen(&mut ()), Ok)
     }
 
-    /// On the session's own port.
-    fn config(&self, given_mtu: bool) -> Config {
-        Config {
-            given: Given { port: true, mtu: given_mtu, gid: false },
-            ..self.side.config.clone()
-        }
+    /// A measurement stays on the session's own port.
+    fn local_options(&self, given_mtu: bool) -> LocalOptions {
+        let given = Given { port: true, mtu: given_mtu, gid: false };
+        LocalOptions { given, ..self.endpoint.local.clone() }
     }
 
     fn lead(&self, host: &str, op: c_int, window: c_int) -> Result<Measurement> {
-        let config = self.config(true);
-        let (size, count) =
-            (config.settings.size, within("iters", config.settings.iterations, 1, u32::MAX)?);
+        let settings = self.endpoint.settings;
+        within::<u32>("iters", settings.iterations, 1, u32::MAX)?;
         let op = match op {
             PP_OP_SEND => Op::Send,
             PP_OP_WRITE => Op::Write,
@@ -98,21 +95,21 @@ impl pp_session {
             _ => return Err(Error::rule("op must be PP_OP_SEND, PP_OP_WRITE or PP_OP_READ")),
         };
         let window = within("window", window, 1, c_int::MAX)?;
-        let plan = Plan::new(op, size, window);
-        let (length, limits) = (Length::Count(count), Limits::default());
-        let request =
-            Request { config, plan, length, warmup: None, rate: None, interval: None, limits };
-        let adapters = [self.side.port.adapter().clone()];
-        Ok(measure(&adapters, host, &request, &AtomicBool::new(false), &mut ()))
+        let request = Request::new(host, TestSpec { op, window, ..TestSpec::pingpong(settings) });
+        let adapters = [self.endpoint.port.adapter().clone()];
+        let ports = LocalPorts { adapters: &adapters, local: &self.local_options(true) };
+        Ok(measure(ports, &request, &AtomicBool::new(false), &mut ()))
     }
 
     fn follow(&mut self) -> Result<Measurement> {
+        let local = self.local_options(false);
+        let settings = self.endpoint.settings;
         let mut listener = self.listen()?;
-        let caller = self.side.await_caller(&mut listener, &mut ());
+        let caller = handshake::await_caller(&mut listener, &local, &settings, &mut ());
         *self.listener()? = Some(listener);
-        let choices =
-            Choices { adapters: &[self.side.port.adapter().clone()], config: &self.config(false) };
-        Ok(follow(choices, choices.open()?, caller?, &AtomicBool::new(false), &mut ()))
+        let adapters = [self.endpoint.port.adapter().clone()];
+        let ports = LocalPorts { adapters: &adapters, local: &local };
+        Ok(follow(ports, settings, caller?, &AtomicBool::new(false), &mut ()))
     }
 }
 
@@ -142,13 +139,13 @@ pub unsafe extern "C" fn pp_connect(
             session.listen().map(Some)
         }?;
         session.state = SessionState::Failed;
-        let side = &mut session.side;
+        let endpoint = &mut session.endpoint;
         let connection = match listener {
-            Some(listener) => side.serve_one(listener, &mut ())?,
-            None => side.call(&host.unwrap_or_default(), Offer::Pingpong, &mut ())?,
+            Some(listener) => handshake::accept_one_pingpong(endpoint, listener, &mut ())?,
+            None => handshake::call_for_pingpong(endpoint, &host.unwrap_or_default(), &mut ())?,
         };
         session.state =
-            SessionState::Connected(Box::new(Prepared::new(side, connection, &mut ())?));
+            SessionState::Connected(Box::new(Prepared::new(endpoint, connection, &mut ())?));
         Ok(SUCCESS)
     })
 }
@@ -156,8 +153,8 @@ pub unsafe extern "C" fn pp_connect(
 /// Makes `exchanges` round trips, as the peer does too. It may be called again and again.
 #[unsafe(no_mangle)]
 pub extern "C" fn pp_run(session: Option<&mut pp_session>, exchanges: i64) -> c_int {
-    with_session(session, |pp_session { side, state, result }| {
-        let settings = side.config.settings;
+    with_session(session, |pp_session { endpoint, state, result }| {
+        let settings = endpoint.settings;
         let exchanges = match exchanges {
             PP_CONFIGURED_ITERS => settings.iterations.into(),
             _ => within("exchanges", exchanges, 0, i64::MAX)?,
@@ -170,7 +167,7 @@ pub extern "C" fn pp_run(session: Option<&mut pp_session>, exchanges: i64) -> c_
             }
         };
         *result = None;
-        let Outcome { elapsed, gaps, checked, .. } = connected.run(side, exchanges, None)?;
+        let Outcome { elapsed, gaps, checked, .. } = connected.run(endpoint, exchanges, None)?;
         *result =
             Some(pp_result::new(exchanges, 2 * u64::from(settings.size), elapsed, gaps, checked));
         *state = SessionState::Connected(connected);
@@ -226,27 +223,27 @@ fn part<T>(
     session: Option<&pp_session>,
     pick: impl FnOnce(&LocalEndpoint) -> Result<*mut T>,
 ) -> *mut T {
-    guard(|| pick(&given(session, "session")?.side)).unwrap_or(ptr::null_mut())
+    guard(|| pick(&given(session, "session")?.endpoint)).unwrap_or(ptr::null_mut())
 }
 
 /// The session's CQ, or NULL. The session owns it.
 #[unsafe(no_mangle)]
 pub extern "C" fn pp_session_cq(session: Option<&pp_session>) -> *mut ibv_cq {
-    part(session, |side| Ok(side.queues.handles().cq))
+    part(session, |endpoint| Ok(endpoint.queues.handles().cq))
 }
 
 /// The region that receives land in, or NULL. The session owns it.
 #[unsafe(no_mangle)]
 pub extern "C" fn pp_session_mr(session: Option<&pp_session>) -> *mut ibv_mr {
-    part(session, |side| Ok(side.queues.handles().mr))
+    part(session, |endpoint| Ok(endpoint.queues.handles().mr))
 }
 
 /// One of the session's QPs, or NULL. The session owns it. `pp_run` cannot follow traffic of the
 /// caller's own. Ask after `pp_connect`, which may put a new QP in its place.
 #[unsafe(no_mangle)]
 pub extern "C" fn pp_session_qp(session: Option<&pp_session>, index: c_int) -> *mut ibv_qp {
-    let pick = |side: &LocalEndpoint| {
-        let qps = side.queues.handles().qps;
+    let pick = |endpoint: &LocalEndpoint| {
+        let qps = endpoint.queues.handles().qps;
         within::<usize>("index", index, 0, qps.len() as i64 - 1).map(|index| qps[index])
     };
     part(session, pick)
@@ -256,8 +253,8 @@ pub extern "C" fn pp_session_qp(session: Option<&pp_session>, index: c_int) -> *
 #[unsafe(no_mangle)]
 pub extern "C" fn pp_close(session: Option<Box<pp_session>>) -> c_int {
     numbered(|| {
-        let pp_session { side, .. } = *given(session, "session")?;
-        let dialect = side.dialect();
-        side.close().map(|()| SUCCESS).map_err(|error| error.in_dialect(dialect))
+        let pp_session { endpoint, .. } = *given(session, "session")?;
+        let dialect = endpoint.dialect();
+        endpoint.close().map(|()| SUCCESS).map_err(|error| error.in_dialect(dialect))
     })
 }

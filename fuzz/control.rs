@@ -8,10 +8,9 @@ use pingpong_core::peer::message::Decoder;
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let [piece, bytes @ ..] = input else { return };
     let mut decoder = Decoder::default();
-    for piece in bytes.chunks(usize::from(*piece) + 1) {
-        decoder.push(piece);
+    for mut piece in bytes.chunks(usize::from(*piece) + 1) {
         loop {
-            match decoder.next_message() {
+            match decoder.next_message(&mut piece) {
                 Err(_) => return,
                 Ok(None) => break,
                 Ok(Some(Message::Hello(hello))) => drop(hello.settings.validate()),
@@ -19,9 +18,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
                     assert!(failure.diagnoses("peer").all(|one| one.to_string().chars().all(|shown| matches!(shown, ' '..='~' | 'µ'))));
                 }
                 Ok(Some(message)) => {
-                    let mut again = Decoder::default();
-                    again.push(&message.encode());
-                    assert_eq!(again.next_message(), Ok(Some(message)));
+                    let again = Decoder::default().next_message(&mut &message.encode()[..]);
+                    assert_eq!(again, Ok(Some(message)));
                 }
             }
         }

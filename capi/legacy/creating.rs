@@ -8,7 +8,7 @@ use crate::common::{
 use crate::config;
 use crate::fields::{Context, set};
 use pingpong_core::diagnosis::{Error, Result, Verb};
-use pingpong_core::settings::{Config, Service, Settings};
+use pingpong_core::settings::{LocalOptions, Memory, Op, Settings, TransportCaps};
 use pingpong_core::verbs::raw::Handles;
 use pingpong_core::verbs::{Device, Rights, Shape, Slots};
 use pingpong_core::{endpoint, host};
@@ -44,27 +44,23 @@ impl Creation {
         Self { size, num_qp: 1, rx_depth, port, use_event, ..Self::default() }
     }
 
-    fn config<C: Context>(&self) -> Result<Config> {
-        let mut config = Config::new(C::TRANSPORT);
+    fn settings<C: Context>(&self) -> Result<Settings> {
         let legacy_only =
             PP_REMOTE_WRITE | PP_REMOTE_READ | PP_REMOTE_ATOMIC | PP_REMOTE_QP | PP_NO_INLINE;
-        let features = config::features(self.flags & !legacy_only)?;
-        Settings { features, ..config.settings }.validate()?;
-        config.ib_port = self.port as u8;
-        config.settings = Settings {
+        let flagged = config::with_flags(Settings::new(C::TRANSPORT), self.flags & !legacy_only)?;
+        flagged.validate()?;
+        Ok(Settings {
             // The core refuses a negative size with the originals' own line.
             size: self.size as u32,
             qps: within("num_qp", self.num_qp, 1, PP_MAX_QP as i64)?,
             rx_depth: within("rx_depth", self.rx_depth, 0, c_int::MAX)?,
             events: self.use_event != 0,
-            features,
-            ..config.settings
-        };
-        Ok(config)
+            ..flagged
+        })
     }
 
-    /// The peer's, over the buffer and through the QPs.
-    fn rights(&self, service: Service) -> Result<[Rights; 2]> {
+    /// Returns the peer's rights over the buffer, and its rights through the QPs.
+    fn rights(&self, caps: TransportCaps) -> Result<[Rights; 2]> {
         let has = |flag: c_uint| self.flags & flag != 0;
         let buffer = Rights {
             write: has(PP_REMOTE_WRITE),
@@ -72,20 +68,24 @@ impl Creation {
             atomic: has(PP_REMOTE_ATOMIC),
             ..Rights::NONE
         };
-        let all = Rights { write: service != Service::Datagram, read: service.resends(), ..buffer };
+        let all = Rights { write: caps.rdma_write, read: caps.rdma_read, ..buffer };
         Error::first_of([
             (buffer.write && !all.write, "ud has no RDMA write"),
             (buffer.read && !all.read, "only rc and srq have RDMA read"),
-            (buffer.atomic && !service.resends(), "only rc and srq have atomics"),
+            (buffer.atomic && !caps.rdma_read, "only rc and srq have atomics"),
         ])?;
         Ok([buffer, if has(PP_REMOTE_QP) { all } else { buffer }])
     }
 
-    fn shape(&self, config: &Config, rights: Rights) -> Result<Shape> {
+    fn shape(&self, settings: &Settings, rights: Rights) -> Result<Shape> {
         // A harness may use `send_flags` for longer messages of its own, so we ask for no more
         // inline space than the originals get.
-        let shape = Shape { inline_wish: 0, rights, ..endpoint::pingpong_shape(config) };
-        let Settings { qps, rx_depth, .. } = config.settings;
+        let shape = Shape {
+            inline_wish: 0,
+            rights,
+            ..endpoint::queue_shape(Op::Send, self.port as u8, settings)
+        };
+        let Settings { qps, rx_depth, .. } = *settings;
         Ok(match within::<u32>("tx_depth", self.tx_depth, 0, c_int::MAX)? {
             0 => shape,
             send_depth => {
@@ -121,22 +121,22 @@ impl Drop for Block {
 pub unsafe fn init<C: Context>(device: *mut ibv_device, asked: Creation) -> *mut C {
     const { assert!(size_of::<Whole<C>>() - size_of::<C>() <= PRIVATE_BYTES) };
     let create = || {
-        let config = asked.config::<C>()?;
-        let (settings, wanted) =
-            (config.settings, asked.context_size.try_into().unwrap_or(i64::MAX));
-        let [buffer_rights, qp_rights] = asked.rights(settings.service())?;
-        let shape = asked.shape(&config, qp_rights)?;
+        let settings = asked.settings::<C>()?;
+        let local = LocalOptions { ib_port: asked.port as u8, ..LocalOptions::default() };
+        let [buffer_rights, qp_rights] = asked.rights(settings.caps())?;
+        let shape = asked.shape(&settings, qp_rights)?;
+        let wanted = asked.context_size.try_into().unwrap_or(i64::MAX);
         let bytes = within::<usize>("the context's size", wanted, 0, MAX_CONTEXT_BYTES)?;
         let block = Block::new(bytes.max(size_of::<Whole<C>>()))?;
         // SAFETY: the device is from a list that the harness holds, and zeros are a valid context.
         let (device, public) =
             unsafe { (Device::from_raw(present(device, "ib_dev")?), mem::zeroed::<C>()) };
         let fields = public.fields();
-        if settings.features.device_memory && fields.extras.dm.is_none() {
+        if settings.memory == Memory::OnDevice && fields.extras.dm.is_none() {
             return Err(Error::rule("only rc has PP_DEVICE_MEMORY"));
         }
         let adapter = host::open_device(device)?;
-        let mut regions = endpoint::create_open_regions(&adapter, &config, buffer_rights)?;
+        let mut regions = endpoint::create_regions(&adapter, &local, &settings, buffer_rights)?;
         // The context is the harness's to close only if nothing else holds it.
         drop(adapter);
         if asked.is_server != 0 {
@@ -159,8 +159,7 @@ pub unsafe fn init<C: Context>(device: *mut ibv_device, asked: Creation) -> *mut
         fields.rx_depth.set(asked.rx_depth);
         set(fields.extras.num_qp, asked.num_qp);
         let first_qp = queues.qp_numbers().next().unwrap_or_default();
-        Unconnected::new(queues.regions().adapter(), config.ib_port, first_qp)
-            .enrol(block.0.addr());
+        Unconnected::new(queues.regions().adapter(), local.ib_port, first_qp).enrol(block.0.addr());
         let created = queues.into_handles();
         fields.show(&created);
         let created = Handles { qps: Vec::new(), ..created };

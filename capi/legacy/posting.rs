@@ -84,7 +84,7 @@ impl<C: Context> Whole<C> {
     unsafe fn receive_messages(&self, count: u32) -> Result<VerbResult<()>> {
         // SAFETY: the caller vouches for the fields.
         unsafe {
-            let sge = self.message(0, self.settings.service().header_bytes())?;
+            let sge = self.message(0, self.settings.caps().header_bytes)?;
             self.receive(PINGPONG_RECV_WRID as u64, sge, count)
         }
     }
@@ -138,7 +138,7 @@ pub unsafe fn post_send<C: Context>(context: *mut C, index: c_int, remote_qp: u3
         let fields = whole.public.fields();
         let address =
             fields.extras.ah.map_or(Ok(ptr::null_mut()), |ah| present(ah.get(), "ctx->ah"))?;
-        let sge = whole.message(whole.settings.service().header_bytes(), 0)?;
+        let sge = whole.message(whole.settings.caps().header_bytes, 0)?;
         let flags = fields.send_flags.get() as u32;
         send.set(PINGPONG_SEND_WRID as u64, sge, flags, (address, remote_qp));
         whole.send(index, Op::Send, send)

@@ -11,7 +11,7 @@ const PAGE: usize = 4096;
 fn main() {
     let arguments = Vec::from_iter(std::env::args());
     let size: usize = arguments.get(2).and_then(|text| text.parse().ok()).unwrap_or(PAGE);
-    let (mut memory, pattern) = (vec![1; 2 * size + PAGE], Pattern::new(Role::Client, 0, 7));
+    let (mut memory, pattern) = (vec![1; 2 * size + PAGE], Pattern::new(Role::Leader, 0, 7));
     let start = memory.as_ptr().align_offset(PAGE);
     let (message, copy) = memory[start..][..2 * size].split_at_mut(size);
     pattern.fill(0, message);

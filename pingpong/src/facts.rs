@@ -2,6 +2,7 @@
 //! these names.
 
 use crate::diagnosis::{End, Finding, GidEntry, Place, PortState};
+use crate::settings::Protocol;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use std::net::{IpAddr, Ipv6Addr};
@@ -96,6 +97,15 @@ impl<F: Fn(&GidEntry, Ipv6Addr) -> bool> Routes for F {}
 impl Port {
     pub fn is_active(&self) -> bool {
         self.state == PortState::Active
+    }
+
+    pub fn protocol(&self) -> Protocol {
+        if self.iwarp { Protocol::Iwarp } else { Protocol::InfiniBand }
+    }
+
+    /// Whether it is addressed by GIDs that follow its interfaces' IP addresses.
+    pub fn is_roce(&self) -> bool {
+        self.ethernet && !self.iwarp
     }
 
     pub fn inactive(&self) -> Option<Finding> {

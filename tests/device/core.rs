@@ -2,24 +2,31 @@
 
 use crate::support::*;
 use pingpong_core::diagnosis::{Kind, Result};
-use pingpong_core::measure::{Limits, Plan, Request, measure};
-use pingpong_core::run::Length;
+use pingpong_core::measure::{Limits, LocalPorts, Request, TestSpec, measure};
+use pingpong_core::run::RunLength;
 use pingpong_core::session::LocalEndpoint;
-use pingpong_core::settings::{Config, Op, Transport};
+use pingpong_core::settings::{LocalOptions, Memory, Op, Settings, Transport};
 use pingpong_core::verbs::*;
 use std::iter::once;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-fn config(transport: Transport) -> Config {
-    let mut config = Config { device: Some(DEVICE.name.clone()), ..Config::new(transport) };
-    config.settings.events = true;
-    config
+fn local() -> LocalOptions {
+    LocalOptions { device: Some(DEVICE.name.clone()), ..LocalOptions::default() }
+}
+
+fn settings(transport: Transport) -> Settings {
+    Settings { events: true, ..Settings::new(transport) }
+}
+
+fn regions(memory: Memory, size: u32, rights: Rights) -> Result<Regions> {
+    let adapter = pingpong_core::host::open(Some(&DEVICE.name)).unwrap();
+    Regions::new(&adapter, memory)?.begin(Slots::new(0, 1, size), 7, rights)
 }
 
 fn connect_to_itself(side: &mut LocalEndpoint) {
-    let (settings, source, remote) = (side.config.settings, side.port.source(), side.records()[0]);
+    let (settings, source, remote) = (side.settings, side.port.source(), side.records()[0]);
     let to = Destination::new(settings, source, remote.psn, remote);
     side.queues.connect(0, &to).unwrap();
 }
@@ -39,7 +46,7 @@ fn access(queues: &mut Queues, span: Span) -> [bool; 2] {
 
 #[test]
 fn memory_is_out_of_reach_until_its_completion_is_taken() {
-    let mut side = LocalEndpoint::new(config(Transport::Rc)).unwrap();
+    let mut side = LocalEndpoint::open(local(), settings(Transport::Rc)).unwrap();
     connect_to_itself(&mut side);
     let queues = &mut side.queues;
     let slots = queues.add_slots(4, 1000).unwrap();
@@ -60,13 +67,13 @@ fn memory_is_out_of_reach_until_its_completion_is_taken() {
         taken == 3
     });
     assert_eq!(spans.map(|span| access(queues, span)), [[true; 2]; 4]);
-    assert_eq!(access(queues, Span::first_payload(&side.config.settings)), [false; 2]);
+    assert_eq!(access(queues, Span::first_payload(&side.settings)), [false; 2]);
     assert_eq!(access(queues, Span { length: 1001, ..spans[3] }), [false; 2]);
 }
 
 #[test]
 fn a_last_byte_is_set_only_where_the_device_does_not_write() {
-    let queues = &mut LocalEndpoint::new(config(Transport::Rc)).unwrap().queues;
+    let queues = &mut LocalEndpoint::open(local(), settings(Transport::Rc)).unwrap().queues;
     let slots = queues.add_slots(2, 8).unwrap();
     queues.receive(0, slots.span(0)).unwrap();
     let refused = [slots.span(0), slots.span(1).first(0), slots.span(1)]
@@ -81,8 +88,8 @@ fn a_last_byte_is_set_only_where_the_device_does_not_write() {
 
 #[test]
 fn what_a_provider_would_crash_on_never_reaches_it() {
-    let mut side = LocalEndpoint::new(config(Transport::Ud)).unwrap();
-    let span = Span::first_payload(&side.config.settings);
+    let mut side = LocalEndpoint::open(local(), settings(Transport::Ud)).unwrap();
+    let span = Span::first_payload(&side.settings);
     assert!(side.queues.send(0, once(request(span, Operation::Send))).is_err());
     connect_to_itself(&mut side);
     assert!(side.queues.send_prepared(0).is_err());
@@ -95,14 +102,7 @@ fn what_a_provider_would_crash_on_never_reaches_it() {
 
 #[test]
 fn a_region_over_all_memory_is_never_opened_to_the_peer() {
-    let mut config = config(Transport::Rc);
-    config.settings.features.implicit_odp = true;
-    let regions = Regions::new(
-        &pingpong_core::host::open(Some(&DEVICE.name)).unwrap(),
-        &config,
-        0,
-        Rights::NONE,
-    );
+    let regions = regions(Memory::ImplicitOnDemand, 4096, Rights::NONE);
     assert_eq!(regions.is_ok(), DEVICE.report["flags"]["-O"] == true);
     let refusal = regions.and_then(|mut regions| regions.add(1, 64, Op::Write)).unwrap_err();
     let has_it = DEVICE.report["flags"]["-O"] == true;
@@ -112,11 +112,8 @@ fn a_region_over_all_memory_is_never_opened_to_the_peer() {
 
 /// The regions of a side whose first slot has those bytes and rights.
 fn queues_with(size: u32, rights: Rights) -> Queues {
-    let mut config = config(Transport::Rc);
-    config.settings.size = size;
-    let adapter = pingpong_core::host::open(Some(&DEVICE.name)).unwrap();
-    let regions = Regions::new(&adapter, &config, 7, rights).unwrap();
-    Queues::create(regions, pingpong_core::endpoint::pingpong_shape(&config)).unwrap()
+    let shape = pingpong_core::endpoint::queue_shape(Op::Send, 1, &settings(Transport::Rc));
+    Queues::create(regions(Memory::Pinned, size, rights).unwrap(), shape).unwrap()
 }
 
 #[test]
@@ -139,6 +136,26 @@ fn a_region_that_ends_within_a_word_is_read_within_its_memory() {
 }
 
 #[test]
+fn a_later_run_gets_an_earlier_ones_buffers_refilled_and_with_no_other_rights() {
+    let begin = |regions: Regions| regions.begin(Slots::new(0, 1, 64), 7, Rights::NONE).unwrap();
+    let mut regions = regions(Memory::Pinned, 64, Rights::NONE).unwrap();
+    let slots = regions.add(2, 64, Op::Write).unwrap();
+    let first_name = regions.remote_name(slots);
+    regions.write(slots.span(1), |bytes| bytes.fill(9)).unwrap();
+
+    let mut regions = begin(regions);
+    let for_reads = regions.add(2, 64, Op::Read).unwrap();
+    let for_writes = regions.add(2, 64, Op::Write).unwrap();
+    assert_ne!(regions.remote_name(for_reads), first_name);
+    assert_eq!(regions.remote_name(for_writes), first_name);
+    let is_blank = |_, bytes: &[u8]| {
+        assert_eq!(bytes, [0; 64]);
+        Ok(())
+    };
+    regions.read(for_writes.span(1), is_blank).unwrap();
+}
+
+#[test]
 fn a_measurement_returns_its_rows_and_its_verdict() {
     let handlers = || {
         let status = std::fs::read_to_string("/proc/self/status").unwrap();
@@ -148,22 +165,16 @@ fn a_measurement_returns_its_rows_and_its_verdict() {
     let adapter = pingpong_core::host::open(Some(&DEVICE.name)).unwrap();
     let (_server, tcp_port) = serve(tool("rc --forever").on_device());
     let sweep = |max_p99, cancelled| {
-        let request = Request {
-            config: Config { tcp_port, ..config(Transport::Rc) },
-            plan: Plan { smallest: 8, ..Plan::new(Op::Send, 32, 1) },
-            length: Length::Count(20),
-            warmup: None,
-            rate: None,
-            interval: None,
-            limits: Limits { max_p99: Some(max_p99), ..Limits::default() },
+        let spec = TestSpec {
+            sizes: vec![8, 16, 32],
+            length: RunLength::Count(20),
+            ..TestSpec::pingpong(settings(Transport::Rc))
         };
-        let measured = measure(
-            std::slice::from_ref(&adapter),
-            "localhost",
-            &request,
-            &AtomicBool::new(cancelled),
-            &mut (),
-        );
+        let limits = Limits { max_p99: Some(max_p99), ..Limits::default() };
+        let request = Request { limits, ..Request::new("localhost", spec) };
+        let local = LocalOptions { tcp_port, ..local() };
+        let ports = LocalPorts { adapters: std::slice::from_ref(&adapter), local: &local };
+        let measured = measure(ports, &request, &AtomicBool::new(cancelled), &mut ());
         let rows = Vec::from_iter(measured.rows.iter().map(|row| (row.setup.size, row.iters)));
         (rows, measured.verdict.err().map(|error| (error.kind(), error.diagnoses().len())))
     };

@@ -111,6 +111,18 @@ fn words_alone_keep_no_seat() {
     is_dropped_after(2, "rc --op write --window 2");
     is_dropped_after(2, "rc");
     is_dropped_after(3, "rc --op write --window 2 --cm");
+    is_dropped_after(5, "rc --op write --window 2 --cm");
+}
+
+#[test]
+fn a_caller_cannot_skip_the_proof_by_claiming_iwarp() {
+    let (_server, port) = serve(tool("serve").on_sim(SERVER));
+    let port = relay(port, |message, _| {
+        if let Some(iwarp) = message.pointer_mut("/port/iwarp") {
+            *iwarp = json!(true);
+        }
+    });
+    calling(tool("rc -e --cm"), port).on_sim(CLIENT).run().fails(&["is an iWARP device and"]);
 }
 
 #[test]

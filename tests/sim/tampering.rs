@@ -28,14 +28,15 @@ fn tampered(server: Line, client: Line, [kind, from, to]: [&'static str; 3]) -> 
 }
 
 #[test]
-fn an_impossible_mtu_or_port_is_refused() {
+fn an_impossible_mtu_port_or_transport_is_refused() {
     let side = || tool("rc -e -n 9").on_sim("");
     for (refuser, change) in [
         (1, ["port", "\"active_mtu\":4096", "\"active_mtu\":7"]),
-        (0, ["choice", "\"mtu\":4096", "\"mtu\":0"]),
-        (0, ["choice", "\"port\":1,\"gid_index\":null}]", "\"port\":2,\"gid_index\":null}]"]),
+        (0, ["survey", "\"mtu\":2048", "\"mtu\":0"]),
+        (0, ["test", "\"transport\":\"rc\"", "\"transport\":\"uc\""]),
+        (0, ["path", "\"port\":1,\"gid_index\":null}]", "\"port\":2,\"gid_index\":null}]"]),
     ] {
-        let run = tampered(side(), side(), change).into_iter().nth(refuser).unwrap();
+        let run = tampered(side(), side().args("-m 2048"), change).into_iter().nth(refuser).unwrap();
         run.fails(&[
             "pingpong: the peer sent a control message that has a missing or impossible value",
         ]);

@@ -1,20 +1,29 @@
 //! What may be said of a failed run beyond what is known. A known cause is never followed by a guess.
 
-use crate::diagnosis::{Diagnosis, Error, Finding, Kind, Progress, Setting, Side};
-use crate::settings::{Op, Service, Settings};
+use crate::diagnosis::{Class, Diagnosis, Error, Finding, Kind, Progress, Setting, Side};
+use crate::settings::{Op, Settings, TransportCaps};
 
 pub struct FailureEvidence<'run> {
-    /// With both sides' accounts, and what probes have found.
+    /// It has both sides' accounts, and what probes have found.
     pub error: &'run Error,
     pub settings: &'run Settings,
+    pub caps: TransportCaps,
     pub op: Op,
     pub ethernet: bool,
-    pub iwarp: bool,
     pub got: Progress,
-    pub is_client: bool,
-    /// The peer has no control channel.
-    pub plain: bool,
-    pub peer_stalled: bool,
+    /// This side sends first.
+    pub leads: bool,
+    pub peer: PeerAccount,
+}
+
+/// What the peer has said of the failure.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum PeerAccount {
+    /// It is a plain peer, which has no control channel to say anything on.
+    Plain,
+    /// It has waited for this side in vain.
+    Stalled,
+    Other,
 }
 
 impl FailureEvidence<'_> {
@@ -23,68 +32,84 @@ impl FailureEvidence<'_> {
     }
 
     fn has_known_cause(&self) -> bool {
-        use Finding::*;
         let kind = self.error.kind();
         self.any(|finding| match finding {
-            Differs { setting, .. } => {
-                *setting != Setting::Iterations || kind == Kind::PeerFinished
-            }
-            Event { .. } => !self.plain || kind != Kind::Completion,
-            MtuAboveLink { .. } | PathMtu { .. } | OneWay { .. } | OtherRails { .. } => true,
-            ClassDropped { .. } | RoceVersions { .. } => true,
-            _ => finding.is_obstacle() || matches!(finding, PeerLeft | PeerLeftEarly | PeerSilent),
+            // Different counts explain only a peer that has finished early.
+            Finding::Differs { setting: Setting::Iterations, .. } => kind == Kind::PeerFinished,
+            // A failed completion raises an event too, which a plain peer's settings may explain.
+            Finding::Event { .. } => self.peer != PeerAccount::Plain || kind != Kind::Completion,
+            _ => finding.class().is_cause(),
         })
     }
 
-    fn is_unanswered(&self) -> bool {
-        self.error.is_unanswered() || self.peer_stalled
+    fn is_timeout(&self) -> bool {
+        self.error.is_timeout() || self.peer == PeerAccount::Stalled
     }
 
-    /// Nothing arrived, and nothing could be probed.
+    /// Whether nothing arrived, and nothing could be probed.
     pub fn is_unexplored(&self) -> bool {
-        use Finding::*;
-        let probed = self.any(|finding| {
-            matches!(finding, PathMtu { .. } | OneWay { .. } | NoProbePassed { .. })
-                || matches!(finding, OtherRails { .. } | ProbesPassed { .. } | OtherPath { .. })
-        });
-        let other_cause = self.has_known_cause() && !self.any(|one| matches!(one, NoRoute { .. }));
-        self.is_unanswered() && self.got.received == 0 && !probed && !other_cause
+        let was_probed =
+            self.error.has_class(Class::PathFault) || self.error.has_class(Class::ProbeResult);
+        // Where a route is missing, another port or GID may still reach the peer.
+        let has_no_route = self.any(|finding| matches!(finding, Finding::NoRoute { .. }));
+        let is_explained = self.has_known_cause() && !has_no_route;
+        self.is_timeout() && self.got.received == 0 && !was_probed && !is_explained
+    }
+
+    fn peers_progress(&self) -> Option<Progress> {
+        self.error.diagnoses().iter().find_map(|diagnosis| match diagnosis {
+            Diagnosis { side: Side::Remote, finding: Finding::Progress(got), .. } => Some(*got),
+            _ => None,
+        })
     }
 
     pub fn guesses(&self) -> Vec<Finding> {
-        use Finding::*;
-        let Self { error, settings, got, plain, ethernet, .. } = *self;
-        // These guesses are about packets that iWARP leaves to TCP.
-        if self.has_known_cause() || self.iwarp {
+        // Every guess is about packets, which iWARP leaves to TCP.
+        if self.has_known_cause() || !self.caps.own_packets {
             return Vec::new();
         }
-        let theirs = error.diagnoses().iter().find_map(|diagnosis| match diagnosis {
-            Diagnosis { side: Side::Remote, finding: Progress(theirs), .. } => Some(*theirs),
-            _ => None,
-        });
-        let (messages, answers) = theirs.map_or((0, 0), |theirs| (theirs.received, theirs.sent));
-        let (unanswered, packet) = (self.is_unanswered(), settings.packet_bytes());
-        let passable = self.any(|finding| matches!(finding, ProbesPassed { .. }));
-        let cut = self.any(|finding| matches!(finding, NoProbePassed { .. }));
-        // A single answer may have been lost by chance, and a server may have none to wait for.
-        if self.is_unexplored() && answers > 1 && self.is_client {
-            return vec![NothingCameBack { messages, answers }];
+        let Self { settings, got, ethernet, .. } = *self;
+        let messages = self.peers_progress().map_or(0, |theirs| theirs.received);
+        let answers = self.peers_progress().map_or(0, |theirs| theirs.sent);
+        // A single answer may have been lost by chance, and a follower may have none to wait for.
+        if self.is_unexplored() && answers > 1 && self.leads {
+            return vec![Finding::NothingCameBack { messages, answers }];
         }
-        let writes = settings.service() == Service::UnreliableConnected && self.op == Op::Write;
-        let silence = unanswered && got.received == 0;
-        let misfit = error.kind() == Kind::Completion && !unanswered;
-        let (transport, size, mtu) =
-            (settings.transport.to_string(), settings.size, settings.path_mtu());
-        let lost = Lost { transport: transport.clone(), message: got.received + 1 };
-        let guesses = [
-            (silence && messages == 0 && !passable, NothingArrived { ethernet }),
-            (self.is_unexplored() && messages == 0 && packet > 1024, MaybePathMtu { packet }),
-            (plain && (misfit || silence), UnknownSettings { transport, size, mtu }),
-            (unanswered && !settings.service().resends() && !cut, lost),
-            (ethernet && passable && writes && settings.size > packet, UcWritesStuck),
-            (plain && unanswered && !silence, PlainPeerGone { received: got.received }),
-        ];
-        guesses.into_iter().filter_map(|(applies, guess)| applies.then_some(guess)).collect()
+
+        let timed_out = self.is_timeout();
+        let is_silent = timed_out && got.received == 0;
+        let is_plain = self.peer == PeerAccount::Plain;
+        let probes_pass = self.any(|finding| matches!(finding, Finding::ProbesPassed { .. }));
+        let no_probe_passes = self.any(|finding| matches!(finding, Finding::NoProbePassed { .. }));
+        let packet = settings.packet_bytes();
+        let transport = settings.transport.to_string();
+
+        let mut guesses = Vec::new();
+        if is_silent && messages == 0 && !probes_pass {
+            guesses.push(Finding::NothingArrived { ethernet });
+        }
+        if self.is_unexplored() && messages == 0 && packet > 1024 {
+            guesses.push(Finding::MaybePathMtu { packet });
+        }
+        let was_refused = self.error.kind() == Kind::Completion && !timed_out;
+        if is_plain && (was_refused || is_silent) {
+            guesses.push(Finding::UnknownSettings {
+                transport: transport.clone(),
+                size: settings.size,
+                mtu: settings.path_mtu(),
+            });
+        }
+        if timed_out && !self.caps.reliable && !no_probe_passes {
+            guesses.push(Finding::Lost { transport, message: got.received + 1 });
+        }
+        let writes_unreliably = self.op == Op::Write && !self.caps.reliable;
+        if ethernet && probes_pass && writes_unreliably && settings.size > packet {
+            guesses.push(Finding::UcWritesStuck);
+        }
+        if is_plain && timed_out && !is_silent {
+            guesses.push(Finding::PlainPeerGone { received: got.received });
+        }
+        guesses
     }
 }
 
@@ -115,14 +140,14 @@ fn a_known_cause_is_never_followed_by_a_guess() {
             settings: &Settings { mtu: 2048, ..Settings::new(transport) },
             op,
             ethernet: true,
-            iwarp: false,
+            caps: transport.caps(),
             got: Progress { sent: 1, received, goal: None },
-            is_client: true,
-            plain,
-            peer_stalled: false,
+            leads: true,
+            peer: if plain { PeerAccount::Plain } else { PeerAccount::Other },
         };
         assert_eq!(code(&evidence.guesses()), expected, "after {found}");
-        assert_eq!(FailureEvidence { iwarp: true, ..evidence }.guesses(), []);
+        let on_iwarp = transport.caps_on(crate::settings::Protocol::Iwarp);
+        assert_eq!(FailureEvidence { caps: on_iwarp, ..evidence }.guesses(), []);
         if expected.ends_with("maybe_path_mtu") {
             let finding = Finding::Progress(Progress { sent: 4, received: 4, goal: None });
             let theirs = Diagnosis { side: Side::Remote, finding, peer: String::new() };

@@ -89,7 +89,7 @@ pub fn for_rdma_cm(
     tcp: Option<IpAddr>,
     peer: Option<IpAddr>,
 ) -> Option<(&Interface, IpAddr)> {
-    if port.ethernet && !port.iwarp {
+    if port.is_roce() {
         let entry = port.gid(gid_index?)?;
         return Some((port.interface(entry.interface.as_deref()?)?, port.subnet(entry)?.addr()));
     }

@@ -3,6 +3,7 @@
 use super::gid::{self, Family, Reach, family, is_link_local};
 use crate::diagnosis::{End, Finding, GidEntry, GidType, Kind, Place, Result};
 use crate::facts::{Port, Routes, Survey};
+use crate::settings::Protocol;
 use ipnet::IpNet;
 use std::net::{IpAddr, Ipv6Addr};
 
@@ -40,16 +41,17 @@ pub fn best(client: &Survey, server: &Survey, routes: &impl Routes) -> Option<[E
     Some(routed.unwrap_or(first).ends())
 }
 
-/// Whether both ends are iWARP. It is an error if only one is.
-pub fn both_iwarp(ends: [(&Survey, &End); 2]) -> Result<bool> {
-    let iwarp = ends.map(|(side, end)| side.port(end).is_some_and(|port| port.iwarp));
-    let mut names = ends.map(|(side, end)| format!("{} on {}", end.device, side.host));
-    names.rotate_left(usize::from(iwarp[1]));
-    let [one, other] = names;
-    match iwarp {
-        [near, far] if near == far => Ok(near),
-        _ => Err(Kind::Mismatch.because(Finding::IwarpWithOther { iwarp: one, other })),
-    }
+/// Returns the protocol that both ends speak. It is an error if they differ.
+pub fn protocol(surveys: &[Survey; 2], ends: &[End; 2]) -> Result<Protocol> {
+    let of =
+        |side: usize| surveys[side].port(&ends[side]).map_or(Protocol::InfiniBand, Port::protocol);
+    let name = |side: usize| format!("{} on {}", ends[side].device, surveys[side].host);
+    let finding = match (of(0), of(1)) {
+        (client, server) if client == server => return Ok(client),
+        (Protocol::Iwarp, _) => Finding::IwarpWithOther { iwarp: name(0), other: name(1) },
+        _ => Finding::IwarpWithOther { iwarp: name(1), other: name(0) },
+    };
+    Err(Kind::Mismatch.because(finding))
 }
 
 /// If the TCP connection's address on this side belongs to another port than the chosen one.
@@ -124,7 +126,7 @@ fn candidates(survey: &Survey) -> Vec<EndCandidate<'_>> {
     let mut all = Vec::new();
     for port in &survey.ports {
         let tcp_interface = survey.tcp.and_then(|tcp| port.interface_with(tcp));
-        if port.ethernet && !port.iwarp {
+        if port.is_roce() {
             all.extend(gid::usable(port).map(|entry| EndCandidate {
                 port,
                 entry: Some(entry),

@@ -19,7 +19,7 @@ impl Source<'_> {
 
     /// What is wrong whoever the peer is.
     pub fn flaw(&self) -> Option<Finding> {
-        let needs_gid = self.port.ethernet && !self.port.iwarp;
+        let needs_gid = self.port.is_roce();
         let gidless = (needs_gid && self.entry().is_none()).then(|| self.unusable_gid());
         self.port.inactive().or(gidless)
     }

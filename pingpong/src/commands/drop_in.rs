@@ -1,12 +1,12 @@
 //! `ibv_rc_pingpong` and its four siblings.
 
-use super::flags::{Flag, flags_of};
+use super::flags::{Flag, FlagValues, flags_of};
 use super::getopt;
 use super::output::{self, complain, print};
 use crate::diagnosis::{Diagnosis, Dialect, Finding, Result};
 use crate::peer::Record;
-use crate::session::{LocalEndpoint, Observer, Offer, Outcome, Prepared, xsrq};
-use crate::settings::{Config, Transport};
+use crate::session::{LocalEndpoint, Observer, Outcome, Prepared, handshake, xsrq};
+use crate::settings::Transport;
 use crate::stall_limit::StallLimit;
 use crate::verbs::XrcAddress;
 use std::ffi::CStr;
@@ -15,35 +15,36 @@ use std::net::Ipv6Addr;
 use std::process::ExitCode;
 
 pub fn drop_in(transport: Transport) -> ExitCode {
-    let outcome = match parse(transport) {
-        Some((config, host)) if transport == Transport::Xrc => run_xsrq(config, host.as_deref())
-            .map(|()| ExitCode::SUCCESS)
-            .map_err(|error| error.in_dialect(Dialect::Xsrq)),
-        Some((config, host)) => run(config, host.as_deref())
-            .map(|()| ExitCode::SUCCESS)
-            .map_err(|error| error.in_dialect(transport.dialect())),
-        None => {
-            print(usage(transport));
-            Ok(ExitCode::FAILURE)
+    let Some((values, host)) = parse(transport) else {
+        print(usage(transport));
+        return output::exit_status(Ok(ExitCode::FAILURE), ExitCode::FAILURE);
+    };
+    let dialect = if transport == Transport::Xrc { Dialect::Xsrq } else { transport.dialect() };
+    let outcome = match run(values, host.as_deref()) {
+        Ok(report) => {
+            print_pass(&report);
+            Ok(ExitCode::SUCCESS)
         }
+        Err(error) => Err(error.in_dialect(dialect)),
     };
     output::exit_status(outcome, ExitCode::FAILURE)
 }
 
-fn parse(transport: Transport) -> Option<(Config, Option<String>)> {
-    let mut config = Config::new(transport);
+/// Returns the flags and the host, or `None` where the original shows its usage.
+fn parse(transport: Transport) -> Option<(FlagValues, Option<String>)> {
+    let mut values = FlagValues::new(transport);
     if transport == Transport::Xrc {
-        config.settings.iterations = 5;
+        values.settings.iterations = 5;
     }
     let mut surprises = Vec::new();
     let apply = |flag: &Flag, text: &CStr| {
         match (flag.short, flag.value) {
-            (_, None) => flag.switch_on(&mut config),
-            ('d', _) => config.device = Some(text.to_string_lossy().into_owned()),
+            (_, None) => values.switch_on(flag),
+            ('d', _) => values.local.device = Some(text.to_string_lossy().into_owned()),
             _ => {
-                let (number, whole) = getopt::leading_number(text);
-                let Some(value) = flag.set(&mut config, number) else { return false };
-                if !whole || value != number {
+                let (number, is_whole) = getopt::leading_number(text);
+                let Some(value) = values.set(flag, number) else { return false };
+                if !is_whole || value != number {
                     let text = text.to_string_lossy().into_owned();
                     surprises.push(Finding::ReadAs { flag: flag.short, text, value });
                 }
@@ -51,12 +52,15 @@ fn parse(transport: Transport) -> Option<(Config, Option<String>)> {
         }
         true
     };
-    let mut operands = getopt::parse(&Vec::from_iter(flags_of(transport)), apply)?;
-    let host = operands.pop();
-    operands.is_empty().then(|| {
-        surprises.into_iter().for_each(output::note);
-        (config, host)
-    })
+    let flags: Vec<&Flag> = flags_of(transport).collect();
+    let mut operands = getopt::parse(&flags, apply)?;
+    if operands.len() > 1 {
+        return None;
+    }
+    for finding in surprises {
+        output::note(finding);
+    }
+    Some((values, operands.pop()))
 }
 
 fn usage(transport: Transport) -> String {
@@ -77,44 +81,50 @@ fn usage(transport: Transport) -> String {
     text
 }
 
-fn run(mut config: Config, host: Option<&str>) -> Result<()> {
-    config.stall_limit = StallLimit::from_environment()?;
-    let settings = config.settings;
+/// Returns the lines of a pass. Scripts take them alone as proof, so they are printed only once
+/// nothing more can fail.
+fn run(mut values: FlagValues, host: Option<&str>) -> Result<String> {
+    values.local.stall_limit = StallLimit::from_environment()?;
+    let (local, settings) = values.finish()?;
+    if settings.transport == Transport::Xrc {
+        xsrq::run(local, settings, host, &mut XsrqConsole)?;
+        return Ok("success\n".into());
+    }
     let console = &mut Console(settings.transport);
-    let mut side = LocalEndpoint::new(config)?;
-    if let Some(warning) = &side.warning {
+    let mut endpoint = LocalEndpoint::open(local, settings)?;
+    if let Some(warning) = &endpoint.warning {
         complain(format_args!("{warning}\n"));
     }
     let connection = match host {
-        Some(host) => side.call(host, Offer::Pingpong, console)?,
-        None => side.serve_one(side.listen(console)?, console)?,
+        Some(host) => handshake::call_for_pingpong(&mut endpoint, host, console)?,
+        None => {
+            let listener = endpoint.listen(console)?;
+            handshake::accept_one_pingpong(&mut endpoint, listener, console)?
+        }
     };
-    let mut prepared = Prepared::new(&mut side, connection, console)?;
-    let outcome = prepared.run(&mut side, settings.iterations.into(), None)?;
-    outcome.notes.iter().cloned().for_each(output::note);
+    let mut prepared = Prepared::new(&mut endpoint, connection, console)?;
+    let outcome = prepared.run(&mut endpoint, settings.iterations.into(), None)?;
+    for diagnosis in &outcome.notes {
+        output::note(diagnosis.clone());
+    }
 
     let mut report = figures(settings.size, settings.iterations, &outcome);
-    // Scripts take the figures alone as a pass, so they wait until nothing can fail.
     if settings.check && !outcome.checked {
-        let pages = side.close_and_check_pages()?;
+        let pages = endpoint.close_and_check_pages()?;
         report.extend(pages.iter().map(|page| format!("invalid data in page {page}\n")));
     } else {
-        side.close()?;
+        endpoint.close()?;
     }
-    pass(&report);
-    Ok(())
-}
-
-fn run_xsrq(mut config: Config, host: Option<&str>) -> Result<()> {
-    config.stall_limit = StallLimit::from_environment()?;
-    xsrq::run(config, host, &mut XsrqConsole).map(|()| pass("success\n"))
+    Ok(report)
 }
 
 /// The originals pass even if they cannot print.
-fn pass(report: &str) {
+fn print_pass(report: &str) {
     print(report);
     if let Err(error) = output::all_written() {
-        error.diagnoses().iter().cloned().for_each(output::note);
+        for diagnosis in error.diagnoses() {
+            output::note(diagnosis.clone());
+        }
     }
 }
 

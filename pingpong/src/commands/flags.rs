@@ -1,7 +1,8 @@
 //! The originals' flags, in one table for every parser and every help text.
 
+use crate::diagnosis::Result;
 use crate::settings::Transport::{self, Rc, Srq, Uc, Xrc};
-use crate::settings::{Config, ReceiveMode, Settings};
+use crate::settings::{LocalOptions, MemoryFlags, Settings, mtu_code};
 
 pub struct Flag {
     pub short: char,
@@ -70,7 +71,7 @@ impl Flag {
                 self.help(transport) + ": 64, 4k, a list such as 8,64,4k, or a range such as 8..1M"
             }
             'n' => "round trips or messages in all: 5000, 10k, 2M (default 1000)".into(),
-            'q' if transport.receive_mode() == ReceiveMode::PerQp => {
+            'q' if !transport.caps().many_qps => {
                 "QPs side by side, each with its own window, up to 255 (default 1)".into()
             }
             'm' => "path MTU, 256 to 4096 (default: the smaller of the two ports')".into(),
@@ -79,57 +80,88 @@ impl Flag {
     }
 
     pub fn help(&self, transport: Transport) -> String {
-        self.help.replace("{size}", &Config::new(transport).settings.size.to_string())
+        self.help.replace("{size}", &Settings::new(transport).size.to_string())
+    }
+}
+
+/// What the flags have set so far.
+#[derive(Clone)]
+pub struct FlagValues {
+    pub local: LocalOptions,
+    pub settings: Settings,
+    pub memory: MemoryFlags,
+}
+
+impl FlagValues {
+    pub fn new(transport: Transport) -> Self {
+        Self {
+            local: LocalOptions::default(),
+            settings: Settings::new(transport),
+            memory: MemoryFlags::default(),
+        }
+    }
+
+    pub fn finish(self) -> Result<(LocalOptions, Settings)> {
+        Ok((self.local, Settings { memory: self.memory.kind()?, ..self.settings }))
     }
 
     /// Applies a flag that takes no value.
-    pub fn switch_on(&self, config: &mut Config) {
-        let Settings { events, check, features, .. } = &mut config.settings;
-        *match self.short {
-            'e' => events,
-            'o' => &mut features.odp,
-            'O' => &mut features.implicit_odp,
-            'P' => &mut features.prefetch,
-            't' => &mut features.timestamps,
-            'j' => &mut features.device_memory,
-            'N' => &mut features.new_send,
-            'U' => &mut features.unprotected,
-            _ => check,
-        } = true;
+    pub fn switch_on(&mut self, flag: &Flag) {
+        let Self { settings, memory, .. } = self;
+        match flag.short {
+            'c' => settings.check = true,
+            'e' => settings.events = true,
+            'P' => settings.features.prefetch = true,
+            't' => settings.features.timestamps = true,
+            'N' => settings.features.new_send = true,
+            'o' => memory.odp = true,
+            'O' => memory.implicit_odp = true,
+            'j' => memory.device_memory = true,
+            'U' => memory.unprotected = true,
+            other => unreachable!("-{other} takes a value"),
+        }
     }
 
     /// Applies a number, narrowed as C narrows it. Returns what was kept, or `None` for a value
     /// that the originals answer with their usage.
-    pub fn set(&self, config: &mut Config, number: i64) -> Option<i64> {
-        config.given.port |= self.short == 'i';
-        config.given.mtu |= self.short == 'm';
-        config.given.gid |= self.short == 'g' && number >= 0;
-        let (settings, int) = (&mut config.settings, number as i32);
-        let field = match self.short {
+    pub fn set(&mut self, flag: &Flag, number: i64) -> Option<i64> {
+        let Self { local, settings, .. } = self;
+        let int = number as i32;
+        let field = match flag.short {
             'p' => {
-                config.tcp_port = int.try_into().ok()?;
+                local.tcp_port = int.try_into().ok()?;
                 return Some(int.into());
             }
             'i' => {
-                config.ib_port =
-                    (int >= i32::from(settings.transport != Xrc)).then_some(int as u8)?;
-                return Some(config.ib_port.into());
+                // Only the original of xsrq takes port 0.
+                let lowest = if settings.transport == Xrc { 0 } else { 1 };
+                if int < lowest {
+                    return None;
+                }
+                local.given.port = true;
+                local.ib_port = int as u8;
+                return Some(local.ib_port.into());
             }
             'l' => {
                 settings.service_level = int as u8;
                 return Some(settings.service_level.into());
             }
             'g' => {
-                config.gid_index = int.try_into().ok();
+                local.given.gid |= number >= 0;
+                local.gid_index = int.try_into().ok();
                 return Some(int.into());
             }
             's' if int == 0 && settings.transport == Srq => return None,
-            'm' if crate::settings::mtu_code(int as u32).is_none() => return None,
             's' => &mut settings.size,
-            'm' => &mut settings.mtu,
+            'm' => {
+                mtu_code(int as u32)?;
+                local.given.mtu = true;
+                &mut settings.mtu
+            }
             'q' | 'c' => &mut settings.qps,
             'r' => &mut settings.rx_depth,
-            _ => &mut settings.iterations,
+            'n' => &mut settings.iterations,
+            other => unreachable!("-{other} takes no number"),
         };
         *field = int as u32;
         Some((*field).into())

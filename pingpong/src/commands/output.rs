@@ -1,6 +1,6 @@
 //! Writing to the terminal: at once, and without a panic when nobody is reading.
 
-use crate::diagnosis::{Circumstances, Diagnosis, Error, Finding, Kind, Result};
+use crate::diagnosis::{Circumstances, Class, Diagnosis, Error, Finding, Kind, Result};
 use crate::os;
 use crate::run::Gaps;
 use serde::Serialize;
@@ -89,7 +89,7 @@ pub fn complain(text: impl Display) {
 pub fn note(diagnosis: impl Into<Diagnosis>) {
     let diagnosis = diagnosis.into();
     complain(format_args!("pingpong: note: {diagnosis}\n"));
-    if let (true, Ok(mut noted)) = (diagnosis.finding.is_obstacle(), NOTED.lock()) {
+    if let (true, Ok(mut noted)) = (diagnosis.finding.class() == Class::Obstacle, NOTED.lock()) {
         *noted = Some(diagnosis);
     }
 }

@@ -8,7 +8,7 @@ use crate::diagnosis::{Diagnosis, Dialect, Error, Finding, Result, escape};
 use crate::measure::{Measurement, MemoryBudget, Report, Row, follow_any};
 use crate::peer::{Caller, Listener};
 use crate::session::Observer;
-use crate::settings::{Config, Transport};
+use crate::settings::LocalOptions;
 use crate::{host, os};
 use getopts::{Matches, Options};
 use ipnet::IpNet;
@@ -47,14 +47,14 @@ pub fn main(arguments: &[OsString]) -> Result<ExitCode> {
     let Some(matches) = parse("serve", options, BRIEF, arguments, 0)? else {
         return Ok(ExitCode::SUCCESS);
     };
-    let mut config = Config::new(Transport::Rc);
-    read_connection(&matches, &mut config)?;
+    let mut local = LocalOptions::default();
+    read_connection(&matches, &mut local)?;
     Error::first_of([(
         matches.opt_count("ib-dev") > 1,
         "serve takes one -d, or offers every device",
     )])?;
-    config.device = matches.opt_strs("ib-dev").pop();
-    let port = value(&matches, "port", "0 to 65535", integer)?.unwrap_or(config.tcp_port);
+    local.device = matches.opt_strs("ib-dev").pop();
+    let port = value(&matches, "port", "0 to 65535", integer)?.unwrap_or(local.tcp_port);
     let seats = |text: &str| integer(text).filter(|count| (1..=MAX_CLIENTS).contains(count));
     let seats = value(&matches, "max-clients", "1 to 256", seats)?.unwrap_or(16);
     let memory = value(&matches, "max-memory", "a size such as 8G", units::large_bytes)?;
@@ -62,13 +62,13 @@ pub fn main(arguments: &[OsString]) -> Result<ExitCode> {
     let (allowed, json) = (read_subnets(&matches)?, matches.opt_present("json"));
 
     // Each client opens them afresh, so devices may come and go from now on.
-    host::open_choices(&mut config.clone())?;
+    host::open_choices(&mut local.clone())?;
     os::allow_all_descriptors();
-    let mut listener = Listener::bind(config.bind, port)?;
+    let mut listener = Listener::bind(local.bind, port)?;
     listener.allowed = allowed;
     let line = format!("waiting for clients on port {}\n", listener.port());
     output::announce(line, json);
-    serve(listener, &config, seats, &budget, json)
+    serve(listener, &local, seats, &budget, json)
 }
 
 fn read_subnets(matches: &Matches) -> Result<Vec<IpNet>> {
@@ -100,12 +100,12 @@ fn unmapped(subnet: IpNet) -> IpNet {
 /// Each client has a thread. Those for whom there is no seat wait in the listener's queue.
 fn serve(
     mut listener: Listener,
-    config: &Config,
+    local: &LocalOptions,
     seats: usize,
     budget: &Arc<MemoryBudget>,
     json: bool,
 ) -> Result<ExitCode> {
-    let (dialect, limit) = (Dialect::Rc, config.stall_limit.time);
+    let (dialect, limit) = (Dialect::Rc, local.stall_limit.time);
     let (leave, vacancies) = mpsc::channel();
     (0..seats).for_each(|_| _ = leave.send(()));
     loop {
@@ -113,10 +113,10 @@ fn serve(
             listener.while_busy(dialect, limit, || _ = vacancies.recv());
         }
         let caller = listener.wait(dialect, limit, &mut output::note)?;
-        let (config, seat) = (config.clone(), Seat(leave.clone()));
+        let (local, seat) = (local.clone(), Seat(leave.clone()));
         let budget = budget.clone();
         let started = thread::Builder::new().spawn(move || {
-            attend(config, caller, &budget, json);
+            attend(local, caller, &budget, json);
             drop(seat);
         });
         if let Some(errno) = started.err().and_then(|error| error.raw_os_error()) {
@@ -134,10 +134,10 @@ impl Drop for Seat {
     }
 }
 
-fn attend(config: Config, caller: Caller, budget: &MemoryBudget, json: bool) {
+fn attend(local: LocalOptions, caller: Caller, budget: &MemoryBudget, json: bool) {
     let client = caller.wire.peer_address().map_or("a client".into(), |it| it.to_string());
     let mut log = Log { client, json };
-    let Measurement { rows, verdict } = follow_any(config, caller, budget, &mut log);
+    let Measurement { rows, verdict } = follow_any(local, caller, budget, &mut log);
     match (verdict, rows.last()) {
         (Err(error), _) if json => output::print_json_error(&error),
         (Err(error), _) => {

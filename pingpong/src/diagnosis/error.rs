@@ -1,7 +1,8 @@
 //! A failure is a value: its kind, the diagnoses that explain it, and the originals' lines for it.
 
 use super::{
-    Circumstances, Dialect, Finding, Flaw, LegacyLine, Status, VerbError, escape, printable, word,
+    Circumstances, Class, Dialect, Finding, Flaw, LegacyLine, Status, VerbError, escape, printable,
+    word,
 };
 use serde::{Deserialize, Serialize};
 use std::fmt;
@@ -198,7 +199,17 @@ impl Error {
         self.findings().any(|own| own == finding)
     }
 
-    pub fn is_unanswered(&self) -> bool {
+    /// The classes of both sides' findings.
+    pub fn classes(&self) -> impl Iterator<Item = Class> {
+        self.0.diagnoses.iter().map(|diagnosis| diagnosis.finding.class())
+    }
+
+    pub fn has_class(&self, class: Class) -> bool {
+        self.classes().any(|own| own == class)
+    }
+
+    /// Whether this side has waited for the peer in vain.
+    pub fn is_timeout(&self) -> bool {
         let exceeded = Finding::FailedCompletion { status: Status::RETRIES_EXCEEDED };
         self.kind() == Kind::Stalled || self.has(&exceeded)
     }

@@ -539,37 +539,6 @@ impl Finding {
         }))
     }
 
-    /// Whether it keeps every packet from passing between the two addresses.
-    pub fn is_obstacle(&self) -> bool {
-        use Finding::*;
-        matches!(
-            self,
-            PortNotActive { .. }
-                | LinkLayers { .. }
-                | NoRoute { .. }
-                | NoNeighbour { .. }
-                | DuplicateAddress { .. }
-        ) || matches!(
-            self,
-            UnusableGid { .. }
-                | UnassignedGid { .. }
-                | NoGids
-                | PeerWithoutGid
-                | GidFamilies { .. }
-        )
-    }
-
-    /// Whether the device has called the peer's in vain.
-    pub fn is_unanswered(&self) -> bool {
-        use Finding::*;
-        matches!(
-            self,
-            FailedCompletion { status: Status::RETRIES_EXCEEDED }
-                | CmFailed { .. }
-                | CmUnanswered { .. }
-        )
-    }
-
     fn advice(&self) -> String {
         format!("`{}`", self.command().unwrap_or_default())
     }

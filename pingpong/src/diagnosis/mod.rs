@@ -1,6 +1,7 @@
 //! Failures and their causes, as plain data. Words come last.
 
 mod circumstances;
+mod class;
 mod defect;
 mod device;
 mod error;
@@ -12,6 +13,7 @@ mod text;
 mod verb;
 
 pub use circumstances::{Circumstances, Counters, Moved};
+pub use class::Class;
 pub use defect::Defect;
 pub use device::{AsyncEvent, End, GidEntry, GidType, Place, PortState, Status};
 pub use error::{Diagnosis, Error, Kind, Result, Side, over_limit};

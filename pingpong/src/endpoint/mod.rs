@@ -1,10 +1,9 @@
-//! One end of a link: queues for a configuration, their addresses, and why either cannot be had.
+//! One end of a link: its buffers, its queues and their addresses, and why any cannot be had.
 
-mod create;
+mod buffers;
 mod port;
+mod queues;
 
-pub use create::{
-    check_port, create_open_regions, create_queues, create_regions, pingpong_shape, prefetch,
-    shape_for,
-};
-pub use port::LocalPort;
+pub use buffers::{create_regions, prefetch, reuse_regions};
+pub use port::{LocalPort, check_port};
+pub use queues::{create_queues, queue_shape};

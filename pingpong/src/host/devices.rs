@@ -2,7 +2,7 @@
 
 use super::{Network, Sysfs, survey};
 use crate::diagnosis::{Error, Finding, Kind, LegacyLine, Result};
-use crate::settings::Config;
+use crate::settings::LocalOptions;
 use crate::verbs::{Adapter, Device, DeviceList};
 use std::collections::BTreeSet;
 
@@ -86,17 +86,17 @@ pub fn open_each(wanted: &[String]) -> Vec<Result<Adapter>> {
 }
 
 /// The configured device, or else every one that opens. There is at least one.
-pub fn open_choices(config: &mut Config) -> Result<Vec<Adapter>> {
-    let all = if config.device.is_none() { open_all() } else { Vec::new() };
-    if all.is_empty() { Ok(vec![open_for(config)?]) } else { Ok(all) }
+pub fn open_choices(local: &mut LocalOptions) -> Result<Vec<Adapter>> {
+    let all = if local.device.is_none() { open_all() } else { Vec::new() };
+    if all.is_empty() { Ok(vec![open_for(local)?]) } else { Ok(all) }
 }
 
-/// As `open_named`. For an interface, `config` gets its device and port.
-pub fn open_for(config: &mut Config) -> Result<Adapter> {
-    let (adapter, port) = open_named(config.device.as_deref())?;
+/// As `open_named`. For an interface, `local` gets its device and port.
+pub fn open_for(local: &mut LocalOptions) -> Result<Adapter> {
+    let (adapter, port) = open_named(local.device.as_deref())?;
     if let Some(number) = port {
-        config.interface = config.device.replace(adapter.name());
-        config.ib_port = number;
+        local.interface = local.device.replace(adapter.name());
+        local.ib_port = number;
     }
     Ok(adapter)
 }

@@ -3,6 +3,7 @@
 use super::network::{NetDevice, Network};
 use crate::diagnosis::{GidEntry, VerbResult};
 use crate::facts::{Interface, Port};
+use crate::settings::Protocol;
 use crate::verbs::{self, Adapter};
 use ipnet::IpNet;
 use std::net::Ipv4Addr;
@@ -38,7 +39,7 @@ pub fn describe(adapter: &Adapter, port: verbs::PortAttributes, network: &Networ
             }
         }
     }
-    let (device, iwarp) = (adapter.name(), adapter.is_iwarp());
+    let (device, iwarp) = (adapter.name(), adapter.protocol() == Protocol::Iwarp);
     // iWARP's one GID starts with the MAC address.
     if let (true, Ok(gid)) = (iwarp, adapter.gid(number, 0)) {
         let own = network.links.iter().filter(|link| link.hardware_address == gid.octets()[..6]);

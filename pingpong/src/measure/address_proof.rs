@@ -1,69 +1,65 @@
-//! Before a plan, the client proves its RDMA address, so that no server can be aimed at a third host.
+//! Before a test, the client proves its RDMA address, so that no server can be aimed at a third host.
 
-use super::stage::{Finished, Stage};
-use super::trial::Trial;
-use super::{Plan, Via};
+use super::TestSpec;
+use super::runner::TestRunner;
 use crate::diagnosis::{Error, Flaw, Result};
 use crate::os;
-use crate::peer::Record;
+use crate::run::Role;
 use crate::run::knock::{self, Doorkeeper, Knocker};
-use crate::run::{Delay, Role};
-use crate::session::Connection;
-use crate::settings::{Config, Op, Settings, Tuning};
-use crate::verbs::{Adapter, Link, Poller, Shape};
+use crate::settings::Settings;
+use crate::verbs::{Link, Poller, Shape};
 use std::num::NonZeroU32;
 
-/// It takes the run's own transport and path, so on a dead link it fails as the run would have.
-/// Returns also how long the client had to wait for the link.
-pub fn run(
-    adapter: &Adapter,
-    run: &Config,
-    via: Via,
-    peer: &mut Connection,
-) -> Result<(Finished, Delay)> {
-    let settings = Settings {
-        size: 1,
-        qps: 1,
-        rx_depth: knock::RECEIVES,
-        events: true,
-        check: false,
-        features: Default::default(),
-        tuning: Tuning { inline: None, hugepages: false, ..run.settings.tuning },
-        ..run.settings
-    };
-    let config = Config { settings, ..run.clone() };
-    let plan = Plan { via, ..Plan::new(Op::Send, settings.size, 1) };
-    let trial = Trial::new(&config, &plan, settings.size, peer.role);
-    if peer.role == Role::Server {
-        if !peer.recv_addresses(trial.limit)? {
-            return Err(Error::bad_message(Flaw::OutOfTurn));
-        } else if peer.remote.records.iter().any(Record::names_a_group) {
-            return Err(Error::bad_message(Flaw::BadValue));
+impl TestRunner<'_> {
+    /// The proof takes the test's own transport and path, so on a dead link it fails as the test
+    /// would have. Returns that failure, which the two sides have explained to each other.
+    pub fn prove_address(&mut self, test: &TestSpec, role: Role) -> Result<Option<Error>> {
+        let settings = Settings {
+            size: 1,
+            qps: 1,
+            rx_depth: knock::RECEIVES,
+            iterations: 1,
+            events: true,
+            check: false,
+            ..test.settings.without_features()
+        };
+        let spec = TestSpec { cm: test.cm, ..TestSpec::pingpong(settings) };
+        let trial = self.trial(&spec, settings.size, role);
+        // The proof needs immediate data. iWARP lacks that, but there TCP's handshake is a proof.
+        if !trial.caps.immediate_data {
+            return Ok(None);
         }
+        let shape = Shape { immediates: true, ..trial.shape(self.local.ib_port) };
+        let connected = self.connect(&trial, shape)?;
+        let mut qps = connected.ok_or_else(|| Error::bad_message(Flaw::OutOfTurn))?;
+        // If the proof fails, the probes should find out what the test itself would have met.
+        self.channel.local.settings = test.settings_of(role);
+
+        let psns_before = qps.endpoint.queues.expected_psns();
+        let result = match role {
+            Role::Leader => {
+                let mut knocker = Knocker::new(&mut qps.endpoint.queues, &settings)?;
+                let result = self.traffic(&trial, &mut qps, &mut ()).drive(&mut knocker)?;
+                let arrived = result.flows.forward.follower.received;
+                self.delay = knocker.delay(qps.endpoint.queues.now(), arrived);
+                result
+            }
+            Role::Follower => {
+                let random = u32::from_ne_bytes(os::random_bytes());
+                let secret = NonZeroU32::new(random).unwrap_or(NonZeroU32::MIN);
+                let mut doorkeeper = Doorkeeper::new(&mut qps.endpoint.queues, &settings, secret)?;
+                self.traffic(&trial, &mut qps, &mut ()).drive(&mut doorkeeper)?
+            }
+        };
+        if result.failure.is_some() {
+            return Ok(result.failure);
+        }
+        // rdma_cm goes by its own addresses, and not by the records.
+        if !spec.cm {
+            self.channel.bounds.proven = Some(qps.remote);
+        }
+        self.sees_packets = qps.endpoint.queues.expected_psns() != psns_before;
+        self.close(qps, &trial)?;
+        Ok(None)
     }
-    let shape = Shape { immediates: true, ..trial.shape(peer.role) };
-    let (mut side, _, managed) = trial.connect(adapter, shape, peer)?;
-    // A failure is explained for the run that was asked for.
-    peer.own.settings = run.settings;
-    let psns_before = side.queues.expected_psns();
-    let mut stage =
-        Stage { side: &mut side, peer, supervisor: &mut (), limit: trial.limit, each_way: 1 };
-    let link = &mut stage.side.queues;
-    let (finished, delay) = if stage.peer.role == Role::Client {
-        let mut knocker = Knocker::new(link, &settings)?;
-        let finished = stage.drive(&mut knocker)?;
-        let arrived = finished.flows.forward.follower.received;
-        (finished, knocker.delay(stage.side.queues.now(), arrived))
-    } else {
-        let number = NonZeroU32::new(u32::from_ne_bytes(os::random_bytes()));
-        let mut doorkeeper = Doorkeeper::new(link, &settings, number.unwrap_or(NonZeroU32::MIN))?;
-        (stage.drive(&mut doorkeeper)?, Delay::default())
-    };
-    if finished.failure.is_none() {
-        // rdma_cm does not go by the records.
-        peer.proven = (via == Via::Verbs).then_some(finished.remote);
-        peer.sees_packets = side.queues.expected_psns() != psns_before;
-        trial.hang_up(side, managed, peer)?;
-    }
-    Ok((finished, delay))
 }

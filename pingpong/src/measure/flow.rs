@@ -32,7 +32,7 @@ impl Flow {
         let counts_answers = setup.window == 1 && self.measured.is_some();
         match setup.reliable {
             true => Counts { received: self.follower.received, ..self.both() },
-            false if setup.transport.service().resends() => self.leader,
+            false if setup.transport.caps().reliable => self.leader,
             // An answer counts only if the follower has had a message to answer.
             false if counts_answers => {
                 Counts { received: self.leader.received.min(self.follower.received), ..self.leader }

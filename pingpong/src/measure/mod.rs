@@ -1,28 +1,45 @@
-//! Measuring a link. The client brings a plan, and the server follows it size by size.
+//! Measuring a link.
+//!
+//! 1. `client` and `server` shake hands. With a plain peer, `plain` runs the originals' pingpong.
+//! 2. `path` chooses the two ports, and the client sends its `TestSpec`.
+//! 3. `runner` runs one `trial` for each size, and `recorder` makes a `Row` of each.
+//!
+//! The mesh's `link_test` takes the same steps, with several specs on one path.
 
 mod address_proof;
 mod budget;
-mod choice;
+mod client;
 mod flow;
 mod interval_row;
 mod limits;
+mod link_result;
+mod link_spec;
 mod link_test;
-mod observed;
-mod pair;
-mod plan;
-mod request;
+mod path;
+mod plain;
+mod ports;
+mod recorder;
 mod row;
+mod runner;
+mod server;
 mod setup;
-mod stage;
+mod spec;
+mod traffic;
 mod trial;
+mod validate;
 
 pub use budget::MemoryBudget;
-pub use choice::Choices;
+pub use client::{Request, measure};
 pub use interval_row::IntervalRow;
 pub use limits::Limits;
-pub use link_test::{Effort, LinkResult, LinkTestSpec, LocalEnd, Obstacle, Services, test_link};
-pub use pair::{Measurement, Report, follow, follow_any, measure};
-pub use plan::{Plan, Via};
-pub use request::Request;
+pub use link_result::{Effort, LinkResult, Obstacle};
+pub use link_spec::{LinkTestSpec, Services};
+pub use link_test::{LinkEnd, test_link};
+pub use path::ServerPort;
+pub use ports::LocalPorts;
+pub use recorder::{Measurement, Report};
 pub use row::{QpRow, Row};
+pub use runner::KeptBuffers;
+pub use server::{follow, follow_any, listen};
 pub use setup::Setup;
+pub use spec::{TestSpec, sizes_of};

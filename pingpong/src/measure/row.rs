@@ -2,7 +2,7 @@
 
 use super::Setup;
 use super::flow::Flow;
-use super::stage::Finished;
+use super::traffic::TrialResult;
 use crate::diagnosis::{Circumstances, Finding};
 use crate::peer::{Record, Silence};
 use crate::run::{Gaps, RoundTrips};
@@ -55,9 +55,9 @@ pub struct QpRow {
 }
 
 impl Row {
-    pub(super) fn new(setup: Setup, finished: &Finished, circumstances: Circumstances) -> Self {
-        let &Finished { local, remote, ref flows, gaps, ref reading, numbered, .. } = finished;
-        let (complete, resends) = (finished.failure.is_none(), setup.transport.service().resends());
+    pub(super) fn new(setup: Setup, result: &TrialResult, circumstances: Circumstances) -> Self {
+        let &TrialResult { local, remote, ref flows, gaps, ref reading, numbered, .. } = result;
+        let (complete, resends) = (result.failure.is_none(), setup.transport.caps().reliable);
         let (total, counted) = (flows.total(), complete && (numbered || resends));
         let (arrivals, lost) = (total.arrivals(&setup), complete.then(|| total.lost(&setup)));
         // After a failure, nothing is known of the other direction either.
@@ -77,7 +77,7 @@ impl Row {
             || each().map(|it| if lost > Some(0) { it.outages_if_lossy } else { it.outages });
         Self {
             setup,
-            inline: finished.inline,
+            inline: result.inline,
             iters: total.measured.map_or(total.leader.sent, |it| it.count),
             seconds: total.measured.map(|it| it.seconds),
             rtt_ns: reading.as_ref().and_then(|reading| reading.round_trips.clone()),
@@ -126,7 +126,7 @@ impl Row {
 
 #[test]
 fn rates_count_what_arrived_and_a_round_trip_both_ways() {
-    use super::{Plan, flow::Flows};
+    use super::{TestSpec, flow::Flows};
     use crate::peer::{Counts, Measured, Share};
     use crate::settings::{Op, Settings};
     let share = |received, seconds| Share {
@@ -139,11 +139,12 @@ fn rates_count_what_arrived_and_a_round_trip_both_ways() {
         }),
     };
     let row = |op, window, flows: Flows| {
-        let setup = Setup::new(&Settings::default(), &Plan::new(op, 500, window), 500);
+        let spec = TestSpec { op, window, ..TestSpec::pingpong(Settings::default()) };
+        let setup = Setup::new(&spec, &spec.settings, spec.settings.caps(), 500);
         let setup = Setup { bidirectional: flows.reverse.is_some(), ..setup };
         let (local, remote, (gaps, reading, failure)) =
             (Record::UNUSED, Record::UNUSED, Default::default());
-        let finished = Finished {
+        let result = TrialResult {
             local,
             remote,
             flows,
@@ -153,7 +154,7 @@ fn rates_count_what_arrived_and_a_round_trip_both_ways() {
             inline: false,
             failure,
         };
-        Row::new(setup, &finished, Circumstances::default())
+        Row::new(setup, &result, Circumstances::default())
     };
     let rates = |op, window, received| {
         let Share { counts, measured } = share(received, 0.25);

@@ -1,10 +1,11 @@
 //! What was run: all that a comparison of figures depends on. These fields are those of `--json`.
 
-use super::{Plan, Via};
+use super::TestSpec;
 use crate::run::Rate;
-use crate::settings::{Memory, Op, Settings, Transport};
+use crate::settings::{Memory, Op, Settings, Transport, TransportCaps};
 use serde::Serialize;
 
+#[expect(clippy::struct_excessive_bools, reason = "these are the fields of --json")]
 #[derive(Clone, Copy, Serialize)]
 pub struct Setup {
     pub transport: Transport,
@@ -13,7 +14,7 @@ pub struct Setup {
     pub checked: bool,
     pub size: u32,
     pub window: u32,
-    /// In each direction.
+    /// The number of QPs in each direction.
     pub qps: u32,
     pub bidirectional: bool,
     pub events: bool,
@@ -24,31 +25,37 @@ pub struct Setup {
     pub service_level: u8,
     pub qp_timeout: Option<u8>,
     pub retries: Option<u8>,
-    /// Only the client knows these.
+    /// Only a client's row has the warm-up and the rate.
     pub warmup: Option<u64>,
     pub rate: Option<Rate>,
 }
 
 impl Setup {
-    pub(super) fn new(settings: &Settings, plan: &Plan, size: u32) -> Self {
-        let resends = settings.service().resends() && plan.via != Via::Iwarp;
+    /// `settings` are this side's own.
+    pub(super) fn new(
+        spec: &TestSpec,
+        settings: &Settings,
+        caps: TransportCaps,
+        size: u32,
+    ) -> Self {
+        let has_timer = caps.has_retransmit_timer();
         Self {
             transport: settings.transport,
-            op: plan.op,
-            reliable: plan.segment.is_some(),
+            op: spec.op,
+            reliable: spec.segment.is_some(),
             checked: settings.check,
             size,
-            window: plan.window,
-            qps: settings.qps * plan.lanes(),
-            bidirectional: plan.reverse.is_some(),
+            window: spec.window,
+            qps: settings.qps * spec.lanes,
+            bidirectional: spec.bidirectional,
             events: settings.events,
-            watch: plan.watch,
-            cm: plan.via != Via::Verbs,
+            watch: spec.watches(caps),
+            cm: spec.uses_cm(caps),
             new_send: settings.features.new_send,
-            memory: settings.memory(),
+            memory: settings.memory,
             service_level: settings.service_level,
-            qp_timeout: resends.then_some(settings.tuning.qp_timeout),
-            retries: resends.then_some(settings.tuning.retries),
+            qp_timeout: has_timer.then_some(settings.tuning.qp_timeout),
+            retries: has_timer.then_some(settings.tuning.retries),
             warmup: None,
             rate: None,
         }

@@ -1,12 +1,14 @@
 //! The channel that two of our processes keep open after the exchange. It carries settings, the
 //! cause of a failure, and the barriers around a run.
 
-use super::message::{Decoder, Failure, Message};
+use super::message::{Addresses, Decoder, Failure, Hello, MAX_MESSAGE_BYTES, Message};
 use crate::diagnosis::{Dialect, Error, Finding, Flaw, Kind, Result, Side, escape};
 use crate::peer::record::RECORD_BYTES;
 use crate::peer::{Cut, Deadline, Wire};
 use crate::stall_limit::StallLimit;
+use std::collections::VecDeque;
 use std::iter;
+use std::net::IpAddr;
 use std::os::fd::RawFd;
 use std::time::Duration;
 
@@ -32,6 +34,8 @@ pub trait Peer {
 
 pub struct Control {
     wire: Wire,
+    /// What has been read from the wire, and not yet decoded.
+    unread: VecDeque<u8>,
     decoder: Decoder,
     /// Its host's, or else its address.
     pub peer_name: String,
@@ -71,11 +75,11 @@ impl Control {
     }
 
     pub fn new(wire: Wire) -> Self {
-        let decoder = Decoder::default();
         Self {
             peer_name: wire.peer_address().map(|address| address.to_string()).unwrap_or_default(),
             wire,
-            decoder,
+            unread: VecDeque::new(),
+            decoder: Decoder::default(),
             ended: false,
             shared: false,
             peer_failure: None,
@@ -86,7 +90,7 @@ impl Control {
     fn read_message(&mut self, deadline: &Deadline) -> Result<Option<Message>> {
         let mut may_read = true;
         loop {
-            match self.decoder.next_message().map_err(Error::bad_message)? {
+            match self.decoder.next_message(&mut self.unread).map_err(Error::bad_message)? {
                 Some(Message::Failed(failure)) => {
                     self.peer_failure = Some(failure.kind);
                     let kind = match failure.kind {
@@ -107,8 +111,8 @@ impl Control {
                 None if !may_read => return Ok(None),
                 None => {}
             }
-            match self.wire.read_some(self.decoder.room(), deadline) {
-                Ok(piece) => self.decoder.push(&piece),
+            match self.wire.read_some(MAX_MESSAGE_BYTES, deadline) {
+                Ok(piece) => self.unread.extend(piece),
                 Err(Cut::Silent(_)) => return Ok(None),
                 Err(Cut::Closed) => {
                     return Err(Kind::PeerLeft.because(Finding::PeerLeft));
@@ -143,15 +147,37 @@ impl Control {
         Err(deadline.error())
     }
 
+    pub fn recv_hello(&mut self, limit: StallLimit) -> Result<Hello> {
+        self.expect(limit, |message| match message {
+            Message::Hello(hello) => Some(hello),
+            _ => None,
+        })
+    }
+
+    pub fn recv_addresses(&mut self, deadline: &Deadline) -> Result<Addresses> {
+        self.expect_by(deadline, |message| match message {
+            Message::Addresses(addresses) => Some(addresses),
+            _ => None,
+        })
+    }
+
+    /// Returns when both sides have called it.
+    pub fn barrier(&mut self, deadline: &Deadline) -> Result<()> {
+        self.send(&Message::Ready {});
+        self.expect_by(deadline, |message| matches!(message, Message::Ready {}).then_some(()))
+    }
+
+    pub fn local_address(&self) -> Option<IpAddr> {
+        self.wire.local_address()
+    }
+
     /// Tells the peer why we fail, and adds whatever it has to say.
     pub fn share(&mut self, error: Error) -> Error {
         self.shared = true;
         // The peer can compare the settings for itself, and its own counts serve unless one is missing.
         let news = error.findings().filter(|finding| match finding {
             Finding::OtherTransport { .. } | Finding::Differs { .. } => false,
-            Finding::Progress(_) => {
-                error.is_unanswered() || self.peer_failure == Some(Kind::Stalled)
-            }
+            Finding::Progress(_) => error.is_timeout() || self.peer_failure == Some(Kind::Stalled),
             _ => true,
         });
         self.send(&Message::Failed(Failure::new(error.kind(), news)));

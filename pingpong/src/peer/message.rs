@@ -1,18 +1,22 @@
 //! The control channel's messages: a line of JSON each. docs/protocol.md describes them.
 
+use super::json_lines::{self, LineReader, LineTooLong};
 use crate::causes::probes::Arrivals;
 use crate::diagnosis::{Counters, Diagnosis, End, Finding, Flaw, GidType, Kind, Result, Side};
 use crate::facts::{Port, Survey};
 use crate::peer::Record;
-use crate::settings::{Settings, is_default};
+use crate::settings::Settings;
 use crate::verbs::{RemoteBuffer, XrcAddress};
 use serde::{Deserialize, Serialize};
+use std::io::BufRead;
 use std::net::SocketAddr;
+use strum::VariantNames;
 
 pub const MAX_MESSAGE_BYTES: usize = 32 * 1024;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, strum::VariantNames)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Message {
     Hello(Hello),
     /// The QPs for the next trial of a plan.
@@ -32,12 +36,12 @@ pub enum Message {
     /// One of the ports of the survey that follows.
     Port(Port),
     Survey(Survey),
-    /// The client's end and the server's, and all else that the client has chosen for both.
-    Choice {
+    /// The path that the client has chosen for both: its own end, and then the server's.
+    Path {
         ends: [End; 2],
-        mtu: u32,
-        plan: serde_json::Value,
     },
+    /// The `TestSpec` that the server is to follow.
+    Test(serde_json::Value),
     /// The client's end and the server's.
     Probe {
         ends: [End; 2],
@@ -71,12 +75,9 @@ pub struct Addresses {
     /// What the sender exposes to one-sided operations.
     pub buffer: RemoteBuffer,
     /// How many reads they can answer at once.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub reads: Option<u8>,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub xrc: Vec<XrcAddress>,
     /// Where the sender listens with rdma_cm.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub listener: Option<SocketAddr>,
 }
 
@@ -141,21 +142,10 @@ impl Failure {
     }
 }
 
-const KNOWN: &str = "hello addresses ready start alive stop finished bye failed port survey choice probe heard probed counters readdress lane";
-
-/// What a side has come for.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Offer {
-    #[default]
-    Pingpong,
-    ToLeadPlan,
-    ToFollowPlan,
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Hello {
-    pub offer: Offer,
+    /// The sender has come to lead or to follow a test, and not for a plain pingpong.
+    pub measures: bool,
     pub settings: Settings,
     pub host: String,
     /// Containers and namespaces on one host share it.
@@ -199,40 +189,34 @@ impl Message {
     }
 
     pub fn encode(&self) -> Vec<u8> {
-        let mut line = serde_json::to_vec(self).unwrap_or_default();
-        line.push(b'\n');
-        line
+        json_lines::encode(self)
     }
 }
 
 /// Splits a byte stream into messages, holding at most [`MAX_MESSAGE_BYTES`].
-#[derive(Default)]
-pub struct Decoder(Vec<u8>);
+pub struct Decoder(LineReader);
+
+impl Default for Decoder {
+    fn default() -> Self {
+        Self(LineReader::new(MAX_MESSAGE_BYTES))
+    }
+}
 
 impl Decoder {
-    pub fn room(&self) -> usize {
-        MAX_MESSAGE_BYTES - self.0.len()
-    }
-
-    /// Takes as much of `bytes` as there is room for.
-    pub fn push(&mut self, bytes: &[u8]) {
-        self.0.extend_from_slice(&bytes[..bytes.len().min(self.room())]);
-    }
-
-    /// The next whole message, passing over those of later versions. An error says what is wrong.
-    pub fn next_message(&mut self) -> Result<Option<Message>, Flaw> {
-        while let Some(end) = self.0.iter().position(|&byte| byte == b'\n') {
-            let line: Vec<u8> = self.0.drain(..=end).collect();
+    /// Returns the next message, or `None` if `input` runs out first. The messages of later
+    /// versions are passed over.
+    pub fn next_message(&mut self, input: &mut impl BufRead) -> Result<Option<Message>, Flaw> {
+        while let Some(line) = self.0.read(input).map_err(|LineTooLong| Flaw::TooLong)? {
             if let Ok(message) = serde_json::from_slice(&line) {
                 return Ok(Some(message));
             }
             let fields: serde_json::Map<_, _> =
                 serde_json::from_slice(&line).map_err(|_| Flaw::NotJson)?;
-            if fields.keys().any(|name| KNOWN.split(' ').any(|known| known == name)) {
+            if fields.keys().any(|name| Message::VARIANTS.contains(&name.as_str())) {
                 return Err(Flaw::BadValue);
             }
         }
-        if self.room() == 0 { Err(Flaw::TooLong) } else { Ok(None) }
+        Ok(None)
     }
 }
 
@@ -241,10 +225,8 @@ mod tests {
     use super::*;
     use crate::settings::MAX_QPS;
 
-    fn decode(text: &[u8]) -> Result<Option<Message>, Flaw> {
-        let mut decoder = Decoder::default();
-        decoder.push(text);
-        decoder.next_message()
+    fn decode(mut text: &[u8]) -> Result<Option<Message>, Flaw> {
+        Decoder::default().next_message(&mut text)
     }
 
     /// One of each message, as version 2 writes it.
@@ -252,8 +234,8 @@ mod tests {
 
     #[test]
     fn version_2_keeps_its_meaning() {
-        assert_eq!(VERSION_2.lines().count(), KNOWN.split(' ').count());
-        for (line, name) in VERSION_2.split_inclusive('\n').zip(KNOWN.split(' ')) {
+        assert_eq!(VERSION_2.lines().count(), Message::VARIANTS.len());
+        for (line, name) in VERSION_2.split_inclusive('\n').zip(Message::VARIANTS) {
             assert!(line.starts_with(&format!("{{\"{name}\"")));
             assert_eq!(decode(line.as_bytes()).unwrap().unwrap().encode(), line.as_bytes());
         }

@@ -18,10 +18,22 @@ impl Record {
     /// What srq sends for the QPs that it does not have.
     pub const UNUSED: Self = Self { lid: 0, qpn: 0, psn: 0, gid: Ipv6Addr::UNSPECIFIED };
 
-    /// A random PSN with the mark of [`Self::is_marked`].
+    /// Returns a random PSN with the mark of [`Self::is_marked`], and not the other one.
     pub fn marked_psn(qpn: u32) -> u32 {
-        let random = fastrand::u32(..1 << 12);
+        let random = measuring_half(qpn) ^ fastrand::u32(1..1 << 12);
         random << 12 | mark(qpn, random, CHANNEL_VERSION)
+    }
+
+    /// Returns the PSN that has the mark of [`Self::asks_to_measure`] too.
+    pub fn measuring_psn(qpn: u32) -> u32 {
+        let upper = measuring_half(qpn);
+        upper << 12 | mark(qpn, upper, CHANNEL_VERSION)
+    }
+
+    /// Whether the sender is a client of `ibv_pingpong`. A server does not answer it with records,
+    /// so this mark takes the whole PSN: one other program in 16 million has it by chance.
+    pub fn asks_to_measure(&self) -> bool {
+        self.psn == Self::measuring_psn(self.qpn)
     }
 
     /// Whether the sender offers the control channel. The offer hides in the low half of the PSN,
@@ -71,6 +83,11 @@ impl Record {
     pub fn count_used(records: &[Self]) -> usize {
         records.iter().take_while(|record| **record != Self::UNUSED).count()
     }
+}
+
+/// The upper 12 bits of a measuring client's PSN.
+fn measuring_half(qpn: u32) -> u32 {
+    (qpn ^ 0x706f_6e67).wrapping_mul(0x9e37_79b1) >> 20
 }
 
 /// No PSN has the marks of two versions.

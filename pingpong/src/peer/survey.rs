@@ -1,6 +1,6 @@
-//! Swapping what the two hosts have. The client tells first.
+//! Swapping what the two hosts have.
 
-use super::{Control, Deadline, Message, Peer};
+use super::{Control, Deadline, Message, Peer, TcpRole};
 use crate::diagnosis::{Error, Flaw, Result};
 use crate::facts::{Port, Survey};
 
@@ -10,14 +10,37 @@ const MAX_GIDS: usize = 100;
 const MAX_IPOIB: usize = 8;
 
 impl Control {
-    pub fn send_survey(&mut self, survey: &Survey) {
+    /// Returns the client's survey and the server's. A server makes its `own` only once the
+    /// client's has come.
+    pub fn swap_surveys(
+        &mut self,
+        role: TcpRole,
+        deadline: &Deadline,
+        own: impl FnOnce() -> Survey,
+    ) -> Result<[Survey; 2]> {
+        match role {
+            TcpRole::Client => {
+                let client = own();
+                self.send_survey(&client);
+                Ok([client, self.recv_survey(deadline)?])
+            }
+            TcpRole::Server => {
+                let client = self.recv_survey(deadline)?;
+                let server = own();
+                self.send_survey(&server);
+                Ok([client, server])
+            }
+        }
+    }
+
+    fn send_survey(&mut self, survey: &Survey) {
         for port in survey.ports.iter().take(MAX_PORTS) {
             self.send(&Message::Port(abridged(port.clone(), survey.using.gid_index)));
         }
         self.send(&Message::Survey(Survey { ports: Vec::new(), ..survey.clone() }));
     }
 
-    pub fn recv_survey(&mut self, deadline: &Deadline) -> Result<Survey> {
+    fn recv_survey(&mut self, deadline: &Deadline) -> Result<Survey> {
         let mut ports = Vec::new();
         loop {
             match self.expect_by(deadline, Some)? {
@@ -31,7 +54,7 @@ impl Control {
 
 /// Keeps the GID that is in use, and then those of this namespace.
 fn abridged(mut port: Port, using: Option<u32>) -> Port {
-    let by_gids = port.ethernet && !port.iwarp;
+    let by_gids = port.is_roce();
     let Port { gids, interfaces, .. } = &mut port;
     gids.sort_by_key(|entry| (Some(entry.index) != using, entry.interface.is_none()));
     gids.truncate(MAX_GIDS);

@@ -1,4 +1,4 @@
-//! Where one side of a connection stands.
+//! What one side of a connection is using.
 
 use crate::diagnosis::End;
 use crate::facts::{Port, Survey};
@@ -8,10 +8,10 @@ use std::net::IpAddr;
 
 #[derive(Clone)]
 pub struct LocalFacts {
-    /// Those of the queues that were last connected, or were to be.
+    /// The settings of the queues that were last connected, or were about to be.
     pub settings: Settings,
     pub end: End,
-    /// Its own address in the TCP connection.
+    /// This side's address in the TCP connection.
     pub tcp: Option<IpAddr>,
 }
 

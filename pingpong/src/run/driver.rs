@@ -26,6 +26,10 @@ pub trait Supervisor {
     fn has_cancelled(&self) -> bool;
     /// This many were measured so far, in that time.
     fn progress(&mut self, count: u64, elapsed: Duration);
+    /// How often to report an interval, if at all.
+    fn interval_length(&self) -> Option<Duration> {
+        None
+    }
     fn interval(&mut self, _interval: Interval) {}
     /// The QPs are connected, and the first request comes next.
     fn traffic_begins(&mut self) {}

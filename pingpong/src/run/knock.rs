@@ -77,7 +77,7 @@ impl Knocker {
     pub fn new(link: &mut impl Link, settings: &Settings) -> Result<Self> {
         Ok(Self {
             messenger: Messenger::new(link, settings)?,
-            timer: (!settings.service().resends()).then(Timer::eager),
+            timer: (!settings.caps().reliable).then(Timer::eager),
             number: 0,
             is_due: true,
             since: link.now(),

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Length {
+pub enum RunLength {
     Count(u64),
     Time(Duration),
 }
@@ -24,14 +24,6 @@ impl Rate {
             Self::MessagesPerS(rate) => rate,
         }
     }
-}
-
-/// A server that sends too is told this, by these names.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct RunLength {
-    pub length: Length,
-    pub warmup: u64,
-    pub rate: Option<Rate>,
 }
 
 /// A token bucket. It holds no more than a window, so that an outage is not made up for.

@@ -1,7 +1,7 @@
 //! The client's clock: it takes the samples, and says when a trial has gone on long enough.
 
 use super::intervals::{Interval, Intervals};
-use super::length::{Length, Pace};
+use super::length::{Pace, RunLength};
 use super::samples::{RoundTripSamples, RoundTrips};
 use super::silence::{Delay, Silences};
 use crate::peer::Measured;
@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 pub struct Meter {
     warmup: u64,
-    length: Length,
+    length: RunLength,
     samples: RoundTripSamples,
     /// A lane's meter only passes its samples on. This has them, and the count that went before.
     unmerged: Option<(Vec<u64>, u64)>,
@@ -50,7 +50,7 @@ impl From<&Reading> for Measured {
 }
 
 impl Meter {
-    pub fn new(warmup: u64, length: Length, qps: usize) -> Box<Self> {
+    pub fn new(warmup: u64, length: RunLength, qps: usize) -> Box<Self> {
         let (last_posts, started, now) = (vec![None; qps], None, None);
         let (samples, unmerged, pace, intervals, origin, silences, heard) = Default::default();
         Box::new(Self {
@@ -78,8 +78,8 @@ impl Meter {
         let held = self.held && warmup > 0;
         (0..lanes).map(move |lane| {
             let share = |count: u64| count / lanes + u64::from(lane < count % lanes);
-            let length = if let Length::Count(count) = length {
-                Length::Count(share(count))
+            let length = if let RunLength::Count(count) = length {
+                RunLength::Count(share(count))
             } else {
                 length
             };
@@ -128,8 +128,8 @@ impl Meter {
     /// How many to make in all, unless told to stop.
     pub fn total(&self) -> u64 {
         match self.length {
-            Length::Count(count) => count.saturating_add(self.warmup),
-            Length::Time(_) => u64::MAX,
+            RunLength::Count(count) => count.saturating_add(self.warmup),
+            RunLength::Time(_) => u64::MAX,
         }
     }
 
@@ -230,7 +230,7 @@ impl Meter {
 
     #[inline]
     pub fn has_run_out(&self) -> bool {
-        matches!(self.length, Length::Time(limit) if self.elapsed() >= limit)
+        matches!(self.length, RunLength::Time(limit) if self.elapsed() >= limit)
     }
 
     /// A run that has `failed` counts only until it last heard something.
@@ -252,7 +252,7 @@ impl Meter {
 
 #[test]
 fn the_warm_up_is_left_out() {
-    let (mut meter, start) = (Meter::new(5, Length::Count(1000), 1), Instant::now());
+    let (mut meter, start) = (Meter::new(5, RunLength::Count(1000), 1), Instant::now());
     for index in 0..1010 {
         meter.sample(index, Duration::from_nanos(if index < 5 { 1_000_000 } else { index - 4 }));
         meter.advance(index + 1, start + Duration::from_millis(index.min(1004)));
@@ -267,7 +267,7 @@ fn the_warm_up_is_left_out() {
 
 #[test]
 fn a_lane_that_is_warm_first_waits_off_the_clock() {
-    let (mut total, start) = (Meter::new(10, Length::Count(100), 1), Instant::now());
+    let (mut total, start) = (Meter::new(10, RunLength::Count(100), 1), Instant::now());
     total.held = true;
     let (mut lanes, at) = (Vec::from_iter(total.split(2, 1)), |s| start + Duration::from_secs(s));
     for (lane, warm_at) in lanes.iter_mut().zip([0, 9]) {

@@ -35,7 +35,7 @@ impl Pattern {
 
     /// For a message that an original server is to check, and to send back.
     pub fn for_echo(iteration: u64) -> Self {
-        Self { zero_page_starts: true, ..Self::new(Role::Client, 0, iteration) }
+        Self { zero_page_starts: true, ..Self::new(Role::Leader, 0, iteration) }
     }
 
     #[inline]
@@ -190,7 +190,7 @@ mod tests {
             let pattern = if rng.bool() {
                 Pattern::for_echo(iteration)
             } else {
-                Pattern::new(Role::Server, 3, iteration)
+                Pattern::new(Role::Follower, 3, iteration)
             };
             let mut bytes = filled(pattern, rng.usize(1..9000));
             assert_eq!(pattern.first_wrong(0, &bytes), None);
@@ -206,16 +206,16 @@ mod tests {
 
     #[test]
     fn stale_misplaced_and_reflected_data_show() {
-        let pattern = Pattern::new(Role::Client, 1, 7);
+        let pattern = Pattern::new(Role::Leader, 1, 7);
         for other in [
-            Pattern::new(Role::Client, 1, 6),
-            Pattern::new(Role::Client, 2, 7),
-            Pattern::new(Role::Server, 1, 7),
+            Pattern::new(Role::Leader, 1, 6),
+            Pattern::new(Role::Leader, 2, 7),
+            Pattern::new(Role::Follower, 1, 7),
         ] {
             assert!(pattern.first_wrong(0, &filled(other, 8)).is_some());
         }
         assert!(pattern.first_wrong(0, &filled(pattern, 8192)[4096..]).is_some());
-        assert!(Pattern::new(Role::Server, 0, 0).first_wrong(0, &[0; 8]).is_some());
+        assert!(Pattern::new(Role::Follower, 0, 0).first_wrong(0, &[0; 8]).is_some());
     }
 
     #[test]
@@ -226,7 +226,7 @@ mod tests {
     #[test]
     fn released_versions_agree_on_the_bytes() {
         assert_eq!(
-            filled(Pattern::new(Role::Client, 2, 5), 12),
+            filled(Pattern::new(Role::Leader, 2, 5), 12),
             [133, 10, 85, 25, 30, 193, 38, 92, 103, 125, 224, 62]
         );
     }

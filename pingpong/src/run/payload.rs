@@ -89,12 +89,12 @@ impl Payload {
             return ReceiveRing::private(link, settings, slots);
         }
         // One QP needs one receive. But a duplicate shows only if it finds another.
-        let may_duplicate = !settings.service().resends() && rx_depth > 1;
+        let may_duplicate = !settings.caps().reliable && rx_depth > 1;
         if let Some(Ok(slots)) = may_duplicate.then(|| link.add_slots(comfortable, length)) {
             return ReceiveRing::private(link, settings, slots);
         }
         let ring = ReceiveRing::single(settings);
-        if self.role == Role::Server && posted < rx_depth.min(1) {
+        if self.role == Role::Follower && posted < rx_depth.min(1) {
             ring.expect_one(link)?;
         }
         Ok(ring)

@@ -3,7 +3,7 @@
 use super::qp_index::QpIndex;
 use super::receive_ring::ReceiveRing;
 use super::turns::{Half, Turns};
-use super::workload::{Part, Phase, Workload};
+use super::workload::{Phase, RunAs, Workload};
 use super::{Driver, Gaps, Meter, Payload};
 use crate::diagnosis::Result;
 use crate::peer::Counts;
@@ -48,7 +48,7 @@ impl Pingpong {
         self.turns.skip(each * self.turns.qps as u64);
     }
 
-    pub fn take(&mut self, part: Part) {
+    pub fn take(&mut self, part: RunAs) {
         self.meter = self.turns.play(part);
     }
 

@@ -25,7 +25,7 @@ pub struct ReceiveRing {
 
 impl ReceiveRing {
     pub fn single(settings: &Settings) -> Self {
-        let (slots, header_bytes) = (Slots::first(settings), settings.service().header_bytes());
+        let (slots, header_bytes) = (Slots::first(settings), settings.caps().header_bytes);
         Self { discipline: Discipline::Single, slots, header_bytes, spent: 0, spare: 0 }
     }
 

@@ -36,7 +36,7 @@ impl RoundRobin {
             qp_index,
             receives: ReceiveRing::unread(settings, 0),
             span: Span::first_payload(settings),
-            lead: (role == Role::Server).into(),
+            lead: (role == Role::Leader).into(),
             tests: settings.iterations.into(),
             counts: Counts::default(),
         }

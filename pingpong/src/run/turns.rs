@@ -3,7 +3,7 @@
 //! A reply can complete before the send that it answers. A QP that sent again at once would then
 //! have two sends outstanding, and in time overrun its queue. So each waits for both.
 
-use super::{Meter, Part, Role};
+use super::{Meter, Role, RunAs};
 use crate::peer::Counts;
 use crate::settings::MAX_QPS;
 
@@ -29,7 +29,7 @@ pub struct Turns {
 impl Turns {
     pub fn new(role: Role, qps: usize) -> Self {
         let pending =
-            [if role == Role::Server { Half::Receive as u8 } else { 0 }; MAX_QPS as usize];
+            [if role == Role::Follower { Half::Receive as u8 } else { 0 }; MAX_QPS as usize];
         Self { pending, qps, posted: 0, sent: 0, received: 0, goal: 0, budget: u64::MAX }
     }
 
@@ -42,8 +42,8 @@ impl Turns {
     }
 
     /// Aims at exactly as many as the leader's meter wants, and returns that.
-    pub fn play(&mut self, part: Part) -> Option<Box<Meter>> {
-        let Part::Lead(meter) = part else {
+    pub fn play(&mut self, part: RunAs) -> Option<Box<Meter>> {
+        let RunAs::Leader(meter) = part else {
             self.extend(u64::MAX);
             return None;
         };
@@ -115,7 +115,7 @@ mod tests {
     impl Pair {
         fn new(qps: usize) -> Self {
             Self {
-                sides: [Turns::new(Role::Client, qps), Turns::new(Role::Server, qps)],
+                sides: [Turns::new(Role::Leader, qps), Turns::new(Role::Follower, qps)],
                 undelivered: vec![],
             }
         }
@@ -200,7 +200,7 @@ mod tests {
 
     #[test]
     fn a_limit_stops_the_overshoot() {
-        let mut turns = Turns::new(Role::Client, 8);
+        let mut turns = Turns::new(Role::Leader, 8);
         turns.limit_to(3);
         assert_eq!((0..8).filter(|&qp| turns.take_turn(qp)).count(), 3);
     }

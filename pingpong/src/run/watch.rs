@@ -3,7 +3,7 @@
 
 use super::pattern::{Pattern, verify_bytes};
 use super::turns::{Half, Turns};
-use super::workload::{Part, Phase, Workload};
+use super::workload::{Phase, RunAs, Workload};
 use super::{Meter, Role, Targets};
 use crate::diagnosis::{Error, Flaw, Result};
 use crate::peer::Counts;
@@ -35,7 +35,7 @@ impl Watch {
     pub fn new(
         link: &mut impl Link,
         settings: &Settings,
-        part: Part,
+        part: RunAs,
         targets: Targets,
         lane: Option<usize>,
     ) -> Result<Self> {

@@ -102,26 +102,33 @@ impl Phase {
     }
 }
 
+/// A side's part in a workload. The leader sends first, and decides when the run is over.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
-    Server,
-    Client,
+    Follower,
+    Leader,
 }
 
 impl Role {
     pub fn other(self) -> Self {
-        if self == Self::Server { Self::Client } else { Self::Server }
+        match self {
+            Self::Follower => Self::Leader,
+            Self::Leader => Self::Follower,
+        }
     }
 }
 
-/// A side's part in a measurement.
-pub enum Part {
-    Lead(Box<Meter>),
-    Follow,
+/// A role, with the meter that a leader measures by.
+pub enum RunAs {
+    Leader(Box<Meter>),
+    Follower,
 }
 
-impl Part {
+impl RunAs {
     pub fn role(&self) -> Role {
-        if matches!(self, Self::Follow) { Role::Server } else { Role::Client }
+        match self {
+            Self::Leader(_) => Role::Leader,
+            Self::Follower => Role::Follower,
+        }
     }
 }

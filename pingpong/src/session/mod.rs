@@ -1,7 +1,9 @@
-//! One side of a pingpong from start to end: open, connect, prepare, run, close.
+//! One side of a connection from start to end: open, shake hands, run a pingpong, close.
 
+mod channel;
 mod cm_connection;
 mod connection;
+pub mod handshake;
 mod local_endpoint;
 mod observer;
 mod postmortem;
@@ -10,11 +12,11 @@ mod readdress;
 mod versions;
 pub mod xsrq;
 
-pub use crate::peer::Offer;
+pub use channel::{Channel, hello};
 pub(crate) use cm_connection::CmConnection;
 pub use connection::Connection;
 pub use local_endpoint::LocalEndpoint;
 pub use observer::Observer;
-pub(crate) use postmortem::{explain, with_events};
+pub(crate) use postmortem::{FailedRun, with_events};
 pub(crate) use prepared::gaps;
 pub use prepared::{Outcome, Prepared};

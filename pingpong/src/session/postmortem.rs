@@ -1,52 +1,88 @@
 //! Working out why a run ended early.
 
-use super::{Connection, LocalEndpoint};
-use crate::causes::evidence::FailureEvidence;
+use super::{Channel, LocalEndpoint};
+use crate::causes::evidence::{FailureEvidence, PeerAccount};
 use crate::diagnosis::{Error, Finding, Kind, Progress, Status};
-use crate::host::Sysfs;
 use crate::os;
-use crate::peer::Deadline;
+use crate::peer::{Deadline, Record};
 use crate::run::Role;
-use crate::settings::Service;
 use crate::verbs::{Poller, Queues};
 use std::time::Duration;
 
-/// Completes the account of a failed run, and shares it with the peer.
-pub fn explain(error: Error, side: &LocalEndpoint, peer: &mut Connection, got: Progress) -> Error {
-    let mut error = error.because(Finding::Progress(got));
-    let (settings, remote) = (&side.config.settings, peer.remote.records[0]);
-    let silent = error.is_unanswered() && got.received == 0;
-    if matches!(error.kind(), Kind::Stalled | Kind::Completion | Kind::PeerFailed | Kind::Device) {
-        error = error.because_all(side.port.flaw(settings, &remote, silent));
+pub struct FailedRun<'run> {
+    pub endpoint: &'run LocalEndpoint,
+    /// The address of the peer's first QP.
+    pub remote: Record,
+    /// A peer that is not one of ours has no channel.
+    pub channel: Option<&'run mut Channel>,
+    pub role: Role,
+    pub got: Progress,
+}
+
+impl FailedRun<'_> {
+    /// Completes the account of the failure in order of certainty: what this side knows, what the
+    /// peer and the probes add, and last the guesses.
+    pub fn explain(mut self, error: Error) -> Error {
+        let mut error = error.because(Finding::Progress(self.got));
+        let is_silent = error.is_timeout() && self.got.received == 0;
+        error = self.with_local_causes(error, is_silent);
+        match &mut self.channel {
+            Some(channel) => error = channel.share(error),
+            // One of ours always greets.
+            None if is_silent && self.remote.is_marked() => {
+                error = error.because(Finding::PeerLeftEarly);
+            }
+            None => {}
+        }
+        self.with_guesses(error)
     }
-    let boot_ids =
-        peer.peer.as_ref().and_then(|hello| hello.boot_id.clone().zip(Sysfs::default().boot_id()));
-    let is_elsewhere = boot_ids.is_some_and(|(theirs, own)| theirs != own);
-    if silent && is_elsewhere && side.records()[0].has_address_of(&remote) {
-        error = error.because(remote.duplicate());
+
+    fn with_local_causes(&self, mut error: Error, is_silent: bool) -> Error {
+        let Self { endpoint, remote, .. } = self;
+        if matches!(
+            error.kind(),
+            Kind::Stalled | Kind::Completion | Kind::PeerFailed | Kind::Device
+        ) {
+            error = error.because_all(endpoint.port.flaw(&endpoint.settings, remote, is_silent));
+        }
+        let is_elsewhere = self.channel.as_deref().is_some_and(Channel::is_on_another_host);
+        if is_silent && is_elsewhere && endpoint.records()[0].has_address_of(remote) {
+            error = error.because(remote.duplicate());
+        }
+        error
     }
-    let left = (silent && peer.left_early()).then_some(Finding::PeerLeftEarly);
-    let error = peer.share(error).because_all(left);
-    let evidence = FailureEvidence {
-        error: &error,
-        settings,
-        op: side.queues.shape().op,
-        ethernet: side.port.attributes.ethernet,
-        iwarp: side.port.adapter().is_iwarp(),
-        got,
-        is_client: peer.role == Role::Client,
-        plain: peer.control.is_none(),
-        peer_stalled: peer.peer_failure() == Some(Kind::Stalled),
-    };
-    let rail = evidence.is_unexplored().then(|| side.port.other_subnet(&remote)).flatten();
-    let guesses = evidence.guesses();
-    // A port takes a datagram of either version.
-    let takes_both = settings.service() == Service::Datagram && peer.role == Role::Server;
-    let version = (evidence.is_unexplored() && peer.peer.is_none() && !takes_both)
-        .then(|| side.port.other_version())
-        .flatten();
-    let version = version.map(|other| Finding::MaybeOtherVersion { other });
-    error.because_all(rail).because_all(guesses).because_all(version)
+
+    fn with_guesses(&self, error: Error) -> Error {
+        let LocalEndpoint { settings, port, queues, .. } = self.endpoint;
+        let peer = match &self.channel {
+            None => PeerAccount::Plain,
+            Some(channel) if channel.control.peer_failure == Some(Kind::Stalled) => {
+                PeerAccount::Stalled
+            }
+            Some(_) => PeerAccount::Other,
+        };
+        let evidence = FailureEvidence {
+            error: &error,
+            settings,
+            caps: settings.transport.caps_on(port.adapter().protocol()),
+            op: queues.shape().op,
+            ethernet: port.attributes.ethernet,
+            got: self.got,
+            leads: self.role == Role::Leader,
+            peer,
+        };
+        let guesses = evidence.guesses();
+        if !evidence.is_unexplored() {
+            return error.because_all(guesses);
+        }
+        let error = error.because_all(port.other_subnet(&self.remote)).because_all(guesses);
+        // A port receives a datagram of either version, and a peer of ours has told its own.
+        let takes_both = !settings.caps().connected && self.role == Role::Follower;
+        if peer != PeerAccount::Plain || takes_both {
+            return error;
+        }
+        error.because_all(port.other_version().map(|other| Finding::MaybeOtherVersion { other }))
+    }
 }
 
 /// Adds what the device has reported on its own.

@@ -1,6 +1,6 @@
-//! The pingpong that two sides' settings call for.
+//! The plain pingpong that two sides' settings call for.
 
-use super::{Connection, LocalEndpoint, Observer, explain, versions, with_events};
+use super::{Connection, FailedRun, LocalEndpoint, Observer, versions, with_events};
 use crate::diagnosis::{Diagnosis, Error, Finding, Kind, Result, Setting, Side};
 use crate::peer::{Message, Record};
 use crate::run::{Check, Driver, Gaps, Payload, Pingpong, QpIndex, Role, Supervisor, Workload};
@@ -9,7 +9,7 @@ use crate::stall_limit::StallLimit;
 use crate::verbs::Queues;
 use std::time::Duration;
 
-/// It can run any number of times.
+/// A pingpong whose receives are posted on both sides. It can run any number of times.
 pub struct Prepared {
     pub connection: Connection,
     pub(crate) pingpong: Pingpong,
@@ -26,46 +26,31 @@ pub struct Outcome {
     pub notes: Vec<Diagnosis>,
 }
 
-/// For a pingpong on those queues.
+/// Returns a record for the gaps between receives, if those queues have timestamps.
 pub fn gaps(queues: &Queues) -> Result<Option<Gaps>> {
-    let has = queues.shape().timestamps.then(|| queues.regions().adapter().capabilities());
-    Ok(has.transpose()?.map(|has| Gaps::new(has.timestamp_mask)))
+    if !queues.shape().timestamps {
+        return Ok(None);
+    }
+    Ok(Some(Gaps::new(queues.regions().adapter().capabilities()?.timestamp_mask)))
 }
 
 impl Prepared {
     pub fn new(
-        side: &mut LocalEndpoint,
+        endpoint: &mut LocalEndpoint,
         mut connection: Connection,
         observer: &mut dyn Observer,
     ) -> Result<Self> {
-        let (settings, role) = (side.config.settings, connection.role);
-        let limit =
-            side.config.stall_limit.for_bytes(u64::from(settings.size) * u64::from(settings.qps));
-        let mut prepare = || {
-            let check = match connection.peer_settings() {
-                Some(peer) if peer.check || settings.check => {
-                    if let Some(sizes) = Finding::differs(Setting::Size, settings.size, peer.size) {
-                        return Err(Kind::Mismatch.because(sizes));
-                    }
-                    Check::BothWays
-                }
-                None if settings.check && role == Role::Client => Check::Echo,
-                _ => Check::Nothing,
-            };
-            let peer_qps = Record::count_used(&connection.remote.records) as u64;
-            let qps = Finding::differs(Setting::Qps, settings.qps, peer_qps)
-                .filter(|_| connection.remote.records.len() > 1);
-            let payload = Payload::new(&mut side.queues, settings, role, check, None, None)?;
-            for finding in [qps, payload.warning()].into_iter().flatten() {
-                observer.note(finding.into());
-            }
-            let qps = QpIndex::new(side.queues.completion_numbers().take(connection.paired));
-            let mut pingpong = Pingpong::new(&mut side.queues, payload, qps, connection.posted)?;
-            pingpong.gaps = gaps(&side.queues)?;
-            connection.barrier(limit).map(|()| (pingpong, check != Check::Nothing))
-        };
-        let (pingpong, checked) = prepare().map_err(|error| connection.share(error))?;
-        Ok(Self { connection, pingpong, limit, checked })
+        let settings = endpoint.settings;
+        let outstanding = u64::from(settings.size) * u64::from(settings.qps);
+        let limit = endpoint.local.stall_limit.for_bytes(outstanding);
+        let check =
+            agree_on_check(&settings, &connection).map_err(|error| connection.share(error))?;
+        let pingpong = post_receives(endpoint, &connection, check, observer)
+            .map_err(|error| connection.share(error))?;
+        if let Some(channel) = &mut connection.channel {
+            channel.barrier(limit).map_err(|error| channel.share(error))?;
+        }
+        Ok(Self { connection, pingpong, limit, checked: check != Check::Nothing })
     }
 
     pub fn is_checked(&self) -> bool {
@@ -74,69 +59,138 @@ impl Prepared {
 
     pub fn run(
         &mut self,
-        side: &mut LocalEndpoint,
+        endpoint: &mut LocalEndpoint,
         exchanges: u64,
         supervisor: Option<&mut dyn Supervisor>,
     ) -> Result<Outcome> {
-        let Self { connection, pingpong, limit, checked } = self;
-        connection.send(&Message::Start { exchanges });
-        let started = connection.expect(*limit, |message| match message {
-            Message::Start { exchanges } => Some(exchanges),
-            _ => None,
-        });
-        let theirs = started.map_err(|error| connection.share(error))?.unwrap_or(exchanges);
-        let other_count = Finding::differs(Setting::Iterations, exchanges, theirs);
-        let suspects = suspects(&side.config.settings, connection.peer_settings());
+        let other_count = self.swap_counts(exchanges)?;
+        let Self { connection, pingpong, limit, .. } = self;
+        let suspects = suspects(&endpoint.settings, connection.peer_settings());
 
         pingpong.extend(exchanges);
-        let switched = versions::find(side, connection, pingpong);
-        let mut driver = Driver::new(connection.control.as_mut(), *limit);
+        let searched = versions::find(endpoint, connection, pingpong);
+        let control = connection.channel.as_mut().map(|channel| &mut channel.control);
+        let mut driver = Driver::new(control, *limit);
         driver.supervisor = supervisor.map(|supervisor| supervisor as _);
         if !suspects.is_empty() {
             driver.doubt();
         }
-        let ran =
-            switched.and_then(|note| pingpong.run(&mut driver, &mut side.queues).map(|()| note));
+        let ran = searched.and_then(|note| {
+            pingpong.run(&mut driver, &mut endpoint.queues)?;
+            Ok(note)
+        });
         let elapsed = driver.elapsed();
-        let progress = pingpong.workload().progress();
+
         let notes = match ran {
-            Ok(note) => Vec::from_iter(note.map(Into::into)),
-            Err(error) if elapsed.is_none() => {
-                let error = with_events(error, &mut side.queues);
-                let error = error.because_all(suspects).because_all(other_count);
-                return Err(explain(error, side, connection, progress));
+            Ok(note) => note.into_iter().map(Into::into).collect(),
+            Err(error) if elapsed.is_some() => self.excuse_late_failure(error, other_count)?,
+            Err(error) => {
+                let error = with_events(error, &mut endpoint.queues);
+                let failed = FailedRun {
+                    endpoint,
+                    remote: connection.remote[0],
+                    role: connection.run_role(),
+                    channel: connection.channel.as_mut(),
+                    got: pingpong.workload().progress(),
+                };
+                return Err(failed.explain(error.because_all(suspects).because_all(other_count)));
             }
-            // All our own messages went and came, which is a pass to the originals. But -c also
-            // vouches for the last of them, and only the peer can confirm that one.
-            Err(_) if connection.peer_failure() == Some(Kind::PeerFinished) => {
-                Vec::from_iter(other_count.map(Into::into))
-            }
-            // Nor can they have reached a peer that has received none.
-            Err(error)
-                if *checked || progress.received > 0 && has_peer_received_nothing(&error) =>
-            {
-                return Err(connection.share(error.because(Finding::Progress(progress))));
-            }
-            Err(error) => error.diagnoses().to_vec(),
         };
-        let (elapsed, gaps) = (elapsed.unwrap_or_default(), pingpong.gaps.and_then(Gaps::measured));
-        Ok(Outcome { elapsed, checked: *checked, gaps, notes })
+        Ok(Outcome {
+            elapsed: elapsed.unwrap_or_default(),
+            checked: self.checked,
+            gaps: self.pingpong.gaps.and_then(Gaps::measured),
+            notes,
+        })
+    }
+
+    /// Tells a peer of ours how many exchanges are to come. Returns a finding if its count differs.
+    fn swap_counts(&mut self, exchanges: u64) -> Result<Option<Finding>> {
+        let Some(channel) = &mut self.connection.channel else { return Ok(None) };
+        channel.send(&Message::Start { exchanges });
+        let started = channel.control.expect(self.limit, |message| match message {
+            Message::Start { exchanges } => Some(exchanges),
+            _ => None,
+        });
+        let theirs = started.map_err(|error| channel.share(error))?;
+        Ok(Finding::differs(Setting::Iterations, exchanges, theirs))
+    }
+
+    /// All of this side's messages went and came before the failure, which is a pass to the
+    /// originals. Returns the notes for that pass, unless the failure puts it in doubt.
+    fn excuse_late_failure(
+        &mut self,
+        error: Error,
+        other_count: Option<Finding>,
+    ) -> Result<Vec<Diagnosis>> {
+        if self.connection.peer_failure() == Some(Kind::PeerFinished) {
+            return Ok(other_count.into_iter().map(Into::into).collect());
+        }
+        let progress = self.pingpong.workload().progress();
+        // -c also vouches for our last message, and only the peer can confirm that one. And what we
+        // have received was no answer, if the peer has received nothing.
+        if self.checked || progress.received > 0 && has_peer_received_nothing(&error) {
+            return Err(self.connection.share(error.because(Finding::Progress(progress))));
+        }
+        Ok(error.diagnoses().to_vec())
     }
 }
 
+fn agree_on_check(settings: &Settings, connection: &Connection) -> Result<Check> {
+    match connection.peer_settings() {
+        Some(peer) if peer.check || settings.check => {
+            match Finding::differs(Setting::Size, settings.size, peer.size) {
+                Some(sizes) => Err(Kind::Mismatch.because(sizes)),
+                None => Ok(Check::BothWays),
+            }
+        }
+        None if settings.check && connection.run_role() == Role::Leader => Ok(Check::Echo),
+        _ => Ok(Check::Nothing),
+    }
+}
+
+fn post_receives(
+    endpoint: &mut LocalEndpoint,
+    connection: &Connection,
+    check: Check,
+    observer: &mut dyn Observer,
+) -> Result<Pingpong> {
+    let settings = endpoint.settings;
+    let paired = endpoint.paired_qps(&connection.remote);
+    let queues = &mut endpoint.queues;
+    let payload = Payload::new(queues, settings, connection.run_role(), check, None, None)?;
+    if settings.caps().many_qps {
+        let peer_qps = Record::count_used(&connection.remote) as u64;
+        if let Some(finding) = Finding::differs(Setting::Qps, settings.qps, peer_qps) {
+            observer.note(finding.into());
+        }
+    }
+    if let Some(finding) = payload.warning() {
+        observer.note(finding.into());
+    }
+    let qps = QpIndex::new(queues.completion_numbers().take(paired));
+    let mut pingpong = Pingpong::new(queues, payload, qps, connection.posted)?;
+    pingpong.gaps = gaps(queues)?;
+    Ok(pingpong)
+}
+
 fn has_peer_received_nothing(error: &Error) -> bool {
-    error.diagnoses().iter().any(|one| {
-        one.side == Side::Remote
-            && matches!(one.finding, Finding::Progress(got) if got.received == 0)
+    error.diagnoses().iter().any(|diagnosis| {
+        diagnosis.side == Side::Remote
+            && matches!(diagnosis.finding, Finding::Progress(got) if got.received == 0)
     })
 }
 
-/// The differences that should keep a run from working. It is tried all the same: some devices
-/// tolerate them, and the others give the status line that scripts look for.
+/// Returns the differences that should keep a run from working. It is tried all the same: some
+/// devices tolerate them, and the others give the status line that scripts look for.
 fn suspects(here: &Settings, peer: Option<Settings>) -> Vec<Finding> {
     let Some(peer) = peer else { return Vec::new() };
+    let mut suspects = Vec::new();
+    suspects.extend(Finding::differs(Setting::Size, here.size, peer.size));
     let spans_packets =
         here.path_mtu().is_some_and(|mtu| here.size.max(peer.size) > mtu.min(peer.mtu));
-    let mtus = Finding::differs(Setting::Mtu, here.mtu, peer.mtu).filter(|_| spans_packets);
-    Finding::differs(Setting::Size, here.size, peer.size).into_iter().chain(mtus).collect()
+    if spans_packets {
+        suspects.extend(Finding::differs(Setting::Mtu, here.mtu, peer.mtu));
+    }
+    suspects
 }

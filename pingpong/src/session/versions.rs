@@ -5,60 +5,64 @@
 
 use super::{Connection, LocalEndpoint};
 use crate::diagnosis::{Finding, Kind, Result};
-use crate::peer::Control;
-use crate::run::{Driver, Pingpong, Role, Workload};
+use crate::peer::{Control, TcpRole};
+use crate::run::{Driver, Pingpong, Workload};
 use crate::stall_limit::StallLimit;
 use crate::verbs::{IfStuck, Link, Lost, Poller};
 use std::time::Duration;
 
 const TURN: Duration = Duration::from_millis(200);
-/// Even, so that it ends with its first choice.
+/// The number is even, so that a vain search ends with the first choice.
 const SWITCHES: u32 = 6;
 
 /// Runs until the first completion, where there is a doubt. Returns a note if it has searched.
 pub(super) fn find(
-    side: &mut LocalEndpoint,
-    client: &mut Connection,
+    endpoint: &mut LocalEndpoint,
+    client: &Connection,
     pingpong: &mut Pingpong,
 ) -> Result<Option<Finding>> {
-    let unknown =
-        client.role == Role::Server && client.control.is_none() && side.config.gid_index.is_none();
-    let can_try = side.config.settings.service().resends()
-        && client.remote.records[0].gid.is_unicast_link_local();
-    let (mut found, depth) = (None, side.config.settings.rx_depth);
-    for _ in (0..SWITCHES).take_while(|_| unknown && can_try) {
+    let is_in_doubt = client.role == TcpRole::Server
+        && client.channel.is_none()
+        && endpoint.local.gid_index.is_none()
+        && client.remote[0].gid.is_unicast_link_local();
+    if !is_in_doubt || !endpoint.settings.caps().reliable {
+        return Ok(None);
+    }
+    let depth = endpoint.settings.rx_depth;
+    let mut found = None;
+    for _ in 0..SWITCHES {
         // The client's clock is running, so nothing comes before listening.
-        if hears(side, pingpong)? {
+        if receives_within_a_turn(endpoint, pingpong)? {
             break;
         }
-        let (Some(own), Some(other)) = (side.port.entry(), side.port.other_version()) else {
+        let (Some(own), Some(other)) = (endpoint.port.entry(), endpoint.port.other_version())
+        else {
             break;
         };
-        // This is last, since what arrives from here on is lost.
-        if may_have_heard(side, client) {
+        // This check comes last, since what arrives after it is lost.
+        if may_have_received(endpoint, client) {
             break;
         }
-        match side.queues.disconnect(depth, IfStuck::Fail)? {
+        match endpoint.queues.disconnect(depth, IfStuck::Fail)? {
             Lost::Nothing => {}
-            Lost::Receives => side.queues.receive_unread(0, depth)?,
+            Lost::Receives => endpoint.queues.receive_unread(0, depth)?,
             Lost::Message => {
                 return Err(Kind::Mismatch.because(Finding::LostInSearch { entry: own }));
             }
         }
-        side.port.adopt(&other);
-        side.connect(client)?;
+        endpoint.port.adopt(&other);
+        endpoint.connect_to_records(&client.remote)?;
         found = Some(Finding::FoundVersion { entry: other });
     }
     Ok(found)
 }
 
-/// Within one turn.
-fn hears(side: &mut LocalEndpoint, pingpong: &mut Pingpong) -> Result<bool> {
+fn receives_within_a_turn(endpoint: &mut LocalEndpoint, pingpong: &mut Pingpong) -> Result<bool> {
     let limit = StallLimit::default().map(|_| TURN);
-    let (mut driver, mut workload) =
-        (Driver::new(None::<&mut Control>, limit), pingpong.workload());
+    let mut driver = Driver::new(None::<&mut Control>, limit);
+    let mut workload = pingpong.workload();
     while workload.activity() == 0 {
-        match driver.turn(&mut workload, &mut side.queues) {
+        match driver.turn(&mut workload, &mut endpoint.queues) {
             Ok(true) => {}
             Err(error) if error.kind() == Kind::Stalled => return Ok(false),
             ended => return ended.map(|_| true),
@@ -68,8 +72,8 @@ fn hears(side: &mut LocalEndpoint, pingpong: &mut Pingpong) -> Result<bool> {
 }
 
 /// Whether a part of a message has come, or the device does not tell.
-fn may_have_heard(side: &LocalEndpoint, client: &Connection) -> bool {
-    let expected = side.queues.expected_psns().into_iter();
-    let first = client.remote.records[..client.paired].iter().map(|record| record.psn);
-    expected.take(client.paired).ne(first)
+fn may_have_received(endpoint: &LocalEndpoint, client: &Connection) -> bool {
+    let paired = endpoint.paired_qps(&client.remote);
+    let expected = endpoint.queues.expected_psns().into_iter().take(paired);
+    expected.ne(client.remote[..paired].iter().map(|record| record.psn))
 }

@@ -4,6 +4,7 @@ use super::extended;
 use super::handle::{Owned, Plain};
 use crate::diagnosis::{AsyncEvent, GidEntry, GidType, PortState, Verb, VerbResult};
 use crate::os;
+use crate::settings::Protocol;
 use rdma_sys::{ibv_port_state::*, *};
 use std::ffi::{CStr, c_int};
 use std::marker::PhantomData;
@@ -75,7 +76,7 @@ pub struct Adapter {
     /// None if `raw` is only lent.
     pub(super) owned: Rc<Owned<ibv_context>>,
     name: String,
-    iwarp: bool,
+    protocol: Protocol,
     async_fd: RawFd,
 }
 
@@ -132,8 +133,11 @@ impl Adapter {
             let device = (*raw).device;
             (Device::from_raw(device).name(), (*device).transport_type, (*raw).async_fd)
         };
-        let iwarp = transport == ibv_transport_type::IBV_TRANSPORT_IWARP;
-        Self { raw, owned: Rc::new(Owned::NONE), name, iwarp, async_fd }
+        let protocol = match transport {
+            ibv_transport_type::IBV_TRANSPORT_IWARP => Protocol::Iwarp,
+            _ => Protocol::InfiniBand,
+        };
+        Self { raw, owned: Rc::new(Owned::NONE), name, protocol, async_fd }
     }
 
     pub(super) fn raw(&self) -> *mut ibv_context {
@@ -149,8 +153,8 @@ impl Adapter {
         self.name.clone()
     }
 
-    pub fn is_iwarp(&self) -> bool {
-        self.iwarp
+    pub fn protocol(&self) -> Protocol {
+        self.protocol
     }
 
     pub fn capabilities(&self) -> VerbResult<Capabilities> {

@@ -3,7 +3,7 @@
 use super::handle::Plain;
 use super::requests::QKEY;
 use super::{ReadDepth, Rights};
-use crate::settings::{Op, Service, Settings, mtu_code};
+use crate::settings::{Op, QpType, Settings, mtu_code};
 use rdma_sys::{ibv_qp_attr_mask as Mask, ibv_qp_state::*, *};
 use serde::{Deserialize, Serialize};
 use std::ffi::c_int;
@@ -13,7 +13,7 @@ use std::os::fd::RawFd;
 /// What queues to create.
 #[derive(Clone, Copy, Debug)]
 pub struct Shape {
-    pub service: Service,
+    pub qp_type: QpType,
     /// The QPs are divided evenly among these. With none, each has a receive queue of its own.
     pub shared_queues: usize,
     pub qps: usize,
@@ -52,7 +52,7 @@ impl Shape {
             qp_access_flags: self.rights.and(self.op).flags(),
             ..Plain::zeroed()
         };
-        let datagram = self.service == Service::Datagram;
+        let datagram = self.qp_type == QpType::Ud;
         let guard = if datagram { Mask::IBV_QP_QKEY } else { Mask::IBV_QP_ACCESS_FLAGS };
         // SAFETY: the caller vouches for the QP.
         unsafe { modify(qp, attr, Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT | guard) }

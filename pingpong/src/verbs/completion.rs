@@ -1,9 +1,9 @@
 //! Completion queues, basic and extended, and their channels.
 
 use super::Shape;
+use super::domain::Domain;
 use super::extended;
 use super::handle::{Owned, Plain};
-use super::memory::Domain;
 use crate::diagnosis::{Error, Finding, Kind, LegacyLine, Status, Verb, VerbResult};
 use crate::os;
 use rdma_sys::{ibv_create_cq_wc_flags as Fields, *};

@@ -2,15 +2,15 @@
 
 use super::Rights;
 use super::attributes::{Destination, Shape, modify};
+use super::domain::Domain;
 use super::handle::{Owned, Plain};
 use super::loans::SendLoans;
-use super::memory::Domain;
 use super::posting::Posting;
 use super::requests::Built;
 use super::xrc::Target;
 use super::{extended, mlx5};
 use crate::diagnosis::{Verb, VerbResult};
-use crate::settings::{Memory, Service};
+use crate::settings::{Memory, QpType};
 use rdma_sys::{ibv_qp_attr_mask as Mask, ibv_qp_create_send_ops_flags as Ops, ibv_qp_state::*, *};
 use std::ptr;
 
@@ -60,11 +60,11 @@ impl QueuePair {
                     max_recv_sge: receives,
                     max_inline_data,
                 },
-                qp_type: match shape.service {
+                qp_type: match shape.qp_type {
                     _ if shape.xrc.is_some() => ibv_qp_type::IBV_QPT_XRC_SEND,
-                    Service::ReliableConnected => ibv_qp_type::IBV_QPT_RC,
-                    Service::UnreliableConnected => ibv_qp_type::IBV_QPT_UC,
-                    Service::Datagram => ibv_qp_type::IBV_QPT_UD,
+                    QpType::Rc => ibv_qp_type::IBV_QPT_RC,
+                    QpType::Uc => ibv_qp_type::IBV_QPT_UC,
+                    QpType::Ud => ibv_qp_type::IBV_QPT_UD,
                 },
                 comp_mask: comp_mask.0,
                 send_ops_flags: operations(shape.rights.and(shape.op), immediates).0.into(),
@@ -137,7 +137,7 @@ impl QueuePair {
 
     /// Back to INIT. Panics if it has a send, which may hold its address handle.
     pub fn reset(&mut self, shape: &Shape) -> VerbResult<()> {
-        let datagram = shape.service == Service::Datagram;
+        let datagram = shape.qp_type == QpType::Ud;
         assert!(self.lent.is_empty() && !(datagram && self.prepared.is_some()));
         self.enter(IBV_QPS_RESET)?;
         self.remote = None;
@@ -163,25 +163,25 @@ pub unsafe fn connect(
     pd: *mut ibv_pd,
     to: &Destination,
 ) -> VerbResult<Owned<ibv_ah>> {
-    let service = to.settings.service();
+    let qp_type = to.settings.caps().qp_type;
     let enter = |qp_state: u32, mask: Mask| {
         let dest_qp_num = to.xrc.map_or(to.remote.qpn, |xrc| xrc.target);
         // SAFETY: the QP is live.
         unsafe { modify(qp, ibv_qp_attr { dest_qp_num, ..to.attributes(qp_state) }, mask) }
     };
     let (mut receiving, mut sending) = (Mask(0), Mask::IBV_QP_SQ_PSN);
-    if service != Service::Datagram {
+    if qp_type != QpType::Ud {
         receiving |= Destination::PATH;
     }
-    if service == Service::ReliableConnected {
+    if qp_type == QpType::Rc {
         receiving |= if to.xrc.is_none() { Destination::RESPONDING } else { Mask(0) };
         sending |= Mask::IBV_QP_TIMEOUT | Mask::IBV_QP_RETRY_CNT | Mask::IBV_QP_RNR_RETRY;
         sending |= Mask::IBV_QP_MAX_QP_RD_ATOMIC;
     }
     // This comes first, so that an address out of reach leaves any QP in INIT to try another.
-    let address = match service {
+    let address = match qp_type {
         // SAFETY: the PD is live, and the attributes outlive the call.
-        Service::Datagram => unsafe {
+        QpType::Ud => unsafe {
             Owned::create(Verb::CreateAh, || ibv_create_ah(pd, &mut to.address()))?
         },
         _ => Owned::NONE,

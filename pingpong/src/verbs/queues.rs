@@ -11,7 +11,7 @@ use super::xrc::{self, Target};
 use super::{Arrival, Completion, Link, Look, Poller, Regions, SendRequest, Slots, Span, Woken};
 use crate::diagnosis::{AsyncEvent, Result, Status, Verb, VerbError, VerbResult};
 use crate::os;
-use crate::settings::{Memory, Op, Service};
+use crate::settings::{Op, QpType};
 use rdma_sys::*;
 use std::os::fd::RawFd;
 use std::time::{Duration, Instant};
@@ -135,7 +135,7 @@ impl Queues {
     /// Takes one QP to RTS. It connects only once, since its sends hold its address handle.
     pub fn connect(&mut self, index: usize, to: &Destination) -> VerbResult<()> {
         let (qp, pd) = (&mut self.qps[index], self.regions.domain.raw());
-        assert!(qp.remote.is_none() && to.settings.service() == self.shape.service);
+        assert!(qp.remote.is_none() && to.settings.caps().qp_type == self.shape.qp_type);
         assert!(to.xrc.is_some() == qp.target.is_some());
         qp.target.iter().try_for_each(|it| it.connect(to)).map_err(|error| error.at(index))?;
         // SAFETY: the QP and the PD are ours, and the PD is dropped last.
@@ -146,9 +146,7 @@ impl Queues {
 
     /// For a QP that rdma_cm takes to RTS.
     pub(super) fn take_as_connected(&mut self, index: usize, to: &Destination) {
-        assert!(
-            self.qps[index].remote.is_none() && self.shape.service == Service::ReliableConnected
-        );
+        assert!(self.qps[index].remote.is_none() && self.shape.qp_type == QpType::Rc);
         self.aim(index, Owned::NONE, to.remote.qpn);
     }
 
@@ -159,7 +157,7 @@ impl Queues {
     }
 
     pub fn fits_inline(&self, qp: usize, length: u32) -> bool {
-        self.regions.domain.memory != Memory::OnDevice && length <= self.qps[qp].posting.max_inline
+        self.regions.memory().is_on_host() && length <= self.qps[qp].posting.max_inline
     }
 
     /// Writes `send` at `position` of the list. Refuses what the QP cannot make: a provider would
@@ -167,8 +165,7 @@ impl Queues {
     #[inline(always)]
     fn build(&mut self, qp: usize, position: usize, send: SendRequest) -> VerbResult<()> {
         let op = send.operation.op();
-        let possible =
-            op == Op::Send || op == self.shape.op && self.shape.service != Service::Datagram;
+        let possible = op == Op::Send || op == self.shape.op && self.shape.qp_type != QpType::Ud;
         let possible = possible
             && (send.immediate.is_none()
                 || op != Op::Send

@@ -42,14 +42,14 @@ impl Queues {
             pd: domain.raw(),
             base_pd: if stacked { domain.plain.raw() } else { ptr::null_mut() },
             mr: region.mr.raw(),
-            dm: region.dm.raw(),
+            dm: region.buffer.dm.raw(),
             cq: self.cq.raw.raw(),
             srq: self.qps[0].srq,
             qps: self.qps.iter().map(|qp| qp.raw.raw()).collect(),
             first_qp_ex: self.qps.first().map_or(ptr::null_mut(), |qp| qp.extended),
             ah: ptr::null_mut(),
-            buffer: region.start,
-            allocator: region.allocator,
+            buffer: region.buffer.host,
+            allocator: region.buffer.allocator,
         }
     }
 
@@ -66,9 +66,13 @@ impl Queues {
             self.cq.raw.disown(),
             self.cq.channel.disown(),
         );
-        let _ =
-            (region.mr.disown(), region.dm.disown(), domain.parent.disown(), domain.plain.disown());
-        region.start = ptr::null_mut();
+        let _ = (
+            region.mr.disown(),
+            region.buffer.dm.disown(),
+            domain.parent.disown(),
+            domain.plain.disown(),
+        );
+        region.buffer.leak_host_memory();
         let _ = Rc::get_mut(&mut domain.adapter.owned).map(Owned::disown);
         handles
     }

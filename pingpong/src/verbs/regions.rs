@@ -1,27 +1,35 @@
 //! A protection domain, and the memory that is registered in it.
 
+use super::domain::Domain;
 use super::extended;
-use super::memory::{Domain, Region};
+use super::region::Region;
 use super::{Adapter, Look, RemoteBuffer, Rights, Slots, Span};
-use crate::diagnosis::{Error, Finding, Result, Verb, VerbResult, over_limit};
+use crate::diagnosis::{Error, Finding, Result, Verb, VerbError, VerbResult, over_limit};
 use crate::locked_memory;
-use crate::settings::{Config, MAX_SIZE, Memory, Op};
+use crate::settings::{MAX_SIZE, Memory, Op};
 
 /// The most that a run registers beyond its first slot, in one piece.
 pub const MAX_REGION_BYTES: u64 = 4 << 30;
 
-/// Fields drop in order.
+/// The fields drop in order, so the domain outlasts the regions.
 pub struct Regions {
     pub(super) all: Vec<Region>,
+    /// Regions of earlier runs, which are still registered, and which no request or peer names.
+    spare: Vec<Region>,
     pub(super) domain: Domain,
 }
 
 impl Regions {
-    /// Starts with the first slot, full of `fill`.
-    pub fn new(adapter: &Adapter, config: &Config, fill: u8, rights: Rights) -> Result<Self> {
-        let domain = Domain::alloc(adapter, config.memory())?;
-        let mut regions = Self { all: Vec::new(), domain };
-        regions.register(Slots::first(&config.settings), fill, rights).map(|_| regions)
+    pub fn new(adapter: &Adapter, memory: Memory) -> Result<Self> {
+        Ok(Self { all: Vec::new(), spare: Vec::new(), domain: Domain::alloc(adapter, memory)? })
+    }
+
+    /// Begins a run with its `first` slot, full of `fill`. The regions of an earlier run become
+    /// spares, which saves registering memory again for a run of the same shape.
+    pub fn begin(mut self, first: Slots, fill: u8, rights: Rights) -> Result<Self> {
+        self.spare.append(&mut self.all);
+        self.register(first, fill, rights)?;
+        Ok(self)
     }
 
     /// Registers `count` slots of `length` bytes, on which the peer may make `op`.
@@ -29,29 +37,58 @@ impl Regions {
         let slots = Slots::new(self.all.len() as u32, count, length);
         over_limit("the bytes of buffer for this run", slots.bytes(), MAX_REGION_BYTES)?;
         let sink = self.all[0].rights.sink && op == Op::Send;
-        self.register(slots, 0, Rights { sink, ..Rights::NONE.and(op) })
+        self.register(slots, 0, Rights { sink, ..Rights::NONE.and(op) })?;
+        Ok(slots)
     }
 
-    fn register(&mut self, slots: Slots, fill: u8, rights: Rights) -> Result<Slots> {
+    fn register(&mut self, slots: Slots, fill: u8, rights: Rights) -> Result<()> {
         if rights != Rights::NONE && self.domain.memory == Memory::ImplicitOnDemand {
             return Err(Error::rule("an implicit region would open all memory to the peer"));
         }
-        // SAFETY: the domain is dropped after the regions.
-        let region =
-            unsafe { Region::new(&self.domain, slots, fill, rights) }.map_err(|error| {
-                let empty =
-                    Finding::Range { name: "-s".into(), value: 0, min: 1, max: MAX_SIZE.into() };
-                Error::from(error).because_all(match (error.verb, self.bytes() + slots.bytes()) {
-                    (Verb::RegisterMr, 0) => Some(empty),
-                    (Verb::RegisterMr, needed) => locked_memory::blame(error, needed),
-                    (Verb::AllocBuffer, _) if self.memory() == Memory::HugePages => {
-                        Some(Finding::NoHugePages)
-                    }
-                    _ => None,
-                })
-            })?;
+        let mut region =
+            self.spare_or_new(slots, rights).map_err(|error| self.explain(error, slots))?;
+        // SAFETY: the region is new, or the queues that used it are closed.
+        unsafe { region.reset(fill) }?;
         self.all.push(region);
-        Ok(slots)
+        Ok(())
+    }
+
+    fn spare_or_new(&mut self, slots: Slots, rights: Rights) -> VerbResult<Region> {
+        let fits = |spare: &Region| {
+            spare.rights == rights
+                && spare.slots.count == slots.count
+                && spare.slots.length == slots.length
+                && spare.slots.bytes() == slots.bytes()
+        };
+        if let Some(position) = self.spare.iter().position(fits) {
+            let mut region = self.spare.swap_remove(position);
+            region.slots = slots;
+            return Ok(region);
+        }
+        // SAFETY: the domain is dropped after the regions.
+        let create = || unsafe { Region::new(&self.domain, slots, rights) };
+        match create() {
+            // The spares may have used up the locked memory.
+            Err(_) if !self.spare.is_empty() => {
+                self.spare.clear();
+                create()
+            }
+            created => created,
+        }
+    }
+
+    fn explain(&self, error: VerbError, slots: Slots) -> Error {
+        let cause = match (error.verb, self.bytes() + slots.bytes()) {
+            (Verb::RegisterMr, 0) => {
+                Some(Finding::Range { name: "-s".into(), value: 0, min: 1, max: MAX_SIZE.into() })
+            }
+            (Verb::RegisterMr, needed) => locked_memory::blame(error, needed),
+            (Verb::AllocBuffer, _) if self.memory() == Memory::HugePages => {
+                Some(Finding::NoHugePages)
+            }
+            _ => None,
+        };
+        Error::from(error).because_all(cause)
     }
 
     pub fn adapter(&self) -> &Adapter {
@@ -67,8 +104,7 @@ impl Regions {
     }
 
     pub fn remote_name(&self, slots: Slots) -> RemoteBuffer {
-        let region = &self.all[slots.region as usize];
-        RemoteBuffer { address: region.base, key: region.keys[1] }
+        self.all[slots.region as usize].remote_name()
     }
 
     /// Faults in region 0.
@@ -92,7 +128,9 @@ impl Regions {
 
     /// As dropping, but reports the first object that the device would not give up.
     pub fn close(mut self) -> VerbResult<()> {
-        self.all.iter_mut().try_for_each(Region::release)?;
+        for region in self.all.iter_mut().chain(&mut self.spare) {
+            region.release()?;
+        }
         self.domain.parent.release()?;
         self.domain.plain.release()?;
         self.domain.adapter.close()

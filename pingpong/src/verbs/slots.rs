@@ -19,7 +19,7 @@ impl Slots {
 
     /// What all regions start with: room for a received message and its header.
     pub fn first(settings: &Settings) -> Self {
-        let length = settings.size.saturating_add(settings.service().header_bytes());
+        let length = settings.size.saturating_add(settings.caps().header_bytes);
         Self::new(0, 1, length)
     }
 
@@ -66,7 +66,7 @@ pub struct Span {
 
 impl Span {
     pub fn first_payload(settings: &Settings) -> Self {
-        Slots::first(settings).span(0).after(settings.service().header_bytes())
+        Slots::first(settings).span(0).after(settings.caps().header_bytes)
     }
 
     pub fn after(self, bytes: u32) -> Self {

@@ -11,7 +11,7 @@ fn on_cables() -> impl Iterator<Item = (Case, Cable, Rng)> {
         if !case.op.is_atomic() {
             case.settings.size = rng.u32(100..240);
         }
-        (Case { trouble: 0.0, length: Length::Time(Duration::from_secs(4)), ..case }, cable, rng)
+        (Case { trouble: 0.0, length: RunLength::Time(Duration::from_secs(4)), ..case }, cable, rng)
     })
 }
 
@@ -79,9 +79,9 @@ fn a_plain_run_on_several_qps_counts_every_round_trip() {
             pingpong.extend(EXCHANGES);
             pingpong
         };
-        let mut client = plain(ends[0].clone(), Role::Client);
-        let mut server = plain(ends[1].clone(), Role::Server);
-        client.meter = Some(Meter::new(0, Length::Count(EXCHANGES), settings.qps as usize));
+        let mut client = plain(ends[0].clone(), Role::Leader);
+        let mut server = plain(ends[1].clone(), Role::Follower);
+        client.meter = Some(Meter::new(0, RunLength::Count(EXCHANGES), settings.qps as usize));
         let [client, _] = case.drive(ends, &mut client.workload(), &mut server.workload());
         assert!(matches!(client.verdict, Some(Ok(()))), "{:?}", client.verdict);
         assert_eq!(client.reading.unwrap().count, EXCHANGES, "{case:?}");

@@ -22,7 +22,7 @@ fn it_passes_whatever_the_link_does_and_the_server_sends_no_more_than_it_gets() 
 
 #[test]
 fn a_server_that_hears_nothing_sends_nothing() {
-    for (case, _) in cases(1).filter(|(case, _)| !case.settings.service().resends()) {
+    for (case, _) in cases(1).filter(|(case, _)| !case.settings.caps().reliable) {
         let [_, server] = knock(&Case { trouble: 1.0, ..case });
         assert_eq!(server.verdict.unwrap().unwrap_err().kind(), Kind::Stalled);
         assert!(server.sent.first.is_none());

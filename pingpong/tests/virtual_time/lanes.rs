@@ -34,10 +34,10 @@ fn run(
             Numbered::new(lane, role, layout.in_lane(Some(number)), None)
         };
         let leading = LaneGroup::new(end, lanes_of(side), qps, |lane, number| {
-            Ok(Sender::new(messages(lane, number, Role::Client)?, meters.next().unwrap()))
+            Ok(Sender::new(messages(lane, number, Role::Leader)?, meters.next().unwrap()))
         });
         let following = LaneGroup::new(end, lanes_of(1 - side), qps, |lane, number| {
-            messages(lane, number, Role::Server).map(Sink::new)
+            messages(lane, number, Role::Follower).map(Sink::new)
         });
         let numbers = QpIndex::new((0..(2 * EACH_WAY * qps) as u32).map(|qp| [qp]));
         Lanes::new(leading.unwrap(), following.unwrap(), numbers, Some(total))
@@ -56,7 +56,7 @@ fn every_message_of_every_lane_is_accounted_for() {
                 shares[side * EACH_WAY..][..EACH_WAY].iter().map(|share| share.counts).sum()
             };
             let (led, followed) = (total(shares), total(&sides[1 - side].1));
-            assert_eq!(case.length, Length::Count(led.sent - WARMUP * EACH_WAY as u64));
+            assert_eq!(case.length, RunLength::Count(led.sent - WARMUP * EACH_WAY as u64));
             assert_eq!(
                 followed.received + followed.duplicates + outcome.sent.lost_payloads,
                 led.sent + outcome.sent.duplicated_payloads
@@ -67,9 +67,9 @@ fn every_message_of_every_lane_is_accounted_for() {
 
 #[test]
 fn one_dead_qp_stalls_the_run() {
-    for (case, window, mut rng) in streams(1).filter(|one| !one.0.settings.service().resends()) {
+    for (case, window, mut rng) in streams(1).filter(|one| !one.0.settings.caps().reliable) {
         let (case, dead) =
-            (Case { length: Length::Count(3000), ..case }, rng.usize(..2 * EACH_WAY));
+            (Case { length: RunLength::Count(3000), ..case }, rng.usize(..2 * EACH_WAY));
         let (leader, _) = &run(&case, window, 0, Some(dead))[dead / EACH_WAY];
         assert_eq!(leader.verdict.as_ref().unwrap().as_ref().unwrap_err().kind(), Kind::Stalled);
     }
@@ -77,8 +77,8 @@ fn one_dead_qp_stalls_the_run() {
 
 #[test]
 fn a_qp_that_never_gets_warm_does_not_hold_up_the_others() {
-    for (case, window, _) in streams(1).filter(|one| !one.0.settings.service().resends()) {
-        let case = Case { length: Length::Time(Duration::from_millis(5)), trouble: 0.0, ..case };
+    for (case, window, _) in streams(1).filter(|one| !one.0.settings.caps().reliable) {
+        let case = Case { length: RunLength::Time(Duration::from_millis(5)), trouble: 0.0, ..case };
         let [(leader, shares), _] = run(&case, window, 500, Some(0));
         assert!(matches!(leader.verdict, Some(Ok(()))), "{:?}", leader.verdict);
         let measured = shares[..EACH_WAY].iter().map(|share| share.measured.unwrap().count > 0);
@@ -101,16 +101,16 @@ fn a_side_whose_requests_complete_still_notices_that_its_peer_has_stopped() {
         let [mut client, mut server] = [0, 1].map(|side| {
             let end = &mut ends[side].clone();
             let targets = case.targets(end, 1);
-            let mut total = Meter::new(0, Length::Time(Duration::from_secs(100)), 1);
+            let mut total = Meter::new(0, RunLength::Time(Duration::from_secs(100)), 1);
             let mut meters = total.split(1, 1);
             let leading = LaneGroup::new(end, side..side + 1, 1, |lane, _| {
                 Ok(Sender::new(
-                    Numbered::new(lane, Role::Client, layout, targets)?,
+                    Numbered::new(lane, Role::Leader, layout, targets)?,
                     meters.next().unwrap(),
                 ))
             });
             let following = LaneGroup::new(end, 1 - side..2 - side, 1, |lane, _| {
-                Numbered::new(lane, Role::Server, layout, targets).map(Sink::new)
+                Numbered::new(lane, Role::Follower, layout, targets).map(Sink::new)
             });
             Lanes::new(
                 leading.unwrap(),

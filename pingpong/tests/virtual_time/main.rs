@@ -79,7 +79,7 @@ struct Case {
     op: Op,
     mode: Mode,
     first: u64,
-    length: Length,
+    length: RunLength,
     trouble: f64,
     cable: Option<Cable>,
     mishap: Mishap,
@@ -106,7 +106,7 @@ fn cases(seeds: u64) -> impl Iterator<Item = (Case, Rng)> {
             settings.rx_depth = settings.qps + rng.u32(..20);
             settings.size = if op.is_atomic() { Op::ATOMIC_BYTES } else { rng.u32(1..900) };
             settings.check = rng.u8(..4) > 0;
-            let (length, trouble) = (Length::Count(rng.u64(40..120)), rng.f64() / 5.0);
+            let (length, trouble) = (RunLength::Count(rng.u64(40..120)), rng.f64() / 5.0);
             (
                 Case {
                     seed,
@@ -170,7 +170,7 @@ impl Case {
     }
 
     fn run(&self) -> [Outcome; 2] {
-        let (settings, roles) = (self.settings, [Role::Client, Role::Server]);
+        let (settings, roles) = (self.settings, [Role::Leader, Role::Follower]);
         println!("{self:?}");
         match self.mode {
             Mode::Pingpong => {
@@ -186,14 +186,14 @@ impl Case {
                     pingpong.skip(self.first / u64::from(settings.qps));
                     pingpong
                 });
-                client.take(Part::Lead(meter));
-                server.take(Part::Follow);
+                client.take(RunAs::Leader(meter));
+                server.take(RunAs::Follower);
                 self.drive(ends, &mut client.workload(), &mut server.workload())
             }
             Mode::Watch => {
                 let (ends, meter) = self.connect(settings, 1);
-                let [mut client, mut server] =
-                    [(0, Part::Lead(meter)), (1, Part::Follow)].map(|(side, part)| {
+                let [mut client, mut server] = [(0, RunAs::Leader(meter)), (1, RunAs::Follower)]
+                    .map(|(side, part)| {
                         let end = &mut ends[side].clone();
                         let targets = self.targets(end, 1).unwrap();
                         Watch::new(end, &settings, part, targets, None).unwrap()
@@ -219,8 +219,8 @@ impl Case {
                 let mut layout = reliable::ReliableLayout::new(settings.size, SEGMENT, window);
                 layout.first = self.first;
                 let (ends, meter) = self.connect(settings, layout.depths().0);
-                let [mut client, mut server] =
-                    [(0, Part::Lead(meter)), (1, Part::Follow)].map(|(side, part)| {
+                let [mut client, mut server] = [(0, RunAs::Leader(meter)), (1, RunAs::Follower)]
+                    .map(|(side, part)| {
                         reliable::ReliableChannel::new(
                             &mut ends[side].clone(),
                             &settings,
@@ -304,7 +304,7 @@ impl Case {
         assert_eq!(server.heard.unwrap().sent, sent);
         assert_eq!(client.heard, Some(server.counts));
         let (resends, unseen) = (
-            self.settings.service().resends(),
+            self.settings.caps().reliable,
             self.op.fetches() || self.op == Write && !self.settings.check,
         );
         match self.mode {
@@ -337,7 +337,7 @@ fn every_message_is_accounted_for_whatever_the_link_does() {
     let mut seen = [0; 4];
     for (case, _) in cases(8) {
         let (measured, [client, server]) = case.passes();
-        assert!(matches!(case.length, Length::Count(count) if count == measured));
+        assert!(matches!(case.length, RunLength::Count(count) if count == measured));
         let Counts { duplicates, reordered, .. } = server.counts;
         let counted = [client.sent.lost, duplicates, reordered, client.counts.retransmits];
         seen = [0, 1, 2, 3].map(|kind| seen[kind] + counted[kind]);
@@ -384,8 +384,8 @@ fn a_peer_that_stops_meets_the_limit_and_never_passes_for_finished() {
 
 #[test]
 fn a_link_that_loses_everything_stalls_both_sides() {
-    for (case, _) in cases(1).filter(|(case, _)| !case.settings.service().resends()) {
-        let length = Length::Count(1000);
+    for (case, _) in cases(1).filter(|(case, _)| !case.settings.caps().reliable) {
+        let length = RunLength::Count(1000);
         for side in (Case { trouble: 1.0, length, ..case }).run() {
             assert_eq!(side.verdict.unwrap().unwrap_err().kind(), Kind::Stalled);
         }
@@ -394,7 +394,7 @@ fn a_link_that_loses_everything_stalls_both_sides() {
 
 #[test]
 fn a_checked_run_finds_corruption_in_a_duplicate_that_it_drops() {
-    for (mut case, _) in cases(3).filter(|(case, _)| !case.settings.service().resends()) {
+    for (mut case, _) in cases(3).filter(|(case, _)| !case.settings.caps().reliable) {
         (case.settings.check, case.trouble) = (true, 0.2);
         let verdicts =
             Case { mishap: Mishap::CorruptDuplicates, ..case }.run().map(|it| it.verdict);
@@ -405,9 +405,9 @@ fn a_checked_run_finds_corruption_in_a_duplicate_that_it_drops() {
 
 #[test]
 fn a_duration_or_a_cancellation_on_either_side_ends_both_with_figures() {
-    let (soon, hour) = (Duration::from_millis(2), Length::Time(Duration::from_secs(3600)));
+    let (soon, hour) = (Duration::from_millis(2), RunLength::Time(Duration::from_secs(3600)));
     for (case, mut rng) in cases(1) {
-        let (_, [client, _]) = Case { length: Length::Time(soon), ..case }.passes();
+        let (_, [client, _]) = Case { length: RunLength::Time(soon), ..case }.passes();
         assert!(client.reading.unwrap().elapsed >= soon);
         let mishap = Mishap::Cancel(rng.usize(..2), soon);
         let (_, [client, _]) = Case { length: hour, mishap, ..case }.passes();

@@ -102,7 +102,7 @@ pub fn connect(settings: Settings, send_depth: u32, trouble: f64, seed: u64) -> 
         now,
         settings,
         send_depth: send_depth as usize,
-        trouble: if settings.service().resends() { 0.0 } else { trouble },
+        trouble: if settings.caps().reliable { 0.0 } else { trouble },
         dead_qp: None,
         is_lazy: false,
         arrived: None,
@@ -156,7 +156,7 @@ impl Network {
         };
         let outage = self.started + at..self.started + at + length;
         let mut start = self.busy[side].max(self.now);
-        if outage.contains(&start) && self.settings.service().resends() {
+        if outage.contains(&start) && self.settings.caps().reliable {
             start = outage.end;
         }
         self.busy[side] = start + Duration::from_secs_f64(f64::from(bytes) / bytes_per_s);
@@ -195,7 +195,7 @@ impl Network {
 
     fn deliver(&mut self, side: usize, qp: usize, request: SendRequest, bytes: &[u8]) {
         let queue = qp / self.settings.qps as usize;
-        let ([first, second], service) = (&mut self.hosts, self.settings.service());
+        let ([first, second], caps) = (&mut self.hosts, self.settings.caps());
         let (host, sender) = if side == 0 { (first, second) } else { (second, first) };
         match request.operation {
             Operation::Read(from) => {
@@ -221,14 +221,14 @@ impl Network {
             return;
         }
         let Some((span, lent)) = host.receives.entry(queue).or_default().pop_front() else {
-            assert!(!service.resends(), "the receives ran dry");
+            assert!(!caps.reliable, "the receives ran dry");
             sender.sent.lost_payloads += u64::from(!bytes.is_empty());
             return sender.sent.lost += 1;
         };
         if is_send {
-            host.bytes(span.after(service.header_bytes()))[..bytes.len()].copy_from_slice(bytes);
+            host.bytes(span.after(caps.header_bytes))[..bytes.len()].copy_from_slice(bytes);
         }
-        let (qp_number, length) = (qp as u32, bytes.len() as u32 + service.header_bytes());
+        let (qp_number, length) = (qp as u32, bytes.len() as u32 + caps.header_bytes);
         let arrival =
             Arrival { qp_number, slot: (span.region, span.slot), length, immediate, timestamp: 0 };
         host.completed.push_back((Completion::Received(arrival), lent));

@@ -2,12 +2,12 @@
 
 use crate::causes::gid;
 use crate::causes::host_checks::{self, Expected, Inspected};
-use crate::commands::flags::flags_of;
+use crate::commands::flags::{FlagValues, flags_of};
 use crate::diagnosis::{Counters, Defect, Error, Finding, GidEntry, PortState, Result, printable};
 use crate::facts::{Card, Engine, Interface};
 use crate::host::{self, Network, Sysfs, survey};
-use crate::settings::{Config, Transport};
-use crate::verbs::{Adapter, PortAttributes, cm};
+use crate::settings::{Op, Protocol, Transport};
+use crate::verbs::{Adapter, PortAttributes, Rights, cm};
 use crate::{endpoint, locked_memory, os};
 use serde::Serialize;
 use std::collections::BTreeMap;
@@ -82,18 +82,21 @@ impl Problem {
 
 /// Whether the device gives what a run with `flag` needs. Only trying tells, for most of it.
 fn attempt(adapter: &Adapter, transport: Transport, flag: &str) -> Result<()> {
-    let mut config = Config::new(transport);
-    config.settings.size = 256;
-    config.settings.qps = 1;
-    config.settings.features.odp = flag == "-P";
+    let mut values = FlagValues::new(transport);
+    values.settings.size = 256;
+    values.settings.qps = 1;
+    values.memory.odp = flag == "-P";
     for found in flags_of(transport).filter(|found| flag.ends_with(found.short)) {
-        found.switch_on(&mut config);
+        values.switch_on(found);
     }
-    let regions = endpoint::create_regions(adapter, &config)?;
+    let (local, settings) = values.finish()?;
+    let regions = endpoint::create_regions(adapter, &local, &settings, Rights::NONE)?;
     if flag == "-P" {
         regions.prefetch()?;
     }
-    endpoint::create_queues(regions, endpoint::pingpong_shape(&config), transport).map(drop)
+    let shape = endpoint::queue_shape(Op::Send, local.ib_port, &settings);
+    endpoint::create_queues(regions, shape, transport)?;
+    Ok(())
 }
 
 impl HostReport {
@@ -137,7 +140,8 @@ impl HostReport {
     }
 
     fn examine(&mut self, adapter: &Adapter, network: &Network) {
-        let (name, iwarp, sysfs) = (adapter.name(), adapter.is_iwarp(), Sysfs::default());
+        let (name, iwarp, sysfs) =
+            (adapter.name(), adapter.protocol() == Protocol::Iwarp, Sysfs::default());
         let attempts = Transport::ALL.map(|kind| attempt(adapter, kind, "").map(|()| kind));
         let transports = Vec::from_iter(attempts.iter().flatten().copied());
         let without_cm = iwarp.then(cm::EventChannel::open).and_then(Result::err);

@@ -100,7 +100,7 @@ pub fn of_size(row: &Row, style: Style) -> Vec<Column> {
         columns.extend(style.speed(&row.setup, row.rtt_ns.as_ref(), row.messages_per_s));
         columns.push(style.rate("Mbit/s", row.mbit_per_s));
     }
-    let lossy = !row.setup.transport.service().resends();
+    let lossy = !row.setup.transport.caps().reliable;
     columns.extend(lossy.then(|| style.count("lost", [7, 5], row.lost)));
     if style == Style::Piped {
         columns.extend(lossy.then(|| style.count("duplicates", [10; 2], row.duplicates)));

@@ -5,7 +5,7 @@ use crate::commands::figures;
 use crate::measure::{Row, Setup};
 use crate::peer::Record;
 use crate::run::Rate;
-use crate::settings::{Memory, ReceiveMode};
+use crate::settings::Memory;
 
 const TERMINAL_WIDTH: usize = 80;
 
@@ -27,7 +27,7 @@ pub fn of_sizes(row: &Row, style: Style) -> String {
         (_, 1) => "whole round trips, in microseconds".into(),
         (_, window) => {
             let ways = if setup.bidirectional { "both ways together" } else { "one way" };
-            let apart = setup.qps > 1 && setup.transport.receive_mode() == ReceiveMode::PerQp;
+            let apart = setup.qps > 1 && !setup.transport.caps().many_qps;
             let each = if apart {
                 " on each QP"
             } else if setup.bidirectional {
@@ -101,7 +101,7 @@ fn wrapped(text: &str) -> String {
 }
 
 pub fn of_intervals(setup: &Setup) -> String {
-    let what = match (setup.window, setup.transport.service().resends() || setup.reliable) {
+    let what = match (setup.window, setup.transport.caps().reliable || setup.reliable) {
         (1, _) => "whole round trips, in microseconds",
         (_, true) => "from the client's side",
         (_, false) => "what the client has sent, lost or not",

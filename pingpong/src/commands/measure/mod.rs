@@ -12,10 +12,11 @@ pub use request::read_connection;
 use super::output::{self, complain};
 use crate::diagnosis::{Error, Result};
 use crate::host;
-use crate::measure::{Choices, follow, measure};
+use crate::measure::{self, LocalPorts};
 use crate::os::INTERRUPTED;
-use crate::settings::{Config, Transport};
-use request::{read_config, read_request, read_server};
+use crate::session::handshake;
+use crate::settings::{LocalOptions, Settings, Transport};
+use request::{read_request, read_shared};
 use std::ffi::OsString;
 use std::process::ExitCode;
 use std::sync::atomic::Ordering;
@@ -25,50 +26,51 @@ pub fn main(transport: Transport, arguments: &[OsString]) -> Result<ExitCode> {
     let Some(matches) = options::parse(transport, arguments)? else {
         return Ok(ExitCode::SUCCESS);
     };
-    let host = matches.free.first();
-    let (config, sizes) = read_config(transport, &matches)?;
     let json = matches.opt_present("json");
-    match host {
-        Some(host) => {
-            let (host, far_end) = read_server(host)?;
-            let mut request = read_request(Config { far_end, ..config }, sizes, &matches)?;
-            let adapters = host::open_choices(&mut request.config)?;
-            let table = &mut Table::new(json, matches.opt_present("histogram"));
-            let measurement = measure(&adapters, host, &request, &INTERRUPTED, table);
+    let (mut local, spec) = read_shared(transport, &matches)?;
+    match matches.free.first() {
+        Some(server) => {
+            let request = read_request(server, spec, &matches)?;
+            let adapters = host::open_choices(&mut local)?;
+            let ports = LocalPorts { adapters: &adapters, local: &local };
+            let mut table = Table::new(json, matches.opt_present("histogram"));
+            let measurement = measure::measure(ports, &request, &INTERRUPTED, &mut table);
             table.conclude(measurement)?;
         }
-        None if sizes.smallest != sizes.largest => {
+        None if spec.sizes.len() > 1 => {
             return Err(Error::rule("a range or a list of sizes is for the client"));
         }
-        None => serve(config, matches.opt_present("forever"), json)?,
+        None => serve(local, spec.settings, matches.opt_present("forever"), json)?,
     }
     Ok(ExitCode::SUCCESS)
 }
 
-fn serve(mut config: Config, forever: bool, json: bool) -> Result<()> {
-    let table = || Table::new(json, false);
-    config.settings.validate()?;
-    let mut adapters = host::open_choices(&mut config)?;
-    let mut side = Choices { adapters: &adapters, config: &config }.open()?;
-    let mut listener = side.listen(&mut table())?;
-    let (transport, port) = (config.settings.transport, listener.port());
+fn serve(mut local: LocalOptions, settings: Settings, forever: bool, json: bool) -> Result<()> {
+    settings.validate()?;
+    let transport = settings.transport;
+    let new_table = || Table::new(json, false);
+    let mut adapters = host::open_choices(&mut local)?;
+    let ports = LocalPorts { adapters: &adapters, local: &local };
+    let mut listener = measure::listen(ports, settings, &mut new_table())?;
     let device = if let [only] = &adapters[..] { only.name() } else { "any device".into() };
+    let port = listener.port();
     let line = format!("{transport} on {device}: waiting for a client on port {port}\n");
     output::announce(line, json);
     loop {
-        let caller = side.await_caller(&mut listener, &mut table())?;
-        let choices = Choices { adapters: &adapters, config: &config };
-        let serve = || {
-            let table = &mut table();
-            let measurement = follow(choices, side, caller, &INTERRUPTED, table);
+        let caller = handshake::await_caller(&mut listener, &local, &settings, &mut new_table())?;
+        let ports = LocalPorts { adapters: &adapters, local: &local };
+        let serve_caller = || {
+            let mut table = new_table();
+            let measurement = measure::follow(ports, settings, caller, &INTERRUPTED, &mut table);
             table.conclude(measurement)
         };
         if !forever {
             drop(listener);
-            return serve();
+            return serve_caller();
         }
-        let verdict = listener.while_busy(transport.dialect(), config.stall_limit.time, serve);
-        if let Err(error) = verdict.map_err(|error| error.in_dialect(transport.dialect())) {
+        let dialect = transport.dialect();
+        if let Err(error) = listener.while_busy(dialect, local.stall_limit.time, serve_caller) {
+            let error = error.in_dialect(dialect);
             if json {
                 output::print_json_error(&error);
             }
@@ -78,7 +80,7 @@ fn serve(mut config: Config, forever: bool, json: bool) -> Result<()> {
         if INTERRUPTED.load(Ordering::Relaxed) {
             return Ok(());
         }
-        adapters = host::open_choices(&mut config)?;
-        side = Choices { adapters: &adapters, config: &config }.open()?;
+        // Devices may have come and gone meanwhile.
+        adapters = host::open_choices(&mut local)?;
     }
 }

@@ -10,7 +10,7 @@ use super::{arguments::parse, sim};
 use crate::diagnosis::{Feature, Finding, Kind, Result};
 use crate::facts::Port;
 use crate::host::{self, Network, survey};
-use crate::settings::{Config, Settings, Transport};
+use crate::settings::{LocalOptions, Settings, Transport};
 use crate::stall_limit::StallLimit;
 use getopts::Options;
 use serde::Serialize;
@@ -115,24 +115,20 @@ fn test(
     // Both ends may share a core, and pollers would then take turns by the time slice.
     let settings =
         Settings { events: true, check: true, iterations: EXCHANGES, mtu, size, ..defaults };
-    let (device, ib_port, bind) =
-        (Some(port.device.clone()), port.number, Some(Ipv4Addr::LOCALHOST.into()));
-    let config = Config {
-        settings,
-        device,
-        bind,
-        ib_port,
-        stall_limit,
+    let local = LocalOptions {
+        device: Some(port.device.clone()),
+        ib_port: port.number,
+        bind: Some(Ipv4Addr::LOCALHOST.into()),
         tcp_port: 0,
-        ..Config::new(transport)
+        stall_limit,
+        ..LocalOptions::default()
     };
-    let both_ends = if transport == Transport::Xrc || port.iwarp {
-        threads::measure
-    } else {
-        threads::exchange
+    let caps = transport.caps_on(port.protocol());
+    let ran = match port.inactive() {
+        Some(cause) => Err(Kind::Device.because(cause)),
+        None if caps.connects_by_verbs && !caps.xrc => threads::pingpong(local, settings),
+        None => threads::measurement(local, settings),
     };
-    let ran =
-        port.inactive().map_or_else(|| both_ends(config), |cause| Err(Kind::Device.because(cause)));
     let lacks = |finding: &Finding| {
         matches!(
             finding,
@@ -144,7 +140,16 @@ fn test(
     let error = ran.err().map(|error| error.in_dialect(transport.dialect()).summary());
     let passed = (!spare).then_some(error.is_none());
     let (device, qps) = (port.device.clone(), settings.qps);
-    TransportResult { device, port: ib_port, transport, qps, size, iters: EXCHANGES, passed, error }
+    TransportResult {
+        device,
+        port: port.number,
+        transport,
+        qps,
+        size,
+        iters: EXCHANGES,
+        passed,
+        error,
+    }
 }
 
 impl fmt::Display for TransportResult {

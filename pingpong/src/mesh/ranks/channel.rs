@@ -3,9 +3,10 @@
 use crate::diagnosis::Counters;
 use crate::measure::{LinkResult, LinkTestSpec, Services};
 use crate::mesh::inventory::{Inventory, PortFacts};
+use crate::peer::json_lines::{self, LineReader};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use std::io::{self, BufRead, Read, Write};
+use std::io::{self, BufRead, Write};
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ pub const VERSION: u32 = 2;
 pub const HEARTBEAT: Duration = Duration::from_secs(1);
 /// The head may be busy for this many of its timeouts.
 const PATIENCE: u32 = 3;
-const MAX_LINE_BYTES: u64 = 256 << 10;
+const MAX_LINE_BYTES: usize = 256 << 10;
 
 pub type Nonce = [u8; 16];
 pub type Proof = [u8; 32];
@@ -45,13 +46,13 @@ pub enum FromRank {
         address: IpAddr,
         tcp_ports: Vec<u16>,
     },
-    /// `grown` has the port's counters that grew during this examination.
+    /// `grown` has the port's counters that grew during this test.
     Done {
         ticket: u64,
         result: Result<Box<LinkResult>, LinkError>,
         grown: Counters,
     },
-    /// These grew while the port was not examined. `asked` marks the answer to `read_counters`.
+    /// These counters grew while the port was not tested. `asked` marks the answer to `read_counters`.
     Counted {
         port: usize,
         grown: Counters,
@@ -68,7 +69,7 @@ pub enum FromRank {
     GaveUp {},
 }
 
-/// Why a link was not examined.
+/// Why a link was not tested.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum LinkError {
@@ -101,7 +102,7 @@ pub enum FromHead {
         reason: String,
     },
     TestLink(Command),
-    /// Its caller will not come.
+    /// That ticket's caller will not come.
     Withdraw {
         ticket: u64,
         port: usize,
@@ -114,7 +115,7 @@ pub enum FromHead {
 /// What every rank is told before it starts.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RankSetup {
-    /// Those to use, or none for all.
+    /// The devices to use. With none, the rank uses all.
     pub devices: Vec<String>,
     pub spec: LinkTestSpec,
     /// A rank's ports listen on consecutive TCP ports from this one, or else on any.
@@ -132,28 +133,27 @@ impl RankSetup {
 pub struct Command {
     /// Both ends of the link have the same.
     pub ticket: u64,
-    /// In the inventory.
+    /// The port's position in the rank's inventory.
     pub port: usize,
-    /// `None` to be called.
+    /// The address of the other end, or `None` if that end is to call.
     pub call: Option<SocketAddr>,
     pub services: Services,
 }
 
 pub fn write_line(mut to: impl Write, message: &impl Serialize) -> io::Result<()> {
-    let mut line = serde_json::to_vec(message)?;
-    line.push(b'\n');
-    to.write_all(&line)
+    to.write_all(&json_lines::encode(message))
 }
 
-/// `None` at the end. A login script may print anything, so what is no message is passed over.
+/// Returns `None` at the end. A login script may print anything, so a line that is no message is
+/// passed over.
 pub fn recv<T: DeserializeOwned>(from: &mut impl BufRead) -> Option<T> {
-    loop {
-        let mut line = Vec::new();
-        from.take(MAX_LINE_BYTES).read_until(b'\n', &mut line).ok()?;
-        if let Ok(message) = serde_json::from_slice(line.strip_suffix(b"\n")?) {
+    let mut reader = LineReader::new(MAX_LINE_BYTES);
+    while let Ok(Some(line)) = reader.read(from) {
+        if let Ok(message) = serde_json::from_slice(&line) {
             return Some(message);
         }
     }
+    None
 }
 
 #[test]

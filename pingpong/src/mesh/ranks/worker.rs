@@ -1,4 +1,4 @@
-//! The thread of one port: it examines the links that the head asks for, and reads the port's
+//! The thread of one port. It tests the links that the head asks for, and reads the port's
 //! counters around each.
 
 use super::channel::{Command, FromRank, HEARTBEAT, LinkError, Nonce, Proof};
@@ -6,17 +6,18 @@ use super::secret::{Secret, Statement};
 use crate::diagnosis::{Counters, Error, Finding, Kind};
 use crate::host::cpu::{CpuClock, Pulse, with_new_threads};
 use crate::host::{self, Network, Sysfs, survey};
-use crate::measure::{LinkResult, LinkTestSpec, LocalEnd, test_link};
+use crate::measure::{KeptBuffers, LinkEnd, LinkResult, LinkTestSpec, test_link};
 use crate::mesh::inventory::PortFacts;
 use crate::os;
-use crate::peer::{self, Control, Deadline, Wire};
-use crate::run::Role;
+use crate::peer::{self, Control, Deadline, TcpRole, Wire};
+use crate::verbs::Adapter;
 use std::net::{SocketAddr, TcpListener};
 use std::os::fd::AsRawFd;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 
-/// Callers that have yet to show their ticket. One more pushes out the oldest.
+/// So many callers may wait to show their ticket. One more pushes out the oldest.
 const MAX_STRANGERS: usize = 16;
 
 /// With these, a caller proves that it is the rank to which the head gave a ticket.
@@ -49,7 +50,7 @@ impl Handle {
 }
 
 pub struct Worker {
-    /// In the inventory.
+    /// The port's position in the rank's inventory.
     position: usize,
     facts: PortFacts,
     listener: TcpListener,
@@ -58,8 +59,16 @@ pub struct Worker {
     pulse: Arc<Pulse>,
     tasks: mpsc::Receiver<Task>,
     withdrawn: Arc<AtomicU64>,
-    /// As they were last read. Each reading starts where the last one ended, so no growth is missed.
+    /// The counters as they were last read. Each reading starts where the last one ended, so no growth is missed.
     counters: Counters,
+}
+
+/// What a worker keeps open from one link to the next.
+struct OpenDevice {
+    buffers: KeptBuffers,
+    adapter: Adapter,
+    /// The threads that a software device has started for itself.
+    threads: Vec<PathBuf>,
 }
 
 impl Worker {
@@ -92,6 +101,7 @@ impl Worker {
     }
 
     pub fn run(mut self, report: impl Fn(FromRank)) {
+        let mut device = None;
         while let Ok(task) = self.tasks.recv() {
             let grown = self.counter_growth();
             let asked = matches!(task, Task::ReadCounters);
@@ -99,7 +109,7 @@ impl Worker {
                 report(FromRank::Counted { port: self.position, grown, asked });
             }
             if let Task::TestLink(command) = task {
-                let result = self.carry_out(&command).map(Box::new);
+                let result = self.test(&command, &mut device).map(Box::new);
                 Sysfs::default().wait_for_fresh_counters(&self.facts.device, self.facts.number);
                 let grown = self.counter_growth();
                 report(FromRank::Done { ticket: command.ticket, result, grown });
@@ -115,25 +125,51 @@ impl Worker {
         grown
     }
 
-    /// The two ends meet first, so that each learns at once if the other cannot go on. The device is
-    /// opened afresh for each link, so that none inherits another's trouble.
-    fn carry_out(&self, command: &Command) -> Result<LinkResult, LinkError> {
+    /// The two ends meet first, so that each learns at once if the other cannot go on.
+    fn test(
+        &self,
+        command: &Command,
+        kept: &mut Option<OpenDevice>,
+    ) -> Result<LinkResult, LinkError> {
         let ticket = Statement::CallsFor { run: self.credentials.run, ticket: command.ticket };
         let (control, role) = match command.call {
-            Some(address) => (self.call(address, &ticket)?, Role::Client),
-            None => (self.await_call(command, &ticket)?, Role::Server),
+            Some(address) => (self.call(address, &ticket)?, TcpRole::Client),
+            None => (self.await_call(command, &ticket)?, TcpRole::Server),
         };
-        let (opened, device_threads) = with_new_threads(|| host::open(Some(&self.facts.device)));
-        let adapter = opened.map_err(link_error)?;
+        let mut device = self.reuse_or_open(kept.take())?;
         let network = Network::read();
-        let port = survey::port(&adapter, self.facts.number, &network)
+        let port = survey::port(&device.adapter, self.facts.number, &network)
             .map_err(|error| link_error(error.into()))?;
         if !port.is_active() {
             return Err(LinkError::Down);
         }
+        let device_threads = device.threads.clone();
         let clock = CpuClock { engine: self.facts.engine, device_threads, pulse: &self.pulse };
-        let end = LocalEnd { adapter: &adapter, port, network: &network, clock: &clock };
-        test_link(end, control, role, &self.spec, command.services).map_err(link_error)
+        let end = LinkEnd {
+            adapter: &device.adapter,
+            buffers: &mut device.buffers,
+            port,
+            network: &network,
+            clock: &clock,
+        };
+        let result =
+            test_link(end, control, role, &self.spec, command.services).map_err(link_error)?;
+        if result.obstacle.is_none() {
+            *kept = Some(device);
+        }
+        Ok(result)
+    }
+
+    /// No link inherits another's trouble: the device is opened afresh after a test that failed,
+    /// and after any event.
+    fn reuse_or_open(&self, kept: Option<OpenDevice>) -> Result<OpenDevice, LinkError> {
+        let is_quiet = |device: &OpenDevice| device.adapter.next_event(self.facts.number).is_none();
+        if let Some(device) = kept.filter(is_quiet) {
+            return Ok(device);
+        }
+        let (opened, threads) = with_new_threads(|| host::open(Some(&self.facts.device)));
+        let adapter = opened.map_err(link_error)?;
+        Ok(OpenDevice { buffers: KeptBuffers::default(), adapter, threads })
     }
 
     fn call(&self, address: SocketAddr, ticket: &Statement) -> Result<Control, LinkError> {

@@ -11,7 +11,7 @@ use super::Meter;
 use super::pattern::{Pattern, verify_length};
 use super::receive_ring::ReceiveRing;
 use super::timer::Timer;
-use super::workload::{Part, Phase, Role, Workload};
+use super::workload::{Phase, Role, RunAs, Workload};
 use crate::diagnosis::{Finding, Kind, Result};
 use crate::peer::Counts;
 use crate::settings::Settings;
@@ -77,7 +77,7 @@ impl ReliableLayout {
 }
 
 pub struct ReliableChannel {
-    part: Part,
+    part: RunAs,
     layout: ReliableLayout,
     check: bool,
     sender: SendWindow,
@@ -103,15 +103,15 @@ impl ReliableChannel {
     pub fn new(
         link: &mut impl Link,
         settings: &Settings,
-        part: Part,
+        part: RunAs,
         layout: ReliableLayout,
     ) -> Result<Self> {
         let ((sends, receives), segment) = (layout.depths(), layout.payload + HEADER_BYTES);
-        let slots = link.add_slots(receives, segment + settings.service().header_bytes())?;
+        let slots = link.add_slots(receives, segment + settings.caps().header_bytes)?;
         let first = layout.first * layout.segments;
         let sequence = FIRST_SEQUENCE.wrapping_add(first as u32);
         Ok(Self {
-            total: if let Part::Lead(meter) = &part { meter.total() } else { 0 },
+            total: if let RunAs::Leader(meter) = &part { meter.total() } else { 0 },
             part,
             layout,
             check: settings.check,
@@ -259,7 +259,7 @@ impl Workload for ReliableChannel {
         // With a window of one, the server answers each message and a round trip is timed.
         let (ReliableLayout { window, segments, .. }, answered) =
             (self.layout, self.layout.window == 1);
-        let Part::Lead(meter) = &mut self.part else {
+        let RunAs::Leader(meter) = &mut self.part else {
             return self.transmit(link, if answered { self.delivered / segments } else { 0 });
         };
         let completed =
@@ -282,8 +282,8 @@ impl Workload for ReliableChannel {
     /// Each side goes on acknowledging until the other, too, has nothing pending.
     fn phase(&self, peer: Option<&Counts>) -> Phase {
         let done = match self.part.role() {
-            Role::Client => self.metered >= Some(self.total),
-            Role::Server => peer.is_some(),
+            Role::Leader => self.metered >= Some(self.total),
+            Role::Follower => peer.is_some(),
         };
         if done && self.sender.is_flushed() {
             Phase::Lingering(Duration::ZERO)
@@ -308,7 +308,7 @@ impl Workload for ReliableChannel {
     }
 
     fn meter(&mut self) -> Option<&mut Meter> {
-        if let Part::Lead(meter) = &mut self.part { Some(meter) } else { None }
+        if let RunAs::Leader(meter) = &mut self.part { Some(meter) } else { None }
     }
 
     fn wind_down(&mut self) {

@@ -34,7 +34,7 @@ pub struct StreamLayout {
 
 impl StreamLayout {
     pub fn new(settings: Settings, op: Op, window: u32) -> Self {
-        let (lossy, check) = (!settings.service().resends(), settings.check);
+        let (lossy, check) = (!settings.caps().reliable, settings.check);
         let reply = match op {
             _ if lossy && window == 1 => Reply::Echoes,
             _ if op.fetches() => Reply::None,

@@ -27,7 +27,7 @@ pub struct Numbered {
 
 /// What a checked read expects in the server's `slot`.
 pub fn fill_for_reading(slot: u64, bytes: &mut [u8]) {
-    Pattern::new(Role::Server, 0, slot).fill(0, bytes);
+    Pattern::new(Role::Follower, 0, slot).fill(0, bytes);
 }
 
 fn number(sequence: u64, flag: u32) -> u32 {
@@ -43,13 +43,13 @@ impl Numbered {
     ) -> Result<Self> {
         let StreamLayout { settings, depth, .. } = layout;
         let plays = |part: Role| settings.check && (role == part || layout.echoes());
-        let receives = if plays(Role::Server) && layout.op == Op::Send {
+        let receives = if plays(Role::Follower) && layout.op == Op::Send {
             let slots = link.add_slots(depth, Slots::first(&settings).length)?;
             ReceiveRing::private(link, &settings, slots)?
         } else {
             ReceiveRing::unread(&settings, RECEIVE_BATCH).post(link, layout.depths().1)?
         };
-        let outbox = plays(Role::Client)
+        let outbox = plays(Role::Leader)
             .then(|| link.add_slots(layout.send_slots(), settings.size))
             .transpose()?;
         Ok(Self { role, layout, receives, outbox, targets, tally: ArrivalTally::new(layout.first) })
@@ -141,7 +141,7 @@ impl Numbered {
                 targets.word_before(sequence),
             );
         }
-        Pattern::new(Role::Server, 0, targets.slots.span(sequence).slot.into()).verify(
+        Pattern::new(Role::Follower, 0, targets.slots.span(sequence).slot.into()).verify(
             link,
             span,
             0,

@@ -1,0 +1,183 @@
+//! The client's side of a measurement. It prints nothing, and installs no signal handler.
+
+use super::path::{self, PathOffer, ServerPort};
+use super::recorder::Recorder;
+use super::runner::TestRunner;
+use super::{Limits, LocalPorts, Measurement, Report, TestSpec, plain};
+use crate::diagnosis::{Error, Finding, Kind, Result};
+use crate::host::Network;
+use crate::peer::{self, Message, Peer};
+use crate::run::{Role, Supervisor};
+use crate::session::handshake::{self, Purpose, Server};
+use crate::session::{Channel, Connection, LocalEndpoint};
+use crate::settings::{Protocol, Settings};
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+/// A test, with what concerns only the client that asks for it.
+#[derive(Clone)]
+pub struct Request {
+    pub host: String,
+    pub server_port: Option<ServerPort>,
+    pub spec: TestSpec,
+    /// How often to report the figures of a trial that is still running.
+    pub interval: Option<Duration>,
+    pub limits: Limits,
+}
+
+impl Request {
+    /// Asks for only the rows of `spec`.
+    pub fn new(host: &str, spec: TestSpec) -> Self {
+        Self {
+            host: host.into(),
+            server_port: None,
+            spec,
+            interval: None,
+            limits: Limits::default(),
+        }
+    }
+}
+
+/// Setting `cancel` ends the measurement early, with the figures so far.
+pub fn measure(
+    ports: LocalPorts,
+    request: &Request,
+    cancel: &AtomicBool,
+    report: &mut impl Report,
+) -> Measurement {
+    let mut recorder = Recorder::new(cancel, report);
+    recorder.limits = request.limits;
+    recorder.interval = request.interval;
+    let verdict = call_and_lead(ports, request, &mut recorder);
+    recorder.conclude(verdict)
+}
+
+fn call_and_lead(
+    ports: LocalPorts,
+    request: &Request,
+    recorder: &mut Recorder<impl Report>,
+) -> Result<()> {
+    request.spec.validate(Protocol::InfiniBand)?;
+    let mut endpoint = open_for_handshake(ports, request)?;
+    recorder.set_port(&endpoint.port.end(), &endpoint.settings);
+    let wire = endpoint.dial(&request.host, recorder.report)?;
+    recorder.set_peer_address(wire.peer_address());
+    let server = handshake::call(&mut endpoint, wire, Purpose::Measurement, recorder.report)
+        .map_err(suggest_upgrade)?;
+    recorder.report.connected();
+    match server {
+        Server::Measuring(mut channel) => {
+            recorder.set_peer(&channel.peer);
+            let led = endpoint.close().and_then(|()| lead(ports, request, &mut channel, recorder));
+            // The server ends as the client does, since it receives one of these two messages.
+            led.map_err(|error| channel.share(error))?;
+            channel.send(&Message::Bye {});
+            Ok(())
+        }
+        Server::Plain(server) => lead_plain(ports, request, endpoint, server, recorder),
+    }
+}
+
+/// The handshake needs the QPs of a plain pingpong, since the server may be an original. Creating
+/// them also finds what this host lacks, before the server is disturbed.
+fn open_for_handshake(ports: LocalPorts, request: &Request) -> Result<LocalEndpoint> {
+    let spec = &request.spec;
+    // A reliable message may be longer than any that the transport has.
+    let size = if spec.segment.is_some() { 1 } else { spec.largest() };
+    let settings = Settings { size, ..spec.settings };
+    let tcp = peer::source_address(&request.host, ports.local.tcp_port, ports.local.bind);
+    ports.open(&ports.best_for_plain_peer(&settings, tcp, None), settings)
+}
+
+/// An earlier release's `serve` hangs up on a client that it does not know.
+fn suggest_upgrade(error: Error) -> Error {
+    if error.has(&Finding::ExchangeEnded) {
+        error.because(Finding::MaybeEarlierServer)
+    } else {
+        error
+    }
+}
+
+fn lead(
+    ports: LocalPorts,
+    request: &Request,
+    channel: &mut Channel,
+    recorder: &mut Recorder<impl Report>,
+) -> Result<()> {
+    let local = ports.local;
+    let mut spec = request.spec.clone();
+    spec.settings.check |= channel.peer.settings.check;
+
+    let network = Network::read();
+    let offer = PathOffer {
+        ports: ports.usable(&spec.settings, &network),
+        mtu: local.given.mtu.then_some(spec.settings.mtu),
+        server_port: request.server_port.as_ref(),
+        network: &network,
+    };
+    let path = path::negotiate(channel, offer, local.stall_limit)?;
+    path.fit(&mut spec);
+    channel.send(&Message::Test(serde_json::json!(spec)));
+
+    if let Some(finding) = path.different_mtus() {
+        recorder.note(finding);
+    }
+    let has_named_a_port = local.device.is_some() || request.server_port.is_some();
+    match path.detour() {
+        Some(finding) if has_named_a_port => recorder.note(finding),
+        Some(finding) => recorder.note_detour(finding)?,
+        None => {}
+    }
+
+    let adapter = ports.adapter_of(path.local_end())?;
+    let mut runner = TestRunner::new(channel, path, adapter, local);
+    recorder.begin_test(&mut runner, &spec, Role::Leader)?;
+    for &size in &spec.sizes {
+        let trial = runner.trial(&spec, size, Role::Leader);
+        recorder.run_trial(&mut runner, &trial)?;
+        if recorder.has_cancelled() || runner.channel.control.asks_to_stop() {
+            break;
+        }
+    }
+    check_limits(recorder, &spec, runner.channel.control.asks_to_stop())
+}
+
+fn lead_plain(
+    ports: LocalPorts,
+    request: &Request,
+    endpoint: LocalEndpoint,
+    mut server: Connection,
+    recorder: &mut Recorder<impl Report>,
+) -> Result<()> {
+    let refusal = match (&request.server_port, request.spec.beyond_plain()) {
+        (Some(_), _) => Finding::ServerCannotChoose,
+        (None, Some(_)) if server.left_early() => {
+            return Err(Kind::PeerLeft.because(Finding::PeerLeftEarly));
+        }
+        (None, Some(option)) => Finding::PlainServer { option: option.into() },
+        (None, None) => {
+            plain::run(ports, endpoint, server, request.spec.warmup.unwrap_or(0), recorder)?;
+            return check_limits(recorder, &request.spec, false);
+        }
+    };
+    if let Some(channel) = &server.channel {
+        recorder.set_peer(&channel.peer);
+    }
+    Err(server.share(Kind::Mismatch.because(refusal)))
+}
+
+/// A health check does not pass on only a part of what was asked.
+fn check_limits(
+    recorder: &mut Recorder<impl Report>,
+    spec: &TestSpec,
+    stopped_by_server: bool,
+) -> Result<()> {
+    let mut findings = recorder.limits.breaches(&recorder.rows, spec.largest());
+    match (recorder.limits.is_health_check(), stopped_by_server) {
+        (true, true) => findings.push(Finding::CutShort),
+        (true, false) if recorder.has_cancelled() => findings.push(Finding::Interrupted),
+        (false, true) => recorder.note(Finding::CutShort),
+        _ => {}
+    }
+    if findings.is_empty() { Ok(()) } else { Err(Error::new(Kind::Limit).because_all(findings)) }
+}

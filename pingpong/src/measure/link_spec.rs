@@ -1,0 +1,76 @@
+//! What a mesh's head asks of its links. The mesh's channel carries these names.
+
+use super::TestSpec;
+use crate::diagnosis::{LimitSetting, Result};
+use crate::settings::{Op, Protocol, Settings, Transport};
+use crate::stall_limit::StallLimit;
+use serde::{Deserialize, Serialize};
+use std::time::Duration;
+
+/// How many writes are outstanding while a link is timed.
+pub const WINDOW: u32 = 64;
+pub const DATAGRAMS_IN_A_TIMEOUT: u32 = 1000;
+/// A link's test has about this many steps, each of which may come close to its timeout.
+const STEPS: u32 = 12;
+
+/// What the head asks of every link.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct LinkTestSpec {
+    /// The bytes in a write.
+    pub size: u32,
+    /// How long each direction is written to. The first half is timed, and the second verified.
+    pub duration: Duration,
+    /// All of the writes are both timed and verified.
+    pub check: bool,
+    /// How many datagrams go each way.
+    pub datagrams: u32,
+    /// A link that loses more in one direction is not timed.
+    pub max_loss: f64,
+    pub events: bool,
+    pub gid_index: Option<u32>,
+    pub traffic_class: u8,
+    pub service_level: u8,
+    pub timeout: Duration,
+}
+
+/// What the head asks of one link.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Services {
+    /// Whether both ends have rc, and whether both have ud.
+    pub rc: bool,
+    pub ud: bool,
+    /// If the link is silent, its ends look for the cause as `ibv_pingpong rc` does. That takes seconds.
+    pub diagnose: bool,
+}
+
+impl LinkTestSpec {
+    pub fn limit(&self) -> StallLimit {
+        StallLimit::new(LimitSetting::Flag, self.timeout)
+    }
+
+    /// A link's test that takes longer than this has hung.
+    pub fn longest(&self) -> Duration {
+        let timeouts = STEPS + self.datagrams / DATAGRAMS_IN_A_TIMEOUT;
+        self.timeout.saturating_mul(timeouts).saturating_add(2 * self.duration)
+    }
+
+    /// The settings of a verified trial.
+    pub(super) fn settings(&self, transport: Transport, mtu: u32) -> Settings {
+        Settings {
+            mtu,
+            check: true,
+            events: self.events,
+            traffic_class: self.traffic_class,
+            service_level: self.service_level,
+            rx_depth: 64,
+            ..Settings::new(transport)
+        }
+    }
+
+    /// Refuses what no link could be asked.
+    pub fn validate(&self) -> Result<()> {
+        let settings = Settings { size: self.size, ..self.settings(Transport::Rc, 1024) };
+        let writes = TestSpec { op: Op::Write, window: WINDOW, ..TestSpec::pingpong(settings) };
+        writes.validate(Protocol::InfiniBand)
+    }
+}

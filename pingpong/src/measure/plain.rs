@@ -1,0 +1,90 @@
+//! Measuring against an original or a drop-in, which runs only the originals' pingpong.
+
+use super::flow::Flows;
+use super::recorder::Recorder;
+use super::traffic::TrialResult;
+use super::{LocalPorts, Report, Setup, TestSpec};
+use crate::diagnosis::{Finding, Result};
+use crate::peer::{Counts, Measured};
+use crate::run::{Meter, Role, RunLength, Supervisor};
+use crate::session::{Connection, LocalEndpoint, Prepared};
+use crate::settings::Settings;
+
+/// Such a peer makes exactly `-n` exchanges, so a client's `warmup` comes out of those.
+pub fn run(
+    ports: LocalPorts,
+    mut endpoint: LocalEndpoint,
+    mut peer: Connection,
+    warmup: u64,
+    recorder: &mut Recorder<impl Report>,
+) -> Result<()> {
+    if let Some(channel) = &peer.channel {
+        recorder.set_peer(&channel.peer);
+    }
+    for finding in detours(ports, &endpoint, &peer) {
+        recorder.note_detour(finding).map_err(|error| peer.share(error))?;
+    }
+    recorder.pin(&endpoint.local)?;
+    let local = endpoint.records()[0];
+    let remote = peer.remote[0];
+    let leads = peer.run_role() == Role::Leader;
+    let qps = endpoint.paired_qps(&peer.remote);
+    let exchanges = u64::from(endpoint.settings.iterations);
+
+    let mut prepared = Prepared::new(&mut endpoint, peer, recorder.report)?;
+    let settings = Settings { check: prepared.is_checked(), ..endpoint.settings };
+    let spec = TestSpec::pingpong(settings);
+    let mut setup = Setup::new(&spec, &settings, settings.caps(), settings.size);
+    // A plain client cannot be asked to stop, so only a leader is measured, or cancelled.
+    if leads {
+        setup.warmup = Some(warmup);
+        let mut meter = Meter::new(warmup, RunLength::Count(exchanges - warmup), qps);
+        if let Some(length) = recorder.interval {
+            meter.cut_every(length);
+        }
+        prepared.pingpong.meter = Some(meter);
+    }
+
+    recorder.begin_row(setup, &endpoint.port.end());
+    let supervisor: Option<&mut dyn Supervisor> = if leads { Some(recorder) } else { None };
+    let ran = prepared.run(&mut endpoint, exchanges, supervisor);
+    let inline = endpoint.queues.fits_inline(0, settings.size);
+    let mut gaps = None;
+    let closed = ran.and_then(|outcome| {
+        for diagnosis in outcome.notes {
+            recorder.report.note(diagnosis);
+        }
+        gaps = outcome.gaps;
+        endpoint.close()
+    });
+    recorder.stop_counting();
+
+    let failure = closed.err();
+    let reading = prepared.pingpong.meter.map(|mut meter| meter.reading(failure.is_some()));
+    let made = reading.as_ref().map_or(exchanges, |reading| reading.count + warmup);
+    let counts = Counts { sent: made, received: made, ..Counts::default() };
+    let flows = Flows::single(counts, counts, reading.as_ref().map(Measured::from));
+    let result =
+        TrialResult { local, remote, flows, gaps, reading, numbered: false, inline, failure };
+    recorder.add_row(setup, result)
+}
+
+/// Returns each way in which the run may not be on the path that was asked for.
+fn detours(ports: LocalPorts, endpoint: &LocalEndpoint, peer: &Connection) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    if let (None, Some(tcp)) = (&ports.local.device, peer.tcp) {
+        findings.extend(endpoint.port.other_owner(tcp));
+    }
+    // The peer sends in the class of its own options, which only one of ours tells.
+    let own = &endpoint.settings;
+    let theirs = peer.peer_settings();
+    for (of, here, peer) in [
+        ("traffic class", own.traffic_class, theirs.map(|theirs| theirs.traffic_class)),
+        ("service level", own.service_level, theirs.map(|theirs| theirs.service_level)),
+    ] {
+        if here != peer.unwrap_or(0) {
+            findings.push(Finding::ClassOneWay { of: of.into(), here, peer });
+        }
+    }
+    findings
+}

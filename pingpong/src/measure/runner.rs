@@ -1,0 +1,236 @@
+//! Running a trial: fresh QPs on both sides, its traffic, and closing them again.
+
+use super::TestSpec;
+use super::path::TestPath;
+use super::traffic::{Traffic, TrialResult};
+use super::trial::Trial;
+use crate::diagnosis::{Error, Flaw, Result};
+use crate::endpoint;
+use crate::peer::{Addresses, Deadline, Message, Record};
+use crate::run::{Delay, Role, Supervisor, Targets, stream};
+use crate::session::{Channel, CmConnection, LocalEndpoint};
+use crate::settings::{LocalOptions, Op, Protocol};
+use crate::stall_limit::StallLimit;
+use crate::verbs::{Adapter, Regions, RemoteBuffer, Rights, Shape, Slots};
+
+/// One side of a negotiated path, on which any number of trials can run.
+pub struct TestRunner<'run> {
+    pub channel: &'run mut Channel,
+    pub path: TestPath,
+    adapter: Adapter,
+    /// This side's options, fixed to its end of the path.
+    pub local: LocalOptions,
+    /// With this, buffers stay registered from one trial to the next.
+    pub kept_buffers: Option<&'run mut KeptBuffers>,
+    /// How long the link was silent before the first trial. That trial counts it as its own.
+    pub(super) delay: Delay,
+    /// This side's device tells the PSNs of the peer's packets.
+    pub(super) sees_packets: bool,
+}
+
+/// The registered buffers of one adapter, between two trials.
+#[derive(Default)]
+pub struct KeptBuffers(Option<Regions>);
+
+/// A trial's QPs, once they are connected.
+pub(super) struct ConnectedQps {
+    /// It is first, so that it hangs up before the QPs are destroyed.
+    cm: Option<CmConnection>,
+    pub endpoint: LocalEndpoint,
+    /// The address of the peer's first QP.
+    pub remote: Record,
+    /// What one-sided operations aim at.
+    pub targets: Option<Targets>,
+}
+
+impl<'run> TestRunner<'run> {
+    pub fn new(
+        channel: &'run mut Channel,
+        path: TestPath,
+        adapter: Adapter,
+        local: &LocalOptions,
+    ) -> Self {
+        let local = local.at(path.local_end());
+        channel.local.end = path.local_end().clone();
+        channel.local.end.gid_index = local.gid_index;
+        Self {
+            channel,
+            path,
+            adapter,
+            local,
+            kept_buffers: None,
+            delay: Delay::default(),
+            sees_packets: false,
+        }
+    }
+
+    pub fn adapter(&self) -> &Adapter {
+        &self.adapter
+    }
+
+    pub fn trial<'spec>(&self, spec: &'spec TestSpec, size: u32, role: Role) -> Trial<'spec> {
+        Trial::new(spec, self.path.protocol, size, role)
+    }
+
+    /// Runs one trial, while the peer runs it in the other role. A failure of the traffic is part
+    /// of the result. Returns `None` to a follower whose leader has ended the test instead.
+    pub fn run(
+        &mut self,
+        trial: &Trial,
+        supervisor: &mut dyn Supervisor,
+    ) -> Result<Option<TrialResult>> {
+        let Some(mut qps) = self.connect(trial, trial.shape(self.local.ib_port))? else {
+            return Ok(None);
+        };
+        let mut meter = trial.meter();
+        if let Some(meter) = &mut meter {
+            meter.begin_after(std::mem::take(&mut self.delay));
+            if let Some(length) = supervisor.interval_length() {
+                meter.cut_every(length);
+            }
+        }
+        let result = self.traffic(trial, &mut qps, supervisor).run(meter)?;
+        if result.failure.is_none() {
+            self.close(qps, trial)?;
+        }
+        Ok(Some(result))
+    }
+
+    pub(super) fn stall_limit(&self, trial: &Trial) -> StallLimit {
+        trial.stall_limit(self.local.stall_limit)
+    }
+
+    /// The leader's addresses begin a trial, so a follower waits for them before it creates its QPs.
+    pub(super) fn connect(&mut self, trial: &Trial, shape: Shape) -> Result<Option<ConnectedQps>> {
+        let limit = self.stall_limit(trial);
+        let mut leaders = None;
+        if trial.role == Role::Follower {
+            leaders = self.await_trial(limit)?;
+            if leaders.is_none() {
+                return Ok(None);
+            }
+        }
+
+        let mut regions = self.regions(trial)?;
+        let (slots, buffer) = register_targets(trial, &mut regions)?;
+        let mut endpoint = LocalEndpoint::with(regions, shape, self.local.clone(), trial.settings)?;
+        let mut cm = None;
+        if trial.spec.uses_cm(trial.caps) {
+            let peer = leaders.as_ref().and_then(|addresses| addresses.listener);
+            cm = Some(CmConnection::listen(&mut endpoint, self.channel.local.tcp, peer)?);
+        }
+
+        self.channel.send(&Message::Addresses(Addresses {
+            records: endpoint.records(),
+            buffer,
+            reads: endpoint.read_depth()?.map(|depth| depth.max_dest_rd_atomic),
+            xrc: endpoint.queues.xrc_addresses().collect(),
+            listener: cm.as_ref().map(|cm| cm.address),
+        }));
+        let remote = match leaders {
+            Some(addresses) => addresses,
+            None => self.channel.control.recv_addresses(&Deadline::of(limit))?,
+        };
+        self.check_addresses(&remote.records, shape.qps)?;
+
+        self.channel.local = endpoint.facts(self.channel.local.tcp);
+        if let Some(cm) = &mut cm {
+            let lanes = trial.lanes_of(trial.role);
+            let qps_each = trial.settings.qps as usize;
+            let callers = lanes.start * qps_each..lanes.end * qps_each;
+            // The peer must hear the cause before it finds its calls rejected.
+            cm.connect(&mut endpoint, self.channel, &remote, trial.role, callers, limit)
+                .map_err(|error| self.channel.share(error))?;
+        } else {
+            endpoint.connect(&remote)?;
+        }
+        let op = trial.spec.op;
+        let targets = (op != Op::Send).then_some(Targets { op, slots, remote: remote.buffer });
+        Ok(Some(ConnectedQps { cm, endpoint, remote: remote.records[0], targets }))
+    }
+
+    /// Returns the leader's addresses for the next trial, or `None` if it says that the test is over.
+    fn await_trial(&mut self, limit: StallLimit) -> Result<Option<Addresses>> {
+        self.channel.control.expect(limit, |message| match message {
+            Message::Addresses(addresses) => Some(Some(addresses)),
+            Message::Bye {} => Some(None),
+            _ => None,
+        })
+    }
+
+    fn regions(&mut self, trial: &Trial) -> Result<Regions> {
+        // iWARP answers a read with a write, so the reader's buffers must be open to those.
+        let sink = self.path.protocol == Protocol::Iwarp && trial.spec.op == Op::Read;
+        let rights = Rights { sink, ..Rights::NONE };
+        let memory = self.local.memory(trial.settings.memory);
+        match self.kept_buffers.as_mut().and_then(|kept| kept.0.take()) {
+            Some(kept) if kept.memory() == memory => {
+                endpoint::reuse_regions(kept, &self.local, &trial.settings, rights)
+            }
+            _ => endpoint::create_regions(&self.adapter, &self.local, &trial.settings, rights),
+        }
+    }
+
+    /// No QP is connected to a multicast group, or to any other address than a proven one.
+    fn check_addresses(&self, records: &[Record], qps: usize) -> Result<()> {
+        if records.len() != qps || Record::count_used(records) != qps {
+            return Err(Error::bad_message(Flaw::AddressCount));
+        }
+        let proven = self.channel.bounds.proven;
+        let is_allowed = |record: &Record| {
+            !record.names_a_group() && proven.is_none_or(|proven| proven.has_address_of(record))
+        };
+        if !records.iter().all(is_allowed) {
+            return Err(Error::bad_message(Flaw::BadValue));
+        }
+        Ok(())
+    }
+
+    pub(super) fn traffic<'trial>(
+        &'trial mut self,
+        trial: &'trial Trial,
+        qps: &'trial mut ConnectedQps,
+        supervisor: &'trial mut dyn Supervisor,
+    ) -> Traffic<'trial> {
+        Traffic {
+            trial,
+            limit: self.stall_limit(trial),
+            endpoint: &mut qps.endpoint,
+            remote: qps.remote,
+            targets: qps.targets,
+            channel: self.channel,
+            sees_packets: self.sees_packets,
+            supervisor,
+        }
+    }
+
+    pub(super) fn close(&mut self, qps: ConnectedQps, trial: &Trial) -> Result<()> {
+        if qps.cm.is_some() {
+            // Hanging up flushes the peer's receives, and it may still be polling.
+            self.channel.barrier(self.stall_limit(trial))?;
+        }
+        drop(qps.cm);
+        match &mut self.kept_buffers {
+            Some(kept) => kept.0 = Some(qps.endpoint.into_regions()?),
+            None => qps.endpoint.close()?,
+        }
+        Ok(())
+    }
+}
+
+/// Returns the slots that one-sided operations aim at, and their name if they are this side's.
+/// No other memory is ever open to the peer's operations.
+fn register_targets(trial: &Trial, regions: &mut Regions) -> Result<(Slots, RemoteBuffer)> {
+    let count = trial.target_slots();
+    let size = trial.settings.size;
+    if !trial.is_target() {
+        return Ok((Slots::new(0, count, size), RemoteBuffer::default()));
+    }
+    let slots = regions.add(count, size, trial.spec.op)?;
+    if trial.settings.check && trial.spec.op == Op::Read {
+        for slot in 0..u64::from(count) {
+            regions.write(slots.span(slot), |bytes| stream::fill_for_reading(slot, bytes))?;
+        }
+    }
+    Ok((slots, regions.remote_name(slots)))
+}

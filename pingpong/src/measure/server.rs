@@ -1,0 +1,168 @@
+//! The server's side of a measurement. It prints nothing, and installs no signal handler.
+
+use super::path::{self, PathOffer};
+use super::recorder::Recorder;
+use super::runner::TestRunner;
+use super::{LocalPorts, Measurement, MemoryBudget, Report, TestSpec, plain};
+use crate::diagnosis::{Diagnosis, Error, Finding, Flaw, Result};
+use crate::host::{self, Network};
+use crate::peer::{Caller, Listener, Message, Record};
+use crate::run::Role;
+use crate::session::{self, Channel, Observer, handshake};
+use crate::settings::{LocalOptions, Settings};
+use std::sync::atomic::AtomicBool;
+
+/// Listens, once some port has shown that it can run these settings.
+pub fn listen(
+    ports: LocalPorts,
+    settings: Settings,
+    observer: &mut dyn Observer,
+) -> Result<Listener> {
+    let endpoint = ports.open_any(settings)?;
+    let listener = endpoint.listen(observer)?;
+    endpoint.close()?;
+    Ok(listener)
+}
+
+/// Serves one client of the transport in `settings`. Setting `cancel` asks that client to stop.
+pub fn follow(
+    ports: LocalPorts,
+    settings: Settings,
+    caller: Caller,
+    cancel: &AtomicBool,
+    report: &mut impl Report,
+) -> Measurement {
+    let mut recorder = Recorder::new(cancel, report);
+    recorder.set_peer_address(caller.wire.peer_address());
+    let first = caller.records[0];
+    let verdict = if first.asks_to_measure() {
+        handshake::accept_measurement(caller, ports.local).and_then(|mut channel| {
+            follow_test(ports, settings, &first, None, &mut channel, &mut recorder)
+                .map_err(|error| channel.share(error))
+        })
+    } else {
+        follow_plain(ports, settings, caller, &mut recorder)
+    };
+    recorder.conclude(verdict)
+}
+
+/// Serves one of the clients of `ibv_pingpong serve`, on whichever transport that client has.
+pub fn follow_any(
+    local: LocalOptions,
+    caller: Caller,
+    budget: &MemoryBudget,
+    report: &mut impl Report,
+) -> Measurement {
+    let never = AtomicBool::new(false);
+    let mut recorder = Recorder::new(&never, report);
+    recorder.set_peer_address(caller.wire.peer_address());
+    let first = caller.records[0];
+    let verdict = handshake::accept_measurement(caller, &local).and_then(|mut channel| {
+        open_and_follow(local, &first, budget, &mut channel, &mut recorder)
+            .map_err(|error| channel.share(error))
+    });
+    recorder.conclude(verdict)
+}
+
+/// A client learns nothing of the devices that `-d` leaves out.
+fn open_and_follow(
+    mut local: LocalOptions,
+    client: &Record,
+    budget: &MemoryBudget,
+    channel: &mut Channel,
+    recorder: &mut Recorder<impl Report>,
+) -> Result<()> {
+    let settings = Settings::new(channel.peer.settings.transport);
+    if local.device.is_some() {
+        channel.bounds.only_ports = Some(Vec::new());
+    }
+    let is_offered = |one: &Diagnosis| !matches!(one.finding, Finding::OtherDevices { .. });
+    let adapters = host::open_choices(&mut local).map_err(|error| error.retaining(is_offered))?;
+    let ports = LocalPorts { adapters: &adapters, local: &local };
+    if let Some(offered) = &mut channel.bounds.only_ports {
+        *offered = ports.usable(&settings, &Network::read());
+    }
+    follow_test(ports, settings, client, Some(budget), channel, recorder)
+}
+
+/// `own` are the settings of the server's own options, and `client` is the client's first record.
+fn follow_test(
+    ports: LocalPorts,
+    own: Settings,
+    client: &Record,
+    budget: Option<&MemoryBudget>,
+    channel: &mut Channel,
+    recorder: &mut Recorder<impl Report>,
+) -> Result<()> {
+    let local = ports.local;
+    channel.local.settings = own;
+    channel.local.end = ports.best_for_plain_peer(&own, channel.local.tcp, Some(client));
+    recorder.set_peer(&channel.peer);
+    recorder.set_port(&channel.local.end, &own);
+    channel.send(&Message::Hello(session::hello(&channel.local)));
+    channel.check_transport()?;
+    recorder.report.connected();
+
+    let network = Network::read();
+    let offer = PathOffer {
+        ports: ports.usable(&own, &network),
+        mtu: local.given.mtu.then_some(own.mtu),
+        server_port: None,
+        network: &network,
+    };
+    let path = path::negotiate(channel, offer, local.stall_limit)?;
+    let mut spec = recv_spec(channel, local, &own)?;
+    path.fit(&mut spec);
+
+    let adapter = ports.adapter_of(path.local_end())?;
+    let mut runner = TestRunner::new(channel, path, adapter, local);
+    recorder.begin_test(&mut runner, &spec, Role::Follower)?;
+    let trials: Vec<_> =
+        spec.sizes.iter().map(|&size| runner.trial(&spec, size, Role::Follower)).collect();
+    let bytes = trials.iter().map(|trial| trial.memory_bytes()).max().unwrap_or(0);
+    let _reservation = budget.map(|budget| budget.reserve(bytes)).transpose()?;
+    for trial in &trials {
+        if !recorder.run_trial(&mut runner, trial)? {
+            return Ok(());
+        }
+    }
+    // If the figures have missed a limit, the client sends its failure in place of this.
+    let is_bye = |message| matches!(message, Message::Bye {}).then_some(());
+    channel.control.expect(local.stall_limit, is_bye)
+}
+
+/// Returns the client's spec, with what the server's `own` options add to it.
+fn recv_spec(channel: &mut Channel, local: &LocalOptions, own: &Settings) -> Result<TestSpec> {
+    let json = channel.control.expect(local.stall_limit, |message| match message {
+        Message::Test(json) => Some(json),
+        _ => None,
+    })?;
+    let mut spec = TestSpec::from_json(json)?;
+    if spec.settings.transport != own.transport {
+        return Err(Error::bad_message(Flaw::BadValue));
+    }
+    spec.settings.check |= own.check;
+    spec.settings.events |= own.events;
+    // Partition tables differ from host to host, so an index that is given here stands.
+    if own.pkey_index != 0 {
+        spec.settings.pkey_index = own.pkey_index;
+    }
+    Ok(spec)
+}
+
+fn follow_plain(
+    ports: LocalPorts,
+    settings: Settings,
+    caller: Caller,
+    recorder: &mut Recorder<impl Report>,
+) -> Result<()> {
+    let first = caller.records[0];
+    let end = ports.best_for_plain_peer(&settings, caller.wire.local_address(), Some(&first));
+    recorder.set_port(&end, &settings);
+    let mut endpoint = ports.open(&end, settings)?;
+    if first.is_of_earlier_release() {
+        recorder.note(Finding::EarlierClient);
+    }
+    let client = handshake::accept_pingpong(&mut endpoint, caller, recorder.report)?;
+    plain::run(ports, endpoint, client, 0, recorder)
+}

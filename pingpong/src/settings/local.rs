@@ -1,0 +1,73 @@
+//! The options that concern only this host, and never cross the control channel.
+
+use super::Memory;
+use crate::diagnosis::End;
+use crate::stall_limit::StallLimit;
+use std::net::IpAddr;
+
+#[derive(Clone, Debug)]
+pub struct LocalOptions {
+    pub tcp_port: u16,
+    pub bind: Option<IpAddr>,
+    pub device: Option<String>,
+    /// The interface that `-d` named in place of its device.
+    pub interface: Option<String>,
+    pub ib_port: u8,
+    pub gid_index: Option<u32>,
+    pub stall_limit: StallLimit,
+    pub given: Given,
+    pub cpu: Option<Cpu>,
+}
+
+/// Which of the options that have a default were given, and so leave nothing to choose.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Given {
+    pub port: bool,
+    pub mtu: bool,
+    pub gid: bool,
+}
+
+/// Which core to run on.
+#[derive(Clone, Debug)]
+pub enum Cpu {
+    Number(usize),
+    NearAdapter {
+        /// The cores that the process was allowed at its start.
+        allowed: Vec<usize>,
+        /// A server and a client on one host take their cores from different halves.
+        half: usize,
+    },
+}
+
+impl Default for LocalOptions {
+    fn default() -> Self {
+        Self {
+            tcp_port: 18515,
+            bind: None,
+            device: None,
+            interface: None,
+            ib_port: 1,
+            gid_index: None,
+            stall_limit: StallLimit::default(),
+            given: Given::default(),
+            cpu: None,
+        }
+    }
+}
+
+impl LocalOptions {
+    /// The same options, fixed to the device, port and GID of `end`. A `-g` stands.
+    pub fn at(&self, end: &End) -> Self {
+        Self {
+            device: Some(end.device.clone()),
+            ib_port: end.port,
+            gid_index: self.gid_index.or(end.gid_index),
+            ..self.clone()
+        }
+    }
+
+    /// The memory to allocate for the kind that a run has `asked` for.
+    pub fn memory(&self, asked: Memory) -> Memory {
+        if asked == Memory::Pinned && self.cpu.is_some() { Memory::Fresh } else { asked }
+    }
+}

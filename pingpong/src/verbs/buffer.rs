@@ -1,0 +1,155 @@
+//! Memory of any kind that can be registered, filled and verified.
+//!
+//! The CPU always works on host memory. Where the buffer itself is elsewhere, the host memory is a
+//! staging copy, which `upload` and `download` keep in step with it.
+
+use super::allocator::Allocator;
+use super::domain::Domain;
+use super::extended;
+use super::handle::{Owned, Plain};
+use crate::diagnosis::{Verb, VerbResult};
+use crate::settings::Memory;
+use rdma_sys::{ibv_access_flags as Flags, *};
+use std::ops::Range;
+use std::ptr;
+
+/// mlx5 copies device memory only in whole, aligned words.
+const DEVICE_WORD: usize = 4;
+
+pub(super) struct Buffer {
+    /// The start of the host memory. It is null once that is no longer ours.
+    pub host: *mut u8,
+    pub allocator: Allocator,
+    /// The device memory, if the buffer is there.
+    pub dm: Owned<ibv_dm>,
+    bytes: usize,
+}
+
+impl Buffer {
+    /// # Safety
+    /// The domain outlasts the result.
+    pub unsafe fn alloc(domain: &Domain, bytes: usize) -> VerbResult<Self> {
+        // SAFETY: the domain is live.
+        let (allocator, host) =
+            unsafe { Allocator::alloc(domain.memory, domain.raw(), whole_words(bytes)) }?;
+        let mut buffer = Self { host, allocator, dm: Owned::NONE, bytes };
+        if domain.memory == Memory::OnDevice {
+            let length = bytes.next_multiple_of(DEVICE_WORD);
+            // SAFETY: the context is open, and outlasts the domain.
+            buffer.dm = unsafe {
+                let mut attr = ibv_alloc_dm_attr { length, ..Plain::zeroed() };
+                Owned::create(Verb::AllocDm, || extended::alloc_dm(domain.adapter.raw(), &mut attr))
+            }?;
+        }
+        Ok(buffer)
+    }
+
+    /// Registers it for local writes, and for the peer's `remote_access`.
+    ///
+    /// # Safety
+    /// The domain is the buffer's own, and the buffer outlasts the result.
+    pub unsafe fn register(
+        &self,
+        domain: &Domain,
+        remote_access: u32,
+    ) -> VerbResult<Owned<ibv_mr>> {
+        let mut access = Flags::IBV_ACCESS_LOCAL_WRITE.0 | remote_access;
+        if domain.memory.is_on_demand() {
+            access |= Flags::IBV_ACCESS_ON_DEMAND.0;
+        }
+        let pd = domain.raw();
+        // SAFETY: the domain is live, and the memory stays until it is deregistered.
+        unsafe {
+            Owned::create(Verb::RegisterMr, || match (domain.memory, self.allocator) {
+                (Memory::OnDevice, _) => {
+                    let access = access | Flags::IBV_ACCESS_ZERO_BASED.0;
+                    extended::reg_dm_mr(pd, self.dm.raw(), 0, self.bytes, access)
+                }
+                (_, Allocator::Provider(verbs, handle)) => {
+                    (verbs.register)(pd, handle, self.host.cast(), self.bytes, access as i32)
+                }
+                (Memory::ImplicitOnDemand, _) => {
+                    ibv_reg_mr(pd, ptr::null_mut(), usize::MAX, access as i32)
+                }
+                _ => ibv_reg_mr(pd, self.host.cast(), self.bytes, access as i32),
+            })
+        }
+    }
+
+    /// How many bytes of host memory there are.
+    pub fn host_bytes(&self) -> usize {
+        whole_words(self.bytes)
+    }
+
+    /// Whether the host memory is only a staging copy, which the device never touches.
+    #[inline]
+    pub fn is_staged(&self) -> bool {
+        !self.dm.raw().is_null()
+    }
+
+    /// The address by which the device knows the first byte.
+    pub fn device_address(&self) -> u64 {
+        if self.is_staged() { 0 } else { self.host as u64 }
+    }
+
+    /// # Safety
+    /// No request that is outstanding names the buffer, and no peer can reach it.
+    pub unsafe fn fill(&mut self, byte: u8) -> VerbResult<()> {
+        // SAFETY: that much was allocated, and nothing else is using it.
+        unsafe { self.host.write_bytes(byte, self.host_bytes()) };
+        self.upload(0..self.bytes)
+    }
+
+    /// Copies those bytes from the staging copy, if there is one.
+    pub fn upload(&mut self, range: Range<usize>) -> VerbResult<()> {
+        let dm = self.dm.raw();
+        let (start, length) = in_device_words(range);
+        // SAFETY: device memory and its staging copy are both whole words long.
+        Verb::CopyToDm.check(unsafe {
+            let copy = dm.as_ref().and_then(|dm| dm.memcpy_to_dm);
+            copy.map_or(0, |copy| copy(dm, start as u64, self.host.add(start).cast(), length))
+        })
+    }
+
+    /// Copies those bytes to the staging copy, if there is one.
+    pub fn download(&mut self, range: Range<usize>) -> VerbResult<()> {
+        let dm = self.dm.raw();
+        let (start, length) = in_device_words(range);
+        // SAFETY: device memory and its staging copy are both whole words long.
+        Verb::CopyFromDm.check(unsafe {
+            let copy = dm.as_ref().and_then(|dm| dm.memcpy_from_dm);
+            copy.map_or(0, |copy| copy(self.host.add(start).cast(), dm, start as u64, length))
+        })
+    }
+
+    /// Gives up the host memory without freeing it.
+    pub fn leak_host_memory(&mut self) {
+        self.host = ptr::null_mut();
+    }
+
+    /// # Safety
+    /// The buffer is not registered.
+    pub unsafe fn free(&mut self) -> VerbResult<()> {
+        // SAFETY: the memory is null, or ours and out of the device's reach.
+        unsafe { self.allocator.free(&mut self.host) };
+        self.dm.release()
+    }
+}
+
+/// Memory that a peer may be writing is read in 64-bit words, so it must end with a whole one.
+fn whole_words(bytes: usize) -> usize {
+    bytes.next_multiple_of(size_of::<u64>())
+}
+
+/// Returns the start and the length of the device's words that cover `range`.
+fn in_device_words(range: Range<usize>) -> (usize, usize) {
+    let start = range.start - range.start % DEVICE_WORD;
+    (start, range.end.next_multiple_of(DEVICE_WORD) - start)
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        // SAFETY: a region deregisters its buffer first, or else has it leak its memory.
+        let _ = unsafe { self.free() };
+    }
+}
