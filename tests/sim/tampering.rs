@@ -36,7 +36,8 @@ fn an_impossible_mtu_port_or_transport_is_refused() {
         (0, ["test", "\"transport\":\"rc\"", "\"transport\":\"uc\""]),
         (0, ["path", "\"port\":1,\"gid_index\":null}]", "\"port\":2,\"gid_index\":null}]"]),
     ] {
-        let run = tampered(side(), side().args("-m 2048"), change).into_iter().nth(refuser).unwrap();
+        let run =
+            tampered(side(), side().args("-m 2048"), change).into_iter().nth(refuser).unwrap();
         run.fails(&[
             "pingpong: the peer sent a control message that has a missing or impossible value",
         ]);

@@ -71,9 +71,11 @@ impl Silences {
             return;
         }
         let long = length >= SHORTEST_OUTAGE;
+        // Until the first answer the sender knows no round trip, so one loss costs it a long timeout.
+        let is_first = began == self.delay;
         if long {
             self.long.add(length);
-        } else if warm && length >= SHORTEST_LOSSY_OUTAGE {
+        } else if warm && !is_first && length >= SHORTEST_LOSSY_OUTAGE {
             self.middling.add(length);
         } else {
             self.short.add(length);
@@ -99,8 +101,10 @@ impl Silences {
         self.set_apart(self.long, self.short.and(self.middling))
     }
 
+    /// Many middling gaps can look usual, but they must not make the long ones look so too.
     pub fn outages_if_lossy(&self) -> Outages {
-        self.set_apart(self.long.and(self.middling), self.short)
+        let with_middling = self.set_apart(self.long.and(self.middling), self.short);
+        if with_middling.seconds > 0.0 { with_middling } else { self.outages() }
     }
 
     fn set_apart(&self, rare: Sum, usual: Sum) -> Outages {
@@ -147,4 +151,24 @@ fn lost_messages_make_an_outage_of_a_shorter_gap() {
         silences.end(Duration::from_millis(1), true);
         assert_eq!(silences.outages().seconds, seconds);
     }
+}
+
+#[test]
+fn brief_losses_hide_no_long_outage() {
+    let mut silences = Silences::default();
+    let mut at_ms = 0;
+    for gap_ms in [50, 50, 50, 250].repeat(20).into_iter().chain([3000]) {
+        at_ms += gap_ms;
+        silences.end(Duration::from_millis(at_ms), true);
+    }
+    assert_eq!(silences.outages_if_lossy().seconds, 3.0);
+}
+
+#[test]
+fn the_first_timeout_of_a_run_is_no_outage() {
+    let mut silences = Silences::default();
+    for at_ms in 200..220 {
+        silences.end(Duration::from_millis(at_ms), true);
+    }
+    assert_eq!(silences.outages_if_lossy(), Outages::default());
 }

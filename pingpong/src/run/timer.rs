@@ -28,9 +28,10 @@ impl Timer {
         Self { transfer, round_trip: None, expiries: 0, timed: None, deadline: None }
     }
 
-    /// For empty messages that may be repeated at no cost.
+    /// For empty messages that may be repeated at no cost. It starts at the shortest interval, so
+    /// that a few chance losses do not add up to an outage.
     pub fn eager() -> Self {
-        Self { round_trip: Some(SHORTEST), ..Self::new(0) }
+        Self { round_trip: Some(Duration::ZERO), ..Self::new(0) }
     }
 
     /// An answer has come after its expiry, and took this long.
