@@ -30,7 +30,7 @@ pub struct Moved {
 }
 
 impl Circumstances {
-    /// On `host`, and now.
+    /// Returns a copy with that `host` and the present time.
     pub fn stamped(&self, host: String) -> Self {
         let time = humantime::format_rfc3339_millis(SystemTime::now().max(SystemTime::UNIX_EPOCH));
         Self { time: time.to_string(), host, ..self.clone() }

@@ -48,7 +48,7 @@ pub enum Defect {
 }
 
 impl Defect {
-    /// An `interface` is a port's on Ethernet.
+    /// Returns the command to try. Only a port on Ethernet has an `interface`.
     pub fn command(&self) -> String {
         use Defect::*;
         match self {

@@ -61,7 +61,10 @@ impl fmt::Display for End {
         if self.port != 1 {
             write!(out, " -i {}", self.port)?;
         }
-        self.gid_index.map_or(Ok(()), |index| write!(out, " -g {index}"))
+        if let Some(index) = self.gid_index {
+            write!(out, " -g {index}")?;
+        }
+        Ok(())
     }
 }
 
@@ -91,18 +94,6 @@ impl Status {
     pub const LOCAL_OPERATION_ERROR: Self = Self(2);
     pub const FLUSHED: Self = Self(5);
     pub const RETRIES_EXCEEDED: Self = Self(12);
-
-    pub(super) fn meaning(self) -> &'static str {
-        match self {
-            // A local length or operation error.
-            Self(1 | 2) => "a message did not fit the buffer or the QP on this side",
-            // A remote invalid request or operation error.
-            Self(9 | 11) => "a message did not fit the receiver's buffer or path MTU",
-            Self::RETRIES_EXCEEDED => "the peer's QP did not acknowledge a message",
-            Self::FLUSHED => "the QP went into the error state",
-            _ => "the device failed a work request",
-        }
-    }
 }
 
 /// An `ibv_event_type`, kept as a number because newer libraries add values.
@@ -113,12 +104,12 @@ impl AsyncEvent {
     pub const PORT_ACTIVE: Self = Self(9);
     pub const PORT_DOWN: Self = Self(10);
 
-    /// No run survives these.
+    /// Whether no run can survive it.
     pub fn is_fatal(self) -> bool {
         matches!(self.0, 0..=3 | 8 | 14)
     }
 
-    /// A run may survive these, but they explain one that does not.
+    /// A run may survive such an event, but it explains a run that fails.
     pub fn concerns_a_port(self) -> bool {
         matches!(self.0, 10..=12 | 18)
     }

@@ -1,5 +1,6 @@
 //! A failure is a value: its kind, the diagnoses that explain it, and the originals' lines for it.
 
+use super::viewpoint::Viewpoint;
 use super::{
     Circumstances, Class, Dialect, Finding, Flaw, LegacyLine, Status, VerbError, escape, printable,
     word,
@@ -59,19 +60,12 @@ impl From<Finding> for Diagnosis {
 
 impl fmt::Display for Diagnosis {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let words = self.finding.to_string();
         if self.side == Side::Local {
-            // Ours may hold names that the peer gave.
-            return out.write_str(&printable(&words));
+            // Even our own finding may hold names that the peer gave.
+            return out.write_str(&printable(&self.finding.to_string()));
         }
-        // A code that this release lacks comes only as words, so it is they that are turned round.
-        let peer = word(&self.peer);
-        let words =
-            (words.replace("this side", "that side").replace("this network", "its network"))
-                .replace("our GID", "its GID")
-                .replace("the peer", "this host")
-                .replace(" here", &format!(" on {peer}"));
-        write!(out, "the peer {peer} reports: {}", escape(&words))
+        let words = self.finding.words(&Viewpoint::remote(&self.peer));
+        write!(out, "the peer {} reports: {}", word(&self.peer), escape(&words))
     }
 }
 
@@ -110,24 +104,26 @@ impl From<VerbError> for Finding {
 impl Error {
     #[cold]
     pub fn new(kind: Kind) -> Self {
-        let (diagnoses, legacy) = (Vec::new(), Vec::new());
         Self(Box::new(Details {
             kind,
-            diagnoses,
-            legacy,
+            diagnoses: Vec::new(),
+            legacy: Vec::new(),
             dialect: Dialect::default(),
             circumstances: None,
         }))
     }
 
-    /// Settings that break a rule.
+    /// The error for settings that break a rule.
     pub fn rule(rule: impl Into<String>) -> Self {
         Kind::Invalid.because(Finding::Rule { rule: rule.into() })
     }
 
     /// Fails with the first rule that is broken.
     pub fn first_of<const N: usize>(rules: [(bool, &str); N]) -> Result<()> {
-        rules.iter().find(|(broken, _)| *broken).map_or(Ok(()), |(_, rule)| Err(Self::rule(*rule)))
+        match rules.into_iter().find(|&(is_broken, _)| is_broken) {
+            Some((_, rule)) => Err(Self::rule(rule)),
+            None => Ok(()),
+        }
     }
 
     pub fn range(name: &str, value: i64, min: i64, max: i64) -> Self {
@@ -135,8 +131,11 @@ impl Error {
     }
 
     pub fn bad_value(source: &str, text: &str, expected: &str) -> Self {
-        let [source_name, text, expected] = [source, text, expected].map(String::from);
-        Kind::Invalid.because(Finding::BadValue { source_name, text, expected })
+        Kind::Invalid.because(Finding::BadValue {
+            source_name: source.into(),
+            text: text.into(),
+            expected: expected.into(),
+        })
     }
 
     pub fn bad_message(flaw: Flaw) -> Self {
@@ -190,7 +189,7 @@ impl Error {
         &self.0.diagnoses
     }
 
-    /// This side's own.
+    /// Returns this side's own findings.
     pub fn findings(&self) -> impl Iterator<Item = &Finding> {
         self.0.diagnoses.iter().filter(|one| one.side == Side::Local).map(|one| &one.finding)
     }
@@ -218,18 +217,25 @@ impl Error {
         self.0.legacy.iter().filter_map(|line| line.words(self.0.dialect))
     }
 
-    /// The whole failure on one line.
+    /// Returns the whole failure on one line.
     pub fn summary(&self) -> String {
         let legacy = self.legacy_lines().map(|line| line.replace('\n', "; "));
-        Vec::from_iter(self.0.diagnoses.iter().map(Diagnosis::to_string).chain(legacy)).join("; ")
+        let parts: Vec<_> =
+            self.0.diagnoses.iter().map(Diagnosis::to_string).chain(legacy).collect();
+        parts.join("; ")
     }
 }
 
 /// What goes to standard error: our explanation, then the originals' lines, which scripts match.
 impl fmt::Display for Error {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        self.0.diagnoses.iter().try_for_each(|diagnosis| writeln!(out, "pingpong: {diagnosis}"))?;
-        self.legacy_lines().try_for_each(|line| writeln!(out, "{line}"))
+        for diagnosis in &self.0.diagnoses {
+            writeln!(out, "pingpong: {diagnosis}")?;
+        }
+        for line in self.legacy_lines() {
+            writeln!(out, "{line}")?;
+        }
+        Ok(())
     }
 }
 
@@ -282,8 +288,8 @@ mod tests {
         let listed = serde_json::from_str::<Finding>(r#"{"code":""}"#).unwrap_err().to_string();
         let mut frozen = Vec::new();
         for line in include_str!("codes.jsonl").lines() {
-            let (finding, fields): (Finding, Value) =
-                (serde_json::from_str(line).unwrap(), serde_json::from_str(line).unwrap());
+            let finding: Finding = serde_json::from_str(line).unwrap();
+            let fields: Value = serde_json::from_str(line).unwrap();
             assert_eq!(serde_json::to_value(&finding).unwrap(), fields);
             let words = finding.to_string();
             assert!(!words.contains("bytes in") && !words.contains("``"), "{words}");
@@ -292,6 +298,7 @@ mod tests {
             assert!(!told.split(' ').any(|word| ["here", "our"].contains(&word)), "{told}");
             frozen.push(fields["code"].clone());
         }
-        assert_eq!(Vec::from_iter(listed.split('`').skip(3).step_by(2)), frozen);
+        let codes: Vec<_> = listed.split('`').skip(3).step_by(2).collect();
+        assert_eq!(codes, frozen);
     }
 }

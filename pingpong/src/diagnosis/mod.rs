@@ -1,5 +1,6 @@
 //! Failures and their causes, as plain data. Words come last.
 
+mod advice;
 mod circumstances;
 mod class;
 mod defect;
@@ -11,6 +12,8 @@ mod remedy;
 mod terms;
 mod text;
 mod verb;
+mod viewpoint;
+mod words;
 
 pub use circumstances::{Circumstances, Counters, Moved};
 pub use class::Class;

@@ -57,7 +57,7 @@ terms! {
         BadValue: "has a missing or impossible value",
         TooLong: "is longer than the limit of 32 KiB",
         OutOfTurn: "is out of turn",
-        UnknownPlan: "has a plan that this version cannot follow",
+        UnknownPlan: "has a test that this version cannot follow",
         AddressCount: "has the wrong number of addresses",
     }
 }

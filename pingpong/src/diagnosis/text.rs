@@ -1,6 +1,6 @@
 //! Keeping text from elsewhere from being more than text.
 
-/// Safe for a terminal: printable ASCII, and the µ of µs.
+/// Escapes all but printable ASCII and the µ of µs, so that the text is safe for a terminal.
 pub fn printable(text: &str) -> String {
     let shown = |character: char| match character {
         ' '..='~' | 'µ' => character.to_string(),
@@ -9,13 +9,14 @@ pub fn printable(text: &str) -> String {
     text.chars().map(shown).collect()
 }
 
-/// Printable, and not much of it.
+/// As `printable`, and cuts a long text short.
 pub fn escape(text: &str) -> String {
     const MAX_CHARACTERS: usize = 400;
-    printable(&String::from_iter(text.chars().take(MAX_CHARACTERS)))
+    let start: String = text.chars().take(MAX_CHARACTERS).collect();
+    printable(&start)
 }
 
-/// A name as one word of a command.
+/// Quotes a name as one word of a command.
 pub fn word(name: &str) -> String {
     shlex::try_quote(&escape(name)).unwrap_or_default().into_owned()
 }

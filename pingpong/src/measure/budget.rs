@@ -20,7 +20,7 @@ impl MemoryBudget {
     }
 
     pub fn reserve(&self, bytes: u64) -> Result<Reservation<'_>> {
-        over_limit("the bytes of the server's --max-memory for this plan", bytes, self.limit)?;
+        over_limit("the bytes of the server's --max-memory for this test", bytes, self.limit)?;
         let add = |taken: u64| (bytes <= self.limit - taken).then(|| taken + bytes);
         match self.taken.fetch_update(Relaxed, Relaxed, add) {
             Ok(_) => Ok(Reservation { budget: self, bytes }),

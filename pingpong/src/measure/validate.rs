@@ -79,7 +79,7 @@ impl TestSpec {
             ),
             (
                 op != Op::Send && has_implicit_region,
-                "-O would open all memory to the peer; use -o with --op",
+                "-O would open all memory to remote access; use -o with --op",
             ),
         ])
     }

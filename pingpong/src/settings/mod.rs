@@ -142,7 +142,7 @@ impl Settings {
         self.validate_qps()?;
         if self.rx_depth == 0 && self.iterations > 0 {
             return Err(Error::rule(
-                "-r 0 leaves no receive for the peer's message: use 1 up to the device's limit",
+                "-r 0 leaves no receive for an incoming message: use 1 up to the device's limit",
             ));
         }
         let Tuning { inline, qp_timeout, retries } = self.tuning;
