@@ -32,7 +32,7 @@ LINKER := $(if $(filter-out default,$(origin CC)),$(if $(word 2,$(CC)),,-Clinker
 ALL_RUSTFLAGS := $(strip $(RUSTFLAGS) $(LINKER) $(LDFLAGS:%=-Clink-arg=%))
 RUN_CARGO = CARGO_TARGET_DIR=target $(if $(ALL_RUSTFLAGS),RUSTFLAGS='$(ALL_RUSTFLAGS)') $(CARGO)
 
-.PHONY: all install uninstall clean help headers demo
+.PHONY: all install uninstall clean help headers manual demo
 .DELETE_ON_ERROR:
 
 all: $(OUT)/$(SONAME) $(DROPIN_PAGES) ## build the commands, the library and the manual pages
@@ -88,6 +88,9 @@ demo: ## install what is missing, build, and run rc, uc, ud and srq on the softw
 	scripts/install-packages build
 	$(MAKE) all
 	$(OUT)/ibv_pingpong sim --fabric demo-$$$$ -- scripts/demo $(OUT)
+
+manual: ## update the options in man/ibv_pingpong.1 from their tables
+	PINGPONG_WRITE_MANUAL=1 $(RUN_CARGO) test $(CARGOFLAGS) --package pingpong-core --lib options::manual
 
 headers: $(OUT)/built ## update include/ from capi/
 	cp -R "$$(dirname "$$(ls -t $(OUT)/build/pingpong-*/out/include/pingpong.h | head -n 1)")"/. include

@@ -52,6 +52,11 @@ fn bash_completes_commands_flags_and_devices() {
     assert_eq!(complete("ibv_pingpong s"), "srq serve selftest sim\n");
     assert_eq!(complete("ibv_pingpong ud --rel"), "--reliable\n");
     assert_eq!(complete("ibv_pingpong selftest -d sim"), "sim0\n");
+    assert_eq!(complete("ibv_pingpong rc --op fe"), "fetch-add\n");
+    assert_eq!(complete("ibv_pingpong serve --cpu ''"), "auto\n");
+    assert_eq!(complete("ibv_pingpong sim --link r"), "roce\n");
+    assert_eq!(complete("ibv_pingpong mesh --hostfile Makef"), "Makefile\n");
+    assert_eq!(complete("ibv_rc_pingpong -m 2"), "256 2048\n");
     assert_eq!(complete("ibv_srq_pingpong --num"), "--num-qp\n");
 }
 

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Completion for ibv_pingpong and the drop-in commands. The flags come from their own help.
+# Completion for ibv_pingpong and the drop-in commands. The options and their values come from the help.
 
 _ibv_pingpong() {
     local current=${COMP_WORDS[COMP_CWORD]} previous=${COMP_WORDS[COMP_CWORD - 1]} words
@@ -9,22 +9,27 @@ _ibv_pingpong() {
     [[ $current != = ]] || current=
     [[ ${command[0]##*/} != ibv_pingpong || $COMP_CWORD == 1 ]] || command+=("${COMP_WORDS[1]}")
 
-    case ${command[*]##*/}/$previous/$current in
+    local help value
+    help=$("${command[@]}" --help 2>/dev/null)
+    # This is what the help calls the value of the previous option, if that takes one.
+    [[ $previous =~ ^-[-[:alnum:]_]+$ ]] &&
+        value=$(sed -nE "s/^ {2,8}($previous, --[-a-z_]+|(-., )?$previous)[ =]([^ ]+).*/\3/p" <<<"$help")
+
+    case ${command[*]##*/}/${value-}/$current in
     ibv_pingpong/*) words='rc uc ud srq xrc serve mesh doctor selftest sim --help --version' ;;
-    */-d/* | */--ib-dev/*)
+    */DEV/* | */'<dev>'/*)
         words=$(command ls /sys/class/infiniband 2>/dev/null)
         [[ ${command[1]-} != selftest && ${LD_PRELOAD-} != *libsim0* ]] || words+=' sim0'
         ;;
-    */-m/* | */--mtu/*) words='256 512 1024 2048 4096' ;;
-    */--op/*) words='send write read fetch-add compare-swap' ;;
-    */--adapter/*) words="list $("${command[@]}" --adapter list | sed -nE 's/^([a-z0-9_-]+): .*/\1/p')" ;;
-    */--hostfile/* | */--baseline/* | */--report/* | */--prometheus/*) words=$(compgen -f -- "$current") ;;
-    */--link/*) words='ib roce' ;;
-    */--port-state/*) words='active down init armed' ;;
-    */*/-*) words=$("${command[@]}" --help 2>/dev/null | sed -nE 's/^ {2,8}(-., )?(--[a-z_0-9-]+).*/\2/p') ;;
+    */FILE/*) words=$(compgen -f -- "$current") ;;
+    */NAME\|list/*) words="list $("${command[@]}" --adapter list | sed -nE 's/^([a-z0-9_-]+): .*/\1/p')" ;;
+    */*\|*/*) words=$(tr '|' '\n' <<<"$value" | grep -v '[[:upper:]]') ;;
+    */*/-*) words=$(sed -nE 's/^ {2,8}(-., )?(--[a-z_0-9-]+).*/\2/p' <<<"$help") ;;
     *\ sim/*) words=$(compgen -c -- "$current") ;;
     *) words=$(compgen -A hostname -- "$current") ;;
     esac
+    # The drop-ins' help is in the originals' form, which lists no choices.
+    [[ $previous != -m && $previous != --mtu ]] || words='256 512 1024 2048 4096'
     mapfile -t COMPREPLY < <(compgen -W "$words" -- "$current")
 }
 

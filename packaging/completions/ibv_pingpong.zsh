@@ -1,5 +1,5 @@
 #compdef ibv_pingpong ibv_rc_pingpong ibv_uc_pingpong ibv_ud_pingpong ibv_srq_pingpong ibv_xsrq_pingpong
-# The flags come from each command's own help.
+# The options and their values come from each command's own help.
 
 local -a command=($words[1]) choices
 
@@ -19,26 +19,30 @@ if [[ $command[2] == sim ]] && ((dashes < CURRENT)); then
     return
 fi
 
-case $words[CURRENT-1] in
--d | --ib-dev)
+local previous=$words[CURRENT-1] help=$($command --help 2>/dev/null) value
+# This is what the help calls the value of the previous option, if that takes one.
+[[ $previous =~ '^-[-[:alnum:]_]+$' ]] &&
+    value=$(sed -nE "s/^ {2,8}(${previous}, --[-a-z_]+|(-., )?${previous})[ =]([^ ]+).*/\3/p" <<<$help)
+# The drop-ins' help is in the originals' form, which lists no choices.
+[[ $previous == (-m|--mtu) ]] && value='256|512|1024|2048|4096'
+
+case $value in
+DEV | '<dev>')
     choices=(/sys/class/infiniband/*(N:t))
     [[ $command[2] == selftest || $LD_PRELOAD == *libsim0* ]] && choices+=(sim0)
     ;;
--m | --mtu) choices=(256 512 1024 2048 4096) ;;
---op) choices=(send write read fetch-add compare-swap) ;;
---adapter) choices=(list $($command --adapter list | sed -nE 's/^([a-z0-9_-]+): .*/\1/p')) ;;
---hostfile | --baseline | --report | --prometheus)
+FILE)
     _files
     return
     ;;
---link) choices=(ib roce) ;;
---port-state) choices=(active down init armed) ;;
+'NAME|list') choices=(list $($command --adapter list | sed -nE 's/^([a-z0-9_-]+): .*/\1/p')) ;;
+*'|'*) choices=($(tr '|' '\n' <<<$value | grep -v '[[:upper:]]')) ;;
 *)
     if [[ $PREFIX != -* ]]; then
         _hosts
         return
     fi
-    choices=($($command --help 2>/dev/null | sed -nE 's/^ {2,8}(-., )?(--[a-z_0-9-]+).*/\2/p'))
+    choices=($(sed -nE 's/^ {2,8}(-., )?(--[a-z_0-9-]+).*/\2/p' <<<$help))
     ;;
 esac
 compadd -a choices

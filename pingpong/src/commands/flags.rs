@@ -1,4 +1,4 @@
-//! The originals' flags, in one table for every parser and every help text.
+//! The originals' flags, which the drop-ins take and `ibv_pingpong` takes too, and what they set.
 
 use crate::diagnosis::Result;
 use crate::settings::Transport::{self, Rc, Srq, Uc, Xrc};
@@ -62,23 +62,6 @@ pub fn measuring_flags(transport: Transport) -> impl Iterator<Item = &'static Fl
 }
 
 impl Flag {
-    /// `ibv_pingpong` chooses some things that the drop-ins have a default for.
-    pub fn measuring_help(&self, transport: Transport) -> String {
-        match self.short {
-            'd' => "RDMA device or interface (default: the one that leads to the peer)".into(),
-            'i' => "port of that device (default: any, or 1 with -d)".into(),
-            's' => {
-                self.help(transport) + ": 64, 4k, a list such as 8,64,4k, or a range such as 8..1M"
-            }
-            'n' => "round trips or messages in all: 5000, 10k, 2M (default 1000)".into(),
-            'q' if !transport.caps().many_qps => {
-                "QPs side by side, each with its own window, up to 255 (default 1)".into()
-            }
-            'm' => "path MTU, 256 to 4096 (default: the smaller of the two ports')".into(),
-            _ => self.help(transport),
-        }
-    }
-
     pub fn help(&self, transport: Transport) -> String {
         self.help.replace("{size}", &Settings::new(transport).size.to_string())
     }

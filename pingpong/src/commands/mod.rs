@@ -1,6 +1,5 @@
 //! The commands: arguments in, text and an exit status out.
 
-mod arguments;
 mod doctor;
 pub mod drop_in;
 mod figures;
@@ -10,6 +9,7 @@ mod flags;
 mod getopt;
 mod measure;
 pub mod mesh;
+mod options;
 mod output;
 pub mod prometheus;
 mod selftest;
@@ -18,3 +18,4 @@ mod sim;
 mod sim_fault;
 pub mod tool;
 mod units;
+mod wrap;

@@ -1,7 +1,7 @@
 //! `ibv_pingpong serve`
 
-use super::arguments::{parse, value};
 use super::measure::read_connection;
+use super::options::{SERVE, value};
 use super::output::{self, complain, print, print_json};
 use super::units::{self, integer};
 use crate::diagnosis::{Diagnosis, Dialect, Error, Finding, Result, escape};
@@ -10,7 +10,7 @@ use crate::peer::{Caller, Listener};
 use crate::session::Observer;
 use crate::settings::LocalOptions;
 use crate::{host, os};
-use getopts::{Matches, Options};
+use getopts::Matches;
 use ipnet::IpNet;
 use std::ffi::OsString;
 use std::net::IpAddr;
@@ -19,32 +19,11 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 
 const MAX_CLIENTS: usize = 256;
-/// Room for the largest plan, and as much again. The systemd unit has limits to match.
+/// This is twice what the largest test takes. The systemd unit has limits to match.
 const DEFAULT_MEMORY: u64 = 8 << 30;
 
-const BRIEF: &str = "\
-Usage: ibv_pingpong serve [OPTIONS]
-
-Serves `ibv_pingpong rc|uc|ud|srq|xrc HOST[/DEVICE]` on every device, until it is ended.";
-
 pub fn main(arguments: &[OsString]) -> Result<ExitCode> {
-    let mut options = Options::new();
-    options
-        .optmulti("p", "port", "TCP port (default 18515)", "PORT")
-        .optmulti("d", "ib-dev", "offer only this device or interface", "DEV")
-        .optmulti("", "bind", "listen on this address only", "ADDRESS")
-        .optmulti("", "allow", "answer only these subnets; may repeat (default all)", "CIDR")
-        .optmulti("", "max-clients", "serve so many at once, up to 256 (default 16)", "N")
-        .optmulti("", "max-memory", "all clients together may take this much (default 8G)", "SIZE")
-        .optmulti("", "cpu", "serve on that core, or each client on one near its adapter", "N|auto")
-        .optmulti(
-            "",
-            "timeout",
-            "drop a client without progress for this long (default 10)",
-            "SECONDS",
-        )
-        .optflagmulti("", "json", "print one JSON object for each size and each failure");
-    let Some(matches) = parse("serve", options, BRIEF, arguments, 0)? else {
+    let Some(matches) = SERVE.parse("serve", arguments)? else {
         return Ok(ExitCode::SUCCESS);
     };
     let mut local = LocalOptions::default();
@@ -59,7 +38,8 @@ pub fn main(arguments: &[OsString]) -> Result<ExitCode> {
     let seats = value(&matches, "max-clients", "1 to 256", seats)?.unwrap_or(16);
     let memory = value(&matches, "max-memory", "a size such as 8G", units::large_bytes)?;
     let budget = Arc::new(MemoryBudget::new(memory.unwrap_or(DEFAULT_MEMORY)));
-    let (allowed, json) = (read_subnets(&matches)?, matches.opt_present("json"));
+    let allowed = read_subnets(&matches)?;
+    let json = matches.opt_present("json");
 
     // Each client opens them afresh, so devices may come and go from now on.
     host::open_choices(&mut local.clone())?;
@@ -105,18 +85,23 @@ fn serve(
     budget: &Arc<MemoryBudget>,
     json: bool,
 ) -> Result<ExitCode> {
-    let (dialect, limit) = (Dialect::Rc, local.stall_limit.time);
+    // One record tells enough of any client, since it is never answered with records.
+    let dialect = Dialect::Rc;
+    let limit = local.stall_limit.time;
     let (leave, vacancies) = mpsc::channel();
-    (0..seats).for_each(|_| _ = leave.send(()));
+    for _ in 0..seats {
+        let _ = leave.send(());
+    }
     loop {
         if vacancies.try_recv().is_err() {
             listener.while_busy(dialect, limit, || _ = vacancies.recv());
         }
         let caller = listener.wait(dialect, limit, &mut output::note)?;
-        let (local, seat) = (local.clone(), Seat(leave.clone()));
+        let local = local.clone();
+        let seat = Seat(leave.clone());
         let budget = budget.clone();
         let started = thread::Builder::new().spawn(move || {
-            attend(local, caller, &budget, json);
+            serve_client(local, caller, &budget, json);
             drop(seat);
         });
         if let Some(errno) = started.err().and_then(|error| error.raw_os_error()) {
@@ -125,7 +110,7 @@ fn serve(
     }
 }
 
-/// Vacated on drop.
+/// A place for one client, which becomes free when this is dropped.
 struct Seat(mpsc::Sender<()>);
 
 impl Drop for Seat {
@@ -134,7 +119,7 @@ impl Drop for Seat {
     }
 }
 
-fn attend(local: LocalOptions, caller: Caller, budget: &MemoryBudget, json: bool) {
+fn serve_client(local: LocalOptions, caller: Caller, budget: &MemoryBudget, json: bool) {
     let client = caller.wire.peer_address().map_or("a client".into(), |it| it.to_string());
     let mut log = Log { client, json };
     let Measurement { rows, verdict } = follow_any(local, caller, budget, &mut log);

@@ -1,28 +1,63 @@
 //! `ibv_pingpong sim`: becomes another program, with the software device preloaded.
 
-use super::arguments::{parse, usage_error, value};
+use super::options::{SIM, last, usage_error, value};
 use super::output::{complain, print};
 use super::{sim_fault, units};
 use crate::diagnosis::{Error, Finding, Kind, Result};
 use crate::os;
 use crate::settings::mtu_code;
-use getopts::{Options, ParsingStyle};
+use getopts::Matches;
 use pingpong_adapters::{MAX_DEVICES, MAX_FAULTS, MAX_HOSTS, PROFILES, Profile};
 use std::ffi::OsString;
 use std::fs::{self, DirBuilder};
 use std::hash::{DefaultHasher, Hasher};
+use std::io::Write;
 use std::ops::RangeInclusive;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::os::unix::process::CommandExt;
 use std::path::{self, Path, PathBuf};
 use std::process::{Command, ExitCode};
 use std::{env, io};
+use tempfile::NamedTempFile;
 
-/// Checks a value, and gives it in the form that the device reads.
+/// Checks an option's value, and returns it in the form that the device reads.
 type Reader = fn(&str) -> Option<String>;
 
-const CHANCE: (&str, Reader) =
-    ("a probability from 0 to 1", |text| units::fraction(text).map(|chance| chance.to_string()));
+const A_SHARE: &str = "a probability from 0 to 1";
+
+/// Each row has an option, what its value must be, and its reader. The option `NAME` becomes the
+/// variable `PINGPONG_SIM_NAME`.
+const VALUES: [(&str, &str, Reader); 13] = [
+    ("adapter", "an adapter of `--adapter list`", adapter_name),
+    ("fabric", "1 to 64 letters, digits, - and _", fabric_name),
+    ("devices", "from 1 to 16", |text| whole_in(text, 1..=MAX_DEVICES)),
+    ("host", "from 0 to 253", |text| whole_in(text, 0..=MAX_HOSTS - 1)),
+    ("link", "ib or roce", |text| one_of(text, &["ib", "roce"])),
+    ("mtu", "256, 512, 1024, 2048 or 4096", mtu),
+    ("port-state", "active, down, init or armed", port_state),
+    ("loss", A_SHARE, share),
+    ("duplicate", A_SHARE, share),
+    ("reorder", A_SHARE, share),
+    ("corrupt", A_SHARE, share),
+    ("seed", "a whole number", |text| Some(units::integer::<u64>(text)?.to_string())),
+    ("report", "a path", |text| path::absolute(text).ok()?.into_os_string().into_string().ok()),
+];
+
+fn adapter_name(text: &str) -> Option<String> {
+    Some(Profile::named(&text.to_lowercase())?.name.into())
+}
+
+fn mtu(text: &str) -> Option<String> {
+    units::bytes(text).filter(|&mtu| mtu_code(mtu).is_some()).map(|mtu| mtu.to_string())
+}
+
+fn port_state(text: &str) -> Option<String> {
+    one_of(text, &["active", "down", "init", "armed"])
+}
+
+fn share(text: &str) -> Option<String> {
+    Some(units::fraction(text)?.to_string())
+}
 
 fn one_of(text: &str, choices: &[&str]) -> Option<String> {
     Some(text.to_lowercase()).filter(|text| choices.contains(&text.as_str()))
@@ -37,23 +72,6 @@ fn fabric_name(text: &str) -> Option<String> {
     (plain && (1..=64).contains(&text.len())).then(|| text.into())
 }
 
-/// Name, value, help, what the value must be, and its reader. Each becomes `PINGPONG_SIM_NAME`.
-#[rustfmt::skip]
-const OPTIONS: [(&str, &str, &str, (&str, Reader)); 13] = [
-    ("adapter", "NAME", "imitate this adapter; list prints them", ("an adapter of `--adapter list`", |text| Profile::named(&text.to_lowercase()).map(|profile| profile.name.into()))),
-    ("fabric", "NAME", "reach only programs that give the same name", ("1 to 64 letters, digits, - and _", fabric_name)),
-    ("devices", "N", "have sim0 and more, each on a rail of its own (default 1)", ("from 1 to 16", |text| whole_in(text, 1..=MAX_DEVICES))),
-    ("host", "N", "be this host of the fabric (default 0)", ("from 0 to 253", |text| whole_in(text, 0..=MAX_HOSTS - 1))),
-    ("link", "TYPE", "ib, with a LID (default, if the adapter has it), or roce", ("ib or roce", |text| one_of(text, &["ib", "roce"]))),
-    ("mtu", "BYTES", "the port's active MTU (default 4096)", ("256, 512, 1024, 2048 or 4096", |text| units::bytes(text).filter(|&mtu| mtu_code(mtu).is_some()).map(|mtu| mtu.to_string()))),
-    ("port-state", "STATE", "active (default), down, init or armed", ("active, down, init or armed", |text| one_of(text, &["active", "down", "init", "armed"]))),
-    ("loss", "P", "lose this share of UC and UD messages", CHANCE),
-    ("duplicate", "P", "deliver this share of UC and UD messages twice", CHANCE),
-    ("reorder", "P", "let the next UC or UD message overtake this share", CHANCE),
-    ("corrupt", "P", "flip a bit in this share of all messages", CHANCE),
-    ("seed", "N", "for the choice of faults (default 1)", ("a whole number", |text| units::integer::<u64>(text).map(|seed| seed.to_string()))),
-    ("report", "FILE", "append the number of injected faults as each device closes", ("a path", |text| path::absolute(text).ok()?.into_os_string().into_string().ok())),
-];
 const LATE: &str = "late-send-completions";
 const SOURCES: &str = "\
 These are imitations, read from source and never compared with hardware. P/ is providers/ of
@@ -62,26 +80,15 @@ and a limit that is not listed is sim0's own.
 ";
 
 pub fn main(arguments: &[OsString], library: &[u8]) -> Result<ExitCode> {
-    let mut options = Options::new();
-    options.parsing_style(ParsingStyle::StopAtFirstFree);
-    for (name, value, help, _) in OPTIONS {
-        options.optmulti("", name, help, value);
-    }
-    let kinds = "of that port's cable: loss=3%, corrupt=P, delay=20us, rate=10G, path-mtu=1024, \
-        rail=2, down or up; with @2s, from then on; may repeat";
-    options.optmulti("", "fault", kinds, "DEVICE:KIND");
-    options.optflagmulti("", LATE, "complete a send only after the receive of its reply");
-    let brief = "Usage: ibv_pingpong sim [OPTIONS] -- COMMAND...\n\n\
-        Runs a libibverbs program, and its children, with the software device sim0 in place of any other.";
     // The command's own arguments need not be text, so they are only counted here.
     let as_text: Vec<OsString> =
         arguments.iter().map(|argument| argument.to_string_lossy().into_owned().into()).collect();
-    let Some(matches) = parse("sim", options, brief, &as_text, usize::MAX)? else {
+    let Some(matches) = SIM.parse("sim", &as_text)? else {
         return Ok(ExitCode::SUCCESS);
     };
-    let last = |name| matches.opt_strs(name).pop().map(|text| text.to_lowercase());
-    if last("adapter").as_deref() == Some("list") {
-        print(Vec::from_iter(PROFILES.iter().map(describe)).join("\n") + "\n" + SOURCES);
+    if last(&matches, "adapter").is_some_and(|name| name.eq_ignore_ascii_case("list")) {
+        let profiles: Vec<String> = PROFILES.iter().map(describe).collect();
+        print(profiles.join("\n") + "\n" + SOURCES);
         return Ok(ExitCode::SUCCESS);
     }
     let [program, rest @ ..] = &arguments[arguments.len() - matches.free.len()..] else {
@@ -89,25 +96,36 @@ pub fn main(arguments: &[OsString], library: &[u8]) -> Result<ExitCode> {
     };
 
     let mut command = Command::new(program);
-    let variable = |name: &str| format!("PINGPONG_SIM_{}", name.to_uppercase().replace('-', "_"));
-    for (name, _, _, (expected, read)) in OPTIONS {
-        command.envs(value(&matches, name, expected, read)?.map(|text| (variable(name), text)));
+    for (name, expected, read) in VALUES {
+        if let Some(text) = value(&matches, name, expected, read)? {
+            command.env(variable(name), text);
+        }
     }
-    if let Some((profile, link)) =
-        last("adapter").and_then(|name| Profile::named(&name)).zip(last("link"))
-    {
-        let lacking =
-            || Error::rule(format!("{} has no --link {link}; see `--adapter list`", profile.name));
-        profile.behaviour().link(link == "roce").ok_or_else(lacking)?;
+    check_link(&matches)?;
+    if matches.opt_present("fault") {
+        let devices = last(&matches, "devices").or_else(|| env::var(variable("devices")).ok());
+        let devices = devices.and_then(|text| units::integer(&text)).unwrap_or(1);
+        command.env(variable("fault"), faults(&matches.opt_strs("fault"), devices)?);
     }
-    let devices = last("devices").or_else(|| env::var(variable("devices")).ok());
-    let faults = faults(
-        &matches.opt_strs("fault"),
-        devices.and_then(|text| units::integer(&text)).unwrap_or(1),
-    )?;
-    command.envs(matches.opt_present("fault").then(|| (variable("fault"), faults)));
-    command.envs(matches.opt_present(LATE).then(|| (variable(LATE), "true")));
+    if matches.opt_present(LATE) {
+        command.env(variable(LATE), "true");
+    }
     exec(command.args(rest), library)
+}
+
+fn variable(option: &str) -> String {
+    format!("PINGPONG_SIM_{}", option.to_uppercase().replace('-', "_"))
+}
+
+fn check_link(matches: &Matches) -> Result<()> {
+    let given = |name| last(matches, name).map(|text| text.to_lowercase());
+    let profile = given("adapter").and_then(|name| Profile::named(&name));
+    let (Some(profile), Some(link)) = (profile, given("link")) else { return Ok(()) };
+    if profile.behaviour().link(link == "roce").is_none() {
+        let rule = format!("{} has no --link {link}; see `--adapter list`", profile.name);
+        return Err(Error::rule(rule));
+    }
+    Ok(())
 }
 
 fn faults(given: &[String], devices: u8) -> Result<String> {
@@ -120,7 +138,7 @@ fn faults(given: &[String], devices: u8) -> Result<String> {
 fn describe(profile: &Profile) -> String {
     let facts =
         profile.facts().map(|(fact, source)| format!("    {:<74} {source}\n", fact.to_string()));
-    format!("{}: {}\n{}", profile.name, profile.product, String::from_iter(facts))
+    format!("{}: {}\n{}", profile.name, profile.product, facts.collect::<String>())
 }
 
 /// Replaces this process, so that signals and the exit status need no passing on.
@@ -165,10 +183,10 @@ fn unpack_in(folder: &Path, library: &[u8]) -> io::Result<PathBuf> {
     hasher.write(library);
     let path = folder.join(format!("libsim0-{:016x}.so", hasher.finish()));
     if !fs::read(&path).is_ok_and(|present| present == library) {
-        let partial = path.with_extension(std::process::id().to_string());
-        fs::write(&partial, library)
-            .and_then(|()| fs::rename(&partial, &path))
-            .inspect_err(|_| drop(fs::remove_file(&partial)))?;
+        // Another process may be loading it, so it appears whole or not at all.
+        let mut partial = NamedTempFile::new_in(folder)?;
+        partial.write_all(library)?;
+        partial.persist(&path)?;
     }
     Ok(path)
 }

@@ -1,7 +1,7 @@
 //! `ibv_pingpong`: choosing the subcommand.
 
-use super::arguments::usage_error;
 use super::drop_in::drop_in;
+use super::options::usage_error;
 use super::output::{self, print};
 use super::{doctor, measure, mesh, selftest, serve, sim};
 use crate::settings::Transport;

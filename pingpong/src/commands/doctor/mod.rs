@@ -4,37 +4,23 @@ mod metrics;
 mod report;
 mod text;
 
-use super::arguments::parse;
+use super::options::DOCTOR;
 use super::output::{print, print_json};
 use super::{prometheus, units};
 use crate::causes::host_checks::Expected;
 use crate::diagnosis::{Error, Result};
 use crate::settings::mtu_code;
-use getopts::Options;
 pub(super) use report::{DeviceReport, HostReport, PortReport};
 use std::ffi::OsString;
 use std::process::ExitCode;
 
 pub fn main(arguments: &[OsString]) -> Result<ExitCode> {
-    examine(arguments)
+    run(arguments)
         .inspect_err(|_| prometheus::record_failure(arguments, &metrics::of_verdict(false)))
 }
 
-fn examine(arguments: &[OsString]) -> Result<ExitCode> {
-    let mut options = Options::new();
-    options.optmulti("d", "ib-dev", "look at this device or interface only; may repeat", "DEV");
-    options.optflagmulti("", "strict", "exit with 1 on any problem");
-    options.optmulti(
-        "",
-        "expect",
-        "fail unless the host has, say, devices=8,rate=400,mtu=4096",
-        "LIST",
-    );
-    options.optflagmulti("", "json", "print one JSON object");
-    options.optmulti("", "prometheus", "write a text file for node_exporter", "FILE");
-    let brief = "Usage: ibv_pingpong doctor [OPTIONS]\n\n\
-        Shows the RDMA devices, and how to mend each problem. Exits with 1 if no pingpong could run.";
-    let Some(matches) = parse("doctor", options, brief, arguments, 0)? else {
+fn run(arguments: &[OsString]) -> Result<ExitCode> {
+    let Some(matches) = DOCTOR.parse("doctor", arguments)? else {
         return Ok(ExitCode::SUCCESS);
     };
     let metrics_path = matches.opt_strs("prometheus").pop();

@@ -2,13 +2,12 @@
 
 mod columns;
 mod heading;
-mod options;
-mod perftest;
 mod request;
 mod table;
 
 pub use request::read_connection;
 
+use super::options::parse_measuring;
 use super::output::{self, complain};
 use crate::diagnosis::{Error, Result};
 use crate::host;
@@ -23,7 +22,7 @@ use std::sync::atomic::Ordering;
 use table::Table;
 
 pub fn main(transport: Transport, arguments: &[OsString]) -> Result<ExitCode> {
-    let Some(matches) = options::parse(transport, arguments)? else {
+    let Some(matches) = parse_measuring(transport, arguments)? else {
         return Ok(ExitCode::SUCCESS);
     };
     let json = matches.opt_present("json");

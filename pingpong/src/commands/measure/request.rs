@@ -1,7 +1,7 @@
 //! From the options to what is to be measured.
 
-use crate::commands::arguments::value;
 use crate::commands::flags::{Flag, FlagValues, measuring_flags};
+use crate::commands::options::{last, value};
 use crate::commands::units::{self, integer};
 use crate::diagnosis::{Error, LimitSetting, Result};
 use crate::measure::{Limits, Request, ServerPort, TestSpec, sizes_of};
@@ -40,7 +40,7 @@ pub fn read_shared(transport: Transport, matches: &Matches) -> Result<(LocalOpti
                 let count = value(matches, flag.long, COUNT, units::count)?;
                 values.settings.iterations = count.unwrap_or(0);
             }
-            ('d', _) => values.local.device = matches.opt_strs(flag.long).pop(),
+            ('d', _) => values.local.device = last(matches, flag.long),
             _ => values = read_number(flag, values, matches)?,
         }
     }
@@ -100,7 +100,7 @@ pub fn read_connection(matches: &Matches, local: &mut LocalOptions) -> Result<()
     };
     local.cpu = value(matches, "cpu", "auto, or a core that this process may use", cpu)?;
     local.bind = value(matches, "bind", "an IP address", |text| text.parse().ok())?;
-    local.stall_limit = match matches.opt_strs("timeout").pop() {
+    local.stall_limit = match last(matches, "timeout") {
         Some(text) => StallLimit::parse(LimitSetting::Flag, &text)?,
         None => StallLimit::from_environment()?,
     };

@@ -14,8 +14,8 @@ mod tests;
 mod verdict;
 mod words;
 
-use super::arguments::usage_error;
 use super::files::OutputFile;
+use super::options::usage_error;
 use super::output::print;
 use super::prometheus;
 use crate::diagnosis::{Error, Result};

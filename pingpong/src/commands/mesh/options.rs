@@ -1,7 +1,7 @@
 //! The mesh's options.
 
-use crate::commands::arguments::{parse, value};
 use crate::commands::files;
+use crate::commands::options::{self, MESH, value};
 use crate::commands::units::{self, integer};
 use crate::diagnosis::{Error, Result, over_limit};
 use crate::measure::LinkTestSpec;
@@ -9,7 +9,7 @@ use crate::mesh::ranks::channel::RankSetup;
 use crate::mesh::ranks::hostlist::{self, Hosts};
 use crate::mesh::schedule::Scope;
 use crate::mesh::thresholds::{DEFAULT_MARGIN, Limits, MinBandwidth};
-use getopts::{Matches, Options};
+use getopts::Matches;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::Read;
@@ -20,48 +20,6 @@ use std::time::Duration;
 const MAX_HOSTFILE_BYTES: u64 = 16 << 20;
 /// One QP fills a link with writes of this size.
 const DEFAULT_SIZE: u32 = 64 << 10;
-
-const BRIEF: &str = "\
-Usage: srun|mpirun ... ibv_pingpong mesh [OPTIONS]    with one task on each host
-       ibv_pingpong mesh --hosts LIST [OPTIONS]       through ssh
-
-Tests every link of a cluster, and names the parts that are at fault.
-The status is 0 for PASS, 1 for FAIL, and 2 if it could not test or judge.";
-
-#[rustfmt::skip]
-const OPTIONS: [(&str, &str, &str, &str); 31] = [
-    ("", "hosts", "LIST", "start on these hosts through ssh, as in gpu[01-64]"),
-    ("", "hostfile", "FILE", "the same, for those in a file"),
-    ("d", "ib-dev", "DEV", "test only these devices or interfaces; may repeat"),
-    ("", "quick", "", "a sample of the links, which finds any one bad port"),
-    ("", "cross-rail", "", "also join each port to every other rail"),
-    ("", "margin", "P", "a port or a rail is slow this far behind its peers (default 7%)"),
-    ("", "min-bw", "RATE", "a link is slow below 370G, or 92% of what its ports can carry (default 70%)"),
-    ("", "max-rtt", "TIME", "or if its median round trip is longer: 8 (microseconds)"),
-    ("", "max-loss", "P", "a link may lose this share of packets (default 0)"),
-    ("", "baseline", "FILE", "a link is slow beside its figures in this earlier --json"),
-    ("", "ignore", "CODES", "these problems of a host do not fail the run: odd_firmware"),
-    ("", "json", "", "print a JSON object for each link, and one for the verdict"),
-    ("", "report", "FILE", "write a page with a heat map for each rail"),
-    ("", "prometheus", "FILE", "write a text file for node_exporter"),
-    ("s", "size", "SIZE", "bytes in a timed write (default 64k)"),
-    ("", "duration", "TIME", "write in each direction this long, half of it verified (default 100ms)"),
-    ("n", "iters", "N", "datagrams each way, to count losses (default 1000)"),
-    ("c", "chk", "", "verify all of the writes, which may slow them"),
-    ("e", "events", "", "sleep between completions"),
-    ("g", "gid-idx", "N", "this GID index on every port"),
-    ("l", "sl", "N", "service level (default 0)"),
-    ("", "tclass", "N", "traffic class: DSCP times 4, plus ECN (default 0)"),
-    ("", "head", "HOST", "the host of rank 0, where the launcher does not tell it"),
-    ("p", "port", "PORT", "the head's TCP port under a launcher (default 18516)"),
-    ("", "rank-port", "PORT", "ranks listen from this TCP port up, one for each RDMA port (default any)"),
-    ("", "bind", "ADDRESS", "the head listens on this address only"),
-    ("", "name", "NAME", "call this host so, under a launcher"),
-    ("", "ssh", "COMMAND", "in place of ssh, as in 'ssh -l root'"),
-    ("", "timeout", "SECONDS", "give up on a host or a step that is silent this long (default 10)"),
-    ("", "start-timeout", "SECONDS", "wait this long for the hosts to start (default 60)"),
-    ("", "rank", "", "what --hosts runs on each host"),
-];
 
 pub struct Asked {
     pub as_rank: bool,
@@ -83,18 +41,13 @@ pub struct Asked {
 }
 
 impl Asked {
-    /// `None` after showing the help.
+    /// Returns `None` after showing the help.
     pub fn read(arguments: &[OsString]) -> Result<Option<Self>> {
-        let mut options = Options::new();
-        for (short, long, value, help) in OPTIONS {
-            match value {
-                "" => options.optflagmulti(short, long, help),
-                _ => options.optmulti(short, long, help, value),
-            };
-        }
-        let Some(matches) = parse("mesh", options, BRIEF, arguments, 0)? else { return Ok(None) };
-        let (given, last) = (|name| matches.opt_present(name), |name| matches.opt_strs(name).pop());
-        let (hosts, spec) = (read_hosts(&matches)?, read_spec(&matches)?);
+        let Some(matches) = MESH.parse("mesh", arguments)? else { return Ok(None) };
+        let given = |name| matches.opt_present(name);
+        let last = |name| options::last(&matches, name);
+        let hosts = read_hosts(&matches)?;
+        let spec = read_spec(&matches)?;
         Error::first_of([
             (
                 hosts.is_some() && ["head", "port", "bind", "name"].into_iter().any(given),

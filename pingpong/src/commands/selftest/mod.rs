@@ -6,13 +6,12 @@ mod pair;
 mod threads;
 
 use super::output::{self, print, print_json};
-use super::{arguments::parse, sim};
+use super::{options::SELFTEST, sim};
 use crate::diagnosis::{Feature, Finding, Kind, Result};
 use crate::facts::Port;
 use crate::host::{self, Network, survey};
 use crate::settings::{LocalOptions, Settings, Transport};
 use crate::stall_limit::StallLimit;
-use getopts::Options;
 use serde::Serialize;
 use std::ffi::OsString;
 use std::fmt;
@@ -38,18 +37,7 @@ struct TransportResult {
 }
 
 pub fn main(arguments: &[OsString], sim_library: &[u8]) -> Result<ExitCode> {
-    let mut options = Options::new();
-    let help = "test this device or interface only; may repeat; sim0 is the software device";
-    options.optmulti("d", "ib-dev", help, "DEV");
-    options.optflagmulti(
-        "",
-        "full",
-        "try every flag and edge size, beside the originals if they are installed",
-    );
-    options.optflagmulti("", "json", "print one JSON object for each port and case");
-    let brief = "Usage: ibv_pingpong selftest [-d DEV]... [--full] [--json]\n\n\
-        Runs both ends of every transport on each port that is up, checking every byte.";
-    let Some(matches) = parse("selftest", options, brief, arguments, 0)? else {
+    let Some(matches) = SELFTEST.parse("selftest", arguments)? else {
         return Ok(ExitCode::SUCCESS);
     };
     let wanted = matches.opt_strs("ib-dev");

@@ -4,7 +4,8 @@ use crate::diagnosis::{Error, Finding, Kind};
 use std::ffi::OsString;
 use std::net::ToSocketAddrs;
 
-/// Its spellings of one option, and what to do instead. `#` is a number, and `TYPE` a transport.
+/// Each row has perftest's spellings of one option, and what to do instead.
+/// `#` stands for a number, and `TYPE` for a transport.
 #[rustfmt::skip]
 const HINTS: &[(&[&str], &str)] = &[
     (&["-a", "--all"], "use -s 2..8M"),
@@ -43,9 +44,9 @@ const HINTS: &[(&[&str], &str)] = &[
     (&["-z", "--comm_rdma_cm", "--use_cuda", "--use_rocm", "--mmap", "--dualport", "--reversed", "--mr_per_qp", "--cpu_util", "--mcg"], "there is nothing like it here"),
 ];
 
-/// For arguments that were refused: a line for each of them that perftest would have taken.
+/// Returns a hint for each of these refused arguments that perftest would have taken.
 pub fn hints(arguments: &[OsString]) -> Option<Error> {
-    let words = Vec::from_iter(arguments.iter().map(|word| word.to_string_lossy()));
+    let words: Vec<_> = arguments.iter().map(|word| word.to_string_lossy()).collect();
     let hints = words.iter().enumerate().filter_map(|(index, word)| {
         let next = words.get(index + 1).map_or("", |next| next);
         HINTS.iter().find_map(|(spellings, ours)| {
@@ -66,7 +67,7 @@ fn is_transport(word: &str) -> bool {
     ["RC", "UC", "UD", "XRC", "DC", "SRD"].contains(&word)
 }
 
-/// How `word`, and perhaps the next, spell that option, if they do.
+/// Returns the option as it was typed, if `word` and perhaps the next one spell it.
 fn as_typed(spelling: &str, word: &str, next: &str) -> Option<String> {
     let (option, placeholder) = spelling.split_once(' ').unwrap_or((spelling, ""));
     let attached = word.strip_prefix(option)?;

@@ -1,0 +1,78 @@
+//! The options of `mesh`.
+
+use super::table::{CommandTable, Operands, OptionGroup, option};
+
+#[rustfmt::skip]
+pub const MESH: CommandTable = CommandTable {
+    usage: "\
+Usage: srun|mpirun ... ibv_pingpong mesh [OPTIONS]    with one task on each host
+       ibv_pingpong mesh --hosts LIST [OPTIONS]       through ssh
+
+Tests every link of a cluster, and names the parts that are at fault.
+The status is 0 for PASS, 1 for FAIL, and 2 if it could not test or judge.",
+    operands: Operands::None,
+    groups: &[
+        OptionGroup { heading: "What to test", options: &[
+            option("hosts", "LIST", "start on these hosts through ssh, as in root@gpu[01-64]")
+                .manual("ssh runs this program's path on up to 2048 hosts."),
+            option("hostfile", "FILE", "start on the hosts in this file through ssh")
+                .manual("It may be a file of Slurm, MPI, LSF or Grid Engine, a table with a \
+                         column named host, or an Ansible inventory."),
+            option("d, ib-dev", "DEV", "test only these devices or interfaces; may repeat"),
+            option("quick", "", "test a sample of the links, which finds any one bad port")
+                .manual("The sample is four rounds, whatever the number of hosts."),
+            option("cross-rail", "", "also test each port with one port on every other rail"),
+        ]},
+        OptionGroup { heading: "Limits", options: &[
+            option("margin", "P",
+                "a port or a rail is slow this far behind its peers or its baseline (default \
+                 7%)")
+                .manual("From half of that, it gets a note."),
+            option("min-bw", "RATE",
+                "a link is slow below this rate (370G), or this share of what it can carry \
+                 (92%)")
+                .manual("What a link can carry follows from its ports' rates and PCIe links. \
+                         Without this option, hardware must reach 70%."),
+            option("max-rtt", "TIME",
+                "a link is slow if its median round trip is longer: 8 (microseconds), 1ms"),
+            option("max-loss", "P",
+                "a link may lose this share of packets in each direction (default 0)"),
+            option("baseline", "FILE",
+                "compare each link with its figures in this earlier output of --json"),
+            option("ignore", "CODES",
+                "these problems of a host do not fail the run: odd_firmware,slow_pcie"),
+        ]},
+        OptionGroup { heading: "Output", options: &[
+            option("json", "",
+                "print a JSON object for each problem, port and link, and last the verdict"),
+            option("report", "FILE",
+                "write a page with a heat map for each rail, and each link's figures"),
+            option("prometheus", "FILE", "write a text file for node_exporter"),
+        ]},
+        OptionGroup { heading: "Traffic", options: &[
+            option("s, size", "SIZE", "bytes in a timed write (default 64k)"),
+            option("duration", "TIME", "write in each direction for this long (default 100ms)")
+                .manual("The first half is timed, and the second half is verified."),
+            option("n, iters", "N", "datagrams each way, to count losses (default 1000)"),
+            option("c, chk", "", "time and verify all of the writes, which may slow them"),
+            option("e, events", "", "sleep until each completion instead of polling"),
+            option("g, gid-idx", "INDEX", "use this GID index on every port"),
+            option("l, sl", "SL", "service level (default 0)"),
+            option("tclass", "N", "traffic class: DSCP times 4, plus ECN (default 0)"),
+        ]},
+        OptionGroup { heading: "Starting the ranks", options: &[
+            option("head", "HOST", "the host of rank 0, where the launcher does not tell it"),
+            option("p, port", "PORT", "the head's TCP port under a launcher (default 18516)"),
+            option("bind", "ADDRESS", "the head listens on this address only"),
+            option("rank-port", "PORT",
+                "ranks listen from this TCP port up, one for each RDMA port (default any)"),
+            option("name", "NAME", "this host's name in the results, under a launcher"),
+            option("ssh", "COMMAND", "run this in place of ssh, as in 'ssh -l root'"),
+            option("timeout", "SECONDS",
+                "give up on a host or a step that is silent this long (default 10)"),
+            option("start-timeout", "SECONDS",
+                "a host that has not started after this long is absent (default 60)"),
+            option("rank", "", "be a rank; --hosts runs this on each host"),
+        ]},
+    ],
+};

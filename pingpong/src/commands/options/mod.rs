@@ -1,0 +1,18 @@
+//! The options of `ibv_pingpong`. One table for each command makes its parser, its help and its
+//! part of the manual page. The shells' completions read the help.
+
+mod host_commands;
+#[cfg(test)]
+mod manual;
+mod measuring;
+mod mesh;
+mod parse;
+mod perftest;
+mod sim;
+mod table;
+
+pub use host_commands::{DOCTOR, SELFTEST, SERVE};
+pub use measuring::parse_measuring;
+pub use mesh::MESH;
+pub use parse::{last, usage_error, value};
+pub use sim::SIM;
