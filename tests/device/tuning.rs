@@ -63,7 +63,7 @@ fn what_cannot_be_is_refused_in_a_line() {
         ("rc --retry 8", "--retry must be 0 to 7"),
         ("rc --qp-timeout 32", "--qp-timeout must be 0 to 31"),
         ("rc --cm --tclass 0", "the port's default"),
-        ("ud --retry 1", "do not resend"),
+        ("ud --retry 1", "do not retransmit"),
         ("rc --hugepages -o", "--hugepages excludes"),
         ("rc -s 8,64..16", "from the smaller to the larger"),
     ] {

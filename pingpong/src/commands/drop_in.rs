@@ -131,8 +131,9 @@ fn print_pass(report: &str) {
 fn figures(size: u32, iterations: u32, outcome: &Outcome) -> String {
     let bytes = u64::from(size) * u64::from(iterations) * 2;
     let micros = (outcome.elapsed.as_secs_f64() * 1e6).max(1e-3);
-    let (seconds, rate, each) =
-        (micros / 1e6, bytes as f64 * 8.0 / micros, micros / f64::from(iterations));
+    let seconds = micros / 1e6;
+    let rate = bytes as f64 * 8.0 / micros;
+    let each = micros / f64::from(iterations);
     format!(
         "{bytes} bytes in {seconds:.2} seconds = {rate:.2} Mbit/sec\n\
          {} iters in {seconds:.2} seconds = {each:.2} usec/iter\n{}",
@@ -168,7 +169,8 @@ impl Observer for XsrqConsole {
 
 impl xsrq::XsrqObserver for XsrqConsole {
     fn address(&mut self, whose: &str, record: &Record, XrcAddress { target, srq }: &XrcAddress) {
-        let (Record { lid, qpn, psn, .. }, gid) = (record, as_inet_ntop(record.gid));
+        let Record { lid, qpn, psn, .. } = record;
+        let gid = as_inet_ntop(record.gid);
         print(format_args!(
             "{whose:>8}: LID {lid:04x}, QPN RECV {target:06x} SEND {qpn:06x}, PSN {psn:06x}, \
              SRQN {srq:06x}, GID {gid}\n"

@@ -1,6 +1,6 @@
 //! Measured numbers, as people read them.
 
-/// To three digits or so, with no zeros at the end of a fraction.
+/// Rounds to three digits or so, with no zeros at the end of a fraction.
 pub fn rounded(value: f64) -> String {
     let decimals =
         if value >= 99.95 { 0 } else { (2.0 - value.max(1e-4).log10().floor()) as usize };

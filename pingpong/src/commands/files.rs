@@ -13,7 +13,7 @@ use tempfile::NamedTempFile;
 
 /// How long a FIFO's reader may take to come, and a pipe's to take the next bytes.
 const READER_LIMIT: Duration = Duration::from_secs(10);
-/// As in the kernel.
+/// The kernel follows no more symbolic links than this.
 const MAX_SYMBOLIC_LINKS: usize = 40;
 
 pub fn failure(verb: &str, path: &Path) -> impl Fn(io::Error) -> Error + use<> {
@@ -57,7 +57,7 @@ impl OutputFile {
     }
 }
 
-/// `None` for a regular file, or one that does not exist yet.
+/// Returns `None` for a regular file, or one that does not exist yet.
 fn open_stream(path: &Path) -> io::Result<Option<File>> {
     let Ok(named) = fs::metadata(path) else { return Ok(None) };
     for descriptor in [io::stdout().as_fd(), io::stderr().as_fd()] {
@@ -81,18 +81,18 @@ fn open_stream(path: &Path) -> io::Result<Option<File>> {
     }
 }
 
-/// The path, and each one that a symbolic link then leads to.
+/// Returns the path, and each one that a symbolic link then leads to.
 fn links_from(path: &Path) -> impl Iterator<Item = PathBuf> {
     let next = |link: &PathBuf| Some(link.parent()?.join(fs::read_link(link).ok()?));
     std::iter::successors(Some(path.to_owned()), next).take(MAX_SYMBOLIC_LINKS)
 }
 
-/// The file that is meant, even if it does not exist yet.
+/// Returns the file that is meant, even if it does not exist yet.
 fn follow_links(path: &Path) -> PathBuf {
     links_from(path).last().unwrap_or_default()
 }
 
-/// As /dev/fd/3 does.
+/// Whether the path names one of this process's descriptors, as /dev/fd/3 does.
 fn names_a_descriptor(path: &Path) -> bool {
     links_from(path).any(|link| {
         let folder = link.parent().and_then(|folder| folder.canonicalize().ok());

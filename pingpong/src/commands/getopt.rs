@@ -64,7 +64,7 @@ pub fn parse(
     }
 }
 
-/// The number at the start of `text`, in C's notation, and whether that was all of it.
+/// Returns the number at the start of `text`, in C's notation, and whether that was all of it.
 pub fn leading_number(text: &CStr) -> (i64, bool) {
     let mut end = ptr::null_mut();
     // SAFETY: `text` is a C string, and `end` is left pointing into it.

@@ -30,7 +30,7 @@ pub fn announce(line: impl Display, json: bool) {
     if json { complain(line) } else { print(line) }
 }
 
-/// Whether all was written that anybody would have read.
+/// Fails if any output was lost that somebody would have read.
 pub fn all_written() -> Result<()> {
     let Some(&errno) = UNWRITTEN.get() else { return Ok(()) };
     Err(Kind::Invalid.because(Finding::System { action: "write the output".into(), errno }))
@@ -43,11 +43,11 @@ pub fn print_json(body: impl Serialize) {
         #[serde(flatten)]
         body: T,
     }
-    // By way of a value, whose keys are sorted.
+    // Going through a `Value` sorts the keys.
     print(ascii(&serde_json::json!(Versioned { schema: 1, body }).to_string()) + "\n");
 }
 
-/// The same JSON, with nothing in a peer's names that a terminal would act on.
+/// Returns the same JSON, with nothing in a peer's names that a terminal would act on.
 fn ascii(json: &str) -> String {
     let shown = |unit: u16| match u8::try_from(unit) {
         Ok(byte @ ..0x7f) => char::from(byte).to_string(),

@@ -10,7 +10,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::SystemTime;
 
-/// All are gauges.
+/// One command's metrics, all of which are gauges.
 pub struct Metrics {
     command: &'static str,
     families: BTreeMap<&'static str, String>,
@@ -27,9 +27,8 @@ impl Metrics {
     pub fn add(&mut self, family: &'static str, help: &str, labels: &[(&str, &str)], value: f64) {
         let name = format!("pingpong_{}_{family}", self.command);
         // Printable text is quoted as in Rust.
-        let labels = Vec::from_iter(
-            labels.iter().map(|(label, text)| format!("{label}={:?}", printable(text))),
-        );
+        let labels: Vec<String> =
+            labels.iter().map(|(label, text)| format!("{label}={:?}", printable(text))).collect();
         let labels =
             if labels.is_empty() { String::new() } else { format!("{{{}}}", labels.join(",")) };
         let lines = self
@@ -49,9 +48,8 @@ impl Metrics {
     }
 
     pub fn write(&self, file: &OutputFile) -> Result<()> {
-        file.write(|out| {
-            self.families.values().try_for_each(|lines| out.write_all(lines.as_bytes()))
-        })
+        let text: String = self.families.values().map(String::as_str).collect();
+        file.write(|out| out.write_all(text.as_bytes()))
     }
 }
 

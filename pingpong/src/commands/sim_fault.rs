@@ -6,13 +6,13 @@ use pingpong_adapters::{Fault, Flaw};
 
 const FORM: &str = "DEVICE:KIND[=VALUE][@TIME], with a KIND of loss, corrupt, delay, rate, path-mtu, rail, down or up";
 
-/// Unlike other times, these may be nothing.
+/// Unlike other times, the time in a fault may be zero.
 fn nanos(text: &str) -> Option<f64> {
     let zero = ["", "ns", "us", "ms", "s"].map(Some).contains(&text.strip_prefix('0'));
     if zero { Some(0.0) } else { units::time(text, f64::NAN).map(|time| time.as_nanos() as f64) }
 }
 
-/// For a host with that many `devices`, whose command starts `now`.
+/// Reads a fault for a host with that many `devices`, whose command starts `now`.
 pub fn read(text: &str, devices: u8, now: u64) -> Result<Fault> {
     let wrong = |expected| Error::bad_value("--fault", text, expected);
     let (fault, time) = text.split_once('@').unwrap_or((text, "0"));

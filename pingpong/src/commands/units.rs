@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-/// Decimal, or hexadecimal after `0x`.
+/// Reads a decimal number, or a hexadecimal one after `0x`.
 pub fn integer<T: TryFrom<u64>>(text: &str) -> Option<T> {
     let number = text
         .strip_prefix("0x")
@@ -10,7 +10,7 @@ pub fn integer<T: TryFrom<u64>>(text: &str) -> Option<T> {
     number.ok()?.try_into().ok()
 }
 
-/// With `k`, `M` or `G` for powers of 1024.
+/// Reads a size, in which `k`, `M` and `G` are powers of 1024.
 pub fn bytes(text: &str) -> Option<u32> {
     large_bytes(text)?.try_into().ok()
 }
@@ -24,7 +24,7 @@ pub fn large_bytes(text: &str) -> Option<u64> {
     integer::<u64>(digits)?.checked_mul(1 << shift)
 }
 
-/// With `k`, `M` or `G` for powers of 1000.
+/// Reads a count, in which `k`, `M` and `G` are powers of 1000.
 pub fn count(text: &str) -> Option<u32> {
     let units = [(['k', 'K'], 1), (['m', 'M'], 2), (['g', 'G'], 3)];
     let (digits, power) = units
@@ -34,7 +34,7 @@ pub fn count(text: &str) -> Option<u32> {
     integer::<u32>(digits)?.checked_mul(1000_u32.pow(power))
 }
 
-/// Between commas, each one size or `SMALLEST..LARGEST`.
+/// Reads a list with commas, in which each item is a size or `SMALLEST..LARGEST`.
 pub fn byte_ranges(text: &str) -> Option<Vec<(u32, u32)>> {
     let range = |text: &str| {
         let (smallest, largest) = text.split_once("..").unwrap_or((text, text));
@@ -43,7 +43,7 @@ pub fn byte_ranges(text: &str) -> Option<Vec<(u32, u32)>> {
     text.split(',').map(str::trim).map(range).collect()
 }
 
-/// More than nothing, and at most a year. Without a unit it counts in `default` seconds.
+/// Reads a time above zero, and up to a year. A bare number counts in units of `default` seconds.
 pub fn time(text: &str, default: f64) -> Option<Duration> {
     let units = [("ns", 1e-9), ("us", 1e-6), ("ms", 1e-3), ("s", 1.0), ("m", 60.0), ("h", 3600.0)];
     let (digits, unit) = units
@@ -54,7 +54,8 @@ pub fn time(text: &str, default: f64) -> Option<Duration> {
     (1e-9..=366.0 * 86400.0).contains(&seconds).then(|| Duration::from_secs_f64(seconds))
 }
 
-/// Bits a second with `k`, `M`, `G` or `T`, for powers of 1000. A `B` is refused: it may mean bytes.
+/// Reads bits a second, in which `k`, `M`, `G` and `T` are powers of 1000. A `B` is refused, since
+/// it may mean bytes.
 pub fn megabits(text: &str) -> Option<f64> {
     let text = ["bit/s", "b/s", "bps", "bit", "b"]
         .iter()
@@ -67,7 +68,7 @@ pub fn megabits(text: &str) -> Option<f64> {
         .filter(|rate| rate.is_finite() && *rate > 0.0)
 }
 
-/// From 0 to 1, or from 0% to 100%.
+/// Reads a share from 0 to 1, or from 0% to 100%.
 pub fn fraction(text: &str) -> Option<f64> {
     let (digits, whole) = text.strip_suffix('%').map_or((text, 1.0), |digits| (digits, 100.0));
     Some(digits.parse::<f64>().ok()? / whole).filter(|fraction| (0.0..=1.0).contains(fraction))

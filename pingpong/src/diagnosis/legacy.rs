@@ -28,7 +28,7 @@ impl Dialect {
 
 #[derive(Clone, Debug)]
 pub enum LegacyLine {
-    /// One that all the originals word alike.
+    /// A line that all the originals word alike.
     Fixed(String),
     Verb(VerbError),
     NoDevices,
@@ -51,7 +51,7 @@ pub enum LegacyLine {
         status: u32,
         id: u64,
     },
-    /// With the number of completions that were polled together.
+    /// It has the number of completions that were polled together.
     ParseCompletion(usize),
 }
 
@@ -62,7 +62,7 @@ impl<T: Into<String>> From<T> for LegacyLine {
 }
 
 impl LegacyLine {
-    /// `None` where that original prints nothing.
+    /// Returns `None` where that original prints nothing.
     pub fn words(&self, dialect: Dialect) -> Option<String> {
         use Dialect::{Rc, Srq, Uc, Xsrq};
         const NO_ODP: &str = "The device isn't ODP capable or does not support";
@@ -95,7 +95,9 @@ impl LegacyLine {
                 )
             }
             (Self::ReadRecord { errno, bytes }, Srq) => {
-                let (error, read, index) = (errno_text(*errno), bytes % 52, bytes / 52);
+                let error = errno_text(*errno);
+                let read = bytes % 52;
+                let index = bytes / 52;
                 format!("client read: {error}\n{read}/52: Couldn't read remote address [{index}]")
             }
             (Self::SendDone { errno } | Self::ReadDone { errno }, Srq) => {

@@ -8,7 +8,7 @@ pub struct MemoryBudget {
     taken: AtomicU64,
 }
 
-/// Given back on drop.
+/// A part of the budget, which is given back when this is dropped.
 pub struct Reservation<'budget> {
     budget: &'budget MemoryBudget,
     bytes: u64,

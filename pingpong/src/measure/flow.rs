@@ -7,16 +7,18 @@ use crate::peer::{Counts, Measured, Share};
 pub struct Flow {
     pub leader: Counts,
     pub follower: Counts,
-    /// Only a client knows this.
+    /// Only the client knows a flow's times.
     pub measured: Option<Measured>,
 }
 
 impl Flow {
-    /// Of several that ran at once.
+    /// Adds up flows that ran at the same time.
     pub fn sum(flows: &[Self], measured: Option<Measured>) -> Self {
-        let (leaders, followers) =
-            (flows.iter().map(|one| one.leader), flows.iter().map(|one| one.follower));
-        Self { leader: leaders.sum(), follower: followers.sum(), measured }
+        Self {
+            leader: flows.iter().map(|flow| flow.leader).sum(),
+            follower: flows.iter().map(|flow| flow.follower).sum(),
+            measured,
+        }
     }
 
     pub fn of([leader, follower]: [Share; 2]) -> Self {
@@ -27,17 +29,18 @@ impl Flow {
         [self.leader, self.follower].into_iter().sum()
     }
 
-    /// Of whichever end knows what has arrived.
+    /// Returns the counts of the end that knows what has arrived.
     pub fn arrivals(&self, setup: &Setup) -> Counts {
         let counts_answers = setup.window == 1 && self.measured.is_some();
-        match setup.reliable {
-            true => Counts { received: self.follower.received, ..self.both() },
-            false if setup.transport.caps().reliable => self.leader,
+        if setup.reliable {
+            Counts { received: self.follower.received, ..self.both() }
+        } else if setup.transport.caps().reliable {
+            self.leader
+        } else if counts_answers {
             // An answer counts only if the follower has had a message to answer.
-            false if counts_answers => {
-                Counts { received: self.leader.received.min(self.follower.received), ..self.leader }
-            }
-            false => self.follower,
+            Counts { received: self.leader.received.min(self.follower.received), ..self.leader }
+        } else {
+            self.follower
         }
     }
 
@@ -45,7 +48,7 @@ impl Flow {
         self.leader.sent.saturating_sub(self.arrivals(setup).received)
     }
 
-    /// Of the measured messages, less their share of those `lost`.
+    /// Returns the rate of the measured messages, less their share of the `lost` ones.
     pub fn messages_per_s(&self, lost: u64) -> Option<f64> {
         let Measured { count, seconds, .. } = self.measured.filter(|it| it.seconds > 0.0)?;
         Some(count as f64 * (1.0 - lost as f64 / self.leader.sent.max(1) as f64) / seconds)
@@ -54,10 +57,10 @@ impl Flow {
 
 /// All that a trial has counted.
 pub struct Flows {
-    /// From the client, and from the server.
+    /// The forward flow is from the client, and the reverse one from the server.
     pub forward: Flow,
     pub reverse: Option<Flow>,
-    /// Empty unless there were several, and the trial passed.
+    /// This is empty unless there were several lanes, and the trial passed.
     pub lanes: Vec<Flow>,
 }
 
@@ -66,7 +69,7 @@ impl Flows {
         Self { forward: Flow { leader, follower, measured }, reverse: None, lanes: Vec::new() }
     }
 
-    /// From each side's shares of each lane, and last of their total.
+    /// Each side has a share for each lane, and last a share for their total.
     pub fn of_lanes(client: &[Share], server: &[Share], each_way: usize) -> Self {
         let last = client.len() - 1;
         let lane = |at: usize| {
@@ -76,7 +79,7 @@ impl Flows {
                 [server[at], client[at]]
             })
         };
-        let lanes = Vec::from_iter((0..last).map(lane));
+        let lanes: Vec<Flow> = (0..last).map(lane).collect();
         let (forward, reverse) = lanes.split_at(each_way);
         Self {
             forward: Flow::sum(forward, client[last].measured),
@@ -85,7 +88,7 @@ impl Flows {
         }
     }
 
-    /// Of each direction and each lane. One that was silent would hide among the others.
+    /// Returns the times of each direction and each lane, since a silent one would hide in a total.
     pub fn measurements(&self) -> impl Iterator<Item = Measured> {
         let flows = [&self.forward].into_iter().chain(&self.reverse).chain(&self.lanes);
         flows.filter_map(|flow| flow.measured)

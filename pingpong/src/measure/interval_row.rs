@@ -25,8 +25,8 @@ impl IntervalRow {
         let Interval { from, length, count, round_trips } = interval;
         // A ping that was given up on is over too, but has no sample.
         let answered = round_trips.as_ref().map_or(0, |times| times.samples);
-        let (iters, seconds) =
-            (if setup.window == 1 { answered } else { count }, length.as_secs_f64());
+        let iters = if setup.window == 1 { answered } else { count };
+        let seconds = length.as_secs_f64();
         let messages_per_s = iters as f64 / seconds;
         Self {
             from_s: from.as_secs_f64(),

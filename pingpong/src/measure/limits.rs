@@ -26,7 +26,9 @@ impl Limits {
     }
 
     fn loss(&self, row: &Row) -> Option<Finding> {
-        let (lost, sent, allowed) = (row.lost?, row.sent, self.max_loss.unwrap_or(0.0));
+        let lost = row.lost?;
+        let sent = row.sent;
+        let allowed = self.max_loss.unwrap_or(0.0);
         let share = lost as f64 / sent.max(1) as f64;
         if share > allowed {
             return Some(Finding::LossAboveLimit { lost, sent, allowed });
@@ -56,7 +58,8 @@ impl Limits {
     }
 
     fn gap(&self, row: &Row) -> Option<Finding> {
-        let (Silence { at_s, seconds }, allowed) = (row.longest_gap?, self.max_gap?.as_secs_f64());
+        let Silence { at_s, seconds } = row.longest_gap?;
+        let allowed = self.max_gap?.as_secs_f64();
         (seconds > allowed).then_some(Finding::GapAboveLimit {
             size: row.setup.size,
             at_s,

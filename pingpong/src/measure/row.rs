@@ -4,11 +4,11 @@ use super::Setup;
 use super::flow::Flow;
 use super::traffic::TrialResult;
 use crate::diagnosis::{Circumstances, Finding};
-use crate::peer::{Record, Silence};
+use crate::peer::{Measured, Record, Silence};
 use crate::run::{Gaps, RoundTrips};
 use serde::Serialize;
 
-/// A server's has no times. The counts cover the warm-up too.
+/// A server's row has no times. The counts cover the warm-up too.
 #[derive(Serialize)]
 pub struct Row {
     #[serde(flatten)]
@@ -24,10 +24,10 @@ pub struct Row {
     pub reverse_mbit_per_s: Option<f64>,
     pub per_qp: Option<Vec<QpRow>>,
     pub sent: u64,
-    /// The run failed, if not. Nobody has then counted what arrived.
+    /// This is false if the run failed. Nobody has then counted what arrived.
     pub complete: bool,
     pub lost: Option<u64>,
-    /// Only numbered messages tell these.
+    /// Only numbered messages show duplicates and reordering.
     pub duplicates: Option<u64>,
     pub reordered: Option<u64>,
     pub retransmits: u64,
@@ -57,12 +57,15 @@ pub struct QpRow {
 impl Row {
     pub(super) fn new(setup: Setup, result: &TrialResult, circumstances: Circumstances) -> Self {
         let &TrialResult { local, remote, ref flows, gaps, ref reading, numbered, .. } = result;
-        let (complete, resends) = (result.failure.is_none(), setup.transport.caps().reliable);
-        let (total, counted) = (flows.total(), complete && (numbered || resends));
-        let (arrivals, lost) = (total.arrivals(&setup), complete.then(|| total.lost(&setup)));
-        // After a failure, nothing is known of the other direction either.
-        let missing = lost.or(((resends || setup.reliable) && !setup.bidirectional).then_some(0));
-        let rate = missing.and_then(|lost| total.messages_per_s(lost));
+        let complete = result.failure.is_none();
+        let retransmits = setup.transport.caps().reliable;
+        let knows_order = complete && (numbered || retransmits);
+        let total = flows.total();
+        let arrivals = total.arrivals(&setup);
+        let lost = complete.then(|| total.lost(&setup));
+        // After a failure, a rate is known only where nothing can be lost, and all went one way.
+        let has_rate = complete || (retransmits || setup.reliable) && !setup.bidirectional;
+        let rate = if has_rate { total.messages_per_s(lost.unwrap_or(0)) } else { None };
         let mbit_per_s =
             |flow: &Flow| flow.messages_per_s(flow.lost(&setup)).map(|rate| setup.mbit_per_s(rate));
         let qp_row = |(at, flow): (usize, &Flow)| QpRow {
@@ -72,9 +75,14 @@ impl Row {
             sent: flow.leader.sent,
             lost: flow.lost(&setup),
         };
-        let each = || flows.measurements().filter(|_| total.measured.is_some());
-        let outages =
-            || each().map(|it| if lost > Some(0) { it.outages_if_lossy } else { it.outages });
+        let timed: Vec<Measured> = match total.measured {
+            Some(_) => flows.measurements().collect(),
+            None => Vec::new(),
+        };
+        let outages = timed.iter().map(|flow| match lost {
+            Some(1..) => flow.outages_if_lossy,
+            _ => flow.outages,
+        });
         Self {
             setup,
             inline: result.inline,
@@ -90,14 +98,16 @@ impl Row {
             sent: total.leader.sent,
             complete,
             lost,
-            duplicates: counted.then_some(arrivals.duplicates),
-            reordered: counted.then_some(arrivals.reordered),
+            duplicates: knows_order.then_some(arrivals.duplicates),
+            reordered: knows_order.then_some(arrivals.reordered),
             retransmits: total.both().retransmits,
             old_acks: total.both().old_acks,
-            longest_gap: (each().filter_map(|it| it.longest_gap))
+            longest_gap: timed
+                .iter()
+                .filter_map(|flow| flow.longest_gap)
                 .max_by(|one, other| one.seconds.total_cmp(&other.seconds)),
-            outage_seconds: outages().map(|it| it.seconds).reduce(f64::max),
-            outage_share: outages().map(|it| it.share).fold(0.0, f64::max),
+            outage_seconds: outages.clone().map(|it| it.seconds).reduce(f64::max),
+            outage_share: outages.map(|it| it.share).fold(0.0, f64::max),
             circumstances,
             local,
             remote,
@@ -112,7 +122,7 @@ impl Row {
         ways.map(|(there, back)| there.min(back)).or(one_way)
     }
 
-    /// The rates of the slowest QP and of the fastest.
+    /// Returns the rates of the slowest QP and of the fastest.
     pub fn spread(&self) -> Option<[f64; 2]> {
         let rates = || self.per_qp.iter().flatten().filter_map(|qp| qp.mbit_per_s);
         Some([rates().reduce(f64::min)?, rates().reduce(f64::max)?])
@@ -127,7 +137,7 @@ impl Row {
 #[test]
 fn rates_count_what_arrived_and_a_round_trip_both_ways() {
     use super::{TestSpec, flow::Flows};
-    use crate::peer::{Counts, Measured, Share};
+    use crate::peer::{Counts, Share};
     use crate::settings::{Op, Settings};
     let share = |received, seconds| Share {
         counts: Counts { sent: 1000, received, ..Counts::default() },
@@ -142,17 +152,15 @@ fn rates_count_what_arrived_and_a_round_trip_both_ways() {
         let spec = TestSpec { op, window, ..TestSpec::pingpong(Settings::default()) };
         let setup = Setup::new(&spec, &spec.settings, spec.settings.caps(), 500);
         let setup = Setup { bidirectional: flows.reverse.is_some(), ..setup };
-        let (local, remote, (gaps, reading, failure)) =
-            (Record::UNUSED, Record::UNUSED, Default::default());
         let result = TrialResult {
-            local,
-            remote,
+            local: Record::UNUSED,
+            remote: Record::UNUSED,
             flows,
-            gaps,
-            reading,
+            gaps: None,
+            reading: None,
             numbered: true,
             inline: false,
-            failure,
+            failure: None,
         };
         Row::new(setup, &result, Circumstances::default())
     };

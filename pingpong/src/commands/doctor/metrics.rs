@@ -15,7 +15,9 @@ pub fn of(host: &HostReport, pass: bool) -> Metrics {
     let mut metrics = of_verdict(pass);
     metrics.add("devices", "Devices that open.", &[], host.devices.len() as f64);
     let mut problems = BTreeMap::<_, f64>::new();
-    host.problems.iter().for_each(|one| *problems.entry(&*one.code).or_default() += 1.0);
+    for problem in &host.problems {
+        *problems.entry(&*problem.code).or_default() += 1.0;
+    }
     for (code, count) in problems {
         metrics.add("problems", "Problems with that code.", &[("code", code)], count);
     }

@@ -4,7 +4,7 @@ use crate::causes::gid;
 use crate::causes::host_checks::{self, Expected, Inspected};
 use crate::commands::flags::{FlagValues, flags_of};
 use crate::diagnosis::{Counters, Defect, Error, Finding, GidEntry, PortState, Result, printable};
-use crate::facts::{Card, Engine, Interface};
+use crate::facts::{Card, Engine, Interface, Port};
 use crate::host::{self, Network, Sysfs, survey};
 use crate::settings::{Op, Protocol, Transport};
 use crate::verbs::{Adapter, PortAttributes, Rights, cm};
@@ -46,7 +46,7 @@ pub struct DeviceReport {
 pub struct PortReport {
     pub port: u8,
     pub state: PortState,
-    /// Why it is not active.
+    /// Why the port is not active.
     #[serde(skip)]
     pub inactive: Option<String>,
     pub link: &'static str,
@@ -57,7 +57,7 @@ pub struct PortReport {
     pub gids: Vec<GidEntry>,
     pub chosen_gid_index: Option<u32>,
     pub interfaces: Vec<Interface>,
-    /// Those that are not zero.
+    /// The error counters that are not zero.
     pub counters: Option<Counters>,
 }
 
@@ -66,7 +66,7 @@ pub struct Problem {
     pub code: String,
     pub problem: String,
     pub command: String,
-    /// The one that it is about, if it is about one.
+    /// The device that the problem is about, if it is about one.
     #[serde(skip)]
     pub device: Option<String>,
 }
@@ -80,7 +80,7 @@ impl Problem {
     }
 }
 
-/// Whether the device gives what a run with `flag` needs. Only trying tells, for most of it.
+/// Tries to create what a run with `flag` needs, since no attribute tells of most of that.
 fn attempt(adapter: &Adapter, transport: Transport, flag: &str) -> Result<()> {
     let mut values = FlagValues::new(transport);
     values.settings.size = 256;
@@ -100,16 +100,16 @@ fn attempt(adapter: &Adapter, transport: Transport, flag: &str) -> Result<()> {
 }
 
 impl HostReport {
-    /// Of the `wanted` devices, or else of all.
+    /// Checks the `wanted` devices, or else all of them.
     pub fn gather(wanted: &[String], expected: &Expected) -> Self {
-        let (host, [locked_memory_bytes, _]) = (os::host_name(), os::locked_memory_limits());
-        let (mut report, network) =
-            (Self { host, locked_memory_bytes, ..Self::default() }, Network::read());
+        let [locked_memory_bytes, _] = os::locked_memory_limits();
+        let mut report = Self { host: os::host_name(), locked_memory_bytes, ..Self::default() };
+        let network = Network::read();
         let mut all_open = true;
         for opened in host::open_each(wanted) {
             all_open &= opened.is_ok();
             match opened {
-                Ok(adapter) => report.examine(&adapter, &network),
+                Ok(adapter) => report.add_device(&adapter, &network),
                 Err(error) => report.add_failure(&error),
             }
         }
@@ -136,68 +136,102 @@ impl HostReport {
     }
 
     fn add_failure(&mut self, error: &Error) {
-        error.findings().for_each(|finding| self.add(finding));
+        for finding in error.findings() {
+            self.add(finding);
+        }
     }
 
-    fn examine(&mut self, adapter: &Adapter, network: &Network) {
-        let (name, iwarp, sysfs) =
-            (adapter.name(), adapter.protocol() == Protocol::Iwarp, Sysfs::default());
-        let attempts = Transport::ALL.map(|kind| attempt(adapter, kind, "").map(|()| kind));
-        let transports = Vec::from_iter(attempts.iter().flatten().copied());
-        let without_cm = iwarp.then(cm::EventChannel::open).and_then(Result::err);
-        without_cm.iter().for_each(|error| self.add_failure(error));
-        if let (true, Err(error)) = (transports.is_empty(), &attempts[0]) {
-            self.add_failure(error);
-        }
-        let (card, mut ports) = (sysfs.card(&name), Vec::new());
-        for found @ PortAttributes {
-            number,
-            state,
-            ethernet,
-            unspecified,
-            needs_gid,
-            lid,
-            active_mtu,
-            max_mtu,
-            ..
-        } in adapter.ports()
-        {
-            let port = survey::describe(adapter, found, network);
-            let chosen =
-                gid::choose(&port, None, None, &|_, _| true).filter(|_| ethernet || needs_gid);
-            let gidless = (ethernet || needs_gid) && chosen.is_none() && !iwarp;
-            let unaddressed = (iwarp && gid::for_rdma_cm(&port, None, None, None).is_none())
-                .then(|| Finding::CmNeedsAddress { device: name.clone(), ethernet });
-            let obstacle = port.inactive().or(gidless.then_some(Finding::NoGids)).or(unaddressed);
-            obstacle.iter().for_each(|finding| self.add(finding));
-            self.ready |= obstacle.is_none() && without_cm.is_none() && !transports.is_empty();
-            let gbit_per_s = sysfs.gbit_per_s(&name, number).filter(|_| port.is_active());
-            let mut counters = sysfs.counters(&name, number);
-            if let Some(counters) = &mut counters {
-                counters.retain(|_, count| *count > 0);
+    fn add_device(&mut self, adapter: &Adapter, network: &Network) {
+        let name = adapter.name();
+        let sysfs = Sysfs::default();
+        let iwarp = adapter.protocol() == Protocol::Iwarp;
+        let mut can_connect = true;
+        if iwarp {
+            if let Err(error) = cm::EventChannel::open() {
+                self.add_failure(&error);
+                can_connect = false;
             }
-            ports.push(PortReport {
-                port: number,
-                state,
-                inactive: port.inactive().map(|finding| finding.to_string()),
-                link: match (ethernet, unspecified) {
-                    (true, _) => "Ethernet",
-                    (_, true) => "unspecified",
-                    _ => "InfiniBand",
-                },
-                lid,
-                gbit_per_s,
-                active_mtu,
-                max_mtu,
-                gids: port.gids.clone(),
-                chosen_gid_index: chosen.map(|entry| entry.index),
-                interfaces: port.interfaces.clone(),
-                counters,
-            });
+        }
+        let transports = self.working_transports(adapter);
+        let card = sysfs.card(&name);
+        let mut ports = Vec::new();
+        for attributes in adapter.ports() {
+            let port = survey::describe(adapter, attributes, network);
+            let report = PortReport::new(&port, attributes);
+            match obstacle(&port, &report) {
+                Some(finding) => self.add(&finding),
+                None => self.ready |= can_connect && !transports.is_empty(),
+            }
+            let gbit_per_s = report.gbit_per_s;
             self.inspected.push(Inspected { port, card: card.clone(), gbit_per_s });
+            ports.push(report);
         }
         let flags = FLAGS.map(|flag| (flag, attempt(adapter, Transport::Rc, flag).is_ok())).into();
         let engine = sysfs.engine(&name, adapter.capabilities().map_or(0, |has| has.vendor));
         self.devices.push(DeviceReport { name, card, engine, iwarp, transports, flags, ports });
+    }
+
+    /// If none works, the failure of rc is the problem.
+    fn working_transports(&mut self, adapter: &Adapter) -> Vec<Transport> {
+        let mut working = Vec::new();
+        let mut first_failure = None;
+        for transport in Transport::ALL {
+            match attempt(adapter, transport, "") {
+                Ok(()) => working.push(transport),
+                Err(error) => first_failure = first_failure.or(Some(error)),
+            }
+        }
+        if let (true, Some(error)) = (working.is_empty(), first_failure) {
+            self.add_failure(&error);
+        }
+        working
+    }
+}
+
+impl PortReport {
+    fn new(port: &Port, attributes: PortAttributes) -> Self {
+        let sysfs = Sysfs::default();
+        let mut counters = sysfs.counters(&port.device, port.number);
+        if let Some(counters) = &mut counters {
+            counters.retain(|_, count| *count > 0);
+        }
+        let has_any_route = |_: &GidEntry, _| true;
+        let uses_gids = port.ethernet || port.needs_gid;
+        let chosen = if uses_gids { gid::choose(port, None, None, &has_any_route) } else { None };
+        let gbit_per_s =
+            if port.is_active() { sysfs.gbit_per_s(&port.device, port.number) } else { None };
+        Self {
+            port: port.number,
+            state: port.state,
+            inactive: port.inactive().map(|finding| finding.to_string()),
+            link: match (port.ethernet, attributes.unspecified) {
+                (true, _) => "Ethernet",
+                (_, true) => "unspecified",
+                _ => "InfiniBand",
+            },
+            lid: port.lid,
+            gbit_per_s,
+            active_mtu: port.active_mtu,
+            max_mtu: attributes.max_mtu,
+            gids: port.gids.clone(),
+            chosen_gid_index: chosen.map(|entry| entry.index),
+            interfaces: port.interfaces.clone(),
+            counters,
+        }
+    }
+}
+
+/// Returns what keeps any run from using the port.
+fn obstacle(port: &Port, report: &PortReport) -> Option<Finding> {
+    if !port.is_active() {
+        return port.inactive();
+    }
+    let lacks_a_gid = (port.ethernet || port.needs_gid) && report.chosen_gid_index.is_none();
+    match port.protocol() {
+        Protocol::InfiniBand if lacks_a_gid => Some(Finding::NoGids),
+        Protocol::Iwarp if gid::for_rdma_cm(port, None, None, None).is_none() => {
+            Some(Finding::CmNeedsAddress { device: port.device.clone(), ethernet: port.ethernet })
+        }
+        _ => None,
     }
 }

@@ -8,7 +8,9 @@ use std::fmt;
 
 impl fmt::Display for HostReport {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        self.devices.iter().try_for_each(|device| device.fmt(out))?;
+        for device in &self.devices {
+            device.fmt(out)?;
+        }
         let limit = self.locked_memory_bytes.map(|limit| format!("{} KiB", limit / 1024));
         writeln!(out, "locked memory: {}", limit.as_deref().unwrap_or("unlimited"))?;
         for Problem { code, problem, .. } in &self.problems {
@@ -50,7 +52,10 @@ impl fmt::Display for DeviceReport {
         let (working, failing) = FLAGS.into_iter().partition(|flag| flags[flag]);
         writeln!(out, "  transports: {}", list(transports.iter().map(|one| one.name()).collect()))?;
         writeln!(out, "  flags that work: {}; that do not: {}", list(working), list(failing))?;
-        ports.iter().try_for_each(|port| port.fmt(out))
+        for port in ports {
+            port.fmt(out)?;
+        }
+        Ok(())
     }
 }
 
@@ -66,8 +71,8 @@ impl fmt::Display for PortReport {
         )?;
         for GidEntry { index, gid, kind, interface } in &self.gids {
             let unnamed = if ethernet { "(another namespace's)" } else { "" };
-            let (kind, interface) =
-                (kind.to_string(), printable(interface.as_deref().unwrap_or(unnamed)));
+            let kind = kind.to_string();
+            let interface = printable(interface.as_deref().unwrap_or(unnamed));
             let mark = if self.chosen_gid_index == Some(*index) {
                 "<- first choice without -g"
             } else {
@@ -76,11 +81,14 @@ impl fmt::Display for PortReport {
             let line = format!("    GID {index:<3} {kind:<10} {gid:<28} {interface:<8} {mark}");
             writeln!(out, "{}", line.trim_end())?;
         }
-        for interface in self.interfaces.iter().filter(|_| !ethernet || self.gids.is_empty()) {
-            let addresses =
-                String::from_iter(interface.addresses.iter().map(|own| format!(" {own}")));
+        // On RoCE, the GIDs have shown the interfaces already.
+        if !ethernet || self.gids.is_empty() {
             let kind = if ethernet { "interface" } else { "IP over InfiniBand" };
-            writeln!(out, "    {kind}: {}{addresses}", printable(&interface.name))?;
+            for interface in &self.interfaces {
+                let addresses: String =
+                    interface.addresses.iter().map(|own| format!(" {own}")).collect();
+                writeln!(out, "    {kind}: {}{addresses}", printable(&interface.name))?;
+            }
         }
         let Some(counters) = &self.counters else { return Ok(()) };
         let none = if counters.is_empty() { " none" } else { "" };

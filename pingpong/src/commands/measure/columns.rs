@@ -8,7 +8,7 @@ use crate::run::RoundTrips;
 pub enum Style {
     #[default]
     Piped,
-    /// Within 80 columns.
+    /// A row fits in 80 columns.
     Terminal,
 }
 
@@ -55,7 +55,7 @@ impl Style {
         })
     }
 
-    /// Round trips, or else messages a second.
+    /// Returns the columns of round trips, or else that of messages a second.
     fn speed(
         self,
         setup: &Setup,
@@ -69,7 +69,7 @@ impl Style {
     }
 }
 
-/// To that many digits, or to all before the point.
+/// Rounds to that many digits, but keeps all of those before the point.
 fn digits(value: f64, count: usize) -> String {
     let whole = format!("{value:.0}").len();
     format!("{value:.*}", count.saturating_sub(whole))
@@ -84,7 +84,8 @@ fn short_time(micros: f64) -> String {
 }
 
 fn size(row: &Row, style: Style) -> Column {
-    let (bytes, mark) = (row.setup.size, if row.inline { "*" } else { " " });
+    let bytes = row.setup.size;
+    let mark = if row.inline { "*" } else { " " };
     match style {
         Style::Piped => column("bytes", 10, Some(bytes.to_string())),
         Style::Terminal if bytes >= 1 << 20 && bytes % (1 << 20) == 0 => {
@@ -100,34 +101,41 @@ pub fn of_size(row: &Row, style: Style) -> Vec<Column> {
         columns.extend(style.speed(&row.setup, row.rtt_ns.as_ref(), row.messages_per_s));
         columns.push(style.rate("Mbit/s", row.mbit_per_s));
     }
-    let lossy = !row.setup.transport.caps().reliable;
-    columns.extend(lossy.then(|| style.count("lost", [7, 5], row.lost)));
-    if style == Style::Piped {
-        columns.extend(lossy.then(|| style.count("duplicates", [10; 2], row.duplicates)));
-        columns.extend(lossy.then(|| style.count("reordered", [9; 2], row.reordered)));
-        columns.extend(
-            row.setup.reliable.then(|| style.count("retransmits", [11; 2], Some(row.retransmits))),
-        );
-        if row.setup.bidirectional && row.seconds.is_some() {
-            columns.push(style.rate("forward", row.forward_mbit_per_s));
-            columns.push(style.rate("reverse", row.reverse_mbit_per_s));
-        }
-        if let Some([slowest, fastest]) = row.spread() {
-            columns.extend([
-                style.rate("slowest-QP", Some(slowest)),
-                style.rate("fastest-QP", Some(fastest)),
-            ]);
-        }
+    let is_lossy = !row.setup.transport.caps().reliable;
+    if is_lossy {
+        columns.push(style.count("lost", [7, 5], row.lost));
+    }
+    // A terminal has no room for the rest, which `remarks` puts below the row.
+    if style == Style::Terminal {
+        return columns;
+    }
+    if is_lossy {
+        columns.push(style.count("duplicates", [10; 2], row.duplicates));
+        columns.push(style.count("reordered", [9; 2], row.reordered));
+    }
+    if row.setup.reliable {
+        columns.push(style.count("retransmits", [11; 2], Some(row.retransmits)));
+    }
+    if row.setup.bidirectional && row.seconds.is_some() {
+        columns.push(style.rate("forward", row.forward_mbit_per_s));
+        columns.push(style.rate("reverse", row.reverse_mbit_per_s));
+    }
+    if let Some([slowest, fastest]) = row.spread() {
+        columns.push(style.rate("slowest-QP", Some(slowest)));
+        columns.push(style.rate("fastest-QP", Some(fastest)));
     }
     columns
 }
 
 fn of_spread([slowest, fastest]: [f64; 2], qps: &[QpRow]) -> Vec<String> {
     let spread = 100.0 * (1.0 - slowest / fastest.max(f64::MIN_POSITIVE));
-    let (from, to) = (rate(slowest), rate(fastest));
+    let from = rate(slowest);
+    let to = rate(fastest);
     let mut lines = vec![format!("each QP from {from} to {to}, a spread of {spread:.0}%")];
     let idle = qps.iter().filter(|qp| qp.mbit_per_s.is_none()).count();
-    lines.extend((idle > 0).then(|| format!("QPs left out, with nothing measured: {idle}")));
+    if idle > 0 {
+        lines.push(format!("QPs left out, with nothing measured: {idle}"));
+    }
     lines
 }
 
@@ -148,7 +156,7 @@ pub fn remarks(row: &Row) -> String {
     let counts = counts
         .iter()
         .filter_map(|(name, count)| Some(format!("{name}: {}", count.filter(|&count| count > 0)?)));
-    lines.push(Vec::from_iter(counts).join(", "));
+    lines.push(counts.collect::<Vec<_>>().join(", "));
     lines.iter().filter(|line| !line.is_empty()).map(|line| format!("  {line}\n")).collect()
 }
 

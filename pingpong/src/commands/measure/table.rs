@@ -34,7 +34,7 @@ impl Table {
         Self { json, histogram, style, ..Self::default() }
     }
 
-    /// Returns its verdict.
+    /// Shows what a failure's row has not shown, and returns the verdict.
     pub fn conclude(&mut self, Measurement { rows, verdict }: Measurement) -> Result<()> {
         self.clear_progress();
         let shown = rows.last().is_some_and(|row| !row.complete);
@@ -116,7 +116,7 @@ impl Report for Table {
             print(columns::remarks(row));
         }
         print(row.gaps.as_ref().map(gap_lines).unwrap_or_default());
-        if let Some(times) = row.rtt_ns.as_ref().filter(|_| self.histogram) {
+        if let (true, Some(times)) = (self.histogram, &row.rtt_ns) {
             print(histogram(times, style));
             self.under = None;
         }
@@ -124,7 +124,7 @@ impl Report for Table {
     }
 }
 
-/// As notes, so that the table keeps its shape.
+/// The counters are shown as notes, so that the table keeps its shape.
 fn show_counters(circumstances: &Circumstances) {
     let Circumstances { host, device, remote_host, remote_device, counters, .. } =
         circumstances.clone();

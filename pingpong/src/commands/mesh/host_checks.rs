@@ -10,7 +10,7 @@ use crate::host::{self, Sysfs};
 use crate::mesh::inventory::{Inventory, PortFacts, Problem};
 use crate::settings::Transport;
 
-/// Of the named devices, or of all.
+/// Checks the named devices, or else all of them.
 pub fn inventory(devices: &[String]) -> Inventory {
     let report = HostReport::gather(devices, &Expected::default());
     let usable = report.devices.iter().filter(|device| !device.transports.is_empty());
@@ -28,7 +28,7 @@ pub fn inventory(devices: &[String]) -> Inventory {
     }
 }
 
-/// The worst cable would show no new errors.
+/// With a counter that has stopped at its maximum, even the worst cable shows no new errors.
 fn saturated_counter(port: &PortFacts) -> Option<Problem> {
     let counters = Sysfs::default().link_counters(&port.device, port.number, None);
     let (name, count) = counters.iter().find(|(name, count)| is_saturated(name, **count))?;
@@ -60,7 +60,7 @@ fn facts(device: &DeviceReport, port: &PortReport) -> PortFacts {
         number: port.port,
         down: port.inactive.clone(),
         ethernet,
-        subnet: subnet.filter(|_| port.state == PortState::Active),
+        subnet: if port.state == PortState::Active { subnet } else { None },
         slot: device.card.pcie.as_ref().map(|pcie| pcie.address.clone()),
         adapter_id: sysfs.adapter_id(&device.name),
         engine: device.engine,

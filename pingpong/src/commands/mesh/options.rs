@@ -160,5 +160,6 @@ fn read_spec(matches: &Matches) -> Result<LinkTestSpec> {
         service_level: value(matches, "sl", "0 to 15", level)?.unwrap_or(0),
         timeout: seconds(matches, "timeout", 10)?,
     };
-    spec.validate().map(|()| spec)
+    spec.validate()?;
+    Ok(spec)
 }

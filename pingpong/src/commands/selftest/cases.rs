@@ -3,46 +3,11 @@
 use crate::commands::doctor::DeviceReport;
 use crate::settings::Transport::{self, Rc, Srq, Uc, Ud, Xrc};
 
-/// Each side of the inline limits that providers have, of a word, of each MTU and of a page.
+/// These lie on each side of the inline limits that providers have, of a word, of each MTU and of a page.
+#[rustfmt::skip]
 const SIZES: [u32; 38] = [
-    1,
-    4,
-    8,
-    9,
-    16,
-    17,
-    28,
-    29,
-    32,
-    33,
-    44,
-    45,
-    48,
-    49,
-    60,
-    61,
-    64,
-    96,
-    97,
-    101,
-    102,
-    188,
-    189,
-    236,
-    237,
-    256,
-    257,
-    512,
-    513,
-    1001,
-    1024,
-    1025,
-    2048,
-    2049,
-    4096,
-    4097,
-    65536,
-    1 << 20,
+    1, 4, 8, 9, 16, 17, 28, 29, 32, 33, 44, 45, 48, 49, 60, 61, 64, 96, 97, 101, 102, 188, 189, 236,
+    237, 256, 257, 512, 513, 1001, 1024, 1025, 2048, 2049, 4096, 4097, 65536, 1 << 20,
 ];
 const SWEPT: [(Transport, &str); 6] =
     [(Rc, ""), (Rc, "-N"), (Rc, "-j"), (Uc, ""), (Ud, ""), (Srq, "-q 2")];
@@ -89,9 +54,9 @@ const MEASUREMENTS: [(Transport, &str); 22] = [
 
 pub struct Case {
     pub transport: Transport,
-    /// Of a measurement, only the client's.
+    /// A measurement gives these flags only to its client.
     pub flags: String,
-    /// It is `ibv_pingpong`'s, so no original can be beside it.
+    /// The case runs `ibv_pingpong`, so there is no original to compare with.
     pub measures: bool,
 }
 
@@ -123,18 +88,7 @@ pub fn cases(device: &DeviceReport, mtu: u32) -> Vec<Case> {
 }
 
 fn drop_ins(device: &DeviceReport, mtu: u32) -> Vec<Case> {
-    let drop_in = |transport, flags: &str| {
-        let narrow = (mtu < 1024).then(|| (if transport == Ud { "-s" } else { "-m" }, mtu));
-        let defaults =
-            narrow.into_iter().chain([("-n", 20)]).filter(|(flag, _)| !flags.contains(flag));
-        let defaults = String::from_iter(defaults.map(|(flag, value)| format!(" {flag} {value}")));
-        let flags = if transport == Srq { flags.into() } else { flags.replace(" -q 1", "") };
-        Case {
-            transport,
-            flags: format!("-c{defaults} {flags}").trim_end().into(),
-            measures: false,
-        }
-    };
+    let drop_in = |transport, flags: &str| drop_in_case(transport, flags, mtu);
     let mut all = Vec::new();
     for (transport, flags) in SWEPT {
         let largest = match (transport, flags) {
@@ -156,12 +110,25 @@ fn drop_ins(device: &DeviceReport, mtu: u32) -> Vec<Case> {
     let flagged =
         on_each.chain(FLAGS).filter(|(transport, _)| device.transports.contains(transport));
     all.extend(flagged.map(|(transport, flags)| drop_in(transport, flags)));
-    for flags in XSRQ.into_iter().filter(|_| device.transports.contains(&Xrc)) {
-        all.push(Case {
-            transport: Xrc,
-            flags: format!("-m {} {flags}", mtu.min(1024)),
-            measures: false,
-        });
+    if device.transports.contains(&Xrc) {
+        for flags in XSRQ {
+            let flags = format!("-m {} {flags}", mtu.min(1024));
+            all.push(Case { transport: Xrc, flags, measures: false });
+        }
     }
     all
+}
+
+/// Adds `-c`, a short run, and what a small MTU needs, unless `flags` have their own.
+fn drop_in_case(transport: Transport, flags: &str, mtu: u32) -> Case {
+    let mut all = String::from("-c");
+    let mtu_flag = if transport.caps().connected { "-m" } else { "-s" };
+    if mtu < 1024 && !flags.contains(mtu_flag) {
+        all += &format!(" {mtu_flag} {mtu}");
+    }
+    if !flags.contains("-n") {
+        all += " -n 20";
+    }
+    let flags = if transport.caps().many_qps { flags.into() } else { flags.replace(" -q 1", "") };
+    Case { transport, flags: format!("{all} {flags}").trim_end().into(), measures: false }
 }

@@ -25,8 +25,8 @@ struct CaseResult {
 }
 
 pub fn main(wanted: &[String], json: bool) -> Result<ExitCode> {
-    let (host, originals) =
-        (HostReport::gather(wanted, &Default::default()), Transport::ALL.map(Program::original));
+    let host = HostReport::gather(wanted, &Default::default());
+    let originals = Transport::ALL.map(Program::original);
     if !json {
         print(format_args!("{}\n{host}", heading(&originals)));
     }
@@ -41,10 +41,10 @@ pub fn main(wanted: &[String], json: bool) -> Result<ExitCode> {
                 ));
             }
             for case in cases(device, port.active_mtu) {
-                let verdict =
-                    judge(&case, device, port, originals[case.transport as usize].as_ref())?;
-                results.push(verdict.passed);
-                if json { print_json(verdict) } else { print(verdict) }
+                let result =
+                    run_case(&case, device, port, originals[case.transport as usize].as_ref())?;
+                results.push(result.passed);
+                if json { print_json(result) } else { print(result) }
             }
         }
     }
@@ -61,9 +61,10 @@ pub fn main(wanted: &[String], json: bool) -> Result<ExitCode> {
 /// What a reader of the report will ask for first.
 fn heading(originals: &[Option<Program>]) -> String {
     let text = |path| fs::read_to_string(path).unwrap_or_default();
-    let (time, maps) =
-        (Circumstances::default().stamped(String::new()).time, text("/proc/self/maps"));
-    let libraries = maps.split_whitespace().filter(|word| word.contains("/libibverbs.so"));
+    let time = Circumstances::default().stamped(String::new()).time;
+    let maps = text("/proc/self/maps");
+    let libraries: BTreeSet<&str> =
+        maps.split_whitespace().filter(|word| word.contains("/libibverbs.so")).collect();
     let variables = env::vars_os()
         .map(|(name, value)| format!("{}={}", name.to_string_lossy(), value.to_string_lossy()));
     let variables = variables.filter(|line| {
@@ -72,7 +73,7 @@ fn heading(originals: &[Option<Program>]) -> String {
     let lines = [
         format!("ibv_pingpong {} selftest --full, {time}", env!("CARGO_PKG_VERSION")),
         format!("Linux {} on {}", text("/proc/sys/kernel/osrelease").trim(), env::consts::ARCH),
-        format!("library: {}", Vec::from_iter(BTreeSet::from_iter(libraries)).join(" ")),
+        format!("library: {}", libraries.into_iter().collect::<Vec<_>>().join(" ")),
         format!(
             "originals: {}",
             originals.iter().flatten().next().map_or("none on the PATH", |found| &found.name)
@@ -81,7 +82,7 @@ fn heading(originals: &[Option<Program>]) -> String {
     lines.into_iter().chain(variables).map(|line| printable(&line) + "\n").collect()
 }
 
-fn judge(
+fn run_case(
     case: &Case,
     device: &DeviceReport,
     port: &PortReport,
@@ -110,12 +111,16 @@ fn judge(
     let passes = |pair: &[Ended; 2]| pair.iter().all(Ended::passed);
 
     let mut pairs = vec![run(&ours, &ours)?];
-    let theirs =
-        original.filter(|_| !case.measures).map(|original| run(original, original)).transpose()?;
-    let expected = theirs.as_ref().filter(|theirs| passes(theirs));
-    if let Some(original) = original.filter(|_| expected.is_some()) {
-        pairs.extend([run(&ours, original)?, run(original, &ours)?]);
+    let mut theirs = None;
+    if let (false, Some(original)) = (case.measures, original) {
+        let two_originals = run(original, original)?;
+        if passes(&two_originals) {
+            pairs.push(run(&ours, original)?);
+            pairs.push(run(original, &ours)?);
+        }
+        theirs = Some(two_originals);
     }
+    let expected = theirs.as_ref().filter(|theirs| passes(theirs));
     let differs = |pair: &[Ended; 2]| {
         expected.is_some_and(|theirs| pair.each_ref().map(shape) != theirs.each_ref().map(shape))
     };
@@ -133,7 +138,7 @@ fn judge(
     })
 }
 
-/// Its standard output, without the words that differ from run to run.
+/// Returns a side's standard output, without the words that differ from run to run.
 fn shape(side: &Ended) -> Vec<&str> {
     let words = side.stdout.split_inclusive([' ', '\n']);
     let is_number = |word: &str| {
@@ -153,14 +158,14 @@ fn transcript(pair: &[Ended; 2]) -> String {
     const LINES: usize = 12;
     let mut lines = Vec::new();
     for Ended { line, status, stdout, stderr } in pair {
-        let printed = Vec::from_iter(stdout.lines().chain(stderr.lines()));
+        let printed: Vec<&str> = stdout.lines().chain(stderr.lines()).collect();
         lines.push(format!("$ {line}"));
         lines.extend(
             printed[printed.len().saturating_sub(LINES)..].iter().map(|line| line.to_string()),
         );
         lines.push(status.map_or("[it was still running]".into(), |status| format!("[{status}]")));
     }
-    Vec::from_iter(lines.iter().map(|line| printable(line))).join("\n")
+    lines.iter().map(|line| printable(line)).collect::<Vec<_>>().join("\n")
 }
 
 impl fmt::Display for CaseResult {
@@ -169,9 +174,9 @@ impl fmt::Display for CaseResult {
         let theirs =
             self.originals_passed.map_or("-", |passed| if passed { "pass" } else { "fail" });
         writeln!(out, "{ours:<8} {theirs:<10} {}", printable(&self.command))?;
-        self.error
-            .iter()
-            .flat_map(|error| error.lines())
-            .try_for_each(|line| writeln!(out, "    {line}"))
+        for line in self.error.as_deref().unwrap_or_default().lines() {
+            writeln!(out, "    {line}")?;
+        }
+        Ok(())
     }
 }

@@ -46,50 +46,55 @@ pub fn main(arguments: &[OsString], sim_library: &[u8]) -> Result<ExitCode> {
         return sim::exec(again.arg("selftest").args(arguments).env(RELAUNCHED, "1"), sim_library);
     }
 
-    let (stall_limit, json) = (StallLimit::from_environment()?, matches.opt_present("json"));
+    let stall_limit = StallLimit::from_environment()?;
+    let json = matches.opt_present("json");
     if matches.opt_present("full") {
         return full::main(&wanted, json);
     }
     let (opened, unopened): (Vec<_>, Vec<_>) =
         host::open_each(&wanted).into_iter().partition(Result::is_ok);
-    let ports = survey::ports(&Vec::from_iter(opened.into_iter().flatten()), &Network::read());
-    let mut status = if ports.is_empty() { ExitCode::FAILURE } else { ExitCode::SUCCESS };
+    let adapters: Vec<_> = opened.into_iter().flatten().collect();
+    let ports = survey::ports(&adapters, &Network::read());
+    let mut passed = !ports.is_empty();
     for port in &ports {
         // A spare port fails nothing, while another can stand for the host or for its named device.
         let stands_in =
             |other: &Port| other.is_active() && (wanted.is_empty() || other.device == port.device);
         let spare = !port.is_active() && ports.iter().any(stands_in);
-        if !json {
-            print(format_args!(
-                "{}, port {}\ntransport  QPs  bytes  exchanges  result\n",
-                port.device, port.number
-            ));
-        }
-        let mut tried = spare;
-        for transport in Transport::ALL {
-            let verdict = test(port, transport, stall_limit, spare);
-            // Most adapters lack it.
-            if transport == Transport::Xrc && (verdict.passed.is_none() || !port.is_active()) {
-                continue;
-            }
-            tried |= verdict.passed.is_some();
-            if verdict.passed == Some(false) {
-                status = ExitCode::FAILURE;
-            }
-            if json { print_json(verdict) } else { print(verdict) }
-        }
-        if !tried {
-            status = ExitCode::FAILURE;
-        }
+        passed &= test_port(port, spare, stall_limit, json);
     }
     let failures = unopened.into_iter().filter_map(Result::err);
-    match failures.reduce(|all, next| all.because_all(next.diagnoses().to_vec())) {
-        Some(error) if ports.is_empty() || !wanted.is_empty() => return Err(error),
+    if let Some(error) = failures.reduce(|all, next| all.because_all(next.diagnoses().to_vec())) {
+        if ports.is_empty() || !wanted.is_empty() {
+            return Err(error);
+        }
         // A container is often shown more devices than it was given.
-        Some(error) => error.diagnoses().iter().cloned().for_each(output::note),
-        None => {}
+        for diagnosis in error.diagnoses() {
+            output::note(diagnosis.clone());
+        }
     }
-    Ok(status)
+    Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// Prints a result for each transport, and returns whether the port has passed.
+fn test_port(port: &Port, spare: bool, stall_limit: StallLimit, json: bool) -> bool {
+    if !json {
+        let Port { device, number, .. } = port;
+        print(format_args!("{device}, port {number}\ntransport  QPs  bytes  exchanges  result\n"));
+    }
+    let mut was_tried = spare;
+    let mut has_failed = false;
+    for transport in Transport::ALL {
+        let result = test(port, transport, stall_limit, spare);
+        // Most adapters lack xrc, so its absence is not worth a line.
+        if transport.caps().xrc && (result.passed.is_none() || !port.is_active()) {
+            continue;
+        }
+        was_tried |= result.passed.is_some();
+        has_failed |= result.passed == Some(false);
+        if json { print_json(result) } else { print(result) }
+    }
+    was_tried && !has_failed
 }
 
 fn test(
@@ -98,7 +103,8 @@ fn test(
     stall_limit: StallLimit,
     spare: bool,
 ) -> TransportResult {
-    let (defaults, mtu) = (Settings::new(transport), port.active_mtu);
+    let defaults = Settings::new(transport);
+    let mtu = port.active_mtu;
     let size = defaults.path_mtu().map_or(defaults.size.min(mtu), |_| defaults.size);
     // Both ends may share a core, and pollers would then take turns by the time slice.
     let settings =
@@ -127,7 +133,8 @@ fn test(
     let spare = spare || ran.as_ref().is_err_and(|error| error.findings().any(lacks));
     let error = ran.err().map(|error| error.in_dialect(transport.dialect()).summary());
     let passed = (!spare).then_some(error.is_none());
-    let (device, qps) = (port.device.clone(), settings.qps);
+    let device = port.device.clone();
+    let qps = settings.qps;
     TransportResult {
         device,
         port: port.number,

@@ -12,7 +12,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 use std::{env, fs};
 
-/// Ours give up and say why before this.
+/// Our own programs give up, and say why, before this time.
 const HANG: Duration = Duration::from_secs(30);
 /// How long a side has to fail by itself, once its peer has.
 const LAST_WORDS: Duration = Duration::from_millis(200);
@@ -28,7 +28,7 @@ impl Program {
         Self { path: "/proc/self/exe".into(), name }
     }
 
-    /// rdma-core's, where our package has diverted it too.
+    /// Finds rdma-core's program, also where our package has diverted it.
     pub fn original(transport: Transport) -> Option<Self> {
         const ONLY_IN_OURS: &[u8] = b"PINGPONG_TIMEOUT";
         // A script could be a wrapper of either, whose child would outlast it.
@@ -40,9 +40,8 @@ impl Program {
                 && !bytes.windows(ONLY_IN_OURS.len()).any(|text| text == ONLY_IN_OURS)
         };
         let name = transport.command();
-        let folders = Vec::from_iter(
-            env::split_paths(&env::var_os("PATH")?).filter(|folder| folder.is_absolute()),
-        );
+        let folders: Vec<PathBuf> =
+            env::split_paths(&env::var_os("PATH")?).filter(|folder| folder.is_absolute()).collect();
         let mut paths = folders
             .iter()
             .flat_map(|folder| [folder.join(&name), folder.join(format!("{name}.distrib"))]);
@@ -101,7 +100,7 @@ impl Running {
     }
 }
 
-/// Each is a program and its arguments.
+/// The server and the client are each a program and its arguments.
 pub fn run([server, client]: [(&Program, &str); 2]) -> io::Result<[Ended; 2]> {
     let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
     let mut serving = server.0.start(&format!("{} -p {port}", server.1))?;
