@@ -1,6 +1,6 @@
-//! All that a mesh's head works out for 1,024 hosts with 8 rails, on made-up figures.
+//! Times a mesh head's inference and reports for 1,024 hosts with 8 rails, on made-up figures.
 //!
-//! Its argument is the level of noise: low, medium or high.
+//! The argument is the level of noise: low, medium or high.
 
 use pingpong_core::commands::mesh::{json, metrics, page, summary::Summary, terminal};
 use pingpong_core::mesh::made_up::{self, Fault, Noise, Planted};

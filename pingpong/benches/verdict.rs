@@ -1,13 +1,13 @@
 //! How often the mesh's verdict names exactly what was planted, on made-up fabrics.
 //!
-//! Its arguments are the numbers of hosts to try.
+//! The arguments are the numbers of hosts to try.
 
 use pingpong_core::mesh::made_up::Noise;
 use pingpong_core::mesh::trials::{Scenario, trial};
 
 const NOISES: [Noise; 3] = [Noise::LOW, Noise::MEDIUM, Noise::HIGH];
 const SIZES: [usize; 6] = [4, 8, 16, 64, 256, 1024];
-/// Each with its number of trials.
+/// Each scenario, with its number of trials.
 const SCENARIOS: [(Scenario, u64); 5] = [
     (Scenario::SteadyFaults, 100),
     (Scenario::FlapOrErrors, 100),

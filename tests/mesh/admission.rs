@@ -10,7 +10,7 @@ fn port_of(rank: &Line) -> u16 {
     rank.words.iter().skip_while(|word| *word != "-p").nth(1).unwrap().parse().unwrap()
 }
 
-/// With no key but that of this home folder.
+/// Returns the rank with no key in its environment, so that it uses the key in `home`.
 fn at_home(rank: &Line, home: &Folder) -> Line {
     rank.clone().env(KEY, "").env("HOME", &home.path(""))
 }
@@ -27,7 +27,8 @@ fn hear(line: &TcpStream) -> Value {
 
 #[test]
 fn strangers_neither_join_nor_end_a_run() {
-    let [home, elsewhere] = [Folder::new(), Folder::new()];
+    let home = Folder::new();
+    let elsewhere = Folder::new();
     let ranks = job(&["a", "b"], "");
     let port = port_of(&ranks[0]);
     let head = at_home(&ranks[0], &home).start().listening(port);

@@ -2,17 +2,18 @@
 
 use crate::support::*;
 
-/// A run of four hosts whose first round has begun, and its ranks' process ids.
+/// Starts a mesh of four hosts and waits for its first round. Returns the head and the ranks'
+/// process ids.
 fn under_way(options: &str) -> (Process, [i32; 4]) {
     let folder = Folder::new();
-    // Both the stand-in and the launcher become the rank.
+    // The stand-in for ssh and the simulator both exec, so the rank keeps this process id.
     let mesh = mesh_on_sim(4, "").env("MESH_BEFORE", &format!("echo $$ >{}", folder.path("$host")));
     let head = mesh.args("--json --timeout 3").args(options).start();
     let id = |host| folder.read(&format!("gpu{host}")).trim().parse::<i32>().ok();
-    // Its TCP connection to its partner is the only one that it makes.
+    // A rank's only TCP connection goes to its partner in a test.
     let is_examining = |id: i32| {
         let table = std::fs::read_to_string("/proc/net/tcp").unwrap();
-        let connected = table.lines().map(|line| Vec::from_iter(line.split_whitespace()));
+        let connected = table.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
         let own = Line::new("ls").args(&format!("-l /proc/{id}/fd")).run().stdout;
         connected
             .filter(|row| row[3] == "01")
@@ -65,7 +66,7 @@ fn a_launchers_ranks_end_when_their_head_dies_or_hangs() {
     for signal in [libc::SIGKILL, libc::SIGSTOP] {
         let ranks = job(&["a", "b"], "--duration 1h --timeout 1");
         let [mut head, rank] = [0, 1].map(|rank| ranks[rank].clone().start());
-        // One reads the head's line, and one has been given a port.
+        // One thread reads the head's messages, and another is the worker of a port.
         wait_until("the rank has been welcomed", || rank.status("Threads") >= 3);
         head.signal(signal);
         rank.finish().cannot_judge(&["the mesh's head has gone"]);

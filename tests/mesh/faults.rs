@@ -7,7 +7,7 @@ fn a_sound_fabric_passes_with_every_figure_of_every_link() {
     for link in ["ib", "roce"] {
         let run =
             mesh_on_sim(5, &format!("--devices 2 --link {link}")).args("-c --json").run().passes();
-        let links = Vec::from_iter(run.json().into_iter().filter(|line| line["type"] == "link"));
+        let links: Vec<_> = run.json().into_iter().filter(|line| line["type"] == "link").collect();
         for link in &links {
             let figures = ["rtt_ns", "mbit_per_s", "remote_mbit_per_s"];
             assert!(figures.iter().all(|name| link[name].as_f64() > Some(0.0)), "{link}");
@@ -25,13 +25,15 @@ fn is_named(fault: &str, code: &str, words: &str) {
     let mesh = mesh.args(if code == "slow" { "-n 20" } else { "" });
     let run = mesh.args("--json -s 4k").run().fails(&[]).prints(&["gpu3 sim1 (rail 1): ", words]);
     // The software device counts what its cable loses as physical errors.
-    let errors = fault.starts_with("loss").then_some("errors");
-    let expected = [code].into_iter().chain(errors).map(|code| format!("{code} gpu3 sim1"));
-    assert_eq!(suspects(&run), expected.collect::<Vec<_>>(), "{run}");
+    let mut expected = vec![format!("{code} gpu3 sim1")];
+    if fault.starts_with("loss") {
+        expected.push("errors gpu3 sim1".into());
+    }
+    assert_eq!(suspects(&run), expected, "{run}");
     assert_eq!(verdict(&run)["good"], 16, "{run}");
 }
 
-/// A test for each, since most wait for timeouts.
+/// Makes a separate test for each fault, so that their timeouts overlap.
 macro_rules! bad_ports {
     ($($code:ident: $fault:literal, $words:literal;)*) => {
         mod a_bad_port_is_named {
@@ -50,7 +52,7 @@ bad_ports! {
     down: "down", "port 1 of sim1 is DOWN";
 }
 
-/// Of four hosts, of which gpu2 has a device that misbehaves.
+/// Runs a mesh of four hosts, in which gpu2's device misbehaves.
 fn sabotaged(how: &str) -> Run {
     let preload = format!("LD_PRELOAD={}:\\$LD_PRELOAD", c_program("sabotage.so").words[0]);
     let before = format!("[ $host != gpu2 ] || set -- - - \"export SABOTAGE={how} {preload}; $3\"");
@@ -158,7 +160,7 @@ fn every_adapter_can_be_a_mesh() {
     let list = tool("sim --adapter list").run().stdout;
     let names =
         list.lines().filter(|line| !line.starts_with(' ')).filter_map(|line| line.split_once(": "));
-    let names = Vec::from_iter(names.map(|(name, _)| name));
+    let names: Vec<_> = names.map(|(name, _)| name).collect();
     assert_eq!(names.len(), 11, "{list}");
     for name in names {
         mesh_on_sim(2, &format!("--adapter {name}")).run().passes().prints(&["1 of 1 link"]);

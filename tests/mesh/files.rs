@@ -6,7 +6,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 
 const PASS: &str = "\npingpong_mesh_pass 1\n";
 
-/// What a script prints, in which `$doctor` writes its metrics to the word that follows.
+/// Runs a shell script, in which `$doctor FILE` writes the doctor's metrics to FILE.
 fn with_doctor(folder: &Folder, script: &str) -> Run {
     let doctor = tool("doctor --prometheus").on_sim("").for_shell();
     Line::shell(&format!("cd {}; {script}", folder.path(""))).env("doctor", &doctor).run()

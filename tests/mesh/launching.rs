@@ -37,13 +37,9 @@ fn a_head_that_gives_up_dismisses_its_ranks() {
 
 #[test]
 fn two_ranks_on_one_host_are_refused() {
-    let ranks = Vec::from_iter(job(&["a", "a"], "").into_iter().map(Line::start));
-    ranks
-        .into_iter()
-        .next()
-        .unwrap()
-        .finish()
-        .cannot_judge(&["two ranks are on a; start one on each host"]);
+    let mut ranks: Vec<_> = job(&["a", "a"], "").into_iter().map(Line::start).collect();
+    let head = ranks.remove(0);
+    head.finish().cannot_judge(&["two ranks are on a; start one on each host"]);
 }
 
 #[test]

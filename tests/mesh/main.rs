@@ -1,4 +1,4 @@
-//! `ibv_pingpong mesh`, on the software device.
+//! Tests of `ibv_pingpong mesh` on the software device.
 
 #[path = "../support/mod.rs"]
 mod support;

@@ -1,4 +1,5 @@
-//! What a mesh prints and writes. tests/outside holds its page and its metrics against their readers.
+//! What a mesh prints and writes. tests/outside checks the page and the metrics with their real
+//! readers.
 
 use crate::support::*;
 
@@ -6,7 +7,7 @@ use crate::support::*;
 fn the_verdict_and_the_suspects_come_first_and_the_heat_map_fits() {
     let mesh = mesh_on_sim(40, "").with_fault("gpu40", "sim0:down").env("COLUMNS", "30");
     let run = mesh.arg("--quick").run().fails(&[]);
-    let lines = Vec::from_iter(run.stdout.lines());
+    let lines: Vec<_> = run.stdout.lines().collect();
     assert!(
         lines[0].starts_with("FAIL: 76 of 80") && lines[1].starts_with("gpu40 sim0 (rail 0): "),
         "{run}"
@@ -31,11 +32,13 @@ fn the_json_keeps_its_fields() {
 
 #[test]
 fn a_baseline_shows_what_has_become_slow() {
-    let (folder, mesh) =
-        (Folder::new(), |fault| mesh_on_sim(2, "").with_fault("gpu1", fault).args(FEW_BYTES));
-    let [fast, slow] = ["sim0:up", "sim0:rate=4M"];
+    let folder = Folder::new();
+    let mesh = |fault| mesh_on_sim(2, "").with_fault("gpu1", fault).args(FEW_BYTES);
+    let fast = "sim0:up";
+    let slow = "sim0:rate=4M";
     let record = |name, fault| folder.write(name, &mesh(fault).arg("--json").run().passes().stdout);
-    let [was_fast, was_slow] = [record("fast", fast), record("slow", slow)];
+    let was_fast = record("fast", fast);
+    let was_slow = record("slow", slow);
     mesh(slow)
         .args("--baseline")
         .arg(&was_fast)
@@ -49,7 +52,8 @@ fn a_baseline_shows_what_has_become_slow() {
 
 #[test]
 fn a_rail_of_the_baseline_may_be_left_out_but_not_vanish() {
-    let (folder, mesh) = (Folder::new(), |devices| mesh_on_sim(2, devices).args("-s 4k"));
+    let folder = Folder::new();
+    let mesh = |devices| mesh_on_sim(2, devices).args("-s 4k");
     let before =
         mesh("--devices 2 --fault sim0:rate=20M --fault sim1:rate=20M").arg("--json").run();
     let baseline = format!("--baseline {}", folder.write("before", &before.passes().stdout));

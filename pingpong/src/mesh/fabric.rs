@@ -7,13 +7,13 @@ use crate::causes::counters::{self, CounterKind, most_of_kind};
 use crate::diagnosis::Counters;
 use crate::facts::Engine;
 
-/// A port that flaps more often is still counted, but its later times are not kept.
+/// Outages beyond this number are still counted, but their times are not kept.
 const MAX_OUTAGES: usize = 1000;
 
 #[derive(Clone, Default)]
 pub struct Host {
     pub name: String,
-    /// Why it takes no part, or no more.
+    /// The reason why the host never joined the run, or has left it.
     pub absent: Option<String>,
     pub inventory: Inventory,
 }
@@ -21,7 +21,8 @@ pub struct Host {
 pub struct Port {
     pub host: usize,
     pub rail: usize,
-    /// In its host's inventory. `None` stands in for a port that the host should have had.
+    /// The port's index in its host's inventory, or `None` for a port that the host should have but
+    /// lacks.
     pub position: Option<usize>,
     pub history: History,
 }
@@ -30,27 +31,28 @@ pub struct Port {
 #[derive(Default)]
 pub struct History {
     pub outages: Vec<Outage>,
-    /// How often it was seen to be down, at the start too.
+    /// How often the port was seen to be down, including at the start.
     times_seen_down: u64,
-    /// A test has found it down, whether or not an event or a counter says so.
+    /// Whether a test found the port down, even if no event or counter says so.
     pub was_found_down: bool,
-    /// By how much they have grown.
+    /// The growth of the port's counters.
     pub counters: Counters,
-    /// It has sent or received so many.
+    /// The number of packets that the port has sent or received.
     pub packets: u64,
-    /// It has sent these, and the receiver has verified them.
+    /// The bytes that the port has sent and the receiver has verified.
     pub verified_bytes: u64,
-    /// It has sent these in such a way that a damaged packet would have been counted, and so many were.
+    /// The bytes that the port has sent in a way that detects a damaged packet. `packets_lost`
+    /// counts the packets that were detected.
     pub watched_bytes: u64,
     pub packets_lost: u64,
 }
 
-/// In seconds into the run.
+/// A time during which a port was down, in seconds since the start of the run.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Outage {
-    /// `None` if the port was down at the start.
+    /// This is `None` if the port was already down at the start.
     pub down_s: Option<f32>,
-    /// `None` if it is still down.
+    /// This is `None` if the port is still down.
     pub up_s: Option<f32>,
 }
 
@@ -58,14 +60,14 @@ pub struct Outage {
 pub struct Fabric {
     pub hosts: Vec<Host>,
     pub ports: Vec<Port>,
-    /// Each has two ports or more, in the order of their hosts.
+    /// The ports of each rail, in the order of their hosts. A rail has at least two ports.
     pub rails: Vec<Vec<PortId>>,
     /// The hosts of a baseline that are not in this run.
     pub left_out: Vec<String>,
 }
 
 impl History {
-    /// A counter also has the outages that were too short for an event.
+    /// Counts the outages. The link-down counter includes those that were too short for an event.
     pub fn times_down(&self) -> u64 {
         let at_start = self.outages.first().is_some_and(|first| first.down_s.is_none());
         let counted = most_of_kind(&self.counters, CounterKind::LinkDown);
@@ -85,7 +87,8 @@ impl Fabric {
         };
         let mut fabric = Self { hosts, ..Self::default() };
         for rail in &found {
-            // One adapter may have a name in `-d` for each kind of host, so only the count tells.
+            // `-d` may name one adapter differently for each kind of host, so only the number of
+            // names that a host lacks is meaningful.
             let lacks = |host: usize| fabric.hosts[host].inventory.lacks.len();
             let owners: Vec<_> = (0..rail.len()).filter(|&host| rail[host].is_some()).collect();
             let least = owners.iter().map(|&host| lacks(host)).min();
@@ -93,7 +96,8 @@ impl Fabric {
             let belongs =
                 |&host: &usize| is_usual || rail[host].is_some() || Some(lacks(host)) > least;
             let members: Vec<_> = (0..rail.len()).filter(belongs).collect();
-            // A port of a host that lacks a usual one is more likely astray than rare.
+            // If the host also lacks a usual rail, its port is probably misplaced and not an extra
+            // one.
             if members == owners && owners.iter().any(|&host| has_usual_rails(host)) {
                 fabric.note_rare_rail(rail, &owners);
             }
@@ -119,7 +123,7 @@ impl Fabric {
         }
     }
 
-    /// Each member is a host, and the position of its port if it has one.
+    /// Adds a rail. Each member is a host, with the index of its port if it has one.
     fn add_rail(&mut self, members: impl Iterator<Item = (usize, Option<usize>)>) {
         let rail = self.rails.len();
         let first = self.ports.len() as PortId;
@@ -140,7 +144,7 @@ impl Fabric {
         }
     }
 
-    /// The port has gone down or come up, and `facts` are what it is like now.
+    /// Records that the port has gone down or come up. `facts` describe its new state.
     pub fn change_port(&mut self, id: PortId, at_s: f32, facts: &PortFacts) {
         let Port { host, position: Some(position), history, .. } = &mut self.ports[id as usize]
         else {
@@ -159,7 +163,7 @@ impl Fabric {
 
     pub fn add_counters(&mut self, id: PortId, grown: &Counters) {
         let totals = &mut self.ports[id as usize].history.counters;
-        // Only known names are kept, so a rank can fill neither our memory nor a terminal.
+        // Only known counters are kept, so that a rank cannot flood the head's memory or terminal.
         for (name, &count) in grown.iter().filter(|(name, _)| counters::kind(name).is_some()) {
             let total = totals.entry(name.clone()).or_default();
             *total = total.saturating_add(count);
@@ -186,22 +190,22 @@ impl Fabric {
         self.facts(id).is_some_and(|facts| facts.engine == Engine::Hardware)
     }
 
-    /// What a hardware port's rate and its adapter's PCIe link can carry, in Mbit/s. The ports of one
-    /// adapter are tested at the same time, so they share that link.
+    /// Returns the lower of a hardware port's data rate and its share of the PCIe link, in Mbit/s.
+    /// The ports of one adapter are tested at the same time, so they share the PCIe link.
     pub fn capacity(&self, id: PortId) -> Option<f32> {
         let facts = self.facts(id).filter(|facts| facts.engine == Engine::Hardware)?;
         let card = |port: &PortFacts| Some(port.slot.as_ref()?.rsplit_once('.')?.0.to_owned());
         let ports = self.host_of(id).inventory.ports.iter();
         let sharing = ports.filter(|other| other.down.is_none() && card(other) == card(facts));
         let pcie = facts.pcie_gbit_per_s.map(|whole| whole / sharing.count().max(1) as f64);
-        // InfiniBand tells its signalling rate. Up to QDR, that has ten bits for every eight.
+        // InfiniBand reports its signalling rate. Up to QDR, 8b/10b encoding takes a fifth of it.
         let told = facts.gbit_per_s?;
         let line = if !facts.ethernet && told <= 40.0 { 0.8 * told } else { told };
         let gbit_per_s = line.min(pcie.unwrap_or(f64::INFINITY));
         (gbit_per_s > 0.0).then_some(gbit_per_s as f32 * 1e3)
     }
 
-    /// For a port that is missing, its like on that host which has the other kind of link.
+    /// For a missing port, finds the matching port of that host that has the other link layer.
     pub fn in_other_mode(&self, id: PortId) -> Option<&PortFacts> {
         let Port { host, rail, .. } = *self.port(id);
         let members = |rail: usize| self.rails[rail].iter().filter_map(|&port| self.facts(port));
@@ -210,7 +214,7 @@ impl Fabric {
                 own.device == other.device || own.slot.is_some() && own.slot == other.slot;
             is_same && own.number == other.number && own.ethernet != other.ethernet
         };
-        // It may have moved up to the name of an adapter that has dropped off the bus.
+        // A port that belongs to another rail may have taken over the name of a missing adapter.
         let is_at_home = |at: usize| {
             let mut own =
                 self.ports.iter().filter(|port| (port.host, port.position) == (host, Some(at)));
@@ -230,7 +234,7 @@ impl Fabric {
         ends.iter().all(|&end| self.is_usable(end))
     }
 
-    /// The lesser comes first.
+    /// Returns the rails of the two ports, with the lower number first.
     pub fn rails_of(&self, ends: Pair) -> [usize; 2] {
         let [near, far] = ends.map(|end| self.port(end).rail);
         [near.min(far), near.max(far)]

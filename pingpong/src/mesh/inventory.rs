@@ -1,4 +1,4 @@
-//! What a host tells of itself, and what sets it apart from the others.
+//! What a host reports about itself, and how it differs from the other hosts.
 
 use crate::diagnosis::escape;
 use crate::facts::Engine;
@@ -9,38 +9,39 @@ use std::collections::BTreeMap;
 pub const MAX_PORTS: usize = 64;
 const MAX_PROBLEMS: usize = 100;
 
-/// Looks at the named devices, or at all.
+/// A function that inspects the named devices, or all devices if the list is empty.
 pub type HostChecks = fn(&[String]) -> Inventory;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Inventory {
     pub ports: Vec<PortFacts>,
     pub problems: Vec<Problem>,
-    /// Which of the devices that the head has named it cannot open, by their positions.
+    /// The devices that the host cannot open, as indexes into the head's list of devices.
     pub lacks: Vec<usize>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[expect(clippy::struct_excessive_bools, reason = "independent facts in the control channel")]
 pub struct PortFacts {
     pub device: String,
     pub number: u8,
-    /// Why it cannot be used.
+    /// The reason why the port cannot be used, if it is down.
     pub down: Option<String>,
     pub ethernet: bool,
-    /// Its IP subnet on Ethernet, and otherwise its GID's prefix.
+    /// The IP subnet on Ethernet, and otherwise the GID prefix.
     pub subnet: Option<String>,
-    /// Its adapter's PCIe address.
+    /// The adapter's PCIe address.
     pub slot: Option<String>,
-    /// Two ranks that tell the same are on one adapter.
+    /// Two ranks that report the same id are using the same adapter.
     pub adapter_id: Option<String>,
     pub engine: Engine,
-    /// On Ethernet, the port's own interface.
+    /// The port's network interface, on Ethernet.
     pub interface: Option<String>,
     pub active_mtu: u32,
     pub gbit_per_s: Option<f64>,
-    /// What its adapter's PCIe link can carry.
+    /// The capacity of the adapter's PCIe link.
     pub pcie_gbit_per_s: Option<f64>,
-    /// It has a counter that shows when its QPs retransmit.
+    /// Whether the port has a counter for retransmits.
     pub counts_retransmits: bool,
     pub model: Option<String>,
     pub firmware: Option<String>,
@@ -48,7 +49,7 @@ pub struct PortFacts {
     pub ud: bool,
 }
 
-/// What the doctor says of a host, or what the head finds by comparing it with others.
+/// A problem that the doctor finds on a host, or that the head finds by comparing hosts.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Problem {
     pub code: String,
@@ -65,14 +66,15 @@ impl Problem {
         Self { code: code.into(), device: device.map(Into::into), problem: problem.into() }
     }
 
-    /// The exceptions are about how the mesh was started. A pod has the files of only its own devices.
+    /// Returns whether the problem fails the run. The two exceptions only describe how the mesh was
+    /// started. For example, a pod has the device files of only its own devices.
     pub fn is_fault(&self) -> bool {
         ![Self::FEW_CORES, "no_device_file"].contains(&self.code.as_str())
     }
 }
 
 impl Inventory {
-    /// As it may be kept and shown, whoever has sent it.
+    /// Limits the size and escapes all text, so that any rank's report is safe to keep and print.
     pub fn tamed(mut self) -> Self {
         self.ports = self.ports.into_iter().take(MAX_PORTS).map(PortFacts::tamed).collect();
         self.problems.truncate(MAX_PROBLEMS);
@@ -86,7 +88,7 @@ impl Inventory {
 }
 
 impl PortFacts {
-    /// As it may be kept and shown, whoever has sent it.
+    /// Escapes all text, so that any rank's report is safe to print.
     pub fn tamed(mut self) -> Self {
         let Self { device, down, subnet, slot, interface, model, firmware, .. } = &mut self;
         for text in [down, subnet, slot, interface, model, firmware].into_iter().flatten() {
@@ -96,7 +98,7 @@ impl PortFacts {
         self
     }
 
-    /// With its number, unless that is 1.
+    /// Returns the device's name, followed by the port number unless that is 1.
     pub fn name(&self) -> String {
         match self.number {
             1 => self.device.clone(),
@@ -105,16 +107,18 @@ impl PortFacts {
     }
 }
 
-/// The commonest of `values`, and how often it comes. A tie goes to the least.
+/// Returns the most common value and its count. A tie goes to the smallest value.
 pub fn commonest<T: Ord>(values: impl IntoIterator<Item = T>) -> Option<(T, usize)> {
     let mut counts = BTreeMap::new();
-    values.into_iter().for_each(|value| *counts.entry(value).or_default() += 1);
+    for value in values {
+        *counts.entry(value).or_default() += 1;
+    }
     counts.into_iter().rev().max_by_key(|&(_, count)| count)
 }
 
-/// Of the ports of a rail, each that differs from most others, by its position.
+/// Finds the ports that differ from most ports of their rail. Each has its index in `rail`.
 pub fn oddities(rail: &[&PortFacts]) -> Vec<(usize, Problem)> {
-    // The number orders them, so that a tie goes to the greater, as in the doctor.
+    // The number orders the values, so that a tie goes to the greater one, as in the doctor.
     type Trait = fn(&PortFacts) -> Option<(u32, String)>;
     let traits: [(&str, Trait); 3] = [
         ("odd_rate", |port| {
@@ -129,14 +133,14 @@ pub fn oddities(rail: &[&PortFacts]) -> Vec<(usize, Problem)> {
         let is_comparable = |port: &PortFacts| {
             port.down.is_none() && (code != "odd_firmware" || Some(&port.model) == model)
         };
-        let values =
-            Vec::from_iter(rail.iter().map(|port| read(port).filter(|_| is_comparable(port))));
+        let values: Vec<_> =
+            rail.iter().map(|port| if is_comparable(port) { read(port) } else { None }).collect();
         let commonest = commonest(values.iter().flatten().map(Reverse));
         let Some((Reverse((_, usual)), count)) = commonest else { continue };
         for (position, value) in values.iter().enumerate() {
             if let Some((_, value)) = value.as_ref().filter(|(_, value)| value != usual) {
-                let (name, hosts) =
-                    (rail[position].name(), if count == 1 { "host has" } else { "hosts have" });
+                let name = rail[position].name();
+                let hosts = if count == 1 { "host has" } else { "hosts have" };
                 let problem = format!("{name} has {value}, where {count} other {hosts} {usual}");
                 found.push((position, Problem::new(code, Some(&rail[position].device), problem)));
             }
@@ -169,7 +173,7 @@ fn a_port_is_compared_with_its_like() {
         "3: a has a rate of 200 Gbit/s, where 3 other hosts have a rate of 400 Gbit/s",
         "1: a has firmware 1, where 2 other hosts have firmware 2",
     ];
-    assert_eq!(Vec::from_iter(found), expected);
+    assert_eq!(found.collect::<Vec<_>>(), expected);
     let tied = oddities(&[&port("x", "2", 100.0), &port("x", "2", 25.0)]);
-    assert_eq!(Vec::from_iter(tied.iter().map(|odd| odd.0)), [1]);
+    assert_eq!(tied.iter().map(|odd| odd.0).collect::<Vec<_>>(), [1]);
 }

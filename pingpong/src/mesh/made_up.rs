@@ -1,4 +1,5 @@
-//! A fabric with planted faults and no devices, for tests and benchmarks of all that follows measuring.
+//! A simulated fabric with planted faults. Tests and benchmarks use it to run everything but the
+//! measurements, with no devices.
 
 use super::fabric::{Fabric, Host};
 use super::inventory::{Inventory, PortFacts};
@@ -10,7 +11,7 @@ use super::suspect::Code;
 use super::topology::Part;
 use crate::measure::Obstacle;
 
-/// What a sound link of 400 Gbit/s carries.
+/// The bandwidth of a healthy 400 Gbit/s link.
 pub const SOUND_MBIT_PER_S: f32 = 385e3;
 const SECONDS_PER_ROUND: f32 = 0.3;
 
@@ -20,7 +21,7 @@ pub enum Fault {
     Corruption,
     SmallMtu,
     Loss,
-    /// In this share of its samples, it has that share of the bandwidth.
+    /// The share `often` of the samples has only the share `bandwidth` of the healthy rate.
     Slow {
         often: f64,
         bandwidth: f32,
@@ -53,12 +54,13 @@ impl Fault {
     }
 }
 
-/// It strikes every link alike, and no CPU accounts for it.
+/// Noise that affects all links alike, and that no CPU load explains.
 #[derive(Clone, Copy, Debug)]
 pub struct Noise {
     /// The standard deviation of every sample's bandwidth, as a share.
     pub spread: f32,
-    /// The share of the tests in which one direction or both lose up to 80% of it besides.
+    /// The share of the tests in which one or both directions also lose up to 80% of their
+    /// bandwidth.
     pub dips: f64,
 }
 
@@ -128,7 +130,7 @@ impl Planted {
         Self { faults, noise, rng: fastrand::Rng::with_seed(seed), rounds: 0, tests: 0 }
     }
 
-    /// By the method of Box and Muller, which gives two at once.
+    /// Draws two standard normal values by the Box-Muller method.
     fn normal_pair(&mut self) -> [f32; 2] {
         let radius = (-2.0 * (1.0 - self.rng.f32()).ln()).sqrt();
         let (sine, cosine) = (std::f32::consts::TAU * self.rng.f32()).sin_cos();

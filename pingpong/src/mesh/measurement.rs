@@ -1,4 +1,4 @@
-//! From what a link's two ends have found to one test of it.
+//! Combines the results of a link's two ends into one test.
 
 use super::samples::{Sample, Test};
 use super::thresholds::CPU_SATURATION;
@@ -6,27 +6,27 @@ use crate::causes::counters::{CounterKind, most_of_kind};
 use crate::diagnosis::{Counters, Finding};
 use crate::measure::{Effort, LinkResult};
 
-/// No end has more to say of one obstacle.
+/// The most causes that are kept from one end, for one obstacle.
 const MAX_CAUSES: usize = 8;
 
 pub enum Outcome {
     Measured(Measurement),
     /// A port was down, or a host absent.
     Skipped,
-    /// The test itself went wrong, for this reason.
+    /// The test could not run, for this reason. A failure says nothing about the link.
     Failed(String),
 }
 
 pub struct EndReport {
     pub crossing: LinkResult,
-    /// Its port's counters that grew meanwhile.
+    /// The growth of the port's counters during the test.
     pub grown: Counters,
 }
 
-/// Each array has an entry for each end.
+/// The result of one link test. Each array has one entry for each end.
 #[derive(Default)]
 pub struct Measurement {
-    /// Its link and round are yet to be filled in.
+    /// The caller fills in the test's `link` and `round`.
     pub test: Test,
     pub traffic: [Traffic; 2],
     pub causes: [Vec<Finding>; 2],
@@ -41,7 +41,7 @@ pub struct Traffic {
 }
 
 impl Measurement {
-    /// The examination began `started_s` seconds into the run.
+    /// Combines the two reports of a test that began `started_s` seconds into the run.
     pub fn of(reports: [EndReport; 2], started_s: f32) -> Self {
         let [near, far] = &reports;
         let test = Test {
@@ -79,8 +79,9 @@ fn sample(sender: &EndReport, receiver: &EndReport, started_s: f32) -> Sample {
     }
 }
 
-/// Where CPUs are the limit, some thread runs or waits for a core at every moment. Otherwise the
-/// link was idle at most while one waited.
+/// Returns the share of the time for which a CPU may have kept the link idle. If a CPU is the
+/// bottleneck, some thread is always running or waiting for a core, and the share is 1. Otherwise
+/// the link can only have been idle while a thread waited.
 fn cpu_share(one: Effort, other: Effort) -> f32 {
     let Some(seconds) = one.seconds.or(other.seconds) else { return 0.0 };
     let cpu = one.cpu + other.cpu;

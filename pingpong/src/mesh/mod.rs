@@ -1,8 +1,8 @@
 //! Testing every link of a cluster, and naming the parts that are at fault.
 //!
-//! `run` is the loop. It has the `ranks` test the rounds of a `schedule`, keeps all `samples`, lets
-//! `infer` name the suspects, and has `plan` choose the tests that would settle what is in doubt.
-//! docs/mesh-verdict.md explains the model.
+//! `run` is the main loop. It has the `ranks` test the rounds of a `schedule`, and keeps all
+//! `samples`. `infer` then names the suspects, and `plan` chooses retests for whatever is still in
+//! doubt. docs/mesh-verdict.md explains the model.
 
 pub mod fabric;
 pub mod infer;

@@ -1,4 +1,4 @@
-//! The further tests that a run makes, to settle what its samples leave in doubt.
+//! Chooses the retests that settle what a run's samples leave in doubt.
 
 use super::fabric::Fabric;
 use super::infer::Inference;
@@ -10,30 +10,31 @@ use super::suspect::{Code, Suspect};
 use super::topology::{Part, PeerGroup};
 use std::collections::{BTreeMap, BTreeSet};
 
-/// These bound the time that doubts may take.
+/// These four limits bound the time that retests may take.
 const MAX_STEPS: usize = 16;
 const MAX_TESTS_OF_A_LINK: u16 = 32;
 const MAX_ROUNDS_FOR_PORTS: usize = 128;
 const ATTEMPTS_AT_AN_UNTESTED_LINK: u16 = 2;
-/// A suspect meets so many like it, so often that a few spoiled tests do not keep them apart.
+/// Each suspect is paired with this many similar suspects. Each pair gets several tests, so that a
+/// few noisy results cannot hide that the two belong to one group.
 const FELLOWS: usize = 2;
 const MEETINGS: u16 = 3;
 const MEETINGS_IN_NOISE: u16 = 9;
 const MAX_DIAGNOSES: usize = 30;
-/// The first step for ports in doubt has so many rounds, and each later one as many as all before it.
+/// The number of rounds in the first step for ports in doubt. Each later step doubles the total.
 const FIRST_ROUNDS_FOR_PORTS: usize = 4;
-/// For each peer group, so many sound links are tried for a place in a round.
+/// The number of healthy links in each peer group that may serve as a control in a round.
 const CONTROLS: usize = 8;
 
 #[derive(Default)]
 pub struct Planner {
     steps: usize,
-    /// How many rounds ports in doubt have had.
+    /// The number of rounds that ports in doubt have had so far.
     rounds_for_ports: usize,
 }
 
 impl Planner {
-    /// No rounds mean that the verdict stands.
+    /// Returns the next rounds of retests, or no rounds if the verdict is final.
     pub fn next_rounds(&mut self, judge: &Judge, inference: &Inference) -> Vec<Vec<Pair>> {
         let Judge { fabric, samples, .. } = judge;
         self.steps += 1;
@@ -43,12 +44,12 @@ impl Planner {
         let is_suspect = suspect_ports(fabric, &inference.suspects);
         let mut pairs = introductions(fabric, samples, &inference.doubts);
         for link in &samples.links {
-            // Its port may have come back.
+            // A port that was down may be up again.
             if link.tests == 0 && link.attempts < ATTEMPTS_AT_AN_UNTESTED_LINK {
                 pairs.push(link.ends);
             }
         }
-        // Working out a large cluster's verdict takes time, so the steps grow: 1, 2, 6, 18 and 32 tests.
+        // Inference is slow on a large cluster, so the steps grow: 1, 2, 6, 18 and 32 tests.
         for link in inference.doubts.links.iter().map(|&id| samples.link(id)) {
             let wanted = if link.tests > 1 { 2 * link.tests } else { 1 };
             let more = wanted.min(MAX_TESTS_OF_A_LINK.saturating_sub(link.attempts));
@@ -64,7 +65,7 @@ impl Planner {
         rounds
     }
 
-    /// The schedule's rounds again, with only the pairs that have one of these `ports`.
+    /// Repeats rounds of the schedule, with only the pairs that include one of the `ports`.
     fn rounds_for(
         &mut self,
         fabric: &Fabric,
@@ -76,13 +77,13 @@ impl Planner {
         }
         let first = self.rounds_for_ports;
         self.rounds_for_ports = (2 * first).clamp(FIRST_ROUNDS_FOR_PORTS, MAX_ROUNDS_FOR_PORTS);
-        // A test with a faulty port says nothing of the other.
+        // A test with a faulty port says nothing about the other port.
         let can_tell = |port: &PortId| {
             fabric.is_usable(*port) && (!is_suspect[*port as usize] || ports.contains(port))
         };
         let is_wanted =
             |ends: &Pair| ends.iter().any(|end| ports.contains(end)) && ends.iter().all(can_tell);
-        // The first rounds have been run, however quick the run.
+        // Rounds 0 and 1 are skipped at first, because even a quick run has tested them.
         let round = |number: usize| {
             let pairs = fabric.rails.iter().flat_map(|rail| schedule::round_on(rail, number + 2));
             pairs.filter(is_wanted).collect()
@@ -91,7 +92,7 @@ impl Planner {
     }
 }
 
-/// For each port, whether it lies inside a suspect that spoils its tests.
+/// Returns, for each port, whether it is inside a suspect that affects its tests.
 fn suspect_ports(fabric: &Fabric, suspects: &[Suspect]) -> Vec<bool> {
     let mut is_suspect = vec![false; fabric.ports.len()];
     for suspect in suspects.iter().filter(|one| one.part.has_an_inside() && !one.links.is_empty()) {
@@ -102,9 +103,9 @@ fn suspect_ports(fabric: &Fabric, suspects: &[Suspect]) -> Vec<bool> {
     is_suspect
 }
 
-/// A few rounds seldom bring a leaf's hosts together, and apart each seems to be at fault itself. So
-/// does a sound host that has met only that leaf's. So the like suspects of a rail meet each other,
-/// and a port that is none.
+/// Pairs the similar suspects of a rail with each other, and with a healthy port. A quick run
+/// seldom pairs the hosts of one leaf switch, so each of them looks faulty by itself. So does a
+/// healthy host that was only paired with that leaf's hosts.
 fn introductions(fabric: &Fabric, samples: &Samples, doubts: &Doubts) -> Vec<Pair> {
     let mut meetings = BTreeMap::new();
     for (&(symptom, rail), suspects) in doubts.alike.iter().filter(|(_, all)| all.len() > 1) {
@@ -129,7 +130,7 @@ fn introductions(fabric: &Fabric, samples: &Samples, doubts: &Doubts) -> Vec<Pai
 /// Puts each pair in the first round in which both its ports are free.
 pub fn pack(ports: usize, pairs: &[Pair]) -> Vec<Vec<Pair>> {
     let mut rounds: Vec<Vec<Pair>> = Vec::new();
-    // For each port, a bit for each round that it is in.
+    // Each port has one bit for each round, which is set if the port is busy in that round.
     let mut busy = vec![Vec::<u64>::new(); ports];
     for &ends in pairs {
         let taken = |word: usize| {
@@ -149,8 +150,9 @@ pub fn pack(ports: usize, pairs: &[Pair]) -> Vec<Vec<Pair>> {
     rounds
 }
 
-/// Gives each round a fast link of each peer group that it has, which shows whether all links are slow
-/// just then. One that shares a port with the round goes in a round of its own, straight after.
+/// Adds a control to each round: one fast link for each peer group in the round. The control shows
+/// whether all links are slow at that time. A control that shares a port with the round gets its
+/// own round, directly afterwards.
 fn with_controls(
     judge: &Judge,
     doubts: &Doubts,
@@ -183,8 +185,8 @@ fn with_controls(
     all
 }
 
-/// For each peer group, the links whose slower direction has been fastest on average, if they are
-/// nearly as fast as its best.
+/// Returns each peer group's fastest links, by the mean rate of their slower direction. Only links
+/// that are nearly as fast as the best one count.
 fn fastest_links(judge: &Judge, doubts: &Doubts, is_suspect: &[bool]) -> Vec<Vec<Pair>> {
     const NEARLY: f32 = 0.95;
     let Judge { fabric, samples, topology, .. } = judge;
@@ -216,7 +218,7 @@ fn fastest_links(judge: &Judge, doubts: &Doubts, is_suspect: &[bool]) -> Vec<Vec
     topology.peer_groups.iter().map(of_group).collect()
 }
 
-/// For each suspect that no packet reaches, one of its links, on which to look for the cause.
+/// Picks one link of each unreachable suspect, on which the ranks look for the cause.
 pub fn diagnoses(fabric: &Fabric, samples: &Samples, suspects: &[Suspect]) -> Vec<Pair> {
     let is_usable = |ends: &Pair| fabric.are_usable(*ends);
     let silent = suspects.iter().filter(|suspect| suspect.code == Code::Unreachable);
@@ -226,7 +228,8 @@ pub fn diagnoses(fabric: &Fabric, samples: &Samples, suspects: &[Suspect]) -> Ve
     silent.filter_map(first_link).take(MAX_DIAGNOSES).collect()
 }
 
-/// For each suspect that is cut off from its rail, its first port and a sound port of each other rail.
+/// Pairs the first port of each suspect that is cut off from its rail with a healthy port of every
+/// other rail. A pair that works shows where the cable really goes.
 pub fn traces(fabric: &Fabric, suspects: &[Suspect]) -> Vec<Pair> {
     let is_suspect = suspect_ports(fabric, suspects);
     let is_cut_off = |suspect: &&Suspect| {

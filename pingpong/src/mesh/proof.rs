@@ -1,4 +1,4 @@
-//! What a run has proved, and so its verdict.
+//! The verdict of a run, and the figures that say how much the run has shown.
 
 use super::infer::marks::Judge;
 use super::infer::reference::SIGMAS_PER_DEVIATION;
@@ -11,10 +11,10 @@ use super::topology::Part;
 use serde::Serialize;
 use std::collections::BTreeMap;
 
-/// The standard error of a median, in those of a mean.
+/// The standard error of a median, as a multiple of the standard error of a mean.
 const MEDIAN_ERROR: f32 = 1.253;
 
-/// Each has the exit status of its position.
+/// The result of a run. Each variant's discriminant is the exit status.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
@@ -31,7 +31,7 @@ pub enum LinkState {
     Untested,
 }
 
-/// A port or a rail that is at least half the margin behind its peers, and is no suspect.
+/// A port or a rail that is at least half the margin behind its peers, but is not a suspect.
 #[derive(Debug)]
 pub struct Lag {
     pub part: Part,
@@ -42,39 +42,39 @@ pub struct Proof {
     pub verdict: Verdict,
     /// For each link, the codes of the suspects that explain it.
     pub codes: Vec<Codes>,
-    /// By [`LinkState`].
+    /// The number of links in each [`LinkState`].
     pub counts: [usize; 3],
-    /// How many links a run that is not quick would have.
+    /// The number of links that the run would have without `--quick`.
     pub all_links: usize,
     pub verified_bytes: u64,
-    /// The least share by which a port would have shown to be behind its peers, for the worst port.
+    /// The smallest slowdown, as a share, that the run would have detected on every port.
     pub smallest_slowdown: Option<f32>,
-    /// With 95% confidence, no port that was tested sends with more errors than this.
+    /// An upper bound on the bit error rate of every tested port, at 95% confidence.
     pub bit_error_rate: Option<f64>,
     pub lags: Vec<Lag>,
-    /// Their hosts' CPUs have kept their speed from being judged.
+    /// The ports whose speed could not be judged, because a host's CPU was the bottleneck.
     pub cpu_bound: Vec<PortId>,
-    /// A hardware port that has no floor, because it does not tell its rate.
+    /// A hardware port that has no floor, because it does not report its link rate.
     pub unrated: Option<PortId>,
-    /// The verdict needs some speed that was not judged.
+    /// Whether a pass depends on a speed that could not be judged.
     pub lacks_speed: bool,
 }
 
 /// One port's timed writes on its own rail, as shares of its peers' usual bandwidth.
 #[derive(Clone, Default)]
 struct Shares {
-    /// The most that the link can have had, for the writes from the port and those to it.
+    /// The upper bound of each sample, first for the port's own writes and then for writes to it.
     highs: [Vec<f32>; 2],
-    /// For each test, how much less than that was measured.
+    /// For each test, the share by which the measured rate is below its upper bound.
     gaps: Vec<f32>,
     spread: f32,
     peer_group: usize,
 }
 
-/// What those come to.
+/// The summary of one port's [`Shares`].
 struct Pace {
     port: PortId,
-    /// The median, in the port's slower direction.
+    /// The median upper bound, in the port's slower direction.
     high: f32,
     gap: f32,
     /// Noise cannot move the median further than this.
@@ -85,15 +85,7 @@ struct Pace {
 impl Proof {
     pub fn of(findings: &Findings, judge: &Judge) -> Self {
         let Findings { fabric, samples, inference, limits, .. } = findings;
-        let mut codes = vec![Codes::default(); samples.links.len()];
-        for suspect in &inference.suspects {
-            // Links have always had the code of what their tests showed.
-            let code =
-                if suspect.code == Code::Miscabled { Code::Unreachable } else { suspect.code };
-            for &link in &suspect.links {
-                codes[link as usize].add(code);
-            }
-        }
+        let codes = link_codes(findings);
         let paces = paces(judge, &codes);
         let is_blurred = |pace: &&Pace| pace.gap > limits.margin / 2.0;
         let mut cpu_bound: Vec<_> = paces.iter().filter(is_blurred).map(|pace| pace.port).collect();
@@ -109,19 +101,14 @@ impl Proof {
         });
         let lacks_speed = !unjudged.is_empty()
             || unrated.is_some()
-            || blurs_hardware && limits.min_bandwidth.is_none()
+            || (blurs_hardware && limits.min_bandwidth.is_none())
             || lags.iter().any(|lag| lag.behind >= limits.margin);
-        let between_rails = samples
-            .links
-            .iter()
-            .filter(|link| fabric.port(link.ends[0]).rail != fabric.port(link.ends[1]).rail);
-        let within_rails = fabric.rails.iter().map(|rail| rail.len() * (rail.len() - 1) / 2);
         let histories = || fabric.ports.iter().map(|port| &port.history);
         let mut proof = Self {
             verdict: Verdict::Pass,
             codes,
             counts: [0; 3],
-            all_links: within_rails.sum::<usize>() + between_rails.count(),
+            all_links: count_all_links(findings),
             verified_bytes: histories().fold(0, |sum, one| sum.saturating_add(one.verified_bytes)),
             smallest_slowdown: smallest_slowdown(judge, &paces),
             bit_error_rate: histories()
@@ -155,7 +142,7 @@ impl Proof {
 
     fn decide(&self, findings: &Findings) -> Verdict {
         let Findings { fabric, samples, inference, cutoff, .. } = findings;
-        // That no host has started says more of the launch than of the hosts.
+        // If no host has started, the launch is more likely at fault than the hosts.
         let never_began = samples.tests.is_empty()
             && (cutoff.is_some() || fabric.hosts.iter().all(|host| host.absent.is_some()));
         let is_whole = cutoff.is_none()
@@ -172,13 +159,37 @@ impl Proof {
     }
 }
 
-/// The rule of three, and beyond it a bound on the Poisson distribution's.
+/// Returns an upper bound at 95% confidence. With no errors this is the rule of three, and with
+/// errors it is slightly above the Poisson bound.
 fn bit_error_rate(errors: u64, bytes: u64) -> f64 {
     let errors = errors as f64;
     (errors + 1.65 * errors.sqrt() + 3.0) / (8.0 * bytes as f64)
 }
 
-/// Of the links that no suspect explains.
+fn link_codes(findings: &Findings) -> Vec<Codes> {
+    let mut codes = vec![Codes::default(); findings.samples.links.len()];
+    for suspect in &findings.inference.suspects {
+        // A link gets the code of what its own tests showed, and a miscabled port's show silence.
+        let code = if suspect.code == Code::Miscabled { Code::Unreachable } else { suspect.code };
+        for &link in &suspect.links {
+            codes[link as usize].add(code);
+        }
+    }
+    codes
+}
+
+/// Counts every pair of ports within a rail, and the links between rails that the run has.
+fn count_all_links(findings: &Findings) -> usize {
+    let Findings { fabric, samples, .. } = findings;
+    let within_rails = fabric.rails.iter().map(|rail| rail.len() * (rail.len() - 1) / 2);
+    let between_rails = samples
+        .links
+        .iter()
+        .filter(|link| fabric.port(link.ends[0]).rail != fabric.port(link.ends[1]).rail);
+    within_rails.sum::<usize>() + between_rails.count()
+}
+
+/// Summarizes the speed of each port, from the links that no suspect explains.
 fn paces(judge: &Judge, codes: &[Codes]) -> Vec<Pace> {
     let Judge { fabric, samples, topology, .. } = judge;
     let mut of_ports = vec![Shares::default(); fabric.ports.len()];
@@ -186,7 +197,10 @@ fn paces(judge: &Judge, codes: &[Codes]) -> Vec<Pace> {
         let ends = samples.link(test.link).ends;
         let reference = judge.reference(test.link);
         let is_within_rail = fabric.port(ends[0]).rail == fabric.port(ends[1]).rail;
-        let (true, Some(usual)) = (is_within_rail, reference.mbit_per_s) else { continue };
+        if !is_within_rail {
+            continue;
+        }
+        let Some(usual) = reference.mbit_per_s else { continue };
         let [Some(there), Some(back)] =
             test.samples.each_ref().map(|one| judge.bandwidth(test.link, one))
         else {
@@ -202,28 +216,34 @@ fn paces(judge: &Judge, codes: &[Codes]) -> Vec<Pace> {
             shares.peer_group = topology.peer_group_of(test.link);
         }
     }
-    let pace = |(mut shares, port): (Shares, PortId)| {
-        let count = shares.gaps.len() as f32;
-        let [sending, receiving] = shares.highs.each_mut().map(|highs| quantile(highs, 0.5));
-        let slower = usize::from(receiving < sending);
-        let high = sending?.min(receiving?);
-        // Dips widen a port's own spread, and the peers' spread leaves them out.
-        let deviations = shares.highs[slower].iter().map(|one| (one - high).abs());
+    of_ports.into_iter().zip(0..).filter_map(|(shares, port)| shares.summarize(port)).collect()
+}
+
+impl Shares {
+    /// Returns `None` if the port has no timed writes.
+    fn summarize(mut self, port: PortId) -> Option<Pace> {
+        let count = self.gaps.len() as f32;
+        let [sent, received] = &mut self.highs;
+        let sending = quantile(sent, 0.5)?;
+        let receiving = quantile(received, 0.5)?;
+        let slower = if receiving < sending { received } else { sent };
+        let high = sending.min(receiving);
+        // Dips widen a port's own spread, but the peers' spread does not include them.
+        let deviations = slower.iter().map(|share| (share - high).abs());
         let deviation = median(deviations.filter(|one| one.is_finite())).unwrap_or(0.0);
-        let spread = shares.spread.max(SIGMAS_PER_DEVIATION * deviation);
+        let spread = self.spread.max(SIGMAS_PER_DEVIATION * deviation);
         Some(Pace {
             port,
             high,
             // A port can be judged if a quarter of its tests are exact.
-            gap: quantile(&mut shares.gaps, 0.25)?,
+            gap: quantile(&mut self.gaps, 0.25)?,
             error: SIGMAS * MEDIAN_ERROR * spread / count.sqrt(),
-            peer_group: shares.peer_group,
+            peer_group: self.peer_group,
         })
-    };
-    of_ports.into_iter().zip(0..).filter_map(pace).collect()
+    }
 }
 
-/// A port is compared with the median port of its rail, and a rail with the best rail like it.
+/// Compares each port with the median port of its rail, and each rail with the best similar rail.
 fn lags(judge: &Judge, paces: &[Pace]) -> Vec<Lag> {
     let rail_of = |pace: &Pace| judge.fabric.port(pace.port).rail;
     let mut lags = Vec::new();
@@ -234,7 +254,7 @@ fn lags(judge: &Judge, paces: &[Pace]) -> Vec<Lag> {
         }
     };
     let rails: Vec<_> = paces.chunk_by(|one, other| rail_of(one) == rail_of(other)).collect();
-    // The reference rests on what was measured, and an upper bound may be far above that.
+    // The reference comes from measured rates, and an upper bound may be far above those.
     let usual_of =
         |rail: &[Pace]| median(rail.iter().map(|pace| pace.high.min(1.0))).unwrap_or(0.0);
     let mut best = BTreeMap::<_, f32>::new();
@@ -255,7 +275,7 @@ fn lags(judge: &Judge, paces: &[Pace]) -> Vec<Lag> {
     lags
 }
 
-/// `None` if some port has no peers, or only lower bounds.
+/// Returns `None` if some port has no peers, or has only lower bounds.
 fn smallest_slowdown(judge: &Judge, paces: &[Pace]) -> Option<f32> {
     let mut sizes = BTreeMap::<_, usize>::new();
     for pace in paces {

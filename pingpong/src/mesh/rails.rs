@@ -1,9 +1,9 @@
-//! Which ports belong together: by subnet, and failing that by slot, by name, and by order.
+//! Sorts ports into rails: first by subnet, then by PCIe slot, then by name, and last by order.
 
 use super::inventory::{PortFacts, commonest};
 use std::collections::BTreeMap;
 
-/// For each host, which of its ports is on this rail.
+/// For each host, the index of its port on this rail.
 pub type Rail = Vec<Option<usize>>;
 
 struct Sorting<'facts> {
@@ -13,12 +13,12 @@ struct Sorting<'facts> {
     left: Vec<Vec<usize>>,
 }
 
-/// In the order of their devices.
+/// Returns the rails, in the order of their devices.
 pub fn find(hosts: &[&[PortFacts]]) -> Vec<Rail> {
-    let left = hosts.iter().map(|ports| Vec::from_iter(0..ports.len())).collect();
+    let left = hosts.iter().map(|ports| (0..ports.len()).collect()).collect();
     let mut sorting = Sorting { hosts, rails: Vec::new(), left };
     sorting.group_by(|port| port.subnet.clone());
-    // When an adapter drops off the bus, those after it move up to its name.
+    // Slots go before names, because the adapters after a missing one are renumbered.
     sorting.group_by(|port| Some(format!("{} {}", port.slot.as_ref()?, port.number)));
     sorting.join_namesakes();
     sorting.group_by(|port| Some(port.name()));
@@ -42,18 +42,15 @@ impl Sorting<'_> {
         self.rails[rail].iter().zip(self.hosts).filter_map(|(port, ports)| Some(&ports[(*port)?]))
     }
 
-    /// A key makes a rail if most hosts have exactly one port with it.
+    /// Makes a rail for each key that exactly one port has on most hosts.
     fn group_by(&mut self, key: impl Fn(&PortFacts) -> Option<String>) {
         let mut groups = BTreeMap::<_, BTreeMap<_, Vec<_>>>::new();
         for (host, ports) in self.left.iter().enumerate() {
-            for (&port, facts) in ports.iter().map(|port| (port, &self.hosts[host][*port])) {
+            for &port in ports {
+                let facts = &self.hosts[host][port];
                 if let Some(key) = key(facts) {
-                    groups
-                        .entry((key, facts.ethernet))
-                        .or_default()
-                        .entry(host)
-                        .or_default()
-                        .push(port);
+                    let group = groups.entry((key, facts.ethernet)).or_default();
+                    group.entry(host).or_default().push(port);
                 }
             }
         }
@@ -62,21 +59,25 @@ impl Sorting<'_> {
             group.retain(|_, ports| ports.len() == 1);
             if 2 * group.len() > present {
                 let rail = self.rails.len();
-                group.into_iter().for_each(|(host, ports)| self.place(rail, host, ports[0]));
+                for (host, ports) in group {
+                    self.place(rail, host, ports[0]);
+                }
             }
         }
     }
 
-    /// A port that is down may have no subnet.
+    /// Adds each remaining port to the rail whose ports have its name. A port that is down may have
+    /// no subnet to match.
     fn join_namesakes(&mut self) {
         let key = |port: &PortFacts| (port.name(), port.ethernet);
         for rail in 0..self.rails.len() {
             let usual = commonest(self.members(rail).map(key)).map(|(usual, _)| usual);
             for host in 0..self.hosts.len() {
-                let is_namesake = |&&port: &&usize| Some(key(&self.hosts[host][port])) == usual;
-                if let (None, Some(&port)) =
-                    (self.rails[rail][host], self.left[host].iter().find(is_namesake))
-                {
+                if self.rails[rail][host].is_some() {
+                    continue;
+                }
+                let has_usual_name = |&port: &usize| Some(key(&self.hosts[host][port])) == usual;
+                if let Some(port) = self.left[host].iter().copied().find(has_usual_name) {
                     self.place(rail, host, port);
                 }
             }
@@ -101,7 +102,8 @@ impl Sorting<'_> {
 
 #[test]
 fn rails_follow_subnets_then_slots_then_names_then_order() {
-    // A port is its name, its subnet or `-` for none, and perhaps its slot. A capital is on InfiniBand.
+    // Each port is written as its name, its subnet (`-` for none) and an optional slot. An
+    // upper-case name means InfiniBand.
     let port = |text: &str| PortFacts {
         device: text[..1].into(),
         number: 1,
@@ -123,14 +125,14 @@ fn rails_follow_subnets_then_slots_then_names_then_order() {
         ("a1, a1 b2, , a1", "aa.a .b.."),
         ("y0 x0, y0 x0, p0 q0", "yyp xxq"),
     ] {
-        let hosts = Vec::from_iter(
-            hosts.split(',').map(|host| Vec::from_iter(host.split_whitespace().map(port))),
-        );
+        let hosts: Vec<Vec<_>> =
+            hosts.split(',').map(|host| host.split_whitespace().map(port).collect()).collect();
         let name = |(port, ports): (&Option<usize>, &Vec<PortFacts>)| {
             port.map_or(".".into(), |at| ports[at].name())
         };
-        let rails = find(&Vec::from_iter(hosts.iter().map(Vec::as_slice)));
-        let rails = rails.iter().map(|rail| String::from_iter(rail.iter().zip(&hosts).map(name)));
-        assert_eq!(Vec::from_iter(rails).join(" "), expected);
+        let slices: Vec<_> = hosts.iter().map(Vec::as_slice).collect();
+        let rails: Vec<String> =
+            find(&slices).iter().map(|rail| rail.iter().zip(&hosts).map(name).collect()).collect();
+        assert_eq!(rails.join(" "), expected);
     }
 }

@@ -21,18 +21,19 @@ pub enum Stage {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Cutoff {
     Interrupted,
-    /// That host's rank has ended because it did not hear the head, which was `held_up` that long.
+    /// This host's rank timed out waiting for the head. The head's longest stall was `held_up`.
     HeadUnheard {
         host: usize,
         held_up: Duration,
     },
-    /// Two processes have proven that they are that host's rank, so neither can be believed.
+    /// Two processes have authenticated as this host's rank, so neither can be trusted.
     JoinedTwice {
         host: usize,
     },
 }
 
-/// Its calls note in the fabric what has happened to hosts and ports.
+/// The source of test results. Its methods also record in the fabric what has happened to hosts and
+/// ports.
 pub trait Tester {
     /// Tests all the pairs at once. With `diagnose`, the ends of a silent link look for the cause.
     fn test(
@@ -41,7 +42,7 @@ pub trait Tester {
         pairs: &[Pair],
         diagnose: bool,
     ) -> Result<Vec<Outcome>, Cutoff>;
-    /// Reads the counters of every port, in a test or not.
+    /// Reads the counters of every port, including the ports that were in no test.
     fn read_counters(&mut self, fabric: &mut Fabric) -> Result<(), Cutoff>;
     fn seconds_into_run(&self) -> f32;
     fn progress(&mut self, _stage: Stage, _done: usize, _total: usize) {}
@@ -72,19 +73,22 @@ pub fn run(fabric: Fabric, scope: Scope, limits: Limits, tester: &mut impl Teste
     let rounds: Vec<_> = schedule::rounds(&fabric.rails, scope).into_iter().map(links).collect();
     samples.scheduled_rounds = rounds.len() as u32;
     let mut run = Run { fabric, samples, limits, planner: Planner::default(), rounds: 0, tester };
-    let ran = run
-        .test_rounds(rounds, Stage::Rounds)
-        .and_then(|()| run.settle_doubts())
-        .and_then(|inference| run.look_for_causes(inference));
-    let cutoff = ran.as_ref().err().copied();
-    let inference =
-        ran.unwrap_or_else(|_| infer(&Judge::new(&run.fabric, &run.samples, &run.limits)));
+    let (inference, cutoff) = match run.test_and_infer(rounds) {
+        Ok(inference) => (inference, None),
+        Err(cutoff) => (infer(&Judge::new(&run.fabric, &run.samples, &run.limits)), Some(cutoff)),
+    };
     let seconds = run.tester.seconds_into_run();
     let Run { fabric, samples, limits, .. } = run;
     Findings { fabric, samples, limits, scope, inference, seconds, cutoff }
 }
 
 impl<T: Tester> Run<'_, T> {
+    fn test_and_infer(&mut self, schedule: Vec<Vec<LinkId>>) -> Result<Inference, Cutoff> {
+        self.test_rounds(schedule, Stage::Rounds)?;
+        let inference = self.settle_doubts()?;
+        self.look_for_causes(inference)
+    }
+
     fn links_of(&mut self, rounds: Vec<Vec<Pair>>) -> Vec<Vec<LinkId>> {
         let links = |pairs: Vec<Pair>| {
             pairs.into_iter().map(|ends| self.samples.link_between(ends)).collect()
@@ -106,7 +110,7 @@ impl<T: Tester> Run<'_, T> {
         }
     }
 
-    /// For the suspects that no packet reaches.
+    /// Traces the cables of unreachable suspects, and has their ranks look for the cause.
     fn look_for_causes(&mut self, inference: Inference) -> Result<Inference, Cutoff> {
         let traces = plan::traces(&self.fabric, &inference.suspects);
         let diagnoses = plan::diagnoses(&self.fabric, &self.samples, &inference.suspects);
@@ -154,7 +158,7 @@ impl<T: Tester> Run<'_, T> {
         let packets = test.samples.iter().map(|one| u64::from(one.sent) + u64::from(one.packets));
         let packets: u64 = packets.sum();
         for ((end, sample), traffic) in ends.into_iter().zip(test.samples).zip(traffic) {
-            // RC hides a damaged packet by sending it again, unless the port counts that.
+            // RC hides a damaged packet by retransmitting it, unless the port counts retransmits.
             let is_counted = self.fabric.facts(end).is_some_and(|facts| facts.counts_retransmits);
             let watched = traffic.datagram_bytes + if is_counted { traffic.rc_bytes } else { 0 };
             let history = &mut self.fabric.ports[end as usize].history;
@@ -168,7 +172,7 @@ impl<T: Tester> Run<'_, T> {
         self.samples.add_test(Test { link, round: self.rounds, ..test });
     }
 
-    /// Each pair is a port that is cut off, and a port of another rail.
+    /// Tests each pair of a port that is cut off and a port of another rail.
     fn trace_cables(&mut self, pairs: &[Pair]) -> Result<(), Cutoff> {
         for mut round in plan::pack(self.fabric.ports.len(), pairs) {
             round.retain(|&ends| self.fabric.are_usable(ends));

@@ -1,62 +1,63 @@
-//! Every measurement of a run. They are only ever added to.
+//! Every measurement of a run. A measurement is never changed or removed.
 
 use super::schedule::{Pair, PortId};
 use crate::diagnosis::Finding;
 use crate::measure::Obstacle;
 use std::collections::{BTreeMap, BTreeSet};
 
-/// Beyond these, a run keeps no more reasons for failed tests, and no more links' causes.
+/// These two limits bound the memory that failure reasons and causes can take.
 const MAX_FAILURES: usize = 1000;
 const MAX_LINKS_WITH_CAUSES: usize = 10_000;
 
 pub type LinkId = u32;
 
-/// One direction of one test. A large cluster has millions, so this is small.
+/// One direction of one test. A large cluster has millions of samples, so the struct is kept small.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Sample {
-    /// Seconds into the run.
+    /// The start of the timed writes, in seconds since the start of the run.
     pub at_s: f32,
-    /// Datagrams.
+    /// The number of UD datagrams that were sent.
     pub sent: u32,
     pub lost: u32,
-    /// On rc. The sender's port has counted the `retransmits`.
+    /// The number of RC packets that were sent. The `retransmits` come from the sender's port
+    /// counters.
     pub packets: u32,
     pub retransmits: u32,
-    /// The receiver's port has counted these as damaged on their way.
+    /// The number of packets that the receiver's port counted as damaged in transit.
     pub damaged: u32,
     pub mbit_per_s: Option<f32>,
-    /// The share of the timed writes' time for which the hosts' CPUs may have held them up. At 1,
-    /// the rate is only a lower bound on the link's.
+    /// The share of the time for which the hosts' CPUs may have delayed the timed writes. At 1,
+    /// `mbit_per_s` is only a lower bound on the link's bandwidth.
     pub cpu_share: f32,
 }
 
-/// One examination of a link.
+/// One test of a link, in both directions.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Test {
     pub link: LinkId,
     pub round: u32,
     pub obstacle: Option<Obstacle>,
-    /// The largest packet that passes, and whether the ports would take larger ones.
+    /// The largest packet that passes. The path is `narrow` if both ports accept larger packets.
     pub path_mtu: Option<u16>,
     pub narrow: bool,
     pub rtt_ns: Option<u32>,
     pub rtt_cpu_share: f32,
-    /// From each of the link's ends.
+    /// One sample for each sender, in the order of the link's `ends`.
     pub samples: [Sample; 2],
 }
 
 #[derive(Clone, Copy)]
 pub struct Link {
-    /// The lesser port comes first.
+    /// The port with the lower id comes first.
     pub ends: Pair,
-    /// How often it was in a round, and how many of those tests gave figures.
+    /// The number of rounds that included the link. Of these attempts, `tests` gave a result.
     pub attempts: u16,
     pub tests: u16,
-    /// Why a test of it first failed, as a position in [`Samples::failures`].
+    /// The reason for the link's first failed test, as an index into [`Samples::failures`].
     pub failure: Option<u16>,
 }
 
-/// A port that was cut off from its own rail has called one on another.
+/// The result of testing a port that is cut off from its own rail against a port of another rail.
 #[derive(Clone, Copy)]
 pub struct Trace {
     pub port: PortId,
@@ -67,17 +68,17 @@ pub struct Trace {
 #[derive(Default)]
 pub struct Samples {
     pub links: Vec<Link>,
-    /// In the order of their rounds.
+    /// All tests, in the order of their rounds.
     pub tests: Vec<Test>,
-    /// The rounds after these are of further tests.
+    /// The number of rounds in the schedule. All later rounds are retests.
     pub scheduled_rounds: u32,
     pub failures: Vec<String>,
-    /// What the ends of a link have said of the cause of its obstacle.
+    /// The causes that each link's ends have reported for its obstacle.
     pub causes: BTreeMap<LinkId, Vec<(PortId, Finding)>>,
     /// The links whose ends were asked to look for a cause.
     pub diagnosed: BTreeSet<LinkId>,
     pub traces: Vec<Trace>,
-    /// For each port, the other end of each of its links.
+    /// The remote port and the id of every link of each port.
     of_ports: Vec<Vec<(PortId, LinkId)>>,
 }
 
@@ -99,7 +100,7 @@ impl Samples {
         found.map(|&(_, link)| link)
     }
 
-    /// It must be new.
+    /// Adds a link, which must not exist yet.
     pub fn add_link(&mut self, [one, other]: Pair) -> LinkId {
         let id = self.links.len() as LinkId;
         let ends = [one.min(other), one.max(other)];
@@ -109,7 +110,7 @@ impl Samples {
         id
     }
 
-    /// Adds it if it is new.
+    /// Returns the link between two ports, and adds the link if it is new.
     pub fn link_between(&mut self, ends: Pair) -> LinkId {
         self.find_link(ends).unwrap_or_else(|| self.add_link(ends))
     }
@@ -127,18 +128,22 @@ impl Samples {
     }
 
     pub fn add_failure(&mut self, link: LinkId, reason: &str) {
-        let reason =
-            if self.failures.len() < MAX_FAILURES { reason } else { "one of very many failures" };
-        let position =
-            self.failures.iter().position(|known| known == reason).unwrap_or_else(|| {
-                self.failures.push(reason.into());
-                self.failures.len() - 1
-            });
+        let reason = if self.failures.len() < MAX_FAILURES {
+            reason
+        } else {
+            "the reason is not kept, because too many tests have failed"
+        };
+        let known = self.failures.iter().position(|known| known == reason);
+        let position = known.unwrap_or(self.failures.len());
+        if known.is_none() {
+            self.failures.push(reason.into());
+        }
         self.links[link as usize].failure.get_or_insert(position as u16);
     }
 }
 
-/// The value that this share of the others lie below. Between two, it is the greater.
+/// Returns the value below which `share` of the values lie. Between two values it takes the
+/// greater.
 pub fn quantile(values: &mut [f32], share: f32) -> Option<f32> {
     let last = values.len().checked_sub(1)?;
     let position = (last as f32 * share).ceil() as usize;
@@ -148,7 +153,7 @@ pub fn quantile(values: &mut [f32], share: f32) -> Option<f32> {
 pub fn median(values: impl IntoIterator<Item = f32>) -> Option<f32> {
     let mut values = values.into_iter().peekable();
     let first = values.next()?;
-    // Most of a large cluster's links have one test, and need no list.
+    // Most links of a large cluster have one test, so their median needs no allocation.
     if values.peek().is_none() {
         return Some(first);
     }

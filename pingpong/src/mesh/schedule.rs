@@ -1,4 +1,4 @@
-//! Which two ports meet in which round. No port has two partners in one.
+//! The pairs of ports that each round tests. No port is in two pairs of one round.
 
 pub type PortId = u32;
 pub type Pair = [PortId; 2];
@@ -9,12 +9,13 @@ pub struct Scope {
     pub cross_rail: bool,
 }
 
-/// How many rounds it takes for each of `count` to meet every other.
+/// Returns the number of rounds in which `count` members can each be paired with every other.
 fn rounds_for(count: usize) -> usize {
     if count < 2 { 0 } else { count.next_multiple_of(2) - 1 }
 }
 
-/// The circle method: all but one stand in a ring, and pair off across a line that turns.
+/// Returns one round's pairs by the circle method. All members but one form a ring, and are paired
+/// across an axis that turns with each round.
 fn meetings(count: usize, round: usize) -> impl Iterator<Item = [usize; 2]> {
     let ring = rounds_for(count);
     let partners = move |step| match step {
@@ -24,12 +25,13 @@ fn meetings(count: usize, round: usize) -> impl Iterator<Item = [usize; 2]> {
     (0..ring.div_ceil(2)).map(partners).filter(move |pair| pair[1] < count)
 }
 
-/// Two rounds in a row join all ports in one chain, and the others reach further.
+/// Chooses the rounds of a quick run. Two consecutive rounds join all ports in one chain, and the
+/// other two add more distant pairs.
 fn quick_rounds(all: usize) -> [usize; 4] {
     if all <= 4 { [0, 1, 2, 3] } else { [0, 1, all / 3 + 1, 2 * all / 3 + 1] }
 }
 
-/// The pairs of one rail in the round with that number. After the last round they repeat.
+/// Returns the pairs of one rail in the given round. After the last round, the rounds repeat.
 pub fn round_on(rail: &[PortId], round: usize) -> impl Iterator<Item = Pair> {
     let ports = |[one, other]: [usize; 2]| [rail[one.min(other)], rail[one.max(other)]];
     meetings(rail.len(), round % rounds_for(rail.len()).max(1)).map(ports)
@@ -45,15 +47,20 @@ pub fn rounds(rails: &[Vec<PortId>], scope: Scope) -> Vec<Vec<Pair>> {
             rounds[position].extend(round_on(rail, round));
         }
     }
-    // Each port meets the next host's on every other rail.
-    for round in (0..rounds_for(rails.len())).filter(|_| scope.cross_rail) {
-        let across = |[one, other]: [usize; 2]| {
-            let next = rails[other].iter().cycle().skip(1).take(rails[other].len());
-            rails[one].iter().zip(next).map(|(&near, &far)| [near, far])
-        };
-        rounds.push(meetings(rails.len(), round).flat_map(across).collect());
+    if scope.cross_rail {
+        rounds.extend((0..rounds_for(rails.len())).map(|round| round_across(rails, round)));
     }
     rounds
+}
+
+/// Pairs each port with the next host's port on another rail. The other rail changes each round.
+fn round_across(rails: &[Vec<PortId>], round: usize) -> Vec<Pair> {
+    let mut pairs = Vec::new();
+    for [one, other] in meetings(rails.len(), round) {
+        let next = rails[other].iter().cycle().skip(1).take(rails[other].len());
+        pairs.extend(rails[one].iter().zip(next).map(|(&near, &far)| [near, far]));
+    }
+    pairs
 }
 
 #[test]
@@ -62,13 +69,15 @@ fn every_pair_meets_once_and_no_port_twice_in_a_round() {
     let mut rng = fastrand::Rng::with_seed(16);
     for case in 0..200 {
         let mut ports = 0..;
-        let sizes = Vec::from_iter((0..rng.usize(1..6)).map(|_| rng.usize(1..2 + case / 3)));
-        let rails =
-            Vec::from_iter(sizes.iter().map(|&size| Vec::from_iter(ports.by_ref().take(size))));
+        let sizes: Vec<_> = (0..rng.usize(1..6)).map(|_| rng.usize(1..2 + case / 3)).collect();
+        let rails: Vec<Vec<_>> =
+            sizes.iter().map(|&size| ports.by_ref().take(size).collect()).collect();
         let scope = Scope { quick: rng.bool(), cross_rail: rng.bool() };
-        let (rounds, mut met) = (rounds(&rails, scope), BTreeSet::new());
+        let rounds = rounds(&rails, scope);
+        let mut met = BTreeSet::new();
         for round in &rounds {
-            assert_eq!(BTreeSet::from_iter(round.as_flattened()).len(), 2 * round.len());
+            let busy: BTreeSet<_> = round.as_flattened().iter().collect();
+            assert_eq!(busy.len(), 2 * round.len());
             assert!(round.iter().all(|&[near, far]| met.insert((near.min(far), near.max(far)))));
         }
         let most = if scope.quick { 4 } else { *sizes.iter().max().unwrap() };

@@ -7,7 +7,7 @@ use super::topology::Part;
 use serde::Serialize;
 use std::ops::{Add, AddAssign, Sub};
 
-/// The gravest comes first.
+/// The kinds of fault, from the most severe to the least severe.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Code {
@@ -67,15 +67,16 @@ pub enum Symptom {
     AboveMaxRtt,
     BelowFloor,
     BehindBaseline,
-    /// Behind the peers by the margin.
+    /// The bandwidth is below the peers' by more than the margin.
     BehindPeers,
-    /// Behind them by the margin and the run's spread together.
+    /// The bandwidth is below the peers' by more than the margin plus the run's spread.
     Dip,
     LongRtt,
 }
 
 impl Symptom {
-    /// A link that is blamed for one of these is not judged for the later ones that noise can cause.
+    /// The order in which symptoms are examined. Once a link is blamed for one symptom, it is left
+    /// out of the later symptoms that noise can cause.
     #[rustfmt::skip]
     pub const IN_ORDER: [Self; 12] = [
         Self::Corruption, Self::Silence, Self::SmallMtu, Self::Loss, Self::Retransmits,
@@ -93,13 +94,13 @@ impl Symptom {
         }
     }
 
-    /// The share of the tests that may show it while no part is to blame.
+    /// Returns the share of the tests that may show the symptom without any part being blamed.
     pub fn tolerated_share(self) -> f64 {
         match self {
             Self::Corruption | Self::Silence | Self::SmallMtu | Self::Loss => 0.0,
             Self::BelowMinBandwidth | Self::AboveMaxRtt => LIMIT_MISS_SHARE,
             Self::Retransmits | Self::BelowFloor | Self::BehindBaseline => STEADY_SHARE,
-            // What all parts have alike puts none behind its peers.
+            // If all parts are equally slow, no part is behind its peers.
             Self::BehindPeers | Self::Dip | Self::LongRtt => 1.0,
         }
     }
@@ -108,7 +109,8 @@ impl Symptom {
         matches!(self, Self::BehindPeers | Self::Dip | Self::LongRtt)
     }
 
-    /// Noise carries some samples of a part that is within the margin beyond it.
+    /// Returns whether a part must show the symptom in most of its tests. Noise pushes some samples
+    /// past the margin, even for a part that is within the margin.
     pub fn counts_only_if_steady(self) -> bool {
         matches!(self, Self::BehindBaseline | Self::BehindPeers)
     }
@@ -134,7 +136,8 @@ impl Tally {
         self.bad_share() >= STEADY_SHARE
     }
 
-    /// Minus the log of the chance of these results, if each test is bad with that `chance`.
+    /// Returns the negative log-likelihood of these results, if each test is bad with that
+    /// `chance`.
     pub fn surprise_at(self, chance: f64) -> f64 {
         let term = |count: u32, chance: f64| match count {
             0 => 0.0,
@@ -143,7 +146,7 @@ impl Tally {
         term(self.bad, chance) + term(self.good, 1.0 - chance)
     }
 
-    /// At the chance that fits them best.
+    /// Returns the negative log-likelihood at the chance that fits the results best.
     pub fn surprise(self) -> f64 {
         self.surprise_at(self.bad_share())
     }
@@ -175,17 +178,17 @@ impl Sub for Tally {
 pub struct Suspect {
     pub part: Part,
     pub code: Code,
-    /// `None` if the host itself has told of the fault.
+    /// The symptom is `None` if the host reported the fault, and no test was needed.
     pub symptom: Option<Symptom>,
-    /// Those that it explains.
+    /// The links whose bad or missing tests this suspect explains.
     pub links: Vec<LinkId>,
-    /// Of all its tests.
+    /// The tally of all tests that cross the part.
     pub tally: Tally,
-    /// The evidence does not rule these out.
+    /// Other parts that would explain the same tests.
     pub alternatives: Vec<Part>,
     /// The rail that a miscabled port is on.
     pub reaches: Option<usize>,
-    /// What the doctor says of it.
+    /// The problems that the doctor found with the part.
     pub problems: Vec<Problem>,
 }
 
@@ -203,7 +206,7 @@ impl Suspect {
         }
     }
 
-    /// Takes on the evidence against a part that has turned out to belong to this one.
+    /// Takes over the evidence against `other`, which has turned out to be a piece of this part.
     pub fn absorb(&mut self, other: Self) {
         self.links.extend(other.links);
         self.tally += other.tally;

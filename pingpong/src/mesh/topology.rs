@@ -8,10 +8,10 @@ use std::collections::BTreeMap;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Part {
-    /// The links of one rail, if the two are the same, or those between two.
+    /// The links within one rail if the two numbers are equal, or else the links between two rails.
     Rails([usize; 2]),
     Host(usize),
-    /// The way from these hosts to all others, on these rails.
+    /// The path from these hosts to all other hosts, on these rails.
     Group {
         hosts: Vec<usize>,
         rails: Vec<usize>,
@@ -37,7 +37,7 @@ impl Part {
         }
     }
 
-    /// A port, a host or a group has an inside. A rail and a link lie between ports.
+    /// Returns true for a port, a host or a group. A rail and a link only lie between ports.
     pub fn has_an_inside(&self) -> bool {
         !matches!(self, Self::Rails(_) | Self::Link(_))
     }
@@ -63,10 +63,11 @@ impl Part {
     }
 }
 
-/// Links that should be equally fast: those on rails whose ports are alike, or those between such rails.
+/// Links that should be equally fast. They lie either within rails whose ports are alike, or
+/// between such rails.
 #[derive(Default)]
 pub struct PeerGroup {
-    /// The links of each rail, or between each two.
+    /// The links within each rail, or between each pair of rails.
     pub rails: BTreeMap<[usize; 2], Vec<LinkId>>,
 }
 
@@ -75,16 +76,16 @@ impl PeerGroup {
         self.rails.values().flatten().copied()
     }
 
-    /// Whether there is another link to compare one with.
+    /// Returns whether the group has at least two links to compare.
     pub fn has_peers(&self) -> bool {
         self.links().nth(1).is_some()
     }
 }
 
 pub struct Topology {
-    /// Those within rails come first.
+    /// The groups of links within rails come before the groups of links between rails.
     pub peer_groups: Vec<PeerGroup>,
-    /// For each link.
+    /// The index in `peer_groups` of each link.
     peer_group_of: Vec<u16>,
 }
 
@@ -139,7 +140,7 @@ impl Topology {
     }
 }
 
-/// All that sets the speed of most of its ports.
+/// Returns the properties that determine a port's speed, as most ports of the rail have them.
 fn kind_of_rail(fabric: &Fabric, rail: &[PortId]) -> impl Ord + use<> {
     let kind = |&port: &PortId| {
         let facts = fabric.facts(port).filter(|facts| facts.down.is_none())?;

@@ -1,5 +1,5 @@
-//! Seeded trials of the verdict on made-up fabrics. The tests take a sample of them, and the benchmark
-//! prints the table in docs/mesh.md.
+//! Seeded trials of the verdict on made-up fabrics. The tests run a sample of the trials, and the
+//! benchmark prints the table in docs/mesh.md.
 
 use super::infer::marks::Judge;
 use super::made_up::{self, Fault, Noise, Planted};
@@ -20,9 +20,10 @@ pub enum Scenario {
 }
 
 pub struct Trial {
-    /// The verdict names exactly what was planted, with no alternative, or passes if nothing was.
+    /// Whether the verdict names exactly the planted faults with no alternative, or passes if there
+    /// are none.
     pub is_exact: bool,
-    /// How many tests the run made, for each link that it has.
+    /// The average number of tests on a link.
     pub tests_per_link: f64,
 }
 
@@ -54,13 +55,13 @@ pub fn trial(scenario: Scenario, hosts: usize, noise: Noise, seed: u64) -> Trial
     Trial { is_exact, tests_per_link: planted.tests as f64 / findings.samples.links.len() as f64 }
 }
 
-/// Up to three, on hosts of their own. Each leaves enough that is sound to be told by.
+/// Plants up to three faults, each on different hosts. Enough healthy hosts remain to locate them.
 fn steady_faults(rng: &mut fastrand::Rng, hosts: usize, rails: usize) -> Vec<(Part, Fault)> {
     let mut free: Vec<_> = (0..hosts).collect();
     rng.shuffle(&mut free);
     let mut faults = Vec::new();
     let wanted = rng.usize(1..=3);
-    // Three sound hosts on each rail vouch for each other.
+    // Three healthy hosts on each rail are enough to clear each other.
     while faults.len() < wanted && free.len() > 3 {
         let rail = rng.usize(..rails);
         let spare = free.len() - 3;

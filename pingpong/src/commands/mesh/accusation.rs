@@ -1,4 +1,4 @@
-//! The line that names a suspect: what is wrong with it, the cause if that is known, and what to check.
+//! The line that names a suspect: its fault, the cause if that is known, and what to check.
 
 use super::summary::{Direction, Summary, SuspectFigures};
 use super::words::{counted, list, number, percent, rate, time};
@@ -12,10 +12,10 @@ use crate::mesh::thresholds::{FLOOR, MinBandwidth};
 use crate::mesh::topology::Part;
 use serde::Serialize;
 
-/// Resending so much slows a link, though `--max-loss` may allow it.
+/// This much loss slows a link down, even if `--max-loss` allows it.
 const TELLING_LOSS: f64 = 0.001;
 
-/// What `ibv_pingpong rc` or `doctor` would say.
+/// A cause, as `ibv_pingpong rc` or `doctor` would report it.
 #[derive(Serialize)]
 pub struct Cause {
     pub code: String,
@@ -36,21 +36,12 @@ impl Summary<'_> {
             let codes = suspect.problems.iter().map(|problem| &*problem.code);
             pieces.push(format!("if that is meant, give --ignore {}", list(codes)));
         } else if suspect.code != Code::Unreachable || causes.is_empty() {
-            let is_resending = suspect.code == Code::Slow && figures.loss() >= Some(TELLING_LOSS);
-            let code = if is_resending { Code::Loss } else { suspect.code };
-            let is_late = matches!(suspect.symptom, Some(Symptom::LongRtt | Symptom::AboveMaxRtt));
-            let advice = match (is_late, &suspect.part) {
-                (true, Part::Port(_) | Part::Host(_)) => {
-                    Some("check its host's power saving and load, and its switch's queues")
-                }
-                _ => advice(code, &suspect.part),
-            };
-            pieces.extend(advice.map(String::from));
+            pieces.extend(advice_for(suspect, &figures).map(String::from));
         }
         format!("{}: {}", self.part(&suspect.part), pieces.join("; "))
     }
 
-    /// The ends of one link speak for all the suspect's links.
+    /// Returns the suspect's causes. The findings of one link stand for all the suspect's links.
     pub fn causes(&self, suspect: &Suspect) -> Vec<Cause> {
         let is_wanted = matches!(suspect.code, Code::Unreachable | Code::Corrupt);
         let told =
@@ -75,7 +66,7 @@ impl Summary<'_> {
         causes
     }
 
-    /// `None` if its problems say it all.
+    /// Describes the fault, or returns `None` if the suspect's problems already describe it.
     fn complaint(&self, suspect: &Suspect, figures: &SuspectFigures) -> Option<String> {
         let extent = self.extent(suspect, figures.direction);
         Some(match (suspect.code, &suspect.part) {
@@ -127,7 +118,7 @@ impl Summary<'_> {
         tests.all(|test| test.path_mtu.is_some())
     }
 
-    /// On which links, in which direction, and how often.
+    /// Says on which links the fault shows, in which direction, and how often.
     fn extent(&self, suspect: &Suspect, direction: Option<Direction>) -> String {
         let count = suspect.links.len();
         let towards = match direction {
@@ -162,7 +153,7 @@ impl Summary<'_> {
         text
     }
 
-    /// The hosts that have a port on a rail, with their verb.
+    /// Names the hosts that have a port on the rail, followed by "has" or "have".
     fn owners(&self, rail: usize) -> String {
         let ports = &self.fabric.rails[rail];
         let real = ports.iter().filter(|&&port| self.fabric.facts(port).is_some());
@@ -176,13 +167,14 @@ impl Summary<'_> {
 
     fn other_mode(&self, port: PortId) -> Option<String> {
         let own = self.fabric.in_other_mode(port)?;
-        let [its, theirs] =
-            if own.ethernet { ["Ethernet", "InfiniBand"] } else { ["InfiniBand", "Ethernet"] };
+        let its = if own.ethernet { "Ethernet" } else { "InfiniBand" };
+        let theirs = if own.ethernet { "InfiniBand" } else { "Ethernet" };
         let owners = self.owners(self.fabric.port(port).rail);
         Some(format!("its {} is on {its}, where {owners} {theirs}", own.name()))
     }
 
-    /// `None` if the part has all its rails' ports, and lacks some other.
+    /// Says why a part is absent. Returns `None` if it has a port on all its rails, and lacks
+    /// another.
     fn absence(&self, part: &Part) -> Option<String> {
         let ports = part.ports(self.fabric);
         if let &Part::Host(host) = part {
@@ -227,7 +219,7 @@ impl Summary<'_> {
 
     fn outages(&self, port: PortId) -> String {
         let history = &self.fabric.port(port).history;
-        // The date stands in the report.
+        // Only the time of day is shown, because the report has the date.
         let clock = |at_s| self.timestamp(at_s)[11..23].to_owned();
         let outage = |outage: &Outage| match (outage.down_s, outage.up_s) {
             (None, None) => "from the start".into(),
@@ -318,6 +310,15 @@ fn losses(figures: &SuspectFigures) -> String {
             )
         }
     }
+}
+
+fn advice_for(suspect: &Suspect, figures: &SuspectFigures) -> Option<&'static str> {
+    let has_long_rtt = matches!(suspect.symptom, Some(Symptom::LongRtt | Symptom::AboveMaxRtt));
+    if has_long_rtt && matches!(suspect.part, Part::Port(_) | Part::Host(_)) {
+        return Some("check its host's power saving and load, and its switch's queues");
+    }
+    let is_slow_from_loss = suspect.code == Code::Slow && figures.loss() >= Some(TELLING_LOSS);
+    advice(if is_slow_from_loss { Code::Loss } else { suspect.code }, &suspect.part)
 }
 
 fn advice(code: Code, part: &Part) -> Option<&'static str> {

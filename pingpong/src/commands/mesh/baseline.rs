@@ -1,4 +1,4 @@
-//! The figures of an earlier `--json`.
+//! Reads the figures of an earlier run from its `--json` output.
 
 use crate::commands::files;
 use crate::diagnosis::{Error, Result, escape, over_limit};
@@ -39,7 +39,7 @@ struct Line {
     rtt_ns: Option<f32>,
     mbit_per_s: Option<f32>,
     remote_mbit_per_s: Option<f32>,
-    /// Of the verdict.
+    /// Only the verdict's line has `links` and `complete`.
     links: Option<u64>,
     complete: Option<bool>,
 }
@@ -63,7 +63,8 @@ impl Line {
 impl Baseline {
     pub fn read(path: &Path) -> Result<Self> {
         let mut file = BufReader::new(File::open(path).map_err(files::failure("read", path))?);
-        let (mut baseline, mut bytes) = (Self::default(), Vec::new());
+        let mut baseline = Self::default();
+        let mut bytes = Vec::new();
         let wrong = |what: String| {
             Error::rule(format!("--baseline: {} {what}", escape(&path.to_string_lossy())))
         };
@@ -71,17 +72,13 @@ impl Baseline {
         let mut is_whole = false;
         for number in 1.. {
             bytes.clear();
-            if (&mut file)
-                .take(MAX_LINE_BYTES)
-                .read_until(b'\n', &mut bytes)
-                .map_err(files::failure("read", path))?
-                == 0
-            {
+            let read = (&mut file).take(MAX_LINE_BYTES).read_until(b'\n', &mut bytes);
+            if read.map_err(files::failure("read", path))? == 0 {
                 break;
             }
             let text = String::from_utf8_lossy(&bytes);
             let text = text.trim_start_matches('\u{feff}').trim();
-            // A launcher's log has the progress too.
+            // A launcher's log also contains the progress lines.
             if text.is_empty() || text.starts_with("pingpong: ") {
                 continue;
             }
@@ -110,7 +107,7 @@ impl Baseline {
         }
     }
 
-    /// A link without figures still tells which ports there were.
+    /// Adds a link. A link without figures still shows which ports existed.
     fn add(&mut self, line: Line) -> Result<()> {
         over_limit("the links of a baseline", self.links.len() as u64, MAX_LINKS)?;
         over_limit("the ports of a baseline", self.places.len() as u64, MAX_PLACES)?;
@@ -119,12 +116,14 @@ impl Baseline {
             let next = self.places.len();
             Some(*self.places.entry(place?).or_insert(next) as u32)
         });
-        self.links.extend(near.zip(far).map(Into::into).zip(speed));
+        if let (Some(near), Some(far), Some(speed)) = (near, far, speed) {
+            self.links.push(([near, far], speed));
+        }
         Ok(())
     }
 
-    /// Returns the figures of this fabric's links, and notes the hosts and ports that have gone since.
-    /// `devices` are those of `-d`.
+    /// Returns the earlier figures of this fabric's links, and records the hosts and ports that
+    /// have disappeared. `devices` are the names from `-d`.
     pub fn apply(
         mut self,
         fabric: &mut Fabric,
@@ -139,46 +138,55 @@ impl Baseline {
                 ports[index] = Some(id);
             }
         }
-        let in_use = fabric.hosts.iter().flat_map(|host| &host.inventory.ports);
-        let in_use = HashSet::<String>::from_iter(in_use.map(|port| port.device.clone()));
-        for host in fabric.hosts.iter_mut().filter(|host| host.absent.is_none()) {
-            // Only the other hosts can tell which device an interface that has gone was on.
-            let lacks_any = !host.inventory.lacks.is_empty();
-            let is_wanted = |device: &String| {
-                devices.is_empty()
-                    || devices.contains(device)
-                    || lacks_any && in_use.contains(device)
-            };
-            let gone =
-                self.places.keys().filter(|place| place.0 == host.name && is_wanted(&place.1));
-            for (_, device, _) in gone {
-                let problem = format!("{} is in the baseline, and not in this run", escape(device));
-                host.inventory.problems.push(Problem::new(
-                    Problem::ONLY_IN_BASELINE,
-                    None,
-                    problem,
-                ));
-            }
-        }
-        // A part of a cluster may be tested against the baseline of the whole.
-        let mut left_out = BTreeSet::from_iter(self.places.keys().map(|place| &place.0));
-        for host in &fabric.hosts {
-            left_out.remove(&host.name);
-        }
-        fabric.left_out = left_out.into_iter().map(|name| escape(name)).collect();
+        self.note_missing_ports(fabric, devices);
+        self.note_missing_hosts(fabric);
         let known = self.links.into_iter().filter_map(|(ends, speed)| {
             let [near, far] = ends.map(|end| ports[end as usize]);
             Some(([near?.min(far?), near?.max(far?)], speed))
         });
         let mut known: HashMap<_, _> = known.collect();
         level_off(fabric, &mut known);
-        let is_foreign = known.is_empty() && !fabric.ports.is_empty();
-        Error::first_of([(is_foreign, "--baseline has no link of these hosts and devices")])
-            .map(|()| known)
+        if known.is_empty() && !fabric.ports.is_empty() {
+            return Err(Error::rule("--baseline has no link of these hosts and devices"));
+        }
+        Ok(known)
+    }
+
+    /// Gives a problem to each host that has lost a port. By now `places` holds only the ports that
+    /// are not in the fabric.
+    fn note_missing_ports(&self, fabric: &mut Fabric, devices: &[String]) {
+        let ports = fabric.hosts.iter().flat_map(|host| &host.inventory.ports);
+        let in_use: HashSet<_> = ports.map(|port| port.device.clone()).collect();
+        for host in fabric.hosts.iter_mut().filter(|host| host.absent.is_none()) {
+            // If `-d` names an interface that has gone, only the other hosts show its device.
+            let lacks_any = !host.inventory.lacks.is_empty();
+            for (_, device, _) in self.places.keys().filter(|(name, ..)| *name == host.name) {
+                let is_wanted = devices.is_empty()
+                    || devices.contains(device)
+                    || (lacks_any && in_use.contains(device));
+                if is_wanted {
+                    let text =
+                        format!("{} is in the baseline, and not in this run", escape(device));
+                    let problem = Problem::new(Problem::ONLY_IN_BASELINE, None, text);
+                    host.inventory.problems.push(problem);
+                }
+            }
+        }
+    }
+
+    /// A missing host is not a fault, because a part of a cluster may be tested against the baseline
+    /// of the whole cluster.
+    fn note_missing_hosts(&self, fabric: &mut Fabric) {
+        let mut left_out: BTreeSet<_> = self.places.keys().map(|(host, ..)| host).collect();
+        for host in &fabric.hosts {
+            left_out.remove(&host.name);
+        }
+        fabric.left_out = left_out.into_iter().map(|name| escape(name)).collect();
     }
 }
 
-/// One figure may have been high by luck, so no link is held to more than its rail's median.
+/// Caps each link's figure at its rail's median, because a single figure may have been high by
+/// luck.
 fn level_off(fabric: &Fabric, speeds: &mut HashMap<Pair, Speed>) {
     let mut of_rails = HashMap::<_, Vec<_>>::new();
     for (&ends, speed) in &*speeds {

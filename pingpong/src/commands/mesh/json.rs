@@ -1,4 +1,5 @@
-//! The report as JSON. docs/mesh.md describes these fields. Every name in them is ASCII already.
+//! The report as JSON. docs/mesh.md describes the fields. All host and device names are already
+//! escaped to ASCII.
 
 use super::summary::Summary;
 use super::verdict::LEFT_OUT;
@@ -46,7 +47,7 @@ struct TestEntry {
     obstacle: Option<Obstacle>,
     path_mtu: Option<u16>,
     rtt_ns: Option<u32>,
-    /// From `host`, and towards it.
+    /// The first sample is from `host`, and the second is towards it.
     samples: [SampleEntry; 2],
 }
 
@@ -151,8 +152,8 @@ pub fn named<'run>(summary: &Summary<'run>, part: &Part) -> Named<'run> {
         &Part::Port(port) => of_port("port", port),
         Part::Link(ends) => {
             let [near, far] = ends.map(|end| of_port("link", end));
-            let (hosts, rails) =
-                ([&near.hosts[..], &far.hosts].concat(), [&near.rails[..], &far.rails].concat());
+            let hosts = [&near.hosts[..], &far.hosts].concat();
+            let rails = [&near.rails[..], &far.rails].concat();
             Named { remote_host: far.host, remote_device: far.device, hosts, rails, ..near }
         }
     };
@@ -187,7 +188,15 @@ fn suspect(summary: &Summary, suspect: &Suspect) -> Value {
 }
 
 fn problem_lines(summary: &Summary) -> Vec<Value> {
-    let line = |host: &str, code: &str, problem: &str| json!({"schema": 1, "type": "problem", "host": host, "code": code, "problem": problem});
+    let line = |host: &str, code: &str, problem: &str| {
+        json!({
+            "schema": 1,
+            "type": "problem",
+            "host": host,
+            "code": code,
+            "problem": problem,
+        })
+    };
     let fabric = summary.fabric;
     let mut lines = Vec::new();
     for host in &fabric.hosts {
@@ -203,7 +212,7 @@ fn problem_lines(summary: &Summary) -> Vec<Value> {
     lines
 }
 
-/// `None` for a port that its host lacks.
+/// Returns `None` for a port that its host lacks.
 fn port_line(summary: &Summary, id: PortId) -> Option<Value> {
     let facts = summary.fabric.facts(id)?;
     let port = summary.fabric.port(id);
@@ -252,7 +261,7 @@ fn verdict_line(summary: &Summary) -> Value {
     })
 }
 
-/// Hands it to `print` in pieces.
+/// Passes the report to `print` in chunks.
 pub fn write(summary: &Summary, mut print: impl FnMut(String)) {
     let mut chunk = String::new();
     let ports = summary.fabric.port_ids().filter_map(|port| port_line(summary, port));

@@ -1,4 +1,5 @@
-//! The report for Prometheus: by port, since a series for each link would be too many.
+//! The report for Prometheus. It has series for each port, because one for each link would be too
+//! many.
 
 use super::json::named;
 use super::summary::Summary;
@@ -17,11 +18,18 @@ pub fn of_verdict(verdict: Verdict) -> Metrics {
 }
 
 pub fn of(summary: &Summary) -> Metrics {
-    let Summary { fabric, proof, .. } = summary;
+    let proof = &summary.proof;
     let mut metrics = of_verdict(proof.verdict);
     for (state, count) in STATES.into_iter().zip(proof.counts) {
         metrics.add("links", "Links in each state.", &[("state", state)], count as f64);
     }
+    add_ports(summary, &mut metrics);
+    add_suspects(summary, &mut metrics);
+    metrics
+}
+
+fn add_ports(summary: &Summary, metrics: &mut Metrics) {
+    let fabric = summary.fabric;
     for (port, place) in summary.ports.iter().zip(&fabric.ports) {
         let rail = place.rail.to_string();
         let labels =
@@ -51,11 +59,14 @@ pub fn of(summary: &Summary) -> Metrics {
             );
         }
     }
+}
+
+fn add_suspects(summary: &Summary, metrics: &mut Metrics) {
     // Two links of one port may be suspects with the same labels.
     let mut suspects = BTreeMap::<_, usize>::new();
     for suspect in summary.suspects {
         let named = named(summary, &suspect.part);
-        let rails = Vec::from_iter(named.rails.iter().map(usize::to_string)).join(",");
+        let rails = named.rails.iter().map(usize::to_string).collect::<Vec<_>>().join(",");
         let host = named.hosts.first().copied().unwrap_or_default();
         *suspects
             .entry((named.part, host, named.device.unwrap_or_default(), rails, suspect.code))
@@ -71,5 +82,4 @@ pub fn of(summary: &Summary) -> Metrics {
         ];
         metrics.add("suspect_links", "The links that a suspect explains.", &labels, links as f64);
     }
-    metrics
 }

@@ -1,4 +1,4 @@
-//! `ibv_pingpong mesh`
+//! The command `ibv_pingpong mesh`.
 
 mod accusation;
 mod baseline;
@@ -41,6 +41,7 @@ use std::time::{Duration, SystemTime};
 use summary::Summary;
 use terminal::Progress;
 
+/// How long a head that cannot run waits for its ranks, so that it can dismiss them.
 const LAST_CALL: Duration = Duration::from_secs(3);
 
 /// The exit status of a mesh that has ended in an error.
@@ -49,7 +50,7 @@ pub const COULD_NOT_TEST: u8 = Verdict::Inconclusive as u8;
 enum Role<'asked> {
     HeadOfSsh(&'asked [String]),
     RankUnderSsh,
-    /// Under a launcher. `name` is this host's.
+    /// Rank 0 under a launcher. `name` is this host's name.
     HeadOfJob {
         job: LauncherJob,
         secret: Secret,
@@ -63,7 +64,7 @@ enum Role<'asked> {
     },
 }
 
-/// What the head has opened or read before the run, because it could otherwise fail only afterwards.
+/// The files that the head opens or reads before the run, so that a bad path fails early.
 struct Files {
     page: Option<OutputFile>,
     metrics: Option<OutputFile>,
@@ -93,19 +94,14 @@ pub fn main(arguments: &[OsString]) -> Result<ExitCode> {
     // A launcher may end the job at the first status that is not 0, so only the head gives the verdict.
     let tested = match role {
         Role::RankUnderSsh => {
-            return rank::answer_head(host_checks::inventory).map(|()| ExitCode::SUCCESS);
+            rank::answer_head(host_checks::inventory)?;
+            return Ok(ExitCode::SUCCESS);
         }
         Role::Rank { job, secret, head, name } => {
             let head = (head.as_str(), asked.port);
-            let served = rank::call_head(
-                &job,
-                &secret,
-                head,
-                name,
-                asked.start_timeout,
-                host_checks::inventory,
-            );
-            return served.map(|()| ExitCode::SUCCESS);
+            let wait = asked.start_timeout;
+            rank::call_head(&job, &secret, head, name, wait, host_checks::inventory)?;
+            return Ok(ExitCode::SUCCESS);
         }
         Role::HeadOfSsh(hosts) => lead_through_ssh(hosts, &asked),
         Role::HeadOfJob { job, secret, name } => lead_job(job, secret, name, &asked),
@@ -146,11 +142,12 @@ fn lead_through_ssh(hosts: &[String], asked: &Asked) -> Result<Tested> {
     let path = path.to_str().and_then(|path| shlex::try_quote(path).ok());
     let path = path.ok_or_else(|| Error::rule("this program's path cannot be given to a shell"))?;
     let files = Files::open(asked)?;
-    let launch = (&asked.ssh[..], &*format!("exec {path} mesh --rank"));
-    lead(Ranks::through_ssh(hosts, launch, asked.setup.clone())?, asked, files)
+    let command = format!("exec {path} mesh --rank");
+    let ranks = Ranks::through_ssh(hosts, &asked.ssh, &command, asked.setup.clone())?;
+    lead(ranks, asked, files)
 }
 
-/// The head is a rank too, in a thread of its own.
+/// Runs the head under a launcher. The head's host also runs a rank, in another thread.
 fn lead_job(job: LauncherJob, secret: Secret, name: String, asked: &Asked) -> Result<Tested> {
     let Asked { port, start_timeout, bind, .. } = *asked;
     let files = Files::open(asked);
@@ -160,7 +157,8 @@ fn lead_job(job: LauncherJob, secret: Secret, name: String, asked: &Asked) -> Re
     thread::spawn(move || {
         rank::call_head(&job, &secret, (&own, port), name, start_timeout, host_checks::inventory)
     });
-    // Ranks that have come are dismissed, and do not wait for a head that has given up.
+    // The ranks get a moment to join and be dismissed, so that they do not wait for a head that has
+    // given up.
     let files = files.inspect_err(|_| drop(ranks.wait_for_ranks(LAST_CALL, |_| true)))?;
     lead(ranks, asked, files)
 }
@@ -204,20 +202,22 @@ fn lead(mut ranks: Ranks, asked: &Asked, mut files: Files) -> Result<Tested> {
     Ok(Tested { files, findings, started, ignored })
 }
 
-/// Returns those of the `codes` that some host had.
+/// Removes the problems that have one of the `codes`, and returns the codes that some host had.
 fn ignore_problems(fabric: &mut Fabric, codes: &[String]) -> Vec<String> {
     let mut found = BTreeSet::new();
     for host in &mut fabric.hosts {
         host.inventory.problems.retain(|problem| {
             let is_ignored = codes.contains(&problem.code);
-            found.extend(is_ignored.then(|| problem.code.clone()));
+            if is_ignored {
+                found.insert(problem.code.clone());
+            }
             !is_ignored
         });
     }
     found.into_iter().collect()
 }
 
-/// Between two ranks on one adapter, no packet would cross a cable.
+/// Refuses two ranks on one adapter, because no packet between them would cross a cable.
 fn check_hosts_differ(hosts: &[Host]) -> Result<()> {
     let mut owners = HashMap::new();
     for (rank, host) in hosts.iter().enumerate() {
@@ -246,11 +246,14 @@ fn check_share(fabric: &Fabric, limits: &Limits) -> Result<()> {
     }
 }
 
-/// A mistyped name would leave a rail out of a run that passes.
+/// Refuses a device that no host has. A mistyped name would leave a rail out of a run that passes.
 fn check_devices(devices: &[String], hosts: &[Host]) -> Result<()> {
     let present = || hosts.iter().filter(|host| host.absent.is_none());
+    if present().next().is_none() {
+        return Ok(());
+    }
     let is_unknown = |at: &usize| present().all(|host| host.inventory.lacks.contains(at));
-    match (0..devices.len()).find(is_unknown).filter(|_| present().count() > 0) {
+    match (0..devices.len()).find(is_unknown) {
         Some(at) => Err(Error::bad_value("-d", &devices[at], "a device that some host can open")),
         None => Ok(()),
     }
@@ -264,7 +267,7 @@ fn report(tested: &Tested, asked: &Asked) -> Result<ExitCode> {
     } else {
         print(terminal::text(&summary, terminal::Screen::of_output()));
     }
-    // One file that cannot be written does not cost the other.
+    // Both files are written before either error is returned.
     let Files { page, metrics, .. } = &tested.files;
     let metrics = metrics.as_ref().map(|file| metrics::of(&summary).write(file));
     let page = page.as_ref().map(|file| file.write(|out| page::write(&summary, out)));

@@ -1,4 +1,4 @@
-//! The report as one page. Its script puts every text in as text.
+//! The report as one HTML page. The page's script inserts all strings as text, never as markup.
 
 use super::summary::Summary;
 use super::words;
@@ -14,14 +14,14 @@ use std::path::Path;
 const TEMPLATE: &str = include_str!("page.html");
 const SUSPECTS_SHOWN: usize = 1000;
 
-/// The numbers of one link, in the order of `FIELDS` in the page. Rates are in kbit/s, and -1 is
-/// for what was not measured.
+/// Returns the numbers of one link, in the order of `FIELDS` in the page. Rates are in kbit/s, and
+/// -1 means not measured.
 fn numbers(summary: &Summary, id: LinkId) -> [i64; 9] {
     let link = summary.samples.link(id);
     let figures = summary.link_figures(id);
     let [near, far] = link.ends.map(i64::from);
     let codes = summary.proof.codes[id as usize];
-    // An untested link of a port that is down or absent has that code, to stand out on the map.
+    // An untested link of a down or absent port keeps that code, so that it stands out on the map.
     let flaws = if link.tests == 0 && codes.is_empty() { -1 } else { codes.0.into() };
     let [there, back] =
         figures.mbit_per_s.map(|rate| rate.map_or(-1, |rate| (rate * 1e3).round() as i64));
@@ -30,9 +30,10 @@ fn numbers(summary: &Summary, id: LinkId) -> [i64; 9] {
     [near, far, flaws, there, back, rtt_ns, figures.lost as i64, figures.sent as i64, mtu]
 }
 
-/// Takes the last run's verdict off the page, so that it does not stand if this one gives none.
+/// Opens the page and removes the previous verdict, which must not remain if this run gives none.
 pub fn begin(path: &Path) -> Result<OutputFile> {
-    const UNFINISHED: &str = "<!DOCTYPE html>\n<title>No verdict</title>\n<p>A run has begun, and has given no verdict.\n";
+    const UNFINISHED: &str = "<!DOCTYPE html>\n<title>No verdict</title>\n\
+        <p>A run has begun, and has given no verdict.\n";
     let file = OutputFile::open(path)?;
     if file.is_replaced() {
         file.write(|out| out.write_all(UNFINISHED.as_bytes()))?;
@@ -45,7 +46,17 @@ pub fn write(summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
     let shown = summary.suspects.iter().take(SUSPECTS_SHOWN);
     let mut suspects: Vec<_> = shown.map(|one| summary.accusation(one)).collect();
     let more = summary.suspects.len() - suspects.len();
-    suspects.extend((more > 0).then(|| format!("and {} more", words::number(more as u64))));
+    if more > 0 {
+        suspects.push(format!("and {} more", words::number(more as u64)));
+    }
+    let hosts: Vec<_> = fabric.hosts.iter().map(|host| &host.name).collect();
+    let rails: Vec<_> = (0..fabric.rails.len()).map(|rail| summary.rail_device(rail)).collect();
+    let ports: Vec<_> = fabric
+        .ports
+        .iter()
+        .zip(ports)
+        .map(|(port, own)| (port.host, port.rail, &own.name))
+        .collect();
     let facts = json!({
         "time": Circumstances::default().stamped(String::new()).time,
         "pass": summary.proof.verdict == Verdict::Pass,
@@ -54,19 +65,22 @@ pub fn write(summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
         "codes": Code::ALL,
         "suspects": suspects,
         "notes": summary.notes(),
-        "hosts": Vec::from_iter(fabric.hosts.iter().map(|host| &host.name)),
-        "rails": Vec::from_iter((0..fabric.rails.len()).map(|rail| summary.rail_device(rail))),
-        "ports": Vec::from_iter(fabric.ports.iter().zip(ports).map(|(port, own)| (port.host, port.rail, &own.name))),
+        "hosts": hosts,
+        "rails": rails,
+        "ports": ports,
     });
     let (before, after) = TEMPLATE.split_once("DATA").expect("the template has a place for them");
-    // Nothing in a name can then end the element.
+    // With `<` escaped, no name can close the script element.
     write!(out, "{before}[{},[", facts.to_string().replace('<', "\\u003c"))?;
     let mut line = Vec::new();
     for link in 0..summary.samples.links.len() as LinkId {
         line.clear();
         serde_json::to_writer(&mut line, &numbers(summary, link))?;
-        line[0] = b',';
-        out.write_all(&line[usize::from(link == 0)..line.len() - 1])?;
+        // All links share one flat array, so each link's brackets are dropped.
+        if link > 0 {
+            out.write_all(b",")?;
+        }
+        out.write_all(&line[1..line.len() - 1])?;
     }
     write!(out, "]]{after}")
 }

@@ -1,4 +1,4 @@
-//! What every form of the report needs, worked out once.
+//! The figures that every form of the report needs, computed once.
 
 use crate::mesh::fabric::Fabric;
 use crate::mesh::infer::marks::{Judge, Mark};
@@ -21,36 +21,36 @@ pub struct Summary<'run> {
     /// The codes that `--ignore` has kept from failing the run.
     pub ignored: Vec<String>,
     started: SystemTime,
-    /// The positions of all tests, in the order of their links, and where each link's start in that.
+    /// The indexes of all tests, sorted by link. `first_tests` says where each link's tests start.
     tests_by_link: Vec<u32>,
     first_tests: Vec<u32>,
 }
 
 #[derive(Clone, Default)]
 pub struct PortSummary {
-    /// Its device's. Empty if that is not known.
+    /// The name of the port's device, or an empty string if that is not known.
     pub name: String,
-    /// Of its links, by their state.
+    /// The number of the port's links in each state.
     pub counts: [usize; 3],
-    /// Medians over its links.
+    /// The rate and the round trip are medians over the port's links.
     pub mbit_per_s: Option<f32>,
     pub rtt_ns: Option<f32>,
-    /// The gravest that it is suspected of, alone or with others.
+    /// The most severe fault of which the port is suspected, alone or within a larger part.
     pub code: Option<Code>,
 }
 
-/// One link's tests as one: the median times, the sums of the counts, and the least MTU.
+/// The summary of one link's tests: the median times, the summed counts and the smallest MTU.
 #[derive(Default)]
 pub struct LinkFigures {
     pub rtt_ns: Option<u32>,
-    /// From each end.
+    /// The median rate with each end as the sender.
     pub mbit_per_s: [Option<f32>; 2],
     pub sent: u64,
     pub lost: u64,
     pub path_mtu: Option<u16>,
 }
 
-/// As the suspect sees it, or a link's first port.
+/// The direction of a fault, as seen from the suspect or from a link's first port.
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Direction {
@@ -59,7 +59,7 @@ pub enum Direction {
     Both,
 }
 
-/// A suspect's samples as one. They are those of its links, in the direction that is at fault.
+/// The summary of the samples of a suspect's links, in the direction that is at fault.
 #[derive(Default)]
 pub struct SuspectFigures {
     pub direction: Option<Direction>,
@@ -69,13 +69,13 @@ pub struct SuspectFigures {
     pub retransmits: u64,
     pub damaged: u64,
     pub path_mtu: Option<u16>,
-    /// Medians of the samples that show the fault.
+    /// The rate and the round trip are medians of the samples that show the fault.
     pub mbit_per_s: Option<f32>,
     pub rtt_ns: Option<f32>,
 }
 
 impl LinkFigures {
-    /// That of its slower direction.
+    /// Returns the bandwidth of the link's slower direction.
     fn bandwidth(&self) -> Option<f32> {
         Some(self.mbit_per_s[0]?.min(self.mbit_per_s[1]?))
     }
@@ -95,22 +95,27 @@ struct Crossing<'run> {
     is_bad: bool,
 }
 
+/// Returns the `tests_by_link` and the `first_tests` of a [`Summary`], by a counting sort.
+fn index_tests_by_link(samples: &Samples) -> (Vec<u32>, Vec<u32>) {
+    let mut first_tests = vec![0];
+    for link in &samples.links {
+        first_tests.push(first_tests[first_tests.len() - 1] + u32::from(link.tests));
+    }
+    let mut tests_by_link = vec![0; samples.tests.len()];
+    let mut next_slots = first_tests.clone();
+    for (test, position) in samples.tests.iter().zip(0..) {
+        let slot = &mut next_slots[test.link as usize];
+        tests_by_link[*slot as usize] = position;
+        *slot += 1;
+    }
+    (tests_by_link, first_tests)
+}
+
 impl<'run> Summary<'run> {
     pub fn of(findings: &'run Findings, started: SystemTime) -> Self {
         let Findings { fabric, samples, limits, inference, .. } = findings;
         let judge = Judge::new(fabric, samples, limits);
-        let mut first_tests = vec![0];
-        for link in &samples.links {
-            first_tests.push(first_tests[first_tests.len() - 1] + u32::from(link.tests));
-        }
-        let mut tests_by_link = vec![0; samples.tests.len()];
-        let mut next_places = first_tests.clone();
-        for (test, position) in samples.tests.iter().zip(0..) {
-            let place = &mut next_places[test.link as usize];
-            tests_by_link[*place as usize] = position;
-            *place += 1;
-        }
-        drop(next_places);
+        let (tests_by_link, first_tests) = index_tests_by_link(samples);
         let mut summary = Self {
             findings,
             fabric,
@@ -153,7 +158,7 @@ impl<'run> Summary<'run> {
         ports
     }
 
-    /// The oldest comes first.
+    /// Returns the tests of a link, with the oldest first.
     pub fn tests_of(&self, link: LinkId) -> impl Iterator<Item = &'run Test> + Clone {
         let [start, end] = [link, link + 1].map(|at| self.first_tests[at as usize] as usize);
         let tests = &self.samples.tests;
@@ -195,7 +200,8 @@ impl<'run> Summary<'run> {
     }
 
     pub fn suspect_figures(&self, suspect: &Suspect) -> SuspectFigures {
-        /// Noise accounts for a few bad samples in the other direction.
+        /// A fault is one-way if more than this share of its bad samples have one direction. Noise
+        /// explains the rest.
         const ONE_WAY_SHARE: f64 = 0.9;
         let mut crossings = self.crossings(suspect);
         let bad = |direction: Option<Direction>| {
@@ -226,7 +232,7 @@ impl<'run> Summary<'run> {
         }
     }
 
-    /// So many seconds into the run, in UTC.
+    /// Formats the time `at_s` seconds into the run, in UTC.
     pub fn timestamp(&self, at_s: f32) -> String {
         let time = self.started + Duration::try_from_secs_f32(at_s).unwrap_or_default();
         humantime::format_rfc3339_millis(time.max(SystemTime::UNIX_EPOCH)).to_string()

@@ -6,12 +6,13 @@ use crate::commands::output::complain;
 use crate::mesh::samples::median;
 use crate::mesh::suspect::Code;
 use crate::os;
+use std::collections::BTreeSet;
 use std::io::{self, IsTerminal};
 use std::time::{Duration, Instant};
 
-/// Of suspects, and of notes. `--json` has them all.
+/// The most suspects, and the most notes, that a terminal shows. `--json` has them all.
 const LINES_SHOWN: usize = 30;
-/// The least share of its rail's best for each shade, and its colour.
+/// Each shade's lowest share of the rail's best bandwidth, its character and its ANSI colour.
 const SHADES: [(f32, char, u8); 4] =
     [(0.9, '#', 32), (0.75, '+', 32), (0.5, '-', 33), (0.0, '.', 33)];
 const RED: u8 = 31;
@@ -47,10 +48,11 @@ pub fn text(summary: &Summary, screen: Screen) -> String {
         lines.push(String::new());
         lines.extend(heat_map(summary, screen));
     }
-    lines.extend((!notes.is_empty()).then(String::new));
-    lines.extend(
-        notes.iter().take(LINES_SHOWN).map(|note| format!("note: {note}")).chain(more(notes.len())),
-    );
+    if !notes.is_empty() {
+        lines.push(String::new());
+    }
+    lines.extend(notes.iter().take(LINES_SHOWN).map(|note| format!("note: {note}")));
+    lines.extend(more(notes.len()));
     lines.join("\n") + "\n"
 }
 
@@ -62,7 +64,7 @@ fn letter(code: Code) -> char {
     }
 }
 
-/// The worst of some ports.
+/// Returns the character and the colour for the worst of the `ports`.
 fn cell(ports: &[&PortSummary], best: f32) -> (char, u8) {
     let shares = ports.iter().map(|port| port.mbit_per_s.map(|rate| rate / best));
     let least = shares.reduce(|least, share| if share < least { share } else { least });
@@ -77,55 +79,66 @@ fn cell(ports: &[&PortSummary], best: f32) -> (char, u8) {
     }
 }
 
-/// A row for each rail, and a column for each host, or for as many as it takes.
+/// Draws a row for each rail and a column for each host. On a narrow screen, hosts share a column.
 fn heat_map(summary: &Summary, screen: Screen) -> Vec<String> {
-    let Summary { fabric, ports, .. } = summary;
-    let (hosts, margin) = (fabric.hosts.len(), format!("rail {} ", fabric.rails.len() - 1).len());
-    let per_column = hosts.div_ceil(screen.columns.saturating_sub(margin).max(1));
-    let width = hosts.div_ceil(per_column);
-    let (mut lines, mut figures) = (Vec::new(), Vec::new());
-    for (number, rail) in fabric.rails.iter().enumerate() {
-        let (own, mut columns) =
-            (|| rail.iter().map(|&port| &ports[port as usize]), vec![Vec::new(); width]);
-        for (&id, port) in rail.iter().zip(own()) {
-            columns[fabric.port(id).host / per_column].push(port);
-        }
-        let best = own().filter_map(|port| port.mbit_per_s).fold(0.0, f32::max);
-        let painted = columns.iter().map(|ports| match cell(ports, best) {
-            (shown, colour @ 1..) if screen.colour => format!("\x1b[{colour}m{shown}\x1b[0m"),
-            (shown, _) => shown.into(),
-        });
-        lines.push(
-            format!("{:margin$}{}", format!("rail {number}"), String::from_iter(painted))
-                .trim_end()
-                .into(),
-        );
-        let usual = median(own().filter_map(|port| port.mbit_per_s))
-            .zip(median(own().filter_map(|port| port.rtt_ns)));
-        let usual = usual.map_or("nothing was timed".into(), |(rate, time)| {
-            format!("{}, round trip {}", words::rate(rate), words::time(time))
-        });
-        figures.push(format!("rail {number} ({}): {usual}", summary.rail_device(number)));
+    let Summary { fabric, .. } = summary;
+    let hosts = fabric.hosts.len();
+    let label_width = format!("rail {} ", fabric.rails.len() - 1).len();
+    let per_column = hosts.div_ceil(screen.columns.saturating_sub(label_width).max(1));
+    let mut title =
+        format!("Ports from {} to {}", fabric.hosts[0].name, fabric.hosts[hosts - 1].name);
+    if per_column > 1 {
+        title += &format!(", the worst of {per_column} in each column");
     }
-    let (first, last) = (&fabric.hosts[0].name, &fabric.hosts[hosts - 1].name);
-    let each = if per_column > 1 {
-        format!(", the worst of {per_column} in each column")
-    } else {
-        String::new()
-    };
-    let mut codes = Vec::from_iter(ports.iter().filter_map(|port| port.code));
-    codes.sort();
-    codes.dedup();
-    let codes = codes.into_iter().map(|code| format!(", {} {}", letter(code), code.name()));
-    let legend = format!(
-        "Of the rail's best bandwidth: # 90%, + 75%, - 50%, . less, ? none{}",
-        String::from_iter(codes)
-    );
-    let title = format!("Ports from {first} to {last}{each}");
-    [wrapped(&title, screen), lines, wrapped(&legend, screen), figures].concat()
+    let mut lines = wrapped(&title, screen);
+    for rail in 0..fabric.rails.len() {
+        let label = format!("rail {rail}");
+        let cells = cells_of_rail(summary, rail, per_column, screen);
+        lines.push(format!("{label:label_width$}{cells}").trim_end().into());
+    }
+    lines.extend(wrapped(&legend(&summary.ports), screen));
+    lines.extend((0..fabric.rails.len()).map(|rail| medians_of_rail(summary, rail)));
+    lines
 }
 
-/// At its commas.
+fn cells_of_rail(summary: &Summary, rail: usize, per_column: usize, screen: Screen) -> String {
+    let Summary { fabric, ports, .. } = summary;
+    let mut columns = vec![Vec::new(); fabric.hosts.len().div_ceil(per_column)];
+    for &id in &fabric.rails[rail] {
+        columns[fabric.port(id).host / per_column].push(&ports[id as usize]);
+    }
+    let best = columns.iter().flatten().filter_map(|port| port.mbit_per_s).fold(0.0, f32::max);
+    let paint = |ports: &Vec<&PortSummary>| match cell(ports, best) {
+        (shown, colour @ 1..) if screen.colour => format!("\x1b[{colour}m{shown}\x1b[0m"),
+        (shown, _) => shown.into(),
+    };
+    columns.iter().map(paint).collect()
+}
+
+/// Explains the shades, and the letters that the map uses.
+fn legend(ports: &[PortSummary]) -> String {
+    let mut legend = "Of the rail's best bandwidth: # 90%, + 75%, - 50%, . less, ? none".to_owned();
+    let codes: BTreeSet<_> = ports.iter().filter_map(|port| port.code).collect();
+    for code in codes {
+        legend += &format!(", {} {}", letter(code), code.name());
+    }
+    legend
+}
+
+fn medians_of_rail(summary: &Summary, rail: usize) -> String {
+    let ports = summary.fabric.rails[rail].iter().map(|&port| &summary.ports[port as usize]);
+    let rate = median(ports.clone().filter_map(|port| port.mbit_per_s));
+    let time = median(ports.filter_map(|port| port.rtt_ns));
+    let medians = match (rate, time) {
+        (Some(rate), Some(time)) => {
+            format!("{}, round trip {}", words::rate(rate), words::time(time))
+        }
+        _ => "nothing was timed".into(),
+    };
+    format!("rail {rail} ({}): {medians}", summary.rail_device(rail))
+}
+
+/// Wraps the text at its commas.
 fn wrapped(text: &str, screen: Screen) -> Vec<String> {
     let mut lines = Vec::<String>::new();
     for piece in text.split_inclusive(',') {
@@ -137,7 +150,8 @@ fn wrapped(text: &str, screen: Screen) -> Vec<String> {
     lines
 }
 
-/// On a terminal one line is rewritten. Elsewhere, as under a launcher, a line comes now and then.
+/// Shows progress. A terminal has one line that is rewritten. Elsewhere, as under a launcher, a new
+/// line is printed every 10 seconds.
 pub struct Progress {
     last_shown: Instant,
     on_terminal: bool,
@@ -151,12 +165,16 @@ impl Default for Progress {
 
 impl Progress {
     pub fn show(&mut self, things: &str, done: usize, total: usize) {
-        let (pause, start, end) =
-            if self.on_terminal { (100, "\r", "\x1b[K") } else { (10_000, "", "\n") };
-        if self.last_shown.elapsed() >= Duration::from_millis(pause) {
-            complain(format_args!("{start}pingpong: {done} of {total} {things}{end}"));
-            self.last_shown = Instant::now();
+        let interval = Duration::from_millis(if self.on_terminal { 100 } else { 10_000 });
+        if self.last_shown.elapsed() < interval {
+            return;
         }
+        if self.on_terminal {
+            complain(format_args!("\rpingpong: {done} of {total} {things}\x1b[K"));
+        } else {
+            complain(format_args!("pingpong: {done} of {total} {things}\n"));
+        }
+        self.last_shown = Instant::now();
     }
 
     pub fn clear(&self) {

@@ -82,13 +82,13 @@ impl Summary<'_> {
         }
     }
 
-    /// A sentence for each thing that the run has proved, or could not.
+    /// Returns one sentence for each thing that the run has shown, or could not show.
     pub fn proof_lines(&self) -> Vec<String> {
         let tested = self.samples.links.len() - self.proof.count(LinkState::Untested);
         if tested == 0 {
             return Vec::new();
         }
-        // Rounded down, so that nearly all is never shown as all.
+        // The share is rounded down, so that 99.99% is never shown as 100%.
         let share = (1000 * tested as u64 / self.proof.all_links.max(tested) as u64) as f64 / 1e3;
         let mut lines = vec![format!(
             "Tested {} of the links in {}, and verified {}.",
@@ -155,7 +155,7 @@ impl Summary<'_> {
         lines
     }
 
-    /// It follows the name of a host that it is about.
+    /// Describes a lag. The caller puts the host's name before the text.
     pub fn lag(&self, lag: &Lag) -> String {
         let subject = match lag.part {
             Part::Port(port) => self.ports[port as usize].name.clone(),
@@ -170,7 +170,8 @@ impl Summary<'_> {
         format!("{subject} is {} behind its peers, {ending}", percent(lag.behind))
     }
 
-    /// The tests that failed for reasons of their own, and then what is no fault.
+    /// Returns the notes: first the tests that could not run, then the observations that are not
+    /// faults.
     pub fn notes(&self) -> Vec<String> {
         let mut failures = BTreeMap::<_, Vec<_>>::new();
         for link in &self.samples.links {
@@ -206,7 +207,7 @@ impl Summary<'_> {
     }
 
     fn congestion(&self, rail: usize) -> Option<String> {
-        // For each counter: its sum, and the most that one port has.
+        // Each counter has its sum over the rail, and its highest count with the port that has it.
         let mut totals = BTreeMap::<&str, (u64, (u64, PortId))>::new();
         for &port in &self.fabric.rails[rail] {
             let counters = &self.fabric.port(port).history.counters;
@@ -216,11 +217,13 @@ impl Summary<'_> {
                 *most = (count, port).max(*most);
             }
         }
+        if totals.is_empty() {
+            return None;
+        }
         let grown = totals.iter().map(|(name, &(sum, (_, port)))| {
             format!("{name} +{} (most on {})", number(sum), self.fabric.host_of(port).name)
         });
         let rail = self.part(&Part::Rails([rail; 2]));
-        (!totals.is_empty())
-            .then(|| format!("{rail}: congestion, which is no fault: {}", list(grown)))
+        Some(format!("{rail}: congestion, which is no fault: {}", list(grown)))
     }
 }

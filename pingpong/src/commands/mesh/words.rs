@@ -16,7 +16,7 @@ pub fn stage(stage: Stage) -> &'static str {
     }
 }
 
-/// With commas between its thousands.
+/// Formats a number with commas between its thousands.
 pub fn number(count: u64) -> String {
     if count < 1000 {
         count.to_string()
@@ -68,7 +68,7 @@ impl Summary<'_> {
             .into()
     }
 
-    /// What its ports are usually called.
+    /// Returns the most common device name on the rail.
     pub fn rail_device(&self, rail: usize) -> &str {
         let names = self.fabric.rails[rail].iter().map(|&port| &*self.ports[port as usize].name);
         commonest(names.filter(|name| !name.is_empty())).map_or("", |(name, _)| name)

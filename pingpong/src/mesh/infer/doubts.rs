@@ -12,25 +12,28 @@ use crate::mesh::thresholds::{
 use crate::mesh::topology::Part;
 use std::collections::{BTreeMap, BTreeSet};
 
-/// Another part's fault may be that of a few ports, until each has had so many tests.
+/// What looks like a fault of a larger part may be a fault of a few ports, until each port has had
+/// this many tests.
 const TESTS_TO_TELL_APART: u32 = 64;
 
 #[derive(Default)]
 pub struct Doubts {
     pub links: BTreeSet<LinkId>,
-    /// These need more tests with any of their peers.
+    /// The ports that need more tests, with any of their peers.
     pub ports: BTreeSet<PortId>,
-    /// For each symptom and rail, the ports of each port or group that is suspected of it. They may
-    /// turn out to be one group.
+    /// The ports of each suspected port or group, by symptom and rail. The suspects of one entry
+    /// may turn out to be one group.
     pub alike: BTreeMap<(Symptom, usize), Vec<Vec<PortId>>>,
-    /// The verdict needs these links' speed, and no test has shown whether that is enough.
+    /// The links that must meet a speed limit, where no test has shown whether they do.
     pub unjudged: BTreeSet<LinkId>,
-    /// Some doubt is about what noise can cause, so sound links must be tested for comparison.
+    /// Whether a doubt is about a symptom that noise can cause. Healthy links must then be tested
+    /// too, for comparison.
     pub needs_controls: bool,
 }
 
 impl Doubts {
-    /// `marks` are what is left of a peer group's, once the suspects that were `found` have theirs.
+    /// Adds the doubts about one symptom in one peer group. `marks` holds only the tests that the
+    /// suspects in `found` do not explain.
     pub(super) fn consider(
         &mut self,
         judge: &Judge,
@@ -77,9 +80,9 @@ impl Doubts {
             if is_unjudged {
                 self.unjudged.insert(id);
             }
-            let is_open = is_unjudged || slow_with_peers && tally.total() == 0;
+            let is_open = is_unjudged || (slow_with_peers && tally.total() == 0);
             // One good test shows that the link has no steady fault.
-            if tally.bad > 0 && tally.good == 0 || is_open && link.tests < TESTS_TO_CONFIRM {
+            if (tally.bad > 0 && tally.good == 0) || (is_open && link.tests < TESTS_TO_CONFIRM) {
                 self.links.insert(id);
             }
         }
@@ -90,8 +93,8 @@ impl Doubts {
         }
     }
 
-    /// A port whose best rate is far below its peers' best may be slow, whatever its CPU explains.
-    /// Later tests put less load on its host, and may be exact.
+    /// Retests a port whose best rate is far below its peers' best, even if its CPU may explain
+    /// that. Retests put less load on the host, so they may give exact rates.
     fn consider_lower_bounds(&mut self, judge: &Judge, peers: usize, marks: &[LinkMarks]) {
         let is_open = |link: LinkId| {
             marks[link as usize].tally.total() > 0 && judge.topology.peer_group_of(link) == peers
@@ -124,11 +127,12 @@ impl Doubts {
         let may_be_noise = symptom.tolerated_share() > 0.0 && !explanation.is_significant;
         let is_link = matches!(suspect.part, Part::Link(_));
         let is_little = suspect.tally.bad < 4 * u32::from(TESTS_TO_CONFIRM);
-        if is_link || is_little && (may_be_noise || !suspect.alternatives.is_empty()) {
+        if is_link || (is_little && (may_be_noise || !suspect.alternatives.is_empty())) {
             let is_new = |link: &&LinkId| judge.samples.link(**link).tests < TESTS_TO_CONFIRM;
             self.links.extend(suspect.links.iter().filter(is_new));
         }
-        // A part whose fault comes and goes may stand in for ports that have had too few tests.
+        // An intermittent fault of a larger part may really be in ports that have had too few
+        // tests.
         let may_stand_in = match suspect.part {
             Part::Port(_) => false,
             Part::Link(_) => symptom.tolerated_share() > 0.0,
@@ -145,7 +149,7 @@ impl Doubts {
     }
 }
 
-/// A sequential test of whether a port has a fault on top of the noise in the `rest`.
+/// Runs a sequential test of whether a port has a fault on top of the noise in the `rest`.
 fn may_be_faulty(symptom: Symptom, own: Tally, rest: Tally) -> bool {
     let spoiled = if symptom.counts_only_if_steady() { STEADY_SHARE } else { FITFUL_SHARE };
     let faulty = rest.bad_share() + (1.0 - rest.bad_share()) * spoiled;

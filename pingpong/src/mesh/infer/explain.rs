@@ -1,9 +1,9 @@
 //! The fewest parts that explain why some tests show a symptom and others do not.
 //!
-//! Naming a part has a cost: the log of the odds against its being faulty, and the surprise that is
-//! left in its own tests. The part that costs least for each bad test is taken, and its tests are
-//! removed. That repeats while a part has significantly more bad tests than the rest, or the rest
-//! has more than noise may cause.
+//! Naming a part has a cost: the log of the odds against its being faulty, plus the surprise
+//! (negative log-likelihood) that is left in its own tests. The search takes the part with the
+//! lowest cost per bad test, and removes its tests. It repeats while some part has significantly
+//! more bad tests than the rest, or while the rest has more than noise may cause.
 
 use super::groups;
 use super::marks::{Judge, LinkMarks};
@@ -15,7 +15,8 @@ use crate::mesh::topology::Part;
 
 pub struct Explanation {
     pub suspect: Suspect,
-    /// If not, it was named only because the rest was too bad for noise.
+    /// A suspect that is not significant was named only because the bad tests were too many for
+    /// noise.
     pub is_significant: bool,
     price: f64,
 }
@@ -23,9 +24,9 @@ pub struct Explanation {
 #[derive(Clone)]
 struct Candidate {
     part: Part,
-    /// The log of the odds against its being faulty.
+    /// The log of the odds against the part being faulty.
     price: f64,
-    /// Of the links across it that are not yet explained.
+    /// The tally of the unexplained links that cross the part.
     tally: Tally,
     bad_links: usize,
     /// With fewer bad links, those links are the better explanation.
@@ -39,7 +40,7 @@ impl Candidate {
         Self { part, price, tally: Tally::default(), bad_links: 0, least_bad_links }
     }
 
-    /// `link` is the tally of one link across it.
+    /// Adds the tally of one link that crosses the part.
     fn add(&mut self, link: Tally) {
         self.tally += link;
         self.bad_links += usize::from(link.bad > 0);
@@ -50,7 +51,7 @@ impl Candidate {
         self.bad_links -= usize::from(link.bad > 0);
     }
 
-    /// A fault that comes and goes also has a rate, which was fitted to these very tests.
+    /// An intermittent fault costs more, because its rate was fitted to the same tests.
     fn price_with_rate(&self) -> f64 {
         let rate = if self.tally.good > 0 { f64::from(self.tally.total()).ln() / 2.0 } else { 0.0 };
         self.price + rate
@@ -64,14 +65,14 @@ impl Candidate {
         self.cost() / f64::from(self.tally.bad)
     }
 
-    /// `all` includes its own tests.
+    /// `all` is the tally of all unexplained tests, including the candidate's own.
     fn is_significant(&self, all: Tally) -> bool {
         stands_out(self.tally, all - self.tally, self.price_with_rate())
     }
 }
 
-/// The log of the likelihood ratio bounds a binomial tail, and the `price` corrects that for the
-/// number of parts.
+/// Returns whether `own` is significantly worse than `rest`. The log of the likelihood ratio bounds
+/// a binomial tail, and the `price` corrects that bound for the number of parts.
 fn stands_out(own: Tally, rest: Tally, price: f64) -> bool {
     let gain = (own + rest).surprise() - own.surprise() - rest.surprise();
     own.bad_share() > rest.bad_share() && gain > price
@@ -84,17 +85,17 @@ struct Search<'run> {
     marks: &'run mut [LinkMarks],
     /// Every port, rail and group.
     candidates: Vec<Candidate>,
-    /// The positions of those that hold each port, and of the one for each two rails.
+    /// Indexes into `candidates`: those that contain each port, and the one for each pair of rails.
     of_ports: Vec<Vec<usize>>,
     of_rails: Vec<Vec<usize>>,
     /// The links that have bad tests. The cheapest is last.
     links: Vec<LinkId>,
     log_links: f64,
-    /// Of all that is not yet explained.
+    /// The tally of all tests that are not yet explained.
     rest: Tally,
 }
 
-/// For the links of one peer group. It clears the `marks` of every link that it has explained.
+/// Explains a symptom in one peer group, and clears the `marks` of every link that it explains.
 /// `bad_cables` are the ports whose counters show physical errors.
 pub fn explain(
     judge: &Judge,
@@ -108,7 +109,7 @@ pub fn explain(
     }
     let mut search = Search::new(judge, symptom, peers, marks);
     if matches!(symptom, Symptom::Loss | Symptom::Silence) {
-        // Nothing speaks against blaming them for lost packets.
+        // A port with physical errors is the obvious cause of lost packets, so naming it is free.
         for known in search.candidates.iter_mut().filter(|one| bad_cables.contains(&one.part)) {
             known.price = 0.0;
             known.least_bad_links = 1;
@@ -125,7 +126,8 @@ pub fn explain(
     found
 }
 
-/// A part that was named before may be only the unluckiest piece of the `larger`. Returns the others.
+/// Merges into `larger` each earlier suspect that is only its unluckiest piece. Returns the other
+/// suspects.
 fn fold_into(
     judge: &Judge,
     larger: &mut Explanation,
@@ -261,13 +263,15 @@ impl<'run> Search<'run> {
         self.marks[link as usize].tally.bad > 0
     }
 
-    /// Lower bounds count as good tests, but a port that has only those is not cleared by them.
+    /// Returns whether the part is a port whose only good tests are lower bounds. Such tests do not
+    /// clear it.
     fn is_unproven(&self, part: &Part) -> bool {
         let Part::Port(port) = *part else { return false };
         !self.judge.samples.links_of(port).any(|link| self.marks[link as usize].is_proven)
     }
 
-    /// It and the others that explain all its bad tests at nearly its cost, the smallest first.
+    /// Returns `best` and the candidates that explain all its bad tests at nearly the same cost,
+    /// with the smallest part first.
     fn rivals(&mut self, best: Candidate) -> Vec<Candidate> {
         let Judge { fabric, samples, topology, .. } = self.judge;
         let mut bad = self.links_across(&best.part);

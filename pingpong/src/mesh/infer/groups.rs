@@ -1,4 +1,5 @@
-//! The sets of ports that may share an uplink. No topology says so, so they come from the tests.
+//! The sets of ports that may share an uplink. The switch topology is unknown, so the sets are
+//! inferred from the tests.
 
 use super::marks::{Judge, LinkMarks};
 use crate::mesh::samples::LinkId;
@@ -7,7 +8,8 @@ use crate::mesh::suspect::Tally;
 use crate::mesh::thresholds::ODDS_FOR_A_SUSPECT;
 use std::collections::BTreeMap;
 
-/// Each has two ports of the rail or more, which are sound among themselves. `links` are the rail's.
+/// Returns sets of at least two ports of the rail whose links among themselves are good. `links`
+/// are the rail's links.
 pub fn candidates(
     judge: &Judge,
     rail: usize,
@@ -29,12 +31,13 @@ pub fn candidates(
     let is_new = |worst: &Vec<usize>| {
         !found.iter().any(|island| worst.iter().all(|port| island.binary_search(port).is_ok()))
     };
-    let worst = worst_ports(ports.len(), &tallies).filter(is_new);
-    found.extend(worst);
+    if let Some(worst) = worst_ports(ports.len(), &tallies).filter(is_new) {
+        found.push(worst);
+    }
     found.iter().map(|members| members.iter().map(|&at| ports[at]).collect()).collect()
 }
 
-/// The sets of ports that mostly good links join. The largest comes first.
+/// Returns the sets of ports that are connected by mostly good links, with the largest first.
 fn islands(count: usize, tallies: &[([usize; 2], Tally)]) -> Vec<Vec<usize>> {
     fn root(parents: &mut [usize], mut port: usize) -> usize {
         while parents[port] != port {
@@ -57,8 +60,8 @@ fn islands(count: usize, tallies: &[([usize; 2], Tally)]) -> Vec<Vec<usize>> {
     islands
 }
 
-/// An uplink that fails only now and then makes no island. Its ports are those whose share of bad
-/// tests is nearer to the worst port's than to the median port's.
+/// Finds the ports behind an uplink that fails intermittently, and so makes no island. Their share
+/// of bad tests is nearer to the worst port's share than to the median port's.
 fn worst_ports(count: usize, tallies: &[([usize; 2], Tally)]) -> Option<Vec<usize>> {
     let mut of_ports = vec![Tally::default(); count];
     for &(ends, tally) in tallies {
@@ -82,12 +85,12 @@ fn worst_ports(count: usize, tallies: &[([usize; 2], Tally)]) -> Option<Vec<usiz
             _ => across += tally,
         }
     }
-    // A port that is faulty itself fails with the others too.
+    // A port that is faulty itself also fails with the other members.
     let is_member = |&port: &usize| {
         within[port].good > 0 && 2.0 * within[port].bad_share() < across.bad_share()
     };
     let members: Vec<_> = (0..count).filter(is_member).collect();
-    // A few good tests may be luck. Each has been counted at both its ends.
+    // A few good tests may be luck. The sum counts each test at both ends, so it is halved.
     let all = members.iter().fold(Tally::default(), |sum, &port| sum + within[port]);
     let luck = (all.surprise_at(across.bad_share()) - all.surprise()) / 2.0;
     (members.len() > 1 && luck > ODDS_FOR_A_SUSPECT.ln()).then_some(members)

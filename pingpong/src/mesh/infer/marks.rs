@@ -14,9 +14,9 @@ pub enum Mark {
     /// The test did not get that far, or there is nothing to compare it with.
     NotMeasured,
     Good,
-    /// It was slow, but so were its peers at that time.
+    /// The sample was slow, but so were its peers at that time.
     SlowWithPeers,
-    /// It was slow, but a host's CPU may have been the cause.
+    /// The sample was slow, but a host's CPU may have been the cause.
     CpuBound,
     Bad,
 }
@@ -25,26 +25,27 @@ pub enum Mark {
 pub struct LinkMarks {
     /// A test that a CPU may have slowed is not bad, and so counts as good here.
     pub tally: Tally,
-    /// Some test was good beyond doubt.
+    /// Whether some test was good beyond doubt.
     pub is_proven: bool,
     pub slow_with_peers: bool,
 }
 
-/// The link's true figure lies between these.
+/// The range in which a link's true bandwidth lies, in Mbit/s.
 #[derive(Clone, Copy)]
 pub struct Bounds {
     pub low: f32,
     pub high: f32,
 }
 
+/// A run's samples and limits, with the topology and the references that follow from them.
 pub struct Judge<'run> {
     pub fabric: &'run Fabric,
     pub samples: &'run Samples,
     pub limits: &'run Limits,
     pub topology: Topology,
-    /// For each peer group.
+    /// The reference of each peer group.
     pub(super) references: Vec<Reference>,
-    /// For each port.
+    /// The capacity of each port, in Mbit/s.
     capacities: Vec<Option<f32>>,
     is_host_bound: Vec<bool>,
 }
@@ -54,8 +55,8 @@ impl<'run> Judge<'run> {
         let topology = Topology::new(fabric, samples);
         let references = Reference::of_all(fabric, samples, &topology, limits.margin);
         let capacities = fabric.port_ids().map(|port| fabric.capacity(port)).collect();
-        // A thread that polls an adapter cannot tell its work from its waiting. Datagrams, too, wait
-        // for the receiver's CPU.
+        // A thread that polls an adapter cannot tell work from waiting, so its CPU time says
+        // nothing. Datagrams also depend on the receiver's CPU.
         let is_host_bound = |port| {
             let has_rc = fabric.facts(port).is_some_and(|facts| facts.rc);
             fabric.is_hardware(port) && (limits.host_bound || !has_rc)
@@ -78,7 +79,8 @@ impl<'run> Judge<'run> {
         &self.references[self.topology.peer_group_of(link)]
     }
 
-    /// In Mbit/s. A software device has none.
+    /// Returns the capacity of the link's slower port, in Mbit/s. A software device has no
+    /// capacity.
     pub fn capacity(&self, link: LinkId) -> Option<f32> {
         let [near, far] = self.samples.link(link).ends.map(|end| self.capacities[end as usize]);
         Some(near?.min(far?))
@@ -96,7 +98,7 @@ impl<'run> Judge<'run> {
         Some(Bounds { low, high: high.min(self.capacity(link).unwrap_or(high)).max(low) })
     }
 
-    /// The least bandwidth with which that link is free of the symptom.
+    /// Returns the lowest bandwidth at which the link is free of the symptom.
     pub fn least_mbit_per_s(&self, symptom: Symptom, link: LinkId) -> Option<f32> {
         let within_margin = 1.0 - self.limits.margin;
         match symptom {
@@ -115,7 +117,7 @@ impl<'run> Judge<'run> {
         }
     }
 
-    /// The longest round trip with which that link is free of the symptom.
+    /// Returns the longest round trip at which the link is free of the symptom.
     pub fn longest_rtt_ns(&self, symptom: Symptom, link: LinkId) -> Option<f32> {
         match symptom {
             Symptom::AboveMaxRtt => self.limits.max_rtt_ns,
@@ -125,7 +127,7 @@ impl<'run> Judge<'run> {
         }
     }
 
-    /// For each direction.
+    /// Returns the mark of each direction.
     pub fn mark(&self, symptom: Symptom, test: &Test) -> [Mark; 2] {
         let is_silent = test.obstacle == Some(Obstacle::Silence);
         let each = |mark: &dyn Fn(&Sample) -> Mark| test.samples.each_ref().map(mark);
@@ -167,7 +169,8 @@ impl<'run> Judge<'run> {
         })
     }
 
-    /// How much of their usual bandwidth the peers had at the time, for a symptom that depends on them.
+    /// Returns the share of their usual bandwidth that the peers had at the time of the test. It is
+    /// 1 for a symptom that does not depend on the peers.
     fn peers_share(&self, symptom: Symptom, test: &Test) -> f32 {
         let reference = self.reference(test.link);
         match (symptom, reference.mbit_per_s) {
@@ -188,7 +191,7 @@ impl<'run> Judge<'run> {
         }
     }
 
-    /// For each link.
+    /// Returns the marks of each link.
     pub fn mark_links(&self, symptom: Symptom) -> Vec<LinkMarks> {
         let mut all = vec![LinkMarks::default(); self.samples.links.len()];
         for test in &self.samples.tests {
@@ -210,9 +213,11 @@ impl<'run> Judge<'run> {
 }
 
 fn bad_if(was_measured: bool, is_bad: bool) -> Mark {
-    match (was_measured, is_bad) {
-        (false, _) => Mark::NotMeasured,
-        (true, false) => Mark::Good,
-        (true, true) => Mark::Bad,
+    if !was_measured {
+        Mark::NotMeasured
+    } else if is_bad {
+        Mark::Bad
+    } else {
+        Mark::Good
     }
 }

@@ -1,4 +1,4 @@
-//! Joining the suspects that are one fault, although they were found by symptom and by rail.
+//! Joins the suspects that are one fault, but were found separately for each symptom and rail.
 
 use super::marks::Judge;
 use crate::mesh::fabric::Fabric;
@@ -22,8 +22,8 @@ pub fn into_faults(judge: &Judge, suspects: Vec<Suspect>) -> Vec<Suspect> {
     suspects
 }
 
-/// Makes one of the suspects that have the same code and `key`. `rename` then sees them all, and may
-/// change the first, which absorbs the others.
+/// Joins the suspects that have the same code and `key`. `rename` sees each such set, and may
+/// change the first suspect, which then absorbs the others.
 fn join<K: Ord>(
     suspects: Vec<Suspect>,
     key: impl Fn(&Suspect) -> Option<K>,
@@ -39,16 +39,16 @@ fn join<K: Ord>(
     }
     for mut all in alike.into_values() {
         rename(&mut all);
-        joined.extend(all.into_iter().reduce(|mut first, next| {
-            first.absorb(next);
-            first
-        }));
+        let mut first = all.remove(0);
+        for other in all {
+            first.absorb(other);
+        }
+        joined.push(first);
     }
     joined
 }
 
-/// A faulty port accounts for the like faults of its links, which may have made a suspect of a link
-/// or a rail.
+/// Drops a link or a rail whose bad links all end at a port with the same fault.
 fn drop_echoes(judge: &Judge, suspects: &mut Vec<Suspect>) {
     let mut faulty = BTreeSet::new();
     for suspect in &*suspects {
@@ -66,9 +66,9 @@ fn drop_echoes(judge: &Judge, suspects: &mut Vec<Suspect>) {
     });
 }
 
-/// A host is the suspect if it has several ports, and tests show the same fault on all.
+/// Blames a host if it has several ports, and tests show the same fault on all of them.
 fn join_hosts(fabric: &Fabric, suspects: Vec<Suspect>) -> Vec<Suspect> {
-    // A link stands for its two hosts if the evidence fits either of its ports, as when there are no others.
+    // A link stands for its two hosts if either port may be at fault, as in a mesh of two hosts.
     let hosts_of = |suspect: &Suspect| {
         let fits = |port: &PortId| suspect.alternatives.contains(&Part::Port(*port));
         let ports = match &suspect.part {
@@ -97,8 +97,9 @@ fn join_hosts(fabric: &Fabric, suspects: Vec<Suspect>) -> Vec<Suspect> {
     })
 }
 
-/// Where groups with one fault hold most of a rail, it lies in the way between them all. And none of
-/// them is then behind its peers: that way is only slower than the one within a leaf.
+/// Blames the rail if groups with the same symptom cover most of it, because the fault then lies
+/// between the groups. Such groups are not behind their peers either: a path through a spine is
+/// just slower than a path within a leaf.
 fn join_leaves(fabric: &Fabric, mut suspects: Vec<Suspect>) -> Vec<Suspect> {
     let rail_of = |suspect: &Suspect| match &suspect.part {
         Part::Group { rails, .. } => Some((rails[0], suspect.symptom)),
@@ -126,7 +127,7 @@ fn join_leaves(fabric: &Fabric, mut suspects: Vec<Suspect>) -> Vec<Suspect> {
     })
 }
 
-/// The same hosts may be cut off on several rails.
+/// Joins the groups that have the same hosts on several rails.
 fn join_groups(suspects: Vec<Suspect>) -> Vec<Suspect> {
     let hosts_of = |suspect: &Suspect| match &suspect.part {
         Part::Group { hosts, .. } => Some(hosts.clone()),
@@ -148,7 +149,7 @@ fn join_groups(suspects: Vec<Suspect>) -> Vec<Suspect> {
     })
 }
 
-/// A port that reaches nobody on its own rail, but reaches another rail, is plugged in there.
+/// Marks a port as miscabled if it reaches another rail, but no port of its own rail.
 fn trace_cable(judge: &Judge, suspect: &mut Suspect) {
     if suspect.code != Code::Unreachable || suspect.tally.good > 0 {
         return;

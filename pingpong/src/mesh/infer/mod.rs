@@ -1,9 +1,9 @@
-//! From a fabric and its samples to suspects. All of this is pure.
+//! Finds the suspects from a fabric and its samples. This module does no I/O.
 //!
-//! What hosts have `reported` of themselves needs no test. For each symptom, `marks` says which tests
-//! show it, by the `reference` that their peers set, and `explain` finds the parts that account for
-//! those. `schedule_only` looks at the first rounds by themselves. `doubts` says where more tests could change
-//! that, and `merge` joins what is one fault.
+//! Faults that hosts have `reported` need no test. For each symptom, `marks` finds the tests that
+//! show it, using the `reference` of their peers, and `explain` finds the parts that account for
+//! those tests. `schedule_only` looks at the scheduled rounds without the retests. `doubts` lists
+//! where retests could change the result, and `merge` joins suspects that are one fault.
 
 pub mod doubts;
 mod explain;
@@ -21,10 +21,10 @@ use explain::Explanation;
 use marks::{Judge, LinkMarks};
 
 pub struct Inference {
-    /// The gravest come first.
+    /// The suspects, with the most severe first.
     pub suspects: Vec<Suspect>,
     pub doubts: Doubts,
-    /// No part is to blame for these, and too many of the schedule's tests had them for a pass.
+    /// The symptoms that no part explains, but that too many scheduled tests showed for a pass.
     pub widespread: Vec<(Symptom, Tally)>,
 }
 
@@ -35,7 +35,8 @@ pub fn infer(judge: &Judge) -> Inference {
     let mut widespread = Vec::new();
     let with_errors = suspects.iter().filter(|suspect| suspect.code == Code::Errors);
     let bad_cables: Vec<_> = with_errors.map(|suspect| suspect.part.clone()).collect();
-    // A port that was down spoils any test, and a link that has one fault is slow because of it.
+    // A port that was down can cause any symptom, and a link with another fault is slow because of
+    // that fault. Such links are left out below.
     let mut was_down = vec![false; samples.links.len()];
     let mut is_blamed = was_down.clone();
     for suspect in &suspects {

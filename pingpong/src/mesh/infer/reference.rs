@@ -1,4 +1,4 @@
-//! What the links of a peer group usually reach, from the run's own samples.
+//! The usual bandwidth and round trip of a peer group, taken from the run's own samples.
 
 use crate::mesh::fabric::Fabric;
 use crate::mesh::samples::{LinkId, Samples, Test, quantile};
@@ -6,21 +6,22 @@ use crate::mesh::thresholds::{STEADY_SHARE, TESTS_TO_CONFIRM};
 use crate::mesh::topology::Topology;
 use std::collections::BTreeMap;
 
-/// A normal distribution's standard deviation, in its median absolute deviations.
+/// A normal distribution's standard deviation, as a multiple of its median absolute deviation.
 pub const SIGMAS_PER_DEVIATION: f32 = 1.483;
 
-/// More would take longer to sort, and not move their mode.
+/// More samples would take longer to sort, and would not move the mode.
 const ENOUGH_SAMPLES: usize = 500_000;
 
 #[derive(Clone, Default)]
 pub struct Reference {
     /// The commonest bandwidth near that of the fastest port.
     pub mbit_per_s: Option<f32>,
-    /// The standard deviation of the samples around that, as a share of it.
+    /// The standard deviation of the samples, as a share of `mbit_per_s`.
     pub spread: f32,
     /// The lower quartile of the port with the shortest round trips.
     pub rtt_ns: Option<f32>,
-    /// It has beaten the usual bandwidth by the margin, in too few tests to take its place.
+    /// A link that is faster than `mbit_per_s` by the margin, but has too few tests to set the
+    /// reference.
     pub unconfirmed_link: Option<LinkId>,
     /// For each round, the commonest bandwidth near its best.
     of_rounds: Vec<f32>,
@@ -29,23 +30,31 @@ pub struct Reference {
 /// What one peer group has measured.
 #[derive(Clone, Default)]
 struct Figures {
-    /// In the order of their rounds.
+    /// The rates of all samples, in the order of their rounds.
     rates: Vec<f32>,
-    /// For each round that it has tests in, where that round's rates start.
+    /// The index in `rates` at which each round starts.
     round_starts: BTreeMap<u32, usize>,
-    /// For each test, by how much its two directions differ, as a share.
+    /// The relative difference between the two directions of each test.
     differences: Vec<f32>,
-    /// The most that any link has carried in both directions.
+    /// The highest rate that any test has reached in both directions.
     best_rate: f32,
     best_link: LinkId,
-    /// Beside lower bounds, a faster link shows nothing.
+    /// If all rates are only lower bounds, one faster link does not show that the others are slow.
     has_exact_tests: bool,
     fastest_port: Option<f32>,
     shortest_rtt_ns: Option<f32>,
 }
 
+/// What one port has measured in one peer group.
+#[derive(Clone, Default)]
+struct PortFigures {
+    peer_group: usize,
+    rates: Vec<f32>,
+    rtts_ns: Vec<f32>,
+}
+
 impl Reference {
-    /// For each peer group.
+    /// Returns the reference of each peer group.
     pub fn of_all(
         fabric: &Fabric,
         samples: &Samples,
@@ -53,8 +62,8 @@ impl Reference {
         margin: f32,
     ) -> Vec<Self> {
         let mut all = vec![Figures::default(); topology.peer_groups.len()];
-        // Each port's rates and round trips, in each peer group that it has links in.
-        let mut of_ports = vec![Vec::<(usize, Vec<f32>, Vec<f32>)>::new(); fabric.ports.len()];
+        // A port has one entry for each peer group in which it has links.
+        let mut of_ports = vec![Vec::<PortFigures>::new(); fabric.ports.len()];
         let mut is_counted = vec![false; samples.links.len()];
         for test in samples.tests.iter().filter(|test| !test.narrow) {
             let [Some(there), Some(back)] = test.samples.map(|one| one.mbit_per_s) else {
@@ -62,36 +71,30 @@ impl Reference {
             };
             let peers = topology.peer_group_of(test.link);
             all[peers].add(test, [there, back]);
-            // The further tests go to chosen links, and would weigh a port's figures towards those.
+            // Only a link's first test counts for its ports, because retests favour chosen links.
             if std::mem::replace(&mut is_counted[test.link as usize], true) {
                 continue;
             }
             for (end, rate) in samples.link(test.link).ends.into_iter().zip([there, back]) {
-                let lists = &mut of_ports[end as usize];
-                let at = lists.iter().position(|list| list.0 == peers).unwrap_or_else(|| {
-                    lists.push((peers, Vec::new(), Vec::new()));
-                    lists.len() - 1
-                });
-                lists[at].1.push(rate);
-                lists[at].2.extend(test.rtt_ns.map(|time| time as f32));
+                let entries = &mut of_ports[end as usize];
+                let known = entries.iter().position(|entry| entry.peer_group == peers);
+                let at = known.unwrap_or(entries.len());
+                if known.is_none() {
+                    entries.push(PortFigures { peer_group: peers, ..PortFigures::default() });
+                }
+                entries[at].rates.push(rate);
+                entries[at].rtts_ns.extend(test.rtt_ns.map(|time| time as f32));
             }
         }
-        for lists in of_ports {
-            for (peers, mut rates, mut times) in lists {
-                let figures = &mut all[peers];
-                let rates = [figures.fastest_port, quantile(&mut rates, 0.75)];
-                // Of four or fewer, the least: the others may be those with a slow peer.
-                let share = if times.len() > 4 { 0.25 } else { 0.0 };
-                let times = [figures.shortest_rtt_ns, quantile(&mut times, share)];
-                figures.fastest_port = rates.into_iter().flatten().reduce(f32::max);
-                figures.shortest_rtt_ns = times.into_iter().flatten().reduce(f32::min);
-            }
+        for port in of_ports.into_iter().flatten() {
+            all[port.peer_group].add_port(port);
         }
         all.into_iter().map(|figures| figures.reference(samples, margin)).collect()
     }
 
-    /// What the best links reached in that round or next to it. A plan puts a sound link in each
-    /// round, or next to it, so this falls only when all links are slow at once.
+    /// Returns the rate of the best links in that round and the two adjacent rounds. The planner
+    /// puts a healthy link in or next to each round, so this rate only falls when all links are
+    /// slow at once.
     pub fn around_round(&self, round: u32) -> f32 {
         let rounds = self.of_rounds.iter().take(round as usize + 2);
         rounds.skip((round as usize).saturating_sub(1)).copied().fold(0.0, f32::max)
@@ -112,9 +115,21 @@ impl Figures {
         }
     }
 
+    fn add_port(&mut self, mut port: PortFigures) {
+        if let Some(rate) = quantile(&mut port.rates, 0.75) {
+            self.fastest_port = Some(self.fastest_port.map_or(rate, |best| best.max(rate)));
+        }
+        // With four round trips or fewer, all but the shortest may have had a slow peer.
+        let share = if port.rtts_ns.len() > 4 { 0.25 } else { 0.0 };
+        if let Some(time) = quantile(&mut port.rtts_ns, share) {
+            self.shortest_rtt_ns = Some(self.shortest_rtt_ns.map_or(time, |best| best.min(time)));
+        }
+    }
+
     fn reference(mut self, samples: &Samples, margin: f32) -> Reference {
         let Some(fastest_port) = self.fastest_port else { return Reference::default() };
-        // A link's two directions differ by noise alone, whatever the levels of different links are.
+        // A link's two directions differ only by noise, even if different links have different
+        // rates.
         let difference = quantile(&mut self.differences, 0.5).unwrap_or(0.0);
         let noise = SIGMAS_PER_DEVIATION * difference / std::f32::consts::SQRT_2;
         let width = (2.0 * noise).clamp(margin / 2.0, margin);
@@ -126,12 +141,12 @@ impl Figures {
             of_rounds.resize(round as usize, 0.0);
             of_rounds.push(mode_below(rates[rates.len() - 1], rates, width));
         }
-        // An odd step takes both directions.
+        // The two directions alternate, so an odd step samples both.
         let step = (self.rates.len() / ENOUGH_SAMPLES) | 1;
         self.rates = self.rates.iter().copied().step_by(step).collect();
         sort(&mut self.rates);
         let mut usual = mode_below(fastest_port, &self.rates, width);
-        // Where nearly every port is slow, only the link between two sound ones shows it.
+        // If nearly every port is slow, only a link between two healthy ports reveals it.
         let mut unconfirmed_link = None;
         if self.has_exact_tests && usual < (1.0 - margin) * self.best_rate {
             match steady_rate(samples, self.best_link) {
@@ -142,7 +157,7 @@ impl Figures {
                 None => unconfirmed_link = Some(self.best_link),
             }
         }
-        // Faults and dips lie below the usual rate, so only the samples above it tell the spread.
+        // Faults and dips lie below the usual rate, so the spread comes from the samples above it.
         let above = &self.rates[self.rates.partition_point(|&rate| rate < usual)..];
         let deviation = above.get(above.len() / 2).map_or(0.0, |rate| rate / usual - 1.0);
         Reference {
@@ -155,7 +170,8 @@ impl Figures {
     }
 }
 
-/// What three in four of the link's tests have reached in both directions, once it has had enough.
+/// Returns the rate that three in four of the link's tests have reached in both directions, or
+/// `None` if the link has too few tests.
 fn steady_rate(samples: &Samples, link: LinkId) -> Option<f32> {
     if samples.link(link).tests < TESTS_TO_CONFIRM {
         return None;
@@ -169,13 +185,13 @@ fn steady_rate(samples: &Samples, link: LinkId) -> Option<f32> {
     quantile(&mut rates, 1.0 - STEADY_SHARE as f32)
 }
 
-/// Positive numbers are in the order of their bits, which are quicker to compare.
+/// Sorts by bit pattern, which is faster and gives the same order for positive numbers.
 fn sort(rates: &mut [f32]) {
     rates.sort_unstable_by_key(|rate| rate.to_bits());
 }
 
-/// Walks down from `top` to the nearest value around which the `sorted` rates gather. Each step goes
-/// to the median of those within `width`, which is a share.
+/// Walks down from `top` to the nearest mode of the `sorted` rates. Each step goes to the median of
+/// the rates within the share `width` of the current level.
 fn mode_below(top: f32, sorted: &[f32], width: f32) -> f32 {
     let mut level = top;
     loop {

@@ -1,4 +1,4 @@
-//! The faults that hosts report of themselves. These need no test.
+//! The faults that hosts report about themselves, and that need no test.
 
 use super::marks::Judge;
 use crate::causes::counters::{CounterKind, most_of_kind};
@@ -10,7 +10,7 @@ use crate::mesh::suspect::{Code, Suspect};
 use crate::mesh::topology::Part;
 use std::collections::{BTreeMap, BTreeSet};
 
-/// The ports that are absent or down, have been down, or count physical errors.
+/// Finds the ports that are absent or down, have been down, or count physical errors.
 pub fn by_ports(judge: &Judge) -> Vec<Suspect> {
     let Judge { fabric, samples, limits, .. } = judge;
     let mut suspects = missing(judge);
@@ -39,7 +39,7 @@ fn missing_code(fabric: &Fabric, port: PortId) -> Option<Code> {
     }
 }
 
-/// For each port that is absent or down, the largest part that is so with it.
+/// Returns, for each port that is absent or down, the largest part that has the same fault.
 fn missing_parts(fabric: &Fabric) -> Vec<Option<(Code, Part)>> {
     let code_of = |port: PortId| missing_code(fabric, port);
     let mut of_hosts = vec![Vec::new(); fabric.hosts.len()];
@@ -70,7 +70,7 @@ fn missing_parts(fabric: &Fabric) -> Vec<Option<(Code, Part)>> {
     fabric.port_ids().map(|id| code_of(id).map(|code| (code, part_for(id, code)))).collect()
 }
 
-/// Each explains its links that have no test, and those whose test it has cut off.
+/// Finds the absent and down parts. Each explains its links that have no test or an unfinished one.
 fn missing(judge: &Judge) -> Vec<Suspect> {
     let Judge { fabric, samples, .. } = judge;
     let culprits = missing_parts(fabric);
@@ -95,8 +95,8 @@ fn missing(judge: &Judge) -> Vec<Suspect> {
     found.into_iter().map(suspect).collect()
 }
 
-/// A problem goes to the suspect that has its port or its host. Any other is a fault of its own,
-/// with one suspect for all the hosts that have it.
+/// Attaches each host problem to the suspect for its port or its host. Any other problem becomes a
+/// new suspect, which covers all hosts that have the problem.
 pub fn add_problems(fabric: &Fabric, suspects: &mut Vec<Suspect>) {
     let mut by_part = BTreeMap::new();
     for (at, suspect) in suspects.iter().enumerate() {
@@ -132,7 +132,8 @@ pub fn add_problems(fabric: &Fabric, suspects: &mut Vec<Suspect>) {
     }
 }
 
-/// `owners` are hosts, each with its part that has a problem.
+/// Returns one part that covers all `owners`. Each owner is a host, with its part that has the
+/// problem.
 fn part_of_all(fabric: &Fabric, mut owners: Vec<(usize, Part)>) -> Part {
     if owners.len() == 1 {
         return owners.remove(0).1;

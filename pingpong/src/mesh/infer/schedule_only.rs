@@ -1,5 +1,5 @@
-//! What the schedule's own rounds have shown. Further tests come later and under less load, so their
-//! good results must not drown that.
+//! What the scheduled rounds show by themselves. Retests come later and under less load, so their
+//! good results must not outweigh the scheduled ones.
 
 use super::marks::{Judge, LinkMarks, Mark};
 use crate::mesh::samples::LinkId;
@@ -9,7 +9,7 @@ use crate::mesh::thresholds::{NOISE_SHARE, ODDS_FOR_A_SUSPECT, TESTS_OF_A_QUIET_
 use crate::mesh::topology::Part;
 use std::collections::BTreeSet;
 
-/// For each link that no suspect explains, the tally of its tests in the schedule.
+/// Yields each scheduled test as a tally of one, for the links that no suspect explains.
 fn scheduled(
     judge: &Judge,
     symptom: Symptom,
@@ -27,7 +27,7 @@ fn scheduled(
     })
 }
 
-/// The tally of the schedule's tests, if more of them had the symptom than noise can explain.
+/// Returns the tally of the scheduled tests, if more of them had the symptom than noise explains.
 pub fn widespread(judge: &Judge, symptom: Symptom, is_blamed: &[bool]) -> Option<Tally> {
     let all =
         scheduled(judge, symptom, is_blamed).fold(Tally::default(), |sum, (_, one)| sum + one);
@@ -35,8 +35,8 @@ pub fn widespread(judge: &Judge, symptom: Symptom, is_blamed: &[bool]) -> Option
     (all.bad_share() > NOISE_SHARE && excess > ODDS_FOR_A_SUSPECT.ln()).then_some(all)
 }
 
-/// The ports that had a dip in every round, if that is too much for the noise on the other links.
-/// Where that noise is not yet known, some of those links are added to `doubts`.
+/// Finds the ports that had a dip in every round, unless the noise on the other links explains
+/// that. If the noise is not yet known, the other links are added to `doubts`.
 pub fn slow_throughout(
     judge: &Judge,
     marks: &[LinkMarks],

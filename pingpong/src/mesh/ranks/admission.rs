@@ -1,6 +1,7 @@
-//! How a launcher's rank and its head prove to each other that they are of one job.
+//! The handshake in which a launcher's rank and its head prove that they belong to the same job.
 //!
-//! The rank proves first, so that a stranger who calls the head gets nothing to guess the secret by.
+//! The rank sends its proof first, so that an unknown caller gets nothing from which to guess the
+//! key.
 
 use super::channel::{self, Claim, FromHead, FromRank, Nonce, Proof, VERSION};
 use super::secret::{Secret, Statement};
@@ -13,7 +14,7 @@ pub const OTHER_JOB: &str = "the head belongs to another job; give one of the tw
 pub const OTHER_KEY: &str = "the head has another key; where hosts do not share a home folder, \
     give every rank the same PINGPONG_MESH_KEY";
 
-/// The head's side.
+/// The head's side of the handshake.
 pub struct Gate {
     pub job: String,
     pub size: usize,
@@ -27,7 +28,7 @@ pub struct Applicant {
 }
 
 impl Gate {
-    /// An error is the reason to give the caller.
+    /// Checks a claim and makes a challenge for it. An error is the reason to send to the caller.
     pub fn challenge(&self, claim: Claim) -> Result<Applicant, &'static str> {
         if claim.version != VERSION {
             return Err(OTHER_RELEASE);
@@ -46,7 +47,8 @@ impl Gate {
     }
 }
 
-/// The rank's side. Returns false if the line has ended first, as when strangers crowd the head.
+/// Runs the rank's side of the handshake. Returns false if the connection closes first, as it does
+/// when the head has too many unidentified callers.
 pub fn apply(
     input: &mut impl BufRead,
     mut output: impl Write,
@@ -55,7 +57,7 @@ pub fn apply(
 ) -> Result<bool> {
     let impostor = || Kind::Mismatch.because(Finding::HeadUnproven);
     let mut ask = |message: FromRank| {
-        // If the head has gone, reading tells.
+        // A write error is ignored, because the next read shows that the head has gone.
         let _ = channel::write_line(&mut output, &message);
         match channel::recv(input) {
             Some(FromHead::Refused { reason }) => {

@@ -1,4 +1,4 @@
-//! Having the ranks test one round, and taking in what they say of their ports.
+//! Has the ranks test one round, and records what they report about their ports.
 
 use super::channel::{Command, FromHead, FromRank, LinkError};
 use super::head::Ranks;
@@ -21,17 +21,17 @@ pub struct Dispatcher<'run> {
     cancel: &'run AtomicBool,
     show: Show<'run>,
     tickets: u64,
-    /// By their hosts, and their positions in those hosts' inventories.
+    /// The id of each port, by its host and its index in that host's inventory.
     ports: HashMap<(usize, usize), PortId>,
 }
 
 type Show<'run> = &'run mut dyn FnMut(Stage, usize, usize);
 
-/// A link under way.
+/// A link test in progress.
 struct Job {
     ticket: u64,
     ends: Pair,
-    /// Which of the two ends makes the TCP call.
+    /// The index of the end that opens the TCP connection.
     caller: usize,
     answers: [Option<Answer>; 2],
 }
@@ -60,9 +60,10 @@ impl<'run> Dispatcher<'run> {
     }
 
     fn begin(&mut self, fabric: &Fabric, ends: Pair, diagnose: bool) -> Job {
-        // A rank beside the head may know only its loopback address, so it is the one to call.
+        // A rank on the head's host may only know its loopback address, so that rank must be the
+        // caller.
         let is_local = |address: SocketAddr| address.ip().is_loopback();
-        let caller = usize::from(self.address(fabric, ends[1]).is_some_and(is_local));
+        let caller = if self.address(fabric, ends[1]).is_some_and(is_local) { 1 } else { 0 };
         let callee = ends[1 - caller];
         self.tickets += 1;
         let facts = || ends.iter().filter_map(|&end| fabric.facts(end));
@@ -76,10 +77,10 @@ impl<'run> Dispatcher<'run> {
         Job { ticket: self.tickets, ends, caller, answers: [None, None] }
     }
 
-    /// Waits a moment for a message, and notes in the fabric what it says of a port.
+    /// Waits briefly for a message, and records in the fabric what the message says about a port.
     fn listen(&mut self, fabric: &mut Fabric) -> Result<Option<(usize, FromRank)>, Cutoff> {
         let heard = self.ranks.recv();
-        // A launcher signals every rank, so who is gone by now is not at fault.
+        // A launcher signals every rank, so a rank that has exited by now is not at fault.
         if self.cancel.load(Relaxed) {
             return Err(Cutoff::Interrupted);
         }
@@ -105,7 +106,7 @@ impl<'run> Dispatcher<'run> {
         Ok(Some((rank, message)))
     }
 
-    /// Returns the hosts that have gone since the last time.
+    /// Returns the hosts that have become absent since the last call.
     fn note_absences(&self, fabric: &mut Fabric) -> Vec<usize> {
         let mut gone = Vec::new();
         for (rank, (host, member)) in fabric.hosts.iter_mut().zip(&self.ranks.members).enumerate() {
@@ -117,15 +118,17 @@ impl<'run> Dispatcher<'run> {
         gone
     }
 
-    /// Takes `rank`'s answer, if the errand still waits for one from it. Returns whether it did.
+    /// Records `rank`'s answer, if the job is still waiting for one. Returns whether it was.
     fn settle(&mut self, fabric: &Fabric, job: &mut Job, rank: usize, answer: Answer) -> bool {
         let Some(end) = job.awaited_ends().find(|&end| fabric.port(job.ends[end]).host == rank)
         else {
             return false;
         };
         let callee = fabric.port(job.ends[1 - job.caller]);
-        if let (true, Err(_), Some(port)) = (end == job.caller, &answer.result, callee.position) {
-            self.ranks.send(callee.host, &FromHead::Withdraw { ticket: job.ticket, port });
+        if end == job.caller && answer.result.is_err() {
+            if let Some(port) = callee.position {
+                self.ranks.send(callee.host, &FromHead::Withdraw { ticket: job.ticket, port });
+            }
         }
         job.answers[end] = Some(answer);
         true
@@ -140,7 +143,7 @@ impl<'run> Dispatcher<'run> {
                 fabric.ports[end as usize].history.was_found_down = true;
             }
         }
-        // Whatever became of the other end, data that were wrong are evidence.
+        // Corrupt data is evidence, even if the other end has failed.
         let is_corrupt = |answer: &Answer| {
             answer.result.as_ref().is_ok_and(|found| found.obstacle == Some(Obstacle::Corruption))
         };
@@ -151,7 +154,7 @@ impl<'run> Dispatcher<'run> {
             });
             return Outcome::Measured(Measurement::of(reports, started_s));
         }
-        // The suspect that is down or absent says why.
+        // The port or host becomes a suspect, which explains the missing test.
         let is_down = |answer: &Answer| matches!(answer.result, Err(LinkError::Down));
         if answers.iter().any(is_down) || !fabric.are_usable(ends) {
             return Outcome::Skipped;
@@ -169,7 +172,8 @@ impl<'run> Dispatcher<'run> {
         Outcome::Failed(reason.unwrap_or("the two ranks lost their TCP connection".into()))
     }
 
-    /// The callee listens, and talks to the head, so something between the two hosts stops the call.
+    /// Explains a failed TCP connection. The callee listens and can reach the head, so something
+    /// between the two hosts blocks the connection.
     fn unreached(&self, fabric: &Fabric, callee: PortId, errno: i32) -> String {
         let host = &fabric.host_of(callee).name;
         let address = self.address(fabric, callee).map(|own| own.to_string()).unwrap_or_default();
@@ -185,7 +189,7 @@ impl<'run> Dispatcher<'run> {
 }
 
 impl Answer {
-    /// In place of one that will never come.
+    /// Stands in for an answer that will never come.
     fn none() -> Self {
         Self { result: Err(LinkError::PeerLeft), grown: Counters::new() }
     }
@@ -214,8 +218,9 @@ impl Tester for Dispatcher<'_> {
         while waiting > 0 {
             if let Some((rank, FromRank::Done { ticket, result, grown })) = self.listen(fabric)? {
                 if let Some(job) = jobs.get_mut(ticket.wrapping_sub(first_ticket) as usize) {
-                    waiting -=
-                        usize::from(self.settle(fabric, job, rank, Answer { result, grown }));
+                    if self.settle(fabric, job, rank, Answer { result, grown }) {
+                        waiting -= 1;
+                    }
                 }
                 continue;
             }

@@ -1,4 +1,4 @@
-//! The head's lines to its ranks: who has come, who is still there, and who has gone.
+//! The head's connections to its ranks. They show which ranks have joined and which have left.
 
 use super::admission::{Applicant, Gate, OTHER_KEY, OTHER_RELEASE};
 use super::channel::{self, Claim, FromHead, FromRank, HEARTBEAT, Proof, RankSetup, VERSION};
@@ -18,7 +18,7 @@ use std::os::fd::OwnedFd;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant, SystemTime};
 
-/// Connections that have not said which rank they are, beyond one for each rank.
+/// The number of unidentified connections that the head keeps, in addition to one for each rank.
 const SPARE_LINES: usize = 64;
 const MAX_EARLY_NEWS: usize = 100_000;
 const GLANCE: Duration = Duration::from_millis(50);
@@ -26,7 +26,7 @@ const GLANCE: Duration = Duration::from_millis(50);
 struct Line {
     socket: Arc<Socket>,
     rank: Option<usize>,
-    /// Until it has answered.
+    /// The caller's claim is kept here until the caller has answered the challenge.
     applicant: Option<Applicant>,
     last_heard: Instant,
 }
@@ -36,9 +36,9 @@ pub struct Member {
     pub host: Host,
     line: Option<u64>,
     ssh: Option<Ssh>,
-    /// Where its ports are called, once it is ready.
+    /// The rank's IP address and its TCP port for each RDMA port, once the rank is ready.
     pub address: Option<(IpAddr, Vec<u16>)>,
-    /// When it became ready, in seconds into the run.
+    /// The time at which the rank became ready, in seconds since the start of the run.
     pub ready_at_s: f32,
 }
 
@@ -46,9 +46,9 @@ pub struct Ranks {
     pub members: Vec<Member>,
     lines: BTreeMap<u64, Line>,
     lines_made: u64,
-    /// Under a launcher.
+    /// Only a launcher's head listens for ranks.
     listener: Option<(TcpListener, Gate)>,
-    /// Why a caller that claimed each rank was last refused. That may be why the rank is absent.
+    /// The last reason for refusing a caller that claimed each rank. It may explain an absent rank.
     refusals: BTreeMap<usize, &'static str>,
     events: mpsc::SyncSender<(u64, Option<FromRank>)>,
     inbox: mpsc::Receiver<(u64, Option<FromRank>)>,
@@ -57,12 +57,12 @@ pub struct Ranks {
     last_beat: Instant,
     started: Instant,
     pub started_at: SystemTime,
-    /// How long the head has not run or not listened, in all and at one time.
+    /// The total time and the longest single time for which the head did not run or did not listen.
     held_up: Duration,
     longest_hold_up: Duration,
-    /// Why the run cannot go on.
+    /// The reason why the run must end early, if any.
     pub cutoff: Option<Cutoff>,
-    /// What ranks have said of their ports while others were still starting.
+    /// The messages that ranks sent about their ports while other ranks were still starting.
     early_news: VecDeque<(usize, FromRank)>,
 }
 
@@ -92,7 +92,7 @@ impl Ranks {
         }
     }
 
-    /// For ranks that a launcher has started.
+    /// Listens for the ranks that a launcher has started.
     pub fn listening(
         job: &LauncherJob,
         secret: Secret,
@@ -105,10 +105,12 @@ impl Ranks {
         ranks
     }
 
-    /// Each rank talks through its ssh, and so ends with it. `command` is for the remote shell.
+    /// Starts a rank on each host. A rank talks through its ssh, and so ends with it. The remote
+    /// shell runs `command`.
     pub fn through_ssh(
         hosts: &[String],
-        (ssh, command): (&[String], &str),
+        ssh: &[String],
+        command: &str,
         setup: RankSetup,
     ) -> Result<Self> {
         let mut ranks = Self::new(hosts.iter().cloned(), setup);
@@ -124,7 +126,9 @@ impl Ranks {
 
     fn add_line(&mut self, socket: Socket, rank: Option<usize>) -> Result<u64> {
         self.lines_made += 1;
-        let (id, socket, events) = (self.lines_made, Arc::new(socket), self.events.clone());
+        let id = self.lines_made;
+        let socket = Arc::new(socket);
+        let events = self.events.clone();
         let _ = socket.set_write_timeout(Some(HEARTBEAT));
         let line =
             Line { socket: socket.clone(), rank, applicant: None, last_heard: Instant::now() };
@@ -145,17 +149,17 @@ impl Ranks {
         }
     }
 
-    /// Does nothing for one that is absent.
+    /// Sends a message to a rank, unless the rank is absent.
     pub fn send(&mut self, rank: usize, message: &FromHead) {
-        let line = self.members[rank].line.and_then(|line| self.lines.get(&line));
-        // Its reader then finds the line ended, and says so after all that came before.
-        if let Some(line) = line.filter(|line| channel::write_line(&*line.socket, message).is_err())
-        {
+        let Some(line) = self.members[rank].line.and_then(|id| self.lines.get(&id)) else { return };
+        // After a failed write, the reader thread delivers the earlier messages and then the end of
+        // the connection.
+        if channel::write_line(&*line.socket, message).is_err() {
             let _ = line.socket.shutdown(Shutdown::Write);
         }
     }
 
-    /// It takes no more part.
+    /// Disconnects a rank and leaves it out of the rest of the run.
     pub fn lose(&mut self, rank: usize, reason: &str) {
         if let Some(line) = self.members[rank].line.take() {
             self.hang_up(line);
@@ -164,34 +168,35 @@ impl Ranks {
         self.members[rank].host.absent.get_or_insert(reason.into());
     }
 
-    /// Its line has ended by itself, and what its ssh has said last may tell why, or be a banner.
+    /// Handles a connection that the rank's side has closed. The last line on ssh's standard error
+    /// may give the reason, or may only be a login banner.
     fn mark_lost(&mut self, rank: usize) {
         let member = &mut self.members[rank];
         let what =
             if member.address.is_none() { "it did not start" } else { "it ended during the run" };
-        let said = member.ssh.take().and_then(Ssh::last_words);
-        self.lose(
-            rank,
-            &said.map_or(what.into(), |said| format!("{what}; its last words were \"{said}\"")),
-        );
+        let reason = match member.ssh.take().and_then(Ssh::last_words) {
+            Some(stderr) => format!("{what}; its last words were \"{stderr}\""),
+            None => what.into(),
+        };
+        self.lose(rank, &reason);
     }
 
     pub fn seconds_into_run(&self) -> f32 {
         self.started.elapsed().as_secs_f32()
     }
 
-    /// A clock for deadlines, which stands still while the head is held up.
+    /// Returns the time on a clock for deadlines, which stops while the head is stalled.
     pub fn time_awake(&self) -> Duration {
         self.started.elapsed().saturating_sub(self.held_up + self.hold_up())
     }
 
-    /// How long the head has gone without a heartbeat, if that is longer than it should.
+    /// Returns the time since the head's last heartbeat if that heartbeat is overdue, or else zero.
     fn hold_up(&self) -> Duration {
         let gap = self.last_beat.elapsed();
         if gap > 2 * HEARTBEAT { gap } else { Duration::ZERO }
     }
 
-    /// Waits a moment for a rank's message, and meanwhile keeps track of who is there.
+    /// Waits briefly for a rank's message, and meanwhile tracks which ranks are present.
     pub fn recv(&mut self) -> Result<Option<(usize, FromRank)>> {
         match self.early_news.pop_front() {
             Some(news) => Ok(Some(news)),
@@ -228,7 +233,7 @@ impl Ranks {
     }
 
     fn beat(&mut self) {
-        // If the head itself was held up, it has not heard what came meanwhile.
+        // A stalled head has not read its messages, so that time does not count against the ranks.
         let hold_up = self.hold_up();
         self.held_up += hold_up;
         self.longest_hold_up = self.longest_hold_up.max(hold_up);
@@ -252,11 +257,8 @@ impl Ranks {
 
     fn take_calls(&mut self) {
         for _ in 0..SPARE_LINES {
-            let Some(Ok((stream, _))) =
-                self.listener.as_ref().map(|(listener, _)| listener.accept())
-            else {
-                break;
-            };
+            let Some((listener, _)) = &self.listener else { return };
+            let Ok((stream, _)) = listener.accept() else { return };
             let _ = stream.set_nodelay(true);
             if self.lines.len() >= self.members.len() + SPARE_LINES {
                 let oldest =
@@ -265,7 +267,8 @@ impl Ranks {
                     self.hang_up(id);
                 }
             }
-            // A stranger must not be able to end the run, and a rank calls again.
+            // An error is ignored, so that an unknown caller cannot end the run. A real rank calls
+            // again.
             let _ = self.add_line(stream.into(), None);
         }
     }
@@ -342,7 +345,8 @@ impl Ranks {
         Ok(())
     }
 
-    /// Returns the hosts, when all are ready or absent, or `go_on` says to stop. It is told how many are.
+    /// Returns the hosts once every rank is ready or absent, or once `go_on` returns false. `go_on`
+    /// receives the number of ranks that are ready or absent.
     pub fn wait_for_ranks(
         &mut self,
         wait: Duration,
@@ -392,8 +396,11 @@ impl Ranks {
 
 impl Drop for Ranks {
     fn drop(&mut self) {
-        (0..self.members.len()).for_each(|rank| self.send(rank, &FromHead::Dismissed {}));
-        // A line that closed with unread messages would be reset, and the dismissal might be lost.
+        for rank in 0..self.members.len() {
+            self.send(rank, &FromHead::Dismissed {});
+        }
+        // Closing a socket with unread messages resets it, and the rank might then miss its
+        // dismissal.
         let started = Instant::now();
         self.lines.retain(|_, line| line.rank.is_some());
         while !self.lines.is_empty() && started.elapsed() < 2 * HEARTBEAT {

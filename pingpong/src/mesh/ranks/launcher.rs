@@ -8,15 +8,16 @@ pub struct LauncherJob {
     pub rank: usize,
     pub size: usize,
     pub by_slurm: bool,
-    /// Tells it from another job that calls the same head.
+    /// The id distinguishes this job from another job that calls the same head.
     pub id: String,
     /// The host of rank 0.
     pub head: Option<String>,
-    /// Each rank's host, where the launcher tells.
+    /// The host of each rank, or an empty list if the launcher does not provide one.
     pub hosts: Vec<String>,
 }
 
-/// Its variables for the rank, the size and the hosts. One that runs under another comes first.
+/// Each launcher's variables for the rank, the size and the hosts. A launcher that can run under
+/// another one comes first.
 const LAUNCHERS: [[&str; 3]; 4] = [
     ["OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "SLURM_JOB_NODELIST"],
     ["PMI_RANK", "PMI_SIZE", "SLURM_STEP_NODELIST"],
@@ -27,7 +28,7 @@ const LAUNCHERS: [[&str; 3]; 4] = [
 const IDS: [&str; 2] = ["SLURM_JOB_ID", "PMIX_NAMESPACE"];
 
 impl LauncherJob {
-    /// `None` under no launcher.
+    /// Returns `None` if no launcher has started this process.
     pub fn read(variable: impl Fn(&str) -> Option<String>) -> Result<Option<Self>> {
         let is_set = |names: &&[&str; 3]| names[..2].iter().all(|name| variable(name).is_some());
         let Some(&[rank, size, list]) = LAUNCHERS.iter().find(is_set) else { return Ok(None) };

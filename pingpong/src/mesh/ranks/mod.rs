@@ -1,4 +1,4 @@
-//! Starting the ranks, coordinating them from the head, and being one.
+//! The processes of a mesh: how the ranks start, how the head coordinates them, and what each does.
 
 mod admission;
 pub mod channel;

@@ -1,4 +1,4 @@
-//! The thread of a rank that tells when its ports go down and come up, between examinations too.
+//! The thread of a rank that reports when its ports go down and come up, during and between tests.
 
 use super::channel::FromRank;
 use crate::diagnosis::{AsyncEvent, PortState};
@@ -9,17 +9,17 @@ use crate::os;
 use crate::verbs::Adapter;
 use std::time::{Duration, Instant};
 
-/// Some drivers raise a port's events late or never, so its state is read this often as well.
+/// Some drivers raise port events late or never, so each port's state is also queried this often.
 const QUERY_INTERVAL: Duration = Duration::from_millis(250);
 
 struct WatchedPort {
-    /// In the inventory.
+    /// The port's index in the inventory.
     position: usize,
     facts: PortFacts,
     adapter: Adapter,
 }
 
-/// Never returns. It also keeps the `pulse`.
+/// Watches the ports and keeps the `pulse` beating. It never returns.
 pub fn watch(
     ports: Vec<PortFacts>,
     host_checks: HostChecks,
@@ -31,7 +31,7 @@ pub fn watch(
         let (adapter, _) = with_new_threads(|| host::open(Some(&facts.device)));
         Some(WatchedPort { position, facts, adapter: adapter.ok()? })
     };
-    // The worker of a port that does not open says why.
+    // A port that does not open is skipped here, because its worker reports the error.
     let mut ports: Vec<_> = ports.into_iter().enumerate().filter_map(open).collect();
     let mut fds: Vec<_> =
         ports.iter().map(|port| os::watch_for_input(port.adapter.async_fd())).collect();
@@ -69,7 +69,7 @@ impl WatchedPort {
         self.adapter.port(self.facts.number).is_ok_and(|port| port.state == PortState::Active)
     }
 
-    /// Whether the port was active after each of its queued events.
+    /// Returns, for each queued event of the port, whether the port was active after it.
     fn states_in_events(&self) -> Vec<bool> {
         let events = std::iter::from_fn(|| self.adapter.take_event());
         let own = events.filter(|&(_, port)| port == i32::from(self.facts.number));
@@ -81,8 +81,8 @@ impl WatchedPort {
         own.filter_map(state).collect()
     }
 
-    /// Looks at the port again, for its new rate or for the reason why it is down. By now it may
-    /// have changed once more, which the next event will tell.
+    /// Inspects the port again, to get its new rate or the reason why it is down. If the state has
+    /// changed once more by now, the next event reports that.
     fn change(&mut self, is_active: bool, host_checks: HostChecks) {
         let (inventory, _) =
             with_new_threads(|| host_checks(std::slice::from_ref(&self.facts.device)));

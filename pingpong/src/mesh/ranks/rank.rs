@@ -1,4 +1,5 @@
-//! One host's part: it follows the head's orders, with a worker for each port.
+//! The process on one host. It carries out the head's commands, with one worker thread for each
+//! port.
 
 use super::admission;
 use super::channel::{self, Claim, FromHead, FromRank, HEARTBEAT, RankSetup, VERSION};
@@ -18,7 +19,7 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
-/// Before its welcome, the head may be busy for this long.
+/// How long a rank waits for the head's welcome.
 const FIRST_PATIENCE: Duration = Duration::from_secs(60);
 
 enum Event {
@@ -37,7 +38,8 @@ pub fn spawn(work: impl FnOnce() + Send + 'static) -> Result<()> {
     thread::Builder::new().spawn(work).map(drop).map_err(system("start a thread"))
 }
 
-/// Under a launcher. The head may be late, and so may its name.
+/// Runs a rank under a launcher. It keeps retrying, because the head may start late and its name
+/// may resolve late.
 pub fn call_head(
     job: &LauncherJob,
     secret: &Secret,
@@ -74,18 +76,19 @@ pub fn call_head(
     }
 }
 
-/// Under ssh, which tells the address that it was reached at.
+/// Runs a rank under ssh. The rank listens on the address at which ssh reached the host.
 pub fn answer_head(host_checks: HostChecks) -> Result<()> {
     let connection = std::env::var("SSH_CONNECTION").unwrap_or_default();
     let address = connection.split(' ').nth(2).and_then(|address| address.parse().ok());
     let address = address.unwrap_or(Ipv4Addr::LOCALHOST.into());
     let join = FromRank::Join(Claim { version: VERSION, ..Claim::default() });
-    // A login script may have left its line unfinished. If the head has gone, reading tells.
+    // The newline ends any line that a login script left unfinished. A write error is ignored,
+    // because the next read shows that the head has gone.
     let _ = io::stdout().write_all(b"\n").and_then(|()| channel::write_line(io::stdout(), &join));
     serve(BufReader::new(io::stdin()), io::stdout(), &Secret::default(), address, host_checks)
 }
 
-/// Returns when the head has dismissed it or gone, whatever its threads are doing.
+/// Serves the head until it dismisses this rank or goes away. It does not wait for the workers.
 fn serve(
     mut input: impl BufRead + Send + 'static,
     mut output: impl Write,
@@ -96,11 +99,12 @@ fn serve(
     let (events, inbox) = mpsc::sync_channel(MAX_PORTS);
     let heard = events.clone();
     spawn(move || while heard.send(Event::Heard(channel::recv(&mut input))).is_ok() {})?;
-    // If the head has gone, reading tells.
+    // A write error is ignored, because the next read shows that the head has gone.
     let mut write_line = |message: &FromRank| drop(channel::write_line(&mut output, message));
     let mut workers: Vec<worker::Handle> = Vec::new();
     let mut patience = FIRST_PATIENCE;
-    let (mut last_heard, mut last_said) = (Instant::now(), Instant::now());
+    let mut last_heard = Instant::now();
+    let mut last_said = Instant::now();
     loop {
         match inbox.recv_timeout(HEARTBEAT) {
             Ok(Event::Found(message)) => write_line(&message),
@@ -117,24 +121,8 @@ fn serve(
                     FromHead::Refused { reason } => {
                         return Err(Kind::Mismatch.because(Finding::RankRefused { reason }));
                     }
-                    FromHead::TestLink(command) => {
-                        if let Some(worker) = workers.get(command.port) {
-                            worker.give(Task::TestLink(command));
-                        }
-                    }
-                    FromHead::Withdraw { ticket, port } => {
-                        if let Some(worker) = workers.get(port) {
-                            worker.withdraw(ticket);
-                        }
-                    }
-                    FromHead::ReadCounters {} => {
-                        for worker in &workers {
-                            worker.give(Task::ReadCounters);
-                        }
-                    }
-                    FromHead::Alive {} | FromHead::Challenge { .. } | FromHead::Admitted { .. } => {
-                    }
                     FromHead::Dismissed {} => return Ok(()),
+                    other => pass_to_workers(other, &workers),
                 }
                 last_heard = Instant::now();
             }
@@ -151,6 +139,33 @@ fn serve(
     }
 }
 
+fn pass_to_workers(message: FromHead, workers: &[worker::Handle]) {
+    match message {
+        FromHead::TestLink(command) => {
+            if let Some(worker) = workers.get(command.port) {
+                worker.give(Task::TestLink(command));
+            }
+        }
+        FromHead::Withdraw { ticket, port } => {
+            if let Some(worker) = workers.get(port) {
+                worker.withdraw(ticket);
+            }
+        }
+        FromHead::ReadCounters {} => {
+            for worker in workers {
+                worker.give(Task::ReadCounters);
+            }
+        }
+        FromHead::Alive {}
+        | FromHead::Challenge { .. }
+        | FromHead::Admitted { .. }
+        | FromHead::Welcome { .. }
+        | FromHead::Refused { .. }
+        | FromHead::Dismissed {} => {}
+    }
+}
+
+/// Inspects the host and starts its threads. Returns the workers, and the message for the head.
 fn start(
     host_checks: HostChecks,
     address: IpAddr,
@@ -196,7 +211,7 @@ fn start(
     Ok((workers, FromRank::Ready { inventory, address, tcp_ports }))
 }
 
-/// For the callers of the port at that `position` in the inventory.
+/// Opens the TCP listener for the RDMA port at that `position` in the inventory.
 fn listen(address: IpAddr, first_tcp_port: Option<u16>, position: usize) -> Result<TcpListener> {
     let tcp_port = first_tcp_port.map_or(0, |first| first.saturating_add(position as u16));
     let action = match tcp_port {

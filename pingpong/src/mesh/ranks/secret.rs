@@ -1,4 +1,4 @@
-//! What a job's ranks share and strangers lack. It is proven, and never sent.
+//! The key that the ranks of a job share. A rank proves that it has the key, and never sends it.
 
 use super::channel::{Claim, Nonce, Proof};
 use crate::diagnosis::{Finding, Kind, Result};
@@ -17,11 +17,11 @@ const FOLDER_IN_HOME: &str = ".config/pingpong";
 const FILE_NAME: &str = "mesh-key";
 const MAX_FILE_BYTES: u64 = 4096;
 
-/// It is empty under ssh, which has authenticated every rank itself.
+/// The key is empty under ssh, which authenticates every rank itself.
 #[derive(Clone, Default)]
 pub struct Secret(Vec<u8>);
 
-/// A proof of one statement is of no use for another.
+/// The claim that a proof covers. A proof of one statement is not valid for another.
 #[derive(Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Statement<'a> {
@@ -31,7 +31,7 @@ pub enum Statement<'a> {
 }
 
 impl Secret {
-    /// From the launcher's environment, or else from the user's home.
+    /// Reads the key from the environment, or else from the user's home directory.
     pub fn of_job(variable: impl Fn(&str) -> Option<String>) -> Result<Self> {
         if let Some(text) = variable(VARIABLE).filter(|text| !text.trim().is_empty()) {
             return Ok(Self(text.trim().into()));
@@ -77,7 +77,8 @@ fn read_or_make(home: &Path) -> io::Result<String> {
     }
 }
 
-/// All the ranks may do this at once in one shared home. The first wins, and no rank sees half a key.
+/// Creates the key file. All ranks may do this at once in a shared home directory: the first one
+/// wins, and no rank sees a partial key.
 fn make(folder: &Path, path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
     let mut draft = NamedTempFile::new_in(folder)?;

@@ -1,4 +1,4 @@
-//! The ssh that starts one rank, and carries its line.
+//! The ssh process that starts one rank and carries its connection to the head.
 
 use crate::diagnosis::escape;
 use crate::os;
@@ -12,29 +12,30 @@ use std::thread;
 use std::time::Duration;
 
 const MAX_LINE_BYTES: u64 = 1000;
-/// A helper that ssh has left behind may hold its standard error open.
+/// How long to wait for the end of ssh's standard error. A child of ssh may hold it open.
 const LAST_WORDS: Duration = Duration::from_millis(100);
 
-/// Killed on drop.
+/// A running ssh, which is killed on drop.
 pub struct Ssh {
     child: Child,
-    /// The last line on its standard error.
+    /// The last line on ssh's standard error.
     said: Arc<Mutex<Option<String>>>,
     has_said_all: mpsc::Receiver<()>,
 }
 
 impl Ssh {
-    /// `command` is for the remote shell.
+    /// Starts ssh, and has the remote shell run `command`.
     pub fn start(ssh: &[String], host: &str, command: &str) -> io::Result<(Self, UnixStream)> {
         let (ours, theirs) = UnixStream::pair()?;
-        let mut line = Command::new(&ssh[0]);
-        line.args(&ssh[1..]).args(["-T", "-o", "BatchMode=yes", "--", host, command]);
-        line.stdin(OwnedFd::from(theirs.try_clone()?)).stdout(OwnedFd::from(theirs));
-        // Ctrl-C is for the head alone.
-        os::end_with_this_thread(line.stderr(Stdio::piped()).process_group(0));
+        let mut process = Command::new(&ssh[0]);
+        process.args(&ssh[1..]).args(["-T", "-o", "BatchMode=yes", "--", host, command]);
+        process.stdin(OwnedFd::from(theirs.try_clone()?)).stdout(OwnedFd::from(theirs));
+        // ssh gets its own process group, so that Ctrl-C reaches only the head.
+        os::end_with_this_thread(process.stderr(Stdio::piped()).process_group(0));
         let (listening, has_said_all) = mpsc::channel();
-        let mut ssh = Self { child: line.spawn()?, said: Arc::default(), has_said_all };
-        let (pipe, said) = (ssh.child.stderr.take().expect("it is piped"), ssh.said.clone());
+        let mut ssh = Self { child: process.spawn()?, said: Arc::default(), has_said_all };
+        let pipe = ssh.child.stderr.take().expect("it is piped");
+        let said = ssh.said.clone();
         thread::Builder::new().spawn(move || {
             keep_last_line(BufReader::new(pipe), &said);
             drop(listening);
@@ -42,7 +43,7 @@ impl Ssh {
         Ok((ssh, ours))
     }
 
-    /// What came before the rank had started was a banner.
+    /// Discards the standard error so far. Output from before the rank started is a login banner.
     pub fn forget_words(&self) {
         self.said.lock().expect("no holder panics").take();
     }
@@ -55,7 +56,8 @@ impl Ssh {
 
 impl Drop for Ssh {
     fn drop(&mut self) {
-        let _ = (self.child.kill(), self.child.wait());
+        let _ = self.child.kill();
+        let _ = self.child.wait();
     }
 }
 

@@ -178,9 +178,12 @@ fn a_problem_goes_to_its_ports_suspect_or_else_is_one() {
 
 #[test]
 fn corruption_counts_in_a_link_that_was_tested_for_comparison() {
-    let findings = scripted(5, 1, |Turn { ends, met, .. }, test| match ends.contains(&0) {
-        true => slow_down(test, 0.25),
-        false => test.obstacle = (met == 1).then_some(Obstacle::Corruption),
+    let findings = scripted(5, 1, |Turn { ends, met, .. }, test| {
+        if ends.contains(&0) {
+            slow_down(test, 0.25);
+        } else if met == 1 {
+            test.obstacle = Some(Obstacle::Corruption);
+        }
     });
     let codes: BTreeSet<_> = blamed(&findings).into_iter().map(|(_, code)| code).collect();
     assert_eq!(codes, [Code::Corrupt, Code::Slow].into());

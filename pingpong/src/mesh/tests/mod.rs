@@ -1,4 +1,4 @@
-//! Planted faults, from the schedule through the further tests to the verdict.
+//! Tests that plant faults, and run the schedule and the retests through to the verdict.
 
 mod blame;
 mod seeded;
@@ -24,16 +24,16 @@ pub fn planted(fabric: Fabric, scope: Scope, faults: Vec<(Part, Fault)>) -> Find
     run(fabric, scope, Limits::default(), &mut Planted::new(faults, Noise::LOW, 1))
 }
 
-/// When a test is made.
+/// The point in the run at which a test is made.
 #[derive(Clone, Copy)]
 pub struct Turn {
     pub ends: Pair,
     pub round: usize,
-    /// How often the two have met before.
+    /// The number of earlier tests of this pair.
     pub met: usize,
 }
 
-/// Changes a sound link's test as its script says.
+/// A tester that starts from a healthy link's test, and lets a script change it.
 struct Scripted<F> {
     script: F,
     rounds: usize,
@@ -71,7 +71,7 @@ pub fn scripted(hosts: usize, rails: usize, script: impl Fn(Turn, &mut Test)) ->
     scripted_with(made_up::fabric(hosts, rails), Limits::default(), script)
 }
 
-/// Its ports have no floor.
+/// Returns a fabric of software devices, whose ports have no floor.
 pub fn software(hosts: usize, rails: usize) -> Fabric {
     let mut hosts = made_up::fabric(hosts, rails).hosts;
     for port in hosts.iter_mut().flat_map(|host| &mut host.inventory.ports) {
@@ -80,7 +80,7 @@ pub fn software(hosts: usize, rails: usize) -> Fabric {
     Fabric::new(hosts)
 }
 
-/// To that share of a sound link's bandwidth, in both directions.
+/// Sets both directions to that share of a healthy link's bandwidth.
 pub fn slow_down(test: &mut Test, share: f32) {
     for sample in &mut test.samples {
         sample.mbit_per_s = Some(share * SOUND_MBIT_PER_S);

@@ -3,7 +3,7 @@
 use super::*;
 use crate::mesh::trials::{Scenario, trial};
 
-/// Of 100 trials at each of those levels of noise, on 4 or 8 to 40 hosts.
+/// Counts the wrong verdicts in 100 trials at each level of noise, on up to 40 hosts.
 fn misses(scenario: Scenario, fewest_hosts: usize, noises: &[Noise]) -> Vec<usize> {
     let at_level = |(&noise, level): (&Noise, u64)| {
         let hosts = (fewest_hosts..=40).cycle().step_by(5).zip(0..100);
@@ -19,7 +19,7 @@ const ALL: [Noise; 3] = [Noise::LOW, Noise::MEDIUM, Noise::HIGH];
 #[test]
 fn up_to_three_steady_faults_are_named_exactly() {
     assert_eq!(misses(Scenario::SteadyFaults, 4, &ALL), [0; 3]);
-    // Noise spoils two of the first three tests within this fabric's slow leaf.
+    // With this seed, noise hits two of the first three tests within the slow leaf.
     assert!(trial(Scenario::SteadyFaults, 16, Noise::HIGH, 16 << 32 | 2 << 16 | 37).is_exact);
     for hosts in [100, 257, 1024] {
         assert!(trial(Scenario::SteadyFaults, hosts, Noise::LOW, hosts as u64).is_exact, "{hosts}");

@@ -13,7 +13,7 @@ fn min_bandwidth(least: MinBandwidth) -> Limits {
     Limits { min_bandwidth: Some(least), ..Limits::default() }
 }
 
-/// The suspects, and the parts that get a remark.
+/// Slows a part down, and returns the suspects and the parts that get a note.
 fn behind(part: Part, hosts: usize, bandwidth: f32, limits: Limits) -> (Vec<Part>, Vec<Part>) {
     let faults = vec![(part, Fault::Slow { often: 1.0, bandwidth })];
     let mut tester = Planted::new(faults, Noise::LOW, 3);
@@ -188,7 +188,7 @@ fn a_late_port_is_slow_though_it_has_the_most_bandwidth() {
     assert_eq!(blamed(&findings), slow([Port(1)]));
 }
 
-/// In leaves of 8. `share` gives the bandwidth of each link between two of them.
+/// Runs a mesh on leaves of 8 hosts. `share` gives the bandwidth of each link between two leaves.
 fn leaves(hosts: usize, limits: Limits, share: impl Fn(Pair) -> f32) -> Findings {
     scripted_with(made_up::fabric(hosts, 1), limits, |Turn { ends, .. }, test| {
         if ends[0] / 8 != ends[1] / 8 {
@@ -227,7 +227,8 @@ fn a_spine_that_crawls_fails_however_few_links_avoid_it() {
     }
 }
 
-/// Port 1 has that share of the bandwidth, and that of its time goes to its host's CPU.
+/// Runs a mesh in which port 1 has that share of the bandwidth, and its samples have that
+/// `cpu_share`.
 fn busy(fabric: Fabric, limits: Limits, bandwidth: f32, cpu_share: f32) -> Findings {
     scripted_with(fabric, limits, |Turn { ends, .. }, test| {
         if ends.contains(&1) {
@@ -246,7 +247,7 @@ fn a_busy_host_is_not_blamed_and_keeps_hardware_from_passing() {
         (made_up::fabric(6, 1), Limits::default(), Verdict::Inconclusive),
         (software(6, 1), Limits::default(), Verdict::Pass),
         (software(6, 1), limit(300e3), Verdict::Inconclusive),
-        // A lower bound above the limit proves it.
+        // A lower bound above the limit proves that the link meets the limit.
         (software(6, 1), limit(100e3), Verdict::Pass),
     ] {
         let proof = proof(&busy(fabric, limits, 0.5, 0.5));
@@ -286,7 +287,8 @@ fn a_baseline_shows_a_fabric_that_has_slowed_down_as_a_whole() {
 #[test]
 fn a_pass_says_what_it_has_proved() {
     let whole = proof(&scripted(10, 1, |_, _| ()));
-    // Each port sends 9 times 1,001,000 packets of 4,096 bytes, and half of those on rc are verified.
+    // Each port sends 9 times 1,001,000 packets of 4,096 bytes. Half of the RC packets are
+    // verified.
     assert_eq!(whole.bit_error_rate, Some(3.0 / (9.0 * 1_001_000.0 * 4096.0 * 8.0)));
     assert_eq!(whole.verified_bytes, 90 * 500_000 * 4096);
     assert_eq!(whole.smallest_slowdown, Some(0.035));

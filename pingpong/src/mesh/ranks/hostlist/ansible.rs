@@ -18,7 +18,7 @@ struct Inventory<'text> {
     groups: Vec<Group<'text>>,
     hosts: Vec<(Line<'text>, String)>,
     of_hosts: BTreeMap<String, Access>,
-    /// With the line that gives the group's user.
+    /// Each group's variables, with the line that sets the group's user.
     of_groups: BTreeMap<&'text str, (Line<'text>, Access)>,
 }
 
@@ -37,7 +37,7 @@ pub(super) fn is_inventory(lines: &[Line]) -> bool {
     lines.iter().any(|line| section(line.text).is_some() || has_variable(line.text))
 }
 
-/// `ansible GROUP --list-hosts` begins with such a line.
+/// Recognizes the first line that `ansible GROUP --list-hosts` prints.
 pub(super) fn is_count(line: &str) -> bool {
     line.starts_with("hosts (") && line.ends_with("):")
 }
@@ -111,7 +111,8 @@ impl<'text> Inventory<'text> {
         Ok(())
     }
 
-    /// Nothing tells which group is meant, and some are of switches, BMCs or login nodes.
+    /// Refuses groups with different hosts. Nothing says which group is meant, and some groups hold
+    /// switches, BMCs or login nodes.
     fn check_groups(&self) -> Result<(), Refusal> {
         let [first, others @ ..] = &self.groups[..] else { return Ok(()) };
         match others.iter().find(|other| other.hosts != first.hosts) {

@@ -1,8 +1,8 @@
-//! One line of a list, and why it is refused.
+//! One line of a host list, and the reason for refusing it.
 
 use crate::diagnosis::{Error, escape};
 
-/// A line that has more than a comment.
+/// A line that is neither empty nor only a comment.
 #[derive(Clone, Copy)]
 pub struct Line<'text> {
     pub number: usize,
@@ -15,7 +15,7 @@ pub struct Refusal {
 }
 
 impl Refusal {
-    /// `source` names the list.
+    /// Turns the refusal into an error, in which `source` names the list.
     pub fn of(self, source: &str) -> Error {
         Error::rule(format!("{}, line {}: {}", escape(source), self.line, self.reason))
     }

@@ -1,5 +1,5 @@
-//! Lists of hosts, as schedulers write them and as people keep them. What may be anything but a host
-//! is refused, since ssh is started for every name.
+//! Host lists, as schedulers and people write them. A word that may not be a host is refused,
+//! because ssh is started for every name.
 
 mod ansible;
 mod line;
@@ -14,15 +14,16 @@ pub use names::{Hosts, MAX_HOSTS};
 use crate::diagnosis::Result;
 use line::Line;
 
-/// A list on a command line or in a variable, which has each host once, in the order of its first
-/// mention. `source` names the list in an error.
+/// Reads a list from a command line or a variable. Returns each host once, in the order of its
+/// first mention. `source` names the list in an error.
 pub fn read(source: &str, text: &str) -> Result<Vec<String>> {
     let mut hosts = Hosts::default();
     add_typed(&mut hosts, source, text)?;
     Ok(hosts.in_order)
 }
 
-/// One line that is typed is never a table, whatever its hosts are called. Several come from a file.
+/// Adds the hosts of a typed list. A single line is never a table, whatever its hosts are called.
+/// Several lines are treated as a file.
 pub fn add_typed(hosts: &mut Hosts, source: &str, text: &str) -> Result<()> {
     if text.contains(['\n', '\r']) {
         return add_file(hosts, source, text);

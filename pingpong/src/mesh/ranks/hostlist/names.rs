@@ -14,7 +14,7 @@ pub struct Hosts {
 }
 
 impl Hosts {
-    /// An error says why the pattern is refused.
+    /// Adds the hosts of a pattern. An error says why the pattern is refused.
     pub fn add(&mut self, pattern: &str) -> Result<(), String> {
         if pattern == "global" {
             return Err("'global' is Grid Engine's name for the whole cluster, and no host; \
@@ -66,7 +66,7 @@ fn with_slurm_ranges(pattern: &str) -> String {
     pattern.split_inclusive(']').map(convert).collect()
 }
 
-/// How many names a pattern has, so that too many are never made.
+/// Counts a pattern's names without expanding it, so that a huge range costs no memory.
 fn count(pattern: &str) -> Option<u64> {
     let of_range = |range: &str| {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
@@ -78,7 +78,7 @@ fn count(pattern: &str) -> Option<u64> {
     })
 }
 
-/// Nothing that ssh or a shell would take for more than a name.
+/// Returns whether ssh and a shell would take the text for a plain name.
 fn is_word(text: &str) -> bool {
     text.len() <= 255
         && text.starts_with(|first: char| first.is_ascii_alphanumeric() || first == '_')

@@ -1,4 +1,5 @@
-//! Names with no heading: as people type them, and as Slurm, MPI, LSF, PBS and Grid Engine write them.
+//! Host lists with no heading, as people type them and as Slurm, MPI, LSF, PBS and Grid Engine
+//! write them.
 
 use super::line::{Line, Refusal};
 use super::names::{Hosts, is_address};
@@ -28,7 +29,7 @@ pub(super) fn add_line(line: Line, hosts: &mut Hosts) -> Result<(), Refusal> {
     Ok(())
 }
 
-/// Without what says only how many processes a host takes, and on which cores.
+/// Returns the host patterns of a line, without slot counts and core bindings.
 fn patterns(line: &str) -> Vec<String> {
     let mut words = words(line);
     // Grid Engine's line has the host, its slots, its queue and its cores.
@@ -44,7 +45,7 @@ fn patterns(line: &str) -> Vec<String> {
     names.map(|(_, word)| without_slots(word.trim_matches(['"', '\''])).into()).collect()
 }
 
-/// Within brackets a comma is part of the word, and a space is nothing.
+/// Splits a line into words. Within brackets, a comma is part of the word and spaces are dropped.
 pub fn words(line: &str) -> Vec<String> {
     let mut bracketed = false;
     let parts = line.split(move |character: char| {
@@ -72,7 +73,8 @@ fn without_slots(word: &str) -> &str {
     }
 }
 
-/// Whether two names differ only in their numbers. An address does not tell what it is of.
+/// Returns whether two names differ only in their numbers. Addresses are never alike, because one
+/// may be a BMC's.
 fn are_alike(one: &str, other: &str) -> bool {
     let letters = |name: &str| name.replace(|character: char| !character.is_alphabetic(), "");
     !is_address(one) && !letters(one).is_empty() && letters(one) == letters(other)

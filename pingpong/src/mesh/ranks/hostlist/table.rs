@@ -4,7 +4,7 @@ use super::line::{Line, Refusal};
 use super::names::Hosts;
 use super::plain;
 
-/// What the column of hosts may be called, without its spaces and underscores. The surest is first.
+/// The titles of a host column, without spaces and underscores. The most reliable title is first.
 const TITLES: [&str; 14] = [
     "hostname",
     "hostnames",
@@ -21,13 +21,13 @@ const TITLES: [&str; 14] = [
     "machines",
     "name",
 ];
-/// Beside other columns, these may be of anything's address.
+/// These titles count only for a single column. In a wider table the addresses may be of anything.
 const TITLES_OF_A_LONE_COLUMN: [&str; 3] = ["ip", "ipaddress", "address"];
-/// People call hosts so too.
+/// These titles are also common host names.
 const TITLES_OR_HOSTS: [&str; 3] = ["node", "server", "machine"];
 
 pub struct Heading {
-    /// `None` where spaces part the columns.
+    /// The delimiter is `None` if spaces separate the columns.
     delimiter: Option<u8>,
     columns: usize,
     host_column: usize,
@@ -87,7 +87,8 @@ impl Heading {
     }
 }
 
-/// A quoted cell may have delimiters, `#` and line breaks in it, so this reads the text afresh.
+/// Reads the original text again, because a quoted cell may contain delimiters, `#` and line
+/// breaks.
 fn read_csv(text: &str, first: Line, delimiter: u8, hosts: &mut Hosts) -> Result<(), Refusal> {
     let mut builder = csv::ReaderBuilder::new();
     builder.delimiter(delimiter).has_headers(false).flexible(true).trim(csv::Trim::All);
@@ -99,7 +100,7 @@ fn read_csv(text: &str, first: Line, delimiter: u8, hosts: &mut Hosts) -> Result
         if cells.iter().all(|cell| cell.is_empty()) || cells[0].starts_with('#') {
             continue;
         }
-        // The reader counts a record's line before it has passed over empty lines.
+        // The reader takes a record's line number before it skips empty lines.
         let start = record.position().cloned().unwrap_or_else(csv::Position::new);
         let skipped = text[start.byte() as usize..].bytes().take_while(|&byte| byte == b'\n');
         let line = Line { number: start.line() as usize + skipped.count(), text: "" };

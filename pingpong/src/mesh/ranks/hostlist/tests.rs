@@ -11,15 +11,15 @@ fn every_form_gives_the_same_hosts() {
         "gpu[08, 09-10] io",
         "'gpu[08-10]'; \"io\";",
         "gpu08 gpu09\ngpu10,\u{a0}gpu09\nio",
-        // Open MPI, MPICH and PBS.
+        // Open MPI, MPICH and PBS write these.
         "\u{feff}# rack 1\r\ngpu08 slots=8 max_slots=8\r\n\r\n gpu09\tslots=8 # new\r\ngpu10\r\nio",
         "gpu08:8\rgpu09:8\rgpu10:8\rio:1\r",
         "gpu08\ngpu08\ngpu09\ngpu09\ngpu10\nio\n",
-        // LSF and Grid Engine.
+        // LSF and Grid Engine write these.
         "gpu08 8 gpu09 8 gpu10 8 io 1",
         "gpu08 0,1\ngpu09 2,3\n8*gpu10\nio 0",
         "gpu08 8 all.q@gpu08 UNDEFINED\ngpu09 8 all.q@gpu09.lab 0,0:0,1\ngpu10 8 long.q <NULL>\nio 1 q@io x",
-        // Tables.
+        // These are tables with a heading.
         "hostname\ngpu[08-10]\nio",
         "Host Name\ngpu[08-10]\n\"io\"",
         "hostname,rack,bmc\r\ngpu08,r1,192.0.2.1\r\ngpu09,r1,192.0.2.2\r\n,,\r\ngpu10,r2,\r\nio,,\r\n",
@@ -27,7 +27,7 @@ fn every_form_gives_the_same_hosts() {
         "bmc\tnode\n192.0.2.1\tgpu[08-10]\n\tio",
         "\track\tnode\n1\tr1\tgpu[08-10]\n2\tr1\tio",
         "NODELIST NODES PARTITION STATE\ngpu[08,09-10] 3 main* idle\nio 1 main* idle",
-        // Ansible.
+        // These come from Ansible.
         "; all of them\n[gpu]\ngpu[08:10] rack=r1\nio note='a b'\n[new]\nio\ngpu[08:10]\n[all:children]\ngpu\n[gpu:vars]\nntp = a",
         "a ansible_host=gpu08 ansible_port=22\ngpu[09:10]\nio",
         "  hosts (4):\n    gpu08\n    gpu09\n    gpu10\n    io\n",
@@ -86,8 +86,10 @@ fn what_may_be_no_host_is_refused_with_its_line() {
         ("global\ngpu1", 1),
     ] {
         let mut hosts = Hosts::default();
-        let refusal = add_file(&mut hosts, "hosts", text).map(|()| hosts.in_order.join(" "));
-        let said = refusal.unwrap_or_else(|error| error.summary());
+        let said = match add_file(&mut hosts, "hosts", text) {
+            Ok(()) => hosts.in_order.join(" "),
+            Err(error) => error.summary(),
+        };
         assert!(said.starts_with(&format!("hosts, line {line}: ")), "{text:?}: {said}");
     }
 }
