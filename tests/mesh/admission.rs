@@ -81,7 +81,7 @@ fn a_rank_that_joins_twice_ends_the_run() {
     let ranks = job(&["a", "b"], "--duration 1h");
     let [head, first] = [0, 1].map(|rank| ranks[rank].clone().start());
     wait_until("the first has been welcomed", || first.status("Threads") >= 3);
-    ranks[1].clone().run().cannot_judge(&["that rank has joined already"]);
+    ranks[1].clone().run().cannot_judge(&["has already joined as this rank"]);
     head.finish().cannot_judge(&[]).prints(&["rank 1 has joined twice"]);
 }
 
@@ -95,5 +95,5 @@ fn without_a_private_key_a_mesh_does_not_start() {
     at_home(&head, &home).run().fails(&[]);
     let readable = std::fs::Permissions::from_mode(0o644);
     std::fs::set_permissions(home.path(".config/pingpong/mesh-key"), readable).unwrap();
-    at_home(&head, &home).run().cannot_judge(&["other users have access to it"]);
+    at_home(&head, &home).run().cannot_judge(&["other users have access to this file"]);
 }

@@ -36,8 +36,8 @@ fn a_host_that_never_starts_is_absent() {
     let run =
         mesh_on_sim(5, "").env("MESH_BEFORE", before).args("--start-timeout 8").run().fails(&[]);
     run.prints(&[
-        "gpu2: absent: it did not start; its last words were \"ssh: No route to host\"",
-        "gpu4: absent: it did not start within 8 s\n",
+        "gpu2: absent: the rank did not start; the last line on stderr was \"ssh: No route to host\"",
+        "gpu4: absent: the rank did not start within 8 s\n",
         "3 of 10 links are good, and 7 were not tested",
     ]);
 }

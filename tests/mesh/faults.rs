@@ -46,8 +46,8 @@ bad_ports! {
     loss: "loss=5%", "of packets to and from all 4 peers; check its cable";
     unreachable: "loss=100%", "no packet passes to all 4 peers";
     path_mtu: "path-mtu=1024", "packets above 1024 bytes are dropped";
-    corrupt: "corrupt=0.2", "data arrive corrupt";
-    slow: "rate=20M", "where others have";
+    corrupt: "corrupt=0.2", "data is corrupted";
+    slow: "rate=20M", "but similar links reach";
     miscabled: "rail=0", "reaches rail 0 and not its own";
     down: "down", "port 1 of sim1 is DOWN";
 }
@@ -120,13 +120,13 @@ fn a_long_count_ends_at_once_on_a_lossy_link_and_in_full_on_a_sound_one() {
 fn a_host_that_lacks_an_adapter_is_named() {
     let run = mesh_on_sim(4, "--devices 2").env("MESH_gpu2", "--devices 1").run().fails(&[]);
     run.prints(&[
-        "gpu2 (rail 1): absent: sim1 is missing; the other hosts have it",
+        "gpu2 (rail 1): absent: sim1 is missing; the other 3 hosts have it",
         "9 of 12 links are good",
     ]);
     let few = mesh_on_sim(5, "").env("MESH_gpu1", "--devices 2").env("MESH_gpu2", "--devices 2");
     let missing = "gpu3, gpu4 and gpu5: sim1 is missing; only gpu1 and 1 more have it";
     few.clone().run().fails(&[]).prints(&[missing, "--ignore rare_rail"]);
-    few.args("--ignore rare_rail").run().passes().prints(&["--ignore has kept rare_rail"]);
+    few.args("--ignore rare_rail").run().passes().prints(&["ignored (--ignore): rare_rail"]);
     let one = mesh_on_sim(3, "").env("MESH_gpu1", "--devices 2").run().fails(&[]);
     one.prints(&["gpu2 and gpu3: sim1 is missing; only gpu1 has it"]);
 }
@@ -148,10 +148,10 @@ fn a_named_device_is_missed_even_where_most_hosts_lack_it() {
 fn a_port_on_another_kind_of_link_is_told_from_none() {
     let mesh = || mesh_on_sim(4, "").env("MESH_gpu1", "--link roce");
     let run = mesh().run().fails(&[]);
-    run.prints(&["gpu1: absent: its sim0 is on Ethernet, where the other hosts have InfiniBand"]);
+    run.prints(&["gpu1: absent: its sim0 is on Ethernet, but the other 3 hosts have InfiniBand"]);
     mesh().env("MESH_gpu2", "--link roce").run().fails(&[]).prints(&[
-        "its sim0 is on Ethernet, where gpu3 and gpu4 have InfiniBand",
-        "its sim0 is on InfiniBand, where gpu1 and gpu2 have Ethernet",
+        "its sim0 is on Ethernet, but gpu3 and gpu4 have InfiniBand",
+        "its sim0 is on InfiniBand, but gpu1 and gpu2 have Ethernet",
     ]);
 }
 

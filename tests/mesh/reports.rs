@@ -69,7 +69,7 @@ fn a_baseline_remembers_a_port_that_was_down_and_a_host_that_is_left_out() {
     let before = mesh_on_sim(3, faults).args("-s 4k --json").run().fails(&[]);
     let baseline = format!("-s 4k --baseline {}", folder.write("before", &before.stdout));
     let mesh = || mesh_on_sim(2, "").args(&baseline);
-    let left_out = "gpu3: it is in the baseline, and not in this run";
+    let left_out = "gpu3: this host is in the baseline, but not in this run";
     mesh().run().fails(&[]).prints(&["gpu1 and gpu2: sim1 is in the baseline", left_out]);
     let lines = mesh().args("-d sim0 --json").run().passes().json();
     assert!(lines.iter().any(|line| line["code"] == "host_left_out" && line["host"] == "gpu3"));
@@ -107,7 +107,7 @@ fn a_run_that_an_earlier_release_saved_is_a_baseline() {
         mesh_on_sim(3, sim).args(&format!("{FEW_BYTES} --baseline {ROOT}/tests/mesh/saved-1.jsonl"))
     };
     mesh("").run().passes();
-    mesh(SLOW_CABLES).run().fails(&[]).prints(&["slow", "where the baseline has 20 Mbit/s"]);
+    mesh(SLOW_CABLES).run().fails(&[]).prints(&["slow", "but the baseline has 20 Mbit/s"]);
 }
 
 #[test]

@@ -31,10 +31,10 @@ impl Summary<'_> {
         pieces.extend(causes.iter().map(|cause| cause.text.clone()));
         if !suspect.alternatives.is_empty() {
             let rivals = suspect.alternatives.iter().map(|part| self.part(part));
-            pieces.push(format!("the evidence fits {} as well", list(rivals)));
+            pieces.push(format!("other possible suspects: {}", list(rivals)));
         } else if is_only_a_problem {
             let codes = suspect.problems.iter().map(|problem| &*problem.code);
-            pieces.push(format!("if that is meant, give --ignore {}", list(codes)));
+            pieces.push(format!("if this is intended, add --ignore {}", list(codes)));
         } else if suspect.code != Code::Unreachable || causes.is_empty() {
             pieces.extend(advice_for(suspect, &figures).map(String::from));
         }
@@ -94,7 +94,7 @@ impl Summary<'_> {
             }
             (Code::Unreachable, _) => format!("no packet passes{extent}"),
             (Code::Corrupt, _) => {
-                format!("data arrive corrupt{}", self.extent(suspect, Some(Direction::Both)))
+                format!("data is corrupted{}", self.extent(suspect, Some(Direction::Both)))
             }
             (Code::PathMtu, _) => {
                 let mtu = figures.path_mtu.unwrap_or_default();
@@ -160,7 +160,8 @@ impl Summary<'_> {
         let names: Vec<_> = real.map(|&port| &self.fabric.host_of(port).name).collect();
         match &names[..] {
             [one] => format!("{one} has"),
-            most if 2 * most.len() > ports.len() => "the other hosts have".into(),
+            all if all.len() + 1 == ports.len() => format!("the other {} hosts have", all.len()),
+            most if 2 * most.len() > ports.len() => format!("{} other hosts have", most.len()),
             few => format!("{} have", list(few)),
         }
     }
@@ -170,7 +171,7 @@ impl Summary<'_> {
         let its = if own.ethernet { "Ethernet" } else { "InfiniBand" };
         let theirs = if own.ethernet { "InfiniBand" } else { "Ethernet" };
         let owners = self.owners(self.fabric.port(port).rail);
-        Some(format!("its {} is on {its}, where {owners} {theirs}", own.name()))
+        Some(format!("its {} is on {its}, but {owners} {theirs}", own.name()))
     }
 
     /// Says why a part is absent. Returns `None` if it has a port on all its rails, and lacks
@@ -192,9 +193,9 @@ impl Summary<'_> {
                 format!("{} is missing; {} it", self.rail_device(rail), self.owners(rail))
             }
             _ if self.fabric.host_of(ports[0]).inventory.ports.is_empty() => {
-                "it has no RDMA device that can be used".into()
+                "the host has no usable RDMA device".into()
             }
-            _ => "it has no port on the other hosts' rails".into(),
+            _ => "the host has no port on the other hosts' rails".into(),
         }))
     }
 
@@ -206,7 +207,7 @@ impl Summary<'_> {
         let was_ever_up =
             self.fabric.port(port).history.outages.iter().any(|one| one.down_s.is_some());
         let history =
-            if was_ever_up { format!("; it {}", self.outages(port)) } else { String::new() };
+            if was_ever_up { format!("; the port {}", self.outages(port)) } else { String::new() };
         match part {
             Part::Port(_) => format!("{reason}{history}"),
             Part::Host(_) => format!("no port is active; {reason}{history}"),
@@ -234,7 +235,7 @@ impl Summary<'_> {
             times => format!("{} times", number(times)),
         };
         match history.outages[..] {
-            [] => format!("was down {how_often}, too briefly for its times to be known"),
+            [] => format!("was down {how_often}, too briefly to record when"),
             _ => {
                 format!("was down {how_often}: {} (UTC)", list(history.outages.iter().map(outage)))
             }
@@ -262,32 +263,32 @@ impl Summary<'_> {
         let limits = self.judge.limits;
         let capacity = rate(self.judge.capacity(link).unwrap_or(0.0));
         let of_capacity =
-            |share: f32| format!("{} of the {capacity} that the ports can carry", percent(share));
+            |share: f32| format!("{} of the ports' {capacity} capacity", percent(share));
         match (suspect.symptom, limits.min_bandwidth, self.judge.earlier(link)) {
             (Some(Symptom::BelowMinBandwidth), Some(MinBandwidth::MbitPerS(least)), _) => {
-                format!("{own_rate}, where --min-bw asks for {}", rate(least))
+                format!("{own_rate}, but --min-bw asks for {}", rate(least))
             }
             (Some(Symptom::BelowMinBandwidth), Some(MinBandwidth::Share(share)), _) => {
-                format!("{own_rate}, where --min-bw asks for {}", of_capacity(share))
+                format!("{own_rate}, but --min-bw asks for {}", of_capacity(share))
             }
             (Some(Symptom::BelowFloor), ..) => {
-                format!("{own_rate}, which is under {}", of_capacity(FLOOR))
+                format!("{own_rate}, which is below {}", of_capacity(FLOOR))
             }
             (Some(Symptom::AboveMaxRtt), ..) => {
                 let most = time(limits.max_rtt_ns.unwrap_or(0.0));
-                format!("a round trip takes {own_time}, where --max-rtt allows {most}")
+                format!("a round trip takes {own_time}, but --max-rtt allows {most}")
             }
             (Some(Symptom::LongRtt), ..) => {
                 let usual = time(reference.rtt_ns.unwrap_or(0.0));
-                format!("a round trip takes {own_time}, where others take {usual}")
+                format!("a round trip takes {own_time}, but similar links take {usual}")
             }
             (Some(Symptom::BehindBaseline), _, Some(earlier)) => format!(
-                "{own_rate} and {own_time}, where the baseline has {} and {}",
+                "{own_rate} and {own_time}, but the baseline has {} and {}",
                 rate(earlier.mbit_per_s),
                 time(earlier.rtt_ns)
             ),
             _ => format!(
-                "{own_rate}, where others have {}",
+                "{own_rate}, but similar links reach {}",
                 rate(reference.mbit_per_s.unwrap_or(0.0))
             ),
         }
@@ -300,14 +301,10 @@ fn losses(figures: &SuspectFigures) -> String {
             format!("loses {} of packets", percent(figures.loss().unwrap_or_default()))
         }
         SuspectFigures { damaged: damaged @ 1.., packets, sent, .. } => {
-            format!("damages {} of {} packets", number(damaged), number(packets + sent))
+            format!("has {} damaged packets in {}", number(damaged), number(packets + sent))
         }
         SuspectFigures { retransmits, packets, .. } => {
-            format!(
-                "loses packets, with {} retransmissions in {}",
-                number(retransmits),
-                number(packets)
-            )
+            format!("has {} retransmits in {} packets", number(retransmits), number(packets))
         }
     }
 }
@@ -347,6 +344,6 @@ fn advice(code: Code, part: &Part) -> Option<&'static str> {
         (_, Part::Rails([one, other])) if one != other => "check the routing between them",
         (_, Part::Rails(_)) => "check that rail's switches",
         (_, Part::Group { .. }) => "check their uplink",
-        (_, Part::Link(_)) => "check the way between them",
+        (_, Part::Link(_)) => "check the switches and cables between the two ports",
     })
 }

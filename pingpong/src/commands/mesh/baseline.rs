@@ -89,7 +89,7 @@ impl Baseline {
             // A baseline that lacks some links would let the loss of their ports pass.
             is_whole = line.r#type == "verdict" && line.links == Some(links);
             if is_whole && line.complete != Some(true) {
-                return Err(wrong("is of a run that was interrupted".into()));
+                return Err(wrong("comes from a run that was interrupted".into()));
             }
             if line.r#type == "link" {
                 links += 1;
@@ -97,11 +97,9 @@ impl Baseline {
             }
         }
         if !is_whole {
-            Err(wrong(
-                "is not one whole run: it must end with a verdict that counts its links".into(),
-            ))
+            Err(wrong("is not one whole run; use the complete output of one `mesh --json`".into()))
         } else if baseline.links.is_empty() {
-            Err(wrong("has no link with figures".into()))
+            Err(wrong("has no link with a measured speed".into()))
         } else {
             Ok(baseline)
         }
@@ -166,7 +164,7 @@ impl Baseline {
                     || (lacks_any && in_use.contains(device));
                 if is_wanted {
                     let text =
-                        format!("{} is in the baseline, and not in this run", escape(device));
+                        format!("{} is in the baseline, but not in this run", escape(device));
                     let problem = Problem::new(Problem::ONLY_IN_BASELINE, None, text);
                     host.inventory.problems.push(problem);
                 }

@@ -126,7 +126,7 @@ impl<'asked> Role<'asked> {
         let name = asked.name.clone().or(node).unwrap_or_else(os::host_name);
         let head = asked.head.clone().or(job.head.clone());
         let head = head.ok_or_else(|| {
-            usage_error("mesh", "this launcher does not tell rank 0's host; give --head")
+            usage_error("mesh", "this launcher does not name the host of rank 0; give --head")
         })?;
         let secret = Secret::of_job(variable)?;
         Ok(if job.rank > 0 {
@@ -239,7 +239,8 @@ fn check_share(fabric: &Fabric, limits: &Limits) -> Result<()> {
     let is_unrated = |&port: &_| fabric.is_usable(port) && fabric.capacity(port).is_none();
     match (limits.min_bandwidth, fabric.port_ids().find(is_unrated)) {
         (Some(MinBandwidth::Share(_)), Some(port)) => Err(Error::rule(format!(
-            "--min-bw is a share, and a port of {} is a software device or tells no rate; give a rate such as 10G",
+            "--min-bw is a percentage, but a port of {} is a software device or reports no link \
+             rate; give a rate such as 10G",
             fabric.host_of(port).name
         ))),
         _ => Ok(()),

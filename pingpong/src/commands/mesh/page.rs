@@ -33,7 +33,7 @@ fn numbers(summary: &Summary, id: LinkId) -> [i64; 9] {
 /// Opens the page and removes the previous verdict, which must not remain if this run gives none.
 pub fn begin(path: &Path) -> Result<OutputFile> {
     const UNFINISHED: &str = "<!DOCTYPE html>\n<title>No verdict</title>\n\
-        <p>A run has begun, and has given no verdict.\n";
+        <p>A mesh has started, but has given no verdict yet.\n";
     let file = OutputFile::open(path)?;
     if file.is_replaced() {
         file.write(|out| out.write_all(UNFINISHED.as_bytes()))?;

@@ -38,7 +38,7 @@ pub fn text(summary: &Summary, screen: Screen) -> String {
     let notes = summary.notes();
     let more = |all: usize| {
         let others = all.checked_sub(LINES_SHOWN).filter(|&others| others > 0)?;
-        Some(format!("and {} more, which --json lists", words::number(others as u64)))
+        Some(format!("and {} more; --json lists them all", words::number(others as u64)))
     };
     let mut lines = vec![summary.first_line()];
     lines.extend(summary.suspects.iter().take(LINES_SHOWN).map(|one| summary.accusation(one)));
@@ -117,7 +117,9 @@ fn cells_of_rail(summary: &Summary, rail: usize, per_column: usize, screen: Scre
 
 /// Explains the shades, and the letters that the map uses.
 fn legend(ports: &[PortSummary]) -> String {
-    let mut legend = "Of the rail's best bandwidth: # 90%, + 75%, - 50%, . less, ? none".to_owned();
+    let mut legend =
+        "Share of the rail's best bandwidth: # 90%, + 75%, - 50%, . less, ? not measured"
+            .to_owned();
     let codes: BTreeSet<_> = ports.iter().filter_map(|port| port.code).collect();
     for code in codes {
         legend += &format!(", {} {}", letter(code), code.name());

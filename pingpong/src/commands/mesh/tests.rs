@@ -32,8 +32,8 @@ fn a_port_is_in_the_other_mode_only_if_it_is_not_another_rails() {
     hosts[1].inventory.ports[0].device = "rocep1s0".into();
     hosts[1].inventory.ports[0].ethernet = true;
     let expected = [
-        "gpu00 (rail 0): absent: mlx5_0 is missing; the other hosts have it",
-        "gpu01 (rail 0): absent: its rocep1s0 is on Ethernet, where the other hosts have InfiniBand",
+        "gpu00 (rail 0): absent: mlx5_0 is missing; 5 other hosts have it",
+        "gpu01 (rail 0): absent: its rocep1s0 is on Ethernet, but 5 other hosts have InfiniBand",
     ];
     assert_eq!(accusations(&planted(Fabric::new(hosts), Scope::default(), vec![])), expected);
 }
@@ -41,8 +41,8 @@ fn a_port_is_in_the_other_mode_only_if_it_is_not_another_rails() {
 #[test]
 fn a_loss_that_is_allowed_still_explains_a_slow_port() {
     for (lost, ending) in [
-        (0, " can carry; check its rate and its PCIe link"),
-        (20, " can carry, and 2% of packets are lost; check its cable"),
+        (0, " capacity; check its rate and its PCIe link"),
+        (20, " capacity, and 2% of packets are lost; check its cable"),
     ] {
         let limits = Limits { max_loss: 0.1, ..Limits::default() };
         let findings = scripted_with(made_up::fabric(4, 1), limits, |Turn { ends, .. }, test| {
@@ -105,8 +105,7 @@ fn congestion_is_shown_beside_a_pass() {
         summary.first_line(),
         "PASS: 20 of 20 links are good, in a quick sample of 45 links"
     );
-    let note =
-        "rail 0 (mlx5_0): congestion, which is no fault: port_xmit_wait +6,000 (most on gpu04)";
+    let note = "rail 0 (mlx5_0): congestion (not a fault): port_xmit_wait +6,000 (most on gpu04)";
     assert_eq!(summary.notes(), [note]);
     assert_eq!(findings.fabric.ports[4].history.counters.len(), 1);
 }

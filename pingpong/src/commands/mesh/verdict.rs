@@ -11,7 +11,7 @@ use crate::mesh::thresholds::FLOOR;
 use crate::mesh::topology::Part;
 use std::collections::{BTreeMap, BTreeSet};
 
-pub const LEFT_OUT: &str = "it is in the baseline, and not in this run";
+pub const LEFT_OUT: &str = "this host is in the baseline, but not in this run";
 
 pub fn word(verdict: Verdict) -> &'static str {
     match verdict {
@@ -29,16 +29,16 @@ impl Summary<'_> {
         }
         pieces.extend(self.findings.cutoff.map(|cutoff| self.why_cut_off(cutoff)));
         if !self.samples.failures.is_empty() {
-            pieces.push("some tests could not be run, as the notes say".into());
+            pieces.push("some tests could not run (see the notes)".into());
         }
         for &(symptom, tally) in &self.findings.inference.widespread {
             let what = match symptom {
                 Symptom::Retransmits => "had retransmissions".into(),
-                Symptom::BehindBaseline => "fell behind the baseline".into(),
-                _ => format!("were under {} of what the ports can carry", percent(FLOOR)),
+                Symptom::BehindBaseline => "were slower than the baseline".into(),
+                _ => format!("were below {} of the ports' capacity", percent(FLOOR)),
             };
             let share = percent(tally.bad_share());
-            pieces.push(format!("{share} of the rounds' tests {what}, and no part stands out"));
+            pieces.push(format!("{share} of the scheduled tests {what}, with no clear suspect"));
         }
         if self.proof.lacks_speed && self.findings.cutoff.is_none() {
             pieces.push("speed could not be judged".into());
@@ -72,11 +72,12 @@ impl Summary<'_> {
                 "rank {host} has joined twice; is another of your jobs using this head and port?"
             ),
             Cutoff::HeadUnheard { host, held_up } if held_up.is_zero() => format!(
-                "the head's messages did not reach {}, so its rank ended; check the network between them",
+                "the head's messages did not reach {}, so that rank exited; check the network \
+                 between the two hosts",
                 self.fabric.hosts[host].name
             ),
             Cutoff::HeadUnheard { held_up, .. } => format!(
-                "the head was stopped or starved of CPU for {} s, so its ranks ended",
+                "the head was stopped or starved of CPU for {} s, so the ranks exited",
                 held_up.as_secs()
             ),
         }
@@ -99,12 +100,16 @@ impl Summary<'_> {
         lines.extend(self.speed_lines());
         if self.proof.verdict == Verdict::Pass {
             lines.push(match self.proof.bit_error_rate {
-                Some(rate) => format!("Every port's bit error rate is below {rate:.1e}, with 95% confidence."),
-                None => "No bit error rate is ruled out, since a port has no datagrams and counts no retransmissions.".into(),
+                Some(rate) => {
+                    format!("Every port's bit error rate is below {rate:.1e}, with 95% confidence.")
+                }
+                None => "The bit error rate is unknown, because a port has neither UD datagrams \
+                         nor a retransmit counter."
+                    .into(),
             });
         }
         if !self.ignored.is_empty() {
-            lines.push(format!("--ignore has kept {} from counting.", list(&self.ignored)));
+            lines.push(format!("These problems were ignored (--ignore): {}.", list(&self.ignored)));
         }
         lines
     }
@@ -119,24 +124,29 @@ impl Summary<'_> {
             let is_hardware =
                 self.proof.cpu_bound.iter().any(|&port| self.fabric.is_hardware(port));
             let advice = match (is_hardware, self.judge.limits.host_bound) {
-                (true, true) => " Leave out -c, and keep -s at 64k or more.",
-                (true, false) => " Give each port an idle core, and leave out -e.",
+                (true, true) => " Run without -c, and with -s 64k or more.",
+                (true, false) => " Give each port an idle core, and run without -e.",
                 (false, _) => "",
             };
             lines.push(format!(
-                "A CPU was the limit on the links of {hosts}, so their rates are only lower bounds.{advice}"
+                "A CPU was the limit on the links of {hosts}, so their rates are only lower \
+                 bounds.{advice}"
             ));
         }
         if let Some(port) = self.proof.unrated {
             let port = self.port(port);
             lines.push(format!(
-                "{port} does not tell its rate, so it has no floor. Give --min-bw a rate."
+                "{port} does not report its link rate, so its speed cannot be judged. Give \
+                 --min-bw a rate such as 90G."
             ));
         }
         if is_pass {
             lines.push(match self.proof.smallest_slowdown {
                 Some(share) => {
-                    format!("A port {} behind its peers would have shown.", percent(share))
+                    format!(
+                        "This run would have detected a port {} slower than its peers.",
+                        percent(share)
+                    )
                 }
                 None if busy.is_empty() => {
                     "There are too few ports to compare their speeds.".into()
@@ -144,12 +154,10 @@ impl Summary<'_> {
                 None => "The ports' speeds could not be compared.".into(),
             });
             if self.judge.limits.min_bandwidth.is_some() {
-                lines.push("Every link has reached --min-bw.".into());
+                lines.push("Every link reached --min-bw.".into());
             } else if self.fabric.port_ids().all(|port| self.fabric.is_hardware(port)) {
-                lines.push(format!(
-                    "Every link has reached {} of what its ports can carry.",
-                    percent(FLOOR)
-                ));
+                lines
+                    .push(format!("Every link reached {} of its ports' capacity.", percent(FLOOR)));
             }
         }
         lines
@@ -165,9 +173,9 @@ impl Summary<'_> {
         let ending = if lag.behind < margin {
             format!("within the margin of {}", percent(margin))
         } else {
-            "but too few tests agree to blame it".into()
+            "but too few tests confirm it".into()
         };
-        format!("{subject} is {} behind its peers, {ending}", percent(lag.behind))
+        format!("{subject} is {} slower than its peers, {ending}", percent(lag.behind))
     }
 
     /// Returns the notes: first the tests that could not run, then the observations that are not
@@ -224,6 +232,6 @@ impl Summary<'_> {
             format!("{name} +{} (most on {})", number(sum), self.fabric.host_of(port).name)
         });
         let rail = self.part(&Part::Rails([rail; 2]));
-        Some(format!("{rail}: congestion, which is no fault: {}", list(grown)))
+        Some(format!("{rail}: congestion (not a fault): {}", list(grown)))
     }
 }

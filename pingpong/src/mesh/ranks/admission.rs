@@ -9,9 +9,10 @@ use crate::diagnosis::{Finding, Kind, Result};
 use crate::os;
 use std::io::{BufRead, Write};
 
-pub const OTHER_RELEASE: &str = "the head is another release of ibv_pingpong; upgrade all hosts";
-pub const OTHER_JOB: &str = "the head belongs to another job; give one of the two another --port";
-pub const OTHER_KEY: &str = "the head has another key; where hosts do not share a home folder, \
+pub const OTHER_RELEASE: &str = "the head runs another release of ibv_pingpong; upgrade all hosts";
+pub const OTHER_JOB: &str =
+    "the head belongs to another job; give one of the two jobs another --port";
+pub const OTHER_KEY: &str = "the head has another key; if the hosts share no home directory, \
     give every rank the same PINGPONG_MESH_KEY";
 
 /// The head's side of the handshake.

@@ -178,13 +178,16 @@ impl<'run> Dispatcher<'run> {
         let host = &fabric.host_of(callee).name;
         let address = self.address(fabric, callee).map(|own| own.to_string()).unwrap_or_default();
         let advice = match errno {
-            libc::ENETUNREACH => "the caller has no route to that address",
+            libc::ENETUNREACH => "the connecting host has no route to that address",
             _ => {
-                "a firewall is the likely cause; choose the ranks' ports with --rank-port, and open those"
+                "a firewall is the likely cause; choose the ranks' TCP ports with --rank-port, \
+                 and open them"
             }
         };
         let error = io::Error::from_raw_os_error(errno).kind();
-        format!("{host} listens on TCP at {address}, but a call there fails ({error}); {advice}")
+        format!(
+            "{host} listens on TCP at {address}, but connecting to it fails ({error}); {advice}"
+        )
     }
 }
 
@@ -227,7 +230,8 @@ impl Tester for Dispatcher<'_> {
             if self.ranks.time_awake() > deadline {
                 for job in &jobs {
                     for end in job.awaited_ends() {
-                        self.ranks.lose(fabric.port(job.ends[end]).host, "it hung during the run");
+                        self.ranks
+                            .lose(fabric.port(job.ends[end]).host, "the rank hung during the run");
                     }
                 }
             }
@@ -258,7 +262,7 @@ impl Tester for Dispatcher<'_> {
             }
             if self.ranks.time_awake() > deadline {
                 for &(rank, _) in &awaited {
-                    self.ranks.lose(rank, "it hung during the run");
+                    self.ranks.lose(rank, "the rank hung during the run");
                 }
             }
             for gone in self.note_absences(fabric) {

@@ -172,10 +172,13 @@ impl Ranks {
     /// may give the reason, or may only be a login banner.
     fn mark_lost(&mut self, rank: usize) {
         let member = &mut self.members[rank];
-        let what =
-            if member.address.is_none() { "it did not start" } else { "it ended during the run" };
+        let what = if member.address.is_none() {
+            "the rank did not start"
+        } else {
+            "the rank exited during the run"
+        };
         let reason = match member.ssh.take().and_then(Ssh::last_words) {
-            Some(stderr) => format!("{what}; its last words were \"{stderr}\""),
+            Some(stderr) => format!("{what}; the last line on stderr was \"{stderr}\""),
             None => what.into(),
         };
         self.lose(rank, &reason);
@@ -248,7 +251,7 @@ impl Ranks {
                 line.last_heard = Instant::now();
             }
             if is_ready && line.last_heard.elapsed() > self.timeout + 2 * HEARTBEAT {
-                self.lose(rank, "it fell silent during the run");
+                self.lose(rank, "the rank stopped responding; check the host, or raise --timeout");
             } else {
                 self.send(rank, &FromHead::Alive {});
             }
@@ -293,7 +296,7 @@ impl Ranks {
             self.write_line(line, &self.welcome);
         } else {
             self.refuse(line, rank, OTHER_RELEASE);
-            self.lose(rank, "it has another release of ibv_pingpong; upgrade all hosts");
+            self.lose(rank, "the host runs another release of ibv_pingpong; upgrade all hosts");
         }
     }
 
@@ -324,11 +327,11 @@ impl Ranks {
         };
         if self.members[rank].line.is_some() {
             self.cutoff.get_or_insert(Cutoff::JoinedTwice { host: rank });
-            self.refuse(id, rank, "that rank has joined already");
+            self.refuse(id, rank, "another process has already joined as this rank");
             return Ok(());
         }
         if self.members[rank].host.absent.is_some() {
-            self.refuse(id, rank, "that rank is absent by now");
+            self.refuse(id, rank, "the head has already marked this rank as absent");
             return Ok(());
         }
         self.write_line(id, &FromHead::Admitted { proof });
@@ -355,14 +358,14 @@ impl Ranks {
         let is_settled =
             |member: &&Member| member.address.is_some() || member.host.absent.is_some();
         let deadline = self.time_awake() + wait;
-        let mut reason = "it had not started when the run was cut short".into();
+        let mut reason = "the rank had not started when the run ended early".into();
         loop {
             let settled = self.members.iter().filter(is_settled).count();
             if settled == self.members.len() || self.cutoff.is_some() || !go_on(settled) {
                 break;
             }
             if self.time_awake() > deadline {
-                reason = format!("it did not start within {} s", wait.as_secs_f64());
+                reason = format!("the rank did not start within {} s", wait.as_secs_f64());
                 break;
             }
             match self.recv_lines()? {
@@ -385,7 +388,7 @@ impl Ranks {
         for rank in 0..self.members.len() {
             if self.members[rank].address.is_none() {
                 let refusal = self.refusals.get(&rank).map(|refusal| {
-                    format!("{reason}; a caller that claimed to be it was told: {refusal}")
+                    format!("{reason}; the head refused a connection for this rank: {refusal}")
                 });
                 self.lose(rank, refusal.as_ref().unwrap_or(&reason));
             }

@@ -179,8 +179,8 @@ fn start(
     let cores = thread::available_parallelism().map_or(1, Into::into);
     if !spec.events && cores < inventory.ports.len() {
         spec.events = true;
-        let problem = "it has fewer cores than ports, so it sleeps between completions, and its round trips are \
-            longer; give its process a core for each port";
+        let problem = "the rank has fewer cores than ports, so it waits for completion events, \
+            which makes round trips longer; give the rank one core for each port";
         inventory.problems.push(Problem::new(Problem::FEW_CORES, None, problem));
     }
     let reporter = || {

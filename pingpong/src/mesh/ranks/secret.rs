@@ -67,11 +67,11 @@ fn read_or_make(home: &Path) -> io::Result<String> {
     let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
     let facts = file.metadata()?;
     if facts.mode() & 0o077 != 0 || ![os::user_id(), owner_of_home].contains(&facts.uid()) {
-        return Err(io::Error::other("other users have access to it, so remove it"));
+        return Err(io::Error::other("other users have access to this file; remove it"));
     }
     let text = io::read_to_string(file.take(MAX_FILE_BYTES))?;
     if text.trim().is_empty() {
-        Err(io::Error::other("it is empty, so remove it"))
+        Err(io::Error::other("the file is empty; remove it"))
     } else {
         Ok(text)
     }

@@ -66,7 +66,9 @@ pub(super) fn read(lines: &[Line], hosts: &mut Hosts) -> Result<(), Refusal> {
                 access.set(line.text)
             }
             (None, Some((_, "children"))) => Ok(()),
-            (None, Some(_)) => Err(format!("[{}] is no section of an inventory", escape(current))),
+            (None, Some(_)) => {
+                Err(format!("[{}] is not a valid inventory section", escape(current)))
+            }
         };
         read.map_err(|reason| line.refuse(reason))?;
     }
@@ -90,7 +92,7 @@ pub(super) fn read(lines: &[Line], hosts: &mut Hosts) -> Result<(), Refusal> {
 
 impl<'text> Inventory<'text> {
     fn add_hosts(&mut self, line: Line<'text>, group: &'text str) -> Result<(), String> {
-        let words = shlex::split(line.text).ok_or("a quotation does not end")?;
+        let words = shlex::split(line.text).ok_or("a closing quote is missing")?;
         let Some((pattern, variables)) = words.split_first() else { return Ok(()) };
         if self.groups.last().is_none_or(|last| last.name != group) {
             self.groups.push(Group { name: group, first_line: line, hosts: BTreeSet::new() });
@@ -118,7 +120,7 @@ impl<'text> Inventory<'text> {
         match others.iter().find(|other| other.hosts != first.hosts) {
             None => Ok(()),
             Some(other) => Err(other.first_line.refuse(format!(
-                "[{}] has other hosts than [{}]; give the output of `ansible GROUP --list-hosts`",
+                "[{}] and [{}] have different hosts; give the output of `ansible GROUP --list-hosts`",
                 escape(other.name),
                 escape(first.name)
             ))),
@@ -138,7 +140,7 @@ impl Access {
             ("ansible_port" | "ansible_ssh_port", "22") | ("ansible_connection", "ssh") => {}
             (name @ ("ansible_port" | "ansible_ssh_port" | "ansible_connection"), _) => {
                 return Err(format!(
-                    "{name} cannot be followed; list only the names, and set it in ~/.ssh/config"
+                    "{name} is not supported; list only the names, and set this in ~/.ssh/config"
                 ));
             }
             _ => {}

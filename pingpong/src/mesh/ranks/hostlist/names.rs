@@ -17,7 +17,7 @@ impl Hosts {
     /// Adds the hosts of a pattern. An error says why the pattern is refused.
     pub fn add(&mut self, pattern: &str) -> Result<(), String> {
         if pattern == "global" {
-            return Err("'global' is Grid Engine's name for the whole cluster, and no host; \
+            return Err("'global' is Grid Engine's name for the whole cluster, not a host; \
                         give the output of `qconf -sel`"
                 .into());
         }

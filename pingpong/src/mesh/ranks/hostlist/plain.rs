@@ -13,7 +13,7 @@ pub(super) fn read(lines: &[Line], hosts: &mut Hosts) -> Result<(), Refusal> {
         let patterns = patterns(line.text);
         if let Some(other) = patterns.iter().skip(1).find(|other| !are_alike(&patterns[0], other)) {
             return Err(line.refuse(format!(
-                "'{}' may be another column and no host; put each host on a line of its own, or \
+                "'{}' may be another column, not a host; put each host on its own line, or \
                  give the table a heading with a column named host",
                 escape(other)
             )));

@@ -63,7 +63,8 @@ impl Heading {
         }
         if TITLES_OR_HOSTS.contains(&lines[0].text) {
             return Err(lines[0].refuse(format!(
-                "'{}' may be a heading or a host; delete the line, or add the heading hostname above it",
+                "'{}' may be a heading or a host; delete the line, or add the line 'hostname' \
+                 above it",
                 lines[0].text
             )));
         }
@@ -76,13 +77,16 @@ impl Heading {
 
     fn add_row(&self, line: Line, cells: &[&str], hosts: &mut Hosts) -> Result<(), Refusal> {
         if cells.len() != self.columns {
-            let reason =
-                format!("it has {} columns, and the heading {}", cells.len(), self.columns);
+            let reason = format!(
+                "the row has {} columns, but the heading has {}",
+                cells.len(),
+                self.columns
+            );
             return Err(line.refuse(reason));
         }
         match &plain::words(cells[self.host_column])[..] {
             [pattern] => hosts.add(pattern.trim_matches('"')).map_err(|reason| line.refuse(reason)),
-            _ => Err(line.refuse("the column of hosts must have one name")),
+            _ => Err(line.refuse("the host column must have exactly one name")),
         }
     }
 }
