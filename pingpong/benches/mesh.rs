@@ -6,7 +6,7 @@ use pingpong_core::commands::mesh::{json, metrics, page, summary::Summary, termi
 use pingpong_core::mesh::made_up::{self, Fault, Noise, Planted};
 use pingpong_core::mesh::run::run;
 use pingpong_core::mesh::schedule::Scope;
-use pingpong_core::mesh::thresholds::Limits;
+use pingpong_core::mesh::thresholds::LinkLimits;
 use pingpong_core::mesh::topology::Part;
 use std::hint::black_box;
 use std::time::{Instant, SystemTime};
@@ -26,7 +26,7 @@ fn main() -> io::Result<()> {
     let started = Instant::now();
     let mut planted = Planted::new(faults, noise, 1);
     let fabric = made_up::fabric(1024, 8);
-    let findings = run(fabric, Scope::default(), Limits::default(), &mut planted);
+    let findings = run(fabric, Scope::default(), LinkLimits::default(), &mut planted);
     let judged = started.elapsed();
 
     let summary = Summary::of(&findings, SystemTime::now());

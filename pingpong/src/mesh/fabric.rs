@@ -1,8 +1,8 @@
 //! The hosts, their ports and rails, and what has happened to each port.
 
-use super::inventory::{Inventory, PortFacts, Problem, oddities};
+use super::inventory::{HostInventory, HostProblem, PortFacts, oddities};
 use super::rails;
-use super::schedule::{Pair, PortId};
+use super::schedule::{PortId, PortPair};
 use crate::causes::counters::{self, CounterKind, most_of_kind};
 use crate::diagnosis::Counters;
 use crate::facts::Engine;
@@ -15,10 +15,10 @@ pub struct Host {
     pub name: String,
     /// The reason why the host never joined the run, or has left it.
     pub absent: Option<String>,
-    pub inventory: Inventory,
+    pub inventory: HostInventory,
 }
 
-pub struct Port {
+pub struct FabricPort {
     pub host: usize,
     pub rail: usize,
     /// The port's index in its host's inventory, or `None` for a port that the host should have but
@@ -59,7 +59,7 @@ pub struct Outage {
 #[derive(Default)]
 pub struct Fabric {
     pub hosts: Vec<Host>,
-    pub ports: Vec<Port>,
+    pub ports: Vec<FabricPort>,
     /// The ports of each rail, in the order of their hosts. A rail has at least two ports.
     pub rails: Vec<Vec<PortId>>,
     /// The hosts of a baseline that are not in this run.
@@ -118,7 +118,7 @@ impl Fabric {
         };
         for (host, position) in self.hosts.iter_mut().zip(rail) {
             if position.is_none() && !host.inventory.ports.is_empty() {
-                host.inventory.problems.push(Problem::new(Problem::RARE_RAIL, None, &text));
+                host.inventory.problems.push(HostProblem::new(HostProblem::RARE_RAIL, None, &text));
             }
         }
     }
@@ -133,7 +133,7 @@ impl Fabric {
                 history.outages.push(Outage { down_s: None, up_s: None });
                 history.times_seen_down = 1;
             }
-            self.ports.push(Port { host, rail, position, history });
+            self.ports.push(FabricPort { host, rail, position, history });
         }
         self.rails.push((first..self.ports.len() as PortId).collect());
         let real = self.rails[rail].iter().filter_map(|&id| Some((id, self.facts(id)?)));
@@ -146,7 +146,8 @@ impl Fabric {
 
     /// Records that the port has gone down or come up. `facts` describe its new state.
     pub fn change_port(&mut self, id: PortId, at_s: f32, facts: &PortFacts) {
-        let Port { host, position: Some(position), history, .. } = &mut self.ports[id as usize]
+        let FabricPort { host, position: Some(position), history, .. } =
+            &mut self.ports[id as usize]
         else {
             return;
         };
@@ -174,7 +175,7 @@ impl Fabric {
         0..self.ports.len() as PortId
     }
 
-    pub fn port(&self, id: PortId) -> &Port {
+    pub fn port(&self, id: PortId) -> &FabricPort {
         &self.ports[id as usize]
     }
 
@@ -207,7 +208,7 @@ impl Fabric {
 
     /// For a missing port, finds the matching port of that host that has the other link layer.
     pub fn in_other_mode(&self, id: PortId) -> Option<&PortFacts> {
-        let Port { host, rail, .. } = *self.port(id);
+        let FabricPort { host, rail, .. } = *self.port(id);
         let members = |rail: usize| self.rails[rail].iter().filter_map(|&port| self.facts(port));
         let is_like = |own: &PortFacts, other: &PortFacts| {
             let is_same =
@@ -230,12 +231,12 @@ impl Fabric {
             && self.facts(id).is_some_and(|facts| facts.down.is_none())
     }
 
-    pub fn are_usable(&self, ends: Pair) -> bool {
+    pub fn are_usable(&self, ends: PortPair) -> bool {
         ends.iter().all(|&end| self.is_usable(end))
     }
 
     /// Returns the rails of the two ports, with the lower number first.
-    pub fn rails_of(&self, ends: Pair) -> [usize; 2] {
+    pub fn rails_of(&self, ends: PortPair) -> [usize; 2] {
         let [near, far] = ends.map(|end| self.port(end).rail);
         [near.min(far), near.max(far)]
     }

@@ -10,12 +10,12 @@ pub const MAX_PORTS: usize = 64;
 const MAX_PROBLEMS: usize = 100;
 
 /// A function that inspects the named devices, or all devices if the list is empty.
-pub type HostChecks = fn(&[String]) -> Inventory;
+pub type HostChecks = fn(&[String]) -> HostInventory;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Inventory {
+pub struct HostInventory {
     pub ports: Vec<PortFacts>,
-    pub problems: Vec<Problem>,
+    pub problems: Vec<HostProblem>,
     /// The devices that the host cannot open, as indexes into the head's list of devices.
     pub lacks: Vec<usize>,
 }
@@ -51,13 +51,13 @@ pub struct PortFacts {
 
 /// A problem that the doctor finds on a host, or that the head finds by comparing hosts.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Problem {
+pub struct HostProblem {
     pub code: String,
     pub device: Option<String>,
     pub problem: String,
 }
 
-impl Problem {
+impl HostProblem {
     pub const FEW_CORES: &str = "few_cores";
     pub const RARE_RAIL: &str = "rare_rail";
     pub const ONLY_IN_BASELINE: &str = "only_in_baseline";
@@ -73,12 +73,12 @@ impl Problem {
     }
 }
 
-impl Inventory {
+impl HostInventory {
     /// Limits the size and escapes all text, so that any rank's report is safe to keep and print.
     pub fn tamed(mut self) -> Self {
         self.ports = self.ports.into_iter().take(MAX_PORTS).map(PortFacts::tamed).collect();
         self.problems.truncate(MAX_PROBLEMS);
-        for Problem { code, device, problem } in &mut self.problems {
+        for HostProblem { code, device, problem } in &mut self.problems {
             for text in [code, problem].into_iter().chain(device) {
                 *text = escape(text);
             }
@@ -117,7 +117,7 @@ pub fn commonest<T: Ord>(values: impl IntoIterator<Item = T>) -> Option<(T, usiz
 }
 
 /// Finds the ports that differ from most ports of their rail. Each has its index in `rail`.
-pub fn oddities(rail: &[&PortFacts]) -> Vec<(usize, Problem)> {
+pub fn oddities(rail: &[&PortFacts]) -> Vec<(usize, HostProblem)> {
     // The number orders the values, so that a tie goes to the greater one, as in the doctor.
     type Trait = fn(&PortFacts) -> Option<(u32, String)>;
     let traits: [(&str, Trait); 3] = [
@@ -142,7 +142,10 @@ pub fn oddities(rail: &[&PortFacts]) -> Vec<(usize, Problem)> {
                 let name = rail[position].name();
                 let hosts = if count == 1 { "host has" } else { "hosts have" };
                 let problem = format!("{name} has {value}, where {count} other {hosts} {usual}");
-                found.push((position, Problem::new(code, Some(&rail[position].device), problem)));
+                found.push((
+                    position,
+                    HostProblem::new(code, Some(&rail[position].device), problem),
+                ));
             }
         }
     }

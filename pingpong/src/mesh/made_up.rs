@@ -2,11 +2,11 @@
 //! measurements, with no devices.
 
 use super::fabric::{Fabric, Host};
-use super::inventory::{Inventory, PortFacts};
-use super::measurement::{Measurement, Outcome, Traffic};
+use super::inventory::{HostInventory, PortFacts};
+use super::measurement::{LinkMeasurement, LinkOutcome, Traffic};
 use super::run::{Cutoff, Tester};
 use super::samples::{Sample, Test};
-use super::schedule::{Pair, PortId};
+use super::schedule::{PortId, PortPair};
 use super::suspect::Code;
 use super::topology::Part;
 use crate::measure::Obstacle;
@@ -89,7 +89,8 @@ pub fn fabric(hosts: usize, rails: usize) -> Fabric {
         ud: true,
         ..PortFacts::default()
     };
-    let inventory = Inventory { ports: (0..rails).map(port).collect(), ..Inventory::default() };
+    let inventory =
+        HostInventory { ports: (0..rails).map(port).collect(), ..HostInventory::default() };
     let host = |number| Host {
         name: format!("gpu{number:02}"),
         absent: None,
@@ -113,7 +114,7 @@ pub fn silent() -> Test {
     Test { obstacle: Some(Obstacle::Silence), ..Test::default() }
 }
 
-pub fn measured(test: Test) -> Outcome {
+pub fn measured(test: Test) -> LinkOutcome {
     let traffic = test.samples.map(|sample| {
         let rc_bytes = 4096 * u64::from(sample.packets);
         Traffic {
@@ -122,7 +123,7 @@ pub fn measured(test: Test) -> Outcome {
             verified_bytes: rc_bytes / 2,
         }
     });
-    Outcome::Measured(Measurement { test, traffic, ..Measurement::default() })
+    LinkOutcome::Measured(LinkMeasurement { test, traffic, ..LinkMeasurement::default() })
 }
 
 impl Planted {
@@ -148,7 +149,7 @@ impl Planted {
         rates
     }
 
-    fn measure(&mut self, fabric: &Fabric, ends: Pair) -> Test {
+    fn measure(&mut self, fabric: &Fabric, ends: PortPair) -> Test {
         let mut test = sound(self.rng.u32(3000..5000), self.noisy_rates());
         for (_, fault) in self.faults.iter().filter(|(part, _)| part.is_crossed_by(fabric, ends)) {
             match *fault {
@@ -200,9 +201,9 @@ impl Tester for Planted {
     fn test(
         &mut self,
         fabric: &mut Fabric,
-        pairs: &[Pair],
+        pairs: &[PortPair],
         _: bool,
-    ) -> Result<Vec<Outcome>, Cutoff> {
+    ) -> Result<Vec<LinkOutcome>, Cutoff> {
         for (part, fault) in &self.faults {
             if let Part::Port(port) = *part {
                 self.disturb(fabric, port, *fault);

@@ -9,8 +9,8 @@ use crate::measure::{Effort, LinkResult};
 /// The most causes that are kept from one end, for one obstacle.
 const MAX_CAUSES: usize = 8;
 
-pub enum Outcome {
-    Measured(Measurement),
+pub enum LinkOutcome {
+    Measured(LinkMeasurement),
     /// A port was down, or a host absent.
     Skipped,
     /// The test could not run, for this reason. A failure says nothing about the link.
@@ -18,14 +18,14 @@ pub enum Outcome {
 }
 
 pub struct EndReport {
-    pub crossing: LinkResult,
+    pub link_result: LinkResult,
     /// The growth of the port's counters during the test.
     pub grown: Counters,
 }
 
 /// The result of one link test. Each array has one entry for each end.
 #[derive(Default)]
-pub struct Measurement {
+pub struct LinkMeasurement {
     /// The caller fills in the test's `link` and `round`.
     pub test: Test,
     pub traffic: [Traffic; 2],
@@ -40,32 +40,34 @@ pub struct Traffic {
     pub verified_bytes: u64,
 }
 
-impl Measurement {
+impl LinkMeasurement {
     /// Combines the two reports of a test that began `started_s` seconds into the run.
     pub fn of(reports: [EndReport; 2], started_s: f32) -> Self {
         let [near, far] = &reports;
         let test = Test {
-            obstacle: near.crossing.obstacle.max(far.crossing.obstacle),
-            path_mtu: near.crossing.path_mtu.or(far.crossing.path_mtu),
-            narrow: near.crossing.narrow || far.crossing.narrow,
-            rtt_ns: near.crossing.rtt_ns.or(far.crossing.rtt_ns),
-            rtt_cpu_share: cpu_share(near.crossing.pinging, far.crossing.pinging),
+            obstacle: near.link_result.obstacle.max(far.link_result.obstacle),
+            path_mtu: near.link_result.path_mtu.or(far.link_result.path_mtu),
+            narrow: near.link_result.narrow || far.link_result.narrow,
+            rtt_ns: near.link_result.rtt_ns.or(far.link_result.rtt_ns),
+            rtt_cpu_share: cpu_share(near.link_result.pinging, far.link_result.pinging),
             samples: [sample(near, far, started_s), sample(far, near, started_s)],
             ..Test::default()
         };
-        let traffic = reports.each_ref().map(|EndReport { crossing, .. }| Traffic {
-            datagram_bytes: u64::from(crossing.sent) * u64::from(test.path_mtu.unwrap_or(0)),
-            rc_bytes: crossing.rc_bytes,
-            verified_bytes: crossing.verified_bytes,
+        let traffic = reports.each_ref().map(|EndReport { link_result, .. }| Traffic {
+            datagram_bytes: u64::from(link_result.sent) * u64::from(test.path_mtu.unwrap_or(0)),
+            rc_bytes: link_result.rc_bytes,
+            verified_bytes: link_result.verified_bytes,
         });
-        let causes = reports.map(|end| end.crossing.causes.into_iter().take(MAX_CAUSES).collect());
+        let causes =
+            reports.map(|end| end.link_result.causes.into_iter().take(MAX_CAUSES).collect());
         Self { test, traffic, causes }
     }
 }
 
 fn sample(sender: &EndReport, receiver: &EndReport, started_s: f32) -> Sample {
     const LARGEST_MTU: u16 = 4096;
-    let LinkResult { sent, lost, mbit_per_s, timed_at_s, rc_bytes, path_mtu, .. } = sender.crossing;
+    let LinkResult { sent, lost, mbit_per_s, timed_at_s, rc_bytes, path_mtu, .. } =
+        sender.link_result;
     let clipped = |count: u64| u32::try_from(count).unwrap_or(u32::MAX);
     Sample {
         at_s: started_s + timed_at_s,
@@ -75,7 +77,7 @@ fn sample(sender: &EndReport, receiver: &EndReport, started_s: f32) -> Sample {
         retransmits: clipped(most_of_kind(&sender.grown, CounterKind::Retransmit)),
         damaged: clipped(most_of_kind(&receiver.grown, CounterKind::UpstreamError)),
         mbit_per_s: mbit_per_s.filter(|rate| rate.is_finite() && *rate > 0.0),
-        cpu_share: cpu_share(sender.crossing.sending, receiver.crossing.receiving),
+        cpu_share: cpu_share(sender.link_result.sending, receiver.link_result.receiving),
     }
 }
 
@@ -121,11 +123,11 @@ mod tests {
     #[test]
     fn each_counter_counts_against_the_direction_that_it_is_about() {
         let report = |name: &str, count| EndReport {
-            crossing: LinkResult::default(),
+            link_result: LinkResult::default(),
             grown: [(name.to_owned(), count)].into(),
         };
         let reports = [report("packet_seq_err", 7), report("rx_icrc_encapsulated", 2)];
-        let [there, back] = Measurement::of(reports, 0.0).test.samples;
+        let [there, back] = LinkMeasurement::of(reports, 0.0).test.samples;
         assert_eq!(
             [there.retransmits, there.damaged, back.retransmits, back.damaged],
             [7, 2, 0, 0]

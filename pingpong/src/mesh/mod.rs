@@ -4,13 +4,13 @@
 //! `samples`. `infer` then names the suspects, and `plan` chooses retests for whatever is still in
 //! doubt. docs/mesh-verdict.md explains the model.
 
+pub mod assessment;
 pub mod fabric;
 pub mod infer;
 pub mod inventory;
 pub mod made_up;
 pub mod measurement;
 mod plan;
-pub mod proof;
 mod rails;
 pub mod ranks;
 pub mod run;

@@ -5,7 +5,7 @@ use super::infer::Inference;
 use super::infer::doubts::Doubts;
 use super::infer::marks::Judge;
 use super::samples::{LinkId, Samples};
-use super::schedule::{self, Pair, PortId};
+use super::schedule::{self, PortId, PortPair};
 use super::suspect::{Code, Suspect};
 use super::topology::{Part, PeerGroup};
 use std::collections::{BTreeMap, BTreeSet};
@@ -35,7 +35,7 @@ pub struct Planner {
 
 impl Planner {
     /// Returns the next rounds of retests, or no rounds if the verdict is final.
-    pub fn next_rounds(&mut self, judge: &Judge, inference: &Inference) -> Vec<Vec<Pair>> {
+    pub fn next_rounds(&mut self, judge: &Judge, inference: &Inference) -> Vec<Vec<PortPair>> {
         let Judge { fabric, samples, .. } = judge;
         self.steps += 1;
         if self.steps > MAX_STEPS {
@@ -71,7 +71,7 @@ impl Planner {
         fabric: &Fabric,
         ports: &BTreeSet<PortId>,
         is_suspect: &[bool],
-    ) -> Vec<Vec<Pair>> {
+    ) -> Vec<Vec<PortPair>> {
         if ports.is_empty() {
             return Vec::new();
         }
@@ -81,8 +81,9 @@ impl Planner {
         let can_tell = |port: &PortId| {
             fabric.is_usable(*port) && (!is_suspect[*port as usize] || ports.contains(port))
         };
-        let is_wanted =
-            |ends: &Pair| ends.iter().any(|end| ports.contains(end)) && ends.iter().all(can_tell);
+        let is_wanted = |ends: &PortPair| {
+            ends.iter().any(|end| ports.contains(end)) && ends.iter().all(can_tell)
+        };
         // Rounds 0 and 1 are skipped at first, because even a quick run has tested them.
         let round = |number: usize| {
             let pairs = fabric.rails.iter().flat_map(|rail| schedule::round_on(rail, number + 2));
@@ -106,7 +107,7 @@ fn suspect_ports(fabric: &Fabric, suspects: &[Suspect]) -> Vec<bool> {
 /// Pairs the similar suspects of a rail with each other, and with a healthy port. A quick run
 /// seldom pairs the hosts of one leaf switch, so each of them looks faulty by itself. So does a
 /// healthy host that was only paired with that leaf's hosts.
-fn introductions(fabric: &Fabric, samples: &Samples, doubts: &Doubts) -> Vec<Pair> {
+fn introductions(fabric: &Fabric, samples: &Samples, doubts: &Doubts) -> Vec<PortPair> {
     let mut meetings = BTreeMap::new();
     for (&(symptom, rail), suspects) in doubts.alike.iter().filter(|(_, all)| all.len() > 1) {
         let inside: BTreeSet<_> = suspects.iter().flatten().collect();
@@ -120,7 +121,7 @@ fn introductions(fabric: &Fabric, samples: &Samples, doubts: &Doubts) -> Vec<Pai
         }
         meetings.extend(ports.iter().zip(sound).map(|(&port, &peer)| ([port, peer], MEETINGS)));
     }
-    let wanted = |(ends, count): (Pair, u16)| {
+    let wanted = |(ends, count): (PortPair, u16)| {
         let attempts = samples.find_link(ends).map_or(0, |link| samples.link(link).attempts);
         std::iter::repeat_n(ends, count.saturating_sub(attempts).into())
     };
@@ -128,8 +129,8 @@ fn introductions(fabric: &Fabric, samples: &Samples, doubts: &Doubts) -> Vec<Pai
 }
 
 /// Puts each pair in the first round in which both its ports are free.
-pub fn pack(ports: usize, pairs: &[Pair]) -> Vec<Vec<Pair>> {
-    let mut rounds: Vec<Vec<Pair>> = Vec::new();
+pub fn pack(ports: usize, pairs: &[PortPair]) -> Vec<Vec<PortPair>> {
+    let mut rounds: Vec<Vec<PortPair>> = Vec::new();
     // Each port has one bit for each round, which is set if the port is busy in that round.
     let mut busy = vec![Vec::<u64>::new(); ports];
     for &ends in pairs {
@@ -157,8 +158,8 @@ fn with_controls(
     judge: &Judge,
     doubts: &Doubts,
     is_suspect: &[bool],
-    rounds: Vec<Vec<Pair>>,
-) -> Vec<Vec<Pair>> {
+    rounds: Vec<Vec<PortPair>>,
+) -> Vec<Vec<PortPair>> {
     let Judge { fabric, topology, .. } = judge;
     let controls = fastest_links(judge, doubts, is_suspect);
     let mut all = Vec::new();
@@ -170,7 +171,7 @@ fn with_controls(
         let mut after = Vec::new();
         for fastest in groups.into_iter().map(|group| &controls[group]) {
             let is_free =
-                |ends: &&Pair| !round.as_flattened().iter().any(|port| ends.contains(port));
+                |ends: &&PortPair| !round.as_flattened().iter().any(|port| ends.contains(port));
             if fastest.iter().any(|ends| round.contains(ends)) {
                 continue;
             }
@@ -187,7 +188,7 @@ fn with_controls(
 
 /// Returns each peer group's fastest links, by the mean rate of their slower direction. Only links
 /// that are nearly as fast as the best one count.
-fn fastest_links(judge: &Judge, doubts: &Doubts, is_suspect: &[bool]) -> Vec<Vec<Pair>> {
+fn fastest_links(judge: &Judge, doubts: &Doubts, is_suspect: &[bool]) -> Vec<Vec<PortPair>> {
     const NEARLY: f32 = 0.95;
     let Judge { fabric, samples, topology, .. } = judge;
     let mut means = vec![0.0; samples.links.len()];
@@ -219,8 +220,8 @@ fn fastest_links(judge: &Judge, doubts: &Doubts, is_suspect: &[bool]) -> Vec<Vec
 }
 
 /// Picks one link of each unreachable suspect, on which the ranks look for the cause.
-pub fn diagnoses(fabric: &Fabric, samples: &Samples, suspects: &[Suspect]) -> Vec<Pair> {
-    let is_usable = |ends: &Pair| fabric.are_usable(*ends);
+pub fn diagnoses(fabric: &Fabric, samples: &Samples, suspects: &[Suspect]) -> Vec<PortPair> {
+    let is_usable = |ends: &PortPair| fabric.are_usable(*ends);
     let silent = suspects.iter().filter(|suspect| suspect.code == Code::Unreachable);
     let first_link = |suspect: &Suspect| {
         suspect.links.iter().map(|&link| samples.link(link).ends).find(is_usable)
@@ -230,7 +231,7 @@ pub fn diagnoses(fabric: &Fabric, samples: &Samples, suspects: &[Suspect]) -> Ve
 
 /// Pairs the first port of each suspect that is cut off from its rail with a healthy port of every
 /// other rail. A pair that works shows where the cable really goes.
-pub fn traces(fabric: &Fabric, suspects: &[Suspect]) -> Vec<Pair> {
+pub fn traces(fabric: &Fabric, suspects: &[Suspect]) -> Vec<PortPair> {
     let is_suspect = suspect_ports(fabric, suspects);
     let is_cut_off = |suspect: &&Suspect| {
         suspect.code == Code::Unreachable && suspect.tally.good == 0 && suspect.part.has_an_inside()

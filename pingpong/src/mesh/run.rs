@@ -3,16 +3,16 @@
 use super::fabric::Fabric;
 use super::infer::marks::Judge;
 use super::infer::{Inference, infer};
-use super::measurement::{Measurement, Outcome};
+use super::measurement::{LinkMeasurement, LinkOutcome};
 use super::plan::{self, Planner};
 use super::samples::{LinkId, Samples, Test, Trace};
-use super::schedule::{self, Pair, Scope};
-use super::thresholds::Limits;
+use super::schedule::{self, PortPair, Scope};
+use super::thresholds::LinkLimits;
 use crate::measure::Obstacle;
 use std::time::Duration;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Stage {
+pub enum RunPhase {
     Rounds,
     Retests,
 }
@@ -39,19 +39,19 @@ pub trait Tester {
     fn test(
         &mut self,
         fabric: &mut Fabric,
-        pairs: &[Pair],
+        pairs: &[PortPair],
         diagnose: bool,
-    ) -> Result<Vec<Outcome>, Cutoff>;
+    ) -> Result<Vec<LinkOutcome>, Cutoff>;
     /// Reads the counters of every port, including the ports that were in no test.
     fn read_counters(&mut self, fabric: &mut Fabric) -> Result<(), Cutoff>;
     fn seconds_into_run(&self) -> f32;
-    fn progress(&mut self, _stage: Stage, _done: usize, _total: usize) {}
+    fn progress(&mut self, _stage: RunPhase, _done: usize, _total: usize) {}
 }
 
 pub struct Findings {
     pub fabric: Fabric,
     pub samples: Samples,
-    pub limits: Limits,
+    pub limits: LinkLimits,
     pub scope: Scope,
     pub inference: Inference,
     pub seconds: f32,
@@ -61,15 +61,16 @@ pub struct Findings {
 struct Run<'run, T> {
     fabric: Fabric,
     samples: Samples,
-    limits: Limits,
+    limits: LinkLimits,
     planner: Planner,
     rounds: u32,
     tester: &'run mut T,
 }
 
-pub fn run(fabric: Fabric, scope: Scope, limits: Limits, tester: &mut impl Tester) -> Findings {
+pub fn run(fabric: Fabric, scope: Scope, limits: LinkLimits, tester: &mut impl Tester) -> Findings {
     let mut samples = Samples::new(fabric.ports.len());
-    let links = |pairs: Vec<Pair>| pairs.into_iter().map(|ends| samples.add_link(ends)).collect();
+    let links =
+        |pairs: Vec<PortPair>| pairs.into_iter().map(|ends| samples.add_link(ends)).collect();
     let rounds: Vec<_> = schedule::rounds(&fabric.rails, scope).into_iter().map(links).collect();
     samples.scheduled_rounds = rounds.len() as u32;
     let mut run = Run { fabric, samples, limits, planner: Planner::default(), rounds: 0, tester };
@@ -84,13 +85,13 @@ pub fn run(fabric: Fabric, scope: Scope, limits: Limits, tester: &mut impl Teste
 
 impl<T: Tester> Run<'_, T> {
     fn test_and_infer(&mut self, schedule: Vec<Vec<LinkId>>) -> Result<Inference, Cutoff> {
-        self.test_rounds(schedule, Stage::Rounds)?;
+        self.test_rounds(schedule, RunPhase::Rounds)?;
         let inference = self.settle_doubts()?;
         self.look_for_causes(inference)
     }
 
-    fn links_of(&mut self, rounds: Vec<Vec<Pair>>) -> Vec<Vec<LinkId>> {
-        let links = |pairs: Vec<Pair>| {
+    fn links_of(&mut self, rounds: Vec<Vec<PortPair>>) -> Vec<Vec<LinkId>> {
+        let links = |pairs: Vec<PortPair>| {
             pairs.into_iter().map(|ends| self.samples.link_between(ends)).collect()
         };
         rounds.into_iter().map(links).collect()
@@ -106,7 +107,7 @@ impl<T: Tester> Run<'_, T> {
                 return Ok(inference);
             }
             let rounds = self.links_of(rounds);
-            self.test_rounds(rounds, Stage::Retests)?;
+            self.test_rounds(rounds, RunPhase::Retests)?;
         }
     }
 
@@ -124,7 +125,7 @@ impl<T: Tester> Run<'_, T> {
         self.settle_doubts()
     }
 
-    fn test_rounds(&mut self, rounds: Vec<Vec<LinkId>>, stage: Stage) -> Result<(), Cutoff> {
+    fn test_rounds(&mut self, rounds: Vec<Vec<LinkId>>, stage: RunPhase) -> Result<(), Cutoff> {
         let total = rounds.len();
         for (done, links) in rounds.into_iter().enumerate() {
             self.tester.progress(stage, done, total);
@@ -143,17 +144,17 @@ impl<T: Tester> Run<'_, T> {
                 self.samples.diagnosed.insert(link);
             }
             match outcome {
-                Outcome::Measured(measurement) => self.record(link, measurement),
-                Outcome::Failed(reason) => self.samples.add_failure(link, &reason),
-                Outcome::Skipped => {}
+                LinkOutcome::Measured(measurement) => self.record(link, measurement),
+                LinkOutcome::Failed(reason) => self.samples.add_failure(link, &reason),
+                LinkOutcome::Skipped => {}
             }
         }
         self.rounds += 1;
         Ok(())
     }
 
-    fn record(&mut self, link: LinkId, measurement: Measurement) {
-        let Measurement { test, traffic, causes } = measurement;
+    fn record(&mut self, link: LinkId, measurement: LinkMeasurement) {
+        let LinkMeasurement { test, traffic, causes } = measurement;
         let ends = self.samples.link(link).ends;
         let packets = test.samples.iter().map(|one| u64::from(one.sent) + u64::from(one.packets));
         let packets: u64 = packets.sum();
@@ -173,12 +174,12 @@ impl<T: Tester> Run<'_, T> {
     }
 
     /// Tests each pair of a port that is cut off and a port of another rail.
-    fn trace_cables(&mut self, pairs: &[Pair]) -> Result<(), Cutoff> {
+    fn trace_cables(&mut self, pairs: &[PortPair]) -> Result<(), Cutoff> {
         for mut round in plan::pack(self.fabric.ports.len(), pairs) {
             round.retain(|&ends| self.fabric.are_usable(ends));
             let outcomes = self.tester.test(&mut self.fabric, &round, false)?;
             for ([port, peer], outcome) in round.into_iter().zip(outcomes) {
-                let reached = matches!(outcome, Outcome::Measured(found)
+                let reached = matches!(outcome, LinkOutcome::Measured(found)
                     if found.test.obstacle != Some(Obstacle::Silence));
                 self.samples.traces.push(Trace {
                     port,

@@ -1,6 +1,6 @@
 //! Every measurement of a run. A measurement is never changed or removed.
 
-use super::schedule::{Pair, PortId};
+use super::schedule::{PortId, PortPair};
 use crate::diagnosis::Finding;
 use crate::measure::Obstacle;
 use std::collections::{BTreeMap, BTreeSet};
@@ -47,9 +47,9 @@ pub struct Test {
 }
 
 #[derive(Clone, Copy)]
-pub struct Link {
+pub struct FabricLink {
     /// The port with the lower id comes first.
-    pub ends: Pair,
+    pub ends: PortPair,
     /// The number of rounds that included the link. Of these attempts, `tests` gave a result.
     pub attempts: u16,
     pub tests: u16,
@@ -67,7 +67,7 @@ pub struct Trace {
 
 #[derive(Default)]
 pub struct Samples {
-    pub links: Vec<Link>,
+    pub links: Vec<FabricLink>,
     /// All tests, in the order of their rounds.
     pub tests: Vec<Test>,
     /// The number of rounds in the schedule. All later rounds are retests.
@@ -87,7 +87,7 @@ impl Samples {
         Self { of_ports: vec![Vec::new(); ports], ..Self::default() }
     }
 
-    pub fn link(&self, id: LinkId) -> &Link {
+    pub fn link(&self, id: LinkId) -> &FabricLink {
         &self.links[id as usize]
     }
 
@@ -95,23 +95,23 @@ impl Samples {
         self.of_ports[port as usize].iter().map(|&(_, link)| link)
     }
 
-    pub fn find_link(&self, [one, other]: Pair) -> Option<LinkId> {
+    pub fn find_link(&self, [one, other]: PortPair) -> Option<LinkId> {
         let found = self.of_ports[one as usize].iter().find(|&&(peer, _)| peer == other);
         found.map(|&(_, link)| link)
     }
 
     /// Adds a link, which must not exist yet.
-    pub fn add_link(&mut self, [one, other]: Pair) -> LinkId {
+    pub fn add_link(&mut self, [one, other]: PortPair) -> LinkId {
         let id = self.links.len() as LinkId;
         let ends = [one.min(other), one.max(other)];
-        self.links.push(Link { ends, attempts: 0, tests: 0, failure: None });
+        self.links.push(FabricLink { ends, attempts: 0, tests: 0, failure: None });
         self.of_ports[one as usize].push((other, id));
         self.of_ports[other as usize].push((one, id));
         id
     }
 
     /// Returns the link between two ports, and adds the link if it is new.
-    pub fn link_between(&mut self, ends: Pair) -> LinkId {
+    pub fn link_between(&mut self, ends: PortPair) -> LinkId {
         self.find_link(ends).unwrap_or_else(|| self.add_link(ends))
     }
 

@@ -1,7 +1,7 @@
 //! The pairs of ports that each round tests. No port is in two pairs of one round.
 
 pub type PortId = u32;
-pub type Pair = [PortId; 2];
+pub type PortPair = [PortId; 2];
 
 #[derive(Clone, Copy, Default)]
 pub struct Scope {
@@ -32,12 +32,12 @@ fn quick_rounds(all: usize) -> [usize; 4] {
 }
 
 /// Returns the pairs of one rail in the given round. After the last round, the rounds repeat.
-pub fn round_on(rail: &[PortId], round: usize) -> impl Iterator<Item = Pair> {
+pub fn round_on(rail: &[PortId], round: usize) -> impl Iterator<Item = PortPair> {
     let ports = |[one, other]: [usize; 2]| [rail[one.min(other)], rail[one.max(other)]];
     meetings(rail.len(), round % rounds_for(rail.len()).max(1)).map(ports)
 }
 
-pub fn rounds(rails: &[Vec<PortId>], scope: Scope) -> Vec<Vec<Pair>> {
+pub fn rounds(rails: &[Vec<PortId>], scope: Scope) -> Vec<Vec<PortPair>> {
     let mut rounds = Vec::new();
     for rail in rails {
         let all = rounds_for(rail.len());
@@ -54,7 +54,7 @@ pub fn rounds(rails: &[Vec<PortId>], scope: Scope) -> Vec<Vec<Pair>> {
 }
 
 /// Pairs each port with the next host's port on another rail. The other rail changes each round.
-fn round_across(rails: &[Vec<PortId>], round: usize) -> Vec<Pair> {
+fn round_across(rails: &[Vec<PortId>], round: usize) -> Vec<PortPair> {
     let mut pairs = Vec::new();
     for [one, other] in meetings(rails.len(), round) {
         let next = rails[other].iter().cycle().skip(1).take(rails[other].len());

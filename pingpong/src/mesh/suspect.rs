@@ -1,6 +1,6 @@
 //! A part that is at fault, and what is wrong with it.
 
-use super::inventory::Problem;
+use super::inventory::HostProblem;
 use super::samples::LinkId;
 use super::thresholds::{LIMIT_MISS_SHARE, STEADY_SHARE};
 use super::topology::Part;
@@ -118,12 +118,12 @@ impl Symptom {
 
 /// How many tests have shown a symptom, and how many have not.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Tally {
+pub struct TestTally {
     pub bad: u32,
     pub good: u32,
 }
 
-impl Tally {
+impl TestTally {
     pub fn total(self) -> u32 {
         self.bad + self.good
     }
@@ -152,7 +152,7 @@ impl Tally {
     }
 }
 
-impl Add for Tally {
+impl Add for TestTally {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
@@ -160,13 +160,13 @@ impl Add for Tally {
     }
 }
 
-impl AddAssign for Tally {
+impl AddAssign for TestTally {
     fn add_assign(&mut self, other: Self) {
         *self = *self + other;
     }
 }
 
-impl Sub for Tally {
+impl Sub for TestTally {
     type Output = Self;
 
     fn sub(self, other: Self) -> Self {
@@ -183,13 +183,13 @@ pub struct Suspect {
     /// The links whose bad or missing tests this suspect explains.
     pub links: Vec<LinkId>,
     /// The tally of all tests that cross the part.
-    pub tally: Tally,
+    pub tally: TestTally,
     /// Other parts that would explain the same tests.
     pub alternatives: Vec<Part>,
     /// The rail that a miscabled port is on.
     pub reaches: Option<usize>,
     /// The problems that the doctor found with the part.
-    pub problems: Vec<Problem>,
+    pub problems: Vec<HostProblem>,
 }
 
 impl Suspect {
@@ -199,7 +199,7 @@ impl Suspect {
             code,
             symptom: None,
             links,
-            tally: Tally::default(),
+            tally: TestTally::default(),
             alternatives: Vec::new(),
             reaches: None,
             problems: Vec::new(),

@@ -1,6 +1,6 @@
 //! Every number on which a verdict depends. docs/mesh-verdict.md explains them.
 
-use super::schedule::Pair;
+use super::schedule::PortPair;
 use std::collections::HashMap;
 
 /// A part is slow if it is this far behind its peers, unless `--margin` says otherwise.
@@ -39,7 +39,7 @@ pub const CPU_SATURATION: f64 = 0.5;
 
 /// What the user asks of every link.
 #[derive(Clone)]
-pub struct Limits {
+pub struct LinkLimits {
     /// The allowed shortfall, as a share of the peers' or the baseline's bandwidth.
     pub margin: f32,
     /// A minimum bandwidth replaces the [`FLOOR`].
@@ -47,7 +47,7 @@ pub struct Limits {
     pub max_rtt_ns: Option<f32>,
     /// The share of the packets in one direction that may be lost.
     pub max_loss: f64,
-    pub baseline: HashMap<Pair, Speed>,
+    pub baseline: HashMap<PortPair, Speed>,
     /// Whether the timed writes are small or verified. A host may then be unable to saturate its
     /// adapter.
     pub host_bound: bool,
@@ -66,7 +66,7 @@ pub struct Speed {
     pub rtt_ns: f32,
 }
 
-impl Default for Limits {
+impl Default for LinkLimits {
     fn default() -> Self {
         Self {
             margin: DEFAULT_MARGIN,

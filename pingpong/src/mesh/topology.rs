@@ -3,7 +3,7 @@
 use super::fabric::Fabric;
 use super::inventory::commonest;
 use super::samples::{LinkId, Samples};
-use super::schedule::{Pair, PortId};
+use super::schedule::{PortId, PortPair};
 use std::collections::BTreeMap;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -17,7 +17,7 @@ pub enum Part {
         rails: Vec<usize>,
     },
     Port(PortId),
-    Link(Pair),
+    Link(PortPair),
 }
 
 impl Part {
@@ -54,7 +54,7 @@ impl Part {
         }
     }
 
-    pub fn is_crossed_by(&self, fabric: &Fabric, ends: Pair) -> bool {
+    pub fn is_crossed_by(&self, fabric: &Fabric, ends: PortPair) -> bool {
         match self {
             Self::Rails(rails) => fabric.rails_of(ends) == *rails,
             Self::Link(own) => ends == *own,

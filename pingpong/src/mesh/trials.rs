@@ -1,12 +1,12 @@
 //! Seeded trials of the verdict on made-up fabrics. The tests run a sample of the trials, and the
 //! benchmark prints the table in docs/mesh.md.
 
+use super::assessment::{Assessment, Verdict};
 use super::infer::marks::Judge;
 use super::made_up::{self, Fault, Noise, Planted};
-use super::proof::{Proof, Verdict};
 use super::run::run;
 use super::schedule::Scope;
-use super::thresholds::Limits;
+use super::thresholds::LinkLimits;
 use super::topology::Part;
 use std::collections::BTreeSet;
 
@@ -19,7 +19,7 @@ pub enum Scenario {
     Nothing,
 }
 
-pub struct Trial {
+pub struct TrialOutcome {
     /// Whether the verdict names exactly the planted faults with no alternative, or passes if there
     /// are none.
     pub is_exact: bool,
@@ -27,7 +27,7 @@ pub struct Trial {
     pub tests_per_link: f64,
 }
 
-pub fn trial(scenario: Scenario, hosts: usize, noise: Noise, seed: u64) -> Trial {
+pub fn trial(scenario: Scenario, hosts: usize, noise: Noise, seed: u64) -> TrialOutcome {
     let mut rng = fastrand::Rng::with_seed(seed);
     let rails = if hosts > 64 { 1 } else { rng.usize(1..=3) };
     let port = Part::Port(rng.u32(..(hosts * rails) as u32));
@@ -44,15 +44,18 @@ pub fn trial(scenario: Scenario, hosts: usize, noise: Noise, seed: u64) -> Trial
         faults.iter().map(|(part, fault)| (part.clone(), fault.code())).collect();
     let mut planted = Planted::new(faults, noise, rng.u64(..));
     let findings =
-        run(made_up::fabric(hosts, rails), Scope::default(), Limits::default(), &mut planted);
+        run(made_up::fabric(hosts, rails), Scope::default(), LinkLimits::default(), &mut planted);
     let suspects = &findings.inference.suspects;
     let named: BTreeSet<_> = suspects.iter().map(|one| (one.part.clone(), one.code)).collect();
     let judge = Judge::new(&findings.fabric, &findings.samples, &findings.limits);
     let verdict = if expected.is_empty() { Verdict::Pass } else { Verdict::Fail };
     let is_exact = named == expected
         && suspects.iter().all(|suspect| suspect.alternatives.is_empty())
-        && Proof::of(&findings, &judge).verdict == verdict;
-    Trial { is_exact, tests_per_link: planted.tests as f64 / findings.samples.links.len() as f64 }
+        && Assessment::of(&findings, &judge).verdict == verdict;
+    TrialOutcome {
+        is_exact,
+        tests_per_link: planted.tests as f64 / findings.samples.links.len() as f64,
+    }
 }
 
 /// Plants up to three faults, each on different hosts. Enough healthy hosts remain to locate them.

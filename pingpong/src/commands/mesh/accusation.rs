@@ -1,6 +1,6 @@
 //! The line that names a suspect: its fault, the cause if that is known, and what to check.
 
-use super::summary::{Direction, Summary, SuspectFigures};
+use super::summary::{FaultDirection, Summary, SuspectFigures};
 use super::words::{counted, list, number, percent, rate, time};
 use crate::causes::counters::{CounterKind, of_kind};
 use crate::commands::figures::rounded;
@@ -94,7 +94,7 @@ impl Summary<'_> {
             }
             (Code::Unreachable, _) => format!("no packet passes{extent}"),
             (Code::Corrupt, _) => {
-                format!("data is corrupted{}", self.extent(suspect, Some(Direction::Both)))
+                format!("data is corrupted{}", self.extent(suspect, Some(FaultDirection::Both)))
             }
             (Code::PathMtu, _) => {
                 let mtu = figures.path_mtu.unwrap_or_default();
@@ -119,12 +119,12 @@ impl Summary<'_> {
     }
 
     /// Says on which links the fault shows, in which direction, and how often.
-    fn extent(&self, suspect: &Suspect, direction: Option<Direction>) -> String {
+    fn extent(&self, suspect: &Suspect, direction: Option<FaultDirection>) -> String {
         let count = suspect.links.len();
         let towards = match direction {
-            None | Some(Direction::Sending) => "to",
-            Some(Direction::Receiving) => "from",
-            Some(Direction::Both) => "to and from",
+            None | Some(FaultDirection::Sending) => "to",
+            Some(FaultDirection::Receiving) => "from",
+            Some(FaultDirection::Both) => "to and from",
         };
         let links = counted(count, "link");
         let mut text = match suspect.part {
@@ -141,9 +141,13 @@ impl Summary<'_> {
             }
             Part::Link([near, far]) => match direction {
                 None => String::new(),
-                Some(Direction::Both) => " in both directions".into(),
-                Some(Direction::Sending) => format!(" from {}", self.fabric.host_of(near).name),
-                Some(Direction::Receiving) => format!(" from {}", self.fabric.host_of(far).name),
+                Some(FaultDirection::Both) => " in both directions".into(),
+                Some(FaultDirection::Sending) => {
+                    format!(" from {}", self.fabric.host_of(near).name)
+                }
+                Some(FaultDirection::Receiving) => {
+                    format!(" from {}", self.fabric.host_of(far).name)
+                }
             },
         };
         if suspect.tally.good > 0 {

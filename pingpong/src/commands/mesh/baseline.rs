@@ -3,9 +3,9 @@
 use crate::commands::files;
 use crate::diagnosis::{Error, Result, escape, over_limit};
 use crate::mesh::fabric::Fabric;
-use crate::mesh::inventory::Problem;
+use crate::mesh::inventory::HostProblem;
 use crate::mesh::samples::median;
-use crate::mesh::schedule::{Pair, PortId};
+use crate::mesh::schedule::{PortId, PortPair};
 use crate::mesh::thresholds::Speed;
 use serde::Deserialize;
 use std::collections::{BTreeSet, HashMap, HashSet};
@@ -19,16 +19,16 @@ const MAX_LINKS: u64 = 1 << 25;
 const MAX_PLACES: u64 = 1 << 20;
 
 /// A host, a device and a port.
-type Place = (String, String, u8);
+type PortKey = (String, String, u8);
 
 #[derive(Default)]
 pub struct Baseline {
-    places: HashMap<Place, usize>,
+    places: HashMap<PortKey, usize>,
     links: Vec<([u32; 2], Speed)>,
 }
 
 #[derive(Deserialize)]
-struct Line {
+struct BaselineLine {
     r#type: String,
     host: Option<String>,
     device: Option<String>,
@@ -44,14 +44,14 @@ struct Line {
     complete: Option<bool>,
 }
 
-impl Line {
+impl BaselineLine {
     fn speed(&self) -> Option<Speed> {
         let mbit_per_s = self.mbit_per_s?.min(self.remote_mbit_per_s?);
         Some(Speed { mbit_per_s, rtt_ns: self.rtt_ns? })
     }
 
     /// An end that was absent has no device.
-    fn ends(self) -> [Option<Place>; 2] {
+    fn ends(self) -> [Option<PortKey>; 2] {
         let ends = [
             (self.host, self.device, self.port),
             (self.remote_host, self.remote_device, self.remote_port),
@@ -82,7 +82,7 @@ impl Baseline {
             if text.is_empty() || text.starts_with("pingpong: ") {
                 continue;
             }
-            let line = serde_json::from_str::<Line>(text);
+            let line = serde_json::from_str::<BaselineLine>(text);
             let line = line.map_err(|_| {
                 wrong(format!("is not what `mesh --json` prints, at line {number}"))
             })?;
@@ -106,7 +106,7 @@ impl Baseline {
     }
 
     /// Adds a link. A link without figures still shows which ports existed.
-    fn add(&mut self, line: Line) -> Result<()> {
+    fn add(&mut self, line: BaselineLine) -> Result<()> {
         over_limit("the links of a baseline", self.links.len() as u64, MAX_LINKS)?;
         over_limit("the ports of a baseline", self.places.len() as u64, MAX_PLACES)?;
         let speed = line.speed();
@@ -126,7 +126,7 @@ impl Baseline {
         mut self,
         fabric: &mut Fabric,
         devices: &[String],
-    ) -> Result<HashMap<Pair, Speed>> {
+    ) -> Result<HashMap<PortPair, Speed>> {
         let mut ports = vec![None; self.places.len()];
         for id in 0..fabric.ports.len() as PortId {
             let place = fabric
@@ -165,7 +165,7 @@ impl Baseline {
                 if is_wanted {
                     let text =
                         format!("{} is in the baseline, but not in this run", escape(device));
-                    let problem = Problem::new(Problem::ONLY_IN_BASELINE, None, text);
+                    let problem = HostProblem::new(HostProblem::ONLY_IN_BASELINE, None, text);
                     host.inventory.problems.push(problem);
                 }
             }
@@ -185,7 +185,7 @@ impl Baseline {
 
 /// Caps each link's figure at its rail's median, because a single figure may have been high by
 /// luck.
-fn level_off(fabric: &Fabric, speeds: &mut HashMap<Pair, Speed>) {
+fn level_off(fabric: &Fabric, speeds: &mut HashMap<PortPair, Speed>) {
     let mut of_rails = HashMap::<_, Vec<_>>::new();
     for (&ends, speed) in &*speeds {
         of_rails.entry(fabric.rails_of(ends)).or_default().push(speed.mbit_per_s);
@@ -212,7 +212,7 @@ fn a_port_that_was_named_by_its_interface_may_vanish_too() {
         let mut fabric = Fabric::new(hosts);
         baseline.apply(&mut fabric, &["ib0".into(), "ib1".into()]).unwrap();
         let problems = fabric.hosts.iter().flat_map(|host| &host.inventory.problems);
-        problems.filter(|problem| problem.code == Problem::ONLY_IN_BASELINE).count()
+        problems.filter(|problem| problem.code == HostProblem::ONLY_IN_BASELINE).count()
     };
     assert_eq!([vanished(vec![]), vanished(vec![1])], [0, 1]);
 }

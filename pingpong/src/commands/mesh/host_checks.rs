@@ -7,11 +7,11 @@ use crate::commands::doctor::{DeviceReport, HostReport, PortReport};
 use crate::diagnosis::{PortState, word};
 use crate::facts::Pcie;
 use crate::host::{self, Sysfs};
-use crate::mesh::inventory::{Inventory, PortFacts, Problem};
+use crate::mesh::inventory::{HostInventory, HostProblem, PortFacts};
 use crate::settings::Transport;
 
 /// Checks the named devices, or else all of them.
-pub fn inventory(devices: &[String]) -> Inventory {
+pub fn inventory(devices: &[String]) -> HostInventory {
     let report = HostReport::gather(devices, &Expected::default());
     let usable = report.devices.iter().filter(|device| !device.transports.is_empty());
     let ports = usable.flat_map(|device| device.ports.iter().map(move |port| facts(device, port)));
@@ -19,9 +19,10 @@ pub fn inventory(devices: &[String]) -> Inventory {
     let left_to_the_head = ["port_not_active", "other_devices", "try_sim"];
     let ports: Vec<_> = ports.collect();
     let problems = report.problems.iter().filter(|one| !left_to_the_head.contains(&&*one.code));
-    let problems = problems.map(|one| Problem::new(&one.code, one.device.as_deref(), &one.problem));
+    let problems =
+        problems.map(|one| HostProblem::new(&one.code, one.device.as_deref(), &one.problem));
     let blind = ports.iter().filter_map(saturated_counter);
-    Inventory {
+    HostInventory {
         problems: problems.chain(blind).collect(),
         ports,
         lacks: (0..devices.len()).filter(|&at| host::open(Some(&devices[at])).is_err()).collect(),
@@ -29,7 +30,7 @@ pub fn inventory(devices: &[String]) -> Inventory {
 }
 
 /// With a counter that has stopped at its maximum, even the worst cable shows no new errors.
-fn saturated_counter(port: &PortFacts) -> Option<Problem> {
+fn saturated_counter(port: &PortFacts) -> Option<HostProblem> {
     let counters = Sysfs::default().link_counters(&port.device, port.number, None);
     let (name, count) = counters.iter().find(|(name, count)| is_saturated(name, **count))?;
     let text = format!(
@@ -38,7 +39,7 @@ fn saturated_counter(port: &PortFacts) -> Option<Problem> {
         word(&port.device),
         port.number
     );
-    Some(Problem::new("saturated_counter", Some(&port.device), text))
+    Some(HostProblem::new("saturated_counter", Some(&port.device), text))
 }
 
 fn facts(device: &DeviceReport, port: &PortReport) -> PortFacts {

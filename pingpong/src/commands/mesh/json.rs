@@ -5,8 +5,8 @@ use super::summary::Summary;
 use super::verdict::LEFT_OUT;
 use crate::diagnosis::Circumstances;
 use crate::measure::Obstacle;
+use crate::mesh::assessment::{LinkState, Verdict};
 use crate::mesh::fabric::Outage;
-use crate::mesh::proof::{LinkState, Verdict};
 use crate::mesh::samples::{LinkId, Test};
 use crate::mesh::schedule::PortId;
 use crate::mesh::suspect::{Code, Suspect};
@@ -80,7 +80,7 @@ fn test_entry(test: &Test, counts_retransmits: [bool; 2]) -> TestEntry {
 }
 
 fn link_line<'run>(summary: &Summary<'run>, id: LinkId) -> LinkLine<'run> {
-    let Summary { fabric, samples, proof, .. } = summary;
+    let Summary { fabric, samples, assessment, .. } = summary;
     let link = samples.link(id);
     let [near, far] = link.ends;
     let figures = summary.link_figures(id);
@@ -97,8 +97,12 @@ fn link_line<'run>(summary: &Summary<'run>, id: LinkId) -> LinkLine<'run> {
         remote_device: fabric.facts(far).map(|facts| &*facts.device),
         remote_port: fabric.facts(far).map(|facts| facts.number),
         remote_rail: fabric.port(far).rail,
-        state: proof.state(summary.findings, id),
-        codes: if link.tests > 0 { proof.codes[id as usize].iter().collect() } else { Vec::new() },
+        state: assessment.state(summary.findings, id),
+        codes: if link.tests > 0 {
+            assessment.codes[id as usize].iter().collect()
+        } else {
+            Vec::new()
+        },
         retested: link.attempts > 1,
         rtt_ns: figures.rtt_ns,
         mbit_per_s: figures.mbit_per_s[0],
@@ -204,7 +208,7 @@ fn problem_lines(summary: &Summary) -> Vec<Value> {
         lines.extend(problems.map(|one| line(&host.name, &one.code, &one.problem)));
     }
     lines.extend(fabric.left_out.iter().map(|host| line(host, "host_left_out", LEFT_OUT)));
-    for lag in &summary.proof.lags {
+    for lag in &summary.assessment.lags {
         let text = summary.lag(lag);
         let ports = lag.part.ports(fabric).into_iter();
         lines.extend(ports.map(|port| line(&fabric.host_of(port).name, "behind_peers", &text)));
@@ -235,28 +239,28 @@ fn port_line(summary: &Summary, id: PortId) -> Option<Value> {
 }
 
 fn verdict_line(summary: &Summary) -> Value {
-    let Summary { fabric, findings, proof, .. } = summary;
+    let Summary { fabric, findings, assessment, .. } = summary;
     let suspects: Vec<_> = summary.suspects.iter().map(|one| suspect(summary, one)).collect();
     json!({
         "schema": 1,
         "type": "verdict",
         "time": Circumstances::default().stamped(String::new()).time,
         "started": summary.timestamp(0.0),
-        "result": proof.verdict,
+        "result": assessment.verdict,
         "text": summary.first_line(),
-        "pass": proof.verdict == Verdict::Pass,
+        "pass": assessment.verdict == Verdict::Pass,
         "complete": findings.cutoff.is_none(),
         "hosts": fabric.hosts.len(),
         "rails": fabric.rails.len(),
         "links": summary.samples.links.len(),
-        "all_links": proof.all_links,
-        "good": proof.count(LinkState::Good),
-        "bad": proof.count(LinkState::Bad),
-        "untested": proof.count(LinkState::Untested),
-        "verified_bytes": proof.verified_bytes,
-        "smallest_slowdown": proof.smallest_slowdown,
-        "bit_error_rate": proof.bit_error_rate,
-        "cpu_bound": !proof.cpu_bound.is_empty(),
+        "all_links": assessment.all_links,
+        "good": assessment.count(LinkState::Good),
+        "bad": assessment.count(LinkState::Bad),
+        "untested": assessment.count(LinkState::Untested),
+        "verified_bytes": assessment.verified_bytes,
+        "smallest_slowdown": assessment.smallest_slowdown,
+        "bit_error_rate": assessment.bit_error_rate,
+        "cpu_bound": !assessment.cpu_bound.is_empty(),
         "suspects": suspects,
     })
 }

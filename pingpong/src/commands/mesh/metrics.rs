@@ -4,7 +4,7 @@
 use super::json::named;
 use super::summary::Summary;
 use crate::commands::prometheus::Metrics;
-use crate::mesh::proof::Verdict;
+use crate::mesh::assessment::Verdict;
 use std::collections::BTreeMap;
 
 const STATES: [&str; 3] = ["good", "bad", "untested"];
@@ -18,9 +18,9 @@ pub fn of_verdict(verdict: Verdict) -> Metrics {
 }
 
 pub fn of(summary: &Summary) -> Metrics {
-    let proof = &summary.proof;
-    let mut metrics = of_verdict(proof.verdict);
-    for (state, count) in STATES.into_iter().zip(proof.counts) {
+    let assessment = &summary.assessment;
+    let mut metrics = of_verdict(assessment.verdict);
+    for (state, count) in STATES.into_iter().zip(assessment.counts) {
         metrics.add("links", "Links in each state.", &[("state", state)], count as f64);
     }
     add_ports(summary, &mut metrics);

@@ -19,15 +19,15 @@ use super::options::usage_error;
 use super::output::print;
 use super::prometheus;
 use crate::diagnosis::{Error, Result};
+use crate::mesh::assessment::Verdict;
 use crate::mesh::fabric::{Fabric, Host};
-use crate::mesh::proof::Verdict;
 use crate::mesh::ranks::dispatch::Dispatcher;
 use crate::mesh::ranks::head::Ranks;
 use crate::mesh::ranks::launcher::LauncherJob;
 use crate::mesh::ranks::rank;
 use crate::mesh::ranks::secret::Secret;
 use crate::mesh::run;
-use crate::mesh::thresholds::{Limits, MinBandwidth};
+use crate::mesh::thresholds::{LinkLimits, MinBandwidth};
 use crate::os::{self, INTERRUPTED, InterruptGuard};
 use crate::peer::Listener;
 use baseline::Baseline;
@@ -39,7 +39,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::{Duration, SystemTime};
 use summary::Summary;
-use terminal::Progress;
+use terminal::ProgressLine;
 
 /// How long a head that cannot run waits for its ranks, so that it can dismiss them.
 const LAST_CALL: Duration = Duration::from_secs(3);
@@ -47,7 +47,7 @@ const LAST_CALL: Duration = Duration::from_secs(3);
 /// The exit status of a mesh that has ended in an error.
 pub const COULD_NOT_TEST: u8 = Verdict::Inconclusive as u8;
 
-enum Role<'asked> {
+enum MeshRole<'asked> {
     HeadOfSsh(&'asked [String]),
     RankUnderSsh,
     /// Rank 0 under a launcher. `name` is this host's name.
@@ -90,26 +90,26 @@ pub fn main(arguments: &[OsString]) -> Result<ExitCode> {
     let Some(asked) = Asked::read(arguments).inspect_err(announce)? else {
         return Ok(ExitCode::SUCCESS);
     };
-    let role = Role::of(&asked).inspect_err(announce)?;
+    let role = MeshRole::of(&asked).inspect_err(announce)?;
     // A launcher may end the job at the first status that is not 0, so only the head gives the verdict.
     let tested = match role {
-        Role::RankUnderSsh => {
+        MeshRole::RankUnderSsh => {
             rank::answer_head(host_checks::inventory)?;
             return Ok(ExitCode::SUCCESS);
         }
-        Role::Rank { job, secret, head, name } => {
+        MeshRole::Rank { job, secret, head, name } => {
             let head = (head.as_str(), asked.port);
             let wait = asked.start_timeout;
             rank::call_head(&job, &secret, head, name, wait, host_checks::inventory)?;
             return Ok(ExitCode::SUCCESS);
         }
-        Role::HeadOfSsh(hosts) => lead_through_ssh(hosts, &asked),
-        Role::HeadOfJob { job, secret, name } => lead_job(job, secret, name, &asked),
+        MeshRole::HeadOfSsh(hosts) => lead_through_ssh(hosts, &asked),
+        MeshRole::HeadOfJob { job, secret, name } => lead_job(job, secret, name, &asked),
     };
     report(&tested.inspect_err(announce)?, &asked)
 }
 
-impl<'asked> Role<'asked> {
+impl<'asked> MeshRole<'asked> {
     fn of(asked: &'asked Asked) -> Result<Self> {
         if asked.as_rank {
             return Ok(Self::RankUnderSsh);
@@ -177,7 +177,7 @@ impl Files {
 fn lead(mut ranks: Ranks, asked: &Asked, mut files: Files) -> Result<Tested> {
     // Launchers turn Ctrl-C into SIGTERM.
     let _interrupts = [libc::SIGINT, libc::SIGTERM].map(InterruptGuard::install);
-    let mut progress = Progress::default();
+    let mut progress = ProgressLine::default();
     let size = ranks.members.len();
     let hosts = ranks.wait_for_ranks(asked.start_timeout, |ready| {
         progress.show("hosts", ready, size);
@@ -235,7 +235,7 @@ fn check_hosts_differ(hosts: &[Host]) -> Result<()> {
     Ok(())
 }
 
-fn check_share(fabric: &Fabric, limits: &Limits) -> Result<()> {
+fn check_share(fabric: &Fabric, limits: &LinkLimits) -> Result<()> {
     let is_unrated = |&port: &_| fabric.is_usable(port) && fabric.capacity(port).is_none();
     match (limits.min_bandwidth, fabric.port_ids().find(is_unrated)) {
         (Some(MinBandwidth::Share(_)), Some(port)) => Err(Error::rule(format!(
@@ -274,5 +274,5 @@ fn report(tested: &Tested, asked: &Asked) -> Result<ExitCode> {
     let page = page.as_ref().map(|file| file.write(|out| page::write(&summary, out)));
     page.transpose()?;
     metrics.transpose()?;
-    Ok(ExitCode::from(summary.proof.verdict as u8))
+    Ok(ExitCode::from(summary.assessment.verdict as u8))
 }

@@ -8,7 +8,7 @@ use crate::measure::LinkTestSpec;
 use crate::mesh::ranks::channel::RankSetup;
 use crate::mesh::ranks::hostlist::{self, Hosts};
 use crate::mesh::schedule::Scope;
-use crate::mesh::thresholds::{DEFAULT_MARGIN, Limits, MinBandwidth};
+use crate::mesh::thresholds::{DEFAULT_MARGIN, LinkLimits, MinBandwidth};
 use getopts::Matches;
 use std::ffi::OsString;
 use std::fs::File;
@@ -32,7 +32,7 @@ pub struct Asked {
     pub start_timeout: Duration,
     pub setup: RankSetup,
     pub scope: Scope,
-    pub limits: Limits,
+    pub limits: LinkLimits,
     pub ignored: Vec<String>,
     pub baseline: Option<PathBuf>,
     pub json: bool,
@@ -88,7 +88,7 @@ fn comma_separated(matches: &Matches, name: &str) -> Vec<String> {
     matches.opt_strs(name).iter().flat_map(|list| list.split(',')).map(Into::into).collect()
 }
 
-fn read_limits(matches: &Matches, spec: &LinkTestSpec) -> Result<Limits> {
+fn read_limits(matches: &Matches, spec: &LinkTestSpec) -> Result<LinkLimits> {
     // A bare 0.5 could mean half or half a percent.
     let percentage = |text: &str| {
         let share = units::fraction(text).filter(|&share| text.ends_with('%') && share > 0.0);
@@ -101,14 +101,14 @@ fn read_limits(matches: &Matches, spec: &LinkTestSpec) -> Result<Limits> {
     };
     let rate_or_share = "a rate in bits a second such as 370G, or a share such as 92%";
     let max_rtt = value(matches, "max-rtt", "a time such as 8us", |text| units::time(text, 1e-6))?;
-    Ok(Limits {
+    Ok(LinkLimits {
         margin: value(matches, "margin", "a percentage such as 7%", margin)?
             .unwrap_or(DEFAULT_MARGIN),
         min_bandwidth: value(matches, "min-bw", rate_or_share, min_bandwidth)?,
         max_rtt_ns: max_rtt.map(|time| time.as_nanos() as f32),
         max_loss: spec.max_loss,
         host_bound: spec.check || spec.size < DEFAULT_SIZE,
-        ..Limits::default()
+        ..LinkLimits::default()
     })
 }
 

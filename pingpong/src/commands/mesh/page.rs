@@ -4,7 +4,7 @@ use super::summary::Summary;
 use super::words;
 use crate::commands::files::OutputFile;
 use crate::diagnosis::{Circumstances, Result};
-use crate::mesh::proof::Verdict;
+use crate::mesh::assessment::Verdict;
 use crate::mesh::samples::LinkId;
 use crate::mesh::suspect::Code;
 use serde_json::json;
@@ -20,7 +20,7 @@ fn numbers(summary: &Summary, id: LinkId) -> [i64; 9] {
     let link = summary.samples.link(id);
     let figures = summary.link_figures(id);
     let [near, far] = link.ends.map(i64::from);
-    let codes = summary.proof.codes[id as usize];
+    let codes = summary.assessment.codes[id as usize];
     // An untested link of a down or absent port keeps that code, so that it stands out on the map.
     let flaws = if link.tests == 0 && codes.is_empty() { -1 } else { codes.0.into() };
     let [there, back] =
@@ -59,7 +59,7 @@ pub fn write(summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
         .collect();
     let facts = json!({
         "time": Circumstances::default().stamped(String::new()).time,
-        "pass": summary.proof.verdict == Verdict::Pass,
+        "pass": summary.assessment.verdict == Verdict::Pass,
         "verdict": summary.first_line(),
         "proof": summary.proof_lines().join(" "),
         "codes": Code::ALL,

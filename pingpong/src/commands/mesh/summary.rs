@@ -1,8 +1,8 @@
 //! The figures that every form of the report needs, computed once.
 
+use crate::mesh::assessment::Assessment;
 use crate::mesh::fabric::Fabric;
 use crate::mesh::infer::marks::{Judge, Mark};
-use crate::mesh::proof::Proof;
 use crate::mesh::run::Findings;
 use crate::mesh::samples::{LinkId, Sample, Samples, Test, median};
 use crate::mesh::suspect::{Code, Suspect};
@@ -16,7 +16,7 @@ pub struct Summary<'run> {
     pub samples: &'run Samples,
     pub suspects: &'run [Suspect],
     pub judge: Judge<'run>,
-    pub proof: Proof,
+    pub assessment: Assessment,
     pub ports: Vec<PortSummary>,
     /// The codes that `--ignore` has kept from failing the run.
     pub ignored: Vec<String>,
@@ -53,7 +53,7 @@ pub struct LinkFigures {
 /// The direction of a fault, as seen from the suspect or from a link's first port.
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Direction {
+pub enum FaultDirection {
     Sending,
     Receiving,
     Both,
@@ -62,7 +62,7 @@ pub enum Direction {
 /// The summary of the samples of a suspect's links, in the direction that is at fault.
 #[derive(Default)]
 pub struct SuspectFigures {
-    pub direction: Option<Direction>,
+    pub direction: Option<FaultDirection>,
     pub sent: u64,
     pub lost: u64,
     pub packets: u64,
@@ -88,10 +88,10 @@ impl SuspectFigures {
 }
 
 /// One sample of a suspect's link.
-struct Crossing<'run> {
+struct SuspectSample<'run> {
     test: &'run Test,
     sample: &'run Sample,
-    direction: Direction,
+    direction: FaultDirection,
     is_bad: bool,
 }
 
@@ -121,7 +121,7 @@ impl<'run> Summary<'run> {
             fabric,
             samples,
             suspects: &inference.suspects,
-            proof: Proof::of(findings, &judge),
+            assessment: Assessment::of(findings, &judge),
             judge,
             ports: Vec::new(),
             ignored: Vec::new(),
@@ -140,7 +140,7 @@ impl<'run> Summary<'run> {
         for (link, id) in self.samples.links.iter().zip(0..) {
             let figures = self.link_figures(id);
             for end in link.ends.map(|end| end as usize) {
-                ports[end].counts[self.proof.state(self.findings, id) as usize] += 1;
+                ports[end].counts[self.assessment.state(self.findings, id) as usize] += 1;
                 rates[end].extend(figures.bandwidth());
                 times[end].extend(figures.rtt_ns.map(|time| time as f32));
             }
@@ -180,55 +180,54 @@ impl<'run> Summary<'run> {
         }
     }
 
-    fn crossings(&self, suspect: &Suspect) -> Vec<Crossing<'run>> {
-        let mut crossings = Vec::new();
+    fn suspect_samples(&self, suspect: &Suspect) -> Vec<SuspectSample<'run>> {
+        let mut suspect_samples = Vec::new();
         for test in suspect.links.iter().flat_map(|&link| self.tests_of(link)) {
             let marks = suspect.symptom.map(|symptom| self.judge.mark(symptom, test));
             let ends = self.samples.link(test.link).ends;
             for (sender, sample) in test.samples.iter().enumerate() {
                 let direction = match &suspect.part {
-                    Part::Rails(_) => Direction::Both,
-                    Part::Link(own) if own[0] == ends[sender] => Direction::Sending,
-                    part if part.holds(self.fabric, ends[sender]) => Direction::Sending,
-                    _ => Direction::Receiving,
+                    Part::Rails(_) => FaultDirection::Both,
+                    Part::Link(own) if own[0] == ends[sender] => FaultDirection::Sending,
+                    part if part.holds(self.fabric, ends[sender]) => FaultDirection::Sending,
+                    _ => FaultDirection::Receiving,
                 };
                 let is_bad = marks.is_none_or(|marks| marks[sender] == Mark::Bad);
-                crossings.push(Crossing { test, sample, direction, is_bad });
+                suspect_samples.push(SuspectSample { test, sample, direction, is_bad });
             }
         }
-        crossings
+        suspect_samples
     }
 
     pub fn suspect_figures(&self, suspect: &Suspect) -> SuspectFigures {
         /// A fault is one-way if more than this share of its bad samples have one direction. Noise
         /// explains the rest.
         const ONE_WAY_SHARE: f64 = 0.9;
-        let mut crossings = self.crossings(suspect);
-        let bad = |direction: Option<Direction>| {
+        let mut suspect_samples = self.suspect_samples(suspect);
+        let bad = |direction: Option<FaultDirection>| {
             let is_counted =
-                |one: &&Crossing| one.is_bad && direction.is_none_or(|it| it == one.direction);
-            crossings.iter().filter(is_counted).count() as f64
+                |one: &&SuspectSample| one.is_bad && direction.is_none_or(|it| it == one.direction);
+            suspect_samples.iter().filter(is_counted).count() as f64
         };
-        let one_way = [Direction::Sending, Direction::Receiving]
+        let one_way = [FaultDirection::Sending, FaultDirection::Receiving]
             .into_iter()
             .find(|&direction| bad(Some(direction)) > ONE_WAY_SHARE * bad(None));
-        crossings
-            .retain(|crossing| one_way.is_none_or(|direction| direction == crossing.direction));
+        suspect_samples.retain(|one| one_way.is_none_or(|direction| direction == one.direction));
         let sum = |count: fn(&Sample) -> u32| {
-            crossings.iter().map(|crossing| u64::from(count(crossing.sample))).sum()
+            suspect_samples.iter().map(|one| u64::from(count(one.sample))).sum()
         };
-        let bad = || crossings.iter().filter(|crossing| crossing.is_bad);
+        let bad = || suspect_samples.iter().filter(|one| one.is_bad);
         let has_direction = matches!(suspect.code, Code::Loss | Code::Slow);
         SuspectFigures {
-            direction: has_direction.then_some(one_way.unwrap_or(Direction::Both)),
+            direction: has_direction.then_some(one_way.unwrap_or(FaultDirection::Both)),
             sent: sum(|sample| sample.sent),
             lost: sum(|sample| sample.lost),
             packets: sum(|sample| sample.packets),
             retransmits: sum(|sample| sample.retransmits),
             damaged: sum(|sample| sample.damaged),
-            path_mtu: crossings.iter().filter_map(|crossing| crossing.test.path_mtu).min(),
-            mbit_per_s: median(bad().filter_map(|crossing| crossing.sample.mbit_per_s)),
-            rtt_ns: median(bad().filter_map(|crossing| Some(crossing.test.rtt_ns? as f32))),
+            path_mtu: suspect_samples.iter().filter_map(|one| one.test.path_mtu).min(),
+            mbit_per_s: median(bad().filter_map(|one| one.sample.mbit_per_s)),
+            rtt_ns: median(bad().filter_map(|one| Some(one.test.rtt_ns? as f32))),
         }
     }
 

@@ -154,18 +154,18 @@ fn wrapped(text: &str, screen: Screen) -> Vec<String> {
 
 /// Shows progress. A terminal has one line that is rewritten. Elsewhere, as under a launcher, a new
 /// line is printed every 10 seconds.
-pub struct Progress {
+pub struct ProgressLine {
     last_shown: Instant,
     on_terminal: bool,
 }
 
-impl Default for Progress {
+impl Default for ProgressLine {
     fn default() -> Self {
         Self { last_shown: Instant::now(), on_terminal: io::stderr().is_terminal() }
     }
 }
 
-impl Progress {
+impl ProgressLine {
     pub fn show(&mut self, things: &str, done: usize, total: usize) {
         let interval = Duration::from_millis(if self.on_terminal { 100 } else { 10_000 });
         if self.last_shown.elapsed() < interval {

@@ -7,7 +7,7 @@ use crate::mesh::run::Findings;
 use crate::mesh::samples::Sample;
 use crate::mesh::schedule::Scope;
 use crate::mesh::tests::{QUICK, Turn, planted, scripted, scripted_with, slow_down};
-use crate::mesh::thresholds::Limits;
+use crate::mesh::thresholds::LinkLimits;
 use crate::mesh::topology::Part;
 use std::time::SystemTime;
 
@@ -44,7 +44,7 @@ fn a_loss_that_is_allowed_still_explains_a_slow_port() {
         (0, " capacity; check its rate and its PCIe link"),
         (20, " capacity, and 2% of packets are lost; check its cable"),
     ] {
-        let limits = Limits { max_loss: 0.1, ..Limits::default() };
+        let limits = LinkLimits { max_loss: 0.1, ..LinkLimits::default() };
         let findings = scripted_with(made_up::fabric(4, 1), limits, |Turn { ends, .. }, test| {
             if ends.contains(&0) {
                 slow_down(test, 0.5);

@@ -3,7 +3,7 @@
 use super::summary::Summary;
 use super::words::{self, counted, list, number, percent};
 use crate::causes::counters::{CounterKind, of_kind};
-use crate::mesh::proof::{Lag, LinkState, Verdict};
+use crate::mesh::assessment::{Lag, LinkState, Verdict};
 use crate::mesh::run::Cutoff;
 use crate::mesh::schedule::PortId;
 use crate::mesh::suspect::Symptom;
@@ -24,7 +24,7 @@ pub fn word(verdict: Verdict) -> &'static str {
 impl Summary<'_> {
     pub fn first_line(&self) -> String {
         let mut pieces = vec![self.link_counts()];
-        if self.proof.verdict == Verdict::Fail {
+        if self.assessment.verdict == Verdict::Fail {
             pieces.push(counted(self.suspects.len(), "suspect"));
         }
         pieces.extend(self.findings.cutoff.map(|cutoff| self.why_cut_off(cutoff)));
@@ -40,27 +40,28 @@ impl Summary<'_> {
             let share = percent(tally.bad_share());
             pieces.push(format!("{share} of the scheduled tests {what}, with no clear suspect"));
         }
-        if self.proof.lacks_speed && self.findings.cutoff.is_none() {
+        if self.assessment.lacks_speed && self.findings.cutoff.is_none() {
             pieces.push("speed could not be judged".into());
         }
-        format!("{}: {}", word(self.proof.verdict), pieces.join("; "))
+        format!("{}: {}", word(self.assessment.verdict), pieces.join("; "))
     }
 
     fn link_counts(&self) -> String {
-        let count = |state| number(self.proof.count(state) as u64);
+        let count = |state| number(self.assessment.count(state) as u64);
         let links = self.samples.links.len();
         let mut text = match links {
             0 => "there is no link to test".into(),
             1 => format!("{} of 1 link is good", count(LinkState::Good)),
             _ => format!("{} of {} links are good", count(LinkState::Good), number(links as u64)),
         };
-        match self.proof.count(LinkState::Untested) {
+        match self.assessment.count(LinkState::Untested) {
             0 => {}
             1 => text += ", and 1 was not tested",
             _ => text += &format!(", and {} were not tested", count(LinkState::Untested)),
         }
-        if links < self.proof.all_links {
-            text += &format!(", in a quick sample of {}", counted(self.proof.all_links, "link"));
+        if links < self.assessment.all_links {
+            text +=
+                &format!(", in a quick sample of {}", counted(self.assessment.all_links, "link"));
         }
         text
     }
@@ -85,21 +86,22 @@ impl Summary<'_> {
 
     /// Returns one sentence for each thing that the run has shown, or could not show.
     pub fn proof_lines(&self) -> Vec<String> {
-        let tested = self.samples.links.len() - self.proof.count(LinkState::Untested);
+        let tested = self.samples.links.len() - self.assessment.count(LinkState::Untested);
         if tested == 0 {
             return Vec::new();
         }
         // The share is rounded down, so that 99.99% is never shown as 100%.
-        let share = (1000 * tested as u64 / self.proof.all_links.max(tested) as u64) as f64 / 1e3;
+        let share =
+            (1000 * tested as u64 / self.assessment.all_links.max(tested) as u64) as f64 / 1e3;
         let mut lines = vec![format!(
             "Tested {} of the links in {}, and verified {}.",
             percent(share),
             counted(self.samples.tests.len(), "test"),
-            words::bytes(self.proof.verified_bytes)
+            words::bytes(self.assessment.verified_bytes)
         )];
         lines.extend(self.speed_lines());
-        if self.proof.verdict == Verdict::Pass {
-            lines.push(match self.proof.bit_error_rate {
+        if self.assessment.verdict == Verdict::Pass {
+            lines.push(match self.assessment.bit_error_rate {
                 Some(rate) => {
                     format!("Every port's bit error rate is below {rate:.1e}, with 95% confidence.")
                 }
@@ -116,13 +118,13 @@ impl Summary<'_> {
 
     fn speed_lines(&self) -> Vec<String> {
         let mut lines = Vec::new();
-        let is_pass = self.proof.verdict == Verdict::Pass;
+        let is_pass = self.assessment.verdict == Verdict::Pass;
         let busy: BTreeSet<_> =
-            self.proof.cpu_bound.iter().map(|&port| self.fabric.port(port).host).collect();
+            self.assessment.cpu_bound.iter().map(|&port| self.fabric.port(port).host).collect();
         if !busy.is_empty() {
             let hosts = list(busy.iter().map(|&host| &self.fabric.hosts[host].name));
             let is_hardware =
-                self.proof.cpu_bound.iter().any(|&port| self.fabric.is_hardware(port));
+                self.assessment.cpu_bound.iter().any(|&port| self.fabric.is_hardware(port));
             let advice = match (is_hardware, self.judge.limits.host_bound) {
                 (true, true) => " Run without -c, and with -s 64k or more.",
                 (true, false) => " Give each port an idle core, and run without -e.",
@@ -133,7 +135,7 @@ impl Summary<'_> {
                  bounds.{advice}"
             ));
         }
-        if let Some(port) = self.proof.unrated {
+        if let Some(port) = self.assessment.unrated {
             let port = self.port(port);
             lines.push(format!(
                 "{port} does not report its link rate, so its speed cannot be judged. Give \
@@ -141,7 +143,7 @@ impl Summary<'_> {
             ));
         }
         if is_pass {
-            lines.push(match self.proof.smallest_slowdown {
+            lines.push(match self.assessment.smallest_slowdown {
                 Some(share) => {
                     format!(
                         "This run would have detected a port {} slower than its peers.",
@@ -196,7 +198,7 @@ impl Summary<'_> {
             let first = self.part(&Part::Link(links[0]));
             notes.push(format!("could not test {first}{more}: {}", self.samples.failures[failure]));
         }
-        notes.extend(self.proof.lags.iter().map(|lag| match lag.part {
+        notes.extend(self.assessment.lags.iter().map(|lag| match lag.part {
             Part::Port(port) => format!("{}: {}", self.fabric.host_of(port).name, self.lag(lag)),
             _ => self.lag(lag),
         }));

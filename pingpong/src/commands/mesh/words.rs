@@ -3,16 +3,16 @@
 use super::summary::Summary;
 use crate::commands::figures;
 use crate::mesh::inventory::commonest;
-use crate::mesh::run::Stage;
+use crate::mesh::run::RunPhase;
 use crate::mesh::schedule::PortId;
 use crate::mesh::topology::Part;
 
 const NAMES_SHOWN: usize = 6;
 
-pub fn stage(stage: Stage) -> &'static str {
+pub fn stage(stage: RunPhase) -> &'static str {
     match stage {
-        Stage::Rounds => "rounds",
-        Stage::Retests => "further rounds",
+        RunPhase::Rounds => "rounds",
+        RunPhase::Retests => "further rounds",
     }
 }
 

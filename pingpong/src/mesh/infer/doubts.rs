@@ -5,7 +5,7 @@ use super::marks::{Judge, LinkMarks};
 use super::reference::SIGMAS_PER_DEVIATION;
 use crate::mesh::samples::{LinkId, median};
 use crate::mesh::schedule::PortId;
-use crate::mesh::suspect::{Symptom, Tally};
+use crate::mesh::suspect::{Symptom, TestTally};
 use crate::mesh::thresholds::{
     FITFUL_SHARE, ODDS_TO_RULE_OUT, SIGMAS, STEADY_SHARE, TESTS_TO_CONFIRM,
 };
@@ -67,8 +67,8 @@ impl Doubts {
             symptom,
             Symptom::BelowMinBandwidth | Symptom::AboveMaxRtt | Symptom::BelowFloor
         );
-        let mut rest = Tally::default();
-        let mut of_ports = vec![Tally::default(); judge.fabric.ports.len()];
+        let mut rest = TestTally::default();
+        let mut of_ports = vec![TestTally::default(); judge.fabric.ports.len()];
         for id in judge.topology.peer_groups[peers].links() {
             let LinkMarks { tally, is_proven, slow_with_peers } = marks[id as usize];
             let link = judge.samples.link(id);
@@ -150,7 +150,7 @@ impl Doubts {
 }
 
 /// Runs a sequential test of whether a port has a fault on top of the noise in the `rest`.
-fn may_be_faulty(symptom: Symptom, own: Tally, rest: Tally) -> bool {
+fn may_be_faulty(symptom: Symptom, own: TestTally, rest: TestTally) -> bool {
     let spoiled = if symptom.counts_only_if_steady() { STEADY_SHARE } else { FITFUL_SHARE };
     let faulty = rest.bad_share() + (1.0 - rest.bad_share()) * spoiled;
     let is_ruled_out = own.bad_share() < faulty

@@ -9,7 +9,7 @@ use super::groups;
 use super::marks::{Judge, LinkMarks};
 use crate::mesh::samples::LinkId;
 use crate::mesh::schedule::PortId;
-use crate::mesh::suspect::{Suspect, Symptom, Tally};
+use crate::mesh::suspect::{Suspect, Symptom, TestTally};
 use crate::mesh::thresholds::{ODDS_FOR_A_SUSPECT, ODDS_TO_RULE_OUT};
 use crate::mesh::topology::Part;
 
@@ -22,31 +22,31 @@ pub struct Explanation {
 }
 
 #[derive(Clone)]
-struct Candidate {
+struct PartCandidate {
     part: Part,
     /// The log of the odds against the part being faulty.
     price: f64,
     /// The tally of the unexplained links that cross the part.
-    tally: Tally,
+    tally: TestTally,
     bad_links: usize,
     /// With fewer bad links, those links are the better explanation.
     least_bad_links: usize,
 }
 
-impl Candidate {
+impl PartCandidate {
     /// `log_count` is the log of how many such parts there are.
     fn new(part: Part, log_count: f64, least_bad_links: usize) -> Self {
         let price = ODDS_FOR_A_SUSPECT.ln() + log_count;
-        Self { part, price, tally: Tally::default(), bad_links: 0, least_bad_links }
+        Self { part, price, tally: TestTally::default(), bad_links: 0, least_bad_links }
     }
 
     /// Adds the tally of one link that crosses the part.
-    fn add(&mut self, link: Tally) {
+    fn add(&mut self, link: TestTally) {
         self.tally += link;
         self.bad_links += usize::from(link.bad > 0);
     }
 
-    fn remove(&mut self, link: Tally) {
+    fn remove(&mut self, link: TestTally) {
         self.tally = self.tally - link;
         self.bad_links -= usize::from(link.bad > 0);
     }
@@ -66,14 +66,14 @@ impl Candidate {
     }
 
     /// `all` is the tally of all unexplained tests, including the candidate's own.
-    fn is_significant(&self, all: Tally) -> bool {
+    fn is_significant(&self, all: TestTally) -> bool {
         stands_out(self.tally, all - self.tally, self.price_with_rate())
     }
 }
 
 /// Returns whether `own` is significantly worse than `rest`. The log of the likelihood ratio bounds
 /// a binomial tail, and the `price` corrects that bound for the number of parts.
-fn stands_out(own: Tally, rest: Tally, price: f64) -> bool {
+fn stands_out(own: TestTally, rest: TestTally, price: f64) -> bool {
     let gain = (own + rest).surprise() - own.surprise() - rest.surprise();
     own.bad_share() > rest.bad_share() && gain > price
 }
@@ -84,7 +84,7 @@ struct Search<'run> {
     peers: usize,
     marks: &'run mut [LinkMarks],
     /// Every port, rail and group.
-    candidates: Vec<Candidate>,
+    candidates: Vec<PartCandidate>,
     /// Indexes into `candidates`: those that contain each port, and the one for each pair of rails.
     of_ports: Vec<Vec<usize>>,
     of_rails: Vec<Vec<usize>>,
@@ -92,7 +92,7 @@ struct Search<'run> {
     links: Vec<LinkId>,
     log_links: f64,
     /// The tally of all tests that are not yet explained.
-    rest: Tally,
+    rest: TestTally,
 }
 
 /// Explains a symptom in one peer group, and clears the `marks` of every link that it explains.
@@ -168,7 +168,7 @@ impl<'run> Search<'run> {
             of_rails: vec![vec![0; judge.fabric.rails.len()]; judge.fabric.rails.len()],
             links: Vec::new(),
             log_links: (group.rails.values().map(Vec::len).sum::<usize>() as f64).ln(),
-            rest: Tally::default(),
+            rest: TestTally::default(),
         };
         search.add_candidates();
         let mut bad_links = Vec::new();
@@ -193,14 +193,18 @@ impl<'run> Search<'run> {
         ports.dedup();
         let log_ports = (ports.len() as f64).ln();
         for &port in ports {
-            self.add_with_inside(Candidate::new(Part::Port(port), log_ports, 2), &[port]);
+            self.add_with_inside(PartCandidate::new(Part::Port(port), log_ports, 2), &[port]);
         }
         for (&both @ [one, other], links) in rails {
             let size = fabric.rails[one].len();
             // A rail's fault reaches most of its ports.
             let log_rails = (rails.len() as f64).ln();
             self.of_rails[one][other] = self.candidates.len();
-            self.candidates.push(Candidate::new(Part::Rails(both), log_rails, (size / 2).max(2)));
+            self.candidates.push(PartCandidate::new(
+                Part::Rails(both),
+                log_rails,
+                (size / 2).max(2),
+            ));
             if one != other {
                 continue;
             }
@@ -208,26 +212,26 @@ impl<'run> Search<'run> {
                 let hosts = members.iter().map(|&port| fabric.port(port).host).collect();
                 let log_groups = members.len().min(size - members.len()) as f64 * log_ports;
                 let part = Part::Group { hosts, rails: vec![one] };
-                self.add_with_inside(Candidate::new(part, log_groups, 2), &members);
+                self.add_with_inside(PartCandidate::new(part, log_groups, 2), &members);
             }
         }
     }
 
-    fn add_with_inside(&mut self, candidate: Candidate, ports: &[PortId]) {
+    fn add_with_inside(&mut self, candidate: PartCandidate, ports: &[PortId]) {
         for &port in ports {
             self.of_ports[port as usize].push(self.candidates.len());
         }
         self.candidates.push(candidate);
     }
 
-    fn link_candidate(&self, link: LinkId) -> Candidate {
+    fn link_candidate(&self, link: LinkId) -> PartCandidate {
         let part = Part::Link(self.judge.samples.link(link).ends);
         let tally = self.marks[link as usize].tally;
-        Candidate { tally, bad_links: 1, ..Candidate::new(part, self.log_links, 1) }
+        PartCandidate { tally, bad_links: 1, ..PartCandidate::new(part, self.log_links, 1) }
     }
 
     /// Calls `visit` with each candidate that the link crosses.
-    fn for_each_across(&mut self, link: LinkId, mut visit: impl FnMut(&mut Candidate)) {
+    fn for_each_across(&mut self, link: LinkId, mut visit: impl FnMut(&mut PartCandidate)) {
         let ends = self.judge.samples.link(link).ends;
         let [near, far] = ends.map(|end| &self.of_ports[end as usize]);
         for (own, other) in [(near, far), (far, near)] {
@@ -241,7 +245,7 @@ impl<'run> Search<'run> {
         visit(&mut self.candidates[self.of_rails[one][other]]);
     }
 
-    fn best(&mut self) -> Option<Candidate> {
+    fn best(&mut self) -> Option<PartCandidate> {
         while self.links.last().is_some_and(|&link| self.marks[link as usize].tally.bad == 0) {
             self.links.pop();
         }
@@ -272,7 +276,7 @@ impl<'run> Search<'run> {
 
     /// Returns `best` and the candidates that explain all its bad tests at nearly the same cost,
     /// with the smallest part first.
-    fn rivals(&mut self, best: Candidate) -> Vec<Candidate> {
+    fn rivals(&mut self, best: PartCandidate) -> Vec<PartCandidate> {
         let Judge { fabric, samples, topology, .. } = self.judge;
         let mut bad = self.links_across(&best.part);
         bad.retain(|&link| {
@@ -295,10 +299,10 @@ impl<'run> Search<'run> {
         rivals
     }
 
-    fn take(&mut self, best: Candidate) -> Explanation {
+    fn take(&mut self, best: PartCandidate) -> Explanation {
         let is_significant = best.is_significant(self.rest);
         let mut rivals = self.rivals(best);
-        let Candidate { part, price, tally, .. } = rivals.remove(0);
+        let PartCandidate { part, price, tally, .. } = rivals.remove(0);
         let mut links = Vec::new();
         for link in self.links_across(&part) {
             let marks = std::mem::take(&mut self.marks[link as usize]);

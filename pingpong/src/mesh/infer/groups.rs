@@ -4,7 +4,7 @@
 use super::marks::{Judge, LinkMarks};
 use crate::mesh::samples::LinkId;
 use crate::mesh::schedule::PortId;
-use crate::mesh::suspect::Tally;
+use crate::mesh::suspect::TestTally;
 use crate::mesh::thresholds::ODDS_FOR_A_SUSPECT;
 use std::collections::BTreeMap;
 
@@ -38,7 +38,7 @@ pub fn candidates(
 }
 
 /// Returns the sets of ports that are connected by mostly good links, with the largest first.
-fn islands(count: usize, tallies: &[([usize; 2], Tally)]) -> Vec<Vec<usize>> {
+fn islands(count: usize, tallies: &[([usize; 2], TestTally)]) -> Vec<Vec<usize>> {
     fn root(parents: &mut [usize], mut port: usize) -> usize {
         while parents[port] != port {
             parents[port] = parents[parents[port]];
@@ -62,8 +62,8 @@ fn islands(count: usize, tallies: &[([usize; 2], Tally)]) -> Vec<Vec<usize>> {
 
 /// Finds the ports behind an uplink that fails intermittently, and so makes no island. Their share
 /// of bad tests is nearer to the worst port's share than to the median port's.
-fn worst_ports(count: usize, tallies: &[([usize; 2], Tally)]) -> Option<Vec<usize>> {
-    let mut of_ports = vec![Tally::default(); count];
+fn worst_ports(count: usize, tallies: &[([usize; 2], TestTally)]) -> Option<Vec<usize>> {
+    let mut of_ports = vec![TestTally::default(); count];
     for &(ends, tally) in tallies {
         for end in ends {
             of_ports[end] += tally;
@@ -73,8 +73,8 @@ fn worst_ports(count: usize, tallies: &[([usize; 2], Tally)]) -> Option<Vec<usiz
     shares.sort_by(f64::total_cmp);
     let line = (shares[count / 2] + shares[count - 1]) / 2.0;
     let is_bad = |port: usize| of_ports[port].bad_share() > line;
-    let mut within = vec![Tally::default(); count];
-    let mut across = Tally::default();
+    let mut within = vec![TestTally::default(); count];
+    let mut across = TestTally::default();
     for &(ends, tally) in tallies {
         match ends.map(is_bad) {
             [true, true] => {
@@ -91,7 +91,7 @@ fn worst_ports(count: usize, tallies: &[([usize; 2], Tally)]) -> Option<Vec<usiz
     };
     let members: Vec<_> = (0..count).filter(is_member).collect();
     // A few good tests may be luck. The sum counts each test at both ends, so it is halved.
-    let all = members.iter().fold(Tally::default(), |sum, &port| sum + within[port]);
+    let all = members.iter().fold(TestTally::default(), |sum, &port| sum + within[port]);
     let luck = (all.surprise_at(across.bad_share()) - all.surprise()) / 2.0;
     (members.len() > 1 && luck > ODDS_FOR_A_SUSPECT.ln()).then_some(members)
 }

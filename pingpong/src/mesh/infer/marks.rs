@@ -4,8 +4,8 @@ use super::reference::Reference;
 use crate::measure::Obstacle;
 use crate::mesh::fabric::Fabric;
 use crate::mesh::samples::{LinkId, Sample, Samples, Test};
-use crate::mesh::suspect::{Symptom, Tally};
-use crate::mesh::thresholds::{FLOOR, Limits, MinBandwidth, RTT_FACTOR, SIGMAS, Speed};
+use crate::mesh::suspect::{Symptom, TestTally};
+use crate::mesh::thresholds::{FLOOR, LinkLimits, MinBandwidth, RTT_FACTOR, SIGMAS, Speed};
 use crate::mesh::topology::Topology;
 
 /// A test has the greater of its two directions' marks.
@@ -24,7 +24,7 @@ pub enum Mark {
 #[derive(Clone, Copy, Default)]
 pub struct LinkMarks {
     /// A test that a CPU may have slowed is not bad, and so counts as good here.
-    pub tally: Tally,
+    pub tally: TestTally,
     /// Whether some test was good beyond doubt.
     pub is_proven: bool,
     pub slow_with_peers: bool,
@@ -32,7 +32,7 @@ pub struct LinkMarks {
 
 /// The range in which a link's true bandwidth lies, in Mbit/s.
 #[derive(Clone, Copy)]
-pub struct Bounds {
+pub struct RateBounds {
     pub low: f32,
     pub high: f32,
 }
@@ -41,7 +41,7 @@ pub struct Bounds {
 pub struct Judge<'run> {
     pub fabric: &'run Fabric,
     pub samples: &'run Samples,
-    pub limits: &'run Limits,
+    pub limits: &'run LinkLimits,
     pub topology: Topology,
     /// The reference of each peer group.
     pub(super) references: Vec<Reference>,
@@ -51,7 +51,7 @@ pub struct Judge<'run> {
 }
 
 impl<'run> Judge<'run> {
-    pub fn new(fabric: &'run Fabric, samples: &'run Samples, limits: &'run Limits) -> Self {
+    pub fn new(fabric: &'run Fabric, samples: &'run Samples, limits: &'run LinkLimits) -> Self {
         let topology = Topology::new(fabric, samples);
         let references = Reference::of_all(fabric, samples, &topology, limits.margin);
         let capacities = fabric.port_ids().map(|port| fabric.capacity(port)).collect();
@@ -90,12 +90,12 @@ impl<'run> Judge<'run> {
         self.limits.baseline.get(&self.samples.link(link).ends).copied()
     }
 
-    pub fn bandwidth(&self, link: LinkId, sample: &Sample) -> Option<Bounds> {
+    pub fn bandwidth(&self, link: LinkId, sample: &Sample) -> Option<RateBounds> {
         let low = sample.mbit_per_s?;
         let ends = self.samples.link(link).ends;
         let is_host_bound = ends.iter().any(|&end| self.is_host_bound[end as usize]);
         let high = if is_host_bound { f32::INFINITY } else { low / (1.0 - sample.cpu_share) };
-        Some(Bounds { low, high: high.min(self.capacity(link).unwrap_or(high)).max(low) })
+        Some(RateBounds { low, high: high.min(self.capacity(link).unwrap_or(high)).max(low) })
     }
 
     /// Returns the lowest bandwidth at which the link is free of the symptom.

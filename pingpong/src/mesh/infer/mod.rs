@@ -14,7 +14,7 @@ pub mod reference;
 mod reported;
 mod schedule_only;
 
-use super::suspect::{Code, Suspect, Symptom, Tally};
+use super::suspect::{Code, Suspect, Symptom, TestTally};
 use super::thresholds::STEADY_SHARE;
 use doubts::Doubts;
 use explain::Explanation;
@@ -25,7 +25,7 @@ pub struct Inference {
     pub suspects: Vec<Suspect>,
     pub doubts: Doubts,
     /// The symptoms that no part explains, but that too many scheduled tests showed for a pass.
-    pub widespread: Vec<(Symptom, Tally)>,
+    pub widespread: Vec<(Symptom, TestTally)>,
 }
 
 pub fn infer(judge: &Judge) -> Inference {

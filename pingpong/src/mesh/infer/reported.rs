@@ -3,7 +3,7 @@
 use super::marks::Judge;
 use crate::causes::counters::{CounterKind, most_of_kind};
 use crate::mesh::fabric::Fabric;
-use crate::mesh::inventory::Problem;
+use crate::mesh::inventory::HostProblem;
 use crate::mesh::samples::LinkId;
 use crate::mesh::schedule::PortId;
 use crate::mesh::suspect::{Code, Suspect};
@@ -108,7 +108,7 @@ pub fn add_problems(fabric: &Fabric, suspects: &mut Vec<Suspect>) {
             by_device.entry((fabric.port(port).host, &facts.device)).or_default().push(port);
         }
     }
-    let mut others = BTreeMap::<_, (&Problem, Vec<_>)>::new();
+    let mut others = BTreeMap::<_, (&HostProblem, Vec<_>)>::new();
     for (host, own) in fabric.hosts.iter().enumerate() {
         for problem in own.inventory.problems.iter().filter(|problem| problem.is_fault()) {
             let ports = problem.device.as_ref().and_then(|device| by_device.get(&(host, device)));
@@ -125,7 +125,8 @@ pub fn add_problems(fabric: &Fabric, suspects: &mut Vec<Suspect>) {
         }
     }
     for (problem, owners) in others.into_values() {
-        let is_missing = [Problem::RARE_RAIL, Problem::ONLY_IN_BASELINE].contains(&&*problem.code);
+        let is_missing =
+            [HostProblem::RARE_RAIL, HostProblem::ONLY_IN_BASELINE].contains(&&*problem.code);
         let code = if is_missing { Code::Absent } else { Code::Misconfigured };
         let suspect = Suspect::new(part_of_all(fabric, owners), code, Vec::new());
         suspects.push(Suspect { problems: vec![problem.clone()], ..suspect });

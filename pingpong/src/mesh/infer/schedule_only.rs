@@ -4,7 +4,7 @@
 use super::marks::{Judge, LinkMarks, Mark};
 use crate::mesh::samples::LinkId;
 use crate::mesh::schedule::PortId;
-use crate::mesh::suspect::{Suspect, Symptom, Tally};
+use crate::mesh::suspect::{Suspect, Symptom, TestTally};
 use crate::mesh::thresholds::{NOISE_SHARE, ODDS_FOR_A_SUSPECT, TESTS_OF_A_QUIET_FABRIC};
 use crate::mesh::topology::Part;
 use std::collections::BTreeSet;
@@ -14,23 +14,23 @@ fn scheduled(
     judge: &Judge,
     symptom: Symptom,
     is_blamed: &[bool],
-) -> impl Iterator<Item = (LinkId, Tally)> {
+) -> impl Iterator<Item = (LinkId, TestTally)> {
     let samples = judge.samples;
     let tests = samples.tests.iter().take_while(|test| test.round < samples.scheduled_rounds);
     tests.filter(|test| !is_blamed[test.link as usize]).filter_map(move |test| {
         let [there, back] = judge.mark(symptom, test);
         match there.max(back) {
             Mark::NotMeasured => None,
-            Mark::Bad => Some((test.link, Tally { bad: 1, good: 0 })),
-            _ => Some((test.link, Tally { bad: 0, good: 1 })),
+            Mark::Bad => Some((test.link, TestTally { bad: 1, good: 0 })),
+            _ => Some((test.link, TestTally { bad: 0, good: 1 })),
         }
     })
 }
 
 /// Returns the tally of the scheduled tests, if more of them had the symptom than noise explains.
-pub fn widespread(judge: &Judge, symptom: Symptom, is_blamed: &[bool]) -> Option<Tally> {
+pub fn widespread(judge: &Judge, symptom: Symptom, is_blamed: &[bool]) -> Option<TestTally> {
     let all =
-        scheduled(judge, symptom, is_blamed).fold(Tally::default(), |sum, (_, one)| sum + one);
+        scheduled(judge, symptom, is_blamed).fold(TestTally::default(), |sum, (_, one)| sum + one);
     let excess = all.surprise_at(NOISE_SHARE) - all.surprise();
     (all.bad_share() > NOISE_SHARE && excess > ODDS_FOR_A_SUSPECT.ln()).then_some(all)
 }
@@ -44,7 +44,7 @@ pub fn slow_throughout(
     doubts: &mut BTreeSet<LinkId>,
 ) -> Vec<Suspect> {
     let Judge { fabric, samples, topology, .. } = judge;
-    let mut of_ports = vec![Tally::default(); fabric.ports.len()];
+    let mut of_ports = vec![TestTally::default(); fabric.ports.len()];
     for (link, tally) in scheduled(judge, Symptom::Dip, is_blamed) {
         for end in samples.link(link).ends {
             of_ports[end as usize] += tally;
@@ -63,14 +63,14 @@ pub fn slow_throughout(
                 tally(link).total() > 0 && !samples.link(link).ends.into_iter().any(was_slow)
             })
         };
-        let rest = others().fold(Tally::default(), |sum, link| sum + tally(link));
+        let rest = others().fold(TestTally::default(), |sum, link| sum + tally(link));
         let noise = f64::from(rest.bad + 1) / f64::from(rest.total() + 1);
         let chance = fabric.ports.len() as f64 * noise.powf(of_ports[port as usize].bad.into());
         let is_quiet = rest.bad == 0 && rest.good >= TESTS_OF_A_QUIET_FABRIC;
         if is_quiet || chance < ODDS_FOR_A_SUSPECT.recip() {
             suspects.push(Suspect {
                 symptom: Some(Symptom::Dip),
-                tally: own.iter().fold(Tally::default(), |sum, &link| sum + tally(link)),
+                tally: own.iter().fold(TestTally::default(), |sum, &link| sum + tally(link)),
                 ..Suspect::new(Part::Port(port), Symptom::Dip.code(), own)
             });
         } else if rest.bad == 0 {

@@ -2,7 +2,7 @@
 
 use crate::diagnosis::Counters;
 use crate::measure::{LinkResult, LinkTestSpec, Services};
-use crate::mesh::inventory::{Inventory, PortFacts};
+use crate::mesh::inventory::{HostInventory, PortFacts};
 use crate::peer::json_lines::{self, LineReader};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -42,7 +42,7 @@ pub enum FromRank {
     },
     /// Each port waits for its callers at that address, on a TCP port of its own.
     Ready {
-        inventory: Inventory,
+        inventory: HostInventory,
         address: IpAddr,
         tcp_ports: Vec<u16>,
     },

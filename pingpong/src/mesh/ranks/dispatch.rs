@@ -5,9 +5,9 @@ use super::head::Ranks;
 use crate::diagnosis::{Counters, escape};
 use crate::measure::{LinkResult, Obstacle, Services};
 use crate::mesh::fabric::Fabric;
-use crate::mesh::measurement::{EndReport, Measurement, Outcome};
-use crate::mesh::run::{Cutoff, Stage, Tester};
-use crate::mesh::schedule::{Pair, PortId};
+use crate::mesh::measurement::{EndReport, LinkMeasurement, LinkOutcome};
+use crate::mesh::run::{Cutoff, RunPhase, Tester};
+use crate::mesh::schedule::{PortId, PortPair};
 use std::collections::{BTreeSet, HashMap};
 use std::io;
 use std::net::SocketAddr;
@@ -25,18 +25,18 @@ pub struct Dispatcher<'run> {
     ports: HashMap<(usize, usize), PortId>,
 }
 
-type Show<'run> = &'run mut dyn FnMut(Stage, usize, usize);
+type Show<'run> = &'run mut dyn FnMut(RunPhase, usize, usize);
 
 /// A link test in progress.
 struct Job {
     ticket: u64,
-    ends: Pair,
+    ends: PortPair,
     /// The index of the end that opens the TCP connection.
     caller: usize,
-    answers: [Option<Answer>; 2],
+    answers: [Option<EndAnswer>; 2],
 }
 
-struct Answer {
+struct EndAnswer {
     result: Result<Box<LinkResult>, LinkError>,
     grown: Counters,
 }
@@ -59,7 +59,7 @@ impl<'run> Dispatcher<'run> {
         Some(SocketAddr::new(*address, *tcp_ports.get(fabric.port(port).position?)?))
     }
 
-    fn begin(&mut self, fabric: &Fabric, ends: Pair, diagnose: bool) -> Job {
+    fn begin(&mut self, fabric: &Fabric, ends: PortPair, diagnose: bool) -> Job {
         // A rank on the head's host may only know its loopback address, so that rank must be the
         // caller.
         let is_local = |address: SocketAddr| address.ip().is_loopback();
@@ -119,7 +119,7 @@ impl<'run> Dispatcher<'run> {
     }
 
     /// Records `rank`'s answer, if the job is still waiting for one. Returns whether it was.
-    fn settle(&mut self, fabric: &Fabric, job: &mut Job, rank: usize, answer: Answer) -> bool {
+    fn settle(&mut self, fabric: &Fabric, job: &mut Job, rank: usize, answer: EndAnswer) -> bool {
         let Some(end) = job.awaited_ends().find(|&end| fabric.port(job.ends[end]).host == rank)
         else {
             return false;
@@ -134,9 +134,9 @@ impl<'run> Dispatcher<'run> {
         true
     }
 
-    fn outcome(&self, fabric: &mut Fabric, job: Job, started_s: f32) -> Outcome {
+    fn outcome(&self, fabric: &mut Fabric, job: Job, started_s: f32) -> LinkOutcome {
         let Job { ends, caller, answers, .. } = job;
-        let answers = answers.map(|answer| answer.unwrap_or_else(Answer::none));
+        let answers = answers.map(|answer| answer.unwrap_or_else(EndAnswer::none));
         for (&end, answer) in ends.iter().zip(&answers) {
             fabric.add_counters(end, &answer.grown);
             if matches!(answer.result, Err(LinkError::Down)) {
@@ -144,20 +144,20 @@ impl<'run> Dispatcher<'run> {
             }
         }
         // Corrupt data is evidence, even if the other end has failed.
-        let is_corrupt = |answer: &Answer| {
+        let is_corrupt = |answer: &EndAnswer| {
             answer.result.as_ref().is_ok_and(|found| found.obstacle == Some(Obstacle::Corruption))
         };
         if answers.iter().all(|answer| answer.result.is_ok()) || answers.iter().any(is_corrupt) {
-            let reports = answers.map(|Answer { result, grown }| EndReport {
-                crossing: *result.unwrap_or_default(),
+            let reports = answers.map(|EndAnswer { result, grown }| EndReport {
+                link_result: *result.unwrap_or_default(),
                 grown,
             });
-            return Outcome::Measured(Measurement::of(reports, started_s));
+            return LinkOutcome::Measured(LinkMeasurement::of(reports, started_s));
         }
         // The port or host becomes a suspect, which explains the missing test.
-        let is_down = |answer: &Answer| matches!(answer.result, Err(LinkError::Down));
+        let is_down = |answer: &EndAnswer| matches!(answer.result, Err(LinkError::Down));
         if answers.iter().any(is_down) || !fabric.are_usable(ends) {
-            return Outcome::Skipped;
+            return LinkOutcome::Skipped;
         }
         let reason = |end: usize| match &answers[end].result {
             Err(LinkError::Failed(why)) => {
@@ -169,7 +169,7 @@ impl<'run> Dispatcher<'run> {
             _ => None,
         };
         let reason = reason(caller).or_else(|| reason(1 - caller));
-        Outcome::Failed(reason.unwrap_or("the two ranks lost their TCP connection".into()))
+        LinkOutcome::Failed(reason.unwrap_or("the two ranks lost their TCP connection".into()))
     }
 
     /// Explains a failed TCP connection. The callee listens and can reach the head, so something
@@ -191,7 +191,7 @@ impl<'run> Dispatcher<'run> {
     }
 }
 
-impl Answer {
+impl EndAnswer {
     /// Stands in for an answer that will never come.
     fn none() -> Self {
         Self { result: Err(LinkError::PeerLeft), grown: Counters::new() }
@@ -209,9 +209,9 @@ impl Tester for Dispatcher<'_> {
     fn test(
         &mut self,
         fabric: &mut Fabric,
-        pairs: &[Pair],
+        pairs: &[PortPair],
         diagnose: bool,
-    ) -> Result<Vec<Outcome>, Cutoff> {
+    ) -> Result<Vec<LinkOutcome>, Cutoff> {
         let first_ticket = self.tickets + 1;
         let started_s = self.ranks.seconds_into_run();
         let deadline = self.ranks.time_awake().saturating_add(self.limit);
@@ -221,7 +221,7 @@ impl Tester for Dispatcher<'_> {
         while waiting > 0 {
             if let Some((rank, FromRank::Done { ticket, result, grown })) = self.listen(fabric)? {
                 if let Some(job) = jobs.get_mut(ticket.wrapping_sub(first_ticket) as usize) {
-                    if self.settle(fabric, job, rank, Answer { result, grown }) {
+                    if self.settle(fabric, job, rank, EndAnswer { result, grown }) {
                         waiting -= 1;
                     }
                 }
@@ -237,7 +237,7 @@ impl Tester for Dispatcher<'_> {
             }
             for rank in self.note_absences(fabric) {
                 for job in &mut jobs {
-                    while self.settle(fabric, job, rank, Answer::none()) {
+                    while self.settle(fabric, job, rank, EndAnswer::none()) {
                         waiting -= 1;
                     }
                 }
@@ -276,7 +276,7 @@ impl Tester for Dispatcher<'_> {
         self.ranks.seconds_into_run()
     }
 
-    fn progress(&mut self, stage: Stage, done: usize, total: usize) {
+    fn progress(&mut self, stage: RunPhase, done: usize, total: usize) {
         (self.show)(stage, done, total);
     }
 }

@@ -23,7 +23,7 @@ const SPARE_LINES: usize = 64;
 const MAX_EARLY_NEWS: usize = 100_000;
 const GLANCE: Duration = Duration::from_millis(50);
 
-struct Line {
+struct RankConnection {
     socket: Arc<Socket>,
     rank: Option<usize>,
     /// The caller's claim is kept here until the caller has answered the challenge.
@@ -44,7 +44,7 @@ pub struct Member {
 
 pub struct Ranks {
     pub members: Vec<Member>,
-    lines: BTreeMap<u64, Line>,
+    lines: BTreeMap<u64, RankConnection>,
     lines_made: u64,
     /// Only a launcher's head listens for ranks.
     listener: Option<(TcpListener, Gate)>,
@@ -130,8 +130,12 @@ impl Ranks {
         let socket = Arc::new(socket);
         let events = self.events.clone();
         let _ = socket.set_write_timeout(Some(HEARTBEAT));
-        let line =
-            Line { socket: socket.clone(), rank, applicant: None, last_heard: Instant::now() };
+        let line = RankConnection {
+            socket: socket.clone(),
+            rank,
+            applicant: None,
+            last_heard: Instant::now(),
+        };
         spawn(move || {
             let mut input = BufReader::new(&*socket);
             while let Some(message) = channel::recv(&mut input) {

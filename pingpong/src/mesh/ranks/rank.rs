@@ -9,7 +9,7 @@ use super::secret::Secret;
 use super::worker::{self, Credentials, Task, Worker};
 use crate::diagnosis::{Error, Finding, Kind, Result};
 use crate::host::cpu::{Pulse, with_new_threads};
-use crate::mesh::inventory::{HostChecks, MAX_PORTS, Problem};
+use crate::mesh::inventory::{HostChecks, HostProblem, MAX_PORTS};
 use crate::os;
 use crate::peer::{self, Deadline};
 use crate::stall_limit::StallLimit;
@@ -22,7 +22,7 @@ use std::time::{Duration, Instant};
 /// How long a rank waits for the head's welcome.
 const FIRST_PATIENCE: Duration = Duration::from_secs(60);
 
-enum Event {
+enum RankEvent {
     Heard(Option<FromHead>),
     Found(FromRank),
 }
@@ -98,7 +98,7 @@ fn serve(
 ) -> Result<()> {
     let (events, inbox) = mpsc::sync_channel(MAX_PORTS);
     let heard = events.clone();
-    spawn(move || while heard.send(Event::Heard(channel::recv(&mut input))).is_ok() {})?;
+    spawn(move || while heard.send(RankEvent::Heard(channel::recv(&mut input))).is_ok() {})?;
     // A write error is ignored, because the next read shows that the head has gone.
     let mut write_line = |message: &FromRank| drop(channel::write_line(&mut output, message));
     let mut workers: Vec<worker::Handle> = Vec::new();
@@ -107,8 +107,8 @@ fn serve(
     let mut last_said = Instant::now();
     loop {
         match inbox.recv_timeout(HEARTBEAT) {
-            Ok(Event::Found(message)) => write_line(&message),
-            Ok(Event::Heard(message)) => {
+            Ok(RankEvent::Found(message)) => write_line(&message),
+            Ok(RankEvent::Heard(message)) => {
                 match message.ok_or_else(|| Kind::PeerLeft.because(Finding::HeadLeft))? {
                     FromHead::Welcome { run, setup } => {
                         let credentials = Credentials { secret: secret.clone(), run };
@@ -171,7 +171,7 @@ fn start(
     address: IpAddr,
     credentials: &Credentials,
     setup: RankSetup,
-    events: &mpsc::SyncSender<Event>,
+    events: &mpsc::SyncSender<RankEvent>,
 ) -> Result<(Vec<worker::Handle>, FromRank)> {
     let RankSetup { devices, mut spec, first_tcp_port } = setup;
     let (mut inventory, _) = with_new_threads(|| host_checks(&devices));
@@ -181,11 +181,11 @@ fn start(
         spec.events = true;
         let problem = "the rank has fewer cores than ports, so it waits for completion events, \
             which makes round trips longer; give the rank one core for each port";
-        inventory.problems.push(Problem::new(Problem::FEW_CORES, None, problem));
+        inventory.problems.push(HostProblem::new(HostProblem::FEW_CORES, None, problem));
     }
     let reporter = || {
         let events = events.clone();
-        move |message| drop(events.send(Event::Found(message)))
+        move |message| drop(events.send(RankEvent::Found(message)))
     };
     let pulse = Arc::new(Pulse::default());
     let mut workers = Vec::new();

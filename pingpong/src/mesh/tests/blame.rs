@@ -2,9 +2,9 @@
 
 use super::*;
 use crate::measure::Obstacle;
+use crate::mesh::assessment::Verdict;
 use crate::mesh::fabric;
-use crate::mesh::inventory::{PortFacts, Problem};
-use crate::mesh::proof::Verdict;
+use crate::mesh::inventory::{HostProblem, PortFacts};
 use Part::*;
 
 fn group(hosts: impl IntoIterator<Item = usize>, rails: &[usize]) -> Part {
@@ -83,8 +83,8 @@ fn a_port_that_loses_on_some_links_is_one_part() {
 
 #[test]
 fn a_fault_that_no_later_test_shows_still_fails_the_run() {
-    type Spoil = fn(&mut Test);
-    let cases: [(Spoil, Code); 4] = [
+    type InjectFault = fn(&mut Test);
+    let cases: [(InjectFault, Code); 4] = [
         (|test| *test = made_up::silent(), Code::Unreachable),
         (|test| test.obstacle = Some(Obstacle::Corruption), Code::Corrupt),
         (|test| test.samples[0].lost = 1, Code::Loss),
@@ -124,7 +124,7 @@ fn physical_errors_explain_the_losses_of_their_ports_links() {
         let mut fabric = made_up::fabric(6, 1);
         fabric.add_counters(2, &[("port_rcv_errors".into(), 40)].into());
         fabric.add_counters(4, &[("port_xmit_wait".into(), 9_000_000)].into());
-        let limits = Limits { max_loss, ..Limits::default() };
+        let limits = LinkLimits { max_loss, ..LinkLimits::default() };
         blamed(&scripted_with(fabric, limits, |Turn { ends, .. }, test| {
             test.samples[0].lost = u32::from(ends == [2, 3]);
             test.samples[0].retransmits = u32::from(ends.contains(&2));
@@ -166,10 +166,10 @@ fn what_is_missing_is_named_by_its_largest_part() {
 fn a_problem_goes_to_its_ports_suspect_or_else_is_one() {
     let mut hosts = made_up::fabric(6, 2).hosts;
     for host in [1, 2] {
-        let problem = Problem::new("narrow_pcie", Some("mlx5_1"), format!("host {host}"));
+        let problem = HostProblem::new("narrow_pcie", Some("mlx5_1"), format!("host {host}"));
         hosts[host].inventory.problems.push(problem);
     }
-    hosts[3].inventory.problems.push(Problem::new(Problem::FEW_CORES, None, ""));
+    hosts[3].inventory.problems.push(HostProblem::new(HostProblem::FEW_CORES, None, ""));
     let findings =
         planted(Fabric::new(hosts), Scope::default(), vec![(Port(7), Fault::HALF_SPEED)]);
     assert_eq!(blamed(&findings), [(Port(7), Code::Slow), (Port(8), Code::Misconfigured)].into());
@@ -251,7 +251,7 @@ fn named_devices_may_differ_by_host_but_no_port_may_lack_peers() {
     hosts[0].inventory.ports[0].device = "ibp1s0".into();
     hosts[0].inventory.lacks = vec![0];
     let run = |hosts| planted(Fabric::new(hosts), Scope::default(), Vec::new());
-    assert_eq!(proof(&run(hosts.clone())).verdict, Verdict::Pass);
+    assert_eq!(assessment(&run(hosts.clone())).verdict, Verdict::Pass);
     let second = PortFacts { number: 2, ..hosts[0].inventory.ports[0].clone() };
     hosts[0].inventory.ports.push(second);
     assert_eq!(blamed(&run(hosts)), [(group(1..5, &[]), Code::Absent)].into());
@@ -263,7 +263,7 @@ fn two_cables_with_errors_do_not_make_a_suspect_of_their_common_peer() {
     for port in [0, 1] {
         fabric.add_counters(port, &[("symbol_error".into(), 1)].into());
     }
-    let findings = scripted_with(fabric, Limits::default(), |Turn { ends, met, .. }, test| {
+    let findings = scripted_with(fabric, LinkLimits::default(), |Turn { ends, met, .. }, test| {
         let is_struck = met == 0 && ends.contains(&2) && ends.iter().any(|&end| end < 2);
         test.samples[0].lost = u32::from(is_struck);
     });

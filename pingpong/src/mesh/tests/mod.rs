@@ -4,16 +4,16 @@ mod blame;
 mod seeded;
 mod speed;
 
+use super::assessment::Assessment;
 use super::fabric::Fabric;
 use super::infer::marks::Judge;
 use super::made_up::{self, Fault, Noise, Planted, SOUND_MBIT_PER_S};
-use super::measurement::Outcome;
-use super::proof::Proof;
+use super::measurement::LinkOutcome;
 use super::run::{Cutoff, Findings, Tester, run};
 use super::samples::Test;
-use super::schedule::{Pair, Scope};
+use super::schedule::{PortPair, Scope};
 use super::suspect::Code;
-use super::thresholds::Limits;
+use super::thresholds::LinkLimits;
 use super::topology::Part;
 use crate::facts::Engine;
 use std::collections::{BTreeSet, HashMap};
@@ -21,13 +21,13 @@ use std::collections::{BTreeSet, HashMap};
 pub const QUICK: Scope = Scope { quick: true, cross_rail: false };
 
 pub fn planted(fabric: Fabric, scope: Scope, faults: Vec<(Part, Fault)>) -> Findings {
-    run(fabric, scope, Limits::default(), &mut Planted::new(faults, Noise::LOW, 1))
+    run(fabric, scope, LinkLimits::default(), &mut Planted::new(faults, Noise::LOW, 1))
 }
 
 /// The point in the run at which a test is made.
 #[derive(Clone, Copy)]
 pub struct Turn {
-    pub ends: Pair,
+    pub ends: PortPair,
     pub round: usize,
     /// The number of earlier tests of this pair.
     pub met: usize,
@@ -37,11 +37,16 @@ pub struct Turn {
 struct Scripted<F> {
     script: F,
     rounds: usize,
-    meetings: HashMap<Pair, usize>,
+    meetings: HashMap<PortPair, usize>,
 }
 
 impl<F: Fn(Turn, &mut Test)> Tester for Scripted<F> {
-    fn test(&mut self, _: &mut Fabric, pairs: &[Pair], _: bool) -> Result<Vec<Outcome>, Cutoff> {
+    fn test(
+        &mut self,
+        _: &mut Fabric,
+        pairs: &[PortPair],
+        _: bool,
+    ) -> Result<Vec<LinkOutcome>, Cutoff> {
         let mut outcomes = Vec::new();
         for &ends in pairs {
             let met = self.meetings.entry(ends).or_default();
@@ -63,12 +68,16 @@ impl<F: Fn(Turn, &mut Test)> Tester for Scripted<F> {
     }
 }
 
-pub fn scripted_with(fabric: Fabric, limits: Limits, script: impl Fn(Turn, &mut Test)) -> Findings {
+pub fn scripted_with(
+    fabric: Fabric,
+    limits: LinkLimits,
+    script: impl Fn(Turn, &mut Test),
+) -> Findings {
     run(fabric, Scope::default(), limits, &mut Scripted { script, rounds: 0, meetings: [].into() })
 }
 
 pub fn scripted(hosts: usize, rails: usize, script: impl Fn(Turn, &mut Test)) -> Findings {
-    scripted_with(made_up::fabric(hosts, rails), Limits::default(), script)
+    scripted_with(made_up::fabric(hosts, rails), LinkLimits::default(), script)
 }
 
 /// Returns a fabric of software devices, whose ports have no floor.
@@ -91,6 +100,6 @@ pub fn blamed(findings: &Findings) -> BTreeSet<(Part, Code)> {
     findings.inference.suspects.iter().map(|one| (one.part.clone(), one.code)).collect()
 }
 
-pub fn proof(findings: &Findings) -> Proof {
-    Proof::of(findings, &Judge::new(&findings.fabric, &findings.samples, &findings.limits))
+pub fn assessment(findings: &Findings) -> Assessment {
+    Assessment::of(findings, &Judge::new(&findings.fabric, &findings.samples, &findings.limits))
 }

@@ -54,7 +54,10 @@ fn severe_noise_is_blamed_on_nobody_either() {
     let is_blamed = |&(hosts, seed): &(usize, u64)| {
         let mut tester = Planted::new(Vec::new(), Noise { spread: 0.02, dips: 0.5 }, seed);
         let fabric = made_up::fabric(hosts, 2);
-        !run(fabric, Scope::default(), Limits::default(), &mut tester).inference.suspects.is_empty()
+        !run(fabric, Scope::default(), LinkLimits::default(), &mut tester)
+            .inference
+            .suspects
+            .is_empty()
     };
     assert!((4..=40).cycle().step_by(5).zip(0..100).filter(is_blamed).count() <= 1);
 }

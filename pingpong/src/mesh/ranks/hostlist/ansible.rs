@@ -1,6 +1,6 @@
 //! An Ansible inventory in its INI form.
 
-use super::line::{Line, Refusal};
+use super::line::{ListLine, Refusal};
 use super::names::{Hosts, check_count, expand};
 use crate::diagnosis::escape;
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,22 +13,22 @@ struct Access {
 }
 
 #[derive(Default)]
-struct Inventory<'text> {
+struct AnsibleInventory<'text> {
     /// The groups that list hosts, in their order.
     groups: Vec<Group<'text>>,
-    hosts: Vec<(Line<'text>, String)>,
+    hosts: Vec<(ListLine<'text>, String)>,
     of_hosts: BTreeMap<String, Access>,
     /// Each group's variables, with the line that sets the group's user.
-    of_groups: BTreeMap<&'text str, (Line<'text>, Access)>,
+    of_groups: BTreeMap<&'text str, (ListLine<'text>, Access)>,
 }
 
 struct Group<'text> {
     name: &'text str,
-    first_line: Line<'text>,
+    first_line: ListLine<'text>,
     hosts: BTreeSet<String>,
 }
 
-pub(super) fn is_inventory(lines: &[Line]) -> bool {
+pub(super) fn is_inventory(lines: &[ListLine]) -> bool {
     let has_variable = |line: &str| {
         line.split_whitespace()
             .skip(1)
@@ -47,8 +47,8 @@ fn section(line: &str) -> Option<&str> {
     name.starts_with(|first: char| first.is_alphabetic() || first == '_').then_some(name)
 }
 
-pub(super) fn read(lines: &[Line], hosts: &mut Hosts) -> Result<(), Refusal> {
-    let mut inventory = Inventory::default();
+pub(super) fn read(lines: &[ListLine], hosts: &mut Hosts) -> Result<(), Refusal> {
+    let mut inventory = AnsibleInventory::default();
     let mut current = "ungrouped";
     for &line in lines.iter().filter(|line| !line.text.starts_with(';')) {
         let read = match (section(line.text), current.split_once(':')) {
@@ -90,8 +90,8 @@ pub(super) fn read(lines: &[Line], hosts: &mut Hosts) -> Result<(), Refusal> {
     Ok(())
 }
 
-impl<'text> Inventory<'text> {
-    fn add_hosts(&mut self, line: Line<'text>, group: &'text str) -> Result<(), String> {
+impl<'text> AnsibleInventory<'text> {
+    fn add_hosts(&mut self, line: ListLine<'text>, group: &'text str) -> Result<(), String> {
         let words = shlex::split(line.text).ok_or("a closing quote is missing")?;
         let Some((pattern, variables)) = words.split_first() else { return Ok(()) };
         if self.groups.last().is_none_or(|last| last.name != group) {

@@ -4,7 +4,7 @@ use crate::diagnosis::{Error, escape};
 
 /// A line that is neither empty nor only a comment.
 #[derive(Clone, Copy)]
-pub struct Line<'text> {
+pub struct ListLine<'text> {
     pub number: usize,
     pub text: &'text str,
 }
@@ -21,7 +21,7 @@ impl Refusal {
     }
 }
 
-impl Line<'_> {
+impl ListLine<'_> {
     pub fn refuse(self, reason: impl Into<String>) -> Refusal {
         Refusal { line: self.number, reason: reason.into() }
     }

@@ -12,7 +12,7 @@ mod tests;
 pub use names::{Hosts, MAX_HOSTS};
 
 use crate::diagnosis::Result;
-use line::Line;
+use line::ListLine;
 
 /// Reads a list from a command line or a variable. Returns each host once, in the order of its
 /// first mention. `source` names the list in an error.
@@ -28,7 +28,7 @@ pub fn add_typed(hosts: &mut Hosts, source: &str, text: &str) -> Result<()> {
     if text.contains(['\n', '\r']) {
         return add_file(hosts, source, text);
     }
-    plain::add_line(Line { number: 1, text }, hosts).map_err(|refusal| refusal.of(source))
+    plain::add_line(ListLine { number: 1, text }, hosts).map_err(|refusal| refusal.of(source))
 }
 
 pub fn add_file(hosts: &mut Hosts, source: &str, text: &str) -> Result<()> {
@@ -37,12 +37,12 @@ pub fn add_file(hosts: &mut Hosts, source: &str, text: &str) -> Result<()> {
     for (line, number) in text.lines().zip(1..) {
         let text = line.split('#').next().unwrap_or_default().trim();
         if !text.is_empty() && !ansible::is_count(text) {
-            lines.push(Line { number, text });
+            lines.push(ListLine { number, text });
         }
     }
     let read = if ansible::is_inventory(&lines) {
         ansible::read(&lines, hosts)
-    } else if let Some(heading) = table::Heading::of(&lines) {
+    } else if let Some(heading) = table::TableHeading::of(&lines) {
         heading.read(&text, &lines, hosts)
     } else {
         plain::read(&lines, hosts)

@@ -1,11 +1,11 @@
 //! Host lists with no heading, as people type them and as Slurm, MPI, LSF, PBS and Grid Engine
 //! write them.
 
-use super::line::{Line, Refusal};
+use super::line::{ListLine, Refusal};
 use super::names::{Hosts, is_address};
 use crate::diagnosis::escape;
 
-pub(super) fn read(lines: &[Line], hosts: &mut Hosts) -> Result<(), Refusal> {
+pub(super) fn read(lines: &[ListLine], hosts: &mut Hosts) -> Result<(), Refusal> {
     // An inventory with no sections looks like any list, and its comments begin with a semicolon.
     for &line in lines.iter().filter(|line| !line.text.starts_with(';')) {
         add_line(line, hosts)?;
@@ -22,7 +22,7 @@ pub(super) fn read(lines: &[Line], hosts: &mut Hosts) -> Result<(), Refusal> {
     Ok(())
 }
 
-pub(super) fn add_line(line: Line, hosts: &mut Hosts) -> Result<(), Refusal> {
+pub(super) fn add_line(line: ListLine, hosts: &mut Hosts) -> Result<(), Refusal> {
     for pattern in patterns(line.text) {
         hosts.add(&pattern).map_err(|reason| line.refuse(reason))?;
     }

@@ -1,6 +1,6 @@
 //! A table with a heading, as a spreadsheet saves it or as `sinfo -N` and `bhosts` print it.
 
-use super::line::{Line, Refusal};
+use super::line::{ListLine, Refusal};
 use super::names::Hosts;
 use super::plain;
 
@@ -26,15 +26,15 @@ const TITLES_OF_A_LONE_COLUMN: [&str; 3] = ["ip", "ipaddress", "address"];
 /// These titles are also common host names.
 const TITLES_OR_HOSTS: [&str; 3] = ["node", "server", "machine"];
 
-pub struct Heading {
+pub struct TableHeading {
     /// The delimiter is `None` if spaces separate the columns.
     delimiter: Option<u8>,
     columns: usize,
     host_column: usize,
 }
 
-impl Heading {
-    pub(super) fn of(lines: &[Line]) -> Option<Self> {
+impl TableHeading {
+    pub(super) fn of(lines: &[ListLine]) -> Option<Self> {
         let first = lines.first()?;
         if TITLES_OF_A_LONE_COLUMN.contains(&normalized(first.text).as_str()) {
             return Some(Self { delimiter: None, columns: 1, host_column: 0 });
@@ -55,7 +55,7 @@ impl Heading {
     pub(super) fn read(
         &self,
         text: &str,
-        lines: &[Line],
+        lines: &[ListLine],
         hosts: &mut Hosts,
     ) -> Result<(), Refusal> {
         if let Some(delimiter) = self.delimiter {
@@ -75,7 +75,7 @@ impl Heading {
         Ok(())
     }
 
-    fn add_row(&self, line: Line, cells: &[&str], hosts: &mut Hosts) -> Result<(), Refusal> {
+    fn add_row(&self, line: ListLine, cells: &[&str], hosts: &mut Hosts) -> Result<(), Refusal> {
         if cells.len() != self.columns {
             let reason = format!(
                 "the row has {} columns, but the heading has {}",
@@ -93,11 +93,11 @@ impl Heading {
 
 /// Reads the original text again, because a quoted cell may contain delimiters, `#` and line
 /// breaks.
-fn read_csv(text: &str, first: Line, delimiter: u8, hosts: &mut Hosts) -> Result<(), Refusal> {
+fn read_csv(text: &str, first: ListLine, delimiter: u8, hosts: &mut Hosts) -> Result<(), Refusal> {
     let mut builder = csv::ReaderBuilder::new();
     builder.delimiter(delimiter).has_headers(false).flexible(true).trim(csv::Trim::All);
     let mut reader = builder.from_reader(text.as_bytes());
-    let mut heading: Option<Heading> = None;
+    let mut heading: Option<TableHeading> = None;
     let mut record = csv::StringRecord::new();
     while reader.read_record(&mut record).map_err(|error| first.refuse(error.to_string()))? {
         let cells: Vec<_> = record.iter().collect();
@@ -107,14 +107,14 @@ fn read_csv(text: &str, first: Line, delimiter: u8, hosts: &mut Hosts) -> Result
         // The reader takes a record's line number before it skips empty lines.
         let start = record.position().cloned().unwrap_or_else(csv::Position::new);
         let skipped = text[start.byte() as usize..].bytes().take_while(|&byte| byte == b'\n');
-        let line = Line { number: start.line() as usize + skipped.count(), text: "" };
+        let line = ListLine { number: start.line() as usize + skipped.count(), text: "" };
         match &heading {
             Some(heading) => heading.add_row(line, &cells, hosts)?,
             None => {
                 let host_column =
                     host_column(&cells).ok_or_else(|| line.refuse("no column is named host"))?;
                 let delimiter = Some(delimiter);
-                heading = Some(Heading { delimiter, columns: cells.len(), host_column });
+                heading = Some(TableHeading { delimiter, columns: cells.len(), host_column });
             }
         }
     }

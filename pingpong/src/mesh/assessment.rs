@@ -38,7 +38,7 @@ pub struct Lag {
     pub behind: f32,
 }
 
-pub struct Proof {
+pub struct Assessment {
     pub verdict: Verdict,
     /// For each link, the codes of the suspects that explain it.
     pub codes: Vec<Codes>,
@@ -72,7 +72,7 @@ struct Shares {
 }
 
 /// The summary of one port's [`Shares`].
-struct Pace {
+struct PortSpeed {
     port: PortId,
     /// The median upper bound, in the port's slower direction.
     high: f32,
@@ -82,12 +82,12 @@ struct Pace {
     peer_group: usize,
 }
 
-impl Proof {
+impl Assessment {
     pub fn of(findings: &Findings, judge: &Judge) -> Self {
         let Findings { fabric, samples, inference, limits, .. } = findings;
         let codes = link_codes(findings);
         let paces = paces(judge, &codes);
-        let is_blurred = |pace: &&Pace| pace.gap > limits.margin / 2.0;
+        let is_blurred = |pace: &&PortSpeed| pace.gap > limits.margin / 2.0;
         let mut cpu_bound: Vec<_> = paces.iter().filter(is_blurred).map(|pace| pace.port).collect();
         let blurs_hardware = cpu_bound.iter().any(|&port| fabric.is_hardware(port));
         let unjudged = &inference.doubts.unjudged;
@@ -104,7 +104,7 @@ impl Proof {
             || (blurs_hardware && limits.min_bandwidth.is_none())
             || lags.iter().any(|lag| lag.behind >= limits.margin);
         let histories = || fabric.ports.iter().map(|port| &port.history);
-        let mut proof = Self {
+        let mut assessment = Self {
             verdict: Verdict::Pass,
             codes,
             counts: [0; 3],
@@ -122,10 +122,10 @@ impl Proof {
             lacks_speed,
         };
         for link in 0..samples.links.len() as LinkId {
-            proof.counts[proof.state(findings, link) as usize] += 1;
+            assessment.counts[assessment.state(findings, link) as usize] += 1;
         }
-        proof.verdict = proof.decide(findings);
-        proof
+        assessment.verdict = assessment.decide(findings);
+        assessment
     }
 
     pub fn state(&self, findings: &Findings, link: LinkId) -> LinkState {
@@ -190,7 +190,7 @@ fn count_all_links(findings: &Findings) -> usize {
 }
 
 /// Summarizes the speed of each port, from the links that no suspect explains.
-fn paces(judge: &Judge, codes: &[Codes]) -> Vec<Pace> {
+fn paces(judge: &Judge, codes: &[Codes]) -> Vec<PortSpeed> {
     let Judge { fabric, samples, topology, .. } = judge;
     let mut of_ports = vec![Shares::default(); fabric.ports.len()];
     for test in samples.tests.iter().filter(|test| codes[test.link as usize].is_empty()) {
@@ -221,7 +221,7 @@ fn paces(judge: &Judge, codes: &[Codes]) -> Vec<Pace> {
 
 impl Shares {
     /// Returns `None` if the port has no timed writes.
-    fn summarize(mut self, port: PortId) -> Option<Pace> {
+    fn summarize(mut self, port: PortId) -> Option<PortSpeed> {
         let count = self.gaps.len() as f32;
         let [sent, received] = &mut self.highs;
         let sending = quantile(sent, 0.5)?;
@@ -232,7 +232,7 @@ impl Shares {
         let deviations = slower.iter().map(|share| (share - high).abs());
         let deviation = median(deviations.filter(|one| one.is_finite())).unwrap_or(0.0);
         let spread = self.spread.max(SIGMAS_PER_DEVIATION * deviation);
-        Some(Pace {
+        Some(PortSpeed {
             port,
             high,
             // A port can be judged if a quarter of its tests are exact.
@@ -244,8 +244,8 @@ impl Shares {
 }
 
 /// Compares each port with the median port of its rail, and each rail with the best similar rail.
-fn lags(judge: &Judge, paces: &[Pace]) -> Vec<Lag> {
-    let rail_of = |pace: &Pace| judge.fabric.port(pace.port).rail;
+fn lags(judge: &Judge, paces: &[PortSpeed]) -> Vec<Lag> {
+    let rail_of = |pace: &PortSpeed| judge.fabric.port(pace.port).rail;
     let mut lags = Vec::new();
     let mut note = |part: Part, high: f32, usual: f32, error: f32| {
         let behind = 1.0 - high / usual;
@@ -256,7 +256,7 @@ fn lags(judge: &Judge, paces: &[Pace]) -> Vec<Lag> {
     let rails: Vec<_> = paces.chunk_by(|one, other| rail_of(one) == rail_of(other)).collect();
     // The reference comes from measured rates, and an upper bound may be far above those.
     let usual_of =
-        |rail: &[Pace]| median(rail.iter().map(|pace| pace.high.min(1.0))).unwrap_or(0.0);
+        |rail: &[PortSpeed]| median(rail.iter().map(|pace| pace.high.min(1.0))).unwrap_or(0.0);
     let mut best = BTreeMap::<_, f32>::new();
     for rail in &rails {
         let most = best.entry(rail[0].peer_group).or_default();
@@ -276,13 +276,13 @@ fn lags(judge: &Judge, paces: &[Pace]) -> Vec<Lag> {
 }
 
 /// Returns `None` if some port has no peers, or has only lower bounds.
-fn smallest_slowdown(judge: &Judge, paces: &[Pace]) -> Option<f32> {
+fn smallest_slowdown(judge: &Judge, paces: &[PortSpeed]) -> Option<f32> {
     let mut sizes = BTreeMap::<_, usize>::new();
     for pace in paces {
         *sizes.entry(pace.peer_group).or_default() += 1;
     }
     let of_port =
-        |pace: &Pace| (judge.limits.margin / 2.0).max(pace.error * 2_f32.sqrt()) + pace.gap;
+        |pace: &PortSpeed| (judge.limits.margin / 2.0).max(pace.error * 2_f32.sqrt()) + pace.gap;
     let worst = paces.iter().map(of_port).reduce(f32::max)?;
     (worst < 1.0 && sizes.values().all(|&ports| ports > 2)).then_some(worst)
 }
