@@ -15,11 +15,11 @@ fn at_home(rank: &Line, home: &Folder) -> Line {
     rank.clone().env(KEY, "").env("HOME", &home.path(""))
 }
 
-fn say(mut line: &TcpStream, message: Value) {
+fn send(mut line: &TcpStream, message: Value) {
     line.write_all(format!("{message}\n").as_bytes()).unwrap();
 }
 
-fn hear(line: &TcpStream) -> Value {
+fn recv(line: &TcpStream) -> Value {
     let mut text = String::new();
     BufReader::with_capacity(1, line).read_line(&mut text).unwrap();
     serde_json::from_str(&text).unwrap_or_default()
@@ -37,13 +37,13 @@ fn strangers_neither_join_nor_end_a_run() {
     let _ = strays[99].write_all(&[b'{'; 400_000]);
     for rank in [0, 1] {
         let stranger = TcpStream::connect(("localhost", port)).unwrap();
-        say(
+        send(
             &stranger,
             json!({"join": {"version": 2, "job": "/", "rank": rank, "size": 2, "name": "a"}}),
         );
-        assert!(hear(&stranger)["challenge"].is_object());
-        say(&stranger, json!({"prove": {"proof": vec![0; 32]}}));
-        assert!(hear(&stranger)["refused"].is_object());
+        assert!(recv(&stranger)["challenge"].is_object());
+        send(&stranger, json!({"prove": {"proof": vec![0; 32]}}));
+        assert!(recv(&stranger)["refused"].is_object());
     }
     at_home(&ranks[1], &elsewhere).run().cannot_judge(&["another key", "PINGPONG_MESH_KEY"]);
     for (name, value) in [("SLURM_JOB_ID", "9"), ("WORLD_SIZE", "3")] {
@@ -61,10 +61,10 @@ fn a_rank_neither_tells_its_key_to_an_impostor_nor_obeys_it() {
     let impostor = TcpListener::bind(("127.0.0.1", port_of(&ranks[1]))).unwrap();
     let rank = ranks[1].clone().env(KEY, "open-sesame").start();
     let (line, _) = impostor.accept().unwrap();
-    let join = hear(&line);
+    let join = recv(&line);
     assert!(!join.to_string().contains("sesame"), "{join}");
-    say(&line, json!({"challenge": {"nonce": vec![0; 16]}}));
-    say(&line, json!({"admitted": hear(&line)["prove"]}));
+    send(&line, json!({"challenge": {"nonce": vec![0; 16]}}));
+    send(&line, json!({"admitted": recv(&line)["prove"]}));
     rank.finish().cannot_judge(&["has not proven that it is of this job"]);
 }
 

@@ -4,14 +4,14 @@ use crate::support::*;
 
 /// Starts a mesh of four hosts and waits for its first round. Returns the head and the ranks'
 /// process ids.
-fn under_way(options: &str) -> (Process, [i32; 4]) {
+fn start_mesh(options: &str) -> (Process, [i32; 4]) {
     let folder = Folder::new();
     // The stand-in for ssh and the simulator both exec, so the rank keeps this process id.
     let mesh = mesh_on_sim(4, "").env("MESH_BEFORE", &format!("echo $$ >{}", folder.path("$host")));
     let head = mesh.args("--json --timeout 3").args(options).start();
     let id = |host| folder.read(&format!("gpu{host}")).trim().parse::<i32>().ok();
     // A rank's only TCP connection goes to its partner in a test.
-    let is_examining = |id: i32| {
+    let is_testing = |id: i32| {
         let table = std::fs::read_to_string("/proc/net/tcp").unwrap();
         let connected = table.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
         let own = Line::new("ls").args(&format!("-l /proc/{id}/fd")).run().stdout;
@@ -19,7 +19,7 @@ fn under_way(options: &str) -> (Process, [i32; 4]) {
             .filter(|row| row[3] == "01")
             .any(|row| own.contains(&format!("socket:[{}]", row[9])))
     };
-    wait_until("a round has begun", || (1..=4).all(|host| id(host).is_some_and(is_examining)));
+    wait_until("a round has begun", || (1..=4).all(|host| id(host).is_some_and(is_testing)));
     (head, [1, 2, 3, 4].map(|host| id(host).unwrap()))
 }
 
@@ -32,11 +32,13 @@ fn all_end(ranks: [i32; 4]) {
 #[test]
 fn a_host_that_never_starts_is_absent() {
     let before = "case $host in gpu2) echo 'ssh: No route to host' >&2; exit 255;; \
-        gpu4) echo Banner >&2; exec sleep 999;; *) seq 30000 >&2; printf 'Welcome!\\n{\"unfinished';; esac";
+        gpu4) echo Banner >&2; exec sleep 999;; \
+        *) seq 30000 >&2; printf 'Welcome!\\n{\"unfinished';; esac";
     let run =
         mesh_on_sim(5, "").env("MESH_BEFORE", before).args("--start-timeout 8").run().fails(&[]);
     run.prints(&[
-        "gpu2: absent: the rank did not start; the last line on stderr was \"ssh: No route to host\"",
+        "gpu2: absent: the rank did not start; the last line on stderr was \
+         \"ssh: No route to host\"",
         "gpu4: absent: the rank did not start within 8 s\n",
         "3 of 10 links are good, and 7 were not tested",
     ]);
@@ -45,7 +47,7 @@ fn a_host_that_never_starts_is_absent() {
 #[test]
 fn a_host_that_dies_or_hangs_is_absent_and_the_rest_are_tested() {
     for signal in ["-KILL", "-STOP"] {
-        let (head, ranks) = under_way("--duration 500ms");
+        let (head, ranks) = start_mesh("--duration 500ms");
         Line::shell(&format!("kill {signal} {}", ranks[2])).run().passes();
         let run = head.finish().fails(&[]);
         assert_eq!(suspects(&run), ["absent gpu3"], "{run}");
@@ -56,7 +58,7 @@ fn a_host_that_dies_or_hangs_is_absent_and_the_rest_are_tested() {
 
 #[test]
 fn the_ranks_end_with_their_head() {
-    let (mut head, ranks) = under_way("--duration 1h");
+    let (mut head, ranks) = start_mesh("--duration 1h");
     head.signal(libc::SIGKILL);
     all_end(ranks);
 }
@@ -76,7 +78,7 @@ fn a_launchers_ranks_end_when_their_head_dies_or_hangs() {
 #[test]
 fn an_interrupt_reports_what_there_is() {
     for signal in [libc::SIGINT, libc::SIGTERM] {
-        let (mut head, ranks) = under_way("--duration 1h");
+        let (mut head, ranks) = start_mesh("--duration 1h");
         head.signal(signal);
         let run = head.finish().cannot_judge(&[]);
         let verdict = verdict(&run);
@@ -90,7 +92,7 @@ fn an_interrupt_reports_what_there_is() {
 
 #[test]
 fn a_head_that_was_stopped_says_so_and_blames_no_host() {
-    let (mut head, ranks) = under_way("--duration 1h --timeout 1");
+    let (mut head, ranks) = start_mesh("--duration 1h --timeout 1");
     head.signal(libc::SIGSTOP);
     all_end(ranks);
     head.signal(libc::SIGCONT);

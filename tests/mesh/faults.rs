@@ -188,7 +188,7 @@ fn a_silent_port_has_the_cause_that_a_pair_would_find() {
 
 #[test]
 fn corruption_that_strikes_few_writes_is_found() {
-    // The datagrams and pings alone would show it in one run of six.
+    // The datagrams and pings alone would show this corruption in only one run of six.
     let mesh = mesh_on_sim(2, "").with_fault("gpu2", "sim0:corrupt=0.0015");
     let run = mesh.args("-n 1 -s 16k --duration 4s --json").run().fails(&[]);
     assert_eq!(verdict(&run)["suspects"][0]["code"], "corrupt", "{run}");

@@ -1,6 +1,6 @@
 //! The verdict of a run, and the figures that say how much the run has shown.
 
-use super::infer::marks::Judge;
+use super::infer::marks::Analysis;
 use super::infer::reference::SIGMAS_PER_DEVIATION;
 use super::run::Findings;
 use super::samples::{LinkId, median, quantile};
@@ -57,7 +57,7 @@ pub struct Assessment {
     /// A hardware port that has no floor, because it does not report its link rate.
     pub unrated: Option<PortId>,
     /// Whether a pass depends on a speed that could not be judged.
-    pub lacks_speed: bool,
+    pub has_unjudged_speed: bool,
 }
 
 /// One port's timed writes on its own rail, as shares of its peers' usual bandwidth.
@@ -77,31 +77,32 @@ struct PortSpeed {
     /// The median upper bound, in the port's slower direction.
     high: f32,
     gap: f32,
-    /// Noise cannot move the median further than this.
+    /// The largest error in `high` that noise can cause.
     error: f32,
     peer_group: usize,
 }
 
 impl Assessment {
-    pub fn of(findings: &Findings, judge: &Judge) -> Self {
+    pub fn of(findings: &Findings, analysis: &Analysis) -> Self {
         let Findings { fabric, samples, inference, limits, .. } = findings;
         let codes = link_codes(findings);
-        let paces = paces(judge, &codes);
-        let is_blurred = |pace: &&PortSpeed| pace.gap > limits.margin / 2.0;
-        let mut cpu_bound: Vec<_> = paces.iter().filter(is_blurred).map(|pace| pace.port).collect();
-        let blurs_hardware = cpu_bound.iter().any(|&port| fabric.is_hardware(port));
+        let port_speeds = port_speeds(analysis, &codes);
+        let is_cpu_bound = |speed: &&PortSpeed| speed.gap > limits.margin / 2.0;
+        let mut cpu_bound: Vec<_> =
+            port_speeds.iter().filter(is_cpu_bound).map(|speed| speed.port).collect();
+        let is_hardware_cpu_bound = cpu_bound.iter().any(|&port| fabric.is_hardware(port));
         let unjudged = &inference.doubts.unjudged;
         if cpu_bound.is_empty() {
             cpu_bound.extend(unjudged.iter().flat_map(|&link| samples.link(link).ends));
         }
-        let lags = lags(judge, &paces);
+        let lags = lags(analysis, &port_speeds);
         let unrated = fabric.port_ids().find(|&port| {
             let needs_floor = limits.min_bandwidth.is_none() && fabric.is_hardware(port);
             needs_floor && fabric.is_usable(port) && fabric.capacity(port).is_none()
         });
-        let lacks_speed = !unjudged.is_empty()
+        let has_unjudged_speed = !unjudged.is_empty()
             || unrated.is_some()
-            || (blurs_hardware && limits.min_bandwidth.is_none())
+            || (is_hardware_cpu_bound && limits.min_bandwidth.is_none())
             || lags.iter().any(|lag| lag.behind >= limits.margin);
         let histories = || fabric.ports.iter().map(|port| &port.history);
         let mut assessment = Self {
@@ -110,7 +111,7 @@ impl Assessment {
             counts: [0; 3],
             all_links: count_all_links(findings),
             verified_bytes: histories().fold(0, |sum, one| sum.saturating_add(one.verified_bytes)),
-            smallest_slowdown: smallest_slowdown(judge, &paces),
+            smallest_slowdown: smallest_slowdown(analysis, &port_speeds),
             bit_error_rate: histories()
                 .filter(|history| history.packets > 0)
                 .map(|history| bit_error_rate(history.packets_lost, history.watched_bytes))
@@ -119,7 +120,7 @@ impl Assessment {
             lags,
             cpu_bound,
             unrated,
-            lacks_speed,
+            has_unjudged_speed,
         };
         for link in 0..samples.links.len() as LinkId {
             assessment.counts[assessment.state(findings, link) as usize] += 1;
@@ -145,13 +146,13 @@ impl Assessment {
         // If no host has started, the launch is more likely at fault than the hosts.
         let never_began = samples.tests.is_empty()
             && (cutoff.is_some() || fabric.hosts.iter().all(|host| host.absent.is_some()));
-        let is_whole = cutoff.is_none()
+        let is_complete = cutoff.is_none()
             && !samples.links.is_empty()
             && samples.failures.is_empty()
             && self.count(LinkState::Untested) == 0;
         if !inference.suspects.is_empty() && !never_began {
             Verdict::Fail
-        } else if is_whole && !self.lacks_speed && inference.widespread.is_empty() {
+        } else if is_complete && !self.has_unjudged_speed && inference.widespread.is_empty() {
             Verdict::Pass
         } else {
             Verdict::Inconclusive
@@ -190,19 +191,19 @@ fn count_all_links(findings: &Findings) -> usize {
 }
 
 /// Summarizes the speed of each port, from the links that no suspect explains.
-fn paces(judge: &Judge, codes: &[Codes]) -> Vec<PortSpeed> {
-    let Judge { fabric, samples, topology, .. } = judge;
+fn port_speeds(analysis: &Analysis, codes: &[Codes]) -> Vec<PortSpeed> {
+    let Analysis { fabric, samples, topology, .. } = analysis;
     let mut of_ports = vec![Shares::default(); fabric.ports.len()];
     for test in samples.tests.iter().filter(|test| codes[test.link as usize].is_empty()) {
         let ends = samples.link(test.link).ends;
-        let reference = judge.reference(test.link);
+        let reference = analysis.reference(test.link);
         let is_within_rail = fabric.port(ends[0]).rail == fabric.port(ends[1]).rail;
         if !is_within_rail {
             continue;
         }
         let Some(usual) = reference.mbit_per_s else { continue };
         let [Some(there), Some(back)] =
-            test.samples.each_ref().map(|one| judge.bandwidth(test.link, one))
+            test.samples.each_ref().map(|one| analysis.bandwidth(test.link, one))
         else {
             continue;
         };
@@ -244,46 +245,47 @@ impl Shares {
 }
 
 /// Compares each port with the median port of its rail, and each rail with the best similar rail.
-fn lags(judge: &Judge, paces: &[PortSpeed]) -> Vec<Lag> {
-    let rail_of = |pace: &PortSpeed| judge.fabric.port(pace.port).rail;
+fn lags(analysis: &Analysis, port_speeds: &[PortSpeed]) -> Vec<Lag> {
+    let rail_of = |speed: &PortSpeed| analysis.fabric.port(speed.port).rail;
     let mut lags = Vec::new();
     let mut note = |part: Part, high: f32, usual: f32, error: f32| {
         let behind = 1.0 - high / usual;
-        if behind >= (judge.limits.margin / 2.0).max(error) {
+        if behind >= (analysis.limits.margin / 2.0).max(error) {
             lags.push(Lag { part, behind });
         }
     };
-    let rails: Vec<_> = paces.chunk_by(|one, other| rail_of(one) == rail_of(other)).collect();
+    let rails: Vec<_> = port_speeds.chunk_by(|one, other| rail_of(one) == rail_of(other)).collect();
     // The reference comes from measured rates, and an upper bound may be far above those.
     let usual_of =
-        |rail: &[PortSpeed]| median(rail.iter().map(|pace| pace.high.min(1.0))).unwrap_or(0.0);
+        |rail: &[PortSpeed]| median(rail.iter().map(|speed| speed.high.min(1.0))).unwrap_or(0.0);
     let mut best = BTreeMap::<_, f32>::new();
     for rail in &rails {
         let most = best.entry(rail[0].peer_group).or_default();
         *most = most.max(usual_of(rail));
     }
     for rail in rails {
-        let high = median(rail.iter().map(|pace| pace.high)).unwrap_or(f32::INFINITY);
+        let high = median(rail.iter().map(|speed| speed.high)).unwrap_or(f32::INFINITY);
         // Each sample counts at both its ends, and the best rail's median has an error too.
         let error = 2.0 * rail[0].error / (rail.len() as f32).sqrt();
         note(Part::Rails([rail_of(&rail[0]); 2]), high, best[&rail[0].peer_group], error);
         let usual = usual_of(rail);
-        for pace in rail {
-            note(Part::Port(pace.port), pace.high, usual, pace.error * 2_f32.sqrt());
+        for speed in rail {
+            note(Part::Port(speed.port), speed.high, usual, speed.error * 2_f32.sqrt());
         }
     }
     lags
 }
 
 /// Returns `None` if some port has no peers, or has only lower bounds.
-fn smallest_slowdown(judge: &Judge, paces: &[PortSpeed]) -> Option<f32> {
+fn smallest_slowdown(analysis: &Analysis, port_speeds: &[PortSpeed]) -> Option<f32> {
     let mut sizes = BTreeMap::<_, usize>::new();
-    for pace in paces {
-        *sizes.entry(pace.peer_group).or_default() += 1;
+    for speed in port_speeds {
+        *sizes.entry(speed.peer_group).or_default() += 1;
     }
-    let of_port =
-        |pace: &PortSpeed| (judge.limits.margin / 2.0).max(pace.error * 2_f32.sqrt()) + pace.gap;
-    let worst = paces.iter().map(of_port).reduce(f32::max)?;
+    let of_port = |speed: &PortSpeed| {
+        (analysis.limits.margin / 2.0).max(speed.error * 2_f32.sqrt()) + speed.gap
+    };
+    let worst = port_speeds.iter().map(of_port).reduce(f32::max)?;
     (worst < 1.0 && sizes.values().all(|&ports| ports > 2)).then_some(worst)
 }
 

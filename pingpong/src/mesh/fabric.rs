@@ -159,7 +159,7 @@ impl Fabric {
         } else if let Some(last) = history.outages.last_mut() {
             last.up_s.get_or_insert(at_s);
         }
-        self.hosts[*host].inventory.ports[*position] = facts.clone().tamed();
+        self.hosts[*host].inventory.ports[*position] = facts.clone().sanitized();
     }
 
     pub fn add_counters(&mut self, id: PortId, grown: &Counters) {
@@ -198,16 +198,16 @@ impl Fabric {
         let card = |port: &PortFacts| Some(port.slot.as_ref()?.rsplit_once('.')?.0.to_owned());
         let ports = self.host_of(id).inventory.ports.iter();
         let sharing = ports.filter(|other| other.down.is_none() && card(other) == card(facts));
-        let pcie = facts.pcie_gbit_per_s.map(|whole| whole / sharing.count().max(1) as f64);
+        let pcie = facts.pcie_gbit_per_s.map(|total| total / sharing.count().max(1) as f64);
         // InfiniBand reports its signalling rate. Up to QDR, 8b/10b encoding takes a fifth of it.
-        let told = facts.gbit_per_s?;
-        let line = if !facts.ethernet && told <= 40.0 { 0.8 * told } else { told };
+        let reported = facts.gbit_per_s?;
+        let line = if !facts.ethernet && reported <= 40.0 { 0.8 * reported } else { reported };
         let gbit_per_s = line.min(pcie.unwrap_or(f64::INFINITY));
         (gbit_per_s > 0.0).then_some(gbit_per_s as f32 * 1e3)
     }
 
     /// For a missing port, finds the matching port of that host that has the other link layer.
-    pub fn in_other_mode(&self, id: PortId) -> Option<&PortFacts> {
+    pub fn with_other_link_layer(&self, id: PortId) -> Option<&PortFacts> {
         let FabricPort { host, rail, .. } = *self.port(id);
         let members = |rail: usize| self.rails[rail].iter().filter_map(|&port| self.facts(port));
         let is_like = |own: &PortFacts, other: &PortFacts| {
@@ -216,14 +216,14 @@ impl Fabric {
             is_same && own.number == other.number && own.ethernet != other.ethernet
         };
         // A port that belongs to another rail may have taken over the name of a missing adapter.
-        let is_at_home = |at: usize| {
+        let is_on_own_rail = |at: usize| {
             let mut own =
                 self.ports.iter().filter(|port| (port.host, port.position) == (host, Some(at)));
             own.any(|port| 2 * members(port.rail).count() > self.hosts.len())
         };
         let ports = self.hosts[host].inventory.ports.iter().enumerate();
         let mut alike = ports.filter(|(_, own)| members(rail).any(|other| is_like(own, other)));
-        alike.find(|&(at, _)| !is_at_home(at)).map(|(_, own)| own)
+        alike.find(|&(at, _)| !is_on_own_rail(at)).map(|(_, own)| own)
     }
 
     pub fn is_usable(&self, id: PortId) -> bool {

@@ -75,8 +75,8 @@ impl HostProblem {
 
 impl HostInventory {
     /// Limits the size and escapes all text, so that any rank's report is safe to keep and print.
-    pub fn tamed(mut self) -> Self {
-        self.ports = self.ports.into_iter().take(MAX_PORTS).map(PortFacts::tamed).collect();
+    pub fn sanitized(mut self) -> Self {
+        self.ports = self.ports.into_iter().take(MAX_PORTS).map(PortFacts::sanitized).collect();
         self.problems.truncate(MAX_PROBLEMS);
         for HostProblem { code, device, problem } in &mut self.problems {
             for text in [code, problem].into_iter().chain(device) {
@@ -89,7 +89,7 @@ impl HostInventory {
 
 impl PortFacts {
     /// Escapes all text, so that any rank's report is safe to print.
-    pub fn tamed(mut self) -> Self {
+    pub fn sanitized(mut self) -> Self {
         let Self { device, down, subnet, slot, interface, model, firmware, .. } = &mut self;
         for text in [down, subnet, slot, interface, model, firmware].into_iter().flatten() {
             *text = escape(text);

@@ -12,7 +12,7 @@ use super::topology::Part;
 use crate::measure::Obstacle;
 
 /// The bandwidth of a healthy 400 Gbit/s link.
-pub const SOUND_MBIT_PER_S: f32 = 385e3;
+pub const HEALTHY_MBIT_PER_S: f32 = 385e3;
 const SECONDS_PER_ROUND: f32 = 0.3;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -99,7 +99,7 @@ pub fn fabric(hosts: usize, rails: usize) -> Fabric {
     Fabric::new((0..hosts).map(host).collect())
 }
 
-pub fn sound(rtt_ns: u32, mbit_per_s: [f32; 2]) -> Test {
+pub fn healthy(rtt_ns: u32, mbit_per_s: [f32; 2]) -> Test {
     let sample = |rate| Sample {
         sent: 1000,
         packets: 1_000_000,
@@ -139,8 +139,9 @@ impl Planted {
     }
 
     fn noisy_rates(&mut self) -> [f32; 2] {
-        let mut rates =
-            self.normal_pair().map(|normal| SOUND_MBIT_PER_S * (1.0 + self.noise.spread * normal));
+        let mut rates = self
+            .normal_pair()
+            .map(|normal| HEALTHY_MBIT_PER_S * (1.0 + self.noise.spread * normal));
         if self.rng.f64() < self.noise.dips {
             for rate in &mut rates[[0..1, 1..2, 0..2][self.rng.usize(..3)].clone()] {
                 *rate *= 1.0 - 0.8 * self.rng.f32();
@@ -150,7 +151,7 @@ impl Planted {
     }
 
     fn measure(&mut self, fabric: &Fabric, ends: PortPair) -> Test {
-        let mut test = sound(self.rng.u32(3000..5000), self.noisy_rates());
+        let mut test = healthy(self.rng.u32(3000..5000), self.noisy_rates());
         for (_, fault) in self.faults.iter().filter(|(part, _)| part.is_crossed_by(fabric, ends)) {
             match *fault {
                 Fault::Silence => return silent(),

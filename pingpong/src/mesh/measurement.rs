@@ -11,7 +11,7 @@ const MAX_CAUSES: usize = 8;
 
 pub enum LinkOutcome {
     Measured(LinkMeasurement),
-    /// A port was down, or a host absent.
+    /// The test did not run, because a port was down or a host was absent.
     Skipped,
     /// The test could not run, for this reason. A failure says nothing about the link.
     Failed(String),

@@ -3,7 +3,7 @@
 use super::fabric::Fabric;
 use super::infer::Inference;
 use super::infer::doubts::Doubts;
-use super::infer::marks::Judge;
+use super::infer::marks::Analysis;
 use super::samples::{LinkId, Samples};
 use super::schedule::{self, PortId, PortPair};
 use super::suspect::{Code, Suspect};
@@ -17,9 +17,9 @@ const MAX_ROUNDS_FOR_PORTS: usize = 128;
 const ATTEMPTS_AT_AN_UNTESTED_LINK: u16 = 2;
 /// Each suspect is paired with this many similar suspects. Each pair gets several tests, so that a
 /// few noisy results cannot hide that the two belong to one group.
-const FELLOWS: usize = 2;
-const MEETINGS: u16 = 3;
-const MEETINGS_IN_NOISE: u16 = 9;
+const SIMILAR_SUSPECTS: usize = 2;
+const TESTS_OF_A_PAIR: u16 = 3;
+const TESTS_OF_A_NOISY_PAIR: u16 = 9;
 const MAX_DIAGNOSES: usize = 30;
 /// The number of rounds in the first step for ports in doubt. Each later step doubles the total.
 const FIRST_ROUNDS_FOR_PORTS: usize = 4;
@@ -35,14 +35,18 @@ pub struct Planner {
 
 impl Planner {
     /// Returns the next rounds of retests, or no rounds if the verdict is final.
-    pub fn next_rounds(&mut self, judge: &Judge, inference: &Inference) -> Vec<Vec<PortPair>> {
-        let Judge { fabric, samples, .. } = judge;
+    pub fn next_rounds(
+        &mut self,
+        analysis: &Analysis,
+        inference: &Inference,
+    ) -> Vec<Vec<PortPair>> {
+        let Analysis { fabric, samples, .. } = analysis;
         self.steps += 1;
         if self.steps > MAX_STEPS {
             return Vec::new();
         }
         let is_suspect = suspect_ports(fabric, &inference.suspects);
-        let mut pairs = introductions(fabric, samples, &inference.doubts);
+        let mut pairs = pair_similar_suspects(fabric, samples, &inference.doubts);
         for link in &samples.links {
             // A port that was down may be up again.
             if link.tests == 0 && link.attempts < ATTEMPTS_AT_AN_UNTESTED_LINK {
@@ -60,7 +64,7 @@ impl Planner {
         rounds.extend(self.rounds_for(fabric, &inference.doubts.ports, &is_suspect));
         rounds.retain(|round| !round.is_empty());
         if inference.doubts.needs_controls {
-            rounds = with_controls(judge, &inference.doubts, &is_suspect, rounds);
+            rounds = with_controls(analysis, &inference.doubts, &is_suspect, rounds);
         }
         rounds
     }
@@ -78,11 +82,11 @@ impl Planner {
         let first = self.rounds_for_ports;
         self.rounds_for_ports = (2 * first).clamp(FIRST_ROUNDS_FOR_PORTS, MAX_ROUNDS_FOR_PORTS);
         // A test with a faulty port says nothing about the other port.
-        let can_tell = |port: &PortId| {
+        let is_informative = |port: &PortId| {
             fabric.is_usable(*port) && (!is_suspect[*port as usize] || ports.contains(port))
         };
         let is_wanted = |ends: &PortPair| {
-            ends.iter().any(|end| ports.contains(end)) && ends.iter().all(can_tell)
+            ends.iter().any(|end| ports.contains(end)) && ends.iter().all(is_informative)
         };
         // Rounds 0 and 1 are skipped at first, because even a quick run has tested them.
         let round = |number: usize| {
@@ -107,25 +111,28 @@ fn suspect_ports(fabric: &Fabric, suspects: &[Suspect]) -> Vec<bool> {
 /// Pairs the similar suspects of a rail with each other, and with a healthy port. A quick run
 /// seldom pairs the hosts of one leaf switch, so each of them looks faulty by itself. So does a
 /// healthy host that was only paired with that leaf's hosts.
-fn introductions(fabric: &Fabric, samples: &Samples, doubts: &Doubts) -> Vec<PortPair> {
-    let mut meetings = BTreeMap::new();
+fn pair_similar_suspects(fabric: &Fabric, samples: &Samples, doubts: &Doubts) -> Vec<PortPair> {
+    let mut tests_wanted = BTreeMap::new();
     for (&(symptom, rail), suspects) in doubts.alike.iter().filter(|(_, all)| all.len() > 1) {
         let inside: BTreeSet<_> = suspects.iter().flatten().collect();
-        let is_sound = |port: &&PortId| fabric.is_usable(**port) && !inside.contains(port);
-        let sound = fabric.rails[rail].iter().filter(is_sound).cycle();
+        let is_healthy = |port: &&PortId| fabric.is_usable(**port) && !inside.contains(port);
+        let healthy = fabric.rails[rail].iter().filter(is_healthy).cycle();
         let ports: Vec<_> = suspects.iter().map(|ports| ports[0]).collect();
-        let count = if symptom.tolerated_share() > 0.0 { MEETINGS_IN_NOISE } else { MEETINGS };
+        let count =
+            if symptom.tolerated_share() > 0.0 { TESTS_OF_A_NOISY_PAIR } else { TESTS_OF_A_PAIR };
         for (at, &port) in ports.iter().enumerate() {
-            let fellows = ports[at + 1..].iter().take(FELLOWS);
-            meetings.extend(fellows.map(|&fellow| ([port, fellow], count)));
+            let similar = ports[at + 1..].iter().take(SIMILAR_SUSPECTS);
+            tests_wanted.extend(similar.map(|&other| ([port, other], count)));
         }
-        meetings.extend(ports.iter().zip(sound).map(|(&port, &peer)| ([port, peer], MEETINGS)));
+        tests_wanted.extend(
+            ports.iter().zip(healthy).map(|(&port, &peer)| ([port, peer], TESTS_OF_A_PAIR)),
+        );
     }
     let wanted = |(ends, count): (PortPair, u16)| {
         let attempts = samples.find_link(ends).map_or(0, |link| samples.link(link).attempts);
         std::iter::repeat_n(ends, count.saturating_sub(attempts).into())
     };
-    meetings.into_iter().filter(|(ends, _)| ends[0] != ends[1]).flat_map(wanted).collect()
+    tests_wanted.into_iter().filter(|(ends, _)| ends[0] != ends[1]).flat_map(wanted).collect()
 }
 
 /// Puts each pair in the first round in which both its ports are free.
@@ -155,13 +162,13 @@ pub fn pack(ports: usize, pairs: &[PortPair]) -> Vec<Vec<PortPair>> {
 /// whether all links are slow at that time. A control that shares a port with the round gets its
 /// own round, directly afterwards.
 fn with_controls(
-    judge: &Judge,
+    analysis: &Analysis,
     doubts: &Doubts,
     is_suspect: &[bool],
     rounds: Vec<Vec<PortPair>>,
 ) -> Vec<Vec<PortPair>> {
-    let Judge { fabric, topology, .. } = judge;
-    let controls = fastest_links(judge, doubts, is_suspect);
+    let Analysis { fabric, topology, .. } = analysis;
+    let controls = fastest_links(analysis, doubts, is_suspect);
     let mut all = Vec::new();
     for mut round in rounds {
         let groups: BTreeSet<_> = round
@@ -188,23 +195,23 @@ fn with_controls(
 
 /// Returns each peer group's fastest links, by the mean rate of their slower direction. Only links
 /// that are nearly as fast as the best one count.
-fn fastest_links(judge: &Judge, doubts: &Doubts, is_suspect: &[bool]) -> Vec<Vec<PortPair>> {
+fn fastest_links(analysis: &Analysis, doubts: &Doubts, is_suspect: &[bool]) -> Vec<Vec<PortPair>> {
     const NEARLY: f32 = 0.95;
-    let Judge { fabric, samples, topology, .. } = judge;
+    let Analysis { fabric, samples, topology, .. } = analysis;
     let mut means = vec![0.0; samples.links.len()];
     for test in &samples.tests {
         let [there, back] = test.samples.map(|sample| sample.mbit_per_s.unwrap_or(0.0));
         means[test.link as usize] += there.min(back) / f32::from(samples.link(test.link).tests);
     }
     let mean = |link: &LinkId| means[*link as usize];
-    let is_sound = |link: &LinkId| {
+    let is_healthy = |link: &LinkId| {
         let ends = samples.link(*link).ends;
         mean(link) > 0.0
             && !doubts.links.contains(link)
             && ends.iter().all(|&end| !is_suspect[end as usize])
     };
     let of_group = |group: &PeerGroup| {
-        let mut links: Vec<_> = group.links().filter(is_sound).collect();
+        let mut links: Vec<_> = group.links().filter(is_healthy).collect();
         let faster_first = |one: &LinkId, other: &LinkId| mean(other).total_cmp(&mean(one));
         if links.len() > CONTROLS {
             links.select_nth_unstable_by(CONTROLS, faster_first);
@@ -242,13 +249,13 @@ pub fn traces(fabric: &Fabric, suspects: &[Suspect]) -> Vec<PortPair> {
         let port = suspect.part.ports(fabric)[0];
         let own = fabric.port(port);
         for rail in (0..fabric.rails.len()).filter(|&rail| rail != own.rail && !is_dead(rail)) {
-            let will_do = |&&peer: &&PortId| {
+            let is_candidate = |&&peer: &&PortId| {
                 !is_suspect[peer as usize]
                     && fabric.is_usable(peer)
                     && fabric.port(peer).host != own.host
             };
             // Suspects take different peers, so that their tests can share a round.
-            let peer = fabric.rails[rail].iter().filter(will_do).cycle().nth(turn);
+            let peer = fabric.rails[rail].iter().filter(is_candidate).cycle().nth(turn);
             pairs.extend(peer.map(|&peer| [port, peer]));
         }
     }

@@ -20,7 +20,7 @@ pub fn find(hosts: &[&[PortFacts]]) -> Vec<Rail> {
     sorting.group_by(|port| port.subnet.clone());
     // Slots go before names, because the adapters after a missing one are renumbered.
     sorting.group_by(|port| Some(format!("{} {}", port.slot.as_ref()?, port.number)));
-    sorting.join_namesakes();
+    sorting.join_by_name();
     sorting.group_by(|port| Some(port.name()));
     sorting.fill_in_order();
     let mut rails = sorting.rails;
@@ -68,7 +68,7 @@ impl Sorting<'_> {
 
     /// Adds each remaining port to the rail whose ports have its name. A port that is down may have
     /// no subnet to match.
-    fn join_namesakes(&mut self) {
+    fn join_by_name(&mut self) {
         let key = |port: &PortFacts| (port.name(), port.ethernet);
         for rail in 0..self.rails.len() {
             let usual = commonest(self.members(rail).map(key)).map(|(usual, _)| usual);

@@ -1,7 +1,7 @@
 //! A whole run: test the schedule's rounds, infer, test what is in doubt, and infer again.
 
 use super::fabric::Fabric;
-use super::infer::marks::Judge;
+use super::infer::marks::Analysis;
 use super::infer::{Inference, infer};
 use super::measurement::{LinkMeasurement, LinkOutcome};
 use super::plan::{self, Planner};
@@ -21,10 +21,10 @@ pub enum RunPhase {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Cutoff {
     Interrupted,
-    /// This host's rank timed out waiting for the head. The head's longest stall was `held_up`.
-    HeadUnheard {
+    /// This host's rank timed out waiting for the head. The head's longest stall was `stalled`.
+    HeadTimedOut {
         host: usize,
-        held_up: Duration,
+        stalled: Duration,
     },
     /// Two processes have authenticated as this host's rank, so neither can be trusted.
     JoinedTwice {
@@ -76,7 +76,9 @@ pub fn run(fabric: Fabric, scope: Scope, limits: LinkLimits, tester: &mut impl T
     let mut run = Run { fabric, samples, limits, planner: Planner::default(), rounds: 0, tester };
     let (inference, cutoff) = match run.test_and_infer(rounds) {
         Ok(inference) => (inference, None),
-        Err(cutoff) => (infer(&Judge::new(&run.fabric, &run.samples, &run.limits)), Some(cutoff)),
+        Err(cutoff) => {
+            (infer(&Analysis::new(&run.fabric, &run.samples, &run.limits)), Some(cutoff))
+        }
     };
     let seconds = run.tester.seconds_into_run();
     let Run { fabric, samples, limits, .. } = run;
@@ -100,9 +102,9 @@ impl<T: Tester> Run<'_, T> {
     fn settle_doubts(&mut self) -> Result<Inference, Cutoff> {
         loop {
             self.tester.read_counters(&mut self.fabric)?;
-            let judge = Judge::new(&self.fabric, &self.samples, &self.limits);
-            let inference = infer(&judge);
-            let rounds = self.planner.next_rounds(&judge, &inference);
+            let analysis = Analysis::new(&self.fabric, &self.samples, &self.limits);
+            let inference = infer(&analysis);
+            let rounds = self.planner.next_rounds(&analysis, &inference);
             if rounds.is_empty() {
                 return Ok(inference);
             }

@@ -16,7 +16,7 @@ fn rounds_for(count: usize) -> usize {
 
 /// Returns one round's pairs by the circle method. All members but one form a ring, and are paired
 /// across an axis that turns with each round.
-fn meetings(count: usize, round: usize) -> impl Iterator<Item = [usize; 2]> {
+fn pairings(count: usize, round: usize) -> impl Iterator<Item = [usize; 2]> {
     let ring = rounds_for(count);
     let partners = move |step| match step {
         0 => [round, ring],
@@ -34,7 +34,7 @@ fn quick_rounds(all: usize) -> [usize; 4] {
 /// Returns the pairs of one rail in the given round. After the last round, the rounds repeat.
 pub fn round_on(rail: &[PortId], round: usize) -> impl Iterator<Item = PortPair> {
     let ports = |[one, other]: [usize; 2]| [rail[one.min(other)], rail[one.max(other)]];
-    meetings(rail.len(), round % rounds_for(rail.len()).max(1)).map(ports)
+    pairings(rail.len(), round % rounds_for(rail.len()).max(1)).map(ports)
 }
 
 pub fn rounds(rails: &[Vec<PortId>], scope: Scope) -> Vec<Vec<PortPair>> {
@@ -56,7 +56,7 @@ pub fn rounds(rails: &[Vec<PortId>], scope: Scope) -> Vec<Vec<PortPair>> {
 /// Pairs each port with the next host's port on another rail. The other rail changes each round.
 fn round_across(rails: &[Vec<PortId>], round: usize) -> Vec<PortPair> {
     let mut pairs = Vec::new();
-    for [one, other] in meetings(rails.len(), round) {
+    for [one, other] in pairings(rails.len(), round) {
         let next = rails[other].iter().cycle().skip(1).take(rails[other].len());
         pairs.extend(rails[one].iter().zip(next).map(|(&near, &far)| [near, far]));
     }

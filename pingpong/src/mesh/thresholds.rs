@@ -3,8 +3,8 @@
 use super::schedule::PortPair;
 use std::collections::HashMap;
 
-/// A part is slow if it is this far behind its peers, unless `--margin` says otherwise.
-/// NVIDIA's ClusterKit draws the same line.
+/// A part is slow if it is behind its peers by this share, unless `--margin` says otherwise.
+/// NVIDIA's ClusterKit uses the same threshold.
 pub const DEFAULT_MARGIN: f32 = 0.07;
 /// On hardware, a link must reach this share of what its ports can carry.
 pub const FLOOR: f32 = 0.70;
@@ -27,7 +27,7 @@ pub const ODDS_FOR_A_SUSPECT: f64 = 10_000.0;
 pub const ODDS_TO_RULE_OUT: f64 = 50.0;
 
 /// A port is retested until the results rule out a fault that shows in this share of its tests.
-pub const FITFUL_SHARE: f64 = 0.5;
+pub const INTERMITTENT_SHARE: f64 = 0.5;
 /// A result that is based on few tests is accepted once its links have had this many tests.
 pub const TESTS_TO_CONFIRM: u16 = 4;
 /// A fabric counts as free of noise if this many tests are all good.

@@ -2,7 +2,7 @@
 //! benchmark prints the table in docs/mesh.md.
 
 use super::assessment::{Assessment, Verdict};
-use super::infer::marks::Judge;
+use super::infer::marks::Analysis;
 use super::made_up::{self, Fault, Noise, Planted};
 use super::run::run;
 use super::schedule::Scope;
@@ -47,11 +47,11 @@ pub fn trial(scenario: Scenario, hosts: usize, noise: Noise, seed: u64) -> Trial
         run(made_up::fabric(hosts, rails), Scope::default(), LinkLimits::default(), &mut planted);
     let suspects = &findings.inference.suspects;
     let named: BTreeSet<_> = suspects.iter().map(|one| (one.part.clone(), one.code)).collect();
-    let judge = Judge::new(&findings.fabric, &findings.samples, &findings.limits);
+    let analysis = Analysis::new(&findings.fabric, &findings.samples, &findings.limits);
     let verdict = if expected.is_empty() { Verdict::Pass } else { Verdict::Fail };
     let is_exact = named == expected
         && suspects.iter().all(|suspect| suspect.alternatives.is_empty())
-        && Assessment::of(&findings, &judge).verdict == verdict;
+        && Assessment::of(&findings, &analysis).verdict == verdict;
     TrialOutcome {
         is_exact,
         tests_per_link: planted.tests as f64 / findings.samples.links.len() as f64,

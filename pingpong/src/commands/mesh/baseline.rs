@@ -13,7 +13,7 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
-/// A verdict with many suspects is the longest line.
+/// The longest line of a baseline is a verdict with many suspects.
 const MAX_LINE_BYTES: u64 = 256 << 20;
 const MAX_LINKS: u64 = 1 << 25;
 const MAX_PLACES: u64 = 1 << 20;
@@ -69,7 +69,7 @@ impl Baseline {
             Error::rule(format!("--baseline: {} {what}", escape(&path.to_string_lossy())))
         };
         let mut links = 0;
-        let mut is_whole = false;
+        let mut is_complete = false;
         for number in 1.. {
             bytes.clear();
             let read = (&mut file).take(MAX_LINE_BYTES).read_until(b'\n', &mut bytes);
@@ -87,8 +87,8 @@ impl Baseline {
                 wrong(format!("is not what `mesh --json` prints, at line {number}"))
             })?;
             // A baseline that lacks some links would let the loss of their ports pass.
-            is_whole = line.r#type == "verdict" && line.links == Some(links);
-            if is_whole && line.complete != Some(true) {
+            is_complete = line.r#type == "verdict" && line.links == Some(links);
+            if is_complete && line.complete != Some(true) {
                 return Err(wrong("comes from a run that was interrupted".into()));
             }
             if line.r#type == "link" {
@@ -96,7 +96,7 @@ impl Baseline {
                 baseline.add(line)?;
             }
         }
-        if !is_whole {
+        if !is_complete {
             Err(wrong("is not one whole run; use the complete output of one `mesh --json`".into()))
         } else if baseline.links.is_empty() {
             Err(wrong("has no link with a measured speed".into()))
@@ -143,7 +143,7 @@ impl Baseline {
             Some(([near?.min(far?), near?.max(far?)], speed))
         });
         let mut known: HashMap<_, _> = known.collect();
-        level_off(fabric, &mut known);
+        cap_at_rail_median(fabric, &mut known);
         if known.is_empty() && !fabric.ports.is_empty() {
             return Err(Error::rule("--baseline has no link of these hosts and devices"));
         }
@@ -172,8 +172,8 @@ impl Baseline {
         }
     }
 
-    /// A missing host is not a fault, because a part of a cluster may be tested against the baseline
-    /// of the whole cluster.
+    /// A missing host is not a fault, because a part of a cluster may be tested against the
+    /// baseline of the whole cluster.
     fn note_missing_hosts(&self, fabric: &mut Fabric) {
         let mut left_out: BTreeSet<_> = self.places.keys().map(|(host, ..)| host).collect();
         for host in &fabric.hosts {
@@ -185,7 +185,7 @@ impl Baseline {
 
 /// Caps each link's figure at its rail's median, because a single figure may have been high by
 /// luck.
-fn level_off(fabric: &Fabric, speeds: &mut HashMap<PortPair, Speed>) {
+fn cap_at_rail_median(fabric: &Fabric, speeds: &mut HashMap<PortPair, Speed>) {
     let mut of_rails = HashMap::<_, Vec<_>>::new();
     for (&ends, speed) in &*speeds {
         of_rails.entry(fabric.rails_of(ends)).or_default().push(speed.mbit_per_s);

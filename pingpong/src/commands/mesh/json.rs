@@ -184,7 +184,7 @@ fn suspect(summary: &Summary, suspect: &Suspect) -> Value {
         ("reaches_rail", json!(suspect.reaches)),
         ("alternatives", json!(alternatives)),
         ("causes", json!(summary.causes(suspect))),
-        ("text", json!(summary.accusation(suspect))),
+        ("text", json!(summary.suspect_line(suspect))),
     ] {
         fields[name] = value;
     }

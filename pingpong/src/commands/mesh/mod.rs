@@ -1,6 +1,5 @@
 //! The command `ibv_pingpong mesh`.
 
-mod accusation;
 mod baseline;
 mod host_checks;
 pub mod json;
@@ -8,6 +7,7 @@ pub mod metrics;
 mod options;
 pub mod page;
 pub mod summary;
+mod suspect_line;
 pub mod terminal;
 #[cfg(test)]
 mod tests;
@@ -42,7 +42,7 @@ use summary::Summary;
 use terminal::ProgressLine;
 
 /// How long a head that cannot run waits for its ranks, so that it can dismiss them.
-const LAST_CALL: Duration = Duration::from_secs(3);
+const DISMISSAL_WAIT: Duration = Duration::from_secs(3);
 
 /// The exit status of a mesh that has ended in an error.
 pub const COULD_NOT_TEST: u8 = Verdict::Inconclusive as u8;
@@ -91,16 +91,17 @@ pub fn main(arguments: &[OsString]) -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     };
     let role = MeshRole::of(&asked).inspect_err(announce)?;
-    // A launcher may end the job at the first status that is not 0, so only the head gives the verdict.
+    // A launcher may end the job at the first non-zero status, so only the head's status gives the
+    // verdict.
     let tested = match role {
         MeshRole::RankUnderSsh => {
-            rank::answer_head(host_checks::inventory)?;
+            rank::run_under_ssh(host_checks::inventory)?;
             return Ok(ExitCode::SUCCESS);
         }
         MeshRole::Rank { job, secret, head, name } => {
             let head = (head.as_str(), asked.port);
             let wait = asked.start_timeout;
-            rank::call_head(&job, &secret, head, name, wait, host_checks::inventory)?;
+            rank::run_under_launcher(&job, &secret, head, name, wait, host_checks::inventory)?;
             return Ok(ExitCode::SUCCESS);
         }
         MeshRole::HeadOfSsh(hosts) => lead_through_ssh(hosts, &asked),
@@ -138,7 +139,7 @@ impl<'asked> MeshRole<'asked> {
 }
 
 fn lead_through_ssh(hosts: &[String], asked: &Asked) -> Result<Tested> {
-    let path = std::env::current_exe().map_err(rank::system("find this program"))?;
+    let path = std::env::current_exe().map_err(rank::system_error("find this program"))?;
     let path = path.to_str().and_then(|path| shlex::try_quote(path).ok());
     let path = path.ok_or_else(|| Error::rule("this program's path cannot be given to a shell"))?;
     let files = Files::open(asked)?;
@@ -155,11 +156,18 @@ fn lead_job(job: LauncherJob, secret: Secret, name: String, asked: &Asked) -> Re
     let mut ranks = Ranks::listening(&job, secret.clone(), listener, asked.setup.clone());
     let own = bind.map_or("127.0.0.1".into(), |address| address.to_string());
     thread::spawn(move || {
-        rank::call_head(&job, &secret, (&own, port), name, start_timeout, host_checks::inventory)
+        rank::run_under_launcher(
+            &job,
+            &secret,
+            (&own, port),
+            name,
+            start_timeout,
+            host_checks::inventory,
+        )
     });
     // The ranks get a moment to join and be dismissed, so that they do not wait for a head that has
     // given up.
-    let files = files.inspect_err(|_| drop(ranks.wait_for_ranks(LAST_CALL, |_| true)))?;
+    let files = files.inspect_err(|_| drop(ranks.wait_for_ranks(DISMISSAL_WAIT, |_| true)))?;
     lead(ranks, asked, files)
 }
 

@@ -44,7 +44,7 @@ pub fn begin(path: &Path) -> Result<OutputFile> {
 pub fn write(summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
     let Summary { fabric, ports, .. } = summary;
     let shown = summary.suspects.iter().take(SUSPECTS_SHOWN);
-    let mut suspects: Vec<_> = shown.map(|one| summary.accusation(one)).collect();
+    let mut suspects: Vec<_> = shown.map(|one| summary.suspect_line(one)).collect();
     let more = summary.suspects.len() - suspects.len();
     if more > 0 {
         suspects.push(format!("and {} more", words::number(more as u64)));
@@ -61,7 +61,7 @@ pub fn write(summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
         "time": Circumstances::default().stamped(String::new()).time,
         "pass": summary.assessment.verdict == Verdict::Pass,
         "verdict": summary.first_line(),
-        "proof": summary.proof_lines().join(" "),
+        "proof": summary.assessment_lines().join(" "),
         "codes": Code::ALL,
         "suspects": suspects,
         "notes": summary.notes(),

@@ -2,7 +2,7 @@
 
 use crate::mesh::assessment::Assessment;
 use crate::mesh::fabric::Fabric;
-use crate::mesh::infer::marks::{Judge, Mark};
+use crate::mesh::infer::marks::{Analysis, Mark};
 use crate::mesh::run::Findings;
 use crate::mesh::samples::{LinkId, Sample, Samples, Test, median};
 use crate::mesh::suspect::{Code, Suspect};
@@ -15,7 +15,7 @@ pub struct Summary<'run> {
     pub fabric: &'run Fabric,
     pub samples: &'run Samples,
     pub suspects: &'run [Suspect],
-    pub judge: Judge<'run>,
+    pub analysis: Analysis<'run>,
     pub assessment: Assessment,
     pub ports: Vec<PortSummary>,
     /// The codes that `--ignore` has kept from failing the run.
@@ -114,15 +114,15 @@ fn index_tests_by_link(samples: &Samples) -> (Vec<u32>, Vec<u32>) {
 impl<'run> Summary<'run> {
     pub fn of(findings: &'run Findings, started: SystemTime) -> Self {
         let Findings { fabric, samples, limits, inference, .. } = findings;
-        let judge = Judge::new(fabric, samples, limits);
+        let analysis = Analysis::new(fabric, samples, limits);
         let (tests_by_link, first_tests) = index_tests_by_link(samples);
         let mut summary = Self {
             findings,
             fabric,
             samples,
             suspects: &inference.suspects,
-            assessment: Assessment::of(findings, &judge),
-            judge,
+            assessment: Assessment::of(findings, &analysis),
+            analysis,
             ports: Vec::new(),
             ignored: Vec::new(),
             started,
@@ -183,7 +183,7 @@ impl<'run> Summary<'run> {
     fn suspect_samples(&self, suspect: &Suspect) -> Vec<SuspectSample<'run>> {
         let mut suspect_samples = Vec::new();
         for test in suspect.links.iter().flat_map(|&link| self.tests_of(link)) {
-            let marks = suspect.symptom.map(|symptom| self.judge.mark(symptom, test));
+            let marks = suspect.symptom.map(|symptom| self.analysis.mark(symptom, test));
             let ends = self.samples.link(test.link).ends;
             for (sender, sample) in test.samples.iter().enumerate() {
                 let direction = match &suspect.part {

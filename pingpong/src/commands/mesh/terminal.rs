@@ -25,10 +25,11 @@ pub struct Screen {
 
 impl Screen {
     pub fn of_output() -> Self {
-        let told = std::env::var("COLUMNS").ok().and_then(|columns| columns.parse().ok());
+        let from_environment =
+            std::env::var("COLUMNS").ok().and_then(|columns| columns.parse().ok());
         let plain = std::env::var_os("NO_COLOR").is_some_and(|set| !set.is_empty());
         Self {
-            columns: told.or_else(os::terminal_columns).unwrap_or(80),
+            columns: from_environment.or_else(os::terminal_columns).unwrap_or(80),
             colour: io::stdout().is_terminal() && !plain,
         }
     }
@@ -41,9 +42,9 @@ pub fn text(summary: &Summary, screen: Screen) -> String {
         Some(format!("and {} more; --json lists them all", words::number(others as u64)))
     };
     let mut lines = vec![summary.first_line()];
-    lines.extend(summary.suspects.iter().take(LINES_SHOWN).map(|one| summary.accusation(one)));
+    lines.extend(summary.suspects.iter().take(LINES_SHOWN).map(|one| summary.suspect_line(one)));
     lines.extend(more(summary.suspects.len()));
-    lines.extend(summary.proof_lines());
+    lines.extend(summary.assessment_lines());
     if !summary.fabric.rails.is_empty() {
         lines.push(String::new());
         lines.extend(heat_map(summary, screen));
@@ -58,7 +59,7 @@ pub fn text(summary: &Summary, screen: Screen) -> String {
 
 fn letter(code: Code) -> char {
     match code {
-        // A miscabled port has the M.
+        // The letter M already stands for `miscabled`.
         Code::Misconfigured => '!',
         _ => char::from(code.name().as_bytes()[0].to_ascii_uppercase()),
     }

@@ -15,9 +15,9 @@ fn summary(findings: &Findings) -> Summary<'_> {
     Summary::of(findings, SystemTime::UNIX_EPOCH)
 }
 
-fn accusations(findings: &Findings) -> Vec<String> {
+fn suspect_lines(findings: &Findings) -> Vec<String> {
     let summary = summary(findings);
-    summary.suspects.iter().map(|suspect| summary.accusation(suspect)).collect()
+    summary.suspects.iter().map(|suspect| summary.suspect_line(suspect)).collect()
 }
 
 #[test]
@@ -35,7 +35,7 @@ fn a_port_is_in_the_other_mode_only_if_it_is_not_another_rails() {
         "gpu00 (rail 0): absent: mlx5_0 is missing; 5 other hosts have it",
         "gpu01 (rail 0): absent: its rocep1s0 is on Ethernet, but 5 other hosts have InfiniBand",
     ];
-    assert_eq!(accusations(&planted(Fabric::new(hosts), Scope::default(), vec![])), expected);
+    assert_eq!(suspect_lines(&planted(Fabric::new(hosts), Scope::default(), vec![])), expected);
 }
 
 #[test]
@@ -51,7 +51,7 @@ fn a_loss_that_is_allowed_still_explains_a_slow_port() {
                 test.samples = test.samples.map(|sample| Sample { lost, ..sample });
             }
         });
-        let text = accusations(&findings).concat();
+        let text = suspect_lines(&findings).concat();
         assert!(
             text.starts_with("gpu00 mlx5_0 (rail 0): slow") && text.ends_with(ending),
             "{text}"
@@ -73,7 +73,7 @@ fn a_loss_names_its_direction_and_counts_only_that() {
             }
         });
         assert_eq!(
-            accusations(&findings),
+            suspect_lines(&findings),
             [format!("gpu02 mlx5_0 (rail 0): {words}; check its cable")]
         );
     }
@@ -87,11 +87,12 @@ fn a_flap_has_its_times_and_errors_their_counter_and_rate() {
         (Part::Port(2), Fault::Errors { round: 0 }),
     ];
     let expected = [
-        "gpu01 mlx5_0 (rail 0): flap: was down 2 times: at 00:00:00.300 for 0.02 s and at 00:00:00.600 \
-         for 0.02 s (UTC); check its cable and transceivers",
-        "gpu02 mlx5_0 (rail 0): errors: symbol_error grew by 3 (2 a second); check its cable and transceivers",
+        "gpu01 mlx5_0 (rail 0): flap: was down 2 times: at 00:00:00.300 for 0.02 s \
+         and at 00:00:00.600 for 0.02 s (UTC); check its cable and transceivers",
+        "gpu02 mlx5_0 (rail 0): errors: symbol_error grew by 3 (2 a second); \
+         check its cable and transceivers",
     ];
-    assert_eq!(accusations(&planted(made_up::fabric(6, 1), Scope::default(), faults)), expected);
+    assert_eq!(suspect_lines(&planted(made_up::fabric(6, 1), Scope::default(), faults)), expected);
 }
 
 #[test]

@@ -27,7 +27,7 @@ impl Summary<'_> {
         if self.assessment.verdict == Verdict::Fail {
             pieces.push(counted(self.suspects.len(), "suspect"));
         }
-        pieces.extend(self.findings.cutoff.map(|cutoff| self.why_cut_off(cutoff)));
+        pieces.extend(self.findings.cutoff.map(|cutoff| self.cutoff_reason(cutoff)));
         if !self.samples.failures.is_empty() {
             pieces.push("some tests could not run (see the notes)".into());
         }
@@ -40,7 +40,7 @@ impl Summary<'_> {
             let share = percent(tally.bad_share());
             pieces.push(format!("{share} of the scheduled tests {what}, with no clear suspect"));
         }
-        if self.assessment.lacks_speed && self.findings.cutoff.is_none() {
+        if self.assessment.has_unjudged_speed && self.findings.cutoff.is_none() {
             pieces.push("speed could not be judged".into());
         }
         format!("{}: {}", word(self.assessment.verdict), pieces.join("; "))
@@ -66,26 +66,26 @@ impl Summary<'_> {
         text
     }
 
-    fn why_cut_off(&self, cutoff: Cutoff) -> String {
+    fn cutoff_reason(&self, cutoff: Cutoff) -> String {
         match cutoff {
             Cutoff::Interrupted => "the run was interrupted".into(),
             Cutoff::JoinedTwice { host } => format!(
                 "rank {host} has joined twice; is another of your jobs using this head and port?"
             ),
-            Cutoff::HeadUnheard { host, held_up } if held_up.is_zero() => format!(
+            Cutoff::HeadTimedOut { host, stalled } if stalled.is_zero() => format!(
                 "the head's messages did not reach {}, so that rank exited; check the network \
                  between the two hosts",
                 self.fabric.hosts[host].name
             ),
-            Cutoff::HeadUnheard { held_up, .. } => format!(
+            Cutoff::HeadTimedOut { stalled, .. } => format!(
                 "the head was stopped or starved of CPU for {} s, so the ranks exited",
-                held_up.as_secs()
+                stalled.as_secs()
             ),
         }
     }
 
     /// Returns one sentence for each thing that the run has shown, or could not show.
-    pub fn proof_lines(&self) -> Vec<String> {
+    pub fn assessment_lines(&self) -> Vec<String> {
         let tested = self.samples.links.len() - self.assessment.count(LinkState::Untested);
         if tested == 0 {
             return Vec::new();
@@ -125,7 +125,7 @@ impl Summary<'_> {
             let hosts = list(busy.iter().map(|&host| &self.fabric.hosts[host].name));
             let is_hardware =
                 self.assessment.cpu_bound.iter().any(|&port| self.fabric.is_hardware(port));
-            let advice = match (is_hardware, self.judge.limits.host_bound) {
+            let advice = match (is_hardware, self.analysis.limits.host_bound) {
                 (true, true) => " Run without -c, and with -s 64k or more.",
                 (true, false) => " Give each port an idle core, and run without -e.",
                 (false, _) => "",
@@ -155,7 +155,7 @@ impl Summary<'_> {
                 }
                 None => "The ports' speeds could not be compared.".into(),
             });
-            if self.judge.limits.min_bandwidth.is_some() {
+            if self.analysis.limits.min_bandwidth.is_some() {
                 lines.push("Every link reached --min-bw.".into());
             } else if self.fabric.port_ids().all(|port| self.fabric.is_hardware(port)) {
                 lines
@@ -171,7 +171,7 @@ impl Summary<'_> {
             Part::Port(port) => self.ports[port as usize].name.clone(),
             _ => self.part(&lag.part),
         };
-        let margin = self.judge.limits.margin;
+        let margin = self.analysis.limits.margin;
         let ending = if lag.behind < margin {
             format!("within the margin of {}", percent(margin))
         } else {
@@ -203,16 +203,18 @@ impl Summary<'_> {
             _ => self.lag(lag),
         }));
         notes.extend((0..self.fabric.rails.len()).filter_map(|rail| self.congestion(rail)));
-        let mut remarks = BTreeMap::<&str, Vec<_>>::new();
+        let mut hosts_by_note = BTreeMap::<&str, Vec<_>>::new();
         for host in &self.fabric.hosts {
             for problem in host.inventory.problems.iter().filter(|problem| !problem.is_fault()) {
-                remarks.entry(&problem.problem).or_default().push(&host.name);
+                hosts_by_note.entry(&problem.problem).or_default().push(&host.name);
             }
         }
         for host in &self.fabric.left_out {
-            remarks.entry(LEFT_OUT).or_default().push(host);
+            hosts_by_note.entry(LEFT_OUT).or_default().push(host);
         }
-        notes.extend(remarks.into_iter().map(|(text, hosts)| format!("{}: {text}", list(hosts))));
+        notes.extend(
+            hosts_by_note.into_iter().map(|(text, hosts)| format!("{}: {text}", list(hosts))),
+        );
         notes
     }
 

@@ -1,13 +1,13 @@
 //! Where more tests could change the verdict.
 
 use super::explain::Explanation;
-use super::marks::{Judge, LinkMarks};
+use super::marks::{Analysis, LinkMarks};
 use super::reference::SIGMAS_PER_DEVIATION;
 use crate::mesh::samples::{LinkId, median};
 use crate::mesh::schedule::PortId;
 use crate::mesh::suspect::{Symptom, TestTally};
 use crate::mesh::thresholds::{
-    FITFUL_SHARE, ODDS_TO_RULE_OUT, SIGMAS, STEADY_SHARE, TESTS_TO_CONFIRM,
+    INTERMITTENT_SHARE, ODDS_TO_RULE_OUT, SIGMAS, STEADY_SHARE, TESTS_TO_CONFIRM,
 };
 use crate::mesh::topology::Part;
 use std::collections::{BTreeMap, BTreeSet};
@@ -36,7 +36,7 @@ impl Doubts {
     /// suspects in `found` do not explain.
     pub(super) fn consider(
         &mut self,
-        judge: &Judge,
+        analysis: &Analysis,
         symptom: Symptom,
         peers: usize,
         marks: &[LinkMarks],
@@ -44,13 +44,13 @@ impl Doubts {
     ) {
         let before = self.links.len() + self.ports.len();
         for explanation in found {
-            self.consider_suspect(judge, symptom, explanation);
+            self.consider_suspect(analysis, symptom, explanation);
         }
         if symptom.tolerated_share() > 0.0 {
-            self.consider_rest(judge, symptom, peers, marks);
+            self.consider_rest(analysis, symptom, peers, marks);
             if symptom == Symptom::BehindPeers {
-                self.consider_lower_bounds(judge, peers, marks);
-                self.links.extend(judge.references[peers].unconfirmed_link);
+                self.consider_lower_bounds(analysis, peers, marks);
+                self.links.extend(analysis.references[peers].unconfirmed_link);
             }
             self.needs_controls |= self.links.len() + self.ports.len() > before;
         }
@@ -58,7 +58,7 @@ impl Doubts {
 
     fn consider_rest(
         &mut self,
-        judge: &Judge,
+        analysis: &Analysis,
         symptom: Symptom,
         peers: usize,
         marks: &[LinkMarks],
@@ -68,10 +68,10 @@ impl Doubts {
             Symptom::BelowMinBandwidth | Symptom::AboveMaxRtt | Symptom::BelowFloor
         );
         let mut rest = TestTally::default();
-        let mut of_ports = vec![TestTally::default(); judge.fabric.ports.len()];
-        for id in judge.topology.peer_groups[peers].links() {
+        let mut of_ports = vec![TestTally::default(); analysis.fabric.ports.len()];
+        for id in analysis.topology.peer_groups[peers].links() {
             let LinkMarks { tally, is_proven, slow_with_peers } = marks[id as usize];
-            let link = judge.samples.link(id);
+            let link = analysis.samples.link(id);
             rest += tally;
             for end in link.ends {
                 of_ports[end as usize] += tally;
@@ -95,14 +95,14 @@ impl Doubts {
 
     /// Retests a port whose best rate is far below its peers' best, even if its CPU may explain
     /// that. Retests put less load on the host, so they may give exact rates.
-    fn consider_lower_bounds(&mut self, judge: &Judge, peers: usize, marks: &[LinkMarks]) {
+    fn consider_lower_bounds(&mut self, analysis: &Analysis, peers: usize, marks: &[LinkMarks]) {
         let is_open = |link: LinkId| {
-            marks[link as usize].tally.total() > 0 && judge.topology.peer_group_of(link) == peers
+            marks[link as usize].tally.total() > 0 && analysis.topology.peer_group_of(link) == peers
         };
-        let mut best = vec![0.0_f32; judge.fabric.ports.len()];
-        for test in judge.samples.tests.iter().filter(|test| is_open(test.link)) {
+        let mut best = vec![0.0_f32; analysis.fabric.ports.len()];
+        for test in analysis.samples.tests.iter().filter(|test| is_open(test.link)) {
             let [there, back] = test.samples.map(|sample| sample.mbit_per_s.unwrap_or(0.0));
-            for end in judge.samples.link(test.link).ends {
+            for end in analysis.samples.link(test.link).ends {
                 best[end as usize] = best[end as usize].max(there.min(back));
             }
         }
@@ -110,25 +110,34 @@ impl Doubts {
         let Some(usual) = median(rates()) else { return };
         let deviation = median(rates().map(|rate| (rate - usual).abs())).unwrap_or(0.0);
         let least =
-            usual - (judge.limits.margin * usual).max(SIGMAS * SIGMAS_PER_DEVIATION * deviation);
+            usual - (analysis.limits.margin * usual).max(SIGMAS * SIGMAS_PER_DEVIATION * deviation);
         for (_, port) in best.iter().zip(0..).filter(|&(&rate, _)| rate > 0.0 && rate < least) {
-            let is_new =
-                |&link: &LinkId| is_open(link) && judge.samples.link(link).tests < TESTS_TO_CONFIRM;
-            self.links.extend(judge.samples.links_of(port).filter(is_new));
+            let is_new = |&link: &LinkId| {
+                is_open(link) && analysis.samples.link(link).tests < TESTS_TO_CONFIRM
+            };
+            self.links.extend(analysis.samples.links_of(port).filter(is_new));
         }
     }
 
-    fn consider_suspect(&mut self, judge: &Judge, symptom: Symptom, explanation: &Explanation) {
+    fn consider_suspect(
+        &mut self,
+        analysis: &Analysis,
+        symptom: Symptom,
+        explanation: &Explanation,
+    ) {
         let suspect = &explanation.suspect;
         if suspect.part.has_an_inside() {
-            let ports = suspect.part.ports(judge.fabric);
-            self.alike.entry((symptom, judge.fabric.port(ports[0]).rail)).or_default().push(ports);
+            let ports = suspect.part.ports(analysis.fabric);
+            self.alike
+                .entry((symptom, analysis.fabric.port(ports[0]).rail))
+                .or_default()
+                .push(ports);
         }
         let may_be_noise = symptom.tolerated_share() > 0.0 && !explanation.is_significant;
         let is_link = matches!(suspect.part, Part::Link(_));
         let is_little = suspect.tally.bad < 4 * u32::from(TESTS_TO_CONFIRM);
         if is_link || (is_little && (may_be_noise || !suspect.alternatives.is_empty())) {
-            let is_new = |link: &&LinkId| judge.samples.link(**link).tests < TESTS_TO_CONFIRM;
+            let is_new = |link: &&LinkId| analysis.samples.link(**link).tests < TESTS_TO_CONFIRM;
             self.links.extend(suspect.links.iter().filter(is_new));
         }
         // An intermittent fault of a larger part may really be in ports that have had too few
@@ -140,19 +149,20 @@ impl Doubts {
         };
         if may_stand_in && suspect.tally.good > 0 {
             let needs_tests = |&port: &PortId| {
-                let links = judge.samples.links_of(port).map(|link| judge.samples.link(link));
+                let links = analysis.samples.links_of(port).map(|link| analysis.samples.link(link));
                 let others = links.filter(|link| suspect.part != Part::Link(link.ends));
                 (1..TESTS_TO_TELL_APART).contains(&others.map(|link| u32::from(link.tests)).sum())
             };
-            self.ports.extend(suspect.part.ports(judge.fabric).into_iter().filter(needs_tests));
+            self.ports.extend(suspect.part.ports(analysis.fabric).into_iter().filter(needs_tests));
         }
     }
 }
 
 /// Runs a sequential test of whether a port has a fault on top of the noise in the `rest`.
 fn may_be_faulty(symptom: Symptom, own: TestTally, rest: TestTally) -> bool {
-    let spoiled = if symptom.counts_only_if_steady() { STEADY_SHARE } else { FITFUL_SHARE };
-    let faulty = rest.bad_share() + (1.0 - rest.bad_share()) * spoiled;
+    let fault_share =
+        if symptom.counts_only_if_steady() { STEADY_SHARE } else { INTERMITTENT_SHARE };
+    let faulty = rest.bad_share() + (1.0 - rest.bad_share()) * fault_share;
     let is_ruled_out = own.bad_share() < faulty
         && own.surprise_at(faulty) - own.surprise() > ODDS_TO_RULE_OUT.ln();
     own.bad > 0 && rest.total() > 0 && !is_ruled_out

@@ -6,7 +6,7 @@
 //! more bad tests than the rest, or while the rest has more than noise may cause.
 
 use super::groups;
-use super::marks::{Judge, LinkMarks};
+use super::marks::{Analysis, LinkMarks};
 use crate::mesh::samples::LinkId;
 use crate::mesh::schedule::PortId;
 use crate::mesh::suspect::{Suspect, Symptom, TestTally};
@@ -29,7 +29,8 @@ struct PartCandidate {
     /// The tally of the unexplained links that cross the part.
     tally: TestTally,
     bad_links: usize,
-    /// With fewer bad links, those links are the better explanation.
+    /// If the part has fewer bad links than this number, the links themselves are the better
+    /// explanation.
     least_bad_links: usize,
 }
 
@@ -79,7 +80,7 @@ fn stands_out(own: TestTally, rest: TestTally, price: f64) -> bool {
 }
 
 struct Search<'run> {
-    judge: &'run Judge<'run>,
+    analysis: &'run Analysis<'run>,
     symptom: Symptom,
     peers: usize,
     marks: &'run mut [LinkMarks],
@@ -98,16 +99,17 @@ struct Search<'run> {
 /// Explains a symptom in one peer group, and clears the `marks` of every link that it explains.
 /// `bad_cables` are the ports whose counters show physical errors.
 pub fn explain(
-    judge: &Judge,
+    analysis: &Analysis,
     symptom: Symptom,
     peers: usize,
     bad_cables: &[Part],
     marks: &mut [LinkMarks],
 ) -> Vec<Explanation> {
-    if judge.topology.peer_groups[peers].links().all(|link| marks[link as usize].tally.bad == 0) {
+    if analysis.topology.peer_groups[peers].links().all(|link| marks[link as usize].tally.bad == 0)
+    {
         return Vec::new();
     }
-    let mut search = Search::new(judge, symptom, peers, marks);
+    let mut search = Search::new(analysis, symptom, peers, marks);
     if matches!(symptom, Symptom::Loss | Symptom::Silence) {
         // A port with physical errors is the obvious cause of lost packets, so naming it is free.
         for known in search.candidates.iter_mut().filter(|one| bad_cables.contains(&one.part)) {
@@ -119,7 +121,7 @@ pub fn explain(
     while let Some(best) = search.best() {
         let mut next = search.take(best);
         if !matches!(next.suspect.part, Part::Link(_)) {
-            found = fold_into(judge, &mut next, found);
+            found = fold_into(analysis, &mut next, found);
         }
         found.push(next);
     }
@@ -129,7 +131,7 @@ pub fn explain(
 /// Merges into `larger` each earlier suspect that is only its unluckiest piece. Returns the other
 /// suspects.
 fn fold_into(
-    judge: &Judge,
+    analysis: &Analysis,
     larger: &mut Explanation,
     earlier: Vec<Explanation>,
 ) -> Vec<Explanation> {
@@ -137,7 +139,7 @@ fn fold_into(
     for one in earlier {
         let Suspect { part, tally, .. } = &larger.suspect;
         let crosses =
-            |&link: &LinkId| part.is_crossed_by(judge.fabric, judge.samples.link(link).ends);
+            |&link: &LinkId| part.is_crossed_by(analysis.fabric, analysis.samples.link(link).ends);
         if one.suspect.links.iter().all(crosses)
             && !stands_out(one.suspect.tally, *tally, one.price)
         {
@@ -152,20 +154,20 @@ fn fold_into(
 
 impl<'run> Search<'run> {
     fn new(
-        judge: &'run Judge,
+        analysis: &'run Analysis,
         symptom: Symptom,
         peers: usize,
         marks: &'run mut [LinkMarks],
     ) -> Self {
-        let group = &judge.topology.peer_groups[peers];
+        let group = &analysis.topology.peer_groups[peers];
         let mut search = Self {
-            judge,
+            analysis,
             symptom,
             peers,
             marks,
             candidates: Vec::new(),
-            of_ports: vec![Vec::new(); judge.fabric.ports.len()],
-            of_rails: vec![vec![0; judge.fabric.rails.len()]; judge.fabric.rails.len()],
+            of_ports: vec![Vec::new(); analysis.fabric.ports.len()],
+            of_rails: vec![vec![0; analysis.fabric.rails.len()]; analysis.fabric.rails.len()],
             links: Vec::new(),
             log_links: (group.rails.values().map(Vec::len).sum::<usize>() as f64).ln(),
             rest: TestTally::default(),
@@ -186,7 +188,7 @@ impl<'run> Search<'run> {
     }
 
     fn add_candidates(&mut self) {
-        let Judge { fabric, topology, .. } = self.judge;
+        let Analysis { fabric, topology, .. } = self.analysis;
         let rails = &topology.peer_groups[self.peers].rails;
         let mut ports: Vec<_> = rails.keys().flatten().flat_map(|&at| &fabric.rails[at]).collect();
         ports.sort();
@@ -208,7 +210,7 @@ impl<'run> Search<'run> {
             if one != other {
                 continue;
             }
-            for members in groups::candidates(self.judge, one, links, self.marks) {
+            for members in groups::candidates(self.analysis, one, links, self.marks) {
                 let hosts = members.iter().map(|&port| fabric.port(port).host).collect();
                 let log_groups = members.len().min(size - members.len()) as f64 * log_ports;
                 let part = Part::Group { hosts, rails: vec![one] };
@@ -225,14 +227,14 @@ impl<'run> Search<'run> {
     }
 
     fn link_candidate(&self, link: LinkId) -> PartCandidate {
-        let part = Part::Link(self.judge.samples.link(link).ends);
+        let part = Part::Link(self.analysis.samples.link(link).ends);
         let tally = self.marks[link as usize].tally;
         PartCandidate { tally, bad_links: 1, ..PartCandidate::new(part, self.log_links, 1) }
     }
 
     /// Calls `visit` with each candidate that the link crosses.
     fn for_each_across(&mut self, link: LinkId, mut visit: impl FnMut(&mut PartCandidate)) {
-        let ends = self.judge.samples.link(link).ends;
+        let ends = self.analysis.samples.link(link).ends;
         let [near, far] = ends.map(|end| &self.of_ports[end as usize]);
         for (own, other) in [(near, far), (far, near)] {
             for &at in own {
@@ -241,7 +243,7 @@ impl<'run> Search<'run> {
                 }
             }
         }
-        let [one, other] = self.judge.fabric.rails_of(ends);
+        let [one, other] = self.analysis.fabric.rails_of(ends);
         visit(&mut self.candidates[self.of_rails[one][other]]);
     }
 
@@ -260,7 +262,7 @@ impl<'run> Search<'run> {
     }
 
     fn links_across(&self, part: &Part) -> Vec<LinkId> {
-        self.judge.topology.links_across(self.judge.fabric, self.judge.samples, part)
+        self.analysis.topology.links_across(self.analysis.fabric, self.analysis.samples, part)
     }
 
     fn is_open_and_bad(&self, link: LinkId) -> bool {
@@ -271,38 +273,41 @@ impl<'run> Search<'run> {
     /// clear it.
     fn is_unproven(&self, part: &Part) -> bool {
         let Part::Port(port) = *part else { return false };
-        !self.judge.samples.links_of(port).any(|link| self.marks[link as usize].is_proven)
+        !self.analysis.samples.links_of(port).any(|link| self.marks[link as usize].is_proven)
     }
 
     /// Returns `best` and the candidates that explain all its bad tests at nearly the same cost,
     /// with the smallest part first.
-    fn rivals(&mut self, best: PartCandidate) -> Vec<PartCandidate> {
-        let Judge { fabric, samples, topology, .. } = self.judge;
+    fn alternatives(&mut self, best: PartCandidate) -> Vec<PartCandidate> {
+        let Analysis { fabric, samples, topology, .. } = self.analysis;
         let mut bad = self.links_across(&best.part);
         bad.retain(|&link| {
             self.is_open_and_bad(link) && topology.peer_group_of(link) == self.peers
         });
-        let mut rivals = vec![self.link_candidate(bad[0])];
-        self.for_each_across(bad[0], |candidate| rivals.push(candidate.clone()));
-        rivals.retain(|rival| {
-            let is_rail = matches!(rival.part, Part::Rails(_));
-            (rival.cost() < best.cost() + ODDS_TO_RULE_OUT.ln() || self.is_unproven(&rival.part))
-                && (!is_rail || rival.bad_links >= rival.least_bad_links)
-                && bad.iter().all(|&link| rival.part.is_crossed_by(fabric, samples.link(link).ends))
+        let mut alternatives = vec![self.link_candidate(bad[0])];
+        self.for_each_across(bad[0], |candidate| alternatives.push(candidate.clone()));
+        alternatives.retain(|alternative| {
+            let is_rail = matches!(alternative.part, Part::Rails(_));
+            (alternative.cost() < best.cost() + ODDS_TO_RULE_OUT.ln()
+                || self.is_unproven(&alternative.part))
+                && (!is_rail || alternative.bad_links >= alternative.least_bad_links)
+                && bad
+                    .iter()
+                    .all(|&link| alternative.part.is_crossed_by(fabric, samples.link(link).ends))
         });
-        rivals.sort_by_key(|rival| match rival.part {
+        alternatives.sort_by_key(|alternative| match alternative.part {
             Part::Link(_) => (0, false),
-            Part::Port(_) => (1, rival.part != best.part),
+            Part::Port(_) => (1, alternative.part != best.part),
             Part::Rails(_) => (3, false),
-            _ => (2, rival.part != best.part),
+            _ => (2, alternative.part != best.part),
         });
-        rivals
+        alternatives
     }
 
     fn take(&mut self, best: PartCandidate) -> Explanation {
         let is_significant = best.is_significant(self.rest);
-        let mut rivals = self.rivals(best);
-        let PartCandidate { part, price, tally, .. } = rivals.remove(0);
+        let mut alternatives = self.alternatives(best);
+        let PartCandidate { part, price, tally, .. } = alternatives.remove(0);
         let mut links = Vec::new();
         for link in self.links_across(&part) {
             let marks = std::mem::take(&mut self.marks[link as usize]);
@@ -310,7 +315,7 @@ impl<'run> Search<'run> {
                 links.push(link);
             }
             // A port also explains its links to other rails, which are in another peer group.
-            if self.judge.topology.peer_group_of(link) == self.peers {
+            if self.analysis.topology.peer_group_of(link) == self.peers {
                 self.rest = self.rest - marks.tally;
                 self.for_each_across(link, |candidate| candidate.remove(marks.tally));
             }
@@ -318,7 +323,7 @@ impl<'run> Search<'run> {
         let suspect = Suspect {
             symptom: Some(self.symptom),
             tally,
-            alternatives: rivals.into_iter().map(|rival| rival.part).collect(),
+            alternatives: alternatives.into_iter().map(|alternative| alternative.part).collect(),
             ..Suspect::new(part, self.symptom.code(), links)
         };
         Explanation { suspect, is_significant, price }

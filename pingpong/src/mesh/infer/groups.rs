@@ -1,7 +1,7 @@
 //! The sets of ports that may share an uplink. The switch topology is unknown, so the sets are
 //! inferred from the tests.
 
-use super::marks::{Judge, LinkMarks};
+use super::marks::{Analysis, LinkMarks};
 use crate::mesh::samples::LinkId;
 use crate::mesh::schedule::PortId;
 use crate::mesh::suspect::TestTally;
@@ -11,15 +11,15 @@ use std::collections::BTreeMap;
 /// Returns sets of at least two ports of the rail whose links among themselves are good. `links`
 /// are the rail's links.
 pub fn candidates(
-    judge: &Judge,
+    analysis: &Analysis,
     rail: usize,
     links: &[LinkId],
     marks: &[LinkMarks],
 ) -> Vec<Vec<PortId>> {
-    let ports = &judge.fabric.rails[rail];
+    let ports = &analysis.fabric.rails[rail];
     // A rail's ports have consecutive numbers.
     let tallied = |&link: &LinkId| {
-        let ends = judge.samples.link(link).ends.map(|end| (end - ports[0]) as usize);
+        let ends = analysis.samples.link(link).ends.map(|end| (end - ports[0]) as usize);
         (ends, marks[link as usize].tally)
     };
     let tallies: Vec<_> = links.iter().map(tallied).collect();

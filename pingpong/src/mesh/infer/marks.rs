@@ -11,7 +11,7 @@ use crate::mesh::topology::Topology;
 /// A test has the greater of its two directions' marks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Mark {
-    /// The test did not get that far, or there is nothing to compare it with.
+    /// The test stopped before this measurement, or there is no limit to compare the result with.
     NotMeasured,
     Good,
     /// The sample was slow, but so were its peers at that time.
@@ -38,7 +38,7 @@ pub struct RateBounds {
 }
 
 /// A run's samples and limits, with the topology and the references that follow from them.
-pub struct Judge<'run> {
+pub struct Analysis<'run> {
     pub fabric: &'run Fabric,
     pub samples: &'run Samples,
     pub limits: &'run LinkLimits,
@@ -50,7 +50,7 @@ pub struct Judge<'run> {
     is_host_bound: Vec<bool>,
 }
 
-impl<'run> Judge<'run> {
+impl<'run> Analysis<'run> {
     pub fn new(fabric: &'run Fabric, samples: &'run Samples, limits: &'run LinkLimits) -> Self {
         let topology = Topology::new(fabric, samples);
         let references = Reference::of_all(fabric, samples, &topology, limits.margin);
@@ -86,7 +86,7 @@ impl<'run> Judge<'run> {
         Some(near?.min(far?))
     }
 
-    pub fn earlier(&self, link: LinkId) -> Option<Speed> {
+    pub fn baseline(&self, link: LinkId) -> Option<Speed> {
         self.limits.baseline.get(&self.samples.link(link).ends).copied()
     }
 
@@ -107,7 +107,7 @@ impl<'run> Judge<'run> {
                 MinBandwidth::Share(share) => Some(share * self.capacity(link)?),
             },
             Symptom::BelowFloor => Some(FLOOR * self.capacity(link)?),
-            Symptom::BehindBaseline => Some(within_margin * self.earlier(link)?.mbit_per_s),
+            Symptom::BehindBaseline => Some(within_margin * self.baseline(link)?.mbit_per_s),
             Symptom::BehindPeers => Some(within_margin * self.reference(link).mbit_per_s?),
             Symptom::Dip => {
                 let reference = self.reference(link);
@@ -121,7 +121,7 @@ impl<'run> Judge<'run> {
     pub fn longest_rtt_ns(&self, symptom: Symptom, link: LinkId) -> Option<f32> {
         match symptom {
             Symptom::AboveMaxRtt => self.limits.max_rtt_ns,
-            Symptom::BehindBaseline => Some(RTT_FACTOR * self.earlier(link)?.rtt_ns),
+            Symptom::BehindBaseline => Some(RTT_FACTOR * self.baseline(link)?.rtt_ns),
             Symptom::LongRtt => Some(RTT_FACTOR * self.reference(link).rtt_ns?),
             _ => None,
         }

@@ -1,6 +1,6 @@
 //! Joins the suspects that are one fault, but were found separately for each symptom and rail.
 
-use super::marks::Judge;
+use super::marks::Analysis;
 use crate::mesh::fabric::Fabric;
 use crate::mesh::samples::LinkId;
 use crate::mesh::schedule::PortId;
@@ -8,16 +8,16 @@ use crate::mesh::suspect::{Code, Suspect, Symptom};
 use crate::mesh::topology::Part;
 use std::collections::{BTreeMap, BTreeSet};
 
-pub fn into_faults(judge: &Judge, suspects: Vec<Suspect>) -> Vec<Suspect> {
+pub fn into_faults(analysis: &Analysis, suspects: Vec<Suspect>) -> Vec<Suspect> {
     let mut suspects = join(suspects, |suspect| Some(suspect.part.clone()), |_| {});
-    drop_echoes(judge, &mut suspects);
-    let suspects = join_hosts(judge.fabric, suspects);
-    let suspects = join_leaves(judge.fabric, suspects);
+    drop_side_effects(analysis, &mut suspects);
+    let suspects = join_hosts(analysis.fabric, suspects);
+    let suspects = join_leaves(analysis.fabric, suspects);
     let mut suspects = join_groups(suspects);
     for suspect in &mut suspects {
         suspect.links.sort_unstable();
         suspect.links.dedup();
-        trace_cable(judge, suspect);
+        trace_cable(analysis, suspect);
     }
     suspects
 }
@@ -49,7 +49,7 @@ fn join<K: Ord>(
 }
 
 /// Drops a link or a rail whose bad links all end at a port with the same fault.
-fn drop_echoes(judge: &Judge, suspects: &mut Vec<Suspect>) {
+fn drop_side_effects(analysis: &Analysis, suspects: &mut Vec<Suspect>) {
     let mut faulty = BTreeSet::new();
     for suspect in &*suspects {
         if let Part::Port(port) = suspect.part {
@@ -58,7 +58,12 @@ fn drop_echoes(judge: &Judge, suspects: &mut Vec<Suspect>) {
     }
     suspects.retain(|suspect| {
         let is_accounted_for = |&link: &LinkId| {
-            judge.samples.link(link).ends.iter().any(|&end| faulty.contains(&(end, suspect.code)))
+            analysis
+                .samples
+                .link(link)
+                .ends
+                .iter()
+                .any(|&end| faulty.contains(&(end, suspect.code)))
         };
         matches!(suspect.part, Part::Port(_))
             || suspect.symptom.is_none()
@@ -86,11 +91,11 @@ fn join_hosts(fabric: &Fabric, suspects: Vec<Suspect>) -> Vec<Suspect> {
     for suspect in &suspects {
         *faulty.entry((hosts_of(suspect), suspect.code)).or_default() += 1;
     }
-    let whole_hosts = |suspect: &Suspect| {
+    let faulty_hosts = |suspect: &Suspect| {
         let count = faulty[&(hosts_of(suspect), suspect.code)];
         hosts_of(suspect).filter(|hosts| count > 1 && count >= usable[hosts[0]])
     };
-    join(suspects, whole_hosts, |all| {
+    join(suspects, faulty_hosts, |all| {
         let mut hosts: Vec<_> = hosts_of(&all[0]).into_iter().flatten().map(Part::Host).collect();
         all[0].part = hosts.remove(0);
         all[0].alternatives = hosts;
@@ -117,9 +122,9 @@ fn join_leaves(fabric: &Fabric, mut suspects: Vec<Suspect>) -> Vec<Suspect> {
     let groups_like = |suspect: &Suspect| Some(alike.get(&rail_of(suspect)?)?.0);
     suspects
         .retain(|one| groups_like(one).is_none() || !one.symptom.is_some_and(Symptom::is_by_peers));
-    let whole_rail =
+    let faulty_rail =
         |suspect: &Suspect| if groups_like(suspect)? > 1 { rail_of(suspect) } else { None };
-    join(suspects, whole_rail, |all| {
+    join(suspects, faulty_rail, |all| {
         if let Some((rail, _)) = rail_of(&all[0]) {
             all[0].part = Part::Rails([rail; 2]);
             all[0].alternatives.clear();
@@ -150,13 +155,13 @@ fn join_groups(suspects: Vec<Suspect>) -> Vec<Suspect> {
 }
 
 /// Marks a port as miscabled if it reaches another rail, but no port of its own rail.
-fn trace_cable(judge: &Judge, suspect: &mut Suspect) {
+fn trace_cable(analysis: &Analysis, suspect: &mut Suspect) {
     if suspect.code != Code::Unreachable || suspect.tally.good > 0 {
         return;
     }
-    let mut traces = judge.samples.traces.iter();
+    let mut traces = analysis.samples.traces.iter();
     if let Some(trace) =
-        traces.find(|one| one.reached && suspect.part.holds(judge.fabric, one.port))
+        traces.find(|one| one.reached && suspect.part.holds(analysis.fabric, one.port))
     {
         suspect.code = Code::Miscabled;
         suspect.reaches = Some(trace.rail);

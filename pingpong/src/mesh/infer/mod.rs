@@ -18,7 +18,7 @@ use super::suspect::{Code, Suspect, Symptom, TestTally};
 use super::thresholds::STEADY_SHARE;
 use doubts::Doubts;
 use explain::Explanation;
-use marks::{Judge, LinkMarks};
+use marks::{Analysis, LinkMarks};
 
 pub struct Inference {
     /// The suspects, with the most severe first.
@@ -28,9 +28,9 @@ pub struct Inference {
     pub widespread: Vec<(Symptom, TestTally)>,
 }
 
-pub fn infer(judge: &Judge) -> Inference {
-    let Judge { fabric, samples, .. } = judge;
-    let mut suspects = reported::by_ports(judge);
+pub fn infer(analysis: &Analysis) -> Inference {
+    let Analysis { fabric, samples, .. } = analysis;
+    let mut suspects = reported::by_ports(analysis);
     let mut doubts = Doubts::default();
     let mut widespread = Vec::new();
     let with_errors = suspects.iter().filter(|suspect| suspect.code == Code::Errors);
@@ -45,8 +45,8 @@ pub fn infer(judge: &Judge) -> Inference {
             is_blamed[link as usize] = true;
         }
     }
-    for symptom in Symptom::IN_ORDER.into_iter().filter(|&symptom| judge.applies(symptom)) {
-        let mut marks = judge.mark_links(symptom);
+    for symptom in Symptom::IN_ORDER.into_iter().filter(|&symptom| analysis.applies(symptom)) {
+        let mut marks = analysis.mark_links(symptom);
         let left_out = match symptom {
             Symptom::Corruption => &[][..],
             _ if symptom.tolerated_share() == 0.0 => &was_down,
@@ -55,16 +55,16 @@ pub fn infer(judge: &Judge) -> Inference {
         for (marks, _) in marks.iter_mut().zip(left_out).filter(|(_, left_out)| **left_out) {
             *marks = LinkMarks::default();
         }
-        for (peers, group) in judge.topology.peer_groups.iter().enumerate() {
+        for (peers, group) in analysis.topology.peer_groups.iter().enumerate() {
             if symptom.is_by_peers() && !group.has_peers() {
                 continue;
             }
-            let mut found = explain::explain(judge, symptom, peers, &bad_cables, &mut marks);
-            let is_news = |one: &&Explanation| {
+            let mut found = explain::explain(analysis, symptom, peers, &bad_cables, &mut marks);
+            let is_new = |one: &&Explanation| {
                 one.suspect.links.iter().any(|&link| !is_blamed[link as usize])
             };
-            let news: Vec<_> = found.iter().filter(is_news).collect();
-            doubts.consider(judge, symptom, peers, &marks, &news);
+            let new_suspects: Vec<_> = found.iter().filter(is_new).collect();
+            doubts.consider(analysis, symptom, peers, &marks, &new_suspects);
             found.retain(|one| one.suspect.tally.is_steady() || !symptom.counts_only_if_steady());
             for explanation in found {
                 for &link in &explanation.suspect.links {
@@ -78,17 +78,17 @@ pub fn infer(judge: &Judge) -> Inference {
         }
         if symptom == Symptom::Dip {
             suspects.extend(schedule_only::slow_throughout(
-                judge,
+                analysis,
                 &marks,
                 &is_blamed,
                 &mut doubts.links,
             ));
         } else if symptom.tolerated_share() == STEADY_SHARE {
-            let tally = schedule_only::widespread(judge, symptom, &is_blamed);
+            let tally = schedule_only::widespread(analysis, symptom, &is_blamed);
             widespread.extend(tally.map(|tally| (symptom, tally)));
         }
     }
-    let mut suspects = merge::into_faults(judge, suspects);
+    let mut suspects = merge::into_faults(analysis, suspects);
     reported::add_problems(fabric, &mut suspects);
     suspects.sort_by(|one, other| (one.code, &one.part).cmp(&(other.code, &other.part)));
     Inference { suspects, doubts, widespread }

@@ -1,6 +1,6 @@
 //! The faults that hosts report about themselves, and that need no test.
 
-use super::marks::Judge;
+use super::marks::Analysis;
 use crate::causes::counters::{CounterKind, most_of_kind};
 use crate::mesh::fabric::Fabric;
 use crate::mesh::inventory::HostProblem;
@@ -11,9 +11,9 @@ use crate::mesh::topology::Part;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Finds the ports that are absent or down, have been down, or count physical errors.
-pub fn by_ports(judge: &Judge) -> Vec<Suspect> {
-    let Judge { fabric, samples, limits, .. } = judge;
-    let mut suspects = missing(judge);
+pub fn by_ports(analysis: &Analysis) -> Vec<Suspect> {
+    let Analysis { fabric, samples, limits, .. } = analysis;
+    let mut suspects = missing(analysis);
     let is_up = |&port: &PortId| fabric.facts(port).is_some_and(|facts| facts.down.is_none());
     for port in fabric.port_ids().filter(is_up) {
         let history = &fabric.port(port).history;
@@ -46,19 +46,23 @@ fn missing_parts(fabric: &Fabric) -> Vec<Option<(Code, Part)>> {
     for port in fabric.port_ids() {
         of_hosts[fabric.port(port).host].push(port);
     }
-    let is_dark = |ports: &Vec<PortId>| {
+    let is_rail_down = |ports: &Vec<PortId>| {
         let codes = || ports.iter().map(|&port| code_of(port));
         codes().all(|code| code.is_some())
             && codes().filter(|&code| code == Some(Code::Down)).count() > 1
     };
-    let dark_rails: Vec<_> = fabric.rails.iter().map(is_dark).collect();
+    let down_rails: Vec<_> = fabric.rails.iter().map(is_rail_down).collect();
     let part_for = |id: PortId, code| {
         let port = fabric.port(id);
         let siblings = &of_hosts[port.host];
-        let lit = || siblings.iter().filter(|&&other| !dark_rails[fabric.port(other).rail]);
+        let on_live_rails =
+            || siblings.iter().filter(|&&other| !down_rails[fabric.port(other).rail]);
         match code {
-            Code::Down if dark_rails[port.rail] => Part::Rails([port.rail; 2]),
-            Code::Down if lit().count() > 1 && lit().all(|&other| code_of(other) == Some(code)) => {
+            Code::Down if down_rails[port.rail] => Part::Rails([port.rail; 2]),
+            Code::Down
+                if on_live_rails().count() > 1
+                    && on_live_rails().all(|&other| code_of(other) == Some(code)) =>
+            {
                 Part::Host(port.host)
             }
             Code::Absent if siblings.iter().all(|&other| code_of(other) == Some(code)) => {
@@ -71,13 +75,18 @@ fn missing_parts(fabric: &Fabric) -> Vec<Option<(Code, Part)>> {
 }
 
 /// Finds the absent and down parts. Each explains its links that have no test or an unfinished one.
-fn missing(judge: &Judge) -> Vec<Suspect> {
-    let Judge { fabric, samples, .. } = judge;
-    let culprits = missing_parts(fabric);
+fn missing(analysis: &Analysis) -> Vec<Suspect> {
+    let Analysis { fabric, samples, .. } = analysis;
+    let missing_by_port = missing_parts(fabric);
     let absent = fabric.hosts.iter().enumerate().filter(|(_, host)| host.absent.is_some());
     let absent = absent.map(|(host, _)| (Code::Absent, Part::Host(host)));
-    let mut found: BTreeMap<_, BTreeSet<LinkId>> =
-        culprits.iter().flatten().cloned().chain(absent).map(|key| (key, [].into())).collect();
+    let mut found: BTreeMap<_, BTreeSet<LinkId>> = missing_by_port
+        .iter()
+        .flatten()
+        .cloned()
+        .chain(absent)
+        .map(|key| (key, [].into()))
+        .collect();
     if found.is_empty() {
         return Vec::new();
     }
@@ -85,8 +94,10 @@ fn missing(judge: &Judge) -> Vec<Suspect> {
     let unfinished = samples.tests.iter().filter(|test| test.samples[1].mbit_per_s.is_none());
     for link in untested.chain(unfinished.map(|test| test.link)) {
         let ends = samples.link(link).ends;
-        if let Some(culprit) = ends.iter().find_map(|&end| culprits[end as usize].as_ref()) {
-            found.entry(culprit.clone()).or_default().insert(link);
+        if let Some(missing_part) =
+            ends.iter().find_map(|&end| missing_by_port[end as usize].as_ref())
+        {
+            found.entry(missing_part.clone()).or_default().insert(link);
         }
     }
     let suspect = |((code, part), links): (_, BTreeSet<_>)| {

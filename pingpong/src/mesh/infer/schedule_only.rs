@@ -1,7 +1,7 @@
 //! What the scheduled rounds show by themselves. Retests come later and under less load, so their
 //! good results must not outweigh the scheduled ones.
 
-use super::marks::{Judge, LinkMarks, Mark};
+use super::marks::{Analysis, LinkMarks, Mark};
 use crate::mesh::samples::LinkId;
 use crate::mesh::schedule::PortId;
 use crate::mesh::suspect::{Suspect, Symptom, TestTally};
@@ -11,14 +11,14 @@ use std::collections::BTreeSet;
 
 /// Yields each scheduled test as a tally of one, for the links that no suspect explains.
 fn scheduled(
-    judge: &Judge,
+    analysis: &Analysis,
     symptom: Symptom,
     is_blamed: &[bool],
 ) -> impl Iterator<Item = (LinkId, TestTally)> {
-    let samples = judge.samples;
+    let samples = analysis.samples;
     let tests = samples.tests.iter().take_while(|test| test.round < samples.scheduled_rounds);
     tests.filter(|test| !is_blamed[test.link as usize]).filter_map(move |test| {
-        let [there, back] = judge.mark(symptom, test);
+        let [there, back] = analysis.mark(symptom, test);
         match there.max(back) {
             Mark::NotMeasured => None,
             Mark::Bad => Some((test.link, TestTally { bad: 1, good: 0 })),
@@ -28,9 +28,9 @@ fn scheduled(
 }
 
 /// Returns the tally of the scheduled tests, if more of them had the symptom than noise explains.
-pub fn widespread(judge: &Judge, symptom: Symptom, is_blamed: &[bool]) -> Option<TestTally> {
-    let all =
-        scheduled(judge, symptom, is_blamed).fold(TestTally::default(), |sum, (_, one)| sum + one);
+pub fn widespread(analysis: &Analysis, symptom: Symptom, is_blamed: &[bool]) -> Option<TestTally> {
+    let all = scheduled(analysis, symptom, is_blamed)
+        .fold(TestTally::default(), |sum, (_, one)| sum + one);
     let excess = all.surprise_at(NOISE_SHARE) - all.surprise();
     (all.bad_share() > NOISE_SHARE && excess > ODDS_FOR_A_SUSPECT.ln()).then_some(all)
 }
@@ -38,14 +38,14 @@ pub fn widespread(judge: &Judge, symptom: Symptom, is_blamed: &[bool]) -> Option
 /// Finds the ports that had a dip in every round, unless the noise on the other links explains
 /// that. If the noise is not yet known, the other links are added to `doubts`.
 pub fn slow_throughout(
-    judge: &Judge,
+    analysis: &Analysis,
     marks: &[LinkMarks],
     is_blamed: &[bool],
     doubts: &mut BTreeSet<LinkId>,
 ) -> Vec<Suspect> {
-    let Judge { fabric, samples, topology, .. } = judge;
+    let Analysis { fabric, samples, topology, .. } = analysis;
     let mut of_ports = vec![TestTally::default(); fabric.ports.len()];
-    for (link, tally) in scheduled(judge, Symptom::Dip, is_blamed) {
+    for (link, tally) in scheduled(analysis, Symptom::Dip, is_blamed) {
         for end in samples.link(link).ends {
             of_ports[end as usize] += tally;
         }

@@ -50,7 +50,7 @@ impl Gate {
 
 /// Runs the rank's side of the handshake. Returns false if the connection closes first, as it does
 /// when the head has too many unidentified callers.
-pub fn apply(
+pub fn authenticate(
     input: &mut impl BufRead,
     mut output: impl Write,
     claim: &Claim,

@@ -19,13 +19,13 @@ pub struct Dispatcher<'run> {
     /// A round that takes longer has hung.
     limit: Duration,
     cancel: &'run AtomicBool,
-    show: Show<'run>,
+    show_progress: ShowProgress<'run>,
     tickets: u64,
     /// The id of each port, by its host and its index in that host's inventory.
     ports: HashMap<(usize, usize), PortId>,
 }
 
-type Show<'run> = &'run mut dyn FnMut(RunPhase, usize, usize);
+type ShowProgress<'run> = &'run mut dyn FnMut(RunPhase, usize, usize);
 
 /// A link test in progress.
 struct Job {
@@ -47,11 +47,11 @@ impl<'run> Dispatcher<'run> {
         fabric: &Fabric,
         limit: Duration,
         cancel: &'run AtomicBool,
-        show: Show<'run>,
+        show_progress: ShowProgress<'run>,
     ) -> Self {
         let numbered = fabric.ports.iter().zip(0..);
         let ports = numbered.filter_map(|(port, id)| Some(((port.host, port.position?), id)));
-        Self { ranks, limit, cancel, show, tickets: 0, ports: ports.collect() }
+        Self { ranks, limit, cancel, show_progress, tickets: 0, ports: ports.collect() }
     }
 
     fn address(&self, fabric: &Fabric, port: PortId) -> Option<SocketAddr> {
@@ -78,8 +78,8 @@ impl<'run> Dispatcher<'run> {
     }
 
     /// Waits briefly for a message, and records in the fabric what the message says about a port.
-    fn listen(&mut self, fabric: &mut Fabric) -> Result<Option<(usize, FromRank)>, Cutoff> {
-        let heard = self.ranks.recv();
+    fn recv(&mut self, fabric: &mut Fabric) -> Result<Option<(usize, FromRank)>, Cutoff> {
+        let received = self.ranks.recv();
         // A launcher signals every rank, so a rank that has exited by now is not at fault.
         if self.cancel.load(Relaxed) {
             return Err(Cutoff::Interrupted);
@@ -87,7 +87,7 @@ impl<'run> Dispatcher<'run> {
         if let Some(cutoff) = self.ranks.cutoff {
             return Err(cutoff);
         }
-        let Ok(Some((rank, message))) = heard else { return Ok(None) };
+        let Ok(Some((rank, message))) = received else { return Ok(None) };
         let id = |position: &usize| self.ports.get(&(rank, *position)).copied();
         match &message {
             FromRank::Counted { port, grown, .. } => {
@@ -107,7 +107,7 @@ impl<'run> Dispatcher<'run> {
     }
 
     /// Returns the hosts that have become absent since the last call.
-    fn note_absences(&self, fabric: &mut Fabric) -> Vec<usize> {
+    fn update_absent_hosts(&self, fabric: &mut Fabric) -> Vec<usize> {
         let mut gone = Vec::new();
         for (rank, (host, member)) in fabric.hosts.iter_mut().zip(&self.ranks.members).enumerate() {
             if host.absent.is_none() && member.host.absent.is_some() {
@@ -119,7 +119,13 @@ impl<'run> Dispatcher<'run> {
     }
 
     /// Records `rank`'s answer, if the job is still waiting for one. Returns whether it was.
-    fn settle(&mut self, fabric: &Fabric, job: &mut Job, rank: usize, answer: EndAnswer) -> bool {
+    fn record_answer(
+        &mut self,
+        fabric: &Fabric,
+        job: &mut Job,
+        rank: usize,
+        answer: EndAnswer,
+    ) -> bool {
         let Some(end) = job.awaited_ends().find(|&end| fabric.port(job.ends[end]).host == rank)
         else {
             return false;
@@ -164,7 +170,7 @@ impl<'run> Dispatcher<'run> {
                 Some(format!("{}: {}", fabric.host_of(ends[end]).name, escape(why)))
             }
             Err(LinkError::Unreached { errno }) => {
-                Some(self.unreached(fabric, ends[1 - end], *errno))
+                Some(self.explain_connect_error(fabric, ends[1 - end], *errno))
             }
             _ => None,
         };
@@ -174,7 +180,7 @@ impl<'run> Dispatcher<'run> {
 
     /// Explains a failed TCP connection. The callee listens and can reach the head, so something
     /// between the two hosts blocks the connection.
-    fn unreached(&self, fabric: &Fabric, callee: PortId, errno: i32) -> String {
+    fn explain_connect_error(&self, fabric: &Fabric, callee: PortId, errno: i32) -> String {
         let host = &fabric.host_of(callee).name;
         let address = self.address(fabric, callee).map(|own| own.to_string()).unwrap_or_default();
         let advice = match errno {
@@ -214,30 +220,32 @@ impl Tester for Dispatcher<'_> {
     ) -> Result<Vec<LinkOutcome>, Cutoff> {
         let first_ticket = self.tickets + 1;
         let started_s = self.ranks.seconds_into_run();
-        let deadline = self.ranks.time_awake().saturating_add(self.limit);
+        let deadline = self.ranks.running_time().saturating_add(self.limit);
         let mut jobs: Vec<_> =
             pairs.iter().map(|&ends| self.begin(fabric, ends, diagnose)).collect();
         let mut waiting = 2 * jobs.len();
         while waiting > 0 {
-            if let Some((rank, FromRank::Done { ticket, result, grown })) = self.listen(fabric)? {
+            if let Some((rank, FromRank::Done { ticket, result, grown })) = self.recv(fabric)? {
                 if let Some(job) = jobs.get_mut(ticket.wrapping_sub(first_ticket) as usize) {
-                    if self.settle(fabric, job, rank, EndAnswer { result, grown }) {
+                    if self.record_answer(fabric, job, rank, EndAnswer { result, grown }) {
                         waiting -= 1;
                     }
                 }
                 continue;
             }
-            if self.ranks.time_awake() > deadline {
+            if self.ranks.running_time() > deadline {
                 for job in &jobs {
                     for end in job.awaited_ends() {
-                        self.ranks
-                            .lose(fabric.port(job.ends[end]).host, "the rank hung during the run");
+                        self.ranks.mark_absent(
+                            fabric.port(job.ends[end]).host,
+                            "the rank hung during the run",
+                        );
                     }
                 }
             }
-            for rank in self.note_absences(fabric) {
+            for rank in self.update_absent_hosts(fabric) {
                 for job in &mut jobs {
-                    while self.settle(fabric, job, rank, EndAnswer::none()) {
+                    while self.record_answer(fabric, job, rank, EndAnswer::none()) {
                         waiting -= 1;
                     }
                 }
@@ -250,22 +258,20 @@ impl Tester for Dispatcher<'_> {
         for rank in 0..fabric.hosts.len() {
             self.ranks.send(rank, &FromHead::ReadCounters {});
         }
-        let deadline = self.ranks.time_awake().saturating_add(self.limit);
+        let deadline = self.ranks.running_time().saturating_add(self.limit);
         let is_present = |&(rank, _): &(usize, usize)| fabric.hosts[rank].absent.is_none();
         let mut awaited: BTreeSet<_> = self.ports.keys().copied().filter(is_present).collect();
         while !awaited.is_empty() {
-            if let Some((rank, FromRank::Counted { port, asked: true, .. })) =
-                self.listen(fabric)?
-            {
+            if let Some((rank, FromRank::Counted { port, asked: true, .. })) = self.recv(fabric)? {
                 awaited.remove(&(rank, port));
                 continue;
             }
-            if self.ranks.time_awake() > deadline {
+            if self.ranks.running_time() > deadline {
                 for &(rank, _) in &awaited {
-                    self.ranks.lose(rank, "the rank hung during the run");
+                    self.ranks.mark_absent(rank, "the rank hung during the run");
                 }
             }
-            for gone in self.note_absences(fabric) {
+            for gone in self.update_absent_hosts(fabric) {
                 awaited.retain(|&(rank, _)| rank != gone);
             }
         }
@@ -277,6 +283,6 @@ impl Tester for Dispatcher<'_> {
     }
 
     fn progress(&mut self, stage: RunPhase, done: usize, total: usize) {
-        (self.show)(stage, done, total);
+        (self.show_progress)(stage, done, total);
     }
 }

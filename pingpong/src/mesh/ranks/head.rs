@@ -3,7 +3,7 @@
 use super::admission::{Applicant, Gate, OTHER_KEY, OTHER_RELEASE};
 use super::channel::{self, Claim, FromHead, FromRank, HEARTBEAT, Proof, RankSetup, VERSION};
 use super::launcher::LauncherJob;
-use super::rank::{spawn, system};
+use super::rank::{spawn, system_error};
 use super::secret::Secret;
 use super::ssh::Ssh;
 use crate::diagnosis::{Error, Result, escape};
@@ -19,22 +19,22 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant, SystemTime};
 
 /// The number of unidentified connections that the head keeps, in addition to one for each rank.
-const SPARE_LINES: usize = 64;
-const MAX_EARLY_NEWS: usize = 100_000;
-const GLANCE: Duration = Duration::from_millis(50);
+const SPARE_CONNECTIONS: usize = 64;
+const MAX_EARLY_MESSAGES: usize = 100_000;
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 struct RankConnection {
     socket: Arc<Socket>,
     rank: Option<usize>,
     /// The caller's claim is kept here until the caller has answered the challenge.
     applicant: Option<Applicant>,
-    last_heard: Instant,
+    last_received: Instant,
 }
 
 #[derive(Default)]
 pub struct Member {
     pub host: Host,
-    line: Option<u64>,
+    connection: Option<u64>,
     ssh: Option<Ssh>,
     /// The rank's IP address and its TCP port for each RDMA port, once the rank is ready.
     pub address: Option<(IpAddr, Vec<u16>)>,
@@ -44,8 +44,8 @@ pub struct Member {
 
 pub struct Ranks {
     pub members: Vec<Member>,
-    lines: BTreeMap<u64, RankConnection>,
-    lines_made: u64,
+    connections: BTreeMap<u64, RankConnection>,
+    last_connection_id: u64,
     /// Only a launcher's head listens for ranks.
     listener: Option<(TcpListener, Gate)>,
     /// The last reason for refusing a caller that claimed each rank. It may explain an absent rank.
@@ -54,16 +54,16 @@ pub struct Ranks {
     inbox: mpsc::Receiver<(u64, Option<FromRank>)>,
     welcome: FromHead,
     timeout: Duration,
-    last_beat: Instant,
+    last_heartbeat: Instant,
     started: Instant,
     pub started_at: SystemTime,
     /// The total time and the longest single time for which the head did not run or did not listen.
-    held_up: Duration,
-    longest_hold_up: Duration,
+    stalled: Duration,
+    longest_stall: Duration,
     /// The reason why the run must end early, if any.
     pub cutoff: Option<Cutoff>,
     /// The messages that ranks sent about their ports while other ranks were still starting.
-    early_news: VecDeque<(usize, FromRank)>,
+    early_messages: VecDeque<(usize, FromRank)>,
 }
 
 impl Ranks {
@@ -74,21 +74,21 @@ impl Ranks {
             members: names
                 .map(|name| Member { host: Host { name, ..Host::default() }, ..Member::default() })
                 .collect(),
-            lines: Default::default(),
-            lines_made: 0,
+            connections: Default::default(),
+            last_connection_id: 0,
             listener: None,
             refusals: BTreeMap::new(),
             events,
             inbox,
             timeout: setup.spec.timeout,
             welcome: FromHead::Welcome { run: os::random_bytes(), setup },
-            last_beat: Instant::now(),
+            last_heartbeat: Instant::now(),
             started: Instant::now(),
             started_at: SystemTime::now(),
-            held_up: Duration::ZERO,
-            longest_hold_up: Duration::ZERO,
+            stalled: Duration::ZERO,
+            longest_stall: Duration::ZERO,
             cutoff: None,
-            early_news: VecDeque::new(),
+            early_messages: VecDeque::new(),
         }
     }
 
@@ -116,25 +116,25 @@ impl Ranks {
         let mut ranks = Self::new(hosts.iter().cloned(), setup);
         for (rank, host) in hosts.iter().enumerate() {
             let (child, socket) =
-                Ssh::start(ssh, host, command).map_err(system(&format!("run {}", ssh[0])))?;
+                Ssh::start(ssh, host, command).map_err(system_error(&format!("run {}", ssh[0])))?;
             ranks.members[rank].ssh = Some(child);
-            ranks.members[rank].line =
-                Some(ranks.add_line(OwnedFd::from(socket).into(), Some(rank))?);
+            ranks.members[rank].connection =
+                Some(ranks.add_connection(OwnedFd::from(socket).into(), Some(rank))?);
         }
         Ok(ranks)
     }
 
-    fn add_line(&mut self, socket: Socket, rank: Option<usize>) -> Result<u64> {
-        self.lines_made += 1;
-        let id = self.lines_made;
+    fn add_connection(&mut self, socket: Socket, rank: Option<usize>) -> Result<u64> {
+        self.last_connection_id += 1;
+        let id = self.last_connection_id;
         let socket = Arc::new(socket);
         let events = self.events.clone();
         let _ = socket.set_write_timeout(Some(HEARTBEAT));
-        let line = RankConnection {
+        let connection = RankConnection {
             socket: socket.clone(),
             rank,
             applicant: None,
-            last_heard: Instant::now(),
+            last_received: Instant::now(),
         };
         spawn(move || {
             let mut input = BufReader::new(&*socket);
@@ -143,30 +143,31 @@ impl Ranks {
             }
             let _ = events.send((id, None));
         })?;
-        self.lines.insert(id, line);
+        self.connections.insert(id, connection);
         Ok(id)
     }
 
-    fn hang_up(&mut self, line: u64) {
-        if let Some(line) = self.lines.remove(&line) {
-            let _ = line.socket.shutdown(Shutdown::Both);
+    fn disconnect(&mut self, id: u64) {
+        if let Some(connection) = self.connections.remove(&id) {
+            let _ = connection.socket.shutdown(Shutdown::Both);
         }
     }
 
     /// Sends a message to a rank, unless the rank is absent.
     pub fn send(&mut self, rank: usize, message: &FromHead) {
-        let Some(line) = self.members[rank].line.and_then(|id| self.lines.get(&id)) else { return };
+        let Some(id) = self.members[rank].connection else { return };
+        let Some(connection) = self.connections.get(&id) else { return };
         // After a failed write, the reader thread delivers the earlier messages and then the end of
         // the connection.
-        if channel::write_line(&*line.socket, message).is_err() {
-            let _ = line.socket.shutdown(Shutdown::Write);
+        if channel::write_line(&*connection.socket, message).is_err() {
+            let _ = connection.socket.shutdown(Shutdown::Write);
         }
     }
 
     /// Disconnects a rank and leaves it out of the rest of the run.
-    pub fn lose(&mut self, rank: usize, reason: &str) {
-        if let Some(line) = self.members[rank].line.take() {
-            self.hang_up(line);
+    pub fn mark_absent(&mut self, rank: usize, reason: &str) {
+        if let Some(connection) = self.members[rank].connection.take() {
+            self.disconnect(connection);
         }
         self.members[rank].ssh = None;
         self.members[rank].host.absent.get_or_insert(reason.into());
@@ -181,11 +182,11 @@ impl Ranks {
         } else {
             "the rank exited during the run"
         };
-        let reason = match member.ssh.take().and_then(Ssh::last_words) {
+        let reason = match member.ssh.take().and_then(Ssh::last_stderr_line) {
             Some(stderr) => format!("{what}; the last line on stderr was \"{stderr}\""),
             None => what.into(),
         };
-        self.lose(rank, &reason);
+        self.mark_absent(rank, &reason);
     }
 
     pub fn seconds_into_run(&self) -> f32 {
@@ -193,135 +194,144 @@ impl Ranks {
     }
 
     /// Returns the time on a clock for deadlines, which stops while the head is stalled.
-    pub fn time_awake(&self) -> Duration {
-        self.started.elapsed().saturating_sub(self.held_up + self.hold_up())
+    pub fn running_time(&self) -> Duration {
+        self.started.elapsed().saturating_sub(self.stalled + self.current_stall())
     }
 
     /// Returns the time since the head's last heartbeat if that heartbeat is overdue, or else zero.
-    fn hold_up(&self) -> Duration {
-        let gap = self.last_beat.elapsed();
+    fn current_stall(&self) -> Duration {
+        let gap = self.last_heartbeat.elapsed();
         if gap > 2 * HEARTBEAT { gap } else { Duration::ZERO }
     }
 
     /// Waits briefly for a rank's message, and meanwhile tracks which ranks are present.
     pub fn recv(&mut self) -> Result<Option<(usize, FromRank)>> {
-        match self.early_news.pop_front() {
-            Some(news) => Ok(Some(news)),
-            None => self.recv_lines(),
+        match self.early_messages.pop_front() {
+            Some(message) => Ok(Some(message)),
+            None => self.recv_from_connections(),
         }
     }
 
-    fn recv_lines(&mut self) -> Result<Option<(usize, FromRank)>> {
-        self.take_calls();
-        let event = self.inbox.recv_timeout(GLANCE).ok();
-        if self.last_beat.elapsed() >= HEARTBEAT {
-            self.beat();
+    fn recv_from_connections(&mut self) -> Result<Option<(usize, FromRank)>> {
+        self.accept_connections();
+        let event = self.inbox.recv_timeout(POLL_INTERVAL).ok();
+        if self.last_heartbeat.elapsed() >= HEARTBEAT {
+            self.heartbeat();
         }
         let Some((id, message)) = event else { return Ok(None) };
-        let Some(line) = self.lines.get_mut(&id) else { return Ok(None) };
-        line.last_heard = Instant::now();
-        match (line.rank, message) {
-            (None, Some(FromRank::Join(claim))) if line.applicant.is_none() => {
+        let Some(connection) = self.connections.get_mut(&id) else { return Ok(None) };
+        connection.last_received = Instant::now();
+        match (connection.rank, message) {
+            (None, Some(FromRank::Join(claim))) if connection.applicant.is_none() => {
                 self.challenge(id, claim);
             }
             (None, Some(FromRank::Prove { proof })) => self.admit(id, &proof)?,
             (Some(rank), Some(FromRank::Join(claim))) => self.welcome_through_ssh(rank, &claim),
             (Some(host), Some(FromRank::GaveUp {})) => {
-                let held_up = self.longest_hold_up;
-                self.cutoff.get_or_insert(Cutoff::HeadUnheard { host, held_up });
-                self.hang_up(id);
+                let stalled = self.longest_stall;
+                self.cutoff.get_or_insert(Cutoff::HeadTimedOut { host, stalled });
+                self.disconnect(id);
             }
             (Some(_), Some(FromRank::Alive {})) => {}
             (Some(rank), Some(message)) => return Ok(Some((rank, message))),
             (Some(rank), None) => self.mark_lost(rank),
-            (None, _) => self.hang_up(id),
+            (None, _) => self.disconnect(id),
         }
         Ok(None)
     }
 
-    fn beat(&mut self) {
+    fn heartbeat(&mut self) {
         // A stalled head has not read its messages, so that time does not count against the ranks.
-        let hold_up = self.hold_up();
-        self.held_up += hold_up;
-        self.longest_hold_up = self.longest_hold_up.max(hold_up);
-        self.last_beat = Instant::now();
+        let current_stall = self.current_stall();
+        self.stalled += current_stall;
+        self.longest_stall = self.longest_stall.max(current_stall);
+        self.last_heartbeat = Instant::now();
         for rank in 0..self.members.len() {
             let is_ready = self.members[rank].address.is_some();
-            let Some(line) = self.members[rank].line.and_then(|line| self.lines.get_mut(&line))
-            else {
-                continue;
-            };
-            if !hold_up.is_zero() {
-                line.last_heard = Instant::now();
+            let Some(id) = self.members[rank].connection else { continue };
+            let Some(connection) = self.connections.get_mut(&id) else { continue };
+            if !current_stall.is_zero() {
+                connection.last_received = Instant::now();
             }
-            if is_ready && line.last_heard.elapsed() > self.timeout + 2 * HEARTBEAT {
-                self.lose(rank, "the rank stopped responding; check the host, or raise --timeout");
+            if is_ready && connection.last_received.elapsed() > self.timeout + 2 * HEARTBEAT {
+                self.mark_absent(
+                    rank,
+                    "the rank stopped responding; check the host, or raise --timeout",
+                );
             } else {
                 self.send(rank, &FromHead::Alive {});
             }
         }
     }
 
-    fn take_calls(&mut self) {
-        for _ in 0..SPARE_LINES {
+    fn accept_connections(&mut self) {
+        for _ in 0..SPARE_CONNECTIONS {
             let Some((listener, _)) = &self.listener else { return };
             let Ok((stream, _)) = listener.accept() else { return };
             let _ = stream.set_nodelay(true);
-            if self.lines.len() >= self.members.len() + SPARE_LINES {
-                let oldest =
-                    self.lines.iter().find(|(_, line)| line.rank.is_none()).map(|(&id, _)| id);
+            if self.connections.len() >= self.members.len() + SPARE_CONNECTIONS {
+                let oldest = self
+                    .connections
+                    .iter()
+                    .find(|(_, connection)| connection.rank.is_none())
+                    .map(|(&id, _)| id);
                 if let Some(id) = oldest {
-                    self.hang_up(id);
+                    self.disconnect(id);
                 }
             }
             // An error is ignored, so that an unknown caller cannot end the run. A real rank calls
             // again.
-            let _ = self.add_line(stream.into(), None);
+            let _ = self.add_connection(stream.into(), None);
         }
     }
 
-    fn write_line(&self, line: u64, message: &FromHead) {
-        if let Some(line) = self.lines.get(&line) {
-            let _ = channel::write_line(&*line.socket, message);
+    fn send_on(&self, connection: u64, message: &FromHead) {
+        if let Some(connection) = self.connections.get(&connection) {
+            let _ = channel::write_line(&*connection.socket, message);
         }
     }
 
-    fn refuse(&mut self, line: u64, rank: usize, reason: &'static str) {
-        self.write_line(line, &FromHead::Refused { reason: reason.into() });
-        self.hang_up(line);
+    fn refuse(&mut self, connection: u64, rank: usize, reason: &'static str) {
+        self.send_on(connection, &FromHead::Refused { reason: reason.into() });
+        self.disconnect(connection);
         if rank < self.members.len() {
             self.refusals.insert(rank, reason);
         }
     }
 
     fn welcome_through_ssh(&mut self, rank: usize, claim: &Claim) {
-        let Some(line) = self.members[rank].line else { return };
+        let Some(connection) = self.members[rank].connection else { return };
         if claim.version == VERSION {
-            self.write_line(line, &self.welcome);
+            self.send_on(connection, &self.welcome);
         } else {
-            self.refuse(line, rank, OTHER_RELEASE);
-            self.lose(rank, "the host runs another release of ibv_pingpong; upgrade all hosts");
+            self.refuse(connection, rank, OTHER_RELEASE);
+            self.mark_absent(
+                rank,
+                "the host runs another release of ibv_pingpong; upgrade all hosts",
+            );
         }
     }
 
     fn challenge(&mut self, id: u64, claim: Claim) {
-        let (Some((_, gate)), Some(line)) = (&self.listener, self.lines.get_mut(&id)) else {
+        let (Some((_, gate)), Some(connection)) = (&self.listener, self.connections.get_mut(&id))
+        else {
             return;
         };
         let rank = claim.rank;
         match gate.challenge(claim) {
             Ok(applicant) => {
-                let nonce = line.applicant.insert(applicant).challenge;
-                self.write_line(id, &FromHead::Challenge { nonce });
+                let nonce = connection.applicant.insert(applicant).challenge;
+                self.send_on(id, &FromHead::Challenge { nonce });
             }
             Err(reason) => self.refuse(id, rank, reason),
         }
     }
 
     fn admit(&mut self, id: u64, proof: &Proof) -> Result<()> {
-        let applicant = self.lines.get_mut(&id).and_then(|line| line.applicant.take());
+        let applicant =
+            self.connections.get_mut(&id).and_then(|connection| connection.applicant.take());
         let (Some((_, gate)), Some(applicant)) = (&self.listener, applicant) else {
-            self.hang_up(id);
+            self.disconnect(id);
             return Ok(());
         };
         let rank = applicant.claim.rank;
@@ -329,7 +339,7 @@ impl Ranks {
             self.refuse(id, rank, OTHER_KEY);
             return Ok(());
         };
-        if self.members[rank].line.is_some() {
+        if self.members[rank].connection.is_some() {
             self.cutoff.get_or_insert(Cutoff::JoinedTwice { host: rank });
             self.refuse(id, rank, "another process has already joined as this rank");
             return Ok(());
@@ -338,53 +348,53 @@ impl Ranks {
             self.refuse(id, rank, "the head has already marked this rank as absent");
             return Ok(());
         }
-        self.write_line(id, &FromHead::Admitted { proof });
-        self.write_line(id, &self.welcome);
-        self.lines.entry(id).and_modify(|line| line.rank = Some(rank));
+        self.send_on(id, &FromHead::Admitted { proof });
+        self.send_on(id, &self.welcome);
+        self.connections.entry(id).and_modify(|connection| connection.rank = Some(rank));
         let name = escape(&applicant.claim.name);
-        if self.members.iter().any(|other| other.line.is_some() && other.host.name == name) {
+        if self.members.iter().any(|other| other.connection.is_some() && other.host.name == name) {
             return Err(Error::rule(format!(
                 "two ranks are on {name}; start one on each host, or give each a --name"
             )));
         }
-        self.members[rank].line = Some(id);
+        self.members[rank].connection = Some(id);
         self.members[rank].host.name = name;
         Ok(())
     }
 
-    /// Returns the hosts once every rank is ready or absent, or once `go_on` returns false. `go_on`
-    /// receives the number of ranks that are ready or absent.
+    /// Returns the hosts once every rank is ready or absent, or once `should_continue` returns
+    /// false. That callback receives the number of ranks that are ready or absent.
     pub fn wait_for_ranks(
         &mut self,
         wait: Duration,
-        mut go_on: impl FnMut(usize) -> bool,
+        mut should_continue: impl FnMut(usize) -> bool,
     ) -> Result<Vec<Host>> {
         let is_settled =
             |member: &&Member| member.address.is_some() || member.host.absent.is_some();
-        let deadline = self.time_awake() + wait;
+        let deadline = self.running_time() + wait;
         let mut reason = "the rank had not started when the run ended early".into();
         loop {
             let settled = self.members.iter().filter(is_settled).count();
-            if settled == self.members.len() || self.cutoff.is_some() || !go_on(settled) {
+            if settled == self.members.len() || self.cutoff.is_some() || !should_continue(settled) {
                 break;
             }
-            if self.time_awake() > deadline {
+            if self.running_time() > deadline {
                 reason = format!("the rank did not start within {} s", wait.as_secs_f64());
                 break;
             }
-            match self.recv_lines()? {
+            match self.recv_from_connections()? {
                 Some((rank, FromRank::Ready { inventory, address, tcp_ports })) => {
                     let now_s = self.seconds_into_run();
                     let member = &mut self.members[rank];
                     if let Some(ssh) = &member.ssh {
-                        ssh.forget_words();
+                        ssh.discard_stderr();
                     }
-                    member.host.inventory = inventory.tamed();
+                    member.host.inventory = inventory.sanitized();
                     member.address = Some((address, tcp_ports));
                     member.ready_at_s = now_s;
                 }
-                Some(news) if self.early_news.len() < MAX_EARLY_NEWS => {
-                    self.early_news.push_back(news);
+                Some(message) if self.early_messages.len() < MAX_EARLY_MESSAGES => {
+                    self.early_messages.push_back(message);
                 }
                 _ => {}
             }
@@ -394,7 +404,7 @@ impl Ranks {
                 let refusal = self.refusals.get(&rank).map(|refusal| {
                     format!("{reason}; the head refused a connection for this rank: {refusal}")
                 });
-                self.lose(rank, refusal.as_ref().unwrap_or(&reason));
+                self.mark_absent(rank, refusal.as_ref().unwrap_or(&reason));
             }
         }
         Ok(self.members.iter().map(|member| member.host.clone()).collect())
@@ -409,10 +419,10 @@ impl Drop for Ranks {
         // Closing a socket with unread messages resets it, and the rank might then miss its
         // dismissal.
         let started = Instant::now();
-        self.lines.retain(|_, line| line.rank.is_some());
-        while !self.lines.is_empty() && started.elapsed() < 2 * HEARTBEAT {
-            if let Ok((id, None)) = self.inbox.recv_timeout(GLANCE) {
-                self.lines.remove(&id);
+        self.connections.retain(|_, connection| connection.rank.is_some());
+        while !self.connections.is_empty() && started.elapsed() < 2 * HEARTBEAT {
+            if let Ok((id, None)) = self.inbox.recv_timeout(POLL_INTERVAL) {
+                self.connections.remove(&id);
             }
         }
     }

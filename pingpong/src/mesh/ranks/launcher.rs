@@ -61,7 +61,8 @@ fn each_launcher_is_understood() {
     let job = |rank, size, head: Option<&str>, named| {
         Some(Some((rank, size, head.map(Into::into), named)))
     };
-    let step = "SLURM_PROCID=2 SLURM_STEP_NUM_TASKS=3 SLURM_STEP_NODELIST=g[02-04] SLURM_JOB_NODELIST=g[01-04]";
+    let step = "SLURM_PROCID=2 SLURM_STEP_NUM_TASKS=3 SLURM_STEP_NODELIST=g[02-04] \
+        SLURM_JOB_NODELIST=g[01-04]";
     for (variables, expected) in [
         (step.into(), job(2, 3, Some("g02"), 3)),
         (

@@ -20,14 +20,14 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 /// How long a rank waits for the head's welcome.
-const FIRST_PATIENCE: Duration = Duration::from_secs(60);
+const WELCOME_TIMEOUT: Duration = Duration::from_secs(60);
 
 enum RankEvent {
-    Heard(Option<FromHead>),
-    Found(FromRank),
+    Received(Option<FromHead>),
+    ToSend(FromRank),
 }
 
-pub fn system(action: &str) -> impl Fn(io::Error) -> Error {
+pub fn system_error(action: &str) -> impl Fn(io::Error) -> Error {
     move |error| {
         let errno = error.raw_os_error().unwrap_or(libc::EIO);
         Kind::Network.because(Finding::System { action: action.into(), errno })
@@ -35,12 +35,12 @@ pub fn system(action: &str) -> impl Fn(io::Error) -> Error {
 }
 
 pub fn spawn(work: impl FnOnce() + Send + 'static) -> Result<()> {
-    thread::Builder::new().spawn(work).map(drop).map_err(system("start a thread"))
+    thread::Builder::new().spawn(work).map(drop).map_err(system_error("start a thread"))
 }
 
 /// Runs a rank under a launcher. It keeps retrying, because the head may start late and its name
 /// may resolve late.
-pub fn call_head(
+pub fn run_under_launcher(
     job: &LauncherJob,
     secret: &Secret,
     head: (&str, u16),
@@ -58,10 +58,10 @@ pub fn call_head(
                 let address = wire.local_address().unwrap_or(Ipv4Addr::LOCALHOST.into());
                 let stream = wire.into_stream();
                 let mut input =
-                    BufReader::new(stream.try_clone().map_err(system("copy a socket"))?);
+                    BufReader::new(stream.try_clone().map_err(system_error("copy a socket"))?);
                 claim.nonce = os::random_bytes();
-                let _ = stream.set_read_timeout(Some(FIRST_PATIENCE));
-                if admission::apply(&mut input, &stream, &claim, secret)? {
+                let _ = stream.set_read_timeout(Some(WELCOME_TIMEOUT));
+                if admission::authenticate(&mut input, &stream, &claim, secret)? {
                     let _ = stream.set_read_timeout(None);
                     return serve(input, stream, secret, address, host_checks);
                 }
@@ -77,7 +77,7 @@ pub fn call_head(
 }
 
 /// Runs a rank under ssh. The rank listens on the address at which ssh reached the host.
-pub fn answer_head(host_checks: HostChecks) -> Result<()> {
+pub fn run_under_ssh(host_checks: HostChecks) -> Result<()> {
     let connection = std::env::var("SSH_CONNECTION").unwrap_or_default();
     let address = connection.split(' ').nth(2).and_then(|address| address.parse().ok());
     let address = address.unwrap_or(Ipv4Addr::LOCALHOST.into());
@@ -97,22 +97,22 @@ fn serve(
     host_checks: HostChecks,
 ) -> Result<()> {
     let (events, inbox) = mpsc::sync_channel(MAX_PORTS);
-    let heard = events.clone();
-    spawn(move || while heard.send(RankEvent::Heard(channel::recv(&mut input))).is_ok() {})?;
+    let received = events.clone();
+    spawn(move || while received.send(RankEvent::Received(channel::recv(&mut input))).is_ok() {})?;
     // A write error is ignored, because the next read shows that the head has gone.
     let mut write_line = |message: &FromRank| drop(channel::write_line(&mut output, message));
     let mut workers: Vec<worker::Handle> = Vec::new();
-    let mut patience = FIRST_PATIENCE;
-    let mut last_heard = Instant::now();
-    let mut last_said = Instant::now();
+    let mut head_timeout = WELCOME_TIMEOUT;
+    let mut last_received = Instant::now();
+    let mut last_heartbeat = Instant::now();
     loop {
         match inbox.recv_timeout(HEARTBEAT) {
-            Ok(RankEvent::Found(message)) => write_line(&message),
-            Ok(RankEvent::Heard(message)) => {
+            Ok(RankEvent::ToSend(message)) => write_line(&message),
+            Ok(RankEvent::Received(message)) => {
                 match message.ok_or_else(|| Kind::PeerLeft.because(Finding::HeadLeft))? {
                     FromHead::Welcome { run, setup } => {
                         let credentials = Credentials { secret: secret.clone(), run };
-                        patience = setup.patience();
+                        head_timeout = setup.patience();
                         let (started, ready) =
                             start(host_checks, address, &credentials, setup, &events)?;
                         workers = started;
@@ -124,17 +124,17 @@ fn serve(
                     FromHead::Dismissed {} => return Ok(()),
                     other => pass_to_workers(other, &workers),
                 }
-                last_heard = Instant::now();
+                last_received = Instant::now();
             }
-            Err(_) if last_heard.elapsed() > patience => {
+            Err(_) if last_received.elapsed() > head_timeout => {
                 write_line(&FromRank::GaveUp {});
                 return Err(Kind::Stalled.because(Finding::HeadLeft));
             }
             Err(_) => {}
         }
-        if last_said.elapsed() >= HEARTBEAT {
+        if last_heartbeat.elapsed() >= HEARTBEAT {
             write_line(&FromRank::Alive {});
-            last_said = Instant::now();
+            last_heartbeat = Instant::now();
         }
     }
 }
@@ -185,7 +185,7 @@ fn start(
     }
     let reporter = || {
         let events = events.clone();
-        move |message| drop(events.send(RankEvent::Found(message)))
+        move |message| drop(events.send(RankEvent::ToSend(message)))
     };
     let pulse = Arc::new(Pulse::default());
     let mut workers = Vec::new();
@@ -218,7 +218,7 @@ fn listen(address: IpAddr, first_tcp_port: Option<u16>, position: usize) -> Resu
         0 => "listen for the other ranks".into(),
         _ => format!("listen on TCP port {tcp_port} of --rank-port"),
     };
-    let listener = TcpListener::bind((address, tcp_port)).map_err(system(&action))?;
-    listener.set_nonblocking(true).map_err(system(&action))?;
+    let listener = TcpListener::bind((address, tcp_port)).map_err(system_error(&action))?;
+    listener.set_nonblocking(true).map_err(system_error(&action))?;
     Ok(listener)
 }

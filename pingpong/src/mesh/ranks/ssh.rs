@@ -13,14 +13,14 @@ use std::time::Duration;
 
 const MAX_LINE_BYTES: u64 = 1000;
 /// How long to wait for the end of ssh's standard error. A child of ssh may hold it open.
-const LAST_WORDS: Duration = Duration::from_millis(100);
+const STDERR_WAIT: Duration = Duration::from_millis(100);
 
 /// A running ssh, which is killed on drop.
 pub struct Ssh {
     child: Child,
     /// The last line on ssh's standard error.
-    said: Arc<Mutex<Option<String>>>,
-    has_said_all: mpsc::Receiver<()>,
+    last_line: Arc<Mutex<Option<String>>>,
+    stderr_closed: mpsc::Receiver<()>,
 }
 
 impl Ssh {
@@ -32,25 +32,25 @@ impl Ssh {
         process.stdin(OwnedFd::from(theirs.try_clone()?)).stdout(OwnedFd::from(theirs));
         // ssh gets its own process group, so that Ctrl-C reaches only the head.
         os::end_with_this_thread(process.stderr(Stdio::piped()).process_group(0));
-        let (listening, has_said_all) = mpsc::channel();
-        let mut ssh = Self { child: process.spawn()?, said: Arc::default(), has_said_all };
+        let (reader_alive, stderr_closed) = mpsc::channel();
+        let mut ssh = Self { child: process.spawn()?, last_line: Arc::default(), stderr_closed };
         let pipe = ssh.child.stderr.take().expect("it is piped");
-        let said = ssh.said.clone();
+        let last_line = ssh.last_line.clone();
         thread::Builder::new().spawn(move || {
-            keep_last_line(BufReader::new(pipe), &said);
-            drop(listening);
+            keep_last_line(BufReader::new(pipe), &last_line);
+            drop(reader_alive);
         })?;
         Ok((ssh, ours))
     }
 
     /// Discards the standard error so far. Output from before the rank started is a login banner.
-    pub fn forget_words(&self) {
-        self.said.lock().expect("no holder panics").take();
+    pub fn discard_stderr(&self) {
+        self.last_line.lock().expect("no holder panics").take();
     }
 
-    pub fn last_words(self) -> Option<String> {
-        let _ = self.has_said_all.recv_timeout(LAST_WORDS);
-        self.said.lock().expect("no holder panics").take()
+    pub fn last_stderr_line(self) -> Option<String> {
+        let _ = self.stderr_closed.recv_timeout(STDERR_WAIT);
+        self.last_line.lock().expect("no holder panics").take()
     }
 }
 
@@ -61,12 +61,12 @@ impl Drop for Ssh {
     }
 }
 
-fn keep_last_line(mut pipe: impl BufRead, said: &Mutex<Option<String>>) {
+fn keep_last_line(mut pipe: impl BufRead, last_line: &Mutex<Option<String>>) {
     let mut bytes = Vec::new();
     while let Ok(1..) = (&mut pipe).take(MAX_LINE_BYTES).read_until(b'\n', &mut bytes) {
         let line = escape(String::from_utf8_lossy(&bytes).trim());
         if !line.is_empty() {
-            *said.lock().expect("no holder panics") = Some(line);
+            *last_line.lock().expect("no holder panics") = Some(line);
         }
         bytes.clear();
     }

@@ -90,11 +90,11 @@ fn a_fault_that_no_later_test_shows_still_fails_the_run() {
         (|test| test.samples[0].lost = 1, Code::Loss),
         (|test| test.samples[1].damaged = 1, Code::Loss),
     ];
-    for (spoil, code) in cases {
+    for (inject, code) in cases {
         for part in [Port(3), Link([1, 2])] {
             let findings = scripted(8, 1, |Turn { ends, met, .. }, test| {
                 if met == 0 && (part == Link(ends) || ends.iter().any(|&end| part == Port(end))) {
-                    spoil(test);
+                    inject(test);
                 }
             });
             assert_eq!(blamed(&findings), [(part.clone(), code)].into());
@@ -107,9 +107,9 @@ fn a_fault_that_no_later_test_shows_still_fails_the_run() {
 
 #[test]
 fn retransmissions_count_against_the_part_that_has_them() {
-    let on = |is_struck: fn(Turn) -> bool| {
+    let on = |is_affected: fn(Turn) -> bool| {
         blamed(&scripted(8, 1, |turn, test| {
-            test.samples[0].retransmits = 5 * u32::from(is_struck(turn))
+            test.samples[0].retransmits = 5 * u32::from(is_affected(turn))
         }))
     };
     assert_eq!(on(|turn| turn.ends.contains(&2)), [(Port(2), Code::Loss)].into());
@@ -200,8 +200,8 @@ fn leaves_that_are_all_cut_off_are_their_rails_fault() {
 
 #[test]
 fn an_uplink_that_fails_now_and_then_is_one_group() {
-    let fitful = Fault::Slow { often: 0.4, bandwidth: 0.5 };
-    is_named(64, 1, Scope::default(), vec![(group(16..24, &[0]), fitful)]);
+    let intermittent = Fault::Slow { often: 0.4, bandwidth: 0.5 };
+    is_named(64, 1, Scope::default(), vec![(group(16..24, &[0]), intermittent)]);
 }
 
 #[test]
@@ -264,8 +264,8 @@ fn two_cables_with_errors_do_not_make_a_suspect_of_their_common_peer() {
         fabric.add_counters(port, &[("symbol_error".into(), 1)].into());
     }
     let findings = scripted_with(fabric, LinkLimits::default(), |Turn { ends, met, .. }, test| {
-        let is_struck = met == 0 && ends.contains(&2) && ends.iter().any(|&end| end < 2);
-        test.samples[0].lost = u32::from(is_struck);
+        let is_affected = met == 0 && ends.contains(&2) && ends.iter().any(|&end| end < 2);
+        test.samples[0].lost = u32::from(is_affected);
     });
     let parts: BTreeSet<_> = blamed(&findings).into_iter().map(|(part, _)| part).collect();
     assert_eq!(parts, [Port(0), Port(1)].into());

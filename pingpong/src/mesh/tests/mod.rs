@@ -6,8 +6,8 @@ mod speed;
 
 use super::assessment::Assessment;
 use super::fabric::Fabric;
-use super::infer::marks::Judge;
-use super::made_up::{self, Fault, Noise, Planted, SOUND_MBIT_PER_S};
+use super::infer::marks::Analysis;
+use super::made_up::{self, Fault, HEALTHY_MBIT_PER_S, Noise, Planted};
 use super::measurement::LinkOutcome;
 use super::run::{Cutoff, Findings, Tester, run};
 use super::samples::Test;
@@ -50,7 +50,7 @@ impl<F: Fn(Turn, &mut Test)> Tester for Scripted<F> {
         let mut outcomes = Vec::new();
         for &ends in pairs {
             let met = self.meetings.entry(ends).or_default();
-            let mut test = made_up::sound(3000, [SOUND_MBIT_PER_S; 2]);
+            let mut test = made_up::healthy(3000, [HEALTHY_MBIT_PER_S; 2]);
             (self.script)(Turn { ends, round: self.rounds, met: *met }, &mut test);
             *met += 1;
             outcomes.push(made_up::measured(test));
@@ -92,7 +92,7 @@ pub fn software(hosts: usize, rails: usize) -> Fabric {
 /// Sets both directions to that share of a healthy link's bandwidth.
 pub fn slow_down(test: &mut Test, share: f32) {
     for sample in &mut test.samples {
-        sample.mbit_per_s = Some(share * SOUND_MBIT_PER_S);
+        sample.mbit_per_s = Some(share * HEALTHY_MBIT_PER_S);
     }
 }
 
@@ -101,5 +101,5 @@ pub fn blamed(findings: &Findings) -> BTreeSet<(Part, Code)> {
 }
 
 pub fn assessment(findings: &Findings) -> Assessment {
-    Assessment::of(findings, &Judge::new(&findings.fabric, &findings.samples, &findings.limits))
+    Assessment::of(findings, &Analysis::new(&findings.fabric, &findings.samples, &findings.limits))
 }

@@ -279,7 +279,7 @@ fn writes_that_a_core_may_not_keep_up_with_are_lower_bounds() {
 #[test]
 fn a_baseline_shows_a_fabric_that_has_slowed_down_as_a_whole() {
     let at = |share| {
-        let speed = Speed { mbit_per_s: SOUND_MBIT_PER_S, rtt_ns: 3000.0 };
+        let speed = Speed { mbit_per_s: HEALTHY_MBIT_PER_S, rtt_ns: 3000.0 };
         let pairs = (0..4).flat_map(|far| (0..far).map(move |near| ([near, far], speed)));
         let limits = LinkLimits { baseline: pairs.collect(), ..LinkLimits::default() };
         blamed(&scripted_with(software(4, 1), limits, |_, test| slow_down(test, share)))
@@ -347,7 +347,7 @@ fn a_port_that_only_looks_slow_is_tested_with_less_load() {
 #[test]
 fn a_link_with_no_peers_gets_no_further_tests() {
     let findings = scripted_with(software(2, 1), LinkLimits::default(), |_, test| {
-        test.samples[0].mbit_per_s = Some(0.1 * SOUND_MBIT_PER_S);
+        test.samples[0].mbit_per_s = Some(0.1 * HEALTHY_MBIT_PER_S);
     });
     assert_eq!(findings.samples.tests.len(), 1);
 }
@@ -398,12 +398,12 @@ fn one_fast_link_shows_that_the_others_are_slow() {
 
 #[test]
 fn a_fabric_that_is_sound_only_under_the_light_load_of_retests_does_not_pass() {
-    let spoilers: [fn(&mut Test); 2] =
+    let faults: [fn(&mut Test); 2] =
         [|test| slow_down(test, 0.5), |test| test.samples[0].retransmits = 9];
-    for spoil in spoilers {
+    for inject in faults {
         let findings = scripted(16, 1, |Turn { ends, round, met }, test| {
             if met == 0 && (ends[0] + ends[1] + round as u32) % 5 < 2 {
-                spoil(test);
+                inject(test);
             }
         });
         assert_eq!(assessment(&findings).verdict, Verdict::Inconclusive, "{:?}", blamed(&findings));

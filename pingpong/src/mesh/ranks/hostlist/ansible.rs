@@ -120,7 +120,8 @@ impl<'text> AnsibleInventory<'text> {
         match others.iter().find(|other| other.hosts != first.hosts) {
             None => Ok(()),
             Some(other) => Err(other.first_line.refuse(format!(
-                "[{}] and [{}] have different hosts; give the output of `ansible GROUP --list-hosts`",
+                "[{}] and [{}] have different hosts; give the output of \
+                 `ansible GROUP --list-hosts`",
                 escape(other.name),
                 escape(first.name)
             ))),

@@ -45,7 +45,7 @@ impl TableHeading {
             None if is_title(first.text) => vec![first.text],
             None => first.text.split_whitespace().collect(),
         };
-        // MPI's line for a host that is called `node` is no heading.
+        // An MPI hostfile line is not a heading, even if its host is called `node`.
         if cells.iter().any(|cell| cell.contains('=') || cell.parse::<u32>().is_ok()) {
             return None;
         }

@@ -13,7 +13,7 @@ use crate::mesh::topology::Part;
 use serde::Serialize;
 
 /// This much loss slows a link down, even if `--max-loss` allows it.
-const TELLING_LOSS: f64 = 0.001;
+const NOTABLE_LOSS: f64 = 0.001;
 
 /// A cause, as `ibv_pingpong rc` or `doctor` would report it.
 #[derive(Serialize)]
@@ -23,15 +23,15 @@ pub struct Cause {
 }
 
 impl Summary<'_> {
-    pub fn accusation(&self, suspect: &Suspect) -> String {
+    pub fn suspect_line(&self, suspect: &Suspect) -> String {
         let figures = self.suspect_figures(suspect);
         let causes = self.causes(suspect);
-        let mut pieces: Vec<_> = self.complaint(suspect, &figures).into_iter().collect();
+        let mut pieces: Vec<_> = self.describe_fault(suspect, &figures).into_iter().collect();
         let is_only_a_problem = pieces.is_empty();
         pieces.extend(causes.iter().map(|cause| cause.text.clone()));
         if !suspect.alternatives.is_empty() {
-            let rivals = suspect.alternatives.iter().map(|part| self.part(part));
-            pieces.push(format!("other possible suspects: {}", list(rivals)));
+            let alternatives = suspect.alternatives.iter().map(|part| self.part(part));
+            pieces.push(format!("other possible suspects: {}", list(alternatives)));
         } else if is_only_a_problem {
             let codes = suspect.problems.iter().map(|problem| &*problem.code);
             pieces.push(format!("if this is intended, add --ignore {}", list(codes)));
@@ -44,9 +44,9 @@ impl Summary<'_> {
     /// Returns the suspect's causes. The findings of one link stand for all the suspect's links.
     pub fn causes(&self, suspect: &Suspect) -> Vec<Cause> {
         let is_wanted = matches!(suspect.code, Code::Unreachable | Code::Corrupt);
-        let told =
+        let with_causes =
             suspect.links.iter().filter(|link| is_wanted && self.samples.causes.contains_key(link));
-        let link = told.min_by_key(|link| !self.samples.diagnosed.contains(link));
+        let link = with_causes.min_by_key(|link| !self.samples.diagnosed.contains(link));
         let findings: &[(PortId, Finding)] = link.map_or(&[], |link| &self.samples.causes[link]);
         let mut causes = Vec::new();
         for (at, (port, finding)) in findings.iter().enumerate() {
@@ -67,12 +67,12 @@ impl Summary<'_> {
     }
 
     /// Describes the fault, or returns `None` if the suspect's problems already describe it.
-    fn complaint(&self, suspect: &Suspect, figures: &SuspectFigures) -> Option<String> {
+    fn describe_fault(&self, suspect: &Suspect, figures: &SuspectFigures) -> Option<String> {
         let extent = self.extent(suspect, figures.direction);
         Some(match (suspect.code, &suspect.part) {
             (Code::Misconfigured, _) => return None,
             (Code::Absent, part) => format!("absent: {}", self.absence(part)?),
-            (Code::Down, part) => self.why_down(part),
+            (Code::Down, part) => self.down_reason(part),
             (Code::Flap, part) => format!("flap: {}", self.outages(part.ports(self.fabric)[0])),
             (Code::Errors, part) => format!("errors: {}", self.errors(part.ports(self.fabric)[0])),
             (Code::Miscabled, part) => {
@@ -102,7 +102,7 @@ impl Summary<'_> {
             }
             (Code::Loss, _) => format!("{}{extent}", losses(figures)),
             (Code::Slow, _) => {
-                let loss = figures.loss().filter(|&loss| loss >= TELLING_LOSS);
+                let loss = figures.loss().filter(|&loss| loss >= NOTABLE_LOSS);
                 let loss = loss.map(|loss| format!(", and {} of packets are lost", percent(loss)));
                 format!(
                     "slow{extent}: {}{}",
@@ -170,8 +170,8 @@ impl Summary<'_> {
         }
     }
 
-    fn other_mode(&self, port: PortId) -> Option<String> {
-        let own = self.fabric.in_other_mode(port)?;
+    fn other_link_layer(&self, port: PortId) -> Option<String> {
+        let own = self.fabric.with_other_link_layer(port)?;
         let its = if own.ethernet { "Ethernet" } else { "InfiniBand" };
         let theirs = if own.ethernet { "InfiniBand" } else { "Ethernet" };
         let owners = self.owners(self.fabric.port(port).rail);
@@ -190,8 +190,8 @@ impl Summary<'_> {
         if ports.is_empty() || ports.iter().any(|&port| self.fabric.facts(port).is_some()) {
             return None;
         }
-        let other_mode = ports.iter().find_map(|&port| self.other_mode(port));
-        Some(other_mode.unwrap_or_else(|| match part {
+        let other_link_layer = ports.iter().find_map(|&port| self.other_link_layer(port));
+        Some(other_link_layer.unwrap_or_else(|| match part {
             Part::Port(port) => {
                 let rail = self.fabric.port(*port).rail;
                 format!("{} is missing; {} it", self.rail_device(rail), self.owners(rail))
@@ -203,7 +203,7 @@ impl Summary<'_> {
         }))
     }
 
-    fn why_down(&self, part: &Part) -> String {
+    fn down_reason(&self, part: &Part) -> String {
         let why = |port: PortId| Some((port, self.fabric.facts(port)?.down.clone()?));
         let Some((port, reason)) = part.ports(self.fabric).into_iter().find_map(why) else {
             return String::new();
@@ -261,14 +261,14 @@ impl Summary<'_> {
 
     fn slowness(&self, suspect: &Suspect, figures: &SuspectFigures) -> String {
         let link = suspect.links[0];
-        let reference = self.judge.reference(link);
+        let reference = self.analysis.reference(link);
         let own_rate = rate(figures.mbit_per_s.unwrap_or(0.0));
         let own_time = time(figures.rtt_ns.unwrap_or(0.0));
-        let limits = self.judge.limits;
-        let capacity = rate(self.judge.capacity(link).unwrap_or(0.0));
+        let limits = self.analysis.limits;
+        let capacity = rate(self.analysis.capacity(link).unwrap_or(0.0));
         let of_capacity =
             |share: f32| format!("{} of the ports' {capacity} capacity", percent(share));
-        match (suspect.symptom, limits.min_bandwidth, self.judge.earlier(link)) {
+        match (suspect.symptom, limits.min_bandwidth, self.analysis.baseline(link)) {
             (Some(Symptom::BelowMinBandwidth), Some(MinBandwidth::MbitPerS(least)), _) => {
                 format!("{own_rate}, but --min-bw asks for {}", rate(least))
             }
@@ -318,7 +318,7 @@ fn advice_for(suspect: &Suspect, figures: &SuspectFigures) -> Option<&'static st
     if has_long_rtt && matches!(suspect.part, Part::Port(_) | Part::Host(_)) {
         return Some("check its host's power saving and load, and its switch's queues");
     }
-    let is_slow_from_loss = suspect.code == Code::Slow && figures.loss() >= Some(TELLING_LOSS);
+    let is_slow_from_loss = suspect.code == Code::Slow && figures.loss() >= Some(NOTABLE_LOSS);
     advice(if is_slow_from_loss { Code::Loss } else { suspect.code }, &suspect.part)
 }
 
