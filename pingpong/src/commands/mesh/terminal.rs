@@ -119,8 +119,7 @@ fn cells_of_rail(summary: &Summary, rail: usize, per_column: usize, screen: Scre
 /// Explains the shades, and the letters that the map uses.
 fn legend(ports: &[PortSummary]) -> String {
     let mut legend =
-        "Share of the rail's best bandwidth: # 90%, + 75%, - 50%, . less, ? not measured"
-            .to_owned();
+        "Share of the rail's best rate: # 90%, + 75%, - 50%, . less, ? unknown".to_owned();
     let codes: BTreeSet<_> = ports.iter().filter_map(|port| port.code).collect();
     for code in codes {
         legend += &format!(", {} {}", letter(code), code.name());
