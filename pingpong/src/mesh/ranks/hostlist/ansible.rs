@@ -63,7 +63,10 @@ pub(super) fn read(lines: &[ListLine], hosts: &mut Hosts) -> Result<(), Refusal>
                 if access.user.is_none() {
                     *users_line = line;
                 }
-                access.set(line.text)
+                access.set(line.text).and_then(|()| match access.address {
+                    Some(_) => Err("ansible_host is supported only on a host's own line".into()),
+                    None => Ok(()),
+                })
             }
             (None, Some((_, "children"))) => Ok(()),
             (None, Some(_)) => {

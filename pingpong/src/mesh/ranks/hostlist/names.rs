@@ -7,6 +7,11 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 pub const MAX_HOSTS: usize = 2048;
 const MAX_PATTERN_BYTES: usize = 16 << 10;
 
+/// Tables have these words in their host column. `global` is Grid Engine's name for the whole
+/// cluster, and `lost_and_found` is LSF's name for hosts that were removed.
+const NOT_HOSTS: [&str; 7] =
+    ["hostname", "total", "totals", "subtotal", "sum", "global", "lost_and_found"];
+
 #[derive(Default)]
 pub struct Hosts {
     pub in_order: Vec<String>,
@@ -16,10 +21,10 @@ pub struct Hosts {
 impl Hosts {
     /// Adds the hosts of a pattern. An error says why the pattern is refused.
     pub fn add(&mut self, pattern: &str) -> Result<(), String> {
-        if pattern == "global" {
-            return Err("'global' is Grid Engine's name for the whole cluster, not a host; \
-                        give the output of `qconf -sel`"
-                .into());
+        if NOT_HOSTS.iter().any(|word| pattern.eq_ignore_ascii_case(word)) {
+            return Err(format!(
+                "'{pattern}' is a heading or a summary, not a host; delete that row"
+            ));
         }
         for name in expand(pattern)? {
             if self.seen.insert(name.clone()) {

@@ -8,6 +8,11 @@ use crate::diagnosis::escape;
 pub(super) fn read(lines: &[ListLine], hosts: &mut Hosts) -> Result<(), Refusal> {
     // An inventory with no sections looks like any list, and its comments begin with a semicolon.
     for &line in lines.iter().filter(|line| !line.text.starts_with(';')) {
+        if line.text.replace('\t', " ").contains(" ;") {
+            return Err(
+                line.refuse("' ;' may start a comment or separate two hosts; use # or a comma")
+            );
+        }
         add_line(line, hosts)?;
         // A file may be a table, whose other columns are racks or BMCs.
         let patterns = patterns(line.text);

@@ -31,13 +31,15 @@ pub struct TableHeading {
     delimiter: Option<u8>,
     columns: usize,
     host_column: usize,
+    /// The normalized title of the host column.
+    title: String,
 }
 
 impl TableHeading {
     pub(super) fn of(lines: &[ListLine]) -> Option<Self> {
         let first = lines.first()?;
         if TITLES_OF_A_LONE_COLUMN.contains(&normalized(first.text).as_str()) {
-            return Some(Self { delimiter: None, columns: 1, host_column: 0 });
+            return Some(Self::new(None, &[first.text], 0));
         }
         let delimiter = b"\t,;".iter().copied().find(|byte| first.text.as_bytes().contains(byte));
         let cells: Vec<_> = match delimiter {
@@ -49,7 +51,11 @@ impl TableHeading {
         if cells.iter().any(|cell| cell.contains('=') || cell.parse::<u32>().is_ok()) {
             return None;
         }
-        Some(Self { delimiter, columns: cells.len(), host_column: host_column(&cells)? })
+        Some(Self::new(delimiter, &cells, host_column(&cells)?))
+    }
+
+    fn new(delimiter: Option<u8>, cells: &[&str], host_column: usize) -> Self {
+        Self { delimiter, columns: cells.len(), host_column, title: normalized(cells[host_column]) }
     }
 
     pub(super) fn read(
@@ -84,6 +90,9 @@ impl TableHeading {
             );
             return Err(line.refuse(reason));
         }
+        if normalized(cells[self.host_column]) == self.title {
+            return Err(line.refuse("the heading is repeated; delete that row"));
+        }
         match &plain::words(cells[self.host_column])[..] {
             [pattern] => hosts.add(pattern.trim_matches('"')).map_err(|reason| line.refuse(reason)),
             _ => Err(line.refuse("the host column must have exactly one name")),
@@ -113,8 +122,7 @@ fn read_csv(text: &str, first: ListLine, delimiter: u8, hosts: &mut Hosts) -> Re
             None => {
                 let host_column =
                     host_column(&cells).ok_or_else(|| line.refuse("no column is named host"))?;
-                let delimiter = Some(delimiter);
-                heading = Some(TableHeading { delimiter, columns: cells.len(), host_column });
+                heading = Some(TableHeading::new(Some(delimiter), &cells, host_column));
             }
         }
     }

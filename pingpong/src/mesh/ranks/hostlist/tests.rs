@@ -84,6 +84,12 @@ fn what_may_be_no_host_is_refused_with_its_line() {
         ("gpu1\nbmc1\n[bmc]\nbmc1", 4),
         ("HOSTNAME ARCH NCPU\nglobal - -\ngpu1 lx-amd64 8", 2),
         ("global\ngpu1", 1),
+        ("host,gpus\ngpu1,8\nTotal,8", 3),
+        ("HOST_NAME STATUS\ngpu1 ok\nlost_and_found closed", 3),
+        ("node,rack\ngpu1,r1\nnode,rack\ngpu2,r1", 3),
+        ("gpu1\nhostname\ngpu2", 2),
+        ("gpu1 ;gpu2\ngpu3", 1),
+        ("[gpu]\ngpu1\n[all:vars]\nansible_host=\"{{ inventory_hostname }}.lab\"", 4),
     ] {
         let mut hosts = Hosts::default();
         let said = match add_file(&mut hosts, "hosts", text) {
