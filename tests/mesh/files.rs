@@ -105,6 +105,22 @@ fn a_run_with_no_verdict_leaves_no_earlier_page() {
 }
 
 #[test]
+fn a_run_that_cannot_start_leaves_no_earlier_page_and_spares_other_files() {
+    let folder = Folder::new();
+    let page = folder.path("mesh.html");
+    mesh_on_sim(2, "").arg("--report").arg(&page).run().passes();
+    let passed = folder.read("mesh.html");
+    for mistake in ["--hostfile /nowhere", "--prometheus /nowhere/file", "--margin x"] {
+        folder.write("mesh.html", &passed);
+        mesh_on_sim(2, "").args(mistake).arg("--report").arg(&page).run().cannot_judge(&[]);
+        assert!(!folder.read("mesh.html").contains("PASS"), "{mistake}");
+    }
+    let notes = folder.write("notes", "mine");
+    mesh_on_sim(2, "").args("--margin x --report").arg(&notes).run().cannot_judge(&[]);
+    assert_eq!(folder.read("notes"), "mine");
+}
+
+#[test]
 fn a_mesh_that_is_killed_leaves_no_pass_behind() {
     let folder = Folder::new();
     let metrics = folder.write("mesh.prom", PASS);

@@ -2,9 +2,11 @@
 
 use crate::diagnosis::{Error, Finding, Kind, Result, escape};
 use crate::os;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File, Metadata};
-use std::io::{self, BufWriter, ErrorKind, Seek, Write};
+use std::io::{self, BufWriter, ErrorKind, Read, Seek, Write};
 use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
 use std::thread;
@@ -44,8 +46,12 @@ impl OutputFile {
         opened.map_err(failure("write", path))
     }
 
-    pub fn is_replaced(&self) -> bool {
-        self.stream.is_none()
+    /// Writes a text that a later one is to replace. A stream would keep both, so it gets nothing.
+    pub fn write_if_replaced(&self, text: &str) -> Result<()> {
+        if self.stream.is_some() {
+            return Ok(());
+        }
+        self.write(|out| out.write_all(text.as_bytes()))
     }
 
     pub fn write(&self, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
@@ -55,6 +61,36 @@ impl OutputFile {
         };
         written.map_err(failure("write", &self.path))
     }
+}
+
+/// Takes an earlier verdict out of the file that `option` names, for a run that has ended in an
+/// error. The error may have been in the `arguments`, so they are searched and not parsed, and only
+/// a file that has our `signature` near its start is touched.
+pub fn withdraw(arguments: &[OsString], option: &str, signature: &str, replacement: &str) {
+    let named_at = |at: usize| match arguments[at].as_bytes().strip_prefix(option.as_bytes())? {
+        [] => arguments.get(at + 1).map(Path::new),
+        [b'=', path @ ..] => Some(Path::new(OsStr::from_bytes(path))),
+        _ => None,
+    };
+    let Some(path) = (0..arguments.len()).rev().find_map(named_at) else { return };
+    if !has_signature(path, signature) {
+        return;
+    }
+    // The run's own error is the one to report. On a full disk, the file can still be emptied.
+    let written = OutputFile::open(path).and_then(|file| file.write_if_replaced(replacement));
+    if written.is_err() {
+        let _ = File::create(path);
+    }
+}
+
+fn has_signature(path: &Path, signature: &str) -> bool {
+    const BYTES_SEARCHED: u64 = 512;
+    let mut start = Vec::new();
+    path.is_file()
+        && File::open(path)
+            .and_then(|file| file.take(BYTES_SEARCHED).read_to_end(&mut start))
+            .is_ok()
+        && String::from_utf8_lossy(&start).contains(signature)
 }
 
 /// Returns `None` for a regular file, or one that does not exist yet.

@@ -82,6 +82,7 @@ struct Tested {
 pub fn main(arguments: &[OsString]) -> Result<ExitCode> {
     let announce = |_: &Error| {
         prometheus::record_failure(arguments, &metrics::of_verdict(Verdict::Inconclusive));
+        page::withdraw(arguments);
         // An error has a line of its own in JSON.
         if !arguments.iter().any(|argument| argument == "--json") {
             print(format_args!("{}: nothing was tested\n", verdict::word(Verdict::Inconclusive)));

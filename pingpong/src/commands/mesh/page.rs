@@ -2,16 +2,19 @@
 
 use super::summary::Summary;
 use super::words;
-use crate::commands::files::OutputFile;
+use crate::commands::files::{self, OutputFile};
 use crate::diagnosis::{Circumstances, Result};
 use crate::mesh::assessment::Verdict;
 use crate::mesh::samples::LinkId;
 use crate::mesh::suspect::Code;
 use serde_json::json;
+use std::ffi::OsString;
 use std::io::{self, Write};
 use std::path::Path;
 
 const TEMPLATE: &str = include_str!("page.html");
+const UNFINISHED: &str = "<!DOCTYPE html>\n<title>No verdict</title>\n\
+    <p>A mesh has started, but has given no verdict yet.\n";
 const SUSPECTS_SHOWN: usize = 1000;
 
 /// Returns the numbers of one link, in the order of `FIELDS` in the page. Rates are in kbit/s, and
@@ -32,13 +35,14 @@ fn numbers(summary: &Summary, id: LinkId) -> [i64; 9] {
 
 /// Opens the page and removes the previous verdict, which must not remain if this run gives none.
 pub fn begin(path: &Path) -> Result<OutputFile> {
-    const UNFINISHED: &str = "<!DOCTYPE html>\n<title>No verdict</title>\n\
-        <p>A mesh has started, but has given no verdict yet.\n";
     let file = OutputFile::open(path)?;
-    if file.is_replaced() {
-        file.write(|out| out.write_all(UNFINISHED.as_bytes()))?;
-    }
+    file.write_if_replaced(UNFINISHED)?;
     Ok(file)
+}
+
+/// Removes the previous verdict after an error, which may have come before `begin`.
+pub fn withdraw(arguments: &[OsString]) {
+    files::withdraw(arguments, "--report", "<title>RDMA mesh</title>", UNFINISHED);
 }
 
 pub fn write(summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
