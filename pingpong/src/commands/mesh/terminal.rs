@@ -3,6 +3,7 @@
 use super::summary::{PortSummary, Summary};
 use super::words;
 use crate::commands::output::complain;
+use crate::commands::wrap;
 use crate::mesh::samples::median;
 use crate::mesh::suspect::Code;
 use crate::os;
@@ -91,13 +92,13 @@ fn heat_map(summary: &Summary, screen: Screen) -> Vec<String> {
     if per_column > 1 {
         title += &format!(", the worst of {per_column} in each column");
     }
-    let mut lines = wrapped(&title, screen);
+    let mut lines = wrap::at_commas(&title, screen.columns);
     for rail in 0..fabric.rails.len() {
         let label = format!("rail {rail}");
         let cells = cells_of_rail(summary, rail, per_column, screen);
         lines.push(format!("{label:label_width$}{cells}").trim_end().into());
     }
-    lines.extend(wrapped(&legend(&summary.ports), screen));
+    lines.extend(wrap::at_commas(&legend(&summary.ports), screen.columns));
     lines.extend((0..fabric.rails.len()).map(|rail| medians_of_rail(summary, rail)));
     lines
 }
@@ -138,18 +139,6 @@ fn medians_of_rail(summary: &Summary, rail: usize) -> String {
         _ => "nothing was timed".into(),
     };
     format!("rail {rail} ({}): {medians}", summary.rail_device(rail))
-}
-
-/// Wraps the text at its commas.
-fn wrapped(text: &str, screen: Screen) -> Vec<String> {
-    let mut lines = Vec::<String>::new();
-    for piece in text.split_inclusive(',') {
-        match lines.last_mut().filter(|line| line.len() + piece.len() <= screen.columns) {
-            Some(line) => *line += piece,
-            None => lines.push(piece.trim_start().into()),
-        }
-    }
-    lines
 }
 
 /// Shows progress. A terminal has one line that is rewritten. Elsewhere, as under a launcher, a new

@@ -1,6 +1,6 @@
 //! What the head and a rank say to each other: a line of JSON each. docs/protocol.md describes it.
 
-use crate::diagnosis::Counters;
+use crate::diagnosis::{Counters, Diagnosis};
 use crate::measure::{LinkResult, LinkTestSpec, Services};
 use crate::mesh::inventory::{HostInventory, PortFacts};
 use crate::peer::json_lines::{self, LineReader};
@@ -80,7 +80,8 @@ pub enum LinkError {
     },
     /// The other end has hung up or never called, and knows better why.
     PeerLeft,
-    Failed(String),
+    /// The test itself has failed, for these reasons.
+    Failed(Vec<Diagnosis>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -2,7 +2,7 @@
 
 use super::channel::{Command, FromHead, FromRank, LinkError};
 use super::head::Ranks;
-use crate::diagnosis::{Counters, escape};
+use crate::diagnosis::{Counters, Diagnosis, escape};
 use crate::measure::{LinkResult, Obstacle, Services};
 use crate::mesh::fabric::Fabric;
 use crate::mesh::measurement::{EndReport, LinkMeasurement, LinkOutcome};
@@ -166,8 +166,9 @@ impl<'run> Dispatcher<'run> {
             return LinkOutcome::Skipped;
         }
         let reason = |end: usize| match &answers[end].result {
-            Err(LinkError::Failed(why)) => {
-                Some(format!("{}: {}", fabric.host_of(ends[end]).name, escape(why)))
+            Err(LinkError::Failed(diagnoses)) => {
+                let [host, peer] = [end, 1 - end].map(|end| &fabric.host_of(ends[end]).name);
+                Some(format!("{host}: {}", describe(diagnoses, peer)))
             }
             Err(LinkError::Unreached { errno }) => {
                 Some(self.explain_connect_error(fabric, ends[1 - end], *errno))
@@ -285,4 +286,11 @@ impl Tester for Dispatcher<'_> {
     fn progress(&mut self, stage: RunPhase, done: usize, total: usize) {
         (self.show_progress)(stage, done, total);
     }
+}
+
+/// Words a rank's diagnoses. Those of its remote side are from the host called `peer`.
+fn describe(diagnoses: &[Diagnosis], peer: &str) -> String {
+    let words =
+        |diagnosis: &Diagnosis| Diagnosis { peer: peer.into(), ..diagnosis.clone() }.to_string();
+    escape(&diagnoses.iter().map(words).collect::<Vec<_>>().join("; "))
 }

@@ -210,6 +210,6 @@ fn link_error(error: Error) -> LinkError {
     match error.findings().next() {
         Some(&Finding::Unreachable { errno, .. }) => LinkError::Unreached { errno },
         _ if error.kind() == Kind::PeerLeft => LinkError::PeerLeft,
-        _ => LinkError::Failed(error.summary()),
+        _ => LinkError::Failed(error.diagnoses().to_vec()),
     }
 }
