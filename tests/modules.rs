@@ -1,17 +1,20 @@
-//! No file of the core or the library uses another that leads back to it, and the core's layers
-//! point one way.
+//! No file of the core, the library or the software device uses another that leads back to it, and
+//! the layers of the core and of the device point one way.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::{fs, slice};
 use syn::visit::{self, Visit};
 
-/// Each may use only those after it.
-const LAYERS: &str = "commands mesh measure session probe run endpoint peer host verbs locked_memory os causes facts settings stall_limit diagnosis";
+/// The top-level modules of the core. Each module may use only the modules after it.
+const CORE_LAYERS: &str = "commands mesh measure session probe run endpoint peer host verbs locked_memory os causes facts settings stall_limit diagnosis";
+/// The top-level modules of the software device, in the same order.
+const SIM_LAYERS: &str =
+    "abi shims cm sysfs driver nic fabric port cable settings address notice fork sys";
 
 type Path = Vec<String>;
 type Graph = BTreeMap<Path, BTreeSet<Path>>;
 
-/// What one file says, with paths as they are written. Its tests are left out.
+/// The modules and paths that one file names, as they are written. Its tests are left out.
 #[derive(Default)]
 struct Mentions {
     children: Vec<String>,
@@ -52,16 +55,19 @@ impl Visit<'_> for Mentions {
     }
 
     fn visit_item_use(&mut self, item: &syn::ItemUse) {
-        let private = matches!(item.vis, syn::Visibility::Inherited);
-        if private { &mut self.used } else { &mut self.reexported }
-            .extend(flatten(&item.tree, &[]));
+        let paths = flatten(&item.tree, &[]);
+        match item.vis {
+            syn::Visibility::Inherited => self.used.extend(paths),
+            _ => self.reexported.extend(paths),
+        }
     }
 
     fn visit_visibility(&mut self, _: &syn::Visibility) {}
 
     fn visit_path(&mut self, path: &syn::Path) {
-        let names = Vec::from_iter(path.segments.iter().map(|segment| segment.ident.to_string()));
-        self.used.extend((names.len() > 1).then_some(names));
+        if path.segments.len() > 1 {
+            self.used.push(path.segments.iter().map(|segment| segment.ident.to_string()).collect());
+        }
         visit::visit_path(self, path);
     }
 }
@@ -69,9 +75,10 @@ impl Visit<'_> for Mentions {
 struct Crate(BTreeMap<Path, Mentions>);
 
 impl Crate {
-    /// `source` gives the text of the module at a path.
+    /// Reads every module of a crate. `source` returns the text of the module at a path.
     fn read(source: impl Fn(&[String]) -> String) -> Self {
-        let (mut modules, mut unread) = (BTreeMap::new(), vec![Path::new()]);
+        let mut modules = BTreeMap::new();
+        let mut unread = vec![Path::new()];
         while let Some(module) = unread.pop() {
             let mut mentions = Mentions::default();
             mentions.visit_file(&syn::parse_file(&source(&module)).unwrap());
@@ -91,7 +98,7 @@ impl Crate {
         })
     }
 
-    /// The module that defines what `path` names, as written in `from`.
+    /// Returns the module that defines the item that `path` names in the module `from`.
     fn definer(&self, from: &Path, path: &[String]) -> Path {
         let mut module = from.clone();
         for name in path {
@@ -128,8 +135,9 @@ impl Crate {
     }
 }
 
-/// What is left once all is taken away that uses nothing, or that nothing uses.
-fn tangled(mut graph: Graph) -> Vec<String> {
+/// Returns the modules in or between cycles. They are the modules that remain after repeatedly
+/// removing every module that uses no other, or that no other uses.
+fn modules_in_cycles(mut graph: Graph) -> Vec<String> {
     let is_loose = |graph: &Graph, module: &Path| {
         !graph[module].iter().any(|used| graph.contains_key(used))
             || !graph.values().any(|uses| uses.contains(module))
@@ -142,19 +150,32 @@ fn tangled(mut graph: Graph) -> Vec<String> {
 
 #[test]
 fn no_module_leads_back_to_itself() {
-    for folder in ["pingpong/src", "capi"] {
+    for folder in ["pingpong/src", "capi", "sim/src", "sim/adapters"] {
         let graph = Crate::in_folder(folder).graph();
-        assert!(graph.values().flatten().count() > graph.len(), "{graph:?}");
-        assert_eq!(tangled(graph), [""; 0], "in {folder}");
+        // A graph with hardly any edges would mean that the paths were not understood.
+        let edges = graph.values().flatten().count();
+        let least_edges = if folder == "sim/adapters" { 2 } else { graph.len() + 1 };
+        assert!(edges >= least_edges, "{graph:?}");
+        assert_eq!(modules_in_cycles(graph), [""; 0], "in {folder}");
     }
+}
+
+/// Returns how far down a module is. A crate's root defines only what all layers share, so it is
+/// below them all.
+fn depth(layers: &str, module: &Path) -> usize {
+    let Some(top) = module.first() else { return usize::MAX };
+    let depth = layers.split(' ').position(|layer| layer == top);
+    depth.unwrap_or_else(|| panic!("{top} is missing from the list of layers"))
 }
 
 #[test]
 fn the_layers_point_one_way() {
-    let depth = |module: &Path| LAYERS.split(' ').position(|layer| layer == module[0]).unwrap();
-    for (module, uses) in Crate::in_folder("pingpong/src").graph() {
-        for used in uses {
-            assert!(depth(&module) <= depth(&used), "{module:?} uses {used:?}");
+    for (folder, layers) in [("pingpong/src", CORE_LAYERS), ("sim/src", SIM_LAYERS)] {
+        for (module, uses) in Crate::in_folder(folder).graph() {
+            for used in uses {
+                let points_down = depth(layers, &module) <= depth(layers, &used);
+                assert!(points_down, "in {folder}, {module:?} uses {used:?}");
+            }
         }
     }
 }
@@ -174,7 +195,7 @@ fn a_cycle_is_found_however_it_is_spelt() {
             "a::inner" => "use crate::b::Thing;",
             _ => back,
         };
-        let found = tangled(Crate::read(|module| source(module).into()).graph());
+        let found = modules_in_cycles(Crate::read(|module| source(module).into()).graph());
         assert_eq!(found, if cyclic { vec!["a::inner", "b"] } else { vec![] }, "{back}");
     }
 }

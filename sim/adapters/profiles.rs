@@ -6,13 +6,39 @@ use crate::Feature::*;
 use crate::Link::*;
 use crate::Quirk::*;
 use crate::Transport::*;
-use crate::{InlineGrant, InlineRequest, Profile};
+use crate::{Behaviour, InlineGrant, InlineRequest};
 
 /// Firmware sets these, or the driver is newer than that kernel. They are values that are common.
 const ASSUMED: &str = "assumed";
 
 type Facts = &'static [(Fact, &'static str)];
 
+pub struct Profile {
+    pub name: &'static str,
+    pub product: &'static str,
+    /// The facts of the profile that this one extends. Its `own` facts add to them or replace them.
+    base: Facts,
+    own: Facts,
+}
+
+impl Profile {
+    pub fn named(name: &str) -> Option<&'static Self> {
+        PROFILES.iter().find(|profile| profile.name == name)
+    }
+
+    /// Returns each fact with the source file that it was read in.
+    pub fn facts(&self) -> impl Iterator<Item = &'static (Fact, &'static str)> {
+        let replaced = |(fact, _): &&(Fact, _)| self.own.iter().any(|(own, _)| own.replaces(fact));
+        self.base.iter().filter(move |entry| !replaced(entry)).chain(self.own)
+    }
+
+    /// Where the profile has no fact, a limit is sim0's and a feature is absent.
+    pub fn behaviour(&self) -> Behaviour {
+        let bare =
+            Behaviour { features: 0, timestamp_mask: 0, device_memory: 0, ..Behaviour::SIM0 };
+        self.facts().fold(bare, |behaviour, (fact, _)| behaviour.with(*fact))
+    }
+}
 const fn profile(name: &'static str, product: &'static str, own: Facts) -> Profile {
     Profile { name, product, base: &[], own }
 }

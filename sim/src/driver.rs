@@ -213,7 +213,8 @@ impl Device {
         }
     }
 
-    /// Raises the events of a port whose cable has changed since `told`. Returns the time of the next.
+    /// Raises the events of a port whose cable has changed since `told`. Returns the time of the
+    /// next.
     fn watch_cable(&self, changes: &[(u64, bool)], told: u64, now: u64) -> Option<u64> {
         for &(_, down) in changes.iter().filter(|change| (told + 1..=now).contains(&change.0)) {
             if down || self.settings.port_state == IBV_PORT_ACTIVE {
@@ -261,7 +262,8 @@ impl Device {
         if nic.catch_up() { Duration::ZERO } else { until_due(&nic) }
     }
 
-    /// Stays awake while one-sided requests keep coming. Being woken for each takes a hundred times as long.
+    /// Stays awake while one-sided requests keep coming. Being woken for each takes a hundred times
+    /// as long.
     fn linger(&self) {
         let (started, mut until) = (sys::now(), 0);
         loop {

@@ -129,7 +129,8 @@ impl Settings {
         if self.link == Link::Unspecified { 1 } else { 16 }
     }
 
-    /// Every GID that a port can have. A route names them by their place here, whatever its port has.
+    /// Every GID that a port can have. A route names them by their place here, whatever its port
+    /// has.
     fn gid_at(&self, port: PortId, place: u8) -> Option<(Ipv6Addr, GidType)> {
         let version = if place % 2 == 0 { GidType::RoceV1 } else { GidType::RoceV2 };
         match (self.link.is_roce(), place) {

@@ -148,7 +148,8 @@ pub fn stand_in(path: &[u8]) -> Result<CString> {
         ("dev/infiniband/rdma_cm".into(), Entry::Node),
     ];
     let (tree, winding) = (tree(&devices[0].fabric)?, wanted.iter().any(|part| part == ".."));
-    // Working out a device's files is slow, so a path that names one device leaves the others alone.
+    // Working out a device's files is slow, so a path that names one device leaves the others
+    // alone.
     let is_named = |settings: &Settings| wanted.iter().any(|part| *part == *settings.port.name());
     let names_one = !winding && devices.iter().any(is_named);
     for settings in devices.iter().filter(|settings| !names_one || is_named(settings)) {

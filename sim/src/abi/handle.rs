@@ -147,7 +147,8 @@ impl<T: Object> Handle<T> {
     /// As `find` with no lock, for the data path.
     ///
     /// # Safety
-    /// `raw` is null or has been such a handle, as it has if `verbs.h` found its way here through it.
+    /// `raw` is null or has been such a handle, as it has if `verbs.h` found its way here through
+    /// it.
     #[inline]
     pub unsafe fn recognise<P>(raw: *mut P) -> Result<Self> {
         Self::at(raw)?;
@@ -169,7 +170,8 @@ impl<T: Object> Handle<T> {
 
     #[inline]
     fn block(&self) -> &Block<T> {
-        // SAFETY: it was live when this handle was made, and no verb keeps a handle without a `Use`.
+        // SAFETY: it was live when this handle was made, and no verb keeps a handle without a
+        // `Use`.
         unsafe { self.0.as_ref() }
     }
 

@@ -4,20 +4,25 @@
 #![allow(clippy::missing_safety_doc)]
 
 mod address;
+mod async_event;
 mod batch;
 mod context;
 mod cq;
+mod create_qp;
+mod device_list;
 mod device_memory;
 mod domain;
 mod handle;
 mod memory;
 mod multicast;
+mod open;
 mod post;
 mod qp;
 mod query;
 mod refused;
 mod srq;
 mod window;
+mod wr;
 mod xrc;
 
 use crate::Result;

@@ -4,11 +4,12 @@ use super::address::Ah;
 use super::handle::Handle;
 use super::qp::Qp;
 use super::srq::Srq;
-use super::{list, status, window};
+use super::{given, list, status, window};
 use crate::fabric::Opcode;
 use crate::nic::{Nic, Payload, ReceiveQueue, Recipient, Remote, Request, Tag, Work};
 use crate::{Result, notice, require};
 use pingpong_adapters::Quirk;
+use rdma_sys::ibv_mw_type::IBV_MW_TYPE_1;
 use rdma_sys::ibv_qp_type::{IBV_QPT_UD, IBV_QPT_XRC_SEND};
 use rdma_sys::ibv_wr_opcode::*;
 use rdma_sys::{ibv_send_flags as Flags, *};
@@ -230,4 +231,27 @@ pub unsafe extern "C" fn post_srq_recv(
             srq.device.lock().post_shared_receives(srq.index, |queue| add_receives(queue, wr))
         })
     }
+}
+
+pub unsafe extern "C" fn bind_mw(
+    qp: *mut ibv_qp,
+    mw: *mut ibv_mw,
+    bind: *mut ibv_mw_bind,
+) -> c_int {
+    status(|| {
+        let qp = Handle::<Qp>::find(qp)?;
+        // SAFETY: `verbs.h` has read both.
+        let (bind, old) = unsafe { (given(bind.as_ref())?, (*mw).rkey) };
+        let key = old & !0xff | old.wrapping_add(1) & 0xff;
+        let work = window::binding(&qp, mw, IBV_MW_TYPE_1, key, &bind.bind_info)?;
+        let (request, mut nic) =
+            (request(bind.wr_id, bind.send_flags, work, Tag::None), qp.device.lock());
+        nic.check_room(qp.index, 1)?;
+        qp.check(&request, false)?;
+        nic.enqueue(qp.index, &request, Payload::Registered(&[]));
+        nic.transmit(qp.index);
+        // SAFETY: the window was found just now, and we hold its device's lock.
+        unsafe { (*mw).rkey = key };
+        Ok(())
+    })
 }

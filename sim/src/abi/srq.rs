@@ -59,7 +59,8 @@ pub unsafe extern "C" fn create_srq_ex(
     init: *mut ibv_srq_init_attr_ex,
 ) -> *mut ibv_srq {
     object(|| {
-        // SAFETY: `verbs.h` has read it. Every version reaches as far as the CQ, and starts as the basic one.
+        // SAFETY: `verbs.h` has read it. Every version reaches as far as the CQ, and starts as the
+        // basic one.
         let (basic, mask, kind, pd, xrcd, cq) = unsafe {
             (
                 &*init.cast(),

@@ -3,10 +3,9 @@
 use super::domain::Pd;
 use super::handle::{Handle, Kind, Object, Use};
 use super::memory::Mr;
-use super::post::request;
 use super::qp::Qp;
-use super::{given, object, status};
-use crate::nic::{Binding, Payload, Tag, Work};
+use super::{object, status};
+use crate::nic::{Binding, Work};
 use crate::{Result, require};
 use rdma_sys::ibv_mw_type::*;
 use rdma_sys::*;
@@ -39,7 +38,7 @@ pub extern "C" fn dealloc_mw(mw: *mut ibv_mw) -> c_int {
         let mw = Handle::<Mw>::find(mw)?.destroy()?;
         let mut nic = mw.pd.device.lock();
         nic.catch_up();
-        nic.regions.remove_window(mw.first_key);
+        nic.regions.windows.remove(mw.first_key);
         Ok(())
     })
 }
@@ -64,27 +63,4 @@ pub fn binding(
         length: to.length,
         access: to.mw_access_flags,
     }))
-}
-
-pub unsafe extern "C" fn bind_mw(
-    qp: *mut ibv_qp,
-    mw: *mut ibv_mw,
-    bind: *mut ibv_mw_bind,
-) -> c_int {
-    status(|| {
-        let qp = Handle::<Qp>::find(qp)?;
-        // SAFETY: `verbs.h` has read both.
-        let (bind, old) = unsafe { (given(bind.as_ref())?, (*mw).rkey) };
-        let key = old & !0xff | old.wrapping_add(1) & 0xff;
-        let work = binding(&qp, mw, IBV_MW_TYPE_1, key, &bind.bind_info)?;
-        let (request, mut nic) =
-            (request(bind.wr_id, bind.send_flags, work, Tag::None), qp.device.lock());
-        nic.check_room(qp.index, 1)?;
-        qp.check(&request, false)?;
-        nic.enqueue(qp.index, &request, Payload::Registered(&[]));
-        nic.transmit(qp.index);
-        // SAFETY: the window was found just now, and we hold its device's lock.
-        unsafe { (*mw).rkey = key };
-        Ok(())
-    })
 }

@@ -1,10 +1,11 @@
-//! Making and ending connections, as InfiniBand's CM does. Each line has a thread that listens to it.
+//! Making and ending connections, as InfiniBand's CM does. Each line has a thread that listens to
+//! it.
 
 use super::id::{Id, State, Terms};
 use super::layout::*;
 use super::line::{self, Line, Name};
+use super::manager::{MANAGER, Manager, Queued};
 use super::place::{own_port_towards, port_at};
-use super::{MANAGER, Manager, Queued};
 use crate::address::PortId;
 use crate::{Result, require};
 use rdma_sys::rdma_cm_event_type::*;

@@ -57,7 +57,8 @@ pub fn claim(file: &File) -> bool {
     sys::try_lock(file) && file.metadata().is_ok_and(|metadata| metadata.nlink() > 0)
 }
 
-/// Removes the nodes whose process is gone, the links that lack a node, and the fabrics that are idle.
+/// Removes the nodes whose process is gone, the links that lack a node, and the fabrics that are
+/// idle.
 pub fn reclaim(folder: &Path) {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     let names: Vec<String> =

@@ -195,7 +195,8 @@ impl Lane {
     #[inline]
     pub fn has(&self, position: u32) -> bool {
         let slot = &self.slots[position as usize % SLOTS];
-        // Watching the slot's second cache line too brings both over at once, not one after the other.
+        // Watching the slot's second cache line too brings both over at once, not one after the
+        // other.
         std::hint::black_box(slot.tail.load(Relaxed));
         slot.sequence.load(Acquire) == position.wrapping_add(1).to_le()
     }
@@ -210,8 +211,8 @@ impl Lane {
     /// The payload of packet number `position`.
     ///
     /// # Safety
-    /// It is this side's turn with it: the reader's until it moves past, and then the writer's. This
-    /// side has no other reference to it.
+    /// It is this side's turn with it: the reader's until it moves past, and then the writer's.
+    /// This side has no other reference to it.
     #[allow(clippy::mut_from_ref)]
     #[inline]
     pub unsafe fn payload_mut(&self, position: u32, extent: Extent) -> Option<&mut [u8]> {

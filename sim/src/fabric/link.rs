@@ -45,7 +45,8 @@ pub struct Link {
     unanswered_polls: u32,
     /// The latest packet has room for an answer, which no reply will announce.
     answer_due: bool,
-    /// It is published last. A reader at the writer's heels would take each slot's lines from under it.
+    /// It is published last. A reader at the writer's heels would take each slot's lines from under
+    /// it.
     first_of_list: Option<u32>,
     /// Of what was sent since the last ring.
     urgency: Urgency,
@@ -238,8 +239,9 @@ impl Link {
         }
     }
 
-    /// Fetching `consumed` takes its cache line from the peer, which delays a reply that would bring
-    /// the same news. So a lone packet's sender first waits for some polls, unless in a `hurry`.
+    /// Fetching `consumed` takes its cache line from the peer, which delays a reply that would
+    /// bring the same news. So a lone packet's sender first waits for some polls, unless in a
+    /// `hurry`.
     #[inline]
     pub fn should_fetch(&mut self, hurry: bool) -> bool {
         const POLLS_PER_FETCH: u32 = 32;

@@ -38,7 +38,8 @@ pub struct Doorbell {
     host: AtomicU8,
     device: AtomicU8,
     bell: AtomicU32,
-    /// Whoever has news for the owner must ring: for any with bit 0, for unattended news with bit 1.
+    /// Whoever has news for the owner must ring: for any with bit 0, for unattended news with bit
+    /// 1.
     wants_bell: AtomicU32,
     /// The owner has asked for a completion event, at some time.
     sleeps: AtomicU32,
@@ -82,7 +83,8 @@ impl Doorbell {
     /// Call after publishing anything for the owner.
     #[inline]
     pub fn ring_if_wanted(&self, urgency: Urgency) {
-        // A program that only polls loses nothing by a missed bell, and its thread looks again before it parks.
+        // A program that only polls loses nothing by a missed bell, and its thread looks again
+        // before it parks.
         if urgency == Urgency::Unattended || self.sleeps.load(Relaxed) != 0 {
             fence(SeqCst);
         }

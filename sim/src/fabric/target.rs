@@ -1,5 +1,5 @@
-//! What a one-sided packet's payload begins with. Its data follow, or the room for the answer, which
-//! the responder fills where it lies. So no answer ever waits behind a request.
+//! What a one-sided packet's payload begins with. Its data follow, or the room for the answer,
+//! which the responder fills where it lies. So no answer ever waits behind a request.
 
 pub const TARGET_BYTES: usize = 24;
 
@@ -7,7 +7,8 @@ pub const TARGET_BYTES: usize = 24;
 pub enum Opcode {
     Write,
     Read,
-    /// The data are two words: what to compare or add, and what to swap in. The first takes the answer.
+    /// The data are two words: what to compare or add, and what to swap in. The first takes the
+    /// answer.
     CompareSwap,
     FetchAdd,
     AtomicWrite,

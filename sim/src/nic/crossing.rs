@@ -1,22 +1,13 @@
 //! What a faulty way does to each packet. The sender works it out for both ports' cables.
 
 use super::Nic;
+use super::faults::Crossing;
 use crate::cable::Cable;
 use crate::fabric::{Counter, Counters, FRAGMENT_BYTES};
 use crate::sys;
 
 /// From a lost packet to the answer that the next one provokes, on top of the way's delay.
 const GAP_NANOS: u64 = 10_000;
-
-/// The fate of a QP's next packet.
-#[derive(Clone, Copy)]
-pub enum Crossing {
-    /// With up to this many bytes.
-    Passes(usize),
-    /// The receiver will notice the gap, and say so after this long.
-    Missed(u64),
-    Vanishes,
-}
 
 impl Nic {
     /// `None` until the packet is due.

@@ -66,8 +66,8 @@ impl Events {
         self.ledger().taken.entry(subject).and_modify(|taken| *taken = taken.saturating_sub(count));
     }
 
-    /// Withdraws the events about an object that is being destroyed. libibverbs first waits for ever
-    /// for those that were taken to be acknowledged. We wait a second.
+    /// Withdraws the events about an object that is being destroyed. libibverbs first waits for
+    /// ever for those that were taken to be acknowledged. We wait a second.
     pub fn withdraw(&self, subject: usize) -> Result<()> {
         for _ in 0..1000 {
             let mut ledger = self.ledger();

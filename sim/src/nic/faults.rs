@@ -1,5 +1,5 @@
-//! The faults that were asked for. Those of a command are drawn when a send is posted, so a seed gives
-//! the same faults to the same sequence of sends, whatever the timing.
+//! The faults that were asked for. Those of a command are drawn when a send is posted, so a seed
+//! gives the same faults to the same sequence of sends, whatever the timing.
 
 use crate::settings::Settings;
 use std::fs::OpenOptions;
@@ -90,4 +90,14 @@ impl Faults {
             let _ = file.write_all(line.as_bytes());
         }
     }
+}
+
+/// The fate of a QP's next packet.
+#[derive(Clone, Copy)]
+pub enum Crossing {
+    /// With up to this many bytes.
+    Passes(usize),
+    /// The receiver will notice the gap, and say so after this long.
+    Missed(u64),
+    Vanishes,
 }

@@ -1,6 +1,7 @@
 //! Memory regions, and copying through scatter lists under their keys.
 
-use super::windows::{WINDOW_KEY, Window};
+use super::region::{Domain, Keyed, ProtectionFault, Region};
+use super::windows::{Binding, WINDOW_KEY, Windows};
 use crate::fabric::Target;
 use crate::port::MAX_OBJECTS;
 use crate::{require, sys};
@@ -12,51 +13,10 @@ use std::ptr;
 use std::sync::atomic::Ordering::{Release, SeqCst};
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
-/// A protection domain's identity.
-pub type Domain = u32;
-
-#[derive(Clone, Copy)]
-pub struct Region {
-    pub domain: Domain,
-    /// What work requests call the first byte.
-    pub base: u64,
-    pub length: u64,
-    /// Where the first byte is in this process.
-    pub address: usize,
-    pub writable: bool,
-    /// The `IBV_ACCESS_REMOTE_*` flags.
-    pub remote_rights: u32,
-    pub on_demand: bool,
-    pub bindable: bool,
-}
-
-/// A bad key, a range outside its region, or an access that the region forbids.
-#[derive(Debug)]
-pub struct ProtectionFault;
-
-pub type Keyed<T> = Result<T, ProtectionFault>;
-
-impl Region {
-    /// Where those bytes lie in this process, if `domain` may access them so.
-    #[inline]
-    pub(super) fn reach(
-        &self,
-        domain: Domain,
-        address: u64,
-        length: u64,
-        write: bool,
-    ) -> Keyed<usize> {
-        let offset = address.wrapping_sub(self.base);
-        let inside = offset <= self.length && length <= self.length - offset;
-        let allowed = self.domain == domain && (self.writable || !write);
-        (inside && allowed).then(|| self.address + offset as usize).ok_or(ProtectionFault)
-    }
-}
-
 #[derive(Default)]
 pub struct Regions {
     table: Slab<(u32, Region)>,
-    pub(super) windows: Slab<Window>,
+    pub windows: Windows,
     generation: u8,
 }
 
@@ -87,7 +47,7 @@ impl Scatter {
 
 impl Regions {
     /// A key is not soon reused, so a stale one faults.
-    pub(super) fn new_key(&mut self, slot: usize) -> u32 {
+    fn new_key(&mut self, slot: usize) -> u32 {
         self.generation = self.generation % u8::MAX + 1;
         (slot as u32) << 8 | u32::from(self.generation)
     }
@@ -106,18 +66,30 @@ impl Regions {
     /// # Safety
     /// As for `insert`.
     pub unsafe fn replace(&mut self, key: u32, region: Region) -> crate::Result<()> {
-        require(!self.has_windows(key), libc::EBUSY)?;
+        require(!self.windows.any_bound_to(key), libc::EBUSY)?;
         self.table[key as usize >> 8].1 = region;
         Ok(())
     }
 
     pub fn remove(&mut self, key: u32) -> crate::Result<()> {
-        require(!self.has_windows(key), libc::EBUSY)?;
+        require(!self.windows.any_bound_to(key), libc::EBUSY)?;
         self.table.try_remove(key as usize >> 8).map(drop).ok_or(libc::EINVAL)
     }
 
+    /// Returns the new window's first key.
+    pub fn add_window(&mut self, domain: Domain, per_qp: bool) -> crate::Result<u32> {
+        let key = WINDOW_KEY | self.new_key(self.windows.free_slot()?);
+        self.windows.insert(domain, key, per_qp);
+        Ok(key)
+    }
+
+    pub fn bind_window(&mut self, domain: Domain, qp: u32, binding: &Binding) -> Keyed<()> {
+        let region = self.get(binding.region).ok().copied();
+        self.windows.bind(domain, qp, binding, region)
+    }
+
     #[inline]
-    pub(super) fn get(&self, key: u32) -> Keyed<&Region> {
+    fn get(&self, key: u32) -> Keyed<&Region> {
         let entry = self.table.get(key as usize >> 8).filter(|entry| entry.0 == key);
         entry.map(|entry| &entry.1).ok_or(ProtectionFault)
     }
@@ -140,8 +112,11 @@ impl Regions {
         let (mut start, mut on_demand, Target { key, address, length, .. }) =
             (ptr::dangling_mut(), false, *target);
         if length > 0 {
-            let region =
-                if key & WINDOW_KEY == 0 { self.get(key) } else { self.behind_window(key, qp) }?;
+            let region = if key & WINDOW_KEY == 0 {
+                self.get(key)
+            } else {
+                self.windows.range_for(key, qp)
+            }?;
             if region.remote_rights & right == 0 {
                 return Err(ProtectionFault);
             }

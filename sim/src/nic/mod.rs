@@ -12,6 +12,8 @@ mod post;
 mod progress;
 mod qp;
 mod receive;
+mod receive_queue;
+mod region;
 #[cfg(any(test, fuzzing))]
 #[allow(unsafe_code)]
 pub mod scribbling;
@@ -24,13 +26,12 @@ mod xrc;
 
 pub use cq::{Armed, Completion, Cq};
 pub use events::{Event, Events};
-pub use memory::{Domain, Region, Scatter};
-pub use post::{Payload, Recipient, Request};
-pub use qp::{Blueprint, Receives, is_reliable};
-pub use receive::ReceiveQueue;
+pub use memory::Scatter;
+pub use qp::{Blueprint, Receives, XrcDomain, is_reliable};
+pub use receive_queue::ReceiveQueue;
+pub use region::{Domain, Region};
 pub use windows::Binding;
-pub use work::{Remote, Tag, Work};
-pub use xrc::XrcDomain;
+pub use work::{Payload, Recipient, Remote, Request, Tag, Work};
 
 use crate::fabric::{Counters, Link, Node, NodeId, folder};
 use crate::port::{MAX_QPS, Path};
@@ -39,7 +40,7 @@ use crate::{Result, require, sys};
 use faults::Faults;
 use memory::Regions;
 use pingpong_adapters::Quirk;
-use qp::{Qp, Responder};
+use qp::{Qp, Responder, XrcQueue};
 use rdma_sys::ibv_event_type::{self, IBV_EVENT_QP_LAST_WQE_REACHED};
 use rdma_sys::ibv_qp_state::{IBV_QPS_ERR, IBV_QPS_RESET};
 use rdma_sys::{ibv_qp_attr, ibv_qp_attr_mask};
@@ -49,7 +50,6 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 use traffic::Traffic;
-use xrc::XrcQueue;
 
 const HAND_OVER_MILLIS: u32 = 1000;
 
@@ -259,7 +259,8 @@ impl Nic {
         self.traffic.publish(&self.counters);
     }
 
-    /// Before leaving. A peer can open a link only while we are here, and hardware would have sent its packets.
+    /// Before leaving. A peer can open a link only while we are here, and hardware would have sent
+    /// its packets.
     pub fn hand_over(&mut self) {
         let is_due = |link: &Link| link.peer.id != self.node.id && link.awaits_peer();
         for _ in (0..HAND_OVER_MILLIS).take_while(|_| self.links.iter().any(is_due)) {

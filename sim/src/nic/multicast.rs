@@ -1,5 +1,6 @@
 //! Multicast. A group is a folder with a file for each member, and its sender makes the copies.
 
+use super::qp::Membership;
 use super::send_queue::Send;
 use super::{Nic, Recipient};
 use crate::fabric::{NodeId, folder};
@@ -9,19 +10,6 @@ use rdma_sys::ibv_wc_status::{IBV_WC_LOC_PROT_ERR, IBV_WC_SUCCESS};
 use std::fs;
 use std::net::Ipv6Addr;
 use std::path::PathBuf;
-
-/// It ends when it is dropped.
-pub struct Membership {
-    pub group: Group,
-    pub gid: Ipv6Addr,
-    file: PathBuf,
-}
-
-impl Drop for Membership {
-    fn drop(&mut self) {
-        let _ = fs::remove_file(&self.file);
-    }
-}
 
 impl Nic {
     fn group_folder(&self, group: Group) -> Result<PathBuf> {

@@ -1,8 +1,8 @@
 //! RDMA writes, reads and atomics: the responder's part, and taking in its answers.
 
-use super::memory::ProtectionFault;
 use super::qp::Responder;
 use super::receive::arrival;
+use super::region::ProtectionFault;
 use super::send_queue::Data;
 use super::{Completion, Nic};
 use crate::fabric::{Flight, Header, Opcode, TARGET_BYTES, Target, Verdict};

@@ -2,55 +2,15 @@
 
 use super::faults::Fate;
 use super::send_queue::{Data, Send};
-use super::{Nic, Scatter, Tag, Work};
-use crate::fabric::{Header, NodeId, Opcode};
-use crate::port::{MAX_MESSAGE, MAX_QPS, Path};
+use super::{Nic, Payload, Recipient, Request, Scatter, Work};
+use crate::fabric::{Header, Opcode};
+use crate::port::{MAX_MESSAGE, Path};
 use crate::{Result, require, sys};
 use rdma_sys::ibv_qp_state::{IBV_QPS_ERR, IBV_QPS_RTS};
-use rdma_sys::ibv_sge;
 use rdma_sys::ibv_wc_status::{IBV_WC_LOC_LEN_ERR, IBV_WC_LOC_QP_OP_ERR, IBV_WC_SUCCESS};
 
 /// How long a reordered message waits for a later one to pass it.
 const HOLD_NANOS: u64 = 200_000_000;
-
-#[derive(Clone, Copy)]
-pub struct Recipient {
-    pub path: Option<Path>,
-    pub qp_number: u32,
-    pub qkey: u32,
-    /// As in a header.
-    pub selector: u32,
-}
-
-impl Recipient {
-    #[inline]
-    pub(super) fn node(&self) -> NodeId {
-        (self.qp_number as usize / MAX_QPS) as NodeId
-    }
-}
-
-pub struct Request {
-    pub id: u64,
-    pub signaled: bool,
-    pub solicited: bool,
-    pub fenced: bool,
-    pub work: Work,
-    pub tag: Tag,
-    /// The provider has written it wrongly.
-    pub garbled: bool,
-    /// No other follows it in its list.
-    pub last: bool,
-    /// For a datagram.
-    pub recipient: Option<Recipient>,
-    /// For XRC.
-    pub srq: u32,
-}
-
-#[derive(Clone, Copy)]
-pub enum Payload<'list> {
-    Registered(&'list [ibv_sge]),
-    Inline(&'list [u8]),
-}
 
 impl Nic {
     /// Fails as posting `count` requests would for want of room or of the right state.
@@ -64,7 +24,8 @@ impl Nic {
         )
     }
 
-    /// Queues a request that fits the QP's limits and for which there is room. [`Nic::transmit`] starts it.
+    /// Queues a request that fits the QP's limits and for which there is room. [`Nic::transmit`]
+    /// starts it.
     #[inline(always)]
     pub fn enqueue(&mut self, index: usize, request: &Request, payload: Payload) {
         const OWN_QKEY: u32 = 1 << 31;

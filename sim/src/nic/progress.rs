@@ -54,7 +54,8 @@ impl Nic {
         (0..16).all(|_| self.step(true))
     }
 
-    /// Whether reads, atomics or several writes have come since the last time, so that more are likely.
+    /// Whether reads, atomics or several writes have come since the last time, so that more are
+    /// likely.
     pub fn expects_more(&mut self) -> bool {
         std::mem::take(&mut self.one_sided) > 1
     }
@@ -95,7 +96,8 @@ impl Nic {
             if let Verdict::NotReady(_) = verdict {
                 self.counters.add(Counter::NoReceive, 1);
             }
-            // The rest of a long write waits for this room, and its sender may not be polling either.
+            // The rest of a long write waits for this room, and its sender may not be polling
+            // either.
             if !header.has(Header::LAST) {
                 urgency = urgency.max(header.urgency());
                 self.links[link].confirm();

@@ -1,18 +1,18 @@
 //! A queue pair, and the rules for changing its state.
 
 use super::faults::BitFlip;
-use super::memory::Domain;
-use super::multicast::Membership;
-use super::receive::Incoming;
+use super::receive_queue::Incoming;
+use super::region::Domain;
 use super::send_queue::SendQueue;
-use super::xrc::XrcDomain;
-use crate::port::{self, PSN_MASK, Path};
+use crate::port::{self, Group, PSN_MASK, Path};
 use crate::{Result, notice, require};
 use rdma_sys::ibv_qp_attr_mask as Mask;
 use rdma_sys::ibv_qp_state::*;
 use rdma_sys::ibv_qp_type::*;
 use rdma_sys::{ibv_qp_attr, ibv_qp_cap};
+use std::fs;
 use std::net::Ipv6Addr;
+use std::path::PathBuf;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Receives {
@@ -187,4 +187,25 @@ impl Qp {
         }
         Ok(to)
     }
+}
+
+/// It ends when it is dropped.
+pub struct Membership {
+    pub group: Group,
+    pub gid: Ipv6Addr,
+    pub file: PathBuf,
+}
+
+impl Drop for Membership {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.file);
+    }
+}
+
+/// The device and inode of its file, or zero and a count.
+pub type XrcDomain = (u64, u64);
+
+pub struct XrcQueue {
+    pub domain: XrcDomain,
+    pub responder: Responder,
 }

@@ -1,69 +1,20 @@
-//! The responder: receive queues, and placing packets in them.
+//! The responder: checking each packet that arrives, and placing it in a receive.
 
-use super::memory::Domain;
 use super::qp::{Qp, Responder};
-use super::{Completion, Events, Nic, Scatter};
+use super::receive_queue::{Incoming, Receive, ReceiveQueue};
+use super::{Completion, Nic};
+use crate::Result;
 use crate::address::PortId;
 use crate::fabric::{Header, Verdict};
 use crate::port::{GRH_BYTES, MAX_QPS, PSN_MASK};
 use crate::settings::Settings;
-use crate::{Result, require};
 use pingpong_adapters::{Link, Quirk};
-use rdma_sys::ibv_event_type::{IBV_EVENT_QP_REQ_ERR, IBV_EVENT_SRQ_LIMIT_REACHED};
+use rdma_sys::ibv_event_type::IBV_EVENT_QP_REQ_ERR;
 use rdma_sys::ibv_qp_state::*;
 use rdma_sys::ibv_qp_type::IBV_QPT_XRC_RECV;
+use rdma_sys::ibv_wc_flags;
 use rdma_sys::ibv_wc_opcode::IBV_WC_RECV;
 use rdma_sys::ibv_wc_status::*;
-use rdma_sys::{ibv_sge, ibv_wc_flags};
-use std::collections::VecDeque;
-
-pub struct Receive {
-    pub id: u64,
-    list: Scatter,
-}
-
-/// A QP's own queue, or a shared one.
-pub struct ReceiveQueue {
-    pub posted: VecDeque<Receive>,
-    pub depth: u32,
-    /// Entries that have completed, and are not yet free.
-    unpolled: usize,
-    pub max_sges: u32,
-    /// Falling below this raises an event, once.
-    pub limit: u32,
-    subject: usize,
-    pub(super) domain: Domain,
-}
-
-/// The message that a QP is in the middle of.
-pub struct Incoming {
-    pub receive: Receive,
-    length: usize,
-}
-
-impl ReceiveQueue {
-    pub fn new(subject: usize, domain: Domain, depth: u32, max_sges: u32) -> Self {
-        Self { posted: VecDeque::new(), depth, unpolled: 0, max_sges, limit: 0, subject, domain }
-    }
-
-    #[inline]
-    pub fn post(&mut self, id: u64, list: &[ibv_sge]) -> Result<()> {
-        require(list.len() <= self.max_sges as usize, libc::EINVAL)?;
-        require(self.posted.len() + self.unpolled < self.depth as usize, libc::ENOMEM)?;
-        self.posted.push_back(Receive { id, list: Scatter::new(list) });
-        Ok(())
-    }
-
-    #[inline]
-    pub(super) fn take(&mut self, events: &Events) -> Option<Receive> {
-        let receive = self.posted.pop_front()?;
-        if self.posted.len() < self.limit as usize {
-            self.limit = 0;
-            events.raise(self.subject, IBV_EVENT_SRQ_LIMIT_REACHED as u32);
-        }
-        Some(receive)
-    }
-}
 
 /// What any receive's completion takes from the message's last packet.
 #[inline(always)]
@@ -252,7 +203,7 @@ impl Nic {
 
         let invalidated = header.has(Header::INVALIDATE).then(|| u32::from_le(header.immediate));
         if let Some(key) = invalidated.filter(|_| status == IBV_WC_SUCCESS) {
-            if self.regions.invalidate_for_peer(responder.domain, qp.number, key).is_err() {
+            if self.regions.windows.invalidate_for_peer(responder.domain, qp.number, key).is_err() {
                 (status, verdict) = (IBV_WC_LOC_ACCESS_ERR, Verdict::Denied);
             }
         }

@@ -1,6 +1,6 @@
 //! The requester: cutting sends into packets, acting on the verdicts, and completing in order.
 
-use super::crossing::Crossing;
+use super::faults::Crossing;
 use super::qp::Qp;
 use super::send_queue::{Data, LATE_NANOS, Send};
 use super::{Completion, Nic, Payload, Recipient, Scatter, Work};
@@ -23,7 +23,8 @@ enum Setback {
     NotReady(u8),
 }
 
-/// The wait that an RNR timer's code stands for: 10 µs doubling every second step, and 0 the longest.
+/// The wait that an RNR timer's code stands for: 10 µs doubling every second step, and 0 the
+/// longest.
 fn rnr_nanos(code: u8) -> u64 {
     match code {
         0 => 655_360_000,
@@ -227,8 +228,8 @@ impl Nic {
         let qp = &mut self.qps[index];
         let send = &mut qp.sends.queue[qp.sends.cursor];
         let done = match &send.work {
-            Work::Bind(binding) => self.regions.bind(qp.made.domain, qp.number, binding),
-            Work::Invalidate(key) => self.regions.invalidate(qp.made.domain, *key),
+            Work::Bind(binding) => self.regions.bind_window(qp.made.domain, qp.number, binding),
+            Work::Invalidate(key) => self.regions.windows.invalidate(qp.made.domain, *key),
             Work::Send | Work::Remote(_) => return,
         };
         send.outcome = Some(done.map_or(IBV_WC_MW_BIND_ERR, |()| IBV_WC_SUCCESS));

@@ -1,8 +1,8 @@
 //! A QP's send requests, and how far the requester has got with them.
 
-use super::crossing::Crossing;
-use super::faults::BitFlip;
-use super::memory::{Domain, Keyed, Regions};
+use super::faults::{BitFlip, Crossing};
+use super::memory::Regions;
+use super::region::{Domain, Keyed};
 use super::{Recipient, Remote, Scatter, Work};
 use crate::fabric::{Flight, Opcode, Target};
 use std::collections::VecDeque;

@@ -1,14 +1,15 @@
 //! Memory windows: lending a part of a region under a key of its own.
 
-use super::memory::{Domain, Keyed, ProtectionFault, Region, Regions};
+use super::region::{Domain, Keyed, ProtectionFault, Region};
 use crate::port::MAX_OBJECTS;
 use crate::{Result, require};
 use rdma_sys::ibv_access_flags as Access;
+use slab::Slab;
 
 /// Set in a window's key, and in no region's.
 pub const WINDOW_KEY: u32 = (MAX_OBJECTS as u32) << 8;
 
-pub struct Window {
+struct Window {
     domain: Domain,
     key: u32,
     /// Of type 2: it serves only the QP that bound it, until it is invalidated.
@@ -38,73 +39,92 @@ fn slot(key: u32) -> usize {
     (key ^ WINDOW_KEY) as usize >> 8
 }
 
-impl Regions {
-    /// Returns its first key.
-    pub fn add_window(&mut self, domain: Domain, per_qp: bool) -> Result<u32> {
-        require(self.windows.len() < MAX_OBJECTS, libc::ENOMEM)?;
-        let key = WINDOW_KEY | self.new_key(self.windows.vacant_key());
-        self.windows.insert(Window { domain, key, per_qp, bound: None });
-        Ok(key)
+impl Binding {
+    /// Returns the part of `region` that the window will expose.
+    fn part_of(&self, region: Region, domain: Domain, per_qp: bool) -> Keyed<Region> {
+        let Self { address, length, access, .. } = *self;
+        let has = |flags: Access| access & flags.0 != 0;
+        let zero_based = has(Access::IBV_ACCESS_ZERO_BASED);
+        let writes = has(Access::IBV_ACCESS_REMOTE_WRITE | Access::IBV_ACCESS_REMOTE_ATOMIC);
+        let start = region.reach(domain, address, length, writes)?;
+        if !region.bindable || (zero_based && !per_qp) {
+            return Err(ProtectionFault);
+        }
+        let base = if zero_based { 0 } else { address };
+        Ok(Region { base, length, address: start, remote_rights: access, ..region })
+    }
+}
+
+#[derive(Default)]
+pub struct Windows(Slab<Window>);
+
+impl Windows {
+    /// Returns the slot that the next window will take. The window's key must name that slot.
+    pub(super) fn free_slot(&self) -> Result<usize> {
+        require(self.0.len() < MAX_OBJECTS, libc::ENOMEM)?;
+        Ok(self.0.vacant_key())
     }
 
-    pub fn remove_window(&mut self, key: u32) {
-        self.windows.try_remove(slot(key));
+    pub(super) fn insert(&mut self, domain: Domain, key: u32, per_qp: bool) {
+        self.0.insert(Window { domain, key, per_qp, bound: None });
     }
 
-    pub(super) fn has_windows(&self, region: u32) -> bool {
-        let mut bound = self.windows.iter().filter_map(|(_, window)| window.bound.as_ref());
+    pub fn remove(&mut self, key: u32) {
+        self.0.try_remove(slot(key));
+    }
+
+    pub(super) fn any_bound_to(&self, region: u32) -> bool {
+        let mut bound = self.0.iter().filter_map(|(_, window)| window.bound.as_ref());
         bound.any(|bound| bound.region == region)
     }
 
-    /// What a window's key opens to the peer of that QP.
-    pub(super) fn behind_window(&self, key: u32, qp: u32) -> Keyed<&Region> {
-        let window = self.windows.get(slot(key)).filter(|window| window.key == key);
-        let bound =
-            window.and_then(|one| one.bound.as_ref().filter(|to| !one.per_qp || to.qp == qp));
-        bound.map(|bound| &bound.part).ok_or(ProtectionFault)
+    /// Returns the memory that a window's key exposes to the peer of `qp`.
+    pub(super) fn range_for(&self, key: u32, qp: u32) -> Keyed<&Region> {
+        let window = self.0.get(slot(key)).ok_or(ProtectionFault)?;
+        match &window.bound {
+            Some(bound) if window.key == key && (!window.per_qp || bound.qp == qp) => {
+                Ok(&bound.part)
+            }
+            _ => Err(ProtectionFault),
+        }
     }
 
-    fn part_for(&self, domain: Domain, binding: &Binding, per_qp: bool) -> Keyed<Region> {
-        let Binding { address, length, access, .. } = *binding;
-        let has = |flags: Access| access & flags.0 != 0;
-        let (region, zero_based) = (self.get(binding.region)?, has(Access::IBV_ACCESS_ZERO_BASED));
-        let changes = has(Access::IBV_ACCESS_REMOTE_WRITE | Access::IBV_ACCESS_REMOTE_ATOMIC);
-        let start = region.reach(domain, address, length, changes)?;
-        let base = if zero_based { 0 } else { address };
-        let part = Region { base, length, address: start, remote_rights: access, ..*region };
-        let allowed = region.bindable && (per_qp || !zero_based);
-        allowed.then_some(part).ok_or(ProtectionFault)
-    }
-
-    /// With no bytes, a window of type 1 is unbound.
-    pub fn bind(&mut self, domain: Domain, qp: u32, binding: &Binding) -> Keyed<()> {
-        let free = |window: &&Window| {
-            window.domain == domain && !(window.per_qp && window.bound.is_some())
-        };
-        let window = self.windows.get(slot(binding.window)).filter(free).ok_or(ProtectionFault)?;
-        let bound = match (binding.length, window.per_qp) {
+    /// Binds a window to a part of `region`, which is the region that `binding` names, if it
+    /// exists. A length of zero unbinds a window of type 1.
+    pub(super) fn bind(
+        &mut self,
+        domain: Domain,
+        qp: u32,
+        binding: &Binding,
+        region: Option<Region>,
+    ) -> Keyed<()> {
+        let window = self.0.get_mut(slot(binding.window)).ok_or(ProtectionFault)?;
+        if window.domain != domain || (window.per_qp && window.bound.is_some()) {
+            return Err(ProtectionFault);
+        }
+        window.bound = match (binding.length, window.per_qp) {
             (0, true) => return Err(ProtectionFault),
             (0, false) => None,
-            (_, per_qp) => Some(Bound {
-                part: self.part_for(domain, binding, per_qp)?,
-                region: binding.region,
-                qp,
-            }),
+            (_, per_qp) => {
+                let part = binding.part_of(region.ok_or(ProtectionFault)?, domain, per_qp)?;
+                Some(Bound { part, region: binding.region, qp })
+            }
         };
-        let window = &mut self.windows[slot(binding.window)];
-        (window.key, window.bound) = (window.key & !0xff | binding.key & 0xff, bound);
+        window.key = window.key & !0xff | binding.key & 0xff;
         Ok(())
     }
 
     pub fn invalidate_for_peer(&mut self, domain: Domain, qp: u32, key: u32) -> Keyed<()> {
-        self.behind_window(key, qp)?;
+        self.range_for(key, qp)?;
         self.invalidate(domain, key)
     }
 
     pub fn invalidate(&mut self, domain: Domain, key: u32) -> Keyed<()> {
-        let named =
-            |window: &&mut Window| window.key == key && window.per_qp && window.domain == domain;
-        self.windows.get_mut(slot(key)).filter(named).ok_or(ProtectionFault)?.bound = None;
+        let window = self.0.get_mut(slot(key)).ok_or(ProtectionFault)?;
+        if window.key != key || !window.per_qp || window.domain != domain {
+            return Err(ProtectionFault);
+        }
+        window.bound = None;
         Ok(())
     }
 }

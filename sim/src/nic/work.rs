@@ -1,7 +1,9 @@
 //! What a send request asks for.
 
 use super::windows::Binding;
-use crate::fabric::{Header, Opcode, TARGET_BYTES};
+use crate::fabric::{Header, NodeId, Opcode, TARGET_BYTES};
+use crate::port::{MAX_QPS, Path};
+use rdma_sys::ibv_sge;
 use rdma_sys::ibv_wc_opcode::*;
 
 #[derive(Clone, Copy)]
@@ -83,4 +85,43 @@ impl Tag {
             Self::Invalidate(key) => (Header::INVALIDATE, key.to_le()),
         }
     }
+}
+
+#[derive(Clone, Copy)]
+pub struct Recipient {
+    pub path: Option<Path>,
+    pub qp_number: u32,
+    pub qkey: u32,
+    /// As in a header.
+    pub selector: u32,
+}
+
+impl Recipient {
+    #[inline]
+    pub(super) fn node(&self) -> NodeId {
+        (self.qp_number as usize / MAX_QPS) as NodeId
+    }
+}
+
+pub struct Request {
+    pub id: u64,
+    pub signaled: bool,
+    pub solicited: bool,
+    pub fenced: bool,
+    pub work: Work,
+    pub tag: Tag,
+    /// The provider has written it wrongly.
+    pub garbled: bool,
+    /// No other follows it in its list.
+    pub last: bool,
+    /// For a datagram.
+    pub recipient: Option<Recipient>,
+    /// For XRC.
+    pub srq: u32,
+}
+
+#[derive(Clone, Copy)]
+pub enum Payload<'list> {
+    Registered(&'list [ibv_sge]),
+    Inline(&'list [u8]),
 }

@@ -1,17 +1,9 @@
 //! XRC: each request names the shared queue that takes it, in its target QP's domain.
 
-use super::qp::{Receives, Responder};
+use super::qp::{Receives, Responder, XrcDomain, XrcQueue};
 use super::{Nic, ReceiveQueue};
 use crate::port::MAX_QPS;
 use crate::{Result, notice, require};
-
-/// The device and inode of its file, or zero and a count.
-pub type XrcDomain = (u64, u64);
-
-pub struct XrcQueue {
-    domain: XrcDomain,
-    responder: Responder,
-}
 
 impl Nic {
     /// Returns the queue's index, and with an XRC domain and a CQ its number.

@@ -61,7 +61,8 @@ fn execute(fd: c_int, command: &[u8]) -> Result<()> {
 
 fn execute_while_open(fd: c_int, command: &[u8]) -> Result<()> {
     loop {
-        // It waits in `read` and holds nothing, so signals, cancelling and `O_NONBLOCK` work as ever.
+        // It waits in `read` and holds nothing, so signals, cancelling and `O_NONBLOCK` work as
+        // ever.
         let waits = cm::takes_an_event(fd, command);
         // SAFETY: the buffer has that size.
         if waits && unsafe { libc::read(fd, [0_u8; 8].as_mut_ptr().cast(), 8) } < 0 {
@@ -104,7 +105,8 @@ macro_rules! describing {
             let next = next!($name: unsafe extern "C" fn($($type,)? c_int, *mut c_void) -> c_int);
             let null = is_channel(fd).then(|| File::open("/dev/null").ok()).flatten();
             let fd = null.as_ref().map_or(fd, File::as_raw_fd);
-            // SAFETY: these are the caller's own arguments, or another descriptor in place of its own.
+            // SAFETY: these are the caller's own arguments, or another descriptor in place of its
+            // own.
             next.map_or_else(|| fail(libc::ENOSYS), |next| unsafe { next($($version,)? fd, into) })
         }
     )*};

@@ -1,7 +1,8 @@
-//! `dlsym` and `dlvsym`, for programs that open libibverbs themselves.
+//! Finding a library's functions in the dynamic loader's tables.
 //!
-//! Standing in front of both leaves no way to ask for the real ones, so this reads the loader's
-//! tables. Sanitizers call it before their own start, so it allocates nothing.
+//! Standing in front of `dlsym` and `dlvsym` leaves no way to ask for the real ones, so this module
+//! reads the tables itself. Sanitizers call `dlsym` before their own start, so nothing here
+//! allocates.
 
 use std::ffi::{CStr, c_char, c_void};
 use std::ptr;
@@ -14,7 +15,7 @@ use libc::Elf64_Sym as Symbol;
 
 /// The start of a `link_map`.
 #[repr(C)]
-struct Object {
+pub struct Object {
     base: usize,
     name: *const c_char,
     /// Tags and values, up to a tag of 0.
@@ -43,7 +44,7 @@ impl Object {
     }
 
     /// A plain function that it defines, by its GNU hash table.
-    fn function(&self, name: &CStr) -> Option<*mut c_void> {
+    pub fn function(&self, name: &CStr) -> Option<*mut c_void> {
         const STRINGS: usize = 5;
         const SYMBOLS: usize = 6;
         const GNU_HASH: usize = 0x6fff_fef5;
@@ -80,7 +81,7 @@ impl Object {
 }
 
 /// This library, and then those that were loaded after it.
-fn from_here() -> impl Iterator<Item = &'static Object> {
+pub fn from_here() -> impl Iterator<Item = &'static Object> {
     let all = std::iter::successors(_r_debug.first, |object| object.next);
     all.skip_while(|object| !ptr::eq(object.dynamic, &_DYNAMIC))
 }
@@ -109,58 +110,5 @@ impl Next {
         let found = from_here().skip(1).find_map(|object| object.function(self.name))?;
         self.found.store(found, Relaxed);
         Some(found)
-    }
-}
-
-/// `RTLD_NEXT` goes by who called, so these must end in a jump. That is beyond 64-bit POWER's ABI.
-#[cfg(not(target_arch = "powerpc64"))]
-mod lookups {
-    use super::*;
-    use crate::shims::next;
-
-    type Address = *mut c_void;
-    type Name = *const c_char;
-
-    /// Our own verb of that name, for one who asks a library that has verbs.
-    #[inline(never)]
-    unsafe fn verb(library: Address, name: Name) -> Address {
-        if library == libc::RTLD_NEXT || library == libc::RTLD_DEFAULT {
-            return ptr::null_mut();
-        }
-        // SAFETY: a symbol's name is a C string.
-        let name = unsafe { CStr::from_ptr(name) };
-        let is_verb =
-            [&b"ibv_"[..], b"_ibv_"].iter().any(|start| name.to_bytes().starts_with(start));
-        let own = from_here().next().filter(|_| is_verb).and_then(|own| own.function(name));
-        let next = next!(dlsym: unsafe extern "C" fn(Address, Name) -> Address);
-        // SAFETY: it is the caller's own handle.
-        let has_verbs = |next: unsafe extern "C" fn(_, _) -> Address| unsafe {
-            !next(library, c"ibv_open_device".as_ptr()).is_null()
-        };
-        own.filter(|_| next.is_some_and(has_verbs)).unwrap_or(ptr::null_mut())
-    }
-
-    #[unsafe(no_mangle)]
-    unsafe extern "C" fn dlsym(library: Address, name: Name) -> Address {
-        let next = next!(dlsym: unsafe extern "C" fn(Address, Name) -> Address);
-        // SAFETY: these are the caller's own arguments.
-        unsafe {
-            match (verb(library, name), next) {
-                (own, Some(next)) if own.is_null() => next(library, name),
-                (own, _) => own,
-            }
-        }
-    }
-
-    #[unsafe(no_mangle)]
-    unsafe extern "C" fn dlvsym(library: Address, name: Name, version: Name) -> Address {
-        let next = next!(dlvsym: unsafe extern "C" fn(Address, Name, Name) -> Address);
-        // SAFETY: these are the caller's own arguments.
-        unsafe {
-            match (verb(library, name), next) {
-                (own, Some(next)) if own.is_null() => next(library, name, version),
-                (own, _) => own,
-            }
-        }
     }
 }

@@ -5,6 +5,10 @@
 
 mod channels;
 mod loader;
+// `RTLD_NEXT` depends on the caller's address, so these shims must end in a tail call. The ABI of
+// 64-bit POWER does not allow one.
+#[cfg(not(target_arch = "powerpc64"))]
+mod lookups;
 mod network;
 mod paths;
 

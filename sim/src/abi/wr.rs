@@ -1,0 +1,237 @@
+//! Posting through the `ibv_wr_*` API.
+
+use super::batch::{Batch, Draft};
+use super::handle::Handle;
+use super::post::{aimed, append, recipient, request};
+use super::qp::Qp;
+use super::{given, list, status, window};
+use crate::fabric::Opcode;
+use crate::nic::{Payload, Request, Tag, Work};
+use crate::{Result, notice, require};
+use pingpong_adapters::Quirk;
+use rdma_sys::*;
+use std::ffi::{c_int, c_void};
+use std::mem::offset_of;
+use std::{ptr, slice};
+
+/// Older headers end before it.
+pub const ATOMIC_WRITE_ENTRY: usize = offset_of!(ibv_qp_ex, wr_abort) + size_of::<usize>();
+
+pub fn install(verbs: &mut ibv_qp_ex) {
+    // The header may declare operations that we have never heard of. All of them are refused.
+    let first = offset_of!(ibv_qp_ex, wr_atomic_cmp_swp);
+    let count = (size_of::<ibv_qp_ex>() - first) / size_of::<usize>();
+    // SAFETY: from there on the struct is function pointers, and each takes the QP first.
+    let operations =
+        unsafe { slice::from_raw_parts_mut(ptr::from_mut(verbs).byte_add(first).cast(), count) };
+    operations.fill(wr_refused as *const ());
+    if let Some(entry) = operations.get_mut((ATOMIC_WRITE_ENTRY - first) / size_of::<usize>()) {
+        *entry = wr_atomic_write as *const ();
+    }
+    macro_rules! entries {
+            ($($name:ident)*) => { $(verbs.$name = Some($name);)* };
+        }
+    entries!(wr_start wr_abort wr_complete wr_send wr_send_imm wr_rdma_write wr_rdma_write_imm);
+    entries!(wr_rdma_read wr_atomic_cmp_swp wr_atomic_fetch_add wr_set_ud_addr);
+    entries!(wr_send_inv wr_local_inv wr_bind_mw wr_set_xrc_srqn);
+    entries!(wr_set_sge wr_set_sge_list wr_set_inline_data wr_set_inline_data_list);
+}
+
+fn post(batch: &Batch, qp: &Qp) -> Result<()> {
+    batch.error.map_or(Ok(()), Err)?;
+    for draft in &batch.drafts {
+        qp.check(&draft.request, draft.inline.is_some())?;
+    }
+    let garbles = qp.device.settings.adapter.does(Quirk::OneRequestPerBatch);
+    let mut nic = qp.device.lock();
+    nic.check_room(qp.index, batch.drafts.len())?;
+    for (count, draft) in (1..).zip(&batch.drafts) {
+        let payload = match draft.inline.clone() {
+            Some(range) => Payload::Inline(&batch.bytes[range]),
+            None => Payload::Registered(&batch.entries[draft.entries.clone()]),
+        };
+        let last = count == batch.drafts.len();
+        nic.enqueue(
+            qp.index,
+            &Request { garbled: garbles && !last, last, ..draft.request },
+            payload,
+        );
+    }
+    nic.transmit(qp.index);
+    Ok(())
+}
+
+/// The QP whose own entry `verbs.h` has called. Nothing else calls the functions below.
+type Extended = *mut ibv_qp_ex;
+
+fn owner(qp: Extended) -> Result<Handle<Qp>> {
+    // SAFETY: `verbs.h` came here through it.
+    unsafe { Handle::recognise(qp) }
+}
+
+/// Applies `edit` to a QP's batch, which remembers the first failure for `ibv_wr_complete`.
+fn edit(qp: Extended, edit: impl FnOnce(&mut Batch, Handle<Qp>) -> Result<()>) {
+    let Ok(qp) = owner(qp) else { return };
+    if let Ok(mut batch) = qp.builder.batch() {
+        batch.error = batch.error.or_else(|| edit(&mut batch, qp).err());
+    }
+}
+
+extern "C" fn wr_start(qp: Extended) {
+    let Ok(qp) = owner(qp) else { return };
+    qp.builder.building.enter();
+    let mut batch = qp.builder.batch.borrow_mut();
+    batch.drafts.clear();
+    batch.entries.clear();
+    batch.bytes.clear();
+    batch.error = None;
+}
+
+extern "C" fn wr_abort(qp: Extended) {
+    if let Ok(qp) = owner(qp) {
+        qp.builder.building.leave();
+    }
+}
+
+extern "C" fn wr_complete(qp: Extended) -> c_int {
+    status(|| {
+        let qp = owner(qp)?;
+        let posted = post(&*qp.builder.batch()?, &qp);
+        qp.builder.building.leave();
+        posted
+    })
+}
+
+extern "C" fn wr_refused(qp: Extended) {
+    edit(qp, |_, _| Err(notice::lacks("that operation of ibv_wr_*")))
+}
+
+fn add_draft(batch: &mut Batch, qp: Handle<Qp>, work: Work, tag: Tag) -> Result<()> {
+    require(batch.drafts.len() < qp.caps.max_send_wr as usize, libc::ENOMEM)?;
+    // SAFETY: these two fields belong to the thread that is building.
+    let (id, flags) = unsafe { ((*qp.public()).wr_id, (*qp.public()).wr_flags) };
+    batch.drafts.push(Draft {
+        request: request(id, flags, work, tag),
+        entries: 0..0,
+        inline: None,
+    });
+    Ok(())
+}
+
+fn begin(qp: Extended, work: Work, tag: Tag) {
+    edit(qp, |batch, qp| add_draft(batch, qp, work, tag))
+}
+
+extern "C" fn wr_send(qp: Extended) {
+    begin(qp, Work::Send, Tag::None)
+}
+
+extern "C" fn wr_send_imm(qp: Extended, immediate: u32) {
+    begin(qp, Work::Send, Tag::Immediate(immediate))
+}
+
+extern "C" fn wr_send_inv(qp: Extended, key: u32) {
+    begin(qp, Work::Send, Tag::Invalidate(key))
+}
+
+extern "C" fn wr_rdma_write(qp: Extended, key: u32, address: u64) {
+    begin(qp, aimed(Opcode::Write, key, address, [0; 2]), Tag::None)
+}
+
+extern "C" fn wr_rdma_write_imm(qp: Extended, key: u32, address: u64, immediate: u32) {
+    begin(qp, aimed(Opcode::Write, key, address, [0; 2]), Tag::Immediate(immediate))
+}
+
+extern "C" fn wr_rdma_read(qp: Extended, key: u32, address: u64) {
+    begin(qp, aimed(Opcode::Read, key, address, [0; 2]), Tag::None)
+}
+
+extern "C" fn wr_atomic_cmp_swp(qp: Extended, key: u32, address: u64, compare: u64, swap: u64) {
+    begin(qp, aimed(Opcode::CompareSwap, key, address, [compare, swap]), Tag::None)
+}
+
+extern "C" fn wr_atomic_fetch_add(qp: Extended, key: u32, address: u64, add: u64) {
+    begin(qp, aimed(Opcode::FetchAdd, key, address, [add, 0]), Tag::None)
+}
+
+extern "C" fn wr_atomic_write(qp: Extended, key: u32, address: u64, word: Option<&[u8; 8]>) {
+    edit(qp, |batch, qp| {
+        add_draft(batch, qp, aimed(Opcode::AtomicWrite, key, address, [0; 2]), Tag::None)?;
+        batch.draft()?.inline = Some(batch.bytes.len()..batch.bytes.len() + 8);
+        given(word).map(|word| batch.bytes.extend(word))
+    })
+}
+
+extern "C" fn wr_local_inv(qp: Extended, key: u32) {
+    begin(qp, Work::Invalidate(key), Tag::None)
+}
+
+unsafe extern "C" fn wr_bind_mw(
+    qp: Extended,
+    mw: *mut ibv_mw,
+    key: u32,
+    to: *const ibv_mw_bind_info,
+) {
+    edit(qp, |batch, qp| {
+        // SAFETY: the range is null or valid.
+        let to = given(unsafe { to.as_ref() })?;
+        add_draft(
+            batch,
+            qp,
+            window::binding(&qp, mw, ibv_mw_type::IBV_MW_TYPE_2, key, to)?,
+            Tag::None,
+        )
+    })
+}
+
+unsafe extern "C" fn wr_set_ud_addr(qp: Extended, ah: *mut ibv_ah, qp_number: u32, qkey: u32) {
+    edit(qp, |batch, _| {
+        // SAFETY: the program gives an address handle.
+        batch.draft()?.request.recipient = Some(unsafe { recipient(ah, qp_number, qkey) }?);
+        Ok(())
+    })
+}
+
+extern "C" fn wr_set_xrc_srqn(qp: Extended, number: u32) {
+    edit(qp, |batch, _| batch.draft().map(|draft| draft.request.srq = number))
+}
+
+fn set_entries(batch: &mut Batch, qp: &Qp, entries: &[ibv_sge]) -> Result<()> {
+    require(entries.len() <= qp.caps.max_send_sge as usize, libc::EINVAL)?;
+    batch.draft()?.entries = batch.entries.len()..batch.entries.len() + entries.len();
+    batch.entries.extend_from_slice(entries);
+    Ok(())
+}
+
+extern "C" fn wr_set_sge(qp: Extended, lkey: u32, addr: u64, length: u32) {
+    edit(qp, |batch, qp| set_entries(batch, &qp, &[ibv_sge { addr, length, lkey }]))
+}
+
+unsafe extern "C" fn wr_set_sge_list(qp: Extended, count: usize, entries: *const ibv_sge) {
+    // SAFETY: the list has that many entries.
+    edit(qp, |batch, qp| set_entries(batch, &qp, unsafe { list(entries, count as isize) }?))
+}
+
+unsafe extern "C" fn wr_set_inline_data(qp: Extended, addr: *mut c_void, length: usize) {
+    // SAFETY: this is a list of one.
+    unsafe { wr_set_inline_data_list(qp, 1, &ibv_data_buf { addr, length }) }
+}
+
+unsafe extern "C" fn wr_set_inline_data_list(
+    qp: Extended,
+    count: usize,
+    pieces: *const ibv_data_buf,
+) {
+    edit(qp, |batch, qp| {
+        let start = batch.bytes.len();
+        let limit = start + qp.caps.max_inline_data as usize;
+        // SAFETY: the list has that many pieces, and each has its bytes.
+        unsafe {
+            for piece in list(pieces, count as isize)? {
+                append(&mut batch.bytes, piece.addr.cast(), piece.length, limit)?;
+            }
+        }
+        batch.draft()?.inline = Some(start..batch.bytes.len());
+        Ok(())
+    })
+}

@@ -1,0 +1,51 @@
+//! `dlsym` and `dlvsym`, for programs that open libibverbs themselves.
+
+use super::loader::from_here;
+use super::next;
+use std::ffi::{CStr, c_char, c_void};
+use std::ptr;
+
+type Address = *mut c_void;
+type Name = *const c_char;
+
+/// Our own verb of that name, for one who asks a library that has verbs.
+#[inline(never)]
+unsafe fn verb(library: Address, name: Name) -> Address {
+    if library == libc::RTLD_NEXT || library == libc::RTLD_DEFAULT {
+        return ptr::null_mut();
+    }
+    // SAFETY: a symbol's name is a C string.
+    let name = unsafe { CStr::from_ptr(name) };
+    let is_verb = [&b"ibv_"[..], b"_ibv_"].iter().any(|start| name.to_bytes().starts_with(start));
+    let own = from_here().next().filter(|_| is_verb).and_then(|own| own.function(name));
+    let next = next!(dlsym: unsafe extern "C" fn(Address, Name) -> Address);
+    // SAFETY: it is the caller's own handle.
+    let has_verbs = |next: unsafe extern "C" fn(_, _) -> Address| unsafe {
+        !next(library, c"ibv_open_device".as_ptr()).is_null()
+    };
+    own.filter(|_| next.is_some_and(has_verbs)).unwrap_or(ptr::null_mut())
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn dlsym(library: Address, name: Name) -> Address {
+    let next = next!(dlsym: unsafe extern "C" fn(Address, Name) -> Address);
+    // SAFETY: these are the caller's own arguments.
+    unsafe {
+        match (verb(library, name), next) {
+            (own, Some(next)) if own.is_null() => next(library, name),
+            (own, _) => own,
+        }
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn dlvsym(library: Address, name: Name, version: Name) -> Address {
+    let next = next!(dlvsym: unsafe extern "C" fn(Address, Name, Name) -> Address);
+    // SAFETY: these are the caller's own arguments.
+    unsafe {
+        match (verb(library, name), next) {
+            (own, Some(next)) if own.is_null() => next(library, name, version),
+            (own, _) => own,
+        }
+    }
+}
