@@ -1,14 +1,14 @@
-//! The ways in which adapters differ, each with its words.
+//! The ways in which adapters differ, and the text that describes each.
 
 use std::fmt;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Link {
     InfiniBand,
-    /// With both versions.
+    /// RoCE with both v1 and v2.
     Roce,
     RoceV2Only,
-    /// No LID, and one GID that every address must have.
+    /// A link with no LID, and with one GID that every address must include.
     Unspecified,
 }
 
@@ -74,12 +74,12 @@ impl From<u32> for InlineGrant {
     }
 }
 
-/// `None` refuses the QP.
+/// An adapter's rule for granting inline space. It returns `None` to refuse the QP.
 pub type Inline = fn(InlineRequest) -> Option<InlineGrant>;
 
 #[derive(Clone, Copy)]
 pub enum Fact {
-    /// The first is the default.
+    /// The link types that the adapter can have. The first is the default.
     Links(&'static [Link]),
     Transports(&'static [Transport]),
     Inline(&'static str, Inline),
@@ -88,8 +88,8 @@ pub enum Fact {
     /// Depths are rounded up to a power of two, and to at least this.
     RoundedDepths(u32),
     Reads {
-        answered: u8,
-        begun: u8,
+        reads_answered: u8,
+        reads_begun: u8,
     },
     Timestamps {
         bits: u32,
@@ -100,7 +100,7 @@ pub enum Fact {
     Quirk(Quirk),
 }
 
-/// What a device does.
+/// The limits, features and quirks of a device.
 #[derive(Clone, Copy, Debug)]
 pub struct Behaviour {
     pub links: &'static [Link],
@@ -119,7 +119,7 @@ pub struct Behaviour {
 }
 
 impl Behaviour {
-    /// With no adapter to imitate.
+    /// The behaviour of sim0 when it imitates no adapter.
     pub const SIM0: Self = Self {
         links: &[Link::InfiniBand, Link::Roce],
         transports: &[Transport::Rc, Transport::Uc, Transport::Ud],
@@ -132,7 +132,7 @@ impl Behaviour {
         reads_begun: 16,
         timestamp_mask: u64::MAX >> 1,
         device_memory: 16 << 20,
-        // The start of its GUID, which is locally administered.
+        // The vendor id is the start of sim0's GUID, which is locally administered.
         vendor: 0x02_7369,
         features: u32::MAX,
         quirks: 0,
@@ -148,7 +148,8 @@ impl Behaviour {
         self.quirks >> quirk as u32 & 1 != 0
     }
 
-    /// Its port when asked for RoCE, or else for InfiniBand.
+    /// Returns the adapter's RoCE link type if `roce` is set, and otherwise InfiniBand, if it has
+    /// that.
     pub fn link(&self, roce: bool) -> Option<Link> {
         let fits = |link: &Link| if roce { link.is_roce() } else { *link == Link::InfiniBand };
         self.links.iter().copied().find(fits)
@@ -162,8 +163,8 @@ impl Behaviour {
             Fact::Sges(sges) => Self { sges, ..self },
             Fact::QueueDepth(queue_depth) => Self { queue_depth, ..self },
             Fact::RoundedDepths(least) => Self { least_depth: Some(least), ..self },
-            Fact::Reads { answered, begun } => {
-                Self { reads_answered: answered, reads_begun: begun, ..self }
+            Fact::Reads { reads_answered, reads_begun } => {
+                Self { reads_answered, reads_begun, ..self }
             }
             Fact::Timestamps { bits } => Self { timestamp_mask: (1 << bits) - 1, ..self },
             Fact::DeviceMemory(device_memory) => Self { device_memory, ..self },
@@ -197,11 +198,12 @@ impl fmt::Display for Fact {
                     Link::RoceV2Only => "RoCE v2",
                     Link::Unspecified => "unspecified, with no LID and one GID",
                 });
-                write!(out, "link: {}", Vec::from_iter(words).join(", or "))
+                write!(out, "link: {}", words.collect::<Vec<_>>().join(", or "))
             }
             Self::Transports(all) => {
-                let words = all.iter().map(|one| format!(" {one:?}").to_uppercase());
-                write!(out, "transports:{}", String::from_iter(words))
+                let words: String =
+                    all.iter().map(|one| format!(" {one:?}").to_uppercase()).collect();
+                write!(out, "transports:{words}")
             }
             Self::Inline(words, _) => write!(out, "inline: {words}"),
             Self::Sges(count) => write!(out, "{count} scatter entries"),
@@ -209,7 +211,10 @@ impl fmt::Display for Fact {
             Self::RoundedDepths(least) => {
                 write!(out, "depths round up to a power of two, from {least}")
             }
-            Self::Reads { answered, begun } => write!(out, "{answered} reads in, {begun} out"),
+            Self::Reads { reads_answered, reads_begun } => write!(
+                out,
+                "outstanding reads: {reads_answered} as responder, {reads_begun} as requester"
+            ),
             Self::Timestamps { bits } => write!(out, "completion timestamps of {bits} bits"),
             Self::DeviceMemory(bytes) => write!(out, "{} KiB of device memory", bytes >> 10),
             Self::Vendor(id) => write!(out, "vendor id {id:#x}"),
@@ -241,8 +246,8 @@ impl fmt::Display for Fact {
                     "a receive keeps its entry until its completion is polled"
                 }
                 Quirk::ResetOnlyFromError => "resetting a QP that is not in error: EINVAL",
-                Quirk::ResetIsError => "a QP that is reset goes into error for good",
-                Quirk::InlineFlagIgnored => "IBV_SEND_INLINE is ignored, so the key must be good",
+                Quirk::ResetIsError => "a QP that is reset stays in the error state",
+                Quirk::InlineFlagIgnored => "IBV_SEND_INLINE is ignored, so the lkey must be valid",
             }),
         }
     }

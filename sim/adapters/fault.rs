@@ -1,26 +1,28 @@
-//! What can be wrong with a cable, as the launcher tells it to the device.
+//! The faults of a cable, as the launcher passes them to the device.
 
 use std::fmt;
 
-/// For one command.
+/// The most faults that one command can have.
 pub const MAX_FAULTS: usize = 64;
 const MAX_DELAY_NANOS: f64 = 1e10;
 const MIN_BITS_PER_S: f64 = 1e5;
 
+/// The kind of a fault, which decides what its value means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flaw {
-    /// A share of packets.
+    /// The value is the share of packets that are lost.
     Loss,
-    /// A share of messages.
+    /// The value is the share of messages that are corrupted.
     Corrupt,
-    /// Nanoseconds.
+    /// The value is a delay in nanoseconds.
     Delay,
-    /// Bits a second.
+    /// The value is a rate in bits per second.
     Rate,
-    /// Bytes.
+    /// The value is the largest packet that passes, in bytes.
     PathMtu,
+    /// The value is the rail that the cable is plugged into.
     Rail,
-    /// 1, or 0 for up.
+    /// The value is 1 if the cable is down, or 0 if it is up.
     Down,
 }
 
@@ -29,12 +31,12 @@ pub struct Fault {
     pub device: u8,
     pub flaw: Flaw,
     pub value: f64,
-    /// On the monotonic clock, in nanoseconds.
+    /// When the fault begins, in nanoseconds on the monotonic clock.
     pub from: u64,
 }
 
 impl Fault {
-    /// `None` unless the value is one that such a flaw can have.
+    /// Returns `None` unless the value is valid for this kind of fault.
     pub fn new(device: u8, flaw: u8, value: f64, from: u64) -> Option<Self> {
         use Flaw::*;
         let flaw = *[Loss, Corrupt, Delay, Rate, PathMtu, Rail, Down].get(usize::from(flaw))?;
@@ -48,9 +50,10 @@ impl Fault {
         range.contains(&value).then_some(Self { device, flaw, value, from })
     }
 
-    /// As it is displayed.
+    /// Parses the text that `Display` writes.
     pub fn read(text: &str) -> Option<Self> {
-        let [device, flaw, value, from] = Vec::from_iter(text.split(','))[..] else { return None };
+        let fields: Vec<&str> = text.split(',').collect();
+        let [device, flaw, value, from] = fields[..] else { return None };
         Self::new(device.parse().ok()?, flaw.parse().ok()?, value.parse().ok()?, from.parse().ok()?)
     }
 }

@@ -12,7 +12,7 @@ pub use fact::{
 pub use fault::{Fault, Flaw, MAX_FAULTS};
 pub use profiles::{PROFILES, Profile};
 
-/// Of one fabric. A host's number and 1 make the last byte of its IPv4 addresses.
+/// The most hosts on one fabric. The last byte of a host's IPv4 addresses is its number plus 1.
 pub const MAX_HOSTS: u8 = 254;
-/// Of one host.
+/// The most devices on one host.
 pub const MAX_DEVICES: u8 = 16;

@@ -8,7 +8,8 @@ use crate::Quirk::*;
 use crate::Transport::*;
 use crate::{Behaviour, InlineGrant, InlineRequest};
 
-/// Firmware sets these, or the driver is newer than that kernel. They are values that are common.
+/// The source of a fact that firmware sets, or whose driver is newer than Linux 6.12. Such facts
+/// have commonly seen values.
 const ASSUMED: &str = "assumed";
 
 type Facts = &'static [(Fact, &'static str)];
@@ -47,7 +48,7 @@ pub const PROFILES: &[Profile] = &[
     profile("mlx5", "NVIDIA ConnectX-4 and later", MLX5),
     Profile {
         base: MLX5,
-        ..profile("mlx5-vf", "a virtual function of one, on InfiniBand", MLX5_VF)
+        ..profile("mlx5-vf", "an mlx5 virtual function, on InfiniBand", MLX5_VF)
     },
     profile("mlx4", "NVIDIA ConnectX-3 Pro", MLX4),
     profile("efa", "AWS Elastic Fabric Adapter", EFA),
@@ -64,7 +65,8 @@ fn as_asked<const MOST: u32>(asked: InlineRequest) -> Option<InlineGrant> {
     (asked.bytes <= MOST).then(|| asked.bytes.into())
 }
 
-/// What is left of the first stride, a power of two from 64 to `longest`, that has room enough.
+/// Grants the room of the smallest stride that has enough. Strides are powers of two from 64 to
+/// `longest`.
 fn by_stride(asked: InlineRequest, longest: u32, room: impl Fn(u32) -> u32) -> Option<InlineGrant> {
     let mut rooms = (6..=longest.ilog2()).map(|bits| room(1 << bits));
     rooms.find(|&room| room >= asked.bytes.max(1)).map(Into::into)
@@ -100,17 +102,17 @@ const MLX5: Facts = &[
     (Has(Multicast), "P/mlx5/mlx5.c"),
 ];
 
-/// A request is whole 64-byte blocks, of which the firmware is taken to allow 16.
+/// An mlx5 request consists of 64-byte blocks, and we assume that the firmware allows 16.
 fn mlx5_inline(asked: InlineRequest) -> Option<InlineGrant> {
     let headers = match (asked.datagram, asked.new_send) {
         (true, _) => 64,
         (_, true) => 16,
-        // With room to bind a memory window.
+        // The headers leave room to bind a memory window.
         _ => 192,
     };
-    let whole = (headers + asked.bytes.saturating_add(4).max(asked.sges * 16).min(1024))
-        .next_multiple_of(64);
-    (whole <= 1024).then(|| (whole - headers - 4).into())
+    let data = asked.bytes.saturating_add(4).max(asked.sges * 16).min(1024);
+    let total = (headers + data).next_multiple_of(64);
+    (total <= 1024).then(|| (total - headers - 4).into())
 }
 
 const MLX5_VF: Facts =
@@ -137,7 +139,7 @@ const MLX4: Facts = &[
     (Has(Multicast), "P/mlx4/mlx4.c"),
 ];
 
-/// Each 64 bytes of it have a header of their own.
+/// On mlx4, each 64 bytes of inline data have a header of their own.
 fn mlx4_inline(asked: InlineRequest) -> Option<InlineGrant> {
     by_stride(asked, 1024, |stride| {
         let data = stride - if asked.datagram { 64 } else { 32 };
@@ -151,7 +153,7 @@ const EFA: Facts = &[
     (Inline("as asked; above 32, EINVAL", as_asked::<32>), "P/efa/verbs.c"),
     (Sges(2), ASSUMED),
     (RoundedDepths(1), "P/efa/verbs.c"),
-    (Reads { answered: 0, begun: 0 }, "K/hw/efa/efa_verbs.c"),
+    (Reads { reads_answered: 0, reads_begun: 0 }, "K/hw/efa/efa_verbs.c"),
     (Quirk(SignalledOnly), "P/efa/verbs.c"),
     (Has(ExtendedCq), "P/efa/efa.c"),
     (Has(QueryQp), "P/efa/efa.c"),
@@ -164,7 +166,7 @@ const IRDMA: Facts = &[
     (Transports(&[Rc, Ud]), "P/irdma/uverbs.c"),
     (Inline("as asked; above 101, EINVAL", as_asked::<101>), "P/irdma/user.h"),
     (Sges(13), "P/irdma/user.h"),
-    (Reads { answered: 127, begun: 255 }, "K/hw/irdma/icrdma_hw.h"),
+    (Reads { reads_answered: 127, reads_begun: 255 }, "K/hw/irdma/icrdma_hw.h"),
     (Timestamps { bits: 17 }, "K/hw/irdma/verbs.c"),
     (Quirk(ResetIsError), "K/hw/irdma/verbs.c"),
     (Has(ExtendedCq), "P/irdma/umain.c"),
@@ -209,7 +211,7 @@ const HNS: Facts = &[
     (Has(Xrc), "P/hns/hns_roce_u.c"),
 ];
 
-/// A post has only the room of the scatter list, whatever was granted.
+/// On hns, a post can use only the room of the scatter list, whatever was granted.
 fn hns_inline(asked: InlineRequest) -> Option<InlineGrant> {
     let granted = if asked.bytes == 0 { 0 } else { asked.bytes.min(1024).next_power_of_two() };
     let entries =
@@ -221,7 +223,7 @@ const QEDR: Facts = &[
     (Links(&[Roce]), "K/hw/qedr/main.c"),
     (Transports(&[Rc]), "K/hw/qedr/verbs.c"),
     (
-        Inline("256, which only ibv_query_qp tells; above it, EINVAL", qedr_inline),
+        Inline("256, which only ibv_query_qp reports; above 256, EINVAL", qedr_inline),
         "K/hw/qedr/verbs.c",
     ),
     (Sges(4), "P/qedr/rdma_common.h"),
@@ -261,7 +263,7 @@ const IONIC: Facts = &[
     (Has(MemoryWindows), "P/ionic/ionic_verbs.c"),
 ];
 
-/// The longest stride is the firmware's, and assumed.
+/// On ionic, the firmware sets the longest stride, and we assume 1024.
 fn ionic_inline(asked: InlineRequest) -> Option<InlineGrant> {
     by_stride(asked, 1024, |stride| stride - 32)
 }
@@ -272,7 +274,7 @@ const HFI1: Facts = &[
     (Inline("0, whatever is asked", |_| Some(0.into())), "K/sw/rdmavt/qp.c"),
     (Sges(96), "K/hw/hfi1/verbs.c"),
     (QueueDepth(0x3fff), "K/hw/hfi1/verbs.c"),
-    (Reads { answered: 16, begun: 16 }, "K/hw/hfi1/verbs.h"),
+    (Reads { reads_answered: 16, reads_begun: 16 }, "K/hw/hfi1/verbs.h"),
     (Quirk(InlineFlagIgnored), "K/sw/rdmavt/qp.c"),
     (Has(SharedReceives), "P/hfi1verbs/hfiverbs.c"),
     (Has(ResizeCq), "P/hfi1verbs/hfiverbs.c"),

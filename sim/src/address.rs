@@ -1,17 +1,18 @@
-//! Which port of the fabric has which addresses. Each follows from its host and device alone.
+//! The addresses of the fabric's ports. Each address follows from the port's host and device alone.
 
 use pingpong_adapters::{MAX_DEVICES, MAX_HOSTS};
 use std::net::{Ipv4Addr, Ipv6Addr};
 
-/// Every process that opens a device of a host shares its port, as with a real adapter.
+/// A port of the fabric. All processes that open a host's device share its port, as with a real
+/// adapter.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct PortId {
     pub host: u8,
-    /// Also the rail that it belongs on.
+    /// The device's number, which is also the rail that the port belongs on.
     pub device: u8,
 }
 
-/// With "sim0" in its middle.
+/// The GUID of host 0's first device. Its middle bytes spell "sim0".
 const FIRST_GUID: u64 = 0x0273_696d_3000_0001;
 
 impl PortId {
@@ -35,18 +36,19 @@ impl PortId {
         Ipv6Addr::from_bits(0xfe80 << 112 | u128::from(self.guid()))
     }
 
-    /// Its subnet's prefix ends in the rail.
+    /// Returns the port's GID on InfiniBand. The subnet prefix ends in the rail's number.
     pub fn infiniband_gid(self) -> Ipv6Addr {
         Ipv6Addr::from_bits(self.link_local().to_bits() | u128::from(self.device) << 64)
     }
 
-    /// On loopback, so that TCP reaches it too.
+    /// Returns the port's IPv4 address, which is on loopback so that TCP reaches it too.
     pub fn ipv4(self) -> Ipv4Addr {
         Ipv4Addr::new(127, self.device, 0, self.host + 1)
     }
 
     pub fn with_lid(lid: u16) -> Option<Self> {
-        let (count, devices) = (lid.checked_sub(1)?, u16::from(MAX_DEVICES));
+        let count = lid.checked_sub(1)?;
+        let devices = u16::from(MAX_DEVICES);
         Self::new((count / devices).try_into().ok()?, (count % devices) as u8)
     }
 

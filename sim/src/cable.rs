@@ -1,4 +1,4 @@
-//! The state of a port's cable, and of the way between two ports.
+//! The state of a port's cable, and of the path between two ports.
 
 use crate::address::PortId;
 use pingpong_adapters::{Fault, Flaw};
@@ -15,11 +15,11 @@ pub struct Cable {
 }
 
 impl Cable {
-    /// `faults` are in the order of their times.
+    /// Returns the state of a port's cable at the time `now`. `faults` must be sorted by time.
     pub fn at(now: u64, port: PortId, faults: &[Fault]) -> Self {
-        let latest = |flaw: Flaw, sound: f64| {
+        let latest = |flaw: Flaw, default: f64| {
             let begun = faults.iter().rfind(|fault| fault.flaw == flaw && fault.from <= now);
-            begun.map_or(sound, |fault| fault.value)
+            begun.map_or(default, |fault| fault.value)
         };
         Self {
             loss: latest(Flaw::Loss, 0.0),
@@ -32,7 +32,7 @@ impl Cable {
         }
     }
 
-    /// The two, one after the other.
+    /// Returns the effect of passing through this cable and then `other`.
     pub fn then(self, other: Self) -> Self {
         let either = |one: f64, other: f64| 1.0 - (1.0 - one) * (1.0 - other);
         Self {
@@ -51,7 +51,8 @@ impl Cable {
     }
 }
 
-/// When the cable is pulled or plugged in, and whether it is down from then on.
+/// Returns each time at which the cable is pulled or plugged in, and whether it is down from then
+/// on.
 pub fn changes(faults: &[Fault]) -> Vec<(u64, bool)> {
     let mut changes = vec![(0, false)];
     changes.extend(
@@ -76,7 +77,8 @@ fn the_latest_fault_of_each_kind_holds_and_two_cables_add_up() {
         fault(Flaw::Rail, 2.0, 30),
     ];
     let port = PortId { host: 0, device: 1 };
-    let (at, sound) = (|now| Cable::at(now, port, &faults), Cable::at(0, port, &[]));
+    let at = |now| Cable::at(now, port, &faults);
+    let sound = Cable::at(0, port, &[]);
     assert_eq!([9, 10, 20, 30].map(|now| at(now).then(sound).down), [false, true, false, true]);
     assert_eq!(
         (at(0).then(at(0)).loss, at(0).nanos_for(1000), sound.nanos_for(1000)),

@@ -1,9 +1,10 @@
 //! An open device, and the thread that works it while the program does not.
 //!
-//! A program that polls does the device's work itself, with no system call. Hardware also works
-//! for one that sleeps or is busy elsewhere, so a thread takes over once a tick passes without a
-//! poll, and at once for a program that has asked for an event. A program whose memory is open to
-//! its peers may only be watching that, so their writes and reads wake the thread in any case.
+//! A program that polls does the device's work itself, with no system call. Hardware also works for
+//! a program that sleeps or is busy elsewhere, so a thread takes over once a tick passes without a
+//! poll, and at once if the program has asked for an event. A program that has given its peers
+//! access to its memory may only be watching that memory, so their writes and reads always wake the
+//! thread.
 
 use crate::fabric::Node;
 use crate::nic::{Armed, Event, Events, Nic};
@@ -22,19 +23,26 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 const TICK: Duration = Duration::from_millis(10);
-/// Even a parked thread wakes this often, in case a peer was killed on its way to the bell.
+/// Even a parked thread wakes this often, in case a peer was killed before it rang the doorbell.
 const PARKED_TICK: Duration = Duration::from_secs(1);
 const LINGER_NANOS: u64 = 20_000;
 
-/// How much is left of something that a device has only so much of.
+/// The amount that remains of one of a device's limited resources.
 pub struct Quota(Arc<AtomicUsize>);
 
+/// An amount taken from a `Quota`. Dropping it gives the amount back.
 pub struct Share(Arc<AtomicUsize>, usize);
 
 impl Quota {
+    fn new(limit: usize) -> Self {
+        Self(Arc::new(limit.into()))
+    }
+
     pub fn take(&self, amount: usize) -> Result<Share> {
-        let taken = self.0.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(amount));
-        taken.map(|_| Share(self.0.clone(), amount)).or(Err(libc::ENOMEM))
+        self.0
+            .fetch_update(Relaxed, Relaxed, |left| left.checked_sub(amount))
+            .or(Err(libc::ENOMEM))?;
+        Ok(Share(self.0.clone(), amount))
     }
 }
 
@@ -51,16 +59,16 @@ pub struct Device {
     pub addresses: Quota,
     pub memory: Quota,
     nic: Mutex<Nic>,
-    /// Threads of the program that wait for that lock.
+    /// How many of the program's threads are waiting to lock `nic`.
     waiting: AtomicUsize,
     node: Arc<Node>,
     polled: AtomicBool,
     armed: AtomicBool,
-    /// It has had a region with remote rights.
+    /// Whether the device has ever had a region with remote access rights, or a window.
     exposed: AtomicBool,
-    /// It is time to look for dead peers.
+    /// Whether it is time to look for dead peers.
     reaping_due: AtomicBool,
-    /// The thread sleeps for long, so new work must wake it.
+    /// Whether the thread is in a long sleep, so that new work must wake it.
     parked: AtomicBool,
     closing: AtomicBool,
 }
@@ -97,9 +105,10 @@ impl Drop for Locked<'_> {
 impl Locked<'_> {
     #[cold]
     fn tell_thread(&mut self) {
-        // Such a program may wait for an event or watch its memory, and not poll.
-        let unattended = self.device.armed.load(Relaxed) || self.device.exposed.load(Relaxed);
-        let timed = mem::take(&mut self.nic.new_timer) && unattended;
+        // A program that waits for an event or watches its memory may not poll, so the thread must
+        // run its timers.
+        let may_not_poll = self.device.armed.load(Relaxed) || self.device.exposed.load(Relaxed);
+        let timed = mem::take(&mut self.nic.new_timer) && may_not_poll;
         if timed || self.device.parked.load(Relaxed) && self.nic.is_waiting() {
             self.device.parked.store(false, Relaxed);
             self.device.node.doorbell.ring();
@@ -110,30 +119,27 @@ impl Locked<'_> {
 impl Device {
     pub fn open(settings: Settings) -> Result<(Arc<Self>, Driver)> {
         let events = Arc::new(Events::new()?);
-        let (node, settings) = (Arc::new(Node::join(&settings)?), Arc::new(settings));
+        let node = Arc::new(Node::join(&settings)?);
+        let settings = Arc::new(settings);
         let nic = Mutex::new(Nic::new(settings.clone(), node.clone(), events.clone())?);
-        let [polled, armed, exposed, reaping_due, parked, closing] =
-            [false; 6].map(AtomicBool::new);
-        let [domains, addresses, memory] =
-            [MAX_OBJECTS, MAX_OBJECTS, settings.adapter.device_memory]
-                .map(|limit| Quota(Arc::new(limit.into())));
         let device = Arc::new(Self {
-            domains,
-            addresses,
-            memory,
+            domains: Quota::new(MAX_OBJECTS),
+            addresses: Quota::new(MAX_OBJECTS),
+            memory: Quota::new(settings.adapter.device_memory),
             settings,
             events,
             nic,
             waiting: AtomicUsize::new(0),
             node,
-            polled,
-            armed,
-            exposed,
-            reaping_due,
-            parked,
-            closing,
+            polled: AtomicBool::new(false),
+            armed: AtomicBool::new(false),
+            exposed: AtomicBool::new(false),
+            reaping_due: AtomicBool::new(false),
+            parked: AtomicBool::new(false),
+            closing: AtomicBool::new(false),
         });
-        let (driven, opened) = (device.clone(), sys::now());
+        let driven = device.clone();
+        let opened = sys::now();
         let builder = thread::Builder::new().name("sim0".into());
         let thread = sys::without_signals(|| builder.spawn(move || driven.drive(opened)))
             .map_err(errno_of)?;
@@ -144,7 +150,8 @@ impl Device {
         crate::require(self.settings.adapter.has(feature), libc::EOPNOTSUPP)
     }
 
-    /// Objects of different open devices cannot be used together.
+    /// Fails unless `owner` is this device, since objects of different open devices cannot be used
+    /// together.
     pub fn require_own(&self, owner: &Self) -> Result<()> {
         crate::require(std::ptr::eq(self, owner), libc::EINVAL)
     }
@@ -167,7 +174,8 @@ impl Device {
         nic
     }
 
-    /// Looks for news unless `cq` already has `wanted` completions, then lets `take` have them.
+    /// Makes progress unless `cq` already has `wanted` completions, and then lets `take` collect
+    /// them.
     #[inline]
     pub fn poll<T>(&self, cq: usize, wanted: usize, take: impl FnOnce(&mut Nic) -> T) -> T {
         self.polled.store(true, Relaxed);
@@ -185,11 +193,17 @@ impl Device {
         taken
     }
 
-    /// For a process that is ending. Its own thread may hold the lock, if a signal has struck.
+    /// Lets peers collect our packets before the process exits. The lock is only tried, because the
+    /// exiting thread may hold it if a signal interrupted a verb.
     pub fn hand_over(&self) {
         self.waiting.fetch_add(1, Relaxed);
-        let mut tries = (0..1000).map(|_| self.nic.try_lock().inspect_err(|_| thread::yield_now()));
-        tries.find_map(|nic| nic.ok()).into_iter().for_each(|mut nic| nic.hand_over());
+        for _ in 0..1000 {
+            if let Ok(mut nic) = self.nic.try_lock() {
+                nic.hand_over();
+                return;
+            }
+            thread::yield_now();
+        }
     }
 
     pub fn expose(&self) {
@@ -201,27 +215,26 @@ impl Device {
     pub fn arm(&self, cq: usize, armed: Armed) {
         let mut nic = self.lock();
         self.node.doorbell.announce_sleep();
-        // What has arrived by now is old news, and raises no event.
+        // Packets that arrived before the CQ was armed must raise no event.
         self.node.doorbell.ask_for_bell();
         let more = nic.catch_up();
         nic.cqs[cq].armed = nic.cqs[cq].armed.max(armed);
         self.armed.store(true, Release);
-        // A bell that was rung just now may have found the thread content to leave it to us.
+        // A ring just now may have woken the thread while it still left the work to us, so ask
+        // again.
         self.node.doorbell.ask_for_bell();
         if more | nic.catch_up() || nic.next_timer().is_some() {
             self.node.doorbell.ring();
         }
     }
 
-    /// Raises the events of a port whose cable has changed since `told`. Returns the time of the
-    /// next.
+    /// Raises a port event for each change of the cable after `told` and up to `now`. Returns the
+    /// time of the next change.
     fn watch_cable(&self, changes: &[(u64, bool)], told: u64, now: u64) -> Option<u64> {
         for &(_, down) in changes.iter().filter(|change| (told + 1..=now).contains(&change.0)) {
             if down || self.settings.port_state == IBV_PORT_ACTIVE {
-                self.events.raise(
-                    Event::PORT,
-                    if down { IBV_EVENT_PORT_ERR } else { IBV_EVENT_PORT_ACTIVE } as u32,
-                );
+                let event = if down { IBV_EVENT_PORT_ERR } else { IBV_EVENT_PORT_ACTIVE };
+                self.events.raise(Event::PORT, event as u32);
             }
         }
         changes.iter().map(|change| change.0).find(|&at| at > now)
@@ -230,7 +243,8 @@ impl Device {
     fn drive(&self, mut told: u64) {
         let changes = cable::changes(&self.settings.faults);
         let doorbell = &self.node.doorbell;
-        let (mut last_reaping, mut quiet) = (sys::now(), false);
+        let mut last_reaping = sys::now();
+        let mut quiet = false;
         loop {
             let rings = doorbell.rings();
             if self.closing.load(Acquire) {
@@ -248,24 +262,26 @@ impl Device {
                 (true, true) => self.attend(),
                 (true, false) => TICK,
             };
-            let change = self.watch_cable(&changes, mem::replace(&mut told, now), now);
-            doorbell
-                .sleep(rings, change.map_or(limit, |at| limit.min(Duration::from_nanos(at - now))));
+            let next_change = self.watch_cable(&changes, told, now);
+            told = now;
+            let limit = next_change.map_or(limit, |at| limit.min(Duration::from_nanos(at - now)));
+            doorbell.sleep(rings, limit);
             quiet = !polling && doorbell.rings() == rings;
         }
     }
 
-    /// Works beside a program that polls.
+    /// Works beside a program that polls. Returns how long to sleep if no peer rings.
     fn attend(&self) -> Duration {
         let mut nic = self.nic();
         self.node.doorbell.ask_for_urgent_bell();
         if nic.catch_up() { Duration::ZERO } else { until_due(&nic) }
     }
 
-    /// Stays awake while one-sided requests keep coming. Being woken for each takes a hundred times
-    /// as long.
+    /// Stays awake while one-sided requests keep coming. Being woken for each would take a hundred
+    /// times as long.
     fn linger(&self) {
-        let (started, mut until) = (sys::now(), 0);
+        let started = sys::now();
+        let mut until = 0;
         loop {
             let mut nic = self.nic();
             if until > 0 {
@@ -283,7 +299,7 @@ impl Device {
         }
     }
 
-    /// Stands in for the program. Returns how long to sleep if no peer rings.
+    /// Works in place of a program that does not poll. Returns how long to sleep if no peer rings.
     fn work(&self, quiet: bool) -> Duration {
         self.linger();
         let mut nic = self.nic();
@@ -297,7 +313,7 @@ impl Device {
         if more {
             return Duration::ZERO;
         }
-        // Parking costs the next send a system call, so it waits for a tick in which nothing came.
+        // Parking costs the next send a system call, so the thread parks only after an idle tick.
         let park = quiet && !nic.is_waiting();
         self.parked.store(park, Relaxed);
         if park { PARKED_TICK } else { until_due(&nic) }

@@ -11,12 +11,14 @@ static UNINHERITED: Descriptors = Descriptors::new();
 
 extern "C" fn begin_child() {
     FORKS.fetch_add(1, Relaxed);
-    for (word, base) in
-        UNINHERITED.0.iter().zip((0..).step_by(32)).filter(|one| one.0.load(Relaxed) != 0)
-    {
+    for (word, base) in UNINHERITED.0.iter().zip((0..).step_by(32)) {
+        if word.load(Relaxed) == 0 {
+            continue;
+        }
         let marks = word.swap(0, Relaxed);
         for bit in (0..32).filter(|bit| marks >> bit & 1 != 0) {
-            // SAFETY: its owner belongs to the parent, and the child never uses or drops it.
+            // SAFETY: the descriptor's owner belongs to the parent, and the child never uses or
+            // drops that owner.
             unsafe { libc::close(base + bit) };
         }
     }
@@ -28,7 +30,7 @@ fn watch() {
     WATCHING.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(begin_child)) });
 }
 
-/// A set that needs no lock.
+/// A set of file descriptors that needs no lock.
 pub struct Descriptors([AtomicU32; 1 << 15]);
 
 impl Descriptors {
@@ -43,11 +45,15 @@ impl Descriptors {
 
     /// Returns whether there was room.
     pub fn insert(&self, fd: RawFd) -> bool {
-        self.0.get(fd as usize / 32).map(|word| word.fetch_or(1 << (fd % 32), Relaxed)).is_some()
+        let Some(word) = self.0.get(fd as usize / 32) else { return false };
+        word.fetch_or(1 << (fd % 32), Relaxed);
+        true
     }
 
     pub fn remove(&self, fd: RawFd) {
-        self.0.get(fd as usize / 32).map(|word| word.fetch_and(!(1 << (fd % 32)), Relaxed));
+        if let Some(word) = self.0.get(fd as usize / 32) {
+            word.fetch_and(!(1 << (fd % 32)), Relaxed);
+        }
     }
 }
 
@@ -76,7 +82,8 @@ impl<T: AsRawFd> Drop for Uninherited<T> {
     }
 }
 
-/// Differs from the parent's in the child of any fork since a [`PerProcess`] was first locked.
+/// Returns a number that differs between a parent and its forked child. Only forks after the first
+/// lock of a [`PerProcess`] are counted.
 #[inline]
 pub fn forks() -> u32 {
     FORKS.load(Relaxed)
@@ -94,13 +101,13 @@ impl<T: Default + Send> PerProcess<T> {
         watch();
         loop {
             let current = self.0.load(Acquire);
-            // SAFETY: what was once stored is never freed.
+            // SAFETY: a pointer that has been stored is never freed.
             if let Some((_, value)) = unsafe { current.as_ref() }.filter(|one| one.0 == forks()) {
                 return value.lock().unwrap_or_else(PoisonError::into_inner);
             }
             let fresh = Box::into_raw(Box::new((forks(), Mutex::default())));
             if self.0.compare_exchange(current, fresh, AcqRel, Relaxed).is_err() {
-                // SAFETY: no other thread has seen it.
+                // SAFETY: no other thread has seen `fresh`.
                 drop(unsafe { Box::from_raw(fresh) });
             }
         }

@@ -2,8 +2,8 @@
 //!
 //! `abi` is the verbs as C sees them, `nic` is what hardware would do about them, `fabric` is the
 //! wire between processes, and `driver` keeps the device going while its owner is not polling.
-//! `shims` lead programs that look for a device in other ways to it, and `cm` is the
-//! kernel's side of rdma_cm.
+//! `shims` show the device to programs that do not ask libibverbs, and `cm` is the kernel's side
+//! of rdma_cm.
 
 #![deny(unsafe_code)]
 
@@ -29,7 +29,7 @@ mod sysfs;
 #[cfg(fuzzing)]
 pub use nic::scribbling::withstand;
 
-/// An errno.
+/// A result whose error is an errno.
 type Result<T> = std::result::Result<T, i32>;
 
 fn require(condition: bool, errno: i32) -> Result<()> {

@@ -1,4 +1,4 @@
-//! What the device says on standard error.
+//! The messages that the device prints on standard error.
 
 use crate::fork::PerProcess;
 use std::collections::BTreeSet;
@@ -12,7 +12,8 @@ pub fn once(text: String) {
     }
 }
 
-/// Returns the errno for it. What only an imitated adapter lacks is refused in silence, as there.
+/// Says once that sim0 does not support `what`, and returns `EOPNOTSUPP`. A feature that only the
+/// imitated adapter lacks is refused without a message, as on that adapter.
 #[cold]
 pub fn lacks(what: &str) -> i32 {
     once(format!("not supported: {what}"));

@@ -32,7 +32,7 @@ pub enum GidType {
     RoceV2,
 }
 
-/// What an address handle says, and a datagram's header repeats.
+/// The routing fields of an address handle, which each packet's header repeats.
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub struct Route {
@@ -40,13 +40,13 @@ pub struct Route {
     pub flow: u32,
     pub hop_limit: u8,
     pub service_level: u8,
-    /// The places of the two GIDs, four bits each.
+    /// The positions of the source and destination GIDs in `gid_at`, four bits each.
     pub gids: u8,
     pub global: u8,
 }
 
 impl Route {
-    /// On RoCE.
+    /// Whether the route uses RoCE v2. The result means nothing on InfiniBand.
     #[inline]
     pub fn is_v2(self) -> bool {
         self.gids >> 4 & 1 != 0
@@ -57,7 +57,7 @@ impl Route {
 #[derive(Clone, Copy)]
 pub struct Path {
     pub route: Route,
-    /// For a group, each member has its own.
+    /// The destination port. For a group, each member's copy has that member's port.
     pub port: PortId,
     pub group: Option<Group>,
 }
@@ -74,7 +74,7 @@ pub struct GlobalAddress {
 }
 
 impl Settings {
-    /// A subnet manager assigns the LID just before it arms the port.
+    /// Returns the port's LID, or 0. A subnet manager assigns the LID just before it arms the port.
     pub fn lid(&self) -> u16 {
         if self.link == Link::InfiniBand
             && matches!(self.port_state, IBV_PORT_ARMED | IBV_PORT_ACTIVE)
@@ -85,7 +85,7 @@ impl Settings {
         }
     }
 
-    /// Each rail's is on host 0.
+    /// Returns the LID of the subnet manager, which is on host 0 for each rail.
     pub fn manager_lid(&self) -> u16 {
         if self.lid() == 0 { 0 } else { PortId { host: 0, ..self.port }.lid() }
     }
@@ -94,7 +94,7 @@ impl Settings {
         Cable::at(sys::now(), self.port, &self.faults)
     }
 
-    /// As an `ibv_mtu`.
+    /// Returns the port's MTU as an `ibv_mtu`.
     pub fn mtu_code(&self) -> u8 {
         self.mtu.ilog2() as u8 - 7
     }
@@ -103,18 +103,18 @@ impl Settings {
         if self.cable().down { IBV_PORT_DOWN } else { self.port_state }
     }
 
-    /// No packet gets in or out.
+    /// Whether no packet can get in or out of the port.
     pub fn is_cut_off(&self) -> bool {
         self.state() != IBV_PORT_ACTIVE || self.cable().loss >= 1.0
     }
 
-    /// As a completion gives it.
+    /// Returns a peer's LID as a completion reports it.
     #[inline]
     pub fn lid_of(&self, peer: PortId) -> u16 {
         if self.link == Link::InfiniBand { peer.lid() } else { 0 }
     }
 
-    /// On RoCE a completion has the kind of network in its place: GRH, IPv6 or IPv4.
+    /// Returns a completion's `sl`. On RoCE that field holds the network type: GRH, IPv6 or IPv4.
     #[inline]
     pub fn service_level(&self, route: Route) -> u8 {
         match (self.link.is_roce(), route.gids >> 4) {
@@ -129,8 +129,8 @@ impl Settings {
         if self.link == Link::Unspecified { 1 } else { 16 }
     }
 
-    /// Every GID that a port can have. A route names them by their place here, whatever its port
-    /// has.
+    /// Returns one of all the GIDs that a port can have. A route names a GID by its position here,
+    /// which does not depend on the port's own GID table.
     fn gid_at(&self, port: PortId, place: u8) -> Option<(Ipv6Addr, GidType)> {
         let version = if place % 2 == 0 { GidType::RoceV1 } else { GidType::RoceV2 };
         match (self.link.is_roce(), place) {
@@ -161,18 +161,22 @@ impl Settings {
         found.map(|index| index as u8)
     }
 
-    /// `None` unless that is a multicast address on this link.
+    /// Returns the group that an address names, or `None` unless it is a multicast address on this
+    /// link.
     pub fn group(&self, gid: Ipv6Addr, lid: u16) -> Option<Group> {
-        let is_one = match self.link {
+        let is_multicast = match self.link {
             Link::InfiniBand => gid.is_multicast() && (0xc000..0xffff).contains(&lid),
             _ => gid.to_canonical().is_multicast(),
         };
+        if !is_multicast {
+            return None;
+        }
         let mut hasher = DefaultHasher::new();
         hasher.write(&gid.octets());
-        Group::new(hasher.finish() as u32 | 1).filter(|_| is_one)
+        Group::new(hasher.finish() as u32 | 1)
     }
 
-    /// Checks an address as the kernel does. `None` is a valid address at which there is nobody.
+    /// Checks an address as the kernel does. Returns `None` for a valid address that no port has.
     pub fn path(
         &self,
         port: u8,
@@ -184,7 +188,8 @@ impl Settings {
         let addressed = global.is_some() || by_lid && !self.adapter.does(Quirk::GidRequired);
         require(port == NUMBER && addressed, libc::EINVAL)?;
         let mut route = Route { service_level: service_level & 0xf, ..Route::default() };
-        let (mut port, mut group) = (PortId::with_lid(lid), None);
+        let mut port = PortId::with_lid(lid);
+        let mut group = None;
         if let Some(GlobalAddress { gid, source_index, flow, hop_limit }) = global {
             require(u32::from(source_index) < self.gid_table_length(), libc::EINVAL)?;
             let (source, kind) = self.gid(source_index.into()).ok_or(libc::ENODATA)?;
@@ -193,15 +198,23 @@ impl Settings {
             let from = self.place_of(self.port, (source, kind));
             group = self.group(gid, lid);
             port = PortId::with_gid(gid).filter(|&named| !by_lid || port == Some(named));
-            let to = group.map(|_| 0).or_else(|| self.place_of(port?, (gid, kind)));
+            let to = if group.is_some() {
+                Some(0)
+            } else {
+                port.and_then(|port| self.place_of(port, (gid, kind)))
+            };
             let Some((from, to)) = from.zip(to) else { return Ok(None) };
             route = Route { flow, hop_limit, gids: from << 4 | to, global: 1, ..route };
         }
-        let port = port.or(group.map(|_| self.port)).filter(|_| self.port_state == IBV_PORT_ACTIVE);
+        if self.port_state != IBV_PORT_ACTIVE {
+            return Ok(None);
+        }
+        let port = if group.is_some() { port.or(Some(self.port)) } else { port };
         Ok(port.map(|port| Path { route, port, group }))
     }
 
-    /// The header that a datagram of `length` bytes arrives with. IPv4's lies in its second half.
+    /// Returns the GRH with which a datagram of `length` bytes arrives. An IPv4 header lies in its
+    /// second half.
     pub fn routing_header(
         &self,
         from: PortId,
@@ -212,11 +225,12 @@ impl Settings {
         let entry = |port, place| {
             self.gid_at(port, place).unwrap_or((Ipv6Addr::UNSPECIFIED, GidType::InfiniBand))
         };
-        let ((source, kind), (destination, _)) =
-            (entry(from, route.gids >> 4), entry(self.port, route.gids & 0xf));
+        let (source, kind) = entry(from, route.gids >> 4);
+        let (destination, _) = entry(self.port, route.gids & 0xf);
         let destination = group.unwrap_or(destination);
-        let (udp, mut header) = (kind == GidType::RoceV2, [0; GRH_BYTES]);
-        // Transport and datagram headers, the checksum, and UDP's header if there is one.
+        let udp = kind == GidType::RoceV2;
+        let mut header = [0; GRH_BYTES];
+        // The length includes the BTH, the DETH, the ICRC, and the UDP header if there is one.
         let length = length.next_multiple_of(4) as u16 + 12 + 8 + 4 + if udp { 8 } else { 0 };
         if let (true, Some(source), Some(destination)) =
             (udp, source.to_ipv4_mapped(), destination.to_ipv4_mapped())

@@ -16,7 +16,7 @@ pub struct Settings {
     pub port_state: u32,
     pub mtu: u32,
     pub seed: u64,
-    /// Of this port's cable, in the order of their times.
+    /// The faults of this port's cable, sorted by time.
     pub faults: Vec<Fault>,
     pub loss: f64,
     pub duplicate: f64,
@@ -31,7 +31,7 @@ fn setting<T: FromStr>(name: &str, default: T, valid: impl Fn(&T) -> bool) -> Re
     text.to_str().and_then(|text| text.parse().ok()).filter(valid).ok_or(libc::EINVAL)
 }
 
-/// Of this host's devices.
+/// Returns the ports of this host's devices.
 pub fn ports() -> Result<Vec<PortId>> {
     let host = setting("HOST", 0, |&host| host < MAX_HOSTS)?;
     let count = setting("DEVICES", 1, |count| (1..=MAX_DEVICES).contains(count))?;

@@ -18,7 +18,7 @@ pub fn set_errno(errno: i32) {
     unsafe { *libc::__errno_location() = errno };
 }
 
-/// Never 0.
+/// Returns an id for the calling thread, which is never 0.
 #[inline]
 pub fn thread_id() -> usize {
     // SAFETY: the call has no preconditions.
@@ -30,21 +30,21 @@ pub fn page_size() -> usize {
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
 }
 
-/// The device and inode behind a descriptor.
+/// Returns the device and inode behind a descriptor.
 pub fn identity(fd: c_int) -> Result<(u64, u64)> {
     // SAFETY: zero is a valid `stat64`, and it outlives the call.
     unsafe {
         let mut status: libc::stat64 = std::mem::zeroed();
-        checked(libc::fstatat64(fd, c"".as_ptr(), &mut status, libc::AT_EMPTY_PATH))
-            .map(|_| (status.st_dev, status.st_ino))
+        checked(libc::fstatat64(fd, c"".as_ptr(), &mut status, libc::AT_EMPTY_PATH))?;
+        Ok((status.st_dev, status.st_ino))
     }
 }
 
-/// Who is at the other end of a Unix socket.
+/// Returns the user at the other end of a Unix socket.
 pub fn peer_user(fd: c_int) -> Result<u32> {
-    let (mut peer, mut length) =
-        (libc::ucred { pid: 0, uid: 0, gid: 0 }, size_of::<libc::ucred>() as _);
-    // SAFETY: the option has that type and length.
+    let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
+    let mut length = size_of::<libc::ucred>() as _;
+    // SAFETY: `SO_PEERCRED` writes a `ucred`, and `length` is its size.
     let status = unsafe {
         libc::getsockopt(
             fd,
@@ -54,10 +54,12 @@ pub fn peer_user(fd: c_int) -> Result<u32> {
             &mut length,
         )
     };
-    checked(status).map(|_| peer.uid)
+    checked(status)?;
+    Ok(peer.uid)
 }
 
-/// `pthread_cancel` would end a thread that holds our locks at its next `write` or `close`.
+/// Runs `work` with cancellation disabled. Otherwise `pthread_cancel` could end a thread at its
+/// next `write` or `close`, while it holds our locks.
 pub fn without_cancelling<T>(work: impl FnOnce() -> T) -> T {
     const DISABLED: c_int = 1;
     unsafe extern "C" {
@@ -80,7 +82,7 @@ pub fn at_exit(handler: extern "C" fn()) {
     unsafe { libc::atexit(handler) };
 }
 
-/// The monotonic clock, in nanoseconds.
+/// Returns the time on the monotonic clock, in nanoseconds.
 pub fn now() -> u64 {
     // SAFETY: zero is a valid `timespec`, and it outlives the call.
     let time = unsafe {
@@ -91,7 +93,7 @@ pub fn now() -> u64 {
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 
-/// Only a hint, and only x86-64 gets it.
+/// Hints that `value` will soon be written. This does nothing except on x86-64.
 #[inline(always)]
 pub fn prefetch_for_writing<T>(value: &T) {
     #[cfg(target_arch = "x86_64")]
@@ -116,13 +118,13 @@ pub struct Mapping<T: Shareable>(NonNull<T>);
 
 // SAFETY: a `Shareable` is made for concurrent use.
 unsafe impl<T: Shareable> Send for Mapping<T> {}
-// SAFETY: as above.
+// SAFETY: a `Shareable` is made for concurrent use.
 unsafe impl<T: Shareable> Sync for Mapping<T> {}
 
 impl<T: Shareable> Mapping<T> {
     /// Reserves the file's pages first, so that a full /dev/shm is an error and not a SIGBUS.
     pub fn new(file: &File) -> Result<Self> {
-        let (fd, access) = (file.as_raw_fd(), libc::PROT_READ | libc::PROT_WRITE);
+        let fd = file.as_raw_fd();
         // SAFETY: the descriptor is open, and the kernel chooses the address.
         let start = unsafe {
             while let errno @ 1.. = libc::posix_fallocate(fd, 0, size_of::<T>() as libc::off_t) {
@@ -131,19 +133,17 @@ impl<T: Shareable> Mapping<T> {
             let start = libc::mmap(
                 ptr::null_mut(),
                 size_of::<T>(),
-                access,
+                libc::PROT_READ | libc::PROT_WRITE,
                 libc::MAP_SHARED | libc::MAP_POPULATE,
                 fd,
                 0,
             );
-            // In a child it would keep the file's lock alive.
+            // In a forked child, the mapping would keep the file's lock alive.
             libc::madvise(start, size_of::<T>(), libc::MADV_DONTFORK);
             start
         };
-        NonNull::new(start.cast())
-            .filter(|_| start != libc::MAP_FAILED)
-            .map(Self)
-            .ok_or(libc::ENOMEM)
+        require(start != libc::MAP_FAILED, libc::ENOMEM)?;
+        NonNull::new(start.cast()).map(Self).ok_or(libc::ENOMEM)
     }
 }
 
@@ -168,7 +168,8 @@ fn whole_file_lock(file: &File, command: c_int) -> Result<c_int> {
     // SAFETY: zero is a valid `flock`, and it outlives the call.
     unsafe {
         let mut lock = libc::flock { l_type: libc::F_WRLCK as _, ..std::mem::zeroed() };
-        checked(libc::fcntl(file.as_raw_fd(), command, &mut lock)).map(|_| lock.l_type.into())
+        checked(libc::fcntl(file.as_raw_fd(), command, &mut lock))?;
+        Ok(lock.l_type.into())
     }
 }
 
@@ -181,7 +182,7 @@ pub fn is_locked(file: &File) -> bool {
     whole_file_lock(file, libc::F_OFD_GETLK) != Ok(libc::F_UNLCK)
 }
 
-/// Sleeps while `word` is `value`. It may be in shared memory.
+/// Sleeps while `word` equals `value`, for at most `limit`. The word may be in shared memory.
 pub fn futex_wait(word: &AtomicU32, value: u32, limit: Duration) {
     // This call takes the kernel's original timespec, whatever the C library's has become.
     let limit = [limit.as_secs() as libc::c_long, limit.subsec_nanos() as libc::c_long];
@@ -196,7 +197,7 @@ pub fn futex_wake(word: &AtomicU32) {
     unsafe { libc::syscall(libc::SYS_futex, word.as_ptr(), libc::FUTEX_WAKE, 1) };
 }
 
-/// A descriptor that can be read once for each time that it was written.
+/// Returns a descriptor that can be read once for each time that it was written.
 pub fn semaphore() -> Result<File> {
     // SAFETY: a new descriptor has no other owner.
     unsafe {
@@ -217,7 +218,8 @@ pub fn try_decrement(semaphore: &File) {
 pub fn without_signals<T>(spawn: impl FnOnce() -> T) -> T {
     // SAFETY: zero is a valid `sigset_t`, and both sets outlive the calls.
     unsafe {
-        let (mut all, mut previous): (libc::sigset_t, libc::sigset_t) = std::mem::zeroed();
+        let mut all: libc::sigset_t = std::mem::zeroed();
+        let mut previous: libc::sigset_t = std::mem::zeroed();
         libc::sigfillset(&mut all);
         libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut previous);
         let spawned = spawn();
@@ -226,7 +228,8 @@ pub fn without_signals<T>(spawn: impl FnOnce() -> T) -> T {
     }
 }
 
-/// Faults a range in, as pinning it would. Fails where the program could not access it so.
+/// Faults a range in, as pinning it would. Fails if the program itself could not access the range
+/// in that way.
 pub fn populate(address: usize, length: usize, write: bool) -> Result<()> {
     let page = page_size();
     let start = (address / page * page) as *mut c_void;
@@ -234,7 +237,8 @@ pub fn populate(address: usize, length: usize, write: bool) -> Result<()> {
     let advice = if write { libc::MADV_POPULATE_WRITE } else { libc::MADV_POPULATE_READ };
     // SAFETY: neither call changes the memory's contents, and both cope with any address.
     let usable = unsafe {
-        // Before Linux 5.14 there is no such advice, and we can only tell whether it is mapped.
+        // Linux before 5.14 lacks this advice, and there we can only tell whether the range is
+        // mapped.
         libc::madvise(start, length, advice) == 0
             || libc::madvise(start, 0, advice) != 0
                 && libc::msync(start, length, libc::MS_ASYNC) == 0

@@ -1,5 +1,5 @@
-//! What the kernel would have of our devices under `/sys` and `/dev`. Files are written as they are
-//! asked for, so that they are current.
+//! The files that the kernel would have for our devices under `/sys` and `/dev`. A file is written
+//! when it is asked for, so that it is current.
 
 use crate::fabric::{COUNTERS, Counters, folder};
 use crate::port::GidType;
@@ -35,10 +35,13 @@ enum Entry {
 }
 
 fn in_fours(bytes: &[u8]) -> String {
-    Vec::from_iter(bytes.chunks(2).map(|pair| format!("{:02x}{:02x}", pair[0], pair[1]))).join(":")
+    let groups: Vec<_> =
+        bytes.chunks(2).map(|pair| format!("{:02x}{:02x}", pair[0], pair[1])).collect();
+    groups.join(":")
 }
 
-/// The formats are those of Linux's drivers/infiniband/core/sysfs.c.
+/// Returns the name and text of each of a port's files, in the formats of Linux's
+/// drivers/infiniband/core/sysfs.c.
 fn port_files(settings: &Settings) -> Result<Vec<(String, String)>> {
     let state = settings.state();
     let pulled =
@@ -74,9 +77,9 @@ fn port_files(settings: &Settings) -> Result<Vec<(String, String)>> {
         if let Some((_, kind)) = entry {
             let kind = if kind == GidType::RoceV2 { "RoCE v2" } else { "IB/RoCE v1" };
             files.push((format!("gid_attrs/types/{index}"), kind.into()));
-            files.extend(
-                settings.link.is_roce().then(|| (format!("gid_attrs/ndevs/{index}"), "lo".into())),
-            );
+            if settings.link.is_roce() {
+                files.push((format!("gid_attrs/ndevs/{index}"), "lo".into()));
+            }
         }
     }
     let counters = Counters::of(&settings.fabric, settings.port)?;
@@ -85,9 +88,10 @@ fn port_files(settings: &Settings) -> Result<Vec<(String, String)>> {
 }
 
 fn device_entries(settings: &Settings) -> Result<Vec<(String, Entry)>> {
-    let (name, guid) = (settings.port.name(), in_fours(&settings.port.guid().to_be_bytes()));
-    let (device, verbs) =
-        (format!("sys/class/infiniband/{name}"), format!("sys/class/infiniband_verbs/{name}"));
+    let name = settings.port.name();
+    let guid = in_fours(&settings.port.guid().to_be_bytes());
+    let device = format!("sys/class/infiniband/{name}");
+    let verbs = format!("sys/class/infiniband_verbs/{name}");
     let mut files = vec![
         (format!("{device}/node_type"), "1: CA".into()),
         (format!("{device}/node_guid"), guid.clone()),
@@ -96,13 +100,11 @@ fn device_entries(settings: &Settings) -> Result<Vec<(String, Entry)>> {
         (format!("{verbs}/ibdev"), name.clone()),
         (format!("{verbs}/abi_version"), "1".into()),
     ];
-    files.extend(
-        port_files(settings)?
-            .into_iter()
-            .map(|(name, text)| (format!("{device}/ports/1/{name}"), text)),
-    );
-    let mut entries =
-        Vec::from_iter(files.into_iter().map(|(name, text)| (name, Entry::Text(text))));
+    for (name, text) in port_files(settings)? {
+        files.push((format!("{device}/ports/1/{name}"), text));
+    }
+    let mut entries: Vec<_> =
+        files.into_iter().map(|(name, text)| (name, Entry::Text(text))).collect();
     entries.push((format!("{device}/device/net/lo"), Entry::Folder));
     entries.push((format!("dev/infiniband/{name}"), Entry::Node));
     Ok(entries)
@@ -114,7 +116,8 @@ fn make(path: &Path, entry: &Entry) -> io::Result<()> {
     match entry {
         Entry::Node => drop(symlink("/dev/null", path)),
         Entry::Text(text) if !fs::read_to_string(path).is_ok_and(|old| old.trim_end() == text) => {
-            // Another process may be reading it, or listing its folder.
+            // Another process may be reading the file or listing its folder, so the new text is
+            // written elsewhere and then renamed.
             let partial = folder::private_folder().map_err(io::Error::from_raw_os_error)?;
             let partial =
                 partial.join(format!("partial-{}-{}", std::process::id(), sys::thread_id()));
@@ -127,18 +130,18 @@ fn make(path: &Path, entry: &Entry) -> io::Result<()> {
     Ok(())
 }
 
-/// Commands share a tree if they were given the same options.
+/// Returns the root of the tree. Commands share a tree if they were given the same options.
 fn tree(fabric: &str) -> Result<PathBuf> {
-    let mut options = Vec::from_iter(
-        env::vars_os().filter(|(name, _)| name.as_bytes().starts_with(b"PINGPONG_SIM_")),
-    );
+    let mut options: Vec<_> =
+        env::vars_os().filter(|(name, _)| name.as_bytes().starts_with(b"PINGPONG_SIM_")).collect();
     options.sort();
     let mut hasher = DefaultHasher::new();
     options.hash(&mut hasher);
     Ok(folder::of_fabric(fabric)?.join(format!("tree-{:x}", hasher.finish())))
 }
 
-/// For a path that this covers. All that is at or under it is brought up to date.
+/// Returns the path in our tree that replaces `path`, for which `covers` must hold. Everything at
+/// or under that path is brought up to date first.
 pub fn stand_in(path: &[u8]) -> Result<CString> {
     let wanted = Path::new(OsStr::from_bytes(&path[1..]));
     let devices = settings::ports()?.into_iter().map(Settings::of).collect::<Result<Vec<_>>>()?;
@@ -147,7 +150,8 @@ pub fn stand_in(path: &[u8]) -> Result<CString> {
         ("sys/class/misc/rdma_cm/abi_version".into(), Entry::Text("4".into())),
         ("dev/infiniband/rdma_cm".into(), Entry::Node),
     ];
-    let (tree, winding) = (tree(&devices[0].fabric)?, wanted.iter().any(|part| part == ".."));
+    let tree = tree(&devices[0].fabric)?;
+    let winding = wanted.iter().any(|part| part == "..");
     // Working out a device's files is slow, so a path that names one device leaves the others
     // alone.
     let is_named = |settings: &Settings| wanted.iter().any(|part| *part == *settings.port.name());

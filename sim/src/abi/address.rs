@@ -35,7 +35,8 @@ pub fn path(settings: &Settings, attr: &ibv_ah_attr) -> Result<Option<Path>> {
 }
 
 fn create(pd: Handle<Pd>, attr: &ibv_ah_attr) -> Result<Handle<Ah>> {
-    let (path, _share) = (path(&pd.device.settings, attr)?, pd.device.addresses.take(1)?);
+    let path = path(&pd.device.settings, attr)?;
+    let _share = pd.device.addresses.take(1)?;
     let verbs = ibv_ah { context: pd.context, pd: pd.raw(), handle: 0 };
     Handle::create(|_| Ok((verbs, Ah { path, _pd: pd.used(), _share })))
 }
@@ -54,7 +55,7 @@ const UDP: u8 = 17;
 
 type RoutingHeader = [u8; GRH_BYTES];
 
-/// The address that answers a datagram.
+/// Returns the address to which a reply to a received datagram goes.
 fn return_address(
     settings: &Settings,
     port: u8,

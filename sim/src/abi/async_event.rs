@@ -23,11 +23,10 @@ struct AsyncEvent {
 extern "C" fn ibv_get_async_event(context: *mut ibv_context, into: Out<AsyncEvent>) -> c_int {
     minus_one(|| {
         let into = given(into)?;
-        let event = device_of(context)
-            .and_then(|_| Handle::<Context>::find(context))?
-            .device
-            .events
-            .take()?;
+        // A forked child's context is renewed here. No `Arc` is held during the wait that follows,
+        // in which the thread may be cancelled.
+        device_of(context)?;
+        let event = Handle::<Context>::find(context)?.device.events.take()?;
         let mut element = ibv_async_event_element_t { qp: event.subject as *mut _ };
         if event.subject == Event::PORT {
             element.port_num = port::NUMBER.into();

@@ -7,19 +7,21 @@ use rdma_sys::ibv_sge;
 use std::cell::{RefCell, RefMut};
 use std::ops::Range;
 
-/// A QP's batch, which belongs to the thread that is between `ibv_wr_start` and its end.
+/// A QP's batch. It belongs to one thread from `ibv_wr_start` until `ibv_wr_complete` or
+/// `ibv_wr_abort`.
 #[derive(Default)]
 pub struct Builder {
     pub building: Section,
     pub batch: RefCell<Batch>,
 }
 
-/// It is posted whole or not at all.
+/// A list of requests that is posted completely or not at all.
 #[derive(Default)]
 pub struct Batch {
     pub drafts: Vec<Draft>,
-    /// The drafts' scatter entries and inline bytes, end to end.
+    /// The scatter entries of all the requests, end to end.
     pub entries: Vec<ibv_sge>,
+    /// The inline data of all the requests, end to end.
     pub bytes: Vec<u8>,
     pub error: Option<i32>,
 }
@@ -32,7 +34,8 @@ pub struct Draft {
 
 impl Builder {
     pub fn batch(&self) -> Result<RefMut<'_, Batch>> {
-        require(self.building.is_mine(), libc::EINVAL).map(|()| self.batch.borrow_mut())
+        require(self.building.is_mine(), libc::EINVAL)?;
+        Ok(self.batch.borrow_mut())
     }
 }
 

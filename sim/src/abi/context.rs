@@ -18,7 +18,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 pub struct Context {
     pub device: Arc<Device>,
     driver: Driver,
-    /// Programs duplicate `cmd_fd`, or ask about it.
+    /// The file behind `cmd_fd`, which programs duplicate or query.
     commands: File,
 }
 
@@ -28,8 +28,8 @@ impl Object for Context {
     const OFFSET: usize = offset_of!(verbs_context, context);
 }
 
-/// The inverted addresses of open contexts, as far as there is room, in a form that survives a
-/// fork.
+/// The addresses of up to 256 open contexts, in a table that survives a fork. They are inverted, so
+/// that a leak checker does not take them for references.
 static OPEN: [AtomicUsize; 256] = [const { AtomicUsize::new(0) }; 256];
 
 fn entry_of(context: *mut ibv_context) -> Option<&'static AtomicUsize> {
@@ -47,17 +47,20 @@ pub fn record_open(context: Handle<Context>) {
 
 pub extern "C" fn hand_over() {
     for entry in OPEN.iter().map(|entry| entry.load(Relaxed)).filter(|&entry| entry != 0) {
-        // SAFETY: it is open, here or in a parent process.
+        // SAFETY: the context is open, in this process or in a parent.
         let context = unsafe { Handle::<Context>::marked(!entry as *mut ibv_context) };
-        context.inspect(|context| context.device.hand_over());
+        if let Some(context) = context {
+            context.device.hand_over();
+        }
     }
 }
 
 impl Context {
     pub fn open(chosen: *mut ibv_device) -> Result<Self> {
-        let (settings, commands) =
-            (Settings::of(port_of(chosen)?)?, File::open("/dev/null").map_err(errno_of)?);
-        Device::open(settings).map(|(device, driver)| Self { device, driver, commands })
+        let settings = Settings::of(port_of(chosen)?)?;
+        let commands = File::open("/dev/null").map_err(errno_of)?;
+        let (device, driver) = Device::open(settings)?;
+        Ok(Self { device, driver, commands })
     }
 
     pub fn descriptors(&self) -> (c_int, c_int) {
@@ -65,15 +68,20 @@ impl Context {
     }
 }
 
-/// A forked child that uses its parent's context gets the device opened anew behind it.
+/// Returns a context's device. If a forked child uses its parent's context, the device is first
+/// opened again behind that context.
 pub fn device_of(context: *mut ibv_context) -> Result<Arc<Device>> {
     static RENEWING: PerProcess<()> = PerProcess::new();
     let is_inherited = || !Handle::<Context>::is_live(context) && entry_of(context).is_some();
-    if let Some(_alone) = is_inherited().then(|| RENEWING.lock()).filter(|_| is_inherited()) {
-        // SAFETY: it was open at the fork, and we hold the lock.
-        unsafe {
-            let renewed = Handle::renew(context, Context::open((*context).device)?)?;
-            ((*context).cmd_fd, (*context).async_fd) = renewed.descriptors();
+    if is_inherited() {
+        let _guard = RENEWING.lock();
+        // Another thread may have renewed the context while we waited for the lock.
+        if is_inherited() {
+            // SAFETY: the context was open at the fork, and we hold the lock.
+            unsafe {
+                let renewed = Handle::renew(context, Context::open((*context).device)?)?;
+                ((*context).cmd_fd, (*context).async_fd) = renewed.descriptors();
+            }
         }
     }
     Handle::<Context>::find(context).map(|context| context.device.clone())
@@ -82,10 +90,12 @@ pub fn device_of(context: *mut ibv_context) -> Result<Arc<Device>> {
 #[unsafe(no_mangle)]
 extern "C" fn ibv_close_device(context: *mut ibv_context) -> c_int {
     minus_one(|| {
-        let was_open = entry_of(context).map(|entry| entry.store(0, Relaxed)).is_some();
-        if was_open && !Handle::<Context>::is_live(context) {
-            // The device is the parent process's.
-            return Ok(());
+        if let Some(entry) = entry_of(context) {
+            entry.store(0, Relaxed);
+            if !Handle::<Context>::is_live(context) {
+                // The device belongs to the parent process.
+                return Ok(());
+            }
         }
         let Context { device, driver, .. } = Handle::<Context>::find(context)?.destroy()?;
         driver.stop(&device);

@@ -25,7 +25,7 @@ impl Object for Channel {
 pub struct Cq {
     pub device: Arc<Device>,
     pub index: usize,
-    /// The completion that the extended interface is showing, to the thread that is `polling`.
+    /// The completion that the extended interface shows to the thread that holds `polling`.
     current: Cell<Completion>,
     polling: Section,
     channel: Option<Use<Channel>>,
@@ -39,7 +39,8 @@ impl Object for Cq {
 #[unsafe(no_mangle)]
 extern "C" fn ibv_create_comp_channel(context: *mut ibv_context) -> *mut ibv_comp_channel {
     object(|| {
-        let events = Arc::new(device_of(context).and_then(|_| Events::new())?);
+        device_of(context)?;
+        let events = Arc::new(Events::new()?);
         let verbs = ibv_comp_channel { context, fd: events.fd(), refcnt: 0 };
         Handle::create(|_| Ok((verbs, Channel { events })))
     })
@@ -51,16 +52,18 @@ extern "C" fn ibv_destroy_comp_channel(channel: *mut ibv_comp_channel) -> c_int 
 }
 
 fn create(context: *mut ibv_context, attr: &ibv_cq_init_attr_ex) -> Result<Handle<Cq>> {
-    let (device, channel) = (device_of(context)?, Handle::<Channel>::optional(attr.channel)?);
+    let device = device_of(context)?;
+    let channel = Handle::<Channel>::optional(attr.channel)?;
     let timestamps = u64::from(Fields::IBV_WC_EX_WITH_COMPLETION_TIMESTAMP.0);
     let later_fields = "a completion's VLAN, flow tag, tag matching or wall clock";
     notice::unless_lacking(attr.wc_flags >= timestamps << 1, later_fields)?;
     require(attr.comp_vector == 0, libc::EINVAL)?;
-    let mask = (attr.wc_flags & timestamps != 0).then_some(device.settings.adapter.timestamp_mask);
-    require(mask != Some(0), libc::EOPNOTSUPP)?;
+    let wants_timestamps = attr.wc_flags & timestamps != 0;
+    let mask = if wants_timestamps { device.settings.adapter.timestamp_mask } else { 0 };
+    require(!wants_timestamps || mask != 0, libc::EOPNOTSUPP)?;
     Handle::create(|subject| {
         let events = channel.map(|channel| channel.events.clone());
-        let queue = nic::Cq::new(subject, attr.cqe.into(), events, mask.unwrap_or(0))?;
+        let queue = nic::Cq::new(subject, attr.cqe.into(), events, mask)?;
         let verbs = ibv_cq_ex {
             context,
             channel: attr.channel,
@@ -133,9 +136,10 @@ extern "C" fn ibv_destroy_cq(cq: *mut ibv_cq) -> c_int {
     status(|| {
         let cq = Handle::<Cq>::find(cq)?;
         cq.require_unused()?;
-        for events in cq.channel.iter().map(|channel| &channel.events).chain([&cq.device.events]) {
-            events.withdraw(cq.address())?;
+        if let Some(channel) = &cq.channel {
+            channel.events.withdraw(cq.address())?;
         }
+        cq.device.events.withdraw(cq.address())?;
         let cq = cq.destroy()?;
         cq.device.lock().cqs.remove(cq.index);
         Ok(())
@@ -164,14 +168,15 @@ fn work_completion(from: Completion) -> ibv_wc {
 }
 
 pub unsafe extern "C" fn poll_cq(cq: *mut ibv_cq, room: c_int, into: *mut ibv_wc) -> c_int {
-    // SAFETY: `verbs.h` came here through it.
-    let (Ok(cq), true) = (unsafe { Handle::<Cq>::recognise(cq) }, room <= 0 || !into.is_null())
-    else {
+    // SAFETY: `verbs.h` called us through this CQ.
+    let Ok(cq) = (unsafe { Handle::<Cq>::recognise(cq) }) else { return -libc::EINVAL };
+    if room > 0 && into.is_null() {
         return -libc::EINVAL;
-    };
+    }
     cq.device.poll(cq.index, room.max(0) as usize, |nic| {
         let mut count = 0;
-        while let Some(from) = (count < room).then(|| nic.take_completion(cq.index)).flatten() {
+        while count < room {
+            let Some(from) = nic.take_completion(cq.index) else { break };
             // SAFETY: `into` has `room` entries.
             unsafe { into.add(count as usize).write(work_completion(from)) };
             count += 1;
@@ -186,12 +191,15 @@ fn show_next(cq: Handle<Cq>) -> c_int {
     };
     cq.current.set(next);
     // SAFETY: these two fields belong to the thread that is polling.
-    unsafe { ((*cq.public()).wr_id, (*cq.public()).status) = (next.id, next.status) };
+    unsafe {
+        (*cq.public()).wr_id = next.id;
+        (*cq.public()).status = next.status;
+    }
     0
 }
 
 unsafe extern "C" fn start_poll(cq: *mut ibv_cq_ex, _: *mut ibv_poll_cq_attr) -> c_int {
-    // SAFETY: `verbs.h` came here through it.
+    // SAFETY: `verbs.h` called us through this CQ.
     let Ok(cq) = (unsafe { Handle::<Cq>::recognise(cq) }) else { return libc::EINVAL };
     cq.polling.enter();
     let status = show_next(cq);
@@ -202,12 +210,12 @@ unsafe extern "C" fn start_poll(cq: *mut ibv_cq_ex, _: *mut ibv_poll_cq_attr) ->
 }
 
 unsafe extern "C" fn next_poll(cq: *mut ibv_cq_ex) -> c_int {
-    // SAFETY: `verbs.h` came here through it.
+    // SAFETY: `verbs.h` called us through this CQ.
     unsafe { Handle::recognise(cq) }.map_or(libc::EINVAL, show_next)
 }
 
 unsafe extern "C" fn end_poll(cq: *mut ibv_cq_ex) {
-    // SAFETY: `verbs.h` came here through it.
+    // SAFETY: `verbs.h` called us through this CQ.
     if let Ok(cq) = unsafe { Handle::<Cq>::recognise(cq) } {
         cq.polling.leave();
     }
@@ -220,7 +228,7 @@ extern "C" fn read_zero<T: Default>(_: *mut ibv_cq_ex) -> T {
 macro_rules! readers {
     ($($name:ident -> $type:ty = $field:ident;)*) => {$(
         unsafe extern "C" fn $name(cq: *mut ibv_cq_ex) -> $type {
-            // SAFETY: `verbs.h` came here through it.
+            // SAFETY: `verbs.h` called us through this CQ.
             unsafe { Handle::<Cq>::recognise(cq) }.map_or(0, |cq| cq.current.get().$field.into())
         }
     )*};
@@ -240,8 +248,12 @@ readers! {
 
 pub unsafe extern "C" fn req_notify_cq(cq: *mut ibv_cq, solicited_only: c_int) -> c_int {
     let armed = if solicited_only == 0 { Armed::ForAny } else { Armed::ForSolicited };
-    // SAFETY: `verbs.h` came here through it.
-    status(|| unsafe { Handle::<Cq>::recognise(cq) }.map(|cq| cq.device.arm(cq.index, armed)))
+    status(|| {
+        // SAFETY: `verbs.h` called us through this CQ.
+        let cq = unsafe { Handle::<Cq>::recognise(cq) }?;
+        cq.device.arm(cq.index, armed);
+        Ok(())
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -254,8 +266,9 @@ extern "C" fn ibv_get_cq_event(
         require(into.is_some() && cq_context.is_some(), libc::EINVAL)?;
         let event = Handle::<Channel>::find(channel)?.events.take()?;
         let cq = event.subject as *mut ibv_cq;
+        deliver(into, cq)?;
         // SAFETY: a CQ cannot be destroyed until this event is acknowledged.
-        deliver(into, cq).and(deliver(cq_context, unsafe { (*cq).cq_context }))
+        deliver(cq_context, unsafe { (*cq).cq_context })
     })
 }
 

@@ -15,7 +15,7 @@ use rdma_sys::ibv_qp_type::*;
 use rdma_sys::{ibv_qp_create_send_ops_flags as Ops, ibv_qp_init_attr_mask as Given, *};
 use std::{io, ptr};
 
-/// What the device gives for what was asked.
+/// Returns the limits that the adapter grants to a QP that asks for `attr.cap`.
 fn grant(
     adapter: &Behaviour,
     attr: &ibv_qp_init_attr,
@@ -29,33 +29,47 @@ fn grant(
         IBV_QPT_XRC_SEND | IBV_QPT_XRC_RECV => (adapter.has(Feature::Xrc), false),
         _ => return Err(notice::lacks("QPs other than RC, UC, UD and XRC")),
     };
-    let (mut asked, datagram) = (attr.cap, attr.qp_type == IBV_QPT_UD);
+    let mut asked = attr.cap;
     if attr.qp_type == IBV_QPT_XRC_RECV {
-        (asked.max_send_wr, asked.max_send_sge, asked.max_inline_data) = (0, 0, 0);
+        asked.max_send_wr = 0;
+        asked.max_send_sge = 0;
+        asked.max_inline_data = 0;
     }
-    let posts =
-        !new_send || adapter.has(if datagram { Feature::NewSendOnUd } else { Feature::NewSend });
-    require(offered && posts, libc::EOPNOTSUPP)?;
-    let (receives, max_recv_sge) =
-        if own_receives { (asked.max_recv_wr, asked.max_recv_sge) } else { (0, 0) };
-    let (bytes, sges) = (asked.max_inline_data, asked.max_send_sge);
-    let fits = asked.max_send_wr.max(receives) <= adapter.queue_depth
-        && sges.max(max_recv_sge) <= adapter.sges;
+    if !own_receives {
+        asked.max_recv_wr = 0;
+        asked.max_recv_sge = 0;
+    }
+    let datagram = attr.qp_type == IBV_QPT_UD;
+    let has_new_send = adapter.has(if datagram { Feature::NewSendOnUd } else { Feature::NewSend });
+    require(offered && (!new_send || has_new_send), libc::EOPNOTSUPP)?;
+    let fits = asked.max_send_wr.max(asked.max_recv_wr) <= adapter.queue_depth
+        && asked.max_send_sge.max(asked.max_recv_sge) <= adapter.sges;
     require(fits, libc::EINVAL)?;
-    let inline =
-        (adapter.inline)(InlineRequest { bytes, sges, datagram, new_send }).ok_or(libc::EINVAL)?;
-    let [max_send_wr, max_recv_wr] =
-        [asked.max_send_wr, receives].map(|depth| match adapter.least_depth {
-            Some(least) if depth > 0 => depth.max(least).next_power_of_two(),
-            _ => depth,
-        });
-    let max_inline_data = inline.created;
-    Ok((ibv_qp_cap { max_send_wr, max_recv_wr, max_recv_sge, max_inline_data, ..asked }, inline))
+
+    let request = InlineRequest {
+        bytes: asked.max_inline_data,
+        sges: asked.max_send_sge,
+        datagram,
+        new_send,
+    };
+    let inline = (adapter.inline)(request).ok_or(libc::EINVAL)?;
+    let round_up = |depth: u32| match adapter.least_depth {
+        Some(least) if depth > 0 => depth.max(least).next_power_of_two(),
+        _ => depth,
+    };
+    let granted = ibv_qp_cap {
+        max_send_wr: round_up(asked.max_send_wr),
+        max_recv_wr: round_up(asked.max_recv_wr),
+        max_inline_data: inline.created,
+        ..asked
+    };
+    Ok((granted, inline))
 }
 
-/// What a QP of that type can do.
+/// Returns the operations that a QP of type `kind` supports.
 fn operations(adapter: &Behaviour, kind: u32) -> Ops {
-    let (connected, reliable) = (kind != IBV_QPT_UD, is_reliable(kind));
+    let connected = kind != IBV_QPT_UD;
+    let reliable = is_reliable(kind);
     let windows = adapter.has(Feature::MemoryWindows);
     let has_entry = ATOMIC_WRITE_ENTRY < size_of::<ibv_qp_ex>();
     let all = [
@@ -68,10 +82,11 @@ fn operations(adapter: &Behaviour, kind: u32) -> Ops {
         (reliable && adapter.has(Feature::Atomics), Ops::IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD),
         (reliable && adapter.has(Feature::AtomicWrite) && has_entry, WITH_ATOMIC_WRITE),
     ];
-    all.into_iter().filter(|one| one.0).fold(Ops(0), |sum, one| sum | one.1)
+    all.into_iter().filter(|&(supported, _)| supported).fold(Ops(0), |sum, (_, ops)| sum | ops)
 }
 
-/// Some providers leave `errno` as it was.
+/// Runs `create`. Some providers fail without setting `errno`, so when we imitate one, a failure
+/// keeps the old value.
 fn with_its_errno(
     device: &Device,
     create: impl FnOnce() -> Result<Handle<Qp>>,
@@ -81,14 +96,24 @@ fn with_its_errno(
     create().map_err(|errno| if silent { before } else { errno })
 }
 
+/// The arguments of a QP's creation that `ibv_qp_init_attr` does not hold.
+struct Options {
+    pd: *mut ibv_pd,
+    xrcd: *mut ibv_xrcd,
+    /// Whether the QP is for the `ibv_wr_*` API.
+    extended: bool,
+    /// Whether the adapter may use scatter-to-CQE, if it has that quirk.
+    may_scatter: bool,
+}
+
 fn create(
     context: *mut ibv_context,
-    (pd, xrcd): (*mut ibv_pd, *mut ibv_xrcd),
     attr: &mut ibv_qp_init_attr,
-    extended: bool,
-    may_scatter: bool,
+    options: Options,
 ) -> Result<Handle<Qp>> {
-    let (device, kind) = (device_of(context)?, attr.qp_type);
+    let Options { pd, xrcd, extended, may_scatter } = options;
+    let device = device_of(context)?;
+    let kind = attr.qp_type;
     let adapter = &device.settings.adapter;
     let (caps, inline) = grant(adapter, attr, extended)?;
     let parts = Parts::find(&device, pd, xrcd, attr)?;
@@ -98,7 +123,7 @@ fn create(
         wr::install(&mut verbs);
     }
     Handle::create(|subject| {
-        let blueprint = Blueprint {
+        let config = Blueprint {
             subject,
             kind,
             domain: parts.pd.as_ref().map_or(0, |pd| pd.domain),
@@ -109,14 +134,13 @@ fn create(
                 && std::env::var_os("MLX5_SCATTER_TO_CQE").is_none_or(|value| value != "0"),
             caps,
         };
-        let (index, qp_num) = device.lock().create_qp(blueprint, Blank::blank())?;
-        let ibv_qp_init_attr { qp_context, send_cq, recv_cq, .. } = *attr;
+        let (index, qp_num) = device.lock().create_qp(config, Blank::blank())?;
         verbs.qp_base = ibv_qp {
             context,
-            qp_context,
+            qp_context: attr.qp_context,
             pd,
-            send_cq,
-            recv_cq,
+            send_cq: attr.send_cq,
+            recv_cq: attr.recv_cq,
             srq: attr.srq,
             qp_num,
             qp_type: kind,
@@ -143,9 +167,9 @@ fn create(
 extern "C" fn ibv_create_qp(pd: *mut ibv_pd, attr: Option<&mut ibv_qp_init_attr>) -> *mut ibv_qp {
     object(|| {
         let pd = Handle::<Pd>::find(pd)?;
-        with_its_errno(&pd.device, || {
-            create(pd.context, (pd.raw(), ptr::null_mut()), given(attr)?, false, true)
-        })
+        let options =
+            Options { pd: pd.raw(), xrcd: ptr::null_mut(), extended: false, may_scatter: true };
+        with_its_errno(&pd.device, || create(pd.context, given(attr)?, options))
     })
 }
 
@@ -164,7 +188,7 @@ struct Mlx5Attributes {
     create_flags: u32,
 }
 
-/// It has only the flag that device memory needs.
+/// Creates a QP as libmlx5 does. Only the flag that device memory needs is supported.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn mlx5dv_create_qp(
     context: *mut ibv_context,
@@ -189,9 +213,29 @@ unsafe fn create_extended(
     attr: *mut ibv_qp_init_attr_ex,
     may_scatter: bool,
 ) -> *mut ibv_qp {
-    // SAFETY: `verbs.h` has read the mask, and a field is read only if that says the caller has it.
-    // The basic attributes are a prefix of the extended ones.
-    let create = |device: &Device| unsafe {
+    object(|| {
+        let device = device_of(context)?;
+        with_its_errno(&device, || {
+            // SAFETY: the attributes are the caller's, and the basic ones are a prefix of them.
+            unsafe {
+                let options = read_options(&device.settings.adapter, attr, may_scatter)?;
+                create(context, &mut *attr.cast(), options)
+            }
+        })
+    })
+}
+
+/// Checks the extended attributes, and returns what they add to the basic ones.
+///
+/// # Safety
+/// `attr` has its `comp_mask`, and every field that the mask names.
+unsafe fn read_options(
+    adapter: &Behaviour,
+    attr: *const ibv_qp_init_attr_ex,
+    may_scatter: bool,
+) -> Result<Options> {
+    // SAFETY: an optional field is read only if the mask says that the caller has it.
+    unsafe {
         let has = |field: Given| (*attr).comp_mask & field.0 != 0;
         let extended = has(Given::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS);
         let known = Given::IBV_QP_INIT_ATTR_PD
@@ -202,15 +246,14 @@ unsafe fn create_extended(
         let flagged = has(Given::IBV_QP_INIT_ATTR_CREATE_FLAGS) && (*attr).create_flags != 0;
         notice::unless_lacking(flagged, "a QP's create_flags")?;
         let asked = if extended { (*attr).send_ops_flags } else { 0 };
-        let beyond = |adapter, kind| asked & !u64::from(operations(adapter, kind).0) != 0;
+        let exceeds = |adapter, kind| asked & !u64::from(operations(adapter, kind).0) != 0;
         notice::unless_lacking(
-            beyond(&Behaviour::SIM0, IBV_QPT_RC),
-            "one of those send_ops_flags",
+            exceeds(&Behaviour::SIM0, IBV_QPT_RC),
+            "an operation in the QP's send_ops_flags",
         )?;
-        require(!beyond(&device.settings.adapter, (*attr).qp_type), libc::EOPNOTSUPP)?;
+        require(!exceeds(adapter, (*attr).qp_type), libc::EOPNOTSUPP)?;
         let pd = if has(Given::IBV_QP_INIT_ATTR_PD) { (*attr).pd } else { ptr::null_mut() };
         let xrcd = if has(Given::IBV_QP_INIT_ATTR_XRCD) { (*attr).xrcd } else { ptr::null_mut() };
-        create(context, (pd, xrcd), &mut *attr.cast(), extended, may_scatter)
-    };
-    object(|| device_of(context).and_then(|device| with_its_errno(&device, || create(&device))))
+        Ok(Options { pd, xrcd, extended, may_scatter })
+    }
 }

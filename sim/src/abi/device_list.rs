@@ -9,7 +9,8 @@ use std::ffi::{c_char, c_int};
 use std::ptr;
 use std::sync::LazyLock;
 
-/// Providers such as libmlx5 look behind a device to see whether it is theirs.
+/// A device with zeros after it. Providers such as libmlx5 read past the end of an `ibv_device` to
+/// see whether it is theirs.
 #[repr(C)]
 struct Listed(ibv_device, [usize; 32]);
 
@@ -20,7 +21,9 @@ static DEVICES: LazyLock<[Listed; MAX_DEVICES as usize]> = LazyLock::new(|| {
         device.transport_type = ibv_transport_type::IBV_TRANSPORT_IB;
         let spell = |field: &mut [c_char], folder: &str| {
             let text = format!("{folder}sim{number}");
-            field.iter_mut().zip(text.bytes()).for_each(|(to, byte)| *to = byte as c_char)
+            for (to, byte) in field.iter_mut().zip(text.bytes()) {
+                *to = byte as c_char;
+            }
         };
         spell(&mut device.name, "");
         spell(&mut device.dev_name, "");
@@ -63,7 +66,7 @@ extern "C" fn ibv_get_device_guid(device: *mut ibv_device) -> u64 {
     port_of(device).map_or(0, |port| port.guid().to_be())
 }
 
-/// The kernel has no index for it.
+/// Returns -1, because the kernel has no index for our devices.
 #[unsafe(no_mangle)]
 extern "C" fn ibv_get_device_index(_: *mut ibv_device) -> c_int {
     -1

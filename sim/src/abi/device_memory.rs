@@ -13,7 +13,7 @@ use std::sync::atomic::AtomicU64;
 
 pub struct Dm {
     pub device: Arc<Device>,
-    /// Words, so that atomics find them aligned.
+    /// The memory, kept as words so that it is aligned for atomics.
     words: Box<[AtomicU64]>,
     length: usize,
     _share: Share,
@@ -25,20 +25,23 @@ impl Object for Dm {
 }
 
 impl Dm {
-    /// The start of a range, if that lies inside the memory.
+    /// Returns the start of a range, or `None` unless all of the range lies inside the memory.
     pub fn range(&self, offset: u64, length: usize) -> Option<*mut u8> {
         let inside = offset.checked_add(length as u64)? <= self.length as u64;
         inside.then(|| self.words.as_ptr().cast::<u8>().cast_mut().wrapping_add(offset as usize))
     }
 }
 
-/// Copies go in words of 4 bytes. sim0 itself lets the memory's last be short.
+/// Checks a copy, and returns its start in device memory. Copies are made of 4-byte words, but sim0
+/// itself allows a short word at the end of the memory.
 fn for_copy(dm: *mut ibv_dm, offset: u64, host: *const c_void, length: usize) -> Result<*mut u8> {
     let dm = Handle::<Dm>::find(dm)?;
-    let start = dm.range(offset, length).filter(|_| !host.is_null()).ok_or(libc::EFAULT)?;
-    let last = offset as usize + length == dm.length;
-    let whole = length % 4 == 0 || last && !dm.device.settings.adapter.does(Quirk::WordCopies);
-    require(offset % 4 == 0 && whole, libc::EINVAL).map(|()| start)
+    require(!host.is_null(), libc::EFAULT)?;
+    let start = dm.range(offset, length).ok_or(libc::EFAULT)?;
+    let reaches_end = offset as usize + length == dm.length;
+    let may_end_short = reaches_end && !dm.device.settings.adapter.does(Quirk::WordCopies);
+    require(offset % 4 == 0 && (length % 4 == 0 || may_end_short), libc::EINVAL)?;
+    Ok(start)
 }
 
 unsafe extern "C" fn copy_to(
@@ -47,13 +50,21 @@ unsafe extern "C" fn copy_to(
     from: *const c_void,
     length: usize,
 ) -> c_int {
-    // SAFETY: the program has `length` bytes at `from`, and we have checked ours.
-    status(|| for_copy(dm, at, from, length).map(|to| unsafe { to.copy_from(from.cast(), length) }))
+    status(|| {
+        let to = for_copy(dm, at, from, length)?;
+        // SAFETY: the program has `length` bytes at `from`, and `for_copy` has checked `to`.
+        unsafe { to.copy_from(from.cast(), length) };
+        Ok(())
+    })
 }
 
 unsafe extern "C" fn copy_from(to: *mut c_void, dm: *mut ibv_dm, at: u64, length: usize) -> c_int {
-    // SAFETY: the program has `length` bytes at `to`, and we have checked ours.
-    status(|| for_copy(dm, at, to, length).map(|from| unsafe { from.copy_to(to.cast(), length) }))
+    status(|| {
+        let from = for_copy(dm, at, to, length)?;
+        // SAFETY: the program has `length` bytes at `to`, and `for_copy` has checked `from`.
+        unsafe { from.copy_to(to.cast(), length) };
+        Ok(())
+    })
 }
 
 pub unsafe extern "C" fn alloc_dm(
@@ -61,8 +72,9 @@ pub unsafe extern "C" fn alloc_dm(
     attr: *mut ibv_alloc_dm_attr,
 ) -> *mut ibv_dm {
     object(|| {
+        let device = device_of(context)?;
         // SAFETY: the attributes are null or valid.
-        let (device, length) = (device_of(context)?, given(unsafe { attr.as_ref() })?.length);
+        let length = given(unsafe { attr.as_ref() })?.length;
         require(length > 0, libc::EINVAL)?;
         let _share = device.memory.take(length)?;
         let words = (0..length.div_ceil(8)).map(|_| AtomicU64::new(0)).collect();

@@ -2,10 +2,10 @@
 
 use super::context::device_of;
 use super::handle::{Handle, Kind, Object, Use};
-use super::{given, object, status};
-use crate::Result;
+use super::{object, status};
 use crate::driver::{Device, Share};
 use crate::nic::Domain;
+use crate::{Result, require};
 use pingpong_adapters::Feature;
 use rdma_sys::*;
 use std::ffi::c_int;
@@ -15,7 +15,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 pub struct Pd {
     pub device: Arc<Device>,
     pub context: *mut ibv_context,
-    /// A parent domain has that of the domain that it wraps.
+    /// The domain's identity. A parent domain shares the identity of the domain that it wraps.
     pub domain: Domain,
     _wrapped: Option<Use<Pd>>,
     _share: Share,
@@ -29,10 +29,12 @@ impl Object for Pd {
 fn create(context: *mut ibv_context, wrapped: Option<Handle<Pd>>) -> Result<Handle<Pd>> {
     static DOMAINS: AtomicU32 = AtomicU32::new(0);
     let device = device_of(context)?;
-    wrapped.map_or(Ok(()), |pd| device.require_own(&pd.device))?;
+    if let Some(pd) = wrapped {
+        device.require_own(&pd.device)?;
+    }
     let domain = wrapped.map_or_else(|| DOMAINS.fetch_add(1, Relaxed), |pd| pd.domain);
-    let (_share, _wrapped) = (device.domains.take(1)?, wrapped.map(Handle::used));
-    let pd = Pd { device, context, domain, _wrapped, _share };
+    let _share = device.domains.take(1)?;
+    let pd = Pd { device, context, domain, _wrapped: wrapped.map(Handle::used), _share };
     Handle::create(|_| Ok((ibv_pd { context, handle: domain }, pd)))
 }
 
@@ -47,9 +49,9 @@ pub unsafe extern "C" fn alloc_parent_domain(
 ) -> *mut ibv_pd {
     const ALLOW_CC_UNPROTECTED_ALLOC: u32 = 1 << 2;
     object(|| {
-        // SAFETY: every version of the struct has these two.
-        let (pd, mask) =
-            given((!attr.is_null()).then(|| unsafe { ((*attr).pd, (*attr).comp_mask) }))?;
+        require(!attr.is_null(), libc::EINVAL)?;
+        // SAFETY: every version of the struct has these two fields.
+        let (pd, mask) = unsafe { ((*attr).pd, (*attr).comp_mask) };
         let wrapped = Handle::<Pd>::find(pd)?;
         if mask & ALLOW_CC_UNPROTECTED_ALLOC != 0 {
             wrapped.device.require(Feature::UnprotectedMemory)?;

@@ -13,8 +13,8 @@ use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicUsize};
 
-/// `verbs.h` reads a QP or a CQ before it calls us, so this many destroyed objects of each kind
-/// stay readable.
+/// How many destroyed objects of each kind stay readable. `verbs.h` reads a QP or a CQ before it
+/// calls us, even through a stale handle.
 const QUARANTINE: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,7 +33,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    /// Of a live object of this process.
+    /// Returns the mark that a live object of this kind has in this process.
     #[inline]
     fn mark(self) -> u32 {
         fork::forks() << 8 | self as u32
@@ -41,10 +41,10 @@ impl Kind {
 }
 
 pub trait Object: Sized {
-    /// What the program sees.
+    /// The struct that the program sees.
     type Public;
     const KIND: Kind;
-    /// Of the program's pointer within that.
+    /// The offset within `Public` that the program's pointer points to.
     const OFFSET: usize = 0;
 }
 
@@ -58,7 +58,8 @@ struct Block<T: Object> {
 
 #[derive(Default)]
 struct Register {
-    /// By inverted address, so that a leak checker does not take an entry for a reference.
+    /// The live objects, by inverted address, so that a leak checker does not take an entry for a
+    /// reference.
     live: BTreeMap<usize, Kind>,
     destroyed: BTreeMap<Kind, VecDeque<usize>>,
 }
@@ -87,7 +88,7 @@ impl<T: Object> std::ops::Deref for Handle<T> {
 impl<T: Object> Handle<T> {
     const LAYOUT: Layout = Layout::new::<Block<T>>();
 
-    /// `make` is told the address that the program will get.
+    /// Creates an object. `make` receives the address that the program will get.
     pub fn create(make: impl FnOnce(usize) -> Result<(T::Public, T)>) -> Result<Self> {
         let room = Box::<Block<T>>::new_uninit();
         let address = room.as_ptr() as usize + T::OFFSET;
@@ -122,13 +123,13 @@ impl<T: Object> Handle<T> {
         if Self::is_live(raw) { Ok(handle) } else { Err(Self::unknown()) }
     }
 
-    /// Makes an object of the parent process's a new one of this process, at the same address.
+    /// Replaces an object inherited from the parent process with a new one at the same address.
     ///
     /// # Safety
-    /// It was live at the fork, and no other thread is renewing it.
+    /// The object was live at the fork, and no other thread is renewing it.
     pub unsafe fn renew<P>(raw: *mut P, own: T) -> Result<Self> {
         let handle = Self::at(raw)?;
-        // SAFETY: the block is still there, and what it held is the parent's to drop.
+        // SAFETY: the block is still allocated, and only the parent may drop its old contents.
         unsafe { (&raw mut (*handle.0.as_ptr()).own).write(own) };
         handle.block().mark.store(T::KIND.mark(), Relaxed);
         REGISTER.lock().live.insert(!handle.address(), T::KIND);
@@ -139,43 +140,44 @@ impl<T: Object> Handle<T> {
         REGISTER.lock().live.get(&!(raw as usize)) == Some(&T::KIND)
     }
 
-    /// `None` for null.
+    /// Works like `find`, but returns `None` for a null pointer.
     pub fn optional<P>(raw: *mut P) -> Result<Option<Self>> {
-        (!raw.is_null()).then(|| Self::find(raw)).transpose()
+        if raw.is_null() { Ok(None) } else { Self::find(raw).map(Some) }
     }
 
-    /// As `find` with no lock, for the data path.
+    /// Works like `find` without taking a lock, for the data path.
     ///
     /// # Safety
-    /// `raw` is null or has been such a handle, as it has if `verbs.h` found its way here through
+    /// `raw` is null, or is or was a handle of this kind. That holds if `verbs.h` called us through
     /// it.
     #[inline]
     pub unsafe fn recognise<P>(raw: *mut P) -> Result<Self> {
         Self::at(raw)?;
-        // SAFETY: the caller's promise.
+        // SAFETY: both functions ask the same of `raw`.
         unsafe { Self::marked(raw) }.ok_or_else(Self::unknown)
     }
 
-    /// The same, in silence.
+    /// Works like `recognise`, but prints no notice for an invalid handle.
     ///
     /// # Safety
-    /// As for `recognise`.
+    /// The conditions of `recognise` apply.
     #[inline]
     pub unsafe fn marked<P>(raw: *mut P) -> Option<Self> {
         let handle = Self::at(raw).ok()?;
-        // SAFETY: the mark outlasts the object, in quarantine.
+        // SAFETY: a destroyed object stays in quarantine, so its mark is still readable.
         let mark = unsafe { &(*handle.0.as_ptr()).mark }.load(Relaxed);
         (mark == T::KIND.mark()).then_some(handle)
     }
 
     #[inline]
     fn block(&self) -> &Block<T> {
-        // SAFETY: it was live when this handle was made, and no verb keeps a handle without a
-        // `Use`.
+        // SAFETY: the object was live when this handle was made, and no verb keeps a handle without
+        // a `Use`.
         unsafe { self.0.as_ref() }
     }
 
-    /// The program reads and writes this too, so it is reached field by field.
+    /// Returns the struct that the program sees. The program also reads and writes it, so access it
+    /// one field at a time.
     #[inline]
     pub fn public(self) -> *mut T::Public {
         self.block().public.get()
@@ -203,19 +205,19 @@ impl<T: Object> Handle<T> {
         let mut register = REGISTER.lock();
         register.live.remove(&!self.address()).ok_or(libc::EINVAL)?;
         self.block().mark.store(0, Relaxed);
-        // SAFETY: only one caller can have taken it from the register.
+        // SAFETY: only one caller can have removed the object from the registry.
         let own = unsafe { (&raw const (*self.0.as_ptr()).own).read() };
         let destroyed = register.destroyed.entry(T::KIND).or_default();
         destroyed.push_back(self.0.as_ptr() as usize);
         for block in destroyed.drain(..destroyed.len().saturating_sub(QUARANTINE)) {
-            // SAFETY: it was a box of this kind, and its contents have been taken.
+            // SAFETY: the block was a box of this kind, and its contents have been moved out.
             unsafe { alloc::dealloc(block as *mut u8, Self::LAYOUT) };
         }
         Ok(own)
     }
 }
 
-/// One object's dependence on another, which cannot be destroyed meanwhile.
+/// One object's dependence on another. The other cannot be destroyed while this exists.
 pub struct Use<T: Object>(Handle<T>);
 
 impl<T: Object> std::ops::Deref for Use<T> {

@@ -17,8 +17,7 @@ use std::sync::Arc;
 pub struct Mr {
     pub device: Arc<Device>,
     pub key: u32,
-    /// With the range and the access flags.
-    registered: RefCell<(Use<Pd>, Range, u32)>,
+    registered: RefCell<Registration>,
     dm: Option<Use<Dm>>,
 }
 
@@ -27,7 +26,14 @@ impl Object for Mr {
     const KIND: Kind = Kind::Mr;
 }
 
-/// `length` bytes at `address`, which work requests will call `base`.
+/// What `ibv_rereg_mr` can change about a region.
+struct Registration {
+    pd: Use<Pd>,
+    range: Range,
+    access: u32,
+}
+
+/// A range of `length` bytes at `address`. Work requests refer to its first byte as `base`.
 #[derive(Clone, Copy)]
 struct Range {
     address: usize,
@@ -43,8 +49,8 @@ impl Range {
 
 fn region(pd: &Pd, Range { address, length, base }: Range, access: u32) -> Result<Region> {
     let has = |flags: Access| access & flags.0 != 0;
-    let (writable, on_demand) =
-        (has(Access::IBV_ACCESS_LOCAL_WRITE), has(Access::IBV_ACCESS_ON_DEMAND));
+    let writable = has(Access::IBV_ACCESS_LOCAL_WRITE);
+    let on_demand = has(Access::IBV_ACCESS_ON_DEMAND);
     let changing = Access::IBV_ACCESS_REMOTE_WRITE | Access::IBV_ACCESS_REMOTE_ATOMIC;
     require((writable || !has(changing)) && address.checked_add(length).is_some(), libc::EINVAL)?;
     if on_demand {
@@ -57,9 +63,16 @@ fn region(pd: &Pd, Range { address, length, base }: Range, access: u32) -> Resul
     if remote_rights != 0 {
         pd.device.expose();
     }
-    let (domain, length) = (pd.domain, length as u64);
-    let bindable = has(Access::IBV_ACCESS_MW_BIND);
-    Ok(Region { domain, base, length, address, writable, remote_rights, on_demand, bindable })
+    Ok(Region {
+        domain: pd.domain,
+        base,
+        length: length as u64,
+        address,
+        writable,
+        remote_rights,
+        on_demand,
+        bindable: has(Access::IBV_ACCESS_MW_BIND),
+    })
 }
 
 fn register(
@@ -71,7 +84,10 @@ fn register(
     let pd = Handle::<Pd>::find(pd)?;
     // Linux refuses only a region that touches no page.
     let has_a_page = range.length > 0 || range.address % sys::page_size() != 0;
-    dm.map_or(require(has_a_page, libc::EINVAL), |dm| pd.device.require_own(&dm.device))?;
+    match dm {
+        Some(dm) => pd.device.require_own(&dm.device)?,
+        None => require(has_a_page, libc::EINVAL)?,
+    }
     let region = region(&pd, range, access)?;
     // SAFETY: the program must keep registered memory mapped, as docs/sim.md says.
     let key = unsafe { pd.device.lock().regions.insert(region) }?;
@@ -84,7 +100,8 @@ fn register(
         lkey: key,
         rkey: key,
     };
-    let (device, registered) = (pd.device.clone(), RefCell::new((pd.used(), range, access)));
+    let device = pd.device.clone();
+    let registered = RefCell::new(Registration { pd: pd.used(), range, access });
     Handle::create(|_| Ok((verbs, Mr { device, key, registered, dm: dm.map(Handle::used) })))
 }
 
@@ -128,14 +145,14 @@ pub extern "C" fn reg_dm_mr(
     access: u32,
 ) -> *mut ibv_mr {
     object(|| {
-        let (dm, zero_based) =
-            (Handle::<Dm>::find(dm)?, access & Access::IBV_ACCESS_ZERO_BASED.0 != 0);
-        let start = dm.range(offset, length).filter(|_| zero_based).ok_or(libc::EINVAL)?;
+        let dm = Handle::<Dm>::find(dm)?;
+        require(access & Access::IBV_ACCESS_ZERO_BASED.0 != 0, libc::EINVAL)?;
+        let start = dm.range(offset, length).ok_or(libc::EINVAL)?;
         register(pd, Range::virtual_at(start.cast(), length), access, Some(dm))
     })
 }
 
-/// Whatever it fails for, the region stays as it was.
+/// Changes a region. After any failure, the region stays as it was.
 #[unsafe(no_mangle)]
 extern "C" fn ibv_rereg_mr(
     mr: *mut ibv_mr,
@@ -145,32 +162,32 @@ extern "C" fn ibv_rereg_mr(
     length: usize,
     access: u32,
 ) -> c_int {
-    let [moves, rehomes, reopens] = [
-        Change::IBV_REREG_MR_CHANGE_TRANSLATION,
-        Change::IBV_REREG_MR_CHANGE_PD,
-        Change::IBV_REREG_MR_CHANGE_ACCESS,
-    ]
-    .map(|change| flags & change.0 != 0);
+    let changes_range = flags & Change::IBV_REREG_MR_CHANGE_TRANSLATION.0 != 0;
+    let changes_pd = flags & Change::IBV_REREG_MR_CHANGE_PD.0 != 0;
+    let changes_access = flags & Change::IBV_REREG_MR_CHANGE_ACCESS.0 != 0;
     minus_one(|| {
         let mr = Handle::<Mr>::find(mr)?;
-        let sound = (1..8).contains(&flags) && (reopens || access == 0) && (!moves || length > 0);
-        require(sound && mr.dm.is_none(), libc::EINVAL)?;
+        let valid = (1..8).contains(&flags)
+            && (changes_access || access == 0)
+            && (!changes_range || length > 0);
+        require(valid && mr.dm.is_none(), libc::EINVAL)?;
         mr.device.require(Feature::Reregistration)?;
         let mut nic = mr.device.lock();
         let mut old = mr.registered.borrow_mut();
-        let pd = if rehomes { Handle::<Pd>::find(pd)? } else { *old.0 };
-        let range = if moves { Range::virtual_at(address, length) } else { old.1 };
-        let access = if reopens { access } else { old.2 };
+        let pd = if changes_pd { Handle::<Pd>::find(pd)? } else { *old.pd };
+        let range = if changes_range { Range::virtual_at(address, length) } else { old.range };
+        let access = if changes_access { access } else { old.access };
         mr.device.require_own(&pd.device)?;
         nic.catch_up();
         // SAFETY: the program must keep the new range mapped, and we hold the device's lock.
         unsafe {
             nic.regions.replace(mr.key, region(&pd, range, access)?)?;
             let verbs = mr.public();
-            ((*verbs).pd, (*verbs).addr, (*verbs).length) =
-                (pd.raw(), range.address as _, range.length);
+            (*verbs).pd = pd.raw();
+            (*verbs).addr = range.address as _;
+            (*verbs).length = range.length;
         }
-        *old = (pd.used(), range, access);
+        *old = Registration { pd: pd.used(), range, access };
         Ok(())
     })
 }
@@ -197,10 +214,12 @@ pub unsafe extern "C" fn advise_mr(
     const PREFETCH_WRITE: u32 = 1;
     const PREFETCH_NO_FAULT: u32 = 2;
     status(|| {
-        // SAFETY: the list has that many entries.
-        let (pd, entries) = (Handle::<Pd>::find(pd)?, unsafe { list(entries, count as isize) }?);
-        notice::unless_lacking(advice > PREFETCH_NO_FAULT, "that advice of ibv_advise_mr")?;
-        let (nic, write) = (pd.device.lock(), advice == PREFETCH_WRITE);
+        let pd = Handle::<Pd>::find(pd)?;
+        // SAFETY: the list has `count` entries.
+        let entries = unsafe { list(entries, count as isize) }?;
+        notice::unless_lacking(advice > PREFETCH_NO_FAULT, "ibv_advise_mr other than to prefetch")?;
+        let write = advice == PREFETCH_WRITE;
+        let nic = pd.device.lock();
         for entry in entries {
             let (address, region) =
                 nic.regions.locate(pd.domain, entry, write).map_err(|_| libc::EFAULT)?;
@@ -213,22 +232,24 @@ pub unsafe extern "C" fn advise_mr(
     })
 }
 
-/// The buffer verbs of `IBVERBS_1.17`. A buffer's handle is its address.
+/// Allocates a buffer for the buffer verbs of `IBVERBS_1.17`. A buffer's handle is its address.
 #[unsafe(no_mangle)]
 extern "C" fn ibv_alloc_buf(pd: *mut ibv_pd, size: usize, handle: Out<*mut c_void>) -> *mut c_void {
     let mut start = ptr::null_mut();
     status(|| {
-        require(handle.is_some(), libc::EINVAL).and(Handle::<Pd>::find(pd))?;
+        Handle::<Pd>::find(pd)?;
+        require(handle.is_some(), libc::EINVAL)?;
         // SAFETY: a page is a valid alignment.
         let errno = unsafe { libc::posix_memalign(&mut start, sys::page_size(), size) };
-        require(errno == 0, errno).and_then(|()| deliver(handle, start))
+        require(errno == 0, errno)?;
+        deliver(handle, start)
     });
     start
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_free_buf(handle: *mut c_void) {
-    // SAFETY: it is from `ibv_alloc_buf`.
+    // SAFETY: the handle came from `ibv_alloc_buf`.
     unsafe { libc::free(handle) }
 }
 

@@ -1,5 +1,5 @@
-//! The libibverbs ABI. Handles are checked. Any other pointer is null, which is an error, or what
-//! the verb's manual page says it is.
+//! The libibverbs ABI. Handles are checked. Any other pointer must be null, which is an error, or
+//! valid as the verb's manual page describes.
 
 #![allow(clippy::missing_safety_doc)]
 
@@ -34,7 +34,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::{ptr, slice};
 
-/// Where a verb leaves its result.
+/// A pointer through which a verb returns its result.
 type Out<'caller, T> = Option<&'caller mut MaybeUninit<T>>;
 
 #[inline]
@@ -47,23 +47,35 @@ fn deliver<T>(into: Out<T>, value: T) -> Result<()> {
     Ok(())
 }
 
-/// For verbs that return an errno.
+/// Runs a verb that reports failure by returning an errno.
 #[inline]
 fn status(verb: impl FnOnce() -> Result<()>) -> c_int {
-    verb().inspect_err(|&errno| set_errno(errno)).err().unwrap_or(0)
+    match verb() {
+        Ok(()) => 0,
+        Err(errno) => {
+            set_errno(errno);
+            errno
+        }
+    }
 }
 
-/// For verbs that return -1.
+/// Runs a verb that reports failure by returning -1.
 fn minus_one(verb: impl FnOnce() -> Result<()>) -> c_int {
-    -c_int::from(status(verb) != 0)
+    if status(verb) == 0 { 0 } else { -1 }
 }
 
-/// For verbs that return an object.
+/// Runs a verb that returns an object, or null on failure.
 fn object<T: Object, P>(verb: impl FnOnce() -> Result<Handle<T>>) -> *mut P {
-    verb().inspect_err(|&errno| set_errno(errno)).map_or(ptr::null_mut(), Handle::raw)
+    match verb() {
+        Ok(handle) => handle.raw(),
+        Err(errno) => {
+            set_errno(errno);
+            ptr::null_mut()
+        }
+    }
 }
 
-/// A C struct of integers, pointers and functions that may be null.
+/// A C struct that may be all zeros, since it holds only integers and nullable pointers.
 trait Blank: Sized {
     fn blank() -> Self;
 }
@@ -72,7 +84,7 @@ macro_rules! blank {
     ($($name:ident)*) => {$(
         impl Blank for rdma_sys::$name {
             fn blank() -> Self {
-                // SAFETY: zero is a value of each of its fields.
+                // SAFETY: zero is a valid value for every field.
                 unsafe { std::mem::zeroed() }
             }
         }
@@ -88,7 +100,7 @@ blank!(ibv_cq_ex ibv_cq_init_attr_ex ibv_srq ibv_qp_ex ibv_qp_attr);
 /// `to` is null, or has `size` writable bytes.
 unsafe fn copy_out<T>(from: &T, to: *mut T, size: usize) -> Result<()> {
     crate::require(!to.is_null(), libc::EINVAL)?;
-    // SAFETY: the caller's promise, and no more is read than `from` has.
+    // SAFETY: the caller promises `size` bytes at `to`, and we read no more than `from` has.
     unsafe {
         to.cast::<u8>().write_bytes(0, size);
         to.cast::<u8>().copy_from(ptr::from_ref(from).cast(), size.min(size_of::<T>()));
@@ -97,18 +109,18 @@ unsafe fn copy_out<T>(from: &T, to: *mut T, size: usize) -> Result<()> {
 }
 
 /// # Safety
-/// `start` has `count` elements, if that is positive.
+/// If `count` is positive, `start` points to that many elements.
 #[inline]
 unsafe fn list<'caller, T>(start: *const T, count: isize) -> Result<&'caller [T]> {
     match count {
         0 => Ok(&[]),
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller promises `count` elements.
         1.. if !start.is_null() => Ok(unsafe { slice::from_raw_parts(start, count as usize) }),
         _ => Err(libc::EINVAL),
     }
 }
 
-/// A lock that one verb takes and another releases. A thread that already has it goes on.
+/// A lock that one verb takes and another releases. The thread that holds it may enter it again.
 #[derive(Default)]
 struct Section(AtomicUsize);
 

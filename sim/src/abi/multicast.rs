@@ -11,8 +11,10 @@ use std::ffi::c_int;
 #[unsafe(no_mangle)]
 extern "C" fn ibv_attach_mcast(qp: *mut ibv_qp, gid: Option<&[u8; 16]>, lid: u16) -> c_int {
     status(|| {
-        let (qp, gid) = (Handle::<Qp>::find(qp)?, (*given(gid)?).into());
-        qp.device.require(Feature::Multicast).and(require(qp.kind == IBV_QPT_UD, libc::EINVAL))?;
+        let qp = Handle::<Qp>::find(qp)?;
+        let gid = (*given(gid)?).into();
+        qp.device.require(Feature::Multicast)?;
+        require(qp.kind == IBV_QPT_UD, libc::EINVAL)?;
         let group = given(qp.device.settings.group(gid, lid))?;
         sys::without_cancelling(|| qp.device.lock().attach(qp.index, group, gid))
     })

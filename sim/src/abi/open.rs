@@ -11,7 +11,8 @@ use rdma_sys::*;
 use std::sync::Once;
 
 fn operations(device: &Device) -> verbs_context {
-    let (mut verbs, adapter) = (verbs_context::blank(), &device.settings.adapter);
+    let adapter = &device.settings.adapter;
+    let mut verbs = verbs_context::blank();
     refused::install(&mut verbs);
     verbs.sz = size_of::<verbs_context>();
     verbs.query_device_ex = Some(query::query_device_ex);
@@ -49,7 +50,8 @@ extern "C" fn ibv_open_device(chosen: *mut ibv_device) -> *mut ibv_context {
         let own = Context::open(chosen)?;
         let mut verbs = operations(&own.device);
         let context = &mut verbs.context;
-        (context.device, context.num_comp_vectors) = (chosen, 1);
+        context.device = chosen;
+        context.num_comp_vectors = 1;
         (context.cmd_fd, context.async_fd) = own.descriptors();
         // This marks the context as the tail of a `verbs_context`.
         context.abi_compat = usize::MAX as *mut _;

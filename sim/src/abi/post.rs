@@ -1,4 +1,4 @@
-//! Posting lists of work.
+//! Posting work requests through `ibv_post_send`, `ibv_post_recv` and their relatives.
 
 use super::address::Ah;
 use super::handle::Handle;
@@ -37,15 +37,15 @@ pub fn aimed(opcode: Opcode, key: u32, address: u64, operands: [u64; 2]) -> Work
 }
 
 /// # Safety
-/// `ah` is null, or has been an address handle.
+/// `ah` is null, or is or was an address handle.
 #[inline]
 pub unsafe fn recipient(ah: *mut ibv_ah, qp_number: u32, qkey: u32) -> Result<Recipient> {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller promises an address handle.
     let path = unsafe { Handle::<Ah>::recognise(ah) }?.path;
     Ok(Recipient { path, qp_number: qp_number & 0xff_ffff, qkey, selector: 0 })
 }
 
-/// Adds to inline data, of which there may be up to `limit`.
+/// Appends inline data to `bytes`, which may grow to `limit`.
 ///
 /// # Safety
 /// There are `length` bytes at `address`.
@@ -57,7 +57,7 @@ pub unsafe fn append(
     limit: usize,
 ) -> Result<()> {
     require(length <= limit - bytes.len(), libc::EINVAL)?;
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller promises `length` bytes.
     bytes.extend_from_slice(unsafe { list(address, length as isize) }?);
     Ok(())
 }
@@ -66,7 +66,7 @@ pub unsafe fn append(
 /// `wr` is a request for this type of QP.
 #[inline(always)]
 unsafe fn read_request(qp: &Qp, wr: *const ibv_send_wr, opcode: u32) -> Result<Request> {
-    /// Older headers lack it.
+    /// `IBV_WR_ATOMIC_WRITE`, which older headers lack.
     const ATOMIC_WRITE: u32 = 15;
     // SAFETY: each union is read only as the opcode and the QP's type say.
     unsafe {
@@ -91,7 +91,7 @@ unsafe fn read_request(qp: &Qp, wr: *const ibv_send_wr, opcode: u32) -> Result<R
                 let bind_mw_t { mw, rkey, bind_info } = (*wr).bind_mw_tso_union.bind_mw;
                 (window::binding(qp, mw, ibv_mw_type::IBV_MW_TYPE_2, rkey, &bind_info)?, Tag::None)
             }
-            _ => return Err(notice::lacks("that opcode of ibv_post_send")),
+            _ => return Err(notice::lacks("an opcode that the program gave to ibv_post_send")),
         };
         let mut request = request((*wr).wr_id, (*wr).send_flags, work, tag);
         request.last = (*wr).next.is_null();
@@ -109,10 +109,10 @@ unsafe fn read_request(qp: &Qp, wr: *const ibv_send_wr, opcode: u32) -> Result<R
 /// `wr` is a request for this type of QP.
 #[inline]
 unsafe fn enqueue(nic: &mut Nic, qp: &Qp, wr: *const ibv_send_wr) -> Result<()> {
-    // SAFETY: the caller's promise, and the request's own opcode.
+    // SAFETY: the caller promises a valid request, and each arm passes the request's own opcode.
     unsafe {
         match (*wr).opcode {
-            // Sends get a copy of the code from which the rest has been compiled away.
+            // A constant opcode gives sends their own copy of the code, without the other cases.
             IBV_WR_SEND => enqueue_as(nic, qp, wr, IBV_WR_SEND),
             IBV_WR_SEND_WITH_IMM => enqueue_as(nic, qp, wr, IBV_WR_SEND_WITH_IMM),
             opcode => enqueue_as(nic, qp, wr, opcode),
@@ -121,10 +121,10 @@ unsafe fn enqueue(nic: &mut Nic, qp: &Qp, wr: *const ibv_send_wr) -> Result<()> 
 }
 
 /// # Safety
-/// `wr` is a request with that opcode for this type of QP.
+/// `wr` is a request with this `opcode`, for this type of QP.
 #[inline(always)]
 unsafe fn enqueue_as(nic: &mut Nic, qp: &Qp, wr: *const ibv_send_wr, opcode: u32) -> Result<()> {
-    // SAFETY: a request that carries data has the entries that it counts.
+    // SAFETY: a request that carries data has `num_sge` entries.
     let (request, flags, entries) = unsafe {
         let request = read_request(qp, wr, opcode)?;
         let count = if request.work.is_local() { 0 } else { (*wr).num_sge as isize };
@@ -135,16 +135,17 @@ unsafe fn enqueue_as(nic: &mut Nic, qp: &Qp, wr: *const ibv_send_wr, opcode: u32
     nic.check_room(qp.index, 1)?;
     qp.check(&request, inline)?;
     require(entries.len() <= qp.caps.max_send_sge as usize, libc::EINVAL)?;
-    let (mut joined, limit) = (Vec::new(), qp.caps.max_inline_data);
+    let limit = qp.caps.max_inline_data;
+    let mut joined = Vec::new();
     let payload = match entries {
         _ if !inline => Payload::Registered(entries),
         [entry] if entry.length <= limit => {
-            // SAFETY: an inline entry is a pointer, to anywhere in the program's memory.
+            // SAFETY: an inline entry points to the program's memory, registered or not.
             Payload::Inline(unsafe { list(entry.addr as *const u8, entry.length as isize) }?)
         }
         _ => {
             for &ibv_sge { addr, length, .. } in entries {
-                // SAFETY: so is each of several.
+                // SAFETY: an inline entry points to the program's memory, registered or not.
                 unsafe { append(&mut joined, addr as *const u8, length as usize, limit as usize) }?;
             }
             Payload::Inline(&joined)
@@ -154,7 +155,8 @@ unsafe fn enqueue_as(nic: &mut Nic, qp: &Qp, wr: *const ibv_send_wr, opcode: u32
     Ok(())
 }
 
-/// Lets `post` work down a list. If it fails, `refused` is the request that it had come to.
+/// Lets `post` advance through a list. If `post` fails, the request at which it stopped is stored
+/// in `refused`.
 ///
 /// # Safety
 /// `refused` is null or writable.
@@ -166,7 +168,7 @@ unsafe fn post_list<R>(
 ) -> c_int {
     let errno = status(|| post(&mut next));
     if errno != 0 && !refused.is_null() {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller promises that `refused` is writable.
         unsafe { refused.write(next) };
     }
     errno
@@ -177,13 +179,18 @@ pub unsafe extern "C" fn post_send(
     first: *mut ibv_send_wr,
     refused: *mut *mut ibv_send_wr,
 ) -> c_int {
-    // SAFETY: `verbs.h` came here through the QP, and the list ends in null.
+    // SAFETY: `verbs.h` called us through this QP, and the list ends in null.
     unsafe {
         post_list(first, refused, |wr| {
             let qp = Handle::<Qp>::recognise(qp)?;
-            let (mut nic, mut posted) = (qp.device.lock(), Ok(()));
-            while !wr.is_null() && posted.is_ok() {
-                posted = enqueue(&mut nic, &qp, *wr).map(|()| *wr = (**wr).next);
+            let mut nic = qp.device.lock();
+            let mut posted = Ok(());
+            while !wr.is_null() {
+                posted = enqueue(&mut nic, &qp, *wr);
+                if posted.is_err() {
+                    break;
+                }
+                *wr = (**wr).next;
             }
             nic.transmit(qp.index);
             posted
@@ -195,7 +202,7 @@ pub unsafe extern "C" fn post_send(
 /// `wr` is a list of receives.
 #[inline(always)]
 unsafe fn add_receives(queue: &mut ReceiveQueue, wr: &mut *mut ibv_recv_wr) -> Result<()> {
-    // SAFETY: the list ends in null, and each request has the entries that it counts.
+    // SAFETY: the list ends in null, and each request has `num_sge` entries.
     unsafe {
         while let Some(request) = wr.as_ref() {
             queue.post(request.wr_id, list(request.sg_list, request.num_sge as isize)?)?;
@@ -210,7 +217,7 @@ pub unsafe extern "C" fn post_recv(
     first: *mut ibv_recv_wr,
     refused: *mut *mut ibv_recv_wr,
 ) -> c_int {
-    // SAFETY: `verbs.h` came here through the QP, with a list of receives.
+    // SAFETY: `verbs.h` called us through this QP, with a list of receives.
     unsafe {
         post_list(first, refused, |wr| {
             let qp = Handle::<Qp>::recognise(qp)?;
@@ -224,7 +231,7 @@ pub unsafe extern "C" fn post_srq_recv(
     first: *mut ibv_recv_wr,
     refused: *mut *mut ibv_recv_wr,
 ) -> c_int {
-    // SAFETY: `verbs.h` came here through the SRQ, with a list of receives.
+    // SAFETY: `verbs.h` called us through this SRQ, with a list of receives.
     unsafe {
         post_list(first, refused, |wr| {
             let srq = Handle::<Srq>::recognise(srq)?;
@@ -240,12 +247,12 @@ pub unsafe extern "C" fn bind_mw(
 ) -> c_int {
     status(|| {
         let qp = Handle::<Qp>::find(qp)?;
-        // SAFETY: `verbs.h` has read both.
+        // SAFETY: `verbs.h` has already read through `bind` and `mw`.
         let (bind, old) = unsafe { (given(bind.as_ref())?, (*mw).rkey) };
         let key = old & !0xff | old.wrapping_add(1) & 0xff;
         let work = window::binding(&qp, mw, IBV_MW_TYPE_1, key, &bind.bind_info)?;
-        let (request, mut nic) =
-            (request(bind.wr_id, bind.send_flags, work, Tag::None), qp.device.lock());
+        let request = request(bind.wr_id, bind.send_flags, work, Tag::None);
+        let mut nic = qp.device.lock();
         nic.check_room(qp.index, 1)?;
         qp.check(&request, false)?;
         nic.enqueue(qp.index, &request, Payload::Registered(&[]));

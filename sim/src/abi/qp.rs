@@ -23,12 +23,12 @@ pub struct Qp {
     pub device: Arc<Device>,
     pub index: usize,
     pub kind: u32,
-    /// With the inline space that a post can use.
+    /// The QP's limits. Their inline size is the size that a post can really use.
     pub caps: ibv_qp_cap,
     pub queried_inline: u32,
     pub operations: Ops,
     pub must_signal: bool,
-    /// It was created for the `ibv_wr_*` API.
+    /// Whether the QP was created for the `ibv_wr_*` API.
     pub extended: bool,
     pub builder: Builder,
     pub _parts: Parts,
@@ -39,7 +39,8 @@ impl Object for Qp {
     const KIND: Kind = Kind::Qp;
 }
 
-/// What a QP is made on. Each half of XRC has only some.
+/// The objects that a QP depends on. An XRC QP only sends or only receives, so it has only some of
+/// them.
 pub struct Parts {
     pub pd: Option<Use<Pd>>,
     xrcd: Option<Use<Xrcd>>,
@@ -56,16 +57,16 @@ impl Parts {
         attr: &ibv_qp_init_attr,
     ) -> Result<Self> {
         fn part<T: Object, P>(needed: bool, raw: *mut P) -> Result<Option<Use<T>>> {
-            needed.then(|| Handle::find(raw).map(Handle::used)).transpose()
+            if needed { Ok(Some(Handle::<T>::find(raw)?.used())) } else { Ok(None) }
         }
         let sends = attr.qp_type != IBV_QPT_XRC_RECV;
-        let whole = sends && attr.qp_type != IBV_QPT_XRC_SEND;
+        let sends_and_receives = sends && attr.qp_type != IBV_QPT_XRC_SEND;
         let parts = Self {
             pd: part(sends, pd)?,
             xrcd: part(!sends, xrcd)?,
             send_cq: part(sends, attr.send_cq)?,
-            receive_cq: part(whole, attr.recv_cq)?,
-            srq: part(whole && !attr.srq.is_null(), attr.srq)?,
+            receive_cq: part(sends_and_receives, attr.recv_cq)?,
+            srq: part(sends_and_receives && !attr.srq.is_null(), attr.srq)?,
         };
         let owners = [
             parts.pd.as_ref().map(|pd| &pd.device),
@@ -74,7 +75,9 @@ impl Parts {
             parts.receive_cq.as_ref().map(|cq| &cq.device),
             parts.srq.as_ref().map(|srq| &srq.device),
         ];
-        owners.into_iter().flatten().try_for_each(|owner| device.require_own(owner))?;
+        for owner in owners.into_iter().flatten() {
+            device.require_own(owner)?;
+        }
         Ok(parts)
     }
 
@@ -88,11 +91,11 @@ impl Parts {
     }
 }
 
-/// Older headers lack it.
+/// `IBV_QP_EX_WITH_ATOMIC_WRITE`, which older headers lack.
 pub const WITH_ATOMIC_WRITE: Ops = Ops(1 << 12);
 
 impl Qp {
-    /// Fails as the post of a request does that this QP cannot make.
+    /// Fails with `EINVAL` if this QP cannot carry out the request.
     #[inline(always)]
     pub fn check(&self, request: &Request, inline: bool) -> Result<()> {
         let addressed = request.recipient.is_some() == (self.kind == IBV_QPT_UD);
@@ -124,8 +127,10 @@ extern "C" fn ibv_qp_to_qp_ex(qp: *mut ibv_qp) -> *mut ibv_qp_ex {
 #[unsafe(no_mangle)]
 extern "C" fn ibv_modify_qp(qp: *mut ibv_qp, attr: Option<&ibv_qp_attr>, mask: Mask) -> c_int {
     status(|| {
-        let (qp, attr) = (Handle::<Qp>::find(qp)?, given(attr)?);
-        let (settings, has) = (&qp.device.settings, |bit: Mask| mask.0 & bit.0 != 0);
+        let qp = Handle::<Qp>::find(qp)?;
+        let attr = given(attr)?;
+        let settings = &qp.device.settings;
+        let has = |bit: Mask| mask.0 & bit.0 != 0;
         let Behaviour { reads_answered, reads_begun, .. } = settings.adapter;
         let too_many = has(Mask::IBV_QP_MAX_DEST_RD_ATOMIC)
             && attr.max_dest_rd_atomic > reads_answered
@@ -158,7 +163,8 @@ unsafe extern "C" fn ibv_query_qp(
         // lock.
         let ibv_qp { qp_context, send_cq, recv_cq, srq, qp_type, .. } = unsafe {
             copy_out(attr, into, offset_of!(ibv_qp_attr, rate_limit))?;
-            ((*into).cur_qp_state, (*into).cap) = (attr.qp_state, cap);
+            (*into).cur_qp_state = attr.qp_state;
+            (*into).cap = cap;
             (*qp.public()).qp_base.state = attr.qp_state;
             (*qp.public()).qp_base
         };
@@ -178,7 +184,7 @@ extern "C" fn ibv_destroy_qp(qp: *mut ibv_qp) -> c_int {
         handle.device.events.withdraw(qp as usize)?;
         let Qp { device, index, _parts, .. } = handle.destroy()?;
         device.lock().destroy_qp(index);
-        // Catching up just now may have raised another.
+        // Destroying the QP processes the packets that had arrived, which may raise another event.
         let _ = device.events.withdraw(qp as usize);
         Ok(())
     })

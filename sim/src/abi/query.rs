@@ -17,28 +17,28 @@ fn port_of(context: *mut ibv_context, port: u32) -> Result<Arc<Settings>> {
     device_of(context).map(|device| device.settings.clone())
 }
 
-fn device_attributes(Settings { adapter, port: own, .. }: &Settings) -> ibv_device_attr_ex {
-    use {
-        ibv_device_cap_flags as Can, ibv_odp_general_caps as Odp,
-        ibv_odp_transport_cap_bits as OdpFor,
-    };
-    let mut all = ibv_device_attr_ex::blank();
-    let basic = &mut all.orig_attr;
-    basic
-        .fw_ver
-        .iter_mut()
-        .zip(env!("CARGO_PKG_VERSION").bytes())
-        .for_each(|(to, byte)| *to = byte as c_char);
-    (basic.node_guid, basic.sys_image_guid) = (own.guid().to_be(), own.guid().to_be());
-    (basic.max_mr_size, basic.page_size_cap) = (u64::MAX, !0xfff);
+fn basic_attributes(settings: &Settings, basic: &mut ibv_device_attr) {
+    use ibv_device_cap_flags as Can;
+    const MAX_OBJECTS: c_int = port::MAX_OBJECTS as c_int;
+    let adapter = &settings.adapter;
+    for (to, byte) in basic.fw_ver.iter_mut().zip(env!("CARGO_PKG_VERSION").bytes()) {
+        *to = byte as c_char;
+    }
+    basic.node_guid = settings.port.guid().to_be();
+    basic.sys_image_guid = basic.node_guid;
+    basic.max_mr_size = u64::MAX;
+    basic.page_size_cap = !0xfff;
     basic.device_cap_flags = (Can::IBV_DEVICE_RC_RNR_NAK_GEN | Can::IBV_DEVICE_SYS_IMAGE_GUID).0;
     basic.max_qp = port::MAX_QPS as c_int;
     basic.vendor_id = adapter.vendor;
     basic.max_qp_wr = adapter.queue_depth as c_int;
     basic.max_sge = adapter.sges as c_int;
-    [basic.max_cq, basic.max_mr, basic.max_pd, basic.max_ah] = [port::MAX_OBJECTS as c_int; 4];
+    basic.max_cq = MAX_OBJECTS;
+    basic.max_mr = MAX_OBJECTS;
+    basic.max_pd = MAX_OBJECTS;
+    basic.max_ah = MAX_OBJECTS;
     if adapter.has(Feature::SharedReceives) {
-        basic.max_srq = port::MAX_OBJECTS as c_int;
+        basic.max_srq = MAX_OBJECTS;
         basic.max_srq_wr = basic.max_qp_wr;
         basic.max_srq_sge = basic.max_sge;
     }
@@ -51,7 +51,7 @@ fn device_attributes(Settings { adapter, port: own, .. }: &Settings) -> ibv_devi
         basic.atomic_cap = ibv_atomic_cap::IBV_ATOMIC_HCA;
     }
     if adapter.has(Feature::MemoryWindows) {
-        basic.max_mw = port::MAX_OBJECTS as c_int;
+        basic.max_mw = MAX_OBJECTS;
         basic.device_cap_flags |=
             (Can::IBV_DEVICE_MEM_WINDOW | Can::IBV_DEVICE_MEM_WINDOW_TYPE_2B).0;
     }
@@ -59,29 +59,37 @@ fn device_attributes(Settings { adapter, port: own, .. }: &Settings) -> ibv_devi
         basic.device_cap_flags |= Can::IBV_DEVICE_XRC.0;
     }
     if adapter.has(Feature::Multicast) {
-        (basic.max_mcast_grp, basic.max_mcast_qp_attach) =
-            (port::MAX_GROUPS_PER_QP as c_int, basic.max_qp);
+        basic.max_mcast_grp = port::MAX_GROUPS_PER_QP as c_int;
+        basic.max_mcast_qp_attach = basic.max_qp;
         basic.max_total_mcast_qp_attach = basic.max_mcast_grp * basic.max_qp;
     }
-    (basic.max_pkeys, basic.phys_port_cnt, all.phys_port_cnt_ex) = (1, 1, 1);
+    basic.max_pkeys = 1;
+    basic.phys_port_cnt = 1;
+}
+
+fn device_attributes(settings: &Settings) -> ibv_device_attr_ex {
+    use {ibv_odp_general_caps as Odp, ibv_odp_transport_cap_bits as OdpFor};
+    let adapter = &settings.adapter;
+    let mut all = ibv_device_attr_ex::blank();
+    basic_attributes(settings, &mut all.orig_attr);
+    all.phys_port_cnt_ex = 1;
     all.device_cap_flags_ex = all.orig_attr.device_cap_flags.into();
     if adapter.has(Feature::OnDemandPaging) {
         all.odp_caps.general_caps = (Odp::IBV_ODP_SUPPORT | Odp::IBV_ODP_SUPPORT_IMPLICIT).0.into();
+        let ud = OdpFor::IBV_ODP_SUPPORT_SEND
+            | OdpFor::IBV_ODP_SUPPORT_RECV
+            | OdpFor::IBV_ODP_SUPPORT_SRQ_RECV;
+        let uc = ud | OdpFor::IBV_ODP_SUPPORT_WRITE;
+        let rc = uc | OdpFor::IBV_ODP_SUPPORT_READ | OdpFor::IBV_ODP_SUPPORT_ATOMIC;
         let transports = &mut all.odp_caps.per_transport_caps;
-        [transports.rc_odp_caps, transports.uc_odp_caps, transports.ud_odp_caps] =
-            [(OdpFor::IBV_ODP_SUPPORT_SEND
-                | OdpFor::IBV_ODP_SUPPORT_RECV
-                | OdpFor::IBV_ODP_SUPPORT_SRQ_RECV)
-                .0; 3];
-        transports.uc_odp_caps |= OdpFor::IBV_ODP_SUPPORT_WRITE.0;
-        transports.rc_odp_caps |= (OdpFor::IBV_ODP_SUPPORT_WRITE
-            | OdpFor::IBV_ODP_SUPPORT_READ
-            | OdpFor::IBV_ODP_SUPPORT_ATOMIC)
-            .0;
-        all.xrc_odp_caps = if adapter.has(Feature::Xrc) { transports.rc_odp_caps } else { 0 };
+        transports.ud_odp_caps = ud.0;
+        transports.uc_odp_caps = uc.0;
+        transports.rc_odp_caps = rc.0;
+        all.xrc_odp_caps = if adapter.has(Feature::Xrc) { rc.0 } else { 0 };
     }
-    // The clock counts nanoseconds, and this field kilohertz.
-    (all.completion_timestamp_mask, all.hca_core_clock) = (adapter.timestamp_mask, 1_000_000);
+    all.completion_timestamp_mask = adapter.timestamp_mask;
+    // The clock counts nanoseconds, and this field is in kilohertz.
+    all.hca_core_clock = 1_000_000;
     all.max_dm_size = adapter.device_memory as u64;
     all
 }
@@ -94,7 +102,7 @@ pub unsafe extern "C" fn query_device_ex(
 ) -> c_int {
     status(|| {
         let attr = device_attributes(&device_of(context)?.settings);
-        // SAFETY: the caller's struct has that size.
+        // SAFETY: the caller's struct has `size` bytes.
         unsafe { copy_out(&attr, into, size) }
     })
 }
@@ -142,7 +150,7 @@ pub unsafe extern "C" fn query_port(
     into: *mut ibv_port_attr,
     size: usize,
 ) -> c_int {
-    // SAFETY: the caller's struct has that size.
+    // SAFETY: the caller's struct has `size` bytes.
     status(|| unsafe { copy_out(&port_attributes(&*port_of(context, port.into())?), into, size) })
 }
 
@@ -152,14 +160,17 @@ unsafe extern "C" fn ibv_query_port(
     port: u8,
     into: *mut ibv_port_attr,
 ) -> c_int {
-    // SAFETY: programs that call this symbol have the struct as it was before it began to grow.
+    // SAFETY: programs that call this symbol have the original struct, which ends there.
     unsafe { query_port(context, port, into, offset_of!(ibv_port_attr, port_cap_flags2)) }
 }
 
-/// In units of 100 Mbit/s. It is the rate that the port's attributes give.
+/// Reports the rate that the port's attributes give, in units of 100 Mbit/s.
 #[unsafe(no_mangle)]
 extern "C" fn ibv_query_port_speed(context: *mut ibv_context, port: u32, into: Out<u64>) -> c_int {
-    status(|| port_of(context, port).and_then(|_| deliver(into, 25)))
+    status(|| {
+        port_of(context, port)?;
+        deliver(into, 25)
+    })
 }
 
 pub unsafe extern "C" fn query_clock(_: *mut ibv_context, values: *mut ibv_values_ex) -> c_int {
@@ -167,8 +178,9 @@ pub unsafe extern "C" fn query_clock(_: *mut ibv_context, values: *mut ibv_value
         // SAFETY: the values are null or valid.
         let values = given(unsafe { values.as_mut() })?;
         values.comp_mask &= ibv_values_mask::IBV_VALUES_MASK_RAW_CLOCK.0;
-        // Providers put the whole count of cycles in the second field.
-        (values.raw_clock.tv_sec, values.raw_clock.tv_nsec) = (0, sys::now() as _);
+        // Providers put the whole count of cycles in `tv_nsec`.
+        values.raw_clock.tv_sec = 0;
+        values.raw_clock.tv_nsec = sys::now() as _;
         Ok(())
     })
 }
@@ -189,10 +201,12 @@ fn gid_entry(context: *mut ibv_context, port: u32, index: u32) -> Result<ibv_gid
     })
 }
 
-/// The older calls give zeros for an empty entry.
+/// Returns zeros for an empty entry, as the older verbs do.
 fn gid_entry_or_zeros(context: *mut ibv_context, port: u8, index: u32) -> Result<ibv_gid_entry> {
-    gid_entry(context, port.into(), index)
-        .or_else(|errno| require(errno == libc::ENODATA, errno).map(|()| Blank::blank()))
+    match gid_entry(context, port.into(), index) {
+        Err(libc::ENODATA) => Ok(Blank::blank()),
+        entry => entry,
+    }
 }
 
 #[unsafe(no_mangle)]
@@ -206,7 +220,7 @@ extern "C" fn ibv_query_gid(
     minus_one(|| deliver(into, unsafe { gid_entry_or_zeros(context, port, index)?.gid.raw }))
 }
 
-/// Private to rdma-core, whose `ibv_devinfo` calls it.
+/// This verb is private to rdma-core, whose `ibv_devinfo` calls it.
 #[unsafe(no_mangle)]
 extern "C" fn ibv_query_gid_type(
     context: *mut ibv_context,
@@ -229,7 +243,7 @@ unsafe extern "C" fn _ibv_query_gid_ex(
     _flags: u32,
     size: usize,
 ) -> c_int {
-    // SAFETY: the caller's struct has that size.
+    // SAFETY: the caller's struct has `size` bytes.
     status(|| unsafe { copy_out(&gid_entry(context, port, index)?, into, size) })
 }
 
@@ -241,13 +255,12 @@ unsafe extern "C" fn _ibv_query_gid_table(
     _flags: u32,
     size: usize,
 ) -> isize {
-    let entries = Vec::from_iter(
-        (0..).map_while(|index| gid_entry(context, port::NUMBER.into(), index).ok()),
-    );
+    let entries: Vec<_> =
+        (0..).map_while(|index| gid_entry(context, port::NUMBER.into(), index).ok()).collect();
     let errno = status(|| {
         require((1..=room).contains(&entries.len()), libc::EINVAL)?;
         for (position, entry) in entries.iter().enumerate() {
-            // SAFETY: the caller has `room` structs of that size.
+            // SAFETY: the caller has `room` structs of `size` bytes each.
             unsafe { copy_out(entry, into.wrapping_byte_add(position * size), size) }?;
         }
         Ok(())
@@ -264,11 +277,15 @@ extern "C" fn ibv_query_pkey(
 ) -> c_int {
     minus_one(|| {
         port_of(context, port.into())?;
-        require(index == 0, libc::EINVAL).and_then(|()| deliver(into, DEFAULT_PKEY))
+        require(index == 0, libc::EINVAL)?;
+        deliver(into, DEFAULT_PKEY)
     })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn ibv_get_pkey_index(context: *mut ibv_context, port: u8, pkey: u16) -> c_int {
-    minus_one(|| port_of(context, port.into()).and(require(pkey == DEFAULT_PKEY, libc::ENOENT)))
+    minus_one(|| {
+        port_of(context, port.into())?;
+        require(pkey == DEFAULT_PKEY, libc::ENOENT)
+    })
 }

@@ -1,5 +1,5 @@
-//! What sim0 lacks. Left to the real library, these calls would follow pointers that only a real
-//! provider sets.
+//! The verbs that sim0 does not support. If the real library handled these calls, it would follow
+//! pointers that only a real provider sets.
 
 use super::{Out, deliver, given, minus_one, status};
 use crate::notice::{lacks, unless_lacking};
@@ -21,7 +21,8 @@ fn as_null(name: &str) -> *mut c_void {
     ptr::null_mut()
 }
 
-/// C callers clear up their own arguments, so these need not declare them.
+/// Defines verbs that always fail. In C the caller removes the arguments from the stack, so the
+/// verbs need not declare them.
 macro_rules! refuse {
     ($refusal:ident -> $result:ty: $($name:ident)*) => {$(
         #[unsafe(no_mangle)]
@@ -38,14 +39,15 @@ refuse!(as_minus_one -> c_int: ibv_dm_export_dmabuf_fd ibv_export_buf_dmabuf_fd)
 refuse!(as_null -> *mut c_void: ibv_reg_dmabuf_mr ibv_reg_mr_ex ibv_alloc_dmah ibv_create_comp_cntr);
 refuse!(as_null -> *mut c_void: ibv_import_device ibv_import_pd ibv_import_mr ibv_import_dm);
 
-/// `verbs.h` would refuse an empty entry by itself, but without a word.
+/// Fills in the unsupported entries of the table. `verbs.h` would refuse an empty entry by itself,
+/// but would print no notice.
 pub fn install(verbs: &mut verbs_context) {
     macro_rules! entries {
         ($refusal:ident -> $result:ty: $($entry:ident = $name:literal),*) => {$({
             extern "C" fn refusal() -> $result {
                 $refusal($name)
             }
-            // SAFETY: it returns what the entry does, and leaves the arguments to its caller.
+            // SAFETY: `refusal` has the entry's return type, and ignores its arguments.
             #[allow(clippy::missing_transmute_annotations)]
             let entry = unsafe { mem::transmute(refusal as extern "C" fn() -> $result) };
             verbs.$entry = entry;
@@ -60,7 +62,7 @@ pub fn install(verbs: &mut verbs_context) {
     entries!(as_status -> c_int: modify_qp_rate_limit = "ibv_modify_qp_rate_limit");
 }
 
-/// An `ibv_ece`: a vendor, its options and a mask. librdmacm asks at each connection.
+/// An `ibv_ece`: a vendor, its options and a mask. librdmacm queries it for each connection.
 type Enhancements = [u32; 3];
 
 #[unsafe(no_mangle)]

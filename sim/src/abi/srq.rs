@@ -32,20 +32,25 @@ fn create(
     init: &ibv_srq_init_attr,
     xrc: Option<(Handle<Xrcd>, Handle<Cq>)>,
 ) -> Result<Handle<Srq>> {
-    let (device, ibv_srq_attr { max_wr, max_sge, .. }) = (pd.device.clone(), init.attr);
+    let device = pd.device.clone();
+    let ibv_srq_attr { max_wr, max_sge, .. } = init.attr;
     let Behaviour { queue_depth, sges, .. } = device.settings.adapter;
     device.require(Feature::SharedReceives)?;
     require((1..=queue_depth).contains(&max_wr) && max_sge <= sges, libc::EINVAL)?;
-    let (context, srq_context) = (pd.context, init.srq_context);
     Handle::create(|subject| {
         let mut nic = pd.device.lock();
         require(nic.receive_queues.len() < MAX_OBJECTS, libc::ENOMEM)?;
         let queue = ReceiveQueue::new(subject, pd.domain, max_wr, max_sge);
         let (index, number) =
             nic.create_srq(queue, xrc.map(|(xrcd, cq)| (xrcd.domain, cq.index)))?;
-        let (_pd, _xrc) = (pd.used(), xrc.map(|(xrcd, cq)| (xrcd.used(), cq.used())));
-        let verbs = ibv_srq { context, srq_context, pd: pd.raw(), ..Blank::blank() };
-        Ok((verbs, Srq { device, index, number, _pd, _xrc }))
+        let verbs = ibv_srq {
+            context: pd.context,
+            srq_context: init.srq_context,
+            pd: pd.raw(),
+            ..Blank::blank()
+        };
+        let _xrc = xrc.map(|(xrcd, cq)| (xrcd.used(), cq.used()));
+        Ok((verbs, Srq { device, index, number, _pd: pd.used(), _xrc }))
     })
 }
 
@@ -59,31 +64,25 @@ pub unsafe extern "C" fn create_srq_ex(
     init: *mut ibv_srq_init_attr_ex,
 ) -> *mut ibv_srq {
     object(|| {
-        // SAFETY: `verbs.h` has read it. Every version reaches as far as the CQ, and starts as the
-        // basic one.
-        let (basic, mask, kind, pd, xrcd, cq) = unsafe {
-            (
-                &*init.cast(),
-                (*init).comp_mask,
-                (*init).srq_type,
-                (*init).pd,
-                (*init).xrcd,
-                (*init).cq,
-            )
-        };
-        let typed = mask & Given::IBV_SRQ_INIT_ATTR_TYPE.0 != 0;
-        notice::unless_lacking(typed && kind == ibv_srq_type::IBV_SRQT_TM, "tag matching")?;
-        let needed = Given::IBV_SRQ_INIT_ATTR_PD
-            | Given::IBV_SRQ_INIT_ATTR_XRCD
-            | Given::IBV_SRQ_INIT_ATTR_CQ;
-        require(
-            typed && kind == ibv_srq_type::IBV_SRQT_XRC && mask & needed.0 == needed.0,
-            libc::EINVAL,
-        )?;
-        let (pd, xrcd, cq) =
-            (Handle::<Pd>::find(pd)?, Handle::<Xrcd>::find(xrcd)?, Handle::<Cq>::find(cq)?);
-        pd.device.require_own(&xrcd.device).and(pd.device.require_own(&cq.device))?;
-        create(pd, basic, Some((xrcd, cq)))
+        // SAFETY: `verbs.h` has read the struct. Every version of it reaches as far as `cq`, and
+        // starts with the basic attributes.
+        unsafe {
+            let mask = (*init).comp_mask;
+            let kind = (*init).srq_type;
+            let typed = mask & Given::IBV_SRQ_INIT_ATTR_TYPE.0 != 0;
+            notice::unless_lacking(typed && kind == ibv_srq_type::IBV_SRQT_TM, "tag matching")?;
+            let is_xrc = typed && kind == ibv_srq_type::IBV_SRQT_XRC;
+            let needed = Given::IBV_SRQ_INIT_ATTR_PD
+                | Given::IBV_SRQ_INIT_ATTR_XRCD
+                | Given::IBV_SRQ_INIT_ATTR_CQ;
+            require(is_xrc && mask & needed.0 == needed.0, libc::EINVAL)?;
+            let pd = Handle::<Pd>::find((*init).pd)?;
+            let xrcd = Handle::<Xrcd>::find((*init).xrcd)?;
+            let cq = Handle::<Cq>::find((*init).cq)?;
+            pd.device.require_own(&xrcd.device)?;
+            pd.device.require_own(&cq.device)?;
+            create(pd, &*init.cast(), Some((xrcd, cq)))
+        }
     })
 }
 
@@ -91,17 +90,21 @@ pub unsafe extern "C" fn get_srq_num(srq: *mut ibv_srq, into: *mut u32) -> c_int
     status(|| {
         let number = Handle::<Srq>::find(srq)?.number.ok_or(libc::EOPNOTSUPP)?;
         // SAFETY: the pointer is null or writable.
-        given(unsafe { into.as_mut() }).map(|into| *into = number)
+        *given(unsafe { into.as_mut() })? = number;
+        Ok(())
     })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn ibv_modify_srq(srq: *mut ibv_srq, attr: Option<&ibv_srq_attr>, mask: u32) -> c_int {
     status(|| {
-        let (srq, limit) = (Handle::<Srq>::find(srq)?, given(attr)?.srq_limit);
+        let srq = Handle::<Srq>::find(srq)?;
+        let limit = given(attr)?.srq_limit;
         notice::unless_lacking(mask != ibv_srq_attr_mask::IBV_SRQ_LIMIT.0, "resizing an SRQ")?;
         let queue = &mut srq.device.lock().receive_queues[srq.index];
-        require(limit <= queue.depth, libc::EINVAL).map(|()| queue.limit = limit)
+        require(limit <= queue.depth, libc::EINVAL)?;
+        queue.limit = limit;
+        Ok(())
     })
 }
 

@@ -43,7 +43,8 @@ pub extern "C" fn dealloc_mw(mw: *mut ibv_mw) -> c_int {
     })
 }
 
-/// Each type of window has its own way of being bound.
+/// Returns the work that binds a window. Each type of window has its own verb for binding, so the
+/// window must be of type `kind`.
 pub fn binding(
     qp: &Qp,
     mw: *mut ibv_mw,
@@ -51,10 +52,13 @@ pub fn binding(
     key: u32,
     to: &ibv_mw_bind_info,
 ) -> Result<Work> {
-    let (mw, mr) = (Handle::<Mw>::find(mw)?, Handle::<Mr>::optional(to.mr)?);
+    let mw = Handle::<Mw>::find(mw)?;
+    let mr = Handle::<Mr>::optional(to.mr)?;
     require(mw.kind == kind, libc::EINVAL)?;
     qp.device.require_own(&mw.pd.device)?;
-    mr.map_or(Ok(()), |mr| qp.device.require_own(&mr.device))?;
+    if let Some(mr) = mr {
+        qp.device.require_own(&mr.device)?;
+    }
     Ok(Work::Bind(Binding {
         window: mw.first_key,
         key,

@@ -14,14 +14,14 @@ use std::ffi::{c_int, c_void};
 use std::mem::offset_of;
 use std::{ptr, slice};
 
-/// Older headers end before it.
+/// The offset of `wr_atomic_write`, which older headers lack.
 pub const ATOMIC_WRITE_ENTRY: usize = offset_of!(ibv_qp_ex, wr_abort) + size_of::<usize>();
 
 pub fn install(verbs: &mut ibv_qp_ex) {
-    // The header may declare operations that we have never heard of. All of them are refused.
+    // The header may declare operations that we do not know, so entries start as refusals.
     let first = offset_of!(ibv_qp_ex, wr_atomic_cmp_swp);
     let count = (size_of::<ibv_qp_ex>() - first) / size_of::<usize>();
-    // SAFETY: from there on the struct is function pointers, and each takes the QP first.
+    // SAFETY: from `first` on, the struct holds only function pointers that take the QP first.
     let operations =
         unsafe { slice::from_raw_parts_mut(ptr::from_mut(verbs).byte_add(first).cast(), count) };
     operations.fill(wr_refused as *const ());
@@ -38,7 +38,9 @@ pub fn install(verbs: &mut ibv_qp_ex) {
 }
 
 fn post(batch: &Batch, qp: &Qp) -> Result<()> {
-    batch.error.map_or(Ok(()), Err)?;
+    if let Some(errno) = batch.error {
+        return Err(errno);
+    }
     for draft in &batch.drafts {
         qp.check(&draft.request, draft.inline.is_some())?;
     }
@@ -61,19 +63,20 @@ fn post(batch: &Batch, qp: &Qp) -> Result<()> {
     Ok(())
 }
 
-/// The QP whose own entry `verbs.h` has called. Nothing else calls the functions below.
+/// The QP through whose table `verbs.h` called us. Nothing else calls the `wr_*` functions.
 type Extended = *mut ibv_qp_ex;
 
 fn owner(qp: Extended) -> Result<Handle<Qp>> {
-    // SAFETY: `verbs.h` came here through it.
+    // SAFETY: `verbs.h` called us through this QP.
     unsafe { Handle::recognise(qp) }
 }
 
 /// Applies `edit` to a QP's batch, which remembers the first failure for `ibv_wr_complete`.
 fn edit(qp: Extended, edit: impl FnOnce(&mut Batch, Handle<Qp>) -> Result<()>) {
     let Ok(qp) = owner(qp) else { return };
-    if let Ok(mut batch) = qp.builder.batch() {
-        batch.error = batch.error.or_else(|| edit(&mut batch, qp).err());
+    let Ok(mut batch) = qp.builder.batch() else { return };
+    if batch.error.is_none() {
+        batch.error = edit(&mut batch, qp).err();
     }
 }
 
@@ -103,7 +106,7 @@ extern "C" fn wr_complete(qp: Extended) -> c_int {
 }
 
 extern "C" fn wr_refused(qp: Extended) {
-    edit(qp, |_, _| Err(notice::lacks("that operation of ibv_wr_*")))
+    edit(qp, |_, _| Err(notice::lacks("an ibv_wr_* operation that the program called")))
 }
 
 fn add_draft(batch: &mut Batch, qp: Handle<Qp>, work: Work, tag: Tag) -> Result<()> {
@@ -158,7 +161,8 @@ extern "C" fn wr_atomic_write(qp: Extended, key: u32, address: u64, word: Option
     edit(qp, |batch, qp| {
         add_draft(batch, qp, aimed(Opcode::AtomicWrite, key, address, [0; 2]), Tag::None)?;
         batch.draft()?.inline = Some(batch.bytes.len()..batch.bytes.len() + 8);
-        given(word).map(|word| batch.bytes.extend(word))
+        batch.bytes.extend(given(word)?);
+        Ok(())
     })
 }
 
@@ -173,27 +177,26 @@ unsafe extern "C" fn wr_bind_mw(
     to: *const ibv_mw_bind_info,
 ) {
     edit(qp, |batch, qp| {
-        // SAFETY: the range is null or valid.
+        // SAFETY: the bind info is null or valid.
         let to = given(unsafe { to.as_ref() })?;
-        add_draft(
-            batch,
-            qp,
-            window::binding(&qp, mw, ibv_mw_type::IBV_MW_TYPE_2, key, to)?,
-            Tag::None,
-        )
+        let work = window::binding(&qp, mw, ibv_mw_type::IBV_MW_TYPE_2, key, to)?;
+        add_draft(batch, qp, work, Tag::None)
     })
 }
 
 unsafe extern "C" fn wr_set_ud_addr(qp: Extended, ah: *mut ibv_ah, qp_number: u32, qkey: u32) {
     edit(qp, |batch, _| {
-        // SAFETY: the program gives an address handle.
+        // SAFETY: the program passes an address handle.
         batch.draft()?.request.recipient = Some(unsafe { recipient(ah, qp_number, qkey) }?);
         Ok(())
     })
 }
 
 extern "C" fn wr_set_xrc_srqn(qp: Extended, number: u32) {
-    edit(qp, |batch, _| batch.draft().map(|draft| draft.request.srq = number))
+    edit(qp, |batch, _| {
+        batch.draft()?.request.srq = number;
+        Ok(())
+    })
 }
 
 fn set_entries(batch: &mut Batch, qp: &Qp, entries: &[ibv_sge]) -> Result<()> {
@@ -208,12 +211,12 @@ extern "C" fn wr_set_sge(qp: Extended, lkey: u32, addr: u64, length: u32) {
 }
 
 unsafe extern "C" fn wr_set_sge_list(qp: Extended, count: usize, entries: *const ibv_sge) {
-    // SAFETY: the list has that many entries.
+    // SAFETY: the list has `count` entries.
     edit(qp, |batch, qp| set_entries(batch, &qp, unsafe { list(entries, count as isize) }?))
 }
 
 unsafe extern "C" fn wr_set_inline_data(qp: Extended, addr: *mut c_void, length: usize) {
-    // SAFETY: this is a list of one.
+    // SAFETY: the list has one buffer, which the caller has described.
     unsafe { wr_set_inline_data_list(qp, 1, &ibv_data_buf { addr, length }) }
 }
 
@@ -225,7 +228,7 @@ unsafe extern "C" fn wr_set_inline_data_list(
     edit(qp, |batch, qp| {
         let start = batch.bytes.len();
         let limit = start + qp.caps.max_inline_data as usize;
-        // SAFETY: the list has that many pieces, and each has its bytes.
+        // SAFETY: the list has `count` buffers, and each is as long as it says.
         unsafe {
             for piece in list(pieces, count as isize)? {
                 append(&mut batch.bytes, piece.addr.cast(), piece.length, limit)?;

@@ -27,8 +27,9 @@ pub unsafe extern "C" fn open_xrcd(
 ) -> *mut ibv_xrcd {
     static NAMELESS: AtomicU64 = AtomicU64::new(0);
     object(|| {
+        let device = device_of(context)?;
         // SAFETY: the attributes are null or valid.
-        let (device, attr) = (device_of(context)?, given(unsafe { attr.as_ref() })?);
+        let attr = given(unsafe { attr.as_ref() })?;
         let complete =
             attr.comp_mask == (Given::IBV_XRCD_INIT_ATTR_FD | Given::IBV_XRCD_INIT_ATTR_OFLAGS).0;
         require(complete && (attr.fd != -1 || attr.oflags & libc::O_CREAT != 0), libc::EINVAL)?;

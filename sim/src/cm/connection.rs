@@ -1,5 +1,5 @@
-//! Making and ending connections, as InfiniBand's CM does. Each line has a thread that listens to
-//! it.
+//! Making and ending connections, as InfiniBand's CM does. Each connection has a thread that
+//! receives the peer's messages.
 
 use super::id::{Id, State, Terms};
 use super::layout::*;
@@ -14,10 +14,10 @@ const REQUEST: u32 = 0;
 const REPLY: u32 = 1;
 const READY: u32 = 2;
 const REJECT: u32 = 3;
-/// In place of the silence of a port that is cut off.
+/// This message stands in for the timeout that a port which is cut off would cause.
 const OUT_OF_REACH: u32 = 4;
 
-/// Reasons for a rejection, and what they become for datagrams.
+// These are the reasons for a rejection, and then their equivalents for datagrams.
 const TIMED_OUT: i32 = 4;
 const NO_SERVICE: i32 = 8;
 const BY_CONSUMER: i32 = 28;
@@ -33,12 +33,12 @@ fn out_of_reach(errno: i32) -> Message {
 }
 
 impl Id {
-    /// What becomes of a message on this port's cable.
+    /// Returns the message, or an "unreachable" in its place if this port is cut off.
     fn across_cable(&self, message: Message) -> Result<Message> {
         Ok(if self.own()?.is_cut_off() { out_of_reach(libc::ETIMEDOUT) } else { message })
     }
 
-    /// A message brings this much private data, whatever was given.
+    /// Returns how much private data a message of this kind carries, however much the program gave.
     fn room(&self, kind: u32) -> u8 {
         match (kind, self.is_datagram()) {
             (REQUEST, false) => 56,
@@ -53,27 +53,26 @@ impl Id {
         let own = self.own()?;
         require(conversation.private_length <= self.room(kind), libc::EINVAL)?;
         conversation.private[conversation.private_length.into()..].fill(0);
-        let [source, destination] = [self.source, self.destination].map(Address::of);
-        let (lid, rail) = (own.port.lid(), own.cable().rail);
         Ok(Message {
             kind,
             status,
             psn: self.psn,
             conversation,
-            source,
-            destination,
-            lid,
-            rail,
+            source: Address::of(self.source),
+            destination: Address::of(self.destination),
+            lid: own.port.lid(),
+            rail: own.cable().rail,
             mtu: self.mtu,
         })
     }
 
     fn say(&self, kind: u32, status: i32, conversation: Conversation) -> Result<()> {
         let message = self.across_cable(self.message(kind, status, conversation)?)?;
-        self.line.as_ref().map(|line| line.say(&message)).ok_or(libc::EINVAL)
+        self.line.as_ref().ok_or(libc::EINVAL)?.say(&message);
+        Ok(())
     }
 
-    /// Takes on what the peer says of its QP.
+    /// Records what the peer's message says about its QP.
     fn agree(&mut self, Message { conversation: theirs, psn, .. }: &Message, retries: u8) {
         self.terms = Some(Terms {
             peer_qp: theirs.qp_number,
@@ -86,8 +85,9 @@ impl Id {
     }
 
     fn event(&self, kind: u32, status: i32, message: &Message) -> Result<Event> {
-        let (event, theirs, private_length) =
-            (Event::new(kind, status), message.conversation, self.room(message.kind));
+        let event = Event::new(kind, status);
+        let theirs = message.conversation;
+        let private_length = self.room(message.kind);
         Ok(if self.is_datagram() {
             event.with(&Datagrams {
                 private: theirs.private,
@@ -95,27 +95,30 @@ impl Id {
                 ..self.datagrams(theirs.qp_number, theirs.qkey)?
             })
         } else {
-            let (responder_resources, initiator_depth) =
-                (theirs.initiator_depth, theirs.responder_resources);
             event.with(&Conversation {
                 private_length,
-                responder_resources,
-                initiator_depth,
+                responder_resources: theirs.initiator_depth,
+                initiator_depth: theirs.responder_resources,
                 ..theirs
             })
         })
     }
 
-    /// What comes of a message from the peer, or with `None` of its going.
-    fn hear(&mut self, message: Option<Message>) -> Result<(State, Option<Event>)> {
+    /// Returns the next state, and the event that a message from the peer causes. `None` means that
+    /// the peer has gone.
+    fn on_message(&mut self, message: Option<Message>) -> Result<(State, Option<Event>)> {
         use State::*;
-        let gone = Message { kind: REJECT, status: BY_CONSUMER, ..Plain::zeros() };
-        let said = message.map_or(Ok(gone), |message| self.across_cable(message))?;
+        let said = match message {
+            Some(message) => self.across_cable(message)?,
+            None => Message { kind: REJECT, status: BY_CONSUMER, ..Plain::zeros() },
+        };
         let ends = |kind, status| (Ended, Some(Event::new(kind, status)));
         Ok(match (self.state, said.kind) {
             (Calling | Answering, OUT_OF_REACH) => {
-                // The peer would wait in vain too.
-                self.line.iter().for_each(|line| line.say(&said));
+                // The peer would time out too, so pass the message on.
+                if let Some(line) = &self.line {
+                    line.say(&said);
+                }
                 ends(RDMA_CM_EVENT_UNREACHABLE, said.status)
             }
             (Calling, REJECT) if self.is_datagram() => {
@@ -143,11 +146,11 @@ impl Id {
     }
 }
 
-/// Follows a line to its end, or to its id's.
+/// Handles the peer's messages until the socket closes or the id is destroyed.
 fn follow(handle: u32, line: &Line) -> Result<()> {
     loop {
         let message = line.hear();
-        MANAGER.lock().hear(handle, message)?;
+        MANAGER.lock().on_message(handle, message)?;
         message.ok_or(libc::EPIPE)?;
     }
 }
@@ -155,7 +158,7 @@ fn follow(handle: u32, line: &Line) -> Result<()> {
 fn call(handle: u32, name: Name, request: &Message) -> Result<()> {
     let line = Line::dial(name).inspect_err(|&errno| {
         let outcome = if errno == libc::ECONNREFUSED { no_service() } else { out_of_reach(errno) };
-        let _ = MANAGER.lock().hear(handle, Some(outcome));
+        let _ = MANAGER.lock().on_message(handle, Some(outcome));
     })?;
     MANAGER.lock().id(handle)?.line = Some(line.clone());
     line.say(request);
@@ -172,11 +175,14 @@ fn answer(listener: u32, line: &Line) -> Result<()> {
 }
 
 impl Manager {
-    fn hear(&mut self, handle: u32, message: Option<Message>) -> Result<()> {
+    fn on_message(&mut self, handle: u32, message: Option<Message>) -> Result<()> {
         let id = self.id(handle)?;
-        let event;
-        (id.state, event) = id.hear(message)?;
-        event.map_or(Ok(()), |event| self.raise(handle, event))
+        let (state, event) = id.on_message(message)?;
+        id.state = state;
+        if let Some(event) = event {
+            self.raise(handle, event)?;
+        }
+        Ok(())
     }
 
     pub(super) fn listen(&mut self, handle: u32) -> Result<()> {
@@ -186,34 +192,38 @@ impl Manager {
             State::Idle => id.bind(([0; 4], 0).into())?,
             _ => id.expect(State::Bound)?,
         }
-        let mut claim =
-            id.claim.take().map_or_else(|| id.claim(id.source.ok_or(libc::EINVAL)?), Ok)?;
+        let mut claim = match id.claim.take() {
+            Some(claim) => claim,
+            None => id.claim(id.source.ok_or(libc::EINVAL)?)?,
+        };
         claim.listen(move |line| _ = answer(handle, &line))?;
-        (id.claim, id.state) = (Some(claim), State::Listening);
+        id.claim = Some(claim);
+        id.state = State::Listening;
         Ok(())
     }
 
-    /// Makes the id of a request, and returns its handle.
+    /// Creates the id for a connection request, and returns its handle.
     fn admit(&mut self, listener: u32, request: &Message, line: &Line) -> Result<u32> {
         let parent = self.id(listener)?;
-        let (called, caller) = (request.destination.needed()?, request.source.needed()?);
-        require(
-            !(parent.ipv6_only
-                && called.is_ipv4()
-                && parent.source.is_some_and(|own| own.is_ipv6())),
-            libc::ENOENT,
-        )?;
+        let called = request.destination.needed()?;
+        let caller = request.source.needed()?;
+        let refuses_ipv4 = parent.ipv6_only && parent.source.is_some_and(|own| own.is_ipv6());
+        require(!(refuses_ipv4 && called.is_ipv4()), libc::ENOENT)?;
         let own = port_at(called).and_then(|port| own_port_towards(port).ok());
         let own = own
             .filter(|own| !own.is_cut_off() && own.cable().rail == request.rail)
             .ok_or(libc::ETIMEDOUT)?;
 
         let mut id = Id::new(parent.channel, 0, parent.port_space, parent.qp_type as u8)?;
-        (id.source, id.destination, id.line) = (Some(called), Some(caller), Some(line.clone()));
-        (id.traffic_class, id.timeout, id.mtu) =
-            (parent.traffic_class, parent.timeout, request.mtu.clamp(1, own.mtu_code()));
-        (id.own, id.peer, id.state) =
-            (Some(own), Some(PortId::with_lid(request.lid).ok_or(libc::EPROTO)?), State::Called);
+        id.source = Some(called);
+        id.destination = Some(caller);
+        id.line = Some(line.clone());
+        id.traffic_class = parent.traffic_class;
+        id.timeout = parent.timeout;
+        id.mtu = request.mtu.clamp(1, own.mtu_code());
+        id.peer = Some(PortId::with_lid(request.lid).ok_or(libc::EPROTO)?);
+        id.own = Some(own);
+        id.state = State::Called;
         id.agree(request, request.conversation.retries);
         let event =
             Event { uid: parent.uid, ..id.event(RDMA_CM_EVENT_CONNECT_REQUEST, 0, request)? };
@@ -234,7 +244,7 @@ impl Manager {
         let name = Name::new(id.own()?, peer.host, id.port_space, called.ip(), called.port());
         if id.own()?.is_cut_off() {
             id.state = State::Calling;
-            return self.hear(handle, Some(out_of_reach(libc::ETIMEDOUT)));
+            return self.on_message(handle, Some(out_of_reach(libc::ETIMEDOUT)));
         }
         line::spawn(move || _ = call(handle, name, &request))?;
         let terms = Terms {
@@ -242,11 +252,12 @@ impl Manager {
             reads_answered: conversation.responder_resources,
             ..Terms::default()
         };
-        (id.state, id.terms) = (State::Calling, Some(terms));
+        id.state = State::Calling;
+        id.terms = Some(terms);
         Ok(())
     }
 
-    /// For the caller, this confirms the reply.
+    /// Accepts a request. On the active side, the same command confirms the peer's reply.
     pub(super) fn accept(
         &mut self,
         Accept { uid, conversation, id: handle, .. }: Accept,
@@ -254,19 +265,21 @@ impl Manager {
         let id = self.id(handle)?;
         match (id.state, conversation.valid != 0) {
             (State::Answered, false) => {
-                id.say(READY, 0, conversation).map(|()| id.state = State::Connected)
+                id.say(READY, 0, conversation)?;
+                id.state = State::Connected;
+                Ok(())
             }
             (State::Called | State::Abandoned, true) => {
                 id.say(REPLY, 0, conversation)?;
                 if let Some(terms) = &mut id.terms {
-                    (terms.reads_answered, terms.reads_begun) =
-                        (conversation.responder_resources, conversation.initiator_depth);
+                    terms.reads_answered = conversation.responder_resources;
+                    terms.reads_begun = conversation.initiator_depth;
                 }
                 let gone = id.state == State::Abandoned;
-                (id.uid, id.state) =
-                    (uid, if id.is_datagram() { State::Ended } else { State::Answering });
+                id.uid = uid;
+                id.state = if id.is_datagram() { State::Ended } else { State::Answering };
                 let timed_out = Message { kind: REJECT, status: TIMED_OUT, ..Plain::zeros() };
-                if gone { self.hear(handle, Some(timed_out)) } else { Ok(()) }
+                if gone { self.on_message(handle, Some(timed_out)) } else { Ok(()) }
             }
             _ => Err(libc::EINVAL),
         }
@@ -282,11 +295,13 @@ impl Manager {
             libc::EINVAL,
         )?;
         let reason = if reason == 0 { BY_CONSUMER } else { reason.into() };
-        id.say(REJECT, reason, Conversation { private, private_length, ..Plain::zeros() })
-            .map(|()| id.state = State::Ended)
+        id.say(REJECT, reason, Conversation { private, private_length, ..Plain::zeros() })?;
+        id.state = State::Ended;
+        Ok(())
     }
 
-    /// The peer hears of it by the line's end, as it would of this process's death.
+    /// Disconnects by closing the socket, which is also how the peer would learn of this process's
+    /// death.
     pub(super) fn disconnect(&mut self, handle: u32) -> Result<()> {
         let id = self.id(handle)?;
         let line = id.line.as_ref().ok_or(libc::EINVAL)?;

@@ -25,18 +25,17 @@ pub enum State {
     Listening,
     Resolved,
     Routed,
-    /// The caller's two before it is connected, and then the answerer's.
     Calling,
     Answered,
     Called,
     Answering,
     Connected,
-    /// The caller has gone, and there is no one to tell until the program accepts.
+    /// The requester has gone. The program learns of that only when it accepts.
     Abandoned,
     Ended,
 }
 
-/// What the two ends have agreed, from this one's side.
+/// The parameters that the two ends have agreed, as this end sees them.
 #[derive(Clone, Copy, Default)]
 pub struct Terms {
     pub peer_qp: u32,
@@ -49,7 +48,7 @@ pub struct Terms {
 
 pub struct Id {
     pub channel: RawFd,
-    /// librdmacm's name for it. A request has none until it is accepted.
+    /// librdmacm's identifier for the id. The id of a request has none until it is accepted.
     pub uid: u64,
     pub reported: u32,
     pub state: State,
@@ -72,7 +71,9 @@ pub struct Id {
 
 impl Drop for Id {
     fn drop(&mut self) {
-        self.line.iter().for_each(Line::hang_up);
+        if let Some(line) = &self.line {
+            line.hang_up();
+        }
     }
 }
 
@@ -123,7 +124,7 @@ impl Id {
         require(self.state == state, libc::EINVAL)
     }
 
-    /// A value is a byte or an int.
+    /// Sets one of the `RDMA_OPTION_ID_*` options. Its value is a byte or an int.
     pub fn set_option(&mut self, name: u32, value: [u8; 4]) -> Result<()> {
         match name {
             0 => self.traffic_class = value[0],
@@ -135,7 +136,8 @@ impl Id {
         Ok(())
     }
 
-    /// Fails if that would hide another listener, or be hidden by one.
+    /// Reserves an address. Fails if a listener there would hide another listener, or be hidden by
+    /// one.
     pub fn claim(&self, address: SocketAddr) -> Result<Claim> {
         let ports = settings::ports()?;
         let name = Name::new(
@@ -153,43 +155,47 @@ impl Id {
             IpAddr::V4(_) => vec![Ipv4Addr::UNSPECIFIED.into()],
             IpAddr::V6(_) => vec![Ipv6Addr::UNSPECIFIED.into()],
         };
-        rivals.into_iter().try_for_each(|ip| Claim::new(name.at(ip)).map(drop))?;
+        for ip in rivals {
+            Claim::new(name.at(ip))?;
+        }
         Claim::new(name)
+    }
+
+    /// Reserves a free ephemeral port, and writes it into `address`.
+    fn claim_any_port(&self, address: &mut SocketAddr) -> Result<Claim> {
+        let mut rng = random();
+        for _ in 0..100 {
+            address.set_port(rng.u16(32768..61000));
+            match self.claim(*address) {
+                Err(libc::EADDRINUSE) => {}
+                result => return result,
+            }
+        }
+        Err(libc::EADDRNOTAVAIL)
     }
 
     pub fn bind(&mut self, mut address: SocketAddr) -> Result<()> {
         self.expect(State::Idle)?;
-        let own = match address.ip().is_unspecified() {
-            true => None,
-            false => {
-                let port = port_at(address).ok_or(libc::ENODEV)?;
-                Some(
-                    own_port_towards(port)
-                        .ok()
-                        .filter(|own| own.port == port)
-                        .ok_or(libc::ENODEV)?,
-                )
-            }
+        let own = if address.ip().is_unspecified() {
+            None
+        } else {
+            let port = port_at(address).ok_or(libc::ENODEV)?;
+            let own = own_port_towards(port).or(Err(libc::ENODEV))?;
+            require(own.port == port, libc::ENODEV)?;
+            Some(own)
         };
         if address.port() == 0 {
-            let mut rng = random();
-            let mut tries = (0..100).map(|_| {
-                address.set_port(rng.u16(32768..61000));
-                self.claim(address)
-            });
-            self.claim = Some(
-                tries
-                    .find(|one| !matches!(one, Err(libc::EADDRINUSE)))
-                    .unwrap_or(Err(libc::EADDRNOTAVAIL))?,
-            );
+            self.claim = Some(self.claim_any_port(&mut address)?);
         } else if !self.reuses_address {
             self.claim = Some(self.claim(address)?);
         }
-        (self.own, self.source, self.state) = (own, Some(address), State::Bound);
+        self.own = own;
+        self.source = Some(address);
+        self.state = State::Bound;
         Ok(())
     }
 
-    /// Returns the event that tells how it went.
+    /// Resolves the destination, and returns the event that reports the result.
     pub fn resolve(
         &mut self,
         source: Option<SocketAddr>,
@@ -208,7 +214,8 @@ impl Id {
     }
 
     fn find_way(&mut self, mut destination: SocketAddr) -> Result<()> {
-        let (ip, bound) = (destination.ip().to_canonical(), self.own.as_ref().map(|own| own.port));
+        let ip = destination.ip().to_canonical();
+        let bound = self.own.as_ref().map(|own| own.port);
         let first = bound.unwrap_or(settings::ports()?[0]);
         let peer = if ip.is_multicast() || ip.is_unspecified() {
             Some(first)
@@ -235,20 +242,29 @@ impl Id {
                 destination.ip()
             });
         }
-        (self.mtu, self.peer, self.destination) = (own.mtu_code(), Some(peer), Some(destination));
-        (self.own, self.state) = (Some(own), State::Resolved);
+        self.mtu = own.mtu_code();
+        self.peer = Some(peer);
+        self.destination = Some(destination);
+        self.own = Some(own);
+        self.state = State::Resolved;
         Ok(())
     }
 
     pub fn resolve_route(&mut self) -> Result<()> {
-        self.expect(State::Resolved).map(|()| self.state = State::Routed)
+        self.expect(State::Resolved)?;
+        self.state = State::Routed;
+        Ok(())
     }
 
     pub fn route(&self) -> RouteAnswer {
-        let [source, destination] = [self.source, self.destination].map(Address::of);
-        let mut answer = RouteAnswer { source, destination, ..Plain::zeros() };
+        let mut answer = RouteAnswer {
+            source: Address::of(self.source),
+            destination: Address::of(self.destination),
+            ..Plain::zeros()
+        };
         if let Some(own) = &self.own {
-            (answer.guid, answer.port) = (own.port.guid().to_be(), port::NUMBER);
+            answer.guid = own.port.guid().to_be();
+            answer.port = port::NUMBER;
             answer.paths[0] = own.path_record(self.peer, self.mtu, self.traffic_class);
             answer.path_count = (self.peer.is_some() && self.state != State::Resolved).into();
         }
@@ -256,7 +272,8 @@ impl Id {
     }
 
     pub fn qp_attr(&self, state: u32) -> Result<QpAttr> {
-        let (own, terms) = (self.own()?, self.terms.unwrap_or_default());
+        let own = self.own()?;
+        let terms = self.terms.unwrap_or_default();
         let reliable = |mask: Mask| if self.qp_type == IBV_QPT_UC { Mask(0) } else { mask };
         let placement = Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT;
         let mask = match state {
@@ -289,7 +306,7 @@ impl Id {
             rq_psn: terms.peer_psn,
             sq_psn: self.psn,
             peer_qp: terms.peer_qp,
-            access: self.terms.map_or(0, |_| rights),
+            access: if self.terms.is_some() { rights } else { 0 },
             ah: self.peer.map_or(Plain::zeros(), |peer| own.towards(peer, self.traffic_class)),
             reads_begun: terms.reads_begun,
             reads_answered: terms.reads_answered,
@@ -301,7 +318,7 @@ impl Id {
         })
     }
 
-    /// How to send to the peer's QP.
+    /// Returns the parameters for sending datagrams to the peer's QP.
     pub fn datagrams(&self, qp_number: u32, qkey: u32) -> Result<Datagrams> {
         let ah = self.own()?.towards(self.peer.ok_or(libc::EINVAL)?, self.traffic_class);
         Ok(Datagrams { qp_number, qkey: if qkey == 0 { QKEY } else { qkey }, ah, ..Plain::zeros() })

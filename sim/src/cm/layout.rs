@@ -3,12 +3,15 @@
 use crate::Result;
 use std::net::{IpAddr, SocketAddr, SocketAddrV6};
 
+/// A struct that can be converted to and from bytes.
+///
 /// # Safety
-/// It has only integers, and no padding.
+/// The type has only integers, and no padding.
 pub unsafe trait Plain: Copy {
-    /// Older callers' structs are shorter. What `bytes` lack is zeros.
+    /// Reads a value, and fills in zeros if `bytes` is too short. Older callers have shorter
+    /// structs.
     fn read(bytes: &[u8]) -> Self {
-        // SAFETY: any bytes are a value, and no more are copied than either side has.
+        // SAFETY: any bytes are a valid value, and no more are copied than either side has.
         unsafe {
             let mut value: Self = std::mem::zeroed();
             (&raw mut value)
@@ -45,7 +48,7 @@ type Private = [u8; 256];
 
 plain! {
     Head { command: u32, bytes_in: u16, bytes_out: u16 }
-    /// A `sockaddr_in6`, or a `sockaddr_in` and more.
+    /// A `sockaddr_in6`, or a `sockaddr_in` with padding.
     Address { family: u16, port: u16, ipv4: [u8; 4], ipv6: [u8; 16], scope: u32 }
     Conversation {
         qp_number: u32, qkey: u32, private: Private, private_length: u8, srq: u8,
@@ -58,11 +61,12 @@ plain! {
     Datagrams { qp_number: u32, qkey: u32, ah: AhAttr, private: Private, private_length: u8, reserved: [u8; 7] }
 
     CreateId { uid: u64, response: u64, port_space: u16, qp_type: u8, reserved: [u8; 5] }
-    /// Also for destroying, querying, migrating and leaving, each with its own `argument`.
+    /// The layout of the commands that destroy, query, migrate and leave. Each has its own meaning
+    /// for `argument`.
     Question { response: u64, id: u32, argument: u32 }
     Bind { response: u64, address: Address, id: u32 }
     Resolve { source: Address, destination: Address, id: u32 }
-    /// For resolving a route, listening, notifying and disconnecting.
+    /// The layout of the commands that resolve a route, listen, notify and disconnect.
     Order { id: u32 }
     Connect { conversation: Conversation, id: u32 }
     Accept { uid: u64, conversation: Conversation, id: u32, reserved: u32 }
@@ -85,7 +89,7 @@ plain! {
         reads_answered: u8, rnr_timer: u8, port: u8, timeout: u8, retries: u8, rnr_retries: u8, rest: [u8; 7]
     }
 
-    /// Not the kernel's: what two ends say to each other.
+    /// A message between the two ends of a connection. This struct is ours, not the kernel's.
     Message {
         kind: u32, status: i32, psn: u32, conversation: Conversation, source: Address, destination: Address,
         lid: u16, rail: u8, mtu: u8
@@ -93,7 +97,7 @@ plain! {
 }
 
 impl Address {
-    /// `None` if it has no family.
+    /// Returns the address, or `None` if its family is `AF_UNSPEC`.
     pub fn get(self) -> Result<Option<SocketAddr>> {
         let port = u16::from_be(self.port);
         match self.family.into() {

@@ -15,14 +15,15 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-/// Programs tell their peer a port and only then listen on it, which a real fabric's delay hides.
+/// How often to try to connect. Some programs tell their peer a port before they listen on it, and
+/// a real fabric's delay hides that race.
 const DIALS: u32 = 100;
 const BETWEEN_DIALS: Duration = Duration::from_millis(5);
 
-/// What a listener can be found under.
+/// The name under which a listener can be found.
 #[derive(Clone, Copy)]
 pub struct Name {
-    /// The fabric, its link, a host and a port space.
+    /// A hash of the fabric, its link type, a host and a port space.
     scope: u64,
     pub ip: IpAddr,
     port: u16,
@@ -45,7 +46,7 @@ impl Name {
         SockAddr::unix(format!("\0pingpong-sim{LAYOUT_VERSION}-{user}/{scope:x}/{ip}/{port}"))
     }
 
-    /// With the wildcards that cover it, the nearest first.
+    /// Returns this name and then the wildcard names that cover it, the most specific first.
     fn and_wildcards(self) -> impl Iterator<Item = Self> {
         let ipv4 = self.ip.is_ipv4().then_some(Ipv4Addr::UNSPECIFIED.into());
         [Some(self.ip), ipv4, Some(Ipv6Addr::UNSPECIFIED.into())]
@@ -60,7 +61,7 @@ pub fn spawn(work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
         .map_err(errno_of)
 }
 
-/// A real id takes no descriptor, so a program would not know why.
+/// Explains an `EMFILE`. A real id takes no descriptor, so the error would surprise the user.
 fn explain(error: &io::Error) {
     if error.raw_os_error() == Some(libc::EMFILE) {
         notice::once("rdma_cm takes up to two descriptors for each id; raise ulimit -n".into());
@@ -72,36 +73,45 @@ fn socket() -> io::Result<Uninherited<Socket>> {
     socket.map(Uninherited::new).inspect_err(explain)
 }
 
-/// A name that is taken until this is dropped.
-pub struct Claim(Arc<Uninherited<Socket>>, Option<JoinHandle<()>>);
+/// A name that stays reserved until this value is dropped.
+pub struct Claim {
+    socket: Arc<Uninherited<Socket>>,
+    listener: Option<JoinHandle<()>>,
+}
 
 impl Claim {
     pub fn new(name: Name) -> Result<Self> {
-        let bound = socket().and_then(|socket| socket.bind(&name.address()?).map(|()| socket));
-        Ok(Self(Arc::new(bound.map_err(errno_of)?), None))
+        let socket = socket().map_err(errno_of)?;
+        socket.bind(&name.address().map_err(errno_of)?).map_err(errno_of)?;
+        Ok(Self { socket: Arc::new(socket), listener: None })
     }
 
-    /// Each caller gets a thread of its own.
+    /// Starts listening. Each incoming connection runs `answer` on a thread of its own.
     pub fn listen(&mut self, answer: impl Fn(Line) + Copy + Send + 'static) -> Result<()> {
-        self.0.listen(libc::SOMAXCONN).map_err(errno_of)?;
-        let socket = self.0.clone();
+        self.socket.listen(libc::SOMAXCONN).map_err(errno_of)?;
+        let socket = self.socket.clone();
         let accept = move || loop {
             match socket.accept().inspect_err(explain) {
-                Ok((caller, _)) => drop(
-                    Line::new(Uninherited::new(caller)).map(|line| spawn(move || answer(line))),
-                ),
+                Ok((caller, _)) => {
+                    if let Some(line) = Line::new(Uninherited::new(caller)) {
+                        let _ = spawn(move || answer(line));
+                    }
+                }
                 Err(error) if error.raw_os_error() == Some(libc::EINVAL) => return,
                 Err(_) => thread::sleep(BETWEEN_DIALS),
             }
         };
-        spawn(accept).map(|thread| self.1 = Some(thread))
+        self.listener = Some(spawn(accept)?);
+        Ok(())
     }
 }
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        let _ = self.0.shutdown(Shutdown::Both);
-        self.1.take().map(JoinHandle::join);
+        let _ = self.socket.shutdown(Shutdown::Both);
+        if let Some(listener) = self.listener.take() {
+            let _ = listener.join();
+        }
     }
 }
 
@@ -109,7 +119,8 @@ impl Drop for Claim {
 pub struct Line(Arc<Uninherited<Socket>>);
 
 impl Line {
-    /// Abstract names have no permissions, so each end looks at who the other is.
+    /// Returns `None` if the other end belongs to another user. Abstract names have no permissions,
+    /// so each end must check.
     fn new(socket: Uninherited<Socket>) -> Option<Self> {
         (sys::peer_user(socket.as_raw_fd()) == Ok(sys::user_id())).then(|| Self(Arc::new(socket)))
     }
@@ -128,12 +139,12 @@ impl Line {
         Err(libc::ECONNREFUSED)
     }
 
-    /// If that fails, the line's end tells.
+    /// Sends a message. A failure is ignored, because `hear` will report the closed socket.
     pub fn say(&self, message: &Message) {
         let _ = self.0.send_with_flags(message.bytes(), libc::MSG_NOSIGNAL | libc::MSG_DONTWAIT);
     }
 
-    /// `None` at its end.
+    /// Waits for the next message. Returns `None` once the socket has closed.
     pub fn hear(&self) -> Option<Message> {
         let mut bytes = [0; size_of::<Message>()];
         ((&**self.0).read(&mut bytes).ok()? == bytes.len()).then(|| Message::read(&bytes))

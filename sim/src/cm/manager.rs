@@ -13,14 +13,14 @@ use std::os::fd::RawFd;
 const MAX_IDS: usize = 1 << 16;
 
 pub struct Queued {
-    /// The id that counts it, which for a request is the listener.
+    /// The id against which the event is counted. For a connection request, that is the listener.
     pub owner: u32,
     pub group: Option<u32>,
     pub event: Event,
 }
 
 pub struct Channel {
-    /// The program's descriptor is a copy of this. It can be read once for each event.
+    /// A semaphore that can be read once for each event. The program's descriptor is a copy of it.
     pub count: File,
     pub events: VecDeque<Queued>,
 }
@@ -34,7 +34,9 @@ impl Channel {
     fn withdraw(&mut self, chosen: impl Fn(&Queued) -> bool) -> VecDeque<Queued> {
         let taken: VecDeque<_>;
         (taken, self.events) = self.events.drain(..).partition(chosen);
-        taken.iter().for_each(|_| sys::try_decrement(&self.count));
+        for _ in &taken {
+            sys::try_decrement(&self.count);
+        }
         taken
     }
 }
@@ -45,7 +47,8 @@ struct Joined {
     reported: u32,
 }
 
-/// Handles are never reused, so a thread that outlives its id finds nothing.
+/// The rdma_cm state of a process. Handles are never reused, so a thread that outlives its id finds
+/// nothing.
 #[derive(Default)]
 pub struct Manager {
     pub process: u32,
@@ -74,12 +77,15 @@ impl Manager {
     }
 
     pub fn add(&mut self, id: Id) -> Result<u32> {
-        self.new_handle().inspect(|&handle| drop(self.ids.insert(handle, id)))
+        let handle = self.new_handle()?;
+        self.ids.insert(handle, id);
+        Ok(handle)
     }
 
     pub fn raise(&mut self, id: u32, event: Event) -> Result<()> {
         let event = Event { uid: self.id(id)?.uid, id, ..event };
-        self.channel_of(id).map(|channel| channel.push(Queued { owner: id, group: None, event }))
+        self.channel_of(id)?.push(Queued { owner: id, group: None, event });
+        Ok(())
     }
 
     pub fn take_event(&mut self, fd: RawFd) -> Result<Event> {
@@ -93,12 +99,15 @@ impl Manager {
         Ok(event)
     }
 
-    /// Returns how many of its events were taken, as migrating and leaving do too.
+    /// Destroys an id. Like `migrate` and `leave`, returns how many of its events the program has
+    /// taken.
     pub fn destroy(&mut self, handle: u32) -> Result<u32> {
         let unseen = self.channel_of(handle)?.withdraw(|queued| queued.owner == handle);
         let id = self.ids.remove(&handle).ok_or(libc::ENOENT)?;
-        // A request that nobody has seen goes with its listener.
-        unseen.iter().for_each(|queued| drop(self.ids.remove(&queued.event.id)));
+        // A request that the program has not yet seen is destroyed with its listener.
+        for queued in &unseen {
+            self.ids.remove(&queued.event.id);
+        }
         self.groups.retain(|_, joined| joined.id != handle);
         Ok(id.reported)
     }
@@ -121,7 +130,8 @@ impl Manager {
 
     /// Returns the membership's handle. librdmacm attaches the QP.
     pub fn join(&mut self, Join { uid, address, id, .. }: Join) -> Result<u32> {
-        let (group, handle) = (self.id(id)?.group(address.needed()?)?, self.new_handle()?);
+        let group = self.id(id)?.group(address.needed()?)?;
+        let handle = self.new_handle()?;
         self.groups.insert(handle, Joined { id, reported: 0 });
         let event = Event { uid, id, ..Event::new(RDMA_CM_EVENT_MULTICAST_JOIN, 0).with(&group) };
         self.channel_of(id)?.push(Queued { owner: id, group: Some(handle), event });

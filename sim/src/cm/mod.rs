@@ -33,7 +33,8 @@ pub fn open_channel() -> Result<RawFd> {
     Ok(fd)
 }
 
-/// Returns whether it was this process's. The child of a `vfork` sees its parent's.
+/// Closes a channel, and returns whether it belonged to this process. The child of a `vfork` sees
+/// its parent's channels.
 pub fn close_channel(fd: RawFd) -> bool {
     let mut manager = MANAGER.lock();
     let own = manager.process == std::process::id();
@@ -52,65 +53,86 @@ pub fn asks_for_an_event(command: &[u8]) -> bool {
     Head::read(command).command == GET_EVENT
 }
 
+// These are the numbers of the commands in `rdma_user_cm.h`.
+const CREATE_ID: u32 = 0;
+const DESTROY_ID: u32 = 1;
+const BIND_IP: u32 = 2;
+const RESOLVE_IP: u32 = 3;
+const RESOLVE_ROUTE: u32 = 4;
+const QUERY_ROUTE: u32 = 5;
+const CONNECT: u32 = 6;
+const LISTEN: u32 = 7;
+const ACCEPT: u32 = 8;
+const REJECT: u32 = 9;
+const DISCONNECT: u32 = 10;
+const INIT_QP_ATTR: u32 = 11;
 const GET_EVENT: u32 = 12;
+const SET_OPTION: u32 = 14;
+const NOTIFY: u32 = 15;
+const JOIN_IP_MCAST: u32 = 16;
+const LEAVE_MCAST: u32 = 17;
+const MIGRATE_ID: u32 = 18;
+const BIND: u32 = 20;
 
-/// Fails with `EAGAIN` if the event that it was to take has been withdrawn.
+/// Executes a command on a channel. Fails with `EAGAIN` if the event that the command was to take
+/// has been withdrawn.
 pub fn execute(fd: RawFd, command: &[u8], caller: &impl Caller) -> Result<()> {
-    let (head, body) = (Head::read(command), command.get(size_of::<Head>()..).ok_or(libc::EINVAL)?);
+    let head = Head::read(command);
+    let body = command.get(size_of::<Head>()..).ok_or(libc::EINVAL)?;
     let answer = |response: u64, bytes: &[u8]| {
         caller.write(response, &bytes[..bytes.len().min(head.bytes_out.into())])
     };
-    let (question, order) = (Question::read(body), Order::read(body));
+    let question = Question::read(body);
+    let order = Order::read(body);
     let count = |count: u32| answer(question.response, &count.to_ne_bytes());
     let mut manager = MANAGER.lock();
     if !manager.channels.contains_key(&fd) {
         return Err(if manager.process == std::process::id() { libc::EBADF } else { libc::EACCES });
     }
-    // In the order of `rdma_user_cm.h`.
     match head.command {
-        0 => {
+        CREATE_ID => {
             let CreateId { uid, response, port_space, qp_type, .. } = Plain::read(body);
             answer(response, &manager.add(Id::new(fd, uid, port_space, qp_type)?)?.to_ne_bytes())
         }
-        1 => count(manager.destroy(question.id)?),
-        2 => {
+        DESTROY_ID => count(manager.destroy(question.id)?),
+        BIND_IP => {
             let Bind { address, id, .. } = Plain::read(body);
             manager.id(id)?.bind(address.needed()?)
         }
-        3 => {
+        RESOLVE_IP => {
             let Resolve { source, destination, id } = Plain::read(body);
             let event = manager.id(id)?.resolve(source.get()?, destination.needed()?)?;
             manager.raise(id, event)
         }
-        4 => {
+        RESOLVE_ROUTE => {
             manager.id(order.id)?.resolve_route()?;
             manager.raise(order.id, Event::new(RDMA_CM_EVENT_ROUTE_RESOLVED, 0))
         }
-        5 => answer(question.response, manager.id(question.id)?.route().bytes()),
-        6 => manager.connect(Plain::read(body)),
-        7 => manager.listen(order.id),
-        8 => manager.accept(Plain::read(body)),
-        9 => manager.reject(Plain::read(body)),
-        10 => manager.disconnect(order.id),
-        11 => {
+        QUERY_ROUTE => answer(question.response, manager.id(question.id)?.route().bytes()),
+        CONNECT => manager.connect(Plain::read(body)),
+        LISTEN => manager.listen(order.id),
+        ACCEPT => manager.accept(Plain::read(body)),
+        REJECT => manager.reject(Plain::read(body)),
+        DISCONNECT => manager.disconnect(order.id),
+        INIT_QP_ATTR => {
             answer(question.response, manager.id(question.id)?.qp_attr(question.argument)?.bytes())
         }
         GET_EVENT => answer(question.response, manager.take_event(fd)?.bytes()),
-        14 => {
-            let (option, mut value) = (SetOption::read(body), [0; 4]);
+        SET_OPTION => {
+            let option = SetOption::read(body);
+            let mut value = [0; 4];
             notice::unless_lacking(option.level != 0, "RDMA_OPTION_IB")?;
             caller
                 .read(option.value, value.get_mut(..option.length as usize).ok_or(libc::EINVAL)?)?;
             manager.id(option.id)?.set_option(option.name, value)
         }
-        // To notify of a first packet. No message of ours is lost, so there is nothing to make up
-        // for.
-        15 => manager.id(order.id).map(drop),
-        16 => count(manager.join(Plain::read(body))?),
-        17 => count(manager.leave(question.id)?),
-        18 => count(manager.migrate(question.id, fd)?),
+        // The program reports a first packet, in case a CM message was lost. Ours are never lost.
+        NOTIFY => manager.id(order.id).map(drop),
+        JOIN_IP_MCAST => count(manager.join(Plain::read(body))?),
+        LEAVE_MCAST => count(manager.leave(question.id)?),
+        MIGRATE_ID => count(manager.migrate(question.id, fd)?),
         // librdmacm tries to bind an AF_IB address, and keeps to the older commands if it cannot.
-        20 => Err(libc::EAFNOSUPPORT),
-        _ => Err(notice::lacks("that command of rdma_cm")),
+        BIND => Err(libc::EAFNOSUPPORT),
+        _ => Err(notice::lacks("an rdma_cm command that the program sent")),
     }
 }

@@ -1,4 +1,4 @@
-//! Which port an IP address means, and the attributes of a path between two.
+//! The port that an IP address names, and the attributes of the path between two ports.
 
 use super::layout::{AhAttr, PathRecord, Plain};
 use crate::address::PortId;
@@ -11,7 +11,8 @@ use std::net::{IpAddr, Ipv6Addr, SocketAddr, UdpSocket};
 const HOP_LIMIT: u8 = 64;
 const MULTICAST_LID: u16 = 0xc001;
 
-/// Each port has its own address. Any other of this machine means this host's first port.
+/// Returns the port that has this address. Any other address of this machine means this host's
+/// first port.
 pub fn port_at(mut address: SocketAddr) -> Option<PortId> {
     address.set_port(0);
     let own = match address.ip().to_canonical() {
@@ -21,15 +22,17 @@ pub fn port_at(mut address: SocketAddr) -> Option<PortId> {
     own.or_else(|| UdpSocket::bind(address).ok().and(settings::ports().ok()?.first().copied()))
 }
 
-/// This host's port on the rail of that one.
+/// Returns this host's port on the same rail as `peer`.
 pub fn own_port_towards(peer: PortId) -> Result<Settings> {
     let own = settings::ports()?.into_iter().find(|own| own.device == peer.device);
     let settings = Settings::of(own.ok_or(libc::ENODEV)?)?;
-    require(settings.link != Link::Unspecified, libc::ENODEV).map(|()| settings)
+    require(settings.link != Link::Unspecified, libc::ENODEV)?;
+    Ok(settings)
 }
 
 impl Settings {
-    /// On RoCE that of version 2 over IPv4, whatever address was called.
+    /// Returns the GID that a port's connections use. On RoCE that is the IPv4 GID of version 2,
+    /// whatever address the program gave.
     fn connection_gid(&self, port: PortId) -> Ipv6Addr {
         if self.link.is_roce() { port.ipv4().to_ipv6_mapped() } else { port.infiniband_gid() }
     }
@@ -57,7 +60,8 @@ impl Settings {
         self.addressing(self.connection_gid(peer), peer.lid(), traffic_class)
     }
 
-    /// InfiniBand has a group's GID as IPoIB does.
+    /// Returns the address of a multicast group. On InfiniBand, its GID is formed as IPoIB forms
+    /// it.
     pub(super) fn towards_group(&self, group: IpAddr, traffic_class: u8) -> Result<AhAttr> {
         let gid = match (group.to_canonical(), self.link.is_roce()) {
             (IpAddr::V4(ip), true) => ip.to_ipv6_mapped(),

@@ -1,4 +1,4 @@
-//! A port's counters, which all that use it add to.
+//! A port's counters, which are shared by all the processes that use the port.
 
 use super::folder::{self, Opening};
 use crate::Result;
@@ -21,7 +21,7 @@ pub enum Counter {
     GapAnswers,
 }
 
-/// Under a port's folder in sysfs. The driver's own are named as mlx5's.
+/// Each counter's file under a port's folder in sysfs. The `hw_counters` have mlx5's names.
 pub const COUNTERS: [(Counter, &str); 11] = [
     (Counter::SentBytes, "counters/port_xmit_data"),
     (Counter::SentPackets, "counters/port_xmit_packets"),
@@ -40,7 +40,7 @@ pub const COUNTERS: [(Counter, &str); 11] = [
 struct Counts([AtomicU64; 32]);
 
 #[allow(unsafe_code)]
-// SAFETY: it holds only atomics.
+// SAFETY: `Counts` holds only atomics.
 unsafe impl Shareable for Counts {}
 
 pub struct Counters(Mapping<Counts>);
@@ -57,7 +57,7 @@ impl Counters {
         let _ = self.0.0[counter as usize].fetch_update(Relaxed, Relaxed, more);
     }
 
-    /// As sysfs has it, where data are counted in words of 4 bytes.
+    /// Returns a counter as sysfs shows it, with data counted in words of 4 bytes.
     pub fn read(&self, counter: Counter) -> u64 {
         let count = u64::from_le(self.0.0[counter as usize].load(Relaxed));
         if matches!(counter, Counter::SentBytes | Counter::ReceivedBytes) {

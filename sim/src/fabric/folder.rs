@@ -9,7 +9,8 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-/// Changes with any layout in shared memory, so that different versions never meet.
+/// The version of the layouts in shared memory. Change it with any of them, so that different
+/// versions never meet.
 pub const LAYOUT_VERSION: u32 = 3;
 
 /// How long a fabric with no open device keeps its counters.
@@ -25,10 +26,12 @@ pub fn private_folder() -> Result<PathBuf> {
     let metadata =
         fs::symlink_metadata(&path).map_err(|error| errno_of(created.err().unwrap_or(error)))?;
     require(metadata.is_dir(), libc::EACCES)?;
-    require_private(&metadata).map(|()| path)
+    require_private(&metadata)?;
+    Ok(path)
 }
 
-/// For what belongs to no one process. Asking for it counts as using it.
+/// Returns the folder for a fabric's files that belong to no single process, and marks the fabric
+/// as used just now.
 pub fn of_fabric(fabric: &str) -> Result<PathBuf> {
     let path = private_folder()?.join("fabrics").join(fabric);
     DirBuilder::new().mode(0o700).recursive(true).create(&path).map_err(errno_of)?;
@@ -49,10 +52,12 @@ pub fn open(path: &Path, opening: Opening) -> Result<File> {
     options.read(true).write(true).mode(0o600).custom_flags(libc::O_NOFOLLOW);
     options.create(matches!(opening, Opening::Either)).create_new(matches!(opening, Opening::New));
     let file = options.open(path).map_err(errno_of)?;
-    require_private(&file.metadata().map_err(errno_of)?).map(|()| file)
+    require_private(&file.metadata().map_err(errno_of)?)?;
+    Ok(file)
 }
 
-/// Locks a node's file, if nobody has and it still has its name. Only the holder may remove it.
+/// Locks a node's file. Returns false if the file is already locked or has been removed. Only the
+/// holder of the lock may remove the file.
 pub fn claim(file: &File) -> bool {
     sys::try_lock(file) && file.metadata().is_ok_and(|metadata| metadata.nlink() > 0)
 }

@@ -1,10 +1,10 @@
 //! One direction of a link, as it lies in shared memory.
 //!
-//! A packet is a slot that carries its own sequence number, so that the reader waits on the very
+//! A packet is a slot that carries its own sequence number, so that the reader waits on the same
 //! cache line that brings the data. Payloads too large for a slot lie in `bulk`.
 //!
 //! There are no acknowledgement packets. A packet that the reader has moved past was accepted,
-//! unless it left a [`Verdict`]. Every packet tells how far its sender has read the other lane, so
+//! unless it left a [`Verdict`]. Every packet says how far its sender has read the other lane, so
 //! in a pingpong the reply brings the acknowledgement and `consumed` is never fetched.
 
 use super::node::Urgency;
@@ -17,7 +17,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU8, AtomicU32};
 
 pub const SLOTS: usize = 256;
-/// The writer takes a slot from the reader's cache this long before it needs it.
+/// The writer prefetches a slot from the reader's cache this many slots before it needs it.
 const SLOTS_AHEAD: usize = 16;
 pub const BULK_BYTES: usize = 256 * 1024;
 pub const FRAGMENT_BYTES: usize = 32 * 1024;
@@ -32,20 +32,20 @@ pub struct Header {
     /// The QP's index within its node.
     pub destination: u16,
     pub length: u16,
-    /// For a datagram, the Q_Key.
+    /// The PSN, or a datagram's Q_Key.
     pub psn: u32,
     pub immediate: u32,
     pub route: Route,
-    /// For XRC the SRQ's number, and for a datagram its multicast group or 0.
+    /// For XRC, the SRQ's number. For a datagram, its multicast group or 0.
     pub selector: u32,
-    /// In units of 64 bytes.
+    /// The payload's offset in `bulk`, in units of 64 bytes.
     pub bulk_offset: u16,
     /// The sender's `ibv_qp_type`, and in the upper four bits its path's `ibv_mtu`.
     pub kind: u8,
     pub flags: u8,
 }
 
-/// Where a payload lies, as a header tells it.
+/// The position and length of a payload, as a header gives them.
 #[derive(Clone, Copy, Default)]
 pub struct Extent {
     length: u16,
@@ -57,13 +57,14 @@ impl Header {
     pub const LAST: u8 = 2;
     pub const IMMEDIATE: u8 = 4;
     pub const SOLICITED: u8 = 8;
-    /// `immediate` is a key to invalidate.
+    /// The field `immediate` is a key to invalidate.
     pub const INVALIDATE: u8 = 16;
     pub const ONE_SIDED: u8 = 32;
-    /// Its payload is room for an answer.
+    /// The payload is room for the response to a read or an atomic.
     pub const ASKS: u8 = 64;
 
-    /// To or from the order of bytes in shared memory. Immediate data is opaque, and has none.
+    /// Converts to or from the byte order of shared memory. Immediate data is opaque, and stays as
+    /// it is.
     #[inline]
     fn little_endian(self) -> Self {
         Self {
@@ -92,7 +93,8 @@ impl Header {
         usize::from(self.length).saturating_sub(if self.is_one_sided() { TARGET_BYTES } else { 0 })
     }
 
-    /// Its target may be watching memory, with no call that would do the device's work.
+    /// A one-sided packet without immediate data is urgent. Its receiver may be watching memory,
+    /// and making no call that would do the device's work.
     pub fn urgency(&self) -> Urgency {
         let silent = self.is_one_sided() && !self.has(Self::IMMEDIATE);
         if silent { Urgency::Unattended } else { Urgency::Ordinary }
@@ -103,17 +105,17 @@ impl Header {
     }
 }
 
-/// What the receiver made of a packet.
+/// What the receiver did with a packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
     Accepted,
-    /// As if it had been lost.
+    /// The packet was dropped, as if it had been lost.
     Ignored,
     Invalid,
     Failed,
     /// A key, a range or a right was wrong.
     Denied,
-    /// No receive was posted. Holds the receiver's RNR timer.
+    /// No receive was posted. The value is the receiver's RNR timer.
     NotReady(u8),
 }
 
@@ -122,7 +124,7 @@ struct Slot {
     sequence: AtomicU32,
     header: UnsafeCell<Header>,
     payload: UnsafeCell<[u8; SLOT_PAYLOAD]>,
-    /// Only ever read, for the sake of its cache line.
+    /// This byte is never written. Reading it fetches the slot's second cache line.
     tail: AtomicU8,
 }
 
@@ -143,16 +145,17 @@ pub struct Lanes {
     pub lanes: [Lane; 2],
 }
 
-// SAFETY: it holds only atomics, and cells of integers.
+// SAFETY: `Lanes` holds only atomics, and cells of integers.
 unsafe impl Shareable for Lanes {}
 
 const _: () = assert!(size_of::<Slot>() == 128 && SLOT_PAYLOAD >= 64);
 
 impl Lane {
-    /// Where a packet's payload lies, or `None` if that is outside the lane.
+    /// Returns where a packet's payload lies, or `None` if that is outside the lane.
     #[inline]
     fn payload(&self, position: u32, extent: Extent) -> Option<*mut [u8]> {
-        let (offset, length) = (usize::from(extent.bulk_offset) * 64, usize::from(extent.length));
+        let offset = usize::from(extent.bulk_offset) * 64;
+        let length = usize::from(extent.length);
         let start = match length {
             ..=SLOT_PAYLOAD => self.slots[position as usize % SLOTS].payload.get().cast(),
             _ if offset + length <= BULK_BYTES => self.bulk.get().cast::<u8>().wrapping_add(offset),
@@ -176,7 +179,8 @@ impl Lane {
         let payload =
             self.payload(position, header.extent()).expect("the writer allocates inside the lane");
         sys::prefetch_for_writing(&self.slots[(position as usize + SLOTS_AHEAD) % SLOTS]);
-        // SAFETY: the payload lies in the lane. The reader keeps off it until `sequence` changes.
+        // SAFETY: the payload lies in the lane, and the reader does not touch it until `sequence`
+        // changes.
         unsafe {
             fill(&mut *payload)?;
             slot.header.get().write(header.little_endian());
@@ -204,23 +208,24 @@ impl Lane {
     #[inline]
     pub fn read(&self, position: u32) -> Option<Header> {
         let header = &self.slots[position as usize % SLOTS].header;
-        // SAFETY: any bytes are a header. It is copied once, and checked only then.
+        // SAFETY: any bytes are a valid header. The header is copied once, and only the copy is
+        // checked.
         self.has(position).then(|| unsafe { header.get().read_volatile() }.little_endian())
     }
 
-    /// The payload of packet number `position`.
+    /// Returns the payload of packet number `position`.
     ///
     /// # Safety
-    /// It is this side's turn with it: the reader's until it moves past, and then the writer's.
-    /// This side has no other reference to it.
+    /// This side owns the packet, and has no other reference to its payload. The reader owns a
+    /// packet until it moves past it, and then the writer does.
     #[allow(clippy::mut_from_ref)]
     #[inline]
     pub unsafe fn payload_mut(&self, position: u32, extent: Extent) -> Option<&mut [u8]> {
-        // SAFETY: it lies in the lane, and nothing else is using it.
+        // SAFETY: the payload lies in the lane, and nothing else is using it.
         self.payload(position, extent).map(|payload| unsafe { &mut *payload })
     }
 
-    /// The reader's part, before it moves past the packet.
+    /// Records a packet's status. The reader calls this before it moves past the packet.
     #[inline]
     pub fn leave_verdict(&self, position: u32, verdict: Verdict) {
         let code = match verdict {
@@ -234,7 +239,7 @@ impl Lane {
         self.verdicts[position as usize % SLOTS].store(code, Relaxed);
     }
 
-    /// The writer's part, before it reuses the slot.
+    /// Returns and clears a packet's status. The writer calls this before it reuses the slot.
     #[inline]
     pub fn take_verdict(&self, position: u32) -> Verdict {
         let cell = &self.verdicts[position as usize % SLOTS];

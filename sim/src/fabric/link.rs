@@ -1,4 +1,4 @@
-//! One node's end of a link: its own cursors, which are all that it trusts.
+//! One node's end of a link. It keeps its own cursors, and trusts nothing in shared memory.
 
 use super::folder::{self, Opening};
 use super::lane::{BULK_BYTES, Extent, Header, Lane, Lanes, SLOT_PAYLOAD, SLOTS, Verdict};
@@ -13,29 +13,29 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 #[derive(Clone, Copy, Default)]
 pub struct Flight {
     pub qp: usize,
-    /// Tells this attempt from one that was abandoned, and this QP from an earlier one.
+    /// The epoch distinguishes this attempt from an abandoned one, and this QP from an earlier one.
     pub epoch: u64,
     pub request: u64,
     pub offset: u32,
     pub psn: u32,
     pub last: bool,
-    /// Where the answer will lie, if there is one. Sending fills it in.
+    /// Where the response will lie, if the packet needs one. `Link::send` fills in the position.
     pub answer: Option<Extent>,
 }
 
 pub struct Link {
     pub peer: Node,
-    /// The two are on one rail, and neither's cable will ever have a fault.
+    /// Whether both ends are on one rail, and neither cable will ever have a fault.
     pub sound: bool,
-    /// When the peer's cable will have carried what we have booked on it.
+    /// When the peer's cable will have carried all the packets that we have scheduled on it.
     pub cable_free: u64,
-    /// QPs that wait for room.
+    /// The QPs that wait for room on this link.
     pub blocked: VecDeque<usize>,
     shared: Mapping<Lanes>,
     path: PathBuf,
     outgoing: usize,
     incoming: usize,
-    /// For each slot, with the value of `bulk_claimed` after it.
+    /// The packet in each slot, with the value that `bulk_claimed` had after it.
     flights: Box<[(Flight, u64); SLOTS]>,
     sent: u32,
     retired: u32,
@@ -43,19 +43,20 @@ pub struct Link {
     acknowledged: u32,
     received: u32,
     unanswered_polls: u32,
-    /// The latest packet has room for an answer, which no reply will announce.
+    /// Whether the latest packet needs a response, which no reply packet will announce.
     answer_due: bool,
-    /// It is published last. A reader at the writer's heels would take each slot's lines from under
-    /// it.
+    /// The first packet of the list being sent. It is published last, because a reader close behind
+    /// the writer would take each slot's cache lines away from the writer.
     first_of_list: Option<u32>,
-    /// Of what was sent since the last ring.
+    /// The highest urgency among the packets sent since the doorbell was last rung.
     urgency: Urgency,
     bulk_claimed: u64,
     bulk_freed: u64,
 }
 
 impl Link {
-    /// Either end may come first: a new file's zeros are a valid empty link.
+    /// Opens the link to `peer`. Either end may come first, since a new file's zeros are a valid
+    /// empty link.
     pub fn open(node: &Node, peer: NodeId) -> Result<Self> {
         let peer = node.find(peer)?;
         let path = node.link_path(&peer);
@@ -101,26 +102,27 @@ impl Link {
         self.sent.wrapping_sub(self.retired) as usize
     }
 
-    /// Whether it has packets for a peer that has yet to open it.
+    /// Whether the link holds packets for a peer that has yet to open it.
     pub fn awaits_peer(&self) -> bool {
         self.in_flight() > 0 && self.shared.joined.load(Relaxed) < 2 && self.peer.is_alive()
     }
 
-    /// The packets that have yet to be settled.
+    /// Returns the packets that have yet to be retired.
     pub fn flights(&self) -> impl Iterator<Item = Flight> {
         (0..self.in_flight())
             .map(|later| self.flights[(self.retired as usize % SLOTS + later) % SLOTS].0)
     }
 
-    /// Whether a packet of that attempt has yet to be settled.
+    /// Whether a packet of this epoch has yet to be retired.
     pub fn carries(&self, epoch: u64) -> bool {
         self.flights().any(|flight| flight.epoch == epoch)
     }
 
-    /// Where a payload would start and end in the endless unrolling of `bulk`.
+    /// Returns where a payload would start and end in `bulk`, as offsets that never wrap.
     #[inline]
     fn bulk_for(&self, length: usize) -> (u64, u64) {
-        let (claimed, size) = (self.bulk_claimed, BULK_BYTES as u64);
+        let claimed = self.bulk_claimed;
+        let size = BULK_BYTES as u64;
         if length <= SLOT_PAYLOAD {
             return (claimed, claimed);
         }
@@ -151,13 +153,14 @@ impl Link {
         assert!(self.has_room(header.length.into()));
         // SAFETY: there is room, and only this end of the link writes that lane.
         unsafe { self.lane(self.outgoing).write(position, header, fill) }?;
-        (self.bulk_claimed, self.unanswered_polls) = (end, 0);
-        (self.flights[position as usize % SLOTS], self.sent) =
-            ((flight, end), position.wrapping_add(1));
-        (self.answer_due, self.urgency) =
-            (flight.answer.is_some(), self.urgency.max(header.urgency()));
+        self.bulk_claimed = end;
+        self.unanswered_polls = 0;
+        self.flights[position as usize % SLOTS] = (flight, end);
+        self.sent = position.wrapping_add(1);
+        self.answer_due = flight.answer.is_some();
+        self.urgency = self.urgency.max(header.urgency());
         if usize::from(header.length) > SLOT_PAYLOAD {
-            // The reader had better copy one fragment out while we copy the next in.
+            // Publishing at once lets the reader copy one fragment out while we copy the next in.
             self.lane(self.outgoing).publish(position);
             self.publish_first();
             self.peer.doorbell.ring_if_seen_to_be_wanted(self.urgency);
@@ -176,7 +179,7 @@ impl Link {
         }
     }
 
-    /// Lets the peer have all that was sent.
+    /// Publishes all the packets that were sent, and wakes the peer if it wants that.
     #[inline(always)]
     pub fn ring(&mut self) {
         self.publish_first();
@@ -200,20 +203,22 @@ impl Link {
         self.lane(self.incoming).read(self.received)
     }
 
-    /// The payload of the packet that `peek` showed, to read or to answer in.
+    /// Returns the payload of the packet that `peek` showed, to read or to write a response in.
     #[inline]
     pub fn payload(&mut self, header: &Header) -> Option<&mut [u8]> {
-        // SAFETY: we have not moved past it, and every other view of it borrows the link.
+        // SAFETY: we have not moved past the packet, and every other view of it borrows the link.
         unsafe { self.lane(self.incoming).payload_mut(self.received, header.extent()) }
     }
 
-    /// The payload of the packet that was retired last, before anything else is sent.
+    /// Returns the payload of the packet that was retired last. Call this before sending anything
+    /// else.
     pub fn answer(&mut self, flight: &Flight) -> &mut [u8] {
-        let (lane, position) = (self.lane(self.outgoing), self.retired.wrapping_sub(1));
-        // SAFETY: the peer has moved past it, and every other view of it borrows the link.
+        let lane = self.lane(self.outgoing);
+        let position = self.retired.wrapping_sub(1);
+        // SAFETY: the peer has moved past the packet, and every other view of it borrows the link.
         let payload =
             flight.answer.and_then(|extent| unsafe { lane.payload_mut(position, extent) });
-        payload.expect("the packet had room for an answer")
+        payload.expect("the packet had room for a response")
     }
 
     /// Moves past the packet that `peek` showed.
@@ -223,37 +228,38 @@ impl Link {
         self.received = self.received.wrapping_add(1);
     }
 
-    /// Tells the peer how far we have read. That takes the cache line from it.
+    /// Tells the peer how far we have read. The store takes a cache line away from the peer.
     #[inline]
     pub fn confirm(&self) {
         self.lane(self.incoming).consumed.0.store(self.received.to_le(), Release);
     }
 
-    /// Learns that the peer has consumed this many packets. Old or impossible news is ignored.
+    /// Records that the peer has consumed this many packets. An old or impossible count is ignored.
     #[inline]
     pub fn acknowledge(&mut self, consumed: u32) {
-        let (news, known) =
-            (consumed.wrapping_sub(self.retired), self.acknowledged.wrapping_sub(self.retired));
-        if news > known && news as usize <= self.in_flight() {
+        let reported = consumed.wrapping_sub(self.retired);
+        let known = self.acknowledged.wrapping_sub(self.retired);
+        if reported > known && reported as usize <= self.in_flight() {
             self.acknowledged = consumed;
         }
     }
 
-    /// Fetching `consumed` takes its cache line from the peer, which delays a reply that would
-    /// bring the same news. So a lone packet's sender first waits for some polls, unless in a
-    /// `hurry`.
+    /// Whether to read the peer's `consumed` now. That takes its cache line from the peer, and
+    /// delays a reply that would bring the same count. So the sender of a single packet first waits
+    /// for some polls, unless `hurry` is set.
     #[inline]
     pub fn should_fetch(&mut self, hurry: bool) -> bool {
         const POLLS_PER_FETCH: u32 = 32;
         self.unanswered_polls = (self.unanswered_polls + 1) % POLLS_PER_FETCH;
-        self.in_flight() > usize::from(!hurry && !self.answer_due && self.unanswered_polls != 0)
+        let wait_for_reply = !hurry && !self.answer_due && self.unanswered_polls != 0;
+        self.in_flight() > if wait_for_reply { 1 } else { 0 }
     }
 
     pub fn fetch_acknowledgement(&mut self) {
         self.acknowledge(u32::from_le(self.lane(self.outgoing).consumed.0.load(Acquire)));
     }
 
-    /// The oldest packet, if the peer has consumed it.
+    /// Removes and returns the oldest packet, if the peer has consumed it.
     #[inline]
     pub fn retire(&mut self) -> Option<(Flight, Verdict)> {
         if self.retired == self.acknowledged {
@@ -261,7 +267,8 @@ impl Link {
         }
         let verdict = self.lane(self.outgoing).take_verdict(self.retired);
         let (flight, bulk_end) = self.flights[self.retired as usize % SLOTS];
-        (self.retired, self.bulk_freed) = (self.retired.wrapping_add(1), bulk_end);
+        self.retired = self.retired.wrapping_add(1);
+        self.bulk_freed = bulk_end;
         Some((flight, verdict))
     }
 }

@@ -1,8 +1,9 @@
 //! The wire between processes: files in /dev/shm that only their user can open.
 //!
 //! Each open device is a [`Node`], and two nodes that talk share a [`Link`] for all their QPs.
-//! Nothing shared is ever locked or has two writers at once, so a process that dies wedges no
-//! other. Numbers there are little-endian, so that an emulated program meets a native one.
+//! Nothing shared is ever locked or has two writers at once, so a dead process blocks no other.
+//! Numbers in shared memory are little-endian, so that an emulated program can talk to a native
+//! one.
 
 mod counters;
 pub mod folder;

@@ -19,41 +19,43 @@ pub type NodeId = u16;
 
 const NODES: usize = 1 << 12;
 
-/// How badly news needs the owner's thread.
+/// How urgently a packet needs the thread of its receiver. The values are masks for `wants_bell`.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Urgency {
-    /// A program that polls will find it.
+    /// A program that polls will find the packet by itself.
     Ordinary = 1,
-    /// Even a program that has polled just now may never do so again.
+    /// The thread must handle the packet, since even a program that has just polled may never poll
+    /// again.
     Unattended = 3,
 }
 
 #[repr(C)]
 pub struct Doorbell {
-    /// Random, and zero unless the node is open. Its lowest bit tells RoCE from InfiniBand.
+    /// A random number, which is zero unless the node is open. Its lowest bit is set for RoCE.
     incarnation: AtomicU64,
-    /// The owner's process, and the namespace that gives its id meaning.
+    /// The owner's process id, which has a meaning only within `namespace`.
     process: AtomicU32,
     namespace: AtomicU64,
     host: AtomicU8,
     device: AtomicU8,
     bell: AtomicU32,
-    /// Whoever has news for the owner must ring: for any with bit 0, for unattended news with bit
-    /// 1.
+    /// Which packets the sender must ring for: any packet if bit 0 is set, and urgent packets if
+    /// bit 1 is.
     wants_bell: AtomicU32,
-    /// The owner has asked for a completion event, at some time.
+    /// Whether the owner has ever asked for a completion event.
     sleeps: AtomicU32,
     knocked: AtomicU32,
-    /// The thread must work, although the program has polled lately.
+    /// Whether the thread must work although the program has polled recently.
     nudged: AtomicU32,
     /// A bit for each node that has made a link to this one.
     knocks: [AtomicU32; NODES / 32],
-    /// Its cable's faults, each a flaw and 1, a value and a time. They never change.
+    /// The faults of the node's cable, which never change. Each is its kind plus 1, its value and
+    /// its start time.
     faults: [[AtomicU64; 3]; MAX_FAULTS],
 }
 
 #[allow(unsafe_code)]
-// SAFETY: it holds only atomics.
+// SAFETY: `Doorbell` holds only atomics.
 unsafe impl sys::Shareable for Doorbell {}
 
 impl Doorbell {
@@ -80,10 +82,10 @@ impl Doorbell {
         sys::futex_wake(&self.bell);
     }
 
-    /// Call after publishing anything for the owner.
+    /// Rings if the owner has asked for that. Call this after publishing anything for the owner.
     #[inline]
     pub fn ring_if_wanted(&self, urgency: Urgency) {
-        // A program that only polls loses nothing by a missed bell, and its thread looks again
+        // A program that only polls loses nothing by a missed ring, and its thread looks again
         // before it parks.
         if urgency == Urgency::Unattended || self.sleeps.load(Relaxed) != 0 {
             fence(SeqCst);
@@ -91,7 +93,8 @@ impl Doorbell {
         self.ring_if_seen_to_be_wanted(urgency);
     }
 
-    /// It may miss a wish that is being made just now, so `ring_if_wanted` must follow.
+    /// Rings without a memory fence. This may miss a request that the owner is making right now, so
+    /// `ring_if_wanted` must follow.
     #[inline]
     pub fn ring_if_seen_to_be_wanted(&self, urgency: Urgency) {
         let wanted = self.wants_bell.load(Relaxed) & (urgency as u32).to_le() != 0;
@@ -106,13 +109,13 @@ impl Doorbell {
         }
     }
 
-    /// Whatever the owner does not find after this, it will be rung for.
+    /// Asks peers to ring for any packet that the owner does not find after this call.
     pub fn ask_for_bell(&self) {
         self.wants_bell.store(u32::to_le(1), Relaxed);
         fence(SeqCst);
     }
 
-    /// The same, for unattended news only.
+    /// Works like `ask_for_bell`, for urgent packets only.
     pub fn ask_for_urgent_bell(&self) {
         self.wants_bell.fetch_or(u32::to_le(2), Relaxed);
         fence(SeqCst);
@@ -149,16 +152,12 @@ impl Doorbell {
 
     pub fn take_callers(&self) -> Vec<NodeId> {
         self.knocked.swap(0, SeqCst);
-        let words = self
-            .knocks
-            .iter()
-            .map(|word| u32::from_le(word.swap(0, Acquire)))
-            .zip((0..).step_by(32));
-        words
-            .flat_map(|(word, base)| {
-                (0..32).filter(move |bit| word >> bit & 1 != 0).map(move |bit| base + bit)
-            })
-            .collect()
+        let mut callers = Vec::new();
+        for (word, base) in self.knocks.iter().zip((0..).step_by(32)) {
+            let bits = u32::from_le(word.swap(0, Acquire));
+            callers.extend((0..32).filter(|bit| bits >> bit & 1 != 0).map(|bit| base + bit));
+        }
+        callers
     }
 }
 
@@ -168,13 +167,13 @@ pub struct Node {
     pub faults: Vec<Fault>,
     pub doorbell: Mapping<Doorbell>,
     pub incarnation: u64,
-    /// Its owner holds a lock on this for as long as it lives.
+    /// The node's file. The owner holds a lock on it for as long as the owner lives.
     file: Uninherited<File>,
     /// The path of the fabric, to which names are appended.
     stem: PathBuf,
 }
 
-/// 0 if it is not known.
+/// Returns the identity of our PID namespace, or 0 if it is not known.
 fn process_namespace() -> u64 {
     std::fs::metadata("/proc/self/ns/pid").map_or(0, |metadata| metadata.ino())
 }
@@ -185,7 +184,8 @@ impl Node {
         folder::reclaim(&folder);
         let stem = folder.join(&settings.fabric);
         let mut rng = fastrand::Rng::with_seed(sys::now() ^ u64::from(std::process::id()) << 32);
-        // Random, so that a new process is unlikely to get the QP numbers of one that just died.
+        // The id is random, so that a new process is unlikely to get the QP numbers of one that
+        // just died.
         let first = rng.usize(..NODES);
         for id in (0..NODES).map(|step| ((first + step) % NODES) as NodeId).filter(|&id| id != 0) {
             match folder::open(&stem.with_extension(id.to_string()), Opening::New)
@@ -198,7 +198,8 @@ impl Node {
                     doorbell.process.store(std::process::id().to_le(), Relaxed);
                     doorbell.namespace.store(process_namespace().to_le(), Relaxed);
                     doorbell.publish(&settings.faults);
-                    let (port, faults) = (settings.port, settings.faults.clone());
+                    let port = settings.port;
+                    let faults = settings.faults.clone();
                     doorbell.host.store(settings.port.host, Relaxed);
                     doorbell.device.store(settings.port.device, Relaxed);
                     doorbell.incarnation.store(incarnation.to_le(), Release);
@@ -211,7 +212,7 @@ impl Node {
         Err(libc::ENOSPC)
     }
 
-    /// Another live node of this fabric and link type, or a second view of this one.
+    /// Opens another live node of this fabric and link type, or a second view of this node.
     pub fn find(&self, id: NodeId) -> Result<Self> {
         let file = folder::open(&self.stem.with_extension(id.to_string()), Opening::Existing)
             .map(Uninherited::new)?;
@@ -220,18 +221,20 @@ impl Node {
         require(incarnation != 0 && (incarnation ^ self.incarnation) & 1 == 0, libc::ENOENT)?;
         let port = PortId::new(doorbell.host.load(Relaxed), doorbell.device.load(Relaxed))
             .ok_or(libc::ENOENT)?;
-        let (faults, stem) = (doorbell.faults(port), self.stem.clone());
+        let faults = doorbell.faults(port);
+        let stem = self.stem.clone();
         let node = Self { id, port, faults, doorbell, incarnation, file, stem };
-        require(node.is_alive(), libc::ENOENT).map(|()| node)
+        require(node.is_alive(), libc::ENOENT)?;
+        Ok(node)
     }
 
-    /// For a node that was found.
+    /// Whether the node's owner still has it open. The node must have come from `find`.
     pub fn is_alive(&self) -> bool {
         self.doorbell.incarnation.load(Acquire) == self.incarnation.to_le()
             && sys::is_locked(&self.file)
     }
 
-    /// Whether it is another open device of the process that has `own`.
+    /// Whether this node is another open device of the process that owns `own`.
     pub fn is_sibling_of(&self, own: &Self) -> bool {
         let process = |node: &Self| {
             (node.doorbell.process.load(Relaxed), node.doorbell.namespace.load(Relaxed))
@@ -243,7 +246,7 @@ impl Node {
         self.stem.with_extension(self.id.to_string())
     }
 
-    /// The same from either end.
+    /// Returns the path of a link's file, which is the same from either end.
     pub fn link_path(&self, peer: &Self) -> PathBuf {
         let tag = self.incarnation.wrapping_add(peer.incarnation);
         self.stem.with_extension(format!(
@@ -253,7 +256,7 @@ impl Node {
         ))
     }
 
-    /// For a node that was joined.
+    /// Removes the node from the fabric. The node must have come from `join`.
     pub fn leave(&self) {
         self.doorbell.incarnation.store(0, Release);
         let _ = std::fs::remove_file(self.path());

@@ -1,5 +1,5 @@
-//! What a one-sided packet's payload begins with. Its data follow, or the room for the answer,
-//! which the responder fills where it lies. So no answer ever waits behind a request.
+//! The start of a one-sided packet's payload. After it comes the data, or room for the response,
+//! which the responder fills in place. So a response never waits behind a request.
 
 pub const TARGET_BYTES: usize = 24;
 
@@ -7,8 +7,8 @@ pub const TARGET_BYTES: usize = 24;
 pub enum Opcode {
     Write,
     Read,
-    /// The data are two words: what to compare or add, and what to swap in. The first takes the
-    /// answer.
+    /// An atomic's data is two words: the value to compare or add, and the value to swap in. The
+    /// response replaces the first.
     CompareSwap,
     FetchAdd,
     AtomicWrite,
@@ -19,7 +19,7 @@ impl Opcode {
         self == Self::Read || self.is_atomic()
     }
 
-    /// Its target is 8 bytes, and aligned.
+    /// Whether the operation acts on one aligned word of 8 bytes.
     pub fn is_on_a_word(self) -> bool {
         self == Self::AtomicWrite || self.is_atomic()
     }
@@ -29,21 +29,22 @@ impl Opcode {
     }
 }
 
-/// Each packet of a message has all of it, so the responder remembers nothing between them.
+/// The operation and remote memory of a message. Every packet repeats them, so the responder keeps
+/// no state between packets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Target {
     pub opcode: Opcode,
-    /// How many earlier requests of this QP still await an answer.
+    /// How many earlier reads and atomics of this QP are outstanding.
     pub awaited: u8,
     pub key: u32,
     pub address: u64,
     pub length: u32,
-    /// Of this packet within the message.
+    /// The offset of this packet within the message.
     pub offset: u32,
 }
 
 impl Target {
-    /// Returns the rest of `payload`.
+    /// Writes the target at the start of `payload`, and returns the rest.
     pub fn write(self, payload: &mut [u8]) -> &mut [u8] {
         let (own, rest) = payload.split_at_mut(TARGET_BYTES);
         own[..8].copy_from_slice(&self.address.to_le_bytes());
@@ -53,7 +54,8 @@ impl Target {
         rest
     }
 
-    /// With the rest of `payload`. `None` unless that is a part of the message.
+    /// Returns the target and the rest of `payload`, or `None` unless the rest fits within the
+    /// message.
     pub fn read(payload: &mut [u8]) -> Option<(Self, &mut [u8])> {
         use Opcode::*;
         let (&mut own, rest) = payload.split_first_chunk_mut::<TARGET_BYTES>()?;
@@ -61,10 +63,13 @@ impl Target {
         let opcode =
             *[Write, Read, CompareSwap, FetchAdd, AtomicWrite].get(usize::from(own[20]))?;
         let address = u64::from(word(4)) << 32 | u64::from(word(0));
-        let (key, length, offset) = (word(8), word(12), word(16));
-        let fits = match opcode.is_atomic() {
-            true => (length, offset, rest.len()) == (8, 0, 16),
-            false => u64::from(offset) + rest.len() as u64 <= length.into(),
+        let key = word(8);
+        let length = word(12);
+        let offset = word(16);
+        let fits = if opcode.is_atomic() {
+            length == 8 && offset == 0 && rest.len() == 16
+        } else {
+            u64::from(offset) + rest.len() as u64 <= length.into()
         };
         fits.then_some((Self { opcode, awaited: own[21], key, address, length, offset }, rest))
     }
@@ -72,12 +77,14 @@ impl Target {
 
 #[test]
 fn whatever_is_read_lies_within_its_message_and_writes_back_the_same() {
-    let (mut rng, mut accepted) = (fastrand::Rng::with_seed(7), 0);
+    let mut rng = fastrand::Rng::with_seed(7);
+    let mut accepted = 0;
     for _ in 0..50_000 {
         let mut byte =
             || if rng.u8(..6) == 0 { rng.u8(..) } else { [0, 0, 0, 1, 8][rng.usize(..5)] };
         let scribbled: [u8; 64] = std::array::from_fn(|_| byte());
-        let (mut payload, mut copy) = (scribbled, [0; TARGET_BYTES]);
+        let mut payload = scribbled;
+        let mut copy = [0; TARGET_BYTES];
         if let Some((target, rest)) = Target::read(&mut payload[..rng.usize(..=64)]) {
             let end = u64::from(target.offset) + rest.len() as u64;
             assert!(if target.opcode.is_atomic() {

@@ -19,7 +19,7 @@ pub struct Completion {
     pub flags: u32,
     pub qp_number: u32,
     pub source_qp: u32,
-    /// How many entries of its QP's send queue become free when this is polled.
+    /// How many entries of the QP's send queue become free when this completion is polled.
     pub frees: u32,
     pub source_lid: u16,
     pub service_level: u8,
@@ -38,12 +38,13 @@ pub struct Cq {
     pub capacity: usize,
     pub armed: Armed,
     pub channel: Option<Arc<Events>>,
-    /// 0 if it takes no timestamps.
+    /// The valid bits of a timestamp, or 0 if the queue takes no timestamps.
     timestamp_mask: u64,
     overrun: bool,
 }
 
-/// Like hardware, a ring of a power of two with one entry always empty.
+/// Returns a queue's capacity. As in hardware, the ring is a power of two with one entry always
+/// empty.
 fn round_up(entries: i64) -> Result<usize> {
     require((1..=MAX_CQ_ENTRIES.into()).contains(&entries), libc::EINVAL)?;
     Ok((entries as usize + 1).next_power_of_two() - 1)
@@ -75,7 +76,7 @@ impl Cq {
         Ok(capacity)
     }
 
-    /// A full queue loses the completion, and says so among the device's `events`.
+    /// Adds a completion. A full queue drops it, and raises `IBV_EVENT_CQ_ERR` in `events`.
     #[inline(always)]
     pub fn push(&mut self, mut completion: Completion, solicited: bool, events: &Events) {
         if self.entries.len() == self.capacity {
@@ -91,7 +92,9 @@ impl Cq {
         let urgent = solicited || completion.status != IBV_WC_SUCCESS;
         if self.armed == Armed::ForAny || self.armed == Armed::ForSolicited && urgent {
             self.armed = Armed::No;
-            self.channel.iter().for_each(|channel| channel.raise(self.subject, 0));
+            if let Some(channel) = &self.channel {
+                channel.raise(self.subject, 0);
+            }
         }
     }
 }

@@ -1,16 +1,58 @@
-//! What a faulty way does to each packet. The sender works it out for both ports' cables.
+//! What faulty cables do to each packet. The sender works this out for the cables of both ports.
 
 use super::Nic;
 use super::faults::Crossing;
+use crate::address::PortId;
 use crate::cable::Cable;
-use crate::fabric::{Counter, Counters, FRAGMENT_BYTES};
+use crate::fabric::{Counter, Counters, FRAGMENT_BYTES, Node};
 use crate::sys;
 
-/// From a lost packet to the answer that the next one provokes, on top of the way's delay.
+/// The time from a lost packet to the NAK that the next packet causes, without the cables' delay.
 const GAP_NANOS: u64 = 10_000;
 
+/// The cables of a packet's sender and receiver.
+struct Cables {
+    near_port: PortId,
+    far_port: PortId,
+    near: Cable,
+    far: Cable,
+    /// The effect of the whole path.
+    combined: Cable,
+}
+
+impl Cables {
+    fn between(own: &Node, peer: &Node, now: u64) -> Self {
+        let near = Cable::at(now, own.port, &own.faults);
+        let far = Cable::at(now, peer.port, &peer.faults);
+        let combined = match (own.port == peer.port, own.faults.is_empty()) {
+            // Two processes on one port share a cable, and either may have been given its faults.
+            (true, true) => far,
+            (true, false) => near,
+            (false, _) => near.then(far),
+        };
+        Self { near_port: own.port, far_port: peer.port, near, far, combined }
+    }
+
+    fn port_with_least_mtu(&self) -> PortId {
+        if self.near.mtu == self.combined.mtu { self.near_port } else { self.far_port }
+    }
+
+    /// Picks the port whose cable lost a packet, in proportion to the two loss rates. `draw` is a
+    /// random number from 0 up to 1.
+    fn port_of_loss(&self, draw: f64) -> PortId {
+        let is_near = draw * (self.near.loss + self.far.loss) < self.near.loss;
+        if is_near { self.near_port } else { self.far_port }
+    }
+}
+
+fn count_error(fabric: &str, port: PortId, counter: Counter) {
+    if let Ok(counters) = Counters::of(fabric, port) {
+        counters.add(counter, 1);
+    }
+}
+
 impl Nic {
-    /// `None` until the packet is due.
+    /// Returns what happens to the QP's next packet, or `None` until that packet is due.
     #[cold]
     pub(super) fn cross(&mut self, index: usize, link: usize) -> Option<Crossing> {
         if self.qps[index].sends.crossing.is_none() {
@@ -27,56 +69,44 @@ impl Nic {
         self.qps[index].sends.crossing
     }
 
-    /// Returns the packet's fate, and its time.
+    /// Decides what happens to the QP's next packet, and returns that with the time when it is due.
     fn book(&mut self, index: usize, link: usize, now: u64) -> (Crossing, u64) {
-        let (qp, link) = (&mut self.qps[index], &mut self.links[link]);
-        let [near, far] =
-            [&*self.node, &link.peer].map(|node| Cable::at(now, node.port, &node.faults));
-        let way = match (self.node.port == link.peer.port, self.node.faults.is_empty()) {
-            // Two processes on one port have one cable, whichever was told of its faults.
-            (true, true) => far,
-            (true, false) => near,
-            (false, _) => near.then(far),
-        };
-        let (mtu, reliable) =
-            (if qp.is_datagram() { usize::MAX } else { 128 << qp.attr.path_mtu }, qp.is_reliable());
+        let qp = &mut self.qps[index];
+        let link = &mut self.links[link];
+        let cables = Cables::between(&self.node, &link.peer, now);
+        let Cables { near, far, combined, .. } = cables;
+        let mtu = if qp.is_datagram() { usize::MAX } else { 128 << qp.attr.path_mtu };
+        let reliable = qp.is_reliable();
         let sends = &mut qp.sends;
         if !std::mem::replace(&mut sends.stamped, true) {
-            sends.queue.iter_mut().for_each(|send| send.posted = now);
+            for send in &mut sends.queue {
+                send.posted = now;
+            }
         }
-        let (more_queued, send) =
-            (sends.cursor + 1 < sends.queue.len(), &mut sends.queue[sends.cursor]);
+        let more_queued = sends.cursor + 1 < sends.queue.len();
+        let send = &mut sends.queue[sends.cursor];
         let left = (send.length - sends.offset) as usize;
-        // Loss strikes packets, so then a fragment is no more than one.
-        let length = left.min(FRAGMENT_BYTES).min(if way.loss > 0.0 { mtu } else { left });
-        let blame = |near_share: f64, far_share: f64, draw: f64, counter| {
-            let port = if draw * (near_share + far_share) < near_share {
-                self.node.port
-            } else {
-                link.peer.port
-            };
-            Counters::of(&self.settings.fabric, port)
-                .inspect(|counters| counters.add(counter, 1))
-                .ok()
-        };
-        if way.down {
-            return (Crossing::Vanishes, now);
-        } else if length.min(mtu) > way.mtu as usize {
-            let own = f64::from(near.mtu == way.mtu);
-            blame(own, 1.0 - own, 0.0, Counter::Discards);
+        // Loss applies to single packets, so on a lossy path a fragment is at most one packet.
+        let length = left.min(FRAGMENT_BYTES).min(if combined.loss > 0.0 { mtu } else { left });
+        let fabric = &self.settings.fabric;
+        if combined.down {
             return (Crossing::Vanishes, now);
         }
-        let crossing = if self.faults.draw() >= way.loss {
+        if length.min(mtu) > combined.mtu as usize {
+            count_error(fabric, cables.port_with_least_mtu(), Counter::Discards);
+            return (Crossing::Vanishes, now);
+        }
+        let crossing = if self.faults.draw() >= combined.loss {
             if sends.offset == 0 && send.flip.is_none() {
-                send.flip = self.faults.corruption(way.corrupt, send.length);
+                send.flip = self.faults.corruption(combined.corrupt, send.length);
             }
             Crossing::Passes(length)
         } else {
-            blame(near.loss, far.loss, self.faults.draw(), Counter::Damaged);
+            count_error(fabric, cables.port_of_loss(self.faults.draw()), Counter::Damaged);
             self.faults.lost += 1;
-            if reliable && (length < left || more_queued) && self.faults.draw() >= way.loss {
-                blame(0.0, 1.0, 0.0, Counter::OutOfSequence);
-                Crossing::Missed(GAP_NANOS + 2 * way.delay_nanos)
+            if reliable && (length < left || more_queued) && self.faults.draw() >= combined.loss {
+                count_error(fabric, link.peer.port, Counter::OutOfSequence);
+                Crossing::Missed(GAP_NANOS + 2 * combined.delay_nanos)
             } else {
                 Crossing::Vanishes
             }
@@ -90,6 +120,6 @@ impl Nic {
             }
         }
         let trips = if send.awaits_answer() { 2 } else { 1 };
-        (crossing, start + way.nanos_for(length) + trips * way.delay_nanos)
+        (crossing, start + combined.nanos_for(length) + trips * combined.delay_nanos)
     }
 }

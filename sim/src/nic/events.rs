@@ -8,15 +8,15 @@ use std::os::fd::{AsRawFd, RawFd};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-/// `subject` is the address of the C object that the event is about.
 #[derive(Clone, Copy)]
 pub struct Event {
+    /// The address of the C object that the event is about.
     pub subject: usize,
     pub kind: u32,
 }
 
 impl Event {
-    /// The subject of one about the port.
+    /// The subject of an event about the port.
     pub const PORT: usize = 0;
 }
 
@@ -66,8 +66,8 @@ impl Events {
         self.ledger().taken.entry(subject).and_modify(|taken| *taken = taken.saturating_sub(count));
     }
 
-    /// Withdraws the events about an object that is being destroyed. libibverbs first waits for
-    /// ever for those that were taken to be acknowledged. We wait a second.
+    /// Withdraws the events about an object that is being destroyed. Events that the program has
+    /// taken must first be acknowledged. libibverbs waits for that for ever, and we wait a second.
     pub fn withdraw(&self, subject: usize) -> Result<()> {
         for _ in 0..1000 {
             let mut ledger = self.ledger();
@@ -75,7 +75,9 @@ impl Events {
                 let queued = ledger.queue.len();
                 ledger.taken.remove(&subject);
                 ledger.queue.retain(|event| event.subject != subject);
-                (ledger.queue.len()..queued).for_each(|_| sys::try_decrement(&self.count));
+                for _ in ledger.queue.len()..queued {
+                    sys::try_decrement(&self.count);
+                }
                 return Ok(());
             }
             drop(ledger);

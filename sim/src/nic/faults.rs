@@ -1,5 +1,5 @@
-//! The faults that were asked for. Those of a command are drawn when a send is posted, so a seed
-//! gives the same faults to the same sequence of sends, whatever the timing.
+//! Injected faults. The faults of a command are drawn when a send is posted, so a seed gives the
+//! same faults to the same sequence of sends, whatever the timing.
 
 use crate::settings::Settings;
 use std::fs::OpenOptions;
@@ -20,7 +20,7 @@ pub struct BitFlip {
 }
 
 impl BitFlip {
-    /// `bytes` are the message from `start` on.
+    /// Flips the bit if it lies in `bytes`, which hold the message from offset `start` on.
     pub fn apply(self, start: u32, bytes: &mut [u8]) {
         if let Some(byte) = bytes.get_mut(self.offset.wrapping_sub(start) as usize) {
             *byte ^= self.mask;
@@ -50,54 +50,61 @@ impl Faults {
         }
     }
 
-    /// For a message that nothing would resend. One message at a time can be held back.
+    /// Draws the fate of an unreliable message. Only one message at a time can be held back for
+    /// reordering.
     pub fn fate(&mut self, settings: &Settings, may_reorder: bool) -> Fate {
-        let [loss, duplicate, reorder] = [settings.loss, settings.duplicate, settings.reorder]
-            .map(|chance| self.rng.f64() < chance);
-        let (fate, count) = match () {
-            () if loss => (Fate::Lost, &mut self.lost),
-            () if duplicate => (Fate::Duplicated, &mut self.duplicated),
-            () if reorder && may_reorder => (Fate::Reordered, &mut self.reordered),
-            () => return Fate::Delivered,
-        };
-        *count += 1;
-        fate
+        // All three are drawn every time, so that one fault does not shift the draws of the others.
+        let lose = self.draw() < settings.loss;
+        let duplicate = self.draw() < settings.duplicate;
+        let reorder = self.draw() < settings.reorder;
+        if lose {
+            self.lost += 1;
+            Fate::Lost
+        } else if duplicate {
+            self.duplicated += 1;
+            Fate::Duplicated
+        } else if reorder && may_reorder {
+            self.reordered += 1;
+            Fate::Reordered
+        } else {
+            Fate::Delivered
+        }
     }
 
-    /// From 0 up to 1.
+    /// Returns a random number from 0 up to 1.
     pub fn draw(&mut self) -> f64 {
         self.rng.f64()
     }
 
     pub fn corruption(&mut self, chance: f64, length: u32) -> Option<BitFlip> {
-        (length > 0 && self.rng.f64() < chance).then(|| {
+        if length > 0 && self.draw() < chance {
             self.corrupted += 1;
-            BitFlip { offset: self.rng.u32(..length), mask: 1 << self.rng.u8(..8) }
-        })
+            return Some(BitFlip { offset: self.rng.u32(..length), mask: 1 << self.rng.u8(..8) });
+        }
+        None
     }
 
     /// Appends a line to the report, if one was asked for.
     pub fn report(&self, settings: &Settings) {
+        let Some(path) = &settings.report else { return };
         let Self { lost, duplicated, reordered, corrupted, .. } = self;
         let line = format!(
             "lost={lost} duplicated={duplicated} reordered={reordered} corrupted={corrupted}\n"
         );
-        if let Some(Ok(mut file)) = settings
-            .report
-            .as_ref()
-            .map(|path| OpenOptions::new().append(true).create(true).open(path))
-        {
+        if let Ok(mut file) = OpenOptions::new().append(true).create(true).open(path) {
             let _ = file.write_all(line.as_bytes());
         }
     }
 }
 
-/// The fate of a QP's next packet.
+/// What happens to a QP's next packet on faulty cables.
 #[derive(Clone, Copy)]
 pub enum Crossing {
-    /// With up to this many bytes.
+    /// The packet arrives, and may carry up to this many bytes.
     Passes(usize),
-    /// The receiver will notice the gap, and say so after this long.
+    /// The packet is lost. The receiver notices the gap, and its NAK arrives after this many
+    /// nanoseconds.
     Missed(u64),
+    /// The packet is lost, and only a timeout reveals that.
     Vanishes,
 }

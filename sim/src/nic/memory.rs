@@ -22,7 +22,7 @@ pub struct Regions {
 
 #[derive(Clone)]
 pub struct Scatter {
-    /// Kept apart, so that the usual list of one needs no allocation.
+    /// The first entry is kept apart, so that the usual list of one needs no allocation.
     first: ibv_sge,
     rest: Box<[ibv_sge]>,
 }
@@ -46,7 +46,7 @@ impl Scatter {
 }
 
 impl Regions {
-    /// A key is not soon reused, so a stale one faults.
+    /// Returns a key for a slot. A key is not soon reused, so a stale key causes a fault.
     fn new_key(&mut self, slot: usize) -> u32 {
         self.generation = self.generation % u8::MAX + 1;
         (slot as u32) << 8 | u32::from(self.generation)
@@ -55,7 +55,7 @@ impl Regions {
     /// Returns the region's key.
     ///
     /// # Safety
-    /// Unless it is on demand, the memory stays mapped until the region is removed.
+    /// Unless the region uses on-demand paging, its memory stays mapped until it is removed.
     pub unsafe fn insert(&mut self, region: Region) -> crate::Result<u32> {
         require(self.table.len() < MAX_OBJECTS, libc::ENOMEM)?;
         let key = self.new_key(self.table.vacant_key());
@@ -64,7 +64,7 @@ impl Regions {
     }
 
     /// # Safety
-    /// As for `insert`.
+    /// The conditions of `insert` apply.
     pub unsafe fn replace(&mut self, key: u32, region: Region) -> crate::Result<()> {
         require(!self.windows.any_bound_to(key), libc::EBUSY)?;
         self.table[key as usize >> 8].1 = region;
@@ -94,23 +94,19 @@ impl Regions {
         entry.map(|entry| &entry.1).ok_or(ProtectionFault)
     }
 
-    /// Where an entry lies in this process, if `domain` may access it so.
+    /// Returns where an entry lies in this process, if `domain` may access the entry in that way.
     #[inline]
     pub fn locate(&self, domain: Domain, entry: &ibv_sge, write: bool) -> Keyed<(usize, &Region)> {
         let region = self.get(entry.lkey)?;
         Ok((region.reach(domain, entry.addr, entry.length.into(), write)?, region))
     }
 
-    /// The bytes that the peer of a QP names, if it has that `right` to all of them. With none,
-    /// anything goes.
-    pub fn span(
-        &self,
-        (domain, qp): (Domain, u32),
-        target: &Target,
-        right: u32,
-    ) -> Keyed<Span<'_>> {
-        let (mut start, mut on_demand, Target { key, address, length, .. }) =
-            (ptr::dangling_mut(), false, *target);
+    /// Returns the memory that the peer of `qp` names, if the peer has `right` to all of it. A
+    /// request for no bytes is always allowed.
+    pub fn span(&self, domain: Domain, qp: u32, target: &Target, right: u32) -> Keyed<Span<'_>> {
+        let Target { key, address, length, .. } = *target;
+        let mut start = ptr::dangling_mut();
+        let mut on_demand = false;
         if length > 0 {
             let region = if key & WINDOW_KEY == 0 {
                 self.get(key)
@@ -126,17 +122,21 @@ impl Regions {
         Ok(Span { start, length: length as usize, on_demand, regions: PhantomData })
     }
 
-    /// Calls `copy` with each address, position and length that make up `length` bytes of `list`
-    /// from `skip` on.
+    /// Calls `copy` with the address, position and length of each piece of `list`, for `length`
+    /// bytes from offset `skip` on.
     #[inline(always)]
     fn walk(
         &self,
-        (domain, list, write): (Domain, &Scatter, bool),
+        domain: Domain,
+        list: &Scatter,
+        write: bool,
         mut skip: usize,
         length: usize,
         mut copy: impl FnMut(*mut u8, usize, usize),
     ) -> Keyed<()> {
-        let (mut done, mut entry, mut rest) = (0, &list.first, list.rest.iter());
+        let mut done = 0;
+        let mut entry = &list.first;
+        let mut rest = list.rest.iter();
         while done < length {
             let count = (entry.length as usize).saturating_sub(skip).min(length - done);
             if count > 0 {
@@ -146,7 +146,8 @@ impl Regions {
                 }
                 copy((address + skip) as *mut u8, done, count);
             }
-            (done, skip) = (done + count, skip.saturating_sub(entry.length as usize));
+            done += count;
+            skip = skip.saturating_sub(entry.length as usize);
             if done < length {
                 entry = rest.next().ok_or(ProtectionFault)?;
             }
@@ -154,7 +155,8 @@ impl Regions {
         Ok(())
     }
 
-    /// As a provider does that takes an entry's address for a pointer.
+    /// Aborts the process unless the first entry's address is a virtual address. A provider that
+    /// uses the address as a pointer would crash.
     #[cold]
     pub fn crash_unless_virtual(&self, domain: Domain, list: &Scatter) {
         if self.locate(domain, &list.first, true).is_ok_and(|(at, _)| at as u64 != list.first.addr)
@@ -167,7 +169,7 @@ impl Regions {
     }
 
     pub fn is_readable(&self, domain: Domain, list: &Scatter) -> bool {
-        self.walk((domain, list, false), 0, list.length() as usize, |_, _, _| ()).is_ok()
+        self.walk(domain, list, false, 0, list.length() as usize, |_, _, _| ()).is_ok()
     }
 
     #[inline(always)]
@@ -178,7 +180,7 @@ impl Regions {
         skip: usize,
         into: &mut [u8],
     ) -> Keyed<()> {
-        self.walk((domain, list, false), skip, into.len(), |address, position, count| {
+        self.walk(domain, list, false, skip, into.len(), |address, position, count| {
             // SAFETY: the range lies in a region, and `walk` stays within the length of `into`.
             unsafe { ptr::copy_nonoverlapping(address, into.as_mut_ptr().add(position), count) }
         })
@@ -186,7 +188,7 @@ impl Regions {
 
     #[inline(always)]
     pub fn scatter(&self, domain: Domain, list: &Scatter, skip: usize, bytes: &[u8]) -> Keyed<()> {
-        self.walk((domain, list, true), skip, bytes.len(), |address, position, count| {
+        self.walk(domain, list, true, skip, bytes.len(), |address, position, count| {
             // SAFETY: the range lies in a writable region, and `walk` stays within `bytes`.
             unsafe { ptr::copy_nonoverlapping(bytes.as_ptr().add(position), address, count) }
         })
@@ -218,14 +220,15 @@ impl Span<'_> {
         Ok(())
     }
 
-    /// Programs watch the end of a write, so that comes last, and as one word if it can.
+    /// Writes `bytes` at `offset`. Programs watch the end of a write, so the end is stored last,
+    /// and as one word if possible.
     pub fn write(&self, offset: u32, bytes: &[u8]) -> Keyed<()> {
         let start = self.part(offset, bytes.len(), true)?;
         let ends_word =
             |size: &usize| *size <= bytes.len() && (start as usize + bytes.len()) % size == 0;
-        let (body, end) =
-            bytes.split_at(bytes.len() - [8, 4, 1].into_iter().find(ends_word).unwrap_or(0));
-        // SAFETY: the part lies in a writable region, and its end is aligned for that size.
+        let end_size = [8, 4, 1].into_iter().find(ends_word).unwrap_or(0);
+        let (body, end) = bytes.split_at(bytes.len() - end_size);
+        // SAFETY: the part lies in a writable region, and its end is aligned for `end_size`.
         unsafe {
             start.copy_from_nonoverlapping(body.as_ptr(), body.len());
             let last = start.add(body.len());
@@ -240,10 +243,10 @@ impl Span<'_> {
         Ok(())
     }
 
-    /// Changes its one word, and returns what that held.
+    /// Changes the span's one word atomically, and returns the old value.
     pub fn update(&self, change: impl FnMut(u64) -> Option<u64>) -> Keyed<u64> {
         let word = self.part(0, 8, true)?;
-        // A region's own addresses may be aligned otherwise than its memory.
+        // The address in a request may be aligned although the memory behind it is not.
         if word as usize % 8 != 0 {
             return Err(ProtectionFault);
         }

@@ -1,4 +1,4 @@
-//! What an adapter does: its objects, and moving their work along.
+//! What an adapter does: it holds queues and memory regions, and carries out their work.
 
 mod cq;
 mod crossing;
@@ -53,7 +53,7 @@ use traffic::Traffic;
 
 const HAND_OVER_MILLIS: u32 = 1000;
 
-/// Objects refer to each other by their index in these tables.
+/// The state of one open device. Its objects refer to each other by their index in these tables.
 pub struct Nic {
     pub regions: Regions,
     pub cqs: Slab<Cq>,
@@ -61,20 +61,20 @@ pub struct Nic {
     qps: Slab<Qp>,
     xrc_queues: Slab<XrcQueue>,
     links: Vec<Link>,
-    /// QPs that are waiting for a time to come.
+    /// The QPs that have a timer running.
     timed: Vec<usize>,
-    /// Nodes whose link could not be opened yet, as for want of a descriptor.
+    /// The peers whose link could not be opened yet, for example for lack of a descriptor.
     callers: Vec<NodeId>,
     spare_buffers: Vec<Vec<u8>>,
-    /// One was set that the device's thread does not know of.
+    /// Whether a timer was set that the device's thread does not know of.
     pub new_timer: bool,
-    /// When our own cable will have carried what we have booked on it.
+    /// When our own cable will have carried all the packets that we have scheduled on it.
     cable_free: u64,
     epochs: u64,
     empty_polls: u32,
-    /// Recent one-sided packets. Those that ask for an answer count twice.
+    /// The number of recent one-sided packets. A packet that needs a response counts twice.
     one_sided: u8,
-    /// The link that a list is going out on.
+    /// The link on which a list is being sent, and whose doorbell has yet to be rung.
     unrung: Option<usize>,
     faults: Faults,
     traffic: Traffic,
@@ -116,7 +116,7 @@ impl Nic {
         self.epochs
     }
 
-    /// Of a QP or an XRC queue, throughout the fabric.
+    /// Returns the fabric-wide number of the QP or XRC queue at `index`.
     fn number_of(&self, index: usize) -> u32 {
         u32::from(self.node.id) * MAX_QPS as u32 + index as u32
     }
@@ -135,20 +135,18 @@ impl Nic {
         };
         let number = self.number_of(self.qps.vacant_key());
         let sends = SendQueue::new(self.new_epoch());
-        Ok((
-            self.qps.insert(Qp {
-                made,
-                number,
-                responder,
-                attr,
-                path: None,
-                sends,
-                incoming: None,
-                answer_flip: None,
-                groups: Vec::new(),
-            }),
+        let qp = Qp {
+            made,
             number,
-        ))
+            responder,
+            attr,
+            path: None,
+            sends,
+            incoming: None,
+            answer_flip: None,
+            groups: Vec::new(),
+        };
+        Ok((self.qps.insert(qp), number))
     }
 
     pub fn destroy_qp(&mut self, index: usize) {
@@ -172,13 +170,13 @@ impl Nic {
         mask: ibv_qp_attr_mask,
         path: Result<Option<Path>>,
     ) -> Result<u32> {
-        // What has already arrived must meet the state that the QP was in at the time.
+        // Packets that have already arrived must be handled in the state that the QP had then.
         self.catch_up();
         let state = self.qps[index].accept(new, mask, path)?;
         let does = |quirk| self.settings.adapter.does(quirk);
-        let sound = !matches!(self.qps[index].state(), IBV_QPS_RESET | IBV_QPS_ERR);
+        let active = !matches!(self.qps[index].state(), IBV_QPS_RESET | IBV_QPS_ERR);
         match state {
-            IBV_QPS_RESET if sound && does(Quirk::ResetOnlyFromError) => return Err(libc::EINVAL),
+            IBV_QPS_RESET if active && does(Quirk::ResetOnlyFromError) => return Err(libc::EINVAL),
             IBV_QPS_RESET if does(Quirk::ResetIsError) => self.break_down(index, None),
             IBV_QPS_RESET => {
                 self.reset(index);
@@ -199,19 +197,26 @@ impl Nic {
         }
         let epoch = self.new_epoch();
         let qp = &mut self.qps[index];
-        (qp.attr.qp_state, qp.sends, qp.incoming) = (IBV_QPS_RESET, SendQueue::new(epoch), None);
+        qp.attr.qp_state = IBV_QPS_RESET;
+        qp.sends = SendQueue::new(epoch);
+        qp.incoming = None;
         if let Some(queue) = qp.own_queue() {
             self.receive_queues[queue].posted.clear();
         }
         if let Some(cq) = qp.made.send_cq {
-            let completions = self.cqs[cq].entries.iter_mut();
-            completions.filter(|one| one.qp_number == qp.number).for_each(|one| one.frees = 0);
+            for completion in &mut self.cqs[cq].entries {
+                if completion.qp_number == qp.number {
+                    completion.frees = 0;
+                }
+            }
         }
         self.timed.retain(|&timed| timed != index);
-        self.links.iter_mut().for_each(|link| link.blocked.retain(|&blocked| blocked != index));
+        for link in &mut self.links {
+            link.blocked.retain(|&blocked| blocked != index);
+        }
     }
 
-    /// As the providers of hardware do at a reset.
+    /// Removes a QP's completions from its CQs, as hardware providers do at a reset.
     fn forget_completions(&mut self, index: usize) {
         let qp = &self.qps[index];
         for cq in qp.made.send_cq.into_iter().chain(qp.responder.map(|responder| responder.cq)) {
@@ -223,22 +228,23 @@ impl Nic {
     #[cold]
     fn break_down(&mut self, index: usize, event: Option<ibv_event_type>) {
         let qp = &mut self.qps[index];
-        let newly = std::mem::replace(&mut qp.attr.qp_state, IBV_QPS_ERR) != IBV_QPS_ERR;
-        let last_receive = (newly && matches!(qp.made.receives, Receives::Shared { .. }))
-            .then_some(IBV_EVENT_QP_LAST_WQE_REACHED);
+        let was_in_error = std::mem::replace(&mut qp.attr.qp_state, IBV_QPS_ERR) == IBV_QPS_ERR;
+        let uses_srq = matches!(qp.made.receives, Receives::Shared { .. });
         let subject = qp.made.subject;
         self.flush_sends(index);
         self.flush_receives(index);
-        event
-            .into_iter()
-            .chain(last_receive)
-            .for_each(|event| self.events.raise(subject, event as u32));
+        if let Some(event) = event {
+            self.events.raise(subject, event as u32);
+        }
+        if uses_srq && !was_in_error {
+            self.events.raise(subject, IBV_EVENT_QP_LAST_WQE_REACHED as u32);
+        }
     }
 
     /// Returns the new capacity.
     pub fn resize_cq(&mut self, cq: usize, entries: i64) -> Result<usize> {
         self.catch_up();
-        // Hardware would not have waited for a receiver to complete these.
+        // Hardware would already have completed the unreliable sends, so they need room too.
         let unreliable =
             self.qps.iter().filter(|(_, qp)| qp.made.send_cq == Some(cq) && !qp.is_reliable());
         let sends = unreliable.flat_map(|(_, qp)| &qp.sends.queue);
@@ -259,11 +265,14 @@ impl Nic {
         self.traffic.publish(&self.counters);
     }
 
-    /// Before leaving. A peer can open a link only while we are here, and hardware would have sent
-    /// its packets.
+    /// Waits for peers to open the links that hold our packets, before this device goes away. A
+    /// peer can open a link only while we exist, and hardware would have sent the packets.
     pub fn hand_over(&mut self) {
         let is_due = |link: &Link| link.peer.id != self.node.id && link.awaits_peer();
-        for _ in (0..HAND_OVER_MILLIS).take_while(|_| self.links.iter().any(is_due)) {
+        for _ in 0..HAND_OVER_MILLIS {
+            if !self.links.iter().any(is_due) {
+                break;
+            }
             sys::without_cancelling(|| thread::sleep(Duration::from_millis(1)));
         }
         self.publish_traffic();
@@ -272,8 +281,10 @@ impl Nic {
     pub fn shut_down(&mut self) {
         self.hand_over();
         self.links.clear();
-        self.qps.iter_mut().for_each(|(_, qp)| qp.groups.clear());
-        // Its counters are kept for a while from now.
+        for (_, qp) in &mut self.qps {
+            qp.groups.clear();
+        }
+        // Using the fabric's folder keeps its counters for a while longer.
         let _ = folder::of_fabric(&self.settings.fabric);
         self.faults.report(&self.settings);
         self.node.leave();

@@ -1,4 +1,4 @@
-//! Multicast. A group is a folder with a file for each member, and its sender makes the copies.
+//! Multicast. A group is a folder with a file for each member, and the sender makes the copies.
 
 use super::qp::Membership;
 use super::send_queue::Send;
@@ -17,13 +17,16 @@ impl Nic {
     }
 
     pub fn attach(&mut self, index: usize, group: Group, gid: Ipv6Addr) -> Result<()> {
-        let (folder, qp) = (self.group_folder(group)?, &mut self.qps[index]);
-        if qp.groups.iter().all(|member| member.gid != gid) {
-            require(qp.groups.len() < MAX_GROUPS_PER_QP, libc::ENOMEM)?;
-            let file = folder.join(qp.number.to_string());
-            fs::create_dir_all(folder).and_then(|()| fs::write(&file, "")).map_err(errno_of)?;
-            qp.groups.push(Membership { group, gid, file });
+        let folder = self.group_folder(group)?;
+        let qp = &mut self.qps[index];
+        if qp.groups.iter().any(|member| member.gid == gid) {
+            return Ok(());
         }
+        require(qp.groups.len() < MAX_GROUPS_PER_QP, libc::ENOMEM)?;
+        let file = folder.join(qp.number.to_string());
+        fs::create_dir_all(folder).map_err(errno_of)?;
+        fs::write(&file, "").map_err(errno_of)?;
+        qp.groups.push(Membership { group, gid, file });
         Ok(())
     }
 
@@ -38,7 +41,14 @@ impl Nic {
         !self.qps[index].groups.is_empty()
     }
 
-    /// Queues a copy for each member, and after them the request itself, with nothing left to send.
+    /// Returns the QP numbers of a group's members.
+    fn members(&self, group: Group) -> impl Iterator<Item = u32> + use<> {
+        let files = self.group_folder(group).ok().and_then(|folder| fs::read_dir(folder).ok());
+        let files = files.into_iter().flatten().flatten();
+        files.filter_map(|file| file.file_name().to_string_lossy().parse().ok())
+    }
+
+    /// Queues a copy for each member, and then the request itself, which has nothing left to send.
     #[cold]
     pub(super) fn enqueue_for_group(
         &mut self,
@@ -50,16 +60,16 @@ impl Nic {
         if send.outcome.is_none() && !self.is_readable(index, &send) {
             send.outcome = Some(IBV_WC_LOC_PROT_ERR);
         }
-        let members = self.group_folder(group).ok().and_then(|folder| fs::read_dir(folder).ok());
-        let members = members.filter(|_| send.outcome.is_none() && send.to.qp_number == EVERY_QP);
-        for member in members.into_iter().flatten().flatten() {
-            let Ok(qp_number) = member.file_name().to_string_lossy().parse::<u32>() else {
-                continue;
-            };
-            let Ok(link) = self.link_to((qp_number as usize / MAX_QPS) as NodeId) else { continue };
-            let path = Some(Path { port: self.links[link].peer.port, ..path });
-            let to = Recipient { path, qp_number, selector: group.get(), ..send.to };
-            self.admit(index, Send { to, ghost: true, ..send.clone() });
+        let members = self.members(group);
+        if send.outcome.is_none() && send.to.qp_number == EVERY_QP {
+            for qp_number in members {
+                let Ok(link) = self.link_to((qp_number as usize / MAX_QPS) as NodeId) else {
+                    continue;
+                };
+                let path = Some(Path { port: self.links[link].peer.port, ..path });
+                let to = Recipient { path, qp_number, selector: group.get(), ..send.to };
+                self.admit(index, Send { to, ghost: true, ..send.clone() });
+            }
         }
         send.outcome = send.outcome.or(Some(IBV_WC_SUCCESS));
         self.qps[index].sends.queue.push_back(send);

@@ -1,8 +1,9 @@
-//! RDMA writes, reads and atomics: the responder's part, and taking in its answers.
+//! RDMA writes, reads and atomics: serving them as the responder, and taking in the responses.
 
+use super::memory::Span;
 use super::qp::Responder;
 use super::receive::arrival;
-use super::region::ProtectionFault;
+use super::region::{Keyed, ProtectionFault};
 use super::send_queue::Data;
 use super::{Completion, Nic};
 use crate::fabric::{Flight, Header, Opcode, TARGET_BYTES, Target, Verdict};
@@ -20,8 +21,29 @@ fn right_for(opcode: Opcode) -> u32 {
     }
 }
 
+/// Carries out one packet's operation on `span`. The response to a read or an atomic replaces
+/// `data`.
+#[inline]
+fn execute(span: &Span, opcode: Opcode, offset: u32, data: &mut [u8]) -> Keyed<()> {
+    match opcode {
+        Opcode::Write | Opcode::AtomicWrite => span.write(offset, data),
+        Opcode::Read => span.read(offset, data),
+        Opcode::CompareSwap | Opcode::FetchAdd => {
+            let word = |at: usize| u64::from_le_bytes(std::array::from_fn(|byte| data[at + byte]));
+            let compare_or_add = word(0);
+            let swap = word(8);
+            let old = span.update(|old| match opcode {
+                Opcode::FetchAdd => Some(old.wrapping_add(compare_or_add)),
+                _ => (old == compare_or_add).then_some(swap),
+            })?;
+            data[..8].copy_from_slice(&old.to_le_bytes());
+            Ok(())
+        }
+    }
+}
+
 impl Nic {
-    /// Acts on the one-sided packet that `link` shows next, which is in sequence for this QP.
+    /// Serves the next packet on `link`, which is one-sided and in sequence for this QP.
     #[inline(never)]
     pub(super) fn serve(
         &mut self,
@@ -41,7 +63,7 @@ impl Nic {
             }
             _ => return verdict,
         };
-        // UC says nothing, and takes the rest of the message for out of sequence.
+        // UC reports no error. It drops the rest of the message as out of sequence.
         if qp.is_reliable() {
             if verdict == Verdict::Denied
                 && header.has(Header::IMMEDIATE)
@@ -54,7 +76,8 @@ impl Nic {
         verdict
     }
 
-    /// A write with immediate data takes a receive, which then names the fault.
+    /// Completes a receive with an error, since a denied write with immediate data still consumes
+    /// one.
     #[cold]
     fn fail_receive(&mut self, index: usize, responder: Responder) {
         let Some(receive) = self.receive_queues[responder.queue].take(&self.events) else { return };
@@ -79,7 +102,8 @@ impl Nic {
         let Some((target, data)) = self.links[link].payload(header).and_then(Target::read) else {
             return Verdict::Invalid;
         };
-        let (qp, Target { opcode, address, length, offset, .. }) = (&mut self.qps[index], target);
+        let qp = &mut self.qps[index];
+        let Target { opcode, address, length, offset, .. } = target;
         let has_room = qp.is_reliable() && target.awaited < qp.attr.max_dest_rd_atomic;
         if qp.attr.qp_access_flags & right_for(opcode) == 0
             || opcode.has_answer() && !has_room
@@ -87,7 +111,7 @@ impl Nic {
         {
             return Verdict::Invalid;
         }
-        let Ok(span) = self.regions.span((responder.domain, qp.number), &target, right_for(opcode))
+        let Ok(span) = self.regions.span(responder.domain, qp.number, &target, right_for(opcode))
         else {
             return Verdict::Denied;
         };
@@ -97,20 +121,7 @@ impl Nic {
         if notifies && qp.incoming.is_none() && queue.posted.is_empty() {
             return Verdict::NotReady(qp.attr.min_rnr_timer);
         }
-        let served = match opcode {
-            Opcode::Write | Opcode::AtomicWrite => span.write(offset, data),
-            Opcode::Read => span.read(offset, data),
-            Opcode::CompareSwap | Opcode::FetchAdd => {
-                let word =
-                    |at: usize| u64::from_le_bytes(std::array::from_fn(|byte| data[at + byte]));
-                let (first, second) = (word(0), word(8));
-                let old = span.update(|old| match opcode {
-                    Opcode::FetchAdd => Some(old.wrapping_add(first)),
-                    _ => (old == first).then_some(second),
-                });
-                old.map(|old| data[..8].copy_from_slice(&old.to_le_bytes()))
-            }
-        };
+        let served = execute(&span, opcode, offset, data);
         if let Err(ProtectionFault) = served {
             return Verdict::Denied;
         }
@@ -118,10 +129,15 @@ impl Nic {
             if header.has(Header::FIRST) {
                 qp.answer_flip = self.faults.corruption(self.settings.corrupt, length);
             }
-            qp.answer_flip.inspect(|flip| flip.apply(offset, data));
+            if let Some(flip) = qp.answer_flip {
+                flip.apply(offset, data);
+            }
         }
-        let unfinished = qp.incoming.take_if(|_| notifies).map(|incoming| incoming.receive);
-        if let Some(receive) = unfinished.or_else(|| notifies.then(|| queue.take(&self.events))?) {
+        if !notifies {
+            return Verdict::Accepted;
+        }
+        let unfinished = qp.incoming.take().map(|incoming| incoming.receive);
+        if let Some(receive) = unfinished.or_else(|| queue.take(&self.events)) {
             let completion = Completion {
                 id: receive.id,
                 opcode: IBV_WC_RECV_RDMA_WITH_IMM,
@@ -135,7 +151,7 @@ impl Nic {
         Verdict::Accepted
     }
 
-    /// Takes the answer out of the packet that `link` has just retired.
+    /// Copies the response to a read or an atomic out of the packet that `link` has just retired.
     #[inline(never)]
     pub(super) fn land(&mut self, link: usize, flight: &Flight) {
         let Some(qp) = self.qps.get_mut(flight.qp) else { return };
@@ -145,12 +161,16 @@ impl Nic {
             return;
         };
         let answer = &mut self.links[link].answer(flight)[TARGET_BYTES..];
-        send.flip.inspect(|flip| flip.apply(flight.offset, answer));
-        let (mut answer, word) = (&*answer, &mut [0; 8]);
-        if opcode.is_atomic() {
-            *word = u64::from_le_bytes(std::array::from_fn(|byte| answer[byte])).to_ne_bytes();
-            answer = word;
+        if let Some(flip) = send.flip {
+            flip.apply(flight.offset, answer);
         }
+        let word;
+        let answer: &[u8] = if opcode.is_atomic() {
+            word = u64::from_le_bytes(std::array::from_fn(|byte| answer[byte])).to_ne_bytes();
+            &word
+        } else {
+            answer
+        };
         if self.regions.scatter(domain, list, flight.offset as usize, answer).is_err() {
             send.outcome = Some(IBV_WC_LOC_PROT_ERR);
         }

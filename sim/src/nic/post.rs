@@ -1,4 +1,4 @@
-//! Taking in a send request: checking it, and drawing its faults.
+//! Accepting a send request: checking it, and drawing its faults.
 
 use super::faults::Fate;
 use super::send_queue::{Data, Send};
@@ -13,7 +13,7 @@ use rdma_sys::ibv_wc_status::{IBV_WC_LOC_LEN_ERR, IBV_WC_LOC_QP_OP_ERR, IBV_WC_S
 const HOLD_NANOS: u64 = 200_000_000;
 
 impl Nic {
-    /// Fails as posting `count` requests would for want of room or of the right state.
+    /// Fails if the QP is in the wrong state for sending, or has no room for `count` requests.
     #[inline]
     pub fn check_room(&self, index: usize, count: usize) -> Result<()> {
         let qp = &self.qps[index];
@@ -43,8 +43,8 @@ impl Nic {
         let (tagged, immediate) = request.tag.in_header();
         let flags = tagged | if request.solicited { Header::SOLICITED } else { 0 };
         let is_plain = matches!(request.work, Work::Send) && !request.fenced && !request.garbled;
-        let gone = is_plain && self.send_ahead(index, &to, (flags, immediate), payload);
-        if gone && request.last {
+        let sent = is_plain && self.send_ahead(index, &to, flags, immediate, payload);
+        if sent && request.last {
             self.ring();
         }
         let (length, data) = match payload {
@@ -83,9 +83,9 @@ impl Nic {
         };
         qp.sends.occupied += 1;
         qp.sends.answered &= !qp.sends.queue.is_empty();
-        // It is built where it will lie, since a copy would wait for each of its fields.
+        // The entry is built in place in the queue, since a copy would wait for each of its fields.
         qp.sends.queue.push_back(send);
-        qp.sends.cursor += usize::from(gone);
+        qp.sends.cursor += usize::from(sent);
         if self.faults.any || to.path.is_some_and(|path| path.group.is_some()) {
             self.requeue_last(index);
         }
@@ -104,14 +104,19 @@ impl Nic {
 
     pub(super) fn is_readable(&self, index: usize, send: &Send) -> bool {
         let domain = self.qps[index].made.domain;
-        !matches!(&send.data, Data::Registered(list) if !self.regions.is_readable(domain, list))
+        match &send.data {
+            Data::Registered(list) => self.regions.is_readable(domain, list),
+            Data::Copied(_) => true,
+        }
     }
 
     pub(super) fn admit(&mut self, index: usize, send: Send) {
-        // No fault of ours may hide one of the program's.
-        let sound =
-            || send.outcome.is_none() && !send.work.is_local() && self.is_readable(index, &send);
-        if self.faults.any && sound() {
+        // An injected fault must not hide an error that the program has made.
+        let may_inject = self.faults.any
+            && send.outcome.is_none()
+            && !send.work.is_local()
+            && self.is_readable(index, &send);
+        if may_inject {
             self.enqueue_with_faults(index, send);
         } else {
             self.qps[index].sends.queue.push_back(send);
@@ -147,7 +152,9 @@ impl Nic {
             }
         }
         qp.sends.queue.push_back(send);
-        qp.sends.queue.extend(passed.map(|(ghost, _)| ghost));
+        if let Some((ghost, _)) = passed {
+            qp.sends.queue.push_back(ghost);
+        }
         if qp.sends.held.is_some() {
             self.set_timer(index);
         }

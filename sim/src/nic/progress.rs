@@ -1,20 +1,21 @@
-//! Working through what the links have brought.
+//! Making progress: handling the packets and acknowledgements that arrive on the links.
 
 use super::{Armed, Nic};
 use crate::fabric::{Counter, Header, Link, NodeId, Urgency, Verdict};
 use crate::{Result, sys};
 
-/// Packets taken from one link before the next has its turn, and the program its completions.
+/// How many packets are taken from one link before the next link has its turn and the program gets
+/// its completions.
 const BURST: usize = 32;
 /// After this many empty polls, another process may be waiting for this core.
 const POLLS_PER_YIELD: u32 = 512;
 const POLLS_PER_NUDGE: u32 = 64;
-/// An idle poll watches the links this many times. Going round through the program and the lock
-/// takes as long as many such looks, and a packet that lands meanwhile would wait.
+/// An idle poll checks the links this many times. Returning to the program and taking the lock
+/// again costs as much as many checks, and a packet that arrives meanwhile would wait.
 const LOOKS_PER_POLL: usize = 24;
 
 impl Nic {
-    /// One step for a program that polls. Returns whether it should let others run.
+    /// Does one step for a program that polls. Returns whether the caller should yield the core.
     #[inline]
     pub fn poll(&mut self) -> bool {
         if self.empty_polls > 0 {
@@ -28,34 +29,38 @@ impl Nic {
         self.empty_polls % POLLS_PER_YIELD == POLLS_PER_YIELD - 1
     }
 
-    /// For a moment, or until one has news.
+    /// Spins for a moment, or until a link has news.
     #[inline]
     pub fn watch_links(&self) {
-        // Pausing leaves a shared core to its other thread, and the slot's lines to their writer.
-        let looks = self.links.iter().cycle().take(LOOKS_PER_POLL);
-        looks.take_while(|link| !link.has_news()).for_each(|_| std::hint::spin_loop());
-    }
-
-    /// A thread that has both ends of a connection may be polling only this one.
-    #[cold]
-    fn nudge_siblings(&self) {
-        for link in self
-            .links
-            .iter()
-            .filter(|link| link.in_flight() > 0 && link.peer.is_sibling_of(&self.node))
-        {
-            link.peer.doorbell.nudge();
+        // Pausing leaves a shared core to its other thread, and the slot's cache lines to their
+        // writer.
+        for link in self.links.iter().cycle().take(LOOKS_PER_POLL) {
+            if link.has_news() {
+                break;
+            }
+            std::hint::spin_loop();
         }
     }
 
-    /// Does what hardware would have done by now. Returns whether there is still more, which a
-    /// peer that never pauses can keep true.
+    /// Wakes the other open devices of this process that have our packets to read. A thread that
+    /// has both ends of a connection may be polling only this end.
+    #[cold]
+    fn nudge_siblings(&self) {
+        for link in &self.links {
+            if link.in_flight() > 0 && link.peer.is_sibling_of(&self.node) {
+                link.peer.doorbell.nudge();
+            }
+        }
+    }
+
+    /// Does what hardware would have done by now. Returns whether work remains, which is always so
+    /// if a peer never pauses.
     pub fn catch_up(&mut self) -> bool {
         (0..16).all(|_| self.step(true))
     }
 
-    /// Whether reads, atomics or several writes have come since the last time, so that more are
-    /// likely.
+    /// Whether a read, an atomic or several writes have arrived since the last call, so that more
+    /// are likely.
     pub fn expects_more(&mut self) -> bool {
         std::mem::take(&mut self.one_sided) > 1
     }
@@ -96,8 +101,7 @@ impl Nic {
             if let Verdict::NotReady(_) = verdict {
                 self.counters.add(Counter::NoReceive, 1);
             }
-            // The rest of a long write waits for this room, and its sender may not be polling
-            // either.
+            // The rest of a long write waits for this room, and its sender may not be polling.
             if !header.has(Header::LAST) {
                 urgency = urgency.max(header.urgency());
                 self.links[link].confirm();
@@ -109,7 +113,7 @@ impl Nic {
         self.links[link].peer.doorbell.ring_if_wanted(urgency);
     }
 
-    /// Returns whether there were any.
+    /// Handles the packets that the peer has acknowledged. Returns whether there were any.
     #[inline(always)]
     fn retire_packets(&mut self, link: usize) -> bool {
         let mut any = false;
@@ -120,21 +124,24 @@ impl Nic {
             self.settle(flight, verdict);
             any = true;
         }
-        while let Some(qp) = any.then(|| self.links[link].blocked.pop_front()).flatten() {
+        if !any {
+            return false;
+        }
+        while let Some(qp) = self.links[link].blocked.pop_front() {
             self.unblock(qp);
             if self.links[link].blocked.back() == Some(&qp) {
                 break;
             }
         }
-        any
+        true
     }
 
     #[inline]
     pub(super) fn link_to(&mut self, peer: NodeId) -> Result<usize> {
-        self.links
-            .iter()
-            .position(|link| link.peer.id == peer)
-            .map_or_else(|| self.open_link(peer), Ok)
+        match self.links.iter().position(|link| link.peer.id == peer) {
+            Some(link) => Ok(link),
+            None => self.open_link(peer),
+        }
     }
 
     #[cold]
@@ -143,7 +150,8 @@ impl Nic {
         Ok(self.links.len() - 1)
     }
 
-    /// Drops the links to dead peers, and then opens those of callers, who may have their ids.
+    /// Drops the links to dead peers, and then opens the links of new peers, which may have reused
+    /// the ids of the dead.
     #[cold]
     pub fn reap_peers(&mut self) {
         self.publish_traffic();
@@ -157,13 +165,19 @@ impl Nic {
     #[cold]
     fn bury_dead_peers(&mut self) {
         while let Some(link) = self.links.iter().position(|link| !link.peer.is_alive()) {
-            // A lane holds no more than this, unless something other than a peer is writing to it.
-            (0..8).for_each(|_| self.take_packets(link));
+            // Eight bursts empty a lane, unless something other than a peer is writing to it.
+            for _ in 0..8 {
+                self.take_packets(link);
+            }
             self.links[link].fetch_acknowledgement();
             self.retire_packets(link);
             let mut link = self.links.swap_remove(link);
-            link.flights().for_each(|flight| self.settle(flight, Verdict::Ignored));
-            link.blocked.drain(..).for_each(|qp| self.unblock(qp));
+            for flight in link.flights() {
+                self.settle(flight, Verdict::Ignored);
+            }
+            for qp in link.blocked.drain(..) {
+                self.unblock(qp);
+            }
         }
     }
 

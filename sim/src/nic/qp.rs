@@ -22,16 +22,16 @@ pub enum Receives {
     Nothing,
 }
 
-/// Where a QP places what comes.
+/// Where a QP places incoming messages.
 #[derive(Clone, Copy)]
 pub struct Responder {
     pub queue: usize,
     pub cq: usize,
-    /// For one-sided requests.
+    /// The protection domain in which one-sided requests are checked.
     pub domain: Domain,
 }
 
-/// What is fixed at creation.
+/// The properties of a QP that are fixed at its creation.
 #[derive(Clone, Copy)]
 pub struct Blueprint {
     pub subject: usize,
@@ -47,15 +47,15 @@ pub struct Blueprint {
 pub struct Qp {
     pub made: Blueprint,
     pub number: u32,
-    /// With XRC, as the last packet chose.
+    /// Where incoming messages go. With XRC, this is the SRQ that the last packet chose.
     pub responder: Option<Responder>,
     /// Everything that `ibv_modify_qp` has set, with both PSNs kept current.
     pub attr: ibv_qp_attr,
-    /// `None` when nobody is at the connected address.
+    /// The path to the peer, or `None` if no port has the connected address.
     pub path: Option<Path>,
     pub sends: SendQueue,
     pub incoming: Option<Incoming>,
-    /// Of the read that it is answering.
+    /// The corruption to inject into the read response that the QP is sending.
     pub answer_flip: Option<BitFlip>,
     pub groups: Vec<Membership>,
 }
@@ -65,7 +65,8 @@ pub fn is_reliable(kind: u32) -> bool {
     matches!(kind, IBV_QPT_RC | IBV_QPT_XRC_SEND | IBV_QPT_XRC_RECV)
 }
 
-/// An XRC QP is half of an RC one, and the kernel drops the attributes of the other half.
+/// Returns the attributes that the kernel ignores. An XRC QP is half of an RC QP, and the kernel
+/// drops the attributes of the other half.
 fn ignored(kind: u32) -> Mask {
     match kind {
         IBV_QPT_XRC_SEND => Mask::IBV_QP_MAX_DEST_RD_ATOMIC | Mask::IBV_QP_MIN_RNR_TIMER,
@@ -76,7 +77,7 @@ fn ignored(kind: u32) -> Mask {
     }
 }
 
-/// The attributes that a transition requires, and those that it also allows.
+/// Returns the attributes that a transition requires, and the optional ones that it allows.
 fn rules(kind: u32, from: u32, to: u32) -> Result<(Mask, Mask)> {
     let none = Mask(0);
     let datagram_or =
@@ -117,7 +118,7 @@ impl Qp {
         is_reliable(self.made.kind)
     }
 
-    /// The type of QP whose packets it takes.
+    /// Returns the type of QP from which this QP accepts packets.
     #[inline]
     pub fn listens_to(&self) -> Option<u32> {
         match self.made.kind {
@@ -127,7 +128,7 @@ impl Qp {
         }
     }
 
-    /// The GID of one of its groups.
+    /// Returns the GID of a multicast group, if the QP is a member.
     #[inline]
     pub fn group(&self, group: u32) -> Option<Ipv6Addr> {
         self.groups.iter().find(|member| member.group.get() == group).map(|member| member.gid)
@@ -135,16 +136,18 @@ impl Qp {
 
     #[inline]
     pub fn own_queue(&self) -> Option<usize> {
-        let own = matches!(self.made.receives, Receives::Own { .. });
-        self.responder.filter(|_| own).map(|responder| responder.queue)
+        match (self.made.receives, self.responder) {
+            (Receives::Own { .. }, Some(responder)) => Some(responder.queue),
+            _ => None,
+        }
     }
 
     pub fn is_datagram(&self) -> bool {
         self.made.kind == IBV_QPT_UD
     }
 
-    /// Takes on the masked attributes, all or none, and returns the state to move to. `path`
-    /// is the verdict on their address.
+    /// Applies all of the masked attributes or none, and returns the state to move to. `path` is
+    /// the result of checking their address.
     pub fn accept(
         &mut self,
         new: &ibv_qp_attr,
@@ -189,7 +192,7 @@ impl Qp {
     }
 }
 
-/// It ends when it is dropped.
+/// A QP's membership of a multicast group. Dropping it leaves the group.
 pub struct Membership {
     pub group: Group,
     pub gid: Ipv6Addr,
@@ -202,7 +205,7 @@ impl Drop for Membership {
     }
 }
 
-/// The device and inode of its file, or zero and a count.
+/// An XRC domain's identity: the device and inode of its file, or zero and a serial number.
 pub type XrcDomain = (u64, u64);
 
 pub struct XrcQueue {

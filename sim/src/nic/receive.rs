@@ -3,11 +3,11 @@
 use super::qp::{Qp, Responder};
 use super::receive_queue::{Incoming, Receive, ReceiveQueue};
 use super::{Completion, Nic};
-use crate::Result;
 use crate::address::PortId;
 use crate::fabric::{Header, Verdict};
 use crate::port::{GRH_BYTES, MAX_QPS, PSN_MASK};
 use crate::settings::Settings;
+use crate::{Result, require};
 use pingpong_adapters::{Link, Quirk};
 use rdma_sys::ibv_event_type::IBV_EVENT_QP_REQ_ERR;
 use rdma_sys::ibv_qp_state::*;
@@ -16,7 +16,7 @@ use rdma_sys::ibv_wc_flags;
 use rdma_sys::ibv_wc_opcode::IBV_WC_RECV;
 use rdma_sys::ibv_wc_status::*;
 
-/// What any receive's completion takes from the message's last packet.
+/// Returns the fields that every receive completion takes from the message's last packet.
 #[inline(always)]
 pub(super) fn arrival(settings: &Settings, qp: &Qp, from: PortId, header: &Header) -> Completion {
     Completion {
@@ -29,15 +29,20 @@ pub(super) fn arrival(settings: &Settings, qp: &Qp, from: PortId, header: &Heade
     }
 }
 
+#[inline(always)]
+fn has_grh(qp: &Qp, header: &Header) -> bool {
+    qp.is_datagram() && header.route.global != 0
+}
+
 impl Nic {
-    /// Lets `post` add to a shared queue.
+    /// Lets `post` add receives to the receive queue at index `queue`.
     #[inline]
     pub fn post_shared_receives(
         &mut self,
         queue: usize,
         post: impl FnOnce(&mut ReceiveQueue) -> Result<()>,
     ) -> Result<()> {
-        // A message that has already arrived must not find a receive that came after it.
+        // A message that has already arrived must not find a receive that was posted after it.
         if self.receive_queues[queue].posted.is_empty() {
             self.catch_up();
         }
@@ -57,7 +62,7 @@ impl Nic {
         self.cqs.iter().flat_map(|(_, cq)| &cq.entries).filter(is_of_queue).count()
     }
 
-    /// Lets `post` add to a QP's own queue.
+    /// Lets `post` add receives to a QP's own queue.
     #[inline]
     pub fn post_receives(
         &mut self,
@@ -65,7 +70,8 @@ impl Nic {
         post: impl FnOnce(&mut ReceiveQueue) -> Result<()>,
     ) -> Result<()> {
         let qp = &self.qps[index];
-        let queue = qp.own_queue().filter(|_| qp.state() != IBV_QPS_RESET).ok_or(libc::EINVAL)?;
+        require(qp.state() != IBV_QPS_RESET, libc::EINVAL)?;
+        let queue = qp.own_queue().ok_or(libc::EINVAL)?;
         let posted = self.post_shared_receives(queue, post);
         if self.qps[index].state() == IBV_QPS_ERR {
             self.flush_receives(index);
@@ -73,15 +79,17 @@ impl Nic {
         posted
     }
 
-    /// Places the packet that `link` shows next.
+    /// Places the next packet on `link`.
     #[inline(always)]
     pub(super) fn place(&mut self, link: usize, header: Header) -> Verdict {
-        const WHOLE: u8 = Header::FIRST | Header::LAST;
-        const NUMBERED: u8 = WHOLE | Header::IMMEDIATE;
+        const ONLY: u8 = Header::FIRST | Header::LAST;
+        const ONLY_WITH_IMMEDIATE: u8 = ONLY | Header::IMMEDIATE;
         match header.flags {
-            // Plain sends get a copy of the code from which the rest has been compiled away.
-            WHOLE => self.place_packet(link, &Header { flags: WHOLE, ..header }),
-            NUMBERED => self.place_packet(link, &Header { flags: NUMBERED, ..header }),
+            // Constant flags give plain sends their own copy of the code, without the other cases.
+            ONLY => self.place_packet(link, &Header { flags: ONLY, ..header }),
+            ONLY_WITH_IMMEDIATE => {
+                self.place_packet(link, &Header { flags: ONLY_WITH_IMMEDIATE, ..header })
+            }
             _ => self.place_rarer_packet(link, header),
         }
     }
@@ -97,15 +105,18 @@ impl Nic {
         let Some(qp) = self.qps.get(index).filter(|qp| self.expects(qp, header)) else {
             return Verdict::Ignored;
         };
-        let (their_mtu, reliable) = (u32::from(header.kind >> 4), qp.is_reliable());
+        let their_mtu = u32::from(header.kind >> 4);
+        let reliable = qp.is_reliable();
         let data = header.data_bytes();
         let fits = their_mtu == qp.attr.path_mtu || data <= 128 << their_mtu.min(qp.attr.path_mtu);
-        let aimed =
+        let valid =
             fits && (qp.made.kind != IBV_QPT_XRC_RECV || self.aim_at_srq(index, header.selector));
-        match self.qps[index].responder.filter(|_| aimed) {
-            Some(responder) if header.is_one_sided() => self.serve(link, index, responder, header),
-            Some(responder) => self.receive(link, index, responder, header),
-            None => {
+        match self.qps[index].responder {
+            Some(responder) if valid && header.is_one_sided() => {
+                self.serve(link, index, responder, header)
+            }
+            Some(responder) if valid => self.receive(link, index, responder, header),
+            _ => {
                 if reliable {
                     self.break_down(index, Some(IBV_EVENT_QP_REQ_ERR));
                 }
@@ -126,7 +137,7 @@ impl Nic {
                 && u32::from(header.length) <= self.settings.mtu
                 && (self.settings.link != Link::RoceV2Only || header.route.is_v2())
         } else {
-            // UC takes up with any message that begins, where RC insists on the next.
+            // UC resynchronises on the first packet of any message. RC accepts only the next PSN.
             let in_sequence = header.psn == qp.attr.rq_psn || first && !qp.is_reliable();
             let same_version = qp.path.is_some_and(|own| own.route.is_v2() == header.route.is_v2());
             in_sequence && header.source == qp.attr.dest_qp_num && same_version
@@ -136,7 +147,7 @@ impl Nic {
             && qp.listens_to() == Some(u32::from(header.kind & 15))
     }
 
-    /// A part of a send.
+    /// Places one packet of a send in its receive.
     #[inline(always)]
     fn receive(
         &mut self,
@@ -147,8 +158,9 @@ impl Nic {
     ) -> Verdict {
         let from = self.links[link].peer.port;
         let Some(payload) = self.links[link].payload(header) else { return Verdict::Ignored };
-        let (first, last, qp) =
-            (header.has(Header::FIRST), header.has(Header::LAST), &mut self.qps[index]);
+        let first = header.has(Header::FIRST);
+        let last = header.has(Header::LAST);
+        let qp = &mut self.qps[index];
         let queue = &mut self.receive_queues[responder.queue];
         let start = if qp.is_datagram() { GRH_BYTES } else { 0 };
         // A datagram that does not fit is dropped, and its receive waits for the next.
@@ -169,65 +181,81 @@ impl Nic {
         };
         qp.attr.rq_psn = header.psn.wrapping_add(1) & PSN_MASK;
 
-        let (list, offset) = (&incoming.receive.list, incoming.length);
+        let list = &incoming.receive.list;
+        let offset = incoming.length;
         incoming.length += payload.len();
         if qp.made.scatters_to_cqe && last && (1..=32).contains(&incoming.length) {
             self.regions.crash_unless_virtual(queue.domain, list);
         }
-        let global = qp.is_datagram() && header.route.global != 0;
         let write = |offset: usize, bytes: &[u8]| {
             self.regions.scatter(queue.domain, list, offset, bytes).is_ok()
         };
-        let (mut status, mut verdict) = if incoming.length as u64 > list.length() {
-            (IBV_WC_LOC_LEN_ERR, Verdict::Invalid)
-        } else if write(offset, payload)
-            && (!global
-                || write(
-                    0,
-                    &self.settings.routing_header(
-                        from,
-                        qp.group(header.selector),
-                        header.route,
-                        header.length.into(),
-                    ),
-                ))
-        {
-            (IBV_WC_SUCCESS, Verdict::Accepted)
+        let write_grh = || {
+            let group = qp.group(header.selector);
+            write(0, &self.settings.routing_header(from, group, header.route, header.length.into()))
+        };
+        let status = if incoming.length as u64 > list.length() {
+            IBV_WC_LOC_LEN_ERR
+        } else if write(offset, payload) && (!has_grh(qp, header) || write_grh()) {
+            IBV_WC_SUCCESS
         } else {
-            (IBV_WC_LOC_PROT_ERR, Verdict::Failed)
+            IBV_WC_LOC_PROT_ERR
         };
         if status == IBV_WC_SUCCESS && !last {
             qp.incoming = Some(incoming);
-            return verdict;
+            return Verdict::Accepted;
         }
-
-        let invalidated = header.has(Header::INVALIDATE).then(|| u32::from_le(header.immediate));
-        if let Some(key) = invalidated.filter(|_| status == IBV_WC_SUCCESS) {
-            if self.regions.windows.invalidate_for_peer(responder.domain, qp.number, key).is_err() {
-                (status, verdict) = (IBV_WC_LOC_ACCESS_ERR, Verdict::Denied);
-            }
-        }
-        let flag = |set: bool, flag: ibv_wc_flags| if set { flag.0 } else { 0 };
         let completion = Completion {
             id: incoming.receive.id,
             status,
             opcode: IBV_WC_RECV,
             length: incoming.length as u32,
-            immediate: invalidated.unwrap_or(header.immediate),
-            flags: flag(header.has(Header::IMMEDIATE), ibv_wc_flags::IBV_WC_WITH_IMM)
-                | flag(invalidated.is_some(), ibv_wc_flags::IBV_WC_WITH_INV)
-                | flag(global, ibv_wc_flags::IBV_WC_GRH),
             ..arrival(&self.settings, qp, from, header)
         };
-        qp.sends.answered = true;
-        self.cqs[responder.cq].push(completion, header.has(Header::SOLICITED), &self.events);
-        if status != IBV_WC_SUCCESS {
-            self.break_down(index, None);
-        }
-        verdict
+        self.complete_receive(index, responder, header, completion)
     }
 
-    /// A shared queue keeps its receives for the other QPs.
+    /// Invalidates the key that the message names, if any, and reports the receive's completion.
+    #[inline(always)]
+    fn complete_receive(
+        &mut self,
+        index: usize,
+        responder: Responder,
+        header: &Header,
+        mut completion: Completion,
+    ) -> Verdict {
+        let qp = &mut self.qps[index];
+        if header.has(Header::INVALIDATE) {
+            let key = u32::from_le(header.immediate);
+            completion.immediate = key;
+            completion.flags |= ibv_wc_flags::IBV_WC_WITH_INV.0;
+            let windows = &mut self.regions.windows;
+            if completion.status == IBV_WC_SUCCESS
+                && windows.invalidate_for_peer(responder.domain, qp.number, key).is_err()
+            {
+                completion.status = IBV_WC_LOC_ACCESS_ERR;
+            }
+        }
+        if header.has(Header::IMMEDIATE) {
+            completion.flags |= ibv_wc_flags::IBV_WC_WITH_IMM.0;
+        }
+        if has_grh(qp, header) {
+            completion.flags |= ibv_wc_flags::IBV_WC_GRH.0;
+        }
+        qp.sends.answered = true;
+        self.cqs[responder.cq].push(completion, header.has(Header::SOLICITED), &self.events);
+        if completion.status == IBV_WC_SUCCESS {
+            return Verdict::Accepted;
+        }
+        self.break_down(index, None);
+        match completion.status {
+            IBV_WC_LOC_LEN_ERR => Verdict::Invalid,
+            IBV_WC_LOC_ACCESS_ERR => Verdict::Denied,
+            _ => Verdict::Failed,
+        }
+    }
+
+    /// Flushes a QP's receives. An SRQ keeps its receives for the other QPs.
     #[cold]
     pub(super) fn flush_receives(&mut self, index: usize) {
         let qp = &mut self.qps[index];

@@ -13,20 +13,20 @@ pub struct Receive {
     pub list: Scatter,
 }
 
-/// A QP's own queue, or a shared one.
+/// A QP's own receive queue, or an SRQ.
 pub struct ReceiveQueue {
     pub posted: VecDeque<Receive>,
     pub depth: u32,
-    /// Entries that have completed, and are not yet free.
+    /// How many entries have completed but are not yet free.
     pub unpolled: usize,
     pub max_sges: u32,
-    /// Falling below this raises an event, once.
+    /// The SRQ limit. When fewer receives than this remain, an event is raised once.
     pub limit: u32,
     subject: usize,
     pub(super) domain: Domain,
 }
 
-/// The message that a QP is in the middle of.
+/// A message of which a QP has received only a part.
 pub struct Incoming {
     pub receive: Receive,
     pub length: usize,

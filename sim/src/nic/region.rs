@@ -6,7 +6,7 @@ pub type Domain = u32;
 #[derive(Clone, Copy)]
 pub struct Region {
     pub domain: Domain,
-    /// What work requests call the first byte.
+    /// The address by which work requests refer to the first byte.
     pub base: u64,
     pub length: u64,
     /// Where the first byte is in this process.
@@ -25,7 +25,7 @@ pub struct ProtectionFault;
 pub type Keyed<T> = Result<T, ProtectionFault>;
 
 impl Region {
-    /// Where those bytes lie in this process, if `domain` may access them so.
+    /// Returns where a range lies in this process, if `domain` may access the range in that way.
     #[inline]
     pub(super) fn reach(
         &self,
@@ -37,6 +37,6 @@ impl Region {
         let offset = address.wrapping_sub(self.base);
         let inside = offset <= self.length && length <= self.length - offset;
         let allowed = self.domain == domain && (self.writable || !write);
-        (inside && allowed).then(|| self.address + offset as usize).ok_or(ProtectionFault)
+        if inside && allowed { Ok(self.address + offset as usize) } else { Err(ProtectionFault) }
     }
 }

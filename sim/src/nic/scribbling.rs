@@ -1,4 +1,4 @@
-//! A device whose peer writes what it likes in the memory that they share, for a fuzzer to drive.
+//! A device for a fuzzer to drive, whose peer writes arbitrary bytes to their shared memory.
 
 use super::*;
 use crate::address::PortId;
@@ -14,11 +14,12 @@ use std::os::unix::fs::FileExt;
 const KINDS: [u32; 5] = [IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD, IBV_QPT_XRC_RECV, IBV_QPT_XRC_SEND];
 const OPCODES: [Opcode; 5] =
     [Opcode::Write, Opcode::Read, Opcode::CompareSwap, Opcode::FetchAdd, Opcode::AtomicWrite];
-/// Memory has three parts of this size. Only the second may be written, and the first read.
+/// The memory has three parts of this size. The device may read the first, read and write the
+/// second, and not touch the third.
 const PART: usize = 8192;
 const UNTOUCHED: u8 = 0xa5;
 
-/// The input, and zeros after its end.
+/// The fuzzer's input, followed by endless zeros.
 struct Choices<'input>(std::slice::Iter<'input, u8>);
 
 impl Choices<'_> {
@@ -38,7 +39,7 @@ impl Choices<'_> {
         options[usize::from(self.byte()) % options.len()]
     }
 
-    /// Mostly the value that gets a packet past the next check.
+    /// Usually returns `right`, the value that gets a packet past the next check.
     fn near(&mut self, right: u32) -> u32 {
         match self.byte() % 16 {
             0 => self.word(),
@@ -56,15 +57,15 @@ struct Rig {
     nic: Nic,
     peer: Node,
     link: Link,
-    /// The link's file, and both nodes'.
+    /// The files of the link and of both nodes.
     files: [File; 3],
-    /// Of the first two parts.
+    /// The keys of the first two parts of the memory.
     keys: [u32; 2],
 }
 
 impl Rig {
     /// # Safety
-    /// The three parts at `memory` outlive it.
+    /// The three parts at `memory` outlive the fixture.
     unsafe fn new(memory: usize, roce: bool) -> Result<Self> {
         use pingpong_adapters::Link::{InfiniBand, Roce};
         let port = PortId { host: 0, device: 0 };
@@ -73,11 +74,12 @@ impl Rig {
             link: if roce { Roce } else { InfiniBand },
             ..Settings::of(port)?
         });
-        let (node, peer) = (Arc::new(Node::join(&settings)?), Node::join(&settings)?);
+        let node = Arc::new(Node::join(&settings)?);
+        let peer = Node::join(&settings)?;
         let of_node = |node: &Node| folder::open(&node.path(), Opening::Existing);
         let shared = folder::open(&peer.link_path(&node), Opening::Either)?;
-        let (files, link) =
-            ([shared, of_node(&node)?, of_node(&peer)?], Link::open(&peer, node.id)?);
+        let files = [shared, of_node(&node)?, of_node(&peer)?];
+        let link = Link::open(&peer, node.id)?;
         let mut nic = Nic::new(settings, node, Arc::new(Events::new()?))?;
         let keys = [0, 1].map(|part| Region {
             domain: 0,
@@ -89,12 +91,11 @@ impl Rig {
             on_demand: false,
             bindable: false,
         });
-        // SAFETY: as the caller promises.
+        // SAFETY: the caller keeps the memory alive.
         let keys = keys.map(|region| unsafe { nic.regions.insert(region) }.unwrap());
         let cq = nic.cqs.insert(Cq::new(0, 1000, None, 0)?);
         nic.create_srq(ReceiveQueue::new(0, 0, 8, 1), Some(((0, 0), cq)))?;
         for kind in KINDS {
-            let (max_send_wr, max_recv_wr, max_inline_data) = (8, 8, 0);
             let made = Blueprint {
                 subject: 0,
                 kind,
@@ -108,14 +109,14 @@ impl Rig {
                 signal_all: true,
                 scatters_to_cqe: false,
                 caps: ibv_qp_cap {
-                    max_send_wr,
-                    max_recv_wr,
+                    max_send_wr: 8,
+                    max_recv_wr: 8,
                     max_send_sge: 1,
                     max_recv_sge: 1,
-                    max_inline_data,
+                    max_inline_data: 0,
                 },
             };
-            // SAFETY: it holds only integers.
+            // SAFETY: `ibv_qp_attr` holds only integers.
             nic.create_qp(made, unsafe { std::mem::zeroed() })?;
         }
         Ok(Self { nic, peer, link, files, keys })
@@ -126,14 +127,18 @@ impl Rig {
         let qp = &mut self.nic.qps[index];
         qp.path = Some(Path { route: Route::default(), port: self.peer.port, group: None });
         let attr = &mut qp.attr;
-        (attr.qp_state, attr.dest_qp_num) = (IBV_QPS_RTS, u32::from(self.peer.id) * MAX_QPS as u32);
-        (attr.path_mtu, attr.qp_access_flags, attr.max_rd_atomic, attr.max_dest_rd_atomic) =
-            (3, !0, 2, 2);
+        attr.qp_state = IBV_QPS_RTS;
+        attr.dest_qp_num = u32::from(self.peer.id) * MAX_QPS as u32;
+        attr.path_mtu = 3;
+        attr.qp_access_flags = !0;
+        attr.max_rd_atomic = 2;
+        attr.max_dest_rd_atomic = 2;
     }
 
-    /// The program's part, which is correct.
+    /// Posts requests and receives as a correct program would.
     fn post(&mut self, index: usize, choices: &mut Choices) {
-        let (qp, opcode) = (&self.nic.qps[index], choices.among(&OPCODES));
+        let qp = &self.nic.qps[index];
+        let opcode = choices.among(&OPCODES);
         let remote = qp.is_reliable() && choices.byte() % 4 != 0;
         let length = if remote && opcode.is_on_a_word() { 8 } else { choices.length() };
         let list = [ibv_sge {
@@ -147,9 +152,10 @@ impl Rig {
             signaled: true,
             solicited: false,
             fenced: choices.byte() % 8 == 0,
-            work: match remote {
-                true => Work::Remote(Remote { opcode, key: 0, address: 0, operands: [0; 2] }),
-                false => Work::Send,
+            work: if remote {
+                Work::Remote(Remote { opcode, key: 0, address: 0, operands: [0; 2] })
+            } else {
+                Work::Send
             },
             tag: Tag::None,
             garbled: false,
@@ -166,8 +172,9 @@ impl Rig {
     }
 
     fn forge(&mut self, index: usize, choices: &mut Choices) {
-        let (qp, length) = (&self.nic.qps[index], choices.length());
-        let whole = choices.among(&[Header::FIRST | Header::LAST, 0]);
+        let qp = &self.nic.qps[index];
+        let length = choices.length();
+        let position_flags = choices.among(&[Header::FIRST | Header::LAST, 0]);
         let mut header = Header {
             source: choices.near(qp.attr.dest_qp_num),
             destination: choices.near(index as u32) as u16,
@@ -175,13 +182,15 @@ impl Rig {
             immediate: choices.near(self.keys[1]),
             selector: choices.near(if qp.is_datagram() { 0 } else { self.nic.number_of(0) }),
             kind: choices.near(3 << 4 | qp.listens_to().unwrap_or(0)) as u8,
-            flags: choices.byte() | whole,
+            flags: choices.byte() | position_flags,
             ..Header::default()
         };
-        (header.route.gids, header.route.global) = (choices.near(0) as u8, choices.byte() % 2);
+        header.route.gids = choices.near(0) as u8;
+        header.route.global = choices.byte() % 2;
         let prefix = if header.is_one_sided() { TARGET_BYTES } else { 0 };
         header.length = choices.near((prefix + length) as u32) as u16;
-        let (opcode, part) = (choices.among(&OPCODES), choices.among(&[0, 1, 1]));
+        let opcode = choices.among(&OPCODES);
+        let part = choices.among(&[0, 1, 1]);
         let target = Target {
             opcode,
             awaited: choices.near(0) as u8,
@@ -207,7 +216,9 @@ impl Rig {
     fn answer(&mut self, choices: &mut Choices) {
         use Verdict::*;
         let Some(header) = self.link.peek() else { return };
-        self.link.payload(&header).into_iter().for_each(|payload| payload.fill(choices.byte()));
+        if let Some(payload) = self.link.payload(&header) {
+            payload.fill(choices.byte());
+        }
         let timer = choices.byte();
         self.link.consume(choices.among(&[
             Accepted,
@@ -221,25 +232,30 @@ impl Rig {
         self.link.confirm();
     }
 
-    /// Over the start of either lane or doorbell, where the counts, verdicts and headers are.
+    /// Overwrites a few bytes near the start of a lane or a doorbell, where the counts, statuses
+    /// and headers are.
     fn scribble(&mut self, choices: &mut Choices) {
         let (file, lane) = choices.among(&[(0, 0), (0, 1), (0, 0), (0, 1), (1, 0), (2, 0)]);
-        let (file, bytes) = (&self.files[file], choices.word().to_le_bytes());
+        let file = &self.files[file];
+        let bytes = choices.word().to_le_bytes();
         let length = file.metadata().unwrap().len() as usize;
         let at = lane * length / 2 + choices.below((length - bytes.len()).min(2048));
         file.write_all_at(&bytes[..choices.among(&[1, 2, 4])], at as u64).unwrap();
     }
 }
 
-/// Panics if the device does, or reaches outside what the program gave it. Returns the opcodes of
-/// the completions that were successes, a bit for each.
+/// Runs one input. Panics if the device panics, or writes outside the memory that the program gave
+/// it. Returns one bit for each opcode that completed successfully.
 pub fn withstand(input: &[u8]) -> u32 {
-    let (mut choices, mut memory) = (Choices(input.iter()), vec![UNTOUCHED; 3 * PART]);
-    // SAFETY: the rig is dropped first.
+    let mut choices = Choices(input.iter());
+    let mut memory = vec![UNTOUCHED; 3 * PART];
+    // SAFETY: the fixture is dropped before the memory.
     let mut rig =
         unsafe { Rig::new(memory.as_mut_ptr() as usize, choices.byte() % 2 == 0) }.unwrap();
     let mut succeeded = 0;
-    (0..KINDS.len()).for_each(|index| rig.connect(index));
+    for index in 0..KINDS.len() {
+        rig.connect(index);
+    }
     while choices.0.len() > 0 {
         let index = choices.below(KINDS.len());
         match choices.byte() % 16 {
@@ -266,8 +282,11 @@ pub fn withstand(input: &[u8]) -> u32 {
 #[test]
 fn no_peer_makes_it_panic_or_write_outside_its_rights() {
     let mut rng = fastrand::Rng::with_seed(8);
-    let inputs = (0..400).map(|_| Vec::from_iter((0..3000).map(|_| rng.u8(..))));
-    let succeeded = inputs.fold(0, |opcodes, input| opcodes | withstand(&input));
+    let mut succeeded = 0;
+    for _ in 0..400 {
+        let input: Vec<u8> = (0..3000).map(|_| rng.u8(..)).collect();
+        succeeded |= withstand(&input);
+    }
     // Each kind of request and of receive got through at least once, so the checks were reached.
     assert_eq!(succeeded, 0b11 << 16 | 1 << 9 | 0b11111);
 }

@@ -1,8 +1,9 @@
-//! The requester: cutting sends into packets, acting on the verdicts, and completing in order.
+//! The requester: cutting sends into packets, handling each packet's status, and completing in
+//! order.
 
 use super::faults::Crossing;
 use super::qp::Qp;
-use super::send_queue::{Data, LATE_NANOS, Send};
+use super::send_queue::{Data, Send};
 use super::{Completion, Nic, Payload, Recipient, Scatter, Work};
 use crate::fabric::{
     Counter, Extent, FRAGMENT_BYTES, Flight, Header, Opcode, SLOT_PAYLOAD, Verdict,
@@ -12,19 +13,29 @@ use crate::{notice, sys};
 use rdma_sys::ibv_qp_state::{IBV_QPS_ERR, IBV_QPS_RTS};
 use rdma_sys::ibv_wc_status::*;
 use std::io;
+use std::ops::ControlFlow;
 
-/// Why a packet must be sent again.
+/// The way by which one packet leaves.
+#[derive(Clone, Copy)]
+struct Hop {
+    link: usize,
+    route: Route,
+    /// How many bytes of the message the packet may carry.
+    max_bytes: usize,
+}
+
+/// Why a packet must be retransmitted.
 #[derive(Clone, Copy)]
 enum Setback {
     Silence,
-    /// With the time until the receiver says so.
+    /// The receiver saw a gap in the PSNs. Its NAK arrives after this many nanoseconds.
     Gap(u64),
-    /// With the receiver's RNR timer.
+    /// The receiver had no receive posted. The value is its RNR timer.
     NotReady(u8),
 }
 
-/// The wait that an RNR timer's code stands for: 10 µs doubling every second step, and 0 the
-/// longest.
+/// Returns the wait for an RNR timer's code. The wait starts at 10 µs and doubles every second
+/// step, and code 0 is the longest.
 fn rnr_nanos(code: u8) -> u64 {
     match code {
         0 => 655_360_000,
@@ -33,7 +44,7 @@ fn rnr_nanos(code: u8) -> u64 {
     }
 }
 
-/// The start of a header for that QP's next packet.
+/// Returns a header for the QP's next packet, with only the addressing filled in.
 #[inline(always)]
 fn addressed(qp: &Qp, to: &Recipient, route: Route) -> Header {
     Header {
@@ -48,22 +59,25 @@ fn addressed(qp: &Qp, to: &Recipient, route: Route) -> Header {
 }
 
 impl Nic {
-    /// Sends a small message that nothing stands in the way of, before its request is queued. The
-    /// bookkeeping is then done while it travels. Returns whether it did.
+    /// Sends a small message before its request is queued, if nothing is in its way. The
+    /// bookkeeping is then done while the message travels. Returns whether the message was sent.
     #[inline(always)]
     pub(super) fn send_ahead(
         &mut self,
         index: usize,
         to: &Recipient,
-        (flags, immediate): (u8, u32),
+        flags: u8,
+        immediate: u32,
         payload: Payload,
     ) -> bool {
-        let (qp, node) = (&mut self.qps[index], to.node());
+        let qp = &mut self.qps[index];
+        let node = to.node();
         let Some(Path { route, port, group: None }) = to.path else { return false };
         let Some(at) = self.links.iter().position(|link| link.peer.id == node) else {
             return false;
         };
-        let (link, domain) = (&mut self.links[at], qp.made.domain);
+        let link = &mut self.links[at];
+        let domain = qp.made.domain;
         let length = match payload {
             Payload::Inline(bytes) => bytes.len(),
             Payload::Registered([entry]) => entry.length as usize,
@@ -99,7 +113,7 @@ impl Nic {
         sent.is_ok()
     }
 
-    /// Sends what it can of a QP's queue, and completes what is done.
+    /// Sends as much of a QP's queue as possible, and completes the requests that are done.
     #[inline]
     pub fn transmit(&mut self, index: usize) {
         if self.qps[index].state() == IBV_QPS_ERR {
@@ -110,7 +124,8 @@ impl Nic {
         self.complete_sends(index);
     }
 
-    /// Once for a list, since its fence waits until the packets have left this core.
+    /// Rings the peer's doorbell. This is done once for a whole list, since its memory fence waits
+    /// until the packets have left this core.
     #[inline(always)]
     pub(super) fn ring(&mut self) {
         if let Some(link) = self.unrung.take() {
@@ -118,13 +133,13 @@ impl Nic {
         }
     }
 
-    /// Returns whether to go on.
+    /// Sends the QP's next packet. Returns whether to try another.
     #[inline(always)]
     fn send_packet(&mut self, index: usize) -> bool {
         let sends = &self.qps[index].sends;
         match sends.queue.get(sends.cursor).map(|send| &send.work) {
             None => false,
-            // Sends get a copy of the code from which the rest has been compiled away.
+            // A constant gives sends their own copy of the code, without the other cases.
             Some(Work::Send) => self.send_packet_of(index, &Work::Send),
             Some(&work) => self.send_rarer_packet(index, &work),
         }
@@ -153,37 +168,60 @@ impl Nic {
         if awaited > 0 && (send.fenced || awaited >= qp.attr.max_rd_atomic) {
             sends.queue[sends.cursor].posted = u64::MAX;
             return false;
-        } else if work.is_local() {
+        }
+        if work.is_local() {
             self.work_locally(index);
             return true;
         }
-        let fits_link = send.length.min(128 << qp.attr.path_mtu) <= self.settings.mtu;
-        let (to, node) = (send.to, send.to.node());
-        let Some(Path { route, port, .. }) = to.path.filter(|_| fits_link) else {
-            return self.lose_packet(index, Setback::Silence);
-        };
-        let link = match self.link_to(node) {
-            Ok(link) if self.links[link].peer.port == port => link,
-            Ok(_) => return self.lose_packet(index, Setback::Silence),
-            Err(errno) => return self.send_without_link(index, errno),
-        };
-        let sound = self.links[link].sound.then_some(Crossing::Passes(FRAGMENT_BYTES));
-        let most = match sound.or_else(|| self.cross(index, link)) {
-            Some(Crossing::Passes(most)) => most,
-            Some(Crossing::Missed(nanos)) => return self.lose_packet(index, Setback::Gap(nanos)),
-            Some(Crossing::Vanishes) => return self.lose_packet(index, Setback::Silence),
-            None => return false,
-        };
+        match self.route_packet(index) {
+            ControlFlow::Continue(hop) => self.write_packet(index, work, hop, awaited),
+            ControlFlow::Break(go_on) => go_on,
+        }
+    }
 
-        if self.unrung.is_some_and(|unrung| unrung != link) {
+    /// Finds the way for the QP's next packet. If the packet is lost or must wait, breaks with
+    /// whether to try another.
+    #[inline(always)]
+    fn route_packet(&mut self, index: usize) -> ControlFlow<bool, Hop> {
+        use ControlFlow::{Break, Continue};
+        let qp = &self.qps[index];
+        let send = &qp.sends.queue[qp.sends.cursor];
+        let fits_link = send.length.min(128 << qp.attr.path_mtu) <= self.settings.mtu;
+        let Path { route, port, .. } = match send.to.path {
+            Some(path) if fits_link => path,
+            _ => return Break(self.lose_packet(index, Setback::Silence)),
+        };
+        let link = match self.link_to(send.to.node()) {
+            Ok(link) if self.links[link].peer.port == port => link,
+            Ok(_) => return Break(self.lose_packet(index, Setback::Silence)),
+            Err(errno) => return Break(self.send_without_link(index, errno)),
+        };
+        if self.links[link].sound {
+            return Continue(Hop { link, route, max_bytes: FRAGMENT_BYTES });
+        }
+        match self.cross(index, link) {
+            Some(Crossing::Passes(max_bytes)) => Continue(Hop { link, route, max_bytes }),
+            Some(Crossing::Missed(nanos)) => Break(self.lose_packet(index, Setback::Gap(nanos))),
+            Some(Crossing::Vanishes) => Break(self.lose_packet(index, Setback::Silence)),
+            None => Break(false),
+        }
+    }
+
+    /// Writes the QP's next packet to its link. Returns whether to try another.
+    #[inline(always)]
+    fn write_packet(&mut self, index: usize, work: &Work, hop: Hop, awaited: u8) -> bool {
+        if self.unrung.is_some_and(|unrung| unrung != hop.link) {
             self.ring();
         }
-        self.unrung = Some(link);
-        let (qp, link) = (&mut self.qps[index], &mut self.links[link]);
-        let (send, offset) = (&qp.sends.queue[qp.sends.cursor], qp.sends.offset);
-        let length = ((send.length - offset) as usize).min(most);
-        let (last, payload_bytes) =
-            (offset + length as u32 == send.length, work.payload_bytes(length));
+        self.unrung = Some(hop.link);
+        let qp = &mut self.qps[index];
+        let link = &mut self.links[hop.link];
+        let send = &qp.sends.queue[qp.sends.cursor];
+        let offset = qp.sends.offset;
+        let length = ((send.length - offset) as usize).min(hop.max_bytes);
+        let last = offset + length as u32 == send.length;
+        let payload_bytes = work.payload_bytes(length);
+        let asks = work.opcode().is_some_and(Opcode::has_answer);
         let flight = Flight {
             last,
             answer: asks.then(Extent::default),
@@ -203,13 +241,13 @@ impl Nic {
                 | if asks { Header::ASKS } else { 0 }
                 | if offset == 0 { Header::FIRST } else { 0 }
                 | if last { Header::LAST } else { 0 },
-            ..addressed(qp, &to, route)
+            ..addressed(qp, &send.to, hop.route)
         };
         let sent = link.send(
             header,
             flight,
             #[inline(always)]
-            |payload| send.fill(work, (&self.regions, domain), offset, awaited, payload),
+            |payload| send.fill(work, &self.regions, domain, offset, awaited, payload),
         );
         if sent.is_err() {
             qp.sends.conclude(if send.ghost { IBV_WC_SUCCESS } else { IBV_WC_LOC_PROT_ERR });
@@ -232,10 +270,11 @@ impl Nic {
             Work::Invalidate(key) => self.regions.windows.invalidate(qp.made.domain, *key),
             Work::Send | Work::Remote(_) => return,
         };
-        send.outcome = Some(done.map_or(IBV_WC_MW_BIND_ERR, |()| IBV_WC_SUCCESS));
+        send.outcome = Some(if done.is_ok() { IBV_WC_SUCCESS } else { IBV_WC_MW_BIND_ERR });
     }
 
-    /// A shortage on this machine must not pass for a peer that is not there.
+    /// Handles a link that could not be opened. A shortage on this machine must not look like a
+    /// missing peer. Returns whether to try another packet.
     #[cold]
     fn send_without_link(&mut self, index: usize, errno: i32) -> bool {
         if !matches!(errno, libc::ENOSPC | libc::EDQUOT | libc::ENOMEM | libc::EMFILE) {
@@ -247,7 +286,7 @@ impl Nic {
         true
     }
 
-    /// For a QP's next packet, which reaches nobody. Returns whether to go on.
+    /// Handles the loss of the QP's next packet. Returns whether to try another.
     #[cold]
     fn lose_packet(&mut self, index: usize, setback: Setback) -> bool {
         let qp = &mut self.qps[index];
@@ -255,7 +294,7 @@ impl Nic {
             qp.sends.conclude(IBV_WC_SUCCESS);
             return true;
         }
-        // Retries count against the oldest packet, so those before this one must be settled first.
+        // Retries count against the oldest packet, so the earlier packets must be retired first.
         let flight = qp.sends.flight(index, qp.attr.sq_psn);
         if !self.links.iter().any(|link| link.carries(flight.epoch)) {
             self.retry(flight, setback);
@@ -263,7 +302,7 @@ impl Nic {
         false
     }
 
-    /// Acts on what became of a packet.
+    /// Acts on the status that the receiver gave a packet.
     #[inline(always)]
     pub(super) fn settle(&mut self, flight: Flight, verdict: Verdict) {
         let Some(qp) = self.qps.get_mut(flight.qp) else { return };
@@ -280,7 +319,8 @@ impl Nic {
             Verdict::Ignored => return self.retry(flight, Setback::Silence),
             Verdict::NotReady(timer) => return self.retry(flight, Setback::NotReady(timer)),
         }
-        (qp.sends.timeouts, qp.sends.not_readies) = (0, 0);
+        qp.sends.timeouts = 0;
+        qp.sends.not_readies = 0;
         if qp.sends.cursor < qp.sends.queue.len() {
             self.transmit(flight.qp)
         } else {
@@ -288,15 +328,18 @@ impl Nic {
         }
     }
 
-    /// Goes back to a packet that was not taken, and waits before sending it again.
+    /// Goes back to a packet that was not accepted, and waits before retransmitting it.
     #[cold]
     fn retry(&mut self, flight: Flight, setback: Setback) {
         const FOR_EVER: u8 = 7;
         let epoch = self.new_epoch();
         let qp = &mut self.qps[flight.qp];
-        let (attr, sends) = (&mut qp.attr, &mut qp.sends);
-        (sends.cursor, sends.offset) = ((flight.request - sends.front) as usize, flight.offset);
-        (sends.epoch, sends.crossing, attr.sq_psn) = (epoch, None, flight.psn);
+        let Qp { attr, sends, .. } = qp;
+        sends.cursor = (flight.request - sends.front) as usize;
+        sends.offset = flight.offset;
+        sends.epoch = epoch;
+        sends.crossing = None;
+        attr.sq_psn = flight.psn;
         let (counter, wait) = match setback {
             Setback::NotReady(timer) => (Counter::NotReadyAnswers, rnr_nanos(timer)),
             Setback::Gap(nanos) => (Counter::GapAnswers, nanos),
@@ -314,7 +357,8 @@ impl Nic {
             (attr.timeout != 0 && sends.timeouts > attr.retry_cnt).then_some(IBV_WC_RETRY_EXC_ERR)
         };
         let send = &mut sends.queue[sends.cursor];
-        (send.outcome, send.posted) = (exhausted, u64::MAX);
+        send.outcome = exhausted;
+        send.posted = u64::MAX;
         sends.paused_until = Some(sys::now() + wait);
         self.set_timer(flight.qp);
     }
@@ -340,12 +384,13 @@ impl Nic {
         }
     }
 
-    /// Whether the oldest completion must still wait, so as to come after the reply.
+    /// Whether the oldest completion must still wait, so that it comes after the peer's reply.
     #[cold]
     fn withhold(&mut self, index: usize) -> bool {
-        let (sends, now) = (&mut self.qps[index].sends, sys::now());
+        let sends = &mut self.qps[index].sends;
+        let now = sys::now();
         let waited = now - *sends.withheld_since.get_or_insert(now);
-        if waited >= if sends.answered { LATE_NANOS.0 } else { LATE_NANOS.1 } {
+        if waited >= sends.late_nanos() {
             return false;
         }
         self.set_timer(index);
@@ -359,18 +404,19 @@ impl Nic {
         qp.sends.front += 1;
         qp.sends.cursor = qp.sends.cursor.saturating_sub(1);
         qp.sends.unreported += u32::from(!send.ghost);
-        let reported = !send.ghost && (send.signaled || status != IBV_WC_SUCCESS);
-        if let Some(cq) = qp.made.send_cq.filter(|_| reported) {
-            let completion = Completion {
-                id: send.id,
-                status,
-                opcode: send.work.completion_opcode(),
-                length: send.length,
-                qp_number: qp.number,
-                frees: std::mem::take(&mut qp.sends.unreported),
-                ..Completion::default()
-            };
-            self.cqs[cq].push(completion, false, &self.events);
+        if !send.ghost && (send.signaled || status != IBV_WC_SUCCESS) {
+            if let Some(cq) = qp.made.send_cq {
+                let completion = Completion {
+                    id: send.id,
+                    status,
+                    opcode: send.work.completion_opcode(),
+                    length: send.length,
+                    qp_number: qp.number,
+                    frees: std::mem::take(&mut qp.sends.unreported),
+                    ..Completion::default()
+                };
+                self.cqs[cq].push(completion, false, &self.events);
+            }
         }
         if let Data::Copied(mut bytes) = send.data {
             if !send.ghost && bytes.capacity() <= 2 * MAX_INLINE as usize {
@@ -384,14 +430,16 @@ impl Nic {
     pub(super) fn flush_sends(&mut self, index: usize) {
         let epoch = self.new_epoch();
         let sends = &mut self.qps[index].sends;
-        (sends.epoch, sends.held, sends.paused_until, sends.withheld_since) =
-            (epoch, None, None, None);
+        sends.epoch = epoch;
+        sends.held = None;
+        sends.paused_until = None;
+        sends.withheld_since = None;
         while !self.qps[index].sends.queue.is_empty() {
             self.complete_front(index, IBV_WC_WR_FLUSH_ERR);
         }
     }
 
-    /// Lets a QP go on that was waiting for room on a link.
+    /// Resumes a QP that was waiting for room on a link.
     pub(super) fn unblock(&mut self, index: usize) {
         self.qps[index].sends.blocked = false;
         self.transmit(index);
@@ -412,9 +460,9 @@ impl Nic {
             let sends = &mut self.qps[index].sends;
             if sends.next_timer().is_some_and(|due| due <= now) {
                 sends.paused_until.take_if(|until| *until <= now);
-                sends
-                    .queue
-                    .extend(sends.held.take_if(|held| held.1 <= now).map(|(ghost, _)| ghost));
+                if let Some((ghost, _)) = sends.held.take_if(|(_, due)| *due <= now) {
+                    sends.queue.push_back(ghost);
+                }
                 self.transmit(index);
             }
         }

@@ -7,8 +7,10 @@ use super::{Recipient, Remote, Scatter, Work};
 use crate::fabric::{Flight, Opcode, Target};
 use std::collections::VecDeque;
 
-/// A late completion follows the reply by the first of these, or gives up on one after the second.
-pub const LATE_NANOS: (u64, u64) = (100_000, 20_000_000);
+/// How long a late send completion is withheld if the peer has replied.
+const LATE_AFTER_REPLY_NANOS: u64 = 100_000;
+/// How long a late send completion waits for a reply that does not come.
+const LATE_WITHOUT_REPLY_NANOS: u64 = 20_000_000;
 
 #[derive(Clone)]
 pub enum Data {
@@ -33,6 +35,7 @@ impl Data {
     }
 }
 
+/// One entry of a send queue.
 #[derive(Clone)]
 pub struct Send {
     pub id: u64,
@@ -40,17 +43,18 @@ pub struct Send {
     pub length: u32,
     pub to: Recipient,
     pub work: Work,
-    /// It starts only when every read and atomic before it has had its answer.
+    /// Whether the request waits until every earlier read and atomic has its response.
     pub fenced: bool,
     pub immediate: u32,
     pub flags: u8,
     pub signaled: bool,
-    /// Made by a fault. The program did not post it, and hears nothing of it.
+    /// Whether this is a copy made for a fault or for multicast. The program did not post it, and
+    /// gets no completion for it.
     pub ghost: bool,
     pub flip: Option<BitFlip>,
-    /// When it could first have left. For one that has been held back, that is yet to come.
+    /// The earliest time at which the request could have left, or `u64::MAX` while it is held back.
     pub posted: u64,
-    /// Its `ibv_wc_status`, once that is known.
+    /// The request's `ibv_wc_status`, once that is known.
     pub outcome: Option<u32>,
 }
 
@@ -60,12 +64,14 @@ impl Send {
         self.work.opcode().is_some_and(Opcode::has_answer) && self.outcome.is_none()
     }
 
-    /// Writes the payload of its packet from `offset` on. `work` is its own.
+    /// Writes the payload of the packet that starts at `offset`. `work` equals `self.work`, and is
+    /// passed in so that it can be a constant.
     #[inline(always)]
     pub fn fill(
         &self,
         work: &Work,
-        memory: (&Regions, Domain),
+        regions: &Regions,
+        domain: Domain,
         offset: u32,
         awaited: u8,
         mut payload: &mut [u8],
@@ -80,8 +86,10 @@ impl Send {
                 return Ok(());
             }
         }
-        self.data.read(memory.0, memory.1, offset as usize, payload)?;
-        self.flip.inspect(|flip| flip.apply(offset, payload));
+        self.data.read(regions, domain, offset as usize, payload)?;
+        if let Some(flip) = self.flip {
+            flip.apply(offset, payload);
+        }
         Ok(())
     }
 }
@@ -89,27 +97,31 @@ impl Send {
 #[derive(Default)]
 pub struct SendQueue {
     pub queue: VecDeque<Send>,
-    /// Entries in use. Like hardware, we free one only when a completion at or after it is polled.
+    /// The number of entries in use. Like hardware, we free an entry only when its completion, or a
+    /// later one, is polled.
     pub occupied: u32,
-    /// A reordered message, and when it goes out even if none has passed it.
+    /// A message held back for reordering, and the time at which it leaves even if no other has
+    /// passed it.
     pub held: Option<(Send, u64)>,
     /// Whether a message has arrived since the oldest send was posted.
     pub answered: bool,
     pub epoch: u64,
     /// The serial number of the front of the queue.
     pub front: u64,
-    /// The position and offset at which the next packet starts.
+    /// The position in `queue` of the request to which the next packet belongs.
     pub cursor: usize,
+    /// The offset in that request at which the next packet starts.
     pub offset: u32,
     pub unreported: u32,
     pub blocked: bool,
     pub timeouts: u8,
     pub not_readies: u8,
     pub paused_until: Option<u64>,
-    /// It has met a faulty way, so its requests have the time of their posting.
+    /// Whether the queue has met a faulty cable. From then on, each request records when it was
+    /// posted.
     pub stamped: bool,
     pub crossing: Option<Crossing>,
-    /// Since when a late completion has been kept back.
+    /// The time since which a late completion has been withheld.
     pub withheld_since: Option<u64>,
 }
 
@@ -118,37 +130,54 @@ impl SendQueue {
         Self { epoch, ..Self::default() }
     }
 
-    /// For the packet at the cursor, if that is not its request's last.
+    /// Returns the record of the packet at the cursor. The caller sets `last` and `answer` if they
+    /// apply.
     #[inline(always)]
     pub fn flight(&self, qp: usize, psn: u32) -> Flight {
-        let (epoch, request, offset) = (self.epoch, self.front + self.cursor as u64, self.offset);
-        Flight { qp, epoch, request, offset, psn, last: false, answer: None }
+        let request = self.front + self.cursor as u64;
+        Flight {
+            qp,
+            epoch: self.epoch,
+            request,
+            offset: self.offset,
+            psn,
+            last: false,
+            answer: None,
+        }
     }
 
-    /// Leaves the request at the cursor, whatever of it has been sent.
+    /// Ends the request at the cursor with `status`, however much of it has been sent.
     pub fn conclude(&mut self, status: u32) {
-        (self.queue[self.cursor].outcome, self.offset, self.crossing) = (Some(status), 0, None);
+        self.queue[self.cursor].outcome = Some(status);
+        self.offset = 0;
+        self.crossing = None;
     }
 
-    /// The request of a packet, unless that attempt was abandoned.
+    /// Returns the request that a packet belongs to, unless that attempt to send it was abandoned.
     #[inline(always)]
     pub fn carried_by(&mut self, flight: &Flight) -> Option<&mut Send> {
-        let position = flight.request.wrapping_sub(self.front) as usize;
-        self.queue.get_mut(position).filter(|_| self.epoch == flight.epoch)
+        if self.epoch != flight.epoch {
+            return None;
+        }
+        self.queue.get_mut(flight.request.wrapping_sub(self.front) as usize)
     }
 
-    /// How many reads and atomics before the cursor await their answers.
+    /// Returns how many reads and atomics before the cursor are outstanding.
     #[inline(never)]
     pub fn awaited(&self) -> u8 {
         self.queue.range(..self.cursor).filter(|send| send.awaits_answer()).count() as u8
     }
 
+    /// Returns how long a late send completion is withheld.
+    pub fn late_nanos(&self) -> u64 {
+        if self.answered { LATE_AFTER_REPLY_NANOS } else { LATE_WITHOUT_REPLY_NANOS }
+    }
+
     pub fn next_timer(&self) -> Option<u64> {
-        let late = self
-            .withheld_since
-            .map(|since| since + if self.answered { LATE_NANOS.0 } else { LATE_NANOS.1 });
+        let late = self.withheld_since.map(|since| since + self.late_nanos());
         let timers = [self.paused_until, late, self.held.as_ref().map(|held| held.1)];
-        // The optimiser would branch on an absent one's bytes, which Valgrind reports to users.
+        // The optimiser would branch on the undefined bytes of a `None`, which Valgrind reports to
+        // users.
         let times = std::hint::black_box(timers.map(|timer| timer.unwrap_or(u64::MAX)));
         times.into_iter().min().filter(|&at| at < u64::MAX)
     }

@@ -1,4 +1,4 @@
-//! Memory windows: lending a part of a region under a key of its own.
+//! Memory windows, which expose a part of a region under a key of their own.
 
 use super::region::{Domain, Keyed, ProtectionFault, Region};
 use crate::port::MAX_OBJECTS;
@@ -6,13 +6,14 @@ use crate::{Result, require};
 use rdma_sys::ibv_access_flags as Access;
 use slab::Slab;
 
-/// Set in a window's key, and in no region's.
+/// The bit that is set in every window's key, and in no region's key.
 pub const WINDOW_KEY: u32 = (MAX_OBJECTS as u32) << 8;
 
 struct Window {
     domain: Domain,
     key: u32,
-    /// Of type 2: it serves only the QP that bound it, until it is invalidated.
+    /// Whether the window is of type 2, which serves only the QP that bound it, until it is
+    /// invalidated.
     per_qp: bool,
     bound: Option<Bound>,
 }
@@ -23,11 +24,12 @@ struct Bound {
     qp: u32,
 }
 
-/// A request to bind one.
+/// A request to bind a window.
 #[derive(Clone, Copy)]
 pub struct Binding {
-    /// Any key that the window has had, and the one that it gets.
+    /// Any key that the window has had.
     pub window: u32,
+    /// The key that the window gets.
     pub key: u32,
     pub region: u32,
     pub address: u64,

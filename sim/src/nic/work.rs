@@ -10,18 +10,19 @@ use rdma_sys::ibv_wc_opcode::*;
 pub enum Work {
     Send,
     Remote(Remote),
-    /// This and the next send no packet.
+    /// Binds a window. This is local work, which sends no packet.
     Bind(Binding),
+    /// Invalidates a key. This is local work too.
     Invalidate(u32),
 }
 
-/// What makes a request one-sided.
+/// The operation and the remote memory of a one-sided request.
 #[derive(Clone, Copy)]
 pub struct Remote {
     pub opcode: Opcode,
     pub key: u32,
     pub address: u64,
-    /// An atomic's: what to compare or add, and what to swap in.
+    /// The operands of an atomic: the value to compare or add, and the value to swap in.
     pub operands: [u64; 2],
 }
 
@@ -46,7 +47,7 @@ impl Work {
 
     #[inline]
     pub fn completion_opcode(&self) -> u32 {
-        /// Older headers lack it.
+        /// `IBV_WC_ATOMIC_WRITE`, which older headers lack.
         const ATOMIC_WRITE: u32 = 9;
         match self {
             Self::Send => IBV_WC_SEND,
@@ -62,7 +63,7 @@ impl Work {
         }
     }
 
-    /// Of a packet for `length` bytes of the message.
+    /// Returns the payload size of a packet that carries `length` bytes of the message.
     #[inline]
     pub fn payload_bytes(&self, length: usize) -> usize {
         match self {
@@ -76,7 +77,7 @@ impl Work {
 }
 
 impl Tag {
-    /// A header's flag and word.
+    /// Returns the header's flag and its `immediate` field for this tag.
     #[inline]
     pub fn in_header(self) -> (u8, u32) {
         match self {
@@ -92,7 +93,7 @@ pub struct Recipient {
     pub path: Option<Path>,
     pub qp_number: u32,
     pub qkey: u32,
-    /// As in a header.
+    /// The value for the header's `selector`.
     pub selector: u32,
 }
 
@@ -103,6 +104,7 @@ impl Recipient {
     }
 }
 
+#[expect(clippy::struct_excessive_bools, reason = "these are independent flags of a request")]
 pub struct Request {
     pub id: u64,
     pub signaled: bool,
@@ -110,13 +112,13 @@ pub struct Request {
     pub fenced: bool,
     pub work: Work,
     pub tag: Tag,
-    /// The provider has written it wrongly.
+    /// Whether the imitated provider has written the request wrongly.
     pub garbled: bool,
-    /// No other follows it in its list.
+    /// Whether the request is the last of its list.
     pub last: bool,
-    /// For a datagram.
+    /// The destination of a datagram.
     pub recipient: Option<Recipient>,
-    /// For XRC.
+    /// The number of the SRQ that receives an XRC request.
     pub srq: u32,
 }
 

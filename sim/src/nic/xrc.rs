@@ -1,4 +1,4 @@
-//! XRC: each request names the shared queue that takes it, in its target QP's domain.
+//! XRC, in which each request names the SRQ that receives it, in the domain of its target QP.
 
 use super::qp::{Receives, Responder, XrcDomain, XrcQueue};
 use super::{Nic, ReceiveQueue};
@@ -6,14 +6,15 @@ use crate::port::MAX_QPS;
 use crate::{Result, notice, require};
 
 impl Nic {
-    /// Returns the queue's index, and with an XRC domain and a CQ its number.
+    /// Returns the queue's index. An XRC queue, which has a domain and a CQ, also gets a number.
     pub fn create_srq(
         &mut self,
         queue: ReceiveQueue,
         xrc: Option<(XrcDomain, usize)>,
     ) -> Result<(usize, Option<u32>)> {
         require(xrc.is_none() || self.xrc_queues.len() < MAX_QPS, libc::ENOMEM)?;
-        let (protection, queue) = (queue.domain, self.receive_queues.insert(queue));
+        let protection = queue.domain;
+        let queue = self.receive_queues.insert(queue);
         let slot = xrc.map(|(domain, cq)| {
             self.xrc_queues
                 .insert(XrcQueue { domain, responder: Responder { queue, cq, domain: protection } })
@@ -32,7 +33,7 @@ impl Nic {
         self.receive_queues.remove(queue);
     }
 
-    /// Points a QP at the queue that a packet names. Returns whether there is one in its domain.
+    /// Points a QP at the SRQ that a packet names. Returns whether the QP's domain has that SRQ.
     #[inline(never)]
     pub(super) fn aim_at_srq(&mut self, index: usize, number: u32) -> bool {
         let slot = number as usize % MAX_QPS;
@@ -41,12 +42,14 @@ impl Nic {
             return false;
         }
         let qp = &mut self.qps[index];
-        let found =
-            self.xrc_queues.get(slot).filter(|xrc| qp.made.receives == Receives::Xrc(xrc.domain));
-        // A message stays with the queue that it began in.
-        if let Some(xrc) = found.filter(|_| qp.incoming.is_none()) {
+        let Some(xrc) = self.xrc_queues.get(slot) else { return false };
+        if qp.made.receives != Receives::Xrc(xrc.domain) {
+            return false;
+        }
+        // A message stays with the queue in which it began.
+        if qp.incoming.is_none() {
             qp.responder = Some(xrc.responder);
         }
-        found.is_some()
+        true
     }
 }

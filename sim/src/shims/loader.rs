@@ -18,7 +18,7 @@ use libc::Elf64_Sym as Symbol;
 pub struct Object {
     base: usize,
     name: *const c_char,
-    /// Tags and values, up to a tag of 0.
+    /// Pairs of a tag and a value, which end with a tag of 0.
     dynamic: *const [usize; 2],
     next: Option<&'static Object>,
 }
@@ -39,11 +39,11 @@ impl Object {
         // SAFETY: the search stops at the last entry.
         let entries = (0..).map(|index| unsafe { *self.dynamic.add(index) });
         let [_, at] = entries.take_while(|entry| entry[0] != 0).find(|entry| entry[0] == tag)?;
-        // On some architectures the loader leaves these relative.
+        // On some architectures the loader leaves these addresses relative to the base.
         Some(if at < self.base { self.base + at } else { at } as *const T)
     }
 
-    /// A plain function that it defines, by its GNU hash table.
+    /// Looks up a plain function that this library defines, in its GNU hash table.
     pub fn function(&self, name: &CStr) -> Option<*mut c_void> {
         const STRINGS: usize = 5;
         const SYMBOLS: usize = 6;
@@ -51,8 +51,10 @@ impl Object {
         const VERSIONS: usize = 0x6fff_fff0;
         const FUNCTION: u8 = 2;
         const HIDDEN: u16 = 0x8000;
-        let (strings, symbols) = (self.table::<c_char>(STRINGS)?, self.table::<Symbol>(SYMBOLS)?);
-        let (head, versions) = (self.table::<[u32; 4]>(GNU_HASH)?, self.table::<u16>(VERSIONS));
+        let strings = self.table::<c_char>(STRINGS)?;
+        let symbols = self.table::<Symbol>(SYMBOLS)?;
+        let head = self.table::<[u32; 4]>(GNU_HASH)?;
+        let versions = self.table::<u16>(VERSIONS);
         let hash = name
             .to_bytes()
             .iter()
@@ -62,7 +64,8 @@ impl Object {
             let [bucket_count, first, filter_words, _] = *head;
             let buckets = head.add(1).cast::<usize>().add(filter_words as usize).cast::<u32>();
             let mut index = *buckets.add(hash.checked_rem(bucket_count)? as usize);
-            let (mut found, mut link) = (None, 0);
+            let mut found = None;
+            let mut link = 0;
             while link & 1 == 0 {
                 link = *buckets.add((bucket_count + index.checked_sub(first)?) as usize);
                 let symbol = &*symbols.add(index as usize);
@@ -80,13 +83,13 @@ impl Object {
     }
 }
 
-/// This library, and then those that were loaded after it.
+/// Returns this library, and then the libraries that were loaded after it.
 pub fn from_here() -> impl Iterator<Item = &'static Object> {
     let all = std::iter::successors(_r_debug.first, |object| object.next);
     all.skip_while(|object| !ptr::eq(object.dynamic, &_DYNAMIC))
 }
 
-/// The definition of a name that comes after ours.
+/// The next definition of a symbol after ours, in load order.
 pub struct Next {
     name: &'static CStr,
     found: AtomicPtr<c_void>,
@@ -95,14 +98,15 @@ pub struct Next {
 impl Next {
     pub const fn new(name: &'static str) -> Self {
         let Ok(name) = CStr::from_bytes_with_nul(name.as_bytes()) else {
-            panic!("it ends in a nul")
+            panic!("a symbol's name must end in a nul")
         };
         Self { name, found: AtomicPtr::new(ptr::null_mut()) }
     }
 
     #[inline]
     pub fn get(&self) -> Option<*mut c_void> {
-        Some(self.found.load(Relaxed)).filter(|found| !found.is_null()).or_else(|| self.find())
+        let found = self.found.load(Relaxed);
+        if found.is_null() { self.find() } else { Some(found) }
     }
 
     #[cold]

@@ -8,7 +8,7 @@ use std::ptr;
 type Address = *mut c_void;
 type Name = *const c_char;
 
-/// Our own verb of that name, for one who asks a library that has verbs.
+/// Returns our own verb called `name` if `library` is a verbs library, and null otherwise.
 #[inline(never)]
 unsafe fn verb(library: Address, name: Name) -> Address {
     if library == libc::RTLD_NEXT || library == libc::RTLD_DEFAULT {
@@ -17,13 +17,18 @@ unsafe fn verb(library: Address, name: Name) -> Address {
     // SAFETY: a symbol's name is a C string.
     let name = unsafe { CStr::from_ptr(name) };
     let is_verb = [&b"ibv_"[..], b"_ibv_"].iter().any(|start| name.to_bytes().starts_with(start));
-    let own = from_here().next().filter(|_| is_verb).and_then(|own| own.function(name));
-    let next = next!(dlsym: unsafe extern "C" fn(Address, Name) -> Address);
-    // SAFETY: it is the caller's own handle.
-    let has_verbs = |next: unsafe extern "C" fn(_, _) -> Address| unsafe {
-        !next(library, c"ibv_open_device".as_ptr()).is_null()
+    if !is_verb {
+        return ptr::null_mut();
+    }
+    let Some(own) = from_here().next().and_then(|own| own.function(name)) else {
+        return ptr::null_mut();
     };
-    own.filter(|_| next.is_some_and(has_verbs)).unwrap_or(ptr::null_mut())
+    let Some(next) = next!(dlsym: unsafe extern "C" fn(Address, Name) -> Address) else {
+        return ptr::null_mut();
+    };
+    // SAFETY: `library` is the caller's own handle.
+    let has_verbs = !unsafe { next(library, c"ibv_open_device".as_ptr()) }.is_null();
+    if has_verbs { own } else { ptr::null_mut() }
 }
 
 #[unsafe(no_mangle)]

@@ -1,5 +1,5 @@
 //! Stand-ins for calls of the C library, through which programs look for a device without asking
-//! libibverbs. Each passes on whatever is not meant for us.
+//! libibverbs. Each stand-in passes on the calls that are not meant for us.
 
 #![allow(clippy::missing_safety_doc)]
 
@@ -12,13 +12,13 @@ mod lookups;
 mod network;
 mod paths;
 
-/// The function that this one stands in front of.
+/// Finds the function that the shim of this name stands in front of.
 macro_rules! next {
     ($name:ident: $type:ty) => {{
         static NEXT: $crate::shims::loader::Next =
             $crate::shims::loader::Next::new(concat!(stringify!($name), "\0"));
         NEXT.get().map(|address| {
-            // SAFETY: that is the function's type.
+            // SAFETY: the shim gives the function's real type.
             unsafe { std::mem::transmute::<*mut std::ffi::c_void, $type>(address) }
         })
     }};

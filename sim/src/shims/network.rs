@@ -1,4 +1,4 @@
-//! Sockets.
+//! The shims for `socket` and `connect`.
 
 use super::{fail, next};
 use crate::address::PortId;
@@ -8,7 +8,7 @@ use socket2::{SockAddr, SockAddrStorage};
 use std::ffi::c_int;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
-/// Through `NETLINK_RDMA` a program would find the machine's own devices.
+/// Refuses `NETLINK_RDMA`, through which a program would find the machine's real devices.
 #[unsafe(no_mangle)]
 extern "C" fn socket(family: c_int, kind: c_int, protocol: c_int) -> c_int {
     match next!(socket: extern "C" fn(c_int, c_int, c_int) -> c_int) {
@@ -19,7 +19,7 @@ extern "C" fn socket(family: c_int, kind: c_int, protocol: c_int) -> c_int {
     }
 }
 
-/// This host's address on the rail of `peer`, unless the kernel would choose that anyway.
+/// Returns this host's address on the rail of `peer`, unless the kernel would choose it anyway.
 fn source_for(peer: IpAddr) -> Option<IpAddr> {
     let IpAddr::V4(called) = peer.to_canonical() else { return None };
     let rail = PortId::with_ipv4(called)?.device;
@@ -28,7 +28,7 @@ fn source_for(peer: IpAddr) -> Option<IpAddr> {
     (own != Ipv4Addr::LOCALHOST).then_some(in_its_family)
 }
 
-/// A call to a port comes from the caller's port on that rail, as between real hosts.
+/// Makes a connection to a port come from this host's port on the same rail, as between real hosts.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn connect(fd: c_int, to: *const sockaddr, length: socklen_t) -> c_int {
     let Some(next) =
@@ -36,17 +36,18 @@ unsafe extern "C" fn connect(fd: c_int, to: *const sockaddr, length: socklen_t) 
     else {
         return fail(libc::ENOSYS);
     };
-    // SAFETY: the address has that length, and ours outlives its call.
+    // SAFETY: `to` has `length` bytes, and our own address outlives the call to `bind`.
     unsafe {
         let copy = |into: *mut SockAddrStorage, room: *mut socklen_t| {
             *room = length.min(*room);
             into.cast::<u8>().copy_from(to.cast(), *room as usize);
             Ok(())
         };
-        let peer = (!to.is_null())
-            .then(|| SockAddr::try_init(copy).ok())
-            .flatten()
-            .and_then(|(_, peer)| peer.as_socket());
+        let peer = if to.is_null() {
+            None
+        } else {
+            SockAddr::try_init(copy).ok().and_then(|(_, peer)| peer.as_socket())
+        };
         if let Some(own) = peer.and_then(|peer| source_for(peer.ip())) {
             let own = SockAddr::from(SocketAddr::new(own, 0));
             // This fails for a socket that is bound already, which keeps its address.

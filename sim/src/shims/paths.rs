@@ -1,4 +1,4 @@
-//! The calls that take a path, which is redirected if it is one of the kernel's about RDMA.
+//! The shims for calls that take a path. They redirect the kernel's RDMA paths to our own tree.
 
 use super::{Failure, channels, fail, next};
 use crate::sysfs;
@@ -11,17 +11,21 @@ type Any = *mut c_void;
 /// `path` is null or a C string.
 #[inline]
 unsafe fn redirected<T: Failure>(path: Path, call: impl FnOnce(Path) -> Option<T>) -> T {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller promises a C string.
     let name = if path.is_null() { &[] } else { unsafe { CStr::from_ptr(path) }.to_bytes() };
-    let called = match sysfs::covers(name).then(|| sysfs::stand_in(name)) {
-        None => call(path),
-        Some(Ok(own)) => call(own.as_ptr()),
-        Some(Err(errno)) => return fail(errno),
+    let called = if sysfs::covers(name) {
+        match sysfs::stand_in(name) {
+            Ok(own) => call(own.as_ptr()),
+            Err(errno) => return fail(errno),
+        }
+    } else {
+        call(path)
     };
     called.unwrap_or_else(|| fail(libc::ENOSYS))
 }
 
-/// Each is `NAMES: (what comes before the path; what follows it) -> result`.
+/// Defines shims from lines of the form `NAMES: (arguments before the path; arguments after it) ->
+/// result`.
 macro_rules! shims {
     ($($($name:ident)+: $arguments:tt -> $result:ty;)*) => {
         $($(shims!(@one $name $arguments $result);)+)*
@@ -54,7 +58,8 @@ shims! {
     chdir: (;) -> c_int;
 }
 
-/// Their mode is a variadic argument, which on Linux arrives where a declared one would.
+/// Defines `open` and its variants. Their mode is a variadic argument, which on Linux arrives where
+/// a declared one would.
 macro_rules! opening {
     ($($name:ident($($folder:ident: $type:ty)?))*) => {$(
         #[unsafe(no_mangle)]
