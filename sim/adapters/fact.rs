@@ -88,8 +88,8 @@ pub enum Fact {
     /// Depths are rounded up to a power of two, and to at least this.
     RoundedDepths(u32),
     Reads {
-        reads_answered: u8,
-        reads_begun: u8,
+        max_dest_rd_atomic: u8,
+        max_rd_atomic: u8,
     },
     Timestamps {
         bits: u32,
@@ -109,8 +109,8 @@ pub struct Behaviour {
     pub sges: u32,
     pub queue_depth: u32,
     pub least_depth: Option<u32>,
-    pub reads_answered: u8,
-    pub reads_begun: u8,
+    pub max_dest_rd_atomic: u8,
+    pub max_rd_atomic: u8,
     pub timestamp_mask: u64,
     pub device_memory: usize,
     pub vendor: u32,
@@ -128,8 +128,8 @@ impl Behaviour {
         sges: 16,
         queue_depth: 1 << 15,
         least_depth: None,
-        reads_answered: 16,
-        reads_begun: 16,
+        max_dest_rd_atomic: 16,
+        max_rd_atomic: 16,
         timestamp_mask: u64::MAX >> 1,
         device_memory: 16 << 20,
         // The vendor id is the start of sim0's GUID, which is locally administered.
@@ -163,8 +163,8 @@ impl Behaviour {
             Fact::Sges(sges) => Self { sges, ..self },
             Fact::QueueDepth(queue_depth) => Self { queue_depth, ..self },
             Fact::RoundedDepths(least) => Self { least_depth: Some(least), ..self },
-            Fact::Reads { reads_answered, reads_begun } => {
-                Self { reads_answered, reads_begun, ..self }
+            Fact::Reads { max_dest_rd_atomic, max_rd_atomic } => {
+                Self { max_dest_rd_atomic, max_rd_atomic, ..self }
             }
             Fact::Timestamps { bits } => Self { timestamp_mask: (1 << bits) - 1, ..self },
             Fact::DeviceMemory(device_memory) => Self { device_memory, ..self },
@@ -211,9 +211,9 @@ impl fmt::Display for Fact {
             Self::RoundedDepths(least) => {
                 write!(out, "depths round up to a power of two, from {least}")
             }
-            Self::Reads { reads_answered, reads_begun } => write!(
+            Self::Reads { max_dest_rd_atomic, max_rd_atomic } => write!(
                 out,
-                "outstanding reads: {reads_answered} as responder, {reads_begun} as requester"
+                "outstanding reads: {max_dest_rd_atomic} as responder, {max_rd_atomic} as requester"
             ),
             Self::Timestamps { bits } => write!(out, "completion timestamps of {bits} bits"),
             Self::DeviceMemory(bytes) => write!(out, "{} KiB of device memory", bytes >> 10),

@@ -78,10 +78,13 @@ fn the_latest_fault_of_each_kind_holds_and_two_cables_add_up() {
     ];
     let port = PortId { host: 0, device: 1 };
     let at = |now| Cable::at(now, port, &faults);
-    let sound = Cable::at(0, port, &[]);
-    assert_eq!([9, 10, 20, 30].map(|now| at(now).then(sound).down), [false, true, false, true]);
+    let fault_free = Cable::at(0, port, &[]);
     assert_eq!(
-        (at(0).then(at(0)).loss, at(0).nanos_for(1000), sound.nanos_for(1000)),
+        [9, 10, 20, 30].map(|now| at(now).then(fault_free).down),
+        [false, true, false, true]
+    );
+    assert_eq!(
+        (at(0).then(at(0)).loss, at(0).nanos_for(1000), fault_free.nanos_for(1000)),
         (0.75, 1000, 0)
     );
     assert_eq!(changes(&faults), [(10, true), (20, false)]);

@@ -97,14 +97,14 @@ impl Drop for Locked<'_> {
     #[inline(always)]
     fn drop(&mut self) {
         if self.nic.new_timer | self.device.parked.load(Relaxed) {
-            self.tell_thread();
+            self.wake_thread_if_needed();
         }
     }
 }
 
 impl Locked<'_> {
     #[cold]
-    fn tell_thread(&mut self) {
+    fn wake_thread_if_needed(&mut self) {
         // A program that waits for an event or watches its memory may not poll, so the thread must
         // run its timers.
         let may_not_poll = self.device.armed.load(Relaxed) || self.device.exposed.load(Relaxed);
@@ -195,11 +195,11 @@ impl Device {
 
     /// Lets peers collect our packets before the process exits. The lock is only tried, because the
     /// exiting thread may hold it if a signal interrupted a verb.
-    pub fn hand_over(&self) {
+    pub fn flush_to_peers(&self) {
         self.waiting.fetch_add(1, Relaxed);
         for _ in 0..1000 {
             if let Ok(mut nic) = self.nic.try_lock() {
-                nic.hand_over();
+                nic.flush_to_peers();
                 return;
             }
             thread::yield_now();
@@ -228,10 +228,12 @@ impl Device {
         }
     }
 
-    /// Raises a port event for each change of the cable after `told` and up to `now`. Returns the
-    /// time of the next change.
-    fn watch_cable(&self, changes: &[(u64, bool)], told: u64, now: u64) -> Option<u64> {
-        for &(_, down) in changes.iter().filter(|change| (told + 1..=now).contains(&change.0)) {
+    /// Raises a port event for each change of the cable after `reported_until` and up to `now`.
+    /// Returns the time of the next change.
+    fn watch_cable(&self, changes: &[(u64, bool)], reported_until: u64, now: u64) -> Option<u64> {
+        for &(_, down) in
+            changes.iter().filter(|change| (reported_until + 1..=now).contains(&change.0))
+        {
             if down || self.settings.port_state == IBV_PORT_ACTIVE {
                 let event = if down { IBV_EVENT_PORT_ERR } else { IBV_EVENT_PORT_ACTIVE };
                 self.events.raise(Event::PORT, event as u32);
@@ -240,7 +242,7 @@ impl Device {
         changes.iter().map(|change| change.0).find(|&at| at > now)
     }
 
-    fn drive(&self, mut told: u64) {
+    fn drive(&self, mut reported_until: u64) {
         let changes = cable::changes(&self.settings.faults);
         let doorbell = &self.node.doorbell;
         let mut last_reaping = sys::now();
@@ -259,11 +261,11 @@ impl Device {
             let polling = self.polled.swap(false, Relaxed) && !self.armed.load(Acquire);
             let limit = match (polling, doorbell.take_nudge() || self.exposed.load(Relaxed)) {
                 (false, _) => self.work(quiet),
-                (true, true) => self.attend(),
+                (true, true) => self.work_beside_poller(),
                 (true, false) => TICK,
             };
-            let next_change = self.watch_cable(&changes, told, now);
-            told = now;
+            let next_change = self.watch_cable(&changes, reported_until, now);
+            reported_until = now;
             let limit = next_change.map_or(limit, |at| limit.min(Duration::from_nanos(at - now)));
             doorbell.sleep(rings, limit);
             quiet = !polling && doorbell.rings() == rings;
@@ -271,7 +273,7 @@ impl Device {
     }
 
     /// Works beside a program that polls. Returns how long to sleep if no peer rings.
-    fn attend(&self) -> Duration {
+    fn work_beside_poller(&self) -> Duration {
         let mut nic = self.nic();
         self.node.doorbell.ask_for_urgent_bell();
         if nic.catch_up() { Duration::ZERO } else { until_due(&nic) }

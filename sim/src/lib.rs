@@ -27,7 +27,7 @@ mod sys;
 mod sysfs;
 
 #[cfg(fuzzing)]
-pub use nic::scribbling::withstand;
+pub use nic::fuzzing::withstand;
 
 /// A result whose error is an errno.
 type Result<T> = std::result::Result<T, i32>;

@@ -131,9 +131,9 @@ impl Settings {
 
     /// Returns one of all the GIDs that a port can have. A route names a GID by its position here,
     /// which does not depend on the port's own GID table.
-    fn gid_at(&self, port: PortId, place: u8) -> Option<(Ipv6Addr, GidType)> {
-        let version = if place % 2 == 0 { GidType::RoceV1 } else { GidType::RoceV2 };
-        match (self.link.is_roce(), place) {
+    fn gid_at(&self, port: PortId, position: u8) -> Option<(Ipv6Addr, GidType)> {
+        let version = if position % 2 == 0 { GidType::RoceV1 } else { GidType::RoceV2 };
+        match (self.link.is_roce(), position) {
             (false, 0) => Some((port.infiniband_gid(), GidType::InfiniBand)),
             (true, 0 | 1) => Some((port.link_local(), version)),
             (true, 2 | 3) => Some((port.ipv4().to_ipv6_mapped(), version)),
@@ -141,14 +141,14 @@ impl Settings {
         }
     }
 
-    fn place_of(&self, port: PortId, entry: (Ipv6Addr, GidType)) -> Option<u8> {
-        (0..4).find(|&place| self.gid_at(port, place) == Some(entry))
+    fn position_of(&self, port: PortId, entry: (Ipv6Addr, GidType)) -> Option<u8> {
+        (0..4).find(|&position| self.gid_at(port, position) == Some(entry))
     }
 
     fn gids(&self) -> impl Iterator<Item = (Ipv6Addr, GidType)> {
         let has =
             |entry: &(_, GidType)| self.link != Link::RoceV2Only || entry.1 == GidType::RoceV2;
-        (0..).map_while(|place| self.gid_at(self.port, place)).filter(has)
+        (0..).map_while(|position| self.gid_at(self.port, position)).filter(has)
     }
 
     pub fn gid(&self, index: u32) -> Option<(Ipv6Addr, GidType)> {
@@ -195,13 +195,13 @@ impl Settings {
             let (source, kind) = self.gid(source_index.into()).ok_or(libc::ENODATA)?;
             let same_family = source.to_ipv4_mapped().is_some() == gid.to_ipv4_mapped().is_some();
             require(same_family || gid.is_multicast(), libc::EINVAL)?;
-            let from = self.place_of(self.port, (source, kind));
+            let from = self.position_of(self.port, (source, kind));
             group = self.group(gid, lid);
             port = PortId::with_gid(gid).filter(|&named| !by_lid || port == Some(named));
             let to = if group.is_some() {
                 Some(0)
             } else {
-                port.and_then(|port| self.place_of(port, (gid, kind)))
+                port.and_then(|port| self.position_of(port, (gid, kind)))
             };
             let Some((from, to)) = from.zip(to) else { return Ok(None) };
             route = Route { flow, hop_limit, gids: from << 4 | to, global: 1, ..route };
@@ -222,8 +222,8 @@ impl Settings {
         route: Route,
         length: u32,
     ) -> [u8; GRH_BYTES] {
-        let entry = |port, place| {
-            self.gid_at(port, place).unwrap_or((Ipv6Addr::UNSPECIFIED, GidType::InfiniBand))
+        let entry = |port, position| {
+            self.gid_at(port, position).unwrap_or((Ipv6Addr::UNSPECIFIED, GidType::InfiniBand))
         };
         let (source, kind) = entry(from, route.gids >> 4);
         let (destination, _) = entry(self.port, route.gids & 0xf);

@@ -34,7 +34,7 @@ enum Entry {
     Node,
 }
 
-fn in_fours(bytes: &[u8]) -> String {
+fn hex_groups(bytes: &[u8]) -> String {
     let groups: Vec<_> =
         bytes.chunks(2).map(|pair| format!("{:02x}{:02x}", pair[0], pair[1])).collect();
     groups.join(":")
@@ -72,7 +72,7 @@ fn port_files(settings: &Settings) -> Result<Vec<(String, String)>> {
         let entry = settings.gid(index);
         files.push((
             format!("gids/{index}"),
-            in_fours(&entry.map_or([0; 16], |entry| entry.0.octets())),
+            hex_groups(&entry.map_or([0; 16], |entry| entry.0.octets())),
         ));
         if let Some((_, kind)) = entry {
             let kind = if kind == GidType::RoceV2 { "RoCE v2" } else { "IB/RoCE v1" };
@@ -89,7 +89,7 @@ fn port_files(settings: &Settings) -> Result<Vec<(String, String)>> {
 
 fn device_entries(settings: &Settings) -> Result<Vec<(String, Entry)>> {
     let name = settings.port.name();
-    let guid = in_fours(&settings.port.guid().to_be_bytes());
+    let guid = hex_groups(&settings.port.guid().to_be_bytes());
     let device = format!("sys/class/infiniband/{name}");
     let verbs = format!("sys/class/infiniband_verbs/{name}");
     let mut files = vec![
@@ -151,16 +151,16 @@ pub fn stand_in(path: &[u8]) -> Result<CString> {
         ("dev/infiniband/rdma_cm".into(), Entry::Node),
     ];
     let tree = tree(&devices[0].fabric)?;
-    let winding = wanted.iter().any(|part| part == "..");
+    let has_dot_dot = wanted.iter().any(|part| part == "..");
     // Working out a device's files is slow, so a path that names one device leaves the others
     // alone.
     let is_named = |settings: &Settings| wanted.iter().any(|part| *part == *settings.port.name());
-    let names_one = !winding && devices.iter().any(is_named);
+    let names_one = !has_dot_dot && devices.iter().any(is_named);
     for settings in devices.iter().filter(|settings| !names_one || is_named(settings)) {
         entries.extend(device_entries(settings)?);
     }
     for (name, entry) in
-        entries.iter().filter(|(name, _)| winding || Path::new(name).starts_with(wanted))
+        entries.iter().filter(|(name, _)| has_dot_dot || Path::new(name).starts_with(wanted))
     {
         make(&tree.join(name), entry).map_err(errno_of)?;
     }

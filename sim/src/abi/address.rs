@@ -3,7 +3,7 @@
 use super::context::device_of;
 use super::domain::Pd;
 use super::handle::{Handle, Kind, Object, Use};
-use super::{Blank, Out, deliver, given, minus_one, object, status};
+use super::{Out, Zeroed, minus_one, non_null, object, status, write_out};
 use crate::Result;
 use crate::driver::Share;
 use crate::port::{GRH_BYTES, GlobalAddress, Path};
@@ -43,7 +43,7 @@ fn create(pd: Handle<Pd>, attr: &ibv_ah_attr) -> Result<Handle<Ah>> {
 
 #[unsafe(no_mangle)]
 extern "C" fn ibv_create_ah(pd: *mut ibv_pd, attr: Option<&ibv_ah_attr>) -> *mut ibv_ah {
-    object(|| create(Handle::find(pd)?, given(attr)?))
+    object(|| create(Handle::find(pd)?, non_null(attr)?))
 }
 
 #[unsafe(no_mangle)]
@@ -62,9 +62,9 @@ fn return_address(
     wc: &ibv_wc,
     header: Option<&RoutingHeader>,
 ) -> Result<ibv_ah_attr> {
-    let mut attr = ibv_ah_attr { dlid: wc.slid, sl: wc.sl, port_num: port, ..Blank::blank() };
+    let mut attr = ibv_ah_attr { dlid: wc.slid, sl: wc.sl, port_num: port, ..Zeroed::zeroed() };
     if wc.wc_flags & ibv_wc_flags::IBV_WC_GRH.0 != 0 {
-        let header = given(header)?;
+        let header = non_null(header)?;
         let number = |at: usize, bytes: usize| {
             header[at..at + bytes].iter().fold(0, |sum: u128, &byte| sum << 8 | u128::from(byte))
         };
@@ -96,7 +96,7 @@ extern "C" fn ibv_init_ah_from_wc(
     into: Out<ibv_ah_attr>,
 ) -> c_int {
     minus_one(|| {
-        deliver(into, return_address(&device_of(context)?.settings, port, given(wc)?, header)?)
+        write_out(into, return_address(&device_of(context)?.settings, port, non_null(wc)?, header)?)
     })
 }
 
@@ -109,6 +109,6 @@ extern "C" fn ibv_create_ah_from_wc(
 ) -> *mut ibv_ah {
     object(|| {
         let pd = Handle::<Pd>::find(pd)?;
-        create(pd, &return_address(&pd.device.settings, port, given(wc)?, header)?)
+        create(pd, &return_address(&pd.device.settings, port, non_null(wc)?, header)?)
     })
 }

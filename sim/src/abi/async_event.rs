@@ -5,7 +5,7 @@ use super::cq::Cq;
 use super::handle::Handle;
 use super::qp::Qp;
 use super::srq::Srq;
-use super::{Out, given, minus_one};
+use super::{Out, minus_one, non_null};
 use crate::nic::Event;
 use crate::port;
 use rdma_sys::ibv_event_type::*;
@@ -22,7 +22,7 @@ struct AsyncEvent {
 #[unsafe(no_mangle)]
 extern "C" fn ibv_get_async_event(context: *mut ibv_context, into: Out<AsyncEvent>) -> c_int {
     minus_one(|| {
-        let into = given(into)?;
+        let into = non_null(into)?;
         // A forked child's context is renewed here. No `Arc` is held during the wait that follows,
         // in which the thread may be cancelled.
         device_of(context)?;

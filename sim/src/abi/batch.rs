@@ -1,6 +1,6 @@
 //! The requests that a program has built through the `ibv_wr_*` API and has not yet posted.
 
-use super::Section;
+use super::ThreadLock;
 use crate::nic::Request;
 use crate::{Result, require};
 use rdma_sys::ibv_sge;
@@ -11,14 +11,14 @@ use std::ops::Range;
 /// `ibv_wr_abort`.
 #[derive(Default)]
 pub struct Builder {
-    pub building: Section,
+    pub building: ThreadLock,
     pub batch: RefCell<Batch>,
 }
 
 /// A list of requests that is posted completely or not at all.
 #[derive(Default)]
 pub struct Batch {
-    pub drafts: Vec<Draft>,
+    pub requests: Vec<PendingRequest>,
     /// The scatter entries of all the requests, end to end.
     pub entries: Vec<ibv_sge>,
     /// The inline data of all the requests, end to end.
@@ -26,7 +26,7 @@ pub struct Batch {
     pub error: Option<i32>,
 }
 
-pub struct Draft {
+pub struct PendingRequest {
     pub request: Request,
     pub entries: Range<usize>,
     pub inline: Option<Range<usize>>,
@@ -40,7 +40,7 @@ impl Builder {
 }
 
 impl Batch {
-    pub fn draft(&mut self) -> Result<&mut Draft> {
-        self.drafts.last_mut().ok_or(libc::EINVAL)
+    pub fn last_request(&mut self) -> Result<&mut PendingRequest> {
+        self.requests.last_mut().ok_or(libc::EINVAL)
     }
 }

@@ -45,12 +45,12 @@ pub fn record_open(context: Handle<Context>) {
     }
 }
 
-pub extern "C" fn hand_over() {
+pub extern "C" fn flush_to_peers() {
     for entry in OPEN.iter().map(|entry| entry.load(Relaxed)).filter(|&entry| entry != 0) {
         // SAFETY: the context is open, in this process or in a parent.
-        let context = unsafe { Handle::<Context>::marked(!entry as *mut ibv_context) };
+        let context = unsafe { Handle::<Context>::find_quietly(!entry as *mut ibv_context) };
         if let Some(context) = context {
-            context.device.hand_over();
+            context.device.flush_to_peers();
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use super::context::device_of;
 use super::handle::{Handle, Kind, Object, Use};
-use super::{Blank, Out, Section, deliver, given, minus_one, object, status};
+use super::{Out, ThreadLock, Zeroed, minus_one, non_null, object, status, write_out};
 use crate::driver::Device;
 use crate::nic::{self, Armed, Completion, Events};
 use crate::port::MAX_OBJECTS;
@@ -13,11 +13,11 @@ use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::sync::Arc;
 
-struct Channel {
+struct CompChannel {
     events: Arc<Events>,
 }
 
-impl Object for Channel {
+impl Object for CompChannel {
     type Public = ibv_comp_channel;
     const KIND: Kind = Kind::Channel;
 }
@@ -27,8 +27,8 @@ pub struct Cq {
     pub index: usize,
     /// The completion that the extended interface shows to the thread that holds `polling`.
     current: Cell<Completion>,
-    polling: Section,
-    channel: Option<Use<Channel>>,
+    polling: ThreadLock,
+    channel: Option<Use<CompChannel>>,
 }
 
 impl Object for Cq {
@@ -42,28 +42,28 @@ extern "C" fn ibv_create_comp_channel(context: *mut ibv_context) -> *mut ibv_com
         device_of(context)?;
         let events = Arc::new(Events::new()?);
         let verbs = ibv_comp_channel { context, fd: events.fd(), refcnt: 0 };
-        Handle::create(|_| Ok((verbs, Channel { events })))
+        Handle::create(|_| Ok((verbs, CompChannel { events })))
     })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn ibv_destroy_comp_channel(channel: *mut ibv_comp_channel) -> c_int {
-    status(|| Handle::<Channel>::find(channel)?.destroy().map(drop))
+    status(|| Handle::<CompChannel>::find(channel)?.destroy().map(drop))
 }
 
 fn create(context: *mut ibv_context, attr: &ibv_cq_init_attr_ex) -> Result<Handle<Cq>> {
     let device = device_of(context)?;
-    let channel = Handle::<Channel>::optional(attr.channel)?;
+    let channel = Handle::<CompChannel>::optional(attr.channel)?;
     let timestamps = u64::from(Fields::IBV_WC_EX_WITH_COMPLETION_TIMESTAMP.0);
     let later_fields = "a completion's VLAN, flow tag, tag matching or wall clock";
-    notice::unless_lacking(attr.wc_flags >= timestamps << 1, later_fields)?;
+    notice::refuse_if(attr.wc_flags >= timestamps << 1, later_fields)?;
     require(attr.comp_vector == 0, libc::EINVAL)?;
     let wants_timestamps = attr.wc_flags & timestamps != 0;
     let mask = if wants_timestamps { device.settings.adapter.timestamp_mask } else { 0 };
     require(!wants_timestamps || mask != 0, libc::EOPNOTSUPP)?;
     Handle::create(|subject| {
         let events = channel.map(|channel| channel.events.clone());
-        let queue = nic::Cq::new(subject, attr.cqe.into(), events, mask)?;
+        let queue = nic::CompletionQueue::new(subject, attr.cqe.into(), events, mask)?;
         let verbs = ibv_cq_ex {
             context,
             channel: attr.channel,
@@ -83,7 +83,7 @@ fn create(context: *mut ibv_context, attr: &ibv_cq_init_attr_ex) -> Result<Handl
             read_sl: Some(read_service_level),
             read_dlid_path_bits: Some(read_zero),
             read_completion_ts: Some(read_timestamp),
-            ..Blank::blank()
+            ..Zeroed::zeroed()
         };
         let mut nic = device.lock();
         require(nic.cqs.len() < MAX_OBJECTS, libc::ENOMEM)?;
@@ -91,7 +91,7 @@ fn create(context: *mut ibv_context, attr: &ibv_cq_init_attr_ex) -> Result<Handl
             device: device.clone(),
             index: nic.cqs.insert(queue),
             current: Cell::default(),
-            polling: Section::default(),
+            polling: ThreadLock::default(),
             channel: channel.map(Handle::used),
         };
         Ok((verbs, cq))
@@ -103,7 +103,7 @@ pub unsafe extern "C" fn create_cq_ex(
     attr: *mut ibv_cq_init_attr_ex,
 ) -> *mut ibv_cq_ex {
     // SAFETY: the attributes are null or valid.
-    object(|| create(context, given(unsafe { attr.as_ref() })?))
+    object(|| create(context, non_null(unsafe { attr.as_ref() })?))
 }
 
 #[unsafe(no_mangle)]
@@ -114,7 +114,7 @@ extern "C" fn ibv_create_cq(
     channel: *mut ibv_comp_channel,
     comp_vector: u32,
 ) -> *mut ibv_cq {
-    let attr = ibv_cq_init_attr_ex { cqe, cq_context, channel, comp_vector, ..Blank::blank() };
+    let attr = ibv_cq_init_attr_ex { cqe, cq_context, channel, comp_vector, ..Zeroed::zeroed() };
     object(|| create(context, &attr))
 }
 
@@ -169,7 +169,7 @@ fn work_completion(from: Completion) -> ibv_wc {
 
 pub unsafe extern "C" fn poll_cq(cq: *mut ibv_cq, room: c_int, into: *mut ibv_wc) -> c_int {
     // SAFETY: `verbs.h` called us through this CQ.
-    let Ok(cq) = (unsafe { Handle::<Cq>::recognise(cq) }) else { return -libc::EINVAL };
+    let Ok(cq) = (unsafe { Handle::<Cq>::find_unlocked(cq) }) else { return -libc::EINVAL };
     if room > 0 && into.is_null() {
         return -libc::EINVAL;
     }
@@ -200,7 +200,7 @@ fn show_next(cq: Handle<Cq>) -> c_int {
 
 unsafe extern "C" fn start_poll(cq: *mut ibv_cq_ex, _: *mut ibv_poll_cq_attr) -> c_int {
     // SAFETY: `verbs.h` called us through this CQ.
-    let Ok(cq) = (unsafe { Handle::<Cq>::recognise(cq) }) else { return libc::EINVAL };
+    let Ok(cq) = (unsafe { Handle::<Cq>::find_unlocked(cq) }) else { return libc::EINVAL };
     cq.polling.enter();
     let status = show_next(cq);
     if status != 0 {
@@ -211,12 +211,12 @@ unsafe extern "C" fn start_poll(cq: *mut ibv_cq_ex, _: *mut ibv_poll_cq_attr) ->
 
 unsafe extern "C" fn next_poll(cq: *mut ibv_cq_ex) -> c_int {
     // SAFETY: `verbs.h` called us through this CQ.
-    unsafe { Handle::recognise(cq) }.map_or(libc::EINVAL, show_next)
+    unsafe { Handle::find_unlocked(cq) }.map_or(libc::EINVAL, show_next)
 }
 
 unsafe extern "C" fn end_poll(cq: *mut ibv_cq_ex) {
     // SAFETY: `verbs.h` called us through this CQ.
-    if let Ok(cq) = unsafe { Handle::<Cq>::recognise(cq) } {
+    if let Ok(cq) = unsafe { Handle::<Cq>::find_unlocked(cq) } {
         cq.polling.leave();
     }
 }
@@ -229,7 +229,7 @@ macro_rules! readers {
     ($($name:ident -> $type:ty = $field:ident;)*) => {$(
         unsafe extern "C" fn $name(cq: *mut ibv_cq_ex) -> $type {
             // SAFETY: `verbs.h` called us through this CQ.
-            unsafe { Handle::<Cq>::recognise(cq) }.map_or(0, |cq| cq.current.get().$field.into())
+            unsafe { Handle::<Cq>::find_unlocked(cq) }.map_or(0, |cq| cq.current.get().$field.into())
         }
     )*};
 }
@@ -250,7 +250,7 @@ pub unsafe extern "C" fn req_notify_cq(cq: *mut ibv_cq, solicited_only: c_int) -
     let armed = if solicited_only == 0 { Armed::ForAny } else { Armed::ForSolicited };
     status(|| {
         // SAFETY: `verbs.h` called us through this CQ.
-        let cq = unsafe { Handle::<Cq>::recognise(cq) }?;
+        let cq = unsafe { Handle::<Cq>::find_unlocked(cq) }?;
         cq.device.arm(cq.index, armed);
         Ok(())
     })
@@ -264,11 +264,11 @@ extern "C" fn ibv_get_cq_event(
 ) -> c_int {
     minus_one(|| {
         require(into.is_some() && cq_context.is_some(), libc::EINVAL)?;
-        let event = Handle::<Channel>::find(channel)?.events.take()?;
+        let event = Handle::<CompChannel>::find(channel)?.events.take()?;
         let cq = event.subject as *mut ibv_cq;
-        deliver(into, cq)?;
+        write_out(into, cq)?;
         // SAFETY: a CQ cannot be destroyed until this event is acknowledged.
-        deliver(cq_context, unsafe { (*cq).cq_context })
+        write_out(cq_context, unsafe { (*cq).cq_context })
     })
 }
 

@@ -4,15 +4,15 @@ use super::batch::Builder;
 use super::context::device_of;
 use super::domain::Pd;
 use super::handle::Handle;
-use super::qp::{Parts, Qp, WITH_ATOMIC_WRITE};
+use super::qp::{Dependencies, Qp, WITH_ATOMIC_WRITE};
 use super::wr::{self, ATOMIC_WRITE_ENTRY};
-use super::{Blank, given, object};
+use super::{Zeroed, non_null, object};
 use crate::driver::Device;
-use crate::nic::{Blueprint, is_reliable};
+use crate::nic::{QpConfig, is_reliable};
 use crate::{Result, errno_of, notice, require};
 use pingpong_adapters::{Behaviour, Feature, InlineGrant, InlineRequest, Quirk, Transport};
 use rdma_sys::ibv_qp_type::*;
-use rdma_sys::{ibv_qp_create_send_ops_flags as Ops, ibv_qp_init_attr_mask as Given, *};
+use rdma_sys::{ibv_qp_create_send_ops_flags as Ops, ibv_qp_init_attr_mask as InitMask, *};
 use std::{io, ptr};
 
 /// Returns the limits that the adapter grants to a QP that asks for `attr.cap`.
@@ -27,7 +27,7 @@ fn grant(
         IBV_QPT_UC => (has(Transport::Uc), attr.srq.is_null()),
         IBV_QPT_UD => (has(Transport::Ud), attr.srq.is_null()),
         IBV_QPT_XRC_SEND | IBV_QPT_XRC_RECV => (adapter.has(Feature::Xrc), false),
-        _ => return Err(notice::lacks("QPs other than RC, UC, UD and XRC")),
+        _ => return Err(notice::unsupported("QPs other than RC, UC, UD and XRC")),
     };
     let mut asked = attr.cap;
     if attr.qp_type == IBV_QPT_XRC_RECV {
@@ -87,7 +87,7 @@ fn operations(adapter: &Behaviour, kind: u32) -> Ops {
 
 /// Runs `create`. Some providers fail without setting `errno`, so when we imitate one, a failure
 /// keeps the old value.
-fn with_its_errno(
+fn with_adapter_errno(
     device: &Device,
     create: impl FnOnce() -> Result<Handle<Qp>>,
 ) -> Result<Handle<Qp>> {
@@ -116,25 +116,25 @@ fn create(
     let kind = attr.qp_type;
     let adapter = &device.settings.adapter;
     let (caps, inline) = grant(adapter, attr, extended)?;
-    let parts = Parts::find(&device, pd, xrcd, attr)?;
+    let dependencies = Dependencies::find(&device, pd, xrcd, attr)?;
     let scatters = may_scatter && adapter.does(Quirk::ScatterToCqe) && kind != IBV_QPT_UD;
-    let mut verbs = ibv_qp_ex::blank();
+    let mut verbs = ibv_qp_ex::zeroed();
     if extended {
         wr::install(&mut verbs);
     }
     Handle::create(|subject| {
-        let config = Blueprint {
+        let config = QpConfig {
             subject,
             kind,
-            domain: parts.pd.as_ref().map_or(0, |pd| pd.domain),
-            send_cq: parts.send_cq.as_ref().map(|cq| cq.index),
-            receives: parts.receives(),
+            domain: dependencies.pd.as_ref().map_or(0, |pd| pd.domain),
+            send_cq: dependencies.send_cq.as_ref().map(|cq| cq.index),
+            receives: dependencies.receives(),
             signal_all: attr.sq_sig_all != 0,
             scatters_to_cqe: scatters
                 && std::env::var_os("MLX5_SCATTER_TO_CQE").is_none_or(|value| value != "0"),
             caps,
         };
-        let (index, qp_num) = device.lock().create_qp(config, Blank::blank())?;
+        let (index, qp_num) = device.lock().create_qp(config, Zeroed::zeroed())?;
         verbs.qp_base = ibv_qp {
             context,
             qp_context: attr.qp_context,
@@ -157,7 +157,7 @@ fn create(
             must_signal: adapter.does(Quirk::SignalledOnly) && attr.sq_sig_all == 0,
             extended,
             builder: Builder::default(),
-            _parts: parts,
+            _dependencies: dependencies,
         };
         Ok((verbs, qp))
     })
@@ -169,7 +169,7 @@ extern "C" fn ibv_create_qp(pd: *mut ibv_pd, attr: Option<&mut ibv_qp_init_attr>
         let pd = Handle::<Pd>::find(pd)?;
         let options =
             Options { pd: pd.raw(), xrcd: ptr::null_mut(), extended: false, may_scatter: true };
-        with_its_errno(&pd.device, || create(pd.context, given(attr)?, options))
+        with_adapter_errno(&pd.device, || create(pd.context, non_null(attr)?, options))
     })
 }
 
@@ -215,7 +215,7 @@ unsafe fn create_extended(
 ) -> *mut ibv_qp {
     object(|| {
         let device = device_of(context)?;
-        with_its_errno(&device, || {
+        with_adapter_errno(&device, || {
             // SAFETY: the attributes are the caller's, and the basic ones are a prefix of them.
             unsafe {
                 let options = read_options(&device.settings.adapter, attr, may_scatter)?;
@@ -236,24 +236,25 @@ unsafe fn read_options(
 ) -> Result<Options> {
     // SAFETY: an optional field is read only if the mask says that the caller has it.
     unsafe {
-        let has = |field: Given| (*attr).comp_mask & field.0 != 0;
-        let extended = has(Given::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS);
-        let known = Given::IBV_QP_INIT_ATTR_PD
-            | Given::IBV_QP_INIT_ATTR_XRCD
-            | Given::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS
-            | Given::IBV_QP_INIT_ATTR_CREATE_FLAGS;
-        notice::unless_lacking(has(Given(!known.0)), "TSO and RSS")?;
-        let flagged = has(Given::IBV_QP_INIT_ATTR_CREATE_FLAGS) && (*attr).create_flags != 0;
-        notice::unless_lacking(flagged, "a QP's create_flags")?;
+        let has = |field: InitMask| (*attr).comp_mask & field.0 != 0;
+        let extended = has(InitMask::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS);
+        let known = InitMask::IBV_QP_INIT_ATTR_PD
+            | InitMask::IBV_QP_INIT_ATTR_XRCD
+            | InitMask::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS
+            | InitMask::IBV_QP_INIT_ATTR_CREATE_FLAGS;
+        notice::refuse_if(has(InitMask(!known.0)), "TSO and RSS")?;
+        let flagged = has(InitMask::IBV_QP_INIT_ATTR_CREATE_FLAGS) && (*attr).create_flags != 0;
+        notice::refuse_if(flagged, "a QP's create_flags")?;
         let asked = if extended { (*attr).send_ops_flags } else { 0 };
         let exceeds = |adapter, kind| asked & !u64::from(operations(adapter, kind).0) != 0;
-        notice::unless_lacking(
+        notice::refuse_if(
             exceeds(&Behaviour::SIM0, IBV_QPT_RC),
             "an operation in the QP's send_ops_flags",
         )?;
         require(!exceeds(adapter, (*attr).qp_type), libc::EOPNOTSUPP)?;
-        let pd = if has(Given::IBV_QP_INIT_ATTR_PD) { (*attr).pd } else { ptr::null_mut() };
-        let xrcd = if has(Given::IBV_QP_INIT_ATTR_XRCD) { (*attr).xrcd } else { ptr::null_mut() };
+        let pd = if has(InitMask::IBV_QP_INIT_ATTR_PD) { (*attr).pd } else { ptr::null_mut() };
+        let xrcd =
+            if has(InitMask::IBV_QP_INIT_ATTR_XRCD) { (*attr).xrcd } else { ptr::null_mut() };
         Ok(Options { pd, xrcd, extended, may_scatter })
     }
 }

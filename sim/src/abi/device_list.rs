@@ -1,6 +1,6 @@
 //! The list of this host's devices.
 
-use super::{Blank, Out, deliver};
+use super::{Out, Zeroed, write_out};
 use crate::address::PortId;
 use crate::{Result, settings, sys};
 use pingpong_adapters::MAX_DEVICES;
@@ -12,24 +12,24 @@ use std::sync::LazyLock;
 /// A device with zeros after it. Providers such as libmlx5 read past the end of an `ibv_device` to
 /// see whether it is theirs.
 #[repr(C)]
-struct Listed(ibv_device, [usize; 32]);
+struct ListedDevice(ibv_device, [usize; 32]);
 
-static DEVICES: LazyLock<[Listed; MAX_DEVICES as usize]> = LazyLock::new(|| {
+static DEVICES: LazyLock<[ListedDevice; MAX_DEVICES as usize]> = LazyLock::new(|| {
     std::array::from_fn(|number| {
-        let mut device = ibv_device::blank();
+        let mut device = ibv_device::zeroed();
         device.node_type = ibv_node_type::IBV_NODE_CA;
         device.transport_type = ibv_transport_type::IBV_TRANSPORT_IB;
-        let spell = |field: &mut [c_char], folder: &str| {
+        let set_name = |field: &mut [c_char], folder: &str| {
             let text = format!("{folder}sim{number}");
             for (to, byte) in field.iter_mut().zip(text.bytes()) {
                 *to = byte as c_char;
             }
         };
-        spell(&mut device.name, "");
-        spell(&mut device.dev_name, "");
-        spell(&mut device.dev_path, "/sys/class/infiniband_verbs/");
-        spell(&mut device.ibdev_path, "/sys/class/infiniband/");
-        Listed(device, [0; 32])
+        set_name(&mut device.name, "");
+        set_name(&mut device.dev_name, "");
+        set_name(&mut device.dev_path, "/sys/class/infiniband_verbs/");
+        set_name(&mut device.ibdev_path, "/sys/class/infiniband/");
+        ListedDevice(device, [0; 32])
     })
 });
 
@@ -46,7 +46,7 @@ type DeviceList = [*const ibv_device; MAX_DEVICES as usize + 1];
 #[unsafe(no_mangle)]
 extern "C" fn ibv_get_device_list(count: Out<c_int>) -> Option<Box<DeviceList>> {
     let ports = settings::ports().inspect_err(|&errno| sys::set_errno(errno));
-    let _ = deliver(count, ports.as_ref().map_or(0, Vec::len) as c_int);
+    let _ = write_out(count, ports.as_ref().map_or(0, Vec::len) as c_int);
     let ports = ports.ok()?;
     Some(Box::new(std::array::from_fn(|index| {
         ports.get(index).map_or(ptr::null(), |&port| listed(port))

@@ -2,7 +2,7 @@
 
 use super::context::device_of;
 use super::handle::{Handle, Kind, Object};
-use super::{Blank, given, object, status};
+use super::{Zeroed, non_null, object, status};
 use crate::driver::{Device, Share};
 use crate::{Result, require};
 use pingpong_adapters::Quirk;
@@ -34,7 +34,7 @@ impl Dm {
 
 /// Checks a copy, and returns its start in device memory. Copies are made of 4-byte words, but sim0
 /// itself allows a short word at the end of the memory.
-fn for_copy(dm: *mut ibv_dm, offset: u64, host: *const c_void, length: usize) -> Result<*mut u8> {
+fn check_copy(dm: *mut ibv_dm, offset: u64, host: *const c_void, length: usize) -> Result<*mut u8> {
     let dm = Handle::<Dm>::find(dm)?;
     require(!host.is_null(), libc::EFAULT)?;
     let start = dm.range(offset, length).ok_or(libc::EFAULT)?;
@@ -51,8 +51,8 @@ unsafe extern "C" fn copy_to(
     length: usize,
 ) -> c_int {
     status(|| {
-        let to = for_copy(dm, at, from, length)?;
-        // SAFETY: the program has `length` bytes at `from`, and `for_copy` has checked `to`.
+        let to = check_copy(dm, at, from, length)?;
+        // SAFETY: the program has `length` bytes at `from`, and `check_copy` has checked `to`.
         unsafe { to.copy_from(from.cast(), length) };
         Ok(())
     })
@@ -60,8 +60,8 @@ unsafe extern "C" fn copy_to(
 
 unsafe extern "C" fn copy_from(to: *mut c_void, dm: *mut ibv_dm, at: u64, length: usize) -> c_int {
     status(|| {
-        let from = for_copy(dm, at, to, length)?;
-        // SAFETY: the program has `length` bytes at `to`, and `for_copy` has checked `from`.
+        let from = check_copy(dm, at, to, length)?;
+        // SAFETY: the program has `length` bytes at `to`, and `check_copy` has checked `from`.
         unsafe { from.copy_to(to.cast(), length) };
         Ok(())
     })
@@ -74,7 +74,7 @@ pub unsafe extern "C" fn alloc_dm(
     object(|| {
         let device = device_of(context)?;
         // SAFETY: the attributes are null or valid.
-        let length = given(unsafe { attr.as_ref() })?.length;
+        let length = non_null(unsafe { attr.as_ref() })?.length;
         require(length > 0, libc::EINVAL)?;
         let _share = device.memory.take(length)?;
         let words = (0..length.div_ceil(8)).map(|_| AtomicU64::new(0)).collect();
@@ -82,7 +82,7 @@ pub unsafe extern "C" fn alloc_dm(
             context,
             memcpy_to_dm: Some(copy_to),
             memcpy_from_dm: Some(copy_from),
-            ..Blank::blank()
+            ..Zeroed::zeroed()
         };
         Handle::create(|_| Ok((verbs, Dm { device, words, length, _share })))
     })

@@ -57,14 +57,14 @@ struct Block<T: Object> {
 }
 
 #[derive(Default)]
-struct Register {
+struct Registry {
     /// The live objects, by inverted address, so that a leak checker does not take an entry for a
     /// reference.
     live: BTreeMap<usize, Kind>,
     destroyed: BTreeMap<Kind, VecDeque<usize>>,
 }
 
-static REGISTER: PerProcess<Register> = PerProcess::new();
+static REGISTRY: PerProcess<Registry> = PerProcess::new();
 
 pub struct Handle<T: Object>(NonNull<Block<T>>);
 
@@ -99,7 +99,7 @@ impl<T: Object> Handle<T> {
             users: AtomicUsize::new(0),
             own,
         });
-        REGISTER.lock().live.insert(!address, T::KIND);
+        REGISTRY.lock().live.insert(!address, T::KIND);
         Ok(Self(block.into()))
     }
 
@@ -132,12 +132,12 @@ impl<T: Object> Handle<T> {
         // SAFETY: the block is still allocated, and only the parent may drop its old contents.
         unsafe { (&raw mut (*handle.0.as_ptr()).own).write(own) };
         handle.block().mark.store(T::KIND.mark(), Relaxed);
-        REGISTER.lock().live.insert(!handle.address(), T::KIND);
+        REGISTRY.lock().live.insert(!handle.address(), T::KIND);
         Ok(handle)
     }
 
     pub fn is_live<P>(raw: *mut P) -> bool {
-        REGISTER.lock().live.get(&!(raw as usize)) == Some(&T::KIND)
+        REGISTRY.lock().live.get(&!(raw as usize)) == Some(&T::KIND)
     }
 
     /// Works like `find`, but returns `None` for a null pointer.
@@ -151,18 +151,18 @@ impl<T: Object> Handle<T> {
     /// `raw` is null, or is or was a handle of this kind. That holds if `verbs.h` called us through
     /// it.
     #[inline]
-    pub unsafe fn recognise<P>(raw: *mut P) -> Result<Self> {
+    pub unsafe fn find_unlocked<P>(raw: *mut P) -> Result<Self> {
         Self::at(raw)?;
         // SAFETY: both functions ask the same of `raw`.
-        unsafe { Self::marked(raw) }.ok_or_else(Self::unknown)
+        unsafe { Self::find_quietly(raw) }.ok_or_else(Self::unknown)
     }
 
-    /// Works like `recognise`, but prints no notice for an invalid handle.
+    /// Works like `find_unlocked`, but prints no notice for an invalid handle.
     ///
     /// # Safety
-    /// The conditions of `recognise` apply.
+    /// The conditions of `find_unlocked` apply.
     #[inline]
-    pub unsafe fn marked<P>(raw: *mut P) -> Option<Self> {
+    pub unsafe fn find_quietly<P>(raw: *mut P) -> Option<Self> {
         let handle = Self::at(raw).ok()?;
         // SAFETY: a destroyed object stays in quarantine, so its mark is still readable.
         let mark = unsafe { &(*handle.0.as_ptr()).mark }.load(Relaxed);
@@ -202,12 +202,12 @@ impl<T: Object> Handle<T> {
 
     pub fn destroy(self) -> Result<T> {
         self.require_unused()?;
-        let mut register = REGISTER.lock();
-        register.live.remove(&!self.address()).ok_or(libc::EINVAL)?;
+        let mut registry = REGISTRY.lock();
+        registry.live.remove(&!self.address()).ok_or(libc::EINVAL)?;
         self.block().mark.store(0, Relaxed);
         // SAFETY: only one caller can have removed the object from the registry.
         let own = unsafe { (&raw const (*self.0.as_ptr()).own).read() };
-        let destroyed = register.destroyed.entry(T::KIND).or_default();
+        let destroyed = registry.destroyed.entry(T::KIND).or_default();
         destroyed.push_back(self.0.as_ptr() as usize);
         for block in destroyed.drain(..destroyed.len().saturating_sub(QUARANTINE)) {
             // SAFETY: the block was a box of this kind, and its contents have been moved out.

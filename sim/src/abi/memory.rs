@@ -3,7 +3,7 @@
 use super::device_memory::Dm;
 use super::domain::Pd;
 use super::handle::{Handle, Kind, Object, Use};
-use super::{Out, deliver, list, minus_one, object, status};
+use super::{Out, list, minus_one, object, status, write_out};
 use crate::driver::Device;
 use crate::nic::Region;
 use crate::{Result, notice, require, sys};
@@ -217,7 +217,7 @@ pub unsafe extern "C" fn advise_mr(
         let pd = Handle::<Pd>::find(pd)?;
         // SAFETY: the list has `count` entries.
         let entries = unsafe { list(entries, count as isize) }?;
-        notice::unless_lacking(advice > PREFETCH_NO_FAULT, "ibv_advise_mr other than to prefetch")?;
+        notice::refuse_if(advice > PREFETCH_NO_FAULT, "ibv_advise_mr other than to prefetch")?;
         let write = advice == PREFETCH_WRITE;
         let nic = pd.device.lock();
         for entry in entries {
@@ -242,7 +242,7 @@ extern "C" fn ibv_alloc_buf(pd: *mut ibv_pd, size: usize, handle: Out<*mut c_voi
         // SAFETY: a page is a valid alignment.
         let errno = unsafe { libc::posix_memalign(&mut start, sys::page_size(), size) };
         require(errno == 0, errno)?;
-        deliver(handle, start)
+        write_out(handle, start)
     });
     start
 }

@@ -38,12 +38,12 @@ use std::{ptr, slice};
 type Out<'caller, T> = Option<&'caller mut MaybeUninit<T>>;
 
 #[inline]
-fn given<T>(argument: Option<T>) -> Result<T> {
+fn non_null<T>(argument: Option<T>) -> Result<T> {
     argument.ok_or(libc::EINVAL)
 }
 
-fn deliver<T>(into: Out<T>, value: T) -> Result<()> {
-    given(into)?.write(value);
+fn write_out<T>(into: Out<T>, value: T) -> Result<()> {
+    non_null(into)?.write(value);
     Ok(())
 }
 
@@ -76,14 +76,14 @@ fn object<T: Object, P>(verb: impl FnOnce() -> Result<Handle<T>>) -> *mut P {
 }
 
 /// A C struct that may be all zeros, since it holds only integers and nullable pointers.
-trait Blank: Sized {
-    fn blank() -> Self;
+trait Zeroed: Sized {
+    fn zeroed() -> Self;
 }
 
-macro_rules! blank {
+macro_rules! zeroed {
     ($($name:ident)*) => {$(
-        impl Blank for rdma_sys::$name {
-            fn blank() -> Self {
+        impl Zeroed for rdma_sys::$name {
+            fn zeroed() -> Self {
                 // SAFETY: zero is a valid value for every field.
                 unsafe { std::mem::zeroed() }
             }
@@ -91,8 +91,8 @@ macro_rules! blank {
     )*};
 }
 
-blank!(verbs_context ibv_device ibv_device_attr_ex ibv_port_attr ibv_gid_entry ibv_ah_attr ibv_dm);
-blank!(ibv_cq_ex ibv_cq_init_attr_ex ibv_srq ibv_qp_ex ibv_qp_attr);
+zeroed!(verbs_context ibv_device ibv_device_attr_ex ibv_port_attr ibv_gid_entry ibv_ah_attr ibv_dm);
+zeroed!(ibv_cq_ex ibv_cq_init_attr_ex ibv_srq ibv_qp_ex ibv_qp_attr);
 
 /// Copies a struct that grows between versions to a caller whose version has `size` bytes.
 ///
@@ -122,9 +122,9 @@ unsafe fn list<'caller, T>(start: *const T, count: isize) -> Result<&'caller [T]
 
 /// A lock that one verb takes and another releases. The thread that holds it may enter it again.
 #[derive(Default)]
-struct Section(AtomicUsize);
+struct ThreadLock(AtomicUsize);
 
-impl Section {
+impl ThreadLock {
     fn enter(&self) {
         let me = sys::thread_id();
         while self.0.compare_exchange(0, me, Acquire, Relaxed).is_err_and(|owner| owner != me) {

@@ -1,8 +1,8 @@
 //! Opening a device, which gives the program the table of all operations.
 
-use super::context::{Context, hand_over, record_open};
+use super::context::{Context, flush_to_peers, record_open};
 use super::handle::Handle;
-use super::{Blank, object};
+use super::{Zeroed, object};
 use super::{cq, create_qp, device_memory, domain, memory, post, query, refused, srq, window, xrc};
 use crate::driver::Device;
 use crate::sys;
@@ -12,7 +12,7 @@ use std::sync::Once;
 
 fn operations(device: &Device) -> verbs_context {
     let adapter = &device.settings.adapter;
-    let mut verbs = verbs_context::blank();
+    let mut verbs = verbs_context::zeroed();
     refused::install(&mut verbs);
     verbs.sz = size_of::<verbs_context>();
     verbs.query_device_ex = Some(query::query_device_ex);
@@ -46,7 +46,7 @@ fn operations(device: &Device) -> verbs_context {
 extern "C" fn ibv_open_device(chosen: *mut ibv_device) -> *mut ibv_context {
     object(|| {
         static AT_EXIT: Once = Once::new();
-        AT_EXIT.call_once(|| sys::at_exit(hand_over));
+        AT_EXIT.call_once(|| sys::at_exit(flush_to_peers));
         let own = Context::open(chosen)?;
         let mut verbs = operations(&own.device);
         let context = &mut verbs.context;

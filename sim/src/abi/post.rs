@@ -4,7 +4,7 @@ use super::address::Ah;
 use super::handle::Handle;
 use super::qp::Qp;
 use super::srq::Srq;
-use super::{given, list, status, window};
+use super::{list, non_null, status, window};
 use crate::fabric::Opcode;
 use crate::nic::{Nic, Payload, ReceiveQueue, Recipient, Remote, Request, Tag, Work};
 use crate::{Result, notice, require};
@@ -25,14 +25,14 @@ pub fn request(id: u64, flags: u32, work: Work, tag: Tag) -> Request {
         fenced: has(Flags::IBV_SEND_FENCE),
         work,
         tag,
-        garbled: false,
+        malformed: false,
         last: false,
         recipient: None,
         srq: 0,
     }
 }
 
-pub fn aimed(opcode: Opcode, key: u32, address: u64, operands: [u64; 2]) -> Work {
+pub fn remote_work(opcode: Opcode, key: u32, address: u64, operands: [u64; 2]) -> Work {
     Work::Remote(Remote { opcode, key, address, operands })
 }
 
@@ -41,7 +41,7 @@ pub fn aimed(opcode: Opcode, key: u32, address: u64, operands: [u64; 2]) -> Work
 #[inline]
 pub unsafe fn recipient(ah: *mut ibv_ah, qp_number: u32, qkey: u32) -> Result<Recipient> {
     // SAFETY: the caller promises an address handle.
-    let path = unsafe { Handle::<Ah>::recognise(ah) }?.path;
+    let path = unsafe { Handle::<Ah>::find_unlocked(ah) }?.path;
     Ok(Recipient { path, qp_number: qp_number & 0xff_ffff, qkey, selector: 0 })
 }
 
@@ -71,10 +71,11 @@ unsafe fn read_request(qp: &Qp, wr: *const ibv_send_wr, opcode: u32) -> Result<R
     // SAFETY: each union is read only as the opcode and the QP's type say.
     unsafe {
         let word = || (*wr).imm_data_invalidated_rkey_union.imm_data;
-        let rdma = |opcode| aimed(opcode, (*wr).wr.rdma.rkey, (*wr).wr.rdma.remote_addr, [0; 2]);
+        let rdma =
+            |opcode| remote_work(opcode, (*wr).wr.rdma.rkey, (*wr).wr.rdma.remote_addr, [0; 2]);
         let atomic = |opcode| {
             let atomic_t { remote_addr, compare_add, swap, rkey } = (*wr).wr.atomic;
-            aimed(opcode, rkey, remote_addr, [compare_add, swap])
+            remote_work(opcode, rkey, remote_addr, [compare_add, swap])
         };
         let (work, tag) = match opcode {
             IBV_WR_SEND => (Work::Send, Tag::None),
@@ -91,7 +92,11 @@ unsafe fn read_request(qp: &Qp, wr: *const ibv_send_wr, opcode: u32) -> Result<R
                 let bind_mw_t { mw, rkey, bind_info } = (*wr).bind_mw_tso_union.bind_mw;
                 (window::binding(qp, mw, ibv_mw_type::IBV_MW_TYPE_2, rkey, &bind_info)?, Tag::None)
             }
-            _ => return Err(notice::lacks("an opcode that the program gave to ibv_post_send")),
+            _ => {
+                return Err(notice::unsupported(
+                    "an opcode that the program gave to ibv_post_send",
+                ));
+            }
         };
         let mut request = request((*wr).wr_id, (*wr).send_flags, work, tag);
         request.last = (*wr).next.is_null();
@@ -182,7 +187,7 @@ pub unsafe extern "C" fn post_send(
     // SAFETY: `verbs.h` called us through this QP, and the list ends in null.
     unsafe {
         post_list(first, refused, |wr| {
-            let qp = Handle::<Qp>::recognise(qp)?;
+            let qp = Handle::<Qp>::find_unlocked(qp)?;
             let mut nic = qp.device.lock();
             let mut posted = Ok(());
             while !wr.is_null() {
@@ -220,7 +225,7 @@ pub unsafe extern "C" fn post_recv(
     // SAFETY: `verbs.h` called us through this QP, with a list of receives.
     unsafe {
         post_list(first, refused, |wr| {
-            let qp = Handle::<Qp>::recognise(qp)?;
+            let qp = Handle::<Qp>::find_unlocked(qp)?;
             qp.device.lock().post_receives(qp.index, |queue| add_receives(queue, wr))
         })
     }
@@ -234,7 +239,7 @@ pub unsafe extern "C" fn post_srq_recv(
     // SAFETY: `verbs.h` called us through this SRQ, with a list of receives.
     unsafe {
         post_list(first, refused, |wr| {
-            let srq = Handle::<Srq>::recognise(srq)?;
+            let srq = Handle::<Srq>::find_unlocked(srq)?;
             srq.device.lock().post_shared_receives(srq.index, |queue| add_receives(queue, wr))
         })
     }
@@ -248,7 +253,7 @@ pub unsafe extern "C" fn bind_mw(
     status(|| {
         let qp = Handle::<Qp>::find(qp)?;
         // SAFETY: `verbs.h` has already read through `bind` and `mw`.
-        let (bind, old) = unsafe { (given(bind.as_ref())?, (*mw).rkey) };
+        let (bind, old) = unsafe { (non_null(bind.as_ref())?, (*mw).rkey) };
         let key = old & !0xff | old.wrapping_add(1) & 0xff;
         let work = window::binding(&qp, mw, IBV_MW_TYPE_1, key, &bind.bind_info)?;
         let request = request(bind.wr_id, bind.send_flags, work, Tag::None);

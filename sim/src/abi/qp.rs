@@ -6,7 +6,7 @@ use super::domain::Pd;
 use super::handle::{Handle, Kind, Object, Use};
 use super::srq::Srq;
 use super::xrc::Xrcd;
-use super::{Out, address, copy_out, deliver, given, status};
+use super::{Out, address, copy_out, non_null, status, write_out};
 use crate::driver::Device;
 use crate::fabric::Opcode;
 use crate::nic::{Receives, Request, Tag, Work};
@@ -31,7 +31,7 @@ pub struct Qp {
     /// Whether the QP was created for the `ibv_wr_*` API.
     pub extended: bool,
     pub builder: Builder,
-    pub _parts: Parts,
+    pub _dependencies: Dependencies,
 }
 
 impl Object for Qp {
@@ -41,7 +41,7 @@ impl Object for Qp {
 
 /// The objects that a QP depends on. An XRC QP only sends or only receives, so it has only some of
 /// them.
-pub struct Parts {
+pub struct Dependencies {
     pub pd: Option<Use<Pd>>,
     xrcd: Option<Use<Xrcd>>,
     pub send_cq: Option<Use<Cq>>,
@@ -49,36 +49,36 @@ pub struct Parts {
     srq: Option<Use<Srq>>,
 }
 
-impl Parts {
+impl Dependencies {
     pub fn find(
         device: &Device,
         pd: *mut ibv_pd,
         xrcd: *mut ibv_xrcd,
         attr: &ibv_qp_init_attr,
     ) -> Result<Self> {
-        fn part<T: Object, P>(needed: bool, raw: *mut P) -> Result<Option<Use<T>>> {
+        fn find_if<T: Object, P>(needed: bool, raw: *mut P) -> Result<Option<Use<T>>> {
             if needed { Ok(Some(Handle::<T>::find(raw)?.used())) } else { Ok(None) }
         }
         let sends = attr.qp_type != IBV_QPT_XRC_RECV;
         let sends_and_receives = sends && attr.qp_type != IBV_QPT_XRC_SEND;
-        let parts = Self {
-            pd: part(sends, pd)?,
-            xrcd: part(!sends, xrcd)?,
-            send_cq: part(sends, attr.send_cq)?,
-            receive_cq: part(sends_and_receives, attr.recv_cq)?,
-            srq: part(sends_and_receives && !attr.srq.is_null(), attr.srq)?,
+        let dependencies = Self {
+            pd: find_if(sends, pd)?,
+            xrcd: find_if(!sends, xrcd)?,
+            send_cq: find_if(sends, attr.send_cq)?,
+            receive_cq: find_if(sends_and_receives, attr.recv_cq)?,
+            srq: find_if(sends_and_receives && !attr.srq.is_null(), attr.srq)?,
         };
         let owners = [
-            parts.pd.as_ref().map(|pd| &pd.device),
-            parts.xrcd.as_ref().map(|xrcd| &xrcd.device),
-            parts.send_cq.as_ref().map(|cq| &cq.device),
-            parts.receive_cq.as_ref().map(|cq| &cq.device),
-            parts.srq.as_ref().map(|srq| &srq.device),
+            dependencies.pd.as_ref().map(|pd| &pd.device),
+            dependencies.xrcd.as_ref().map(|xrcd| &xrcd.device),
+            dependencies.send_cq.as_ref().map(|cq| &cq.device),
+            dependencies.receive_cq.as_ref().map(|cq| &cq.device),
+            dependencies.srq.as_ref().map(|srq| &srq.device),
         ];
         for owner in owners.into_iter().flatten() {
             device.require_own(owner)?;
         }
-        Ok(parts)
+        Ok(dependencies)
     }
 
     pub fn receives(&self) -> Receives {
@@ -113,8 +113,8 @@ impl Qp {
                 Opcode::AtomicWrite => WITH_ATOMIC_WRITE,
             },
         };
-        let asks = request.work.opcode().is_some_and(Opcode::has_answer);
-        require(self.operations.0 & needed.0 != 0 && !(inline && asks), libc::EINVAL)
+        let needs_response = request.work.opcode().is_some_and(Opcode::has_response);
+        require(self.operations.0 & needed.0 != 0 && !(inline && needs_response), libc::EINVAL)
     }
 }
 
@@ -128,13 +128,13 @@ extern "C" fn ibv_qp_to_qp_ex(qp: *mut ibv_qp) -> *mut ibv_qp_ex {
 extern "C" fn ibv_modify_qp(qp: *mut ibv_qp, attr: Option<&ibv_qp_attr>, mask: Mask) -> c_int {
     status(|| {
         let qp = Handle::<Qp>::find(qp)?;
-        let attr = given(attr)?;
+        let attr = non_null(attr)?;
         let settings = &qp.device.settings;
         let has = |bit: Mask| mask.0 & bit.0 != 0;
-        let Behaviour { reads_answered, reads_begun, .. } = settings.adapter;
+        let Behaviour { max_dest_rd_atomic, max_rd_atomic, .. } = settings.adapter;
         let too_many = has(Mask::IBV_QP_MAX_DEST_RD_ATOMIC)
-            && attr.max_dest_rd_atomic > reads_answered
-            || has(Mask::IBV_QP_MAX_QP_RD_ATOMIC) && attr.max_rd_atomic > reads_begun;
+            && attr.max_dest_rd_atomic > max_dest_rd_atomic
+            || has(Mask::IBV_QP_MAX_QP_RD_ATOMIC) && attr.max_rd_atomic > max_rd_atomic;
         require(!too_many, libc::EINVAL)?;
         let path =
             if has(Mask::IBV_QP_AV) { address::path(settings, &attr.ah_attr) } else { Ok(None) };
@@ -158,7 +158,7 @@ unsafe extern "C" fn ibv_query_qp(
         qp.device.require(Feature::QueryQp)?;
         let cap = ibv_qp_cap { max_inline_data: qp.queried_inline, ..qp.caps };
         let mut nic = qp.device.lock();
-        let (attr, made) = nic.query_qp(qp.index);
+        let (attr, config) = nic.query_qp(qp.index);
         // SAFETY: every caller's struct reaches as far as `rate_limit`, and we hold the device's
         // lock.
         let ibv_qp { qp_context, send_cq, recv_cq, srq, qp_type, .. } = unsafe {
@@ -168,8 +168,8 @@ unsafe extern "C" fn ibv_query_qp(
             (*qp.public()).qp_base.state = attr.qp_state;
             (*qp.public()).qp_base
         };
-        let sq_sig_all = made.signal_all.into();
-        deliver(
+        let sq_sig_all = config.signal_all.into();
+        write_out(
             init,
             ibv_qp_init_attr { qp_context, send_cq, recv_cq, srq, cap, qp_type, sq_sig_all },
         )
@@ -182,7 +182,7 @@ extern "C" fn ibv_destroy_qp(qp: *mut ibv_qp) -> c_int {
         let handle = Handle::<Qp>::find(qp)?;
         require(!handle.device.lock().has_groups(handle.index), libc::EBUSY)?;
         handle.device.events.withdraw(qp as usize)?;
-        let Qp { device, index, _parts, .. } = handle.destroy()?;
+        let Qp { device, index, _dependencies, .. } = handle.destroy()?;
         device.lock().destroy_qp(index);
         // Destroying the QP processes the packets that had arrived, which may raise another event.
         let _ = device.events.withdraw(qp as usize);

@@ -1,7 +1,7 @@
 //! What the device says about itself and its port.
 
 use super::context::device_of;
-use super::{Blank, Out, copy_out, deliver, given, minus_one, status};
+use super::{Out, Zeroed, copy_out, minus_one, non_null, status, write_out};
 use crate::port::{self, DEFAULT_PKEY, GidType};
 use crate::settings::Settings;
 use crate::{Result, require, sys};
@@ -18,7 +18,7 @@ fn port_of(context: *mut ibv_context, port: u32) -> Result<Arc<Settings>> {
 }
 
 fn basic_attributes(settings: &Settings, basic: &mut ibv_device_attr) {
-    use ibv_device_cap_flags as Can;
+    use ibv_device_cap_flags as Caps;
     const MAX_OBJECTS: c_int = port::MAX_OBJECTS as c_int;
     let adapter = &settings.adapter;
     for (to, byte) in basic.fw_ver.iter_mut().zip(env!("CARGO_PKG_VERSION").bytes()) {
@@ -28,7 +28,7 @@ fn basic_attributes(settings: &Settings, basic: &mut ibv_device_attr) {
     basic.sys_image_guid = basic.node_guid;
     basic.max_mr_size = u64::MAX;
     basic.page_size_cap = !0xfff;
-    basic.device_cap_flags = (Can::IBV_DEVICE_RC_RNR_NAK_GEN | Can::IBV_DEVICE_SYS_IMAGE_GUID).0;
+    basic.device_cap_flags = (Caps::IBV_DEVICE_RC_RNR_NAK_GEN | Caps::IBV_DEVICE_SYS_IMAGE_GUID).0;
     basic.max_qp = port::MAX_QPS as c_int;
     basic.vendor_id = adapter.vendor;
     basic.max_qp_wr = adapter.queue_depth as c_int;
@@ -43,8 +43,8 @@ fn basic_attributes(settings: &Settings, basic: &mut ibv_device_attr) {
         basic.max_srq_sge = basic.max_sge;
     }
     basic.max_cqe = port::MAX_CQ_ENTRIES as c_int;
-    basic.max_qp_rd_atom = adapter.reads_answered.into();
-    basic.max_qp_init_rd_atom = adapter.reads_begun.into();
+    basic.max_qp_rd_atom = adapter.max_dest_rd_atomic.into();
+    basic.max_qp_init_rd_atom = adapter.max_rd_atomic.into();
     basic.max_res_rd_atom = basic.max_qp_rd_atom * basic.max_qp;
     basic.max_sge_rd = basic.max_sge;
     if adapter.has(Feature::Atomics) {
@@ -53,10 +53,10 @@ fn basic_attributes(settings: &Settings, basic: &mut ibv_device_attr) {
     if adapter.has(Feature::MemoryWindows) {
         basic.max_mw = MAX_OBJECTS;
         basic.device_cap_flags |=
-            (Can::IBV_DEVICE_MEM_WINDOW | Can::IBV_DEVICE_MEM_WINDOW_TYPE_2B).0;
+            (Caps::IBV_DEVICE_MEM_WINDOW | Caps::IBV_DEVICE_MEM_WINDOW_TYPE_2B).0;
     }
     if adapter.has(Feature::Xrc) {
-        basic.device_cap_flags |= Can::IBV_DEVICE_XRC.0;
+        basic.device_cap_flags |= Caps::IBV_DEVICE_XRC.0;
     }
     if adapter.has(Feature::Multicast) {
         basic.max_mcast_grp = port::MAX_GROUPS_PER_QP as c_int;
@@ -70,7 +70,7 @@ fn basic_attributes(settings: &Settings, basic: &mut ibv_device_attr) {
 fn device_attributes(settings: &Settings) -> ibv_device_attr_ex {
     use {ibv_odp_general_caps as Odp, ibv_odp_transport_cap_bits as OdpFor};
     let adapter = &settings.adapter;
-    let mut all = ibv_device_attr_ex::blank();
+    let mut all = ibv_device_attr_ex::zeroed();
     basic_attributes(settings, &mut all.orig_attr);
     all.phys_port_cnt_ex = 1;
     all.device_cap_flags_ex = all.orig_attr.device_cap_flags.into();
@@ -140,7 +140,7 @@ fn port_attributes(settings: &Settings) -> ibv_port_attr {
             Link::Roce | Link::RoceV2Only => 2,
         },
         flags: if settings.adapter.does(Quirk::GidRequired) { GRH_REQUIRED } else { 0 },
-        ..Blank::blank()
+        ..Zeroed::zeroed()
     }
 }
 
@@ -169,14 +169,14 @@ unsafe extern "C" fn ibv_query_port(
 extern "C" fn ibv_query_port_speed(context: *mut ibv_context, port: u32, into: Out<u64>) -> c_int {
     status(|| {
         port_of(context, port)?;
-        deliver(into, 25)
+        write_out(into, 25)
     })
 }
 
 pub unsafe extern "C" fn query_clock(_: *mut ibv_context, values: *mut ibv_values_ex) -> c_int {
     status(|| {
         // SAFETY: the values are null or valid.
-        let values = given(unsafe { values.as_mut() })?;
+        let values = non_null(unsafe { values.as_mut() })?;
         values.comp_mask &= ibv_values_mask::IBV_VALUES_MASK_RAW_CLOCK.0;
         // Providers put the whole count of cycles in `tv_nsec`.
         values.raw_clock.tv_sec = 0;
@@ -204,7 +204,7 @@ fn gid_entry(context: *mut ibv_context, port: u32, index: u32) -> Result<ibv_gid
 /// Returns zeros for an empty entry, as the older verbs do.
 fn gid_entry_or_zeros(context: *mut ibv_context, port: u8, index: u32) -> Result<ibv_gid_entry> {
     match gid_entry(context, port.into(), index) {
-        Err(libc::ENODATA) => Ok(Blank::blank()),
+        Err(libc::ENODATA) => Ok(Zeroed::zeroed()),
         entry => entry,
     }
 }
@@ -217,7 +217,7 @@ extern "C" fn ibv_query_gid(
     into: Out<[u8; 16]>,
 ) -> c_int {
     // SAFETY: every view of the union is plain bytes.
-    minus_one(|| deliver(into, unsafe { gid_entry_or_zeros(context, port, index)?.gid.raw }))
+    minus_one(|| write_out(into, unsafe { gid_entry_or_zeros(context, port, index)?.gid.raw }))
 }
 
 /// This verb is private to rdma-core, whose `ibv_devinfo` calls it.
@@ -230,7 +230,7 @@ extern "C" fn ibv_query_gid_type(
 ) -> c_int {
     minus_one(|| {
         let kind = gid_entry_or_zeros(context, port, index)?.gid_type;
-        deliver(into, (kind == GidType::RoceV2 as u32).into())
+        write_out(into, (kind == GidType::RoceV2 as u32).into())
     })
 }
 
@@ -278,7 +278,7 @@ extern "C" fn ibv_query_pkey(
     minus_one(|| {
         port_of(context, port.into())?;
         require(index == 0, libc::EINVAL)?;
-        deliver(into, DEFAULT_PKEY)
+        write_out(into, DEFAULT_PKEY)
     })
 }
 

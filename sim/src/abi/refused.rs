@@ -1,19 +1,19 @@
 //! The verbs that sim0 does not support. If the real library handled these calls, it would follow
 //! pointers that only a real provider sets.
 
-use super::{Out, deliver, given, minus_one, status};
-use crate::notice::{lacks, unless_lacking};
+use super::{Out, minus_one, non_null, status, write_out};
+use crate::notice::{refuse_if, unsupported};
 use pingpong_adapters::Behaviour;
 use rdma_sys::{ibv_qp, verbs_context};
 use std::ffi::{c_int, c_void};
 use std::{mem, ptr};
 
 fn as_status(name: &str) -> c_int {
-    status(|| Err(lacks(name)))
+    status(|| Err(unsupported(name)))
 }
 
 fn as_minus_one(name: &str) -> c_int {
-    minus_one(|| Err(lacks(name)))
+    minus_one(|| Err(unsupported(name)))
 }
 
 fn as_null(name: &str) -> *mut c_void {
@@ -63,16 +63,16 @@ pub fn install(verbs: &mut verbs_context) {
 }
 
 /// An `ibv_ece`: a vendor, its options and a mask. librdmacm queries it for each connection.
-type Enhancements = [u32; 3];
+type Ece = [u32; 3];
 
 #[unsafe(no_mangle)]
-extern "C" fn ibv_query_ece(_: *mut ibv_qp, into: Out<Enhancements>) -> c_int {
-    status(|| deliver(into, [Behaviour::SIM0.vendor, 0, 0]))
+extern "C" fn ibv_query_ece(_: *mut ibv_qp, into: Out<Ece>) -> c_int {
+    status(|| write_out(into, [Behaviour::SIM0.vendor, 0, 0]))
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn ibv_set_ece(_: *mut ibv_qp, wanted: Option<&Enhancements>) -> c_int {
-    status(|| unless_lacking(given(wanted)?[1] != 0, "the options of ibv_set_ece"))
+extern "C" fn ibv_set_ece(_: *mut ibv_qp, wanted: Option<&Ece>) -> c_int {
+    status(|| refuse_if(non_null(wanted)?[1] != 0, "the options of ibv_set_ece"))
 }
 
 /// Promises nothing about the order in which a message's bytes are written.

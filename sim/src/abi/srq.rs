@@ -4,13 +4,13 @@ use super::cq::Cq;
 use super::domain::Pd;
 use super::handle::{Handle, Kind, Object, Use};
 use super::xrc::Xrcd;
-use super::{Blank, Out, deliver, given, object, status};
+use super::{Out, Zeroed, non_null, object, status, write_out};
 use crate::driver::Device;
 use crate::nic::ReceiveQueue;
 use crate::port::MAX_OBJECTS;
 use crate::{Result, notice, require};
 use pingpong_adapters::{Behaviour, Feature};
-use rdma_sys::{ibv_srq_init_attr_mask as Given, *};
+use rdma_sys::{ibv_srq_init_attr_mask as InitMask, *};
 use std::ffi::c_int;
 use std::sync::Arc;
 
@@ -47,7 +47,7 @@ fn create(
             context: pd.context,
             srq_context: init.srq_context,
             pd: pd.raw(),
-            ..Blank::blank()
+            ..Zeroed::zeroed()
         };
         let _xrc = xrc.map(|(xrcd, cq)| (xrcd.used(), cq.used()));
         Ok((verbs, Srq { device, index, number, _pd: pd.used(), _xrc }))
@@ -56,7 +56,7 @@ fn create(
 
 #[unsafe(no_mangle)]
 extern "C" fn ibv_create_srq(pd: *mut ibv_pd, init: Option<&ibv_srq_init_attr>) -> *mut ibv_srq {
-    object(|| create(Handle::find(pd)?, given(init)?, None))
+    object(|| create(Handle::find(pd)?, non_null(init)?, None))
 }
 
 pub unsafe extern "C" fn create_srq_ex(
@@ -69,12 +69,12 @@ pub unsafe extern "C" fn create_srq_ex(
         unsafe {
             let mask = (*init).comp_mask;
             let kind = (*init).srq_type;
-            let typed = mask & Given::IBV_SRQ_INIT_ATTR_TYPE.0 != 0;
-            notice::unless_lacking(typed && kind == ibv_srq_type::IBV_SRQT_TM, "tag matching")?;
+            let typed = mask & InitMask::IBV_SRQ_INIT_ATTR_TYPE.0 != 0;
+            notice::refuse_if(typed && kind == ibv_srq_type::IBV_SRQT_TM, "tag matching")?;
             let is_xrc = typed && kind == ibv_srq_type::IBV_SRQT_XRC;
-            let needed = Given::IBV_SRQ_INIT_ATTR_PD
-                | Given::IBV_SRQ_INIT_ATTR_XRCD
-                | Given::IBV_SRQ_INIT_ATTR_CQ;
+            let needed = InitMask::IBV_SRQ_INIT_ATTR_PD
+                | InitMask::IBV_SRQ_INIT_ATTR_XRCD
+                | InitMask::IBV_SRQ_INIT_ATTR_CQ;
             require(is_xrc && mask & needed.0 == needed.0, libc::EINVAL)?;
             let pd = Handle::<Pd>::find((*init).pd)?;
             let xrcd = Handle::<Xrcd>::find((*init).xrcd)?;
@@ -90,7 +90,7 @@ pub unsafe extern "C" fn get_srq_num(srq: *mut ibv_srq, into: *mut u32) -> c_int
     status(|| {
         let number = Handle::<Srq>::find(srq)?.number.ok_or(libc::EOPNOTSUPP)?;
         // SAFETY: the pointer is null or writable.
-        *given(unsafe { into.as_mut() })? = number;
+        *non_null(unsafe { into.as_mut() })? = number;
         Ok(())
     })
 }
@@ -99,8 +99,8 @@ pub unsafe extern "C" fn get_srq_num(srq: *mut ibv_srq, into: *mut u32) -> c_int
 extern "C" fn ibv_modify_srq(srq: *mut ibv_srq, attr: Option<&ibv_srq_attr>, mask: u32) -> c_int {
     status(|| {
         let srq = Handle::<Srq>::find(srq)?;
-        let limit = given(attr)?.srq_limit;
-        notice::unless_lacking(mask != ibv_srq_attr_mask::IBV_SRQ_LIMIT.0, "resizing an SRQ")?;
+        let limit = non_null(attr)?.srq_limit;
+        notice::refuse_if(mask != ibv_srq_attr_mask::IBV_SRQ_LIMIT.0, "resizing an SRQ")?;
         let queue = &mut srq.device.lock().receive_queues[srq.index];
         require(limit <= queue.depth, libc::EINVAL)?;
         queue.limit = limit;
@@ -114,7 +114,7 @@ extern "C" fn ibv_query_srq(srq: *mut ibv_srq, into: Out<ibv_srq_attr>) -> c_int
         let srq = Handle::<Srq>::find(srq)?;
         let ReceiveQueue { depth, max_sges, limit, .. } =
             srq.device.lock().receive_queues[srq.index];
-        deliver(into, ibv_srq_attr { max_wr: depth, max_sge: max_sges, srq_limit: limit })
+        write_out(into, ibv_srq_attr { max_wr: depth, max_sge: max_sges, srq_limit: limit })
     })
 }
 

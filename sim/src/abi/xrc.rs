@@ -2,11 +2,11 @@
 
 use super::context::device_of;
 use super::handle::{Handle, Kind, Object};
-use super::{given, object, status};
+use super::{non_null, object, status};
 use crate::driver::Device;
 use crate::nic::XrcDomain;
 use crate::{require, sys};
-use rdma_sys::{ibv_xrcd_init_attr_mask as Given, *};
+use rdma_sys::{ibv_xrcd_init_attr_mask as InitMask, *};
 use std::ffi::c_int;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -25,16 +25,16 @@ pub unsafe extern "C" fn open_xrcd(
     context: *mut ibv_context,
     attr: *mut ibv_xrcd_init_attr,
 ) -> *mut ibv_xrcd {
-    static NAMELESS: AtomicU64 = AtomicU64::new(0);
+    static ANONYMOUS: AtomicU64 = AtomicU64::new(0);
     object(|| {
         let device = device_of(context)?;
         // SAFETY: the attributes are null or valid.
-        let attr = given(unsafe { attr.as_ref() })?;
-        let complete =
-            attr.comp_mask == (Given::IBV_XRCD_INIT_ATTR_FD | Given::IBV_XRCD_INIT_ATTR_OFLAGS).0;
+        let attr = non_null(unsafe { attr.as_ref() })?;
+        let complete = attr.comp_mask
+            == (InitMask::IBV_XRCD_INIT_ATTR_FD | InitMask::IBV_XRCD_INIT_ATTR_OFLAGS).0;
         require(complete && (attr.fd != -1 || attr.oflags & libc::O_CREAT != 0), libc::EINVAL)?;
         let domain = if attr.fd == -1 {
-            (0, NAMELESS.fetch_add(1, Relaxed))
+            (0, ANONYMOUS.fetch_add(1, Relaxed))
         } else {
             sys::identity(attr.fd)?
         };

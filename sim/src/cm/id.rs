@@ -1,8 +1,8 @@
 //! An `rdma_cm_id`: its addresses, and the attributes that it gives its QP.
 
-use super::layout::{Address, Datagrams, Event, Plain, QpAttr, RouteAnswer};
-use super::line::{Claim, Line, Name};
-use super::place::{own_port_towards, port_at};
+use super::layout::{Address, CmEvent, Plain, QpAttr, RouteResponse, UdParam};
+use super::route::{own_port_towards, port_at};
+use super::sockets::{Claim, ListenName, PeerSocket};
 use crate::address::PortId;
 use crate::port::{self, PSN_MASK};
 use crate::settings::{self, Settings};
@@ -25,10 +25,10 @@ pub enum State {
     Listening,
     Resolved,
     Routed,
-    Calling,
-    Answered,
-    Called,
-    Answering,
+    RequestSent,
+    ReplyReceived,
+    RequestReceived,
+    ReplySent,
     Connected,
     /// The requester has gone. The program learns of that only when it accepts.
     Abandoned,
@@ -37,11 +37,11 @@ pub enum State {
 
 /// The parameters that the two ends have agreed, as this end sees them.
 #[derive(Clone, Copy, Default)]
-pub struct Terms {
+pub struct Negotiated {
     pub peer_qp: u32,
     pub peer_psn: u32,
-    pub reads_answered: u8,
-    pub reads_begun: u8,
+    pub max_dest_rd_atomic: u8,
+    pub max_rd_atomic: u8,
     pub retries: u8,
     pub rnr_retries: u8,
 }
@@ -59,10 +59,10 @@ pub struct Id {
     pub own: Option<Settings>,
     pub peer: Option<PortId>,
     pub claim: Option<Claim>,
-    pub line: Option<Line>,
+    pub peer_socket: Option<PeerSocket>,
     pub psn: u32,
     pub mtu: u8,
-    pub terms: Option<Terms>,
+    pub negotiated: Option<Negotiated>,
     pub traffic_class: u8,
     pub timeout: u8,
     reuses_address: bool,
@@ -71,8 +71,8 @@ pub struct Id {
 
 impl Drop for Id {
     fn drop(&mut self) {
-        if let Some(line) = &self.line {
-            line.hang_up();
+        if let Some(peer_socket) = &self.peer_socket {
+            peer_socket.shut_down();
         }
     }
 }
@@ -101,10 +101,10 @@ impl Id {
             own: None,
             peer: None,
             claim: None,
-            line: None,
+            peer_socket: None,
             psn: random().u32(..) & PSN_MASK,
             mtu: 0,
-            terms: None,
+            negotiated: None,
             traffic_class: 0,
             timeout: 14,
             reuses_address: false,
@@ -140,14 +140,14 @@ impl Id {
     /// one.
     pub fn claim(&self, address: SocketAddr) -> Result<Claim> {
         let ports = settings::ports()?;
-        let name = Name::new(
+        let name = ListenName::new(
             &Settings::of(ports[0])?,
             ports[0].host,
             self.port_space,
             address.ip(),
             address.port(),
         );
-        let rivals: Vec<IpAddr> = match name.ip {
+        let conflicts: Vec<IpAddr> = match name.ip {
             IpAddr::V4(Ipv4Addr::UNSPECIFIED) => {
                 ports.iter().map(|port| port.ipv4().into()).collect()
             }
@@ -155,7 +155,7 @@ impl Id {
             IpAddr::V4(_) => vec![Ipv4Addr::UNSPECIFIED.into()],
             IpAddr::V6(_) => vec![Ipv6Addr::UNSPECIFIED.into()],
         };
-        for ip in rivals {
+        for ip in conflicts {
             Claim::new(name.at(ip))?;
         }
         Claim::new(name)
@@ -200,20 +200,20 @@ impl Id {
         &mut self,
         source: Option<SocketAddr>,
         destination: SocketAddr,
-    ) -> Result<Event> {
+    ) -> Result<CmEvent> {
         if self.state == State::Idle {
             let any =
                 if destination.is_ipv4() { IpAddr::from([0; 4]) } else { IpAddr::from([0; 16]) };
             self.bind(source.unwrap_or((any, 0).into()))?;
         }
         self.expect(State::Bound)?;
-        Ok(match self.find_way(destination) {
-            Ok(()) => Event::new(RDMA_CM_EVENT_ADDR_RESOLVED, 0),
-            Err(errno) => Event::new(RDMA_CM_EVENT_ADDR_ERROR, -errno),
+        Ok(match self.resolve_destination(destination) {
+            Ok(()) => CmEvent::new(RDMA_CM_EVENT_ADDR_RESOLVED, 0),
+            Err(errno) => CmEvent::new(RDMA_CM_EVENT_ADDR_ERROR, -errno),
         })
     }
 
-    fn find_way(&mut self, mut destination: SocketAddr) -> Result<()> {
+    fn resolve_destination(&mut self, mut destination: SocketAddr) -> Result<()> {
         let ip = destination.ip().to_canonical();
         let bound = self.own.as_ref().map(|own| own.port);
         let first = bound.unwrap_or(settings::ports()?[0]);
@@ -256,29 +256,29 @@ impl Id {
         Ok(())
     }
 
-    pub fn route(&self) -> RouteAnswer {
-        let mut answer = RouteAnswer {
+    pub fn route(&self) -> RouteResponse {
+        let mut response = RouteResponse {
             source: Address::of(self.source),
             destination: Address::of(self.destination),
             ..Plain::zeros()
         };
         if let Some(own) = &self.own {
-            answer.guid = own.port.guid().to_be();
-            answer.port = port::NUMBER;
-            answer.paths[0] = own.path_record(self.peer, self.mtu, self.traffic_class);
-            answer.path_count = (self.peer.is_some() && self.state != State::Resolved).into();
+            response.guid = own.port.guid().to_be();
+            response.port = port::NUMBER;
+            response.paths[0] = own.path_record(self.peer, self.mtu, self.traffic_class);
+            response.path_count = (self.peer.is_some() && self.state != State::Resolved).into();
         }
-        answer
+        response
     }
 
     pub fn qp_attr(&self, state: u32) -> Result<QpAttr> {
         let own = self.own()?;
-        let terms = self.terms.unwrap_or_default();
+        let negotiated = self.negotiated.unwrap_or_default();
         let reliable = |mask: Mask| if self.qp_type == IBV_QPT_UC { Mask(0) } else { mask };
         let placement = Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT;
         let mask = match state {
             _ if self.is_datagram() => placement | Mask::IBV_QP_QKEY,
-            _ if state == IBV_QPS_INIT || self.terms.is_none() => {
+            _ if state == IBV_QPS_INIT || self.negotiated.is_none() => {
                 placement | Mask::IBV_QP_ACCESS_FLAGS
             }
             IBV_QPS_RTR => {
@@ -297,36 +297,36 @@ impl Id {
         };
         let reading = Access::IBV_ACCESS_REMOTE_READ | Access::IBV_ACCESS_REMOTE_ATOMIC;
         let rights = Access::IBV_ACCESS_REMOTE_WRITE.0
-            | if terms.reads_answered > 0 { reading.0 } else { 0 };
+            | if negotiated.max_dest_rd_atomic > 0 { reading.0 } else { 0 };
         Ok(QpAttr {
             mask: (mask | Mask::IBV_QP_STATE).0,
             state,
             mtu: self.mtu.into(),
             qkey: QKEY,
-            rq_psn: terms.peer_psn,
+            rq_psn: negotiated.peer_psn,
             sq_psn: self.psn,
-            peer_qp: terms.peer_qp,
-            access: if self.terms.is_some() { rights } else { 0 },
+            peer_qp: negotiated.peer_qp,
+            access: if self.negotiated.is_some() { rights } else { 0 },
             ah: self.peer.map_or(Plain::zeros(), |peer| own.towards(peer, self.traffic_class)),
-            reads_begun: terms.reads_begun,
-            reads_answered: terms.reads_answered,
+            max_rd_atomic: negotiated.max_rd_atomic,
+            max_dest_rd_atomic: negotiated.max_dest_rd_atomic,
             port: port::NUMBER,
             timeout: self.timeout,
-            retries: terms.retries.min(7),
-            rnr_retries: terms.rnr_retries.min(7),
+            retries: negotiated.retries.min(7),
+            rnr_retries: negotiated.rnr_retries.min(7),
             ..Plain::zeros()
         })
     }
 
     /// Returns the parameters for sending datagrams to the peer's QP.
-    pub fn datagrams(&self, qp_number: u32, qkey: u32) -> Result<Datagrams> {
+    pub fn ud_param(&self, qp_number: u32, qkey: u32) -> Result<UdParam> {
         let ah = self.own()?.towards(self.peer.ok_or(libc::EINVAL)?, self.traffic_class);
-        Ok(Datagrams { qp_number, qkey: if qkey == 0 { QKEY } else { qkey }, ah, ..Plain::zeros() })
+        Ok(UdParam { qp_number, qkey: if qkey == 0 { QKEY } else { qkey }, ah, ..Plain::zeros() })
     }
 
-    pub fn group(&self, address: SocketAddr) -> Result<Datagrams> {
+    pub fn group(&self, address: SocketAddr) -> Result<UdParam> {
         require(self.is_datagram(), libc::EINVAL)?;
         let ah = self.own()?.towards_group(address.ip(), self.traffic_class)?;
-        Ok(Datagrams { qp_number: port::EVERY_QP, qkey: QKEY, ah, ..Plain::zeros() })
+        Ok(UdParam { qp_number: port::EVERY_QP, qkey: QKEY, ah, ..Plain::zeros() })
     }
 }

@@ -47,10 +47,10 @@ macro_rules! plain {
 type Private = [u8; 256];
 
 plain! {
-    Head { command: u32, bytes_in: u16, bytes_out: u16 }
+    CommandHeader { command: u32, bytes_in: u16, bytes_out: u16 }
     /// A `sockaddr_in6`, or a `sockaddr_in` with padding.
     Address { family: u16, port: u16, ipv4: [u8; 4], ipv6: [u8; 16], scope: u32 }
-    Conversation {
+    ConnParam {
         qp_number: u32, qkey: u32, private: Private, private_length: u8, srq: u8,
         responder_resources: u8, initiator_depth: u8, flow_control: u8, retries: u8, rnr_retries: u8, valid: u8
     }
@@ -58,40 +58,40 @@ plain! {
         gid: [u8; 16], flow_label: u32, source_index: u8, hop_limit: u8, traffic_class: u8, reserved: u8,
         lid: u16, service_level: u8, path_bits: u8, rate: u8, global: u8, port: u8, more_reserved: u8
     }
-    Datagrams { qp_number: u32, qkey: u32, ah: AhAttr, private: Private, private_length: u8, reserved: [u8; 7] }
+    UdParam { qp_number: u32, qkey: u32, ah: AhAttr, private: Private, private_length: u8, reserved: [u8; 7] }
 
     CreateId { uid: u64, response: u64, port_space: u16, qp_type: u8, reserved: [u8; 5] }
     /// The layout of the commands that destroy, query, migrate and leave. Each has its own meaning
     /// for `argument`.
-    Question { response: u64, id: u32, argument: u32 }
+    Query { response: u64, id: u32, argument: u32 }
     Bind { response: u64, address: Address, id: u32 }
     Resolve { source: Address, destination: Address, id: u32 }
     /// The layout of the commands that resolve a route, listen, notify and disconnect.
-    Order { id: u32 }
-    Connect { conversation: Conversation, id: u32 }
-    Accept { uid: u64, conversation: Conversation, id: u32, reserved: u32 }
+    IdCommand { id: u32 }
+    Connect { param: ConnParam, id: u32 }
+    Accept { uid: u64, param: ConnParam, id: u32, reserved: u32 }
     Reject { id: u32, private_length: u8, reason: u8, reserved: u16, private: Private }
     Join { response: u64, uid: u64, address: Address, id: u32 }
     SetOption { value: u64, id: u32, level: u32, name: u32, length: u32 }
 
-    Event { uid: u64, id: u32, kind: u32, status: i32, detail: [u8; size_of::<Datagrams>()], reserved: u32 }
+    CmEvent { uid: u64, id: u32, kind: u32, status: i32, detail: [u8; size_of::<UdParam>()], reserved: u32 }
     PathRecord {
         gids: [[u8; 16]; 2], lids: [u16; 2], raw: u32, flow_label: u32, reversible: u32, mtu: u32, pkey: u16,
         hop_limit: u8, traffic_class: u8, paths: u8, rest: [u8; 7]
     }
-    RouteAnswer {
+    RouteResponse {
         guid: u64, paths: [PathRecord; 2], source: Address, destination: Address, path_count: u32,
         port: u8, reserved: [u8; 3]
     }
     QpAttr {
         mask: u32, state: u32, current_state: u32, mtu: u32, migration: u32, qkey: u32, rq_psn: u32, sq_psn: u32,
-        peer_qp: u32, access: u32, ah: AhAttr, alternate: AhAttr, unused: [u8; 26], reads_begun: u8,
-        reads_answered: u8, rnr_timer: u8, port: u8, timeout: u8, retries: u8, rnr_retries: u8, rest: [u8; 7]
+        peer_qp: u32, access: u32, ah: AhAttr, alternate: AhAttr, unused: [u8; 26], max_rd_atomic: u8,
+        max_dest_rd_atomic: u8, rnr_timer: u8, port: u8, timeout: u8, retries: u8, rnr_retries: u8, rest: [u8; 7]
     }
 
     /// A message between the two ends of a connection. This struct is ours, not the kernel's.
     Message {
-        kind: u32, status: i32, psn: u32, conversation: Conversation, source: Address, destination: Address,
+        kind: u32, status: i32, psn: u32, param: ConnParam, source: Address, destination: Address,
         lid: u16, rail: u8, mtu: u8
     }
 }
@@ -125,7 +125,7 @@ impl Address {
     }
 }
 
-impl Event {
+impl CmEvent {
     pub fn new(kind: u32, status: i32) -> Self {
         Self { kind, status, ..Self::zeros() }
     }

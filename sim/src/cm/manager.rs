@@ -1,7 +1,7 @@
 //! A process's event channels, ids and multicast groups, and the events that wait on each channel.
 
 use super::id::Id;
-use super::layout::{Event, Join};
+use super::layout::{CmEvent, Join};
 use crate::fork::PerProcess;
 use crate::{Result, require, sys};
 use rdma_sys::rdma_cm_event_type::RDMA_CM_EVENT_MULTICAST_JOIN;
@@ -12,26 +12,26 @@ use std::os::fd::RawFd;
 
 const MAX_IDS: usize = 1 << 16;
 
-pub struct Queued {
+pub struct QueuedEvent {
     /// The id against which the event is counted. For a connection request, that is the listener.
     pub owner: u32,
     pub group: Option<u32>,
-    pub event: Event,
+    pub event: CmEvent,
 }
 
-pub struct Channel {
+pub struct EventChannel {
     /// A semaphore that can be read once for each event. The program's descriptor is a copy of it.
     pub count: File,
-    pub events: VecDeque<Queued>,
+    pub events: VecDeque<QueuedEvent>,
 }
 
-impl Channel {
-    pub fn push(&mut self, event: Queued) {
+impl EventChannel {
+    pub fn push(&mut self, event: QueuedEvent) {
         self.events.push_back(event);
         let _ = self.count.write(&1_u64.to_ne_bytes());
     }
 
-    fn withdraw(&mut self, chosen: impl Fn(&Queued) -> bool) -> VecDeque<Queued> {
+    fn withdraw(&mut self, chosen: impl Fn(&QueuedEvent) -> bool) -> VecDeque<QueuedEvent> {
         let taken: VecDeque<_>;
         (taken, self.events) = self.events.drain(..).partition(chosen);
         for _ in &taken {
@@ -42,7 +42,7 @@ impl Channel {
 }
 
 /// A multicast group that an id has joined.
-struct Joined {
+struct JoinedGroup {
     id: u32,
     reported: u32,
 }
@@ -52,9 +52,9 @@ struct Joined {
 #[derive(Default)]
 pub struct Manager {
     pub process: u32,
-    pub channels: BTreeMap<RawFd, Channel>,
+    pub channels: BTreeMap<RawFd, EventChannel>,
     ids: BTreeMap<u32, Id>,
-    groups: BTreeMap<u32, Joined>,
+    groups: BTreeMap<u32, JoinedGroup>,
     handles: u32,
 }
 
@@ -65,7 +65,7 @@ impl Manager {
         self.ids.get_mut(&handle).ok_or(libc::ENOENT)
     }
 
-    pub fn channel_of(&mut self, handle: u32) -> Result<&mut Channel> {
+    pub fn channel_of(&mut self, handle: u32) -> Result<&mut EventChannel> {
         let fd = self.id(handle)?.channel;
         self.channels.get_mut(&fd).ok_or(libc::ENOENT)
     }
@@ -82,15 +82,15 @@ impl Manager {
         Ok(handle)
     }
 
-    pub fn raise(&mut self, id: u32, event: Event) -> Result<()> {
-        let event = Event { uid: self.id(id)?.uid, id, ..event };
-        self.channel_of(id)?.push(Queued { owner: id, group: None, event });
+    pub fn raise(&mut self, id: u32, event: CmEvent) -> Result<()> {
+        let event = CmEvent { uid: self.id(id)?.uid, id, ..event };
+        self.channel_of(id)?.push(QueuedEvent { owner: id, group: None, event });
         Ok(())
     }
 
-    pub fn take_event(&mut self, fd: RawFd) -> Result<Event> {
+    pub fn take_event(&mut self, fd: RawFd) -> Result<CmEvent> {
         let queued = self.channels.get_mut(&fd).and_then(|channel| channel.events.pop_front());
-        let Queued { owner, group, event } = queued.ok_or(libc::EAGAIN)?;
+        let QueuedEvent { owner, group, event } = queued.ok_or(libc::EAGAIN)?;
         self.id(owner)?.reported += 1;
         self.id(event.id)?.channel = fd;
         if let Some(joined) = group.and_then(|group| self.groups.get_mut(&group)) {
@@ -132,14 +132,15 @@ impl Manager {
     pub fn join(&mut self, Join { uid, address, id, .. }: Join) -> Result<u32> {
         let group = self.id(id)?.group(address.needed()?)?;
         let handle = self.new_handle()?;
-        self.groups.insert(handle, Joined { id, reported: 0 });
-        let event = Event { uid, id, ..Event::new(RDMA_CM_EVENT_MULTICAST_JOIN, 0).with(&group) };
-        self.channel_of(id)?.push(Queued { owner: id, group: Some(handle), event });
+        self.groups.insert(handle, JoinedGroup { id, reported: 0 });
+        let event =
+            CmEvent { uid, id, ..CmEvent::new(RDMA_CM_EVENT_MULTICAST_JOIN, 0).with(&group) };
+        self.channel_of(id)?.push(QueuedEvent { owner: id, group: Some(handle), event });
         Ok(handle)
     }
 
     pub fn leave(&mut self, handle: u32) -> Result<u32> {
-        let Joined { id, reported } = self.groups.remove(&handle).ok_or(libc::ENOENT)?;
+        let JoinedGroup { id, reported } = self.groups.remove(&handle).ok_or(libc::ENOENT)?;
         self.channel_of(id)?.withdraw(|queued| queued.group == Some(handle));
         Ok(reported)
     }

@@ -5,14 +5,14 @@ mod connection;
 mod id;
 #[allow(unsafe_code)]
 mod layout;
-mod line;
 mod manager;
-mod place;
+mod route;
+mod sockets;
 
 use crate::{Result, errno_of, notice, sys};
 use id::Id;
 use layout::*;
-use manager::{Channel, MANAGER};
+use manager::{EventChannel, MANAGER};
 use rdma_sys::rdma_cm_event_type::*;
 use std::collections::VecDeque;
 use std::os::fd::{IntoRawFd, RawFd};
@@ -29,7 +29,7 @@ pub fn open_channel() -> Result<RawFd> {
     let mut manager = MANAGER.lock();
     manager.process = std::process::id();
     manager.close(fd);
-    manager.channels.insert(fd, Channel { count, events: VecDeque::new() });
+    manager.channels.insert(fd, EventChannel { count, events: VecDeque::new() });
     Ok(fd)
 }
 
@@ -50,7 +50,7 @@ pub fn takes_an_event(fd: RawFd, command: &[u8]) -> bool {
 }
 
 pub fn asks_for_an_event(command: &[u8]) -> bool {
-    Head::read(command).command == GET_EVENT
+    CommandHeader::read(command).command == GET_EVENT
 }
 
 // These are the numbers of the commands in `rdma_user_cm.h`.
@@ -77,24 +77,24 @@ const BIND: u32 = 20;
 /// Executes a command on a channel. Fails with `EAGAIN` if the event that the command was to take
 /// has been withdrawn.
 pub fn execute(fd: RawFd, command: &[u8], caller: &impl Caller) -> Result<()> {
-    let head = Head::read(command);
-    let body = command.get(size_of::<Head>()..).ok_or(libc::EINVAL)?;
-    let answer = |response: u64, bytes: &[u8]| {
-        caller.write(response, &bytes[..bytes.len().min(head.bytes_out.into())])
+    let header = CommandHeader::read(command);
+    let body = command.get(size_of::<CommandHeader>()..).ok_or(libc::EINVAL)?;
+    let respond = |response: u64, bytes: &[u8]| {
+        caller.write(response, &bytes[..bytes.len().min(header.bytes_out.into())])
     };
-    let question = Question::read(body);
-    let order = Order::read(body);
-    let count = |count: u32| answer(question.response, &count.to_ne_bytes());
+    let query = Query::read(body);
+    let id_command = IdCommand::read(body);
+    let count = |count: u32| respond(query.response, &count.to_ne_bytes());
     let mut manager = MANAGER.lock();
     if !manager.channels.contains_key(&fd) {
         return Err(if manager.process == std::process::id() { libc::EBADF } else { libc::EACCES });
     }
-    match head.command {
+    match header.command {
         CREATE_ID => {
             let CreateId { uid, response, port_space, qp_type, .. } = Plain::read(body);
-            answer(response, &manager.add(Id::new(fd, uid, port_space, qp_type)?)?.to_ne_bytes())
+            respond(response, &manager.add(Id::new(fd, uid, port_space, qp_type)?)?.to_ne_bytes())
         }
-        DESTROY_ID => count(manager.destroy(question.id)?),
+        DESTROY_ID => count(manager.destroy(query.id)?),
         BIND_IP => {
             let Bind { address, id, .. } = Plain::read(body);
             manager.id(id)?.bind(address.needed()?)
@@ -105,34 +105,34 @@ pub fn execute(fd: RawFd, command: &[u8], caller: &impl Caller) -> Result<()> {
             manager.raise(id, event)
         }
         RESOLVE_ROUTE => {
-            manager.id(order.id)?.resolve_route()?;
-            manager.raise(order.id, Event::new(RDMA_CM_EVENT_ROUTE_RESOLVED, 0))
+            manager.id(id_command.id)?.resolve_route()?;
+            manager.raise(id_command.id, CmEvent::new(RDMA_CM_EVENT_ROUTE_RESOLVED, 0))
         }
-        QUERY_ROUTE => answer(question.response, manager.id(question.id)?.route().bytes()),
+        QUERY_ROUTE => respond(query.response, manager.id(query.id)?.route().bytes()),
         CONNECT => manager.connect(Plain::read(body)),
-        LISTEN => manager.listen(order.id),
+        LISTEN => manager.listen(id_command.id),
         ACCEPT => manager.accept(Plain::read(body)),
         REJECT => manager.reject(Plain::read(body)),
-        DISCONNECT => manager.disconnect(order.id),
+        DISCONNECT => manager.disconnect(id_command.id),
         INIT_QP_ATTR => {
-            answer(question.response, manager.id(question.id)?.qp_attr(question.argument)?.bytes())
+            respond(query.response, manager.id(query.id)?.qp_attr(query.argument)?.bytes())
         }
-        GET_EVENT => answer(question.response, manager.take_event(fd)?.bytes()),
+        GET_EVENT => respond(query.response, manager.take_event(fd)?.bytes()),
         SET_OPTION => {
             let option = SetOption::read(body);
             let mut value = [0; 4];
-            notice::unless_lacking(option.level != 0, "RDMA_OPTION_IB")?;
+            notice::refuse_if(option.level != 0, "RDMA_OPTION_IB")?;
             caller
                 .read(option.value, value.get_mut(..option.length as usize).ok_or(libc::EINVAL)?)?;
             manager.id(option.id)?.set_option(option.name, value)
         }
         // The program reports a first packet, in case a CM message was lost. Ours are never lost.
-        NOTIFY => manager.id(order.id).map(drop),
+        NOTIFY => manager.id(id_command.id).map(drop),
         JOIN_IP_MCAST => count(manager.join(Plain::read(body))?),
-        LEAVE_MCAST => count(manager.leave(question.id)?),
-        MIGRATE_ID => count(manager.migrate(question.id, fd)?),
+        LEAVE_MCAST => count(manager.leave(query.id)?),
+        MIGRATE_ID => count(manager.migrate(query.id, fd)?),
         // librdmacm tries to bind an AF_IB address, and keeps to the older commands if it cannot.
         BIND => Err(libc::EAFNOSUPPORT),
-        _ => Err(notice::lacks("an rdma_cm command that the program sent")),
+        _ => Err(notice::unsupported("an rdma_cm command that the program sent")),
     }
 }

@@ -1,6 +1,6 @@
 //! A port's counters, which are shared by all the processes that use the port.
 
-use super::folder::{self, Opening};
+use super::folder::{self, OpenMode};
 use crate::Result;
 use crate::address::PortId;
 use crate::sys::{Mapping, Shareable};
@@ -12,13 +12,13 @@ pub enum Counter {
     SentPackets,
     ReceivedBytes,
     ReceivedPackets,
-    NoReceive,
-    NotReadyAnswers,
+    OutOfBuffer,
+    RnrNaks,
     Timeouts,
-    Damaged,
+    ReceiveErrors,
     Discards,
     OutOfSequence,
-    GapAnswers,
+    SequenceNaks,
 }
 
 /// Each counter's file under a port's folder in sysfs. The `hw_counters` have mlx5's names.
@@ -27,12 +27,12 @@ pub const COUNTERS: [(Counter, &str); 11] = [
     (Counter::SentPackets, "counters/port_xmit_packets"),
     (Counter::ReceivedBytes, "counters/port_rcv_data"),
     (Counter::ReceivedPackets, "counters/port_rcv_packets"),
-    (Counter::Damaged, "counters/port_rcv_errors"),
+    (Counter::ReceiveErrors, "counters/port_rcv_errors"),
     (Counter::Discards, "counters/port_xmit_discards"),
     (Counter::OutOfSequence, "hw_counters/out_of_sequence"),
-    (Counter::GapAnswers, "hw_counters/packet_seq_err"),
-    (Counter::NoReceive, "hw_counters/out_of_buffer"),
-    (Counter::NotReadyAnswers, "hw_counters/rnr_nak_retry_err"),
+    (Counter::SequenceNaks, "hw_counters/packet_seq_err"),
+    (Counter::OutOfBuffer, "hw_counters/out_of_buffer"),
+    (Counter::RnrNaks, "hw_counters/rnr_nak_retry_err"),
     (Counter::Timeouts, "hw_counters/local_ack_timeout_err"),
 ];
 
@@ -48,7 +48,7 @@ pub struct Counters(Mapping<Counts>);
 impl Counters {
     pub fn of(fabric: &str, port: PortId) -> Result<Self> {
         let path = folder::of_fabric(fabric)?.join(format!("counters-{}", port.lid()));
-        Mapping::new(&folder::open(&path, Opening::Either)?).map(Self)
+        Mapping::new(&folder::open(&path, OpenMode::Either)?).map(Self)
     }
 
     #[cold]

@@ -41,16 +41,16 @@ pub fn of_fabric(fabric: &str) -> Result<PathBuf> {
     Ok(path)
 }
 
-pub enum Opening {
+pub enum OpenMode {
     Existing,
     New,
     Either,
 }
 
-pub fn open(path: &Path, opening: Opening) -> Result<File> {
+pub fn open(path: &Path, mode: OpenMode) -> Result<File> {
     let mut options = OpenOptions::new();
     options.read(true).write(true).mode(0o600).custom_flags(libc::O_NOFOLLOW);
-    options.create(matches!(opening, Opening::Either)).create_new(matches!(opening, Opening::New));
+    options.create(matches!(mode, OpenMode::Either)).create_new(matches!(mode, OpenMode::New));
     let file = options.open(path).map_err(errno_of)?;
     require_private(&file.metadata().map_err(errno_of)?)?;
     Ok(file)
@@ -71,7 +71,7 @@ pub fn reclaim(folder: &Path) {
     let (nodes, links): (Vec<_>, Vec<_>) =
         names.iter().partition(|name| name.matches('.').count() == 1);
     for path in nodes.iter().map(|name| folder.join(name)) {
-        if let Some(_held) = open(&path, Opening::Existing).ok().filter(claim) {
+        if let Some(_held) = open(&path, OpenMode::Existing).ok().filter(claim) {
             let _ = fs::remove_file(path);
         }
     }

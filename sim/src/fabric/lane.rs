@@ -4,8 +4,8 @@
 //! cache line that brings the data. Payloads too large for a slot lie in `bulk`.
 //!
 //! There are no acknowledgement packets. A packet that the reader has moved past was accepted,
-//! unless it left a [`Verdict`]. Every packet says how far its sender has read the other lane, so
-//! in a pingpong the reply brings the acknowledgement and `consumed` is never fetched.
+//! unless it left a [`PacketStatus`]. Every packet says how far its sender has read the other lane,
+//! so in a pingpong the reply brings the acknowledgement and `consumed` is never fetched.
 
 use super::node::Urgency;
 use super::target::TARGET_BYTES;
@@ -61,7 +61,7 @@ impl Header {
     pub const INVALIDATE: u8 = 16;
     pub const ONE_SIDED: u8 = 32;
     /// The payload is room for the response to a read or an atomic.
-    pub const ASKS: u8 = 64;
+    pub const NEEDS_RESPONSE: u8 = 64;
 
     /// Converts to or from the byte order of shared memory. Immediate data is opaque, and stays as
     /// it is.
@@ -97,7 +97,7 @@ impl Header {
     /// and making no call that would do the device's work.
     pub fn urgency(&self) -> Urgency {
         let silent = self.is_one_sided() && !self.has(Self::IMMEDIATE);
-        if silent { Urgency::Unattended } else { Urgency::Ordinary }
+        if silent { Urgency::Urgent } else { Urgency::Ordinary }
     }
 
     pub fn has(&self, flag: u8) -> bool {
@@ -107,7 +107,7 @@ impl Header {
 
 /// What the receiver did with a packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum PacketStatus {
     Accepted,
     /// The packet was dropped, as if it had been lost.
     Ignored,
@@ -129,12 +129,12 @@ struct Slot {
 }
 
 #[repr(C, align(128))]
-pub struct Apart<T>(pub T);
+pub struct CacheAligned<T>(pub T);
 
 #[repr(C)]
 pub struct Lane {
-    pub consumed: Apart<AtomicU32>,
-    verdicts: [AtomicU8; SLOTS],
+    pub consumed: CacheAligned<AtomicU32>,
+    statuses: [AtomicU8; SLOTS],
     slots: [Slot; SLOTS],
     bulk: UnsafeCell<[u8; BULK_BYTES]>,
 }
@@ -227,31 +227,31 @@ impl Lane {
 
     /// Records a packet's status. The reader calls this before it moves past the packet.
     #[inline]
-    pub fn leave_verdict(&self, position: u32, verdict: Verdict) {
-        let code = match verdict {
-            Verdict::Accepted => return,
-            Verdict::Ignored => 1,
-            Verdict::Invalid => 2,
-            Verdict::Failed => 3,
-            Verdict::Denied => 4,
-            Verdict::NotReady(timer) => 32 | timer,
+    pub fn leave_status(&self, position: u32, status: PacketStatus) {
+        let code = match status {
+            PacketStatus::Accepted => return,
+            PacketStatus::Ignored => 1,
+            PacketStatus::Invalid => 2,
+            PacketStatus::Failed => 3,
+            PacketStatus::Denied => 4,
+            PacketStatus::NotReady(timer) => 32 | timer,
         };
-        self.verdicts[position as usize % SLOTS].store(code, Relaxed);
+        self.statuses[position as usize % SLOTS].store(code, Relaxed);
     }
 
     /// Returns and clears a packet's status. The writer calls this before it reuses the slot.
     #[inline]
-    pub fn take_verdict(&self, position: u32) -> Verdict {
-        let cell = &self.verdicts[position as usize % SLOTS];
+    pub fn take_status(&self, position: u32) -> PacketStatus {
+        let cell = &self.statuses[position as usize % SLOTS];
         if cell.load(Relaxed) == 0 {
-            return Verdict::Accepted;
+            return PacketStatus::Accepted;
         }
         match cell.swap(0, Relaxed) {
-            2 => Verdict::Invalid,
-            3 => Verdict::Failed,
-            4 => Verdict::Denied,
-            code @ 32..64 => Verdict::NotReady(code & 31),
-            _ => Verdict::Ignored,
+            2 => PacketStatus::Invalid,
+            3 => PacketStatus::Failed,
+            4 => PacketStatus::Denied,
+            code @ 32..64 => PacketStatus::NotReady(code & 31),
+            _ => PacketStatus::Ignored,
         }
     }
 }

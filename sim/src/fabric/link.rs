@@ -1,7 +1,7 @@
 //! One node's end of a link. It keeps its own cursors, and trusts nothing in shared memory.
 
-use super::folder::{self, Opening};
-use super::lane::{BULK_BYTES, Extent, Header, Lane, Lanes, SLOT_PAYLOAD, SLOTS, Verdict};
+use super::folder::{self, OpenMode};
+use super::lane::{BULK_BYTES, Extent, Header, Lane, Lanes, PacketStatus, SLOT_PAYLOAD, SLOTS};
 use super::{Node, NodeId, Urgency};
 use crate::Result;
 use crate::sys::Mapping;
@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 /// What the sender remembers of a packet until it has been consumed.
 #[derive(Clone, Copy, Default)]
-pub struct Flight {
+pub struct SentPacket {
     pub qp: usize,
     /// The epoch distinguishes this attempt from an abandoned one, and this QP from an earlier one.
     pub epoch: u64,
@@ -20,13 +20,13 @@ pub struct Flight {
     pub psn: u32,
     pub last: bool,
     /// Where the response will lie, if the packet needs one. `Link::send` fills in the position.
-    pub answer: Option<Extent>,
+    pub response: Option<Extent>,
 }
 
 pub struct Link {
     pub peer: Node,
     /// Whether both ends are on one rail, and neither cable will ever have a fault.
-    pub sound: bool,
+    pub fault_free: bool,
     /// When the peer's cable will have carried all the packets that we have scheduled on it.
     pub cable_free: u64,
     /// The QPs that wait for room on this link.
@@ -36,7 +36,7 @@ pub struct Link {
     outgoing: usize,
     incoming: usize,
     /// The packet in each slot, with the value that `bulk_claimed` had after it.
-    flights: Box<[(Flight, u64); SLOTS]>,
+    sent_packets: Box<[(SentPacket, u64); SLOTS]>,
     sent: u32,
     retired: u32,
     /// How far the peer has read, as far as we know.
@@ -44,7 +44,7 @@ pub struct Link {
     received: u32,
     unanswered_polls: u32,
     /// Whether the latest packet needs a response, which no reply packet will announce.
-    answer_due: bool,
+    response_due: bool,
     /// The first packet of the list being sent. It is published last, because a reader close behind
     /// the writer would take each slot's cache lines away from the writer.
     first_of_list: Option<u32>,
@@ -60,17 +60,17 @@ impl Link {
     pub fn open(node: &Node, peer: NodeId) -> Result<Self> {
         let peer = node.find(peer)?;
         let path = node.link_path(&peer);
-        let shared = Mapping::<Lanes>::new(&folder::open(&path, Opening::Either)?)?;
+        let shared = Mapping::<Lanes>::new(&folder::open(&path, OpenMode::Either)?)?;
         if shared.joined.fetch_add(1, Relaxed) > 0 || peer.id == node.id {
             // Without a name, the memory goes back to the system when both ends are gone.
             let _ = std::fs::remove_file(&path);
         } else {
-            peer.doorbell.knock(node.id);
+            peer.doorbell.announce_link(node.id);
         }
         Ok(Self {
             outgoing: usize::from(node.id > peer.id),
             incoming: usize::from(node.id < peer.id),
-            sound: node.port.device == peer.port.device
+            fault_free: node.port.device == peer.port.device
                 && node.faults.is_empty()
                 && peer.faults.is_empty(),
             cable_free: 0,
@@ -78,13 +78,13 @@ impl Link {
             blocked: VecDeque::new(),
             shared,
             path,
-            flights: Box::new([Default::default(); SLOTS]),
+            sent_packets: Box::new([Default::default(); SLOTS]),
             sent: 0,
             retired: 0,
             acknowledged: 0,
             received: 0,
             unanswered_polls: 0,
-            answer_due: false,
+            response_due: false,
             first_of_list: None,
             urgency: Urgency::Ordinary,
             bulk_claimed: 0,
@@ -108,14 +108,14 @@ impl Link {
     }
 
     /// Returns the packets that have yet to be retired.
-    pub fn flights(&self) -> impl Iterator<Item = Flight> {
+    pub fn sent_packets(&self) -> impl Iterator<Item = SentPacket> {
         (0..self.in_flight())
-            .map(|later| self.flights[(self.retired as usize % SLOTS + later) % SLOTS].0)
+            .map(|later| self.sent_packets[(self.retired as usize % SLOTS + later) % SLOTS].0)
     }
 
     /// Whether a packet of this epoch has yet to be retired.
     pub fn carries(&self, epoch: u64) -> bool {
-        self.flights().any(|flight| flight.epoch == epoch)
+        self.sent_packets().any(|packet| packet.epoch == epoch)
     }
 
     /// Returns where a payload would start and end in `bulk`, as offsets that never wrap.
@@ -142,22 +142,22 @@ impl Link {
     pub fn send<E>(
         &mut self,
         mut header: Header,
-        mut flight: Flight,
+        mut packet: SentPacket,
         fill: impl FnOnce(&mut [u8]) -> std::result::Result<(), E>,
     ) -> std::result::Result<(), E> {
         let (start, end) = self.bulk_for(header.length.into());
         header.bulk_offset = (start % BULK_BYTES as u64 / 64) as u16;
         header.consumed = self.received;
-        flight.answer = flight.answer.map(|_| header.extent());
+        packet.response = packet.response.map(|_| header.extent());
         let position = self.sent;
         assert!(self.has_room(header.length.into()));
         // SAFETY: there is room, and only this end of the link writes that lane.
         unsafe { self.lane(self.outgoing).write(position, header, fill) }?;
         self.bulk_claimed = end;
         self.unanswered_polls = 0;
-        self.flights[position as usize % SLOTS] = (flight, end);
+        self.sent_packets[position as usize % SLOTS] = (packet, end);
         self.sent = position.wrapping_add(1);
-        self.answer_due = flight.answer.is_some();
+        self.response_due = packet.response.is_some();
         self.urgency = self.urgency.max(header.urgency());
         if usize::from(header.length) > SLOT_PAYLOAD {
             // Publishing at once lets the reader copy one fragment out while we copy the next in.
@@ -193,9 +193,10 @@ impl Link {
 
     /// Whether a packet has come, or an acknowledgement that no reply would bring soon.
     #[inline]
-    pub fn has_news(&self) -> bool {
+    pub fn has_input(&self) -> bool {
         let consumed = || u32::from_le(self.lane(self.outgoing).consumed.0.load(Relaxed));
-        self.has_packet() || (self.answer_due || self.in_flight() > 1) && consumed() != self.retired
+        self.has_packet()
+            || (self.response_due || self.in_flight() > 1) && consumed() != self.retired
     }
 
     #[inline]
@@ -212,19 +213,19 @@ impl Link {
 
     /// Returns the payload of the packet that was retired last. Call this before sending anything
     /// else.
-    pub fn answer(&mut self, flight: &Flight) -> &mut [u8] {
+    pub fn response(&mut self, packet: &SentPacket) -> &mut [u8] {
         let lane = self.lane(self.outgoing);
         let position = self.retired.wrapping_sub(1);
         // SAFETY: the peer has moved past the packet, and every other view of it borrows the link.
         let payload =
-            flight.answer.and_then(|extent| unsafe { lane.payload_mut(position, extent) });
+            packet.response.and_then(|extent| unsafe { lane.payload_mut(position, extent) });
         payload.expect("the packet had room for a response")
     }
 
     /// Moves past the packet that `peek` showed.
     #[inline]
-    pub fn consume(&mut self, verdict: Verdict) {
-        self.lane(self.incoming).leave_verdict(self.received, verdict);
+    pub fn consume(&mut self, status: PacketStatus) {
+        self.lane(self.incoming).leave_status(self.received, status);
         self.received = self.received.wrapping_add(1);
     }
 
@@ -251,7 +252,7 @@ impl Link {
     pub fn should_fetch(&mut self, hurry: bool) -> bool {
         const POLLS_PER_FETCH: u32 = 32;
         self.unanswered_polls = (self.unanswered_polls + 1) % POLLS_PER_FETCH;
-        let wait_for_reply = !hurry && !self.answer_due && self.unanswered_polls != 0;
+        let wait_for_reply = !hurry && !self.response_due && self.unanswered_polls != 0;
         self.in_flight() > if wait_for_reply { 1 } else { 0 }
     }
 
@@ -261,15 +262,15 @@ impl Link {
 
     /// Removes and returns the oldest packet, if the peer has consumed it.
     #[inline]
-    pub fn retire(&mut self) -> Option<(Flight, Verdict)> {
+    pub fn retire(&mut self) -> Option<(SentPacket, PacketStatus)> {
         if self.retired == self.acknowledged {
             return None;
         }
-        let verdict = self.lane(self.outgoing).take_verdict(self.retired);
-        let (flight, bulk_end) = self.flights[self.retired as usize % SLOTS];
+        let status = self.lane(self.outgoing).take_status(self.retired);
+        let (packet, bulk_end) = self.sent_packets[self.retired as usize % SLOTS];
         self.retired = self.retired.wrapping_add(1);
         self.bulk_freed = bulk_end;
-        Some((flight, verdict))
+        Some((packet, status))
     }
 }
 

@@ -15,7 +15,7 @@ mod node;
 mod target;
 
 pub use counters::{COUNTERS, Counter, Counters};
-pub use lane::{Extent, FRAGMENT_BYTES, Header, SLOT_PAYLOAD, Verdict};
-pub use link::{Flight, Link};
+pub use lane::{Extent, FRAGMENT_BYTES, Header, PacketStatus, SLOT_PAYLOAD};
+pub use link::{Link, SentPacket};
 pub use node::{Node, NodeId, Urgency};
 pub use target::{Opcode, TARGET_BYTES, Target};

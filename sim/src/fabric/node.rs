@@ -1,6 +1,6 @@
 //! An open device's presence on a fabric: how others find it, wake it and notice its death.
 
-use super::folder::{self, Opening};
+use super::folder::{self, OpenMode};
 use crate::address::PortId;
 use crate::fork::Uninherited;
 use crate::settings::Settings;
@@ -26,7 +26,7 @@ pub enum Urgency {
     Ordinary = 1,
     /// The thread must handle the packet, since even a program that has just polled may never poll
     /// again.
-    Unattended = 3,
+    Urgent = 3,
 }
 
 #[repr(C)]
@@ -44,11 +44,11 @@ pub struct Doorbell {
     wants_bell: AtomicU32,
     /// Whether the owner has ever asked for a completion event.
     sleeps: AtomicU32,
-    knocked: AtomicU32,
+    has_new_links: AtomicU32,
     /// Whether the thread must work although the program has polled recently.
     nudged: AtomicU32,
     /// A bit for each node that has made a link to this one.
-    knocks: [AtomicU32; NODES / 32],
+    new_links: [AtomicU32; NODES / 32],
     /// The faults of the node's cable, which never change. Each is its kind plus 1, its value and
     /// its start time.
     faults: [[AtomicU64; 3]; MAX_FAULTS],
@@ -87,7 +87,7 @@ impl Doorbell {
     pub fn ring_if_wanted(&self, urgency: Urgency) {
         // A program that only polls loses nothing by a missed ring, and its thread looks again
         // before it parks.
-        if urgency == Urgency::Unattended || self.sleeps.load(Relaxed) != 0 {
+        if urgency == Urgency::Urgent || self.sleeps.load(Relaxed) != 0 {
             fence(SeqCst);
         }
         self.ring_if_seen_to_be_wanted(urgency);
@@ -139,25 +139,25 @@ impl Doorbell {
         sys::futex_wait(&self.bell, rings, limit);
     }
 
-    pub fn knock(&self, caller: NodeId) {
-        self.knocks[usize::from(caller) / 32].fetch_or(u32::to_le(1 << (caller % 32)), Release);
-        self.knocked.store(1, Release);
-        self.ring_if_wanted(Urgency::Unattended);
+    pub fn announce_link(&self, peer: NodeId) {
+        self.new_links[usize::from(peer) / 32].fetch_or(u32::to_le(1 << (peer % 32)), Release);
+        self.has_new_links.store(1, Release);
+        self.ring_if_wanted(Urgency::Urgent);
     }
 
     #[inline]
-    pub fn has_callers(&self) -> bool {
-        self.knocked.load(Relaxed) != 0
+    pub fn has_new_peers(&self) -> bool {
+        self.has_new_links.load(Relaxed) != 0
     }
 
-    pub fn take_callers(&self) -> Vec<NodeId> {
-        self.knocked.swap(0, SeqCst);
-        let mut callers = Vec::new();
-        for (word, base) in self.knocks.iter().zip((0..).step_by(32)) {
+    pub fn take_new_peers(&self) -> Vec<NodeId> {
+        self.has_new_links.swap(0, SeqCst);
+        let mut new_peers = Vec::new();
+        for (word, base) in self.new_links.iter().zip((0..).step_by(32)) {
             let bits = u32::from_le(word.swap(0, Acquire));
-            callers.extend((0..32).filter(|bit| bits >> bit & 1 != 0).map(|bit| base + bit));
+            new_peers.extend((0..32).filter(|bit| bits >> bit & 1 != 0).map(|bit| base + bit));
         }
-        callers
+        new_peers
     }
 }
 
@@ -188,7 +188,7 @@ impl Node {
         // just died.
         let first = rng.usize(..NODES);
         for id in (0..NODES).map(|step| ((first + step) % NODES) as NodeId).filter(|&id| id != 0) {
-            match folder::open(&stem.with_extension(id.to_string()), Opening::New)
+            match folder::open(&stem.with_extension(id.to_string()), OpenMode::New)
                 .map(Uninherited::new)
             {
                 Ok(file) if folder::claim(&file) => {
@@ -214,7 +214,7 @@ impl Node {
 
     /// Opens another live node of this fabric and link type, or a second view of this node.
     pub fn find(&self, id: NodeId) -> Result<Self> {
-        let file = folder::open(&self.stem.with_extension(id.to_string()), Opening::Existing)
+        let file = folder::open(&self.stem.with_extension(id.to_string()), OpenMode::Existing)
             .map(Uninherited::new)?;
         let doorbell = Mapping::<Doorbell>::new(&file)?;
         let incarnation = u64::from_le(doorbell.incarnation.load(Acquire));

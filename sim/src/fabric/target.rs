@@ -15,12 +15,12 @@ pub enum Opcode {
 }
 
 impl Opcode {
-    pub fn has_answer(self) -> bool {
+    pub fn has_response(self) -> bool {
         self == Self::Read || self.is_atomic()
     }
 
     /// Whether the operation acts on one aligned word of 8 bytes.
-    pub fn is_on_a_word(self) -> bool {
+    pub fn acts_on_one_word(self) -> bool {
         self == Self::AtomicWrite || self.is_atomic()
     }
 
@@ -35,7 +35,7 @@ impl Opcode {
 pub struct Target {
     pub opcode: Opcode,
     /// How many earlier reads and atomics of this QP are outstanding.
-    pub awaited: u8,
+    pub outstanding: u8,
     pub key: u32,
     pub address: u64,
     pub length: u32,
@@ -48,8 +48,12 @@ impl Target {
     pub fn write(self, payload: &mut [u8]) -> &mut [u8] {
         let (own, rest) = payload.split_at_mut(TARGET_BYTES);
         own[..8].copy_from_slice(&self.address.to_le_bytes());
-        let words =
-            [self.key, self.length, self.offset, self.opcode as u32 | u32::from(self.awaited) << 8];
+        let words = [
+            self.key,
+            self.length,
+            self.offset,
+            self.opcode as u32 | u32::from(self.outstanding) << 8,
+        ];
         own[8..].copy_from_slice(words.map(u32::to_le_bytes).as_flattened());
         rest
     }
@@ -71,7 +75,7 @@ impl Target {
         } else {
             u64::from(offset) + rest.len() as u64 <= length.into()
         };
-        fits.then_some((Self { opcode, awaited: own[21], key, address, length, offset }, rest))
+        fits.then_some((Self { opcode, outstanding: own[21], key, address, length, offset }, rest))
     }
 }
 

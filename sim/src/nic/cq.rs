@@ -32,7 +32,7 @@ pub enum Armed {
     ForAny,
 }
 
-pub struct Cq {
+pub struct CompletionQueue {
     subject: usize,
     pub entries: VecDeque<Completion>,
     pub capacity: usize,
@@ -50,7 +50,7 @@ fn round_up(entries: i64) -> Result<usize> {
     Ok((entries as usize + 1).next_power_of_two() - 1)
 }
 
-impl Cq {
+impl CompletionQueue {
     pub fn new(
         subject: usize,
         entries: i64,

@@ -21,7 +21,7 @@ impl Event {
 }
 
 #[derive(Default)]
-struct Ledger {
+struct EventQueue {
     queue: VecDeque<Event>,
     /// For each subject, how many events were taken and not yet acknowledged.
     taken: BTreeMap<usize, u32>,
@@ -29,24 +29,24 @@ struct Ledger {
 
 pub struct Events {
     count: File,
-    ledger: Mutex<Ledger>,
+    state: Mutex<EventQueue>,
 }
 
 impl Events {
     pub fn new() -> Result<Self> {
-        Ok(Self { count: sys::semaphore()?, ledger: Mutex::default() })
+        Ok(Self { count: sys::semaphore()?, state: Mutex::default() })
     }
 
     pub fn fd(&self) -> RawFd {
         self.count.as_raw_fd()
     }
 
-    fn ledger(&self) -> MutexGuard<'_, Ledger> {
-        self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
+    fn state(&self) -> MutexGuard<'_, EventQueue> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn raise(&self, subject: usize, kind: u32) {
-        self.ledger().queue.push_back(Event { subject, kind });
+        self.state().queue.push_back(Event { subject, kind });
         let _ = sys::without_cancelling(|| (&self.count).write(&1_u64.to_ne_bytes()));
     }
 
@@ -54,33 +54,33 @@ impl Events {
     pub fn take(&self) -> Result<Event> {
         loop {
             let _ = (&self.count).read(&mut [0; 8]).map_err(errno_of)?;
-            let mut ledger = self.ledger();
-            if let Some(event) = ledger.queue.pop_front() {
-                *ledger.taken.entry(event.subject).or_default() += 1;
+            let mut state = self.state();
+            if let Some(event) = state.queue.pop_front() {
+                *state.taken.entry(event.subject).or_default() += 1;
                 return Ok(event);
             }
         }
     }
 
     pub fn acknowledge(&self, subject: usize, count: u32) {
-        self.ledger().taken.entry(subject).and_modify(|taken| *taken = taken.saturating_sub(count));
+        self.state().taken.entry(subject).and_modify(|taken| *taken = taken.saturating_sub(count));
     }
 
     /// Withdraws the events about an object that is being destroyed. Events that the program has
     /// taken must first be acknowledged. libibverbs waits for that for ever, and we wait a second.
     pub fn withdraw(&self, subject: usize) -> Result<()> {
         for _ in 0..1000 {
-            let mut ledger = self.ledger();
-            if ledger.taken.get(&subject).is_none_or(|&taken| taken == 0) {
-                let queued = ledger.queue.len();
-                ledger.taken.remove(&subject);
-                ledger.queue.retain(|event| event.subject != subject);
-                for _ in ledger.queue.len()..queued {
+            let mut state = self.state();
+            if state.taken.get(&subject).is_none_or(|&taken| taken == 0) {
+                let queued = state.queue.len();
+                state.taken.remove(&subject);
+                state.queue.retain(|event| event.subject != subject);
+                for _ in state.queue.len()..queued {
                     sys::try_decrement(&self.count);
                 }
                 return Ok(());
             }
-            drop(ledger);
+            drop(state);
             std::thread::sleep(Duration::from_millis(1));
         }
         Err(libc::EBUSY)

@@ -99,12 +99,12 @@ impl Faults {
 
 /// What happens to a QP's next packet on faulty cables.
 #[derive(Clone, Copy)]
-pub enum Crossing {
+pub enum Transit {
     /// The packet arrives, and may carry up to this many bytes.
-    Passes(usize),
+    Arrives(usize),
     /// The packet is lost. The receiver notices the gap, and its NAK arrives after this many
     /// nanoseconds.
-    Missed(u64),
+    LostWithNak(u64),
     /// The packet is lost, and only a timeout reveals that.
-    Vanishes,
+    Lost,
 }

@@ -1,6 +1,6 @@
 //! Memory regions, and copying through scatter lists under their keys.
 
-use super::region::{Domain, Keyed, ProtectionFault, Region};
+use super::region::{Checked, Domain, ProtectionFault, Region};
 use super::windows::{Binding, WINDOW_KEY, Windows};
 use crate::fabric::Target;
 use crate::port::MAX_OBJECTS;
@@ -21,13 +21,13 @@ pub struct Regions {
 }
 
 #[derive(Clone)]
-pub struct Scatter {
+pub struct ScatterList {
     /// The first entry is kept apart, so that the usual list of one needs no allocation.
     first: ibv_sge,
     rest: Box<[ibv_sge]>,
 }
 
-impl Scatter {
+impl ScatterList {
     #[inline]
     pub fn new(list: &[ibv_sge]) -> Self {
         match list {
@@ -83,27 +83,32 @@ impl Regions {
         Ok(key)
     }
 
-    pub fn bind_window(&mut self, domain: Domain, qp: u32, binding: &Binding) -> Keyed<()> {
+    pub fn bind_window(&mut self, domain: Domain, qp: u32, binding: &Binding) -> Checked<()> {
         let region = self.get(binding.region).ok().copied();
         self.windows.bind(domain, qp, binding, region)
     }
 
     #[inline]
-    fn get(&self, key: u32) -> Keyed<&Region> {
+    fn get(&self, key: u32) -> Checked<&Region> {
         let entry = self.table.get(key as usize >> 8).filter(|entry| entry.0 == key);
         entry.map(|entry| &entry.1).ok_or(ProtectionFault)
     }
 
     /// Returns where an entry lies in this process, if `domain` may access the entry in that way.
     #[inline]
-    pub fn locate(&self, domain: Domain, entry: &ibv_sge, write: bool) -> Keyed<(usize, &Region)> {
+    pub fn locate(
+        &self,
+        domain: Domain,
+        entry: &ibv_sge,
+        write: bool,
+    ) -> Checked<(usize, &Region)> {
         let region = self.get(entry.lkey)?;
-        Ok((region.reach(domain, entry.addr, entry.length.into(), write)?, region))
+        Ok((region.translate(domain, entry.addr, entry.length.into(), write)?, region))
     }
 
     /// Returns the memory that the peer of `qp` names, if the peer has `right` to all of it. A
     /// request for no bytes is always allowed.
-    pub fn span(&self, domain: Domain, qp: u32, target: &Target, right: u32) -> Keyed<Span<'_>> {
+    pub fn span(&self, domain: Domain, qp: u32, target: &Target, right: u32) -> Checked<Span<'_>> {
         let Target { key, address, length, .. } = *target;
         let mut start = ptr::dangling_mut();
         let mut on_demand = false;
@@ -116,7 +121,7 @@ impl Regions {
             if region.remote_rights & right == 0 {
                 return Err(ProtectionFault);
             }
-            start = region.reach(domain, address, length.into(), false)? as *mut u8;
+            start = region.translate(domain, address, length.into(), false)? as *mut u8;
             on_demand = region.on_demand;
         }
         Ok(Span { start, length: length as usize, on_demand, regions: PhantomData })
@@ -128,12 +133,12 @@ impl Regions {
     fn walk(
         &self,
         domain: Domain,
-        list: &Scatter,
+        list: &ScatterList,
         write: bool,
         mut skip: usize,
         length: usize,
         mut copy: impl FnMut(*mut u8, usize, usize),
-    ) -> Keyed<()> {
+    ) -> Checked<()> {
         let mut done = 0;
         let mut entry = &list.first;
         let mut rest = list.rest.iter();
@@ -158,7 +163,7 @@ impl Regions {
     /// Aborts the process unless the first entry's address is a virtual address. A provider that
     /// uses the address as a pointer would crash.
     #[cold]
-    pub fn crash_unless_virtual(&self, domain: Domain, list: &Scatter) {
+    pub fn crash_unless_virtual(&self, domain: Domain, list: &ScatterList) {
         if self.locate(domain, &list.first, true).is_ok_and(|(at, _)| at as u64 != list.first.addr)
         {
             let line = "sim0: mlx5 would copy this small message to the address in its SGE, and crash; \
@@ -168,7 +173,7 @@ impl Regions {
         }
     }
 
-    pub fn is_readable(&self, domain: Domain, list: &Scatter) -> bool {
+    pub fn is_readable(&self, domain: Domain, list: &ScatterList) -> bool {
         self.walk(domain, list, false, 0, list.length() as usize, |_, _, _| ()).is_ok()
     }
 
@@ -176,10 +181,10 @@ impl Regions {
     pub fn gather(
         &self,
         domain: Domain,
-        list: &Scatter,
+        list: &ScatterList,
         skip: usize,
         into: &mut [u8],
-    ) -> Keyed<()> {
+    ) -> Checked<()> {
         self.walk(domain, list, false, skip, into.len(), |address, position, count| {
             // SAFETY: the range lies in a region, and `walk` stays within the length of `into`.
             unsafe { ptr::copy_nonoverlapping(address, into.as_mut_ptr().add(position), count) }
@@ -187,7 +192,13 @@ impl Regions {
     }
 
     #[inline(always)]
-    pub fn scatter(&self, domain: Domain, list: &Scatter, skip: usize, bytes: &[u8]) -> Keyed<()> {
+    pub fn scatter(
+        &self,
+        domain: Domain,
+        list: &ScatterList,
+        skip: usize,
+        bytes: &[u8],
+    ) -> Checked<()> {
         self.walk(domain, list, true, skip, bytes.len(), |address, position, count| {
             // SAFETY: the range lies in a writable region, and `walk` stays within `bytes`.
             unsafe { ptr::copy_nonoverlapping(bytes.as_ptr().add(position), address, count) }
@@ -204,7 +215,7 @@ pub struct Span<'regions> {
 }
 
 impl Span<'_> {
-    fn part(&self, offset: u32, length: usize, write: bool) -> Keyed<*mut u8> {
+    fn part(&self, offset: u32, length: usize, write: bool) -> Checked<*mut u8> {
         assert!(offset as usize + length <= self.length);
         let start = self.start.wrapping_add(offset as usize);
         if self.on_demand {
@@ -213,7 +224,7 @@ impl Span<'_> {
         Ok(start)
     }
 
-    pub fn read(&self, offset: u32, into: &mut [u8]) -> Keyed<()> {
+    pub fn read(&self, offset: u32, into: &mut [u8]) -> Checked<()> {
         let start = self.part(offset, into.len(), false)?;
         // SAFETY: the part lies in a region.
         unsafe { start.copy_to_nonoverlapping(into.as_mut_ptr(), into.len()) };
@@ -222,7 +233,7 @@ impl Span<'_> {
 
     /// Writes `bytes` at `offset`. Programs watch the end of a write, so the end is stored last,
     /// and as one word if possible.
-    pub fn write(&self, offset: u32, bytes: &[u8]) -> Keyed<()> {
+    pub fn write(&self, offset: u32, bytes: &[u8]) -> Checked<()> {
         let start = self.part(offset, bytes.len(), true)?;
         let ends_word =
             |size: &usize| *size <= bytes.len() && (start as usize + bytes.len()) % size == 0;
@@ -244,7 +255,7 @@ impl Span<'_> {
     }
 
     /// Changes the span's one word atomically, and returns the old value.
-    pub fn update(&self, change: impl FnMut(u64) -> Option<u64>) -> Keyed<u64> {
+    pub fn update(&self, change: impl FnMut(u64) -> Option<u64>) -> Checked<u64> {
         let word = self.part(0, 8, true)?;
         // The address in a request may be aligned although the memory behind it is not.
         if word as usize % 8 != 0 {

@@ -1,9 +1,11 @@
 //! What an adapter does: it holds queues and memory regions, and carries out their work.
 
 mod cq;
-mod crossing;
 mod events;
 mod faults;
+#[cfg(any(test, fuzzing))]
+#[allow(unsafe_code)]
+pub mod fuzzing;
 #[allow(unsafe_code)]
 mod memory;
 mod multicast;
@@ -14,20 +16,18 @@ mod qp;
 mod receive;
 mod receive_queue;
 mod region;
-#[cfg(any(test, fuzzing))]
-#[allow(unsafe_code)]
-pub mod scribbling;
 mod send;
 mod send_queue;
 mod traffic;
+mod transit;
 mod windows;
 mod work;
 mod xrc;
 
-pub use cq::{Armed, Completion, Cq};
+pub use cq::{Armed, Completion, CompletionQueue};
 pub use events::{Event, Events};
-pub use memory::Scatter;
-pub use qp::{Blueprint, Receives, XrcDomain, is_reliable};
+pub use memory::ScatterList;
+pub use qp::{QpConfig, Receives, XrcDomain, is_reliable};
 pub use receive_queue::ReceiveQueue;
 pub use region::{Domain, Region};
 pub use windows::Binding;
@@ -40,7 +40,7 @@ use crate::{Result, require, sys};
 use faults::Faults;
 use memory::Regions;
 use pingpong_adapters::Quirk;
-use qp::{Qp, Responder, XrcQueue};
+use qp::{QueuePair, Responder, XrcQueue};
 use rdma_sys::ibv_event_type::{self, IBV_EVENT_QP_LAST_WQE_REACHED};
 use rdma_sys::ibv_qp_state::{IBV_QPS_ERR, IBV_QPS_RESET};
 use rdma_sys::{ibv_qp_attr, ibv_qp_attr_mask};
@@ -51,20 +51,20 @@ use std::thread;
 use std::time::Duration;
 use traffic::Traffic;
 
-const HAND_OVER_MILLIS: u32 = 1000;
+const FLUSH_MILLIS: u32 = 1000;
 
 /// The state of one open device. Its objects refer to each other by their index in these tables.
 pub struct Nic {
     pub regions: Regions,
-    pub cqs: Slab<Cq>,
+    pub cqs: Slab<CompletionQueue>,
     pub receive_queues: Slab<ReceiveQueue>,
-    qps: Slab<Qp>,
+    qps: Slab<QueuePair>,
     xrc_queues: Slab<XrcQueue>,
     links: Vec<Link>,
     /// The QPs that have a timer running.
     timed: Vec<usize>,
     /// The peers whose link could not be opened yet, for example for lack of a descriptor.
-    callers: Vec<NodeId>,
+    new_peers: Vec<NodeId>,
     spare_buffers: Vec<Vec<u8>>,
     /// Whether a timer was set that the device's thread does not know of.
     pub new_timer: bool,
@@ -75,7 +75,7 @@ pub struct Nic {
     /// The number of recent one-sided packets. A packet that needs a response counts twice.
     one_sided: u8,
     /// The link on which a list is being sent, and whose doorbell has yet to be rung.
-    unrung: Option<usize>,
+    pending_doorbell: Option<usize>,
     faults: Faults,
     traffic: Traffic,
     counters: Counters,
@@ -96,14 +96,14 @@ impl Nic {
             xrc_queues: Slab::new(),
             links: Vec::new(),
             timed: Vec::new(),
-            callers: Vec::new(),
+            new_peers: Vec::new(),
             spare_buffers: Vec::new(),
             new_timer: false,
             cable_free: 0,
             epochs: 0,
             empty_polls: 0,
             one_sided: 0,
-            unrung: None,
+            pending_doorbell: None,
             faults: Faults::new(&settings),
             settings,
             node,
@@ -122,10 +122,10 @@ impl Nic {
     }
 
     /// Returns the QP's index and number. `attr` is all zeros.
-    pub fn create_qp(&mut self, made: Blueprint, attr: ibv_qp_attr) -> Result<(usize, u32)> {
+    pub fn create_qp(&mut self, config: QpConfig, attr: ibv_qp_attr) -> Result<(usize, u32)> {
         require(self.qps.len() < MAX_QPS, libc::ENOMEM)?;
-        let Blueprint { subject, domain, caps, .. } = made;
-        let responder = match made.receives {
+        let QpConfig { subject, domain, caps, .. } = config;
+        let responder = match config.receives {
             Receives::Own { cq } => {
                 let queue = ReceiveQueue::new(subject, domain, caps.max_recv_wr, caps.max_recv_sge);
                 Some(Responder { queue: self.receive_queues.insert(queue), cq, domain })
@@ -135,15 +135,15 @@ impl Nic {
         };
         let number = self.number_of(self.qps.vacant_key());
         let sends = SendQueue::new(self.new_epoch());
-        let qp = Qp {
-            made,
+        let qp = QueuePair {
+            config,
             number,
             responder,
             attr,
             path: None,
             sends,
             incoming: None,
-            answer_flip: None,
+            response_flip: None,
             groups: Vec::new(),
         };
         Ok((self.qps.insert(qp), number))
@@ -157,9 +157,9 @@ impl Nic {
         }
     }
 
-    pub fn query_qp(&mut self, index: usize) -> (&ibv_qp_attr, &Blueprint) {
+    pub fn query_qp(&mut self, index: usize) -> (&ibv_qp_attr, &QpConfig) {
         self.catch_up();
-        (&self.qps[index].attr, &self.qps[index].made)
+        (&self.qps[index].attr, &self.qps[index].config)
     }
 
     /// Returns the new state.
@@ -177,12 +177,12 @@ impl Nic {
         let active = !matches!(self.qps[index].state(), IBV_QPS_RESET | IBV_QPS_ERR);
         match state {
             IBV_QPS_RESET if active && does(Quirk::ResetOnlyFromError) => return Err(libc::EINVAL),
-            IBV_QPS_RESET if does(Quirk::ResetIsError) => self.break_down(index, None),
+            IBV_QPS_RESET if does(Quirk::ResetIsError) => self.enter_error_state(index, None),
             IBV_QPS_RESET => {
                 self.reset(index);
                 self.forget_completions(index);
             }
-            IBV_QPS_ERR => self.break_down(index, None),
+            IBV_QPS_ERR => self.enter_error_state(index, None),
             _ => self.qps[index].attr.qp_state = state,
         }
         Ok(state)
@@ -191,8 +191,8 @@ impl Nic {
     /// Forgets all of a QP's work, without completions.
     fn reset(&mut self, index: usize) {
         // A reordered message has completed, so it is on the wire and must still arrive.
-        if let Some((ghost, _)) = self.qps[index].sends.held.take() {
-            self.qps[index].sends.queue.push_back(ghost);
+        if let Some((internal, _)) = self.qps[index].sends.held.take() {
+            self.qps[index].sends.queue.push_back(internal);
             self.transmit(index);
         }
         let epoch = self.new_epoch();
@@ -203,7 +203,7 @@ impl Nic {
         if let Some(queue) = qp.own_queue() {
             self.receive_queues[queue].posted.clear();
         }
-        if let Some(cq) = qp.made.send_cq {
+        if let Some(cq) = qp.config.send_cq {
             for completion in &mut self.cqs[cq].entries {
                 if completion.qp_number == qp.number {
                     completion.frees = 0;
@@ -219,18 +219,18 @@ impl Nic {
     /// Removes a QP's completions from its CQs, as hardware providers do at a reset.
     fn forget_completions(&mut self, index: usize) {
         let qp = &self.qps[index];
-        for cq in qp.made.send_cq.into_iter().chain(qp.responder.map(|responder| responder.cq)) {
+        for cq in qp.config.send_cq.into_iter().chain(qp.responder.map(|responder| responder.cq)) {
             self.cqs[cq].entries.retain(|completion| completion.qp_number != qp.number);
         }
     }
 
     /// Puts a QP in the error state, which flushes all its work.
     #[cold]
-    fn break_down(&mut self, index: usize, event: Option<ibv_event_type>) {
+    fn enter_error_state(&mut self, index: usize, event: Option<ibv_event_type>) {
         let qp = &mut self.qps[index];
         let was_in_error = std::mem::replace(&mut qp.attr.qp_state, IBV_QPS_ERR) == IBV_QPS_ERR;
-        let uses_srq = matches!(qp.made.receives, Receives::Shared { .. });
-        let subject = qp.made.subject;
+        let uses_srq = matches!(qp.config.receives, Receives::Shared { .. });
+        let subject = qp.config.subject;
         self.flush_sends(index);
         self.flush_receives(index);
         if let Some(event) = event {
@@ -246,9 +246,9 @@ impl Nic {
         self.catch_up();
         // Hardware would already have completed the unreliable sends, so they need room too.
         let unreliable =
-            self.qps.iter().filter(|(_, qp)| qp.made.send_cq == Some(cq) && !qp.is_reliable());
+            self.qps.iter().filter(|(_, qp)| qp.config.send_cq == Some(cq) && !qp.is_reliable());
         let sends = unreliable.flat_map(|(_, qp)| &qp.sends.queue);
-        self.cqs[cq].resize(entries, sends.filter(|send| send.signaled && !send.ghost).count())
+        self.cqs[cq].resize(entries, sends.filter(|send| send.signaled && !send.internal).count())
     }
 
     /// Takes the next completion, and only now frees the send queue entries that it stands for.
@@ -267,9 +267,9 @@ impl Nic {
 
     /// Waits for peers to open the links that hold our packets, before this device goes away. A
     /// peer can open a link only while we exist, and hardware would have sent the packets.
-    pub fn hand_over(&mut self) {
+    pub fn flush_to_peers(&mut self) {
         let is_due = |link: &Link| link.peer.id != self.node.id && link.awaits_peer();
-        for _ in 0..HAND_OVER_MILLIS {
+        for _ in 0..FLUSH_MILLIS {
             if !self.links.iter().any(is_due) {
                 break;
             }
@@ -279,7 +279,7 @@ impl Nic {
     }
 
     pub fn shut_down(&mut self) {
-        self.hand_over();
+        self.flush_to_peers();
         self.links.clear();
         for (_, qp) in &mut self.qps {
             qp.groups.clear();

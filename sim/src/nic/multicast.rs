@@ -1,7 +1,7 @@
 //! Multicast. A group is a folder with a file for each member, and the sender makes the copies.
 
 use super::qp::Membership;
-use super::send_queue::Send;
+use super::send_queue::SendWqe;
 use super::{Nic, Recipient};
 use crate::fabric::{NodeId, folder};
 use crate::port::{EVERY_QP, Group, MAX_GROUPS_PER_QP, MAX_QPS, Path};
@@ -53,7 +53,7 @@ impl Nic {
     pub(super) fn enqueue_for_group(
         &mut self,
         index: usize,
-        mut send: Send,
+        mut send: SendWqe,
         path: Path,
         group: Group,
     ) {
@@ -68,7 +68,7 @@ impl Nic {
                 };
                 let path = Some(Path { port: self.links[link].peer.port, ..path });
                 let to = Recipient { path, qp_number, selector: group.get(), ..send.to };
-                self.admit(index, Send { to, ghost: true, ..send.clone() });
+                self.admit(index, SendWqe { to, internal: true, ..send.clone() });
             }
         }
         send.outcome = send.outcome.or(Some(IBV_WC_SUCCESS));

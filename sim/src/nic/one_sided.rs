@@ -2,11 +2,11 @@
 
 use super::memory::Span;
 use super::qp::Responder;
-use super::receive::arrival;
-use super::region::{Keyed, ProtectionFault};
+use super::receive::receive_completion;
+use super::region::{Checked, ProtectionFault};
 use super::send_queue::Data;
 use super::{Completion, Nic};
-use crate::fabric::{Flight, Header, Opcode, TARGET_BYTES, Target, Verdict};
+use crate::fabric::{Header, Opcode, PacketStatus, SentPacket, TARGET_BYTES, Target};
 use crate::port::PSN_MASK;
 use rdma_sys::ibv_event_type::{IBV_EVENT_QP_ACCESS_ERR, IBV_EVENT_QP_REQ_ERR};
 use rdma_sys::ibv_wc_opcode::IBV_WC_RECV_RDMA_WITH_IMM;
@@ -24,7 +24,7 @@ fn right_for(opcode: Opcode) -> u32 {
 /// Carries out one packet's operation on `span`. The response to a read or an atomic replaces
 /// `data`.
 #[inline]
-fn execute(span: &Span, opcode: Opcode, offset: u32, data: &mut [u8]) -> Keyed<()> {
+fn execute(span: &Span, opcode: Opcode, offset: u32, data: &mut [u8]) -> Checked<()> {
     match opcode {
         Opcode::Write | Opcode::AtomicWrite => span.write(offset, data),
         Opcode::Read => span.read(offset, data),
@@ -51,29 +51,29 @@ impl Nic {
         index: usize,
         responder: Responder,
         header: &Header,
-    ) -> Verdict {
-        let verdict = self.try_to_serve(link, index, responder, header);
+    ) -> PacketStatus {
+        let status = self.try_to_serve(link, index, responder, header);
         let qp = &mut self.qps[index];
-        let event = match verdict {
-            Verdict::Invalid => IBV_EVENT_QP_REQ_ERR,
-            Verdict::Denied => IBV_EVENT_QP_ACCESS_ERR,
-            Verdict::Accepted => {
+        let event = match status {
+            PacketStatus::Invalid => IBV_EVENT_QP_REQ_ERR,
+            PacketStatus::Denied => IBV_EVENT_QP_ACCESS_ERR,
+            PacketStatus::Accepted => {
                 qp.attr.rq_psn = header.psn.wrapping_add(1) & PSN_MASK;
-                return verdict;
+                return status;
             }
-            _ => return verdict,
+            _ => return status,
         };
         // UC reports no error. It drops the rest of the message as out of sequence.
         if qp.is_reliable() {
-            if verdict == Verdict::Denied
+            if status == PacketStatus::Denied
                 && header.has(Header::IMMEDIATE)
                 && header.has(Header::LAST)
             {
                 self.fail_receive(index, responder);
             }
-            self.break_down(index, Some(event));
+            self.enter_error_state(index, Some(event));
         }
-        verdict
+        status
     }
 
     /// Completes a receive with an error, since a denied write with immediate data still consumes
@@ -97,44 +97,44 @@ impl Nic {
         index: usize,
         responder: Responder,
         header: &Header,
-    ) -> Verdict {
+    ) -> PacketStatus {
         let from = self.links[link].peer.port;
         let Some((target, data)) = self.links[link].payload(header).and_then(Target::read) else {
-            return Verdict::Invalid;
+            return PacketStatus::Invalid;
         };
         let qp = &mut self.qps[index];
         let Target { opcode, address, length, offset, .. } = target;
-        let has_room = qp.is_reliable() && target.awaited < qp.attr.max_dest_rd_atomic;
+        let has_room = qp.is_reliable() && target.outstanding < qp.attr.max_dest_rd_atomic;
         if qp.attr.qp_access_flags & right_for(opcode) == 0
-            || opcode.has_answer() && !has_room
-            || opcode.is_on_a_word() && address % 8 != 0
+            || opcode.has_response() && !has_room
+            || opcode.acts_on_one_word() && address % 8 != 0
         {
-            return Verdict::Invalid;
+            return PacketStatus::Invalid;
         }
         let Ok(span) = self.regions.span(responder.domain, qp.number, &target, right_for(opcode))
         else {
-            return Verdict::Denied;
+            return PacketStatus::Denied;
         };
         let notifies =
             opcode == Opcode::Write && header.has(Header::IMMEDIATE) && header.has(Header::LAST);
         let queue = &mut self.receive_queues[responder.queue];
         if notifies && qp.incoming.is_none() && queue.posted.is_empty() {
-            return Verdict::NotReady(qp.attr.min_rnr_timer);
+            return PacketStatus::NotReady(qp.attr.min_rnr_timer);
         }
         let served = execute(&span, opcode, offset, data);
         if let Err(ProtectionFault) = served {
-            return Verdict::Denied;
+            return PacketStatus::Denied;
         }
-        if self.faults.any && opcode.has_answer() {
+        if self.faults.any && opcode.has_response() {
             if header.has(Header::FIRST) {
-                qp.answer_flip = self.faults.corruption(self.settings.corrupt, length);
+                qp.response_flip = self.faults.corruption(self.settings.corrupt, length);
             }
-            if let Some(flip) = qp.answer_flip {
+            if let Some(flip) = qp.response_flip {
                 flip.apply(offset, data);
             }
         }
         if !notifies {
-            return Verdict::Accepted;
+            return PacketStatus::Accepted;
         }
         let unfinished = qp.incoming.take().map(|incoming| incoming.receive);
         if let Some(receive) = unfinished.or_else(|| queue.take(&self.events)) {
@@ -143,35 +143,35 @@ impl Nic {
                 opcode: IBV_WC_RECV_RDMA_WITH_IMM,
                 length,
                 flags: ibv_wc_flags::IBV_WC_WITH_IMM.0,
-                ..arrival(&self.settings, qp, from, header)
+                ..receive_completion(&self.settings, qp, from, header)
             };
-            qp.sends.answered = true;
+            qp.sends.peer_replied = true;
             self.cqs[responder.cq].push(completion, header.has(Header::SOLICITED), &self.events);
         }
-        Verdict::Accepted
+        PacketStatus::Accepted
     }
 
     /// Copies the response to a read or an atomic out of the packet that `link` has just retired.
     #[inline(never)]
-    pub(super) fn land(&mut self, link: usize, flight: &Flight) {
-        let Some(qp) = self.qps.get_mut(flight.qp) else { return };
-        let domain = qp.made.domain;
-        let Some(send) = qp.sends.carried_by(flight) else { return };
+    pub(super) fn take_response(&mut self, link: usize, packet: &SentPacket) {
+        let Some(qp) = self.qps.get_mut(packet.qp) else { return };
+        let domain = qp.config.domain;
+        let Some(send) = qp.sends.request_of(packet) else { return };
         let (Some(opcode), Data::Registered(list)) = (send.work.opcode(), &send.data) else {
             return;
         };
-        let answer = &mut self.links[link].answer(flight)[TARGET_BYTES..];
+        let response = &mut self.links[link].response(packet)[TARGET_BYTES..];
         if let Some(flip) = send.flip {
-            flip.apply(flight.offset, answer);
+            flip.apply(packet.offset, response);
         }
         let word;
-        let answer: &[u8] = if opcode.is_atomic() {
-            word = u64::from_le_bytes(std::array::from_fn(|byte| answer[byte])).to_ne_bytes();
+        let response: &[u8] = if opcode.is_atomic() {
+            word = u64::from_le_bytes(std::array::from_fn(|byte| response[byte])).to_ne_bytes();
             &word
         } else {
-            answer
+            response
         };
-        if self.regions.scatter(domain, list, flight.offset as usize, answer).is_err() {
+        if self.regions.scatter(domain, list, packet.offset as usize, response).is_err() {
             send.outcome = Some(IBV_WC_LOC_PROT_ERR);
         }
     }

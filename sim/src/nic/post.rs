@@ -1,8 +1,8 @@
 //! Accepting a send request: checking it, and drawing its faults.
 
 use super::faults::Fate;
-use super::send_queue::{Data, Send};
-use super::{Nic, Payload, Recipient, Request, Scatter, Work};
+use super::send_queue::{Data, SendWqe};
+use super::{Nic, Payload, Recipient, Request, ScatterList, Work};
 use crate::fabric::{Header, Opcode};
 use crate::port::{MAX_MESSAGE, Path};
 use crate::{Result, require, sys};
@@ -19,7 +19,7 @@ impl Nic {
         let qp = &self.qps[index];
         require(matches!(qp.state(), IBV_QPS_RTS | IBV_QPS_ERR), libc::EINVAL)?;
         require(
-            qp.sends.occupied as usize + count <= qp.made.caps.max_send_wr as usize,
+            qp.sends.occupied as usize + count <= qp.config.caps.max_send_wr as usize,
             libc::ENOMEM,
         )
     }
@@ -42,7 +42,7 @@ impl Nic {
         };
         let (tagged, immediate) = request.tag.in_header();
         let flags = tagged | if request.solicited { Header::SOLICITED } else { 0 };
-        let is_plain = matches!(request.work, Work::Send) && !request.fenced && !request.garbled;
+        let is_plain = matches!(request.work, Work::Send) && !request.fenced && !request.malformed;
         let sent = is_plain && self.send_ahead(index, &to, flags, immediate, payload);
         if sent && request.last {
             self.ring();
@@ -54,15 +54,15 @@ impl Nic {
                 (bytes.len() as u64, Data::Copied(copy))
             }
             Payload::Registered(list) => {
-                let list = Scatter::new(list);
+                let list = ScatterList::new(list);
                 (list.length(), Data::Registered(list))
             }
         };
         let qp = &mut self.qps[index];
         let longest = if qp.is_datagram() { self.settings.mtu } else { MAX_MESSAGE };
-        let on_a_word = request.work.opcode().is_some_and(Opcode::is_on_a_word);
+        let on_a_word = request.work.opcode().is_some_and(Opcode::acts_on_one_word);
         let wrong_length = length > longest.into() || on_a_word && length != 8;
-        let send = Send {
+        let send = SendWqe {
             id: request.id,
             data,
             length: length as u32,
@@ -71,18 +71,18 @@ impl Nic {
             fenced: request.fenced,
             immediate,
             flags,
-            signaled: request.signaled || qp.made.signal_all,
-            ghost: false,
+            signaled: request.signaled || qp.config.signal_all,
+            internal: false,
             flip: None,
-            posted: if qp.sends.stamped { sys::now() } else { 0 },
-            outcome: if request.garbled {
+            posted: if qp.sends.records_post_times { sys::now() } else { 0 },
+            outcome: if request.malformed {
                 Some(IBV_WC_LOC_QP_OP_ERR)
             } else {
                 wrong_length.then_some(IBV_WC_LOC_LEN_ERR)
             },
         };
         qp.sends.occupied += 1;
-        qp.sends.answered &= !qp.sends.queue.is_empty();
+        qp.sends.peer_replied &= !qp.sends.queue.is_empty();
         // The entry is built in place in the queue, since a copy would wait for each of its fields.
         qp.sends.queue.push_back(send);
         qp.sends.cursor += usize::from(sent);
@@ -102,15 +102,15 @@ impl Nic {
         }
     }
 
-    pub(super) fn is_readable(&self, index: usize, send: &Send) -> bool {
-        let domain = self.qps[index].made.domain;
+    pub(super) fn is_readable(&self, index: usize, send: &SendWqe) -> bool {
+        let domain = self.qps[index].config.domain;
         match &send.data {
             Data::Registered(list) => self.regions.is_readable(domain, list),
             Data::Copied(_) => true,
         }
     }
 
-    pub(super) fn admit(&mut self, index: usize, send: Send) {
+    pub(super) fn admit(&mut self, index: usize, send: SendWqe) {
         // An injected fault must not hide an error that the program has made.
         let may_inject = self.faults.any
             && send.outcome.is_none()
@@ -123,7 +123,7 @@ impl Nic {
         }
     }
 
-    fn enqueue_with_faults(&mut self, index: usize, mut send: Send) {
+    fn enqueue_with_faults(&mut self, index: usize, mut send: SendWqe) {
         let qp = &mut self.qps[index];
         let fate = if qp.is_reliable() {
             Fate::Delivered
@@ -133,27 +133,30 @@ impl Nic {
         if qp.is_reliable() && self.settings.loss >= 1.0 {
             send.to.path = None;
         }
-        if fate != Fate::Lost && !send.awaits_answer() {
+        if fate != Fate::Lost && !send.awaits_response() {
             send.flip = self.faults.corruption(self.settings.corrupt, send.length);
         }
         let passed = if fate == Fate::Lost { None } else { qp.sends.held.take() };
         match fate {
             Fate::Delivered => {}
             Fate::Lost => send.outcome = Some(IBV_WC_SUCCESS),
-            Fate::Duplicated => qp.sends.queue.push_back(Send { ghost: true, ..send.clone() }),
+            Fate::Duplicated => {
+                qp.sends.queue.push_back(SendWqe { internal: true, ..send.clone() })
+            }
             Fate::Reordered => {
                 // The send completes now and its buffer may be reused, so the late one is a copy.
                 let mut copy = vec![0; send.length as usize];
-                if send.data.read(&self.regions, qp.made.domain, 0, &mut copy).is_ok() {
-                    let ghost = Send { data: Data::Copied(copy), ghost: true, ..send.clone() };
-                    qp.sends.held = Some((ghost, sys::now() + HOLD_NANOS));
+                if send.data.read(&self.regions, qp.config.domain, 0, &mut copy).is_ok() {
+                    let internal =
+                        SendWqe { data: Data::Copied(copy), internal: true, ..send.clone() };
+                    qp.sends.held = Some((internal, sys::now() + HOLD_NANOS));
                     send.outcome = Some(IBV_WC_SUCCESS);
                 }
             }
         }
         qp.sends.queue.push_back(send);
-        if let Some((ghost, _)) = passed {
-            qp.sends.queue.push_back(ghost);
+        if let Some((internal, _)) = passed {
+            qp.sends.queue.push_back(internal);
         }
         if qp.sends.held.is_some() {
             self.set_timer(index);

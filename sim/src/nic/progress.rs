@@ -1,7 +1,7 @@
 //! Making progress: handling the packets and acknowledgements that arrive on the links.
 
 use super::{Armed, Nic};
-use crate::fabric::{Counter, Header, Link, NodeId, Urgency, Verdict};
+use crate::fabric::{Counter, Header, Link, NodeId, PacketStatus, Urgency};
 use crate::{Result, sys};
 
 /// How many packets are taken from one link before the next link has its turn and the program gets
@@ -12,7 +12,7 @@ const POLLS_PER_YIELD: u32 = 512;
 const POLLS_PER_NUDGE: u32 = 64;
 /// An idle poll checks the links this many times. Returning to the program and taking the lock
 /// again costs as much as many checks, and a packet that arrives meanwhile would wait.
-const LOOKS_PER_POLL: usize = 24;
+const CHECKS_PER_POLL: usize = 24;
 
 impl Nic {
     /// Does one step for a program that polls. Returns whether the caller should yield the core.
@@ -34,8 +34,8 @@ impl Nic {
     pub fn watch_links(&self) {
         // Pausing leaves a shared core to its other thread, and the slot's cache lines to their
         // writer.
-        for link in self.links.iter().cycle().take(LOOKS_PER_POLL) {
-            if link.has_news() {
+        for link in self.links.iter().cycle().take(CHECKS_PER_POLL) {
+            if link.has_input() {
                 break;
             }
             std::hint::spin_loop();
@@ -68,7 +68,7 @@ impl Nic {
     /// Returns whether anything moved.
     #[inline(always)]
     fn step(&mut self, hurry: bool) -> bool {
-        if self.node.doorbell.has_callers() {
+        if self.node.doorbell.has_new_peers() {
             self.reap_peers();
         }
         let mut moved = false;
@@ -95,18 +95,19 @@ impl Nic {
             let Some(header) = self.links[link].peek() else { break };
             self.links[link].acknowledge(header.consumed);
             self.retire_packets(link);
-            let verdict = self.place(link, header);
-            self.links[link].consume(verdict);
+            let status = self.place(link, header);
+            self.links[link].consume(status);
             self.traffic.count(&header, false);
-            if let Verdict::NotReady(_) = verdict {
-                self.counters.add(Counter::NoReceive, 1);
+            if let PacketStatus::NotReady(_) = status {
+                self.counters.add(Counter::OutOfBuffer, 1);
             }
             // The rest of a long write waits for this room, and its sender may not be polling.
             if !header.has(Header::LAST) {
                 urgency = urgency.max(header.urgency());
                 self.links[link].confirm();
             }
-            let weight = u8::from(header.is_one_sided()) + u8::from(header.has(Header::ASKS));
+            let weight =
+                u8::from(header.is_one_sided()) + u8::from(header.has(Header::NEEDS_RESPONSE));
             self.one_sided = self.one_sided.saturating_add(weight);
         }
         self.links[link].confirm();
@@ -117,11 +118,11 @@ impl Nic {
     #[inline(always)]
     fn retire_packets(&mut self, link: usize) -> bool {
         let mut any = false;
-        while let Some((flight, verdict)) = self.links[link].retire() {
-            if flight.answer.is_some() && verdict == Verdict::Accepted {
-                self.land(link, &flight);
+        while let Some((packet, status)) = self.links[link].retire() {
+            if packet.response.is_some() && status == PacketStatus::Accepted {
+                self.take_response(link, &packet);
             }
-            self.settle(flight, verdict);
+            self.handle_status(packet, status);
             any = true;
         }
         if !any {
@@ -155,15 +156,15 @@ impl Nic {
     #[cold]
     pub fn reap_peers(&mut self) {
         self.publish_traffic();
-        let mut callers = std::mem::take(&mut self.callers);
-        callers.extend(self.node.doorbell.take_callers());
-        sys::without_cancelling(|| self.bury_dead_peers());
-        callers.retain(|&caller| self.link_to(caller).is_err_and(|errno| errno != libc::ENOENT));
-        self.callers = callers;
+        let mut new_peers = std::mem::take(&mut self.new_peers);
+        new_peers.extend(self.node.doorbell.take_new_peers());
+        sys::without_cancelling(|| self.drop_dead_links());
+        new_peers.retain(|&peer| self.link_to(peer).is_err_and(|errno| errno != libc::ENOENT));
+        self.new_peers = new_peers;
     }
 
     #[cold]
-    fn bury_dead_peers(&mut self) {
+    fn drop_dead_links(&mut self) {
         while let Some(link) = self.links.iter().position(|link| !link.peer.is_alive()) {
             // Eight bursts empty a lane, unless something other than a peer is writing to it.
             for _ in 0..8 {
@@ -172,8 +173,8 @@ impl Nic {
             self.links[link].fetch_acknowledgement();
             self.retire_packets(link);
             let mut link = self.links.swap_remove(link);
-            for flight in link.flights() {
-                self.settle(flight, Verdict::Ignored);
+            for packet in link.sent_packets() {
+                self.handle_status(packet, PacketStatus::Ignored);
             }
             for qp in link.blocked.drain(..) {
                 self.unblock(qp);
@@ -190,7 +191,7 @@ impl Nic {
     #[inline]
     pub fn is_waiting(&self) -> bool {
         !self.timed.is_empty()
-            || !self.callers.is_empty()
+            || !self.new_peers.is_empty()
             || self.links.iter().any(|link| link.in_flight() > 0)
     }
 

@@ -33,7 +33,7 @@ pub struct Responder {
 
 /// The properties of a QP that are fixed at its creation.
 #[derive(Clone, Copy)]
-pub struct Blueprint {
+pub struct QpConfig {
     pub subject: usize,
     pub kind: u32,
     pub domain: Domain,
@@ -44,8 +44,8 @@ pub struct Blueprint {
     pub caps: ibv_qp_cap,
 }
 
-pub struct Qp {
-    pub made: Blueprint,
+pub struct QueuePair {
+    pub config: QpConfig,
     pub number: u32,
     /// Where incoming messages go. With XRC, this is the SRQ that the last packet chose.
     pub responder: Option<Responder>,
@@ -56,7 +56,7 @@ pub struct Qp {
     pub sends: SendQueue,
     pub incoming: Option<Incoming>,
     /// The corruption to inject into the read response that the QP is sending.
-    pub answer_flip: Option<BitFlip>,
+    pub response_flip: Option<BitFlip>,
     pub groups: Vec<Membership>,
 }
 
@@ -104,24 +104,24 @@ fn rules(kind: u32, from: u32, to: u32) -> Result<(Mask, Mask)> {
             while_sending,
         )),
         (IBV_QPS_RTS, IBV_QPS_RTS) => Ok((none, while_sending)),
-        (IBV_QPS_RTS, IBV_QPS_SQD) => Err(notice::lacks("the SQD state")),
+        (IBV_QPS_RTS, IBV_QPS_SQD) => Err(notice::unsupported("the SQD state")),
         _ => Err(libc::EINVAL),
     }
 }
 
-impl Qp {
+impl QueuePair {
     pub fn state(&self) -> u32 {
         self.attr.qp_state
     }
 
     pub fn is_reliable(&self) -> bool {
-        is_reliable(self.made.kind)
+        is_reliable(self.config.kind)
     }
 
     /// Returns the type of QP from which this QP accepts packets.
     #[inline]
-    pub fn listens_to(&self) -> Option<u32> {
-        match self.made.kind {
+    pub fn peer_type(&self) -> Option<u32> {
+        match self.config.kind {
             IBV_QPT_XRC_SEND => None,
             IBV_QPT_XRC_RECV => Some(IBV_QPT_XRC_SEND),
             kind => Some(kind),
@@ -136,14 +136,14 @@ impl Qp {
 
     #[inline]
     pub fn own_queue(&self) -> Option<usize> {
-        match (self.made.receives, self.responder) {
+        match (self.config.receives, self.responder) {
             (Receives::Own { .. }, Some(responder)) => Some(responder.queue),
             _ => None,
         }
     }
 
     pub fn is_datagram(&self) -> bool {
-        self.made.kind == IBV_QPT_UD
+        self.config.kind == IBV_QPT_UD
     }
 
     /// Applies all of the masked attributes or none, and returns the state to move to. `path` is
@@ -154,14 +154,14 @@ impl Qp {
         mask: Mask,
         path: Result<Option<Path>>,
     ) -> Result<u32> {
-        let mask = Mask(mask.0 & !ignored(self.made.kind).0);
+        let mask = Mask(mask.0 & !ignored(self.config.kind).0);
         let has = |bit: Mask| mask.0 & bit.0 != 0;
-        notice::unless_lacking(
+        notice::refuse_if(
             has(Mask::IBV_QP_ALT_PATH | Mask::IBV_QP_PATH_MIG_STATE),
             "alternate paths",
         )?;
         let to = if has(Mask::IBV_QP_STATE) { new.qp_state } else { self.state() };
-        let (required, optional) = rules(self.made.kind, self.state(), to)?;
+        let (required, optional) = rules(self.config.kind, self.state(), to)?;
         let allowed = required | optional | Mask::IBV_QP_STATE;
         require(mask.0 & required.0 == required.0 && mask.0 & !allowed.0 == 0, libc::EINVAL)?;
         let limits = [

@@ -1,10 +1,10 @@
 //! The responder: checking each packet that arrives, and placing it in a receive.
 
-use super::qp::{Qp, Responder};
+use super::qp::{QueuePair, Responder};
 use super::receive_queue::{Incoming, Receive, ReceiveQueue};
 use super::{Completion, Nic};
 use crate::address::PortId;
-use crate::fabric::{Header, Verdict};
+use crate::fabric::{Header, PacketStatus};
 use crate::port::{GRH_BYTES, MAX_QPS, PSN_MASK};
 use crate::settings::Settings;
 use crate::{Result, require};
@@ -18,7 +18,12 @@ use rdma_sys::ibv_wc_status::*;
 
 /// Returns the fields that every receive completion takes from the message's last packet.
 #[inline(always)]
-pub(super) fn arrival(settings: &Settings, qp: &Qp, from: PortId, header: &Header) -> Completion {
+pub(super) fn receive_completion(
+    settings: &Settings,
+    qp: &QueuePair,
+    from: PortId,
+    header: &Header,
+) -> Completion {
     Completion {
         immediate: header.immediate,
         qp_number: qp.number,
@@ -30,7 +35,7 @@ pub(super) fn arrival(settings: &Settings, qp: &Qp, from: PortId, header: &Heade
 }
 
 #[inline(always)]
-fn has_grh(qp: &Qp, header: &Header) -> bool {
+fn has_grh(qp: &QueuePair, header: &Header) -> bool {
     qp.is_datagram() && header.route.global != 0
 }
 
@@ -81,7 +86,7 @@ impl Nic {
 
     /// Places the next packet on `link`.
     #[inline(always)]
-    pub(super) fn place(&mut self, link: usize, header: Header) -> Verdict {
+    pub(super) fn place(&mut self, link: usize, header: Header) -> PacketStatus {
         const ONLY: u8 = Header::FIRST | Header::LAST;
         const ONLY_WITH_IMMEDIATE: u8 = ONLY | Header::IMMEDIATE;
         match header.flags {
@@ -95,22 +100,22 @@ impl Nic {
     }
 
     #[inline(never)]
-    fn place_rarer_packet(&mut self, link: usize, header: Header) -> Verdict {
+    fn place_rarer_packet(&mut self, link: usize, header: Header) -> PacketStatus {
         self.place_packet(link, &header)
     }
 
     #[inline(always)]
-    fn place_packet(&mut self, link: usize, header: &Header) -> Verdict {
+    fn place_packet(&mut self, link: usize, header: &Header) -> PacketStatus {
         let index = usize::from(header.destination);
         let Some(qp) = self.qps.get(index).filter(|qp| self.expects(qp, header)) else {
-            return Verdict::Ignored;
+            return PacketStatus::Ignored;
         };
         let their_mtu = u32::from(header.kind >> 4);
         let reliable = qp.is_reliable();
         let data = header.data_bytes();
         let fits = their_mtu == qp.attr.path_mtu || data <= 128 << their_mtu.min(qp.attr.path_mtu);
         let valid =
-            fits && (qp.made.kind != IBV_QPT_XRC_RECV || self.aim_at_srq(index, header.selector));
+            fits && (qp.config.kind != IBV_QPT_XRC_RECV || self.select_srq(index, header.selector));
         match self.qps[index].responder {
             Some(responder) if valid && header.is_one_sided() => {
                 self.serve(link, index, responder, header)
@@ -118,15 +123,15 @@ impl Nic {
             Some(responder) if valid => self.receive(link, index, responder, header),
             _ => {
                 if reliable {
-                    self.break_down(index, Some(IBV_EVENT_QP_REQ_ERR));
+                    self.enter_error_state(index, Some(IBV_EVENT_QP_REQ_ERR));
                 }
-                Verdict::Invalid
+                PacketStatus::Invalid
             }
         }
     }
 
     #[inline(always)]
-    fn expects(&self, qp: &Qp, header: &Header) -> bool {
+    fn expects(&self, qp: &QueuePair, header: &Header) -> bool {
         let first = header.has(Header::FIRST);
         let expected = if qp.is_datagram() {
             header.psn == qp.attr.qkey
@@ -144,7 +149,7 @@ impl Nic {
         };
         expected
             && matches!(qp.state(), IBV_QPS_RTR | IBV_QPS_RTS)
-            && qp.listens_to() == Some(u32::from(header.kind & 15))
+            && qp.peer_type() == Some(u32::from(header.kind & 15))
     }
 
     /// Places one packet of a send in its receive.
@@ -155,9 +160,9 @@ impl Nic {
         index: usize,
         responder: Responder,
         header: &Header,
-    ) -> Verdict {
+    ) -> PacketStatus {
         let from = self.links[link].peer.port;
-        let Some(payload) = self.links[link].payload(header) else { return Verdict::Ignored };
+        let Some(payload) = self.links[link].payload(header) else { return PacketStatus::Ignored };
         let first = header.has(Header::FIRST);
         let last = header.has(Header::LAST);
         let qp = &mut self.qps[index];
@@ -166,15 +171,15 @@ impl Nic {
         // A datagram that does not fit is dropped, and its receive waits for the next.
         let is_too_long = |next: &Receive| (start + payload.len()) as u64 > next.list.length();
         if qp.is_datagram() && queue.posted.front().is_some_and(is_too_long) {
-            return Verdict::Ignored;
+            return PacketStatus::Ignored;
         }
         let mut incoming = match qp.incoming.take() {
             Some(unfinished) if first => Incoming { length: start, ..unfinished },
             Some(incoming) => incoming,
-            None if !first => return Verdict::Ignored,
+            None if !first => return PacketStatus::Ignored,
             None => {
                 let Some(receive) = queue.take(&self.events) else {
-                    return Verdict::NotReady(qp.attr.min_rnr_timer);
+                    return PacketStatus::NotReady(qp.attr.min_rnr_timer);
                 };
                 Incoming { receive, length: start }
             }
@@ -184,7 +189,7 @@ impl Nic {
         let list = &incoming.receive.list;
         let offset = incoming.length;
         incoming.length += payload.len();
-        if qp.made.scatters_to_cqe && last && (1..=32).contains(&incoming.length) {
+        if qp.config.scatters_to_cqe && last && (1..=32).contains(&incoming.length) {
             self.regions.crash_unless_virtual(queue.domain, list);
         }
         let write = |offset: usize, bytes: &[u8]| {
@@ -203,14 +208,14 @@ impl Nic {
         };
         if status == IBV_WC_SUCCESS && !last {
             qp.incoming = Some(incoming);
-            return Verdict::Accepted;
+            return PacketStatus::Accepted;
         }
         let completion = Completion {
             id: incoming.receive.id,
             status,
             opcode: IBV_WC_RECV,
             length: incoming.length as u32,
-            ..arrival(&self.settings, qp, from, header)
+            ..receive_completion(&self.settings, qp, from, header)
         };
         self.complete_receive(index, responder, header, completion)
     }
@@ -223,7 +228,7 @@ impl Nic {
         responder: Responder,
         header: &Header,
         mut completion: Completion,
-    ) -> Verdict {
+    ) -> PacketStatus {
         let qp = &mut self.qps[index];
         if header.has(Header::INVALIDATE) {
             let key = u32::from_le(header.immediate);
@@ -242,16 +247,16 @@ impl Nic {
         if has_grh(qp, header) {
             completion.flags |= ibv_wc_flags::IBV_WC_GRH.0;
         }
-        qp.sends.answered = true;
+        qp.sends.peer_replied = true;
         self.cqs[responder.cq].push(completion, header.has(Header::SOLICITED), &self.events);
         if completion.status == IBV_WC_SUCCESS {
-            return Verdict::Accepted;
+            return PacketStatus::Accepted;
         }
-        self.break_down(index, None);
+        self.enter_error_state(index, None);
         match completion.status {
-            IBV_WC_LOC_LEN_ERR => Verdict::Invalid,
-            IBV_WC_LOC_ACCESS_ERR => Verdict::Denied,
-            _ => Verdict::Failed,
+            IBV_WC_LOC_LEN_ERR => PacketStatus::Invalid,
+            IBV_WC_LOC_ACCESS_ERR => PacketStatus::Denied,
+            _ => PacketStatus::Failed,
         }
     }
 

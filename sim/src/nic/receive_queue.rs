@@ -1,7 +1,7 @@
 //! The receives that a program has posted.
 
 use super::events::Events;
-use super::memory::Scatter;
+use super::memory::ScatterList;
 use super::region::Domain;
 use crate::{Result, require};
 use rdma_sys::ibv_event_type::IBV_EVENT_SRQ_LIMIT_REACHED;
@@ -10,7 +10,7 @@ use std::collections::VecDeque;
 
 pub struct Receive {
     pub id: u64,
-    pub list: Scatter,
+    pub list: ScatterList,
 }
 
 /// A QP's own receive queue, or an SRQ.
@@ -41,7 +41,7 @@ impl ReceiveQueue {
     pub fn post(&mut self, id: u64, list: &[ibv_sge]) -> Result<()> {
         require(list.len() <= self.max_sges as usize, libc::EINVAL)?;
         require(self.posted.len() + self.unpolled < self.depth as usize, libc::ENOMEM)?;
-        self.posted.push_back(Receive { id, list: Scatter::new(list) });
+        self.posted.push_back(Receive { id, list: ScatterList::new(list) });
         Ok(())
     }
 

@@ -22,18 +22,18 @@ pub struct Region {
 #[derive(Debug)]
 pub struct ProtectionFault;
 
-pub type Keyed<T> = Result<T, ProtectionFault>;
+pub type Checked<T> = Result<T, ProtectionFault>;
 
 impl Region {
     /// Returns where a range lies in this process, if `domain` may access the range in that way.
     #[inline]
-    pub(super) fn reach(
+    pub(super) fn translate(
         &self,
         domain: Domain,
         address: u64,
         length: u64,
         write: bool,
-    ) -> Keyed<usize> {
+    ) -> Checked<usize> {
         let offset = address.wrapping_sub(self.base);
         let inside = offset <= self.length && length <= self.length - offset;
         let allowed = self.domain == domain && (self.writable || !write);

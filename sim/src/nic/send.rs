@@ -1,12 +1,12 @@
 //! The requester: cutting sends into packets, handling each packet's status, and completing in
 //! order.
 
-use super::faults::Crossing;
-use super::qp::Qp;
-use super::send_queue::{Data, Send};
-use super::{Completion, Nic, Payload, Recipient, Scatter, Work};
+use super::faults::Transit;
+use super::qp::QueuePair;
+use super::send_queue::{Data, SendWqe};
+use super::{Completion, Nic, Payload, Recipient, ScatterList, Work};
 use crate::fabric::{
-    Counter, Extent, FRAGMENT_BYTES, Flight, Header, Opcode, SLOT_PAYLOAD, Verdict,
+    Counter, Extent, FRAGMENT_BYTES, Header, Opcode, PacketStatus, SLOT_PAYLOAD, SentPacket,
 };
 use crate::port::{MAX_INLINE, MAX_QPS, PSN_MASK, Path, Route};
 use crate::{notice, sys};
@@ -26,10 +26,10 @@ struct Hop {
 
 /// Why a packet must be retransmitted.
 #[derive(Clone, Copy)]
-enum Setback {
-    Silence,
+enum RetryCause {
+    Timeout,
     /// The receiver saw a gap in the PSNs. Its NAK arrives after this many nanoseconds.
-    Gap(u64),
+    SequenceGap(u64),
     /// The receiver had no receive posted. The value is its RNR timer.
     NotReady(u8),
 }
@@ -46,13 +46,13 @@ fn rnr_nanos(code: u8) -> u64 {
 
 /// Returns a header for the QP's next packet, with only the addressing filled in.
 #[inline(always)]
-fn addressed(qp: &Qp, to: &Recipient, route: Route) -> Header {
+fn new_header(qp: &QueuePair, to: &Recipient, route: Route) -> Header {
     Header {
         source: qp.number,
         destination: (to.qp_number as usize % MAX_QPS) as u16,
         psn: if qp.is_datagram() { to.qkey } else { qp.attr.sq_psn },
         route,
-        kind: (qp.attr.path_mtu << 4 | qp.made.kind) as u8,
+        kind: (qp.attr.path_mtu << 4 | qp.config.kind) as u8,
         selector: to.selector,
         ..Header::default()
     }
@@ -77,24 +77,25 @@ impl Nic {
             return false;
         };
         let link = &mut self.links[at];
-        let domain = qp.made.domain;
+        let domain = qp.config.domain;
         let length = match payload {
             Payload::Inline(bytes) => bytes.len(),
             Payload::Registered([entry]) => entry.length as usize,
             Payload::Registered(_) => return false,
         };
         let is_next = qp.state() == IBV_QPS_RTS && qp.sends.cursor == qp.sends.queue.len();
-        let is_clear = link.sound && link.peer.port == port && !self.faults.any;
+        let is_clear = link.fault_free && link.peer.port == port && !self.faults.any;
         let has_room = length <= SLOT_PAYLOAD && link.has_room(length);
-        if !(is_next && is_clear && has_room && *self.unrung.get_or_insert(at) == at) {
+        if !(is_next && is_clear && has_room && *self.pending_doorbell.get_or_insert(at) == at) {
             return false;
         }
         let flags = flags | Header::FIRST | Header::LAST;
-        let header = Header { length: length as u16, immediate, flags, ..addressed(qp, to, route) };
-        let flight = Flight { last: true, ..qp.sends.flight(index, qp.attr.sq_psn) };
+        let header =
+            Header { length: length as u16, immediate, flags, ..new_header(qp, to, route) };
+        let packet = SentPacket { last: true, ..qp.sends.packet(index, qp.attr.sq_psn) };
         let sent = link.send(
             header,
-            flight,
+            packet,
             #[inline(always)]
             |into| match payload {
                 Payload::Inline(bytes) => {
@@ -102,13 +103,13 @@ impl Nic {
                     Ok(())
                 }
                 Payload::Registered(list) => {
-                    self.regions.gather(domain, &Scatter::new(list), 0, into)
+                    self.regions.gather(domain, &ScatterList::new(list), 0, into)
                 }
             },
         );
         if sent.is_ok() {
             self.traffic.count(&header, true);
-            qp.attr.sq_psn = (flight.psn + 1) & PSN_MASK;
+            qp.attr.sq_psn = (packet.psn + 1) & PSN_MASK;
         }
         sent.is_ok()
     }
@@ -128,7 +129,7 @@ impl Nic {
     /// until the packets have left this core.
     #[inline(always)]
     pub(super) fn ring(&mut self) {
-        if let Some(link) = self.unrung.take() {
+        if let Some(link) = self.pending_doorbell.take() {
             self.links[link].ring();
         }
     }
@@ -162,10 +163,10 @@ impl Nic {
             sends.cursor += usize::from(outcome == IBV_WC_SUCCESS);
             return outcome == IBV_WC_SUCCESS;
         }
-        let asks = work.opcode().is_some_and(Opcode::has_answer);
-        let awaited = if asks || send.fenced { sends.awaited() } else { 0 };
+        let needs_response = work.opcode().is_some_and(Opcode::has_response);
+        let outstanding = if needs_response || send.fenced { sends.outstanding() } else { 0 };
         // Hardware takes the limit as a power of two, so it is never below 1.
-        if awaited > 0 && (send.fenced || awaited >= qp.attr.max_rd_atomic) {
+        if outstanding > 0 && (send.fenced || outstanding >= qp.attr.max_rd_atomic) {
             sends.queue[sends.cursor].posted = u64::MAX;
             return false;
         }
@@ -174,7 +175,7 @@ impl Nic {
             return true;
         }
         match self.route_packet(index) {
-            ControlFlow::Continue(hop) => self.write_packet(index, work, hop, awaited),
+            ControlFlow::Continue(hop) => self.write_packet(index, work, hop, outstanding),
             ControlFlow::Break(go_on) => go_on,
         }
     }
@@ -189,31 +190,33 @@ impl Nic {
         let fits_link = send.length.min(128 << qp.attr.path_mtu) <= self.settings.mtu;
         let Path { route, port, .. } = match send.to.path {
             Some(path) if fits_link => path,
-            _ => return Break(self.lose_packet(index, Setback::Silence)),
+            _ => return Break(self.lose_packet(index, RetryCause::Timeout)),
         };
         let link = match self.link_to(send.to.node()) {
             Ok(link) if self.links[link].peer.port == port => link,
-            Ok(_) => return Break(self.lose_packet(index, Setback::Silence)),
+            Ok(_) => return Break(self.lose_packet(index, RetryCause::Timeout)),
             Err(errno) => return Break(self.send_without_link(index, errno)),
         };
-        if self.links[link].sound {
+        if self.links[link].fault_free {
             return Continue(Hop { link, route, max_bytes: FRAGMENT_BYTES });
         }
-        match self.cross(index, link) {
-            Some(Crossing::Passes(max_bytes)) => Continue(Hop { link, route, max_bytes }),
-            Some(Crossing::Missed(nanos)) => Break(self.lose_packet(index, Setback::Gap(nanos))),
-            Some(Crossing::Vanishes) => Break(self.lose_packet(index, Setback::Silence)),
+        match self.next_transit(index, link) {
+            Some(Transit::Arrives(max_bytes)) => Continue(Hop { link, route, max_bytes }),
+            Some(Transit::LostWithNak(nanos)) => {
+                Break(self.lose_packet(index, RetryCause::SequenceGap(nanos)))
+            }
+            Some(Transit::Lost) => Break(self.lose_packet(index, RetryCause::Timeout)),
             None => Break(false),
         }
     }
 
     /// Writes the QP's next packet to its link. Returns whether to try another.
     #[inline(always)]
-    fn write_packet(&mut self, index: usize, work: &Work, hop: Hop, awaited: u8) -> bool {
-        if self.unrung.is_some_and(|unrung| unrung != hop.link) {
+    fn write_packet(&mut self, index: usize, work: &Work, hop: Hop, outstanding: u8) -> bool {
+        if self.pending_doorbell.is_some_and(|pending_doorbell| pending_doorbell != hop.link) {
             self.ring();
         }
-        self.unrung = Some(hop.link);
+        self.pending_doorbell = Some(hop.link);
         let qp = &mut self.qps[index];
         let link = &mut self.links[hop.link];
         let send = &qp.sends.queue[qp.sends.cursor];
@@ -221,41 +224,45 @@ impl Nic {
         let length = ((send.length - offset) as usize).min(hop.max_bytes);
         let last = offset + length as u32 == send.length;
         let payload_bytes = work.payload_bytes(length);
-        let asks = work.opcode().is_some_and(Opcode::has_answer);
-        let flight = Flight {
+        let needs_response = work.opcode().is_some_and(Opcode::has_response);
+        let packet = SentPacket {
             last,
-            answer: asks.then(Extent::default),
-            ..qp.sends.flight(index, qp.attr.sq_psn)
+            response: needs_response.then(Extent::default),
+            ..qp.sends.packet(index, qp.attr.sq_psn)
         };
         if !link.has_room(payload_bytes) {
             qp.sends.blocked = true;
             link.blocked.push_back(index);
             return false;
         }
-        let domain = qp.made.domain;
+        let domain = qp.config.domain;
         let header = Header {
             length: payload_bytes as u16,
             immediate: send.immediate,
             flags: send.flags
                 | work.opcode().map_or(0, |_| Header::ONE_SIDED)
-                | if asks { Header::ASKS } else { 0 }
+                | if needs_response { Header::NEEDS_RESPONSE } else { 0 }
                 | if offset == 0 { Header::FIRST } else { 0 }
                 | if last { Header::LAST } else { 0 },
-            ..addressed(qp, &send.to, hop.route)
+            ..new_header(qp, &send.to, hop.route)
         };
         let sent = link.send(
             header,
-            flight,
+            packet,
             #[inline(always)]
-            |payload| send.fill(work, &self.regions, domain, offset, awaited, payload),
+            |payload| send.fill(work, &self.regions, domain, offset, outstanding, payload),
         );
         if sent.is_err() {
-            qp.sends.conclude(if send.ghost { IBV_WC_SUCCESS } else { IBV_WC_LOC_PROT_ERR });
+            qp.sends.finish_request(if send.internal {
+                IBV_WC_SUCCESS
+            } else {
+                IBV_WC_LOC_PROT_ERR
+            });
             return true;
         }
         self.traffic.count(&header, true);
-        qp.attr.sq_psn = (flight.psn + 1) & PSN_MASK;
-        qp.sends.crossing = None;
+        qp.attr.sq_psn = (packet.psn + 1) & PSN_MASK;
+        qp.sends.transit = None;
         qp.sends.cursor += usize::from(last);
         qp.sends.offset = if last { 0 } else { offset + length as u32 };
         true
@@ -266,8 +273,8 @@ impl Nic {
         let qp = &mut self.qps[index];
         let send = &mut qp.sends.queue[qp.sends.cursor];
         let done = match &send.work {
-            Work::Bind(binding) => self.regions.bind_window(qp.made.domain, qp.number, binding),
-            Work::Invalidate(key) => self.regions.windows.invalidate(qp.made.domain, *key),
+            Work::Bind(binding) => self.regions.bind_window(qp.config.domain, qp.number, binding),
+            Work::Invalidate(key) => self.regions.windows.invalidate(qp.config.domain, *key),
             Work::Send | Work::Remote(_) => return,
         };
         send.outcome = Some(if done.is_ok() { IBV_WC_SUCCESS } else { IBV_WC_MW_BIND_ERR });
@@ -278,79 +285,81 @@ impl Nic {
     #[cold]
     fn send_without_link(&mut self, index: usize, errno: i32) -> bool {
         if !matches!(errno, libc::ENOSPC | libc::EDQUOT | libc::ENOMEM | libc::EMFILE) {
-            return self.lose_packet(index, Setback::Silence);
+            return self.lose_packet(index, RetryCause::Timeout);
         }
         let error = io::Error::from_raw_os_error(errno);
         notice::once(format!("cannot make a link in /dev/shm: {error}"));
-        self.qps[index].sends.conclude(IBV_WC_GENERAL_ERR);
+        self.qps[index].sends.finish_request(IBV_WC_GENERAL_ERR);
         true
     }
 
     /// Handles the loss of the QP's next packet. Returns whether to try another.
     #[cold]
-    fn lose_packet(&mut self, index: usize, setback: Setback) -> bool {
+    fn lose_packet(&mut self, index: usize, cause: RetryCause) -> bool {
         let qp = &mut self.qps[index];
         if !qp.is_reliable() {
-            qp.sends.conclude(IBV_WC_SUCCESS);
+            qp.sends.finish_request(IBV_WC_SUCCESS);
             return true;
         }
         // Retries count against the oldest packet, so the earlier packets must be retired first.
-        let flight = qp.sends.flight(index, qp.attr.sq_psn);
-        if !self.links.iter().any(|link| link.carries(flight.epoch)) {
-            self.retry(flight, setback);
+        let packet = qp.sends.packet(index, qp.attr.sq_psn);
+        if !self.links.iter().any(|link| link.carries(packet.epoch)) {
+            self.retry(packet, cause);
         }
         false
     }
 
     /// Acts on the status that the receiver gave a packet.
     #[inline(always)]
-    pub(super) fn settle(&mut self, flight: Flight, verdict: Verdict) {
-        let Some(qp) = self.qps.get_mut(flight.qp) else { return };
-        let verdict = if qp.is_reliable() { verdict } else { Verdict::Accepted };
-        let Some(send) = qp.sends.carried_by(&flight) else { return };
-        match verdict {
-            Verdict::Accepted if flight.last => {
+    pub(super) fn handle_status(&mut self, packet: SentPacket, status: PacketStatus) {
+        let Some(qp) = self.qps.get_mut(packet.qp) else { return };
+        let status = if qp.is_reliable() { status } else { PacketStatus::Accepted };
+        let Some(send) = qp.sends.request_of(&packet) else { return };
+        match status {
+            PacketStatus::Accepted if packet.last => {
                 send.outcome = send.outcome.or(Some(IBV_WC_SUCCESS))
             }
-            Verdict::Accepted => {}
-            Verdict::Invalid => send.outcome = Some(IBV_WC_REM_INV_REQ_ERR),
-            Verdict::Failed => send.outcome = Some(IBV_WC_REM_OP_ERR),
-            Verdict::Denied => send.outcome = Some(IBV_WC_REM_ACCESS_ERR),
-            Verdict::Ignored => return self.retry(flight, Setback::Silence),
-            Verdict::NotReady(timer) => return self.retry(flight, Setback::NotReady(timer)),
+            PacketStatus::Accepted => {}
+            PacketStatus::Invalid => send.outcome = Some(IBV_WC_REM_INV_REQ_ERR),
+            PacketStatus::Failed => send.outcome = Some(IBV_WC_REM_OP_ERR),
+            PacketStatus::Denied => send.outcome = Some(IBV_WC_REM_ACCESS_ERR),
+            PacketStatus::Ignored => return self.retry(packet, RetryCause::Timeout),
+            PacketStatus::NotReady(timer) => {
+                return self.retry(packet, RetryCause::NotReady(timer));
+            }
         }
         qp.sends.timeouts = 0;
-        qp.sends.not_readies = 0;
+        qp.sends.rnr_naks = 0;
         if qp.sends.cursor < qp.sends.queue.len() {
-            self.transmit(flight.qp)
+            self.transmit(packet.qp)
         } else {
-            self.complete_sends(flight.qp)
+            self.complete_sends(packet.qp)
         }
     }
 
     /// Goes back to a packet that was not accepted, and waits before retransmitting it.
     #[cold]
-    fn retry(&mut self, flight: Flight, setback: Setback) {
+    fn retry(&mut self, packet: SentPacket, cause: RetryCause) {
         const FOR_EVER: u8 = 7;
         let epoch = self.new_epoch();
-        let qp = &mut self.qps[flight.qp];
-        let Qp { attr, sends, .. } = qp;
-        sends.cursor = (flight.request - sends.front) as usize;
-        sends.offset = flight.offset;
+        let qp = &mut self.qps[packet.qp];
+        let QueuePair { attr, sends, .. } = qp;
+        sends.cursor = (packet.request - sends.front) as usize;
+        sends.offset = packet.offset;
         sends.epoch = epoch;
-        sends.crossing = None;
-        attr.sq_psn = flight.psn;
-        let (counter, wait) = match setback {
-            Setback::NotReady(timer) => (Counter::NotReadyAnswers, rnr_nanos(timer)),
-            Setback::Gap(nanos) => (Counter::GapAnswers, nanos),
-            Setback::Silence => {
+        sends.transit = None;
+        attr.sq_psn = packet.psn;
+        let (counter, wait) = match cause {
+            RetryCause::NotReady(timer) => (Counter::RnrNaks, rnr_nanos(timer)),
+            RetryCause::SequenceGap(nanos) => (Counter::SequenceNaks, nanos),
+            RetryCause::Timeout => {
                 (Counter::Timeouts, 4096 << if attr.timeout == 0 { 14 } else { attr.timeout })
             }
         };
         self.counters.add(counter, 1);
-        let exhausted = if let Setback::NotReady(_) = setback {
-            sends.not_readies = sends.not_readies.saturating_add(1);
-            (attr.rnr_retry != FOR_EVER && sends.not_readies > attr.rnr_retry)
+        let exhausted = if let RetryCause::NotReady(_) = cause {
+            sends.rnr_naks = sends.rnr_naks.saturating_add(1);
+            (attr.rnr_retry != FOR_EVER && sends.rnr_naks > attr.rnr_retry)
                 .then_some(IBV_WC_RNR_RETRY_EXC_ERR)
         } else {
             sends.timeouts = sends.timeouts.saturating_add(1);
@@ -360,26 +369,26 @@ impl Nic {
         send.outcome = exhausted;
         send.posted = u64::MAX;
         sends.paused_until = Some(sys::now() + wait);
-        self.set_timer(flight.qp);
+        self.set_timer(packet.qp);
     }
 
     #[inline(always)]
     fn complete_sends(&mut self, index: usize) {
         loop {
             let sends = &mut self.qps[index].sends;
-            let Some(&Send { outcome: Some(status), ghost, .. }) = sends.queue.front() else {
+            let Some(&SendWqe { outcome: Some(status), internal, .. }) = sends.queue.front() else {
                 sends.withheld_since = None;
                 return;
             };
             if status != IBV_WC_SUCCESS && sends.paused_until.is_some() {
                 return;
             }
-            if self.settings.late_send_completions && !ghost && self.withhold(index) {
+            if self.settings.late_send_completions && !internal && self.withhold(index) {
                 return;
             }
             self.complete_front(index, status);
             if status != IBV_WC_SUCCESS {
-                return self.break_down(index, None);
+                return self.enter_error_state(index, None);
             }
         }
     }
@@ -403,9 +412,9 @@ impl Nic {
         let Some(send) = qp.sends.queue.pop_front() else { return };
         qp.sends.front += 1;
         qp.sends.cursor = qp.sends.cursor.saturating_sub(1);
-        qp.sends.unreported += u32::from(!send.ghost);
-        if !send.ghost && (send.signaled || status != IBV_WC_SUCCESS) {
-            if let Some(cq) = qp.made.send_cq {
+        qp.sends.unreported += u32::from(!send.internal);
+        if !send.internal && (send.signaled || status != IBV_WC_SUCCESS) {
+            if let Some(cq) = qp.config.send_cq {
                 let completion = Completion {
                     id: send.id,
                     status,
@@ -419,7 +428,7 @@ impl Nic {
             }
         }
         if let Data::Copied(mut bytes) = send.data {
-            if !send.ghost && bytes.capacity() <= 2 * MAX_INLINE as usize {
+            if !send.internal && bytes.capacity() <= 2 * MAX_INLINE as usize {
                 bytes.clear();
                 self.spare_buffers.push(bytes);
             }
@@ -460,8 +469,8 @@ impl Nic {
             let sends = &mut self.qps[index].sends;
             if sends.next_timer().is_some_and(|due| due <= now) {
                 sends.paused_until.take_if(|until| *until <= now);
-                if let Some((ghost, _)) = sends.held.take_if(|(_, due)| *due <= now) {
-                    sends.queue.push_back(ghost);
+                if let Some((internal, _)) = sends.held.take_if(|(_, due)| *due <= now) {
+                    sends.queue.push_back(internal);
                 }
                 self.transmit(index);
             }

@@ -1,10 +1,10 @@
 //! A QP's send requests, and how far the requester has got with them.
 
-use super::faults::{BitFlip, Crossing};
+use super::faults::{BitFlip, Transit};
 use super::memory::Regions;
-use super::region::{Domain, Keyed};
-use super::{Recipient, Remote, Scatter, Work};
-use crate::fabric::{Flight, Opcode, Target};
+use super::region::{Checked, Domain};
+use super::{Recipient, Remote, ScatterList, Work};
+use crate::fabric::{Opcode, SentPacket, Target};
 use std::collections::VecDeque;
 
 /// How long a late send completion is withheld if the peer has replied.
@@ -14,7 +14,7 @@ const LATE_WITHOUT_REPLY_NANOS: u64 = 20_000_000;
 
 #[derive(Clone)]
 pub enum Data {
-    Registered(Scatter),
+    Registered(ScatterList),
     Copied(Vec<u8>),
 }
 
@@ -26,7 +26,7 @@ impl Data {
         domain: Domain,
         offset: usize,
         into: &mut [u8],
-    ) -> Keyed<()> {
+    ) -> Checked<()> {
         match self {
             Self::Registered(list) => regions.gather(domain, list, offset, into)?,
             Self::Copied(bytes) => into.copy_from_slice(&bytes[offset..offset + into.len()]),
@@ -37,7 +37,7 @@ impl Data {
 
 /// One entry of a send queue.
 #[derive(Clone)]
-pub struct Send {
+pub struct SendWqe {
     pub id: u64,
     pub data: Data,
     pub length: u32,
@@ -50,7 +50,7 @@ pub struct Send {
     pub signaled: bool,
     /// Whether this is a copy made for a fault or for multicast. The program did not post it, and
     /// gets no completion for it.
-    pub ghost: bool,
+    pub internal: bool,
     pub flip: Option<BitFlip>,
     /// The earliest time at which the request could have left, or `u64::MAX` while it is held back.
     pub posted: u64,
@@ -58,10 +58,10 @@ pub struct Send {
     pub outcome: Option<u32>,
 }
 
-impl Send {
+impl SendWqe {
     #[inline]
-    pub fn awaits_answer(&self) -> bool {
-        self.work.opcode().is_some_and(Opcode::has_answer) && self.outcome.is_none()
+    pub fn awaits_response(&self) -> bool {
+        self.work.opcode().is_some_and(Opcode::has_response) && self.outcome.is_none()
     }
 
     /// Writes the payload of the packet that starts at `offset`. `work` equals `self.work`, and is
@@ -73,16 +73,16 @@ impl Send {
         regions: &Regions,
         domain: Domain,
         offset: u32,
-        awaited: u8,
+        outstanding: u8,
         mut payload: &mut [u8],
-    ) -> Keyed<()> {
+    ) -> Checked<()> {
         if let Work::Remote(Remote { opcode, key, address, operands }) = *work {
-            payload = Target { opcode, awaited, key, address, length: self.length, offset }
+            payload = Target { opcode, outstanding, key, address, length: self.length, offset }
                 .write(payload);
             if opcode.is_atomic() {
                 payload.copy_from_slice(operands.map(u64::to_le_bytes).as_flattened());
             }
-            if opcode.has_answer() {
+            if opcode.has_response() {
                 return Ok(());
             }
         }
@@ -96,15 +96,15 @@ impl Send {
 
 #[derive(Default)]
 pub struct SendQueue {
-    pub queue: VecDeque<Send>,
+    pub queue: VecDeque<SendWqe>,
     /// The number of entries in use. Like hardware, we free an entry only when its completion, or a
     /// later one, is polled.
     pub occupied: u32,
     /// A message held back for reordering, and the time at which it leaves even if no other has
     /// passed it.
-    pub held: Option<(Send, u64)>,
+    pub held: Option<(SendWqe, u64)>,
     /// Whether a message has arrived since the oldest send was posted.
-    pub answered: bool,
+    pub peer_replied: bool,
     pub epoch: u64,
     /// The serial number of the front of the queue.
     pub front: u64,
@@ -115,12 +115,12 @@ pub struct SendQueue {
     pub unreported: u32,
     pub blocked: bool,
     pub timeouts: u8,
-    pub not_readies: u8,
+    pub rnr_naks: u8,
     pub paused_until: Option<u64>,
     /// Whether the queue has met a faulty cable. From then on, each request records when it was
     /// posted.
-    pub stamped: bool,
-    pub crossing: Option<Crossing>,
+    pub records_post_times: bool,
+    pub transit: Option<Transit>,
     /// The time since which a late completion has been withheld.
     pub withheld_since: Option<u64>,
 }
@@ -130,47 +130,47 @@ impl SendQueue {
         Self { epoch, ..Self::default() }
     }
 
-    /// Returns the record of the packet at the cursor. The caller sets `last` and `answer` if they
-    /// apply.
+    /// Returns the record of the packet at the cursor. The caller sets `last` and `response` if
+    /// they apply.
     #[inline(always)]
-    pub fn flight(&self, qp: usize, psn: u32) -> Flight {
+    pub fn packet(&self, qp: usize, psn: u32) -> SentPacket {
         let request = self.front + self.cursor as u64;
-        Flight {
+        SentPacket {
             qp,
             epoch: self.epoch,
             request,
             offset: self.offset,
             psn,
             last: false,
-            answer: None,
+            response: None,
         }
     }
 
     /// Ends the request at the cursor with `status`, however much of it has been sent.
-    pub fn conclude(&mut self, status: u32) {
+    pub fn finish_request(&mut self, status: u32) {
         self.queue[self.cursor].outcome = Some(status);
         self.offset = 0;
-        self.crossing = None;
+        self.transit = None;
     }
 
     /// Returns the request that a packet belongs to, unless that attempt to send it was abandoned.
     #[inline(always)]
-    pub fn carried_by(&mut self, flight: &Flight) -> Option<&mut Send> {
-        if self.epoch != flight.epoch {
+    pub fn request_of(&mut self, packet: &SentPacket) -> Option<&mut SendWqe> {
+        if self.epoch != packet.epoch {
             return None;
         }
-        self.queue.get_mut(flight.request.wrapping_sub(self.front) as usize)
+        self.queue.get_mut(packet.request.wrapping_sub(self.front) as usize)
     }
 
     /// Returns how many reads and atomics before the cursor are outstanding.
     #[inline(never)]
-    pub fn awaited(&self) -> u8 {
-        self.queue.range(..self.cursor).filter(|send| send.awaits_answer()).count() as u8
+    pub fn outstanding(&self) -> u8 {
+        self.queue.range(..self.cursor).filter(|send| send.awaits_response()).count() as u8
     }
 
     /// Returns how long a late send completion is withheld.
     pub fn late_nanos(&self) -> u64 {
-        if self.answered { LATE_AFTER_REPLY_NANOS } else { LATE_WITHOUT_REPLY_NANOS }
+        if self.peer_replied { LATE_AFTER_REPLY_NANOS } else { LATE_WITHOUT_REPLY_NANOS }
     }
 
     pub fn next_timer(&self) -> Option<u64> {

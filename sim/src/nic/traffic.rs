@@ -20,7 +20,7 @@ impl Traffic {
     #[inline(always)]
     pub fn count(&mut self, header: &Header, sent: bool) {
         // The data of a read or an atomic travels in the opposite direction to its request.
-        let outgoing = sent != header.has(Header::ASKS);
+        let outgoing = sent != header.has(Header::NEEDS_RESPONSE);
         let totals = if outgoing { &mut self.sent } else { &mut self.received };
         let data = header.data_bytes() as u64;
         let mtu = header.kind >> 4;

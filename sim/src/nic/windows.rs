@@ -1,6 +1,6 @@
 //! Memory windows, which expose a part of a region under a key of their own.
 
-use super::region::{Domain, Keyed, ProtectionFault, Region};
+use super::region::{Checked, Domain, ProtectionFault, Region};
 use crate::port::MAX_OBJECTS;
 use crate::{Result, require};
 use rdma_sys::ibv_access_flags as Access;
@@ -43,12 +43,12 @@ fn slot(key: u32) -> usize {
 
 impl Binding {
     /// Returns the part of `region` that the window will expose.
-    fn part_of(&self, region: Region, domain: Domain, per_qp: bool) -> Keyed<Region> {
+    fn part_of(&self, region: Region, domain: Domain, per_qp: bool) -> Checked<Region> {
         let Self { address, length, access, .. } = *self;
         let has = |flags: Access| access & flags.0 != 0;
         let zero_based = has(Access::IBV_ACCESS_ZERO_BASED);
         let writes = has(Access::IBV_ACCESS_REMOTE_WRITE | Access::IBV_ACCESS_REMOTE_ATOMIC);
-        let start = region.reach(domain, address, length, writes)?;
+        let start = region.translate(domain, address, length, writes)?;
         if !region.bindable || (zero_based && !per_qp) {
             return Err(ProtectionFault);
         }
@@ -81,7 +81,7 @@ impl Windows {
     }
 
     /// Returns the memory that a window's key exposes to the peer of `qp`.
-    pub(super) fn range_for(&self, key: u32, qp: u32) -> Keyed<&Region> {
+    pub(super) fn range_for(&self, key: u32, qp: u32) -> Checked<&Region> {
         let window = self.0.get(slot(key)).ok_or(ProtectionFault)?;
         match &window.bound {
             Some(bound) if window.key == key && (!window.per_qp || bound.qp == qp) => {
@@ -99,7 +99,7 @@ impl Windows {
         qp: u32,
         binding: &Binding,
         region: Option<Region>,
-    ) -> Keyed<()> {
+    ) -> Checked<()> {
         let window = self.0.get_mut(slot(binding.window)).ok_or(ProtectionFault)?;
         if window.domain != domain || (window.per_qp && window.bound.is_some()) {
             return Err(ProtectionFault);
@@ -116,12 +116,12 @@ impl Windows {
         Ok(())
     }
 
-    pub fn invalidate_for_peer(&mut self, domain: Domain, qp: u32, key: u32) -> Keyed<()> {
+    pub fn invalidate_for_peer(&mut self, domain: Domain, qp: u32, key: u32) -> Checked<()> {
         self.range_for(key, qp)?;
         self.invalidate(domain, key)
     }
 
-    pub fn invalidate(&mut self, domain: Domain, key: u32) -> Keyed<()> {
+    pub fn invalidate(&mut self, domain: Domain, key: u32) -> Checked<()> {
         let window = self.0.get_mut(slot(key)).ok_or(ProtectionFault)?;
         if window.key != key || !window.per_qp || window.domain != domain {
             return Err(ProtectionFault);

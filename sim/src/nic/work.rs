@@ -113,7 +113,7 @@ pub struct Request {
     pub work: Work,
     pub tag: Tag,
     /// Whether the imitated provider has written the request wrongly.
-    pub garbled: bool,
+    pub malformed: bool,
     /// Whether the request is the last of its list.
     pub last: bool,
     /// The destination of a datagram.

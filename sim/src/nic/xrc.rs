@@ -35,15 +35,15 @@ impl Nic {
 
     /// Points a QP at the SRQ that a packet names. Returns whether the QP's domain has that SRQ.
     #[inline(never)]
-    pub(super) fn aim_at_srq(&mut self, index: usize, number: u32) -> bool {
+    pub(super) fn select_srq(&mut self, index: usize, number: u32) -> bool {
         let slot = number as usize % MAX_QPS;
         if number != self.number_of(slot) {
-            notice::lacks("XRC through a QP of one open device to an SRQ of another");
+            notice::unsupported("XRC through a QP of one open device to an SRQ of another");
             return false;
         }
         let qp = &mut self.qps[index];
         let Some(xrc) = self.xrc_queues.get(slot) else { return false };
-        if qp.made.receives != Receives::Xrc(xrc.domain) {
+        if qp.config.receives != Receives::Xrc(xrc.domain) {
             return false;
         }
         // A message stays with the queue in which it began.

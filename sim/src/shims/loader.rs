@@ -15,26 +15,26 @@ use libc::Elf64_Sym as Symbol;
 
 /// The start of a `link_map`.
 #[repr(C)]
-pub struct Object {
+pub struct LinkMap {
     base: usize,
     name: *const c_char,
     /// Pairs of a tag and a value, which end with a tag of 0.
     dynamic: *const [usize; 2],
-    next: Option<&'static Object>,
+    next: Option<&'static LinkMap>,
 }
 
 #[repr(C)]
-struct Debugging {
+struct LoaderDebug {
     version: i32,
-    first: Option<&'static Object>,
+    first: Option<&'static LinkMap>,
 }
 
 unsafe extern "C" {
-    safe static _r_debug: Debugging;
+    safe static _r_debug: LoaderDebug;
     safe static _DYNAMIC: [usize; 2];
 }
 
-impl Object {
+impl LinkMap {
     fn table<T>(&self, tag: usize) -> Option<*const T> {
         // SAFETY: the search stops at the last entry.
         let entries = (0..).map(|index| unsafe { *self.dynamic.add(index) });
@@ -84,7 +84,7 @@ impl Object {
 }
 
 /// Returns this library, and then the libraries that were loaded after it.
-pub fn from_here() -> impl Iterator<Item = &'static Object> {
+pub fn from_here() -> impl Iterator<Item = &'static LinkMap> {
     let all = std::iter::successors(_r_debug.first, |object| object.next);
     all.skip_while(|object| !ptr::eq(object.dynamic, &_DYNAMIC))
 }

@@ -5,12 +5,12 @@ use super::next;
 use std::ffi::{CStr, c_char, c_void};
 use std::ptr;
 
-type Address = *mut c_void;
-type Name = *const c_char;
+type Pointer = *mut c_void;
+type CName = *const c_char;
 
 /// Returns our own verb called `name` if `library` is a verbs library, and null otherwise.
 #[inline(never)]
-unsafe fn verb(library: Address, name: Name) -> Address {
+unsafe fn verb(library: Pointer, name: CName) -> Pointer {
     if library == libc::RTLD_NEXT || library == libc::RTLD_DEFAULT {
         return ptr::null_mut();
     }
@@ -23,7 +23,7 @@ unsafe fn verb(library: Address, name: Name) -> Address {
     let Some(own) = from_here().next().and_then(|own| own.function(name)) else {
         return ptr::null_mut();
     };
-    let Some(next) = next!(dlsym: unsafe extern "C" fn(Address, Name) -> Address) else {
+    let Some(next) = next!(dlsym: unsafe extern "C" fn(Pointer, CName) -> Pointer) else {
         return ptr::null_mut();
     };
     // SAFETY: `library` is the caller's own handle.
@@ -32,8 +32,8 @@ unsafe fn verb(library: Address, name: Name) -> Address {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn dlsym(library: Address, name: Name) -> Address {
-    let next = next!(dlsym: unsafe extern "C" fn(Address, Name) -> Address);
+unsafe extern "C" fn dlsym(library: Pointer, name: CName) -> Pointer {
+    let next = next!(dlsym: unsafe extern "C" fn(Pointer, CName) -> Pointer);
     // SAFETY: these are the caller's own arguments.
     unsafe {
         match (verb(library, name), next) {
@@ -44,8 +44,8 @@ unsafe extern "C" fn dlsym(library: Address, name: Name) -> Address {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn dlvsym(library: Address, name: Name, version: Name) -> Address {
-    let next = next!(dlvsym: unsafe extern "C" fn(Address, Name, Name) -> Address);
+unsafe extern "C" fn dlvsym(library: Pointer, name: CName, version: CName) -> Pointer {
+    let next = next!(dlvsym: unsafe extern "C" fn(Pointer, CName, CName) -> Pointer);
     // SAFETY: these are the caller's own arguments.
     unsafe {
         match (verb(library, name), next) {

@@ -4,13 +4,13 @@ use super::{Failure, channels, fail, next};
 use crate::sysfs;
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 
-type Path = *const c_char;
+type CPath = *const c_char;
 type Any = *mut c_void;
 
 /// # Safety
 /// `path` is null or a C string.
 #[inline]
-unsafe fn redirected<T: Failure>(path: Path, call: impl FnOnce(Path) -> Option<T>) -> T {
+unsafe fn redirected<T: Failure>(path: CPath, call: impl FnOnce(CPath) -> Option<T>) -> T {
     // SAFETY: the caller promises a C string.
     let name = if path.is_null() { &[] } else { unsafe { CStr::from_ptr(path) }.to_bytes() };
     let called = if sysfs::covers(name) {
@@ -32,8 +32,8 @@ macro_rules! shims {
     };
     (@one $name:ident ($($before:ident: $first:ty),*; $($after:ident: $second:ty),*) $result:ty) => {
         #[unsafe(no_mangle)]
-        unsafe extern "C" fn $name($($before: $first,)* path: Path $(, $after: $second)*) -> $result {
-            let next = next!($name: unsafe extern "C" fn($($first,)* Path $(, $second)*) -> $result);
+        unsafe extern "C" fn $name($($before: $first,)* path: CPath $(, $after: $second)*) -> $result {
+            let next = next!($name: unsafe extern "C" fn($($first,)* CPath $(, $second)*) -> $result);
             // SAFETY: these are the caller's own arguments, or another path in place of its own.
             unsafe { redirected(path, |path| Some(next?($($before,)* path $(, $after)*))) }
         }
@@ -41,7 +41,7 @@ macro_rules! shims {
 }
 
 shims! {
-    fopen fopen64: (; mode: Path) -> Any;
+    fopen fopen64: (; mode: CPath) -> Any;
     opendir: (;) -> Any;
     scandir scandir64: (; list: Any, filter: Any, order: Any) -> c_int;
     access eaccess euidaccess __open_2 __open64_2: (; mode: c_int) -> c_int;
@@ -51,7 +51,7 @@ shims! {
     __xstat __xstat64 __lxstat __lxstat64: (version: c_int; into: Any) -> c_int;
     fstatat fstatat64 __fstatat64_time64: (folder: c_int; into: Any, flags: c_int) -> c_int;
     statx: (folder: c_int; flags: c_int, mask: c_uint, into: Any) -> c_int;
-    getxattr lgetxattr: (; name: Path, into: Any, room: usize) -> isize;
+    getxattr lgetxattr: (; name: CPath, into: Any, room: usize) -> isize;
     readlink: (; into: Any, room: usize) -> isize;
     realpath: (; into: Any) -> Any;
     __realpath_chk: (; into: Any, room: usize) -> Any;
@@ -63,8 +63,8 @@ shims! {
 macro_rules! opening {
     ($($name:ident($($folder:ident: $type:ty)?))*) => {$(
         #[unsafe(no_mangle)]
-        unsafe extern "C" fn $name($($folder: $type,)? path: Path, flags: c_int, mode: c_uint) -> c_int {
-            let next = next!($name: unsafe extern "C" fn($($type,)? Path, c_int, ...) -> c_int);
+        unsafe extern "C" fn $name($($folder: $type,)? path: CPath, flags: c_int, mode: c_uint) -> c_int {
+            let next = next!($name: unsafe extern "C" fn($($type,)? CPath, c_int, ...) -> c_int);
             // SAFETY: these are the caller's own arguments, or another path in place of its own.
             unsafe {
                 if !path.is_null() && CStr::from_ptr(path) == c"/dev/infiniband/rdma_cm" {

@@ -17,19 +17,19 @@ use std::time::Duration;
 
 /// How often to try to connect. Some programs tell their peer a port before they listen on it, and
 /// a real fabric's delay hides that race.
-const DIALS: u32 = 100;
-const BETWEEN_DIALS: Duration = Duration::from_millis(5);
+const CONNECT_ATTEMPTS: u32 = 100;
+const RETRY_INTERVAL: Duration = Duration::from_millis(5);
 
 /// The name under which a listener can be found.
 #[derive(Clone, Copy)]
-pub struct Name {
+pub struct ListenName {
     /// A hash of the fabric, its link type, a host and a port space.
     scope: u64,
     pub ip: IpAddr,
     port: u16,
 }
 
-impl Name {
+impl ListenName {
     pub fn new(settings: &Settings, host: u8, port_space: u16, ip: IpAddr, port: u16) -> Self {
         let mut hasher = DefaultHasher::new();
         (&settings.fabric, settings.link.is_roce(), host, port_space).hash(&mut hasher);
@@ -80,25 +80,25 @@ pub struct Claim {
 }
 
 impl Claim {
-    pub fn new(name: Name) -> Result<Self> {
+    pub fn new(name: ListenName) -> Result<Self> {
         let socket = socket().map_err(errno_of)?;
         socket.bind(&name.address().map_err(errno_of)?).map_err(errno_of)?;
         Ok(Self { socket: Arc::new(socket), listener: None })
     }
 
-    /// Starts listening. Each incoming connection runs `answer` on a thread of its own.
-    pub fn listen(&mut self, answer: impl Fn(Line) + Copy + Send + 'static) -> Result<()> {
+    /// Starts listening. Each incoming connection runs `handle` on a thread of its own.
+    pub fn listen(&mut self, handle: impl Fn(PeerSocket) + Copy + Send + 'static) -> Result<()> {
         self.socket.listen(libc::SOMAXCONN).map_err(errno_of)?;
         let socket = self.socket.clone();
         let accept = move || loop {
             match socket.accept().inspect_err(explain) {
-                Ok((caller, _)) => {
-                    if let Some(line) = Line::new(Uninherited::new(caller)) {
-                        let _ = spawn(move || answer(line));
+                Ok((accepted, _)) => {
+                    if let Some(peer_socket) = PeerSocket::new(Uninherited::new(accepted)) {
+                        let _ = spawn(move || handle(peer_socket));
                     }
                 }
                 Err(error) if error.raw_os_error() == Some(libc::EINVAL) => return,
-                Err(_) => thread::sleep(BETWEEN_DIALS),
+                Err(_) => thread::sleep(RETRY_INTERVAL),
             }
         };
         self.listener = Some(spawn(accept)?);
@@ -116,9 +116,9 @@ impl Drop for Claim {
 }
 
 #[derive(Clone)]
-pub struct Line(Arc<Uninherited<Socket>>);
+pub struct PeerSocket(Arc<Uninherited<Socket>>);
 
-impl Line {
+impl PeerSocket {
     /// Returns `None` if the other end belongs to another user. Abstract names have no permissions,
     /// so each end must check.
     fn new(socket: Uninherited<Socket>) -> Option<Self> {
@@ -126,31 +126,31 @@ impl Line {
     }
 
     /// Fails with `ECONNREFUSED` if nobody listens.
-    pub fn dial(name: Name) -> Result<Self> {
-        for _ in 0..DIALS {
+    pub fn connect(name: ListenName) -> Result<Self> {
+        for _ in 0..CONNECT_ATTEMPTS {
             for name in name.and_wildcards() {
                 let socket = socket().map_err(errno_of)?;
                 if name.address().and_then(|address| socket.connect(&address)).is_ok() {
                     return Self::new(socket).ok_or(libc::EACCES);
                 }
             }
-            thread::sleep(BETWEEN_DIALS);
+            thread::sleep(RETRY_INTERVAL);
         }
         Err(libc::ECONNREFUSED)
     }
 
-    /// Sends a message. A failure is ignored, because `hear` will report the closed socket.
-    pub fn say(&self, message: &Message) {
+    /// Sends a message. A failure is ignored, because `recv` will report the closed socket.
+    pub fn send(&self, message: &Message) {
         let _ = self.0.send_with_flags(message.bytes(), libc::MSG_NOSIGNAL | libc::MSG_DONTWAIT);
     }
 
     /// Waits for the next message. Returns `None` once the socket has closed.
-    pub fn hear(&self) -> Option<Message> {
+    pub fn recv(&self) -> Option<Message> {
         let mut bytes = [0; size_of::<Message>()];
         ((&**self.0).read(&mut bytes).ok()? == bytes.len()).then(|| Message::read(&bytes))
     }
 
-    pub fn hang_up(&self) {
+    pub fn shut_down(&self) {
         let _ = self.0.shutdown(Shutdown::Both);
     }
 }

@@ -1,7 +1,7 @@
 //! What faulty cables do to each packet. The sender works this out for the cables of both ports.
 
 use super::Nic;
-use super::faults::Crossing;
+use super::faults::Transit;
 use crate::address::PortId;
 use crate::cable::Cable;
 use crate::fabric::{Counter, Counters, FRAGMENT_BYTES, Node};
@@ -54,23 +54,23 @@ fn count_error(fabric: &str, port: PortId, counter: Counter) {
 impl Nic {
     /// Returns what happens to the QP's next packet, or `None` until that packet is due.
     #[cold]
-    pub(super) fn cross(&mut self, index: usize, link: usize) -> Option<Crossing> {
-        if self.qps[index].sends.crossing.is_none() {
+    pub(super) fn next_transit(&mut self, index: usize, link: usize) -> Option<Transit> {
+        if self.qps[index].sends.transit.is_none() {
             let now = sys::now();
-            let (crossing, due) = sys::without_cancelling(|| self.book(index, link, now));
+            let (transit, due) = sys::without_cancelling(|| self.schedule_packet(index, link, now));
             let sends = &mut self.qps[index].sends;
-            sends.crossing = Some(crossing);
+            sends.transit = Some(transit);
             if due > now {
                 sends.paused_until = Some(due);
                 self.set_timer(index);
                 return None;
             }
         }
-        self.qps[index].sends.crossing
+        self.qps[index].sends.transit
     }
 
     /// Decides what happens to the QP's next packet, and returns that with the time when it is due.
-    fn book(&mut self, index: usize, link: usize, now: u64) -> (Crossing, u64) {
+    fn schedule_packet(&mut self, index: usize, link: usize, now: u64) -> (Transit, u64) {
         let qp = &mut self.qps[index];
         let link = &mut self.links[link];
         let cables = Cables::between(&self.node, &link.peer, now);
@@ -78,7 +78,7 @@ impl Nic {
         let mtu = if qp.is_datagram() { usize::MAX } else { 128 << qp.attr.path_mtu };
         let reliable = qp.is_reliable();
         let sends = &mut qp.sends;
-        if !std::mem::replace(&mut sends.stamped, true) {
+        if !std::mem::replace(&mut sends.records_post_times, true) {
             for send in &mut sends.queue {
                 send.posted = now;
             }
@@ -90,25 +90,25 @@ impl Nic {
         let length = left.min(FRAGMENT_BYTES).min(if combined.loss > 0.0 { mtu } else { left });
         let fabric = &self.settings.fabric;
         if combined.down {
-            return (Crossing::Vanishes, now);
+            return (Transit::Lost, now);
         }
         if length.min(mtu) > combined.mtu as usize {
             count_error(fabric, cables.port_with_least_mtu(), Counter::Discards);
-            return (Crossing::Vanishes, now);
+            return (Transit::Lost, now);
         }
-        let crossing = if self.faults.draw() >= combined.loss {
+        let transit = if self.faults.draw() >= combined.loss {
             if sends.offset == 0 && send.flip.is_none() {
                 send.flip = self.faults.corruption(combined.corrupt, send.length);
             }
-            Crossing::Passes(length)
+            Transit::Arrives(length)
         } else {
-            count_error(fabric, cables.port_of_loss(self.faults.draw()), Counter::Damaged);
+            count_error(fabric, cables.port_of_loss(self.faults.draw()), Counter::ReceiveErrors);
             self.faults.lost += 1;
             if reliable && (length < left || more_queued) && self.faults.draw() >= combined.loss {
                 count_error(fabric, link.peer.port, Counter::OutOfSequence);
-                Crossing::Missed(GAP_NANOS + 2 * combined.delay_nanos)
+                Transit::LostWithNak(GAP_NANOS + 2 * combined.delay_nanos)
             } else {
-                Crossing::Vanishes
+                Transit::Lost
             }
         };
         // Each cable carries one packet at a time.
@@ -119,7 +119,7 @@ impl Nic {
                 *free = start + cable.nanos_for(length);
             }
         }
-        let trips = if send.awaits_answer() { 2 } else { 1 };
-        (crossing, start + combined.nanos_for(length) + trips * combined.delay_nanos)
+        let trips = if send.awaits_response() { 2 } else { 1 };
+        (transit, start + combined.nanos_for(length) + trips * combined.delay_nanos)
     }
 }

@@ -2,8 +2,8 @@
 
 use super::*;
 use crate::address::PortId;
-use crate::fabric::folder::Opening;
-use crate::fabric::{Flight, Header, Opcode, TARGET_BYTES, Target, Verdict};
+use crate::fabric::folder::OpenMode;
+use crate::fabric::{Header, Opcode, PacketStatus, SentPacket, TARGET_BYTES, Target};
 use crate::port::Route;
 use rdma_sys::ibv_qp_state::IBV_QPS_RTS;
 use rdma_sys::ibv_qp_type::*;
@@ -53,7 +53,7 @@ impl Choices<'_> {
     }
 }
 
-struct Rig {
+struct Fixture {
     nic: Nic,
     peer: Node,
     link: Link,
@@ -63,7 +63,7 @@ struct Rig {
     keys: [u32; 2],
 }
 
-impl Rig {
+impl Fixture {
     /// # Safety
     /// The three parts at `memory` outlive the fixture.
     unsafe fn new(memory: usize, roce: bool) -> Result<Self> {
@@ -76,8 +76,8 @@ impl Rig {
         });
         let node = Arc::new(Node::join(&settings)?);
         let peer = Node::join(&settings)?;
-        let of_node = |node: &Node| folder::open(&node.path(), Opening::Existing);
-        let shared = folder::open(&peer.link_path(&node), Opening::Either)?;
+        let of_node = |node: &Node| folder::open(&node.path(), OpenMode::Existing);
+        let shared = folder::open(&peer.link_path(&node), OpenMode::Either)?;
         let files = [shared, of_node(&node)?, of_node(&peer)?];
         let link = Link::open(&peer, node.id)?;
         let mut nic = Nic::new(settings, node, Arc::new(Events::new()?))?;
@@ -93,10 +93,10 @@ impl Rig {
         });
         // SAFETY: the caller keeps the memory alive.
         let keys = keys.map(|region| unsafe { nic.regions.insert(region) }.unwrap());
-        let cq = nic.cqs.insert(Cq::new(0, 1000, None, 0)?);
+        let cq = nic.cqs.insert(CompletionQueue::new(0, 1000, None, 0)?);
         nic.create_srq(ReceiveQueue::new(0, 0, 8, 1), Some(((0, 0), cq)))?;
         for kind in KINDS {
-            let made = Blueprint {
+            let config = QpConfig {
                 subject: 0,
                 kind,
                 domain: 0,
@@ -117,7 +117,7 @@ impl Rig {
                 },
             };
             // SAFETY: `ibv_qp_attr` holds only integers.
-            nic.create_qp(made, unsafe { std::mem::zeroed() })?;
+            nic.create_qp(config, unsafe { std::mem::zeroed() })?;
         }
         Ok(Self { nic, peer, link, files, keys })
     }
@@ -140,7 +140,7 @@ impl Rig {
         let qp = &self.nic.qps[index];
         let opcode = choices.among(&OPCODES);
         let remote = qp.is_reliable() && choices.byte() % 4 != 0;
-        let length = if remote && opcode.is_on_a_word() { 8 } else { choices.length() };
+        let length = if remote && opcode.acts_on_one_word() { 8 } else { choices.length() };
         let list = [ibv_sge {
             addr: (2 * PART - length) as u64,
             length: length as u32,
@@ -158,12 +158,12 @@ impl Rig {
                 Work::Send
             },
             tag: Tag::None,
-            garbled: false,
+            malformed: false,
             last: true,
             recipient: qp.is_datagram().then_some(to),
             srq: 0,
         };
-        if qp.made.send_cq.is_some() && self.nic.check_room(index, 1).is_ok() {
+        if qp.config.send_cq.is_some() && self.nic.check_room(index, 1).is_ok() {
             self.nic.enqueue(index, &request, Payload::Registered(&list));
             self.nic.transmit(index);
         }
@@ -181,7 +181,7 @@ impl Rig {
             psn: choices.near(if qp.is_datagram() { qp.attr.qkey } else { qp.attr.rq_psn }),
             immediate: choices.near(self.keys[1]),
             selector: choices.near(if qp.is_datagram() { 0 } else { self.nic.number_of(0) }),
-            kind: choices.near(3 << 4 | qp.listens_to().unwrap_or(0)) as u8,
+            kind: choices.near(3 << 4 | qp.peer_type().unwrap_or(0)) as u8,
             flags: choices.byte() | position_flags,
             ..Header::default()
         };
@@ -193,16 +193,23 @@ impl Rig {
         let part = choices.among(&[0, 1, 1]);
         let target = Target {
             opcode,
-            awaited: choices.near(0) as u8,
+            outstanding: choices.near(0) as u8,
             key: choices.near(self.keys[part]),
             address: choices.near(((part + 1) * PART - length) as u32).into(),
             length: choices.near(if opcode.is_atomic() { 8 } else { length as u32 }),
             offset: choices.near(0),
         };
-        let flight =
-            Flight { qp: 0, epoch: 0, request: 0, offset: 0, psn: 0, last: true, answer: None };
+        let packet = SentPacket {
+            qp: 0,
+            epoch: 0,
+            request: 0,
+            offset: 0,
+            psn: 0,
+            last: true,
+            response: None,
+        };
         if self.link.has_room(header.length.into()) {
-            let _ = self.link.send(header, flight, |payload| {
+            let _ = self.link.send(header, packet, |payload| {
                 payload.fill(!UNTOUCHED);
                 if payload.len() >= TARGET_BYTES {
                     target.write(payload);
@@ -213,8 +220,8 @@ impl Rig {
         }
     }
 
-    fn answer(&mut self, choices: &mut Choices) {
-        use Verdict::*;
+    fn respond(&mut self, choices: &mut Choices) {
+        use PacketStatus::*;
         let Some(header) = self.link.peek() else { return };
         if let Some(payload) = self.link.payload(&header) {
             payload.fill(choices.byte());
@@ -250,31 +257,31 @@ pub fn withstand(input: &[u8]) -> u32 {
     let mut choices = Choices(input.iter());
     let mut memory = vec![UNTOUCHED; 3 * PART];
     // SAFETY: the fixture is dropped before the memory.
-    let mut rig =
-        unsafe { Rig::new(memory.as_mut_ptr() as usize, choices.byte() % 2 == 0) }.unwrap();
+    let mut fixture =
+        unsafe { Fixture::new(memory.as_mut_ptr() as usize, choices.byte() % 2 == 0) }.unwrap();
     let mut succeeded = 0;
     for index in 0..KINDS.len() {
-        rig.connect(index);
+        fixture.connect(index);
     }
     while choices.0.len() > 0 {
         let index = choices.below(KINDS.len());
         match choices.byte() % 16 {
-            0..2 => rig.connect(index),
-            2..6 => rig.post(index, &mut choices),
-            6..11 => rig.forge(index, &mut choices),
-            11..15 => rig.answer(&mut choices),
-            _ => rig.scribble(&mut choices),
+            0..2 => fixture.connect(index),
+            2..6 => fixture.post(index, &mut choices),
+            6..11 => fixture.forge(index, &mut choices),
+            11..15 => fixture.respond(&mut choices),
+            _ => fixture.scribble(&mut choices),
         }
-        rig.nic.catch_up();
-        while let Some(completion) = rig.nic.take_completion(0) {
+        fixture.nic.catch_up();
+        while let Some(completion) = fixture.nic.take_completion(0) {
             if completion.status == ibv_wc_status::IBV_WC_SUCCESS {
                 assert!(completion.length as usize <= PART);
                 succeeded |= 1 << (completion.opcode % 16 + completion.opcode / 128 * 16);
             }
         }
     }
-    rig.nic.shut_down();
-    rig.peer.leave();
+    fixture.nic.shut_down();
+    fixture.peer.leave();
     assert!(memory[..PART].iter().chain(&memory[2 * PART..]).all(|&byte| byte == UNTOUCHED));
     succeeded
 }
