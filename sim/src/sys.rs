@@ -101,7 +101,11 @@ pub fn prefetch_for_writing<T>(value: &T) {
         let line = ptr::from_ref(value).wrapping_byte_add(offset);
         // SAFETY: a prefetch changes nothing, and cannot fault.
         unsafe {
-            std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, preserves_flags, readonly))
+            std::arch::asm!(
+                "prefetchw [{}]",
+                in(reg) line,
+                options(nostack, preserves_flags, readonly),
+            )
         };
     }
     let _ = value;

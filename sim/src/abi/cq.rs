@@ -229,7 +229,8 @@ macro_rules! readers {
     ($($name:ident -> $type:ty = $field:ident;)*) => {$(
         unsafe extern "C" fn $name(cq: *mut ibv_cq_ex) -> $type {
             // SAFETY: `verbs.h` called us through this CQ.
-            unsafe { Handle::<Cq>::find_unlocked(cq) }.map_or(0, |cq| cq.current.get().$field.into())
+            let cq = unsafe { Handle::<Cq>::find_unlocked(cq) };
+            cq.map_or(0, |cq| cq.current.get().$field.into())
         }
     )*};
 }

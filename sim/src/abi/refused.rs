@@ -36,7 +36,8 @@ refuse!(as_status -> c_int: ibv_resolve_eth_l2_from_gid);
 refuse!(as_status -> c_int: _ibv_query_comp_cntr_caps ibv_qp_attach_comp_cntr);
 refuse!(as_status -> c_int: ibv_unimport_pd ibv_unimport_mr ibv_unimport_dm);
 refuse!(as_minus_one -> c_int: ibv_dm_export_dmabuf_fd ibv_export_buf_dmabuf_fd);
-refuse!(as_null -> *mut c_void: ibv_reg_dmabuf_mr ibv_reg_mr_ex ibv_alloc_dmah ibv_create_comp_cntr);
+refuse!(as_null -> *mut c_void: ibv_reg_dmabuf_mr ibv_reg_mr_ex);
+refuse!(as_null -> *mut c_void: ibv_alloc_dmah ibv_create_comp_cntr);
 refuse!(as_null -> *mut c_void: ibv_import_device ibv_import_pd ibv_import_mr ibv_import_dm);
 
 /// Fills in the unsupported entries of the table. `verbs.h` would refuse an empty entry by itself,
@@ -53,8 +54,10 @@ pub fn install(verbs: &mut verbs_context) {
             verbs.$entry = entry;
         })*};
     }
-    entries!(as_null -> *mut c_void: alloc_null_mr = "ibv_alloc_null_mr", alloc_td = "ibv_alloc_td");
-    entries!(as_null -> *mut c_void: create_counters = "ibv_create_counters", create_wq = "ibv_create_wq");
+    entries!(as_null -> *mut c_void: alloc_null_mr = "ibv_alloc_null_mr");
+    entries!(as_null -> *mut c_void: alloc_td = "ibv_alloc_td");
+    entries!(as_null -> *mut c_void: create_counters = "ibv_create_counters");
+    entries!(as_null -> *mut c_void: create_wq = "ibv_create_wq");
     entries!(as_null -> *mut c_void: create_rwq_ind_table = "ibv_create_rwq_ind_table");
     entries!(as_null -> *mut c_void: create_flow_action_esp = "ibv_create_flow_action_esp");
     entries!(as_null -> *mut c_void: ibv_create_flow = "ibv_create_flow", open_qp = "ibv_open_qp");

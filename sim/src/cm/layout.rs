@@ -32,7 +32,7 @@ pub unsafe trait Plain: Copy {
 }
 
 macro_rules! plain {
-    ($($(#[$doc:meta])* $name:ident { $($field:ident: $type:ty),* })*) => {$(
+    ($($(#[$doc:meta])* $name:ident { $($field:ident: $type:ty),* $(,)? })*) => {$(
         $(#[$doc])*
         #[derive(Clone, Copy)]
         #[repr(C)]
@@ -51,14 +51,41 @@ plain! {
     /// A `sockaddr_in6`, or a `sockaddr_in` with padding.
     Address { family: u16, port: u16, ipv4: [u8; 4], ipv6: [u8; 16], scope: u32 }
     ConnParam {
-        qp_number: u32, qkey: u32, private: Private, private_length: u8, srq: u8,
-        responder_resources: u8, initiator_depth: u8, flow_control: u8, retries: u8, rnr_retries: u8, valid: u8
+        qp_number: u32,
+        qkey: u32,
+        private: Private,
+        private_length: u8,
+        srq: u8,
+        responder_resources: u8,
+        initiator_depth: u8,
+        flow_control: u8,
+        retries: u8,
+        rnr_retries: u8,
+        valid: u8,
     }
     AhAttr {
-        gid: [u8; 16], flow_label: u32, source_index: u8, hop_limit: u8, traffic_class: u8, reserved: u8,
-        lid: u16, service_level: u8, path_bits: u8, rate: u8, global: u8, port: u8, more_reserved: u8
+        gid: [u8; 16],
+        flow_label: u32,
+        source_index: u8,
+        hop_limit: u8,
+        traffic_class: u8,
+        reserved: u8,
+        lid: u16,
+        service_level: u8,
+        path_bits: u8,
+        rate: u8,
+        global: u8,
+        port: u8,
+        more_reserved: u8,
     }
-    UdParam { qp_number: u32, qkey: u32, ah: AhAttr, private: Private, private_length: u8, reserved: [u8; 7] }
+    UdParam {
+        qp_number: u32,
+        qkey: u32,
+        ah: AhAttr,
+        private: Private,
+        private_length: u8,
+        reserved: [u8; 7],
+    }
 
     CreateId { uid: u64, response: u64, port_space: u16, qp_type: u8, reserved: [u8; 5] }
     /// The layout of the commands that destroy, query, migrate and leave. Each has its own meaning
@@ -74,25 +101,71 @@ plain! {
     Join { response: u64, uid: u64, address: Address, id: u32 }
     SetOption { value: u64, id: u32, level: u32, name: u32, length: u32 }
 
-    CmEvent { uid: u64, id: u32, kind: u32, status: i32, detail: [u8; size_of::<UdParam>()], reserved: u32 }
+    CmEvent {
+        uid: u64,
+        id: u32,
+        kind: u32,
+        status: i32,
+        detail: [u8; size_of::<UdParam>()],
+        reserved: u32,
+    }
     PathRecord {
-        gids: [[u8; 16]; 2], lids: [u16; 2], raw: u32, flow_label: u32, reversible: u32, mtu: u32, pkey: u16,
-        hop_limit: u8, traffic_class: u8, paths: u8, rest: [u8; 7]
+        gids: [[u8; 16]; 2],
+        lids: [u16; 2],
+        raw: u32,
+        flow_label: u32,
+        reversible: u32,
+        mtu: u32,
+        pkey: u16,
+        hop_limit: u8,
+        traffic_class: u8,
+        paths: u8,
+        rest: [u8; 7],
     }
     RouteResponse {
-        guid: u64, paths: [PathRecord; 2], source: Address, destination: Address, path_count: u32,
-        port: u8, reserved: [u8; 3]
+        guid: u64,
+        paths: [PathRecord; 2],
+        source: Address,
+        destination: Address,
+        path_count: u32,
+        port: u8,
+        reserved: [u8; 3],
     }
     QpAttr {
-        mask: u32, state: u32, current_state: u32, mtu: u32, migration: u32, qkey: u32, rq_psn: u32, sq_psn: u32,
-        peer_qp: u32, access: u32, ah: AhAttr, alternate: AhAttr, unused: [u8; 26], max_rd_atomic: u8,
-        max_dest_rd_atomic: u8, rnr_timer: u8, port: u8, timeout: u8, retries: u8, rnr_retries: u8, rest: [u8; 7]
+        mask: u32,
+        state: u32,
+        current_state: u32,
+        mtu: u32,
+        migration: u32,
+        qkey: u32,
+        rq_psn: u32,
+        sq_psn: u32,
+        peer_qp: u32,
+        access: u32,
+        ah: AhAttr,
+        alternate: AhAttr,
+        unused: [u8; 26],
+        max_rd_atomic: u8,
+        max_dest_rd_atomic: u8,
+        rnr_timer: u8,
+        port: u8,
+        timeout: u8,
+        retries: u8,
+        rnr_retries: u8,
+        rest: [u8; 7],
     }
 
     /// A message between the two ends of a connection. This struct is ours, not the kernel's.
     Message {
-        kind: u32, status: i32, psn: u32, param: ConnParam, source: Address, destination: Address,
-        lid: u16, rail: u8, mtu: u8
+        kind: u32,
+        status: i32,
+        psn: u32,
+        param: ConnParam,
+        source: Address,
+        destination: Address,
+        lid: u16,
+        rail: u8,
+        mtu: u8,
     }
 }
 

@@ -166,8 +166,8 @@ impl Regions {
     pub fn crash_unless_virtual(&self, domain: Domain, list: &ScatterList) {
         if self.locate(domain, &list.first, true).is_ok_and(|(at, _)| at as u64 != list.first.addr)
         {
-            let line = "sim0: mlx5 would copy this small message to the address in its SGE, and crash; \
-                MLX5_SCATTER_TO_CQE=0 prevents that";
+            let line = "sim0: mlx5 would copy this small message to the address in its SGE, \
+                and crash; MLX5_SCATTER_TO_CQE=0 prevents that";
             let _ = writeln!(io::stderr(), "{line}");
             std::process::abort();
         }

@@ -177,14 +177,29 @@ impl QueuePair {
         if has(Mask::IBV_QP_AV) {
             self.path = path?.filter(|path| path.group.is_none());
         }
-        macro_rules! take {
-            ($($bit:ident => $field:ident),*) => { $(if has(Mask::$bit) { self.attr.$field = new.$field; })* };
+        macro_rules! copy_if_masked {
+            ($($bit:ident => $field:ident,)*) => {$(
+                if has(Mask::$bit) {
+                    self.attr.$field = new.$field;
+                }
+            )*};
         }
-        take!(IBV_QP_PORT => port_num, IBV_QP_QKEY => qkey, IBV_QP_ACCESS_FLAGS => qp_access_flags);
-        take!(IBV_QP_AV => ah_attr, IBV_QP_PATH_MTU => path_mtu, IBV_QP_DEST_QPN => dest_qp_num);
-        take!(IBV_QP_RQ_PSN => rq_psn, IBV_QP_SQ_PSN => sq_psn, IBV_QP_MIN_RNR_TIMER => min_rnr_timer);
-        take!(IBV_QP_TIMEOUT => timeout, IBV_QP_RETRY_CNT => retry_cnt, IBV_QP_RNR_RETRY => rnr_retry);
-        take!(IBV_QP_MAX_QP_RD_ATOMIC => max_rd_atomic, IBV_QP_MAX_DEST_RD_ATOMIC => max_dest_rd_atomic);
+        copy_if_masked! {
+            IBV_QP_PORT => port_num,
+            IBV_QP_QKEY => qkey,
+            IBV_QP_ACCESS_FLAGS => qp_access_flags,
+            IBV_QP_AV => ah_attr,
+            IBV_QP_PATH_MTU => path_mtu,
+            IBV_QP_DEST_QPN => dest_qp_num,
+            IBV_QP_RQ_PSN => rq_psn,
+            IBV_QP_SQ_PSN => sq_psn,
+            IBV_QP_MIN_RNR_TIMER => min_rnr_timer,
+            IBV_QP_TIMEOUT => timeout,
+            IBV_QP_RETRY_CNT => retry_cnt,
+            IBV_QP_RNR_RETRY => rnr_retry,
+            IBV_QP_MAX_QP_RD_ATOMIC => max_rd_atomic,
+            IBV_QP_MAX_DEST_RD_ATOMIC => max_dest_rd_atomic,
+        }
         for field in [&mut self.attr.rq_psn, &mut self.attr.sq_psn, &mut self.attr.dest_qp_num] {
             *field &= PSN_MASK;
         }

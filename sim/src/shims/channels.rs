@@ -120,4 +120,5 @@ macro_rules! describing {
     )*};
 }
 
-describing!(fstat() fstat64() __fstat64_time64() __fxstat(version: c_int) __fxstat64(version: c_int));
+describing!(fstat() fstat64() __fstat64_time64());
+describing!(__fxstat(version: c_int) __fxstat64(version: c_int));

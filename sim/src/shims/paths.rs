@@ -30,10 +30,17 @@ macro_rules! shims {
     ($($($name:ident)+: $arguments:tt -> $result:ty;)*) => {
         $($(shims!(@one $name $arguments $result);)+)*
     };
-    (@one $name:ident ($($before:ident: $first:ty),*; $($after:ident: $second:ty),*) $result:ty) => {
+    (
+        @one $name:ident
+        ($($before:ident: $first:ty),*; $($after:ident: $second:ty),*)
+        $result:ty
+    ) => {
         #[unsafe(no_mangle)]
-        unsafe extern "C" fn $name($($before: $first,)* path: CPath $(, $after: $second)*) -> $result {
-            let next = next!($name: unsafe extern "C" fn($($first,)* CPath $(, $second)*) -> $result);
+        unsafe extern "C" fn $name(
+            $($before: $first,)* path: CPath $(, $after: $second)*
+        ) -> $result {
+            let next =
+                next!($name: unsafe extern "C" fn($($first,)* CPath $(, $second)*) -> $result);
             // SAFETY: these are the caller's own arguments, or another path in place of its own.
             unsafe { redirected(path, |path| Some(next?($($before,)* path $(, $after)*))) }
         }
@@ -63,7 +70,9 @@ shims! {
 macro_rules! opening {
     ($($name:ident($($folder:ident: $type:ty)?))*) => {$(
         #[unsafe(no_mangle)]
-        unsafe extern "C" fn $name($($folder: $type,)? path: CPath, flags: c_int, mode: c_uint) -> c_int {
+        unsafe extern "C" fn $name(
+            $($folder: $type,)? path: CPath, flags: c_int, mode: c_uint
+        ) -> c_int {
             let next = next!($name: unsafe extern "C" fn($($type,)? CPath, c_int, ...) -> c_int);
             // SAFETY: these are the caller's own arguments, or another path in place of its own.
             unsafe {
