@@ -155,6 +155,9 @@ impl Doorbell {
         let mut new_peers = Vec::new();
         for (word, base) in self.new_links.iter().zip((0..).step_by(32)) {
             let bits = u32::from_le(word.swap(0, Acquire));
+            if bits == 0 {
+                continue;
+            }
             new_peers.extend((0..32).filter(|bit| bits >> bit & 1 != 0).map(|bit| base + bit));
         }
         new_peers

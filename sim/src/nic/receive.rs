@@ -35,8 +35,11 @@ pub(super) fn receive_completion(
 }
 
 #[inline(always)]
-fn has_grh(qp: &QueuePair, header: &Header) -> bool {
-    qp.is_datagram() && header.route.global != 0
+fn completion_flags(header: &Header, global: bool) -> u32 {
+    let flag = |set: bool, flag: ibv_wc_flags| if set { flag.0 } else { 0 };
+    flag(header.has(Header::IMMEDIATE), ibv_wc_flags::IBV_WC_WITH_IMM)
+        | flag(header.has(Header::INVALIDATE), ibv_wc_flags::IBV_WC_WITH_INV)
+        | flag(global, ibv_wc_flags::IBV_WC_GRH)
 }
 
 impl Nic {
@@ -177,12 +180,10 @@ impl Nic {
             Some(unfinished) if first => Incoming { length: start, ..unfinished },
             Some(incoming) => incoming,
             None if !first => return PacketStatus::Ignored,
-            None => {
-                let Some(receive) = queue.take(&self.events) else {
-                    return PacketStatus::NotReady(qp.attr.min_rnr_timer);
-                };
-                Incoming { receive, length: start }
-            }
+            None => match queue.take(&self.events) {
+                Some(receive) => Incoming { receive, length: start },
+                None => return PacketStatus::NotReady(qp.attr.min_rnr_timer),
+            },
         };
         qp.attr.rq_psn = header.psn.wrapping_add(1) & PSN_MASK;
 
@@ -192,68 +193,58 @@ impl Nic {
         if qp.config.scatters_to_cqe && last && (1..=32).contains(&incoming.length) {
             self.regions.crash_unless_virtual(queue.domain, list);
         }
+        let global = qp.is_datagram() && header.route.global != 0;
         let write = |offset: usize, bytes: &[u8]| {
             self.regions.scatter(queue.domain, list, offset, bytes).is_ok()
         };
-        let write_grh = || {
-            let group = qp.group(header.selector);
-            write(0, &self.settings.routing_header(from, group, header.route, header.length.into()))
-        };
-        let status = if incoming.length as u64 > list.length() {
+        let mut status = if incoming.length as u64 > list.length() {
             IBV_WC_LOC_LEN_ERR
-        } else if write(offset, payload) && (!has_grh(qp, header) || write_grh()) {
+        } else if write(offset, payload) {
             IBV_WC_SUCCESS
         } else {
             IBV_WC_LOC_PROT_ERR
         };
+        if global && status == IBV_WC_SUCCESS {
+            let group = qp.group(header.selector);
+            let grh = self.settings.routing_header(from, group, header.route, header.length.into());
+            if !write(0, &grh) {
+                status = IBV_WC_LOC_PROT_ERR;
+            }
+        }
         if status == IBV_WC_SUCCESS && !last {
             qp.incoming = Some(incoming);
             return PacketStatus::Accepted;
+        }
+
+        let invalidated = header.has(Header::INVALIDATE).then(|| u32::from_le(header.immediate));
+        if let (IBV_WC_SUCCESS, Some(key)) = (status, invalidated) {
+            if self.regions.windows.invalidate_for_peer(responder.domain, qp.number, key).is_err() {
+                status = IBV_WC_LOC_ACCESS_ERR;
+            }
         }
         let completion = Completion {
             id: incoming.receive.id,
             status,
             opcode: IBV_WC_RECV,
             length: incoming.length as u32,
+            immediate: invalidated.unwrap_or(header.immediate),
+            flags: completion_flags(header, global),
             ..receive_completion(&self.settings, qp, from, header)
         };
-        self.complete_receive(index, responder, header, completion)
-    }
-
-    /// Invalidates the key that the message names, if any, and reports the receive's completion.
-    #[inline(always)]
-    fn complete_receive(
-        &mut self,
-        index: usize,
-        responder: Responder,
-        header: &Header,
-        mut completion: Completion,
-    ) -> PacketStatus {
-        let qp = &mut self.qps[index];
-        if header.has(Header::INVALIDATE) {
-            let key = u32::from_le(header.immediate);
-            completion.immediate = key;
-            completion.flags |= ibv_wc_flags::IBV_WC_WITH_INV.0;
-            let windows = &mut self.regions.windows;
-            if completion.status == IBV_WC_SUCCESS
-                && windows.invalidate_for_peer(responder.domain, qp.number, key).is_err()
-            {
-                completion.status = IBV_WC_LOC_ACCESS_ERR;
-            }
-        }
-        if header.has(Header::IMMEDIATE) {
-            completion.flags |= ibv_wc_flags::IBV_WC_WITH_IMM.0;
-        }
-        if has_grh(qp, header) {
-            completion.flags |= ibv_wc_flags::IBV_WC_GRH.0;
-        }
         qp.sends.peer_replied = true;
         self.cqs[responder.cq].push(completion, header.has(Header::SOLICITED), &self.events);
-        if completion.status == IBV_WC_SUCCESS {
-            return PacketStatus::Accepted;
+        if status != IBV_WC_SUCCESS {
+            return self.reject_send(index, status);
         }
+        PacketStatus::Accepted
+    }
+
+    /// Puts a QP in the error state after a receive failed with `status`, and returns what its peer
+    /// is told.
+    #[cold]
+    fn reject_send(&mut self, index: usize, status: u32) -> PacketStatus {
         self.enter_error_state(index, None);
-        match completion.status {
+        match status {
             IBV_WC_LOC_LEN_ERR => PacketStatus::Invalid,
             IBV_WC_LOC_ACCESS_ERR => PacketStatus::Denied,
             _ => PacketStatus::Failed,
