@@ -13,7 +13,7 @@ use std::{mem, ptr};
 pub const SUCCESS: c_int = pp_error::PP_OK as c_int;
 
 enum LastError {
-    /// Harnesses post until they are refused, so this is worded only if somebody asks.
+    /// A refused post. Harnesses post until they are refused, so the text is made only on request.
     Refusal(VerbError),
     Worded {
         text: CString,
@@ -25,7 +25,7 @@ thread_local! {
     static LAST_ERROR: RefCell<Option<LastError>> = const { RefCell::new(None) };
 }
 
-/// `pick` is given the text, and the codes of the diagnoses.
+/// Calls `pick` with the last error's text and the codes of its diagnoses.
 fn of_last_error<T>(pick: impl FnOnce(&CStr, &[CString]) -> Option<T>) -> Option<T> {
     let read = |last: &RefCell<Option<LastError>>| {
         let mut last = last.borrow_mut();
@@ -76,22 +76,23 @@ pub fn guard<T>(body: impl FnOnce() -> Result<T>) -> std::result::Result<T, pp_e
     }
 }
 
-/// For functions that return a count or `PP_OK`, and else an error's number.
+/// Runs the body of a function that returns a count or `PP_OK`, or else an error's number.
 pub fn numbered(body: impl FnOnce() -> Result<c_int>) -> c_int {
     guard(body).unwrap_or_else(|error| error as c_int)
 }
 
-/// For the legacy functions, which report on standard error.
+/// Runs the body of a legacy function, which reports its failure on standard error.
 pub fn aloud<T>(dialect: Dialect, body: impl FnOnce() -> Result<T>) -> Option<T> {
     guard(|| body().map_err(|error| error.in_dialect(dialect)).inspect_err(complain)).ok()
 }
 
-/// Writes to standard error. If that is a closed pipe, the signal goes no further.
+/// Writes to standard error. If that is a closed pipe, the SIGPIPE is discarded.
 pub fn complain(text: &impl Display) {
     // SAFETY: zero is a valid `sigset_t` and `timespec`, and each outlives its calls.
     unsafe {
-        let (mut pipe, mut previous, no_wait): (libc::sigset_t, libc::sigset_t, libc::timespec) =
-            mem::zeroed();
+        let mut pipe: libc::sigset_t = mem::zeroed();
+        let mut previous: libc::sigset_t = mem::zeroed();
+        let no_wait: libc::timespec = mem::zeroed();
         libc::sigemptyset(&mut pipe);
         libc::sigaddset(&mut pipe, libc::SIGPIPE);
         libc::pthread_sigmask(libc::SIG_BLOCK, &pipe, &mut previous);
@@ -111,7 +112,7 @@ pub fn given<T>(reference: Option<T>, name: &str) -> Result<T> {
 }
 
 /// # Safety
-/// `pointer` is null, or to a `T` that lasts for the call and changes only inside cells.
+/// `pointer` is null, or points to a `T` that lasts for the call and changes only inside cells.
 pub unsafe fn borrow<'call, T>(pointer: *const T, name: &str) -> Result<&'call T> {
     // SAFETY: that is the contract of `as_ref` too.
     given(unsafe { pointer.as_ref() }, name)
@@ -120,20 +121,23 @@ pub unsafe fn borrow<'call, T>(pointer: *const T, name: &str) -> Result<&'call T
 /// # Safety
 /// `pointer` is null, or a C string.
 pub unsafe fn text(pointer: *const c_char) -> Option<String> {
-    // SAFETY: it is not null, so it is a C string.
+    // SAFETY: the pointer is not null, so it is a C string.
     (!pointer.is_null()).then(|| unsafe { CStr::from_ptr(pointer) }.to_string_lossy().into_owned())
 }
 
-/// `value` as a `T`, if it lies from `min` to `max`.
+/// Converts `value` to a `T`, if it lies from `min` to `max`.
 pub fn within<T: TryFrom<i64>>(
     name: &str,
     value: impl Into<i64>,
     min: i64,
     max: impl Into<i64>,
 ) -> Result<T> {
-    let (value, max) = (value.into(), max.into());
-    let converted = T::try_from(value).ok().filter(|_| (min..=max).contains(&value));
-    converted.ok_or_else(|| Error::range(name, value, min, max))
+    let value = value.into();
+    let max = max.into();
+    match T::try_from(value) {
+        Ok(converted) if (min..=max).contains(&value) => Ok(converted),
+        _ => Err(Error::range(name, value, min, max)),
+    }
 }
 
 /// Copies a struct that may grow to a caller whose version has `size` bytes, at least `oldest`.
@@ -146,11 +150,7 @@ pub unsafe fn copy_out<T>(from: &T, to: *mut T, size: usize, oldest: usize) -> R
 }
 
 pub fn check_struct_size(size: usize, oldest: usize) -> Result<()> {
-    within::<usize>(
-        "the struct's size",
-        i64::try_from(size).unwrap_or(i64::MAX),
-        oldest as i64,
-        4096,
-    )
-    .map(drop)
+    let size = i64::try_from(size).unwrap_or(i64::MAX);
+    within::<usize>("the struct's size", size, oldest as i64, 4096)?;
+    Ok(())
 }

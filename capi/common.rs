@@ -55,7 +55,7 @@ pub extern "C" fn pp_last_code(index: c_int) -> *const c_char {
 }
 
 unsafe fn queue<'call>(cq: *mut ibv_cq) -> Result<RawCq<'call>> {
-    // SAFETY: it is not null, so it is a CQ that outlasts the call.
+    // SAFETY: the pointer is not null, so it is a CQ that outlasts the call.
     present(cq, "cq").map(|cq| unsafe { RawCq::new(cq) })
 }
 
@@ -118,11 +118,9 @@ pub unsafe extern "C" fn pp_get_port_info_sized(
 ) -> c_int {
     let mut errno = libc::EINVAL;
     let queried = guard(|| {
-        let (context, port, attr) = (
-            present(context, "context")?,
-            within("port", port, 0, u8::MAX)?,
-            present(attr, "attr")?,
-        );
+        let context = present(context, "context")?;
+        let port = within("port", port, 0, u8::MAX)?;
+        let attr = present(attr, "attr")?;
         // SAFETY: the context is open, and `attr` has `size` bytes.
         unsafe { query_port_into(context, port, attr.cast(), size) }
             .inspect_err(|error| errno = error.errno)
@@ -159,7 +157,8 @@ pub unsafe extern "C" fn pp_get_local_lid(context: *mut ibv_context, port: c_int
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn wire_gid_to_gid(wgid: *const c_char, gid: *mut ibv_gid) {
     let _ = guard(|| {
-        // SAFETY: `gid` is writable, and `wgid` a C string. Reading stops at the first byte that is no digit.
+        // SAFETY: `gid` is writable, and `wgid` a C string. Reading stops at the first byte that is
+        // no digit.
         unsafe {
             present(gid, "gid")?.write(ibv_gid { raw: [0; 16] });
             let text = present(wgid.cast_mut(), "wgid")?.cast::<u8>();

@@ -119,7 +119,8 @@ pub unsafe extern "C" fn pp_config_init(
 ) -> c_int {
     // SAFETY: `config` has `size` bytes.
     numbered(|| unsafe {
-        copy_out(&defaults(size, transport)?, config, size, FIRST_VERSION_SIZE).map(|()| SUCCESS)
+        copy_out(&defaults(size, transport)?, config, size, FIRST_VERSION_SIZE)?;
+        Ok(SUCCESS)
     })
 }
 

@@ -34,7 +34,7 @@ pub struct Fields<'context> {
     pub extras: Extras<'context>,
 }
 
-/// Those that only some transports have.
+/// The fields that only some transports have.
 #[derive(Default)]
 pub struct Extras<'context> {
     pub dm: Option<Pointer<'context, ibv_dm>>,
@@ -49,7 +49,6 @@ pub struct Extras<'context> {
 macro_rules! fields {
     ($context:ident, $qps:expr, $extras:expr) => {{
         let Self { context, channel, pd, mr, cq, buf, size, send_flags, rx_depth, .. } = $context;
-        let (room_for_qps, extras) = ($qps, $extras);
         Fields {
             context,
             channel,
@@ -60,15 +59,15 @@ macro_rules! fields {
             size,
             send_flags,
             rx_depth,
-            room_for_qps,
-            extras,
+            room_for_qps: $qps,
+            extras: $extras,
         }
     }};
 }
 
 pub(crate) use fields;
 
-/// Null if the transport lacks the field.
+/// Returns the field's value, or null if the transport lacks the field.
 pub fn get<T>(field: Option<Pointer<T>>) -> *mut T {
     field.map_or(ptr::null_mut(), Cell::get)
 }
@@ -102,12 +101,17 @@ impl Fields<'_> {
         set(self.extras.ah, handles.ah);
     }
 
-    /// It may have two names, and a harness that replaces it changes the one that it knows.
+    /// Returns the CQ. It may be in two fields, and a harness that replaces it changes only the
+    /// field that it knows.
     pub fn cq(&self, created: &Handles) -> *mut ibv_cq {
-        self.extras.other_cq.filter(|_| self.cq.get() == created.cq).unwrap_or(self.cq).get()
+        match self.extras.other_cq {
+            Some(other_cq) if self.cq.get() == created.cq => other_cq.get(),
+            _ => self.cq.get(),
+        }
     }
 
-    /// What the fields hold now, of the QPs the first `qps`. They first showed `created`.
+    /// Returns what the fields hold now, with only the first `qps` QPs. `created` is what they held
+    /// at first.
     pub fn handles(&self, created: &Handles, qps: usize) -> Handles {
         Handles {
             context: self.context.get(),

@@ -44,7 +44,7 @@ pub struct pp_rc_context {
     pub reserved: [Cell<u8>; 128],
 }
 
-// SAFETY: it holds only integers and pointers, each in a cell.
+// SAFETY: the struct holds only integers and pointers, each in a cell.
 unsafe impl Context for pp_rc_context {
     /// cbindgen:ignore
     const TRANSPORT: Transport = Transport::Rc;

@@ -39,7 +39,6 @@ impl pp_result {
         gaps: Option<Gaps>,
         checked: bool,
     ) -> Self {
-        let [min_ns, p50_ns, p99_ns, p999_ns, max_ns, mbit_per_s] = [f64::NAN; 6];
         Self {
             exchanges,
             bytes: exchanges.saturating_mul(bytes_each),
@@ -48,17 +47,17 @@ impl pp_result {
             max_cycles: gaps.map_or(0, |gaps| gaps.max),
             mean_cycles: gaps.map_or(0.0, |gaps| gaps.average()),
             checked: checked.into(),
-            min_ns,
-            p50_ns,
-            p99_ns,
-            p999_ns,
-            max_ns,
-            mbit_per_s,
+            min_ns: f64::NAN,
+            p50_ns: f64::NAN,
+            p99_ns: f64::NAN,
+            p999_ns: f64::NAN,
+            max_ns: f64::NAN,
+            mbit_per_s: f64::NAN,
             lost: 0,
         }
     }
 
-    /// `None` if its run did not reach the end.
+    /// Returns a row's figures, or `None` if its run did not reach the end.
     pub(crate) fn of(row: &Row) -> Option<Self> {
         let elapsed = Duration::from_secs_f64(row.seconds.unwrap_or(0.0));
         let times = |at: &RoundTrips| [at.min, at.p50, at.p99, at.p999, at.max].map(|ns| ns as f64);

@@ -39,7 +39,7 @@ enum SessionState {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pp_open(config: *const pp_config, session: *mut *mut pp_session) -> c_int {
     numbered(|| {
-        // SAFETY: each is null, or what its type says, and `config` gives its own size.
+        // SAFETY: each pointer is null or what its type says, and `config` gives its own size.
         unsafe {
             boundary::present(session, "session")?.write(ptr::null_mut());
             let (local, settings) = config::read(config)?;
@@ -76,10 +76,13 @@ impl pp_session {
     }
 
     fn listen(&mut self) -> Result<Listener> {
-        self.listener()?.take().map_or_else(|| self.endpoint.listen(&mut ()), Ok)
+        match self.listener()?.take() {
+            Some(listener) => Ok(listener),
+            None => self.endpoint.listen(&mut ()),
+        }
     }
 
-    /// A measurement stays on the session's own port.
+    /// Returns the options for a measurement, which stays on the session's own port.
     fn local_options(&self, given_mtu: bool) -> LocalOptions {
         let given = Given { port: true, mtu: given_mtu, gid: false };
         LocalOptions { given, ..self.endpoint.local.clone() }
@@ -130,14 +133,16 @@ pub unsafe extern "C" fn pp_connect(
     session: Option<&mut pp_session>,
     host: *const c_char,
 ) -> c_int {
-    // SAFETY: it is null or a C string.
+    // SAFETY: `host` is null or a C string.
     let host = unsafe { boundary::text(host) };
     with_session(session, |session| {
         let listener = if host.is_some() {
-            session.listener().map(|_| None)
+            // A client needs no listener, but this fails if the session has connected before.
+            session.listener()?;
+            None
         } else {
-            session.listen().map(Some)
-        }?;
+            Some(session.listen()?)
+        };
         session.state = SessionState::Failed;
         let endpoint = &mut session.endpoint;
         let connection = match listener {
@@ -185,7 +190,7 @@ pub unsafe extern "C" fn pp_measure(
     op: c_int,
     window: c_int,
 ) -> c_int {
-    // SAFETY: it is null or a C string.
+    // SAFETY: `host` is null or a C string.
     let host = unsafe { boundary::text(host) };
     with_session(session, |session| {
         if !matches!(session.state, SessionState::Open(_)) {
@@ -199,7 +204,8 @@ pub unsafe extern "C" fn pp_measure(
         if verdict.as_ref().err().is_none_or(|error| error.kind() == Kind::Limit) {
             session.result = rows.last().and_then(pp_result::of);
         }
-        verdict.map(|()| SUCCESS)
+        verdict?;
+        Ok(SUCCESS)
     })
 }
 
@@ -215,7 +221,8 @@ pub unsafe extern "C" fn pp_get_result(
     numbered(|| unsafe {
         let last =
             given(session, "session")?.result.ok_or_else(|| Error::rule("no run has passed"))?;
-        copy_out(&last, result, size, oldest).map(|()| SUCCESS)
+        copy_out(&last, result, size, oldest)?;
+        Ok(SUCCESS)
     })
 }
 
@@ -255,6 +262,7 @@ pub extern "C" fn pp_close(session: Option<Box<pp_session>>) -> c_int {
     numbered(|| {
         let pp_session { endpoint, .. } = *given(session, "session")?;
         let dialect = endpoint.dialect();
-        endpoint.close().map(|()| SUCCESS).map_err(|error| error.in_dialect(dialect))
+        endpoint.close().map_err(|error| error.in_dialect(dialect))?;
+        Ok(SUCCESS)
     })
 }

@@ -15,8 +15,8 @@ pub unsafe fn copy_out<T>(from: &T, to: *mut T, size: usize) {
     }
 }
 
-/// Copies from a caller whose version has `size` bytes. Fields that it lacks stay as they are in
-/// `into`. Returns whether it has left all those at zero that we lack.
+/// Copies from a caller whose version has `size` bytes. Fields that the caller lacks stay as they
+/// are in `into`. Returns whether all the fields that we lack are zero.
 ///
 /// # Safety
 /// `from` has `size` bytes, and any bytes are a valid `T`.

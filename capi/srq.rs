@@ -32,14 +32,15 @@ pub struct pp_srq_context {
     pub reserved: [Cell<u8>; 128],
 }
 
-// SAFETY: it holds only integers and pointers, each in a cell.
+// SAFETY: the struct holds only integers and pointers, each in a cell.
 unsafe impl Context for pp_srq_context {
     /// cbindgen:ignore
     const TRANSPORT: Transport = Transport::Srq;
 
     fn fields(&self) -> Fields<'_> {
-        let (srq, num_qp) = (Some(&self.srq), Some(&self.num_qp));
-        fields!(self, &self.qp, Extras { srq, num_qp, ..Extras::default() })
+        let extras =
+            Extras { srq: Some(&self.srq), num_qp: Some(&self.num_qp), ..Extras::default() };
+        fields!(self, &self.qp, extras)
     }
 }
 

@@ -30,7 +30,7 @@ pub struct pp_uc_context {
     pub reserved: [Cell<u8>; 128],
 }
 
-// SAFETY: it holds only integers and pointers, each in a cell.
+// SAFETY: the struct holds only integers and pointers, each in a cell.
 unsafe impl Context for pp_uc_context {
     /// cbindgen:ignore
     const TRANSPORT: Transport = Transport::Uc;

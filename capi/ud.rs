@@ -33,7 +33,7 @@ pub struct pp_ud_context {
     pub reserved: [Cell<u8>; 128],
 }
 
-// SAFETY: it holds only integers and pointers, each in a cell.
+// SAFETY: the struct holds only integers and pointers, each in a cell.
 unsafe impl Context for pp_ud_context {
     /// cbindgen:ignore
     const TRANSPORT: Transport = Transport::Ud;

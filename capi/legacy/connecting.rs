@@ -45,12 +45,13 @@ pub unsafe fn records(
     Ok(dests.iter().map(record).collect())
 }
 
-/// The harness's own bytes after an address of `size` in all.
+/// Returns the harness's own bytes that follow an address. `size` includes the address.
 unsafe fn own_fields<'call>(dest: *const pp_dest, size: usize) -> Result<&'call [u8]> {
-    let (plain, size) = (size_of::<pp_dest>(), size.try_into().unwrap_or(i64::MAX));
+    let plain = size_of::<pp_dest>();
+    let size = size.try_into().unwrap_or(i64::MAX);
     let most = (plain + dest_fields::MAX_BYTES) as i64;
     let size: usize = within("the address's size", size, plain as i64, most)?;
-    // SAFETY: it is not null, so it has that size.
+    // SAFETY: `dest` is not null, so it has `size` bytes.
     Ok(unsafe {
         slice::from_raw_parts(present(dest.cast_mut(), "my_dest")?.add(1).cast(), size - plain)
     })
@@ -83,7 +84,7 @@ fn finish(
         // SAFETY: the array has room for every record.
         unsafe { dests.add(index).write(dest) };
     }
-    // SAFETY: after the records, it has room for those bytes.
+    // SAFETY: after the records, the array has room for the peer's own bytes.
     unsafe { dests.add(records.len()).cast::<u8>().copy_from(theirs.as_ptr(), theirs.len()) };
     Ok(dests)
 }
@@ -97,13 +98,14 @@ impl<C: Context> Whole<C> {
     /// The fields hold live objects or null, as the originals require too.
     unsafe fn connect(&self, path: &Path, psns: &[u32], remote: &[Record]) -> Result<()> {
         let fields = self.public.fields();
-        let (context, pd) =
-            (present(fields.context.get(), "ctx->context")?, present(fields.pd.get(), "ctx->pd")?);
+        let context = present(fields.context.get(), "ctx->context")?;
+        let pd = present(fields.pd.get(), "ctx->pd")?;
         let qps = fields.qps()[..self.qp_count()].iter().map(|qp| present(qp.get(), "ctx->qp"));
         let mtu = if (1..=5).contains(&path.mtu) { 128 << path.mtu } else { 0 };
         let settings = Settings { service_level: path.sl as u8, mtu, ..self.settings };
-        // SAFETY: it is not null, so it is open throughout this call.
-        let (adapter, (port, given)) = (unsafe { Adapter::lent(context) }, path.source());
+        // SAFETY: the context is not null, so it is open throughout this call.
+        let adapter = unsafe { Adapter::lent(context) };
+        let (port, given) = path.source();
         let gid_index = unset_gid::source(ptr::from_ref(self).addr(), &adapter, port, given)?;
         for (index, qp) in qps.collect::<Result<Vec<_>>>()?.into_iter().enumerate() {
             // A harness sends on all its QPs, so those that the peer lacks must reach RTS as well.
@@ -112,9 +114,9 @@ impl<C: Context> Whole<C> {
             } else {
                 remote[index]
             };
-            let (source, send_psn) = ((port, gid_index.unwrap_or(0) as u8), psns[index]);
-            let to = Destination::new(settings, source, send_psn, peer);
-            // SAFETY: neither is null, so they are live throughout this call.
+            let source = (port, gid_index.unwrap_or(0) as u8);
+            let to = Destination::new(settings, source, psns[index], peer);
+            // SAFETY: neither the QP nor the PD is null, so both are live throughout this call.
             let connected = unsafe { raw::connect(qp, pd, &to) };
             let mut address =
                 connected.map_err(|error| match LocalPort::assume(&adapter, port, gid_index) {
@@ -154,14 +156,12 @@ pub unsafe fn call<C: Context>(
     dest_size: usize,
 ) -> *mut pp_dest {
     let exchange = || {
-        // SAFETY: `host` is a C string, and `my_dest` has as many entries as the exchange.
-        let (host, mut local, own) = unsafe {
-            (
-                boundary::text(present(host.cast_mut(), "servername")?),
-                records(my_dest, C::TRANSPORT.dialect().records(), "my_dest")?,
-                own_fields(my_dest, dest_size)?,
-            )
-        };
+        // SAFETY: `host` is a C string.
+        let host = unsafe { boundary::text(present(host.cast_mut(), "servername")?) };
+        // SAFETY: `my_dest` has as many entries as the exchange.
+        let mut local = unsafe { records(my_dest, C::TRANSPORT.dialect().records(), "my_dest") }?;
+        // SAFETY: `my_dest` has `dest_size` bytes.
+        let own = unsafe { own_fields(my_dest, dest_size) }?;
         let limit = StallLimit::from_environment()?;
         let mut wire =
             peer::dial(&host.unwrap_or_default(), within("port", port, 0, u16::MAX)?, None, limit)?;
@@ -187,14 +187,12 @@ pub unsafe fn serve<C: Context>(
     dest_size: usize,
 ) -> *mut pp_dest {
     let exchange = || {
+        // SAFETY: the context is null, or came from `init`.
+        let whole = unsafe { whole(context) }?;
         // SAFETY: `my_dest` has as many entries as the exchange.
-        let (whole, mut local, own) = unsafe {
-            (
-                whole(context)?,
-                records(my_dest, C::TRANSPORT.dialect().records(), "my_dest")?,
-                own_fields(my_dest, dest_size)?,
-            )
-        };
+        let mut local = unsafe { records(my_dest, C::TRANSPORT.dialect().records(), "my_dest") }?;
+        // SAFETY: `my_dest` has `dest_size` bytes.
+        let own = unsafe { own_fields(my_dest, dest_size) }?;
         let limit = StallLimit::from_environment()?.time;
         let mut caller = Listener::bind(None, within("port", port, 0, u16::MAX)?)?.wait(
             C::TRANSPORT.dialect(),
@@ -204,10 +202,11 @@ pub unsafe fn serve<C: Context>(
         if caller.other_dialect {
             return Err(exchange::other_dialect(C::TRANSPORT.dialect()));
         }
-        // SAFETY: it is not null, so it is open throughout this call.
+        // SAFETY: the device context is not null, so it is open throughout this call.
         let adapter =
             unsafe { Adapter::lent(present(whole.public.fields().context.get(), "ctx->context")?) };
-        let (client, tcp) = (caller.records.first(), caller.wire.local_address());
+        let client = caller.records.first();
+        let tcp = caller.wire.local_address();
         let chosen = unset_gid::mend(&adapter, path.source(), &mut local, client, tcp);
         let path =
             Path { sgid_idx: chosen.map_or(path.sgid_idx, |entry| entry.index as c_int), ..path };

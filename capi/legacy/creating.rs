@@ -17,14 +17,14 @@ use std::ffi::{c_int, c_uint, c_void};
 use std::sync::atomic::AtomicBool;
 use std::{mem, ptr};
 
-/// The headers leave 512 bytes before a harness's own fields. Its `ibv_port_attr` may be shorter
-/// than ours, which takes a few of them.
+/// The headers leave 512 bytes before a harness's own fields. The harness's `ibv_port_attr` may be
+/// shorter than ours, and the difference uses a few of those bytes.
 const PRIVATE_BYTES: usize = 448;
 const MAX_CONTEXT_BYTES: i64 = 1 << 30;
-/// For a harness's fields that have a cache line to themselves.
+/// The alignment suits a harness whose fields have a cache line to themselves.
 const ALIGNMENT: usize = 256;
 
-/// The arguments of `pp_srq_init_ctx_ex`, of which the others have some.
+/// The arguments of `pp_srq_init_ctx_ex`. The other init functions take some of them.
 #[derive(Default)]
 pub struct Creation {
     pub size: c_int,
@@ -39,7 +39,7 @@ pub struct Creation {
 }
 
 impl Creation {
-    /// As the originals with one QP ask.
+    /// Returns the arguments of the originals that have one QP.
     pub fn plain(size: c_int, rx_depth: c_int, port: c_int, use_event: c_int) -> Self {
         Self { size, num_qp: 1, rx_depth, port, use_event, ..Self::default() }
     }
@@ -96,7 +96,7 @@ impl Creation {
     }
 }
 
-/// Zeros from `malloc`, which are freed unless they are handed over.
+/// Zeroed memory from `malloc`, which is freed unless it is handed over.
 struct Block(*mut c_void);
 
 impl Block {
@@ -113,7 +113,7 @@ impl Block {
 
 impl Drop for Block {
     fn drop(&mut self) {
-        // SAFETY: it is from `posix_memalign`, and nobody else has it.
+        // SAFETY: the block is from `posix_memalign`, and nobody else has it.
         unsafe { libc::free(self.0) }
     }
 }
@@ -128,9 +128,10 @@ pub unsafe fn init<C: Context>(device: *mut ibv_device, asked: Creation) -> *mut
         let wanted = asked.context_size.try_into().unwrap_or(i64::MAX);
         let bytes = within::<usize>("the context's size", wanted, 0, MAX_CONTEXT_BYTES)?;
         let block = Block::new(bytes.max(size_of::<Whole<C>>()))?;
-        // SAFETY: the device is from a list that the harness holds, and zeros are a valid context.
-        let (device, public) =
-            unsafe { (Device::from_raw(present(device, "ib_dev")?), mem::zeroed::<C>()) };
+        // SAFETY: the device is from a list that the harness holds.
+        let device = unsafe { Device::from_raw(present(device, "ib_dev")?) };
+        // SAFETY: zeros are a valid context.
+        let public = unsafe { mem::zeroed::<C>() };
         let fields = public.fields();
         if settings.memory == Memory::OnDevice && fields.extras.dm.is_none() {
             return Err(Error::rule("only rc has PP_DEVICE_MEMORY"));
@@ -141,7 +142,9 @@ pub unsafe fn init<C: Context>(device: *mut ibv_device, asked: Creation) -> *mut
         drop(adapter);
         if asked.is_server != 0 {
             regions.write(Slots::first(&settings).span(0), |bytes| {
-                bytes.iter_mut().for_each(|byte| *byte += 1)
+                for byte in bytes {
+                    *byte += 1;
+                }
             })?;
         }
         if let Some(warning) = endpoint::prefetch(&regions, &settings) {

@@ -18,15 +18,15 @@ use pingpong_core::verbs::{Rights, raw::Handles};
 use std::ffi::c_int;
 use std::sync::atomic::AtomicBool;
 
-/// The context that the harness sees, and behind it what it was made from. That changes only at
-/// closing, so no other call needs more than a shared reference. As with the originals, it is one
-/// block from `malloc` that owns no other.
+/// The context that the harness sees, followed by our private data. The private data changes only
+/// at closing, so no other call needs more than a shared reference. As in the originals, this is
+/// one block from `malloc` that owns no other.
 #[repr(C)]
 struct Whole<C> {
     public: C,
     settings: Settings,
     rights: Rights,
-    /// Without the QPs.
+    /// The objects as they were created, without the QPs.
     created: Handles,
     /// The harness chose no send depth, and has not yet been told of ours.
     depth_untold: AtomicBool,
@@ -38,7 +38,7 @@ unsafe fn whole<'call, C>(context: *mut C) -> Result<&'call Whole<C>> {
 }
 
 pub unsafe fn close<C: Context>(context: *mut C, num_qp: c_int) -> c_int {
-    // SAFETY: `init` allocated it, and the harness gives it up with what its fields hold.
+    // SAFETY: `init` allocated the context, and the harness gives it up with what its fields hold.
     let closed = aloud(C::TRANSPORT.dialect(), || unsafe {
         let qps = within("num_qp", num_qp, 0, whole(context)?.settings.qps)?;
         let Whole { public, created, .. } = &mut *context.cast::<Whole<C>>();
@@ -46,8 +46,11 @@ pub unsafe fn close<C: Context>(context: *mut C, num_qp: c_int) -> c_int {
         let mut left = public.fields().handles(created, qps);
         let closed = left.close();
         public.fields().show(&left);
-        (created.base_pd, created.first_qp_ex) = (left.base_pd, left.first_qp_ex);
-        Ok(closed.map(|()| libc::free(context.cast()))?)
+        created.base_pd = left.base_pd;
+        created.first_qp_ex = left.first_qp_ex;
+        closed?;
+        libc::free(context.cast());
+        Ok(())
     });
     closed.is_none().into()
 }

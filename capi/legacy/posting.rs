@@ -21,7 +21,7 @@ pub struct Piece {
     pub length: usize,
 }
 
-/// From `ctx->buf` to the end of its memory.
+/// The memory from `ctx->buf` to the end of its allocation or region.
 struct Buffer {
     start: u64,
     bytes: i64,
@@ -37,38 +37,40 @@ impl Buffer {
     }
 }
 
-// Each needs the fields to hold live objects or null, as the originals do.
+// Each of these methods needs the fields to hold live objects or null, as the originals do.
 impl<C: Context> Whole<C> {
     unsafe fn buffer(&self) -> Result<Buffer> {
         let fields = self.public.fields();
         // SAFETY: the region is read only during this call.
         let region = unsafe { borrow(fields.mr.get(), "ctx->mr") }?;
         let start = if get(fields.extras.dm).is_null() { fields.buf.get() as usize } else { 0 };
-        // Memory that is in neither is the harness's own affair: inline data needs no region.
-        let known = [
-            (self.created.buffer as usize, Slots::first(&self.settings).length as usize),
-            (region.addr as usize, region.length),
-        ];
-        // A region at address 0, as for device memory or implicit ODP, does not tell the buffer's size.
-        let room = known[usize::from(!region.addr.is_null())..]
-            .iter()
-            .find_map(|&(base, length)| length.checked_sub(start.checked_sub(base)?));
+        let room_in = |base: usize, length: usize| length.checked_sub(start.checked_sub(base)?);
+        let mut room = room_in(region.addr as usize, region.length);
+        // A region at address 0, as for device memory or implicit ODP, does not give the buffer's
+        // size.
+        if region.addr.is_null() {
+            let allocated = Slots::first(&self.settings).length as usize;
+            room = room_in(self.created.buffer as usize, allocated).or(room);
+        }
+        // Any other memory is the harness's responsibility, because inline data needs no region.
         let bytes = room.and_then(|room| room.try_into().ok()).unwrap_or(i64::MAX);
         Ok(Buffer { start: start as u64, bytes, key: region.lkey })
     }
 
-    /// `ctx->size` bytes, after `skip` and with `extra` more.
+    /// Returns an SGE for `ctx->size` plus `extra` bytes, which starts `skip` bytes into the
+    /// buffer.
     unsafe fn message(&self, skip: u32, extra: u32) -> Result<ibv_sge> {
         // SAFETY: `ctx->mr` is live or null.
-        let (buffer, size) = (unsafe { self.buffer() }?, self.public.fields().size.get());
+        let buffer = unsafe { self.buffer() }?;
+        let size = self.public.fields().size.get();
         buffer.part(skip.into(), "ctx->size", size.into(), extra).inspect_err(complain)
     }
 
     unsafe fn piece(&self, piece: &Piece) -> Result<ibv_sge> {
         // SAFETY: `ctx->mr` is live or null.
-        let (buffer, length) = (unsafe { self.buffer() }?, piece.length.try_into());
-        let part = buffer.part(piece.offset as u64, "length", length.unwrap_or(i64::MAX), 0);
-        part.inspect_err(complain)
+        let buffer = unsafe { self.buffer() }?;
+        let length = piece.length.try_into().unwrap_or(i64::MAX);
+        buffer.part(piece.offset as u64, "length", length, 0).inspect_err(complain)
     }
 
     unsafe fn receive(&self, id: u64, sge: ibv_sge, count: u32) -> Result<VerbResult<()>> {
@@ -93,7 +95,7 @@ impl<C: Context> Whole<C> {
         let fields = self.public.fields();
         let index: usize = within("qp_index", index, 0, fields.qps().len() as i64 - 1)?;
         // An extended QP has only the calls that it was created with.
-        let extended = get(fields.extras.qpx.filter(|_| self.rights.allow(op)));
+        let extended = if self.rights.allow(op) { get(fields.extras.qpx) } else { ptr::null_mut() };
         let qp = (present(fields.qps()[index].get(), "ctx->qp")?, extended);
         // SAFETY: the QP is not null, and what the request names is the harness's to keep alive.
         let posted = unsafe { raw::post_sends(qp, &mut [request]) };
@@ -134,12 +136,15 @@ pub unsafe fn post_receives<C: Context>(context: *mut C, count: c_int) -> c_int 
 pub unsafe fn post_send<C: Context>(context: *mut C, index: c_int, remote_qp: u32) -> c_int {
     // SAFETY: the QP, the address handle and the buffer are the harness's to keep alive.
     errno_of(|| unsafe {
-        let (whole, mut send) = (whole(context)?, Built::default());
+        let whole = whole(context)?;
         let fields = whole.public.fields();
-        let address =
-            fields.extras.ah.map_or(Ok(ptr::null_mut()), |ah| present(ah.get(), "ctx->ah"))?;
+        let address = match fields.extras.ah {
+            Some(ah) => present(ah.get(), "ctx->ah")?,
+            None => ptr::null_mut(),
+        };
         let sge = whole.message(whole.settings.caps().header_bytes, 0)?;
         let flags = fields.send_flags.get() as u32;
+        let mut send = Built::default();
         send.set(PINGPONG_SEND_WRID as u64, sge, flags, (address, remote_qp));
         whole.send(index, Op::Send, send)
     })
@@ -153,23 +158,26 @@ pub unsafe fn receive_piece<C: Context>(context: *mut C, piece: Piece) -> c_int 
     })
 }
 
-/// On a connected transport's first QP.
+/// Posts a request on a connected transport's first QP.
 pub unsafe fn send_piece<C: Context>(context: *mut C, piece: Piece, operation: Operation) -> c_int {
     // SAFETY: the QP and the buffer are the harness's to keep alive.
     errno_of(|| unsafe {
-        let (whole, mut send, op) = (whole(context)?, Built::default(), operation.op());
-        let (fields, sge) = (whole.public.fields(), whole.piece(&piece)?);
+        let whole = whole(context)?;
+        let op = operation.op();
+        let fields = whole.public.fields();
+        let sge = whole.piece(&piece)?;
         let mut flags = fields.send_flags.get() as u32;
-        // The flag vouches only for messages of `ctx->size`.
+        // The inline flag is known to be valid only for messages of up to `ctx->size` bytes.
         if op == Op::Read || i64::from(sge.length) > fields.size.get().into() {
             flags &= !ibv_send_flags::IBV_SEND_INLINE.0;
         }
+        let mut send = Built::default();
         send.set(piece.wr_id, sge, flags, (ptr::null_mut(), 0)).make(operation, None);
         whole.send(0, op, send)
     })
 }
 
-/// `into` is null, or has room for `count`.
+/// Waits for `count` completions. `into` is null, or has room for that many.
 pub unsafe fn wait_completions<C: Context>(
     context: *mut C,
     count: c_int,
@@ -178,9 +186,11 @@ pub unsafe fn wait_completions<C: Context>(
     const BATCH: usize = 16;
     // SAFETY: the harness keeps the fields alive, and zeros are a valid entry.
     let waited = aloud(C::TRANSPORT.dialect(), || unsafe {
-        let (whole, count) = (whole(context)?, within::<usize>("count", count, 0, c_int::MAX)?);
+        let whole = whole(context)?;
+        let count = within::<usize>("count", count, 0, c_int::MAX)?;
         let cq = RawCq::new(present(whole.public.fields().cq(&whole.created), "ctx->cq")?);
-        let (limit, mut taken) = (StallLimit::from_environment()?, 0);
+        let limit = StallLimit::from_environment()?;
+        let mut taken = 0;
         let mut entries: [ibv_wc; BATCH] = mem::zeroed();
         while taken < count {
             let room = BATCH.min(count - taken) as c_int;
@@ -188,15 +198,19 @@ pub unsafe fn wait_completions<C: Context>(
             let polled = &entries[..polled as usize];
             if polled.is_empty() {
                 return Err(limit.error());
-            } else if !into.is_null() {
+            }
+            if !into.is_null() {
                 into.add(taken).copy_from(polled.as_ptr(), polled.len());
             }
-            polled.iter().try_for_each(raw::check_completion)?;
+            for entry in polled {
+                raw::check_completion(entry)?;
+            }
             let is_message = |entry: &&ibv_wc| {
                 entry.opcode & ibv_wc_opcode::IBV_WC_RECV != 0
                     && entry.wr_id == PINGPONG_RECV_WRID as u64
             };
-            if let used @ 1.. = polled.iter().filter(is_message).count() as u32 {
+            let used = polled.iter().filter(is_message).count() as u32;
+            if used > 0 {
                 whole.receive_messages(used)??;
             }
             taken += polled.len();

@@ -1,5 +1,5 @@
-//! The oldest harnesses know no GID, so `my_dest` holds zeros or whatever was on the stack. The peer
-//! is told what the commands would choose instead.
+//! The oldest harnesses know no GID, so `my_dest` holds zeros or whatever was on the stack. The
+//! peer is told what the commands would choose instead.
 
 use crate::boundary::complain;
 use pingpong_core::diagnosis::{Error, Finding, GidEntry, Kind, Result};
@@ -11,27 +11,31 @@ use std::net::{IpAddr, Ipv6Addr};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// A context that has yet to connect. A client's exchange is not given its context, and a harness
-/// may have freed that by hand, so this holds nothing of it.
+/// may have freed the context by hand, so this holds no pointer into it.
 pub struct Unconnected {
     device: String,
     port: u8,
     qp_number: u32,
-    /// What would have done when it was made. It spares most clients a second look at the device.
+    /// The GIDs that were valid when the context was made. They save most clients a second query of
+    /// the device.
     good: Vec<Ipv6Addr>,
     chosen: Option<GidEntry>,
 }
 
-/// By the context's address.
+/// Returns the contexts that have yet to connect, each with its address.
 fn unconnected() -> MutexGuard<'static, Vec<(usize, Unconnected)>> {
     static ALL: Mutex<Vec<(usize, Unconnected)>> = Mutex::new(Vec::new());
     ALL.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Those of any port, since a harness may move its QP. `None` if the device does not tell.
+/// Returns the valid GIDs of every port, since a harness may move its QP to another port. Returns
+/// `None` if the device does not report them.
 fn good_gids(adapter: &Adapter, number: u8) -> Option<Vec<Ipv6Addr>> {
     let port = adapter.port(number).ok()?;
-    let mut good =
-        Vec::from_iter((!port.ethernet && !port.needs_gid).then_some(Ipv6Addr::UNSPECIFIED));
+    let mut good = Vec::new();
+    if !port.ethernet && !port.needs_gid {
+        good.push(Ipv6Addr::UNSPECIFIED);
+    }
     for port in adapter.ports() {
         good.extend(adapter.gids(port.number).ok()?.iter().map(|entry| entry.gid));
     }
@@ -50,14 +54,14 @@ impl Unconnected {
     }
 }
 
-/// Returns the GID that was chosen for it.
+/// Forgets a context, and returns the GID that was chosen for it.
 pub fn forget(context: usize) -> Option<GidEntry> {
     let mut all = unconnected();
     let index = all.iter().position(|(address, _)| *address == context)?;
     all.swap_remove(index).1.chosen
 }
 
-/// The index to connect from. One that the harness gives is never overruled.
+/// Returns the GID index to connect from. An index that the harness gives is never overruled.
 pub fn source(
     context: usize,
     adapter: &Adapter,
@@ -74,7 +78,7 @@ pub fn source(
     }
 }
 
-/// Gives `local` a GID that will do, unless it has one. Returns the one that it has chosen.
+/// Gives `local` a valid GID, unless it has one. Returns the GID that was chosen.
 pub fn mend(
     adapter: &Adapter,
     (port, given): (u8, Option<u32>),
@@ -82,7 +86,9 @@ pub fn mend(
     client: Option<&Record>,
     tcp: Option<IpAddr>,
 ) -> Option<GidEntry> {
-    good_gids(adapter, port).filter(|good| !good.contains(&local[0].gid))?;
+    if good_gids(adapter, port)?.contains(&local[0].gid) {
+        return None;
+    }
     let chosen = match given {
         Some(index) => adapter.gids(port).ok()?.into_iter().find(|entry| entry.index == index),
         None => LocalPort::assume(adapter, port, None).ok()?.choose_gid(client, None, tcp),
@@ -90,20 +96,22 @@ pub fn mend(
     for record in local.iter_mut().filter(|record| **record != Record::UNUSED) {
         record.gid = chosen.as_ref().map_or(Ipv6Addr::UNSPECIFIED, |entry| entry.gid);
     }
-    chosen.inspect(|entry| {
-        complain(&Kind::Invalid.because(Finding::UnsetGid { entry: entry.clone() }))
-    })
+    if let Some(entry) = &chosen {
+        complain(&Kind::Invalid.because(Finding::UnsetGid { entry: entry.clone() }));
+    }
+    chosen
 }
 
-/// As `mend`, if just one context can be meant.
+/// Does what `mend` does for a client, if exactly one context has the record's QP number.
 pub fn mend_client(local: &mut [Record], tcp: Option<IpAddr>) {
-    let (mut all, first) = (unconnected(), local[0]);
-    let mut meant = all.iter_mut().map(|(_, one)| one).filter(|one| one.qp_number == first.qpn);
-    if let (Some(one), None) = (meant.next(), meant.next()) {
-        if let Some(Ok(adapter)) =
-            (!one.good.contains(&first.gid)).then(|| host::open(Some(&one.device)))
-        {
-            one.chosen = mend(&adapter, (one.port, None), local, None, tcp);
-        }
+    let mut all = unconnected();
+    let first = local[0];
+    let mut matching = all.iter_mut().map(|(_, one)| one).filter(|one| one.qp_number == first.qpn);
+    let Some(context) = matching.next() else { return };
+    if matching.next().is_some() || context.good.contains(&first.gid) {
+        return;
+    }
+    if let Ok(adapter) = host::open(Some(&context.device)) {
+        context.chosen = mend(&adapter, (context.port, None), local, None, tcp);
     }
 }

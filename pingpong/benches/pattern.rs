@@ -9,13 +9,15 @@ use std::time::{Duration, Instant};
 const PAGE: usize = 4096;
 
 fn main() {
-    let arguments = Vec::from_iter(std::env::args());
+    let arguments: Vec<_> = std::env::args().collect();
     let size: usize = arguments.get(2).and_then(|text| text.parse().ok()).unwrap_or(PAGE);
-    let (mut memory, pattern) = (vec![1; 2 * size + PAGE], Pattern::new(Role::Leader, 0, 7));
+    let mut memory = vec![1; 2 * size + PAGE];
+    let pattern = Pattern::new(Role::Leader, 0, 7);
     let start = memory.as_ptr().align_offset(PAGE);
     let (message, copy) = memory[start..][..2 * size].split_at_mut(size);
     pattern.fill(0, message);
-    let (started, mut bytes) = (Instant::now(), 0);
+    let started = Instant::now();
+    let mut bytes = 0;
     while started.elapsed() < Duration::from_millis(50) {
         for _ in 0..100 {
             match arguments[1].as_str() {

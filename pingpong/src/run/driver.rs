@@ -1,7 +1,7 @@
-//! The one completion loop, and the one closing handshake.
+//! The completion loop and the closing handshake, which every workload shares.
 //!
-//! While completions keep coming, it allocates nothing, reads no clock and makes no system call of
-//! its own, except at a meter's tick.
+//! While completions keep coming, the loop allocates nothing, reads no clock and makes no system
+//! call of its own, except at a meter's tick.
 
 use super::intervals::Interval;
 use super::presence::{Corroboration, Heartbeat};
@@ -13,30 +13,30 @@ use crate::stall_limit::StallLimit;
 use crate::verbs::{Completion, Poller, Woken};
 use std::time::{Duration, Instant};
 
-/// How long a poller stays idle before each look at the peer and the device.
+/// How long a poller stays idle before each check of the peer and the device.
 const LOOK_INTERVAL: Duration = Duration::from_millis(20);
 const LONGEST_SLEEP: Duration = Duration::from_millis(500);
 /// How long to wait once there is good reason to think that nothing more will come.
 const DOUBTFUL_LIMIT: Duration = Duration::from_secs(1);
 const TICK: Duration = Duration::from_millis(100);
 
-/// Whoever waits for a measurement.
+/// The caller that waits for a measurement, receives its progress and may cancel it.
 pub trait Supervisor {
-    /// Whether to end the run, as soon as it can with figures.
+    /// Returns whether the run should end as soon as it can do so with results.
     fn has_cancelled(&self) -> bool;
-    /// This many were measured so far, in that time.
+    /// Reports that `count` messages or round trips have been measured in `elapsed`.
     fn progress(&mut self, count: u64, elapsed: Duration);
-    /// How often to report an interval, if at all.
+    /// Returns how often to report an interval, if at all.
     fn interval_length(&self) -> Option<Duration> {
         None
     }
     fn interval(&mut self, _interval: Interval) {}
-    /// The QPs are connected, and the first request comes next.
+    /// Reports that the QPs are connected, and that the first request comes next.
     fn traffic_begins(&mut self) {}
     fn traffic_has_ended(&mut self) {}
 }
 
-/// For a run that nobody waits for.
+/// The supervisor of a run that nobody waits for.
 impl Supervisor for () {
     fn has_cancelled(&self) -> bool {
         false
@@ -51,11 +51,11 @@ pub struct Driver<'run> {
     pub supervisor: Option<&'run mut dyn Supervisor>,
     limit: StallLimit,
     stall: StallClock,
-    /// How often the peer or the packets have vouched for progress that no completion shows.
+    /// How often a heartbeat or a PSN has shown progress that no completion shows.
     vouched: u64,
     packets: Option<PacketWatch>,
     heartbeat: Heartbeat,
-    /// How many of the peer's `alive` have been weighed.
+    /// How many of the peer's `alive` messages have been checked for progress.
     weighed: u64,
     corroboration: Option<Corroboration>,
     started: Option<Instant>,
@@ -71,22 +71,23 @@ impl<'run> Driver<'run> {
         Self { peer: peer.map(|peer| peer as _), limit, ..Self::default() }
     }
 
-    /// Shortens the limit, for a run whose settings make a stall likely.
+    /// Shortens the stall limit, for a run whose settings make a stall likely.
     pub fn doubt(&mut self) {
         self.limit = self.limit.map(|limit| limit.min(DOUBTFUL_LIMIT.max(limit / 10)));
     }
 
-    /// Takes the packets of a message that is still under way for progress.
+    /// Counts the packets of an unfinished message as progress.
     pub fn follow_packets(&mut self) {
         self.packets = Some(PacketWatch::default());
     }
 
-    /// Believes that the peer is at work only while its packets are at most `patience` apart.
+    /// Trusts the peer's heartbeats only while its packets are at most `patience` apart.
     pub fn corroborate(&mut self, patience: Duration) {
         self.corroboration = Some(Corroboration::new(patience));
     }
 
-    /// From just after the opening sends to the end of this side's own work, if it got that far.
+    /// Returns the time from just after the first sends to the end of this side's own work, or
+    /// `None` if that work has not ended.
     pub fn elapsed(&self) -> Option<Duration> {
         self.done_at.zip(self.started).map(|(done, started)| done - started)
     }
@@ -117,12 +118,14 @@ impl<'run> Driver<'run> {
             if self.close(workload, phase, link.now()) {
                 return Ok(false);
             } else if phase == Phase::Over {
-                return self.await_peer(link).map(|()| true);
+                self.await_peer(link)?;
+                return Ok(true);
             }
         }
         let polled = link.poll_until(|link| workload.has_news(link))?;
         if polled == 0 && !workload.has_news(link) {
-            return self.idle(workload, link).map(|()| true);
+            self.idle(workload, link)?;
+            return Ok(true);
         }
         for position in 0..polled {
             match link.completion(position)? {
@@ -138,11 +141,8 @@ impl<'run> Driver<'run> {
     fn supervise(&mut self, workload: &mut impl Workload, link: &mut impl Poller) -> Result<()> {
         let cancelled = self.supervisor.as_ref().is_some_and(|one| one.has_cancelled());
         let is_led = workload.meter().is_none() || workload.runs_both_ways();
-        if cancelled
-            && is_led
-            && self.peer_counts.is_none()
-            && !std::mem::replace(&mut self.asked_to_stop, true)
-        {
+        if cancelled && is_led && self.peer_counts.is_none() && !self.asked_to_stop {
+            self.asked_to_stop = true;
             self.send(&Message::Stop {});
         }
         if workload.runs_both_ways() && self.heartbeat.is_due(link.now()) && self.is_listening() {
@@ -175,8 +175,9 @@ impl<'run> Driver<'run> {
         Ok(())
     }
 
-    /// Each side says when it is done, and neither leaves before it has heard the other. The side
-    /// that is done second lingers before it speaks, so that its counts are whole.
+    /// Takes a step of the closing handshake, and returns whether the handshake is over. Each side
+    /// sends `finished`, and neither leaves before it has received the other's. The side that
+    /// finishes second lingers before it sends, so that its counts are complete.
     #[cold]
     fn close(&mut self, workload: &impl Workload, phase: Phase, now: Instant) -> bool {
         self.done_at.get_or_insert(now);
@@ -209,7 +210,7 @@ impl<'run> Driver<'run> {
         let until = lingering.filter(|&end| end > now || self.peer_counts.is_some());
         let due = self.keep_time(workload, now).into_iter().chain(workload.deadline()).min();
         let nap = until.or(due).map_or(LONGEST_SLEEP, |until| until - now);
-        let peer = self.peer.as_deref().filter(|_| self.is_listening()).map(Peer::fd);
+        let peer = if self.is_listening() { self.peer.as_deref().map(Peer::fd) } else { None };
         match link.sleep(nap.min(LONGEST_SLEEP).min(self.limit.time.unwrap_or(nap)), peer)? {
             Woken::NeverSlept if unlooked < LOOK_INTERVAL => return Ok(()),
             Woken::ByCompletion if unlooked < LONGEST_SLEEP => return Ok(()),
@@ -219,8 +220,8 @@ impl<'run> Driver<'run> {
             self.weigh_peers_word(link);
         }
         let idle = self.stall.look(workload.activity() + self.vouched, link.now());
-        if let Some(packets) = self.packets.as_mut().filter(|_| idle >= TICK) {
-            if packets.have_advanced(workload.activity(), link.sequence_numbers()) {
+        if let Some(packets) = &mut self.packets {
+            if idle >= TICK && packets.have_advanced(workload.activity(), link.sequence_numbers()) {
                 self.vouched += 1;
                 return Ok(());
             }
@@ -232,24 +233,35 @@ impl<'run> Driver<'run> {
         if self.limit.is_met(idle) { Err(self.limit.error()) } else { Ok(()) }
     }
 
+    /// Counts a new heartbeat as progress, unless the PSNs show that no packets are arriving.
     fn weigh_peers_word(&mut self, link: &impl Poller) {
-        if std::mem::replace(&mut self.weighed, self.heartbeat.heard) != self.heartbeat.heard {
-            let believes =
-                |one: &mut Corroboration| one.believes(link.now(), || link.expected_psns());
-            self.vouched += u64::from(self.corroboration.as_mut().is_none_or(believes));
+        if self.weighed == self.heartbeat.heard {
+            return;
+        }
+        self.weighed = self.heartbeat.heard;
+        let is_credible = match &mut self.corroboration {
+            Some(corroboration) => corroboration.believes(link.now(), || link.expected_psns()),
+            None => true,
+        };
+        if is_credible {
+            self.vouched += 1;
         }
     }
 
-    /// Intervals end in a silence too. Returns when the meter next needs a look.
+    /// Reports an interval that has ended while nothing completed. Returns the meter's next
+    /// deadline.
     fn keep_time(&mut self, workload: &mut impl Workload, now: Instant) -> Option<Instant> {
-        let meter = workload.meter().filter(|_| self.done_at.is_none())?;
+        let meter = workload.meter()?;
+        if self.done_at.is_some() {
+            return None;
+        }
         if let (Some(interval), Some(supervisor)) = (meter.cut(now), &mut self.supervisor) {
             supervisor.interval(interval);
         }
         meter.deadline()
     }
 
-    /// Takes in what the device and the peer have to say. Never blocks.
+    /// Checks the device for a fatal event, and receives the peer's messages. It never blocks.
     #[cold]
     fn look(&mut self, link: &mut impl Poller) -> Result<()> {
         if link.has_failed() {
@@ -264,9 +276,12 @@ impl<'run> Driver<'run> {
     }
 
     fn recv(&mut self, mut longest: Duration) -> Result<()> {
-        // A peer that floods the channel gets no more than this from each look.
+        // The bound keeps a peer that floods the channel from holding up the run.
         for _ in 0..8 {
-            let (true, Some(peer)) = (self.is_listening(), &mut self.peer) else { break };
+            if !self.is_listening() {
+                break;
+            }
+            let Some(peer) = &mut self.peer else { break };
             match peer.receive(Some(std::mem::take(&mut longest)))? {
                 None => break,
                 Some(Message::Alive {}) => self.heartbeat.heard += 1,

@@ -1,10 +1,10 @@
-//! A run cut into stretches of time.
+//! The division of a run into reporting intervals.
 
 use super::samples::{RoundTripSamples, RoundTrips};
 use std::time::{Duration, Instant};
 
 pub struct Interval {
-    /// From the end of the warm-up.
+    /// The start of the interval, counted from the end of the warm-up.
     pub from: Duration,
     pub length: Duration,
     pub count: u64,
@@ -13,7 +13,7 @@ pub struct Interval {
 
 pub struct Intervals {
     every: Duration,
-    /// When this one began, and the run's count by then.
+    /// The start of the current interval, and the run's count at that time.
     from: (Duration, u64),
     until: Duration,
     pub samples: RoundTripSamples,
@@ -33,12 +33,13 @@ impl Intervals {
         started + self.until
     }
 
-    /// One that ends late is longer, and the next still ends on the beat.
+    /// Ends the current interval if it is due. An interval that ends late is longer, and the next
+    /// one still ends on schedule.
     pub fn cut(&mut self, elapsed: Duration, count: u64) -> Option<Interval> {
         (elapsed >= self.until).then(|| self.end(elapsed, count))
     }
 
-    /// The rates of a sliver would only mislead.
+    /// Ends the last interval of a run, unless it is so short that its rates would mislead.
     pub fn cut_rest(&mut self, elapsed: Duration, count: u64) -> Option<Interval> {
         (elapsed >= self.from.0 + self.every / 10).then(|| self.end(elapsed, count))
     }

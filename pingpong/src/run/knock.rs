@@ -1,7 +1,8 @@
 //! The exchange by which a client proves that an RDMA address is its own.
 //!
-//! The client knocks with an empty message. The server answers each knock, to the address in question,
-//! with a number that it has told nobody else, and the client knocks again with that number.
+//! The client knocks with an empty message. The server answers each knock, to the address in
+//! question, with a number that it has told nobody else, and the client knocks again with that
+//! number.
 
 use super::receive_ring::ReceiveRing;
 use super::silence::Delay;
@@ -15,12 +16,12 @@ use std::iter;
 use std::num::NonZeroU32;
 use std::time::{Duration, Instant};
 
-/// How many receives each side keeps posted.
+/// The number of receives that each side keeps posted.
 pub const RECEIVES: u32 = 32;
-/// A server takes no more knocks, which bounds both its answers and a caller's guesses.
+/// The most knocks that a server accepts. This bounds both its answers and a client's guesses.
 const MAX_KNOCKS: u64 = 256;
 
-/// What both sides do.
+/// The sending and receiving that both sides have in common.
 struct Messenger {
     span: Span,
     receives: ReceiveRing,
@@ -58,18 +59,18 @@ impl Messenger {
     }
 }
 
-/// The client.
+/// The client's side of the exchange.
 pub struct Knocker {
     messenger: Messenger,
-    /// `None` where the QP resends by itself.
+    /// The retransmit timer, or `None` if the QP retransmits by itself.
     timer: Option<Timer>,
-    /// Zero until the server has answered.
+    /// The server's number, or zero until the server has answered.
     number: u32,
     is_due: bool,
-    /// When it began to knock with the number that it has now.
+    /// When the client began to knock with its current number.
     since: Instant,
     first_wait: Duration,
-    /// How often it knocked before the server had answered.
+    /// How many knocks the client sent before the server answered.
     first_knocks: u64,
 }
 
@@ -86,7 +87,8 @@ impl Knocker {
         })
     }
 
-    /// The longer of its two waits, if the second has ended `now` and the server has had `arrived` knocks.
+    /// Returns the longer of the client's two waits. The second wait ended at `now`, and the server
+    /// received `arrived` knocks in all.
     pub fn delay(&self, now: Instant, arrived: u64) -> Delay {
         Delay {
             length: self.first_wait.max(now - self.since),
@@ -152,7 +154,7 @@ impl Workload for Knocker {
     }
 }
 
-/// The server.
+/// The server's side of the exchange.
 pub struct Doorkeeper {
     messenger: Messenger,
     number: NonZeroU32,
@@ -161,7 +163,7 @@ pub struct Doorkeeper {
 }
 
 impl Doorkeeper {
-    /// The caller must not be able to guess the `number`.
+    /// The client must not be able to guess `number`.
     pub fn new(link: &mut impl Link, settings: &Settings, number: NonZeroU32) -> Result<Self> {
         let messenger = Messenger::new(link, settings)?;
         Ok(Self { messenger, number, owes_answer: false, is_proven: false })
@@ -197,7 +199,7 @@ impl Workload for Doorkeeper {
         if self.is_proven { Phase::Over } else { Phase::Working }
     }
 
-    /// Knocking on and on is no progress.
+    /// Only the first knock counts as progress, so a client cannot prolong the exchange.
     fn activity(&self) -> u64 {
         self.messenger.counts.received.min(1)
     }

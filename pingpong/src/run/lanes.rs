@@ -1,5 +1,5 @@
-//! Several workloads as one, each in a lane of its own. That is how a run has several QPs, and
-//! both directions. After the warm-up no lane waits for another, so a slow QP shows as one.
+//! Several workloads that run as one, each in a lane of its own. This is how a run uses several
+//! QPs, and both directions. After the warm-up no lane waits for another, so a slow QP stands out.
 
 use super::Meter;
 use super::lane::Lane;
@@ -10,7 +10,7 @@ use crate::peer::{Counts, Measured, Share};
 use crate::verbs::{Arrival, Link};
 use std::time::{Duration, Instant};
 
-/// How long warm lanes wait for the rest. One on a dead path must not stall them.
+/// How long lanes that have warmed up wait for the rest. A lane on a dead path must not stall them.
 const LONGEST_HOLD: Duration = Duration::from_secs(1);
 
 /// The lanes of one direction.
@@ -18,10 +18,10 @@ pub struct LaneGroup<W> {
     workloads: Vec<W>,
     first_lane: usize,
     qps_each: usize,
-    /// Those that have had a completion, or are due, and have not yet advanced.
+    /// The lanes that have had a completion or are due, and have not yet advanced.
     stirred: Vec<usize>,
     is_stirred: Vec<bool>,
-    /// No lane falls due before this.
+    /// The earliest time at which a lane may be due.
     deadline: Option<Instant>,
     activities: Vec<u64>,
     activity: u64,
@@ -31,7 +31,7 @@ pub struct LaneGroup<W> {
 #[derive(Clone, Copy, PartialEq)]
 enum LaneState {
     WarmingUp,
-    /// A lane is warm, and waits until then at most.
+    /// A lane has warmed up, and waits for the others until this time at most.
     Holding(Instant),
     /// The run ends before every lane is warm.
     CutShort,
@@ -39,14 +39,15 @@ enum LaneState {
 }
 
 impl<W: Workload> LaneGroup<W> {
-    /// `make` is given each lane and its number.
+    /// Calls `make` with each lane and its number, to create that lane's workload.
     pub fn new<L: Link>(
         link: &mut L,
         lanes: std::ops::Range<usize>,
         qps_each: usize,
         mut make: impl FnMut(&mut Lane<L>, usize) -> Result<W>,
     ) -> Result<Self> {
-        let (first_lane, count) = (lanes.start, lanes.len());
+        let first_lane = lanes.start;
+        let count = lanes.len();
         let workloads = lanes.map(|lane| make(&mut Lane { link, first_qp: lane * qps_each }, lane));
         Ok(Self {
             workloads: workloads.collect::<Result<_>>()?,
@@ -78,14 +79,17 @@ impl<W: Workload> LaneGroup<W> {
     }
 
     fn stir_all(&mut self) {
-        (0..self.workloads.len()).for_each(|at| self.stir(at));
+        for at in 0..self.workloads.len() {
+            self.stir(at);
+        }
     }
 
     fn start(&mut self, link: &mut impl Link) -> Result<()> {
-        (0..self.workloads.len()).try_for_each(|at| {
+        for at in 0..self.workloads.len() {
             let (workload, mut lane) = self.enter(at, link);
-            workload.start(&mut lane)
-        })
+            workload.start(&mut lane)?;
+        }
+        Ok(())
     }
 
     fn complete<L: Link>(
@@ -108,7 +112,8 @@ impl<W: Workload> LaneGroup<W> {
             let at = self.stirred[turn];
             let (workload, mut lane) = self.enter(at, link);
             workload.advance(&mut lane)?;
-            let (activity, mut deadline) = (workload.activity(), workload.deadline());
+            let activity = workload.activity();
+            let mut deadline = workload.deadline();
             if let (Some(meter), Some(total)) = (workload.meter(), &mut total) {
                 meter.listen(activity);
                 total.merge(meter);
@@ -125,12 +130,16 @@ impl<W: Workload> LaneGroup<W> {
         Ok(())
     }
 
-    /// All begin to measure at once, or one's warm-up would take from the others' time.
+    /// Ends the warm-up if the time has come, and returns whether it did. All lanes begin to
+    /// measure at once, or one lane's warm-up would take bandwidth from the others' measurements.
     #[cold]
     fn release(&mut self, now: Instant) -> bool {
-        let meters = self.workloads.iter_mut().filter_map(W::meter);
-        let (any, all) = meters
-            .fold((false, true), |(any, all), one| (any || one.is_warm(), all && one.is_warm()));
+        let mut any = false;
+        let mut all = true;
+        for meter in self.workloads.iter_mut().filter_map(W::meter) {
+            any |= meter.is_warm();
+            all &= meter.is_warm();
+        }
         if any && self.state == LaneState::WarmingUp {
             self.state = LaneState::Holding(now + LONGEST_HOLD);
         }
@@ -143,7 +152,9 @@ impl<W: Workload> LaneGroup<W> {
             _ => true,
         };
         if go {
-            self.workloads.iter_mut().filter_map(W::meter).for_each(|meter| meter.release(now));
+            for meter in self.workloads.iter_mut().filter_map(W::meter) {
+                meter.release(now);
+            }
             self.state = LaneState::Released;
             self.stir_all();
         }
@@ -151,7 +162,9 @@ impl<W: Workload> LaneGroup<W> {
     }
 
     fn wind_down(&mut self) {
-        self.workloads.iter_mut().for_each(W::wind_down);
+        for workload in &mut self.workloads {
+            workload.wind_down();
+        }
         self.stir_all();
         if self.state != LaneState::Released {
             self.state = LaneState::CutShort;
@@ -162,7 +175,8 @@ impl<W: Workload> LaneGroup<W> {
         self.workloads.iter().map(W::counts).sum()
     }
 
-    /// The peer has told only its total, so whatever is missing may be any lane's.
+    /// Returns each lane's phase. The peer reports only its total, so a missing message may belong
+    /// to any lane.
     fn phases(&self, peer: Option<&Counts>) -> impl Iterator<Item = Phase> {
         let missing = peer.map(|peer| peer.sent.saturating_sub(self.counts().received));
         self.workloads.iter().map(move |workload| {
@@ -180,12 +194,12 @@ impl<W: Workload> LaneGroup<W> {
     }
 }
 
-/// Either direction may have no lanes.
+/// The lanes of both directions. Either direction may have none.
 pub struct Lanes<L, F> {
     leading: LaneGroup<L>,
     following: LaneGroup<F>,
     qp_index: QpIndex,
-    /// The total of the leading ones.
+    /// The total of the leading lanes' meters.
     meter: Option<Box<Meter>>,
 }
 
@@ -199,11 +213,15 @@ impl<L: Workload, F: Workload> Lanes<L, F> {
         Self { leading, following, qp_index, meter }
     }
 
-    /// What each lane has done, in the order of their QPs.
+    /// Returns what each lane has done, in the order of their QPs.
     pub fn shares(&mut self) -> Vec<Share> {
-        let mut both = [self.leading.shares(), self.following.shares()];
-        both.rotate_left(usize::from(self.leading.first_lane > 0));
-        both.concat()
+        let leading = self.leading.shares();
+        let following = self.following.shares();
+        if self.leading.first_lane == 0 {
+            [leading, following].concat()
+        } else {
+            [following, leading].concat()
+        }
     }
 }
 
@@ -240,15 +258,27 @@ impl<L: Workload, F: Workload> Workload for Lanes<L, F> {
         self.leading.deadline.into_iter().chain(self.following.deadline).min()
     }
 
-    /// A side that also follows says when its own sending is done, and goes on following.
+    /// A side that both leads and follows reports when its own sending is done, and goes on
+    /// following.
     fn phase(&self, peer: Option<&Counts>) -> Phase {
         let leads = !self.leading.workloads.is_empty();
-        let following = (peer.is_some() || !leads).then(|| self.following.phases(peer));
-        let mut phases = self.leading.phases(None).chain(following.into_iter().flatten());
-        let rest =
-            if self.runs_both_ways() { Phase::Lingering(Default::default()) } else { Phase::Over };
-        let longer = |all: Phase, one: Phase| (one != Phase::Working).then(|| all.or_longer(one));
-        phases.try_fold(rest, longer).unwrap_or(Phase::Working)
+        let mut longest =
+            if self.runs_both_ways() { Phase::Lingering(Duration::ZERO) } else { Phase::Over };
+        for phase in self.leading.phases(None) {
+            if phase == Phase::Working {
+                return Phase::Working;
+            }
+            longest = longest.or_longer(phase);
+        }
+        if peer.is_some() || !leads {
+            for phase in self.following.phases(peer) {
+                if phase == Phase::Working {
+                    return Phase::Working;
+                }
+                longest = longest.or_longer(phase);
+            }
+        }
+        longest
     }
 
     fn activity(&self) -> u64 {

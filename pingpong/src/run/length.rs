@@ -1,4 +1,4 @@
-//! How long a leader goes on, and how fast it may.
+//! How long a leader runs, and how fast it may send.
 
 use serde::{Deserialize, Serialize};
 use std::time::{Duration, Instant};
@@ -26,13 +26,14 @@ impl Rate {
     }
 }
 
-/// A token bucket. It holds no more than a window, so that an outage is not made up for.
+/// A token bucket. It holds at most one window, so that no burst makes up for an outage.
 #[derive(Clone, Copy)]
 pub struct Pace {
     per_second: f64,
     window: u32,
     allowed: f64,
-    /// What it holds at first. Lanes differ in this, so that they take turns.
+    /// The tokens that the bucket starts with. Each lane has a different amount, so that the lanes
+    /// take turns.
     head_start: f64,
 }
 
@@ -46,12 +47,12 @@ impl Pace {
         Self { per_second: self.per_second / lanes as f64, allowed: head_start, head_start, ..self }
     }
 
-    /// Forgets what it has saved up.
+    /// Discards the tokens that have accumulated.
     pub fn restart(&mut self, done: u64) {
         self.allowed = done as f64 + self.head_start;
     }
 
-    /// By now `done` messages are over.
+    /// Adds the tokens for `time`. So far, `done` messages have completed.
     pub fn let_pass(&mut self, time: Duration, done: u64) {
         let most = done as f64 + f64::from(self.window);
         self.allowed = (self.allowed + time.as_secs_f64() * self.per_second).min(most);
@@ -68,7 +69,8 @@ impl Pace {
 
 #[test]
 fn a_pace_lets_messages_out_evenly_and_saves_up_only_a_window() {
-    let (mut pace, now) = (Pace::new(Rate::MbitPerS(8.0).messages_per_s(1000), 16), Instant::now());
+    let mut pace = Pace::new(Rate::MbitPerS(8.0).messages_per_s(1000), 16);
+    let now = Instant::now();
     pace.let_pass(Duration::from_micros(4250), 0);
     assert_eq!((pace.allowance(), (pace.next_after(now) - now).as_micros()), (5, 750));
     pace.let_pass(Duration::from_secs(9), 5);

@@ -1,4 +1,4 @@
-//! The client's clock: it takes the samples, and says when a trial has gone on long enough.
+//! The leader's meter, which takes the samples and decides when a run has gone on long enough.
 
 use super::intervals::{Interval, Intervals};
 use super::length::{Pace, RunLength};
@@ -11,21 +11,29 @@ pub struct Meter {
     warmup: u64,
     length: RunLength,
     samples: RoundTripSamples,
-    /// A lane's meter only passes its samples on. This has them, and the count that went before.
+    /// In a lane's meter, the samples that `merge` has yet to take, and the count at the last
+    /// merge. Such a meter keeps no histogram of its own.
     unmerged: Option<(Vec<u64>, u64)>,
-    /// Its lanes, or it as a lane, stop after the warm-up until `release`.
+    /// Whether this lane, or each lane of this total, waits after the warm-up until `release`.
     pub held: bool,
     pub pace: Option<Pace>,
     intervals: Option<Intervals>,
-    /// Messages or round trips that are over, those of the warm-up included.
+    /// The number of completed messages or round trips, including those of the warm-up.
     done: u64,
     last_posts: Vec<Option<Instant>>,
     started: Option<Instant>,
     now: Option<Instant>,
     origin: Option<Instant>,
     silences: Silences,
-    /// When something was last heard: the run's activity, `done` and `now`.
-    heard: (u64, u64, Option<Instant>),
+    /// The state of the run when it last made progress.
+    heard: Checkpoint,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Checkpoint {
+    activity: u64,
+    done: u64,
+    now: Option<Instant>,
 }
 
 /// What a meter has measured, after the warm-up.
@@ -51,30 +59,29 @@ impl From<&Reading> for Measured {
 
 impl Meter {
     pub fn new(warmup: u64, length: RunLength, qps: usize) -> Box<Self> {
-        let (last_posts, started, now) = (vec![None; qps], None, None);
-        let (samples, unmerged, pace, intervals, origin, silences, heard) = Default::default();
         Box::new(Self {
             warmup,
             length,
-            samples,
-            unmerged,
+            samples: RoundTripSamples::default(),
+            unmerged: None,
             held: false,
-            pace,
-            intervals,
+            pace: None,
+            intervals: None,
             done: 0,
-            last_posts,
-            started,
-            now,
-            origin,
-            silences,
-            heard,
+            last_posts: vec![None; qps],
+            started: None,
+            now: None,
+            origin: None,
+            silences: Silences::default(),
+            heard: Checkpoint::default(),
         })
     }
 
-    /// Shares out the work among meters of which this one then keeps the total.
+    /// Divides the work among one meter for each lane. This meter then keeps their total.
     pub fn split(&mut self, lanes: u64, qps: usize) -> impl Iterator<Item = Box<Self>> + use<> {
-        let (warmup, length, pace) =
-            (std::mem::take(&mut self.warmup), self.length, self.pace.take());
+        let warmup = std::mem::take(&mut self.warmup);
+        let length = self.length;
+        let pace = self.pace.take();
         let held = self.held && warmup > 0;
         (0..lanes).map(move |lane| {
             let share = |count: u64| count / lanes + u64::from(lane < count % lanes);
@@ -86,20 +93,25 @@ impl Meter {
             // Each QP's first round trip is slow.
             let mut meter = Self::new(warmup.div_ceil(lanes), length, qps);
             meter.pace = pace.map(|pace| pace.share_of(lane, lanes));
-            (meter.unmerged, meter.held) = (Some(Default::default()), held);
+            meter.unmerged = Some((Vec::new(), 0));
+            meter.held = held;
             meter
         })
     }
 
-    /// Takes in what one of those has measured since the last time.
+    /// Adds what a lane's meter has measured since the last merge.
     #[inline]
     pub fn merge(&mut self, lane: &mut Self) {
         let count = lane.count();
         let Some((samples, merged)) = &mut lane.unmerged else { return };
-        samples.drain(..).for_each(|nanos| self.record(nanos));
+        for nanos in samples.drain(..) {
+            self.record(nanos);
+        }
         self.done += count - std::mem::replace(merged, count);
         self.origin = self.origin.or(lane.origin);
-        self.started = self.started.into_iter().chain(lane.started.filter(|_| !lane.held)).min();
+        if !lane.held {
+            self.started = self.started.into_iter().chain(lane.started).min();
+        }
         self.now = self.now.max(lane.now);
     }
 
@@ -107,13 +119,16 @@ impl Meter {
         self.done >= self.warmup
     }
 
-    /// Lets a lane go on. Its wait was neither work nor a silence.
+    /// Lets a held lane continue. Its wait counts neither as work nor as a silence.
     pub fn release(&mut self, now: Instant) {
         let waited = std::mem::take(&mut self.held) && self.is_warm();
         if let (true, Some(origin)) = (waited, self.origin) {
-            (self.started, self.now) = (Some(now), Some(now));
+            self.started = Some(now);
+            self.now = Some(now);
             self.silences.skip_to(now - origin);
-            self.pace.iter_mut().for_each(|pace| pace.restart(self.done));
+            if let Some(pace) = &mut self.pace {
+                pace.restart(self.done);
+            }
         }
     }
 
@@ -125,7 +140,7 @@ impl Meter {
         self.intervals = Some(Intervals::new(interval));
     }
 
-    /// How many to make in all, unless told to stop.
+    /// Returns how many messages or round trips to make in all, unless the run is stopped.
     pub fn total(&self) -> u64 {
         match self.length {
             RunLength::Count(count) => count.saturating_add(self.warmup),
@@ -137,13 +152,14 @@ impl Meter {
         self.done >= self.total()
     }
 
-    /// How many may have begun by now: none that is measured until the warm-up is over.
+    /// Returns how many messages may have been posted by now. No measured message is allowed until
+    /// the warm-up is over.
     pub fn allowance(&self) -> u64 {
         let allowed = if self.held || !self.is_warm() { self.warmup } else { self.total() };
         self.pace.map_or(allowed, |pace| allowed.min(pace.allowance()))
     }
 
-    /// By `now`, this many are over.
+    /// Records that `done` messages or round trips have completed by `now`.
     pub fn advance(&mut self, done: u64, now: Instant) {
         self.done = done.min(self.total());
         if let (Some(earlier), Some(pace)) = (self.now.replace(now), &mut self.pace) {
@@ -155,7 +171,7 @@ impl Meter {
         }
     }
 
-    /// The round trip numbered `index` took `time`.
+    /// Records that round trip number `index` took `time`.
     pub fn sample(&mut self, index: u64, time: Duration) {
         if (self.warmup..self.total()).contains(&index) {
             self.record(time.as_nanos() as u64);
@@ -173,20 +189,21 @@ impl Meter {
         }
     }
 
-    /// The interval that has ended by `now`, if any has.
+    /// Returns the interval that has ended by `now`, if there is one.
     #[inline]
     pub fn cut(&mut self, now: Instant) -> Option<Interval> {
         let count = self.count();
         self.intervals.as_mut()?.cut(now - self.started?, count)
     }
 
-    /// What a run has left of an interval at its end.
+    /// Returns the partial interval at the end of a run.
     pub fn cut_rest(&mut self) -> Option<Interval> {
-        let (elapsed, count) = (self.elapsed(), self.count());
+        let elapsed = self.elapsed();
+        let count = self.count();
         self.intervals.as_mut()?.cut_rest(elapsed, count)
     }
 
-    /// When an interval ends, or the pace lets another message out.
+    /// Returns when the interval ends or the pace allows another message, whichever is first.
     pub fn deadline(&self) -> Option<Instant> {
         let cut =
             self.intervals.as_ref().zip(self.started).map(|(all, started)| all.next_end(started));
@@ -194,28 +211,34 @@ impl Meter {
         cut.into_iter().chain(paced).min()
     }
 
-    /// `qp` was between two exchanges at `now`, which was before it posted its next send.
+    /// Records that `qp` was between two exchanges at `now`, just before it posted its next send.
     #[inline]
     pub fn lap(&mut self, qp: usize, now: Instant) {
-        let (previous, done) = (self.last_posts[qp].replace(now), self.done);
-        if let Some(previous) = previous.filter(|_| done >= self.warmup) {
-            self.sample(done, now - previous);
-            // With several QPs, a measured round trip may have begun during the warm-up.
-            self.started = Some(self.started.map_or(previous, |started| started.min(previous)));
+        let previous = self.last_posts[qp].replace(now);
+        let done = self.done;
+        if let Some(previous) = previous {
+            if done >= self.warmup {
+                self.sample(done, now - previous);
+                // With several QPs, a measured round trip may have begun during the warm-up.
+                self.started = Some(self.started.map_or(previous, |started| started.min(previous)));
+            }
         }
         self.advance(done + u64::from(previous.is_some()), now);
     }
 
-    /// A run whose `activity` has grown has heard something, at the latest time that we were told.
+    /// Ends the current silence if `activity` has changed. The silence ends at `self.now`.
     #[inline]
     pub fn listen(&mut self, activity: u64) {
-        if let (true, Some(now), Some(origin)) = (activity != self.heard.0, self.now, self.origin) {
+        if activity == self.heard.activity {
+            return;
+        }
+        if let (Some(now), Some(origin)) = (self.now, self.origin) {
             self.silences.end(now - origin, self.done > self.warmup);
-            self.heard = (activity, self.done, self.now);
+            self.heard = Checkpoint { activity, done: self.done, now: self.now };
         }
     }
 
-    /// The latest time that it was told.
+    /// Returns the latest time that the meter was given.
     pub fn now(&self) -> Option<Instant> {
         self.now
     }
@@ -233,13 +256,14 @@ impl Meter {
         matches!(self.length, RunLength::Time(limit) if self.elapsed() >= limit)
     }
 
-    /// A run that has `failed` counts only until it last heard something.
+    /// Returns the results. A run that has `failed` counts only up to its last progress.
     pub fn reading(&mut self, failed: bool) -> Reading {
         if failed {
-            (_, self.done, self.now) = self.heard;
+            self.done = self.heard.done;
+            self.now = self.heard.now;
         }
-        // The run may have ended in a silence.
-        self.listen(!self.heard.0);
+        // The run may have ended in a silence. Any different activity makes that silence count.
+        self.listen(!self.heard.activity);
         let round_trips = self.samples.round_trips();
         Reading {
             count: self.count(),
@@ -252,7 +276,8 @@ impl Meter {
 
 #[test]
 fn the_warm_up_is_left_out() {
-    let (mut meter, start) = (Meter::new(5, RunLength::Count(1000), 1), Instant::now());
+    let mut meter = Meter::new(5, RunLength::Count(1000), 1);
+    let start = Instant::now();
     for index in 0..1010 {
         meter.sample(index, Duration::from_nanos(if index < 5 { 1_000_000 } else { index - 4 }));
         meter.advance(index + 1, start + Duration::from_millis(index.min(1004)));
@@ -267,9 +292,11 @@ fn the_warm_up_is_left_out() {
 
 #[test]
 fn a_lane_that_is_warm_first_waits_off_the_clock() {
-    let (mut total, start) = (Meter::new(10, RunLength::Count(100), 1), Instant::now());
+    let mut total = Meter::new(10, RunLength::Count(100), 1);
+    let start = Instant::now();
     total.held = true;
-    let (mut lanes, at) = (Vec::from_iter(total.split(2, 1)), |s| start + Duration::from_secs(s));
+    let mut lanes: Vec<_> = total.split(2, 1).collect();
+    let at = |seconds| start + Duration::from_secs(seconds);
     for (lane, warm_at) in lanes.iter_mut().zip([0, 9]) {
         lane.advance(0, at(0));
         lane.advance(5, at(warm_at));

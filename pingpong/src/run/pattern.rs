@@ -6,7 +6,8 @@ use crate::diagnosis::{Finding, Kind, Result};
 use crate::os;
 use crate::verbs::{Link, Span};
 
-/// The originals' `-c` wants a zero at the start of each page, and every page size is a multiple of this.
+/// The originals' `-c` expects a zero at the start of each page. Every page size is a multiple of
+/// this one.
 const SMALLEST_PAGE: usize = 4096;
 const WORD: usize = 8;
 const MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
@@ -27,13 +28,13 @@ fn fold(product: u64) -> u64 {
 }
 
 impl Pattern {
-    /// For message number `iteration` that `sender` sends on `qp`.
+    /// Returns the pattern of message number `iteration` that `sender` sends on `qp`.
     pub fn new(sender: Role, qp: usize, iteration: u64) -> Self {
         let name = (iteration << 9 | (qp as u64) << 1 | sender as u64).wrapping_add(1);
         Self { key: scramble(scramble(name)), zero_page_starts: false }
     }
 
-    /// For a message that an original server is to check, and to send back.
+    /// Returns the pattern of a message that an original server will check and send back.
     pub fn for_echo(iteration: u64) -> Self {
         Self { zero_page_starts: true, ..Self::new(Role::Leader, 0, iteration) }
     }
@@ -45,8 +46,9 @@ impl Pattern {
             .to_le_bytes()
     }
 
-    /// The words from `start` on, but for the zeros of an echo. Each product is the last and one
-    /// more multiplier, because vector units can add 64 bits and few can multiply them.
+    /// Generates the words from `start` on, without the zeros of an echo. Each product is computed
+    /// by adding the multiplier to the previous one, because vector units can add 64-bit numbers
+    /// but few can multiply them.
     #[inline(always)]
     fn words(self, start: usize) -> impl FnMut() -> u64 {
         let mut product = self.key.wrapping_add((start / WORD) as u64).wrapping_mul(MULTIPLIER);
@@ -73,7 +75,9 @@ impl Pattern {
         rest.copy_from_slice(&self.word(start + whole)[..rest.len()]);
         if self.zero_page_starts {
             let first = start.next_multiple_of(SMALLEST_PAGE) - start;
-            part.iter_mut().skip(first).step_by(SMALLEST_PAGE).for_each(|byte| *byte = 0);
+            for byte in part.iter_mut().skip(first).step_by(SMALLEST_PAGE) {
+                *byte = 0;
+            }
         }
     }
 
@@ -81,26 +85,26 @@ impl Pattern {
         self.word(offset / WORD * WORD)[offset % WORD]
     }
 
-    /// The first wrong byte in the part of a message that begins at `start`, a multiple of 8.
+    /// Finds the first wrong byte in the part of a message that begins at `start`, a multiple of 8.
     pub fn first_wrong(self, start: usize, part: &[u8]) -> Option<usize> {
         let (words, rest) = part.split_at(part.len() / WORD * WORD);
-        let from = match self.zero_page_starts {
-            false if self.matches(start, words) => part.len() - rest.len(),
-            _ => {
-                let mut words = words.chunks_exact(WORD).zip((start..).step_by(WORD));
-                let suspect = words.position(|(word, offset)| word != self.word(offset));
-                suspect.map_or(part.len() - rest.len(), |index| index * WORD)
-            }
+        let from = if !self.zero_page_starts && self.matches(start, words) {
+            part.len() - rest.len()
+        } else {
+            let mut words = words.chunks_exact(WORD).zip((start..).step_by(WORD));
+            let suspect = words.position(|(word, offset)| word != self.word(offset));
+            suspect.map_or(part.len() - rest.len(), |index| index * WORD)
         };
         (from..part.len()).find(|&at| part[at] != self.byte(start + at))
     }
 
-    /// With no early exit, so that it takes many words at once.
+    /// Returns whether all the words are right. The loop has no early exit, so that it vectorizes.
     fn matches(self, start: usize, words: &[u8]) -> bool {
         os::with_wide_vectors(
             #[inline(always)]
             || {
-                let (mut next, mut differences) = (self.words(start), 0);
+                let mut next = self.words(start);
+                let mut differences = 0;
                 for word in words.chunks_exact(WORD) {
                     differences |= next() ^ u64::from_le_bytes(word.try_into().unwrap());
                 }
@@ -114,7 +118,8 @@ impl Pattern {
         link.write(span, |bytes| self.fill(start, bytes))
     }
 
-    /// Verifies `span`, which begins at `start` within the message that the rest name.
+    /// Verifies `span`, which begins at `start` within the message. An error names the message by
+    /// `iteration` and `qp`.
     pub fn verify(
         self,
         link: &mut impl Link,
@@ -125,8 +130,8 @@ impl Pattern {
     ) -> Result<()> {
         link.read(span, |skipped, part: &[u8]| {
             let Some(at) = self.first_wrong(start + skipped, part) else { return Ok(()) };
-            let (offset, found) =
-                (start + skipped + at, part[at..part.len().min(at + WORD)].to_vec());
+            let offset = start + skipped + at;
+            let found = part[at..part.len().min(at + WORD)].to_vec();
             let expected = (offset..offset + found.len()).map(|at| self.byte(at)).collect();
             Err(Kind::Corrupt.because(Finding::WrongBytes {
                 iteration,
@@ -139,7 +144,7 @@ impl Pattern {
     }
 }
 
-/// Verifies what an atomic has brought.
+/// Verifies the value that an atomic has returned.
 pub fn verify_word(
     link: &mut impl Link,
     span: Span,
@@ -162,7 +167,8 @@ pub fn verify_bytes(
     if found == expected {
         return Ok(());
     }
-    let (expected, found) = (expected.into(), found.into());
+    let expected = expected.into();
+    let found = found.into();
     Err(Kind::Corrupt.because(Finding::WrongBytes { iteration, qp, offset, expected, found }))
 }
 

@@ -12,7 +12,7 @@ pub enum Check {
     Nothing,
     /// Each side sends a pattern that the other verifies.
     BothWays,
-    /// The client verifies what an original server sends back.
+    /// The leader verifies what an original server sends back.
     Echo,
 }
 
@@ -22,12 +22,20 @@ pub struct Payload {
     settings: Settings,
     /// Where each QP sends from, when that is not the slot that it receives in.
     outbox: Option<Slots>,
-    /// For messages that are written. Their immediate data gives the peer a completion to answer.
+    /// The targets, if messages are RDMA writes. Their immediate data gives the peer a completion
+    /// to answer.
     targets: Option<Targets>,
-    /// Its number, if it is one of several. They all have the first slot, so none may read that.
+    /// The lane's number, if there are several. All lanes share the first slot, so none may read
+    /// it.
     lane: Option<usize>,
-    /// For each QP, how many messages it has sent and received.
-    pub(super) counts: Vec<[u64; 2]>,
+    /// The message counts of each QP.
+    pub(super) counts: Vec<QpCounts>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct QpCounts {
+    pub sent: u64,
+    pub received: u64,
 }
 
 impl Payload {
@@ -54,7 +62,7 @@ impl Payload {
             outbox,
             targets,
             lane,
-            counts: vec![[0; 2]; qps as usize],
+            counts: vec![QpCounts::default(); qps as usize],
         })
     }
 
@@ -71,27 +79,32 @@ impl Payload {
         self.check != Check::Nothing
     }
 
-    /// A message can be verified only in a slot that no other receive points to.
+    /// Posts the receives. A message can be verified only in a slot that no other receive points
+    /// to.
     pub(super) fn post_receives(&self, link: &mut impl Link, posted: u32) -> Result<ReceiveRing> {
         const COMFORTABLE_BYTES: u32 = 2 << 20;
-        let (settings, Settings { rx_depth, qps, size, .. }) = (&self.settings, self.settings);
+        let settings = &self.settings;
+        let Settings { rx_depth, qps, size, .. } = self.settings;
         let comfortable = (COMFORTABLE_BYTES / size.max(64)).max(2).min(rx_depth - posted);
         let length = Slots::first(settings).length;
         let shares_first_slot = qps > 1 || self.lane.is_some();
         if !self.is_checked() || shares_first_slot && self.targets.is_some() {
             let ring = ReceiveRing::unread(settings, rx_depth.saturating_sub(qps));
             return ring.post(link, rx_depth - posted);
-        } else if shares_first_slot {
-            // One for each QP is enough, where memory is short.
+        }
+        if shares_first_slot {
+            // If memory is short, one slot for each QP is enough.
             let slots = link
                 .add_slots(comfortable.max(qps), length)
                 .or_else(|_| link.add_slots(qps, length))?;
             return ReceiveRing::private(link, settings, slots);
         }
-        // One QP needs one receive. But a duplicate shows only if it finds another.
+        // One QP needs only one receive, but a duplicate is seen only if it finds a second one.
         let may_duplicate = !settings.caps().reliable && rx_depth > 1;
-        if let Some(Ok(slots)) = may_duplicate.then(|| link.add_slots(comfortable, length)) {
-            return ReceiveRing::private(link, settings, slots);
+        if may_duplicate {
+            if let Ok(slots) = link.add_slots(comfortable, length) {
+                return ReceiveRing::private(link, settings, slots);
+            }
         }
         let ring = ReceiveRing::single(settings);
         if self.role == Role::Follower && posted < rx_depth.min(1) {
@@ -102,7 +115,7 @@ impl Payload {
 
     fn pattern(&self, sender: Role, qp: usize, iteration: u64) -> Pattern {
         match self.check {
-            // An original's QPs all share one buffer, so only identical messages come back whole.
+            // An original's QPs all share one buffer, so only identical messages come back intact.
             Check::Echo => Pattern::for_echo(if self.counts.len() > 1 { 0 } else { iteration }),
             _ => Pattern::new(sender, self.lane.unwrap_or(qp), iteration),
         }
@@ -118,16 +131,19 @@ impl Payload {
     /// Fills in `qp`'s next message.
     #[inline(never)]
     pub(super) fn compose(&mut self, link: &mut impl Link, qp: usize) -> Result<SendRequest> {
-        let (request, iteration) = (self.request(qp), self.counts[qp][0]);
-        self.counts[qp][0] += 1;
-        self.pattern(self.role, qp, iteration).write(link, request.span, 0).map(|()| request)
+        let request = self.request(qp);
+        let iteration = self.counts[qp].sent;
+        self.counts[qp].sent += 1;
+        self.pattern(self.role, qp, iteration).write(link, request.span, 0)?;
+        Ok(request)
     }
 
     /// Verifies the message that `qp` has received at `span`.
     #[inline(never)]
     pub(super) fn verify(&mut self, link: &mut impl Link, qp: usize, span: Span) -> Result<()> {
-        let (iteration, one_of_many) = (self.counts[qp][1], self.counts.len() > 1);
-        self.counts[qp][1] += 1;
+        let iteration = self.counts[qp].received;
+        let one_of_many = self.counts.len() > 1;
+        self.counts[qp].received += 1;
         let pattern = self.pattern(self.role.other(), qp, iteration);
         let place = self.targets.map_or(span, |targets| targets.slots.span(qp as u64));
         let echo = (self.check == Check::Echo).then_some(Finding::EchoAssumed);
@@ -137,7 +153,7 @@ impl Payload {
             })
             .map_err(|error| error.because_all(echo))?;
         if self.check == Check::Echo && one_of_many {
-            // The next echo is identical, so these bytes must not pass for it.
+            // The next echo is identical, so erase these bytes or they could be mistaken for it.
             link.write(span, |bytes| bytes.fill(0xff))?;
         }
         Ok(())

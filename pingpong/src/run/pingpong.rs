@@ -1,5 +1,6 @@
 //! The pingpong: on each QP, one message each way in turn.
 
+use super::payload::QpCounts;
 use super::qp_index::QpIndex;
 use super::receive_ring::ReceiveRing;
 use super::turns::{Half, Turns};
@@ -10,7 +11,7 @@ use crate::peer::Counts;
 use crate::verbs::{Arrival, Link, Poller};
 use std::ops::DerefMut;
 
-/// It can run any number of times.
+/// The state of a pingpong, which can run any number of times.
 pub struct Pingpong {
     turns: Turns,
     receives: ReceiveRing,
@@ -21,7 +22,7 @@ pub struct Pingpong {
 }
 
 impl Pingpong {
-    /// For these connected QPs. `posted` receives are in the first slot already.
+    /// Creates a pingpong on connected QPs. `posted` receives already point to the first slot.
     pub fn new(
         link: &mut impl Link,
         payload: Payload,
@@ -30,21 +31,23 @@ impl Pingpong {
     ) -> Result<Self> {
         let receives = payload.post_receives(link, posted)?;
         let qps = qp_index.qps();
-        for qp in (0..qps).filter(|_| !payload.is_checked()) {
-            link.prepare(qp, payload.request(qp))?;
+        if !payload.is_checked() {
+            for qp in 0..qps {
+                link.prepare(qp, payload.request(qp))?;
+            }
         }
         let turns = Turns::new(payload.role, qps);
         Ok(Self { turns, receives, payload, qp_index, gaps: None, meter: None })
     }
 
-    /// Aims at this many more exchanges, as the originals do.
+    /// Raises the goal by this many exchanges. Several QPs may overshoot it, as in the originals.
     pub fn extend(&mut self, exchanges: u64) {
         self.turns.extend(exchanges);
     }
 
-    /// Goes on as after this many exchanges on each QP. Tests start near a wrap.
+    /// Acts as if each QP had already made this many exchanges. Tests use it to start near a wrap.
     pub fn skip(&mut self, each: u64) {
-        self.payload.counts.fill([each; 2]);
+        self.payload.counts.fill(QpCounts { sent: each, received: each });
         self.turns.skip(each * self.turns.qps as u64);
     }
 
@@ -60,7 +63,7 @@ impl Pingpong {
         Playing::<_, false, false>(Box::new(self))
     }
 
-    /// As driving its workload, but the loop is compiled again for the common cases.
+    /// Drives the workload, with a loop that is compiled separately for the common cases.
     pub fn run(&mut self, driver: &mut Driver, link: &mut impl Poller) -> Result<()> {
         let plain = !self.payload.is_checked() && self.gaps.is_none() && self.meter.is_none();
         match (plain, self.turns.qps) {
@@ -75,7 +78,8 @@ impl Pingpong {
         if !self.turns.is_idle(qp) {
             return Ok(());
         }
-        // Read after the post, the clock could be late, and the next round trip would seem too short.
+        // Read the clock before the post. A later reading could be delayed, and the next round trip
+        // would then seem too short.
         let now = (!PLAIN && self.meter.is_some()).then(|| link.now());
         if self.turns.take_turn(qp) {
             if !PLAIN && self.payload.is_checked() {
@@ -92,8 +96,8 @@ impl Pingpong {
         Ok(())
     }
 
-    /// A plain run ends at its count, while other QPs may have an answer and no send completion yet.
-    /// Those round trips are over too.
+    /// Counts the round trips that have a reply but no send completion yet. A plain run ends at its
+    /// count, so some QPs may be in that state.
     #[cold]
     fn count_last_answers(&mut self, link: &impl Link) {
         let Some(meter) = &mut self.meter else { return };
@@ -106,7 +110,7 @@ impl Pingpong {
     }
 }
 
-/// `PLAIN` has nothing to verify, timestamp or measure.
+/// A pingpong as a workload. With `PLAIN`, it has nothing to verify, timestamp or measure.
 struct Playing<P, const PLAIN: bool, const ONE_QP: bool>(P);
 
 impl<P: DerefMut<Target = Pingpong>, const PLAIN: bool, const ONE_QP: bool> Workload
@@ -115,7 +119,10 @@ impl<P: DerefMut<Target = Pingpong>, const PLAIN: bool, const ONE_QP: bool> Work
     const PLAIN: bool = PLAIN;
 
     fn start(&mut self, link: &mut impl Link) -> Result<()> {
-        (0..self.0.turns.qps).try_for_each(|qp| self.0.offer_turn::<PLAIN>(link, qp))
+        for qp in 0..self.0.turns.qps {
+            self.0.offer_turn::<PLAIN>(link, qp)?;
+        }
+        Ok(())
     }
 
     #[inline(always)]

@@ -1,12 +1,12 @@
-//! What a peer's `alive` is worth.
+//! The `alive` messages that peers exchange, and when to trust them.
 
 use super::stall::StallClock;
 use crate::diagnosis::Result;
 use crate::stall_limit::StallLimit;
 use std::time::{Duration, Instant};
 
-/// In a run both ways, a side's own requests complete whether or not the peer's process still runs.
-/// So each must keep hearing the other.
+/// The heartbeat of a bidirectional run. A side's own requests complete even if the peer's process
+/// has stopped, so each side must keep receiving `alive` from the other.
 #[derive(Default)]
 pub struct Heartbeat {
     pub heard: u64,
@@ -31,12 +31,13 @@ impl Heartbeat {
     }
 }
 
-/// The target of one-sided requests sees no completions, so their sender says that it is at work.
-/// That is believed only while packets keep arriving.
+/// A check of the peer's heartbeats against its packets. The target of one-sided requests sees no
+/// completions, so the sender reports that it is working. The target trusts that report only while
+/// packets keep arriving.
 pub struct Corroboration {
-    /// How long one message may be under way without a new packet from the sender.
+    /// How long a message may be in flight without a new packet from the sender.
     patience: Duration,
-    /// The PSNs that the QPs expected, when they were read, and when they were last new.
+    /// The PSNs that the QPs expected, when they were read, and when they last changed.
     last: Option<(Vec<u32>, Instant, Instant)>,
 }
 
@@ -45,7 +46,8 @@ impl Corroboration {
         Self { patience, last: None }
     }
 
-    /// Asking the device may disturb it, so `expected_psns` is called seldom.
+    /// Returns whether packets are still arriving. A query may disturb the device, so
+    /// `expected_psns` is called rarely.
     pub fn believes(&mut self, now: Instant, expected_psns: impl Fn() -> Vec<u32>) -> bool {
         let (psns, read_at, new_at) = self.last.get_or_insert_with(|| (Vec::new(), now, now));
         if now - *read_at >= self.patience / 4 {

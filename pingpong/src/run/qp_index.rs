@@ -1,37 +1,41 @@
-//! From QP number to index in constant time.
+//! A constant-time map from a QP's number to its index.
 
 use crate::diagnosis::{Error, Kind, Result};
 
 /// An open-addressed table, at most half full.
-pub struct QpIndex(Box<[(u32, u32); Self::SLOTS]>, usize);
+pub struct QpIndex {
+    /// Each entry is a QP number and its index.
+    entries: Box<[(u32, u32); Self::SLOTS]>,
+    qps: usize,
+}
 
 impl QpIndex {
     const SLOTS: usize = 1024;
-    /// QP numbers have 24 bits.
+    /// No QP has this number, because QP numbers have 24 bits.
     const VACANT: u32 = u32::MAX;
 
-    /// A QP may go by several numbers.
+    /// Builds the table from the numbers of each QP. A QP may have several.
     pub fn new<const N: usize>(qps: impl Iterator<Item = [u32; N]>) -> Self {
-        let mut table = Self(Box::new([(Self::VACANT, 0); Self::SLOTS]), 0);
+        let mut table = Self { entries: Box::new([(Self::VACANT, 0); Self::SLOTS]), qps: 0 };
         for (index, numbers) in (0..).zip(qps) {
             for number in numbers {
                 let slot = table.slot(number);
-                table.0[slot] = (number, index);
+                table.entries[slot] = (number, index);
             }
-            table.1 += 1;
+            table.qps += 1;
         }
         table
     }
 
     pub fn qps(&self) -> usize {
-        self.1
+        self.qps
     }
 
-    /// The slot that holds `number`, or else the vacant one where it belongs.
+    /// Returns the slot that holds `number`, or else the vacant slot where it belongs.
     #[inline]
     fn slot(&self, number: u32) -> usize {
         let mut slot = number as usize % Self::SLOTS;
-        while self.0[slot].0 != number && self.0[slot].0 != Self::VACANT {
+        while self.entries[slot].0 != number && self.entries[slot].0 != Self::VACANT {
             slot = (slot + 1) % Self::SLOTS;
         }
         slot
@@ -39,7 +43,7 @@ impl QpIndex {
 
     #[inline]
     pub fn find(&self, number: u32) -> Result<usize> {
-        match self.0[self.slot(number)] {
+        match self.entries[self.slot(number)] {
             (Self::VACANT, _) => {
                 Err(Error::new(Kind::Completion).then(format!("Couldn't find QPN {number:06x}")))
             }

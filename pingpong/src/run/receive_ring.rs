@@ -5,11 +5,12 @@ use crate::settings::Settings;
 use crate::verbs::{Arrival, Link, RECEIVE_BATCH, SlotId, Slots, Span};
 
 enum Discipline {
-    /// All point to the first slot, whose contents nobody looks at.
+    /// All receives point to the first slot, whose contents nobody reads.
     Unread,
-    /// Each has a slot of its own.
+    /// Each receive has a slot of its own.
     Private,
-    /// One at a time, into the first slot, which is ours between its completion and the next.
+    /// One receive at a time points to the first slot. The slot is ours from that receive's
+    /// completion until the next post.
     Single,
 }
 
@@ -19,14 +20,19 @@ pub struct ReceiveRing {
     header_bytes: u32,
     /// Unread receives that have completed and are not yet posted again.
     spent: u32,
-    /// With more than this spent, the peer's next message could find no receive.
+    /// The most receives that may be spent. Beyond that, the peer's next message could find none.
     spare: u32,
 }
 
 impl ReceiveRing {
     pub fn single(settings: &Settings) -> Self {
-        let (slots, header_bytes) = (Slots::first(settings), settings.caps().header_bytes);
-        Self { discipline: Discipline::Single, slots, header_bytes, spent: 0, spare: 0 }
+        Self {
+            discipline: Discipline::Single,
+            slots: Slots::first(settings),
+            header_bytes: settings.caps().header_bytes,
+            spent: 0,
+            spare: 0,
+        }
     }
 
     pub fn unread(settings: &Settings, spare: u32) -> Self {
@@ -34,20 +40,24 @@ impl ReceiveRing {
     }
 
     pub fn post(self, link: &mut impl Link, unread: u32) -> Result<Self> {
-        link.receive_unread(0, unread).map(|()| self)
+        link.receive_unread(0, unread)?;
+        Ok(self)
     }
 
     pub fn private(link: &mut impl Link, settings: &Settings, slots: Slots) -> Result<Self> {
-        (0..slots.count).try_for_each(|slot| link.receive(0, slots.span(slot.into())))?;
+        for slot in 0..slots.count {
+            link.receive(0, slots.span(slot.into()))?;
+        }
         Ok(Self { discipline: Discipline::Private, slots, ..Self::single(settings) })
     }
 
-    /// A ring that follows an early receive has slots as long as the first.
+    /// Returns the span of a slot. The length also suits a receive that was posted early, because a
+    /// ring that follows one has slots as long as the first slot.
     fn span(&self, (region, slot): SlotId) -> Span {
         Span { region, slot, offset: 0, length: self.slots.length }
     }
 
-    /// Where the message lies.
+    /// Returns the span of the message, without any routing header.
     pub fn payload(&self, arrival: &Arrival) -> Span {
         let length = arrival.length.saturating_sub(self.header_bytes);
         self.span(arrival.slot).after(self.header_bytes).first(length)
@@ -58,7 +68,7 @@ impl ReceiveRing {
     pub fn release(&mut self, link: &mut impl Link, slot: SlotId) -> Result<()> {
         match self.discipline {
             Discipline::Unread => self.release_unread(link),
-            // One that was posted early, in the first slot, is not repeated.
+            // A receive that was posted early, in the first slot, is not posted again.
             Discipline::Private if slot.0 == self.slots.region => link.receive(0, self.span(slot)),
             _ => Ok(()),
         }
@@ -70,7 +80,7 @@ impl ReceiveRing {
         if self.spent > self.spare { self.refill(link) } else { Ok(()) }
     }
 
-    /// Makes sure of a receive for the answer to a message that is about to go out.
+    /// Ensures that a receive is posted for the reply to a message that is about to be sent.
     pub fn expect_one(&self, link: &mut impl Link) -> Result<()> {
         match self.discipline {
             Discipline::Single => link.receive(0, self.slots.span(0)),
@@ -78,7 +88,8 @@ impl ReceiveRing {
         }
     }
 
-    /// Catches up on reposting. Call it after replying, when no message is kept waiting.
+    /// Reposts the spent receives once they make a batch. Call it after replying, so that it delays
+    /// no message.
     #[inline]
     pub fn tidy(&mut self, link: &mut impl Link) -> Result<()> {
         if self.spent >= RECEIVE_BATCH { self.refill(link) } else { Ok(()) }

@@ -29,7 +29,8 @@ pub struct RoundRobin {
 }
 
 impl RoundRobin {
-    /// The receives are posted. `srqs` has each partner's, in the order of their QPs.
+    /// The receives must already be posted. `srqs` has each partner's SRQ number, in the order of
+    /// their QPs.
     pub fn new(settings: &Settings, role: Role, srqs: &[u32], qp_index: QpIndex) -> Self {
         Self {
             partners: srqs.iter().map(|&srq| Partner { srq, ..Partner::default() }).collect(),
@@ -48,7 +49,8 @@ impl RoundRobin {
         if sent < posted || *posted >= self.tests.min(*received + self.lead) {
             return Ok(());
         }
-        let (qp, operation) = ((index as u64 + *posted) % qps, Operation::SendToQueue(*srq));
+        let qp = (index as u64 + *posted) % qps;
+        let operation = Operation::SendToQueue(*srq);
         *posted += 1;
         let request =
             SendRequest { tag: index as u32, span: self.span, operation, immediate: None };
@@ -60,7 +62,10 @@ impl Workload for RoundRobin {
     const PLAIN: bool = true;
 
     fn start(&mut self, link: &mut impl Link) -> Result<()> {
-        (0..self.partners.len()).try_for_each(|index| self.offer_turn(link, index))
+        for index in 0..self.partners.len() {
+            self.offer_turn(link, index)?;
+        }
+        Ok(())
     }
 
     fn sent(&mut self, link: &mut impl Link, _: u32, tag: u32) -> Result<()> {
@@ -71,7 +76,8 @@ impl Workload for RoundRobin {
     }
 
     fn received(&mut self, link: &mut impl Link, arrival: Arrival) -> Result<()> {
-        // A client's messages come through targets that it has never heard of.
+        // A client has one partner, whose messages come through targets that the client does not
+        // know.
         let alone = self.partners.len() == 1;
         let index = if alone { 0 } else { self.qp_index.find(arrival.qp_number)? };
         self.partners[index].received += 1;

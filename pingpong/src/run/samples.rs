@@ -1,4 +1,4 @@
-//! Round trips, kept in the same memory however many there are.
+//! Round-trip times, kept in a fixed amount of memory however many there are.
 
 use hdrhistogram::Histogram;
 use serde::Serialize;
@@ -6,7 +6,8 @@ use serde::Serialize;
 const BARS: usize = 16;
 const HOUR_NANOS: u64 = 3_600_000_000_000;
 
-/// In nanoseconds. Percentiles are good to three digits, and the rest is exact.
+/// Round-trip statistics in nanoseconds. Percentiles are accurate to three digits, and the rest is
+/// exact.
 #[derive(Clone, Debug, Serialize)]
 pub struct RoundTrips {
     pub min: u64,
@@ -16,7 +17,7 @@ pub struct RoundTrips {
     pub max: u64,
     pub mean: u64,
     pub samples: u64,
-    /// On a logarithmic axis, so that the tail shows beside the peak.
+    /// The bars are on a logarithmic axis, so that the tail shows beside the peak.
     pub histogram: [Bar; BARS],
 }
 
@@ -28,33 +29,37 @@ pub struct Bar {
 
 pub struct RoundTripSamples {
     histogram: Histogram<u64>,
-    /// Their exact least, greatest and sum.
-    bounds: (u64, u64, u128),
+    /// The histogram rounds its samples, so the exact minimum, maximum and sum are kept too.
+    min: u64,
+    max: u64,
+    sum: u128,
 }
 
 impl Default for RoundTripSamples {
     fn default() -> Self {
-        // Its pages are not touched until they count something.
+        // The histogram's pages are not touched until they count something.
         let histogram = Histogram::new_with_bounds(1, HOUR_NANOS, 3).expect("the bounds are valid");
-        Self { histogram, bounds: (u64::MAX, 0, 0) }
+        Self { histogram, min: u64::MAX, max: 0, sum: 0 }
     }
 }
 
 impl RoundTripSamples {
     #[inline]
     pub fn record(&mut self, nanos: u64) {
-        let (min, max, sum) = self.bounds;
         self.histogram.saturating_record(nanos);
-        self.bounds = (min.min(nanos), max.max(nanos), sum + u128::from(nanos));
+        self.min = self.min.min(nanos);
+        self.max = self.max.max(nanos);
+        self.sum += u128::from(nanos);
     }
 
     pub fn round_trips(&self) -> Option<RoundTrips> {
         if self.histogram.is_empty() {
             return None;
         }
-        let (histogram, (min, max, sum)) = (&self.histogram, self.bounds);
+        let Self { ref histogram, min, max, sum } = *self;
         let quantile = |share: f64| histogram.value_at_quantile(share).clamp(min, max);
-        let (low, ratio) = (min.max(1) as f64, max.max(min + 1) as f64 / min.max(1) as f64);
+        let low = min.max(1) as f64;
+        let ratio = max.max(min + 1) as f64 / low;
         let edge = |bar: usize| low * ratio.powf((bar + 1) as f64 / BARS as f64);
         let mut bars = std::array::from_fn(|bar| Bar { up_to: edge(bar).round() as u64, count: 0 });
         for bucket in histogram.iter_recorded() {

@@ -1,10 +1,10 @@
-//! The times in which a run heard nothing.
+//! The periods in which a run made no progress.
 
 use crate::peer::{Outages, Silence};
 use std::time::Duration;
 
 /// An outage lasts at least this long, and ten times as long as the run's other gaps do on average.
-/// Those of huge messages on a slow link are then none.
+/// The gaps between huge messages on a slow link are therefore not outages.
 const SHORTEST_OUTAGE: Duration = Duration::from_millis(500);
 /// A busy host makes gaps of this length too, so they are outages only where messages were lost.
 const SHORTEST_LOSSY_OUTAGE: Duration = Duration::from_millis(100);
@@ -42,10 +42,10 @@ pub struct Silences {
     /// How long the link was silent before the run could begin.
     delay: Duration,
     last: Duration,
-    /// When it began, and its length.
+    /// The start and the length of the longest gap.
     longest: Option<(Duration, Duration)>,
     short: Sum,
-    /// Those between the two lengths above.
+    /// The gaps from `SHORTEST_LOSSY_OUTAGE` up to `SHORTEST_OUTAGE`.
     middling: Sum,
     long: Sum,
 }
@@ -53,7 +53,8 @@ pub struct Silences {
 impl Silences {
     /// If the delay was an outage, it becomes part of the run.
     pub fn begin_after(&mut self, Delay { length, lost_messages }: Delay) {
-        if length >= if lost_messages { SHORTEST_LOSSY_OUTAGE } else { SHORTEST_OUTAGE } {
+        let shortest = if lost_messages { SHORTEST_LOSSY_OUTAGE } else { SHORTEST_OUTAGE };
+        if length >= shortest {
             self.long.add(length);
             self.longest = Some((Duration::ZERO, length));
             self.delay = length;
@@ -61,7 +62,8 @@ impl Silences {
         }
     }
 
-    /// Something was heard `at` this time. A warm-up's pauses count only if they are long.
+    /// Ends a gap, because the run made progress `at` this time. A gap in the warm-up counts only
+    /// if it is long.
     #[inline]
     pub fn end(&mut self, at: Duration, warm: bool) {
         let at = self.delay + at;
@@ -71,7 +73,8 @@ impl Silences {
             return;
         }
         let long = length >= SHORTEST_OUTAGE;
-        // Until the first answer the sender knows no round trip, so one loss costs it a long timeout.
+        // Until the first answer the sender knows no round trip, so one loss costs it a long
+        // timeout.
         let is_first = began == self.delay;
         if long {
             self.long.add(length);
@@ -86,7 +89,7 @@ impl Silences {
         self.last = at;
     }
 
-    /// Nothing was awaited until then.
+    /// Skips a time in which the run was not waiting for anything.
     pub fn skip_to(&mut self, at: Duration) {
         self.last = self.delay + at;
     }
@@ -96,12 +99,13 @@ impl Silences {
             .map(|(at, length)| Silence { at_s: at.as_secs_f64(), seconds: length.as_secs_f64() })
     }
 
-    /// For a run that has lost no message.
+    /// Returns the outages of a run that has lost no message.
     pub fn outages(&self) -> Outages {
         self.set_apart(self.long, self.short.and(self.middling))
     }
 
-    /// Many middling gaps can look usual, but they must not make the long ones look so too.
+    /// Returns the outages of a run that has lost messages. Many middling gaps can look usual, but
+    /// they must not make the long ones look usual too.
     pub fn outages_if_lossy(&self) -> Outages {
         let with_middling = self.set_apart(self.long.and(self.middling), self.short);
         if with_middling.seconds > 0.0 { with_middling } else { self.outages() }

@@ -1,19 +1,21 @@
-//! How long a run has got nowhere.
+//! How long a run has made no progress.
 
 use std::time::{Duration, Instant};
 
-/// No gap between two looks counts for more, so that time spent suspended is not a stall.
+/// The most that the time between two checks can count, so that time spent suspended is not a
+/// stall.
 const LONGEST_GAP: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct StallClock {
-    /// The activity at the last look, and when that was.
+    /// The activity at the last check, and the time of that check.
     last_look: Option<(u64, Instant)>,
     idle: Duration,
 }
 
 impl StallClock {
-    /// Starts over if `activity` is news. Returns the time since then, or since the last look.
+    /// Restarts the clock if `activity` has changed. Returns the time since the restart or the last
+    /// check, whichever is later.
     pub fn observe(&mut self, activity: u64, now: Instant) -> Duration {
         match self.last_look {
             Some((seen, then)) if seen == activity => now - then,
@@ -37,7 +39,7 @@ impl StallClock {
 pub struct PacketWatch(Option<(u64, Vec<u32>)>);
 
 impl PacketWatch {
-    /// A QP that only resends has not.
+    /// Returns whether any PSN has advanced. A QP that only retransmits does not advance.
     pub fn have_advanced(&mut self, activity: u64, numbers: Vec<u32>) -> bool {
         let Some((_, highest)) = self.0.as_mut().filter(|(seen, _)| *seen == activity) else {
             self.0 = Some((activity, numbers));

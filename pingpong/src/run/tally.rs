@@ -1,11 +1,11 @@
 //! Counting what arrives by its sequence number, as ping does.
 
-/// How far back a message can be told from its duplicate.
+/// How many sequence numbers back a message can be distinguished from its duplicate.
 const MEMORY: u64 = 1 << 16;
-/// Sequence numbers travel as this many low bits.
+/// The low bits of a sequence number, which are all that is transmitted.
 pub const SEQUENCE_MASK: u32 = u32::MAX >> 1;
 
-/// The number nearest to `near` that has these low bits.
+/// Returns the number nearest to `near` that has these low bits.
 pub fn widen(low_bits: u32, near: u64) -> u64 {
     let ahead = (low_bits.wrapping_sub(near as u32) << 1) as i32 >> 1;
     near.saturating_add_signed(ahead.into())
@@ -23,10 +23,16 @@ pub struct ArrivalTally {
 }
 
 impl ArrivalTally {
-    /// As after `first` messages in order.
+    /// Starts as if `first` messages had arrived in order.
     pub fn new(first: u64) -> Self {
-        let (seen, [next, contiguous, distinct]) = (vec![true; MEMORY as usize], [first; 3]);
-        Self { seen, next, contiguous, distinct, duplicates: 0, reordered: 0 }
+        Self {
+            seen: vec![true; MEMORY as usize],
+            next: first,
+            contiguous: first,
+            distinct: first,
+            duplicates: 0,
+            reordered: 0,
+        }
     }
 
     /// Returns whether the message is new. One that is too old to tell counts as a duplicate.
@@ -34,7 +40,8 @@ impl ArrivalTally {
     pub fn record(&mut self, sequence: u64) -> bool {
         // With no gap, all of `seen` is true already.
         if sequence == self.next && sequence == self.contiguous {
-            (self.next, self.contiguous) = (sequence + 1, sequence + 1);
+            self.next = sequence + 1;
+            self.contiguous = sequence + 1;
             self.distinct += 1;
             return true;
         }
@@ -74,7 +81,10 @@ mod tests {
     #[test]
     fn the_counts_are_the_injected_ones() {
         let mut rng = fastrand::Rng::with_seed(7);
-        let (mut tally, mut lost, mut duplicated, mut reordered) = (ArrivalTally::new(0), 0, 0, 0);
+        let mut tally = ArrivalTally::new(0);
+        let mut lost = 0;
+        let mut duplicated = 0;
+        let mut reordered = 0;
         for pair in (0..200_000).step_by(2) {
             let (arrivals, count) = match rng.u8(..10) {
                 0 => (vec![pair + 1], &mut lost),
@@ -96,7 +106,10 @@ mod tests {
     #[test]
     fn the_contiguous_count_waits_for_a_gap() {
         let mut tally = ArrivalTally::new(0);
-        let after = [1, 2, 0, 4].map(|sequence| (tally.record(sequence), tally.contiguous).1);
+        let after = [1, 2, 0, 4].map(|sequence| {
+            tally.record(sequence);
+            tally.contiguous
+        });
         assert_eq!(after, [0, 0, 3, 3]);
     }
 

@@ -27,12 +27,13 @@ impl Targets {
         }
     }
 
-    /// What an atomic finds. Each slot starts at 0, which reads alike in either byte order.
+    /// Returns the value that atomic number `index` finds. Each slot starts at 0, which is the same
+    /// in either byte order.
     pub fn word_before(self, index: u64) -> u64 {
         (index / u64::from(self.slots.count)).wrapping_mul(self.step(index))
     }
 
-    /// It differs from slot to slot, and changes every byte.
+    /// Returns what an atomic adds. The step differs from slot to slot, and changes every byte.
     fn step(self, index: u64) -> u64 {
         scramble(u64::from(self.slots.span(index).slot) + 1) | 0x0101_0101_0101_0101
     }

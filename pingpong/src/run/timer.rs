@@ -1,4 +1,4 @@
-//! When to give up on an answer: a few smoothed round trips, doubled at each expiry.
+//! The retransmit timer. Its timeout is a few smoothed round trips, and doubles at each expiry.
 
 use std::time::{Duration, Instant};
 
@@ -8,7 +8,7 @@ const FIRST_GUESS: Duration = Duration::from_millis(200);
 const LONGEST: Duration = Duration::from_millis(200);
 /// The slowest link that the first guess allows for.
 const BYTES_PER_SECOND: f64 = 10e6;
-/// The server must hear of the next message within its own stall limit.
+/// The receiver must get the next message within its own stall limit.
 const LONGEST_TRANSFER: Duration = Duration::from_secs(3);
 
 pub struct Timer {
@@ -21,20 +21,20 @@ pub struct Timer {
 }
 
 impl Timer {
-    /// For a run with up to `bytes` under way.
+    /// Creates a timer for a run with up to `bytes` in flight.
     pub fn new(bytes: u64) -> Self {
         let transfer =
             Duration::from_secs_f64(bytes as f64 / BYTES_PER_SECOND).min(LONGEST_TRANSFER);
         Self { transfer, round_trip: None, expiries: 0, timed: None, deadline: None }
     }
 
-    /// For empty messages that may be repeated at no cost. It starts at the shortest interval, so
-    /// that a few chance losses do not add up to an outage.
+    /// Creates a timer for empty messages that cost nothing to repeat. It starts at the shortest
+    /// interval, so that a few chance losses do not add up to an outage.
     pub fn eager() -> Self {
         Self { round_trip: Some(Duration::ZERO), ..Self::new(0) }
     }
 
-    /// An answer has come after its expiry, and took this long.
+    /// Records the round trip of a reply that came after its timeout.
     pub fn was_hasty(&mut self, round_trip: Duration) {
         self.round_trip = self.round_trip.max(Some(round_trip));
     }
@@ -45,13 +45,13 @@ impl Timer {
         (base * (1 << self.expiries.min(8))).min(base.max(LONGEST + self.transfer))
     }
 
-    /// A new message has gone out, which makes `count` in all.
+    /// Records that a new message was sent, which makes `count` in all.
     pub fn sent(&mut self, count: u64, now: Instant) {
         self.timed.get_or_insert((count, now));
         self.deadline = self.deadline.or(Some(now + self.interval()));
     }
 
-    /// More have been acknowledged, which makes `count` of `sent`.
+    /// Records that `count` of the `sent` messages are now acknowledged.
     pub fn acknowledged(&mut self, count: u64, sent: u64, now: Instant) {
         if let Some((_, started)) = self.timed.take_if(|(timed, _)| *timed <= count) {
             let sample = now - started;
@@ -76,7 +76,8 @@ impl Timer {
 
 #[test]
 fn the_timer_follows_the_round_trip_and_backs_off() {
-    let (mut timer, start) = (Timer::new(0), Instant::now());
+    let mut timer = Timer::new(0);
+    let start = Instant::now();
     let at = |millis| start + Duration::from_millis(millis);
     timer.sent(1, at(0));
     timer.acknowledged(1, 1, at(10));

@@ -28,7 +28,7 @@ impl Gaps {
         }
     }
 
-    /// With no gap there are no figures.
+    /// Returns `None` if no gap was recorded, because there are then no figures.
     pub fn measured(self) -> Option<Self> {
         (self.count > 0).then_some(self)
     }
@@ -47,6 +47,8 @@ impl Serialize for Gaps {
 #[test]
 fn gaps_survive_the_clock_wrapping() {
     let mut gaps = Gaps::new(0xff);
-    [0xf0, 0xfa, 0x0e].into_iter().for_each(|timestamp| gaps.record(timestamp));
+    for timestamp in [0xf0, 0xfa, 0x0e] {
+        gaps.record(timestamp);
+    }
     assert_eq!((gaps.min, gaps.max, gaps.average()), (10, 20, 15.0));
 }

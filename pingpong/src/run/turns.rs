@@ -1,7 +1,8 @@
 //! Who may send when: the state of a pingpong, with no device in it.
 //!
 //! A reply can complete before the send that it answers. A QP that sent again at once would then
-//! have two sends outstanding, and in time overrun its queue. So each waits for both.
+//! have two sends outstanding, and in time overrun its queue. So each QP waits for both
+//! completions.
 
 use super::{Meter, Role, RunAs};
 use crate::peer::Counts;
@@ -34,14 +35,18 @@ impl Turns {
     }
 
     pub fn skip(&mut self, exchanges: u64) {
-        [self.posted, self.sent, self.received, self.goal] = [exchanges; 4];
+        self.posted = exchanges;
+        self.sent = exchanges;
+        self.received = exchanges;
+        self.goal = exchanges;
     }
 
     pub fn extend(&mut self, exchanges: u64) {
         self.goal = self.goal.saturating_add(exchanges);
     }
 
-    /// Aims at exactly as many as the leader's meter wants, and returns that.
+    /// Sets the goal for a role, and returns the leader's meter. A leader makes exactly as many
+    /// exchanges as its meter wants, and a follower has no limit.
     pub fn play(&mut self, part: RunAs) -> Option<Box<Meter>> {
         let RunAs::Leader(meter) = part else {
             self.extend(u64::MAX);
@@ -75,12 +80,12 @@ impl Turns {
         self.pending[qp] == 0
     }
 
-    /// Whether the answer has come on `qp`, ahead of the completion of its send.
+    /// Returns whether the reply has arrived on `qp` before the completion of its send.
     pub fn is_answered(&self, qp: usize) -> bool {
         self.pending[qp] == Half::Send as u8
     }
 
-    /// Whether `qp` is to send now. If so, the send counts as posted.
+    /// Returns whether `qp` should send now. If so, the send counts as posted.
     #[inline]
     pub fn take_turn(&mut self, qp: usize) -> bool {
         let go = self.is_idle(qp) && self.sent < self.goal && self.posted < self.budget;
@@ -123,7 +128,9 @@ mod tests {
         fn start(&mut self, exchanges: u64) {
             for side in 0..2 {
                 self.sides[side].extend(exchanges);
-                (0..self.sides[side].qps).for_each(|qp| self.offer_turn(side, qp));
+                for qp in 0..self.sides[side].qps {
+                    self.offer_turn(side, qp);
+                }
             }
         }
 
@@ -137,7 +144,7 @@ mod tests {
             }
         }
 
-        /// A side that is over has stopped polling.
+        /// Returns the completions that can be seen next. A side that is over has stopped polling.
         fn deliverable(&self) -> Vec<usize> {
             (0..self.undelivered.len())
                 .filter(|&index| !self.sides[self.undelivered[index].0].is_over())

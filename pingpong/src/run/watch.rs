@@ -12,9 +12,10 @@ use crate::verbs::{Arrival, Link, SendRequest};
 use std::iter;
 use std::time::{Duration, Instant};
 
-/// The last bytes of successive messages. No flipped bit makes one another, or the initial zero.
+/// The last bytes of successive messages. No single flipped bit turns one into another, or into the
+/// initial zero.
 const STAMPS: [u8; 3] = [0x0f, 0xf0, 0x3c];
-/// Nothing promises that the last byte lands last, so wrong ones get this long to come right.
+/// How long wrong bytes get to become right. Nothing guarantees that the last byte lands last.
 const LANDING_LIMIT: Duration = Duration::from_secs(1);
 
 pub struct Watch {
@@ -24,14 +25,14 @@ pub struct Watch {
     turns: Turns,
     request: SendRequest,
     targets: Targets,
-    /// The last byte of the latest message that was taken in.
+    /// The last byte of the latest message that was received.
     seen: u8,
     wrong_since: Option<Instant>,
     meter: Option<Box<Meter>>,
 }
 
 impl Watch {
-    /// `targets` has one slot.
+    /// `targets` must have one slot.
     pub fn new(
         link: &mut impl Link,
         settings: &Settings,
@@ -39,7 +40,8 @@ impl Watch {
         targets: Targets,
         lane: Option<usize>,
     ) -> Result<Self> {
-        let (role, span) = (part.role(), link.add_slots(1, settings.size)?.span(0));
+        let role = part.role();
+        let span = link.add_slots(1, settings.size)?.span(0);
         let request =
             SendRequest { tag: 0, span, operation: targets.operation(0), immediate: None };
         let mut turns = Turns::new(role, 1);
@@ -82,7 +84,8 @@ impl Watch {
     }
 
     fn verify(&self, link: &mut impl Link, last: u8) -> Result<()> {
-        let (iteration, inbox) = (self.turns.received, self.targets.slots.span(0));
+        let iteration = self.turns.received;
+        let inbox = self.targets.slots.span(0);
         let body = inbox.first(inbox.length - 1);
         self.pattern(self.role.other(), iteration).verify(link, body, 0, iteration, self.lane)?;
         verify_bytes(iteration, self.lane, body.length as usize, &[stamp(iteration)], &[last])
@@ -122,11 +125,15 @@ impl Workload for Watch {
         let last = link.last_byte(self.targets.slots.span(0));
         if last == self.seen {
             return Ok(());
-        } else if let Some(Err(error)) = self.check.then(|| self.verify(link, last)) {
-            let since = *self.wrong_since.get_or_insert(link.now());
-            return if link.now() - since < LANDING_LIMIT { Ok(()) } else { Err(error) };
         }
-        (self.seen, self.wrong_since) = (last, None);
+        if self.check {
+            if let Err(error) = self.verify(link, last) {
+                let since = *self.wrong_since.get_or_insert(link.now());
+                return if link.now() - since < LANDING_LIMIT { Ok(()) } else { Err(error) };
+            }
+        }
+        self.seen = last;
+        self.wrong_since = None;
         self.turns.complete(0, Half::Receive);
         self.offer_turn(link)
     }

@@ -7,17 +7,17 @@ use crate::verbs::{Arrival, Link};
 use std::time::{Duration, Instant};
 
 pub trait Workload {
-    /// It never has a supervisor, so its loop need not ask.
+    /// Whether the workload never has a supervisor, so that its loop need not ask for one.
     const PLAIN: bool = false;
-    /// Its messages arrive with no completion.
+    /// Whether the workload's messages arrive without a completion.
     const WATCHES: bool = false;
 
-    /// Posts what opens the run, just before its clock starts.
+    /// Posts the first requests, just before the run's clock starts.
     fn start(&mut self, _link: &mut impl Link) -> Result<()> {
         Ok(())
     }
 
-    /// A list has completed, whose last request had `tag`.
+    /// Handles the completion of a list whose last request had `tag`.
     fn sent(&mut self, link: &mut impl Link, qp_number: u32, tag: u32) -> Result<()>;
 
     fn received(&mut self, link: &mut impl Link, arrival: Arrival) -> Result<()>;
@@ -25,26 +25,26 @@ pub trait Workload {
     /// Does whatever is due. It is called between any two polls.
     fn advance(&mut self, link: &mut impl Link) -> Result<()>;
 
-    /// Whether such a message awaits `advance`.
+    /// Returns whether a message has arrived without a completion, and awaits `advance`.
     #[inline]
     fn has_news(&self, _link: &impl Link) -> bool {
         false
     }
 
-    /// When something falls due although nothing has completed.
+    /// Returns when `advance` must next run, even if nothing completes.
     fn deadline(&self) -> Option<Instant> {
         None
     }
 
-    /// `peer` has the peer's counts once that has finished.
+    /// Returns the run's phase. `peer` has the peer's counts once the peer has finished.
     fn phase(&self, peer: Option<&Counts>) -> Phase;
 
-    /// Grows whenever the run gets anywhere.
+    /// Returns a counter that grows whenever the run makes progress.
     fn activity(&self) -> u64;
 
     fn counts(&self) -> Counts;
 
-    /// How many messages the peer must send for this side to finish, if that is fixed.
+    /// Returns how many messages the peer must send for this side to finish, if that is fixed.
     fn goal(&self) -> Option<u64> {
         None
     }
@@ -54,30 +54,30 @@ pub trait Workload {
         Progress { sent, received, goal: self.goal() }
     }
 
-    /// Whoever has the meter decides when the run has gone on long enough.
+    /// Returns the meter. The side that has one decides when the run has gone on long enough.
     fn meter(&mut self) -> Option<&mut Meter> {
         None
     }
 
-    /// Finishes what is under way, and begins no more.
+    /// Finishes the outstanding messages, and starts no more.
     fn wind_down(&mut self) {}
 
-    /// The peer sees no completions, so it must be told that the run is alive.
+    /// Returns whether the peer sees no completions, and so must be told that the run is alive.
     fn is_one_sided(&self) -> bool {
         false
     }
 
-    /// It is that peer.
+    /// Returns whether this side is the target of one-sided requests, which give it no completions.
     fn sees_no_completions(&self) -> bool {
         false
     }
 
-    /// The peer has a meter too.
+    /// Returns whether the peer has a meter too.
     fn runs_both_ways(&self) -> bool {
         false
     }
 
-    /// Between its receives, by the device's clock.
+    /// Returns the gaps between receives, measured by the device's clock.
     fn gaps(&self) -> Option<Gaps> {
         None
     }
@@ -86,9 +86,10 @@ pub trait Workload {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Phase {
     Working,
-    /// Its work is done. It takes what still arrives for this long, and until the peer is done too.
+    /// The work is done. The workload accepts what still arrives for this long, and until the peer
+    /// is done too.
     Lingering(Duration),
-    /// Its work is done, and it needs nothing more of the device.
+    /// The work is done, and the workload needs nothing more from the device.
     Over,
 }
 

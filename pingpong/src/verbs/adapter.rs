@@ -69,11 +69,11 @@ impl Device<'_> {
     }
 }
 
-/// An open device. Whatever is created on it holds a clone, and the last one closes it.
+/// An open device. Every object that is created on it holds a clone, and the last clone closes it.
 #[derive(Clone)]
 pub struct Adapter {
     raw: *mut ibv_context,
-    /// None if `raw` is only lent.
+    /// The owned context, which is null if `raw` is only borrowed.
     pub(super) owned: Rc<Owned<ibv_context>>,
     name: String,
     protocol: Protocol,
@@ -81,6 +81,7 @@ pub struct Adapter {
 }
 
 #[derive(Clone, Copy, Debug)]
+#[expect(clippy::struct_excessive_bools, reason = "each is an independent device capability")]
 pub struct Capabilities {
     pub ports: u8,
     pub max_cq_entries: u32,
@@ -97,7 +98,7 @@ pub struct Capabilities {
     pub device_memory: u64,
 }
 
-/// How many RDMA reads and atomics may be under way.
+/// How many RDMA reads and atomics may be outstanding.
 #[derive(Clone, Copy, Debug)]
 pub struct ReadDepth {
     pub max_rd_atomic: u8,
@@ -113,9 +114,9 @@ pub struct PortAttributes {
     pub number: u8,
     pub state: PortState,
     pub ethernet: bool,
-    /// As on EFA.
+    /// Whether the link layer is unspecified, as on EFA.
     pub unspecified: bool,
-    /// It is not on Ethernet, yet takes no address without a GID.
+    /// Whether the port needs a GID in every address although it is not on Ethernet.
     pub needs_gid: bool,
     pub lid: u16,
     pub active_mtu: u32,
@@ -144,9 +145,12 @@ impl Adapter {
         self.raw
     }
 
-    /// As dropping, but reports a failure.
+    /// Closes the device as dropping does, but reports a failure.
     pub fn close(self) -> VerbResult<()> {
-        Rc::into_inner(self.owned).map_or(Ok(()), |mut context| context.release())
+        match Rc::into_inner(self.owned) {
+            Some(mut context) => context.release(),
+            None => Ok(()),
+        }
     }
 
     pub fn name(&self) -> String {
@@ -201,9 +205,9 @@ impl Adapter {
         // SAFETY: the context is open, and this call writes a prefix of `attr`.
         let status = unsafe { ibv_query_port(self.raw, number, (&raw mut attr).cast()) };
         Verb::QueryPort.check(status)?;
+        let ethernet = attr.link_layer == LINK_LAYER_ETHERNET;
         // Old kernels leave the link layer of InfiniBand unspecified too.
-        let (ethernet, unspecified) =
-            (attr.link_layer == LINK_LAYER_ETHERNET, attr.link_layer == 0 && attr.lid == 0);
+        let unspecified = attr.link_layer == 0 && attr.lid == 0;
         let bytes = |mtu: u32| 128 << mtu.min(5);
         Ok(PortAttributes {
             number,
@@ -224,13 +228,13 @@ impl Adapter {
         })
     }
 
-    /// Every port that answers.
+    /// Returns every port that can be queried.
     pub fn ports(&self) -> impl Iterator<Item = PortAttributes> {
         let count = self.capabilities().map_or(0, |has| has.ports);
         (1..=count).filter_map(|number| self.port(number).ok())
     }
 
-    /// The GID at `index`, which is all zeros for an empty entry.
+    /// Returns the GID at `index`, which is all zeros for an empty entry.
     pub fn gid(&self, port: u8, index: u32) -> VerbResult<Ipv6Addr> {
         let mut gid = ibv_gid { raw: [0; 16] };
         // SAFETY: the context is open, and every view of the union is plain bytes.
@@ -240,12 +244,13 @@ impl Adapter {
         }
     }
 
-    /// The entries of a port's table that are in use.
+    /// Returns the entries of a port's GID table that are in use.
     pub fn gids(&self, port: u8) -> VerbResult<Vec<GidEntry>> {
         // The call covers every port, and fails unless there is room for them all.
         let room = self.ports().map(|port| port.gid_table_length).sum();
-        let mut table = Vec::from_iter((0..room).map(|_| ibv_gid_entry::zeroed()));
-        let (start, size) = (table.as_mut_ptr(), size_of::<ibv_gid_entry>());
+        let mut table: Vec<_> = (0..room).map(|_| ibv_gid_entry::zeroed()).collect();
+        let start = table.as_mut_ptr();
+        let size = size_of::<ibv_gid_entry>();
         // SAFETY: `table` has `room` entries of the size given.
         let count = unsafe { extended::_ibv_query_gid_table(self.raw, start, room, 0, size) };
         table.truncate(usize::try_from(count).map_err(|_| Verb::QueryGid.failed(-count as i32))?);
@@ -268,7 +273,7 @@ impl Adapter {
         self.async_fd
     }
 
-    /// The next queued event that could explain a failure on `port`. Never blocks.
+    /// Returns the next queued event that could explain a failure on `port`. It never blocks.
     pub fn next_event(&self, port: u8) -> Option<AsyncEvent> {
         let explains = |&(event, event_port): &(AsyncEvent, c_int)| {
             event.is_fatal() || (event.concerns_a_port() && event_port == c_int::from(port))
@@ -276,7 +281,7 @@ impl Adapter {
         std::iter::from_fn(|| self.take_event()).find(explains).map(|(event, _)| event)
     }
 
-    /// The next queued event, and its port if it is about one. Never blocks.
+    /// Returns the next queued event, and its port if it concerns one. It never blocks.
     pub fn take_event(&self) -> Option<(AsyncEvent, c_int)> {
         if os::readable([self.async_fd()], Some(Duration::ZERO)) == [false] {
             return None;

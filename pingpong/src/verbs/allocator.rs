@@ -10,7 +10,7 @@ use std::{mem, ptr};
 
 #[derive(Clone, Copy)]
 pub enum Allocator {
-    /// C harnesses may free or replace such memory.
+    /// Memory from `malloc`, which a C harness may free or replace.
     Malloc,
     Mapped {
         bytes: usize,
@@ -26,7 +26,8 @@ impl Allocator {
         pd: *mut ibv_pd,
         bytes: usize,
     ) -> VerbResult<(Self, *mut u8)> {
-        let (mut start, mut handle) = (ptr::null_mut(), ptr::null_mut());
+        let mut start = ptr::null_mut();
+        let mut handle = ptr::null_mut();
         let allocator = match memory {
             Memory::Fresh => return Self::map(bytes, os::page_size(), 0),
             Memory::HugePages => {
@@ -49,15 +50,16 @@ impl Allocator {
                 // SAFETY: the alignment is a power of two, and `start` outlives the call.
                 let status =
                     unsafe { libc::posix_memalign(&mut start, os::page_size(), bytes.max(1)) };
-                Verb::AllocBuffer.check(status).map(|()| Self::Malloc)?
+                Verb::AllocBuffer.check(status)?;
+                Self::Malloc
             }
         };
         Ok((allocator, start.cast()))
     }
 
     fn map(bytes: usize, page: usize, flags: i32) -> VerbResult<(Self, *mut u8)> {
-        let (bytes, rights) =
-            (bytes.max(1).next_multiple_of(page), libc::PROT_READ | libc::PROT_WRITE);
+        let bytes = bytes.max(1).next_multiple_of(page);
+        let rights = libc::PROT_READ | libc::PROT_WRITE;
         let flags = flags | libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
         // SAFETY: a new mapping at an address of the kernel's choice disturbs nothing.
         match unsafe { libc::mmap(ptr::null_mut(), bytes, rights, flags, -1, 0) } {
@@ -70,10 +72,10 @@ impl Allocator {
         matches!(self, Self::Provider(..))
     }
 
-    /// Leaves `start` null.
+    /// Frees the memory, and leaves `start` null.
     ///
     /// # Safety
-    /// It is null, or came from this allocator and nothing uses it any more.
+    /// `start` is null, or came from this allocator and nothing uses it any more.
     pub(super) unsafe fn free(self, start: &mut *mut u8) {
         // SAFETY: the memory goes back to where it came from.
         unsafe {

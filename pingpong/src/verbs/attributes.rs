@@ -10,33 +10,35 @@ use std::ffi::c_int;
 use std::net::Ipv6Addr;
 use std::os::fd::RawFd;
 
-/// What queues to create.
+/// A description of the queues to create.
 #[derive(Clone, Copy, Debug)]
+#[expect(clippy::struct_excessive_bools, reason = "each is an independent feature of the queues")]
 pub struct Shape {
     pub qp_type: QpType,
-    /// The QPs are divided evenly among these. With none, each has a receive queue of its own.
+    /// The number of SRQs, among which the QPs are divided evenly. With none, each QP has its own
+    /// receive queue.
     pub shared_queues: usize,
     pub qps: usize,
-    /// With this, the shared queues are XRC's, and each QP has a target beside it.
+    /// The XRC domain, if any. The SRQs are then XRC SRQs, and each QP has a target QP beside it.
     pub xrc: Option<XrcDomain>,
-    /// What they can make besides sends, and let the peer make.
+    /// The operation that the QPs can post besides sends, and that they allow the peer.
     pub op: Op,
-    /// More of those, for a caller that posts its own requests.
+    /// Further operations, for a caller that posts its own requests.
     pub rights: Rights,
     pub port: u8,
     pub pkey_index: u16,
     pub send_depth: u32,
-    /// How much of that depth they can do without.
+    /// How much of `send_depth` may be given up if the device refuses it.
     pub spare_sends: u32,
     pub receive_depth: u32,
     pub cq_entries: u32,
     pub inline_wish: u32,
-    /// In place of that wish, and no more is used however much is granted.
+    /// An exact inline size, which replaces `inline_wish`. No more is used even if more is granted.
     pub exact_inline: Option<u32>,
     pub events: bool,
     pub timestamps: bool,
     pub new_send: bool,
-    /// Sends will have immediate data.
+    /// Whether sends will have immediate data.
     pub immediates: bool,
 }
 
@@ -59,7 +61,7 @@ impl Shape {
     }
 }
 
-/// Sets its state, and the attributes of `mask`.
+/// Sets the QP's state, and the attributes of `mask`.
 ///
 /// # Safety
 /// The QP is live.
@@ -87,9 +89,10 @@ impl Record {
     }
 }
 
-/// A remote QP, and the way there from a port and the GID at an index of its table.
+/// A remote QP, and the path to it.
 pub struct Destination {
     pub settings: Settings,
+    /// The local port, and the index of the source GID in its table.
     pub source: (u8, u8),
     pub send_psn: u32,
     pub remote: Record,
@@ -107,7 +110,7 @@ impl Destination {
     pub(super) const RESPONDING: Mask =
         Mask(Mask::IBV_QP_MAX_DEST_RD_ATOMIC.0 | Mask::IBV_QP_MIN_RNR_TIMER.0);
 
-    /// For sends, as the originals make them.
+    /// Creates a destination for sends alone, as the originals use.
     pub fn new(settings: Settings, source: (u8, u8), send_psn: u32, remote: Record) -> Self {
         Self { settings, source, send_psn, remote, reads: ReadDepth::ONE, xrc: None }
     }
@@ -133,7 +136,8 @@ impl Destination {
     pub(super) fn address(&self) -> ibv_ah_attr {
         let Settings { service_level: sl, flow_label, hop_limit, traffic_class, .. } =
             self.settings;
-        let ((port_num, sgid_index), dlid) = (self.source, self.remote.lid);
+        let (port_num, sgid_index) = self.source;
+        let dlid = self.remote.lid;
         let mut address = ibv_ah_attr { dlid, sl, port_num, ..Plain::zeroed() };
         if self.remote.has_gid() {
             let dgid = ibv_gid { raw: self.remote.gid.octets() };
@@ -148,7 +152,7 @@ impl Destination {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum XrcDomain {
     Private,
-    /// Shared with every process that has opened this file.
+    /// A domain that is shared with every process that has opened this file.
     OfFile(RawFd),
 }
 

@@ -17,7 +17,7 @@ use std::ptr;
 const DEVICE_WORD: usize = 4;
 
 pub(super) struct Buffer {
-    /// The start of the host memory. It is null once that is no longer ours.
+    /// The start of the host memory, or null once that memory is no longer ours.
     pub host: *mut u8,
     pub allocator: Allocator,
     /// The device memory, if the buffer is there.
@@ -44,7 +44,7 @@ impl Buffer {
         Ok(buffer)
     }
 
-    /// Registers it for local writes, and for the peer's `remote_access`.
+    /// Registers the buffer for local writes, and for the peer's `remote_access`.
     ///
     /// # Safety
     /// The domain is the buffer's own, and the buffer outlasts the result.
@@ -76,18 +76,18 @@ impl Buffer {
         }
     }
 
-    /// How many bytes of host memory there are.
+    /// Returns how many bytes of host memory there are.
     pub fn host_bytes(&self) -> usize {
         whole_words(self.bytes)
     }
 
-    /// Whether the host memory is only a staging copy, which the device never touches.
+    /// Returns whether the host memory is only a staging copy, which the device never touches.
     #[inline]
     pub fn is_staged(&self) -> bool {
         !self.dm.raw().is_null()
     }
 
-    /// The address by which the device knows the first byte.
+    /// Returns the address by which the device knows the first byte.
     pub fn device_address(&self) -> u64 {
         if self.is_staged() { 0 } else { self.host as u64 }
     }
@@ -100,7 +100,7 @@ impl Buffer {
         self.upload(0..self.bytes)
     }
 
-    /// Copies those bytes from the staging copy, if there is one.
+    /// Copies `range` from the staging copy to the device, if the buffer is staged.
     pub fn upload(&mut self, range: Range<usize>) -> VerbResult<()> {
         let dm = self.dm.raw();
         let (start, length) = in_device_words(range);
@@ -111,7 +111,7 @@ impl Buffer {
         })
     }
 
-    /// Copies those bytes to the staging copy, if there is one.
+    /// Copies `range` from the device to the staging copy, if the buffer is staged.
     pub fn download(&mut self, range: Range<usize>) -> VerbResult<()> {
         let dm = self.dm.raw();
         let (start, length) = in_device_words(range);

@@ -1,5 +1,5 @@
 //! The safe layer over librdmacm, which is loaded when it is first needed. It only connects QPs
-//! that are ours, so everything else about them stays as it is without it.
+//! that we have created, so they otherwise behave as they do without rdma_cm.
 
 use super::attributes::Destination;
 use super::handle::Plain;
@@ -55,7 +55,7 @@ library! {
     fn rdma_establish(*mut rdma_cm_id) -> c_int;
 }
 
-/// Makes one of those calls, which fail with -1 and `errno`.
+/// Calls a librdmacm function that fails with -1 and `errno`.
 macro_rules! call {
     ($channel:expr, $name:ident($($argument:expr),*)) => {
         if ($channel.library.$name)($($argument),*) == 0 { Ok(()) } else { Err(failed(stringify!($name))) }
@@ -67,11 +67,11 @@ fn failed(call: &str) -> Error {
     Kind::Device.because(Finding::VerbFailed { call: call.into(), errno })
 }
 
-/// A request's private data, which says what QP it is for.
+/// A connection request's private data, which says which QP the request is for.
 pub type Ticket = [u8; 8];
 
 pub enum CmEvent {
-    /// Dropping the id rejects it.
+    /// A connection request. Dropping the id rejects it.
     Request(Id, Option<Ticket>),
     Step(IdHandle, Step),
 }
@@ -79,14 +79,14 @@ pub enum CmEvent {
 pub enum Step {
     AddressResolved,
     RouteResolved,
-    /// The peer has accepted, and awaits our word. iWARP skips this.
+    /// The peer has accepted, and waits for us to establish the connection. iWARP skips this step.
     Answered,
     Established,
-    /// With the event's name and its status.
+    /// A failure, with the event's name and its status.
     Failed(String, i32),
 }
 
-/// Tells one id from the others.
+/// A value that distinguishes one id from the others.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct IdHandle(*mut rdma_cm_id);
 
@@ -100,7 +100,7 @@ impl EventChannel {
         static LIBRARY: OnceLock<Option<Library>> = OnceLock::new();
         let library = LIBRARY.get_or_init(Library::load).as_ref();
         let library = library.ok_or_else(|| Kind::Unsupported.because(Finding::NoCmLibrary))?;
-        // SAFETY: it takes no arguments.
+        // SAFETY: the call takes no arguments.
         let raw = unsafe { (library.rdma_create_event_channel)() };
         if raw.is_null() {
             return Err(match io::Error::last_os_error().raw_os_error() {
@@ -116,20 +116,20 @@ impl EventChannel {
         unsafe { (*self.raw).fd }
     }
 
-    /// Blocks unless `fd` is readable.
+    /// Returns the next event. It blocks unless `fd` is readable.
     pub fn next_event(self: &Rc<Self>) -> Result<CmEvent> {
         let mut raw = ptr::null_mut();
         // SAFETY: the channel is live. The event is read before it is acknowledged, and has as much
         // private data as it says. A request's id is new, and ours to destroy.
         unsafe {
             call!(self, rdma_get_cm_event(self.raw, &mut raw))?;
-            let (id, kind, status) = ((*raw).id, (*raw).event, (*raw).status);
+            let rdma_cm_event { id, event: kind, status, .. } = *raw;
             let step = |step| CmEvent::Step(IdHandle(id), step);
             let event = match kind {
                 RDMA_CM_EVENT_CONNECT_REQUEST => {
                     let rdma_conn_param { private_data, private_data_len, .. } = (*raw).param.conn;
-                    let whole = usize::from(private_data_len) >= size_of::<Ticket>();
-                    let ticket = whole.then(|| private_data.cast::<Ticket>().read());
+                    let has_ticket = usize::from(private_data_len) >= size_of::<Ticket>();
+                    let ticket = has_ticket.then(|| private_data.cast::<Ticket>().read());
                     CmEvent::Request(Id { raw: id, channel: self.clone() }, ticket)
                 }
                 RDMA_CM_EVENT_ADDR_RESOLVED => step(Step::AddressResolved),
@@ -149,12 +149,12 @@ impl EventChannel {
 
 impl Drop for EventChannel {
     fn drop(&mut self) {
-        // SAFETY: each of its ids held it, so none is left.
+        // SAFETY: each id keeps its channel alive, so no id is left.
         unsafe { (self.library.rdma_destroy_event_channel)(self.raw) }
     }
 }
 
-/// Dropping it ends its connection.
+/// An `rdma_cm_id`. Dropping it ends its connection.
 pub struct Id {
     raw: *mut rdma_cm_id,
     channel: Rc<EventChannel>,
@@ -164,7 +164,8 @@ impl Id {
     pub fn new(channel: &Rc<EventChannel>, traffic_class: u8) -> Result<Self> {
         const OF_THE_ID: c_int = 0;
         const TYPE_OF_SERVICE: c_int = 0;
-        let (mut raw, space) = (ptr::null_mut(), rdma_port_space::RDMA_PS_TCP);
+        let mut raw = ptr::null_mut();
+        let space = rdma_port_space::RDMA_PS_TCP;
         // SAFETY: the channel is live and outlasts the id, and the option is one byte long.
         unsafe {
             call!(channel, rdma_create_id(channel.raw, &mut raw, ptr::null_mut(), space))?;
@@ -184,16 +185,17 @@ impl Id {
         IdHandle(self.raw)
     }
 
-    /// The device and the port that the kernel has taken for it, if any yet.
+    /// Returns the device and the port that the kernel has chosen for this id, if it has yet.
     pub fn port(&self) -> Option<(String, u8)> {
-        // SAFETY: the id is live, and keeps its context and that its device.
+        // SAFETY: the id is live. It keeps its context alive, and the context keeps its device
+        // alive.
         unsafe {
             let device = (*self.raw).verbs.as_ref()?.device;
             Some((Device::from_raw(device).name(), (*self.raw).port_num))
         }
     }
 
-    /// The address at the other end of its connection.
+    /// Returns the address at the other end of the connection.
     pub fn peer_address(&self) -> Option<IpAddr> {
         // SAFETY: the id is live, and the family says which view of its address is filled.
         unsafe {
@@ -208,15 +210,16 @@ impl Id {
         }
     }
 
-    /// The index of the GID that the kernel has taken for it, once it has a route.
+    /// Returns the index of the GID that the kernel has chosen, once the id has a route.
     pub fn gid_index(&self) -> Option<u32> {
-        let (mut attr, mut mask) = (ibv_qp_attr { qp_state: IBV_QPS_RTR, ..Plain::zeroed() }, 0);
+        let mut attr = ibv_qp_attr { qp_state: IBV_QPS_RTR, ..Plain::zeroed() };
+        let mut mask = 0;
         // SAFETY: the id is live, and both results outlive the call.
         unsafe { call!(self.channel, rdma_init_qp_attr(self.raw, &mut attr, &mut mask)) }.ok()?;
         (attr.ah_attr.is_global != 0).then_some(attr.ah_attr.grh.sgid_index.into())
     }
 
-    /// Returns the number of the port that it listens on.
+    /// Listens on `address`, and returns the port number.
     pub fn listen(&self, address: SocketAddr, backlog: usize) -> Result<u16> {
         let address = SockAddr::from(address);
         // SAFETY: the id is live, and the address outlives the call.
@@ -239,8 +242,8 @@ impl Id {
         unsafe { call!(self.channel, rdma_resolve_route(self.raw, milliseconds(limit))) }
     }
 
-    /// Asks for a connection. On iWARP it is the kernel that then takes the QP to RTS.
-    /// The inner error is the `errno` of a network that has already said no.
+    /// Requests a connection. On iWARP the kernel then takes the QP to RTS. The inner error is the
+    /// `errno` of a network that has refused at once.
     pub fn connect(
         &self,
         queues: &mut Queues,
@@ -250,7 +253,8 @@ impl Id {
     ) -> Result<std::result::Result<(), i32>> {
         self.modify(queues, qp, to, &[IBV_QPS_INIT])?;
         let mut terms = terms(queues, qp, to);
-        (terms.private_data, terms.private_data_len) = (ticket.as_ptr().cast(), ticket.len() as u8);
+        terms.private_data = ticket.as_ptr().cast();
+        terms.private_data_len = ticket.len() as u8;
         queues.take_as_connected(qp, to);
         // SAFETY: the id is live, and the terms and the ticket outlive the call.
         let asked = unsafe { call!(self.channel, rdma_connect(self.raw, &mut terms)) };
@@ -264,7 +268,7 @@ impl Id {
         }
     }
 
-    /// Once it was answered.
+    /// Completes the connection after `Step::Answered`.
     pub fn establish(&self, queues: &Queues, qp: usize, to: &Destination) -> Result<()> {
         self.modify(queues, qp, to, &[IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS])?;
         // SAFETY: the id is live.
@@ -278,10 +282,12 @@ impl Id {
         unsafe { call!(self.channel, rdma_accept(self.raw, &mut terms(queues, qp, to))) }
     }
 
-    /// The path and the numbers are rdma_cm's, and what a run reports of itself stays as it was asked.
+    /// Takes the QP through `states`. The path, the QPN and the PSNs come from rdma_cm. The
+    /// attributes that a run reports stay as the user asked.
     fn modify(&self, queues: &Queues, qp: usize, to: &Destination, states: &[u32]) -> Result<()> {
         for &qp_state in states {
-            let (mut given, mut mask) = (ibv_qp_attr { qp_state, ..Plain::zeroed() }, 0);
+            let mut given = ibv_qp_attr { qp_state, ..Plain::zeroed() };
+            let mut mask = 0;
             // SAFETY: the id is live, and both results outlive the call.
             unsafe { call!(self.channel, rdma_init_qp_attr(self.raw, &mut given, &mut mask)) }?;
             let ibv_qp_attr { ah_attr, dest_qp_num, rq_psn, sq_psn, .. } = given;
@@ -296,7 +302,7 @@ impl Id {
                 qp_access_flags,
                 ..to.attributes(qp_state)
             };
-            // A second path is nothing that we set up.
+            // We never set up an alternate path.
             let mask = mask
                 & !(ibv_qp_attr_mask::IBV_QP_ALT_PATH | ibv_qp_attr_mask::IBV_QP_PATH_MIG_STATE).0
                     as c_int;

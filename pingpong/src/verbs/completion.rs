@@ -40,7 +40,7 @@ pub(super) fn bad_completion(status: Status, id: u32, polled: usize) -> Error {
 pub(super) struct CompletionQueue {
     pub raw: Owned<ibv_cq>,
     pub channel: Owned<ibv_comp_channel>,
-    /// What a completion makes readable, when there is a channel.
+    /// The descriptor that a completion makes readable, if there is a channel.
     pub channel_fd: Option<RawFd>,
     timestamped: bool,
     only_time: bool,
@@ -55,7 +55,9 @@ impl CompletionQueue {
     /// The domain outlasts the result.
     pub unsafe fn create(domain: &Domain, shape: &Shape) -> VerbResult<Self> {
         let Shape { cq_entries: entries, events, timestamps: timestamped, .. } = *shape;
-        let (context, mut channel, mut channel_fd) = (domain.adapter.raw(), Owned::NONE, None);
+        let context = domain.adapter.raw();
+        let mut channel = Owned::NONE;
+        let mut channel_fd = None;
         if events {
             // SAFETY: the context is open, and the channel is read only if there is one.
             unsafe {
@@ -64,7 +66,8 @@ impl CompletionQueue {
             }
         }
         let entries = c_int::try_from(entries).map_err(|_| Verb::CreateCq.failed(libc::EINVAL))?;
-        let (parent_domain, cqe) = (domain.parent.raw(), entries as u32);
+        let parent_domain = domain.parent.raw();
+        let cqe = entries as u32;
         let mut attr =
             ibv_cq_init_attr_ex { cqe, channel: channel.raw(), parent_domain, ..Plain::zeroed() };
         if !parent_domain.is_null() {
@@ -74,9 +77,12 @@ impl CompletionQueue {
             attr.wc_flags = if timestamped { fields.0.into() } else { 0 };
             // SAFETY: the context, channel and domain are live. An extended CQ starts with a CQ.
             unsafe {
-                Owned::create(Verb::CreateCq, || match timestamped || !parent_domain.is_null() {
-                    true => extended::create_cq_ex(context, &mut attr).cast(),
-                    false => ibv_create_cq(context, entries, ptr::null_mut(), channel.raw(), 0),
+                Owned::create(Verb::CreateCq, || {
+                    if timestamped || !parent_domain.is_null() {
+                        extended::create_cq_ex(context, &mut attr).cast()
+                    } else {
+                        ibv_create_cq(context, entries, ptr::null_mut(), channel.raw(), 0)
+                    }
                 })
             }
         };
@@ -85,24 +91,23 @@ impl CompletionQueue {
             | Fields::IBV_WC_EX_WITH_IMM
             | Fields::IBV_WC_EX_WITH_QP_NUM;
         let (raw, only_time) = match attempt(time | more) {
-            // The original asks for no more, and a pingpong on one QP can do without.
+            // The original asks only for the timestamp, and a pingpong on one QP needs no more.
             Err(_) if timestamped && shape.qps == 1 && !shape.immediates => (attempt(time)?, true),
             created => (created?, false),
         };
-        let (entries, timestamps) = (array::from_fn(|_| Plain::zeroed()), [0; BATCH]);
         Ok(Self {
             raw,
             channel,
             channel_fd,
             timestamped,
             only_time,
-            entries,
-            timestamps,
+            entries: array::from_fn(|_| Plain::zeroed()),
+            timestamps: [0; BATCH],
             polled: 0,
         })
     }
 
-    /// What its entries say where the device does not.
+    /// Sets the QP number and the length that entries have if the device does not report them.
     pub fn assume(&mut self, qp_number: u32, length: u32) {
         for entry in &mut self.entries {
             entry.qp_num = qp_number;
@@ -165,7 +170,7 @@ impl RawCq<'_> {
         Self(raw, PhantomData)
     }
 
-    /// What the provider reported at creation or at the last resize.
+    /// Returns the size that the provider reported at creation or at the last resize.
     pub fn capacity(self) -> c_int {
         // SAFETY: the CQ is live.
         unsafe { (*self.0).cqe }
@@ -184,7 +189,8 @@ impl RawCq<'_> {
 
     /// Takes the event that made the channel readable, and asks for the next.
     pub fn rearm(self) -> VerbResult<()> {
-        let (mut cq, mut user_data) = (ptr::null_mut(), ptr::null_mut());
+        let mut cq = ptr::null_mut();
+        let mut user_data = ptr::null_mut();
         // SAFETY: the CQ is live. Its channel is checked, and names a live CQ with each event.
         unsafe {
             if (*self.0).channel.is_null() {

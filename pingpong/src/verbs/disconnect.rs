@@ -12,29 +12,31 @@ const FLUSH_LIMIT: Duration = Duration::from_millis(100);
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum IfStuck {
     Fail,
-    /// The peer must then be told the new one's number.
+    /// Creates a new QP. The peer must then be told its number.
     Replace,
 }
 
-/// What went with a connection.
+/// What a disconnect has discarded.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Lost {
     Nothing,
     Receives,
-    /// And the peer takes it for delivered.
+    /// A message had arrived, and the peer believes that it was delivered.
     Message,
 }
 
 impl Queues {
-    /// `receives` are posted.
+    /// Takes the connected QPs back to INIT. `receives` is the number of receives that are posted.
     pub fn disconnect(&mut self, receives: u32, if_stuck: IfStuck) -> VerbResult<Lost> {
-        let connected = (0..self.qps.len()).filter(|&index| self.qps[index].remote.is_some());
-        let connected = Vec::from_iter(connected);
+        let connected: Vec<_> =
+            (0..self.qps.len()).filter(|&index| self.qps[index].remote.is_some()).collect();
         if connected.is_empty() {
             return Ok(Lost::Nothing);
         }
         // qedr resets only a QP that is in error, and leaves its entries in the CQ.
-        connected.iter().try_for_each(|&index| self.qps[index].halt())?;
+        for &index in &connected {
+            self.qps[index].halt()?;
+        }
         let flushes = self.srqs.is_empty();
         let delivered = self.drain(if flushes { receives } else { 0 })?;
         for index in connected {
@@ -46,7 +48,9 @@ impl Queues {
         if flushes {
             assert!(self.qps.len() == 1, "another QP may still have receives");
             self.cq.assume(self.qps[0].number, self.regions.all[0].slots.length);
-            self.regions.all.iter_mut().for_each(|region| region.loans.give_all_back());
+            for region in &mut self.regions.all {
+                region.loans.give_all_back();
+            }
         }
         Ok(match (delivered, flushes) {
             (true, _) => Lost::Message,
@@ -57,7 +61,8 @@ impl Queues {
 
     /// Empties the CQ, in which `due` entries will appear. Returns whether one was a success.
     fn drain(&mut self, mut due: u32) -> VerbResult<bool> {
-        let (started, mut succeeded) = (Instant::now(), false);
+        let started = Instant::now();
+        let mut succeeded = false;
         while self.cq.poll()? > 0 || due > 0 && started.elapsed() < FLUSH_LIMIT {
             let polled = &self.cq.entries[..self.cq.polled];
             succeeded |= polled.iter().any(|entry| Status(entry.status) == Status::SUCCESS);

@@ -19,7 +19,8 @@ unsafe extern "C" {
     ) -> isize;
 }
 
-/// The address of the table entry at `offset`, if the provider's table reaches back that far.
+/// Returns the address of the table entry at `offset`, if the provider's table reaches back that
+/// far.
 ///
 /// # Safety
 /// `context` is an open device.
@@ -44,7 +45,7 @@ fn typed<F>(entry: *const u8, _field: fn(&verbs_context) -> &F) -> *const F {
 macro_rules! dispatch {
     ($(fn $name:ident($($arg:ident: $type:ty),*) -> $result:ty, on $context:expr, else $absent:expr;)*) => {$(
         /// # Safety
-        /// As the verb of this name in `verbs.h`.
+        /// The contract is that of the verb of this name in `verbs.h`.
         pub unsafe fn $name($($arg: $type),*) -> $result {
             // SAFETY: the entry lies inside the table, and the caller vouches for the arguments.
             unsafe {

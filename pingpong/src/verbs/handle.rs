@@ -7,7 +7,7 @@ use rdma_sys::*;
 use std::{mem, ptr};
 
 pub trait Destroy {
-    /// Does nothing with null.
+    /// Destroys the object. It does nothing with null.
     ///
     /// # Safety
     /// `raw` is null or live, and is not used again if this succeeds.
@@ -45,9 +45,9 @@ impl<T: Destroy> Owned<T> {
     pub const NONE: Self = Self(ptr::null_mut());
 
     /// # Safety
-    /// `call` makes `verb`, and returns its new object or null.
+    /// `call` performs `verb`, and returns its new object or null.
     pub unsafe fn create(verb: Verb, call: impl FnOnce() -> *mut T) -> VerbResult<Self> {
-        // Some providers fail without setting it.
+        // Some providers fail without setting `errno`.
         os::clear_errno();
         let raw = call();
         if raw.is_null() { Err(verb.failed_with_errno()) } else { Ok(Self(raw)) }
@@ -63,7 +63,7 @@ impl<T: Destroy> Owned<T> {
         mem::replace(&mut self.0, ptr::null_mut())
     }
 
-    /// Destroys the object now, for callers that want to hear of a failure.
+    /// Destroys the object now, for callers that need to know of a failure.
     pub fn release(&mut self) -> VerbResult<()> {
         // SAFETY: we owned the object and have just forgotten it.
         unsafe { T::destroy(self.disown()) }

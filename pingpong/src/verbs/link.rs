@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 #[derive(Clone, Copy, Debug)]
 pub enum Operation {
     Send,
-    /// On XRC, to another shared queue than the one that the QP was connected for.
+    /// An XRC send to another SRQ than the one that the QP was connected for.
     SendToQueue(u32),
     Write(RemoteBuffer),
     Read(RemoteBuffer),
@@ -47,7 +47,7 @@ pub struct SendRequest {
 }
 
 impl SendRequest {
-    /// What the device does with its span.
+    /// Returns what the device does with the request's span.
     #[inline]
     pub fn local_use(&self) -> Use {
         if self.operation.op().fetches() { Use::Writing } else { Use::Reading }
@@ -60,7 +60,7 @@ pub enum Completion {
         tag: u32,
     },
     Received(Arrival),
-    /// Of a list that is still under way, on a device that signals every request.
+    /// A completion from an unfinished list, on a device that signals every request.
     Partial,
 }
 
@@ -71,21 +71,21 @@ pub type SlotId = (u32, u32);
 pub struct Arrival {
     pub qp_number: u32,
     pub slot: SlotId,
-    /// Counting UD's routing header.
+    /// The length, including UD's routing header.
     pub length: u32,
     pub immediate: Option<u32>,
-    /// On a queue that records them.
+    /// The device's timestamp, if the CQ records them.
     pub timestamp: u64,
 }
 
 impl Arrival {
-    /// The immediate data of a message that must have some.
+    /// Returns the immediate data of a message that must have some.
     pub fn number(&self) -> Result<u32> {
         self.immediate.ok_or_else(|| Kind::Corrupt.because(Finding::Unnumbered))
     }
 }
 
-/// Looks at a part of a span, given the part's offset in it.
+/// A function that inspects a part of a span, given the part's offset in the span.
 pub trait Look: FnMut(usize, &[u8]) -> Result<()> {}
 
 impl<F: FnMut(usize, &[u8]) -> Result<()>> Look for F {}
@@ -96,14 +96,15 @@ pub trait Link {
     /// Registers slots that the peer cannot reach.
     fn add_slots(&mut self, count: u32, length: u32) -> Result<Slots>;
     fn read(&mut self, span: Span, look: impl Look) -> Result<()>;
-    /// Of a span in host memory that the peer may write.
+    /// Returns the last byte of a span in host memory that the peer may write.
     fn last_byte(&self, span: Span) -> u8;
-    /// Of a span in host memory that a prepared request sends, between two of its posts.
+    /// Sets the last byte of a span in host memory that a prepared request sends. Call it only
+    /// between two posts of that request.
     fn set_last_byte(&mut self, span: Span, byte: u8);
     fn write(&mut self, span: Span, edit: impl FnOnce(&mut [u8])) -> Result<()>;
-    /// Posts a list, of which only the last completes.
+    /// Posts a list of requests, of which only the last has a completion.
     fn send(&mut self, qp: usize, list: impl Iterator<Item = SendRequest>) -> Result<()>;
-    /// The same, for `count` requests that differ only in their immediate data, if they have any.
+    /// Posts a list of `count` requests that differ only in their immediate data, if they have any.
     fn send_alike(
         &mut self,
         qp: usize,
@@ -123,24 +124,24 @@ pub trait Link {
     fn receive_unread(&mut self, qp: usize, count: u32) -> Result<()>;
 }
 
-/// The driver's view of them.
+/// The driver's view of the queues.
 pub trait Poller: Link {
-    /// Looks for completions, for a moment, and returns how many there are.
+    /// Polls briefly for completions, and returns how many there are.
     fn poll(&mut self) -> Result<usize> {
         self.poll_until(|_| false)
     }
-    /// The same, but it looks no longer once there is other `news`.
+    /// Polls as `poll` does, but stops as soon as `news` returns true.
     fn poll_until(&mut self, news: impl Fn(&Self) -> bool) -> Result<usize>;
-    /// Takes one of them, and with it whatever its request had on loan.
+    /// Takes one of the polled completions, and ends the loans of its request.
     fn completion(&mut self, position: usize) -> Result<Completion>;
-    /// Sleeps, if the queues have a channel, until they or `also` have something to say.
+    /// Sleeps until the queues or `also` have an event. Without a channel, it returns at once.
     fn sleep(&mut self, longest: Duration, also: Option<RawFd>) -> Result<Woken>;
     fn has_failed(&mut self) -> bool;
-    /// The next PSN that each QP expects and sends, as far as the device tells.
+    /// Returns the next PSN that each QP expects and sends, as far as the device reports them.
     fn sequence_numbers(&self) -> Vec<u32> {
         Vec::new()
     }
-    /// Only those that they expect.
+    /// Returns only the PSNs that the QPs expect.
     fn expected_psns(&self) -> Vec<u32> {
         self.sequence_numbers().into_iter().step_by(2).collect()
     }

@@ -1,5 +1,6 @@
-//! Which slots of a region the device may be using. As with references, we may read what it only
-//! reads, and write only what it does not use at all. Breaking that is a bug, and panics.
+//! Which slots of a region the device may be using. As with references, we may read a slot that the
+//! device only reads, and write only a slot that it does not use at all. Breaking that rule is a
+//! bug, and panics.
 
 use super::Span;
 use std::collections::VecDeque;
@@ -22,7 +23,8 @@ impl Loans {
         Self { outstanding: vec![[0; 2]; slots as usize], kept: [false; 2] }
     }
 
-    /// Returns whether the slot must be given back, which it need not if it is kept anyway.
+    /// Lends a slot to the device. Returns whether the slot must be given back, which is
+    /// unnecessary if the device keeps the whole region.
     #[inline]
     pub fn lend(&mut self, slot: u32, to: Use) -> bool {
         let counted = !self.kept[to as usize] && !self.kept[Use::Writing as usize];
@@ -43,7 +45,7 @@ impl Loans {
         self.kept[to as usize] = true;
     }
 
-    /// Panics unless we may make that use of `slot`.
+    /// Panics unless we may use `slot` as `ours` says.
     pub fn assert_allow(&self, slot: u32, ours: Use) {
         let lent =
             |to: Use| self.kept[to as usize] || self.outstanding[slot as usize][to as usize] > 0;
@@ -57,7 +59,7 @@ impl Loans {
 #[derive(Default)]
 pub struct SendLoans {
     loans: VecDeque<(u16, Span, Use)>,
-    /// Of the list that is being built.
+    /// The number of the list that is being built.
     list: u16,
 }
 
@@ -78,14 +80,14 @@ impl SendLoans {
         self.loans.push_back((self.list, span, to));
     }
 
-    /// Returns its number.
+    /// Ends the list that is being built, and returns its number.
     #[inline]
     pub fn end_list(&mut self) -> u16 {
         let next = (self.list + 1) % (1 << Self::NUMBER_BITS);
         std::mem::replace(&mut self.list, next)
     }
 
-    /// The loans of a list that has completed.
+    /// Removes and returns the loans of a list that has completed.
     pub fn take(&mut self, list: u16) -> impl Iterator<Item = (Span, Use)> {
         let start = self.loans.iter().position(|loan| loan.0 == list).unwrap_or(0);
         let length = self.loans.range(start..).take_while(|loan| loan.0 == list).count();

@@ -1,4 +1,4 @@
-//! The one call of mlx5's own that we need.
+//! The one mlx5-specific call that we need.
 
 use rdma_sys::{ibv_context, ibv_qp, ibv_qp_init_attr_ex};
 use std::ffi::c_void;
@@ -18,11 +18,13 @@ type CreateQp = unsafe extern "C" fn(
     *mut QpInitAttr,
 ) -> *mut ibv_qp;
 
-/// For a QP whose buffers are device memory. Otherwise mlx5 copies a small message from its CQE to
-/// the SGE's address, which is then no pointer. `None` if the device is another's.
+/// Creates a QP whose buffers are device memory. By default mlx5 copies a small message from its
+/// CQE to the SGE's address, which for device memory is not a pointer. Returns `None` if the device
+/// is not an mlx5.
 ///
 /// # Safety
-/// As `ibv_create_qp_ex`. The device has device memory, since older providers take any for an mlx5.
+/// The contract of `ibv_create_qp_ex` applies. The device must also have device memory, because
+/// older providers assume that any device is an mlx5.
 pub unsafe fn create_qp_without_scatter(
     context: *mut ibv_context,
     attr: &mut ibv_qp_init_attr_ex,
@@ -37,10 +39,11 @@ pub unsafe fn create_qp_without_scatter(
     (!qp.is_null() || errno != Some(libc::EOPNOTSUPP)).then_some(qp)
 }
 
-/// libibverbs has loaded the provider, but keeps its symbols to itself.
+/// Finds `mlx5dv_create_qp`. libibverbs has loaded the provider, but keeps its symbols private.
 fn find() -> Option<CreateQp> {
     let name = c"mlx5dv_create_qp".as_ptr();
-    // SAFETY: the names are C strings, the signature is that of `mlx5dv.h`, and the library is never closed.
+    // SAFETY: the names are C strings, the signature is that of `mlx5dv.h`, and the library is
+    // never closed.
     unsafe {
         let mut address = libc::dlsym(libc::RTLD_DEFAULT, name);
         if address.is_null() {

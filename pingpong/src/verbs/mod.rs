@@ -1,4 +1,4 @@
-//! The safe layer over libibverbs and librdmacm. Every call into those is made here.
+//! The safe layer over libibverbs and librdmacm. Every call into those libraries is made here.
 //!
 //! `Queues` own their `Regions`, which hold their `Adapter` open.
 

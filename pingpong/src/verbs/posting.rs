@@ -1,5 +1,5 @@
-//! Posting in the best way that a provider takes. The originals post one signalled send at a time,
-//! with only the inline space that comes unasked. A provider that refuses more gets just that.
+//! Posting in the fastest way that a provider accepts. The originals post one signalled send at a
+//! time, with only the default inline space. With a provider that refuses more, we do the same.
 
 use super::requests::{Built, SendQueue, post_sends};
 use crate::diagnosis::{VerbError, VerbResult};
@@ -11,25 +11,32 @@ pub(super) struct Posting {
     pub max_inline: u32,
     pub one_at_a_time: bool,
     signals_each: bool,
-    /// For each list whose requests are all signalled, the lower half of their id and how many have yet to complete.
+    /// For each list whose requests are all signalled, the lower half of their id and how many have
+    /// yet to complete.
     countdowns: VecDeque<(u32, usize)>,
 }
 
 impl Posting {
-    /// Whether a completion with this lower half of an id is the last of its list. They may come in any order.
+    /// Returns whether a completion is the last of its list, given the lower half of its id.
+    /// Completions may come in any order.
     pub fn ends_list(&mut self, id: u32) -> bool {
         let Some(list) = self.countdowns.iter().position(|&(own, _)| own == id) else {
             return true;
         };
         self.countdowns[list].1 -= 1;
-        self.countdowns[list].1 == 0 && self.countdowns.remove(list).is_some()
+        let is_last = self.countdowns[list].1 == 0;
+        if is_last {
+            self.countdowns.remove(list);
+        }
+        is_last
     }
 
     /// Posts a list whose last request is signalled. `settled` is the part of an id that leads its
     /// completion to `ends_list`.
     ///
     /// # Safety
-    /// The QP is live and can make each request, and their memory is registered and stays until they complete.
+    /// The QP is live and can make each request, and their memory is registered and stays until
+    /// they complete.
     #[inline(always)]
     pub unsafe fn post(
         &mut self,
@@ -40,10 +47,12 @@ impl Posting {
         let usual = list.len() == 1 || !(self.one_at_a_time || self.signals_each);
         // SAFETY: the caller vouches for the requests.
         unsafe {
-            match usual.then(|| post_sends(queue, list)) {
-                Some(Ok(())) => Ok(()),
-                Some(Err(refusal)) => self.post_plainer(queue, list, settled, Some(refusal)),
-                None => self.post_plainer(queue, list, settled, None),
+            if !usual {
+                return self.post_plainer(queue, list, settled, None);
+            }
+            match post_sends(queue, list) {
+                Ok(()) => Ok(()),
+                Err(refusal) => self.post_plainer(queue, list, settled, Some(refusal)),
             }
         }
     }
@@ -62,10 +71,13 @@ impl Posting {
                 list = &mut list[refusal.index as usize..];
                 if list[0].is_inline() {
                     suspected_space = Some(std::mem::take(&mut self.max_inline));
-                    list.iter_mut().for_each(Built::clear_inline);
+                    for built in &mut *list {
+                        built.clear_inline();
+                    }
                 } else if !list[0].is_signalled() && refusal.errno == libc::EINVAL {
                     self.signals_each = true;
-                    // Then the inline data may not have been at fault.
+                    // The missing signal explains the refusal, so the inline data may not have been
+                    // at fault.
                     if let Some(space) = suspected_space.take() {
                         self.max_inline = space;
                     }

@@ -16,21 +16,30 @@ use std::ptr;
 
 pub(super) struct QueuePair {
     pub raw: Owned<ibv_qp>,
-    /// Null unless requests are posted through the `ibv_wr_*` API.
+    /// The extended QP, or null unless requests are posted through the `ibv_wr_*` API.
     pub extended: *mut ibv_qp_ex,
-    /// Null unless it receives from a shared queue.
+    /// The SRQ, or null if the QP has its own receive queue.
     pub srq: *mut ibv_srq,
     pub number: u32,
     pub posting: Posting,
     pub target: Option<Target>,
-    /// Once connected, the remote QP's number and for UD the way there, or for XRC the remote SRQ's.
+    /// Once the QP is connected, its address handle (UD only) and the remote QP's number. For XRC,
+    /// the number is that of the remote SRQ.
     pub remote: Option<(Owned<ibv_ah>, u32)>,
     pub prepared: Option<Built>,
     pub lent: SendLoans,
 }
 
+/// The capabilities that one attempt to create a QP asks for.
+#[derive(Clone, Copy)]
+struct Attempt {
+    max_inline_data: u32,
+    max_send_wr: u32,
+    immediates: bool,
+}
+
 impl QueuePair {
-    /// Leaves it in INIT.
+    /// Creates a QP, and leaves it in INIT.
     ///
     /// # Safety
     /// The PD and the CQ are live and outlast the result, as is the SRQ unless it is null.
@@ -40,6 +49,46 @@ impl QueuePair {
         cq: *mut ibv_cq,
         srq: *mut ibv_srq,
     ) -> VerbResult<Self> {
+        // SAFETY: the caller vouches for the PD, the CQ and the SRQ.
+        let try_create = |attempt| unsafe { Self::try_create(shape, domain, cq, srq, attempt) };
+        // No attribute says what a device can give. The last attempt asks for what the originals
+        // do.
+        let best = Attempt {
+            max_inline_data: shape.exact_inline.unwrap_or(shape.inline_wish),
+            max_send_wr: shape.send_depth,
+            immediates: true,
+        };
+        let mut result = try_create(best);
+        if result.is_err() && best.max_inline_data > 0 {
+            result = try_create(Attempt { max_inline_data: 0, ..best });
+        }
+        if result.is_err() {
+            result = try_create(Attempt {
+                max_inline_data: 0,
+                max_send_wr: shape.send_depth - shape.spare_sends,
+                immediates: shape.immediates,
+            });
+        }
+        let (mut created, granted) = result?;
+        // Some providers only echo the request, and others cannot be queried.
+        let queried = query(&created.raw, Mask::IBV_QP_CAP).map(|attr| attr.cap.max_inline_data);
+        created.posting.max_inline =
+            queried.unwrap_or(granted).min(shape.exact_inline.unwrap_or(u32::MAX));
+        created.init(shape)?;
+        Ok(created)
+    }
+
+    /// Returns a QP in RESET, and the inline size that the provider granted.
+    ///
+    /// # Safety
+    /// The contract is that of `create`.
+    unsafe fn try_create(
+        shape: &Shape,
+        domain: &Domain,
+        cq: *mut ibv_cq,
+        srq: *mut ibv_srq,
+        attempt: Attempt,
+    ) -> VerbResult<(Self, u32)> {
         use ibv_qp_init_attr_mask as Has;
         let pd = domain.raw();
         let receives = u32::from(srq.is_null());
@@ -47,76 +96,60 @@ impl QueuePair {
         if shape.new_send {
             comp_mask |= Has::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
         }
-        let attempt = |max_inline_data: u32, max_send_wr: u32, immediates: bool| {
-            let mut attr = ibv_qp_init_attr_ex {
-                send_cq: cq,
-                recv_cq: if shape.xrc.is_some() { ptr::null_mut() } else { cq },
-                srq: if shape.xrc.is_some() { ptr::null_mut() } else { srq },
-                pd,
-                cap: ibv_qp_cap {
-                    max_send_wr,
-                    max_recv_wr: receives * shape.receive_depth,
-                    max_send_sge: 1,
-                    max_recv_sge: receives,
-                    max_inline_data,
-                },
-                qp_type: match shape.qp_type {
-                    _ if shape.xrc.is_some() => ibv_qp_type::IBV_QPT_XRC_SEND,
-                    QpType::Rc => ibv_qp_type::IBV_QPT_RC,
-                    QpType::Uc => ibv_qp_type::IBV_QPT_UC,
-                    QpType::Ud => ibv_qp_type::IBV_QPT_UD,
-                },
-                comp_mask: comp_mask.0,
-                send_ops_flags: operations(shape.rights.and(shape.op), immediates).0.into(),
-                ..Plain::zeroed()
-            };
-            // SAFETY: the PD, CQ and SRQ are live. The basic attributes are a prefix of `attr`.
-            unsafe {
-                let raw = Owned::create(Verb::CreateQp, || {
-                    let special = match domain.memory {
-                        Memory::OnDevice => {
-                            mlx5::create_qp_without_scatter((*pd).context, &mut attr)
-                        }
-                        _ => None,
-                    };
-                    special.unwrap_or_else(|| match shape.new_send {
-                        true => extended::create_qp_ex((*pd).context, &mut attr),
-                        false => ibv_create_qp(pd, (&raw mut attr).cast()),
-                    })
-                })?;
-                let qp = raw.raw();
-                let extended = if shape.new_send { ibv_qp_to_qp_ex(qp) } else { ptr::null_mut() };
-                if shape.new_send && extended.is_null() {
-                    return Err(Verb::CreateQp.failed(libc::EOPNOTSUPP));
-                }
-                let (number, (posting, lent)) = ((*qp).qp_num, Default::default());
-                let created = Self {
-                    raw,
-                    extended,
-                    srq,
-                    number,
-                    posting,
-                    target: None,
-                    remote: None,
-                    prepared: None,
-                    lent,
-                };
-                Ok((created, attr.cap.max_inline_data))
-            }
+        let mut attr = ibv_qp_init_attr_ex {
+            send_cq: cq,
+            recv_cq: if shape.xrc.is_some() { ptr::null_mut() } else { cq },
+            srq: if shape.xrc.is_some() { ptr::null_mut() } else { srq },
+            pd,
+            cap: ibv_qp_cap {
+                max_send_wr: attempt.max_send_wr,
+                max_recv_wr: receives * shape.receive_depth,
+                max_send_sge: 1,
+                max_recv_sge: receives,
+                max_inline_data: attempt.max_inline_data,
+            },
+            qp_type: match shape.qp_type {
+                _ if shape.xrc.is_some() => ibv_qp_type::IBV_QPT_XRC_SEND,
+                QpType::Rc => ibv_qp_type::IBV_QPT_RC,
+                QpType::Uc => ibv_qp_type::IBV_QPT_UC,
+                QpType::Ud => ibv_qp_type::IBV_QPT_UD,
+            },
+            comp_mask: comp_mask.0,
+            send_ops_flags: operations(shape.rights.and(shape.op), attempt.immediates).0.into(),
+            ..Plain::zeroed()
         };
-        // No attribute tells what a device can give. The last attempt asks as the originals do.
-        let Shape { exact_inline, send_depth, spare_sends, immediates, .. } = *shape;
-        let inline_wish = exact_inline.unwrap_or(shape.inline_wish);
-        let (mut created, granted) = attempt(inline_wish, send_depth, true)
-            .or_else(
-                |error| if inline_wish > 0 { attempt(0, send_depth, true) } else { Err(error) },
-            )
-            .or_else(|_| attempt(0, send_depth - spare_sends, immediates))?;
-        // Some providers only echo the request, and others cannot be queried.
-        let queried = query(&created.raw, Mask::IBV_QP_CAP).map(|attr| attr.cap.max_inline_data);
-        created.posting.max_inline =
-            queried.unwrap_or(granted).min(exact_inline.unwrap_or(u32::MAX));
-        created.init(shape).map(|()| created)
+        // SAFETY: the PD, CQ and SRQ are live. The basic attributes are a prefix of `attr`.
+        unsafe {
+            let raw = Owned::create(Verb::CreateQp, || {
+                if domain.memory == Memory::OnDevice {
+                    if let Some(qp) = mlx5::create_qp_without_scatter((*pd).context, &mut attr) {
+                        return qp;
+                    }
+                }
+                if shape.new_send {
+                    extended::create_qp_ex((*pd).context, &mut attr)
+                } else {
+                    ibv_create_qp(pd, (&raw mut attr).cast())
+                }
+            })?;
+            let qp = raw.raw();
+            let extended = if shape.new_send { ibv_qp_to_qp_ex(qp) } else { ptr::null_mut() };
+            if shape.new_send && extended.is_null() {
+                return Err(Verb::CreateQp.failed(libc::EOPNOTSUPP));
+            }
+            let created = Self {
+                raw,
+                extended,
+                srq,
+                number: (*qp).qp_num,
+                posting: Posting::default(),
+                target: None,
+                remote: None,
+                prepared: None,
+                lent: SendLoans::default(),
+            };
+            Ok((created, attr.cap.max_inline_data))
+        }
     }
 
     fn init(&self, shape: &Shape) -> VerbResult<()> {
@@ -130,12 +163,12 @@ impl QueuePair {
         Verb::ToInit.check(unsafe { modify(self.raw.raw(), attr, Mask(0)) })
     }
 
-    /// Puts it in error, which flushes its receives.
+    /// Moves the QP to the error state, which flushes its receives.
     pub fn halt(&self) -> VerbResult<()> {
         self.enter(IBV_QPS_ERR)
     }
 
-    /// Back to INIT. Panics if it has a send, which may hold its address handle.
+    /// Takes the QP back to INIT. Panics if it has a send, which may hold its address handle.
     pub fn reset(&mut self, shape: &Shape) -> VerbResult<()> {
         let datagram = shape.qp_type == QpType::Ud;
         assert!(self.lent.is_empty() && !(datagram && self.prepared.is_some()));
@@ -145,13 +178,14 @@ impl QueuePair {
     }
 }
 
-/// `None` from a provider that lacks the call.
+/// Queries a QP. Returns `None` if the provider lacks the call.
 pub(super) fn query(qp: &Owned<ibv_qp>, mask: Mask) -> Option<ibv_qp_attr> {
-    let (mut attr, mut made) = (ibv_qp_attr::zeroed(), ibv_qp_init_attr_ex::zeroed());
+    let mut attr = ibv_qp_attr::zeroed();
+    let mut made = ibv_qp_init_attr_ex::zeroed();
     let init = (&raw mut made).cast();
     // SAFETY: the QP is live, and the basic attributes are a prefix of `made`.
-    (unsafe { ibv_query_qp(qp.raw(), &mut attr, mask.0 as i32, init) } == 0)
-        .then_some(ibv_qp_attr { cap: made.cap, ..attr })
+    let status = unsafe { ibv_query_qp(qp.raw(), &mut attr, mask.0 as i32, init) };
+    (status == 0).then_some(ibv_qp_attr { cap: made.cap, ..attr })
 }
 
 /// Takes a QP to RTS. Returns its address handle, which only UD has.
@@ -169,16 +203,20 @@ pub unsafe fn connect(
         // SAFETY: the QP is live.
         unsafe { modify(qp, ibv_qp_attr { dest_qp_num, ..to.attributes(qp_state) }, mask) }
     };
-    let (mut receiving, mut sending) = (Mask(0), Mask::IBV_QP_SQ_PSN);
+    let mut receiving = Mask(0);
+    let mut sending = Mask::IBV_QP_SQ_PSN;
     if qp_type != QpType::Ud {
         receiving |= Destination::PATH;
     }
     if qp_type == QpType::Rc {
-        receiving |= if to.xrc.is_none() { Destination::RESPONDING } else { Mask(0) };
+        if to.xrc.is_none() {
+            receiving |= Destination::RESPONDING;
+        }
         sending |= Mask::IBV_QP_TIMEOUT | Mask::IBV_QP_RETRY_CNT | Mask::IBV_QP_RNR_RETRY;
         sending |= Mask::IBV_QP_MAX_QP_RD_ATOMIC;
     }
-    // This comes first, so that an address out of reach leaves any QP in INIT to try another.
+    // Create the address handle first, so that an unreachable address leaves the QP in INIT, where
+    // it can try another.
     let address = match qp_type {
         // SAFETY: the PD is live, and the attributes outlive the call.
         QpType::Ud => unsafe {
@@ -187,20 +225,23 @@ pub unsafe fn connect(
         _ => Owned::NONE,
     };
     Verb::ToRtr.check(enter(IBV_QPS_RTR, receiving))?;
-    Verb::ToRts.check(enter(IBV_QPS_RTS, sending)).map(|()| address)
+    Verb::ToRts.check(enter(IBV_QPS_RTS, sending))?;
+    Ok(address)
 }
 
 fn operations(rights: Rights, immediates: bool) -> Ops {
-    let wanted = [
-        (immediates, Ops::IBV_QP_EX_WITH_SEND_WITH_IMM),
-        (rights.write, Ops::IBV_QP_EX_WITH_RDMA_WRITE | Ops::IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM),
-        (rights.read, Ops::IBV_QP_EX_WITH_RDMA_READ),
-        (
-            rights.atomic,
-            Ops::IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD | Ops::IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP,
-        ),
-    ];
-    wanted
-        .into_iter()
-        .fold(Ops::IBV_QP_EX_WITH_SEND, |all, (is, one)| if is { all | one } else { all })
+    let mut ops = Ops::IBV_QP_EX_WITH_SEND;
+    if immediates {
+        ops |= Ops::IBV_QP_EX_WITH_SEND_WITH_IMM;
+    }
+    if rights.write {
+        ops |= Ops::IBV_QP_EX_WITH_RDMA_WRITE | Ops::IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM;
+    }
+    if rights.read {
+        ops |= Ops::IBV_QP_EX_WITH_RDMA_READ;
+    }
+    if rights.atomic {
+        ops |= Ops::IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD | Ops::IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP;
+    }
+    ops
 }

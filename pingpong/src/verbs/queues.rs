@@ -17,26 +17,28 @@ use std::os::fd::RawFd;
 use std::time::{Duration, Instant};
 use std::{iter, ptr, slice};
 
-/// A request's id starts with the originals' 1 or 2. Its next 24 bits are zero, unless it has loans
-/// to give back. They are then one more than a receive's region, or one more than a send's QP and above
-/// that the number of its list. The upper half is a receive's slot, or a send's tag.
+// A work request's id has three fields:
+// - Bits 0 to 7 are the originals' 1 for a receive, or 2 for a send.
+// - Bits 8 to 31 are zero unless the request has loans to give back. For a receive they are then
+//   its region plus one. For a send they are its QP plus one, and above that its list's number.
+// - Bits 32 to 63 are a receive's slot, or a send's tag.
 const RECEIVE_ID: u32 = 1;
 const SEND_ID: u32 = 2;
 const QP_BITS: u32 = 24 - SendLoans::NUMBER_BITS;
-// A run both ways has the most QPs.
+// A bidirectional run has the most QPs.
 const _: () = assert!(2 * crate::settings::MAX_QPS < 1 << QP_BITS);
 const BROADCOM: u32 = 0x14e4;
-/// Empty polls between two readings of the clock.
+/// The number of empty polls between two readings of the clock.
 const POLLS_PER_CLOCK: u32 = 256;
 
 fn request_id(kind: u32, loans: Option<usize>, upper: u32) -> u64 {
     u64::from(upper) << 32 | loans.map_or(0, |place| (place as u64 + 1) << 8) | u64::from(kind)
 }
 
-/// Fields drop in order, so each comes before whatever it stands on.
+/// The QPs and their resources. Fields drop in order, so each comes before whatever it depends on.
 pub struct Queues {
     pub(super) qps: Vec<QueuePair>,
-    /// A C caller may still hold these.
+    /// The QPs that were replaced. A C caller may still hold pointers to them.
     pub(super) replaced: Vec<QueuePair>,
     pub(super) srqs: Vec<Owned<ibv_srq>>,
     xrcd: Owned<ibv_xrcd>,
@@ -48,7 +50,8 @@ pub struct Queues {
 }
 
 impl Queues {
-    /// Leaves the QPs in INIT. From now on, what is exposed to the peer is the device's.
+    /// Creates the queues, and leaves the QPs in INIT. From now on, the device keeps any memory
+    /// that is exposed to the peer.
     pub fn create(mut regions: Regions, shape: Shape) -> VerbResult<Self> {
         assert!(shape.qps < 1 << QP_BITS);
         for region in &mut regions.all {
@@ -59,14 +62,17 @@ impl Queues {
             }
         }
         let pd = regions.domain.raw();
-        // Its provider gets only the last request of an `ibv_wr_*` batch right, and refuses none.
+        // Broadcom's provider gets only the last request of an `ibv_wr_*` batch right, and reports
+        // no error.
         let garbles_batches = shape.new_send
             && regions.adapter().capabilities().is_ok_and(|has| has.vendor == BROADCOM);
         // SAFETY: the domain is dropped after all that is created here, now or with the queues.
         unsafe {
             let mut cq = CompletionQueue::create(&regions.domain, &shape)?;
-            let open = |domain: super::XrcDomain| domain.open((*pd).context);
-            let xrcd = shape.xrc.map_or(Ok(Owned::NONE), open)?;
+            let xrcd = match shape.xrc {
+                Some(domain) => domain.open((*pd).context)?,
+                None => Owned::NONE,
+            };
             let share = |_| {
                 let mut init = ibv_srq_init_attr::zeroed();
                 init.attr.max_wr = shape.receive_depth;
@@ -93,8 +99,8 @@ impl Queues {
                 qp.posting.one_at_a_time = garbles_batches;
             }
             cq.assume(qps[0].number, regions.all[0].slots.length);
-            // Only now has the device put a limit on the depth.
-            let list = Vec::from_iter((0..shape.send_depth).map(|_| Built::default()));
+            // Allocate the list only now, after the device has refused any excessive depth.
+            let list = (0..shape.send_depth).map(|_| Built::default()).collect();
             Ok(Self {
                 qps,
                 replaced: Vec::new(),
@@ -121,12 +127,13 @@ impl Queues {
         self.qps.iter().map(|qp| qp.number)
     }
 
-    /// Of each QP, or else of none.
+    /// Returns the XRC address of each QP, or nothing without XRC.
     pub fn xrc_addresses(&self) -> impl Iterator<Item = XrcAddress> {
         self.qps.iter().filter_map(|qp| Some(qp.target.as_ref()?.address))
     }
 
-    /// The numbers that a QP's completions bear. XRC's receives have its target's.
+    /// Returns the QP numbers that each QP's completions carry. With XRC, receives carry the
+    /// target's number.
     pub fn completion_numbers(&self) -> impl Iterator<Item = [u32; 2]> {
         let target = |qp: &QueuePair| qp.target.as_ref().map(|target| target.address.target);
         self.qps.iter().map(move |qp| [qp.number, target(qp).unwrap_or(qp.number)])
@@ -134,17 +141,22 @@ impl Queues {
 
     /// Takes one QP to RTS. It connects only once, since its sends hold its address handle.
     pub fn connect(&mut self, index: usize, to: &Destination) -> VerbResult<()> {
-        let (qp, pd) = (&mut self.qps[index], self.regions.domain.raw());
+        let qp = &mut self.qps[index];
+        let pd = self.regions.domain.raw();
         assert!(qp.remote.is_none() && to.settings.caps().qp_type == self.shape.qp_type);
         assert!(to.xrc.is_some() == qp.target.is_some());
-        qp.target.iter().try_for_each(|it| it.connect(to)).map_err(|error| error.at(index))?;
+        if let Some(target) = &qp.target {
+            target.connect(to).map_err(|error| error.at(index))?;
+        }
         // SAFETY: the QP and the PD are ours, and the PD is dropped last.
         let address = unsafe { queue_pair::connect(qp.raw.raw(), pd, to) };
+        let address = address.map_err(|error| error.at(index))?;
         let number = to.xrc.map_or(to.remote.qpn, |xrc| xrc.srq);
-        address.map(|address| self.aim(index, address, number)).map_err(|error| error.at(index))
+        self.aim(index, address, number);
+        Ok(())
     }
 
-    /// For a QP that rdma_cm takes to RTS.
+    /// Records the connection of a QP that rdma_cm takes to RTS.
     pub(super) fn take_as_connected(&mut self, index: usize, to: &Destination) {
         assert!(self.qps[index].remote.is_none() && self.shape.qp_type == QpType::Rc);
         self.aim(index, Owned::NONE, to.remote.qpn);
@@ -160,8 +172,8 @@ impl Queues {
         self.regions.memory().is_on_host() && length <= self.qps[qp].posting.max_inline
     }
 
-    /// Writes `send` at `position` of the list. Refuses what the QP cannot make: a provider would
-    /// take it for something else.
+    /// Writes `send` at `position` of the list. It refuses a request that the QP does not support,
+    /// because a provider would mistake it for another kind.
     #[inline(always)]
     fn build(&mut self, qp: usize, position: usize, send: SendRequest) -> VerbResult<()> {
         let op = send.operation.op();
@@ -177,15 +189,17 @@ impl Queues {
         let inline = !op.fetches() && self.fits_inline(qp, send.span.length);
         let flags = if inline { ibv_send_flags::IBV_SEND_INLINE.0 } else { 0 };
         let sge = self.regions.all[send.span.region as usize].sge(send.span);
-        let (id, built) = (request_id(SEND_ID, None, send.tag), &mut self.list[position]);
+        let id = request_id(SEND_ID, None, send.tag);
+        let built = &mut self.list[position];
         built.set(id, sge, flags, (address.raw(), *number)).make(send.operation, send.immediate);
         Ok(())
     }
 
-    /// Returns whether a completion must give it back.
+    /// Lends the request's span to the device. Returns whether a completion must give it back.
     #[inline(always)]
     fn lend(&mut self, qp: usize, send: SendRequest) -> bool {
-        let (span, to) = (send.span, send.local_use());
+        let span = send.span;
+        let to = send.local_use();
         let lent = span.length > 0 && self.loans(span.region).lend(span.slot, to);
         if lent {
             self.qps[qp].lent.add(span, to);
@@ -196,7 +210,8 @@ impl Queues {
     /// Posts the first `length` requests that were built, and signals the last.
     #[inline(always)]
     fn post_list(&mut self, index: usize, length: usize, has_loans: bool) -> Result<()> {
-        let (qp, list) = (&mut self.qps[index], &mut self.list[..length]);
+        let qp = &mut self.qps[index];
+        let list = &mut self.list[..length];
         let Some(last) = list.last_mut() else { return Ok(()) };
         let settled =
             request_id(SEND_ID, Some(usize::from(qp.lent.end_list()) << QP_BITS | index), 0);
@@ -221,14 +236,16 @@ impl Queues {
         }?)
     }
 
-    /// Ends the loans that an entry names, once, and returns its kind and their place. The kind is 0
-    /// while more of its list is to complete.
+    /// Ends the loans that a CQ entry names, once. Returns the entry's kind, and the region of a
+    /// receive or the QP of a send. The kind is 0 while more of the list has yet to complete.
     #[inline(never)]
     fn settle(&mut self, position: usize) -> Result<(u32, u32)> {
         let entry = &mut self.cq.entries[position];
-        let (status, id, slot) =
-            (Status(entry.status), entry.wr_id as u32, (entry.wr_id >> 32) as u32);
-        let (kind, place) = (id & 0xff, (id as usize >> 8).wrapping_sub(1));
+        let status = Status(entry.status);
+        let id = entry.wr_id as u32;
+        let slot = (entry.wr_id >> 32) as u32;
+        let kind = id & 0xff;
+        let place = (id as usize >> 8).wrapping_sub(1);
         let list = (place >> QP_BITS) as u16;
         let place = if kind == SEND_ID { place % (1 << QP_BITS) } else { place };
         entry.wr_id &= !0xffff_ff00;
@@ -236,7 +253,8 @@ impl Queues {
         let ours = matches!(kind, RECEIVE_ID | SEND_ID) && place < places;
         if status != Status::SUCCESS || !ours {
             return Err(bad_completion(status, if ours { kind } else { id }, self.cq.polled));
-        } else if kind == RECEIVE_ID {
+        }
+        if kind == RECEIVE_ID {
             self.loans(place as u32).give_back(slot, Use::Writing);
         } else if !self.qps[place].posting.ends_list(id) {
             return Ok((0, 0));
@@ -253,7 +271,7 @@ impl Queues {
         unsafe { RawCq::new(self.cq.raw.raw()) }
     }
 
-    /// All that the device has reported so far which could explain a failure.
+    /// Returns all the events so far that could explain a failure.
     pub fn events(&mut self) -> &[AsyncEvent] {
         while let Some(event) = self.regions.adapter().next_event(self.shape.port) {
             if !self.events.contains(&event) {
@@ -263,15 +281,22 @@ impl Queues {
         &self.events
     }
 
-    /// As dropping, but reports the first failure, and hands back the regions with no loan on them.
+    /// Destroys the queues as dropping does, but reports the first failure. Returns the regions,
+    /// with no loans on them.
     pub fn close(mut self) -> VerbResult<Regions> {
         for (index, qp) in self.qps.iter_mut().chain(&mut self.replaced).enumerate() {
             qp.raw.release().map_err(|error| error.at(index))?;
-            let target = qp.target.as_mut().map_or(Ok(()), |target| target.raw.release());
-            target.map_err(|error| Verb::DestroyTarget.failed(error.errno).at(index))?;
-            qp.remote.as_mut().map_or(Ok(()), |(address, _)| address.release())?;
+            if let Some(target) = &mut qp.target {
+                let released = target.raw.release();
+                released.map_err(|error| Verb::DestroyTarget.failed(error.errno).at(index))?;
+            }
+            if let Some((address, _)) = &mut qp.remote {
+                address.release()?;
+            }
         }
-        self.srqs.iter_mut().try_for_each(Owned::release)?;
+        for srq in &mut self.srqs {
+            srq.release()?;
+        }
         self.xrcd.release()?;
         self.cq.raw.release()?;
         self.cq.channel.release()?;
@@ -312,7 +337,8 @@ impl Link for Queues {
 
     #[inline]
     fn send(&mut self, index: usize, list: impl Iterator<Item = SendRequest>) -> Result<()> {
-        let (mut length, mut has_loans) = (0, false);
+        let mut length = 0;
+        let mut has_loans = false;
         for send in list {
             self.build(index, length, send)?;
             length += 1;
@@ -402,8 +428,11 @@ impl Poller for Queues {
                 settled => settled,
             },
         };
-        let (entry, timestamp) = (&self.cq.entries[position], self.cq.timestamps[position]);
-        let (qp_number, tag, length) = (entry.qp_num, (entry.wr_id >> 32) as u32, entry.byte_len);
+        let entry = &self.cq.entries[position];
+        let timestamp = self.cq.timestamps[position];
+        let qp_number = entry.qp_num;
+        let tag = (entry.wr_id >> 32) as u32;
+        let length = entry.byte_len;
         if kind == SEND_ID {
             return Ok(Completion::Sent { qp_number, tag });
         }
@@ -418,7 +447,10 @@ impl Poller for Queues {
         let Some(channel) = self.cq.channel_fd else { return Ok(Woken::NeverSlept) };
         let watched = [channel, self.regions.adapter().async_fd(), also.unwrap_or(-1)];
         match os::readable(watched, Some(longest)) {
-            [true, ..] => Ok(self.cq().rearm().map(|()| Woken::ByCompletion)?),
+            [true, ..] => {
+                self.cq().rearm()?;
+                Ok(Woken::ByCompletion)
+            }
             _ => Ok(Woken::Otherwise),
         }
     }

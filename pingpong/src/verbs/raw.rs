@@ -1,4 +1,4 @@
-//! For callers who hold libibverbs' own pointers, and may change them between calls.
+//! An interface for callers who hold libibverbs' own pointers, and may change them between calls.
 
 use super::Queues;
 use super::allocator::Allocator;
@@ -13,13 +13,13 @@ use std::{ptr, rc::Rc};
 pub use super::queue_pair::connect;
 pub use super::requests::{Built, post_receives, post_sends};
 
-/// The objects inside `Queues`, of the regions the first. Absent ones are null.
+/// The objects inside `Queues`, with only the first of its regions. Absent objects are null.
 #[derive(Clone)]
 pub struct Handles {
     pub context: *mut ibv_context,
     pub channel: *mut ibv_comp_channel,
     pub pd: *mut ibv_pd,
-    /// What `pd` stands on, if that is a parent domain.
+    /// The underlying PD, if `pd` is a parent domain.
     pub base_pd: *mut ibv_pd,
     pub mr: *mut ibv_mr,
     pub dm: *mut ibv_dm,
@@ -34,7 +34,8 @@ pub struct Handles {
 
 impl Queues {
     pub fn handles(&self) -> Handles {
-        let (domain, region) = (&self.regions.domain, &self.regions.all[0]);
+        let domain = &self.regions.domain;
+        let region = &self.regions.all[0];
         let stacked = domain.raw() != domain.plain.raw();
         Handles {
             context: domain.adapter.raw(),
@@ -53,43 +54,46 @@ impl Queues {
         }
     }
 
-    /// Leaves those objects to the caller. The context is among them only if nothing else holds
+    /// Hands the objects over to the caller. The context is among them only if nothing else holds
     /// the adapter.
     pub fn into_handles(mut self) -> Handles {
         let handles = self.handles();
         for qp in &mut self.qps {
             qp.raw.disown();
         }
-        let (domain, region) = (&mut self.regions.domain, &mut self.regions.all[0]);
-        let _ = (
-            self.srqs.first_mut().map(Owned::disown),
-            self.cq.raw.disown(),
-            self.cq.channel.disown(),
-        );
-        let _ = (
-            region.mr.disown(),
-            region.buffer.dm.disown(),
-            domain.parent.disown(),
-            domain.plain.disown(),
-        );
+        if let Some(srq) = self.srqs.first_mut() {
+            srq.disown();
+        }
+        self.cq.raw.disown();
+        self.cq.channel.disown();
+        let region = &mut self.regions.all[0];
+        region.mr.disown();
+        region.buffer.dm.disown();
         region.buffer.leak_host_memory();
-        let _ = Rc::get_mut(&mut domain.adapter.owned).map(Owned::disown);
+        let domain = &mut self.regions.domain;
+        domain.parent.disown();
+        domain.plain.disown();
+        if let Some(context) = Rc::get_mut(&mut domain.adapter.owned) {
+            context.disown();
+        }
         handles
     }
 }
 
 impl Handles {
-    /// Frees each in the originals' order, and makes it null. What cannot be freed stays usable,
-    /// with all after it.
+    /// Frees each object in the originals' order, and makes its pointer null. An object that cannot
+    /// be freed stays usable, and so do all those after it.
     ///
     /// # Safety
-    /// Each is live or null, and the buffer came from the allocator.
+    /// Each object is live or null, and the buffer came from the allocator.
     pub unsafe fn close(&mut self) -> VerbResult<()> {
         unsafe fn release<T: Destroy>(raw: &mut *mut T) -> VerbResult<()> {
-            // SAFETY: it is live or null, and is forgotten once it is gone.
-            unsafe { T::destroy(*raw) }.map(|()| *raw = ptr::null_mut())
+            // SAFETY: the object is live or null, and is forgotten once it is gone.
+            unsafe { T::destroy(*raw) }?;
+            *raw = ptr::null_mut();
+            Ok(())
         }
-        // SAFETY: the caller gives them up, and each goes before what it stands on.
+        // SAFETY: the caller gives the objects up, and each is freed before what it depends on.
         unsafe {
             for (index, qp) in self.qps.iter_mut().enumerate() {
                 release(qp).map_err(|error| error.at(index))?;
@@ -107,7 +111,7 @@ impl Handles {
             release(&mut self.base_pd)?;
             release(&mut self.channel)?;
             release(&mut self.context)?;
-            // Only now is it certain that no region of the caller's covers it.
+            // Only now is it certain that no region of the caller's covers the buffer.
             self.allocator.free(&mut self.buffer);
         }
         Ok(())
@@ -133,7 +137,8 @@ pub unsafe fn query_port_into(
     size: usize,
 ) -> VerbResult<()> {
     let mut roomy = [0_u64; 32];
-    let (room, filled) = (size_of_val(&roomy), roomy.as_mut_ptr());
+    let room = size_of_val(&roomy);
+    let filled = roomy.as_mut_ptr();
     // SAFETY: `roomy` is larger than any version of the struct, and the caller vouches for `attr`.
     unsafe {
         Verb::QueryPort.check(match extended::query_port(context, port, filled.cast(), room) {

@@ -28,7 +28,8 @@ impl Region {
     pub unsafe fn new(domain: &Domain, slots: Slots, rights: Rights) -> VerbResult<Self> {
         let too_long = Verb::AllocBuffer.failed(libc::ENOMEM);
         let bytes = isize::try_from(slots.bytes()).map_err(|_| too_long)? as usize;
-        // SAFETY: the domain outlasts both, and `release` deregisters the buffer before it is freed.
+        // SAFETY: the domain outlasts both, and `release` deregisters the buffer before it is
+        // freed.
         unsafe {
             let buffer = Buffer::alloc(domain, bytes)?;
             let mr = buffer.register(domain, rights.flags())?;
@@ -45,17 +46,17 @@ impl Region {
         }
     }
 
-    /// Readies it for a run, full of `fill`.
+    /// Readies the region for a run, and fills it with `fill`.
     ///
     /// # Safety
-    /// No request that is outstanding names it, and no peer that is connected has its key.
+    /// No outstanding request names the region, and no connected peer has its key.
     pub unsafe fn reset(&mut self, fill: u8) -> VerbResult<()> {
         self.loans = Loans::new(self.slots.count);
         // The QPs may be connected already, and the peer of a read learns the key of its sink.
         if self.rights.sink {
             self.loans.keep(Use::Writing);
         }
-        // SAFETY: the caller vouches for the same.
+        // SAFETY: `fill` has the same contract as this function.
         unsafe { self.buffer.fill(fill) }
     }
 
@@ -79,7 +80,7 @@ impl Region {
         ibv_sge { addr: self.base + self.offset(span) as u64, length: span.length, lkey: self.lkey }
     }
 
-    /// Shows `span` to `look`.
+    /// Passes the bytes of `span` to `look`.
     pub fn read(&mut self, span: Span, mut look: impl Look) -> Result<()> {
         let offset = self.offset(span);
         let length = span.length as usize;
@@ -94,7 +95,7 @@ impl Region {
         look(0, unsafe { slice::from_raw_parts(self.buffer.host.add(offset), length) })
     }
 
-    /// The peer may be writing these bytes, so they are shown as copies, a page at a time.
+    /// Passes copies of the bytes, a page at a time, because the peer may be writing them.
     fn read_copies(&self, offset: usize, length: usize, mut look: impl Look) -> Result<()> {
         assert!(offset % 8 == 0, "a span that does not start a word");
         assert!((offset + length).next_multiple_of(8) <= self.buffer.host_bytes());
@@ -142,13 +143,14 @@ impl Region {
         Ok(self.buffer.upload(offset..offset + length)?)
     }
 
-    /// Memory that stays registered is never freed, since the device may still write it.
+    /// Deregisters and frees the memory. Memory that stays registered is never freed, since the
+    /// device may still write it.
     pub fn release(&mut self) -> VerbResult<()> {
         if let Err(error) = self.mr.release() {
             self.buffer.leak_host_memory();
             return Err(error);
         }
-        // SAFETY: it is no longer registered.
+        // SAFETY: the buffer is no longer registered.
         unsafe { self.buffer.free() }
     }
 }

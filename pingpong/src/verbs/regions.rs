@@ -8,10 +8,11 @@ use crate::diagnosis::{Error, Finding, Result, Verb, VerbError, VerbResult, over
 use crate::locked_memory;
 use crate::settings::{MAX_SIZE, Memory, Op};
 
-/// The most that a run registers beyond its first slot, in one piece.
+/// The most bytes that a run registers in one region, beyond its first slot.
 pub const MAX_REGION_BYTES: u64 = 4 << 30;
 
-/// The fields drop in order, so the domain outlasts the regions.
+/// The regions of one protection domain. The fields drop in order, so the domain outlasts the
+/// regions.
 pub struct Regions {
     pub(super) all: Vec<Region>,
     /// Regions of earlier runs, which are still registered, and which no request or peer names.
@@ -32,7 +33,7 @@ impl Regions {
         Ok(self)
     }
 
-    /// Registers `count` slots of `length` bytes, on which the peer may make `op`.
+    /// Registers `count` slots of `length` bytes, on which the peer may perform `op`.
     pub fn add(&mut self, count: u32, length: u32, op: Op) -> Result<Slots> {
         let slots = Slots::new(self.all.len() as u32, count, length);
         over_limit("the bytes of buffer for this run", slots.bytes(), MAX_REGION_BYTES)?;
@@ -126,7 +127,8 @@ impl Regions {
         self.all[span.region as usize].write(span, edit)
     }
 
-    /// As dropping, but reports the first object that the device would not give up.
+    /// Frees everything as dropping does, but reports the first object that the device would not
+    /// free.
     pub fn close(mut self) -> VerbResult<()> {
         for region in self.all.iter_mut().chain(&mut self.spare) {
             region.release()?;

@@ -12,7 +12,7 @@ pub(super) const QKEY: u32 = 0x1111_1111;
 /// The most receives that one call posts.
 pub const RECEIVE_BATCH: u32 = 16;
 
-/// A send, and its one scatter entry.
+/// A send work request, and its one scatter entry.
 pub struct Built {
     pub(super) request: ibv_send_wr,
     sge: ibv_sge,
@@ -26,8 +26,8 @@ impl Default for Built {
 
 /// A request is too large to copy for each message, so it is written in place.
 impl Built {
-    /// Makes it a plain send. Only UD and XRC look at `to`: an address handle, and a QP's or an
-    /// SRQ's number.
+    /// Makes the request a plain send. Only UD and XRC use `to`, which is an address handle and the
+    /// number of a QP or an SRQ.
     #[inline]
     pub fn set(&mut self, id: u64, sge: ibv_sge, flags: u32, to: (*mut ibv_ah, u32)) -> &mut Self {
         self.request.wr_id = id;
@@ -73,18 +73,26 @@ impl Built {
         }
     }
 
-    /// Only the fields that we ever set, which are half of it.
+    /// Copies only the fields that we ever set, which are half of the request.
     #[inline]
     pub(super) fn copy_from(&mut self, other: &Self) -> &mut Self {
-        let (to, from) = (&mut self.request, &other.request);
-        (to.wr_id, to.num_sge, to.opcode) = (from.wr_id, from.num_sge, from.opcode);
-        // SAFETY: any bytes are these, and the first is as large as the others of its union.
-        unsafe { (to.wr.atomic, to.qp_type.xrc) = (from.wr.atomic, from.qp_type.xrc) };
-        (to.send_flags, self.sge) = (from.send_flags, other.sge);
+        let to = &mut self.request;
+        let from = &other.request;
+        to.wr_id = from.wr_id;
+        to.num_sge = from.num_sge;
+        to.opcode = from.opcode;
+        // SAFETY: any bytes are valid for these fields, and `atomic` is as large as the other
+        // members of its union.
+        unsafe {
+            to.wr.atomic = from.wr.atomic;
+            to.qp_type.xrc = from.qp_type.xrc;
+        }
+        to.send_flags = from.send_flags;
+        self.sge = other.sge;
         self
     }
 
-    /// Its immediate data, which only some opcodes carry.
+    /// Sets the immediate data, which only some opcodes carry.
     #[inline]
     pub(super) fn number(&mut self, immediate: u32) {
         self.request.imm_data_invalidated_rkey_union.imm_data = immediate.to_be();
@@ -107,18 +115,19 @@ impl Built {
     }
 }
 
-/// A QP, and its `ibv_wr_*` side if requests go through that, or else null.
+/// A QP, and its extended QP if requests go through the `ibv_wr_*` API, or else null.
 pub type SendQueue = (*mut ibv_qp, *mut ibv_qp_ex);
 /// A QP, and the SRQ that it receives from, or else null.
 pub type ReceiveQueue = (*mut ibv_qp, *mut ibv_srq);
 
-/// A failure tells how many were posted.
+/// Posts a list of sends. An error says how many were posted.
 ///
 /// # Safety
 /// The QP is live and can make each request. Their memory and addresses stay until they complete.
 #[inline(always)]
 pub unsafe fn post_sends(qp: SendQueue, list: &mut [Built]) -> VerbResult<()> {
-    let (mut head, mut refused) = (ptr::null_mut(), ptr::null_mut());
+    let mut head = ptr::null_mut();
+    let mut refused = ptr::null_mut();
     for Built { request, sge } in list.iter_mut().rev() {
         request.next = head;
         request.sg_list = sge;
@@ -139,15 +148,16 @@ pub unsafe fn post_sends(qp: SendQueue, list: &mut [Built]) -> VerbResult<()> {
 
 #[inline(never)]
 unsafe fn post_extended(qp: *mut ibv_qp_ex, mut list: *const ibv_send_wr) -> c_int {
-    // SAFETY: the QP and the list are live. Each union is read as its opcode says that it was written.
+    // SAFETY: the QP and the list are live. Each union is read as its opcode says that it was
+    // written.
     unsafe {
         ibv_wr_start(qp);
         while let Some(request) = list.as_ref() {
             (*qp).wr_id = request.wr_id;
             // Soft-RoCE wants the inline flag as well as the inline setter.
             (*qp).wr_flags = request.send_flags;
-            let (immediate, remote) =
-                (request.imm_data_invalidated_rkey_union.imm_data, request.wr.rdma);
+            let immediate = request.imm_data_invalidated_rkey_union.imm_data;
+            let remote = request.wr.rdma;
             match request.opcode {
                 IBV_WR_SEND_WITH_IMM => ibv_wr_send_imm(qp, immediate),
                 IBV_WR_RDMA_WRITE => ibv_wr_rdma_write(qp, remote.rkey, remote.remote_addr),
@@ -183,7 +193,7 @@ unsafe fn post_extended(qp: *mut ibv_qp_ex, mut list: *const ibv_send_wr) -> c_i
     }
 }
 
-/// Posts `count` receives into `sge`. A failure tells how many were posted.
+/// Posts `count` receives into `sge`. An error says how many were posted.
 ///
 /// # Safety
 /// The queue is live, and the memory stays until the receives complete.
@@ -194,10 +204,13 @@ pub unsafe fn post_receives(
     mut sge: ibv_sge,
     count: u32,
 ) -> VerbResult<()> {
-    let ((qp, srq), sg_list, mut posted) = (to, &raw mut sge, 0);
+    let (qp, srq) = to;
+    let sg_list = &raw mut sge;
+    let mut posted = 0;
     let mut chain = [const { MaybeUninit::uninit() }; RECEIVE_BATCH as usize];
     while posted < count {
-        let (batch, mut head) = ((count - posted).min(RECEIVE_BATCH), ptr::null_mut());
+        let batch = (count - posted).min(RECEIVE_BATCH);
+        let mut head = ptr::null_mut();
         for link in chain[..batch as usize].iter_mut().rev() {
             head = link.write(ibv_recv_wr { wr_id: id, next: head, sg_list, num_sge: 1 });
         }

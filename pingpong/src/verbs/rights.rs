@@ -4,18 +4,19 @@ use crate::settings::Op;
 use rdma_sys::ibv_access_flags as Flags;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(clippy::struct_excessive_bools, reason = "each is an independent access right")]
 pub struct Rights {
     pub write: bool,
     pub read: bool,
     pub atomic: bool,
-    /// Our own reads land there, which on iWARP gives the peer the right to write.
+    /// Whether our own reads land in the region. On iWARP, that gives the peer the right to write.
     pub sink: bool,
 }
 
 impl Rights {
     pub const NONE: Self = Self { write: false, read: false, atomic: false, sink: false };
 
-    /// These, and the right to make `op`.
+    /// Returns these rights, plus the right to perform `op`.
     pub fn and(self, op: Op) -> Self {
         Self {
             write: self.write || op == Op::Write,

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, Debug)]
 pub struct Slots {
     pub region: u32,
-    /// Not 0 only in a part of a region.
+    /// The first slot, which is 0 unless these slots are a part of a region.
     pub first: u32,
     pub count: u32,
     pub length: u32,
@@ -17,29 +17,29 @@ impl Slots {
         Self { region, first: 0, count, length }
     }
 
-    /// What all regions start with: room for a received message and its header.
+    /// Returns the first region of every run, which has room for a received message and its header.
     pub fn first(settings: &Settings) -> Self {
         let length = settings.size.saturating_add(settings.caps().header_bytes);
         Self::new(0, 1, length)
     }
 
-    /// Number `index` of that many equal parts.
+    /// Divides the slots into equal `parts`, and returns part number `index`.
     pub fn part(self, index: usize, parts: usize) -> Self {
         let count = self.count / parts as u32;
         Self { first: index as u32 * count, count, ..self }
     }
 
-    /// The first region is exactly as long as the originals'.
+    /// Returns the size in bytes. The first region is exactly as long as the originals' buffer.
     pub fn bytes(&self) -> u64 {
         if self.region == 0 { self.length.into() } else { self.stride() * u64::from(self.count) }
     }
 
-    /// Slots start on cache lines of their own.
+    /// Returns the distance between slots. Each slot starts on a cache line of its own.
     pub fn stride(&self) -> u64 {
         u64::from(self.length).max(1).next_multiple_of(64)
     }
 
-    /// Indexes wrap around.
+    /// Returns the span of slot `index`. Indexes wrap around.
     #[inline]
     pub fn span(&self, index: u64) -> Span {
         // Most regions have one slot, and a division takes longer than a post's other arithmetic.
@@ -48,7 +48,7 @@ impl Slots {
         Span { region: self.region, slot, offset: 0, length: self.length }
     }
 
-    /// The same slot in the peer's `buffer`, which is divided alike.
+    /// Returns the same slot in the peer's `buffer`, which is divided in the same way.
     pub fn within(&self, buffer: RemoteBuffer, index: u64) -> RemoteBuffer {
         let offset = u64::from(self.span(index).slot) * self.stride();
         RemoteBuffer { address: buffer.address.wrapping_add(offset), ..buffer }

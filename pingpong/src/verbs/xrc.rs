@@ -45,10 +45,10 @@ pub(super) struct Target {
 }
 
 impl Target {
-    /// Leaves it in INIT.
+    /// Creates a target QP, and leaves it in INIT.
     ///
     /// # Safety
-    /// The SRQ is live and in that domain, which outlasts the result.
+    /// The SRQ is live and belongs to `xrcd`, which outlasts the result.
     pub unsafe fn create(
         shape: &Shape,
         xrcd: *mut ibv_xrcd,
@@ -72,7 +72,7 @@ impl Target {
         }
     }
 
-    /// It answers the peer's QP that sends.
+    /// Connects the target to the peer's sending QP.
     pub fn connect(&self, to: &Destination) -> VerbResult<()> {
         // SAFETY: the QP is live.
         let enter = |state, mask| unsafe { modify(self.raw.raw(), to.attributes(state), mask) };

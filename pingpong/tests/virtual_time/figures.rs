@@ -2,7 +2,7 @@
 
 use super::*;
 
-/// Every mode, on a cable that its window can fill.
+/// Returns every mode, on a cable that its window can fill.
 fn on_cables() -> impl Iterator<Item = (Case, Cable, Rng)> {
     let cases = cases(1).filter(|(case, _)| case.first == 0);
     cases.map(|(mut case, mut rng)| {

@@ -5,7 +5,7 @@ use pingpong_core::peer::Share;
 
 const EACH_WAY: usize = 3;
 
-/// Those that stream sends, with their windows.
+/// Returns the cases that stream sends, with their windows.
 fn streams(seeds: u64) -> impl Iterator<Item = (Case, u32, Rng)> {
     cases(seeds).filter_map(|(case, rng)| match case.mode {
         Mode::Stream(window @ 2..) if case.op == Send => Some((case, window, rng)),
@@ -21,11 +21,12 @@ fn run(
     dead_qp: Option<usize>,
 ) -> [(Outcome, Vec<Share>); 2] {
     println!("{case:?}");
-    let (layout, qps) = (stream::StreamLayout::new(case.settings, Send, window), case.settings.qps);
+    let layout = stream::StreamLayout::new(case.settings, Send, window);
+    let qps = case.settings.qps as usize;
     let ends = network::connect(case.settings, layout.depths().0, case.trouble, case.seed);
     ends[0].network().dead_qp = dead_qp;
     let [mut client, mut server] = [0, 1].map(|side| {
-        let (end, qps) = (&mut ends[side].clone(), qps as usize);
+        let end = &mut ends[side].clone();
         let lanes_of = |side: usize| side * EACH_WAY..(side + 1) * EACH_WAY;
         let mut total = Meter::new(warmup * EACH_WAY as u64, case.length, qps);
         total.held = true;
@@ -55,7 +56,8 @@ fn every_message_of_every_lane_is_accounted_for() {
             let total = |shares: &[Share]| -> Counts {
                 shares[side * EACH_WAY..][..EACH_WAY].iter().map(|share| share.counts).sum()
             };
-            let (led, followed) = (total(shares), total(&sides[1 - side].1));
+            let led = total(shares);
+            let followed = total(&sides[1 - side].1);
             assert_eq!(case.length, RunLength::Count(led.sent - WARMUP * EACH_WAY as u64));
             assert_eq!(
                 followed.received + followed.duplicates + outcome.sent.lost_payloads,
@@ -68,8 +70,8 @@ fn every_message_of_every_lane_is_accounted_for() {
 #[test]
 fn one_dead_qp_stalls_the_run() {
     for (case, window, mut rng) in streams(1).filter(|one| !one.0.settings.caps().reliable) {
-        let (case, dead) =
-            (Case { length: RunLength::Count(3000), ..case }, rng.usize(..2 * EACH_WAY));
+        let case = Case { length: RunLength::Count(3000), ..case };
+        let dead = rng.usize(..2 * EACH_WAY);
         let (leader, _) = &run(&case, window, 0, Some(dead))[dead / EACH_WAY];
         assert_eq!(leader.verdict.as_ref().unwrap().as_ref().unwrap_err().kind(), Kind::Stalled);
     }
@@ -82,7 +84,7 @@ fn a_qp_that_never_gets_warm_does_not_hold_up_the_others() {
         let [(leader, shares), _] = run(&case, window, 500, Some(0));
         assert!(matches!(leader.verdict, Some(Ok(()))), "{:?}", leader.verdict);
         let measured = shares[..EACH_WAY].iter().map(|share| share.measured.unwrap().count > 0);
-        assert_eq!(Vec::from_iter(measured), [false, true, true]);
+        assert_eq!(measured.collect::<Vec<_>>(), [false, true, true]);
     }
 }
 

@@ -18,7 +18,7 @@ use pingpong_core::stall_limit::StallLimit;
 use pingpong_core::verbs::{Link, RemoteBuffer};
 use std::time::{Duration, Instant};
 
-/// The default.
+/// The default stall limit.
 const LIMIT: Duration = Duration::from_secs(10);
 const WARMUP: u64 = 7;
 const SEGMENT: u32 = 256;
@@ -65,13 +65,13 @@ const MODES: [(Transport, Op, Mode); 24] = [
 #[derive(Clone, Copy, Debug)]
 enum Mishap {
     None,
-    /// That side gets no more turns after this long, as under SIGSTOP.
+    /// The given side gets no more turns after this long, as under SIGSTOP.
     Stop(usize, Duration),
     Cancel(usize, Duration),
     CorruptDuplicates,
 }
 
-/// Side 0 is the client.
+/// One run to simulate. Side 0 is the client, which leads.
 #[derive(Clone, Copy, Debug)]
 struct Case {
     seed: u64,
@@ -86,7 +86,7 @@ struct Case {
 }
 
 struct Outcome {
-    /// `None` for a side that was stopped first.
+    /// The result, or `None` for a side that was stopped first.
     verdict: Option<Result<()>>,
     took: Duration,
     counts: Counts,
@@ -95,36 +95,35 @@ struct Outcome {
     sent: Sent,
 }
 
-/// Every mode from every start, `seeds` times over.
+/// Returns every mode from every start, `seeds` times over.
 fn cases(seeds: u64) -> impl Iterator<Item = (Case, Rng)> {
     let kinds = MODES.into_iter().flat_map(|mode| FIRSTS.map(|first| (mode, first)));
     kinds.cycle().zip(0..seeds * 3 * MODES.len() as u64).map(
         |(((transport, op, mode), first), seed)| {
             let first = if mode == Mode::Watch { 0 } else { first };
-            let (mut rng, mut settings) = (Rng::with_seed(seed), Settings::new(transport));
+            let mut rng = Rng::with_seed(seed);
+            let mut settings = Settings::new(transport);
             settings.qps = if transport == Srq { rng.u32(1..6) } else { 1 };
             settings.rx_depth = settings.qps + rng.u32(..20);
             settings.size = if op.is_atomic() { Op::ATOMIC_BYTES } else { rng.u32(1..900) };
             settings.check = rng.u8(..4) > 0;
-            let (length, trouble) = (RunLength::Count(rng.u64(40..120)), rng.f64() / 5.0);
-            (
-                Case {
-                    seed,
-                    settings,
-                    op,
-                    mode,
-                    first,
-                    length,
-                    trouble,
-                    cable: None,
-                    mishap: Mishap::None,
-                },
-                rng,
-            )
+            let case = Case {
+                seed,
+                settings,
+                op,
+                mode,
+                first,
+                length: RunLength::Count(rng.u64(40..120)),
+                trouble: rng.f64() / 5.0,
+                cable: None,
+                mishap: Mishap::None,
+            };
+            (case, rng)
         },
     )
 }
 
+/// A supervisor that cancels the run at the given time, if there is one.
 struct Patience(End, Option<Instant>);
 
 impl Supervisor for Patience {
@@ -136,7 +135,7 @@ impl Supervisor for Patience {
 }
 
 impl Case {
-    /// How many messages count as sent before the run.
+    /// Returns how many messages count as sent before the run.
     fn skipped(&self) -> u64 {
         let qps = if self.mode == Mode::Pingpong { self.settings.qps.into() } else { 1 };
         self.first / qps * qps
@@ -153,15 +152,20 @@ impl Case {
     }
 
     fn targets(&self, end: &mut End, count: u32) -> Option<Targets> {
-        let slots = (self.op != Send).then(|| end.add_slots(count, self.settings.size).unwrap())?;
+        if self.op == Send {
+            return None;
+        }
+        let slots = end.add_slots(count, self.settings.size).unwrap();
         let targets =
             Targets { op: self.op, slots, remote: RemoteBuffer { address: 0, key: slots.region } };
         for index in self.first..self.first + u64::from(count) {
             let span = slots.span(index);
-            let fill = |bytes: &mut [u8]| match self.op.is_atomic() {
-                true => bytes.copy_from_slice(&targets.word_before(index).to_ne_bytes()),
-                false if self.op == Read => stream::fill_for_reading(span.slot.into(), bytes),
-                false => {}
+            let fill = |bytes: &mut [u8]| {
+                if self.op.is_atomic() {
+                    bytes.copy_from_slice(&targets.word_before(index).to_ne_bytes());
+                } else if self.op == Read {
+                    stream::fill_for_reading(span.slot.into(), bytes);
+                }
             };
             end.write(span, fill).unwrap();
         }
@@ -170,14 +174,15 @@ impl Case {
     }
 
     fn run(&self) -> [Outcome; 2] {
-        let (settings, roles) = (self.settings, [Role::Leader, Role::Follower]);
+        let settings = self.settings;
+        let roles = [Role::Leader, Role::Follower];
         println!("{self:?}");
         match self.mode {
             Mode::Pingpong => {
                 let (ends, meter) = self.connect(settings, 1);
                 let [mut client, mut server] = [0, 1].map(|side| {
-                    let (end, qps) =
-                        (&mut ends[side].clone(), QpIndex::new((0..settings.qps).map(|qp| [qp])));
+                    let end = &mut ends[side].clone();
+                    let qps = QpIndex::new((0..settings.qps).map(|qp| [qp]));
                     let check = if settings.check { Check::BothWays } else { Check::Nothing };
                     let targets = self.targets(end, settings.qps);
                     let payload =
@@ -221,13 +226,8 @@ impl Case {
                 let (ends, meter) = self.connect(settings, layout.depths().0);
                 let [mut client, mut server] = [(0, RunAs::Leader(meter)), (1, RunAs::Follower)]
                     .map(|(side, part)| {
-                        reliable::ReliableChannel::new(
-                            &mut ends[side].clone(),
-                            &settings,
-                            part,
-                            layout,
-                        )
-                        .unwrap()
+                        let end = &mut ends[side].clone();
+                        reliable::ReliableChannel::new(end, &settings, part, layout).unwrap()
                     });
                 self.drive(ends, &mut client, &mut server)
             }
@@ -240,7 +240,8 @@ impl Case {
         client: &mut impl Workload,
         server: &mut impl Workload,
     ) -> [Outcome; 2] {
-        let (start, lag) = (ends[0].now(), Duration::from_micros(1 << (self.seed % 11)));
+        let start = ends[0].now();
+        let lag = Duration::from_micros(1 << (self.seed % 11));
         let mut channels = ends.clone().map(|end| Channel(end, lag));
         let mut supervisors = ends.clone().map(|end| Patience(end, None));
         if let Mishap::Cancel(side, after) = self.mishap {
@@ -254,7 +255,9 @@ impl Case {
         drivers[0].start(client, &mut ends[0]).unwrap();
         drivers[1].start(server, &mut ends[1]).unwrap();
 
-        let (mut running, mut verdicts, mut took) = ([true; 2], [None, None], [Duration::ZERO; 2]);
+        let mut running = [true; 2];
+        let mut verdicts = [None, None];
+        let mut took = [Duration::ZERO; 2];
         for turn in 0.. {
             assert!(turn < 1_000_000, "it never ends");
             let elapsed = ends[0].now() - start;
@@ -291,22 +294,21 @@ impl Case {
         })
     }
 
-    /// Both pass, each has heard the other, and every message is accounted for. Returns how many
-    /// were measured.
+    /// Asserts that both sides pass, that each has the other's counts, and that every message is
+    /// accounted for. Returns how many were measured, and the outcomes.
     fn passes(&self) -> (u64, [Outcome; 2]) {
         let outcomes = self.run();
         let [client, server] = &outcomes;
         for side in &outcomes {
             assert!(matches!(side.verdict, Some(Ok(()))), "{:?}", side.verdict);
         }
-        let (sent, measured) = (client.counts.sent, client.reading.as_ref().unwrap().count);
+        let sent = client.counts.sent;
+        let measured = client.reading.as_ref().unwrap().count;
         assert_eq!(measured, sent.saturating_sub(self.skipped() + WARMUP));
         assert_eq!(server.heard.unwrap().sent, sent);
         assert_eq!(client.heard, Some(server.counts));
-        let (resends, unseen) = (
-            self.settings.caps().reliable,
-            self.op.fetches() || self.op == Write && !self.settings.check,
-        );
+        let resends = self.settings.caps().reliable;
+        let unseen = self.op.fetches() || self.op == Write && !self.settings.check;
         match self.mode {
             Mode::Stream(_) | Mode::Marked(_) if resends && unseen => {
                 assert_eq!(client.counts.received, sent)
@@ -365,16 +367,18 @@ fn on_a_sound_link_nothing_is_lost_and_the_samples_are_round_trips() {
 fn a_peer_that_stops_meets_the_limit_and_never_passes_for_finished() {
     let mut stalls = 0;
     for (case, mut rng) in cases(3) {
-        let (stopped, whole) = (rng.usize(..2), case.run()[0].took);
-        let after = whole.mul_f64(rng.f64());
+        let stopped = rng.usize(..2);
+        let full_run = case.run()[0].took;
+        let after = full_run.mul_f64(rng.f64());
         let outcomes = Case { mishap: Mishap::Stop(stopped, after), ..case }.run();
         let survivor = &outcomes[1 - stopped];
         match survivor.verdict.as_ref().unwrap() {
             Ok(()) => assert!(survivor.heard.is_some()),
             Err(error) => {
                 assert_eq!(error.kind(), Kind::Stalled);
-                let (took, slack) = (survivor.took, Duration::from_secs(3));
-                assert!(took >= LIMIT && took <= whole + LIMIT + slack, "{took:?}");
+                let took = survivor.took;
+                let slack = Duration::from_secs(3);
+                assert!(took >= LIMIT && took <= full_run + LIMIT + slack, "{took:?}");
                 stalls += 1;
             }
         }
@@ -395,7 +399,8 @@ fn a_link_that_loses_everything_stalls_both_sides() {
 #[test]
 fn a_checked_run_finds_corruption_in_a_duplicate_that_it_drops() {
     for (mut case, _) in cases(3).filter(|(case, _)| !case.settings.caps().reliable) {
-        (case.settings.check, case.trouble) = (true, 0.2);
+        case.settings.check = true;
+        case.trouble = 0.2;
         let verdicts =
             Case { mishap: Mishap::CorruptDuplicates, ..case }.run().map(|it| it.verdict);
         let mut errors = verdicts.iter().flatten().filter_map(|verdict| verdict.as_ref().err());
@@ -405,7 +410,8 @@ fn a_checked_run_finds_corruption_in_a_duplicate_that_it_drops() {
 
 #[test]
 fn a_duration_or_a_cancellation_on_either_side_ends_both_with_figures() {
-    let (soon, hour) = (Duration::from_millis(2), RunLength::Time(Duration::from_secs(3600)));
+    let soon = Duration::from_millis(2);
+    let hour = RunLength::Time(Duration::from_secs(3600));
     for (case, mut rng) in cases(1) {
         let (_, [client, _]) = Case { length: RunLength::Time(soon), ..case }.passes();
         assert!(client.reading.unwrap().elapsed >= soon);

@@ -1,7 +1,7 @@
 //! Two ends of a link and their control channel, with no device, socket or clock.
 //!
-//! It is stricter than a device. It panics at memory that is touched while on loan, at a send queue
-//! that overruns, and at a reliable message that finds no receive.
+//! This network is stricter than a device. It panics at memory that is touched while on loan, at a
+//! send queue that overruns, and at a reliable message that finds no receive.
 
 use fastrand::Rng;
 use pingpong_core::diagnosis::Result;
@@ -20,10 +20,10 @@ use std::time::{Duration, Instant};
 pub struct Sent {
     pub lost: u64,
     pub duplicated: u64,
-    /// Those of them that were not empty.
+    /// The lost and the duplicated messages that were not empty.
     pub lost_payloads: u64,
     pub duplicated_payloads: u64,
-    /// Its immediate data and payload.
+    /// The first message's immediate data and payload.
     pub first: Option<(Option<u32>, Vec<u8>)>,
 }
 
@@ -45,11 +45,12 @@ enum Event {
 #[derive(Default)]
 struct Host {
     regions: Vec<Region>,
-    /// For each receive queue.
+    /// The receives that are posted to each receive queue.
     receives: BTreeMap<usize, VecDeque<(Span, Lent)>>,
     prepared: BTreeMap<usize, SendRequest>,
-    /// For each QP: the lengths of its outstanding lists, and its last arrival and completion.
+    /// For each QP, the lengths of its outstanding lists.
     lists: BTreeMap<usize, VecDeque<usize>>,
+    /// For each QP, the times of its last arrival and its last completion.
     latest: BTreeMap<usize, [Instant; 2]>,
     completed: VecDeque<(Completion, Lent)>,
     polled: VecDeque<(Completion, Lent)>,
@@ -59,30 +60,32 @@ struct Host {
     sent: Sent,
 }
 
-/// With one of these, nothing is left to chance.
+/// A link with a fixed rate, delay and outage, which leaves nothing to chance.
 #[derive(Clone, Copy, Debug)]
 pub struct Cable {
     pub bytes_per_s: f64,
     pub delay: Duration,
-    /// When it begins, and how long it lasts.
+    /// The start and the length of the outage.
     pub outage: (Duration, Duration),
 }
 
 pub struct Network {
     pub cable: Option<Cable>,
     started: Instant,
-    /// Until when each direction of the cable is taken.
+    /// The time until which each direction of the cable is busy.
     busy: [Instant; 2],
     pub now: Instant,
     settings: Settings,
     send_depth: usize,
-    /// The chance of each of loss, duplication and reordering, where nothing resends.
+    /// The chance of each of loss, duplication and reordering, on a transport that does not
+    /// retransmit.
     trouble: f64,
-    /// It loses everything.
+    /// A QP that loses every message.
     pub dead_qp: Option<usize>,
-    /// As siw does, it completes a request at once, and reads its memory only when it arrives.
+    /// Whether a request completes at once, and its memory is read only on arrival, as siw does.
     pub is_lazy: bool,
-    /// With this, a payload that has arrived before comes with a wrong bit.
+    /// The payloads that have arrived. If this is set, a payload that arrives again has a wrong
+    /// bit.
     pub arrived: Option<BTreeSet<Vec<u8>>>,
     rng: Rng,
     events: BTreeMap<(Instant, u64), (usize, Event)>,
@@ -126,7 +129,7 @@ impl Host {
         &mut region.bytes[start..][..span.length as usize]
     }
 
-    /// The key is the region's number, and addresses count from its start.
+    /// Returns exposed memory. The key is the region's number, and addresses count from its start.
     fn exposed(&mut self, at: RemoteBuffer, length: usize) -> &mut [u8] {
         let region = &mut self.regions[at.key as usize];
         assert!(region.exposed);
@@ -149,7 +152,8 @@ impl Network {
         self.cable.map_or_else(|| Duration::from_micros(self.rng.u64(1..30)), |cable| cable.delay)
     }
 
-    /// When a message has left that side, and whether the outage has lost it. RC resends after it.
+    /// Returns when a message has left `side`, and whether the outage has lost it. RC retransmits
+    /// after the outage.
     fn transmit(&mut self, side: usize, bytes: u32) -> (Instant, bool) {
         let Some(Cable { bytes_per_s, outage: (at, length), .. }) = self.cable else {
             return (self.now, false);
@@ -195,11 +199,13 @@ impl Network {
 
     fn deliver(&mut self, side: usize, qp: usize, request: SendRequest, bytes: &[u8]) {
         let queue = qp / self.settings.qps as usize;
-        let ([first, second], caps) = (&mut self.hosts, self.settings.caps());
+        let caps = self.settings.caps();
+        let [first, second] = &mut self.hosts;
         let (host, sender) = if side == 0 { (first, second) } else { (second, first) };
         match request.operation {
             Operation::Read(from) => {
-                return sender.bytes(request.span).copy_from_slice(host.exposed(from, bytes.len()));
+                sender.bytes(request.span).copy_from_slice(host.exposed(from, bytes.len()));
+                return;
             }
             Operation::FetchAdd { at, .. } | Operation::CompareSwap { at, .. } => {
                 let word = host.exposed(at, 8);
@@ -210,25 +216,28 @@ impl Network {
                     Operation::CompareSwap { compare, swap, .. } if compare == found => swap,
                     _ => found,
                 };
-                return word.copy_from_slice(&left.to_ne_bytes());
+                word.copy_from_slice(&left.to_ne_bytes());
+                return;
             }
             Operation::Write(to) => host.exposed(to, bytes.len()).copy_from_slice(bytes),
             Operation::Send | Operation::SendToQueue(_) => {}
         }
-        let (is_send, immediate) =
-            (matches!(request.operation, Operation::Send), request.immediate);
+        let is_send = matches!(request.operation, Operation::Send);
+        let immediate = request.immediate;
         if !is_send && immediate.is_none() {
             return;
         }
         let Some((span, lent)) = host.receives.entry(queue).or_default().pop_front() else {
             assert!(!caps.reliable, "the receives ran dry");
             sender.sent.lost_payloads += u64::from(!bytes.is_empty());
-            return sender.sent.lost += 1;
+            sender.sent.lost += 1;
+            return;
         };
         if is_send {
             host.bytes(span.after(caps.header_bytes))[..bytes.len()].copy_from_slice(bytes);
         }
-        let (qp_number, length) = (qp as u32, bytes.len() as u32 + caps.header_bytes);
+        let qp_number = qp as u32;
+        let length = bytes.len() as u32 + caps.header_bytes;
         let arrival =
             Arrival { qp_number, slot: (span.region, span.slot), length, immediate, timestamp: 0 };
         host.completed.push_back((Completion::Received(arrival), lent));
@@ -248,7 +257,7 @@ impl End {
         self.host().sent.clone()
     }
 
-    /// Whether it has something to do now. It then counts as awake.
+    /// Returns whether this side has something to do now. If so, it counts as awake.
     pub fn wakes(&self) -> bool {
         let now = self.now();
         self.host().asleep_until.take_if(|until| *until <= now);
@@ -261,9 +270,9 @@ impl End {
         region.exposed = true;
     }
 
-    /// It returns at once, and the side gets no turn until then.
+    /// Returns at once, but the side gets no turn for `time`.
     fn doze(&self, time: Duration) {
-        self.host().asleep_until = Some(self.now() + time).filter(|_| !time.is_zero());
+        self.host().asleep_until = if time.is_zero() { None } else { Some(self.now() + time) };
     }
 }
 
@@ -306,12 +315,16 @@ impl Link for End {
     }
 
     fn send(&mut self, qp: usize, list: impl Iterator<Item = SendRequest>) -> Result<()> {
-        let (network, side, list) = (&mut *self.network(), self.1, Vec::from_iter(list));
-        let ([mut arrival, mut completion], mut lent) =
-            (*network.hosts[side].latest.entry(qp).or_insert([network.now; 2]), Vec::new());
+        let network = &mut *self.network();
+        let side = self.1;
+        let list: Vec<_> = list.collect();
+        let [mut arrival, mut completion] =
+            *network.hosts[side].latest.entry(qp).or_insert([network.now; 2]);
+        let mut lent = Vec::new();
         for &request in &list {
-            let [lost, duplicated, reordered] =
-                [(); 3].map(|()| network.rng.f64() < network.trouble);
+            let lost = network.rng.f64() < network.trouble;
+            let duplicated = network.rng.f64() < network.trouble;
+            let reordered = network.rng.f64() < network.trouble;
             let (left_at, is_cut) = network.transmit(side, request.span.length);
             let lost = lost || is_cut || network.dead_qp == Some(qp);
             arrival = arrival.max(left_at + network.delay());
@@ -328,10 +341,11 @@ impl Link for End {
                 network.schedule(at, 1 - side, Event::Packet { qp, request, bytes: bytes.clone() });
             }
         }
-        // It may well come after the reply.
+        // The completion may well come after the reply.
         completion =
             completion.max(if network.is_lazy { network.now } else { arrival + network.delay() });
-        let (qp_number, tag) = (qp as u32, list.last().unwrap().tag);
+        let qp_number = qp as u32;
+        let tag = list.last().unwrap().tag;
         network.schedule(
             completion,
             side,
@@ -357,7 +371,7 @@ impl Link for End {
 
     fn receive(&mut self, qp: usize, span: Span) -> Result<()> {
         let queue = qp / self.network().settings.qps as usize;
-        let lent = Vec::from_iter(self.host().lend(span, Use::Writing));
+        let lent = self.host().lend(span, Use::Writing).into_iter().collect();
         self.host().receives.entry(queue).or_default().push_back((span, lent));
         Ok(())
     }
@@ -365,7 +379,10 @@ impl Link for End {
     fn receive_unread(&mut self, qp: usize, count: u32) -> Result<()> {
         self.host().regions[0].loans.keep(Use::Writing);
         let span = self.host().regions[0].slots.span(0);
-        (0..count).try_for_each(|_| Link::receive(self, qp, span))
+        for _ in 0..count {
+            Link::receive(self, qp, span)?;
+        }
+        Ok(())
     }
 }
 
@@ -403,7 +420,8 @@ pub struct Channel(pub End, pub Duration);
 
 impl Peer for Channel {
     fn send(&mut self, message: &Message) {
-        let (at, other) = (self.0.now() + self.1, 1 - self.0.1);
+        let at = self.0.now() + self.1;
+        let other = 1 - self.0.1;
         self.0.network().schedule(at, other, Event::Message(message.clone()));
     }
 

@@ -22,28 +22,30 @@ use window::{Ack, ReceiveWindow, SendWindow, distance};
 
 const HEADER_BYTES: u32 = 8;
 const MAX_SEGMENTS_IN_FLIGHT: u64 = 256;
-/// Every run crosses the wrap early.
+/// The first sequence number is close to the wrap, so that every run crosses the wrap early.
 const FIRST_SEQUENCE: u32 = u32::MAX - 99;
-/// The tag of a lone acknowledgement's request. A segment's is its slot.
+/// The tag of a request that carries only an acknowledgement. A segment's tag is its slot.
 const NO_SEGMENT: u32 = u32::MAX;
 
 #[derive(Clone, Copy)]
 pub struct ReliableLayout {
     size: u32,
     payload: u32,
-    /// A message's segments, and how many of all may be in flight: a power of two.
+    /// The number of segments in a message.
     segments: u64,
+    /// The most segments that may be in flight, which is a power of two.
     capacity: u32,
     window: u64,
     /// The number of the first message. Tests start near a wrap.
     pub first: u64,
-    /// Its number, if it is one of several.
+    /// The lane's number, if there are several.
     pub(super) lane: Option<usize>,
 }
 
 impl ReliableLayout {
     pub fn new(size: u32, segment: u32, window: u32) -> Self {
-        let (payload, window) = (segment - HEADER_BYTES, u64::from(window));
+        let payload = segment - HEADER_BYTES;
+        let window = u64::from(window);
         let segments = u64::from(size.div_ceil(payload).max(1));
         let capacity =
             (window * segments).clamp(4, MAX_SEGMENTS_IN_FLIGHT).next_power_of_two() as u32;
@@ -54,13 +56,13 @@ impl ReliableLayout {
         Self { lane, ..self }
     }
 
-    /// How many sends and receives may be posted. The receives are those held for their turn, a
-    /// resent window, and the peer's acknowledgements.
+    /// Returns how many sends and receives may be posted. The receives must cover the segments that
+    /// arrived early, a retransmitted window, and the peer's acknowledgements.
     pub fn depths(&self) -> (u32, u32) {
         (2 * self.capacity, 4 * self.capacity + 64)
     }
 
-    /// What one side registers.
+    /// Returns how many bytes one side registers.
     pub fn bytes(&self) -> u64 {
         u64::from(self.depths().1 + self.capacity) * u64::from(self.payload + HEADER_BYTES)
     }
@@ -69,7 +71,7 @@ impl ReliableLayout {
         (self.capacity * (self.payload + HEADER_BYTES)).into()
     }
 
-    /// The message, offset and length of segment number `index`.
+    /// Returns the message, offset and length of segment number `index`.
     fn part(&self, index: u64) -> (u64, usize, u32) {
         let offset = (index % self.segments) as u32 * self.payload;
         (index / self.segments, offset as usize, self.payload.min(self.size - offset))
@@ -81,7 +83,7 @@ pub struct ReliableChannel {
     layout: ReliableLayout,
     check: bool,
     sender: SendWindow,
-    /// Holds each early segment's slot, and the payload in it.
+    /// The receive window, which holds the slot and the payload of each early segment.
     receiver: ReceiveWindow<(SlotId, Span)>,
     timer: Timer,
     receives: ReceiveRing,
@@ -89,13 +91,14 @@ pub struct ReliableChannel {
     /// For each slot of the outbox, the sequence number and length that it holds.
     loaded: Vec<(u32, u32)>,
     free_posts: u32,
-    /// In segments.
+    /// These four counters are in segments.
     written: u64,
     acknowledged: u64,
     timed: u64,
     delivered: u64,
-    /// In messages: how many to send, and how many the meter has been told of.
+    /// The number of messages to send.
     total: u64,
+    /// The number of completed messages that the meter was last given.
     metered: Option<u64>,
 }
 
@@ -106,7 +109,8 @@ impl ReliableChannel {
         part: RunAs,
         layout: ReliableLayout,
     ) -> Result<Self> {
-        let ((sends, receives), segment) = (layout.depths(), layout.payload + HEADER_BYTES);
+        let (sends, receives) = layout.depths();
+        let segment = layout.payload + HEADER_BYTES;
         let slots = link.add_slots(receives, segment + settings.caps().header_bytes)?;
         let first = layout.first * layout.segments;
         let sequence = FIRST_SEQUENCE.wrapping_add(first as u32);
@@ -154,10 +158,13 @@ impl ReliableChannel {
             self.post(link, slot, self.loaded[slot as usize].1)?;
             carried = true;
         }
-        // One that was carried must not follow alone, or it passes for a duplicate.
+        // An acknowledgement that was carried on data must not also be sent alone, or the peer
+        // takes it for a duplicate.
         if self.free_posts >= 2 || carried {
             let alone = self.receiver.take_acks(carried).min(self.free_posts);
-            (0..alone).try_for_each(|_| self.post(link, NO_SEGMENT, 0))?;
+            for _ in 0..alone {
+                self.post(link, NO_SEGMENT, 0)?;
+            }
         }
         if self.written > already {
             self.timer.sent(already + 1, link.now());
@@ -167,12 +174,12 @@ impl ReliableChannel {
 
     fn post(&mut self, link: &mut impl Link, tag: u32, length: u32) -> Result<()> {
         self.free_posts -= 1;
-        let (span, immediate) =
-            (self.outbox.span(tag.into()).first(length), Some(self.receiver.ack()));
+        let span = self.outbox.span(tag.into()).first(length);
+        let immediate = Some(self.receiver.ack());
         link.send(0, iter::once(SendRequest { tag, span, operation: Operation::Send, immediate }))
     }
 
-    /// The sequence number in a segment's header, if it has a sound one.
+    /// Returns the sequence number in a segment's header, if the header is valid.
     fn sequence_in(link: &mut impl Link, span: Span) -> Result<Option<u32>> {
         let mut header = None;
         link.read(span.first(HEADER_BYTES), |_, bytes: &[u8]| {
@@ -183,7 +190,8 @@ impl ReliableChannel {
         Ok(halves.and_then(|(sequence, complement)| (sequence == !complement).then_some(sequence)))
     }
 
-    /// Holds a segment for its turn, or drops it. A duplicate has crossed the link too, so it is checked.
+    /// Holds a segment until its turn, or drops it. A duplicate has crossed the link too, so it is
+    /// verified.
     fn take_segment(
         &mut self,
         link: &mut impl Link,
@@ -195,18 +203,19 @@ impl ReliableChannel {
         if self.receiver.accept(sequence, (slot, payload)).is_none() {
             return Ok(());
         }
-        let is_checked = self.check && self.receiver.duplicates > duplicates;
-        let index =
-            self.delivered.checked_add_signed(distance(self.receiver.ack(), sequence).into());
-        if let Some(index) = index.filter(|_| is_checked) {
-            self.verify(link, index, payload)?;
+        if self.check && self.receiver.duplicates > duplicates {
+            let ahead = distance(self.receiver.ack(), sequence);
+            if let Some(index) = self.delivered.checked_add_signed(ahead.into()) {
+                self.verify(link, index, payload)?;
+            }
         }
         self.receives.release(link, slot)
     }
 
-    /// The length of segment number `index`, and with `-c` its bytes.
+    /// Verifies the length of segment number `index`, and with `-c` its bytes.
     fn verify(&self, link: &mut impl Link, index: u64, payload: Span) -> Result<()> {
-        let ((message, offset, length), lane) = (self.layout.part(index), self.layout.lane);
+        let (message, offset, length) = self.layout.part(index);
+        let lane = self.layout.lane;
         verify_length(message, length, payload.length)?;
         if !self.check {
             return Ok(());
@@ -256,9 +265,9 @@ impl Workload for ReliableChannel {
         } else if self.timer.deadline.is_some() && self.timer.expires(link.now()) {
             self.sender.time_out();
         }
-        // With a window of one, the server answers each message and a round trip is timed.
-        let (ReliableLayout { window, segments, .. }, answered) =
-            (self.layout, self.layout.window == 1);
+        // With a window of one, the follower answers each message and the round trip is timed.
+        let ReliableLayout { window, segments, .. } = self.layout;
+        let answered = window == 1;
         let RunAs::Leader(meter) = &mut self.part else {
             return self.transmit(link, if answered { self.delivered / segments } else { 0 });
         };

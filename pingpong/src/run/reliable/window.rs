@@ -3,35 +3,36 @@
 
 use std::collections::VecDeque;
 
-/// How far `later` is past `earlier`, which is negative if it is before.
+/// Returns how far `later` is past `earlier`. The result is negative if it is before.
 pub fn distance(earlier: u32, later: u32) -> i32 {
     later.wrapping_sub(earlier) as i32
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ack {
-    /// It covers this many more segments.
+    /// The acknowledgement covers this many more segments.
     Advanced(u32),
     /// The receiver lacks the next segment, which is now due again.
     Duplicate,
     Old,
-    /// Carried on data, and no news.
+    /// The acknowledgement was carried on data, and covers nothing new.
     Unchanged,
-    /// It covers a segment that was never sent.
+    /// The acknowledgement covers a segment that was never sent.
     Rejected,
 }
 
 #[derive(Clone, Copy, Default)]
 struct Segment {
-    /// The device may be reading its buffer this many times over.
+    /// The number of outstanding posts, each of which may be reading the segment's buffer.
     posts: u32,
     due: bool,
+    /// Whether a duplicate acknowledgement has already caused a retransmit.
     hurried: bool,
 }
 
 #[derive(Default)]
 pub struct SendWindow {
-    /// From the oldest segment whose buffer is still in use.
+    /// The segments, starting with the oldest one whose buffer is still in use.
     segments: VecDeque<Segment>,
     capacity: usize,
     oldest: u32,
@@ -44,10 +45,16 @@ pub struct SendWindow {
 
 impl SendWindow {
     pub fn new(capacity: usize, first: u32) -> Self {
-        let (segments, due) =
-            (VecDeque::with_capacity(capacity), VecDeque::with_capacity(2 * capacity));
-        let [oldest, unacknowledged, never_posted] = [first; 3];
-        Self { segments, capacity, oldest, unacknowledged, never_posted, due, ..Self::default() }
+        Self {
+            segments: VecDeque::with_capacity(capacity),
+            capacity,
+            oldest: first,
+            unacknowledged: first,
+            never_posted: first,
+            due: VecDeque::with_capacity(2 * capacity),
+            retransmits: 0,
+            old_acks: 0,
+        }
     }
 
     fn segment(&mut self, sequence: u32) -> Option<&mut Segment> {
@@ -56,20 +63,23 @@ impl SendWindow {
 
     /// Numbers a new segment, if the buffer for it is free.
     pub fn push(&mut self) -> Option<u32> {
+        if self.segments.len() >= self.capacity {
+            return None;
+        }
         let sequence = self.oldest.wrapping_add(self.segments.len() as u32);
-        (self.segments.len() < self.capacity).then(|| {
-            self.segments.push_back(Segment { due: true, ..Segment::default() });
-            self.due.push_back(sequence);
-            sequence
-        })
+        self.segments.push_back(Segment { due: true, ..Segment::default() });
+        self.due.push_back(sequence);
+        Some(sequence)
     }
 
-    /// The next segment to post, which then counts as posted.
+    /// Returns the next segment to post, which then counts as posted.
     pub fn next_due(&mut self) -> Option<u32> {
         loop {
             let sequence = self.due.pop_front()?;
-            let wanted = distance(self.unacknowledged, sequence) >= 0;
-            let Some(segment) = self.segment(sequence).filter(|_| wanted) else { continue };
+            if distance(self.unacknowledged, sequence) < 0 {
+                continue;
+            }
+            let Some(segment) = self.segment(sequence) else { continue };
             segment.due = false;
             segment.posts += 1;
             if sequence == self.never_posted {
@@ -88,7 +98,7 @@ impl SendWindow {
         self.release();
     }
 
-    /// `alone` tells an acknowledgement of its own from one that was carried on data.
+    /// Processes an acknowledgement. `alone` says that it came by itself, and not on data.
     pub fn acknowledge(&mut self, ack: u32, alone: bool) -> Ack {
         let outstanding = distance(self.unacknowledged, self.never_posted);
         match distance(self.unacknowledged, ack) {
@@ -100,7 +110,7 @@ impl SendWindow {
             }
             0 if !alone => Ack::Unchanged,
             0 if outstanding > 0 => {
-                // Each later segment draws another duplicate. One resend answers them all.
+                // Each later segment causes another duplicate. One retransmit answers them all.
                 if self
                     .segment(ack)
                     .is_some_and(|segment| !std::mem::replace(&mut segment.hurried, true))
@@ -130,7 +140,7 @@ impl SendWindow {
         }
     }
 
-    /// A buffer is free when it is both acknowledged and no longer posted.
+    /// Frees the oldest buffers that are both acknowledged and no longer posted.
     fn release(&mut self) {
         while self.oldest != self.unacknowledged
             && self.segments.front().is_some_and(|segment| segment.posts == 0)
@@ -145,7 +155,7 @@ impl SendWindow {
     }
 }
 
-/// Holds each segment's `T` until its turn.
+/// A window that holds a `T` for each segment until that segment's turn.
 pub struct ReceiveWindow<T> {
     waiting: VecDeque<Option<T>>,
     capacity: usize,
@@ -190,8 +200,8 @@ impl<T> ReceiveWindow<T> {
         self.expected
     }
 
-    /// How many acknowledgements to send alone. `carried` says that one has just gone with data.
-    /// A gap gets two, so that the second is a duplicate even if the first is news.
+    /// Returns how many acknowledgements to send alone. `carried` says that one has just been sent
+    /// with data. A gap gets two, so that the second is a duplicate even if the first is new.
     pub fn take_acks(&mut self, carried: bool) -> u32 {
         match (std::mem::take(&mut self.ack_due), self.waiting.is_empty()) {
             (false, _) => 0,

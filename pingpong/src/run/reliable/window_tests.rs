@@ -38,7 +38,8 @@ fn a_numbered_segment_that_was_never_posted_cannot_be_acknowledged() {
 
 #[test]
 fn a_buffer_waits_for_both_its_ack_and_its_completion() {
-    let (mut acked, mut completed) = (posted(4, 0), posted(4, 0));
+    let mut acked = posted(4, 0);
+    let mut completed = posted(4, 0);
     acked.acknowledge(1, true);
     completed.post_completed(0);
     assert_eq!((acked.push(), completed.push()), (None, None));
@@ -78,13 +79,17 @@ fn everything_arrives_once_and_in_order_whatever_the_link_does() {
     const COUNT: u32 = 300;
     for seed in 0..300 {
         let rng = &mut Rng::with_seed(seed);
-        let (capacity, first, trouble) =
-            (1 << rng.u8(..6), u32::MAX - rng.u32(..COUNT), rng.f64() / 2.0);
-        let (mut sender, mut receiver) =
-            (SendWindow::new(capacity, first), ReceiveWindow::new(capacity, first));
-        let (mut data, mut acks) = (LossyWire(vec![], trouble), LossyWire(vec![], trouble));
-        let (mut buffers, mut posts, mut written, mut delivered) =
-            (vec![0; capacity], vec![], 0, vec![]);
+        let capacity = 1 << rng.u8(..6);
+        let first = u32::MAX - rng.u32(..COUNT);
+        let trouble = rng.f64() / 2.0;
+        let mut sender = SendWindow::new(capacity, first);
+        let mut receiver = ReceiveWindow::new(capacity, first);
+        let mut data = LossyWire(vec![], trouble);
+        let mut acks = LossyWire(vec![], trouble);
+        let mut buffers = vec![0; capacity];
+        let mut posts = vec![];
+        let mut written = 0;
+        let mut delivered = vec![];
         let mut steps = 0..1_000_000;
         while written < COUNT || !sender.is_flushed() {
             steps.next().unwrap_or_else(|| panic!("seed {seed} never finishes"));
@@ -111,7 +116,9 @@ fn everything_arrives_once_and_in_order_whatever_the_link_does() {
                     if let Some((sequence, content)) = data.take(rng) {
                         receiver.accept(sequence, content);
                         delivered.extend(std::iter::from_fn(|| receiver.next_in_order()));
-                        (0..receiver.take_acks(false)).for_each(|_| acks.put(rng, receiver.ack()));
+                        for _ in 0..receiver.take_acks(false) {
+                            acks.put(rng, receiver.ack());
+                        }
                     }
                 }
                 _ => {
@@ -121,7 +128,7 @@ fn everything_arrives_once_and_in_order_whatever_the_link_does() {
                 }
             }
         }
-        assert_eq!(delivered, Vec::from_iter(0..COUNT), "seed {seed}");
+        assert_eq!(delivered, (0..COUNT).collect::<Vec<_>>(), "seed {seed}");
         assert!(posts.is_empty());
     }
 }

@@ -1,5 +1,5 @@
-//! Runs in which the client sends numbered messages with a window of them in flight, and a loss
-//! is something to count. The numbers travel as immediate data, so payloads stay whole.
+//! Runs in which the leader sends numbered messages with a window of them in flight, and losses are
+//! counted. The numbers travel as immediate data, so payloads stay intact.
 
 mod layout;
 mod numbered;

@@ -13,7 +13,7 @@ use crate::verbs::{Arrival, Link, Operation, RECEIVE_BATCH, SendRequest, Slots, 
 use std::ops::Range;
 use std::time::Duration;
 
-/// Set beside the sequence number, this asks for a credit at once.
+/// The flag beside a sequence number that asks for a credit at once.
 pub(super) const CREDIT_WANTED: u32 = !SEQUENCE_MASK;
 
 pub struct Numbered {
@@ -25,7 +25,7 @@ pub struct Numbered {
     pub(super) tally: ArrivalTally,
 }
 
-/// What a checked read expects in the server's `slot`.
+/// Writes the bytes that a checked read expects in the follower's `slot`.
 pub fn fill_for_reading(slot: u64, bytes: &mut [u8]) {
     Pattern::new(Role::Follower, 0, slot).fill(0, bytes);
 }
@@ -49,9 +49,11 @@ impl Numbered {
         } else {
             ReceiveRing::unread(&settings, RECEIVE_BATCH).post(link, layout.depths().1)?
         };
-        let outbox = plays(Role::Leader)
-            .then(|| link.add_slots(layout.send_slots(), settings.size))
-            .transpose()?;
+        let outbox = if plays(Role::Leader) {
+            Some(link.add_slots(layout.send_slots(), settings.size)?)
+        } else {
+            None
+        };
         Ok(Self { role, layout, receives, outbox, targets, tally: ArrivalTally::new(layout.first) })
     }
 
@@ -64,7 +66,7 @@ impl Numbered {
             .map_or(Span::first_payload(&self.layout.settings), |outbox| outbox.span(sequence))
     }
 
-    /// Puts message `sequence` in its place, if its contents matter.
+    /// Writes message `sequence` into its slot, if its contents are checked.
     pub(super) fn compose(&self, link: &mut impl Link, sequence: u64) -> Result<()> {
         if !self.layout.settings.check {
             return Ok(());
@@ -73,7 +75,7 @@ impl Numbered {
         match self.targets.filter(|targets| targets.op.fetches()) {
             None => self.pattern(self.role, sequence).write(link, span, 0),
             Some(Targets { op: Op::Read, .. }) => Ok(()),
-            // So that a result which never came cannot pass for the right one.
+            // Write a wrong value first, so that a result which never came cannot look right.
             Some(targets) => link.write(span, |bytes| {
                 bytes.copy_from_slice(&(!targets.word_before(sequence)).to_ne_bytes())
             }),
@@ -91,17 +93,17 @@ impl Numbered {
         }
     }
 
-    /// Whether they differ in no more than their numbers.
+    /// Returns whether the requests differ only in their sequence numbers.
     fn are_alike(&self) -> bool {
         !self.layout.settings.check && self.layout.op != Op::CompareSwap
     }
 
-    /// Whether they have no numbers either.
+    /// Returns whether the requests are identical, with no sequence numbers either.
     pub(super) fn are_the_same(&self) -> bool {
         self.are_alike() && self.layout.op.fetches()
     }
 
-    /// Posts those messages as one list.
+    /// Posts the messages in `sequences` as one list.
     #[inline]
     pub(super) fn send(
         &self,
@@ -112,7 +114,9 @@ impl Numbered {
         tag: u32,
     ) -> Result<()> {
         if !self.are_alike() {
-            sequences.clone().try_for_each(|sequence| self.compose(link, sequence))?;
+            for sequence in sequences.clone() {
+                self.compose(link, sequence)?;
+            }
             return link.send(qp, sequences.map(|one| self.request(one, flag(one), tag)));
         }
         let Range { start, end } = sequences;
@@ -120,13 +124,13 @@ impl Numbered {
         link.send_alike(qp, self.request(start, 0, tag), (end - start) as usize, immediate)
     }
 
-    /// A send whose length is all that it says.
+    /// Returns a send whose only information is its length.
     pub(super) fn signal(&self, length: u32, tag: u32) -> SendRequest {
         let span = Span::first_payload(&self.layout.settings).first(length);
         SendRequest { tag, span, operation: Operation::Send, immediate: None }
     }
 
-    /// Verifies what request `sequence` has brought, if it was a read or an atomic.
+    /// Verifies what request `sequence` has fetched, if it was a read or an atomic.
     pub(super) fn verify_fetched(&self, link: &mut impl Link, sequence: u64) -> Result<()> {
         let Some(targets) = self.targets.filter(|targets| targets.op.fetches()) else {
             return Ok(());
@@ -141,25 +145,23 @@ impl Numbered {
                 targets.word_before(sequence),
             );
         }
-        Pattern::new(Role::Follower, 0, targets.slots.span(sequence).slot.into()).verify(
-            link,
-            span,
-            0,
-            sequence,
-            self.layout.lane,
-        )
+        let slot = targets.slots.span(sequence).slot;
+        let pattern = Pattern::new(Role::Follower, 0, slot.into());
+        pattern.verify(link, span, 0, sequence, self.layout.lane)
     }
 
-    /// Verifies and counts a message, and reposts its receive. Returns its number, and whether it is new.
+    /// Verifies and counts a message, and reposts its receive. Returns its number, and whether it
+    /// is new.
     #[inline(always)]
     pub(super) fn take_in(
         &mut self,
         link: &mut impl Link,
         arrival: &Arrival,
     ) -> Result<(u64, bool)> {
-        let sequence = match self.layout.marked {
-            true => self.tally.next,
-            false => widen(arrival.number()? & SEQUENCE_MASK, self.tally.next),
+        let sequence = if self.layout.marked {
+            self.tally.next
+        } else {
+            widen(arrival.number()? & SEQUENCE_MASK, self.tally.next)
         };
         if self.layout.settings.check {
             self.verify(link, arrival, sequence)?;

@@ -1,4 +1,4 @@
-//! The client of a stream.
+//! The leader of a stream.
 
 use super::layout::{Reply, StreamLayout};
 use super::numbered::{CREDIT_WANTED, Numbered};
@@ -13,7 +13,7 @@ use std::collections::VecDeque;
 use std::iter;
 use std::time::Instant;
 
-/// How many pings back a late echo can still be timed.
+/// How many post times are kept, so that a late echo can still be timed.
 const REMEMBERED_POSTS: u64 = 1024;
 
 /// Requests that were posted together, and complete with the last of them.
@@ -32,19 +32,20 @@ pub struct Sender {
     posted: u64,
     completed: u64,
     credited: u64,
-    /// Where each marker stands that is yet to be answered.
+    /// The position in the stream of each marker that has no answer yet.
     markers: VecDeque<u64>,
     /// The credit that the timer knows of.
     timed_credit: u64,
-    /// How far the timer has let us run: past the credit, those messages are taken for lost.
+    /// The number of messages posted at the last timeout. Those beyond the credit are presumed
+    /// lost.
     forgiven: u64,
     arrivals: u64,
     post_times: Vec<Option<Instant>>,
     /// The latest round trip is over, and is timed at the next post.
     lap_due: bool,
-    /// The time of a post that `advance` has just made, which spares it a look at the clock.
+    /// The time of a post that `advance` has just made, which saves reading the clock again.
     posted_at: Option<Instant>,
-    /// Each request is the same, and alone under way.
+    /// Whether all requests are identical, and only one is outstanding at a time.
     repeats: bool,
     done: bool,
 }
@@ -74,7 +75,7 @@ impl Sender {
         }
     }
 
-    /// Messages that have arrived, or are taken for lost.
+    /// Returns how many messages have arrived or are presumed lost.
     fn settled(&self) -> u64 {
         match self.messages.layout.reply {
             Reply::None if !self.messages.layout.marked => self.completed,
@@ -82,7 +83,7 @@ impl Sender {
         }
     }
 
-    /// The tag of the list that is posted next.
+    /// Returns the tag of the list that is posted next.
     fn next_list(&self) -> u32 {
         self.lists_retired.wrapping_add(self.lists.len() as u32)
     }
@@ -92,10 +93,12 @@ impl Sender {
         let layout = &self.messages.layout;
         if self.repeats {
             return self.post_again(link, goal);
-        } else if layout.marked {
+        }
+        if layout.marked {
             return self.post_marked(link, goal);
         }
-        let (window, qps) = (u64::from(layout.window), layout.settings.qps);
+        let window = u64::from(layout.window);
+        let qps = layout.settings.qps;
         let on_credit = self.credited + layout.credit_limit();
         let allowed =
             if layout.is_one_sided() { u64::MAX } else { on_credit.max(self.forgiven + 1) };
@@ -138,11 +141,13 @@ impl Sender {
         }
     }
 
-    /// Markers take receives too, so they count against the credit.
+    /// Posts a stream with markers. Markers use receives too, so they count against the credit.
     #[inline(never)]
     fn post_marked(&mut self, link: &mut impl Link, goal: u64) -> Result<()> {
-        let (messages, layout) = (&self.messages, &self.messages.layout);
-        let (window, room) = (u64::from(layout.window), layout.credit_limit());
+        let messages = &self.messages;
+        let layout = &messages.layout;
+        let window = u64::from(layout.window);
+        let room = layout.credit_limit();
         loop {
             let on_credit = self.credited + room - self.markers.len() as u64 - 1;
             let end = (goal.min(on_credit).min(self.completed + window))
@@ -156,9 +161,13 @@ impl Sender {
             let announcement = layout.announces_writes().then(|| messages.signal(1, list));
             let requests =
                 |sequence| iter::once(messages.request(sequence, 0, list)).chain(announcement);
-            (self.posted..end).try_for_each(|sequence| messages.compose(link, sequence))?;
+            for sequence in self.posted..end {
+                messages.compose(link, sequence)?;
+            }
             link.send(0, (self.posted..end).flat_map(requests).chain(marker))?;
-            self.markers.extend(marker.map(|_| end));
+            if marker.is_some() {
+                self.markers.push_back(end);
+            }
             self.lists.push_back(List { end, complete: false });
             self.posted = end;
         }
@@ -194,7 +203,8 @@ impl Workload for Sender {
     /// Lists on different QPs may complete in any order, but their slots are freed in turn.
     fn sent(&mut self, link: &mut impl Link, _: u32, tag: u32) -> Result<()> {
         if self.repeats {
-            (self.completed, self.lap_due) = (self.posted, true);
+            self.completed = self.posted;
+            self.lap_due = true;
             return Ok(());
         }
         if let Some(list) = self.lists.get_mut(tag.wrapping_sub(self.lists_retired) as usize) {
@@ -202,8 +212,9 @@ impl Workload for Sender {
         }
         while let Some(&List { end, complete: true }) = self.lists.front() {
             if self.messages.layout.settings.check {
-                (self.completed..end)
-                    .try_for_each(|done| self.messages.verify_fetched(link, done))?;
+                for sequence in self.completed..end {
+                    self.messages.verify_fetched(link, sequence)?;
+                }
             }
             self.lists.pop_front();
             self.lists_retired = self.lists_retired.wrapping_add(1);
@@ -220,7 +231,7 @@ impl Workload for Sender {
             if new && sequence + 1 == self.posted && self.forgiven < self.posted {
                 self.lap_due = true;
             } else if new {
-                // No post follows an echo that came after we had given up on it.
+                // This echo came after its timeout, so no post follows at which to time it.
                 let now = link.now();
                 self.time(sequence, now);
                 if let Some(posted) = self.post_time(sequence) {
@@ -265,7 +276,7 @@ impl Workload for Sender {
     }
 
     fn deadline(&self) -> Option<Instant> {
-        self.timer.deadline.filter(|_| !self.done)
+        if self.done { None } else { self.timer.deadline }
     }
 
     fn phase(&self, _: Option<&Counts>) -> Phase {
@@ -291,7 +302,7 @@ impl Workload for Sender {
         Some(&mut self.meter)
     }
 
-    /// One more, because only the last message is sure to be answered with a credit.
+    /// Sends one more message, because only the last one is sure to be answered with a credit.
     fn wind_down(&mut self) {
         self.total = self.total.min(self.posted + 1);
     }

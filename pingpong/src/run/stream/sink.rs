@@ -1,4 +1,4 @@
-//! The server of a stream.
+//! The follower of a stream.
 
 use super::numbered::{CREDIT_WANTED, Numbered};
 use crate::diagnosis::Result;
@@ -11,15 +11,17 @@ use std::iter;
 
 pub struct Sink {
     messages: Numbered,
-    /// Messages that wait for their echo. It holds no more than the receive queue does.
+    /// The messages that await their echo. There are never more than the receive queue holds.
     unanswered: VecDeque<u64>,
     unanswered_markers: u64,
     credit_wanted: bool,
-    /// The client asked for a credit with this many sent, and some were still on other QPs.
+    /// How many messages the sender had sent when it asked for a credit. Some of them may still be
+    /// in flight on other QPs.
     credit_awaited: u64,
     credited: u64,
     sent: u64,
-    /// One reply at a time is enough: a credit covers all before it.
+    /// Whether a reply is outstanding. One at a time is enough, because a credit covers all earlier
+    /// messages.
     replying: bool,
 }
 
@@ -44,7 +46,8 @@ impl Sink {
             let Some(sequence) = self.unanswered.pop_front() else { return Ok(None) };
             self.messages.compose(link, sequence)?;
             return Ok(Some(self.messages.request(sequence, 0, 0)));
-        } else if layout.marked {
+        }
+        if layout.marked {
             let Some(left) = self.unanswered_markers.checked_sub(1) else { return Ok(None) };
             self.unanswered_markers = left;
             return Ok(Some(self.messages.signal(0, 0)));
@@ -86,21 +89,25 @@ impl Workload for Sink {
     }
 
     fn advance(&mut self, link: &mut impl Link) -> Result<()> {
-        if let Some(reply) = if self.replying { None } else { self.next_reply(link)? } {
-            link.send(0, iter::once(reply))?;
-            self.replying = true;
-            self.sent += 1;
+        if !self.replying {
+            if let Some(reply) = self.next_reply(link)? {
+                link.send(0, iter::once(reply))?;
+                self.replying = true;
+                self.sent += 1;
+            }
         }
         self.messages.receives.tidy(link)
     }
 
-    fn phase(&self, client: Option<&Counts>) -> Phase {
-        // A client that has given up on an echo still takes it, so closing must not cut one off.
+    fn phase(&self, sender: Option<&Counts>) -> Phase {
+        // The sender still accepts an echo after its timeout, so closing must not cut one off.
         if self.replying && self.messages.layout.echoes() {
             return Phase::Working;
         }
-        let missing = |client: &Counts| self.messages.tally.distinct < client.sent;
-        client.map_or(Phase::Working, |client| self.messages.lingering(missing(client)))
+        match sender {
+            Some(sender) => self.messages.lingering(self.messages.tally.distinct < sender.sent),
+            None => Phase::Working,
+        }
     }
 
     fn activity(&self) -> u64 {
