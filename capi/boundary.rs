@@ -15,7 +15,7 @@ pub const SUCCESS: c_int = pp_error::PP_OK as c_int;
 enum LastError {
     /// A refused post. Harnesses post until they are refused, so the text is made only on request.
     Refusal(VerbError),
-    Worded {
+    Formatted {
         text: CString,
         codes: Vec<CString>,
     },
@@ -31,9 +31,9 @@ fn of_last_error<T>(pick: impl FnOnce(&CStr, &[CString]) -> Option<T>) -> Option
         let mut last = last.borrow_mut();
         if let Some(LastError::Refusal(refusal)) = *last {
             let error = Error::from(refusal);
-            *last = Some(worded(&error.summary(), error.diagnoses()));
+            *last = Some(formatted(&error.summary(), error.diagnoses()));
         }
-        let LastError::Worded { text, codes } = last.as_ref()? else { return None };
+        let LastError::Formatted { text, codes } = last.as_ref()? else { return None };
         pick(text, codes)
     };
     LAST_ERROR.try_with(read).ok()?
@@ -47,10 +47,10 @@ pub fn last_code(index: usize) -> Option<*const c_char> {
     of_last_error(|_, codes| Some(codes.get(index)?.as_ptr()))
 }
 
-fn worded(text: &str, diagnoses: &[Diagnosis]) -> LastError {
+fn formatted(text: &str, diagnoses: &[Diagnosis]) -> LastError {
     let for_c = |text: &str| CString::new(text.replace('\0', " ")).unwrap_or_default();
     let codes = diagnoses.iter().map(|one| for_c(&one.finding.code())).collect();
-    LastError::Worded { text: for_c(text), codes }
+    LastError::Formatted { text: for_c(text), codes }
 }
 
 fn remember(error: LastError) {
@@ -66,11 +66,11 @@ pub fn guard<T>(body: impl FnOnce() -> Result<T>) -> std::result::Result<T, pp_e
     match panic::catch_unwind(AssertUnwindSafe(body)) {
         Ok(Ok(value)) => Ok(value),
         Ok(Err(error)) => {
-            remember(worded(&error.summary(), error.diagnoses()));
+            remember(formatted(&error.summary(), error.diagnoses()));
             Err(code(error.kind()))
         }
         Err(_) => {
-            remember(worded("libpingpong has a bug; please report it", &[]));
+            remember(formatted("libpingpong has a bug; please report it", &[]));
             Err(pp_error::PP_ERR_INTERNAL)
         }
     }
@@ -82,12 +82,12 @@ pub fn numbered(body: impl FnOnce() -> Result<c_int>) -> c_int {
 }
 
 /// Runs the body of a legacy function, which reports its failure on standard error.
-pub fn aloud<T>(dialect: Dialect, body: impl FnOnce() -> Result<T>) -> Option<T> {
-    guard(|| body().map_err(|error| error.in_dialect(dialect)).inspect_err(complain)).ok()
+pub fn guard_and_report<T>(dialect: Dialect, body: impl FnOnce() -> Result<T>) -> Option<T> {
+    guard(|| body().map_err(|error| error.in_dialect(dialect)).inspect_err(print_to_stderr)).ok()
 }
 
 /// Writes to standard error. If that is a closed pipe, the SIGPIPE is discarded.
-pub fn complain(text: &impl Display) {
+pub fn print_to_stderr(text: &impl Display) {
     // SAFETY: zero is a valid `sigset_t` and `timespec`, and each outlives its calls.
     unsafe {
         let mut pipe: libc::sigset_t = mem::zeroed();

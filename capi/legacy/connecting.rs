@@ -1,7 +1,7 @@
 //! The exchange of addresses, and taking a context's QPs to RTS.
 
-use super::{Whole, unset_gid, whole};
-use crate::boundary::{self, aloud, borrow, present, within};
+use super::{FullContext, full_context, unset_gid};
+use crate::boundary::{self, borrow, guard_and_report, present, within};
 use crate::common::{ibv_mtu, pp_dest};
 use crate::fields::{Context, set};
 use pingpong_core::diagnosis::{Finding, Kind, Result};
@@ -89,7 +89,7 @@ fn finish(
     Ok(dests)
 }
 
-impl<C: Context> Whole<C> {
+impl<C: Context> FullContext<C> {
     fn qp_count(&self) -> usize {
         self.public.fields().qps().len().min(self.settings.qps as usize)
     }
@@ -137,10 +137,10 @@ pub unsafe fn connect<C: Context>(
     dest: *const pp_dest,
 ) -> c_int {
     // SAFETY: `dest` has an entry for each QP, and the harness keeps the fields alive.
-    let connected = aloud(C::TRANSPORT.dialect(), || unsafe {
-        let whole = whole(context)?;
-        let count = whole.qp_count();
-        whole.connect(&path, &psns(count)?, &records(dest, count, "dest")?)
+    let connected = guard_and_report(C::TRANSPORT.dialect(), || unsafe {
+        let full_context = full_context(context)?;
+        let count = full_context.qp_count();
+        full_context.connect(&path, &psns(count)?, &records(dest, count, "dest")?)
     });
     connected.is_none().into()
 }
@@ -165,7 +165,7 @@ pub unsafe fn call<C: Context>(
         let limit = StallLimit::from_environment()?;
         let mut wire =
             peer::dial(&host.unwrap_or_default(), within("port", port, 0, u16::MAX)?, None, limit)?;
-        unset_gid::mend_client(&mut local, wire.local_address());
+        unset_gid::fill_in_for_client(&mut local, wire.local_address());
         match exchange::ask(&mut wire, C::TRANSPORT.dialect(), &local, limit.time)? {
             Answer::Records(remote) => {
                 Record::check_distinct(&local, &remote)?;
@@ -176,7 +176,7 @@ pub unsafe fn call<C: Context>(
             }
         }
     };
-    aloud(C::TRANSPORT.dialect(), exchange).unwrap_or(ptr::null_mut())
+    guard_and_report(C::TRANSPORT.dialect(), exchange).unwrap_or(ptr::null_mut())
 }
 
 pub unsafe fn serve<C: Context>(
@@ -188,7 +188,7 @@ pub unsafe fn serve<C: Context>(
 ) -> *mut pp_dest {
     let exchange = || {
         // SAFETY: the context is null, or came from `init`.
-        let whole = unsafe { whole(context) }?;
+        let full_context = unsafe { full_context(context) }?;
         // SAFETY: `my_dest` has as many entries as the exchange.
         let mut local = unsafe { records(my_dest, C::TRANSPORT.dialect().records(), "my_dest") }?;
         // SAFETY: `my_dest` has `dest_size` bytes.
@@ -203,19 +203,20 @@ pub unsafe fn serve<C: Context>(
             return Err(exchange::other_dialect(C::TRANSPORT.dialect()));
         }
         // SAFETY: the device context is not null, so it is open throughout this call.
-        let adapter =
-            unsafe { Adapter::lent(present(whole.public.fields().context.get(), "ctx->context")?) };
+        let adapter = unsafe {
+            Adapter::lent(present(full_context.public.fields().context.get(), "ctx->context")?)
+        };
         let client = caller.records.first();
         let tcp = caller.wire.local_address();
-        let chosen = unset_gid::mend(&adapter, path.source(), &mut local, client, tcp);
+        let chosen = unset_gid::fill_in(&adapter, path.source(), &mut local, client, tcp);
         let path =
             Path { sgid_idx: chosen.map_or(path.sgid_idx, |entry| entry.index as c_int), ..path };
         Record::check_distinct(&local, &caller.records)?;
         // SAFETY: the harness keeps what is in the fields alive.
-        unsafe { whole.connect(&path, &psns(&local), &caller.records) }
+        unsafe { full_context.connect(&path, &psns(&local), &caller.records) }
             .map_err(|error| error.then("Couldn't connect to remote QP"))?;
         exchange::answer(&mut caller.wire, C::TRANSPORT.dialect(), &local, limit)?;
         finish(&mut caller.wire, &caller.records, own, false, limit)
     };
-    aloud(C::TRANSPORT.dialect(), exchange).unwrap_or(ptr::null_mut())
+    guard_and_report(C::TRANSPORT.dialect(), exchange).unwrap_or(ptr::null_mut())
 }

@@ -1,7 +1,7 @@
 //! Making a context.
 
-use super::{Whole, unset_gid::Unconnected};
-use crate::boundary::{aloud, complain, present, within};
+use super::{FullContext, unset_gid::Unconnected};
+use crate::boundary::{guard_and_report, present, print_to_stderr, within};
 use crate::common::{
     PP_MAX_QP, PP_NO_INLINE, PP_REMOTE_ATOMIC, PP_REMOTE_QP, PP_REMOTE_READ, PP_REMOTE_WRITE,
 };
@@ -119,7 +119,7 @@ impl Drop for Block {
 }
 
 pub unsafe fn init<C: Context>(device: *mut ibv_device, asked: Creation) -> *mut C {
-    const { assert!(size_of::<Whole<C>>() - size_of::<C>() <= PRIVATE_BYTES) };
+    const { assert!(size_of::<FullContext<C>>() - size_of::<C>() <= PRIVATE_BYTES) };
     let create = || {
         let settings = asked.settings::<C>()?;
         let local = LocalOptions { ib_port: asked.port as u8, ..LocalOptions::default() };
@@ -127,7 +127,7 @@ pub unsafe fn init<C: Context>(device: *mut ibv_device, asked: Creation) -> *mut
         let shape = asked.shape(&settings, qp_rights)?;
         let wanted = asked.context_size.try_into().unwrap_or(i64::MAX);
         let bytes = within::<usize>("the context's size", wanted, 0, MAX_CONTEXT_BYTES)?;
-        let block = Block::new(bytes.max(size_of::<Whole<C>>()))?;
+        let block = Block::new(bytes.max(size_of::<FullContext<C>>()))?;
         // SAFETY: the device is from a list that the harness holds.
         let device = unsafe { Device::from_raw(present(device, "ib_dev")?) };
         // SAFETY: zeros are a valid context.
@@ -148,7 +148,7 @@ pub unsafe fn init<C: Context>(device: *mut ibv_device, asked: Creation) -> *mut
             })?;
         }
         if let Some(warning) = endpoint::prefetch(&regions, &settings) {
-            complain(&format_args!("{warning}\n"));
+            print_to_stderr(&format_args!("{warning}\n"));
         }
         let queues = endpoint::create_queues(regions, shape, C::TRANSPORT)?;
         if settings.features.timestamps {
@@ -162,17 +162,24 @@ pub unsafe fn init<C: Context>(device: *mut ibv_device, asked: Creation) -> *mut
         fields.rx_depth.set(asked.rx_depth);
         set(fields.extras.num_qp, asked.num_qp);
         let first_qp = queues.qp_numbers().next().unwrap_or_default();
-        Unconnected::new(queues.regions().adapter(), local.ib_port, first_qp).enrol(block.0.addr());
+        Unconnected::new(queues.regions().adapter(), local.ib_port, first_qp)
+            .register(block.0.addr());
         let created = queues.into_handles();
         fields.show(&created);
         let created = Handles { qps: Vec::new(), ..created };
-        let depth_untold = AtomicBool::new(asked.tx_depth == 0);
-        let whole = mem::ManuallyDrop::new(block).0.cast::<Whole<C>>();
+        let should_report_depth = AtomicBool::new(asked.tx_depth == 0);
+        let full_context = mem::ManuallyDrop::new(block).0.cast::<FullContext<C>>();
         // SAFETY: the block is large enough, and aligned.
         unsafe {
-            whole.write(Whole { public, settings, rights: qp_rights, created, depth_untold })
+            full_context.write(FullContext {
+                public,
+                settings,
+                rights: qp_rights,
+                created,
+                should_report_depth,
+            })
         };
-        Ok(whole.cast())
+        Ok(full_context.cast())
     };
-    aloud(C::TRANSPORT.dialect(), create).unwrap_or(ptr::null_mut())
+    guard_and_report(C::TRANSPORT.dialect(), create).unwrap_or(ptr::null_mut())
 }

@@ -10,7 +10,7 @@ pub use connecting::{Path, call, connect, psns, records, serve};
 pub use creating::{Creation, init};
 pub use posting::{Piece, post_receives, post_send, receive_piece, send_piece, wait_completions};
 
-use crate::boundary::{aloud, borrow, within};
+use crate::boundary::{borrow, guard_and_report, within};
 use crate::fields::Context;
 use pingpong_core::diagnosis::Result;
 use pingpong_core::settings::Settings;
@@ -22,26 +22,26 @@ use std::sync::atomic::AtomicBool;
 /// at closing, so no other call needs more than a shared reference. As in the originals, this is
 /// one block from `malloc` that owns no other.
 #[repr(C)]
-struct Whole<C> {
+struct FullContext<C> {
     public: C,
     settings: Settings,
     rights: Rights,
     /// The objects as they were created, without the QPs.
     created: Handles,
     /// The harness chose no send depth, and has not yet been told of ours.
-    depth_untold: AtomicBool,
+    should_report_depth: AtomicBool,
 }
 
-unsafe fn whole<'call, C>(context: *mut C) -> Result<&'call Whole<C>> {
-    // SAFETY: only `init` makes a context, as the start of a `Whole`.
+unsafe fn full_context<'call, C>(context: *mut C) -> Result<&'call FullContext<C>> {
+    // SAFETY: only `init` makes a context, as the start of a `FullContext`.
     unsafe { borrow(context.cast(), "ctx") }
 }
 
 pub unsafe fn close<C: Context>(context: *mut C, num_qp: c_int) -> c_int {
     // SAFETY: `init` allocated the context, and the harness gives it up with what its fields hold.
-    let closed = aloud(C::TRANSPORT.dialect(), || unsafe {
-        let qps = within("num_qp", num_qp, 0, whole(context)?.settings.qps)?;
-        let Whole { public, created, .. } = &mut *context.cast::<Whole<C>>();
+    let closed = guard_and_report(C::TRANSPORT.dialect(), || unsafe {
+        let qps = within("num_qp", num_qp, 0, full_context(context)?.settings.qps)?;
+        let FullContext { public, created, .. } = &mut *context.cast::<FullContext<C>>();
         unset_gid::forget(context.addr());
         let mut left = public.fields().handles(created, qps);
         let closed = left.close();

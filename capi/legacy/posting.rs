@@ -1,13 +1,15 @@
 //! Work requests on a context's buffer, and waiting for them.
 
-use super::{Whole, whole};
-use crate::boundary::{aloud, borrow, complain, guard, present, remember_refusal, within};
+use super::{FullContext, full_context};
+use crate::boundary::{
+    borrow, guard, guard_and_report, present, print_to_stderr, remember_refusal, within,
+};
 use crate::common::{PINGPONG_RECV_WRID, PINGPONG_SEND_WRID};
 use crate::fields::{Context, get};
 use pingpong_core::diagnosis::{Finding, Kind, Result, VerbResult};
 use pingpong_core::settings::Op;
 use pingpong_core::stall_limit::StallLimit;
-use pingpong_core::verbs::raw::{self, Built};
+use pingpong_core::verbs::raw::{self, SendWr};
 use pingpong_core::verbs::{Operation, RawCq, Slots};
 use rdma_sys::{ibv_send_flags, ibv_sge, ibv_wc, ibv_wc_opcode};
 use std::ffi::c_int;
@@ -38,7 +40,7 @@ impl Buffer {
 }
 
 // Each of these methods needs the fields to hold live objects or null, as the originals do.
-impl<C: Context> Whole<C> {
+impl<C: Context> FullContext<C> {
     unsafe fn buffer(&self) -> Result<Buffer> {
         let fields = self.public.fields();
         // SAFETY: the region is read only during this call.
@@ -63,14 +65,14 @@ impl<C: Context> Whole<C> {
         // SAFETY: `ctx->mr` is live or null.
         let buffer = unsafe { self.buffer() }?;
         let size = self.public.fields().size.get();
-        buffer.part(skip.into(), "ctx->size", size.into(), extra).inspect_err(complain)
+        buffer.part(skip.into(), "ctx->size", size.into(), extra).inspect_err(print_to_stderr)
     }
 
     unsafe fn piece(&self, piece: &Piece) -> Result<ibv_sge> {
         // SAFETY: `ctx->mr` is live or null.
         let buffer = unsafe { self.buffer() }?;
         let length = piece.length.try_into().unwrap_or(i64::MAX);
-        buffer.part(piece.offset as u64, "length", length, 0).inspect_err(complain)
+        buffer.part(piece.offset as u64, "length", length, 0).inspect_err(print_to_stderr)
     }
 
     unsafe fn receive(&self, id: u64, sge: ibv_sge, count: u32) -> Result<VerbResult<()>> {
@@ -91,7 +93,7 @@ impl<C: Context> Whole<C> {
         }
     }
 
-    unsafe fn send(&self, index: c_int, op: Op, request: Built) -> Result<VerbResult<()>> {
+    unsafe fn send(&self, index: c_int, op: Op, request: SendWr) -> Result<VerbResult<()>> {
         let fields = self.public.fields();
         let index: usize = within("qp_index", index, 0, fields.qps().len() as i64 - 1)?;
         // An extended QP has only the calls that it was created with.
@@ -101,8 +103,8 @@ impl<C: Context> Whole<C> {
         let posted = unsafe { raw::post_sends(qp, &mut [request]) };
         // Some harnesses ignore this failure, and wait for ever for what they did not send.
         let full = posted.is_err_and(|error| error.errno.abs() == libc::ENOMEM);
-        if full && self.depth_untold.swap(false, Ordering::Relaxed) {
-            complain(&Kind::Device.because(Finding::SendQueueFull));
+        if full && self.should_report_depth.swap(false, Ordering::Relaxed) {
+            print_to_stderr(&Kind::Device.because(Finding::SendQueueFull));
         }
         Ok(posted)
     }
@@ -122,7 +124,8 @@ fn errno_of(post: impl FnOnce() -> Result<VerbResult<()>>) -> c_int {
 
 pub unsafe fn post_receives<C: Context>(context: *mut C, count: c_int) -> c_int {
     // SAFETY: the queue and the buffer are the harness's to keep alive.
-    let post = || unsafe { whole(context)?.receive_messages(within("n", count, 0, c_int::MAX)?) };
+    let post =
+        || unsafe { full_context(context)?.receive_messages(within("n", count, 0, c_int::MAX)?) };
     match guard(post) {
         Ok(Ok(())) => count,
         Ok(Err(refusal)) => {
@@ -136,25 +139,25 @@ pub unsafe fn post_receives<C: Context>(context: *mut C, count: c_int) -> c_int 
 pub unsafe fn post_send<C: Context>(context: *mut C, index: c_int, remote_qp: u32) -> c_int {
     // SAFETY: the QP, the address handle and the buffer are the harness's to keep alive.
     errno_of(|| unsafe {
-        let whole = whole(context)?;
-        let fields = whole.public.fields();
+        let full_context = full_context(context)?;
+        let fields = full_context.public.fields();
         let address = match fields.extras.ah {
             Some(ah) => present(ah.get(), "ctx->ah")?,
             None => ptr::null_mut(),
         };
-        let sge = whole.message(whole.settings.caps().header_bytes, 0)?;
+        let sge = full_context.message(full_context.settings.caps().header_bytes, 0)?;
         let flags = fields.send_flags.get() as u32;
-        let mut send = Built::default();
+        let mut send = SendWr::default();
         send.set(PINGPONG_SEND_WRID as u64, sge, flags, (address, remote_qp));
-        whole.send(index, Op::Send, send)
+        full_context.send(index, Op::Send, send)
     })
 }
 
 pub unsafe fn receive_piece<C: Context>(context: *mut C, piece: Piece) -> c_int {
     // SAFETY: the queue and the buffer are the harness's to keep alive.
     errno_of(|| unsafe {
-        let whole = whole(context)?;
-        whole.receive(piece.wr_id, whole.piece(&piece)?, 1)
+        let full_context = full_context(context)?;
+        full_context.receive(piece.wr_id, full_context.piece(&piece)?, 1)
     })
 }
 
@@ -162,18 +165,18 @@ pub unsafe fn receive_piece<C: Context>(context: *mut C, piece: Piece) -> c_int 
 pub unsafe fn send_piece<C: Context>(context: *mut C, piece: Piece, operation: Operation) -> c_int {
     // SAFETY: the QP and the buffer are the harness's to keep alive.
     errno_of(|| unsafe {
-        let whole = whole(context)?;
+        let full_context = full_context(context)?;
         let op = operation.op();
-        let fields = whole.public.fields();
-        let sge = whole.piece(&piece)?;
+        let fields = full_context.public.fields();
+        let sge = full_context.piece(&piece)?;
         let mut flags = fields.send_flags.get() as u32;
         // The inline flag is known to be valid only for messages of up to `ctx->size` bytes.
         if op == Op::Read || i64::from(sge.length) > fields.size.get().into() {
             flags &= !ibv_send_flags::IBV_SEND_INLINE.0;
         }
-        let mut send = Built::default();
-        send.set(piece.wr_id, sge, flags, (ptr::null_mut(), 0)).make(operation, None);
-        whole.send(0, op, send)
+        let mut send = SendWr::default();
+        send.set(piece.wr_id, sge, flags, (ptr::null_mut(), 0)).set_operation(operation, None);
+        full_context.send(0, op, send)
     })
 }
 
@@ -185,10 +188,11 @@ pub unsafe fn wait_completions<C: Context>(
 ) -> c_int {
     const BATCH: usize = 16;
     // SAFETY: the harness keeps the fields alive, and zeros are a valid entry.
-    let waited = aloud(C::TRANSPORT.dialect(), || unsafe {
-        let whole = whole(context)?;
+    let waited = guard_and_report(C::TRANSPORT.dialect(), || unsafe {
+        let full_context = full_context(context)?;
         let count = within::<usize>("count", count, 0, c_int::MAX)?;
-        let cq = RawCq::new(present(whole.public.fields().cq(&whole.created), "ctx->cq")?);
+        let cq =
+            RawCq::new(present(full_context.public.fields().cq(&full_context.created), "ctx->cq")?);
         let limit = StallLimit::from_environment()?;
         let mut taken = 0;
         let mut entries: [ibv_wc; BATCH] = mem::zeroed();
@@ -211,7 +215,7 @@ pub unsafe fn wait_completions<C: Context>(
             };
             let used = polled.iter().filter(is_message).count() as u32;
             if used > 0 {
-                whole.receive_messages(used)??;
+                full_context.receive_messages(used)??;
             }
             taken += polled.len();
         }

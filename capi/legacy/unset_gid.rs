@@ -1,7 +1,7 @@
 //! The oldest harnesses know no GID, so `my_dest` holds zeros or whatever was on the stack. The
 //! peer is told what the commands would choose instead.
 
-use crate::boundary::complain;
+use crate::boundary::print_to_stderr;
 use pingpong_core::diagnosis::{Error, Finding, GidEntry, Kind, Result};
 use pingpong_core::endpoint::LocalPort;
 use pingpong_core::host;
@@ -48,7 +48,7 @@ impl Unconnected {
         Self { device: adapter.name(), port, qp_number, good, chosen: None }
     }
 
-    pub fn enrol(self, context: usize) {
+    pub fn register(self, context: usize) {
         forget(context);
         unconnected().push((context, self));
     }
@@ -79,7 +79,7 @@ pub fn source(
 }
 
 /// Gives `local` a valid GID, unless it has one. Returns the GID that was chosen.
-pub fn mend(
+pub fn fill_in(
     adapter: &Adapter,
     (port, given): (u8, Option<u32>),
     local: &mut [Record],
@@ -97,13 +97,13 @@ pub fn mend(
         record.gid = chosen.as_ref().map_or(Ipv6Addr::UNSPECIFIED, |entry| entry.gid);
     }
     if let Some(entry) = &chosen {
-        complain(&Kind::Invalid.because(Finding::UnsetGid { entry: entry.clone() }));
+        print_to_stderr(&Kind::Invalid.because(Finding::UnsetGid { entry: entry.clone() }));
     }
     chosen
 }
 
-/// Does what `mend` does for a client, if exactly one context has the record's QP number.
-pub fn mend_client(local: &mut [Record], tcp: Option<IpAddr>) {
+/// Does what `fill_in` does for a client, if exactly one context has the record's QP number.
+pub fn fill_in_for_client(local: &mut [Record], tcp: Option<IpAddr>) {
     let mut all = unconnected();
     let first = local[0];
     let mut matching = all.iter_mut().map(|(_, one)| one).filter(|one| one.qp_number == first.qpn);
@@ -112,6 +112,6 @@ pub fn mend_client(local: &mut [Record], tcp: Option<IpAddr>) {
         return;
     }
     if let Ok(adapter) = host::open(Some(&context.device)) {
-        context.chosen = mend(&adapter, (context.port, None), local, None, tcp);
+        context.chosen = fill_in(&adapter, (context.port, None), local, None, tcp);
     }
 }

@@ -14,7 +14,7 @@ use crate::verbs::{Completion, Poller, Woken};
 use std::time::{Duration, Instant};
 
 /// How long a poller stays idle before each check of the peer and the device.
-const LOOK_INTERVAL: Duration = Duration::from_millis(20);
+const CHECK_INTERVAL: Duration = Duration::from_millis(20);
 const LONGEST_SLEEP: Duration = Duration::from_millis(500);
 /// How long to wait once there is good reason to think that nothing more will come.
 const DOUBTFUL_LIMIT: Duration = Duration::from_secs(1);
@@ -52,17 +52,17 @@ pub struct Driver<'run> {
     limit: StallLimit,
     stall: StallClock,
     /// How often a heartbeat or a PSN has shown progress that no completion shows.
-    vouched: u64,
+    indirect_progress: u64,
     packets: Option<PacketWatch>,
     heartbeat: Heartbeat,
     /// How many of the peer's `alive` messages have been checked for progress.
-    weighed: u64,
+    heartbeats_checked: u64,
     corroboration: Option<Corroboration>,
     started: Option<Instant>,
     next_tick: Option<Instant>,
     asked_to_stop: bool,
     done_at: Option<Instant>,
-    told: bool,
+    sent_finished: bool,
     pub peer_counts: Option<Counts>,
 }
 
@@ -147,7 +147,7 @@ impl<'run> Driver<'run> {
         }
         if workload.runs_both_ways() && self.heartbeat.is_due(link.now()) && self.is_listening() {
             self.send(&Message::Alive {});
-            self.look(link)?;
+            self.check_device_and_peer(link)?;
             self.heartbeat.check(link.now(), self.limit)?;
         }
         let activity = workload.activity();
@@ -167,7 +167,7 @@ impl<'run> Driver<'run> {
             if workload.is_one_sided() && !workload.runs_both_ways() {
                 self.send(&Message::Alive {});
             }
-            self.look(link)?;
+            self.check_device_and_peer(link)?;
         }
         if cancelled || run_out || self.peer.as_deref().is_some_and(Peer::asks_to_stop) {
             workload.wind_down();
@@ -182,9 +182,9 @@ impl<'run> Driver<'run> {
     fn close(&mut self, workload: &impl Workload, phase: Phase, now: Instant) -> bool {
         self.done_at.get_or_insert(now);
         let lingered = self.end_of_lingering(phase).is_none_or(|end| now >= end);
-        if !self.told && (lingered || self.peer_counts.is_none()) {
+        if !self.sent_finished && (lingered || self.peer_counts.is_none()) {
             self.send(&Message::Finished(workload.counts()));
-            self.told = true;
+            self.sent_finished = true;
         }
         lingered && !self.is_listening()
     }
@@ -198,31 +198,34 @@ impl<'run> Driver<'run> {
     fn await_peer(&mut self, link: &impl Poller) -> Result<()> {
         // A stalled peer should reach its own limit first, and tell us what it is missing.
         let limit = self.limit.map(|limit| limit + 2 * DOUBTFUL_LIMIT);
-        let idle = self.stall.look(u64::MAX, link.now());
+        let idle = self.stall.idle_time(u64::MAX, link.now());
         if limit.is_met(idle) { Err(limit.error()) } else { self.recv(LONGEST_SLEEP) }
     }
 
     #[inline(never)]
     fn idle(&mut self, workload: &mut impl Workload, link: &mut impl Poller) -> Result<()> {
         let now = link.now();
-        let unlooked = self.stall.observe(workload.activity() + self.vouched, now);
+        let since_check = self.stall.observe(workload.activity() + self.indirect_progress, now);
         let lingering = self.end_of_lingering(workload.phase(self.peer_counts.as_ref()));
         let until = lingering.filter(|&end| end > now || self.peer_counts.is_some());
-        let due = self.keep_time(workload, now).into_iter().chain(workload.deadline()).min();
-        let nap = until.or(due).map_or(LONGEST_SLEEP, |until| until - now);
+        let due =
+            self.report_due_interval(workload, now).into_iter().chain(workload.deadline()).min();
+        let sleep_time = until.or(due).map_or(LONGEST_SLEEP, |until| until - now);
         let peer = if self.is_listening() { self.peer.as_deref().map(Peer::fd) } else { None };
-        match link.sleep(nap.min(LONGEST_SLEEP).min(self.limit.time.unwrap_or(nap)), peer)? {
-            Woken::NeverSlept if unlooked < LOOK_INTERVAL => return Ok(()),
-            Woken::ByCompletion if unlooked < LONGEST_SLEEP => return Ok(()),
-            _ => self.look(link)?,
+        match link
+            .sleep(sleep_time.min(LONGEST_SLEEP).min(self.limit.time.unwrap_or(sleep_time)), peer)?
+        {
+            Woken::NeverSlept if since_check < CHECK_INTERVAL => return Ok(()),
+            Woken::ByCompletion if since_check < LONGEST_SLEEP => return Ok(()),
+            _ => self.check_device_and_peer(link)?,
         }
         if workload.sees_no_completions() {
-            self.weigh_peers_word(link);
+            self.check_heartbeats(link);
         }
-        let idle = self.stall.look(workload.activity() + self.vouched, link.now());
+        let idle = self.stall.idle_time(workload.activity() + self.indirect_progress, link.now());
         if let Some(packets) = &mut self.packets {
             if idle >= TICK && packets.have_advanced(workload.activity(), link.sequence_numbers()) {
-                self.vouched += 1;
+                self.indirect_progress += 1;
                 return Ok(());
             }
         }
@@ -234,23 +237,29 @@ impl<'run> Driver<'run> {
     }
 
     /// Counts a new heartbeat as progress, unless the PSNs show that no packets are arriving.
-    fn weigh_peers_word(&mut self, link: &impl Poller) {
-        if self.weighed == self.heartbeat.heard {
+    fn check_heartbeats(&mut self, link: &impl Poller) {
+        if self.heartbeats_checked == self.heartbeat.received {
             return;
         }
-        self.weighed = self.heartbeat.heard;
+        self.heartbeats_checked = self.heartbeat.received;
         let is_credible = match &mut self.corroboration {
-            Some(corroboration) => corroboration.believes(link.now(), || link.expected_psns()),
+            Some(corroboration) => {
+                corroboration.packets_are_arriving(link.now(), || link.expected_psns())
+            }
             None => true,
         };
         if is_credible {
-            self.vouched += 1;
+            self.indirect_progress += 1;
         }
     }
 
     /// Reports an interval that has ended while nothing completed. Returns the meter's next
     /// deadline.
-    fn keep_time(&mut self, workload: &mut impl Workload, now: Instant) -> Option<Instant> {
+    fn report_due_interval(
+        &mut self,
+        workload: &mut impl Workload,
+        now: Instant,
+    ) -> Option<Instant> {
         let meter = workload.meter()?;
         if self.done_at.is_some() {
             return None;
@@ -263,7 +272,7 @@ impl<'run> Driver<'run> {
 
     /// Checks the device for a fatal event, and receives the peer's messages. It never blocks.
     #[cold]
-    fn look(&mut self, link: &mut impl Poller) -> Result<()> {
+    fn check_device_and_peer(&mut self, link: &mut impl Poller) -> Result<()> {
         if link.has_failed() {
             return Err(Error::new(Kind::Device));
         }
@@ -272,7 +281,7 @@ impl<'run> Driver<'run> {
 
     /// Once both sides have finished, whatever the peer says or does belongs to the next run.
     fn is_listening(&self) -> bool {
-        self.peer.is_some() && !(self.told && self.peer_counts.is_some())
+        self.peer.is_some() && !(self.sent_finished && self.peer_counts.is_some())
     }
 
     fn recv(&mut self, mut longest: Duration) -> Result<()> {
@@ -284,7 +293,7 @@ impl<'run> Driver<'run> {
             let Some(peer) = &mut self.peer else { break };
             match peer.receive(Some(std::mem::take(&mut longest)))? {
                 None => break,
-                Some(Message::Alive {}) => self.heartbeat.heard += 1,
+                Some(Message::Alive {}) => self.heartbeat.received += 1,
                 Some(Message::Stop {}) => {}
                 Some(Message::Finished(counts)) if self.peer_counts.is_none() => {
                     self.peer_counts = Some(counts);

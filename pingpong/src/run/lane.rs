@@ -1,7 +1,7 @@
 //! A lane is one workload's share of the QPs: one of them, or all that share a receive queue.
 
 use crate::diagnosis::Result;
-use crate::verbs::{Link, Look, SendRequest, Slots, Span};
+use crate::verbs::{Inspect, Link, SendRequest, Slots, Span};
 use std::time::Instant;
 
 /// The queues as a lane sees them, with its own QPs numbered from 0.
@@ -20,8 +20,8 @@ impl<L: Link> Link for Lane<'_, L> {
         self.link.add_slots(count, length)
     }
 
-    fn read(&mut self, span: Span, look: impl Look) -> Result<()> {
-        self.link.read(span, look)
+    fn read(&mut self, span: Span, inspect: impl Inspect) -> Result<()> {
+        self.link.read(span, inspect)
     }
 
     #[inline]

@@ -19,8 +19,8 @@ pub struct LaneGroup<W> {
     first_lane: usize,
     qps_each: usize,
     /// The lanes that have had a completion or are due, and have not yet advanced.
-    stirred: Vec<usize>,
-    is_stirred: Vec<bool>,
+    ready: Vec<usize>,
+    is_ready: Vec<bool>,
     /// The earliest time at which a lane may be due.
     deadline: Option<Instant>,
     activities: Vec<u64>,
@@ -53,8 +53,8 @@ impl<W: Workload> LaneGroup<W> {
             workloads: workloads.collect::<Result<_>>()?,
             first_lane,
             qps_each,
-            stirred: (0..count).collect(),
-            is_stirred: vec![true; count],
+            ready: (0..count).collect(),
+            is_ready: vec![true; count],
             deadline: None,
             activities: vec![0; count],
             activity: 0,
@@ -72,15 +72,15 @@ impl<W: Workload> LaneGroup<W> {
     }
 
     #[inline]
-    fn stir(&mut self, at: usize) {
-        if !std::mem::replace(&mut self.is_stirred[at], true) {
-            self.stirred.push(at);
+    fn mark_ready(&mut self, at: usize) {
+        if !std::mem::replace(&mut self.is_ready[at], true) {
+            self.ready.push(at);
         }
     }
 
-    fn stir_all(&mut self) {
+    fn mark_all_ready(&mut self) {
         for at in 0..self.workloads.len() {
-            self.stir(at);
+            self.mark_ready(at);
         }
     }
 
@@ -99,17 +99,17 @@ impl<W: Workload> LaneGroup<W> {
         take: impl FnOnce(&mut W, &mut Lane<L>) -> Result<()>,
     ) -> Result<()> {
         let Some(at) = self.position_of(qp) else { return Ok(()) };
-        self.stir(at);
+        self.mark_ready(at);
         let (workload, mut lane) = self.enter(at, link);
         take(workload, &mut lane)
     }
 
     fn advance(&mut self, link: &mut impl Link, mut total: Option<&mut Meter>) -> Result<()> {
         if self.deadline.take_if(|deadline| link.now() >= *deadline).is_some() || W::WATCHES {
-            self.stir_all();
+            self.mark_all_ready();
         }
-        for turn in 0..self.stirred.len() {
-            let at = self.stirred[turn];
+        for turn in 0..self.ready.len() {
+            let at = self.ready[turn];
             let (workload, mut lane) = self.enter(at, link);
             workload.advance(&mut lane)?;
             let activity = workload.activity();
@@ -121,9 +121,9 @@ impl<W: Workload> LaneGroup<W> {
             }
             self.deadline = self.deadline.into_iter().chain(deadline).min();
             self.activity += activity - std::mem::replace(&mut self.activities[at], activity);
-            self.is_stirred[at] = false;
+            self.is_ready[at] = false;
         }
-        self.stirred.clear();
+        self.ready.clear();
         if self.state != LaneState::Released && self.release(link.now()) {
             return self.advance(link, total);
         }
@@ -156,7 +156,7 @@ impl<W: Workload> LaneGroup<W> {
                 meter.release(now);
             }
             self.state = LaneState::Released;
-            self.stir_all();
+            self.mark_all_ready();
         }
         go
     }
@@ -165,7 +165,7 @@ impl<W: Workload> LaneGroup<W> {
         for workload in &mut self.workloads {
             workload.wind_down();
         }
-        self.stir_all();
+        self.mark_all_ready();
         if self.state != LaneState::Released {
             self.state = LaneState::CutShort;
         }

@@ -53,7 +53,7 @@ impl Pace {
     }
 
     /// Adds the tokens for `time`. So far, `done` messages have completed.
-    pub fn let_pass(&mut self, time: Duration, done: u64) {
+    pub fn add_tokens(&mut self, time: Duration, done: u64) {
         let most = done as f64 + f64::from(self.window);
         self.allowed = (self.allowed + time.as_secs_f64() * self.per_second).min(most);
     }
@@ -71,8 +71,8 @@ impl Pace {
 fn a_pace_lets_messages_out_evenly_and_saves_up_only_a_window() {
     let mut pace = Pace::new(Rate::MbitPerS(8.0).messages_per_s(1000), 16);
     let now = Instant::now();
-    pace.let_pass(Duration::from_micros(4250), 0);
+    pace.add_tokens(Duration::from_micros(4250), 0);
     assert_eq!((pace.allowance(), (pace.next_after(now) - now).as_micros()), (5, 750));
-    pace.let_pass(Duration::from_secs(9), 5);
+    pace.add_tokens(Duration::from_secs(9), 5);
     assert_eq!(pace.allowance(), 21);
 }

@@ -26,7 +26,7 @@ pub struct Meter {
     origin: Option<Instant>,
     silences: Silences,
     /// The state of the run when it last made progress.
-    heard: Checkpoint,
+    last_progress: Checkpoint,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -73,7 +73,7 @@ impl Meter {
             now: None,
             origin: None,
             silences: Silences::default(),
-            heard: Checkpoint::default(),
+            last_progress: Checkpoint::default(),
         })
     }
 
@@ -163,7 +163,7 @@ impl Meter {
     pub fn advance(&mut self, done: u64, now: Instant) {
         self.done = done.min(self.total());
         if let (Some(earlier), Some(pace)) = (self.now.replace(now), &mut self.pace) {
-            pace.let_pass(now - earlier, done);
+            pace.add_tokens(now - earlier, done);
         }
         self.origin.get_or_insert(now);
         if self.started.is_none() && done >= self.warmup {
@@ -229,12 +229,12 @@ impl Meter {
     /// Ends the current silence if `activity` has changed. The silence ends at `self.now`.
     #[inline]
     pub fn listen(&mut self, activity: u64) {
-        if activity == self.heard.activity {
+        if activity == self.last_progress.activity {
             return;
         }
         if let (Some(now), Some(origin)) = (self.now, self.origin) {
             self.silences.end(now - origin, self.done > self.warmup);
-            self.heard = Checkpoint { activity, done: self.done, now: self.now };
+            self.last_progress = Checkpoint { activity, done: self.done, now: self.now };
         }
     }
 
@@ -259,11 +259,11 @@ impl Meter {
     /// Returns the results. A run that has `failed` counts only up to its last progress.
     pub fn reading(&mut self, failed: bool) -> Reading {
         if failed {
-            self.done = self.heard.done;
-            self.now = self.heard.now;
+            self.done = self.last_progress.done;
+            self.now = self.last_progress.now;
         }
         // The run may have ended in a silence. Any different activity makes that silence count.
-        self.listen(!self.heard.activity);
+        self.listen(!self.last_progress.activity);
         let round_trips = self.samples.round_trips();
         Reading {
             count: self.count(),

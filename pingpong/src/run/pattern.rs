@@ -61,8 +61,8 @@ impl Pattern {
 
     /// Fills the part of a message that begins at `start`, a multiple of 8.
     pub fn fill(self, start: usize, part: &mut [u8]) {
-        let whole = part.len() / WORD * WORD;
-        let (words, rest) = part.split_at_mut(whole);
+        let word_bytes = part.len() / WORD * WORD;
+        let (words, rest) = part.split_at_mut(word_bytes);
         os::with_wide_vectors(
             #[inline(always)]
             || {
@@ -72,7 +72,7 @@ impl Pattern {
                 }
             },
         );
-        rest.copy_from_slice(&self.word(start + whole)[..rest.len()]);
+        rest.copy_from_slice(&self.word(start + word_bytes)[..rest.len()]);
         if self.zero_page_starts {
             let first = start.next_multiple_of(SMALLEST_PAGE) - start;
             for byte in part.iter_mut().skip(first).step_by(SMALLEST_PAGE) {

@@ -52,23 +52,23 @@ impl Pingpong {
     }
 
     pub fn take(&mut self, part: RunAs) {
-        self.meter = self.turns.play(part);
+        self.meter = self.turns.set_role(part);
     }
 
     pub fn workload(&mut self) -> impl Workload {
-        Playing::<_, false, false>(self)
+        PingpongWorkload::<_, false, false>(self)
     }
 
     pub fn into_workload(self) -> impl Workload {
-        Playing::<_, false, false>(Box::new(self))
+        PingpongWorkload::<_, false, false>(Box::new(self))
     }
 
     /// Drives the workload, with a loop that is compiled separately for the common cases.
     pub fn run(&mut self, driver: &mut Driver, link: &mut impl Poller) -> Result<()> {
         let plain = !self.payload.is_checked() && self.gaps.is_none() && self.meter.is_none();
         match (plain, self.turns.qps) {
-            (true, 1) => driver.run(&mut Playing::<_, true, true>(self), link),
-            (true, _) => driver.run(&mut Playing::<_, true, false>(self), link),
+            (true, 1) => driver.run(&mut PingpongWorkload::<_, true, true>(self), link),
+            (true, _) => driver.run(&mut PingpongWorkload::<_, true, false>(self), link),
             _ => driver.run(&mut self.workload(), link),
         }
     }
@@ -111,10 +111,10 @@ impl Pingpong {
 }
 
 /// A pingpong as a workload. With `PLAIN`, it has nothing to verify, timestamp or measure.
-struct Playing<P, const PLAIN: bool, const ONE_QP: bool>(P);
+struct PingpongWorkload<P, const PLAIN: bool, const ONE_QP: bool>(P);
 
 impl<P: DerefMut<Target = Pingpong>, const PLAIN: bool, const ONE_QP: bool> Workload
-    for Playing<P, PLAIN, ONE_QP>
+    for PingpongWorkload<P, PLAIN, ONE_QP>
 {
     const PLAIN: bool = PLAIN;
 
@@ -154,7 +154,7 @@ impl<P: DerefMut<Target = Pingpong>, const PLAIN: bool, const ONE_QP: bool> Work
         if !PLAIN && self.0.turns.is_over() {
             self.0.count_last_answers(link);
         }
-        self.0.receives.tidy(link)
+        self.0.receives.refill_if_due(link)
     }
 
     #[inline(always)]

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 /// has stopped, so each side must keep receiving `alive` from the other.
 #[derive(Default)]
 pub struct Heartbeat {
-    pub heard: u64,
+    pub received: u64,
     next: Option<Instant>,
     silence: StallClock,
 }
@@ -27,7 +27,11 @@ impl Heartbeat {
     }
 
     pub fn check(&mut self, now: Instant, limit: StallLimit) -> Result<()> {
-        if limit.is_met(self.silence.look(self.heard, now)) { Err(limit.error()) } else { Ok(()) }
+        if limit.is_met(self.silence.idle_time(self.received, now)) {
+            Err(limit.error())
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -48,7 +52,11 @@ impl Corroboration {
 
     /// Returns whether packets are still arriving. A query may disturb the device, so
     /// `expected_psns` is called rarely.
-    pub fn believes(&mut self, now: Instant, expected_psns: impl Fn() -> Vec<u32>) -> bool {
+    pub fn packets_are_arriving(
+        &mut self,
+        now: Instant,
+        expected_psns: impl Fn() -> Vec<u32>,
+    ) -> bool {
         let (psns, read_at, new_at) = self.last.get_or_insert_with(|| (Vec::new(), now, now));
         if now - *read_at >= self.patience / 4 {
             let found = expected_psns();
@@ -63,11 +71,13 @@ impl Corroboration {
 }
 
 #[test]
-fn words_without_packets_are_believed_only_for_a_while() {
+fn heartbeats_without_packets_are_trusted_only_for_a_while() {
     let start = Instant::now();
     let mut corroboration = Corroboration::new(Duration::from_secs(8));
-    let believed = (0..100).take_while(|&second| {
-        corroboration.believes(start + Duration::from_secs(second), || vec![second.min(50) as u32])
+    let trusted = (0..100).take_while(|&second| {
+        corroboration.packets_are_arriving(start + Duration::from_secs(second), || {
+            vec![second.min(50) as u32]
+        })
     });
-    assert_eq!(believed.count(), 58);
+    assert_eq!(trusted.count(), 58);
 }

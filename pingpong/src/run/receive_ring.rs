@@ -4,7 +4,7 @@ use crate::diagnosis::Result;
 use crate::settings::Settings;
 use crate::verbs::{Arrival, Link, RECEIVE_BATCH, SlotId, Slots, Span};
 
-enum Discipline {
+enum SlotPolicy {
     /// All receives point to the first slot, whose contents nobody reads.
     Unread,
     /// Each receive has a slot of its own.
@@ -15,7 +15,7 @@ enum Discipline {
 }
 
 pub struct ReceiveRing {
-    discipline: Discipline,
+    policy: SlotPolicy,
     slots: Slots,
     header_bytes: u32,
     /// Unread receives that have completed and are not yet posted again.
@@ -27,7 +27,7 @@ pub struct ReceiveRing {
 impl ReceiveRing {
     pub fn single(settings: &Settings) -> Self {
         Self {
-            discipline: Discipline::Single,
+            policy: SlotPolicy::Single,
             slots: Slots::first(settings),
             header_bytes: settings.caps().header_bytes,
             spent: 0,
@@ -36,7 +36,7 @@ impl ReceiveRing {
     }
 
     pub fn unread(settings: &Settings, spare: u32) -> Self {
-        Self { discipline: Discipline::Unread, spare, ..Self::single(settings) }
+        Self { policy: SlotPolicy::Unread, spare, ..Self::single(settings) }
     }
 
     pub fn post(self, link: &mut impl Link, unread: u32) -> Result<Self> {
@@ -48,7 +48,7 @@ impl ReceiveRing {
         for slot in 0..slots.count {
             link.receive(0, slots.span(slot.into()))?;
         }
-        Ok(Self { discipline: Discipline::Private, slots, ..Self::single(settings) })
+        Ok(Self { policy: SlotPolicy::Private, slots, ..Self::single(settings) })
     }
 
     /// Returns the span of a slot. The length also suits a receive that was posted early, because a
@@ -66,10 +66,10 @@ impl ReceiveRing {
     /// Gives back the receive that has completed in `slot`.
     #[inline]
     pub fn release(&mut self, link: &mut impl Link, slot: SlotId) -> Result<()> {
-        match self.discipline {
-            Discipline::Unread => self.release_unread(link),
+        match self.policy {
+            SlotPolicy::Unread => self.release_unread(link),
             // A receive that was posted early, in the first slot, is not posted again.
-            Discipline::Private if slot.0 == self.slots.region => link.receive(0, self.span(slot)),
+            SlotPolicy::Private if slot.0 == self.slots.region => link.receive(0, self.span(slot)),
             _ => Ok(()),
         }
     }
@@ -82,8 +82,8 @@ impl ReceiveRing {
 
     /// Ensures that a receive is posted for the reply to a message that is about to be sent.
     pub fn expect_one(&self, link: &mut impl Link) -> Result<()> {
-        match self.discipline {
-            Discipline::Single => link.receive(0, self.slots.span(0)),
+        match self.policy {
+            SlotPolicy::Single => link.receive(0, self.slots.span(0)),
             _ => Ok(()),
         }
     }
@@ -91,7 +91,7 @@ impl ReceiveRing {
     /// Reposts the spent receives once they make a batch. Call it after replying, so that it delays
     /// no message.
     #[inline]
-    pub fn tidy(&mut self, link: &mut impl Link) -> Result<()> {
+    pub fn refill_if_due(&mut self, link: &mut impl Link) -> Result<()> {
         if self.spent >= RECEIVE_BATCH { self.refill(link) } else { Ok(()) }
     }
 

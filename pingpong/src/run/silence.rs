@@ -46,7 +46,7 @@ pub struct Silences {
     longest: Option<(Duration, Duration)>,
     short: Sum,
     /// The gaps from `SHORTEST_LOSSY_OUTAGE` up to `SHORTEST_OUTAGE`.
-    middling: Sum,
+    medium: Sum,
     long: Sum,
 }
 
@@ -79,7 +79,7 @@ impl Silences {
         if long {
             self.long.add(length);
         } else if warm && !is_first && length >= SHORTEST_LOSSY_OUTAGE {
-            self.middling.add(length);
+            self.medium.add(length);
         } else {
             self.short.add(length);
         }
@@ -101,14 +101,14 @@ impl Silences {
 
     /// Returns the outages of a run that has lost no message.
     pub fn outages(&self) -> Outages {
-        self.set_apart(self.long, self.short.and(self.middling))
+        self.set_apart(self.long, self.short.and(self.medium))
     }
 
-    /// Returns the outages of a run that has lost messages. Many middling gaps can look usual, but
+    /// Returns the outages of a run that has lost messages. Many medium gaps can look usual, but
     /// they must not make the long ones look usual too.
     pub fn outages_if_lossy(&self) -> Outages {
-        let with_middling = self.set_apart(self.long.and(self.middling), self.short);
-        if with_middling.seconds > 0.0 { with_middling } else { self.outages() }
+        let with_medium = self.set_apart(self.long.and(self.medium), self.short);
+        if with_medium.seconds > 0.0 { with_medium } else { self.outages() }
     }
 
     fn set_apart(&self, rare: Sum, usual: Sum) -> Outages {
@@ -123,7 +123,7 @@ impl Silences {
 
 #[test]
 fn an_outage_is_long_and_unlike_the_rest() {
-    for (heard_at_ms, longest, outages_ms) in [
+    for (progress_at_ms, longest, outages_ms) in [
         (&[400, 401, 403, 404][..], (0.401, 0.002), 0),
         (&[1, 2, 4002, 4003, 5003], (0.002, 4.0), 5000),
         (&[6000, 6001, 6002], (0.0, 6.0), 6000),
@@ -132,7 +132,7 @@ fn an_outage_is_long_and_unlike_the_rest() {
         (&[450, 900, 1450], (0.9, 0.55), 0),
     ] {
         let mut silences = Silences::default();
-        for (index, &at) in heard_at_ms.iter().enumerate() {
+        for (index, &at) in progress_at_ms.iter().enumerate() {
             silences.end(Duration::from_millis(at), index > 0);
         }
         assert_eq!(silences.longest(), Some(Silence { at_s: longest.0, seconds: longest.1 }));

@@ -9,7 +9,7 @@ const LONGEST_GAP: Duration = Duration::from_secs(1);
 #[derive(Default)]
 pub struct StallClock {
     /// The activity at the last check, and the time of that check.
-    last_look: Option<(u64, Instant)>,
+    last_check: Option<(u64, Instant)>,
     idle: Duration,
 }
 
@@ -17,19 +17,19 @@ impl StallClock {
     /// Restarts the clock if `activity` has changed. Returns the time since the restart or the last
     /// check, whichever is later.
     pub fn observe(&mut self, activity: u64, now: Instant) -> Duration {
-        match self.last_look {
+        match self.last_check {
             Some((seen, then)) if seen == activity => now - then,
             _ => {
-                *self = Self { last_look: Some((activity, now)), idle: Duration::ZERO };
+                *self = Self { last_check: Some((activity, now)), idle: Duration::ZERO };
                 Duration::ZERO
             }
         }
     }
 
-    pub fn look(&mut self, activity: u64, now: Instant) -> Duration {
+    pub fn idle_time(&mut self, activity: u64, now: Instant) -> Duration {
         let gap = self.observe(activity, now);
         self.idle += gap.min(LONGEST_GAP);
-        self.last_look = Some((activity, now));
+        self.last_check = Some((activity, now));
         self.idle
     }
 }
@@ -59,9 +59,9 @@ impl PacketWatch {
 #[test]
 fn packets_advance_across_the_wrap_and_not_by_being_resent() {
     let mut watch = PacketWatch::default();
-    let looks =
+    let checks =
         [(1, 0xff_fff0), (1, 5), (1, 5), (1, 2), (1, 5), (1, 6), (2, 0x90_0000), (2, 0x90_0001)];
-    let advanced = looks.map(|(activity, psn)| watch.have_advanced(activity, vec![7, psn]));
+    let advanced = checks.map(|(activity, psn)| watch.have_advanced(activity, vec![7, psn]));
     assert_eq!(advanced, [false, true, false, false, false, true, false, true]);
 }
 
@@ -69,7 +69,8 @@ fn packets_advance_across_the_wrap_and_not_by_being_resent() {
 fn a_suspension_counts_for_a_second_and_progress_starts_over() {
     let start = Instant::now();
     let mut clock = StallClock::default();
-    let looks = [(7, 0), (7, 300), (7, 60_000), (8, 60_100), (8, 60_150)];
-    let idle = looks.map(|(progress, at)| clock.look(progress, start + Duration::from_millis(at)));
+    let checks = [(7, 0), (7, 300), (7, 60_000), (8, 60_100), (8, 60_150)];
+    let idle =
+        checks.map(|(progress, at)| clock.idle_time(progress, start + Duration::from_millis(at)));
     assert_eq!(idle.map(|time| time.as_millis()), [0, 300, 1300, 0, 50]);
 }

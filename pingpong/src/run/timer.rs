@@ -35,7 +35,7 @@ impl Timer {
     }
 
     /// Records the round trip of a reply that came after its timeout.
-    pub fn was_hasty(&mut self, round_trip: Duration) {
+    pub fn record_late_reply(&mut self, round_trip: Duration) {
         self.round_trip = self.round_trip.max(Some(round_trip));
     }
 

@@ -47,7 +47,7 @@ impl Turns {
 
     /// Sets the goal for a role, and returns the leader's meter. A leader makes exactly as many
     /// exchanges as its meter wants, and a follower has no limit.
-    pub fn play(&mut self, part: RunAs) -> Option<Box<Meter>> {
+    pub fn set_role(&mut self, part: RunAs) -> Option<Box<Meter>> {
         let RunAs::Leader(meter) = part else {
             self.extend(u64::MAX);
             return None;
@@ -112,12 +112,12 @@ mod tests {
 
     /// Two sides, and the completions that have yet to be seen.
     #[derive(Clone)]
-    struct Pair {
+    struct BothSides {
         sides: [Turns; 2],
         undelivered: Vec<(usize, usize, Half)>,
     }
 
-    impl Pair {
+    impl BothSides {
         fn new(qps: usize) -> Self {
             Self {
                 sides: [Turns::new(Role::Leader, qps), Turns::new(Role::Follower, qps)],
@@ -184,7 +184,7 @@ mod tests {
         for (qps, exchanges, at_least) in
             [(1, 0, 1), (1, 1, 2), (1, 6, 1000), (2, 2, 1000), (2, 3, 1000)]
         {
-            let mut pair = Pair::new(qps);
+            let mut pair = BothSides::new(qps);
             pair.start(exchanges);
             assert!(pair.explore() >= at_least);
         }
@@ -194,7 +194,7 @@ mod tests {
     fn random_orders_finish_run_after_run() {
         let mut rng = fastrand::Rng::with_seed(4);
         for _ in 0..100 {
-            let mut pair = Pair::new(rng.usize(1..=255));
+            let mut pair = BothSides::new(rng.usize(1..=255));
             for _ in 0..3 {
                 pair.start(rng.u64(1..300));
                 while let Some(index) = rng.choice(pair.deliverable()) {

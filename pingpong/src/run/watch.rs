@@ -45,7 +45,7 @@ impl Watch {
         let request =
             SendRequest { tag: 0, span, operation: targets.operation(0), immediate: None };
         let mut turns = Turns::new(role, 1);
-        let meter = turns.play(part);
+        let meter = turns.set_role(part);
         let check = settings.check;
         Ok(Self { role, check, lane, turns, request, targets, seen: 0, wrong_since: None, meter })
     }

@@ -162,8 +162,8 @@ pub struct Id {
 
 impl Id {
     pub fn new(channel: &Rc<EventChannel>, traffic_class: u8) -> Result<Self> {
-        const OF_THE_ID: c_int = 0;
-        const TYPE_OF_SERVICE: c_int = 0;
+        const RDMA_OPTION_ID: c_int = 0;
+        const RDMA_OPTION_ID_TOS: c_int = 0;
         let mut raw = ptr::null_mut();
         let space = rdma_port_space::RDMA_PS_TCP;
         // SAFETY: the channel is live and outlasts the id, and the option is one byte long.
@@ -174,7 +174,7 @@ impl Id {
             if traffic_class != 0 {
                 call!(
                     channel,
-                    rdma_set_option(raw, OF_THE_ID, TYPE_OF_SERVICE, &traffic_class, 1)
+                    rdma_set_option(raw, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &traffic_class, 1)
                 )?;
             }
             Ok(id)
@@ -252,12 +252,12 @@ impl Id {
         ticket: Ticket,
     ) -> Result<std::result::Result<(), i32>> {
         self.modify(queues, qp, to, &[IBV_QPS_INIT])?;
-        let mut terms = terms(queues, qp, to);
-        terms.private_data = ticket.as_ptr().cast();
-        terms.private_data_len = ticket.len() as u8;
-        queues.take_as_connected(qp, to);
-        // SAFETY: the id is live, and the terms and the ticket outlive the call.
-        let asked = unsafe { call!(self.channel, rdma_connect(self.raw, &mut terms)) };
+        let mut conn_param = conn_param(queues, qp, to);
+        conn_param.private_data = ticket.as_ptr().cast();
+        conn_param.private_data_len = ticket.len() as u8;
+        queues.mark_connected(qp, to);
+        // SAFETY: the id is live, and the parameters and the ticket outlive the call.
+        let asked = unsafe { call!(self.channel, rdma_connect(self.raw, &mut conn_param)) };
         match io::Error::last_os_error().raw_os_error() {
             Some(errno @ (EINTR | ETIMEDOUT | ECONNREFUSED | EHOSTUNREACH | ENETUNREACH))
                 if asked.is_err() =>
@@ -277,9 +277,9 @@ impl Id {
 
     pub fn accept(&self, queues: &mut Queues, qp: usize, to: &Destination) -> Result<()> {
         self.modify(queues, qp, to, &[IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS])?;
-        queues.take_as_connected(qp, to);
-        // SAFETY: the id is live, and the terms outlive the call.
-        unsafe { call!(self.channel, rdma_accept(self.raw, &mut terms(queues, qp, to))) }
+        queues.mark_connected(qp, to);
+        // SAFETY: the id is live, and the parameters outlive the call.
+        unsafe { call!(self.channel, rdma_accept(self.raw, &mut conn_param(queues, qp, to))) }
     }
 
     /// Takes the QP through `states`. The path, the QPN and the PSNs come from rdma_cm. The
@@ -326,16 +326,16 @@ impl Drop for Id {
     }
 }
 
-fn terms(queues: &Queues, qp: usize, to: &Destination) -> rdma_conn_param {
-    let wished = to.attributes(IBV_QPS_RTS);
+fn conn_param(queues: &Queues, qp: usize, to: &Destination) -> rdma_conn_param {
+    let attr = to.attributes(IBV_QPS_RTS);
     rdma_conn_param {
         private_data: ptr::null(),
         private_data_len: 0,
-        responder_resources: wished.max_dest_rd_atomic,
-        initiator_depth: wished.max_rd_atomic,
+        responder_resources: attr.max_dest_rd_atomic,
+        initiator_depth: attr.max_rd_atomic,
         flow_control: 1,
-        retry_count: wished.retry_cnt,
-        rnr_retry_count: wished.rnr_retry,
+        retry_count: attr.retry_cnt,
+        rnr_retry_count: attr.rnr_retry,
         srq: (!queues.qps[qp].srq.is_null()).into(),
         qp_num: queues.qps[qp].number,
     }

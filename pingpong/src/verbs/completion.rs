@@ -43,7 +43,7 @@ pub(super) struct CompletionQueue {
     /// The descriptor that a completion makes readable, if there is a channel.
     pub channel_fd: Option<RawFd>,
     timestamped: bool,
-    only_time: bool,
+    timestamp_only: bool,
     /// The result of the last poll.
     pub entries: [ibv_wc; BATCH],
     pub timestamps: [u64; BATCH],
@@ -90,7 +90,7 @@ impl CompletionQueue {
         let more = Fields::IBV_WC_EX_WITH_BYTE_LEN
             | Fields::IBV_WC_EX_WITH_IMM
             | Fields::IBV_WC_EX_WITH_QP_NUM;
-        let (raw, only_time) = match attempt(time | more) {
+        let (raw, timestamp_only) = match attempt(time | more) {
             // The original asks only for the timestamp, and a pingpong on one QP needs no more.
             Err(_) if timestamped && shape.qps == 1 && !shape.immediates => (attempt(time)?, true),
             created => (created?, false),
@@ -100,7 +100,7 @@ impl CompletionQueue {
             channel,
             channel_fd,
             timestamped,
-            only_time,
+            timestamp_only,
             entries: array::from_fn(|_| Plain::zeroed()),
             timestamps: [0; BATCH],
             polled: 0,
@@ -141,7 +141,7 @@ impl CompletionQueue {
                 if entry.status == Status::SUCCESS.0 {
                     self.timestamps[self.polled] = ibv_wc_read_completion_ts(cq);
                 }
-                if entry.status == Status::SUCCESS.0 && !self.only_time {
+                if entry.status == Status::SUCCESS.0 && !self.timestamp_only {
                     entry.qp_num = ibv_wc_read_qp_num(cq);
                     entry.byte_len = ibv_wc_read_byte_len(cq);
                     entry.wc_flags = ibv_wc_read_wc_flags(cq);

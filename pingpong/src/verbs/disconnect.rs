@@ -35,7 +35,7 @@ impl Queues {
         }
         // qedr resets only a QP that is in error, and leaves its entries in the CQ.
         for &index in &connected {
-            self.qps[index].halt()?;
+            self.qps[index].enter_error()?;
         }
         let flushes = self.srqs.is_empty();
         let delivered = self.drain(if flushes { receives } else { 0 })?;

@@ -86,16 +86,16 @@ impl Arrival {
 }
 
 /// A function that inspects a part of a span, given the part's offset in the span.
-pub trait Look: FnMut(usize, &[u8]) -> Result<()> {}
+pub trait Inspect: FnMut(usize, &[u8]) -> Result<()> {}
 
-impl<F: FnMut(usize, &[u8]) -> Result<()>> Look for F {}
+impl<F: FnMut(usize, &[u8]) -> Result<()>> Inspect for F {}
 
 /// A workload's view of its queues.
 pub trait Link {
     fn now(&self) -> Instant;
     /// Registers slots that the peer cannot reach.
     fn add_slots(&mut self, count: u32, length: u32) -> Result<Slots>;
-    fn read(&mut self, span: Span, look: impl Look) -> Result<()>;
+    fn read(&mut self, span: Span, inspect: impl Inspect) -> Result<()>;
     /// Returns the last byte of a span in host memory that the peer may write.
     fn last_byte(&self, span: Span) -> u8;
     /// Sets the last byte of a span in host memory that a prepared request sends. Call it only

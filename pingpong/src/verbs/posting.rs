@@ -1,7 +1,7 @@
 //! Posting in the fastest way that a provider accepts. The originals post one signalled send at a
 //! time, with only the default inline space. With a provider that refuses more, we do the same.
 
-use super::requests::{Built, SendQueue, post_sends};
+use super::requests::{SendQueue, SendWr, post_sends};
 use crate::diagnosis::{VerbError, VerbResult};
 use std::collections::VecDeque;
 
@@ -41,27 +41,27 @@ impl Posting {
     pub unsafe fn post(
         &mut self,
         queue: SendQueue,
-        list: &mut [Built],
+        list: &mut [SendWr],
         settled: u64,
     ) -> VerbResult<()> {
         let usual = list.len() == 1 || !(self.one_at_a_time || self.signals_each);
         // SAFETY: the caller vouches for the requests.
         unsafe {
             if !usual {
-                return self.post_plainer(queue, list, settled, None);
+                return self.post_with_fallback(queue, list, settled, None);
             }
             match post_sends(queue, list) {
                 Ok(()) => Ok(()),
-                Err(refusal) => self.post_plainer(queue, list, settled, Some(refusal)),
+                Err(refusal) => self.post_with_fallback(queue, list, settled, Some(refusal)),
             }
         }
     }
 
     #[inline(never)]
-    unsafe fn post_plainer(
+    unsafe fn post_with_fallback(
         &mut self,
         queue: SendQueue,
-        mut list: &mut [Built],
+        mut list: &mut [SendWr],
         settled: u64,
         mut refusal: Option<VerbError>,
     ) -> VerbResult<()> {
@@ -71,8 +71,8 @@ impl Posting {
                 list = &mut list[refusal.index as usize..];
                 if list[0].is_inline() {
                     suspected_space = Some(std::mem::take(&mut self.max_inline));
-                    for built in &mut *list {
-                        built.clear_inline();
+                    for wr in &mut *list {
+                        wr.clear_inline();
                     }
                 } else if !list[0].is_signalled() && refusal.errno == libc::EINVAL {
                     self.signals_each = true;
@@ -98,11 +98,11 @@ impl Posting {
         }
     }
 
-    fn signal_each(&mut self, list: &mut [Built], settled: u64) {
+    fn signal_each(&mut self, list: &mut [SendWr], settled: u64) {
         let id = list[list.len() - 1].request.wr_id;
-        for built in &mut *list {
-            built.request.wr_id = id | settled;
-            built.signal();
+        for wr in &mut *list {
+            wr.request.wr_id = id | settled;
+            wr.signal();
         }
         self.countdowns.push_back(((id | settled) as u32, list.len()));
     }

@@ -6,7 +6,7 @@ use super::domain::Domain;
 use super::handle::{Owned, Plain};
 use super::loans::SendLoans;
 use super::posting::Posting;
-use super::requests::Built;
+use super::requests::SendWr;
 use super::xrc::Target;
 use super::{extended, mlx5};
 use crate::diagnosis::{Verb, VerbResult};
@@ -26,7 +26,7 @@ pub(super) struct QueuePair {
     /// Once the QP is connected, its address handle (UD only) and the remote QP's number. For XRC,
     /// the number is that of the remote SRQ.
     pub remote: Option<(Owned<ibv_ah>, u32)>,
-    pub prepared: Option<Built>,
+    pub prepared: Option<SendWr>,
     pub lent: SendLoans,
 }
 
@@ -164,7 +164,7 @@ impl QueuePair {
     }
 
     /// Moves the QP to the error state, which flushes its receives.
-    pub fn halt(&self) -> VerbResult<()> {
+    pub fn enter_error(&self) -> VerbResult<()> {
         self.enter(IBV_QPS_ERR)
     }
 

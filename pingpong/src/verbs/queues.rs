@@ -6,9 +6,9 @@ use super::completion::{CompletionQueue, RawCq, bad_completion};
 use super::handle::{Owned, Plain};
 use super::loans::{Loans, SendLoans, Use};
 use super::queue_pair::{self, QueuePair};
-use super::requests::{self, Built};
+use super::requests::{self, SendWr};
 use super::xrc::{self, Target};
-use super::{Arrival, Completion, Link, Look, Poller, Regions, SendRequest, Slots, Span, Woken};
+use super::{Arrival, Completion, Inspect, Link, Poller, Regions, SendRequest, Slots, Span, Woken};
 use crate::diagnosis::{AsyncEvent, Result, Status, Verb, VerbError, VerbResult};
 use crate::os;
 use crate::settings::{Op, QpType};
@@ -45,7 +45,7 @@ pub struct Queues {
     pub(super) cq: CompletionQueue,
     pub(super) regions: Regions,
     pub(super) shape: Shape,
-    list: Vec<Built>,
+    list: Vec<SendWr>,
     events: Vec<AsyncEvent>,
 }
 
@@ -55,7 +55,7 @@ impl Queues {
     pub fn create(mut regions: Regions, shape: Shape) -> VerbResult<Self> {
         assert!(shape.qps < 1 << QP_BITS);
         for region in &mut regions.all {
-            if region.rights.let_it_change() {
+            if region.rights.peer_can_write() {
                 region.loans.keep(Use::Writing);
             } else if region.rights.read {
                 region.loans.keep(Use::Reading);
@@ -100,7 +100,7 @@ impl Queues {
             }
             cq.assume(qps[0].number, regions.all[0].slots.length);
             // Allocate the list only now, after the device has refused any excessive depth.
-            let list = (0..shape.send_depth).map(|_| Built::default()).collect();
+            let list = (0..shape.send_depth).map(|_| SendWr::default()).collect();
             Ok(Self {
                 qps,
                 replaced: Vec::new(),
@@ -152,18 +152,18 @@ impl Queues {
         let address = unsafe { queue_pair::connect(qp.raw.raw(), pd, to) };
         let address = address.map_err(|error| error.at(index))?;
         let number = to.xrc.map_or(to.remote.qpn, |xrc| xrc.srq);
-        self.aim(index, address, number);
+        self.set_remote(index, address, number);
         Ok(())
     }
 
     /// Records the connection of a QP that rdma_cm takes to RTS.
-    pub(super) fn take_as_connected(&mut self, index: usize, to: &Destination) {
+    pub(super) fn mark_connected(&mut self, index: usize, to: &Destination) {
         assert!(self.qps[index].remote.is_none() && self.shape.qp_type == QpType::Rc);
-        self.aim(index, Owned::NONE, to.remote.qpn);
+        self.set_remote(index, Owned::NONE, to.remote.qpn);
     }
 
     /// Readies a connected QP for sends, which then allocate nothing.
-    fn aim(&mut self, index: usize, address: Owned<ibv_ah>, number: u32) {
+    fn set_remote(&mut self, index: usize, address: Owned<ibv_ah>, number: u32) {
         self.qps[index].remote = Some((address, number));
         self.qps[index].lent.reserve(self.shape.send_depth as usize);
     }
@@ -190,8 +190,9 @@ impl Queues {
         let flags = if inline { ibv_send_flags::IBV_SEND_INLINE.0 } else { 0 };
         let sge = self.regions.all[send.span.region as usize].sge(send.span);
         let id = request_id(SEND_ID, None, send.tag);
-        let built = &mut self.list[position];
-        built.set(id, sge, flags, (address.raw(), *number)).make(send.operation, send.immediate);
+        let wr = &mut self.list[position];
+        wr.set(id, sge, flags, (address.raw(), *number))
+            .set_operation(send.operation, send.immediate);
         Ok(())
     }
 
@@ -239,7 +240,7 @@ impl Queues {
     /// Ends the loans that a CQ entry names, once. Returns the entry's kind, and the region of a
     /// receive or the QP of a send. The kind is 0 while more of the list has yet to complete.
     #[inline(never)]
-    fn settle(&mut self, position: usize) -> Result<(u32, u32)> {
+    fn end_loans(&mut self, position: usize) -> Result<(u32, u32)> {
         let entry = &mut self.cq.entries[position];
         let status = Status(entry.status);
         let id = entry.wr_id as u32;
@@ -317,8 +318,8 @@ impl Link for Queues {
         self.regions.add(count, length, Op::Send)
     }
 
-    fn read(&mut self, span: Span, look: impl Look) -> Result<()> {
-        self.regions.read(span, look)
+    fn read(&mut self, span: Span, inspect: impl Inspect) -> Result<()> {
+        self.regions.read(span, inspect)
     }
 
     #[inline]
@@ -357,9 +358,9 @@ impl Link for Queues {
     ) -> Result<()> {
         self.build(index, 0, like)?;
         let Some((first, rest)) = self.list[..count].split_first_mut() else { return Ok(()) };
-        first.number(immediate(0));
-        for (at, built) in (1..).zip(rest) {
-            built.copy_from(first).number(immediate(at));
+        first.set_immediate(immediate(0));
+        for (at, wr) in (1..).zip(rest) {
+            wr.copy_from(first).set_immediate(immediate(at));
         }
         let has_loans = self.lend(index, like);
         self.post_list(index, count, has_loans)
@@ -374,20 +375,19 @@ impl Link for Queues {
 
     #[inline(always)]
     fn send_prepared(&mut self, qp: usize) -> Result<()> {
-        let Some(QueuePair { raw, extended, posting, prepared: Some(built), .. }) =
+        let Some(QueuePair { raw, extended, posting, prepared: Some(wr), .. }) =
             self.qps.get_mut(qp)
         else {
             return Err(Verb::PostSend.failed(libc::EINVAL).into());
         };
         // SAFETY: the QP can make the request, whose memory is ours and kept by the device.
-        let posted =
-            unsafe { requests::post_sends((raw.raw(), *extended), slice::from_mut(built)) };
-        if posted.is_err() && built.is_inline() {
-            built.clear_inline();
+        let posted = unsafe { requests::post_sends((raw.raw(), *extended), slice::from_mut(wr)) };
+        if posted.is_err() && wr.is_inline() {
+            wr.clear_inline();
             posting.max_inline = 0;
             // SAFETY: it is the same request, whose memory is registered.
             return Ok(unsafe {
-                requests::post_sends((raw.raw(), *extended), slice::from_mut(built))
+                requests::post_sends((raw.raw(), *extended), slice::from_mut(wr))
             }?);
         }
         Ok(posted?)
@@ -423,7 +423,7 @@ impl Poller for Queues {
         let entry = &self.cq.entries[position];
         let (kind, region) = match (Status(entry.status), entry.wr_id as u32) {
             (Status::SUCCESS, kind @ (RECEIVE_ID | SEND_ID)) => (kind, 0),
-            _ => match self.settle(position)? {
+            _ => match self.end_loans(position)? {
                 (0, _) => return Ok(Completion::Partial),
                 settled => settled,
             },

@@ -4,14 +4,14 @@ use super::Queues;
 use super::allocator::Allocator;
 use super::completion::failed_completion;
 use super::extended;
-use super::handle::{Destroy, Owned};
+use super::handle::Destroy;
 use crate::diagnosis::{Result, Status, Verb, VerbResult};
 use rdma_sys::*;
 use std::ffi::c_void;
 use std::{ptr, rc::Rc};
 
 pub use super::queue_pair::connect;
-pub use super::requests::{Built, post_receives, post_sends};
+pub use super::requests::{SendWr, post_receives, post_sends};
 
 /// The objects inside `Queues`, with only the first of its regions. Absent objects are null.
 #[derive(Clone)]
@@ -136,10 +136,11 @@ pub unsafe fn query_port_into(
     attr: *mut c_void,
     size: usize,
 ) -> VerbResult<()> {
-    let mut roomy = [0_u64; 32];
-    let room = size_of_val(&roomy);
-    let filled = roomy.as_mut_ptr();
-    // SAFETY: `roomy` is larger than any version of the struct, and the caller vouches for `attr`.
+    let mut scratch = [0_u64; 32];
+    let room = size_of_val(&scratch);
+    let filled = scratch.as_mut_ptr();
+    // SAFETY: `scratch` is larger than any version of the struct, and the caller vouches for
+    // `attr`.
     unsafe {
         Verb::QueryPort.check(match extended::query_port(context, port, filled.cast(), room) {
             libc::EOPNOTSUPP => ibv_query_port(context, port, filled.cast()),

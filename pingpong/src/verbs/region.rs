@@ -4,7 +4,7 @@ use super::buffer::Buffer;
 use super::domain::Domain;
 use super::handle::Owned;
 use super::loans::{Loans, Use};
-use super::{Look, RemoteBuffer, Rights, Slots, Span};
+use super::{Inspect, RemoteBuffer, Rights, Slots, Span};
 use crate::diagnosis::{Result, Verb, VerbResult};
 use rdma_sys::{ibv_mr, ibv_sge};
 use std::slice;
@@ -80,23 +80,23 @@ impl Region {
         ibv_sge { addr: self.base + self.offset(span) as u64, length: span.length, lkey: self.lkey }
     }
 
-    /// Passes the bytes of `span` to `look`.
-    pub fn read(&mut self, span: Span, mut look: impl Look) -> Result<()> {
+    /// Passes the bytes of `span` to `inspect`.
+    pub fn read(&mut self, span: Span, mut inspect: impl Inspect) -> Result<()> {
         let offset = self.offset(span);
         let length = span.length as usize;
-        if !self.rights.let_it_change() {
+        if !self.rights.peer_can_write() {
             self.loans.assert_allow(span.slot, Use::Reading);
         } else if !self.buffer.is_staged() {
-            return self.read_copies(offset, length, look);
+            return self.read_copies(offset, length, inspect);
         }
         self.buffer.download(offset..offset + length)?;
         // SAFETY: the span is in bounds, and the device does not write it: it is not lent for
         // that, or it is a staging copy.
-        look(0, unsafe { slice::from_raw_parts(self.buffer.host.add(offset), length) })
+        inspect(0, unsafe { slice::from_raw_parts(self.buffer.host.add(offset), length) })
     }
 
     /// Passes copies of the bytes, a page at a time, because the peer may be writing them.
-    fn read_copies(&self, offset: usize, length: usize, mut look: impl Look) -> Result<()> {
+    fn read_copies(&self, offset: usize, length: usize, mut inspect: impl Inspect) -> Result<()> {
         assert!(offset % 8 == 0, "a span that does not start a word");
         assert!((offset + length).next_multiple_of(8) <= self.buffer.host_bytes());
         // SAFETY: the words are aligned and were allocated, and we access them only atomically.
@@ -110,7 +110,7 @@ impl Region {
                 *copy = word.load(Ordering::Relaxed).to_ne_bytes();
             }
             let bytes = size_of_val(words).min(length - shown);
-            look(shown, &page.as_flattened()[..bytes])?;
+            inspect(shown, &page.as_flattened()[..bytes])?;
             shown += bytes;
         }
         Ok(())
@@ -118,7 +118,7 @@ impl Region {
 
     #[inline]
     pub fn last_byte(&self, span: Span) -> u8 {
-        assert!(self.rights.let_it_change() && span.length > 0);
+        assert!(self.rights.peer_can_write() && span.length > 0);
         let at = self.offset(span) + span.length as usize - 1;
         // SAFETY: the word is aligned and was allocated, and we access it only atomically.
         let word = unsafe { AtomicU64::from_ptr(self.buffer.host.add(at - at % 8).cast()) };

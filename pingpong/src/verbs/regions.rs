@@ -3,7 +3,7 @@
 use super::domain::Domain;
 use super::extended;
 use super::region::Region;
-use super::{Adapter, Look, RemoteBuffer, Rights, Slots, Span};
+use super::{Adapter, Inspect, RemoteBuffer, Rights, Slots, Span};
 use crate::diagnosis::{Error, Finding, Result, Verb, VerbError, VerbResult, over_limit};
 use crate::locked_memory;
 use crate::settings::{MAX_SIZE, Memory, Op};
@@ -112,15 +112,15 @@ impl Regions {
     pub fn prefetch(&self) -> VerbResult<()> {
         const PREFETCH_WRITE: u32 = 1;
         const FLUSH: u32 = 1;
-        let mut whole = self.all[0].sge(self.all[0].slots.span(0));
+        let mut sge = self.all[0].sge(self.all[0].slots.span(0));
         // SAFETY: the domain is live, and the list is one entry long.
         Verb::Prefetch.check(unsafe {
-            extended::advise_mr(self.domain.raw(), PREFETCH_WRITE, FLUSH, &mut whole, 1)
+            extended::advise_mr(self.domain.raw(), PREFETCH_WRITE, FLUSH, &mut sge, 1)
         })
     }
 
-    pub fn read(&mut self, span: Span, look: impl Look) -> Result<()> {
-        self.all[span.region as usize].read(span, look)
+    pub fn read(&mut self, span: Span, inspect: impl Inspect) -> Result<()> {
+        self.all[span.region as usize].read(span, inspect)
     }
 
     pub fn write(&mut self, span: Span, edit: impl FnOnce(&mut [u8])) -> Result<()> {

@@ -13,19 +13,19 @@ pub(super) const QKEY: u32 = 0x1111_1111;
 pub const RECEIVE_BATCH: u32 = 16;
 
 /// A send work request, and its one scatter entry.
-pub struct Built {
+pub struct SendWr {
     pub(super) request: ibv_send_wr,
     sge: ibv_sge,
 }
 
-impl Default for Built {
+impl Default for SendWr {
     fn default() -> Self {
         Self { request: Plain::zeroed(), sge: ibv_sge { addr: 0, length: 0, lkey: 0 } }
     }
 }
 
 /// A request is too large to copy for each message, so it is written in place.
-impl Built {
+impl SendWr {
     /// Makes the request a plain send. Only UD and XRC use `to`, which is an address handle and the
     /// number of a QP or an SRQ.
     #[inline]
@@ -42,8 +42,8 @@ impl Built {
     }
 
     #[inline]
-    pub fn make(&mut self, operation: Operation, immediate: Option<u32>) {
-        self.number(immediate.unwrap_or(0));
+    pub fn set_operation(&mut self, operation: Operation, immediate: Option<u32>) {
+        self.set_immediate(immediate.unwrap_or(0));
         let request = &mut self.request;
         request.opcode = match (operation, immediate) {
             (Operation::Send | Operation::SendToQueue(_), None) => IBV_WR_SEND,
@@ -94,7 +94,7 @@ impl Built {
 
     /// Sets the immediate data, which only some opcodes carry.
     #[inline]
-    pub(super) fn number(&mut self, immediate: u32) {
+    pub(super) fn set_immediate(&mut self, immediate: u32) {
         self.request.imm_data_invalidated_rkey_union.imm_data = immediate.to_be();
     }
 
@@ -125,10 +125,10 @@ pub type ReceiveQueue = (*mut ibv_qp, *mut ibv_srq);
 /// # Safety
 /// The QP is live and can make each request. Their memory and addresses stay until they complete.
 #[inline(always)]
-pub unsafe fn post_sends(qp: SendQueue, list: &mut [Built]) -> VerbResult<()> {
+pub unsafe fn post_sends(qp: SendQueue, list: &mut [SendWr]) -> VerbResult<()> {
     let mut head = ptr::null_mut();
     let mut refused = ptr::null_mut();
-    for Built { request, sge } in list.iter_mut().rev() {
+    for SendWr { request, sge } in list.iter_mut().rev() {
         request.next = head;
         request.sg_list = sge;
         head = request;
@@ -142,7 +142,7 @@ pub unsafe fn post_sends(qp: SendQueue, list: &mut [Built]) -> VerbResult<()> {
         }
     };
     Verb::PostSend.check(status).map_err(|error| {
-        error.at(list.iter().position(|built| ptr::eq(&built.request, refused)).unwrap_or(0))
+        error.at(list.iter().position(|wr| ptr::eq(&wr.request, refused)).unwrap_or(0))
     })
 }
 

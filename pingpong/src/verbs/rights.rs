@@ -30,7 +30,7 @@ impl Rights {
         self.and(op) == self
     }
 
-    pub(super) fn let_it_change(self) -> bool {
+    pub(super) fn peer_can_write(self) -> bool {
         self.write || self.atomic || self.sink
     }
 

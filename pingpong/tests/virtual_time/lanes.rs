@@ -96,8 +96,7 @@ fn a_side_whose_requests_complete_still_notices_that_its_peer_has_stopped() {
     let cable =
         Cable { bytes_per_s: 1e6, delay: Duration::from_millis(1), outage: Default::default() };
     for stopped in [0, 1] {
-        let case =
-            Case { op: Write, mishap: Mishap::Stop(stopped, Duration::from_secs(20)), ..case };
+        let case = Case { op: Write, fault: Fault::Stop(stopped, Duration::from_secs(20)), ..case };
         let ends = network::connect(settings, layout.depths().0, 0.0, 0);
         ends[0].network().cable = Some(cable);
         let [mut client, mut server] = [0, 1].map(|side| {

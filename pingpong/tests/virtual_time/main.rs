@@ -63,7 +63,7 @@ const MODES: [(Transport, Op, Mode); 24] = [
 ];
 
 #[derive(Clone, Copy, Debug)]
-enum Mishap {
+enum Fault {
     None,
     /// The given side gets no more turns after this long, as under SIGSTOP.
     Stop(usize, Duration),
@@ -82,7 +82,7 @@ struct Case {
     length: RunLength,
     trouble: f64,
     cable: Option<Cable>,
-    mishap: Mishap,
+    fault: Fault,
 }
 
 struct Outcome {
@@ -90,7 +90,7 @@ struct Outcome {
     verdict: Option<Result<()>>,
     took: Duration,
     counts: Counts,
-    heard: Option<Counts>,
+    peer_counts: Option<Counts>,
     reading: Option<Reading>,
     sent: Sent,
 }
@@ -116,7 +116,7 @@ fn cases(seeds: u64) -> impl Iterator<Item = (Case, Rng)> {
                 length: RunLength::Count(rng.u64(40..120)),
                 trouble: rng.f64() / 5.0,
                 cable: None,
-                mishap: Mishap::None,
+                fault: Fault::None,
             };
             (case, rng)
         },
@@ -124,9 +124,9 @@ fn cases(seeds: u64) -> impl Iterator<Item = (Case, Rng)> {
 }
 
 /// A supervisor that cancels the run at the given time, if there is one.
-struct Patience(End, Option<Instant>);
+struct CancelAt(End, Option<Instant>);
 
-impl Supervisor for Patience {
+impl Supervisor for CancelAt {
     fn has_cancelled(&self) -> bool {
         self.1.is_some_and(|time| self.0.now() >= time)
     }
@@ -145,7 +145,7 @@ impl Case {
         let ends = network::connect(settings, send_depth, self.trouble, self.seed);
         ends[0].network().cable = self.cable;
         ends[0].network().arrived =
-            matches!(self.mishap, Mishap::CorruptDuplicates).then(Default::default);
+            matches!(self.fault, Fault::CorruptDuplicates).then(Default::default);
         let mut meter = Meter::new(self.skipped() + WARMUP, self.length, settings.qps as usize);
         meter.advance(self.skipped(), ends[0].now());
         (ends, meter)
@@ -243,8 +243,8 @@ impl Case {
         let start = ends[0].now();
         let lag = Duration::from_micros(1 << (self.seed % 11));
         let mut channels = ends.clone().map(|end| Channel(end, lag));
-        let mut supervisors = ends.clone().map(|end| Patience(end, None));
-        if let Mishap::Cancel(side, after) = self.mishap {
+        let mut supervisors = ends.clone().map(|end| CancelAt(end, None));
+        if let Fault::Cancel(side, after) = self.fault {
             supervisors[side].1 = Some(start + after);
         }
         let mut drivers =
@@ -261,7 +261,7 @@ impl Case {
         for turn in 0.. {
             assert!(turn < 1_000_000, "it never ends");
             let elapsed = ends[0].now() - start;
-            if let Mishap::Stop(side, after) = self.mishap {
+            if let Fault::Stop(side, after) = self.fault {
                 running[side] &= elapsed < after;
             }
             for side in [0, 1] {
@@ -287,7 +287,7 @@ impl Case {
             verdict: verdicts[side].take(),
             took: took[side],
             counts: [client.counts(), server.counts()][side],
-            heard: drivers[side].peer_counts,
+            peer_counts: drivers[side].peer_counts,
             reading: if side == 0 { client.meter() } else { server.meter() }
                 .map(|meter| meter.reading(false)),
             sent: ends[side].sent(),
@@ -305,8 +305,8 @@ impl Case {
         let sent = client.counts.sent;
         let measured = client.reading.as_ref().unwrap().count;
         assert_eq!(measured, sent.saturating_sub(self.skipped() + WARMUP));
-        assert_eq!(server.heard.unwrap().sent, sent);
-        assert_eq!(client.heard, Some(server.counts));
+        assert_eq!(server.peer_counts.unwrap().sent, sent);
+        assert_eq!(client.peer_counts, Some(server.counts));
         let resends = self.settings.caps().reliable;
         let unseen = self.op.fetches() || self.op == Write && !self.settings.check;
         match self.mode {
@@ -370,10 +370,10 @@ fn a_peer_that_stops_meets_the_limit_and_never_passes_for_finished() {
         let stopped = rng.usize(..2);
         let full_run = case.run()[0].took;
         let after = full_run.mul_f64(rng.f64());
-        let outcomes = Case { mishap: Mishap::Stop(stopped, after), ..case }.run();
+        let outcomes = Case { fault: Fault::Stop(stopped, after), ..case }.run();
         let survivor = &outcomes[1 - stopped];
         match survivor.verdict.as_ref().unwrap() {
-            Ok(()) => assert!(survivor.heard.is_some()),
+            Ok(()) => assert!(survivor.peer_counts.is_some()),
             Err(error) => {
                 assert_eq!(error.kind(), Kind::Stalled);
                 let took = survivor.took;
@@ -401,8 +401,7 @@ fn a_checked_run_finds_corruption_in_a_duplicate_that_it_drops() {
     for (mut case, _) in cases(3).filter(|(case, _)| !case.settings.caps().reliable) {
         case.settings.check = true;
         case.trouble = 0.2;
-        let verdicts =
-            Case { mishap: Mishap::CorruptDuplicates, ..case }.run().map(|it| it.verdict);
+        let verdicts = Case { fault: Fault::CorruptDuplicates, ..case }.run().map(|it| it.verdict);
         let mut errors = verdicts.iter().flatten().filter_map(|verdict| verdict.as_ref().err());
         assert!(errors.any(|error| error.kind() == Kind::Corrupt), "{verdicts:?}");
     }
@@ -415,8 +414,8 @@ fn a_duration_or_a_cancellation_on_either_side_ends_both_with_figures() {
     for (case, mut rng) in cases(1) {
         let (_, [client, _]) = Case { length: RunLength::Time(soon), ..case }.passes();
         assert!(client.reading.unwrap().elapsed >= soon);
-        let mishap = Mishap::Cancel(rng.usize(..2), soon);
-        let (_, [client, _]) = Case { length: hour, mishap, ..case }.passes();
+        let fault = Fault::Cancel(rng.usize(..2), soon);
+        let (_, [client, _]) = Case { length: hour, fault, ..case }.passes();
         assert!(client.took < Duration::from_secs(5), "{:?}", client.took);
     }
 }

@@ -54,8 +54,8 @@ struct Host {
     latest: BTreeMap<usize, [Instant; 2]>,
     completed: VecDeque<(Completion, Lent)>,
     polled: VecDeque<(Completion, Lent)>,
-    heard: VecDeque<Message>,
-    stop_heard: bool,
+    inbox: VecDeque<Message>,
+    stop_received: bool,
     asleep_until: Option<Instant>,
     sent: Sent,
 }
@@ -192,7 +192,7 @@ impl Network {
                 Event::Completion(entry, lent) => {
                     self.hosts[side].completed.push_back((entry, lent))
                 }
-                Event::Message(message) => self.hosts[side].heard.push_back(message),
+                Event::Message(message) => self.hosts[side].inbox.push_back(message),
             }
         }
     }
@@ -271,7 +271,7 @@ impl End {
     }
 
     /// Returns at once, but the side gets no turn for `time`.
-    fn doze(&self, time: Duration) {
+    fn sleep_for(&self, time: Duration) {
         self.host().asleep_until = if time.is_zero() { None } else { Some(self.now() + time) };
     }
 }
@@ -289,13 +289,13 @@ impl Link for End {
         Ok(slots)
     }
 
-    fn read(&mut self, span: Span, mut look: impl Look) -> Result<()> {
+    fn read(&mut self, span: Span, mut inspect: impl Inspect) -> Result<()> {
         let mut host = self.host();
         let region = &host.regions[span.region as usize];
         if !region.exposed {
             region.loans.assert_allow(span.slot, Use::Reading);
         }
-        look(0, host.bytes(span))
+        inspect(0, host.bytes(span))
     }
 
     fn last_byte(&self, span: Span) -> u8 {
@@ -406,7 +406,7 @@ impl Poller for End {
     }
 
     fn sleep(&mut self, longest: Duration, _: Option<RawFd>) -> Result<Woken> {
-        self.doze(longest);
+        self.sleep_for(longest);
         Ok(Woken::Otherwise)
     }
 
@@ -426,18 +426,18 @@ impl Peer for Channel {
     }
 
     fn receive(&mut self, limit: Option<Duration>) -> Result<Option<Message>> {
-        let message = self.0.host().heard.pop_front();
-        self.0.host().stop_heard |= message == Some(Message::Stop {});
+        let message = self.0.host().inbox.pop_front();
+        self.0.host().stop_received |= message == Some(Message::Stop {});
         match (&message, limit.unwrap()) {
-            (Some(_), _) => self.0.doze(Duration::ZERO),
+            (Some(_), _) => self.0.sleep_for(Duration::ZERO),
             (None, Duration::ZERO) => {}
-            (None, limit) => self.0.doze(limit),
+            (None, limit) => self.0.sleep_for(limit),
         }
         Ok(message)
     }
 
     fn asks_to_stop(&self) -> bool {
-        self.0.host().stop_heard
+        self.0.host().stop_received
     }
 
     fn fd(&self) -> RawFd {

@@ -273,12 +273,12 @@ impl Workload for ReliableChannel {
         };
         let completed =
             self.acknowledged.min(if answered { self.delivered } else { u64::MAX }) / segments;
-        let news = self.metered.replace(completed) != Some(completed);
-        if !answered && (news || completed < self.total) {
+        let has_advanced = self.metered.replace(completed) != Some(completed);
+        if !answered && (has_advanced || completed < self.total) {
             meter.advance(completed, link.now());
         }
         let allowance = if answered { self.total } else { self.total.min(meter.allowance()) };
-        if answered && news {
+        if answered && has_advanced {
             meter.lap(0, link.now());
         }
         self.transmit(link, allowance.min(completed + window))

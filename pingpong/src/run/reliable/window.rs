@@ -27,7 +27,7 @@ struct Segment {
     posts: u32,
     due: bool,
     /// Whether a duplicate acknowledgement has already caused a retransmit.
-    hurried: bool,
+    fast_retransmitted: bool,
 }
 
 #[derive(Default)]
@@ -102,20 +102,19 @@ impl SendWindow {
     pub fn acknowledge(&mut self, ack: u32, alone: bool) -> Ack {
         let outstanding = distance(self.unacknowledged, self.never_posted);
         match distance(self.unacknowledged, ack) {
-            news if news > outstanding => Ack::Rejected,
-            news @ 1.. => {
+            newly_acked if newly_acked > outstanding => Ack::Rejected,
+            newly_acked @ 1.. => {
                 self.unacknowledged = ack;
                 self.release();
-                Ack::Advanced(news as u32)
+                Ack::Advanced(newly_acked as u32)
             }
             0 if !alone => Ack::Unchanged,
             0 if outstanding > 0 => {
                 // Each later segment causes another duplicate. One retransmit answers them all.
-                if self
-                    .segment(ack)
-                    .is_some_and(|segment| !std::mem::replace(&mut segment.hurried, true))
-                {
-                    self.resend(ack);
+                if self.segment(ack).is_some_and(|segment| {
+                    !std::mem::replace(&mut segment.fast_retransmitted, true)
+                }) {
+                    self.retransmit(ack);
                 }
                 Ack::Duplicate
             }
@@ -129,11 +128,11 @@ impl SendWindow {
     /// Makes everything that is posted and unacknowledged due again.
     pub fn time_out(&mut self) {
         for step in (0..distance(self.unacknowledged, self.never_posted)).rev() {
-            self.resend(self.unacknowledged.wrapping_add(step as u32));
+            self.retransmit(self.unacknowledged.wrapping_add(step as u32));
         }
     }
 
-    fn resend(&mut self, sequence: u32) {
+    fn retransmit(&mut self, sequence: u32) {
         if self.segment(sequence).is_some_and(|segment| !std::mem::replace(&mut segment.due, true))
         {
             self.due.push_front(sequence);

@@ -5,7 +5,7 @@ use crate::verbs::RECEIVE_BATCH;
 
 /// What the receiver sends back.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Reply {
+pub(super) enum ReplyKind {
     /// The receiver sends nothing, because it never sees a read, an atomic, or a write without
     /// immediate data.
     None,
@@ -20,7 +20,7 @@ pub(super) enum Reply {
 pub struct StreamLayout {
     pub(super) settings: Settings,
     pub(super) op: Op,
-    pub(super) reply: Reply,
+    pub(super) reply: ReplyKind,
     pub(super) window: u32,
     /// How many messages the receiver has room for.
     pub(super) depth: u32,
@@ -40,10 +40,10 @@ impl StreamLayout {
         let lossy = !settings.caps().reliable;
         let check = settings.check;
         let reply = match op {
-            _ if lossy && window == 1 => Reply::Echoes,
-            _ if op.fetches() => Reply::None,
-            Op::Write if !lossy && !check => Reply::None,
-            _ => Reply::Credits,
+            _ if lossy && window == 1 => ReplyKind::Echoes,
+            _ if op.fetches() => ReplyKind::None,
+            Op::Write if !lossy && !check => ReplyKind::None,
+            _ => ReplyKind::Credits,
         };
         // Each timeout lets one more message out. The slack is the room for those messages.
         let slack = if check { ((64 << 20) / settings.size.max(1)).clamp(1, 64) } else { 64 };
@@ -67,11 +67,11 @@ impl StreamLayout {
     }
 
     pub fn is_one_sided(&self) -> bool {
-        self.reply == Reply::None
+        self.reply == ReplyKind::None
     }
 
     pub fn echoes(&self) -> bool {
-        self.reply == Reply::Echoes
+        self.reply == ReplyKind::Echoes
     }
 
     /// Returns the most messages that either side needs memory for, besides the first slot.

@@ -42,14 +42,14 @@ impl Numbered {
         targets: Option<Targets>,
     ) -> Result<Self> {
         let StreamLayout { settings, depth, .. } = layout;
-        let plays = |part: Role| settings.check && (role == part || layout.echoes());
-        let receives = if plays(Role::Follower) && layout.op == Op::Send {
+        let checks_as = |part: Role| settings.check && (role == part || layout.echoes());
+        let receives = if checks_as(Role::Follower) && layout.op == Op::Send {
             let slots = link.add_slots(depth, Slots::first(&settings).length)?;
             ReceiveRing::private(link, &settings, slots)?
         } else {
             ReceiveRing::unread(&settings, RECEIVE_BATCH).post(link, layout.depths().1)?
         };
-        let outbox = if plays(Role::Leader) {
+        let outbox = if checks_as(Role::Leader) {
             Some(link.add_slots(layout.send_slots(), settings.size)?)
         } else {
             None
@@ -99,7 +99,7 @@ impl Numbered {
     }
 
     /// Returns whether the requests are identical, with no sequence numbers either.
-    pub(super) fn are_the_same(&self) -> bool {
+    pub(super) fn are_identical(&self) -> bool {
         self.are_alike() && self.layout.op.fetches()
     }
 
@@ -153,7 +153,7 @@ impl Numbered {
     /// Verifies and counts a message, and reposts its receive. Returns its number, and whether it
     /// is new.
     #[inline(always)]
-    pub(super) fn take_in(
+    pub(super) fn accept(
         &mut self,
         link: &mut impl Link,
         arrival: &Arrival,

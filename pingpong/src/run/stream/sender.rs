@@ -1,6 +1,6 @@
 //! The leader of a stream.
 
-use super::layout::{Reply, StreamLayout};
+use super::layout::{ReplyKind, StreamLayout};
 use super::numbered::{CREDIT_WANTED, Numbered};
 use crate::diagnosis::Result;
 use crate::peer::Counts;
@@ -38,7 +38,7 @@ pub struct Sender {
     timed_credit: u64,
     /// The number of messages posted at the last timeout. Those beyond the credit are presumed
     /// lost.
-    forgiven: u64,
+    presumed_lost: u64,
     arrivals: u64,
     post_times: Vec<Option<Instant>>,
     /// The latest round trip is over, and is timed at the next post.
@@ -63,12 +63,12 @@ impl Sender {
             credited: first,
             markers: VecDeque::with_capacity(if marked { depth as usize } else { 0 }),
             timed_credit: first,
-            forgiven: first,
+            presumed_lost: first,
             arrivals: 0,
             post_times: vec![None; REMEMBERED_POSTS as usize],
             lap_due: false,
             posted_at: None,
-            repeats: window == 1 && settings.qps == 1 && messages.are_the_same(),
+            repeats: window == 1 && settings.qps == 1 && messages.are_identical(),
             done: false,
             messages,
             meter,
@@ -78,8 +78,8 @@ impl Sender {
     /// Returns how many messages have arrived or are presumed lost.
     fn settled(&self) -> u64 {
         match self.messages.layout.reply {
-            Reply::None if !self.messages.layout.marked => self.completed,
-            _ => self.completed.min(self.credited.max(self.forgiven)),
+            ReplyKind::None if !self.messages.layout.marked => self.completed,
+            _ => self.completed.min(self.credited.max(self.presumed_lost)),
         }
     }
 
@@ -101,7 +101,7 @@ impl Sender {
         let qps = layout.settings.qps;
         let on_credit = self.credited + layout.credit_limit();
         let allowed =
-            if layout.is_one_sided() { u64::MAX } else { on_credit.max(self.forgiven + 1) };
+            if layout.is_one_sided() { u64::MAX } else { on_credit.max(self.presumed_lost + 1) };
         let limit = goal.min(allowed).min(self.completed + window);
         while self.posted < limit {
             let sequences = self.posted..limit.min(self.posted + (window / 4).max(1));
@@ -227,15 +227,15 @@ impl Workload for Sender {
     fn received(&mut self, link: &mut impl Link, arrival: Arrival) -> Result<()> {
         self.arrivals += 1;
         let credit = if self.messages.layout.echoes() {
-            let (sequence, new) = self.messages.take_in(link, &arrival)?;
-            if new && sequence + 1 == self.posted && self.forgiven < self.posted {
+            let (sequence, new) = self.messages.accept(link, &arrival)?;
+            if new && sequence + 1 == self.posted && self.presumed_lost < self.posted {
                 self.lap_due = true;
             } else if new {
                 // This echo came after its timeout, so no post follows at which to time it.
                 let now = link.now();
                 self.time(sequence, now);
                 if let Some(posted) = self.post_time(sequence) {
-                    self.timer.was_hasty(now - posted);
+                    self.timer.record_late_reply(now - posted);
                 }
             }
             sequence + 1
@@ -254,7 +254,7 @@ impl Workload for Sender {
         while !self.done {
             let allowance = self.meter.allowance();
             self.post(link, self.total.min(allowance))?;
-            self.messages.receives.tidy(link)?;
+            self.messages.receives.refill_if_due(link)?;
             let now = self.posted_at.take().unwrap_or_else(|| link.now());
             if self.messages.layout.lossy && self.timed_credit != self.credited {
                 self.timed_credit = self.credited;
@@ -262,7 +262,7 @@ impl Workload for Sender {
             }
             let expired = self.timer.expires(now);
             if expired {
-                self.forgiven = self.posted;
+                self.presumed_lost = self.posted;
             }
             self.meter.advance(self.settled(), now);
             self.done = self.settled() >= self.total;
@@ -291,8 +291,8 @@ impl Workload for Sender {
 
     fn counts(&self) -> Counts {
         let received = match self.messages.layout.reply {
-            Reply::Echoes => self.messages.tally.distinct,
-            Reply::Credits if self.messages.layout.lossy => self.credited,
+            ReplyKind::Echoes => self.messages.tally.distinct,
+            ReplyKind::Credits if self.messages.layout.lossy => self.credited,
             _ => self.settled(),
         };
         self.messages.counts(self.posted, received)

@@ -76,7 +76,7 @@ impl Workload for Sink {
             self.unanswered_markers += 1;
             return self.messages.receives.release(link, arrival.slot);
         }
-        let (sequence, _) = self.messages.take_in(link, &arrival)?;
+        let (sequence, _) = self.messages.accept(link, &arrival)?;
         if self.messages.layout.echoes() {
             if self.unanswered.len() < self.messages.layout.depth as usize {
                 self.unanswered.push_back(sequence);
@@ -96,7 +96,7 @@ impl Workload for Sink {
                 self.sent += 1;
             }
         }
-        self.messages.receives.tidy(link)
+        self.messages.receives.refill_if_due(link)
     }
 
     fn phase(&self, sender: Option<&Counts>) -> Phase {
