@@ -47,8 +47,9 @@ pub extern "C" fn pp_last_error() -> *const c_char {
     boundary::last_error()
 }
 
-/// The stable code of that failure's diagnosis number `index`, from 0, such as "port_taken". They are
-/// those of `ibv_pingpong --json`, in the text's order. NULL follows the last. It lasts as the text does.
+/// The stable code of that failure's diagnosis number `index`, from 0, such as "port_taken". They
+/// are those of `ibv_pingpong --json`, in the text's order. NULL follows the last. It lasts as the
+/// text does.
 #[unsafe(no_mangle)]
 pub extern "C" fn pp_last_code(index: c_int) -> *const c_char {
     index.try_into().ok().and_then(boundary::last_code).unwrap_or(ptr::null())
@@ -80,8 +81,8 @@ pub unsafe extern "C" fn pp_cq_resize(cq: *mut ibv_cq, entries: c_int) -> c_int 
 }
 
 /// Waits for completions on `cq`, stores up to `room` of them in `wc`, and returns how many, or
-/// `PP_ERR_TIMEOUT` after `timeout_ms`. A negative limit is none. If the CQ has a channel this
-/// sleeps, and acknowledges the events that it takes; otherwise it polls.
+/// `PP_ERR_TIMEOUT` after `timeout_ms`. A negative `timeout_ms` means no limit. If the CQ has a
+/// channel this sleeps, and acknowledges the events that it takes; otherwise it polls.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pp_wait(
     cq: *mut ibv_cq,

@@ -36,7 +36,8 @@ pub const PP_NEW_SEND: c_uint = 1 << 7;
 /// close that cannot free the PD frees it.
 pub const PP_ALLOW_CC_UNPROTECTED: c_uint = 1 << 8;
 
-/// The settings of a session. Start from `pp_config_init`. Later versions only add fields at the end.
+/// The settings of a session. Start from `pp_config_init`. Later versions only add fields at the
+/// end.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct pp_config {

@@ -19,7 +19,7 @@ pub enum pp_error {
     PP_ERR_MISMATCH = -6,
     /// The peer closed the connection, or was killed.
     PP_ERR_PEER_LEFT = -7,
-    /// The peer failed. The text has its account.
+    /// The peer failed. `pp_last_error` has the peer's explanation.
     PP_ERR_PEER_FAILED = -8,
     /// Nothing happened within the time limit.
     PP_ERR_TIMEOUT = -9,
@@ -29,7 +29,7 @@ pub enum pp_error {
     PP_ERR_CORRUPT = -11,
     /// A bug in this library.
     PP_ERR_INTERNAL = -12,
-    /// `pp_measure` lost messages. It has figures all the same.
+    /// `pp_measure` lost messages. Its result is still available.
     PP_ERR_LOST = -13,
 }
 

@@ -36,10 +36,10 @@ pub struct pp_rc_context {
     pub size: Cell<c_int>,
     pub send_flags: Cell<c_int>,
     pub rx_depth: Cell<c_int>,
-    /// The harness's own.
+    /// Only the harness uses this field.
     pub pending: Cell<c_int>,
     pub completion_timestamp_mask: Cell<u64>,
-    /// The harness's own. It grows with libibverbs, into the room after it.
+    /// Only the harness uses this field. It grows with libibverbs, into the room after it.
     pub portinfo: Cell<ibv_port_attr>,
     pub reserved: [Cell<u8>; 128],
 }
@@ -88,9 +88,10 @@ pub unsafe extern "C" fn pp_rc_init_ctx_flags(
     legacy::init(ib_dev, Creation { flags, ..Creation::plain(size, rx_depth, port, use_event) })
 }
 
-/// As `pp_rc_init_ctx`, with all the choices. The send queue has `tx_depth` entries, and the CQ room
-/// for them. With 0 it has 4 if the device allows, and the CQ room for one. `is_server` adds 1 to each
-/// byte of `buf`. `context_size` is the caller's `sizeof`, up to 1 GiB, and its own fields start as zeros.
+/// As `pp_rc_init_ctx`, with all the choices. The send queue has `tx_depth` entries, and the CQ
+/// room for them. With 0 it has 4 if the device allows, and the CQ room for one. `is_server` adds 1
+/// to each byte of `buf`. `context_size` is the caller's `sizeof`, up to 1 GiB, and its own fields
+/// start as zeros.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pp_rc_init_ctx_ex(
     ib_dev: *mut ibv_device,
@@ -152,8 +153,8 @@ pub unsafe extern "C" fn pp_rc_server_exch_dest(
     )
 }
 
-/// As `pp_rc_client_exch_dest`, for an address of `size` bytes. What lies beyond `gid`, up to 1 MiB,
-/// is swapped as it is with a peer that has as much.
+/// As `pp_rc_client_exch_dest`, for an address of `size` bytes. What lies beyond `gid`, up to 1
+/// MiB, is swapped as it is with a peer that has as much.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pp_rc_client_exch_dest_sized(
     servername: *const c_char,
@@ -242,8 +243,8 @@ pub unsafe extern "C" fn pp_rc_post_read(
 }
 
 /// Takes exactly `count` completions, and stores them in `wc` unless that is NULL. For each receive
-/// with `PINGPONG_RECV_WRID` it posts another, as `pp_rc_post_recv` does. Returns 0, or 1 if one has
-/// failed or none comes for `PINGPONG_TIMEOUT`. It sleeps as `pp_wait` does.
+/// with `PINGPONG_RECV_WRID` it posts another, as `pp_rc_post_recv` does. Returns 0, or 1 if one
+/// has failed or none comes for `PINGPONG_TIMEOUT`. It sleeps as `pp_wait` does.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pp_rc_wait_completions(
     ctx: *mut pp_rc_context,

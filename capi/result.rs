@@ -6,7 +6,8 @@ use std::time::Duration;
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct pp_result {
-    /// Round trips, or with a window messages. A server's `pp_measure` counts the warm-up too.
+    /// The number of round trips, or of messages if there is a window. A server's `pp_measure`
+    /// counts the warm-up too.
     pub exchanges: u64,
     /// The size, times the exchanges, times two unless there is a window or they are reads.
     pub bytes: u64,
@@ -18,16 +19,17 @@ pub struct pp_result {
     pub mean_cycles: f64,
     /// 1 if every byte that arrived was verified. A server whose client is an original gets 0.
     pub checked: u64,
-    /// Round trips, from a client's `pp_measure` with a window of 1. What was not measured is NaN.
+    /// Round-trip times, from a client's `pp_measure` with a window of 1. A time that was not
+    /// measured is NaN.
     pub min_ns: f64,
     pub p50_ns: f64,
     pub p99_ns: f64,
     pub p999_ns: f64,
     pub max_ns: f64,
-    /// Of what arrived, from a client's `pp_measure`.
+    /// The bandwidth of the messages that arrived, from a client's `pp_measure`.
     pub mbit_per_s: f64,
-    /// Messages, those of the warm-up included. Only `pp_measure` on uc and ud goes on after a loss,
-    /// and only its client returns `PP_ERR_LOST`.
+    /// The number of lost messages, including those of the warm-up. Only `pp_measure` on uc and ud
+    /// goes on after a loss, and only its client returns `PP_ERR_LOST`.
     pub lost: u64,
 }
 

@@ -180,9 +180,10 @@ pub extern "C" fn pp_run(session: Option<&mut pp_session>, exchanges: i64) -> c_
     })
 }
 
-/// Measures as `ibv_pingpong` does, in place of `pp_connect` and `pp_run`: `iters` times `op`, after a
-/// warm-up, with `window` of them in flight, up to 4096. With NULL for `host` it waits without limit for
-/// one client, and follows that one's choices. It uses QPs of its own, and may be called again and again.
+/// Measures as `ibv_pingpong` does, in place of `pp_connect` and `pp_run`: `iters` times `op`,
+/// after a warm-up, with `window` of them in flight, up to 4096. With NULL for `host` it waits
+/// without limit for one client, and follows that client's choices. It uses QPs of its own, and may
+/// be called again and again.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pp_measure(
     session: Option<&mut pp_session>,
@@ -209,7 +210,8 @@ pub unsafe extern "C" fn pp_measure(
     })
 }
 
-/// Fills `result`, of `size` bytes. It is an error unless the last run passed, or ended in `PP_ERR_LOST`.
+/// Fills `result`, of `size` bytes. It is an error unless the last run passed, or ended in
+/// `PP_ERR_LOST`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pp_get_result(
     session: Option<&pp_session>,

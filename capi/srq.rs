@@ -25,9 +25,9 @@ pub struct pp_srq_context {
     pub send_flags: Cell<c_int>,
     pub num_qp: Cell<c_int>,
     pub rx_depth: Cell<c_int>,
-    /// The harness's own.
+    /// Only the harness uses this field.
     pub pending: [Cell<c_int>; PP_MAX_QP],
-    /// The harness's own. It grows with libibverbs, into the room after it.
+    /// Only the harness uses this field. It grows with libibverbs, into the room after it.
     pub portinfo: Cell<ibv_port_attr>,
     pub reserved: [Cell<u8>; 128],
 }
@@ -75,9 +75,10 @@ pub unsafe extern "C" fn pp_srq_init_ctx_flags(
     )
 }
 
-/// As `pp_srq_init_ctx`, with all the choices. Each send queue has `tx_depth` entries, and the CQ room
-/// for them. With 0 it has 4 if the device allows, and the CQ room for one. `is_server` adds 1 to each
-/// byte of `buf`. `context_size` is the caller's `sizeof`, up to 1 GiB, and its own fields start as zeros.
+/// As `pp_srq_init_ctx`, with all the choices. Each send queue has `tx_depth` entries, and the CQ
+/// room for them. With 0 it has 4 if the device allows, and the CQ room for one. `is_server` adds 1
+/// to each byte of `buf`. `context_size` is the caller's `sizeof`, up to 1 GiB, and its own fields
+/// start as zeros.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pp_srq_init_ctx_ex(
     ib_dev: *mut ibv_device,
@@ -155,7 +156,7 @@ pub unsafe extern "C" fn pp_srq_post_send(ctx: *mut pp_srq_context, qp_index: c_
     legacy::post_send(ctx, qp_index, 0)
 }
 
-/// Frees the context and what its fields hold, of the QPs the first `num_qp`. Returns 0 or 1.
+/// Frees the context and what its fields hold, but only the first `num_qp` QPs. Returns 0 or 1.
 /// After a failure the context stays, with NULL in place of what is gone, and may be closed again.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pp_srq_close_ctx(ctx: *mut pp_srq_context, num_qp: c_int) -> c_int {

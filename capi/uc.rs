@@ -23,9 +23,9 @@ pub struct pp_uc_context {
     pub size: Cell<c_int>,
     pub send_flags: Cell<c_int>,
     pub rx_depth: Cell<c_int>,
-    /// The harness's own.
+    /// Only the harness uses this field.
     pub pending: Cell<c_int>,
-    /// The harness's own. It grows with libibverbs, into the room after it.
+    /// Only the harness uses this field. It grows with libibverbs, into the room after it.
     pub portinfo: Cell<ibv_port_attr>,
     pub reserved: [Cell<u8>; 128],
 }
@@ -53,9 +53,10 @@ pub unsafe extern "C" fn pp_uc_init_ctx(
     legacy::init(ib_dev, Creation::plain(size, rx_depth, port, use_event))
 }
 
-/// As `pp_uc_init_ctx`, with all the choices. The send queue has `tx_depth` entries, and the CQ room
-/// for them. With 0 it has 4 if the device allows, and the CQ room for one. `is_server` adds 1 to each
-/// byte of `buf`. `context_size` is the caller's `sizeof`, up to 1 GiB, and its own fields start as zeros.
+/// As `pp_uc_init_ctx`, with all the choices. The send queue has `tx_depth` entries, and the CQ
+/// room for them. With 0 it has 4 if the device allows, and the CQ room for one. `is_server` adds 1
+/// to each byte of `buf`. `context_size` is the caller's `sizeof`, up to 1 GiB, and its own fields
+/// start as zeros.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pp_uc_init_ctx_ex(
     ib_dev: *mut ibv_device,

@@ -169,7 +169,7 @@ enum pp_error {
    */
   PP_ERR_PEER_LEFT = -7,
   /**
-   * The peer failed. The text has its account.
+   * The peer failed. `pp_last_error` has the peer's explanation.
    */
   PP_ERR_PEER_FAILED = -8,
   /**
@@ -189,7 +189,7 @@ enum pp_error {
    */
   PP_ERR_INTERNAL = -12,
   /**
-   * `pp_measure` lost messages. It has figures all the same.
+   * `pp_measure` lost messages. Its result is still available.
    */
   PP_ERR_LOST = -13,
 };
@@ -200,7 +200,8 @@ enum pp_error {
 struct pp_session;
 
 /**
- * The settings of a session. Start from `pp_config_init`. Later versions only add fields at the end.
+ * The settings of a session. Start from `pp_config_init`. Later versions only add fields at the
+ * end.
  */
 struct pp_config {
   /**
@@ -282,7 +283,8 @@ struct pp_config {
  */
 struct pp_result {
   /**
-   * Round trips, or with a window messages. A server's `pp_measure` counts the warm-up too.
+   * The number of round trips, or of messages if there is a window. A server's `pp_measure`
+   * counts the warm-up too.
    */
   uint64_t exchanges;
   /**
@@ -304,7 +306,8 @@ struct pp_result {
    */
   uint64_t checked;
   /**
-   * Round trips, from a client's `pp_measure` with a window of 1. What was not measured is NaN.
+   * Round-trip times, from a client's `pp_measure` with a window of 1. A time that was not
+   * measured is NaN.
    */
   double min_ns;
   double p50_ns;
@@ -312,12 +315,12 @@ struct pp_result {
   double p999_ns;
   double max_ns;
   /**
-   * Of what arrived, from a client's `pp_measure`.
+   * The bandwidth of the messages that arrived, from a client's `pp_measure`.
    */
   double mbit_per_s;
   /**
-   * Messages, those of the warm-up included. Only `pp_measure` on uc and ud goes on after a loss,
-   * and only its client returns `PP_ERR_LOST`.
+   * The number of lost messages, including those of the warm-up. Only `pp_measure` on uc and ud
+   * goes on after a loss, and only its client returns `PP_ERR_LOST`.
    */
   uint64_t lost;
 };
@@ -346,8 +349,9 @@ extern "C" {
 const char *pp_last_error(void);
 
 /**
- * The stable code of that failure's diagnosis number `index`, from 0, such as "port_taken". They are
- * those of `ibv_pingpong --json`, in the text's order. NULL follows the last. It lasts as the text does.
+ * The stable code of that failure's diagnosis number `index`, from 0, such as "port_taken". They
+ * are those of `ibv_pingpong --json`, in the text's order. NULL follows the last. It lasts as the
+ * text does.
  */
 const char *pp_last_code(int index);
 
@@ -365,8 +369,8 @@ int pp_cq_resize(struct ibv_cq *cq, int entries);
 
 /**
  * Waits for completions on `cq`, stores up to `room` of them in `wc`, and returns how many, or
- * `PP_ERR_TIMEOUT` after `timeout_ms`. A negative limit is none. If the CQ has a channel this
- * sleeps, and acknowledges the events that it takes; otherwise it polls.
+ * `PP_ERR_TIMEOUT` after `timeout_ms`. A negative `timeout_ms` means no limit. If the CQ has a
+ * channel this sleeps, and acknowledges the events that it takes; otherwise it polls.
  */
 int pp_wait(struct ibv_cq *cq, struct ibv_wc *wc, int room, int timeout_ms);
 
@@ -433,21 +437,18 @@ int pp_connect(struct pp_session *session, const char *host);
 int pp_run(struct pp_session *session, int64_t exchanges);
 
 /**
- * Measures as `ibv_pingpong` does, in place of `pp_connect` and `pp_run`: `iters` times `op`, after a
- * warm-up, with `window` of them in flight, up to 4096. With NULL for `host` it waits without limit for
- * one client, and follows that one's choices. It uses QPs of its own, and may be called again and again.
+ * Measures as `ibv_pingpong` does, in place of `pp_connect` and `pp_run`: `iters` times `op`,
+ * after a warm-up, with `window` of them in flight, up to 4096. With NULL for `host` it waits
+ * without limit for one client, and follows that client's choices. It uses QPs of its own, and may
+ * be called again and again.
  */
-int pp_measure(struct pp_session *session,
-               const char *host,
-               int op,
-               int window);
+int pp_measure(struct pp_session *session, const char *host, int op, int window);
 
 /**
- * Fills `result`, of `size` bytes. It is an error unless the last run passed, or ended in `PP_ERR_LOST`.
+ * Fills `result`, of `size` bytes. It is an error unless the last run passed, or ended in
+ * `PP_ERR_LOST`.
  */
-int pp_get_result(const struct pp_session *session,
-                  struct pp_result *result,
-                  size_t size);
+int pp_get_result(const struct pp_session *session, struct pp_result *result, size_t size);
 
 /**
  * The session's CQ, or NULL. The session owns it.

@@ -35,12 +35,12 @@ struct pp_rc_context {
   int send_flags;
   int rx_depth;
   /**
-   * The harness's own.
+   * Only the harness uses this field.
    */
   int pending;
   uint64_t completion_timestamp_mask;
   /**
-   * The harness's own. It grows with libibverbs, into the room after it.
+   * Only the harness uses this field. It grows with libibverbs, into the room after it.
    */
   struct ibv_port_attr portinfo;
   uint8_t reserved[128];
@@ -75,9 +75,10 @@ struct pp_rc_context *pp_rc_init_ctx_flags(struct ibv_device *ib_dev,
                                            unsigned int flags);
 
 /**
- * As `pp_rc_init_ctx`, with all the choices. The send queue has `tx_depth` entries, and the CQ room
- * for them. With 0 it has 4 if the device allows, and the CQ room for one. `is_server` adds 1 to each
- * byte of `buf`. `context_size` is the caller's `sizeof`, up to 1 GiB, and its own fields start as zeros.
+ * As `pp_rc_init_ctx`, with all the choices. The send queue has `tx_depth` entries, and the CQ
+ * room for them. With 0 it has 4 if the device allows, and the CQ room for one. `is_server` adds 1
+ * to each byte of `buf`. `context_size` is the caller's `sizeof`, up to 1 GiB, and its own fields
+ * start as zeros.
  */
 struct pp_rc_context *pp_rc_init_ctx_ex(struct ibv_device *ib_dev,
                                         int size,
@@ -120,8 +121,8 @@ struct pp_dest *pp_rc_server_exch_dest(struct pp_rc_context *ctx,
                                        int sgid_idx);
 
 /**
- * As `pp_rc_client_exch_dest`, for an address of `size` bytes. What lies beyond `gid`, up to 1 MiB,
- * is swapped as it is with a peer that has as much.
+ * As `pp_rc_client_exch_dest`, for an address of `size` bytes. What lies beyond `gid`, up to 1
+ * MiB, is swapped as it is with a peer that has as much.
  */
 struct pp_dest *pp_rc_client_exch_dest_sized(const char *servername,
                                              int port,
@@ -182,8 +183,8 @@ int pp_rc_post_read(struct pp_rc_context *ctx,
 
 /**
  * Takes exactly `count` completions, and stores them in `wc` unless that is NULL. For each receive
- * with `PINGPONG_RECV_WRID` it posts another, as `pp_rc_post_recv` does. Returns 0, or 1 if one has
- * failed or none comes for `PINGPONG_TIMEOUT`. It sleeps as `pp_wait` does.
+ * with `PINGPONG_RECV_WRID` it posts another, as `pp_rc_post_recv` does. Returns 0, or 1 if one
+ * has failed or none comes for `PINGPONG_TIMEOUT`. It sleeps as `pp_wait` does.
  */
 int pp_rc_wait_completions(struct pp_rc_context *ctx, int count, struct ibv_wc *wc);
 

@@ -26,11 +26,11 @@ struct pp_srq_context {
   int num_qp;
   int rx_depth;
   /**
-   * The harness's own.
+   * Only the harness uses this field.
    */
   int pending[PP_MAX_QP];
   /**
-   * The harness's own. It grows with libibverbs, into the room after it.
+   * Only the harness uses this field. It grows with libibverbs, into the room after it.
    */
   struct ibv_port_attr portinfo;
   uint8_t reserved[128];
@@ -67,9 +67,10 @@ struct pp_srq_context *pp_srq_init_ctx_flags(struct ibv_device *ib_dev,
                                              unsigned int flags);
 
 /**
- * As `pp_srq_init_ctx`, with all the choices. Each send queue has `tx_depth` entries, and the CQ room
- * for them. With 0 it has 4 if the device allows, and the CQ room for one. `is_server` adds 1 to each
- * byte of `buf`. `context_size` is the caller's `sizeof`, up to 1 GiB, and its own fields start as zeros.
+ * As `pp_srq_init_ctx`, with all the choices. Each send queue has `tx_depth` entries, and the CQ
+ * room for them. With 0 it has 4 if the device allows, and the CQ room for one. `is_server` adds 1
+ * to each byte of `buf`. `context_size` is the caller's `sizeof`, up to 1 GiB, and its own fields
+ * start as zeros.
  */
 struct pp_srq_context *pp_srq_init_ctx_ex(struct ibv_device *ib_dev,
                                           int size,
@@ -124,7 +125,7 @@ int pp_srq_post_recv(struct pp_srq_context *ctx, int n);
 int pp_srq_post_send(struct pp_srq_context *ctx, int qp_index);
 
 /**
- * Frees the context and what its fields hold, of the QPs the first `num_qp`. Returns 0 or 1.
+ * Frees the context and what its fields hold, but only the first `num_qp` QPs. Returns 0 or 1.
  * After a failure the context stays, with NULL in place of what is gone, and may be closed again.
  */
 int pp_srq_close_ctx(struct pp_srq_context *ctx, int num_qp);

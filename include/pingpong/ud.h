@@ -28,11 +28,11 @@ struct pp_ud_context {
   int send_flags;
   int rx_depth;
   /**
-   * The harness's own.
+   * Only the harness uses this field.
    */
   int pending;
   /**
-   * The harness's own. It grows with libibverbs, into the room after it.
+   * Only the harness uses this field. It grows with libibverbs, into the room after it.
    */
   struct ibv_port_attr portinfo;
   uint8_t reserved[128];
@@ -57,9 +57,10 @@ struct pp_ud_context *pp_ud_init_ctx(struct ibv_device *ib_dev,
                                      int use_event);
 
 /**
- * As `pp_ud_init_ctx`, with all the choices. The send queue has `tx_depth` entries, and the CQ room
- * for them. With 0 it has 4 if the device allows, and the CQ room for one. `is_server` adds 1 to each
- * byte of `buf`. `context_size` is the caller's `sizeof`, up to 1 GiB, and its own fields start as zeros.
+ * As `pp_ud_init_ctx`, with all the choices. The send queue has `tx_depth` entries, and the CQ
+ * room for them. With 0 it has 4 if the device allows, and the CQ room for one. `is_server` adds 1
+ * to each byte of `buf`. `context_size` is the caller's `sizeof`, up to 1 GiB, and its own fields
+ * start as zeros.
  */
 struct pp_ud_context *pp_ud_init_ctx_ex(struct ibv_device *ib_dev,
                                         int size,
