@@ -56,7 +56,7 @@ impl Region {
         if self.rights.sink {
             self.loans.keep(Use::Writing);
         }
-        // SAFETY: `fill` has the same contract as this function.
+        // SAFETY: `Buffer::fill` has the same contract as this function.
         unsafe { self.buffer.fill(fill) }
     }
 
