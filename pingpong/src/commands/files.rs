@@ -179,7 +179,7 @@ fn imitate(draft: &File, old: &File, of_old: &Metadata) -> bool {
     has_owner
         && has_mode
         && of_old.nlink() == 1
-        && os::extended_attributes(draft.as_raw_fd()) == os::extended_attributes(old.as_raw_fd())
+        && os::extended_attributes(draft) == os::extended_attributes(old)
 }
 
 fn buffered(
