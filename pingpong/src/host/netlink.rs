@@ -1,68 +1,147 @@
-//! Asking the kernel about links, addresses and routes. Unlike sysfs, it answers for this namespace.
+//! Asks the kernel about links, addresses and routes. Unlike sysfs, netlink answers for the
+//! caller's network namespace.
+//!
+//! netlink-packet-route rejects a whole message if it cannot parse one attribute, and attributes
+//! vary between kernels. So each reply here has its header and only the attributes that we use.
 
 use netlink_packet_core::{
-    DefaultMessage, Emitable, NLM_F_DUMP, NLM_F_REQUEST, NetlinkHeader, NetlinkMessage,
-    NetlinkPayload, NlasIterator,
+    Emitable, NLM_F_DUMP, NLM_F_REQUEST, NetlinkDeserializable, NetlinkHeader, NetlinkMessage,
+    NetlinkPayload, NlaBuffer, NlasIterator, Parseable, ParseableParametrized,
 };
+use netlink_packet_route::RouteNetlinkMessage;
+use netlink_packet_route::address::{AddressAttribute, AddressHeader, AddressMessage};
+use netlink_packet_route::link::{LinkAttribute, LinkHeader, LinkMessage};
+use netlink_packet_route::route::{RouteAttribute, RouteHeader, RouteLwEnCapType, RouteMessage};
 use socket2::{Domain, Socket, Type};
+use std::convert::Infallible;
 use std::io::{self, Read};
 use std::time::Duration;
 
-/// A fixed header of `N` bytes, and attributes.
-pub struct Reply<const N: usize> {
-    pub header: [u8; N],
-    attributes: Vec<u8>,
+/// The most that the kernel puts in one datagram.
+const MAX_DATAGRAM_BYTES: usize = 32 * 1024;
+
+/// Returns every link, with its name, its hardware address and its master.
+pub fn links() -> io::Result<Vec<LinkMessage>> {
+    let replies = request(RouteNetlinkMessage::GetLink(LinkMessage::default()), NLM_F_DUMP)?;
+    Ok(replies.iter().filter_map(Payload::to_link).collect())
 }
 
-impl<const N: usize> Reply<N> {
-    pub fn attribute(&self, kind: u16) -> Option<&[u8]> {
-        let mut attributes = NlasIterator::new(&self.attributes).ok()?;
-        attributes.find(|attribute| attribute.kind_bare() == kind).map(|found| found.value())
-    }
+/// Returns every IP address, with its `IFA_LOCAL` and its `IFA_ADDRESS`.
+pub fn addresses() -> io::Result<Vec<AddressMessage>> {
+    let replies = request(RouteNetlinkMessage::GetAddress(AddressMessage::default()), NLM_F_DUMP)?;
+    Ok(replies.iter().filter_map(Payload::to_address).collect())
+}
 
-    pub fn number(&self, kind: u16) -> Option<u32> {
-        self.attribute(kind)?.try_into().ok().map(u32::from_ne_bytes)
-    }
+/// Returns the route that the kernel chooses for `query`, with its output interface.
+pub fn route(query: RouteMessage) -> io::Result<Option<RouteMessage>> {
+    let replies = request(RouteNetlinkMessage::GetRoute(query), 0)?;
+    Ok(replies.iter().find_map(Payload::to_route))
+}
 
-    /// The header's word at this offset.
-    pub fn word(&self, offset: usize) -> u32 {
-        u32::from_ne_bytes(std::array::from_fn(|byte| self.header[offset + byte]))
+/// The unparsed body of a reply: a fixed header, and then attributes.
+struct Payload(Vec<u8>);
+
+impl NetlinkDeserializable for Payload {
+    type Error = Infallible;
+
+    fn deserialize(_: &NetlinkHeader, payload: &[u8]) -> Result<Self, Infallible> {
+        Ok(Self(payload.to_vec()))
     }
 }
 
-pub fn dump<const N: usize>(kind: u16) -> io::Result<Vec<Reply<N>>> {
-    ask(kind, NLM_F_DUMP, vec![0; N])
+impl Payload {
+    /// Returns the attributes after `header` that are of the `wanted` kinds.
+    fn attributes(
+        &self,
+        header: &impl Emitable,
+        wanted: &[u16],
+    ) -> impl Iterator<Item = NlaBuffer<&[u8]>> {
+        let all = NlasIterator::new(&self.0[header.buffer_len()..]).map_while(Result::ok);
+        all.filter(|attribute| wanted.contains(&attribute.kind()))
+    }
+
+    fn to_link(&self) -> Option<LinkMessage> {
+        const WANTED: &[u16] = &[libc::IFLA_IFNAME, libc::IFLA_ADDRESS, libc::IFLA_MASTER];
+        let mut link = LinkMessage::default();
+        link.header = LinkHeader::parse(&self.0).ok()?;
+        let family = link.header.interface_family;
+        link.attributes = self
+            .attributes(&link.header, WANTED)
+            .filter_map(|raw| LinkAttribute::parse_with_param(&raw, family).ok())
+            .collect();
+        Some(link)
+    }
+
+    fn to_address(&self) -> Option<AddressMessage> {
+        let mut address = AddressMessage::default();
+        address.header = AddressHeader::parse(&self.0).ok()?;
+        address.attributes = self
+            .attributes(&address.header, &[libc::IFA_LOCAL, libc::IFA_ADDRESS])
+            .filter_map(|raw| AddressAttribute::parse(&raw).ok())
+            .collect();
+        Some(address)
+    }
+
+    fn to_route(&self) -> Option<RouteMessage> {
+        let mut route = RouteMessage::default();
+        route.header = RouteHeader::parse(&self.0).ok()?;
+        let context = (route.header.address_family, route.header.kind, RouteLwEnCapType::None);
+        route.attributes = self
+            .attributes(&route.header, &[libc::RTA_OIF])
+            .filter_map(|raw| RouteAttribute::parse_with_param(&raw, context).ok())
+            .collect();
+        Some(route)
+    }
 }
 
-pub fn ask<const N: usize>(kind: u16, flags: u16, body: Vec<u8>) -> io::Result<Vec<Reply<N>>> {
+/// Sends `message` to the kernel, and returns its replies.
+fn request(message: RouteNetlinkMessage, flags: u16) -> io::Result<Vec<Payload>> {
     let mut socket = Socket::new(Domain::from(libc::AF_NETLINK), Type::DGRAM, None)?;
     socket.set_read_timeout(Some(Duration::from_secs(1)))?;
-    let (mut header, mut request) = (NetlinkHeader::default(), Vec::new());
-    header.flags = NLM_F_REQUEST | flags;
-    let body = NetlinkPayload::InnerMessage(DefaultMessage::new(kind, body));
-    NetlinkMessage::new(header, body).emit(&mut request).map_err(io::Error::other)?;
-    socket.send(&request)?;
+    socket.send(&encode(message, flags))?;
 
-    // The kernel puts at most 32 KiB in a datagram.
-    let (mut replies, mut datagram) = (Vec::new(), vec![0; 32 * 1024]);
+    let mut replies = Vec::new();
+    let mut datagram = vec![0; MAX_DATAGRAM_BYTES];
     loop {
         let length = socket.read(&mut datagram)?;
         let mut rest = &datagram[..length];
         while !rest.is_empty() {
-            let message = NetlinkMessage::<DefaultMessage>::deserialize(rest);
-            let (header, payload) = message.map_err(io::Error::other)?.into_parts();
-            rest = rest.get(header.length.next_multiple_of(4) as usize..).unwrap_or_default();
-            let reply = match payload {
-                NetlinkPayload::InnerMessage(reply) => reply,
+            let reply = NetlinkMessage::<Payload>::deserialize(rest).map_err(io::Error::other)?;
+            rest = rest.get(reply.header.length.next_multiple_of(4) as usize..).unwrap_or_default();
+            match reply.payload {
+                NetlinkPayload::InnerMessage(payload) => replies.push(payload),
                 NetlinkPayload::Error(error) => return Err(error.into()),
                 _ => return Ok(replies),
-            };
-            if let Some((&header, attributes)) = reply.payload().split_first_chunk() {
-                replies.push(Reply { header, attributes: attributes.to_vec() });
             }
         }
+        // Only a dump spans several datagrams, and only a dump ends with `NLMSG_DONE`.
         if flags != NLM_F_DUMP {
             return Ok(replies);
         }
     }
+}
+
+fn encode(message: RouteNetlinkMessage, flags: u16) -> Vec<u8> {
+    let mut request = NetlinkMessage::from(message);
+    request.header.flags = NLM_F_REQUEST | flags;
+    request.finalize();
+    let mut bytes = vec![0; request.buffer_len()];
+    request.serialize(&mut bytes);
+    bytes
+}
+
+#[test]
+fn an_attribute_that_cannot_be_parsed_does_not_hide_its_link() {
+    use netlink_packet_core::DefaultNla;
+    let name = LinkAttribute::IfName("eth0".into());
+    let too_short = |kind| LinkAttribute::Other(DefaultNla::new(kind, vec![1]));
+    let mut sent = LinkMessage::default();
+    sent.header.index = 7;
+    sent.attributes = vec![too_short(libc::IFLA_MTU), too_short(libc::IFLA_MASTER), name.clone()];
+    let mut bytes = vec![0; sent.buffer_len()];
+    sent.emit(&mut bytes);
+    assert!(LinkMessage::parse(&bytes[..]).is_err());
+
+    let link = Payload(bytes).to_link().unwrap();
+    assert_eq!((link.header.index, link.attributes), (7, vec![name]));
 }

@@ -1,19 +1,17 @@
 //! This namespace's interfaces, their addresses, and the routes through them.
 
-use super::netlink::{self, Reply};
+use super::netlink;
 use super::sysfs::text;
 use crate::causes::gid::is_link_local;
 use crate::diagnosis::GidEntry;
 use crate::facts::{Interface, Routes, Wiring};
 use ipnet::IpNet;
-use netlink_packet_core::{DefaultNla, Emitable, parse_ip, parse_string};
+use netlink_packet_route::AddressFamily;
+use netlink_packet_route::address::{AddressAttribute, AddressMessage};
+use netlink_packet_route::link::{LinkAttribute, LinkFlags, LinkMessage};
+use netlink_packet_route::route::{RouteAttribute, RouteFlags, RouteMessage};
 use std::io;
 use std::net::{IpAddr, Ipv6Addr};
-
-/// The sizes of `ifinfomsg`, `ifaddrmsg` and `rtmsg`.
-type LinkReply = Reply<16>;
-type AddressReply = Reply<8>;
-type RouteReply = Reply<12>;
 
 pub struct NetDevice {
     pub index: u32,
@@ -30,12 +28,7 @@ pub struct Network {
 
 impl Network {
     pub fn read() -> Self {
-        let read = || -> io::Result<Vec<NetDevice>> {
-            let (links, addresses) =
-                (netlink::dump(libc::RTM_GETLINK)?, netlink::dump(libc::RTM_GETADDR)?);
-            Ok(links.iter().filter_map(|reply| link(reply, &addresses)).collect())
-        };
-        Self { links: read().unwrap_or_default() }
+        Self { links: read_links().unwrap_or_default() }
     }
 
     pub fn link(&self, name: &str) -> Option<&NetDevice> {
@@ -82,7 +75,11 @@ impl Network {
     }
 
     fn way(&self, from: IpAddr, to: IpAddr) -> Option<&NetDevice> {
-        let index = route(from, to, None).ok()?.first()?.number(libc::RTA_OIF)?;
+        let route = route(from, to, None).ok().flatten()?;
+        let index = route.attributes.iter().find_map(|attribute| match attribute {
+            RouteAttribute::Oif(index) => Some(*index),
+            _ => None,
+        })?;
         self.links.iter().find(|link| link.index == index)
     }
 
@@ -102,45 +99,65 @@ impl Network {
     }
 }
 
-fn link(reply: &LinkReply, addresses: &[AddressReply]) -> Option<NetDevice> {
-    let (index, flags) = (reply.word(4), reply.word(8));
-    let address = |reply: &AddressReply| {
-        // On a point-to-point link, IFA_ADDRESS is the other end's.
-        let own = reply.attribute(libc::IFA_LOCAL).or(reply.attribute(libc::IFA_ADDRESS))?;
-        IpNet::new(parse_ip(own).ok()?, reply.header[1]).ok()
-    };
+fn read_links() -> io::Result<Vec<NetDevice>> {
+    let links = netlink::links()?;
+    let addresses = netlink::addresses()?;
+    Ok(links.into_iter().filter_map(|link| net_device(link, &addresses)).collect())
+}
+
+fn net_device(link: LinkMessage, all_addresses: &[AddressMessage]) -> Option<NetDevice> {
+    let mut name = None;
+    let mut hardware_address = Vec::new();
+    let mut master = None;
+    for attribute in link.attributes {
+        match attribute {
+            LinkAttribute::IfName(value) => name = Some(value),
+            LinkAttribute::Address(value) => hardware_address = value,
+            LinkAttribute::Controller(value) => master = Some(value),
+            _ => {}
+        }
+    }
+    let index = link.header.index;
+    let addresses = all_addresses.iter().filter(|address| address.header.index == index);
     let interface = Interface {
-        name: parse_string(reply.attribute(libc::IFLA_IFNAME)?).ok()?,
-        up: flags & libc::IFF_UP as u32 != 0,
-        addresses: addresses
-            .iter()
-            .filter(|one| one.word(4) == index)
-            .filter_map(address)
-            .collect(),
+        name: name?,
+        up: link.header.flags.contains(LinkFlags::Up),
+        addresses: addresses.filter_map(local_address).collect(),
     };
-    let hardware_address = reply.attribute(libc::IFLA_ADDRESS).unwrap_or_default().into();
-    let (loopback, master) =
-        (flags & libc::IFF_LOOPBACK as u32 != 0, reply.number(libc::IFLA_MASTER));
+    let loopback = link.header.flags.contains(LinkFlags::Loopback);
     Some(NetDevice { index, interface, hardware_address, loopback, master })
 }
 
-/// The lookup that the kernel's RDMA core makes, with every rule and table.
-fn route(from: IpAddr, to: IpAddr, through: Option<u32>) -> io::Result<Vec<RouteReply>> {
-    /// Without it, IPv4 takes whatever has no route to be on the link.
-    const RTM_F_FIB_MATCH: u32 = 0x2000;
-    let (family, bits) = if to.is_ipv4() { (libc::AF_INET, 32) } else { (libc::AF_INET6, 128) };
-    let octets = |address: IpAddr| match address {
-        IpAddr::V4(address) => address.octets().to_vec(),
-        IpAddr::V6(address) => address.octets().to_vec(),
+fn local_address(message: &AddressMessage) -> Option<IpNet> {
+    let mut local = None;
+    let mut address = None;
+    for attribute in &message.attributes {
+        match attribute {
+            AddressAttribute::Local(value) => local = Some(*value),
+            AddressAttribute::Address(value) => address = Some(*value),
+            _ => {}
+        }
+    }
+    // On a point-to-point link, IFA_ADDRESS is the address of the other end.
+    IpNet::new(local.or(address)?, message.header.prefix_len).ok()
+}
+
+/// Makes the route lookup that the kernel's RDMA core makes, with every rule and table.
+fn route(from: IpAddr, to: IpAddr, through: Option<u32>) -> io::Result<Option<RouteMessage>> {
+    let (family, prefix_length) = match to {
+        IpAddr::V4(_) => (AddressFamily::Inet, 32),
+        IpAddr::V6(_) => (AddressFamily::Inet6, 128),
     };
-    let mut body = vec![family as u8, bits, bits, 0, 0, 0, 0, 0];
-    body.extend(RTM_F_FIB_MATCH.to_ne_bytes());
-    let mut attributes = vec![
-        DefaultNla::new(libc::RTA_SRC, octets(from)),
-        DefaultNla::new(libc::RTA_DST, octets(to)),
-    ];
-    attributes
-        .extend(through.map(|index| DefaultNla::new(libc::RTA_OIF, index.to_ne_bytes().into())));
-    attributes.emit(&mut body).map_err(io::Error::other)?;
-    netlink::ask(libc::RTM_GETROUTE, 0, body)
+    let mut query = RouteMessage::default();
+    query.header.address_family = family;
+    query.header.source_prefix_length = prefix_length;
+    query.header.destination_prefix_length = prefix_length;
+    // Without this flag, IPv4 assumes that a destination with no route is on the link.
+    query.header.flags = RouteFlags::FibMatch;
+    query.attributes.push(RouteAttribute::Source(from.into()));
+    query.attributes.push(RouteAttribute::Destination(to.into()));
+    if let Some(index) = through {
+        query.attributes.push(RouteAttribute::Oif(index));
+    }
+    netlink::route(query)
 }
