@@ -1,6 +1,7 @@
 //! The doctor's rules: what is unaddressed, unlike its siblings, miswired or not as expected.
 
 use super::gid::is_link_local;
+use super::siblings;
 use crate::diagnosis::Defect;
 use crate::facts::{Card, Pcie, Port, Wiring};
 
@@ -106,9 +107,7 @@ impl Inspected {
         let kind = |one: &Self| (one.port.ethernet, one.port.iwarp);
         let alike =
             |other: &&Self| other.card.model == self.card.model && kind(other) == kind(self);
-        let values = || all.iter().filter(alike).filter_map(&value);
-        let counted = values().map(|one| (values().filter(|other| *other == one).count(), one));
-        let (_, usual) = counted.reduce(|most, next| if next > most { next } else { most })?;
+        let (usual, _) = siblings::usual(all.iter().filter(alike).filter_map(&value))?;
         value(self).filter(|own| *own != usual).map(|own| (own, usual))
     }
 

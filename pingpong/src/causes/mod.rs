@@ -10,3 +10,4 @@ pub mod made_up;
 pub mod pairing;
 pub mod path;
 pub mod probes;
+pub mod siblings;
