@@ -15,7 +15,10 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
                 Ok(None) => break,
                 Ok(Some(Message::Hello(hello))) => drop(hello.settings.validate()),
                 Ok(Some(Message::Failed(failure))) => {
-                    assert!(failure.diagnoses("peer").all(|one| one.to_string().chars().all(|shown| matches!(shown, ' '..='~' | 'µ'))));
+                    for diagnosis in failure.diagnoses("peer") {
+                        let line = diagnosis.to_string();
+                        assert!(line.chars().all(|shown| matches!(shown, ' '..='~' | 'µ')));
+                    }
                 }
                 Ok(Some(message)) => {
                     let again = Decoder::default().next_message(&mut &message.encode()[..]);

@@ -1,4 +1,4 @@
-//! Whatever the record parser accepts, in pieces of any size, is exactly what its records encode to.
+//! Whatever the record parser accepts, in pieces of any size, encodes back to the same bytes.
 
 #![no_main]
 
@@ -7,7 +7,12 @@ use pingpong_core::peer::record::{Parser, RECORD_BYTES, encode};
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let [count, piece, bytes @ ..] = input else { return };
     let mut parser = Parser::new(usize::from(*count) + 1);
-    let _ = bytes.chunks(usize::from(*piece) + 1).try_for_each(|piece| parser.push(piece));
+    for piece in bytes.chunks(usize::from(*piece) + 1) {
+        if parser.push(piece).is_err() {
+            break;
+        }
+    }
     let records = parser.records();
-    assert_eq!(encode(&records, records.len()), bytes[..records.len() * RECORD_BYTES].to_ascii_lowercase());
+    let accepted = &bytes[..records.len() * RECORD_BYTES];
+    assert_eq!(encode(&records, records.len()), accepted.to_ascii_lowercase());
 });

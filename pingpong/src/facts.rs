@@ -1,5 +1,5 @@
-//! What a host has, as one network namespace sees it. The control channel or `doctor --json` carries
-//! these names.
+//! What a host has, as one network namespace sees it. The field names are part of the control
+//! channel and of `doctor --json`.
 
 use crate::diagnosis::{End, Finding, GidEntry, Place, PortState};
 use crate::settings::Protocol;
@@ -13,7 +13,7 @@ pub struct Port {
     pub number: u8,
     pub state: PortState,
     pub ethernet: bool,
-    /// Although it is not on Ethernet.
+    /// Whether the port needs a GID although it is not on Ethernet.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub needs_gid: bool,
     pub iwarp: bool,
@@ -21,14 +21,15 @@ pub struct Port {
     pub active_mtu: u32,
     /// On Ethernet, an entry without an interface belongs to another namespace.
     pub gids: Vec<GidEntry>,
-    /// The port's own comes first, and then VLANs and the like. On InfiniBand they are IPoIB's.
+    /// The port's own interface comes first, and then VLANs and the like. On InfiniBand these are
+    /// the IPoIB interfaces.
     pub interfaces: Vec<Interface>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Interface {
     pub name: String,
-    /// Whether it was set up, with or without a carrier.
+    /// Whether the interface is administratively up, with or without a carrier.
     pub up: bool,
     pub addresses: Vec<IpNet>,
 }
@@ -36,7 +37,7 @@ pub struct Interface {
 /// The hardware behind a device.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Card {
-    /// Its PCI and board ids, which cards of one model share.
+    /// The PCI and board IDs, which all cards of one model share.
     pub model: Option<String>,
     pub firmware: Option<String>,
     pub numa_node: Option<u32>,
@@ -49,7 +50,7 @@ pub struct Card {
 pub enum Engine {
     #[default]
     Hardware,
-    /// Soft-RoCE and siw.
+    /// The kernel's software devices, Soft-RoCE and siw.
     Kernel,
     /// The software device, which runs in the process that opens it.
     Process,
@@ -65,7 +66,7 @@ pub struct Pcie {
 }
 
 impl Pcie {
-    /// What its lanes carry in one direction, after their line code.
+    /// Returns the bandwidth of all lanes in one direction, less the overhead of the line code.
     pub fn gbit_per_s(&self) -> f64 {
         let efficiency = match self.gt_per_s {
             ..8.0 => 8.0 / 10.0,
@@ -81,15 +82,16 @@ pub struct Wiring {
     pub interface: String,
     pub index: u32,
     pub subnet: IpNet,
-    /// The VRF that it is in.
+    /// The index of the VRF that the interface is in.
     pub master: Option<u32>,
-    /// The interface answers ARP for the addresses of the host's others.
+    /// Whether the interface answers ARP for the addresses of the host's other interfaces.
     pub answers_for_others: bool,
-    /// Where a packet from this address to a neighbour goes out.
+    /// The interface through which a packet from this address to a neighbour leaves.
     pub leaves_by: Option<String>,
 }
 
-/// Whether the kernel has a route from one of this host's GIDs, through its interface, to another.
+/// A function that says whether the kernel has a route from a local GID, through that GID's
+/// interface, to a remote GID.
 pub trait Routes: Fn(&GidEntry, Ipv6Addr) -> bool {}
 
 impl<F: Fn(&GidEntry, Ipv6Addr) -> bool> Routes for F {}
@@ -103,21 +105,23 @@ impl Port {
         if self.iwarp { Protocol::Iwarp } else { Protocol::InfiniBand }
     }
 
-    /// Whether it is addressed by GIDs that follow its interfaces' IP addresses.
+    /// Returns whether the port's GIDs follow the IP addresses of its interfaces.
     pub fn is_roce(&self) -> bool {
         self.ethernet && !self.iwarp
     }
 
     pub fn inactive(&self) -> Option<Finding> {
-        let Self { number: port, state, ethernet, .. } = *self;
-        let (device, interface) = (self.device.clone(), self.interfaces.first());
-        (!self.is_active()).then(|| Finding::PortNotActive {
-            device,
-            port,
-            state,
-            ethernet,
+        if self.is_active() {
+            return None;
+        }
+        let interface = self.interfaces.first();
+        Some(Finding::PortNotActive {
+            device: self.device.clone(),
+            port: self.number,
+            state: self.state,
+            ethernet: self.ethernet,
             interface: interface.map(|interface| interface.name.clone()),
-            no_carrier: ethernet && interface.is_some_and(|interface| interface.up),
+            no_carrier: self.ethernet && interface.is_some_and(|interface| interface.up),
         })
     }
 
@@ -144,30 +148,33 @@ impl Port {
         self.interfaces.iter().find(has)
     }
 
-    /// With only the GIDs that -d and -g allow. `None` if it lacks what they name.
+    /// Keeps only the interfaces and GIDs that -d and -g allow. Returns `None` if the port lacks
+    /// the interface or the GID that they name.
     pub fn narrowed(mut self, interface: Option<&str>, gid_index: Option<u32>) -> Option<Self> {
         let has_all = interface.is_none_or(|name| self.interface(name).is_some())
             && gid_index.is_none_or(|index| self.gid(index).is_some());
         self.interfaces.retain(|own| interface.is_none_or(|name| own.name == name));
-        self.gids.retain(|entry| match (gid_index, interface) {
-            _ if !self.ethernet => true,
-            (Some(index), _) => entry.index == index,
-            (_, name) => name.is_none() || entry.interface.as_deref() == name,
-        });
+        if self.ethernet {
+            self.gids.retain(|entry| match (gid_index, interface) {
+                (Some(index), _) => entry.index == index,
+                (None, Some(name)) => entry.interface.as_deref() == Some(name),
+                (None, None) => true,
+            });
+        }
         has_all.then_some(self)
     }
 }
 
-/// What one side tells the other.
+/// The description of its host that one side sends to the other.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Survey {
     pub host: String,
-    /// Its own address in the TCP connection.
+    /// The sender's own address in the TCP connection.
     pub tcp: Option<IpAddr>,
     pub using: End,
-    /// What -m gave there.
+    /// The value of the sender's -m option.
     pub mtu: Option<u32>,
-    /// Each travels in a message of its own.
+    /// Each port travels in a message of its own.
     #[serde(skip)]
     pub ports: Vec<Port>,
 }
@@ -179,10 +186,11 @@ impl Survey {
 
     pub fn place(&self, end: &End) -> Option<Place> {
         let port = self.port(end)?;
-        let entry = end
-            .gid_index
-            .and_then(|index| port.gid(index))
-            .filter(|_| port.ethernet || port.lid == 0);
+        let is_addressed_by_gid = port.ethernet || port.lid == 0;
+        let entry = match end.gid_index {
+            Some(index) if is_addressed_by_gid => port.gid(index),
+            _ => None,
+        };
         let address = entry.map(|entry| entry.gid.to_canonical());
         Some(Place { host: self.host.clone(), end: end.clone(), address, lid: port.lid })
     }

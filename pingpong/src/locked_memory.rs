@@ -1,24 +1,32 @@
-//! The limit on locked memory: whether it binds this process, and who can raise it.
+//! The limit on locked memory: whether it applies to this process, and who can raise it.
 
 use crate::diagnosis::{Finding, Remedy, VerbError};
 use crate::os;
 use std::path::Path;
 use std::{env, fs};
 
-/// The limit in bytes and how to lift it, unless it does not bind.
+/// Returns the limit in bytes and how to raise it, or `None` if no limit applies.
 pub fn limit() -> Option<(u64, Remedy)> {
     let [soft, hard] = os::locked_memory_limits();
+    let soft = soft?;
     let read = |name: &str| fs::read_to_string(format!("/proc/self/{name}")).unwrap_or_default();
-    let soft = soft.filter(|_| !is_exempt(&read("status"), &read("uid_map")))?;
-    let is_set = |name: &&str| env::var_os(name).is_some();
-    let container = ["container", "KUBERNETES_SERVICE_HOST"].iter().any(is_set)
-        || ["/.dockerenv", "/run/.containerenv"].iter().any(|mark| Path::new(mark).exists());
-    Some((soft, remedy(hard.is_some(), is_set(&"SLURM_JOB_ID"), container, &read("cgroup"))))
+    if is_exempt(&read("status"), &read("uid_map")) {
+        return None;
+    }
+    let is_set = |name: &str| env::var_os(name).is_some();
+    let container = is_set("container")
+        || is_set("KUBERNETES_SERVICE_HOST")
+        || Path::new("/.dockerenv").exists()
+        || Path::new("/run/.containerenv").exists();
+    Some((soft, remedy(hard.is_some(), is_set("SLURM_JOB_ID"), container, &read("cgroup"))))
 }
 
-/// Blames the limit for `error`, if it may be why, in a run that registers `needed` bytes.
+/// Returns a finding if the limit may have caused `error` in a run that registers `needed` bytes.
 pub fn blame(error: VerbError, needed: u64) -> Option<Finding> {
-    let (limit, remedy) = matches!(error.errno, libc::ENOMEM | libc::EPERM).then(limit)??;
+    if !matches!(error.errno, libc::ENOMEM | libc::EPERM) {
+        return None;
+    }
+    let (limit, remedy) = limit()?;
     let needed = needed.next_multiple_of(os::page_size() as u64);
     Some(Finding::LockedMemory { limit, needed, remedy })
 }
@@ -32,22 +40,26 @@ fn is_exempt(status: &str, uid_map: &str) -> bool {
         && uid_map.split_whitespace().eq(["0", "0", "4294967295"])
 }
 
-fn remedy(hard: bool, slurm: bool, container: bool, cgroup: &str) -> Remedy {
+fn remedy(has_hard_limit: bool, slurm: bool, container: bool, cgroup: &str) -> Remedy {
     let service = cgroup.lines().find_map(|line| {
         line.split_once(":/system.slice/")?.1.split('/').find(|unit| unit.ends_with(".service"))
     });
-    match service.filter(|unit| !unit.starts_with("ssh")) {
-        _ if !hard => Remedy::Shell,
-        _ if slurm => Remedy::Slurm,
-        _ if container => Remedy::Container,
-        Some(unit) => Remedy::Service { unit: unit.into() },
-        None => Remedy::Login,
+    if !has_hard_limit {
+        Remedy::Shell
+    } else if slurm {
+        Remedy::Slurm
+    } else if container {
+        Remedy::Container
+    } else if let Some(unit) = service.filter(|unit| !unit.starts_with("ssh")) {
+        Remedy::Service { unit: unit.into() }
+    } else {
+        Remedy::Login
     }
 }
 
 #[test]
 fn the_remedy_is_for_whoever_set_the_limit() {
-    for (hard, slurm, container, cgroup, expected) in [
+    for (has_hard_limit, slurm, container, cgroup, expected) in [
         (false, true, true, "", "ulimit -l unlimited"),
         (true, true, true, "0::/system.slice/slurmd.service", "sudo systemctl edit slurmd"),
         (true, false, true, "0::/", "--ulimit memlock=-1"),
@@ -61,15 +73,19 @@ fn the_remedy_is_for_whoever_set_the_limit() {
         (true, false, false, "0::/system.slice/sshd.service", "limits.d"),
         (true, false, false, "0::/user.slice/user-9.slice/user@9.service/t.scope", "limits.d"),
     ] {
-        let command = remedy(hard, slurm, container, cgroup).command();
+        let command = remedy(has_hard_limit, slurm, container, cgroup).command();
         assert!(command.contains(expected), "{cgroup}: {command}");
     }
 }
 
 #[test]
 fn only_the_real_capability_lifts_the_limit() {
-    const WHOLE: &str = "         0          0 4294967295\n";
-    let cases = [("4000", WHOLE), ("a80425fb", WHOLE), ("1ffffffffff", "0 1000 1\n")];
+    const INITIAL_NAMESPACE: &str = "         0          0 4294967295\n";
+    let cases = [
+        ("4000", INITIAL_NAMESPACE),
+        ("a80425fb", INITIAL_NAMESPACE),
+        ("1ffffffffff", "0 1000 1\n"),
+    ];
     let exempt =
         cases.map(|(bits, map)| is_exempt(&format!("CapPrm:\tffff\nCapEff:\t{bits}\n"), map));
     assert_eq!(exempt, [true, false, false]);

@@ -1,4 +1,4 @@
-//! How long nothing may happen, and which setting says so.
+//! How long a run may make no progress, and which setting chose that time.
 
 use crate::diagnosis::{Error, Finding, Kind, LimitSetting, Result};
 use std::time::Duration;
@@ -7,7 +7,7 @@ use std::time::Duration;
 pub struct StallLimit {
     /// `None` waits for ever.
     pub time: Option<Duration>,
-    /// `None` for the default.
+    /// The setting that chose the time, or `None` for the default.
     pub set_by: Option<LimitSetting>,
 }
 
@@ -18,7 +18,7 @@ impl Default for StallLimit {
 }
 
 impl StallLimit {
-    /// Zero is no limit.
+    /// A `time` of zero means no limit.
     pub fn new(setting: LimitSetting, time: Duration) -> Self {
         Self { time: (!time.is_zero()).then_some(time), set_by: Some(setting) }
     }
@@ -36,15 +36,17 @@ impl StallLimit {
 
     pub fn from_environment() -> Result<Self> {
         let setting = LimitSetting::Environment;
-        let text = std::env::var_os(setting.to_string()).filter(|text| !text.is_empty());
-        text.map_or(Ok(Self::default()), |text| Self::parse(setting, &text.to_string_lossy()))
+        match std::env::var_os(setting.to_string()) {
+            Some(text) if !text.is_empty() => Self::parse(setting, &text.to_string_lossy()),
+            _ => Ok(Self::default()),
+        }
     }
 
     pub fn map(self, change: impl FnOnce(Duration) -> Duration) -> Self {
         Self { time: self.time.map(change), ..self }
     }
 
-    /// Lengthened in proportion to the `bytes` that may be under way, up to 64 times.
+    /// Lengthens the limit in proportion to the outstanding `bytes`, by a factor of up to 64.
     pub fn for_bytes(self, bytes: u64) -> Self {
         const BYTES_PER_LIMIT: f64 = (64 << 20) as f64;
         self.map(|time| time.mul_f64((bytes as f64 / BYTES_PER_LIMIT).clamp(1.0, 64.0)))
@@ -55,8 +57,8 @@ impl StallLimit {
     }
 
     pub fn error(self) -> Error {
-        let (seconds, set_by) = (self.time.unwrap_or_default().as_secs_f64(), self.set_by);
-        Kind::Stalled.because(Finding::Stalled { seconds, set_by })
+        let seconds = self.time.unwrap_or_default().as_secs_f64();
+        Kind::Stalled.because(Finding::Stalled { seconds, set_by: self.set_by })
     }
 }
 

@@ -1,5 +1,5 @@
-//! Which of a port's counters count trouble. Each driver has names of its own, so this goes by
-//! their parts.
+//! Which of a port's counters count errors. Each driver has its own names, so the meaning of a
+//! counter is guessed from the parts of its name.
 
 use crate::diagnosis::Counters;
 
@@ -16,7 +16,7 @@ const MEANINGS: [(&str, &str); 8] = [
     ("_err error exceed invalid mismatch oflow no_perm unsup unaligned truncated q_num_ cqovf", "requests or packets failed"),
 ];
 
-/// `None` for one that counts ordinary traffic.
+/// Returns what an error counter means, or `None` for a counter of ordinary traffic.
 pub fn meaning(counter: &str) -> Option<&'static str> {
     let name = counter.to_lowercase();
     let found = MEANINGS.iter().find(|(parts, _)| parts.split(' ').any(|part| name.contains(part)));
@@ -31,13 +31,13 @@ pub enum CounterKind {
     /// A packet arrived damaged, and any link on its way may have done it.
     UpstreamError,
     LinkDown,
-    /// The port's QPs sent packets again.
+    /// The port's QPs retransmitted packets.
     Retransmit,
     Congestion,
 }
 
-/// A verdict rests on these, so they go by whole names: the core's, those of rxe, mlx5, mlx4, bnxt_re
-/// and irdma in Linux 6.12, and an Ethernet interface's.
+/// Verdicts depend on these kinds, so only full names match. The names are those of the RDMA core,
+/// of rxe, mlx5, mlx4, bnxt_re and irdma in Linux 6.12, and of an Ethernet interface.
 #[rustfmt::skip]
 const KINDS: [(CounterKind, &str); 5] = [
     (CounterKind::PhysicalError, "symbol_error link_error_recovery local_link_integrity_errors \
@@ -56,7 +56,8 @@ pub fn kind(counter: &str) -> Option<CounterKind> {
     found.map(|(kind, _)| *kind)
 }
 
-/// InfiniBand's own counters are narrow, and stop at their ceilings.
+/// Returns whether a counter is stuck at its maximum. InfiniBand's standard counters have few bits,
+/// and do not wrap.
 pub fn is_saturated(counter: &str, count: u64) -> bool {
     let bits = match counter {
         "symbol_error" | "port_rcv_errors" | "port_rcv_remote_physical_errors" => 16,
@@ -67,13 +68,14 @@ pub fn is_saturated(counter: &str, count: u64) -> bool {
     count == (1 << bits) - 1
 }
 
-/// Those of `counters` that are of the `wanted` kind.
+/// Returns the counters that are of the `wanted` kind.
 pub fn of_kind(counters: &Counters, wanted: CounterKind) -> impl Iterator<Item = (&str, u64)> {
     let alike = counters.iter().filter(move |(name, _)| kind(name) == Some(wanted));
     alike.map(|(name, count)| (name.as_str(), *count))
 }
 
-/// Drivers count one event under several names, so a sum would count it twice.
+/// Returns the highest count of the `wanted` kind. Drivers count one event under several names, so
+/// a sum would count it twice.
 pub fn most_of_kind(counters: &Counters, wanted: CounterKind) -> u64 {
     of_kind(counters, wanted).map(|(_, count)| count).max().unwrap_or(0)
 }
@@ -86,7 +88,8 @@ fn only_a_ports_own_damage_is_a_physical_error() {
         ("port_rcv_remote_physical_errors", Some(CounterKind::UpstreamError)),
         ("rcvd_seq_err", Some(CounterKind::Retransmit)),
         ("port_xmit_wait", Some(CounterKind::Congestion)),
-        // The receiver counts this, and adaptive routing makes it grow on a sound fabric.
+        // The receiver counts `out_of_sequence`, and adaptive routing makes it grow on a healthy
+        // fabric.
         ("out_of_sequence", None),
         ("port_rcv_constraint_errors", None),
         ("", None),
@@ -95,7 +98,8 @@ fn only_a_ports_own_damage_is_a_physical_error() {
     }
 }
 
-/// The names are those of Linux 6.12: the core's, and of rxe, mlx5, mlx4, bnxt_re, irdma, hns and efa.
+/// The names are those of the RDMA core, rxe, mlx5, mlx4, bnxt_re, irdma, hns and efa in Linux
+/// 6.12.
 #[test]
 fn trouble_is_told_from_traffic() {
     let trouble = "symbol_error link_downed port_rcv_errors port_xmit_discards VL15_dropped \

@@ -1,17 +1,17 @@
-//! What may be said of a failed run beyond what is known. A known cause is never followed by a guess.
+//! Guesses at why a run failed. A known cause is never followed by a guess.
 
 use crate::diagnosis::{Class, Diagnosis, Error, Finding, Kind, Progress, Setting, Side};
 use crate::settings::{Op, Settings, TransportCaps};
 
 pub struct FailureEvidence<'run> {
-    /// It has both sides' accounts, and what probes have found.
+    /// The error so far, with both sides' findings and the results of any probes.
     pub error: &'run Error,
     pub settings: &'run Settings,
     pub caps: TransportCaps,
     pub op: Op,
     pub ethernet: bool,
     pub got: Progress,
-    /// This side sends first.
+    /// Whether this side sends first.
     pub leads: bool,
     pub peer: PeerAccount,
 }
@@ -19,9 +19,9 @@ pub struct FailureEvidence<'run> {
 /// What the peer has said of the failure.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum PeerAccount {
-    /// It is a plain peer, which has no control channel to say anything on.
+    /// The peer is plain, so it has no control channel to report on.
     Plain,
-    /// It has waited for this side in vain.
+    /// The peer timed out while it waited for this side.
     Stalled,
     Other,
 }
@@ -46,7 +46,7 @@ impl FailureEvidence<'_> {
         self.error.is_timeout() || self.peer == PeerAccount::Stalled
     }
 
-    /// Whether nothing arrived, and nothing could be probed.
+    /// Returns whether nothing arrived and nothing could be probed.
     pub fn is_unexplored(&self) -> bool {
         let was_probed =
             self.error.has_class(Class::PathFault) || self.error.has_class(Class::ProbeResult);
@@ -69,8 +69,8 @@ impl FailureEvidence<'_> {
             return Vec::new();
         }
         let Self { settings, got, ethernet, .. } = *self;
-        let messages = self.peers_progress().map_or(0, |theirs| theirs.received);
-        let answers = self.peers_progress().map_or(0, |theirs| theirs.sent);
+        let messages = self.peers_progress().map_or(0, |remote| remote.received);
+        let answers = self.peers_progress().map_or(0, |remote| remote.sent);
         // A single answer may have been lost by chance, and a follower may have none to wait for.
         if self.is_unexplored() && answers > 1 && self.leads {
             return vec![Finding::NothingCameBack { messages, answers }];
@@ -150,8 +150,8 @@ fn a_known_cause_is_never_followed_by_a_guess() {
         assert_eq!(FailureEvidence { caps: on_iwarp, ..evidence }.guesses(), []);
         if expected.ends_with("maybe_path_mtu") {
             let finding = Finding::Progress(Progress { sent: 4, received: 4, goal: None });
-            let theirs = Diagnosis { side: Side::Remote, finding, peer: String::new() };
-            let error = &Error::new(Kind::Stalled).because_all([theirs]);
+            let remote = Diagnosis { side: Side::Remote, finding, peer: String::new() };
+            let error = &Error::new(Kind::Stalled).because_all([remote]);
             assert_eq!(code(&FailureEvidence { error, ..evidence }.guesses()), "nothing_came_back");
         }
     }

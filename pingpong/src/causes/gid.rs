@@ -4,7 +4,8 @@ use crate::diagnosis::{GidEntry, GidType};
 use crate::facts::{Interface, Port, Routes};
 use std::net::{IpAddr, Ipv6Addr};
 
-/// GIDs of different families cannot talk. In order of preference.
+/// The address family of a GID, in order of preference. GIDs of different families cannot reach
+/// each other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Family {
     Ipv4,
@@ -20,7 +21,7 @@ pub fn family(gid: Ipv6Addr) -> Family {
     }
 }
 
-/// No router carries it, and every interface may have one.
+/// No router forwards a link-local address, and every interface may have one.
 pub fn is_link_local(address: IpAddr) -> bool {
     match address.to_canonical() {
         IpAddr::V4(address) => address.is_link_local(),
@@ -28,7 +29,7 @@ pub fn is_link_local(address: IpAddr) -> bool {
     }
 }
 
-/// From the best to the worst.
+/// How a local GID can reach a remote one, from the best to the worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reach {
     OnSubnet,
@@ -50,18 +51,18 @@ pub fn reach(port: &Port, from: &GidEntry, to: Ipv6Addr, routes: &impl Routes) -
     }
 }
 
-/// The port's entry on the subnet of `peer`.
+/// Returns the port's GID on the subnet of `peer`, and prefers RoCE v2.
 pub fn on_subnet_of(port: &Port, peer: Ipv6Addr) -> Option<&GidEntry> {
     let has_peer = |entry| port.subnet(entry).is_some_and(|own| own.contains(&peer.to_canonical()));
     usable(port).filter(|&entry| has_peer(entry)).min_by_key(|entry| entry.kind != GidType::RoceV2)
 }
 
-/// The entries that an address handle can name: it has eight bits for the index.
+/// Returns the GIDs that an address handle can name with its eight-bit index.
 pub fn usable(port: &Port) -> impl Iterator<Item = &GidEntry> {
     port.gids.iter().filter(|entry| entry.index <= u8::MAX.into())
 }
 
-/// The best entry for reaching `peer`, on a host whose TCP connection has the address `tcp`.
+/// Chooses the best GID for reaching `peer`. `tcp` is the local address of the TCP connection.
 pub fn choose<'port>(
     port: &'port Port,
     peer: Option<Ipv6Addr>,
@@ -82,7 +83,7 @@ pub fn choose<'port>(
     })
 }
 
-/// The address that makes rdma_cm use this port. On RoCE it is that of the GID.
+/// Returns the address that makes rdma_cm use this port. On RoCE that is the address of the GID.
 pub fn for_rdma_cm(
     port: &Port,
     gid_index: Option<u32>,
@@ -97,8 +98,9 @@ pub fn for_rdma_cm(
         port.interfaces.iter().flat_map(|one| one.addresses.iter().map(move |own| (one, own)));
     let best = all.min_by_key(|(_, subnet)| {
         let own = subnet.addr();
-        let apart = peer.map(|peer| (peer.is_ipv4() != own.is_ipv4(), !subnet.contains(&peer)));
-        (apart, is_link_local(own), tcp != Some(own), own.is_ipv6())
+        let other_family = peer.is_some_and(|peer| peer.is_ipv4() != own.is_ipv4());
+        let other_subnet = peer.is_some_and(|peer| !subnet.contains(&peer));
+        (other_family, other_subnet, is_link_local(own), tcp != Some(own), own.is_ipv6())
     });
     best.map(|(interface, subnet)| (interface, subnet.addr()))
 }
@@ -112,7 +114,7 @@ mod tests {
     fn the_gid_is_the_one_that_can_reach_the_peer() {
         const TWO: &str = "eth0=10.0.0.1/24 eth0.7=10.7.0.1/24";
         for (table, peer, tcp, routed, expected) in [
-            // With nothing known: RoCE v2, then IPv4, and last what no router carries.
+            // With nothing known, RoCE v2 is preferred, then IPv4, and link-local comes last.
             ("e=fe80::1/64 e=2001:db8::1/64 v1:e=10.0.0.1/24 e=10.0.0.1/24", "", "", "", 3),
             ("e=fe80::1/64 e=2001:db8::1/64 v1:e=10.0.0.1/24", "", "", "", 1),
             ("v1:e=10.0.0.1/24 e=fe80::1/64", "", "", "", 1),
@@ -120,12 +122,12 @@ mod tests {
             // A pod sees the host's addresses and other pods', without their interfaces.
             ("=10.0.0.1/24 =10.0.0.2/24 net1=10.0.0.3/24", "10.0.0.9", "", "", 2),
             ("=10.0.0.1/24 net1=fe80::1/64", "", "", "", 1),
-            // The TCP connection's interface, and then its address.
+            // The TCP connection's interface is preferred, and then its address.
             (TWO, "", "10.7.0.1", "", 1),
             ("e=10.0.0.1/24 e=10.0.0.2/24", "", "10.0.0.2", "", 1),
             ("e=2001:db8::1/64 e=10.0.0.1/24", "", "2001:db8::1", "", 1),
             ("e=10.0.0.1/24 e.7=2001:db8::1/64", "", "2001:db8::1", "", 1),
-            // The peer's family, its subnet, and a route to it, whatever TCP uses.
+            // The peer's family, its subnet and a route to it count for more than TCP does.
             ("e=10.0.0.1/24 e=fe80::1/64", "fe80::2", "10.0.0.1", "", 1),
             ("e=10.0.0.1/24 e=2001:db8::1/64", "2001:db9::2", "", "", 1),
             (TWO, "10.7.0.2", "10.0.0.1", "eth0", 1),
@@ -133,7 +135,8 @@ mod tests {
             ("v1:a=10.0.0.1/24 v1:b=10.7.0.1/24", "10.9.0.2", "", "b", 0),
             ("a=10.0.0.1/24 v1:b=10.7.0.1/24", "10.7.0.2", "", "", 1),
         ] {
-            let (port, peer) = (roce("mlx5_0", table), (!peer.is_empty()).then(|| gid(peer)));
+            let port = roce("mlx5_0", table);
+            let peer = (!peer.is_empty()).then(|| gid(peer));
             let chosen = choose(&port, peer, tcp.parse().ok(), &routes(routed));
             assert_eq!(chosen.map(|entry| entry.index), Some(expected), "{table} to {peer:?}");
         }

@@ -3,7 +3,7 @@
 use super::gid::is_link_local;
 use super::siblings;
 use crate::diagnosis::Defect;
-use crate::facts::{Card, Pcie, Port, Wiring};
+use crate::facts::{Card, Port, Wiring};
 
 #[derive(Clone)]
 pub struct Inspected {
@@ -12,7 +12,7 @@ pub struct Inspected {
     pub gbit_per_s: Option<f64>,
 }
 
-/// A rate or an MTU above these is as good.
+/// What the operator expects of a host. A higher rate or MTU is accepted too.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Expected {
     pub devices: Option<usize>,
@@ -23,13 +23,8 @@ pub struct Expected {
 pub fn defects(all: &[Inspected], wiring: &[Wiring]) -> Vec<Defect> {
     let mut found = Vec::new();
     for one in all {
-        let of_card = [one.odd_firmware(all)].into_iter().chain(one.pcie());
-        // A port that is down has said so already, and its figures mean nothing.
-        let of_port = one.port.is_active().then(|| {
-            let own = [one.unaddressed(), one.odd_mtu(all), one.odd_rate(all)];
-            own.into_iter().chain(one.miswired(wiring))
-        });
-        for defect in of_card.chain(of_port.into_iter().flatten()).flatten() {
+        for defect in one.defects(all, wiring) {
+            // The ports of one card share its defects.
             if !found.contains(&defect) {
                 found.push(defect);
             }
@@ -40,54 +35,59 @@ pub fn defects(all: &[Inspected], wiring: &[Wiring]) -> Vec<Defect> {
 
 impl Expected {
     pub fn unmet(&self, devices: usize, all: &[Inspected]) -> Vec<Defect> {
-        let count = self.devices.filter(|&expected| expected != devices);
-        let of_port = |one: &Inspected| {
-            let ((device, port, interface), found) = (one.names(), one.gbit_per_s);
-            let rate = self.gbit_per_s.filter(|&expected| found < Some(expected));
-            let rate = rate.map(|expected| Defect::UnexpectedRate {
-                device,
-                port,
-                interface,
-                found,
-                expected,
-            });
-            let ((device, port, interface), found) = (one.names(), one.port.active_mtu);
-            let mtu = self.mtu.filter(|&expected| found < expected);
-            [
-                rate,
-                mtu.map(|expected| Defect::UnexpectedMtu {
-                    device,
-                    port,
-                    interface,
-                    found,
-                    expected,
-                }),
-            ]
-        };
-        let count = count.map(|expected| Defect::UnexpectedDevices { found: devices, expected });
-        count.into_iter().chain(all.iter().flat_map(of_port).flatten()).collect()
+        let mut defects = Vec::new();
+        if let Some(expected) = self.devices.filter(|&expected| expected != devices) {
+            defects.push(Defect::UnexpectedDevices { found: devices, expected });
+        }
+        for one in all {
+            defects.extend(self.unmet_rate(one));
+            defects.extend(self.unmet_mtu(one));
+        }
+        defects
+    }
+
+    fn unmet_rate(&self, one: &Inspected) -> Option<Defect> {
+        let found = one.gbit_per_s;
+        let expected = self.gbit_per_s.filter(|&expected| found < Some(expected))?;
+        let (device, port, interface) = one.names();
+        Some(Defect::UnexpectedRate { device, port, interface, found, expected })
+    }
+
+    fn unmet_mtu(&self, one: &Inspected) -> Option<Defect> {
+        let found = one.port.active_mtu;
+        let expected = self.mtu.filter(|&expected| found < expected)?;
+        let (device, port, interface) = one.names();
+        Some(Defect::UnexpectedMtu { device, port, interface, found, expected })
     }
 }
 
 impl Inspected {
-    /// The device, the port, and on Ethernet its interface.
+    fn defects(&self, all: &[Self], wiring: &[Wiring]) -> Vec<Defect> {
+        let mut defects = Vec::new();
+        defects.extend(self.odd_firmware(all));
+        defects.extend(self.pcie_defects());
+        // A port that is down is reported elsewhere, and its MTU and rate mean nothing.
+        if self.port.is_active() {
+            defects.extend(self.unaddressed());
+            defects.extend(self.odd_mtu(all));
+            defects.extend(self.odd_rate(all));
+            defects.extend(self.wiring_defects(wiring));
+        }
+        defects
+    }
+
+    /// Returns the device's name, the port's number, and on Ethernet the interface's name.
     fn names(&self) -> (String, u8, Option<String>) {
         let Port { device, number, ethernet, interfaces, .. } = &self.port;
-        (
-            device.clone(),
-            *number,
-            interfaces.first().filter(|_| *ethernet).map(|one| one.name.clone()),
-        )
+        let interface = if *ethernet { interfaces.first() } else { None };
+        (device.clone(), *number, interface.map(|interface| interface.name.clone()))
     }
 
     fn unaddressed(&self) -> Option<Defect> {
-        let Port { ethernet, iwarp, gids, interfaces, .. } = &self.port;
-        let mut own = gids.iter().filter(|entry| entry.interface.is_some());
-        if !ethernet
-            || *iwarp
-            || gids.is_empty()
-            || own.any(|entry| !is_link_local(entry.gid.into()))
-        {
+        let Port { gids, interfaces, .. } = &self.port;
+        let has_address =
+            gids.iter().any(|entry| entry.interface.is_some() && !is_link_local(entry.gid.into()));
+        if !self.port.is_roce() || gids.is_empty() || has_address {
             return None;
         }
         let device = self.port.device.clone();
@@ -97,8 +97,8 @@ impl Inspected {
         })
     }
 
-    /// Its own value and that of most cards of its model on its link layer, if those differ. A tie
-    /// goes to the greater.
+    /// Returns this port's value and the usual value, if they differ. The port is compared with the
+    /// cards of the same model on the same link layer.
     fn odd<T: PartialOrd>(
         &self,
         all: &[Self],
@@ -129,47 +129,69 @@ impl Inspected {
         Some(Defect::OddFirmware { device: self.port.device.clone(), found, usual })
     }
 
-    fn pcie(&self) -> [Option<Defect>; 2] {
-        let Some(Pcie { address, lanes, max_lanes, gt_per_s, max_gt_per_s }) =
-            self.card.pcie.clone()
-        else {
-            return [None, None];
-        };
-        let device = self.port.device.clone();
-        let narrow = Defect::NarrowPcie {
-            device: device.clone(),
-            address: address.clone(),
-            found: lanes,
-            possible: max_lanes,
-        };
-        let slow = Defect::SlowPcie { device, address, found: gt_per_s, possible: max_gt_per_s };
-        [(lanes < max_lanes).then_some(narrow), (gt_per_s < max_gt_per_s).then_some(slow)]
+    fn pcie_defects(&self) -> Vec<Defect> {
+        let Some(pcie) = &self.card.pcie else { return Vec::new() };
+        let mut defects = Vec::new();
+        if pcie.lanes < pcie.max_lanes {
+            defects.push(Defect::NarrowPcie {
+                device: self.port.device.clone(),
+                address: pcie.address.clone(),
+                found: pcie.lanes,
+                possible: pcie.max_lanes,
+            });
+        }
+        if pcie.gt_per_s < pcie.max_gt_per_s {
+            defects.push(Defect::SlowPcie {
+                device: self.port.device.clone(),
+                address: pcie.address.clone(),
+                found: pcie.gt_per_s,
+                possible: pcie.max_gt_per_s,
+            });
+        }
+        defects
     }
 
-    fn miswired(&self, wiring: &[Wiring]) -> Vec<Option<Defect>> {
-        let is_own = |name: &str| self.port.interface(name).is_some();
-        let of_address = |own: &Wiring| {
-            let (device, interface) = (self.port.device.clone(), own.interface.clone());
-            let usurper = wiring.iter().find(|other| {
-                let beside =
-                    other.master == own.master && other.subnet.contains(&own.subnet.addr());
-                beside && other.answers_for_others && !is_own(&other.interface)
-            });
-            let flux = usurper.map(|other| Defect::ArpFlux {
-                device: device.clone(),
-                interface: interface.clone(),
-                other: other.interface.clone(),
-            });
-            let (subnet, table) = (own.subnet, 1000 + own.index);
-            let astray = own.leaves_by.clone().filter(|other| !is_own(other));
-            [
-                flux,
-                astray.map(|other| Defect::WrongRoute { device, interface, subnet, other, table }),
-            ]
-        };
-        // On InfiniBand these interfaces are IPoIB's, and verbs do not use them.
-        let carries_rdma = |one: &&Wiring| self.port.ethernet && is_own(&one.interface);
-        wiring.iter().filter(carries_rdma).flat_map(of_address).collect()
+    fn wiring_defects(&self, wiring: &[Wiring]) -> Vec<Defect> {
+        // On InfiniBand the port's interfaces are IPoIB's, which verbs do not use.
+        if !self.port.ethernet {
+            return Vec::new();
+        }
+        let mut defects = Vec::new();
+        for own in wiring.iter().filter(|one| self.has_interface(&one.interface)) {
+            defects.extend(self.arp_flux(own, wiring));
+            defects.extend(self.wrong_route(own));
+        }
+        defects
+    }
+
+    /// Finds another port's interface that would answer ARP for the address in `own`.
+    fn arp_flux(&self, own: &Wiring, wiring: &[Wiring]) -> Option<Defect> {
+        let other = wiring.iter().find(|other| {
+            let shares_subnet =
+                other.master == own.master && other.subnet.contains(&own.subnet.addr());
+            shares_subnet && other.answers_for_others && !self.has_interface(&other.interface)
+        })?;
+        Some(Defect::ArpFlux {
+            device: self.port.device.clone(),
+            interface: own.interface.clone(),
+            other: other.interface.clone(),
+        })
+    }
+
+    /// Finds another port's interface through which packets from the address in `own` would leave.
+    fn wrong_route(&self, own: &Wiring) -> Option<Defect> {
+        let other = own.leaves_by.clone().filter(|other| !self.has_interface(other))?;
+        Some(Defect::WrongRoute {
+            device: self.port.device.clone(),
+            interface: own.interface.clone(),
+            subnet: own.subnet,
+            other,
+            table: 1000 + own.index,
+        })
+    }
+
+    fn has_interface(&self, name: &str) -> bool {
+        self.port.interface(name).is_some()
     }
 }
 
@@ -177,8 +199,9 @@ impl Inspected {
 mod tests {
     use super::*;
     use crate::causes::made_up::{code, down, infiniband, roce};
+    use crate::facts::Pcie;
 
-    /// Three rails, the last of which `spoil` changes.
+    /// Makes a host with three rails, the last of which `spoil` changes.
     fn host(spoil: impl FnOnce(&mut Inspected)) -> Vec<Inspected> {
         let pcie = Pcie {
             address: "0000:5e:00.0".into(),
@@ -197,15 +220,16 @@ mod tests {
             let port = roce(&format!("mlx5_{n}"), &format!("r{n}=fe80::1/64 r{n}=10.{n}.0.1/24"));
             Inspected { port, card: card.clone(), gbit_per_s: Some(400.0) }
         };
-        let mut all = Vec::from_iter((0..3).map(rail));
+        let mut all: Vec<_> = (0..3).map(rail).collect();
         spoil(&mut all[2]);
         all
     }
 
-    fn told(defects: Vec<Defect>) -> String {
+    fn summary(defects: Vec<Defect>) -> String {
         assert!(defects.iter().all(|one| one.to_string().contains(&one.command())));
-        Vec::from_iter(defects.iter().map(|one| format!("{}: {}", code([one]), one.command())))
-            .join("; ")
+        let lines: Vec<_> =
+            defects.iter().map(|one| format!("{}: {}", code([one]), one.command())).collect();
+        lines.join("; ")
     }
 
     #[test]
@@ -232,22 +256,22 @@ mod tests {
                 |one| one.port = roce("mlx5_2", "=10.2.0.1/24"),
                 "no_own_interface: grep -rs . /sys/class/infiniband/mlx5_2/ports/*/gid_attrs/ndevs",
             ),
-            // None of these has a sibling to be unlike.
+            // In the remaining cases the port has no sibling to be compared with.
             (|one| one.port = Port { active_mtu: 1024, ..down(roce("mlx5_2", "")) }, ""),
             (|one| one.port = Port { active_mtu: 2048, ..infiniband("mlx5_2", "") }, ""),
             (|one| (one.card, one.gbit_per_s) = (Card::default(), Some(25.0)), ""),
         ];
         for (spoil, expected) in cases {
-            assert_eq!(told(defects(&host(spoil), &[])), expected);
+            assert_eq!(summary(defects(&host(spoil), &[])), expected);
         }
         let pair = &host(|one| one.port.active_mtu = 1024)[1..];
-        assert_eq!(told(defects(pair, &[])), "odd_mtu: sudo ip link set r2 mtu 9000");
+        assert_eq!(summary(defects(pair, &[])), "odd_mtu: sudo ip link set r2 mtu 9000");
     }
 
     #[test]
     fn traffic_that_would_take_the_wrong_port_is_noticed() {
         const FLUX: &str = "arp_flux: sudo sysctl -w net/ipv4/conf/e.7/arp_ignore=1 net/ipv4/conf/e.7/arp_announce=2";
-        const ASTRAY: &str = "wrong_route: sudo ip route add 10.0.0.0/24 dev r0 table 1004 && sudo ip rule add from 10.0.0.1 table 1004";
+        const WRONG_ROUTE: &str = "wrong_route: sudo ip route add 10.0.0.0/24 dev r0 table 1004 && sudo ip rule add from 10.0.0.1 table 1004";
         let wire =
             |interface: &str, subnet: &str, master, answers_for_others, leaves_by: &str| Wiring {
                 interface: interface.into(),
@@ -263,13 +287,13 @@ mod tests {
             ("r0", wire("e.7", "10.0.0.2/24", None, false, "r0"), ""),
             ("r0", wire("e.7", "10.0.0.2/24", Some(9), true, "e.7"), ""),
             ("r0", wire("r0", "10.0.0.2/24", None, true, "r0"), ""),
-            ("e.7", wire("e.7", "10.0.0.2/24", None, false, "e.7"), ASTRAY),
+            ("e.7", wire("e.7", "10.0.0.2/24", None, false, "e.7"), WRONG_ROUTE),
         ] {
             let wiring = [wire("r0", "10.0.0.1/24", None, true, leaves_by), other];
-            assert_eq!(told(defects(&host(|_| ()), &wiring)), expected);
+            assert_eq!(summary(defects(&host(|_| ()), &wiring)), expected);
             let mut over_infiniband = host(|_| ());
             over_infiniband[0].port.ethernet = false;
-            assert_eq!(told(defects(&over_infiniband, &wiring)), "");
+            assert_eq!(summary(defects(&over_infiniband, &wiring)), "");
         }
     }
 

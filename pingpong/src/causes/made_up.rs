@@ -1,4 +1,4 @@
-//! Facts for tests, from a few words.
+//! Builders that make facts for tests from a few words.
 
 use crate::diagnosis::{End, GidEntry, GidType, PortState};
 use crate::facts::{Interface, Port, Routes, Survey};
@@ -13,9 +13,10 @@ pub fn gid(address: &str) -> Ipv6Addr {
     }
 }
 
-/// Each word of `table` is `[v1:][INTERFACE]=ADDRESS/PREFIX`.
+/// Makes a RoCE port. Each word of `table` is `[v1:][INTERFACE]=ADDRESS/PREFIX`.
 pub fn roce(device: &str, table: &str) -> Port {
-    let (mut gids, mut interfaces) = (Vec::new(), Vec::<Interface>::new());
+    let mut gids = Vec::new();
+    let mut interfaces = Vec::<Interface>::new();
     for (index, word) in (0..).zip(table.split_whitespace()) {
         let kind = if word.starts_with("v1:") { GidType::RoceV1 } else { GidType::RoceV2 };
         let (name, subnet) = word.trim_start_matches("v1:").split_once('=').unwrap();
@@ -44,16 +45,17 @@ pub fn roce(device: &str, table: &str) -> Port {
     }
 }
 
-/// Only these interfaces have a route, to everywhere.
+/// Makes routes that lead everywhere from these interfaces, and nowhere from any other.
 pub fn routes(interfaces: &str) -> impl Routes {
     move |from: &GidEntry, _| {
         interfaces.split(' ').any(|name| from.interface.as_deref() == Some(name))
     }
 }
 
-/// `ipoib` is as a table of `roce`.
+/// Makes an InfiniBand port. `ipoib` has the format of the `table` of [`roce`].
 pub fn infiniband(device: &str, ipoib: &str) -> Port {
-    let (gid, kind) = (gid("fe80::2:c903:0:1"), GidType::InfiniBand);
+    let gid = gid("fe80::2:c903:0:1");
+    let kind = GidType::InfiniBand;
     let gids = vec![GidEntry { index: 0, gid, kind, interface: None }];
     Port { ethernet: false, lid: 3, gids, ..roce(device, ipoib) }
 }
@@ -62,14 +64,15 @@ pub fn down(port: Port) -> Port {
     Port { state: PortState::Down, ..port }
 }
 
-/// The codes of these findings.
+/// Returns the codes of these findings, separated by spaces.
 pub fn code<'all, T: Serialize + 'all>(findings: impl IntoIterator<Item = &'all T>) -> String {
     let code = |finding| serde_json::json!(finding)["code"].as_str().unwrap().to_owned();
-    Vec::from_iter(findings.into_iter().map(code)).join(" ")
+    let codes: Vec<_> = findings.into_iter().map(code).collect();
+    codes.join(" ")
 }
 
-/// `ports` is a list of `DEVICE [down] [ib|iwarp] TABLE`, in which N is the host's number. It uses the
-/// first, with its first GID.
+/// Makes a host's survey. `ports` is a list of `DEVICE [down] [ib|iwarp] TABLE`, in which N stands
+/// for the host's number. The host uses the first port, with its first GID.
 pub fn survey(host: u8, ports: &str, tcp: &str) -> Survey {
     let port = |words: &str| {
         let (device, rest) = words.split_once(' ').unwrap();
@@ -82,8 +85,9 @@ pub fn survey(host: u8, ports: &str, tcp: &str) -> Survey {
         };
         if table == rest { port } else { down(port) }
     };
-    let ports = Vec::from_iter(ports.replace('N', &host.to_string()).split(", ").map(port));
-    let (device, gid_index) = (ports[0].device.clone(), ports[0].ethernet.then_some(0));
+    let ports: Vec<_> = ports.replace('N', &host.to_string()).split(", ").map(port).collect();
+    let device = ports[0].device.clone();
+    let gid_index = ports[0].ethernet.then_some(0);
     let using = End { device, port: 1, gid_index };
     Survey { host: format!("host{host}"), tcp: tcp.parse().ok(), using, mtu: None, ports }
 }

@@ -1,5 +1,5 @@
-//! Rules over facts: which addresses to use, and what stands in the way. Nothing here has a device,
-//! so each rule is tested as a table.
+//! Rules over facts: which addresses to use, and what stands in the way. No rule needs a device, so
+//! each is tested with a table.
 
 pub mod counters;
 pub mod evidence;

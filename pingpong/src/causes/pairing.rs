@@ -7,11 +7,12 @@ use crate::settings::Protocol;
 use ipnet::IpNet;
 use std::net::{IpAddr, Ipv6Addr};
 
-/// Of each side's addresses, and of the pairs for which the kernel is asked for a route.
+/// The most addresses that are considered on each side.
 const MAX_CANDIDATES: usize = 512;
+/// The most pairs of addresses for which the kernel is asked for a route.
 const MAX_ROUTE_QUERIES: usize = 64;
 
-/// The port to use while all that is known of the peer is its LID and GID, or nothing.
+/// Chooses a port at a time when at most the peer's LID and GID are known.
 pub fn first_port(
     ports: &[Port],
     tcp: Option<IpAddr>,
@@ -21,9 +22,9 @@ pub fn first_port(
         let other_link = peer.is_some_and(|(lid, _)| (port.lid == 0) != (lid == 0));
         let remote = peer.and_then(|(_, gid)| gid).filter(|&gid| !is_link_local(gid.into()));
         let on_subnet = remote.is_some_and(|remote| gid::on_subnet_of(port, remote).is_some());
-        let leads = tcp.is_some_and(|tcp| port.interface_with(tcp).is_some());
+        let carries_tcp = tcp.is_some_and(|tcp| port.interface_with(tcp).is_some());
         let unaddressed = port.ethernet && !has_own_address(port);
-        (port.iwarp, !port.is_active(), other_link, !on_subnet, !leads, unaddressed)
+        (port.iwarp, !port.is_active(), other_link, !on_subnet, !carries_tcp, unaddressed)
     })
 }
 
@@ -31,13 +32,13 @@ fn has_own_address(port: &Port) -> bool {
     port.gids.iter().any(|entry| entry.interface.is_some() && !is_link_local(entry.gid.into()))
 }
 
-/// The client's end and the server's. `routes` are the client's.
+/// Chooses the client's end and the server's. `routes` are the client's.
 pub fn best(client: &Survey, server: &Survey, routes: &impl Routes) -> Option<[End; 2]> {
     let sides = [client, server].map(candidates);
     let pairs = ranked(&sides);
     let first = pairs.first()?;
-    let mut equals = pairs.iter().take_while(|pair| pair.preference == first.preference);
-    let routed = equals.by_ref().take(MAX_ROUTE_QUERIES).find(|pair| pair.is_routed(routes));
+    let equals = pairs.iter().take_while(|pair| pair.preference == first.preference);
+    let routed = equals.take(MAX_ROUTE_QUERIES).find(|pair| pair.is_routed(routes));
     Some(routed.unwrap_or(first).ends())
 }
 
@@ -54,55 +55,68 @@ pub fn protocol(surveys: &[Survey; 2], ends: &[End; 2]) -> Result<Protocol> {
     Err(Kind::Mismatch.because(finding))
 }
 
-/// If the TCP connection's address on this side belongs to another port than the chosen one.
+/// Returns a finding if this side's TCP address belongs to a port other than the chosen one.
 pub fn passed_over(side: &Survey, chosen: &End) -> Option<Finding> {
     let address = side.tcp?;
-    let has_it = |port: &&Port| port.interface_with(address).is_some();
-    let owner =
-        side.ports.iter().find(has_it).filter(|_| side.port(chosen).filter(has_it).is_none())?;
-    let (owner, using) = (owner.device.clone(), chosen.device.clone());
-    Some(Finding::PassedOver { host: side.host.clone(), address, owner, using })
+    let has_address = |port: &Port| port.interface_with(address).is_some();
+    if side.port(chosen).is_some_and(has_address) {
+        return None;
+    }
+    let owner = side.ports.iter().find(|port| has_address(port))?;
+    Some(Finding::PassedOver {
+        host: side.host.clone(),
+        address,
+        owner: owner.device.clone(),
+        using: chosen.device.clone(),
+    })
 }
 
-/// Other ends than those in use that may well work, the likeliest first.
+/// Returns other pairs of ends that may work, the most likely first.
 pub fn alternatives(client: &Survey, server: &Survey, routes: &impl Routes) -> Vec<[End; 2]> {
     let sides = [client, server].map(candidates);
     let using = [client, server].map(|side| side.using.clone());
-    let moved = |pair: &EndPair| {
+    let changed_ports = |pair: &EndPair| {
         let same_port =
             |(end, using): &(End, &End)| (&end.device, end.port) == (&using.device, using.port);
         2 - pair.ends().into_iter().zip(&using).filter(same_port).count()
     };
     let mut pairs = ranked(&sides);
     pairs.retain(|pair @ EndPair { client: near, server: far, preference }| {
-        // A port that talks to itself is no stand-in for two, and link-local addresses tell no rail.
-        let to_itself = client.host == server.host && near.port == far.port && moved(pair) > 0;
-        let aimless = preference.link_local && moved(pair) > 0;
-        let in_use = pair.ends() == using || !near.port.ethernet && moved(pair) == 0;
+        // A port that sends to itself is no substitute for two ports, and link-local addresses do
+        // not identify a rail.
+        let to_itself =
+            client.host == server.host && near.port == far.port && changed_ports(pair) > 0;
+        let unknown_rail = preference.link_local && changed_ports(pair) > 0;
+        let in_use = pair.ends() == using || !near.port.ethernet && changed_ports(pair) == 0;
         // iWARP has no datagrams to probe with.
         !(preference.inactive
             || preference.foreign
             || to_itself
-            || aimless
+            || unknown_rail
             || in_use
             || near.port.iwarp)
     });
     pairs.sort_by_cached_key(|pair| {
-        let Preference { link_local, bond, .. } = pair.preference;
-        (link_local, bond, moved(pair), pair.client.port.device != pair.server.port.device)
+        let Preference { link_local, affinity, .. } = pair.preference;
+        (
+            link_local,
+            affinity,
+            changed_ports(pair),
+            pair.client.port.device != pair.server.port.device,
+        )
     });
     let routed = pairs.iter().take(MAX_ROUTE_QUERIES).filter(|pair| pair.is_routed(routes));
     routed.map(EndPair::ends).collect()
 }
 
-/// Of two places on Ethernet, the client's and the server's.
+/// Returns whether the client's and the server's addresses on Ethernet are in one subnet.
 pub fn share_a_subnet([client, _]: &[Survey; 2], [near, far]: &[Place; 2]) -> bool {
     let subnet =
         client.port(&near.end).and_then(|port| port.subnet(port.gid(near.end.gid_index?)?));
     subnet.zip(far.address).is_some_and(|(subnet, address)| subnet.contains(&address))
 }
 
-/// If the two GIDs in use are of different versions of RoCE.
+/// Returns a finding if the two GIDs in use are of different RoCE versions.
 pub fn other_versions(sides: &[Survey; 2]) -> Option<Finding> {
     let [client, server] = sides.each_ref().map(|side| {
         let port = side.port(&side.using).filter(|port| port.ethernet)?;
@@ -117,8 +131,8 @@ struct EndCandidate<'facts> {
     port: &'facts Port,
     entry: Option<&'facts GidEntry>,
     subnets: Vec<IpNet>,
-    /// Its interface has the TCP connection's address.
-    leads: bool,
+    /// Whether the candidate's interface has the TCP connection's address.
+    carries_tcp: bool,
     is_tcp_address: bool,
 }
 
@@ -130,15 +144,22 @@ fn candidates(survey: &Survey) -> Vec<EndCandidate<'_>> {
             all.extend(gid::usable(port).map(|entry| EndCandidate {
                 port,
                 entry: Some(entry),
-                subnets: Vec::from_iter(port.subnet(entry)),
-                leads: tcp_interface.is_some_and(|tcp| entry.interface.as_ref() == Some(&tcp.name)),
+                subnets: port.subnet(entry).into_iter().collect(),
+                carries_tcp:
+                    tcp_interface.is_some_and(|tcp| entry.interface.as_ref() == Some(&tcp.name)),
                 is_tcp_address: survey.tcp == Some(entry.gid.to_canonical()),
             }));
         } else {
             let subnets =
                 port.interfaces.iter().flat_map(|one| one.addresses.clone()).take(8).collect();
-            let leads = tcp_interface.is_some();
-            all.push(EndCandidate { port, entry: None, subnets, leads, is_tcp_address: leads });
+            let carries_tcp = tcp_interface.is_some();
+            all.push(EndCandidate {
+                port,
+                entry: None,
+                subnets,
+                carries_tcp,
+                is_tcp_address: carries_tcp,
+            });
         }
     }
     for candidate in &mut all {
@@ -148,23 +169,25 @@ fn candidates(survey: &Survey) -> Vec<EndCandidate<'_>> {
     all
 }
 
-/// What says that two ends belong together, from the most telling.
+/// The evidence that two ends belong together, from the strongest to the weakest.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Bond {
-    CarryTheCall,
-    OnTheCalledSubnet,
+enum Affinity {
+    BothCarryTcp,
+    OnServersTcpSubnet,
     OnOneSubnet,
     None,
 }
 
-/// Less is better.
+/// The sort key of a pair of ends. The least is the best.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[expect(clippy::struct_excessive_bools, reason = "each is an independent part of the sort key")]
 struct Preference {
-    /// The rail that was called stands even if it is down: another must not pass in its place.
-    uncalled: bool,
+    /// The rail of the server's TCP address wins even if it is down, so that another rail cannot
+    /// pass the test in its place.
+    off_tcp_rail: bool,
     inactive: bool,
     foreign: bool,
-    bond: Bond,
+    affinity: Affinity,
     link_local: bool,
 }
 
@@ -174,14 +197,16 @@ struct EndPair<'facts> {
     preference: Preference,
 }
 
-/// Those that could talk at all, the best first. Equals stay in the order of their devices.
+/// Returns the pairs that could communicate at all, the best first. Equal pairs stay in the order
+/// of their devices.
 fn ranked<'facts>([clients, servers]: &'facts [Vec<EndCandidate>; 2]) -> Vec<EndPair<'facts>> {
     let all = clients.iter().flat_map(|client| servers.iter().map(move |server| (client, server)));
-    let mut pairs = Vec::from_iter(all.filter_map(|(client, server)| EndPair::new(client, server)));
+    let mut pairs: Vec<_> =
+        all.filter_map(|(client, server)| EndPair::new(client, server)).collect();
     pairs.sort_by_cached_key(|pair @ EndPair { client, server, preference }| {
         let address = client.entry.map(|entry| (entry.kind != GidType::RoceV2, family(entry.gid)));
         let protocol = (client.port.iwarp, address.unwrap_or((false, Family::Ipv4)));
-        let unlike_tcp = (!server.leads, !server.is_tcp_address, !client.is_tcp_address);
+        let unlike_tcp = (!server.carries_tcp, !server.is_tcp_address, !client.is_tcp_address);
         (*preference, protocol, !pair.shares_a_subnet(), unlike_tcp)
     });
     pairs
@@ -189,32 +214,37 @@ fn ranked<'facts>([clients, servers]: &'facts [Vec<EndCandidate>; 2]) -> Vec<End
 
 impl<'facts> EndPair<'facts> {
     fn new(client: &'facts EndCandidate, server: &'facts EndCandidate) -> Option<Self> {
-        let [near, far] = [client, server]
-            .map(|end| (end.port.iwarp, end.entry.map(|one| (one.kind, family(one.gid)))));
+        let protocol = |end: &EndCandidate| {
+            (end.port.iwarp, end.entry.map(|entry| (entry.kind, family(entry.gid))))
+        };
+        if protocol(client) != protocol(server) {
+            return None;
+        }
         let any =
             |test: fn(&GidEntry) -> bool| client.entry.into_iter().chain(server.entry).any(test);
         let preference = Preference {
-            uncalled: true,
+            off_tcp_rail: true,
             inactive: !(client.port.is_active() && server.port.is_active()),
             foreign: any(|entry| entry.interface.is_none()),
-            bond: Bond::None,
+            affinity: Affinity::None,
             link_local: any(|entry| is_link_local(entry.gid.into()))
                 || client.port.iwarp && (client.subnets.is_empty() || server.subnets.is_empty()),
         };
-        let mut pair = (near == far).then_some(Self { client, server, preference })?;
-        pair.preference.bond = match (client.leads, server.leads, pair.shares_a_subnet()) {
-            (true, true, _) => Bond::CarryTheCall,
-            (_, true, true) => Bond::OnTheCalledSubnet,
-            (_, _, true) => Bond::OnOneSubnet,
-            _ => Bond::None,
-        };
-        pair.preference.uncalled = pair.preference.bond > Bond::OnTheCalledSubnet;
+        let mut pair = Self { client, server, preference };
+        pair.preference.affinity =
+            match (client.carries_tcp, server.carries_tcp, pair.shares_a_subnet()) {
+                (true, true, _) => Affinity::BothCarryTcp,
+                (_, true, true) => Affinity::OnServersTcpSubnet,
+                (_, _, true) => Affinity::OnOneSubnet,
+                _ => Affinity::None,
+            };
+        pair.preference.off_tcp_rail = pair.preference.affinity > Affinity::OnServersTcpSubnet;
         Some(pair)
     }
 
-    /// InfiniBand without IPoIB goes by the prefix of the ports' GIDs.
+    /// On InfiniBand without IPoIB, the subnet is the prefix of the port's GID.
     fn shares_a_subnet(&self) -> bool {
-        let [near, far] = [self.client, self.server];
+        let Self { client: near, server: far, .. } = self;
         if !near.port.ethernet && (near.subnets.is_empty() || far.subnets.is_empty()) {
             let prefix =
                 |end: &EndCandidate| end.port.gid(0).map(|entry| entry.gid.to_bits() >> 64);
@@ -226,7 +256,7 @@ impl<'facts> EndPair<'facts> {
     fn is_routed(&self, routes: &impl Routes) -> bool {
         match self.client.entry.zip(self.server.entry) {
             Some((from, to)) => gid::reach(self.client.port, from, to.gid, routes) <= Reach::Routed,
-            None => self.preference.bond != Bond::None,
+            None => self.preference.affinity != Affinity::None,
         }
     }
 
@@ -263,7 +293,7 @@ mod tests {
             (ROUTED, ROUTED, ["10.1.1.1", "10.1.2.1"], "r0 r1", "b:0 b:0"),
             (IPOIB, IPOIB, ["10.1.0.1", "10.1.0.2"], "", "b b"),
             (VLAN, VLAN, ["10.7.0.1", "10.7.0.2"], "", "a:1 a:1"),
-            // The call leaves by the management network, but is to a rail's address.
+            // The connection leaves through the management network, but goes to a rail's address.
             (RAILS, RAILS, ["", "10.1.0.2"], "", "b:1 b:1"),
             ("a r0=10.0.0.1/24, b down r1=10.1.0.1/24", RAILS, ["", "10.1.0.2"], "", "b:0 b:1"),
             // Only the server's management interface happens to have RDMA.
@@ -337,7 +367,7 @@ mod tests {
     fn two_processes_on_one_port_are_offered_another_gid() {
         let host = survey(1, RAILS, "");
         assert_eq!(
-            Vec::from_iter(alternatives(&host, &host, &routes("")).iter().map(shown)),
+            alternatives(&host, &host, &routes("")).iter().map(shown).collect::<Vec<_>>(),
             ["a:1 a:1"]
         );
     }
@@ -356,7 +386,7 @@ mod tests {
             let found =
                 alternatives(&survey(1, client, ""), &survey(2, server, called), &routes(routed));
             assert_eq!(
-                Vec::from_iter(found.iter().map(shown)).join(", "),
+                found.iter().map(shown).collect::<Vec<_>>().join(", "),
                 expected,
                 "{client} to {server}"
             );

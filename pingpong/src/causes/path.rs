@@ -1,4 +1,4 @@
-//! What one side's facts and the peer's address say of the way between them.
+//! What the local facts and the peer's address say about the path to the peer.
 
 use super::gid::{self, Family, Reach, family};
 use crate::diagnosis::{Finding, GidEntry};
@@ -6,7 +6,8 @@ use crate::facts::{Port, Routes};
 use crate::settings::Settings;
 use std::net::Ipv6Addr;
 
-/// A port, and the GID that it uses or that -g asked for in vain.
+/// A port, and the GID index that it uses. The index may be one that -g asked for and the port
+/// lacks.
 pub struct Source<'port> {
     pub port: &'port Port,
     pub gid_index: Option<u32>,
@@ -17,80 +18,109 @@ impl Source<'_> {
         self.port.gid(self.gid_index?)
     }
 
-    /// What is wrong whoever the peer is.
+    fn ethernet_entry(&self) -> Option<&GidEntry> {
+        if self.port.ethernet { self.entry() } else { None }
+    }
+
+    /// Finds a local fault that would stop a run with any peer.
     pub fn flaw(&self) -> Option<Finding> {
-        let needs_gid = self.port.is_roce();
-        let gidless = (needs_gid && self.entry().is_none()).then(|| self.unusable_gid());
-        self.port.inactive().or(gidless)
+        if let Some(inactive) = self.port.inactive() {
+            return Some(inactive);
+        }
+        let lacks_gid = self.port.is_roce() && self.entry().is_none();
+        lacks_gid.then(|| self.unusable_gid())
     }
 
-    /// It may work, but then proves nothing of this namespace.
+    /// Finds a GID of another network namespace. Such a GID may work, but then proves nothing about
+    /// this namespace.
     pub fn foreign_gid(&self) -> Option<Finding> {
-        let foreign = self.entry().filter(|entry| self.port.ethernet && entry.interface.is_none());
-        foreign.cloned().map(|entry| Finding::ForeignGid { entry })
+        let entry = self.ethernet_entry()?;
+        entry.interface.is_none().then(|| Finding::ForeignGid { entry: entry.clone() })
     }
 
-    /// What is wrong with the GID index that was asked for, or with there being none.
+    /// Explains that the requested GID index is unusable, or that the port has no GID at all.
     pub fn unusable_gid(&self) -> Finding {
         const SHOWN: usize = 8;
-        let (index, all) = (self.gid_index, &self.port.gids);
+        let all = &self.port.gids;
         if all.is_empty() {
             return Finding::NoGids;
         }
         let usable = all.iter().take(SHOWN).cloned().collect();
-        Finding::UnusableGid { index, usable, more: all.len() > SHOWN }
+        Finding::UnusableGid { index: self.gid_index, usable, more: all.len() > SHOWN }
     }
 
-    /// What keeps every packet from the peer with this LID and GID.
+    /// Finds the first thing that keeps every packet from reaching the peer with this LID and GID.
     pub fn obstacle(&self, lid: u16, gid: Option<Ipv6Addr>) -> Option<Finding> {
-        // Only InfiniBand has LIDs, and only Ethernet has IP addresses as GIDs.
-        let other_link = match self.port.ethernet {
-            true => lid != 0 && gid.is_none_or(|gid| family(gid) != Family::Ipv4),
-            false => self.port.lid != 0 && lid == 0 && gid.is_some(),
-        };
-        let (device, ethernet) = (self.port.device.clone(), self.port.ethernet);
-        let links = other_link.then_some(Finding::LinkLayers { device, ethernet });
-        self.port.inactive().or(links).or_else(|| self.flaw()).or_else(|| {
-            if self.port.needs_gid && gid.is_none() {
-                return Some(Finding::PeerWithoutGid);
-            }
-            let local = self.entry().filter(|_| ethernet)?.gid;
-            let Some(remote) = gid else { return Some(Finding::PeerWithoutGid) };
-            let best = gid::choose(self.port, Some(remote), None, &|_, _| true);
-            let matching =
-                best.filter(|entry| family(entry.gid) == family(remote)).map(|entry| entry.index);
-            let families = Finding::GidFamilies { local, remote, matching };
-            (family(local) != family(remote)).then_some(families)
-        })
+        if let Some(inactive) = self.port.inactive() {
+            return Some(inactive);
+        }
+        let ethernet = self.port.ethernet;
+        if self.is_on_other_link_layer(lid, gid) {
+            return Some(Finding::LinkLayers { device: self.port.device.clone(), ethernet });
+        }
+        if let Some(flaw) = self.flaw() {
+            return Some(flaw);
+        }
+        if self.port.needs_gid && gid.is_none() {
+            return Some(Finding::PeerWithoutGid);
+        }
+        let local = self.ethernet_entry()?.gid;
+        match gid {
+            Some(remote) => self.family_mismatch(local, remote),
+            None => Some(Finding::PeerWithoutGid),
+        }
     }
 
-    /// A kernel with no route tries the link all the same, so this explains only what has failed.
-    /// `unresolved` says that it could not find the next hop's MAC address.
+    /// Only InfiniBand has LIDs, and only Ethernet has IP addresses as GIDs.
+    fn is_on_other_link_layer(&self, lid: u16, gid: Option<Ipv6Addr>) -> bool {
+        if self.port.ethernet {
+            lid != 0 && gid.is_none_or(|gid| family(gid) != Family::Ipv4)
+        } else {
+            self.port.lid != 0 && lid == 0 && gid.is_some()
+        }
+    }
+
+    fn family_mismatch(&self, local: Ipv6Addr, remote: Ipv6Addr) -> Option<Finding> {
+        if family(local) == family(remote) {
+            return None;
+        }
+        let best = gid::choose(self.port, Some(remote), None, &|_, _| true);
+        let matching =
+            best.filter(|entry| family(entry.gid) == family(remote)).map(|entry| entry.index);
+        Some(Finding::GidFamilies { local, remote, matching })
+    }
+
+    /// Finds a missing route or neighbour. A kernel with no route still tries the link, so this
+    /// only explains a run that has already failed. `unresolved` says that the kernel could not
+    /// find the next hop's MAC address.
     pub fn route_flaw(
         &self,
         remote: Ipv6Addr,
         unresolved: bool,
         routes: &impl Routes,
     ) -> Option<Finding> {
-        let entry = self.entry().filter(|_| self.port.ethernet)?;
-        let (local, interface) = (entry.gid, entry.interface.clone());
+        let entry = self.ethernet_entry()?;
+        if unresolved && entry.interface.is_some() && self.port.subnet(entry).is_none() {
+            return Some(Finding::UnassignedGid { entry: entry.clone() });
+        }
         match gid::reach(self.port, entry, remote, routes) {
-            _ if unresolved && interface.is_some() && self.port.subnet(entry).is_none() => {
-                Some(Finding::UnassignedGid { entry: entry.clone() })
-            }
-            Reach::NoRoute => Some(Finding::NoRoute { local, remote }),
-            reach => unresolved.then_some(Finding::NoNeighbour {
-                interface,
+            Reach::NoRoute => Some(Finding::NoRoute { local: entry.gid, remote }),
+            reach if unresolved => Some(Finding::NoNeighbour {
+                interface: entry.interface.clone(),
                 remote,
                 routed: reach == Reach::Routed,
             }),
+            _ => None,
         }
     }
 
-    /// `ports` are all of this host's.
+    /// Finds that `remote` is on another subnet, and looks among all of this host's `ports` for one
+    /// on that subnet.
     pub fn other_subnet(&self, ports: &[Port], remote: Ipv6Addr) -> Option<Finding> {
-        let entry = self.entry().filter(|_| self.port.ethernet)?;
-        (gid::reach(self.port, entry, remote, &|_, _| false) == Reach::NoRoute).then_some(())?;
+        let entry = self.ethernet_entry()?;
+        if gid::reach(self.port, entry, remote, &|_, _| false) != Reach::NoRoute {
+            return None;
+        }
         let end = |port: &Port| {
             let near = gid::on_subnet_of(port, remote).filter(|near| near.gid != remote)?;
             port.is_active().then(|| port.end(Some(near.index)))
@@ -100,7 +130,8 @@ impl Source<'_> {
 
     /// A path MTU above the link's does no harm until a packet is that large, and none on loopback.
     pub fn mtu_above_link(&self, settings: &Settings) -> Option<Finding> {
-        let (asked, active) = (settings.path_mtu()?, self.port.active_mtu);
+        let asked = settings.path_mtu()?;
+        let active = self.port.active_mtu;
         (asked > active && settings.size > active)
             .then_some(Finding::MtuAboveLink { asked, active })
     }
@@ -135,7 +166,7 @@ mod tests {
                 "",
                 "peer_without_gid",
             ),
-            // EFA is neither, and has no LIDs.
+            // EFA is neither InfiniBand nor RoCE, and has no LIDs.
             (Port { lid: 0, ..infiniband("efa_0", "") }, Some(0), 0, "fe80::2", ""),
         ] {
             let remote = (!remote.is_empty()).then(|| gid(remote));

@@ -1,14 +1,14 @@
-//! What the fate of probes says of a path.
+//! What the arrival and loss of probes say about a path.
 
 use crate::diagnosis::{End, Finding, Place};
 use crate::settings::Settings;
 use serde::{Deserialize, Serialize};
 
-/// A probe is this many datagrams of each size that both ports can carry, each way.
+/// A probe is `COPIES` datagrams in each direction, of each size that both ports can carry.
 pub const SIZES: [u32; 6] = [64, 256, 512, 1024, 2048, 4096];
 pub const COPIES: u8 = 8;
 
-/// How many of each size arrived.
+/// The number of datagrams of each size that arrived.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Arrivals(pub [u8; SIZES.len()]);
 
@@ -16,8 +16,8 @@ pub fn sizes(largest: u32) -> &'static [u32] {
     &SIZES[..SIZES.partition_point(|&size| size <= largest).max(1)]
 }
 
-/// For a run whose packets have passed both ways. The path's limit may lie between two of the
-/// sizes, so only the one below the run's can show that it has shrunk.
+/// Adjusts the settings of a run whose packets have already passed both ways. The path's MTU may
+/// lie between two probe sizes, so only the size below the run's can show that the MTU has shrunk.
 pub fn as_proven(settings: Settings) -> Settings {
     Settings {
         size: sizes(settings.packet_bytes()).last().map_or(0, |&size| size.min(settings.size)),
@@ -27,19 +27,20 @@ pub fn as_proven(settings: Settings) -> Settings {
 
 #[derive(Clone)]
 pub struct Probed {
-    /// The client's, and the server's.
+    /// The client's place and the server's.
     pub places: [Place; 2],
-    /// It had traffic class and service level 0, unlike the run.
+    /// Whether the probe used traffic class 0 and service level 0, unlike the run.
     pub unmarked: bool,
     pub largest: u32,
-    /// Of what each of them sent.
+    /// What arrived of the client's datagrams, and of the server's.
     pub arrived: [Arrivals; 2],
 }
 
+/// What became of the probes in one direction.
 #[derive(Clone, Copy, PartialEq)]
-enum Way {
+enum ProbeOutcome {
     Dead,
-    /// Nothing larger passes.
+    /// Nothing larger than `passes` arrives.
     Narrow {
         passes: u32,
         fails: u32,
@@ -50,7 +51,7 @@ enum Way {
 }
 
 impl Probed {
-    fn ways(&self) -> [Way; 2] {
+    fn outcomes(&self) -> [ProbeOutcome; 2] {
         let sizes = sizes(self.largest);
         self.arrived.map(|Arrivals(counts)| {
             let counts = &counts[..sizes.len()];
@@ -58,76 +59,84 @@ impl Probed {
             // On a path that loses much, a whole size can go missing by chance.
             let clear_cut = counts[..passing].iter().all(|&count| count >= COPIES - 2);
             match (passing, sizes.get(passing)) {
-                (0, _) => Way::Dead,
-                (_, Some(&fails)) if clear_cut => Way::Narrow { passes: sizes[passing - 1], fails },
-                _ => Way::Open {
+                (0, _) => ProbeOutcome::Dead,
+                (_, Some(&fails)) if clear_cut => {
+                    ProbeOutcome::Narrow { passes: sizes[passing - 1], fails }
+                }
+                _ => ProbeOutcome::Open {
                     lost: counts.iter().map(|&count| u32::from(COPIES.saturating_sub(count))).sum(),
                 },
             }
         })
     }
 
-    /// The last size that passes and the first that does not, if the run's packets are too large.
+    /// Returns the last size that passes and the first that fails, if the run's packets are too
+    /// large for the path.
     fn too_narrow(&self, settings: &Settings) -> Option<(u32, u32)> {
         let packet = settings.packet_bytes();
-        let limit = |way| match way {
-            Way::Narrow { passes, fails } if passes < packet => Some((passes, fails)),
+        let limit = |outcome| match outcome {
+            ProbeOutcome::Narrow { passes, fails } if passes < packet => Some((passes, fails)),
             _ => None,
         };
-        self.ways().into_iter().filter_map(limit).min()
+        self.outcomes().into_iter().filter_map(limit).min()
     }
 
     pub fn is_dead(&self) -> bool {
-        self.ways().contains(&Way::Dead)
+        self.outcomes().contains(&ProbeOutcome::Dead)
     }
 
-    /// The largest size that passes both ways.
+    /// Returns the largest size that passes both ways.
     pub fn widest(&self) -> Option<u32> {
-        let of_way = |way| match way {
-            Way::Dead => None,
-            Way::Narrow { passes, .. } => Some(passes),
-            Way::Open { .. } => Some(self.largest),
+        let widest = |outcome| match outcome {
+            ProbeOutcome::Dead => None,
+            ProbeOutcome::Narrow { passes, .. } => Some(passes),
+            ProbeOutcome::Open { .. } => Some(self.largest),
         };
-        self.ways().map(of_way).into_iter().min().flatten()
+        self.outcomes().map(widest).into_iter().min().flatten()
     }
 
-    /// Whether a run with these settings could work on it.
+    /// Returns whether a run with these settings could work on this path.
     pub fn carries(&self, settings: &Settings) -> bool {
         self.largest >= settings.packet_bytes()
             && !self.is_dead()
             && self.too_narrow(settings).is_none()
     }
 
-    /// For the path that the run has failed on. `apart` says that its ends are on different
-    /// subnets, and that a path within one works.
+    /// Describes the path on which the run failed. `apart` says that the path's ends are on
+    /// different subnets, and that a path within one subnet works.
     pub fn verdict(&self, settings: &Settings, apart: bool) -> Finding {
-        let ([client, server], ways) = (self.places.clone(), self.ways());
+        let [client, server] = self.places.clone();
+        let outcomes = self.outcomes();
         let sizes = sizes(self.largest);
-        match (ways, self.too_narrow(settings)) {
-            ([Way::Dead, Way::Dead], _) if apart => Finding::OtherRails { client, server },
-            ([Way::Dead, Way::Dead], _) => Finding::NoProbePassed { client, server },
-            ([Way::Dead, _], _) => Finding::OneWay { from: client, to: server },
-            ([_, Way::Dead], _) => Finding::OneWay { from: server, to: client },
+        match (outcomes, self.too_narrow(settings)) {
+            ([ProbeOutcome::Dead, ProbeOutcome::Dead], _) if apart => {
+                Finding::OtherRails { client, server }
+            }
+            ([ProbeOutcome::Dead, ProbeOutcome::Dead], _) => {
+                Finding::NoProbePassed { client, server }
+            }
+            ([ProbeOutcome::Dead, _], _) => Finding::OneWay { from: client, to: server },
+            ([_, ProbeOutcome::Dead], _) => Finding::OneWay { from: server, to: client },
             (_, Some((passes, fails))) => {
                 Finding::PathMtu { passes, fails, datagram: settings.path_mtu().is_none() }
             }
             _ => {
-                let (lost, largest) =
-                    ways.iter().fold((0, self.largest), |(sum, most), way| match *way {
-                        Way::Open { lost } => (sum + lost, most),
-                        Way::Narrow { passes, .. } => (sum, most.min(passes)),
-                        Way::Dead => (sum, most),
-                    });
-                Finding::ProbesPassed {
-                    largest,
-                    lost,
-                    sent: 2 * sizes.len() as u32 * u32::from(COPIES),
+                let mut lost = 0;
+                let mut largest = self.largest;
+                for outcome in outcomes {
+                    match outcome {
+                        ProbeOutcome::Open { lost: missing } => lost += missing,
+                        ProbeOutcome::Narrow { passes, .. } => largest = largest.min(passes),
+                        ProbeOutcome::Dead => {}
+                    }
                 }
+                let sent = 2 * sizes.len() as u32 * u32::from(COPIES);
+                Finding::ProbesPassed { largest, lost, sent }
             }
         }
     }
 
-    /// For a path that carries the run, in place of the ends that it was `using`.
+    /// Recommends this path, which carries the run, in place of the ends that the run was `using`.
     pub fn advice(&self, settings: &Settings, using: [&End; 2]) -> Finding {
         if self.unmarked {
             let Settings { traffic_class, service_level, .. } = *settings;
@@ -181,7 +190,7 @@ mod tests {
             ("888800", "888880", jumbo, "use -m 1024"),
             ("888800", "888800", settings(Ud, 2000, 1024), "keep -s within 1024"),
             ("800000", "888888", jumbo, "no MTU is that small"),
-            // The run's packets were small enough, so that is not why it failed.
+            // The run's packets were small enough, so the MTU is not why the run failed.
             ("888800", "888800", settings(Rc, 4096, 1024), "up to 1024 bytes pass both ways"),
             ("888800", "888800", settings(Rc, 64, 4096), "up to 1024 bytes pass both ways"),
             ("8888", "8888", settings(Rc, 4096, 1024), "up to 1024 bytes pass both ways"),
@@ -202,7 +211,8 @@ mod tests {
 
     #[test]
     fn a_size_that_has_passed_is_not_too_large() {
-        let (path, between) = (probed("888800", "888800"), settings(Ud, 1200, 1024));
+        let path = probed("888800", "888800");
+        let between = settings(Ud, 1200, 1024);
         assert!(!path.carries(&between) && path.carries(&as_proven(between)));
         assert!(!path.carries(&as_proven(settings(Ud, 2048, 1024))));
     }
@@ -218,7 +228,7 @@ mod tests {
     fn random_loss_is_not_taken_for_an_mtu() {
         let mut rng = fastrand::Rng::with_seed(12);
         for percent in (0..100).cycle().take(20_000) {
-            let count = |_| (0..COPIES).filter(|_| rng.u8(..100) >= percent).count() as u8;
+            let count = |_| (0..COPIES).map(|_| u8::from(rng.u8(..100) >= percent)).sum();
             let arrived = [Arrivals(std::array::from_fn(count)), Arrivals([COPIES; 6])];
             let path = Probed { arrived, ..probed("888888", "") };
             assert_eq!(path.too_narrow(&settings(Rc, 4096, 4096)), None, "{arrived:?}");
@@ -228,7 +238,8 @@ mod tests {
     #[test]
     fn the_advice_names_only_the_side_that_must_move() {
         let path = probed("8", "8");
-        let (same, other) = (&path.places[0].end, &End::default());
+        let same = &path.places[0].end;
+        let other = &End::default();
         for (using, expected) in [
             ([same, other], "; use -d mlx5_0 -g 0 on the server"),
             ([other, same], "; use -d mlx5_0 -g 0 on the client"),

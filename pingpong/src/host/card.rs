@@ -5,30 +5,32 @@ use crate::facts::{Card, Engine, Pcie};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-/// As in "16.0 GT/s PCIe" and "400 Gb/sec (4X NDR)".
+/// Reads the number at the start of a file, as in "16.0 GT/s PCIe" and "400 Gb/sec (4X NDR)".
 fn leading_number<T: FromStr>(file: PathBuf) -> Option<T> {
     text(file)?.split(' ').next()?.parse().ok()
 }
 
 impl Sysfs {
     pub fn card(&self, device: &str) -> Card {
-        let (folder, pci) = (self.device(device), self.device(device).join("device"));
+        let folder = self.device(device);
+        let pci = folder.join("device");
         let ids = [pci.join("vendor"), pci.join("device"), folder.join("board_id")];
         Card {
             model: ids.into_iter().filter_map(text).reduce(|all, next| all + " " + &next),
             firmware: text(folder.join("fw_ver")).filter(|version| !version.is_empty()),
-            // It is -1 on a host with one node.
+            // The file holds -1 on a host with one NUMA node.
             numa_node: leading_number(pci.join("numa_node")),
             pcie: pcie(&pci),
         }
     }
 
-    /// `vendor` is the one that verbs tell. In doubt it is hardware, which is judged more strictly.
+    /// Returns what moves the device's data. `vendor` is the vendor ID that verbs report. In doubt
+    /// the answer is hardware, which is held to stricter limits.
     pub fn engine(&self, device: &str, vendor: u32) -> Engine {
-        /// Those of rxe and siw, from rxe_param.h and siw.h in Linux.
+        /// The vendor IDs of rxe and siw, from rxe_param.h and siw.h in Linux.
         const KERNEL_VENDORS: [u32; 2] = [0xff_ffff, 0x62_6d74];
         let folder = self.device(device);
-        // Older kernels give rxe no vendor, but it always had this file.
+        // Older kernels give rxe no vendor ID, but rxe has always had the file `parent`.
         if KERNEL_VENDORS.contains(&vendor) || folder.join("parent").exists() {
             Engine::Kernel
         } else if device.starts_with("sim") && !folder.join("device/vendor").exists() {
@@ -42,7 +44,7 @@ impl Sysfs {
         text(self.0.join("proc/sys/kernel/random/boot_id"))
     }
 
-    /// Two processes that have the same are on one adapter.
+    /// Returns an ID that two processes share only if they use the same adapter.
     pub fn adapter_id(&self, device: &str) -> Option<String> {
         let boot = self.boot_id()?;
         let guid = text(self.device(device).join("node_guid"))?;
@@ -54,7 +56,8 @@ impl Sysfs {
     }
 }
 
-/// A virtual function has no link of its own, and tells a width of 0 or 255 and no speed.
+/// Returns `None` for a virtual function, which has no PCIe link of its own and reports a width of
+/// 0 or 255 and no speed.
 fn pcie(folder: &Path) -> Option<Pcie> {
     let lanes = |file| leading_number(folder.join(file)).filter(|lanes| (1..=32).contains(lanes));
     Some(Pcie {
@@ -69,11 +72,9 @@ fn pcie(folder: &Path) -> Option<Pcie> {
 /// The formats are those of Linux's drivers/pci/pci-sysfs.c and drivers/infiniband/core/sysfs.c.
 #[test]
 fn a_card_is_read_as_the_kernel_writes_it() {
-    let (tree, device, slot) = (
-        super::sysfs::tests::Tree::new(),
-        "sys/class/infiniband/mlx5_0",
-        "sys/devices/0000:5e:00.0",
-    );
+    let tree = super::sysfs::tests::Tree::new();
+    let device = "sys/class/infiniband/mlx5_0";
+    let slot = "sys/devices/0000:5e:00.0";
     tree.add(device, "fw_ver=28.39.1002\nboard_id=MT_0000000838\nports/1/rate=400 Gb/sec (4X NDR)\nports/2/rate=2.5 Gb/sec (1X SDR)");
     tree.add(
         slot,
@@ -89,7 +90,8 @@ fn a_card_is_read_as_the_kernel_writes_it() {
         gt_per_s: 2.5,
         max_gt_per_s: 32.0,
     };
-    let (model, firmware) = (Some("0x15b3 0x1021 MT_0000000838".into()), Some("28.39.1002".into()));
+    let model = Some("0x15b3 0x1021 MT_0000000838".into());
+    let firmware = Some("28.39.1002".into());
     let card = Card { model, firmware, numa_node: Some(1), pcie: Some(pcie) };
     assert_eq!(tree.0.card("mlx5_0"), card);
     assert_eq!(

@@ -1,26 +1,30 @@
-//! Keeping a run on one core. Memory that is first touched after that comes from the core's node.
+//! Pinning a run to one core. Memory that is first touched afterwards comes from that core's NUMA
+//! node.
 
 use super::sysfs::{Sysfs, text};
 use crate::diagnosis::{Finding, Kind, Result};
 use crate::os;
 use crate::settings::Cpu;
 
-/// Returns the core, and a finding if it should have been near `device` and is not.
+/// Pins the calling thread. Returns the core, and a finding if the core should be near `device` and
+/// is not.
 pub fn pin(cpu: &Cpu, device: &str) -> Result<(usize, Option<Finding>)> {
     let (choices, is_far) = match cpu {
         Cpu::Number(number) => (vec![*number], false),
         Cpu::NearAdapter { allowed, half } => Sysfs::default().cores_for(device, allowed, *half),
     };
-    // The scheduler knows which of them is idle.
+    // The scheduler knows which core is idle, so we let it choose and then stay on that core.
     let cpu = os::run_on(&choices).and_then(|chosen| os::run_on(&[chosen])).map_err(|error| {
-        let (action, errno) = (format!("run on the cores {choices:?}"), error.raw_os_error());
-        Kind::Invalid.because(Finding::System { action, errno: errno.unwrap_or(libc::EINVAL) })
+        let action = format!("run on the cores {choices:?}");
+        let errno = error.raw_os_error().unwrap_or(libc::EINVAL);
+        Kind::Invalid.because(Finding::System { action, errno })
     })?;
     Ok((cpu, is_far.then(|| Finding::FarCpu { device: device.into(), cpu })))
 }
 
 impl Sysfs {
-    /// Also returns whether they are far from it. A software device is near to all.
+    /// Returns the cores to choose from, and whether they are far from `device`. The two sides take
+    /// alternate cores, as `half` says. A software device is near every core.
     fn cores_for(&self, device: &str, allowed: &[usize], half: usize) -> (Vec<usize>, bool) {
         let list = text(self.device(device).join("device/local_cpulist"));
         let holds = |range: &str, cpu: &usize| {
@@ -31,7 +35,7 @@ impl Sysfs {
         let is_near = |cpu: &usize| {
             list.as_ref().is_none_or(|list| list.split(',').any(|range| holds(range, cpu)))
         };
-        let near = Vec::from_iter(allowed.iter().copied().filter(is_near));
+        let near: Vec<_> = allowed.iter().copied().filter(is_near).collect();
         let cores = if near.is_empty() { allowed } else { &near };
         let skipped = if cores.len() > 1 { half } else { 0 };
         (cores.iter().copied().skip(skipped).step_by(2).collect(), near.is_empty())

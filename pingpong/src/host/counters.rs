@@ -22,20 +22,20 @@ impl Sysfs {
         counters
     }
 
-    /// `None` if it has none that can be read.
+    /// Reads the port's error counters. Returns `None` if none can be read.
     pub fn counters(&self, device: &str, port: u8) -> Option<Counters> {
         let counters = self.read_counters(device, port, |name| meaning(name).is_some());
         (!counters.is_empty()).then_some(counters)
     }
 
-    /// By how much those that moved have grown.
+    /// Returns the growth of each counter that has changed since `before`.
     pub fn counters_since(&self, device: &str, port: u8, before: &Counters) -> Option<Counters> {
         self.wait_for_fresh_counters(device, port);
         Some(growth(before, &self.counters(device, port)?))
     }
 
-    /// The counters that have a `kind`. On Ethernet only the `interface` counts damaged frames and
-    /// every loss of carrier.
+    /// Reads the counters that have a `kind`. On Ethernet, only the `interface` counts damaged
+    /// frames and every loss of carrier.
     pub fn link_counters(&self, device: &str, port: u8, interface: Option<&str>) -> Counters {
         let mut counters = self.read_counters(device, port, |name| kind(name).is_some());
         if let Some(interface) = interface {
@@ -48,7 +48,8 @@ impl Sysfs {
         counters
     }
 
-    /// The kernel repeats a driver's last answer for a while.
+    /// Sleeps until the counters are current. The kernel caches a driver's counters for their
+    /// `lifespan`.
     pub fn wait_for_fresh_counters(&self, device: &str, port: u8) {
         const LONGEST_TICK_MS: u64 = 10;
         let lifespan = |folder: &PathBuf| text(folder.join("lifespan"))?.parse::<u64>().ok();
@@ -63,10 +64,10 @@ fn read_counter(folder: &Path, name: String) -> Option<(String, u64)> {
     Some((name, count))
 }
 
-/// By how much each counter that moved has grown.
+/// Returns the growth of each counter that has changed.
 pub fn growth(before: &Counters, after: &Counters) -> Counters {
     let grown = |(name, &now): (&String, &u64)| {
-        // One that is less than it was has been reset, or has wrapped.
+        // A counter that has decreased was reset or has wrapped.
         let growth = now.checked_sub(*before.get(name)?).unwrap_or(now);
         (growth > 0).then(|| (name.clone(), growth))
     };

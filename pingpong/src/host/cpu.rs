@@ -12,12 +12,12 @@ use std::time::Duration;
 
 const THREADS: &str = "/proc/self/task";
 
-/// Of the threads that move a transfer's data.
+/// The CPU time of the threads that move a transfer's data.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct CpuTime {
-    /// They ran. Polling for completions is not work, and is left out.
+    /// The time for which the threads ran. Polling for completions is not work, and is left out.
     pub worked_ns: u64,
-    /// They waited for a core, or their process was stopped.
+    /// The time for which the threads waited for a core, or their process was stopped.
     pub waited_ns: u64,
 }
 
@@ -43,8 +43,8 @@ impl Sub for CpuTime {
     }
 }
 
-/// Notices that the process did not run at all, as under SIGSTOP or in a paused VM. The scheduler
-/// counts no wait for that.
+/// A heartbeat that detects when the process did not run at all, as under SIGSTOP or in a paused
+/// VM. The scheduler does not count such a pause as waiting.
 #[derive(Default)]
 pub struct Pulse {
     last_beat_ns: AtomicU64,
@@ -54,13 +54,14 @@ pub struct Pulse {
 impl Pulse {
     pub const INTERVAL: Duration = Duration::from_millis(50);
 
-    /// One thread calls this at every `INTERVAL`.
+    /// Records a heartbeat. One thread must call this at every `INTERVAL`.
     pub fn beat(&self) {
         self.missed_ns.store(self.missed_ns(), Relaxed);
         self.last_beat_ns.store(os::monotonic_nanos(), Relaxed);
     }
 
-    /// This includes a pause from which the beating thread has yet to wake.
+    /// Returns the total length of the pauses, including one from which the beating thread has not
+    /// yet woken.
     fn missed_ns(&self) -> u64 {
         let gap = match self.last_beat_ns.load(Relaxed) {
             0 => 0,
@@ -71,9 +72,9 @@ impl Pulse {
     }
 }
 
-/// Runs `open`, and also returns the threads that it has started. The software device has one.
+/// Runs `open`, and also returns the threads that `open` started. The software device starts one.
 ///
-/// Whatever may start a thread meanwhile must do so through this function.
+/// Any other code that may start a thread at the same time must also use this function.
 pub fn with_new_threads<T>(open: impl FnOnce() -> T) -> (T, Vec<PathBuf>) {
     static TURN: Mutex<()> = Mutex::new(());
     let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
@@ -84,7 +85,7 @@ pub fn with_new_threads<T>(open: impl FnOnce() -> T) -> (T, Vec<PathBuf>) {
     (opened, started.map(|thread| Path::new(THREADS).join(thread)).collect())
 }
 
-/// For the calling thread, and the device that it uses.
+/// A clock for the CPU time of the calling thread and of the device that it uses.
 pub struct CpuClock<'run> {
     pub engine: Engine,
     pub device_threads: Vec<PathBuf>,
@@ -110,7 +111,7 @@ impl CpuClock<'_> {
     }
 }
 
-/// The formats here are those of Documentation/scheduler/sched-stats.rst and filesystems/proc.rst.
+/// Reads a thread's times, in the format of Linux's Documentation/scheduler/sched-stats.rst.
 fn schedstat(thread: &Path) -> CpuTime {
     let line = text(thread.join("schedstat")).unwrap_or_default();
     let mut fields = line.split(' ').map(|field| field.parse().unwrap_or(0));
@@ -118,7 +119,7 @@ fn schedstat(thread: &Path) -> CpuTime {
 }
 
 /// A kernel's software device works in threads and interrupts that are not ours, so all of the
-/// kernel's time on every core counts.
+/// kernel's time on every core counts. Documentation/filesystems/proc.rst gives the format.
 fn kernel_time() -> CpuTime {
     let table = text("/proc/stat".into()).unwrap_or_default();
     parse_kernel_time(&table, os::clock_ticks_per_second())

@@ -6,7 +6,7 @@ use crate::settings::LocalOptions;
 use crate::verbs::{Adapter, Device, DeviceList};
 use std::collections::BTreeSet;
 
-/// The device list, or why it is empty.
+/// Returns the device list, or an error that says why the list is empty.
 fn list_devices(wanted: Option<&str>) -> Result<DeviceList> {
     let missing = || {
         let causes = Sysfs::default().why_none(wanted, spare_interface());
@@ -27,7 +27,7 @@ fn spare_interface() -> Option<String> {
     found.map(|interface| interface.name)
 }
 
-/// The device called `wanted`, or else the first.
+/// Finds the device called `wanted`, or the first device if no name is given.
 fn find_device<'list>(list: &'list DeviceList, wanted: Option<&str>) -> Result<Device<'list>> {
     list.iter().find(|device| wanted.is_none_or(|name| device.name() == name)).ok_or_else(|| {
         let names = list.iter().map(Device::name).collect();
@@ -56,13 +56,14 @@ pub fn open(wanted: Option<&str>) -> Result<Adapter> {
     open_device(find_device(&list_devices(wanted)?, wanted)?)
 }
 
-/// Every device that opens.
+/// Opens every device, and skips those that fail to open.
 pub fn open_all() -> Vec<Adapter> {
     let open = |list: DeviceList| list.iter().flat_map(Device::open).collect();
     DeviceList::get().map(open).unwrap_or_default()
 }
 
-/// Each of the `wanted` devices or interfaces once, or else all that the kernel has.
+/// Opens each of the `wanted` devices or interfaces once. If `wanted` is empty, it opens every
+/// device that the kernel has.
 pub fn open_each(wanted: &[String]) -> Vec<Result<Adapter>> {
     let open = |name: &String| open_named(Some(name)).map(|(adapter, _)| adapter);
     let mut seen = BTreeSet::new();
@@ -76,22 +77,29 @@ pub fn open_each(wanted: &[String]) -> Vec<Result<Adapter>> {
         Ok(list) => list,
         Err(error) => return vec![Err(error)],
     };
-    let (sysfs, listed) = (Sysfs::default(), Vec::from_iter(list.iter().map(Device::name)));
+    let mut opened: Vec<_> = list.iter().map(open_device).collect();
+    let sysfs = Sysfs::default();
+    let listed: Vec<_> = list.iter().map(Device::name).collect();
     let (known, unlisted): (Vec<_>, Vec<_>) =
         sysfs.devices().into_iter().flatten().partition(|name| listed.contains(name));
-    // The software device is not the kernel's, and hides those that are.
-    let unlisted = unlisted.into_iter().filter(|_| !known.is_empty());
-    let why = |name| Err(Error::new(Kind::NoDevice).because_all(sysfs.why_unlisted(vec![name])));
-    list.iter().map(open_device).chain(unlisted.map(why)).collect()
+    // The software device hides the kernel's devices on purpose, so their absence is then no error.
+    if !known.is_empty() {
+        for name in unlisted {
+            let causes = sysfs.why_unlisted(vec![name]);
+            opened.push(Err(Error::new(Kind::NoDevice).because_all(causes)));
+        }
+    }
+    opened
 }
 
-/// The configured device, or else every one that opens. There is at least one.
+/// Opens the configured device, or else every device that can be opened. The result is never empty.
 pub fn open_choices(local: &mut LocalOptions) -> Result<Vec<Adapter>> {
     let all = if local.device.is_none() { open_all() } else { Vec::new() };
     if all.is_empty() { Ok(vec![open_for(local)?]) } else { Ok(all) }
 }
 
-/// As `open_named`. For an interface, `local` gets its device and port.
+/// Opens the device that `local` names. If `local` names an interface, it is updated with that
+/// interface's device and port.
 pub fn open_for(local: &mut LocalOptions) -> Result<Adapter> {
     let (adapter, port) = open_named(local.device.as_deref())?;
     if let Some(number) = port {
@@ -101,12 +109,18 @@ pub fn open_for(local: &mut LocalOptions) -> Result<Adapter> {
     Ok(adapter)
 }
 
-/// As `open`, but the name may be an interface's, whose port it then tells.
+/// Opens a device by its own name or by an interface's. For an interface it also returns the port
+/// number.
 fn open_named(wanted: Option<&str>) -> Result<(Adapter, Option<u8>)> {
-    open(wanted).map(|adapter| (adapter, None)).or_else(|error| {
-        let (Some(name), Kind::NoDevice) = (wanted, error.kind()) else { return Err(error) };
-        let ports = survey::ports(&open_all(), &Network::read());
-        let port = ports.into_iter().find(|port| port.interface(name).is_some()).ok_or(error)?;
-        Ok((open(Some(&port.device))?, Some(port.number)))
-    })
+    let error = match open(wanted) {
+        Ok(adapter) => return Ok((adapter, None)),
+        Err(error) => error,
+    };
+    let Some(name) = wanted else { return Err(error) };
+    if error.kind() != Kind::NoDevice {
+        return Err(error);
+    }
+    let ports = survey::ports(&open_all(), &Network::read());
+    let port = ports.into_iter().find(|port| port.interface(name).is_some()).ok_or(error)?;
+    Ok((open(Some(&port.device))?, Some(port.number)))
 }

@@ -1,4 +1,4 @@
-//! What this host has.
+//! Gathering facts about this host: its devices, ports, network, counters and CPU.
 
 mod card;
 mod cores;

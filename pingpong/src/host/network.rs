@@ -22,7 +22,7 @@ pub struct NetDevice {
 }
 
 pub struct Network {
-    /// Empty where a sandbox refuses to tell.
+    /// The links of this namespace. The list is empty where a sandbox refuses netlink.
     pub links: Vec<NetDevice>,
 }
 
@@ -35,46 +35,57 @@ impl Network {
         self.links.iter().find(|link| link.interface.name == name)
     }
 
+    /// Describes each IPv4 address that is not link-local, on each interface that is up.
     pub fn wiring(&self) -> Vec<Wiring> {
-        let up = self.links.iter().filter(|link| link.interface.up);
-        let all =
-            up.flat_map(|link| link.interface.addresses.iter().map(move |&subnet| (link, subnet)));
-        let wire = |(link, subnet): (&NetDevice, IpNet)| {
-            let NetDevice { index, master, .. } = *link;
-            let interface = link.interface.name.clone();
-            let is_set = |setting: &str| {
-                let value =
-                    |scope: &str| text(format!("/proc/sys/net/ipv4/conf/{scope}/{setting}").into());
-                ["all", &interface].into_iter().any(|scope| value(scope).as_deref() != Some("0"))
-            };
-            let answers_for_others = !is_set("arp_ignore") && !is_set("arp_filter");
-            // A VRF's traffic is bound to it, which this lookup is not.
-            let leaves_by = master.is_none().then(|| self.way_to_neighbour(subnet)).flatten();
-            Wiring { interface, index, subnet, master, answers_for_others, leaves_by }
-        };
-        all.filter(|(_, subnet)| subnet.addr().is_ipv4() && !is_link_local(subnet.addr()))
-            .map(wire)
-            .collect()
+        let mut wiring = Vec::new();
+        for link in self.links.iter().filter(|link| link.interface.up) {
+            for &subnet in &link.interface.addresses {
+                if subnet.addr().is_ipv4() && !is_link_local(subnet.addr()) {
+                    wiring.push(self.wiring_of(link, subnet));
+                }
+            }
+        }
+        wiring
     }
 
-    /// Whether the default route leaves by the interface that has this address.
+    fn wiring_of(&self, link: &NetDevice, subnet: IpNet) -> Wiring {
+        let interface = link.interface.name.clone();
+        let answers_for_others =
+            !is_sysctl_set(&interface, "arp_ignore") && !is_sysctl_set(&interface, "arp_filter");
+        let leaves_by = match link.master {
+            // A VRF's traffic is bound to the VRF. Our lookup is not, so it would find another route.
+            Some(_) => None,
+            None => self.egress_to_neighbour(subnet),
+        };
+        Wiring {
+            interface,
+            index: link.index,
+            subnet,
+            master: link.master,
+            answers_for_others,
+            leaves_by,
+        }
+    }
+
+    /// Returns whether the default route leaves through the interface that has `address`.
     pub fn leads_outside(&self, address: IpAddr) -> bool {
-        // Nothing is sent, and no other route is likely to cover these.
+        // Nothing is sent to `far`, and only the default route is likely to cover it.
         let (any, far): (IpAddr, IpAddr) = match address {
             IpAddr::V4(_) => ([0; 4].into(), [240, 0, 0, 1].into()),
             IpAddr::V6(_) => ([0; 16].into(), [0x4000, 0, 0, 0, 0, 0, 0, 1].into()),
         };
-        self.way(any, far)
+        self.egress(any, far)
             .is_some_and(|link| link.interface.addresses.iter().any(|own| own.addr() == address))
     }
 
-    fn way_to_neighbour(&self, subnet: IpNet) -> Option<String> {
+    fn egress_to_neighbour(&self, subnet: IpNet) -> Option<String> {
         let own = || self.links.iter().flat_map(|link| &link.interface.addresses);
         let neighbour = subnet.hosts().find(|host| own().all(|own| own.addr() != *host))?;
-        self.way(subnet.addr(), neighbour).map(|link| link.interface.name.clone())
+        self.egress(subnet.addr(), neighbour).map(|link| link.interface.name.clone())
     }
 
-    fn way(&self, from: IpAddr, to: IpAddr) -> Option<&NetDevice> {
+    /// Returns the interface through which the kernel would send a packet.
+    fn egress(&self, from: IpAddr, to: IpAddr) -> Option<&NetDevice> {
         let route = route(from, to, None).ok().flatten()?;
         let index = route.attributes.iter().find_map(|attribute| match attribute {
             RouteAttribute::Oif(index) => Some(*index),
@@ -87,7 +98,7 @@ impl Network {
         |from: &GidEntry, to| self.has_route(from, to)
     }
 
-    /// Only the kernel's own "no" counts as one.
+    /// Returns false only if the kernel says that `to` is unreachable, and not if the lookup fails.
     fn has_route(&self, from: &GidEntry, to: Ipv6Addr) -> bool {
         let link = from.interface.as_deref().and_then(|name| self.link(name));
         let Some(link) = link else { return true };
@@ -97,6 +108,14 @@ impl Network {
             Some(libc::ENETUNREACH | libc::EHOSTUNREACH)
         )
     }
+}
+
+/// Returns whether an IPv4 setting is on, for this interface or for all. In doubt it is on.
+fn is_sysctl_set(interface: &str, setting: &str) -> bool {
+    ["all", interface].into_iter().any(|scope| {
+        let value = text(format!("/proc/sys/net/ipv4/conf/{scope}/{setting}").into());
+        value.as_deref() != Some("0")
+    })
 }
 
 fn read_links() -> io::Result<Vec<NetDevice>> {

@@ -19,37 +19,43 @@ pub fn port(adapter: &Adapter, number: u8, network: &Network) -> VerbResult<Port
 
 pub fn describe(adapter: &Adapter, port: verbs::PortAttributes, network: &Network) -> Port {
     let verbs::PortAttributes { number, state, ethernet, needs_gid, lid, active_mtu, .. } = port;
-    let (mut gids, mut interfaces) = (adapter.gids(number).unwrap_or_default(), Vec::new());
+    let mut gids = adapter.gids(number).unwrap_or_default();
+    let mut interfaces = Vec::new();
     let rail = gids.iter().find_map(simulated_rail);
     for entry in &mut gids {
         let on_rail = |link: &NetDevice| link.loopback && simulated_rail(entry).is_some();
-        let links = Vec::from_iter(
-            network.links.iter().filter(|link| on_rail(link) || carries(link, entry)),
-        );
+        let links: Vec<_> =
+            network.links.iter().filter(|link| on_rail(link) || carries(link, entry)).collect();
         if links.is_empty() && !network.links.is_empty() {
             entry.interface = None;
         }
         for link in links {
             let mut interface = link.interface.clone();
-            if let Some(rail) = rail.filter(|_| link.loopback) {
-                interface.addresses = vec![rail];
+            if link.loopback {
+                if let Some(rail) = rail {
+                    interface.addresses = vec![rail];
+                }
             }
             if !interfaces.contains(&interface) {
                 interfaces.push(interface);
             }
         }
     }
-    let (device, iwarp) = (adapter.name(), adapter.protocol() == Protocol::Iwarp);
+    let device = adapter.name();
+    let iwarp = adapter.protocol() == Protocol::Iwarp;
     // iWARP's one GID starts with the MAC address.
-    if let (true, Ok(gid)) = (iwarp, adapter.gid(number, 0)) {
-        let own = network.links.iter().filter(|link| link.hardware_address == gid.octets()[..6]);
-        interfaces.extend(own.map(|link| link.interface.clone()));
+    if iwarp {
+        if let Ok(gid) = adapter.gid(number, 0) {
+            let own =
+                network.links.iter().filter(|link| link.hardware_address == gid.octets()[..6]);
+            interfaces.extend(own.map(|link| link.interface.clone()));
+        }
     }
     Port { device, number, state, ethernet, needs_gid, iwarp, lid, active_mtu, gids, interfaces }
 }
 
-/// Loopback answers for all of 127.0.0.0/8 but lists one address. The software device has the others,
-/// with a /24 for each rail.
+/// Returns the subnet of a GID of the software device. Loopback answers for all of 127.0.0.0/8 but
+/// lists only 127.0.0.1. The software device uses the other addresses, with a /24 for each rail.
 fn simulated_rail(entry: &GidEntry) -> Option<IpNet> {
     let address = entry
         .gid
@@ -58,14 +64,16 @@ fn simulated_rail(entry: &GidEntry) -> Option<IpNet> {
     IpNet::new(address.into(), 24).ok()
 }
 
-/// A GID table lists the addresses of every namespace, each with an interface's number that may be
-/// another's here. So the address must be here too, or come from the hardware address.
+/// Returns whether `entry` belongs to `link`. A GID table lists the addresses of every namespace,
+/// and an entry's interface index may mean a different interface here. So the link must also have
+/// the address, or the GID must derive from the link's hardware address.
 fn carries(link: &NetDevice, entry: &GidEntry) -> bool {
-    let (Interface { name, addresses, .. }, gid) = (&link.interface, entry.gid.octets());
+    let Interface { name, addresses, .. } = &link.interface;
+    let gid = entry.gid.octets();
     let assigned = addresses.iter().any(|own| own.addr() == entry.gid.to_canonical());
     let derived = match &link.hardware_address[..] {
-        // IPoIB's ends with the port's GUID.
-        whole if whole.len() == 20 => return whole[12..] == gid[8..],
+        // An IPoIB hardware address ends with the port's GUID.
+        ipoib if ipoib.len() == 20 => return ipoib[12..] == gid[8..],
         [_, maker @ .., a, b, c] => *maker == gid[9..11] && [*a, *b, *c] == gid[13..],
         _ => false,
     };

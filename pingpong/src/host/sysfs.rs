@@ -1,4 +1,4 @@
-//! What `/sys` and `/dev` say of the RDMA devices. Tests make up a root.
+//! What `/sys` and `/dev` say about the RDMA devices. Tests use a temporary folder as the root.
 
 use crate::diagnosis::Finding;
 use std::fs;
@@ -20,8 +20,8 @@ pub(super) fn text(path: PathBuf) -> Option<String> {
 
 pub(super) fn names(folder: &Path) -> Option<Vec<String>> {
     let entries = folder.read_dir().ok()?.flatten();
-    let mut names =
-        Vec::from_iter(entries.map(|entry| entry.file_name().to_string_lossy().into_owned()));
+    let mut names: Vec<_> =
+        entries.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect();
     names.sort();
     Some(names)
 }
@@ -35,26 +35,28 @@ impl Sysfs {
         self.0.join("sys/class/infiniband").join(name)
     }
 
-    /// Why libibverbs lists no device at all, or not the one that is `wanted`. Soft-RoCE could run
-    /// on the interface that is `spare`.
+    /// Explains why libibverbs lists no device at all, or not the `wanted` one. `spare` is an
+    /// interface on which Soft-RoCE could run.
     pub fn why_none(&self, wanted: Option<&str>, spare: Option<String>) -> Vec<Finding> {
         let files = names(&self.0.join("dev/infiniband")).unwrap_or_default();
         let has_files = files.iter().any(|file| file.starts_with("uverbs"));
         let drivers = text(self.0.join("proc/devices")).unwrap_or_default();
-        vec![match self.devices() {
-            Some(mut devices) if !devices.is_empty() => {
-                if let Some(wanted) = wanted.filter(|name| devices.iter().any(|one| one == name)) {
-                    devices = vec![wanted.into()];
-                }
-                return self.why_unlisted(devices);
+        let cause = match self.devices() {
+            Some(devices) if !devices.is_empty() => {
+                let is_known = |name: &&str| devices.iter().any(|device| device == name);
+                return match wanted.filter(is_known) {
+                    Some(wanted) => self.why_unlisted(vec![wanted.into()]),
+                    None => self.why_unlisted(devices),
+                };
             }
             Some(_) if !has_files => Finding::NoDevice { interface: spare },
             None if !has_files && !drivers.contains("infiniband_verbs") => Finding::NoKernelSupport,
             _ => Finding::DevicesHidden,
-        }]
+        };
+        vec![cause]
     }
 
-    /// Why libibverbs does not list these devices, which the kernel has.
+    /// Explains why libibverbs does not list these devices, although the kernel has them.
     pub fn why_unlisted(&self, devices: Vec<String>) -> Vec<Finding> {
         if !self.0.join(VERBS_CLASS).exists() {
             return vec![Finding::NoUverbs { devices }];
@@ -67,12 +69,13 @@ impl Sysfs {
         devices.into_iter().map(why).collect()
     }
 
-    /// libibverbs tries a second path after the device's file, and reports the errno of that one.
+    /// Explains why a device's file cannot be opened. The errno from libibverbs is no help, because
+    /// libibverbs tries a second path after that file and reports the second failure.
     pub fn why_unopened(&self, device: &str) -> Option<Finding> {
         let class = self.0.join(VERBS_CLASS);
-        let is_its =
+        let is_of_device =
             |node: &String| text(class.join(node).join("ibdev")).as_deref() == Some(device);
-        let file = format!("dev/infiniband/{}", names(&class)?.into_iter().find(is_its)?);
+        let file = format!("dev/infiniband/{}", names(&class)?.into_iter().find(is_of_device)?);
         let opened = fs::File::options().read(true).write(true).open(self.0.join(&file));
         match opened.err()?.raw_os_error()? {
             libc::EACCES => Some(Finding::DeviceDenied),
@@ -90,7 +93,7 @@ pub(super) mod tests {
     use super::*;
     use crate::causes::made_up::code;
 
-    /// Removed on drop.
+    /// A temporary sysfs tree, which is removed on drop.
     pub struct Tree(pub Sysfs);
 
     impl Tree {
@@ -99,14 +102,18 @@ pub(super) mod tests {
             Self(Sysfs(std::env::temp_dir().join(name)))
         }
 
-        /// Each line is a path, and for a file `=` and its text.
+        /// Creates a folder for each line `PATH`, and a file for each line `PATH=TEXT`.
         pub fn add(&self, folder: &str, lines: &str) {
             for line in lines.lines().map(str::trim) {
-                let (path, text) = line.split_once('=').unzip();
-                let path = self.0.0.join(folder).join(path.unwrap_or(line));
-                fs::create_dir_all(if text.is_some() { path.parent().unwrap() } else { &path })
-                    .unwrap();
-                text.inspect(|text| fs::write(&path, format!("{text}\n")).unwrap());
+                let folder = self.0.0.join(folder);
+                match line.split_once('=') {
+                    Some((file, text)) => {
+                        let path = folder.join(file);
+                        fs::create_dir_all(path.parent().unwrap()).unwrap();
+                        fs::write(path, format!("{text}\n")).unwrap();
+                    }
+                    None => fs::create_dir_all(folder.join(line)).unwrap(),
+                }
             }
         }
     }

@@ -1,5 +1,5 @@
-//! The channel that two of our processes keep open after the exchange. It carries settings, the
-//! cause of a failure, and the barriers around a run.
+//! The control channel, which two of our processes keep open after the exchange. It carries
+//! settings, the cause of a failure, and the barriers around a run.
 
 use super::message::{Addresses, Decoder, Failure, Hello, MAX_MESSAGE_BYTES, Message};
 use crate::diagnosis::{Dialect, Error, Finding, Flaw, Kind, Result, Side, escape};
@@ -12,49 +12,52 @@ use std::net::IpAddr;
 use std::os::fd::RawFd;
 use std::time::Duration;
 
-/// Shorter than a record and unlike one, so that an original that meets it fails as at a close.
+/// The greeting is shorter than a record and does not look like one, so an original that receives
+/// it fails as if the connection had closed.
 pub const GREETING: &[u8] = b"PINGPONG-CONTROL\n";
 
-/// A PSN can carry the mark by chance. Such a peer normally closes at once; if it does not, the
-/// run goes on without the channel after this long.
+/// Another program's PSN can carry our mark by chance. Such a peer normally closes at once. If it
+/// does not, the run goes on without the channel after this long.
 const GREETING_LIMIT: Duration = Duration::from_secs(5);
-/// How long a failing side waits to hear the other's account. That may spend a second in the
-/// kernel, looking for a neighbour.
-const LAST_WORDS_LIMIT: Duration = Duration::from_millis(1500);
+/// How long a failing side waits for the peer's report. The peer may spend a second in the kernel,
+/// resolving a neighbour.
+const PEER_FAILURE_LIMIT: Duration = Duration::from_millis(1500);
 
 /// A run's view of the channel. Tests answer in virtual time, with no socket.
 pub trait Peer {
     fn send(&mut self, message: &Message);
-    /// The next message, if it comes within `limit`. The peer's failure or departure is an error.
+    /// Returns the next message, if one comes within `limit`. It is an error if the peer has failed
+    /// or left.
     fn receive(&mut self, limit: Option<Duration>) -> Result<Option<Message>>;
-    /// Whether it has asked us to end our plan early.
+    /// Returns whether the peer has asked us to end the test early.
     fn asks_to_stop(&self) -> bool;
     fn fd(&self) -> RawFd;
 }
 
 pub struct Control {
     wire: Wire,
-    /// What has been read from the wire, and not yet decoded.
+    /// The bytes that have been read from the wire but not yet decoded.
     unread: VecDeque<u8>,
     decoder: Decoder,
-    /// Its host's, or else its address.
+    /// The peer's host name, or its address until the name is known.
     pub peer_name: String,
-    /// The peer has failed or left, so there is nothing more to hear.
+    /// Whether the peer has failed or left, so that no more messages will come.
     ended: bool,
+    /// Whether this side has sent the peer its reason for failing.
     pub shared: bool,
-    /// What the peer failed of, if it said.
+    /// The kind of the peer's failure, if the peer reported one.
     pub peer_failure: Option<Kind>,
     stop_requested: bool,
 }
 
 impl Control {
-    /// The server's opening. `None` if the client turns out not to be one of ours.
+    /// Opens the channel as the server. Returns `None` if the client is not one of ours.
     pub fn greet(mut wire: Wire) -> Option<Self> {
         wire.write(GREETING).ok()?;
         Self::recv_greeting(&mut wire).then(|| Self::new(wire))
     }
 
-    /// The client's opening. `None` if the server turns out not to be one of ours.
+    /// Opens the channel as the client. Returns `None` if the server is not one of ours.
     pub fn await_greeting(mut wire: Wire) -> Option<Self> {
         Self::recv_greeting(&mut wire).then(|| Self::return_greeting(wire))
     }
@@ -67,7 +70,7 @@ impl Control {
 
     fn recv_greeting(wire: &mut Wire) -> bool {
         let deadline = Deadline::after(Some(GREETING_LIMIT));
-        // An srq client's unread records come first, if we are of another transport.
+        // If the client is srq and we are not, its unread records come before the greeting.
         let unread = Dialect::Srq.records() * RECORD_BYTES;
         let mut bytes = iter::from_fn(|| wire.read_some(1, &deadline).ok()).take(unread + 1);
         let first = bytes.find(|byte| !matches!(byte[0], b'0'..=b'9' | b'a'..=b'f' | b':' | 0));
@@ -91,18 +94,7 @@ impl Control {
         let mut may_read = true;
         loop {
             match self.decoder.next_message(&mut self.unread).map_err(Error::bad_message)? {
-                Some(Message::Failed(failure)) => {
-                    self.peer_failure = Some(failure.kind);
-                    let kind = match failure.kind {
-                        shared @ (Kind::Corrupt | Kind::Mismatch | Kind::Limit | Kind::Busy) => {
-                            shared
-                        }
-                        _ => Kind::PeerFailed,
-                    };
-                    let error = Error::new(kind).because_all(failure.diagnoses(&self.peer_name));
-                    let mute = error.diagnoses().is_empty();
-                    return Err(error.because_all(mute.then_some(Finding::PeerGaveNoReason)));
-                }
+                Some(Message::Failed(failure)) => return Err(self.record_peer_failure(failure)),
                 Some(Message::Hello(hello)) => {
                     self.peer_name = escape(&hello.host);
                     return Ok(Some(Message::Hello(hello)));
@@ -123,7 +115,19 @@ impl Control {
         }
     }
 
-    /// Waits up to `limit` for the message that `pick` accepts, which must be the next that matters.
+    /// Notes that the peer has failed, and returns the error that this side reports for it.
+    fn record_peer_failure(&mut self, failure: Failure) -> Error {
+        self.peer_failure = Some(failure.kind);
+        let kind = match failure.kind {
+            shared @ (Kind::Corrupt | Kind::Mismatch | Kind::Limit | Kind::Busy) => shared,
+            _ => Kind::PeerFailed,
+        };
+        let error = Error::new(kind).because_all(failure.diagnoses(&self.peer_name));
+        if error.diagnoses().is_empty() { error.because(Finding::PeerGaveNoReason) } else { error }
+    }
+
+    /// Waits up to `limit` for the next message other than `Alive` and `Stop`. It is an error if `pick`
+    /// does not accept that message.
     pub fn expect<T>(
         &mut self,
         limit: StallLimit,
@@ -161,7 +165,7 @@ impl Control {
         })
     }
 
-    /// Returns when both sides have called it.
+    /// Returns when both sides have reached the barrier.
     pub fn barrier(&mut self, deadline: &Deadline) -> Result<()> {
         self.send(&Message::Ready {});
         self.expect_by(deadline, |message| matches!(message, Message::Ready {}).then_some(()))
@@ -171,31 +175,33 @@ impl Control {
         self.wire.local_address()
     }
 
-    /// Tells the peer why we fail, and adds whatever it has to say.
+    /// Sends the peer our reason for failing, and adds the peer's own findings to `error`.
     pub fn share(&mut self, error: Error) -> Error {
         self.shared = true;
-        // The peer can compare the settings for itself, and its own counts serve unless one is missing.
-        let news = error.findings().filter(|finding| match finding {
+        // The peer can compare the settings itself. It needs our counts only if a message is
+        // missing.
+        let new_findings = error.findings().filter(|finding| match finding {
             Finding::OtherTransport { .. } | Finding::Differs { .. } => false,
             Finding::Progress(_) => error.is_timeout() || self.peer_failure == Some(Kind::Stalled),
             _ => true,
         });
-        self.send(&Message::Failed(Failure::new(error.kind(), news)));
+        self.send(&Message::Failed(Failure::new(error.kind(), new_findings)));
         let unexplained = matches!(error.kind(), Kind::Stalled | Kind::Completion);
-        let deadline = Deadline::after(Some(LAST_WORDS_LIMIT));
+        let deadline = Deadline::after(Some(PEER_FAILURE_LIMIT));
         while !self.ended && !deadline.has_passed() {
             if let Err(theirs) = self.receive(deadline.left()) {
-                // They are compared in words, since a later release may have codes that this one lacks.
-                let ours = Vec::from_iter(error.findings().map(Finding::to_string));
-                let news = theirs.diagnoses().iter().filter(|theirs| match theirs.side {
+                // Findings are compared as text, because a later release may have codes that this
+                // one lacks.
+                let ours: Vec<_> = error.findings().map(Finding::to_string).collect();
+                let new_findings = theirs.diagnoses().iter().filter(|theirs| match theirs.side {
                     Side::Remote => !ours.contains(&theirs.finding.to_string()),
                     Side::Local => unexplained && theirs.finding == Finding::PeerLeft,
                 });
-                return error.because_all(news.cloned());
+                return error.because_all(new_findings.cloned());
             }
         }
         let silent = !self.ended && error.kind() == Kind::Stalled;
-        error.because_all(silent.then_some(Finding::PeerSilent))
+        if silent { error.because(Finding::PeerSilent) } else { error }
     }
 }
 
@@ -204,8 +210,8 @@ impl Peer for Control {
         self.wire.fd()
     }
 
-    /// A write can fail only when the peer has gone, and the next read tells that better: it
-    /// may still find the peer's last words.
+    /// A write can fail only when the peer has gone. The next read reports that better, because it
+    /// may still find the peer's reason.
     fn send(&mut self, message: &Message) {
         let _ = self.wire.write(&message.encode());
     }

@@ -7,9 +7,9 @@ use crate::diagnosis::{Dialect, Error, Finding, Kind, LegacyLine, Result};
 use std::time::Duration;
 
 const DONE: &[u8] = b"done\0";
-/// A server's word to a caller that gives up its place in the queue.
+/// What a server sends to a client that gives up its place in the queue.
 pub(super) const BUSY: &[u8] = b"PINGPONG-BUSY\n";
-/// And to one whose address it does not serve.
+/// What a server sends to a client whose address is not allowed.
 pub(super) const DENIED: &[u8] = b"PINGPONG-DENIED\n";
 const BUSY_LIMIT: Duration = Duration::from_millis(500);
 
@@ -23,7 +23,7 @@ pub enum Answer {
     Greeting,
 }
 
-/// The client's side.
+/// Runs the client's side of the exchange.
 pub fn ask(
     wire: &mut Wire,
     dialect: Dialect,
@@ -36,11 +36,12 @@ pub fn ask(
     let deadline = Deadline::after(limit);
     while parser.missing() > 0 {
         let bytes = parser.received();
-        let unread = |error: Error, errno: i32| error.then(LegacyLine::ReadRecord { errno, bytes });
+        let read_failed =
+            |error: Error, errno: i32| error.then(LegacyLine::ReadRecord { errno, bytes });
         let piece = wire.read_some(parser.missing(), &deadline).map_err(|cut| match bytes {
-            RECORD_BYTES => unread(other_dialect(dialect), cut.errno()),
-            0 => unread(unanswered(wire, cut), cut.errno()),
-            _ => unread(cut.error(), cut.errno()),
+            RECORD_BYTES => read_failed(other_dialect(dialect), cut.errno()),
+            0 => read_failed(unanswered(wire, cut), cut.errno()),
+            _ => read_failed(cut.error(), cut.errno()),
         })?;
         if bytes == 0 && piece == DENIED {
             let finding = Finding::NotAllowed { address: wire.local_address() };
@@ -51,7 +52,7 @@ pub fn ask(
         }
         parser
             .push(&piece)
-            .map_err(|_| unread(Kind::Network.because(Finding::NotARecord), libc::EPROTO))?;
+            .map_err(|_| read_failed(Kind::Network.because(Finding::NotARecord), libc::EPROTO))?;
     }
     wire.write(DONE)
         .map_err(|cut| cut.error().then(LegacyLine::SendDone { errno: cut.errno() }))?;
@@ -68,22 +69,23 @@ fn unanswered(wire: &mut Wire, cut: Cut) -> Error {
     }
 }
 
-/// The server's side, once it has the client's records and its own QPs are ready.
+/// Runs the server's side of the exchange, once it has the client's records and its own QPs are
+/// ready.
 pub fn answer(
     wire: &mut Wire,
     dialect: Dialect,
     local: &[Record],
     limit: Option<Duration>,
 ) -> Result<()> {
-    let undone = |error: Error, errno: i32| error.then(LegacyLine::ReadDone { errno });
+    let done_failed = |error: Error, errno: i32| error.then(LegacyLine::ReadDone { errno });
     wire.write(&record::encode(local, dialect.records()))
         .map_err(|cut| cut.error().then(LegacyLine::ServerSend))?;
     // The originals take any five bytes here, so other programs may well send something else.
     let word = wire
         .read_exactly(DONE.len(), &Deadline::after(limit))
-        .map_err(|cut| undone(cut.error(), cut.errno()))?;
+        .map_err(|cut| done_failed(cut.error(), cut.errno()))?;
     if dialect != Dialect::Srq && record::could_start_records(&word) {
-        return Err(undone(other_dialect(dialect), libc::EPROTO));
+        return Err(done_failed(other_dialect(dialect), libc::EPROTO));
     }
     Ok(())
 }

@@ -9,7 +9,7 @@ pub fn encode(message: &impl Serialize) -> Vec<u8> {
     line
 }
 
-/// The start of a line, which grows as its pieces arrive.
+/// A reader that collects one line at a time from the pieces that arrive.
 pub struct LineReader {
     line: Vec<u8>,
     max_bytes: usize,

@@ -16,9 +16,10 @@ use std::os::unix::net::UnixStream;
 use std::thread;
 use std::time::Duration;
 
-/// Connections that have not yet sent their records. One more pushes out the quietest.
+/// The most connections that may wait to send their records. A further connection replaces the one
+/// that has sent the least.
 const MAX_WAITING: usize = 64;
-/// Clients that wait for their turn. Any more wait in the kernel's backlog.
+/// The most clients that may queue for their turn. Any more wait in the kernel's backlog.
 const MAX_QUEUED: usize = 256;
 /// An srq client sends its records without pause, so one that stops after the first is not srq.
 const SINGLE_RECORD_PAUSE: Duration = Duration::from_secs(3);
@@ -29,7 +30,7 @@ pub struct Listener {
     socket: TcpListener,
     waiting: Vec<Waiting>,
     queue: VecDeque<Caller>,
-    /// If there are any, it answers only these.
+    /// The subnets whose clients are served. If the list is empty, all clients are.
     pub allowed: Vec<IpNet>,
 }
 
@@ -38,7 +39,7 @@ pub struct Caller {
     pub wire: Wire,
     pub records: Vec<Record>,
     pub xrc: Option<XrcAddress>,
-    /// It sent one record where we take many, or the reverse.
+    /// Whether the client sent one record where we expect many, or the reverse.
     pub other_dialect: bool,
 }
 
@@ -63,17 +64,17 @@ impl Listener {
             None => listen(Ipv6Addr::UNSPECIFIED.into(), port)
                 .or_else(|_| listen(Ipv4Addr::UNSPECIFIED.into(), port)),
         };
-        let (waiting, queue, allowed) = Default::default();
-        listener.map(|socket| Self { socket, waiting, queue, allowed }).map_err(|error| {
+        let socket = listener.map_err(|error| {
             let finding = match error.raw_os_error().unwrap_or(libc::EIO) {
                 libc::EADDRINUSE => Finding::PortTaken { port },
                 errno => Finding::System { action: format!("bind TCP port {port}"), errno },
             };
             Kind::Network.because(finding).then(format!("Couldn't listen to port {port}"))
-        })
+        })?;
+        Ok(Self { socket, waiting: Vec::new(), queue: VecDeque::new(), allowed: Vec::new() })
     }
 
-    /// It does not block.
+    /// Returns the listening socket, which is non-blocking.
     pub fn into_socket(self) -> TcpListener {
         self.socket
     }
@@ -82,27 +83,30 @@ impl Listener {
         self.socket.local_addr().map_or(0, |address| address.port())
     }
 
-    /// Waits, without limit, for the first connection that sends records. Each has `limit` to do so.
+    /// Waits for ever for the first connection that sends records. Each connection has `limit` to
+    /// send them.
     pub fn wait(
         &mut self,
         dialect: Dialect,
         limit: Option<Duration>,
         note: &mut dyn FnMut(Finding),
     ) -> Result<Caller> {
-        let mut notes = 0..MAX_NOTES;
+        let mut notes = 0;
         loop {
             if let Some(caller) = self.queue.pop_front() {
                 return Ok(caller);
             }
-            self.attend(dialect, limit, None, &mut |stray| {
-                if notes.next().is_some() {
+            self.poll_once(dialect, limit, None, &mut |stray| {
+                if notes < MAX_NOTES {
+                    notes += 1;
                     note(stray);
                 }
             })?;
         }
     }
 
-    /// While `serve` runs, a thread queues whoever calls, and tells those who give up why.
+    /// Runs `serve`. Meanwhile a thread queues new clients, and tells any that give up that the
+    /// server is busy.
     pub fn while_busy<T>(
         &mut self,
         dialect: Dialect,
@@ -111,17 +115,18 @@ impl Listener {
     ) -> T {
         let Ok((served, serving)) = UnixStream::pair() else { return serve() };
         thread::scope(|scope| {
-            // A failure to listen is met again by the next `wait`.
+            // The thread may ignore an error, because the next `wait` meets the same error again.
             let _ = thread::Builder::new().spawn_scoped(scope, move || {
-                while let Ok(false) = self.attend(dialect, limit, Some(&served), &mut drop) {}
+                while let Ok(false) = self.poll_once(dialect, limit, Some(&served), &mut drop) {}
             });
             let _until_the_end = serving;
             serve()
         })
     }
 
-    /// Sleeps until something happens, and deals with it. Returns whether `stop` was closed.
-    fn attend(
+    /// Sleeps until a socket is ready or a deadline passes, and handles what has happened. Returns
+    /// whether `stop` was closed.
+    fn poll_once(
         &mut self,
         dialect: Dialect,
         limit: Option<Duration>,
@@ -130,28 +135,32 @@ impl Listener {
     ) -> Result<bool> {
         let Self { socket, waiting, queue, .. } = self;
         let has_room = queue.len() < MAX_QUEUED;
-        let own =
-            [if has_room { socket.as_raw_fd() } else { -1 }, stop.map_or(-1, AsRawFd::as_raw_fd)];
-        let inputs = own.into_iter().chain(waiting.iter().map(|one| one.wire.fd()));
-        let hang_ups = queue.iter().map(|caller| os::watch_for_hang_up(caller.wire.fd()));
-        let mut watched = Vec::from_iter(inputs.map(os::watch_for_input).chain(hang_ups));
+        let mut watched = vec![
+            os::watch_for_input(if has_room { socket.as_raw_fd() } else { -1 }),
+            os::watch_for_input(stop.map_or(-1, AsRawFd::as_raw_fd)),
+        ];
+        watched.extend(waiting.iter().map(|one| os::watch_for_input(one.wire.fd())));
+        watched.extend(queue.iter().map(|caller| os::watch_for_hang_up(caller.wire.fd())));
         os::poll(&mut watched, waiting.iter().filter_map(|one| one.deadline.left()).min());
 
-        let mut stirred = watched.iter().map(|fd| fd.revents != 0);
-        let [called, stopped] = [(); 2].map(|()| stirred.next() == Some(true));
-        let readable = Vec::from_iter(stirred.by_ref().take(waiting.len()));
+        // The results are read in the order in which `watched` was filled.
+        let mut ready = watched.iter().map(|fd| fd.revents != 0);
+        let called = ready.next() == Some(true);
+        let stopped = ready.next() == Some(true);
+        let readable: Vec<_> = ready.by_ref().take(waiting.len()).collect();
         queue.retain_mut(|caller| {
-            let gave_up = stirred.next() == Some(true);
+            let gave_up = ready.next() == Some(true);
             if gave_up {
                 let _ = caller.wire.write(BUSY);
             }
             !gave_up
         });
         for (mut one, readable) in std::mem::take(waiting).into_iter().zip(readable) {
-            match one.judge(readable, limit) {
+            match one.classify(readable, limit) {
                 CallerKind::Undecided => waiting.push(one),
                 CallerKind::Client { other_dialect } => {
-                    let (records, xrc) = (one.parser.records(), one.parser.xrc());
+                    let records = one.parser.records();
+                    let xrc = one.parser.xrc();
                     queue.push_back(Caller { wire: one.wire, records, xrc, other_dialect });
                 }
                 CallerKind::Stray(reason) => {
@@ -160,63 +169,80 @@ impl Listener {
             }
         }
         if called {
-            self.admit(dialect, limit, note)?;
+            self.accept(dialect, limit, note)?;
         }
         Ok(stopped)
     }
 
-    fn admit(
+    fn accept(
         &mut self,
         dialect: Dialect,
         limit: Option<Duration>,
         note: &mut dyn FnMut(Finding),
     ) -> Result<()> {
-        let waiting = &mut self.waiting;
-        let drop_quietest = |waiting: &mut Vec<Waiting>| {
-            let quietest = (0..waiting.len()).min_by_key(|&index| waiting[index].parser.received());
-            quietest.map(|index| waiting.remove(index)).is_some()
+        let accepted =
+            self.socket.accept().and_then(|(stream, address)| Ok((Wire::new(stream)?, address)));
+        let (mut wire, address) = match accepted {
+            Ok(accepted) => accepted,
+            Err(error) => return self.recover_from_accept(&error),
         };
-        match self.socket.accept().and_then(|(stream, address)| Ok((Wire::new(stream)?, address))) {
-            Ok((mut wire, address)) => {
-                let address = SocketAddr::new(address.ip().to_canonical(), address.port());
-                let has_it = |subnet: &IpNet| subnet.contains(&address.ip());
-                if !self.allowed.is_empty() && !self.allowed.iter().any(has_it) {
-                    let _ = wire.write(DENIED);
-                    note(Finding::NotAllowed { address: Some(address.ip()) });
-                    return Ok(());
-                }
-                if waiting.len() == MAX_WAITING {
-                    drop_quietest(waiting);
-                }
-                let parser = Parser::of(dialect);
-                waiting.push(Waiting { wire, address, parser, deadline: Deadline::after(limit) });
-            }
-            Err(error) => match error.raw_os_error() {
-                Some(errno @ (libc::EMFILE | libc::ENFILE | libc::ENOMEM | libc::ENOBUFS))
-                    if !drop_quietest(waiting) =>
-                {
-                    let finding = Finding::System { action: "take a connection".into(), errno };
-                    return Err(Kind::Network.because(finding).then("accept() failed"));
-                }
-                // Nobody is calling, or the caller has gone again.
-                _ => {}
-            },
+        let address = SocketAddr::new(address.ip().to_canonical(), address.port());
+        if !self.allows(address.ip()) {
+            let _ = wire.write(DENIED);
+            note(Finding::NotAllowed { address: Some(address.ip()) });
+            return Ok(());
         }
+        if self.waiting.len() == MAX_WAITING {
+            self.drop_quietest();
+        }
+        let parser = Parser::of(dialect);
+        self.waiting.push(Waiting { wire, address, parser, deadline: Deadline::after(limit) });
         Ok(())
+    }
+
+    /// Closes a connection if `accept` has run out of resources. Fails if there is none to close.
+    fn recover_from_accept(&mut self, error: &io::Error) -> Result<()> {
+        let Some(errno @ (libc::EMFILE | libc::ENFILE | libc::ENOMEM | libc::ENOBUFS)) =
+            error.raw_os_error()
+        else {
+            // Nobody is connecting, or the client has already gone.
+            return Ok(());
+        };
+        if self.waiting.is_empty() {
+            let finding = Finding::System { action: "take a connection".into(), errno };
+            return Err(Kind::Network.because(finding).then("accept() failed"));
+        }
+        self.drop_quietest();
+        Ok(())
+    }
+
+    fn allows(&self, address: IpAddr) -> bool {
+        self.allowed.is_empty() || self.allowed.iter().any(|subnet| subnet.contains(&address))
+    }
+
+    /// Closes the waiting connection that has sent the fewest bytes.
+    fn drop_quietest(&mut self) {
+        let received = |&index: &usize| self.waiting[index].parser.received();
+        if let Some(quietest) = (0..self.waiting.len()).min_by_key(received) {
+            self.waiting.remove(quietest);
+        }
     }
 }
 
 impl Waiting {
-    fn judge(&mut self, readable: bool, limit: Option<Duration>) -> CallerKind {
+    fn classify(&mut self, readable: bool, limit: Option<Duration>) -> CallerKind {
         if !readable {
-            return match (self.deadline.has_passed(), self.parser.has_only_one()) {
-                (false, _) => CallerKind::Undecided,
-                (true, true) => CallerKind::Client { other_dialect: true },
-                (true, _) => CallerKind::Stray(Stray::Silent),
+            return if !self.deadline.has_passed() {
+                CallerKind::Undecided
+            } else if self.parser.has_only_one() {
+                CallerKind::Client { other_dialect: true }
+            } else {
+                CallerKind::Stray(Stray::Silent)
             };
         }
         // One record too many shows an srq client to a server of another transport.
-        let (missing, now) = (self.parser.missing(), Deadline::after(Some(Duration::ZERO)));
+        let missing = self.parser.missing();
+        let now = Deadline::after(Some(Duration::ZERO));
         let Ok(piece) = self.wire.read_some(missing + RECORD_BYTES, &now) else {
             return CallerKind::Stray(Stray::Closed);
         };
@@ -227,14 +253,12 @@ impl Waiting {
         if self.parser.missing() == 0 {
             return CallerKind::Client { other_dialect: !extra.is_empty() };
         }
-        match self.parser.received() {
-            _ if self.parser.has_only_one() => {
-                self.deadline = Deadline::after(limit.map(|limit| limit.min(SINGLE_RECORD_PAUSE)))
-            }
-            received if received - wanted.len() == RECORD_BYTES => {
-                self.deadline = Deadline::after(limit)
-            }
-            _ => {}
+        let received_before = self.parser.received() - wanted.len();
+        if self.parser.has_only_one() {
+            self.deadline = Deadline::after(limit.map(|limit| limit.min(SINGLE_RECORD_PAUSE)));
+        } else if received_before == RECORD_BYTES {
+            // The client has gone on after its first record, so it gets the full limit again.
+            self.deadline = Deadline::after(limit);
         }
         CallerKind::Undecided
     }

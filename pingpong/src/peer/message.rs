@@ -33,7 +33,7 @@ pub enum Message {
     /// The plan has no more steps.
     Bye {},
     Failed(Failure),
-    /// One of the ports of the survey that follows.
+    /// One of the ports of the `Survey` that follows.
     Port(Port),
     Survey(Survey),
     /// The path that the client has chosen for both: its own end, and then the server's.
@@ -42,21 +42,21 @@ pub enum Message {
     },
     /// The `TestSpec` that the server is to follow.
     Test(serde_json::Value),
-    /// The client's end and the server's.
+    /// Asks the server to probe between these ends, the client's and then the server's.
     Probe {
         ends: [End; 2],
-        /// With traffic class and service level 0, in place of the run's.
+        /// Whether to use traffic class 0 and service level 0 in place of the run's.
         unmarked: bool,
     },
-    /// The number that the peer's probe has carried, if any of it came.
+    /// The number that the peer's probe carried, if any of the probe arrived.
     Heard {
         number: Option<u32>,
     },
-    /// What came of the peer's probe, if this side could take its part.
+    /// What arrived of the peer's probe, if the sender was able to take part.
     Probed {
         arrived: Option<Arrivals>,
     },
-    /// How much the port's error counters grew in the last trial, if it has any.
+    /// The growth of the port's error counters in the last trial, if the port has any.
     Counters {
         moved: Option<Counters>,
     },
@@ -65,7 +65,8 @@ pub enum Message {
         records: Vec<Record>,
         version: Option<GidType>,
     },
-    /// After a trial in several lanes, one for each and last their total.
+    /// The result of one lane. After a trial in several lanes there is one for each lane, and then
+    /// one for the total.
     Lane(Share),
 }
 
@@ -74,7 +75,7 @@ pub struct Addresses {
     pub records: Vec<Record>,
     /// What the sender exposes to one-sided operations.
     pub buffer: RemoteBuffer,
-    /// How many reads they can answer at once.
+    /// The number of outstanding RDMA reads that the sender's QPs can serve.
     pub reads: Option<u8>,
     pub xrc: Vec<XrcAddress>,
     /// Where the sender listens with rdma_cm.
@@ -84,32 +85,32 @@ pub struct Addresses {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Share {
     pub counts: Counts,
-    /// If the sender has led it.
+    /// The timings, if the sender was the leader of this lane.
     pub measured: Option<Measured>,
 }
 
-/// Times count from the start of the run, warm-up included.
+/// A period without progress. Its time counts from the start of the run, warm-up included.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Silence {
     pub at_s: f64,
     pub seconds: f64,
 }
 
-/// Without the warm-up.
+/// The timings of a run, without its warm-up.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Measured {
     pub count: u64,
     pub seconds: f64,
     pub longest_gap: Option<Silence>,
     pub outages: Outages,
-    /// Only both sides' counts tell whether these stand in their place.
+    /// These replace `outages` if the run lost messages, which only both sides' counts can show.
     pub outages_if_lossy: Outages,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Outages {
     pub seconds: f64,
-    /// Of the whole run.
+    /// The fraction of the whole run that the outages took.
     pub share: f64,
 }
 
@@ -117,7 +118,8 @@ pub struct Outages {
 pub struct Failure {
     pub kind: Kind,
     lines: Vec<String>,
-    /// What each line was worded from. A later release may have codes that this one lacks.
+    /// The data behind each line. It stays JSON, because a later release may have codes that this
+    /// one lacks.
     diagnoses: Vec<serde_json::Value>,
 }
 
@@ -131,7 +133,7 @@ impl Failure {
         Self { kind, lines, diagnoses }
     }
 
-    /// As the receiver holds them.
+    /// Returns the diagnoses from the receiver's point of view, in which they are remote.
     pub fn diagnoses(self, peer: &str) -> impl Iterator<Item = Diagnosis> {
         let mut data = self.diagnoses.into_iter();
         self.lines.into_iter().take(Self::MAX_LINES).map(move |line| {
@@ -144,18 +146,18 @@ impl Failure {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Hello {
-    /// The sender has come to lead or to follow a test, and not for a plain pingpong.
+    /// Whether the sender has come to lead or to follow a test, and not for a plain pingpong.
     pub measures: bool,
     pub settings: Settings,
     pub host: String,
-    /// Containers and namespaces on one host share it.
+    /// The kernel's boot ID, which all containers and namespaces on one host share.
     pub boot_id: Option<String>,
     pub device: String,
-    /// The sender could not reach the other's GID.
+    /// Whether the sender failed to reach the receiver's GID.
     pub unreached: bool,
-    /// Of the sender's GID, on RoCE.
+    /// The RoCE version of the sender's GID.
     pub roce: Option<GidType>,
-    /// The sender may take another GID.
+    /// Whether the sender chose its GID itself, and so may change to another.
     pub chose_gid: bool,
 }
 
@@ -267,9 +269,9 @@ mod tests {
         for (from, to, finding) in [("", "", &finding), ("mtu_above_link", "novel", &verbatim)] {
             let text = String::from_utf8_lossy(&sent).replace(from, to);
             let Ok(Some(Message::Failed(failure))) = decode(text.as_bytes()) else { panic!() };
-            let heard =
+            let received =
                 Diagnosis { side: Side::Remote, finding: finding.clone(), peer: "gpu7".into() };
-            assert_eq!(Vec::from_iter(failure.diagnoses("gpu7")), [heard]);
+            assert_eq!(failure.diagnoses("gpu7").collect::<Vec<_>>(), [received]);
         }
     }
 

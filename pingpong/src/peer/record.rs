@@ -1,4 +1,5 @@
-//! The 52-byte address record and xsrq's longer one, and a parser that takes them in pieces of any size.
+//! The 52-byte address record and xsrq's longer one, and a parser that accepts records in pieces of
+//! any size.
 
 use crate::diagnosis::{Dialect, Finding, Kind, Result};
 use crate::verbs::{Record, XrcAddress};
@@ -6,11 +7,11 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 
 pub const RECORD_BYTES: usize = 52;
 
-/// `x` stands for a hex digit.
+/// The layout of a record, in which `x` stands for a hex digit.
 const SHAPE: &[u8; RECORD_BYTES] = b"xxxx:xxxxxx:xxxxxx:xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx\0";
 const XSRQ_SHAPE: &[u8; 66] =
     b"xxxx:xxxxxx:xxxxxx:xxxxxx:xxxxxx:xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx\0";
-/// Of the control channel. Two sides use it only if they have the same.
+/// The version of the control channel. Two sides use the channel only if their versions match.
 const CHANNEL_VERSION: u32 = 2;
 const MASK_24: u32 = 0xff_ffff;
 
@@ -18,7 +19,8 @@ impl Record {
     /// What srq sends for the QPs that it does not have.
     pub const UNUSED: Self = Self { lid: 0, qpn: 0, psn: 0, gid: Ipv6Addr::UNSPECIFIED };
 
-    /// Returns a random PSN with the mark of [`Self::is_marked`], and not the other one.
+    /// Returns a random PSN that has the mark of [`Self::is_marked`], but not the mark of
+    /// [`Self::asks_to_measure`].
     pub fn marked_psn(qpn: u32) -> u32 {
         let random = measuring_half(qpn) ^ fastrand::u32(1..1 << 12);
         random << 12 | mark(qpn, random, CHANNEL_VERSION)
@@ -30,19 +32,22 @@ impl Record {
         upper << 12 | mark(qpn, upper, CHANNEL_VERSION)
     }
 
-    /// Whether the sender is a client of `ibv_pingpong`. A server does not answer it with records,
-    /// so this mark takes the whole PSN: one other program in 16 million has it by chance.
+    /// Returns whether the sender is a client of `ibv_pingpong`. A server does not answer such a
+    /// client with records, so this mark takes the whole PSN. Another program's PSN has it by
+    /// chance once in 16 million.
     pub fn asks_to_measure(&self) -> bool {
         self.psn == Self::measuring_psn(self.qpn)
     }
 
-    /// Whether the sender offers the control channel. The offer hides in the low half of the PSN,
-    /// so that other programs see an ordinary record. One of theirs in 4096 has it by chance.
+    /// Returns whether the sender offers the control channel. The offer is in the low half of the
+    /// PSN, so that other programs see an ordinary record. Another program's PSN has it by chance
+    /// once in 4096.
     pub fn is_marked(&self) -> bool {
         self.offers(CHANNEL_VERSION)
     }
 
-    /// Such a peer is as plain as an original.
+    /// Returns whether the sender offers an earlier version of the channel. Such a peer is treated
+    /// as an original.
     pub fn is_of_earlier_release(&self) -> bool {
         (1..CHANNEL_VERSION).any(|version| self.offers(version))
     }
@@ -51,25 +56,26 @@ impl Record {
         self.psn & 0xfff == mark(self.qpn, self.psn >> 12, version)
     }
 
-    /// Whether packets for the two go to the same port.
+    /// Returns whether the two records address the same port.
     pub fn has_address_of(&self, other: &Self) -> bool {
         self.lid == other.lid && self.gid == other.gid
     }
 
-    /// Fails if the peer has one of our QPs' addresses, so that ours would talk to themselves. No
-    /// port has two QPs with one number, so there must be two ports with one address.
+    /// Fails if a remote QP has the address and number of a local one, because our QP would then
+    /// send to itself. No port has two QPs with one number, so two ports must share an address.
     pub fn check_distinct(local: &[Self], remote: &[Self]) -> Result<()> {
         let is_own = |theirs: &&Self| {
             (theirs.lid != 0 || theirs.has_gid())
                 && local.iter().any(|own| own.qpn == theirs.qpn && own.has_address_of(theirs))
         };
-        remote
-            .iter()
-            .find(is_own)
-            .map_or(Ok(()), |twin| Err(Kind::Network.because(twin.duplicate())))
+        match remote.iter().find(is_own) {
+            Some(twin) => Err(Kind::Network.because(twin.duplicate())),
+            None => Ok(()),
+        }
     }
 
-    /// One member of a group could answer for all of them.
+    /// Returns whether the address is multicast or broadcast. One member of such a group could
+    /// answer for all of them.
     pub fn names_a_group(&self) -> bool {
         const FIRST_MULTICAST_LID: u16 = 0xc000;
         let address = self.gid.to_canonical();
@@ -85,18 +91,18 @@ impl Record {
     }
 }
 
-/// The upper 12 bits of a measuring client's PSN.
+/// Returns the upper 12 bits of a measuring client's PSN.
 fn measuring_half(qpn: u32) -> u32 {
     (qpn ^ 0x706f_6e67).wrapping_mul(0x9e37_79b1) >> 20
 }
 
-/// No PSN has the marks of two versions.
+/// Returns the lower 12 bits of a marked PSN. No PSN has the marks of two versions.
 fn mark(qpn: u32, random: u32, version: u32) -> u32 {
     let hash = ((qpn << 12 | random) ^ 0x7069_6e67).wrapping_mul(0x9e37_79b1) >> 20;
     hash ^ ((version - 1) << 8)
 }
 
-/// `records` on the wire, padded with unused ones up to `count`.
+/// Encodes `records` for the wire, and pads them with unused records up to `count`.
 pub fn encode(records: &[Record], count: usize) -> Vec<u8> {
     let padded = records.iter().chain(std::iter::repeat(&Record::UNUSED)).take(count);
     let encode = |Record { lid, qpn, psn, gid }: &Record| {
@@ -111,7 +117,7 @@ pub fn encode_xsrq(Record { lid, qpn, psn, gid }: &Record, xrc: &XrcAddress) -> 
     format!("{lid:04x}:{}:{:032x}\0", numbers.join(":"), gid.to_bits()).into_bytes()
 }
 
-/// Whether `bytes` could be the start of a run of records.
+/// Returns whether `bytes` could be the start of a sequence of records.
 pub fn could_start_records(bytes: &[u8]) -> bool {
     fits(SHAPE, bytes, 0)
 }
@@ -148,7 +154,7 @@ impl Parser {
         }
     }
 
-    /// Whether just one has come where srq sends many.
+    /// Returns whether exactly one record has arrived, although srq sends many.
     pub fn has_only_one(&self) -> bool {
         self.received() == self.shape.len() && self.missing() > 0
     }
@@ -169,7 +175,7 @@ impl Parser {
         Ok(())
     }
 
-    /// The fields of each record that is whole so far.
+    /// Returns the fields of each complete record.
     fn fields(&self) -> impl Iterator<Item = Vec<u128>> {
         let hex = |digits: &[u8]| {
             let digits = digits.iter().filter_map(|&digit| char::from(digit).to_digit(16));
@@ -189,7 +195,7 @@ impl Parser {
         self.fields().filter_map(decode).collect()
     }
 
-    /// What xsrq's record has besides.
+    /// Returns the extra fields of xsrq's record.
     pub fn xrc(&self) -> Option<XrcAddress> {
         let [_, target, _, _, srq, _] = self.fields().next()?[..] else { return None };
         Some(XrcAddress { target: target as u32, srq: srq as u32 })
@@ -219,8 +225,8 @@ mod tests {
             gid: "::ffff:198.51.100.1".parse().unwrap(),
         };
         assert_eq!(encode(&[record], 1), b"001a:000011:240ca1:00000000000000000000ffffc6336401\0");
-        let (xrc, mut parser) =
-            (XrcAddress { target: 0x10, srq: 0xabc }, Parser::of(Dialect::Xsrq));
+        let xrc = XrcAddress { target: 0x10, srq: 0xabc };
+        let mut parser = Parser::of(Dialect::Xsrq);
         let text = b"001a:000010:000011:240ca1:000abc:00000000000000000000ffffc6336401\0";
         assert_eq!(encode_xsrq(&record, &xrc), text);
         assert_eq!(

@@ -1,11 +1,11 @@
-//! Swapping what the two hosts have.
+//! Exchanging the two hosts' surveys of their ports.
 
 use super::{Control, Deadline, Message, Peer, TcpRole};
 use crate::diagnosis::{Error, Flaw, Result};
 use crate::facts::{Port, Survey};
 
 const MAX_PORTS: usize = 256;
-/// With these, a port fits in a message.
+/// These two limits make any port fit in one message.
 const MAX_GIDS: usize = 100;
 const MAX_IPOIB: usize = 8;
 
@@ -52,7 +52,8 @@ impl Control {
     }
 }
 
-/// Keeps the GID that is in use, and then those of this namespace.
+/// Trims a port to fit in a message. The GID in use is kept first, and then the GIDs of this
+/// namespace.
 fn abridged(mut port: Port, using: Option<u32>) -> Port {
     let by_gids = port.is_roce();
     let Port { gids, interfaces, .. } = &mut port;
@@ -62,7 +63,8 @@ fn abridged(mut port: Port, using: Option<u32>) -> Port {
     for interface in &mut *interfaces {
         if by_gids {
             let name = Some(&interface.name);
-            let kept = Vec::from_iter(gids.iter().filter(|entry| entry.interface.as_ref() == name));
+            let kept: Vec<_> =
+                gids.iter().filter(|entry| entry.interface.as_ref() == name).collect();
             interface
                 .addresses
                 .retain(|own| kept.iter().any(|entry| entry.gid.to_canonical() == own.addr()));
@@ -79,7 +81,7 @@ fn abridged(mut port: Port, using: Option<u32>) -> Port {
 fn the_largest_port_fits_in_a_message_with_the_gid_in_use() {
     let entry = |n| format!("enp{n:012}=2001:1db8:1111:2222:3333:4444:5555:{:x}/128 ", 0x1000 + n);
     let port =
-        crate::causes::made_up::roce(&"d".repeat(63), &String::from_iter((0..1024).map(entry)));
+        crate::causes::made_up::roce(&"d".repeat(63), &(0..1024).map(entry).collect::<String>());
     let port = abridged(port, Some(1000));
     assert!(port.subnet(port.gid(1000).unwrap()).is_some() && port.gids.len() == MAX_GIDS);
     assert!(Message::Port(port).encode().len() < super::message::MAX_MESSAGE_BYTES);

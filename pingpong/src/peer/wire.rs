@@ -8,7 +8,7 @@ use std::net::{IpAddr, Shutdown, TcpStream};
 use std::os::fd::{AsRawFd, RawFd};
 use std::time::{Duration, Instant};
 
-/// Every message fits the socket's buffer, so a write waits only on a peer that has stopped reading.
+/// Every message fits the socket's buffer, so a write blocks only if the peer has stopped reading.
 const WRITE_LIMIT: Duration = Duration::from_secs(5);
 
 pub struct Deadline {
@@ -25,7 +25,7 @@ impl Deadline {
         Self { started: Instant::now(), limit }
     }
 
-    /// The failure to report once it has passed.
+    /// Returns the error to report once the deadline has passed.
     pub fn error(&self) -> Error {
         self.limit.error()
     }
@@ -97,19 +97,19 @@ impl Wire {
         })
     }
 
-    /// Tells the peer that we will send no more, and can still read.
+    /// Tells the peer that we will send no more. We can still read.
     pub fn hang_up(&self) {
         let _ = self.0.shutdown(Shutdown::Write);
     }
 
-    /// Between one and `most` bytes.
-    pub fn read_some(&mut self, most: usize, deadline: &Deadline) -> Result<Vec<u8>, Cut> {
+    /// Reads at least one byte, and at most `max_bytes`.
+    pub fn read_some(&mut self, max_bytes: usize, deadline: &Deadline) -> Result<Vec<u8>, Cut> {
         while os::readable([self.fd()], deadline.left()) == [false] {
             if deadline.has_passed() {
                 return Err(Cut::Silent(deadline.limit.time.unwrap_or_default()));
             }
         }
-        let mut piece = vec![0; most];
+        let mut piece = vec![0; max_bytes];
         match self.0.read(&mut piece) {
             Ok(0) | Err(_) => Err(Cut::Closed),
             Ok(length) => {
@@ -127,9 +127,10 @@ impl Wire {
         Ok(bytes)
     }
 
-    /// Whether `start`, and what follows it on the wire, make up `whole`.
-    pub fn finish_reading(&mut self, start: &[u8], whole: &[u8], deadline: &Deadline) -> bool {
-        whole.strip_prefix(start).is_some_and(|rest| {
+    /// Reads the rest of `expected`, of which `start` has already been read. Returns whether all of
+    /// it matches.
+    pub fn finish_reading(&mut self, start: &[u8], expected: &[u8], deadline: &Deadline) -> bool {
+        expected.strip_prefix(start).is_some_and(|rest| {
             self.read_exactly(rest.len(), deadline).is_ok_and(|read| read == rest)
         })
     }

@@ -1,4 +1,4 @@
-//! What `ibv_xsrq_pingpong` says over TCP: a record each way, and `END` after the run.
+//! The TCP protocol of `ibv_xsrq_pingpong`: a record each way, and `END` after the run.
 
 use super::record::{Parser, encode_xsrq};
 use super::{Counts, Cut, Deadline, Message, Peer, Record, Wire};
@@ -11,47 +11,53 @@ use std::time::Duration;
 const END: &[u8] = b"END\0";
 
 pub fn send_address(wire: &mut Wire, record: &Record, xrc: &XrcAddress) -> Result<()> {
-    let told = wire.write(&encode_xsrq(record, xrc));
-    told.map_err(|cut| cut.error().then("Couldn't send local address"))
+    wire.write(&encode_xsrq(record, xrc))
+        .map_err(|cut| cut.error().then("Couldn't send local address"))
 }
 
 pub fn recv_address(wire: &mut Wire, limit: Option<Duration>) -> Result<(Record, XrcAddress)> {
-    let (mut parser, deadline) = (Parser::of(Dialect::Xsrq), Deadline::after(limit));
+    let mut parser = Parser::of(Dialect::Xsrq);
+    let deadline = Deadline::after(limit);
     loop {
         if let Some(xrc) = parser.xrc() {
             return Ok((parser.records()[0], xrc));
         }
         let bytes = parser.received();
-        let unread = |error: Error, errno: i32| error.then(LegacyLine::ReadRecord { errno, bytes });
-        let piece = wire.read_some(parser.missing(), &deadline);
-        let pushed = parser.push(&piece.map_err(|cut| unread(cut.error(), cut.errno()))?);
-        pushed.map_err(|_| unread(Kind::Network.because(Finding::NotARecord), libc::EPROTO))?;
+        let read_failed =
+            |error: Error, errno: i32| error.then(LegacyLine::ReadRecord { errno, bytes });
+        let piece = wire
+            .read_some(parser.missing(), &deadline)
+            .map_err(|cut| read_failed(cut.error(), cut.errno()))?;
+        parser
+            .push(&piece)
+            .map_err(|_| read_failed(Kind::Network.because(Finding::NotARecord), libc::EPROTO))?;
     }
 }
 
-/// The closing handshake. One client's target may carry another's messages, so the server says
-/// `END` to none until all have said it.
+/// The closing handshake. One client's target QP may carry another client's messages, so the server
+/// sends `END` only after every client has sent it.
 pub struct Farewell {
-    /// Each with what it has yet to say of that.
+    /// Each connection, with the part of `END` that has not yet arrived on it.
     wires: Vec<(Wire, &'static [u8])>,
-    speaks_last: bool,
+    sends_last: bool,
     has_finished: bool,
 }
 
 impl Farewell {
-    pub fn new(wires: Vec<Wire>, speaks_last: bool) -> Self {
+    pub fn new(wires: Vec<Wire>, sends_last: bool) -> Self {
         let wires = wires.into_iter().map(|wire| (wire, END)).collect();
-        Self { wires, speaks_last, has_finished: false }
+        Self { wires, sends_last, has_finished: false }
     }
 
     fn awaited(&self) -> impl Iterator<Item = RawFd> {
         self.wires.iter().filter(|(_, rest)| !rest.is_empty()).map(|(wire, _)| wire.fd())
     }
 
-    fn speak_if_due(&mut self) {
-        let may_speak = !self.speaks_last || self.awaited().next().is_none();
-        if may_speak && std::mem::take(&mut self.has_finished) {
-            // A peer that has gone shows in a read, or else has finished its part.
+    fn send_end_if_due(&mut self) {
+        let may_send = !self.sends_last || self.awaited().next().is_none();
+        if may_send && std::mem::take(&mut self.has_finished) {
+            // A failed write is ignored. Either the next read shows that the peer has gone, or the
+            // peer had already finished.
             for (wire, _) in &mut self.wires {
                 let _ = wire.write(END);
             }
@@ -62,12 +68,12 @@ impl Farewell {
 impl Peer for Farewell {
     fn send(&mut self, message: &Message) {
         self.has_finished |= matches!(message, Message::Finished(_));
-        self.speak_if_due();
+        self.send_end_if_due();
     }
 
     fn receive(&mut self, limit: Option<Duration>) -> Result<Option<Message>> {
-        let mut watched = Vec::from_iter(self.awaited().map(os::watch_for_input));
-        let is_news = !watched.is_empty();
+        let mut watched: Vec<_> = self.awaited().map(os::watch_for_input).collect();
+        let was_waiting = !watched.is_empty();
         os::poll(&mut watched, limit);
         for (wire, rest) in self.wires.iter_mut().filter(|(_, rest)| !rest.is_empty()) {
             *rest = match wire.read_some(rest.len(), &Deadline::after(Some(Duration::ZERO))) {
@@ -79,9 +85,9 @@ impl Peer for Farewell {
                 })?,
             };
         }
-        self.speak_if_due();
-        let all_heard = is_news && self.awaited().next().is_none();
-        Ok(all_heard.then_some(Message::Finished(Counts::default())))
+        self.send_end_if_due();
+        let all_received = was_waiting && self.awaited().next().is_none();
+        Ok(all_received.then_some(Message::Finished(Counts::default())))
     }
 
     fn asks_to_stop(&self) -> bool {
