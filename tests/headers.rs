@@ -50,7 +50,7 @@ fn the_headers_are_clean_c99_and_cpp() {
     }
 }
 
-/// The arguments after `ib_dev` that a call of `pp_init_ctx` passes on.
+/// Returns the arguments after `ib_dev` that a call of `pp_init_ctx` passes on.
 fn passed_on(transport: &str, before: &str, after: &str, arguments: &str) -> String {
     let (num_qp, format) = if transport == "srq" { ("int q,", "q, ") } else { ("", "") };
     let spy = format!(
@@ -85,7 +85,8 @@ fn each_form_of_init_passes_its_arguments_on() {
 
 #[test]
 fn each_generations_globals_become_flags() {
-    let (any, listed) = ("#define PINGPONG_GLOBALS", "#define PINGPONG_FLAGS PP_RC_GLOBALS");
+    let any = "#define PINGPONG_GLOBALS";
+    let listed = "#define PINGPONG_FLAGS PP_RC_GLOBALS";
     let six =
         "static int use_odp, implicit_odp, prefetch_mr, use_ts = 1, use_dm, use_new_send = 1;";
     let seven = format!("{six} static int allow_cc_unprotected = 1;");
@@ -187,14 +188,12 @@ fn the_library_exports_its_baseline_and_nothing_else() {
                 line.split('"').next().unwrap()
             )
         });
-    assert_eq!(BTreeSet::from_iter(exported.lines().map(String::from)), released.collect());
+    assert_eq!(exported.lines().map(String::from).collect::<BTreeSet<_>>(), released.collect());
     let declared = shell("cat capi/*.rs | grep -c 'extern \"C\" fn'");
     assert_eq!(declared.trim().parse(), Ok(exported.lines().count()));
     assert!(shell("readelf -d target/stage/lib/libpingpong.so").contains("[libpingpong.so.1]"));
-    let (manual, names) = (
-        text("man/libpingpong.3"),
-        exported.lines().map(|symbol| symbol.split('@').next().unwrap()),
-    );
+    let manual = text("man/libpingpong.3");
+    let names = exported.lines().map(|symbol| symbol.split('@').next().unwrap());
     for name in names {
         let legacy =
             TRANSPORTS.iter().find_map(|transport| name.strip_prefix(&format!("pp_{transport}_")));
@@ -234,12 +233,12 @@ fn a_struct_of_another_version_is_read_and_written_only_within_its_size() {
         [(2, [1, 2, 9], true), (4, [1, 2, 3], true), (5, [1, 2, 3], false)]
     {
         let mut ours = [9_u32; 3];
-        // SAFETY: the caller's has five words.
+        // SAFETY: `callers` has five words.
         let understood = unsafe { sized::copy_in(callers.as_ptr().cast(), 4 * words, &mut ours) };
         assert_eq!((ours, understood), (expected, is_understood));
     }
     let mut older = callers;
-    // SAFETY: likewise.
+    // SAFETY: `older` has five words.
     unsafe { sized::copy_out(&[9_u32; 3], older.as_mut_ptr().cast(), 8) };
     assert_eq!(older, [9, 9, 3, 0, 5]);
 }

@@ -1,4 +1,5 @@
-//! The tests that need outside tools: the sanitizers, strace, perftest and the linters. All on sim0.
+//! The tests that need outside tools: the sanitizers, strace, perftest and the linters. They all
+//! run on sim0.
 
 #[path = "support/mod.rs"]
 mod support;
@@ -7,7 +8,8 @@ use support::*;
 
 const VALGRIND: &str = "valgrind --quiet --fair-sched=yes --leak-check=full --errors-for-leak-kinds=definite,indirect --error-exitcode=9";
 
-/// The program under AddressSanitizer, and under Valgrind. Either turns a finding into another status.
+/// Returns the program under AddressSanitizer, and under Valgrind. Either turns a finding into
+/// another exit status.
 fn sanitized(name: &str) -> [Line; 2] {
     [
         c_program(&format!("asan-{name}"))

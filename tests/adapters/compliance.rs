@@ -3,19 +3,20 @@
 use crate::Port;
 use crate::support::*;
 
-/// Each side of every inline limit in a profile, of ours, of a word and of a packet.
+/// The sizes on each side of every limit: a profile's inline size, our own, a word and a packet.
 const SIZES: [u32; 28] = [
     1, 4, 16, 17, 28, 29, 32, 33, 44, 45, 60, 61, 64, 96, 97, 101, 102, 124, 188, 189, 236, 237,
     256, 257, 1001, 1024, 1025, 4096,
 ];
 
-/// Returns whether the originals passed. `client` flags are for that side alone, as are `server`'s.
+/// Returns whether the originals passed. The `server` and `client` flags each go to that side
+/// alone.
 fn judge(port: Port, transport: &str, flags: &str, [server, client]: [&str; 2]) -> bool {
     let side = |program: fn(&str) -> Line, own: &str| {
         port.with_gid(program(transport).args("-e -n 3").args(flags).args(own))
     };
     let Ok(expected) = try_pair(side(original, server), side(original, client)) else {
-        // What the original refuses, ours may do, or else must refuse with a cause.
+        // Where the original refuses, ours must either pass or refuse with a cause.
         match try_pair(side(ours, server), side(ours, client)) {
             Ok(runs) => drop(runs),
             Err(run) => drop(run.fails(&["pingpong: "])),
@@ -44,7 +45,7 @@ pub fn every_edge_size(port: Port) {
         ("ud", "", ""),
         ("srq", "-q 2", ""),
     ] {
-        // The default size tells whether the adapter has this at all.
+        // A run with the default size shows whether the adapter has this feature at all.
         if judge(port, transport, flags, [server, ""]) {
             let sized = |size| judge(port, transport, &format!("{flags} -s {size}"), [server, ""]);
             passed += SIZES.into_iter().filter(|&size| sized(size)).count();

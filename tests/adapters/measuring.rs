@@ -5,7 +5,8 @@ use crate::support::*;
 
 pub fn every_mode(port: Port) {
     let doctor = port.run(tool("doctor --json")).run().passes().json().remove(0);
-    let (transports, flags) = (&doctor["devices"][0]["transports"], &doctor["devices"][0]["flags"]);
+    let transports = &doctor["devices"][0]["transports"];
+    let flags = &doctor["devices"][0]["flags"];
     let deep = [
         ("rc", "-N --window 64"),
         ("ud", "--window 64"),

@@ -25,7 +25,7 @@ hfi1: link 1, LID 1, flags 0; 96 SGEs; inline 0 0 (depth 5) 0; uc 0; atomics mul
         let run = c_program("adapter").on_sim(&format!("--adapter {name}")).run().passes();
         format!("{name}: {}\n", run.stdout)
     });
-    assert_eq!(String::from_iter(found), expected);
+    assert_eq!(found.collect::<String>(), expected);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! `selftest --full`.
+//! Tests of `selftest --full`.
 
 use crate::support::*;
 

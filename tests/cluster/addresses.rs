@@ -7,7 +7,7 @@ fn drop_in(flags: &str) -> Line {
     ours("rc").args("-e -n 9").args(flags).impatient()
 }
 
-/// On rail 1, beside the untagged address.
+/// Adds a VLAN on rail 1, beside the untagged address.
 pub fn vlan(host: u8) -> Changed {
     let change = format!(
         "ip link add link rail1 name rail1.7 up type vlan id 7; \
@@ -45,7 +45,7 @@ fn the_server_takes_the_gid_that_has_a_route_to_its_client() {
 
 #[test]
 fn a_pod_uses_an_address_of_its_own() {
-    // In the pod, the number that the host's rail1 has is another interface's.
+    // In the pod, another interface has the index that rail1 has on the host.
     let _pod = Changed::on(
         1,
         "ip netns add pod; ip -n pod link add decoy index $(cat /sys/class/net/rail1/ifindex) type dummy; \

@@ -4,7 +4,7 @@ use crate::hosts::*;
 use crate::support::*;
 use serde_json::Value;
 
-/// The server's row and the client's.
+/// Returns the server's row and the client's.
 fn rows(server: &str, client: &str, address: &str) -> [Value; 2] {
     let [server, client] = [server, client].map(|flags| tool("rc -e -n 9 --json").args(flags));
     across(server, client, address).map(|run| run.passes().json().remove(0))

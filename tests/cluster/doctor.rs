@@ -1,15 +1,15 @@
-//! Signing a host off.
+//! Checking a host with the doctor and the self-test.
 
 use crate::hosts::*;
 use crate::support::*;
 
-/// Each problem's code and command. Only `--strict` fails on them.
+/// Returns each problem's code and command. Only `--strict` fails because of a problem.
 fn problems() -> Vec<[String; 2]> {
     let report = tool("doctor --json").run().passes().json().remove(0);
     let read = |one: &serde_json::Value| {
         ["code", "command"].map(|name| one[name].as_str().unwrap().into())
     };
-    let problems = Vec::from_iter(report["problems"].as_array().unwrap().iter().map(read));
+    let problems: Vec<_> = report["problems"].as_array().unwrap().iter().map(read).collect();
     assert_eq!(tool("doctor --strict").run().status, Some((!problems.is_empty()).into()));
     problems
 }
@@ -31,7 +31,10 @@ fn each_problem_is_mended_by_its_own_command() {
     ] {
         let _changed = Changed::on(1, change, undo);
         let found = problems();
-        assert_eq!(Vec::from_iter(found.iter().map(|[code, _]| code.as_str())).join(" "), expected);
+        assert_eq!(
+            found.iter().map(|[code, _]| code.as_str()).collect::<Vec<_>>().join(" "),
+            expected
+        );
         for [_, command] in found {
             let command = command.replace("sudo ", "").replace("ADDRESS/PREFIX", "198.18.1.1/24");
             Line::shell(&format!("{command} && sleep 1")).run().passes();
@@ -55,7 +58,7 @@ fn the_selftest_covers_every_device_that_is_up() {
         let result = |row: &serde_json::Value| {
             format!("{} {}", row["device"].as_str().unwrap(), row["passed"])
         };
-        let mut results = Vec::from_iter(run.json().iter().map(result));
+        let mut results: Vec<_> = run.json().iter().map(result).collect();
         results.dedup();
         results.join(", ")
     };

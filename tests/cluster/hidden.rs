@@ -37,7 +37,8 @@ fn with_cut(transport: &str, flags: &str, cut: impl FnOnce()) -> Run {
         let path = "/sys/class/infiniband/rxe1/ports/1/hw_counters/rcvd_pkts";
         std::fs::read_to_string(path).unwrap().trim().parse::<u64>().unwrap()
     };
-    let (before, client) = (received(), client.start());
+    let before = received();
+    let client = client.start();
     wait_until("the run is under way", || received() > before + 100);
     cut();
     client.finish()
@@ -65,7 +66,7 @@ fn a_pulled_cable_leaves_the_figures_so_far() {
     let [row, failure] = &run.fails(&["probes pass one way"]).json()[..] else { panic!() };
     assert!(row["complete"] == false && row["lost"].is_null(), "{row}");
     assert!(row["iters"].as_u64() > Some(0) && row["rtt_ns"].is_object(), "{row}");
-    // The time of the stall is no part of them.
+    // The round-trip times do not include the stall.
     let total = row["rtt_ns"]["mean"].as_f64().unwrap() * row["iters"].as_f64().unwrap() / 1e9;
     assert!((total - row["seconds"].as_f64().unwrap()).abs() < 0.001, "{row}");
     assert!(failure["remote_host"] == "host2" && failure["device"] == "rxe1", "{failure}");

@@ -17,7 +17,7 @@ fn on(host: u8, script: &str) -> Line {
     }
 }
 
-/// Returns once it listens.
+/// Starts a server on host2, and returns once it listens.
 pub fn serve_on_host2(server: Line) -> (Process, u16) {
     let port = free_port();
     let script = format!(
@@ -31,7 +31,7 @@ pub fn serve_on_host2(server: Line) -> (Process, u16) {
     (server, port)
 }
 
-/// The server's run and the client's.
+/// Returns the server's run and the client's.
 pub fn across(server: Line, client: Line, address: &str) -> [Run; 2] {
     let (server, port) = serve_on_host2(server);
     let client = client.args(&format!("-p {port} {address}")).run();
@@ -40,7 +40,7 @@ pub fn across(server: Line, client: Line, address: &str) -> [Run; 2] {
     [server, client]
 }
 
-/// Changes a host until it is dropped.
+/// A change to a host, which is undone on drop.
 pub struct Changed(Line);
 
 impl Changed {

@@ -1,10 +1,10 @@
-//! On siw, the kernel's software iWARP device.
+//! Tests on siw, the kernel's software iWARP device.
 
 use crate::hosts::*;
 use crate::modes::*;
 use crate::support::*;
 
-/// What iWARP has of `EXTENDED_MODES`, and its own ways to stream.
+/// The modes of `EXTENDED_MODES` that iWARP supports, and its own ways to stream.
 const MODES: [&str; 13] = [
     "rc -s 1001",
     "rc -e -s 70001 -q 3",
@@ -21,7 +21,7 @@ const MODES: [&str; 13] = [
     "srq -e -s 1001 -q 3 --op read --window 4",
 ];
 
-/// It joins the management network, which has no other device.
+/// Adds a siw device to each host, on the management network, which has no other device.
 fn siw<const N: usize>(hosts: [u8; N]) -> [Changed; N] {
     hosts.map(|host| {
         Changed::on(host, "rdma link add siw0 type siw netdev mgmt", "rdma link del siw0")
@@ -65,7 +65,7 @@ fn what_iwarp_lacks_is_refused_in_a_line() {
 #[test]
 fn a_firewall_that_opens_only_our_port_is_named() {
     let _siw = siw([1, 2]);
-    // Ours and ssh's are below 32768, and any free one is above.
+    // Our ports and ssh's are below 32768, and the ports that the kernel picks are above.
     let _firewall = Changed::on(
         2,
         "tc qdisc add dev mgmt ingress; \
@@ -82,7 +82,10 @@ fn the_selftest_the_doctor_and_the_mesh_take_it() {
     let _siw = siw([1, 2, 3]);
     let rows = tool("selftest -d siw0 --json").run().passes().json();
     let results = rows.iter().map(|row| format!("{} {}", row["transport"], row["passed"]));
-    assert_eq!(Vec::from_iter(results).join(" "), r#""rc" true "uc" null "ud" null "srq" true"#);
+    assert_eq!(
+        results.collect::<Vec<_>>().join(" "),
+        r#""rc" true "uc" null "ud" null "srq" true"#
+    );
     tool("selftest -d siw0 --full").run().passes().prints(&[" 0 failed"]);
     let report = tool("doctor -d siw0 --strict --json").run().passes().json().remove(0);
     assert!(report["ready"] == true && report["devices"][0]["iwarp"] == true, "{report}");

@@ -1,5 +1,5 @@
-//! Between real kernels, on the networks that tests/vm/cluster-host describes. Clients run here
-//! on host1, and servers on host2.
+//! Tests between real kernels, on the networks that tests/vm/cluster-host describes. Clients run
+//! here on host1, and servers on host2.
 
 #[path = "../support/mod.rs"]
 mod support;

@@ -1,4 +1,4 @@
-//! Sound links.
+//! Tests on healthy links.
 
 use crate::hosts::*;
 use crate::support::*;

@@ -19,7 +19,7 @@ fn clean_runs_blame_nothing() {
 fn a_lossy_cable_a_small_mtu_and_a_dead_port_are_named_together() {
     let _faults = [
         (2, "tc qdisc add dev rail1 root netem loss 5%", "tc qdisc del dev rail1 root"),
-        // It drops every IP packet of 2048 bytes or more, as a switch port would.
+        // This filter drops every IP packet of 2048 bytes or more, as a switch port would.
         (
             3,
             "tc qdisc add dev rail0 ingress; for bit in 0x800 0x1000; do tc filter add dev rail0 ingress \
@@ -45,7 +45,8 @@ fn light_mesh(options: &str) -> Line {
 #[test]
 fn a_loss_of_carrier_is_a_flap() {
     // A macvlan loses its carrier while the interface below it is down, as a port does without its cable.
-    // That interface must not answer ARP for it, or the packets go to the wrong device.
+    // The interface below must not answer ARP for the macvlan, or the packets go to the wrong
+    // device.
     let arp_ignore = "/proc/sys/net/ipv4/conf/rail1/arp_ignore";
     let add = |host: u8| {
         let change = format!(
@@ -80,7 +81,7 @@ fn a_dropped_traffic_class_is_named() {
 
 #[test]
 fn a_firewall_between_ranks_is_named_and_can_be_opened() {
-    // It drops calls to the ports that the kernel picks, which are from 32768 on.
+    // This filter drops connections to the ports that the kernel picks, which start at 32768.
     let filter = "tc qdisc add dev mgmt ingress; tc filter add dev mgmt ingress protocol ip u32 \
         match ip protocol 6 0xff match u16 0x8000 0x8000 at 22 match u8 0x02 0x12 at 33 action drop";
     let _firewall = Changed::on(3, filter, "tc qdisc del dev mgmt ingress");

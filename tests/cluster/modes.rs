@@ -4,7 +4,7 @@ use crate::hosts::*;
 use crate::support::*;
 use serde_json::Value;
 
-/// `ibv_pingpong serve` on host2.
+/// An `ibv_pingpong serve` that runs on host2.
 pub struct Server {
     port: u16,
     _process: Changed,

@@ -3,21 +3,21 @@
 use crate::hosts::*;
 use crate::support::*;
 
-/// What the path loses on its way into `host`, by selectors of tc's u32.
+/// Drops the packets into `host` that match any of these selectors of tc's u32.
 pub fn dropping(host: u8, selectors: &[&str]) -> Changed {
     let filter = |selector| {
         format!("tc filter add dev rail1 ingress protocol ip u32 match {selector} action drop;")
     };
     Changed::on(
         host,
-        &String::from_iter(selectors.iter().map(filter)),
+        &selectors.iter().map(filter).collect::<String>(),
         "tc filter del dev rail1 ingress",
     )
 }
 
 pub const ROCE: &[&str] = &["ip dport 4791 0xffff"];
 
-/// Drops a total length of 2048 to 8191, as a switch port without jumbo frames does.
+/// Drops IP packets of 2048 to 8191 bytes, as a switch port without jumbo frames does.
 fn narrow_switch_port() -> Changed {
     dropping(2, &["u16 0x0800 0x0800 at 2", "u16 0x1000 0x1000 at 2"])
 }

@@ -9,7 +9,8 @@ fn setting(name: &str) -> String {
     std::env::var(format!("PINGPONG_TEST_{name}")).expect("this test needs `make test-cross`")
 }
 
-/// With its own build of the device, to which `sim` passes only its options.
+/// Runs a program under the emulator with its own build of the device, to which `sim` passes only
+/// the options.
 fn emulated(path: String) -> Line {
     Line::new(path).under(&setting("EMULATOR")).under("env -u LD_PRELOAD")
 }

@@ -27,7 +27,8 @@ fn the_survivor_never_hangs_panics_or_passes_falsely() {
     let mut outcomes = std::collections::BTreeMap::new();
     for seed in 0..runs(10) {
         let mut rng = fastrand::Rng::with_seed(seed);
-        let (transport, endless) = (TRANSPORTS[rng.usize(..4)], rng.bool());
+        let transport = TRANSPORTS[rng.usize(..4)];
+        let endless = rng.bool();
         let flags = format!(
             "{} {}",
             if rng.bool() { "-e" } else { "" },
@@ -44,7 +45,8 @@ fn the_survivor_never_hangs_panics_or_passes_falsely() {
             && !survivor.peek().line.ends_with("localhost")
             && is_listening(port);
         if unmet {
-            // Its client never got as far as an address, so it is right to wait for another.
+            // The server's client never sent an address, so the server is right to wait for
+            // another.
             calling(side(transport, "-e"), port).run();
         }
         let run = survivor.finish();

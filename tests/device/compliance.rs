@@ -55,7 +55,9 @@ fn srq() {
 
 #[test]
 fn no_exchanges_is_a_pass() {
-    TRANSPORTS.iter().for_each(|transport| all_pairings(transport, "-n 0"));
+    for transport in TRANSPORTS {
+        all_pairings(transport, "-n 0");
+    }
 }
 
 #[test]
@@ -128,7 +130,7 @@ fn unprotected_memory() {
     }
 }
 
-/// The option column of a usage text, or else all of the output.
+/// Returns the option column of a usage text, or else all of the output.
 fn comparable(run: &Run) -> String {
     let Some(usage) = run.stdout.strip_prefix("Usage:\n") else { return masked(&run.stdout) };
     let options = usage.lines().filter(|line| line.starts_with("  -") && !line.starts_with("  -U"));
@@ -140,7 +142,8 @@ fn comparable(run: &Run) -> String {
 fn fails_alike(transport: &str, flags: &str) {
     let [expected, found] = [original, ours].map(|program| {
         let line = program(transport).on_device().args(flags);
-        let (program, mut run) = (line.words[0].clone(), line.run().fails(&[]));
+        let program = line.words[0].clone();
+        let mut run = line.run().fails(&[]);
         run.stderr = run.stderr.replace(&program, "PROGRAM");
         run
     });
@@ -176,7 +179,9 @@ fn bad_command_lines() {
         "-g 70000",
     ];
     for transport in TRANSPORTS {
-        everywhere.iter().for_each(|flags| fails_alike(transport, flags));
+        for flags in &everywhere {
+            fails_alike(transport, flags);
+        }
     }
     let particular = [
         ("rc", "-P"),
@@ -197,7 +202,9 @@ fn bad_command_lines() {
         ("srq", "-r 0"),
         ("srq", "-t"),
     ];
-    particular.iter().for_each(|(transport, flags)| fails_alike(transport, flags));
+    for (transport, flags) in particular {
+        fails_alike(transport, flags);
+    }
 }
 
 #[test]

@@ -26,7 +26,9 @@ fn regions(memory: Memory, size: u32, rights: Rights) -> Result<Regions> {
 }
 
 fn connect_to_itself(side: &mut LocalEndpoint) {
-    let (settings, source, remote) = (side.settings, side.port.source(), side.records()[0]);
+    let settings = side.settings;
+    let source = side.port.source();
+    let remote = side.records()[0];
     let to = Destination::new(settings, source, remote.psn, remote);
     side.queues.connect(0, &to).unwrap();
 }
@@ -39,7 +41,7 @@ fn panics(action: impl FnOnce() -> Result<()>) -> bool {
     catch_unwind(AssertUnwindSafe(|| action().unwrap())).is_err()
 }
 
-/// Whether we may read the slot, and write it.
+/// Returns whether we may read the slot, and whether we may write it.
 fn access(queues: &mut Queues, span: Span) -> [bool; 2] {
     [!panics(|| queues.read(span, |_, _: &[u8]| Ok(()))), !panics(|| queues.write(span, |_| ()))]
 }
@@ -60,7 +62,7 @@ fn memory_is_out_of_reach_until_its_completion_is_taken() {
     let mut taken = 0;
     wait_until("both have arrived, and their list has completed", || {
         for position in 0..queues.poll().unwrap() {
-            // Taking one again gives nothing more back.
+            // Taking a completion a second time releases nothing more.
             assert!(queues.completion(position).is_ok() && queues.completion(position).is_ok());
             taken += 1;
         }
@@ -110,7 +112,7 @@ fn a_region_over_all_memory_is_never_opened_to_the_peer() {
     assert!(refusal.summary().contains(expected), "{refusal}");
 }
 
-/// The regions of a side whose first slot has those bytes and rights.
+/// Opens queues whose first slot has this size and these rights.
 fn queues_with(size: u32, rights: Rights) -> Queues {
     let shape = pingpong_core::endpoint::queue_shape(Op::Send, 1, &settings(Transport::Rc));
     Queues::create(regions(Memory::Pinned, size, rights).unwrap(), shape).unwrap()
@@ -175,10 +177,11 @@ fn a_measurement_returns_its_rows_and_its_verdict() {
         let local = LocalOptions { tcp_port, ..local() };
         let ports = LocalPorts { adapters: std::slice::from_ref(&adapter), local: &local };
         let measured = measure(ports, &request, &AtomicBool::new(cancelled), &mut ());
-        let rows = Vec::from_iter(measured.rows.iter().map(|row| (row.setup.size, row.iters)));
+        let rows: Vec<_> = measured.rows.iter().map(|row| (row.setup.size, row.iters)).collect();
         (rows, measured.verdict.err().map(|error| (error.kind(), error.diagnoses().len())))
     };
-    let (whole, minute) = (vec![(8, 20), (16, 20), (32, 20)], Duration::from_secs(60));
+    let whole = vec![(8, 20), (16, 20), (32, 20)];
+    let minute = Duration::from_secs(60);
     assert_eq!(sweep(minute, false), (whole.clone(), None));
     assert_eq!(sweep(Duration::from_nanos(1), false), (whole, Some((Kind::Limit, 3))));
     assert_eq!(sweep(minute, true), (vec![(8, 0)], Some((Kind::Limit, 2))));

@@ -41,13 +41,13 @@ fn posing_as_server(client: Line) -> (Process, TcpStream, Vec<u8>) {
     (client, stream, record)
 }
 
-/// One that a QP really has, as long as the process lives.
+/// Returns the record of a real QP, which exists for as long as the process lives.
 fn anothers_record() -> ((Process, TcpStream), Vec<u8>) {
     let (other, stream, record) = posing_as_server(quick("rc"));
     ((other, stream), record)
 }
 
-/// The same record as another program would send it: without the mark in its PSN.
+/// Removes the mark from a record's PSN, so that the record looks like another program's.
 fn unmarked(mut record: Vec<u8>) -> Vec<u8> {
     record[17] = if record[17] == b'0' { b'1' } else { b'0' };
     record
@@ -80,7 +80,8 @@ fn a_client_may_start_first() {
         let port = free_port();
         let script = format!("sleep {late}; exec {} -p {port}", quick("rc").words.join(" "));
         let client = calling(quick("rc"), port).env("PINGPONG_TIMEOUT", limit);
-        let [client, server] = [client.start(), Line::shell(&script).start()];
+        let client = client.start();
+        let server = Line::shell(&script).start();
         client.finish().passes();
         server.finish().passes();
     }

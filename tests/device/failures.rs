@@ -6,7 +6,7 @@ fn side(transport: &str, flags: &str) -> Line {
     ours(transport).on_device().args("-e").args(flags)
 }
 
-/// With no stall limit, only the control channel can end these.
+/// With no stall limit, only the control channel can end these runs.
 #[test]
 fn a_killed_peer_is_noticed() {
     for (index, transport) in TRANSPORTS.into_iter().enumerate() {

@@ -78,7 +78,9 @@ fn the_bytes_have_a_fixed_form_on_the_wire() {
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let _client =
         meeting("fewer_fields", listener.local_addr().unwrap().port()).arg("127.0.0.1").start();
-    let (mut wire, mut record, mut rest) = (listener.accept().unwrap().0, [0; 52], [0; 33]);
+    let mut wire = listener.accept().unwrap().0;
+    let mut record = [0; 52];
+    let mut rest = [0; 33];
     wire.read_exact(&mut record).unwrap();
     // The peer is another QP of the same port.
     record[5] = if record[5] == b'0' { b'1' } else { b'0' };

@@ -19,7 +19,8 @@ mod showing;
 mod tuning;
 mod verbs;
 
-/// Told of no device, the suite starts itself again on sim0. That must be preloaded, so it is before `main`.
+/// If no device is named, the suite starts itself again on sim0. sim0 must be preloaded, so this
+/// runs before `main`.
 #[used]
 #[unsafe(link_section = ".init_array")]
 static ASK_FOR_SIM0: extern "C" fn() = {

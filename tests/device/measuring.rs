@@ -97,7 +97,7 @@ fn json_keeps_schema_1() {
         "rc",
         "-e -n 50 -s 512..2k --tclass 32 --flow-label 5 --hop-limit 9 --pkey-index 0",
     );
-    assert_eq!(Vec::from_iter(rows.iter().map(|row| row["size"].clone())), [512, 1024, 2048]);
+    assert_eq!(rows.iter().map(|row| row["size"].clone()).collect::<Vec<_>>(), [512, 1024, 2048]);
     let released: Value = serde_json::from_str(include_str!("schema-1.json")).unwrap();
     assert_keeps_fields(&rows[0], &released);
     let times =
@@ -116,7 +116,7 @@ fn json_keeps_schema_1() {
 #[test]
 fn sizes_come_as_a_list_and_counts_with_a_suffix() {
     let rows = measure("rc", "-e -s 1k,8..16,100,8 -n 1k --window 64");
-    let found = Vec::from_iter(rows.iter().map(|row| json!([row["size"], row["iters"]])));
+    let found: Vec<_> = rows.iter().map(|row| json!([row["size"], row["iters"]])).collect();
     assert_eq!(found, [8, 16, 100, 1024].map(|size| json!([size, 1000])));
 }
 
@@ -124,7 +124,8 @@ fn sizes_come_as_a_list_and_counts_with_a_suffix() {
 fn json_has_the_histogram_and_the_devices_clock() {
     let has_clock = DEVICE.report["flags"]["-t"] == true;
     let row = &measure("rc", if has_clock { "-n 50 -t" } else { "-n 50" })[0];
-    let (times, cycles) = (&row["rtt_ns"], &row["completion_cycles"]);
+    let times = &row["rtt_ns"];
+    let cycles = &row["completion_cycles"];
     let bars = |name| {
         times["histogram"].as_array().unwrap().iter().map(move |bar| bar[name].as_u64().unwrap())
     };
@@ -141,7 +142,8 @@ fn json_has_the_histogram_and_the_devices_clock() {
 fn no_rate_exceeds_what_the_round_trips_allow() {
     let row = &measure("srq", "-e -s 8 -q 100 -n 20 --warmup 150")[0];
     let figure = |value: &Value| value.as_f64().unwrap();
-    let (rate, longest) = (figure(&row["messages_per_s"]), figure(&row["rtt_ns"]["max"]) / 1e9);
+    let rate = figure(&row["messages_per_s"]);
+    let longest = figure(&row["rtt_ns"]["max"]) / 1e9;
     // The run lasts at least as long as its longest round trip.
     assert!(rate * longest <= 20.001, "{row}");
     assert!((rate * figure(&row["seconds"]) - 20.0).abs() < 1e-6, "{row}");

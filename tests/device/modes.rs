@@ -74,7 +74,8 @@ fn intervals_show_when_the_peer_was_stopped() {
         }
         let mut rows = client.finish().json();
         rows.retain(|row| row["iters"].is_u64());
-        let (whole, mut end) = (rows.pop().unwrap(), 0.0);
+        let whole = rows.pop().unwrap();
+        let mut end = 0.0;
         for row in &rows {
             assert!(
                 row["type"] == "interval" && (row["from_s"].as_f64().unwrap() - end).abs() < 1e-6,
@@ -100,8 +101,9 @@ fn the_last_interval_may_be_a_short_one() {
 #[test]
 fn each_qp_and_each_direction_has_its_figures() {
     let row = measure("rc -e -s 64 -n 31 -q 3 --warmup 4 --bidirectional --window 4");
-    let of_qps =
-        |name| Vec::from_iter(row["per_qp"].as_array().unwrap().iter().map(|qp| qp[name].clone()));
+    let of_qps = |name| {
+        row["per_qp"].as_array().unwrap().iter().map(|qp| qp[name].clone()).collect::<Vec<_>>()
+    };
     assert_eq!(of_qps("iters"), [11, 10, 10, 11, 10, 10]);
     assert_eq!(of_qps("sent"), [13, 12, 12, 13, 12, 12]);
     assert_eq!(of_qps("reverse"), [false, false, false, true, true, true]);

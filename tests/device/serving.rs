@@ -1,4 +1,4 @@
-//! `ibv_pingpong serve`
+//! Tests of `ibv_pingpong serve`.
 
 use crate::support::*;
 
@@ -15,16 +15,19 @@ fn one_port_serves_every_mode() {
     let (mut server, port) = server("--json");
     let one_sided = ONE_SIDED.map(|(transport, op)| format!("{transport} --op {op}"));
     let modes = MODES.map(|(transport, mode)| format!("{transport} {mode}"));
-    let asked = Vec::from_iter(modes.iter().chain(&one_sided).map(|mode| {
+    let mut asked = Vec::new();
+    for mode in modes.iter().chain(&one_sided) {
         let row = client(&format!("{mode} -c -n 20 --json"), port).run().passes().json().remove(0);
         assert_eq!((&row["iters"], &row["checked"]), (&20.into(), &true.into()), "{row}");
-        format!("{} {}", row["transport"], row["op"])
-    }));
+        asked.push(format!("{} {}", row["transport"], row["op"]));
+    }
     wait_until("the server has a row for each", || server.peek().json().len() == asked.len());
     let served = server.peek().json().into_iter();
     let mut both =
         [asked, served.map(|row| format!("{} {}", row["transport"], row["op"])).collect()];
-    both.iter_mut().for_each(|modes| modes.sort());
+    for modes in &mut both {
+        modes.sort();
+    }
     assert_eq!(both[0], both[1]);
 }
 
@@ -92,7 +95,7 @@ fn a_server_that_cannot_choose_does_not_pass_for_the_named_device() {
     }
 }
 
-/// Its device goes on acknowledging the server's writes.
+/// A stopped client's device goes on acknowledging the server's writes.
 #[test]
 fn a_client_that_was_stopped_loses_its_seat_in_a_run_both_ways() {
     let (_server, port) = server("--timeout 2 --max-clients 1");

@@ -11,8 +11,8 @@ fn exactly_what_is_asked_for_goes_inline() {
     for (bytes, expected) in [(0, [false; 3]), (16, [true, true, false])] {
         let client = side(&format!("rc -n 1 -s 1,16,17 --inline {bytes}")).sabotaged("tell-posts");
         let [_, client] = both_pass(side("rc"), client);
-        let posts = Vec::from_iter(client.stderr.lines().map(|line| line == "inline"));
-        let rows = Vec::from_iter(client.json().iter().map(|row| row["inline"] == true));
+        let posts: Vec<_> = client.stderr.lines().map(|line| line == "inline").collect();
+        let rows: Vec<_> = client.json().iter().map(|row| row["inline"] == true).collect();
         assert!(posts == expected && rows == expected, "{client}");
     }
     let refused = side("rc --inline 64 localhost").sabotaged("exact");
@@ -21,7 +21,8 @@ fn exactly_what_is_asked_for_goes_inline() {
 
 #[test]
 fn both_sides_resend_as_the_client_says() {
-    let [server, client] = ["rc", "rc -n 5 --qp-timeout 17 --retry 3"];
+    let server = "rc";
+    let client = "rc -n 5 --qp-timeout 17 --retry 3";
     for run in both_pass(side(server).sabotaged("tell-qps"), side(client).sabotaged("tell-qps")) {
         let row = run.says(&["timeout 17, retries 3"]).json().remove(0);
         assert!(row["qp_timeout"] == 17 && row["retries"] == 3, "{row}");

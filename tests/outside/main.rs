@@ -49,7 +49,7 @@ impl Fabric {
         self.run(Line::new("env").args(words))
     }
 
-    /// The server, and what its client did. `PORT` in either's words is a free one.
+    /// Returns the server and its client's run. `PORT` in either command stands for a free port.
     fn call(&self, listens: Listens, server: &str, client: &str) -> (Process, Run) {
         let port = free_port();
         let [server, client] =
@@ -66,7 +66,7 @@ impl Fabric {
         (server, client.run().passes())
     }
 
-    /// As `call`, for a server that ends with its client.
+    /// Works like `call`, for a server that ends with its client.
     fn pair(&self, listens: Listens, server: &str, client: &str) -> Run {
         let (server, client) = self.call(listens, server, client);
         server.finish_after(&client).passes();
@@ -81,9 +81,9 @@ fn has_thread(process: &Process, name: &str) -> bool {
         .any(|task| fs::read_to_string(task.path().join("comm")).is_ok_and(|own| own == name))
 }
 
-/// Requires a row of figures that begins with those words.
+/// Requires a row of figures that begins with these words.
 #[track_caller]
 fn has_row(run: Run, start: &[&str]) {
-    let is_it = |row: &str| Vec::from_iter(row.split_whitespace()).starts_with(start);
+    let is_it = |row: &str| row.split_whitespace().collect::<Vec<_>>().starts_with(start);
     assert!(run.stdout.lines().any(is_it), "no row {start:?} from {run}");
 }

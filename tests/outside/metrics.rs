@@ -6,8 +6,9 @@ fn checked(folder: &Folder) -> String {
     let check = format!("{ROOT}/target/promtool check metrics <{}", folder.path("x.prom"));
     assert_eq!(Line::shell(&check).run().passes().stderr, "");
     let text = folder.read("x.prom");
-    // promtool lets this pass, and node_exporter does not.
-    let mut series = Vec::from_iter(text.lines().filter_map(|line| Some(line.rsplit_once(' ')?.0)));
+    // promtool accepts a duplicate series, but node_exporter does not.
+    let mut series: Vec<_> =
+        text.lines().filter_map(|line| Some(line.rsplit_once(' ')?.0)).collect();
     series.sort();
     assert!(series.windows(2).all(|two| two[0] != two[1]), "{text}");
     text

@@ -3,7 +3,7 @@
 use crate::support::*;
 use crate::{Fabric, Listens, has_row};
 
-/// Leaves UCX no way around the device.
+/// These settings leave UCX no way around the device.
 const UCX: &str = "UCX_TLS=rc_verbs,ud_verbs UCX_NET_DEVICES=sim0:1 UCX_HANDLE_ERRORS=none";
 
 #[test]
@@ -72,7 +72,7 @@ fn mpi_on_libfabric() {
     }
 }
 
-/// Debian builds it without rdma_cm, which it would need on RoCE.
+/// Debian builds the openib BTL without rdma_cm, which it would need on RoCE.
 #[test]
 fn mpi_on_verbs() {
     mpi(&Fabric::infiniband(), "--mca pml ob1 --mca btl self,openib --mca btl_openib_allow_ib 1");

@@ -3,7 +3,7 @@
 use crate::support::*;
 use serde_json::{Value, json};
 
-/// What page.js finds on the page.
+/// Returns what page.js finds on the page.
 fn seen(folder: &Folder, options: &str) -> Value {
     let probed =
         format!("{}<script>{}</script>", folder.read("page.html"), include_str!("page.js"));
@@ -16,7 +16,7 @@ fn seen(folder: &Folder, options: &str) -> Value {
     let run = browser.arg(&folder.write("probed.html", &probed)).run().passes();
     let encoded = run.stdout.split("data-seen=\"").nth(1).and_then(|rest| rest.split('"').next());
     let bytes = encoded.unwrap_or_else(|| panic!("{run}")).split(',').map(|it| it.parse().unwrap());
-    serde_json::from_slice(&Vec::from_iter(bytes)).unwrap()
+    serde_json::from_slice(&bytes.collect::<Vec<u8>>()).unwrap()
 }
 
 #[test]
@@ -33,10 +33,7 @@ fn four_hosts_in_light_and_dark() {
             "{page}"
         );
         assert_eq!((&page["host"], page["rows"].as_array().unwrap().len()), (&json!("gpu3"), 6));
-        assert_eq!(
-            Vec::from_iter(&page["rows"][0].as_array().unwrap()[..3]),
-            ["sim1", "gpu1 sim1", "loss, errors"]
-        );
+        assert_eq!(page["rows"][0].as_array().unwrap()[..3], ["sim1", "gpu1 sim1", "loss, errors"]);
         assert!(
             page["tip"].as_str().unwrap().starts_with("gpu1 sim0 to gpu2 sim0: good"),
             "{page}"
@@ -59,7 +56,7 @@ fn sixty_four_hosts_fit_a_narrow_window() {
     let mesh = mesh_on_sim(64, "").with_fault("gpu17", "sim0:down").arg("--quick");
     mesh.arg("--report").arg(&folder.path("page.html")).run().fails(&[]);
     let page = seen(&folder, "--window-size=500,800");
-    let rows = Vec::from_iter(page["maps"][0].as_str().unwrap().split('|'));
+    let rows: Vec<_> = page["maps"][0].as_str().unwrap().split('|').collect();
     assert_eq!(
         (rows.len(), rows[16].matches('X').count(), rows.concat().matches('X').count()),
         (64, 4, 8)

@@ -1,7 +1,7 @@
 use crate::support::*;
 use crate::{Fabric, Listens, has_row};
 
-/// Over TCP and rdma_cm, on RC, XRC and the `others`.
+/// Runs a test over TCP and rdma_cm, on RC, XRC and the `others`.
 fn every_variant(verb: &str, others: &[&str]) {
     let bytes = if verb == "atomic" { "8" } else { "1024" };
     let size = if verb == "atomic" { "" } else { "-s 1024" };
@@ -53,7 +53,7 @@ fn a_read_that_waits_for_another_is_delayed_again() {
 fn qperf() {
     let tests = "rc_lat rc_rdma_write_bw rc_rdma_read_lat rc_compare_swap_mr";
     let [infiniband, roce] = Fabric::both();
-    // Without rdma_cm it addresses by LID alone.
+    // Without rdma_cm, qperf addresses by LID alone.
     for (fabric, options, count) in
         [(&infiniband, "ud_lat", 5), (&infiniband, "-cm1", 4), (&roce, "-cm1", 4)]
     {

@@ -3,7 +3,7 @@
 use crate::Fabric;
 use crate::support::*;
 
-/// The tests that may skip themselves: sim0 or the machine lacks these.
+/// The tests that may skip themselves, because sim0 or the machine lacks their feature.
 const LACKING: [&str; 6] = ["test_flow", "test_rss", "tag_matching", "dmabuf", "import", "huge"];
 
 #[test]
@@ -13,7 +13,7 @@ fn none_of_its_tests_fails_or_misses_what_sim0_has() {
         "rm -rf '{folder}'; mkdir -p '{folder}'; cd '{folder}'; cp /usr/share/doc/rdma-core/tests/*.py* .; \
         rm test_{{mlx5,efa,cuda}}*; gunzip --force *.gz"
     ));
-    // They choose sizes and flags at random.
+    // The tests choose sizes and flags at random.
     let seeded = format!(
         "import random, sys; random.seed(1); sys.path[:0] = ['{folder}']; import run_tests"
     );

@@ -64,7 +64,8 @@ fn rdma_cm_leads_to_a_host_along_the_rail_of_its_address() {
         };
         let server = rping(4, "--devices 2", "-s -a 127.1.0.5").start();
         wait_until("the server listens", || has_thread(&server, "sim0-cm\n"));
-        // Another host, the same host's other rail, and a caller that is not on the rail.
+        // The clients are another host, the same host's other rail, and one that is not on the
+        // rail.
         for (options, address) in
             [("--devices 2", "127.1.0.4"), ("--devices 2", "127.0.0.5"), ("", "127.1.0.5")]
         {

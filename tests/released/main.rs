@@ -5,7 +5,8 @@ mod support;
 
 use support::*;
 
-/// The release's command and today's. `ibv_pingpong`'s start with a `+`, as in `+rc --window 4`.
+/// Returns the release's command and today's. A command of `ibv_pingpong` starts with a `+`, as in
+/// `+rc --window 4`.
 fn versions(command: &str) -> [Line; 2] {
     let (transport, flags) = command.split_once(' ').unwrap_or((command, ""));
     let lines = match transport.strip_prefix('+') {
@@ -15,9 +16,10 @@ fn versions(command: &str) -> [Line; 2] {
     lines.map(|line| line.on_device().args(flags))
 }
 
-/// Each version as the server of the other.
+/// Returns two pairs, with each version as the server of the other.
 fn mixed(server: &str, client: &str) -> [(Line, Line); 2] {
-    let ([old_server, new_server], [old_client, new_client]) = (versions(server), versions(client));
+    let [old_server, new_server] = versions(server);
+    let [old_client, new_client] = versions(client);
     [(old_server, new_client), (new_server, old_client)]
 }
 
@@ -45,7 +47,7 @@ fn meet(server: &str, client: &str) {
 fn assert_same_rows(found: &Run, expected: &Run) {
     assert_eq!(found.json().len(), expected.json().len(), "{found}");
     for (row, mut released) in found.json().iter().zip(expected.json()) {
-        // With a plain peer nothing counts these, nor tells of the other side.
+        // With a plain peer these fields are not counted, and nothing is known of the other side.
         for name in ["duplicates", "reordered", "remote_device", "counters"] {
             released.as_object_mut().unwrap().remove(name);
         }
@@ -103,8 +105,8 @@ fn a_run_that_needs_more_is_refused_with_the_advice_to_upgrade() {
 #[test]
 fn a_drop_in_meets_the_measuring_tool() {
     for transport in TRANSPORTS {
-        let (plain, measuring) =
-            (format!("{transport} -e -n 40"), format!("+{transport} -e -n 40 -c"));
+        let plain = format!("{transport} -e -n 40");
+        let measuring = format!("+{transport} -e -n 40 -c");
         meet(&plain, &measuring);
         meet(&measuring, &plain);
     }
@@ -123,7 +125,7 @@ fn serve_and_a_client_of_another_release_say_to_upgrade() {
     }
 }
 
-/// It cannot be asked to probe, so its counts are all that there is to go by.
+/// A released server cannot be asked to probe, so the counts are the only evidence.
 #[test]
 fn a_released_servers_silence_is_explained_without_probes() {
     let [server, client] = [released_tool, tool].map(|tool| tool("ud -e --timeout 1"));
@@ -140,7 +142,7 @@ fn the_doctor_keeps_its_fields() {
     assert_eq!(found["devices"][0]["flags"], released["devices"][0]["flags"]);
 }
 
-/// Where there is no history these fixtures judge alone, so they must be true to the release.
+/// Without git history the fixtures are the only check, so they must match the release.
 #[test]
 fn the_frozen_json_is_the_releases() {
     assert_keeps_schema_1(released_tool);

@@ -1,11 +1,12 @@
-//! What takes the VM of tests/vm: a real kernel's limits, and a cable that can be made to misbehave.
+//! The tests that need the VM of tests/vm, for a real kernel's limits and a cable that can be made
+//! to misbehave.
 
 #[path = "../support/mod.rs"]
 mod support;
 
 use support::*;
 
-/// Changes the VM's network until it is dropped.
+/// A change to the VM's network, which is undone on drop.
 struct Changed(&'static str);
 
 impl Changed {

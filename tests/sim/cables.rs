@@ -1,4 +1,4 @@
-//! `--fault`. Times are asserted only from below, which no slowness can break.
+//! Tests of `--fault`. Only lower bounds on times are asserted, which no slowness can break.
 
 use crate::support::*;
 use serde_json::Value;
@@ -6,7 +6,7 @@ use serde_json::Value;
 /// Host 1 serves, and has the faults. Host 2 calls it, and knows nothing of them.
 fn sides(faults: &str, server: Line, client: Line) -> [Line; 2] {
     let fabric = format!("--fabric cables-{}-{} --devices 3", std::process::id(), unique());
-    let faults = String::from_iter(faults.split(' ').map(|fault| format!(" --fault {fault}")));
+    let faults: String = faults.split(' ').map(|fault| format!(" --fault {fault}")).collect();
     [
         server.on_sim(&format!("{fabric} --host 1{faults}")),
         client.on_sim(&format!("{fabric} --host 2")),

@@ -107,7 +107,9 @@ fn shared_state_is_private_small_and_reclaimed() {
     let files = fabric_files(&fabric);
     assert!(files.len() == 2 && files.iter().all(|file| file.mode() & 0o777 == 0o600), "{files:?}");
     assert!(sides[0].status("RssShmem") < 1024);
-    sides.iter_mut().for_each(|side| side.signal(libc::SIGSTOP));
+    for side in &mut sides {
+        side.signal(libc::SIGSTOP);
+    }
     drop(sides);
     Line::new("ibv_devinfo").on_sim("").run().passes();
     wait_until("the files are gone", || fabric_files(&fabric).is_empty());
@@ -132,7 +134,7 @@ fn a_sleeper_is_left_alone() {
     });
 }
 
-/// Without a yield for each exchange, each would take a whole time slice.
+/// Without a yield, each exchange would take a whole time slice.
 #[test]
 fn two_pollers_share_one_core() {
     let status = fs::read_to_string("/proc/self/status").unwrap();

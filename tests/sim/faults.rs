@@ -1,7 +1,7 @@
 use crate::support::*;
 use serde_json::Value;
 
-/// Fails when a QP sends on a receive alone: its send queue then overruns.
+/// This test fails if a QP sends as soon as it has received, because its send queue then overruns.
 #[test]
 fn late_send_completions_overrun_nothing() {
     for transport in TRANSPORTS {
@@ -250,7 +250,7 @@ fn a_seed_repeats_its_faults() {
     assert!(first == lost(1) && first != lost(2));
 }
 
-/// The client's row, and the sum of what the devices say that they injected.
+/// Returns the client's row, and the sum of the faults that the devices say they injected.
 fn measure(transport: &str, flags: &str, faults: [&str; 2]) -> (Value, [u64; 3]) {
     let report =
         std::env::temp_dir().join(format!("pingpong-report-{}-{}", std::process::id(), unique()));

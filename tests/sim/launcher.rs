@@ -40,9 +40,11 @@ fn bad_options_get_one_line() {
 fn children_see_sim0_and_nothing_else() {
     let run = Line::shell("sh -c ibv_devices").on_sim("").run().passes();
     assert_eq!(
-        Vec::from_iter(
-            run.stdout.lines().skip(2).map(|line| line.split_whitespace().next().unwrap())
-        ),
+        run.stdout
+            .lines()
+            .skip(2)
+            .map(|line| line.split_whitespace().next().unwrap())
+            .collect::<Vec<_>>(),
         ["sim0"]
     );
 }

@@ -1,4 +1,4 @@
-//! `HOST/DEVICE`, which needs hosts with several devices.
+//! Tests of `HOST/DEVICE`, which need hosts with several devices.
 
 use crate::support::*;
 

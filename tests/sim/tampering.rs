@@ -7,7 +7,8 @@ use std::thread;
 
 /// Runs a pair through a relay, which changes the first `from` to `to` in each message that starts with `kind`.
 fn tampered(server: Line, client: Line, [kind, from, to]: [&'static str; 3]) -> [Run; 2] {
-    let ((server, port), relay) = (serve(server), TcpListener::bind("127.0.0.1:0").unwrap());
+    let (server, port) = serve(server);
+    let relay = TcpListener::bind("127.0.0.1:0").unwrap();
     let client =
         client.args(&format!("-p {} 127.0.0.1", relay.local_addr().unwrap().port())).start();
     let ends = [relay.accept().unwrap().0, TcpStream::connect(("127.0.0.1", port)).unwrap()];

@@ -9,12 +9,13 @@ pub const KEY: &str = "PINGPONG_MESH_KEY";
 /// Options for hosts that share this machine's cores.
 pub const LIGHT: &str = "-e --duration 5ms -n 200";
 
-/// The software device's options for cables that are the limit, however busy this machine is, and a
-/// mesh's options for so little traffic that those carry it in a second.
+/// The software device's options for cables that are the bottleneck, however busy this machine is.
 pub const SLOW_CABLES: &str = "--fault sim0:rate=4M";
+/// A mesh's options for so little traffic that `SLOW_CABLES` carry it in a second.
 pub const FEW_BYTES: &str = "-n 2 -s 1k";
 
-/// Of `hosts` hosts from gpu1 on, which all have those options of the software device.
+/// Returns the command for a mesh of `hosts` hosts from gpu1 on, which all have these options of
+/// the software device.
 pub fn mesh_on_sim(hosts: u8, sim_options: &str) -> Line {
     let sim = format!("{TOOL} sim --fabric mesh-{}-{} {sim_options}", std::process::id(), unique());
     tool(&format!("mesh --hosts gpu[1-{hosts}] --ssh {ROOT}/tests/mesh/ssh {LIGHT}"))
@@ -34,17 +35,17 @@ pub fn verdict(run: &Run) -> Value {
     last
 }
 
-/// Each as its code, and its host and device if it has them.
+/// Returns each suspect as its code, followed by its host and device if it has them.
 #[track_caller]
 pub fn suspects(run: &Run) -> Vec<String> {
     let words = |suspect: &Value| {
-        Vec::from_iter(["code", "host", "device"].iter().filter_map(|name| suspect[name].as_str()))
-            .join(" ")
+        let fields = ["code", "host", "device"].iter().filter_map(|name| suspect[name].as_str());
+        fields.collect::<Vec<_>>().join(" ")
     };
     verdict(run)["suspects"].as_array().unwrap().iter().map(words).collect()
 }
 
-/// Removed on drop.
+/// A temporary folder, which is removed on drop.
 pub struct Folder(PathBuf);
 
 impl Folder {
@@ -62,7 +63,7 @@ impl Folder {
         self.0.join(name).display().to_string()
     }
 
-    /// Empty if there is no such file.
+    /// Returns a file's text, which is empty if there is no such file.
     pub fn read(&self, name: &str) -> String {
         std::fs::read_to_string(self.path(name)).unwrap_or_default()
     }
@@ -78,12 +79,12 @@ impl Drop for Folder {
     }
 }
 
-/// The ranks of a Kubernetes job, with those names.
+/// Returns the ranks of a Kubernetes job, with these names.
 pub fn job(names: &[&str], options: &str) -> Vec<Line> {
     job_on(names, options, "")
 }
 
-/// All its links are bad.
+/// Returns the ranks of a job in which every link is bad.
 pub fn failing_job(names: &[&str], options: &str) -> Vec<Line> {
     job_on(names, options, "--fault sim0:path-mtu=1024")
 }
@@ -102,9 +103,9 @@ fn job_on(names: &[&str], options: &str, sim_options: &str) -> Vec<Line> {
     names.iter().zip(0..).map(rank).collect()
 }
 
-/// The head's run. The others must pass.
+/// Returns the head's run. The other ranks must pass.
 pub fn run_job(ranks: Vec<Line>) -> Run {
-    let mut ranks = Vec::from_iter(ranks.into_iter().map(Line::start));
+    let mut ranks: Vec<_> = ranks.into_iter().map(Line::start).collect();
     let head = ranks.remove(0).finish();
     for rank in ranks {
         assert_eq!(rank.finish_after(&head).passes().stdout, "");

@@ -1,6 +1,6 @@
 //! Starting the programs under test, and judging what they print.
 
-// Each suite uses its own part of this.
+// Each suite uses only a part of this module.
 #![allow(dead_code)]
 
 mod mesh;
@@ -38,7 +38,7 @@ pub const MODES: [(&str, &str); 13] = [
     ("ud", "--reliable -s 9000"),
     ("ud", "--reliable -s 0 --window 64"),
 ];
-/// Each way in which it writes or reads: the transport, and what follows `--op`.
+/// Each way in which `ibv_pingpong` writes or reads: the transport, and what follows `--op`.
 pub const ONE_SIDED: [(&str, &str); 7] = [
     ("rc", "write"),
     ("rc", "read"),
@@ -88,7 +88,7 @@ pub const EXTENDED_MODES: &[&str] = &[
     "srq --cm -e -s 1001 --op read -q 3",
 ];
 
-/// Those whose transport this suite's device has.
+/// Returns the extended modes whose transport this suite's device has.
 pub fn extended_modes() -> impl Iterator<Item = &'static str> {
     let transports = DEVICE.report["transports"].as_array().unwrap();
     let has = |mode: &&str| transports.iter().any(|one| mode.starts_with(one.as_str().unwrap()));
@@ -99,7 +99,7 @@ pub fn ours(transport: &str) -> Line {
     Line::new(TOOL.replace("/ibv_pingpong", &format!("/ibv_{transport}_pingpong")))
 }
 
-/// rdma-core's command, wherever our own package may have diverted it.
+/// Returns rdma-core's command, wherever our own package may have diverted it.
 pub fn original(transport: &str) -> Line {
     let folder = std::env::var("PINGPONG_TEST_ORIGINALS").unwrap_or("/usr/bin".into());
     let path = format!("{folder}/ibv_{transport}_pingpong");
@@ -114,7 +114,7 @@ pub fn original(transport: &str) -> Line {
     Line::new(found.as_ref().expect("the originals are the judges: install ibverbs-utils"))
 }
 
-/// Those of rdma-core 44 do not.
+/// Returns whether the originals have -U. Those of rdma-core 44 do not.
 pub fn original_has_unprotected() -> bool {
     static HAS: LazyLock<bool> =
         LazyLock::new(|| original("rc").arg("-h").run().stdout.contains("  -U"));
@@ -152,14 +152,14 @@ fn make_what_is_missing() {
     }
 }
 
-/// A file of the project.
+/// Reads a file of the project.
 pub fn text(path: &str) -> String {
     make_what_is_missing();
     std::fs::read_to_string(format!("{ROOT}/{path}"))
         .unwrap_or_else(|error| panic!("{path}: {error}"))
 }
 
-/// What a script prints, run at the top of the project.
+/// Runs a script at the top of the project, and returns what it prints.
 pub fn shell(script: &str) -> String {
     make_what_is_missing();
     Line::shell(&format!("set -eo pipefail; cd '{ROOT}'; {script}")).run().passes().stdout
@@ -177,7 +177,7 @@ pub fn unique() -> u32 {
     COUNT.fetch_add(1, Ordering::Relaxed)
 }
 
-/// Below the ephemeral range, where no client's own port can take it meanwhile.
+/// Returns a free port below the ephemeral range, where no client can be given it meanwhile.
 pub fn free_port() -> u16 {
     // The probe must not listen. A process that another thread is starting holds it for a moment
     // after we have closed it, and would pass for the server.
@@ -190,14 +190,14 @@ pub fn free_port() -> u16 {
     (0..1000).map(candidate).find(is_free).unwrap()
 }
 
-/// How often a sampled test repeats. `PINGPONG_TEST_RUNS` makes the full series.
+/// Returns how often a sampled test repeats. `PINGPONG_TEST_RUNS` asks for the full series.
 pub fn runs(sample: u64) -> u64 {
     std::env::var("PINGPONG_TEST_RUNS").map_or(sample, |text| text.parse().unwrap())
 }
 
 pub struct Device {
     pub name: String,
-    /// -1 on InfiniBand.
+    /// The GID index is -1 on InfiniBand.
     pub gid_index: i64,
     pub report: serde_json::Value,
 }
@@ -217,17 +217,17 @@ pub static DEVICE: LazyLock<Device> = LazyLock::new(|| {
 });
 
 impl Line {
-    /// With the device and the GID that the originals need.
+    /// Adds the options for the device and the GID that the originals need.
     pub fn on_device(self) -> Self {
         self.args(&format!("-d {} -g {}", DEVICE.name, DEVICE.gid_index))
     }
 
-    /// For the C programs, which take those two first.
+    /// Adds the device and the GID index, which the C programs take as their first two arguments.
     pub fn with_device(self) -> Self {
         self.args(&format!("{} {}", DEVICE.name, DEVICE.gid_index))
     }
 
-    /// On this test's own fabric, where no other test moves the ports' counters.
+    /// Runs the command on this test's own fabric, where no other test moves the ports' counters.
     pub fn on_sim(self, options: &str) -> Self {
         thread_local!(static FABRIC: String = format!("test-{}-{}", std::process::id(), unique()));
         self.under(&FABRIC.with(|fabric| format!("{TOOL} sim --fabric {fabric} {options} --")))
@@ -248,7 +248,7 @@ impl Line {
     }
 }
 
-/// What tests/c/census.c counts during a client's first `sends`.
+/// Returns what tests/c/census.c counts during a client's first `sends`.
 pub fn census(server: Line, client: Line, sends: u32) -> serde_json::Value {
     let [_, client] =
         both_pass(server, client.env("CENSUS", &sends.to_string()).preloading("census"));
@@ -261,7 +261,7 @@ pub fn serve(server: Line) -> (Process, u16) {
     (server.args(&format!("-p {port}")).start().listening(port), port)
 }
 
-/// As `serve`, for a server that may end instead.
+/// Works like `serve`, for a server that may end before it listens.
 pub fn try_serve(server: Line) -> (Process, u16) {
     let port = free_port();
     let mut server = server.args(&format!("-p {port}")).start();
@@ -269,7 +269,8 @@ pub fn try_serve(server: Line) -> (Process, u16) {
     (server, port)
 }
 
-/// Both runs if they pass, or else the first that has failed. Its peer may hang, and is killed.
+/// Returns both runs if they pass, or else the first that failed. The peer of a failed run may
+/// hang, and is killed.
 pub fn try_pair(server: Line, client: Line) -> Result<[Run; 2], Run> {
     let (mut server, port) = try_serve(server);
     if server.has_ended() {
@@ -301,7 +302,7 @@ pub fn both_pass(server: Line, client: Line) -> [Run; 2] {
     pair(server, client).map(Run::passes)
 }
 
-/// Both sides of a run that has begun.
+/// Starts both sides, and returns them once the run has begun.
 pub fn under_way(server: Line, client: Line) -> [Process; 2] {
     let (server, port) = serve(server);
     let client = calling(client, port).start();

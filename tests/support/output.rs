@@ -16,7 +16,7 @@ pub fn masked(stdout: &str) -> String {
         match (std::mem::replace(&mut previous, word), word.split_once('.')) {
             ("QPN" | "PSN" | "RECV" | "SEND" | "SRQN", _) => shape(word),
             ("=" | "in", Some((_, decimals))) => format!("#.{}", shape(decimals)),
-            // With -n 0, these depend on whether the clock happened to tick.
+            // With -n 0, these figures depend on whether the clock happened to tick.
             ("=", None) if matches!(word, "-nan" | "inf") => "#.##".into(),
             ("=", None) => "#".into(),
             _ => word.into(),
@@ -31,7 +31,7 @@ pub fn masked(stdout: &str) -> String {
         .collect()
 }
 
-/// For a run that has passed, and the original's in its place.
+/// Asserts that a run that has passed printed what the original printed in its place.
 #[track_caller]
 pub fn assert_alike(found: &Run, expected: &Run) {
     assert_eq!(masked(&found.stdout), masked(&expected.stdout), "{found}");
@@ -39,7 +39,7 @@ pub fn assert_alike(found: &Run, expected: &Run) {
     assert!(unexpected.eq(expected.stderr.lines()), "{found}");
 }
 
-/// Every field of `released` is in `found` too, with the same type.
+/// Asserts that every field of `released` is in `found` too, with the same type.
 #[track_caller]
 pub fn assert_keeps_fields(found: &Value, released: &Value) {
     fn first_lost(found: &Value, released: &Value) -> Option<String> {
@@ -77,7 +77,7 @@ pub fn assert_keeps_schema_1(tool: fn(&str) -> Line) {
         let [server, client] = pair(side(server), side(client));
         server.json().into_iter().take(1).chain(client.json())
     });
-    // The limit does not bind root, until that gives up a capability.
+    // The limit does not apply to root, until root gives up a capability.
     let root = std::fs::metadata("/proc/self").unwrap().uid() == 0;
     let bound = if root { "setpriv --bounding-set=-ipc_lock --inh-caps=-ipc_lock" } else { "" };
     let doctor = tool("doctor --json").under(bound).under("prlimit --memlock=65536");

@@ -54,7 +54,7 @@ impl Line {
         words.split_whitespace().fold(self, Self::arg)
     }
 
-    /// As the operand of another command.
+    /// Makes this command the operand of `wrapper`.
     pub fn under(mut self, wrapper: &str) -> Self {
         self.words.splice(..0, wrapper.split_whitespace().map(String::from));
         self
@@ -65,10 +65,11 @@ impl Line {
         self
     }
 
-    /// Its variables and words, as operands of `env`. None may need quoting.
+    /// Returns the command's variables and words, as operands of `env`. None of them may need
+    /// quoting.
     pub fn for_shell(&self) -> String {
         let variables = self.environment.iter().map(|(name, value)| format!("{name}={value}"));
-        Vec::from_iter(variables.chain(self.words.iter().cloned())).join(" ")
+        variables.chain(self.words.iter().cloned()).collect::<Vec<_>>().join(" ")
     }
 
     pub fn start(self) -> Process {
@@ -104,7 +105,7 @@ impl Line {
     }
 }
 
-/// Killed on drop, so that a failed test leaves nothing running.
+/// A process that is killed on drop, so that a failed test leaves nothing running.
 pub struct Process {
     line: String,
     child: Child,
@@ -127,7 +128,7 @@ impl Process {
         }
     }
 
-    /// What it has done so far.
+    /// Returns what the process has done so far.
     pub fn peek(&mut self) -> Run {
         let status = self.child.try_wait().unwrap();
         let [stdout, stderr] = self.output.each_ref().map(|file| {
@@ -156,7 +157,8 @@ impl Process {
         self.finish_after(&"")
     }
 
-    /// If it hangs, what its `peer` did may be why.
+    /// Waits for the process. If it hangs, the failure also shows what `peer` did, which may be the
+    /// reason.
     pub fn finish_after(mut self, peer: &impl std::fmt::Display) -> Run {
         assert!(
             self.ends_within(PATIENCE - Duration::from_secs(1)),
@@ -166,7 +168,7 @@ impl Process {
         self.peek()
     }
 
-    /// A count, or a figure in kB, from /proc/PID/status.
+    /// Reads a count, or a figure in kB, from /proc/PID/status.
     pub fn status(&self, name: &str) -> u64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
         status
@@ -186,7 +188,7 @@ impl Drop for Process {
 
 pub struct Run {
     pub line: String,
-    /// A signal is negative.
+    /// The exit status, or the negated number of the signal that ended the process.
     pub status: Option<i32>,
     pub stdout: String,
     pub stderr: String,
@@ -211,7 +213,7 @@ impl Run {
         self
     }
 
-    /// With status 1, no figures, and each of `phrases` on standard error.
+    /// Asserts status 1, no figures, and each of `phrases` on standard error.
     #[track_caller]
     pub fn fails(self, phrases: &[&str]) -> Self {
         assert_eq!(self.status, Some(1), "{self}");
@@ -219,7 +221,7 @@ impl Run {
         self.says(phrases)
     }
 
-    /// With a mesh's status 2, and each of `phrases` on standard error.
+    /// Asserts a mesh's status 2, and each of `phrases` on standard error.
     #[track_caller]
     pub fn cannot_judge(self, phrases: &[&str]) -> Self {
         assert_eq!(self.status, Some(2), "{self}");
@@ -242,7 +244,7 @@ impl Run {
         self
     }
 
-    /// The originals' lines come last.
+    /// Asserts how standard error ends, which is where the originals' lines come.
     #[track_caller]
     pub fn ends_with(self, lines: &str) -> Self {
         assert!(self.stderr.ends_with(&format!("{lines}\n")), "not {lines:?} at the end of {self}");
