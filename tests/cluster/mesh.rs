@@ -44,9 +44,9 @@ fn light_mesh(options: &str) -> Line {
 
 #[test]
 fn a_loss_of_carrier_is_a_flap() {
-    // A macvlan loses its carrier while the interface below it is down, as a port does without its cable.
-    // The interface below must not answer ARP for the macvlan, or the packets go to the wrong
-    // device.
+    // A macvlan loses its carrier while the interface below it is down, as a port does without its
+    // cable. The interface below must not answer ARP for the macvlan, or the packets go to the
+    // wrong device.
     let arp_ignore = "/proc/sys/net/ipv4/conf/rail1/arp_ignore";
     let add = |host: u8| {
         let change = format!(

@@ -39,7 +39,8 @@ impl Server {
 
 #[test]
 fn each_passes_with_every_byte_checked() {
-    // Once its link has been down, a Soft-RoCE device's QP 1 stays in error, and rdma_cm needs that.
+    // Once its link has been down, a Soft-RoCE device's QP 1 stays in error, and rdma_cm needs
+    // that QP.
     let renew = "rdma link del rxe1; rdma link add rxe1 type rxe netdev rail1";
     let _renewed = [1, 2].map(|host| Changed::on(host, renew, "true"));
     let server = Server::start("");

@@ -71,7 +71,8 @@ fn a_client_on_the_wrong_vlan_moves_or_is_told_its_gid() {
         "sysctl -qw net.ipv4.conf.all.arp_ignore=1; ip address del 198.18.1.2/24 dev rail1",
         "sysctl -qw net.ipv4.conf.all.arp_ignore=0; ip address add 198.18.1.2/24 dev rail1; sleep 0.5",
     );
-    // By default the client answers ARP on the VLAN for its other address, so only its own connect fails.
+    // By default the client answers ARP on the VLAN for its other address, so only its own connect
+    // fails.
     for arp_ignore in [0, 1] {
         let set = |value| format!("sysctl -qw net.ipv4.conf.all.arp_ignore={value}");
         let _arp = Changed::on(1, &set(arp_ignore), &set(0));

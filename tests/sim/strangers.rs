@@ -1,4 +1,5 @@
-//! What a caller can make `serve` do. The callers here are relays, which change what a real client says.
+//! What a caller can make `serve` do. The callers here are relays, which change what a real client
+//! says.
 
 use crate::support::*;
 use serde_json::{Value, json};
@@ -13,7 +14,8 @@ const CLIENT: &str = "--link roce --host 2";
 const LIES: [(&str, &str); 2] =
     [("::ffff:127.0.0.3", "::ffff:127.0.0.10"), (":3000:201", ":3000:901")];
 
-/// Returns the port to call. `edit` sees each message of the client, and may write to the server itself.
+/// Returns the port to call. `edit` sees each message of the client, and may write to the server
+/// itself.
 fn relay(server_port: u16, mut edit: impl FnMut(&mut Value, &TcpStream) + Send + 'static) -> u16 {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let port = listener.local_addr().unwrap().port();

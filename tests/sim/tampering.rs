@@ -5,7 +5,8 @@ use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::thread;
 
-/// Runs a pair through a relay, which changes the first `from` to `to` in each message that starts with `kind`.
+/// Runs a pair through a relay, which changes the first `from` to `to` in each message that starts
+/// with `kind`.
 fn tampered(server: Line, client: Line, [kind, from, to]: [&'static str; 3]) -> [Run; 2] {
     let (server, port) = serve(server);
     let relay = TcpListener::bind("127.0.0.1:0").unwrap();

@@ -20,7 +20,8 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     }
 }
 
-/// Listeners come first in these tables. The kernel takes long over the rest, so we read in small steps.
+/// Listeners come first in these tables. The kernel takes long over the rest, so we read in small
+/// steps.
 pub fn is_listening(port: u16) -> bool {
     let address = format!(":{port:04X}");
     ["/proc/net/tcp", "/proc/net/tcp6"].into_iter().flat_map(File::open).any(|table| {

@@ -53,7 +53,8 @@ impl Network {
         let answers_for_others =
             !is_sysctl_set(&interface, "arp_ignore") && !is_sysctl_set(&interface, "arp_filter");
         let leaves_by = match link.master {
-            // A VRF's traffic is bound to the VRF. Our lookup is not, so it would find another route.
+            // A VRF's traffic is bound to the VRF. Our lookup is not, so it would find another
+            // route.
             Some(_) => None,
             None => self.egress_to_neighbour(subnet),
         };

@@ -126,8 +126,8 @@ impl Control {
         if error.diagnoses().is_empty() { error.because(Finding::PeerGaveNoReason) } else { error }
     }
 
-    /// Waits up to `limit` for the next message other than `Alive` and `Stop`. It is an error if `pick`
-    /// does not accept that message.
+    /// Waits up to `limit` for the next message other than `Alive` and `Stop`. It is an error if
+    /// `pick` does not accept that message.
     pub fn expect<T>(
         &mut self,
         limit: StallLimit,
