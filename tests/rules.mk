@@ -35,7 +35,7 @@ export PINGPONG_TEST_RELEASE := $(lastword $(RELEASES))
 check: export RUST_TEST_THREADS ?= $(shell expr $$(nproc) + 2)
 check: check-programs ## the tests that a build chroot can run: no network, root or VM
 	$(UNIT_TESTS)
-	$(CARGO_TEST) --release --package pingpong --test modules --test project --test headers --test sim --test adapters --test mesh
+	$(CARGO_TEST) --release --package pingpong --test modules --test style --test project --test headers --test sim --test adapters --test mesh
 	$(call on_sim,device,ib)
 	$(call on_sim,device,roce)
 

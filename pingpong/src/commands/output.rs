@@ -58,7 +58,7 @@ fn ascii(json: &str) -> String {
 
 pub fn print_json_error(error: &Error) {
     #[derive(Serialize)]
-    struct Failure<'error> {
+    struct JsonError<'error> {
         error: String,
         kind: Kind,
         diagnoses: &'error [Diagnosis],
@@ -68,7 +68,7 @@ pub fn print_json_error(error: &Error) {
     let circumstances = error.circumstances().cloned();
     let circumstances =
         circumstances.unwrap_or_else(|| Circumstances::default().stamped(os::host_name()));
-    print_json(Failure {
+    print_json(JsonError {
         error: error.summary(),
         kind: error.kind(),
         diagnoses: error.diagnoses(),

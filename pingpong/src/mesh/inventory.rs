@@ -1,10 +1,10 @@
 //! What a host reports about itself, and how it differs from the other hosts.
 
+use crate::causes::siblings;
 use crate::diagnosis::escape;
 use crate::facts::Engine;
 use serde::{Deserialize, Serialize};
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 
 pub const MAX_PORTS: usize = 64;
 const MAX_PROBLEMS: usize = 100;
@@ -109,11 +109,8 @@ impl PortFacts {
 
 /// Returns the most common value and its count. A tie goes to the smallest value.
 pub fn commonest<T: Ord>(values: impl IntoIterator<Item = T>) -> Option<(T, usize)> {
-    let mut counts = BTreeMap::new();
-    for value in values {
-        *counts.entry(value).or_default() += 1;
-    }
-    counts.into_iter().rev().max_by_key(|&(_, count)| count)
+    let (Reverse(value), count) = siblings::usual(values.into_iter().map(Reverse))?;
+    Some((value, count))
 }
 
 /// Finds the ports that differ from most ports of their rail. Each has its index in `rail`.
@@ -135,8 +132,7 @@ pub fn oddities(rail: &[&PortFacts]) -> Vec<(usize, HostProblem)> {
         };
         let values: Vec<_> =
             rail.iter().map(|port| if is_comparable(port) { read(port) } else { None }).collect();
-        let commonest = commonest(values.iter().flatten().map(Reverse));
-        let Some((Reverse((_, usual)), count)) = commonest else { continue };
+        let Some(((_, usual), count)) = siblings::usual(values.iter().flatten()) else { continue };
         for (position, value) in values.iter().enumerate() {
             if let Some((_, value)) = value.as_ref().filter(|(_, value)| value != usual) {
                 let name = rail[position].name();
