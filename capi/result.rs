@@ -29,7 +29,7 @@ pub struct pp_result {
     /// The bandwidth of the messages that arrived, from a client's `pp_measure`.
     pub mbit_per_s: f64,
     /// The number of lost messages, including those of the warm-up. Only `pp_measure` on uc and ud
-    /// goes on after a loss, and only its client returns `PP_ERR_LOST`.
+    /// goes on after a loss, and both sides then return `PP_ERR_LOST`.
     pub lost: u64,
 }
 

@@ -320,7 +320,7 @@ struct pp_result {
   double mbit_per_s;
   /**
    * The number of lost messages, including those of the warm-up. Only `pp_measure` on uc and ud
-   * goes on after a loss, and only its client returns `PP_ERR_LOST`.
+   * goes on after a loss, and both sides then return `PP_ERR_LOST`.
    */
   uint64_t lost;
 };

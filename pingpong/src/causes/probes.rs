@@ -38,7 +38,7 @@ pub struct Probed {
 
 /// What became of the probes in one direction.
 #[derive(Clone, Copy, PartialEq)]
-enum ProbeOutcome {
+enum OneWayResult {
     Dead,
     /// Nothing larger than `passes` arrives.
     Narrow {
@@ -51,7 +51,7 @@ enum ProbeOutcome {
 }
 
 impl Probed {
-    fn outcomes(&self) -> [ProbeOutcome; 2] {
+    fn outcomes(&self) -> [OneWayResult; 2] {
         let sizes = sizes(self.largest);
         self.arrived.map(|Arrivals(counts)| {
             let counts = &counts[..sizes.len()];
@@ -59,11 +59,11 @@ impl Probed {
             // On a path that loses much, a whole size can go missing by chance.
             let clear_cut = counts[..passing].iter().all(|&count| count >= COPIES - 2);
             match (passing, sizes.get(passing)) {
-                (0, _) => ProbeOutcome::Dead,
+                (0, _) => OneWayResult::Dead,
                 (_, Some(&fails)) if clear_cut => {
-                    ProbeOutcome::Narrow { passes: sizes[passing - 1], fails }
+                    OneWayResult::Narrow { passes: sizes[passing - 1], fails }
                 }
-                _ => ProbeOutcome::Open {
+                _ => OneWayResult::Open {
                     lost: counts.iter().map(|&count| u32::from(COPIES.saturating_sub(count))).sum(),
                 },
             }
@@ -75,22 +75,22 @@ impl Probed {
     fn too_narrow(&self, settings: &Settings) -> Option<(u32, u32)> {
         let packet = settings.packet_bytes();
         let limit = |outcome| match outcome {
-            ProbeOutcome::Narrow { passes, fails } if passes < packet => Some((passes, fails)),
+            OneWayResult::Narrow { passes, fails } if passes < packet => Some((passes, fails)),
             _ => None,
         };
         self.outcomes().into_iter().filter_map(limit).min()
     }
 
     pub fn is_dead(&self) -> bool {
-        self.outcomes().contains(&ProbeOutcome::Dead)
+        self.outcomes().contains(&OneWayResult::Dead)
     }
 
     /// Returns the largest size that passes both ways.
     pub fn widest(&self) -> Option<u32> {
         let widest = |outcome| match outcome {
-            ProbeOutcome::Dead => None,
-            ProbeOutcome::Narrow { passes, .. } => Some(passes),
-            ProbeOutcome::Open { .. } => Some(self.largest),
+            OneWayResult::Dead => None,
+            OneWayResult::Narrow { passes, .. } => Some(passes),
+            OneWayResult::Open { .. } => Some(self.largest),
         };
         self.outcomes().map(widest).into_iter().min().flatten()
     }
@@ -109,14 +109,14 @@ impl Probed {
         let outcomes = self.outcomes();
         let sizes = sizes(self.largest);
         match (outcomes, self.too_narrow(settings)) {
-            ([ProbeOutcome::Dead, ProbeOutcome::Dead], _) if apart => {
+            ([OneWayResult::Dead, OneWayResult::Dead], _) if apart => {
                 Finding::OtherRails { client, server }
             }
-            ([ProbeOutcome::Dead, ProbeOutcome::Dead], _) => {
+            ([OneWayResult::Dead, OneWayResult::Dead], _) => {
                 Finding::NoProbePassed { client, server }
             }
-            ([ProbeOutcome::Dead, _], _) => Finding::OneWay { from: client, to: server },
-            ([_, ProbeOutcome::Dead], _) => Finding::OneWay { from: server, to: client },
+            ([OneWayResult::Dead, _], _) => Finding::OneWay { from: client, to: server },
+            ([_, OneWayResult::Dead], _) => Finding::OneWay { from: server, to: client },
             (_, Some((passes, fails))) => {
                 Finding::PathMtu { passes, fails, datagram: settings.path_mtu().is_none() }
             }
@@ -125,9 +125,9 @@ impl Probed {
                 let mut largest = self.largest;
                 for outcome in outcomes {
                     match outcome {
-                        ProbeOutcome::Open { lost: missing } => lost += missing,
-                        ProbeOutcome::Narrow { passes, .. } => largest = largest.min(passes),
-                        ProbeOutcome::Dead => {}
+                        OneWayResult::Open { lost: missing } => lost += missing,
+                        OneWayResult::Narrow { passes, .. } => largest = largest.min(passes),
+                        OneWayResult::Dead => {}
                     }
                 }
                 let sent = 2 * sizes.len() as u32 * u32::from(COPIES);

@@ -23,25 +23,25 @@ const MAX_DATAGRAM_BYTES: usize = 32 * 1024;
 /// Returns every link, with its name, its hardware address and its master.
 pub fn links() -> io::Result<Vec<LinkMessage>> {
     let replies = request(RouteNetlinkMessage::GetLink(LinkMessage::default()), NLM_F_DUMP)?;
-    Ok(replies.iter().filter_map(Payload::to_link).collect())
+    Ok(replies.iter().filter_map(NetlinkBody::to_link).collect())
 }
 
 /// Returns every IP address, with its `IFA_LOCAL` and its `IFA_ADDRESS`.
 pub fn addresses() -> io::Result<Vec<AddressMessage>> {
     let replies = request(RouteNetlinkMessage::GetAddress(AddressMessage::default()), NLM_F_DUMP)?;
-    Ok(replies.iter().filter_map(Payload::to_address).collect())
+    Ok(replies.iter().filter_map(NetlinkBody::to_address).collect())
 }
 
 /// Returns the route that the kernel chooses for `query`, with its output interface.
 pub fn route(query: RouteMessage) -> io::Result<Option<RouteMessage>> {
     let replies = request(RouteNetlinkMessage::GetRoute(query), 0)?;
-    Ok(replies.iter().find_map(Payload::to_route))
+    Ok(replies.iter().find_map(NetlinkBody::to_route))
 }
 
 /// The unparsed body of a reply: a fixed header, and then attributes.
-struct Payload(Vec<u8>);
+struct NetlinkBody(Vec<u8>);
 
-impl NetlinkDeserializable for Payload {
+impl NetlinkDeserializable for NetlinkBody {
     type Error = Infallible;
 
     fn deserialize(_: &NetlinkHeader, payload: &[u8]) -> Result<Self, Infallible> {
@@ -49,7 +49,7 @@ impl NetlinkDeserializable for Payload {
     }
 }
 
-impl Payload {
+impl NetlinkBody {
     /// Returns the attributes after `header` that are of the `wanted` kinds.
     fn attributes(
         &self,
@@ -95,7 +95,7 @@ impl Payload {
 }
 
 /// Sends `message` to the kernel, and returns its replies.
-fn request(message: RouteNetlinkMessage, flags: u16) -> io::Result<Vec<Payload>> {
+fn request(message: RouteNetlinkMessage, flags: u16) -> io::Result<Vec<NetlinkBody>> {
     let mut socket = Socket::new(Domain::from(libc::AF_NETLINK), Type::DGRAM, None)?;
     socket.set_read_timeout(Some(Duration::from_secs(1)))?;
     socket.send(&encode(message, flags))?;
@@ -106,7 +106,8 @@ fn request(message: RouteNetlinkMessage, flags: u16) -> io::Result<Vec<Payload>>
         let length = socket.read(&mut datagram)?;
         let mut rest = &datagram[..length];
         while !rest.is_empty() {
-            let reply = NetlinkMessage::<Payload>::deserialize(rest).map_err(io::Error::other)?;
+            let reply =
+                NetlinkMessage::<NetlinkBody>::deserialize(rest).map_err(io::Error::other)?;
             rest = rest.get(reply.header.length.next_multiple_of(4) as usize..).unwrap_or_default();
             match reply.payload {
                 NetlinkPayload::InnerMessage(payload) => replies.push(payload),
@@ -142,6 +143,6 @@ fn an_attribute_that_cannot_be_parsed_does_not_hide_its_link() {
     sent.emit(&mut bytes);
     assert!(LinkMessage::parse(&bytes[..]).is_err());
 
-    let link = Payload(bytes).to_link().unwrap();
+    let link = NetlinkBody(bytes).to_link().unwrap();
     assert_eq!((link.header.index, link.attributes), (7, vec![name]));
 }

@@ -2,7 +2,7 @@
 
 use super::TestSpec;
 use super::path::TestPath;
-use super::traffic::{Traffic, TrialResult};
+use super::traffic::{TrialResult, TrialTraffic};
 use super::trial::Trial;
 use crate::diagnosis::{Error, Flaw, Result};
 use crate::endpoint;
@@ -191,8 +191,8 @@ impl<'run> TestRunner<'run> {
         trial: &'trial Trial,
         qps: &'trial mut ConnectedQps,
         supervisor: &'trial mut dyn Supervisor,
-    ) -> Traffic<'trial> {
-        Traffic {
+    ) -> TrialTraffic<'trial> {
+        TrialTraffic {
             trial,
             limit: self.stall_limit(trial),
             endpoint: &mut qps.endpoint,

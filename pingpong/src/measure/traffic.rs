@@ -32,7 +32,7 @@ pub struct TrialResult {
     pub failure: Option<Error>,
 }
 
-pub struct Traffic<'run> {
+pub struct TrialTraffic<'run> {
     pub trial: &'run Trial<'run>,
     pub limit: StallLimit,
     pub endpoint: &'run mut LocalEndpoint,
@@ -47,7 +47,7 @@ pub struct Traffic<'run> {
 /// A lane's number, if the trial has several lanes.
 type LaneNumber = Option<usize>;
 
-impl Traffic<'_> {
+impl TrialTraffic<'_> {
     /// Runs the workload of the trial's mode. A side that sends has a `meter`.
     pub fn run(self, meter: Option<Box<Meter>>) -> Result<TrialResult> {
         let settings = self.trial.settings;
