@@ -5,7 +5,7 @@
 Name:           pingpong
 Version:        1.1.0
 Release:        1%{?dist}
-Summary:        RDMA link tests that never hang and name the cause
+Summary:        RDMA link tests that time out and explain their failures
 # The project itself, and then the crates that are linked in.
 License:        (MIT OR Apache-2.0) AND MIT AND Apache-2.0 AND BSD-3-Clause
 Source0:        %{name}-%{version}.tar.gz

@@ -49,7 +49,7 @@ fn what_iwarp_lacks_is_refused_in_a_line() {
         ("uc -d siw0", "iWARP"),
         ("rc --op fetch-add", "siw0 lacks"),
         ("rc -m 1024", "no -m"),
-        ("rc --retry 3", "TCP that resends"),
+        ("rc --retry 3", "TCP that retransmits"),
         ("rc -e --op write", "without -e"),
         ("srq --window 8", "needs -q 1"),
         ("rc -d rxe0", "siw0 on host2 is an iWARP device and rxe0 on host1 is not"),

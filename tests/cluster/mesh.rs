@@ -92,9 +92,11 @@ fn a_firewall_between_ranks_is_named_and_can_be_opened() {
 
 #[test]
 fn a_slow_cable_is_named_where_the_cpu_is_not_its_limit() {
-    let limit = "tc qdisc add dev rail0 root netem rate 2mbit";
+    // The limit also delays the host's acknowledgements. These messages need few enough of them
+    // to leave the other direction at its full rate.
+    let limit = "tc qdisc add dev rail0 root netem rate 8mbit";
     let _slow = Changed::on(2, limit, "tc qdisc del dev rail0 root");
-    let run = light_mesh("-d rxe0 --hosts host4 -s 2k --timeout 30").run().fails(&[]);
+    let run = light_mesh("-d rxe0 --hosts host4 -s 8k --timeout 30").run().fails(&[]);
     assert_eq!(suspects(&run), ["slow host2 rxe0"], "{run}");
     assert_eq!(verdict(&run)["suspects"][0]["direction"], "sending", "{run}");
 }

@@ -278,4 +278,19 @@ mod tests {
         let earlier = Record { qpn: 0x11, psn: 0x1236c0, ..Record::UNUSED };
         assert!(earlier.is_of_earlier_release() && !earlier.is_marked());
     }
+
+    #[test]
+    fn only_a_measuring_clients_psn_asks_to_measure() {
+        for qpn in [1, 17, 0x1234, MASK_24] {
+            let with = |psn| Record { qpn, psn, ..Record::UNUSED };
+            let measuring = with(Record::measuring_psn(qpn));
+            assert!(measuring.asks_to_measure() && measuring.is_marked());
+            assert!((0..20_000).all(|_| !with(Record::marked_psn(qpn)).asks_to_measure()));
+        }
+        // docs/protocol.md gives the formula.
+        assert_eq!(
+            Record::measuring_psn(17) >> 12,
+            0x706f_6e76_u32.wrapping_mul(0x9e37_79b1) >> 20
+        );
+    }
 }
