@@ -7,7 +7,7 @@ use crate::os;
 use crate::run::Role;
 use crate::run::knock::{self, Doorkeeper, Knocker};
 use crate::settings::Settings;
-use crate::verbs::{Link, Poller, Shape};
+use crate::verbs::{Poller, Shape, WorkQueues};
 use std::num::NonZeroU32;
 
 impl TestRunner<'_> {

@@ -70,7 +70,7 @@ fn call_and_lead(
             recorder.set_peer(&channel.peer);
             let led = endpoint.close().and_then(|()| lead(ports, request, &mut channel, recorder));
             // The server ends as the client does, since it receives one of these two messages.
-            led.map_err(|error| channel.share(error))?;
+            led.map_err(|error| channel.explain_together(error))?;
             channel.send(&Message::Bye {});
             Ok(())
         }
@@ -163,7 +163,7 @@ fn lead_plain(
     if let Some(channel) = &server.channel {
         recorder.set_peer(&channel.peer);
     }
-    Err(server.share(Kind::Mismatch.because(refusal)))
+    Err(server.explain_together(Kind::Mismatch.because(refusal)))
 }
 
 /// A health check does not pass on only a part of what was asked.

@@ -1,7 +1,7 @@
 //! One direction's traffic or one lane's, from what its two ends have counted.
 
 use super::Setup;
-use crate::peer::{Counts, Measured, Share};
+use crate::peer::{Counts, LaneCounts, Measured};
 
 #[derive(Clone, Copy)]
 pub struct Flow {
@@ -21,7 +21,7 @@ impl Flow {
         }
     }
 
-    pub fn of([leader, follower]: [Share; 2]) -> Self {
+    pub fn of([leader, follower]: [LaneCounts; 2]) -> Self {
         Self { leader: leader.counts, follower: follower.counts, measured: leader.measured }
     }
 
@@ -70,7 +70,7 @@ impl Flows {
     }
 
     /// Each side has a share for each lane, and last a share for their total.
-    pub fn of_lanes(client: &[Share], server: &[Share], each_way: usize) -> Self {
+    pub fn of_lanes(client: &[LaneCounts], server: &[LaneCounts], each_way: usize) -> Self {
         let last = client.len() - 1;
         let lane = |at: usize| {
             Flow::of(if at < each_way {

@@ -58,7 +58,7 @@ pub fn test_link(
     let Err(error) = negotiate_and_test(end, &mut channel, spec, services, &mut result) else {
         return Ok(result);
     };
-    let error = channel.share(error);
+    let error = channel.explain_together(error);
     let obstacle = match result.obstacle {
         _ if error.kind() == Kind::Corrupt => Obstacle::Corruption,
         Some(probed) => probed,

@@ -22,7 +22,7 @@ pub fn run(
         recorder.set_peer(&channel.peer);
     }
     for finding in detours(ports, &endpoint, &peer) {
-        recorder.note_detour(finding).map_err(|error| peer.share(error))?;
+        recorder.note_detour(finding).map_err(|error| peer.explain_together(error))?;
     }
     recorder.pin(&endpoint.local)?;
     let local = endpoint.records()[0];

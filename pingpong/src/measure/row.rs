@@ -137,9 +137,9 @@ impl Row {
 #[test]
 fn rates_count_what_arrived_and_a_round_trip_both_ways() {
     use super::{TestSpec, flow::Flows};
-    use crate::peer::{Counts, Share};
+    use crate::peer::{Counts, LaneCounts};
     use crate::settings::{Op, Settings};
-    let share = |received, seconds| Share {
+    let share = |received, seconds| LaneCounts {
         counts: Counts { sent: 1000, received, ..Counts::default() },
         measured: Some(Measured {
             count: 1000,
@@ -165,7 +165,7 @@ fn rates_count_what_arrived_and_a_round_trip_both_ways() {
         Row::new(setup, &result, Circumstances::default())
     };
     let rates = |op, window, received| {
-        let Share { counts, measured } = share(received, 0.25);
+        let LaneCounts { counts, measured } = share(received, 0.25);
         let row = row(op, window, Flows::single(counts, counts, measured));
         (row.lost.unwrap(), row.messages_per_s.zip(row.mbit_per_s))
     };

@@ -140,7 +140,7 @@ impl<'run> TestRunner<'run> {
             let callers = lanes.start * qps_each..lanes.end * qps_each;
             // The peer must hear the cause before it finds its calls rejected.
             cm.connect(&mut endpoint, self.channel, &remote, trial.role, callers, limit)
-                .map_err(|error| self.channel.share(error))?;
+                .map_err(|error| self.channel.explain_together(error))?;
         } else {
             endpoint.connect(&remote)?;
         }

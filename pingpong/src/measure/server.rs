@@ -38,7 +38,7 @@ pub fn follow(
     let verdict = if first.asks_to_measure() {
         handshake::accept_measurement(caller, ports.local).and_then(|mut channel| {
             follow_test(ports, settings, &first, None, &mut channel, &mut recorder)
-                .map_err(|error| channel.share(error))
+                .map_err(|error| channel.explain_together(error))
         })
     } else {
         follow_plain(ports, settings, caller, &mut recorder)
@@ -59,7 +59,7 @@ pub fn follow_any(
     let first = caller.records[0];
     let verdict = handshake::accept_measurement(caller, &local).and_then(|mut channel| {
         open_and_follow(local, &first, budget, &mut channel, &mut recorder)
-            .map_err(|error| channel.share(error))
+            .map_err(|error| channel.explain_together(error))
     });
     recorder.conclude(verdict)
 }

@@ -3,7 +3,7 @@
 use super::flow::Flows;
 use super::trial::{Mode, Trial};
 use crate::diagnosis::{Error, Feature, Finding, Kind, Progress, Result};
-use crate::peer::{Measured, Message, Record, Share};
+use crate::peer::{LaneCounts, Measured, Message, Record};
 use crate::run::reliable::ReliableChannel;
 use crate::run::stream::{Numbered, Sender, Sink};
 use crate::run::{
@@ -58,24 +58,26 @@ impl TrialTraffic<'_> {
             Some(Targets { slots: all.slots.part(lane.unwrap_or(0) % each_way, each_way), ..all })
         };
         match self.trial.mode {
-            Mode::Pingpong => self.run_symmetric(meter, |link, lane, run_as| {
-                pingpong(link, settings, run_as, targets(lane), lane)
+            Mode::Pingpong => self.run_symmetric(meter, |queues, lane, run_as| {
+                pingpong(queues, settings, run_as, targets(lane), lane)
             }),
-            Mode::Watch => self.run_symmetric(meter, |link, lane, run_as| {
+            Mode::Watch => self.run_symmetric(meter, |queues, lane, run_as| {
                 let targets = targets(lane).expect("a watched trial writes");
-                Watch::new(link, &settings, run_as, targets, lane)
+                Watch::new(queues, &settings, run_as, targets, lane)
             }),
-            Mode::Reliable(layout) => self.run_symmetric(meter, |link, lane, run_as| {
-                ReliableChannel::new(link, &settings, run_as, layout.in_lane(lane))
+            Mode::Reliable(layout) => self.run_symmetric(meter, |queues, lane, run_as| {
+                ReliableChannel::new(queues, &settings, run_as, layout.in_lane(lane))
             }),
             Mode::Stream(layout) => {
-                let messages = |link: &mut Lane<Queues>, lane, role| {
-                    Numbered::new(link, role, layout.in_lane(lane), targets(lane))
+                let messages = |queues: &mut Lane<Queues>, lane, role| {
+                    Numbered::new(queues, role, layout.in_lane(lane), targets(lane))
                 };
                 self.run_lanes(
                     meter,
-                    |link, lane, meter| Ok(Sender::new(messages(link, lane, Role::Leader)?, meter)),
-                    |link, lane| Ok(Sink::new(messages(link, lane, Role::Follower)?)),
+                    |queues, lane, meter| {
+                        Ok(Sender::new(messages(queues, lane, Role::Leader)?, meter))
+                    },
+                    |queues, lane| Ok(Sink::new(messages(queues, lane, Role::Follower)?)),
                 )
             }
         }
@@ -89,8 +91,8 @@ impl TrialTraffic<'_> {
     ) -> Result<TrialResult> {
         self.run_lanes(
             meter,
-            |link, lane, meter| make(link, lane, RunAs::Leader(meter)),
-            |link, lane| make(link, lane, RunAs::Follower),
+            |queues, lane, meter| make(queues, lane, RunAs::Leader(meter)),
+            |queues, lane| make(queues, lane, RunAs::Follower),
         )
     }
 
@@ -101,9 +103,9 @@ impl TrialTraffic<'_> {
         mut make_receiver: impl FnMut(&mut Lane<Queues>, LaneNumber) -> Result<R>,
     ) -> Result<TrialResult> {
         let trial = self.trial;
-        let link = &mut self.endpoint.queues;
+        let queues = &mut self.endpoint.queues;
         if trial.all_lanes() == 1 {
-            let lane = &mut Lane { link, first_qp: 0 };
+            let lane = &mut Lane { queues, first_qp: 0 };
             return match meter {
                 Some(meter) => {
                     let mut sender = make_sender(lane, None, meter)?;
@@ -119,7 +121,7 @@ impl TrialTraffic<'_> {
         let split = meter.as_mut().map(|total| total.split(trial.spec.lanes.into(), qps_each));
         let mut meters = split.into_iter().flatten();
         let senders =
-            LaneGroup::new(link, trial.lanes_of(trial.role), qps_each, |lane, number| {
+            LaneGroup::new(queues, trial.lanes_of(trial.role), qps_each, |lane, number| {
                 make_sender(
                     lane,
                     Some(number),
@@ -127,17 +129,17 @@ impl TrialTraffic<'_> {
                 )
             })?;
         let peers_lanes = trial.lanes_of(trial.role.other());
-        let receivers = LaneGroup::new(link, peers_lanes, qps_each, |lane, number| {
+        let receivers = LaneGroup::new(queues, peers_lanes, qps_each, |lane, number| {
             make_receiver(lane, Some(number))
         })?;
-        let qps = QpIndex::new(link.completion_numbers());
+        let qps = QpIndex::new(queues.completion_numbers());
         let mut lanes = Lanes::new(senders, receivers, qps, meter);
         let mut result = self.drive(&mut lanes)?;
         if result.failure.is_none() {
-            let mut shares = lanes.shares();
+            let mut lane_counts = lanes.lane_counts();
             let measured = result.reading.as_ref().map(Measured::from);
-            shares.push(Share { measured, ..Share::default() });
-            result.flows = self.swap_shares(shares)?;
+            lane_counts.push(LaneCounts { measured, ..LaneCounts::default() });
+            result.flows = self.swap_lane_counts(lane_counts)?;
         }
         Ok(result)
     }
@@ -160,7 +162,7 @@ impl TrialTraffic<'_> {
             let window = if shape.op.fetches() { shape.send_depth.into() } else { 0 };
             let patience = self.limit.for_bytes(one_on_each_qp * window).time;
             if let (true, Some(patience)) = (self.sees_packets, patience) {
-                driver.corroborate(patience);
+                driver.require_packets_within(patience);
             }
         }
         let ran = driver.run(workload, &mut self.endpoint.queues);
@@ -208,30 +210,30 @@ impl TrialTraffic<'_> {
     }
 
     /// Swaps what each side has counted in each lane. The leader sends first.
-    fn swap_shares(&mut self, mut own: Vec<Share>) -> Result<Flows> {
+    fn swap_lane_counts(&mut self, mut own: Vec<LaneCounts>) -> Result<Flows> {
         let each_way = self.trial.spec.lanes as usize;
         if self.trial.role == Role::Leader {
-            self.send_shares(&own);
-            return Ok(Flows::of_lanes(&own, &self.recv_shares(own.len())?, each_way));
+            self.send_lane_counts(&own);
+            return Ok(Flows::of_lanes(&own, &self.recv_lane_counts(own.len())?, each_way));
         }
-        let mut leaders = self.recv_shares(own.len())?;
-        self.send_shares(&own);
+        let mut leaders = self.recv_lane_counts(own.len())?;
+        self.send_lane_counts(&own);
         // A follower's row has no times, as after a trial in one lane.
-        for share in own.iter_mut().chain(&mut leaders) {
-            share.measured = None;
+        for lane in own.iter_mut().chain(&mut leaders) {
+            lane.measured = None;
         }
         Ok(Flows::of_lanes(&leaders, &own, each_way))
     }
 
-    fn send_shares(&mut self, shares: &[Share]) {
-        for &share in shares {
-            self.channel.send(&Message::Lane(share));
+    fn send_lane_counts(&mut self, lane_counts: &[LaneCounts]) {
+        for &lane in lane_counts {
+            self.channel.send(&Message::Lane(lane));
         }
     }
 
-    fn recv_shares(&mut self, count: usize) -> Result<Vec<Share>> {
+    fn recv_lane_counts(&mut self, count: usize) -> Result<Vec<LaneCounts>> {
         let pick = |message| match message {
-            Message::Lane(share) => Some(share),
+            Message::Lane(lane) => Some(lane),
             _ => None,
         };
         (0..count).map(|_| self.channel.control.expect(self.limit, pick)).collect()
@@ -239,18 +241,18 @@ impl TrialTraffic<'_> {
 }
 
 fn pingpong(
-    link: &mut Lane<Queues>,
+    view: &mut Lane<Queues>,
     settings: Settings,
     run_as: RunAs,
     targets: Option<Targets>,
     lane: LaneNumber,
 ) -> Result<impl Workload + use<>> {
     let check = if settings.check { Check::BothWays } else { Check::Nothing };
-    let payload = Payload::new(link, settings, run_as.role(), check, targets, lane)?;
-    let numbers = link.link.completion_numbers().skip(link.first_qp).take(settings.qps as usize);
+    let payload = Payload::new(view, settings, run_as.role(), check, targets, lane)?;
+    let numbers = view.queues.completion_numbers().skip(view.first_qp).take(settings.qps as usize);
     let qps = QpIndex::new(numbers);
-    let mut pingpong = Pingpong::new(link, payload, qps, 0)?;
-    pingpong.gaps = session::gaps(link.link)?;
+    let mut pingpong = Pingpong::new(view, payload, qps, 0)?;
+    pingpong.gaps = session::gaps(view.queues)?;
     pingpong.take(run_as);
     Ok(pingpong.into_workload())
 }

@@ -44,7 +44,7 @@ pub struct Control {
     /// Whether the peer has failed or left, so that no more messages will come.
     ended: bool,
     /// Whether this side has sent the peer its reason for failing.
-    pub shared: bool,
+    pub has_sent_failure: bool,
     /// The kind of the peer's failure, if the peer reported one.
     pub peer_failure: Option<Kind>,
     stop_requested: bool,
@@ -84,7 +84,7 @@ impl Control {
             unread: VecDeque::new(),
             decoder: Decoder::default(),
             ended: false,
-            shared: false,
+            has_sent_failure: false,
             peer_failure: None,
             stop_requested: false,
         }
@@ -176,8 +176,8 @@ impl Control {
     }
 
     /// Sends the peer our reason for failing, and adds the peer's own findings to `error`.
-    pub fn share(&mut self, error: Error) -> Error {
-        self.shared = true;
+    pub fn swap_failures(&mut self, error: Error) -> Error {
+        self.has_sent_failure = true;
         // The peer can compare the settings itself. It needs our counts only if a message is
         // missing.
         let new_findings = error.findings().filter(|finding| match finding {

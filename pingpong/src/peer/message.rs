@@ -67,7 +67,7 @@ pub enum Message {
     },
     /// The result of one lane. After a trial in several lanes there is one for each lane, and then
     /// one for the total.
-    Lane(Share),
+    Lane(LaneCounts),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -83,7 +83,7 @@ pub struct Addresses {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Share {
+pub struct LaneCounts {
     pub counts: Counts,
     /// The timings, if the sender was the leader of this lane.
     pub measured: Option<Measured>,

@@ -18,6 +18,6 @@ pub use control::{Control, Peer};
 pub use dial::{dial, dial_once, source_address};
 pub use exchange::Answer;
 pub use listener::{Caller, Listener};
-pub use message::{Addresses, Counts, Hello, Measured, Message, Outages, Share, Silence};
+pub use message::{Addresses, Counts, Hello, LaneCounts, Measured, Message, Outages, Silence};
 pub use role::TcpRole;
 pub use wire::{Cut, Deadline, Wire};

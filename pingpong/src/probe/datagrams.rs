@@ -8,8 +8,8 @@ use crate::os;
 use crate::peer::{Deadline, Record};
 use crate::settings::{LocalOptions, Op, Settings, Transport, Tuning};
 use crate::verbs::{
-    Adapter, Completion, Destination, Link, Operation, Poller, Queues, Rights, SendRequest, Shape,
-    Span,
+    Adapter, Completion, Destination, Operation, Poller, Queues, Rights, SendRequest, Shape, Span,
+    WorkQueues,
 };
 use std::ops::Range;
 use std::time::Duration;

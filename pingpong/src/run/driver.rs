@@ -72,7 +72,7 @@ impl<'run> Driver<'run> {
     }
 
     /// Shortens the stall limit, for a run whose settings make a stall likely.
-    pub fn doubt(&mut self) {
+    pub fn shorten_stall_limit(&mut self) {
         self.limit = self.limit.map(|limit| limit.min(DOUBTFUL_LIMIT.max(limit / 10)));
     }
 
@@ -82,7 +82,7 @@ impl<'run> Driver<'run> {
     }
 
     /// Trusts the peer's heartbeats only while its packets are at most `patience` apart.
-    pub fn corroborate(&mut self, patience: Duration) {
+    pub fn require_packets_within(&mut self, patience: Duration) {
         self.corroboration = Some(Corroboration::new(patience));
     }
 
@@ -93,44 +93,48 @@ impl<'run> Driver<'run> {
     }
 
     #[inline(never)]
-    pub fn run(&mut self, workload: &mut impl Workload, link: &mut impl Poller) -> Result<()> {
-        self.start(workload, link)?;
-        while self.turn(workload, link)? {}
+    pub fn run(&mut self, workload: &mut impl Workload, queues: &mut impl Poller) -> Result<()> {
+        self.start(workload, queues)?;
+        while self.turn(workload, queues)? {}
         Ok(())
     }
 
-    pub fn start(&mut self, workload: &mut impl Workload, link: &mut impl Poller) -> Result<()> {
-        workload.start(link)?;
-        self.started = Some(link.now());
+    pub fn start(&mut self, workload: &mut impl Workload, queues: &mut impl Poller) -> Result<()> {
+        workload.start(queues)?;
+        self.started = Some(queues.now());
         self.next_tick = self.started.map(|now| now + TICK);
         Ok(())
     }
 
     /// Polls once, or waits once. Returns whether the run goes on.
     #[inline(always)]
-    pub fn turn<W: Workload>(&mut self, workload: &mut W, link: &mut impl Poller) -> Result<bool> {
-        workload.advance(link)?;
-        if !W::PLAIN {
-            self.supervise(workload, link)?;
+    pub fn turn<W: Workload>(
+        &mut self,
+        workload: &mut W,
+        queues: &mut impl Poller,
+    ) -> Result<bool> {
+        workload.advance(queues)?;
+        if !W::LEAN {
+            self.supervise(workload, queues)?;
         }
         let phase = workload.phase(self.peer_counts.as_ref());
         if phase != Phase::Working {
-            if self.close(workload, phase, link.now()) {
+            if self.close(workload, phase, queues.now()) {
                 return Ok(false);
             } else if phase == Phase::Over {
-                self.await_peer(link)?;
+                self.await_peer(queues)?;
                 return Ok(true);
             }
         }
-        let polled = link.poll_until(|link| workload.has_news(link))?;
-        if polled == 0 && !workload.has_news(link) {
-            self.idle(workload, link)?;
+        let polled = queues.poll_until(|queues| workload.has_news(queues))?;
+        if polled == 0 && !workload.has_news(queues) {
+            self.idle(workload, queues)?;
             return Ok(true);
         }
         for position in 0..polled {
-            match link.completion(position)? {
-                Completion::Sent { qp_number, tag } => workload.sent(link, qp_number, tag)?,
-                Completion::Received(arrival) => workload.received(link, arrival)?,
+            match queues.completion(position)? {
+                Completion::Sent { qp_number, tag } => workload.sent(queues, qp_number, tag)?,
+                Completion::Received(arrival) => workload.received(queues, arrival)?,
                 Completion::Partial => {}
             }
         }
@@ -138,17 +142,17 @@ impl<'run> Driver<'run> {
     }
 
     #[inline]
-    fn supervise(&mut self, workload: &mut impl Workload, link: &mut impl Poller) -> Result<()> {
+    fn supervise(&mut self, workload: &mut impl Workload, queues: &mut impl Poller) -> Result<()> {
         let cancelled = self.supervisor.as_ref().is_some_and(|one| one.has_cancelled());
         let is_led = workload.meter().is_none() || workload.runs_both_ways();
         if cancelled && is_led && self.peer_counts.is_none() && !self.asked_to_stop {
             self.asked_to_stop = true;
             self.send(&Message::Stop {});
         }
-        if workload.runs_both_ways() && self.heartbeat.is_due(link.now()) && self.is_listening() {
+        if workload.runs_both_ways() && self.heartbeat.is_due(queues.now()) && self.is_listening() {
             self.send(&Message::Alive {});
-            self.check_device_and_peer(link)?;
-            self.heartbeat.check(link.now(), self.limit)?;
+            self.check_device_and_peer(queues)?;
+            self.heartbeat.check(queues.now(), self.limit)?;
         }
         let activity = workload.activity();
         let (Some(supervisor), Some(meter), None) =
@@ -167,7 +171,7 @@ impl<'run> Driver<'run> {
             if workload.is_one_sided() && !workload.runs_both_ways() {
                 self.send(&Message::Alive {});
             }
-            self.check_device_and_peer(link)?;
+            self.check_device_and_peer(queues)?;
         }
         if cancelled || run_out || self.peer.as_deref().is_some_and(Peer::asks_to_stop) {
             workload.wind_down();
@@ -195,16 +199,16 @@ impl<'run> Driver<'run> {
     }
 
     #[cold]
-    fn await_peer(&mut self, link: &impl Poller) -> Result<()> {
+    fn await_peer(&mut self, queues: &impl Poller) -> Result<()> {
         // A stalled peer should reach its own limit first, and tell us what it is missing.
         let limit = self.limit.map(|limit| limit + 2 * DOUBTFUL_LIMIT);
-        let idle = self.stall.idle_time(u64::MAX, link.now());
+        let idle = self.stall.idle_time(u64::MAX, queues.now());
         if limit.is_met(idle) { Err(limit.error()) } else { self.recv(LONGEST_SLEEP) }
     }
 
     #[inline(never)]
-    fn idle(&mut self, workload: &mut impl Workload, link: &mut impl Poller) -> Result<()> {
-        let now = link.now();
+    fn idle(&mut self, workload: &mut impl Workload, queues: &mut impl Poller) -> Result<()> {
+        let now = queues.now();
         let since_check = self.stall.observe(workload.activity() + self.indirect_progress, now);
         let lingering = self.end_of_lingering(workload.phase(self.peer_counts.as_ref()));
         let until = lingering.filter(|&end| end > now || self.peer_counts.is_some());
@@ -212,19 +216,20 @@ impl<'run> Driver<'run> {
             self.report_due_interval(workload, now).into_iter().chain(workload.deadline()).min();
         let sleep_time = until.or(due).map_or(LONGEST_SLEEP, |until| until - now);
         let peer = if self.is_listening() { self.peer.as_deref().map(Peer::fd) } else { None };
-        match link
+        match queues
             .sleep(sleep_time.min(LONGEST_SLEEP).min(self.limit.time.unwrap_or(sleep_time)), peer)?
         {
             Woken::NeverSlept if since_check < CHECK_INTERVAL => return Ok(()),
             Woken::ByCompletion if since_check < LONGEST_SLEEP => return Ok(()),
-            _ => self.check_device_and_peer(link)?,
+            _ => self.check_device_and_peer(queues)?,
         }
         if workload.sees_no_completions() {
-            self.check_heartbeats(link);
+            self.check_heartbeats(queues);
         }
-        let idle = self.stall.idle_time(workload.activity() + self.indirect_progress, link.now());
+        let idle = self.stall.idle_time(workload.activity() + self.indirect_progress, queues.now());
         if let Some(packets) = &mut self.packets {
-            if idle >= TICK && packets.have_advanced(workload.activity(), link.sequence_numbers()) {
+            if idle >= TICK && packets.have_advanced(workload.activity(), queues.sequence_numbers())
+            {
                 self.indirect_progress += 1;
                 return Ok(());
             }
@@ -237,14 +242,14 @@ impl<'run> Driver<'run> {
     }
 
     /// Counts a new heartbeat as progress, unless the PSNs show that no packets are arriving.
-    fn check_heartbeats(&mut self, link: &impl Poller) {
+    fn check_heartbeats(&mut self, queues: &impl Poller) {
         if self.heartbeats_checked == self.heartbeat.received {
             return;
         }
         self.heartbeats_checked = self.heartbeat.received;
         let is_credible = match &mut self.corroboration {
             Some(corroboration) => {
-                corroboration.packets_are_arriving(link.now(), || link.expected_psns())
+                corroboration.packets_are_arriving(queues.now(), || queues.expected_psns())
             }
             None => true,
         };
@@ -272,8 +277,8 @@ impl<'run> Driver<'run> {
 
     /// Checks the device for a fatal event, and receives the peer's messages. It never blocks.
     #[cold]
-    fn check_device_and_peer(&mut self, link: &mut impl Poller) -> Result<()> {
-        if link.has_failed() {
+    fn check_device_and_peer(&mut self, queues: &mut impl Poller) -> Result<()> {
+        if queues.has_failed() {
             return Err(Error::new(Kind::Device));
         }
         self.recv(Duration::ZERO)

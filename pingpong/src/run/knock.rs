@@ -11,7 +11,7 @@ use super::workload::{Phase, Workload};
 use crate::diagnosis::Result;
 use crate::peer::Counts;
 use crate::settings::Settings;
-use crate::verbs::{Arrival, Link, Operation, SendRequest, Span};
+use crate::verbs::{Arrival, Operation, SendRequest, Span, WorkQueues};
 use std::iter;
 use std::num::NonZeroU32;
 use std::time::{Duration, Instant};
@@ -30,21 +30,21 @@ struct Messenger {
 }
 
 impl Messenger {
-    fn new(link: &mut impl Link, settings: &Settings) -> Result<Self> {
+    fn new(queues: &mut impl WorkQueues, settings: &Settings) -> Result<Self> {
         Ok(Self {
             span: Span::first_payload(settings).first(0),
-            receives: ReceiveRing::unread(settings, 0).post(link, RECEIVES)?,
+            receives: ReceiveRing::unread(settings, 0).post(queues, RECEIVES)?,
             is_sending: false,
             counts: Counts::default(),
         })
     }
 
-    fn send(&mut self, link: &mut impl Link, number: u32) -> Result<()> {
+    fn send(&mut self, queues: &mut impl WorkQueues, number: u32) -> Result<()> {
         let immediate = Some(number);
         let request =
             SendRequest { tag: 0, span: self.span, operation: Operation::Send, immediate };
         self.is_sending = true;
-        link.send(0, iter::once(request))
+        queues.send(0, iter::once(request))
     }
 
     fn sent(&mut self) {
@@ -52,9 +52,9 @@ impl Messenger {
         self.counts.sent += 1;
     }
 
-    fn take(&mut self, link: &mut impl Link, arrival: &Arrival) -> Result<u32> {
+    fn take(&mut self, queues: &mut impl WorkQueues, arrival: &Arrival) -> Result<u32> {
         self.counts.received += 1;
-        self.receives.release(link, arrival.slot)?;
+        self.receives.release(queues, arrival.slot)?;
         arrival.number()
     }
 }
@@ -75,13 +75,13 @@ pub struct Knocker {
 }
 
 impl Knocker {
-    pub fn new(link: &mut impl Link, settings: &Settings) -> Result<Self> {
+    pub fn new(queues: &mut impl WorkQueues, settings: &Settings) -> Result<Self> {
         Ok(Self {
-            messenger: Messenger::new(link, settings)?,
+            messenger: Messenger::new(queues, settings)?,
             timer: (!settings.caps().reliable).then(Timer::eager),
             number: 0,
             is_due: true,
-            since: link.now(),
+            since: queues.now(),
             first_wait: Duration::ZERO,
             first_knocks: 0,
         })
@@ -98,25 +98,25 @@ impl Knocker {
 }
 
 impl Workload for Knocker {
-    const PLAIN: bool = true;
+    const LEAN: bool = true;
 
-    fn start(&mut self, link: &mut impl Link) -> Result<()> {
-        self.since = link.now();
+    fn start(&mut self, queues: &mut impl WorkQueues) -> Result<()> {
+        self.since = queues.now();
         Ok(())
     }
 
-    fn sent(&mut self, _: &mut impl Link, _: u32, _: u32) -> Result<()> {
+    fn sent(&mut self, _: &mut impl WorkQueues, _: u32, _: u32) -> Result<()> {
         self.messenger.sent();
         Ok(())
     }
 
-    fn received(&mut self, link: &mut impl Link, arrival: Arrival) -> Result<()> {
-        let number = self.messenger.take(link, &arrival)?;
+    fn received(&mut self, queues: &mut impl WorkQueues, arrival: Arrival) -> Result<()> {
+        let number = self.messenger.take(queues, &arrival)?;
         if self.number == 0 && number != 0 {
             self.number = number;
             self.is_due = true;
-            self.first_wait = link.now() - self.since;
-            self.since = link.now();
+            self.first_wait = queues.now() - self.since;
+            self.since = queues.now();
             if let Some(timer) = &mut self.timer {
                 *timer = Timer::eager();
             }
@@ -124,15 +124,15 @@ impl Workload for Knocker {
         Ok(())
     }
 
-    fn advance(&mut self, link: &mut impl Link) -> Result<()> {
+    fn advance(&mut self, queues: &mut impl WorkQueues) -> Result<()> {
         if let Some(timer) = &mut self.timer {
-            timer.sent(1, link.now());
-            self.is_due |= timer.expires(link.now());
+            timer.sent(1, queues.now());
+            self.is_due |= timer.expires(queues.now());
         }
         if self.is_due && !self.messenger.is_sending {
             self.is_due = false;
             self.first_knocks += u64::from(self.number == 0);
-            self.messenger.send(link, self.number)?;
+            self.messenger.send(queues, self.number)?;
         }
         Ok(())
     }
@@ -164,22 +164,26 @@ pub struct Doorkeeper {
 
 impl Doorkeeper {
     /// The client must not be able to guess `number`.
-    pub fn new(link: &mut impl Link, settings: &Settings, number: NonZeroU32) -> Result<Self> {
-        let messenger = Messenger::new(link, settings)?;
+    pub fn new(
+        queues: &mut impl WorkQueues,
+        settings: &Settings,
+        number: NonZeroU32,
+    ) -> Result<Self> {
+        let messenger = Messenger::new(queues, settings)?;
         Ok(Self { messenger, number, owes_answer: false, is_proven: false })
     }
 }
 
 impl Workload for Doorkeeper {
-    const PLAIN: bool = true;
+    const LEAN: bool = true;
 
-    fn sent(&mut self, _: &mut impl Link, _: u32, _: u32) -> Result<()> {
+    fn sent(&mut self, _: &mut impl WorkQueues, _: u32, _: u32) -> Result<()> {
         self.messenger.sent();
         Ok(())
     }
 
-    fn received(&mut self, link: &mut impl Link, arrival: Arrival) -> Result<()> {
-        let number = self.messenger.take(link, &arrival)?;
+    fn received(&mut self, queues: &mut impl WorkQueues, arrival: Arrival) -> Result<()> {
+        let number = self.messenger.take(queues, &arrival)?;
         if self.messenger.counts.received <= MAX_KNOCKS {
             self.is_proven |= number == self.number.get();
             self.owes_answer = !self.is_proven;
@@ -187,10 +191,10 @@ impl Workload for Doorkeeper {
         Ok(())
     }
 
-    fn advance(&mut self, link: &mut impl Link) -> Result<()> {
+    fn advance(&mut self, queues: &mut impl WorkQueues) -> Result<()> {
         if self.owes_answer && !self.messenger.is_sending {
             self.owes_answer = false;
-            self.messenger.send(link, self.number.get())?;
+            self.messenger.send(queues, self.number.get())?;
         }
         Ok(())
     }

@@ -1,46 +1,46 @@
 //! A lane is one workload's share of the QPs: one of them, or all that share a receive queue.
 
 use crate::diagnosis::Result;
-use crate::verbs::{Inspect, Link, SendRequest, Slots, Span};
+use crate::verbs::{Inspect, SendRequest, Slots, Span, WorkQueues};
 use std::time::Instant;
 
 /// The queues as a lane sees them, with its own QPs numbered from 0.
-pub struct Lane<'link, L> {
-    pub link: &'link mut L,
+pub struct Lane<'queues, L> {
+    pub queues: &'queues mut L,
     pub first_qp: usize,
 }
 
-impl<L: Link> Link for Lane<'_, L> {
+impl<L: WorkQueues> WorkQueues for Lane<'_, L> {
     #[inline]
     fn now(&self) -> Instant {
-        self.link.now()
+        self.queues.now()
     }
 
     fn add_slots(&mut self, count: u32, length: u32) -> Result<Slots> {
-        self.link.add_slots(count, length)
+        self.queues.add_slots(count, length)
     }
 
     fn read(&mut self, span: Span, inspect: impl Inspect) -> Result<()> {
-        self.link.read(span, inspect)
+        self.queues.read(span, inspect)
     }
 
     #[inline]
     fn last_byte(&self, span: Span) -> u8 {
-        self.link.last_byte(span)
+        self.queues.last_byte(span)
     }
 
     #[inline]
     fn set_last_byte(&mut self, span: Span, byte: u8) {
-        self.link.set_last_byte(span, byte);
+        self.queues.set_last_byte(span, byte);
     }
 
     fn write(&mut self, span: Span, edit: impl FnOnce(&mut [u8])) -> Result<()> {
-        self.link.write(span, edit)
+        self.queues.write(span, edit)
     }
 
     #[inline]
     fn send(&mut self, qp: usize, list: impl Iterator<Item = SendRequest>) -> Result<()> {
-        self.link.send(self.first_qp + qp, list)
+        self.queues.send(self.first_qp + qp, list)
     }
 
     #[inline]
@@ -51,23 +51,23 @@ impl<L: Link> Link for Lane<'_, L> {
         count: usize,
         immediate: impl Fn(usize) -> u32,
     ) -> Result<()> {
-        self.link.send_alike(self.first_qp + qp, like, count, immediate)
+        self.queues.send_alike(self.first_qp + qp, like, count, immediate)
     }
 
     fn prepare(&mut self, qp: usize, request: SendRequest) -> Result<()> {
-        self.link.prepare(self.first_qp + qp, request)
+        self.queues.prepare(self.first_qp + qp, request)
     }
 
     #[inline]
     fn send_prepared(&mut self, qp: usize) -> Result<()> {
-        self.link.send_prepared(self.first_qp + qp)
+        self.queues.send_prepared(self.first_qp + qp)
     }
 
     fn receive(&mut self, qp: usize, span: Span) -> Result<()> {
-        self.link.receive(self.first_qp + qp, span)
+        self.queues.receive(self.first_qp + qp, span)
     }
 
     fn receive_unread(&mut self, qp: usize, count: u32) -> Result<()> {
-        self.link.receive_unread(self.first_qp + qp, count)
+        self.queues.receive_unread(self.first_qp + qp, count)
     }
 }

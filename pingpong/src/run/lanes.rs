@@ -6,8 +6,8 @@ use super::lane::Lane;
 use super::qp_index::QpIndex;
 use super::workload::{Phase, Workload};
 use crate::diagnosis::Result;
-use crate::peer::{Counts, Measured, Share};
-use crate::verbs::{Arrival, Link};
+use crate::peer::{Counts, LaneCounts, Measured};
+use crate::verbs::{Arrival, WorkQueues};
 use std::time::{Duration, Instant};
 
 /// How long lanes that have warmed up wait for the rest. A lane on a dead path must not stall them.
@@ -40,15 +40,16 @@ enum LaneState {
 
 impl<W: Workload> LaneGroup<W> {
     /// Calls `make` with each lane and its number, to create that lane's workload.
-    pub fn new<L: Link>(
-        link: &mut L,
+    pub fn new<L: WorkQueues>(
+        queues: &mut L,
         lanes: std::ops::Range<usize>,
         qps_each: usize,
         mut make: impl FnMut(&mut Lane<L>, usize) -> Result<W>,
     ) -> Result<Self> {
         let first_lane = lanes.start;
         let count = lanes.len();
-        let workloads = lanes.map(|lane| make(&mut Lane { link, first_qp: lane * qps_each }, lane));
+        let workloads =
+            lanes.map(|lane| make(&mut Lane { queues, first_qp: lane * qps_each }, lane));
         Ok(Self {
             workloads: workloads.collect::<Result<_>>()?,
             first_lane,
@@ -67,8 +68,12 @@ impl<W: Workload> LaneGroup<W> {
     }
 
     #[inline]
-    fn enter<'link, L>(&mut self, at: usize, link: &'link mut L) -> (&mut W, Lane<'link, L>) {
-        (&mut self.workloads[at], Lane { link, first_qp: (self.first_lane + at) * self.qps_each })
+    fn enter<'queues, L>(
+        &mut self,
+        at: usize,
+        queues: &'queues mut L,
+    ) -> (&mut W, Lane<'queues, L>) {
+        (&mut self.workloads[at], Lane { queues, first_qp: (self.first_lane + at) * self.qps_each })
     }
 
     #[inline]
@@ -84,33 +89,37 @@ impl<W: Workload> LaneGroup<W> {
         }
     }
 
-    fn start(&mut self, link: &mut impl Link) -> Result<()> {
+    fn start(&mut self, queues: &mut impl WorkQueues) -> Result<()> {
         for at in 0..self.workloads.len() {
-            let (workload, mut lane) = self.enter(at, link);
+            let (workload, mut lane) = self.enter(at, queues);
             workload.start(&mut lane)?;
         }
         Ok(())
     }
 
-    fn complete<L: Link>(
+    fn complete<L: WorkQueues>(
         &mut self,
-        link: &mut L,
+        queues: &mut L,
         qp: usize,
         take: impl FnOnce(&mut W, &mut Lane<L>) -> Result<()>,
     ) -> Result<()> {
         let Some(at) = self.position_of(qp) else { return Ok(()) };
         self.mark_ready(at);
-        let (workload, mut lane) = self.enter(at, link);
+        let (workload, mut lane) = self.enter(at, queues);
         take(workload, &mut lane)
     }
 
-    fn advance(&mut self, link: &mut impl Link, mut total: Option<&mut Meter>) -> Result<()> {
-        if self.deadline.take_if(|deadline| link.now() >= *deadline).is_some() || W::WATCHES {
+    fn advance(
+        &mut self,
+        queues: &mut impl WorkQueues,
+        mut total: Option<&mut Meter>,
+    ) -> Result<()> {
+        if self.deadline.take_if(|deadline| queues.now() >= *deadline).is_some() || W::WATCHES {
             self.mark_all_ready();
         }
         for turn in 0..self.ready.len() {
             let at = self.ready[turn];
-            let (workload, mut lane) = self.enter(at, link);
+            let (workload, mut lane) = self.enter(at, queues);
             workload.advance(&mut lane)?;
             let activity = workload.activity();
             let mut deadline = workload.deadline();
@@ -124,8 +133,8 @@ impl<W: Workload> LaneGroup<W> {
             self.is_ready[at] = false;
         }
         self.ready.clear();
-        if self.state != LaneState::Released && self.release(link.now()) {
-            return self.advance(link, total);
+        if self.state != LaneState::Released && self.release(queues.now()) {
+            return self.advance(queues, total);
         }
         Ok(())
     }
@@ -185,8 +194,8 @@ impl<W: Workload> LaneGroup<W> {
         })
     }
 
-    fn shares(&mut self) -> Vec<Share> {
-        let share = |workload: &mut W| Share {
+    fn lane_counts(&mut self) -> Vec<LaneCounts> {
+        let share = |workload: &mut W| LaneCounts {
             counts: workload.counts(),
             measured: workload.meter().map(|meter| Measured::from(&meter.reading(false))),
         };
@@ -214,9 +223,9 @@ impl<L: Workload, F: Workload> Lanes<L, F> {
     }
 
     /// Returns what each lane has done, in the order of their QPs.
-    pub fn shares(&mut self) -> Vec<Share> {
-        let leading = self.leading.shares();
-        let following = self.following.shares();
+    pub fn lane_counts(&mut self) -> Vec<LaneCounts> {
+        let leading = self.leading.lane_counts();
+        let following = self.following.lane_counts();
         if self.leading.first_lane == 0 {
             [leading, following].concat()
         } else {
@@ -226,32 +235,32 @@ impl<L: Workload, F: Workload> Lanes<L, F> {
 }
 
 impl<L: Workload, F: Workload> Workload for Lanes<L, F> {
-    fn start(&mut self, link: &mut impl Link) -> Result<()> {
-        self.following.start(link)?;
-        self.leading.start(link)
+    fn start(&mut self, queues: &mut impl WorkQueues) -> Result<()> {
+        self.following.start(queues)?;
+        self.leading.start(queues)
     }
 
-    fn sent(&mut self, link: &mut impl Link, qp_number: u32, tag: u32) -> Result<()> {
+    fn sent(&mut self, queues: &mut impl WorkQueues, qp_number: u32, tag: u32) -> Result<()> {
         let qp = self.qp_index.find(qp_number)?;
-        self.leading.complete(link, qp, |own, lane| own.sent(lane, qp_number, tag))?;
-        self.following.complete(link, qp, |own, lane| own.sent(lane, qp_number, tag))
+        self.leading.complete(queues, qp, |own, lane| own.sent(lane, qp_number, tag))?;
+        self.following.complete(queues, qp, |own, lane| own.sent(lane, qp_number, tag))
     }
 
-    fn received(&mut self, link: &mut impl Link, arrival: Arrival) -> Result<()> {
+    fn received(&mut self, queues: &mut impl WorkQueues, arrival: Arrival) -> Result<()> {
         let qp = self.qp_index.find(arrival.qp_number)?;
-        self.leading.complete(link, qp, |own, lane| own.received(lane, arrival))?;
-        self.following.complete(link, qp, |own, lane| own.received(lane, arrival))
+        self.leading.complete(queues, qp, |own, lane| own.received(lane, arrival))?;
+        self.following.complete(queues, qp, |own, lane| own.received(lane, arrival))
     }
 
-    fn advance(&mut self, link: &mut impl Link) -> Result<()> {
-        self.following.advance(link, None)?;
-        self.leading.advance(link, self.meter.as_deref_mut())
+    fn advance(&mut self, queues: &mut impl WorkQueues) -> Result<()> {
+        self.following.advance(queues, None)?;
+        self.leading.advance(queues, self.meter.as_deref_mut())
     }
 
     #[inline]
-    fn has_news(&self, link: &impl Link) -> bool {
-        self.leading.workloads.iter().any(|one| one.has_news(link))
-            || self.following.workloads.iter().any(|one| one.has_news(link))
+    fn has_news(&self, queues: &impl WorkQueues) -> bool {
+        self.leading.workloads.iter().any(|one| one.has_news(queues))
+            || self.following.workloads.iter().any(|one| one.has_news(queues))
     }
 
     fn deadline(&self) -> Option<Instant> {

@@ -4,7 +4,7 @@
 use super::Role;
 use crate::diagnosis::{Finding, Kind, Result};
 use crate::os;
-use crate::verbs::{Link, Span};
+use crate::verbs::{Span, WorkQueues};
 
 /// The originals' `-c` expects a zero at the start of each page. Every page size is a multiple of
 /// this one.
@@ -114,21 +114,21 @@ impl Pattern {
     }
 
     /// Fills `span`, which begins at `start` within the message.
-    pub fn write(self, link: &mut impl Link, span: Span, start: usize) -> Result<()> {
-        link.write(span, |bytes| self.fill(start, bytes))
+    pub fn write(self, queues: &mut impl WorkQueues, span: Span, start: usize) -> Result<()> {
+        queues.write(span, |bytes| self.fill(start, bytes))
     }
 
     /// Verifies `span`, which begins at `start` within the message. An error names the message by
     /// `iteration` and `qp`.
     pub fn verify(
         self,
-        link: &mut impl Link,
+        queues: &mut impl WorkQueues,
         span: Span,
         start: usize,
         iteration: u64,
         qp: Option<usize>,
     ) -> Result<()> {
-        link.read(span, |skipped, part: &[u8]| {
+        queues.read(span, |skipped, part: &[u8]| {
             let Some(at) = self.first_wrong(start + skipped, part) else { return Ok(()) };
             let offset = start + skipped + at;
             let found = part[at..part.len().min(at + WORD)].to_vec();
@@ -146,13 +146,13 @@ impl Pattern {
 
 /// Verifies the value that an atomic has returned.
 pub fn verify_word(
-    link: &mut impl Link,
+    queues: &mut impl WorkQueues,
     span: Span,
     iteration: u64,
     qp: Option<usize>,
     expected: u64,
 ) -> Result<()> {
-    link.read(span, |_, found: &[u8]| {
+    queues.read(span, |_, found: &[u8]| {
         verify_bytes(iteration, qp, 0, &expected.to_ne_bytes(), found)
     })
 }

@@ -5,7 +5,7 @@ use super::receive_ring::ReceiveRing;
 use super::{Role, Targets};
 use crate::diagnosis::{Finding, Result};
 use crate::settings::Settings;
-use crate::verbs::{Link, Operation, SendRequest, Slots, Span};
+use crate::verbs::{Operation, SendRequest, Slots, Span, WorkQueues};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Check {
@@ -40,7 +40,7 @@ pub(super) struct QpCounts {
 
 impl Payload {
     pub fn new(
-        link: &mut impl Link,
+        queues: &mut impl WorkQueues,
         settings: Settings,
         role: Role,
         check: Check,
@@ -52,8 +52,8 @@ impl Payload {
             Check::Nothing => None,
             // A single QP's turns alternate, so it can send from its first slot.
             Check::BothWays if qps == 1 && lane.is_none() => None,
-            Check::Echo if qps == 1 => link.add_slots(1, size).ok(),
-            _ => Some(link.add_slots(qps, size)?),
+            Check::Echo if qps == 1 => queues.add_slots(1, size).ok(),
+            _ => Some(queues.add_slots(qps, size)?),
         };
         Ok(Self {
             role,
@@ -81,7 +81,11 @@ impl Payload {
 
     /// Posts the receives. A message can be verified only in a slot that no other receive points
     /// to.
-    pub(super) fn post_receives(&self, link: &mut impl Link, posted: u32) -> Result<ReceiveRing> {
+    pub(super) fn post_receives(
+        &self,
+        queues: &mut impl WorkQueues,
+        posted: u32,
+    ) -> Result<ReceiveRing> {
         const COMFORTABLE_BYTES: u32 = 2 << 20;
         let settings = &self.settings;
         let Settings { rx_depth, qps, size, .. } = self.settings;
@@ -90,25 +94,25 @@ impl Payload {
         let shares_first_slot = qps > 1 || self.lane.is_some();
         if !self.is_checked() || shares_first_slot && self.targets.is_some() {
             let ring = ReceiveRing::unread(settings, rx_depth.saturating_sub(qps));
-            return ring.post(link, rx_depth - posted);
+            return ring.post(queues, rx_depth - posted);
         }
         if shares_first_slot {
             // If memory is short, one slot for each QP is enough.
-            let slots = link
+            let slots = queues
                 .add_slots(comfortable.max(qps), length)
-                .or_else(|_| link.add_slots(qps, length))?;
-            return ReceiveRing::private(link, settings, slots);
+                .or_else(|_| queues.add_slots(qps, length))?;
+            return ReceiveRing::private(queues, settings, slots);
         }
         // One QP needs only one receive, but a duplicate is seen only if it finds a second one.
         let may_duplicate = !settings.caps().reliable && rx_depth > 1;
         if may_duplicate {
-            if let Ok(slots) = link.add_slots(comfortable, length) {
-                return ReceiveRing::private(link, settings, slots);
+            if let Ok(slots) = queues.add_slots(comfortable, length) {
+                return ReceiveRing::private(queues, settings, slots);
             }
         }
         let ring = ReceiveRing::single(settings);
         if self.role == Role::Follower && posted < rx_depth.min(1) {
-            ring.expect_one(link)?;
+            ring.expect_one(queues)?;
         }
         Ok(ring)
     }
@@ -130,17 +134,26 @@ impl Payload {
 
     /// Fills in `qp`'s next message.
     #[inline(never)]
-    pub(super) fn compose(&mut self, link: &mut impl Link, qp: usize) -> Result<SendRequest> {
+    pub(super) fn compose(
+        &mut self,
+        queues: &mut impl WorkQueues,
+        qp: usize,
+    ) -> Result<SendRequest> {
         let request = self.request(qp);
         let iteration = self.counts[qp].sent;
         self.counts[qp].sent += 1;
-        self.pattern(self.role, qp, iteration).write(link, request.span, 0)?;
+        self.pattern(self.role, qp, iteration).write(queues, request.span, 0)?;
         Ok(request)
     }
 
     /// Verifies the message that `qp` has received at `span`.
     #[inline(never)]
-    pub(super) fn verify(&mut self, link: &mut impl Link, qp: usize, span: Span) -> Result<()> {
+    pub(super) fn verify(
+        &mut self,
+        queues: &mut impl WorkQueues,
+        qp: usize,
+        span: Span,
+    ) -> Result<()> {
         let iteration = self.counts[qp].received;
         let one_of_many = self.counts.len() > 1;
         self.counts[qp].received += 1;
@@ -149,12 +162,12 @@ impl Payload {
         let echo = (self.check == Check::Echo).then_some(Finding::EchoAssumed);
         verify_length(iteration, self.settings.size, span.length)
             .and_then(|()| {
-                pattern.verify(link, place, 0, iteration, self.lane.or(one_of_many.then_some(qp)))
+                pattern.verify(queues, place, 0, iteration, self.lane.or(one_of_many.then_some(qp)))
             })
             .map_err(|error| error.because_all(echo))?;
         if self.check == Check::Echo && one_of_many {
             // The next echo is identical, so erase these bytes or they could be mistaken for it.
-            link.write(span, |bytes| bytes.fill(0xff))?;
+            queues.write(span, |bytes| bytes.fill(0xff))?;
         }
         Ok(())
     }

@@ -8,7 +8,7 @@ use super::workload::{Phase, RunAs, Workload};
 use super::{Driver, Gaps, Meter, Payload};
 use crate::diagnosis::Result;
 use crate::peer::Counts;
-use crate::verbs::{Arrival, Link, Poller};
+use crate::verbs::{Arrival, Poller, WorkQueues};
 use std::ops::DerefMut;
 
 /// The state of a pingpong, which can run any number of times.
@@ -24,16 +24,16 @@ pub struct Pingpong {
 impl Pingpong {
     /// Creates a pingpong on connected QPs. `posted` receives already point to the first slot.
     pub fn new(
-        link: &mut impl Link,
+        queues: &mut impl WorkQueues,
         payload: Payload,
         qp_index: QpIndex,
         posted: u32,
     ) -> Result<Self> {
-        let receives = payload.post_receives(link, posted)?;
+        let receives = payload.post_receives(queues, posted)?;
         let qps = qp_index.qps();
         if !payload.is_checked() {
             for qp in 0..qps {
-                link.prepare(qp, payload.request(qp))?;
+                queues.prepare(qp, payload.request(qp))?;
             }
         }
         let turns = Turns::new(payload.role, qps);
@@ -64,30 +64,34 @@ impl Pingpong {
     }
 
     /// Drives the workload, with a loop that is compiled separately for the common cases.
-    pub fn run(&mut self, driver: &mut Driver, link: &mut impl Poller) -> Result<()> {
-        let plain = !self.payload.is_checked() && self.gaps.is_none() && self.meter.is_none();
-        match (plain, self.turns.qps) {
-            (true, 1) => driver.run(&mut PingpongWorkload::<_, true, true>(self), link),
-            (true, _) => driver.run(&mut PingpongWorkload::<_, true, false>(self), link),
-            _ => driver.run(&mut self.workload(), link),
+    pub fn run(&mut self, driver: &mut Driver, queues: &mut impl Poller) -> Result<()> {
+        let is_lean = !self.payload.is_checked() && self.gaps.is_none() && self.meter.is_none();
+        match (is_lean, self.turns.qps) {
+            (true, 1) => driver.run(&mut PingpongWorkload::<_, true, true>(self), queues),
+            (true, _) => driver.run(&mut PingpongWorkload::<_, true, false>(self), queues),
+            _ => driver.run(&mut self.workload(), queues),
         }
     }
 
     #[inline(always)]
-    fn offer_turn<const PLAIN: bool>(&mut self, link: &mut impl Link, qp: usize) -> Result<()> {
+    fn offer_turn<const LEAN: bool>(
+        &mut self,
+        queues: &mut impl WorkQueues,
+        qp: usize,
+    ) -> Result<()> {
         if !self.turns.is_idle(qp) {
             return Ok(());
         }
         // Read the clock before the post. A later reading could be delayed, and the next round trip
         // would then seem too short.
-        let now = (!PLAIN && self.meter.is_some()).then(|| link.now());
+        let now = (!LEAN && self.meter.is_some()).then(|| queues.now());
         if self.turns.take_turn(qp) {
-            if !PLAIN && self.payload.is_checked() {
-                let request = self.payload.compose(link, qp)?;
-                self.receives.expect_one(link)?;
-                link.send(qp, std::iter::once(request))?;
+            if !LEAN && self.payload.is_checked() {
+                let request = self.payload.compose(queues, qp)?;
+                self.receives.expect_one(queues)?;
+                queues.send(qp, std::iter::once(request))?;
             } else {
-                link.send_prepared(qp)?;
+                queues.send_prepared(qp)?;
             }
         }
         if let (Some(now), Some(meter)) = (now, &mut self.meter) {
@@ -99,9 +103,9 @@ impl Pingpong {
     /// Counts the round trips that have a reply but no send completion yet. A plain run ends at its
     /// count, so some QPs may be in that state.
     #[cold]
-    fn count_last_answers(&mut self, link: &impl Link) {
+    fn count_last_answers(&mut self, queues: &impl WorkQueues) {
         let Some(meter) = &mut self.meter else { return };
-        let now = link.now();
+        let now = queues.now();
         for qp in 0..self.turns.qps {
             if self.turns.is_answered(qp) && !meter.is_full() {
                 meter.lap(qp, now);
@@ -110,56 +114,56 @@ impl Pingpong {
     }
 }
 
-/// A pingpong as a workload. With `PLAIN`, it has nothing to verify, timestamp or measure.
-struct PingpongWorkload<P, const PLAIN: bool, const ONE_QP: bool>(P);
+/// A pingpong as a workload. With `LEAN`, it has nothing to verify, timestamp or measure.
+struct PingpongWorkload<P, const LEAN: bool, const ONE_QP: bool>(P);
 
-impl<P: DerefMut<Target = Pingpong>, const PLAIN: bool, const ONE_QP: bool> Workload
-    for PingpongWorkload<P, PLAIN, ONE_QP>
+impl<P: DerefMut<Target = Pingpong>, const LEAN: bool, const ONE_QP: bool> Workload
+    for PingpongWorkload<P, LEAN, ONE_QP>
 {
-    const PLAIN: bool = PLAIN;
+    const LEAN: bool = LEAN;
 
-    fn start(&mut self, link: &mut impl Link) -> Result<()> {
+    fn start(&mut self, queues: &mut impl WorkQueues) -> Result<()> {
         for qp in 0..self.0.turns.qps {
-            self.0.offer_turn::<PLAIN>(link, qp)?;
+            self.0.offer_turn::<LEAN>(queues, qp)?;
         }
         Ok(())
     }
 
     #[inline(always)]
-    fn sent(&mut self, link: &mut impl Link, qp_number: u32, _: u32) -> Result<()> {
+    fn sent(&mut self, queues: &mut impl WorkQueues, qp_number: u32, _: u32) -> Result<()> {
         let qp = if ONE_QP { 0 } else { self.0.qp_index.find(qp_number)? };
         self.0.turns.complete(qp, Half::Send);
-        self.0.offer_turn::<PLAIN>(link, qp)
+        self.0.offer_turn::<LEAN>(queues, qp)
     }
 
     #[inline(always)]
-    fn received(&mut self, link: &mut impl Link, arrival: Arrival) -> Result<()> {
+    fn received(&mut self, queues: &mut impl WorkQueues, arrival: Arrival) -> Result<()> {
         let Pingpong { turns, receives, payload, qp_index, gaps, .. } = &mut *self.0;
         let qp = if ONE_QP { 0 } else { qp_index.find(arrival.qp_number)? };
-        if let (false, Some(gaps)) = (PLAIN, gaps) {
+        if let (false, Some(gaps)) = (LEAN, gaps) {
             gaps.record(arrival.timestamp);
         }
-        if !PLAIN && payload.is_checked() {
-            payload.verify(link, qp, receives.payload(&arrival))?;
-            receives.release(link, arrival.slot)?;
+        if !LEAN && payload.is_checked() {
+            payload.verify(queues, qp, receives.payload(&arrival))?;
+            receives.release(queues, arrival.slot)?;
         } else {
-            receives.release_unread(link)?;
+            receives.release_unread(queues)?;
         }
         turns.complete(qp, Half::Receive);
-        self.0.offer_turn::<PLAIN>(link, qp)
+        self.0.offer_turn::<LEAN>(queues, qp)
     }
 
     #[inline(always)]
-    fn advance(&mut self, link: &mut impl Link) -> Result<()> {
-        if !PLAIN && self.0.turns.is_over() {
-            self.0.count_last_answers(link);
+    fn advance(&mut self, queues: &mut impl WorkQueues) -> Result<()> {
+        if !LEAN && self.0.turns.is_over() {
+            self.0.count_last_answers(queues);
         }
-        self.0.receives.refill_if_due(link)
+        self.0.receives.refill_if_due(queues)
     }
 
     #[inline(always)]
     fn phase(&self, peer: Option<&Counts>) -> Phase {
-        let followed = !PLAIN && peer.is_some() && self.goal().is_none();
+        let followed = !LEAN && peer.is_some() && self.goal().is_none();
         if self.0.turns.is_over() || followed { Phase::Over } else { Phase::Working }
     }
 

@@ -2,7 +2,7 @@
 
 use crate::diagnosis::Result;
 use crate::settings::Settings;
-use crate::verbs::{Arrival, Link, RECEIVE_BATCH, SlotId, Slots, Span};
+use crate::verbs::{Arrival, RECEIVE_BATCH, SlotId, Slots, Span, WorkQueues};
 
 enum SlotPolicy {
     /// All receives point to the first slot, whose contents nobody reads.
@@ -39,14 +39,18 @@ impl ReceiveRing {
         Self { policy: SlotPolicy::Unread, spare, ..Self::single(settings) }
     }
 
-    pub fn post(self, link: &mut impl Link, unread: u32) -> Result<Self> {
-        link.receive_unread(0, unread)?;
+    pub fn post(self, queues: &mut impl WorkQueues, unread: u32) -> Result<Self> {
+        queues.receive_unread(0, unread)?;
         Ok(self)
     }
 
-    pub fn private(link: &mut impl Link, settings: &Settings, slots: Slots) -> Result<Self> {
+    pub fn private(
+        queues: &mut impl WorkQueues,
+        settings: &Settings,
+        slots: Slots,
+    ) -> Result<Self> {
         for slot in 0..slots.count {
-            link.receive(0, slots.span(slot.into()))?;
+            queues.receive(0, slots.span(slot.into()))?;
         }
         Ok(Self { policy: SlotPolicy::Private, slots, ..Self::single(settings) })
     }
@@ -65,25 +69,27 @@ impl ReceiveRing {
 
     /// Gives back the receive that has completed in `slot`.
     #[inline]
-    pub fn release(&mut self, link: &mut impl Link, slot: SlotId) -> Result<()> {
+    pub fn release(&mut self, queues: &mut impl WorkQueues, slot: SlotId) -> Result<()> {
         match self.policy {
-            SlotPolicy::Unread => self.release_unread(link),
+            SlotPolicy::Unread => self.release_unread(queues),
             // A receive that was posted early, in the first slot, is not posted again.
-            SlotPolicy::Private if slot.0 == self.slots.region => link.receive(0, self.span(slot)),
+            SlotPolicy::Private if slot.0 == self.slots.region => {
+                queues.receive(0, self.span(slot))
+            }
             _ => Ok(()),
         }
     }
 
     #[inline]
-    pub fn release_unread(&mut self, link: &mut impl Link) -> Result<()> {
+    pub fn release_unread(&mut self, queues: &mut impl WorkQueues) -> Result<()> {
         self.spent += 1;
-        if self.spent > self.spare { self.refill(link) } else { Ok(()) }
+        if self.spent > self.spare { self.refill(queues) } else { Ok(()) }
     }
 
     /// Ensures that a receive is posted for the reply to a message that is about to be sent.
-    pub fn expect_one(&self, link: &mut impl Link) -> Result<()> {
+    pub fn expect_one(&self, queues: &mut impl WorkQueues) -> Result<()> {
         match self.policy {
-            SlotPolicy::Single => link.receive(0, self.slots.span(0)),
+            SlotPolicy::Single => queues.receive(0, self.slots.span(0)),
             _ => Ok(()),
         }
     }
@@ -91,11 +97,11 @@ impl ReceiveRing {
     /// Reposts the spent receives once they make a batch. Call it after replying, so that it delays
     /// no message.
     #[inline]
-    pub fn refill_if_due(&mut self, link: &mut impl Link) -> Result<()> {
-        if self.spent >= RECEIVE_BATCH { self.refill(link) } else { Ok(()) }
+    pub fn refill_if_due(&mut self, queues: &mut impl WorkQueues) -> Result<()> {
+        if self.spent >= RECEIVE_BATCH { self.refill(queues) } else { Ok(()) }
     }
 
-    fn refill(&mut self, link: &mut impl Link) -> Result<()> {
-        link.receive_unread(0, std::mem::take(&mut self.spent))
+    fn refill(&mut self, queues: &mut impl WorkQueues) -> Result<()> {
+        queues.receive_unread(0, std::mem::take(&mut self.spent))
     }
 }

@@ -7,7 +7,7 @@ use super::{QpIndex, Role};
 use crate::diagnosis::Result;
 use crate::peer::Counts;
 use crate::settings::Settings;
-use crate::verbs::{Arrival, Link, Operation, SendRequest, Span};
+use crate::verbs::{Arrival, Operation, SendRequest, Span, WorkQueues};
 
 #[derive(Default)]
 struct Partner {
@@ -43,7 +43,7 @@ impl RoundRobin {
         }
     }
 
-    fn offer_turn(&mut self, link: &mut impl Link, index: usize) -> Result<()> {
+    fn offer_turn(&mut self, queues: &mut impl WorkQueues, index: usize) -> Result<()> {
         let qps = self.partners.len() as u64;
         let Partner { srq, posted, sent, received } = &mut self.partners[index];
         if sent < posted || *posted >= self.tests.min(*received + self.lead) {
@@ -54,39 +54,39 @@ impl RoundRobin {
         *posted += 1;
         let request =
             SendRequest { tag: index as u32, span: self.span, operation, immediate: None };
-        link.send(qp as usize, std::iter::once(request))
+        queues.send(qp as usize, std::iter::once(request))
     }
 }
 
 impl Workload for RoundRobin {
-    const PLAIN: bool = true;
+    const LEAN: bool = true;
 
-    fn start(&mut self, link: &mut impl Link) -> Result<()> {
+    fn start(&mut self, queues: &mut impl WorkQueues) -> Result<()> {
         for index in 0..self.partners.len() {
-            self.offer_turn(link, index)?;
+            self.offer_turn(queues, index)?;
         }
         Ok(())
     }
 
-    fn sent(&mut self, link: &mut impl Link, _: u32, tag: u32) -> Result<()> {
+    fn sent(&mut self, queues: &mut impl WorkQueues, _: u32, tag: u32) -> Result<()> {
         let Some(partner) = self.partners.get_mut(tag as usize) else { return Ok(()) };
         partner.sent += 1;
         self.counts.sent += 1;
-        self.offer_turn(link, tag as usize)
+        self.offer_turn(queues, tag as usize)
     }
 
-    fn received(&mut self, link: &mut impl Link, arrival: Arrival) -> Result<()> {
+    fn received(&mut self, queues: &mut impl WorkQueues, arrival: Arrival) -> Result<()> {
         // A client has one partner, whose messages come through targets that the client does not
         // know.
         let alone = self.partners.len() == 1;
         let index = if alone { 0 } else { self.qp_index.find(arrival.qp_number)? };
         self.partners[index].received += 1;
         self.counts.received += u64::from(self.partners[index].received <= self.tests);
-        self.receives.release_unread(link)?;
-        self.offer_turn(link, index)
+        self.receives.release_unread(queues)?;
+        self.offer_turn(queues, index)
     }
 
-    fn advance(&mut self, _: &mut impl Link) -> Result<()> {
+    fn advance(&mut self, _: &mut impl WorkQueues) -> Result<()> {
         Ok(())
     }
 

@@ -8,7 +8,7 @@ use super::{Meter, Role, Targets};
 use crate::diagnosis::{Error, Flaw, Result};
 use crate::peer::Counts;
 use crate::settings::Settings;
-use crate::verbs::{Arrival, Link, SendRequest};
+use crate::verbs::{Arrival, SendRequest, WorkQueues};
 use std::iter;
 use std::time::{Duration, Instant};
 
@@ -34,14 +34,14 @@ pub struct Watch {
 impl Watch {
     /// `targets` must have one slot.
     pub fn new(
-        link: &mut impl Link,
+        queues: &mut impl WorkQueues,
         settings: &Settings,
         part: RunAs,
         targets: Targets,
         lane: Option<usize>,
     ) -> Result<Self> {
         let role = part.role();
-        let span = link.add_slots(1, settings.size)?.span(0);
+        let span = queues.add_slots(1, settings.size)?.span(0);
         let request =
             SendRequest { tag: 0, span, operation: targets.operation(0), immediate: None };
         let mut turns = Turns::new(role, 1);
@@ -55,18 +55,18 @@ impl Watch {
     }
 
     #[inline(always)]
-    fn offer_turn(&mut self, link: &mut impl Link) -> Result<()> {
+    fn offer_turn(&mut self, queues: &mut impl WorkQueues) -> Result<()> {
         if !self.turns.is_idle(0) {
             return Ok(());
         }
         let iteration = self.turns.sent;
-        let now = self.meter.is_some().then(|| link.now());
+        let now = self.meter.is_some().then(|| queues.now());
         if self.turns.take_turn(0) {
             if self.check {
-                self.send_pattern(link, iteration)?;
+                self.send_pattern(queues, iteration)?;
             } else {
-                link.set_last_byte(self.request.span, stamp(iteration));
-                link.send_prepared(0)?;
+                queues.set_last_byte(self.request.span, stamp(iteration));
+                queues.send_prepared(0)?;
             }
         }
         if let (Some(now), Some(meter)) = (now, &mut self.meter) {
@@ -75,19 +75,19 @@ impl Watch {
         Ok(())
     }
 
-    fn send_pattern(&self, link: &mut impl Link, iteration: u64) -> Result<()> {
-        link.write(self.request.span, |bytes| {
+    fn send_pattern(&self, queues: &mut impl WorkQueues, iteration: u64) -> Result<()> {
+        queues.write(self.request.span, |bytes| {
             self.pattern(self.role, iteration).fill(0, bytes);
             bytes[bytes.len() - 1] = stamp(iteration);
         })?;
-        link.send(0, iter::once(self.request))
+        queues.send(0, iter::once(self.request))
     }
 
-    fn verify(&self, link: &mut impl Link, last: u8) -> Result<()> {
+    fn verify(&self, queues: &mut impl WorkQueues, last: u8) -> Result<()> {
         let iteration = self.turns.received;
         let inbox = self.targets.slots.span(0);
         let body = inbox.first(inbox.length - 1);
-        self.pattern(self.role.other(), iteration).verify(link, body, 0, iteration, self.lane)?;
+        self.pattern(self.role.other(), iteration).verify(queues, body, 0, iteration, self.lane)?;
         verify_bytes(iteration, self.lane, body.length as usize, &[stamp(iteration)], &[last])
     }
 }
@@ -99,43 +99,43 @@ fn stamp(iteration: u64) -> u8 {
 impl Workload for Watch {
     const WATCHES: bool = true;
 
-    fn start(&mut self, link: &mut impl Link) -> Result<()> {
+    fn start(&mut self, queues: &mut impl WorkQueues) -> Result<()> {
         if !self.check {
-            link.prepare(0, self.request)?;
+            queues.prepare(0, self.request)?;
         }
-        self.offer_turn(link)
+        self.offer_turn(queues)
     }
 
-    fn sent(&mut self, link: &mut impl Link, _: u32, _: u32) -> Result<()> {
+    fn sent(&mut self, queues: &mut impl WorkQueues, _: u32, _: u32) -> Result<()> {
         self.turns.complete(0, Half::Send);
-        self.offer_turn(link)
+        self.offer_turn(queues)
     }
 
-    fn received(&mut self, _: &mut impl Link, _: Arrival) -> Result<()> {
+    fn received(&mut self, _: &mut impl WorkQueues, _: Arrival) -> Result<()> {
         Err(Error::bad_message(Flaw::OutOfTurn))
     }
 
     #[inline]
-    fn has_news(&self, link: &impl Link) -> bool {
-        link.last_byte(self.targets.slots.span(0)) != self.seen
+    fn has_news(&self, queues: &impl WorkQueues) -> bool {
+        queues.last_byte(self.targets.slots.span(0)) != self.seen
     }
 
     #[inline]
-    fn advance(&mut self, link: &mut impl Link) -> Result<()> {
-        let last = link.last_byte(self.targets.slots.span(0));
+    fn advance(&mut self, queues: &mut impl WorkQueues) -> Result<()> {
+        let last = queues.last_byte(self.targets.slots.span(0));
         if last == self.seen {
             return Ok(());
         }
         if self.check {
-            if let Err(error) = self.verify(link, last) {
-                let since = *self.wrong_since.get_or_insert(link.now());
-                return if link.now() - since < LANDING_LIMIT { Ok(()) } else { Err(error) };
+            if let Err(error) = self.verify(queues, last) {
+                let since = *self.wrong_since.get_or_insert(queues.now());
+                return if queues.now() - since < LANDING_LIMIT { Ok(()) } else { Err(error) };
             }
         }
         self.seen = last;
         self.wrong_since = None;
         self.turns.complete(0, Half::Receive);
-        self.offer_turn(link)
+        self.offer_turn(queues)
     }
 
     fn phase(&self, peer: Option<&Counts>) -> Phase {

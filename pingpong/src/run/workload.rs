@@ -1,33 +1,33 @@
-//! What the driver runs: a protocol as plain state, which acts only through a `Link`.
+//! What the driver runs: a protocol as plain state, which acts only through a `WorkQueues`.
 
 use super::{Gaps, Meter};
 use crate::diagnosis::{Progress, Result};
 use crate::peer::Counts;
-use crate::verbs::{Arrival, Link};
+use crate::verbs::{Arrival, WorkQueues};
 use std::time::{Duration, Instant};
 
 pub trait Workload {
     /// Whether the workload never has a supervisor, so that its loop need not ask for one.
-    const PLAIN: bool = false;
+    const LEAN: bool = false;
     /// Whether the workload's messages arrive without a completion.
     const WATCHES: bool = false;
 
     /// Posts the first requests, just before the run's clock starts.
-    fn start(&mut self, _link: &mut impl Link) -> Result<()> {
+    fn start(&mut self, _queues: &mut impl WorkQueues) -> Result<()> {
         Ok(())
     }
 
     /// Handles the completion of a list whose last request had `tag`.
-    fn sent(&mut self, link: &mut impl Link, qp_number: u32, tag: u32) -> Result<()>;
+    fn sent(&mut self, queues: &mut impl WorkQueues, qp_number: u32, tag: u32) -> Result<()>;
 
-    fn received(&mut self, link: &mut impl Link, arrival: Arrival) -> Result<()>;
+    fn received(&mut self, queues: &mut impl WorkQueues, arrival: Arrival) -> Result<()>;
 
     /// Does whatever is due. It is called between any two polls.
-    fn advance(&mut self, link: &mut impl Link) -> Result<()>;
+    fn advance(&mut self, queues: &mut impl WorkQueues) -> Result<()>;
 
     /// Returns whether a message has arrived without a completion, and awaits `advance`.
     #[inline]
-    fn has_news(&self, _link: &impl Link) -> bool {
+    fn has_news(&self, _queues: &impl WorkQueues) -> bool {
         false
     }
 

@@ -63,13 +63,13 @@ impl Channel {
         self.control.barrier(&Deadline::of(limit))
     }
 
-    /// Tells the peer of a failure, and adds its account and what the two find out by probing. Only
-    /// the first failure is shared.
-    pub fn share(&mut self, error: Error) -> Error {
-        if self.control.shared {
+    /// Tells the peer of a failure, and adds its account and what the two find out by probing. That
+    /// can take seconds. Only the first failure is explained so.
+    pub fn explain_together(&mut self, error: Error) -> Error {
+        if self.control.has_sent_failure {
             return error;
         }
-        let error = self.control.share(error);
+        let error = self.control.swap_failures(error);
         if !self.probes_failures || self.control.peer_failure.is_none() {
             return error;
         }

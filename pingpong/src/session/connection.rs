@@ -43,10 +43,10 @@ impl Connection {
         self.channel.is_none() && self.remote[0].is_marked()
     }
 
-    /// As `Channel::share`, if the peer can be told.
-    pub fn share(&mut self, error: Error) -> Error {
+    /// As `Channel::explain_together`, if the peer can be told.
+    pub fn explain_together(&mut self, error: Error) -> Error {
         match &mut self.channel {
-            Some(channel) => channel.share(error),
+            Some(channel) => channel.explain_together(error),
             None => error,
         }
     }

@@ -9,7 +9,7 @@ use crate::peer::{Answer, Caller, Control, Hello, Listener, Message, Peer, Recor
 use crate::peer::{Wire, exchange};
 use crate::probe::LocalFacts;
 use crate::settings::{LocalOptions, Settings};
-use crate::verbs::{Link, Slots};
+use crate::verbs::{Slots, WorkQueues};
 use std::net::IpAddr;
 
 /// What a client has come for.
@@ -79,7 +79,7 @@ fn follow_greeting(
     let mut server =
         Connection { role: TcpRole::Client, tcp, remote: Vec::new(), posted: 0, channel: None };
     readdress::choose_again(endpoint, &mut server, &mut channel, None, observer)
-        .map_err(|error| channel.share(error.because_all(endpoint.port.warning())))?;
+        .map_err(|error| channel.explain_together(error.because_all(endpoint.port.warning())))?;
     Ok(Server::Plain(Connection { channel: Some(channel), ..server }))
 }
 
@@ -93,7 +93,9 @@ pub fn call_for_pingpong(
     note_other_port(endpoint, wire.local_address(), observer);
     match call(endpoint, wire, Purpose::Pingpong, observer)? {
         Server::Plain(server) => Ok(server),
-        Server::Measuring(mut channel) => Err(channel.share(Error::bad_message(Flaw::OutOfTurn))),
+        Server::Measuring(mut channel) => {
+            Err(channel.explain_together(Error::bad_message(Flaw::OutOfTurn)))
+        }
     }
 }
 
@@ -153,9 +155,10 @@ pub fn accept_measurement(caller: Caller, local: &LocalOptions) -> Result<Channe
         return Err(cannot_measure());
     }
     let mut control = Control::greet(caller.wire).ok_or_else(cannot_measure)?;
-    let client = control.recv_hello(local.stall_limit).map_err(|error| control.share(error))?;
+    let client =
+        control.recv_hello(local.stall_limit).map_err(|error| control.swap_failures(error))?;
     if !client.measures {
-        return Err(control.share(cannot_measure()));
+        return Err(control.swap_failures(cannot_measure()));
     }
     let tcp = control.local_address();
     let facts = LocalFacts { settings: client.settings, end: Default::default(), tcp };
@@ -208,7 +211,7 @@ fn finish_exchange(
             readdress::follow_new_choice(endpoint, &mut peer, &mut channel, failure, observer)
         }
     };
-    readdressed.map_err(|error| channel.share(error))?;
+    readdressed.map_err(|error| channel.explain_together(error))?;
     Ok(Connection { channel: Some(channel), ..peer })
 }
 
@@ -231,10 +234,10 @@ fn swap_hellos(
 ) -> Result<Channel> {
     control.send(&Message::Hello(own));
     let received = control.recv_hello(endpoint.local.stall_limit);
-    let peer = received.map_err(|error| control.share(complete(error)))?;
+    let peer = received.map_err(|error| control.swap_failures(complete(error)))?;
     let facts = endpoint.facts(control.local_address());
     let mut channel = Channel::new(control, role, facts, peer);
-    channel.check_transport().map_err(|error| channel.share(complete(error)))?;
+    channel.check_transport().map_err(|error| channel.explain_together(complete(error)))?;
     Ok(channel)
 }
 

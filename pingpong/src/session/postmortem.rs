@@ -27,7 +27,7 @@ impl FailedRun<'_> {
         let is_silent = error.is_timeout() && self.got.received == 0;
         error = self.with_local_causes(error, is_silent);
         match &mut self.channel {
-            Some(channel) => error = channel.share(error),
+            Some(channel) => error = channel.explain_together(error),
             // One of ours always greets.
             None if is_silent && self.remote.is_marked() => {
                 error = error.because(Finding::PeerLeftEarly);

@@ -43,12 +43,12 @@ impl Prepared {
         let settings = endpoint.settings;
         let outstanding = u64::from(settings.size) * u64::from(settings.qps);
         let limit = endpoint.local.stall_limit.for_bytes(outstanding);
-        let check =
-            agree_on_check(&settings, &connection).map_err(|error| connection.share(error))?;
+        let check = agree_on_check(&settings, &connection)
+            .map_err(|error| connection.explain_together(error))?;
         let pingpong = post_receives(endpoint, &connection, check, observer)
-            .map_err(|error| connection.share(error))?;
+            .map_err(|error| connection.explain_together(error))?;
         if let Some(channel) = &mut connection.channel {
-            channel.barrier(limit).map_err(|error| channel.share(error))?;
+            channel.barrier(limit).map_err(|error| channel.explain_together(error))?;
         }
         Ok(Self { connection, pingpong, limit, checked: check != Check::Nothing })
     }
@@ -73,7 +73,7 @@ impl Prepared {
         let mut driver = Driver::new(control, *limit);
         driver.supervisor = supervisor.map(|supervisor| supervisor as _);
         if !suspects.is_empty() {
-            driver.doubt();
+            driver.shorten_stall_limit();
         }
         let ran = searched.and_then(|note| {
             pingpong.run(&mut driver, &mut endpoint.queues)?;
@@ -112,7 +112,7 @@ impl Prepared {
             Message::Start { exchanges } => Some(exchanges),
             _ => None,
         });
-        let theirs = started.map_err(|error| channel.share(error))?;
+        let theirs = started.map_err(|error| channel.explain_together(error))?;
         Ok(Finding::differs(Setting::Iterations, exchanges, theirs))
     }
 
@@ -130,7 +130,9 @@ impl Prepared {
         // -c also vouches for our last message, and only the peer can confirm that one. And what we
         // have received was no answer, if the peer has received nothing.
         if self.checked || progress.received > 0 && has_peer_received_nothing(&error) {
-            return Err(self.connection.share(error.because(Finding::Progress(progress))));
+            return Err(self
+                .connection
+                .explain_together(error.because(Finding::Progress(progress))));
         }
         Ok(error.diagnoses().to_vec())
     }

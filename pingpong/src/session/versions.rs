@@ -8,7 +8,7 @@ use crate::diagnosis::{Finding, Kind, Result};
 use crate::peer::{Control, TcpRole};
 use crate::run::{Driver, Pingpong, Workload};
 use crate::stall_limit::StallLimit;
-use crate::verbs::{IfStuck, Link, Lost, Poller};
+use crate::verbs::{IfStuck, Lost, Poller, WorkQueues};
 use std::time::Duration;
 
 const TURN: Duration = Duration::from_millis(200);

@@ -7,7 +7,7 @@ use crate::peer::xsrq::{Farewell, recv_address, send_address};
 use crate::peer::{Caller, Record, TcpRole, Wire};
 use crate::run::{Driver, QpIndex, Role, RoundRobin, Workload};
 use crate::settings::{LocalOptions, MAX_QPS, Op, Settings};
-use crate::verbs::{Destination, Link, Rights, Shape, XrcAddress, XrcDomain};
+use crate::verbs::{Destination, Rights, Shape, WorkQueues, XrcAddress, XrcDomain};
 use crate::{endpoint, host};
 use std::fs::File;
 use std::io;

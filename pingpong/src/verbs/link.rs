@@ -91,7 +91,7 @@ pub trait Inspect: FnMut(usize, &[u8]) -> Result<()> {}
 impl<F: FnMut(usize, &[u8]) -> Result<()>> Inspect for F {}
 
 /// A workload's view of its queues.
-pub trait Link {
+pub trait WorkQueues {
     fn now(&self) -> Instant;
     /// Registers slots that the peer cannot reach.
     fn add_slots(&mut self, count: u32, length: u32) -> Result<Slots>;
@@ -125,7 +125,7 @@ pub trait Link {
 }
 
 /// The driver's view of the queues.
-pub trait Poller: Link {
+pub trait Poller: WorkQueues {
     /// Polls briefly for completions, and returns how many there are.
     fn poll(&mut self) -> Result<usize> {
         self.poll_until(|_| false)

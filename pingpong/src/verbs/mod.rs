@@ -31,7 +31,9 @@ pub use attributes::{Destination, Record, Shape, XrcAddress, XrcDomain};
 pub use completion::RawCq;
 pub use disconnect::{IfStuck, Lost};
 pub use extended::unprotected_buffers_available;
-pub use link::{Arrival, Completion, Inspect, Link, Operation, Poller, SendRequest, SlotId, Woken};
+pub use link::{
+    Arrival, Completion, Inspect, Operation, Poller, SendRequest, SlotId, Woken, WorkQueues,
+};
 pub use queues::Queues;
 pub use regions::{MAX_REGION_BYTES, Regions};
 pub use requests::RECEIVE_BATCH;

@@ -8,7 +8,9 @@ use super::loans::{Loans, SendLoans, Use};
 use super::queue_pair::{self, QueuePair};
 use super::requests::{self, SendWr};
 use super::xrc::{self, Target};
-use super::{Arrival, Completion, Inspect, Link, Poller, Regions, SendRequest, Slots, Span, Woken};
+use super::{
+    Arrival, Completion, Inspect, Poller, Regions, SendRequest, Slots, Span, Woken, WorkQueues,
+};
 use crate::diagnosis::{AsyncEvent, Result, Status, Verb, VerbError, VerbResult};
 use crate::os;
 use crate::settings::{Op, QpType};
@@ -308,7 +310,7 @@ impl Queues {
     }
 }
 
-impl Link for Queues {
+impl WorkQueues for Queues {
     #[inline]
     fn now(&self) -> Instant {
         Instant::now()

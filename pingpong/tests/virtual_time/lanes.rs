@@ -1,7 +1,7 @@
 //! Several QPs in both directions.
 
 use super::*;
-use pingpong_core::peer::Share;
+use pingpong_core::peer::LaneCounts;
 
 const EACH_WAY: usize = 3;
 
@@ -19,7 +19,7 @@ fn run(
     window: u32,
     warmup: u64,
     dead_qp: Option<usize>,
-) -> [(Outcome, Vec<Share>); 2] {
+) -> [(Outcome, Vec<LaneCounts>); 2] {
     println!("{case:?}");
     let layout = stream::StreamLayout::new(case.settings, Send, window);
     let qps = case.settings.qps as usize;
@@ -44,19 +44,19 @@ fn run(
         Lanes::new(leading.unwrap(), following.unwrap(), numbers, Some(total))
     });
     let [first, second] = case.drive(ends, &mut client, &mut server);
-    [(first, client.shares()), (second, server.shares())]
+    [(first, client.lane_counts()), (second, server.lane_counts())]
 }
 
 #[test]
 fn every_message_of_every_lane_is_accounted_for() {
     for (case, window, _) in streams(4) {
         let sides = run(&case, window, WARMUP, None);
-        for (side, (outcome, shares)) in sides.iter().enumerate() {
+        for (side, (outcome, lane_counts)) in sides.iter().enumerate() {
             assert!(matches!(outcome.verdict, Some(Ok(()))), "{:?}", outcome.verdict);
-            let total = |shares: &[Share]| -> Counts {
-                shares[side * EACH_WAY..][..EACH_WAY].iter().map(|share| share.counts).sum()
+            let total = |lane_counts: &[LaneCounts]| -> Counts {
+                lane_counts[side * EACH_WAY..][..EACH_WAY].iter().map(|share| share.counts).sum()
             };
-            let led = total(shares);
+            let led = total(lane_counts);
             let followed = total(&sides[1 - side].1);
             assert_eq!(case.length, RunLength::Count(led.sent - WARMUP * EACH_WAY as u64));
             assert_eq!(
@@ -81,9 +81,10 @@ fn one_dead_qp_stalls_the_run() {
 fn a_qp_that_never_gets_warm_does_not_hold_up_the_others() {
     for (case, window, _) in streams(1).filter(|one| !one.0.settings.caps().reliable) {
         let case = Case { length: RunLength::Time(Duration::from_millis(5)), trouble: 0.0, ..case };
-        let [(leader, shares), _] = run(&case, window, 500, Some(0));
+        let [(leader, lane_counts), _] = run(&case, window, 500, Some(0));
         assert!(matches!(leader.verdict, Some(Ok(()))), "{:?}", leader.verdict);
-        let measured = shares[..EACH_WAY].iter().map(|share| share.measured.unwrap().count > 0);
+        let measured =
+            lane_counts[..EACH_WAY].iter().map(|share| share.measured.unwrap().count > 0);
         assert_eq!(measured.collect::<Vec<_>>(), [false, true, true]);
     }
 }

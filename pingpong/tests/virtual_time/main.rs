@@ -15,7 +15,7 @@ use pingpong_core::settings::Op::{self, *};
 use pingpong_core::settings::Settings;
 use pingpong_core::settings::Transport::{self, Rc, Srq, Uc, Ud};
 use pingpong_core::stall_limit::StallLimit;
-use pingpong_core::verbs::{Link, RemoteBuffer};
+use pingpong_core::verbs::{RemoteBuffer, WorkQueues};
 use std::time::{Duration, Instant};
 
 /// The default stall limit.

@@ -276,7 +276,7 @@ impl End {
     }
 }
 
-impl Link for End {
+impl WorkQueues for End {
     fn now(&self) -> Instant {
         self.0.borrow().now
     }
@@ -366,7 +366,7 @@ impl Link for End {
 
     fn send_prepared(&mut self, qp: usize) -> Result<()> {
         let request = self.host().prepared[&qp];
-        Link::send(self, qp, [request].into_iter())
+        WorkQueues::send(self, qp, [request].into_iter())
     }
 
     fn receive(&mut self, qp: usize, span: Span) -> Result<()> {
@@ -380,7 +380,7 @@ impl Link for End {
         self.host().regions[0].loans.keep(Use::Writing);
         let span = self.host().regions[0].slots.span(0);
         for _ in 0..count {
-            Link::receive(self, qp, span)?;
+            WorkQueues::receive(self, qp, span)?;
         }
         Ok(())
     }

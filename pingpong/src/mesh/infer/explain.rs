@@ -18,14 +18,14 @@ pub struct Explanation {
     /// A suspect that is not significant was named only because the bad tests were too many for
     /// noise.
     pub is_significant: bool,
-    price: f64,
+    log_odds: f64,
 }
 
 #[derive(Clone)]
 struct PartCandidate {
     part: Part,
     /// The log of the odds against the part being faulty.
-    price: f64,
+    log_odds: f64,
     /// The tally of the unexplained links that cross the part.
     tally: TestTally,
     bad_links: usize,
@@ -37,8 +37,8 @@ struct PartCandidate {
 impl PartCandidate {
     /// `log_count` is the log of how many such parts there are.
     fn new(part: Part, log_count: f64, least_bad_links: usize) -> Self {
-        let price = ODDS_FOR_A_SUSPECT.ln() + log_count;
-        Self { part, price, tally: TestTally::default(), bad_links: 0, least_bad_links }
+        let log_odds = ODDS_FOR_A_SUSPECT.ln() + log_count;
+        Self { part, log_odds, tally: TestTally::default(), bad_links: 0, least_bad_links }
     }
 
     /// Adds the tally of one link that crosses the part.
@@ -55,7 +55,7 @@ impl PartCandidate {
     /// An intermittent fault costs more, because its rate was fitted to the same tests.
     fn price_with_rate(&self) -> f64 {
         let rate = if self.tally.good > 0 { f64::from(self.tally.total()).ln() / 2.0 } else { 0.0 };
-        self.price + rate
+        self.log_odds + rate
     }
 
     fn cost(&self) -> f64 {
@@ -73,10 +73,10 @@ impl PartCandidate {
 }
 
 /// Returns whether `own` is significantly worse than `rest`. The log of the likelihood ratio bounds
-/// a binomial tail, and the `price` corrects that bound for the number of parts.
-fn stands_out(own: TestTally, rest: TestTally, price: f64) -> bool {
+/// a binomial tail, and the `log_odds` corrects that bound for the number of parts.
+fn stands_out(own: TestTally, rest: TestTally, log_odds: f64) -> bool {
     let gain = (own + rest).surprise() - own.surprise() - rest.surprise();
-    own.bad_share() > rest.bad_share() && gain > price
+    own.bad_share() > rest.bad_share() && gain > log_odds
 }
 
 struct Search<'run> {
@@ -113,7 +113,7 @@ pub fn explain(
     if matches!(symptom, Symptom::Loss | Symptom::Silence) {
         // A port with physical errors is the obvious cause of lost packets, so naming it is free.
         for known in search.candidates.iter_mut().filter(|one| bad_cables.contains(&one.part)) {
-            known.price = 0.0;
+            known.log_odds = 0.0;
             known.least_bad_links = 1;
         }
     }
@@ -141,7 +141,7 @@ fn fold_into(
         let crosses =
             |&link: &LinkId| part.is_crossed_by(analysis.fabric, analysis.samples.link(link).ends);
         if one.suspect.links.iter().all(crosses)
-            && !stands_out(one.suspect.tally, *tally, one.price)
+            && !stands_out(one.suspect.tally, *tally, one.log_odds)
         {
             larger.is_significant |= one.is_significant;
             larger.suspect.absorb(one.suspect);
@@ -307,7 +307,7 @@ impl<'run> Search<'run> {
     fn take(&mut self, best: PartCandidate) -> Explanation {
         let is_significant = best.is_significant(self.rest);
         let mut alternatives = self.alternatives(best);
-        let PartCandidate { part, price, tally, .. } = alternatives.remove(0);
+        let PartCandidate { part, log_odds, tally, .. } = alternatives.remove(0);
         let mut links = Vec::new();
         for link in self.links_across(&part) {
             let marks = std::mem::take(&mut self.marks[link as usize]);
@@ -326,6 +326,6 @@ impl<'run> Search<'run> {
             alternatives: alternatives.into_iter().map(|alternative| alternative.part).collect(),
             ..Suspect::new(part, self.symptom.code(), links)
         };
-        Explanation { suspect, is_significant, price }
+        Explanation { suspect, is_significant, log_odds }
     }
 }

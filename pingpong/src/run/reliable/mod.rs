@@ -15,7 +15,7 @@ use super::workload::{Phase, Role, RunAs, Workload};
 use crate::diagnosis::{Finding, Kind, Result};
 use crate::peer::Counts;
 use crate::settings::Settings;
-use crate::verbs::{Arrival, Link, Operation, SendRequest, SlotId, Slots, Span};
+use crate::verbs::{Arrival, Operation, SendRequest, SlotId, Slots, Span, WorkQueues};
 use std::iter;
 use std::time::{Duration, Instant};
 use window::{Ack, ReceiveWindow, SendWindow, distance};
@@ -104,14 +104,14 @@ pub struct ReliableChannel {
 
 impl ReliableChannel {
     pub fn new(
-        link: &mut impl Link,
+        queues: &mut impl WorkQueues,
         settings: &Settings,
         part: RunAs,
         layout: ReliableLayout,
     ) -> Result<Self> {
         let (sends, receives) = layout.depths();
         let segment = layout.payload + HEADER_BYTES;
-        let slots = link.add_slots(receives, segment + settings.caps().header_bytes)?;
+        let slots = queues.add_slots(receives, segment + settings.caps().header_bytes)?;
         let first = layout.first * layout.segments;
         let sequence = FIRST_SEQUENCE.wrapping_add(first as u32);
         Ok(Self {
@@ -122,8 +122,8 @@ impl ReliableChannel {
             sender: SendWindow::new(layout.capacity as usize, sequence),
             receiver: ReceiveWindow::new(layout.capacity as usize, sequence),
             timer: Timer::new(layout.bytes_in_flight()),
-            receives: ReceiveRing::private(link, settings, slots)?,
-            outbox: link.add_slots(layout.capacity, segment)?,
+            receives: ReceiveRing::private(queues, settings, slots)?,
+            outbox: queues.add_slots(layout.capacity, segment)?,
             loaded: vec![(0, 0); layout.capacity as usize],
             free_posts: sends,
             written: first,
@@ -135,18 +135,18 @@ impl ReliableChannel {
     }
 
     /// Puts as much of the first `messages` in the outbox as fits, and posts all that is due.
-    fn transmit(&mut self, link: &mut impl Link, messages: u64) -> Result<()> {
+    fn transmit(&mut self, queues: &mut impl WorkQueues, messages: u64) -> Result<()> {
         let already = self.written;
         while self.written / self.layout.segments < messages {
             let Some(sequence) = self.sender.push() else { break };
             let (message, offset, length) = self.layout.part(self.written);
             let span = self.outbox.span(sequence.into()).first(HEADER_BYTES + length);
             let header = (u64::from(sequence) << 32 | u64::from(!sequence)).to_be_bytes();
-            link.write(span.first(HEADER_BYTES), |bytes| bytes.copy_from_slice(&header))?;
+            queues.write(span.first(HEADER_BYTES), |bytes| bytes.copy_from_slice(&header))?;
             if self.check {
                 let pattern =
                     Pattern::new(self.part.role(), self.layout.lane.unwrap_or(0), message);
-                pattern.write(link, span.after(HEADER_BYTES), offset)?;
+                pattern.write(queues, span.after(HEADER_BYTES), offset)?;
             }
             self.loaded[(sequence % self.layout.capacity) as usize] = (sequence, span.length);
             self.written += 1;
@@ -155,7 +155,7 @@ impl ReliableChannel {
         while self.free_posts > 0 {
             let Some(sequence) = self.sender.next_due() else { break };
             let slot = sequence % self.layout.capacity;
-            self.post(link, slot, self.loaded[slot as usize].1)?;
+            self.post(queues, slot, self.loaded[slot as usize].1)?;
             carried = true;
         }
         // An acknowledgement that was carried on data must not also be sent alone, or the peer
@@ -163,26 +163,26 @@ impl ReliableChannel {
         if self.free_posts >= 2 || carried {
             let alone = self.receiver.take_acks(carried).min(self.free_posts);
             for _ in 0..alone {
-                self.post(link, NO_SEGMENT, 0)?;
+                self.post(queues, NO_SEGMENT, 0)?;
             }
         }
         if self.written > already {
-            self.timer.sent(already + 1, link.now());
+            self.timer.sent(already + 1, queues.now());
         }
         Ok(())
     }
 
-    fn post(&mut self, link: &mut impl Link, tag: u32, length: u32) -> Result<()> {
+    fn post(&mut self, queues: &mut impl WorkQueues, tag: u32, length: u32) -> Result<()> {
         self.free_posts -= 1;
         let span = self.outbox.span(tag.into()).first(length);
         let immediate = Some(self.receiver.ack());
-        link.send(0, iter::once(SendRequest { tag, span, operation: Operation::Send, immediate }))
+        queues.send(0, iter::once(SendRequest { tag, span, operation: Operation::Send, immediate }))
     }
 
     /// Returns the sequence number in a segment's header, if the header is valid.
-    fn sequence_in(link: &mut impl Link, span: Span) -> Result<Option<u32>> {
+    fn sequence_in(queues: &mut impl WorkQueues, span: Span) -> Result<Option<u32>> {
         let mut header = None;
-        link.read(span.first(HEADER_BYTES), |_, bytes: &[u8]| {
+        queues.read(span.first(HEADER_BYTES), |_, bytes: &[u8]| {
             header = bytes.try_into().ok().map(u64::from_be_bytes);
             Ok(())
         })?;
@@ -194,7 +194,7 @@ impl ReliableChannel {
     /// verified.
     fn take_segment(
         &mut self,
-        link: &mut impl Link,
+        queues: &mut impl WorkQueues,
         sequence: u32,
         slot: SlotId,
         payload: Span,
@@ -206,14 +206,14 @@ impl ReliableChannel {
         if self.check && self.receiver.duplicates > duplicates {
             let ahead = distance(self.receiver.ack(), sequence);
             if let Some(index) = self.delivered.checked_add_signed(ahead.into()) {
-                self.verify(link, index, payload)?;
+                self.verify(queues, index, payload)?;
             }
         }
-        self.receives.release(link, slot)
+        self.receives.release(queues, slot)
     }
 
     /// Verifies the length of segment number `index`, and with `-c` its bytes.
-    fn verify(&self, link: &mut impl Link, index: u64, payload: Span) -> Result<()> {
+    fn verify(&self, queues: &mut impl WorkQueues, index: u64, payload: Span) -> Result<()> {
         let (message, offset, length) = self.layout.part(index);
         let lane = self.layout.lane;
         verify_length(message, length, payload.length)?;
@@ -221,12 +221,12 @@ impl ReliableChannel {
             return Ok(());
         }
         let pattern = Pattern::new(self.part.role().other(), lane.unwrap_or(0), message);
-        pattern.verify(link, payload, offset, message, lane)
+        pattern.verify(queues, payload, offset, message, lane)
     }
 }
 
 impl Workload for ReliableChannel {
-    fn sent(&mut self, _: &mut impl Link, _: u32, tag: u32) -> Result<()> {
+    fn sent(&mut self, _: &mut impl WorkQueues, _: u32, tag: u32) -> Result<()> {
         self.free_posts += 1;
         if let Some(&(sequence, _)) = self.loaded.get(tag as usize) {
             self.sender.post_completed(sequence);
@@ -234,54 +234,54 @@ impl Workload for ReliableChannel {
         Ok(())
     }
 
-    fn received(&mut self, link: &mut impl Link, arrival: Arrival) -> Result<()> {
+    fn received(&mut self, queues: &mut impl WorkQueues, arrival: Arrival) -> Result<()> {
         let span = self.receives.payload(&arrival);
         if let Ack::Advanced(segments) =
             self.sender.acknowledge(arrival.number()?, span.length == 0)
         {
             self.acknowledged += u64::from(segments);
         }
-        match Self::sequence_in(link, span)? {
+        match Self::sequence_in(queues, span)? {
             Some(sequence) => {
-                self.take_segment(link, sequence, arrival.slot, span.after(HEADER_BYTES))?
+                self.take_segment(queues, sequence, arrival.slot, span.after(HEADER_BYTES))?
             }
             None if self.check && span.length > 0 => {
                 return Err(Kind::Corrupt.because(Finding::WrongHeader));
             }
-            None => self.receives.release(link, arrival.slot)?,
+            None => self.receives.release(queues, arrival.slot)?,
         }
         while let Some((slot, span)) = self.receiver.next_in_order() {
-            self.verify(link, self.delivered, span)?;
-            self.receives.release(link, slot)?;
+            self.verify(queues, self.delivered, span)?;
+            self.receives.release(queues, slot)?;
             self.delivered += 1;
         }
         Ok(())
     }
 
-    fn advance(&mut self, link: &mut impl Link) -> Result<()> {
+    fn advance(&mut self, queues: &mut impl WorkQueues) -> Result<()> {
         if self.timed != self.acknowledged {
             self.timed = self.acknowledged;
-            self.timer.acknowledged(self.acknowledged, self.written, link.now());
-        } else if self.timer.deadline.is_some() && self.timer.expires(link.now()) {
+            self.timer.acknowledged(self.acknowledged, self.written, queues.now());
+        } else if self.timer.deadline.is_some() && self.timer.expires(queues.now()) {
             self.sender.time_out();
         }
         // With a window of one, the follower answers each message and the round trip is timed.
         let ReliableLayout { window, segments, .. } = self.layout;
         let answered = window == 1;
         let RunAs::Leader(meter) = &mut self.part else {
-            return self.transmit(link, if answered { self.delivered / segments } else { 0 });
+            return self.transmit(queues, if answered { self.delivered / segments } else { 0 });
         };
         let completed =
             self.acknowledged.min(if answered { self.delivered } else { u64::MAX }) / segments;
         let has_advanced = self.metered.replace(completed) != Some(completed);
         if !answered && (has_advanced || completed < self.total) {
-            meter.advance(completed, link.now());
+            meter.advance(completed, queues.now());
         }
         let allowance = if answered { self.total } else { self.total.min(meter.allowance()) };
         if answered && has_advanced {
-            meter.lap(0, link.now());
+            meter.lap(0, queues.now());
         }
-        self.transmit(link, allowance.min(completed + window))
+        self.transmit(queues, allowance.min(completed + window))
     }
 
     fn deadline(&self) -> Option<Instant> {

@@ -9,7 +9,7 @@ use crate::run::tally::{ArrivalTally, SEQUENCE_MASK, widen};
 use crate::run::targets::Targets;
 use crate::run::workload::{Phase, Role};
 use crate::settings::Op;
-use crate::verbs::{Arrival, Link, Operation, RECEIVE_BATCH, SendRequest, Slots, Span};
+use crate::verbs::{Arrival, Operation, RECEIVE_BATCH, SendRequest, Slots, Span, WorkQueues};
 use std::ops::Range;
 use std::time::Duration;
 
@@ -36,7 +36,7 @@ fn number(sequence: u64, flag: u32) -> u32 {
 
 impl Numbered {
     pub fn new(
-        link: &mut impl Link,
+        queues: &mut impl WorkQueues,
         role: Role,
         layout: StreamLayout,
         targets: Option<Targets>,
@@ -44,13 +44,13 @@ impl Numbered {
         let StreamLayout { settings, depth, .. } = layout;
         let checks_as = |part: Role| settings.check && (role == part || layout.echoes());
         let receives = if checks_as(Role::Follower) && layout.op == Op::Send {
-            let slots = link.add_slots(depth, Slots::first(&settings).length)?;
-            ReceiveRing::private(link, &settings, slots)?
+            let slots = queues.add_slots(depth, Slots::first(&settings).length)?;
+            ReceiveRing::private(queues, &settings, slots)?
         } else {
-            ReceiveRing::unread(&settings, RECEIVE_BATCH).post(link, layout.depths().1)?
+            ReceiveRing::unread(&settings, RECEIVE_BATCH).post(queues, layout.depths().1)?
         };
         let outbox = if checks_as(Role::Leader) {
-            Some(link.add_slots(layout.send_slots(), settings.size)?)
+            Some(queues.add_slots(layout.send_slots(), settings.size)?)
         } else {
             None
         };
@@ -67,16 +67,16 @@ impl Numbered {
     }
 
     /// Writes message `sequence` into its slot, if its contents are checked.
-    pub(super) fn compose(&self, link: &mut impl Link, sequence: u64) -> Result<()> {
+    pub(super) fn compose(&self, queues: &mut impl WorkQueues, sequence: u64) -> Result<()> {
         if !self.layout.settings.check {
             return Ok(());
         }
         let span = self.local_span(sequence);
         match self.targets.filter(|targets| targets.op.fetches()) {
-            None => self.pattern(self.role, sequence).write(link, span, 0),
+            None => self.pattern(self.role, sequence).write(queues, span, 0),
             Some(Targets { op: Op::Read, .. }) => Ok(()),
             // Write a wrong value first, so that a result which never came cannot look right.
-            Some(targets) => link.write(span, |bytes| {
+            Some(targets) => queues.write(span, |bytes| {
                 bytes.copy_from_slice(&(!targets.word_before(sequence)).to_ne_bytes())
             }),
         }
@@ -107,7 +107,7 @@ impl Numbered {
     #[inline]
     pub(super) fn send(
         &self,
-        link: &mut impl Link,
+        queues: &mut impl WorkQueues,
         qp: usize,
         sequences: Range<u64>,
         flag: impl Fn(u64) -> u32,
@@ -115,13 +115,13 @@ impl Numbered {
     ) -> Result<()> {
         if !self.are_alike() {
             for sequence in sequences.clone() {
-                self.compose(link, sequence)?;
+                self.compose(queues, sequence)?;
             }
-            return link.send(qp, sequences.map(|one| self.request(one, flag(one), tag)));
+            return queues.send(qp, sequences.map(|one| self.request(one, flag(one), tag)));
         }
         let Range { start, end } = sequences;
         let immediate = |at: usize| number(start + at as u64, flag(start + at as u64));
-        link.send_alike(qp, self.request(start, 0, tag), (end - start) as usize, immediate)
+        queues.send_alike(qp, self.request(start, 0, tag), (end - start) as usize, immediate)
     }
 
     /// Returns a send whose only information is its length.
@@ -131,14 +131,14 @@ impl Numbered {
     }
 
     /// Verifies what request `sequence` has fetched, if it was a read or an atomic.
-    pub(super) fn verify_fetched(&self, link: &mut impl Link, sequence: u64) -> Result<()> {
+    pub(super) fn verify_fetched(&self, queues: &mut impl WorkQueues, sequence: u64) -> Result<()> {
         let Some(targets) = self.targets.filter(|targets| targets.op.fetches()) else {
             return Ok(());
         };
         let span = self.local_span(sequence);
         if targets.op.is_atomic() {
             return verify_word(
-                link,
+                queues,
                 span,
                 sequence,
                 self.layout.lane,
@@ -147,7 +147,7 @@ impl Numbered {
         }
         let slot = targets.slots.span(sequence).slot;
         let pattern = Pattern::new(Role::Follower, 0, slot.into());
-        pattern.verify(link, span, 0, sequence, self.layout.lane)
+        pattern.verify(queues, span, 0, sequence, self.layout.lane)
     }
 
     /// Verifies and counts a message, and reposts its receive. Returns its number, and whether it
@@ -155,7 +155,7 @@ impl Numbered {
     #[inline(always)]
     pub(super) fn accept(
         &mut self,
-        link: &mut impl Link,
+        queues: &mut impl WorkQueues,
         arrival: &Arrival,
     ) -> Result<(u64, bool)> {
         let sequence = if self.layout.marked {
@@ -164,19 +164,25 @@ impl Numbered {
             widen(arrival.number()? & SEQUENCE_MASK, self.tally.next)
         };
         if self.layout.settings.check {
-            self.verify(link, arrival, sequence)?;
+            self.verify(queues, arrival, sequence)?;
         }
-        self.receives.release(link, arrival.slot)?;
+        self.receives.release(queues, arrival.slot)?;
         Ok((sequence, self.tally.record(sequence)))
     }
 
     #[inline(never)]
-    fn verify(&self, link: &mut impl Link, arrival: &Arrival, sequence: u64) -> Result<()> {
+    fn verify(&self, queues: &mut impl WorkQueues, arrival: &Arrival, sequence: u64) -> Result<()> {
         let received = self.receives.payload(arrival);
         let length = if self.layout.announces_writes() { 1 } else { self.layout.settings.size };
         verify_length(sequence, length, received.length)?;
         let span = self.targets.map_or(received, |targets| targets.slots.span(sequence));
-        self.pattern(self.role.other(), sequence).verify(link, span, 0, sequence, self.layout.lane)
+        self.pattern(self.role.other(), sequence).verify(
+            queues,
+            span,
+            0,
+            sequence,
+            self.layout.lane,
+        )
     }
 
     /// The end of a run waits for a message that is missing, or else briefly for a duplicate.

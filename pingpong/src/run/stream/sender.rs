@@ -8,7 +8,7 @@ use crate::run::Meter;
 use crate::run::tally::{SEQUENCE_MASK, widen};
 use crate::run::timer::Timer;
 use crate::run::workload::{Phase, Workload};
-use crate::verbs::{Arrival, Link};
+use crate::verbs::{Arrival, WorkQueues};
 use std::collections::VecDeque;
 use std::iter;
 use std::time::Instant;
@@ -89,13 +89,13 @@ impl Sender {
     }
 
     /// Posts what the window and the credit allow, up to `goal`.
-    fn post(&mut self, link: &mut impl Link, goal: u64) -> Result<()> {
+    fn post(&mut self, queues: &mut impl WorkQueues, goal: u64) -> Result<()> {
         let layout = &self.messages.layout;
         if self.repeats {
-            return self.post_again(link, goal);
+            return self.post_again(queues, goal);
         }
         if layout.marked {
-            return self.post_marked(link, goal);
+            return self.post_marked(queues, goal);
         }
         let window = u64::from(layout.window);
         let qps = layout.settings.qps;
@@ -110,8 +110,8 @@ impl Sender {
                 let stuck_after = sequence + 1 == goal || sequence >= on_credit;
                 if stuck_after { CREDIT_WANTED } else { 0 }
             };
-            let now = (window == 1 || self.messages.layout.lossy).then(|| link.now());
-            self.messages.send(link, (list % qps) as usize, sequences.clone(), flag, list)?;
+            let now = (window == 1 || self.messages.layout.lossy).then(|| queues.now());
+            self.messages.send(queues, (list % qps) as usize, sequences.clone(), flag, list)?;
             if let Some(now) = now {
                 self.time_post(sequences.end, now);
             }
@@ -122,10 +122,10 @@ impl Sender {
     }
 
     #[inline]
-    fn post_again(&mut self, link: &mut impl Link, goal: u64) -> Result<()> {
+    fn post_again(&mut self, queues: &mut impl WorkQueues, goal: u64) -> Result<()> {
         if self.posted == self.completed && self.posted < goal {
-            let now = link.now();
-            link.send_prepared(0)?;
+            let now = queues.now();
+            queues.send_prepared(0)?;
             self.time_post(self.posted + 1, now);
             self.posted += 1;
         }
@@ -143,7 +143,7 @@ impl Sender {
 
     /// Posts a stream with markers. Markers use receives too, so they count against the credit.
     #[inline(never)]
-    fn post_marked(&mut self, link: &mut impl Link, goal: u64) -> Result<()> {
+    fn post_marked(&mut self, queues: &mut impl WorkQueues, goal: u64) -> Result<()> {
         let messages = &self.messages;
         let layout = &messages.layout;
         let window = u64::from(layout.window);
@@ -162,9 +162,9 @@ impl Sender {
             let requests =
                 |sequence| iter::once(messages.request(sequence, 0, list)).chain(announcement);
             for sequence in self.posted..end {
-                messages.compose(link, sequence)?;
+                messages.compose(queues, sequence)?;
             }
-            link.send(0, (self.posted..end).flat_map(requests).chain(marker))?;
+            queues.send(0, (self.posted..end).flat_map(requests).chain(marker))?;
             if marker.is_some() {
                 self.markers.push_back(end);
             }
@@ -192,16 +192,16 @@ impl Sender {
 }
 
 impl Workload for Sender {
-    fn start(&mut self, link: &mut impl Link) -> Result<()> {
+    fn start(&mut self, queues: &mut impl WorkQueues) -> Result<()> {
         if self.repeats {
-            link.prepare(0, self.messages.request(self.posted, 0, 0))?;
+            queues.prepare(0, self.messages.request(self.posted, 0, 0))?;
         }
-        self.meter.advance(self.settled(), link.now());
+        self.meter.advance(self.settled(), queues.now());
         Ok(())
     }
 
     /// Lists on different QPs may complete in any order, but their slots are freed in turn.
-    fn sent(&mut self, link: &mut impl Link, _: u32, tag: u32) -> Result<()> {
+    fn sent(&mut self, queues: &mut impl WorkQueues, _: u32, tag: u32) -> Result<()> {
         if self.repeats {
             self.completed = self.posted;
             self.lap_due = true;
@@ -213,7 +213,7 @@ impl Workload for Sender {
         while let Some(&List { end, complete: true }) = self.lists.front() {
             if self.messages.layout.settings.check {
                 for sequence in self.completed..end {
-                    self.messages.verify_fetched(link, sequence)?;
+                    self.messages.verify_fetched(queues, sequence)?;
                 }
             }
             self.lists.pop_front();
@@ -224,15 +224,15 @@ impl Workload for Sender {
         Ok(())
     }
 
-    fn received(&mut self, link: &mut impl Link, arrival: Arrival) -> Result<()> {
+    fn received(&mut self, queues: &mut impl WorkQueues, arrival: Arrival) -> Result<()> {
         self.arrivals += 1;
         let credit = if self.messages.layout.echoes() {
-            let (sequence, new) = self.messages.accept(link, &arrival)?;
+            let (sequence, new) = self.messages.accept(queues, &arrival)?;
             if new && sequence + 1 == self.posted && self.presumed_lost < self.posted {
                 self.lap_due = true;
             } else if new {
                 // This echo came after its timeout, so no post follows at which to time it.
-                let now = link.now();
+                let now = queues.now();
                 self.time(sequence, now);
                 if let Some(posted) = self.post_time(sequence) {
                     self.timer.record_late_reply(now - posted);
@@ -240,7 +240,7 @@ impl Workload for Sender {
             }
             sequence + 1
         } else {
-            self.messages.receives.release(link, arrival.slot)?;
+            self.messages.receives.release(queues, arrival.slot)?;
             match self.markers.pop_front() {
                 Some(marked) => marked,
                 None => widen(arrival.number()? & SEQUENCE_MASK, self.credited),
@@ -250,12 +250,12 @@ impl Workload for Sender {
         Ok(())
     }
 
-    fn advance(&mut self, link: &mut impl Link) -> Result<()> {
+    fn advance(&mut self, queues: &mut impl WorkQueues) -> Result<()> {
         while !self.done {
             let allowance = self.meter.allowance();
-            self.post(link, self.total.min(allowance))?;
-            self.messages.receives.refill_if_due(link)?;
-            let now = self.posted_at.take().unwrap_or_else(|| link.now());
+            self.post(queues, self.total.min(allowance))?;
+            self.messages.receives.refill_if_due(queues)?;
+            let now = self.posted_at.take().unwrap_or_else(|| queues.now());
             if self.messages.layout.lossy && self.timed_credit != self.credited {
                 self.timed_credit = self.credited;
                 self.timer.acknowledged(self.credited, self.posted, now);

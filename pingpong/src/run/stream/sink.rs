@@ -5,7 +5,7 @@ use crate::diagnosis::Result;
 use crate::peer::Counts;
 use crate::run::tally::SEQUENCE_MASK;
 use crate::run::workload::{Phase, Workload};
-use crate::verbs::{Arrival, Link, SendRequest};
+use crate::verbs::{Arrival, SendRequest, WorkQueues};
 use std::collections::VecDeque;
 use std::iter;
 
@@ -40,11 +40,11 @@ impl Sink {
         }
     }
 
-    fn next_reply(&mut self, link: &mut impl Link) -> Result<Option<SendRequest>> {
+    fn next_reply(&mut self, queues: &mut impl WorkQueues) -> Result<Option<SendRequest>> {
         let Numbered { layout, tally, .. } = &self.messages;
         if layout.echoes() {
             let Some(sequence) = self.unanswered.pop_front() else { return Ok(None) };
-            self.messages.compose(link, sequence)?;
+            self.messages.compose(queues, sequence)?;
             return Ok(Some(self.messages.request(sequence, 0, 0)));
         }
         if layout.marked {
@@ -66,17 +66,17 @@ impl Sink {
 }
 
 impl Workload for Sink {
-    fn sent(&mut self, _: &mut impl Link, _: u32, _: u32) -> Result<()> {
+    fn sent(&mut self, _: &mut impl WorkQueues, _: u32, _: u32) -> Result<()> {
         self.replying = false;
         Ok(())
     }
 
-    fn received(&mut self, link: &mut impl Link, arrival: Arrival) -> Result<()> {
+    fn received(&mut self, queues: &mut impl WorkQueues, arrival: Arrival) -> Result<()> {
         if self.messages.layout.marked && arrival.length == 0 {
             self.unanswered_markers += 1;
-            return self.messages.receives.release(link, arrival.slot);
+            return self.messages.receives.release(queues, arrival.slot);
         }
-        let (sequence, _) = self.messages.accept(link, &arrival)?;
+        let (sequence, _) = self.messages.accept(queues, &arrival)?;
         if self.messages.layout.echoes() {
             if self.unanswered.len() < self.messages.layout.depth as usize {
                 self.unanswered.push_back(sequence);
@@ -88,15 +88,15 @@ impl Workload for Sink {
         Ok(())
     }
 
-    fn advance(&mut self, link: &mut impl Link) -> Result<()> {
+    fn advance(&mut self, queues: &mut impl WorkQueues) -> Result<()> {
         if !self.replying {
-            if let Some(reply) = self.next_reply(link)? {
-                link.send(0, iter::once(reply))?;
+            if let Some(reply) = self.next_reply(queues)? {
+                queues.send(0, iter::once(reply))?;
                 self.replying = true;
                 self.sent += 1;
             }
         }
-        self.messages.receives.refill_if_due(link)
+        self.messages.receives.refill_if_due(queues)
     }
 
     fn phase(&self, sender: Option<&Counts>) -> Phase {
