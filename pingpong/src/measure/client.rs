@@ -3,7 +3,7 @@
 use super::path::{self, PathOffer, ServerPort};
 use super::recorder::Recorder;
 use super::runner::TestRunner;
-use super::{Limits, LocalPorts, Measurement, Report, TestSpec, plain};
+use super::{Limits, LocalPorts, Measurement, Report, TestSpec, plain, sweep};
 use crate::diagnosis::{Error, Finding, Kind, Result};
 use crate::host::Network;
 use crate::peer::{self, Message, Peer};
@@ -131,14 +131,7 @@ fn lead(
 
     let adapter = ports.adapter_of(path.local_end())?;
     let mut runner = TestRunner::new(channel, path, adapter, local);
-    recorder.begin_test(&mut runner, &spec, Role::Leader)?;
-    for &size in &spec.sizes {
-        let trial = runner.trial(&spec, size, Role::Leader);
-        recorder.run_trial(&mut runner, &trial)?;
-        if recorder.has_cancelled() || runner.channel.control.asks_to_stop() {
-            break;
-        }
-    }
+    sweep::run(&mut runner, &spec, Role::Leader, None, recorder)?;
     check_limits(recorder, &spec, runner.channel.control.asks_to_stop())
 }
 

@@ -2,9 +2,10 @@
 //!
 //! 1. `client` and `server` shake hands. With a plain peer, `plain` runs the originals' pingpong.
 //! 2. `path` chooses the two ports, and the client sends its `TestSpec`.
-//! 3. `runner` runs one `trial` for each size, and `recorder` makes a `Row` of each.
+//! 3. `sweep` has the client prove its address, and then runs one `trial` for each size.
+//! 4. `runner` connects and drives each trial, and `recorder` makes a `Row` of it.
 //!
-//! The mesh's `link_test` takes the same steps, with several specs on one path.
+//! The mesh's `link_test` takes the same `path` and `runner`, with several specs on one path.
 
 mod address_proof;
 mod budget;
@@ -24,6 +25,7 @@ mod runner;
 mod server;
 mod setup;
 mod spec;
+mod sweep;
 mod traffic;
 mod trial;
 mod validate;

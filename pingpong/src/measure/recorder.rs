@@ -2,13 +2,12 @@
 
 use super::runner::TestRunner;
 use super::traffic::TrialResult;
-use super::trial::Trial;
 use super::{IntervalRow, Limits, Row, Setup, TestSpec};
 use crate::diagnosis::{Circumstances, Counters, End, Finding, Kind, Moved, Result};
 use crate::host::{self, Sysfs};
 use crate::os;
 use crate::peer::{Hello, Message};
-use crate::run::{Interval, Role, Supervisor};
+use crate::run::{Interval, Supervisor};
 use crate::session::{Channel, Observer};
 use crate::settings::{LocalOptions, Settings};
 use crate::stall_limit::StallLimit;
@@ -102,7 +101,7 @@ impl<'run, R: Report> Recorder<'run, R> {
         self.circumstances.traffic_class = Some(settings.traffic_class);
     }
 
-    /// Carries out `--cpu`.
+    /// Carries out `--cpu`, and records the core.
     pub fn pin(&mut self, local: &LocalOptions) -> Result<()> {
         let (Some(cpu), Some(device)) = (&local.cpu, &local.device) else { return Ok(()) };
         let (cpu, too_far) = host::pin(cpu, device)?;
@@ -113,13 +112,8 @@ impl<'run, R: Report> Recorder<'run, R> {
         Ok(())
     }
 
-    /// Does all that comes between the negotiation and the first trial, on either side.
-    pub fn begin_test(
-        &mut self,
-        runner: &mut TestRunner,
-        spec: &TestSpec,
-        role: Role,
-    ) -> Result<()> {
+    /// Records the negotiated path, and what on it differs from the options.
+    pub fn set_path(&mut self, runner: &TestRunner, spec: &TestSpec) -> Result<()> {
         let settings = &spec.settings;
         let caps = settings.transport.caps_on(runner.path.protocol);
         self.set_port(runner.path.local_end(), settings);
@@ -135,29 +129,7 @@ impl<'run, R: Report> Recorder<'run, R> {
         if on_ethernet && caps.connected && settings.hop_limit != Settings::default().hop_limit {
             self.note(Finding::HopLimitReplaced);
         }
-        self.pin(&runner.local)?;
-        spec.validate(runner.path.protocol)?;
-
-        self.start_counting(runner.path.local_end());
-        let Some(failure) = runner.prove_address(spec, role)? else { return Ok(()) };
-        self.stop_counting();
-        self.swap_counters_after_failure(runner.channel);
-        Err(failure)
-    }
-
-    /// Runs a trial and records its row. Returns false if the leader has ended the test instead.
-    pub fn run_trial(&mut self, runner: &mut TestRunner, trial: &Trial) -> Result<bool> {
-        self.begin_row(trial.setup(), runner.path.local_end());
-        let Some(mut result) = runner.run(trial, self)? else { return Ok(false) };
-        self.stop_counting();
-        if result.failure.is_none() {
-            let limit = runner.stall_limit(trial);
-            result.failure = self.swap_counters(runner.channel, limit).err();
-        } else {
-            self.swap_counters_after_failure(runner.channel);
-        }
-        self.add_row(trial.setup(), result)?;
-        Ok(true)
+        Ok(())
     }
 
     pub fn begin_row(&mut self, setup: Setup, end: &End) {
@@ -186,7 +158,7 @@ impl<'run, R: Report> Recorder<'run, R> {
         Ok(())
     }
 
-    fn start_counting(&mut self, end: &End) {
+    pub fn start_counting(&mut self, end: &End) {
         let counters = Sysfs::default().counters(&end.device, end.port);
         self.counters_before = counters.map(|counters| (end.clone(), counters));
     }
@@ -198,7 +170,7 @@ impl<'run, R: Report> Recorder<'run, R> {
         }
     }
 
-    fn swap_counters(&mut self, channel: &mut Channel, limit: StallLimit) -> Result<()> {
+    pub fn swap_counters(&mut self, channel: &mut Channel, limit: StallLimit) -> Result<()> {
         let counters = &mut self.circumstances.counters;
         channel.send(&Message::Counters { moved: counters.local.clone() });
         counters.remote = channel.control.expect(limit, |message| match message {
@@ -208,7 +180,7 @@ impl<'run, R: Report> Recorder<'run, R> {
         Ok(())
     }
 
-    fn swap_counters_after_failure(&mut self, channel: &mut Channel) {
+    pub fn swap_counters_after_failure(&mut self, channel: &mut Channel) {
         if channel.control.peer_failure.is_some() {
             let _ = self.swap_counters(channel, COUNTERS_AFTER_FAILURE);
         }

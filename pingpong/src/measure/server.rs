@@ -3,6 +3,7 @@
 use super::path::{self, PathOffer};
 use super::recorder::Recorder;
 use super::runner::TestRunner;
+use super::sweep::{self, SweepEnd};
 use super::{LocalPorts, Measurement, MemoryBudget, Report, TestSpec, plain};
 use crate::diagnosis::{Diagnosis, Error, Finding, Flaw, Result};
 use crate::host::{self, Network};
@@ -116,15 +117,8 @@ fn follow_test(
 
     let adapter = ports.adapter_of(path.local_end())?;
     let mut runner = TestRunner::new(channel, path, adapter, local);
-    recorder.begin_test(&mut runner, &spec, Role::Follower)?;
-    let trials: Vec<_> =
-        spec.sizes.iter().map(|&size| runner.trial(&spec, size, Role::Follower)).collect();
-    let bytes = trials.iter().map(|trial| trial.memory_bytes()).max().unwrap_or(0);
-    let _reservation = budget.map(|budget| budget.reserve(bytes)).transpose()?;
-    for trial in &trials {
-        if !recorder.run_trial(&mut runner, trial)? {
-            return Ok(());
-        }
+    if sweep::run(&mut runner, &spec, Role::Follower, budget, recorder)? == SweepEnd::Bye {
+        return Ok(());
     }
     // If the figures have missed a limit, the client sends its failure in place of this.
     let is_bye = |message| matches!(message, Message::Bye {}).then_some(());
