@@ -74,11 +74,12 @@ struct Shares {
 /// The summary of one port's [`Shares`].
 struct PortSpeed {
     port: PortId,
-    /// The median upper bound, in the port's slower direction.
-    high: f32,
-    gap: f32,
-    /// The largest error in `high` that noise can cause.
-    error: f32,
+    /// The median upper bound in the port's slower direction, as a share of the usual bandwidth.
+    upper_bound: f32,
+    /// The share by which a busy CPU may have lowered the measured rate, in the better tests.
+    cpu_gap: f32,
+    /// The largest error in `upper_bound` that noise can cause.
+    noise: f32,
     peer_group: usize,
 }
 
@@ -87,7 +88,7 @@ impl Assessment {
         let Findings { fabric, samples, inference, limits, .. } = findings;
         let codes = link_codes(findings);
         let port_speeds = port_speeds(analysis, &codes);
-        let is_cpu_bound = |speed: &&PortSpeed| speed.gap > limits.margin / 2.0;
+        let is_cpu_bound = |speed: &&PortSpeed| speed.cpu_gap > limits.margin / 2.0;
         let mut cpu_bound: Vec<_> =
             port_speeds.iter().filter(is_cpu_bound).map(|speed| speed.port).collect();
         let is_hardware_cpu_bound = cpu_bound.iter().any(|&port| fabric.is_hardware(port));
@@ -235,10 +236,10 @@ impl Shares {
         let spread = self.spread.max(SIGMAS_PER_DEVIATION * deviation);
         Some(PortSpeed {
             port,
-            high,
+            upper_bound: high,
             // A port can be judged if a quarter of its tests are exact.
-            gap: quantile(&mut self.gaps, 0.25)?,
-            error: SIGMAS * MEDIAN_ERROR * spread / count.sqrt(),
+            cpu_gap: quantile(&mut self.gaps, 0.25)?,
+            noise: SIGMAS * MEDIAN_ERROR * spread / count.sqrt(),
             peer_group: self.peer_group,
         })
     }
@@ -256,21 +257,22 @@ fn lags(analysis: &Analysis, port_speeds: &[PortSpeed]) -> Vec<Lag> {
     };
     let rails: Vec<_> = port_speeds.chunk_by(|one, other| rail_of(one) == rail_of(other)).collect();
     // The reference comes from measured rates, and an upper bound may be far above those.
-    let usual_of =
-        |rail: &[PortSpeed]| median(rail.iter().map(|speed| speed.high.min(1.0))).unwrap_or(0.0);
+    let usual_of = |rail: &[PortSpeed]| {
+        median(rail.iter().map(|speed| speed.upper_bound.min(1.0))).unwrap_or(0.0)
+    };
     let mut best = BTreeMap::<_, f32>::new();
     for rail in &rails {
         let most = best.entry(rail[0].peer_group).or_default();
         *most = most.max(usual_of(rail));
     }
     for rail in rails {
-        let high = median(rail.iter().map(|speed| speed.high)).unwrap_or(f32::INFINITY);
+        let high = median(rail.iter().map(|speed| speed.upper_bound)).unwrap_or(f32::INFINITY);
         // Each sample counts at both its ends, and the best rail's median has an error too.
-        let error = 2.0 * rail[0].error / (rail.len() as f32).sqrt();
+        let error = 2.0 * rail[0].noise / (rail.len() as f32).sqrt();
         note(Part::Rails([rail_of(&rail[0]); 2]), high, best[&rail[0].peer_group], error);
         let usual = usual_of(rail);
         for speed in rail {
-            note(Part::Port(speed.port), speed.high, usual, speed.error * 2_f32.sqrt());
+            note(Part::Port(speed.port), speed.upper_bound, usual, speed.noise * 2_f32.sqrt());
         }
     }
     lags
@@ -283,7 +285,7 @@ fn smallest_slowdown(analysis: &Analysis, port_speeds: &[PortSpeed]) -> Option<f
         *sizes.entry(speed.peer_group).or_default() += 1;
     }
     let of_port = |speed: &PortSpeed| {
-        (analysis.limits.margin / 2.0).max(speed.error * 2_f32.sqrt()) + speed.gap
+        (analysis.limits.margin / 2.0).max(speed.noise * 2_f32.sqrt()) + speed.cpu_gap
     };
     let worst = port_speeds.iter().map(of_port).reduce(f32::max)?;
     (worst < 1.0 && sizes.values().all(|&ports| ports > 2)).then_some(worst)

@@ -6,7 +6,7 @@ use super::infer::doubts::Doubts;
 use super::infer::marks::Analysis;
 use super::samples::{LinkId, Samples};
 use super::schedule::{self, PortId, PortPair};
-use super::suspect::{Code, Suspect};
+use super::suspect::{Code, Suspect, Tolerance};
 use super::topology::{Part, PeerGroup};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -118,8 +118,11 @@ fn pair_similar_suspects(fabric: &Fabric, samples: &Samples, doubts: &Doubts) ->
         let is_healthy = |port: &&PortId| fabric.is_usable(**port) && !inside.contains(port);
         let healthy = fabric.rails[rail].iter().filter(is_healthy).cycle();
         let ports: Vec<_> = suspects.iter().map(|ports| ports[0]).collect();
-        let count =
-            if symptom.tolerated_share() > 0.0 { TESTS_OF_A_NOISY_PAIR } else { TESTS_OF_A_PAIR };
+        let count = if symptom.tolerance() != Tolerance::Never {
+            TESTS_OF_A_NOISY_PAIR
+        } else {
+            TESTS_OF_A_PAIR
+        };
         for (at, &port) in ports.iter().enumerate() {
             let similar = ports[at + 1..].iter().take(SIMILAR_SUSPECTS);
             tests_wanted.extend(similar.map(|&other| ([port, other], count)));

@@ -74,6 +74,27 @@ pub enum Symptom {
     LongRtt,
 }
 
+/// How often a symptom may show without any part being blamed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Tolerance {
+    Never,
+    Rarely,
+    UnlessSteady,
+    Always,
+}
+
+impl Tolerance {
+    /// Returns it as a share of the tests.
+    pub fn share(self) -> f64 {
+        match self {
+            Self::Never => 0.0,
+            Self::Rarely => LIMIT_MISS_SHARE,
+            Self::UnlessSteady => STEADY_SHARE,
+            Self::Always => 1.0,
+        }
+    }
+}
+
 impl Symptom {
     /// The order in which symptoms are examined. Once a link is blamed for one symptom, it is left
     /// out of the later symptoms that noise can cause.
@@ -94,14 +115,13 @@ impl Symptom {
         }
     }
 
-    /// Returns the share of the tests that may show the symptom without any part being blamed.
-    pub fn tolerated_share(self) -> f64 {
+    pub fn tolerance(self) -> Tolerance {
         match self {
-            Self::Corruption | Self::Silence | Self::SmallMtu | Self::Loss => 0.0,
-            Self::BelowMinBandwidth | Self::AboveMaxRtt => LIMIT_MISS_SHARE,
-            Self::Retransmits | Self::BelowFloor | Self::BehindBaseline => STEADY_SHARE,
+            Self::Corruption | Self::Silence | Self::SmallMtu | Self::Loss => Tolerance::Never,
+            Self::BelowMinBandwidth | Self::AboveMaxRtt => Tolerance::Rarely,
+            Self::Retransmits | Self::BelowFloor | Self::BehindBaseline => Tolerance::UnlessSteady,
             // If all parts are equally slow, no part is behind its peers.
-            Self::BehindPeers | Self::Dip | Self::LongRtt => 1.0,
+            Self::BehindPeers | Self::Dip | Self::LongRtt => Tolerance::Always,
         }
     }
 

@@ -5,7 +5,7 @@ use super::marks::{Analysis, LinkMarks};
 use super::reference::SIGMAS_PER_DEVIATION;
 use crate::mesh::samples::{LinkId, median};
 use crate::mesh::schedule::PortId;
-use crate::mesh::suspect::{Symptom, TestTally};
+use crate::mesh::suspect::{Symptom, TestTally, Tolerance};
 use crate::mesh::thresholds::{
     INTERMITTENT_SHARE, ODDS_TO_RULE_OUT, SIGMAS, STEADY_SHARE, TESTS_TO_CONFIRM,
 };
@@ -46,7 +46,7 @@ impl Doubts {
         for explanation in found {
             self.consider_suspect(analysis, symptom, explanation);
         }
-        if symptom.tolerated_share() > 0.0 {
+        if symptom.tolerance() != Tolerance::Never {
             self.consider_rest(analysis, symptom, peers, marks);
             if symptom == Symptom::BehindPeers {
                 self.consider_lower_bounds(analysis, peers, marks);
@@ -133,7 +133,7 @@ impl Doubts {
                 .or_default()
                 .push(ports);
         }
-        let may_be_noise = symptom.tolerated_share() > 0.0 && !explanation.is_significant;
+        let may_be_noise = symptom.tolerance() != Tolerance::Never && !explanation.is_significant;
         let is_link = matches!(suspect.part, Part::Link(_));
         let is_little = suspect.tally.bad < 4 * u32::from(TESTS_TO_CONFIRM);
         if is_link || (is_little && (may_be_noise || !suspect.alternatives.is_empty())) {
@@ -144,7 +144,7 @@ impl Doubts {
         // tests.
         let may_stand_in = match suspect.part {
             Part::Port(_) => false,
-            Part::Link(_) => symptom.tolerated_share() > 0.0,
+            Part::Link(_) => symptom.tolerance() != Tolerance::Never,
             _ => true,
         };
         if may_stand_in && suspect.tally.good > 0 {

@@ -252,7 +252,7 @@ impl<'run> Search<'run> {
             self.links.pop();
         }
         let best_link = self.link_candidate(*self.links.last()?);
-        let is_noise = self.rest.bad_share() <= self.symptom.tolerated_share();
+        let is_noise = self.rest.bad_share() <= self.symptom.tolerance().share();
         let eligible = self.candidates.iter().chain([&best_link]).filter(|candidate| {
             candidate.bad_links >= candidate.least_bad_links
                 && (!is_noise || candidate.is_significant(self.rest))

@@ -14,8 +14,7 @@ pub mod reference;
 mod reported;
 mod schedule_only;
 
-use super::suspect::{Code, Suspect, Symptom, TestTally};
-use super::thresholds::STEADY_SHARE;
+use super::suspect::{Code, Suspect, Symptom, TestTally, Tolerance};
 use doubts::Doubts;
 use explain::Explanation;
 use marks::{Analysis, LinkMarks};
@@ -49,7 +48,7 @@ pub fn infer(analysis: &Analysis) -> Inference {
         let mut marks = analysis.mark_links(symptom);
         let left_out = match symptom {
             Symptom::Corruption => &[][..],
-            _ if symptom.tolerated_share() == 0.0 => &was_down,
+            _ if symptom.tolerance() == Tolerance::Never => &was_down,
             _ => &is_blamed,
         };
         for (marks, _) in marks.iter_mut().zip(left_out).filter(|(_, left_out)| **left_out) {
@@ -83,7 +82,7 @@ pub fn infer(analysis: &Analysis) -> Inference {
                 &is_blamed,
                 &mut doubts.links,
             ));
-        } else if symptom.tolerated_share() == STEADY_SHARE {
+        } else if symptom.tolerance() == Tolerance::UnlessSteady {
             let tally = schedule_only::widespread(analysis, symptom, &is_blamed);
             widespread.extend(tally.map(|tally| (symptom, tally)));
         }
