@@ -145,6 +145,7 @@ fn a_later_run_gets_an_earlier_ones_buffers_refilled_and_with_no_other_rights() 
     let first_name = regions.remote_name(slots);
     regions.write(slots.span(1), |bytes| bytes.fill(9)).unwrap();
 
+    regions.retire(1 << 20);
     let mut regions = begin(regions);
     let for_reads = regions.add(2, 64, Op::Read).unwrap();
     let for_writes = regions.add(2, 64, Op::Write).unwrap();
@@ -155,6 +156,12 @@ fn a_later_run_gets_an_earlier_ones_buffers_refilled_and_with_no_other_rights() 
         Ok(())
     };
     regions.read(for_writes.span(1), is_blank).unwrap();
+
+    // Only the first slot fits, so the next run's slots are new.
+    regions.retire(100);
+    let mut regions = begin(regions);
+    let slots = regions.add(2, 64, Op::Write).unwrap();
+    assert_ne!(regions.remote_name(slots), first_name);
 }
 
 #[test]

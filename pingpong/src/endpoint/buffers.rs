@@ -25,7 +25,7 @@ pub fn create_regions(
     begin(regions, settings, rights)
 }
 
-/// As `create_regions`, with the regions of an earlier run in the same kind of memory.
+/// As `create_regions`, with the retired regions of an earlier run in the same kind of memory.
 pub fn reuse_regions(
     regions: Regions,
     local: &LocalOptions,

@@ -5,13 +5,13 @@ use super::path::TestPath;
 use super::traffic::{TrialResult, TrialTraffic};
 use super::trial::Trial;
 use crate::diagnosis::{Error, Flaw, Result};
-use crate::endpoint;
 use crate::peer::{Addresses, Deadline, Message, Record};
 use crate::run::{Delay, Role, Supervisor, Targets, stream};
 use crate::session::{Channel, CmConnection, LocalEndpoint};
 use crate::settings::{LocalOptions, Op, Protocol};
 use crate::stall_limit::StallLimit;
 use crate::verbs::{Adapter, Regions, RemoteBuffer, Rights, Shape, Slots};
+use crate::{endpoint, locked_memory};
 
 /// One side of a negotiated path, on which any number of trials can run.
 pub struct TestRunner<'run> {
@@ -29,8 +29,21 @@ pub struct TestRunner<'run> {
 }
 
 /// The registered buffers of one adapter, between two trials.
-#[derive(Default)]
-pub struct KeptBuffers(Option<Regions>);
+pub struct KeptBuffers {
+    regions: Option<Regions>,
+    max_bytes: u64,
+}
+
+impl Default for KeptBuffers {
+    fn default() -> Self {
+        /// This holds every buffer of a mesh with default options. Larger ones take far longer to
+        /// send than to register.
+        const MAX_BYTES: u64 = 16 << 20;
+        // Under a limit on locked memory, one port's idle buffers could starve another port's trial.
+        let max_bytes = if locked_memory::limit().is_some() { 0 } else { MAX_BYTES };
+        Self { regions: None, max_bytes }
+    }
+}
 
 /// A trial's QPs, once they are connected.
 pub(super) struct ConnectedQps {
@@ -163,7 +176,7 @@ impl<'run> TestRunner<'run> {
         let sink = self.path.protocol == Protocol::Iwarp && trial.spec.op == Op::Read;
         let rights = Rights { sink, ..Rights::NONE };
         let memory = self.local.memory(trial.settings.memory);
-        match self.kept_buffers.as_mut().and_then(|kept| kept.0.take()) {
+        match self.kept_buffers.as_mut().and_then(|kept| kept.regions.take()) {
             Some(kept) if kept.memory() == memory => {
                 endpoint::reuse_regions(kept, &self.local, &trial.settings, rights)
             }
@@ -211,7 +224,7 @@ impl<'run> TestRunner<'run> {
         }
         drop(qps.cm);
         match &mut self.kept_buffers {
-            Some(kept) => kept.0 = Some(qps.endpoint.into_regions()?),
+            Some(kept) => kept.regions.insert(qps.endpoint.into_regions()?).retire(kept.max_bytes),
             None => qps.endpoint.close()?,
         }
         Ok(())

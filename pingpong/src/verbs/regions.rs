@@ -25,12 +25,23 @@ impl Regions {
         Ok(Self { all: Vec::new(), spare: Vec::new(), domain: Domain::alloc(adapter, memory)? })
     }
 
-    /// Begins a run with its `first` slot, full of `fill`. The regions of an earlier run become
-    /// spares, which saves registering memory again for a run of the same shape.
+    /// Begins a run with its `first` slot, full of `fill`.
     pub fn begin(mut self, first: Slots, fill: u8, rights: Rights) -> Result<Self> {
-        self.spare.append(&mut self.all);
+        assert!(self.all.is_empty(), "an earlier run's regions were not retired");
         self.register(first, fill, rights)?;
         Ok(self)
+    }
+
+    /// Ends a run. Its smaller regions stay registered, up to `max_bytes` in all, so that a later
+    /// run of the same shape need not register them again.
+    pub fn retire(&mut self, max_bytes: u64) {
+        self.spare.append(&mut self.all);
+        self.spare.sort_by_key(|region| region.slots.bytes());
+        let mut total = 0;
+        self.spare.retain(|region| {
+            total += region.slots.bytes().max(1);
+            total <= max_bytes
+        });
     }
 
     /// Registers `count` slots of `length` bytes, on which the peer may perform `op`.
@@ -67,15 +78,7 @@ impl Regions {
             return Ok(region);
         }
         // SAFETY: the domain is dropped after the regions.
-        let create = || unsafe { Region::new(&self.domain, slots, rights) };
-        match create() {
-            // The spares may have used up the locked memory.
-            Err(_) if !self.spare.is_empty() => {
-                self.spare.clear();
-                create()
-            }
-            created => created,
-        }
+        unsafe { Region::new(&self.domain, slots, rights) }
     }
 
     fn explain(&self, error: VerbError, slots: Slots) -> Error {
