@@ -4,9 +4,9 @@ use super::path::{self, PathOffer, ServerPort};
 use super::recorder::Recorder;
 use super::runner::TestRunner;
 use super::{Limits, LocalPorts, Measurement, Report, TestSpec, plain, sweep};
-use crate::diagnosis::{Error, Finding, Kind, Result};
+use crate::diagnosis::{End, Error, Finding, Kind, Result};
 use crate::host::Network;
-use crate::peer::{self, Message, Peer};
+use crate::peer::{Message, Peer, Wire};
 use crate::run::{Role, Supervisor};
 use crate::session::handshake::{self, Purpose, Server};
 use crate::session::{Channel, Connection, LocalEndpoint};
@@ -58,10 +58,7 @@ fn call_and_lead(
     recorder: &mut Recorder<impl Report>,
 ) -> Result<()> {
     request.spec.validate(Protocol::InfiniBand)?;
-    let mut endpoint = open_for_handshake(ports, request)?;
-    recorder.set_port(&endpoint.port.end(), &endpoint.settings);
-    let wire = endpoint.dial(&request.host, recorder.report)?;
-    recorder.set_peer_address(wire.peer_address());
+    let (mut endpoint, wire) = open_and_dial(ports, request, recorder)?;
     let server = handshake::call(&mut endpoint, wire, Purpose::Measurement, recorder.report)
         .map_err(suggest_upgrade)?;
     recorder.report.connected();
@@ -78,15 +75,30 @@ fn call_and_lead(
     }
 }
 
-/// The handshake needs the QPs of a plain pingpong, since the server may be an original. Creating
-/// them also finds what this host lacks, before the server is disturbed.
-fn open_for_handshake(ports: LocalPorts, request: &Request) -> Result<LocalEndpoint> {
+/// The handshake needs the QPs of a plain pingpong, since the server may be an original. They are
+/// created first, so that what this host lacks is found before the server is disturbed.
+fn open_and_dial(
+    ports: LocalPorts,
+    request: &Request,
+    recorder: &mut Recorder<impl Report>,
+) -> Result<(LocalEndpoint, Wire)> {
     let spec = &request.spec;
     // A reliable message may be longer than any that the transport has.
     let size = if spec.segment.is_some() { 1 } else { spec.largest() };
     let settings = Settings { size, ..spec.settings };
-    let tcp = peer::source_address(&request.host, ports.local.tcp_port, ports.local.bind);
-    ports.open(&ports.best_for_plain_peer(&settings, tcp, None), settings)
+    let mut endpoint = ports.open_any(settings)?;
+    recorder.set_port(&endpoint.port.end(), &settings);
+    let wire = endpoint.dial(&request.host, recorder.report)?;
+    recorder.set_peer_address(wire.peer_address());
+
+    // Only the call shows which port leads to the server.
+    let end = ports.best_for_plain_peer(&settings, wire.local_address(), None);
+    if end != (End { gid_index: None, ..endpoint.port.end() }) {
+        endpoint.close()?;
+        recorder.set_port(&end, &settings);
+        endpoint = ports.open(&end, settings)?;
+    }
+    Ok((endpoint, wire))
 }
 
 /// An earlier release's `serve` hangs up on a client that it does not know.

@@ -5,7 +5,7 @@ use super::recorder::Recorder;
 use super::runner::TestRunner;
 use super::sweep::{self, SweepEnd};
 use super::{LocalPorts, Measurement, MemoryBudget, Report, TestSpec, plain};
-use crate::diagnosis::{Diagnosis, Error, Finding, Flaw, Result};
+use crate::diagnosis::{Diagnosis, End, Error, Finding, Flaw, Kind, Result};
 use crate::host::{self, Network};
 use crate::peer::{Caller, Listener, Message, Record};
 use crate::run::Role;
@@ -36,13 +36,17 @@ pub fn follow(
     let mut recorder = Recorder::new(cancel, report);
     recorder.set_peer_address(caller.wire.peer_address());
     let first = caller.records[0];
+    let end = ports.best_for_plain_peer(&settings, caller.wire.local_address(), Some(&first));
+    recorder.set_port(&end, &settings);
     let verdict = if first.asks_to_measure() {
         handshake::accept_measurement(caller, ports.local).and_then(|mut channel| {
-            follow_test(ports, settings, &first, None, &mut channel, &mut recorder)
+            recorder.set_peer(&channel.peer);
+            channel.local.end = end;
+            follow_test(ports, settings, None, &mut channel, &mut recorder)
                 .map_err(|error| channel.explain_together(error))
         })
     } else {
-        follow_plain(ports, settings, caller, &mut recorder)
+        follow_plain(ports, &end, settings, caller, &mut recorder)
     };
     recorder.conclude(verdict)
 }
@@ -73,33 +77,34 @@ fn open_and_follow(
     channel: &mut Channel,
     recorder: &mut Recorder<impl Report>,
 ) -> Result<()> {
-    let settings = Settings::new(channel.peer.settings.transport);
+    recorder.set_peer(&channel.peer);
     if local.device.is_some() {
         channel.bounds.only_ports = Some(Vec::new());
     }
+    if !channel.peer.measures {
+        return Err(Kind::Mismatch.because(Finding::ClientCannotChoose));
+    }
+    let settings = Settings::new(channel.peer.settings.transport);
     let is_offered = |one: &Diagnosis| !matches!(one.finding, Finding::OtherDevices { .. });
     let adapters = host::open_choices(&mut local).map_err(|error| error.retaining(is_offered))?;
     let ports = LocalPorts { adapters: &adapters, local: &local };
     if let Some(offered) = &mut channel.bounds.only_ports {
         *offered = ports.usable(&settings, &Network::read());
     }
-    follow_test(ports, settings, client, Some(budget), channel, recorder)
+    channel.local.end = ports.best_for_plain_peer(&settings, channel.local.tcp, Some(client));
+    follow_test(ports, settings, Some(budget), channel, recorder)
 }
 
-/// `own` are the settings of the server's own options, and `client` is the client's first record.
+/// `own` are the settings of the server's own options.
 fn follow_test(
     ports: LocalPorts,
     own: Settings,
-    client: &Record,
     budget: Option<&MemoryBudget>,
     channel: &mut Channel,
     recorder: &mut Recorder<impl Report>,
 ) -> Result<()> {
     let local = ports.local;
     channel.local.settings = own;
-    channel.local.end = ports.best_for_plain_peer(&own, channel.local.tcp, Some(client));
-    recorder.set_peer(&channel.peer);
-    recorder.set_port(&channel.local.end, &own);
     channel.send(&Message::Hello(session::hello(&channel.local)));
     channel.check_transport()?;
     recorder.report.connected();
@@ -146,15 +151,13 @@ fn recv_spec(channel: &mut Channel, local: &LocalOptions, own: &Settings) -> Res
 
 fn follow_plain(
     ports: LocalPorts,
+    end: &End,
     settings: Settings,
     caller: Caller,
     recorder: &mut Recorder<impl Report>,
 ) -> Result<()> {
-    let first = caller.records[0];
-    let end = ports.best_for_plain_peer(&settings, caller.wire.local_address(), Some(&first));
-    recorder.set_port(&end, &settings);
-    let mut endpoint = ports.open(&end, settings)?;
-    if first.is_of_earlier_release() {
+    let mut endpoint = ports.open(end, settings)?;
+    if caller.records[0].is_of_earlier_release() {
         recorder.note(Finding::EarlierClient);
     }
     let client = handshake::accept_pingpong(&mut endpoint, caller, recorder.report)?;

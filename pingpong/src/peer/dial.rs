@@ -51,17 +51,6 @@ pub fn dial_once(address: SocketAddr, limit: StallLimit) -> Result<Wire> {
     })
 }
 
-/// Asks the kernel which local address a connection to `host` would use. No packet is sent.
-pub fn source_address(host: &str, port: u16, bind: Option<IpAddr>) -> Option<IpAddr> {
-    let routed = |address: SocketAddr| {
-        let socket = Socket::new(Domain::for_address(address), Type::DGRAM, None).ok()?;
-        socket.connect(&address.into()).ok()?;
-        Some(socket.local_addr().ok()?.as_socket()?.ip().to_canonical())
-    };
-    let bound = bind.filter(|address| !address.is_unspecified());
-    bound.or_else(|| resolve(host, port).ok()?.into_iter().find_map(routed))
-}
-
 fn resolve(host: &str, port: u16) -> Result<Vec<SocketAddr>> {
     (host, port).to_socket_addrs().map(Iterator::collect).map_err(|error| {
         // The standard library puts words of its own before those of `gai_strerror`.

@@ -15,7 +15,7 @@ pub mod xsrq;
 
 pub use crate::verbs::Record;
 pub use control::{Control, Peer};
-pub use dial::{dial, dial_once, source_address};
+pub use dial::{dial, dial_once};
 pub use exchange::Answer;
 pub use listener::{Caller, Listener};
 pub use message::{Addresses, Counts, Hello, LaneCounts, Measured, Message, Outages, Silence};

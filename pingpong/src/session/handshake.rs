@@ -157,9 +157,6 @@ pub fn accept_measurement(caller: Caller, local: &LocalOptions) -> Result<Channe
     let mut control = Control::greet(caller.wire).ok_or_else(cannot_measure)?;
     let client =
         control.recv_hello(local.stall_limit).map_err(|error| control.swap_failures(error))?;
-    if !client.measures {
-        return Err(control.swap_failures(cannot_measure()));
-    }
     let tcp = control.local_address();
     let facts = LocalFacts { settings: client.settings, end: Default::default(), tcp };
     Ok(Channel::new(control, TcpRole::Server, facts, client))
