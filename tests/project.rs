@@ -56,6 +56,7 @@ fn bash_completes_commands_flags_and_devices() {
     assert_eq!(complete("ibv_pingpong serve --cpu ''"), "auto\n");
     assert_eq!(complete("ibv_pingpong sim --link r"), "roce\n");
     assert_eq!(complete("ibv_pingpong mesh --hostfile Makef"), "Makefile\n");
+    assert_eq!(complete("ibv_pingpong sim -- ibv_pingpong rc --op w"), "write\n");
     assert_eq!(complete("ibv_rc_pingpong -m 2"), "256 2048\n");
     assert_eq!(complete("ibv_srq_pingpong --num"), "--num-qp\n");
 }

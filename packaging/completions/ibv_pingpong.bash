@@ -3,11 +3,16 @@
 
 _ibv_pingpong() {
     local current=${COMP_WORDS[COMP_CWORD]} previous=${COMP_WORDS[COMP_CWORD - 1]} words
-    local command=("${COMP_WORDS[0]}")
+    local first=0 at
+    # After `sim --`, one of our commands is completed as if it stood alone.
+    for ((at = 2; at < COMP_CWORD - 1; at++)); do
+        [[ ${COMP_WORDS[at]} != -- || ${COMP_WORDS[at + 1]##*/} != ibv_*pingpong ]] || first=$((at + 1))
+    done
+    local command=("${COMP_WORDS[first]}")
     # Readline makes three words of --name=value.
     [[ $previous != = ]] || previous=${COMP_WORDS[COMP_CWORD - 2]}
     [[ $current != = ]] || current=
-    [[ ${command[0]##*/} != ibv_pingpong || $COMP_CWORD == 1 ]] || command+=("${COMP_WORDS[1]}")
+    [[ ${command[0]##*/} != ibv_pingpong || $COMP_CWORD == $((first + 1)) ]] || command+=("${COMP_WORDS[first + 1]}")
 
     local help value
     help=$("${command[@]}" --help 2>/dev/null)

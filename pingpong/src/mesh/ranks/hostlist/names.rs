@@ -9,8 +9,17 @@ const MAX_PATTERN_BYTES: usize = 16 << 10;
 
 /// Tables have these words in their host column. `global` is Grid Engine's name for the whole
 /// cluster, and `lost_and_found` is LSF's name for hosts that were removed.
-const NOT_HOSTS: [&str; 7] =
-    ["hostname", "total", "totals", "subtotal", "sum", "global", "lost_and_found"];
+const NOT_HOSTS: [&str; 9] = [
+    "hostname",
+    "total",
+    "totals",
+    "subtotal",
+    "sum",
+    "all",
+    "average",
+    "global",
+    "lost_and_found",
+];
 
 #[derive(Default)]
 pub struct Hosts {

@@ -85,6 +85,7 @@ fn what_may_be_no_host_is_refused_with_its_line() {
         ("HOSTNAME ARCH NCPU\nglobal - -\ngpu1 lx-amd64 8", 2),
         ("global\ngpu1", 1),
         ("host,gpus\ngpu1,8\nTotal,8", 3),
+        ("host,gpus\ngpu1,8\nAll,8", 3),
         ("HOST_NAME STATUS\ngpu1 ok\nlost_and_found closed", 3),
         ("node,rack\ngpu1,r1\nnode,rack\ngpu2,r1", 3),
         ("gpu1\nhostname\ngpu2", 2),
