@@ -93,7 +93,7 @@ fn a_lost_message_is_named() {
     for transport in ["uc", "ud"] {
         let [server, client] = across(ours(transport).args(ENDLESS).impatient());
         for run in pair(server, client) {
-            run.fails(&[&format!("probably lost, and {transport} does not resend")]);
+            run.fails(&[&format!("probably lost, and {transport} does not retransmit")]);
         }
     }
 }
