@@ -7,6 +7,7 @@
  *   few-reads  the device answers 2 reads at once
  *   tell-qps   standard error shows each QP's inline space, its limit on reads and how it resends
  *   tell-posts standard error shows whether each list that was taken is inline
+ *   tell-regions standard error shows whether each region has relaxed ordering
  *   no-reset   a QP cannot be reset
  *   late       no completion shows until some polls after a QP is put in error, nor does its PSN move
  *   no-uc      the device has no UC
@@ -204,7 +205,19 @@ struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 
 struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *address, size_t length, int access)
 {
+	if (asked("tell-regions"))
+		fprintf(stderr, "region strict\n");
 	return fails() ? NULL : REAL(ibv_reg_mr)(pd, address, length, access);
+}
+
+struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *address, size_t length, uint64_t iova, unsigned access)
+{
+	/* In libibverbs, ibv_reg_mr may call this too. */
+	int is_relaxed = access & IBV_ACCESS_RELAXED_ORDERING;
+
+	if (is_relaxed && asked("tell-regions"))
+		fprintf(stderr, "region relaxed\n");
+	return is_relaxed && fails() ? NULL : REAL(ibv_reg_mr_iova2)(pd, address, length, iova, access);
 }
 
 struct ibv_cq *ibv_create_cq(struct ibv_context *context, int entries, void *cookie, struct ibv_comp_channel *channel, int vector)

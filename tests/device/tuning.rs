@@ -30,6 +30,30 @@ fn both_sides_resend_as_the_client_says() {
 }
 
 #[test]
+fn ordering_is_relaxed_unless_memory_is_watched_or_the_client_objects() {
+    for (options, is_relaxed) in [
+        ("", true),
+        ("--op write --window 4 -c", true),
+        ("--op read -c", true),
+        ("--op write --watch", false),
+        ("--op write --window 4 --no-relaxed-ordering", false),
+    ] {
+        let side = |words| tool(words).on_device().arg("--json").sabotaged("tell-regions");
+        for run in both_pass(side("rc"), side("rc -n 2").args(options)) {
+            // The trial's regions come after those of the handshake and of the address proof.
+            let last = run.stderr.lines().rfind(|line| line.starts_with("region"));
+            let expected = if is_relaxed { "region relaxed" } else { "region strict" };
+            assert_eq!(last, Some(expected), "{run}");
+            assert_eq!(run.json()[0]["relaxed_ordering"], is_relaxed, "{run}");
+        }
+    }
+    let drop_in = || ours("rc").on_device().args("-e -n 2").sabotaged("tell-regions");
+    for run in both_pass(drop_in(), drop_in()) {
+        assert!(!run.says(&["region strict"]).stderr.contains("relaxed"));
+    }
+}
+
+#[test]
 fn a_side_stays_on_its_core() {
     let cores = |process: &Process| {
         let status = std::fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap();

@@ -174,7 +174,7 @@ impl<'run> TestRunner<'run> {
     fn regions(&mut self, trial: &Trial) -> Result<Regions> {
         // iWARP answers a read with a write, so the reader's buffers must be open to those.
         let sink = self.path.protocol == Protocol::Iwarp && trial.spec.op == Op::Read;
-        let rights = Rights { sink, ..Rights::NONE };
+        let rights = Rights { sink, any_order: trial.has_relaxed_ordering(), ..Rights::NONE };
         let memory = self.local.memory(trial.settings.memory);
         match self.kept_buffers.as_mut().and_then(|kept| kept.regions.take()) {
             Some(kept) if kept.memory() == memory => {

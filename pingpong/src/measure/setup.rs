@@ -22,6 +22,8 @@ pub struct Setup {
     pub cm: bool,
     pub new_send: bool,
     pub memory: Memory,
+    /// Whether this side asked for it. A device may ignore the request.
+    pub relaxed_ordering: bool,
     pub service_level: u8,
     pub qp_timeout: Option<u8>,
     pub retries: Option<u8>,
@@ -53,6 +55,7 @@ impl Setup {
             cm: spec.uses_cm(caps),
             new_send: settings.features.new_send,
             memory: settings.memory,
+            relaxed_ordering: false,
             service_level: settings.service_level,
             qp_timeout: has_timer.then_some(settings.tuning.qp_timeout),
             retries: has_timer.then_some(settings.tuning.retries),

@@ -10,6 +10,7 @@ use std::collections::BTreeSet;
 /// is refused, since following only a part of it would measure the wrong thing.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
+#[expect(clippy::struct_excessive_bools, reason = "each is an option of the command line")]
 pub struct TestSpec {
     /// The leader's queues and buffers. `sizes` and `length` stand for its `size` and `iterations`.
     pub settings: Settings,
@@ -29,6 +30,8 @@ pub struct TestSpec {
     pub watch: bool,
     /// The QPs connect through rdma_cm, even where verbs alone would do.
     pub cm: bool,
+    /// No buffer has relaxed ordering.
+    pub strict_ordering: bool,
     pub length: RunLength,
     /// How many messages go before the measured ones. `None` leaves that to `warmup()`.
     pub warmup: Option<u64>,
@@ -49,6 +52,7 @@ impl TestSpec {
             segment: None,
             watch: false,
             cm: false,
+            strict_ordering: false,
             length: RunLength::Count(settings.iterations.into()),
             warmup: None,
             rate: None,

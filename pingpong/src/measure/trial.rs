@@ -54,13 +54,22 @@ impl<'spec> Trial<'spec> {
 
     /// What a row says was run.
     pub fn setup(&self) -> Setup {
-        let setup = Setup::new(self.spec, &self.settings, self.caps, self.size);
+        let mut setup = Setup::new(self.spec, &self.settings, self.caps, self.size);
+        setup.relaxed_ordering = self.has_relaxed_ordering();
         match self.role {
             Role::Leader => {
                 Setup { warmup: Some(self.spec.warmup()), rate: self.spec.rate, ..setup }
             }
             Role::Follower => setup,
         }
+    }
+
+    /// A watched write's last byte must arrive last. Memory that the provider allocates is
+    /// registered by calls that cannot drop the flag for a kernel that lacks it.
+    pub fn has_relaxed_ordering(&self) -> bool {
+        !self.spec.strict_ordering
+            && !matches!(self.mode, Mode::Watch)
+            && !matches!(self.settings.memory, Memory::OnDevice | Memory::Unprotected)
     }
 
     /// The number of lanes in both directions.

@@ -68,10 +68,8 @@ impl Buffer {
                 (_, Allocator::Provider(verbs, handle)) => {
                     (verbs.register)(pd, handle, self.host.cast(), self.bytes, access as i32)
                 }
-                (Memory::ImplicitOnDemand, _) => {
-                    ibv_reg_mr(pd, ptr::null_mut(), usize::MAX, access as i32)
-                }
-                _ => ibv_reg_mr(pd, self.host.cast(), self.bytes, access as i32),
+                (Memory::ImplicitOnDemand, _) => reg_mr(pd, ptr::null_mut(), usize::MAX, access),
+                _ => reg_mr(pd, self.host, self.bytes, access),
             })
         }
     }
@@ -133,6 +131,22 @@ impl Buffer {
         // SAFETY: the memory is null, or ours and out of the device's reach.
         unsafe { self.allocator.free(&mut self.host) };
         self.dm.release()
+    }
+}
+
+/// Does what the macro `ibv_reg_mr` does in C. Relaxed ordering is an optional flag, which only
+/// `ibv_reg_mr_iova2` hides from a kernel that would refuse it.
+///
+/// # Safety
+/// The domain is live, and the memory stays until it is deregistered.
+unsafe fn reg_mr(pd: *mut ibv_pd, start: *mut u8, bytes: usize, access: u32) -> *mut ibv_mr {
+    // SAFETY: both calls have the contract of this function.
+    unsafe {
+        if access & Flags::IBV_ACCESS_RELAXED_ORDERING.0 == 0 {
+            ibv_reg_mr(pd, start.cast(), bytes, access as i32)
+        } else {
+            ibv_reg_mr_iova2(pd, start.cast(), bytes, start as u64, access)
+        }
     }
 }
 

@@ -118,7 +118,7 @@ impl Region {
 
     #[inline]
     pub fn last_byte(&self, span: Span) -> u8 {
-        assert!(self.rights.peer_can_write() && span.length > 0);
+        assert!(self.rights.peer_can_write() && !self.rights.any_order && span.length > 0);
         let at = self.offset(span) + span.length as usize - 1;
         // SAFETY: the word is aligned and was allocated, and we access it only atomically.
         let word = unsafe { AtomicU64::from_ptr(self.buffer.host.add(at - at % 8).cast()) };

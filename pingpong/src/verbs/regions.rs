@@ -44,17 +44,19 @@ impl Regions {
         });
     }
 
-    /// Registers `count` slots of `length` bytes, on which the peer may perform `op`.
+    /// Registers `count` slots of `length` bytes, on which the peer may perform `op`. They
+    /// have the ordering of the first slot.
     pub fn add(&mut self, count: u32, length: u32, op: Op) -> Result<Slots> {
         let slots = Slots::new(self.all.len() as u32, count, length);
         over_limit("the bytes of buffer for this run", slots.bytes(), MAX_REGION_BYTES)?;
-        let sink = self.all[0].rights.sink && op == Op::Send;
-        self.register(slots, 0, Rights { sink, ..Rights::NONE.and(op) })?;
+        let Rights { sink, any_order, .. } = self.all[0].rights;
+        let rights = Rights { sink: sink && op == Op::Send, any_order, ..Rights::NONE.and(op) };
+        self.register(slots, 0, rights)?;
         Ok(slots)
     }
 
     fn register(&mut self, slots: Slots, fill: u8, rights: Rights) -> Result<()> {
-        if rights != Rights::NONE && self.domain.memory == Memory::ImplicitOnDemand {
+        if rights.peer_can_access() && self.domain.memory == Memory::ImplicitOnDemand {
             return Err(Error::rule("an implicit region would open all memory to the peer"));
         }
         let mut region =

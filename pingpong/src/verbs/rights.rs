@@ -11,10 +11,14 @@ pub struct Rights {
     pub atomic: bool,
     /// Whether our own reads land in the region. On iWARP, that gives the peer the right to write.
     pub sink: bool,
+    /// Whether data may reach the region in any order, so that only a completion shows that it has
+    /// arrived. This is PCIe's relaxed ordering, without which some hosts lose half the bandwidth.
+    pub any_order: bool,
 }
 
 impl Rights {
-    pub const NONE: Self = Self { write: false, read: false, atomic: false, sink: false };
+    pub const NONE: Self =
+        Self { write: false, read: false, atomic: false, sink: false, any_order: false };
 
     /// Returns these rights, plus the right to perform `op`.
     pub fn and(self, op: Op) -> Self {
@@ -30,6 +34,10 @@ impl Rights {
         self.and(op) == self
     }
 
+    pub(super) fn peer_can_access(self) -> bool {
+        self.read || self.peer_can_write()
+    }
+
     pub(super) fn peer_can_write(self) -> bool {
         self.write || self.atomic || self.sink
     }
@@ -39,5 +47,6 @@ impl Rights {
         flag(self.write || self.sink, Flags::IBV_ACCESS_REMOTE_WRITE)
             | flag(self.read, Flags::IBV_ACCESS_REMOTE_READ)
             | flag(self.atomic, Flags::IBV_ACCESS_REMOTE_ATOMIC)
+            | flag(self.any_order, Flags::IBV_ACCESS_RELAXED_ORDERING)
     }
 }

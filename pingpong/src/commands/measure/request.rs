@@ -125,6 +125,7 @@ pub fn read_request(server: &str, mut spec: TestSpec, matches: &Matches) -> Resu
     }
     spec.watch = given("watch");
     spec.cm = given("cm");
+    spec.strict_ordering = given("no-relaxed-ordering");
     if let Some(time) = value(matches, "duration", "a time such as 10, 500ms or 2m", seconds)? {
         spec.length = RunLength::Time(time);
     }

@@ -154,6 +154,10 @@ HOST/DEVICE picks the server's device. The server follows the client's options."
                 .for_client()
                 .manual("The pages have the default size, and must have been set aside. Each \
                          buffer takes whole pages."),
+            option("no-relaxed-ordering", "", "keep PCIe's strict ordering on both sides")
+                .for_client()
+                .manual("By default the buffers have relaxed ordering, as perftest's do, except \
+                         with -j, -U, watched writes or a plain server."),
             option("o, odp", "", "register the buffers for on-demand paging")
                 .manual("It is for rc, srq and xrc."),
             option("O, iodp", "", "as -o, with one region for the whole address space")

@@ -28,6 +28,7 @@ const HINTS: &[(&[&str], &str)] = &[
     (&["-w", "--limit_bw"], "use --min-bw"),
     (&["-W", "--report-counters"], "leave it out, as the error counters are always watched"),
     (&["-x", "--gid-index"], "use -g, or leave it out to have the GID chosen"),
+    (&["--disable_pcie_relaxed"], "use --no-relaxed-ordering"),
     (&["--flow_label"], "use --flow-label"),
     (&["--out_json"], "use --json"),
     (&["--perform_warm_up"], "leave it out, or give --warmup"),
