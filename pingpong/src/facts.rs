@@ -63,18 +63,42 @@ pub struct Pcie {
     pub max_lanes: u32,
     pub gt_per_s: f64,
     pub max_gt_per_s: f64,
+    /// The slowest link between the card's PCIe switches and the root, if it is slower than this.
+    pub bottleneck: Option<PcieLink>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct PcieLink {
+    /// The address of the device at the link's lower end.
+    pub address: String,
+    pub lanes: u32,
+    pub gt_per_s: f64,
 }
 
 impl Pcie {
-    /// Returns the bandwidth of all lanes in one direction, less the overhead of the line code.
+    /// Returns what the whole path to the root carries in one direction.
     pub fn gbit_per_s(&self) -> f64 {
-        let efficiency = match self.gt_per_s {
-            ..8.0 => 8.0 / 10.0,
-            ..64.0 => 128.0 / 130.0,
-            _ => 242.0 / 256.0,
-        };
-        f64::from(self.lanes) * self.gt_per_s * efficiency
+        match &self.bottleneck {
+            Some(link) => link.gbit_per_s(),
+            None => pcie_gbit_per_s(self.lanes, self.gt_per_s),
+        }
     }
+}
+
+impl PcieLink {
+    pub fn gbit_per_s(&self) -> f64 {
+        pcie_gbit_per_s(self.lanes, self.gt_per_s)
+    }
+}
+
+/// Returns the bandwidth of all lanes in one direction, less the overhead of the line code.
+fn pcie_gbit_per_s(lanes: u32, gt_per_s: f64) -> f64 {
+    let efficiency = match gt_per_s {
+        ..8.0 => 8.0 / 10.0,
+        ..64.0 => 128.0 / 130.0,
+        _ => 242.0 / 256.0,
+    };
+    f64::from(lanes) * gt_per_s * efficiency
 }
 
 /// How the kernel treats an IPv4 address of an interface that is up.

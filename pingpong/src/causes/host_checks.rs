@@ -148,6 +148,16 @@ impl Inspected {
                 possible: pcie.max_gt_per_s,
             });
         }
+        if let (Some(link), Some(rate)) = (&pcie.bottleneck, self.gbit_per_s) {
+            if link.gbit_per_s() < rate {
+                defects.push(Defect::PcieBottleneck {
+                    device: self.port.device.clone(),
+                    address: link.address.clone(),
+                    found: link.gbit_per_s(),
+                    rate,
+                });
+            }
+        }
         defects
     }
 
@@ -199,7 +209,7 @@ impl Inspected {
 mod tests {
     use super::*;
     use crate::causes::made_up::{code, down, infiniband, roce};
-    use crate::facts::Pcie;
+    use crate::facts::{Pcie, PcieLink};
 
     /// Makes a host with three rails, the last of which `spoil` changes.
     fn host(spoil: impl FnOnce(&mut Inspected)) -> Vec<Inspected> {
@@ -209,6 +219,7 @@ mod tests {
             max_lanes: 16,
             gt_per_s: 32.0,
             max_gt_per_s: 32.0,
+            bottleneck: None,
         };
         let card = Card {
             model: Some("CX7".into()),
@@ -266,6 +277,19 @@ mod tests {
         }
         let pair = &host(|one| one.port.active_mtu = 1024)[1..];
         assert_eq!(summary(defects(pair, &[])), "odd_mtu: sudo ip link set r2 mtu 9000");
+    }
+
+    #[test]
+    fn a_slow_link_above_the_card_is_a_defect_only_if_it_limits_the_port() {
+        let link = PcieLink { address: "0000:16:00.0".into(), lanes: 16, gt_per_s: 16.0 };
+        let expected = "pcie_bottleneck: sudo lspci -vv -s 0000:16:00.0";
+        for (rate, expected) in [(400.0, expected), (200.0, "")] {
+            let all = host(|one| {
+                one.gbit_per_s = Some(rate);
+                one.card.pcie.as_mut().unwrap().bottleneck = Some(link.clone());
+            });
+            assert_eq!(summary(defects(&all[2..], &[])), expected);
+        }
     }
 
     #[test]

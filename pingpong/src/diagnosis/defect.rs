@@ -26,6 +26,9 @@ pub enum Defect {
     #[error("{device}'s PCIe lanes run at {found} GT/s, and it can do {possible}; check the slot and the \
         BIOS, then `{}`", self.command())]
     SlowPcie { device: String, address: String, found: f64, possible: f64 },
+    #[error("the PCIe link above {address} carries {found:.0} Gbit/s, and holds {device} below its \
+        port's {rate}; check that link's slot and cable, then `{}`", self.command())]
+    PcieBottleneck { device: String, address: String, found: f64, rate: f64 },
     #[error("{other} shares a subnet with {interface} and answers ARP for its address too, so traffic for \
         {device} can arrive at the wrong port; try `{}`", self.command())]
     ArpFlux { device: String, interface: String, other: String },
@@ -78,7 +81,9 @@ impl Defect {
                 format!("ibv_devinfo -v -d {} -i {port}", word(device))
             }
             OddFirmware { device, .. } => format!("ibv_devinfo -d {}", word(device)),
-            NarrowPcie { address, .. } | SlowPcie { address, .. } => {
+            NarrowPcie { address, .. }
+            | SlowPcie { address, .. }
+            | PcieBottleneck { address, .. } => {
                 format!("sudo lspci -vv -s {}", word(address))
             }
             ArpFlux { other, .. } => {

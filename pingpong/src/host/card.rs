@@ -1,7 +1,7 @@
 //! What sysfs says of the hardware behind a device.
 
 use super::sysfs::{Sysfs, text};
-use crate::facts::{Card, Engine, Pcie};
+use crate::facts::{Card, Engine, Pcie, PcieLink, Port};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
@@ -20,7 +20,7 @@ impl Sysfs {
             firmware: text(folder.join("fw_ver")).filter(|version| !version.is_empty()),
             // The file holds -1 on a host with one NUMA node.
             numa_node: leading_number(pci.join("numa_node")),
-            pcie: pcie(&pci),
+            pcie: pcie_path(&pci),
         }
     }
 
@@ -51,9 +51,34 @@ impl Sysfs {
         Some(format!("{boot} {device} {guid}"))
     }
 
-    pub fn gbit_per_s(&self, device: &str, port: u8) -> Option<f64> {
-        leading_number(self.device(device).join(format!("ports/{port}/rate")))
+    /// On Linux 6.1, bnxt_re and irdma report no rate above 100 Gbit/s. The speed of the adapter's
+    /// own interface is right. A bond's would not do, since it adds up several adapters.
+    pub fn gbit_per_s(&self, port: &Port) -> Option<f64> {
+        let folder = self.device(&port.device);
+        let rate: f64 = leading_number(folder.join(format!("ports/{}/rate", port.number)))?;
+        let megabits = port.interfaces.iter().find_map(|interface| {
+            leading_number::<f64>(folder.join("device/net").join(&interface.name).join("speed"))
+        });
+        match megabits {
+            Some(megabits) if port.ethernet => Some(rate.max(megabits / 1e3)),
+            _ => Some(rate),
+        }
     }
+}
+
+/// Reads the card's own link, and looks for a slower one on its way to the root.
+fn pcie_path(card: &Path) -> Option<Pcie> {
+    let card = card.canonicalize().ok()?;
+    let own = pcie(&card)?;
+    // Both ends of a link are in the path, so every second device is the lower end of a new link.
+    let above = card.ancestors().skip(2).step_by(2).filter_map(pcie);
+    // A hypervisor's made-up switch claims one lane at the lowest speed, and slows nothing.
+    let real = above.filter(|link| link.max_lanes > 1 || link.max_gt_per_s > 2.5);
+    let slowest = real.min_by(|one, other| one.gbit_per_s().total_cmp(&other.gbit_per_s()));
+    let bottleneck = slowest
+        .filter(|link| link.gbit_per_s() < own.gbit_per_s())
+        .map(|Pcie { address, lanes, gt_per_s, .. }| PcieLink { address, lanes, gt_per_s });
+    Some(Pcie { bottleneck, ..own })
 }
 
 /// Returns `None` for a virtual function, which has no PCIe link of its own and reports a width of
@@ -61,11 +86,12 @@ impl Sysfs {
 fn pcie(folder: &Path) -> Option<Pcie> {
     let lanes = |file| leading_number(folder.join(file)).filter(|lanes| (1..=32).contains(lanes));
     Some(Pcie {
-        address: folder.canonicalize().ok()?.file_name()?.to_string_lossy().into(),
+        address: folder.file_name()?.to_string_lossy().into(),
         lanes: lanes("current_link_width")?,
         max_lanes: lanes("max_link_width")?,
         gt_per_s: leading_number(folder.join("current_link_speed"))?,
         max_gt_per_s: leading_number(folder.join("max_link_speed"))?,
+        bottleneck: None,
     })
 }
 
@@ -89,13 +115,15 @@ fn a_card_is_read_as_the_kernel_writes_it() {
         max_lanes: 16,
         gt_per_s: 2.5,
         max_gt_per_s: 32.0,
+        bottleneck: None,
     };
     let model = Some("0x15b3 0x1021 MT_0000000838".into());
     let firmware = Some("28.39.1002".into());
     let card = Card { model, firmware, numa_node: Some(1), pcie: Some(pcie) };
     assert_eq!(tree.0.card("mlx5_0"), card);
+    let port = |number| Port { number, ..crate::causes::made_up::infiniband("mlx5_0", "") };
     assert_eq!(
-        [1, 2, 3].map(|port| tree.0.gbit_per_s("mlx5_0", port)),
+        [1, 2, 3].map(|number| tree.0.gbit_per_s(&port(number))),
         [Some(400.0), Some(2.5), None]
     );
 
@@ -106,6 +134,46 @@ fn a_card_is_read_as_the_kernel_writes_it() {
     tree.add(slot, "numa_node=-1\ncurrent_link_width=0\ncurrent_link_speed=Unknown");
     assert_eq!(tree.0.card("mlx5_0"), Card { numa_node: None, pcie: None, ..card });
     assert_eq!(tree.0.card("sim0"), Card::default());
+}
+
+#[test]
+fn the_slowest_link_to_the_root_limits_a_card() {
+    let tree = super::sysfs::tests::Tree::new();
+    let link = |path: &str, lanes, max_lanes, speed, max_speed| {
+        let files = format!(
+            "current_link_width={lanes}\nmax_link_width={max_lanes}
+            current_link_speed={speed} GT/s PCIe\nmax_link_speed={max_speed} GT/s PCIe"
+        );
+        tree.add(&format!("sys/devices/root/{path}"), &files);
+    };
+    link("switch/port/card", 16, 16, 32.0, 32.0);
+    tree.add("sys/class/infiniband", "mlx5_0");
+    let card = tree.0.0.join("sys/devices/root/switch/port/card");
+    std::os::unix::fs::symlink(card, tree.0.device("mlx5_0").join("device")).unwrap();
+    for (lanes, max_lanes, speed, max_speed, expected) in [
+        (16, 16, 32.0, 32.0, (None, 504.0)),
+        (16, 16, 16.0, 32.0, (Some("switch"), 252.0)),
+        (4, 16, 32.0, 32.0, (Some("switch"), 126.0)),
+        (1, 1, 2.5, 2.5, (None, 504.0)),
+    ] {
+        link("switch", lanes, max_lanes, speed, max_speed);
+        let pcie = tree.0.card("mlx5_0").pcie.unwrap();
+        let address = pcie.bottleneck.as_ref().map(|link| link.address.as_str());
+        assert_eq!((address, pcie.gbit_per_s().floor()), expected);
+    }
+}
+
+#[test]
+fn a_rate_that_the_driver_understates_is_taken_from_the_adapters_own_interface() {
+    let tree = super::sysfs::tests::Tree::new();
+    let files = "ports/1/rate=100 Gb/sec (4X EDR)
+        device/net/fast/speed=400000
+        device/net/unknown/speed=-1";
+    tree.add("sys/class/infiniband/bnxt_re0", files);
+    for (interface, expected) in [("fast", 400.0), ("unknown", 100.0), ("bond0", 100.0)] {
+        let port = crate::causes::made_up::roce("bnxt_re0", &format!("{interface}=10.0.0.1/24"));
+        assert_eq!(tree.0.gbit_per_s(&port), Some(expected));
+    }
 }
 
 #[test]
@@ -127,8 +195,7 @@ fn only_a_known_software_device_is_not_hardware() {
 #[test]
 fn pcie_bandwidth_allows_for_the_line_code() {
     for (lanes, gt_per_s, expected) in [(8, 5.0, 32.0), (16, 16.0, 252.0), (16, 32.0, 504.0)] {
-        let address = String::new();
-        let pcie = Pcie { address, lanes, max_lanes: 16, gt_per_s, max_gt_per_s: 32.0 };
-        assert_eq!(pcie.gbit_per_s().floor(), expected);
+        let link = PcieLink { address: String::new(), lanes, gt_per_s };
+        assert_eq!(link.gbit_per_s().floor(), expected);
     }
 }

@@ -198,8 +198,7 @@ impl PortReport {
         let has_any_route = |_: &GidEntry, _| true;
         let uses_gids = port.ethernet || port.needs_gid;
         let chosen = if uses_gids { gid::choose(port, None, None, &has_any_route) } else { None };
-        let gbit_per_s =
-            if port.is_active() { sysfs.gbit_per_s(&port.device, port.number) } else { None };
+        let gbit_per_s = if port.is_active() { sysfs.gbit_per_s(port) } else { None };
         Self {
             port: port.number,
             state: port.state,

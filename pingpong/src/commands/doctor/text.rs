@@ -3,7 +3,7 @@
 use super::report::{DeviceReport, FLAGS, HostReport, PortReport, Problem};
 use crate::causes::counters::meaning;
 use crate::diagnosis::{GidEntry, printable};
-use crate::facts::Pcie;
+use crate::facts::{Pcie, PcieLink};
 use std::fmt;
 
 impl fmt::Display for HostReport {
@@ -37,12 +37,19 @@ impl fmt::Display for DeviceReport {
         if let Some(version) = &card.firmware {
             writeln!(out, "  firmware: {}", printable(version))?;
         }
-        if let Some(Pcie { address, lanes, max_lanes, gt_per_s, max_gt_per_s }) = &card.pcie {
+        if let Some(pcie) = &card.pcie {
+            let Pcie { address, lanes, max_lanes, gt_per_s, max_gt_per_s, bottleneck } = pcie;
             let speed = format!("{gt_per_s} of a possible {max_gt_per_s} GT/s");
             writeln!(
                 out,
                 "  PCIe slot {address}: {lanes} of the card's {max_lanes} lanes, each at {speed}"
             )?;
+            if let Some(PcieLink { address, lanes, gt_per_s }) = bottleneck {
+                writeln!(
+                    out,
+                    "  slowest PCIe link, above {address}: {lanes} lanes at {gt_per_s} GT/s"
+                )?;
+            }
         }
         if let Some(node) = card.numa_node {
             writeln!(out, "  nearest cores and memory: NUMA node {node}")?;
