@@ -101,6 +101,19 @@ fn pcie_gbit_per_s(lanes: u32, gt_per_s: f64) -> f64 {
     f64::from(lanes) * gt_per_s * efficiency
 }
 
+/// A bond that a port's traffic goes through. The port stays active while any member has a link.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Bond {
+    pub name: String,
+    pub members: Vec<BondMember>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct BondMember {
+    pub name: String,
+    pub has_link: bool,
+}
+
 /// How the kernel treats an IPv4 address of an interface that is up.
 pub struct Wiring {
     pub interface: String,

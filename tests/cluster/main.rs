@@ -8,6 +8,7 @@ mod addresses;
 mod choosing;
 mod doctor;
 mod hidden;
+mod host_state;
 mod hosts;
 mod iwarp;
 mod meeting;

@@ -3,13 +3,14 @@
 use super::gid::is_link_local;
 use super::siblings;
 use crate::diagnosis::Defect;
-use crate::facts::{Card, Port, Wiring};
+use crate::facts::{Bond, Card, Port, Wiring};
 
 #[derive(Clone)]
 pub struct Inspected {
     pub port: Port,
     pub card: Card,
     pub gbit_per_s: Option<f64>,
+    pub bond: Option<Bond>,
 }
 
 /// What the operator expects of a host. A higher rate or MTU is accepted too.
@@ -69,6 +70,7 @@ impl Inspected {
         // A port that is down is reported elsewhere, and its MTU and rate mean nothing.
         if self.port.is_active() {
             defects.extend(self.unaddressed());
+            defects.extend(self.dead_bond_members());
             defects.extend(self.odd_mtu(all));
             defects.extend(self.odd_rate(all));
             defects.extend(self.wiring_defects(wiring));
@@ -95,6 +97,17 @@ impl Inspected {
             Some(first) => Defect::NoAddress { device, interface: first.name.clone() },
             None => Defect::NoOwnInterface { device },
         })
+    }
+
+    fn dead_bond_members(&self) -> Vec<Defect> {
+        let Some(bond) = &self.bond else { return Vec::new() };
+        let dead = bond.members.iter().filter(|member| !member.has_link);
+        dead.map(|member| Defect::BondMemberDown {
+            device: self.port.device.clone(),
+            bond: bond.name.clone(),
+            member: member.name.clone(),
+        })
+        .collect()
     }
 
     /// Returns this port's value and the usual value, if they differ. The port is compared with the
@@ -229,7 +242,7 @@ mod tests {
         };
         let rail = |n| {
             let port = roce(&format!("mlx5_{n}"), &format!("r{n}=fe80::1/64 r{n}=10.{n}.0.1/24"));
-            Inspected { port, card: card.clone(), gbit_per_s: Some(400.0) }
+            Inspected { port, card: card.clone(), gbit_per_s: Some(400.0), bond: None }
         };
         let mut all: Vec<_> = (0..3).map(rail).collect();
         spoil(&mut all[2]);

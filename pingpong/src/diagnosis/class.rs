@@ -55,6 +55,7 @@ impl Finding {
             | DuplicateAddress { .. }
             | UnusableGid { .. }
             | UnassignedGid { .. }
+            | GidGone { .. }
             | NoGids
             | PeerWithoutGid
             | GidFamilies { .. } => Class::Obstacle,

@@ -29,6 +29,9 @@ pub enum Defect {
     #[error("the PCIe link above {address} carries {found:.0} Gbit/s, and holds {device} below its \
         port's {rate}; check that link's slot and cable, then `{}`", self.command())]
     PcieBottleneck { device: String, address: String, found: f64, rate: f64 },
+    #[error("{member} has no link, so the bond {bond} of {device} lacks a member; check its cable and \
+        switch port, then `{}`", self.command())]
+    BondMemberDown { device: String, bond: String, member: String },
     #[error("{other} shares a subnet with {interface} and answers ARP for its address too, so traffic for \
         {device} can arrive at the wrong port; try `{}`", self.command())]
     ArpFlux { device: String, interface: String, other: String },
@@ -86,6 +89,7 @@ impl Defect {
             | PcieBottleneck { address, .. } => {
                 format!("sudo lspci -vv -s {}", word(address))
             }
+            BondMemberDown { member, .. } => format!("sudo ethtool {}", word(member)),
             ArpFlux { other, .. } => {
                 // With slashes, the dot in a VLAN's name stays a dot.
                 let set = |setting: &str| word(&format!("net/ipv4/conf/{other}/{setting}"));

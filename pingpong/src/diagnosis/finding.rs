@@ -82,6 +82,7 @@ pub enum Finding {
     NoGids,
     ForeignGid { entry: GidEntry },
     UnassignedGid { entry: GidEntry },
+    GidGone { gid: Ipv6Addr, index: u32, now_at: Option<u32>, bond: Option<String> },
     PeerWithoutGid,
     GidFamilies { local: Ipv6Addr, remote: Ipv6Addr, matching: Option<u32> },
     NoRoute { local: Ipv6Addr, remote: Ipv6Addr },

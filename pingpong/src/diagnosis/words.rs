@@ -147,6 +147,14 @@ impl Finding {
                     "{our} GID {local} and {the_peer}'s {remote} are different kinds of address; \
                      {remedy}")
             }
+            GidGone { gid, index, now_at, bond } => {
+                let fate = now_at.map_or("is gone".into(), |now| format!("has moved to {now}"));
+                let cause = match bond {
+                    Some(bond) => format!("the bond {bond} fails over or its addresses change"),
+                    None => "an address is removed".into(),
+                };
+                format!("{our} GID {gid} was at index {index} and {fate}, as happens when {cause}")
+            }
             NoRoute { local, remote } => format!(
                 "there is no route from {our} GID {local}, through its interface, to \
                  {the_peer}'s {remote}"),

@@ -286,11 +286,29 @@ impl LocalPort {
     /// Returns what is known to stand between this port and `remote`, in a run that has failed.
     pub fn flaw(&self, settings: &Settings, remote: &Record, silent: bool) -> Option<Finding> {
         self.apply_rule(|source, network| {
+            if let Some(gone) = self.gone_gid(source.port, network) {
+                return Some(gone);
+            }
             let obstacle = source.obstacle(remote.lid, remote.global());
             match obstacle.or_else(|| source.mtu_above_link(settings)) {
                 None if silent => source.route_flaw(remote.gid, false, &network.routes()),
                 cause => cause,
             }
+        })
+    }
+
+    /// Finds that the GID which the QPs use has left its place in the table of an active `port`.
+    fn gone_gid(&self, port: &Port, network: &Network) -> Option<Finding> {
+        let index = self.gid_index()?;
+        let is_in_place = port.gid(index).is_some_and(|entry| entry.gid == self.gid);
+        if is_in_place || !port.is_roce() || !port.is_active() {
+            return None;
+        }
+        Some(Finding::GidGone {
+            gid: self.gid,
+            index,
+            now_at: port.gids.iter().rfind(|entry| entry.gid == self.gid).map(|entry| entry.index),
+            bond: network.bond_of(port).map(|bond| bond.name),
         })
     }
 }

@@ -10,7 +10,7 @@ use netlink_packet_core::{
 };
 use netlink_packet_route::RouteNetlinkMessage;
 use netlink_packet_route::address::{AddressAttribute, AddressHeader, AddressMessage};
-use netlink_packet_route::link::{LinkAttribute, LinkHeader, LinkMessage};
+use netlink_packet_route::link::{InfoKind, LinkAttribute, LinkHeader, LinkInfo, LinkMessage};
 use netlink_packet_route::route::{RouteAttribute, RouteHeader, RouteLwEnCapType, RouteMessage};
 use socket2::{Domain, Socket, Type};
 use std::convert::Infallible;
@@ -20,7 +20,7 @@ use std::time::Duration;
 /// The most that the kernel puts in one datagram.
 const MAX_DATAGRAM_BYTES: usize = 32 * 1024;
 
-/// Returns every link, with its name, its hardware address and its master.
+/// Returns every link, with its name, its hardware address, its master and its kind.
 pub fn links() -> io::Result<Vec<LinkMessage>> {
     let replies = request(RouteNetlinkMessage::GetLink(LinkMessage::default()), NLM_F_DUMP)?;
     Ok(replies.iter().filter_map(NetlinkBody::to_link).collect())
@@ -69,7 +69,16 @@ impl NetlinkBody {
             .attributes(&link.header, WANTED)
             .filter_map(|raw| LinkAttribute::parse_with_param(&raw, family).ok())
             .collect();
+        let kind = self.kind_of_link(&link.header);
+        link.attributes
+            .extend(kind.map(|kind| LinkAttribute::LinkInfo(vec![LinkInfo::Kind(kind)])));
         Some(link)
+    }
+
+    fn kind_of_link(&self, header: &LinkHeader) -> Option<InfoKind> {
+        let info = self.attributes(header, &[libc::IFLA_LINKINFO]).next()?;
+        let mut nested = NlasIterator::new(info.value()).map_while(Result::ok);
+        InfoKind::parse(&nested.find(|one| one.kind() == libc::IFLA_INFO_KIND)?).ok()
     }
 
     fn to_address(&self) -> Option<AddressMessage> {

@@ -4,11 +4,11 @@ use super::netlink;
 use super::sysfs::text;
 use crate::causes::gid::is_link_local;
 use crate::diagnosis::GidEntry;
-use crate::facts::{Interface, Routes, Wiring};
+use crate::facts::{Bond, BondMember, Interface, Port, Routes, Wiring};
 use ipnet::IpNet;
 use netlink_packet_route::AddressFamily;
 use netlink_packet_route::address::{AddressAttribute, AddressMessage};
-use netlink_packet_route::link::{LinkAttribute, LinkFlags, LinkMessage};
+use netlink_packet_route::link::{InfoKind, LinkAttribute, LinkFlags, LinkInfo, LinkMessage};
 use netlink_packet_route::route::{RouteAttribute, RouteFlags, RouteMessage};
 use std::io;
 use std::net::{IpAddr, Ipv6Addr};
@@ -19,6 +19,8 @@ pub struct NetDevice {
     pub hardware_address: Vec<u8>,
     pub loopback: bool,
     master: Option<u32>,
+    kind: Option<InfoKind>,
+    has_link: bool,
 }
 
 pub struct Network {
@@ -33,6 +35,16 @@ impl Network {
 
     pub fn link(&self, name: &str) -> Option<&NetDevice> {
         self.links.iter().find(|link| link.interface.name == name)
+    }
+
+    /// An IPoIB bond does not count, because verbs do not go through it.
+    pub fn bond_of(&self, port: &Port) -> Option<Bond> {
+        let mut links = port.interfaces.iter().filter_map(|interface| self.link(&interface.name));
+        let bond = links.find(|link| port.ethernet && link.kind == Some(InfoKind::Bond))?;
+        let members = self.links.iter().filter(|link| link.master == Some(bond.index));
+        let members = members
+            .map(|link| BondMember { name: link.interface.name.clone(), has_link: link.has_link });
+        Some(Bond { name: bond.interface.name.clone(), members: members.collect() })
     }
 
     /// Describes each IPv4 address that is not link-local, on each interface that is up.
@@ -129,11 +141,17 @@ fn net_device(link: LinkMessage, all_addresses: &[AddressMessage]) -> Option<Net
     let mut name = None;
     let mut hardware_address = Vec::new();
     let mut master = None;
+    let mut kind = None;
     for attribute in link.attributes {
         match attribute {
             LinkAttribute::IfName(value) => name = Some(value),
             LinkAttribute::Address(value) => hardware_address = value,
             LinkAttribute::Controller(value) => master = Some(value),
+            LinkAttribute::LinkInfo(info) => {
+                if let [LinkInfo::Kind(value)] = &info[..] {
+                    kind = Some(value.clone());
+                }
+            }
             _ => {}
         }
     }
@@ -145,7 +163,8 @@ fn net_device(link: LinkMessage, all_addresses: &[AddressMessage]) -> Option<Net
         addresses: addresses.filter_map(local_address).collect(),
     };
     let loopback = link.header.flags.contains(LinkFlags::Loopback);
-    Some(NetDevice { index, interface, hardware_address, loopback, master })
+    let has_link = link.header.flags.contains(LinkFlags::LowerUp);
+    Some(NetDevice { index, interface, hardware_address, loopback, master, kind, has_link })
 }
 
 fn local_address(message: &AddressMessage) -> Option<IpNet> {

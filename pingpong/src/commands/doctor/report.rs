@@ -4,7 +4,7 @@ use crate::causes::gid;
 use crate::causes::host_checks::{self, Expected, Inspected};
 use crate::commands::flags::{FlagValues, flags_of};
 use crate::diagnosis::{Counters, Defect, Error, Finding, GidEntry, PortState, Result, printable};
-use crate::facts::{Card, Engine, Interface, Port};
+use crate::facts::{Bond, Card, Engine, Interface, Port};
 use crate::host::{self, Network, Sysfs, survey};
 use crate::settings::{Op, Protocol, Transport};
 use crate::verbs::{Adapter, PortAttributes, Rights, cm};
@@ -57,6 +57,7 @@ pub struct PortReport {
     pub gids: Vec<GidEntry>,
     pub chosen_gid_index: Option<u32>,
     pub interfaces: Vec<Interface>,
+    pub bond: Option<Bond>,
     /// The error counters that are not zero.
     pub counters: Option<Counters>,
 }
@@ -157,13 +158,14 @@ impl HostReport {
         let mut ports = Vec::new();
         for attributes in adapter.ports() {
             let port = survey::describe(adapter, attributes, network);
-            let report = PortReport::new(&port, attributes);
+            let report = PortReport::new(&port, attributes, network);
             match obstacle(&port, &report) {
                 Some(finding) => self.add(&finding),
                 None => self.ready |= can_connect && !transports.is_empty(),
             }
             let gbit_per_s = report.gbit_per_s;
-            self.inspected.push(Inspected { port, card: card.clone(), gbit_per_s });
+            let bond = report.bond.clone();
+            self.inspected.push(Inspected { port, card: card.clone(), gbit_per_s, bond });
             ports.push(report);
         }
         let flags = FLAGS.map(|flag| (flag, attempt(adapter, Transport::Rc, flag).is_ok())).into();
@@ -189,7 +191,7 @@ impl HostReport {
 }
 
 impl PortReport {
-    fn new(port: &Port, attributes: PortAttributes) -> Self {
+    fn new(port: &Port, attributes: PortAttributes, network: &Network) -> Self {
         let sysfs = Sysfs::default();
         let mut counters = sysfs.counters(&port.device, port.number);
         if let Some(counters) = &mut counters {
@@ -215,6 +217,7 @@ impl PortReport {
             gids: port.gids.clone(),
             chosen_gid_index: chosen.map(|entry| entry.index),
             interfaces: port.interfaces.clone(),
+            bond: network.bond_of(port),
             counters,
         }
     }

@@ -97,6 +97,10 @@ impl fmt::Display for PortReport {
                 writeln!(out, "    {kind}: {}{addresses}", printable(&interface.name))?;
             }
         }
+        if let Some(bond) = &self.bond {
+            let members: Vec<_> = bond.members.iter().map(|member| member.name.as_str()).collect();
+            writeln!(out, "    bond {}: {}", printable(&bond.name), printable(&members.join(" ")))?;
+        }
         let Some(counters) = &self.counters else { return Ok(()) };
         let none = if counters.is_empty() { " none" } else { "" };
         writeln!(out, "    errors since the counters were last reset:{none}")?;
