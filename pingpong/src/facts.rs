@@ -123,7 +123,10 @@ pub struct Wiring {
     pub master: Option<u32>,
     /// Whether the interface answers ARP for the addresses of the host's other interfaces.
     pub answers_for_others: bool,
-    /// The interface through which a packet from this address to a neighbour leaves.
+    /// Whether the interface ignores ARP from a host whose route is through another interface.
+    pub filters_by_route: bool,
+    /// The interface through which a packet from this address to a neighbour leaves, unless it is
+    /// bound to one.
     pub leaves_by: Option<String>,
 }
 

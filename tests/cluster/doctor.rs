@@ -17,8 +17,9 @@ fn problems() -> Vec<[String; 2]> {
 #[test]
 fn each_problem_is_mended_by_its_own_command() {
     let shared_subnet = "ip address add 198.18.0.11/24 dev rail1";
+    let filtered = format!("{shared_subnet}; sysctl -w net.ipv4.conf.rail1.rp_filter=1");
     let apart = "ip address del 198.18.0.11/24 dev rail1; ip rule del from 198.18.0.11; \
-        sysctl -w net.ipv4.conf.rail{0,1}.arp_{ignore,announce}=0";
+        sysctl -w net.ipv4.conf.rail{0,1}.{arp_ignore,arp_announce,rp_filter}=0";
     for (change, undo, expected) in [
         ("ip link set rail1 down", "ip link set rail1 up", "port_not_active"),
         ("ip link set rail1 mtu 1500", "ip link set rail1 mtu 9000", "odd_mtu"),
@@ -27,7 +28,8 @@ fn each_problem_is_mended_by_its_own_command() {
             "ip address replace 198.18.1.1/24 dev rail1",
             "no_address",
         ),
-        (shared_subnet, apart, "arp_flux arp_flux wrong_route"),
+        (shared_subnet, apart, "arp_flux arp_flux"),
+        (&filtered, apart, "arp_flux arp_flux wrong_route"),
     ] {
         let _changed = Changed::on(1, change, undo);
         let found = problems();

@@ -37,3 +37,40 @@ fn a_failover_is_named_and_no_option_is_blamed() {
     let client = client.finish().fails(&["the bond lag0 fails over"]);
     assert!(!client.stderr.contains("names no GID"), "{client}");
 }
+
+#[test]
+fn a_strict_reverse_path_filter_is_named_and_its_remedy_works() {
+    // With a fixed neighbour, it is the data that the filter drops, and not ARP.
+    let _known = Changed::on(
+        1,
+        "ip neighbour replace 198.18.1.2 lladdr 52:54:00:00:02:02 dev rail1",
+        "ip neighbour del 198.18.1.2 dev rail1",
+    );
+    let _filter = Changed::on(
+        2,
+        "ip route add 198.18.1.1 dev rail0; sysctl -w net/ipv4/conf/rail1/rp_filter=1",
+        "ip route del 198.18.1.1 dev rail0; sysctl -w net/ipv4/conf/rail1/rp_filter=0",
+    );
+    let side = || ours("rc").args("-e -n 9 -d rxe1").impatient();
+    let remedy = "sysctl -w net/ipv4/conf/rail1/rp_filter=2";
+    for run in across(side(), side(), MANAGEMENT) {
+        run.fails(&["rail1 has a strict rp_filter", "the route back is through rail0", remedy]);
+    }
+    let _loosened = Changed::on(2, remedy, "");
+    for run in across(side(), side(), MANAGEMENT) {
+        run.passes();
+    }
+}
+
+#[test]
+fn a_call_to_an_address_in_a_vrf_names_the_vrf() {
+    let _vrf = Changed::on(
+        1,
+        "ip link add blue up type vrf table 51; ip link add inside master blue up type dummy
+        ip address add 198.19.8.1/24 dev inside",
+        "ip link del inside; ip link del blue",
+    );
+    tool("rc -d rxe0 198.19.8.2").run().fails(&["inside, which is in the VRF blue"]);
+    let outside = tool("rc -d rxe0 198.19.7.2").run().fails(&["cannot reach"]);
+    assert!(!outside.stderr.contains("VRF"), "{outside}");
+}

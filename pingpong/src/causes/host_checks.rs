@@ -201,8 +201,12 @@ impl Inspected {
         })
     }
 
-    /// Finds another port's interface through which packets from the address in `own` would leave.
+    /// Finds that the route to the port's own subnet is through another port's interface. RDMA is
+    /// bound to its interface, so that matters only if the kernel then ignores the neighbours' ARP.
     fn wrong_route(&self, own: &Wiring) -> Option<Defect> {
+        if !own.filters_by_route {
+            return None;
+        }
         let other = own.leaves_by.clone().filter(|other| !self.has_interface(other))?;
         Some(Defect::WrongRoute {
             device: self.port.device.clone(),
@@ -316,6 +320,7 @@ mod tests {
                 subnet: subnet.parse().unwrap(),
                 master,
                 answers_for_others,
+                filters_by_route: true,
                 leaves_by: Some(leaves_by.into()),
             };
         for (leaves_by, other, expected) in [
@@ -332,6 +337,9 @@ mod tests {
             over_infiniband[0].port.ethernet = false;
             assert_eq!(summary(defects(&over_infiniband, &wiring)), "");
         }
+        let unfiltered =
+            Wiring { filters_by_route: false, ..wire("r0", "10.0.0.1/24", None, true, "e.7") };
+        assert_eq!(summary(defects(&host(|_| ()), &[unfiltered])), "");
     }
 
     #[test]

@@ -33,6 +33,13 @@ impl Finding {
             PortNotActive { state: PortState::Down, .. } => "ibstat".into(),
             PortNotActive { .. } => "sudo systemctl start opensm".into(),
             NoGids | CmNeedsAddress { .. } => "rdma link".into(),
+            ReversePathFilter { interface, .. } => {
+                format!(
+                    "sudo sysctl -w {}=2",
+                    word(&format!("net/ipv4/conf/{interface}/rp_filter"))
+                )
+            }
+            InVrf { vrf, .. } => format!("sudo ip vrf exec {} COMMAND", word(vrf)),
             NoHugePages => "sudo sysctl vm.nr_hugepages=512".into(),
             _ => return None,
         })

@@ -51,6 +51,7 @@ impl Finding {
             PortNotActive { .. }
             | LinkLayers { .. }
             | NoRoute { .. }
+            | ReversePathFilter { .. }
             | NoNeighbour { .. }
             | DuplicateAddress { .. }
             | UnusableGid { .. }

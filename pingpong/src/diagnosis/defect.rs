@@ -35,8 +35,8 @@ pub enum Defect {
     #[error("{other} shares a subnet with {interface} and answers ARP for its address too, so traffic for \
         {device} can arrive at the wrong port; try `{}`", self.command())]
     ArpFlux { device: String, interface: String, other: String },
-    #[error("traffic from {}, the address of {device}, leaves by {other} and not {interface}; try `{}`",
-        .subnet.addr(), self.command())]
+    #[error("the route from {}, the address of {device}, is through {other}, so rp_filter or arp_filter \
+        makes {interface} ignore its neighbours; try `{}`", .subnet.addr(), self.command())]
     WrongRoute { device: String, interface: String, subnet: IpNet, other: String, table: u32 },
     #[error("--expect has devices={expected}, and there are {found}; compare `{}`", self.command())]
     UnexpectedDevices { found: usize, expected: usize },

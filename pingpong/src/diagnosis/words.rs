@@ -158,6 +158,9 @@ impl Finding {
             NoRoute { local, remote } => format!(
                 "there is no route from {our} GID {local}, through its interface, to \
                  {the_peer}'s {remote}"),
+            ReversePathFilter { interface, remote, other } => format!(
+                "{our} {interface} has a strict rp_filter and drops what {remote} sends, \
+                 because the route back is through {other}; try {advice}"),
             NoNeighbour { interface, remote, routed } => {
                 let interface = interface.as_deref().unwrap_or("the port");
                 let remote = remote.to_canonical();
@@ -205,6 +208,9 @@ impl Finding {
                 "nothing listens at {address}; start the server first, with the same -p"),
             Unreachable { address, errno } => format!(
                 "cannot reach {address}: {}", errno_text(*errno)),
+            InVrf { address, interface, vrf } => format!(
+                "{address} is on the subnet of {interface}, which is in the VRF {vrf}; call \
+                 another address of that host, or use {advice} on both sides"),
             DroppedCaller { address, reason } => format!(
                 "dropped a connection from {address}, which {reason}"),
             ExchangeEnded => format!(

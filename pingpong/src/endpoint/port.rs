@@ -5,8 +5,8 @@ use crate::causes::{gid, pairing};
 use crate::diagnosis::{
     End, Error, Finding, GidEntry, GidType, Kind, LegacyLine, PortState, Result, VerbError,
 };
-use crate::facts::{Port, Survey};
-use crate::host::{self, Network, survey};
+use crate::facts::{Engine, Port, Survey};
+use crate::host::{self, Network, Sysfs, survey};
 use crate::peer::Record;
 use crate::settings::{LocalOptions, Protocol, Settings};
 use crate::verbs::{Adapter, PortAttributes};
@@ -290,11 +290,20 @@ impl LocalPort {
                 return Some(gone);
             }
             let obstacle = source.obstacle(remote.lid, remote.global());
+            let obstacle = obstacle.or_else(|| self.filtered_out(remote, network));
             match obstacle.or_else(|| source.mtu_above_link(settings)) {
                 None if silent => source.route_flaw(remote.gid, false, &network.routes()),
                 cause => cause,
             }
         })
+    }
+
+    fn filtered_out(&self, remote: &Record, network: &Network) -> Option<Finding> {
+        let vendor = self.adapter.capabilities().ok()?.vendor;
+        if Sysfs::default().engine(&self.adapter.name(), vendor) != Engine::Kernel {
+            return None;
+        }
+        network.reverse_path_filter(&self.entry()?, remote.gid)
     }
 
     /// Finds that the GID which the QPs use has left its place in the table of an active `port`.

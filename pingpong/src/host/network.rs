@@ -3,7 +3,7 @@
 use super::netlink;
 use super::sysfs::text;
 use crate::causes::gid::is_link_local;
-use crate::diagnosis::GidEntry;
+use crate::diagnosis::{Finding, GidEntry};
 use crate::facts::{Bond, BondMember, Interface, Port, Routes, Wiring};
 use ipnet::IpNet;
 use netlink_packet_route::AddressFamily;
@@ -11,7 +11,7 @@ use netlink_packet_route::address::{AddressAttribute, AddressMessage};
 use netlink_packet_route::link::{InfoKind, LinkAttribute, LinkFlags, LinkInfo, LinkMessage};
 use netlink_packet_route::route::{RouteAttribute, RouteFlags, RouteMessage};
 use std::io;
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr, UdpSocket};
 
 pub struct NetDevice {
     pub index: u32,
@@ -64,6 +64,8 @@ impl Network {
         let interface = link.interface.name.clone();
         let answers_for_others =
             !is_sysctl_set(&interface, "arp_ignore") && !is_sysctl_set(&interface, "arp_filter");
+        let filters_by_route = has_strict_rp_filter(&interface)
+            || sysctl_values(&interface, "arp_filter").contains(&Some(1));
         let leaves_by = match link.master {
             // A VRF's traffic is bound to the VRF. Our lookup is not, so it would find another
             // route.
@@ -76,8 +78,43 @@ impl Network {
             subnet,
             master: link.master,
             answers_for_others,
+            filters_by_route,
             leaves_by,
         }
+    }
+
+    /// Finds that the kernel drops the packets from `remote` that arrive for the GID `local`. An
+    /// adapter takes its packets before the kernel sees them, so this holds only for Soft-RoCE.
+    pub fn reverse_path_filter(&self, local: &GidEntry, remote: Ipv6Addr) -> Option<Finding> {
+        let link = self.link(local.interface.as_deref()?)?;
+        let interface = link.interface.name.clone();
+        let remote = IpAddr::from(remote.to_ipv4_mapped()?);
+        if link.master.is_some() || !has_strict_rp_filter(&interface) || self.is_own(remote) {
+            return None;
+        }
+        let other = self.egress(local.gid.to_canonical(), remote)?.interface.name.clone();
+        (other != interface).then_some(Finding::ReversePathFilter { interface, remote, other })
+    }
+
+    /// Finds that `address` is on the subnet of an interface in a VRF, which our sockets are not in.
+    pub fn vrf_in_the_way(&self, address: SocketAddr) -> Option<Finding> {
+        let is_on_subnet = |link: &&NetDevice| {
+            link.interface.addresses.iter().any(|subnet| subnet.contains(&address.ip()))
+        };
+        let link = self.links.iter().find(is_on_subnet)?;
+        let vrf = self.links.iter().find(|other| Some(other.index) == link.master)?;
+        let source = source_towards(address).ok();
+        let is_inside = link.interface.addresses.iter().any(|own| Some(own.addr()) == source);
+        (vrf.kind == Some(InfoKind::Vrf) && !is_inside).then(|| Finding::InVrf {
+            address: address.ip(),
+            interface: link.interface.name.clone(),
+            vrf: vrf.interface.name.clone(),
+        })
+    }
+
+    fn is_own(&self, address: IpAddr) -> bool {
+        let mut own = self.links.iter().flat_map(|link| &link.interface.addresses);
+        own.any(|own| own.addr() == address)
     }
 
     /// Returns whether the default route leaves through the interface that has `address`.
@@ -92,8 +129,7 @@ impl Network {
     }
 
     fn egress_to_neighbour(&self, subnet: IpNet) -> Option<String> {
-        let own = || self.links.iter().flat_map(|link| &link.interface.addresses);
-        let neighbour = subnet.hosts().find(|host| own().all(|own| own.addr() != *host))?;
+        let neighbour = subnet.hosts().find(|&host| !self.is_own(host))?;
         self.egress(subnet.addr(), neighbour).map(|link| link.interface.name.clone())
     }
 
@@ -123,12 +159,29 @@ impl Network {
     }
 }
 
+/// Returns an IPv4 setting's value for all interfaces, and for this one.
+fn sysctl_values(interface: &str, setting: &str) -> [Option<u32>; 2] {
+    ["all", interface].map(|scope| {
+        text(format!("/proc/sys/net/ipv4/conf/{scope}/{setting}").into())?.parse().ok()
+    })
+}
+
 /// Returns whether an IPv4 setting is on, for this interface or for all. In doubt it is on.
 fn is_sysctl_set(interface: &str, setting: &str) -> bool {
-    ["all", interface].into_iter().any(|scope| {
-        let value = text(format!("/proc/sys/net/ipv4/conf/{scope}/{setting}").into());
-        value.as_deref() != Some("0")
-    })
+    sysctl_values(interface, setting) != [Some(0); 2]
+}
+
+/// The greater of the two values counts, and 2 is a loose filter.
+fn has_strict_rp_filter(interface: &str) -> bool {
+    sysctl_values(interface, "rp_filter").into_iter().max() == Some(Some(1))
+}
+
+/// Returns the address from which our sockets would call `address`. Nothing is sent.
+fn source_towards(address: SocketAddr) -> io::Result<IpAddr> {
+    let any: IpAddr = if address.is_ipv4() { [0; 4].into() } else { [0; 16].into() };
+    let socket = UdpSocket::bind((any, 0))?;
+    socket.connect(address)?;
+    Ok(socket.local_addr()?.ip())
 }
 
 fn read_links() -> io::Result<Vec<NetDevice>> {

@@ -3,6 +3,7 @@
 use super::Observer;
 use crate::diagnosis::{Dialect, Error, Finding, GidType, Kind, Result};
 use crate::endpoint::{self, LocalPort};
+use crate::host::Network;
 use crate::peer::{self, Addresses, Listener, Record, Wire};
 use crate::probe::LocalFacts;
 use crate::settings::{LocalOptions, Op, Settings};
@@ -81,6 +82,7 @@ impl LocalEndpoint {
         self.warn(observer);
         peer::dial(host, self.local.tcp_port, self.local.bind, self.local.stall_limit)
             .inspect_err(|_| observer.local(&self.records()))
+            .map_err(with_vrf)
     }
 
     fn warn(&self, observer: &mut dyn Observer) {
@@ -185,4 +187,13 @@ impl LocalEndpoint {
         regions.close()?;
         Ok(pages)
     }
+}
+
+/// Adds the VRF that has kept a call from its address, if there is one.
+fn with_vrf(error: Error) -> Error {
+    let vrf = error.findings().find_map(|finding| match finding {
+        &Finding::Unreachable { address, .. } => Network::read().vrf_in_the_way(address),
+        _ => None,
+    });
+    error.because_all(vrf)
 }
