@@ -19,6 +19,7 @@ pub mod mesh;
 mod os;
 pub mod peer;
 pub mod probe;
+mod rdma_cgroup;
 pub mod run;
 pub mod session;
 pub mod settings;

@@ -74,3 +74,27 @@ fn a_call_to_an_address_in_a_vrf_names_the_vrf() {
     let outside = tool("rc -d rxe0 198.19.7.2").run().fails(&["cannot reach"]);
     assert!(!outside.stderr.contains("VRF"), "{outside}");
 }
+
+#[test]
+fn a_cgroups_limit_is_named_whichever_object_it_refuses() {
+    let _cgroup = Changed::on(
+        1,
+        "mount -t cgroup2 none /sys/fs/cgroup; cd /sys/fs/cgroup
+        echo +rdma >cgroup.subtree_control; mkdir -p job/step",
+        "rmdir /sys/fs/cgroup/job{/step,}; umount /sys/fs/cgroup",
+    );
+    let in_job = |line: Line| {
+        let enter = "echo $$ >/sys/fs/cgroup/job/step/cgroup.procs";
+        Line::shell(&format!("{enter}; exec env {}", line.for_shell())).run()
+    };
+    let remedy = "echo rxe0 hca_handle=max hca_object=max | tee /sys/fs/cgroup/job/rdma.max";
+    for limit in ["hca_handle=0", "hca_object=0", "hca_object=1", "hca_object=2", "hca_object=3"] {
+        let change = format!("echo rxe0 {limit} >/sys/fs/cgroup/job/rdma.max");
+        let _limit = Changed::on(1, &change, remedy);
+        let cause = format!("a cgroup limits the use of rxe0 to {limit};");
+        in_job(ours("rc").args("-d rxe0 localhost")).fails(&[&cause]);
+        let doctor = in_job(tool("doctor -d rxe0")).fails(&[]).prints(&[&cause]);
+        assert!(doctor.stdout.replace("sudo ", "").contains(remedy), "{doctor}");
+    }
+    in_job(tool("doctor --strict -d rxe0")).passes();
+}

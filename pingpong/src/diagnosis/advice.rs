@@ -19,6 +19,13 @@ impl Finding {
             TrySim => "ibv_pingpong sim -- COMMAND".into(),
             DeviceDenied => "ls -l /dev/infiniband".into(),
             NoDeviceFile { file, .. } => format!("--device {}", word(file)),
+            CgroupLimit { device, file, .. } => {
+                format!(
+                    "echo {} hca_handle=max hca_object=max | sudo tee {}",
+                    word(device),
+                    word(file)
+                )
+            }
             LockedMemory { remedy, .. } | LittleLockedMemory { remedy, .. } => remedy.command(),
             Iwarp { device } => format!("ibv_pingpong rc -d {}", word(device)),
             NoCmLibrary => "sudo apt install librdmacm1".into(),

@@ -41,6 +41,7 @@ pub enum Finding {
     NoDeviceFile { device: String, file: String },
     DeviceWithheld,
     DevicesHidden,
+    CgroupLimit { device: String, limits: String, file: String },
     LockedMemory {
         limit: u64,
         needed: u64,

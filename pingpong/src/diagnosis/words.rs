@@ -71,6 +71,8 @@ impl Finding {
                 "the kernel has RDMA, but this process is shown no device; a container needs \
                  {advice}, and the device in its network namespace if `rdma system` on the \
                  host says exclusive"),
+            CgroupLimit { device, limits, .. } => format!(
+                "a cgroup limits the use of {device} to {limits}; try {advice}"),
             LockedMemory { limit, needed, remedy } => format!(
                 "the locked-memory limit is {} KiB and this run needs at least {} KiB; \
                  {remedy}",

@@ -2,9 +2,9 @@
 
 use super::port::missing_port;
 use crate::diagnosis::{Error, Feature, Finding, Kind, Resource, Result, Verb, VerbError};
-use crate::locked_memory;
 use crate::settings::{Memory, Op, Settings, Transport};
 use crate::verbs::{Adapter, Queues, Regions, Rights, Shape, Slots, XrcDomain};
+use crate::{locked_memory, rdma_cgroup};
 
 /// A pingpong has one send outstanding. The other entries are for devices that free an entry only
 /// some time after its completion.
@@ -75,6 +75,7 @@ pub fn create_queues(regions: Regions, shape: Shape, transport: Transport) -> Re
             Verb::CreateSrq | Verb::OpenXrcd | Verb::CreateTarget | Verb::ToInit => lacking(),
             _ => None,
         });
+        let cause = cause.or_else(|| rdma_cgroup::blame(error, &adapter.name()));
         Error::from(error).because_all(cause)
     })?;
     match shape.exact_inline {

@@ -2,6 +2,7 @@
 
 use super::{Network, Sysfs, survey};
 use crate::diagnosis::{Error, Finding, Kind, LegacyLine, Result};
+use crate::rdma_cgroup;
 use crate::settings::LocalOptions;
 use crate::verbs::{Adapter, Device, DeviceList};
 use std::collections::BTreeSet;
@@ -47,6 +48,7 @@ pub fn open_device(device: Device) -> Result<Adapter> {
         Kind::Device
             .because(error.into())
             .because_all(denied)
+            .because_all(rdma_cgroup::blame(error, &device.name()))
             .then(format!("Couldn't get context for {}", device.name()))
     })
 }

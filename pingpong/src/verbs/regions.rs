@@ -5,8 +5,8 @@ use super::extended;
 use super::region::Region;
 use super::{Adapter, Inspect, RemoteBuffer, Rights, Slots, Span};
 use crate::diagnosis::{Error, Finding, Result, Verb, VerbError, VerbResult, over_limit};
-use crate::locked_memory;
 use crate::settings::{MAX_SIZE, Memory, Op};
+use crate::{locked_memory, rdma_cgroup};
 
 /// The most bytes that a run registers in one region, beyond its first slot.
 pub const MAX_REGION_BYTES: u64 = 4 << 30;
@@ -22,7 +22,10 @@ pub struct Regions {
 
 impl Regions {
     pub fn new(adapter: &Adapter, memory: Memory) -> Result<Self> {
-        Ok(Self { all: Vec::new(), spare: Vec::new(), domain: Domain::alloc(adapter, memory)? })
+        let domain = Domain::alloc(adapter, memory).map_err(|error| {
+            Error::from(error).because_all(rdma_cgroup::blame(error, &adapter.name()))
+        })?;
+        Ok(Self { all: Vec::new(), spare: Vec::new(), domain })
     }
 
     /// Begins a run with its `first` slot, full of `fill`.
@@ -94,6 +97,7 @@ impl Regions {
             }
             _ => None,
         };
+        let cause = cause.or_else(|| rdma_cgroup::blame(error, &self.adapter().name()));
         Error::from(error).because_all(cause)
     }
 
