@@ -49,6 +49,7 @@ fn each_problem_is_mended_by_its_own_command() {
 fn what_is_expected_must_be_there() {
     tool("doctor --strict --expect devices=2,rate=2.5,mtu=4096").run().passes();
     tool("doctor -d rail1 -d rxe1 --expect devices=1").run().passes();
+    tool("doctor -d rail0,rxe1 --expect devices=2").run().passes();
     let short = tool("doctor --expect devices=8,rate=400").run().fails(&[]);
     short.prints(&["devices=8, and there are 2", "port 1 of rxe1 runs at 2.5 Gbit/s"]);
     tool("doctor -d rxe0 -d absent").run().fails(&[]).prints(&["rxe0\n"]);

@@ -4,7 +4,7 @@ mod metrics;
 mod report;
 mod text;
 
-use super::options::DOCTOR;
+use super::options::{self, DOCTOR};
 use super::output::{print, print_json};
 use super::{prometheus, units};
 use crate::causes::host_checks::Expected;
@@ -27,7 +27,7 @@ fn run(arguments: &[OsString]) -> Result<ExitCode> {
     let metrics_file =
         metrics_path.map(|path| prometheus::begin("doctor", path.as_ref())).transpose()?;
     let host = HostReport::gather(
-        &matches.opt_strs("ib-dev"),
+        &options::list(&matches, "ib-dev"),
         &read_expected(&matches.opt_strs("expect"))?,
     );
     if matches.opt_present("json") {

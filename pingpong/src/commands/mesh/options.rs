@@ -59,7 +59,7 @@ impl Asked {
         let words = |text: &str| shlex::split(text).filter(|words| !words.is_empty());
         let port = |text: &str| integer(text).filter(|&port| port > 0);
         let setup = RankSetup {
-            devices: comma_separated(&matches, "ib-dev"),
+            devices: options::list(&matches, "ib-dev"),
             spec,
             first_tcp_port: value(&matches, "rank-port", "1 to 65535", port)?,
         };
@@ -75,17 +75,13 @@ impl Asked {
             setup,
             scope: Scope { quick: given("quick"), cross_rail: given("cross-rail") },
             limits: read_limits(&matches, &spec)?,
-            ignored: comma_separated(&matches, "ignore"),
+            ignored: options::list(&matches, "ignore"),
             baseline: last("baseline").map(Into::into),
             json: given("json"),
             report: last("report").map(Into::into),
             prometheus: last("prometheus").map(Into::into),
         }))
     }
-}
-
-fn comma_separated(matches: &Matches, name: &str) -> Vec<String> {
-    matches.opt_strs(name).iter().flat_map(|list| list.split(',')).map(Into::into).collect()
 }
 
 fn read_limits(matches: &Matches, spec: &LinkTestSpec) -> Result<LinkLimits> {

@@ -38,7 +38,7 @@ Shows the RDMA devices, and how to fix each problem. Exits with 1 if no pingpong
     groups: &[
         OptionGroup { heading: "Options", options: &[
             option("d, ib-dev", "DEV",
-                "check only this device or interface; may repeat (default all)"),
+                "check only these devices or interfaces, as in mlx5_0,mlx5_1 (default all)"),
             option("strict", "", "exit with 1 on any problem"),
             option("expect", "LIST", "fail unless the host has, say, devices=8,rate=400,mtu=4096")
                 .manual("The number of devices must be exact. Each port must have at least that \
@@ -59,7 +59,7 @@ Runs both ends of every transport on each port that is up, checking every byte."
     groups: &[
         OptionGroup { heading: "Options", options: &[
             option("d, ib-dev", "DEV",
-                "test only this device or interface; may repeat (default all)")
+                "test only these devices or interfaces, as in mlx5_0,mlx5_1 (default all)")
                 .manual("sim0 is the software device, which needs no RDMA."),
             option("full", "",
                 "try every flag and edge size, beside the originals if they are installed")

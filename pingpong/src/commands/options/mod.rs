@@ -14,5 +14,5 @@ mod table;
 pub use host_commands::{DOCTOR, SELFTEST, SERVE};
 pub use measuring::parse_measuring;
 pub use mesh::MESH;
-pub use parse::{last, usage_error, value};
+pub use parse::{last, list, usage_error, value};
 pub use sim::SIM;

@@ -76,6 +76,12 @@ pub fn last(matches: &Matches, name: &str) -> Option<String> {
     matches.opt_strs(name).pop()
 }
 
+/// Returns the items of an option that takes lists with commas, and may repeat.
+pub fn list(matches: &Matches, name: &str) -> Vec<String> {
+    let lists = matches.opt_strs(name);
+    lists.iter().flat_map(|list| list.split(',')).map(|item| item.trim().into()).collect()
+}
+
 /// Reads an option's value with `read`, if it was given.
 pub fn value<T>(
     matches: &Matches,

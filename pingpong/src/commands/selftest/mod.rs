@@ -5,8 +5,9 @@ mod full;
 mod pair;
 mod threads;
 
+use super::options::{self, SELFTEST};
 use super::output::{self, print, print_json};
-use super::{options::SELFTEST, sim};
+use super::sim;
 use crate::diagnosis::{Feature, Finding, Kind, Result};
 use crate::facts::Port;
 use crate::host::{self, Network, survey};
@@ -40,7 +41,7 @@ pub fn main(arguments: &[OsString], sim_library: &[u8]) -> Result<ExitCode> {
     let Some(matches) = SELFTEST.parse("selftest", arguments)? else {
         return Ok(ExitCode::SUCCESS);
     };
-    let wanted = matches.opt_strs("ib-dev");
+    let wanted = options::list(&matches, "ib-dev");
     if wanted.iter().any(|name| name == "sim0") && std::env::var_os(RELAUNCHED).is_none() {
         let mut again = Command::new("/proc/self/exe");
         return sim::exec(again.arg("selftest").args(arguments).env(RELAUNCHED, "1"), sim_library);
