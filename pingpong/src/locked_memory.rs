@@ -2,7 +2,6 @@
 
 use crate::diagnosis::{Finding, Remedy, VerbError};
 use crate::os;
-use std::path::Path;
 use std::{env, fs};
 
 /// Returns the limit in bytes and how to raise it, or `None` if no limit applies.
@@ -13,12 +12,8 @@ pub fn limit() -> Option<(u64, Remedy)> {
     if is_exempt(&read("status"), &read("uid_map")) {
         return None;
     }
-    let is_set = |name: &str| env::var_os(name).is_some();
-    let container = is_set("container")
-        || is_set("KUBERNETES_SERVICE_HOST")
-        || Path::new("/.dockerenv").exists()
-        || Path::new("/run/.containerenv").exists();
-    Some((soft, remedy(hard.is_some(), is_set("SLURM_JOB_ID"), container, &read("cgroup"))))
+    let slurm = env::var_os("SLURM_JOB_ID").is_some();
+    Some((soft, remedy(hard.is_some(), slurm, os::is_in_container(), &read("cgroup"))))
 }
 
 /// Returns a finding if the limit may have caused `error` in a run that registers `needed` bytes.

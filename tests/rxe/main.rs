@@ -216,7 +216,11 @@ fn what_a_container_lacks_is_named() {
         let run = in_container(set_up, ours("rc").args("-d rxe1")).fails(&[cause]);
         assert!(!run.stderr.contains("install") && !run.stderr.contains("modprobe"), "{run}");
     }
-    in_container(only_rxe0, tool("doctor")).passes().prints(&["uverbs1` [no_device_file]"]);
+    let pod = format!("export KUBERNETES_SERVICE_HOST=10.0.0.1; {only_rxe0}");
+    let doctor = in_container(&pod, tool("doctor --strict")).passes();
+    doctor.prints(&["rxe1 is left out: this container has no file"]);
+    in_container(&pod, tool("doctor -d rxe0,rxe1")).fails(&[]).prints(&["[no_device_file]"]);
+    in_container(&pod, tool("doctor --expect devices=3")).fails(&[]);
     in_container(only_rxe0, tool("selftest")).passes().says(&["note: the kernel has rxe1"]);
 }
 

@@ -51,6 +51,21 @@ impl Sysfs {
         Some(format!("{boot} {device} {guid}"))
     }
 
+    /// Returns the first entries of the partition table, up to the last that is in use. Reading one
+    /// can take a call to the firmware, and a table has 128 or more.
+    pub fn pkeys(&self, port: &Port) -> Option<Vec<u16>> {
+        const MOST: usize = 16;
+        const KEY_BITS: u16 = 0x7fff;
+        let folder = self.device(&port.device).join(format!("ports/{}/pkeys", port.number));
+        let read = |index: usize| {
+            u16::from_str_radix(text(folder.join(index.to_string()))?.strip_prefix("0x")?, 16).ok()
+        };
+        let mut keys: Vec<_> = (0..MOST).map_while(read).collect();
+        let last = keys.iter().rposition(|key| key & KEY_BITS != 0)?;
+        keys.truncate(last + 1);
+        Some(keys)
+    }
+
     /// On Linux 6.1, bnxt_re and irdma report no rate above 100 Gbit/s. The speed of the adapter's
     /// own interface is right. A bond's would not do, since it adds up several adapters.
     pub fn gbit_per_s(&self, port: &Port) -> Option<f64> {
@@ -174,6 +189,16 @@ fn a_rate_that_the_driver_understates_is_taken_from_the_adapters_own_interface()
         let port = crate::causes::made_up::roce("bnxt_re0", &format!("{interface}=10.0.0.1/24"));
         assert_eq!(tree.0.gbit_per_s(&port), Some(expected));
     }
+}
+
+#[test]
+fn a_partition_table_keeps_its_indexes() {
+    let tree = super::sysfs::tests::Tree::new();
+    let port = crate::causes::made_up::infiniband("mlx5_0", "");
+    assert_eq!(tree.0.pkeys(&port), None);
+    let table = "0=0x7fff\n1=0x0000\n2=0x8012\n3=0x8000\n4=0x0000";
+    tree.add("sys/class/infiniband/mlx5_0/ports/1/pkeys", table);
+    assert_eq!(tree.0.pkeys(&port), Some(vec![0x7fff, 0, 0x8012]));
 }
 
 #[test]

@@ -12,7 +12,8 @@ pub use clock::{clock_ticks_per_second, monotonic_nanos, thread_cpu_nanos};
 pub use cpu::{allowed_cpus, run_on, with_wide_vectors};
 pub use files::{allows_execution, extended_attributes, terminal_columns};
 pub use process::{
-    allow_all_descriptors, clear_errno, end_with_this_thread, locked_memory_limits, user_id,
+    allow_all_descriptors, clear_errno, end_with_this_thread, is_in_container,
+    locked_memory_limits, user_id,
 };
 pub use readiness::{poll, readable, watch_for_hang_up, watch_for_input, watch_for_output};
 pub use signals::{INTERRUPTED, InterruptGuard, die_of_broken_pipe, interrupting_after};

@@ -3,11 +3,19 @@
 use rustix::process::{
     Resource, Rlimit, Signal, geteuid, getrlimit, set_parent_process_death_signal, setrlimit,
 };
+use std::env;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::Command;
 
 pub fn user_id() -> u32 {
     geteuid().as_raw()
+}
+
+/// Looks for the marks that systemd, Kubernetes, Docker and Podman leave.
+pub fn is_in_container() -> bool {
+    ["container", "KUBERNETES_SERVICE_HOST"].iter().any(|name| env::var_os(name).is_some())
+        || ["/.dockerenv", "/run/.containerenv"].iter().any(|file| Path::new(file).exists())
 }
 
 pub fn clear_errno() {

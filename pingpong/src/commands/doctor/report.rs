@@ -12,8 +12,6 @@ use crate::{endpoint, locked_memory, os};
 use serde::Serialize;
 use std::collections::BTreeMap;
 
-/// Below this, anything but the smallest runs will fail.
-const LITTLE_LOCKED_MEMORY: u64 = 1 << 20;
 pub const FLAGS: [&str; 7] = ["-o", "-O", "-P", "-t", "-j", "-N", "-U"];
 
 #[derive(Default, Serialize)]
@@ -24,6 +22,7 @@ pub struct HostReport {
     pub as_expected: bool,
     pub locked_memory_bytes: Option<u64>,
     pub devices: Vec<DeviceReport>,
+    pub left_out: Vec<LeftOut>,
     pub problems: Vec<Problem>,
     #[serde(skip)]
     inspected: Vec<Inspected>,
@@ -51,6 +50,8 @@ pub struct PortReport {
     pub inactive: Option<String>,
     pub link: &'static str,
     pub lid: u16,
+    /// The start of the partition table, on InfiniBand.
+    pub pkeys: Option<Vec<u16>>,
     pub gbit_per_s: Option<f64>,
     pub active_mtu: u32,
     pub max_mtu: u32,
@@ -60,6 +61,13 @@ pub struct PortReport {
     pub bond: Option<Bond>,
     /// The error counters that are not zero.
     pub counters: Option<Counters>,
+}
+
+/// A device of the host that was not checked, and that is no problem.
+#[derive(Serialize)]
+pub struct LeftOut {
+    pub device: String,
+    pub reason: &'static str,
 }
 
 #[derive(PartialEq, Serialize)]
@@ -115,18 +123,39 @@ impl HostReport {
             }
         }
         report.ready &= all_open || wanted.is_empty();
-        if let Some((limit, remedy)) =
-            locked_memory::limit().filter(|(limit, _)| *limit < LITTLE_LOCKED_MEMORY)
-        {
-            report.problems.retain(|problem| problem.code != "locked_memory");
-            report.add(&Finding::LittleLockedMemory { limit, remedy });
+        if wanted.is_empty() && report.ready && os::is_in_container() {
+            report.leave_out_devices_of_other_containers();
         }
+        report.check_locked_memory();
         let unmet = expected.unmet(report.devices.len(), &report.inspected);
         report.as_expected = unmet.is_empty();
         let defects = host_checks::defects(&report.inspected, &network.wiring());
         let problem = |defect: Defect| Problem::new(&defect, defect.command());
         report.problems.extend(defects.into_iter().chain(unmet).map(problem));
         report
+    }
+
+    /// A pod sees all of the host's devices in sysfs, and has the files of only its own.
+    fn leave_out_devices_of_other_containers(&mut self) {
+        let is_missing_file = |problem: &Problem| problem.code == "no_device_file";
+        let missing = self.problems.iter().filter(|problem| is_missing_file(problem));
+        let reason = "this container has no file for it in /dev/infiniband";
+        let devices = missing.filter_map(|problem| problem.device.clone());
+        self.left_out.extend(devices.map(|device| LeftOut { device, reason }));
+        self.problems.retain(|problem| !is_missing_file(problem));
+    }
+
+    fn check_locked_memory(&mut self) {
+        /// Jobs on adapters register gigabytes, so the usual limit of 8 MiB stops them.
+        const ENOUGH_FOR_JOBS: u64 = 1 << 30;
+        /// Below this, anything but the smallest runs will fail.
+        const ENOUGH_FOR_TESTS: u64 = 1 << 20;
+        let has_adapter = self.devices.iter().any(|device| device.engine == Engine::Hardware);
+        let enough = if has_adapter { ENOUGH_FOR_JOBS } else { ENOUGH_FOR_TESTS };
+        if let Some((limit, remedy)) = locked_memory::limit().filter(|(limit, _)| *limit < enough) {
+            self.problems.retain(|problem| problem.code != "locked_memory");
+            self.add(&Finding::LittleLockedMemory { limit, remedy });
+        }
     }
 
     fn add(&mut self, finding: &Finding) {
@@ -211,6 +240,7 @@ impl PortReport {
                 _ => "InfiniBand",
             },
             lid: port.lid,
+            pkeys: if port.ethernet { None } else { sysfs.pkeys(port) },
             gbit_per_s,
             active_mtu: port.active_mtu,
             max_mtu: attributes.max_mtu,

@@ -1,6 +1,6 @@
 //! The doctor's report, for people.
 
-use super::report::{DeviceReport, FLAGS, HostReport, PortReport, Problem};
+use super::report::{DeviceReport, FLAGS, HostReport, LeftOut, PortReport, Problem};
 use crate::causes::counters::meaning;
 use crate::diagnosis::{GidEntry, printable};
 use crate::facts::{Pcie, PcieLink};
@@ -10,6 +10,9 @@ impl fmt::Display for HostReport {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         for device in &self.devices {
             device.fmt(out)?;
+        }
+        for LeftOut { device, reason } in &self.left_out {
+            writeln!(out, "{} is left out: {reason}", printable(device))?;
         }
         let limit = self.locked_memory_bytes.map(|limit| format!("{} KiB", limit / 1024));
         writeln!(out, "locked memory: {}", limit.as_deref().unwrap_or("unlimited"))?;
@@ -76,6 +79,10 @@ impl fmt::Display for PortReport {
             out,
             "  port {port}: {state}, {link}{lid}{rate}, MTU {active_mtu} of at most {max_mtu}"
         )?;
+        if let Some(pkeys) = &self.pkeys {
+            let keys: Vec<_> = pkeys.iter().map(|key| format!("{key:#06x}")).collect();
+            writeln!(out, "    partition keys, from --pkey-index 0: {}", keys.join(" "))?;
+        }
         for GidEntry { index, gid, kind, interface } in &self.gids {
             let unnamed = if ethernet { "(another namespace's)" } else { "" };
             let kind = kind.to_string();
