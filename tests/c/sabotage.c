@@ -6,6 +6,7 @@
  *   exact      the device refuses whatever the originals do not ask of it
  *   few-reads  the device answers 2 reads at once
  *   tell-qps   standard error shows each QP's inline space, its limit on reads and how it resends
+ *   tell-paths standard error shows the partition and the path of each QP
  *   tell-posts standard error shows whether each list that was taken is inline
  *   tell-regions standard error shows whether each region has relaxed ordering
  *   no-reset   a QP cannot be reset
@@ -250,6 +251,14 @@ int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 {
 	if (asked("tell-qps") && mask & IBV_QP_MAX_QP_RD_ATOMIC)
 		fprintf(stderr, "reads %u\ntimeout %u, retries %u\n", attr->max_rd_atomic, attr->timeout, attr->retry_cnt);
+	if (asked("tell-paths") && mask & IBV_QP_PKEY_INDEX)
+		fprintf(stderr, "partition %u\n", attr->pkey_index);
+	if (asked("tell-paths") && mask & IBV_QP_AV)
+		fprintf(stderr, "path: MTU %u, flow %u, hops %u\n", 128u << attr->path_mtu, attr->ah_attr.grh.flow_label,
+			attr->ah_attr.grh.hop_limit);
+	/* The software device has one partition, which here stands for every index. */
+	if (asked("tell-paths"))
+		attr->pkey_index = 0;
 	if ((asked("iwarp") && attr->qp_state == IBV_QPS_RTR) || (asked("no-reset") && attr->qp_state == IBV_QPS_RESET))
 		return EINVAL;
 	if (asked("late")) {

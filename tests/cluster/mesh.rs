@@ -43,6 +43,22 @@ fn light_mesh(options: &str) -> Line {
 }
 
 #[test]
+fn links_connect_through_rdma_cm_on_several_qps() {
+    let run = light_mesh("-d rxe0 --cm -q 2 --timeout 30").run().passes();
+    assert_eq!(verdict(&run)["good"], 3, "{run}");
+}
+
+#[test]
+fn a_smaller_mtu_is_tested_as_asked_and_a_larger_one_is_not() {
+    let small =
+        |host| Changed::on(host, "ip link set rail0 mtu 1500", "ip link set rail0 mtu 9000");
+    let _small = [1, 2, 3].map(small);
+    light_mesh("-d rxe0 -m 512 --timeout 30").run().passes();
+    let run = light_mesh("-d rxe0 -m 4096 --timeout 30").run();
+    assert!(run.status != Some(0) && run.stdout.contains("-m 4096"), "{run}");
+}
+
+#[test]
 fn a_loss_of_carrier_is_a_flap() {
     // A macvlan loses its carrier while the interface below it is down, as a port does without its
     // cable. The interface below must not answer ARP for the macvlan, or the packets go to the

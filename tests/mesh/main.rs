@@ -9,4 +9,5 @@ mod evidence;
 mod faults;
 mod files;
 mod launching;
+mod paths;
 mod reports;

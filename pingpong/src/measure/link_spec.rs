@@ -16,20 +16,22 @@ const STEPS: u32 = 12;
 /// What the head asks of every link.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct LinkTestSpec {
-    /// The bytes in a write.
-    pub size: u32,
+    /// Their `size` is that of a write. With `check`, all of the writes are both timed and verified.
+    pub settings: Settings,
     /// How long each direction is written to. The first half is timed, and the second verified.
     pub duration: Duration,
-    /// All of the writes are both timed and verified.
-    pub check: bool,
     /// How many datagrams go each way.
     pub datagrams: u32,
     /// A link that loses more in one direction is not timed.
     pub max_loss: f64,
-    pub events: bool,
     pub gid_index: Option<u32>,
-    pub traffic_class: u8,
-    pub service_level: u8,
+    /// The path MTU that `-m` gave.
+    pub mtu: Option<u32>,
+    /// The number of QPs that `-q` gave.
+    pub qps: Option<u32>,
+    /// The QPs of rc connect through rdma_cm.
+    pub cm: bool,
+    pub strict_ordering: bool,
     pub timeout: Duration,
 }
 
@@ -39,6 +41,8 @@ pub struct Services {
     /// Whether both ends have rc, and whether both have ud.
     pub rc: bool,
     pub ud: bool,
+    /// How many QPs it takes to fill both ports.
+    pub qps: u32,
     /// If the link is silent, its ends look for the cause as `ibv_pingpong rc` does. That takes seconds.
     pub diagnose: bool,
 }
@@ -56,21 +60,23 @@ impl LinkTestSpec {
 
     /// The settings of a verified trial.
     pub(super) fn settings(&self, transport: Transport, mtu: u32) -> Settings {
-        Settings {
-            mtu,
-            check: true,
-            events: self.events,
-            traffic_class: self.traffic_class,
-            service_level: self.service_level,
-            rx_depth: 64,
-            ..Settings::new(transport)
+        Settings { transport, mtu, check: true, rx_depth: 64, ..self.settings }
+    }
+
+    /// A pingpong with these `settings`, of which the trials of a link are variations.
+    pub(super) fn pingpong(&self, settings: Settings) -> TestSpec {
+        TestSpec {
+            cm: self.cm && settings.caps().connects_by_cm,
+            strict_ordering: self.strict_ordering,
+            ..TestSpec::pingpong(settings)
         }
     }
 
     /// Refuses what no link could be asked.
     pub fn validate(&self) -> Result<()> {
-        let settings = Settings { size: self.size, ..self.settings(Transport::Rc, 1024) };
-        let writes = TestSpec { op: Op::Write, window: WINDOW, ..TestSpec::pingpong(settings) };
+        let settings = self.settings(Transport::Rc, self.mtu.unwrap_or(self.settings.mtu));
+        let lanes = self.qps.unwrap_or(1);
+        let writes = TestSpec { op: Op::Write, window: WINDOW, lanes, ..self.pingpong(settings) };
         writes.validate(Protocol::InfiniBand)
     }
 }

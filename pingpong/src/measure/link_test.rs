@@ -96,8 +96,13 @@ fn negotiate_and_test(
         let index = spec.gid_index.unwrap_or_default();
         return Err(Error::rule(format!("{device} has no GID with index {index}")));
     };
-    let offer = PathOffer { ports: vec![port], mtu: None, server_port: None, network: end.network };
+    let offer =
+        PathOffer { ports: vec![port], mtu: spec.mtu, server_port: None, network: end.network };
     let path = path::negotiate(channel, offer, spec.limit())?;
+    if path.mtu > path.active_mtu {
+        let finding = Finding::MtuAboveLink { asked: path.mtu, active: path.active_mtu };
+        return Err(Kind::Invalid.because(finding));
+    }
     let local = LocalOptions {
         gid_index: spec.gid_index,
         stall_limit: spec.limit(),
@@ -119,7 +124,7 @@ struct LinkTest<'run> {
 impl LinkTest<'_> {
     fn run(&mut self, services: Services) -> Result<()> {
         let transport = if services.rc { Transport::Rc } else { Transport::Ud };
-        let mut mtu = self.runner.path.active_mtu;
+        let mut mtu = self.runner.path.mtu;
         if services.ud {
             let Some(passes) = self.probe_mtu()? else {
                 self.result.obstacle = Some(Obstacle::Silence);
@@ -131,7 +136,7 @@ impl LinkTest<'_> {
             };
             self.result.path_mtu = Some(passes as u16);
             self.result.narrow = passes < mtu;
-            mtu = passes;
+            mtu = mtu.min(passes);
             // On such a link, rc would spend its time waiting to retransmit.
             if self.loses_too_many(mtu)? || mtu < SMALLEST_MTU {
                 return Ok(());
@@ -147,8 +152,9 @@ impl LinkTest<'_> {
         self.result.pinging = effort;
         // Polling would take the core that a software device needs, and hide how much it needs.
         settings.events |= self.clock.engine != Engine::Hardware;
-        self.stream(TcpRole::Client, settings)?;
-        self.stream(TcpRole::Server, settings)
+        let qps = self.spec.qps.unwrap_or(services.qps);
+        self.stream(TcpRole::Client, settings, qps)?;
+        self.stream(TcpRole::Server, settings, qps)
     }
 
     /// Returns the largest datagram that passes both ways, if any does.
@@ -186,7 +192,7 @@ impl LinkTest<'_> {
                 window: DATAGRAM_WINDOW,
                 length: RunLength::Count(batch.into()),
                 warmup: Some(0),
-                ..TestSpec::pingpong(Settings { size: mtu, ..settings })
+                ..self.spec.pingpong(Settings { size: mtu, ..settings })
             };
             for (sender, lost) in &mut lost_by_sender {
                 let (row, _) = self.run_trial(*sender, &spec)?;
@@ -209,18 +215,25 @@ impl LinkTest<'_> {
         let spec = TestSpec {
             length: RunLength::Count(PINGS),
             warmup: Some(WARMUP),
-            ..TestSpec::pingpong(Settings { size: PING_BYTES, ..settings })
+            ..self.spec.pingpong(Settings { size: PING_BYTES, ..settings })
         };
         self.run_trial(TcpRole::Client, &spec)
     }
 
     /// Times and verifies the direction from `sender`. One core may verify more slowly than a link
     /// carries, so by default those are two trials.
-    fn stream(&mut self, sender: TcpRole, verified: Settings) -> Result<()> {
-        let LinkTestSpec { size, duration, check, .. } = *self.spec;
+    fn stream(&mut self, sender: TcpRole, verified: Settings, qps: u32) -> Result<()> {
+        let LinkTestSpec { settings: Settings { size, check, .. }, duration, .. } = *self.spec;
         let time = if check { duration } else { duration / 2 };
         let started_s = self.started.elapsed().as_secs_f32();
-        let timed = stream_spec(Settings { check, ..verified }, size, WINDOW, time);
+        let base = TestSpec {
+            lanes: qps,
+            length: RunLength::Time(time),
+            warmup: Some(WARMUP),
+            ..self.spec.pingpong(verified)
+        };
+        let mut timed = stream_spec(base.clone(), size, WINDOW);
+        timed.settings.check = check;
         let (row, effort) = self.run_trial(sender, &timed)?;
         if sender == self.runner.channel.role {
             self.result.mbit_per_s = row.mbit_per_s.map(|rate| rate as f32);
@@ -233,7 +246,7 @@ impl LinkTest<'_> {
             // As many bytes are outstanding as before, since a slow link takes long to drain them.
             let larger = size.max(LEAST_VERIFIED_BYTES);
             let window = (WINDOW / (larger / size.max(1))).max(2);
-            self.run_trial(sender, &stream_spec(verified, larger, window, time))?;
+            self.run_trial(sender, &stream_spec(base, larger, window))?;
         }
         Ok(())
     }
@@ -274,17 +287,14 @@ impl LinkTest<'_> {
     }
 }
 
-/// A stream of writes, or of single packets where the transport has no writes.
-fn stream_spec(settings: Settings, size: u32, window: u32, time: Duration) -> TestSpec {
-    let base = TestSpec {
-        length: RunLength::Time(time),
-        warmup: Some(WARMUP),
-        ..TestSpec::pingpong(settings)
-    };
-    if settings.caps().rdma_write {
-        TestSpec { op: Op::Write, sizes: vec![size], window, ..base }
+/// Turns `base` into a stream of writes, or of single packets where the transport has no writes.
+/// The QPs share the `window`, so that more of them take no longer to drain.
+fn stream_spec(base: TestSpec, size: u32, window: u32) -> TestSpec {
+    let share = |window: u32| (window / base.lanes.max(1)).max(2);
+    if base.settings.caps().rdma_write {
+        TestSpec { op: Op::Write, sizes: vec![size], window: share(window), ..base }
     } else {
-        TestSpec { sizes: vec![size.min(settings.mtu)], window: WINDOW, ..base }
+        TestSpec { sizes: vec![size.min(base.settings.mtu)], window: share(WINDOW), ..base }
     }
 }
 

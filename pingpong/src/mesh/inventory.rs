@@ -37,6 +37,8 @@ pub struct PortFacts {
     pub engine: Engine,
     /// The port's network interface, on Ethernet.
     pub interface: Option<String>,
+    /// How many members the port's bond has, or 0 if it is on none.
+    pub bond_members: u32,
     pub active_mtu: u32,
     pub gbit_per_s: Option<f64>,
     /// The capacity of the adapter's PCIe link.
@@ -74,6 +76,20 @@ impl HostProblem {
 }
 
 impl HostInventory {
+    /// Keeps the ports that have this `number`, if one is given. Ports beyond the limit are a
+    /// problem, because a pass would say nothing about them.
+    pub fn keep_ports(&mut self, number: Option<u8>) {
+        self.ports.retain(|port| number.is_none_or(|number| port.number == number));
+        if self.ports.len() > MAX_PORTS {
+            let problem = format!(
+                "the host has {} ports, and only the first {MAX_PORTS} are tested; choose with -d",
+                self.ports.len()
+            );
+            self.problems.insert(0, HostProblem::new("too_many_ports", None, problem));
+            self.ports.truncate(MAX_PORTS);
+        }
+    }
+
     /// Limits the size and escapes all text, so that any rank's report is safe to keep and print.
     pub fn sanitized(mut self) -> Self {
         self.ports = self.ports.into_iter().take(MAX_PORTS).map(PortFacts::sanitized).collect();
@@ -96,6 +112,19 @@ impl PortFacts {
         }
         *device = escape(device);
         self
+    }
+
+    /// Returns how many QPs it takes to fill the port.
+    pub fn qps_to_fill(&self) -> u32 {
+        /// A QP stays on one member, which a hash chooses. With this many, a member of two is left
+        /// idle in one test of 30,000.
+        const QPS_FOR_A_MEMBER: u32 = 8;
+        const MOST_QPS: u32 = 64;
+        match (self.bond_members, self.gbit_per_s) {
+            (members @ 2.., _) => members.saturating_mul(QPS_FOR_A_MEMBER).min(MOST_QPS),
+            (_, Some(rate)) if rate > 400.0 => 4,
+            _ => 1,
+        }
     }
 
     /// Returns the device's name, followed by the port number unless that is 1.
@@ -175,4 +204,25 @@ fn a_port_is_compared_with_its_like() {
     assert_eq!(found.collect::<Vec<_>>(), expected);
     let tied = oddities(&[&port("x", "2", 100.0), &port("x", "2", 25.0)]);
     assert_eq!(tied.iter().map(|odd| odd.0).collect::<Vec<_>>(), [1]);
+}
+
+#[test]
+fn a_bond_or_a_port_above_400g_gets_several_qps() {
+    for (bond_members, rate, expected) in
+        [(0, 400.0, 1), (0, 800.0, 4), (1, 200.0, 1), (2, 200.0, 16), (u32::MAX, 200.0, 64)]
+    {
+        let port = PortFacts { bond_members, gbit_per_s: Some(rate), ..PortFacts::default() };
+        assert_eq!(port.qps_to_fill(), expected);
+    }
+}
+
+#[test]
+fn ports_beyond_the_limit_fail_the_run() {
+    let port = |index: usize| PortFacts { number: 1 + (index % 2) as u8, ..PortFacts::default() };
+    for (number, ports, faults) in [(None, MAX_PORTS, 1), (Some(2), 33, 0)] {
+        let mut host = HostInventory { ports: (0..66).map(port).collect(), ..Default::default() };
+        host.keep_ports(number);
+        let found = host.problems.iter().filter(|problem| problem.is_fault()).count();
+        assert_eq!((host.ports.len(), found), (ports, faults));
+    }
 }

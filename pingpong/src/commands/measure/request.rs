@@ -1,7 +1,7 @@
 //! From the options to what is to be measured.
 
 use crate::commands::flags::{Flag, FlagValues, measuring_flags};
-use crate::commands::options::{last, value};
+use crate::commands::options::{last, read_path, value};
 use crate::commands::units::{self, integer};
 use crate::diagnosis::{Error, LimitSetting, Result};
 use crate::measure::{Limits, Request, ServerPort, TestSpec, sizes_of};
@@ -61,22 +61,6 @@ fn read_number(flag: &Flag, values: FlagValues, matches: &Matches) -> Result<Fla
     };
     let changed = value(matches, flag.long, "a number that this option allows", with_number)?;
     Ok(changed.unwrap_or(values))
-}
-
-fn read_path(matches: &Matches, settings: &mut Settings) -> Result<()> {
-    let Settings { traffic_class, flow_label, hop_limit, pkey_index, .. } = settings;
-    let given_class = value(matches, "tclass", "0 to 255", integer)?;
-    if given_class == Some(0) && matches.opt_present("cm") {
-        return Err(Error::rule(
-            "rdma_cm is not told of a --tclass 0, and would use the port's default; leave out one \
-             of them",
-        ));
-    }
-    *traffic_class = given_class.unwrap_or(*traffic_class);
-    *flow_label = value(matches, "flow-label", "0 to 1048575", integer)?.unwrap_or(*flow_label);
-    *hop_limit = value(matches, "hop-limit", "0 to 255", integer)?.unwrap_or(*hop_limit);
-    *pkey_index = value(matches, "pkey-index", "0 to 65535", integer)?.unwrap_or(*pkey_index);
-    Ok(())
 }
 
 fn read_tuning(matches: &Matches, settings: &mut Settings) -> Result<()> {

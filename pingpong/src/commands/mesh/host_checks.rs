@@ -66,6 +66,7 @@ fn facts(device: &DeviceReport, port: &PortReport) -> PortFacts {
         adapter_id: sysfs.adapter_id(&device.name),
         engine: device.engine,
         interface: interface.map(|own| own.name.clone()),
+        bond_members: port.bond.as_ref().map_or(0, |bond| bond.members.len() as u32),
         active_mtu: port.active_mtu,
         gbit_per_s: port.gbit_per_s,
         pcie_gbit_per_s: device.card.pcie.as_ref().map(Pcie::gbit_per_s),

@@ -9,6 +9,7 @@ use crate::mesh::ranks::channel::RankSetup;
 use crate::mesh::ranks::hostlist::{self, Hosts};
 use crate::mesh::schedule::Scope;
 use crate::mesh::thresholds::{DEFAULT_MARGIN, LinkLimits, MinBandwidth};
+use crate::settings::Settings;
 use getopts::Matches;
 use std::ffi::OsString;
 use std::fs::File;
@@ -60,6 +61,9 @@ impl Asked {
         let port = |text: &str| integer(text).filter(|&port| port > 0);
         let setup = RankSetup {
             devices: options::list(&matches, "ib-dev"),
+            ib_port: value(&matches, "ib-port", "1 to 255", |text| {
+                integer(text).filter(|&port| port > 0)
+            })?,
             spec,
             first_tcp_port: value(&matches, "rank-port", "1 to 65535", port)?,
         };
@@ -103,7 +107,7 @@ fn read_limits(matches: &Matches, spec: &LinkTestSpec) -> Result<LinkLimits> {
         min_bandwidth: value(matches, "min-bw", rate_or_share, min_bandwidth)?,
         max_rtt_ns: max_rtt.map(|time| time.as_nanos() as f32),
         max_loss: spec.max_loss,
-        host_bound: spec.check || spec.size < DEFAULT_SIZE,
+        host_bound: spec.settings.check || spec.settings.size < DEFAULT_SIZE,
         ..LinkLimits::default()
     })
 }
@@ -140,20 +144,28 @@ fn read_spec(matches: &Matches) -> Result<LinkTestSpec> {
     let level = |text: &str| integer(text).filter(|&level| level < 16);
     let duration =
         value(matches, "duration", "a time such as 100ms or 2s", |text| units::time(text, 1.0))?;
-    let spec = LinkTestSpec {
+    let mut settings = Settings {
         size: value(matches, "size", "a size such as 64k", units::bytes)?.unwrap_or(DEFAULT_SIZE),
-        duration: duration.unwrap_or(Duration::from_millis(100)),
         check: matches.opt_present("chk"),
+        events: matches.opt_present("events"),
+        service_level: value(matches, "sl", "0 to 15", level)?.unwrap_or(0),
+        ..Settings::default()
+    };
+    options::read_path(matches, &mut settings)?;
+    let spec = LinkTestSpec {
+        settings,
+        duration: duration.unwrap_or(Duration::from_millis(100)),
         datagrams: value(matches, "iters", "1 to 1000000", |text| {
             count(text).filter(|&count| count <= 1_000_000)
         })?
         .unwrap_or(1000),
         max_loss: value(matches, "max-loss", "0 to 1, or a percentage", units::fraction)?
             .unwrap_or(0.0),
-        events: matches.opt_present("events"),
         gid_index: value(matches, "gid-idx", "0 to 255", integer::<u8>)?.map(Into::into),
-        traffic_class: value(matches, "tclass", "0 to 255", integer)?.unwrap_or(0),
-        service_level: value(matches, "sl", "0 to 15", level)?.unwrap_or(0),
+        mtu: value(matches, "mtu", "256, 512, 1024, 2048 or 4096", units::bytes)?,
+        qps: value(matches, "num-qp", "1 to 255", integer)?,
+        cm: matches.opt_present("cm"),
+        strict_ordering: matches.opt_present("no-relaxed-ordering"),
         timeout: seconds(matches, "timeout", 10)?,
     };
     spec.validate()?;

@@ -118,6 +118,8 @@ pub enum FromHead {
 pub struct RankSetup {
     /// The devices to use. With none, the rank uses all.
     pub devices: Vec<String>,
+    /// The port of each device to use. With none, the rank uses all.
+    pub ib_port: Option<u8>,
     pub spec: LinkTestSpec,
     /// A rank's ports listen on consecutive TCP ports from this one, or else on any.
     pub first_tcp_port: Option<u16>,

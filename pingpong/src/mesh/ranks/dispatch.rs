@@ -67,8 +67,12 @@ impl<'run> Dispatcher<'run> {
         let callee = ends[1 - caller];
         self.tickets += 1;
         let facts = || ends.iter().filter_map(|&end| fabric.facts(end));
-        let services =
-            Services { rc: facts().all(|port| port.rc), ud: facts().all(|port| port.ud), diagnose };
+        let services = Services {
+            rc: facts().all(|port| port.rc),
+            ud: facts().all(|port| port.ud),
+            qps: facts().map(|port| port.qps_to_fill()).max().unwrap_or(1),
+            diagnose,
+        };
         for (end, call) in [(callee, None), (ends[caller], self.address(fabric, callee))] {
             let port = fabric.port(end).position.unwrap_or_default();
             let command = Command { ticket: self.tickets, port, call, services };

@@ -173,12 +173,12 @@ fn start(
     setup: RankSetup,
     events: &mpsc::SyncSender<RankEvent>,
 ) -> Result<(Vec<worker::Handle>, FromRank)> {
-    let RankSetup { devices, mut spec, first_tcp_port } = setup;
+    let RankSetup { devices, ib_port, mut spec, first_tcp_port } = setup;
     let (mut inventory, _) = with_new_threads(|| host_checks(&devices));
-    inventory.ports.truncate(MAX_PORTS);
+    inventory.keep_ports(ib_port);
     let cores = thread::available_parallelism().map_or(1, Into::into);
-    if !spec.events && cores < inventory.ports.len() {
-        spec.events = true;
+    if !spec.settings.events && cores < inventory.ports.len() {
+        spec.settings.events = true;
         let problem = "the rank has fewer cores than ports, so it waits for completion events, \
             which makes round trips longer; give the rank one core for each port";
         inventory.problems.push(HostProblem::new(HostProblem::FEW_CORES, None, problem));
