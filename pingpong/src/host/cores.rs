@@ -1,5 +1,5 @@
-//! Pinning a run to one core. Memory that is first touched afterwards comes from that core's NUMA
-//! node.
+//! Keeping a run on one core, or on the cores near its adapter. Memory that is first touched
+//! afterwards comes from their NUMA node.
 
 use super::sysfs::{Sysfs, text};
 use crate::diagnosis::{Finding, Kind, Result};
@@ -22,19 +22,57 @@ pub fn pin(cpu: &Cpu, device: &str) -> Result<(usize, Option<Finding>)> {
     Ok((cpu, is_far.then(|| Finding::FarCpu { device: device.into(), cpu })))
 }
 
+/// Keeps the calling thread on the NUMA node of an adapter, until it is dropped.
+pub struct NodeBinding {
+    allowed_before: Vec<usize>,
+}
+
+impl NodeBinding {
+    /// Returns `None` if that would change nothing, or might crowd the thread.
+    pub fn to_device(device: &str) -> Option<Self> {
+        let near = Sysfs::default().near_cores(device)?;
+        Self::to_cores(&near)
+    }
+
+    fn to_cores(near: &[usize]) -> Option<Self> {
+        let allowed_before = os::allowed_cpus();
+        os::run_on(&roomy_subset(near, &allowed_before)?).ok()?;
+        Some(Self { allowed_before })
+    }
+}
+
+impl Drop for NodeBinding {
+    fn drop(&mut self) {
+        let _ = os::run_on(&self.allowed_before);
+    }
+}
+
+/// Returns the `allowed` cores that are `near`, if they are fewer but still enough.
+fn roomy_subset(near: &[usize], allowed: &[usize]) -> Option<Vec<usize>> {
+    /// Each port of a mesh polls on a core of its own, and up to this many ports share a node.
+    const ENOUGH_CORES: usize = 8;
+    let both: Vec<_> = allowed.iter().copied().filter(|cpu| near.contains(cpu)).collect();
+    let enough = ENOUGH_CORES.min(near.len()).max(1);
+    (enough..allowed.len()).contains(&both.len()).then_some(both)
+}
+
 impl Sysfs {
+    /// Returns the cores of the device's NUMA node, or `None` for a software device.
+    fn near_cores(&self, device: &str) -> Option<Vec<usize>> {
+        let list = text(self.device(device).join("device/local_cpulist"))?;
+        let mut cores = Vec::new();
+        for range in list.split(',') {
+            let (first, last) = range.split_once('-').unwrap_or((range, range));
+            cores.extend((first.parse::<u16>().ok()?..=last.parse().ok()?).map(usize::from));
+        }
+        Some(cores)
+    }
+
     /// Returns the cores to choose from, and whether they are far from `device`. The two sides take
     /// alternate cores, as `half` says. A software device is near every core.
     fn cores_for(&self, device: &str, allowed: &[usize], half: usize) -> (Vec<usize>, bool) {
-        let list = text(self.device(device).join("device/local_cpulist"));
-        let holds = |range: &str, cpu: &usize| {
-            let (first, last) = range.split_once('-').unwrap_or((range, range));
-            first.parse().is_ok_and(|first| *cpu >= first)
-                && last.parse().is_ok_and(|last| *cpu <= last)
-        };
-        let is_near = |cpu: &usize| {
-            list.as_ref().is_none_or(|list| list.split(',').any(|range| holds(range, cpu)))
-        };
+        let of_node = self.near_cores(device);
+        let is_near = |cpu: &usize| of_node.as_ref().is_none_or(|cores| cores.contains(cpu));
         let near: Vec<_> = allowed.iter().copied().filter(is_near).collect();
         let cores = if near.is_empty() { allowed } else { &near };
         let skipped = if cores.len() > 1 { half } else { 0 };
@@ -52,4 +90,28 @@ fn the_two_sides_share_out_the_allowed_cores_near_the_adapter() {
     assert_eq!(cores("mlx5_0", &[1, 9]), [(vec![9], false), (vec![9], false)]);
     assert_eq!(cores("mlx5_0", &[0, 1]), [(vec![0], true), (vec![1], true)]);
     assert_eq!(cores("rxe0", &[0, 1]), [(vec![0], false), (vec![1], false)]);
+}
+
+#[test]
+fn a_thread_is_bound_to_its_node_only_where_it_has_room() {
+    let cores = |range: std::ops::Range<usize>| range.collect::<Vec<_>>();
+    for (near, allowed, expected) in [
+        (0..56, 0..112, Some(0..56)),
+        (0..56, 48..64, Some(48..56)),
+        (0..4, 0..8, Some(0..4)),
+        (0..56, 55..63, None),
+        (0..56, 56..112, None),
+        (0..56, 0..56, None),
+    ] {
+        assert_eq!(roomy_subset(&cores(near), &cores(allowed)), expected.map(cores));
+    }
+}
+
+#[test]
+fn a_binding_gives_the_thread_its_cores_back() {
+    let all = os::allowed_cpus();
+    let binding = NodeBinding::to_cores(&all[..1]);
+    assert_eq!(os::allowed_cpus(), all[..1]);
+    drop(binding);
+    assert_eq!(os::allowed_cpus(), all);
 }

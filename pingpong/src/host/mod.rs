@@ -10,7 +10,7 @@ mod network;
 pub mod survey;
 mod sysfs;
 
-pub use cores::pin;
+pub use cores::{NodeBinding, pin};
 pub use counters::growth;
 pub use devices::{open, open_all, open_choices, open_device, open_each, open_for};
 pub use network::Network;

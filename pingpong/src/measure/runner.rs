@@ -5,10 +5,11 @@ use super::path::TestPath;
 use super::traffic::{TrialResult, TrialTraffic};
 use super::trial::Trial;
 use crate::diagnosis::{Error, Flaw, Result};
+use crate::host::NodeBinding;
 use crate::peer::{Addresses, Deadline, Message, Record};
 use crate::run::{Delay, Role, Supervisor, Targets, stream};
 use crate::session::{Channel, CmConnection, LocalEndpoint};
-use crate::settings::{LocalOptions, Op, Protocol};
+use crate::settings::{LocalOptions, Memory, Op, Protocol};
 use crate::stall_limit::StallLimit;
 use crate::verbs::{Adapter, Regions, RemoteBuffer, Rights, Shape, Slots};
 use crate::{endpoint, locked_memory};
@@ -26,6 +27,8 @@ pub struct TestRunner<'run> {
     pub(super) delay: Delay,
     /// This side's device tells the PSNs of the peer's packets.
     pub(super) sees_packets: bool,
+    /// Without `--cpu`, the trials and their buffers stay on the adapter's NUMA node.
+    node: Option<NodeBinding>,
 }
 
 /// The registered buffers of one adapter, between two trials.
@@ -66,7 +69,12 @@ impl<'run> TestRunner<'run> {
         let local = local.at(path.local_end());
         channel.local.end = path.local_end().clone();
         channel.local.end.gid_index = local.gid_index;
+        let node = match local.cpu {
+            Some(_) => None,
+            None => NodeBinding::to_device(&adapter.name()),
+        };
         Self {
+            node,
             channel,
             path,
             adapter,
@@ -175,12 +183,16 @@ impl<'run> TestRunner<'run> {
         // iWARP answers a read with a write, so the reader's buffers must be open to those.
         let sink = self.path.protocol == Protocol::Iwarp && trial.spec.op == Op::Read;
         let rights = Rights { sink, any_order: trial.has_relaxed_ordering(), ..Rights::NONE };
-        let memory = self.local.memory(trial.settings.memory);
+        let mut settings = trial.settings;
+        if self.node.is_some() && settings.memory == Memory::Pinned {
+            settings.memory = Memory::Fresh;
+        }
+        let memory = self.local.memory(settings.memory);
         match self.kept_buffers.as_mut().and_then(|kept| kept.regions.take()) {
             Some(kept) if kept.memory() == memory => {
-                endpoint::reuse_regions(kept, &self.local, &trial.settings, rights)
+                endpoint::reuse_regions(kept, &self.local, &settings, rights)
             }
-            _ => endpoint::create_regions(&self.adapter, &self.local, &trial.settings, rights),
+            _ => endpoint::create_regions(&self.adapter, &self.local, &settings, rights),
         }
     }
 

@@ -82,7 +82,7 @@ fn conditions(Row { setup, circumstances, .. }: &Row) -> Vec<String> {
     }
     add(if setup.new_send { "ibv_wr_*" } else { "ibv_post_send" });
     add(memory_name(setup.memory));
-    add(&circumstances.cpu.map_or("any core".into(), |cpu| format!("core {cpu}")));
+    add(&circumstances.cpu.map_or("no fixed core".into(), |cpu| format!("core {cpu}")));
     if setup.service_level > 0 {
         add(&format!("service level {}", setup.service_level));
     }

@@ -149,7 +149,7 @@ HOST/DEVICE picks the server's device. The server follows the client's options."
         OptionGroup { heading: "Memory and cores", options: &[
             option("cpu", "N|auto", "run on that core, or on one near the adapter")
                 .manual("The buffers then come from that core's NUMA node, unless numactl says \
-                         otherwise."),
+                         otherwise. Without it, a run keeps to the adapter's node."),
             option("hugepages", "", "keep the buffers of both sides in huge pages")
                 .for_client()
                 .manual("The pages have the default size, and must have been set aside. Each \
