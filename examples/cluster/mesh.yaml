@@ -30,6 +30,10 @@ spec:
       # So that the pods see the nodes' own RoCE addresses.
       hostNetwork: true
       dnsPolicy: ClusterFirstWithHostNet
+      # GPU nodes usually have a taint that keeps out pods which ask for no GPU.
+      tolerations:
+        - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+        - {key: amd.com/gpu, operator: Exists, effect: NoSchedule}
       affinity:
         podAntiAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:
