@@ -73,6 +73,8 @@ pub struct PcieLink {
     pub address: String,
     pub lanes: u32,
     pub gt_per_s: f64,
+    /// Whether it runs below what both of its ends support.
+    pub degraded: bool,
 }
 
 impl Pcie {

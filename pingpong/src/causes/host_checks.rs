@@ -161,15 +161,13 @@ impl Inspected {
                 possible: pcie.max_gt_per_s,
             });
         }
-        if let (Some(link), Some(rate)) = (&pcie.bottleneck, self.gbit_per_s) {
-            if link.gbit_per_s() < rate {
-                defects.push(Defect::PcieBottleneck {
-                    device: self.port.device.clone(),
-                    address: link.address.clone(),
-                    found: link.gbit_per_s(),
-                    rate,
-                });
-            }
+        // Some hosts are built with a slower link there, because their data goes to a GPU.
+        if let Some(link) = pcie.bottleneck.as_ref().filter(|link| link.degraded) {
+            defects.push(Defect::PcieBottleneck {
+                device: self.port.device.clone(),
+                address: link.address.clone(),
+                found: link.gbit_per_s(),
+            });
         }
         defects
     }
@@ -297,15 +295,13 @@ mod tests {
     }
 
     #[test]
-    fn a_slow_link_above_the_card_is_a_defect_only_if_it_limits_the_port() {
-        let link = PcieLink { address: "0000:16:00.0".into(), lanes: 16, gt_per_s: 16.0 };
-        let expected = "pcie_bottleneck: sudo lspci -vv -s 0000:16:00.0";
-        for (rate, expected) in [(400.0, expected), (200.0, "")] {
-            let all = host(|one| {
-                one.gbit_per_s = Some(rate);
-                one.card.pcie.as_mut().unwrap().bottleneck = Some(link.clone());
-            });
-            assert_eq!(summary(defects(&all[2..], &[])), expected);
+    fn a_slow_link_above_the_card_is_a_defect_only_if_it_could_be_faster() {
+        let defect = "pcie_bottleneck: sudo lspci -vv -s 0000:16:00.0";
+        for (degraded, expected) in [(true, defect), (false, "")] {
+            let address = "0000:16:00.0".into();
+            let link = PcieLink { address, lanes: 16, gt_per_s: 16.0, degraded };
+            let all = host(|one| one.card.pcie.as_mut().unwrap().bottleneck = Some(link));
+            assert_eq!(summary(defects(&all, &[])), expected);
         }
     }
 

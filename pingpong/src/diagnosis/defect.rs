@@ -26,9 +26,9 @@ pub enum Defect {
     #[error("{device}'s PCIe lanes run at {found} GT/s, and it can do {possible}; check the slot and the \
         BIOS, then `{}`", self.command())]
     SlowPcie { device: String, address: String, found: f64, possible: f64 },
-    #[error("the PCIe link above {address} carries {found:.0} Gbit/s, and holds {device} below its \
-        port's {rate}; check that link's slot and cable, then `{}`", self.command())]
-    PcieBottleneck { device: String, address: String, found: f64, rate: f64 },
+    #[error("the PCIe link above {address} runs below what its ends support, and holds {device} to \
+        {found:.0} Gbit/s; check that link's slot and cable, then `{}`", self.command())]
+    PcieBottleneck { device: String, address: String, found: f64 },
     #[error("{member} has no link, so the bond {bond} of {device} lacks a member; check its cable and \
         switch port, then `{}`", self.command())]
     BondMemberDown { device: String, bond: String, member: String },

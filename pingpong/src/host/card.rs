@@ -86,14 +86,23 @@ fn pcie_path(card: &Path) -> Option<Pcie> {
     let card = card.canonicalize().ok()?;
     let own = pcie(&card)?;
     // Both ends of a link are in the path, so every second device is the lower end of a new link.
-    let above = card.ancestors().skip(2).step_by(2).filter_map(pcie);
-    // A hypervisor's made-up switch claims one lane at the lowest speed, and slows nothing.
-    let real = above.filter(|link| link.max_lanes > 1 || link.max_gt_per_s > 2.5);
-    let slowest = real.min_by(|one, other| one.gbit_per_s().total_cmp(&other.gbit_per_s()));
-    let bottleneck = slowest
-        .filter(|link| link.gbit_per_s() < own.gbit_per_s())
-        .map(|Pcie { address, lanes, gt_per_s, .. }| PcieLink { address, lanes, gt_per_s });
+    let above = card.ancestors().skip(2).step_by(2).filter_map(link_above);
+    let slowest = above.min_by(|one, other| one.gbit_per_s().total_cmp(&other.gbit_per_s()));
+    let bottleneck = slowest.filter(|link| link.gbit_per_s() < own.gbit_per_s());
     Some(Pcie { bottleneck, ..own })
+}
+
+/// Reads the link between a PCIe switch and its parent.
+fn link_above(switch: &Path) -> Option<PcieLink> {
+    let Pcie { address, lanes, max_lanes, gt_per_s, max_gt_per_s, .. } = pcie(switch)?;
+    // A hypervisor's made-up switch claims one lane at the lowest speed, and slows nothing.
+    if max_lanes == 1 && max_gt_per_s <= 2.5 {
+        return None;
+    }
+    let degraded = switch.parent().and_then(pcie).is_some_and(|parent| {
+        lanes < max_lanes.min(parent.max_lanes) || gt_per_s < max_gt_per_s.min(parent.max_gt_per_s)
+    });
+    Some(PcieLink { address, lanes, gt_per_s, degraded })
 }
 
 /// Returns `None` for a virtual function, which has no PCIe link of its own and reports a width of
@@ -161,20 +170,22 @@ fn the_slowest_link_to_the_root_limits_a_card() {
         );
         tree.add(&format!("sys/devices/root/{path}"), &files);
     };
+    link("", 16, 16, 32.0, 32.0);
     link("switch/port/card", 16, 16, 32.0, 32.0);
     tree.add("sys/class/infiniband", "mlx5_0");
     let card = tree.0.0.join("sys/devices/root/switch/port/card");
     std::os::unix::fs::symlink(card, tree.0.device("mlx5_0").join("device")).unwrap();
     for (lanes, max_lanes, speed, max_speed, expected) in [
         (16, 16, 32.0, 32.0, (None, 504.0)),
-        (16, 16, 16.0, 32.0, (Some("switch"), 252.0)),
-        (4, 16, 32.0, 32.0, (Some("switch"), 126.0)),
+        (16, 16, 16.0, 32.0, (Some(("switch", true)), 252.0)),
+        (8, 8, 32.0, 64.0, (Some(("switch", false)), 252.0)),
+        (4, 16, 32.0, 32.0, (Some(("switch", true)), 126.0)),
         (1, 1, 2.5, 2.5, (None, 504.0)),
     ] {
         link("switch", lanes, max_lanes, speed, max_speed);
         let pcie = tree.0.card("mlx5_0").pcie.unwrap();
-        let address = pcie.bottleneck.as_ref().map(|link| link.address.as_str());
-        assert_eq!((address, pcie.gbit_per_s().floor()), expected);
+        let slowest = pcie.bottleneck.as_ref().map(|link| (&*link.address, link.degraded));
+        assert_eq!((slowest, pcie.gbit_per_s().floor()), expected);
     }
 }
 
@@ -220,7 +231,7 @@ fn only_a_known_software_device_is_not_hardware() {
 #[test]
 fn pcie_bandwidth_allows_for_the_line_code() {
     for (lanes, gt_per_s, expected) in [(8, 5.0, 32.0), (16, 16.0, 252.0), (16, 32.0, 504.0)] {
-        let link = PcieLink { address: String::new(), lanes, gt_per_s };
+        let link = PcieLink { address: String::new(), lanes, gt_per_s, degraded: false };
         assert_eq!(link.gbit_per_s().floor(), expected);
     }
 }

@@ -47,7 +47,7 @@ impl fmt::Display for DeviceReport {
                 out,
                 "  PCIe slot {address}: {lanes} of the card's {max_lanes} lanes, each at {speed}"
             )?;
-            if let Some(PcieLink { address, lanes, gt_per_s }) = bottleneck {
+            if let Some(PcieLink { address, lanes, gt_per_s, .. }) = bottleneck {
                 writeln!(
                     out,
                     "  slowest PCIe link, above {address}: {lanes} lanes at {gt_per_s} GT/s"
