@@ -28,11 +28,34 @@ fn every_qp_takes_the_path_that_was_asked_for() {
 
 #[test]
 fn a_path_that_the_ports_lack_is_no_pass() {
-    let run = mesh_on_sim(2, "").args("--pkey-index 1").run();
-    assert!(run.status != Some(0) && run.stdout.contains("partition"), "{run}");
-    let run = mesh_on_sim(2, "").args("-i 2").run();
-    assert!(run.status != Some(0), "{run}");
-    mesh_on_sim(2, "").args("-i 1").run().passes();
+    let mesh = |options| mesh_on_sim(2, "").args(options).run();
+    mesh("--pkey-index 1").cannot_judge(&[]).prints(&["needs 2 partition keys (--pkey-index)"]);
+    mesh("-i 2").cannot_judge(&[]).prints(&["there is no link to test"]);
+}
+
+#[test]
+fn a_port_that_was_not_asked_for_is_not_missed_from_the_baseline() {
+    let folder = Folder::new();
+    let mesh = || mesh_on_sim(2, SLOW_CABLES).args(FEW_BYTES).args("--margin 90%");
+    let saved = mesh().arg("--json").run().passes();
+    let mut lines = saved.json();
+    let mut on_port_2 = lines.iter().find(|line| line["type"] == "link").unwrap().clone();
+    on_port_2["port"] = 2.into();
+    on_port_2["remote_port"] = 2.into();
+    lines.insert(0, on_port_2);
+    lines.last_mut().unwrap()["links"] = 2.into();
+    let text: Vec<_> = lines.iter().map(ToString::to_string).collect();
+    let baseline = folder.write("baseline", &text.join("\n"));
+    let compared = || mesh().arg("--baseline").arg(&baseline);
+    compared().run().fails(&[]).prints(&["sim0 is in the baseline"]);
+    compared().args("-i 1").run().passes();
+}
+
+#[test]
+fn packets_are_counted_at_the_size_that_was_sent() {
+    let run = mesh_on_sim(2, "").args("-m 512 --json").run().passes();
+    let link = run.json().into_iter().find(|line| line["type"] == "link").unwrap();
+    assert_eq!(link["path_mtu"], 512, "{link}");
 }
 
 #[test]

@@ -31,12 +31,12 @@ impl NodeBinding {
     /// Returns `None` if that would change nothing, or might crowd the thread.
     pub fn to_device(device: &str) -> Option<Self> {
         let near = Sysfs::default().near_cores(device)?;
-        Self::to_cores(&near)
+        Self::to_cores(&roomy_subset(&near, &os::allowed_cpus())?)
     }
 
-    fn to_cores(near: &[usize]) -> Option<Self> {
+    fn to_cores(cores: &[usize]) -> Option<Self> {
         let allowed_before = os::allowed_cpus();
-        os::run_on(&roomy_subset(near, &allowed_before)?).ok()?;
+        os::run_on(cores).ok()?;
         Some(Self { allowed_before })
     }
 }
@@ -52,8 +52,7 @@ fn roomy_subset(near: &[usize], allowed: &[usize]) -> Option<Vec<usize>> {
     /// Each port of a mesh polls on a core of its own, and up to this many ports share a node.
     const ENOUGH_CORES: usize = 8;
     let both: Vec<_> = allowed.iter().copied().filter(|cpu| near.contains(cpu)).collect();
-    let enough = ENOUGH_CORES.min(near.len()).max(1);
-    (enough..allowed.len()).contains(&both.len()).then_some(both)
+    (ENOUGH_CORES..allowed.len()).contains(&both.len()).then_some(both)
 }
 
 impl Sysfs {
@@ -98,7 +97,7 @@ fn a_thread_is_bound_to_its_node_only_where_it_has_room() {
     for (near, allowed, expected) in [
         (0..56, 0..112, Some(0..56)),
         (0..56, 48..64, Some(48..56)),
-        (0..4, 0..8, Some(0..4)),
+        (0..4, 0..8, None),
         (0..56, 55..63, None),
         (0..56, 56..112, None),
         (0..56, 0..56, None),

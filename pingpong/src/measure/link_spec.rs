@@ -76,7 +76,29 @@ impl LinkTestSpec {
     pub fn validate(&self) -> Result<()> {
         let settings = self.settings(Transport::Rc, self.mtu.unwrap_or(self.settings.mtu));
         let lanes = self.qps.unwrap_or(1);
-        let writes = TestSpec { op: Op::Write, window: WINDOW, lanes, ..self.pingpong(settings) };
-        writes.validate(Protocol::InfiniBand)
+        let base = TestSpec { lanes, ..self.pingpong(settings) };
+        stream_spec(base, settings.size, WINDOW).validate(Protocol::InfiniBand)
     }
+}
+
+/// Turns `base` into a stream of writes, or of single packets where the transport has no writes.
+/// The QPs share the `window`, so that more of them take no longer to drain.
+pub(super) fn stream_spec(base: TestSpec, size: u32, window: u32) -> TestSpec {
+    let share = |window: u32| (window / base.lanes.max(1)).max(2);
+    if base.settings.caps().rdma_write {
+        TestSpec { op: Op::Write, sizes: vec![size], window: share(window), ..base }
+    } else {
+        TestSpec { sizes: vec![size.min(base.settings.mtu)], window: share(WINDOW), ..base }
+    }
+}
+
+#[test]
+fn more_qps_need_no_more_buffers() {
+    let bytes = |lanes| {
+        let settings = Settings { check: true, ..Settings::new(Transport::Rc) };
+        let spec = stream_spec(TestSpec { lanes, ..TestSpec::pingpong(settings) }, 1 << 16, WINDOW);
+        let role = crate::run::Role::Leader;
+        super::trial::Trial::new(&spec, Protocol::InfiniBand, 1 << 16, role).buffer_bytes()
+    };
+    assert_eq!([bytes(4), bytes(16)], [bytes(1); 2]);
 }

@@ -2,7 +2,7 @@
 //! turns to lead.
 
 use super::link_result::{Effort, LinkResult, Obstacle};
-use super::link_spec::{DATAGRAMS_IN_A_TIMEOUT, LinkTestSpec, Services, WINDOW};
+use super::link_spec::{DATAGRAMS_IN_A_TIMEOUT, LinkTestSpec, Services, WINDOW, stream_spec};
 use super::path::{self, PathOffer};
 use super::runner::{KeptBuffers, TestRunner};
 use super::{Row, TestSpec};
@@ -134,9 +134,10 @@ impl LinkTest<'_> {
                 }
                 return Ok(());
             };
-            self.result.path_mtu = Some(passes as u16);
             self.result.narrow = passes < mtu;
             mtu = mtu.min(passes);
+            // The verdict counts packets and bytes by this.
+            self.result.path_mtu = Some(mtu as u16);
             // On such a link, rc would spend its time waiting to retransmit.
             if self.loses_too_many(mtu)? || mtu < SMALLEST_MTU {
                 return Ok(());
@@ -284,17 +285,6 @@ impl LinkTest<'_> {
         if settings.caps().reliable {
             self.result.rc_bytes += arrived;
         }
-    }
-}
-
-/// Turns `base` into a stream of writes, or of single packets where the transport has no writes.
-/// The QPs share the `window`, so that more of them take no longer to drain.
-fn stream_spec(base: TestSpec, size: u32, window: u32) -> TestSpec {
-    let share = |window: u32| (window / base.lanes.max(1)).max(2);
-    if base.settings.caps().rdma_write {
-        TestSpec { op: Op::Write, sizes: vec![size], window: share(window), ..base }
-    } else {
-        TestSpec { sizes: vec![size.min(base.settings.mtu)], window: share(WINDOW), ..base }
     }
 }
 

@@ -44,10 +44,9 @@ impl<'spec> Trial<'spec> {
             Mode::Watch
         } else if spec.measures_latency() && caps.reliable && !spec.op.fetches() {
             Mode::Pingpong
-        } else if caps.immediate_data {
-            Mode::Stream(StreamLayout::new(settings, spec.op, spec.window))
         } else {
-            Mode::Stream(StreamLayout::new(settings, spec.op, spec.window).without_immediates())
+            let layout = StreamLayout::new(settings, spec.op, spec.window).shared_by(spec.lanes);
+            Mode::Stream(if caps.immediate_data { layout } else { layout.without_immediates() })
         };
         Self { spec, caps, role, size, settings, mode }
     }

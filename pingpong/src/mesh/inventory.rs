@@ -9,8 +9,9 @@ use std::cmp::Reverse;
 pub const MAX_PORTS: usize = 64;
 const MAX_PROBLEMS: usize = 100;
 
-/// A function that inspects the named devices, or all devices if the list is empty.
-pub type HostChecks = fn(&[String]) -> HostInventory;
+/// A function that inspects the named devices, or all devices if the list is empty. Given a port's
+/// number, it inspects only that port of each.
+pub type HostChecks = fn(&[String], Option<u8>) -> HostInventory;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct HostInventory {
@@ -76,10 +77,9 @@ impl HostProblem {
 }
 
 impl HostInventory {
-    /// Keeps the ports that have this `number`, if one is given. Ports beyond the limit are a
-    /// problem, because a pass would say nothing about them.
-    pub fn keep_ports(&mut self, number: Option<u8>) {
-        self.ports.retain(|port| number.is_none_or(|number| port.number == number));
+    /// Drops the ports beyond the limit. That is a problem, because a pass would say nothing about
+    /// them.
+    pub fn limit_ports(&mut self) {
         if self.ports.len() > MAX_PORTS {
             let problem = format!(
                 "the host has {} ports, and only the first {MAX_PORTS} are tested; choose with -d",
@@ -218,11 +218,11 @@ fn a_bond_or_a_port_above_400g_gets_several_qps() {
 
 #[test]
 fn ports_beyond_the_limit_fail_the_run() {
-    let port = |index: usize| PortFacts { number: 1 + (index % 2) as u8, ..PortFacts::default() };
-    for (number, ports, faults) in [(None, MAX_PORTS, 1), (Some(2), 33, 0)] {
-        let mut host = HostInventory { ports: (0..66).map(port).collect(), ..Default::default() };
-        host.keep_ports(number);
+    for (count, faults) in [(MAX_PORTS, 0), (MAX_PORTS + 1, 1)] {
+        let ports = vec![PortFacts::default(); count];
+        let mut host = HostInventory { ports, ..HostInventory::default() };
+        host.limit_ports();
         let found = host.problems.iter().filter(|problem| problem.is_fault()).count();
-        assert_eq!((host.ports.len(), found), (ports, faults));
+        assert_eq!((host.ports.len(), found), (MAX_PORTS, faults));
     }
 }

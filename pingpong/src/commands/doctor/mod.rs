@@ -28,6 +28,7 @@ fn run(arguments: &[OsString]) -> Result<ExitCode> {
         metrics_path.map(|path| prometheus::begin("doctor", path.as_ref())).transpose()?;
     let host = HostReport::gather(
         &options::list(&matches, "ib-dev"),
+        None,
         &read_expected(&matches.opt_strs("expect"))?,
     );
     if matches.opt_present("json") {

@@ -109,8 +109,8 @@ fn attempt(adapter: &Adapter, transport: Transport, flag: &str) -> Result<()> {
 }
 
 impl HostReport {
-    /// Checks the `wanted` devices, or else all of them.
-    pub fn gather(wanted: &[String], expected: &Expected) -> Self {
+    /// Checks the `wanted` devices, or else all of them. Given `only_port`, it skips the other ports.
+    pub fn gather(wanted: &[String], only_port: Option<u8>, expected: &Expected) -> Self {
         let [locked_memory_bytes, _] = os::locked_memory_limits();
         let mut report = Self { host: os::host_name(), locked_memory_bytes, ..Self::default() };
         let network = Network::read();
@@ -118,7 +118,7 @@ impl HostReport {
         for opened in host::open_each(wanted) {
             all_open &= opened.is_ok();
             match opened {
-                Ok(adapter) => report.add_device(&adapter, &network),
+                Ok(adapter) => report.add_device(&adapter, only_port, &network),
                 Err(error) => report.add_failure(&error),
             }
         }
@@ -171,7 +171,7 @@ impl HostReport {
         }
     }
 
-    fn add_device(&mut self, adapter: &Adapter, network: &Network) {
+    fn add_device(&mut self, adapter: &Adapter, only_port: Option<u8>, network: &Network) {
         let name = adapter.name();
         let sysfs = Sysfs::default();
         let iwarp = adapter.protocol() == Protocol::Iwarp;
@@ -185,7 +185,9 @@ impl HostReport {
         let transports = self.working_transports(adapter);
         let card = sysfs.card(&name);
         let mut ports = Vec::new();
-        for attributes in adapter.ports() {
+        for attributes in
+            adapter.ports().filter(|port| only_port.is_none_or(|only| only == port.number))
+        {
             let port = survey::describe(adapter, attributes, network);
             let report = PortReport::new(&port, attributes, network);
             match obstacle(&port, &report) {

@@ -121,11 +121,12 @@ impl Baseline {
     }
 
     /// Returns the earlier figures of this fabric's links, and records the hosts and ports that
-    /// have disappeared. `devices` are the names from `-d`.
+    /// have disappeared. `devices` are the names from `-d`, and `only_port` is `-i`.
     pub fn apply(
         mut self,
         fabric: &mut Fabric,
         devices: &[String],
+        only_port: Option<u8>,
     ) -> Result<HashMap<PortPair, Speed>> {
         let mut ports = vec![None; self.places.len()];
         for id in 0..fabric.ports.len() as PortId {
@@ -136,6 +137,7 @@ impl Baseline {
                 ports[index] = Some(id);
             }
         }
+        self.places.retain(|(_, _, number), _| only_port.is_none_or(|only| only == *number));
         self.note_missing_ports(fabric, devices);
         self.note_missing_hosts(fabric);
         let known = self.links.into_iter().filter_map(|(ends, speed)| {
@@ -210,7 +212,7 @@ fn a_port_that_was_named_by_its_interface_may_vanish_too() {
         let links = vec![([0, 1], Speed { mbit_per_s: 1.0, rtt_ns: 1.0 })];
         let baseline = Baseline { places: places.into_iter().zip(0..).collect(), links };
         let mut fabric = Fabric::new(hosts);
-        baseline.apply(&mut fabric, &["ib0".into(), "ib1".into()]).unwrap();
+        baseline.apply(&mut fabric, &["ib0".into(), "ib1".into()], None).unwrap();
         let problems = fabric.hosts.iter().flat_map(|host| &host.inventory.problems);
         problems.filter(|problem| problem.code == HostProblem::ONLY_IN_BASELINE).count()
     };

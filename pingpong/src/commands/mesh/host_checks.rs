@@ -11,8 +11,8 @@ use crate::mesh::inventory::{HostInventory, HostProblem, PortFacts};
 use crate::settings::Transport;
 
 /// Checks the named devices, or else all of them.
-pub fn inventory(devices: &[String]) -> HostInventory {
-    let report = HostReport::gather(devices, &Expected::default());
+pub fn inventory(devices: &[String], only_port: Option<u8>) -> HostInventory {
+    let report = HostReport::gather(devices, only_port, &Expected::default());
     let usable = report.devices.iter().filter(|device| !device.transports.is_empty());
     let ports = usable.flat_map(|device| device.ports.iter().map(move |port| facts(device, port)));
     // The head follows each port's state, and knows which hosts should have a device that -d names.

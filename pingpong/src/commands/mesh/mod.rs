@@ -198,7 +198,7 @@ fn lead(mut ranks: Ranks, asked: &Asked, mut files: Files) -> Result<Tested> {
     let mut limits = asked.limits.clone();
     check_share(&fabric, &limits)?;
     if let Some(baseline) = files.baseline.take() {
-        limits.baseline = baseline.apply(&mut fabric, &asked.setup.devices)?;
+        limits.baseline = baseline.apply(&mut fabric, &asked.setup.devices, asked.setup.ib_port)?;
     }
     let ignored = ignore_problems(&mut fabric, &asked.ignored);
     let started = ranks.started_at;

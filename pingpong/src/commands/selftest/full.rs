@@ -25,7 +25,7 @@ struct CaseResult {
 }
 
 pub fn main(wanted: &[String], json: bool) -> Result<ExitCode> {
-    let host = HostReport::gather(wanted, &Default::default());
+    let host = HostReport::gather(wanted, None, &Default::default());
     let originals = Transport::ALL.map(Program::original);
     if !json {
         print(format_args!("{}\n{host}", heading(&originals)));

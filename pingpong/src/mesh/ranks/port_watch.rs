@@ -84,9 +84,10 @@ impl WatchedPort {
     /// Inspects the port again, to get its new rate or the reason why it is down. If the state has
     /// changed once more by now, the next event reports that.
     fn change(&mut self, is_active: bool, host_checks: HostChecks) {
-        let (inventory, _) =
-            with_new_threads(|| host_checks(std::slice::from_ref(&self.facts.device)));
-        let fresh = inventory.ports.into_iter().find(|port| port.number == self.facts.number);
+        let (inventory, _) = with_new_threads(|| {
+            host_checks(std::slice::from_ref(&self.facts.device), Some(self.facts.number))
+        });
+        let fresh = inventory.ports.into_iter().next();
         if is_active {
             if let Some(fresh) = fresh.filter(|fresh| fresh.down.is_none()) {
                 self.facts = fresh;

@@ -174,8 +174,8 @@ fn start(
     events: &mpsc::SyncSender<RankEvent>,
 ) -> Result<(Vec<worker::Handle>, FromRank)> {
     let RankSetup { devices, ib_port, mut spec, first_tcp_port } = setup;
-    let (mut inventory, _) = with_new_threads(|| host_checks(&devices));
-    inventory.keep_ports(ib_port);
+    let (mut inventory, _) = with_new_threads(|| host_checks(&devices, ib_port));
+    inventory.limit_ports();
     let cores = thread::available_parallelism().map_or(1, Into::into);
     if !spec.settings.events && cores < inventory.ports.len() {
         spec.settings.events = true;

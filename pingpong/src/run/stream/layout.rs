@@ -51,6 +51,16 @@ impl StreamLayout {
         Self { settings, op, reply, window, depth, lossy, marked: false, first: 0, lane: None }
     }
 
+    /// Has that many `lanes` share the slack of a verified stream, so that its buffers do not grow
+    /// with their number. A lane that can time out needs all of its own.
+    pub fn shared_by(self, lanes: u32) -> Self {
+        if self.lossy || !self.settings.check {
+            return self;
+        }
+        let slack = (self.depth - self.window).div_ceil(lanes.max(1));
+        Self { depth: self.window + slack, ..self }
+    }
+
     /// Uses markers in place of immediate data. This needs a single QP that loses nothing. Its
     /// completions need not mean that anything has arrived.
     pub fn without_immediates(self) -> Self {
