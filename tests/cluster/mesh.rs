@@ -42,9 +42,29 @@ fn light_mesh(options: &str) -> Line {
     tool("mesh --hosts host[1-3] -e -n 20 -s 4k --duration 10ms --json").args(options)
 }
 
+/// Gives three hosts the device rxe9, on a macvlan of the interface `below`.
+fn new_ports(below: &str) -> [Changed; 3] {
+    // The interface below must not answer ARP for the macvlan, or the packets go to the wrong device.
+    let arp_ignore = format!("/proc/sys/net/ipv4/conf/{below}/arp_ignore");
+    let add = |host: u8| {
+        let change = format!(
+            "echo 1 >{arp_ignore}; ip link add cable link {below} up type macvlan mode bridge; \
+             ip address add 198.18.9.{host}/24 dev cable; rdma link add rxe9 type rxe netdev cable"
+        );
+        Changed::on(
+            host,
+            &change,
+            &format!("rdma link delete rxe9; ip link delete cable; echo 0 >{arp_ignore}"),
+        )
+    };
+    [1, 2, 3].map(add)
+}
+
 #[test]
 fn links_connect_through_rdma_cm_on_several_qps() {
-    let run = light_mesh("-d rxe0 --cm -q 2 --timeout 30").run().passes();
+    // On Soft-RoCE, rdma_cm no longer works on a device whose link another test has taken down.
+    let _ports = new_ports("mgmt");
+    let run = light_mesh("-d rxe9 --cm -q 2 --timeout 30").run().passes();
     assert_eq!(verdict(&run)["good"], 3, "{run}");
 }
 
@@ -61,21 +81,8 @@ fn a_smaller_mtu_is_tested_as_asked_and_a_larger_one_is_not() {
 #[test]
 fn a_loss_of_carrier_is_a_flap() {
     // A macvlan loses its carrier while the interface below it is down, as a port does without its
-    // cable. The interface below must not answer ARP for the macvlan, or the packets go to the
-    // wrong device.
-    let arp_ignore = "/proc/sys/net/ipv4/conf/rail1/arp_ignore";
-    let add = |host: u8| {
-        let change = format!(
-            "echo 1 >{arp_ignore}; ip link add cable link rail1 up type macvlan mode bridge; \
-             ip address add 198.18.9.{host}/24 dev cable; rdma link add rxe9 type rxe netdev cable"
-        );
-        Changed::on(
-            host,
-            &change,
-            &format!("rdma link delete rxe9; ip link delete cable; echo 0 >{arp_ignore}"),
-        )
-    };
-    let _ports = [1, 2, 3].map(add);
+    // cable.
+    let _ports = new_ports("rail1");
     let pull = "sent() { cat /sys/class/net/cable/statistics/tx_packets; }; \
         { until (($(sent) > 100)); do sleep 0.1; done; \
           ip link set rail1 down; sleep 1.5; ip link set rail1 up; } >/dev/null 2>&1 &";
