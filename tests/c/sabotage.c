@@ -5,6 +5,7 @@
  *   no-pd      there is no protection domain to be had, and errno does not say why
  *   exact      the device refuses whatever the originals do not ask of it
  *   few-reads  the device answers 2 reads at once
+ *   hardware   the device has the vendor ID of a real adapter
  *   tell-qps   standard error shows each QP's inline space, its limit on reads and how it resends
  *   tell-paths standard error shows the partition and the path of each QP
  *   tell-posts standard error shows whether each list that was taken is inline
@@ -151,12 +152,15 @@ static struct ibv_qp *create_qp_exactly(struct ibv_context *context, struct ibv_
 	return is_exact(attr->cap) && attr->send_ops_flags == IBV_QP_EX_WITH_SEND ? real_table.create_qp_ex(context, attr) : NULL;
 }
 
-static int query_few_reads(struct ibv_context *context, const struct ibv_query_device_ex_input *input,
-			   struct ibv_device_attr_ex *attr, size_t size)
+static int query_altered(struct ibv_context *context, const struct ibv_query_device_ex_input *input,
+			 struct ibv_device_attr_ex *attr, size_t size)
 {
 	int status = real_table.query_device_ex(context, input, attr, size);
 
-	attr->orig_attr.max_qp_rd_atom = 2;
+	if (asked("few-reads"))
+		attr->orig_attr.max_qp_rd_atom = 2;
+	if (asked("hardware"))
+		attr->orig_attr.vendor_id = 0x2c9;
 	return status;
 }
 
@@ -174,8 +178,8 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
 			table->create_cq_ex = create_cq_exactly;
 			table->create_qp_ex = create_qp_exactly;
 		}
-		if (asked("few-reads"))
-			table->query_device_ex = query_few_reads;
+		if (asked("few-reads") || asked("hardware"))
+			table->query_device_ex = query_altered;
 		if (asked("corrupt"))
 			context->ops.post_send = post_corrupted;
 		if (asked("only-sends"))

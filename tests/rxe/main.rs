@@ -188,6 +188,22 @@ fn a_low_locked_memory_limit_is_named() {
     assert!(!exempt.stdout.contains("locked-memory limit"), "{exempt}");
 }
 
+#[test]
+fn the_usual_limit_on_locked_memory_is_too_little_for_an_adapter() {
+    let doctor = |mebibytes: u64, how: &str| {
+        // Without its folder in sysfs, only the vendor ID shows that a device is Soft-RoCE.
+        let line = tool("doctor --strict -d rxe0").sabotaged(how).for_shell();
+        let limit =
+            format!("prlimit --memlock={} setpriv --bounding-set=-ipc_lock", mebibytes << 20);
+        Line::shell(&format!("mount -t tmpfs none /sys/class/infiniband; {limit} env {line}"))
+            .under("unshare -m")
+            .run()
+    };
+    doctor(8, "").passes();
+    doctor(8, "hardware").fails(&[]).prints(&["only 8192 KiB", "[little_locked_memory]"]);
+    doctor(1024, "hardware").passes();
+}
+
 fn in_container(set_up: &str, line: Line) -> Run {
     Line::shell(&format!("set -e; {set_up}; exec {}", line.words.join(" ")))
         .under("unshare -m")
