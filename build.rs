@@ -121,6 +121,7 @@ fn legacy_names(transport: &str) -> String {
     let num_qp = if transport == "srq" { "num_qp, " } else { "" };
     include_str!("capi/legacy-names.h")
         .replace("@own@", own)
+        .replace("@globals@", include_str!("capi/globals.h"))
         .replace("@dest_fields@", dest_fields)
         .replace("@t@", transport)
         .replace("@num_qp@", num_qp)

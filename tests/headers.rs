@@ -26,12 +26,16 @@ const COMPILERS: [&str; 2] = ["cc -x c -std=c99", "c++ -x c++ -std=c++11"];
 
 /// Builds a program of these lines and runs it. It is not optimised, so nothing is inlined unasked.
 fn program(compiler: &str, lines: &[&str]) -> Run {
+    program_line(compiler, lines).run()
+}
+
+fn program_line(compiler: &str, lines: &[&str]) -> Line {
     let script = format!(
         "cd '{ROOT}'; built=$(mktemp); trap 'rm -f $built' EXIT; printf '%s\\n' \"$SOURCE\" | \
-         {compiler} -pedantic -Wall -Wextra -Werror -Iinclude - -Ltarget/stage/lib -lpingpong -o $built && \
-         LD_LIBRARY_PATH=target/stage/lib $built"
+         {compiler} -pedantic -Wall -Wextra -Werror -Iinclude - -Ltarget/stage/lib -lpingpong \
+         -libverbs -o $built && LD_LIBRARY_PATH=target/stage/lib $built"
     );
-    Line::shell(&script).env("SOURCE", &lines.join("\n")).run()
+    Line::shell(&script).env("SOURCE", &lines.join("\n"))
 }
 
 #[test]
@@ -110,6 +114,28 @@ fn each_generations_globals_become_flags() {
         ("#define PINGPONG_FLAGS PP_SRQ_GLOBALS", "int use_odp = 1;", 4),
     ] {
         assert!(passed_on("srq", before, globals, "1, 1, 1, 1, 0").ends_with(&format!(" {flags}")));
+    }
+}
+
+#[test]
+fn a_global_of_another_file_is_never_read_as_zero() {
+    for (transport, name, arguments) in [("rc", "use_ts", "1, 1"), ("srq", "use_odp", "1, 1, 1")] {
+        let init = |value: u8| {
+            let other_file = format!(
+                "__asm__(\".pushsection .data; .globl {name}; .balign 4; {name}: .long {value}; \
+                 .popsection\");"
+            );
+            let main = format!(
+                "extern int {name}; int main(void) {{ \
+                 return !pp_init_ctx(*ibv_get_device_list(NULL), {arguments}, 1, 0); }}"
+            );
+            let include = format!("#include <pingpong/{transport}.h>");
+            program_line(COMPILERS[0], &["#define PINGPONG_GLOBALS", &include, &other_file, &main])
+                .on_sim("")
+                .run()
+        };
+        init(0).passes();
+        init(1).fails(&[&format!("{name} is defined in another file")]);
     }
 }
 

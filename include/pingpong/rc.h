@@ -235,11 +235,37 @@ pp_rc_server_exch_fields_(struct pp_rc_context *ctx, int ib_port, enum ibv_mtu m
 
 #define pp_cq(ctx) ((ctx)->cq_s.cq)
 
+#if defined PINGPONG_GLOBALS && !defined __cplusplus
+#include <stdio.h>
+/* A later `extern int use_odp;` names the static below, and not another file's variable. So the
+ * static gets a symbol of its own, and a weak reference finds the other one if it exists. */
+#define PP_DECLARE_(name) \
+  __attribute__((__unused__)) static int name __asm__("pp_own_" #name); \
+  __attribute__((__weak__)) extern int pp_other_##name __asm__(#name)
+#define PP_FLAG_(name, flag) pp_flag_(#name, name, &pp_other_##name, flag)
+/* If the two differ, it returns flags that make pp_init_ctx fail. */
+static __inline__ unsigned pp_flag_(const char *name, int own, const int *other, unsigned flag) {
+  if (other && !*other != !own) {
+    fprintf(stderr, "pingpong: %s is defined in another file, and PINGPONG_GLOBALS reads only static "
+            "variables; define PINGPONG_FLAGS instead\n", name);
+    return ~0u;
+  }
+  return own ? flag : 0;
+}
+#else
+#define PP_FLAG_(name, flag) ((name) ? (flag) : 0)
+#endif
+
 /* The original has gained these over the years. In C, a harness's own `static int use_ts;` is the
  * same variable, so it needs only those that it sets. */
 #if defined PINGPONG_GLOBALS && !defined __cplusplus
-__attribute__((__unused__)) static int use_odp, implicit_odp, prefetch_mr, use_ts, use_dm, use_new_send,
-  allow_cc_unprotected;
+PP_DECLARE_(use_odp);
+PP_DECLARE_(implicit_odp);
+PP_DECLARE_(prefetch_mr);
+PP_DECLARE_(use_ts);
+PP_DECLARE_(use_dm);
+PP_DECLARE_(use_new_send);
+PP_DECLARE_(allow_cc_unprotected);
 #endif
 /* Only newer originals have -U. A weak reference finds its variable, static or not, and is null
  * without one. It reads the byte that holds a 1. The second name is that of a static in C++. */
@@ -259,7 +285,11 @@ static __inline__ int pp_is_on_(const volatile pp_switch_ *variable) {
    (use_dm ? PP_DEVICE_MEMORY : 0) | (use_new_send ? PP_NEW_SEND : 0) | \
    (pp_is_on_(&pp_cc_c_) || pp_is_on_(&pp_cc_cpp_) ? PP_ALLOW_CC_UNPROTECTED : 0))
 #ifdef PINGPONG_GLOBALS
-#define PP_GLOBALS_ (PP_RC_GLOBALS | (allow_cc_unprotected ? PP_ALLOW_CC_UNPROTECTED : 0))
+#define PP_GLOBALS_ \
+  (PP_FLAG_(use_odp, PP_ODP) | PP_FLAG_(implicit_odp, PP_IMPLICIT_ODP) | \
+   PP_FLAG_(prefetch_mr, PP_PREFETCH) | PP_FLAG_(use_ts, PP_TIMESTAMPS) | \
+   PP_FLAG_(use_dm, PP_DEVICE_MEMORY) | PP_FLAG_(use_new_send, PP_NEW_SEND) | \
+   PP_FLAG_(allow_cc_unprotected, PP_ALLOW_CC_UNPROTECTED))
 #else
 #define PP_GLOBALS_ 0
 #endif
