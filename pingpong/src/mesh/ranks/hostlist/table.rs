@@ -108,6 +108,7 @@ fn read_csv(text: &str, first: ListLine, delimiter: u8, hosts: &mut Hosts) -> Re
     let mut reader = builder.from_reader(text.as_bytes());
     let mut heading: Option<TableHeading> = None;
     let mut record = csv::StringRecord::new();
+    let mut names = Vec::new();
     while reader.read_record(&mut record).map_err(|error| first.refuse(error.to_string()))? {
         let cells: Vec<_> = record.iter().collect();
         if cells.iter().all(|cell| cell.is_empty()) || cells[0].starts_with('#') {
@@ -118,7 +119,10 @@ fn read_csv(text: &str, first: ListLine, delimiter: u8, hosts: &mut Hosts) -> Re
         let skipped = text[start.byte() as usize..].bytes().take_while(|&byte| byte == b'\n');
         let line = ListLine { number: start.line() as usize + skipped.count(), text: "" };
         match &heading {
-            Some(heading) => heading.add_row(line, &cells, hosts)?,
+            Some(heading) => {
+                heading.add_row(line, &cells, hosts)?;
+                names.push((line, cells[heading.host_column].to_owned()));
+            }
             None => {
                 let host_column =
                     host_column(&cells).ok_or_else(|| line.refuse("no column is named host"))?;
@@ -126,7 +130,21 @@ fn read_csv(text: &str, first: ListLine, delimiter: u8, hosts: &mut Hosts) -> Re
             }
         }
     }
-    Ok(())
+    refuse_a_label(&names)
+}
+
+/// A spreadsheet's totals and subheadings stand in its first column, in any language. Among
+/// numbered hosts, a bare word may well be one of those.
+fn refuse_a_label(names: &[(ListLine, String)]) -> Result<(), Refusal> {
+    let is_word =
+        |name: &str| !name.contains(|one: char| one.is_ascii_digit() || ".:@".contains(one));
+    match names.iter().find(|(_, name)| is_word(name)) {
+        Some((line, word)) if !names.iter().all(|(_, name)| is_word(name)) => Err(line.refuse(format!(
+            "'{word}' has no number, unlike other hosts, so it may be a label; delete that row, and \
+             give the name to --hosts if it is a host"
+        ))),
+        _ => Ok(()),
+    }
 }
 
 fn normalized(cell: &str) -> String {

@@ -7,32 +7,32 @@ fn hosts(text: &str) -> String {
 #[test]
 fn every_form_gives_the_same_hosts() {
     for text in [
-        "gpu[08-10],io",
-        "gpu[08, 09-10] io",
-        "'gpu[08-10]'; \"io\";",
-        "gpu08 gpu09\ngpu10,\u{a0}gpu09\nio",
+        "gpu[08-10],io.lab",
+        "gpu[08, 09-10] io.lab",
+        "'gpu[08-10]'; \"io.lab\";",
+        "gpu08 gpu09\ngpu10,\u{a0}gpu09\nio.lab",
         // Open MPI, MPICH and PBS write these.
-        "\u{feff}# rack 1\r\ngpu08 slots=8 max_slots=8\r\n\r\n gpu09\tslots=8 # new\r\ngpu10\r\nio",
-        "gpu08:8\rgpu09:8\rgpu10:8\rio:1\r",
-        "gpu08\ngpu08\ngpu09\ngpu09\ngpu10\nio\n",
+        "\u{feff}# rack 1\r\ngpu08 slots=8 max_slots=8\r\n\r\n gpu09\tslots=8 # new\r\ngpu10\r\nio.lab",
+        "gpu08:8\rgpu09:8\rgpu10:8\rio.lab:1\r",
+        "gpu08\ngpu08\ngpu09\ngpu09\ngpu10\nio.lab\n",
         // LSF and Grid Engine write these.
-        "gpu08 8 gpu09 8 gpu10 8 io 1",
-        "gpu08 0,1\ngpu09 2,3\n8*gpu10\nio 0",
-        "gpu08 8 all.q@gpu08 UNDEFINED\ngpu09 8 all.q@gpu09.lab 0,0:0,1\ngpu10 8 long.q <NULL>\nio 1 q@io x",
+        "gpu08 8 gpu09 8 gpu10 8 io.lab 1",
+        "gpu08 0,1\ngpu09 2,3\n8*gpu10\nio.lab 0",
+        "gpu08 8 all.q@gpu08 UNDEFINED\ngpu09 8 all.q@gpu09.lab 0,0:0,1\ngpu10 8 long.q <NULL>\nio.lab 1 q@io.lab x",
         // These are tables with a heading.
-        "hostname\ngpu[08-10]\nio",
-        "Host Name\ngpu[08-10]\n\"io\"",
-        "hostname,rack,bmc\r\ngpu08,r1,192.0.2.1\r\ngpu09,r1,192.0.2.2\r\n,,\r\ngpu10,r2,\r\nio,,\r\n",
-        "# list\nRack;Name;\"Host name\";Notes\nr1;a;gpu[08-10];\"ticket #7; two\nlines\"\n\nr2;b; io ;",
-        "bmc\tnode\n192.0.2.1\tgpu[08-10]\n\tio",
-        "\track\tnode\n1\tr1\tgpu[08-10]\n2\tr1\tio",
-        "NODELIST NODES PARTITION STATE\ngpu[08,09-10] 3 main* idle\nio 1 main* idle",
+        "hostname\ngpu[08-10]\nio.lab",
+        "Host Name\ngpu[08-10]\n\"io.lab\"",
+        "hostname,rack,bmc\r\ngpu08,r1,192.0.2.1\r\ngpu09,r1,192.0.2.2\r\n,,\r\ngpu10,r2,\r\nio.lab,,\r\n",
+        "# list\nRack;Name;\"Host name\";Notes\nr1;a;gpu[08-10];\"ticket #7; two\nlines\"\n\nr2;b; io.lab ;",
+        "bmc\tnode\n192.0.2.1\tgpu[08-10]\n\tio.lab",
+        "\track\tnode\n1\tr1\tgpu[08-10]\n2\tr1\tio.lab",
+        "NODELIST NODES PARTITION STATE\ngpu[08,09-10] 3 main* idle\nio.lab 1 main* idle",
         // These come from Ansible.
-        "; all of them\n[gpu]\ngpu[08:10] rack=r1\nio note='a b'\n[new]\nio\ngpu[08:10]\n[all:children]\ngpu\n[gpu:vars]\nntp = a",
-        "a ansible_host=gpu08 ansible_port=22\ngpu[09:10]\nio",
-        "  hosts (4):\n    gpu08\n    gpu09\n    gpu10\n    io\n",
+        "; all of them\n[gpu]\ngpu[08:10] rack=r1\nio.lab note='a b'\n[new]\nio.lab\ngpu[08:10]\n[all:children]\ngpu\n[gpu:vars]\nntp = a",
+        "a ansible_host=gpu08 ansible_port=22\ngpu[09:10]\nio.lab",
+        "  hosts (4):\n    gpu08\n    gpu09\n    gpu10\n    io.lab\n",
     ] {
-        assert_eq!(hosts(text), "gpu08 gpu09 gpu10 io", "{text:?}");
+        assert_eq!(hosts(text), "gpu08 gpu09 gpu10 io.lab", "{text:?}");
     }
 }
 
@@ -49,6 +49,7 @@ fn users_and_addresses_are_kept() {
             "me@a root@10.0.0.2",
         ),
         ("host,node", "host node"),
+        ("host,rack\nalpha,r1\nbeta,r1", "alpha beta"),
         ("node slots=8\nhost slots=8", "node host"),
     ] {
         assert_eq!(hosts(text), expected);
@@ -86,6 +87,8 @@ fn what_may_be_no_host_is_refused_with_its_line() {
         ("global\ngpu1", 1),
         ("host,gpus\ngpu1,8\nTotal,8", 3),
         ("host,gpus\ngpu1,8\nAll,8", 3),
+        ("host;gpus\ngpu1;8\nSumme;8", 3),
+        ("host,gpus\nSpares,\ngpu1,8", 2),
         ("HOST_NAME STATUS\ngpu1 ok\nlost_and_found closed", 3),
         ("node,rack\ngpu1,r1\nnode,rack\ngpu2,r1", 3),
         ("gpu1\nhostname\ngpu2", 2),
