@@ -190,6 +190,14 @@ impl Port {
         self.interfaces.iter().find(has)
     }
 
+    /// Returns whether `address` is the broadcast address of one of the port's IPv4 subnets. A /31
+    /// has none.
+    pub fn broadcasts_to(&self, address: IpAddr) -> bool {
+        let mut subnets = self.interfaces.iter().flat_map(|interface| &interface.addresses);
+        address.is_ipv4()
+            && subnets.any(|subnet| subnet.prefix_len() < 31 && subnet.broadcast() == address)
+    }
+
     /// Keeps only the interfaces and GIDs that -d and -g allow. Returns `None` if the port lacks
     /// the interface or the GID that they name.
     pub fn narrowed(mut self, interface: Option<&str>, gid_index: Option<u32>) -> Option<Self> {

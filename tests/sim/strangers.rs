@@ -76,18 +76,24 @@ fn no_load_goes_to_an_address_that_the_caller_has_not_proven() {
 #[test]
 fn a_group_is_no_callers_address() {
     let (mut server, port) = serve(tool("serve").on_sim(SERVER));
-    let port = relay(port, |message, _| {
-        if let Some(record) = message.pointer_mut("/addresses/records/0") {
-            record["gid"] = json!("::ffff:239.1.1.1");
-        }
-    });
-    calling(tool("ud -e"), port).on_sim(CLIENT).run().fails(&["impossible value"]);
+    for group in ["::ffff:239.1.1.1", "::ffff:255.255.255.255", "::ffff:127.0.0.255"] {
+        let port = relay(port, move |message, _| {
+            if let Some(record) = message.pointer_mut("/addresses/records/0") {
+                record["gid"] = json!(group);
+            }
+        });
+        calling(tool("ud -e"), port).on_sim(CLIENT).run().fails(&["impossible value"]);
+    }
     assert_eq!(counted_by_server("port_xmit_packets"), 0, "{}", server.peek());
 }
 
 /// The caller says only `alive` once it has said `ready` that often.
 fn is_dropped_after(readies: u32, words: &str) {
-    let (_server, port) = serve(tool("serve --timeout 1 --max-clients 1").on_sim(SERVER));
+    is_dropped_by(SERVER, readies, words);
+}
+
+fn is_dropped_by(server: &str, readies: u32, words: &str) {
+    let (_server, port) = serve(tool("serve --timeout 1 --max-clients 1").on_sim(server));
     let (seated, is_seated) = std::sync::mpsc::channel();
     let mut seen = 0;
     let relayed = relay(port, move |message, mut server| {
@@ -114,6 +120,16 @@ fn words_alone_keep_no_seat() {
     is_dropped_after(2, "rc");
     is_dropped_after(3, "rc --op write --window 2 --cm");
     is_dropped_after(5, "rc --op write --window 2 --cm");
+}
+
+#[test]
+fn a_server_that_sees_no_psns_keeps_a_seat_only_for_traffic() {
+    let server = format!("{SERVER} --adapter mana");
+    is_dropped_by(&server, 2, "rc --op write --window 2");
+    let (_server, port) = serve(tool("serve --timeout 0.5").on_sim(&server));
+    for words in ["--op write --window 2", "--op read", "--op read --window 4 -q 2"] {
+        calling(tool("rc -e --duration 1.5s").args(words), port).on_sim(CLIENT).run().passes();
+    }
 }
 
 #[test]

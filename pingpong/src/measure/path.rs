@@ -129,6 +129,10 @@ impl TestPath {
         self.role.own_and_peers(self.ends.each_ref())[0]
     }
 
+    pub fn local_port(&self) -> Option<&Port> {
+        self.role.own_and_peers(self.surveys.each_ref())[0].port(self.local_end())
+    }
+
     pub fn remote_end(&self) -> &End {
         self.role.own_and_peers(self.ends.each_ref())[1]
     }

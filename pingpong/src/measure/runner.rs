@@ -202,8 +202,9 @@ impl<'run> TestRunner<'run> {
             return Err(Error::bad_message(Flaw::AddressCount));
         }
         let proven = self.channel.bounds.proven;
+        let port = self.path.local_port();
         let is_allowed = |record: &Record| {
-            !record.names_a_group() && proven.is_none_or(|proven| proven.has_address_of(record))
+            !record.names_a_group(port) && proven.is_none_or(|proven| proven.has_address_of(record))
         };
         if !records.iter().all(is_allowed) {
             return Err(Error::bad_message(Flaw::BadValue));

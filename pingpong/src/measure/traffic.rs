@@ -158,10 +158,11 @@ impl TrialTraffic<'_> {
             if one_on_each_qp >= LONG_MESSAGES {
                 driver.follow_packets();
             }
-            // A reader sends nothing while the answers to a whole window are on their way.
-            let window = if shape.op.fetches() { shape.send_depth.into() } else { 0 };
-            let patience = self.limit.for_bytes(one_on_each_qp * window).time;
-            if let (true, Some(patience)) = (self.sees_packets, patience) {
+            // A reader sends nothing while the answers to a whole window are on their way. Where no
+            // PSN shows a packet, the sender's sign of progress waits behind a whole window too.
+            let waits_for_window = shape.op.fetches() || !self.sees_packets;
+            let window = if waits_for_window { shape.send_depth.into() } else { 0 };
+            if let Some(patience) = self.limit.for_bytes(one_on_each_qp * window).time {
                 driver.require_packets_within(patience);
             }
         }

@@ -2,6 +2,7 @@
 //! any size.
 
 use crate::diagnosis::{Dialect, Finding, Kind, Result};
+use crate::facts::Port;
 use crate::verbs::{Record, XrcAddress};
 use std::net::{Ipv4Addr, Ipv6Addr};
 
@@ -74,12 +75,15 @@ impl Record {
         }
     }
 
-    /// Returns whether the address is multicast or broadcast. One member of such a group could
-    /// answer for all of them.
-    pub fn names_a_group(&self) -> bool {
+    /// Returns whether the address is multicast or broadcast, as the port `from` sees it. One member
+    /// of such a group could answer for all of them.
+    pub fn names_a_group(&self, from: Option<&Port>) -> bool {
         const FIRST_MULTICAST_LID: u16 = 0xc000;
         let address = self.gid.to_canonical();
-        self.lid >= FIRST_MULTICAST_LID || address.is_multicast() || address == Ipv4Addr::BROADCAST
+        self.lid >= FIRST_MULTICAST_LID
+            || address.is_multicast()
+            || address == Ipv4Addr::BROADCAST
+            || from.is_some_and(|port| port.broadcasts_to(address))
     }
 
     pub fn duplicate(&self) -> Finding {

@@ -114,7 +114,10 @@ impl PathProbe<'_> {
             Some(address) => address == remote.gid.to_canonical(),
             None => target.lid == remote.lid,
         };
-        let connected = is_target && !remote.names_a_group() && prober.connect(remote).is_ok();
+        let [survey, _] = self.role.own_and_peers(self.surveys.each_ref());
+        let [end, _] = self.role.own_and_peers(self.ends.each_ref());
+        let connected =
+            is_target && !remote.names_a_group(survey.port(end)) && prober.connect(remote).is_ok();
         let all = prober.size_count();
         let at_once = match self.trust {
             Trust::Any => all,

@@ -170,6 +170,7 @@ impl<'run> Driver<'run> {
             supervisor.progress(meter.count(), meter.elapsed());
             if workload.is_one_sided() && !workload.runs_both_ways() {
                 self.send(&Message::Alive {});
+                workload.show_progress(queues)?;
             }
             self.check_device_and_peer(queues)?;
         }
@@ -224,7 +225,7 @@ impl<'run> Driver<'run> {
             _ => self.check_device_and_peer(queues)?,
         }
         if workload.sees_no_completions() {
-            self.check_heartbeats(queues);
+            self.check_heartbeats(workload.activity(), queues);
         }
         let idle = self.stall.idle_time(workload.activity() + self.indirect_progress, queues.now());
         if let Some(packets) = &mut self.packets {
@@ -241,15 +242,16 @@ impl<'run> Driver<'run> {
         if self.limit.is_met(idle) { Err(self.limit.error()) } else { Ok(()) }
     }
 
-    /// Counts a new heartbeat as progress, unless the PSNs show that no packets are arriving.
-    fn check_heartbeats(&mut self, queues: &impl Poller) {
+    /// Counts a new heartbeat as progress, unless nothing is arriving over RDMA.
+    fn check_heartbeats(&mut self, activity: u64, queues: &impl Poller) {
         if self.heartbeats_checked == self.heartbeat.received {
             return;
         }
         self.heartbeats_checked = self.heartbeat.received;
         let is_credible = match &mut self.corroboration {
             Some(corroboration) => {
-                corroboration.packets_are_arriving(queues.now(), || queues.expected_psns())
+                corroboration
+                    .packets_are_arriving(queues.now(), activity, || queues.expected_psns())
             }
             None => true,
         };

@@ -310,6 +310,14 @@ impl<L: Workload, F: Workload> Workload for Lanes<L, F> {
         self.leading.workloads.iter().any(L::is_one_sided)
     }
 
+    fn show_progress(&mut self, queues: &mut impl WorkQueues) -> Result<()> {
+        for at in 0..self.leading.workloads.len() {
+            let (workload, mut lane) = self.leading.enter(at, queues);
+            workload.show_progress(&mut lane)?;
+        }
+        Ok(())
+    }
+
     fn sees_no_completions(&self) -> bool {
         self.following.workloads.iter().any(F::sees_no_completions)
     }

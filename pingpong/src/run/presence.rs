@@ -37,12 +37,18 @@ impl Heartbeat {
 
 /// A check of the peer's heartbeats against its packets. The target of one-sided requests sees no
 /// completions, so the sender reports that it is working. The target trusts that report only while
-/// packets keep arriving.
+/// packets keep arriving. PSNs show those on some devices, and the sender's empty messages on all.
 pub struct Corroboration {
     /// How long a message may be in flight without a new packet from the sender.
     patience: Duration,
-    /// The PSNs that the QPs expected, when they were read, and when they last changed.
-    last: Option<(Vec<u32>, Instant, Instant)>,
+    last: Option<Evidence>,
+}
+
+struct Evidence {
+    activity: u64,
+    expected_psns: Vec<u32>,
+    psns_read_at: Instant,
+    changed_at: Instant,
 }
 
 impl Corroboration {
@@ -55,18 +61,27 @@ impl Corroboration {
     pub fn packets_are_arriving(
         &mut self,
         now: Instant,
+        activity: u64,
         expected_psns: impl Fn() -> Vec<u32>,
     ) -> bool {
-        let (psns, read_at, new_at) = self.last.get_or_insert_with(|| (Vec::new(), now, now));
-        if now - *read_at >= self.patience / 4 {
+        let last = self.last.get_or_insert_with(|| Evidence {
+            activity,
+            expected_psns: Vec::new(),
+            psns_read_at: now,
+            changed_at: now,
+        });
+        if activity != last.activity {
+            last.activity = activity;
+            last.changed_at = now;
+        } else if now - last.psns_read_at >= self.patience / 4 {
             let found = expected_psns();
-            if found != *psns {
-                *new_at = now;
+            if found != last.expected_psns {
+                last.changed_at = now;
             }
-            *psns = found;
-            *read_at = now;
+            last.expected_psns = found;
+            last.psns_read_at = now;
         }
-        now - *new_at < self.patience
+        now - last.changed_at < self.patience
     }
 }
 
@@ -75,7 +90,7 @@ fn heartbeats_without_packets_are_trusted_only_for_a_while() {
     let start = Instant::now();
     let mut corroboration = Corroboration::new(Duration::from_secs(8));
     let trusted = (0..100).take_while(|&second| {
-        corroboration.packets_are_arriving(start + Duration::from_secs(second), || {
+        corroboration.packets_are_arriving(start + Duration::from_secs(second), 0, || {
             vec![second.min(50) as u32]
         })
     });

@@ -67,6 +67,12 @@ pub trait Workload {
         false
     }
 
+    /// Shows a peer that sees no completions, over RDMA, that the run has progressed since the last
+    /// call. A peer need not believe what it is merely told.
+    fn show_progress(&mut self, _queues: &mut impl WorkQueues) -> Result<()> {
+        Ok(())
+    }
+
     /// Returns whether this side is the target of one-sided requests, which give it no completions.
     fn sees_no_completions(&self) -> bool {
         false

@@ -98,7 +98,8 @@ impl StreamLayout {
     /// Returns how many sends and receives may be posted.
     pub fn depths(&self) -> (u32, u32) {
         let requests_each = 1 + u32::from(self.marked) + u32::from(self.announces_writes());
-        (self.window * requests_each, self.depth.saturating_add(RECEIVE_BATCH))
+        let sign_of_progress = u32::from(self.is_one_sided());
+        (self.window * requests_each + sign_of_progress, self.depth.saturating_add(RECEIVE_BATCH))
     }
 
     /// Returns how many slots the one-sided operations target.

@@ -15,6 +15,8 @@ use std::time::Instant;
 
 /// How many post times are kept, so that a late echo can still be timed.
 const REMEMBERED_POSTS: u64 = 1024;
+/// The tag of a sign of progress among repeated requests, whose own tag is 0.
+const SIGN_TAG: u32 = 1;
 
 /// Requests that were posted together, and complete with the last of them.
 struct List {
@@ -39,6 +41,8 @@ pub struct Sender {
     /// The number of messages posted at the last timeout. Those beyond the credit are presumed
     /// lost.
     presumed_lost: u64,
+    /// The number of messages posted before the last sign of progress.
+    signed: u64,
     arrivals: u64,
     post_times: Vec<Option<Instant>>,
     /// The latest round trip is over, and is timed at the next post.
@@ -64,6 +68,7 @@ impl Sender {
             markers: VecDeque::with_capacity(if marked { depth as usize } else { 0 }),
             timed_credit: first,
             presumed_lost: first,
+            signed: first,
             arrivals: 0,
             post_times: vec![None; REMEMBERED_POSTS as usize],
             lap_due: false,
@@ -203,8 +208,10 @@ impl Workload for Sender {
     /// Lists on different QPs may complete in any order, but their slots are freed in turn.
     fn sent(&mut self, queues: &mut impl WorkQueues, _: u32, tag: u32) -> Result<()> {
         if self.repeats {
-            self.completed = self.posted;
-            self.lap_due = true;
+            if tag != SIGN_TAG {
+                self.completed = self.posted;
+                self.lap_due = true;
+            }
             return Ok(());
         }
         if let Some(list) = self.lists.get_mut(tag.wrapping_sub(self.lists_retired) as usize) {
@@ -218,8 +225,9 @@ impl Workload for Sender {
             }
             self.lists.pop_front();
             self.lists_retired = self.lists_retired.wrapping_add(1);
+            self.lap_due |=
+                self.messages.layout.window == 1 && self.is_one_sided() && end > self.completed;
             self.completed = end;
-            self.lap_due |= self.messages.layout.window == 1 && self.is_one_sided();
         }
         Ok(())
     }
@@ -309,5 +317,25 @@ impl Workload for Sender {
 
     fn is_one_sided(&self) -> bool {
         self.messages.layout.is_one_sided()
+    }
+
+    /// The sign is an empty send, and at most one is outstanding. It is never the last request, so
+    /// it completes before the run ends. A marker on its way is as good as a sign.
+    fn show_progress(&mut self, queues: &mut impl WorkQueues) -> Result<()> {
+        let is_due =
+            self.is_one_sided() && self.completed > self.signed && self.posted < self.total;
+        if !is_due || !self.markers.is_empty() {
+            return Ok(());
+        }
+        self.signed = self.posted;
+        if self.repeats {
+            return queues.send(0, iter::once(self.messages.signal(0, SIGN_TAG)));
+        }
+        queues.send(0, iter::once(self.messages.signal(0, self.next_list())))?;
+        self.lists.push_back(List { end: self.posted, complete: false });
+        if self.messages.layout.marked {
+            self.markers.push_back(self.posted);
+        }
+        Ok(())
     }
 }

@@ -14,6 +14,8 @@ pub struct Sink {
     /// The messages that await their echo. There are never more than the receive queue holds.
     unanswered: VecDeque<u64>,
     unanswered_markers: u64,
+    /// How many markers and signs of progress have arrived.
+    empty_messages: u64,
     credit_wanted: bool,
     /// How many messages the sender had sent when it asked for a credit. Some of them may still be
     /// in flight on other QPs.
@@ -31,6 +33,7 @@ impl Sink {
         Self {
             unanswered: VecDeque::with_capacity(echoes),
             unanswered_markers: 0,
+            empty_messages: 0,
             credit_wanted: false,
             credit_awaited: 0,
             credited: messages.layout.first,
@@ -72,8 +75,10 @@ impl Workload for Sink {
     }
 
     fn received(&mut self, queues: &mut impl WorkQueues, arrival: Arrival) -> Result<()> {
-        if self.messages.layout.marked && arrival.length == 0 {
-            self.unanswered_markers += 1;
+        let layout = &self.messages.layout;
+        if layout.is_one_sided() || layout.marked && arrival.length == 0 {
+            self.empty_messages += 1;
+            self.unanswered_markers += u64::from(layout.marked);
             return self.messages.receives.release(queues, arrival.slot);
         }
         let (sequence, _) = self.messages.accept(queues, &arrival)?;
@@ -111,7 +116,7 @@ impl Workload for Sink {
     }
 
     fn activity(&self) -> u64 {
-        self.messages.tally.distinct + self.messages.tally.duplicates
+        self.messages.tally.distinct + self.messages.tally.duplicates + self.empty_messages
     }
 
     fn counts(&self) -> Counts {
