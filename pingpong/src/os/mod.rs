@@ -5,8 +5,9 @@ mod cpu;
 mod files;
 mod process;
 mod readiness;
-mod signals;
+
 mod system;
+mod timeout;
 
 pub use clock::{clock_ticks_per_second, monotonic_nanos, thread_cpu_nanos};
 pub use cpu::{allowed_cpus, run_on, with_wide_vectors};
@@ -16,5 +17,5 @@ pub use process::{
     locked_memory_limits, user_id,
 };
 pub use readiness::{poll, readable, watch_for_hang_up, watch_for_input, watch_for_output};
-pub use signals::{INTERRUPTED, InterruptGuard, die_of_broken_pipe, interrupting_after};
 pub use system::{host_name, huge_page_size, interface_name, page_size, random_bytes};
+pub use timeout::{INTERRUPTED, InterruptGuard, die_of_broken_pipe, interrupting_after};
