@@ -6,6 +6,7 @@ mod files;
 mod process;
 mod readiness;
 
+mod signals;
 mod system;
 mod timeout;
 
@@ -17,5 +18,6 @@ pub use process::{
     locked_memory_limits, user_id,
 };
 pub use readiness::{poll, readable, watch_for_hang_up, watch_for_input, watch_for_output};
+pub use signals::{INTERRUPTED, InterruptGuard, die_of_broken_pipe};
 pub use system::{host_name, huge_page_size, interface_name, page_size, random_bytes};
-pub use timeout::{INTERRUPTED, InterruptGuard, die_of_broken_pipe, interrupting_after};
+pub use timeout::interrupting_after;

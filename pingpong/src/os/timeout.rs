@@ -1,58 +1,37 @@
-//! Signal handlers that are installed only while they are needed.
+//! A time limit for a system call that has none of its own.
 //!
-//! The signal-hook crate is not used, because it never restores a signal's earlier disposition,
-//! which a library must do for the program that calls it.
+//! The signal-hook crate cannot do this. Its handlers restart the call, and it never restores a
+//! signal's earlier disposition, which a library must do for the program that calls it.
 
 use std::ffi::c_int;
 use std::ptr;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
-/// Ends the process as writing to a closed pipe ends a C program.
-pub fn die_of_broken_pipe() {
-    // SAFETY: neither call has preconditions.
-    unsafe {
-        libc::signal(libc::SIGPIPE, libc::SIG_DFL);
-        libc::raise(libc::SIGPIPE);
-    }
-}
-
-pub static INTERRUPTED: AtomicBool = AtomicBool::new(false);
-
-/// An installed signal handler. Dropping the guard restores the earlier disposition.
-pub struct InterruptGuard {
-    signal: c_int,
+/// A handler for SIGURG that does nothing. Dropping it restores the earlier disposition.
+struct EmptyHandler {
     previous: libc::sigaction,
 }
 
-impl InterruptGuard {
-    /// Catches `signal` once, and only sets [`INTERRUPTED`]. A second signal ends the process.
-    pub fn install(signal: c_int) -> Self {
-        extern "C" fn record(_: c_int) {
-            INTERRUPTED.store(true, Ordering::Relaxed);
-        }
-        Self::with(signal, record, libc::SA_RESETHAND | libc::SA_RESTART)
-    }
-
-    fn with(signal: c_int, handler: extern "C" fn(c_int), flags: c_int) -> Self {
-        // SAFETY: zero is a valid `sigaction`, and our handlers at most store to an atomic.
+impl EmptyHandler {
+    fn install() -> Self {
+        extern "C" fn nothing(_: c_int) {}
+        // SAFETY: zero is a valid `sigaction`, and the handler touches nothing.
         unsafe {
             let mut action: libc::sigaction = std::mem::zeroed();
-            action.sa_sigaction = handler as usize;
-            action.sa_flags = flags;
+            action.sa_sigaction = nothing as extern "C" fn(c_int) as usize;
             let mut previous: libc::sigaction = std::mem::zeroed();
-            libc::sigaction(signal, &action, &mut previous);
-            Self { signal, previous }
+            libc::sigaction(libc::SIGURG, &action, &mut previous);
+            Self { previous }
         }
     }
 }
 
-impl Drop for InterruptGuard {
+impl Drop for EmptyHandler {
     fn drop(&mut self) {
         // SAFETY: `previous` is an action that the kernel has returned.
-        unsafe { libc::sigaction(self.signal, &self.previous, ptr::null_mut()) };
+        unsafe { libc::sigaction(libc::SIGURG, &self.previous, ptr::null_mut()) };
     }
 }
 
@@ -60,14 +39,13 @@ impl Drop for InterruptGuard {
 struct UrgentHandler;
 
 /// The number of claims, and the handler that they share.
-static URGENT_USERS: Mutex<(usize, Option<InterruptGuard>)> = Mutex::new((0, None));
+static URGENT_USERS: Mutex<(usize, Option<EmptyHandler>)> = Mutex::new((0, None));
 
 impl UrgentHandler {
     fn install() -> Self {
-        extern "C" fn nothing(_: c_int) {}
         let (users, guard) = &mut *URGENT_USERS.lock().expect("no holder panics");
         *users += 1;
-        guard.get_or_insert_with(|| InterruptGuard::with(libc::SIGURG, nothing, 0));
+        guard.get_or_insert_with(EmptyHandler::install);
         Self
     }
 }
