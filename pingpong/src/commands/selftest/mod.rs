@@ -118,11 +118,9 @@ fn test(
         stall_limit,
         ..LocalOptions::default()
     };
-    let caps = transport.caps_on(port.protocol());
     let ran = match port.inactive() {
         Some(cause) => Err(Kind::Device.because(cause)),
-        None if caps.connects_by_verbs && !caps.xrc => threads::pingpong(local, settings),
-        None => threads::measurement(local, settings),
+        None => threads::run(local, settings),
     };
     let lacks = |finding: &Finding| {
         matches!(

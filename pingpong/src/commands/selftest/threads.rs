@@ -3,7 +3,7 @@
 use crate::diagnosis::Result;
 use crate::host;
 use crate::measure::{self, LocalPorts, Request, TestSpec};
-use crate::session::{Connection, LocalEndpoint, Prepared, handshake};
+use crate::session::handshake;
 use crate::settings::{LocalOptions, Settings};
 use std::sync::atomic::AtomicBool;
 use std::sync::mpsc;
@@ -15,26 +15,8 @@ const SERVER: &str = "127.0.0.1";
 const SERVER_LIMIT: Duration = Duration::from_secs(30);
 static NEVER: AtomicBool = AtomicBool::new(false);
 
-/// A server sends its TCP port on the channel once it listens.
-type RunServer = fn(LocalOptions, Settings, mpsc::Sender<u16>) -> Result<()>;
-type RunClient = fn(LocalOptions, Settings) -> Result<()>;
-
-/// Runs a pingpong as the drop-ins do.
-pub fn pingpong(local: LocalOptions, settings: Settings) -> Result<()> {
-    run_both(local, settings, pingpong_server, pingpong_client)
-}
-
-/// Runs a pingpong as `ibv_pingpong` does, for what the originals' exchange cannot connect.
-pub fn measurement(local: LocalOptions, settings: Settings) -> Result<()> {
-    run_both(local, settings, measuring_server, measuring_client)
-}
-
-fn run_both(
-    local: LocalOptions,
-    settings: Settings,
-    server: RunServer,
-    client: RunClient,
-) -> Result<()> {
+/// Runs a pingpong as `ibv_pingpong` does.
+pub fn run(local: LocalOptions, settings: Settings) -> Result<()> {
     let (port_sender, port) = mpsc::channel();
     let (outcome_sender, outcome) = mpsc::channel();
     let servers_options = local.clone();
@@ -47,31 +29,8 @@ fn run_both(
     outcome.recv_timeout(SERVER_LIMIT).unwrap_or_else(|_| Err(limit.error()))
 }
 
-fn pingpong_server(local: LocalOptions, settings: Settings, port: mpsc::Sender<u16>) -> Result<()> {
-    let mut endpoint = LocalEndpoint::open(local, settings)?;
-    let listener = endpoint.listen(&mut ())?;
-    let _ = port.send(listener.port());
-    let client = handshake::accept_one_pingpong(&mut endpoint, listener, &mut ())?;
-    run_pingpong(endpoint, client)
-}
-
-fn pingpong_client(local: LocalOptions, settings: Settings) -> Result<()> {
-    let mut endpoint = LocalEndpoint::open(local, settings)?;
-    let server = handshake::call_for_pingpong(&mut endpoint, SERVER, &mut ())?;
-    run_pingpong(endpoint, server)
-}
-
-fn run_pingpong(mut endpoint: LocalEndpoint, peer: Connection) -> Result<()> {
-    let exchanges = endpoint.settings.iterations.into();
-    Prepared::new(&mut endpoint, peer, &mut ())?.run(&mut endpoint, exchanges, None)?;
-    endpoint.close()
-}
-
-fn measuring_server(
-    mut local: LocalOptions,
-    settings: Settings,
-    port: mpsc::Sender<u16>,
-) -> Result<()> {
+/// Sends its TCP port on the channel once it listens.
+fn server(mut local: LocalOptions, settings: Settings, port: mpsc::Sender<u16>) -> Result<()> {
     let adapters = host::open_choices(&mut local)?;
     let ports = LocalPorts { adapters: &adapters, local: &local };
     let mut listener = measure::listen(ports, settings, &mut ())?;
@@ -80,7 +39,7 @@ fn measuring_server(
     measure::follow(ports, settings, caller, &NEVER, &mut ()).verdict
 }
 
-fn measuring_client(mut local: LocalOptions, settings: Settings) -> Result<()> {
+fn client(mut local: LocalOptions, settings: Settings) -> Result<()> {
     let adapters = host::open_choices(&mut local)?;
     let ports = LocalPorts { adapters: &adapters, local: &local };
     let spec = TestSpec { warmup: Some(0), ..TestSpec::pingpong(settings) };
