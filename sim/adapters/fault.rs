@@ -1,4 +1,4 @@
-//! The faults of a cable, as the launcher passes them to the device.
+//! The faults of a port, as the launcher passes them to the device.
 
 use std::fmt;
 
@@ -24,6 +24,10 @@ pub enum Flaw {
     Rail,
     /// The value is 1 if the cable is down, or 0 if it is up.
     Down,
+    /// The value is how many lanes work between a machine's PCIe switch and its CPU.
+    PcieLanes,
+    /// The value has a bit for each priority on which a machine's interface has PFC.
+    Pfc,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -39,12 +43,15 @@ impl Fault {
     /// Returns `None` unless the value is valid for this kind of fault.
     pub fn new(device: u8, flaw: u8, value: f64, from: u64) -> Option<Self> {
         use Flaw::*;
-        let flaw = *[Loss, Corrupt, Delay, Rate, PathMtu, Rail, Down].get(usize::from(flaw))?;
+        let flaw = *[Loss, Corrupt, Delay, Rate, PathMtu, Rail, Down, PcieLanes, Pfc]
+            .get(usize::from(flaw))?;
         let range = match flaw {
             Loss | Corrupt | Down => 0.0..=1.0,
             Delay => 0.0..=MAX_DELAY_NANOS,
             Rate => MIN_BITS_PER_S..=f64::MAX,
             PathMtu => 1.0..=f64::MAX,
+            PcieLanes => 1.0..=16.0,
+            Pfc => 0.0..=255.0,
             Rail => 0.0..=f64::from(crate::MAX_DEVICES - 1),
         };
         range.contains(&value).then_some(Self { device, flaw, value, from })

@@ -1,6 +1,7 @@
 //! The addresses of the fabric's ports. Each address follows from the port's host and device alone.
 
-use pingpong_adapters::{MAX_DEVICES, MAX_HOSTS};
+use crate::machine;
+use pingpong_adapters::{Addressing, MAX_DEVICES, MAX_HOSTS, MachineDevice};
 use std::net::{Ipv4Addr, Ipv6Addr};
 
 /// A port of the fabric. All processes that open a host's device share its port, as with a real
@@ -8,20 +9,45 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct PortId {
     pub host: u8,
-    /// The device's number, which is also the rail that the port belongs on.
     pub device: u8,
 }
 
 /// The GUID of host 0's first device. Its middle bytes spell "sim0".
 const FIRST_GUID: u64 = 0x0273_696d_3000_0001;
+/// The second byte of the IPv4 addresses on a machine's first network.
+const FIRST_NETWORK: u8 = 100;
 
 impl PortId {
     pub fn new(host: u8, device: u8) -> Option<Self> {
         (host < MAX_HOSTS && device < MAX_DEVICES).then_some(Self { host, device })
     }
 
+    /// Returns the port's row in the table of the imitated machine.
+    pub fn in_machine(self) -> Option<&'static MachineDevice> {
+        machine::imitated()?.devices.get(usize::from(self.device))
+    }
+
     pub fn name(self) -> String {
-        format!("sim{}", self.device)
+        self.in_machine().map_or_else(|| format!("sim{}", self.device), |row| row.name.into())
+    }
+
+    /// Returns the index and the name of the port's network interface.
+    pub fn interface(self) -> (u32, &'static str) {
+        const FIRST_INDEX: u32 = 1000;
+        match self.in_machine() {
+            Some(row) => (FIRST_INDEX + u32::from(self.device), row.interface),
+            None => (1, "lo"),
+        }
+    }
+
+    /// Returns the network that the port belongs on. Without a machine, each rail is one.
+    pub fn network(self) -> u8 {
+        self.in_machine().map_or(self.device, |row| row.network.number)
+    }
+
+    /// Whether the port's network ends inside its host.
+    pub fn is_internal(self) -> bool {
+        self.in_machine().is_some_and(|row| row.network.addressing == Addressing::Internal)
     }
 
     pub fn guid(self) -> u64 {
@@ -36,14 +62,23 @@ impl PortId {
         Ipv6Addr::from_bits(0xfe80 << 112 | u128::from(self.guid()))
     }
 
-    /// Returns the port's GID on InfiniBand. The subnet prefix ends in the rail's number.
+    /// Returns the port's GID on InfiniBand. The subnet prefix ends in the rail's number, except
+    /// that all of a machine's ports have the default prefix.
     pub fn infiniband_gid(self) -> Ipv6Addr {
-        Ipv6Addr::from_bits(self.link_local().to_bits() | u128::from(self.device) << 64)
+        let rail = if self.in_machine().is_some() { 0 } else { self.device };
+        Ipv6Addr::from_bits(self.link_local().to_bits() | u128::from(rail) << 64)
     }
 
-    /// Returns the port's IPv4 address, which is on loopback so that TCP reaches it too.
+    /// Returns the port's IPv4 address, which is on loopback so that TCP reaches it too. On a
+    /// machine it is odd, which leaves the other address of a /31 for the leaf.
     pub fn ipv4(self) -> Ipv4Addr {
-        Ipv4Addr::new(127, self.device, 0, self.host + 1)
+        let host = self.host + 1;
+        match self.in_machine() {
+            Some(_) => {
+                Ipv4Addr::new(127, FIRST_NETWORK + self.network(), host, 2 * self.device + 1)
+            }
+            None => Ipv4Addr::new(127, self.device, 0, host),
+        }
     }
 
     pub fn with_lid(lid: u16) -> Option<Self> {
@@ -53,8 +88,12 @@ impl PortId {
     }
 
     pub fn with_ipv4(address: Ipv4Addr) -> Option<Self> {
-        let [127, device, 0, host] = address.octets() else { return None };
-        Self::new(host.checked_sub(1)?, device)
+        let (host, device) = match address.octets() {
+            [127, network, host, last] if network >= FIRST_NETWORK => (host, last / 2),
+            [127, device, 0, host] => (host, device),
+            _ => return None,
+        };
+        Self::new(host.checked_sub(1)?, device).filter(|port| port.ipv4() == address)
     }
 
     pub fn with_gid(gid: Ipv6Addr) -> Option<Self> {

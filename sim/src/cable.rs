@@ -10,7 +10,8 @@ pub struct Cable {
     pub delay_nanos: u64,
     pub bits_per_s: f64,
     pub mtu: u32,
-    pub rail: u8,
+    /// The network that the cable is plugged into.
+    pub network: u8,
     pub down: bool,
 }
 
@@ -27,7 +28,8 @@ impl Cable {
             delay_nanos: latest(Flaw::Delay, 0.0) as u64,
             bits_per_s: latest(Flaw::Rate, f64::INFINITY),
             mtu: latest(Flaw::PathMtu, f64::INFINITY) as u32,
-            rail: latest(Flaw::Rail, port.device.into()) as u8,
+            network: PortId { device: latest(Flaw::Rail, port.device.into()) as u8, ..port }
+                .network(),
             down: latest(Flaw::Down, 0.0) != 0.0,
         }
     }
@@ -41,8 +43,8 @@ impl Cable {
             delay_nanos: self.delay_nanos + other.delay_nanos,
             bits_per_s: self.bits_per_s.min(other.bits_per_s),
             mtu: self.mtu.min(other.mtu),
-            rail: self.rail,
-            down: self.down || other.down || self.rail != other.rail,
+            network: self.network,
+            down: self.down || other.down || self.network != other.network,
         }
     }
 

@@ -16,8 +16,11 @@ mod driver;
 mod fabric;
 #[allow(unsafe_code)]
 mod fork;
+mod interfaces;
+mod machine;
 mod nic;
 mod notice;
+mod pci;
 mod port;
 mod settings;
 #[allow(unsafe_code)]

@@ -2,9 +2,9 @@
 
 use crate::address::PortId;
 use crate::cable::Cable;
-use crate::settings::Settings;
+use crate::settings::{self, Settings};
 use crate::{Result, require, sys};
-use pingpong_adapters::{Link, Quirk};
+use pingpong_adapters::{Link, Presence, Quirk};
 use rdma_sys::ibv_port_state::{IBV_PORT_ACTIVE, IBV_PORT_ARMED, IBV_PORT_DOWN};
 use std::hash::{DefaultHasher, Hasher};
 use std::net::Ipv6Addr;
@@ -62,6 +62,14 @@ pub struct Path {
     pub group: Option<Group>,
 }
 
+/// A port's rate, as sysfs, `ibv_query_port` and `ibv_query_port_speed` give it.
+pub struct Rate {
+    pub text: &'static str,
+    pub width: u8,
+    pub speed: u8,
+    pub hundreds_of_megabits: u64,
+}
+
 /// A multicast GID's hash.
 pub type Group = NonZeroU32;
 
@@ -92,6 +100,28 @@ impl Settings {
 
     pub fn cable(&self) -> Cable {
         Cable::at(sys::now(), self.port, &self.faults)
+    }
+
+    /// Returns the rate that the port reports. A port that is down reports the lowest.
+    pub fn rate(&self) -> Rate {
+        let nominal = self.port.in_machine().map(|row| row.network.gbit_per_s);
+        let (text, width, speed, hundreds_of_megabits) = match nominal {
+            Some(_) if self.state() == IBV_PORT_DOWN => ("10 Gb/sec (4X SDR)", 2, 1, 100),
+            Some(400) => ("400 Gb/sec (4X NDR)", 2, 128, 4000),
+            Some(200) => ("200 Gb/sec (4X HDR)", 2, 64, 2000),
+            Some(_) => ("100 Gb/sec (4X EDR)", 2, 32, 1000),
+            None => ("2.5 Gb/sec (1X SDR)", 1, 1, 25),
+        };
+        Rate { text, width, speed, hundreds_of_megabits }
+    }
+
+    /// Returns the port's physical state, as a number and a name.
+    pub fn physical_state(&self) -> (u8, &'static str) {
+        match (self.state(), settings::presence(self.port)) {
+            (_, Presence::Uncabled) => (3, "Disabled"),
+            (IBV_PORT_DOWN, _) => (2, "Polling"),
+            _ => (5, "LinkUp"),
+        }
     }
 
     /// Returns the port's MTU as an `ibv_mtu`.
@@ -148,7 +178,9 @@ impl Settings {
     fn gids(&self) -> impl Iterator<Item = (Ipv6Addr, GidType)> {
         let has =
             |entry: &(_, GidType)| self.link != Link::RoceV2Only || entry.1 == GidType::RoceV2;
-        (0..).map_while(|position| self.gid_at(self.port, position)).filter(has)
+        let has_ipv4 = self.port.in_machine().is_none_or(|row| row.prefix_length().is_some());
+        let positions = 0..if has_ipv4 { 4 } else { 2 };
+        positions.map_while(|position| self.gid_at(self.port, position)).filter(has)
     }
 
     pub fn gid(&self, index: u32) -> Option<(Ipv6Addr, GidType)> {

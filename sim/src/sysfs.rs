@@ -2,11 +2,11 @@
 //! when it is asked for, so that it is current.
 
 use crate::fabric::{COUNTERS, Counters, folder};
+use crate::pci::PciFunction;
 use crate::port::GidType;
 use crate::settings::{self, Settings};
-use crate::{Result, cable, errno_of, sys};
-use pingpong_adapters::Link;
-use rdma_sys::ibv_port_state::IBV_PORT_DOWN;
+use crate::{Result, cable, errno_of, pci, sys};
+use pingpong_adapters::{Link, Presence};
 use std::ffi::{CString, OsStr};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -32,6 +32,8 @@ enum Entry {
     Folder,
     /// A character device.
     Node,
+    /// A link to a PCI function, which never changes.
+    Pci(PciFunction),
 }
 
 fn hex_groups(bytes: &[u8]) -> String {
@@ -44,6 +46,7 @@ fn hex_groups(bytes: &[u8]) -> String {
 /// drivers/infiniband/core/sysfs.c.
 fn port_files(settings: &Settings) -> Result<Vec<(String, String)>> {
     let state = settings.state();
+    let (physical_state, physical_name) = settings.physical_state();
     let pulled =
         cable::changes(&settings.faults).into_iter().filter(|&(at, down)| down && at <= sys::now());
     let link_layer = match settings.link {
@@ -56,18 +59,21 @@ fn port_files(settings: &Settings) -> Result<Vec<(String, String)>> {
             "state",
             format!("{state}: {}", ["NOP", "DOWN", "INIT", "ARMED", "ACTIVE"][state as usize]),
         ),
-        ("phys_state", if state == IBV_PORT_DOWN { "2: Polling" } else { "5: LinkUp" }.into()),
+        ("phys_state", format!("{physical_state}: {physical_name}")),
         ("link_layer", link_layer.into()),
         ("lid", format!("{:#x}", settings.lid())),
         ("lid_mask_count", "0".into()),
         ("sm_lid", format!("{:#x}", settings.manager_lid())),
         ("sm_sl", "0".into()),
         ("cap_mask", "0x00000000".into()),
-        ("rate", "2.5 Gb/sec (1X SDR)".into()),
+        ("rate", settings.rate().text.into()),
         ("counters/link_downed", pulled.count().to_string()),
         ("pkeys/0", "0xffff".into()),
     ];
     let mut files = Vec::from(plain.map(|(name, text)| (name.into(), text)));
+    if let Some(bits_per_s) = settings.paced_bits_per_s {
+        files.push(("paced_rate".into(), format!("{} Gb/sec", bits_per_s / 1e9)));
+    }
     for index in 0..settings.gid_table_length() {
         let entry = settings.gid(index);
         files.push((
@@ -78,7 +84,8 @@ fn port_files(settings: &Settings) -> Result<Vec<(String, String)>> {
             let kind = if kind == GidType::RoceV2 { "RoCE v2" } else { "IB/RoCE v1" };
             files.push((format!("gid_attrs/types/{index}"), kind.into()));
             if settings.link.is_roce() {
-                files.push((format!("gid_attrs/ndevs/{index}"), "lo".into()));
+                files
+                    .push((format!("gid_attrs/ndevs/{index}"), settings.port.interface().1.into()));
             }
         }
     }
@@ -87,7 +94,8 @@ fn port_files(settings: &Settings) -> Result<Vec<(String, String)>> {
     Ok(files)
 }
 
-fn device_entries(settings: &Settings) -> Result<Vec<(String, Entry)>> {
+/// A port's files are slow to work out, so they are left out unless `wanted` may be one.
+fn device_entries(settings: &Settings, wanted: &Path) -> Result<Vec<(String, Entry)>> {
     let name = settings.port.name();
     let guid = hex_groups(&settings.port.guid().to_be_bytes());
     let device = format!("sys/class/infiniband/{name}");
@@ -100,21 +108,40 @@ fn device_entries(settings: &Settings) -> Result<Vec<(String, Entry)>> {
         (format!("{verbs}/ibdev"), name.clone()),
         (format!("{verbs}/abi_version"), "1".into()),
     ];
-    for (name, text) in port_files(settings)? {
-        files.push((format!("{device}/ports/1/{name}"), text));
+    if let Some(row) = settings.port.in_machine() {
+        files.push((format!("{device}/board_id"), row.card.board_id.into()));
+        files.push((format!("{device}/fw_ver"), row.card.firmware.into()));
+    }
+    let port = format!("{device}/ports/1");
+    if wanted.starts_with(&port) || Path::new(&port).starts_with(wanted) {
+        for (name, text) in port_files(settings)? {
+            files.push((format!("{port}/{name}"), text));
+        }
     }
     let mut entries: Vec<_> =
         files.into_iter().map(|(name, text)| (name, Entry::Text(text))).collect();
-    entries.push((format!("{device}/device/net/lo"), Entry::Folder));
-    entries.push((format!("dev/infiniband/{name}"), Entry::Node));
+    entries.push(match settings.port.in_machine() {
+        Some(row) => (format!("{device}/device"), Entry::Pci(pci::function(settings, row))),
+        None => (format!("{device}/device/net/lo"), Entry::Folder),
+    });
+    if settings::presence(settings.port) != Presence::Withheld {
+        entries.push((format!("dev/infiniband/{name}"), Entry::Node));
+    }
     Ok(entries)
 }
 
-fn make(path: &Path, entry: &Entry) -> io::Result<()> {
+fn make(tree: &Path, name: &str, entry: &Entry) -> io::Result<()> {
+    let path = &tree.join(name);
     let folder = if let Entry::Folder = entry { path } else { path.parent().unwrap_or(path) };
     fs::create_dir_all(folder)?;
     match entry {
         Entry::Node => drop(symlink("/dev/null", path)),
+        Entry::Pci(function) if !path.exists() => {
+            for (name, text) in &function.files {
+                make(tree, name, &Entry::Text(text.clone()))?;
+            }
+            let _ = symlink(tree.join(&function.folder), path);
+        }
         Entry::Text(text) if !fs::read_to_string(path).is_ok_and(|old| old.trim_end() == text) => {
             // Another process may be reading the file or listing its folder, so the new text is
             // written elsewhere and then renamed.
@@ -144,25 +171,26 @@ fn tree(fabric: &str) -> Result<PathBuf> {
 /// or under that path is brought up to date first.
 pub fn stand_in(path: &[u8]) -> Result<CString> {
     let wanted = Path::new(OsStr::from_bytes(&path[1..]));
-    let devices = settings::ports()?.into_iter().map(Settings::of).collect::<Result<Vec<_>>>()?;
+    // A path with `..` may lead anywhere.
+    let scope = if wanted.iter().any(|part| part == "..") { Path::new("") } else { wanted };
     let mut entries = vec![
         ("sys/class/infiniband_verbs/abi_version".into(), Entry::Text("6".into())),
         ("sys/class/misc/rdma_cm/abi_version".into(), Entry::Text("4".into())),
         ("dev/infiniband/rdma_cm".into(), Entry::Node),
     ];
-    let tree = tree(&devices[0].fabric)?;
-    let has_dot_dot = wanted.iter().any(|part| part == "..");
-    // Working out a device's files is slow, so a path that names one device leaves the others
-    // alone.
-    let is_named = |settings: &Settings| wanted.iter().any(|part| *part == *settings.port.name());
-    let names_one = !has_dot_dot && devices.iter().any(is_named);
-    for settings in devices.iter().filter(|settings| !names_one || is_named(settings)) {
-        entries.extend(device_entries(settings)?);
+    let mut ports = settings::ports_in_sysfs()?;
+    let tree = tree(&Settings::of(ports[0])?.fabric)?;
+    if let Some(&named) = ports.iter().find(|port| scope.iter().any(|part| *part == *port.name())) {
+        ports = vec![named];
     }
-    for (name, entry) in
-        entries.iter().filter(|(name, _)| has_dot_dot || Path::new(name).starts_with(wanted))
-    {
-        make(&tree.join(name), entry).map_err(errno_of)?;
+    for port in ports {
+        entries.extend(device_entries(&Settings::of(port)?, scope)?);
+    }
+    for (name, entry) in &entries {
+        let leads_there = matches!(entry, Entry::Pci(_)) && scope.starts_with(name);
+        if leads_there || Path::new(name).starts_with(scope) {
+            make(&tree, name, entry).map_err(errno_of)?;
+        }
     }
     CString::new(tree.join(wanted).into_os_string().into_vec()).or(Err(libc::EINVAL))
 }

@@ -16,6 +16,7 @@ mod selftest;
 mod serve;
 mod sim;
 mod sim_fault;
+mod sim_lists;
 pub mod tool;
 mod units;
 mod wrap;

@@ -2,12 +2,13 @@
 
 use super::options::{SIM, last, usage_error, value};
 use super::output::{complain, print};
-use super::{sim_fault, units};
+use super::sim_fault::{self, Devices};
+use super::{sim_lists, units};
 use crate::diagnosis::{Error, Finding, Kind, Result};
 use crate::os;
 use crate::settings::mtu_code;
 use getopts::Matches;
-use pingpong_adapters::{MAX_DEVICES, MAX_FAULTS, MAX_HOSTS, PROFILES, Profile};
+use pingpong_adapters::{MAX_DEVICES, MAX_FAULTS, MAX_HOSTS, Machine, Profile};
 use std::ffi::OsString;
 use std::fs::{self, DirBuilder};
 use std::hash::{DefaultHasher, Hasher};
@@ -27,7 +28,9 @@ const A_SHARE: &str = "a probability from 0 to 1";
 
 /// Each row has an option, what its value must be, and its reader. The option `NAME` becomes the
 /// variable `PINGPONG_SIM_NAME`.
-const VALUES: [(&str, &str, Reader); 13] = [
+const VALUES: [(&str, &str, Reader); 15] = [
+    ("machine", "a machine of `--machine list`", machine_name),
+    ("speed", "a share from 0.001% to 100%", speed),
     ("adapter", "an adapter of `--adapter list`", adapter_name),
     ("fabric", "1 to 64 letters, digits, - and _", fabric_name),
     ("devices", "from 1 to 16", |text| whole_in(text, 1..=MAX_DEVICES)),
@@ -45,6 +48,14 @@ const VALUES: [(&str, &str, Reader); 13] = [
 
 fn adapter_name(text: &str) -> Option<String> {
     Some(Profile::named(&text.to_lowercase())?.name.into())
+}
+
+fn machine_name(text: &str) -> Option<String> {
+    Some(Machine::named(&text.to_lowercase())?.name.into())
+}
+
+fn speed(text: &str) -> Option<String> {
+    units::fraction(text).filter(|&share| share >= 0.99e-5).map(|share| share.to_string())
 }
 
 fn mtu(text: &str) -> Option<String> {
@@ -73,11 +84,6 @@ fn fabric_name(text: &str) -> Option<String> {
 }
 
 const LATE: &str = "late-send-completions";
-const SOURCES: &str = "\
-These are imitations, read from source and never compared with hardware. P/ is providers/ of
-rdma-core 65, and K/ is drivers/infiniband/ of Linux 6.12. A feature that is not listed is absent,
-and a limit that is not listed is sim0's own.
-";
 
 pub fn main(arguments: &[OsString], library: &[u8]) -> Result<ExitCode> {
     // The command's own arguments need not be text, so they are only counted here.
@@ -86,9 +92,10 @@ pub fn main(arguments: &[OsString], library: &[u8]) -> Result<ExitCode> {
     let Some(matches) = SIM.parse("sim", &as_text)? else {
         return Ok(ExitCode::SUCCESS);
     };
-    if last(&matches, "adapter").is_some_and(|name| name.eq_ignore_ascii_case("list")) {
-        let profiles: Vec<String> = PROFILES.iter().map(describe).collect();
-        print(profiles.join("\n") + "\n" + SOURCES);
+    let lists =
+        |option| last(&matches, option).is_some_and(|name| name.eq_ignore_ascii_case("list"));
+    if lists("adapter") || lists("machine") {
+        print(if lists("adapter") { sim_lists::adapters() } else { sim_lists::machines() });
         return Ok(ExitCode::SUCCESS);
     }
     let [program, rest @ ..] = &arguments[arguments.len() - matches.free.len()..] else {
@@ -102,10 +109,24 @@ pub fn main(arguments: &[OsString], library: &[u8]) -> Result<ExitCode> {
         }
     }
     check_link(&matches)?;
-    if matches.opt_present("fault") {
-        let devices = last(&matches, "devices").or_else(|| env::var(variable("devices")).ok());
-        let devices = devices.and_then(|text| units::integer(&text)).unwrap_or(1);
+    let inherited = |name| last(&matches, name).or_else(|| env::var(variable(name)).ok());
+    let machine = inherited("machine").and_then(|name| Machine::named(&name.to_lowercase()));
+    let given = |name| matches.opt_present(name);
+    Error::first_of([
+        (
+            machine.is_some() && ["adapter", "devices", "link"].into_iter().any(given),
+            "--machine sets the devices, so it takes no --adapter, --devices or --link",
+        ),
+        (machine.is_none() && given("speed"), "--speed needs --machine"),
+    ])?;
+    if given("fault") {
+        let count = inherited("devices").and_then(|text| units::integer(&text)).unwrap_or(1);
+        let devices = machine.map_or(Devices::Plain(count), Devices::Of);
         command.env(variable("fault"), faults(&matches.opt_strs("fault"), devices)?);
+    }
+    if machine.is_some_and(Machine::is_container) {
+        // This is how a container's manager tells its programs.
+        command.env("container", "sim");
     }
     if matches.opt_present(LATE) {
         command.env(variable(LATE), "true");
@@ -128,17 +149,11 @@ fn check_link(matches: &Matches) -> Result<()> {
     Ok(())
 }
 
-fn faults(given: &[String], devices: u8) -> Result<String> {
+fn faults(given: &[String], devices: Devices) -> Result<String> {
     Error::first_of([(given.len() > MAX_FAULTS, "there may be up to 64 of --fault")])?;
     let now = os::monotonic_nanos();
     let read = |text: &String| Ok(sim_fault::read(text, devices, now)?.to_string());
     Ok(given.iter().map(read).collect::<Result<Vec<_>>>()?.join(" "))
-}
-
-fn describe(profile: &Profile) -> String {
-    let facts =
-        profile.facts().map(|(fact, source)| format!("    {:<74} {source}\n", fact.to_string()));
-    format!("{}: {}\n{}", profile.name, profile.product, facts.collect::<String>())
 }
 
 /// Replaces this process, so that signals and the exit status need no passing on.

@@ -29,11 +29,15 @@ impl Sysfs {
     pub fn engine(&self, device: &str, vendor: u32) -> Engine {
         /// The vendor IDs of rxe and siw, from rxe_param.h and siw.h in Linux.
         const KERNEL_VENDORS: [u32; 2] = [0xff_ffff, 0x62_6d74];
+        /// The software device's GUIDs are locally administered, so no adapter has one.
+        const OWN_GUID_PREFIX: &str = "0273:696d:3";
         let folder = self.device(device);
         // Older kernels give rxe no vendor ID, but rxe has always had the file `parent`.
         if KERNEL_VENDORS.contains(&vendor) || folder.join("parent").exists() {
             Engine::Kernel
-        } else if device.starts_with("sim") && !folder.join("device/vendor").exists() {
+        } else if text(folder.join("node_guid"))
+            .is_some_and(|guid| guid.starts_with(OWN_GUID_PREFIX))
+        {
             Engine::Process
         } else {
             Engine::Hardware
@@ -215,7 +219,10 @@ fn a_partition_table_keeps_its_indexes() {
 #[test]
 fn only_a_known_software_device_is_not_hardware() {
     let tree = super::sysfs::tests::Tree::new();
-    tree.add("sys/class/infiniband", "old/parent=eth0\nsim7/device/vendor=0x15b3");
+    tree.add(
+        "sys/class/infiniband",
+        "old/parent=eth0\nsim7/node_guid=a088:c203:0012:3456\nsim0/node_guid=0273:696d:3000:0001",
+    );
     for (device, vendor, expected) in [
         ("rxe0", 0xff_ffff, Engine::Kernel),
         ("old", 0, Engine::Kernel),

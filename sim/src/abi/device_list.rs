@@ -20,7 +20,7 @@ static DEVICES: LazyLock<[ListedDevice; MAX_DEVICES as usize]> = LazyLock::new(|
         device.node_type = ibv_node_type::IBV_NODE_CA;
         device.transport_type = ibv_transport_type::IBV_TRANSPORT_IB;
         let set_name = |field: &mut [c_char], folder: &str| {
-            let text = format!("{folder}sim{number}");
+            let text = format!("{folder}{}", PortId { host: 0, device: number as u8 }.name());
             for (to, byte) in field.iter_mut().zip(text.bytes()) {
                 *to = byte as c_char;
             }

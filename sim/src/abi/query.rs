@@ -21,7 +21,9 @@ fn basic_attributes(settings: &Settings, basic: &mut ibv_device_attr) {
     use ibv_device_cap_flags as Caps;
     const MAX_OBJECTS: c_int = port::MAX_OBJECTS as c_int;
     let adapter = &settings.adapter;
-    for (to, byte) in basic.fw_ver.iter_mut().zip(env!("CARGO_PKG_VERSION").bytes()) {
+    let card = settings.port.in_machine().map(|row| row.card);
+    let firmware = card.map_or(env!("CARGO_PKG_VERSION"), |card| card.firmware);
+    for (to, byte) in basic.fw_ver.iter_mut().zip(firmware.bytes()) {
         *to = byte as c_char;
     }
     basic.node_guid = settings.port.guid().to_be();
@@ -118,11 +120,8 @@ unsafe extern "C" fn ibv_query_device(
 
 fn port_attributes(settings: &Settings) -> ibv_port_attr {
     const GRH_REQUIRED: u8 = 1;
-    const POLLING: u8 = 2;
-    const LINK_UP: u8 = 5;
-    let state = settings.state();
     ibv_port_attr {
-        state,
+        state: settings.state(),
         max_mtu: ibv_mtu::IBV_MTU_4096,
         active_mtu: settings.mtu_code().into(),
         gid_tbl_len: settings.gid_table_length() as c_int,
@@ -131,9 +130,9 @@ fn port_attributes(settings: &Settings) -> ibv_port_attr {
         lid: settings.lid(),
         sm_lid: settings.manager_lid(),
         max_vl_num: 1,
-        active_width: 1,
-        active_speed: 1,
-        phys_state: if state == ibv_port_state::IBV_PORT_DOWN { POLLING } else { LINK_UP },
+        active_width: settings.rate().width,
+        active_speed: settings.rate().speed,
+        phys_state: settings.physical_state().0,
         link_layer: match settings.link {
             Link::Unspecified => 0,
             Link::InfiniBand => 1,
@@ -167,10 +166,7 @@ unsafe extern "C" fn ibv_query_port(
 /// Reports the rate that the port's attributes give, in units of 100 Mbit/s.
 #[unsafe(no_mangle)]
 extern "C" fn ibv_query_port_speed(context: *mut ibv_context, port: u32, into: Out<u64>) -> c_int {
-    status(|| {
-        port_of(context, port)?;
-        write_out(into, 25)
-    })
+    status(|| write_out(into, port_of(context, port)?.rate().hundreds_of_megabits))
 }
 
 pub unsafe extern "C" fn query_clock(_: *mut ibv_context, values: *mut ibv_values_ex) -> c_int {
@@ -187,11 +183,10 @@ pub unsafe extern "C" fn query_clock(_: *mut ibv_context, values: *mut ibv_value
 
 /// Fails with `ENODATA` for an empty entry.
 fn gid_entry(context: *mut ibv_context, port: u32, index: u32) -> Result<ibv_gid_entry> {
-    const LOOPBACK_INTERFACE: u32 = 1;
     let settings = port_of(context, port)?;
     require(index < settings.gid_table_length(), libc::EINVAL)?;
     let (gid, kind) = settings.gid(index).ok_or(libc::ENODATA)?;
-    let ndev_ifindex = if settings.link.is_roce() { LOOPBACK_INTERFACE } else { 0 };
+    let ndev_ifindex = if settings.link.is_roce() { settings.port.interface().0 } else { 0 };
     Ok(ibv_gid_entry {
         gid: ibv_gid { raw: gid.octets() },
         gid_index: index,

@@ -61,7 +61,7 @@ impl Id {
             source: Address::of(self.source),
             destination: Address::of(self.destination),
             lid: own.port.lid(),
-            rail: own.cable().rail,
+            rail: own.cable().network,
             mtu: self.mtu,
         })
     }
@@ -220,7 +220,7 @@ impl Manager {
         require(!(refuses_ipv4 && destination.is_ipv4()), libc::ENOENT)?;
         let own = port_at(destination).and_then(|port| own_port_towards(port).ok());
         let own = own
-            .filter(|own| !own.is_cut_off() && own.cable().rail == request.rail)
+            .filter(|own| !own.is_cut_off() && own.cable().network == request.rail)
             .ok_or(libc::ETIMEDOUT)?;
 
         let mut id = Id::new(parent.channel, 0, parent.port_space, parent.qp_type as u8)?;

@@ -223,9 +223,12 @@ impl Id {
             port_at(destination)
         };
         let peer = peer
-            .filter(|peer| bound.is_none_or(|own| own.device == peer.device))
+            .filter(|peer| bound.is_none_or(|own| own.network() == peer.network()))
             .ok_or(libc::EHOSTUNREACH)?;
-        let own = own_port_towards(peer)?;
+        let own = match bound {
+            Some(bound) => Settings::of(bound)?,
+            None => own_port_towards(peer)?,
+        };
         require(own.state() == IBV_PORT_ACTIVE, libc::ENETDOWN)?;
         let own_ip = if destination.is_ipv4() {
             own.port.ipv4().into()

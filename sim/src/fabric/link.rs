@@ -25,7 +25,7 @@ pub struct SentPacket {
 
 pub struct Link {
     pub peer: Node,
-    /// Whether both ends are on one rail, and neither cable will ever have a fault.
+    /// Whether both ends are on one network, and neither cable will ever have a fault.
     pub fault_free: bool,
     /// When the peer's cable will have carried all the packets that we have scheduled on it.
     pub cable_free: u64,
@@ -70,7 +70,8 @@ impl Link {
         Ok(Self {
             outgoing: usize::from(node.id > peer.id),
             incoming: usize::from(node.id < peer.id),
-            fault_free: node.port.device == peer.port.device
+            fault_free: node.port.network() == peer.port.network()
+                && !node.port.is_internal()
                 && node.faults.is_empty()
                 && peer.faults.is_empty(),
             cable_free: 0,

@@ -28,6 +28,7 @@ impl Cables {
             // Two processes on one port share a cable, and either may have been given its faults.
             (true, true) => far,
             (true, false) => near,
+            (false, _) if own.port.is_internal() => Cable { down: true, ..near },
             (false, _) => near.then(far),
         };
         Self { near_port: own.port, far_port: peer.port, near, far, combined }

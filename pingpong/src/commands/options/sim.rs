@@ -16,6 +16,10 @@ Runs a libibverbs program, and its children, with the software device sim0 in pl
                  them")
                 .manual("The imitations were read from source, and never compared with \
                          hardware."),
+            option("machine", "NAME|list",
+                "imitate all devices of a host, such as dgx-h100 or roce-routed, or list them"),
+            option("speed", "P",
+                "a machine's cables carry this share of their rate, as in 0.01% (default no limit)"),
             option("fabric", "NAME", "reach only this user's programs that give the same name"),
             option("devices", "N",
                 "have this many devices from sim0 on, each on a rail of its own, up to 16 \
@@ -31,7 +35,8 @@ Runs a libibverbs program, and its children, with the software device sim0 in pl
             option("fault", "DEVICE:KIND",
                 "a fault of that port's cable: loss=3%, corrupt=P, delay=20us, rate=10G, \
                  path-mtu=1024, rail=2, down or up; with @2s, from then on; may repeat")
-                .manual("It applies in both directions. There may be up to 64."),
+                .manual("It applies in both directions. There may be up to 64. A machine also \
+                         takes pcie-lanes=8 and pfc=off."),
             option("loss", "P",
                 "lose this share of the UC and UD messages that the command sends")
                 .manual("A share is 0 to 1. RC hides this fault and the next two, unless \
