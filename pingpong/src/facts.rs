@@ -2,7 +2,7 @@
 //! channel and of `doctor --json`.
 
 use crate::diagnosis::{End, Finding, GidEntry, Place, PortState};
-use crate::settings::Protocol;
+use crate::settings::{DeviceChoice, Protocol};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use std::net::{IpAddr, Ipv6Addr};
@@ -165,6 +165,11 @@ impl Port {
             interface: interface.map(|interface| interface.name.clone()),
             no_carrier: self.ethernet && interface.is_some_and(|interface| interface.up),
         })
+    }
+
+    pub fn is_excluded_by(&self, choice: &DeviceChoice) -> bool {
+        choice.excludes_port(&self.device, self.number)
+            || self.interfaces.iter().any(|interface| choice.excludes(&interface.name))
     }
 
     pub fn end(&self, gid_index: Option<u32>) -> End {

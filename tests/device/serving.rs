@@ -53,7 +53,7 @@ fn clients_are_served_side_by_side_up_to_the_limit() {
 
 #[test]
 fn a_second_device_is_refused_and_not_dropped() {
-    tool("serve -d other -d").arg(&DEVICE.name).run().fails(&["serve takes one -d"]);
+    tool("serve -d other -d").arg(&DEVICE.name).run().fails(&["other not found"]);
 }
 
 #[test]

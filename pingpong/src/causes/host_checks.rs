@@ -4,6 +4,8 @@ use super::gid::is_link_local;
 use super::siblings;
 use crate::diagnosis::Defect;
 use crate::facts::{Bond, Card, Port, Wiring};
+use crate::settings::DeviceChoice;
+use serde::{Deserialize, Serialize};
 
 #[derive(Clone)]
 pub struct Inspected {
@@ -13,8 +15,17 @@ pub struct Inspected {
     pub bond: Option<Bond>,
 }
 
+/// What to check on a host.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Inspection {
+    pub choice: DeviceChoice,
+    /// The port of each device to check. With none, all are checked.
+    pub only_port: Option<u8>,
+    pub expected: Expected,
+}
+
 /// What the operator expects of a host. A higher rate or MTU is accepted too.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Expected {
     pub devices: Option<usize>,
     pub gbit_per_s: Option<f64>,

@@ -1,7 +1,7 @@
 //! `ibv_pingpong serve`
 
 use super::measure::read_connection;
-use super::options::{SERVE, value};
+use super::options::{SERVE, read_devices, value};
 use super::output::{self, complain, print, print_json};
 use super::units::{self, integer};
 use crate::diagnosis::{Diagnosis, Dialect, Error, Finding, Result, escape};
@@ -28,11 +28,7 @@ pub fn main(arguments: &[OsString]) -> Result<ExitCode> {
     };
     let mut local = LocalOptions::default();
     read_connection(&matches, &mut local)?;
-    Error::first_of([(
-        matches.opt_count("ib-dev") > 1,
-        "serve takes one -d, or offers every device",
-    )])?;
-    local.device = matches.opt_strs("ib-dev").pop();
+    local.choose(read_devices(&matches)?);
     let port = value(&matches, "port", "0 to 65535", integer)?.unwrap_or(local.tcp_port);
     let seats = |text: &str| integer(text).filter(|count| (1..=MAX_CLIENTS).contains(count));
     let seats = value(&matches, "max-clients", "1 to 256", seats)?.unwrap_or(16);

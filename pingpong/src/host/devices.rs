@@ -3,7 +3,7 @@
 use super::{Network, Sysfs, survey};
 use crate::diagnosis::{Error, Finding, Kind, LegacyLine, Result};
 use crate::rdma_cgroup;
-use crate::settings::LocalOptions;
+use crate::settings::{DeviceChoice, LocalOptions};
 use crate::verbs::{Adapter, Device, DeviceList};
 use std::collections::BTreeSet;
 
@@ -64,29 +64,62 @@ pub fn open_all() -> Vec<Adapter> {
     DeviceList::get().map(open).unwrap_or_default()
 }
 
-/// Opens each of the `wanted` devices or interfaces once. If `wanted` is empty, it opens every
-/// device that the kernel has.
-pub fn open_each(wanted: &[String]) -> Vec<Result<Adapter>> {
-    let open = |name: &String| open_named(Some(name)).map(|(adapter, _)| adapter);
-    let mut seen = BTreeSet::new();
-    let is_new = |opened: &Result<Adapter>| {
-        opened.as_ref().map_or(true, |adapter| seen.insert(adapter.name()))
+/// Opens each chosen device once. A device that is wanted and cannot be opened gives an error.
+pub fn open_each(choice: &DeviceChoice) -> Vec<Result<Adapter>> {
+    let mut opened = if choice.named.is_empty() {
+        open_known(choice)
+    } else {
+        choice.named.iter().flat_map(|pattern| open_matching(pattern, choice)).collect()
     };
-    if !wanted.is_empty() {
-        return wanted.iter().map(open).filter(is_new).collect();
+    let mut seen = BTreeSet::new();
+    opened.retain(|one| one.as_ref().map_or(true, |adapter| seen.insert(adapter.name())));
+    if !choice.excluded.is_empty() {
+        let network = Network::read();
+        let has_a_port = |adapter: &Adapter| {
+            let ports = survey::ports(std::slice::from_ref(adapter), &network);
+            ports.iter().any(|port| !port.is_excluded_by(choice))
+        };
+        opened.retain(|one| one.as_ref().map_or(true, has_a_port));
     }
+    if opened.is_empty() {
+        opened.push(Err(Error::rule("--exclude leaves no device")));
+    }
+    opened
+}
+
+/// Opens the devices that `pattern` matches, or else those whose interfaces it matches.
+fn open_matching(pattern: &str, choice: &DeviceChoice) -> Vec<Result<Adapter>> {
+    let wanted = DeviceChoice::only(pattern);
+    let listed = |list: DeviceList| list.iter().map(Device::name).collect();
+    let mut names: Vec<String> = DeviceList::get().map(listed).unwrap_or_default();
+    names.retain(|name| wanted.names(name));
+    if names.is_empty() {
+        let mut ports = survey::ports(&open_all(), &Network::read());
+        ports.retain(|port| port.interfaces.iter().any(|one| wanted.names(&one.name)));
+        names.extend(ports.into_iter().map(|port| port.device));
+    }
+    if names.is_empty() {
+        // Trying the name itself gives the error that says why it is missing.
+        names.push(pattern.into());
+    }
+    names.iter().filter(|name| !choice.excludes(name)).map(|name| open(Some(name))).collect()
+}
+
+/// Opens every device that the kernel has, except the excluded ones.
+fn open_known(choice: &DeviceChoice) -> Vec<Result<Adapter>> {
     let list = match list_devices(None) {
         Ok(list) => list,
         Err(error) => return vec![Err(error)],
     };
-    let mut opened: Vec<_> = list.iter().map(open_device).collect();
+    let mut opened: Vec<_> =
+        list.iter().filter(|device| !choice.excludes(&device.name())).map(open_device).collect();
     let sysfs = Sysfs::default();
     let listed: Vec<_> = list.iter().map(Device::name).collect();
     let (known, unlisted): (Vec<_>, Vec<_>) =
         sysfs.devices().into_iter().flatten().partition(|name| listed.contains(name));
     // The software device hides the kernel's devices on purpose, so their absence is then no error.
     if !known.is_empty() {
-        for name in unlisted {
+        for name in unlisted.into_iter().filter(|name| !choice.excludes(name)) {
             let causes = sysfs.why_unlisted(vec![name]);
             opened.push(Err(Error::new(Kind::NoDevice).because_all(causes)));
         }
@@ -94,10 +127,16 @@ pub fn open_each(wanted: &[String]) -> Vec<Result<Adapter>> {
     opened
 }
 
-/// Opens the configured device, or else every device that can be opened. The result is never empty.
+/// Opens the devices that the options leave to choose from. The result is never empty.
 pub fn open_choices(local: &mut LocalOptions) -> Result<Vec<Adapter>> {
-    let all = if local.device.is_none() { open_all() } else { Vec::new() };
-    if all.is_empty() { Ok(vec![open_for(local)?]) } else { Ok(all) }
+    if local.device.is_some() {
+        return Ok(vec![open_for(local)?]);
+    }
+    let mut opened = open_each(&local.choice);
+    if local.choice.named.is_empty() && opened.iter().any(Result::is_ok) {
+        opened.retain(Result::is_ok);
+    }
+    opened.into_iter().collect()
 }
 
 /// Opens the device that `local` names. If `local` names an interface, it is updated with that

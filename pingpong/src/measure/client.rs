@@ -134,7 +134,7 @@ fn lead(
     if let Some(finding) = path.different_mtus() {
         recorder.note(finding);
     }
-    let has_named_a_port = local.device.is_some() || request.server_port.is_some();
+    let has_named_a_port = local.names_devices() || request.server_port.is_some();
     match path.detour() {
         Some(finding) if has_named_a_port => recorder.note(finding),
         Some(finding) => recorder.note_detour(finding)?,

@@ -25,6 +25,7 @@ impl LocalPorts<'_> {
         survey::ports(self.adapters, network)
             .into_iter()
             .filter(|port| settings.transport.exists_on(port.protocol()))
+            .filter(|port| !port.is_excluded_by(&self.local.choice))
             .filter(|port| takes_any_number || port.number == *ib_port)
             .filter_map(|port| port.narrowed(interface.as_deref(), *gid_index))
             .collect()

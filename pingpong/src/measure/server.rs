@@ -69,7 +69,7 @@ pub fn follow_any(
     recorder.conclude(verdict)
 }
 
-/// A client learns nothing of the devices that `-d` leaves out.
+/// A client learns nothing of the devices that `-d` or `--exclude` leaves out.
 fn open_and_follow(
     mut local: LocalOptions,
     client: &Record,
@@ -78,7 +78,7 @@ fn open_and_follow(
     recorder: &mut Recorder<impl Report>,
 ) -> Result<()> {
     recorder.set_peer(&channel.peer);
-    if local.device.is_some() {
+    if local.names_devices() || !local.choice.excluded.is_empty() {
         channel.bounds.only_ports = Some(Vec::new());
     }
     if !channel.peer.measures {

@@ -1,5 +1,6 @@
 //! What a host reports about itself, and how it differs from the other hosts.
 
+use crate::causes::host_checks::Inspection;
 use crate::causes::siblings;
 use crate::diagnosis::escape;
 use crate::facts::Engine;
@@ -9,9 +10,8 @@ use std::cmp::Reverse;
 pub const MAX_PORTS: usize = 64;
 const MAX_PROBLEMS: usize = 100;
 
-/// A function that inspects the named devices, or all devices if the list is empty. Given a port's
-/// number, it inspects only that port of each.
-pub type HostChecks = fn(&[String], Option<u8>) -> HostInventory;
+/// A function that inspects this host.
+pub type HostChecks = fn(&Inspection) -> HostInventory;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct HostInventory {

@@ -1,6 +1,6 @@
 //! The options that concern only this host, and never cross the control channel.
 
-use super::Memory;
+use super::{DeviceChoice, Memory};
 use crate::diagnosis::End;
 use crate::stall_limit::StallLimit;
 use std::net::IpAddr;
@@ -10,6 +10,8 @@ pub struct LocalOptions {
     pub tcp_port: u16,
     pub bind: Option<IpAddr>,
     pub device: Option<String>,
+    /// The devices that a measurement may choose from, if there is no `device`.
+    pub choice: DeviceChoice,
     /// The interface that `-d` named in place of its device.
     pub interface: Option<String>,
     pub ib_port: u8,
@@ -45,6 +47,7 @@ impl Default for LocalOptions {
             tcp_port: 18515,
             bind: None,
             device: None,
+            choice: DeviceChoice::default(),
             interface: None,
             ib_port: 1,
             gid_index: None,
@@ -56,6 +59,15 @@ impl Default for LocalOptions {
 }
 
 impl LocalOptions {
+    pub fn choose(&mut self, choice: DeviceChoice) {
+        self.device = choice.single_name().map(Into::into);
+        self.choice = choice;
+    }
+
+    pub fn names_devices(&self) -> bool {
+        self.device.is_some() || !self.choice.named.is_empty()
+    }
+
     /// The same options, fixed to the device, port and GID of `end`. A `-g` stands.
     pub fn at(&self, end: &End) -> Self {
         Self {

@@ -1,10 +1,12 @@
 //! What a run is asked to do, however it was asked.
 
+mod devices;
 mod local;
 mod memory;
 mod op;
 mod transport;
 
+pub use devices::DeviceChoice;
 pub use local::{Cpu, Given, LocalOptions};
 pub use memory::{Memory, MemoryFlags};
 pub use op::Op;

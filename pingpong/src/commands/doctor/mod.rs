@@ -7,7 +7,7 @@ mod text;
 use super::options::{self, DOCTOR};
 use super::output::{print, print_json};
 use super::{prometheus, units};
-use crate::causes::host_checks::Expected;
+use crate::causes::host_checks::{Expected, Inspection};
 use crate::diagnosis::{Error, Result};
 use crate::settings::mtu_code;
 pub(super) use report::{DeviceReport, HostReport, PortReport};
@@ -26,11 +26,11 @@ fn run(arguments: &[OsString]) -> Result<ExitCode> {
     let metrics_path = matches.opt_strs("prometheus").pop();
     let metrics_file =
         metrics_path.map(|path| prometheus::begin("doctor", path.as_ref())).transpose()?;
-    let host = HostReport::gather(
-        &options::list(&matches, "ib-dev"),
-        None,
-        &read_expected(&matches.opt_strs("expect"))?,
-    );
+    let host = HostReport::gather(&Inspection {
+        choice: options::read_devices(&matches)?,
+        only_port: None,
+        expected: read_expected(&matches.opt_strs("expect"))?,
+    });
     if matches.opt_present("json") {
         print_json(&host)
     } else {
@@ -44,7 +44,7 @@ fn run(arguments: &[OsString]) -> Result<ExitCode> {
     Ok(if pass { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn read_expected(lists: &[String]) -> Result<Expected> {
+pub(super) fn read_expected(lists: &[String]) -> Result<Expected> {
     const FORMS: &str = "devices=COUNT, rate=GBITS, or mtu= with 256, 512, 1024, 2048 or 4096";
     let mut expected = Expected::default();
     for item in lists.iter().flat_map(|list| list.split(',')) {

@@ -1,7 +1,7 @@
 //! Examining the host. docs/doctor.md describes these fields, which are those of `--json`.
 
 use crate::causes::gid;
-use crate::causes::host_checks::{self, Expected, Inspected};
+use crate::causes::host_checks::{self, Inspected, Inspection};
 use crate::commands::flags::{FlagValues, flags_of};
 use crate::diagnosis::{Counters, Defect, Error, Finding, GidEntry, PortState, Result, printable};
 use crate::facts::{Bond, Card, Engine, Interface, Port};
@@ -109,21 +109,21 @@ fn attempt(adapter: &Adapter, transport: Transport, flag: &str) -> Result<()> {
 }
 
 impl HostReport {
-    /// Checks the `wanted` devices, or else all of them. Given `only_port`, it skips the other ports.
-    pub fn gather(wanted: &[String], only_port: Option<u8>, expected: &Expected) -> Self {
+    pub fn gather(inspection: &Inspection) -> Self {
+        let Inspection { choice, expected, .. } = inspection;
         let [locked_memory_bytes, _] = os::locked_memory_limits();
         let mut report = Self { host: os::host_name(), locked_memory_bytes, ..Self::default() };
         let network = Network::read();
         let mut all_open = true;
-        for opened in host::open_each(wanted) {
+        for opened in host::open_each(choice) {
             all_open &= opened.is_ok();
             match opened {
-                Ok(adapter) => report.add_device(&adapter, only_port, &network),
+                Ok(adapter) => report.add_device(&adapter, inspection, &network),
                 Err(error) => report.add_failure(&error),
             }
         }
-        report.ready &= all_open || wanted.is_empty();
-        if wanted.is_empty() && report.ready && os::is_in_container() {
+        report.ready &= all_open || choice.named.is_empty();
+        if choice.named.is_empty() && report.ready && os::is_in_container() {
             report.leave_out_devices_of_other_containers();
         }
         report.check_locked_memory();
@@ -171,7 +171,7 @@ impl HostReport {
         }
     }
 
-    fn add_device(&mut self, adapter: &Adapter, only_port: Option<u8>, network: &Network) {
+    fn add_device(&mut self, adapter: &Adapter, inspection: &Inspection, network: &Network) {
         let name = adapter.name();
         let sysfs = Sysfs::default();
         let iwarp = adapter.protocol() == Protocol::Iwarp;
@@ -185,10 +185,12 @@ impl HostReport {
         let transports = self.working_transports(adapter);
         let card = sysfs.card(&name);
         let mut ports = Vec::new();
-        for attributes in
-            adapter.ports().filter(|port| only_port.is_none_or(|only| only == port.number))
-        {
+        for attributes in adapter.ports() {
             let port = survey::describe(adapter, attributes, network);
+            let is_other_port = inspection.only_port.is_some_and(|only| only != port.number);
+            if is_other_port || port.is_excluded_by(&inspection.choice) {
+                continue;
+            }
             let report = PortReport::new(&port, attributes, network);
             match obstacle(&port, &report) {
                 Some(finding) => self.add(&finding),

@@ -1,7 +1,7 @@
 //! From the options to what is to be measured.
 
 use crate::commands::flags::{Flag, FlagValues, measuring_flags};
-use crate::commands::options::{last, read_path, value};
+use crate::commands::options::{last, read_last_devices, read_path, value};
 use crate::commands::units::{self, integer};
 use crate::diagnosis::{Error, LimitSetting, Result};
 use crate::measure::{Limits, Request, ServerPort, TestSpec, sizes_of};
@@ -32,7 +32,7 @@ pub fn read_shared(transport: Transport, matches: &Matches) -> Result<(LocalOpti
     for flag in measuring_flags(transport).filter(|flag| matches.opt_present(flag.long)) {
         match (flag.short, flag.value) {
             (_, None) => values.switch_on(flag),
-            ('s', _) => {}
+            ('s' | 'd', _) => {}
             ('q', _) if !transport.caps().many_qps => {
                 lanes = value(matches, flag.long, "1 to 255", integer)?.unwrap_or(lanes);
             }
@@ -40,13 +40,13 @@ pub fn read_shared(transport: Transport, matches: &Matches) -> Result<(LocalOpti
                 let count = value(matches, flag.long, COUNT, units::count)?;
                 values.settings.iterations = count.unwrap_or(0);
             }
-            ('d', _) => values.local.device = last(matches, flag.long),
             _ => values = read_number(flag, values, matches)?,
         }
     }
     read_path(matches, &mut values.settings)?;
     read_tuning(matches, &mut values.settings)?;
     values.memory.hugepages = matches.opt_present("hugepages");
+    values.local.choose(read_last_devices(matches)?);
     read_connection(matches, &mut values.local)?;
     let (local, settings) = values.finish()?;
     Ok((local, TestSpec { op, sizes, lanes, ..TestSpec::pingpong(settings) }))

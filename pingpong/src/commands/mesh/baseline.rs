@@ -1,5 +1,6 @@
 //! Reads the figures of an earlier run from its `--json` output.
 
+use crate::causes::host_checks::Inspection;
 use crate::commands::files;
 use crate::diagnosis::{Error, Result, escape, over_limit};
 use crate::mesh::fabric::Fabric;
@@ -7,6 +8,7 @@ use crate::mesh::inventory::HostProblem;
 use crate::mesh::samples::median;
 use crate::mesh::schedule::{PortId, PortPair};
 use crate::mesh::thresholds::Speed;
+use crate::settings::DeviceChoice;
 use serde::Deserialize;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fs::File;
@@ -121,12 +123,11 @@ impl Baseline {
     }
 
     /// Returns the earlier figures of this fabric's links, and records the hosts and ports that
-    /// have disappeared. `devices` are the names from `-d`, and `only_port` is `-i`.
+    /// have disappeared.
     pub fn apply(
         mut self,
         fabric: &mut Fabric,
-        devices: &[String],
-        only_port: Option<u8>,
+        inspection: &Inspection,
     ) -> Result<HashMap<PortPair, Speed>> {
         let mut ports = vec![None; self.places.len()];
         for id in 0..fabric.ports.len() as PortId {
@@ -137,8 +138,11 @@ impl Baseline {
                 ports[index] = Some(id);
             }
         }
-        self.places.retain(|(_, _, number), _| only_port.is_none_or(|only| only == *number));
-        self.note_missing_ports(fabric, devices);
+        let Inspection { choice, only_port, .. } = inspection;
+        self.places.retain(|(_, device, number), _| {
+            only_port.is_none_or(|only| only == *number) && !choice.excludes_port(device, *number)
+        });
+        self.note_missing_ports(fabric, choice);
         self.note_missing_hosts(fabric);
         let known = self.links.into_iter().filter_map(|(ends, speed)| {
             let [near, far] = ends.map(|end| ports[end as usize]);
@@ -154,15 +158,15 @@ impl Baseline {
 
     /// Gives a problem to each host that has lost a port. By now `places` holds only the ports that
     /// are not in the fabric.
-    fn note_missing_ports(&self, fabric: &mut Fabric, devices: &[String]) {
+    fn note_missing_ports(&self, fabric: &mut Fabric, choice: &DeviceChoice) {
         let ports = fabric.hosts.iter().flat_map(|host| &host.inventory.ports);
         let in_use: HashSet<_> = ports.map(|port| port.device.clone()).collect();
         for host in fabric.hosts.iter_mut().filter(|host| host.absent.is_none()) {
             // If `-d` names an interface that has gone, only the other hosts show its device.
             let lacks_any = !host.inventory.lacks.is_empty();
             for (_, device, _) in self.places.keys().filter(|(name, ..)| *name == host.name) {
-                let is_wanted = devices.is_empty()
-                    || devices.contains(device)
+                let is_wanted = choice.named.is_empty()
+                    || choice.names(device)
                     || (lacks_any && in_use.contains(device));
                 if is_wanted {
                     let text =
@@ -212,7 +216,8 @@ fn a_port_that_was_named_by_its_interface_may_vanish_too() {
         let links = vec![([0, 1], Speed { mbit_per_s: 1.0, rtt_ns: 1.0 })];
         let baseline = Baseline { places: places.into_iter().zip(0..).collect(), links };
         let mut fabric = Fabric::new(hosts);
-        baseline.apply(&mut fabric, &["ib0".into(), "ib1".into()], None).unwrap();
+        let choice = DeviceChoice { named: vec!["ib0".into(), "ib1".into()], excluded: vec![] };
+        baseline.apply(&mut fabric, &Inspection { choice, ..Inspection::default() }).unwrap();
         let problems = fabric.hosts.iter().flat_map(|host| &host.inventory.problems);
         problems.filter(|problem| problem.code == HostProblem::ONLY_IN_BASELINE).count()
     };

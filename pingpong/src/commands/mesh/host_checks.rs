@@ -2,17 +2,16 @@
 
 use crate::causes::counters::{CounterKind, is_saturated, of_kind};
 use crate::causes::gid::is_link_local;
-use crate::causes::host_checks::Expected;
+use crate::causes::host_checks::Inspection;
 use crate::commands::doctor::{DeviceReport, HostReport, PortReport};
 use crate::diagnosis::{PortState, word};
 use crate::facts::Pcie;
 use crate::host::{self, Sysfs};
 use crate::mesh::inventory::{HostInventory, HostProblem, PortFacts};
-use crate::settings::Transport;
+use crate::settings::{DeviceChoice, Transport};
 
-/// Checks the named devices, or else all of them.
-pub fn inventory(devices: &[String], only_port: Option<u8>) -> HostInventory {
-    let report = HostReport::gather(devices, only_port, &Expected::default());
+pub fn inventory(inspection: &Inspection) -> HostInventory {
+    let report = HostReport::gather(inspection);
     let usable = report.devices.iter().filter(|device| !device.transports.is_empty());
     let ports = usable.flat_map(|device| device.ports.iter().map(move |port| facts(device, port)));
     // The head follows each port's state, and knows which hosts should have a device that -d names.
@@ -22,11 +21,13 @@ pub fn inventory(devices: &[String], only_port: Option<u8>) -> HostInventory {
     let problems =
         problems.map(|one| HostProblem::new(&one.code, one.device.as_deref(), &one.problem));
     let blind = ports.iter().filter_map(saturated_counter);
-    HostInventory {
-        problems: problems.chain(blind).collect(),
-        ports,
-        lacks: (0..devices.len()).filter(|&at| host::open(Some(&devices[at])).is_err()).collect(),
-    }
+    let named = &inspection.choice.named;
+    let is_lacking = |&at: &usize| {
+        !inspection.choice.excludes(&named[at])
+            && host::open_each(&DeviceChoice::only(&named[at])).iter().all(Result::is_err)
+    };
+    let lacks = (0..named.len()).filter(is_lacking).collect();
+    HostInventory { problems: problems.chain(blind).collect(), ports, lacks }
 }
 
 /// With a counter that has stopped at its maximum, even the worst cable shows no new errors.

@@ -192,13 +192,13 @@ fn lead(mut ranks: Ranks, asked: &Asked, mut files: Files) -> Result<Tested> {
         progress.show("hosts", ready, size);
         !INTERRUPTED.load(Relaxed)
     })?;
-    check_devices(&asked.setup.devices, &hosts)?;
+    check_devices(&asked.setup.inspection.choice.named, &hosts)?;
     check_hosts_differ(&hosts)?;
     let mut fabric = Fabric::new(hosts);
     let mut limits = asked.limits.clone();
     check_share(&fabric, &limits)?;
     if let Some(baseline) = files.baseline.take() {
-        limits.baseline = baseline.apply(&mut fabric, &asked.setup.devices, asked.setup.ib_port)?;
+        limits.baseline = baseline.apply(&mut fabric, &asked.setup.inspection)?;
     }
     let ignored = ignore_problems(&mut fabric, &asked.ignored);
     let started = ranks.started_at;

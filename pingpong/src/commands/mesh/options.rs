@@ -1,5 +1,7 @@
 //! The mesh's options.
 
+use crate::causes::host_checks::Inspection;
+use crate::commands::doctor::read_expected;
 use crate::commands::files;
 use crate::commands::options::{self, MESH, value};
 use crate::commands::units::{self, integer};
@@ -59,11 +61,15 @@ impl Asked {
         ])?;
         let words = |text: &str| shlex::split(text).filter(|words| !words.is_empty());
         let port = |text: &str| integer(text).filter(|&port| port > 0);
-        let setup = RankSetup {
-            devices: options::list(&matches, "ib-dev"),
-            ib_port: value(&matches, "ib-port", "1 to 255", |text| {
+        let inspection = Inspection {
+            choice: options::read_devices(&matches)?,
+            only_port: value(&matches, "ib-port", "1 to 255", |text| {
                 integer(text).filter(|&port| port > 0)
             })?,
+            expected: read_expected(&matches.opt_strs("expect"))?,
+        };
+        let setup = RankSetup {
+            inspection,
             spec,
             first_tcp_port: value(&matches, "rank-port", "1 to 65535", port)?,
         };

@@ -1,5 +1,6 @@
 //! The options of `serve`, `doctor` and `selftest`.
 
+use super::devices::EXCLUDE;
 use super::table::{CommandTable, Operands, OptionGroup, option};
 
 #[rustfmt::skip]
@@ -12,7 +13,8 @@ Serves `ibv_pingpong rc|uc|ud|srq|xrc HOST[/DEVICE]` on every device, until it i
     groups: &[
         OptionGroup { heading: "Options", options: &[
             option("p, port", "PORT", "TCP port (default 18515)"),
-            option("d, ib-dev", "DEV", "offer only this device or interface"),
+            option("d, ib-dev", "DEV", "offer only these devices or interfaces"),
+            EXCLUDE,
             option("bind", "ADDRESS", "listen on this address only"),
             option("allow", "CIDR",
                 "answer only these subnets or addresses; may repeat (default all)"),
@@ -38,7 +40,8 @@ Shows the RDMA devices, and how to fix each problem. Exits with 1 if no pingpong
     groups: &[
         OptionGroup { heading: "Options", options: &[
             option("d, ib-dev", "DEV",
-                "check only these devices or interfaces, as in mlx5_0,mlx5_1 (default all)"),
+                "check only these devices or interfaces, as in mlx5_0,mlx5_1 or 'mlx5_ib*'"),
+            EXCLUDE,
             option("strict", "", "exit with 1 on any problem"),
             option("expect", "LIST", "fail unless the host has, say, devices=8,rate=400,mtu=4096")
                 .manual("The number of devices must be exact. Each port must have at least that \
@@ -61,6 +64,7 @@ Runs both ends of every transport on each port that is up, checking every byte."
             option("d, ib-dev", "DEV",
                 "test only these devices or interfaces, as in mlx5_0,mlx5_1 (default all)")
                 .manual("sim0 is the software device, which needs no RDMA."),
+            EXCLUDE,
             option("full", "",
                 "try every flag and edge size, beside the originals if they are installed")
                 .manual("The report can be attached to a bug."),

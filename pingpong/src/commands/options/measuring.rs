@@ -1,5 +1,6 @@
 //! The options of `ibv_pingpong rc|uc|ud|srq|xrc`.
 
+use super::devices::EXCLUDE;
 use super::parse::usage_error;
 use super::perftest;
 use super::table::{CommandTable, Operands, OptionGroup, OptionRow, TakenBy, option};
@@ -21,8 +22,10 @@ HOST/DEVICE picks the server's device. The server follows the client's options."
     groups: &[
         OptionGroup { heading: "Common", options: &[
             option("d, ib-dev", "DEV",
-                "RDMA device or interface (default: the one that leads to the peer)")
-                .manual("An interface, such as eth2.100, also settles the port and the VLAN. \
+                "RDMA device or interface, or a list to choose from (default: the one that leads \
+                 to the peer)")
+                .manual("A list may have ranges and wildcards, as in mlx5_[0,3-6] or mlx5_ib*. \
+                         A single interface, such as eth2.100, also settles the port and the VLAN. \
                          What -d, -i and -g leave open is chosen in this order: the ports that \
                          the called address leads to, two ports on one subnet, the first ports \
                          that are up."),
@@ -107,6 +110,7 @@ HOST/DEVICE picks the server's device. The server follows the client's options."
         ]},
         OptionGroup { heading: "The path", options: &[
             option("i, ib-port", "PORT", "port of the device (default: any, or 1 with -d)"),
+            EXCLUDE,
             option("g, gid-idx", "INDEX",
                 "local GID (default: the best on RoCE, none on InfiniBand)"),
             option("m, mtu", "256|512|1024|2048|4096",

@@ -1,5 +1,6 @@
 //! The options of `mesh`.
 
+use super::devices::EXCLUDE;
 use super::table::{CommandTable, Operands, OptionGroup, option};
 
 #[rustfmt::skip]
@@ -19,6 +20,7 @@ The status is 0 for PASS, 1 for FAIL, and 2 if it could not test or judge.",
                 .manual("It may be a file of Slurm, MPI, LSF or Grid Engine, a table with a \
                          column named host, or an Ansible inventory."),
             option("d, ib-dev", "DEV", "test only these devices or interfaces; may repeat"),
+            EXCLUDE,
             option("i, ib-port", "PORT", "test only this port of each device"),
             option("quick", "", "test a sample of the links, which finds any one bad port")
                 .manual("The sample is four rounds, whatever the number of hosts."),
@@ -40,6 +42,8 @@ The status is 0 for PASS, 1 for FAIL, and 2 if it could not test or judge.",
                 "a link may lose this share of packets in each direction (default 0)"),
             option("baseline", "FILE",
                 "compare each link with its figures in this earlier output of --json"),
+            option("expect", "LIST", "each host must have, say, devices=8,rate=400,mtu=4096")
+                .manual("The rules are those of doctor."),
             option("ignore", "CODES",
                 "these problems of a host do not fail the run: odd_firmware,slow_pcie"),
         ]},

@@ -2,9 +2,11 @@
 
 use super::cases::{Case, cases};
 use super::pair::{self, Ended, Program};
+use crate::causes::host_checks::Inspection;
 use crate::commands::doctor::{DeviceReport, HostReport, PortReport};
 use crate::commands::output::{print, print_json};
 use crate::diagnosis::{Circumstances, Finding, Kind, PortState, Result, printable};
+use crate::settings::DeviceChoice;
 use crate::settings::Transport;
 use serde::Serialize;
 use std::collections::BTreeSet;
@@ -24,8 +26,8 @@ struct CaseResult {
     error: Option<String>,
 }
 
-pub fn main(wanted: &[String], json: bool) -> Result<ExitCode> {
-    let host = HostReport::gather(wanted, None, &Default::default());
+pub fn main(choice: DeviceChoice, json: bool) -> Result<ExitCode> {
+    let host = HostReport::gather(&Inspection { choice, ..Inspection::default() });
     let originals = Transport::ALL.map(Program::original);
     if !json {
         print(format_args!("{}\n{host}", heading(&originals)));

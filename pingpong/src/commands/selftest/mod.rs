@@ -41,8 +41,8 @@ pub fn main(arguments: &[OsString], sim_library: &[u8]) -> Result<ExitCode> {
     let Some(matches) = SELFTEST.parse("selftest", arguments)? else {
         return Ok(ExitCode::SUCCESS);
     };
-    let wanted = options::list(&matches, "ib-dev");
-    if wanted.iter().any(|name| name == "sim0") && std::env::var_os(RELAUNCHED).is_none() {
+    let choice = options::read_devices(&matches)?;
+    if choice.named.iter().any(|name| name == "sim0") && std::env::var_os(RELAUNCHED).is_none() {
         let mut again = Command::new("/proc/self/exe");
         return sim::exec(again.arg("selftest").args(arguments).env(RELAUNCHED, "1"), sim_library);
     }
@@ -50,23 +50,25 @@ pub fn main(arguments: &[OsString], sim_library: &[u8]) -> Result<ExitCode> {
     let stall_limit = StallLimit::from_environment()?;
     let json = matches.opt_present("json");
     if matches.opt_present("full") {
-        return full::main(&wanted, json);
+        return full::main(choice, json);
     }
     let (opened, unopened): (Vec<_>, Vec<_>) =
-        host::open_each(&wanted).into_iter().partition(Result::is_ok);
+        host::open_each(&choice).into_iter().partition(Result::is_ok);
     let adapters: Vec<_> = opened.into_iter().flatten().collect();
-    let ports = survey::ports(&adapters, &Network::read());
+    let mut ports = survey::ports(&adapters, &Network::read());
+    ports.retain(|port| !port.is_excluded_by(&choice));
     let mut passed = !ports.is_empty();
     for port in &ports {
         // A spare port fails nothing, while another can stand for the host or for its named device.
-        let stands_in =
-            |other: &Port| other.is_active() && (wanted.is_empty() || other.device == port.device);
+        let stands_in = |other: &Port| {
+            other.is_active() && (choice.named.is_empty() || other.device == port.device)
+        };
         let spare = !port.is_active() && ports.iter().any(stands_in);
         passed &= test_port(port, spare, stall_limit, json);
     }
     let failures = unopened.into_iter().filter_map(Result::err);
     if let Some(error) = failures.reduce(|all, next| all.because_all(next.diagnoses().to_vec())) {
-        if ports.is_empty() || !wanted.is_empty() {
+        if ports.is_empty() || !choice.named.is_empty() {
             return Err(error);
         }
         // A container is often shown more devices than it was given.

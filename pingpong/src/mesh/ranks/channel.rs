@@ -1,5 +1,6 @@
 //! What the head and a rank say to each other: a line of JSON each. docs/protocol.md describes it.
 
+use crate::causes::host_checks::Inspection;
 use crate::diagnosis::{Counters, Diagnosis};
 use crate::measure::{LinkResult, LinkTestSpec, Services};
 use crate::mesh::inventory::{HostInventory, PortFacts};
@@ -116,10 +117,7 @@ pub enum FromHead {
 /// What every rank is told before it starts.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RankSetup {
-    /// The devices to use. With none, the rank uses all.
-    pub devices: Vec<String>,
-    /// The port of each device to use. With none, the rank uses all.
-    pub ib_port: Option<u8>,
+    pub inspection: Inspection,
     pub spec: LinkTestSpec,
     /// A rank's ports listen on consecutive TCP ports from this one, or else on any.
     pub first_tcp_port: Option<u16>,

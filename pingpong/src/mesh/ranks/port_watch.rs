@@ -1,11 +1,13 @@
 //! The thread of a rank that reports when its ports go down and come up, during and between tests.
 
 use super::channel::FromRank;
+use crate::causes::host_checks::Inspection;
 use crate::diagnosis::{AsyncEvent, PortState};
 use crate::host;
 use crate::host::cpu::{Pulse, with_new_threads};
 use crate::mesh::inventory::{HostChecks, PortFacts};
 use crate::os;
+use crate::settings::DeviceChoice;
 use crate::verbs::Adapter;
 use std::time::{Duration, Instant};
 
@@ -84,9 +86,12 @@ impl WatchedPort {
     /// Inspects the port again, to get its new rate or the reason why it is down. If the state has
     /// changed once more by now, the next event reports that.
     fn change(&mut self, is_active: bool, host_checks: HostChecks) {
-        let (inventory, _) = with_new_threads(|| {
-            host_checks(std::slice::from_ref(&self.facts.device), Some(self.facts.number))
-        });
+        let inspection = Inspection {
+            choice: DeviceChoice::only(&self.facts.device),
+            only_port: Some(self.facts.number),
+            ..Inspection::default()
+        };
+        let (inventory, _) = with_new_threads(|| host_checks(&inspection));
         let fresh = inventory.ports.into_iter().next();
         if is_active {
             if let Some(fresh) = fresh.filter(|fresh| fresh.down.is_none()) {

@@ -173,8 +173,8 @@ fn start(
     setup: RankSetup,
     events: &mpsc::SyncSender<RankEvent>,
 ) -> Result<(Vec<worker::Handle>, FromRank)> {
-    let RankSetup { devices, ib_port, mut spec, first_tcp_port } = setup;
-    let (mut inventory, _) = with_new_threads(|| host_checks(&devices, ib_port));
+    let RankSetup { inspection, mut spec, first_tcp_port } = setup;
+    let (mut inventory, _) = with_new_threads(|| host_checks(&inspection));
     inventory.limit_ports();
     let cores = thread::available_parallelism().map_or(1, Into::into);
     if !spec.settings.events && cores < inventory.ports.len() {
