@@ -5,6 +5,7 @@ use crate::diagnosis::{End, Finding, GidEntry, Place, PortState};
 use crate::settings::{DeviceChoice, Protocol};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
+use std::fmt;
 use std::net::{IpAddr, Ipv6Addr};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -24,6 +25,56 @@ pub struct Port {
     /// The port's own interface comes first, and then VLANs and the like. On InfiniBand these are
     /// the IPoIB interfaces.
     pub interfaces: Vec<Interface>,
+    /// A port counts as a compute port until it is classified.
+    #[serde(default, skip_serializing_if = "PortKind::is_compute")]
+    pub kind: PortKind,
+    /// The adapter's PCI address, where that helps to pair two hosts' ports.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub slot: Option<String>,
+}
+
+/// What a port is for. The kinds that a test should prefer come first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PortKind {
+    #[default]
+    Compute,
+    /// A port of any other RDMA network.
+    Storage,
+    FrontEnd,
+    VirtualFunction,
+    Management,
+    Uncabled,
+}
+
+impl PortKind {
+    pub fn is_compute(&self) -> bool {
+        *self == Self::Compute
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Compute => "compute",
+            Self::Storage => "storage",
+            Self::FrontEnd => "front-end",
+            Self::VirtualFunction => "virtual",
+            Self::Management => "management",
+            Self::Uncabled => "uncabled",
+        }
+    }
+
+    /// Returns why such a port is left out of a test of the fabric, or `None` if it is not.
+    pub fn why_left_out(self) -> Option<&'static str> {
+        match self {
+            Self::Compute | Self::Storage => None,
+            Self::FrontEnd => Some("it is on the front end, where the default route leads"),
+            Self::VirtualFunction => {
+                Some("it is a virtual function, and shares another device's cable")
+            }
+            Self::Management => Some("it manages the host's NVSwitches"),
+            Self::Uncabled => Some("it has no cable or is switched off, and has never had a link"),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -34,6 +85,76 @@ pub struct Interface {
     pub addresses: Vec<IpNet>,
 }
 
+impl Interface {
+    pub fn has(&self, address: IpAddr) -> bool {
+        self.addresses.iter().any(|own| own.addr() == address)
+    }
+
+    /// Returns an address that is not link-local, with its prefix. IPv4 comes first.
+    pub fn routable_subnet(&self) -> Option<IpNet> {
+        let routable = self.addresses.iter().filter(|subnet| !is_link_local(subnet.addr()));
+        routable.min_by_key(|subnet| subnet.addr().is_ipv6()).copied()
+    }
+}
+
+/// The settings of an Ethernet interface that has a cable. `None` means that its driver does not
+/// report the setting.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct EthernetSettings {
+    pub interface: String,
+    pub pfc: Option<Pfc>,
+    pub pause: Option<Pause>,
+    pub fec: Option<&'static str>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Pfc {
+    pub priorities: Vec<u8>,
+    /// The code points that lead to those priorities.
+    pub dscp: Vec<u8>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct Pause {
+    pub rx: bool,
+    pub tx: bool,
+}
+
+impl fmt::Display for Pfc {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let priorities: Vec<_> = self.priorities.iter().map(u8::to_string).collect();
+        match &priorities[..] {
+            [] => write!(out, "no PFC"),
+            _ => write!(out, "PFC on priority {}", priorities.join(" and ")),
+        }
+    }
+}
+
+impl fmt::Display for Pause {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(match (self.rx, self.tx) {
+            (false, false) => "no pause frames",
+            (true, false) => "pause frames on receive",
+            (false, true) => "pause frames on transmit",
+            (true, true) => "pause frames both ways",
+        })
+    }
+}
+
+/// How the kernel routes the traffic of a port's interfaces.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Routing {
+    /// Whether a default route of the main table leads through the port.
+    pub default_route: bool,
+    pub gateways: Vec<IpAddr>,
+    /// The neighbours that have lately failed to answer ARP or neighbour discovery.
+    pub silent_neighbours: Vec<IpAddr>,
+    pub vrf: Option<String>,
+    pub rp_filter: Option<u32>,
+    /// The port's IPv6 addresses that the kernel has found another host to have too.
+    pub duplicate_addresses: Vec<IpAddr>,
+}
+
 /// The hardware behind a device.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Card {
@@ -42,6 +163,12 @@ pub struct Card {
     pub firmware: Option<String>,
     pub numa_node: Option<u32>,
     pub pcie: Option<Pcie>,
+    /// The PCI address, which a virtual function has too.
+    #[serde(skip)]
+    pub slot: Option<String>,
+    /// For a virtual function, the PCI address of its physical function, if this host can see that.
+    #[serde(skip)]
+    pub parent_slot: Option<String>,
 }
 
 /// What moves a device's data.
@@ -167,6 +294,11 @@ impl Port {
         })
     }
 
+    /// Returns the device's name, followed by the port's number unless that is 1.
+    pub fn name(&self) -> String {
+        port_name(&self.device, self.number)
+    }
+
     pub fn is_excluded_by(&self, choice: &DeviceChoice) -> bool {
         choice.excludes_port(&self.device, self.number)
             || self.interfaces.iter().any(|interface| choice.excludes(&interface.name))
@@ -190,9 +322,14 @@ impl Port {
     }
 
     pub fn interface_with(&self, address: IpAddr) -> Option<&Interface> {
-        let has =
-            |interface: &&Interface| interface.addresses.iter().any(|own| own.addr() == address);
-        self.interfaces.iter().find(has)
+        self.interfaces.iter().find(|interface| interface.has(address))
+    }
+
+    pub fn routable_subnet(&self) -> Option<IpNet> {
+        self.interfaces
+            .iter()
+            .filter_map(Interface::routable_subnet)
+            .min_by_key(|subnet| subnet.addr().is_ipv6())
     }
 
     /// Returns whether `address` is the broadcast address of one of the port's IPv4 subnets. A /31
@@ -201,6 +338,11 @@ impl Port {
         let mut subnets = self.interfaces.iter().flat_map(|interface| &interface.addresses);
         address.is_ipv4()
             && subnets.any(|subnet| subnet.prefix_len() < 31 && subnet.broadcast() == address)
+    }
+
+    /// Returns whether the port has a GID that a router carries, in this namespace.
+    pub fn has_routable_gid(&self) -> bool {
+        self.gids.iter().any(|entry| entry.interface.is_some() && !is_link_local(entry.gid.into()))
     }
 
     /// Keeps only the interfaces and GIDs that -d and -g allow. Returns `None` if the port lacks
@@ -217,6 +359,26 @@ impl Port {
             });
         }
         has_all.then_some(self)
+    }
+}
+
+/// No router forwards a link-local address, and every interface may have one.
+pub fn is_link_local(address: IpAddr) -> bool {
+    match address.to_canonical() {
+        IpAddr::V4(address) => address.is_link_local(),
+        IpAddr::V6(address) => address.is_unicast_link_local(),
+    }
+}
+
+/// Returns the PCI address without its function, which all functions of one card share.
+pub fn card_of(slot: &str) -> Option<&str> {
+    Some(slot.rsplit_once('.')?.0)
+}
+
+pub fn port_name(device: &str, number: u8) -> String {
+    match number {
+        1 => device.into(),
+        _ => format!("{device}:{number}"),
     }
 }
 

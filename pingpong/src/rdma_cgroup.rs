@@ -9,8 +9,14 @@ pub fn blame(error: VerbError, device: &str) -> Option<Finding> {
     if error.errno != libc::EAGAIN {
         return None;
     }
+    let (limits, file) = limits(device)?;
+    Some(Finding::CgroupLimit { device: device.into(), limits, file: file.display().to_string() })
+}
+
+/// Returns the nearest limits on this process's use of `device`, and the file that has them.
+pub fn limits(device: &str) -> Option<(String, PathBuf)> {
     let folder = own_folder(&fs::read_to_string("/proc/self/cgroup").ok()?)?;
-    folder.ancestors().find_map(|folder| limit_in(folder, device))
+    folder.ancestors().find_map(|folder| limits_in(folder, device))
 }
 
 /// Returns the folder of this process's cgroup. In version 1, `rdma` has a hierarchy of its own.
@@ -23,16 +29,12 @@ fn own_folder(cgroups: &str) -> Option<PathBuf> {
 }
 
 /// A line of the file reads `mlx5_0 hca_handle=2 hca_object=max`.
-fn limit_in(folder: &Path, device: &str) -> Option<Finding> {
+fn limits_in(folder: &Path, device: &str) -> Option<(String, PathBuf)> {
     let file = folder.join("rdma.max");
     let text = fs::read_to_string(&file).ok()?;
     let values = text.lines().find_map(|line| line.strip_prefix(device)?.strip_prefix(' '))?;
     let limits: Vec<_> = values.split_whitespace().filter(|one| !one.ends_with("=max")).collect();
-    (!limits.is_empty()).then(|| Finding::CgroupLimit {
-        device: device.into(),
-        limits: limits.join(" "),
-        file: file.display().to_string(),
-    })
+    (!limits.is_empty()).then(|| (limits.join(" "), file))
 }
 
 #[test]

@@ -2,7 +2,7 @@
 //! drivers/pci/pci-sysfs.c.
 
 use crate::settings::Settings;
-use pingpong_adapters::{Flaw, MachineDevice, PcieLink};
+use pingpong_adapters::{Flaw, MachineDevice, PcieLink, Presence};
 
 pub struct PciFunction {
     /// The function's folder, below those of its bridges.
@@ -32,6 +32,8 @@ pub fn function(settings: &Settings, row: &MachineDevice) -> PciFunction {
     function.add("numa_node", row.numa_node.to_string());
     let megabits = u32::from(row.network.gbit_per_s) * 1000;
     function.add(&format!("net/{}/speed", row.interface), megabits.to_string());
+    let times_up = u8::from(row.presence == Presence::Cabled);
+    function.add(&format!("net/{}/carrier_up_count", row.interface), times_up.to_string());
     function
 }
 

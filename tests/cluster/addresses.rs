@@ -108,7 +108,7 @@ fn two_hosts_with_one_address_are_named() {
         });
         let side = || line.clone().args("-e -n 20 -d rxe7").impatient();
         for run in across(side(), side(), MANAGEMENT) {
-            run.fails(&["both hosts have the address 198.19.7.2"]);
+            run.fails(&["have the same address, 198.19.7.2"]);
         }
     }
 }

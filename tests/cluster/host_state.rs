@@ -97,4 +97,38 @@ fn a_cgroups_limit_is_named_whichever_object_it_refuses() {
         assert!(doctor.stdout.replace("sudo ", "").contains(remedy), "{doctor}");
     }
     in_job(tool("doctor --strict -d rxe0")).passes();
+    let _roomy = Changed::on(1, "echo rxe0 hca_object=500 >/sys/fs/cgroup/job/rdma.max", remedy);
+    in_job(tool("doctor --strict -d rxe0")).passes().prints(&["this cgroup: hca_object=500"]);
+}
+
+#[test]
+fn the_doctor_shows_routes_and_names_a_silent_gateway() {
+    let _routes = Changed::on(
+        1,
+        "ip route add default nexthop via 198.18.0.2 nexthop via 192.0.2.2
+        ip route add default via 198.18.1.99 table 101",
+        "ip route del default; ip route del default table 101; ip neighbour del 198.18.1.99 dev rail1",
+    );
+    let doctor = |device: &str| tool("doctor --strict -d").arg(device).run();
+    doctor("rxe0").passes().prints(&["routing: the default route, gateway 198.18.0.2\n"]);
+    doctor("rxe1").passes().prints(&["routing: gateway 198.18.1.99\n"]);
+    let _called = Changed::on(1, "echo >/dev/udp/198.18.1.99/9; sleep 4", "");
+    doctor("rxe1").fails(&[]).prints(&["198.18.1.99, the gateway of rxe1, does not answer"]);
+}
+
+#[test]
+fn the_doctor_shows_a_vrf_and_names_an_address_that_two_ports_have() {
+    let _ports = Changed::on(
+        1,
+        "ip link add blue up type vrf table 51
+        for n in 8 9; do
+            ip link add port$n up type dummy; ip address add 198.19.8.1/32 dev port$n
+            rdma link add rxe$n type rxe netdev port$n
+        done",
+        "for n in 8 9; do rdma link del rxe$n; ip link del port$n; done; ip link del blue",
+    );
+    let doctor = || tool("doctor --strict -d rxe[8-9]").run();
+    doctor().fails(&[]).prints(&["rxe8 has the address 198.19.8.1, and so has port9"]);
+    let _apart = Changed::on(1, "ip link set port9 master blue; sleep 1", "");
+    doctor().passes().prints(&["routing: VRF blue"]);
 }

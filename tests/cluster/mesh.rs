@@ -123,3 +123,26 @@ fn a_slow_cable_is_named_where_the_cpu_is_not_its_limit() {
     assert_eq!(suspects(&run), ["slow host2 rxe0"], "{run}");
     assert_eq!(verdict(&run)["suspects"][0]["direction"], "sending", "{run}");
 }
+
+#[test]
+fn a_ring_of_direct_cables_is_tested_cable_by_cable() {
+    // A cable is a VLAN of the management network, and a port is a macvlan on it.
+    let _ring = [1, 2, 3].map(|host: u8| {
+        let change = format!(
+            "p=0; for cable in {host} {}; do
+                ip link add link mgmt name cable$p up type vlan id 1$cable
+                echo 1 >/proc/sys/net/ipv4/conf/cable$p/arp_ignore
+                ip link add link cable$p name port$p up type macvlan mode bridge
+                ip address add 198.19.$cable.{host}/24 dev port$p
+                rdma link add cx$p type rxe netdev port$p; p=1
+            done",
+            host % 3 + 1
+        );
+        Changed::on(host, &change, "for p in 0 1; do rdma link del cx$p; ip link del cable$p; done")
+    });
+    let run = light_mesh("-d cx* --timeout 30").run().passes();
+    assert_eq!(verdict(&run)["good"], 3, "{run}");
+    let _pulled = Changed::on(3, "ip link set port1 down", "");
+    let run = light_mesh("-d cx* --timeout 30").run().fails(&[]);
+    run.prints(&["port 1 of cx1 is DOWN", "cx0 is in no other host's subnet"]);
+}

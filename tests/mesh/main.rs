@@ -9,5 +9,6 @@ mod evidence;
 mod faults;
 mod files;
 mod launching;
+mod machines;
 mod paths;
 mod reports;

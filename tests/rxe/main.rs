@@ -299,3 +299,23 @@ fn a_delay_shows_in_the_median() {
         println!("{row}");
     }
 }
+
+#[test]
+fn the_doctor_reads_pause_frames_from_a_real_driver() {
+    let _device = Changed::by("rdma link add rxe9 type rxe netdev eth0", "rdma link del rxe9");
+    let ethernet = |device: &str| {
+        let report = tool("doctor --json -d").arg(device).run().json().remove(0);
+        report["devices"][0]["ports"][0]["ethernet"].clone()
+    };
+    let expected = |interface: &str, pause| {
+        let settings = serde_json::json!({
+            "interface": interface, "pause": pause, "pfc": null, "fec": null
+        });
+        serde_json::json!([settings])
+    };
+    for (setting, rx, tx) in [("rx on tx off", true, false), ("rx off tx on", false, true)] {
+        Line::shell(&format!("ethtool --pause eth0 autoneg off {setting}")).run().passes();
+        assert_eq!(ethernet("rxe9"), expected("eth0", serde_json::json!({"rx": rx, "tx": tx})));
+    }
+    assert_eq!(ethernet("rxe0"), expected("lab0", serde_json::Value::Null));
+}

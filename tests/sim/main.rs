@@ -10,6 +10,7 @@ mod faults;
 mod finding;
 mod health;
 mod launcher;
+mod machines;
 mod misuse;
 mod naming;
 mod strangers;

@@ -1,7 +1,7 @@
 //! Choosing a GID on RoCE.
 
 use crate::diagnosis::{GidEntry, GidType};
-use crate::facts::{Interface, Port, Routes};
+use crate::facts::{Interface, Port, Routes, is_link_local};
 use std::net::{IpAddr, Ipv6Addr};
 
 /// The address family of a GID, in order of preference. GIDs of different families cannot reach
@@ -18,14 +18,6 @@ pub fn family(gid: Ipv6Addr) -> Family {
         Some(_) => Family::Ipv4,
         None if gid.is_unicast_link_local() => Family::LinkLocal,
         None => Family::GlobalIpv6,
-    }
-}
-
-/// No router forwards a link-local address, and every interface may have one.
-pub fn is_link_local(address: IpAddr) -> bool {
-    match address.to_canonical() {
-        IpAddr::V4(address) => address.is_link_local(),
-        IpAddr::V6(address) => address.is_unicast_link_local(),
     }
 }
 

@@ -1,11 +1,11 @@
 //! The doctor's rules: what is unaddressed, unlike its siblings, miswired or not as expected.
 
-use super::gid::is_link_local;
 use super::siblings;
 use crate::diagnosis::Defect;
-use crate::facts::{Bond, Card, Port, Wiring};
+use crate::facts::{Bond, Card, EthernetSettings, Port, Routing, Wiring};
 use crate::settings::DeviceChoice;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
 
 #[derive(Clone)]
 pub struct Inspected {
@@ -13,6 +13,8 @@ pub struct Inspected {
     pub card: Card,
     pub gbit_per_s: Option<f64>,
     pub bond: Option<Bond>,
+    pub ethernet: Vec<EthernetSettings>,
+    pub routing: Routing,
 }
 
 /// What to check on a host.
@@ -46,12 +48,15 @@ pub fn defects(all: &[Inspected], wiring: &[Wiring]) -> Vec<Defect> {
 }
 
 impl Expected {
-    pub fn unmet(&self, devices: usize, all: &[Inspected]) -> Vec<Defect> {
+    /// Only the compute ports count.
+    pub fn unmet(&self, all: &[Inspected]) -> Vec<Defect> {
+        let rails = || all.iter().filter(|one| one.port.kind.is_compute());
+        let found = rails().map(|one| &one.port.device).collect::<BTreeSet<_>>().len();
         let mut defects = Vec::new();
-        if let Some(expected) = self.devices.filter(|&expected| expected != devices) {
-            defects.push(Defect::UnexpectedDevices { found: devices, expected });
+        if let Some(expected) = self.devices.filter(|&expected| expected != found) {
+            defects.push(Defect::UnexpectedDevices { found, expected });
         }
-        for one in all {
+        for one in rails() {
             defects.extend(self.unmet_rate(one));
             defects.extend(self.unmet_mtu(one));
         }
@@ -84,7 +89,13 @@ impl Inspected {
             defects.extend(self.dead_bond_members());
             defects.extend(self.odd_mtu(all));
             defects.extend(self.odd_rate(all));
-            defects.extend(self.wiring_defects(wiring));
+            defects.extend(self.odd_pfc(all));
+            // On InfiniBand the port's interfaces are IPoIB's, which verbs do not use.
+            if self.port.ethernet {
+                defects.extend(self.wiring_defects(wiring));
+                defects.extend(self.silent_gateway());
+                defects.extend(self.duplicate_address(all));
+            }
         }
         defects
     }
@@ -98,9 +109,7 @@ impl Inspected {
 
     fn unaddressed(&self) -> Option<Defect> {
         let Port { gids, interfaces, .. } = &self.port;
-        let has_address =
-            gids.iter().any(|entry| entry.interface.is_some() && !is_link_local(entry.gid.into()));
-        if !self.port.is_roce() || gids.is_empty() || has_address {
+        if !self.port.is_roce() || gids.is_empty() || self.port.has_routable_gid() {
             return None;
         }
         let device = self.port.device.clone();
@@ -148,6 +157,39 @@ impl Inspected {
         Some(Defect::OddRate { device, port, interface, found, usual })
     }
 
+    fn odd_pfc(&self, all: &[Self]) -> Option<Defect> {
+        let pfc = |one: &Self| {
+            let pfc = one.ethernet.first()?.pfc.as_ref()?;
+            one.port.is_active().then(|| (pfc.priorities.len(), pfc.to_string()))
+        };
+        let ((_, found), (_, usual)) = self.odd(all, pfc)?;
+        let interface = self.ethernet.first()?.interface.clone();
+        Some(Defect::OddPfc { device: self.port.device.clone(), interface, found, usual })
+    }
+
+    /// Another neighbour that is silent may just be a host that is switched off.
+    fn silent_gateway(&self) -> Option<Defect> {
+        let Routing { gateways, silent_neighbours, .. } = &self.routing;
+        let gateway = *gateways.iter().find(|gateway| silent_neighbours.contains(gateway))?;
+        Some(Defect::SilentGateway { device: self.port.device.clone(), gateway })
+    }
+
+    fn duplicate_address(&self, all: &[Self]) -> Option<Defect> {
+        let device = self.port.device.clone();
+        if let Some(&address) = self.routing.duplicate_addresses.first() {
+            return Some(Defect::DuplicateAddress {
+                device,
+                address,
+                other: "another host".into(),
+            });
+        }
+        let address = self.port.routable_subnet()?.addr();
+        let in_same_vrf = all.iter().filter(|other| other.routing.vrf == self.routing.vrf);
+        let mut owners = in_same_vrf.filter_map(|other| other.port.interface_with(address));
+        let other = owners.find(|interface| !self.has_interface(&interface.name))?.name.clone();
+        Some(Defect::DuplicateAddress { device, address, other })
+    }
+
     fn odd_firmware(&self, all: &[Self]) -> Option<Defect> {
         let (found, usual) = self.odd(all, |one| one.card.firmware.clone())?;
         Some(Defect::OddFirmware { device: self.port.device.clone(), found, usual })
@@ -184,10 +226,6 @@ impl Inspected {
     }
 
     fn wiring_defects(&self, wiring: &[Wiring]) -> Vec<Defect> {
-        // On InfiniBand the port's interfaces are IPoIB's, which verbs do not use.
-        if !self.port.ethernet {
-            return Vec::new();
-        }
         let mut defects = Vec::new();
         for own in wiring.iter().filter(|one| self.has_interface(&one.interface)) {
             defects.extend(self.arp_flux(own, wiring));
@@ -250,12 +288,19 @@ mod tests {
         let card = Card {
             model: Some("CX7".into()),
             firmware: Some("28.1".into()),
-            numa_node: None,
             pcie: Some(pcie),
+            ..Card::default()
         };
         let rail = |n| {
             let port = roce(&format!("mlx5_{n}"), &format!("r{n}=fe80::1/64 r{n}=10.{n}.0.1/24"));
-            Inspected { port, card: card.clone(), gbit_per_s: Some(400.0), bond: None }
+            Inspected {
+                port,
+                card: card.clone(),
+                gbit_per_s: Some(400.0),
+                bond: None,
+                ethernet: Vec::new(),
+                routing: Routing::default(),
+            }
         };
         let mut all: Vec<_> = (0..3).map(rail).collect();
         spoil(&mut all[2]);
@@ -351,8 +396,11 @@ mod tests {
 
     #[test]
     fn what_is_less_than_expected_or_unknown_is_unmet() {
-        let expected = Expected { devices: Some(3), gbit_per_s: Some(200.0), mtu: Some(4096) };
-        let unmet = |devices, all: Vec<_>| code(&expected.unmet(devices, &all));
+        let unmet = |devices, all: Vec<_>| {
+            let expected =
+                Expected { devices: Some(devices), gbit_per_s: Some(200.0), mtu: Some(4096) };
+            code(&expected.unmet(&all))
+        };
         assert_eq!(
             [2, 3, 4].map(|count| unmet(count, host(|_| ()))),
             ["unexpected_devices", "", "unexpected_devices"]
@@ -361,5 +409,23 @@ mod tests {
             assert_eq!(unmet(3, host(|one| one.gbit_per_s = rate)), "unexpected_rate");
         }
         assert_eq!(unmet(3, host(|one| one.port.active_mtu = 2048)), "unexpected_mtu");
+    }
+
+    #[test]
+    fn a_silent_gateway_and_a_shared_address_are_defects() {
+        let gateway = "10.2.0.254".parse().unwrap();
+        let codes = |all: Vec<_>| code(&defects(&all, &[]));
+        for (silent, expected) in [(gateway, "silent_gateway"), ("10.2.0.9".parse().unwrap(), "")] {
+            let routing = Routing {
+                gateways: vec![gateway],
+                silent_neighbours: vec![silent],
+                ..Routing::default()
+            };
+            assert_eq!(codes(host(|one| one.routing = routing)), expected);
+        }
+        let mut all = host(|one| one.port = roce("mlx5_2", "r2=10.1.0.1/24"));
+        assert_eq!(codes(all.clone()), "duplicate_address duplicate_address");
+        all[2].routing.vrf = Some("blue".into());
+        assert_eq!(codes(all), "");
     }
 }

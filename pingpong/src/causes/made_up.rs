@@ -1,7 +1,7 @@
 //! Builders that make facts for tests from a few words.
 
 use crate::diagnosis::{End, GidEntry, GidType, PortState};
-use crate::facts::{Interface, Port, Routes, Survey};
+use crate::facts::{Interface, Port, PortKind, Routes, Survey};
 use ipnet::IpNet;
 use serde::Serialize;
 use std::net::{IpAddr, Ipv6Addr};
@@ -42,6 +42,8 @@ pub fn roce(device: &str, table: &str) -> Port {
         active_mtu: 4096,
         gids,
         interfaces,
+        kind: PortKind::Compute,
+        slot: None,
     }
 }
 

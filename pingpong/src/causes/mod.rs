@@ -5,8 +5,10 @@ pub mod counters;
 pub mod evidence;
 pub mod gid;
 pub mod host_checks;
+pub mod kinds;
 #[cfg(test)]
 pub mod made_up;
+mod mates;
 pub mod pairing;
 pub mod path;
 pub mod probes;

@@ -1,8 +1,9 @@
 //! Choosing the two ends of a path, as the kernel would.
 
-use super::gid::{self, Family, Reach, family, is_link_local};
+use super::gid::{self, Family, Reach, family};
+use super::mates;
 use crate::diagnosis::{End, Finding, GidEntry, GidType, Kind, Place, Result};
-use crate::facts::{Port, Routes, Survey};
+use crate::facts::{Port, PortKind, Routes, Survey, is_link_local};
 use crate::settings::Protocol;
 use ipnet::IpNet;
 use std::net::{IpAddr, Ipv6Addr};
@@ -23,19 +24,27 @@ pub fn first_port(
         let remote = peer.and_then(|(_, gid)| gid).filter(|&gid| !is_link_local(gid.into()));
         let on_subnet = remote.is_some_and(|remote| gid::on_subnet_of(port, remote).is_some());
         let carries_tcp = tcp.is_some_and(|tcp| port.interface_with(tcp).is_some());
-        let unaddressed = port.ethernet && !has_own_address(port);
+        let unaddressed = port.ethernet && !port.has_routable_gid();
         (port.iwarp, !port.is_active(), other_link, !on_subnet, !carries_tcp, unaddressed)
     })
 }
 
-fn has_own_address(port: &Port) -> bool {
-    port.gids.iter().any(|entry| entry.interface.is_some() && !is_link_local(entry.gid.into()))
+/// Whether the client's options have named its ports.
+#[derive(Clone, Copy, PartialEq)]
+pub enum ClientPorts {
+    Named,
+    Any,
 }
 
 /// Chooses the client's end and the server's. `routes` are the client's.
-pub fn best(client: &Survey, server: &Survey, routes: &impl Routes) -> Option<[End; 2]> {
+pub fn best(
+    client: &Survey,
+    server: &Survey,
+    ports: ClientPorts,
+    routes: &impl Routes,
+) -> Option<[End; 2]> {
     let sides = [client, server].map(candidates);
-    let pairs = ranked(&sides);
+    let pairs = ranked(&sides, &Rails::of(client, server, ports));
     let first = pairs.first()?;
     let equals = pairs.iter().take_while(|pair| pair.preference == first.preference);
     let routed = equals.take(MAX_ROUTE_QUERIES).find(|pair| pair.is_routed(routes));
@@ -55,14 +64,53 @@ pub fn protocol(surveys: &[Survey; 2], ends: &[End; 2]) -> Result<Protocol> {
     Err(Kind::Mismatch.because(finding))
 }
 
-/// Returns a finding if this side's TCP address belongs to a port other than the chosen one.
-pub fn passed_over(side: &Survey, chosen: &End) -> Option<Finding> {
-    let address = side.tcp?;
-    let has_address = |port: &Port| port.interface_with(address).is_some();
-    if side.port(chosen).is_some_and(has_address) {
+/// Returns a finding if the run is not on the rail of the call.
+pub fn detour([client, server]: &[Survey; 2], ends: &[End; 2]) -> Option<Finding> {
+    // The client's address says nothing once the called rail is found: its kernel picks any.
+    let [near, far] = [client.port(&ends[0]), server.port(&ends[1])];
+    let is_chosen = |[one, other]: [usize; 2]| {
+        (Some(&client.ports[one]), Some(&server.ports[other])) == (near, far)
+    };
+    if far == called_port(server)
+        && mates::find(&client.ports, &server.ports).into_iter().any(is_chosen)
+    {
         return None;
     }
-    let owner = side.ports.iter().find(|port| has_address(port))?;
+    passed_over(server, &ends[1]).or(passed_over(client, &ends[0]))
+}
+
+/// Returns a finding if the run is off the compute rails, and not because of the called address.
+pub fn off_the_rails(surveys: &[Survey; 2], ends: &[End; 2]) -> Option<Finding> {
+    let [_, server] = surveys;
+    let is_called = server.port(&ends[1]) == called_port(server);
+    surveys.iter().zip(ends).find_map(|(side, end)| {
+        let port = side.port(end).filter(|port| !(is_called && port.kind == PortKind::Storage))?;
+        off_rail_port(&side.host, port)
+    })
+}
+
+pub fn off_rail_port(host: &str, port: &Port) -> Option<Finding> {
+    (!port.kind.is_compute()).then(|| Finding::OffTheRails {
+        host: host.into(),
+        device: port.name(),
+        kind: port.kind.name().into(),
+    })
+}
+
+/// Returns the port that has this side's address in the call. A host's name leads to its front
+/// end, so an address there does not ask for that port.
+fn called_port(side: &Survey) -> Option<&Port> {
+    let has_address = |port: &&Port| side.tcp.is_some_and(|tcp| port.interface_with(tcp).is_some());
+    side.ports.iter().filter(has_address).find(|port| port.kind != PortKind::FrontEnd)
+}
+
+/// Returns a finding if this side's TCP address belongs to a port other than the chosen one.
+fn passed_over(side: &Survey, chosen: &End) -> Option<Finding> {
+    let address = side.tcp?;
+    if side.port(chosen).is_some_and(|port| port.interface_with(address).is_some()) {
+        return None;
+    }
+    let owner = called_port(side)?;
     Some(Finding::PassedOver {
         host: side.host.clone(),
         address,
@@ -80,8 +128,8 @@ pub fn alternatives(client: &Survey, server: &Survey, routes: &impl Routes) -> V
             |(end, using): &(End, &End)| (&end.device, end.port) == (&using.device, using.port);
         2 - pair.ends().into_iter().zip(&using).filter(same_port).count()
     };
-    let mut pairs = ranked(&sides);
-    pairs.retain(|pair @ EndPair { client: near, server: far, preference }| {
+    let mut pairs = ranked(&sides, &Rails::of(client, server, ClientPorts::Any));
+    pairs.retain(|pair @ EndPair { client: near, server: far, preference, .. }| {
         // A port that sends to itself is no substitute for two ports, and link-local addresses do
         // not identify a rail.
         let to_itself =
@@ -129,6 +177,8 @@ pub fn other_versions(sides: &[Survey; 2]) -> Option<Finding> {
 /// A port, with one of its GIDs if it is RoCE.
 struct EndCandidate<'facts> {
     port: &'facts Port,
+    /// The port's position in its survey.
+    position: usize,
     entry: Option<&'facts GidEntry>,
     subnets: Vec<IpNet>,
     /// Whether the candidate's interface has the TCP connection's address.
@@ -138,35 +188,60 @@ struct EndCandidate<'facts> {
 
 fn candidates(survey: &Survey) -> Vec<EndCandidate<'_>> {
     let mut all = Vec::new();
-    for port in &survey.ports {
-        let tcp_interface = survey.tcp.and_then(|tcp| port.interface_with(tcp));
+    for (position, port) in survey.ports.iter().enumerate() {
+        let tcp = if port.kind == PortKind::FrontEnd { None } else { survey.tcp };
+        let tcp_interface = tcp.and_then(|tcp| port.interface_with(tcp));
         if port.is_roce() {
-            all.extend(gid::usable(port).map(|entry| EndCandidate {
-                port,
-                entry: Some(entry),
-                subnets: port.subnet(entry).into_iter().collect(),
-                carries_tcp:
-                    tcp_interface.is_some_and(|tcp| entry.interface.as_ref() == Some(&tcp.name)),
-                is_tcp_address: survey.tcp == Some(entry.gid.to_canonical()),
+            all.extend(gid::usable(port).map(|entry| {
+                EndCandidate {
+                    port,
+                    position,
+                    entry: Some(entry),
+                    subnets: port
+                        .subnet(entry)
+                        .into_iter()
+                        .filter(|own| !is_link_local(own.addr()))
+                        .collect(),
+                    carries_tcp: tcp_interface
+                        .is_some_and(|tcp| entry.interface.as_ref() == Some(&tcp.name)),
+                    is_tcp_address: survey.tcp == Some(entry.gid.to_canonical()),
+                }
             }));
         } else {
-            let subnets =
-                port.interfaces.iter().flat_map(|one| one.addresses.clone()).take(8).collect();
             let carries_tcp = tcp_interface.is_some();
             all.push(EndCandidate {
                 port,
+                position,
                 entry: None,
-                subnets,
+                subnets: mates::subnets(port),
                 carries_tcp,
                 is_tcp_address: carries_tcp,
             });
         }
     }
-    for candidate in &mut all {
-        candidate.subnets.retain(|subnet| !is_link_local(subnet.addr()));
-    }
     all.truncate(MAX_CANDIDATES);
     all
+}
+
+/// What the two surveys show of the rails as a whole.
+struct Rails {
+    mates: Vec<[usize; 2]>,
+    /// Whether both hosts have ports of several kinds. Otherwise, one host's only network may be
+    /// the other's storage network.
+    have_kinds: bool,
+    /// Whether the client has named a single port.
+    is_one_named: bool,
+}
+
+impl Rails {
+    fn of(client: &Survey, server: &Survey, ports: ClientPorts) -> Self {
+        let has_kinds = |side: &Survey| side.ports.iter().any(|port| !port.kind.is_compute());
+        Self {
+            mates: mates::find(&client.ports, &server.ports),
+            have_kinds: has_kinds(client) && has_kinds(server),
+            is_one_named: ports == ClientPorts::Named && client.ports.len() == 1,
+        }
+    }
 }
 
 /// The evidence that two ends belong together, from the strongest to the weakest.
@@ -178,14 +253,27 @@ enum Affinity {
     None,
 }
 
+/// Why the user means this pair of ends, from the strongest reason to the weakest.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Intent {
+    /// The server's end has the called address, and the client's is its mate.
+    CalledRail,
+    /// The server's end has the called address, and the client's leads there.
+    CalledPort,
+    /// The client's end is the one that was named, and the server's is its mate.
+    NamedRail,
+    None,
+}
+
 /// The sort key of a pair of ends. The least is the best.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-#[expect(clippy::struct_excessive_bools, reason = "each is an independent part of the sort key")]
 struct Preference {
-    /// The rail of the server's TCP address wins even if it is down, so that another rail cannot
-    /// pass the test in its place.
-    off_tcp_rail: bool,
+    /// The rail that was meant wins even if it is down, so that another rail cannot pass the test
+    /// in its place.
+    intent: Intent,
     inactive: bool,
+    /// Whether the two ports' kinds differ, and the less preferred of them.
+    kinds: (bool, PortKind),
     foreign: bool,
     affinity: Affinity,
     link_local: bool,
@@ -194,26 +282,42 @@ struct Preference {
 struct EndPair<'facts> {
     client: &'facts EndCandidate<'facts>,
     server: &'facts EndCandidate<'facts>,
+    are_mates: bool,
     preference: Preference,
 }
 
 /// Returns the pairs that could communicate at all, the best first. Equal pairs stay in the order
 /// of their devices.
-fn ranked<'facts>([clients, servers]: &'facts [Vec<EndCandidate>; 2]) -> Vec<EndPair<'facts>> {
+fn ranked<'facts>(
+    [clients, servers]: &'facts [Vec<EndCandidate>; 2],
+    rails: &Rails,
+) -> Vec<EndPair<'facts>> {
     let all = clients.iter().flat_map(|client| servers.iter().map(move |server| (client, server)));
     let mut pairs: Vec<_> =
-        all.filter_map(|(client, server)| EndPair::new(client, server)).collect();
-    pairs.sort_by_cached_key(|pair @ EndPair { client, server, preference }| {
+        all.filter_map(|(client, server)| EndPair::new(client, server, rails)).collect();
+    pairs.sort_by_cached_key(|pair @ EndPair { client, server, are_mates, preference }| {
         let address = client.entry.map(|entry| (entry.kind != GidType::RoceV2, family(entry.gid)));
         let protocol = (client.port.iwarp, address.unwrap_or((false, Family::Ipv4)));
         let unlike_tcp = (!server.carries_tcp, !server.is_tcp_address, !client.is_tcp_address);
-        (*preference, protocol, !pair.shares_a_subnet(), unlike_tcp)
+        let apart = (!mates::overlap(&client.subnets, &server.subnets), !pair.shares_a_subnet());
+        (
+            *preference,
+            protocol,
+            !are_mates,
+            apart,
+            client.port.kind.max(server.port.kind),
+            unlike_tcp,
+        )
     });
     pairs
 }
 
 impl<'facts> EndPair<'facts> {
-    fn new(client: &'facts EndCandidate, server: &'facts EndCandidate) -> Option<Self> {
+    fn new(
+        client: &'facts EndCandidate,
+        server: &'facts EndCandidate,
+        rails: &Rails,
+    ) -> Option<Self> {
         let protocol = |end: &EndCandidate| {
             (end.port.iwarp, end.entry.map(|entry| (entry.kind, family(entry.gid))))
         };
@@ -222,15 +326,18 @@ impl<'facts> EndPair<'facts> {
         }
         let any =
             |test: fn(&GidEntry) -> bool| client.entry.into_iter().chain(server.entry).any(test);
+        let [near, far] = [client.port.kind, server.port.kind];
         let preference = Preference {
-            off_tcp_rail: true,
+            intent: Intent::None,
             inactive: !(client.port.is_active() && server.port.is_active()),
+            kinds: if rails.have_kinds { (near != far, near.max(far)) } else { Default::default() },
             foreign: any(|entry| entry.interface.is_none()),
             affinity: Affinity::None,
             link_local: any(|entry| is_link_local(entry.gid.into()))
                 || client.port.iwarp && (client.subnets.is_empty() || server.subnets.is_empty()),
         };
-        let mut pair = Self { client, server, preference };
+        let are_mates = rails.mates.contains(&[client.position, server.position]);
+        let mut pair = Self { client, server, are_mates, preference };
         pair.preference.affinity =
             match (client.carries_tcp, server.carries_tcp, pair.shares_a_subnet()) {
                 (true, true, _) => Affinity::BothCarryTcp,
@@ -238,7 +345,12 @@ impl<'facts> EndPair<'facts> {
                 (_, _, true) => Affinity::OnOneSubnet,
                 _ => Affinity::None,
             };
-        pair.preference.off_tcp_rail = pair.preference.affinity > Affinity::OnServersTcpSubnet;
+        pair.preference.intent = match pair.preference.affinity {
+            _ if are_mates && server.carries_tcp => Intent::CalledRail,
+            Affinity::BothCarryTcp | Affinity::OnServersTcpSubnet => Intent::CalledPort,
+            _ if are_mates && rails.is_one_named => Intent::NamedRail,
+            _ => Intent::None,
+        };
         Some(pair)
     }
 
@@ -250,7 +362,7 @@ impl<'facts> EndPair<'facts> {
                 |end: &EndCandidate| end.port.gid(0).map(|entry| entry.gid.to_bits() >> 64);
             return prefix(near) == prefix(far);
         }
-        near.subnets.iter().any(|own| far.subnets.iter().any(|other| own.contains(&other.addr())))
+        mates::overlap(&near.subnets, &far.subnets)
     }
 
     fn is_routed(&self, routes: &impl Routes) -> bool {
@@ -305,9 +417,11 @@ mod tests {
             // -d on one side has left it a single port.
             ("a r0=10.0.0.1/24", RAILS, ["10.1.0.1", "10.1.0.2"], "", "a:0 a:1"),
             (ROUTED, ROUTED, ["", ""], "r0 r1", "a:1 a:1"),
-            (ROUTED, ROUTED, ["", ""], "r1", "b:0 a:1"),
+            (ROUTED, ROUTED, ["", ""], "r1", "b:0 b:0"),
+            (ROUTED, ROUTED, ["", "10.1.2.1"], "r0 r1", "b:0 b:0"),
+            ("a r0=10.0.1.1/31, b down r1=10.1.1.1/31", ROUTED, ["", "10.1.2.1"], "r0", "b:0 b:0"),
             (ROUTED, ROUTED, ["", ""], "", "a:1 a:1"),
-            ("a down ib, b ib", "a ib, b ib", ["", ""], "", "b a"),
+            ("a down ib, b ib", "a ib, b ib", ["", ""], "", "b b"),
             ("a ib, b e=10.0.0.1/24", "a ib, b e=10.0.0.2/24", ["", ""], "", "a a"),
             ("a ib, b e=10.0.0.1/24", "a e=10.9.0.2/24", ["", ""], "", "b:0 a:0"),
             ("a v1:e=10.0.0.1/24 e=10.0.0.1/24", "a v1:e=10.0.0.2/24", ["", ""], "", "a:0 a:0"),
@@ -319,7 +433,7 @@ mod tests {
             ("a iwarp e=10.0.0.1/24", IPOIB, ["10.0.0.1", "10.0.0.2"], "", ""),
         ] {
             let sides = [survey(1, client, tcp[0]), survey(2, server, tcp[1])];
-            let found = best(&sides[0], &sides[1], &routes(routed));
+            let found = best(&sides[0], &sides[1], ClientPorts::Any, &routes(routed));
             assert_eq!(
                 found.as_ref().map(shown).unwrap_or_default(),
                 expected,

@@ -4,6 +4,7 @@
 use super::word;
 use ipnet::IpNet;
 use serde::Serialize;
+use std::net::IpAddr;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error, Serialize)]
 #[serde(tag = "code", rename_all = "snake_case")]
@@ -20,6 +21,13 @@ pub enum Defect {
     OddRate { device: String, port: u8, interface: Option<String>, found: f64, usual: f64 },
     #[error("{device} has firmware {found}, and others like it {usual}; compare with `{}`", self.command())]
     OddFirmware { device: String, found: String, usual: String },
+    #[error("{device} has {found}, and others like it {usual}; compare with `{}`", self.command())]
+    OddPfc { device: String, interface: String, found: String, usual: String },
+    #[error("{gateway}, the gateway of {device}, does not answer; check the switch port and its VLAN, \
+        then `{}`", self.command())]
+    SilentGateway { device: String, gateway: IpAddr },
+    #[error("{device} has the address {address}, and so has {other}; find them with `{}`", self.command())]
+    DuplicateAddress { device: String, address: IpAddr, other: String },
     #[error("{device} has only {found} of the {possible} PCIe lanes that it can use; reseat it or move it \
         to a wider slot, then `{}`", self.command())]
     NarrowPcie { device: String, address: String, found: u32, possible: u32 },
@@ -38,7 +46,7 @@ pub enum Defect {
     #[error("the route from {}, the address of {device}, is through {other}, so rp_filter or arp_filter \
         makes {interface} ignore its neighbours; try `{}`", .subnet.addr(), self.command())]
     WrongRoute { device: String, interface: String, subnet: IpNet, other: String, table: u32 },
-    #[error("--expect has devices={expected}, and there are {found}; compare `{}`", self.command())]
+    #[error("--expect has devices={expected}, and there are {found} on compute rails; compare `{}`", self.command())]
     UnexpectedDevices { found: usize, expected: usize },
     #[error("--expect has rate={expected}, and port {port} of {device} {}; see `{}`",
         .found.map_or("tells none".into(), |rate| format!("runs at {rate} Gbit/s")), self.command())]
@@ -89,6 +97,9 @@ impl Defect {
             | PcieBottleneck { address, .. } => {
                 format!("sudo lspci -vv -s {}", word(address))
             }
+            OddPfc { interface, .. } => format!("dcb pfc show dev {}", word(interface)),
+            SilentGateway { gateway, .. } => format!("ip neighbour show to {gateway}"),
+            DuplicateAddress { address, .. } => format!("ip address show to {address}"),
             BondMemberDown { member, .. } => format!("sudo ethtool {}", word(member)),
             ArpFlux { other, .. } => {
                 // With slashes, the dot in a VLAN's name stays a dot.

@@ -73,6 +73,7 @@ pub enum Finding {
     OtherPortUp { end: End },
     AddressElsewhere { address: IpAddr, using: String, owner: End },
     PassedOver { host: String, address: IpAddr, owner: String, using: String },
+    OffTheRails { host: String, device: String, kind: String },
     NoLid,
     MtuAboveLink { asked: u32, active: u32 },
     HopLimitReplaced,

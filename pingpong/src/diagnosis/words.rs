@@ -110,6 +110,10 @@ impl Finding {
             PassedOver { host, address, owner, using } => format!(
                 "{address} belongs to {owner} on {host}, but the other side offers no port \
                  to match, so this run is on {using}"),
+            OffTheRails { host, device, kind } => format!(
+                "this run is on {}, a {} port of {}, and not on a compute rail; check the rails \
+                 with `ibv_pingpong doctor`, or name this port with -d",
+                escape(device), escape(kind), escape(host)),
             NoLid => "the port has no LID; is a subnet manager running?".into(),
             MtuAboveLink { asked, active } => format!(
                 "-m {asked} exceeds the port's active MTU of {active}; use -m {active} on \
@@ -402,7 +406,7 @@ impl Finding {
                      the server would follow its client", escape(of))
             }
             DuplicateAddress { gid, lid } => format!(
-                "both hosts have the address {}, so each one's packets come back to it; give \
+                "the two hosts have the same address, {}, so each one's packets come back to it; give \
                  one of them another",
                 gid.map_or(format!("LID {lid}"), |gid| gid.to_canonical().to_string())),
 

@@ -1,12 +1,13 @@
 //! A port's addresses, and what in them keeps a peer out of reach.
 
+use crate::causes::pairing::ClientPorts;
 use crate::causes::path::Source;
 use crate::causes::{gid, pairing};
 use crate::diagnosis::{
     End, Error, Finding, GidEntry, GidType, Kind, LegacyLine, PortState, Result, VerbError,
 };
 use crate::facts::{Engine, Port, Survey};
-use crate::host::{self, Network, Sysfs, survey};
+use crate::host::{self, Network, survey};
 use crate::peer::Record;
 use crate::settings::{LocalOptions, Protocol, Settings};
 use crate::verbs::{Adapter, PortAttributes};
@@ -112,7 +113,7 @@ impl LocalPort {
         if self.fixed_gid_index.is_some() {
             return None;
         }
-        let [end, _] = pairing::best(client, server, &Network::read().routes())?;
+        let [end, _] = pairing::best(client, server, ClientPorts::Any, &Network::read().routes())?;
         self.adopt(client.port(&end)?.gid(end.gid_index?)?)
     }
 
@@ -299,8 +300,7 @@ impl LocalPort {
     }
 
     fn filtered_out(&self, remote: &Record, network: &Network) -> Option<Finding> {
-        let vendor = self.adapter.capabilities().ok()?.vendor;
-        if Sysfs::default().engine(&self.adapter.name(), vendor) != Engine::Kernel {
+        if host::engine(&self.adapter) != Engine::Kernel {
             return None;
         }
         network.reverse_path_filter(&self.entry()?, remote.gid)

@@ -2,12 +2,22 @@
 
 use super::sysfs::{Sysfs, text};
 use crate::facts::{Card, Engine, Pcie, PcieLink, Port};
+use crate::verbs::Adapter;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 /// Reads the number at the start of a file, as in "16.0 GT/s PCIe" and "400 Gb/sec (4X NDR)".
 fn leading_number<T: FromStr>(file: PathBuf) -> Option<T> {
     text(file)?.split(' ').next()?.parse().ok()
+}
+
+fn linked_name(link: &Path) -> Option<String> {
+    Some(link.read_link().ok()?.file_name()?.to_string_lossy().into())
+}
+
+pub fn engine(adapter: &Adapter) -> Engine {
+    let vendor = adapter.capabilities().map_or(0, |has| has.vendor);
+    Sysfs::default().engine(&adapter.name(), vendor)
 }
 
 impl Sysfs {
@@ -21,12 +31,23 @@ impl Sysfs {
             // The file holds -1 on a host with one NUMA node.
             numa_node: leading_number(pci.join("numa_node")),
             pcie: pcie_path(&pci),
+            slot: self.slot(device),
+            parent_slot: linked_name(&pci.join("physfn")),
         }
+    }
+
+    pub fn slot(&self, device: &str) -> Option<String> {
+        linked_name(&self.device(device).join("device"))
+    }
+
+    /// Returns what the software device's cable carries, if `sim --speed` has set that.
+    pub fn paced_gbit_per_s(&self, device: &str, port: u8) -> Option<f64> {
+        leading_number(self.device(device).join(format!("ports/{port}/paced_rate")))
     }
 
     /// Returns what moves the device's data. `vendor` is the vendor ID that verbs report. In doubt
     /// the answer is hardware, which is held to stricter limits.
-    pub fn engine(&self, device: &str, vendor: u32) -> Engine {
+    fn engine(&self, device: &str, vendor: u32) -> Engine {
         /// The vendor IDs of rxe and siw, from rxe_param.h and siw.h in Linux.
         const KERNEL_VENDORS: [u32; 2] = [0xff_ffff, 0x62_6d74];
         /// The software device's GUIDs are locally administered, so no adapter has one.
@@ -70,9 +91,14 @@ impl Sysfs {
         Some(keys)
     }
 
+    /// Returns the rate of a port that is active.
+    ///
     /// On Linux 6.1, bnxt_re and irdma report no rate above 100 Gbit/s. The speed of the adapter's
     /// own interface is right. A bond's would not do, since it adds up several adapters.
     pub fn gbit_per_s(&self, port: &Port) -> Option<f64> {
+        if !port.is_active() {
+            return None;
+        }
         let folder = self.device(&port.device);
         let rate: f64 = leading_number(folder.join(format!("ports/{}/rate", port.number)))?;
         let megabits = port.interfaces.iter().find_map(|interface| {
@@ -147,7 +173,15 @@ fn a_card_is_read_as_the_kernel_writes_it() {
     };
     let model = Some("0x15b3 0x1021 MT_0000000838".into());
     let firmware = Some("28.39.1002".into());
-    let card = Card { model, firmware, numa_node: Some(1), pcie: Some(pcie) };
+    let pcie = Some(pcie);
+    let card = Card {
+        model,
+        firmware,
+        numa_node: Some(1),
+        pcie,
+        slot: Some("0000:5e:00.0".into()),
+        parent_slot: None,
+    };
     assert_eq!(tree.0.card("mlx5_0"), card);
     let port = |number| Port { number, ..crate::causes::made_up::infiniband("mlx5_0", "") };
     assert_eq!(
@@ -162,6 +196,8 @@ fn a_card_is_read_as_the_kernel_writes_it() {
     tree.add(slot, "numa_node=-1\ncurrent_link_width=0\ncurrent_link_speed=Unknown");
     assert_eq!(tree.0.card("mlx5_0"), Card { numa_node: None, pcie: None, ..card });
     assert_eq!(tree.0.card("sim0"), Card::default());
+    std::os::unix::fs::symlink("../0000:5e:00.1", tree.0.0.join(slot).join("physfn")).unwrap();
+    assert_eq!(tree.0.card("mlx5_0").parent_slot.unwrap(), "0000:5e:00.1");
 }
 
 #[test]

@@ -1,18 +1,20 @@
-//! Asks the kernel about links, addresses and routes. Unlike sysfs, netlink answers for the
+//! Asks the kernel about links, addresses, routes and neighbours. Unlike sysfs, netlink answers for the
 //! caller's network namespace.
 //!
 //! netlink-packet-route rejects a whole message if it cannot parse one attribute, and attributes
 //! vary between kernels. So each reply here has its header and only the attributes that we use.
 
 use netlink_packet_core::{
-    Emitable, NLM_F_DUMP, NLM_F_REQUEST, NetlinkDeserializable, NetlinkHeader, NetlinkMessage,
-    NetlinkPayload, NlaBuffer, NlasIterator, Parseable, ParseableParametrized,
+    DefaultNla, Emitable, NLM_F_DUMP, NLM_F_REQUEST, NetlinkDeserializable, NetlinkHeader,
+    NetlinkMessage, NetlinkPayload, NetlinkSerializable, NlaBuffer, NlasIterator, Parseable,
+    ParseableParametrized,
 };
 use netlink_packet_route::RouteNetlinkMessage;
 use netlink_packet_route::address::{AddressAttribute, AddressHeader, AddressMessage};
 use netlink_packet_route::link::{InfoKind, LinkAttribute, LinkHeader, LinkInfo, LinkMessage};
+use netlink_packet_route::neighbour::{NeighbourAttribute, NeighbourHeader, NeighbourMessage};
 use netlink_packet_route::route::{RouteAttribute, RouteHeader, RouteLwEnCapType, RouteMessage};
-use socket2::{Domain, Socket, Type};
+use socket2::{Domain, Protocol, Socket, Type};
 use std::convert::Infallible;
 use std::io::{self, Read};
 use std::time::Duration;
@@ -36,6 +38,56 @@ pub fn addresses() -> io::Result<Vec<AddressMessage>> {
 pub fn route(query: RouteMessage) -> io::Result<Option<RouteMessage>> {
     let replies = request(RouteNetlinkMessage::GetRoute(query), 0)?;
     Ok(replies.iter().find_map(NetlinkBody::to_route))
+}
+
+/// Returns the routes of every table, with their interfaces and gateways.
+pub fn routes() -> io::Result<Vec<RouteMessage>> {
+    let replies = request(RouteNetlinkMessage::GetRoute(RouteMessage::default()), NLM_F_DUMP)?;
+    Ok(replies.iter().filter_map(NetlinkBody::to_route).collect())
+}
+
+/// Returns every neighbour, with its IP address.
+pub fn neighbours() -> io::Result<Vec<NeighbourMessage>> {
+    let query = RouteNetlinkMessage::GetNeighbour(NeighbourMessage::default());
+    Ok(request(query, NLM_F_DUMP)?.iter().filter_map(NetlinkBody::to_neighbour).collect())
+}
+
+/// A request that netlink-packet-route has no type for. Its fixed header starts with these bytes,
+/// and is four bytes long.
+pub struct RawRequest {
+    pub protocol: i32,
+    pub kind: u16,
+    pub header: [u8; 2],
+    pub attribute: DefaultNla,
+}
+
+impl RawRequest {
+    /// Returns the attributes of the reply, or `None` if the kernel or the driver has no answer.
+    pub fn send(self) -> Option<Vec<u8>> {
+        let reply = exchange(self.protocol, self, 0).ok()?.pop()?;
+        Some(reply.0.get(4..)?.to_vec())
+    }
+}
+
+impl NetlinkSerializable for RawRequest {
+    fn message_type(&self) -> u16 {
+        self.kind
+    }
+
+    fn buffer_len(&self) -> usize {
+        4 + self.attribute.buffer_len()
+    }
+
+    fn serialize(&self, buffer: &mut [u8]) {
+        buffer[..2].copy_from_slice(&self.header);
+        self.attribute.emit(&mut buffer[4..]);
+    }
+}
+
+/// Returns the values of the `attributes` that are of this `kind`.
+pub fn values(attributes: &[u8], kind: u16) -> impl Iterator<Item = Vec<u8>> {
+    let all = NlasIterator::new(attributes).map_while(Result::ok);
+    all.filter(move |one| one.kind() == kind).map(|one| one.value().to_vec())
 }
 
 /// The unparsed body of a reply: a fixed header, and then attributes.
@@ -92,20 +144,42 @@ impl NetlinkBody {
     }
 
     fn to_route(&self) -> Option<RouteMessage> {
+        const RTA_VIA: u16 = 18;
+        const WANTED: &[u16] = &[libc::RTA_OIF, libc::RTA_GATEWAY, RTA_VIA, libc::RTA_MULTIPATH];
         let mut route = RouteMessage::default();
         route.header = RouteHeader::parse(&self.0).ok()?;
         let context = (route.header.address_family, route.header.kind, RouteLwEnCapType::None);
         route.attributes = self
-            .attributes(&route.header, &[libc::RTA_OIF])
+            .attributes(&route.header, WANTED)
             .filter_map(|raw| RouteAttribute::parse_with_param(&raw, context).ok())
             .collect();
         Some(route)
     }
+
+    fn to_neighbour(&self) -> Option<NeighbourMessage> {
+        let mut neighbour = NeighbourMessage::default();
+        neighbour.header = NeighbourHeader::parse(&self.0).ok()?;
+        let family = neighbour.header.family;
+        neighbour.attributes = self
+            .attributes(&neighbour.header, &[libc::NDA_DST])
+            .filter_map(|raw| NeighbourAttribute::parse_with_param(&raw, family).ok())
+            .collect();
+        Some(neighbour)
+    }
+}
+
+fn request(message: RouteNetlinkMessage, flags: u16) -> io::Result<Vec<NetlinkBody>> {
+    exchange(libc::NETLINK_ROUTE, message, flags)
 }
 
 /// Sends `message` to the kernel, and returns its replies.
-fn request(message: RouteNetlinkMessage, flags: u16) -> io::Result<Vec<NetlinkBody>> {
-    let mut socket = Socket::new(Domain::from(libc::AF_NETLINK), Type::DGRAM, None)?;
+fn exchange(
+    protocol: i32,
+    message: impl NetlinkSerializable,
+    flags: u16,
+) -> io::Result<Vec<NetlinkBody>> {
+    let protocol = Some(Protocol::from(protocol));
+    let mut socket = Socket::new(Domain::from(libc::AF_NETLINK), Type::DGRAM, protocol)?;
     socket.set_read_timeout(Some(Duration::from_secs(1)))?;
     socket.send(&encode(message, flags))?;
 
@@ -131,8 +205,9 @@ fn request(message: RouteNetlinkMessage, flags: u16) -> io::Result<Vec<NetlinkBo
     }
 }
 
-fn encode(message: RouteNetlinkMessage, flags: u16) -> Vec<u8> {
-    let mut request = NetlinkMessage::from(message);
+fn encode(message: impl NetlinkSerializable, flags: u16) -> Vec<u8> {
+    let mut request =
+        NetlinkMessage::new(NetlinkHeader::default(), NetlinkPayload::InnerMessage(message));
     request.header.flags = NLM_F_REQUEST | flags;
     request.finalize();
     let mut bytes = vec![0; request.buffer_len()];
@@ -142,7 +217,6 @@ fn encode(message: RouteNetlinkMessage, flags: u16) -> Vec<u8> {
 
 #[test]
 fn an_attribute_that_cannot_be_parsed_does_not_hide_its_link() {
-    use netlink_packet_core::DefaultNla;
     let name = LinkAttribute::IfName("eth0".into());
     let too_short = |kind| LinkAttribute::Other(DefaultNla::new(kind, vec![1]));
     let mut sent = LinkMessage::default();

@@ -2,12 +2,11 @@
 
 use super::netlink;
 use super::sysfs::text;
-use crate::causes::gid::is_link_local;
 use crate::diagnosis::{Finding, GidEntry};
-use crate::facts::{Bond, BondMember, Interface, Port, Routes, Wiring};
+use crate::facts::{Bond, BondMember, Interface, Port, Routes, Wiring, is_link_local};
 use ipnet::IpNet;
 use netlink_packet_route::AddressFamily;
-use netlink_packet_route::address::{AddressAttribute, AddressMessage};
+use netlink_packet_route::address::{AddressAttribute, AddressHeaderFlags, AddressMessage};
 use netlink_packet_route::link::{InfoKind, LinkAttribute, LinkFlags, LinkInfo, LinkMessage};
 use netlink_packet_route::route::{RouteAttribute, RouteFlags, RouteMessage};
 use std::io;
@@ -18,7 +17,9 @@ pub struct NetDevice {
     pub interface: Interface,
     pub hardware_address: Vec<u8>,
     pub loopback: bool,
-    master: Option<u32>,
+    /// The IPv6 addresses that the kernel has found another host to have too.
+    pub duplicates: Vec<IpAddr>,
+    pub master: Option<u32>,
     kind: Option<InfoKind>,
     has_link: bool,
 }
@@ -102,19 +103,28 @@ impl Network {
             link.interface.addresses.iter().any(|subnet| subnet.contains(&address.ip()))
         };
         let link = self.links.iter().find(is_on_subnet)?;
-        let vrf = self.links.iter().find(|other| Some(other.index) == link.master)?;
-        let source = source_towards(address).ok();
-        let is_inside = link.interface.addresses.iter().any(|own| Some(own.addr()) == source);
-        (vrf.kind == Some(InfoKind::Vrf) && !is_inside).then(|| Finding::InVrf {
-            address: address.ip(),
-            interface: link.interface.name.clone(),
-            vrf: vrf.interface.name.clone(),
-        })
+        let vrf = self.vrf_of(link)?;
+        let is_inside = source_towards(address).is_ok_and(|source| link.interface.has(source));
+        let interface = link.interface.name.clone();
+        (!is_inside).then_some(Finding::InVrf { address: address.ip(), interface, vrf })
+    }
+
+    pub fn vrf_of(&self, link: &NetDevice) -> Option<String> {
+        let master = self.links.iter().find(|other| Some(other.index) == link.master)?;
+        (master.kind == Some(InfoKind::Vrf)).then(|| master.interface.name.clone())
+    }
+
+    /// Returns the interfaces that have the port's cables: its own, or the members of its bond.
+    pub fn cabled_links(&self, port: &Port) -> Vec<&NetDevice> {
+        let names: Vec<_> = match self.bond_of(port) {
+            Some(bond) => bond.members.into_iter().map(|member| member.name).collect(),
+            None => port.interfaces.iter().take(1).map(|own| own.name.clone()).collect(),
+        };
+        names.iter().filter_map(|name| self.link(name)).collect()
     }
 
     fn is_own(&self, address: IpAddr) -> bool {
-        let mut own = self.links.iter().flat_map(|link| &link.interface.addresses);
-        own.any(|own| own.addr() == address)
+        self.links.iter().any(|link| link.interface.has(address))
     }
 
     /// Returns whether the default route leaves through the interface that has `address`.
@@ -124,8 +134,7 @@ impl Network {
             IpAddr::V4(_) => ([0; 4].into(), [240, 0, 0, 1].into()),
             IpAddr::V6(_) => ([0; 16].into(), [0x4000, 0, 0, 0, 0, 0, 0, 1].into()),
         };
-        self.egress(any, far)
-            .is_some_and(|link| link.interface.addresses.iter().any(|own| own.addr() == address))
+        self.egress(any, far).is_some_and(|link| link.interface.has(address))
     }
 
     fn egress_to_neighbour(&self, subnet: IpNet) -> Option<String> {
@@ -171,9 +180,14 @@ fn is_sysctl_set(interface: &str, setting: &str) -> bool {
     sysctl_values(interface, setting) != [Some(0); 2]
 }
 
-/// The greater of the two values counts, and 2 is a loose filter.
+/// The greater of the two values counts. 1 is a strict filter, and 2 a loose one.
+pub fn rp_filter(interface: &str) -> Option<u32> {
+    let [all, own] = sysctl_values(interface, "rp_filter");
+    all.max(Some(own?))
+}
+
 fn has_strict_rp_filter(interface: &str) -> bool {
-    sysctl_values(interface, "rp_filter").into_iter().max() == Some(Some(1))
+    rp_filter(interface) == Some(1)
 }
 
 /// Returns the address from which our sockets would call `address`. Nothing is sent.
@@ -210,6 +224,10 @@ fn net_device(link: LinkMessage, all_addresses: &[AddressMessage]) -> Option<Net
     }
     let index = link.header.index;
     let addresses = all_addresses.iter().filter(|address| address.header.index == index);
+    let is_duplicate =
+        |address: &&AddressMessage| address.header.flags.contains(AddressHeaderFlags::Dadfailed);
+    let duplicates = addresses.clone().filter(is_duplicate).filter_map(local_address);
+    let duplicates = duplicates.map(|subnet| subnet.addr()).collect();
     let interface = Interface {
         name: name?,
         up: link.header.flags.contains(LinkFlags::Up),
@@ -217,7 +235,16 @@ fn net_device(link: LinkMessage, all_addresses: &[AddressMessage]) -> Option<Net
     };
     let loopback = link.header.flags.contains(LinkFlags::Loopback);
     let has_link = link.header.flags.contains(LinkFlags::LowerUp);
-    Some(NetDevice { index, interface, hardware_address, loopback, master, kind, has_link })
+    Some(NetDevice {
+        index,
+        interface,
+        hardware_address,
+        loopback,
+        duplicates,
+        master,
+        kind,
+        has_link,
+    })
 }
 
 fn local_address(message: &AddressMessage) -> Option<IpNet> {

@@ -2,7 +2,7 @@
 
 use super::network::{NetDevice, Network};
 use crate::diagnosis::{GidEntry, VerbResult};
-use crate::facts::{Interface, Port};
+use crate::facts::{Port, PortKind};
 use crate::settings::Protocol;
 use crate::verbs::{self, Adapter};
 use ipnet::IpNet;
@@ -51,7 +51,21 @@ pub fn describe(adapter: &Adapter, port: verbs::PortAttributes, network: &Networ
             interfaces.extend(own.map(|link| link.interface.clone()));
         }
     }
-    Port { device, number, state, ethernet, needs_gid, iwarp, lid, active_mtu, gids, interfaces }
+    let kind = PortKind::Compute;
+    Port {
+        kind,
+        slot: None,
+        device,
+        number,
+        state,
+        ethernet,
+        needs_gid,
+        iwarp,
+        lid,
+        active_mtu,
+        gids,
+        interfaces,
+    }
 }
 
 /// Returns the subnet of a GID of the software device. Loopback answers for all of 127.0.0.0/8 but
@@ -68,9 +82,8 @@ fn simulated_rail(entry: &GidEntry) -> Option<IpNet> {
 /// and an entry's interface index may mean a different interface here. So the link must also have
 /// the address, or the GID must derive from the link's hardware address.
 fn carries(link: &NetDevice, entry: &GidEntry) -> bool {
-    let Interface { name, addresses, .. } = &link.interface;
     let gid = entry.gid.octets();
-    let assigned = addresses.iter().any(|own| own.addr() == entry.gid.to_canonical());
+    let assigned = link.interface.has(entry.gid.to_canonical());
     let derived = match &link.hardware_address[..] {
         // An IPoIB hardware address ends with the port's GUID.
         ipoib if ipoib.len() == 20 => return ipoib[12..] == gid[8..],
@@ -78,5 +91,5 @@ fn carries(link: &NetDevice, entry: &GidEntry) -> bool {
         _ => false,
     };
     let default = entry.gid.is_unicast_link_local() && (derived || link.loopback);
-    entry.interface.as_ref() == Some(name) && (assigned || default)
+    entry.interface.as_ref() == Some(&link.interface.name) && (assigned || default)
 }

@@ -122,7 +122,8 @@ fn lead(
 
     let network = Network::read();
     let offer = PathOffer {
-        ports: ports.usable(&spec.settings, &network),
+        ports: ports.offered(&spec.settings, &network),
+        are_named: local.names_devices(),
         mtu: local.given.mtu.then_some(spec.settings.mtu),
         server_port: request.server_port.as_ref(),
         network: &network,
@@ -139,6 +140,9 @@ fn lead(
         Some(finding) if has_named_a_port => recorder.note(finding),
         Some(finding) => recorder.note_detour(finding)?,
         None => {}
+    }
+    if let (false, Some(finding)) = (has_named_a_port, path.off_the_rails()) {
+        recorder.note_detour(finding)?;
     }
 
     let adapter = ports.adapter_of(path.local_end())?;

@@ -96,8 +96,13 @@ fn negotiate_and_test(
         let index = spec.gid_index.unwrap_or_default();
         return Err(Error::rule(format!("{device} has no GID with index {index}")));
     };
-    let offer =
-        PathOffer { ports: vec![port], mtu: spec.mtu, server_port: None, network: end.network };
+    let offer = PathOffer {
+        ports: vec![port],
+        are_named: true,
+        mtu: spec.mtu,
+        server_port: None,
+        network: end.network,
+    };
     let path = path::negotiate(channel, offer, spec.limit())?;
     if path.mtu > path.active_mtu {
         let finding = Finding::MtuAboveLink { asked: path.mtu, active: path.active_mtu };

@@ -1,9 +1,9 @@
 //! The one negotiation of a test's path: the two ports, their GIDs, and the MTU.
 
 use super::TestSpec;
-use crate::causes::pairing;
+use crate::causes::pairing::{self, ClientPorts};
 use crate::diagnosis::{End, Error, Finding, Flaw, Kind, Result, Setting};
-use crate::facts::{Port, Survey};
+use crate::facts::{Port, PortKind, Survey};
 use crate::host::Network;
 use crate::peer::{Deadline, Message, TcpRole};
 use crate::session::Channel;
@@ -13,6 +13,7 @@ use crate::stall_limit::StallLimit;
 /// What one side brings to the negotiation.
 pub struct PathOffer<'run> {
     pub ports: Vec<Port>,
+    pub are_named: bool,
     /// The MTU that `-m` gave.
     pub mtu: Option<u32>,
     /// Only a client can name the server's port.
@@ -48,7 +49,8 @@ pub fn negotiate(channel: &mut Channel, offer: PathOffer, limit: StallLimit) -> 
     let surveys = channel.control.swap_surveys(channel.role, &Deadline::of(limit), own)?;
     match channel.role {
         TcpRole::Client => {
-            let path = choose(surveys, offer.server_port, offer.network)?;
+            let ports = if offer.are_named { ClientPorts::Named } else { ClientPorts::Any };
+            let path = choose(surveys, offer.server_port, ports, offer.network)?;
             channel.send(&Message::Path { ends: path.ends.clone() });
             Ok(path)
         }
@@ -66,16 +68,15 @@ pub fn negotiate(channel: &mut Channel, offer: PathOffer, limit: StallLimit) -> 
 }
 
 fn choose(
-    [mut client, mut server]: [Survey; 2],
+    [client, mut server]: [Survey; 2],
     server_port: Option<&ServerPort>,
+    ports: ClientPorts,
     network: &Network,
 ) -> Result<TestPath> {
     if let Some(server_port) = server_port {
         server = narrowed_to(server, server_port)?;
-        // Where no address tells the rails apart, the devices' names do.
-        client.ports.sort_by_key(|port| port.device != server.using.device);
     }
-    let best = pairing::best(&client, &server, &network.routes());
+    let best = pairing::best(&client, &server, ports, &network.routes());
     let ends = best.unwrap_or_else(|| [client.using.clone(), server.using.clone()]);
     TestPath::new(TcpRole::Client, [client, server], ends)
 }
@@ -92,14 +93,13 @@ fn narrowed_to(server: Survey, ServerPort { name, number }: &ServerPort) -> Resu
         port.clone().narrowed(interface, None)
     };
     let numbered = server.ports.iter().filter(|port| number.is_none_or(|one| one == port.number));
-    let ports: Vec<Port> = numbered.filter_map(as_named).collect();
+    // A port that is named is the fabric, whatever its kind.
+    let as_fabric = |port| Port { kind: PortKind::Compute, ..port };
+    let ports: Vec<Port> = numbered.filter_map(as_named).map(as_fabric).collect();
     if let Some(first) = ports.first() {
         return Ok(Survey { using: first.end(None), ports, ..server });
     }
-    let offered = server.ports.iter().map(|port| match port.number {
-        1 => port.device.clone(),
-        number => format!("{}:{number}", port.device),
-    });
+    let offered = server.ports.iter().map(Port::name);
     let asked = number.map_or(name.clone(), |number| format!("{name}:{number}"));
     let finding = Finding::NotOffered { host: server.host, asked, offered: offered.collect() };
     Err(Kind::NoDevice.because(finding))
@@ -153,7 +153,10 @@ impl TestPath {
 
     /// Returns a finding if the call went through a port that the test does not use.
     pub fn detour(&self) -> Option<Finding> {
-        let [client, server] = &self.surveys;
-        pairing::passed_over(server, &self.ends[1]).or(pairing::passed_over(client, &self.ends[0]))
+        pairing::detour(&self.surveys, &self.ends)
+    }
+
+    pub fn off_the_rails(&self) -> Option<Finding> {
+        pairing::off_the_rails(&self.surveys, &self.ends)
     }
 }

@@ -4,7 +4,11 @@ use super::flow::Flows;
 use super::recorder::Recorder;
 use super::traffic::TrialResult;
 use super::{LocalPorts, Report, Setup, TestSpec};
+use crate::causes::pairing;
 use crate::diagnosis::{Finding, Result};
+use crate::facts::{Port, PortKind};
+use crate::host::Network;
+use crate::os;
 use crate::peer::{Counts, Measured};
 use crate::run::{Meter, Role, RunLength, Supervisor};
 use crate::session::{Connection, LocalEndpoint, Prepared};
@@ -72,8 +76,21 @@ pub fn run(
 /// Returns each way in which the run may not be on the path that was asked for.
 fn detours(ports: LocalPorts, endpoint: &LocalEndpoint, peer: &Connection) -> Vec<Finding> {
     let mut findings = Vec::new();
-    if let (None, Some(tcp)) = (&ports.local.device, peer.tcp) {
-        findings.extend(endpoint.port.other_owner(tcp));
+    if !ports.local.names_devices() {
+        let offered = ports.offered(&endpoint.settings, &Network::read());
+        let end = endpoint.port.end();
+        let used =
+            offered.iter().find(|port| (&port.device, port.number) == (&end.device, end.port));
+        let called = offered
+            .iter()
+            .find(|port| peer.tcp.is_some_and(|tcp| port.interface_with(tcp).is_some()));
+        let is_front_end = |port: &Port| port.kind == PortKind::FrontEnd;
+        if !called.is_some_and(is_front_end) {
+            findings.extend(peer.tcp.and_then(|tcp| endpoint.port.other_owner(tcp)));
+        }
+        if used != called || used.is_some_and(is_front_end) {
+            findings.extend(used.and_then(|port| pairing::off_rail_port(&os::host_name(), port)));
+        }
     }
     // The peer sends in the class of its own options, which only one of ours tells.
     let own = &endpoint.settings;

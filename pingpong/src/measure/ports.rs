@@ -3,7 +3,7 @@
 use crate::causes::pairing;
 use crate::diagnosis::{End, Error, Feature, Finding, Flaw, Kind, Result, Verb};
 use crate::facts::Port;
-use crate::host::{self, Network, survey};
+use crate::host::{self, Network, Sysfs, survey};
 use crate::peer::Record;
 use crate::session::LocalEndpoint;
 use crate::settings::{LocalOptions, Settings};
@@ -29,6 +29,18 @@ impl LocalPorts<'_> {
             .filter(|port| takes_any_number || port.number == *ib_port)
             .filter_map(|port| port.narrowed(interface.as_deref(), *gid_index))
             .collect()
+    }
+
+    /// As `usable`, with what a peer needs to choose among them. Named ports are not classified.
+    pub(super) fn offered(self, settings: &Settings, network: &Network) -> Vec<Port> {
+        let mut ports = self.usable(settings, network);
+        for port in &mut ports {
+            port.slot = Sysfs::default().slot(&port.device);
+        }
+        if !self.local.names_devices() {
+            host::classify(&mut ports, self.adapters, network);
+        }
+        ports
     }
 
     /// Returns the best port for a peer that tells nothing of its own ports. `tcp` is this side's

@@ -111,7 +111,8 @@ fn follow_test(
 
     let network = Network::read();
     let offer = PathOffer {
-        ports: ports.usable(&own, &network),
+        ports: ports.offered(&own, &network),
+        are_named: local.names_devices(),
         mtu: local.given.mtu.then_some(own.mtu),
         server_port: None,
         network: &network,

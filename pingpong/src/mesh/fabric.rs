@@ -1,11 +1,13 @@
 //! The hosts, their ports and rails, and what has happened to each port.
 
-use super::inventory::{HostInventory, HostProblem, PortFacts, oddities};
-use super::rails;
+use super::cables::{self, DirectCables, HostPort};
+use super::inventory::{HostInventory, HostProblem, PortFacts, Severity};
+use super::rails::{self, Rail};
 use super::schedule::{PortId, PortPair};
+use super::{left_out, oddities};
 use crate::causes::counters::{self, CounterKind, most_of_kind};
 use crate::diagnosis::Counters;
-use crate::facts::Engine;
+use crate::facts::{Engine, PortKind, card_of};
 
 /// Outages beyond this number are still counted, but their times are not kept.
 const MAX_OUTAGES: usize = 1000;
@@ -62,6 +64,8 @@ pub struct Fabric {
     pub ports: Vec<FabricPort>,
     /// The ports of each rail, in the order of their hosts. A rail has at least two ports.
     pub rails: Vec<Vec<PortId>>,
+    /// How many of the first rails are compute rails. Only those are tested against each other.
+    pub compute_rails: usize,
     /// The hosts of a baseline that are not in this run.
     pub left_out: Vec<String>,
 }
@@ -79,17 +83,69 @@ impl History {
 impl Fabric {
     pub fn new(hosts: Vec<Host>) -> Self {
         let inventories: Vec<_> = hosts.iter().map(|host| &host.inventory.ports[..]).collect();
-        let found = rails::find(&inventories);
-        let present = inventories.iter().filter(|ports| !ports.is_empty()).count();
-        let is_usual = |rail: &rails::Rail| 2 * rail.iter().flatten().count() >= present;
-        let has_usual_rails = |host: usize| {
-            found.iter().filter(|rail| is_usual(rail)).all(|rail| rail[host].is_some())
-        };
+        let with_kind = |rail: Rail| (left_out::kind_of(&rail, &inventories), rail);
+        let mut found: Vec<_> = rails::find(&inventories).into_iter().map(with_kind).collect();
+        found.sort_by_key(|(kind, _)| *kind);
+        let (tested, others): (Vec<_>, Vec<_>) =
+            found.into_iter().partition(|(kind, _)| kind.why_left_out().is_none());
+        let ports: Vec<_> = tested.iter().flat_map(|(_, rail)| host_ports(rail)).collect();
+        let direct = cables::find(&inventories, &ports);
+
         let mut fabric = Self { hosts, ..Self::default() };
-        for rail in &found {
+        match direct {
+            Some(direct) => fabric.add_cables(direct),
+            None => fabric.add_rails(&tested),
+        }
+        for (kind, rail) in others {
+            for (host, at) in host_ports(&rail) {
+                let HostInventory { ports, problems, .. } = &mut fabric.hosts[host].inventory;
+                // A problem of a port that is not tested does not count.
+                if ports.iter().filter(|port| port.device == ports[at].device).count() == 1 {
+                    problems.retain(|problem| problem.device.as_ref() != Some(&ports[at].device));
+                }
+                problems.extend(
+                    kind.why_left_out().map(|why| HostProblem::left_out(&ports[at].name(), why)),
+                );
+            }
+        }
+        fabric
+    }
+
+    /// Each cable becomes a rail of two ports.
+    fn add_cables(&mut self, DirectCables { cables, unpaired }: DirectCables) {
+        let text =
+            "the hosts are cabled directly, so each cable is a rail, and no other path is tested";
+        for host in self.hosts.iter_mut().filter(|host| host.absent.is_none()) {
+            host.inventory
+                .problems
+                .push(HostProblem::new("direct_cables", None, text).with(Severity::Note));
+        }
+        for mut ends in cables {
+            ends.sort_unstable();
+            self.add_rail(ends.into_iter().map(|(host, at)| (host, Some(at))));
+        }
+        for (host, at) in unpaired {
+            let HostInventory { ports, problems, .. } = &mut self.hosts[host].inventory;
+            let alone = || {
+                format!(
+                    "{} is in no other host's subnet, so its cable is not tested",
+                    ports[at].name()
+                )
+            };
+            let text = ports[at].down.clone().unwrap_or_else(alone);
+            problems.push(HostProblem::new("unpaired_port", Some(&ports[at].device), text));
+        }
+    }
+
+    fn add_rails(&mut self, found: &[(PortKind, Rail)]) {
+        let present = self.hosts.iter().filter(|host| !host.inventory.ports.is_empty()).count();
+        let is_usual = |rail: &Rail| 2 * rail.iter().flatten().count() >= present;
+        let has_usual_rails =
+            |host: usize| found.iter().all(|(_, rail)| !is_usual(rail) || rail[host].is_some());
+        for (kind, rail) in found {
             // `-d` may name one adapter differently for each kind of host, so only the number of
             // names that a host lacks is meaningful.
-            let lacks = |host: usize| fabric.hosts[host].inventory.lacks.len();
+            let lacks = |host: usize| self.hosts[host].inventory.lacks.len();
             let owners: Vec<_> = (0..rail.len()).filter(|&host| rail[host].is_some()).collect();
             let least = owners.iter().map(|&host| lacks(host)).min();
             let is_usual = is_usual(rail);
@@ -99,16 +155,16 @@ impl Fabric {
             // If the host also lacks a usual rail, its port is probably misplaced and not an extra
             // one.
             if members == owners && owners.iter().any(|&host| has_usual_rails(host)) {
-                fabric.note_rare_rail(rail, &owners);
+                self.note_rare_rail(rail, &owners);
             }
             if members.len() > 1 {
-                fabric.add_rail(members.into_iter().map(|host| (host, rail[host])));
+                self.add_rail(members.into_iter().map(|host| (host, rail[host])));
+                self.compute_rails += usize::from(kind.is_compute());
             }
         }
-        fabric
     }
 
-    fn note_rare_rail(&mut self, rail: &rails::Rail, owners: &[usize]) {
+    fn note_rare_rail(&mut self, rail: &Rail, owners: &[usize]) {
         let first = &self.hosts[owners[0]];
         let Some(position) = rail[owners[0]] else { return };
         let name = first.inventory.ports[position].name();
@@ -138,9 +194,16 @@ impl Fabric {
         self.rails.push((first..self.ports.len() as PortId).collect());
         let real = self.rails[rail].iter().filter_map(|&id| Some((id, self.facts(id)?)));
         let (ids, facts): (Vec<_>, Vec<_>) = real.unzip();
-        for (at, problem) in oddities(&facts) {
+        for (at, problem) in oddities::find(&facts) {
             let host = self.port(ids[at]).host;
-            self.hosts[host].inventory.problems.push(problem);
+            let problems = &mut self.hosts[host].inventory.problems;
+            // The host may have found the same by comparing its own ports.
+            if !problems
+                .iter()
+                .any(|own| (&own.code, &own.device) == (&problem.code, &problem.device))
+            {
+                problems.push(problem);
+            }
         }
     }
 
@@ -194,8 +257,11 @@ impl Fabric {
     /// Returns the lower of a hardware port's data rate and its share of the PCIe link, in Mbit/s.
     /// The ports of one adapter are tested at the same time, so they share the PCIe link.
     pub fn capacity(&self, id: PortId) -> Option<f32> {
-        let facts = self.facts(id).filter(|facts| facts.engine == Engine::Hardware)?;
-        let card = |port: &PortFacts| Some(port.slot.as_ref()?.rsplit_once('.')?.0.to_owned());
+        let facts = self.facts(id)?;
+        if facts.engine != Engine::Hardware {
+            return facts.paced_gbit_per_s.map(|rate| rate as f32 * 1e3);
+        }
+        let card = |port: &PortFacts| card_of(port.slot.as_ref()?).map(String::from);
         let ports = self.host_of(id).inventory.ports.iter();
         let sharing = ports.filter(|other| other.down.is_none() && card(other) == card(facts));
         let pcie = facts.pcie_gbit_per_s.map(|total| total / sharing.count().max(1) as f64);
@@ -240,6 +306,10 @@ impl Fabric {
         let [near, far] = ends.map(|end| self.port(end).rail);
         [near.min(far), near.max(far)]
     }
+}
+
+fn host_ports(rail: &Rail) -> impl Iterator<Item = HostPort> {
+    rail.iter().enumerate().filter_map(|(host, at)| Some((host, (*at)?)))
 }
 
 #[test]

@@ -1,11 +1,13 @@
-//! What a host reports about itself, and how it differs from the other hosts.
+//! What a host reports about itself.
 
 use crate::causes::host_checks::Inspection;
 use crate::causes::siblings;
 use crate::diagnosis::escape;
-use crate::facts::Engine;
+use crate::facts::{Engine, PortKind, port_name};
+use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 pub const MAX_PORTS: usize = 64;
 const MAX_PROBLEMS: usize = 100;
@@ -28,7 +30,14 @@ pub struct PortFacts {
     pub number: u8,
     /// The reason why the port cannot be used, if it is down.
     pub down: Option<String>,
+    pub kind: PortKind,
+    /// Whether the port has no cable, and has never had a link.
+    pub has_no_cable: bool,
     pub ethernet: bool,
+    /// The port's IP address with its prefix. On InfiniBand it is that of IPoIB.
+    pub address: Option<IpNet>,
+    /// Whether any route leads from the port through a gateway.
+    pub has_gateway: bool,
     /// The IP subnet on Ethernet, and otherwise the GID prefix.
     pub subnet: Option<String>,
     /// The adapter's PCIe address.
@@ -44,12 +53,52 @@ pub struct PortFacts {
     pub gbit_per_s: Option<f64>,
     /// The capacity of the adapter's PCIe link.
     pub pcie_gbit_per_s: Option<f64>,
+    /// What the cable of a software device carries, if that is limited.
+    pub paced_gbit_per_s: Option<f64>,
     /// Whether the port has a counter for retransmits.
     pub counts_retransmits: bool,
     pub model: Option<String>,
     pub firmware: Option<String>,
+    /// The words for each setting that is known.
+    pub settings: BTreeMap<PortSetting, String>,
     pub rc: bool,
     pub ud: bool,
+}
+
+/// A setting that the head compares between hosts.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::EnumIter,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum PortSetting {
+    Pfc,
+    Bond,
+    Pause,
+    Fec,
+    Pcie,
+    Pkeys,
+    Vrf,
+    RpFilter,
+    Cgroup,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Severity {
+    Fault,
+    FaultIfStrict,
+    Note,
 }
 
 /// A problem that the doctor finds on a host, or that the head finds by comparing hosts.
@@ -58,21 +107,35 @@ pub struct HostProblem {
     pub code: String,
     pub device: Option<String>,
     pub problem: String,
+    pub severity: Severity,
 }
 
 impl HostProblem {
-    pub const FEW_CORES: &str = "few_cores";
+    pub const LEFT_OUT: &str = "left_out";
     pub const RARE_RAIL: &str = "rare_rail";
     pub const ONLY_IN_BASELINE: &str = "only_in_baseline";
 
     pub fn new(code: &str, device: Option<&str>, problem: impl Into<String>) -> Self {
-        Self { code: code.into(), device: device.map(Into::into), problem: problem.into() }
+        let severity = Severity::Fault;
+        Self {
+            code: code.into(),
+            device: device.map(Into::into),
+            problem: problem.into(),
+            severity,
+        }
     }
 
-    /// Returns whether the problem fails the run. The two exceptions only describe how the mesh was
-    /// started. For example, a pod has the device files of only its own devices.
+    pub fn left_out(name: &str, reason: &str) -> Self {
+        Self::new(Self::LEFT_OUT, Some(name), format!("{name} is left out: {reason}"))
+            .with(Severity::Note)
+    }
+
+    pub fn with(self, severity: Severity) -> Self {
+        Self { severity, ..self }
+    }
+
     pub fn is_fault(&self) -> bool {
-        ![Self::FEW_CORES, "no_device_file"].contains(&self.code.as_str())
+        self.severity == Severity::Fault
     }
 }
 
@@ -93,8 +156,10 @@ impl HostInventory {
     /// Limits the size and escapes all text, so that any rank's report is safe to keep and print.
     pub fn sanitized(mut self) -> Self {
         self.ports = self.ports.into_iter().take(MAX_PORTS).map(PortFacts::sanitized).collect();
+        // Notes must not push a fault over the limit.
+        self.problems.sort_by_key(|problem| problem.severity == Severity::Note);
         self.problems.truncate(MAX_PROBLEMS);
-        for HostProblem { code, device, problem } in &mut self.problems {
+        for HostProblem { code, device, problem, .. } in &mut self.problems {
             for text in [code, problem].into_iter().chain(device) {
                 *text = escape(text);
             }
@@ -106,11 +171,14 @@ impl HostInventory {
 impl PortFacts {
     /// Escapes all text, so that any rank's report is safe to print.
     pub fn sanitized(mut self) -> Self {
-        let Self { device, down, subnet, slot, interface, model, firmware, .. } = &mut self;
+        let Self { device, down, subnet, slot, interface, model, firmware, settings, .. } =
+            &mut self;
         for text in [down, subnet, slot, interface, model, firmware].into_iter().flatten() {
             *text = escape(text);
         }
-        *device = escape(device);
+        for text in settings.values_mut().chain([device]) {
+            *text = escape(text);
+        }
         self
     }
 
@@ -129,10 +197,7 @@ impl PortFacts {
 
     /// Returns the device's name, followed by the port number unless that is 1.
     pub fn name(&self) -> String {
-        match self.number {
-            1 => self.device.clone(),
-            number => format!("{}:{number}", self.device),
-        }
+        port_name(&self.device, self.number)
     }
 }
 
@@ -140,70 +205,6 @@ impl PortFacts {
 pub fn commonest<T: Ord>(values: impl IntoIterator<Item = T>) -> Option<(T, usize)> {
     let (Reverse(value), count) = siblings::usual(values.into_iter().map(Reverse))?;
     Some((value, count))
-}
-
-/// Finds the ports that differ from most ports of their rail. Each has its index in `rail`.
-pub fn oddities(rail: &[&PortFacts]) -> Vec<(usize, HostProblem)> {
-    // The number orders the values, so that a tie goes to the greater one, as in the doctor.
-    type Trait = fn(&PortFacts) -> Option<(u32, String)>;
-    let traits: [(&str, Trait); 3] = [
-        ("odd_rate", |port| {
-            port.gbit_per_s.map(|it| (it as u32, format!("a rate of {it} Gbit/s")))
-        }),
-        ("odd_mtu", |port| Some((port.active_mtu, format!("an MTU of {}", port.active_mtu)))),
-        ("odd_firmware", |port| Some((0, format!("firmware {}", port.firmware.as_ref()?)))),
-    ];
-    let model = commonest(rail.iter().map(|port| &port.model)).map(|(model, _)| model);
-    let mut found = Vec::new();
-    for (code, read) in traits {
-        let is_comparable = |port: &PortFacts| {
-            port.down.is_none() && (code != "odd_firmware" || Some(&port.model) == model)
-        };
-        let values: Vec<_> =
-            rail.iter().map(|port| if is_comparable(port) { read(port) } else { None }).collect();
-        let Some(((_, usual), count)) = siblings::usual(values.iter().flatten()) else { continue };
-        for (position, value) in values.iter().enumerate() {
-            if let Some((_, value)) = value.as_ref().filter(|(_, value)| value != usual) {
-                let name = rail[position].name();
-                let hosts = if count == 1 { "host has" } else { "hosts have" };
-                let problem = format!("{name} has {value}, where {count} other {hosts} {usual}");
-                found.push((
-                    position,
-                    HostProblem::new(code, Some(&rail[position].device), problem),
-                ));
-            }
-        }
-    }
-    found
-}
-
-#[test]
-fn a_port_is_compared_with_its_like() {
-    let port = |model: &str, firmware: &str, rate| PortFacts {
-        device: "a".into(),
-        number: 1,
-        model: Some(model.into()),
-        firmware: Some(firmware.into()),
-        gbit_per_s: Some(rate),
-        ..PortFacts::default()
-    };
-    let down = PortFacts { down: Some(String::new()), ..port("x", "2", 10.0) };
-    let rail = [
-        port("x", "2", 400.0),
-        port("x", "1", 400.0),
-        port("y", "9", 400.0),
-        port("x", "2", 200.0),
-        down,
-    ];
-    let found =
-        oddities(&rail.each_ref()).into_iter().map(|(at, one)| format!("{at}: {}", one.problem));
-    let expected = [
-        "3: a has a rate of 200 Gbit/s, where 3 other hosts have a rate of 400 Gbit/s",
-        "1: a has firmware 1, where 2 other hosts have firmware 2",
-    ];
-    assert_eq!(found.collect::<Vec<_>>(), expected);
-    let tied = oddities(&[&port("x", "2", 100.0), &port("x", "2", 25.0)]);
-    assert_eq!(tied.iter().map(|odd| odd.0).collect::<Vec<_>>(), [1]);
 }
 
 #[test]

@@ -5,11 +5,14 @@
 //! doubt. docs/mesh-verdict.md explains the model.
 
 pub mod assessment;
+mod cables;
 pub mod fabric;
 pub mod infer;
 pub mod inventory;
+mod left_out;
 pub mod made_up;
 pub mod measurement;
+mod oddities;
 mod plan;
 mod rails;
 pub mod ranks;

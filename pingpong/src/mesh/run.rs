@@ -71,7 +71,10 @@ pub fn run(fabric: Fabric, scope: Scope, limits: LinkLimits, tester: &mut impl T
     let mut samples = Samples::new(fabric.ports.len());
     let links =
         |pairs: Vec<PortPair>| pairs.into_iter().map(|ends| samples.add_link(ends)).collect();
-    let rounds: Vec<_> = schedule::rounds(&fabric.rails, scope).into_iter().map(links).collect();
+    let rounds: Vec<_> = schedule::rounds(&fabric.rails, fabric.compute_rails, scope)
+        .into_iter()
+        .map(links)
+        .collect();
     samples.scheduled_rounds = rounds.len() as u32;
     let mut run = Run { fabric, samples, limits, planner: Planner::default(), rounds: 0, tester };
     let (inference, cutoff) = match run.test_and_infer(rounds) {

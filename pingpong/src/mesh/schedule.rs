@@ -37,7 +37,8 @@ pub fn round_on(rail: &[PortId], round: usize) -> impl Iterator<Item = PortPair>
     pairings(rail.len(), round % rounds_for(rail.len()).max(1)).map(ports)
 }
 
-pub fn rounds(rails: &[Vec<PortId>], scope: Scope) -> Vec<Vec<PortPair>> {
+/// Only the first `crossable` rails are tested against each other.
+pub fn rounds(rails: &[Vec<PortId>], crossable: usize, scope: Scope) -> Vec<Vec<PortPair>> {
     let mut rounds = Vec::new();
     for rail in rails {
         let all = rounds_for(rail.len());
@@ -48,7 +49,9 @@ pub fn rounds(rails: &[Vec<PortId>], scope: Scope) -> Vec<Vec<PortPair>> {
         }
     }
     if scope.cross_rail {
-        rounds.extend((0..rounds_for(rails.len())).map(|round| round_across(rails, round)));
+        rounds.extend(
+            (0..rounds_for(crossable)).map(|round| round_across(&rails[..crossable], round)),
+        );
     }
     rounds
 }
@@ -73,7 +76,7 @@ fn every_pair_meets_once_and_no_port_twice_in_a_round() {
         let rails: Vec<Vec<_>> =
             sizes.iter().map(|&size| ports.by_ref().take(size).collect()).collect();
         let scope = Scope { quick: rng.bool(), cross_rail: rng.bool() };
-        let rounds = rounds(&rails, scope);
+        let rounds = rounds(&rails, rails.len(), scope);
         let mut met = BTreeSet::new();
         for round in &rounds {
             let busy: BTreeSet<_> = round.as_flattened().iter().collect();

@@ -1,6 +1,7 @@
 //! `ibv_pingpong doctor`: what this host has, and what keeps it from being signed off.
 
 mod metrics;
+mod port;
 mod report;
 mod text;
 
@@ -10,7 +11,8 @@ use super::{prometheus, units};
 use crate::causes::host_checks::{Expected, Inspection};
 use crate::diagnosis::{Error, Result};
 use crate::settings::mtu_code;
-pub(super) use report::{DeviceReport, HostReport, PortReport};
+pub(super) use port::PortReport;
+pub(super) use report::{DeviceReport, HostReport};
 use std::ffi::OsString;
 use std::process::ExitCode;
 

@@ -1,14 +1,14 @@
 //! Examining the host. docs/doctor.md describes these fields, which are those of `--json`.
 
-use crate::causes::gid;
+use super::port::{PortReport, obstacle};
 use crate::causes::host_checks::{self, Inspected, Inspection};
 use crate::commands::flags::{FlagValues, flags_of};
-use crate::diagnosis::{Counters, Defect, Error, Finding, GidEntry, PortState, Result, printable};
-use crate::facts::{Bond, Card, Engine, Interface, Port};
-use crate::host::{self, Network, Sysfs, survey};
+use crate::diagnosis::{Defect, Error, Finding, Result, printable, word};
+use crate::facts::{Card, Engine, Port, PortKind};
+use crate::host::{self, Network, RoutingTables, Sysfs, survey};
 use crate::settings::{Op, Protocol, Transport};
-use crate::verbs::{Adapter, PortAttributes, Rights, cm};
-use crate::{endpoint, locked_memory, os};
+use crate::verbs::{Adapter, Rights, cm};
+use crate::{endpoint, locked_memory, os, rdma_cgroup};
 use serde::Serialize;
 use std::collections::BTreeMap;
 
@@ -36,34 +36,14 @@ pub struct DeviceReport {
     #[serde(skip)]
     pub engine: Engine,
     pub iwarp: bool,
+    /// What the `rdma.max` of a cgroup allows this process.
+    pub cgroup_limits: Option<String>,
     pub transports: Vec<Transport>,
     pub flags: BTreeMap<&'static str, bool>,
     pub ports: Vec<PortReport>,
 }
 
-#[derive(Serialize)]
-pub struct PortReport {
-    pub port: u8,
-    pub state: PortState,
-    /// Why the port is not active.
-    #[serde(skip)]
-    pub inactive: Option<String>,
-    pub link: &'static str,
-    pub lid: u16,
-    /// The start of the partition table, on InfiniBand.
-    pub pkeys: Option<Vec<u16>>,
-    pub gbit_per_s: Option<f64>,
-    pub active_mtu: u32,
-    pub max_mtu: u32,
-    pub gids: Vec<GidEntry>,
-    pub chosen_gid_index: Option<u32>,
-    pub interfaces: Vec<Interface>,
-    pub bond: Option<Bond>,
-    /// The error counters that are not zero.
-    pub counters: Option<Counters>,
-}
-
-/// A device of the host that was not checked, and that is no problem.
+/// A device or a port that was not judged, and that is no problem.
 #[derive(Serialize)]
 pub struct LeftOut {
     pub device: String,
@@ -114,25 +94,56 @@ impl HostReport {
         let [locked_memory_bytes, _] = os::locked_memory_limits();
         let mut report = Self { host: os::host_name(), locked_memory_bytes, ..Self::default() };
         let network = Network::read();
+        let mut adapters = Vec::new();
         let mut all_open = true;
         for opened in host::open_each(choice) {
             all_open &= opened.is_ok();
             match opened {
-                Ok(adapter) => report.add_device(&adapter, inspection, &network),
+                Ok(adapter) => adapters.push(adapter),
                 Err(error) => report.add_failure(&error),
             }
+        }
+        let ports = chosen_ports(&adapters, inspection, &network);
+        let tables = RoutingTables::read();
+        for adapter in &adapters {
+            let own: Vec<_> = ports.iter().filter(|port| port.device == adapter.name()).collect();
+            report.add_device(adapter, &own, &network, &tables);
         }
         report.ready &= all_open || choice.named.is_empty();
         if choice.named.is_empty() && report.ready && os::is_in_container() {
             report.leave_out_devices_of_other_containers();
         }
+        let excluded =
+            |name: &String| LeftOut { device: name.clone(), reason: "--exclude names it" };
+        report.left_out.extend(choice.excluded.iter().map(excluded));
         report.check_locked_memory();
-        let unmet = expected.unmet(report.devices.len(), &report.inspected);
-        report.as_expected = unmet.is_empty();
-        let defects = host_checks::defects(&report.inspected, &network.wiring());
+
         let problem = |defect: Defect| Problem::new(&defect, defect.command());
-        report.problems.extend(defects.into_iter().chain(unmet).map(problem));
+        let defects = host_checks::defects(&report.inspected, &network.wiring());
+        report.problems.extend(defects.into_iter().map(problem));
+        if choice.named.is_empty() && report.ready {
+            report.suggest_excluding(&ports);
+        }
+        let unmet = expected.unmet(&report.inspected);
+        report.as_expected = unmet.is_empty();
+        report.problems.extend(unmet.into_iter().map(problem));
         report
+    }
+
+    /// A port that is down or has no address may be a spare that could not be told from a rail.
+    fn suggest_excluding(&mut self, ports: &[Port]) {
+        for problem in &mut self.problems {
+            let mut own = ports.iter().filter(|port| Some(&port.device) == problem.device.as_ref());
+            let spare = match problem.code.as_str() {
+                "port_not_active" => own.find(|port| !port.is_active()),
+                "no_address" | "no_own_interface" => own.find(|port| !port.kind.is_compute()),
+                _ => None,
+            };
+            if let Some(port) = spare {
+                let name = word(&port.name());
+                problem.problem += &format!("; if it is unused, add --exclude {name}");
+            }
+        }
     }
 
     /// A pod sees all of the host's devices in sysfs, and has the files of only its own.
@@ -171,103 +182,80 @@ impl HostReport {
         }
     }
 
-    fn add_device(&mut self, adapter: &Adapter, inspection: &Inspection, network: &Network) {
+    fn add_device(
+        &mut self,
+        adapter: &Adapter,
+        own: &[&Port],
+        network: &Network,
+        tables: &RoutingTables,
+    ) {
         let name = adapter.name();
-        let sysfs = Sysfs::default();
         let iwarp = adapter.protocol() == Protocol::Iwarp;
-        let mut can_connect = true;
+        let (transports, mut failure) = working_transports(adapter);
         if iwarp {
-            if let Err(error) = cm::EventChannel::open() {
-                self.add_failure(&error);
-                can_connect = false;
-            }
+            failure = cm::EventChannel::open().err().or(failure);
         }
-        let transports = self.working_transports(adapter);
-        let card = sysfs.card(&name);
+        let card = Sysfs::default().card(&name);
         let mut ports = Vec::new();
-        for attributes in adapter.ports() {
-            let port = survey::describe(adapter, attributes, network);
-            let is_other_port = inspection.only_port.is_some_and(|only| only != port.number);
-            if is_other_port || port.is_excluded_by(&inspection.choice) {
-                continue;
+        for &port in own {
+            let Ok(attributes) = adapter.port(port.number) else { continue };
+            let report = PortReport::new(port, attributes, network, tables);
+            let obstacle = obstacle(port, &report);
+            self.ready |=
+                obstacle.is_none() && failure.is_none() && port.kind != PortKind::Management;
+            if let Some(reason) = port.kind.why_left_out() {
+                self.left_out.push(LeftOut { device: port.name(), reason });
+            } else {
+                for finding in failure.iter().flat_map(Error::findings).chain(&obstacle) {
+                    self.add(finding);
+                }
+                self.inspected.push(Inspected {
+                    port: port.clone(),
+                    card: card.clone(),
+                    gbit_per_s: report.gbit_per_s,
+                    bond: report.bond.clone(),
+                    ethernet: report.ethernet.clone(),
+                    routing: report.routing.clone(),
+                });
             }
-            let report = PortReport::new(&port, attributes, network);
-            match obstacle(&port, &report) {
-                Some(finding) => self.add(&finding),
-                None => self.ready |= can_connect && !transports.is_empty(),
-            }
-            let gbit_per_s = report.gbit_per_s;
-            let bond = report.bond.clone();
-            self.inspected.push(Inspected { port, card: card.clone(), gbit_per_s, bond });
             ports.push(report);
         }
-        let flags = FLAGS.map(|flag| (flag, attempt(adapter, Transport::Rc, flag).is_ok())).into();
-        let engine = sysfs.engine(&name, adapter.capabilities().map_or(0, |has| has.vendor));
-        self.devices.push(DeviceReport { name, card, engine, iwarp, transports, flags, ports });
-    }
-
-    /// If none works, the failure of rc is the problem.
-    fn working_transports(&mut self, adapter: &Adapter) -> Vec<Transport> {
-        let mut working = Vec::new();
-        let mut first_failure = None;
-        for transport in Transport::ALL {
-            match attempt(adapter, transport, "") {
-                Ok(()) => working.push(transport),
-                Err(error) => first_failure = first_failure.or(Some(error)),
-            }
-        }
-        if let (true, Some(error)) = (working.is_empty(), first_failure) {
-            self.add_failure(&error);
-        }
-        working
+        self.devices.push(DeviceReport {
+            engine: host::engine(adapter),
+            cgroup_limits: rdma_cgroup::limits(&name).map(|(limits, _)| limits),
+            flags: FLAGS.map(|flag| (flag, attempt(adapter, Transport::Rc, flag).is_ok())).into(),
+            name,
+            card,
+            iwarp,
+            transports,
+            ports,
+        });
     }
 }
 
-impl PortReport {
-    fn new(port: &Port, attributes: PortAttributes, network: &Network) -> Self {
-        let sysfs = Sysfs::default();
-        let mut counters = sysfs.counters(&port.device, port.number);
-        if let Some(counters) = &mut counters {
-            counters.retain(|_, count| *count > 0);
-        }
-        let has_any_route = |_: &GidEntry, _| true;
-        let uses_gids = port.ethernet || port.needs_gid;
-        let chosen = if uses_gids { gid::choose(port, None, None, &has_any_route) } else { None };
-        let gbit_per_s = if port.is_active() { sysfs.gbit_per_s(port) } else { None };
-        Self {
-            port: port.number,
-            state: port.state,
-            inactive: port.inactive().map(|finding| finding.to_string()),
-            link: match (port.ethernet, attributes.unspecified) {
-                (true, _) => "Ethernet",
-                (_, true) => "unspecified",
-                _ => "InfiniBand",
-            },
-            lid: port.lid,
-            pkeys: if port.ethernet { None } else { sysfs.pkeys(port) },
-            gbit_per_s,
-            active_mtu: port.active_mtu,
-            max_mtu: attributes.max_mtu,
-            gids: port.gids.clone(),
-            chosen_gid_index: chosen.map(|entry| entry.index),
-            interfaces: port.interfaces.clone(),
-            bond: network.bond_of(port),
-            counters,
-        }
+/// Ports that were named are all judged, so they are not classified.
+fn chosen_ports(adapters: &[Adapter], inspection: &Inspection, network: &Network) -> Vec<Port> {
+    let Inspection { choice, only_port, .. } = inspection;
+    let mut ports = survey::ports(adapters, network);
+    ports.retain(|port| {
+        only_port.is_none_or(|only| only == port.number) && !port.is_excluded_by(choice)
+    });
+    if choice.named.is_empty() {
+        host::classify(&mut ports, adapters, network);
     }
+    ports
 }
 
-/// Returns what keeps any run from using the port.
-fn obstacle(port: &Port, report: &PortReport) -> Option<Finding> {
-    if !port.is_active() {
-        return port.inactive();
-    }
-    let lacks_a_gid = (port.ethernet || port.needs_gid) && report.chosen_gid_index.is_none();
-    match port.protocol() {
-        Protocol::InfiniBand if lacks_a_gid => Some(Finding::NoGids),
-        Protocol::Iwarp if gid::for_rdma_cm(port, None, None, None).is_none() => {
-            Some(Finding::CmNeedsAddress { device: port.device.clone(), ethernet: port.ethernet })
+/// Returns the transports that work. If none does, it also returns the failure of rc.
+fn working_transports(adapter: &Adapter) -> (Vec<Transport>, Option<Error>) {
+    let mut working = Vec::new();
+    let mut first_failure = None;
+    for transport in Transport::ALL {
+        match attempt(adapter, transport, "") {
+            Ok(()) => working.push(transport),
+            Err(error) => first_failure = first_failure.or(Some(error)),
         }
-        _ => None,
     }
+    let failure = if working.is_empty() { first_failure } else { None };
+    (working, failure)
 }

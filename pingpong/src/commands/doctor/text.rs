@@ -1,9 +1,10 @@
 //! The doctor's report, for people.
 
-use super::report::{DeviceReport, FLAGS, HostReport, LeftOut, PortReport, Problem};
+use super::port::PortReport;
+use super::report::{DeviceReport, FLAGS, HostReport, LeftOut, Problem};
 use crate::causes::counters::meaning;
 use crate::diagnosis::{GidEntry, printable};
-use crate::facts::{Pcie, PcieLink};
+use crate::facts::{EthernetSettings, Pcie, PcieLink, Routing};
 use std::fmt;
 
 impl fmt::Display for HostReport {
@@ -57,6 +58,9 @@ impl fmt::Display for DeviceReport {
         if let Some(node) = card.numa_node {
             writeln!(out, "  nearest cores and memory: NUMA node {node}")?;
         }
+        if let Some(limits) = &self.cgroup_limits {
+            writeln!(out, "  limits of this cgroup: {}", printable(limits))?;
+        }
         let list =
             |items: Vec<&str>| if items.is_empty() { "none".into() } else { items.join(" ") };
         let (working, failing) = FLAGS.into_iter().partition(|flag| flags[flag]);
@@ -75,9 +79,11 @@ impl fmt::Display for PortReport {
         let ethernet = *link == "Ethernet";
         let lid = if *link == "InfiniBand" { format!(", LID {lid}") } else { String::new() };
         let rate = self.gbit_per_s.map(|rate| format!(", {rate} Gbit/s")).unwrap_or_default();
+        let kind =
+            if self.kind.is_compute() { String::new() } else { format!(" ({})", self.kind.name()) };
         writeln!(
             out,
-            "  port {port}: {state}, {link}{lid}{rate}, MTU {active_mtu} of at most {max_mtu}"
+            "  port {port}{kind}: {state}, {link}{lid}{rate}, MTU {active_mtu} of at most {max_mtu}"
         )?;
         if let Some(pkeys) = &self.pkeys {
             let keys: Vec<_> = pkeys.iter().map(|key| format!("{key:#06x}")).collect();
@@ -108,6 +114,12 @@ impl fmt::Display for PortReport {
             let members: Vec<_> = bond.members.iter().map(|member| member.name.as_str()).collect();
             writeln!(out, "    bond {}: {}", printable(&bond.name), printable(&members.join(" ")))?;
         }
+        for settings in &self.ethernet {
+            write_line(out, &printable(&settings.interface), &ethernet_phrases(settings))?;
+        }
+        if ethernet {
+            write_line(out, "routing", &routing_phrases(&self.routing))?;
+        }
         let Some(counters) = &self.counters else { return Ok(()) };
         let none = if counters.is_empty() { " none" } else { "" };
         writeln!(out, "    errors since the counters were last reset:{none}")?;
@@ -116,4 +128,32 @@ impl fmt::Display for PortReport {
         }
         Ok(())
     }
+}
+
+/// Writes nothing if there are no `phrases`.
+fn write_line(out: &mut fmt::Formatter, subject: &str, phrases: &[String]) -> fmt::Result {
+    if phrases.is_empty() { Ok(()) } else { writeln!(out, "    {subject}: {}", phrases.join(", ")) }
+}
+
+fn ethernet_phrases(EthernetSettings { pfc, pause, fec, .. }: &EthernetSettings) -> Vec<String> {
+    let mut phrases = Vec::new();
+    phrases.extend(pfc.as_ref().map(|pfc| match pfc.dscp.first() {
+        Some(&dscp) => format!("{pfc} (lossless with --tclass {})", 4 * u32::from(dscp)),
+        None => pfc.to_string(),
+    }));
+    phrases.extend(pause.map(|pause| pause.to_string()));
+    phrases.extend(fec.map(|fec| format!("FEC {fec}")));
+    phrases
+}
+
+fn routing_phrases(routing: &Routing) -> Vec<String> {
+    let mut phrases = Vec::new();
+    phrases.extend(routing.default_route.then(|| "the default route".into()));
+    phrases.extend(routing.gateways.iter().map(|gateway| format!("gateway {gateway}")));
+    phrases.extend(routing.vrf.as_ref().map(|vrf| format!("VRF {}", printable(vrf))));
+    phrases
+        .extend(routing.rp_filter.filter(|&mode| mode > 0).map(|mode| format!("rp_filter {mode}")));
+    phrases
+        .extend(routing.silent_neighbours.iter().map(|silent| format!("no answer from {silent}")));
+    phrases
 }

@@ -3,6 +3,7 @@
 use crate::causes::host_checks::Inspection;
 use crate::commands::files;
 use crate::diagnosis::{Error, Result, escape, over_limit};
+use crate::facts::port_name;
 use crate::mesh::fabric::Fabric;
 use crate::mesh::inventory::HostProblem;
 use crate::mesh::samples::median;
@@ -164,11 +165,15 @@ impl Baseline {
         for host in fabric.hosts.iter_mut().filter(|host| host.absent.is_none()) {
             // If `-d` names an interface that has gone, only the other hosts show its device.
             let lacks_any = !host.inventory.lacks.is_empty();
-            for (_, device, _) in self.places.keys().filter(|(name, ..)| *name == host.name) {
+            for (_, device, number) in self.places.keys().filter(|(name, ..)| *name == host.name) {
                 let is_wanted = choice.named.is_empty()
                     || choice.names(device)
                     || (lacks_any && in_use.contains(device));
-                if is_wanted {
+                let is_left_out = host.inventory.problems.iter().any(|problem| {
+                    problem.code == HostProblem::LEFT_OUT
+                        && problem.device == Some(port_name(device, *number))
+                });
+                if is_wanted && !is_left_out {
                     let text =
                         format!("{} is in the baseline, but not in this run", escape(device));
                     let problem = HostProblem::new(HostProblem::ONLY_IN_BASELINE, None, text);

@@ -1,25 +1,37 @@
 //! The doctor's report, as a rank tells it to its head.
 
 use crate::causes::counters::{CounterKind, is_saturated, of_kind};
-use crate::causes::gid::is_link_local;
 use crate::causes::host_checks::Inspection;
+use crate::causes::kinds::Cabling;
 use crate::commands::doctor::{DeviceReport, HostReport, PortReport};
 use crate::diagnosis::{PortState, word};
-use crate::facts::Pcie;
+use crate::facts::{Interface, Pcie, PortKind};
 use crate::host::{self, Sysfs};
-use crate::mesh::inventory::{HostInventory, HostProblem, PortFacts};
+use crate::mesh::inventory::{HostInventory, HostProblem, PortFacts, PortSetting, Severity};
 use crate::settings::{DeviceChoice, Transport};
+use std::collections::BTreeMap;
 
 pub fn inventory(inspection: &Inspection) -> HostInventory {
     let report = HostReport::gather(inspection);
     let usable = report.devices.iter().filter(|device| !device.transports.is_empty());
     let ports = usable.flat_map(|device| device.ports.iter().map(move |port| facts(device, port)));
-    // The head follows each port's state, and knows which hosts should have a device that -d names.
-    let left_to_the_head = ["port_not_active", "other_devices", "try_sim"];
-    let ports: Vec<_> = ports.collect();
-    let problems = report.problems.iter().filter(|one| !left_to_the_head.contains(&&*one.code));
-    let problems =
-        problems.map(|one| HostProblem::new(&one.code, one.device.as_deref(), &one.problem));
+    // The head decides on the other kinds, because it sees the same port of every host.
+    let is_internal =
+        |port: &PortFacts| matches!(port.kind, PortKind::Management | PortKind::VirtualFunction);
+    let ports: Vec<_> = ports.filter(|port| !is_internal(port)).collect();
+    let is_reported = |name: &str| ports.iter().any(|port| port.name() == name);
+    let left_out = report.left_out.iter().filter(|one| !is_reported(&one.device));
+    let left_out = left_out.map(|one| HostProblem::left_out(&one.device, one.reason));
+    let problems = report.problems.iter().filter_map(|one| {
+        let severity = match one.code.as_str() {
+            // The head follows each port's state, and knows which hosts should have a device.
+            "port_not_active" | "other_devices" | "try_sim" => return None,
+            // Not every container can be recognised as one.
+            "no_device_file" => Severity::FaultIfStrict,
+            _ => Severity::Fault,
+        };
+        Some(HostProblem::new(&one.code, one.device.as_deref(), &one.problem).with(severity))
+    });
     let blind = ports.iter().filter_map(saturated_counter);
     let named = &inspection.choice.named;
     let is_lacking = |&at: &usize| {
@@ -27,7 +39,7 @@ pub fn inventory(inspection: &Inspection) -> HostInventory {
             && host::open_each(&DeviceChoice::only(&named[at])).iter().all(Result::is_err)
     };
     let lacks = (0..named.len()).filter(is_lacking).collect();
-    HostInventory { problems: problems.chain(blind).collect(), ports, lacks }
+    HostInventory { problems: problems.chain(blind).chain(left_out).collect(), ports, lacks }
 }
 
 /// With a counter that has stopped at its maximum, even the worst cable shows no new errors.
@@ -45,12 +57,10 @@ fn saturated_counter(port: &PortFacts) -> Option<HostProblem> {
 
 fn facts(device: &DeviceReport, port: &PortReport) -> PortFacts {
     let ethernet = port.link == "Ethernet";
+    let addresses = port.interfaces.iter().filter_map(Interface::routable_subnet);
+    let address = addresses.min_by_key(|subnet| subnet.addr().is_ipv6());
     let subnet = if ethernet {
-        let addresses = port.interfaces.iter().flat_map(|interface| &interface.addresses);
-        let routable = addresses.filter(|subnet| !is_link_local(subnet.addr()));
-        routable
-            .min_by_key(|subnet| subnet.addr().is_ipv6())
-            .map(|subnet| subnet.trunc().to_string())
+        address.map(|subnet| subnet.trunc().to_string())
     } else {
         port.gids.first().map(|entry| format!("{:x}", entry.gid.to_bits() >> 64))
     };
@@ -61,9 +71,13 @@ fn facts(device: &DeviceReport, port: &PortReport) -> PortFacts {
         device: device.name.clone(),
         number: port.port,
         down: port.inactive.clone(),
+        kind: port.kind,
+        has_no_cable: port.cabling == Cabling::NoCable,
         ethernet,
+        address,
+        has_gateway: !port.routing.gateways.is_empty(),
         subnet: if port.state == PortState::Active { subnet } else { None },
-        slot: device.card.pcie.as_ref().map(|pcie| pcie.address.clone()),
+        slot: device.card.slot.clone(),
         adapter_id: sysfs.adapter_id(&device.name),
         engine: device.engine,
         interface: interface.map(|own| own.name.clone()),
@@ -71,10 +85,40 @@ fn facts(device: &DeviceReport, port: &PortReport) -> PortFacts {
         active_mtu: port.active_mtu,
         gbit_per_s: port.gbit_per_s,
         pcie_gbit_per_s: device.card.pcie.as_ref().map(Pcie::gbit_per_s),
+        paced_gbit_per_s: sysfs.paced_gbit_per_s(&device.name, port.port),
         counts_retransmits: of_kind(&counters, CounterKind::Retransmit).next().is_some(),
         model: device.card.model.clone(),
         firmware: device.card.firmware.clone(),
+        settings: settings(device, port),
         rc: device.transports.contains(&Transport::Rc),
         ud: device.transports.contains(&Transport::Ud),
     }
+}
+
+/// Words each setting so that it can follow "has".
+fn settings(device: &DeviceReport, port: &PortReport) -> BTreeMap<PortSetting, String> {
+    let cable = port.ethernet.first();
+    let or_none = |words: Option<String>, none: &str| words.or(Some(format!("no {none}")));
+    let keys = |keys: &Vec<u16>| keys.iter().map(|key| format!(" {key:#06x}")).collect::<String>();
+    let pcie = device.card.pcie.as_ref().map(Pcie::gbit_per_s);
+    let bond = port.bond.as_ref().map(|bond| format!("a bond of {}", bond.members.len()));
+    let cgroup = device.cgroup_limits.as_ref().map(|limits| format!("the cgroup limits {limits}"));
+    let all = [
+        (PortSetting::Pfc, cable.and_then(|cable| Some(cable.pfc.as_ref()?.to_string()))),
+        (PortSetting::Pause, cable.and_then(|cable| Some(cable.pause?.to_string()))),
+        (PortSetting::Fec, cable.and_then(|cable| Some(format!("FEC {}", cable.fec?)))),
+        (PortSetting::Bond, or_none(bond, "bond")),
+        (PortSetting::Pcie, pcie.map(|rate| format!("a PCIe path of {rate:.0} Gbit/s"))),
+        (
+            PortSetting::Pkeys,
+            port.pkeys.as_ref().map(|own| format!("the partition keys{}", keys(own))),
+        ),
+        (PortSetting::Vrf, or_none(port.routing.vrf.as_ref().map(|_| "a VRF".into()), "VRF")),
+        (
+            PortSetting::RpFilter,
+            cable.and(port.routing.rp_filter).map(|mode| format!("rp_filter {mode}")),
+        ),
+        (PortSetting::Cgroup, or_none(cgroup, "cgroup limits")),
+    ];
+    all.into_iter().filter_map(|(setting, words)| Some((setting, words?))).collect()
 }

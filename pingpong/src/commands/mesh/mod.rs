@@ -21,6 +21,7 @@ use super::prometheus;
 use crate::diagnosis::{Error, Result};
 use crate::mesh::assessment::Verdict;
 use crate::mesh::fabric::{Fabric, Host};
+use crate::mesh::inventory::Severity;
 use crate::mesh::ranks::dispatch::Dispatcher;
 use crate::mesh::ranks::head::Ranks;
 use crate::mesh::ranks::launcher::LauncherJob;
@@ -200,6 +201,9 @@ fn lead(mut ranks: Ranks, asked: &Asked, mut files: Files) -> Result<Tested> {
     if let Some(baseline) = files.baseline.take() {
         limits.baseline = baseline.apply(&mut fabric, &asked.setup.inspection)?;
     }
+    if asked.strict {
+        make_strict(&mut fabric);
+    }
     let ignored = ignore_problems(&mut fabric, &asked.ignored);
     let started = ranks.started_at;
     let show = &mut |stage, done, total| progress.show(words::stage(stage), done, total);
@@ -209,6 +213,14 @@ fn lead(mut ranks: Ranks, asked: &Asked, mut files: Files) -> Result<Tested> {
     drop(dispatcher);
     progress.clear();
     Ok(Tested { files, findings, started, ignored })
+}
+
+fn make_strict(fabric: &mut Fabric) {
+    for problem in fabric.hosts.iter_mut().flat_map(|host| &mut host.inventory.problems) {
+        if problem.severity == Severity::FaultIfStrict {
+            problem.severity = Severity::Fault;
+        }
+    }
 }
 
 /// Removes the problems that have one of the `codes`, and returns the codes that some host had.

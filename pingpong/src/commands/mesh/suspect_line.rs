@@ -4,7 +4,7 @@ use super::summary::{FaultDirection, Summary, SuspectFigures};
 use super::words::{counted, list, number, percent, rate, time};
 use crate::causes::counters::{CounterKind, of_kind};
 use crate::commands::figures::rounded;
-use crate::diagnosis::{Finding, escape};
+use crate::diagnosis::{Finding, escape, word};
 use crate::mesh::fabric::Outage;
 use crate::mesh::schedule::PortId;
 use crate::mesh::suspect::{Code, Suspect, Symptom};
@@ -216,8 +216,9 @@ impl Summary<'_> {
             Part::Port(_) => format!("{reason}{history}"),
             Part::Host(_) => format!("no port is active; {reason}{history}"),
             _ => format!(
-                "no port is active; on {}, {reason}{history}; to leave the rail out, use -d",
-                self.fabric.host_of(port).name
+                "no port is active; on {}, {reason}{history}; if the rail is unused, add --exclude {}",
+                self.fabric.host_of(port).name,
+                word(&self.ports[port as usize].name)
             ),
         }
     }

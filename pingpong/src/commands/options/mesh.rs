@@ -44,6 +44,8 @@ The status is 0 for PASS, 1 for FAIL, and 2 if it could not test or judge.",
                 "compare each link with its figures in this earlier output of --json"),
             option("expect", "LIST", "each host must have, say, devices=8,rate=400,mtu=4096")
                 .manual("The rules are those of doctor."),
+            option("strict", "", "fail on any setting that differs between hosts, such as FEC")
+                .manual("Without it, those that may differ by design get a note."),
             option("ignore", "CODES",
                 "these problems of a host do not fail the run: odd_firmware,slow_pcie"),
         ]},

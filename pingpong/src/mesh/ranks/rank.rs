@@ -9,7 +9,7 @@ use super::secret::Secret;
 use super::worker::{self, Credentials, Task, Worker};
 use crate::diagnosis::{Error, Finding, Kind, Result};
 use crate::host::cpu::{Pulse, with_new_threads};
-use crate::mesh::inventory::{HostChecks, HostProblem, MAX_PORTS};
+use crate::mesh::inventory::{HostChecks, HostProblem, MAX_PORTS, Severity};
 use crate::os;
 use crate::peer::{self, Deadline};
 use crate::stall_limit::StallLimit;
@@ -177,11 +177,12 @@ fn start(
     let (mut inventory, _) = with_new_threads(|| host_checks(&inspection));
     inventory.limit_ports();
     let cores = thread::available_parallelism().map_or(1, Into::into);
-    if !spec.settings.events && cores < inventory.ports.len() {
+    let tested = inventory.ports.iter().filter(|port| port.kind.why_left_out().is_none());
+    if !spec.settings.events && cores < tested.count() {
         spec.settings.events = true;
         let problem = "the rank has fewer cores than ports, so it waits for completion events, \
             which makes round trips longer; give the rank one core for each port";
-        inventory.problems.push(HostProblem::new(HostProblem::FEW_CORES, None, problem));
+        inventory.problems.push(HostProblem::new("few_cores", None, problem).with(Severity::Note));
     }
     let reporter = || {
         let events = events.clone();

@@ -169,7 +169,7 @@ fn a_problem_goes_to_its_ports_suspect_or_else_is_one() {
         let problem = HostProblem::new("narrow_pcie", Some("mlx5_1"), format!("host {host}"));
         hosts[host].inventory.problems.push(problem);
     }
-    hosts[3].inventory.problems.push(HostProblem::new(HostProblem::FEW_CORES, None, ""));
+    hosts[3].inventory.problems.push(HostProblem::left_out("mlx5_9", ""));
     let findings =
         planted(Fabric::new(hosts), Scope::default(), vec![(Port(7), Fault::HALF_SPEED)]);
     assert_eq!(blamed(&findings), [(Port(7), Code::Slow), (Port(8), Code::Misconfigured)].into());

@@ -3,9 +3,11 @@
 use crate::diagnosis::escape;
 use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, Ipv6Addr};
+use std::ops::RangeInclusive;
 
 pub const MAX_HOSTS: usize = 2048;
 const MAX_PATTERN_BYTES: usize = 16 << 10;
+const MAX_NAME_BYTES: usize = 255;
 
 /// Tables have these words in their host column. `global` is Grid Engine's name for the whole
 /// cluster, and `lost_and_found` is LSF's name for hosts that were removed.
@@ -60,41 +62,44 @@ pub fn expand(pattern: &str) -> Result<Vec<String>, String> {
     if pattern.len() > MAX_PATTERN_BYTES || !user.strip_suffix('@').is_none_or(is_word) {
         return Err(wrong());
     }
-    let names = if hosts.contains('[') {
-        let hosts = with_slurm_ranges(hosts);
-        check_count(count(&hosts).ok_or_else(wrong)?)?;
-        hostlist_parser::parse(&hosts).map_err(|_| wrong())?
-    } else {
-        vec![hosts.into()]
-    };
+    let mut names = vec![String::new()];
+    let mut rest = hosts;
+    while let Some((before, after)) = rest.split_once('[') {
+        let (ranges, after) = after.split_once(']').ok_or_else(wrong)?;
+        let ranges: Vec<_> =
+            ranges.split(',').map(read_range).collect::<Option<_>>().ok_or_else(wrong)?;
+        // The names are counted first, so that a huge range costs no memory.
+        let count: u64 =
+            ranges.iter().map(|(numbers, _)| u64::from(numbers.end() - numbers.start()) + 1).sum();
+        check_count(count.saturating_mul(names.len() as u64))?;
+        let mut longer = Vec::new();
+        for name in &names {
+            for (numbers, width) in ranges.iter().cloned() {
+                longer.extend(numbers.map(|number| format!("{name}{before}{number:0width$}")));
+            }
+        }
+        if longer.iter().any(|name| name.len() > MAX_NAME_BYTES) {
+            return Err(wrong());
+        }
+        names = longer;
+        rest = after;
+    }
+    let names = names.into_iter().map(|name| name + rest);
     let with_user = |name: String| is_host(&name).then(|| format!("{user}{name}"));
-    names.into_iter().map(with_user).collect::<Option<_>>().ok_or_else(wrong)
+    names.map(with_user).collect::<Option<_>>().ok_or_else(wrong)
 }
 
-/// Ansible writes `[01:64]` for `[01-64]`.
-fn with_slurm_ranges(pattern: &str) -> String {
-    let convert = |part: &str| match part.split_once('[') {
-        Some((before, range)) => format!("{before}[{}", range.replace(':', "-")),
-        None => part.into(),
-    };
-    pattern.split_inclusive(']').map(convert).collect()
-}
-
-/// Counts a pattern's names without expanding it, so that a huge range costs no memory.
-fn count(pattern: &str) -> Option<u64> {
-    let of_range = |range: &str| {
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        Some(u64::from(last.parse::<u32>().ok()?.checked_sub(first.parse().ok()?)?) + 1)
-    };
-    pattern.split('[').skip(1).try_fold(1, |total: u64, part| {
-        let ranges = part.split_once(']')?.0.split(',');
-        Some(total.saturating_mul(ranges.map(of_range).sum::<Option<u64>>()?))
-    })
+/// Reads `7`, `01-64`, or Ansible's `01:64`. Also returns how many digits each number has at least.
+fn read_range(range: &str) -> Option<(RangeInclusive<u32>, usize)> {
+    let (first, last) = range.split_once(['-', ':']).unwrap_or((range, range));
+    let number = |text: &str| if text.starts_with('+') { None } else { text.parse().ok() };
+    let numbers = number(first)?..=number(last)?;
+    (!numbers.is_empty()).then_some((numbers, first.len()))
 }
 
 /// Returns whether ssh and a shell would take the text for a plain name.
 fn is_word(text: &str) -> bool {
-    text.len() <= 255
+    text.len() <= MAX_NAME_BYTES
         && text.starts_with(|first: char| first.is_ascii_alphanumeric() || first == '_')
         && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
 }

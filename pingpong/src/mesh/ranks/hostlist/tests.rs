@@ -49,6 +49,7 @@ fn users_and_addresses_are_kept() {
             "me@a root@10.0.0.2",
         ),
         ("host,node", "host node"),
+        ("a_[9-10,007]", "a_9 a_10 a_007"),
         ("host,rack\nalpha,r1\nbeta,r1", "alpha beta"),
         ("node slots=8\nhost slots=8", "node host"),
     ] {
