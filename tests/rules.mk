@@ -11,7 +11,7 @@ STATIC = '$(STAGE)/lib/libpingpong.a' $$($(PKG_CONFIG) --libs libibverbs) -lpthr
 SANITIZED := -fsanitize=address -static-libasan
 TRANSPORT = -D$$(echo $* | tr a-z A-Z)
 
-C_PROGRAMS := $(addprefix $(C_TESTS)/,verbs rdma keys xrc clients lookup cm misuse adapter library forks measuring refusal abi sabotage.so census.so \
+C_PROGRAMS := $(addprefix $(C_TESTS)/,verbs rdma keys xrc srd clients lookup cm misuse adapter library forks measuring refusal abi sabotage.so census.so \
     $(basename $(notdir $(wildcard examples/*.c))) $(TRANSPORTS:%=harness-%) $(TRANSPORTS:%=static-%))
 SANITIZED_PROGRAMS := $(addprefix $(C_TESTS)/,asan-library asan-forks asan-measuring $(TRANSPORTS:%=asan-harness-%))
 

@@ -21,7 +21,7 @@ _ibv_pingpong() {
         value=$(sed -nE "s/^ {2,8}($previous, --[-a-z_]+|(-., )?$previous)[ =]([^ ]+).*/\3/p" <<<"$help")
 
     case ${command[*]##*/}/${value-}/$current in
-    ibv_pingpong/*) words='rc uc ud srq xrc serve mesh doctor selftest sim --help --version' ;;
+    ibv_pingpong/*) words='rc uc ud srq xrc srd serve mesh doctor selftest sim --help --version' ;;
     */DEV/* | */'<dev>'/*)
         words=$(command ls /sys/class/infiniband 2>/dev/null)
         [[ ${command[1]-} != selftest && ${LD_PRELOAD-} != *libsim0* ]] || words+=' sim0'

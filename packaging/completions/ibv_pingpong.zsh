@@ -5,7 +5,7 @@ local -a command=($words[1]) choices
 
 if [[ $service == ibv_pingpong ]]; then
     if ((CURRENT == 2)); then
-        compadd -- rc uc ud srq xrc serve mesh doctor selftest sim --help --version
+        compadd -- rc uc ud srq xrc srd serve mesh doctor selftest sim --help --version
         return
     fi
     command+=($words[2])

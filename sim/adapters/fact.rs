@@ -17,6 +17,7 @@ pub enum Transport {
     Rc,
     Uc,
     Ud,
+    Srd,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,6 +37,7 @@ pub enum Feature {
     Reregistration,
     Xrc,
     Multicast,
+    RdmaOnSrd,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,6 +52,8 @@ pub enum Quirk {
     InlineFlagIgnored,
     ResetOnlyFromError,
     ResetIsError,
+    NoCompletionEvents,
+    NoDeviceCopies,
 }
 
 #[derive(Clone, Copy)]
@@ -57,7 +61,17 @@ pub struct InlineRequest {
     pub bytes: u32,
     pub sges: u32,
     pub datagram: bool,
-    pub new_send: bool,
+    /// The largest kind of request that the QP is made for. `ibv_post_send` can post every kind.
+    pub largest: RequestKind,
+}
+
+/// The kinds of request, from the shortest header to the longest.
+#[derive(Clone, Copy)]
+pub enum RequestKind {
+    Send,
+    Rdma,
+    Atomic,
+    Window,
 }
 
 /// The inline space that `ibv_create_qp` and `ibv_query_qp` report, and that a post can use.
@@ -230,6 +244,7 @@ impl fmt::Display for Fact {
                 Feature::UnprotectedMemory => "unprotected memory for a confidential guest",
                 Feature::Atomics => "atomics",
                 Feature::Multicast => "multicast",
+                Feature::RdmaOnSrd => "RDMA write and read on SRD",
                 Feature::Xrc => "XRC",
                 Feature::AtomicWrite => "atomic writes",
                 Feature::MemoryWindows => "memory windows",
@@ -247,6 +262,8 @@ impl fmt::Display for Fact {
                 }
                 Quirk::ResetOnlyFromError => "resetting a QP that is not in error: EINVAL",
                 Quirk::ResetIsError => "a QP that is reset stays in the error state",
+                Quirk::NoCompletionEvents => "a CQ with a completion channel: EOPNOTSUPP",
+                Quirk::NoDeviceCopies => "device memory has no functions that copy to or from it",
                 Quirk::InlineFlagIgnored => "IBV_SEND_INLINE is ignored, so the lkey must be valid",
             }),
         }

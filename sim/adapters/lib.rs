@@ -9,7 +9,8 @@ mod machines;
 mod profiles;
 
 pub use fact::{
-    Behaviour, Fact, Feature, Inline, InlineGrant, InlineRequest, Link, Quirk, Transport,
+    Behaviour, Fact, Feature, Inline, InlineGrant, InlineRequest, Link, Quirk, RequestKind,
+    Transport,
 };
 pub use fault::{Fault, Flaw, MAX_FAULTS};
 pub use machine::{Addressing, Machine, MachineDevice, PcieLink, Presence};

@@ -6,7 +6,7 @@ use crate::Feature::*;
 use crate::Link::*;
 use crate::Quirk::*;
 use crate::Transport::*;
-use crate::{Behaviour, InlineGrant, InlineRequest};
+use crate::{Behaviour, InlineGrant, InlineRequest, RequestKind};
 
 /// The source of a fact that firmware sets, or whose driver is newer than Linux 6.12. Such facts
 /// have commonly seen values.
@@ -51,9 +51,11 @@ pub const PROFILES: &[Profile] = &[
         ..profile("mlx5-vf", "an mlx5 virtual function, on InfiniBand", MLX5_VF)
     },
     profile("mlx4", "NVIDIA ConnectX-3 Pro", MLX4),
-    profile("efa", "AWS Elastic Fabric Adapter", EFA),
+    Profile { base: EFA, ..profile("efa", "AWS Elastic Fabric Adapter", EFA_WITH_RDMA) },
+    Profile { base: EFA, ..profile("efa-1", "the first Elastic Fabric Adapter", FIRST_EFA) },
     profile("irdma", "Intel E810, as RoCE", IRDMA),
     profile("bnxt_re", "Broadcom NetXtreme-E", BNXT_RE),
+    Profile { base: BNXT_RE, ..profile("bnxt_re-p7", "Broadcom Thor 2", BNXT_RE_P7) },
     profile("hns", "HiSilicon HIP09, with an rdma-core older than 46", HNS),
     profile("qedr", "Marvell FastLinQ, as RoCE", QEDR),
     profile("mana", "Microsoft Azure Network Adapter", MANA),
@@ -104,11 +106,12 @@ const MLX5: Facts = &[
 
 /// An mlx5 request consists of 64-byte blocks, and we assume that the firmware allows 16.
 fn mlx5_inline(asked: InlineRequest) -> Option<InlineGrant> {
-    let headers = match (asked.datagram, asked.new_send) {
-        (true, _) => 64,
-        (_, true) => 16,
-        // The headers leave room to bind a memory window.
-        _ => 192,
+    let headers = match asked.largest {
+        _ if asked.datagram => 64,
+        RequestKind::Send => 16,
+        RequestKind::Rdma => 32,
+        RequestKind::Atomic => 48,
+        RequestKind::Window => 192,
     };
     let data = asked.bytes.saturating_add(4).max(asked.sges * 16).min(1024);
     let total = (headers + data).next_multiple_of(64);
@@ -149,7 +152,7 @@ fn mlx4_inline(asked: InlineRequest) -> Option<InlineGrant> {
 
 const EFA: Facts = &[
     (Links(&[Unspecified]), "K/hw/efa/efa_verbs.c"),
-    (Transports(&[Ud]), "P/efa/verbs.c"),
+    (Transports(&[Ud, Srd]), "P/efa/verbs.c"),
     (Inline("as asked; above 32, EINVAL", as_asked::<32>), "P/efa/verbs.c"),
     (Sges(2), ASSUMED),
     (RoundedDepths(1), "P/efa/verbs.c"),
@@ -160,6 +163,10 @@ const EFA: Facts = &[
     (Has(NewSendOnUd), "P/efa/verbs.c"),
     (Has(ParentDomain), "P/efa/efa.c"),
 ];
+
+const EFA_WITH_RDMA: Facts = &[(Has(RdmaOnSrd), "P/efa/verbs.c")];
+
+const FIRST_EFA: Facts = &[(Quirk(NoCompletionEvents), "P/efa/verbs.c")];
 
 const IRDMA: Facts = &[
     (Links(&[RoceV2Only]), "K/hw/irdma/verbs.c"),
@@ -191,6 +198,13 @@ const BNXT_RE: Facts = &[
     (Has(Atomics), "P/bnxt_re/verbs.c"),
     (Has(NewSend), "P/bnxt_re/verbs.c"),
     (Has(NewSendOnUd), "P/bnxt_re/verbs.c"),
+];
+
+/// Its requests vary in size.
+const BNXT_RE_P7: Facts = &[
+    (Inline("as asked; above 208, refused", as_asked::<208>), "P/bnxt_re/verbs.c"),
+    (Sges(13), "K/hw/bnxt_re/qplib_sp.h"),
+    (Reads { max_dest_rd_atomic: 126, max_rd_atomic: 126 }, "K/hw/bnxt_re/qplib_sp.h"),
 ];
 
 const HNS: Facts = &[
@@ -242,6 +256,9 @@ const MANA: Facts = &[
     (Links(&[RoceV2Only]), "K/hw/mana/main.c"),
     (Transports(&[Rc]), "P/mana/qp.c"),
     (Inline("as asked, unchecked", as_asked::<{ u32::MAX }>), "P/mana/qp.c"),
+    (Vendor(0x1414), ASSUMED),
+    (DeviceMemory(128 << 10), ASSUMED),
+    (Quirk(NoDeviceCopies), "P/mana/mana.c"),
     (Quirk(InlineFlagIgnored), "P/mana/wr.c"),
     (Has(ParentDomain), "P/mana/mana.c"),
     (Has(MemoryWindows), "P/mana/mana.c"),
@@ -274,7 +291,7 @@ const HFI1: Facts = &[
     (Inline("0, whatever is asked", |_| Some(0.into())), "K/sw/rdmavt/qp.c"),
     (Sges(96), "K/hw/hfi1/verbs.c"),
     (QueueDepth(0x3fff), "K/hw/hfi1/verbs.c"),
-    (Reads { max_dest_rd_atomic: 16, max_rd_atomic: 16 }, "K/hw/hfi1/verbs.h"),
+    (Reads { max_dest_rd_atomic: 16, max_rd_atomic: 255 }, "K/hw/hfi1/verbs.c"),
     (Quirk(InlineFlagIgnored), "K/sw/rdmavt/qp.c"),
     (Has(SharedReceives), "P/hfi1verbs/hfiverbs.c"),
     (Has(ResizeCq), "P/hfi1verbs/hfiverbs.c"),

@@ -18,6 +18,8 @@ pub const EVERY_QP: u32 = 0xff_ffff;
 pub const GRH_BYTES: usize = 40;
 
 pub const MAX_MESSAGE: u32 = 1 << 30;
+/// The most that a packet of SRD carries, and so its longest send. EFA's firmware sets this.
+pub const SRD_PACKET: u32 = 8928;
 pub const MAX_QPS: usize = 1 << 12;
 pub const MAX_OBJECTS: usize = 1 << 16;
 pub const MAX_CQ_ENTRIES: u32 = (1 << 22) - 1;

@@ -9,6 +9,7 @@ mod inlining;
 mod measuring;
 mod profiles;
 mod selftest;
+mod srd;
 
 use support::*;
 
@@ -57,6 +58,7 @@ ports! {
     efa: "efa", 0;
     irdma: "irdma", 1;
     bnxt_re: "bnxt_re", 3;
+    bnxt_re_p7: "bnxt_re-p7", 3;
     hns: "hns", 2;
     qedr: "qedr", 3;
     mana: "mana", 1;

@@ -9,8 +9,10 @@ mlx5: link 1, LID 1, flags 0; 30 SGEs; inline 60 124 (depth 8) EINVAL; uc 60; at
 mlx5-vf: link 1, LID 1, flags 1; 30 SGEs; inline 60 124 (depth 8) EINVAL; uc 60; atomics windows rereg xrc multicast
 mlx4: link 1, LID 1, flags 0; 32 SGEs; inline 28 88 (depth 5) EINVAL; uc 28; atomics windows rereg xrc multicast
 efa: link 0, LID 0, flags 0; 2 SGEs; inline 0 EINVAL EINVAL; uc EOPNOTSUPP;
+efa-1: link 0, LID 0, flags 0; 2 SGEs; inline 0 EINVAL EINVAL; uc EOPNOTSUPP;
 irdma: link 2, LID 0, flags 0; 13 SGEs; inline 0 64 (depth 5) EINVAL; uc EOPNOTSUPP; windows rereg multicast
 bnxt_re: link 2, LID 0, flags 0; 6 SGEs; inline 0 64 (depth 5) stale; uc stale; atomics
+bnxt_re-p7: link 2, LID 0, flags 0; 13 SGEs; inline 0 64 (depth 5) stale; uc stale; atomics
 hns: link 2, LID 0, flags 0; 16 SGEs; inline 0 64 (depth 64) 1024; uc EOPNOTSUPP; atomics rereg xrc
 qedr: link 2, LID 0, flags 0; 4 SGEs; inline 0/256 64/256 (depth 5) EINVAL; uc EOPNOTSUPP; atomics xrc
 mana: link 2, LID 0, flags 0; 16 SGEs; inline 0/? 64/? (depth 5) 2000/?; uc EOPNOTSUPP; windows
@@ -69,4 +71,25 @@ fn an_adapter_or_a_link_that_does_not_exist_is_refused() {
 #[test]
 fn as_mlx5_a_receive_keeps_its_entry_until_it_is_polled() {
     c_program("verbs").args("sim0 -1 freed_by_polling").on_sim("--adapter mlx5").run().passes();
+}
+
+#[test]
+fn on_mlx5_the_room_for_inline_data_depends_on_the_qps_operations() {
+    let on_mlx5 = |line: Line| line.on_sim("--adapter mlx5");
+    for (op, most) in [("send", 1004), ("write", 988)] {
+        let client =
+            |inline: u32| tool("rc -e -N -n 9 --op").args(&format!("{op} --inline {inline}"));
+        both_pass(on_mlx5(tool("rc")), on_mlx5(client(most)));
+        let refused = try_pair(on_mlx5(tool("rc")), on_mlx5(client(most + 1))).err().unwrap();
+        refused.fails(&["inline"]);
+    }
+}
+
+#[test]
+fn manas_memory_cannot_be_checked_because_nothing_can_copy_it() {
+    let rc = |flags: &str| ours("rc").args("-e -n 3").args(flags).on_sim("--adapter mana");
+    rc("-j -c").run().fails(&["lacks a way to copy its own memory"]);
+    for run in pair(rc("-j"), rc("-c")) {
+        run.fails(&[]);
+    }
 }

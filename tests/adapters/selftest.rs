@@ -28,7 +28,9 @@ fn what_a_device_lacks_fails_nothing_and_needs_no_original() {
     assert!(rows.iter().all(|row| row["originals_passed"].is_null()));
     for row in rows {
         let command = row["command"].as_str().unwrap();
-        let works = command.contains("ud_pingpong") || command.contains(" ud ");
+        let works = command.contains("ud_pingpong")
+            || command.contains(" ud ")
+            || command.contains(" srd ");
         assert_eq!(row["passed"].as_bool(), works.then_some(true), "{row}");
         assert!(works || row["error"].as_str().unwrap().contains(" lack"), "{row}");
     }

@@ -1,7 +1,7 @@
 //! The originals' flags, which the drop-ins take and `ibv_pingpong` takes too, and what they set.
 
 use crate::diagnosis::Result;
-use crate::settings::Transport::{self, Rc, Srq, Uc, Xrc};
+use crate::settings::Transport::{self, Rc, Srd, Srq, Uc, Ud, Xrc};
 use crate::settings::{LocalOptions, MemoryFlags, Settings, mtu_code};
 
 pub struct Flag {
@@ -23,7 +23,7 @@ const fn flag(
     Flag { short, long, value: if value.is_empty() { None } else { Some(value) }, transports, help }
 }
 
-const ALL: &[Transport] = &Transport::ALL;
+const ALL: &[Transport] = &Transport::WITH_ORIGINAL;
 const CLASSIC: &[Transport] = &Transport::CLASSIC;
 
 #[rustfmt::skip]
@@ -55,10 +55,20 @@ pub fn flags_of(transport: Transport) -> impl Iterator<Item = &'static Flag> {
     FLAGS.iter().filter(move |flag| flag.transports.contains(&transport))
 }
 
-/// `ibv_pingpong` has several QPs on every transport, and on xrc all else that rc has.
+/// `ibv_pingpong` has several QPs on every transport. Otherwise xrc has the flags of rc, and srd has
+/// those of ud without the service level, which EFA's addresses lack.
 pub fn measuring_flags(transport: Transport) -> impl Iterator<Item = &'static Flag> {
-    let transport = if transport == Transport::Xrc { Rc } else { transport };
-    FLAGS.iter().filter(move |flag| flag.short == 'q' || flag.transports.contains(&transport))
+    let like = match transport {
+        Xrc => Rc,
+        Srd => Ud,
+        other => other,
+    };
+    let has = move |flag: &&Flag| match flag.short {
+        'q' => true,
+        'l' => transport != Srd,
+        _ => flag.transports.contains(&like),
+    };
+    FLAGS.iter().filter(has)
 }
 
 impl Flag {

@@ -15,7 +15,7 @@ Measures and diagnoses an RDMA link.
 
 Commands:
     rc, uc, ud,       measure latency, bandwidth and loss on that transport: as the server, or as
-    srq, xrc          the client of HOST
+    srq, xrc, srd     the client of HOST
     serve             be the server for every device and transport, and several clients at once
     mesh              test every link of a cluster, and name the parts at fault
     doctor            show the devices, and what stands in the way of a run
@@ -31,7 +31,9 @@ Options:
 pub fn ibv_pingpong(sim_library: &'static [u8]) -> ExitCode {
     // The selftest needs the drop-ins, which may not be installed beside it.
     let called = std::env::args_os().next().unwrap_or_default();
-    if let Some(transport) = Transport::ALL.into_iter().find(|one| called == *one.command()) {
+    if let Some(transport) =
+        Transport::WITH_ORIGINAL.into_iter().find(|one| called == *one.command())
+    {
         return drop_in(transport);
     }
     let arguments: Vec<OsString> = std::env::args_os().skip(1).collect();

@@ -77,7 +77,9 @@ impl Finding {
 
             Stalled { .. } => Class::Stall,
 
-            FailedCompletion { status: Status::RETRIES_EXCEEDED } => Class::RetriesExceeded,
+            FailedCompletion { status: Status::RETRIES_EXCEEDED | Status::RESPONSE_TIMEOUT } => {
+                Class::RetriesExceeded
+            }
 
             FailedCompletion { status: Status::FLUSHED | Status::LOCAL_OPERATION_ERROR } => {
                 Class::QpError

@@ -94,6 +94,8 @@ impl Status {
     pub const LOCAL_OPERATION_ERROR: Self = Self(2);
     pub const FLUSHED: Self = Self(5);
     pub const RETRIES_EXCEEDED: Self = Self(12);
+    /// This is what SRD reports where RC has exceeded its retries.
+    pub const RESPONSE_TIMEOUT: Self = Self(20);
 }
 
 /// An `ibv_event_type`, kept as a number because newer libraries add values.

@@ -17,10 +17,12 @@ terms! {
         ImplicitOdp: "implicit regions; use -o instead of -O",
         Timestamps: "a completion clock; leave out -t",
         DeviceMemory: "memory of its own; leave out -j",
+        DeviceCopies: "a way to copy its own memory, which -c needs with -j",
         UnprotectedMemory: "ibv_alloc_buf (IBVERBS_1.17), which -U needs",
         UnprotectedDomain: "domains for a confidential guest's unprotected memory; leave out -U",
         OneSided: "RDMA write and read; leave out --op",
         Atomics: "atomic operations; choose another --op",
+        Events: "completion events; leave out -e",
         Xrc: "the xrc transport",
         Unreliable: "uc and ud, as iWARP has neither; use rc or srq",
     }
@@ -30,6 +32,7 @@ terms! {
         CqEntries: "completion entries, one for each of -r and each send",
         SharedReceives: "shared receives (-r)",
         QueuedRequests: "queued requests",
+        SendBytes: "bytes for each send (-s, without --op write or read)",
         PartitionKeys: "partition keys (--pkey-index)",
     }
     /// What two sides should agree on.

@@ -269,7 +269,8 @@ impl Finding {
                 Status(1 | 2) => format!("a message did not fit the buffer or the QP on {this_side}"),
                 // These are a remote invalid request and a remote operation error.
                 Status(9 | 11) => "a message did not fit the receiver's buffer or path MTU".into(),
-                Status::RETRIES_EXCEEDED => format!("{the_peer}'s QP did not acknowledge a message"),
+                Status::RETRIES_EXCEEDED | Status::RESPONSE_TIMEOUT =>
+                    format!("{the_peer}'s QP did not acknowledge a message"),
                 Status::FLUSHED => "the QP went into the error state".into(),
                 _ => "the device failed a work request".into(),
             },

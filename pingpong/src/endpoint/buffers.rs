@@ -2,7 +2,7 @@
 
 use super::port::missing_port;
 use crate::diagnosis::{Error, Feature, Finding, Kind, LegacyLine, Resource, Result, Verb};
-use crate::settings::{LocalOptions, MAX_SIZE, Memory, Settings};
+use crate::settings::{LocalOptions, MAX_SIZE, Memory, QpType, Settings};
 use crate::verbs::{Adapter, Regions, Rights, Slots, unprotected_buffers_available};
 
 /// Returns regions with one slot, for a received message and its header. The peer has `rights`
@@ -56,7 +56,7 @@ pub fn prefetch(regions: &Regions, settings: &Settings) -> Option<String> {
 fn check_size(adapter: &Adapter, port: u8, settings: &Settings) -> Result<()> {
     let out_of_range =
         |min: i64, max: u32| Error::range("-s", (settings.size as i32).into(), min, max.into());
-    if settings.caps().connected {
+    if settings.caps().qp_type != QpType::Ud {
         if settings.size > MAX_SIZE {
             let line = LegacyLine::Verb(Verb::AllocBuffer.failed(libc::ENOMEM));
             return Err(out_of_range(1, MAX_SIZE).then(line));
@@ -73,6 +73,20 @@ fn check_size(adapter: &Adapter, port: u8, settings: &Settings) -> Result<()> {
         return Err(out_of_range(0, mtu).then(line));
     }
     Ok(())
+}
+
+/// Refuses a send of SRD that is longer than one packet. Its writes and reads may be.
+pub fn check_srd_send(adapter: &Adapter, port: u8, size: u32) -> Result<()> {
+    let limit = adapter.port(port)?.max_message_bytes;
+    if size <= limit {
+        return Ok(());
+    }
+    Err(Kind::Unsupported.because(Finding::DeviceLimit {
+        device: adapter.name(),
+        resource: Resource::SendBytes,
+        asked: size.into(),
+        limit: limit.into(),
+    }))
 }
 
 /// Refuses what the device says that it lacks.
@@ -107,6 +121,9 @@ fn check_features(adapter: &Adapter, settings: &Settings) -> Result<()> {
     }
     if memory == Memory::OnDevice && has.device_memory == 0 {
         return Err(lacks(Feature::DeviceMemory).then("Device doesn't support dm allocation"));
+    }
+    if memory == Memory::OnDevice && settings.check && !has.copies_device_memory() {
+        return Err(lacks(Feature::DeviceCopies));
     }
     if memory == Memory::OnDevice && has.device_memory < size.into() {
         let finding = Finding::DeviceLimit {

@@ -2,7 +2,7 @@
 
 use super::port::missing_port;
 use crate::diagnosis::{Error, Feature, Finding, Kind, Resource, Result, Verb, VerbError};
-use crate::settings::{Memory, Op, Settings, Transport};
+use crate::settings::{Memory, Op, QpType, Settings, Transport};
 use crate::verbs::{Adapter, Queues, Regions, Rights, Shape, Slots, XrcDomain};
 use crate::{locked_memory, rdma_cgroup};
 
@@ -31,7 +31,8 @@ pub fn queue_shape(op: Op, port: u8, settings: &Settings) -> Shape {
         exact_inline: settings.tuning.inline,
         events: settings.events,
         timestamps: settings.features.timestamps,
-        new_send: settings.features.new_send,
+        // On SRD, `ibv_post_send` has only sends.
+        new_send: settings.features.new_send || caps.qp_type == QpType::Srd,
         immediates: op == Op::Write,
     }
 }
@@ -43,7 +44,7 @@ fn most_inline(op: Op, settings: &Settings) -> u32 {
     const REMOTE_ADDRESS: u32 = 16;
     const REMOTE_SRQ: u32 = 16;
     const ADDRESS_VECTOR: u32 = 48;
-    if op.fetches() {
+    if op.fetches() || op == Op::Write && !settings.caps().connected {
         return 0;
     }
     let mut bytes = AFTER_COMMON_HEADERS;
@@ -70,6 +71,9 @@ pub fn create_queues(regions: Regions, shape: Shape, transport: Transport) -> Re
     let queues = Queues::create(regions, shape).map_err(|error| {
         let lacking = || lacking(&adapter, shape, transport, error);
         let cause = exceeded(&adapter, &shape, error.verb).or_else(|| match error.verb {
+            Verb::CreateCq if shape.events && !adapter.has_completion_events() => {
+                Some(Finding::Lacks { device: adapter.name(), feature: Feature::Events })
+            }
             Verb::CreateCq => locked_memory::blame(error, registered),
             Verb::CreateQp => locked_memory::blame(error, registered).or_else(lacking),
             Verb::CreateSrq | Verb::OpenXrcd | Verb::CreateTarget | Verb::ToInit => lacking(),

@@ -24,7 +24,7 @@ pub fn run(
         qps: 1,
         rx_depth: knock::RECEIVES,
         iterations: 1,
-        events: true,
+        events: runner.adapter().has_completion_events(),
         check: false,
         ..test.settings.without_features()
     };

@@ -5,12 +5,13 @@ use super::recorder::Recorder;
 use super::runner::TestRunner;
 use super::{Limits, LocalPorts, Measurement, Report, TestSpec, plain, sweep};
 use crate::diagnosis::{End, Error, Finding, Kind, Result};
+use crate::endpoint::check_srd_send;
 use crate::host::Network;
 use crate::peer::{Message, Peer, Wire};
 use crate::run::{Role, Supervisor};
 use crate::session::handshake::{self, Purpose, Server};
 use crate::session::{Channel, Connection, LocalEndpoint};
-use crate::settings::{Protocol, Settings};
+use crate::settings::{Op, Protocol, Settings, Transport};
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
@@ -87,6 +88,9 @@ fn open_and_dial(
     let size = if spec.segment.is_some() { 1 } else { spec.largest() };
     let settings = Settings { size, ..spec.settings };
     let mut endpoint = ports.open_any(settings)?;
+    if settings.transport == Transport::Srd && spec.op == Op::Send {
+        check_srd_send(endpoint.queues.regions().adapter(), endpoint.local.ib_port, size)?;
+    }
     recorder.set_port(&endpoint.port.end(), &settings);
     let wire = endpoint.dial(&request.host, recorder.report)?;
     recorder.set_peer_address(wire.peer_address());

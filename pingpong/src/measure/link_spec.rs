@@ -9,6 +9,8 @@ use std::time::Duration;
 
 /// How many writes are outstanding while a link is timed.
 pub const WINDOW: u32 = 64;
+/// This many packets of 4 KiB fill 100 Gbit/s over a round trip of 80 microseconds.
+const RELIABLE_PACKETS: u32 = 256;
 pub const DATAGRAMS_IN_A_TIMEOUT: u32 = 1000;
 /// A link's test has about this many steps, each of which may come close to its timeout.
 const STEPS: u32 = 12;
@@ -38,8 +40,9 @@ pub struct LinkTestSpec {
 /// What the head asks of one link.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Services {
-    /// Whether both ends have rc, and whether both have ud.
-    pub rc: bool,
+    /// The reliable transport that both ends have, and whether it has writes on both.
+    pub reliable: Option<Transport>,
+    pub writes: bool,
     pub ud: bool,
     /// How many QPs it takes to fill both ports.
     pub qps: u32,
@@ -77,26 +80,27 @@ impl LinkTestSpec {
         let settings = self.settings(Transport::Rc, self.mtu.unwrap_or(self.settings.mtu));
         let lanes = self.qps.unwrap_or(1);
         let base = TestSpec { lanes, ..self.pingpong(settings) };
-        stream_spec(base, settings.size, WINDOW).validate(Protocol::InfiniBand)
+        stream_spec(base, true, settings.size, WINDOW).validate(Protocol::InfiniBand)
     }
 }
 
-/// Turns `base` into a stream of writes, or of single packets where the transport has no writes.
-/// The QPs share the `window`, so that more of them take no longer to drain.
-pub(super) fn stream_spec(base: TestSpec, size: u32, window: u32) -> TestSpec {
+/// Turns `base` into a stream of `writes`, or else of single packets. The QPs share the `window`,
+/// so that more of them take no longer to drain.
+pub(super) fn stream_spec(base: TestSpec, writes: bool, size: u32, window: u32) -> TestSpec {
     let share = |window: u32| (window / base.lanes.max(1)).max(2);
-    if base.settings.caps().rdma_write {
-        TestSpec { op: Op::Write, sizes: vec![size], window: share(window), ..base }
-    } else {
-        TestSpec { sizes: vec![size.min(base.settings.mtu)], window: share(WINDOW), ..base }
+    if writes {
+        return TestSpec { op: Op::Write, sizes: vec![size], window: share(window), ..base };
     }
+    let window = if base.settings.caps().reliable { RELIABLE_PACKETS } else { WINDOW };
+    TestSpec { sizes: vec![size.min(base.settings.mtu)], window: share(window), ..base }
 }
 
 #[test]
 fn more_qps_need_no_more_buffers() {
     let bytes = |lanes| {
         let settings = Settings { check: true, ..Settings::new(Transport::Rc) };
-        let spec = stream_spec(TestSpec { lanes, ..TestSpec::pingpong(settings) }, 1 << 16, WINDOW);
+        let base = TestSpec { lanes, ..TestSpec::pingpong(settings) };
+        let spec = stream_spec(base, true, 1 << 16, WINDOW);
         let role = crate::run::Role::Leader;
         super::trial::Trial::new(&spec, Protocol::InfiniBand, 1 << 16, role).buffer_bytes()
     };

@@ -14,7 +14,7 @@ use crate::peer::{Control, Deadline, Message, Peer, TcpRole};
 use crate::probe::{LocalFacts, PathProbe, ProbeOutcome, Trust};
 use crate::run::{Role, RunLength, Supervisor};
 use crate::session::{self, Channel};
-use crate::settings::{LocalOptions, Op, Settings, Transport};
+use crate::settings::{LocalOptions, Settings, Transport};
 use crate::verbs::Adapter;
 use std::slice;
 use std::time::{Duration, Instant};
@@ -54,8 +54,10 @@ pub fn test_link(
     let mut channel = Channel::new(control, role, local, peer);
     channel.probes_failures = services.diagnose;
 
+    let mut spec = *spec;
+    spec.settings.events &= end.adapter.has_completion_events();
     let mut result = LinkResult::default();
-    let Err(error) = negotiate_and_test(end, &mut channel, spec, services, &mut result) else {
+    let Err(error) = negotiate_and_test(end, &mut channel, &spec, services, &mut result) else {
         return Ok(result);
     };
     let error = channel.explain_together(error);
@@ -128,7 +130,7 @@ struct LinkTest<'run> {
 
 impl LinkTest<'_> {
     fn run(&mut self, services: Services) -> Result<()> {
-        let transport = if services.rc { Transport::Rc } else { Transport::Ud };
+        let transport = services.reliable.unwrap_or(Transport::Ud);
         let mut mtu = self.runner.path.mtu;
         if services.ud {
             let Some(passes) = self.probe_mtu()? else {
@@ -157,10 +159,10 @@ impl LinkTest<'_> {
         self.result.rtt_ns = pings.rtt_ns.map(|times| times.p50.try_into().unwrap_or(u32::MAX));
         self.result.pinging = effort;
         // Polling would take the core that a software device needs, and hide how much it needs.
-        settings.events |= self.clock.engine != Engine::Hardware;
-        let qps = self.spec.qps.unwrap_or(services.qps);
-        self.stream(TcpRole::Client, settings, qps)?;
-        self.stream(TcpRole::Server, settings, qps)
+        settings.events |=
+            self.clock.engine != Engine::Hardware && self.runner.adapter().has_completion_events();
+        self.stream(TcpRole::Client, settings, services)?;
+        self.stream(TcpRole::Server, settings, services)
     }
 
     /// Returns the largest datagram that passes both ways, if any does.
@@ -228,17 +230,17 @@ impl LinkTest<'_> {
 
     /// Times and verifies the direction from `sender`. One core may verify more slowly than a link
     /// carries, so by default those are two trials.
-    fn stream(&mut self, sender: TcpRole, verified: Settings, qps: u32) -> Result<()> {
+    fn stream(&mut self, sender: TcpRole, verified: Settings, services: Services) -> Result<()> {
         let LinkTestSpec { settings: Settings { size, check, .. }, duration, .. } = *self.spec;
         let time = if check { duration } else { duration / 2 };
         let started_s = self.started.elapsed().as_secs_f32();
         let base = TestSpec {
-            lanes: qps,
+            lanes: self.spec.qps.unwrap_or(services.qps),
             length: RunLength::Time(time),
             warmup: Some(WARMUP),
             ..self.spec.pingpong(verified)
         };
-        let mut timed = stream_spec(base.clone(), size, WINDOW);
+        let mut timed = stream_spec(base.clone(), services.writes, size, WINDOW);
         timed.settings.check = check;
         let (row, effort) = self.run_trial(sender, &timed)?;
         if sender == self.runner.channel.role {
@@ -252,7 +254,7 @@ impl LinkTest<'_> {
             // As many bytes are outstanding as before, since a slow link takes long to drain them.
             let larger = size.max(LEAST_VERIFIED_BYTES);
             let window = (WINDOW / (larger / size.max(1))).max(2);
-            self.run_trial(sender, &stream_spec(base, larger, window))?;
+            self.run_trial(sender, &stream_spec(base, services.writes, larger, window))?;
         }
         Ok(())
     }
@@ -261,11 +263,9 @@ impl LinkTest<'_> {
         let role = if leader == self.runner.channel.role { Role::Leader } else { Role::Follower };
         spec.validate(self.runner.path.protocol)?;
         let trial = self.runner.trial(spec, spec.largest(), role);
-        // The target of writes that nobody verifies sees no completions, and sleeps.
-        let is_idle = role == Role::Follower && spec.op == Op::Write && !spec.settings.check;
         let mut watch = CpuWatch {
             clock: self.clock,
-            polls: !spec.settings.events && !is_idle,
+            polls: !spec.settings.events && !trial.is_idle(),
             before: CpuTime::default(),
             spent: CpuTime::default(),
         };

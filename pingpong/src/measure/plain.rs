@@ -5,7 +5,7 @@ use super::recorder::Recorder;
 use super::traffic::TrialResult;
 use super::{LocalPorts, Report, Setup, TestSpec};
 use crate::causes::pairing;
-use crate::diagnosis::{Finding, Result};
+use crate::diagnosis::{Finding, Kind, Result};
 use crate::facts::{Port, PortKind};
 use crate::host::Network;
 use crate::os;
@@ -22,6 +22,10 @@ pub fn run(
     warmup: u64,
     recorder: &mut Recorder<impl Report>,
 ) -> Result<()> {
+    let transport = endpoint.settings.transport;
+    if !transport.has_original() {
+        return Err(Kind::Mismatch.because(Finding::PlainPeer { what: transport.to_string() }));
+    }
     if let Some(channel) = &peer.channel {
         recorder.set_peer(&channel.peer);
     }

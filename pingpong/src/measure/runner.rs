@@ -100,7 +100,10 @@ impl<'run> TestRunner<'run> {
         trial: &Trial,
         supervisor: &mut dyn Supervisor,
     ) -> Result<Option<TrialResult>> {
-        let Some(mut qps) = self.connect(trial, trial.shape(self.local.ib_port))? else {
+        let mut shape = trial.shape(self.local.ib_port);
+        // An idle side would poll for nothing, on a core that a software device needs.
+        shape.events |= trial.is_idle() && self.adapter.has_completion_events();
+        let Some(mut qps) = self.connect(trial, shape)? else {
             return Ok(None);
         };
         let mut meter = trial.meter();

@@ -110,18 +110,18 @@ impl<'spec> Trial<'spec> {
         Some(meter)
     }
 
+    /// Whether this side sees no completions, because it only serves one-sided operations.
+    pub fn is_idle(&self) -> bool {
+        let only_follows = self.lanes_of(self.role).is_empty();
+        only_follows && matches!(self.mode, Mode::Stream(layout) if layout.is_one_sided())
+    }
+
     /// The queues of all lanes, on that `port`.
     pub fn shape(&self, port: u8) -> Shape {
         let mut shape = endpoint::queue_shape(self.spec.op, port, &self.settings);
         let depths = match self.mode {
             Mode::Pingpong | Mode::Watch => None,
-            Mode::Stream(layout) => {
-                // A follower that sees no completions would poll for nothing, on a core that a
-                // software device needs.
-                let only_follows = self.lanes_of(self.role).is_empty();
-                shape.events |= only_follows && layout.is_one_sided();
-                Some(layout.depths())
-            }
+            Mode::Stream(layout) => Some(layout.depths()),
             Mode::Reliable(layout) => {
                 shape.inline_wish = 0;
                 Some(layout.depths())

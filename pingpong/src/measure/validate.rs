@@ -5,7 +5,7 @@ use super::TestSpec;
 use super::trial::Trial;
 use crate::diagnosis::{Error, Result, over_limit};
 use crate::run::{Rate, Role, RunLength};
-use crate::settings::{MAX_QPS, Memory, Op, Protocol, Settings, TransportCaps};
+use crate::settings::{MAX_QPS, Memory, Op, Protocol, QpType, Settings, TransportCaps};
 use crate::verbs::MAX_REGION_BYTES;
 
 const MAX_SIZE: u64 = 1 << 30;
@@ -66,7 +66,7 @@ impl TestSpec {
         let op = self.op;
         let has_implicit_region = self.any_memory(|memory| memory == Memory::ImplicitOnDemand);
         Error::first_of([
-            (self.sizes[0] == 0 && caps.connected, "only ud has messages of size 0"),
+            (self.sizes[0] == 0 && caps.rdma_write, "only ud has messages of size 0"),
             (op == Op::Write && !caps.rdma_write, "ud has no RDMA write"),
             (op.fetches() && !caps.rdma_read, "uc and ud have no RDMA read and no atomics"),
             (
@@ -76,6 +76,10 @@ impl TestSpec {
             (
                 op.fetches() && self.settings.tuning.inline > Some(0),
                 "a read or an atomic has no data to send, so it excludes --inline",
+            ),
+            (
+                op == Op::Write && !caps.connected && self.settings.tuning.inline > Some(0),
+                "srd has --inline for sends only",
             ),
             (
                 op != Op::Send && has_implicit_region,
@@ -88,8 +92,10 @@ impl TestSpec {
         let Settings { events, features, qps, .. } = self.settings;
         let is_reliable = self.segment.is_some();
         let is_bad_segment = |bytes: u32| !(256..=4096).contains(&bytes) || bytes % 8 != 0;
-        let is_watchable =
-            self.op == Op::Write && self.window == 1 && caps.reliable && !caps.many_qps;
+        let is_watchable = self.op == Op::Write
+            && self.window == 1
+            && caps.qp_type == QpType::Rc
+            && !caps.many_qps;
         // A write that is watched for makes no completion, and must land in host memory.
         let hinders_watching =
             events || features.timestamps || self.any_memory(|memory| !memory.is_on_host());

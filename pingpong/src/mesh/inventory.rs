@@ -4,6 +4,7 @@ use crate::causes::host_checks::Inspection;
 use crate::causes::siblings;
 use crate::diagnosis::escape;
 use crate::facts::{Engine, PortKind, port_name};
+use crate::settings::Transport;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use std::cmp::Reverse;
@@ -61,7 +62,9 @@ pub struct PortFacts {
     pub firmware: Option<String>,
     /// The words for each setting that is known.
     pub settings: BTreeMap<PortSetting, String>,
-    pub rc: bool,
+    /// This is rc, or else srd. The first EFAs have srd without `writes`.
+    pub reliable: Option<Transport>,
+    pub writes: bool,
     pub ud: bool,
 }
 

@@ -10,6 +10,7 @@ use super::schedule::{PortId, PortPair};
 use super::suspect::Code;
 use super::topology::Part;
 use crate::measure::Obstacle;
+use crate::settings::Transport;
 
 /// The bandwidth of a healthy 400 Gbit/s link.
 pub const HEALTHY_MBIT_PER_S: f32 = 385e3;
@@ -85,7 +86,8 @@ pub fn fabric(hosts: usize, rails: usize) -> Fabric {
         number: 1,
         gbit_per_s: Some(400.0),
         counts_retransmits: true,
-        rc: true,
+        reliable: Some(Transport::Rc),
+        writes: true,
         ud: true,
         ..PortFacts::default()
     };

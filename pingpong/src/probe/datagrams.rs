@@ -40,7 +40,7 @@ impl Prober {
             qps: 1,
             // This leaves room for duplicates.
             rx_depth: 2 * DATAGRAMS,
-            events: true,
+            events: adapter.has_completion_events(),
             tuning: Tuning::default(),
             ..run.without_features()
         };
@@ -58,7 +58,9 @@ impl Prober {
             endpoint::create_queues(regions, Shape { qps, ..shape }, settings.transport)
         };
         let mut receiver = create(1)?;
-        receiver.cq().arm()?;
+        if shape.events {
+            receiver.cq().arm()?;
+        }
         receiver.receive_unread(0, settings.rx_depth)?;
         Ok(Self {
             receiver,

@@ -115,14 +115,14 @@ impl Settings {
         self.transport.caps()
     }
 
-    /// Returns `None` for UD: a datagram is one packet, whatever `mtu` says.
+    /// Returns `None` for a datagram, which is one packet whatever `mtu` says.
     pub fn path_mtu(&self) -> Option<u32> {
         self.caps().connected.then_some(self.mtu)
     }
 
-    /// The most that one packet carries.
+    /// The most that one packet carries, up to the largest MTU that verbs can name.
     pub fn packet_bytes(&self) -> u32 {
-        self.size.min(self.path_mtu().unwrap_or(u32::MAX))
+        self.size.min(self.path_mtu().unwrap_or(4096))
     }
 
     /// The same transport and path, with none of the optional features of a device.
@@ -156,6 +156,10 @@ impl Settings {
             (
                 self.tuning.changes_retransmits() && !self.caps().reliable,
                 "uc and ud do not retransmit, so they have no --qp-timeout or --retry",
+            ),
+            (
+                self.tuning.changes_retransmits() && !self.caps().connected,
+                "on srd the device times its retransmissions, so there is no --qp-timeout or --retry",
             ),
             (inline > Some(MAX_INLINE), "--inline must be 0 to 4096"),
             (inline > Some(0) && !self.memory.is_on_host(), "-j excludes --inline"),

@@ -26,6 +26,7 @@ pub enum Transport {
     Ud,
     Srq,
     Xrc,
+    Srd,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,6 +34,15 @@ pub enum QpType {
     Rc,
     Uc,
     Ud,
+    /// EFA's scalable reliable datagram.
+    Srd,
+}
+
+impl QpType {
+    /// Whether each request names its destination, by an address handle, a QP and a Q_Key.
+    pub fn is_datagram(self) -> bool {
+        matches!(self, Self::Ud | Self::Srd)
+    }
 }
 
 /// What a device sends on the wire.
@@ -48,9 +58,9 @@ pub enum Protocol {
 #[expect(clippy::struct_excessive_bools, reason = "each is an independent fact")]
 pub struct TransportCaps {
     pub qp_type: QpType,
-    /// Lost packets are retransmitted, so every message arrives once and in order.
+    /// Lost packets are retransmitted, so every message arrives once.
     pub reliable: bool,
-    /// A QP has one peer and a path MTU, and a message may span several packets.
+    /// A QP has one peer and a path MTU, a send may span several packets, and nothing overtakes.
     pub connected: bool,
     pub rdma_write: bool,
     /// Atomic operations need the same of a transport as reads.
@@ -101,22 +111,30 @@ impl TransportCaps {
         header_bytes: 40,
         ..Self::UC
     };
+    const SRD: Self =
+        Self { qp_type: QpType::Srd, connected: false, connects_by_cm: false, ..Self::RC };
     const SRQ: Self = Self { srq: true, many_qps: true, ..Self::RC };
     const XRC: Self = Self { srq: true, xrc: true, connects_by_cm: false, ..Self::RC };
 
     /// Whether `--qp-timeout` and `--retry` mean anything.
     pub fn has_retransmit_timer(self) -> bool {
-        self.reliable && self.own_packets
+        self.reliable && self.connected && self.own_packets
     }
 }
 
 impl Transport {
-    pub const ALL: [Self; 5] = [Self::Rc, Self::Uc, Self::Ud, Self::Srq, Self::Xrc];
+    pub const ALL: [Self; 6] = [Self::Rc, Self::Uc, Self::Ud, Self::Srq, Self::Xrc, Self::Srd];
+    /// The transports that have an original, and so a drop-in.
+    pub const WITH_ORIGINAL: [Self; 5] = [Self::Rc, Self::Uc, Self::Ud, Self::Srq, Self::Xrc];
     /// The transports whose originals share their flags, their output and the C interface.
     pub const CLASSIC: [Self; 4] = [Self::Rc, Self::Uc, Self::Ud, Self::Srq];
 
     pub fn name(self) -> &'static str {
         self.into()
+    }
+
+    pub fn has_original(self) -> bool {
+        Self::WITH_ORIGINAL.contains(&self)
     }
 
     /// The name of the original program, which is also the drop-in's.
@@ -134,6 +152,7 @@ impl Transport {
             Self::Ud => TransportCaps::UD,
             Self::Srq => TransportCaps::SRQ,
             Self::Xrc => TransportCaps::XRC,
+            Self::Srd => TransportCaps::SRD,
         }
     }
 
@@ -159,7 +178,7 @@ impl Transport {
         match self {
             Self::Rc | Self::Xrc => Dialect::Rc,
             Self::Uc => Dialect::Uc,
-            Self::Ud => Dialect::Ud,
+            Self::Ud | Self::Srd => Dialect::Ud,
             Self::Srq => Dialect::Srq,
         }
     }

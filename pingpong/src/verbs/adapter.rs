@@ -6,6 +6,7 @@ use crate::diagnosis::{AsyncEvent, GidEntry, GidType, PortState, Verb, VerbResul
 use crate::os;
 use crate::settings::Protocol;
 use rdma_sys::{ibv_port_state::*, *};
+use std::cell::OnceCell;
 use std::ffi::{CStr, c_int};
 use std::marker::PhantomData;
 use std::mem::{MaybeUninit, offset_of};
@@ -78,6 +79,7 @@ pub struct Adapter {
     name: String,
     protocol: Protocol,
     async_fd: RawFd,
+    has_events: Rc<OnceCell<bool>>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -96,6 +98,14 @@ pub struct Capabilities {
     pub implicit_odp: bool,
     pub timestamp_mask: u64,
     pub device_memory: u64,
+}
+
+impl Capabilities {
+    /// MANA's provider leaves the functions that copy device memory uninitialised.
+    pub fn copies_device_memory(&self) -> bool {
+        const MICROSOFT: u32 = 0x1414;
+        self.vendor != MICROSOFT
+    }
 }
 
 /// How many RDMA reads and atomics may be outstanding.
@@ -121,6 +131,7 @@ pub struct PortAttributes {
     pub lid: u16,
     pub active_mtu: u32,
     pub max_mtu: u32,
+    pub max_message_bytes: u32,
     pub pkeys: u16,
     gid_table_length: usize,
 }
@@ -138,7 +149,14 @@ impl Adapter {
             ibv_transport_type::IBV_TRANSPORT_IWARP => Protocol::Iwarp,
             _ => Protocol::InfiniBand,
         };
-        Self { raw, owned: Rc::new(Owned::NONE), name, protocol, async_fd }
+        Self {
+            raw,
+            owned: Rc::new(Owned::NONE),
+            name,
+            protocol,
+            async_fd,
+            has_events: Rc::default(),
+        }
     }
 
     pub(super) fn raw(&self) -> *mut ibv_context {
@@ -159,6 +177,23 @@ impl Adapter {
 
     pub fn protocol(&self) -> Protocol {
         self.protocol
+    }
+
+    /// Whether a thread can sleep until a completion. The first EFAs cannot, and no attribute says so.
+    pub fn has_completion_events(&self) -> bool {
+        let create_cq = || {
+            // SAFETY: the context is open, and the CQ is dropped before its channel.
+            unsafe {
+                let channel =
+                    Owned::create(Verb::CreateChannel, || ibv_create_comp_channel(self.raw))?;
+                let create = || ibv_create_cq(self.raw, 1, ptr::null_mut(), channel.raw(), 0);
+                Owned::create(Verb::CreateCq, create).map(drop)
+            }
+        };
+        // Any other failure will come again, where it can be explained.
+        *self
+            .has_events
+            .get_or_init(|| create_cq().err().is_none_or(|error| error.errno != libc::EOPNOTSUPP))
     }
 
     pub fn capabilities(&self) -> VerbResult<Capabilities> {
@@ -223,6 +258,7 @@ impl Adapter {
             lid: attr.lid,
             active_mtu: bytes(attr.active_mtu),
             max_mtu: bytes(attr.max_mtu),
+            max_message_bytes: attr.max_msg_sz,
             pkeys: attr.pkey_tbl_len,
             gid_table_length: attr.gid_tbl_len.max(0) as usize,
         })

@@ -54,7 +54,7 @@ impl Shape {
             qp_access_flags: self.rights.and(self.op).flags(),
             ..Plain::zeroed()
         };
-        let datagram = self.qp_type == QpType::Ud;
+        let datagram = self.qp_type.is_datagram();
         let guard = if datagram { Mask::IBV_QP_QKEY } else { Mask::IBV_QP_ACCESS_FLAGS };
         // SAFETY: the caller vouches for the QP.
         unsafe { modify(qp, attr, Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT | guard) }

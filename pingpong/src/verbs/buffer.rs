@@ -22,6 +22,8 @@ pub(super) struct Buffer {
     pub allocator: Allocator,
     /// The device memory, if the buffer is there.
     pub dm: Owned<ibv_dm>,
+    /// The buffer is on the device, and nothing can copy to or from it.
+    is_sealed: bool,
     bytes: usize,
 }
 
@@ -32,8 +34,9 @@ impl Buffer {
         // SAFETY: the domain is live.
         let (allocator, host) =
             unsafe { Allocator::alloc(domain.memory, domain.raw(), whole_words(bytes)) }?;
-        let mut buffer = Self { host, allocator, dm: Owned::NONE, bytes };
+        let mut buffer = Self { host, allocator, dm: Owned::NONE, is_sealed: false, bytes };
         if domain.memory == Memory::OnDevice {
+            buffer.is_sealed = !domain.adapter.capabilities()?.copies_device_memory();
             let length = bytes.next_multiple_of(DEVICE_WORD);
             // SAFETY: the context is open, and outlasts the domain.
             buffer.dm = unsafe {
@@ -95,11 +98,15 @@ impl Buffer {
     pub unsafe fn fill(&mut self, byte: u8) -> VerbResult<()> {
         // SAFETY: that much was allocated, and nothing else is using it.
         unsafe { self.host.write_bytes(byte, self.host_bytes()) };
-        self.upload(0..self.bytes)
+        // Only a check needs the contents, and that fails when it asks for them.
+        if self.is_sealed { Ok(()) } else { self.upload(0..self.bytes) }
     }
 
     /// Copies `range` from the staging copy to the device, if the buffer is staged.
     pub fn upload(&mut self, range: Range<usize>) -> VerbResult<()> {
+        if self.is_sealed {
+            return Err(Verb::CopyToDm.failed(libc::EOPNOTSUPP));
+        }
         let dm = self.dm.raw();
         let (start, length) = in_device_words(range);
         // SAFETY: device memory and its staging copy are both whole words long.
@@ -111,6 +118,9 @@ impl Buffer {
 
     /// Copies `range` from the device to the staging copy, if the buffer is staged.
     pub fn download(&mut self, range: Range<usize>) -> VerbResult<()> {
+        if self.is_sealed {
+            return Err(Verb::CopyFromDm.failed(libc::EOPNOTSUPP));
+        }
         let dm = self.dm.raw();
         let (start, length) = in_device_words(range);
         // SAFETY: device memory and its staging copy are both whole words long.

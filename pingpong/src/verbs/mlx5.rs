@@ -1,5 +1,6 @@
 //! The one mlx5-specific call that we need.
 
+use super::provider;
 use rdma_sys::{ibv_context, ibv_qp, ibv_qp_init_attr_ex};
 use std::ffi::c_void;
 use std::mem::transmute;
@@ -33,23 +34,9 @@ pub unsafe fn create_qp_without_scatter(
     const DISABLE_SCATTER_TO_CQE: u32 = 1 << 3;
     let create_flags = DISABLE_SCATTER_TO_CQE;
     let mut own = QpInitAttr { comp_mask: MASK_QP_CREATE_FLAGS, create_flags, rest: [0; 4] };
-    // SAFETY: the caller vouches for the arguments.
-    let qp = unsafe { find()?(context, attr, &mut own) };
+    let create = provider::function(c"libmlx5.so.1", c"mlx5dv_create_qp")?.as_ptr();
+    // SAFETY: the signature is that of `mlx5dv.h`, and the caller vouches for the arguments.
+    let qp = unsafe { transmute::<*mut c_void, CreateQp>(create)(context, attr, &mut own) };
     let errno = std::io::Error::last_os_error().raw_os_error();
     (!qp.is_null() || errno != Some(libc::EOPNOTSUPP)).then_some(qp)
-}
-
-/// Finds `mlx5dv_create_qp`. libibverbs has loaded the provider, but keeps its symbols private.
-fn find() -> Option<CreateQp> {
-    let name = c"mlx5dv_create_qp".as_ptr();
-    // SAFETY: the names are C strings, the signature is that of `mlx5dv.h`, and the library is
-    // never closed.
-    unsafe {
-        let mut address = libc::dlsym(libc::RTLD_DEFAULT, name);
-        if address.is_null() {
-            let flags = libc::RTLD_NOW | libc::RTLD_NOLOAD;
-            address = libc::dlsym(libc::dlopen(c"libmlx5.so.1".as_ptr(), flags).as_mut()?, name);
-        }
-        (!address.is_null()).then(|| transmute::<*mut c_void, CreateQp>(address))
-    }
 }

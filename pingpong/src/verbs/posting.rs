@@ -10,7 +10,7 @@ use std::collections::VecDeque;
 pub(super) struct Posting {
     pub max_inline: u32,
     pub one_at_a_time: bool,
-    signals_each: bool,
+    pub signals_each: bool,
     /// For each list whose requests are all signalled, the lower half of their id and how many have
     /// yet to complete.
     countdowns: VecDeque<(u32, usize)>,

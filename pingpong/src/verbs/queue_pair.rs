@@ -8,9 +8,9 @@ use super::loans::SendLoans;
 use super::posting::Posting;
 use super::requests::SendWr;
 use super::xrc::Target;
-use super::{extended, mlx5};
+use super::{efa, extended, mlx5};
 use crate::diagnosis::{Verb, VerbResult};
-use crate::settings::{Memory, QpType};
+use crate::settings::{Memory, Op, QpType};
 use rdma_sys::{ibv_qp_attr_mask as Mask, ibv_qp_create_send_ops_flags as Ops, ibv_qp_state::*, *};
 use std::ptr;
 
@@ -23,7 +23,7 @@ pub(super) struct QueuePair {
     pub number: u32,
     pub posting: Posting,
     pub target: Option<Target>,
-    /// Once the QP is connected, its address handle (UD only) and the remote QP's number. For XRC,
+    /// Once the QP is connected, its address handle (datagrams only) and the remote QP's number. For XRC,
     /// the number is that of the remote SRQ.
     pub remote: Option<(Owned<ibv_ah>, u32)>,
     pub prepared: Option<SendWr>,
@@ -74,6 +74,13 @@ impl QueuePair {
         let queried = query(&created.raw, Mask::IBV_QP_CAP).map(|attr| attr.cap.max_inline_data);
         created.posting.max_inline =
             queried.unwrap_or(granted).min(shape.exact_inline.unwrap_or(u32::MAX));
+        if shape.qp_type == QpType::Srd {
+            // Requests complete in any order, so no completion speaks for an earlier request.
+            created.posting.signals_each = true;
+            if shape.op != Op::Send {
+                created.posting.max_inline = 0;
+            }
+        }
         created.init(shape)?;
         Ok(created)
     }
@@ -113,25 +120,15 @@ impl QueuePair {
                 QpType::Rc => ibv_qp_type::IBV_QPT_RC,
                 QpType::Uc => ibv_qp_type::IBV_QPT_UC,
                 QpType::Ud => ibv_qp_type::IBV_QPT_UD,
+                QpType::Srd => ibv_qp_type::IBV_QPT_DRIVER,
             },
             comp_mask: comp_mask.0,
             send_ops_flags: operations(shape.rights.and(shape.op), attempt.immediates).0.into(),
             ..Plain::zeroed()
         };
-        // SAFETY: the PD, CQ and SRQ are live. The basic attributes are a prefix of `attr`.
+        // SAFETY: the PD, CQ and SRQ are live.
         unsafe {
-            let raw = Owned::create(Verb::CreateQp, || {
-                if domain.memory == Memory::OnDevice {
-                    if let Some(qp) = mlx5::create_qp_without_scatter((*pd).context, &mut attr) {
-                        return qp;
-                    }
-                }
-                if shape.new_send {
-                    extended::create_qp_ex((*pd).context, &mut attr)
-                } else {
-                    ibv_create_qp(pd, (&raw mut attr).cast())
-                }
-            })?;
+            let raw = create_raw(shape, domain, &mut attr)?;
             let qp = raw.raw();
             let extended = if shape.new_send { ibv_qp_to_qp_ex(qp) } else { ptr::null_mut() };
             if shape.new_send && extended.is_null() {
@@ -170,11 +167,41 @@ impl QueuePair {
 
     /// Takes the QP back to INIT. Panics if it has a send, which may hold its address handle.
     pub fn reset(&mut self, shape: &Shape) -> VerbResult<()> {
-        let datagram = shape.qp_type == QpType::Ud;
+        let datagram = shape.qp_type.is_datagram();
         assert!(self.lent.is_empty() && !(datagram && self.prepared.is_some()));
         self.enter(IBV_QPS_RESET)?;
         self.remote = None;
         self.init(shape)
+    }
+}
+
+/// Makes whichever call creates this kind of QP.
+///
+/// # Safety
+/// The objects that `attr` names are live, and outlast the result.
+unsafe fn create_raw(
+    shape: &Shape,
+    domain: &Domain,
+    attr: &mut ibv_qp_init_attr_ex,
+) -> VerbResult<Owned<ibv_qp>> {
+    let context = domain.adapter.raw();
+    // SAFETY: the caller vouches for `attr`, of which the basic attributes are a prefix.
+    unsafe {
+        if shape.qp_type == QpType::Srd {
+            return efa::create_srd_qp(context, attr);
+        }
+        Owned::create(Verb::CreateQp, || {
+            if domain.memory == Memory::OnDevice {
+                if let Some(qp) = mlx5::create_qp_without_scatter(context, attr) {
+                    return qp;
+                }
+            }
+            if shape.new_send {
+                extended::create_qp_ex(context, attr)
+            } else {
+                ibv_create_qp(domain.raw(), ptr::from_mut(attr).cast())
+            }
+        })
     }
 }
 
@@ -188,7 +215,7 @@ pub(super) fn query(qp: &Owned<ibv_qp>, mask: Mask) -> Option<ibv_qp_attr> {
     (status == 0).then_some(ibv_qp_attr { cap: made.cap, ..attr })
 }
 
-/// Takes a QP to RTS. Returns its address handle, which only UD has.
+/// Takes a QP to RTS. Returns its address handle, which only a datagram QP has.
 ///
 /// # Safety
 /// The QP is live, and its PD outlasts the result.
@@ -205,7 +232,7 @@ pub unsafe fn connect(
     };
     let mut receiving = Mask(0);
     let mut sending = Mask::IBV_QP_SQ_PSN;
-    if qp_type != QpType::Ud {
+    if !qp_type.is_datagram() {
         receiving |= Destination::PATH;
     }
     if qp_type == QpType::Rc {
@@ -217,12 +244,11 @@ pub unsafe fn connect(
     }
     // Create the address handle first, so that an unreachable address leaves the QP in INIT, where
     // it can try another.
-    let address = match qp_type {
+    let address = if qp_type.is_datagram() {
         // SAFETY: the PD is live, and the attributes outlive the call.
-        QpType::Ud => unsafe {
-            Owned::create(Verb::CreateAh, || ibv_create_ah(pd, &mut to.address()))?
-        },
-        _ => Owned::NONE,
+        unsafe { Owned::create(Verb::CreateAh, || ibv_create_ah(pd, &mut to.address()))? }
+    } else {
+        Owned::NONE
     };
     Verb::ToRtr.check(enter(IBV_QPS_RTR, receiving))?;
     Verb::ToRts.check(enter(IBV_QPS_RTS, sending))?;

@@ -16,18 +16,21 @@ pub const RECEIVE_BATCH: u32 = 16;
 pub struct SendWr {
     pub(super) request: ibv_send_wr,
     sge: ibv_sge,
+    /// SRD needs an address for a write or a read too, and `request` has room for only one of them.
+    address: *mut ibv_ah,
 }
 
 impl Default for SendWr {
     fn default() -> Self {
-        Self { request: Plain::zeroed(), sge: ibv_sge { addr: 0, length: 0, lkey: 0 } }
+        let sge = ibv_sge { addr: 0, length: 0, lkey: 0 };
+        Self { request: Plain::zeroed(), sge, address: ptr::null_mut() }
     }
 }
 
 /// A request is too large to copy for each message, so it is written in place.
 impl SendWr {
-    /// Makes the request a plain send. Only UD and XRC use `to`, which is an address handle and the
-    /// number of a QP or an SRQ.
+    /// Makes the request a plain send. Only datagrams and XRC use `to`, which is an address handle
+    /// and the number of a QP or an SRQ.
     #[inline]
     pub fn set(&mut self, id: u64, sge: ibv_sge, flags: u32, to: (*mut ibv_ah, u32)) -> &mut Self {
         self.request.wr_id = id;
@@ -38,6 +41,7 @@ impl SendWr {
         self.request.wr.ud = ud_t { ah: to.0, remote_qpn: to.1, remote_qkey: QKEY };
         self.request.qp_type.xrc.remote_srqn = to.1;
         self.sge = sge;
+        self.address = to.0;
         self
     }
 
@@ -89,6 +93,7 @@ impl SendWr {
         }
         to.send_flags = from.send_flags;
         self.sge = other.sge;
+        self.address = other.address;
         self
     }
 
@@ -128,7 +133,7 @@ pub type ReceiveQueue = (*mut ibv_qp, *mut ibv_srq);
 pub unsafe fn post_sends(qp: SendQueue, list: &mut [SendWr]) -> VerbResult<()> {
     let mut head = ptr::null_mut();
     let mut refused = ptr::null_mut();
-    for SendWr { request, sge } in list.iter_mut().rev() {
+    for SendWr { request, sge, .. } in list.iter_mut().rev() {
         request.next = head;
         request.sg_list = sge;
         head = request;
@@ -138,7 +143,7 @@ pub unsafe fn post_sends(qp: SendQueue, list: &mut [SendWr]) -> VerbResult<()> {
         if qp.1.is_null() {
             ibv_post_send(qp.0, head, &mut refused)
         } else {
-            post_extended(qp.1, head)
+            post_extended(qp.1, list)
         }
     };
     Verb::PostSend.check(status).map_err(|error| {
@@ -147,12 +152,12 @@ pub unsafe fn post_sends(qp: SendQueue, list: &mut [SendWr]) -> VerbResult<()> {
 }
 
 #[inline(never)]
-unsafe fn post_extended(qp: *mut ibv_qp_ex, mut list: *const ibv_send_wr) -> c_int {
+unsafe fn post_extended(qp: *mut ibv_qp_ex, list: &[SendWr]) -> c_int {
     // SAFETY: the QP and the list are live. Each union is read as its opcode says that it was
     // written.
     unsafe {
         ibv_wr_start(qp);
-        while let Some(request) = list.as_ref() {
+        for SendWr { request, sge, address } in list {
             (*qp).wr_id = request.wr_id;
             // Soft-RoCE wants the inline flag as well as the inline setter.
             (*qp).wr_flags = request.send_flags;
@@ -175,19 +180,17 @@ unsafe fn post_extended(qp: *mut ibv_qp_ex, mut list: *const ibv_send_wr) -> c_i
                 }
                 _ => ibv_wr_send(qp),
             }
-            if (*qp).qp_base.qp_type == ibv_qp_type::IBV_QPT_UD {
-                let to = request.wr.ud;
-                ibv_wr_set_ud_addr(qp, to.ah, to.remote_qpn, to.remote_qkey);
+            let number = request.qp_type.xrc.remote_srqn;
+            if !address.is_null() {
+                ibv_wr_set_ud_addr(qp, *address, number, QKEY);
             } else if (*qp).qp_base.qp_type == ibv_qp_type::IBV_QPT_XRC_SEND {
-                ibv_wr_set_xrc_srqn(qp, request.qp_type.xrc.remote_srqn);
+                ibv_wr_set_xrc_srqn(qp, number);
             }
-            let sge = *request.sg_list;
             if request.send_flags & Flags::IBV_SEND_INLINE.0 != 0 {
                 ibv_wr_set_inline_data(qp, sge.addr as *mut _, sge.length as usize);
             } else {
-                ibv_wr_set_sge_list(qp, request.num_sge as usize, request.sg_list);
+                ibv_wr_set_sge_list(qp, request.num_sge as usize, sge);
             }
-            list = request.next;
         }
         ibv_wr_complete(qp)
     }

@@ -7,7 +7,7 @@ use crate::driver::Device;
 use crate::nic::{self, Armed, Completion, Events};
 use crate::port::MAX_OBJECTS;
 use crate::{Result, notice, require};
-use pingpong_adapters::Feature;
+use pingpong_adapters::{Feature, Quirk};
 use rdma_sys::{ibv_create_cq_wc_flags as Fields, *};
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
@@ -58,6 +58,8 @@ fn create(context: *mut ibv_context, attr: &ibv_cq_init_attr_ex) -> Result<Handl
     let later_fields = "a completion's VLAN, flow tag, tag matching or wall clock";
     notice::refuse_if(attr.wc_flags >= timestamps << 1, later_fields)?;
     require(attr.comp_vector == 0, libc::EINVAL)?;
+    let has_events = !device.settings.adapter.does(Quirk::NoCompletionEvents);
+    require(channel.is_none() || has_events, libc::EOPNOTSUPP)?;
     let wants_timestamps = attr.wc_flags & timestamps != 0;
     let mask = if wants_timestamps { device.settings.adapter.timestamp_mask } else { 0 };
     require(!wants_timestamps || mask != 0, libc::EOPNOTSUPP)?;

@@ -8,24 +8,28 @@ use super::qp::{Dependencies, Qp, WITH_ATOMIC_WRITE};
 use super::wr::{self, ATOMIC_WRITE_ENTRY};
 use super::{Zeroed, non_null, object};
 use crate::driver::Device;
-use crate::nic::{QpConfig, is_reliable};
+use crate::nic::{QpConfig, SRD, is_datagram, is_reliable};
 use crate::{Result, errno_of, notice, require};
-use pingpong_adapters::{Behaviour, Feature, InlineGrant, InlineRequest, Quirk, Transport};
+use pingpong_adapters::{
+    Behaviour, Feature, InlineGrant, InlineRequest, Quirk, RequestKind, Transport,
+};
 use rdma_sys::ibv_qp_type::*;
 use rdma_sys::{ibv_qp_create_send_ops_flags as Ops, ibv_qp_init_attr_mask as InitMask, *};
+use std::sync::Arc;
 use std::{io, ptr};
 
 /// Returns the limits that the adapter grants to a QP that asks for `attr.cap`.
 fn grant(
     adapter: &Behaviour,
     attr: &ibv_qp_init_attr,
-    new_send: bool,
+    send_ops: Option<Ops>,
 ) -> Result<(ibv_qp_cap, InlineGrant)> {
     let has = |transport| adapter.transports.contains(&transport);
     let (offered, own_receives) = match attr.qp_type {
         IBV_QPT_RC => (has(Transport::Rc), attr.srq.is_null()),
         IBV_QPT_UC => (has(Transport::Uc), attr.srq.is_null()),
         IBV_QPT_UD => (has(Transport::Ud), attr.srq.is_null()),
+        SRD if has(Transport::Srd) => (true, true),
         IBV_QPT_XRC_SEND | IBV_QPT_XRC_RECV => (adapter.has(Feature::Xrc), false),
         _ => return Err(notice::unsupported("QPs other than RC, UC, UD and XRC")),
     };
@@ -39,9 +43,9 @@ fn grant(
         asked.max_recv_wr = 0;
         asked.max_recv_sge = 0;
     }
-    let datagram = attr.qp_type == IBV_QPT_UD;
+    let datagram = is_datagram(attr.qp_type);
     let has_new_send = adapter.has(if datagram { Feature::NewSendOnUd } else { Feature::NewSend });
-    require(offered && (!new_send || has_new_send), libc::EOPNOTSUPP)?;
+    require(offered && (send_ops.is_none() || has_new_send), libc::EOPNOTSUPP)?;
     let fits = asked.max_send_wr.max(asked.max_recv_wr) <= adapter.queue_depth
         && asked.max_send_sge.max(asked.max_recv_sge) <= adapter.sges;
     require(fits, libc::EINVAL)?;
@@ -50,7 +54,7 @@ fn grant(
         bytes: asked.max_inline_data,
         sges: asked.max_send_sge,
         datagram,
-        new_send,
+        largest: send_ops.map_or(RequestKind::Window, largest_request),
     };
     let inline = (adapter.inline)(request).ok_or(libc::EINVAL)?;
     let round_up = |depth: u32| match adapter.least_depth {
@@ -66,21 +70,37 @@ fn grant(
     Ok((granted, inline))
 }
 
+fn largest_request(ops: Ops) -> RequestKind {
+    let has_any = |of: Ops| ops.0 & of.0 != 0;
+    let writes = Ops::IBV_QP_EX_WITH_RDMA_WRITE | Ops::IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM;
+    if has_any(Ops::IBV_QP_EX_WITH_BIND_MW | Ops::IBV_QP_EX_WITH_LOCAL_INV) {
+        RequestKind::Window
+    } else if has_any(
+        Ops::IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | Ops::IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD,
+    ) {
+        RequestKind::Atomic
+    } else if has_any(writes | Ops::IBV_QP_EX_WITH_RDMA_READ) {
+        RequestKind::Rdma
+    } else {
+        RequestKind::Send
+    }
+}
+
 /// Returns the operations that a QP of type `kind` supports.
 fn operations(adapter: &Behaviour, kind: u32) -> Ops {
-    let connected = kind != IBV_QPT_UD;
-    let reliable = is_reliable(kind);
+    let has_rdma = !is_datagram(kind) || kind == SRD && adapter.has(Feature::RdmaOnSrd);
+    let has_responses = has_rdma && is_reliable(kind);
     let windows = adapter.has(Feature::MemoryWindows);
     let has_entry = ATOMIC_WRITE_ENTRY < size_of::<ibv_qp_ex>();
     let all = [
         (true, Ops::IBV_QP_EX_WITH_SEND | Ops::IBV_QP_EX_WITH_SEND_WITH_IMM),
-        (connected, Ops::IBV_QP_EX_WITH_RDMA_WRITE | Ops::IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM),
-        (connected && windows, Ops::IBV_QP_EX_WITH_BIND_MW | Ops::IBV_QP_EX_WITH_LOCAL_INV),
-        (connected && windows, Ops::IBV_QP_EX_WITH_SEND_WITH_INV),
-        (reliable, Ops::IBV_QP_EX_WITH_RDMA_READ),
-        (reliable && adapter.has(Feature::Atomics), Ops::IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP),
-        (reliable && adapter.has(Feature::Atomics), Ops::IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD),
-        (reliable && adapter.has(Feature::AtomicWrite) && has_entry, WITH_ATOMIC_WRITE),
+        (has_rdma, Ops::IBV_QP_EX_WITH_RDMA_WRITE | Ops::IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM),
+        (has_rdma && windows, Ops::IBV_QP_EX_WITH_BIND_MW | Ops::IBV_QP_EX_WITH_LOCAL_INV),
+        (has_rdma && windows, Ops::IBV_QP_EX_WITH_SEND_WITH_INV),
+        (has_responses, Ops::IBV_QP_EX_WITH_RDMA_READ),
+        (has_responses && adapter.has(Feature::Atomics), Ops::IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP),
+        (has_responses && adapter.has(Feature::Atomics), Ops::IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD),
+        (has_responses && adapter.has(Feature::AtomicWrite) && has_entry, WITH_ATOMIC_WRITE),
     ];
     all.into_iter().filter(|&(supported, _)| supported).fold(Ops(0), |sum, (_, ops)| sum | ops)
 }
@@ -100,8 +120,8 @@ fn with_adapter_errno(
 struct Options {
     pd: *mut ibv_pd,
     xrcd: *mut ibv_xrcd,
-    /// Whether the QP is for the `ibv_wr_*` API.
-    extended: bool,
+    /// The operations of a QP that is for the `ibv_wr_*` API.
+    send_ops: Option<Ops>,
     /// Whether the adapter may use scatter-to-CQE, if it has that quirk.
     may_scatter: bool,
 }
@@ -111,11 +131,12 @@ fn create(
     attr: &mut ibv_qp_init_attr,
     options: Options,
 ) -> Result<Handle<Qp>> {
-    let Options { pd, xrcd, extended, may_scatter } = options;
+    let Options { pd, xrcd, send_ops, may_scatter } = options;
+    let extended = send_ops.is_some();
     let device = device_of(context)?;
     let kind = attr.qp_type;
     let adapter = &device.settings.adapter;
-    let (caps, inline) = grant(adapter, attr, extended)?;
+    let (caps, inline) = grant(adapter, attr, send_ops)?;
     let dependencies = Dependencies::find(&device, pd, xrcd, attr)?;
     let scatters = may_scatter && adapter.does(Quirk::ScatterToCqe) && kind != IBV_QPT_UD;
     let mut verbs = ibv_qp_ex::zeroed();
@@ -168,7 +189,7 @@ extern "C" fn ibv_create_qp(pd: *mut ibv_pd, attr: Option<&mut ibv_qp_init_attr>
     object(|| {
         let pd = Handle::<Pd>::find(pd)?;
         let options =
-            Options { pd: pd.raw(), xrcd: ptr::null_mut(), extended: false, may_scatter: true };
+            Options { pd: pd.raw(), xrcd: ptr::null_mut(), send_ops: None, may_scatter: true };
         with_adapter_errno(&pd.device, || create(pd.context, non_null(attr)?, options))
     })
 }
@@ -203,6 +224,26 @@ unsafe extern "C" fn mlx5dv_create_qp(
     });
     if !is_mlx5 || !is_known || attr.is_null() {
         return object::<Qp, _>(|| Err(libc::EOPNOTSUPP));
+    }
+    // SAFETY: these are the caller's own arguments.
+    unsafe { create_extended(context, attr, false) }
+}
+
+/// Creates a QP as libefa does. An `efadv_qp_init_attr` of zeros asks for a plain SRD QP.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn efadv_create_qp_ex(
+    context: *mut ibv_context,
+    attr: *mut ibv_qp_init_attr_ex,
+    own: Option<&[u32; 3]>,
+    length: u32,
+) -> *mut ibv_qp {
+    let has_srd =
+        |device: Arc<Device>| device.settings.adapter.transports.contains(&Transport::Srd);
+    if !device_of(context).is_ok_and(has_srd) {
+        return object::<Qp, _>(|| Err(libc::EOPNOTSUPP));
+    }
+    if attr.is_null() || length < 12 || own != Some(&[0; 3]) {
+        return object::<Qp, _>(|| Err(libc::EINVAL));
     }
     // SAFETY: these are the caller's own arguments.
     unsafe { create_extended(context, attr, false) }
@@ -255,6 +296,6 @@ unsafe fn read_options(
         let pd = if has(InitMask::IBV_QP_INIT_ATTR_PD) { (*attr).pd } else { ptr::null_mut() };
         let xrcd =
             if has(InitMask::IBV_QP_INIT_ATTR_XRCD) { (*attr).xrcd } else { ptr::null_mut() };
-        Ok(Options { pd, xrcd, extended, may_scatter })
+        Ok(Options { pd, xrcd, send_ops: extended.then_some(Ops(asked as u32)), may_scatter })
     }
 }

@@ -78,12 +78,11 @@ pub unsafe extern "C" fn alloc_dm(
         require(length > 0, libc::EINVAL)?;
         let _share = device.memory.take(length)?;
         let words = (0..length.div_ceil(8)).map(|_| AtomicU64::new(0)).collect();
-        let verbs = ibv_dm {
-            context,
-            memcpy_to_dm: Some(copy_to),
-            memcpy_from_dm: Some(copy_from),
-            ..Zeroed::zeroed()
-        };
+        let mut verbs = ibv_dm { context, ..Zeroed::zeroed() };
+        if !device.settings.adapter.does(Quirk::NoDeviceCopies) {
+            verbs.memcpy_to_dm = Some(copy_to);
+            verbs.memcpy_from_dm = Some(copy_from);
+        }
         Handle::create(|_| Ok((verbs, Dm { device, words, length, _share })))
     })
 }

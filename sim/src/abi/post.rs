@@ -6,7 +6,7 @@ use super::qp::Qp;
 use super::srq::Srq;
 use super::{list, non_null, status, window};
 use crate::fabric::Opcode;
-use crate::nic::{Nic, Payload, ReceiveQueue, Recipient, Remote, Request, Tag, Work};
+use crate::nic::{Nic, Payload, ReceiveQueue, Recipient, Remote, Request, SRD, Tag, Work};
 use crate::{Result, notice, require};
 use pingpong_adapters::Quirk;
 use rdma_sys::ibv_mw_type::IBV_MW_TYPE_1;
@@ -100,7 +100,8 @@ unsafe fn read_request(qp: &Qp, wr: *const ibv_send_wr, opcode: u32) -> Result<R
         };
         let mut request = request((*wr).wr_id, (*wr).send_flags, work, tag);
         request.last = (*wr).next.is_null();
-        if qp.kind == IBV_QPT_UD {
+        // The address shares a union with the remote buffer, so on SRD this API has only sends.
+        if qp.kind == IBV_QPT_UD || qp.kind == SRD && matches!(work, Work::Send) {
             let ud_t { ah, remote_qpn, remote_qkey } = (*wr).wr.ud;
             request.recipient = Some(recipient(ah, remote_qpn, remote_qkey)?);
         } else if qp.kind == IBV_QPT_XRC_SEND {

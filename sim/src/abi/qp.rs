@@ -9,7 +9,7 @@ use super::xrc::Xrcd;
 use super::{Out, address, copy_out, non_null, status, write_out};
 use crate::driver::Device;
 use crate::fabric::Opcode;
-use crate::nic::{Receives, Request, Tag, Work};
+use crate::nic::{Receives, Request, SRD, Tag, Work, is_datagram};
 use crate::{Result, require};
 use pingpong_adapters::{Behaviour, Feature};
 use rdma_sys::ibv_qp_type::*;
@@ -98,7 +98,7 @@ impl Qp {
     /// Fails with `EINVAL` if this QP cannot carry out the request.
     #[inline(always)]
     pub fn check(&self, request: &Request, inline: bool) -> Result<()> {
-        let addressed = request.recipient.is_some() == (self.kind == IBV_QPT_UD);
+        let addressed = request.recipient.is_some() == is_datagram(self.kind);
         require(addressed && (request.signaled || !self.must_signal), libc::EINVAL)?;
         let needed = match (&request.work, request.tag) {
             (Work::Send, Tag::Invalidate(_)) => Ops::IBV_QP_EX_WITH_SEND_WITH_INV,
@@ -114,7 +114,8 @@ impl Qp {
             },
         };
         let needs_response = request.work.opcode().is_some_and(Opcode::has_response);
-        require(self.operations.0 & needed.0 != 0 && !(inline && needs_response), libc::EINVAL)
+        let may_inline = !needs_response && self.kind != SRD;
+        require(self.operations.0 & needed.0 != 0 && (may_inline || !inline), libc::EINVAL)
     }
 }
 
@@ -159,6 +160,9 @@ unsafe extern "C" fn ibv_query_qp(
         let cap = ibv_qp_cap { max_inline_data: qp.queried_inline, ..qp.caps };
         let mut nic = qp.device.lock();
         let (attr, config) = nic.query_qp(qp.index);
+        // EFA keeps its sequence numbers to itself.
+        let attr =
+            if qp.kind == SRD { &ibv_qp_attr { rq_psn: 0, sq_psn: 0, ..*attr } } else { attr };
         // SAFETY: every caller's struct reaches as far as `rate_limit`, and we hold the device's
         // lock.
         let ibv_qp { qp_context, send_cq, recv_cq, srq, qp_type, .. } = unsafe {

@@ -5,7 +5,7 @@ use super::{Out, Zeroed, copy_out, minus_one, non_null, status, write_out};
 use crate::port::{self, DEFAULT_PKEY, GidType};
 use crate::settings::Settings;
 use crate::{Result, require, sys};
-use pingpong_adapters::{Feature, Link, Quirk};
+use pingpong_adapters::{Feature, Link, Quirk, Transport};
 use rdma_sys::*;
 use std::ffi::{c_char, c_int};
 use std::mem::offset_of;
@@ -120,12 +120,13 @@ unsafe extern "C" fn ibv_query_device(
 
 fn port_attributes(settings: &Settings) -> ibv_port_attr {
     const GRH_REQUIRED: u8 = 1;
+    let has_srd = settings.adapter.transports.contains(&Transport::Srd);
     ibv_port_attr {
         state: settings.state(),
         max_mtu: ibv_mtu::IBV_MTU_4096,
         active_mtu: settings.mtu_code().into(),
         gid_tbl_len: settings.gid_table_length() as c_int,
-        max_msg_sz: port::MAX_MESSAGE,
+        max_msg_sz: if has_srd { port::SRD_PACKET } else { port::MAX_MESSAGE },
         pkey_tbl_len: 1,
         lid: settings.lid(),
         sm_lid: settings.manager_lid(),

@@ -4,7 +4,7 @@ use super::faults::Fate;
 use super::send_queue::{Data, SendWqe};
 use super::{Nic, Payload, Recipient, Request, ScatterList, Work};
 use crate::fabric::{Header, Opcode};
-use crate::port::{MAX_MESSAGE, Path};
+use crate::port::{MAX_MESSAGE, Path, SRD_PACKET};
 use crate::{Result, require, sys};
 use rdma_sys::ibv_qp_state::{IBV_QPS_ERR, IBV_QPS_RTS};
 use rdma_sys::ibv_wc_status::{IBV_WC_LOC_LEN_ERR, IBV_WC_LOC_QP_OP_ERR, IBV_WC_SUCCESS};
@@ -59,7 +59,11 @@ impl Nic {
             }
         };
         let qp = &mut self.qps[index];
-        let longest = if qp.is_datagram() { self.settings.mtu } else { MAX_MESSAGE };
+        let longest = match request.work {
+            _ if qp.is_ud() => self.settings.mtu,
+            Work::Send if qp.is_srd() => SRD_PACKET,
+            _ => MAX_MESSAGE,
+        };
         let on_a_word = request.work.opcode().is_some_and(Opcode::acts_on_one_word);
         let wrong_length = length > longest.into() || on_a_word && length != 8;
         let send = SendWqe {

@@ -60,9 +60,17 @@ pub struct QueuePair {
     pub groups: Vec<Membership>,
 }
 
+/// The only type of QP that a driver adds here is EFA's.
+pub const SRD: u32 = IBV_QPT_DRIVER;
+
 #[inline]
 pub fn is_reliable(kind: u32) -> bool {
-    matches!(kind, IBV_QPT_RC | IBV_QPT_XRC_SEND | IBV_QPT_XRC_RECV)
+    matches!(kind, IBV_QPT_RC | IBV_QPT_XRC_SEND | IBV_QPT_XRC_RECV | SRD)
+}
+
+#[inline]
+pub fn is_datagram(kind: u32) -> bool {
+    matches!(kind, IBV_QPT_UD | SRD)
 }
 
 /// Returns the attributes that the kernel ignores. An XRC QP is half of an RC QP, and the kernel
@@ -81,9 +89,10 @@ fn ignored(kind: u32) -> Mask {
 fn rules(kind: u32, from: u32, to: u32) -> Result<(Mask, Mask)> {
     let none = Mask(0);
     let datagram_or =
-        |datagram: Mask, connected: Mask| if kind == IBV_QPT_UD { datagram } else { connected };
-    let reliable =
-        |mask: Mask| if is_reliable(kind) { Mask(mask.0 & !ignored(kind).0) } else { none };
+        |datagram: Mask, connected: Mask| if is_datagram(kind) { datagram } else { connected };
+    let reliable = |mask: Mask| {
+        if is_reliable(kind) && kind != SRD { Mask(mask.0 & !ignored(kind).0) } else { none }
+    };
     let guard = datagram_or(Mask::IBV_QP_QKEY, Mask::IBV_QP_ACCESS_FLAGS);
     let placement = Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT | guard;
     let path =
@@ -101,7 +110,7 @@ fn rules(kind: u32, from: u32, to: u32) -> Result<(Mask, Mask)> {
         }
         (IBV_QPS_RTR, IBV_QPS_RTS) => Ok((
             Mask::IBV_QP_SQ_PSN | reliable(retries | Mask::IBV_QP_MAX_QP_RD_ATOMIC),
-            while_sending,
+            while_sending | if kind == SRD { Mask::IBV_QP_RNR_RETRY } else { none },
         )),
         (IBV_QPS_RTS, IBV_QPS_RTS) => Ok((none, while_sending)),
         (IBV_QPS_RTS, IBV_QPS_SQD) => Err(notice::unsupported("the SQD state")),
@@ -124,7 +133,8 @@ impl QueuePair {
         match self.config.kind {
             IBV_QPT_XRC_SEND => None,
             IBV_QPT_XRC_RECV => Some(IBV_QPT_XRC_SEND),
-            kind => Some(kind),
+            // A header has four bits for the type.
+            kind => Some(kind & 15),
         }
     }
 
@@ -143,7 +153,15 @@ impl QueuePair {
     }
 
     pub fn is_datagram(&self) -> bool {
+        is_datagram(self.config.kind)
+    }
+
+    pub fn is_ud(&self) -> bool {
         self.config.kind == IBV_QPT_UD
+    }
+
+    pub fn is_srd(&self) -> bool {
+        self.config.kind == SRD
     }
 
     /// Applies all of the masked attributes or none, and returns the state to move to. `path` is
@@ -176,6 +194,9 @@ impl QueuePair {
         require(limits.iter().all(|&(bit, valid)| valid || !has(bit)), libc::EINVAL)?;
         if has(Mask::IBV_QP_AV) {
             self.path = path?.filter(|path| path.group.is_none());
+        }
+        if self.is_srd() && to == IBV_QPS_INIT {
+            self.set_srd_attributes();
         }
         macro_rules! copy_if_masked {
             ($($bit:ident => $field:ident,)*) => {$(

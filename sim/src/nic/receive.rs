@@ -136,7 +136,9 @@ impl Nic {
     #[inline(always)]
     fn expects(&self, qp: &QueuePair, header: &Header) -> bool {
         let first = header.has(Header::FIRST);
-        let expected = if qp.is_datagram() {
+        let expected = if qp.is_srd() {
+            header.psn == qp.attr.qkey && header.selector == 0
+        } else if qp.is_ud() {
             header.psn == qp.attr.qkey
                 && (header.selector == 0 || qp.group(header.selector).is_some())
                 && !header.is_one_sided()
@@ -170,10 +172,10 @@ impl Nic {
         let last = header.has(Header::LAST);
         let qp = &mut self.qps[index];
         let queue = &mut self.receive_queues[responder.queue];
-        let start = if qp.is_datagram() { GRH_BYTES } else { 0 };
+        let start = if qp.is_ud() { GRH_BYTES } else { 0 };
         // A datagram that does not fit is dropped, and its receive waits for the next.
         let is_too_long = |next: &Receive| (start + payload.len()) as u64 > next.list.length();
-        if qp.is_datagram() && queue.posted.front().is_some_and(is_too_long) {
+        if qp.is_ud() && queue.posted.front().is_some_and(is_too_long) {
             return PacketStatus::Ignored;
         }
         let mut incoming = match qp.incoming.take() {
@@ -193,7 +195,7 @@ impl Nic {
         if qp.config.scatters_to_cqe && last && (1..=32).contains(&incoming.length) {
             self.regions.crash_unless_virtual(queue.domain, list);
         }
-        let global = qp.is_datagram() && header.route.global != 0;
+        let global = qp.is_ud() && header.route.global != 0;
         let write = |offset: usize, bytes: &[u8]| {
             self.regions.scatter(queue.domain, list, offset, bytes).is_ok()
         };

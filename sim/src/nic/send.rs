@@ -52,7 +52,7 @@ fn new_header(qp: &QueuePair, to: &Recipient, route: Route) -> Header {
         destination: (to.qp_number as usize % MAX_QPS) as u16,
         psn: if qp.is_datagram() { to.qkey } else { qp.attr.sq_psn },
         route,
-        kind: (qp.attr.path_mtu << 4 | qp.config.kind) as u8,
+        kind: (qp.attr.path_mtu << 4 | qp.config.kind & 15) as u8,
         selector: to.selector,
         ..Header::default()
     }
@@ -83,7 +83,8 @@ impl Nic {
             Payload::Registered([entry]) => entry.length as usize,
             Payload::Registered(_) => return false,
         };
-        let is_next = qp.state() == IBV_QPS_RTS && qp.sends.cursor == qp.sends.queue.len();
+        let is_next =
+            qp.state() == IBV_QPS_RTS && qp.sends.cursor == qp.sends.queue.len() && !qp.is_srd();
         let is_clear = link.fault_free && link.peer.port == port && !self.faults.any;
         let has_room = length <= SLOT_PAYLOAD && link.has_room(length);
         if !(is_next && is_clear && has_room && *self.pending_doorbell.get_or_insert(at) == at) {
@@ -137,6 +138,9 @@ impl Nic {
     /// Sends the QP's next packet. Returns whether to try another.
     #[inline(always)]
     fn send_packet(&mut self, index: usize) -> bool {
+        if self.qps[index].is_srd() && !self.take_srd_turn(index) {
+            return false;
+        }
         let sends = &self.qps[index].sends;
         match sends.queue.get(sends.cursor).map(|send| &send.work) {
             None => false,
@@ -343,6 +347,7 @@ impl Nic {
         const FOR_EVER: u8 = 7;
         let epoch = self.new_epoch();
         let qp = &mut self.qps[packet.qp];
+        let unanswered = if qp.is_srd() { IBV_WC_RESP_TIMEOUT_ERR } else { IBV_WC_RETRY_EXC_ERR };
         let QueuePair { attr, sends, .. } = qp;
         sends.cursor = (packet.request - sends.front) as usize;
         sends.offset = packet.offset;
@@ -363,7 +368,7 @@ impl Nic {
                 .then_some(IBV_WC_RNR_RETRY_EXC_ERR)
         } else {
             sends.timeouts = sends.timeouts.saturating_add(1);
-            (attr.timeout != 0 && sends.timeouts > attr.retry_cnt).then_some(IBV_WC_RETRY_EXC_ERR)
+            (attr.timeout != 0 && sends.timeouts > attr.retry_cnt).then_some(unanswered)
         };
         let send = &mut sends.queue[sends.cursor];
         send.outcome = exhausted;

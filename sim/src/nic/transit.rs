@@ -5,6 +5,7 @@ use super::faults::Transit;
 use crate::address::PortId;
 use crate::cable::Cable;
 use crate::fabric::{Counter, Counters, FRAGMENT_BYTES, Node};
+use crate::port::SRD_PACKET;
 use crate::sys;
 
 /// The time from a lost packet to the NAK that the next packet causes, without the cables' delay.
@@ -76,7 +77,8 @@ impl Nic {
         let link = &mut self.links[link];
         let cables = Cables::between(&self.node, &link.peer, now);
         let Cables { near, far, combined, .. } = cables;
-        let mtu = if qp.is_datagram() { usize::MAX } else { 128 << qp.attr.path_mtu };
+        // No datagram is longer than a packet of SRD.
+        let mtu = if qp.is_datagram() { SRD_PACKET as usize } else { 128 << qp.attr.path_mtu };
         let reliable = qp.is_reliable();
         let sends = &mut qp.sends;
         if !std::mem::replace(&mut sends.records_post_times, true) {

@@ -29,6 +29,7 @@ pub struct HostReport {
 }
 
 #[derive(Serialize)]
+#[expect(clippy::struct_excessive_bools, reason = "each is an independent device capability")]
 pub struct DeviceReport {
     pub name: String,
     #[serde(flatten)]
@@ -39,6 +40,9 @@ pub struct DeviceReport {
     /// What the `rdma.max` of a cgroup allows this process.
     pub cgroup_limits: Option<String>,
     pub transports: Vec<Transport>,
+    pub rdma_write: bool,
+    pub rdma_read: bool,
+    pub completion_events: bool,
     pub flags: BTreeMap<&'static str, bool>,
     pub ports: Vec<PortReport>,
 }
@@ -70,10 +74,11 @@ impl Problem {
 }
 
 /// Tries to create what a run with `flag` needs, since no attribute tells of most of that.
-fn attempt(adapter: &Adapter, transport: Transport, flag: &str) -> Result<()> {
+fn attempt(adapter: &Adapter, transport: Transport, op: Op, flag: &str) -> Result<()> {
     let mut values = FlagValues::new(transport);
     values.settings.size = 256;
     values.settings.qps = 1;
+    values.settings.check = true;
     values.memory.odp = flag == "-P";
     for found in flags_of(transport).filter(|found| flag.ends_with(found.short)) {
         values.switch_on(found);
@@ -83,7 +88,7 @@ fn attempt(adapter: &Adapter, transport: Transport, flag: &str) -> Result<()> {
     if flag == "-P" {
         regions.prefetch()?;
     }
-    let shape = endpoint::queue_shape(Op::Send, local.ib_port, &settings);
+    let shape = endpoint::queue_shape(op, local.ib_port, &settings);
     endpoint::create_queues(regions, shape, transport)?;
     Ok(())
 }
@@ -220,10 +225,19 @@ impl HostReport {
             }
             ports.push(report);
         }
+        // Both operations are part of rc, whereas on srd they depend on the device's generation.
+        let has = |op| {
+            transports.contains(&Transport::Rc) || attempt(adapter, Transport::Srd, op, "").is_ok()
+        };
         self.devices.push(DeviceReport {
+            rdma_write: has(Op::Write),
+            rdma_read: has(Op::Read),
+            completion_events: adapter.has_completion_events(),
             engine: host::engine(adapter),
             cgroup_limits: rdma_cgroup::limits(&name).map(|(limits, _)| limits),
-            flags: FLAGS.map(|flag| (flag, attempt(adapter, Transport::Rc, flag).is_ok())).into(),
+            flags: FLAGS
+                .map(|flag| (flag, attempt(adapter, Transport::Rc, Op::Send, flag).is_ok()))
+                .into(),
             name,
             card,
             iwarp,
@@ -251,7 +265,7 @@ fn working_transports(adapter: &Adapter) -> (Vec<Transport>, Option<Error>) {
     let mut working = Vec::new();
     let mut first_failure = None;
     for transport in Transport::ALL {
-        match attempt(adapter, transport, "") {
+        match attempt(adapter, transport, Op::Send, "") {
             Ok(()) => working.push(transport),
             Err(error) => first_failure = first_failure.or(Some(error)),
         }

@@ -1,4 +1,4 @@
-//! `ibv_pingpong rc|uc|ud|srq|xrc`
+//! `ibv_pingpong rc|uc|ud|srq|xrc|srd`
 
 mod columns;
 mod heading;

@@ -90,7 +90,10 @@ fn facts(device: &DeviceReport, port: &PortReport) -> PortFacts {
         model: device.card.model.clone(),
         firmware: device.card.firmware.clone(),
         settings: settings(device, port),
-        rc: device.transports.contains(&Transport::Rc),
+        reliable: [Transport::Rc, Transport::Srd]
+            .into_iter()
+            .find(|one| device.transports.contains(one)),
+        writes: device.rdma_write,
         ud: device.transports.contains(&Transport::Ud),
     }
 }

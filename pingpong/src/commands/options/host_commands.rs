@@ -8,7 +8,7 @@ pub const SERVE: CommandTable = CommandTable {
     usage: "\
 Usage: ibv_pingpong serve [OPTIONS]
 
-Serves `ibv_pingpong rc|uc|ud|srq|xrc HOST[/DEVICE]` on every device, until it is ended.",
+Serves `ibv_pingpong rc|uc|ud|srq|xrc|srd HOST[/DEVICE]` on every device, until it is ended.",
     operands: Operands::None,
     groups: &[
         OptionGroup { heading: "Options", options: &[

@@ -1,4 +1,4 @@
-//! The options of `ibv_pingpong rc|uc|ud|srq|xrc`.
+//! The options of `ibv_pingpong rc|uc|ud|srq|xrc|srd`.
 
 use super::devices::EXCLUDE;
 use super::parse::usage_error;

@@ -1,7 +1,7 @@
 //! What `--full` tries.
 
 use crate::commands::doctor::DeviceReport;
-use crate::settings::Transport::{self, Rc, Srq, Uc, Ud, Xrc};
+use crate::settings::Transport::{self, Rc, Srd, Srq, Uc, Ud, Xrc};
 
 /// These lie on each side of the inline limits that providers have, of a word, of each MTU and of a page.
 #[rustfmt::skip]
@@ -27,7 +27,7 @@ const FLAGS: [(Transport, &str); 11] = [
     (Srq, "-e -q 255 -s 64 -n 600"),
 ];
 const XSRQ: [&str; 4] = ["-s 1", "-e -n 50 -l 1", "-e -s 65536", "-e -o"];
-const MEASUREMENTS: [(Transport, &str); 22] = [
+const MEASUREMENTS: [(Transport, &str); 27] = [
     (Rc, ""),
     (Rc, "--window 64"),
     (Rc, "--window 64 -N"),
@@ -50,6 +50,11 @@ const MEASUREMENTS: [(Transport, &str); 22] = [
     (Xrc, ""),
     (Xrc, "--window 64 -q 2"),
     (Xrc, "--op read --window 64"),
+    (Srd, ""),
+    (Srd, "--window 64 -q 2"),
+    (Srd, "--op write"),
+    (Srd, "--op write --window 64"),
+    (Srd, "--op read --window 64"),
 ];
 
 pub struct Case {
@@ -63,7 +68,11 @@ pub struct Case {
 impl Case {
     /// Whether the doctor has found all that it needs.
     pub fn suits(&self, device: &DeviceReport) -> bool {
-        let has = |flag| device.flags.get(flag) != Some(&false);
+        let has = |word| match word {
+            "write" => device.rdma_write,
+            "read" => device.rdma_read,
+            flag => device.flags.get(flag) != Some(&false),
+        };
         device.transports.contains(&self.transport) && self.flags.split(' ').all(has)
     }
 }
@@ -83,6 +92,11 @@ pub fn cases(device: &DeviceReport, mtu: u32) -> Vec<Case> {
         };
         let flags = format!("{style} -c -s {sizes} {mode}").trim_end().into();
         all.push(Case { transport, flags, measures: true });
+    }
+    if !device.completion_events {
+        for case in &mut all {
+            case.flags = case.flags.replace("-e ", "");
+        }
     }
     all
 }

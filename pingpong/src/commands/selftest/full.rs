@@ -28,7 +28,7 @@ struct CaseResult {
 
 pub fn main(choice: DeviceChoice, json: bool) -> Result<ExitCode> {
     let host = HostReport::gather(&Inspection { choice, ..Inspection::default() });
-    let originals = Transport::ALL.map(Program::original);
+    let originals = Transport::WITH_ORIGINAL.map(Program::original);
     if !json {
         print(format_args!("{}\n{host}", heading(&originals)));
     }
@@ -43,8 +43,8 @@ pub fn main(choice: DeviceChoice, json: bool) -> Result<ExitCode> {
                 ));
             }
             for case in cases(device, port.active_mtu) {
-                let result =
-                    run_case(&case, device, port, originals[case.transport as usize].as_ref())?;
+                let original = originals.get(case.transport as usize).and_then(Option::as_ref);
+                let result = run_case(&case, device, port, original)?;
                 results.push(result.passed);
                 if json { print_json(result) } else { print(result) }
             }

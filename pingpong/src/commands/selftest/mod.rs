@@ -89,8 +89,10 @@ fn test_port(port: &Port, spare: bool, stall_limit: StallLimit, json: bool) -> b
     let mut has_failed = false;
     for transport in Transport::ALL {
         let result = test(port, transport, stall_limit, spare);
-        // Most adapters lack xrc, so its absence is not worth a line.
-        if transport.caps().xrc && (result.passed.is_none() || !port.is_active()) {
+        // Most adapters lack xrc and srd, so their absence is not worth a line.
+        if !Transport::CLASSIC.contains(&transport)
+            && (result.passed.is_none() || !port.is_active())
+        {
             continue;
         }
         was_tried |= result.passed.is_some();
@@ -109,9 +111,7 @@ fn test(
     let defaults = Settings::new(transport);
     let mtu = port.active_mtu;
     let size = defaults.path_mtu().map_or(defaults.size.min(mtu), |_| defaults.size);
-    // Both ends may share a core, and pollers would then take turns by the time slice.
-    let settings =
-        Settings { events: true, check: true, iterations: EXCHANGES, mtu, size, ..defaults };
+    let settings = Settings { check: true, iterations: EXCHANGES, mtu, size, ..defaults };
     let local = LocalOptions {
         device: Some(port.device.clone()),
         ib_port: port.number,

@@ -5,6 +5,7 @@ use crate::host;
 use crate::measure::{self, LocalPorts, Request, TestSpec};
 use crate::session::handshake;
 use crate::settings::{LocalOptions, Settings};
+use crate::verbs::Adapter;
 use std::sync::atomic::AtomicBool;
 use std::sync::mpsc;
 use std::thread;
@@ -16,7 +17,10 @@ const SERVER_LIMIT: Duration = Duration::from_secs(30);
 static NEVER: AtomicBool = AtomicBool::new(false);
 
 /// Runs a pingpong as `ibv_pingpong` does.
-pub fn run(local: LocalOptions, settings: Settings) -> Result<()> {
+pub fn run(local: LocalOptions, mut settings: Settings) -> Result<()> {
+    // Both ends may share a core, and pollers would then take turns by the time slice.
+    let adapters = host::open_choices(&mut local.clone())?;
+    settings.events = adapters.iter().all(Adapter::has_completion_events);
     let (port_sender, port) = mpsc::channel();
     let (outcome_sender, outcome) = mpsc::channel();
     let servers_options = local.clone();

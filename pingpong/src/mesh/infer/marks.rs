@@ -56,10 +56,10 @@ impl<'run> Analysis<'run> {
         let references = Reference::of_all(fabric, samples, &topology, limits.margin);
         let capacities = fabric.port_ids().map(|port| fabric.capacity(port)).collect();
         // A thread that polls an adapter cannot tell work from waiting, so its CPU time says
-        // nothing. Datagrams also depend on the receiver's CPU.
+        // nothing. Sends of one packet also depend on the receiver's CPU.
         let is_host_bound = |port| {
-            let has_rc = fabric.facts(port).is_some_and(|facts| facts.rc);
-            fabric.is_hardware(port) && (limits.host_bound || !has_rc)
+            let writes = fabric.facts(port).is_some_and(|facts| facts.writes);
+            fabric.is_hardware(port) && (limits.host_bound || !writes)
         };
         let is_host_bound = fabric.port_ids().map(is_host_bound).collect();
         Self { fabric, samples, limits, topology, references, capacities, is_host_bound }

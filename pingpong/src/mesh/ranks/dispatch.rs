@@ -67,8 +67,11 @@ impl<'run> Dispatcher<'run> {
         let callee = ends[1 - caller];
         self.tickets += 1;
         let facts = || ends.iter().filter_map(|&end| fabric.facts(end));
+        let reliable = facts().find_map(|port| port.reliable);
+        let reliable = reliable.filter(|_| facts().all(|port| port.reliable == reliable));
         let services = Services {
-            rc: facts().all(|port| port.rc),
+            reliable,
+            writes: reliable.is_some() && facts().all(|port| port.writes),
             ud: facts().all(|port| port.ud),
             qps: facts().map(|port| port.qps_to_fill()).max().unwrap_or(1),
             diagnose,
