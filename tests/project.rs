@@ -49,7 +49,7 @@ fn bash_completes_commands_flags_and_devices() {
              COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1)); _ibv_pingpong; echo \"${{COMPREPLY[*]}}\""
         ))
     };
-    assert_eq!(complete("ibv_pingpong s"), "srq serve selftest sim\n");
+    assert_eq!(complete("ibv_pingpong s"), "srq srd serve selftest sim\n");
     assert_eq!(complete("ibv_pingpong ud --rel"), "--reliable\n");
     assert_eq!(complete("ibv_pingpong selftest -d sim"), "sim0\n");
     assert_eq!(complete("ibv_pingpong rc --op fe"), "fetch-add\n");

@@ -31,6 +31,9 @@ pub struct Port {
     /// The adapter's PCI address, where that helps to pair two hosts' ports.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub slot: Option<String>,
+    /// How many QPs it takes to fill the port, if one is not enough.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub qps: Option<u32>,
 }
 
 /// What a port is for. The kinds that a test should prefer come first.
@@ -235,6 +238,21 @@ fn pcie_gbit_per_s(lanes: u32, gt_per_s: f64) -> f64 {
 pub struct Bond {
     pub name: String,
     pub members: Vec<BondMember>,
+    /// The sum of the rates of the members that can send.
+    pub gbit_per_s: Option<f64>,
+}
+
+/// Returns how many QPs it takes to fill a port.
+pub fn qps_to_fill(bond_members: u32, gbit_per_s: Option<f64>) -> u32 {
+    /// A QP stays on one member, which a hash chooses. With this many, a member of two is left
+    /// idle in one test of 30,000.
+    const QPS_FOR_A_MEMBER: u32 = 8;
+    const MOST_QPS: u32 = 64;
+    match (bond_members, gbit_per_s) {
+        (members @ 2.., _) => members.saturating_mul(QPS_FOR_A_MEMBER).min(MOST_QPS),
+        (_, Some(rate)) if rate > 400.0 => 4,
+        _ => 1,
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -410,5 +428,14 @@ impl Survey {
         };
         let address = entry.map(|entry| entry.gid.to_canonical());
         Some(Place { host: self.host.clone(), end: end.clone(), address, lid: port.lid })
+    }
+}
+
+#[test]
+fn a_bond_or_a_port_above_400g_gets_several_qps() {
+    for (bond_members, rate, expected) in
+        [(0, 400.0, 1), (0, 800.0, 4), (1, 200.0, 1), (2, 200.0, 16), (u32::MAX, 200.0, 64)]
+    {
+        assert_eq!(qps_to_fill(bond_members, Some(rate)), expected);
     }
 }

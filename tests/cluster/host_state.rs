@@ -28,6 +28,28 @@ fn a_bond_that_has_lost_a_member_fails_the_doctor() {
 }
 
 #[test]
+fn a_bond_has_its_members_rates_and_a_stream_shares_its_window_among_them() {
+    for (mode, gbit_per_s) in [("balance-xor", 20.0), ("active-backup", 10.0)] {
+        let _bond = bond(mode);
+        let report = tool("doctor --json -d rxe9").run().passes().json().remove(0);
+        assert_eq!(report["devices"][0]["ports"][0]["bond"]["gbit_per_s"], gbit_per_s);
+    }
+    let _bond = bond("balance-xor");
+    for (words, qps, window) in [
+        ("--window 64", 16, 4),
+        ("--window 10", 2, 5),
+        ("--window 64 -q 1", 1, 64),
+        ("--window 64 -n 3", 1, 64),
+        ("", 1, 1),
+    ] {
+        let side = || tool("rc -e -d rxe9");
+        let [_, client] = both_pass(side(), side().args("-s 64 -n 64 --json").args(words));
+        let row = client.json().remove(0);
+        assert!(row["qps"] == qps && row["window"] == window, "{client}");
+    }
+}
+
+#[test]
 fn a_failover_is_named_and_no_option_is_blamed() {
     let _bond = bond("active-backup");
     let side = || tool("rc -e -d rxe9").impatient();

@@ -161,7 +161,7 @@ fn every_adapter_can_be_a_mesh() {
     let names =
         list.lines().filter(|line| !line.starts_with(' ')).filter_map(|line| line.split_once(": "));
     let names: Vec<_> = names.map(|(name, _)| name).collect();
-    assert_eq!(names.len(), 11, "{list}");
+    assert_eq!(names.len(), 13, "{list}");
     for name in names {
         mesh_on_sim(2, &format!("--adapter {name}")).run().passes().prints(&["1 of 1 link"]);
     }

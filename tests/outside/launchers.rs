@@ -41,3 +41,21 @@ fn under_srun_as_the_example_has_it() {
     assert_eq!(verdict(&run)["good"], 9);
     assert!(folder.read("fabric-1.html").contains("gpu3 sim1"));
 }
+
+#[test]
+fn under_srun_whatever_the_order_of_its_tasks() {
+    let folder = Folder::new();
+    let program = rank(&folder, "SLURM_PROCID");
+    let order = folder.write("order", "gpu4\ngpu3\ngpu2\ngpu1\n");
+    // Slurm 26.05 and later keep the list of nodes sorted, and number the tasks by the topology.
+    let sorted = "env SLURM_STEP_NODELIST=gpu[1-4]";
+    let run = Line::new(format!("{ROOT}/tests/outside/slurm"))
+        .arg(&folder.path(""))
+        .args(&format!(
+            "srun -n 4 --distribution=arbitrary --nodelist={order} {sorted} {program} mesh"
+        ))
+        .env("HOME", &folder.path(""))
+        .run()
+        .fails(&[]);
+    assert_eq!(suspects(&run), ["loss gpu2 sim1", "errors gpu2 sim1"], "{run}");
+}

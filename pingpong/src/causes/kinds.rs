@@ -33,7 +33,7 @@ pub enum Cabling {
 /// Returns the kind of each port.
 pub fn classify(all: &[PortEvidence]) -> Vec<PortKind> {
     let networked: Vec<_> = all.iter().filter(|one| one.internal_kind(all).is_none()).collect();
-    let host = Host::new(&networked);
+    let host = NetworkPorts::new(&networked);
     let kind = |one: &PortEvidence| match (one.internal_kind(all), &host) {
         (Some(kind), _) => kind,
         (None, Some(host)) => host.kind_of(one),
@@ -69,13 +69,13 @@ impl PortEvidence<'_> {
     }
 }
 
-struct Host<'host> {
+struct NetworkPorts<'host> {
     ports: &'host [&'host PortEvidence<'host>],
     /// The fastest port of the model and link layer that has the most bandwidth in all.
     rail: &'host PortEvidence<'host>,
 }
 
-impl<'host> Host<'host> {
+impl<'host> NetworkPorts<'host> {
     fn new(ports: &'host [&'host PortEvidence]) -> Option<Self> {
         let fastest = ports.iter().filter_map(|one| one.gbit_per_s).fold(1.0, f64::max);
         // A port that is down may be as fast as any, so dead rails remain the rails.

@@ -44,6 +44,7 @@ pub fn roce(device: &str, table: &str) -> Port {
         interfaces,
         kind: PortKind::Compute,
         slot: None,
+        qps: None,
     }
 }
 

@@ -299,7 +299,10 @@ fn ranked<'facts>(
         let address = client.entry.map(|entry| (entry.kind != GidType::RoceV2, family(entry.gid)));
         let protocol = (client.port.iwarp, address.unwrap_or((false, Family::Ipv4)));
         let unlike_tcp = (!server.carries_tcp, !server.is_tcp_address, !client.is_tcp_address);
-        let apart = (!mates::overlap(&client.subnets, &server.subnets), !pair.shares_a_subnet());
+        // On InfiniBand, a shared IP subnet says more than a shared prefix.
+        let is_off_subnet =
+            !server.subnets.is_empty() && !mates::overlap(&client.subnets, &server.subnets);
+        let apart = (is_off_subnet, !pair.shares_a_subnet());
         (
             *preference,
             protocol,

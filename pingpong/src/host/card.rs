@@ -109,6 +109,13 @@ impl Sysfs {
             _ => Some(rate),
         }
     }
+
+    pub fn interface_gbit_per_s(&self, interface: &str) -> Option<f64> {
+        let path = self.0.join("sys/class/net").join(interface).join("speed");
+        leading_number::<f64>(path)
+            .filter(|&megabits| megabits > 0.0)
+            .map(|megabits| megabits / 1e3)
+    }
 }
 
 /// Reads the card's own link, and looks for a slower one on its way to the root.

@@ -1,5 +1,6 @@
 //! This namespace's interfaces, their addresses, and the routes through them.
 
+use super::Sysfs;
 use super::netlink;
 use super::sysfs::text;
 use crate::diagnosis::{Finding, GidEntry};
@@ -45,7 +46,9 @@ impl Network {
         let members = self.links.iter().filter(|link| link.master == Some(bond.index));
         let members = members
             .map(|link| BondMember { name: link.interface.name.clone(), has_link: link.has_link });
-        Some(Bond { name: bond.interface.name.clone(), members: members.collect() })
+        let name = bond.interface.name.clone();
+        let gbit_per_s = Sysfs::default().interface_gbit_per_s(&name);
+        Some(Bond { name, members: members.collect(), gbit_per_s })
     }
 
     /// Describes each IPv4 address that is not link-local, on each interface that is up.

@@ -55,6 +55,7 @@ pub fn describe(adapter: &Adapter, port: verbs::PortAttributes, network: &Networ
     Port {
         kind,
         slot: None,
+        qps: None,
         device,
         number,
         state,

@@ -21,6 +21,8 @@ pub struct Request {
     pub host: String,
     pub server_port: Option<ServerPort>,
     pub spec: TestSpec,
+    /// No `-q` was given, so a stream gets as many QPs as the ports need.
+    pub chooses_qps: bool,
     /// How often to report the figures of a trial that is still running.
     pub interval: Option<Duration>,
     pub limits: Limits,
@@ -33,6 +35,7 @@ impl Request {
             host: host.into(),
             server_port: None,
             spec,
+            chooses_qps: false,
             interval: None,
             limits: Limits::default(),
         }
@@ -134,6 +137,9 @@ fn lead(
     };
     let path = path::negotiate(channel, offer, local.stall_limit)?;
     path.fit(&mut spec);
+    if request.chooses_qps {
+        spec = spec.spread_over(path.qps_to_fill(), path.protocol);
+    }
     channel.send(&Message::Test(serde_json::json!(spec)));
 
     if let Some(finding) = path.different_mtus() {

@@ -137,6 +137,13 @@ impl TestPath {
         self.role.own_and_peers(self.ends.each_ref())[1]
     }
 
+    /// Returns how many QPs it takes to fill both ports.
+    pub fn qps_to_fill(&self) -> u32 {
+        let ports =
+            self.surveys.iter().zip(&self.ends).filter_map(|(survey, end)| survey.port(end));
+        ports.filter_map(|port| port.qps).max().unwrap_or(1)
+    }
+
     /// Gives `spec` this path's MTU, and segments that both ports carry.
     pub fn fit(&self, spec: &mut TestSpec) {
         spec.settings.mtu = self.mtu;

@@ -2,7 +2,7 @@
 
 use crate::causes::pairing;
 use crate::diagnosis::{End, Error, Feature, Finding, Flaw, Kind, Result, Verb};
-use crate::facts::Port;
+use crate::facts::{Port, qps_to_fill};
 use crate::host::{self, Network, Sysfs, survey};
 use crate::peer::Record;
 use crate::session::LocalEndpoint;
@@ -34,8 +34,11 @@ impl LocalPorts<'_> {
     /// As `usable`, with what a peer needs to choose among them. Named ports are not classified.
     pub(super) fn offered(self, settings: &Settings, network: &Network) -> Vec<Port> {
         let mut ports = self.usable(settings, network);
+        let sysfs = Sysfs::default();
         for port in &mut ports {
-            port.slot = Sysfs::default().slot(&port.device);
+            port.slot = sysfs.slot(&port.device);
+            let members = network.bond_of(port).map_or(0, |bond| bond.members.len() as u32);
+            port.qps = Some(qps_to_fill(members, sysfs.gbit_per_s(port))).filter(|&qps| qps > 1);
         }
         if !self.local.names_devices() {
             host::classify(&mut ports, self.adapters, network);

@@ -2,7 +2,7 @@
 
 use crate::diagnosis::{Error, Flaw, Result};
 use crate::run::{Rate, Role, RunLength};
-use crate::settings::{Memory, Op, Settings, TransportCaps};
+use crate::settings::{Memory, Op, Protocol, Settings, TransportCaps};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 
@@ -81,6 +81,18 @@ impl TestSpec {
             RunLength::Count(count) => (count / 10).min(100),
             RunLength::Time(_) => 10,
         })
+    }
+
+    /// Shares the window among up to that many `qps`, so that as many bytes are in flight as before.
+    /// A test that cannot have more QPs stays as it is.
+    pub fn spread_over(self, qps: u32, protocol: Protocol) -> Self {
+        /// A QP with a smaller window would wait for its own completions.
+        const LEAST_WINDOW: u32 = 4;
+        let most = qps.min(self.window / LEAST_WINDOW);
+        let Some(lanes) = (2..=most).rfind(|lanes| self.window % lanes == 0) else { return self };
+        let spread = Self { lanes, window: self.window / lanes, ..self.clone() };
+        let is_possible = self.settings.caps().reliable && spread.validate(protocol).is_ok();
+        if is_possible { spread } else { self }
     }
 
     pub fn uses_cm(&self, caps: TransportCaps) -> bool {

@@ -266,7 +266,7 @@ impl Fabric {
         let sharing = ports.filter(|other| other.down.is_none() && card(other) == card(facts));
         let pcie = facts.pcie_gbit_per_s.map(|total| total / sharing.count().max(1) as f64);
         // InfiniBand reports its signalling rate. Up to QDR, 8b/10b encoding takes a fifth of it.
-        let reported = facts.gbit_per_s?;
+        let reported = facts.gbit_per_s?.max(facts.bond_gbit_per_s.unwrap_or(0.0));
         let line = if !facts.ethernet && reported <= 40.0 { 0.8 * reported } else { reported };
         let gbit_per_s = line.min(pcie.unwrap_or(f64::INFINITY));
         (gbit_per_s > 0.0).then_some(gbit_per_s as f32 * 1e3)
@@ -323,4 +323,11 @@ fn the_ports_of_one_adapter_share_its_pcie_link() {
     let fabric = Fabric::new(hosts);
     let capacities = [0, 2, 4, 1].map(|port| fabric.capacity(port));
     assert_eq!(capacities, [Some(252e3), Some(252e3), Some(400e3), None]);
+}
+
+#[test]
+fn a_bond_can_carry_what_its_members_do() {
+    let mut hosts = super::made_up::fabric(2, 1).hosts;
+    hosts[0].inventory.ports[0].bond_gbit_per_s = Some(800.0);
+    assert_eq!(Fabric::new(hosts).capacity(0), Some(800e3));
 }

@@ -50,6 +50,8 @@ pub struct PortFacts {
     pub interface: Option<String>,
     /// How many members the port's bond has, or 0 if it is on none.
     pub bond_members: u32,
+    /// What the members of a bond carry together. The port's own rate may be that of one member.
+    pub bond_gbit_per_s: Option<f64>,
     pub active_mtu: u32,
     pub gbit_per_s: Option<f64>,
     /// The capacity of the adapter's PCIe link.
@@ -185,19 +187,6 @@ impl PortFacts {
         self
     }
 
-    /// Returns how many QPs it takes to fill the port.
-    pub fn qps_to_fill(&self) -> u32 {
-        /// A QP stays on one member, which a hash chooses. With this many, a member of two is left
-        /// idle in one test of 30,000.
-        const QPS_FOR_A_MEMBER: u32 = 8;
-        const MOST_QPS: u32 = 64;
-        match (self.bond_members, self.gbit_per_s) {
-            (members @ 2.., _) => members.saturating_mul(QPS_FOR_A_MEMBER).min(MOST_QPS),
-            (_, Some(rate)) if rate > 400.0 => 4,
-            _ => 1,
-        }
-    }
-
     /// Returns the device's name, followed by the port number unless that is 1.
     pub fn name(&self) -> String {
         port_name(&self.device, self.number)
@@ -208,16 +197,6 @@ impl PortFacts {
 pub fn commonest<T: Ord>(values: impl IntoIterator<Item = T>) -> Option<(T, usize)> {
     let (Reverse(value), count) = siblings::usual(values.into_iter().map(Reverse))?;
     Some((value, count))
-}
-
-#[test]
-fn a_bond_or_a_port_above_400g_gets_several_qps() {
-    for (bond_members, rate, expected) in
-        [(0, 400.0, 1), (0, 800.0, 4), (1, 200.0, 1), (2, 200.0, 16), (u32::MAX, 200.0, 64)]
-    {
-        let port = PortFacts { bond_members, gbit_per_s: Some(rate), ..PortFacts::default() };
-        assert_eq!(port.qps_to_fill(), expected);
-    }
 }
 
 #[test]

@@ -10,7 +10,7 @@ use std::mem::transmute;
 /// `efadv_qp_init_attr`, whose zeros ask for a plain SRD QP.
 #[derive(Default)]
 #[repr(C)]
-struct QpInitAttr {
+struct SrdAttributes {
     comp_mask: u64,
     driver_qp_type: u32,
     options: [u8; 4],
@@ -19,7 +19,7 @@ struct QpInitAttr {
 type CreateQp = unsafe extern "C" fn(
     *mut ibv_context,
     *mut ibv_qp_init_attr_ex,
-    *mut QpInitAttr,
+    *mut SrdAttributes,
     u32,
 ) -> *mut ibv_qp;
 
@@ -33,7 +33,7 @@ pub(super) unsafe fn create_srd_qp(
 ) -> VerbResult<Owned<ibv_qp>> {
     let create = provider::function(c"libefa.so.1", c"efadv_create_qp_ex");
     let create = create.ok_or(Verb::CreateQp.failed(libc::EOPNOTSUPP))?.as_ptr();
-    let mut own = QpInitAttr::default();
+    let mut own = SrdAttributes::default();
     let length = size_of_val(&own) as u32;
     // SAFETY: the signature is that of `efadv.h`, and the caller vouches for the arguments.
     unsafe {

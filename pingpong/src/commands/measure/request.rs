@@ -135,7 +135,8 @@ pub fn read_request(server: &str, mut spec: TestSpec, matches: &Matches) -> Resu
         (interval.is_some_and(|time| time < SHORTEST_INTERVAL), "--interval must be at least 10ms"),
     ])?;
     spec.validate(Protocol::InfiniBand)?;
-    Ok(Request { host: host.into(), server_port, spec, interval, limits })
+    let chooses_qps = !given("num-qp");
+    Ok(Request { host: host.into(), server_port, spec, chooses_qps, interval, limits })
 }
 
 /// Reads `HOST`, `HOST/DEVICE` or `HOST/DEVICE:PORT`.

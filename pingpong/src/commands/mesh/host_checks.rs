@@ -82,6 +82,7 @@ fn facts(device: &DeviceReport, port: &PortReport) -> PortFacts {
         engine: device.engine,
         interface: interface.map(|own| own.name.clone()),
         bond_members: port.bond.as_ref().map_or(0, |bond| bond.members.len() as u32),
+        bond_gbit_per_s: port.bond.as_ref().and_then(|bond| bond.gbit_per_s),
         active_mtu: port.active_mtu,
         gbit_per_s: port.gbit_per_s,
         pcie_gbit_per_s: device.card.pcie.as_ref().map(Pcie::gbit_per_s),

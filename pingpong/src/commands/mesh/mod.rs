@@ -125,9 +125,8 @@ impl<'asked> MeshRole<'asked> {
         let job = job.ok_or_else(|| {
             usage_error("mesh", "start mesh with srun or mpirun, or give it --hosts")
         })?;
-        let node = if job.by_slurm { variable("SLURMD_NODENAME") } else { None };
-        let name = asked.name.clone().or(node).unwrap_or_else(os::host_name);
-        let head = asked.head.clone().or(job.head.clone());
+        let name = asked.name.clone().or(job.node.clone()).unwrap_or_else(os::host_name);
+        let head = asked.head.clone().or_else(|| job.head_address());
         let head = head.ok_or_else(|| {
             usage_error("mesh", "this launcher does not name the host of rank 0; give --head")
         })?;

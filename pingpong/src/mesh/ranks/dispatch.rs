@@ -3,6 +3,7 @@
 use super::channel::{Command, FromHead, FromRank, LinkError};
 use super::head::Ranks;
 use crate::diagnosis::{Counters, Diagnosis, escape};
+use crate::facts::qps_to_fill;
 use crate::measure::{LinkResult, Obstacle, Services};
 use crate::mesh::fabric::Fabric;
 use crate::mesh::measurement::{EndReport, LinkMeasurement, LinkOutcome};
@@ -67,13 +68,16 @@ impl<'run> Dispatcher<'run> {
         let callee = ends[1 - caller];
         self.tickets += 1;
         let facts = || ends.iter().filter_map(|&end| fabric.facts(end));
-        let reliable = facts().find_map(|port| port.reliable);
-        let reliable = reliable.filter(|_| facts().all(|port| port.reliable == reliable));
+        let mut transports = facts().filter_map(|port| port.reliable);
+        let reliable = transports.find(|&one| facts().all(|port| port.reliable == Some(one)));
         let services = Services {
             reliable,
             writes: reliable.is_some() && facts().all(|port| port.writes),
             ud: facts().all(|port| port.ud),
-            qps: facts().map(|port| port.qps_to_fill()).max().unwrap_or(1),
+            qps: facts()
+                .map(|port| qps_to_fill(port.bond_members, port.gbit_per_s))
+                .max()
+                .unwrap_or(1),
             diagnose,
         };
         for (end, call) in [(callee, None), (ends[caller], self.address(fabric, callee))] {

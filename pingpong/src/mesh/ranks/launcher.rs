@@ -2,12 +2,15 @@
 
 use super::hostlist::{self, MAX_HOSTS};
 use crate::diagnosis::{Error, Result};
+use std::net::ToSocketAddrs;
+use std::process::Command;
 
 #[derive(Debug, PartialEq)]
 pub struct LauncherJob {
     pub rank: usize,
     pub size: usize,
-    pub by_slurm: bool,
+    /// The name that Slurm has for this host, if `srun` has started the process.
+    pub node: Option<String>,
     /// The id distinguishes this job from another job that calls the same head.
     pub id: String,
     /// The host of rank 0.
@@ -39,15 +42,38 @@ impl LauncherJob {
         };
         let size = number(size, 2, MAX_HOSTS)?;
         let hosts = hostlist::read(list, &variable(list).unwrap_or_default())?;
+        let head = hosts.first().cloned();
+        let hosts = if hosts.len() == size { hosts } else { Vec::new() };
+        let node = variable("SLURMD_NODENAME").filter(|_| list == "SLURM_STEP_NODELIST");
+        // Slurm may number its tasks in any order, and tells no task where task 0 is. So a rank's
+        // number is its node's place in the list.
+        let place = hosts.iter().position(|host| Some(host) == node.as_ref());
         Ok(Some(Self {
-            rank: number(rank, 0, size - 1)?,
+            rank: place.unwrap_or(number(rank, 0, size - 1)?),
             size,
-            by_slurm: list == "SLURM_STEP_NODELIST",
+            node,
             id: IDS.map(|name| variable(name).unwrap_or_default()).join("/"),
-            head: hosts.first().cloned(),
-            hosts: if hosts.len() == size { hosts } else { Vec::new() },
+            head,
+            hosts,
         }))
     }
+
+    /// Returns what to call for the head. Slurm's name for a node need not resolve, and Slurm then
+    /// has a `NodeAddr` for it.
+    pub fn head_address(&self) -> Option<String> {
+        let name = self.head.as_deref()?;
+        let is_own_node = self.rank == 0;
+        let is_slurms_only =
+            self.node.is_some() && !is_own_node && (name, 0).to_socket_addrs().is_err();
+        is_slurms_only.then(|| node_address(name)).flatten().or(self.head.clone())
+    }
+}
+
+fn node_address(node: &str) -> Option<String> {
+    let mut sinfo = Command::new("sinfo");
+    sinfo.args(["--noheader", "--all", "--format=%o"]).arg(format!("--nodes={node}"));
+    let output = sinfo.output().ok()?.stdout;
+    String::from_utf8_lossy(&output).split_whitespace().next().map(Into::into)
 }
 
 #[test]
@@ -65,6 +91,8 @@ fn each_launcher_is_understood() {
         SLURM_JOB_NODELIST=g[01-04]";
     for (variables, expected) in [
         (step.into(), job(2, 3, Some("g02"), 3)),
+        (format!("{step} SLURMD_NODENAME=g02"), job(0, 3, Some("g02"), 3)),
+        (format!("{step} SLURMD_NODENAME=g03 PMI_RANK=0 PMI_SIZE=3"), job(1, 3, Some("g02"), 3)),
         (
             format!("{step} OMPI_COMM_WORLD_RANK=3 OMPI_COMM_WORLD_SIZE=4"),
             job(3, 4, Some("g01"), 4),
