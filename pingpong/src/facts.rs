@@ -147,7 +147,7 @@ impl fmt::Display for Pause {
 /// How the kernel routes the traffic of a port's interfaces.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Routing {
-    /// Whether a default route of the main table leads through the port.
+    /// Whether the main table's preferred default route leads through the port.
     pub default_route: bool,
     pub gateways: Vec<IpAddr>,
     /// The neighbours that have lately failed to answer ARP or neighbour discovery.
@@ -409,6 +409,9 @@ pub struct Survey {
     pub using: End,
     /// The value of the sender's -m option.
     pub mtu: Option<u32>,
+    /// Whether an option has named the ports.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub named: bool,
     /// Each port travels in a message of its own.
     #[serde(skip)]
     pub ports: Vec<Port>,

@@ -63,7 +63,12 @@ fn faults_of(port: PortId, paced_bits_per_s: Option<f64>) -> Result<Vec<Fault>> 
     for text in setting("FAULT", String::new(), |_| true)?.split_whitespace().take(MAX_FAULTS) {
         faults.push(Fault::read(text).ok_or(libc::EINVAL)?);
     }
-    faults.retain(|fault| fault.device == port.device);
+    // The functions of one card share its PCIe link.
+    let card = |device| PortId { device, ..port }.in_machine()?.pci_address.split('.').next();
+    faults.retain(|fault| {
+        fault.device == port.device
+            || (fault.flaw == Flaw::PcieLanes && card(fault.device) == card(port.device))
+    });
     faults.sort_by_key(|fault| fault.from);
     Ok(faults)
 }

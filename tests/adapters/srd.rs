@@ -65,9 +65,11 @@ fn what_srd_cannot_do_is_refused_before_the_call() {
         ("--retry 3", "no --qp-timeout or --retry"),
         ("--reliable", "reliable already"),
         ("--cm", "is for rc and srq"),
+        ("--tclass 106", "lacks -l, --tclass"),
     ] {
         tool("srd").args(words).arg("127.0.0.1").on_sim("--adapter efa").run().fails(&[cause]);
     }
+    mesh_on_sim(2, "--adapter efa").args("-l 3").run().cannot_judge(&[]).prints(&["lacks -l"]);
     tool("srd").on_sim("--adapter mlx5").run().fails(&["may lack the srd transport"]);
 }
 
@@ -82,7 +84,7 @@ fn an_original_is_no_peer() {
 #[test]
 fn a_dead_cable_is_named() {
     let [_, client] = srd("--fault sim0:loss=1", "--timeout 2");
-    client.fails(&["did not acknowledge", "no probe"]);
+    client.fails(&["did not acknowledge", "no probe", "security group"]);
 }
 
 #[test]
@@ -110,5 +112,5 @@ fn the_first_efa_works_without_completion_events() {
     on_first(tool("selftest")).run().passes().prints(&["\nud ", "\nsrd "]);
     on_first(tool("srd -e")).run().fails(&["lacks completion events; leave out -e"]);
     let writing = try_pair(on_first(tool("srd")), on_first(tool("srd --op write")));
-    writing.err().unwrap().fails(&["lacks RDMA write and read"]);
+    writing.err().unwrap().fails(&["lacks this RDMA operation"]);
 }

@@ -37,7 +37,7 @@ fn a_bond_has_its_members_rates_and_a_stream_shares_its_window_among_them() {
     let _bond = bond("balance-xor");
     for (words, qps, window) in [
         ("--window 64", 16, 4),
-        ("--window 10", 2, 5),
+        ("--window 31", 7, 5),
         ("--window 64 -q 1", 1, 64),
         ("--window 64 -n 3", 1, 64),
         ("", 1, 1),
@@ -128,8 +128,9 @@ fn the_doctor_shows_routes_and_names_a_silent_gateway() {
     let _routes = Changed::on(
         1,
         "ip route add default nexthop via 198.18.0.2 nexthop via 192.0.2.2
-        ip route add default via 198.18.1.99 table 101",
-        "ip route del default; ip route del default table 101; ip neighbour del 198.18.1.99 dev rail1",
+        ip route add default via 198.18.1.99 table 101
+        ip route add default dev rail1 metric 700",
+        "ip route del default; ip route del default; ip route del default table 101; ip neighbour del 198.18.1.99 dev rail1",
     );
     let doctor = |device: &str| tool("doctor --strict -d").arg(device).run();
     doctor("rxe0").passes().prints(&["routing: the default route, gateway 198.18.0.2\n"]);

@@ -171,7 +171,7 @@ fn a_device_that_only_sends_is_named_as_such() {
     for op in ["write", "read"] {
         let client = tool("rc -n 9 --op").arg(op).sabotaged("only-sends").on_sim("");
         let [_, client] = pair(tool("rc").on_sim(""), client);
-        client.fails(&["sim0 lacks RDMA write and read; leave out --op"]);
+        client.fails(&["sim0 lacks this RDMA operation"]);
     }
 }
 

@@ -132,6 +132,56 @@ fn no_other_rail_passes_for_one_that_is_down() {
     let down = all_down(&[6]);
     measure("roce-routed", ["", &down], "127.100.2.11").fails(&["port 1 of mlx5_6 is DOWN"]);
     measure("dgx-h100", [&down, ""], "-d mlx5_6 127.101.2.5").fails(&["port 1 of mlx5_6 is DOWN"]);
+    measure("dgx-h100", ["", &down], "127.101.2.5/mlx5_6").fails(&["port 1 of mlx5_6 is DOWN"]);
+    let two_down = all_down(&[3, 4]);
+    measure("roce-routed", [&two_down, ""], "-d mlx5_[3-4] 127.101.2.3").fails(&["is DOWN"]);
+}
+
+#[test]
+fn a_rail_that_the_server_lacks_is_no_health_check() {
+    let on = |host: u8| format!("--machine dgx-h100 --host {host}");
+    let (_server, port) = serve(tool("serve --exclude mlx5_4").on_sim(&on(1)));
+    let check = tool(&format!("rc -e -n 10 -p {port} --max-gap 1m -d mlx5_4 127.101.2.5"));
+    check.on_sim(&on(2)).run().fails(&["offers no port on the rail of mlx5_4"]);
+}
+
+#[test]
+fn a_plain_server_on_another_rail_is_no_health_check() {
+    let on = |host: u8| format!("--machine roce-routed --host {host}");
+    let check = |flags: &str| {
+        let (_server, port) = serve(ours("rc").args("-e -n 10").args(flags).on_sim(&on(1)));
+        tool(&format!("rc -e -n 10 -p {port} --max-gap 1m 127.100.2.5")).on_sim(&on(2)).run()
+    };
+    check("").fails(&["the server uses 127.100.2.1, and not the called address 127.100.2.5"]);
+    check("-d mlx5_3").passes();
+}
+
+#[test]
+fn the_front_end_is_no_remedy_for_a_dead_rail() {
+    let run = measure("roce-routed", ["--fault mlx5_3:loss=1", ""], "-d mlx5_3 127.101.2.3");
+    let run = run.fails(&["no probe passes"]);
+    for wrong in ["different subnets", "mlx5_1 ", "mlx5_7"] {
+        assert!(!run.stderr.contains(wrong), "{run}");
+    }
+}
+
+#[test]
+fn two_dead_rails_are_not_outweighed_by_storage() {
+    let others = "--exclude mlx5_[4-6,9-11]";
+    let spoilt = format!("dgx-h100 {}", all_down(&[0, 3]));
+    let report = doctor(&spoilt, &format!("--json {others}")).json().remove(0);
+    let devices = report["devices"].as_array().unwrap().iter();
+    let compute = devices.filter(|device| device["ports"][0]["kind"] == "compute");
+    assert_eq!(compute.map(|device| &device["name"]).collect::<Vec<_>>(), ["mlx5_0", "mlx5_3"]);
+}
+
+#[test]
+fn a_fault_of_a_card_shows_on_either_function() {
+    for device in ["mlx5_1", "mlx5_2"] {
+        let spoilt = format!("dgx-h100 --fault {device}:pcie-lanes=8");
+        doctor(&spoilt, "").fails(&[]).prints(&["holds mlx5_1 to"]);
+    }
+    doctor("dgx-h100", "-d mlx5_0,mlx5_33").fails(&[]).prints(&["there is no mlx5_33"]);
 }
 
 #[test]
@@ -171,5 +221,14 @@ fn a_machine_takes_only_its_own_options_and_devices() {
         ("--speed 1%", "--speed needs --machine"),
     ] {
         tool(&format!("sim {words} -- true")).run().fails(&[said]);
+    }
+}
+
+#[test]
+fn a_drop_in_on_a_management_port_names_it() {
+    let on = |host: u8| ours("rc").arg("-e").on_sim(&format!("--machine dgx-b200 --host {host}"));
+    for run in pair(on(1), on(2)) {
+        let run = run.fails(&["mlx5_0 manages the NVSwitches", "give -d"]);
+        assert!(!run.stderr.contains("ibping"), "{run}");
     }
 }

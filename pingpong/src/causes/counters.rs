@@ -37,7 +37,8 @@ pub enum CounterKind {
 }
 
 /// Verdicts depend on these kinds, so only full names match. The names are those of the RDMA core,
-/// of rxe, mlx5, mlx4, bnxt_re and irdma in Linux 6.12, and of an Ethernet interface.
+/// of rxe, mlx5, mlx4, bnxt_re and irdma in Linux 6.12, of a later efa, and of an Ethernet
+/// interface.
 #[rustfmt::skip]
 const KINDS: [(CounterKind, &str); 5] = [
     (CounterKind::PhysicalError, "symbol_error link_error_recovery local_link_integrity_errors \
@@ -46,7 +47,7 @@ const KINDS: [(CounterKind, &str); 5] = [
     (CounterKind::LinkDown, "link_downed carrier_down_count"),
     (CounterKind::Retransmit, "packet_seq_err implied_nak_seq_err local_ack_timeout_err roce_adp_retrans \
         rcvd_seq_err completer_retry_err sq_num_oos sq_num_to seq_err_naks_rcvd to_retransmits \
-        tcpRetransSegs RetransSegs"),
+        tcpRetransSegs RetransSegs retrans_pkts"),
     (CounterKind::Congestion, "port_xmit_wait np_cnp_sent rp_cnp_handled np_ecn_marked_roce_packets \
         cnpSent cnpHandled RxECNMrkd tx_cnp_pkts rx_cnp_pkts rx_ecn_marked_pkts"),
 ];

@@ -10,6 +10,7 @@ pub struct FailureEvidence<'run> {
     pub caps: TransportCaps,
     pub op: Op,
     pub ethernet: bool,
+    pub efa: bool,
     pub got: Progress,
     /// Whether this side sends first.
     pub leads: bool,
@@ -86,7 +87,11 @@ impl FailureEvidence<'_> {
 
         let mut guesses = Vec::new();
         if is_silent && messages == 0 && !probes_pass {
-            guesses.push(Finding::NothingArrived { ethernet });
+            guesses.push(if self.efa {
+                Finding::NothingArrivedOnEfa
+            } else {
+                Finding::NothingArrived { ethernet }
+            });
         }
         if self.is_unexplored() && messages == 0 && packet > 1024 {
             guesses.push(Finding::MaybePathMtu { packet });
@@ -140,6 +145,7 @@ fn a_known_cause_is_never_followed_by_a_guess() {
             settings: &Settings { mtu: 2048, ..Settings::new(transport) },
             op,
             ethernet: true,
+            efa: false,
             caps: transport.caps(),
             got: Progress { sent: 1, received, goal: None },
             leads: true,

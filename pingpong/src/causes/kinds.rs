@@ -1,7 +1,7 @@
 //! Telling a host's compute rails from its other ports. In doubt, a port is of a kind that is
 //! tested. docs/hosts.md has these rules as a table.
 
-use crate::facts::{Card, Port, PortKind, card_of};
+use crate::facts::{Card, Pcie, Port, PortKind, card_of};
 
 /// The board ids of the ConnectX-7 that manages the NVSwitches of an HGX B200 or B300. Its vital
 /// product data says so too, but only root can read that.
@@ -18,6 +18,8 @@ pub struct PortEvidence<'host> {
     pub gbit_per_s: Option<f64>,
     pub has_default_route: bool,
     pub cabling: Cabling,
+    /// How many other devices of its card are not among the evidence, as after `--exclude`.
+    pub unseen_siblings: usize,
 }
 
 /// What shows that a port which is down is not in use. A dead switch causes neither, because the
@@ -42,17 +44,40 @@ pub fn classify(all: &[PortEvidence]) -> Vec<PortKind> {
     all.iter().map(kind).collect()
 }
 
+pub fn manages_nvswitches(card: &Card) -> bool {
+    let model = card.model.as_deref().unwrap_or_default();
+    NVSWITCH_BRIDGES.iter().any(|board| model.ends_with(board))
+}
+
 impl PortEvidence<'_> {
     /// Returns the kind of a port that has no cable of its own to any network.
     fn internal_kind(&self, all: &[Self]) -> Option<PortKind> {
-        let model = self.card.model.as_deref().unwrap_or_default();
         let is_parent =
             |other: &Self| other.card.slot.is_some() && other.card.slot == self.card.parent_slot;
-        if NVSWITCH_BRIDGES.iter().any(|board| model.ends_with(board)) {
+        if manages_nvswitches(&self.card) {
             Some(PortKind::Management)
         } else {
             all.iter().any(is_parent).then_some(PortKind::VirtualFunction)
         }
+    }
+
+    /// A port that is down counts as its twins do. If they are all down, it counts as fast as it can
+    /// be, so that dead rails remain the rails.
+    fn presumed_gbit_per_s(&self, all: &[&Self]) -> f64 {
+        if self.cabling != Cabling::MayBeInUse {
+            return 0.0;
+        }
+        let twins = all.iter().filter(|other| other.is_twin_of(self) && !other.has_default_route);
+        let of_twins = twins.filter_map(|twin| twin.gbit_per_s).reduce(f64::max);
+        self.gbit_per_s.or(of_twins).unwrap_or_else(|| {
+            let pcie = self.card.pcie.as_ref().map_or(0.0, Pcie::gbit_per_s);
+            let share = pcie / self.ports_of_card(all).max(1) as f64;
+            all.iter().filter_map(|other| other.gbit_per_s).fold(share.max(1.0), f64::max)
+        })
+    }
+
+    fn ports_of_card(&self, all: &[&Self]) -> usize {
+        all.iter().filter(|other| other.shares_card_with(self)).count() + self.unseen_siblings
     }
 
     fn has_link_layer_of(&self, other: &Self) -> bool {
@@ -71,39 +96,55 @@ impl PortEvidence<'_> {
 
 struct NetworkPorts<'host> {
     ports: &'host [&'host PortEvidence<'host>],
-    /// The fastest port of the model and link layer that has the most bandwidth in all.
+    /// The port that is most like a rail.
     rail: &'host PortEvidence<'host>,
+}
+
+/// How much a port is like a rail. The greatest is the most, and earlier fields weigh more.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct RailLikeness {
+    /// The bandwidth of all ports of its model and link layer.
+    twins_gbit_per_s: u64,
+    has_no_default_route: bool,
+    own_gbit_per_s: Option<u64>,
+}
+
+impl RailLikeness {
+    fn of(one: &PortEvidence, all: &[&PortEvidence]) -> Self {
+        let twins: Vec<_> = all.iter().filter(|other| other.is_twin_of(one)).collect();
+        let is_front_end =
+            twins.len() <= MOST_SIDE_PORTS && twins.iter().any(|twin| twin.has_default_route);
+        // A second port on the front end is there for redundancy.
+        let bandwidth = if is_front_end {
+            one.presumed_gbit_per_s(all)
+        } else {
+            twins.iter().map(|twin| twin.presumed_gbit_per_s(all)).sum()
+        };
+        Self {
+            twins_gbit_per_s: bandwidth as u64,
+            has_no_default_route: !is_front_end && !one.has_default_route,
+            own_gbit_per_s: one.gbit_per_s.map(|rate| rate as u64),
+        }
+    }
 }
 
 impl<'host> NetworkPorts<'host> {
     fn new(ports: &'host [&'host PortEvidence]) -> Option<Self> {
-        let fastest = ports.iter().filter_map(|one| one.gbit_per_s).fold(1.0, f64::max);
-        // A port that is down may be as fast as any, so dead rails remain the rails.
-        let rate = |one: &PortEvidence| match one.cabling {
-            Cabling::MayBeInUse => one.gbit_per_s.unwrap_or(fastest),
-            _ => 0.0,
-        };
-        let bandwidth_of_twins = |one: &PortEvidence| {
-            let twins: Vec<_> = ports.iter().filter(|other| other.is_twin_of(one)).collect();
-            let is_front_end =
-                twins.len() <= MOST_SIDE_PORTS && twins.iter().any(|twin| twin.has_default_route);
-            // A second port on the front end is there for redundancy.
-            let sum =
-                if is_front_end { rate(one) } else { twins.iter().map(|twin| rate(twin)).sum() };
-            (sum as u64, !is_front_end, one.gbit_per_s.map(|rate| rate as u64))
-        };
-        let rail = ports.iter().max_by_key(|one| bandwidth_of_twins(one))?;
+        let rail = ports.iter().max_by_key(|one| RailLikeness::of(one, ports))?;
         Some(Self { ports, rail })
     }
 
     fn kind_of(&self, one: &PortEvidence) -> PortKind {
-        let is_slower = one.gbit_per_s.is_some() && one.gbit_per_s < self.rail.gbit_per_s;
         let is_like_a_rail = self.is_like_a_rail(one);
+        // Rails that are all down may be faster than any port that is up.
+        let is_slower = match self.rail.gbit_per_s {
+            Some(rails) => one.gbit_per_s.is_some_and(|own| own < rails),
+            None => self.twins(self.rail).count() > MOST_SIDE_PORTS,
+        };
+        let stands_apart = !is_like_a_rail || (is_slower && !self.rail.has_default_route);
         if one.card.model.is_none() {
             PortKind::Compute
-        } else if self.is_on_front_end(one)
-            && (!is_like_a_rail || is_slower && !self.rail.has_default_route)
-        {
+        } else if self.is_on_front_end(one) && stands_apart {
             PortKind::FrontEnd
         } else if is_like_a_rail {
             PortKind::Compute
@@ -117,12 +158,10 @@ impl<'host> NetworkPorts<'host> {
     /// A rail that has come up slowly still has the rails' model. One whose adapter was replaced
     /// may have another model, but has their rate and their number of ports.
     fn is_like_a_rail(&self, one: &PortEvidence) -> bool {
-        let ports_of_card =
-            |one| self.ports.iter().filter(|other| other.shares_card_with(one)).count();
         let is_a_replacement = one.has_link_layer_of(self.rail)
             && one.gbit_per_s.is_some()
             && one.gbit_per_s == self.rail.gbit_per_s
-            && ports_of_card(one) == ports_of_card(self.rail)
+            && one.ports_of_card(self.ports) == self.rail.ports_of_card(self.ports)
             && !one.has_default_route;
         one.is_twin_of(self.rail) || is_a_replacement
     }
@@ -131,7 +170,7 @@ impl<'host> NetworkPorts<'host> {
     fn is_on_front_end(&self, one: &PortEvidence) -> bool {
         let is_idle = one.port.ethernet && one.port.is_active() && !one.port.has_routable_gid();
         let has_routed_twin = || self.twins(one).any(|twin| twin.has_default_route);
-        one.has_default_route || is_idle && !one.is_twin_of(self.rail) && has_routed_twin()
+        one.has_default_route || (is_idle && !one.is_twin_of(self.rail) && has_routed_twin())
     }
 
     /// A rail's cable may have been pulled, so the port must also differ from the rails in two ways.
@@ -158,7 +197,7 @@ mod tests {
     use super::*;
     use crate::causes::made_up::{down, infiniband, roce};
 
-    /// Each port is `LINK MODEL SLOT STATE [default|bare]`. The state is a rate, or `dead`, `off` or
+    /// Each port is `LINK MODEL SLOT STATE [default|bare|halved]`. The state is a rate, or `dead`, `off` or
     /// `empty`. Returns the first letter of each port's kind.
     fn kinds(host: &str) -> String {
         let lines: Vec<Vec<_>> = host.split(", ").map(|line| line.split(' ').collect()).collect();
@@ -183,6 +222,7 @@ mod tests {
                 "empty" => Cabling::NoCable,
                 _ => Cabling::MayBeInUse,
             },
+            unseen_siblings: usize::from(words.contains(&"halved")),
         };
         let all: Vec<_> = lines.iter().zip(&ports).map(evidence).collect();
         classify(&all).iter().map(|kind| &kind.name()[..1]).collect()
@@ -195,6 +235,7 @@ mod tests {
         for (others, expected) in [
             ("ib b 7.0 200, eth b 7.1 100 default", "sf"),
             ("ib b 7.0 400, ib b 7.1 empty", "su"),
+            ("ib b 7.0 400 halved", "s"),
             ("eth b 7.0 100 default, eth b 8.0 100 bare", "ff"),
             ("eth b 7.0 100 default, eth b 8.0 100", "fs"),
             ("eth b 7.0 off, eth b 7.1 empty", "uu"),
@@ -233,6 +274,7 @@ mod tests {
             ("eth a 1.0 200 default, eth b 7.0 25", "cs"),
             ("eth a 1.0 100 default, eth a 1.1 100", "cc"),
             ("eth a 1.0 400, eth a 2.0 400, eth a 3.0 100 default", "ccf"),
+            ("eth a 1.0 dead, eth a 2.0 dead, eth a 3.0 100 default", "ccf"),
             ("eth a 1.0 400 default, eth a 2.0 400 default, eth a 3.0 200 default", "ccc"),
         ] {
             assert_eq!(kinds(host), expected, "{host}");

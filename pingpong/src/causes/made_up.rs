@@ -92,5 +92,5 @@ pub fn survey(host: u8, ports: &str, tcp: &str) -> Survey {
     let device = ports[0].device.clone();
     let gid_index = ports[0].ethernet.then_some(0);
     let using = End { device, port: 1, gid_index };
-    Survey { host: format!("host{host}"), tcp: tcp.parse().ok(), using, mtu: None, ports }
+    Survey { host: format!("host{host}"), tcp: tcp.parse().ok(), using, ports, ..Survey::default() }
 }

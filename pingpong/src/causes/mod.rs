@@ -11,5 +11,6 @@ pub mod made_up;
 mod mates;
 pub mod pairing;
 pub mod path;
+pub mod plain_call;
 pub mod probes;
 pub mod siblings;

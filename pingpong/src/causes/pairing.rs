@@ -29,22 +29,10 @@ pub fn first_port(
     })
 }
 
-/// Whether the client's options have named its ports.
-#[derive(Clone, Copy, PartialEq)]
-pub enum ClientPorts {
-    Named,
-    Any,
-}
-
 /// Chooses the client's end and the server's. `routes` are the client's.
-pub fn best(
-    client: &Survey,
-    server: &Survey,
-    ports: ClientPorts,
-    routes: &impl Routes,
-) -> Option<[End; 2]> {
+pub fn best(client: &Survey, server: &Survey, routes: &impl Routes) -> Option<[End; 2]> {
     let sides = [client, server].map(candidates);
-    let pairs = ranked(&sides, &Rails::of(client, server, ports));
+    let pairs = ranked(&sides, &Rails::of(client, server));
     let first = pairs.first()?;
     let equals = pairs.iter().take_while(|pair| pair.preference == first.preference);
     let routed = equals.take(MAX_ROUTE_QUERIES).find(|pair| pair.is_routed(routes));
@@ -79,10 +67,33 @@ pub fn detour([client, server]: &[Survey; 2], ends: &[End; 2]) -> Option<Finding
     passed_over(server, &ends[1]).or(passed_over(client, &ends[0]))
 }
 
-/// Returns a finding if the run is off the compute rails, and not because of the called address.
-pub fn off_the_rails(surveys: &[Survey; 2], ends: &[End; 2]) -> Option<Finding> {
+/// Returns a finding if one side has named its port, and the other has several but not its mate.
+pub fn missing_mate(surveys: &[Survey; 2], ends: &[End; 2]) -> Option<Finding> {
+    let [client, server] = surveys;
+    let (named, other) = match [client.named, server.named] {
+        [true, false] => (0, 1),
+        [false, true] => (1, 0),
+        _ => return None,
+    };
+    let [near, far] = [client.port(&ends[0])?, server.port(&ends[1])?];
+    let is_chosen =
+        |[one, other]: [usize; 2]| (&client.ports[one], &server.ports[other]) == (near, far);
+    let is_explained = surveys[other].ports.len() == 1
+        || Some(far) == called_port(server) && !server.named
+        || mates::overlap(&mates::subnets(near), &mates::subnets(far))
+        || mates::find(&client.ports, &server.ports).into_iter().any(is_chosen);
+    (!is_explained).then(|| Finding::NoMate {
+        host: surveys[other].host.clone(),
+        named: ends[named].device.clone(),
+        using: ends[other].device.clone(),
+    })
+}
+
+/// Returns a finding if the run is off the compute rails. An address that the user `has_typed` may
+/// ask for a storage port, but a host's name may lead anywhere.
+pub fn off_the_rails(surveys: &[Survey; 2], ends: &[End; 2], has_typed: bool) -> Option<Finding> {
     let [_, server] = surveys;
-    let is_called = server.port(&ends[1]) == called_port(server);
+    let is_called = has_typed && server.port(&ends[1]) == called_port(server);
     surveys.iter().zip(ends).find_map(|(side, end)| {
         let port = side.port(end).filter(|port| !(is_called && port.kind == PortKind::Storage))?;
         off_rail_port(&side.host, port)
@@ -128,7 +139,11 @@ pub fn alternatives(client: &Survey, server: &Survey, routes: &impl Routes) -> V
             |(end, using): &(End, &End)| (&end.device, end.port) == (&using.device, using.port);
         2 - pair.ends().into_iter().zip(&using).filter(same_port).count()
     };
-    let mut pairs = ranked(&sides, &Rails::of(client, server, ClientPorts::Any));
+    let mut pairs = ranked(&sides, &Rails::of(client, server));
+    let kind_in_use = |side: &Survey| side.port(&side.using).map(|port| port.kind);
+    let kind_in_use = kind_in_use(client).max(kind_in_use(server)).unwrap_or_default();
+    // The front end is no substitute for a rail.
+    pairs.retain(|pair| pair.client.port.kind.max(pair.server.port.kind) <= kind_in_use);
     pairs.retain(|pair @ EndPair { client: near, server: far, preference, .. }| {
         // A port that sends to itself is no substitute for two ports, and link-local addresses do
         // not identify a rail.
@@ -229,17 +244,17 @@ struct Rails {
     /// Whether both hosts have ports of several kinds. Otherwise, one host's only network may be
     /// the other's storage network.
     have_kinds: bool,
-    /// Whether the client has named a single port.
-    is_one_named: bool,
+    /// Whether either side's options have named its ports.
+    are_named: bool,
 }
 
 impl Rails {
-    fn of(client: &Survey, server: &Survey, ports: ClientPorts) -> Self {
+    fn of(client: &Survey, server: &Survey) -> Self {
         let has_kinds = |side: &Survey| side.ports.iter().any(|port| !port.kind.is_compute());
         Self {
             mates: mates::find(&client.ports, &server.ports),
             have_kinds: has_kinds(client) && has_kinds(server),
-            is_one_named: ports == ClientPorts::Named && client.ports.len() == 1,
+            are_named: client.named || server.named,
         }
     }
 }
@@ -260,7 +275,7 @@ enum Intent {
     CalledRail,
     /// The server's end has the called address, and the client's leads there.
     CalledPort,
-    /// The client's end is the one that was named, and the server's is its mate.
+    /// One end was named, and the other is its mate.
     NamedRail,
     None,
 }
@@ -279,6 +294,38 @@ struct Preference {
     link_local: bool,
 }
 
+/// What orders the pairs that are equally meant. The least is the best.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+#[expect(clippy::struct_excessive_bools, reason = "each is one step of the order")]
+struct TieBreak {
+    iwarp: bool,
+    /// Whether the GIDs are not of RoCE v2, and their family.
+    address: (bool, Family),
+    not_mates: bool,
+    /// On InfiniBand, a shared IP subnet says more than a shared prefix.
+    off_ip_subnet: bool,
+    off_subnet: bool,
+    kind: PortKind,
+    /// Whether the server's interface, the server's address and the client's are not the call's.
+    unlike_tcp: [bool; 3],
+}
+
+impl TieBreak {
+    fn of(pair @ EndPair { client, server, .. }: &EndPair) -> Self {
+        let address = client.entry.map(|entry| (entry.kind != GidType::RoceV2, family(entry.gid)));
+        let overlaps = mates::overlap(&client.subnets, &server.subnets);
+        Self {
+            iwarp: client.port.iwarp,
+            address: address.unwrap_or((false, Family::Ipv4)),
+            not_mates: !pair.are_mates,
+            off_ip_subnet: !server.subnets.is_empty() && !overlaps,
+            off_subnet: !pair.shares_a_subnet(),
+            kind: client.port.kind.max(server.port.kind),
+            unlike_tcp: [!server.carries_tcp, !server.is_tcp_address, !client.is_tcp_address],
+        }
+    }
+}
+
 struct EndPair<'facts> {
     client: &'facts EndCandidate<'facts>,
     server: &'facts EndCandidate<'facts>,
@@ -295,23 +342,7 @@ fn ranked<'facts>(
     let all = clients.iter().flat_map(|client| servers.iter().map(move |server| (client, server)));
     let mut pairs: Vec<_> =
         all.filter_map(|(client, server)| EndPair::new(client, server, rails)).collect();
-    pairs.sort_by_cached_key(|pair @ EndPair { client, server, are_mates, preference }| {
-        let address = client.entry.map(|entry| (entry.kind != GidType::RoceV2, family(entry.gid)));
-        let protocol = (client.port.iwarp, address.unwrap_or((false, Family::Ipv4)));
-        let unlike_tcp = (!server.carries_tcp, !server.is_tcp_address, !client.is_tcp_address);
-        // On InfiniBand, a shared IP subnet says more than a shared prefix.
-        let is_off_subnet =
-            !server.subnets.is_empty() && !mates::overlap(&client.subnets, &server.subnets);
-        let apart = (is_off_subnet, !pair.shares_a_subnet());
-        (
-            *preference,
-            protocol,
-            !are_mates,
-            apart,
-            client.port.kind.max(server.port.kind),
-            unlike_tcp,
-        )
-    });
+    pairs.sort_by_cached_key(|pair| (pair.preference, TieBreak::of(pair)));
     pairs
 }
 
@@ -351,7 +382,7 @@ impl<'facts> EndPair<'facts> {
         pair.preference.intent = match pair.preference.affinity {
             _ if are_mates && server.carries_tcp => Intent::CalledRail,
             Affinity::BothCarryTcp | Affinity::OnServersTcpSubnet => Intent::CalledPort,
-            _ if are_mates && rails.is_one_named => Intent::NamedRail,
+            _ if are_mates && rails.are_named => Intent::NamedRail,
             _ => Intent::None,
         };
         Some(pair)
@@ -436,7 +467,7 @@ mod tests {
             ("a iwarp e=10.0.0.1/24", IPOIB, ["10.0.0.1", "10.0.0.2"], "", ""),
         ] {
             let sides = [survey(1, client, tcp[0]), survey(2, server, tcp[1])];
-            let found = best(&sides[0], &sides[1], ClientPorts::Any, &routes(routed));
+            let found = best(&sides[0], &sides[1], &routes(routed));
             assert_eq!(
                 found.as_ref().map(shown).unwrap_or_default(),
                 expected,

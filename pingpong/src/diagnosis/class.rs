@@ -59,6 +59,7 @@ impl Finding {
             | GidGone { .. }
             | NoGids
             | PeerWithoutGid
+            | ManagementPort { .. }
             | GidFamilies { .. } => Class::Obstacle,
 
             MtuAboveLink { .. } | Differs { setting: Setting::Size | Setting::Mtu, .. } => {

@@ -209,8 +209,10 @@ impl Error {
 
     /// Whether this side has waited for the peer in vain.
     pub fn is_timeout(&self) -> bool {
-        let exceeded = Finding::FailedCompletion { status: Status::RETRIES_EXCEEDED };
-        self.kind() == Kind::Stalled || self.has(&exceeded)
+        let has_status = |status| self.has(&Finding::FailedCompletion { status });
+        self.kind() == Kind::Stalled
+            || has_status(Status::RETRIES_EXCEEDED)
+            || has_status(Status::RESPONSE_TIMEOUT)
     }
 
     pub fn legacy_lines(&self) -> impl Iterator<Item = String> {
@@ -253,7 +255,8 @@ mod tests {
 
     #[test]
     fn a_peers_text_cannot_drive_the_terminal() {
-        let finding = Finding::OtherDevices { devices: vec!["a\x1b[2J\nb\u{202e}".into()] };
+        let finding =
+            Finding::OtherDevices { wanted: None, devices: vec!["a\x1b[2J\nb\u{202e}".into()] };
         let shown = r"are: a\u{1b}[2J\u{a}b\u{202e}, as `ibv_devices` shows";
         assert_eq!(
             Diagnosis::from(finding.clone()).to_string(),

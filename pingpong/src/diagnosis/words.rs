@@ -58,8 +58,10 @@ impl Finding {
                 "the kernel has {} but libibverbs has no driver for it; try {advice}",
                 devices.join(", ")),
             TrySim => format!("to run without RDMA, use the software device: {advice}"),
-            OtherDevices { devices } => format!(
-                "the devices {on_this_side} are: {}, as {advice} shows", devices.join(", ")),
+            OtherDevices { devices, wanted } => format!(
+                "{}the devices {on_this_side} are: {}, as {advice} shows",
+                wanted.as_ref().map(|name| format!("there is no {}; ", escape(name))).unwrap_or_default(),
+                devices.join(", ")),
             DeviceDenied => format!("check who may read and write the device, with {advice}"),
             NoDeviceFile { device, .. } => format!(
                 "the kernel has {device} but its file is missing; start a container with \
@@ -114,6 +116,20 @@ impl Finding {
                 "this run is on {}, a {} port of {}, and not on a compute rail; check the rails \
                  with `ibv_pingpong doctor`, or name this port with -d",
                 escape(device), escape(kind), escape(host)),
+            NoMate { host, named, using } => format!(
+                "{} offers no port on the rail of {}, so this run is on its {}; to cross rails, \
+                 name both ports, as in -d DEVICE HOST/DEVICE",
+                escape(host), escape(named), escape(using)),
+            ServerElsewhere { called, using: Some(using) } => format!(
+                "the server uses {using}, and not the called address {called}; give the server \
+                 that rail's -d"),
+            ServerElsewhere { called, using: None } => format!(
+                "such a server does not tell whether it uses the port of {called}; give both \
+                 sides that rail's -d, or use `ibv_pingpong` as the server"),
+            ManagementPort { device } => format!(
+                "{} manages the NVSwitches {on_this_side}, and reaches no other host; give -d with \
+                 a compute port that `ibv_pingpong doctor` lists",
+                escape(device)),
             NoLid => "the port has no LID; is a subnet manager running?".into(),
             MtuAboveLink { asked, active } => format!(
                 "-m {asked} exceeds the port's active MTU of {active}; use -m {active} on \
@@ -280,6 +296,9 @@ impl Finding {
             NothingArrived { ethernet: false } =>
                 "TCP works, but no RDMA packet arrived; check that both ports are on one subnet \
                  and partition, with `ibping`".into(),
+            NothingArrivedOnEfa =>
+                "TCP works, but no RDMA packet arrived; check that both hosts are in one zone, and \
+                 that their security group allows all traffic to and from itself".into(),
             NothingCameBack { messages, answers } => format!(
                 "{the_peer} received {messages} messages and sent {answers} answers, but \
                  none came back; check the path from {the_peer} to {this_side}"),

@@ -2,7 +2,7 @@
 
 use super::port::missing_port;
 use crate::diagnosis::{Error, Feature, Finding, Kind, LegacyLine, Resource, Result, Verb};
-use crate::settings::{LocalOptions, MAX_SIZE, Memory, QpType, Settings};
+use crate::settings::{LocalOptions, MAX_SIZE, Memory, Settings};
 use crate::verbs::{Adapter, Regions, Rights, Slots, unprotected_buffers_available};
 
 /// Returns regions with one slot, for a received message and its header. The peer has `rights`
@@ -56,7 +56,7 @@ pub fn prefetch(regions: &Regions, settings: &Settings) -> Option<String> {
 fn check_size(adapter: &Adapter, port: u8, settings: &Settings) -> Result<()> {
     let out_of_range =
         |min: i64, max: u32| Error::range("-s", (settings.size as i32).into(), min, max.into());
-    if settings.caps().qp_type != QpType::Ud {
+    if settings.caps().rdma_write {
         if settings.size > MAX_SIZE {
             let line = LegacyLine::Verb(Verb::AllocBuffer.failed(libc::ENOMEM));
             return Err(out_of_range(1, MAX_SIZE).then(line));

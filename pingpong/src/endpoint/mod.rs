@@ -5,5 +5,5 @@ mod port;
 mod queues;
 
 pub use buffers::{check_srd_send, create_regions, prefetch, reuse_regions};
-pub use port::{LocalPort, check_port};
+pub use port::{LocalPort, check_path_options, check_port};
 pub use queues::{create_queues, queue_shape};

@@ -1,13 +1,12 @@
 //! A port's addresses, and what in them keeps a peer out of reach.
 
-use crate::causes::pairing::ClientPorts;
 use crate::causes::path::Source;
-use crate::causes::{gid, pairing};
+use crate::causes::{gid, kinds, pairing};
 use crate::diagnosis::{
-    End, Error, Finding, GidEntry, GidType, Kind, LegacyLine, PortState, Result, VerbError,
+    End, Error, Feature, Finding, GidEntry, GidType, Kind, LegacyLine, PortState, Result, VerbError,
 };
 use crate::facts::{Engine, Port, Survey};
-use crate::host::{self, Network, survey};
+use crate::host::{self, Network, Sysfs, survey};
 use crate::peer::Record;
 use crate::settings::{LocalOptions, Protocol, Settings};
 use crate::verbs::{Adapter, PortAttributes};
@@ -113,7 +112,7 @@ impl LocalPort {
         if self.fixed_gid_index.is_some() {
             return None;
         }
-        let [end, _] = pairing::best(client, server, ClientPorts::Any, &Network::read().routes())?;
+        let [end, _] = pairing::best(client, server, &Network::read().routes())?;
         self.adopt(client.port(&end)?.gid(end.gid_index?)?)
     }
 
@@ -293,10 +292,19 @@ impl LocalPort {
             let obstacle = source.obstacle(remote.lid, remote.global());
             let obstacle = obstacle.or_else(|| self.filtered_out(remote, network));
             match obstacle.or_else(|| source.mtu_above_link(settings)) {
-                None if silent => source.route_flaw(remote.gid, false, &network.routes()),
+                None if silent => self
+                    .leads_nowhere()
+                    .or_else(|| source.route_flaw(remote.gid, false, &network.routes())),
                 cause => cause,
             }
         })
+    }
+
+    /// The originals take the first device, which on some hosts has no cable to any other host.
+    fn leads_nowhere(&self) -> Option<Finding> {
+        let device = self.adapter.name();
+        kinds::manages_nvswitches(&Sysfs::default().card(&device))
+            .then_some(Finding::ManagementPort { device })
     }
 
     fn filtered_out(&self, remote: &Record, network: &Network) -> Option<Finding> {
@@ -320,6 +328,16 @@ impl LocalPort {
             bond: network.bond_of(port).map(|bond| bond.name),
         })
     }
+}
+
+/// EFA takes only the GID from an address, so a run there could not be in the class that it names.
+pub fn check_path_options(adapter: &Adapter, port: u8, settings: &Settings) -> Result<()> {
+    let options = |of: &Settings| (of.service_level, of.traffic_class, of.flow_label, of.hop_limit);
+    if options(settings) == options(&Settings::default()) || !adapter.port(port)?.unspecified {
+        return Ok(());
+    }
+    let finding = Finding::Lacks { device: adapter.name(), feature: Feature::PathOptions };
+    Err(Kind::Unsupported.because(finding))
 }
 
 pub fn check_port(adapter: &Adapter, number: u8) -> Result<()> {

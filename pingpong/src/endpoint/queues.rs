@@ -2,7 +2,7 @@
 
 use super::port::missing_port;
 use crate::diagnosis::{Error, Feature, Finding, Kind, Resource, Result, Verb, VerbError};
-use crate::settings::{Memory, Op, QpType, Settings, Transport};
+use crate::settings::{Memory, Op, Settings, Transport};
 use crate::verbs::{Adapter, Queues, Regions, Rights, Shape, Slots, XrcDomain};
 use crate::{locked_memory, rdma_cgroup};
 
@@ -31,8 +31,8 @@ pub fn queue_shape(op: Op, port: u8, settings: &Settings) -> Shape {
         exact_inline: settings.tuning.inline,
         events: settings.events,
         timestamps: settings.features.timestamps,
-        // On SRD, `ibv_post_send` has only sends.
-        new_send: settings.features.new_send || caps.qp_type == QpType::Srd,
+        // `ibv_post_send` cannot give a write a datagram's address.
+        new_send: settings.features.new_send || caps.has_longer_writes_than_sends(),
         immediates: op == Op::Write,
     }
 }

@@ -2,9 +2,11 @@
 
 use super::{Network, Sysfs, survey};
 use crate::diagnosis::{Error, Finding, Kind, LegacyLine, Result};
+use crate::facts::Port;
 use crate::rdma_cgroup;
 use crate::settings::{DeviceChoice, LocalOptions};
 use crate::verbs::{Adapter, Device, DeviceList};
+use std::cell::LazyCell;
 use std::collections::BTreeSet;
 
 /// Returns the device list, or an error that says why the list is empty.
@@ -36,7 +38,7 @@ fn find_device<'list>(list: &'list DeviceList, wanted: Option<&str>) -> Result<D
         let unlisted = sysfs.devices().into_iter().flatten().find(|name| Some(&**name) == wanted);
         Error::new(Kind::NoDevice)
             .because_all(unlisted.into_iter().flat_map(|name| sysfs.why_unlisted(vec![name])))
-            .because(Finding::OtherDevices { devices: names })
+            .because(Finding::OtherDevices { devices: names, wanted: wanted.map(Into::into) })
             .because_all((wanted == Some("sim0")).then_some(Finding::TrySim))
             .then(format!("IB device {} not found", wanted.unwrap_or_default()))
     })
@@ -66,11 +68,8 @@ pub fn open_all() -> Vec<Adapter> {
 
 /// Opens each chosen device once. A device that is wanted and cannot be opened gives an error.
 pub fn open_each(choice: &DeviceChoice) -> Vec<Result<Adapter>> {
-    let mut opened = if choice.named.is_empty() {
-        open_known(choice)
-    } else {
-        choice.named.iter().flat_map(|pattern| open_matching(pattern, choice)).collect()
-    };
+    let mut opened =
+        if choice.named.is_empty() { open_known(choice) } else { open_matching(choice) };
     let mut seen = BTreeSet::new();
     opened.retain(|one| one.as_ref().map_or(true, |adapter| seen.insert(adapter.name())));
     if !choice.excluded.is_empty() {
@@ -87,22 +86,28 @@ pub fn open_each(choice: &DeviceChoice) -> Vec<Result<Adapter>> {
     opened
 }
 
-/// Opens the devices that `pattern` matches, or else those whose interfaces it matches.
-fn open_matching(pattern: &str, choice: &DeviceChoice) -> Vec<Result<Adapter>> {
-    let wanted = DeviceChoice::only(pattern);
+/// Opens the devices that each pattern matches, or else those whose interfaces it matches.
+fn open_matching(choice: &DeviceChoice) -> Vec<Result<Adapter>> {
     let listed = |list: DeviceList| list.iter().map(Device::name).collect();
-    let mut names: Vec<String> = DeviceList::get().map(listed).unwrap_or_default();
-    names.retain(|name| wanted.names(name));
-    if names.is_empty() {
-        let mut ports = survey::ports(&open_all(), &Network::read());
-        ports.retain(|port| port.interfaces.iter().any(|one| wanted.names(&one.name)));
-        names.extend(ports.into_iter().map(|port| port.device));
+    let devices: Vec<String> = DeviceList::get().map(listed).unwrap_or_default();
+    let ports = LazyCell::new(|| survey::ports(&open_all(), &Network::read()));
+    let mut opened = Vec::new();
+    for pattern in &choice.named {
+        let wanted = DeviceChoice::only(pattern);
+        let mut names: Vec<_> = devices.iter().filter(|name| wanted.names(name)).collect();
+        if names.is_empty() {
+            let has_interface =
+                |port: &&Port| port.interfaces.iter().any(|one| wanted.names(&one.name));
+            names.extend(ports.iter().filter(has_interface).map(|port| &port.device));
+        }
+        if names.is_empty() {
+            // Trying the name itself gives the error that says why it is missing.
+            names.push(pattern);
+        }
+        names.retain(|name| !choice.excludes(name));
+        opened.extend(names.into_iter().map(|name| open(Some(name))));
     }
-    if names.is_empty() {
-        // Trying the name itself gives the error that says why it is missing.
-        names.push(pattern.into());
-    }
-    names.iter().filter(|name| !choice.excludes(name)).map(|name| open(Some(name))).collect()
+    opened
 }
 
 /// Opens every device that the kernel has, except the excluded ones.

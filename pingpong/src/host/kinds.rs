@@ -4,7 +4,7 @@ use super::sysfs::{Sysfs, names, text};
 use super::{Network, RoutingTables, ethernet};
 use crate::causes::kinds::{self, Cabling, PortEvidence};
 use crate::diagnosis::PortState;
-use crate::facts::{Card, Engine, Port};
+use crate::facts::{Card, Engine, Port, card_of};
 use crate::verbs::Adapter;
 
 /// Gives each port its kind. The `ports` are those of the `adapters`.
@@ -14,13 +14,17 @@ pub fn classify(ports: &mut [Port], adapters: &[Adapter], network: &Network) {
     }
     let sysfs = Sysfs::default();
     let tables = RoutingTables::read();
+    let unseen = sysfs.slots_without(ports);
     let mut all = Vec::new();
     for port in &*ports {
         let adapter = adapters.iter().find(|adapter| adapter.name() == port.device);
         let is_kernels = adapter.is_some_and(|adapter| super::engine(adapter) == Engine::Kernel);
+        let card = if is_kernels { Card::default() } else { sysfs.card(&port.device) };
+        let is_sibling = |slot: &&String| card_of(slot) == card.slot.as_deref().and_then(card_of);
         all.push(PortEvidence {
             port,
-            card: if is_kernels { Card::default() } else { sysfs.card(&port.device) },
+            unseen_siblings: unseen.iter().filter(is_sibling).count(),
+            card,
             gbit_per_s: sysfs.gbit_per_s(port),
             has_default_route: tables.of(port, network).default_route,
             cabling: sysfs.cabling(port, network),
@@ -33,6 +37,14 @@ pub fn classify(ports: &mut [Port], adapters: &[Adapter], network: &Network) {
 }
 
 impl Sysfs {
+    /// Returns the slots of the physical functions that have none of the `ports`.
+    fn slots_without(&self, ports: &[Port]) -> Vec<String> {
+        let mut devices = self.devices().unwrap_or_default();
+        devices.retain(|device| ports.iter().all(|port| port.device != *device));
+        let cards = devices.iter().map(|device| self.card(device));
+        cards.filter(|card| card.parent_slot.is_none()).filter_map(|card| card.slot).collect()
+    }
+
     pub fn cabling(&self, port: &Port, network: &Network) -> Cabling {
         let is_configured = port.routable_subnet().is_some() || network.bond_of(port).is_some();
         let found = match (port.state, is_configured, port.ethernet) {

@@ -3,6 +3,7 @@
 use super::netlink;
 use super::network::{NetDevice, Network, rp_filter};
 use crate::facts::{Port, Routing};
+use netlink_packet_route::AddressFamily;
 use netlink_packet_route::neighbour::{
     NeighbourAddress, NeighbourAttribute, NeighbourMessage, NeighbourState,
 };
@@ -23,9 +24,17 @@ pub struct RoutingTables {
 struct NextHop {
     interface: u32,
     gateway: Option<IpAddr>,
-    /// Whether it belongs to a default route of the main table. A rail may have a default route in
-    /// a table of its own.
-    is_default: bool,
+    /// Its rank among the main table's default routes, if it belongs to one. A rail may have a
+    /// default route in a table of its own.
+    default_rank: Option<DefaultRank>,
+}
+
+/// The least is the route that most traffic takes. Any network may offer a further one by DHCP or
+/// by router advertisements.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct DefaultRank {
+    is_ipv6: bool,
+    metric: u32,
 }
 
 impl RoutingTables {
@@ -52,8 +61,9 @@ impl RoutingTables {
         silent_neighbours.sort_by_key(|address| (!gateways.contains(address), *address));
         silent_neighbours.truncate(MAX_ADDRESSES);
         let addressed = links.iter().find(|link| link.interface.routable_subnet().is_some());
+        let best = self.hops.iter().filter_map(|hop| hop.default_rank).min();
         Routing {
-            default_route: hops().any(|hop| hop.is_default),
+            default_route: best.is_some() && hops().any(|hop| hop.default_rank == best),
             gateways,
             silent_neighbours,
             vrf: addressed.and_then(|link| network.vrf_of(link)),
@@ -67,8 +77,14 @@ fn next_hops(route: &RouteMessage) -> Vec<NextHop> {
     let header = &route.header;
     let is_default =
         header.destination_prefix_length == 0 && header.table == RouteHeader::RT_TABLE_MAIN;
+    let metric = route.attributes.iter().find_map(|attribute| match attribute {
+        RouteAttribute::Priority(metric) => Some(*metric),
+        _ => None,
+    });
+    let is_ipv6 = header.address_family == AddressFamily::Inet6;
+    let default_rank = is_default.then_some(DefaultRank { is_ipv6, metric: metric.unwrap_or(0) });
     let hop =
-        |interface, attributes| NextHop { interface, gateway: gateway(attributes), is_default };
+        |interface, attributes| NextHop { interface, gateway: gateway(attributes), default_rank };
     let mut hops = Vec::new();
     for attribute in &route.attributes {
         match attribute {

@@ -11,7 +11,7 @@ use crate::peer::{Message, Peer, Wire};
 use crate::run::{Role, Supervisor};
 use crate::session::handshake::{self, Purpose, Server};
 use crate::session::{Channel, Connection, LocalEndpoint};
-use crate::settings::{Op, Protocol, Settings, Transport};
+use crate::settings::{Op, Protocol, Settings};
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
@@ -91,7 +91,7 @@ fn open_and_dial(
     let size = if spec.segment.is_some() { 1 } else { spec.largest() };
     let settings = Settings { size, ..spec.settings };
     let mut endpoint = ports.open_any(settings)?;
-    if settings.transport == Transport::Srd && spec.op == Op::Send {
+    if spec.op == Op::Send && settings.caps().has_longer_writes_than_sends() {
         check_srd_send(endpoint.queues.regions().adapter(), endpoint.local.ib_port, size)?;
     }
     recorder.set_port(&endpoint.port.end(), &settings);
@@ -151,7 +151,10 @@ fn lead(
         Some(finding) => recorder.note_detour(finding)?,
         None => {}
     }
-    if let (false, Some(finding)) = (has_named_a_port, path.off_the_rails()) {
+    if let (false, Some(finding)) = (has_named_a_port, path.off_the_rails(&request.host)) {
+        recorder.note_detour(finding)?;
+    }
+    if let Some(finding) = path.missing_mate() {
         recorder.note_detour(finding)?;
     }
 

@@ -7,6 +7,7 @@ use super::path::{self, PathOffer};
 use super::runner::{KeptBuffers, TestRunner};
 use super::{Row, TestSpec};
 use crate::diagnosis::{Circumstances, Class, Error, Finding, Flaw, Kind, Result};
+use crate::endpoint::check_path_options;
 use crate::facts::{Engine, Port};
 use crate::host::Network;
 use crate::host::cpu::{CpuClock, CpuTime};
@@ -94,6 +95,7 @@ fn negotiate_and_test(
 ) -> Result<()> {
     let started = Instant::now();
     let device = end.port.device.clone();
+    check_path_options(end.adapter, end.port.number, &spec.settings)?;
     let Some(port) = end.port.narrowed(None, spec.gid_index) else {
         let index = spec.gid_index.unwrap_or_default();
         return Err(Error::rule(format!("{device} has no GID with index {index}")));

@@ -1,7 +1,7 @@
 //! The one negotiation of a test's path: the two ports, their GIDs, and the MTU.
 
 use super::TestSpec;
-use crate::causes::pairing::{self, ClientPorts};
+use crate::causes::pairing;
 use crate::diagnosis::{End, Error, Finding, Flaw, Kind, Result, Setting};
 use crate::facts::{Port, PortKind, Survey};
 use crate::host::Network;
@@ -9,6 +9,7 @@ use crate::peer::{Deadline, Message, TcpRole};
 use crate::session::Channel;
 use crate::settings::{Protocol, Settings, mtu_code};
 use crate::stall_limit::StallLimit;
+use std::net::IpAddr;
 
 /// What one side brings to the negotiation.
 pub struct PathOffer<'run> {
@@ -45,12 +46,12 @@ pub struct TestPath {
 
 /// The sides swap their surveys, and the client chooses for both.
 pub fn negotiate(channel: &mut Channel, offer: PathOffer, limit: StallLimit) -> Result<TestPath> {
-    let own = || Survey { mtu: offer.mtu, ..channel.local.survey(offer.ports) };
+    let own =
+        || Survey { mtu: offer.mtu, named: offer.are_named, ..channel.local.survey(offer.ports) };
     let surveys = channel.control.swap_surveys(channel.role, &Deadline::of(limit), own)?;
     match channel.role {
         TcpRole::Client => {
-            let ports = if offer.are_named { ClientPorts::Named } else { ClientPorts::Any };
-            let path = choose(surveys, offer.server_port, ports, offer.network)?;
+            let path = choose(surveys, offer.server_port, offer.network)?;
             channel.send(&Message::Path { ends: path.ends.clone() });
             Ok(path)
         }
@@ -70,13 +71,12 @@ pub fn negotiate(channel: &mut Channel, offer: PathOffer, limit: StallLimit) -> 
 fn choose(
     [client, mut server]: [Survey; 2],
     server_port: Option<&ServerPort>,
-    ports: ClientPorts,
     network: &Network,
 ) -> Result<TestPath> {
     if let Some(server_port) = server_port {
         server = narrowed_to(server, server_port)?;
     }
-    let best = pairing::best(&client, &server, ports, &network.routes());
+    let best = pairing::best(&client, &server, &network.routes());
     let ends = best.unwrap_or_else(|| [client.using.clone(), server.using.clone()]);
     TestPath::new(TcpRole::Client, [client, server], ends)
 }
@@ -97,7 +97,7 @@ fn narrowed_to(server: Survey, ServerPort { name, number }: &ServerPort) -> Resu
     let as_fabric = |port| Port { kind: PortKind::Compute, ..port };
     let ports: Vec<Port> = numbered.filter_map(as_named).map(as_fabric).collect();
     if let Some(first) = ports.first() {
-        return Ok(Survey { using: first.end(None), ports, ..server });
+        return Ok(Survey { using: first.end(None), ports, named: true, ..server });
     }
     let offered = server.ports.iter().map(Port::name);
     let asked = number.map_or(name.clone(), |number| format!("{name}:{number}"));
@@ -163,7 +163,12 @@ impl TestPath {
         pairing::detour(&self.surveys, &self.ends)
     }
 
-    pub fn off_the_rails(&self) -> Option<Finding> {
-        pairing::off_the_rails(&self.surveys, &self.ends)
+    pub fn missing_mate(&self) -> Option<Finding> {
+        pairing::missing_mate(&self.surveys, &self.ends)
+    }
+
+    /// `host` is the server as the user gave it.
+    pub fn off_the_rails(&self, host: &str) -> Option<Finding> {
+        pairing::off_the_rails(&self.surveys, &self.ends, host.parse::<IpAddr>().is_ok())
     }
 }

@@ -5,14 +5,16 @@ use super::recorder::Recorder;
 use super::traffic::TrialResult;
 use super::{LocalPorts, Report, Setup, TestSpec};
 use crate::causes::pairing;
+use crate::causes::plain_call::PlainCall;
 use crate::diagnosis::{Finding, Kind, Result};
 use crate::facts::{Port, PortKind};
-use crate::host::Network;
+use crate::host::{self, Network, survey};
 use crate::os;
-use crate::peer::{Counts, Measured};
+use crate::peer::{Counts, Measured, TcpRole};
 use crate::run::{Meter, Role, RunLength, Supervisor};
 use crate::session::{Connection, LocalEndpoint, Prepared};
 use crate::settings::Settings;
+use std::net::{Ipv4Addr, Ipv6Addr};
 
 /// Such a peer makes exactly `-n` exchanges, so a client's `warmup` comes out of those.
 pub fn run(
@@ -96,6 +98,7 @@ fn detours(ports: LocalPorts, endpoint: &LocalEndpoint, peer: &Connection) -> Ve
             findings.extend(used.and_then(|port| pairing::off_rail_port(&os::host_name(), port)));
         }
     }
+    findings.extend(server_elsewhere(ports, peer));
     // The peer sends in the class of its own options, which only one of ours tells.
     let own = &endpoint.settings;
     let theirs = peer.peer_settings();
@@ -108,4 +111,25 @@ fn detours(ports: LocalPorts, endpoint: &LocalEndpoint, peer: &Connection) -> Ve
         }
     }
     findings
+}
+
+/// A plain server takes its first device, whichever rail it was called on.
+fn server_elsewhere(ports: LocalPorts, server: &Connection) -> Option<Finding> {
+    let (own, called) = server.tcp.zip(server.peer_tcp)?;
+    let is_this_host =
+        called == own || called == Ipv4Addr::LOCALHOST || called == Ipv6Addr::LOCALHOST;
+    if server.role != TcpRole::Client || is_this_host {
+        return None;
+    }
+    let network = Network::read();
+    let mut all = survey::ports(&host::open_all(), &network);
+    let has_rdma = all.iter().any(|port| port.interface_with(own).is_some());
+    all.retain(Port::is_active);
+    let call = PlainCall {
+        own,
+        called,
+        is_through_a_rail: has_rdma && !network.leads_outside(own),
+        has_a_choice: all.len() > 1 && !ports.local.names_devices(),
+    };
+    call.doubt(server.remote[0].global())
 }

@@ -2,6 +2,7 @@
 
 use crate::causes::pairing;
 use crate::diagnosis::{End, Error, Feature, Finding, Flaw, Kind, Result, Verb};
+use crate::endpoint::check_path_options;
 use crate::facts::{Port, qps_to_fill};
 use crate::host::{self, Network, Sysfs, survey};
 use crate::peer::Record;
@@ -83,6 +84,7 @@ impl LocalPorts<'_> {
         if !settings.transport.exists_on(adapter.protocol()) {
             return Err(lacks(Feature::Unreliable));
         }
+        check_path_options(&adapter, end.port, &settings)?;
         let no_xrc = Verb::OpenXrcd.failed(libc::EOPNOTSUPP).into();
         LocalEndpoint::on(&adapter, self.local.at(end), settings)
             .map_err(|error| if error.has(&no_xrc) { lacks(Feature::Xrc) } else { error })

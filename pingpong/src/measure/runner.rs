@@ -4,7 +4,7 @@ use super::TestSpec;
 use super::path::TestPath;
 use super::traffic::{TrialResult, TrialTraffic};
 use super::trial::Trial;
-use crate::diagnosis::{Error, Flaw, Result};
+use crate::diagnosis::{Error, Feature, Finding, Flaw, Result, Verb};
 use crate::host::NodeBinding;
 use crate::peer::{Addresses, Deadline, Message, Record};
 use crate::run::{Delay, Role, Supervisor, Targets, stream};
@@ -255,7 +255,14 @@ fn register_targets(trial: &Trial, regions: &mut Regions) -> Result<(Slots, Remo
     if !trial.is_target() {
         return Ok((Slots::new(0, count, size), RemoteBuffer::default()));
     }
-    let slots = regions.add(count, size, trial.spec.op)?;
+    let slots = regions.add(count, size, trial.spec.op).map_err(|error| {
+        // EFA refuses the access for an operation that it lacks.
+        let is_lacking = error.has(&Verb::RegisterMr.failed(libc::EOPNOTSUPP).into());
+        let device = regions.adapter().name();
+        error.because_all(
+            is_lacking.then_some(Finding::Lacks { device, feature: Feature::OneSided }),
+        )
+    })?;
     if trial.settings.check && trial.spec.op == Op::Read {
         for slot in 0..u64::from(count) {
             regions.write(slots.span(slot), |bytes| stream::fill_for_reading(slot, bytes))?;

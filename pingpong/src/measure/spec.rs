@@ -83,14 +83,16 @@ impl TestSpec {
         })
     }
 
-    /// Shares the window among up to that many `qps`, so that as many bytes are in flight as before.
+    /// Shares the window among up to that many `qps`, so that about as many bytes are in flight.
     /// A test that cannot have more QPs stays as it is.
     pub fn spread_over(self, qps: u32, protocol: Protocol) -> Self {
         /// A QP with a smaller window would wait for its own completions.
         const LEAST_WINDOW: u32 = 4;
-        let most = qps.min(self.window / LEAST_WINDOW);
-        let Some(lanes) = (2..=most).rfind(|lanes| self.window % lanes == 0) else { return self };
-        let spread = Self { lanes, window: self.window / lanes, ..self.clone() };
+        let lanes = qps.min(self.window / LEAST_WINDOW);
+        if lanes < 2 {
+            return self;
+        }
+        let spread = Self { lanes, window: self.window.div_ceil(lanes), ..self.clone() };
         let is_possible = self.settings.caps().reliable && spread.validate(protocol).is_ok();
         if is_possible { spread } else { self }
     }

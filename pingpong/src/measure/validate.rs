@@ -5,7 +5,7 @@ use super::TestSpec;
 use super::trial::Trial;
 use crate::diagnosis::{Error, Result, over_limit};
 use crate::run::{Rate, Role, RunLength};
-use crate::settings::{MAX_QPS, Memory, Op, Protocol, QpType, Settings, TransportCaps};
+use crate::settings::{MAX_QPS, Memory, Op, Protocol, Settings, TransportCaps};
 use crate::verbs::MAX_REGION_BYTES;
 
 const MAX_SIZE: u64 = 1 << 30;
@@ -94,7 +94,8 @@ impl TestSpec {
         let is_bad_segment = |bytes: u32| !(256..=4096).contains(&bytes) || bytes % 8 != 0;
         let is_watchable = self.op == Op::Write
             && self.window == 1
-            && caps.qp_type == QpType::Rc
+            && caps.reliable
+            && caps.in_order
             && !caps.many_qps;
         // A write that is watched for makes no completion, and must land in host memory.
         let hinders_watching =

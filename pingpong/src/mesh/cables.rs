@@ -15,13 +15,17 @@ pub struct DirectCables {
 /// Returns `None` unless nothing else explains the `ports`' addresses. Two hosts on each leaf would
 /// have gateways, and hosts that have lost adapters would differ in their number of ports.
 pub fn find(hosts: &[&[PortFacts]], ports: &[HostPort]) -> Option<DirectCables> {
+    let addresses = ports.iter().filter_map(|&(host, at)| hosts[host][at].address);
+    let addresses: BTreeSet<_> = addresses.map(|subnet| subnet.addr()).collect();
     let mut counts = BTreeMap::<_, usize>::new();
     let mut subnets = BTreeMap::<_, Vec<_>>::new();
     let mut unpaired = Vec::new();
     for &(host, at) in ports {
         let port = &hosts[host][at];
         *counts.entry(host).or_default() += 1;
-        match (port.has_gateway, port.address, &port.down) {
+        // In a ring, a host may route through its neighbour.
+        let has_a_router = port.gateway.is_some_and(|gateway| !addresses.contains(&gateway));
+        match (has_a_router, port.address, &port.down) {
             (true, ..) => return None,
             (_, Some(address), None) => {
                 subnets.entry(address.trunc()).or_default().push((host, at))
@@ -72,14 +76,18 @@ fn only_a_whole_set_of_direct_cables_is_taken_for_one() {
         ("12 1 2", None),
         ("12 12 34 34", None),
         ("12g 23 31", None),
+        ("12n 23 31", Some((3, 0))),
     ] {
         let host = |word: &str| -> Vec<_> {
             let port = |subnet: char| PortFacts {
                 address: format!("10.0.{subnet}.1/24").parse().ok(),
-                has_gateway: word.contains('g'),
+                gateway: word.strip_suffix(['g', 'n']).map(|_| {
+                    let last = if word.ends_with('n') { 1 } else { 254 };
+                    format!("10.0.{subnet}.{last}").parse().unwrap()
+                }),
                 ..PortFacts::default()
             };
-            word.trim_end_matches('g').chars().map(port).collect()
+            word.trim_end_matches(['g', 'n']).chars().map(port).collect()
         };
         let hosts: Vec<_> = text.split(' ').map(host).collect();
         let slices: Vec<_> = hosts.iter().map(Vec::as_slice).collect();

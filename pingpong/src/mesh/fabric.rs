@@ -148,10 +148,10 @@ impl Fabric {
             let lacks = |host: usize| self.hosts[host].inventory.lacks.len();
             let owners: Vec<_> = (0..rail.len()).filter(|&host| rail[host].is_some()).collect();
             let least = owners.iter().map(|&host| lacks(host)).min();
-            let is_usual = is_usual(rail);
-            let belongs =
-                |&host: &usize| is_usual || rail[host].is_some() || Some(lacks(host)) > least;
-            let members: Vec<_> = (0..rail.len()).filter(belongs).collect();
+            let most_have_it = is_usual(rail);
+            let should_have_it =
+                |&host: &usize| most_have_it || rail[host].is_some() || Some(lacks(host)) > least;
+            let members: Vec<_> = (0..rail.len()).filter(should_have_it).collect();
             // If the host also lacks a usual rail, its port is probably misplaced and not an extra
             // one.
             if members == owners && owners.iter().any(|&host| has_usual_rails(host)) {

@@ -9,6 +9,7 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 
 pub const MAX_PORTS: usize = 64;
 const MAX_PROBLEMS: usize = 100;
@@ -38,7 +39,7 @@ pub struct PortFacts {
     /// The port's IP address with its prefix. On InfiniBand it is that of IPoIB.
     pub address: Option<IpNet>,
     /// Whether any route leads from the port through a gateway.
-    pub has_gateway: bool,
+    pub gateway: Option<IpAddr>,
     /// The IP subnet on Ethernet, and otherwise the GID prefix.
     pub subnet: Option<String>,
     /// The adapter's PCIe address.

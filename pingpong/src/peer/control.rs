@@ -175,6 +175,10 @@ impl Control {
         self.wire.local_address()
     }
 
+    pub fn peer_address(&self) -> Option<IpAddr> {
+        self.wire.peer_address()
+    }
+
     /// Sends the peer our reason for failing, and adds the peer's own findings to `error`.
     pub fn swap_failures(&mut self, error: Error) -> Error {
         self.has_sent_failure = true;

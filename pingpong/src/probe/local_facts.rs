@@ -17,6 +17,7 @@ pub struct LocalFacts {
 
 impl LocalFacts {
     pub fn survey(&self, ports: Vec<Port>) -> Survey {
-        Survey { host: os::host_name(), tcp: self.tcp, using: self.end.clone(), mtu: None, ports }
+        let using = self.end.clone();
+        Survey { host: os::host_name(), tcp: self.tcp, using, ports, ..Survey::default() }
     }
 }

@@ -77,7 +77,9 @@ impl CauseSearch<'_> {
     fn swap_surveys(&mut self) -> Result<[Survey; 2]> {
         self.control.swap_surveys(self.role, &self.deadline, || {
             self.adapters = host::open_all();
-            let ports = survey::ports(&self.adapters, &Network::read());
+            let network = Network::read();
+            let mut ports = survey::ports(&self.adapters, &network);
+            host::classify(&mut ports, &self.adapters, &network);
             self.own.survey(match &self.bounds.only_ports {
                 Some(offered) => only_offered(&ports, offered),
                 None => ports,

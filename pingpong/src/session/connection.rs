@@ -11,6 +11,7 @@ pub struct Connection {
     pub role: TcpRole,
     /// This side's address in the TCP connection.
     pub tcp: Option<IpAddr>,
+    pub peer_tcp: Option<IpAddr>,
     /// The addresses of the peer's QPs, with srq's unused ones.
     pub remote: Vec<Record>,
     /// How many receives are posted to the first slot already.

@@ -35,6 +35,7 @@ pub fn call(
     observer: &mut dyn Observer,
 ) -> Result<Server> {
     let tcp = wire.local_address();
+    let peer_tcp = wire.peer_address();
     endpoint.port.choose_gid(None, None, tcp);
     if purpose == Purpose::Measurement {
         endpoint.psns[0] = Record::measuring_psn(endpoint.records()[0].qpn);
@@ -57,7 +58,8 @@ pub fn call(
     observer.remote(&remote[..endpoint.psns.len()]);
     let connected = endpoint.connect_to_records(&remote);
     let control = if remote[0].is_marked() { Control::await_greeting(wire) } else { None };
-    let server = Connection { role: TcpRole::Client, tcp, remote, posted: 0, channel: None };
+    let server =
+        Connection { role: TcpRole::Client, tcp, peer_tcp, remote, posted: 0, channel: None };
     finish_exchange(endpoint, server, control, connected, observer).map(Server::Plain)
 }
 
@@ -69,6 +71,7 @@ fn follow_greeting(
     observer: &mut dyn Observer,
 ) -> Result<Server> {
     let tcp = control.local_address();
+    let peer_tcp = control.peer_address();
     let own = Hello { measures: purpose == Purpose::Measurement, ..pingpong_hello(endpoint, tcp) };
     let mut channel = swap_hellos(endpoint, control, TcpRole::Client, own, |error| {
         error.because_all(endpoint.port.warning())
@@ -76,8 +79,14 @@ fn follow_greeting(
     if channel.peer.measures {
         return Ok(Server::Measuring(channel));
     }
-    let mut server =
-        Connection { role: TcpRole::Client, tcp, remote: Vec::new(), posted: 0, channel: None };
+    let mut server = Connection {
+        role: TcpRole::Client,
+        tcp,
+        peer_tcp,
+        remote: Vec::new(),
+        posted: 0,
+        channel: None,
+    };
     readdress::choose_again(endpoint, &mut server, &mut channel, None, observer)
         .map_err(|error| channel.explain_together(error.because_all(endpoint.port.warning())))?;
     Ok(Server::Plain(Connection { channel: Some(channel), ..server }))
@@ -130,8 +139,10 @@ pub fn accept_pingpong(
 ) -> Result<Connection> {
     let Caller { mut wire, records: remote, other_dialect, .. } = caller;
     let tcp = wire.local_address();
+    let peer_tcp = wire.peer_address();
     endpoint.follow_gid(&remote[0], None, tcp, observer);
-    let mut client = Connection { role: TcpRole::Server, tcp, remote, posted: 0, channel: None };
+    let mut client =
+        Connection { role: TcpRole::Server, tcp, peer_tcp, remote, posted: 0, channel: None };
     let connected = if other_dialect {
         Err(exchange::other_dialect(endpoint.dialect()))
     } else {

@@ -67,6 +67,7 @@ impl FailedRun<'_> {
             caps: settings.transport.caps_on(port.adapter().protocol()),
             op: queues.shape().op,
             ethernet: port.attributes.ethernet,
+            efa: port.attributes.unspecified,
             got: self.got,
             leads: self.role == Role::Leader,
             peer,

@@ -60,8 +60,10 @@ pub struct TransportCaps {
     pub qp_type: QpType,
     /// Lost packets are retransmitted, so every message arrives once.
     pub reliable: bool,
-    /// A QP has one peer and a path MTU, a send may span several packets, and nothing overtakes.
+    /// A QP has one peer and a path MTU, and a send may span several packets.
     pub connected: bool,
+    /// Messages arrive and complete in the order of their posting.
+    pub in_order: bool,
     pub rdma_write: bool,
     /// Atomic operations need the same of a transport as reads.
     pub rdma_read: bool,
@@ -86,6 +88,7 @@ impl TransportCaps {
         qp_type: QpType::Rc,
         reliable: true,
         connected: true,
+        in_order: true,
         rdma_write: true,
         rdma_read: true,
         immediate_data: true,
@@ -107,14 +110,25 @@ impl TransportCaps {
     const UD: Self = Self {
         qp_type: QpType::Ud,
         connected: false,
+        in_order: false,
         rdma_write: false,
         header_bytes: 40,
         ..Self::UC
     };
-    const SRD: Self =
-        Self { qp_type: QpType::Srd, connected: false, connects_by_cm: false, ..Self::RC };
+    const SRD: Self = Self {
+        qp_type: QpType::Srd,
+        connected: false,
+        in_order: false,
+        connects_by_cm: false,
+        ..Self::RC
+    };
     const SRQ: Self = Self { srq: true, many_qps: true, ..Self::RC };
     const XRC: Self = Self { srq: true, xrc: true, connects_by_cm: false, ..Self::RC };
+
+    /// Whether a send is one packet, while a write or a read may be longer and cannot be inline.
+    pub fn has_longer_writes_than_sends(self) -> bool {
+        self.rdma_write && !self.connected
+    }
 
     /// Whether `--qp-timeout` and `--retry` mean anything.
     pub fn has_retransmit_timer(self) -> bool {

@@ -7,7 +7,7 @@ use super::{Out, list, minus_one, object, status, write_out};
 use crate::driver::Device;
 use crate::nic::Region;
 use crate::{Result, notice, require, sys};
-use pingpong_adapters::Feature;
+use pingpong_adapters::{Feature, Transport};
 use rdma_sys::{ibv_access_flags as Access, ibv_rereg_mr_flags as Change, *};
 use std::cell::RefCell;
 use std::ffi::{c_int, c_void};
@@ -60,6 +60,9 @@ fn region(pd: &Pd, Range { address, length, base }: Range, access: u32) -> Resul
     }
     let base = if has(Access::IBV_ACCESS_ZERO_BASED) { 0 } else { base };
     let remote_rights = access & (changing | Access::IBV_ACCESS_REMOTE_READ).0;
+    let adapter = &pd.device.settings.adapter;
+    let has_rdma = adapter.transports.contains(&Transport::Rc) || adapter.has(Feature::RdmaOnSrd);
+    require(remote_rights == 0 || has_rdma, libc::EOPNOTSUPP)?;
     if remote_rights != 0 {
         pd.device.expose();
     }

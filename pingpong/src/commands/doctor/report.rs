@@ -118,8 +118,10 @@ impl HostReport {
         if choice.named.is_empty() && report.ready && os::is_in_container() {
             report.leave_out_devices_of_other_containers();
         }
-        let excluded =
-            |name: &String| LeftOut { device: name.clone(), reason: "--exclude names it" };
+        let excluded = |name: &String| LeftOut {
+            device: name.clone(),
+            reason: "--exclude names it, if this host has it",
+        };
         report.left_out.extend(choice.excluded.iter().map(excluded));
         report.check_locked_memory();
 

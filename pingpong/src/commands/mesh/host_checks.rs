@@ -75,7 +75,7 @@ fn facts(device: &DeviceReport, port: &PortReport) -> PortFacts {
         has_no_cable: port.cabling == Cabling::NoCable,
         ethernet,
         address,
-        has_gateway: !port.routing.gateways.is_empty(),
+        gateway: port.routing.gateways.first().copied(),
         subnet: if port.state == PortState::Active { subnet } else { None },
         slot: device.card.slot.clone(),
         adapter_id: sysfs.adapter_id(&device.name),

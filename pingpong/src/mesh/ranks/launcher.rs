@@ -44,7 +44,7 @@ impl LauncherJob {
         let hosts = hostlist::read(list, &variable(list).unwrap_or_default())?;
         let head = hosts.first().cloned();
         let hosts = if hosts.len() == size { hosts } else { Vec::new() };
-        let node = variable("SLURMD_NODENAME").filter(|_| list == "SLURM_STEP_NODELIST");
+        let node = if list == "SLURM_STEP_NODELIST" { variable("SLURMD_NODENAME") } else { None };
         // Slurm may number its tasks in any order, and tells no task where task 0 is. So a rank's
         // number is its node's place in the list.
         let place = hosts.iter().position(|host| Some(host) == node.as_ref());

@@ -320,7 +320,7 @@ impl Workload for Sender {
     }
 
     /// The sign is an empty send, and at most one is outstanding. It is never the last request, so
-    /// it completes before the run ends. A marker on its way is as good as a sign.
+    /// the run need not wait for it. A marker on its way is as good as a sign.
     fn show_progress(&mut self, queues: &mut impl WorkQueues) -> Result<()> {
         let is_due =
             self.is_one_sided() && self.completed > self.signed && self.posted < self.total;
