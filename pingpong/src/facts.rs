@@ -409,7 +409,7 @@ pub struct Survey {
     pub using: End,
     /// The value of the sender's -m option.
     pub mtu: Option<u32>,
-    /// Whether an option has named the ports.
+    /// Whether the sender's options have named its ports.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub named: bool,
     /// Each port travels in a message of its own.

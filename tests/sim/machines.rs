@@ -140,9 +140,18 @@ fn no_other_rail_passes_for_one_that_is_down() {
 #[test]
 fn a_rail_that_the_server_lacks_is_no_health_check() {
     let on = |host: u8| format!("--machine dgx-h100 --host {host}");
-    let (_server, port) = serve(tool("serve --exclude mlx5_4").on_sim(&on(1)));
-    let check = tool(&format!("rc -e -n 10 -p {port} --max-gap 1m -d mlx5_4 127.101.2.5"));
-    check.on_sim(&on(2)).run().fails(&["offers no port on the rail of mlx5_4"]);
+    let check = |server: &str, faults: &str, client: &str| {
+        let (_server, port) = serve(tool("serve").args(server).on_sim(&on(1)));
+        let check = tool(&format!("rc -e -n 10 -p {port} {client} 127.101.2.5"));
+        check.on_sim(&format!("{} {faults}", on(2))).run()
+    };
+    let said = "offers no working port on the rail of mlx5_4";
+    for server in ["--exclude mlx5_4", "-d mlx5_0,mlx5_3"] {
+        check(server, "", "--max-gap 1m -d mlx5_4").fails(&[said]);
+    }
+    check("-d mlx5_4", &all_down(&[4]), "--max-gap 1m").fails(&[said]);
+    check("-d mlx5_4", &all_down(&[4]), "").passes().says(&[said]);
+    assert_eq!(check("-d mlx5_4", "", "--max-gap 1m").passes().stderr, "");
 }
 
 #[test]

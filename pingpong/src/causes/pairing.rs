@@ -67,22 +67,28 @@ pub fn detour([client, server]: &[Survey; 2], ends: &[End; 2]) -> Option<Finding
     passed_over(server, &ends[1]).or(passed_over(client, &ends[0]))
 }
 
-/// Returns a finding if one side has named its port, and the other has several but not its mate.
+/// Returns a finding if a port was named, and the other side has taken another than its mate.
 pub fn missing_mate(surveys: &[Survey; 2], ends: &[End; 2]) -> Option<Finding> {
     let [client, server] = surveys;
-    let (named, other) = match [client.named, server.named] {
-        [true, false] => (0, 1),
-        [false, true] => (1, 0),
-        _ => return None,
+    // A side with a single port had no choice.
+    let (named, other) = if client.named && server.ports.len() > 1 {
+        (0, 1)
+    } else if server.named && client.ports.len() > 1 {
+        (1, 0)
+    } else {
+        return None;
     };
     let [near, far] = [client.port(&ends[0])?, server.port(&ends[1])?];
-    let is_chosen =
-        |[one, other]: [usize; 2]| (&client.ports[one], &server.ports[other]) == (near, far);
-    let is_explained = surveys[other].ports.len() == 1
-        || Some(far) == called_port(server) && !server.named
-        || mates::overlap(&mates::subnets(near), &mates::subnets(far))
-        || mates::find(&client.ports, &server.ports).into_iter().any(is_chosen);
-    (!is_explained).then(|| Finding::NoMate {
+    let mates = mates::find(&client.ports, &server.ports);
+    let mates_near = mates.iter().find(|&&[_, at]| &server.ports[at] == far);
+    let is_explained = match mates_near {
+        Some(&[at, _]) => &client.ports[at] == near,
+        // A server's own -d asks nothing of a client whose ports are unlike its own.
+        None => !client.named,
+    };
+    let is_called = Some(far) == called_port(server) && !server.named;
+    let shares_a_subnet = mates::overlap(&mates::subnets(near), &mates::subnets(far));
+    (!is_explained && !is_called && !shares_a_subnet).then(|| Finding::NoMate {
         host: surveys[other].host.clone(),
         named: ends[named].device.clone(),
         using: ends[other].device.clone(),
@@ -244,7 +250,7 @@ struct Rails {
     /// Whether both hosts have ports of several kinds. Otherwise, one host's only network may be
     /// the other's storage network.
     have_kinds: bool,
-    /// Whether either side's options have named its ports.
+    /// Whether the client has named a port, on either side.
     are_named: bool,
 }
 
@@ -254,7 +260,7 @@ impl Rails {
         Self {
             mates: mates::find(&client.ports, &server.ports),
             have_kinds: has_kinds(client) && has_kinds(server),
-            are_named: client.named || server.named,
+            are_named: client.named,
         }
     }
 }

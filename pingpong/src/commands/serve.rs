@@ -155,3 +155,12 @@ impl Report for Log {
         }
     }
 }
+
+#[test]
+fn the_unit_has_room_for_the_clients_memory() {
+    let unit = include_str!("../../../packaging/pingpong.service.in");
+    for limit in ["LimitMEMLOCK", "MemoryMax"] {
+        let line = format!("\n{limit}={}G\n", (DEFAULT_MEMORY >> 30) + 1);
+        assert!(unit.contains(&line), "{line}");
+    }
+}

@@ -113,16 +113,16 @@ impl Finding {
                 "{address} belongs to {owner} on {host}, but the other side offers no port \
                  to match, so this run is on {using}"),
             OffTheRails { host, device, kind } => format!(
-                "this run is on {}, a {} port of {}, and not on a compute rail; check the rails \
-                 with `ibv_pingpong doctor`, or name this port with -d",
+                "this run is on {}, a {} port of {}, and not on a compute rail; choose a \
+                 port with -d, from those that `ibv_pingpong doctor` lists",
                 escape(device), escape(kind), escape(host)),
             NoMate { host, named, using } => format!(
-                "{} offers no port on the rail of {}, so this run is on its {}; to cross rails, \
-                 name both ports, as in -d DEVICE HOST/DEVICE",
+                "{} offers no working port on the rail of {}, so this run is on its {}; to cross \
+                 rails, name both ports, as in -d DEVICE HOST/DEVICE",
                 escape(host), escape(named), escape(using)),
             ServerElsewhere { called, using: Some(using) } => format!(
                 "the server uses {using}, and not the called address {called}; give the server \
-                 that rail's -d"),
+                 that rail's -d, or call {using}"),
             ServerElsewhere { called, using: None } => format!(
                 "such a server does not tell whether it uses the port of {called}; give both \
                  sides that rail's -d, or use `ibv_pingpong` as the server"),

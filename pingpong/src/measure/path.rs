@@ -69,12 +69,14 @@ pub fn negotiate(channel: &mut Channel, offer: PathOffer, limit: StallLimit) -> 
 }
 
 fn choose(
-    [client, mut server]: [Survey; 2],
+    [mut client, mut server]: [Survey; 2],
     server_port: Option<&ServerPort>,
     network: &Network,
 ) -> Result<TestPath> {
     if let Some(server_port) = server_port {
         server = narrowed_to(server, server_port)?;
+        // To name the server's port is to name its rail.
+        client.named = true;
     }
     let best = pairing::best(&client, &server, &network.routes());
     let ends = best.unwrap_or_else(|| [client.using.clone(), server.using.clone()]);

@@ -122,14 +122,17 @@ fn server_elsewhere(ports: LocalPorts, server: &Connection) -> Option<Finding> {
         return None;
     }
     let network = Network::read();
-    let mut all = survey::ports(&host::open_all(), &network);
+    let adapters = host::open_all();
+    let mut all = survey::ports(&adapters, &network);
+    host::classify(&mut all, &adapters, &network);
     let has_rdma = all.iter().any(|port| port.interface_with(own).is_some());
-    all.retain(Port::is_active);
+    let rails = all.iter().filter(|port| port.kind.is_compute() && port.is_active());
     let call = PlainCall {
         own,
         called,
         is_through_a_rail: has_rdma && !network.leads_outside(own),
-        has_a_choice: all.len() > 1 && !ports.local.names_devices(),
+        rails: rails.map(|port| Some(port.routable_subnet()?.addr())).collect(),
+        has_named_its_port: ports.local.names_devices(),
     };
     call.doubt(server.remote[0].global())
 }
