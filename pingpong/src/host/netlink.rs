@@ -145,7 +145,8 @@ impl NetlinkBody {
 
     fn to_route(&self) -> Option<RouteMessage> {
         const RTA_VIA: u16 = 18;
-        const WANTED: &[u16] = &[libc::RTA_OIF, libc::RTA_GATEWAY, RTA_VIA, libc::RTA_MULTIPATH];
+        const WANTED: &[u16] =
+            &[libc::RTA_OIF, libc::RTA_GATEWAY, RTA_VIA, libc::RTA_MULTIPATH, libc::RTA_PRIORITY];
         let mut route = RouteMessage::default();
         route.header = RouteHeader::parse(&self.0).ok()?;
         let context = (route.header.address_family, route.header.kind, RouteLwEnCapType::None);
