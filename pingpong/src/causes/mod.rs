@@ -2,6 +2,7 @@
 //! each is tested with a table.
 
 pub mod counters;
+pub mod detours;
 pub mod evidence;
 pub mod gid;
 pub mod host_checks;

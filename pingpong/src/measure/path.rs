@@ -1,7 +1,7 @@
 //! The one negotiation of a test's path: the two ports, their GIDs, and the MTU.
 
 use super::TestSpec;
-use crate::causes::pairing;
+use crate::causes::{detours, pairing};
 use crate::diagnosis::{End, Error, Finding, Flaw, Kind, Result, Setting};
 use crate::facts::{Port, PortKind, Survey};
 use crate::host::Network;
@@ -162,15 +162,15 @@ impl TestPath {
 
     /// Returns a finding if the call went through a port that the test does not use.
     pub fn detour(&self) -> Option<Finding> {
-        pairing::detour(&self.surveys, &self.ends)
+        detours::detour(&self.surveys, &self.ends)
     }
 
     pub fn missing_mate(&self) -> Option<Finding> {
-        pairing::missing_mate(&self.surveys, &self.ends)
+        detours::missing_mate(&self.surveys, &self.ends)
     }
 
     /// `host` is the server as the user gave it.
     pub fn off_the_rails(&self, host: &str) -> Option<Finding> {
-        pairing::off_the_rails(&self.surveys, &self.ends, host.parse::<IpAddr>().is_ok())
+        detours::off_the_rails(&self.surveys, &self.ends, host.parse::<IpAddr>().is_ok())
     }
 }

@@ -4,7 +4,7 @@ use super::flow::Flows;
 use super::recorder::Recorder;
 use super::traffic::TrialResult;
 use super::{LocalPorts, Report, Setup, TestSpec};
-use crate::causes::pairing;
+use crate::causes::detours;
 use crate::causes::plain_call::PlainCall;
 use crate::diagnosis::{Finding, Kind, Result};
 use crate::facts::{Port, PortKind};
@@ -95,7 +95,7 @@ fn detours(ports: LocalPorts, endpoint: &LocalEndpoint, peer: &Connection) -> Ve
             findings.extend(peer.tcp.and_then(|tcp| endpoint.port.other_owner(tcp)));
         }
         if used != called || used.is_some_and(is_front_end) {
-            findings.extend(used.and_then(|port| pairing::off_rail_port(&os::host_name(), port)));
+            findings.extend(used.and_then(|port| detours::off_rail_port(&os::host_name(), port)));
         }
     }
     findings.extend(server_elsewhere(ports, peer));

@@ -1,0 +1,89 @@
+//! The ways in which two chosen ends may not be those that the user meant.
+
+use super::mates;
+use crate::diagnosis::{End, Finding};
+use crate::facts::{Port, PortKind, Survey};
+
+/// Returns a finding if the run is not on the rail of the call.
+pub fn detour([client, server]: &[Survey; 2], ends: &[End; 2]) -> Option<Finding> {
+    // The client's address says nothing once the called rail is found: its kernel picks any.
+    let [near, far] = [client.port(&ends[0]), server.port(&ends[1])];
+    let is_chosen = |[one, other]: [usize; 2]| {
+        (Some(&client.ports[one]), Some(&server.ports[other])) == (near, far)
+    };
+    if far == called_port(server)
+        && mates::find(&client.ports, &server.ports).into_iter().any(is_chosen)
+    {
+        return None;
+    }
+    passed_over(server, &ends[1]).or(passed_over(client, &ends[0]))
+}
+
+/// Returns a finding if a port was named, and the other side has taken another than its mate.
+pub fn missing_mate(surveys: &[Survey; 2], ends: &[End; 2]) -> Option<Finding> {
+    let [client, server] = surveys;
+    // A side with a single port had no choice.
+    let (named, other) = if client.named && server.ports.len() > 1 {
+        (0, 1)
+    } else if server.named && client.ports.len() > 1 {
+        (1, 0)
+    } else {
+        return None;
+    };
+    let [near, far] = [client.port(&ends[0])?, server.port(&ends[1])?];
+    let mates = mates::find(&client.ports, &server.ports);
+    let mates_near = mates.iter().find(|&&[_, at]| &server.ports[at] == far);
+    let is_explained = match mates_near {
+        Some(&[at, _]) => &client.ports[at] == near,
+        // A server's own -d asks nothing of a client whose ports are unlike its own.
+        None => !client.named,
+    };
+    let is_called = Some(far) == called_port(server) && !server.named;
+    let shares_a_subnet = mates::overlap(&mates::subnets(near), &mates::subnets(far));
+    (!is_explained && !is_called && !shares_a_subnet).then(|| Finding::NoMate {
+        host: surveys[other].host.clone(),
+        named: ends[named].device.clone(),
+        using: ends[other].device.clone(),
+    })
+}
+
+/// Returns a finding if the run is off the compute rails. An address that the user `has_typed` may
+/// ask for a storage port, but a host's name may lead anywhere.
+pub fn off_the_rails(surveys: &[Survey; 2], ends: &[End; 2], has_typed: bool) -> Option<Finding> {
+    let [_, server] = surveys;
+    let is_called = has_typed && server.port(&ends[1]) == called_port(server);
+    surveys.iter().zip(ends).find_map(|(side, end)| {
+        let port = side.port(end).filter(|port| !(is_called && port.kind == PortKind::Storage))?;
+        off_rail_port(&side.host, port)
+    })
+}
+
+pub fn off_rail_port(host: &str, port: &Port) -> Option<Finding> {
+    (!port.kind.is_compute()).then(|| Finding::OffTheRails {
+        host: host.into(),
+        device: port.name(),
+        kind: port.kind.name().into(),
+    })
+}
+
+/// Returns the port that has this side's address in the call. A host's name leads to its front
+/// end, so an address there does not ask for that port.
+fn called_port(side: &Survey) -> Option<&Port> {
+    let has_address = |port: &&Port| side.tcp.is_some_and(|tcp| port.interface_with(tcp).is_some());
+    side.ports.iter().filter(has_address).find(|port| port.kind != PortKind::FrontEnd)
+}
+
+/// Returns a finding if this side's TCP address belongs to a port other than the chosen one.
+fn passed_over(side: &Survey, chosen: &End) -> Option<Finding> {
+    let address = side.tcp?;
+    if side.port(chosen).is_some_and(|port| port.interface_with(address).is_some()) {
+        return None;
+    }
+    let owner = called_port(side)?;
+    Some(Finding::PassedOver {
+        host: side.host.clone(),
+        address,
+        owner: owner.device.clone(),
+        using: chosen.device.clone(),
+    })
+}
