@@ -48,12 +48,14 @@ fn under_srun_whatever_the_order_of_its_tasks() {
     let program = rank(&folder, "SLURM_PROCID");
     let order = folder.write("order", "gpu4\ngpu3\ngpu2\ngpu1\n");
     // Slurm 26.05 and later keep the list of nodes sorted, and number the tasks by the topology.
-    let sorted = "env SLURM_STEP_NODELIST=gpu[1-4]";
+    let task = format!(
+        "SLURM_STEP_NODELIST='gpu[1-4]' exec {program} mesh --start-timeout 20s \
+         --bind 192.0.2.${{SLURMD_NODENAME#gpu}}"
+    );
     let run = Line::new(format!("{ROOT}/tests/outside/slurm"))
         .arg(&folder.path(""))
-        .args(&format!(
-            "srun -n 4 --distribution=arbitrary --nodelist={order} {sorted} {program} mesh"
-        ))
+        .args(&format!("srun -n 4 --distribution=arbitrary --nodelist={order} sh -c"))
+        .arg(&task)
         .env("HOME", &folder.path(""))
         .run()
         .fails(&[]);
