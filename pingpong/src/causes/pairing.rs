@@ -129,20 +129,18 @@ fn candidates(survey: &Survey) -> Vec<EndCandidate<'_>> {
         let tcp = if port.kind == PortKind::FrontEnd { None } else { survey.tcp };
         let tcp_interface = tcp.and_then(|tcp| port.interface_with(tcp));
         if port.is_roce() {
-            all.extend(gid::usable(port).map(|entry| {
-                EndCandidate {
-                    port,
-                    position,
-                    entry: Some(entry),
-                    subnets: port
-                        .subnet(entry)
-                        .into_iter()
-                        .filter(|own| !is_link_local(own.addr()))
-                        .collect(),
-                    carries_tcp: tcp_interface
-                        .is_some_and(|tcp| entry.interface.as_ref() == Some(&tcp.name)),
-                    is_tcp_address: survey.tcp == Some(entry.gid.to_canonical()),
-                }
+            all.extend(gid::usable(port).map(|entry| EndCandidate {
+                port,
+                position,
+                entry: Some(entry),
+                subnets: if is_link_local(entry.gid.into()) {
+                    Vec::new()
+                } else {
+                    port.subnet(entry).into_iter().collect()
+                },
+                carries_tcp:
+                    tcp_interface.is_some_and(|tcp| entry.interface.as_ref() == Some(&tcp.name)),
+                is_tcp_address: survey.tcp == Some(entry.gid.to_canonical()),
             }));
         } else {
             let carries_tcp = tcp_interface.is_some();
