@@ -191,6 +191,8 @@ fn a_fault_of_a_card_shows_on_either_function() {
         doctor(&spoilt, "").fails(&[]).prints(&["holds mlx5_1 to"]);
     }
     doctor("dgx-h100", "-d mlx5_0,mlx5_33").fails(&[]).prints(&["there is no mlx5_33"]);
+    let many = doctor("dgx-h100", "-d mlx5_[0-999]").fails(&[]);
+    assert_eq!(many.stdout.matches("there is no mlx5_").count(), 16, "{many}");
 }
 
 #[test]

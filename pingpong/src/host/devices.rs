@@ -88,10 +88,13 @@ pub fn open_each(choice: &DeviceChoice) -> Vec<Result<Adapter>> {
 
 /// Opens the devices that each pattern matches, or else those whose interfaces it matches.
 fn open_matching(choice: &DeviceChoice) -> Vec<Result<Adapter>> {
+    /// A range may name a thousand missing devices, and each explanation reads all of sysfs.
+    const MOST_EXPLAINED: usize = 16;
     let listed = |list: DeviceList| list.iter().map(Device::name).collect();
     let devices: Vec<String> = DeviceList::get().map(listed).unwrap_or_default();
     let ports = LazyCell::new(|| survey::ports(&open_all(), &Network::read()));
     let mut opened = Vec::new();
+    let mut missing = 0;
     for pattern in &choice.named {
         let wanted = DeviceChoice::only(pattern);
         let mut names: Vec<_> = devices.iter().filter(|name| wanted.names(name)).collect();
@@ -100,8 +103,9 @@ fn open_matching(choice: &DeviceChoice) -> Vec<Result<Adapter>> {
                 |port: &&Port| port.interfaces.iter().any(|one| wanted.names(&one.name));
             names.extend(ports.iter().filter(has_interface).map(|port| &port.device));
         }
-        if names.is_empty() {
+        if names.is_empty() && missing < MOST_EXPLAINED && !choice.excludes(pattern) {
             // Trying the name itself gives the error that says why it is missing.
+            missing += 1;
             names.push(pattern);
         }
         names.retain(|name| !choice.excludes(name));
