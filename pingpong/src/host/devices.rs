@@ -86,30 +86,45 @@ pub fn open_each(choice: &DeviceChoice) -> Vec<Result<Adapter>> {
     opened
 }
 
-/// Opens the devices that each pattern matches, or else those whose interfaces it matches.
-fn open_matching(choice: &DeviceChoice) -> Vec<Result<Adapter>> {
-    /// A range may name a thousand missing devices, and each explanation reads all of sysfs.
-    const MOST_EXPLAINED: usize = 16;
+/// Returns, for each pattern of `-d`, the devices that it matches, or else those whose interfaces
+/// it matches.
+fn matching(choice: &DeviceChoice) -> Vec<Vec<String>> {
     let listed = |list: DeviceList| list.iter().map(Device::name).collect();
     let devices: Vec<String> = DeviceList::get().map(listed).unwrap_or_default();
     let ports = LazyCell::new(|| survey::ports(&open_all(), &Network::read()));
-    let mut opened = Vec::new();
-    let mut missing = 0;
-    for pattern in &choice.named {
+    let names_of = |pattern: &String| {
         let wanted = DeviceChoice::only(pattern);
-        let mut names: Vec<_> = devices.iter().filter(|name| wanted.names(name)).collect();
+        let mut names: Vec<_> = devices.iter().filter(|name| wanted.names(name)).cloned().collect();
         if names.is_empty() {
             let has_interface =
                 |port: &&Port| port.interfaces.iter().any(|one| wanted.names(&one.name));
-            names.extend(ports.iter().filter(has_interface).map(|port| &port.device));
+            names.extend(ports.iter().filter(has_interface).map(|port| port.device.clone()));
         }
+        names
+    };
+    choice.named.iter().map(names_of).collect()
+}
+
+/// Returns the positions of the patterns of `-d` that match nothing, and are not excluded.
+pub fn unmatched(choice: &DeviceChoice) -> Vec<usize> {
+    let found = matching(choice);
+    let is_missing = |&at: &usize| found[at].is_empty() && !choice.excludes(&choice.named[at]);
+    (0..found.len()).filter(is_missing).collect()
+}
+
+fn open_matching(choice: &DeviceChoice) -> Vec<Result<Adapter>> {
+    /// A range may name a thousand missing devices, and each explanation reads all of sysfs.
+    const MOST_EXPLAINED: usize = 16;
+    let mut opened = Vec::new();
+    let mut missing = 0;
+    for (pattern, mut names) in choice.named.iter().zip(matching(choice)) {
         if names.is_empty() && missing < MOST_EXPLAINED && !choice.excludes(pattern) {
             // Trying the name itself gives the error that says why it is missing.
             missing += 1;
-            names.push(pattern);
+            names.push(pattern.clone());
         }
         names.retain(|name| !choice.excludes(name));
-        opened.extend(names.into_iter().map(|name| open(Some(name))));
+        opened.extend(names.iter().map(|name| open(Some(name))));
     }
     opened
 }

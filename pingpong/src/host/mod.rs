@@ -16,7 +16,7 @@ mod sysfs;
 pub use card::engine;
 pub use cores::{NodeBinding, pin};
 pub use counters::growth;
-pub use devices::{open, open_all, open_choices, open_device, open_each, open_for};
+pub use devices::{open, open_all, open_choices, open_device, open_each, open_for, unmatched};
 pub use kinds::classify;
 pub use network::Network;
 pub use routing::RoutingTables;

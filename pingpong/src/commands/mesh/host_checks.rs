@@ -8,7 +8,7 @@ use crate::diagnosis::{PortState, word};
 use crate::facts::{Interface, Pcie, PortKind};
 use crate::host::{self, Sysfs};
 use crate::mesh::inventory::{HostInventory, HostProblem, PortFacts, PortSetting, Severity};
-use crate::settings::{DeviceChoice, Transport};
+use crate::settings::Transport;
 use std::collections::BTreeMap;
 
 pub fn inventory(inspection: &Inspection) -> HostInventory {
@@ -33,12 +33,7 @@ pub fn inventory(inspection: &Inspection) -> HostInventory {
         Some(HostProblem::new(&one.code, one.device.as_deref(), &one.problem).with(severity))
     });
     let blind = ports.iter().filter_map(saturated_counter);
-    let named = &inspection.choice.named;
-    let is_lacking = |&at: &usize| {
-        !inspection.choice.excludes(&named[at])
-            && host::open_each(&DeviceChoice::only(&named[at])).iter().all(Result::is_err)
-    };
-    let lacks = (0..named.len()).filter(is_lacking).collect();
+    let lacks = host::unmatched(&inspection.choice);
     HostInventory { problems: problems.chain(blind).chain(left_out).collect(), ports, lacks }
 }
 
