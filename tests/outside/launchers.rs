@@ -4,10 +4,14 @@ use crate::support::*;
 
 /// A script for a launcher to start in place of `ibv_pingpong`. Rank 2 has a lossy cable.
 fn rank(folder: &Folder, variable: &str) -> String {
+    rank_on("--devices 2", "sim1", folder, variable)
+}
+
+fn rank_on(machine: &str, lossy: &str, folder: &Folder, variable: &str) -> String {
     let fabric = format!("launched-{}-{}", std::process::id(), unique());
     let script = format!(
-        "#!/bin/sh\n[ ${variable} != 2 ] || fault='--fault sim1:loss=10%'\n\
-         exec {TOOL} sim --fabric {fabric} --devices 2 --host ${variable} $fault -- \
+        "#!/bin/sh\n[ ${variable} != 2 ] || fault='--fault {lossy}:loss=10%'\n\
+         exec {TOOL} sim --fabric {fabric} {machine} --host ${variable} $fault -- \
          {TOOL} \"$@\" {LIGHT} --json $NAMED${{NAMED:+${variable}}}\n"
     );
     shell(&format!("chmod +x {0}; printf {0}", folder.write("ibv_pingpong", &script)))
@@ -31,12 +35,8 @@ fn under_mpirun() {
 fn under_srun_as_the_example_has_it() {
     let folder = Folder::new();
     rank(&folder, "SLURM_PROCID");
-    let run = Line::new(format!("{ROOT}/tests/outside/slurm"))
-        .arg(&folder.path(""))
-        .args(&format!("salloc -N 4 --ntasks-per-node=1 {ROOT}/examples/cluster/mesh.sbatch"))
-        .env("PATH", &format!("{}:{}", folder.path(""), std::env::var("PATH").unwrap()))
-        .run()
-        .fails(&[]);
+    let job = format!("salloc -N 4 --ntasks-per-node=1 {ROOT}/examples/cluster/mesh.sbatch");
+    let run = on_four_nodes(&folder, &job).fails(&[]);
     assert_eq!(suspects(&run), ["loss gpu3 sim1", "errors gpu3 sim1"], "{run}");
     assert_eq!(verdict(&run)["good"], 9);
     assert!(folder.read("fabric-1.html").contains("gpu3 sim1"));
@@ -59,5 +59,42 @@ fn under_srun_whatever_the_order_of_its_tasks() {
         .env("HOME", &folder.path(""))
         .run()
         .fails(&[]);
+    assert_eq!(suspects(&run), ["loss gpu2 sim1", "errors gpu2 sim1"], "{run}");
+}
+
+/// Returns the command of the manual that begins so, for a cluster of four hosts.
+fn as_printed(manual: &str, beginning: &str) -> String {
+    let text = std::fs::read_to_string(format!("{ROOT}/{manual}")).unwrap();
+    let command = text[text.find(beginning).unwrap()..].split(['`', '\n']).next().unwrap();
+    command.replace("-N 64", "-N 4")
+}
+
+fn on_four_nodes(folder: &Folder, command: &str) -> Run {
+    Line::new(format!("{ROOT}/tests/outside/slurm"))
+        .arg(&folder.path(""))
+        .args(command)
+        .env("PATH", &format!("{}:{}", folder.path(""), std::env::var("PATH").unwrap()))
+        .env("HOME", &folder.path(""))
+        .run()
+}
+
+#[test]
+fn under_srun_as_the_readme_has_it() {
+    let folder = Folder::new();
+    // A share of the link's rate needs cables that have one.
+    rank_on("--machine azure-ndv5 --speed 0.01%", "mlx5_ib1", &folder, "SLURM_PROCID");
+    let run = on_four_nodes(&folder, &as_printed("README.md", "srun -N")).fails(&[]);
+    assert!(suspects(&run).contains(&"loss gpu3 mlx5_ib1".into()), "{run}");
+    assert!(folder.read("fabric.html").contains("gpu3 mlx5_ib1"));
+}
+
+#[test]
+fn under_mpirun_as_the_manual_has_it() {
+    let folder = Folder::new();
+    rank(&folder, "OMPI_COMM_WORLD_RANK");
+    let mpirun = as_printed("docs/mesh.md", "mpirun -npernode");
+    let site = "OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 \
+                OMPI_MCA_oob_tcp_if_include=lo NAMED=--name=gpu";
+    let run = on_four_nodes(&folder, &format!("salloc -N 4 env {site} {mpirun}")).fails(&[]);
     assert_eq!(suspects(&run), ["loss gpu2 sim1", "errors gpu2 sim1"], "{run}");
 }
