@@ -227,6 +227,27 @@ fn the_library_exports_its_baseline_and_nothing_else() {
     }
 }
 
+/// Providers read the environment on other threads, so one run's `-j` must not change it.
+#[test]
+fn nothing_changes_the_environment() {
+    let imported =
+        shell("nm -D --undefined-only target/stage/bin/* target/stage/lib/libpingpong.so");
+    assert!(imported.contains(" getenv@"));
+    for function in ["setenv", "unsetenv", "putenv"] {
+        assert!(!imported.contains(&format!(" {function}@")), "{function}");
+    }
+}
+
+/// The originals include ccan's minmax.h, which refuses to compile without these two macros.
+#[test]
+fn the_manuals_config_h_has_what_the_originals_need() {
+    let manual = text("docs/c-api.md");
+    let (_, after) = manual.split_once("a `config.h` with these lines:\n\n").unwrap();
+    let (config, _) = after.split_once("\n\n").unwrap();
+    let main = "int main(void) { return !(HAVE_STATEMENT_EXPR && HAVE_TYPEOF); }";
+    program(COMPILERS[0], &[config, "#include <pingpong/rc.h>", main]).passes();
+}
+
 #[test]
 fn the_baseline_notices_each_kind_of_break() {
     let compiles = |edit: &str| {
