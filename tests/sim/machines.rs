@@ -166,6 +166,23 @@ fn a_plain_server_on_another_rail_is_no_health_check() {
 }
 
 #[test]
+fn a_plain_server_that_may_be_off_the_named_rail_is_no_health_check() {
+    for (machine, servers, clients, said) in [
+        ("dgx-h100", "", "-d mlx5_4 127.0.0.2", "does not tell which of its ports"),
+        ("azure-ndv5", "-d mlx5_ib0 -g 0", "-d mlx5_ib3 127.100.2.9", "does not tell which"),
+        ("roce-routed", "", "-d mlx5_3 127.101.2.3", "the server uses 127.100.2.1"),
+    ] {
+        let on = |host: u8| format!("--machine {machine} --host {host}");
+        let run = |limit: &str| {
+            let (_server, port) = serve(ours("rc").args("-e -n 10").args(servers).on_sim(&on(1)));
+            tool(&format!("rc -e -n 10 -p {port} {limit} {clients}")).on_sim(&on(2)).run()
+        };
+        run("--max-gap 1m").fails(&[said]);
+        run("").passes().says(&[said]);
+    }
+}
+
+#[test]
 fn the_front_end_is_no_remedy_for_a_dead_rail() {
     let run = measure("roce-routed", ["--fault mlx5_3:loss=1", ""], "-d mlx5_3 127.101.2.3");
     let run = run.fails(&["no probe passes"]);

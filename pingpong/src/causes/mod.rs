@@ -9,7 +9,7 @@ pub mod host_checks;
 pub mod kinds;
 #[cfg(test)]
 pub mod made_up;
-mod mates;
+pub mod mates;
 pub mod pairing;
 pub mod path;
 pub mod plain_call;

@@ -2,6 +2,7 @@
 
 use crate::diagnosis::Finding;
 use crate::facts::is_link_local;
+use ipnet::IpNet;
 use std::net::{IpAddr, Ipv6Addr};
 
 pub struct PlainCall {
@@ -12,21 +13,27 @@ pub struct PlainCall {
     pub is_through_a_rail: bool,
     /// An address of each of the client's compute ports, where it has one.
     pub rails: Vec<Option<IpAddr>>,
-    pub has_named_its_port: bool,
+    /// If the client has named its port, the subnets that only this port of the client is in.
+    pub named_subnets: Option<Vec<IpNet>>,
 }
 
 impl PlainCall {
+    /// A client of several rails asks for one by the address that it calls, or else by `-d`. Only
+    /// the server's GID can show that the server is on it.
     pub fn doubt(&self, servers_gid: Option<Ipv6Addr>) -> Option<Finding> {
         let called = self.called;
         let using = servers_gid.map(|gid| gid.to_canonical());
         let using = using.filter(|&gid| !is_link_local(gid) && gid.is_ipv4() == called.is_ipv4());
-        let is_in_doubt = match using {
-            _ if self.rails.len() < 2 => false,
-            Some(using) if using == called => false,
-            Some(using) => self.is_through_a_rail || self.is_like_a_rail(using),
-            None => self.is_through_a_rail && !self.has_named_its_port,
-        };
-        is_in_doubt.then_some(Finding::ServerElsewhere { called, using })
+        if self.rails.len() < 2 || using == Some(called) {
+            return None;
+        }
+        let has_called_a_rail =
+            self.is_through_a_rail || using.is_some_and(|using| self.is_like_a_rail(using));
+        let has_server = |subnet: &IpNet| using.is_some_and(|using| subnet.contains(&using));
+        let is_off_the_named_rail =
+            self.named_subnets.as_ref().is_some_and(|subnets| !subnets.iter().any(has_server));
+        (has_called_a_rail || is_off_the_named_rail)
+            .then_some(Finding::ServerElsewhere { called, using })
     }
 
     /// A call to a routed rail leaves by the default route. Its address is then as near to the
@@ -62,10 +69,27 @@ fn only_a_call_to_a_rail_puts_the_server_in_doubt() {
     ] {
         let [own, called] = [own, called].map(|text| text.parse().unwrap());
         let rails = ["10.0.1.1", "10.1.1.1"].map(|text| text.parse().ok()).into();
-        let mut call =
-            PlainCall { own, called, is_through_a_rail, rails, has_named_its_port: false };
+        let mut call = PlainCall { own, called, is_through_a_rail, rails, named_subnets: None };
         assert_eq!(call.doubt(gid.parse().ok()).is_some(), expected, "{called} on {gid}");
         call.rails.pop();
         assert_eq!(call.doubt(gid.parse().ok()), None);
+    }
+}
+
+#[test]
+fn a_named_port_needs_a_server_in_a_subnet_of_its_own() {
+    let [own, called] = ["192.0.2.1", "192.0.2.2"].map(|text| text.parse().unwrap());
+    for (subnet, gid, expected) in [
+        ("10.1.0.1/24", "::ffff:10.1.0.2", false),
+        ("10.1.0.1/24", "::ffff:10.0.0.2", true),
+        ("10.1.0.1/24", "fe80::2", true),
+        ("", "::ffff:10.1.0.2", true),
+        ("", "::ffff:192.0.2.2", false),
+        ("", "", true),
+    ] {
+        let named_subnets = Some(subnet.parse().into_iter().collect());
+        let rails = vec![None; 2];
+        let call = PlainCall { own, called, is_through_a_rail: false, rails, named_subnets };
+        assert_eq!(call.doubt(gid.parse().ok()).is_some(), expected, "{subnet} to {gid}");
     }
 }

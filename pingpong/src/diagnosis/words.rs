@@ -124,8 +124,8 @@ impl Finding {
                 "the server uses {using}, and not the called address {called}; give the server \
                  that rail's -d, or call {using}"),
             ServerElsewhere { called, using: None } => format!(
-                "such a server does not tell whether it uses the port of {called}; give both \
-                 sides that rail's -d, or use `ibv_pingpong` as the server"),
+                "the server at {called} does not tell which of its ports it uses; to check one \
+                 rail of several, run `ibv_pingpong serve` there"),
             ManagementPort { device } => format!(
                 "{} manages the NVSwitches {on_this_side}, and reaches no other host; give -d with \
                  a compute port that `ibv_pingpong doctor` lists",

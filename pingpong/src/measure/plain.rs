@@ -4,9 +4,9 @@ use super::flow::Flows;
 use super::recorder::Recorder;
 use super::traffic::TrialResult;
 use super::{LocalPorts, Report, Setup, TestSpec};
-use crate::causes::detours;
 use crate::causes::plain_call::PlainCall;
-use crate::diagnosis::{Finding, Kind, Result};
+use crate::causes::{detours, mates};
+use crate::diagnosis::{End, Finding, Kind, Result};
 use crate::facts::{Port, PortKind};
 use crate::host::{self, Network, survey};
 use crate::os;
@@ -14,7 +14,8 @@ use crate::peer::{Counts, Measured, TcpRole};
 use crate::run::{Meter, Role, RunLength, Supervisor};
 use crate::session::{Connection, LocalEndpoint, Prepared};
 use crate::settings::Settings;
-use std::net::{Ipv4Addr, Ipv6Addr};
+use ipnet::IpNet;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 /// Such a peer makes exactly `-n` exchanges, so a client's `warmup` comes out of those.
 pub fn run(
@@ -81,24 +82,10 @@ pub fn run(
 
 /// Returns each way in which the run may not be on the path that was asked for.
 fn detours(ports: LocalPorts, endpoint: &LocalEndpoint, peer: &Connection) -> Vec<Finding> {
-    let mut findings = Vec::new();
-    if !ports.local.names_devices() {
-        let offered = ports.offered(&endpoint.settings, &Network::read());
-        let end = endpoint.port.end();
-        let used =
-            offered.iter().find(|port| (&port.device, port.number) == (&end.device, end.port));
-        let called = offered
-            .iter()
-            .find(|port| peer.tcp.is_some_and(|tcp| port.interface_with(tcp).is_some()));
-        let is_front_end = |port: &Port| port.kind == PortKind::FrontEnd;
-        if !called.is_some_and(is_front_end) {
-            findings.extend(peer.tcp.and_then(|tcp| endpoint.port.other_owner(tcp)));
-        }
-        if used != called || used.is_some_and(is_front_end) {
-            findings.extend(used.and_then(|port| detours::off_rail_port(&os::host_name(), port)));
-        }
-    }
-    findings.extend(server_elsewhere(ports, peer));
+    let host = HostPorts::read(endpoint);
+    let is_named = ports.local.names_devices();
+    let mut findings = if is_named { Vec::new() } else { host.off_the_call(endpoint, peer) };
+    findings.extend(host.server_elsewhere(peer, is_named));
     // The peer sends in the class of its own options, which only one of ours tells.
     let own = &endpoint.settings;
     let theirs = peer.peer_settings();
@@ -113,26 +100,68 @@ fn detours(ports: LocalPorts, endpoint: &LocalEndpoint, peer: &Connection) -> Ve
     findings
 }
 
-/// A plain server takes its first device, whichever rail it was called on.
-fn server_elsewhere(ports: LocalPorts, server: &Connection) -> Option<Finding> {
-    let (own, called) = server.tcp.zip(server.peer_tcp)?;
-    let is_this_host =
-        called == own || called == Ipv4Addr::LOCALHOST || called == Ipv6Addr::LOCALHOST;
-    if server.role != TcpRole::Client || is_this_host {
-        return None;
+/// All ports of this host with their kinds, whatever the options name.
+struct HostPorts {
+    network: Network,
+    all: Vec<Port>,
+    used: End,
+}
+
+impl HostPorts {
+    fn read(endpoint: &LocalEndpoint) -> Self {
+        let network = Network::read();
+        let adapters = host::open_all();
+        let mut all = survey::ports(&adapters, &network);
+        host::classify(&mut all, &adapters, &network);
+        Self { network, all, used: endpoint.port.end() }
     }
-    let network = Network::read();
-    let adapters = host::open_all();
-    let mut all = survey::ports(&adapters, &network);
-    host::classify(&mut all, &adapters, &network);
-    let has_rdma = all.iter().any(|port| port.interface_with(own).is_some());
-    let rails = all.iter().filter(|port| port.kind.is_compute() && port.is_active());
-    let call = PlainCall {
-        own,
-        called,
-        is_through_a_rail: has_rdma && !network.leads_outside(own),
-        rails: rails.map(|port| Some(port.routable_subnet()?.addr())).collect(),
-        has_named_its_port: ports.local.names_devices(),
-    };
-    call.doubt(server.remote[0].global())
+
+    fn is_used(&self, port: &Port) -> bool {
+        port.device == self.used.device && port.number == self.used.port
+    }
+
+    fn owner_of(&self, address: IpAddr) -> Option<&Port> {
+        self.all.iter().find(|port| port.interface_with(address).is_some())
+    }
+
+    /// Returns findings if this side's port is not the one of the call, or is not on a rail.
+    fn off_the_call(&self, endpoint: &LocalEndpoint, peer: &Connection) -> Vec<Finding> {
+        let mut findings = Vec::new();
+        let used = self.all.iter().find(|port| self.is_used(port));
+        let called = peer.tcp.and_then(|tcp| self.owner_of(tcp));
+        let is_front_end = |port: &Port| port.kind == PortKind::FrontEnd;
+        if !called.is_some_and(is_front_end) {
+            findings.extend(peer.tcp.and_then(|tcp| endpoint.port.other_owner(tcp)));
+        }
+        if used != called || used.is_some_and(is_front_end) {
+            findings.extend(used.and_then(|port| detours::off_rail_port(&os::host_name(), port)));
+        }
+        findings
+    }
+
+    /// A plain server takes its first device, whichever rail it was called on.
+    fn server_elsewhere(&self, server: &Connection, is_named: bool) -> Option<Finding> {
+        let (own, called) = server.tcp.zip(server.peer_tcp)?;
+        let is_this_host =
+            called == own || called == Ipv4Addr::LOCALHOST || called == Ipv6Addr::LOCALHOST;
+        if server.role != TcpRole::Client || is_this_host {
+            return None;
+        }
+        let rails = self.all.iter().filter(|port| port.kind.is_compute() && port.is_active());
+        let call = PlainCall {
+            own,
+            called,
+            is_through_a_rail: self.owner_of(own).is_some() && !self.network.leads_outside(own),
+            rails: rails.map(|port| Some(port.routable_subnet()?.addr())).collect(),
+            named_subnets: is_named.then(|| self.subnets_of_the_used_port_alone()),
+        };
+        call.doubt(server.remote[0].global())
+    }
+
+    fn subnets_of_the_used_port_alone(&self) -> Vec<IpNet> {
+        let (used, others): (Vec<_>, Vec<_>) = self.all.iter().partition(|port| self.is_used(port));
+        let theirs: Vec<_> = others.into_iter().flat_map(mates::subnets).collect();
+        let own = used.into_iter().flat_map(mates::subnets);
+        own.filter(|&subnet| !mates::overlap(&[subnet], &theirs)).collect()
+    }
 }
