@@ -9,6 +9,7 @@ use std::fmt;
 use std::net::{IpAddr, Ipv6Addr};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[expect(clippy::struct_excessive_bools, reason = "independent facts in the control channel")]
 pub struct Port {
     pub device: String,
     pub number: u8,
@@ -34,6 +35,9 @@ pub struct Port {
     /// How many QPs it takes to fill the port, if one is not enough.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub qps: Option<u32>,
+    /// Whether another port of the host is in one of its subnets, which then shows no rail.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub shares_subnet: bool,
 }
 
 /// What a port is for. The kinds that a test should prefer come first.
@@ -400,6 +404,15 @@ pub fn port_name(device: &str, number: u8) -> String {
     }
 }
 
+/// What a side's options keep out of its survey. The peer learns no more of those ports.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Withheld {
+    OtherPorts,
+    /// One of them has the sender's address in the call, and is not on the front end.
+    CalledPort,
+}
+
 /// The description of its host that one side sends to the other.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Survey {
@@ -412,6 +425,8 @@ pub struct Survey {
     /// Whether the sender's options have named its ports.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub named: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub withheld: Option<Withheld>,
     /// Each port travels in a message of its own.
     #[serde(skip)]
     pub ports: Vec<Port>,

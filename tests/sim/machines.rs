@@ -157,18 +157,43 @@ fn a_rail_that_the_server_lacks_is_no_health_check() {
 #[test]
 fn a_plain_server_on_another_rail_is_no_health_check() {
     let on = |host: u8| format!("--machine roce-routed --host {host}");
-    let check = |flags: &str| {
-        let (_server, port) = serve(ours("rc").args("-e -n 10").args(flags).on_sim(&on(1)));
-        tool(&format!("rc -e -n 10 -p {port} --max-gap 1m 127.100.2.5")).on_sim(&on(2)).run()
+    let check = |servers: &str, clients: &str| {
+        let (_server, port) = serve(ours("rc").args("-e -n 10").args(servers).on_sim(&on(1)));
+        let check = tool(&format!("rc -e -n 10 -p {port} --json --max-gap 1m 127.100.2.5"));
+        check.args(clients).on_sim(&on(2)).run()
     };
-    check("").fails(&["the server uses 127.100.2.1, and not the called address 127.100.2.5"]);
-    check("-d mlx5_3").passes();
+    check("", "").fails(&["the server uses 127.100.2.1, and not the called address 127.100.2.5"]);
+    check("-d mlx5_3", "").fails(&["mlx5_0, which may not be on the rail of 127.100.2.5"]);
+    assert_eq!(devices(check("-d mlx5_3", "-d mlx5_3")), "mlx5_3 mlx5_3");
+}
+
+#[test]
+fn no_option_of_either_side_lets_another_rail_pass() {
+    const NO_MATE: &str = "offers no working port on the rail of";
+    const WITHHELD: &str = "belongs to a port that";
+    let ib3_down = "azure-ndv5 --fault mlx5_ib3:down";
+    for (machine, servers, clients, said) in [
+        ("roce-routed", "--exclude mlx5_3", "127.100.2.5", WITHHELD),
+        ("roce-routed", "-d mlx5_4", "127.100.2.5", WITHHELD),
+        ("azure-ndv5", "-d mlx5_ib0", "127.100.2.9", WITHHELD),
+        ("azure-ndv5", "--exclude mlx5_ib3", "-d mlx5_ib3 127.101.2.1", NO_MATE),
+        (ib3_down, "-d mlx5_ib3", "127.101.2.1", NO_MATE),
+        ("azure-ndv5", "", "--exclude mlx5_ib3 127.101.2.1/mlx5_ib3", NO_MATE),
+        ("pod", "--exclude mlx5_5", "-d mlx5_5 127.0.0.2", NO_MATE),
+    ] {
+        let healthy = machine.split(' ').next().unwrap();
+        let server = tool("serve").args(servers).on_sim(&format!("--machine {healthy} --host 1"));
+        let (_server, port) = serve(server);
+        let check = tool(&format!("rc -e -n 10 -p {port} --max-gap 1m {clients}"));
+        check.on_sim(&format!("--machine {machine} --host 2")).run().fails(&[said]);
+    }
 }
 
 #[test]
 fn a_plain_server_that_may_be_off_the_named_rail_is_no_health_check() {
     for (machine, servers, clients, said) in [
         ("dgx-h100", "", "-d mlx5_4 127.0.0.2", "does not tell which of its ports"),
+        ("pod --fault mlx5_4:down", "-d mlx5_5", "-d mlx5_5 127.0.0.2", "does not tell which"),
         ("azure-ndv5", "-d mlx5_ib0 -g 0", "-d mlx5_ib3 127.100.2.9", "does not tell which"),
         ("roce-routed", "", "-d mlx5_3 127.101.2.3", "the server uses 127.100.2.1"),
     ] {

@@ -2,10 +2,20 @@
 
 use super::mates;
 use crate::diagnosis::{End, Finding};
-use crate::facts::{Port, PortKind, Survey};
+use crate::facts::{Port, PortKind, Survey, Withheld};
+use std::net::IpAddr;
 
-/// Returns a finding if the run is not on the rail of the call.
-pub fn detour([client, server]: &[Survey; 2], ends: &[End; 2]) -> Option<Finding> {
+/// Returns a finding if the run is not on the rail of the call. `typed` is the server's address, if
+/// the user gave that and not a name.
+pub fn detour(
+    [client, server]: &[Survey; 2],
+    ends: &[End; 2],
+    typed: Option<IpAddr>,
+) -> Option<Finding> {
+    if let (Some(address), Some(Withheld::CalledPort)) = (typed, server.withheld) {
+        let using = ends[1].device.clone();
+        return Some(Finding::CalledPortWithheld { host: server.host.clone(), address, using });
+    }
     // The client's address says nothing once the called rail is found: its kernel picks any.
     let [near, far] = [client.port(&ends[0]), server.port(&ends[1])];
     let is_chosen = |[one, other]: [usize; 2]| {
@@ -22,10 +32,9 @@ pub fn detour([client, server]: &[Survey; 2], ends: &[End; 2]) -> Option<Finding
 /// Returns a finding if a port was named, and the other side has taken another than its mate.
 pub fn missing_mate(surveys: &[Survey; 2], ends: &[End; 2]) -> Option<Finding> {
     let [client, server] = surveys;
-    // A side with a single port had no choice.
-    let (named, other) = if client.named && server.ports.len() > 1 {
+    let (named, other) = if client.named && has_several_rails(server) {
         (0, 1)
-    } else if server.named && client.ports.len() > 1 {
+    } else if server.named && has_several_rails(client) {
         (1, 0)
     } else {
         return None;
@@ -39,12 +48,18 @@ pub fn missing_mate(surveys: &[Survey; 2], ends: &[End; 2]) -> Option<Finding> {
         None => !client.named,
     };
     let is_called = Some(far) == called_port(server) && !server.named;
-    let shares_a_subnet = mates::overlap(&mates::subnets(near), &mates::subnets(far));
-    (!is_explained && !is_called && !shares_a_subnet).then(|| Finding::NoMate {
-        host: surveys[other].host.clone(),
-        named: ends[named].device.clone(),
-        using: ends[other].device.clone(),
+    (!is_explained && !is_called && !mates::have_a_subnet_of_their_own(near, far)).then(|| {
+        Finding::NoMate {
+            host: surveys[other].host.clone(),
+            named: ends[named].device.clone(),
+            using: ends[other].device.clone(),
+        }
     })
+}
+
+/// A side's one port stands if it is the host's only port, or if that side has named it.
+fn has_several_rails(side: &Survey) -> bool {
+    side.ports.len() > 1 || side.withheld.is_some() && !side.named
 }
 
 /// Returns a finding if the run is off the compute rails. An address that the user `has_typed` may

@@ -45,6 +45,7 @@ pub fn roce(device: &str, table: &str) -> Port {
         kind: PortKind::Compute,
         slot: None,
         qps: None,
+        shares_subnet: false,
     }
 }
 

@@ -32,7 +32,8 @@ pub fn find(client: &[Port], server: &[Port]) -> Vec<[usize; 2]> {
 
     let mut mates = Vec::new();
     take(&mut free, &mut mates, |pair @ &[one, other]| {
-        shares(pair) && neighbours[0][one] == 1 && neighbours[1][other] == 1
+        let is_alone = neighbours[0][one] == 1 && neighbours[1][other] == 1;
+        shares(pair) && is_alone && !client[one].shares_subnet && !server[other].shares_subnet
     });
     take(&mut free, &mut mates, |&[one, other]| {
         let [own, theirs] = [&client[one], &server[other]];
@@ -58,6 +59,11 @@ fn take(
 pub fn subnets(port: &Port) -> Vec<IpNet> {
     let all = port.interfaces.iter().flat_map(|interface| &interface.addresses);
     all.filter(|subnet| !is_link_local(subnet.addr())).take(MAX_SUBNETS).copied().collect()
+}
+
+/// Returns whether the two ports are in a subnet that has no other port of either host.
+pub fn have_a_subnet_of_their_own(near: &Port, far: &Port) -> bool {
+    overlap(&subnets(near), &subnets(far)) && !near.shares_subnet && !far.shares_subnet
 }
 
 pub fn overlap(near: &[IpNet], far: &[IpNet]) -> bool {

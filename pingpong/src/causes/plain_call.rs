@@ -1,11 +1,11 @@
 //! Whether a server that tells nothing of its ports is on the rail that was called.
 
+use super::mates;
 use crate::diagnosis::Finding;
-use crate::facts::is_link_local;
-use ipnet::IpNet;
+use crate::facts::{Port, is_link_local};
 use std::net::{IpAddr, Ipv6Addr};
 
-pub struct PlainCall {
+pub struct PlainCall<'facts> {
     /// The client's address in the call.
     pub own: IpAddr,
     pub called: IpAddr,
@@ -13,27 +13,38 @@ pub struct PlainCall {
     pub is_through_a_rail: bool,
     /// An address of each of the client's compute ports, where it has one.
     pub rails: Vec<Option<IpAddr>>,
-    /// If the client has named its port, the subnets that only this port of the client is in.
-    pub named_subnets: Option<Vec<IpNet>>,
+    pub port: &'facts Port,
+    pub is_named: bool,
 }
 
-impl PlainCall {
-    /// A client of several rails asks for one by the address that it calls, or else by `-d`. Only
-    /// the server's GID can show that the server is on it.
+impl PlainCall<'_> {
+    /// A client of several rails asks for one by the address that it calls, or by `-d`. Both ends
+    /// must then be known to be on it, and of the server only its GID is known.
     pub fn doubt(&self, servers_gid: Option<Ipv6Addr>) -> Option<Finding> {
         let called = self.called;
         let using = servers_gid.map(|gid| gid.to_canonical());
         let using = using.filter(|&gid| !is_link_local(gid) && gid.is_ipv4() == called.is_ipv4());
-        if self.rails.len() < 2 || using == Some(called) {
+        let has_called_a_rail = self.is_through_a_rail
+            || using.is_some_and(|using| using == called || self.is_like_a_rail(using));
+        if self.rails.len() < 2 || !has_called_a_rail && !self.is_named {
             return None;
         }
-        let has_called_a_rail =
-            self.is_through_a_rail || using.is_some_and(|using| self.is_like_a_rail(using));
-        let has_server = |subnet: &IpNet| using.is_some_and(|using| subnet.contains(&using));
-        let is_off_the_named_rail =
-            self.named_subnets.as_ref().is_some_and(|subnets| !subnets.iter().any(has_server));
-        (has_called_a_rail || is_off_the_named_rail)
-            .then_some(Finding::ServerElsewhere { called, using })
+        let server_is_on_it = using
+            .is_some_and(|using| using == called || !has_called_a_rail && self.leads_to(using));
+        if !server_is_on_it {
+            return Some(Finding::ServerElsewhere { called, using });
+        }
+        let client_is_on_it = self.is_named
+            || self.leads_to(called)
+            || self.is_through_a_rail && self.leads_to(self.own);
+        let using = self.port.name();
+        (!client_is_on_it).then_some(Finding::OwnRailUnknown { address: called, using })
+    }
+
+    /// Returns whether the address is in a subnet of the client's port, and of no other of its ports.
+    fn leads_to(&self, address: IpAddr) -> bool {
+        let subnets = mates::subnets(self.port);
+        !self.port.shares_subnet && subnets.iter().any(|subnet| subnet.contains(&address))
     }
 
     /// A call to a routed rail leaves by the default route. Its address is then as near to the
@@ -56,40 +67,34 @@ fn common_bits(one: IpAddr, other: IpAddr) -> u32 {
 }
 
 #[test]
-fn only_a_call_to_a_rail_puts_the_server_in_doubt() {
-    for (own, called, gid, is_through_a_rail, expected) in [
-        ("10.1.0.1", "10.1.0.2", "::ffff:10.1.0.2", true, false),
-        ("10.1.0.1", "10.1.0.2", "::ffff:10.0.0.2", true, true),
-        ("10.1.0.1", "10.1.0.2", "fe80::2", true, true),
-        ("10.1.0.1", "10.1.0.2", "", true, true),
-        ("192.0.2.1", "10.1.2.1", "::ffff:10.0.2.1", false, true),
-        ("192.0.2.1", "192.0.3.2", "::ffff:10.0.2.1", false, false),
-        ("10.20.0.5", "10.10.0.7", "::ffff:10.0.2.1", false, false),
-        ("192.0.2.1", "192.0.2.2", "", false, false),
+fn a_rail_that_was_asked_for_must_be_known_on_both_sides() {
+    const OUTSIDE: &str = "192.0.2.1";
+    const ELSEWHERE: &str = "server_elsewhere";
+    // The client's port has 10.1.0.1/24.
+    for (own, called, gid, is_named, expected) in [
+        ("10.1.0.1", "10.1.0.2", "::ffff:10.1.0.2", false, ""),
+        ("10.1.0.1", "10.1.2.1", "::ffff:10.1.2.1", false, ""),
+        ("10.1.0.1", "10.1.0.2", "::ffff:10.0.0.2", false, ELSEWHERE),
+        ("10.1.0.1", "10.1.0.2", "fe80::2", false, ELSEWHERE),
+        ("10.1.0.1", "10.1.0.2", "", true, ELSEWHERE),
+        (OUTSIDE, "10.1.2.1", "::ffff:10.0.2.1", false, ELSEWHERE),
+        (OUTSIDE, "10.0.2.1", "::ffff:10.0.2.1", false, "own_rail_unknown"),
+        (OUTSIDE, "10.1.2.1", "::ffff:10.1.2.1", true, ""),
+        (OUTSIDE, "192.0.3.2", "::ffff:10.0.2.1", false, ""),
+        ("10.20.0.5", "10.10.0.7", "::ffff:10.0.2.1", false, ""),
+        (OUTSIDE, "192.0.2.2", "", false, ""),
+        (OUTSIDE, "192.0.2.2", "", true, ELSEWHERE),
+        (OUTSIDE, "192.0.2.2", "::ffff:10.1.0.2", true, ""),
+        (OUTSIDE, "192.0.2.2", "::ffff:10.0.0.2", true, ELSEWHERE),
     ] {
+        let port = &super::made_up::roce("a", "r0=10.1.0.1/24");
         let [own, called] = [own, called].map(|text| text.parse().unwrap());
-        let rails = ["10.0.1.1", "10.1.1.1"].map(|text| text.parse().ok()).into();
-        let mut call = PlainCall { own, called, is_through_a_rail, rails, named_subnets: None };
-        assert_eq!(call.doubt(gid.parse().ok()).is_some(), expected, "{called} on {gid}");
+        let is_through_a_rail = port.interface_with(own).is_some();
+        let rails = ["10.0.1.1", "10.1.0.1"].map(|text| text.parse().ok()).into();
+        let mut call = PlainCall { own, called, is_through_a_rail, rails, port, is_named };
+        let found = call.doubt(gid.parse().ok());
+        assert_eq!(super::made_up::code(&found), expected, "{called} on {gid}");
         call.rails.pop();
         assert_eq!(call.doubt(gid.parse().ok()), None);
-    }
-}
-
-#[test]
-fn a_named_port_needs_a_server_in_a_subnet_of_its_own() {
-    let [own, called] = ["192.0.2.1", "192.0.2.2"].map(|text| text.parse().unwrap());
-    for (subnet, gid, expected) in [
-        ("10.1.0.1/24", "::ffff:10.1.0.2", false),
-        ("10.1.0.1/24", "::ffff:10.0.0.2", true),
-        ("10.1.0.1/24", "fe80::2", true),
-        ("", "::ffff:10.1.0.2", true),
-        ("", "::ffff:192.0.2.2", false),
-        ("", "", true),
-    ] {
-        let named_subnets = Some(subnet.parse().into_iter().collect());
-        let rails = vec![None; 2];
-        let call = PlainCall { own, called, is_through_a_rail: false, rails, named_subnets };
-        assert_eq!(call.doubt(gid.parse().ok()).is_some(), expected, "{subnet} to {gid}");
     }
 }

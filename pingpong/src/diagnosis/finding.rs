@@ -76,6 +76,10 @@ pub enum Finding {
     OffTheRails { host: String, device: String, kind: String },
     ManagementPort { device: String },
     NoMate { host: String, named: String, using: String },
+    /// The server's options leave out the port that has the called `address`.
+    CalledPortWithheld { host: String, address: IpAddr, using: String },
+    /// Nothing shows which of the client's rails has a plain server's `address`.
+    OwnRailUnknown { address: IpAddr, using: String },
     /// A plain server is `using` another address than the `called` one, or one that says nothing.
     ServerElsewhere { called: IpAddr, using: Option<IpAddr> },
     NoLid,

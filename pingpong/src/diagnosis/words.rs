@@ -120,9 +120,17 @@ impl Finding {
                 "{} offers no working port on the rail of {}, so this run is on its {}; to cross \
                  rails, name both ports, as in -d DEVICE HOST/DEVICE",
                 escape(host), escape(named), escape(using)),
+            CalledPortWithheld { host, address, using } => format!(
+                "{address} belongs to a port that {} does not offer, so this run is on its {}; \
+                 check the server's -d and --exclude",
+                escape(host), escape(using)),
+            OwnRailUnknown { address, using } => format!(
+                "this run is on {}, which may not be on the rail of {address}; give -d with that \
+                 rail's port, or run `ibv_pingpong serve` there",
+                escape(using)),
             ServerElsewhere { called, using: Some(using) } => format!(
-                "the server uses {using}, and not the called address {called}; give the server \
-                 that rail's -d, or call {using}"),
+                "the server uses {using}, and not the called address {called}; if that is the rail \
+                 to check, call {using}, and otherwise give the server that rail's -d"),
             ServerElsewhere { called, using: None } => format!(
                 "the server at {called} does not tell which of its ports it uses; to check one \
                  rail of several, run `ibv_pingpong serve` there"),

@@ -56,6 +56,7 @@ pub fn describe(adapter: &Adapter, port: verbs::PortAttributes, network: &Networ
         kind,
         slot: None,
         qps: None,
+        shares_subnet: false,
         device,
         number,
         state,

@@ -129,11 +129,8 @@ fn lead(
 
     let network = Network::read();
     let offer = PathOffer {
-        ports: ports.offered(&spec.settings, &network),
-        are_named: local.names_devices(),
-        mtu: local.given.mtu.then_some(spec.settings.mtu),
         server_port: request.server_port.as_ref(),
-        network: &network,
+        ..ports.offer(&spec.settings, &network, channel.local.tcp)
     };
     let path = path::negotiate(channel, offer, local.stall_limit)?;
     path.fit(&mut spec);
@@ -146,7 +143,7 @@ fn lead(
         recorder.note(finding);
     }
     let has_named_a_port = local.names_devices() || request.server_port.is_some();
-    match path.detour() {
+    match path.detour(&request.host) {
         Some(finding) if has_named_a_port => recorder.note(finding),
         Some(finding) => recorder.note_detour(finding)?,
         None => {}

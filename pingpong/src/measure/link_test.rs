@@ -103,6 +103,7 @@ fn negotiate_and_test(
     let offer = PathOffer {
         ports: vec![port],
         are_named: true,
+        withheld: None,
         mtu: spec.mtu,
         server_port: None,
         network: end.network,

@@ -11,6 +11,7 @@ mod address_proof;
 mod budget;
 mod client;
 mod flow;
+mod host_ports;
 mod interval_row;
 mod limits;
 mod link_result;

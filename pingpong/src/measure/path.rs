@@ -3,7 +3,7 @@
 use super::TestSpec;
 use crate::causes::{detours, pairing};
 use crate::diagnosis::{End, Error, Finding, Flaw, Kind, Result, Setting};
-use crate::facts::{Port, PortKind, Survey};
+use crate::facts::{Port, PortKind, Survey, Withheld};
 use crate::host::Network;
 use crate::peer::{Deadline, Message, TcpRole};
 use crate::session::Channel;
@@ -15,6 +15,7 @@ use std::net::IpAddr;
 pub struct PathOffer<'run> {
     pub ports: Vec<Port>,
     pub are_named: bool,
+    pub withheld: Option<Withheld>,
     /// The MTU that `-m` gave.
     pub mtu: Option<u32>,
     /// Only a client can name the server's port.
@@ -46,8 +47,12 @@ pub struct TestPath {
 
 /// The sides swap their surveys, and the client chooses for both.
 pub fn negotiate(channel: &mut Channel, offer: PathOffer, limit: StallLimit) -> Result<TestPath> {
-    let own =
-        || Survey { mtu: offer.mtu, named: offer.are_named, ..channel.local.survey(offer.ports) };
+    let own = || Survey {
+        mtu: offer.mtu,
+        named: offer.are_named,
+        withheld: offer.withheld,
+        ..channel.local.survey(offer.ports)
+    };
     let surveys = channel.control.swap_surveys(channel.role, &Deadline::of(limit), own)?;
     match channel.role {
         TcpRole::Client => {
@@ -161,8 +166,8 @@ impl TestPath {
     }
 
     /// Returns a finding if the call went through a port that the test does not use.
-    pub fn detour(&self) -> Option<Finding> {
-        detours::detour(&self.surveys, &self.ends)
+    pub fn detour(&self, host: &str) -> Option<Finding> {
+        detours::detour(&self.surveys, &self.ends, host.parse().ok())
     }
 
     pub fn missing_mate(&self) -> Option<Finding> {

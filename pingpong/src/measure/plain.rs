@@ -1,21 +1,21 @@
 //! Measuring against an original or a drop-in, which runs only the originals' pingpong.
 
 use super::flow::Flows;
+use super::host_ports::HostPorts;
 use super::recorder::Recorder;
 use super::traffic::TrialResult;
 use super::{LocalPorts, Report, Setup, TestSpec};
+use crate::causes::detours;
 use crate::causes::plain_call::PlainCall;
-use crate::causes::{detours, mates};
-use crate::diagnosis::{End, Finding, Kind, Result};
+use crate::diagnosis::{Finding, Kind, Result};
 use crate::facts::{Port, PortKind};
-use crate::host::{self, Network, survey};
+use crate::host::Network;
 use crate::os;
 use crate::peer::{Counts, Measured, TcpRole};
 use crate::run::{Meter, Role, RunLength, Supervisor};
 use crate::session::{Connection, LocalEndpoint, Prepared};
-use crate::settings::Settings;
-use ipnet::IpNet;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use crate::settings::{LocalOptions, Settings};
+use std::net::{Ipv4Addr, Ipv6Addr};
 
 /// Such a peer makes exactly `-n` exchanges, so a client's `warmup` comes out of those.
 pub fn run(
@@ -82,10 +82,16 @@ pub fn run(
 
 /// Returns each way in which the run may not be on the path that was asked for.
 fn detours(ports: LocalPorts, endpoint: &LocalEndpoint, peer: &Connection) -> Vec<Finding> {
-    let host = HostPorts::read(endpoint);
-    let is_named = ports.local.names_devices();
-    let mut findings = if is_named { Vec::new() } else { host.off_the_call(endpoint, peer) };
-    findings.extend(host.server_elsewhere(peer, is_named));
+    let network = Network::read();
+    let host = HostPorts::read(&network);
+    let end = endpoint.port.end();
+    let mut findings = Vec::new();
+    if let Some(used) = host.0.iter().find(|port| port.end(end.gid_index) == end) {
+        if !ports.local.names_devices() {
+            findings = off_the_call(&host, used, endpoint, peer);
+        }
+        findings.extend(rail_in_doubt(&host, &network, used, ports.local, peer));
+    }
     // The peer sends in the class of its own options, which only one of ours tells.
     let own = &endpoint.settings;
     let theirs = peer.peer_settings();
@@ -100,68 +106,49 @@ fn detours(ports: LocalPorts, endpoint: &LocalEndpoint, peer: &Connection) -> Ve
     findings
 }
 
-/// All ports of this host with their kinds, whatever the options name.
-struct HostPorts {
-    network: Network,
-    all: Vec<Port>,
-    used: End,
+/// Returns findings if this side's port is not the one of the call, or is not on a rail.
+fn off_the_call(
+    host: &HostPorts,
+    used: &Port,
+    endpoint: &LocalEndpoint,
+    peer: &Connection,
+) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    let called = peer.tcp.and_then(|tcp| host.owner_of(tcp));
+    let is_front_end = |port: &Port| port.kind == PortKind::FrontEnd;
+    if !called.is_some_and(is_front_end) {
+        findings.extend(peer.tcp.and_then(|tcp| endpoint.port.other_owner(tcp)));
+    }
+    if called != Some(used) || is_front_end(used) {
+        findings.extend(detours::off_rail_port(&os::host_name(), used));
+    }
+    findings
 }
 
-impl HostPorts {
-    fn read(endpoint: &LocalEndpoint) -> Self {
-        let network = Network::read();
-        let adapters = host::open_all();
-        let mut all = survey::ports(&adapters, &network);
-        host::classify(&mut all, &adapters, &network);
-        Self { network, all, used: endpoint.port.end() }
+/// A plain server takes its first device, whichever rail it was called on.
+fn rail_in_doubt(
+    host: &HostPorts,
+    network: &Network,
+    used: &Port,
+    local: &LocalOptions,
+    server: &Connection,
+) -> Option<Finding> {
+    let (own, called) = server.tcp.zip(server.peer_tcp)?;
+    // Within one host, any two ports may be meant.
+    let is_this_host =
+        called == own || called == Ipv4Addr::LOCALHOST || called == Ipv6Addr::LOCALHOST;
+    if server.role != TcpRole::Client || is_this_host {
+        return None;
     }
-
-    fn is_used(&self, port: &Port) -> bool {
-        port.device == self.used.device && port.number == self.used.port
-    }
-
-    fn owner_of(&self, address: IpAddr) -> Option<&Port> {
-        self.all.iter().find(|port| port.interface_with(address).is_some())
-    }
-
-    /// Returns findings if this side's port is not the one of the call, or is not on a rail.
-    fn off_the_call(&self, endpoint: &LocalEndpoint, peer: &Connection) -> Vec<Finding> {
-        let mut findings = Vec::new();
-        let used = self.all.iter().find(|port| self.is_used(port));
-        let called = peer.tcp.and_then(|tcp| self.owner_of(tcp));
-        let is_front_end = |port: &Port| port.kind == PortKind::FrontEnd;
-        if !called.is_some_and(is_front_end) {
-            findings.extend(peer.tcp.and_then(|tcp| endpoint.port.other_owner(tcp)));
-        }
-        if used != called || used.is_some_and(is_front_end) {
-            findings.extend(used.and_then(|port| detours::off_rail_port(&os::host_name(), port)));
-        }
-        findings
-    }
-
-    /// A plain server takes its first device, whichever rail it was called on.
-    fn server_elsewhere(&self, server: &Connection, is_named: bool) -> Option<Finding> {
-        let (own, called) = server.tcp.zip(server.peer_tcp)?;
-        let is_this_host =
-            called == own || called == Ipv4Addr::LOCALHOST || called == Ipv6Addr::LOCALHOST;
-        if server.role != TcpRole::Client || is_this_host {
-            return None;
-        }
-        let rails = self.all.iter().filter(|port| port.kind.is_compute() && port.is_active());
-        let call = PlainCall {
-            own,
-            called,
-            is_through_a_rail: self.owner_of(own).is_some() && !self.network.leads_outside(own),
-            rails: rails.map(|port| Some(port.routable_subnet()?.addr())).collect(),
-            named_subnets: is_named.then(|| self.subnets_of_the_used_port_alone()),
-        };
-        call.doubt(server.remote[0].global())
-    }
-
-    fn subnets_of_the_used_port_alone(&self) -> Vec<IpNet> {
-        let (used, others): (Vec<_>, Vec<_>) = self.all.iter().partition(|port| self.is_used(port));
-        let theirs: Vec<_> = others.into_iter().flat_map(mates::subnets).collect();
-        let own = used.into_iter().flat_map(mates::subnets);
-        own.filter(|&subnet| !mates::overlap(&[subnet], &theirs)).collect()
-    }
+    let is_rail = |port: &&Port| port.kind.is_compute() && !port.is_excluded_by(&local.choice);
+    let rails = host.0.iter().filter(is_rail);
+    let call = PlainCall {
+        own,
+        called,
+        is_through_a_rail: host.owner_of(own).is_some() && !network.leads_outside(own),
+        rails: rails.map(|port| Some(port.routable_subnet()?.addr())).collect(),
+        port: &Port { shares_subnet: host.shares_subnet(used), ..used.clone() },
+        is_named: local.names_devices(),
+    };
+    call.doubt(server.remote[0].global())
 }

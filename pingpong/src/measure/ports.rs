@@ -1,5 +1,7 @@
 //! The ports that a side may use, within what its options leave open.
 
+use super::host_ports::HostPorts;
+use super::path::PathOffer;
 use crate::causes::pairing;
 use crate::diagnosis::{End, Error, Feature, Finding, Flaw, Kind, Result, Verb};
 use crate::endpoint::check_path_options;
@@ -33,18 +35,34 @@ impl LocalPorts<'_> {
     }
 
     /// As `usable`, with what a peer needs to choose among them. Named ports are not classified.
-    pub(super) fn offered(self, settings: &Settings, network: &Network) -> Vec<Port> {
+    /// `tcp` is this side's address in the call.
+    pub(super) fn offer<'run>(
+        self,
+        settings: &Settings,
+        network: &'run Network,
+        tcp: Option<IpAddr>,
+    ) -> PathOffer<'run> {
         let mut ports = self.usable(settings, network);
+        let is_narrowed = self.local.names_devices() || !self.local.choice.excluded.is_empty();
+        let all = if is_narrowed { HostPorts::read(network) } else { HostPorts(ports.clone()) };
         let sysfs = Sysfs::default();
         for port in &mut ports {
             port.slot = sysfs.slot(&port.device);
             let members = network.bond_of(port).map_or(0, |bond| bond.members.len() as u32);
             port.qps = Some(qps_to_fill(members, sysfs.gbit_per_s(port))).filter(|&qps| qps > 1);
+            port.shares_subnet = all.shares_subnet(port);
         }
         if !self.local.names_devices() {
             host::classify(&mut ports, self.adapters, network);
         }
-        ports
+        PathOffer {
+            withheld: all.withheld(&ports, tcp),
+            ports,
+            are_named: self.local.names_devices(),
+            mtu: self.local.given.mtu.then_some(settings.mtu),
+            server_port: None,
+            network,
+        }
     }
 
     /// Returns the best port for a peer that tells nothing of its own ports. `tcp` is this side's

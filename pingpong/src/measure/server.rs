@@ -1,6 +1,6 @@
 //! The server's side of a measurement. It prints nothing, and installs no signal handler.
 
-use super::path::{self, PathOffer};
+use super::path;
 use super::recorder::Recorder;
 use super::runner::TestRunner;
 use super::sweep::{self, SweepEnd};
@@ -110,13 +110,7 @@ fn follow_test(
     recorder.report.connected();
 
     let network = Network::read();
-    let offer = PathOffer {
-        ports: ports.offered(&own, &network),
-        are_named: local.names_devices(),
-        mtu: local.given.mtu.then_some(own.mtu),
-        server_port: None,
-        network: &network,
-    };
+    let offer = ports.offer(&own, &network, channel.local.tcp);
     let path = path::negotiate(channel, offer, local.stall_limit)?;
     let mut spec = recv_spec(channel, local, &own)?;
     path.fit(&mut spec);
