@@ -409,7 +409,7 @@ pub fn port_name(device: &str, number: u8) -> String {
 #[serde(rename_all = "snake_case")]
 pub enum Withheld {
     OtherPorts,
-    /// One of them has the sender's address in the call, and is not on the front end.
+    /// One of them has the sender's address in the call, and is on a compute rail.
     CalledPort,
 }
 

@@ -180,6 +180,13 @@ fn no_option_of_either_side_lets_another_rail_pass() {
         (ib3_down, "-d mlx5_ib3", "127.101.2.1", NO_MATE),
         ("azure-ndv5", "", "--exclude mlx5_ib3 127.101.2.1/mlx5_ib3", NO_MATE),
         ("pod", "--exclude mlx5_5", "-d mlx5_5 127.0.0.2", NO_MATE),
+        ("azure-ndv5", "", "--exclude mlx5_ib3 127.100.2.9", NO_MATE),
+        ("roce-routed", "-d mlx5_3", "--exclude mlx5_3 127.100.2.5", NO_MATE),
+        ("dgx-h100", "-d mlx5_4", "--exclude mlx5_4 127.101.2.5", NO_MATE),
+        ("pod", "-d mlx5_5", "--exclude mlx5_5 127.0.0.2", NO_MATE),
+        ("pod", "", "--exclude mlx5_4 127.0.0.2/mlx5_4", NO_MATE),
+        ("pod", "--exclude mlx5_5", "--exclude mlx5_4 127.0.0.2", NO_MATE),
+        ("roce-routed", "-d mlx5_4", "127.100.517", WITHHELD),
     ] {
         let healthy = machine.split(' ').next().unwrap();
         let server = tool("serve").args(servers).on_sim(&format!("--machine {healthy} --host 1"));
@@ -193,6 +200,7 @@ fn no_option_of_either_side_lets_another_rail_pass() {
 fn a_plain_server_that_may_be_off_the_named_rail_is_no_health_check() {
     for (machine, servers, clients, said) in [
         ("dgx-h100", "", "-d mlx5_4 127.0.0.2", "does not tell which of its ports"),
+        ("pod", "", "--exclude mlx5_4 127.0.0.2", "does not tell which"),
         ("pod --fault mlx5_4:down", "-d mlx5_5", "-d mlx5_5 127.0.0.2", "does not tell which"),
         ("azure-ndv5", "-d mlx5_ib0 -g 0", "-d mlx5_ib3 127.100.2.9", "does not tell which"),
         ("roce-routed", "", "-d mlx5_3 127.101.2.3", "the server uses 127.100.2.1"),

@@ -3,16 +3,10 @@
 use super::mates;
 use crate::diagnosis::{End, Finding};
 use crate::facts::{Port, PortKind, Survey, Withheld};
-use std::net::IpAddr;
 
-/// Returns a finding if the run is not on the rail of the call. `typed` is the server's address, if
-/// the user gave that and not a name.
-pub fn detour(
-    [client, server]: &[Survey; 2],
-    ends: &[End; 2],
-    typed: Option<IpAddr>,
-) -> Option<Finding> {
-    if let (Some(address), Some(Withheld::CalledPort)) = (typed, server.withheld) {
+/// Returns a finding if the run is not on the rail of the call.
+pub fn detour([client, server]: &[Survey; 2], ends: &[End; 2]) -> Option<Finding> {
+    if let (Some(address), Some(Withheld::CalledPort)) = (server.tcp, server.withheld) {
         let using = ends[1].device.clone();
         return Some(Finding::CalledPortWithheld { host: server.host.clone(), address, using });
     }
@@ -29,37 +23,40 @@ pub fn detour(
     passed_over(server, &ends[1]).or(passed_over(client, &ends[0]))
 }
 
-/// Returns a finding if a port was named, and the other side has taken another than its mate.
-pub fn missing_mate(surveys: &[Survey; 2], ends: &[End; 2]) -> Option<Finding> {
+/// Returns a finding if the run may cross rails, and the user has not chosen both its ends.
+/// `has_named_servers_port` stands for `HOST/DEVICE`.
+pub fn missing_mate(
+    surveys: &[Survey; 2],
+    ends: &[End; 2],
+    has_named_servers_port: bool,
+) -> Option<Finding> {
     let [client, server] = surveys;
-    let (named, other) = if client.named && has_several_rails(server) {
-        (0, 1)
-    } else if server.named && has_several_rails(client) {
-        (1, 0)
-    } else {
+    let ports @ [near, far] = [client.port(&ends[0])?, server.port(&ends[1])?];
+    let is_called = Some(far) == called_port(server);
+    let is_servers_chosen = is_called || server.named && server.ports.len() == 1;
+    // The `other` side should have taken the mate of the `leading` side's port.
+    let [leading, other] = if client.named { [0, 1] } else { [1, 0] };
+    let had_a_choice = surveys[other].ports.len() > 1 || surveys[other].withheld.is_some();
+    if client.named && is_servers_chosen
+        || !had_a_choice
+        || mates::have_a_subnet_of_their_own(near, far)
+    {
         return None;
-    };
-    let [near, far] = [client.port(&ends[0])?, server.port(&ends[1])?];
+    }
     let mates = mates::find(&client.ports, &server.ports);
-    let mates_near = mates.iter().find(|&&[_, at]| &server.ports[at] == far);
-    let is_explained = match mates_near {
-        Some(&[at, _]) => &client.ports[at] == near,
-        // A server's own -d asks nothing of a client whose ports are unlike its own.
-        None => !client.named,
-    };
-    let is_called = Some(far) == called_port(server) && !server.named;
-    (!is_explained && !is_called && !mates::have_a_subnet_of_their_own(near, far)).then(|| {
-        Finding::NoMate {
-            host: surveys[other].host.clone(),
-            named: ends[named].device.clone(),
-            using: ends[other].device.clone(),
+    let port_of = |pair: &[usize; 2], side: usize| &surveys[side].ports[pair[side]];
+    let is_in_doubt = match mates.iter().find(|pair| port_of(pair, leading) == ports[leading]) {
+        Some(pair) => {
+            port_of(pair, other) != ports[other] && (client.named || server.named || is_called)
         }
+        // Unlike hosts have no mates, which matters only to a client that has named a port.
+        None => client.named || has_named_servers_port || surveys[other].withheld.is_some(),
+    };
+    is_in_doubt.then(|| Finding::NoMate {
+        host: surveys[other].host.clone(),
+        named: ends[leading].device.clone(),
+        using: ends[other].device.clone(),
     })
-}
-
-/// A side's one port stands if it is the host's only port, or if that side has named it.
-fn has_several_rails(side: &Survey) -> bool {
-    side.ports.len() > 1 || side.withheld.is_some() && !side.named
 }
 
 /// Returns a finding if the run is off the compute rails. An address that the user `has_typed` may

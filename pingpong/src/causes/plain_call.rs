@@ -15,10 +15,11 @@ pub struct PlainCall<'facts> {
     pub rails: Vec<Option<IpAddr>>,
     pub port: &'facts Port,
     pub is_named: bool,
+    pub excludes_a_rail: bool,
 }
 
 impl PlainCall<'_> {
-    /// A client of several rails asks for one by the address that it calls, or by `-d`. Both ends
+    /// A client of several rails asks for one by the address that it calls, or by its options. Both ends
     /// must then be known to be on it, and of the server only its GID is known.
     pub fn doubt(&self, servers_gid: Option<Ipv6Addr>) -> Option<Finding> {
         let called = self.called;
@@ -26,7 +27,7 @@ impl PlainCall<'_> {
         let using = using.filter(|&gid| !is_link_local(gid) && gid.is_ipv4() == called.is_ipv4());
         let has_called_a_rail = self.is_through_a_rail
             || using.is_some_and(|using| using == called || self.is_like_a_rail(using));
-        if self.rails.len() < 2 || !has_called_a_rail && !self.is_named {
+        if self.rails.len() < 2 || !(has_called_a_rail || self.is_named || self.excludes_a_rail) {
             return None;
         }
         let server_is_on_it = using
@@ -35,7 +36,7 @@ impl PlainCall<'_> {
             return Some(Finding::ServerElsewhere { called, using });
         }
         let client_is_on_it = self.is_named
-            || self.leads_to(called)
+            || using.is_some_and(|using| self.leads_to(using))
             || self.is_through_a_rail && self.leads_to(self.own);
         let using = self.port.name();
         (!client_is_on_it).then_some(Finding::OwnRailUnknown { address: called, using })
@@ -91,7 +92,15 @@ fn a_rail_that_was_asked_for_must_be_known_on_both_sides() {
         let [own, called] = [own, called].map(|text| text.parse().unwrap());
         let is_through_a_rail = port.interface_with(own).is_some();
         let rails = ["10.0.1.1", "10.1.0.1"].map(|text| text.parse().ok()).into();
-        let mut call = PlainCall { own, called, is_through_a_rail, rails, port, is_named };
+        let mut call = PlainCall {
+            own,
+            called,
+            is_through_a_rail,
+            rails,
+            port,
+            is_named,
+            excludes_a_rail: false,
+        };
         let found = call.doubt(gid.parse().ok());
         assert_eq!(super::made_up::code(&found), expected, "{called} on {gid}");
         call.rails.pop();

@@ -143,7 +143,7 @@ fn lead(
         recorder.note(finding);
     }
     let has_named_a_port = local.names_devices() || request.server_port.is_some();
-    match path.detour(&request.host) {
+    match path.detour() {
         Some(finding) if has_named_a_port => recorder.note(finding),
         Some(finding) => recorder.note_detour(finding)?,
         None => {}
@@ -151,7 +151,7 @@ fn lead(
     if let (false, Some(finding)) = (has_named_a_port, path.off_the_rails(&request.host)) {
         recorder.note_detour(finding)?;
     }
-    if let Some(finding) = path.missing_mate() {
+    if let Some(finding) = path.missing_mate(request.server_port.is_some()) {
         recorder.note_detour(finding)?;
     }
 

@@ -30,7 +30,8 @@ impl HostPorts {
         let is_withheld = |port: &Port| {
             port.kind != PortKind::FrontEnd && offered.iter().all(|one| one.name() != port.name())
         };
-        if tcp.and_then(|tcp| self.owner_of(tcp)).is_some_and(is_withheld) {
+        let called = tcp.and_then(|tcp| self.owner_of(tcp));
+        if called.is_some_and(|port| port.kind.is_compute() && is_withheld(port)) {
             return Some(Withheld::CalledPort);
         }
         self.0.iter().any(is_withheld).then_some(Withheld::OtherPorts)

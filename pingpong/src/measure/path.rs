@@ -74,16 +74,16 @@ pub fn negotiate(channel: &mut Channel, offer: PathOffer, limit: StallLimit) -> 
 }
 
 fn choose(
-    [mut client, mut server]: [Survey; 2],
+    [client, mut server]: [Survey; 2],
     server_port: Option<&ServerPort>,
     network: &Network,
 ) -> Result<TestPath> {
     if let Some(server_port) = server_port {
         server = narrowed_to(server, server_port)?;
-        // To name the server's port is to name its rail.
-        client.named = true;
     }
-    let best = pairing::best(&client, &server, &network.routes());
+    // To name the server's port is to name its rail.
+    let chooser = Survey { named: client.named || server_port.is_some(), ..client.clone() };
+    let best = pairing::best(&chooser, &server, &network.routes());
     let ends = best.unwrap_or_else(|| [client.using.clone(), server.using.clone()]);
     TestPath::new(TcpRole::Client, [client, server], ends)
 }
@@ -166,12 +166,12 @@ impl TestPath {
     }
 
     /// Returns a finding if the call went through a port that the test does not use.
-    pub fn detour(&self, host: &str) -> Option<Finding> {
-        detours::detour(&self.surveys, &self.ends, host.parse().ok())
+    pub fn detour(&self) -> Option<Finding> {
+        detours::detour(&self.surveys, &self.ends)
     }
 
-    pub fn missing_mate(&self) -> Option<Finding> {
-        detours::missing_mate(&self.surveys, &self.ends)
+    pub fn missing_mate(&self, has_named_servers_port: bool) -> Option<Finding> {
+        detours::missing_mate(&self.surveys, &self.ends, has_named_servers_port)
     }
 
     /// `host` is the server as the user gave it.

@@ -140,7 +140,9 @@ fn rail_in_doubt(
     if server.role != TcpRole::Client || is_this_host {
         return None;
     }
-    let is_rail = |port: &&Port| port.kind.is_compute() && !port.is_excluded_by(&local.choice);
+    let is_rail = |port: &&Port| {
+        port.kind.is_compute() && (port.is_active() || !port.is_excluded_by(&local.choice))
+    };
     let rails = host.0.iter().filter(is_rail);
     let call = PlainCall {
         own,
@@ -149,6 +151,11 @@ fn rail_in_doubt(
         rails: rails.map(|port| Some(port.routable_subnet()?.addr())).collect(),
         port: &Port { shares_subnet: host.shares_subnet(used), ..used.clone() },
         is_named: local.names_devices(),
+        excludes_a_rail: host
+            .0
+            .iter()
+            .filter(is_rail)
+            .any(|port| port.is_excluded_by(&local.choice)),
     };
     call.doubt(server.remote[0].global())
 }
