@@ -2,7 +2,7 @@
 //! channel and of `doctor --json`.
 
 use crate::diagnosis::{End, Finding, GidEntry, Place, PortState};
-use crate::settings::{DeviceChoice, Protocol};
+use crate::settings::{DeviceChoice, Protocol, Transport};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use std::fmt;
@@ -38,6 +38,9 @@ pub struct Port {
     /// Whether another port of the host is in one of its subnets, which then shows no rail.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub shares_subnet: bool,
+    /// The unreliable transport whose UDP source port follows the flow label, if rc's does too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub steers: Option<Transport>,
 }
 
 /// What a port is for. The kinds that a test should prefer come first.

@@ -46,6 +46,7 @@ pub fn roce(device: &str, table: &str) -> Port {
         slot: None,
         qps: None,
         shares_subnet: false,
+        steers: None,
     }
 }
 

@@ -4,6 +4,7 @@
 pub mod counters;
 pub mod detours;
 pub mod evidence;
+pub mod flows;
 pub mod gid;
 pub mod host_checks;
 pub mod kinds;

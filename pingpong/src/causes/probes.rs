@@ -38,7 +38,7 @@ pub struct Probed {
 
 /// What became of the probes in one direction.
 #[derive(Clone, Copy, PartialEq)]
-enum OneWayResult {
+pub enum OneWayResult {
     Dead,
     /// Nothing larger than `passes` arrives.
     Narrow {
@@ -50,24 +50,28 @@ enum OneWayResult {
     },
 }
 
+impl Arrivals {
+    pub fn result(self, largest: u32) -> OneWayResult {
+        let sizes = sizes(largest);
+        let counts = &self.0[..sizes.len()];
+        let passing = counts.iter().rposition(|&count| count > 0).map_or(0, |last| last + 1);
+        // On a path that loses much, a whole size can go missing by chance.
+        let clear_cut = counts[..passing].iter().all(|&count| count >= COPIES - 2);
+        match (passing, sizes.get(passing)) {
+            (0, _) => OneWayResult::Dead,
+            (_, Some(&fails)) if clear_cut => {
+                OneWayResult::Narrow { passes: sizes[passing - 1], fails }
+            }
+            _ => OneWayResult::Open {
+                lost: counts.iter().map(|&count| u32::from(COPIES.saturating_sub(count))).sum(),
+            },
+        }
+    }
+}
+
 impl Probed {
     fn outcomes(&self) -> [OneWayResult; 2] {
-        let sizes = sizes(self.largest);
-        self.arrived.map(|Arrivals(counts)| {
-            let counts = &counts[..sizes.len()];
-            let passing = counts.iter().rposition(|&count| count > 0).map_or(0, |last| last + 1);
-            // On a path that loses much, a whole size can go missing by chance.
-            let clear_cut = counts[..passing].iter().all(|&count| count >= COPIES - 2);
-            match (passing, sizes.get(passing)) {
-                (0, _) => OneWayResult::Dead,
-                (_, Some(&fails)) if clear_cut => {
-                    OneWayResult::Narrow { passes: sizes[passing - 1], fails }
-                }
-                _ => OneWayResult::Open {
-                    lost: counts.iter().map(|&count| u32::from(COPIES.saturating_sub(count))).sum(),
-                },
-            }
-        })
+        self.arrived.map(|arrivals| arrivals.result(self.largest))
     }
 
     /// Returns the last size that passes and the first that fails, if the run's packets are too
@@ -83,16 +87,6 @@ impl Probed {
 
     pub fn is_dead(&self) -> bool {
         self.outcomes().contains(&OneWayResult::Dead)
-    }
-
-    /// Returns the largest size that passes both ways.
-    pub fn widest(&self) -> Option<u32> {
-        let widest = |outcome| match outcome {
-            OneWayResult::Dead => None,
-            OneWayResult::Narrow { passes, .. } => Some(passes),
-            OneWayResult::Open { .. } => Some(self.largest),
-        };
-        self.outcomes().map(widest).into_iter().min().flatten()
     }
 
     /// Returns whether a run with these settings could work on this path.

@@ -2,6 +2,7 @@
 
 use super::sysfs::{Sysfs, text};
 use crate::facts::{Card, Engine, Pcie, PcieLink, Port};
+use crate::settings::Transport;
 use crate::verbs::Adapter;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
@@ -18,6 +19,17 @@ fn linked_name(link: &Path) -> Option<String> {
 pub fn engine(adapter: &Adapter) -> Engine {
     let vendor = adapter.capabilities().map_or(0, |has| has.vendor);
     Sysfs::default().engine(&adapter.name(), vendor)
+}
+
+/// Returns the unreliable transport that takes rc's path when it has rc's flow label. Soft-RoCE and
+/// irdma give a datagram the source port of its QP, and bnxt_re leaves both to its firmware.
+pub fn steered_transport(adapter: &Adapter) -> Option<Transport> {
+    let driver = || linked_name(&Sysfs::default().device(&adapter.name()).join("device/driver"));
+    match engine(adapter) {
+        Engine::Kernel => Some(Transport::Uc),
+        Engine::Hardware if matches!(&*driver()?, "mlx5_core" | "hns3") => Some(Transport::Ud),
+        _ => None,
+    }
 }
 
 impl Sysfs {

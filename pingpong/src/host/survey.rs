@@ -52,11 +52,12 @@ pub fn describe(adapter: &Adapter, port: verbs::PortAttributes, network: &Networ
         }
     }
     let kind = PortKind::Compute;
-    Port {
+    let mut port = Port {
         kind,
         slot: None,
         qps: None,
         shares_subnet: false,
+        steers: None,
         device,
         number,
         state,
@@ -67,7 +68,12 @@ pub fn describe(adapter: &Adapter, port: verbs::PortAttributes, network: &Networ
         active_mtu,
         gids,
         interfaces,
+    };
+    // A bond may send a QP's packets through another member than a trace's.
+    if port.is_roce() && network.bond_of(&port).is_none() {
+        port.steers = super::card::steered_transport(adapter);
     }
+    port
 }
 
 /// Returns the subnet of a GID of the software device. Loopback answers for all of 127.0.0.0/8 but

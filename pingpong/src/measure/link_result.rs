@@ -1,5 +1,6 @@
 //! What one end of a mesh's link has found. The mesh's channel carries these names.
 
+use crate::causes::flows::FlowResult;
 use crate::diagnosis::Finding;
 use crate::host::cpu::CpuTime;
 use serde::{Deserialize, Serialize};
@@ -38,6 +39,10 @@ pub struct LinkResult {
     pub receiving: Effort,
     /// What this end knows of the obstacle's cause.
     pub causes: Vec<Finding>,
+    /// The result of each flow that was probed. A whole test has one, where it has datagrams.
+    pub flows: Vec<FlowResult>,
+    /// Whether rc has taken other flows, as it does on several QPs or through rdma_cm.
+    pub is_spread: bool,
 }
 
 /// What a timed transfer has cost one end.

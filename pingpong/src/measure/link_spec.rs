@@ -1,6 +1,7 @@
 //! What a mesh's head asks of its links. The mesh's channel carries these names.
 
 use super::TestSpec;
+use crate::causes::flows::FlowRange;
 use crate::diagnosis::{LimitSetting, Result};
 use crate::settings::{Op, Protocol, Settings, Transport};
 use crate::stall_limit::StallLimit;
@@ -46,8 +47,21 @@ pub struct Services {
     pub ud: bool,
     /// How many QPs it takes to fill both ports.
     pub qps: u32,
-    /// If the link is silent, its ends look for the cause as `ibv_pingpong rc` does. That takes seconds.
-    pub diagnose: bool,
+}
+
+/// What the two ends of a link do.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum LinkWork {
+    /// The whole test. With a `flow` of 0, the run's own flow label stands.
+    Test {
+        flow: u16,
+        /// If the link is silent, its ends look for the cause as `ibv_pingpong rc` does. That takes
+        /// seconds.
+        diagnose: bool,
+    },
+    /// A few packets of each size on each flow, and its routes.
+    Explore(FlowRange),
 }
 
 impl LinkTestSpec {

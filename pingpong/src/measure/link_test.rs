@@ -2,22 +2,24 @@
 //! turns to lead.
 
 use super::link_result::{Effort, LinkResult, Obstacle};
-use super::link_spec::{DATAGRAMS_IN_A_TIMEOUT, LinkTestSpec, Services, WINDOW, stream_spec};
-use super::path::{self, PathOffer};
+use super::link_spec::{
+    DATAGRAMS_IN_A_TIMEOUT, LinkTestSpec, LinkWork, Services, WINDOW, stream_spec,
+};
+use super::path::{self, PathOffer, TestPath};
 use super::runner::{KeptBuffers, TestRunner};
 use super::{Row, TestSpec};
+use crate::causes::flows::FlowRange;
 use crate::diagnosis::{Circumstances, Class, Error, Finding, Flaw, Kind, Result};
 use crate::endpoint::check_path_options;
 use crate::facts::{Engine, Port};
 use crate::host::Network;
 use crate::host::cpu::{CpuClock, CpuTime};
-use crate::peer::{Control, Deadline, Message, Peer, TcpRole};
-use crate::probe::{LocalFacts, PathProbe, ProbeOutcome, Trust};
+use crate::peer::{Control, Message, Peer, TcpRole};
+use crate::probe::{FlowProbe, LocalFacts};
 use crate::run::{Role, RunLength, Supervisor};
 use crate::session::{self, Channel};
 use crate::settings::{LocalOptions, Settings, Transport};
 use crate::verbs::Adapter;
-use std::slice;
 use std::time::{Duration, Instant};
 
 const PING_BYTES: u32 = 64;
@@ -47,18 +49,20 @@ pub fn test_link(
     role: TcpRole,
     spec: &LinkTestSpec,
     services: Services,
+    work: LinkWork,
 ) -> Result<LinkResult> {
     let own_end = end.port.end(spec.gid_index);
     let local = LocalFacts { settings: Settings::default(), end: own_end, tcp: None };
     control.send(&Message::Hello(session::hello(&local)));
     let peer = control.recv_hello(spec.limit())?;
     let mut channel = Channel::new(control, role, local, peer);
-    channel.probes_failures = services.diagnose;
+    channel.probes_failures = matches!(work, LinkWork::Test { diagnose: true, .. });
 
     let mut spec = *spec;
     spec.settings.events &= end.adapter.has_completion_events();
     let mut result = LinkResult::default();
-    let Err(error) = negotiate_and_test(end, &mut channel, &spec, services, &mut result) else {
+    let Err(error) = negotiate_and_test(end, &mut channel, &spec, services, work, &mut result)
+    else {
         return Ok(result);
     };
     let error = channel.explain_together(error);
@@ -91,6 +95,7 @@ fn negotiate_and_test(
     channel: &mut Channel,
     spec: &LinkTestSpec,
     services: Services,
+    work: LinkWork,
     result: &mut LinkResult,
 ) -> Result<()> {
     let started = Instant::now();
@@ -120,7 +125,19 @@ fn negotiate_and_test(
     };
     let mut runner = TestRunner::new(channel, path, end.adapter.clone(), &local);
     runner.kept_buffers = Some(end.buffers);
-    LinkTest { runner, clock: end.clock, spec, started, result }.run(services)
+    let mut test = LinkTest { runner, clock: end.clock, spec, started, result };
+    match work {
+        LinkWork::Test { flow, diagnose } => test.run(services, flow, diagnose),
+        LinkWork::Explore(flows) => test.explore(flows),
+    }
+}
+
+fn flow_probe<'run>(
+    path: &'run TestPath,
+    spec: &LinkTestSpec,
+    flows: FlowRange,
+) -> FlowProbe<'run> {
+    path.flow_probe(spec.settings(Transport::Ud, path.mtu), flows, spec.limit())
 }
 
 struct LinkTest<'run> {
@@ -132,28 +149,41 @@ struct LinkTest<'run> {
 }
 
 impl LinkTest<'_> {
-    fn run(&mut self, services: Services) -> Result<()> {
+    fn run(&mut self, services: Services, flow: u16, diagnose: bool) -> Result<()> {
         let transport = services.reliable.unwrap_or(Transport::Ud);
+        let spec = self.spec;
+        let on_flow = |transport, mtu| match spec.settings(transport, mtu) {
+            settings if flow == 0 => settings,
+            settings => Settings { flow_label: flow.into(), ..settings },
+        };
         let mut mtu = self.runner.path.mtu;
         if services.ud {
-            let Some(passes) = self.probe_mtu()? else {
+            let (passes, unreliable) = self.probe_mtu(flow)?;
+            if passes == 0 {
                 self.result.obstacle = Some(Obstacle::Silence);
-                if services.diagnose {
+                if diagnose {
                     // This fails as a pair's run would, and is explained as that would be.
-                    self.ping(self.spec.settings(transport, mtu))?;
+                    self.ping(on_flow(transport, mtu))?;
                 }
                 return Ok(());
-            };
+            }
             self.result.narrow = passes < mtu;
             mtu = mtu.min(passes);
             // The verdict counts packets and bytes by this.
             self.result.path_mtu = Some(mtu as u16);
             // On such a link, rc would spend its time waiting to retransmit.
-            if self.loses_too_many(mtu)? || mtu < SMALLEST_MTU {
+            let settings = Settings { size: mtu, ..on_flow(unreliable, mtu.max(SMALLEST_MTU)) };
+            if self.loses_too_many(settings)? || mtu < SMALLEST_MTU {
                 return Ok(());
             }
         }
-        let mut settings = self.spec.settings(transport, mtu);
+        let mut settings = on_flow(transport, mtu);
+        // It takes several flows to fill a bond, and the QPs' numbers give them those.
+        let has_several_qps = spec.qps.unwrap_or(services.qps) > 1;
+        if has_several_qps {
+            settings.flow_label = spec.settings.flow_label;
+        }
+        self.result.is_spread = has_several_qps || spec.cm;
         let caps = transport.caps_on(self.runner.path.protocol);
         if self.clock.engine == Engine::Kernel && caps.has_retransmit_timer() {
             settings.tuning.qp_timeout = KERNEL_QP_TIMEOUT;
@@ -168,33 +198,32 @@ impl LinkTest<'_> {
         self.stream(TcpRole::Server, settings, services)
     }
 
-    /// Returns the largest datagram that passes both ways, if any does.
-    fn probe_mtu(&mut self) -> Result<Option<u32>> {
+    /// Returns the largest packet that passes both ways, and the transport that has carried it.
+    fn probe_mtu(&mut self, flow: u16) -> Result<(u32, Transport)> {
         let adapter = self.runner.adapter().clone();
         let TestRunner { channel, path, .. } = &mut self.runner;
-        let probe = PathProbe {
-            role: channel.role,
-            surveys: &path.surveys,
-            ends: &path.ends,
-            settings: self.spec.settings(Transport::Ud, path.active_mtu),
-            unmarked: false,
-            trust: Trust::Any,
-        };
-        let deadline = Deadline::of(self.spec.limit());
-        let adapters = slice::from_ref(&adapter);
-        match probe.run(&mut channel.control, &deadline, adapters, &channel.local.end)? {
-            ProbeOutcome::Done(probed) => Ok(probed.widest()),
-            ProbeOutcome::Failed(error) => Err(error),
-            // Either one end cannot even address the other, or the peer's error will count.
-            ProbeOutcome::Unsent => Ok(None),
+        let probe = flow_probe(path, self.spec, FlowRange { first: flow, count: 1 });
+        let results = probe.run(&mut channel.control, &adapter)?.unwrap_or_default();
+        let passes = results.iter().flatten().map(|result| result.widest).min().unwrap_or(0);
+        [self.result.flows, _] = channel.role.own_and_peers(results);
+        Ok((passes.into(), probe.transport()))
+    }
+
+    fn explore(&mut self, flows: FlowRange) -> Result<()> {
+        let adapter = self.runner.adapter().clone();
+        let TestRunner { channel, path, .. } = &mut self.runner;
+        let probe = flow_probe(path, self.spec, flows);
+        if let Some(mut results) = probe.run(&mut channel.control, &adapter)? {
+            probe.trace(&mut channel.control, &mut results)?;
+            [self.result.flows, _] = channel.role.own_and_peers(results);
         }
+        Ok(())
     }
 
     /// Each loss takes time, so a large count goes in growing batches, which stop once the answer
     /// is clear.
-    fn loses_too_many(&mut self, mtu: u32) -> Result<bool> {
+    fn loses_too_many(&mut self, settings: Settings) -> Result<bool> {
         let LinkTestSpec { datagrams, max_loss, .. } = *self.spec;
-        let settings = self.spec.settings(Transport::Ud, mtu.max(SMALLEST_MTU));
         let mut done = 0;
         let mut lost_by_sender = [(TcpRole::Client, 0), (TcpRole::Server, 0)];
         while done < datagrams {
@@ -203,7 +232,8 @@ impl LinkTest<'_> {
                 window: DATAGRAM_WINDOW,
                 length: RunLength::Count(batch.into()),
                 warmup: Some(0),
-                ..self.spec.pingpong(Settings { size: mtu, ..settings })
+                cm: false,
+                ..self.spec.pingpong(settings)
             };
             for (sender, lost) in &mut lost_by_sender {
                 let (row, _) = self.run_trial(*sender, &spec)?;

@@ -1,11 +1,13 @@
 //! The one negotiation of a test's path: the two ports, their GIDs, and the MTU.
 
 use super::TestSpec;
+use crate::causes::flows::FlowRange;
 use crate::causes::{detours, pairing};
 use crate::diagnosis::{End, Error, Finding, Flaw, Kind, Result, Setting};
 use crate::facts::{Port, PortKind, Survey, Withheld};
 use crate::host::Network;
 use crate::peer::{Deadline, Message, TcpRole};
+use crate::probe::FlowProbe;
 use crate::session::Channel;
 use crate::settings::{Protocol, Settings, mtu_code};
 use crate::stall_limit::StallLimit;
@@ -157,6 +159,13 @@ impl TestPath {
         if let Some(segment) = &mut spec.segment {
             *segment = spec.settings.path_mtu().unwrap_or(u32::MAX).min(self.active_mtu);
         }
+    }
+
+    /// Returns a probe of the `flows` with packets of up to this path's MTU.
+    pub fn flow_probe(&self, run: Settings, flows: FlowRange, limit: StallLimit) -> FlowProbe<'_> {
+        let Self { role, surveys, ends, mtu, .. } = self;
+        let settings = Settings { size: *mtu, ..run };
+        FlowProbe { role: *role, surveys, ends, settings, flows, extra: 0, limit }
     }
 
     /// Returns a finding if the two sides gave different `-m`. The client's stands.

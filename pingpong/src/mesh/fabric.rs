@@ -3,7 +3,9 @@
 use super::cables::{self, DirectCables, HostPort};
 use super::inventory::{HostInventory, HostProblem, PortFacts, Severity};
 use super::rails::{self, Rail};
+use super::samples::Samples;
 use super::schedule::{PortId, PortPair};
+use super::switches::{SwitchMap, traced};
 use super::{left_out, oddities};
 use crate::causes::counters::{self, CounterKind, most_of_kind};
 use crate::diagnosis::Counters;
@@ -68,6 +70,7 @@ pub struct Fabric {
     pub compute_rails: usize,
     /// The hosts of a baseline that are not in this run.
     pub left_out: Vec<String>,
+    pub switches: SwitchMap,
 }
 
 impl History {
@@ -225,6 +228,10 @@ impl Fabric {
         self.hosts[*host].inventory.ports[*position] = facts.clone().sanitized();
     }
 
+    pub fn map_switches(&mut self, samples: &Samples) {
+        self.switches = traced::learn(samples);
+    }
+
     pub fn add_counters(&mut self, id: PortId, grown: &Counters) {
         let totals = &mut self.ports[id as usize].history.counters;
         // Only known counters are kept, so that a rank cannot flood the head's memory or terminal.
@@ -299,6 +306,17 @@ impl Fabric {
 
     pub fn are_usable(&self, ends: PortPair) -> bool {
         ends.iter().all(|&end| self.is_usable(end))
+    }
+
+    /// Returns whether the flow label may choose the path between the two ports, as it does on RoCE.
+    pub fn has_flows(&self, ends: PortPair) -> bool {
+        ends.iter().all(|&end| self.facts(end).is_some_and(|facts| facts.ethernet && facts.ud))
+    }
+
+    /// Returns whether packets between the two ports go through a gateway.
+    pub fn is_routed(&self, ends: PortPair) -> bool {
+        let [Some(near), Some(far)] = ends.map(|end| self.facts(end)) else { return false };
+        near.gateway.is_some() && near.subnet != far.subnet
     }
 
     /// Returns the rails of the two ports, with the lower number first.

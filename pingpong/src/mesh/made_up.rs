@@ -4,12 +4,14 @@
 use super::fabric::{Fabric, Host};
 use super::inventory::{HostInventory, PortFacts};
 use super::measurement::{LinkMeasurement, LinkOutcome, Traffic};
-use super::run::{Cutoff, Tester};
+use super::run::{Cutoff, FlowPair, Tester};
 use super::samples::{Sample, Test};
 use super::schedule::{PortId, PortPair};
 use super::suspect::Code;
 use super::topology::Part;
+use crate::causes::flows::FlowRange;
 use crate::measure::Obstacle;
+use crate::probe::FlowResults;
 use crate::settings::Transport;
 
 /// The bandwidth of a healthy 400 Gbit/s link.
@@ -204,7 +206,7 @@ impl Tester for Planted {
     fn test(
         &mut self,
         fabric: &mut Fabric,
-        pairs: &[PortPair],
+        pairs: &[FlowPair],
         _: bool,
     ) -> Result<Vec<LinkOutcome>, Cutoff> {
         for (part, fault) in &self.faults {
@@ -212,10 +214,18 @@ impl Tester for Planted {
                 self.disturb(fabric, port, *fault);
             }
         }
-        let outcomes = pairs.iter().map(|&ends| measured(self.measure(fabric, ends))).collect();
+        let outcomes = pairs.iter().map(|pair| measured(self.measure(fabric, pair.ends))).collect();
         self.tests += pairs.len();
         self.rounds += 1;
         Ok(outcomes)
+    }
+
+    fn explore(
+        &mut self,
+        _: &mut Fabric,
+        _: &[(PortPair, FlowRange)],
+    ) -> Result<Vec<FlowResults>, Cutoff> {
+        Ok(Vec::new())
     }
 
     fn read_counters(&mut self, _: &mut Fabric) -> Result<(), Cutoff> {

@@ -1,10 +1,11 @@
 //! Combines the results of a link's two ends into one test.
 
-use super::samples::{Sample, Test};
+use super::samples::{Sample, Test, TestKind};
 use super::thresholds::CPU_SATURATION;
 use crate::causes::counters::{CounterKind, most_of_kind};
+use crate::causes::flows::FlowResult;
 use crate::diagnosis::{Counters, Finding};
-use crate::measure::{Effort, LinkResult};
+use crate::measure::{Effort, LinkResult, Obstacle};
 
 /// The most causes that are kept from one end, for one obstacle.
 const MAX_CAUSES: usize = 8;
@@ -26,7 +27,7 @@ pub struct EndReport {
 /// The result of one link test. Each array has one entry for each end.
 #[derive(Default)]
 pub struct LinkMeasurement {
-    /// The caller fills in the test's `link` and `round`.
+    /// The caller fills in the test's link, round and flow.
     pub test: Test,
     pub traffic: [Traffic; 2],
     pub causes: [Vec<Finding>; 2],
@@ -51,6 +52,11 @@ impl LinkMeasurement {
             rtt_ns: near.link_result.rtt_ns.or(far.link_result.rtt_ns),
             rtt_cpu_share: cpu_share(near.link_result.pinging, far.link_result.pinging),
             samples: [sample(near, far, started_s), sample(far, near, started_s)],
+            kind: if near.link_result.is_spread { TestKind::Spread } else { TestKind::Whole },
+            is_blocked: match [&near.link_result.flows[..], &far.link_result.flows] {
+                [[there], [back]] => blocked_directions([there, back]),
+                _ => [false; 2],
+            },
             ..Test::default()
         };
         let traffic = reports.each_ref().map(|EndReport { link_result, .. }| Traffic {
@@ -62,6 +68,28 @@ impl LinkMeasurement {
             reports.map(|end| end.link_result.causes.into_iter().take(MAX_CAUSES).collect());
         Self { test, traffic, causes }
     }
+}
+
+/// Returns the probe of one flow as a test. The caller fills in its link, round and flow.
+pub fn probe_test(results: [&FlowResult; 2], at_s: f32) -> Test {
+    let widest = results[0].widest.min(results[1].widest);
+    let is_blocked = blocked_directions(results);
+    let sample = |&FlowResult { sent, lost, .. }| Sample { at_s, sent, lost, ..Sample::default() };
+    Test {
+        kind: TestKind::Probe,
+        is_blocked,
+        obstacle: (widest == 0).then_some(Obstacle::Silence),
+        path_mtu: (widest > 0).then_some(widest),
+        narrow: widest > 0 && is_blocked.contains(&true),
+        samples: results.map(sample),
+        ..Test::default()
+    }
+}
+
+/// A dead direction makes the test silent, and a narrow one then no longer counts.
+fn blocked_directions(results: [&FlowResult; 2]) -> [bool; 2] {
+    let dead = results.map(FlowResult::is_dead);
+    if dead.contains(&true) { dead } else { results.map(|result| result.failing_size().is_some()) }
 }
 
 fn sample(sender: &EndReport, receiver: &EndReport, started_s: f32) -> Sample {

@@ -2,15 +2,19 @@
 //!
 //! `run` is the main loop. It has the `ranks` test the rounds of a `schedule`, and keeps all
 //! `samples`. `infer` then names the suspects, and `plan` chooses retests for whatever is still in
-//! doubt. docs/mesh-verdict.md explains the model.
+//! doubt. On RoCE each test has one of the `flows`, and the run first has to `explore` the
+//! `switches` that those cross. docs/mesh-verdict.md explains the model.
 
 pub mod assessment;
 mod cables;
+mod explore;
 pub mod fabric;
+pub mod flows;
 pub mod infer;
 pub mod inventory;
 mod left_out;
 pub mod made_up;
+pub mod made_up_routed;
 pub mod measurement;
 mod oddities;
 mod plan;
@@ -20,6 +24,8 @@ pub mod run;
 pub mod samples;
 pub mod schedule;
 pub mod suspect;
+pub mod switch_trials;
+pub mod switches;
 #[cfg(test)]
 pub mod tests;
 pub mod thresholds;

@@ -4,7 +4,7 @@ use super::fabric::Fabric;
 use super::infer::Inference;
 use super::infer::doubts::Doubts;
 use super::infer::marks::Analysis;
-use super::samples::{LinkId, Samples};
+use super::samples::{FabricLink, LinkId, Samples};
 use super::schedule::{self, PortId, PortPair};
 use super::suspect::{Code, Suspect, Tolerance};
 use super::topology::{Part, PeerGroup};
@@ -21,6 +21,7 @@ const SIMILAR_SUSPECTS: usize = 2;
 const TESTS_OF_A_PAIR: u16 = 3;
 const TESTS_OF_A_NOISY_PAIR: u16 = 9;
 const MAX_DIAGNOSES: usize = 30;
+const MAX_FAILURES_TO_EXPLORE: usize = 64;
 /// The number of rounds in the first step for ports in doubt. Each later step doubles the total.
 const FIRST_ROUNDS_FOR_PORTS: usize = 4;
 /// The number of healthy links in each peer group that may serve as a control in a round.
@@ -31,20 +32,58 @@ pub struct Planner {
     steps: usize,
     /// The number of rounds that ports in doubt have had so far.
     rounds_for_ports: usize,
+    explored: BTreeSet<LinkId>,
+}
+
+/// The next step. It is empty if the verdict is final.
+#[derive(Default)]
+pub struct Retests {
+    pub rounds: Vec<Vec<PortPair>>,
+    /// The links whose failure may belong to one flow, each with that flow's label.
+    pub to_explore: Vec<(LinkId, u16)>,
 }
 
 impl Planner {
-    /// Returns the next rounds of retests, or no rounds if the verdict is final.
-    pub fn next_rounds(
+    pub fn next(&mut self, analysis: &Analysis, inference: &Inference) -> Retests {
+        self.steps += 1;
+        if self.steps > MAX_STEPS {
+            return Retests::default();
+        }
+        Retests {
+            rounds: self.next_rounds(analysis, inference),
+            to_explore: self.failures_to_explore(analysis, inference),
+        }
+    }
+
+    /// A fault that lies between ports may be one of a path. Each link is explored for it once.
+    fn failures_to_explore(
         &mut self,
         analysis: &Analysis,
         inference: &Inference,
-    ) -> Vec<Vec<PortPair>> {
+    ) -> Vec<(LinkId, u16)> {
         let Analysis { fabric, samples, .. } = analysis;
-        self.steps += 1;
-        if self.steps > MAX_STEPS {
-            return Vec::new();
+        let is_between_ports = |suspect: &&Suspect| {
+            matches!(suspect.part, Part::Link(_) | Part::Group { .. } | Part::Rails(_))
+        };
+        let links = inference.suspects.iter().filter(is_between_ports).flat_map(|one| &one.links);
+        let mut failures = Vec::new();
+        for &link in links {
+            let Some(&label) = inference.doubts.bad_flows.get(&link) else { continue };
+            let FabricLink { ends, probes, .. } = *samples.link(link);
+            let is_new = match fabric.switches.are_traced_apart(ends) {
+                Some(are_apart) => are_apart && samples.find_flow(link, label).is_none(),
+                None => probes == 0,
+            };
+            let has_room = self.explored.len() < MAX_FAILURES_TO_EXPLORE;
+            if is_new && has_room && fabric.are_usable(ends) && self.explored.insert(link) {
+                failures.push((link, label));
+            }
         }
+        failures
+    }
+
+    fn next_rounds(&mut self, analysis: &Analysis, inference: &Inference) -> Vec<Vec<PortPair>> {
+        let Analysis { fabric, samples, .. } = analysis;
         let is_suspect = suspect_ports(fabric, &inference.suspects);
         let mut pairs = pair_similar_suspects(fabric, samples, &inference.doubts);
         for link in &samples.links {
@@ -59,6 +98,8 @@ impl Planner {
             let more = wanted.min(MAX_TESTS_OF_A_LINK.saturating_sub(link.attempts));
             pairs.extend(std::iter::repeat_n(link.ends, more.into()));
         }
+        let flows = inference.doubts.flows.iter().map(|&flow| &samples.flows[flow as usize]);
+        pairs.extend(flows.map(|flow| samples.link(flow.link).ends));
         pairs.retain(|&ends| fabric.are_usable(ends));
         let mut rounds = pack(fabric.ports.len(), &pairs);
         rounds.extend(self.rounds_for(fabric, &inference.doubts.ports, &is_suspect));
@@ -232,7 +273,9 @@ fn fastest_links(analysis: &Analysis, doubts: &Doubts, is_suspect: &[bool]) -> V
 /// Picks one link of each unreachable suspect, on which the ranks look for the cause.
 pub fn diagnoses(fabric: &Fabric, samples: &Samples, suspects: &[Suspect]) -> Vec<PortPair> {
     let is_usable = |ends: &PortPair| fabric.are_usable(*ends);
-    let silent = suspects.iter().filter(|suspect| suspect.code == Code::Unreachable);
+    let is_silent =
+        |suspect: &&Suspect| suspect.code == Code::Unreachable && !suspect.part.is_of_switches();
+    let silent = suspects.iter().filter(is_silent);
     let first_link = |suspect: &Suspect| {
         suspect.links.iter().map(|&link| samples.link(link).ends).find(is_usable)
     };

@@ -1,18 +1,24 @@
 //! A whole run: test the schedule's rounds, infer, test what is in doubt, and infer again.
 
+use super::explore::{Explorer, TRACED_AT_ONCE};
 use super::fabric::Fabric;
+use super::flows::FlowPicker;
 use super::infer::marks::Analysis;
 use super::infer::{Inference, infer};
-use super::measurement::{LinkMeasurement, LinkOutcome};
-use super::plan::{self, Planner};
-use super::samples::{LinkId, Samples, Test, Trace};
+use super::measurement::{LinkMeasurement, LinkOutcome, probe_test};
+use super::plan::{self, Planner, Retests};
+use super::samples::{CableTrace, FlowId, LinkId, Samples, Test, TracedFlow};
 use super::schedule::{self, PortPair, Scope};
 use super::thresholds::LinkLimits;
+use crate::causes::flows::{FlowRange, LAST_LABEL, Route};
 use crate::measure::Obstacle;
+use crate::probe::FlowResults;
+use std::collections::HashMap;
 use std::time::Duration;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum RunPhase {
+    Paths,
     Rounds,
     Retests,
 }
@@ -32,6 +38,13 @@ pub enum Cutoff {
     },
 }
 
+/// Two ports to test, on the flow with that label. A label of 0 leaves the choice to the options.
+#[derive(Clone, Copy)]
+pub struct FlowPair {
+    pub ends: PortPair,
+    pub flow: u16,
+}
+
 /// The source of test results. Its methods also record in the fabric what has happened to hosts and
 /// ports.
 pub trait Tester {
@@ -39,9 +52,15 @@ pub trait Tester {
     fn test(
         &mut self,
         fabric: &mut Fabric,
-        pairs: &[PortPair],
+        pairs: &[FlowPair],
         diagnose: bool,
     ) -> Result<Vec<LinkOutcome>, Cutoff>;
+    /// Probes and traces those flows of each pair. A pair that could not be probed has no results.
+    fn explore(
+        &mut self,
+        fabric: &mut Fabric,
+        pairs: &[(PortPair, FlowRange)],
+    ) -> Result<Vec<FlowResults>, Cutoff>;
     /// Reads the counters of every port, including the ports that were in no test.
     fn read_counters(&mut self, fabric: &mut Fabric) -> Result<(), Cutoff>;
     fn seconds_into_run(&self) -> f32;
@@ -63,6 +82,8 @@ struct Run<'run, T> {
     samples: Samples,
     limits: LinkLimits,
     planner: Planner,
+    /// This is `None` if the options have fixed the flow label.
+    picker: Option<FlowPicker>,
     rounds: u32,
     tester: &'run mut T,
 }
@@ -76,8 +97,10 @@ pub fn run(fabric: Fabric, scope: Scope, limits: LinkLimits, tester: &mut impl T
         .map(links)
         .collect();
     samples.scheduled_rounds = rounds.len() as u32;
-    let mut run = Run { fabric, samples, limits, planner: Planner::default(), rounds: 0, tester };
-    let (inference, cutoff) = match run.test_and_infer(rounds) {
+    let picker = scope.flow_seed.map(FlowPicker::new);
+    let planner = Planner::default();
+    let mut run = Run { fabric, samples, limits, planner, picker, rounds: 0, tester };
+    let (inference, cutoff) = match run.test_and_infer(&rounds, scope) {
         Ok(inference) => (inference, None),
         Err(cutoff) => {
             (infer(&Analysis::new(&run.fabric, &run.samples, &run.limits)), Some(cutoff))
@@ -89,10 +112,110 @@ pub fn run(fabric: Fabric, scope: Scope, limits: LinkLimits, tester: &mut impl T
 }
 
 impl<T: Tester> Run<'_, T> {
-    fn test_and_infer(&mut self, schedule: Vec<Vec<LinkId>>) -> Result<Inference, Cutoff> {
+    fn test_and_infer(
+        &mut self,
+        schedule: &[Vec<LinkId>],
+        scope: Scope,
+    ) -> Result<Inference, Cutoff> {
+        if !scope.quick {
+            self.explore(schedule)?;
+        }
         self.test_rounds(schedule, RunPhase::Rounds)?;
-        let inference = self.settle_doubts()?;
+        self.cover_switch_links()?;
+        let mut inference = self.settle_doubts()?;
+        // A quick run looks at the paths only once it has found something wrong.
+        let has_bad_tests = inference.suspects.iter().any(|suspect| suspect.symptom.is_some());
+        if scope.quick && has_bad_tests && self.explore(schedule)? {
+            self.cover_switch_links()?;
+            inference = self.settle_doubts()?;
+        }
         self.look_for_causes(inference)
+    }
+
+    /// Returns whether there was anything to explore.
+    fn explore(&mut self, schedule: &[Vec<LinkId>]) -> Result<bool, Cutoff> {
+        let mut explorer = Explorer::new(&self.fabric, schedule);
+        let mut rounds = 0;
+        while let Some(picker) = &mut self.picker {
+            let round = explorer.next_round(&self.fabric, &self.samples);
+            if round.is_empty() {
+                break;
+            }
+            let round: Vec<_> =
+                round.into_iter().map(|(link, count)| (link, picker.fresh(count))).collect();
+            self.tester.progress(RunPhase::Paths, rounds, rounds + 1);
+            rounds += 1;
+            // Where nothing can be probed, the schedule will tell why.
+            if !self.explore_round(&round)? {
+                break;
+            }
+        }
+        Ok(rounds > 0)
+    }
+
+    /// Returns whether any flow was probed.
+    fn explore_round(&mut self, round: &[(LinkId, FlowRange)]) -> Result<bool, Cutoff> {
+        let pairs: Vec<_> =
+            round.iter().map(|&(link, flows)| (self.samples.link(link).ends, flows)).collect();
+        let at_s = self.tester.seconds_into_run();
+        let results = self.tester.explore(&mut self.fabric, &pairs)?;
+        let tests_before = self.samples.tests.len();
+        for (&(link, flows), [there, back]) in round.iter().zip(results) {
+            for (label, (there, back)) in flows.labels().zip(there.into_iter().zip(back)) {
+                let test = probe_test([&there, &back], at_s);
+                let routes = [there, back].map(|result| result.route.filter(Route::is_sound));
+                let is_traced = routes.iter().any(Option::is_some);
+                if is_traced {
+                    self.samples.add_flow(TracedFlow { link, label, routes });
+                }
+                let round = self.rounds;
+                self.samples.add_test(Test { link, round, flow: label, is_traced, ..test });
+            }
+        }
+        self.fabric.map_switches(&self.samples);
+        if let Some(picker) = &mut self.picker {
+            picker.update(&self.fabric.switches, &self.samples);
+        }
+        Ok(self.samples.tests.len() > tests_before)
+    }
+
+    fn cover_switch_links(&mut self) -> Result<(), Cutoff> {
+        let Some(picker) = &mut self.picker else { return Ok(()) };
+        picker.update(&self.fabric.switches, &self.samples);
+        let flows = picker.covering_flows(&self.fabric.switches, &self.samples);
+        let pairs = self.request(flows);
+        let rounds = self.links_of(plan::pack(self.fabric.ports.len(), &pairs));
+        self.test_rounds(&rounds, RunPhase::Paths)
+    }
+
+    /// Has the next tests of the flows' links take those flows, and returns the links' ports.
+    fn request(&mut self, flows: impl IntoIterator<Item = FlowId>) -> Vec<PortPair> {
+        let Some(picker) = &mut self.picker else { return Vec::new() };
+        let request = |flow: FlowId| {
+            let TracedFlow { link, label, .. } = self.samples.flows[flow as usize];
+            picker.request(link, label);
+            self.samples.link(link).ends
+        };
+        flows.into_iter().map(request).collect()
+    }
+
+    /// Probes and traces the flows on which links have failed, and some flows beside them. Returns
+    /// the failed flows whose routes are now known.
+    fn explore_failures(&mut self, failures: &[(LinkId, u16)]) -> Result<Vec<FlowId>, Cutoff> {
+        let labels: HashMap<_, _> = failures.iter().copied().collect();
+        let pairs: Vec<_> =
+            failures.iter().map(|&(link, _)| self.samples.link(link).ends).collect();
+        for links in self.links_of(plan::pack(self.fabric.ports.len(), &pairs)) {
+            let flows = |link: LinkId| {
+                let first = labels[&link].min(LAST_LABEL + 1 - TRACED_AT_ONCE);
+                (link, FlowRange { first, count: TRACED_AT_ONCE })
+            };
+            self.explore_round(&links.into_iter().map(flows).collect::<Vec<_>>())?;
+        }
+        Ok(failures
+            .iter()
+            .filter_map(|&(link, label)| self.samples.find_flow(link, label))
+            .collect())
     }
 
     fn links_of(&mut self, rounds: Vec<Vec<PortPair>>) -> Vec<Vec<LinkId>> {
@@ -107,12 +230,19 @@ impl<T: Tester> Run<'_, T> {
             self.tester.read_counters(&mut self.fabric)?;
             let analysis = Analysis::new(&self.fabric, &self.samples, &self.limits);
             let inference = infer(&analysis);
-            let rounds = self.planner.next_rounds(&analysis, &inference);
-            if rounds.is_empty() {
+            let Retests { mut rounds, to_explore } = self.planner.next(&analysis, &inference);
+            if rounds.is_empty() && to_explore.is_empty() {
                 return Ok(inference);
             }
+            if let Some(picker) = &mut self.picker {
+                picker.repeated = inference.doubts.flows_to_repeat();
+            }
+            self.request(inference.doubts.flows);
+            let traced = self.explore_failures(&to_explore)?;
+            let pairs = self.request(traced);
+            rounds.extend(plan::pack(self.fabric.ports.len(), &pairs));
             let rounds = self.links_of(rounds);
-            self.test_rounds(rounds, RunPhase::Retests)?;
+            self.test_rounds(&rounds, RunPhase::Retests)?;
         }
     }
 
@@ -124,32 +254,35 @@ impl<T: Tester> Run<'_, T> {
             return Ok(inference);
         }
         self.trace_cables(&traces)?;
+        if let Some(picker) = &mut self.picker {
+            picker.repeated = inference.doubts.bad_flows;
+        }
         for links in self.links_of(plan::pack(self.fabric.ports.len(), &diagnoses)) {
             self.test_round(links, true)?;
         }
         self.settle_doubts()
     }
 
-    fn test_rounds(&mut self, rounds: Vec<Vec<LinkId>>, stage: RunPhase) -> Result<(), Cutoff> {
+    fn test_rounds(&mut self, rounds: &[Vec<LinkId>], stage: RunPhase) -> Result<(), Cutoff> {
         let total = rounds.len();
-        for (done, links) in rounds.into_iter().enumerate() {
+        for (done, links) in rounds.iter().enumerate() {
             self.tester.progress(stage, done, total);
-            self.test_round(links, false)?;
+            self.test_round(links.clone(), false)?;
         }
         Ok(())
     }
 
     fn test_round(&mut self, mut links: Vec<LinkId>, diagnose: bool) -> Result<(), Cutoff> {
         links.retain(|&link| self.fabric.are_usable(self.samples.link(link).ends));
-        let pairs: Vec<_> = links.iter().map(|&link| self.samples.link(link).ends).collect();
+        let pairs: Vec<_> = links.iter().map(|&link| self.with_flow(link)).collect();
         let outcomes = self.tester.test(&mut self.fabric, &pairs, diagnose)?;
-        for (link, outcome) in links.into_iter().zip(outcomes) {
+        for ((link, pair), outcome) in links.into_iter().zip(pairs).zip(outcomes) {
             self.samples.links[link as usize].attempts += 1;
             if diagnose {
                 self.samples.diagnosed.insert(link);
             }
             match outcome {
-                LinkOutcome::Measured(measurement) => self.record(link, measurement),
+                LinkOutcome::Measured(measurement) => self.record(link, pair.flow, measurement),
                 LinkOutcome::Failed(reason) => self.samples.add_failure(link, &reason),
                 LinkOutcome::Skipped => {}
             }
@@ -158,7 +291,18 @@ impl<T: Tester> Run<'_, T> {
         Ok(())
     }
 
-    fn record(&mut self, link: LinkId, measurement: LinkMeasurement) {
+    fn with_flow(&mut self, link: LinkId) -> FlowPair {
+        let ends = self.samples.link(link).ends;
+        let flow = match &mut self.picker {
+            Some(picker) if self.fabric.has_flows(ends) => {
+                picker.pick(&self.fabric, &self.samples, link)
+            }
+            _ => 0,
+        };
+        FlowPair { ends, flow }
+    }
+
+    fn record(&mut self, link: LinkId, flow: u16, measurement: LinkMeasurement) {
         let LinkMeasurement { test, traffic, causes } = measurement;
         let ends = self.samples.link(link).ends;
         let packets = test.samples.iter().map(|one| u64::from(one.sent) + u64::from(one.packets));
@@ -175,18 +319,20 @@ impl<T: Tester> Run<'_, T> {
         }
         let of_end = |(end, causes): (_, Vec<_>)| causes.into_iter().map(move |cause| (end, cause));
         self.samples.add_causes(link, ends.into_iter().zip(causes).flat_map(of_end).collect());
-        self.samples.add_test(Test { link, round: self.rounds, ..test });
+        let is_traced = flow != 0 && self.samples.find_flow(link, flow).is_some();
+        self.samples.add_test(Test { link, round: self.rounds, flow, is_traced, ..test });
     }
 
     /// Tests each pair of a port that is cut off and a port of another rail.
     fn trace_cables(&mut self, pairs: &[PortPair]) -> Result<(), Cutoff> {
         for mut round in plan::pack(self.fabric.ports.len(), pairs) {
             round.retain(|&ends| self.fabric.are_usable(ends));
-            let outcomes = self.tester.test(&mut self.fabric, &round, false)?;
+            let pairs: Vec<_> = round.iter().map(|&ends| FlowPair { ends, flow: 0 }).collect();
+            let outcomes = self.tester.test(&mut self.fabric, &pairs, false)?;
             for ([port, peer], outcome) in round.into_iter().zip(outcomes) {
                 let reached = matches!(outcome, LinkOutcome::Measured(found)
                     if found.test.obstacle != Some(Obstacle::Silence));
-                self.samples.traces.push(Trace {
+                self.samples.traces.push(CableTrace {
                     port,
                     rail: self.fabric.port(peer).rail,
                     reached,

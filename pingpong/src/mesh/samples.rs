@@ -1,15 +1,19 @@
 //! Every measurement of a run. A measurement is never changed or removed.
 
 use super::schedule::{PortId, PortPair};
+use crate::causes::flows::Route;
 use crate::diagnosis::Finding;
 use crate::measure::Obstacle;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 /// These two limits bound the memory that failure reasons and causes can take.
 const MAX_FAILURES: usize = 1000;
 const MAX_LINKS_WITH_CAUSES: usize = 10_000;
 
 pub type LinkId = u32;
+/// An index into [`Samples::flows`].
+pub type FlowId = u32;
 
 /// One direction of one test. A large cluster has millions of samples, so the struct is kept small.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -31,11 +35,29 @@ pub struct Sample {
     pub cpu_share: f32,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum TestKind {
+    #[default]
+    Whole,
+    /// A whole test in which only the unreliable packets took the test's flow.
+    Spread,
+    /// Only a few unreliable packets of each size.
+    Probe,
+}
+
 /// One test of a link, in both directions.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Test {
     pub link: LinkId,
     pub round: u32,
+    pub kind: TestKind,
+    /// The flow label, or 0 if the head has not chosen one.
+    pub flow: u16,
+    /// Whether the flow's routes were known beforehand. Only such tests say how often a route
+    /// fails, because a flow may be traced for having failed.
+    pub is_traced: bool,
+    /// For each sender, whether the probe has found its direction dead or narrow.
+    pub is_blocked: [bool; 2],
     pub obstacle: Option<Obstacle>,
     /// The largest packet that passes. The path is `narrow` if both ports accept larger packets.
     pub path_mtu: Option<u16>,
@@ -53,16 +75,25 @@ pub struct FabricLink {
     /// The number of rounds that included the link. Of these attempts, `tests` gave a result.
     pub attempts: u16,
     pub tests: u16,
+    /// The number of flows that were only probed. They do not count as `tests`.
+    pub probes: u16,
     /// The reason for the link's first failed test, as an index into [`Samples::failures`].
     pub failure: Option<u16>,
 }
 
 /// The result of testing a port that is cut off from its own rail against a port of another rail.
 #[derive(Clone, Copy)]
-pub struct Trace {
+pub struct CableTrace {
     pub port: PortId,
     pub rail: usize,
     pub reached: bool,
+}
+
+pub struct TracedFlow {
+    pub link: LinkId,
+    pub label: u16,
+    /// One route for each sender, in the order of the link's `ends`.
+    pub routes: [Option<Route>; 2],
 }
 
 #[derive(Default)]
@@ -77,7 +108,9 @@ pub struct Samples {
     pub causes: BTreeMap<LinkId, Vec<(PortId, Finding)>>,
     /// The links whose ends were asked to look for a cause.
     pub diagnosed: BTreeSet<LinkId>,
-    pub traces: Vec<Trace>,
+    pub traces: Vec<CableTrace>,
+    pub flows: Vec<TracedFlow>,
+    flow_ids: HashMap<(LinkId, u16), FlowId>,
     /// The remote port and the id of every link of each port.
     of_ports: Vec<Vec<(PortId, LinkId)>>,
 }
@@ -104,7 +137,7 @@ impl Samples {
     pub fn add_link(&mut self, [one, other]: PortPair) -> LinkId {
         let id = self.links.len() as LinkId;
         let ends = [one.min(other), one.max(other)];
-        self.links.push(FabricLink { ends, attempts: 0, tests: 0, failure: None });
+        self.links.push(FabricLink { ends, attempts: 0, tests: 0, probes: 0, failure: None });
         self.of_ports[one as usize].push((other, id));
         self.of_ports[other as usize].push((one, id));
         id
@@ -116,8 +149,24 @@ impl Samples {
     }
 
     pub fn add_test(&mut self, test: Test) {
-        self.links[test.link as usize].tests += 1;
+        let link = &mut self.links[test.link as usize];
+        match test.kind {
+            TestKind::Probe => link.probes += 1,
+            TestKind::Whole | TestKind::Spread => link.tests += 1,
+        }
         self.tests.push(test);
+    }
+
+    pub fn find_flow(&self, link: LinkId, label: u16) -> Option<FlowId> {
+        self.flow_ids.get(&(link, label)).copied()
+    }
+
+    /// A flow keeps its first routes.
+    pub fn add_flow(&mut self, flow: TracedFlow) {
+        if let Entry::Vacant(entry) = self.flow_ids.entry((flow.link, flow.label)) {
+            entry.insert(self.flows.len() as FlowId);
+            self.flows.push(flow);
+        }
     }
 
     pub fn add_causes(&mut self, link: LinkId, causes: Vec<(PortId, Finding)>) {

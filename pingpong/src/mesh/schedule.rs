@@ -7,6 +7,8 @@ pub type PortPair = [PortId; 2];
 pub struct Scope {
     pub quick: bool,
     pub cross_rail: bool,
+    /// This seed chooses the first flow. Without one, all tests keep the flow label of the options.
+    pub flow_seed: Option<u16>,
 }
 
 /// Returns the number of rounds in which `count` members can each be paired with every other.
@@ -75,7 +77,7 @@ fn every_pair_meets_once_and_no_port_twice_in_a_round() {
         let sizes: Vec<_> = (0..rng.usize(1..6)).map(|_| rng.usize(1..2 + case / 3)).collect();
         let rails: Vec<Vec<_>> =
             sizes.iter().map(|&size| ports.by_ref().take(size).collect()).collect();
-        let scope = Scope { quick: rng.bool(), cross_rail: rng.bool() };
+        let scope = Scope { quick: rng.bool(), cross_rail: rng.bool(), flow_seed: None };
         let rounds = rounds(&rails, rails.len(), scope);
         let mut met = BTreeSet::new();
         for round in &rounds {

@@ -144,6 +144,14 @@ pub struct TestTally {
 }
 
 impl TestTally {
+    pub fn of_one(is_bad: bool) -> Self {
+        Self { bad: is_bad.into(), good: (!is_bad).into() }
+    }
+
+    pub fn saturating_sub(self, other: Self) -> Self {
+        Self { bad: self.bad.saturating_sub(other.bad), good: self.good.saturating_sub(other.good) }
+    }
+
     pub fn total(self) -> u32 {
         self.bad + self.good
     }
@@ -210,6 +218,18 @@ pub struct Suspect {
     pub reaches: Option<usize>,
     /// The problems that the doctor found with the part.
     pub problems: Vec<HostProblem>,
+    /// For a part that was found by the flows' paths, those flows.
+    pub flows: Option<FlowEvidence>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct FlowEvidence {
+    /// The samples that are known to cross the part, each as its test's index and its sender.
+    pub samples: Vec<(usize, usize)>,
+    /// A flow counts once in each direction, and is bad if any of its samples is.
+    pub over_it: TestTally,
+    /// The flows between leaves that cross no suspect.
+    pub others: TestTally,
 }
 
 impl Suspect {
@@ -223,6 +243,7 @@ impl Suspect {
             alternatives: Vec::new(),
             reaches: None,
             problems: Vec::new(),
+            flows: None,
         }
     }
 

@@ -33,6 +33,9 @@ pub const TESTS_TO_CONFIRM: u16 = 4;
 /// A fabric counts as free of noise if this many tests are all good.
 pub const TESTS_OF_A_QUIET_FABRIC: u32 = 30;
 
+/// Flows are traced until a switch has at most this chance of a link that none has taken.
+pub const CHANCE_OF_A_MISSED_LINK: f64 = 0.001;
+
 /// A CPU was the bottleneck if the threads worked for this share of the time in which they were not
 /// waiting for a core.
 pub const CPU_SATURATION: f64 = 0.5;

@@ -4,6 +4,7 @@ use super::fabric::Fabric;
 use super::inventory::commonest;
 use super::samples::{LinkId, Samples};
 use super::schedule::{PortId, PortPair};
+use super::switches::{SwitchId, SwitchLinkId};
 use std::collections::BTreeMap;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -18,13 +19,20 @@ pub enum Part {
     },
     Port(PortId),
     Link(PortPair),
+    Switch(SwitchId),
+    /// One direction of a cable between two switches, or the whole cable.
+    SwitchLink {
+        link: SwitchLinkId,
+        both_ways: bool,
+    },
 }
 
 impl Part {
     pub fn ports(&self, fabric: &Fabric) -> Vec<PortId> {
         match self {
             Self::Rails([one, other]) if one == other => fabric.rails[*one].clone(),
-            Self::Rails(_) => Vec::new(),
+            Self::Rails(_) | Self::SwitchLink { .. } => Vec::new(),
+            Self::Switch(switch) => fabric.switches.switch(*switch).ports.clone(),
             Self::Host(host) => {
                 fabric.port_ids().filter(|&port| fabric.port(port).host == *host).collect()
             }
@@ -37,15 +45,19 @@ impl Part {
         }
     }
 
-    /// Returns true for a port, a host or a group. A rail and a link only lie between ports.
+    /// Returns true for a port, a host or a group. The other parts only lie between ports.
     pub fn has_an_inside(&self) -> bool {
-        !matches!(self, Self::Rails(_) | Self::Link(_))
+        matches!(self, Self::Port(_) | Self::Host(_) | Self::Group { .. })
+    }
+
+    pub fn is_of_switches(&self) -> bool {
+        matches!(self, Self::Switch(_) | Self::SwitchLink { .. })
     }
 
     pub fn holds(&self, fabric: &Fabric, id: PortId) -> bool {
         let port = fabric.port(id);
         match self {
-            Self::Rails(_) | Self::Link(_) => false,
+            Self::Rails(_) | Self::Link(_) | Self::Switch(_) | Self::SwitchLink { .. } => false,
             Self::Host(host) => port.host == *host,
             Self::Group { hosts, rails } => {
                 rails.contains(&port.rail) && hosts.binary_search(&port.host).is_ok()

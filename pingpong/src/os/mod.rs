@@ -3,9 +3,9 @@
 mod clock;
 mod cpu;
 mod files;
+mod icmp;
 mod process;
 mod readiness;
-
 mod signals;
 mod system;
 mod timeout;
@@ -13,6 +13,7 @@ mod timeout;
 pub use clock::{clock_ticks_per_second, monotonic_nanos, thread_cpu_nanos};
 pub use cpu::{allowed_cpus, run_on, with_wide_vectors};
 pub use files::{allows_execution, extended_attributes, terminal_columns};
+pub use icmp::{IcmpError, keep_icmp_errors, next_icmp_error};
 pub use process::{
     allow_all_descriptors, clear_errno, end_with_this_thread, is_in_container,
     locked_memory_limits, user_id,

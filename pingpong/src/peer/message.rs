@@ -1,6 +1,7 @@
 //! The control channel's messages: a line of JSON each. docs/protocol.md describes them.
 
 use super::json_lines::{self, LineReader, LineTooLong};
+use crate::causes::flows::{FlowArrivals, Route};
 use crate::causes::probes::Arrivals;
 use crate::diagnosis::{Counters, Diagnosis, End, Finding, Flaw, GidType, Kind, Result, Side};
 use crate::facts::{Port, Survey};
@@ -55,6 +56,14 @@ pub enum Message {
     /// What arrived of the peer's probe, if the sender was able to take part.
     Probed {
         arrived: Option<Arrivals>,
+    },
+    /// What arrived on each flow of the peer's probe, if the sender was able to take part.
+    FlowsProbed {
+        arrived: Option<Vec<FlowArrivals>>,
+    },
+    /// The route of each flow from the sender, where it could be traced.
+    Routes {
+        routes: Vec<Option<Route>>,
     },
     /// The growth of the port's error counters in the last trial, if the port has any.
     Counters {

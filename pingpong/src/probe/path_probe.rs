@@ -2,7 +2,7 @@
 
 use super::datagrams::Prober;
 use crate::causes::probes::{Arrivals, Probed};
-use crate::diagnosis::{End, Error, Place, Result};
+use crate::diagnosis::{End, Place, Result};
 use crate::facts::Survey;
 use crate::peer::{Control, Deadline, Message, Peer, Record, TcpRole};
 use crate::settings::Settings;
@@ -29,60 +29,45 @@ pub enum Trust {
     Only(Option<Record>),
 }
 
-pub enum ProbeOutcome {
-    Done(Box<Probed>),
-    /// This side's device could not send or receive.
-    Failed(Error),
-    /// This side could not address the peer, or the peer could not take its part.
-    Unsent,
-}
-
 impl PathProbe<'_> {
     /// Probes from `source`, which is this side's end with the GID to send from. Only a failure of
-    /// the control channel is an error.
+    /// the control channel is an error. Returns `None` if a side could not take its part.
     pub fn run(
         &self,
         control: &mut Control,
         deadline: &Deadline,
         adapters: &[Adapter],
         source: &End,
-    ) -> Result<ProbeOutcome> {
+    ) -> Result<Option<Probed>> {
         let [client, server] = self.surveys;
         let places = client.place(&self.ends[0]).zip(server.place(&self.ends[1]));
         let adapter = adapters.iter().find(|adapter| adapter.name() == source.device);
         let (Some((client, server)), Some(adapter)) = (places, adapter) else {
             swap_records(control, deadline, None)?;
-            return Ok(ProbeOutcome::Unsent);
+            return Ok(None);
         };
-        let mut prober =
-            match Prober::open(adapter, source, &self.packet_settings(), self.largest()) {
-                Ok(prober) => prober,
-                Err(error) => {
-                    swap_records(control, deadline, None)?;
-                    return Ok(ProbeOutcome::Failed(error));
-                }
-            };
+        let Ok(mut prober) = Prober::open(adapter, source, &self.packet_settings(), self.largest())
+        else {
+            swap_records(control, deadline, None)?;
+            return Ok(None);
+        };
         let Some(remote) = swap_records(control, deadline, Some(prober.record()))? else {
-            return Ok(ProbeOutcome::Unsent);
+            return Ok(None);
         };
         let [_, target] = self.role.own_and_peers([&client, &server]);
         let received = self.exchange(control, deadline, &mut prober, remote, target)?;
 
-        control.send(&Message::Probed { arrived: *received.as_ref().unwrap_or(&None) });
+        control.send(&Message::Probed { arrived: received });
         let delivered = control.expect_by(deadline, |message| match message {
             Message::Probed { arrived } => Some(arrived),
             _ => None,
         })?;
-        Ok(match (delivered, received) {
-            (_, Err(error)) => ProbeOutcome::Failed(error),
-            (Some(delivered), Ok(Some(received))) => ProbeOutcome::Done(Box::new(Probed {
-                places: [client, server],
-                unmarked: self.unmarked,
-                largest: self.largest(),
-                arrived: self.role.clients_and_servers([delivered, received]),
-            })),
-            _ => ProbeOutcome::Unsent,
-        })
+        Ok(delivered.zip(received).map(|(delivered, received)| Probed {
+            places: [client, server],
+            unmarked: self.unmarked,
+            largest: self.largest(),
+            arrived: self.role.clients_and_servers([delivered, received]),
+        }))
     }
 
     /// The largest datagram that both ports take.
@@ -101,7 +86,7 @@ impl PathProbe<'_> {
     }
 
     /// Returns what has arrived from the peer, or `None` if the peer could not be addressed. This
-    /// side keeps in step even when its device fails, so that failure is the inner error.
+    /// side keeps in step even when its device fails, and then returns `None` too.
     fn exchange(
         &self,
         control: &mut Control,
@@ -109,7 +94,7 @@ impl PathProbe<'_> {
         prober: &mut Prober,
         remote: Record,
         target: &Place,
-    ) -> Result<Result<Option<Arrivals>>> {
+    ) -> Result<Option<Arrivals>> {
         let is_target = match target.address {
             Some(address) => address == remote.gid.to_canonical(),
             None => target.lid == remote.lid,
@@ -148,7 +133,7 @@ impl PathProbe<'_> {
         if prober.peer_number.is_some() {
             device = device.and_then(|()| prober.receive(all));
         }
-        Ok(device.map(|()| connected.then(|| prober.arrivals())))
+        Ok((connected && device.is_ok()).then(|| prober.arrivals()))
     }
 }
 

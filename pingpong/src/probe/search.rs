@@ -1,7 +1,8 @@
 //! What two of ours find out together once both have failed. They swap their hosts' facts, and
 //! the client has them probe the path that they were on, and then others.
 
-use super::{LocalFacts, PathProbe, ProbeOutcome, Trust};
+use super::LocalFacts;
+use super::path_probe::{PathProbe, Trust};
 use crate::causes::pairing;
 use crate::causes::probes::{Probed, as_proven};
 use crate::diagnosis::{Class, End, Error, Finding, Result};
@@ -154,9 +155,7 @@ impl CauseSearch<'_> {
         let settings = self.own.settings;
         let probe = PathProbe { role: self.role, surveys, ends, settings, unmarked, trust };
         let outcome = probe.run(self.control, &self.deadline, &self.adapters, &source)?;
-        if let ProbeOutcome::Done(probed) = outcome {
-            self.probed.push(*probed);
-        }
+        self.probed.extend(outcome);
         Ok(())
     }
 

@@ -2,12 +2,13 @@
 //! escaped to ASCII.
 
 use super::summary::Summary;
+use super::switch_words::SwitchEnd;
 use super::verdict::LEFT_OUT;
 use crate::diagnosis::Circumstances;
 use crate::measure::Obstacle;
 use crate::mesh::assessment::{LinkState, Verdict};
 use crate::mesh::fabric::Outage;
-use crate::mesh::samples::{LinkId, Test};
+use crate::mesh::samples::{LinkId, Test, TestKind};
 use crate::mesh::schedule::PortId;
 use crate::mesh::suspect::{Code, Suspect};
 use crate::mesh::topology::Part;
@@ -44,6 +45,8 @@ struct LinkLine<'run> {
 #[derive(Serialize)]
 struct TestEntry {
     round: u32,
+    flow_label: Option<u16>,
+    only_probed: bool,
     obstacle: Option<Obstacle>,
     path_mtu: Option<u16>,
     rtt_ns: Option<u32>,
@@ -76,7 +79,17 @@ fn test_entry(test: &Test, counts_retransmits: [bool; 2]) -> TestEntry {
         }
     };
     let Test { round, obstacle, path_mtu, rtt_ns, .. } = *test;
-    TestEntry { round, obstacle, path_mtu, rtt_ns, samples: [0, 1].map(sample) }
+    let flow_label = (test.flow != 0).then_some(test.flow);
+    let only_probed = test.kind == TestKind::Probe;
+    TestEntry {
+        round,
+        flow_label,
+        only_probed,
+        obstacle,
+        path_mtu,
+        rtt_ns,
+        samples: [0, 1].map(sample),
+    }
 }
 
 fn link_line<'run>(summary: &Summary<'run>, id: LinkId) -> LinkLine<'run> {
@@ -125,6 +138,8 @@ pub struct Named<'run> {
     pub remote_device: Option<&'run str>,
     pub hosts: Vec<&'run str>,
     pub rails: Vec<usize>,
+    /// A switch, the two ends of a link between switches, or a port's leaf.
+    pub switches: Vec<SwitchEnd>,
 }
 
 pub fn named<'run>(summary: &Summary<'run>, part: &Part) -> Named<'run> {
@@ -153,6 +168,20 @@ pub fn named<'run>(summary: &Summary<'run>, part: &Part) -> Named<'run> {
             rails: rails.clone(),
             ..Named::default()
         },
+        &Part::Switch(switch) => {
+            let ports = &fabric.switches.switch(switch).ports;
+            Named {
+                part: "switch",
+                hosts: ports.iter().map(|&port| &*fabric.host_of(port).name).collect(),
+                switches: vec![summary.switch(switch)],
+                ..Named::default()
+            }
+        }
+        &Part::SwitchLink { link, .. } => Named {
+            part: "switch_link",
+            switches: summary.switch_link_ends(link).into(),
+            ..Named::default()
+        },
         &Part::Port(port) => of_port("port", port),
         Part::Link(ends) => {
             let [near, far] = ends.map(|end| of_port("link", end));
@@ -170,12 +199,17 @@ fn suspect(summary: &Summary, suspect: &Suspect) -> Value {
     let alternatives: Vec<_> =
         suspect.alternatives.iter().map(|part| named(summary, part)).collect();
     let is_by_tests = suspect.symptom.is_some();
+    let flows = suspect.flows.as_ref();
     let mut fields = json!(named(summary, &suspect.part));
     for (name, value) in [
         ("code", json!(suspect.code)),
         ("links", json!(suspect.links.len())),
         ("tests", json!(is_by_tests.then_some(suspect.tally.total()))),
         ("bad_tests", json!(is_by_tests.then_some(suspect.tally.bad))),
+        ("flows", json!(flows.map(|flows| flows.over_it.total()))),
+        ("bad_flows", json!(flows.map(|flows| flows.over_it.bad))),
+        ("other_flows", json!(flows.map(|flows| flows.others.total()))),
+        ("other_bad_flows", json!(flows.map(|flows| flows.others.bad))),
         ("direction", json!(figures.direction)),
         ("loss", json!(figures.loss())),
         ("path_mtu", json!(figures.path_mtu)),
@@ -261,6 +295,8 @@ fn verdict_line(summary: &Summary) -> Value {
         "smallest_slowdown": assessment.smallest_slowdown,
         "bit_error_rate": assessment.bit_error_rate,
         "cpu_bound": !assessment.cpu_bound.is_empty(),
+        "flows": summary.flow_count(),
+        "switch_links": summary.coverage(),
         "suspects": suspects,
     })
 }

@@ -68,18 +68,31 @@ fn add_suspects(summary: &Summary, metrics: &mut Metrics) {
         let named = named(summary, &suspect.part);
         let rails = named.rails.iter().map(usize::to_string).collect::<Vec<_>>().join(",");
         let host = named.hosts.first().copied().unwrap_or_default();
+        let switch =
+            if suspect.part.is_of_switches() { summary.part(&suspect.part) } else { String::new() };
         *suspects
-            .entry((named.part, host, named.device.unwrap_or_default(), rails, suspect.code))
+            .entry((
+                named.part,
+                host,
+                named.device.unwrap_or_default(),
+                rails,
+                switch,
+                suspect.code,
+            ))
             .or_default() += suspect.links.len();
     }
-    for ((part, host, device, rail, code), links) in suspects {
-        let labels = [
+    for ((part, host, device, rail, switch, code), links) in suspects {
+        let code = code.name();
+        let mut labels = vec![
             ("part", part),
             ("host", host),
             ("device", device),
             ("rail", &rail),
-            ("code", &code.name()),
+            ("code", &code),
         ];
+        if !switch.is_empty() {
+            labels.push(("switch", &switch));
+        }
         metrics.add("suspect_links", "The links that a suspect explains.", &labels, links as f64);
     }
 }

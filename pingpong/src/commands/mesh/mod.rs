@@ -8,6 +8,7 @@ mod options;
 pub mod page;
 pub mod summary;
 mod suspect_line;
+mod switch_words;
 pub mod terminal;
 #[cfg(test)]
 mod tests;

@@ -84,7 +84,11 @@ impl Asked {
             name: last("name"),
             start_timeout: seconds(&matches, "start-timeout", 60)?,
             setup,
-            scope: Scope { quick: given("quick"), cross_rail: given("cross-rail") },
+            scope: Scope {
+                quick: given("quick"),
+                cross_rail: given("cross-rail"),
+                flow_seed: (spec.settings.flow_label == 0).then(|| fastrand::u16(..)),
+            },
             limits: read_limits(&matches, &spec)?,
             strict: given("strict"),
             ignored: options::list(&matches, "ignore"),

@@ -99,7 +99,7 @@ struct SuspectSample<'run> {
 fn index_tests_by_link(samples: &Samples) -> (Vec<u32>, Vec<u32>) {
     let mut first_tests = vec![0];
     for link in &samples.links {
-        first_tests.push(first_tests[first_tests.len() - 1] + u32::from(link.tests));
+        first_tests.push(first_tests[first_tests.len() - 1] + u32::from(link.tests + link.probes));
     }
     let mut tests_by_link = vec![0; samples.tests.len()];
     let mut next_slots = first_tests.clone();
@@ -182,12 +182,29 @@ impl<'run> Summary<'run> {
 
     fn suspect_samples(&self, suspect: &Suspect) -> Vec<SuspectSample<'run>> {
         let mut suspect_samples = Vec::new();
+        if let Some((flows, symptom)) = suspect.flows.as_ref().zip(suspect.symptom) {
+            let direction = match suspect.part {
+                Part::SwitchLink { both_ways: false, .. } => FaultDirection::Sending,
+                _ => FaultDirection::Both,
+            };
+            for &(test, sender) in &flows.samples {
+                let test = &self.samples.tests[test];
+                let is_bad = self.analysis.mark(symptom, test)[sender] == Mark::Bad;
+                suspect_samples.push(SuspectSample {
+                    test,
+                    sample: &test.samples[sender],
+                    direction,
+                    is_bad,
+                });
+            }
+            return suspect_samples;
+        }
         for test in suspect.links.iter().flat_map(|&link| self.tests_of(link)) {
             let marks = suspect.symptom.map(|symptom| self.analysis.mark(symptom, test));
             let ends = self.samples.link(test.link).ends;
             for (sender, sample) in test.samples.iter().enumerate() {
                 let direction = match &suspect.part {
-                    Part::Rails(_) => FaultDirection::Both,
+                    Part::Rails(_) | Part::Switch(_) => FaultDirection::Both,
                     Part::Link(own) if own[0] == ends[sender] => FaultDirection::Sending,
                     part if part.holds(self.fabric, ends[sender]) => FaultDirection::Sending,
                     _ => FaultDirection::Receiving,
@@ -217,7 +234,8 @@ impl<'run> Summary<'run> {
             suspect_samples.iter().map(|one| u64::from(count(one.sample))).sum()
         };
         let bad = || suspect_samples.iter().filter(|one| one.is_bad);
-        let has_direction = matches!(suspect.code, Code::Loss | Code::Slow);
+        let has_direction =
+            matches!(suspect.code, Code::Loss | Code::Slow) || suspect.flows.is_some();
         SuspectFigures {
             direction: has_direction.then_some(one_way.unwrap_or(FaultDirection::Both)),
             sent: sum(|sample| sample.sent),

@@ -6,6 +6,7 @@ use crate::causes::counters::{CounterKind, of_kind};
 use crate::commands::figures::rounded;
 use crate::diagnosis::{Finding, escape, word};
 use crate::mesh::fabric::Outage;
+use crate::mesh::samples::TestKind;
 use crate::mesh::schedule::PortId;
 use crate::mesh::suspect::{Code, Suspect, Symptom};
 use crate::mesh::thresholds::{FLOOR, MinBandwidth};
@@ -28,6 +29,7 @@ impl Summary<'_> {
         let causes = self.causes(suspect);
         let mut pieces: Vec<_> = self.describe_fault(suspect, &figures).into_iter().collect();
         let is_only_a_problem = pieces.is_empty();
+        pieces.extend(self.flow_evidence(suspect));
         pieces.extend(causes.iter().map(|cause| cause.text.clone()));
         if !suspect.alternatives.is_empty() {
             let alternatives = suspect.alternatives.iter().map(|part| self.part(part));
@@ -43,7 +45,8 @@ impl Summary<'_> {
 
     /// Returns the suspect's causes. The findings of one link stand for all the suspect's links.
     pub fn causes(&self, suspect: &Suspect) -> Vec<Cause> {
-        let is_wanted = matches!(suspect.code, Code::Unreachable | Code::Corrupt);
+        let is_wanted = matches!(suspect.code, Code::Unreachable | Code::Corrupt)
+            && !suspect.part.is_of_switches();
         let with_causes =
             suspect.links.iter().filter(|link| is_wanted && self.samples.causes.contains_key(link));
         let link = with_causes.min_by_key(|link| !self.samples.diagnosed.contains(link));
@@ -136,6 +139,12 @@ impl Summary<'_> {
             },
             Part::Host(_) => format!(" {towards} its peers on every rail ({links})"),
             Part::Rails(_) => format!(" on {links}"),
+            Part::Switch(_) | Part::SwitchLink { .. } if suspect.flows.is_some() => {
+                return String::new();
+            }
+            Part::Switch(_) | Part::SwitchLink { .. } => {
+                format!(" on all its {}", counted(suspect.part.ports(self.fabric).len(), "port"))
+            }
             Part::Group { .. } => {
                 format!(" {towards} the other hosts ({links}), but not among themselves")
             }
@@ -151,6 +160,14 @@ impl Summary<'_> {
             },
         };
         if suspect.tally.good > 0 {
+            let mut tests = suspect.links.iter().flat_map(|&link| self.tests_of(link));
+            // Between ports, what fails only now and then is likely to be some of the paths.
+            let is_by_flow = !matches!(suspect.part, Part::Port(_) | Part::Host(_))
+                && tests.any(|test| test.kind == TestKind::Probe);
+            if is_by_flow {
+                let share = percent(suspect.tally.bad_share());
+                return format!("{text}, on {share} of the flows");
+            }
             let tests = counted(suspect.tally.total() as usize, "test");
             text += &format!(", in {} of {tests}", number(suspect.tally.bad.into()));
         }
@@ -332,6 +349,8 @@ fn advice(code: Code, part: &Part) -> Option<&'static str> {
         (Code::Miscabled, _) => "check where its cable goes",
         (Code::PathMtu, Part::Port(_)) => "check its switch port's MTU",
         (Code::PathMtu, Part::Host(_)) => "check its switch ports' MTU",
+        (Code::PathMtu, Part::SwitchLink { .. }) => "check the MTU at both its ends",
+        (Code::PathMtu, Part::Switch(_)) => "check the MTU of its ports",
         (Code::PathMtu, _) => "check the MTU between the switches",
         (Code::Corrupt, Part::Port(_)) => "check its adapter and PCIe slot",
         (Code::Corrupt, Part::Host(_)) => "check its memory and PCIe",
@@ -344,6 +363,9 @@ fn advice(code: Code, part: &Part) -> Option<&'static str> {
         (Code::Slow, Part::Rails([one, other])) if one == other => {
             "check that rail's switches, and what its hosts have in common"
         }
+        (Code::Slow, Part::SwitchLink { .. }) => "check the rate and the shaping at both its ends",
+        (_, Part::SwitchLink { .. }) => "check its cable, and the counters at both its ends",
+        (_, Part::Switch(_)) => "check that switch",
         (_, Part::Port(_)) => "check its cable",
         (_, Part::Host(_)) => "check its cables and its load",
         (_, Part::Rails([one, other])) if one != other => "check the routing between them",

@@ -96,9 +96,10 @@ impl Summary<'_> {
         let mut lines = vec![format!(
             "Tested {} of the links in {}, and verified {}.",
             percent(share),
-            counted(self.samples.tests.len(), "test"),
+            counted(self.whole_tests(), "test"),
             words::bytes(self.assessment.verified_bytes)
         )];
+        lines.extend(self.paths_line());
         lines.extend(self.speed_lines());
         if self.assessment.verdict == Verdict::Pass {
             lines.push(match self.assessment.bit_error_rate {

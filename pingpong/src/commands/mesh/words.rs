@@ -11,6 +11,7 @@ const NAMES_SHOWN: usize = 6;
 
 pub fn stage(stage: RunPhase) -> &'static str {
     match stage {
+        RunPhase::Paths => "rounds for the paths",
         RunPhase::Rounds => "rounds",
         RunPhase::Retests => "further rounds",
     }
@@ -90,6 +91,8 @@ impl Summary<'_> {
                     _ => format!("{names} (rails {})", list(rails)),
                 }
             }
+            Part::Switch(switch) => self.switch_words(switch),
+            Part::SwitchLink { link, both_ways } => self.switch_link_words(link, both_ways),
             Part::Port(port) => format!("{} (rail {})", self.port(port), rail(port)),
             Part::Link([near, far]) if rail(near) == rail(far) => {
                 format!("{} to {} (rail {})", self.port(near), self.port(far), rail(near))

@@ -3,7 +3,7 @@
 use super::explain::Explanation;
 use super::marks::{Analysis, LinkMarks};
 use super::reference::SIGMAS_PER_DEVIATION;
-use crate::mesh::samples::{LinkId, median};
+use crate::mesh::samples::{FlowId, LinkId, median};
 use crate::mesh::schedule::PortId;
 use crate::mesh::suspect::{Symptom, TestTally, Tolerance};
 use crate::mesh::thresholds::{
@@ -19,6 +19,10 @@ const TESTS_TO_TELL_APART: u32 = 64;
 #[derive(Default)]
 pub struct Doubts {
     pub links: BTreeSet<LinkId>,
+    /// The traced flows that could confirm or clear a link between switches.
+    pub flows: BTreeSet<FlowId>,
+    /// The label on which each link has failed, where tests have labels.
+    pub bad_flows: BTreeMap<LinkId, u16>,
     /// The ports that need more tests, with any of their peers.
     pub ports: BTreeSet<PortId>,
     /// The ports of each suspected port or group, by symptom and rail. The suspects of one entry
@@ -32,6 +36,11 @@ pub struct Doubts {
 }
 
 impl Doubts {
+    /// A good retest clears a link only if it takes the path that has failed.
+    pub fn flows_to_repeat(&self) -> BTreeMap<LinkId, u16> {
+        self.links.iter().filter_map(|&link| Some((link, *self.bad_flows.get(&link)?))).collect()
+    }
+
     /// Adds the doubts about one symptom in one peer group. `marks` holds only the tests that the
     /// suspects in `found` do not explain.
     pub(super) fn consider(
@@ -70,7 +79,7 @@ impl Doubts {
         let mut rest = TestTally::default();
         let mut of_ports = vec![TestTally::default(); analysis.fabric.ports.len()];
         for id in analysis.topology.peer_groups[peers].links() {
-            let LinkMarks { tally, is_proven, slow_with_peers } = marks[id as usize];
+            let LinkMarks { tally, is_proven, slow_with_peers, .. } = marks[id as usize];
             let link = analysis.samples.link(id);
             rest += tally;
             for end in link.ends {
@@ -151,7 +160,8 @@ impl Doubts {
             let needs_tests = |&port: &PortId| {
                 let links = analysis.samples.links_of(port).map(|link| analysis.samples.link(link));
                 let others = links.filter(|link| suspect.part != Part::Link(link.ends));
-                (1..TESTS_TO_TELL_APART).contains(&others.map(|link| u32::from(link.tests)).sum())
+                (1..TESTS_TO_TELL_APART)
+                    .contains(&others.map(|link| u32::from(link.tests + link.probes)).sum())
             };
             self.ports.extend(suspect.part.ports(analysis.fabric).into_iter().filter(needs_tests));
         }

@@ -1,16 +1,16 @@
 //! The fewest parts that explain why some tests show a symptom and others do not.
 //!
-//! Naming a part has a cost: the log of the odds against its being faulty, plus the surprise
-//! (negative log-likelihood) that is left in its own tests. The search takes the part with the
-//! lowest cost per bad test, and removes its tests. It repeats while some part has significantly
-//! more bad tests than the rest, or while the rest has more than noise may cause.
+//! The search takes the `candidate` with the lowest cost per bad test, and removes its tests. It
+//! repeats while some part has significantly more bad tests than the rest, or while the rest has
+//! more than noise may cause.
 
+use super::candidate::{PartCandidate, stands_out};
 use super::groups;
 use super::marks::{Analysis, LinkMarks};
 use crate::mesh::samples::LinkId;
 use crate::mesh::schedule::PortId;
 use crate::mesh::suspect::{Suspect, Symptom, TestTally};
-use crate::mesh::thresholds::{ODDS_FOR_A_SUSPECT, ODDS_TO_RULE_OUT};
+use crate::mesh::thresholds::ODDS_TO_RULE_OUT;
 use crate::mesh::topology::Part;
 
 pub struct Explanation {
@@ -19,64 +19,6 @@ pub struct Explanation {
     /// noise.
     pub is_significant: bool,
     log_odds: f64,
-}
-
-#[derive(Clone)]
-struct PartCandidate {
-    part: Part,
-    /// The log of the odds against the part being faulty.
-    log_odds: f64,
-    /// The tally of the unexplained links that cross the part.
-    tally: TestTally,
-    bad_links: usize,
-    /// If the part has fewer bad links than this number, the links themselves are the better
-    /// explanation.
-    least_bad_links: usize,
-}
-
-impl PartCandidate {
-    /// `log_count` is the log of how many such parts there are.
-    fn new(part: Part, log_count: f64, least_bad_links: usize) -> Self {
-        let log_odds = ODDS_FOR_A_SUSPECT.ln() + log_count;
-        Self { part, log_odds, tally: TestTally::default(), bad_links: 0, least_bad_links }
-    }
-
-    /// Adds the tally of one link that crosses the part.
-    fn add(&mut self, link: TestTally) {
-        self.tally += link;
-        self.bad_links += usize::from(link.bad > 0);
-    }
-
-    fn remove(&mut self, link: TestTally) {
-        self.tally = self.tally - link;
-        self.bad_links -= usize::from(link.bad > 0);
-    }
-
-    /// An intermittent fault costs more, because its rate was fitted to the same tests.
-    fn price_with_rate(&self) -> f64 {
-        let rate = if self.tally.good > 0 { f64::from(self.tally.total()).ln() / 2.0 } else { 0.0 };
-        self.log_odds + rate
-    }
-
-    fn cost(&self) -> f64 {
-        self.price_with_rate() + self.tally.surprise()
-    }
-
-    fn cost_per_bad_test(&self) -> f64 {
-        self.cost() / f64::from(self.tally.bad)
-    }
-
-    /// `all` is the tally of all unexplained tests, including the candidate's own.
-    fn is_significant(&self, all: TestTally) -> bool {
-        stands_out(self.tally, all - self.tally, self.price_with_rate())
-    }
-}
-
-/// Returns whether `own` is significantly worse than `rest`. The log of the likelihood ratio bounds
-/// a binomial tail, and the `log_odds` corrects that bound for the number of parts.
-fn stands_out(own: TestTally, rest: TestTally, log_odds: f64) -> bool {
-    let gain = (own + rest).surprise() - own.surprise() - rest.surprise();
-    own.bad_share() > rest.bad_share() && gain > log_odds
 }
 
 struct Search<'run> {

@@ -3,7 +3,7 @@
 use super::reference::Reference;
 use crate::measure::Obstacle;
 use crate::mesh::fabric::Fabric;
-use crate::mesh::samples::{LinkId, Sample, Samples, Test};
+use crate::mesh::samples::{LinkId, Sample, Samples, Test, TestKind};
 use crate::mesh::suspect::{Symptom, TestTally};
 use crate::mesh::thresholds::{FLOOR, LinkLimits, MinBandwidth, RTT_FACTOR, SIGMAS, Speed};
 use crate::mesh::topology::Topology;
@@ -28,6 +28,8 @@ pub struct LinkMarks {
     /// Whether some test was good beyond doubt.
     pub is_proven: bool,
     pub slow_with_peers: bool,
+    /// The flow of the last bad test.
+    pub bad_flow: u16,
 }
 
 /// The range in which a link's true bandwidth lies, in Mbit/s.
@@ -130,12 +132,18 @@ impl<'run> Analysis<'run> {
     /// Returns the mark of each direction.
     pub fn mark(&self, symptom: Symptom, test: &Test) -> [Mark; 2] {
         let is_silent = test.obstacle == Some(Obstacle::Silence);
+        let is_probe = test.kind == TestKind::Probe;
         let each = |mark: &dyn Fn(&Sample) -> Mark| test.samples.each_ref().map(mark);
         let too_many = |count: u32, of: u64| f64::from(count) > self.limits.max_loss * of as f64;
+        // A fault that the probe has not found may be in either direction.
+        let is_suspect = if test.is_blocked == [false; 2] { [true; 2] } else { test.is_blocked };
         match symptom {
-            Symptom::Silence => [bad_if(true, is_silent); 2],
-            Symptom::Corruption => [bad_if(!is_silent, test.obstacle.is_some()); 2],
-            Symptom::SmallMtu => [bad_if(test.path_mtu.is_some(), test.narrow); 2],
+            Symptom::Silence => is_suspect.map(|is_suspect| bad_if(true, is_silent && is_suspect)),
+            Symptom::Corruption => [bad_if(!is_silent && !is_probe, test.obstacle.is_some()); 2],
+            Symptom::SmallMtu => is_suspect
+                .map(|is_suspect| bad_if(test.path_mtu.is_some(), test.narrow && is_suspect)),
+            // A probe has too few packets to tell a share of losses from none.
+            Symptom::Loss if is_probe && self.limits.max_loss > 0.0 => [Mark::NotMeasured; 2],
             Symptom::Loss => each(&|sample| {
                 let all = u64::from(sample.sent) + u64::from(sample.packets);
                 let loses =
@@ -191,10 +199,10 @@ impl<'run> Analysis<'run> {
         }
     }
 
-    /// Returns the marks of each link.
-    pub fn mark_links(&self, symptom: Symptom) -> Vec<LinkMarks> {
+    /// Returns the marks of each link, without the tests that `is_excused`.
+    pub fn mark_links(&self, symptom: Symptom, is_excused: &[bool]) -> Vec<LinkMarks> {
         let mut all = vec![LinkMarks::default(); self.samples.links.len()];
-        for test in &self.samples.tests {
+        for (test, _) in self.samples.tests.iter().zip(is_excused).filter(|(_, is)| !**is) {
             let marks = &mut all[test.link as usize];
             let [there, back] = self.mark(symptom, test);
             match there.max(back) {
@@ -205,7 +213,10 @@ impl<'run> Analysis<'run> {
                 }
                 Mark::SlowWithPeers => marks.slow_with_peers = true,
                 Mark::CpuBound => marks.tally.good += 1,
-                Mark::Bad => marks.tally.bad += 1,
+                Mark::Bad => {
+                    marks.tally.bad += 1;
+                    marks.bad_flow = test.flow;
+                }
             }
         }
         all

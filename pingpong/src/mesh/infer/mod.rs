@@ -1,10 +1,12 @@
 //! Finds the suspects from a fabric and its samples. This module does no I/O.
 //!
 //! Faults that hosts have `reported` need no test. For each symptom, `marks` finds the tests that
-//! show it, using the `reference` of their peers, and `explain` finds the parts that account for
-//! those tests. `schedule_only` looks at the scheduled rounds without the retests. `doubts` lists
-//! where retests could change the result, and `merge` joins suspects that are one fault.
+//! show it, using the `reference` of their peers. Where their paths are known, `switches` looks for
+//! the cause on those, and `explain` then finds the parts that account for the other tests.
+//! `schedule_only` looks at the scheduled rounds without the retests. `doubts` lists where retests
+//! could change the result, and `merge` joins suspects that are one fault.
 
+mod candidate;
 pub mod doubts;
 mod explain;
 mod groups;
@@ -13,6 +15,7 @@ mod merge;
 pub mod reference;
 mod reported;
 mod schedule_only;
+mod switches;
 
 use super::suspect::{Code, Suspect, Symptom, TestTally, Tolerance};
 use doubts::Doubts;
@@ -35,24 +38,29 @@ pub fn infer(analysis: &Analysis) -> Inference {
     let with_errors = suspects.iter().filter(|suspect| suspect.code == Code::Errors);
     let bad_cables: Vec<_> = with_errors.map(|suspect| suspect.part.clone()).collect();
     // A port that was down can cause any symptom, and a link with another fault is slow because of
-    // that fault. Such links are left out below.
-    let mut was_down = vec![false; samples.links.len()];
-    let mut is_blamed = was_down.clone();
-    for suspect in &suspects {
-        for link in suspect.part.ports(fabric).into_iter().flat_map(|port| samples.links_of(port)) {
-            was_down[link as usize] |= suspect.code != Code::Errors;
-            is_blamed[link as usize] = true;
-        }
-    }
+    // that fault. Such links are left out below, and so are the tests that cross a faulty switch.
+    let [was_down, mut is_blamed] = reported::links_of(analysis, &suspects);
+    let mut is_excused = vec![false; samples.tests.len()];
     for symptom in Symptom::IN_ORDER.into_iter().filter(|&symptom| analysis.applies(symptom)) {
-        let mut marks = analysis.mark_links(symptom);
         let left_out = match symptom {
             Symptom::Corruption => &[][..],
             _ if symptom.tolerance() == Tolerance::Never => &was_down,
             _ => &is_blamed,
         };
+        let of_switches =
+            switches::explain(analysis, symptom, left_out, &mut is_excused, &mut doubts);
+        let mut marks = analysis.mark_links(symptom, &is_excused);
         for (marks, _) in marks.iter_mut().zip(left_out).filter(|(_, left_out)| **left_out) {
             *marks = LinkMarks::default();
+        }
+        for (link, marks) in (0..).zip(&marks).filter(|(_, marks)| marks.bad_flow != 0) {
+            doubts.bad_flows.entry(link).or_insert(marks.bad_flow);
+        }
+        for suspect in of_switches {
+            for &link in &suspect.links {
+                is_blamed[link as usize] = true;
+            }
+            suspects.push(suspect);
         }
         for (peers, group) in analysis.topology.peer_groups.iter().enumerate() {
             if symptom.is_by_peers() && !group.has_peers() {

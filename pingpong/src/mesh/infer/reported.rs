@@ -4,7 +4,7 @@ use super::marks::Analysis;
 use crate::causes::counters::{CounterKind, most_of_kind};
 use crate::mesh::fabric::Fabric;
 use crate::mesh::inventory::HostProblem;
-use crate::mesh::samples::LinkId;
+use crate::mesh::samples::{LinkId, Test, TestKind};
 use crate::mesh::schedule::PortId;
 use crate::mesh::suspect::{Code, Suspect};
 use crate::mesh::topology::Part;
@@ -28,6 +28,23 @@ pub fn by_ports(analysis: &Analysis) -> Vec<Suspect> {
         suspects.push(Suspect::new(Part::Port(port), code, samples.links_of(port).collect()));
     }
     suspects
+}
+
+/// Returns, for each link, whether it ends at one of the `suspects` that was down, and whether it
+/// ends at any of them.
+pub fn links_of(
+    Analysis { fabric, samples, .. }: &Analysis,
+    suspects: &[Suspect],
+) -> [Vec<bool>; 2] {
+    let mut was_down = vec![false; samples.links.len()];
+    let mut is_blamed = was_down.clone();
+    for suspect in suspects {
+        for link in suspect.part.ports(fabric).into_iter().flat_map(|port| samples.links_of(port)) {
+            was_down[link as usize] |= suspect.code != Code::Errors;
+            is_blamed[link as usize] = true;
+        }
+    }
+    [was_down, is_blamed]
 }
 
 fn missing_code(fabric: &Fabric, port: PortId) -> Option<Code> {
@@ -91,7 +108,9 @@ fn missing(analysis: &Analysis) -> Vec<Suspect> {
         return Vec::new();
     }
     let untested = (0..).zip(&samples.links).filter(|(_, link)| link.tests == 0).map(|(id, _)| id);
-    let unfinished = samples.tests.iter().filter(|test| test.samples[1].mbit_per_s.is_none());
+    let is_unfinished =
+        |test: &&Test| test.kind != TestKind::Probe && test.samples[1].mbit_per_s.is_none();
+    let unfinished = samples.tests.iter().filter(is_unfinished);
     for link in untested.chain(unfinished.map(|test| test.link)) {
         let ends = samples.link(link).ends;
         if let Some(missing_part) =

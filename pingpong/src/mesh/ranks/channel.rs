@@ -2,7 +2,7 @@
 
 use crate::causes::host_checks::Inspection;
 use crate::diagnosis::{Counters, Diagnosis};
-use crate::measure::{LinkResult, LinkTestSpec, Services};
+use crate::measure::{LinkResult, LinkTestSpec, LinkWork, Services};
 use crate::mesh::inventory::{HostInventory, PortFacts};
 use crate::peer::json_lines::{self, LineReader};
 use serde::de::DeserializeOwned;
@@ -139,6 +139,7 @@ pub struct Command {
     /// The address of the other end, or `None` if that end is to call.
     pub call: Option<SocketAddr>,
     pub services: Services,
+    pub work: LinkWork,
 }
 
 pub fn write_line(mut to: impl Write, message: &impl Serialize) -> io::Result<()> {

@@ -2,13 +2,15 @@
 
 use super::channel::{Command, FromHead, FromRank, LinkError};
 use super::head::Ranks;
+use crate::causes::flows::FlowRange;
 use crate::diagnosis::{Counters, Diagnosis, escape};
 use crate::facts::qps_to_fill;
-use crate::measure::{LinkResult, Obstacle, Services};
+use crate::measure::{LinkResult, LinkWork, Obstacle, Services};
 use crate::mesh::fabric::Fabric;
 use crate::mesh::measurement::{EndReport, LinkMeasurement, LinkOutcome};
-use crate::mesh::run::{Cutoff, RunPhase, Tester};
+use crate::mesh::run::{Cutoff, FlowPair, RunPhase, Tester};
 use crate::mesh::schedule::{PortId, PortPair};
+use crate::probe::FlowResults;
 use std::collections::{BTreeSet, HashMap};
 use std::io;
 use std::net::SocketAddr;
@@ -60,7 +62,7 @@ impl<'run> Dispatcher<'run> {
         Some(SocketAddr::new(*address, *tcp_ports.get(fabric.port(port).position?)?))
     }
 
-    fn begin(&mut self, fabric: &Fabric, ends: PortPair, diagnose: bool) -> Job {
+    fn begin(&mut self, fabric: &Fabric, ends: PortPair, work: LinkWork) -> Job {
         // A rank on the head's host may only know its loopback address, so that rank must be the
         // caller.
         let is_local = |address: SocketAddr| address.ip().is_loopback();
@@ -78,11 +80,10 @@ impl<'run> Dispatcher<'run> {
                 .map(|port| qps_to_fill(port.bond_members, port.gbit_per_s))
                 .max()
                 .unwrap_or(1),
-            diagnose,
         };
         for (end, call) in [(callee, None), (ends[caller], self.address(fabric, callee))] {
             let port = fabric.port(end).position.unwrap_or_default();
-            let command = Command { ticket: self.tickets, port, call, services };
+            let command = Command { ticket: self.tickets, port, call, services, work };
             self.ranks.send(fabric.port(end).host, &FromHead::TestLink(command));
         }
         Job { ticket: self.tickets, ends, caller, answers: [None, None] }
@@ -151,15 +152,59 @@ impl<'run> Dispatcher<'run> {
         true
     }
 
-    fn outcome(&self, fabric: &mut Fabric, job: Job, started_s: f32) -> LinkOutcome {
-        let Job { ends, caller, answers, .. } = job;
-        let answers = answers.map(|answer| answer.unwrap_or_else(EndAnswer::none));
-        for (&end, answer) in ends.iter().zip(&answers) {
-            fabric.add_counters(end, &answer.grown);
-            if matches!(answer.result, Err(LinkError::Down)) {
-                fabric.ports[end as usize].history.was_found_down = true;
+    /// Starts all the work at once, and waits for its answers.
+    fn run_jobs(
+        &mut self,
+        fabric: &mut Fabric,
+        work: Vec<(PortPair, LinkWork)>,
+    ) -> Result<Vec<Job>, Cutoff> {
+        let first_ticket = self.tickets + 1;
+        let deadline = self.ranks.running_time().saturating_add(self.limit);
+        let mut jobs: Vec<_> =
+            work.into_iter().map(|(ends, work)| self.begin(fabric, ends, work)).collect();
+        let mut waiting = 2 * jobs.len();
+        while waiting > 0 {
+            if let Some((rank, FromRank::Done { ticket, result, grown })) = self.recv(fabric)? {
+                if let Some(job) = jobs.get_mut(ticket.wrapping_sub(first_ticket) as usize) {
+                    if self.record_answer(fabric, job, rank, EndAnswer { result, grown }) {
+                        waiting -= 1;
+                    }
+                }
+                continue;
+            }
+            if self.ranks.running_time() > deadline {
+                for job in &jobs {
+                    for end in job.awaited_ends() {
+                        self.ranks.mark_absent(
+                            fabric.port(job.ends[end]).host,
+                            "the rank hung during the run",
+                        );
+                    }
+                }
+            }
+            for rank in self.update_absent_hosts(fabric) {
+                for job in &mut jobs {
+                    while self.record_answer(fabric, job, rank, EndAnswer::none()) {
+                        waiting -= 1;
+                    }
+                }
             }
         }
+        for Job { ends, answers, .. } in &jobs {
+            for (&end, answer) in ends.iter().zip(answers) {
+                let Some(answer) = answer else { continue };
+                fabric.add_counters(end, &answer.grown);
+                if matches!(answer.result, Err(LinkError::Down)) {
+                    fabric.ports[end as usize].history.was_found_down = true;
+                }
+            }
+        }
+        Ok(jobs)
+    }
+
+    fn outcome(&self, fabric: &Fabric, job: Job, started_s: f32) -> LinkOutcome {
+        let Job { ends, caller, answers, .. } = job;
+        let answers = answers.map(|answer| answer.unwrap_or_else(EndAnswer::none));
         // Corrupt data is evidence, even if the other end has failed.
         let is_corrupt = |answer: &EndAnswer| {
             answer.result.as_ref().is_ok_and(|found| found.obstacle == Some(Obstacle::Corruption))
@@ -227,43 +272,24 @@ impl Tester for Dispatcher<'_> {
     fn test(
         &mut self,
         fabric: &mut Fabric,
-        pairs: &[PortPair],
+        pairs: &[FlowPair],
         diagnose: bool,
     ) -> Result<Vec<LinkOutcome>, Cutoff> {
-        let first_ticket = self.tickets + 1;
         let started_s = self.ranks.seconds_into_run();
-        let deadline = self.ranks.running_time().saturating_add(self.limit);
-        let mut jobs: Vec<_> =
-            pairs.iter().map(|&ends| self.begin(fabric, ends, diagnose)).collect();
-        let mut waiting = 2 * jobs.len();
-        while waiting > 0 {
-            if let Some((rank, FromRank::Done { ticket, result, grown })) = self.recv(fabric)? {
-                if let Some(job) = jobs.get_mut(ticket.wrapping_sub(first_ticket) as usize) {
-                    if self.record_answer(fabric, job, rank, EndAnswer { result, grown }) {
-                        waiting -= 1;
-                    }
-                }
-                continue;
-            }
-            if self.ranks.running_time() > deadline {
-                for job in &jobs {
-                    for end in job.awaited_ends() {
-                        self.ranks.mark_absent(
-                            fabric.port(job.ends[end]).host,
-                            "the rank hung during the run",
-                        );
-                    }
-                }
-            }
-            for rank in self.update_absent_hosts(fabric) {
-                for job in &mut jobs {
-                    while self.record_answer(fabric, job, rank, EndAnswer::none()) {
-                        waiting -= 1;
-                    }
-                }
-            }
-        }
+        let work = |&FlowPair { ends, flow }: &FlowPair| (ends, LinkWork::Test { flow, diagnose });
+        let jobs = self.run_jobs(fabric, pairs.iter().map(work).collect())?;
         Ok(jobs.into_iter().map(|job| self.outcome(fabric, job, started_s)).collect())
+    }
+
+    fn explore(
+        &mut self,
+        fabric: &mut Fabric,
+        pairs: &[(PortPair, FlowRange)],
+    ) -> Result<Vec<FlowResults>, Cutoff> {
+        let work = pairs.iter().map(|&(ends, flows)| (ends, LinkWork::Explore(flows)));
+        let flows = |answer: Option<EndAnswer>| Some(answer?.result.ok()?.flows);
+        let results = |job: Job| job.answers.map(|answer| flows(answer).unwrap_or_default());
+        Ok(self.run_jobs(fabric, work.collect())?.into_iter().map(results).collect())
     }
 
     fn read_counters(&mut self, fabric: &mut Fabric) -> Result<(), Cutoff> {

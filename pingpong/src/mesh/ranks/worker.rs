@@ -152,8 +152,8 @@ impl Worker {
             network: &network,
             clock: &clock,
         };
-        let result =
-            test_link(end, control, role, &self.spec, command.services).map_err(link_error)?;
+        let result = test_link(end, control, role, &self.spec, command.services, command.work)
+            .map_err(link_error)?;
         if result.obstacle.is_none() {
             *kept = Some(device);
         }

@@ -55,7 +55,7 @@ fn rails_and_the_ways_between_them_are_parts() {
         (Rails([1, 1]), Fault::Loss),
         (Port(3), Fault::Corruption),
     ];
-    is_named(8, 3, Scope { quick: false, cross_rail: true }, faults);
+    is_named(8, 3, Scope { quick: false, cross_rail: true, flow_seed: None }, faults);
 }
 
 #[test]

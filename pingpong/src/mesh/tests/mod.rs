@@ -9,16 +9,18 @@ use super::fabric::Fabric;
 use super::infer::marks::Analysis;
 use super::made_up::{self, Fault, HEALTHY_MBIT_PER_S, Noise, Planted};
 use super::measurement::LinkOutcome;
-use super::run::{Cutoff, Findings, Tester, run};
+use super::run::{Cutoff, Findings, FlowPair, Tester, run};
 use super::samples::Test;
 use super::schedule::{PortPair, Scope};
 use super::suspect::Code;
 use super::thresholds::LinkLimits;
 use super::topology::Part;
+use crate::causes::flows::FlowRange;
 use crate::facts::Engine;
+use crate::probe::FlowResults;
 use std::collections::{BTreeSet, HashMap};
 
-pub const QUICK: Scope = Scope { quick: true, cross_rail: false };
+pub const QUICK: Scope = Scope { quick: true, cross_rail: false, flow_seed: None };
 
 pub fn planted(fabric: Fabric, scope: Scope, faults: Vec<(Part, Fault)>) -> Findings {
     run(fabric, scope, LinkLimits::default(), &mut Planted::new(faults, Noise::LOW, 1))
@@ -44,11 +46,11 @@ impl<F: Fn(Turn, &mut Test)> Tester for Scripted<F> {
     fn test(
         &mut self,
         _: &mut Fabric,
-        pairs: &[PortPair],
+        pairs: &[FlowPair],
         _: bool,
     ) -> Result<Vec<LinkOutcome>, Cutoff> {
         let mut outcomes = Vec::new();
-        for &ends in pairs {
+        for &FlowPair { ends, .. } in pairs {
             let met = self.meetings.entry(ends).or_default();
             let mut test = made_up::healthy(3000, [HEALTHY_MBIT_PER_S; 2]);
             (self.script)(Turn { ends, round: self.rounds, met: *met }, &mut test);
@@ -57,6 +59,14 @@ impl<F: Fn(Turn, &mut Test)> Tester for Scripted<F> {
         }
         self.rounds += 1;
         Ok(outcomes)
+    }
+
+    fn explore(
+        &mut self,
+        _: &mut Fabric,
+        _: &[(PortPair, FlowRange)],
+    ) -> Result<Vec<FlowResults>, Cutoff> {
+        Ok(Vec::new())
     }
 
     fn read_counters(&mut self, _: &mut Fabric) -> Result<(), Cutoff> {

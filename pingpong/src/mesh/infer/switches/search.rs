@@ -1,0 +1,165 @@
+//! The fewest switches and links between them that explain the bad samples with known paths.
+//!
+//! A trace can be wrong, as where switches also hash the QP's number. So a part is named only if
+//! the traffic confirms it: other flows between the same leaves must do significantly better.
+
+use super::crossings::{Crossing, PartIndex};
+use crate::mesh::infer::candidate::{PartCandidate, stands_out};
+use crate::mesh::infer::marks::Analysis;
+use crate::mesh::suspect::{Symptom, TestTally};
+use crate::mesh::switches::SwitchId;
+use crate::mesh::thresholds::{ODDS_FOR_A_SUSPECT, ODDS_TO_RULE_OUT};
+use crate::mesh::topology::Part;
+use std::collections::{BTreeSet, HashMap};
+
+pub struct PathSearch<'run> {
+    analysis: &'run Analysis<'run>,
+    symptom: Symptom,
+    pub index: PartIndex<'run>,
+    pub candidates: Vec<PartCandidate>,
+    /// The bad crossings. Those that a part has explained are `None`.
+    pub bad: Vec<Option<Crossing>>,
+    /// The positions in `bad` of each candidate's crossings.
+    bad_of: Vec<Vec<usize>>,
+    /// The tallies of the unexplained crossings between each two leaves, and of all those together.
+    between_leaves: HashMap<[SwitchId; 2], TestTally>,
+    rest: TestTally,
+}
+
+/// A part's index, and those of the others that would explain the same samples.
+pub struct Culprit {
+    pub index: usize,
+    pub alternatives: Vec<usize>,
+    pub tally: TestTally,
+}
+
+impl<'run> PathSearch<'run> {
+    pub fn new(analysis: &'run Analysis, symptom: Symptom) -> Self {
+        let index = PartIndex(&analysis.fabric.switches);
+        let count = index.first_port() + analysis.fabric.ports.len();
+        // All parts have the same odds, so that only the samples decide between them.
+        let candidate = |at| PartCandidate::new(index.part(at), (count as f64).ln(), 2);
+        Self {
+            analysis,
+            symptom,
+            index,
+            candidates: (0..count).map(candidate).collect(),
+            bad: Vec::new(),
+            bad_of: vec![Vec::new(); count],
+            between_leaves: HashMap::new(),
+            rest: TestTally::default(),
+        }
+    }
+
+    pub fn add(&mut self, crossing: &Crossing) {
+        let one = TestTally::of_one(crossing.is_bad);
+        for &part in &crossing.parts {
+            self.candidates[part].add(one);
+            if crossing.is_bad {
+                self.bad_of[part].push(self.bad.len());
+            }
+        }
+        if crossing.is_between_leaves() {
+            *self.between_leaves.entry(crossing.leaves).or_default() += one;
+            self.rest += one;
+        }
+        if crossing.is_bad {
+            self.bad.push(Some(crossing.clone()));
+        }
+    }
+
+    /// Returns the parts, ports included, with the most evident first.
+    pub fn run(&mut self) -> Vec<Culprit> {
+        let mut open: Vec<_> = (0..self.candidates.len()).collect();
+        let mut found = Vec::new();
+        loop {
+            open.retain(|&at| self.candidates[at].tally.bad > 1);
+            let cost = |at: usize| self.candidates[at].cost_per_bad_test();
+            let significant = open.iter().copied().filter(|&at| self.is_significant(at));
+            let Some(best) = significant.min_by(|&one, &other| cost(one).total_cmp(&cost(other)))
+            else {
+                return found;
+            };
+            open.retain(|&at| at != best);
+            if best >= self.index.first_port() || self.is_confirmed(best) {
+                found.push(self.take(best));
+            }
+        }
+    }
+
+    fn is_significant(&self, at: usize) -> bool {
+        let candidate = &self.candidates[at];
+        let is_steady = candidate.tally.is_steady() || !self.symptom.counts_only_if_steady();
+        let others = self.rest.saturating_sub(candidate.tally);
+        is_steady && stands_out(candidate.tally, others, candidate.price_with_rate())
+    }
+
+    pub fn bad_crossings(&self, at: usize) -> impl Iterator<Item = &Crossing> {
+        self.bad_of[at].iter().filter_map(|&position| self.bad[position].as_ref())
+    }
+
+    /// Returns the tally of the flows that avoid the part, between the leaves where it has failed.
+    pub fn siblings(&self, at: usize) -> TestTally {
+        let leaves: BTreeSet<_> = self.bad_crossings(at).map(|crossing| crossing.leaves).collect();
+        let all = leaves.iter().filter_map(|leaves| self.between_leaves.get(leaves));
+        let all = all.fold(TestTally::default(), |sum, &tally| sum + tally);
+        all.saturating_sub(self.candidates[at].tally)
+    }
+
+    fn is_confirmed(&self, at: usize) -> bool {
+        let tests = &self.analysis.samples.tests;
+        let flow = |crossing: &Crossing| (tests[crossing.test].link, tests[crossing.test].flow);
+        // One flow, however often it fails, may as well blame its two ports.
+        let flows: BTreeSet<_> = self.bad_crossings(at).map(flow).collect();
+        let own = self.candidates[at].tally;
+        flows.len() > 1
+            && (self.is_the_only_way(at)
+                || stands_out(own, self.siblings(at), ODDS_FOR_A_SUSPECT.ln()))
+    }
+
+    /// Returns whether the part is the one uplink of a leaf, which no trace can get wrong.
+    fn is_the_only_way(&self, at: usize) -> bool {
+        let PartIndex(map) = self.index;
+        let Part::SwitchLink { link, .. } = self.candidates[at].part else { return false };
+        let link = map.link(link);
+        let leaf = if link.is_upward { link.from } else { link.to };
+        let own = map.links.iter().filter(|other| other.from == leaf || other.to == leaf);
+        map.switch(leaf).ports.len() > 1 && own.count() == 2
+    }
+
+    fn take(&mut self, best: usize) -> Culprit {
+        let limit = self.candidates[best].cost() + ODDS_TO_RULE_OUT.ln();
+        let mut alike =
+            self.bad_crossings(best).next().map_or(Vec::new(), |first| first.parts.clone());
+        alike.retain(|at| {
+            self.candidates[*at].cost() < limit
+                && self.bad_crossings(best).all(|crossing| crossing.parts.contains(at))
+        });
+        let first_port = self.index.first_port();
+        // A port is the likelier fault, and a cable adds nothing to its only bad direction.
+        let port = alike.iter().copied().find(|&at| at >= first_port);
+        let links = self.index.0.links.len();
+        let cables: Vec<_> = alike
+            .iter()
+            .filter(|&&at| at < links)
+            .map(|&at| links + self.index.0.cable_of(at as u32) as usize)
+            .collect();
+        alike.retain(|at| !cables.contains(at));
+        let index = port.or(alike.first().copied()).unwrap_or(best);
+        alike.retain(|&at| at != index);
+        let tally = self.candidates[index].tally;
+
+        for position in std::mem::take(&mut self.bad_of[best]) {
+            let Some(crossing) = self.bad[position].take() else { continue };
+            let one = TestTally::of_one(true);
+            for &part in &crossing.parts {
+                self.candidates[part].remove(one);
+            }
+            if let Some(tally) = self.between_leaves.get_mut(&crossing.leaves) {
+                *tally = *tally - one;
+                self.rest = self.rest - one;
+            }
+        }
+        Culprit { index, alternatives: alike, tally }
+    }
+}

@@ -1,0 +1,227 @@
+//! A made-up routed fabric of two or three tiers, with a fault on its links between switches.
+
+use super::fabric::Fabric;
+use super::made_up::{self, Fault, Noise, Planted};
+use super::measurement::LinkOutcome;
+use super::run::{Cutoff, FlowPair, Tester};
+use super::samples::{Sample, Test};
+use super::schedule::{PortId, PortPair};
+use crate::causes::flows::{FlowRange, FlowResult, Route};
+use crate::probe::FlowResults;
+use std::net::Ipv4Addr;
+
+/// A leaf's uplinks go to each spine of its pod. Each spine has `cores` of its own, which it shares
+/// with the same spine of the other pods.
+#[derive(Clone, Copy, Debug)]
+pub struct Clos {
+    pub pods: u32,
+    pub leaves: u32,
+    pub hosts: u32,
+    pub spines: u32,
+    pub cores: u32,
+}
+
+/// One direction of a cable. Its upper end has the address after its lower end's.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Hop {
+    pub cable: u32,
+    pub is_upward: bool,
+}
+
+impl Hop {
+    pub fn address(self) -> Ipv4Addr {
+        (0x0a80_0000 + 2 * self.cable + u32::from(self.is_upward)).into()
+    }
+
+    pub fn reversed(self) -> Self {
+        Self { is_upward: !self.is_upward, ..self }
+    }
+}
+
+impl Clos {
+    pub fn all_hosts(self) -> u32 {
+        self.pods * self.leaves * self.hosts
+    }
+
+    pub fn cables(self) -> u32 {
+        self.pods * self.spines * (self.leaves + self.cores)
+    }
+
+    pub fn fabric(self) -> Fabric {
+        let mut hosts = made_up::fabric(self.all_hosts() as usize, 1).hosts;
+        for (host, number) in hosts.iter_mut().zip(0..) {
+            let port = &mut host.inventory.ports[0];
+            port.ethernet = true;
+            port.gateway = Some(gateway(number).into());
+            port.subnet = Some(format!("{}/31", gateway(number)));
+        }
+        Fabric::new(hosts)
+    }
+
+    fn path(self, [from, to]: PortPair, mut hash: fastrand::Rng) -> Vec<Hop> {
+        let leaves = [from, to].map(|port| port / self.hosts);
+        let pods = leaves.map(|leaf| leaf / self.leaves);
+        let spine = hash.u32(..self.spines);
+        let mut ends = [Vec::new(), Vec::new()];
+        let core = hash.u32(..self.cores.max(1));
+        for (side, cables) in ends.iter_mut().enumerate() {
+            if leaves[0] != leaves[1] {
+                cables.push(leaves[side] * self.spines + spine);
+            }
+            if pods[0] != pods[1] {
+                let first = self.pods * self.leaves * self.spines;
+                cables.push(first + (pods[side] * self.spines + spine) * self.cores + core);
+            }
+        }
+        let up = ends[0].iter().map(|&cable| Hop { cable, is_upward: true });
+        up.chain(ends[1].iter().rev().map(|&cable| Hop { cable, is_upward: false })).collect()
+    }
+}
+
+fn gateway(port: PortId) -> Ipv4Addr {
+    (0x0a00_0000 + 2 * port).into()
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Tracing {
+    Right,
+    /// The switches also hash the QP's number, so the traffic takes other paths than the traces.
+    Wrong,
+    Unanswered,
+}
+
+pub struct Routed {
+    pub clos: Clos,
+    pub faults: Vec<(Hop, Fault)>,
+    pub tracing: Tracing,
+    /// This gives the noise, and the faults of ports.
+    pub planted: Planted,
+    pub exploring_rounds: u32,
+}
+
+impl Routed {
+    pub fn new(clos: Clos, faults: Vec<(Hop, Fault)>, noise: Noise, seed: u64) -> Self {
+        let planted = Planted::new(Vec::new(), noise, seed);
+        Self { clos, faults, tracing: Tracing::Right, planted, exploring_rounds: 0 }
+    }
+
+    pub fn traced_path(&self, ends: PortPair, label: u16) -> Vec<Hop> {
+        let flow = u64::from(ends[0]) << 40 | u64::from(ends[1]) << 16 | u64::from(label);
+        self.clos.path(ends, fastrand::Rng::with_seed(flow.wrapping_mul(0x9e37_79b9_7f4a_7c15)))
+    }
+
+    /// Returns the fault that the traffic meets, and after how many links.
+    fn fault_on(&mut self, ends: PortPair, label: u16) -> Option<(usize, Fault)> {
+        let path = match self.tracing {
+            Tracing::Wrong => self.clos.path(ends, self.planted.rng.fork()),
+            _ => self.traced_path(ends, label),
+        };
+        self.first_fault(&path)
+    }
+
+    fn first_fault(&self, path: &[Hop]) -> Option<(usize, Fault)> {
+        let fault = |hop: &Hop| Some(self.faults.iter().find(|(faulty, _)| faulty == hop)?.1);
+        path.iter().enumerate().find_map(|(at, hop)| Some((at, fault(hop)?)))
+    }
+
+    fn spoil(&mut self, test: &mut Test, FlowPair { ends: [near, far], flow }: FlowPair) {
+        let faults = [[near, far], [far, near]].map(|ends| Some(self.fault_on(ends, flow)?.1));
+        let has = |fault| faults.map(|own| own == Some(fault));
+        for (sample, fault) in test.samples.iter_mut().zip(faults) {
+            if let Some(Fault::Slow { bandwidth, .. }) = fault {
+                sample.mbit_per_s = sample.mbit_per_s.map(|rate| rate * bandwidth);
+            }
+        }
+        if has(Fault::Loss).contains(&true) {
+            let lossy =
+                |loses| Sample { sent: 1000, lost: 20 * u32::from(loses), ..Sample::default() };
+            test.samples = has(Fault::Loss).map(lossy);
+        }
+        if has(Fault::Silence).contains(&true) {
+            *test = Test { is_blocked: has(Fault::Silence), ..made_up::silent() };
+        } else if has(Fault::SmallMtu).contains(&true) {
+            *test = Test {
+                is_blocked: has(Fault::SmallMtu),
+                path_mtu: Some(1024),
+                narrow: true,
+                ..*test
+            };
+        }
+    }
+
+    fn probe(&mut self, ends: PortPair, label: u16) -> FlowResult {
+        let open = FlowResult { widest: 4096, sent: 48, lost: 0, route: None };
+        let result = match self.fault_on(ends, label) {
+            Some((_, Fault::Silence)) => FlowResult::default(),
+            Some((_, Fault::SmallMtu)) => FlowResult { widest: 1024, ..FlowResult::default() },
+            Some((_, Fault::Loss)) => {
+                let lost = (0..open.sent).filter(|_sent| self.planted.rng.u8(..50) == 0).count();
+                FlowResult { lost: lost as u32, ..open }
+            }
+            _ => open,
+        };
+        let route = (self.tracing != Tracing::Unanswered).then(|| self.trace(ends, label, &result));
+        FlowResult { route, ..result }
+    }
+
+    fn trace(&mut self, ends: PortPair, label: u16, result: &FlowResult) -> Route {
+        let path = self.traced_path(ends, label);
+        let mut hops = vec![Some(gateway(ends[0]))];
+        hops.extend(path.iter().map(|hop| Some(hop.address())));
+        let fault = self.first_fault(&path);
+        let reached = fault.map_or(hops.len(), |(links, _)| links + 1);
+        if let Some((_, Fault::Silence)) = fault {
+            hops[reached..].fill(None);
+        }
+        if result.failing_size().is_some() {
+            return Route { ends_there: reached < hops.len(), hops, reached: reached as u8 };
+        }
+        // Routers limit their answers, and the receiver's leaf is asked most.
+        let last = hops.len() - 1;
+        for (at, hop) in hops.iter_mut().enumerate().skip(1) {
+            if self.planted.rng.f32() < if at == last { 0.25 } else { 0.02 } {
+                *hop = None;
+            }
+        }
+        Route { hops, reached: 1, ends_there: false }
+    }
+}
+
+impl Tester for Routed {
+    fn test(
+        &mut self,
+        fabric: &mut Fabric,
+        pairs: &[FlowPair],
+        _: bool,
+    ) -> Result<Vec<LinkOutcome>, Cutoff> {
+        let mut outcomes = self.planted.test(fabric, pairs, false)?;
+        for (outcome, &pair) in outcomes.iter_mut().zip(pairs) {
+            if let LinkOutcome::Measured(measurement) = outcome {
+                self.spoil(&mut measurement.test, pair);
+            }
+        }
+        Ok(outcomes)
+    }
+
+    fn explore(
+        &mut self,
+        _: &mut Fabric,
+        pairs: &[(PortPair, FlowRange)],
+    ) -> Result<Vec<FlowResults>, Cutoff> {
+        self.exploring_rounds += 1;
+        let mut results = Vec::new();
+        for &([near, far], flows) in pairs {
+            let probe = |ends| flows.labels().map(|label| self.probe(ends, label)).collect();
+            results.push([[near, far], [far, near]].map(probe));
+        }
+        Ok(results)
+    }
+
+    fn read_counters(&mut self, _: &mut Fabric) -> Result<(), Cutoff> {
+        Ok(())
+    }
+
+    fn seconds_into_run(&self) -> f32 {
+        self.planted.seconds_into_run()
+    }
+}

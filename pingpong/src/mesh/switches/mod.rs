@@ -1,0 +1,123 @@
+//! The switches, the links between them, and the path that each sample has taken over those.
+//!
+//! `traced` learns them from the flows' routes, and `described` adds what files and LLDP say.
+
+mod aliases;
+mod distances;
+pub mod traced;
+
+pub use distances::Distances;
+
+use super::samples::{FlowId, Samples, Test};
+use super::schedule::PortId;
+use std::collections::HashMap;
+use std::net::Ipv4Addr;
+use std::ops::Range;
+
+pub type SwitchId = u32;
+pub type SwitchLinkId = u32;
+
+#[derive(Clone, Debug, Default)]
+pub struct Switch {
+    pub name: Option<String>,
+    /// The lowest address from which it has answered another switch's packets.
+    pub address: Option<Ipv4Addr>,
+    /// The ports that are plugged into it. A switch that has some is a leaf.
+    pub ports: Vec<PortId>,
+    pub has_answered: bool,
+    /// This one stands for every switch that has never answered.
+    pub is_unseen: bool,
+}
+
+/// One direction of a cable between two switches.
+#[derive(Clone, Debug, Default)]
+pub struct SwitchLink {
+    pub from: SwitchId,
+    pub to: SwitchId,
+    /// The address from which `to` answers the packets of this link.
+    pub address: Option<Ipv4Addr>,
+    /// The names of the cable's ports, on `from` and on `to`.
+    pub ports: [Option<String>; 2],
+    pub reverse: Option<SwitchLinkId>,
+    /// Whether it leads away from the hosts. Only there does a switch have a choice of links.
+    pub is_upward: bool,
+    /// The traced flows that cross it.
+    pub flows: Vec<FlowId>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct SwitchPath {
+    pub links: Vec<SwitchLinkId>,
+    /// The path of a dead flow may be known only up to the link where it ends.
+    pub is_whole: bool,
+    /// If the flow is dead or narrow, one of these `links` is the cause, as far as traces show.
+    pub blocked_within: Range<usize>,
+}
+
+#[derive(Default)]
+pub struct SwitchMap {
+    pub switches: Vec<Switch>,
+    pub links: Vec<SwitchLink>,
+    /// The leaf of each port, where it is known.
+    leaves: HashMap<PortId, SwitchId>,
+    /// The path of each traced flow from each of its ends.
+    traced_paths: Vec<[Option<SwitchPath>; 2]>,
+    /// The path from a leaf to a port, by the switches' forwarding tables.
+    forwarded_paths: HashMap<(SwitchId, PortId), SwitchPath>,
+}
+
+impl SwitchMap {
+    pub fn switch(&self, id: SwitchId) -> &Switch {
+        &self.switches[id as usize]
+    }
+
+    pub fn link(&self, id: SwitchLinkId) -> &SwitchLink {
+        &self.links[id as usize]
+    }
+
+    pub fn leaf_of(&self, port: PortId) -> Option<SwitchId> {
+        self.leaves.get(&port).copied()
+    }
+
+    /// Returns whether two ports are on different leaves, if traces have found both leaves.
+    pub fn are_traced_apart(&self, ends: [PortId; 2]) -> Option<bool> {
+        let leaf = |port| self.leaf_of(port).filter(|&leaf| self.switch(leaf).has_answered);
+        Some(leaf(ends[0])? != leaf(ends[1])?)
+    }
+
+    /// Returns the lower id of the two directions, which stands for their cable.
+    pub fn cable_of(&self, link: SwitchLinkId) -> SwitchLinkId {
+        self.link(link).reverse.map_or(link, |reverse| reverse.min(link))
+    }
+
+    /// Returns the links that a traced flow is known to cross, in either direction.
+    pub fn links_of_flow(&self, flow: FlowId) -> impl Iterator<Item = SwitchLinkId> {
+        let paths = self.traced_paths.get(flow as usize).into_iter().flatten().flatten();
+        paths.flat_map(|path| &path.links).copied()
+    }
+
+    /// Returns the path of the test's sample from each end.
+    pub fn paths(&self, samples: &Samples, test: &Test) -> [Option<&SwitchPath>; 2] {
+        if test.is_traced {
+            let flow = samples.find_flow(test.link, test.flow);
+            let paths = flow.and_then(|flow| self.traced_paths.get(flow as usize));
+            return paths.map_or([None; 2], |paths| paths.each_ref().map(Option::as_ref));
+        }
+        if self.forwarded_paths.is_empty() {
+            return [None; 2];
+        }
+        let [near, far] = samples.link(test.link).ends;
+        [[near, far], [far, near]]
+            .map(|[from, to]| self.forwarded_paths.get(&(self.leaf_of(from)?, to)))
+    }
+
+    fn add_switch(&mut self, switch: Switch) -> SwitchId {
+        self.switches.push(switch);
+        self.switches.len() as SwitchId - 1
+    }
+
+    fn plug_in(&mut self, port: PortId, leaf: SwitchId) {
+        self.leaves.insert(port, leaf);
+        self.switches[leaf as usize].ports.push(port);
+    }
+}

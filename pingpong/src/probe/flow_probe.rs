@@ -1,0 +1,150 @@
+//! One probe of several flows between two ports, which both sides make in step.
+
+use super::flow_qps::FlowQps;
+use super::trace::{PROBE_INTERVAL, Tracer};
+use crate::causes::flows::{FlowArrivals, FlowRange, FlowResult, MAX_HOPS};
+use crate::diagnosis::{End, Error, Flaw, GidType, Result};
+use crate::facts::{Port, Survey};
+use crate::peer::{Control, Deadline, Message, Peer, Record, TcpRole};
+use crate::settings::{Settings, Transport};
+use crate::stall_limit::StallLimit;
+use crate::verbs::Adapter;
+use std::net::Ipv4Addr;
+use std::time::Duration;
+
+pub struct FlowProbe<'run> {
+    pub role: TcpRole,
+    /// The client's facts and the server's.
+    pub surveys: &'run [Survey; 2],
+    /// The client's end and the server's.
+    pub ends: &'run [End; 2],
+    /// The probe takes their class and partition, and sends packets of up to their `size`.
+    pub settings: Settings,
+    /// A label of 0 stands for that of the `settings`.
+    pub flows: FlowRange,
+    /// How many more packets of the largest size each flow carries, to count losses.
+    pub extra: u32,
+    pub limit: StallLimit,
+}
+
+/// The results of the flows from the client, and of those from the server.
+pub type FlowResults = [Vec<FlowResult>; 2];
+
+impl FlowProbe<'_> {
+    /// Returns the unreliable transport that takes the same path as rc does with the same label.
+    pub fn steered_transport(&self) -> Option<Transport> {
+        let [client, server] = [0, 1].map(|side| self.port(side).and_then(|port| port.steers));
+        if client == server { client } else { None }
+    }
+
+    pub fn transport(&self) -> Transport {
+        self.steered_transport().unwrap_or(Transport::Ud)
+    }
+
+    fn port(&self, side: usize) -> Option<&Port> {
+        self.surveys[side].port(&self.ends[side])
+    }
+
+    /// Returns `None` if one side cannot address the other.
+    pub fn run(&self, control: &mut Control, adapter: &Adapter) -> Result<Option<FlowResults>> {
+        let [own_end, _] = self.role.own_and_peers(self.ends.each_ref());
+        let mtu = self.settings.size.max(256);
+        let settings = Settings { transport: self.transport(), mtu, ..self.settings };
+        let mut qps = FlowQps::open(adapter, own_end, &settings, self.flows)?;
+        let own = qps.records();
+        control.send(&Message::addresses(own.clone()));
+        let remote = control.recv_addresses(&Deadline::of(self.limit))?.records;
+        if remote.len() != own.len() || !remote.iter().all(|record| self.is_of_the_peer(record)) {
+            return Err(Error::bad_message(Flaw::BadValue));
+        }
+        // Where two hosts have one address, our own packets would come back.
+        let is_connected =
+            Record::check_distinct(&own, &remote).is_ok() && qps.connect(&remote).is_ok();
+
+        // A QP drops whatever comes before it is connected.
+        control.barrier(&Deadline::of(self.limit))?;
+        if is_connected {
+            qps.send_sizes()?;
+            qps.send_extra(self.extra)?;
+        }
+        let bursts = u32::from(self.flows.count) * (self.extra / 8 + 6);
+        control.barrier(&self.deadline_after(Duration::from_millis(20) * bursts))?;
+        if is_connected {
+            qps.receive_rest(self.extra)?;
+        }
+
+        let received = is_connected.then_some(qps.arrived);
+        control.send(&Message::FlowsProbed { arrived: received.clone() });
+        let delivered = control.expect(self.limit, |message| match message {
+            Message::FlowsProbed { arrived } => Some(arrived),
+            _ => None,
+        })?;
+        let Some((delivered, received)) = delivered.zip(received) else { return Ok(None) };
+        if delivered.len() != received.len() {
+            return Err(Error::bad_message(Flaw::BadValue));
+        }
+        let result =
+            |arrived: &FlowArrivals| FlowResult::of(*arrived, self.settings.size, self.extra);
+        let results = [delivered, received].map(|all| all.iter().map(result).collect());
+        Ok(Some(self.role.clients_and_servers(results)))
+    }
+
+    /// Has each side trace the flows from it, and adds the routes to the `results`.
+    pub fn trace(&self, control: &mut Control, results: &mut FlowResults) -> Result<()> {
+        let [own, peers] = self.role.own_and_peers(results.each_mut());
+        let mut flows: Vec<_> = self.flows.labels().zip(own.drain(..)).collect();
+        if let Some(mut tracer) = self.tracer() {
+            tracer.trace(&mut flows);
+        }
+        own.extend(flows.into_iter().map(|(_, result)| result));
+        let routes = own.iter().map(|result| result.route.clone()).collect();
+        control.send(&Message::Routes { routes });
+
+        // Each hop may also take the time in which a silent router is asked again.
+        let each_hop = PROBE_INTERVAL * self.flows.count.into() + Duration::from_secs(2);
+        let deadline = self.deadline_after(each_hop * MAX_HOPS as u32);
+        let routes = control.expect_by(&deadline, |message| match message {
+            Message::Routes { routes } => Some(routes),
+            _ => None,
+        })?;
+        for (result, route) in peers.iter_mut().zip(routes) {
+            result.route = route.filter(|route| route.is_sound());
+        }
+        Ok(())
+    }
+
+    fn deadline_after(&self, work: Duration) -> Deadline {
+        Deadline::of(self.limit.map(|limit| limit.saturating_add(work)))
+    }
+
+    fn is_of_the_peer(&self, record: &Record) -> bool {
+        let [own, peer] = self.role.own_and_peers([0, 1]);
+        let Some(place) = self.surveys[peer].place(&self.ends[peer]) else { return false };
+        let is_there = match place.address {
+            Some(address) => address == record.gid.to_canonical(),
+            None => place.lid == record.lid,
+        };
+        is_there && !record.names_a_group(self.port(own))
+    }
+
+    /// Returns `None` unless the flows follow their labels through an IPv4 router.
+    fn tracer(&self) -> Option<Tracer<'_>> {
+        self.steered_transport()?;
+        let entry = |side: usize| self.port(side)?.gid(self.ends[side].gid_index?);
+        let sides @ [own_side, _] = self.role.own_and_peers([0, 1]);
+        let [own, peer] =
+            sides.map(|side| entry(side).filter(|entry| entry.kind == GidType::RoceV2));
+        let (own, peer) = own.zip(peer)?;
+        let peer: Ipv4Addr = peer.gid.to_ipv4_mapped()?;
+        if self.port(own_side)?.subnet(own)?.contains(&std::net::IpAddr::from(peer)) {
+            return None;
+        }
+        Some(Tracer {
+            interface: own.interface.as_deref()?,
+            source: own.gid.to_ipv4_mapped()?,
+            peer,
+            traffic_class: self.settings.traffic_class,
+            last_probe: None,
+        })
+    }
+}

@@ -1,0 +1,190 @@
+//! The QPs with which one side probes several flows. They are unreliable, so each packet passes or
+//! not by itself.
+
+use crate::causes::flows::{FlowArrivals, FlowRange};
+use crate::causes::probes::{COPIES, SIZES, sizes};
+use crate::diagnosis::{End, Result};
+use crate::endpoint::{self, LocalPort};
+use crate::peer::{Deadline, Record};
+use crate::run::QpIndex;
+use crate::settings::{LocalOptions, Op, Settings, Tuning};
+use crate::verbs::{
+    Adapter, Completion, Destination, Operation, Poller, Queues, Rights, SendRequest, Shape, Span,
+    WorkQueues,
+};
+use std::time::Duration;
+
+/// After each burst, a side waits this long for the peer's. That keeps the two in step, so that no
+/// queue on the way overflows.
+const BURST_TIME: Duration = Duration::from_millis(20);
+/// The last packets are lost if none has come for this long.
+const STRAGGLERS: Duration = Duration::from_millis(200);
+/// A flow's queues have room for the bursts of every size.
+const DEPTH: u32 = SIZES.len() as u32 * COPIES as u32;
+/// The immediate data of a packet is the index of its size, or this.
+const EXTRA: u32 = SIZES.len() as u32;
+
+pub struct FlowQps {
+    receivers: Queues,
+    /// These are apart, since Soft-RoCE fails a QP whose packet its own interface drops.
+    senders: Queues,
+    receiver_index: QpIndex,
+    port: LocalPort,
+    settings: Settings,
+    flows: FlowRange,
+    pub arrived: Vec<FlowArrivals>,
+}
+
+impl FlowQps {
+    /// `run` has the transport, the class and the partition, and its `size` is the largest to send.
+    pub fn open(adapter: &Adapter, end: &End, run: &Settings, flows: FlowRange) -> Result<Self> {
+        let settings = Settings {
+            qps: 1,
+            rx_depth: DEPTH,
+            events: adapter.has_completion_events(),
+            tuning: Tuning::default(),
+            ..run.without_features()
+        };
+        let local = LocalOptions::default().at(end);
+        let shape = Shape {
+            qps: flows.count.into(),
+            send_depth: DEPTH,
+            spare_sends: 0,
+            immediates: true,
+            cq_entries: DEPTH * u32::from(flows.count),
+            inline_wish: 0,
+            ..endpoint::queue_shape(Op::Send, end.port, &settings)
+        };
+        let create = |shape| {
+            let regions = endpoint::create_regions(adapter, &local, &settings, Rights::NONE)?;
+            endpoint::create_queues(regions, shape, settings.transport)
+        };
+        let mut receivers = create(Shape { send_depth: 1, ..shape })?;
+        if shape.events {
+            receivers.cq().arm()?;
+        }
+        for flow in 0..shape.qps {
+            receivers.receive_unread(flow, DEPTH)?;
+        }
+        Ok(Self {
+            receiver_index: QpIndex::new(receivers.completion_numbers()),
+            receivers,
+            senders: create(Shape { receive_depth: 1, events: false, ..shape })?,
+            port: LocalPort::open(adapter, &local, &settings)?,
+            settings,
+            flows,
+            arrived: vec![FlowArrivals::default(); shape.qps],
+        })
+    }
+
+    /// The receivers' records come first.
+    pub fn records(&self) -> Vec<Record> {
+        let numbers = self.receivers.qp_numbers().chain(self.senders.qp_numbers());
+        numbers.map(|number| self.port.record(number, 0)).collect()
+    }
+
+    /// `remote` are the peer's records, as many as ours.
+    pub fn connect(&mut self, remote: &[Record]) -> Result<()> {
+        let (receivers, senders) = remote.split_at(self.arrived.len());
+        for (flow, label) in self.flows.labels().enumerate() {
+            let flow_label = if label == 0 { self.settings.flow_label } else { label.into() };
+            let settings = Settings { flow_label, ..self.settings };
+            let to = |remote| Destination::new(settings, self.port.source(), 0, remote);
+            self.senders.connect(flow, &to(receivers[flow]))?;
+            self.receivers.connect(flow, &to(senders[flow]))?;
+        }
+        Ok(())
+    }
+
+    /// Sends a burst of each size on each flow, from the smallest up, while the peer does the same.
+    pub fn send_sizes(&mut self) -> Result<()> {
+        for (index, &size) in sizes(self.settings.size).iter().enumerate() {
+            for flow in 0..self.arrived.len() {
+                self.send_burst(flow, size, index as u32, COPIES.into())?;
+                // A flow that has lost all of the previous size is not worth waiting for.
+                let is_done = |arrived: &[FlowArrivals]| {
+                    let counts = arrived[flow].sizes.0;
+                    counts[index] >= COPIES || index > 0 && counts[index - 1] == 0
+                };
+                self.receive_until(is_done, BURST_TIME)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Sends that many more packets of the largest size on each flow.
+    pub fn send_extra(&mut self, count: u32) -> Result<()> {
+        let last = sizes(self.settings.size).len() - 1;
+        for flow in 0..self.arrived.len() {
+            // Waiting in vain must not take longer than sending, however many packets are lost.
+            let mut missing = 0;
+            for sent in (0..count).step_by(COPIES.into()) {
+                let burst = (count - sent).min(COPIES.into());
+                self.send_burst(flow, SIZES[last], EXTRA, burst)?;
+                let is_done = |arrived: &[FlowArrivals]| {
+                    arrived[flow].sizes.0[last] == 0
+                        || arrived[flow].extra + missing >= sent + burst
+                };
+                if !self.receive_until(is_done, BURST_TIME)? {
+                    missing = sent + burst - self.arrived[flow].extra;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Receives what is still on its way, once the peer has sent everything.
+    pub fn receive_rest(&mut self, extra: u32) -> Result<()> {
+        let count = sizes(self.settings.size).len();
+        let is_whole = |flow: &FlowArrivals| {
+            flow.extra >= extra && flow.sizes.0[..count].iter().all(|&copies| copies >= COPIES)
+        };
+        self.receive_until(|arrived| arrived.iter().all(is_whole), STRAGGLERS).map(drop)
+    }
+
+    fn send_burst(&mut self, flow: usize, size: u32, immediate: u32, count: u32) -> Result<()> {
+        // Polling frees the send queues. A send that has failed simply does not arrive.
+        while self.senders.poll()? > 0 {}
+        let span = Span::first_payload(&self.settings).first(size);
+        let request =
+            SendRequest { tag: 0, span, operation: Operation::Send, immediate: Some(immediate) };
+        self.senders.send(flow, std::iter::repeat_n(request, count as usize))
+    }
+
+    /// Returns false if nothing has come for the time of `patience`.
+    fn receive_until(
+        &mut self,
+        is_done: impl Fn(&[FlowArrivals]) -> bool,
+        patience: Duration,
+    ) -> Result<bool> {
+        // A peer that never stops sending must not hold this side for ever.
+        let limit = Deadline::after(Some(50 * patience));
+        let mut quiet = Deadline::after(Some(patience));
+        loop {
+            let is_late = quiet.has_passed();
+            let polled = self.receivers.poll()?;
+            for position in 0..polled {
+                if let Completion::Received(arrival) = self.receivers.completion(position)? {
+                    self.count(self.receiver_index.find(arrival.qp_number)?, arrival.number()?)?;
+                    quiet = Deadline::after(Some(patience));
+                }
+            }
+            if is_done(&self.arrived) {
+                return Ok(true);
+            } else if is_late && polled == 0 || limit.has_passed() {
+                return Ok(false);
+            } else if polled == 0 {
+                self.receivers.sleep(quiet.left().unwrap_or_default(), None)?;
+            }
+        }
+    }
+
+    fn count(&mut self, flow: usize, immediate: u32) -> Result<()> {
+        let FlowArrivals { sizes, extra } = &mut self.arrived[flow];
+        match sizes.0.get_mut(immediate as usize) {
+            Some(copies) => *copies = copies.saturating_add(1),
+            None => *extra = extra.saturating_add(1),
+        }
+        self.receivers.receive_unread(flow, 1)
+    }
+}
