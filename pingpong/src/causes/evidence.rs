@@ -128,7 +128,7 @@ fn a_known_cause_is_never_followed_by_a_guess() {
         all.find(|finding| code([finding]) == wanted).unwrap()
     };
     let known = "port_not_active link_layers no_route no_neighbour gid_families peer_without_gid \
-        mtu_above_link path_mtu one_way other_rails class_dropped roce_versions peer_left peer_left_early peer_silent event";
+        mtu_above_link path_mtu one_way some_flows_dead other_rails class_dropped roce_versions peer_left peer_left_early peer_silent event";
     let known = known.split(' ').map(|found| (found, Uc, Op::Write, 0, true, ""));
     for (found, transport, op, received, plain, expected) in known.chain([
         ("stalled", Rc, Op::Send, 0, true, "nothing_arrived maybe_path_mtu unknown_settings"),

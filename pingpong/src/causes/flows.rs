@@ -9,8 +9,6 @@ use std::net::Ipv4Addr;
 
 /// Each label from 1 to this one has a source port of its own. With 0, the QPs' numbers choose it.
 pub const LAST_LABEL: u16 = 0x3fff;
-/// The most flows in one probe. Their QPs' addresses must fit in one message.
-pub const MAX_FLOWS: u16 = 128;
 /// No fabric has longer paths. Five tiers of switches would make 9.
 pub const MAX_HOPS: usize = 9;
 
@@ -26,6 +24,11 @@ pub struct FlowRange {
 }
 
 impl FlowRange {
+    /// Any number gives a range of valid labels.
+    pub fn starting_near(first: u16, count: u16) -> Self {
+        Self { first: first.clamp(1, LAST_LABEL + 1 - count), count }
+    }
+
     pub fn labels(self) -> impl Iterator<Item = u16> {
         (0..self.count).map(move |step| self.first.saturating_add(step))
     }

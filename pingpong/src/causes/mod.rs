@@ -13,6 +13,7 @@ pub mod made_up;
 pub mod mates;
 pub mod pairing;
 pub mod path;
+pub mod paths;
 pub mod plain_call;
 pub mod probes;
 pub mod siblings;

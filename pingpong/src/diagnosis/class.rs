@@ -68,6 +68,7 @@ impl Finding {
 
             PathMtu { .. }
             | OneWay { .. }
+            | SomeFlowsDead { .. }
             | OtherRails { .. }
             | ClassDropped { .. }
             | RoceVersions { .. } => Class::PathFault,

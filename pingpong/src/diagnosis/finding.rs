@@ -8,7 +8,7 @@ use super::{
     PortState, Remedy, Resource, Setting, Status, Stray,
 };
 use serde::{Deserialize, Serialize};
-use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "code", rename_all = "snake_case")]
@@ -162,6 +162,11 @@ pub enum Finding {
     PathMtu { passes: u32, fails: u32, datagram: bool },
     OneWay { from: Place, to: Place },
     NoProbePassed { client: Place, server: Place },
+    /// Where traces show it, the dead flows get no further than the router `ends_after`.
+    SomeFlowsDead { dead: u32, of: u32, ends_after: Option<Ipv4Addr> },
+    SomeQpsDead { dead: u32, of: u32 },
+    /// The result of `--paths`. Each direction of a flow counts by itself.
+    BadPaths { flows: u32, of: u32 },
     OtherRails { client: Place, server: Place },
     ProbesPassed { largest: u32, lost: u32, sent: u32 },
     OtherPath { client: Place, server: Place, moves: [bool; 2] },

@@ -351,6 +351,15 @@ impl Finding {
                  sender's route and the receiver's filters"),
             NoProbePassed { client, server } => format!(
                 "no probe passes either way between {client} and {server}, however small"),
+            SomeFlowsDead { dead, of, ends_after } => format!(
+                "on fresh QPs, {dead} of {of} flows are dead{} while the others pass, so some of \
+                 the equal paths between the two ports drop packets (ECMP or a bond chooses one by \
+                 the UDP source port); `ibv_pingpong rc --paths` lists them",
+                ends_after.map_or(String::new(), |router| format!(" after the router {router},"))),
+            SomeQpsDead { dead, of } => format!(
+                "nothing has got through on {dead} of the {of} QPs, while the others work; each QP \
+                 may take a path of its own"),
+            BadPaths { flows, of } => format!("{flows} of {of} flows are on bad paths"),
             OtherRails { client, server } => format!(
                 "{client} and {server} are on different subnets, and no probe passes between \
                  them"),

@@ -1,9 +1,11 @@
 //! The client's side of a measurement. It prints nothing, and installs no signal handler.
 
 use super::path::{self, PathOffer, ServerPort};
+use super::paths::PathSurvey;
 use super::recorder::Recorder;
 use super::runner::TestRunner;
 use super::{Limits, LocalPorts, Measurement, Report, TestSpec, plain, sweep};
+use crate::causes::flows::LAST_LABEL;
 use crate::diagnosis::{End, Error, Finding, Kind, Result};
 use crate::endpoint::check_srd_send;
 use crate::host::Network;
@@ -26,6 +28,8 @@ pub struct Request {
     /// How often to report the figures of a trial that is still running.
     pub interval: Option<Duration>,
     pub limits: Limits,
+    /// Whether to try the paths between the two ports, in place of a measurement.
+    pub tries_paths: bool,
 }
 
 impl Request {
@@ -38,6 +42,7 @@ impl Request {
             chooses_qps: false,
             interval: None,
             limits: Limits::default(),
+            tries_paths: false,
         }
     }
 }
@@ -137,7 +142,12 @@ fn lead(
     if request.chooses_qps {
         spec = spec.spread_over(path.qps_to_fill(), path.protocol);
     }
-    channel.send(&Message::Test(serde_json::json!(spec)));
+    let first_label = fastrand::u16(..LAST_LABEL);
+    channel.send(&if request.tries_paths {
+        Message::ProbeFlows { first: first_label }
+    } else {
+        Message::Test(serde_json::json!(spec))
+    });
 
     if let Some(finding) = path.different_mtus() {
         recorder.note(finding);
@@ -156,6 +166,17 @@ fn lead(
     }
 
     let adapter = ports.adapter_of(path.local_end())?;
+    if request.tries_paths {
+        channel.probes_failures = false;
+        let survey = PathSurvey {
+            path: &path,
+            adapter: &adapter,
+            settings: spec.settings,
+            first_label,
+            limit: local.stall_limit,
+        };
+        return survey.judge(&survey.run(channel)?, recorder);
+    }
     let mut runner = TestRunner::new(channel, path, adapter, local);
     sweep::run(&mut runner, &spec, Role::Leader, None, recorder)?;
     check_limits(recorder, &spec, runner.channel.control.asks_to_stop())
@@ -168,7 +189,9 @@ fn lead_plain(
     mut server: Connection,
     recorder: &mut Recorder<impl Report>,
 ) -> Result<()> {
-    let refusal = match (&request.server_port, request.spec.beyond_plain()) {
+    let beyond_plain =
+        if request.tries_paths { Some("--paths") } else { request.spec.beyond_plain() };
+    let refusal = match (&request.server_port, beyond_plain) {
         (Some(_), _) => Finding::ServerCannotChoose,
         (None, Some(_)) if server.left_early() => {
             return Err(Kind::PeerLeft.because(Finding::PeerLeftEarly));

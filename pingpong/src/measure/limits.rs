@@ -20,7 +20,14 @@ impl Limits {
 
     /// Small messages cannot fill a link, so only the `largest` size is held to a bandwidth.
     pub(super) fn breaches(&self, rows: &[Row], largest: u32) -> Vec<Finding> {
-        let of_row = |row| [self.loss(row), self.round_trips(row), self.gap(row)];
+        let of_row = |row| {
+            [
+                self.loss(row),
+                self.loss(row).and(dead_qps(row)),
+                self.round_trips(row),
+                self.gap(row),
+            ]
+        };
         let last = rows.last().filter(|row| row.setup.size == largest);
         rows.iter().flat_map(of_row).chain([self.bandwidth(last)]).flatten().collect()
     }
@@ -76,4 +83,11 @@ impl Limits {
             None => Some(Finding::NothingMeasured),
         }
     }
+}
+
+fn dead_qps(row: &Row) -> Option<Finding> {
+    let qps = row.per_qp.as_ref()?;
+    let dead = qps.iter().filter(|qp| qp.lost >= qp.sent).count() as u32;
+    let of = qps.len() as u32;
+    (1..of).contains(&dead).then_some(Finding::SomeQpsDead { dead, of })
 }

@@ -203,7 +203,8 @@ impl LinkTest<'_> {
         let adapter = self.runner.adapter().clone();
         let TestRunner { channel, path, .. } = &mut self.runner;
         let probe = flow_probe(path, self.spec, FlowRange { first: flow, count: 1 });
-        let results = probe.run(&mut channel.control, &adapter)?.unwrap_or_default();
+        let probed = probe.run(&mut channel.control, &adapter)?;
+        let results = probed.map(|probed| probed.results).unwrap_or_default();
         let passes = results.iter().flatten().map(|result| result.widest).min().unwrap_or(0);
         [self.result.flows, _] = channel.role.own_and_peers(results);
         Ok((passes.into(), probe.transport()))
@@ -213,9 +214,9 @@ impl LinkTest<'_> {
         let adapter = self.runner.adapter().clone();
         let TestRunner { channel, path, .. } = &mut self.runner;
         let probe = flow_probe(path, self.spec, flows);
-        if let Some(mut results) = probe.run(&mut channel.control, &adapter)? {
-            probe.trace(&mut channel.control, &mut results)?;
-            [self.result.flows, _] = channel.role.own_and_peers(results);
+        if let Some(mut probed) = probe.run(&mut channel.control, &adapter)? {
+            probe.trace(&mut channel.control, &mut probed)?;
+            [self.result.flows, _] = channel.role.own_and_peers(probed.results);
         }
         Ok(())
     }

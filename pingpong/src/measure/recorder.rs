@@ -2,7 +2,7 @@
 
 use super::runner::TestRunner;
 use super::traffic::TrialResult;
-use super::{IntervalRow, Limits, Row, Setup, TestSpec};
+use super::{IntervalRow, Limits, OneWayPaths, Row, Setup, TestSpec};
 use crate::diagnosis::{Circumstances, Counters, End, Finding, Kind, Moved, Result};
 use crate::host::{self, Sysfs};
 use crate::os;
@@ -32,6 +32,7 @@ pub trait Report: Observer {
     fn progress(&mut self, _size: u32, _count: u64, _elapsed: Duration) {}
     fn interval(&mut self, _row: &IntervalRow) {}
     fn row(&mut self, _row: &Row) {}
+    fn paths(&mut self, _paths: &OneWayPaths) {}
 }
 
 impl Report for () {}

@@ -1,6 +1,7 @@
 //! The server's side of a measurement. It prints nothing, and installs no signal handler.
 
 use super::path;
+use super::paths::{self, PathSurvey};
 use super::recorder::Recorder;
 use super::runner::TestRunner;
 use super::sweep::{self, SweepEnd};
@@ -112,13 +113,27 @@ fn follow_test(
     let network = Network::read();
     let offer = ports.offer(&own, &network, channel.local.tcp);
     let path = path::negotiate(channel, offer, local.stall_limit)?;
-    let mut spec = recv_spec(channel, local, &own)?;
-    path.fit(&mut spec);
-
     let adapter = ports.adapter_of(path.local_end())?;
-    let mut runner = TestRunner::new(channel, path, adapter, local);
-    if sweep::run(&mut runner, &spec, Role::Follower, budget, recorder)? == SweepEnd::Bye {
-        return Ok(());
+    match channel.control.expect(local.stall_limit, Some)? {
+        Message::Test(json) => {
+            let mut spec = read_spec(json, &own)?;
+            path.fit(&mut spec);
+            let mut runner = TestRunner::new(channel, path, adapter, local);
+            if sweep::run(&mut runner, &spec, Role::Follower, budget, recorder)? == SweepEnd::Bye {
+                return Ok(());
+            }
+        }
+        Message::ProbeFlows { first } => {
+            let _reservation =
+                budget.map(|budget| budget.reserve(paths::MEMORY_BYTES)).transpose()?;
+            channel.probes_failures = false;
+            let settings = with_own_partition(channel.peer.settings, &own);
+            settings.validate()?;
+            let limit = local.stall_limit;
+            PathSurvey { path: &path, adapter: &adapter, settings, first_label: first, limit }
+                .run(channel)?;
+        }
+        _ => return Err(Error::bad_message(Flaw::OutOfTurn)),
     }
     // If the figures have missed a limit, the client sends its failure in place of this.
     let is_bye = |message| matches!(message, Message::Bye {}).then_some(());
@@ -126,22 +141,23 @@ fn follow_test(
 }
 
 /// Returns the client's spec, with what the server's `own` options add to it.
-fn recv_spec(channel: &mut Channel, local: &LocalOptions, own: &Settings) -> Result<TestSpec> {
-    let json = channel.control.expect(local.stall_limit, |message| match message {
-        Message::Test(json) => Some(json),
-        _ => None,
-    })?;
+fn read_spec(json: serde_json::Value, own: &Settings) -> Result<TestSpec> {
     let mut spec = TestSpec::from_json(json)?;
     if spec.settings.transport != own.transport {
         return Err(Error::bad_message(Flaw::BadValue));
     }
     spec.settings.check |= own.check;
     spec.settings.events |= own.events;
-    // Partition tables differ from host to host, so an index that is given here stands.
-    if own.pkey_index != 0 {
-        spec.settings.pkey_index = own.pkey_index;
-    }
+    spec.settings = with_own_partition(spec.settings, own);
     Ok(spec)
+}
+
+/// Partition tables differ from host to host, so an index that the server was given stands.
+fn with_own_partition(clients: Settings, own: &Settings) -> Settings {
+    match own.pkey_index {
+        0 => clients,
+        pkey_index => Settings { pkey_index, ..clients },
+    }
 }
 
 fn follow_plain(

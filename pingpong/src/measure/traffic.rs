@@ -135,7 +135,10 @@ impl TrialTraffic<'_> {
         let qps = QpIndex::new(queues.completion_numbers());
         let mut lanes = Lanes::new(senders, receivers, qps, meter);
         let mut result = self.drive(&mut lanes)?;
-        if result.failure.is_none() {
+        if let Some(failure) = result.failure.take() {
+            let dead_lanes = if failure.is_timeout() { lanes.dead_lanes() } else { None };
+            result.failure = Some(failure.because_all(dead_lanes));
+        } else {
             let mut lane_counts = lanes.lane_counts();
             let measured = result.reading.as_ref().map(Measured::from);
             lane_counts.push(LaneCounts { measured, ..LaneCounts::default() });

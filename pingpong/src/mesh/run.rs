@@ -10,7 +10,7 @@ use super::plan::{self, Planner, Retests};
 use super::samples::{CableTrace, FlowId, LinkId, Samples, Test, TracedFlow};
 use super::schedule::{self, PortPair, Scope};
 use super::thresholds::LinkLimits;
-use crate::causes::flows::{FlowRange, LAST_LABEL, Route};
+use crate::causes::flows::{FlowRange, Route};
 use crate::measure::Obstacle;
 use crate::probe::FlowResults;
 use std::collections::HashMap;
@@ -206,10 +206,8 @@ impl<T: Tester> Run<'_, T> {
         let pairs: Vec<_> =
             failures.iter().map(|&(link, _)| self.samples.link(link).ends).collect();
         for links in self.links_of(plan::pack(self.fabric.ports.len(), &pairs)) {
-            let flows = |link: LinkId| {
-                let first = labels[&link].min(LAST_LABEL + 1 - TRACED_AT_ONCE);
-                (link, FlowRange { first, count: TRACED_AT_ONCE })
-            };
+            let flows =
+                |link: LinkId| (link, FlowRange::starting_near(labels[&link], TRACED_AT_ONCE));
             self.explore_round(&links.into_iter().map(flows).collect::<Vec<_>>())?;
         }
         Ok(failures

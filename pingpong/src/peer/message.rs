@@ -57,9 +57,16 @@ pub enum Message {
     Probed {
         arrived: Option<Arrivals>,
     },
+    /// Asks the server to probe the flows from this label on: in place of a `Test`, or in the
+    /// search for a cause.
+    ProbeFlows {
+        first: u16,
+    },
     /// What arrived on each flow of the peer's probe, if the sender was able to take part.
     FlowsProbed {
         arrived: Option<Vec<FlowArrivals>>,
+        /// The number that those packets carried.
+        number: Option<u32>,
     },
     /// The route of each flow from the sender, where it could be traced.
     Routes {

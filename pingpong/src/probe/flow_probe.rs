@@ -3,13 +3,14 @@
 use super::flow_qps::FlowQps;
 use super::trace::{PROBE_INTERVAL, Tracer};
 use crate::causes::flows::{FlowArrivals, FlowRange, FlowResult, MAX_HOPS};
+use crate::causes::probes::SIZES;
 use crate::diagnosis::{End, Error, Flaw, GidType, Result};
 use crate::facts::{Port, Survey};
 use crate::peer::{Control, Deadline, Message, Peer, Record, TcpRole};
 use crate::settings::{Settings, Transport};
 use crate::stall_limit::StallLimit;
 use crate::verbs::Adapter;
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::time::Duration;
 
 pub struct FlowProbe<'run> {
@@ -30,7 +31,15 @@ pub struct FlowProbe<'run> {
 /// The results of the flows from the client, and of those from the server.
 pub type FlowResults = [Vec<FlowResult>; 2];
 
+pub struct ProbedFlows {
+    pub results: FlowResults,
+    /// Whether the peer has shown that it receives at its address.
+    pub is_peer_proven: bool,
+}
+
 impl FlowProbe<'_> {
+    pub const SMALLEST_FLOWS: u16 = 16;
+
     /// Returns the unreliable transport that takes the same path as rc does with the same label.
     pub fn steered_transport(&self) -> Option<Transport> {
         let [client, server] = [0, 1].map(|side| self.port(side).and_then(|port| port.steers));
@@ -45,40 +54,42 @@ impl FlowProbe<'_> {
         self.surveys[side].port(&self.ends[side])
     }
 
-    /// Returns `None` if one side cannot address the other.
-    pub fn run(&self, control: &mut Control, adapter: &Adapter) -> Result<Option<FlowResults>> {
+    /// Returns `None` if a side cannot address the other, or if the peer's device has failed. When
+    /// this side's device fails, the two sides still end in step.
+    pub fn run(&self, control: &mut Control, adapter: &Adapter) -> Result<Option<ProbedFlows>> {
         let [own_end, _] = self.role.own_and_peers(self.ends.each_ref());
         let mtu = self.settings.size.max(256);
         let settings = Settings { transport: self.transport(), mtu, ..self.settings };
-        let mut qps = FlowQps::open(adapter, own_end, &settings, self.flows)?;
-        let own = qps.records();
+        let opened = FlowQps::open(adapter, own_end, &settings, self.flows);
+        let own = opened.as_ref().map_or(Vec::new(), FlowQps::records);
         control.send(&Message::addresses(own.clone()));
         let remote = control.recv_addresses(&Deadline::of(self.limit))?.records;
-        if remote.len() != own.len() || !remote.iter().all(|record| self.is_of_the_peer(record)) {
-            return Err(Error::bad_message(Flaw::BadValue));
+        let mut qps = opened?;
+        if remote.is_empty() {
+            return Ok(None);
         }
-        // Where two hosts have one address, our own packets would come back.
-        let is_connected =
-            Record::check_distinct(&own, &remote).is_ok() && qps.connect(&remote).is_ok();
+        let is_connected = remote.len() == own.len()
+            && remote.iter().all(|record| self.is_of_the_peer(record))
+            && qps.connect(&remote).is_ok();
 
         // A QP drops whatever comes before it is connected.
         control.barrier(&Deadline::of(self.limit))?;
+        let mut device = Ok(());
         if is_connected {
-            qps.send_sizes()?;
-            qps.send_extra(self.extra)?;
+            device = qps.send_sizes().and_then(|()| qps.send_extra(self.extra));
         }
-        let bursts = u32::from(self.flows.count) * (self.extra / 8 + 6);
-        control.barrier(&self.deadline_after(Duration::from_millis(20) * bursts))?;
+        control.barrier(&self.deadline_after(qps.longest_sending(self.extra)))?;
         if is_connected {
-            qps.receive_rest(self.extra)?;
+            device = device.and_then(|()| qps.receive_rest(self.extra));
         }
 
-        let received = is_connected.then_some(qps.arrived);
-        control.send(&Message::FlowsProbed { arrived: received.clone() });
-        let delivered = control.expect(self.limit, |message| match message {
-            Message::FlowsProbed { arrived } => Some(arrived),
+        let received = (is_connected && device.is_ok()).then_some(qps.arrived);
+        control.send(&Message::FlowsProbed { arrived: received.clone(), number: qps.peer_number });
+        let (delivered, echoed) = control.expect(self.limit, |message| match message {
+            Message::FlowsProbed { arrived, number } => Some((arrived, number)),
             _ => None,
         })?;
+        device?;
         let Some((delivered, received)) = delivered.zip(received) else { return Ok(None) };
         if delivered.len() != received.len() {
             return Err(Error::bad_message(Flaw::BadValue));
@@ -86,14 +97,29 @@ impl FlowProbe<'_> {
         let result =
             |arrived: &FlowArrivals| FlowResult::of(*arrived, self.settings.size, self.extra);
         let results = [delivered, received].map(|all| all.iter().map(result).collect());
-        Ok(Some(self.role.clients_and_servers(results)))
+        let results = self.role.clients_and_servers(results);
+        Ok(Some(ProbedFlows { results, is_peer_proven: echoed == Some(qps.own_number) }))
     }
 
-    /// Has each side trace the flows from it, and adds the routes to the `results`.
-    pub fn trace(&self, control: &mut Control, results: &mut FlowResults) -> Result<()> {
-        let [own, peers] = self.role.own_and_peers(results.each_mut());
+    /// Returns the probe that a server makes before its client's address is proven. It has few
+    /// flows, and only the smallest packets.
+    pub fn smallest(&self) -> Self {
+        let settings = Settings { size: SIZES[0], ..self.settings };
+        Self {
+            settings,
+            flows: FlowRange { count: Self::SMALLEST_FLOWS, ..self.flows },
+            extra: 0,
+            ..*self
+        }
+    }
+
+    /// Has each side trace the flows from it, and adds the routes to the results. A server traces
+    /// only towards a proven address.
+    pub fn trace(&self, control: &mut Control, probed: &mut ProbedFlows) -> Result<()> {
+        let may_trace = probed.is_peer_proven || self.role == TcpRole::Client;
+        let [own, peers] = self.role.own_and_peers(probed.results.each_mut());
         let mut flows: Vec<_> = self.flows.labels().zip(own.drain(..)).collect();
-        if let Some(mut tracer) = self.tracer() {
+        if let (Some(mut tracer), true) = (self.tracer(), may_trace) {
             tracer.trace(&mut flows);
         }
         own.extend(flows.into_iter().map(|(_, result)| result));
@@ -136,7 +162,7 @@ impl FlowProbe<'_> {
             sides.map(|side| entry(side).filter(|entry| entry.kind == GidType::RoceV2));
         let (own, peer) = own.zip(peer)?;
         let peer: Ipv4Addr = peer.gid.to_ipv4_mapped()?;
-        if self.port(own_side)?.subnet(own)?.contains(&std::net::IpAddr::from(peer)) {
+        if self.port(own_side)?.subnet(own)?.contains(&IpAddr::from(peer)) {
             return None;
         }
         Some(Tracer {

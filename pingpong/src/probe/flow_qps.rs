@@ -5,6 +5,7 @@ use crate::causes::flows::{FlowArrivals, FlowRange};
 use crate::causes::probes::{COPIES, SIZES, sizes};
 use crate::diagnosis::{End, Result};
 use crate::endpoint::{self, LocalPort};
+use crate::os;
 use crate::peer::{Deadline, Record};
 use crate::run::QpIndex;
 use crate::settings::{LocalOptions, Op, Settings, Tuning};
@@ -21,7 +22,7 @@ const BURST_TIME: Duration = Duration::from_millis(20);
 const STRAGGLERS: Duration = Duration::from_millis(200);
 /// A flow's queues have room for the bursts of every size.
 const DEPTH: u32 = SIZES.len() as u32 * COPIES as u32;
-/// The immediate data of a packet is the index of its size, or this.
+/// The lowest byte of a packet's immediate data is the index of its size, or this.
 const EXTRA: u32 = SIZES.len() as u32;
 
 pub struct FlowQps {
@@ -33,6 +34,10 @@ pub struct FlowQps {
     settings: Settings,
     flows: FlowRange,
     pub arrived: Vec<FlowArrivals>,
+    /// Each of our packets carries this random number, so only their receiver can know it.
+    pub own_number: u32,
+    /// The number in the peer's packets, once one has come.
+    pub peer_number: Option<u32>,
 }
 
 impl FlowQps {
@@ -74,6 +79,8 @@ impl FlowQps {
             settings,
             flows,
             arrived: vec![FlowArrivals::default(); shape.qps],
+            own_number: u32::from_ne_bytes(os::random_bytes()) >> 8,
+            peer_number: None,
         })
     }
 
@@ -133,6 +140,11 @@ impl FlowQps {
         Ok(())
     }
 
+    /// Returns how long the peer may take to send, if it waits in vain after each burst.
+    pub fn longest_sending(&self, extra: u32) -> Duration {
+        BURST_TIME * u32::from(self.flows.count) * (DEPTH + extra).div_ceil(COPIES.into())
+    }
+
     /// Receives what is still on its way, once the peer has sent everything.
     pub fn receive_rest(&mut self, extra: u32) -> Result<()> {
         let count = sizes(self.settings.size).len();
@@ -142,12 +154,16 @@ impl FlowQps {
         self.receive_until(|arrived| arrived.iter().all(is_whole), STRAGGLERS).map(drop)
     }
 
-    fn send_burst(&mut self, flow: usize, size: u32, immediate: u32, count: u32) -> Result<()> {
+    fn send_burst(&mut self, flow: usize, size: u32, index: u32, count: u32) -> Result<()> {
         // Polling frees the send queues. A send that has failed simply does not arrive.
         while self.senders.poll()? > 0 {}
         let span = Span::first_payload(&self.settings).first(size);
-        let request =
-            SendRequest { tag: 0, span, operation: Operation::Send, immediate: Some(immediate) };
+        let request = SendRequest {
+            tag: 0,
+            span,
+            operation: Operation::Send,
+            immediate: Some(self.own_number << 8 | index),
+        };
         self.senders.send(flow, std::iter::repeat_n(request, count as usize))
     }
 
@@ -180,8 +196,13 @@ impl FlowQps {
     }
 
     fn count(&mut self, flow: usize, immediate: u32) -> Result<()> {
+        // Where two hosts have one address, our own packets come back.
+        if immediate >> 8 == self.own_number {
+            return Ok(());
+        }
+        self.peer_number = Some(immediate >> 8);
         let FlowArrivals { sizes, extra } = &mut self.arrived[flow];
-        match sizes.0.get_mut(immediate as usize) {
+        match sizes.0.get_mut(immediate as usize & 0xff) {
             Some(copies) => *copies = copies.saturating_add(1),
             None => *extra = extra.saturating_add(1),
         }

@@ -1,14 +1,16 @@
 //! What two of ours find out together once both have failed. They swap their hosts' facts, and
 //! the client has them probe the path that they were on, and then others.
 
-use super::LocalFacts;
 use super::path_probe::{PathProbe, Trust};
-use crate::causes::pairing;
+use super::{FlowProbe, LocalFacts};
+use crate::causes::flows::{FlowRange, LAST_LABEL};
 use crate::causes::probes::{Probed, as_proven};
+use crate::causes::{pairing, paths};
 use crate::diagnosis::{Class, End, Error, Finding, Result};
 use crate::facts::{Port, Survey};
 use crate::host::{self, Network, survey};
 use crate::peer::{Control, Deadline, Message, Peer, Record, TcpRole};
+use crate::stall_limit::StallLimit;
 use crate::verbs::Adapter;
 use std::time::Duration;
 
@@ -43,6 +45,7 @@ pub fn search_for_cause(
         deadline: Deadline::after(Some(LIMIT)),
         adapters: Vec::new(),
         probed: Vec::new(),
+        dead_flows: None,
     };
     let surveys = match role {
         TcpRole::Client => {
@@ -72,6 +75,7 @@ struct CauseSearch<'run> {
     deadline: Deadline,
     adapters: Vec<Adapter>,
     probed: Vec<Probed>,
+    dead_flows: Option<Finding>,
 }
 
 impl CauseSearch<'_> {
@@ -91,6 +95,15 @@ impl CauseSearch<'_> {
     /// Returns the client's facts and the server's, as `follow` does.
     fn lead(&mut self, error: &Error) -> Result<[Survey; 2]> {
         let surveys = self.swap_surveys()?;
+        let is_roce = |side: &Survey| side.port(&side.using).is_some_and(Port::is_roce);
+        // A single probe takes a single path, and would call the link dead or healthy by chance.
+        if surveys.iter().all(is_roce) && !error.has_class(Class::Obstacle) {
+            let first = fastrand::u16(..LAST_LABEL);
+            self.control.send(&Message::ProbeFlows { first });
+            if self.probe_flows(&surveys, first) {
+                return Ok(surveys);
+            }
+        }
         for (ends, unmarked) in self.paths_to_try(&surveys, error) {
             let is_settled = self.probed.last().is_some_and(|last| {
                 last.carries(&self.own.settings) || is_in_use(last, &surveys) && !last.is_dead()
@@ -129,14 +142,43 @@ impl CauseSearch<'_> {
 
     fn follow(&mut self) -> Result<[Survey; 2]> {
         let surveys = self.swap_surveys()?;
-        for _ in 0..MAX_PROBES {
+        for turn in 0..MAX_PROBES {
             let next = self.control.expect_by(&self.deadline, Some);
+            if let (0, &Ok(Message::ProbeFlows { first })) = (turn, &next) {
+                self.probe_flows(&surveys, first);
+                continue;
+            }
             let Ok(Message::Probe { ends, unmarked }) = next else { break };
             if self.deadline.has_passed() || self.probe(&surveys, &ends, unmarked).is_err() {
                 break;
             }
         }
         Ok(surveys)
+    }
+
+    /// Returns whether some flows are dead and others are not. The search then starts its time anew.
+    fn probe_flows(&mut self, surveys: &[Survey; 2], first: u16) -> bool {
+        let ends = surveys.each_ref().map(|side| side.using.clone());
+        let probe = FlowProbe {
+            role: self.role,
+            surveys,
+            ends: &ends,
+            settings: self.own.settings,
+            flows: FlowRange::starting_near(first, FlowProbe::SMALLEST_FLOWS),
+            extra: 0,
+            limit: StallLimit { time: Some(LIMIT), set_by: None },
+        }
+        .smallest();
+        let adapter = self.adapters.iter().find(|adapter| adapter.name() == self.own.end.device);
+        if let Some(Ok(Some(mut probed))) = adapter.map(|adapter| probe.run(self.control, adapter))
+        {
+            if paths::some_are_dead(&probed.results).is_some() {
+                let _ = probe.trace(self.control, &mut probed);
+                self.dead_flows = paths::some_are_dead(&probed.results);
+            }
+        }
+        self.deadline = Deadline::after(Some(LIMIT));
+        self.dead_flows.is_some()
     }
 
     fn probe(&mut self, surveys: &[Survey; 2], ends: &[End; 2], unmarked: bool) -> Result<()> {
@@ -164,7 +206,7 @@ impl CauseSearch<'_> {
         let in_use = self.probed.iter().find(|path| is_in_use(path, surveys));
         let working =
             self.probed.iter().find(|path| !is_in_use(path, surveys) && path.carries(&settings));
-        let mut findings = Vec::new();
+        let mut findings: Vec<_> = self.dead_flows.iter().cloned().collect();
         match (pairing::other_versions(surveys), in_use) {
             (Some(versions), _) if in_use.is_none_or(Probed::is_dead) => findings.push(versions),
             (_, Some(path)) => {

@@ -5,7 +5,7 @@ use super::Meter;
 use super::lane::Lane;
 use super::qp_index::QpIndex;
 use super::workload::{Phase, Workload};
-use crate::diagnosis::Result;
+use crate::diagnosis::{Finding, Result};
 use crate::peer::{Counts, LaneCounts, Measured};
 use crate::verbs::{Arrival, WorkQueues};
 use std::time::{Duration, Instant};
@@ -194,6 +194,17 @@ impl<W: Workload> LaneGroup<W> {
         })
     }
 
+    fn dead_lanes(&self) -> Option<Finding> {
+        // An unreliable send completes even on a dead path, so an answer is the better sign.
+        let has_answers = self.counts().received > 0;
+        let is_dead = |lane: &&W| {
+            if has_answers { lane.counts().received == 0 } else { lane.activity() == 0 }
+        };
+        let dead = self.workloads.iter().filter(is_dead).count() as u32;
+        let of = self.workloads.len() as u32;
+        (1..of).contains(&dead).then_some(Finding::SomeQpsDead { dead, of })
+    }
+
     fn lane_counts(&mut self) -> Vec<LaneCounts> {
         let share = |workload: &mut W| LaneCounts {
             counts: workload.counts(),
@@ -220,6 +231,11 @@ impl<L: Workload, F: Workload> Lanes<L, F> {
         meter: Option<Box<Meter>>,
     ) -> Self {
         Self { leading, following, qp_index, meter }
+    }
+
+    /// Returns a finding if some lanes of a direction have got nothing through, and others have.
+    pub fn dead_lanes(&self) -> Option<Finding> {
+        self.leading.dead_lanes().or(self.following.dead_lanes())
     }
 
     /// Returns what each lane has done, in the order of their QPs.

@@ -2,6 +2,7 @@
 
 mod columns;
 mod heading;
+mod paths;
 mod request;
 mod table;
 

@@ -14,6 +14,8 @@ use std::time::Duration;
 
 const BIDIRECTIONAL_WINDOW: u32 = 64;
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
+const NOT_WITH_PATHS: &str = "min-bw max-p99 max-gap flow-label cm op size iters num-qp chk window duration \
+    bidirectional reliable rate interval histogram";
 const COUNT: &str = "a count up to 4G, such as 5000, 10k or 2M";
 
 /// Reads what a server takes too. The spec has only its settings, operation, sizes and lanes.
@@ -117,6 +119,12 @@ pub fn read_request(server: &str, mut spec: TestSpec, matches: &Matches) -> Resu
     spec.rate = value(matches, "rate", "a rate such as 10G, in bits a second, or 100kpps", rate)?;
     let interval = value(matches, "interval", "a time such as 1 or 100ms", seconds)?;
     let limits = read_limits(matches)?;
+    let tries_paths = given("paths");
+    if let (true, Some(name)) = (tries_paths, NOT_WITH_PATHS.split(' ').find(|name| given(name))) {
+        return Err(Error::rule(format!(
+            "--paths sends packets of its own, and times none, so it excludes --{name}"
+        )));
+    }
 
     Error::first_of([
         (spec.settings.iterations == 0, "-n must be at least 1"),
@@ -129,14 +137,16 @@ pub fn read_request(server: &str, mut spec: TestSpec, matches: &Matches) -> Resu
             "--window measures no round trips, so it excludes --histogram and --max-p99",
         ),
         (
-            given("max-loss") && (spec.settings.caps().reliable || given("reliable")),
+            given("max-loss")
+                && !given("paths")
+                && (spec.settings.caps().reliable || given("reliable")),
             "--max-loss is for uc and ud without --reliable; nothing else loses messages",
         ),
         (interval.is_some_and(|time| time < SHORTEST_INTERVAL), "--interval must be at least 10ms"),
     ])?;
     spec.validate(Protocol::InfiniBand)?;
     let chooses_qps = !given("num-qp");
-    Ok(Request { host: host.into(), server_port, spec, chooses_qps, interval, limits })
+    Ok(Request { host: host.into(), server_port, spec, chooses_qps, interval, limits, tries_paths })
 }
 
 /// Reads `HOST`, `HOST/DEVICE` or `HOST/DEVICE:PORT`.

@@ -1,10 +1,10 @@
 //! Showing measurements: as a table, a histogram or JSON.
 
 use super::columns::{self, Column, Style};
-use super::heading;
+use super::{heading, paths};
 use crate::commands::output::{self, complain, gap_lines, print, print_json};
 use crate::diagnosis::{Circumstances, Diagnosis, Finding, Result};
-use crate::measure::{IntervalRow, Measurement, Report, Row};
+use crate::measure::{IntervalRow, Measurement, OneWayPaths, Report, Row};
 use crate::os::InterruptGuard;
 use crate::run::{Bar, RoundTrips};
 use crate::session::Observer;
@@ -75,6 +75,16 @@ impl Observer for Table {
 }
 
 impl Report for Table {
+    fn paths(&mut self, found: &OneWayPaths) {
+        if self.json {
+            for line in paths::json_lines(found) {
+                print_json(&line);
+            }
+        } else {
+            print(paths::text(found));
+        }
+    }
+
     fn connected(&mut self) {
         self.interrupts = Some(InterruptGuard::install(libc::SIGINT));
     }

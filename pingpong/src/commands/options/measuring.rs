@@ -126,6 +126,9 @@ HOST/DEVICE picks the server's device. The server follows the client's options."
             option("tclass", "N", "traffic class: DSCP times 4, plus ECN (default 0)"),
             option("flow-label", "N",
                 "flow label, from which RoCE v2 takes its UDP source port (default 0)"),
+            option("paths", "", "try 64 flows in place of a measurement, and show which paths are bad")
+                .for_client()
+                .manual("It is for RoCE, and finds dead, narrow and lossy paths."),
             option("hop-limit", "N", "hop limit on InfiniBand (default 64)")
                 .manual("On RoCE the kernel uses the route's hop limit instead, except for \
                          datagrams on some adapters."),
