@@ -34,6 +34,20 @@ impl FlowRange {
     }
 }
 
+/// A router to ask again and again, with probes of one flow that expire there.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HopWatch {
+    pub label: u16,
+    /// The first router is number 1.
+    pub hop: u8,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct HopAnswers {
+    pub answered: u8,
+    pub missing: u8,
+}
+
 /// How many of one flow's packets have arrived.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct FlowArrivals {

@@ -1,6 +1,6 @@
 //! What one end of a mesh's link has found. The mesh's channel carries these names.
 
-use crate::causes::flows::FlowResult;
+use crate::causes::flows::{FlowResult, HopAnswers};
 use crate::diagnosis::Finding;
 use crate::host::cpu::CpuTime;
 use serde::{Deserialize, Serialize};
@@ -43,6 +43,7 @@ pub struct LinkResult {
     pub flows: Vec<FlowResult>,
     /// Whether rc has taken other flows, as it does on several QPs or through rdma_cm.
     pub is_spread: bool,
+    pub hop_answers: HopAnswers,
 }
 
 /// What a timed transfer has cost one end.

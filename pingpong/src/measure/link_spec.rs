@@ -1,7 +1,7 @@
 //! What a mesh's head asks of its links. The mesh's channel carries these names.
 
 use super::TestSpec;
-use crate::causes::flows::FlowRange;
+use crate::causes::flows::{FlowRange, HopWatch};
 use crate::diagnosis::{LimitSetting, Result};
 use crate::settings::{Op, Protocol, Settings, Transport};
 use crate::stall_limit::StallLimit;
@@ -13,6 +13,8 @@ pub const WINDOW: u32 = 64;
 /// This many packets of 4 KiB fill 100 Gbit/s over a round trip of 80 microseconds.
 const RELIABLE_PACKETS: u32 = 256;
 pub const DATAGRAMS_IN_A_TIMEOUT: u32 = 1000;
+/// How long the ends of an idle link ask a router.
+pub const WATCH_TIME: Duration = Duration::from_secs(9);
 /// A link's test has about this many steps, each of which may come close to its timeout.
 const STEPS: u32 = 12;
 
@@ -62,6 +64,8 @@ pub enum LinkWork {
     },
     /// A few packets of each size on each flow, and its routes.
     Explore(FlowRange),
+    /// Each end asks a router of its own: while the two test the flow `load`, or else for a while.
+    Watch { watch: HopWatch, load: Option<u16> },
 }
 
 impl LinkTestSpec {
@@ -72,7 +76,10 @@ impl LinkTestSpec {
     /// A link's test that takes longer than this has hung.
     pub fn longest(&self) -> Duration {
         let timeouts = STEPS + self.datagrams / DATAGRAMS_IN_A_TIMEOUT;
-        self.timeout.saturating_mul(timeouts).saturating_add(2 * self.duration)
+        self.timeout
+            .saturating_mul(timeouts)
+            .saturating_add(2 * self.duration)
+            .saturating_add(WATCH_TIME)
     }
 
     /// The settings of a verified trial.

@@ -3,23 +3,25 @@
 
 use super::link_result::{Effort, LinkResult, Obstacle};
 use super::link_spec::{
-    DATAGRAMS_IN_A_TIMEOUT, LinkTestSpec, LinkWork, Services, WINDOW, stream_spec,
+    DATAGRAMS_IN_A_TIMEOUT, LinkTestSpec, LinkWork, Services, WATCH_TIME, WINDOW, stream_spec,
 };
 use super::path::{self, PathOffer, TestPath};
 use super::runner::{KeptBuffers, TestRunner};
 use super::{Row, TestSpec};
-use crate::causes::flows::FlowRange;
+use crate::causes::flows::{FlowRange, HopWatch};
 use crate::diagnosis::{Circumstances, Class, Error, Finding, Flaw, Kind, Result};
 use crate::endpoint::check_path_options;
 use crate::facts::{Engine, Port};
 use crate::host::Network;
 use crate::host::cpu::{CpuClock, CpuTime};
 use crate::peer::{Control, Message, Peer, TcpRole};
-use crate::probe::{FlowProbe, LocalFacts};
+use crate::probe::{ANSWER_TIME, FlowProbe, LocalFacts};
 use crate::run::{Role, RunLength, Supervisor};
 use crate::session::{self, Channel};
 use crate::settings::{LocalOptions, Settings, Transport};
 use crate::verbs::Adapter;
+use std::sync::mpsc;
+use std::thread;
 use std::time::{Duration, Instant};
 
 const PING_BYTES: u32 = 64;
@@ -129,6 +131,7 @@ fn negotiate_and_test(
     match work {
         LinkWork::Test { flow, diagnose } => test.run(services, flow, diagnose),
         LinkWork::Explore(flows) => test.explore(flows),
+        LinkWork::Watch { watch, load } => test.watch(services, watch, load),
     }
 }
 
@@ -219,6 +222,30 @@ impl LinkTest<'_> {
             [self.result.flows, _] = channel.role.own_and_peers(probed.results);
         }
         Ok(())
+    }
+
+    fn watch(&mut self, services: Services, watch: HopWatch, load: Option<u16>) -> Result<()> {
+        /// An answer that takes longer under load has waited in a queue.
+        const LATE: Duration = Duration::from_millis(20);
+        let path = &self.runner.path;
+        let probe = flow_probe(path, self.spec, FlowRange { first: watch.label, count: 1 });
+        let tracer = probe.tracer();
+        // A cable damages large packets more often.
+        let bytes = path.mtu;
+        let patience = if load.is_some() { LATE } else { ANSWER_TIME };
+        let (stop, stopped) = mpsc::channel();
+        thread::scope(|scope| {
+            let watching = thread::Builder::new()
+                .spawn_scoped(scope, move || Some(tracer?.watch(watch, bytes, patience, &stopped)));
+            match load {
+                Some(flow) => self.run(services, flow, false)?,
+                None => thread::sleep(WATCH_TIME),
+            }
+            drop(stop);
+            let answers = watching.ok().and_then(|thread| thread.join().ok()?);
+            self.result.hop_answers = answers.unwrap_or_default();
+            Ok(())
+        })
     }
 
     /// Each loss takes time, so a large count goes in growing batches, which stop once the answer

@@ -9,9 +9,7 @@ use super::samples::{Sample, Test};
 use super::schedule::{PortId, PortPair};
 use super::suspect::Code;
 use super::topology::Part;
-use crate::causes::flows::FlowRange;
 use crate::measure::Obstacle;
-use crate::probe::FlowResults;
 use crate::settings::Transport;
 
 /// The bandwidth of a healthy 400 Gbit/s link.
@@ -218,14 +216,6 @@ impl Tester for Planted {
         self.tests += pairs.len();
         self.rounds += 1;
         Ok(outcomes)
-    }
-
-    fn explore(
-        &mut self,
-        _: &mut Fabric,
-        _: &[(PortPair, FlowRange)],
-    ) -> Result<Vec<FlowResults>, Cutoff> {
-        Ok(Vec::new())
     }
 
     fn read_counters(&mut self, _: &mut Fabric) -> Result<(), Cutoff> {

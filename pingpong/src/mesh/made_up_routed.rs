@@ -1,12 +1,13 @@
 //! A made-up routed fabric of two or three tiers, with a fault on its links between switches.
 
 use super::fabric::Fabric;
+use super::infer::doubts::WatchRequest;
 use super::made_up::{self, Fault, Noise, Planted};
 use super::measurement::LinkOutcome;
 use super::run::{Cutoff, FlowPair, Tester};
 use super::samples::{Sample, Test};
 use super::schedule::{PortId, PortPair};
-use crate::causes::flows::{FlowRange, FlowResult, Route};
+use crate::causes::flows::{FlowRange, FlowResult, HopAnswers, HopWatch, Route};
 use crate::probe::FlowResults;
 use std::net::Ipv4Addr;
 
@@ -119,6 +120,11 @@ impl Routed {
         self.first_fault(&path)
     }
 
+    /// A lossy link loses 2% of the packets.
+    fn is_lost(&mut self) -> bool {
+        self.planted.rng.u8(..50) == 0
+    }
+
     fn first_fault(&self, path: &[Hop]) -> Option<(usize, Fault)> {
         let fault = |hop: &Hop| Some(self.faults.iter().find(|(faulty, _)| faulty == hop)?.1);
         path.iter().enumerate().find_map(|(at, hop)| Some((at, fault(hop)?)))
@@ -155,8 +161,7 @@ impl Routed {
             Some((_, Fault::Silence)) => FlowResult::default(),
             Some((_, Fault::SmallMtu)) => FlowResult { widest: 1024, ..FlowResult::default() },
             Some((_, Fault::Loss)) => {
-                let lost = (0..open.sent).filter(|_sent| self.planted.rng.u8(..50) == 0).count();
-                FlowResult { lost: lost as u32, ..open }
+                FlowResult { lost: (0..open.sent).map(|_| u32::from(self.is_lost())).sum(), ..open }
             }
             _ => open,
         };
@@ -215,6 +220,26 @@ impl Tester for Routed {
             results.push([[near, far], [far, near]].map(probe));
         }
         Ok(results)
+    }
+
+    /// No answer is late, because a switch's queues are too short for that.
+    fn watch(
+        &mut self,
+        _: &mut Fabric,
+        requests: &[WatchRequest],
+    ) -> Result<Vec<[HopAnswers; 2]>, Cutoff> {
+        const PROBES: u8 = 8;
+        let mut answers = |ends, HopWatch { label, hop }| {
+            let crossed = self.traced_path(ends, label)[usize::from(hop) - 2];
+            let loses =
+                matches!(self.first_fault(&[crossed, crossed.reversed()]), Some((_, Fault::Loss)));
+            let missing = (0..PROBES).map(|_| u8::from(loses && self.is_lost())).sum();
+            HopAnswers { answered: PROBES - missing, missing }
+        };
+        let of_request = |&WatchRequest { ends: [near, far], watches, .. }: &WatchRequest| {
+            [answers([near, far], watches[0]), answers([far, near], watches[1])]
+        };
+        Ok(requests.iter().map(of_request).collect())
     }
 
     fn read_counters(&mut self, _: &mut Fabric) -> Result<(), Cutoff> {

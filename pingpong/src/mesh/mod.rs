@@ -26,6 +26,7 @@ pub mod schedule;
 pub mod suspect;
 pub mod switch_trials;
 pub mod switches;
+pub mod tally;
 #[cfg(test)]
 pub mod tests;
 pub mod thresholds;

@@ -3,17 +3,19 @@
 use super::explore::{Explorer, TRACED_AT_ONCE};
 use super::fabric::Fabric;
 use super::flows::FlowPicker;
+use super::infer::doubts::WatchRequest;
 use super::infer::marks::Analysis;
 use super::infer::{Inference, infer};
 use super::measurement::{LinkMeasurement, LinkOutcome, probe_test};
 use super::plan::{self, Planner, Retests};
 use super::samples::{CableTrace, FlowId, LinkId, Samples, Test, TracedFlow};
 use super::schedule::{self, PortPair, Scope};
+use super::tally::TestTally;
 use super::thresholds::LinkLimits;
-use crate::causes::flows::{FlowRange, Route};
+use crate::causes::flows::{FlowRange, HopAnswers, Route};
 use crate::measure::Obstacle;
 use crate::probe::FlowResults;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -21,6 +23,7 @@ pub enum RunPhase {
     Paths,
     Rounds,
     Retests,
+    Ties,
 }
 
 /// Why a run has ended early.
@@ -55,12 +58,23 @@ pub trait Tester {
         pairs: &[FlowPair],
         diagnose: bool,
     ) -> Result<Vec<LinkOutcome>, Cutoff>;
-    /// Probes and traces those flows of each pair. A pair that could not be probed has no results.
+    /// Probes and traces those flows of each pair. A pair that could not be probed has no results,
+    /// and by default none can.
     fn explore(
         &mut self,
-        fabric: &mut Fabric,
-        pairs: &[(PortPair, FlowRange)],
-    ) -> Result<Vec<FlowResults>, Cutoff>;
+        _fabric: &mut Fabric,
+        _pairs: &[(PortPair, FlowRange)],
+    ) -> Result<Vec<FlowResults>, Cutoff> {
+        Ok(Vec::new())
+    }
+    /// Returns how the router has answered each end of each request. The default asks none.
+    fn watch(
+        &mut self,
+        _fabric: &mut Fabric,
+        _requests: &[WatchRequest],
+    ) -> Result<Vec<[HopAnswers; 2]>, Cutoff> {
+        Ok(Vec::new())
+    }
     /// Reads the counters of every port, including the ports that were in no test.
     fn read_counters(&mut self, fabric: &mut Fabric) -> Result<(), Cutoff>;
     fn seconds_into_run(&self) -> f32;
@@ -129,7 +143,34 @@ impl<T: Tester> Run<'_, T> {
             self.cover_switch_links()?;
             inference = self.settle_doubts()?;
         }
-        self.look_for_causes(inference)
+        let inference = self.look_for_causes(inference)?;
+        self.settle_ties(inference)
+    }
+
+    /// Asks a switch from both sides, until that shows which of its two links is at fault.
+    fn settle_ties(&mut self, mut inference: Inference) -> Result<Inference, Cutoff> {
+        const MAX_ROUNDS: usize = 16;
+        for round in 0..MAX_ROUNDS {
+            // Two ties may want the same port, and then take turns.
+            let mut busy = BTreeSet::new();
+            let mut requests = std::mem::take(&mut inference.doubts.watches);
+            requests.retain(|request| request.ends.iter().all(|&end| busy.insert(end)));
+            if requests.is_empty() {
+                break;
+            }
+            self.tester.progress(RunPhase::Ties, round, MAX_ROUNDS);
+            let answers = self.tester.watch(&mut self.fabric, &requests)?;
+            for (request, answers) in requests.iter().zip(answers) {
+                for (address, HopAnswers { answered, missing }) in
+                    request.addresses.into_iter().zip(answers)
+                {
+                    let tally = self.samples.hop_answers.entry((address, request.load.is_some()));
+                    *tally.or_default() += TestTally { bad: missing.into(), good: answered.into() };
+                }
+            }
+            inference = infer(&Analysis::new(&self.fabric, &self.samples, &self.limits));
+        }
+        Ok(inference)
     }
 
     /// Returns whether there was anything to explore.

@@ -1,11 +1,13 @@
 //! Every measurement of a run. A measurement is never changed or removed.
 
 use super::schedule::{PortId, PortPair};
+use super::tally::TestTally;
 use crate::causes::flows::Route;
 use crate::diagnosis::Finding;
 use crate::measure::Obstacle;
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::net::Ipv4Addr;
 
 /// These two limits bound the memory that failure reasons and causes can take.
 const MAX_FAILURES: usize = 1000;
@@ -110,6 +112,8 @@ pub struct Samples {
     pub diagnosed: BTreeSet<LinkId>,
     pub traces: Vec<CableTrace>,
     pub flows: Vec<TracedFlow>,
+    /// How a router has answered from each address, and whether under load. A missing answer is bad.
+    pub hop_answers: BTreeMap<(Ipv4Addr, bool), TestTally>,
     flow_ids: HashMap<(LinkId, u16), FlowId>,
     /// The remote port and the id of every link of each port.
     of_ports: Vec<Vec<(PortId, LinkId)>>,

@@ -36,6 +36,12 @@ pub const TESTS_OF_A_QUIET_FABRIC: u32 = 30;
 /// Flows are traced until a switch has at most this chance of a link that none has taken.
 pub const CHANCE_OF_A_MISSED_LINK: f64 = 0.001;
 
+/// Of two cables, one loses packets if its missing answers are this much likelier than by chance.
+/// One of the two is known to lose packets, so 4 answers against none are enough.
+pub const ODDS_FOR_A_LOSSY_SIDE: f64 = 15.0;
+/// A slow cable's queue may be too short to delay an answer at all, so that takes higher odds.
+pub const ODDS_FOR_A_LATE_SIDE: f64 = 1000.0;
+
 /// A CPU was the bottleneck if the threads worked for this share of the time in which they were not
 /// waiting for a core.
 pub const CPU_SATURATION: f64 = 0.5;

@@ -154,7 +154,7 @@ impl FlowProbe<'_> {
     }
 
     /// Returns `None` unless the flows follow their labels through an IPv4 router.
-    fn tracer(&self) -> Option<Tracer<'_>> {
+    pub fn tracer(&self) -> Option<Tracer> {
         self.steered_transport()?;
         let entry = |side: usize| self.port(side)?.gid(self.ends[side].gid_index?);
         let sides @ [own_side, _] = self.role.own_and_peers([0, 1]);
@@ -166,7 +166,7 @@ impl FlowProbe<'_> {
             return None;
         }
         Some(Tracer {
-            interface: own.interface.as_deref()?,
+            interface: own.interface.clone()?,
             source: own.gid.to_ipv4_mapped()?,
             peer,
             traffic_class: self.settings.traffic_class,

@@ -11,3 +11,4 @@ mod trace;
 pub use flow_probe::{FlowProbe, FlowResults};
 pub use local_facts::LocalFacts;
 pub use search::{ProbeBounds, search_for_cause};
+pub use trace::ANSWER_TIME;

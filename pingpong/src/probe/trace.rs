@@ -4,17 +4,18 @@
 //! flow's way. Its time to live always runs out at a router, because an adapter would count it as a
 //! damaged RoCE packet.
 
-use crate::causes::flows::{FlowResult, MAX_HOPS, Route, source_port};
+use crate::causes::flows::{FlowResult, HopAnswers, HopWatch, MAX_HOPS, Route, source_port};
 use crate::os::{self, IcmpError};
 use socket2::{Domain, Socket, Type};
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::os::fd::AsRawFd;
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
 /// A port sends at most 20 probes a second, because a switch answers each one in software.
 pub const PROBE_INTERVAL: Duration = Duration::from_millis(50);
-const ANSWER_TIME: Duration = Duration::from_millis(250);
+pub const ANSWER_TIME: Duration = Duration::from_millis(250);
 /// After a burst of 6, Linux answers each host once a second.
 const RATE_LIMIT_TIME: Duration = Duration::from_millis(1100);
 const ROCE_PORT: u16 = 4791;
@@ -26,8 +27,8 @@ const SMALL_BYTES: u32 = 32;
 /// To find where a flow ends takes seconds, so it is done for only a few.
 const ENDS_TO_FIND: usize = 2;
 
-pub struct Tracer<'run> {
-    pub interface: &'run str,
+pub struct Tracer {
+    pub interface: String,
     pub source: Ipv4Addr,
     pub peer: Ipv4Addr,
     pub traffic_class: u8,
@@ -50,7 +51,7 @@ impl HopProbe {
     }
 }
 
-impl Tracer<'_> {
+impl Tracer {
     /// Gives each flow its route, unless the routers or the peer do not answer.
     pub fn trace(&mut self, flows: &mut [(u16, FlowResult)]) {
         let Some((gateway, routers)) = self.count_routers() else { return };
@@ -75,6 +76,28 @@ impl Tracer<'_> {
             }
             result.route = Some(route);
         }
+    }
+
+    /// Asks one router as often as it may answer, until the sender of `stop` is dropped. An answer
+    /// that takes longer than `patience` is missing.
+    pub fn watch(
+        &mut self,
+        watch: HopWatch,
+        bytes: u32,
+        patience: Duration,
+        stop: &Receiver<()>,
+    ) -> HopAnswers {
+        let mut answers = HopAnswers::default();
+        // The first wait lets the router's limit recover from earlier probes.
+        while stop.recv_timeout(RATE_LIMIT_TIME) == Err(RecvTimeoutError::Timeout) {
+            let Ok(socket) = self.send(HopProbe::of_flow(watch.label, watch.hop, bytes)) else {
+                break;
+            };
+            let [is_answered] = os::readable([socket.as_raw_fd()], Some(patience));
+            let count = if is_answered { &mut answers.answered } else { &mut answers.missing };
+            *count = count.saturating_add(1);
+        }
+        answers
     }
 
     /// Returns the first router, and how many lie before the peer.

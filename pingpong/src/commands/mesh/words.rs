@@ -14,6 +14,7 @@ pub fn stage(stage: RunPhase) -> &'static str {
         RunPhase::Paths => "rounds for the paths",
         RunPhase::Rounds => "rounds",
         RunPhase::Retests => "further rounds",
+        RunPhase::Ties => "rounds to tell two links apart",
     }
 }
 

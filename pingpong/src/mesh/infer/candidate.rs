@@ -1,7 +1,7 @@
 //! What it costs to name a part: the log of the odds against its being faulty, plus the surprise
 //! (negative log-likelihood) that is left in its own tests.
 
-use crate::mesh::suspect::TestTally;
+use crate::mesh::tally::TestTally;
 use crate::mesh::thresholds::ODDS_FOR_A_SUSPECT;
 use crate::mesh::topology::Part;
 

@@ -3,24 +3,40 @@
 use super::explain::Explanation;
 use super::marks::{Analysis, LinkMarks};
 use super::reference::SIGMAS_PER_DEVIATION;
+use crate::causes::flows::HopWatch;
 use crate::mesh::samples::{FlowId, LinkId, median};
-use crate::mesh::schedule::PortId;
-use crate::mesh::suspect::{Symptom, TestTally, Tolerance};
+use crate::mesh::schedule::{PortId, PortPair};
+use crate::mesh::suspect::{Symptom, Tolerance};
+use crate::mesh::tally::TestTally;
 use crate::mesh::thresholds::{
     INTERMITTENT_SHARE, ODDS_TO_RULE_OUT, SIGMAS, STEADY_SHARE, TESTS_TO_CONFIRM,
 };
 use crate::mesh::topology::Part;
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::Ipv4Addr;
 
 /// What looks like a fault of a larger part may be a fault of a few ports, until each port has had
 /// this many tests.
 const TESTS_TO_TELL_APART: u32 = 64;
+
+/// Has each of two ports ask a router on its way to the other, again and again.
+#[derive(Clone, Copy)]
+pub struct WatchRequest {
+    pub ends: PortPair,
+    pub watches: [HopWatch; 2],
+    /// The addresses from which the router answers each end.
+    pub addresses: [Ipv4Addr; 2],
+    /// The flow to test meanwhile. An answer then counts as missing if a queue has delayed it.
+    pub load: Option<u16>,
+}
 
 #[derive(Default)]
 pub struct Doubts {
     pub links: BTreeSet<LinkId>,
     /// The traced flows that could confirm or clear a link between switches.
     pub flows: BTreeSet<FlowId>,
+    /// The probes that could tell two links between switches apart.
+    pub watches: Vec<WatchRequest>,
     /// The label on which each link has failed, where tests have labels.
     pub bad_flows: BTreeMap<LinkId, u16>,
     /// The ports that need more tests, with any of their peers.

@@ -9,7 +9,8 @@ use super::groups;
 use super::marks::{Analysis, LinkMarks};
 use crate::mesh::samples::LinkId;
 use crate::mesh::schedule::PortId;
-use crate::mesh::suspect::{Suspect, Symptom, TestTally};
+use crate::mesh::suspect::{Suspect, Symptom};
+use crate::mesh::tally::TestTally;
 use crate::mesh::thresholds::ODDS_TO_RULE_OUT;
 use crate::mesh::topology::Part;
 

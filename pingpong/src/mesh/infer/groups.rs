@@ -4,7 +4,7 @@
 use super::marks::{Analysis, LinkMarks};
 use crate::mesh::samples::LinkId;
 use crate::mesh::schedule::PortId;
-use crate::mesh::suspect::TestTally;
+use crate::mesh::tally::TestTally;
 use crate::mesh::thresholds::ODDS_FOR_A_SUSPECT;
 use std::collections::BTreeMap;
 

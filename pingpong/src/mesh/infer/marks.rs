@@ -4,7 +4,8 @@ use super::reference::Reference;
 use crate::measure::Obstacle;
 use crate::mesh::fabric::Fabric;
 use crate::mesh::samples::{LinkId, Sample, Samples, Test, TestKind};
-use crate::mesh::suspect::{Symptom, TestTally};
+use crate::mesh::suspect::Symptom;
+use crate::mesh::tally::TestTally;
 use crate::mesh::thresholds::{FLOOR, LinkLimits, MinBandwidth, RTT_FACTOR, SIGMAS, Speed};
 use crate::mesh::topology::Topology;
 

@@ -17,7 +17,8 @@ mod reported;
 mod schedule_only;
 mod switches;
 
-use super::suspect::{Code, Suspect, Symptom, TestTally, Tolerance};
+use super::suspect::{Code, Suspect, Symptom, Tolerance};
+use super::tally::TestTally;
 use doubts::Doubts;
 use explain::Explanation;
 use marks::{Analysis, LinkMarks};

@@ -4,7 +4,8 @@
 use super::marks::{Analysis, LinkMarks, Mark};
 use crate::mesh::samples::LinkId;
 use crate::mesh::schedule::PortId;
-use crate::mesh::suspect::{Suspect, Symptom, TestTally};
+use crate::mesh::suspect::{Suspect, Symptom};
+use crate::mesh::tally::TestTally;
 use crate::mesh::thresholds::{NOISE_SHARE, ODDS_FOR_A_SUSPECT, TESTS_OF_A_QUIET_FABRIC};
 use crate::mesh::topology::Part;
 use std::collections::BTreeSet;

@@ -2,11 +2,12 @@
 
 use super::channel::{Command, FromHead, FromRank, LinkError};
 use super::head::Ranks;
-use crate::causes::flows::FlowRange;
+use crate::causes::flows::{FlowRange, HopAnswers};
 use crate::diagnosis::{Counters, Diagnosis, escape};
 use crate::facts::qps_to_fill;
 use crate::measure::{LinkResult, LinkWork, Obstacle, Services};
 use crate::mesh::fabric::Fabric;
+use crate::mesh::infer::doubts::WatchRequest;
 use crate::mesh::measurement::{EndReport, LinkMeasurement, LinkOutcome};
 use crate::mesh::run::{Cutoff, FlowPair, RunPhase, Tester};
 use crate::mesh::schedule::{PortId, PortPair};
@@ -62,7 +63,7 @@ impl<'run> Dispatcher<'run> {
         Some(SocketAddr::new(*address, *tcp_ports.get(fabric.port(port).position?)?))
     }
 
-    fn begin(&mut self, fabric: &Fabric, ends: PortPair, work: LinkWork) -> Job {
+    fn begin(&mut self, fabric: &Fabric, ends: PortPair, work: [LinkWork; 2]) -> Job {
         // A rank on the head's host may only know its loopback address, so that rank must be the
         // caller.
         let is_local = |address: SocketAddr| address.ip().is_loopback();
@@ -81,9 +82,10 @@ impl<'run> Dispatcher<'run> {
                 .max()
                 .unwrap_or(1),
         };
-        for (end, call) in [(callee, None), (ends[caller], self.address(fabric, callee))] {
+        for (side, call) in [(1 - caller, None), (caller, self.address(fabric, callee))] {
+            let end = ends[side];
             let port = fabric.port(end).position.unwrap_or_default();
-            let command = Command { ticket: self.tickets, port, call, services, work };
+            let command = Command { ticket: self.tickets, port, call, services, work: work[side] };
             self.ranks.send(fabric.port(end).host, &FromHead::TestLink(command));
         }
         Job { ticket: self.tickets, ends, caller, answers: [None, None] }
@@ -156,7 +158,7 @@ impl<'run> Dispatcher<'run> {
     fn run_jobs(
         &mut self,
         fabric: &mut Fabric,
-        work: Vec<(PortPair, LinkWork)>,
+        work: Vec<(PortPair, [LinkWork; 2])>,
     ) -> Result<Vec<Job>, Cutoff> {
         let first_ticket = self.tickets + 1;
         let deadline = self.ranks.running_time().saturating_add(self.limit);
@@ -276,7 +278,8 @@ impl Tester for Dispatcher<'_> {
         diagnose: bool,
     ) -> Result<Vec<LinkOutcome>, Cutoff> {
         let started_s = self.ranks.seconds_into_run();
-        let work = |&FlowPair { ends, flow }: &FlowPair| (ends, LinkWork::Test { flow, diagnose });
+        let work =
+            |&FlowPair { ends, flow }: &FlowPair| (ends, [LinkWork::Test { flow, diagnose }; 2]);
         let jobs = self.run_jobs(fabric, pairs.iter().map(work).collect())?;
         Ok(jobs.into_iter().map(|job| self.outcome(fabric, job, started_s)).collect())
     }
@@ -286,10 +289,27 @@ impl Tester for Dispatcher<'_> {
         fabric: &mut Fabric,
         pairs: &[(PortPair, FlowRange)],
     ) -> Result<Vec<FlowResults>, Cutoff> {
-        let work = pairs.iter().map(|&(ends, flows)| (ends, LinkWork::Explore(flows)));
+        let work = pairs.iter().map(|&(ends, flows)| (ends, [LinkWork::Explore(flows); 2]));
         let flows = |answer: Option<EndAnswer>| Some(answer?.result.ok()?.flows);
         let results = |job: Job| job.answers.map(|answer| flows(answer).unwrap_or_default());
         Ok(self.run_jobs(fabric, work.collect())?.into_iter().map(results).collect())
+    }
+
+    fn watch(
+        &mut self,
+        fabric: &mut Fabric,
+        requests: &[WatchRequest],
+    ) -> Result<Vec<[HopAnswers; 2]>, Cutoff> {
+        let work = |&WatchRequest { ends, watches, load, .. }: &WatchRequest| {
+            (ends, watches.map(|watch| LinkWork::Watch { watch, load }))
+        };
+        let answers = |answer: Option<EndAnswer>| Some(answer?.result.ok()?.hop_answers);
+        let results = |job: Job| job.answers.map(|answer| answers(answer).unwrap_or_default());
+        Ok(self
+            .run_jobs(fabric, requests.iter().map(work).collect())?
+            .into_iter()
+            .map(results)
+            .collect())
     }
 
     fn read_counters(&mut self, fabric: &mut Fabric) -> Result<(), Cutoff> {

@@ -52,6 +52,8 @@ pub struct SwitchPath {
     pub is_whole: bool,
     /// If the flow is dead or narrow, one of these `links` is the cause, as far as traces show.
     pub blocked_within: Range<usize>,
+    /// Whether a trace has been blocked too.
+    pub has_end: bool,
 }
 
 #[derive(Default)]
@@ -96,12 +98,15 @@ impl SwitchMap {
         paths.flat_map(|path| &path.links).copied()
     }
 
+    pub fn path_of_flow(&self, flow: FlowId, sender: usize) -> Option<&SwitchPath> {
+        self.traced_paths.get(flow as usize)?[sender].as_ref()
+    }
+
     /// Returns the path of the test's sample from each end.
     pub fn paths(&self, samples: &Samples, test: &Test) -> [Option<&SwitchPath>; 2] {
         if test.is_traced {
             let flow = samples.find_flow(test.link, test.flow);
-            let paths = flow.and_then(|flow| self.traced_paths.get(flow as usize));
-            return paths.map_or([None; 2], |paths| paths.each_ref().map(Option::as_ref));
+            return [0, 1].map(|sender| self.path_of_flow(flow?, sender));
         }
         if self.forwarded_paths.is_empty() {
             return [None; 2];

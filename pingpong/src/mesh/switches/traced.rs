@@ -168,7 +168,8 @@ fn add_links(map: &mut SwitchMap, walks: &[Walk], dead_ends: &BTreeMap<SwitchId,
             // The traces pass all the way, so something treats RDMA differently.
             0..links.len()
         };
-        let path = SwitchPath { links, is_whole: walk.is_whole(), blocked_within };
+        let path =
+            SwitchPath { links, is_whole: walk.is_whole(), blocked_within, has_end: *ends_there };
         map.traced_paths[walk.flow as usize][walk.sender] = Some(path);
     }
 

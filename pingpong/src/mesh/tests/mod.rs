@@ -15,9 +15,7 @@ use super::schedule::{PortPair, Scope};
 use super::suspect::Code;
 use super::thresholds::LinkLimits;
 use super::topology::Part;
-use crate::causes::flows::FlowRange;
 use crate::facts::Engine;
-use crate::probe::FlowResults;
 use std::collections::{BTreeSet, HashMap};
 
 pub const QUICK: Scope = Scope { quick: true, cross_rail: false, flow_seed: None };
@@ -59,14 +57,6 @@ impl<F: Fn(Turn, &mut Test)> Tester for Scripted<F> {
         }
         self.rounds += 1;
         Ok(outcomes)
-    }
-
-    fn explore(
-        &mut self,
-        _: &mut Fabric,
-        _: &[(PortPair, FlowRange)],
-    ) -> Result<Vec<FlowResults>, Cutoff> {
-        Ok(Vec::new())
     }
 
     fn read_counters(&mut self, _: &mut Fabric) -> Result<(), Cutoff> {

@@ -134,12 +134,23 @@ pub fn paths_for<'run>(
     symptom: Symptom,
     test: &Test,
 ) -> [Option<&'run SwitchPath>; 2] {
+    let mut paths = fabric.switches.paths(samples, test);
+    // Forwarding tables send all flows between two ports the same way.
+    if !test.is_traced {
+        return paths;
+    }
     let is_probed =
         matches!(symptom, Symptom::Silence | Symptom::SmallMtu) && test.obstacle.is_none();
-    let is_on_the_flow =
-        test.kind != TestKind::Spread || is_probed || is_by_datagrams(symptom, test);
-    // Forwarding tables send all flows between two ports the same way.
-    if is_on_the_flow || !test.is_traced { fabric.switches.paths(samples, test) } else { [None; 2] }
+    if test.kind == TestKind::Spread && !is_probed && !is_by_datagrams(symptom, test) {
+        return [None; 2];
+    }
+    // Once a router has reported a small MTU, Soft-RoCE keeps to it on all paths to that peer.
+    if symptom == Symptom::SmallMtu {
+        for (path, is_blocked) in paths.iter_mut().zip(test.is_blocked) {
+            path.take_if(|path| is_blocked && !path.has_end);
+        }
+    }
+    paths
 }
 
 fn is_by_datagrams(symptom: Symptom, test: &Test) -> bool {

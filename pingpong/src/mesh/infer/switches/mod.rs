@@ -1,17 +1,20 @@
 //! Blames switches and the links between them, from the samples whose paths are known.
 //!
 //! `crossings` turns each test into evidence about the parts on its paths, `search` finds the parts
-//! that explain it, and `retests` chooses the flows that could settle what is left.
+//! that explain it, and `retests` chooses the flows that could settle what is left. `ties` is for
+//! what no flow can settle.
 
 mod crossings;
 mod retests;
 mod search;
+mod ties;
 
 use super::doubts::Doubts;
 use super::marks::{Analysis, Mark};
 use crate::mesh::samples::{Test, TestKind};
-use crate::mesh::suspect::{FlowEvidence, Suspect, Symptom, TestTally, Tolerance};
+use crate::mesh::suspect::{FlowEvidence, Suspect, Symptom, Tolerance};
 use crate::mesh::switches::{Distances, SwitchId, SwitchMap};
+use crate::mesh::tally::TestTally;
 use crate::mesh::topology::Part;
 use crossings::{Crossing, PartIndex};
 use retests::FlowRetests;
@@ -46,6 +49,9 @@ pub fn explain(
     let (ports, mut culprits): (Vec<_>, Vec<_>) =
         search.run().into_iter().partition(|culprit| culprit.index >= index.first_port());
     culprits.truncate(MAX_SUSPECTS);
+    for culprit in &mut culprits {
+        doubts.watches.extend(ties::settle(analysis, symptom, culprit));
+    }
 
     let mut suspects = Vec::new();
     if !culprits.is_empty() {
@@ -157,7 +163,12 @@ impl Excuser<'_> {
             // The other flows of a spread test take paths that nobody knows.
             let is_known = path.is_some_and(|path| path.is_whole)
                 && !(test.is_traced && test.kind == TestKind::Spread);
-            let is_on_the_way = |step| self.distances.may_cross(leaves, step);
+            // A cable's MTU may show in either direction.
+            let is_on_the_way = |[from, to]: [SwitchId; 2]| {
+                self.distances.may_cross(leaves, [from, to])
+                    || self.symptom == Symptom::SmallMtu
+                        && self.distances.may_cross(leaves, [to, from])
+            };
             parts.contains(&part)
                 || !is_known && steps(map, &index.part(part)).into_iter().any(is_on_the_way)
         })

@@ -4,8 +4,9 @@ use super::crossings::PartIndex;
 use super::search::{Culprit, PathSearch};
 use crate::mesh::infer::marks::Analysis;
 use crate::mesh::samples::{FlowId, Samples, TestKind};
-use crate::mesh::suspect::{Symptom, TestTally, Tolerance};
+use crate::mesh::suspect::{Symptom, Tolerance};
 use crate::mesh::switches::SwitchLinkId;
+use crate::mesh::tally::TestTally;
 use crate::mesh::thresholds::TESTS_TO_CONFIRM;
 use std::collections::{BTreeMap, BTreeSet};
 

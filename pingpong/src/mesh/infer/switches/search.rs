@@ -6,8 +6,9 @@
 use super::crossings::{Crossing, PartIndex};
 use crate::mesh::infer::candidate::{PartCandidate, stands_out};
 use crate::mesh::infer::marks::Analysis;
-use crate::mesh::suspect::{Symptom, TestTally};
+use crate::mesh::suspect::Symptom;
 use crate::mesh::switches::SwitchId;
+use crate::mesh::tally::TestTally;
 use crate::mesh::thresholds::{ODDS_FOR_A_SUSPECT, ODDS_TO_RULE_OUT};
 use crate::mesh::topology::Part;
 use std::collections::{BTreeSet, HashMap};
