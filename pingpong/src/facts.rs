@@ -407,6 +407,13 @@ pub fn port_name(device: &str, number: u8) -> String {
     }
 }
 
+/// A switch, and one of its ports if that is known.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Plug {
+    pub switch: String,
+    pub port: Option<String>,
+}
+
 /// What a side's options keep out of its survey. The peer learns no more of those ports.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

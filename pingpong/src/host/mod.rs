@@ -7,6 +7,7 @@ pub mod cpu;
 mod devices;
 pub mod ethernet;
 mod kinds;
+pub mod lldp;
 mod netlink;
 mod network;
 mod routing;

@@ -5,11 +5,12 @@ use super::inventory::{HostInventory, HostProblem, PortFacts, Severity};
 use super::rails::{self, Rail};
 use super::samples::Samples;
 use super::schedule::{PortId, PortPair};
+use super::switches::known::KnownCables;
 use super::switches::{SwitchMap, traced};
 use super::{left_out, oddities};
 use crate::causes::counters::{self, CounterKind, most_of_kind};
 use crate::diagnosis::Counters;
-use crate::facts::{Engine, PortKind, card_of};
+use crate::facts::{Engine, Plug, PortKind, card_of};
 
 /// Outages beyond this number are still counted, but their times are not kept.
 const MAX_OUTAGES: usize = 1000;
@@ -70,6 +71,7 @@ pub struct Fabric {
     pub compute_rails: usize,
     /// The hosts of a baseline that are not in this run.
     pub left_out: Vec<String>,
+    pub known_cables: KnownCables,
     pub switches: SwitchMap,
 }
 
@@ -230,6 +232,15 @@ impl Fabric {
 
     pub fn map_switches(&mut self, samples: &Samples) {
         self.switches = traced::learn(samples);
+        self.known_cables.add_to(&mut self.switches, samples);
+    }
+
+    /// Returns the switch port into which the port is plugged, unless traces say otherwise.
+    pub fn plug_of(&self, port: PortId) -> Option<&Plug> {
+        let leaf = self.known_cables.leaves.get(&port)?;
+        let is_trusted =
+            leaf.beside_on_rail.is_none() && !self.switches.disputed.contains_key(&port);
+        is_trusted.then_some(&leaf.plug)
     }
 
     pub fn add_counters(&mut self, id: PortId, grown: &Counters) {

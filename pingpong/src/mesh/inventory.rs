@@ -3,7 +3,7 @@
 use crate::causes::host_checks::Inspection;
 use crate::causes::siblings;
 use crate::diagnosis::escape;
-use crate::facts::{Engine, PortKind, port_name};
+use crate::facts::{Engine, Plug, PortKind, port_name};
 use crate::settings::Transport;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
@@ -23,6 +23,8 @@ pub struct HostInventory {
     pub problems: Vec<HostProblem>,
     /// The devices that the host cannot open, as indexes into the head's list of devices.
     pub lacks: Vec<usize>,
+    /// The switch under which Slurm has the host.
+    pub slurm_leaf: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -42,6 +44,11 @@ pub struct PortFacts {
     pub gateway: Option<IpAddr>,
     /// The IP subnet on Ethernet, and otherwise the GID prefix.
     pub subnet: Option<String>,
+    /// On InfiniBand, the port's GUID and its LID.
+    pub guid: Option<u64>,
+    pub lid: u16,
+    /// The switch port at the other end of the cable, by LLDP.
+    pub neighbour: Option<Plug>,
     /// The adapter's PCIe address.
     pub slot: Option<String>,
     /// Two ranks that report the same id are using the same adapter.
@@ -119,6 +126,7 @@ pub struct HostProblem {
 impl HostProblem {
     pub const LEFT_OUT: &str = "left_out";
     pub const RARE_RAIL: &str = "rare_rail";
+    pub const TOPOLOGY_DIFFERS: &str = "topology_differs";
     pub const ONLY_IN_BASELINE: &str = "only_in_baseline";
 
     pub fn new(code: &str, device: Option<&str>, problem: impl Into<String>) -> Self {
@@ -162,6 +170,7 @@ impl HostInventory {
     /// Limits the size and escapes all text, so that any rank's report is safe to keep and print.
     pub fn sanitized(mut self) -> Self {
         self.ports = self.ports.into_iter().take(MAX_PORTS).map(PortFacts::sanitized).collect();
+        self.slurm_leaf = self.slurm_leaf.as_deref().map(escape);
         // Notes must not push a fault over the limit.
         self.problems.sort_by_key(|problem| problem.severity == Severity::Note);
         self.problems.truncate(MAX_PROBLEMS);
@@ -184,6 +193,10 @@ impl PortFacts {
         }
         for text in settings.values_mut().chain([device]) {
             *text = escape(text);
+        }
+        if let Some(Plug { switch, port }) = &mut self.neighbour {
+            *switch = escape(switch);
+            *port = port.as_deref().map(escape);
         }
         self
     }

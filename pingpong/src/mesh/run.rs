@@ -102,7 +102,12 @@ struct Run<'run, T> {
     tester: &'run mut T,
 }
 
-pub fn run(fabric: Fabric, scope: Scope, limits: LinkLimits, tester: &mut impl Tester) -> Findings {
+pub fn run(
+    mut fabric: Fabric,
+    scope: Scope,
+    limits: LinkLimits,
+    tester: &mut impl Tester,
+) -> Findings {
     let mut samples = Samples::new(fabric.ports.len());
     let links =
         |pairs: Vec<PortPair>| pairs.into_iter().map(|ends| samples.add_link(ends)).collect();
@@ -111,6 +116,7 @@ pub fn run(fabric: Fabric, scope: Scope, limits: LinkLimits, tester: &mut impl T
         .map(links)
         .collect();
     samples.scheduled_rounds = rounds.len() as u32;
+    fabric.map_switches(&samples);
     let picker = scope.flow_seed.map(FlowPicker::new);
     let planner = Planner::default();
     let mut run = Run { fabric, samples, limits, planner, picker, rounds: 0, tester };

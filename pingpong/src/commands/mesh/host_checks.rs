@@ -5,10 +5,11 @@ use crate::causes::host_checks::Inspection;
 use crate::causes::kinds::Cabling;
 use crate::commands::doctor::{DeviceReport, HostReport, PortReport};
 use crate::diagnosis::{PortState, word};
-use crate::facts::{Interface, Pcie, PortKind};
-use crate::host::{self, Sysfs};
+use crate::facts::{Engine, Interface, Pcie, PortKind};
+use crate::host::{self, Sysfs, lldp};
 use crate::mesh::inventory::{HostInventory, HostProblem, PortFacts, PortSetting, Severity};
 use crate::settings::Transport;
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 
 pub fn inventory(inspection: &Inspection) -> HostInventory {
@@ -18,7 +19,8 @@ pub fn inventory(inspection: &Inspection) -> HostInventory {
     // The head decides on the other kinds, because it sees the same port of every host.
     let is_internal =
         |port: &PortFacts| matches!(port.kind, PortKind::Management | PortKind::VirtualFunction);
-    let ports: Vec<_> = ports.filter(|port| !is_internal(port)).collect();
+    let mut ports: Vec<_> = ports.filter(|port| !is_internal(port)).collect();
+    add_neighbours(&mut ports);
     let is_reported = |name: &str| ports.iter().any(|port| port.name() == name);
     let left_out = report.left_out.iter().filter(|one| !is_reported(&one.device));
     let left_out = left_out.map(|one| HostProblem::left_out(&one.device, one.reason));
@@ -34,7 +36,33 @@ pub fn inventory(inspection: &Inspection) -> HostInventory {
     });
     let blind = ports.iter().filter_map(saturated_counter);
     let lacks = host::unmatched(&inspection.choice);
-    HostInventory { problems: problems.chain(blind).chain(left_out).collect(), ports, lacks }
+    let variable = |name| std::env::var(name).unwrap_or_default();
+    let slurm_leaf =
+        slurm_leaf(&variable("SLURM_TOPOLOGY_ADDR"), &variable("SLURM_TOPOLOGY_ADDR_PATTERN"));
+    HostInventory {
+        problems: problems.chain(blind).chain(left_out).collect(),
+        ports,
+        lacks,
+        slurm_leaf,
+    }
+}
+
+fn add_neighbours(ports: &mut [PortFacts]) {
+    // The software device's interfaces have no cables, and a bond has several.
+    let has_a_cable =
+        |port: &&mut PortFacts| port.engine != Engine::Process && port.bond_members == 0;
+    let neighbours = LazyCell::new(lldp::neighbours);
+    for port in ports.iter_mut().filter(has_a_cable) {
+        port.neighbour = port.interface.as_ref().and_then(|name| neighbours.get(name).cloned());
+    }
+}
+
+/// Slurm gives a path from the root to the node, and says which of its steps are switches.
+fn slurm_leaf(address: &str, pattern: &str) -> Option<String> {
+    let steps = address.split('.').zip(pattern.split('.'));
+    let (leaf, _) = steps.filter(|&(_, kind)| kind == "switch").last()?;
+    // A node under several leaves has a list there.
+    (!leaf.is_empty() && !leaf.contains(['[', ','])).then(|| leaf.into())
 }
 
 /// With a counter that has stopped at its maximum, even the worst cable shows no new errors.
@@ -72,6 +100,13 @@ fn facts(device: &DeviceReport, port: &PortReport) -> PortFacts {
         address,
         gateway: port.routing.gateways.first().copied(),
         subnet: if port.state == PortState::Active { subnet } else { None },
+        guid: if ethernet {
+            None
+        } else {
+            port.gids.first().map(|entry| entry.gid.to_bits() as u64)
+        },
+        lid: port.lid,
+        neighbour: None,
         slot: device.card.slot.clone(),
         adapter_id: sysfs.adapter_id(&device.name),
         engine: device.engine,
@@ -120,4 +155,16 @@ fn settings(device: &DeviceReport, port: &PortReport) -> BTreeMap<PortSetting, S
         (PortSetting::Cgroup, or_none(cgroup, "cgroup limits")),
     ];
     all.into_iter().filter_map(|(setting, words)| Some((setting, words?))).collect()
+}
+
+#[test]
+fn slurms_last_switch_is_the_leaf() {
+    for (address, pattern, expected) in [
+        ("s[4-5].s1.gpu7", "switch.switch.node", Some("s1")),
+        ("s4.s[1-2].gpu7", "switch.switch.node", None),
+        ("gpu7", "node", None),
+        ("b1.gpu7", "block.node", None),
+    ] {
+        assert_eq!(slurm_leaf(address, pattern).as_deref(), expected, "{address}");
+    }
 }

@@ -8,6 +8,7 @@ use crate::diagnosis::Circumstances;
 use crate::measure::Obstacle;
 use crate::mesh::assessment::{LinkState, Verdict};
 use crate::mesh::fabric::Outage;
+use crate::mesh::inventory::HostProblem;
 use crate::mesh::samples::{LinkId, Test, TestKind};
 use crate::mesh::schedule::PortId;
 use crate::mesh::suspect::{Code, Suspect};
@@ -152,6 +153,7 @@ pub fn named<'run>(summary: &Summary<'run>, part: &Part) -> Named<'run> {
         port: fabric.facts(id).map(|facts| facts.number),
         hosts: vec![&fabric.host_of(id).name],
         rails: vec![fabric.port(id).rail],
+        switches: summary.plug(id).into_iter().collect(),
         ..Named::default()
     };
     let mut named = match part {
@@ -187,7 +189,15 @@ pub fn named<'run>(summary: &Summary<'run>, part: &Part) -> Named<'run> {
             let [near, far] = ends.map(|end| of_port("link", end));
             let hosts = [&near.hosts[..], &far.hosts].concat();
             let rails = [&near.rails[..], &far.rails].concat();
-            Named { remote_host: far.host, remote_device: far.device, hosts, rails, ..near }
+            let switches = [&near.switches[..], &far.switches].concat();
+            Named {
+                switches,
+                remote_host: far.host,
+                remote_device: far.device,
+                hosts,
+                rails,
+                ..near
+            }
         }
     };
     named.rails.dedup();
@@ -242,6 +252,9 @@ fn problem_lines(summary: &Summary) -> Vec<Value> {
         lines.extend(problems.map(|one| line(&host.name, &one.code, &one.problem)));
     }
     lines.extend(fabric.left_out.iter().map(|host| line(host, "host_left_out", LEFT_OUT)));
+    for (port, text) in summary.disputes() {
+        lines.push(line(&fabric.host_of(port).name, HostProblem::TOPOLOGY_DIFFERS, &text));
+    }
     for lag in &summary.assessment.lags {
         let text = summary.lag(lag);
         let ports = lag.part.ports(fabric).into_iter();
@@ -265,6 +278,7 @@ fn port_line(summary: &Summary, id: PortId) -> Option<Value> {
         "device": facts.device,
         "port": facts.number,
         "rail": port.rail,
+        "switch": summary.plug(id),
         "capacity_mbit_per_s": summary.fabric.capacity(id),
         "counters": port.history.counters,
         "times_down": port.history.times_down(),

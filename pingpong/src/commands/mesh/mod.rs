@@ -28,8 +28,9 @@ use crate::mesh::ranks::head::Ranks;
 use crate::mesh::ranks::launcher::LauncherJob;
 use crate::mesh::ranks::rank;
 use crate::mesh::ranks::secret::Secret;
-use crate::mesh::run;
 use crate::mesh::thresholds::{LinkLimits, MinBandwidth};
+use crate::mesh::topology_file::TopologyFile;
+use crate::mesh::{known_cables, run};
 use crate::os::{self, INTERRUPTED, InterruptGuard};
 use crate::peer::Listener;
 use baseline::Baseline;
@@ -71,6 +72,7 @@ struct Files {
     page: Option<OutputFile>,
     metrics: Option<OutputFile>,
     baseline: Option<Baseline>,
+    topology: TopologyFile,
 }
 
 struct Tested {
@@ -180,6 +182,7 @@ impl Files {
             metrics: asked.prometheus.as_deref().map(begin).transpose()?,
             page: asked.report.as_deref().map(page::begin).transpose()?,
             baseline: asked.baseline.as_deref().map(Baseline::read).transpose()?,
+            topology: options::read_topology(&asked.topology)?,
         })
     }
 }
@@ -201,6 +204,7 @@ fn lead(mut ranks: Ranks, asked: &Asked, mut files: Files) -> Result<Tested> {
     if let Some(baseline) = files.baseline.take() {
         limits.baseline = baseline.apply(&mut fabric, &asked.setup.inspection)?;
     }
+    fabric.known_cables = known_cables::find(&mut fabric, &std::mem::take(&mut files.topology));
     if asked.strict {
         make_strict(&mut fabric);
     }

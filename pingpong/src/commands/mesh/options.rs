@@ -11,6 +11,7 @@ use crate::mesh::ranks::channel::RankSetup;
 use crate::mesh::ranks::hostlist::{self, Hosts};
 use crate::mesh::schedule::Scope;
 use crate::mesh::thresholds::{DEFAULT_MARGIN, LinkLimits, MinBandwidth};
+use crate::mesh::topology_file::TopologyFile;
 use crate::settings::Settings;
 use getopts::Matches;
 use std::ffi::OsString;
@@ -21,6 +22,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 const MAX_HOSTFILE_BYTES: u64 = 16 << 20;
+/// The forwarding tables of 500 switches with 10,000 LIDs take about 400 MB.
+const MAX_TOPOLOGY_BYTES: u64 = 512 << 20;
 /// One QP fills a link with writes of this size.
 const DEFAULT_SIZE: u32 = 64 << 10;
 
@@ -39,6 +42,7 @@ pub struct Asked {
     pub strict: bool,
     pub ignored: Vec<String>,
     pub baseline: Option<PathBuf>,
+    pub topology: Vec<String>,
     pub json: bool,
     pub report: Option<PathBuf>,
     pub prometheus: Option<PathBuf>,
@@ -93,6 +97,7 @@ impl Asked {
             strict: given("strict"),
             ignored: options::list(&matches, "ignore"),
             baseline: last("baseline").map(Into::into),
+            topology: matches.opt_strs("topology"),
             json: given("json"),
             report: last("report").map(Into::into),
             prometheus: last("prometheus").map(Into::into),
@@ -135,19 +140,38 @@ fn read_hosts(matches: &Matches) -> Result<Option<Vec<String>>> {
         hostlist::add_typed(&mut hosts, "--hosts", &list)?;
     }
     for path in matches.opt_strs("hostfile") {
-        hostlist::add_file(&mut hosts, &path, &read_host_file(path.as_ref())?)?;
+        hostlist::add_file(
+            &mut hosts,
+            &path,
+            &read_text("--hostfile", path.as_ref(), MAX_HOSTFILE_BYTES)?,
+        )?;
     }
     let is_given = matches.opt_present("hosts") || matches.opt_present("hostfile");
     Ok(is_given.then_some(hosts.in_order))
 }
 
-fn read_host_file(path: &Path) -> Result<String> {
+pub fn read_topology(paths: &[String]) -> Result<TopologyFile> {
+    let mut file = TopologyFile::default();
+    for path in paths {
+        file.add(path, &read_text("--topology", path.as_ref(), MAX_TOPOLOGY_BYTES)?)?;
+    }
+    if file.cables.is_empty() && !paths.is_empty() {
+        return Err(Error::rule(
+            "forwarding tables need the output of ibnetdiscover in another --topology",
+        ));
+    }
+    Ok(file)
+}
+
+fn read_text(option: &str, path: &Path, max_bytes: u64) -> Result<String> {
     let mut bytes = Vec::new();
     File::open(path)
-        .and_then(|file| file.take(MAX_HOSTFILE_BYTES + 1).read_to_end(&mut bytes))
+        .and_then(|file| file.take(max_bytes + 1).read_to_end(&mut bytes))
         .map_err(files::failure("read", path))?;
-    over_limit("the bytes of a host file", bytes.len() as u64, MAX_HOSTFILE_BYTES)?;
-    Error::first_of([(bytes.contains(&0), "--hostfile is not plain text; save it as UTF-8")])?;
+    over_limit(&format!("the bytes of {option}"), bytes.len() as u64, max_bytes)?;
+    if bytes.contains(&0) {
+        return Err(Error::rule(format!("{option} is not plain text; save it as UTF-8")));
+    }
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 

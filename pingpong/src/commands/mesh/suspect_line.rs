@@ -78,6 +78,9 @@ impl Summary<'_> {
             (Code::Down, part) => self.down_reason(part),
             (Code::Flap, part) => format!("flap: {}", self.outages(part.ports(self.fabric)[0])),
             (Code::Errors, part) => format!("errors: {}", self.errors(part.ports(self.fabric)[0])),
+            (Code::Miscabled, _) if suspect.symptom.is_none() => {
+                format!("is on a leaf of rail {}", suspect.reaches.unwrap_or_default())
+            }
             (Code::Miscabled, part) => {
                 let subject = match part {
                     Part::Host(_) => "its first port reaches",
@@ -232,6 +235,10 @@ impl Summary<'_> {
         match part {
             Part::Port(_) => format!("{reason}{history}"),
             Part::Host(_) => format!("no port is active; {reason}{history}"),
+            Part::Switch(_) => format!(
+                "no port on it is active; on {}, {reason}{history}",
+                self.fabric.host_of(port).name
+            ),
             _ => format!(
                 "no port is active; on {}, {reason}{history}; if the rail is unused, add --exclude {}",
                 self.fabric.host_of(port).name,

@@ -2,8 +2,10 @@
 
 use super::summary::Summary;
 use super::words::{counted, number};
+use crate::facts::Plug;
 use crate::mesh::flows::covered_links;
 use crate::mesh::samples::{FabricLink, TestKind};
+use crate::mesh::schedule::PortId;
 use crate::mesh::suspect::{FlowEvidence, Suspect};
 use crate::mesh::switches::{SwitchId, SwitchLinkId};
 use crate::mesh::topology::Part;
@@ -30,7 +32,7 @@ pub struct Coverage {
 }
 
 impl SwitchEnd {
-    fn words(&self) -> String {
+    pub fn words(&self) -> String {
         let mut words = self.text.clone();
         if let Some(port) = &self.port {
             words += &format!(" port {port}");
@@ -61,6 +63,28 @@ impl Summary<'_> {
 
     pub fn switch(&self, id: SwitchId) -> SwitchEnd {
         self.switch_end(id, None, self.fabric.switches.switch(id).address)
+    }
+
+    /// Returns the switch port at the other end of the port's cable, if that has a name.
+    pub fn plug(&self, port: PortId) -> Option<SwitchEnd> {
+        let Plug { switch, port } = self.fabric.plug_of(port)?.clone();
+        Some(SwitchEnd { text: switch.clone(), name: Some(switch), port, address: None })
+    }
+
+    /// Returns the name of the leaf that has all these ports.
+    pub fn common_leaf(&self, ports: &[PortId]) -> Option<&str> {
+        let map = &self.fabric.switches;
+        let leaf = map.leaf_of(*ports.first()?)?;
+        let has_all = ports.iter().all(|&port| map.leaf_of(port) == Some(leaf));
+        if has_all { map.switch(leaf).name.as_deref() } else { None }
+    }
+
+    /// Returns each port whose leaf the traces dispute, with a note.
+    pub fn disputes(&self) -> impl Iterator<Item = (PortId, String)> {
+        self.fabric.switches.disputed.iter().map(|(&port, leaf)| {
+            let name = &self.ports[port as usize].name;
+            (port, format!("{name} should be on {leaf}, but by their routes the ports of {leaf} are not one switch's; that name is not used for it"))
+        })
     }
 
     pub fn switch_words(&self, id: SwitchId) -> String {

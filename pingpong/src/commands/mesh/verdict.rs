@@ -210,6 +210,10 @@ impl Summary<'_> {
                 hosts_by_note.entry(&problem.problem).or_default().push(&host.name);
             }
         }
+        let disputes: Vec<_> = self.disputes().collect();
+        for (port, text) in &disputes {
+            hosts_by_note.entry(text).or_default().push(&self.fabric.host_of(*port).name);
+        }
         for host in &self.fabric.left_out {
             hosts_by_note.entry(LEFT_OUT).or_default().push(host);
         }

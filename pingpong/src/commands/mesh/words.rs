@@ -88,13 +88,21 @@ impl Summary<'_> {
                 let names = list(hosts.iter().map(|&host| &self.fabric.hosts[host].name));
                 match rails[..] {
                     [] => names,
-                    [rail] => format!("{names} (rail {rail})"),
+                    [rail] => match self.common_leaf(&part.ports(self.fabric)) {
+                        Some(leaf) => format!("{names} (rail {rail}, on {leaf})"),
+                        None => format!("{names} (rail {rail})"),
+                    },
                     _ => format!("{names} (rails {})", list(rails)),
                 }
             }
             Part::Switch(switch) => self.switch_words(switch),
             Part::SwitchLink { link, both_ways } => self.switch_link_words(link, both_ways),
-            Part::Port(port) => format!("{} (rail {})", self.port(port), rail(port)),
+            Part::Port(port) => match self.plug(port) {
+                Some(plug) => {
+                    format!("{} (rail {}, on {})", self.port(port), rail(port), plug.words())
+                }
+                None => format!("{} (rail {})", self.port(port), rail(port)),
+            },
             Part::Link([near, far]) if rail(near) == rail(far) => {
                 format!("{} to {} (rail {})", self.port(near), self.port(far), rail(near))
             }

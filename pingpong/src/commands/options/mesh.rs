@@ -25,6 +25,9 @@ The status is 0 for PASS, 1 for FAIL, and 2 if it could not test or judge.",
             option("quick", "", "test a sample of the links, which finds any one bad port")
                 .manual("The sample is four rounds, whatever the number of hosts."),
             option("cross-rail", "", "also test each port with one port on every other rail"),
+            option("topology", "FILE", "name switches and their ports by this file; may repeat")
+                .manual("It may be Slurm's topology.conf, the output of ibnetdiscover or of \
+                         dump_fts, or a table of cables."),
         ]},
         OptionGroup { heading: "Limits", options: &[
             option("margin", "P",
@@ -75,7 +78,8 @@ The status is 0 for PASS, 1 for FAIL, and 2 if it could not test or judge.",
             option("cm", "", "connect the RC QPs through rdma_cm, as iWARP does by itself"),
             option("tclass", "N", "traffic class: DSCP times 4, plus ECN (default 0)"),
             option("flow-label", "N",
-                "flow label, from which RoCE v2 takes its UDP source port (default 0)"),
+                "flow label, from which RoCE v2 takes its UDP source port (default: each \
+                 test has its own)"),
             option("hop-limit", "N", "hop limit on InfiniBand (default 64)"),
             option("pkey-index", "N", "index in each port's partition table (default 0)"),
         ]},

@@ -1,5 +1,4 @@
-//! The sets of ports that may share an uplink. The switch topology is unknown, so the sets are
-//! inferred from the tests.
+//! The sets of ports that may share an uplink: the known leaves, and sets that the tests suggest.
 
 use super::marks::{Analysis, LinkMarks};
 use crate::mesh::samples::LinkId;
@@ -34,6 +33,26 @@ pub fn candidates(
     if let Some(worst) = worst_ports(ports.len(), &tallies).filter(is_new) {
         found.push(worst);
     }
+    let mut leaves = BTreeMap::<_, Vec<_>>::new();
+    for (at, &port) in ports.iter().enumerate() {
+        leaves.entry(analysis.fabric.switches.leaf_of(port)).or_default().push(at);
+    }
+    leaves.remove(&None);
+    let has_probes = links.iter().any(|&link| analysis.samples.link(link).probes > 0);
+    let side = if has_probes { side_of_the_worst_port(ports.len(), &tallies) } else { None };
+    for members in leaves.into_values().chain(side) {
+        // A group's own links must be mostly good, or else its ports are at fault.
+        let is_within = |(ends, _): &&([usize; 2], TestTally)| {
+            ends.iter().all(|end| members.binary_search(end).is_ok())
+        };
+        let within = tallies
+            .iter()
+            .filter(is_within)
+            .fold(TestTally::default(), |sum, (_, tally)| sum + *tally);
+        if within.good > within.bad && members.len() < ports.len() && !found.contains(&members) {
+            found.push(members);
+        }
+    }
     found.iter().map(|members| members.iter().map(|&at| ports[at]).collect()).collect()
 }
 
@@ -58,6 +77,24 @@ fn islands(count: usize, tallies: &[([usize; 2], TestTally)]) -> Vec<Vec<usize>>
     let mut islands: Vec<_> = by_root.into_values().filter(|island| island.len() > 1).collect();
     islands.sort_by_key(|island| std::cmp::Reverse(island.len()));
     islands
+}
+
+/// Finds the ports behind a bad one of several uplinks, where only some flows of each link fail.
+/// They are the worst port, and the peers with which it has never failed.
+fn side_of_the_worst_port(count: usize, tallies: &[([usize; 2], TestTally)]) -> Option<Vec<usize>> {
+    let mut bad_peers = vec![Vec::new(); count];
+    for &([near, far], _) in tallies.iter().filter(|(_, tally)| tally.bad > 0) {
+        bad_peers[near].push(far);
+        bad_peers[far].push(near);
+    }
+    let outside = bad_peers.iter().max_by_key(|peers| peers.len())?;
+    // A peer may have been lucky, and then gives itself away by failing with the other members.
+    let is_member = |port: &usize| {
+        let with_outsiders = bad_peers[*port].iter().filter(|peer| outside.contains(peer)).count();
+        !outside.contains(port) && 2 * with_outsiders > bad_peers[*port].len()
+    };
+    let members: Vec<_> = (0..count).filter(is_member).collect();
+    (members.len() > 1).then_some(members)
 }
 
 /// Finds the ports behind an uplink that fails intermittently, and so makes no island. Their share

@@ -1,5 +1,6 @@
 //! Joins the suspects that are one fault, but were found separately for each symptom and rail.
 
+use super::leaves;
 use super::marks::Analysis;
 use crate::mesh::fabric::Fabric;
 use crate::mesh::samples::LinkId;
@@ -12,12 +13,24 @@ pub fn into_faults(analysis: &Analysis, suspects: Vec<Suspect>) -> Vec<Suspect> 
     let mut suspects = join(suspects, |suspect| Some(suspect.part.clone()), |_| {});
     drop_side_effects(analysis, &mut suspects);
     let suspects = join_hosts(analysis.fabric, suspects);
+    let faulty_leaf = leaves::faulty_leaves(analysis.fabric, &suspects);
+    let suspects = join(suspects, &faulty_leaf, |all| {
+        if let Some(leaf) = faulty_leaf(&all[0]) {
+            all[0].part = Part::Switch(leaf);
+            all[0].alternatives.clear();
+        }
+    });
     let suspects = join_leaves(analysis.fabric, suspects);
     let mut suspects = join_groups(suspects);
     for suspect in &mut suspects {
         suspect.links.sort_unstable();
         suspect.links.dedup();
         trace_cable(analysis, suspect);
+    }
+    for port in leaves::miscabled(analysis.fabric) {
+        if !suspects.iter().any(|known| (&known.part, known.code) == (&port.part, port.code)) {
+            suspects.push(port);
+        }
     }
     suspects
 }

@@ -10,6 +10,7 @@ mod candidate;
 pub mod doubts;
 mod explain;
 mod groups;
+mod leaves;
 pub mod marks;
 mod merge;
 pub mod reference;

@@ -1,16 +1,17 @@
 //! The switches, the links between them, and the path that each sample has taken over those.
 //!
-//! `traced` learns them from the flows' routes, and `described` adds what files and LLDP say.
+//! `traced` learns them from the flows' routes, and `known` adds what files and LLDP say.
 
 mod aliases;
 mod distances;
+pub mod known;
 pub mod traced;
 
 pub use distances::Distances;
 
 use super::samples::{FlowId, Samples, Test};
 use super::schedule::PortId;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::net::Ipv4Addr;
 use std::ops::Range;
 
@@ -60,6 +61,8 @@ pub struct SwitchPath {
 pub struct SwitchMap {
     pub switches: Vec<Switch>,
     pub links: Vec<SwitchLink>,
+    /// The ports that traces show on another leaf than the one of this name, where they should be.
+    pub disputed: BTreeMap<PortId, String>,
     /// The leaf of each port, where it is known.
     leaves: HashMap<PortId, SwitchId>,
     /// The path of each traced flow from each of its ends.

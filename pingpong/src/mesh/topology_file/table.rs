@@ -1,0 +1,75 @@
+//! A table with a row for each cable: a device and its port, and then the same for the other end.
+//! An address may follow each port. A row of only a host and its switch will do too.
+
+use super::{BadLine, CableEnd, TopologyFile};
+use std::net::Ipv4Addr;
+
+const FORM: &str = "a cable is a device, its port, another device and that one's port";
+
+pub fn read(text: &str, file: &mut TopologyFile) -> Result<(), BadLine> {
+    let is_comment = |line: &&str| line.trim_start().starts_with('#');
+    let content = || text.lines().filter(|line| !is_comment(line));
+    let count =
+        |delimiter: &u8| content().filter(|line| line.as_bytes().contains(delimiter)).count();
+    let delimiter = b",;\t".iter().copied().filter(|one| count(one) > 0).max_by_key(count);
+    let mut width = None;
+    for (line, number) in text.lines().zip(1..).filter(|(line, _)| !is_comment(line)) {
+        let cells = cells(line, delimiter);
+        // A title or a heading has no cable, and so may stand above the first one.
+        let is_heading = width.is_none()
+            && !cells
+                .iter()
+                .skip(1)
+                .any(|cell| cell.contains(|letter: char| letter.is_ascii_digit()));
+        if cells.is_empty() || is_heading {
+            continue;
+        }
+        let (cable, names) = cable(&cells).ok_or((number, FORM.into()))?;
+        if *width.get_or_insert(names) != names {
+            return Err((
+                number,
+                format!("this row has fewer or more cells than the first; {FORM}"),
+            ));
+        }
+        file.cables.push(cable);
+    }
+    Ok(())
+}
+
+/// Returns the cells from the first to the last that is not empty.
+fn cells(line: &str, delimiter: Option<u8>) -> Vec<String> {
+    let Some(delimiter) = delimiter else {
+        let before_comment = line.split('#').next().unwrap_or_default();
+        return before_comment.split_whitespace().map(Into::into).collect();
+    };
+    let mut reader = csv::ReaderBuilder::new()
+        .delimiter(delimiter)
+        .has_headers(false)
+        .from_reader(line.as_bytes());
+    let row = reader.records().next().and_then(Result::ok).unwrap_or_default();
+    let mut cells: Vec<String> =
+        row.iter().map(str::trim).skip_while(|cell| cell.is_empty()).map(Into::into).collect();
+    while cells.last().is_some_and(String::is_empty) {
+        cells.pop();
+    }
+    cells
+}
+
+/// Also returns how many cells name its ends. Further cells, such as a cable's length, are ignored.
+fn cable(cells: &[String]) -> Option<([CableEnd; 2], usize)> {
+    let address = |cell: &String| cell.split('/').next()?.parse::<Ipv4Addr>().ok();
+    if let [host, switch] = cells {
+        return Some(([CableEnd::new(host, None), CableEnd::new(switch, None)], 2));
+    }
+    let mut cells = cells.iter().peekable();
+    let mut end = || {
+        let [name, port] = [cells.next()?, cells.next()?];
+        let given = cells.next_if(|cell| cell.is_empty() || address(cell).is_some());
+        let is_whole = !name.is_empty() && !port.is_empty() && address(port).is_none();
+        is_whole.then(|| CableEnd {
+            address: given.and_then(address),
+            ..CableEnd::new(name, Some(port))
+        })
+    };
+    Some(([end()?, end()?], 4))
+}
