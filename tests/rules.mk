@@ -28,7 +28,7 @@ RELEASED := $(RELEASES:%=target/released/%/built)
 # The suite of that name runs once for each, and the others meet the last.
 export PINGPONG_TEST_RELEASE := $(lastword $(RELEASES))
 
-.PHONY: check test-released test-quick test-outside test-rxe test-cluster test-current test-cross test lint fuzz
+.PHONY: check test-released test-quick test-outside test-rxe test-cluster test-fabric test-current test-cross test lint fuzz
 .PHONY: check-programs c-tests build-device-tests build-quick-tests
 
 # Many of these tests wait for a timeout, so a thread for each core would leave the cores idle.
@@ -65,6 +65,10 @@ test-cluster: all $(RELEASED) ## the tests between hosts, in four VMs; FILTER pi
 	tests/vm/run --cluster $(in_vm) $(call suite,cluster) --test-threads=1 --show-output \
 	    $(if $(RELEASED),,--skip released) $(FILTER)
 
+SHAPE ?= 2x4x2
+test-fabric: all ## the tests of paths, on a routed fabric of VMs; SHAPE is LEAVESxSPINESxHOSTS, and FILTER picks some
+	tests/vm/run --fabric $(SHAPE) $(in_vm) $(call suite,fabric) --test-threads=1 --show-output $(FILTER)
+
 # The originals of a current rdma-core, which Debian lacks.
 CURRENT := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/pingpong/rdma-core-65
 $(CURRENT):
@@ -81,7 +85,7 @@ test-cross: all ## build for ARCHES, and test under qemu-user; needs apt
 	CARGO='$(CARGO)' tests/cross/run $(call suite,cross) $(ARCHES)
 
 build-device-tests: $(RELEASED)
-	$(CARGO_TEST) --release --package pingpong --test device --test rxe --test released --test cluster --no-run
+	$(CARGO_TEST) --release --package pingpong --test device --test rxe --test released --test cluster --test fabric --no-run
 
 build-quick-tests:
 	$(UNIT_TESTS) --no-run
@@ -96,7 +100,7 @@ test: ## install what is missing and run everything; with DEVICE=mlx5_0, on that
 	scripts/install-packages test
 	$(MAKE) check-programs
 	$(call beside,$(MAKE) test-outside,build-device-tests)
-	$(call beside,$(if $(DEVICE),$(on_device),$(MAKE) test-rxe && $(MAKE) test-cluster),build-quick-tests)
+	$(call beside,$(if $(DEVICE),$(on_device),$(MAKE) test-rxe && $(MAKE) test-cluster && $(MAKE) test-fabric),build-quick-tests)
 	$(MAKE) test-quick
 	$(if $(shell command -v micromamba),$(MAKE) test-current,@echo "Without micromamba, only the installed originals judge.")
 

@@ -11,7 +11,8 @@ fn a_sound_fabric_passes_with_every_figure_of_every_link() {
         for link in &links {
             let figures = ["rtt_ns", "mbit_per_s", "remote_mbit_per_s"];
             assert!(figures.iter().all(|name| link[name].as_f64() > Some(0.0)), "{link}");
-            assert_eq!(link["sent"], 400 * link["tests"].as_array().unwrap().len(), "{link}");
+            let count = |name: &str| link[name].as_array().map_or(0, Vec::len);
+            assert_eq!(link["sent"], 400 * count("tests") + 96 * count("probes"), "{link}");
             assert!(link["lost"] == 0 && link["path_mtu"] == 4096, "{link}");
             assert!(link["device"] == link["remote_device"] && link["host"] != link["remote_host"]);
         }

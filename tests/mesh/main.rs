@@ -12,3 +12,4 @@ mod launching;
 mod machines;
 mod paths;
 mod reports;
+mod topology;

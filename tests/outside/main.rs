@@ -10,6 +10,7 @@ mod page;
 mod perftest;
 mod pyverbs;
 mod rdma_core;
+mod routes;
 
 use std::fs;
 use support::*;

@@ -2,7 +2,7 @@
 
 use super::flows::{FlowRange, FlowResult};
 use super::probes::COPIES;
-use crate::diagnosis::Finding;
+use crate::diagnosis::{Finding, Place};
 use serde::Serialize;
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
@@ -30,6 +30,13 @@ pub struct PathRow {
     pub route: Option<Vec<Option<Ipv4Addr>>>,
     /// The last router that gets the packets of a dead or narrow flow.
     pub ends_after: Option<Ipv4Addr>,
+}
+
+/// The paths in one direction.
+pub struct OneWayPaths {
+    pub from: Place,
+    pub to: Place,
+    pub rows: Vec<PathRow>,
 }
 
 fn state(result: &FlowResult) -> PathState {

@@ -40,7 +40,6 @@ pub use link_result::{Effort, LinkResult, Obstacle};
 pub use link_spec::{LinkTestSpec, LinkWork, Services};
 pub use link_test::{LinkEnd, test_link};
 pub use path::ServerPort;
-pub use paths::OneWayPaths;
 pub use ports::LocalPorts;
 pub use recorder::{Measurement, Report};
 pub use row::{QpRow, Row};

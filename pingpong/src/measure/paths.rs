@@ -4,7 +4,7 @@ use super::Report;
 use super::path::TestPath;
 use super::recorder::Recorder;
 use crate::causes::flows::FlowRange;
-use crate::causes::paths::{self, PathRow, PathState};
+use crate::causes::paths::{self, OneWayPaths, PathState};
 use crate::diagnosis::{Error, Finding, Flaw, Kind, Place, Result};
 use crate::probe::{FlowProbe, FlowResults};
 use crate::session::Channel;
@@ -18,13 +18,6 @@ const FLOWS: u16 = 64;
 const EXTRA_PACKETS: u32 = 208;
 /// This covers the queues of all flows.
 pub const MEMORY_BYTES: u64 = 4 << 20;
-
-/// The paths in one direction.
-pub struct OneWayPaths {
-    pub from: Place,
-    pub to: Place,
-    pub rows: Vec<PathRow>,
-}
 
 pub struct PathSurvey<'run> {
     pub path: &'run TestPath,
@@ -57,12 +50,17 @@ impl PathSurvey<'_> {
         let probe = self.path.flow_probe(self.settings, self.flows(), self.limit);
         let probe = FlowProbe { extra: EXTRA_PACKETS, ..probe };
         let unreached = |finding| Kind::Network.because(finding);
-        let none_passes =
-            || unreached(Finding::NoProbePassed { client: client.clone(), server: server.clone() });
-        let first =
-            probe.smallest().run(&mut channel.control, self.adapter)?.ok_or_else(none_passes)?;
+        let run = |probe: &FlowProbe, channel: &mut Channel| {
+            let unsent = || {
+                Error::rule(
+                    "the two ports could not exchange probes; a run without --paths looks for the cause",
+                )
+            };
+            probe.run(&mut channel.control, self.adapter)?.ok_or_else(unsent)
+        };
+        let first = run(&probe.smallest(), channel)?;
         match first.results.each_ref().map(|flows| flows.iter().all(|flow| flow.is_dead())) {
-            [true, true] => return Err(none_passes()),
+            [true, true] => return Err(unreached(Finding::NoProbePassed { client, server })),
             [true, false] => return Err(unreached(Finding::OneWay { from: client, to: server })),
             [false, true] => return Err(unreached(Finding::OneWay { from: server, to: client })),
             [false, false] if !first.is_peer_proven => {
@@ -70,7 +68,7 @@ impl PathSurvey<'_> {
             }
             [false, false] => {}
         }
-        let mut probed = probe.run(&mut channel.control, self.adapter)?.ok_or_else(none_passes)?;
+        let mut probed = run(&probe, channel)?;
         probe.trace(&mut channel.control, &mut probed)?;
         Ok(probed.results)
     }

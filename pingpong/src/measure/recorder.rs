@@ -2,7 +2,8 @@
 
 use super::runner::TestRunner;
 use super::traffic::TrialResult;
-use super::{IntervalRow, Limits, OneWayPaths, Row, Setup, TestSpec};
+use super::{IntervalRow, Limits, Row, Setup, TestSpec};
+use crate::causes::paths::OneWayPaths;
 use crate::diagnosis::{Circumstances, Counters, End, Finding, Kind, Moved, Result};
 use crate::host::{self, Sysfs};
 use crate::os;

@@ -43,7 +43,7 @@ pub fn next_icmp_error(socket: &Socket) -> Option<IcmpError> {
     const TIME_EXCEEDED: u8 = 11;
     /// The one control message that such a socket gets.
     #[repr(C)]
-    struct Report {
+    struct ErrorMessage {
         header: libc::cmsghdr,
         error: libc::sock_extended_err,
         sender: libc::sockaddr_in,
@@ -52,12 +52,12 @@ pub fn next_icmp_error(socket: &Socket) -> Option<IcmpError> {
     let mut data = libc::iovec { iov_base: (&raw mut byte).cast(), iov_len: 1 };
     // SAFETY: zeros are valid for both structs, and each buffer outlives the call with its length.
     let (length, report) = unsafe {
-        let mut report: Report = mem::zeroed();
+        let mut report: ErrorMessage = mem::zeroed();
         let mut message: libc::msghdr = mem::zeroed();
         message.msg_iov = &raw mut data;
         message.msg_iovlen = 1;
         message.msg_control = (&raw mut report).cast();
-        message.msg_controllen = size_of::<Report>() as _;
+        message.msg_controllen = size_of::<ErrorMessage>() as _;
         let flags = libc::MSG_ERRQUEUE | libc::MSG_DONTWAIT;
         (libc::recvmsg(socket.as_raw_fd(), &mut message, flags), report)
     };

@@ -13,6 +13,7 @@ use crate::verbs::{
     Adapter, Completion, Destination, Operation, Poller, Queues, Rights, SendRequest, Shape, Span,
     WorkQueues,
 };
+use std::thread;
 use std::time::Duration;
 
 /// After each burst, a side waits this long for the peer's. That keeps the two in step, so that no
@@ -29,6 +30,7 @@ pub struct FlowQps {
     receivers: Queues,
     /// These are apart, since Soft-RoCE fails a QP whose packet its own interface drops.
     senders: Queues,
+    bursts_in_flight: usize,
     receiver_index: QpIndex,
     port: LocalPort,
     settings: Settings,
@@ -75,6 +77,7 @@ impl FlowQps {
             receiver_index: QpIndex::new(receivers.completion_numbers()),
             receivers,
             senders: create(Shape { receive_depth: 1, events: false, ..shape })?,
+            bursts_in_flight: 0,
             port: LocalPort::open(adapter, &local, &settings)?,
             settings,
             flows,
@@ -155,8 +158,16 @@ impl FlowQps {
     }
 
     fn send_burst(&mut self, flow: usize, size: u32, index: u32, count: u32) -> Result<()> {
-        // Polling frees the send queues. A send that has failed simply does not arrive.
-        while self.senders.poll()? > 0 {}
+        // A send that has failed completes too, and simply does not arrive.
+        let deadline = Deadline::after(Some(STRAGGLERS * 5));
+        loop {
+            self.bursts_in_flight = self.bursts_in_flight.saturating_sub(self.senders.poll()?);
+            if self.bursts_in_flight < SIZES.len() || deadline.has_passed() {
+                break;
+            }
+            thread::sleep(BURST_TIME / 20);
+        }
+        self.bursts_in_flight += 1;
         let span = Span::first_payload(&self.settings).first(size);
         let request = SendRequest {
             tag: 0,

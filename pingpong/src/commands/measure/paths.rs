@@ -1,9 +1,8 @@
 //! Showing the result of `--paths`.
 
-use crate::causes::paths::{PathRow, PathState};
+use crate::causes::paths::{OneWayPaths, PathRow, PathState};
 use crate::commands::figures::rounded;
 use crate::diagnosis::escape;
-use crate::measure::OneWayPaths;
 use serde_json::{Value, json};
 
 pub fn text(OneWayPaths { from, to, rows }: &OneWayPaths) -> String {

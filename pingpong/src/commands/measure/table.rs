@@ -2,9 +2,10 @@
 
 use super::columns::{self, Column, Style};
 use super::{heading, paths};
+use crate::causes::paths::OneWayPaths;
 use crate::commands::output::{self, complain, gap_lines, print, print_json};
 use crate::diagnosis::{Circumstances, Diagnosis, Finding, Result};
-use crate::measure::{IntervalRow, Measurement, OneWayPaths, Report, Row};
+use crate::measure::{IntervalRow, Measurement, Report, Row};
 use crate::os::InterruptGuard;
 use crate::run::{Bar, RoundTrips};
 use crate::session::Observer;

@@ -8,10 +8,12 @@ use crate::diagnosis::Circumstances;
 use crate::measure::Obstacle;
 use crate::mesh::assessment::{LinkState, Verdict};
 use crate::mesh::fabric::Outage;
+use crate::mesh::flows::covered_links;
 use crate::mesh::inventory::HostProblem;
 use crate::mesh::samples::{LinkId, Test, TestKind};
 use crate::mesh::schedule::PortId;
 use crate::mesh::suspect::{Code, Suspect};
+use crate::mesh::switches::SwitchLinkId;
 use crate::mesh::topology::Part;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -40,32 +42,40 @@ struct LinkLine<'run> {
     lost: Option<u64>,
     path_mtu: Option<u16>,
     error: Option<&'run str>,
-    tests: Vec<TestEntry>,
+    tests: Vec<TestEntry<'run>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    probes: Vec<TestEntry<'run>>,
 }
 
 #[derive(Serialize)]
-struct TestEntry {
+struct TestEntry<'run> {
     round: u32,
     flow_label: Option<u16>,
-    only_probed: bool,
     obstacle: Option<Obstacle>,
     path_mtu: Option<u16>,
     rtt_ns: Option<u32>,
     /// The first sample is from `host`, and the second is towards it.
-    samples: [SampleEntry; 2],
+    samples: [SampleEntry<'run>; 2],
 }
 
 #[derive(Serialize)]
-struct SampleEntry {
+struct SampleEntry<'run> {
     at_s: f32,
     mbit_per_s: Option<f32>,
     cpu_share: Option<f32>,
     sent: Option<u32>,
     lost: Option<u32>,
     retransmits: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    switch_links: Option<&'run [SwitchLinkId]>,
 }
 
-fn test_entry(test: &Test, counts_retransmits: [bool; 2]) -> TestEntry {
+fn test_entry<'run>(
+    summary: &Summary<'run>,
+    test: &Test,
+    counts_retransmits: [bool; 2],
+) -> TestEntry<'run> {
+    let paths = summary.fabric.switches.paths(summary.samples, test);
     let sample = |sender: usize| {
         let sample = &test.samples[sender];
         let has_datagrams = sample.sent > 0;
@@ -77,20 +87,12 @@ fn test_entry(test: &Test, counts_retransmits: [bool; 2]) -> TestEntry {
             sent: has_datagrams.then_some(sample.sent),
             lost: has_datagrams.then_some(sample.lost),
             retransmits: has_retransmits.then_some(sample.retransmits),
+            switch_links: paths[sender].map(|path| &path.links[..]),
         }
     };
     let Test { round, obstacle, path_mtu, rtt_ns, .. } = *test;
     let flow_label = (test.flow != 0).then_some(test.flow);
-    let only_probed = test.kind == TestKind::Probe;
-    TestEntry {
-        round,
-        flow_label,
-        only_probed,
-        obstacle,
-        path_mtu,
-        rtt_ns,
-        samples: [0, 1].map(sample),
-    }
+    TestEntry { round, flow_label, obstacle, path_mtu, rtt_ns, samples: [0, 1].map(sample) }
 }
 
 fn link_line<'run>(summary: &Summary<'run>, id: LinkId) -> LinkLine<'run> {
@@ -100,6 +102,11 @@ fn link_line<'run>(summary: &Summary<'run>, id: LinkId) -> LinkLine<'run> {
     let figures = summary.link_figures(id);
     let counts_retransmits =
         link.ends.map(|end| fabric.facts(end).is_some_and(|facts| facts.counts_retransmits));
+    let entries = |are_probes: bool| {
+        let tests =
+            summary.tests_of(id).filter(|test| (test.kind == TestKind::Probe) == are_probes);
+        tests.map(|test| test_entry(summary, test, counts_retransmits)).collect()
+    };
     LinkLine {
         schema: 1,
         r#type: "link",
@@ -125,7 +132,8 @@ fn link_line<'run>(summary: &Summary<'run>, id: LinkId) -> LinkLine<'run> {
         lost: (figures.sent > 0).then_some(figures.lost),
         path_mtu: figures.path_mtu,
         error: link.failure.map(|failure| &*samples.failures[usize::from(failure)]),
-        tests: summary.tests_of(id).map(|test| test_entry(test, counts_retransmits)).collect(),
+        tests: entries(false),
+        probes: entries(true),
     }
 }
 
@@ -286,6 +294,23 @@ fn port_line(summary: &Summary, id: PortId) -> Option<Value> {
     }))
 }
 
+fn switch_link_lines(summary: &Summary) -> Vec<Value> {
+    let map = &summary.fabric.switches;
+    let line = |(id, is_covered): (SwitchLinkId, bool)| {
+        let [from, to] = summary.switch_link_ends(id);
+        json!({
+            "schema": 1,
+            "type": "switch_link",
+            "id": id,
+            "reverse": map.link(id).reverse,
+            "from": from,
+            "to": to,
+            "covered": is_covered,
+        })
+    };
+    (0..).zip(covered_links(map, summary.samples)).map(line).collect()
+}
+
 fn verdict_line(summary: &Summary) -> Value {
     let Summary { fabric, findings, assessment, .. } = summary;
     let suspects: Vec<_> = summary.suspects.iter().map(|one| suspect(summary, one)).collect();
@@ -319,7 +344,7 @@ fn verdict_line(summary: &Summary) -> Value {
 pub fn write(summary: &Summary, mut print: impl FnMut(String)) {
     let mut chunk = String::new();
     let ports = summary.fabric.port_ids().filter_map(|port| port_line(summary, port));
-    for line in problem_lines(summary).into_iter().chain(ports) {
+    for line in problem_lines(summary).into_iter().chain(ports).chain(switch_link_lines(summary)) {
         chunk += &format!("{line}\n");
     }
     for link in 0..summary.samples.links.len() as LinkId {

@@ -5,7 +5,7 @@ use crate::commands::doctor::read_expected;
 use crate::commands::files;
 use crate::commands::options::{self, MESH, value};
 use crate::commands::units::{self, integer};
-use crate::diagnosis::{Error, Result, over_limit};
+use crate::diagnosis::{Error, Result, escape, over_limit};
 use crate::measure::LinkTestSpec;
 use crate::mesh::ranks::channel::RankSetup;
 use crate::mesh::ranks::hostlist::{self, Hosts};
@@ -143,7 +143,7 @@ fn read_hosts(matches: &Matches) -> Result<Option<Vec<String>>> {
         hostlist::add_file(
             &mut hosts,
             &path,
-            &read_text("--hostfile", path.as_ref(), MAX_HOSTFILE_BYTES)?,
+            &read_text("a host file", path.as_ref(), MAX_HOSTFILE_BYTES)?,
         )?;
     }
     let is_given = matches.opt_present("hosts") || matches.opt_present("hostfile");
@@ -153,7 +153,7 @@ fn read_hosts(matches: &Matches) -> Result<Option<Vec<String>>> {
 pub fn read_topology(paths: &[String]) -> Result<TopologyFile> {
     let mut file = TopologyFile::default();
     for path in paths {
-        file.add(path, &read_text("--topology", path.as_ref(), MAX_TOPOLOGY_BYTES)?)?;
+        file.add(path, &read_text("a topology file", path.as_ref(), MAX_TOPOLOGY_BYTES)?)?;
     }
     if file.cables.is_empty() && !paths.is_empty() {
         return Err(Error::rule(
@@ -163,14 +163,17 @@ pub fn read_topology(paths: &[String]) -> Result<TopologyFile> {
     Ok(file)
 }
 
-fn read_text(option: &str, path: &Path, max_bytes: u64) -> Result<String> {
+fn read_text(what: &str, path: &Path, max_bytes: u64) -> Result<String> {
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(max_bytes + 1).read_to_end(&mut bytes))
         .map_err(files::failure("read", path))?;
-    over_limit(&format!("the bytes of {option}"), bytes.len() as u64, max_bytes)?;
+    over_limit(&format!("the bytes of {what}"), bytes.len() as u64, max_bytes)?;
     if bytes.contains(&0) {
-        return Err(Error::rule(format!("{option} is not plain text; save it as UTF-8")));
+        return Err(Error::rule(format!(
+            "{} is not plain text; save it as UTF-8",
+            escape(&path.to_string_lossy())
+        )));
     }
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }

@@ -131,3 +131,29 @@ impl Numbering {
         }
     }
 }
+
+#[test]
+fn the_addresses_of_a_spine_are_joined_however_it_answers() {
+    // Ports 0 and 1 are on two leaves. Each route is a sender and the last byte of each hop.
+    let switches = |routes: &[(PortId, [u8; 3])]| {
+        let hops: Vec<_> = routes
+            .iter()
+            .map(|(_, hops)| hops.map(|last| Some(Ipv4Addr::new(10, 0, 0, last))))
+            .collect();
+        let route = |(&(from, _), addresses)| Hops { ends: [from, 1 - from], addresses };
+        let aliases = Aliases::of(
+            &routes.iter().zip(hops.iter().map(|hops| &hops[..])).map(route).collect::<Vec<_>>(),
+        );
+        hops.iter()
+            .flatten()
+            .flatten()
+            .map(|&hop| aliases.switch_of(hop))
+            .collect::<BTreeSet<_>>()
+            .len()
+    };
+    let slash_31 = [(0, [100, 2, 13]), (0, [100, 4, 15]), (1, [102, 12, 3]), (1, [102, 14, 5])];
+    let slash_30 = [(0, [100, 1, 14]), (0, [100, 5, 18]), (1, [102, 13, 2]), (1, [102, 17, 6])];
+    let loopbacks = [(0, [100, 3, 2]), (0, [100, 4, 2]), (1, [102, 3, 1]), (1, [102, 4, 1])];
+    assert_eq!([slash_31, slash_30, loopbacks].map(|routes| switches(&routes)), [4; 3]);
+    assert_eq!(switches(&loopbacks[1..]), 4);
+}

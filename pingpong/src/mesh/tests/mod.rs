@@ -3,6 +3,7 @@
 mod blame;
 mod seeded;
 mod speed;
+mod switches;
 
 use super::assessment::Assessment;
 use super::fabric::Fabric;

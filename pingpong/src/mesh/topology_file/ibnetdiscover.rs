@@ -9,7 +9,7 @@
 //! 0x0287 001 : (Channel Adapter portguid 0xe09d0002: 'gpu01 mlx5_5')
 //! ```
 
-use super::{BadLine, CableEnd, TopologyFile};
+use super::contents::{BadLine, CableEnd, TopologyFile};
 use crate::diagnosis::escape;
 use std::collections::HashMap;
 

@@ -1,38 +1,15 @@
 //! The files of `--topology`, which say what is cabled to what.
 
+mod contents;
 mod ibnetdiscover;
 mod slurm;
 mod table;
 #[cfg(test)]
 mod tests;
 
+pub use contents::{CableEnd, TopologyFile};
+
 use crate::diagnosis::{Error, Result, escape};
-use std::collections::HashMap;
-use std::net::Ipv4Addr;
-
-/// One end of a cable: a switch or a host, with what the file says of its port.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct CableEnd {
-    pub name: String,
-    /// A switch's port, or a host's device or interface.
-    pub port: Option<String>,
-    pub address: Option<Ipv4Addr>,
-    pub guid: Option<u64>,
-    pub lid: Option<u16>,
-}
-
-#[derive(Debug, Default)]
-pub struct TopologyFile {
-    /// Only the run shows which ends are hosts.
-    pub cables: Vec<[CableEnd; 2]>,
-    /// The name of each InfiniBand switch, by its GUID.
-    pub switch_names: HashMap<u64, String>,
-    /// Each switch's port for each LID, by the switch's GUID.
-    pub forwarding: HashMap<u64, HashMap<u16, u8>>,
-}
-
-/// The number of a line, and why it cannot be read.
-type BadLine = (usize, String);
 
 impl TopologyFile {
     /// Adds one file. `source` names it in an error.
@@ -57,11 +34,5 @@ impl TopologyFile {
             )));
         }
         Ok(())
-    }
-}
-
-impl CableEnd {
-    fn new(name: &str, port: Option<&str>) -> Self {
-        Self { name: escape(name), port: port.map(escape), ..Self::default() }
     }
 }

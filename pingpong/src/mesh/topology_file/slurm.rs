@@ -1,6 +1,6 @@
 //! Slurm's `topology.conf`. It has one leaf for each host, and no ports.
 
-use super::{BadLine, CableEnd, TopologyFile};
+use super::contents::{BadLine, CableEnd, TopologyFile};
 use crate::mesh::ranks::hostlist;
 
 /// Returns each setting of a line, with its key in lower case.

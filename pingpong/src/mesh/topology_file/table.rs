@@ -1,7 +1,7 @@
 //! A table with a row for each cable: a device and its port, and then the same for the other end.
 //! An address may follow each port. A row of only a host and its switch will do too.
 
-use super::{BadLine, CableEnd, TopologyFile};
+use super::contents::{BadLine, CableEnd, TopologyFile};
 use std::net::Ipv4Addr;
 
 const FORM: &str = "a cable is a device, its port, another device and that one's port";

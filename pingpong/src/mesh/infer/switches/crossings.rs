@@ -110,7 +110,7 @@ impl Crossing {
         self.leaves = [map.leaf_of(ends[sender])?, map.leaf_of(ends[1 - sender])?];
         self.parts.clear();
         for &sender in &self.senders {
-            let path = paths[sender].filter(|path| path.is_whole || is_blocked)?;
+            let path = paths[sender].filter(|path| path.is_whole || is_blocked || !self.is_bad)?;
             let links =
                 if is_blocked { &path.links[path.blocked_within.clone()] } else { &path.links };
             for &link in links {

@@ -6,12 +6,15 @@
 use super::crossings::{Crossing, PartIndex};
 use crate::mesh::infer::candidate::{PartCandidate, stands_out};
 use crate::mesh::infer::marks::Analysis;
+use crate::mesh::samples::TestKind;
 use crate::mesh::suspect::Symptom;
 use crate::mesh::switches::SwitchId;
 use crate::mesh::tally::TestTally;
 use crate::mesh::thresholds::{ODDS_FOR_A_SUSPECT, ODDS_TO_RULE_OUT};
 use crate::mesh::topology::Part;
 use std::collections::{BTreeSet, HashMap};
+
+const LEAST_BAD_TESTS: usize = 3;
 
 pub struct PathSearch<'run> {
     analysis: &'run Analysis<'run>,
@@ -113,7 +116,10 @@ impl<'run> PathSearch<'run> {
         // One flow, however often it fails, may as well blame its two ports.
         let flows: BTreeSet<_> = self.bad_crossings(at).map(flow).collect();
         let own = self.candidates[at].tally;
+        // A flow is traced to its end only once its probe has failed, so tests must repeat that.
+        let is_test = |crossing: &&Crossing| tests[crossing.test].kind != TestKind::Probe;
         flows.len() > 1
+            && self.bad_crossings(at).filter(is_test).count() >= LEAST_BAD_TESTS
             && (self.is_the_only_way(at)
                 || stands_out(own, self.siblings(at), ODDS_FOR_A_SUSPECT.ln()))
     }

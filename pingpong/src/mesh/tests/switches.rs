@@ -1,0 +1,210 @@
+//! Which switch, or which link between switches, is named.
+
+use super::*;
+use crate::commands::mesh::summary::Summary;
+use crate::mesh::assessment::Verdict;
+use crate::mesh::known_cables;
+use crate::mesh::made_up_routed::{Clos, Hop, Routed, Tracing};
+use crate::mesh::switch_trials::{FAULTS, is_on_cable, run_on, trial};
+use crate::mesh::topology_file::TopologyFile;
+use std::time::SystemTime;
+
+const TWO_LEAVES: Clos = Clos { pods: 1, leaves: 2, hosts: 4, spines: 4, cores: 0 };
+const FOUR_LEAVES: Clos = Clos { leaves: 4, ..TWO_LEAVES };
+const THREE_TIERS: Clos = Clos { pods: 3, leaves: 3, hosts: 4, spines: 4, cores: 3 };
+/// This goes from the second leaf to the third spine.
+const UPLINK: Hop = Hop { cable: 6, is_upward: true };
+
+fn routed(clos: Clos, faults: &[(Hop, Fault)]) -> Routed {
+    Routed::new(clos, faults.into(), Noise::LOW, 1)
+}
+
+/// Returns the suspects' lines, the line about the paths, and the notes.
+fn report(findings: &Findings) -> String {
+    let summary = Summary::of(findings, SystemTime::now());
+    let suspects = summary.suspects.iter().map(|suspect| summary.suspect_line(suspect));
+    suspects.chain(summary.paths_line()).chain(summary.notes()).collect::<Vec<_>>().join("\n")
+}
+
+#[track_caller]
+fn assert_says(findings: &Findings, suspects: usize, phrases: &[&str]) {
+    let text = report(findings);
+    assert_eq!(findings.inference.suspects.len(), suspects, "{text}");
+    for phrase in phrases {
+        assert!(text.contains(phrase), "{phrase} is not in:\n{text}");
+    }
+}
+
+fn with_file(mut fabric: Fabric, text: &str) -> Fabric {
+    let mut file = TopologyFile::default();
+    file.add("file", text).unwrap();
+    fabric.known_cables = known_cables::find(&mut fabric, &file);
+    fabric
+}
+
+fn run_with_file(routed: &mut Routed, text: &str) -> Findings {
+    let scope = Scope { flow_seed: Some(1), ..Scope::default() };
+    run(with_file(routed.clos.fabric(), text), scope, LinkLimits::default(), routed)
+}
+
+#[test]
+fn each_fault_of_a_link_is_named_and_nothing_else() {
+    for clos in [FOUR_LEAVES, THREE_TIERS] {
+        for (seed, fault) in (0..24).zip(FAULTS.into_iter().cycle()) {
+            let found = trial(clos, Some(fault), Noise::MEDIUM, seed);
+            assert!(found.is_named && found.wrong_suspects == 0, "{clos:?} {fault:?} {seed}");
+        }
+    }
+}
+
+#[test]
+fn a_healthy_fabric_is_covered_in_at_most_twice_the_rounds() {
+    for clos in [FOUR_LEAVES, THREE_TIERS] {
+        for seed in 0..5 {
+            let mut routed = Routed::new(clos, Vec::new(), Noise::LOW, seed);
+            let findings = run_on(&mut routed, false);
+            let switches = clos.pods * (clos.leaves + clos.spines) + clos.spines * clos.cores;
+            let all = clos.cables();
+            assert_says(
+                &findings,
+                0,
+                &[&format!("{all} of {all} links between {switches} switches")],
+            );
+            assert!(routed.planted.rounds + routed.exploring_rounds <= 2 * clos.all_hosts());
+        }
+    }
+}
+
+#[test]
+fn two_leaves_are_told_apart_only_by_evidence() {
+    for fault in [Fault::Loss, Fault::Silence, Fault::SmallMtu] {
+        for hop in [UPLINK, UPLINK.reversed()] {
+            let mut routed = routed(TWO_LEAVES, &[(hop, fault)]);
+            let findings = run_on(&mut routed, false);
+            let [suspect] = &findings.inference.suspects[..] else {
+                panic!("{}", report(&findings))
+            };
+            assert!(
+                is_on_cable(&routed, &findings, &suspect.part, hop)
+                    && suspect.alternatives.is_empty()
+            );
+        }
+    }
+    let findings = run_on(&mut routed(TWO_LEAVES, &[(UPLINK, Fault::HALF_SPEED)]), false);
+    assert_says(&findings, 1, &["slow", "other possible suspects"]);
+}
+
+#[test]
+fn a_quick_run_follows_a_failure_to_its_link() {
+    let clos = Clos { hosts: 8, ..FOUR_LEAVES };
+    let mut routed = routed(clos, &[(UPLINK, Fault::Loss)]);
+    assert_says(&run_on(&mut routed, true), 1, &["10.128.0.13: loses"]);
+}
+
+#[test]
+fn a_spine_is_named_if_all_its_links_fail() {
+    for (fault, said) in [
+        (Fault::Loss, "the switch at 10.128.0.5: loses"),
+        (Fault::Silence, "a switch that answers no trace"),
+    ] {
+        let cables = (0..4).map(|leaf| Hop { cable: 4 * leaf + 2, is_upward: true });
+        let faults: Vec<_> =
+            cables.flat_map(|hop| [(hop, fault), (hop.reversed(), fault)]).collect();
+        assert_says(
+            &run_on(&mut routed(FOUR_LEAVES, &faults), false),
+            1,
+            &[said, "flows through it"],
+        );
+    }
+}
+
+#[test]
+fn a_faulty_port_is_no_switchs_fault_and_is_not_hidden_by_one() {
+    for fault in [Fault::Loss, Fault::HALF_SPEED] {
+        for links in [&[][..], &[(UPLINK, fault)]] {
+            let mut routed = routed(FOUR_LEAVES, links);
+            routed.planted.faults.push((Part::Port(5), fault));
+            assert_says(&run_on(&mut routed, false), 1 + links.len(), &["gpu05 mlx5_0 (rail 0): "]);
+        }
+    }
+}
+
+#[test]
+fn uplinks_that_are_all_equally_slow_are_not_blamed() {
+    let slow = Fault::Slow { often: 1.0, bandwidth: 0.8 };
+    let faults: Vec<_> =
+        (0..FOUR_LEAVES.cables()).map(|cable| (Hop { cable, is_upward: true }, slow)).collect();
+    assert_says(&run_on(&mut routed(FOUR_LEAVES, &faults), false), 0, &[]);
+}
+
+#[test]
+fn without_true_routes_no_link_is_named_but_the_hosts_are() {
+    for (tracing, said) in [
+        (Tracing::Wrong, "do not follow the routes"),
+        (Tracing::Unanswered, "paths between switches are unknown"),
+    ] {
+        let mut routed = Routed { tracing, ..routed(FOUR_LEAVES, &[(UPLINK, Fault::Silence)]) };
+        let findings = run_on(&mut routed, false);
+        let group = "gpu04, gpu05, gpu06 and gpu07 (rail 0): no packet passes to the other hosts";
+        assert_says(&findings, 1, &[group, "% of the flows", said]);
+    }
+}
+
+#[test]
+fn a_file_names_the_switches_and_their_ports() {
+    let mut file: String =
+        (0..16).map(|host| format!("gpu{host:02} mlx5_0 leaf{} p{host}\n", host / 4 + 1)).collect();
+    file += "leaf2 up3 10.128.0.12 spine3 down2 10.128.0.13\n";
+    let mut routed = routed(FOUR_LEAVES, &[(UPLINK, Fault::Loss)]);
+    routed.planted.faults.push((Part::Port(9), Fault::HALF_SPEED));
+    let said = [
+        "leaf2 port up3 to spine3 port down2 (10.128.0.13): loses",
+        "gpu09 mlx5_0 (rail 0, on leaf3 port p9): slow",
+    ];
+    assert_says(&run_with_file(&mut routed, &file), 2, &said);
+}
+
+#[test]
+fn a_file_that_the_routes_contradict_is_reported_and_not_trusted() {
+    let file = "SwitchName=a Nodes=gpu[00-04]\nSwitchName=b Nodes=gpu[05-07]\nSwitchName=c Nodes=gpu[08-11]";
+    let mut routed = routed(FOUR_LEAVES, &[]);
+    routed.planted.faults.push((Part::Port(4), Fault::HALF_SPEED));
+    let said = [
+        "gpu04 mlx5_0 (rail 0): slow",
+        "gpu04: mlx5_0 should be on a,",
+        "gpu15: mlx5_0 is not in the topology file",
+    ];
+    assert_says(&run_with_file(&mut routed, file), 1, &said);
+}
+
+#[test]
+fn a_leaf_is_named_if_all_its_ports_fail() {
+    let file = "SwitchName=a Nodes=gpu[00-03]\nSwitchName=b Nodes=gpu[04-11]";
+    let faults = |ports| (0..ports).map(|port| (Part::Port(port), Fault::Loss)).collect();
+    let lossy =
+        |ports| planted(with_file(made_up::fabric(12, 1), file), Scope::default(), faults(ports));
+    assert_says(&lossy(4), 1, &["a: loses 3% of packets on all its 4 ports; check that switch"]);
+    assert_says(&lossy(3), 3, &["gpu00 mlx5_0 (rail 0, on a): loses"]);
+}
+
+#[test]
+fn a_port_on_another_rails_leaf_is_miscabled_although_its_packets_pass() {
+    let findings = |leaf: fn(u32, u32) -> u32| {
+        let cable = |port: u32| {
+            format!(
+                "gpu{:02} mlx5_{} leaf{} {port}\n",
+                port / 2,
+                port % 2,
+                leaf(port / 2, port % 2)
+            )
+        };
+        let file: String = (0..8).map(cable).collect();
+        planted(with_file(made_up::fabric(4, 2), &file), Scope::default(), Vec::new())
+    };
+    let swapped = findings(|host, rail| if host == 3 { 1 - rail } else { rail });
+    assert_says(&swapped, 2, &["gpu03 mlx5_0 (rail 0, on leaf1 port 6): is on a leaf of rail 1"]);
+    // Leaves may also serve one rail each, or one rack each.
+    for healthy in [findings(|_, rail| rail), findings(|host, _| host / 2)] {
+        assert_eq!(assessment(&healthy).verdict, Verdict::Pass);
+    }
+}
