@@ -20,6 +20,7 @@ pub struct Explanation {
     /// noise.
     pub is_significant: bool,
     log_odds: f64,
+    cost: f64,
 }
 
 struct Search<'run> {
@@ -60,6 +61,8 @@ pub fn explain(
             known.least_bad_links = 1;
         }
     }
+    let is_group = |candidate: &&PartCandidate| matches!(candidate.part, Part::Group { .. });
+    let groups: Vec<_> = search.candidates.iter().filter(is_group).cloned().collect();
     let mut found: Vec<Explanation> = Vec::new();
     while let Some(best) = search.best() {
         let mut next = search.take(best);
@@ -68,7 +71,39 @@ pub fn explain(
         }
         found.push(next);
     }
+    if analysis.samples.tests.iter().any(|test| test.flow != 0) {
+        for group in groups {
+            replace_pieces(analysis, group, &mut found);
+        }
+    }
     found
+}
+
+/// Where only some flows of an uplink fail, chance makes some of the ports behind it look worse than
+/// their group, and the search takes those first. The whole group replaces them if it costs less.
+fn replace_pieces(analysis: &Analysis, group: PartCandidate, found: &mut Vec<Explanation>) {
+    let crosses = |&link: &LinkId| {
+        group.part.is_crossed_by(analysis.fabric, analysis.samples.link(link).ends)
+    };
+    let is_piece = |one: &Explanation| one.suspect.links.iter().all(crosses);
+    let pieces = || found.iter().filter(|one| is_piece(one));
+    let bad: u32 = pieces().map(|one| one.suspect.tally.bad).sum();
+    let cost: f64 = pieces().map(|one| one.cost).sum();
+    if pieces().count() < 2 || group.cost_per_bad_test() >= cost / f64::from(bad) {
+        return;
+    }
+    let (pieces, others): (Vec<_>, _) = std::mem::take(found).into_iter().partition(is_piece);
+    let Suspect { code, symptom, .. } = pieces[0].suspect;
+    let links = pieces.into_iter().flat_map(|one| one.suspect.links).collect();
+    let suspect =
+        Suspect { symptom, tally: group.tally, ..Suspect::new(group.part.clone(), code, links) };
+    *found = others;
+    found.push(Explanation {
+        suspect,
+        is_significant: true,
+        log_odds: group.log_odds,
+        cost: group.cost(),
+    });
 }
 
 /// Merges into `larger` each earlier suspect that is only its unluckiest piece. Returns the other
@@ -87,6 +122,7 @@ fn fold_into(
             && !stands_out(one.suspect.tally, *tally, one.log_odds)
         {
             larger.is_significant |= one.is_significant;
+            larger.cost += one.suspect.tally.surprise();
             larger.suspect.absorb(one.suspect);
         } else {
             others.push(one);
@@ -250,6 +286,7 @@ impl<'run> Search<'run> {
     fn take(&mut self, best: PartCandidate) -> Explanation {
         let is_significant = best.is_significant(self.rest);
         let mut alternatives = self.alternatives(best);
+        let cost = alternatives[0].cost();
         let PartCandidate { part, log_odds, tally, .. } = alternatives.remove(0);
         let mut links = Vec::new();
         for link in self.links_across(&part) {
@@ -269,6 +306,6 @@ impl<'run> Search<'run> {
             alternatives: alternatives.into_iter().map(|alternative| alternative.part).collect(),
             ..Suspect::new(part, self.symptom.code(), links)
         };
-        Explanation { suspect, is_significant, log_odds }
+        Explanation { suspect, is_significant, log_odds, cost }
     }
 }

@@ -39,7 +39,7 @@ pub fn candidates(
     }
     leaves.remove(&None);
     let has_probes = links.iter().any(|&link| analysis.samples.link(link).probes > 0);
-    let side = if has_probes { side_of_the_worst_port(ports.len(), &tallies) } else { None };
+    let side = if has_probes { most_failing(ports.len(), &tallies) } else { None };
     for members in leaves.into_values().chain(side) {
         // A group's own links must be mostly good, or else its ports are at fault.
         let is_within = |(ends, _): &&([usize; 2], TestTally)| {
@@ -80,21 +80,27 @@ fn islands(count: usize, tallies: &[([usize; 2], TestTally)]) -> Vec<Vec<usize>>
 }
 
 /// Finds the ports behind a bad one of several uplinks, where only some flows of each link fail.
-/// They are the worst port, and the peers with which it has never failed.
-fn side_of_the_worst_port(count: usize, tallies: &[([usize; 2], TestTally)]) -> Option<Vec<usize>> {
-    let mut bad_peers = vec![Vec::new(); count];
-    for &([near, far], _) in tallies.iter().filter(|(_, tally)| tally.bad > 0) {
-        bad_peers[near].push(far);
-        bad_peers[far].push(near);
+/// Those ports fail with more peers than the others do, and never with each other.
+fn most_failing(count: usize, tallies: &[([usize; 2], TestTally)]) -> Option<Vec<usize>> {
+    let bad_peers = bad_peers(count, tallies);
+    let mut ports: Vec<_> = (0..count).filter(|&port| !bad_peers[port].is_empty()).collect();
+    ports.sort_by_key(|&port| std::cmp::Reverse(bad_peers[port].len()));
+    let mut is_member = vec![false; count];
+    for port in ports {
+        is_member[port] = !bad_peers[port].iter().any(|&peer| is_member[peer]);
     }
-    let outside = bad_peers.iter().max_by_key(|peers| peers.len())?;
-    // A peer may have been lucky, and then gives itself away by failing with the other members.
-    let is_member = |port: &usize| {
-        let with_outsiders = bad_peers[*port].iter().filter(|peer| outside.contains(peer)).count();
-        !outside.contains(port) && 2 * with_outsiders > bad_peers[*port].len()
-    };
-    let members: Vec<_> = (0..count).filter(is_member).collect();
+    let members: Vec<_> = (0..count).filter(|&port| is_member[port]).collect();
     (members.len() > 1).then_some(members)
+}
+
+/// Returns the peers with which each port has failed.
+fn bad_peers(count: usize, tallies: &[([usize; 2], TestTally)]) -> Vec<Vec<usize>> {
+    let mut peers = vec![Vec::new(); count];
+    for &([near, far], _) in tallies.iter().filter(|(_, tally)| tally.bad > 0) {
+        peers[near].push(far);
+        peers[far].push(near);
+    }
+    peers
 }
 
 /// Finds the ports behind an uplink that fails intermittently, and so makes no island. Their share
