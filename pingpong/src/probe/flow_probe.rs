@@ -1,6 +1,6 @@
 //! One probe of several flows between two ports, which both sides make in step.
 
-use super::flow_qps::FlowQps;
+use super::flow_qps::{BURST_TIME, FlowQps};
 use super::trace::{PROBE_INTERVAL, Tracer};
 use crate::causes::flows::{FlowArrivals, FlowRange, FlowResult, MAX_HOPS};
 use crate::causes::probes::SIZES;
@@ -23,7 +23,8 @@ pub struct FlowProbe<'run> {
     pub settings: Settings,
     /// A label of 0 stands for that of the `settings`.
     pub flows: FlowRange,
-    /// How many more packets of the largest size each flow carries, to count losses.
+    /// How many more packets of the largest size each flow carries, to count losses. It is a
+    /// multiple of 8.
     pub extra: u32,
     pub limit: StallLimit,
 }
@@ -72,13 +73,18 @@ impl FlowProbe<'_> {
             && remote.iter().all(|record| self.is_of_the_peer(record))
             && qps.connect(&remote).is_ok();
 
-        // A QP drops whatever comes before it is connected.
+        // A QP drops whatever comes before it is connected. After that, the barriers keep either
+        // side from running ahead, so that no queue overflows.
+        let bursts = qps.bursts(self.extra);
+        let deadline = self.deadline_after(2 * BURST_TIME * bursts.len() as u32);
         control.barrier(&Deadline::of(self.limit))?;
         let mut device = Ok(());
-        if is_connected {
-            device = qps.send_sizes().and_then(|()| qps.send_extra(self.extra));
+        for burst in bursts {
+            if is_connected {
+                device = device.and_then(|()| qps.exchange(burst));
+            }
+            control.barrier(&deadline)?;
         }
-        control.barrier(&self.deadline_after(qps.longest_sending(self.extra)))?;
         if is_connected {
             device = device.and_then(|()| qps.receive_rest(self.extra));
         }

@@ -2,7 +2,7 @@
 //! not by itself.
 
 use crate::causes::flows::{FlowArrivals, FlowRange};
-use crate::causes::probes::{COPIES, SIZES, sizes};
+use crate::causes::probes::{Arrivals, COPIES, SIZES, sizes};
 use crate::diagnosis::{End, Result};
 use crate::endpoint::{self, LocalPort};
 use crate::os;
@@ -16,9 +16,8 @@ use crate::verbs::{
 use std::thread;
 use std::time::Duration;
 
-/// After each burst, a side waits this long for the peer's. That keeps the two in step, so that no
-/// queue on the way overflows.
-const BURST_TIME: Duration = Duration::from_millis(20);
+/// After each burst, a side waits this long for the peer's.
+pub const BURST_TIME: Duration = Duration::from_millis(20);
 /// The last packets are lost if none has come for this long.
 const STRAGGLERS: Duration = Duration::from_millis(200);
 /// A flow's queues have room for the bursts of every size.
@@ -26,11 +25,20 @@ const DEPTH: u32 = SIZES.len() as u32 * COPIES as u32;
 /// The lowest byte of a packet's immediate data is the index of its size, or this.
 const EXTRA: u32 = SIZES.len() as u32;
 
+#[derive(Clone, Copy)]
+pub struct Burst {
+    flow: usize,
+    /// The index of the packets' size, or `None` for extra packets.
+    size: Option<usize>,
+}
+
 pub struct FlowQps {
     receivers: Queues,
     /// These are apart, since Soft-RoCE fails a QP whose packet its own interface drops.
     senders: Queues,
     bursts_in_flight: usize,
+    /// How many extra packets of each flow had come by the end of its last burst.
+    extra_seen: Vec<u32>,
     receiver_index: QpIndex,
     port: LocalPort,
     settings: Settings,
@@ -78,6 +86,7 @@ impl FlowQps {
             receivers,
             senders: create(Shape { receive_depth: 1, events: false, ..shape })?,
             bursts_in_flight: 0,
+            extra_seen: vec![0; shape.qps],
             port: LocalPort::open(adapter, &local, &settings)?,
             settings,
             flows,
@@ -106,46 +115,37 @@ impl FlowQps {
         Ok(())
     }
 
-    /// Sends a burst of each size on each flow, from the smallest up, while the peer does the same.
-    pub fn send_sizes(&mut self) -> Result<()> {
-        for (index, &size) in sizes(self.settings.size).iter().enumerate() {
-            for flow in 0..self.arrived.len() {
-                self.send_burst(flow, size, index as u32, COPIES.into())?;
-                // A flow that has lost all of the previous size is not worth waiting for.
-                let is_done = |arrived: &[FlowArrivals]| {
-                    let counts = arrived[flow].sizes.0;
-                    counts[index] >= COPIES || index > 0 && counts[index - 1] == 0
-                };
-                self.receive_until(is_done, BURST_TIME)?;
-            }
+    /// Returns a burst of each size for each flow, from the smallest size up, and then the bursts of
+    /// that many `extra` packets.
+    pub fn bursts(&self, extra: u32) -> Vec<Burst> {
+        let flows = 0..self.arrived.len();
+        let mut bursts = Vec::new();
+        for size in 0..sizes(self.settings.size).len() {
+            bursts.extend(flows.clone().map(|flow| Burst { flow, size: Some(size) }));
         }
-        Ok(())
+        for _ in 0..extra / u32::from(COPIES) {
+            bursts.extend(flows.clone().map(|flow| Burst { flow, size: None }));
+        }
+        bursts
     }
 
-    /// Sends that many more packets of the largest size on each flow.
-    pub fn send_extra(&mut self, count: u32) -> Result<()> {
-        let last = sizes(self.settings.size).len() - 1;
-        for flow in 0..self.arrived.len() {
-            // Waiting in vain must not take longer than sending, however many packets are lost.
-            let mut missing = 0;
-            for sent in (0..count).step_by(COPIES.into()) {
-                let burst = (count - sent).min(COPIES.into());
-                self.send_burst(flow, SIZES[last], EXTRA, burst)?;
-                let is_done = |arrived: &[FlowArrivals]| {
-                    arrived[flow].sizes.0[last] == 0
-                        || arrived[flow].extra + missing >= sent + burst
-                };
-                if !self.receive_until(is_done, BURST_TIME)? {
-                    missing = sent + burst - self.arrived[flow].extra;
-                }
-            }
-        }
+    /// Sends the burst, and waits briefly for the peer's.
+    pub fn exchange(&mut self, Burst { flow, size }: Burst) -> Result<()> {
+        let all = sizes(self.settings.size);
+        let index = size.map_or(EXTRA, |size| size as u32);
+        self.send_burst(flow, all[size.unwrap_or(all.len() - 1)], index)?;
+        let extra_before = self.extra_seen[flow];
+        let is_done = |arrived: &[FlowArrivals]| {
+            let FlowArrivals { sizes: Arrivals(counts), extra } = arrived[flow];
+            // A flow that has lost all of the previous size is not worth waiting for.
+            let is_blocked =
+                size.unwrap_or(all.len()).checked_sub(1).is_some_and(|last| counts[last] == 0);
+            is_blocked
+                || size.map_or(extra - extra_before, |size| counts[size].into()) >= COPIES.into()
+        };
+        self.receive_until(is_done, BURST_TIME)?;
+        self.extra_seen[flow] = self.arrived[flow].extra;
         Ok(())
-    }
-
-    /// Returns how long the peer may take to send, if it waits in vain after each burst.
-    pub fn longest_sending(&self, extra: u32) -> Duration {
-        BURST_TIME * u32::from(self.flows.count) * (DEPTH + extra).div_ceil(COPIES.into())
     }
 
     /// Receives what is still on its way, once the peer has sent everything.
@@ -154,10 +154,10 @@ impl FlowQps {
         let is_whole = |flow: &FlowArrivals| {
             flow.extra >= extra && flow.sizes.0[..count].iter().all(|&copies| copies >= COPIES)
         };
-        self.receive_until(|arrived| arrived.iter().all(is_whole), STRAGGLERS).map(drop)
+        self.receive_until(|arrived| arrived.iter().all(is_whole), STRAGGLERS)
     }
 
-    fn send_burst(&mut self, flow: usize, size: u32, index: u32, count: u32) -> Result<()> {
+    fn send_burst(&mut self, flow: usize, size: u32, index: u32) -> Result<()> {
         // A send that has failed completes too, and simply does not arrive.
         let deadline = Deadline::after(Some(STRAGGLERS * 5));
         loop {
@@ -175,15 +175,15 @@ impl FlowQps {
             operation: Operation::Send,
             immediate: Some(self.own_number << 8 | index),
         };
-        self.senders.send(flow, std::iter::repeat_n(request, count as usize))
+        self.senders.send(flow, std::iter::repeat_n(request, COPIES.into()))
     }
 
-    /// Returns false if nothing has come for the time of `patience`.
+    /// Also ends when nothing has come for the time of `patience`.
     fn receive_until(
         &mut self,
         is_done: impl Fn(&[FlowArrivals]) -> bool,
         patience: Duration,
-    ) -> Result<bool> {
+    ) -> Result<()> {
         // A peer that never stops sending must not hold this side for ever.
         let limit = Deadline::after(Some(50 * patience));
         let mut quiet = Deadline::after(Some(patience));
@@ -196,10 +196,8 @@ impl FlowQps {
                     quiet = Deadline::after(Some(patience));
                 }
             }
-            if is_done(&self.arrived) {
-                return Ok(true);
-            } else if is_late && polled == 0 || limit.has_passed() {
-                return Ok(false);
+            if is_done(&self.arrived) || is_late && polled == 0 || limit.has_passed() {
+                return Ok(());
             } else if polled == 0 {
                 self.receivers.sleep(quiet.left().unwrap_or_default(), None)?;
             }

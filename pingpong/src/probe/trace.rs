@@ -4,7 +4,9 @@
 //! flow's way. Its time to live always runs out at a router, because an adapter would count it as a
 //! damaged RoCE packet.
 
-use crate::causes::flows::{FlowResult, HopAnswers, HopWatch, MAX_HOPS, Route, source_port};
+use crate::causes::flows::{
+    FlowResult, HopAnswers, HopWatch, LAST_LABEL, MAX_HOPS, Route, source_port,
+};
 use crate::os::{self, IcmpError};
 use socket2::{Domain, Socket, Type};
 use std::net::{Ipv4Addr, SocketAddrV4};
@@ -21,8 +23,8 @@ const RATE_LIMIT_TIME: Duration = Duration::from_millis(1100);
 const ROCE_PORT: u16 = 4791;
 /// Nothing listens on traceroute's port, so the peer answers too.
 const TRACEROUTE_PORT: u16 = 33434;
-/// Some paths may be dead, so each router is asked on this many.
-const ATTEMPTS: usize = 4;
+/// Some paths may be dead, so a silent router is asked on this many others at once, in turn.
+const ATTEMPTS: [u16; 4] = [1, 4, 4, 4];
 const SMALL_BYTES: u32 = 32;
 /// To find where a flow ends takes seconds, so it is done for only a few.
 const ENDS_TO_FIND: usize = 2;
@@ -37,7 +39,6 @@ pub struct Tracer {
 
 #[derive(Clone, Copy)]
 struct HopProbe {
-    /// The kernel chooses one for 0.
     source_port: u16,
     port: u16,
     /// The first router is number 1.
@@ -103,9 +104,21 @@ impl Tracer {
     /// Returns the first router, and how many lie before the peer.
     fn count_routers(&mut self) -> Option<(Ipv4Addr, u8)> {
         let mut gateway = None;
+        let mut label = fastrand::u16(1..LAST_LABEL / 2);
         for hop in 1..=MAX_HOPS as u8 + 1 {
-            let probe = HopProbe { source_port: 0, port: TRACEROUTE_PORT, hop, bytes: SMALL_BYTES };
-            let answer = (0..ATTEMPTS).find_map(|_| self.ask(&[probe])[0])?;
+            // The path that has led to the last router is tried first.
+            let mut next = label;
+            let (answered, answer) = ATTEMPTS.into_iter().find_map(|count| {
+                let labels = next..next + count;
+                next += count;
+                let probe = |label| HopProbe {
+                    port: TRACEROUTE_PORT,
+                    ..HopProbe::of_flow(label, hop, SMALL_BYTES)
+                };
+                let probes: Vec<_> = labels.clone().map(probe).collect();
+                labels.zip(self.ask(&probes)).find_map(|(label, answer)| Some((label, answer?)))
+            })?;
+            label = answered;
             if answer.from == self.peer {
                 return Some((gateway?, hop - 1));
             }
