@@ -1,4 +1,4 @@
-.PHONY: bench bench-mesh bench-verdict
+.PHONY: bench bench-mesh bench-switches bench-verdict
 
 target/bench/bare: bench/bare.c
 	mkdir -p $(@D)
@@ -26,6 +26,9 @@ bench-mesh: all ## time a mesh of 16 and of 64 hosts on sim0, and the head's wor
 	for noise in low medium high; do \
 	    $(RUN_CARGO) bench --quiet --package pingpong-core --bench mesh $(CARGOFLAGS) -- $$noise || exit; \
 	done
+
+bench-switches: ## how often a mesh names a planted link between switches, on made-up fabrics
+	$(RUN_CARGO) bench --quiet --package pingpong-core --bench switches $(CARGOFLAGS)
 
 bench-verdict: ## how often a mesh names what was planted among made-up figures; HOSTS picks the sizes
 	$(RUN_CARGO) bench --quiet --package pingpong-core --bench verdict $(CARGOFLAGS) -- $(HOSTS)
