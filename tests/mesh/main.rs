@@ -9,6 +9,7 @@ mod evidence;
 mod faults;
 mod files;
 mod launching;
+mod loads;
 mod machines;
 mod paths;
 mod reports;

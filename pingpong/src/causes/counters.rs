@@ -34,13 +34,15 @@ pub enum CounterKind {
     /// The port's QPs retransmitted packets.
     Retransmit,
     Congestion,
+    /// The port has thrown packets away.
+    Drop,
 }
 
 /// Verdicts depend on these kinds, so only full names match. The names are those of the RDMA core,
 /// of rxe, mlx5, mlx4, bnxt_re and irdma in Linux 6.12, of a later efa, and of an Ethernet
-/// interface.
+/// interface and its DCB.
 #[rustfmt::skip]
-const KINDS: [(CounterKind, &str); 5] = [
+const KINDS: [(CounterKind, &str); 6] = [
     (CounterKind::PhysicalError, "symbol_error link_error_recovery local_link_integrity_errors \
         port_rcv_errors rx_crc_errors rx_frame_errors"),
     (CounterKind::UpstreamError, "port_rcv_remote_physical_errors rx_icrc_encapsulated"),
@@ -49,7 +51,9 @@ const KINDS: [(CounterKind, &str); 5] = [
         rcvd_seq_err completer_retry_err sq_num_oos sq_num_to seq_err_naks_rcvd to_retransmits \
         tcpRetransSegs RetransSegs retrans_pkts"),
     (CounterKind::Congestion, "port_xmit_wait np_cnp_sent rp_cnp_handled np_ecn_marked_roce_packets \
-        cnpSent cnpHandled RxECNMrkd tx_cnp_pkts rx_cnp_pkts rx_ecn_marked_pkts"),
+        cnpSent cnpHandled RxECNMrkd tx_cnp_pkts rx_cnp_pkts rx_ecn_marked_pkts \
+        pfc_requests pfc_indications"),
+    (CounterKind::Drop, "port_xmit_discards out_of_buffer rx_roce_discards rx_roce_drops ip4InDiscards rx_drops"),
 ];
 
 pub fn kind(counter: &str) -> Option<CounterKind> {

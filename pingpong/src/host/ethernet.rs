@@ -3,8 +3,12 @@
 
 use super::netlink::{RawRequest, values};
 use super::network::NetDevice;
+use crate::diagnosis::Counters;
 use crate::facts::{EthernetSettings, Pause, Pfc};
 use netlink_packet_core::{DefaultNla, Emitable, NLA_F_NESTED};
+
+/// The attribute that holds a `struct ieee_pfc`.
+const PFC: u16 = 2;
 
 pub fn settings(link: &NetDevice) -> EthernetSettings {
     let interface = link.interface.name.clone();
@@ -60,22 +64,43 @@ fn ethtool(command: u8, link: &NetDevice) -> Option<Vec<u8>> {
     RawRequest { protocol, kind, header: [command, VERSION], attribute }.send()
 }
 
-fn pfc(interface: &str) -> Option<Pfc> {
+/// Returns the attributes of the interface's IEEE 802.1Qaz settings.
+fn dcb(interface: &str) -> Option<Vec<u8>> {
     const RTM_GETDCB: u16 = 78;
     const IEEE_GET: u8 = 21;
     const INTERFACE_NAME: u16 = 1;
     const IEEE: u16 = 13;
-    const PFC: u16 = 2;
-    const APPLICATION_TABLE: u16 = 3;
-    const APPLICATION: u16 = 1;
-    const SELECTOR_DSCP: u8 = 5;
     let request = RawRequest {
         protocol: libc::NETLINK_ROUTE,
         kind: RTM_GETDCB,
         header: [libc::AF_UNSPEC as u8, IEEE_GET],
         attribute: DefaultNla::new(INTERFACE_NAME, format!("{interface}\0").into()),
     };
-    let ieee = values(&request.send()?, IEEE).next()?;
+    values(&request.send()?, IEEE).next()
+}
+
+/// Returns the PFC frames that the interface has sent and received, over all priorities.
+pub fn pause_counters(interface: &str) -> Counters {
+    let pfc = dcb(interface).and_then(|ieee| values(&ieee, PFC).next());
+    pfc_frames(&pfc.unwrap_or_default())
+}
+
+/// `struct ieee_pfc` ends with the requests of each priority, and then the indications.
+fn pfc_frames(pfc: &[u8]) -> Counters {
+    const START: usize = 8;
+    let sum = |counts: &[u8]| {
+        let counts = counts.chunks_exact(8).filter_map(|bytes| bytes.try_into().ok());
+        counts.map(u64::from_ne_bytes).fold(0, u64::saturating_add)
+    };
+    let halves = pfc.get(START..).unwrap_or_default().chunks_exact(64).map(sum);
+    ["pfc_requests", "pfc_indications"].map(String::from).into_iter().zip(halves).collect()
+}
+
+fn pfc(interface: &str) -> Option<Pfc> {
+    const APPLICATION_TABLE: u16 = 3;
+    const APPLICATION: u16 = 1;
+    const SELECTOR_DSCP: u8 = 5;
+    let ieee = dcb(interface)?;
     // The second byte of `struct ieee_pfc` has a bit for each priority.
     let enabled = *values(&ieee, PFC).next()?.get(1)?;
     let priorities: Vec<u8> = (0..8).filter(|priority| enabled >> priority & 1 != 0).collect();
@@ -93,4 +118,12 @@ fn pfc(interface: &str) -> Option<Pfc> {
 
 fn byte(attributes: &[u8], kind: u16) -> Option<u8> {
     values(attributes, kind).next()?.first().copied()
+}
+
+#[test]
+fn pfc_frames_are_summed_over_the_priorities() {
+    let counts = [u64::MAX, 0, 0, 0, 5, 0, 0, 0, 1, 0, 0, 0, 70, 0, 0, 0, 0];
+    let found = pfc_frames(counts.map(u64::to_ne_bytes).as_flattened());
+    assert_eq!([found["pfc_requests"], found["pfc_indications"]], [6, 70]);
+    assert!(pfc_frames(&[]).is_empty());
 }

@@ -18,6 +18,7 @@ pub use card::engine;
 pub use cores::{NodeBinding, pin};
 pub use counters::growth;
 pub use devices::{open, open_all, open_choices, open_device, open_each, open_for, unmatched};
+pub use ethernet::pause_counters;
 pub use kinds::classify;
 pub use network::Network;
 pub use routing::RoutingTables;

@@ -64,8 +64,20 @@ pub enum LinkWork {
     },
     /// A few packets of each size on each flow, and its routes.
     Explore(FlowRange),
+    /// One stream of a load. It waits for all others, and then lasts for the `load_time`.
+    Stream { flow: u16, sends: bool, kind: StreamKind },
     /// Each end asks a router of its own: while the two test the flow `load`, or else for a while.
     Watch { watch: HopWatch, load: Option<u16> },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StreamKind {
+    /// The only writes of their port.
+    Writes,
+    /// These share their port and its core with other streams.
+    SharedWrites,
+    RoundTrips,
 }
 
 impl LinkTestSpec {
@@ -78,13 +90,26 @@ impl LinkTestSpec {
         let timeouts = STEPS + self.datagrams / DATAGRAMS_IN_A_TIMEOUT;
         self.timeout
             .saturating_mul(timeouts)
-            .saturating_add(2 * self.duration)
+            .saturating_add(self.load_time())
             .saturating_add(WATCH_TIME)
+    }
+
+    /// Queues and congestion control take longer to settle than one link does.
+    pub fn load_time(&self) -> Duration {
+        self.duration.saturating_mul(10)
     }
 
     /// The settings of a verified trial.
     pub(super) fn settings(&self, transport: Transport, mtu: u32) -> Settings {
         Settings { transport, mtu, check: true, rx_depth: 64, ..self.settings }
+    }
+
+    /// The same, on that `flow` unless it is 0.
+    pub(super) fn on_flow(&self, transport: Transport, mtu: u32, flow: u16) -> Settings {
+        match self.settings(transport, mtu) {
+            settings if flow == 0 => settings,
+            settings => Settings { flow_label: flow.into(), ..settings },
+        }
     }
 
     /// A pingpong with these `settings`, of which the trials of a link are variations.

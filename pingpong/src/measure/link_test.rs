@@ -3,7 +3,8 @@
 
 use super::link_result::{Effort, LinkResult, Obstacle};
 use super::link_spec::{
-    DATAGRAMS_IN_A_TIMEOUT, LinkTestSpec, LinkWork, Services, WATCH_TIME, WINDOW, stream_spec,
+    DATAGRAMS_IN_A_TIMEOUT, LinkTestSpec, LinkWork, Services, StreamKind, WATCH_TIME, WINDOW,
+    stream_spec,
 };
 use super::path::{self, PathOffer, TestPath};
 use super::runner::{KeptBuffers, TestRunner};
@@ -42,6 +43,8 @@ pub struct LinkEnd<'run> {
     pub port: Port,
     pub network: &'run Network,
     pub clock: &'run CpuClock<'run>,
+    /// This is called when a trial's QPs are connected, and the trial begins when it returns.
+    pub await_start: &'run dyn Fn(),
 }
 
 /// An error is a failure of the test itself, which says nothing of the link.
@@ -127,12 +130,20 @@ fn negotiate_and_test(
     };
     let mut runner = TestRunner::new(channel, path, end.adapter.clone(), &local);
     runner.kept_buffers = Some(end.buffers);
-    let mut test = LinkTest { runner, clock: end.clock, spec, started, result };
+    let mut test =
+        LinkTest { runner, clock: end.clock, await_start: end.await_start, spec, started, result };
     match work {
         LinkWork::Test { flow, diagnose } => test.run(services, flow, diagnose),
         LinkWork::Explore(flows) => test.explore(flows),
+        LinkWork::Stream { flow, sends, kind } => {
+            test.stream_under_load(services, flow, sends, kind)
+        }
         LinkWork::Watch { watch, load } => test.watch(services, watch, load),
     }
+}
+
+fn median_rtt_ns(row: &Row) -> Option<u32> {
+    row.rtt_ns.as_ref().map(|times| times.p50.try_into().unwrap_or(u32::MAX))
 }
 
 fn flow_probe<'run>(
@@ -146,6 +157,7 @@ fn flow_probe<'run>(
 struct LinkTest<'run> {
     runner: TestRunner<'run>,
     clock: &'run CpuClock<'run>,
+    await_start: &'run dyn Fn(),
     spec: &'run LinkTestSpec,
     started: Instant,
     result: &'run mut LinkResult,
@@ -155,10 +167,7 @@ impl LinkTest<'_> {
     fn run(&mut self, services: Services, flow: u16, diagnose: bool) -> Result<()> {
         let transport = services.reliable.unwrap_or(Transport::Ud);
         let spec = self.spec;
-        let on_flow = |transport, mtu| match spec.settings(transport, mtu) {
-            settings if flow == 0 => settings,
-            settings => Settings { flow_label: flow.into(), ..settings },
-        };
+        let on_flow = |transport, mtu| spec.on_flow(transport, mtu, flow);
         let mut mtu = self.runner.path.mtu;
         if services.ud {
             let (passes, unreliable) = self.probe_mtu(flow)?;
@@ -180,25 +189,72 @@ impl LinkTest<'_> {
                 return Ok(());
             }
         }
-        let mut settings = on_flow(transport, mtu);
-        // It takes several flows to fill a bond, and the QPs' numbers give them those.
-        let has_several_qps = spec.qps.unwrap_or(services.qps) > 1;
-        if has_several_qps {
-            settings.flow_label = spec.settings.flow_label;
-        }
-        self.result.is_spread = has_several_qps || spec.cm;
-        let caps = transport.caps_on(self.runner.path.protocol);
-        if self.clock.engine == Engine::Kernel && caps.has_retransmit_timer() {
-            settings.tuning.qp_timeout = KERNEL_QP_TIMEOUT;
-        }
+        let mut settings = self.reliable_settings(services, mtu, flow);
         let (pings, effort) = self.ping(settings)?;
-        self.result.rtt_ns = pings.rtt_ns.map(|times| times.p50.try_into().unwrap_or(u32::MAX));
+        self.result.rtt_ns = median_rtt_ns(&pings);
         self.result.pinging = effort;
         // Polling would take the core that a software device needs, and hide how much it needs.
         settings.events |=
             self.clock.engine != Engine::Hardware && self.runner.adapter().has_completion_events();
         self.stream(TcpRole::Client, settings, services)?;
         self.stream(TcpRole::Server, settings, services)
+    }
+
+    fn reliable_settings(&mut self, services: Services, mtu: u32, flow: u16) -> Settings {
+        let transport = services.reliable.unwrap_or(Transport::Ud);
+        // It takes several flows to fill a bond, and the QPs' numbers give them those.
+        self.result.is_spread = self.spec.qps.unwrap_or(services.qps) > 1 || self.spec.cm;
+        let mut settings =
+            self.spec.on_flow(transport, mtu, if self.result.is_spread { 0 } else { flow });
+        let caps = transport.caps_on(self.runner.path.protocol);
+        if self.clock.engine == Engine::Kernel && caps.has_retransmit_timer() {
+            settings.tuning.qp_timeout = KERNEL_QP_TIMEOUT;
+        }
+        settings
+    }
+
+    fn stream_under_load(
+        &mut self,
+        services: Services,
+        flow: u16,
+        sends: bool,
+        kind: StreamKind,
+    ) -> Result<()> {
+        let mut settings = self.reliable_settings(services, self.runner.path.mtu, flow);
+        let shares_a_core =
+            kind == StreamKind::SharedWrites || self.clock.engine != Engine::Hardware;
+        settings.events |= shares_a_core && self.runner.adapter().has_completion_events();
+        let base = TestSpec {
+            length: RunLength::Time(self.spec.load_time()),
+            warmup: Some(0),
+            ..self.spec.pingpong(Settings { size: PING_BYTES, check: false, ..settings })
+        };
+        let writes = |window| {
+            let lanes = self.spec.qps.unwrap_or(services.qps);
+            stream_spec(
+                TestSpec { lanes, ..base.clone() },
+                services.writes,
+                self.spec.settings.size,
+                window,
+            )
+        };
+        let spec = match kind {
+            StreamKind::Writes => writes(WINDOW),
+            StreamKind::SharedWrites => writes(WINDOW / 4),
+            StreamKind::RoundTrips => base.clone(),
+        };
+        let [own, peer] =
+            self.runner.channel.role.own_and_peers([TcpRole::Client, TcpRole::Server]);
+        let (row, effort) = self.run_trial(if sends { own } else { peer }, &spec)?;
+        match kind {
+            StreamKind::RoundTrips => self.result.rtt_ns = median_rtt_ns(&row),
+            _ if sends => {
+                self.result.mbit_per_s = row.mbit_per_s.map(|rate| rate as f32);
+                self.result.sending = effort;
+            }
+            _ => self.result.receiving = effort,
+        }
+        Ok(())
     }
 
     /// Returns the largest packet that passes both ways, and the transport that has carried it.
@@ -326,6 +382,7 @@ impl LinkTest<'_> {
         let trial = self.runner.trial(spec, spec.largest(), role);
         let mut watch = CpuWatch {
             clock: self.clock,
+            await_start: self.await_start,
             polls: !spec.settings.events && !trial.is_idle(),
             before: CpuTime::default(),
             spent: CpuTime::default(),
@@ -357,6 +414,7 @@ impl LinkTest<'_> {
 /// Reads the CPU's time around a trial's traffic.
 struct CpuWatch<'run> {
     clock: &'run CpuClock<'run>,
+    await_start: &'run dyn Fn(),
     polls: bool,
     before: CpuTime,
     spent: CpuTime,
@@ -370,6 +428,7 @@ impl Supervisor for CpuWatch<'_> {
     fn progress(&mut self, _: u64, _: Duration) {}
 
     fn traffic_begins(&mut self) {
+        (self.await_start)();
         self.before = self.clock.read(self.polls);
     }
 

@@ -37,7 +37,7 @@ pub use client::{Request, measure};
 pub use interval_row::IntervalRow;
 pub use limits::Limits;
 pub use link_result::{Effort, LinkResult, Obstacle};
-pub use link_spec::{LinkTestSpec, LinkWork, Services};
+pub use link_spec::{LinkTestSpec, LinkWork, Services, StreamKind};
 pub use link_test::{LinkEnd, test_link};
 pub use path::ServerPort;
 pub use ports::LocalPorts;

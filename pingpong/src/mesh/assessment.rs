@@ -102,6 +102,7 @@ impl Assessment {
             needs_floor && fabric.is_usable(port) && fabric.capacity(port).is_none()
         });
         let has_unjudged_speed = !unjudged.is_empty()
+            || inference.has_unjudged_load
             || unrated.is_some()
             || (is_hardware_cpu_bound && limits.min_bandwidth.is_none())
             || lags.iter().any(|lag| lag.behind >= limits.margin);

@@ -1,11 +1,13 @@
 //! Chooses the flow of each test, so that the tests cover the links between switches.
 
+use super::explore::TRACED_AT_ONCE;
 use super::fabric::Fabric;
+use super::load::pass::LoadStream;
 use super::samples::{FlowId, LinkId, Samples, TestKind};
-use super::switches::SwitchMap;
+use super::switches::{SwitchMap, SwitchPath};
 use crate::causes::flows::{FlowRange, LAST_LABEL};
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 pub struct FlowPicker {
     last_label: u16,
@@ -94,6 +96,49 @@ impl FlowPicker {
             chosen.push(flow);
         }
         chosen
+    }
+
+    /// Returns the streams' links between leaves that have no traced flow, each with a new label.
+    pub fn untraced_links(
+        &mut self,
+        fabric: &Fabric,
+        samples: &Samples,
+        streams: &[LoadStream],
+    ) -> Vec<(LinkId, u16)> {
+        let is_apart =
+            |stream: &&LoadStream| fabric.switches.are_traced_apart(stream.ends) == Some(true);
+        let links =
+            streams.iter().filter(is_apart).filter_map(|stream| samples.find_link(stream.ends));
+        let links: BTreeSet<_> = links.filter(|link| !self.traced.contains_key(link)).collect();
+        links.into_iter().map(|link| (link, self.fresh(TRACED_AT_ONCE).first)).collect()
+    }
+
+    /// Gives each stream a flow. Where routes are known, those share the links as evenly as they can.
+    pub fn spread(&mut self, fabric: &Fabric, samples: &Samples, streams: &mut [LoadStream]) {
+        let map = &fabric.switches;
+        let mut loads = vec![0; map.links.len()];
+        for stream in streams.iter_mut().filter(|stream| fabric.has_flows(stream.ends)) {
+            let sender = usize::from(stream.ends[0] > stream.ends[1]);
+            let flows = samples.find_link(stream.ends).and_then(|link| self.traced.get(&link));
+            let with_path = |&flow: &FlowId| {
+                Some((flow, map.path_of_flow(flow, sender).filter(|path| path.is_whole)?))
+            };
+            let crowding = |&(flow, path): &(FlowId, &SwitchPath)| {
+                let counts = path.links.iter().map(|&link| loads[link as usize]);
+                (counts.clone().max(), counts.sum::<u32>(), self.picks[flow as usize])
+            };
+            let Some((flow, path)) =
+                flows.into_iter().flatten().filter_map(with_path).min_by_key(crowding)
+            else {
+                stream.flow = self.fresh(1).first;
+                continue;
+            };
+            stream.flow = samples.flows[flow as usize].label;
+            self.picks[flow as usize] += 1;
+            for &link in &path.links {
+                loads[link as usize] += u32::from(!stream.is_bystander);
+            }
+        }
     }
 
     fn news(&self, map: &SwitchMap, flow: FlowId) -> usize {

@@ -2,6 +2,7 @@
 
 use super::fabric::Fabric;
 use super::infer::doubts::WatchRequest;
+use super::load::pass::{LoadOutcome, LoadStream, StreamFigures};
 use super::made_up::{self, Fault, Noise, Planted};
 use super::measurement::LinkOutcome;
 use super::run::{Cutoff, FlowPair, Tester};
@@ -9,6 +10,7 @@ use super::samples::{Sample, Test};
 use super::schedule::{PortId, PortPair};
 use crate::causes::flows::{FlowRange, FlowResult, HopAnswers, HopWatch, Route};
 use crate::probe::FlowResults;
+use std::collections::HashMap;
 use std::net::Ipv4Addr;
 
 /// A leaf's uplinks go to each spine of its pod. Each spine has `cores` of its own, which it shares
@@ -98,12 +100,23 @@ pub struct Routed {
     /// This gives the noise, and the faults of ports.
     pub planted: Planted,
     pub exploring_rounds: u32,
+    /// Under load, a link carries what this many ports do, except the `weak` one.
+    pub link_capacity: f32,
+    pub weak: Option<(Hop, f32)>,
 }
 
 impl Routed {
     pub fn new(clos: Clos, faults: Vec<(Hop, Fault)>, noise: Noise, seed: u64) -> Self {
         let planted = Planted::new(Vec::new(), noise, seed);
-        Self { clos, faults, tracing: Tracing::Right, planted, exploring_rounds: 0 }
+        Self {
+            clos,
+            faults,
+            tracing: Tracing::Right,
+            planted,
+            exploring_rounds: 0,
+            link_capacity: 1.0,
+            weak: None,
+        }
     }
 
     pub fn traced_path(&self, ends: PortPair, label: u16) -> Vec<Hop> {
@@ -220,6 +233,38 @@ impl Tester for Routed {
             results.push([[near, far], [far, near]].map(probe));
         }
         Ok(results)
+    }
+
+    /// The streams on a link or at a port share it equally.
+    fn load(&mut self, _: &mut Fabric, streams: &[LoadStream]) -> Result<LoadOutcome, Cutoff> {
+        let writers = || streams.iter().filter(|stream| !stream.is_bystander);
+        let mut on_links = HashMap::<_, f32>::new();
+        let mut at_ports = HashMap::<_, f32>::new();
+        for stream in writers() {
+            for hop in self.traced_path(stream.ends, stream.flow) {
+                *on_links.entry(hop.address()).or_default() += 1.0;
+            }
+            for end in [0, 1] {
+                *at_ports.entry((end, stream.ends[end])).or_default() += 1.0;
+            }
+        }
+        let capacity = |hop| {
+            self.weak.filter(|(weak, _)| *weak == hop).map_or(self.link_capacity, |weak| weak.1)
+        };
+        let figures = |stream: &LoadStream| {
+            if stream.is_bystander {
+                return Ok(StreamFigures { rtt_ns: Some(20_000), ..StreamFigures::default() });
+            }
+            let path = self.traced_path(stream.ends, stream.flow);
+            let of_links = path.into_iter().map(|hop| capacity(hop) / on_links[&hop.address()]);
+            let of_ports = [0, 1].map(|end| at_ports[&(end, stream.ends[end])].recip());
+            let share = of_links.chain(of_ports).fold(1.0, f32::min);
+            Ok(StreamFigures {
+                mbit_per_s: Some(share * made_up::HEALTHY_MBIT_PER_S),
+                ..StreamFigures::default()
+            })
+        };
+        Ok(LoadOutcome { streams: streams.iter().map(figures).collect(), ..LoadOutcome::default() })
     }
 
     /// No answer is late, because a switch's queues are too short for that.

@@ -1,5 +1,6 @@
 //! Combines the results of a link's two ends into one test.
 
+use super::load::pass::StreamFigures;
 use super::samples::{Sample, Test, TestKind};
 use super::thresholds::CPU_SATURATION;
 use crate::causes::counters::{CounterKind, most_of_kind};
@@ -67,6 +68,18 @@ impl LinkMeasurement {
         let causes =
             reports.map(|end| end.link_result.causes.into_iter().take(MAX_CAUSES).collect());
         Self { test, traffic, causes }
+    }
+
+    /// The first end is the stream's sender.
+    pub fn stream_figures(&self) -> StreamFigures {
+        let Test { samples: [Sample { mbit_per_s, cpu_share, .. }, _], kind, rtt_ns, .. } =
+            self.test;
+        StreamFigures {
+            mbit_per_s,
+            cpu_share: cpu_share.min(1.0),
+            is_spread: kind == TestKind::Spread,
+            rtt_ns,
+        }
     }
 }
 

@@ -14,6 +14,7 @@ pub mod infer;
 pub mod inventory;
 pub mod known_cables;
 mod left_out;
+pub mod load;
 pub mod made_up;
 pub mod made_up_routed;
 pub mod measurement;

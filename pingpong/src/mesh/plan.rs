@@ -139,7 +139,7 @@ impl Planner {
 }
 
 /// Returns, for each port, whether it is inside a suspect that affects its tests.
-fn suspect_ports(fabric: &Fabric, suspects: &[Suspect]) -> Vec<bool> {
+pub fn suspect_ports(fabric: &Fabric, suspects: &[Suspect]) -> Vec<bool> {
     let mut is_suspect = vec![false; fabric.ports.len()];
     for suspect in suspects.iter().filter(|one| one.part.has_an_inside() && !one.links.is_empty()) {
         for port in suspect.part.ports(fabric) {

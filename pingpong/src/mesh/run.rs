@@ -6,6 +6,8 @@ use super::flows::FlowPicker;
 use super::infer::doubts::WatchRequest;
 use super::infer::marks::Analysis;
 use super::infer::{Inference, infer};
+use super::load::pass::{LoadOutcome, LoadPass, LoadPattern, LoadStream};
+use super::load::patterns;
 use super::measurement::{LinkMeasurement, LinkOutcome, probe_test};
 use super::plan::{self, Planner, Retests};
 use super::samples::{CableTrace, FlowId, LinkId, Samples, Test, TracedFlow};
@@ -24,6 +26,7 @@ pub enum RunPhase {
     Rounds,
     Retests,
     Ties,
+    Loads,
 }
 
 /// Why a run has ended early.
@@ -74,6 +77,14 @@ pub trait Tester {
         _requests: &[WatchRequest],
     ) -> Result<Vec<[HopAnswers; 2]>, Cutoff> {
         Ok(Vec::new())
+    }
+    /// Starts all the streams together. The default runs none.
+    fn load(
+        &mut self,
+        _fabric: &mut Fabric,
+        _streams: &[LoadStream],
+    ) -> Result<LoadOutcome, Cutoff> {
+        Ok(LoadOutcome::default())
     }
     /// Reads the counters of every port, including the ports that were in no test.
     fn read_counters(&mut self, fabric: &mut Fabric) -> Result<(), Cutoff>;
@@ -150,7 +161,66 @@ impl<T: Tester> Run<'_, T> {
             inference = self.settle_doubts()?;
         }
         let inference = self.look_for_causes(inference)?;
-        self.settle_ties(inference)
+        let inference = self.settle_ties(inference)?;
+        self.run_loads(inference, scope)
+    }
+
+    fn run_loads(&mut self, inference: Inference, scope: Scope) -> Result<Inference, Cutoff> {
+        /// A link's siblings are compared in this many passes, each with other pairs or flows.
+        const PASSES_ON_KNOWN_PATHS: usize = 3;
+        let mut patterns = self.limits.loads.clone();
+        let leaves = self.fabric.switches.switches.iter().filter(|switch| !switch.ports.is_empty());
+        let has_spines = leaves.count() > self.fabric.rails.len();
+        if has_spines && !scope.quick && inference.suspects.is_empty() && patterns.is_empty() {
+            patterns.insert(LoadPattern::Bisection);
+        }
+        if patterns.is_empty() {
+            return Ok(inference);
+        }
+        let is_suspect = plan::suspect_ports(&self.fabric, &inference.suspects);
+        for pattern in patterns {
+            let compares = pattern != LoadPattern::Incast && !self.fabric.switches.links.is_empty();
+            let passes = if compares { PASSES_ON_KNOWN_PATHS } else { 1 };
+            for pass in 0..passes {
+                self.tester.progress(RunPhase::Loads, pass, passes);
+                self.run_load(
+                    pattern,
+                    patterns::streams(&self.fabric, pattern, pass, &is_suspect),
+                )?;
+            }
+        }
+        self.tester.read_counters(&mut self.fabric)?;
+        Ok(infer(&Analysis::new(&self.fabric, &self.samples, &self.limits)))
+    }
+
+    fn run_load(
+        &mut self,
+        pattern: LoadPattern,
+        mut streams: Vec<LoadStream>,
+    ) -> Result<(), Cutoff> {
+        if let Some(picker) = &mut self.picker {
+            let untraced = picker.untraced_links(&self.fabric, &self.samples, &streams);
+            self.explore_flows(&untraced)?;
+        }
+        if let Some(picker) = &mut self.picker {
+            picker.spread(&self.fabric, &self.samples, &mut streams);
+        }
+        let LoadOutcome { streams: results, grown } =
+            self.tester.load(&mut self.fabric, &streams)?;
+        let mut pass = LoadPass { pattern, streams: Vec::new(), grown };
+        for (stream, result) in streams.into_iter().zip(results) {
+            match result {
+                Ok(figures) => pass.streams.push((stream, figures)),
+                Err(reason) => {
+                    let link = self.samples.link_between(stream.ends);
+                    self.samples.add_failure(link, &format!("under --load {pattern}, {reason}"));
+                }
+            }
+        }
+        if !pass.streams.is_empty() {
+            self.samples.loads.push(pass);
+        }
+        Ok(())
     }
 
     /// Asks a switch from both sides, until that shows which of its two links is at fault.
@@ -246,21 +316,17 @@ impl<T: Tester> Run<'_, T> {
         flows.into_iter().map(request).collect()
     }
 
-    /// Probes and traces the flows on which links have failed, and some flows beside them. Returns
-    /// the failed flows whose routes are now known.
-    fn explore_failures(&mut self, failures: &[(LinkId, u16)]) -> Result<Vec<FlowId>, Cutoff> {
-        let labels: HashMap<_, _> = failures.iter().copied().collect();
-        let pairs: Vec<_> =
-            failures.iter().map(|&(link, _)| self.samples.link(link).ends).collect();
+    /// Probes and traces one flow of each link, and some flows beside it. Returns those of the given
+    /// flows whose routes are now known.
+    fn explore_flows(&mut self, wanted: &[(LinkId, u16)]) -> Result<Vec<FlowId>, Cutoff> {
+        let labels: HashMap<_, _> = wanted.iter().copied().collect();
+        let pairs: Vec<_> = wanted.iter().map(|&(link, _)| self.samples.link(link).ends).collect();
         for links in self.links_of(plan::pack(self.fabric.ports.len(), &pairs)) {
             let flows =
                 |link: LinkId| (link, FlowRange::starting_near(labels[&link], TRACED_AT_ONCE));
             self.explore_round(&links.into_iter().map(flows).collect::<Vec<_>>())?;
         }
-        Ok(failures
-            .iter()
-            .filter_map(|&(link, label)| self.samples.find_flow(link, label))
-            .collect())
+        Ok(wanted.iter().filter_map(|&(link, label)| self.samples.find_flow(link, label)).collect())
     }
 
     fn links_of(&mut self, rounds: Vec<Vec<PortPair>>) -> Vec<Vec<LinkId>> {
@@ -283,7 +349,7 @@ impl<T: Tester> Run<'_, T> {
                 picker.repeated = inference.doubts.flows_to_repeat();
             }
             self.request(inference.doubts.flows);
-            let traced = self.explore_failures(&to_explore)?;
+            let traced = self.explore_flows(&to_explore)?;
             let pairs = self.request(traced);
             rounds.extend(plan::pack(self.fabric.ports.len(), &pairs));
             let rounds = self.links_of(rounds);

@@ -1,5 +1,6 @@
 //! Every measurement of a run. A measurement is never changed or removed.
 
+use super::load::pass::LoadPass;
 use super::schedule::{PortId, PortPair};
 use super::tally::TestTally;
 use crate::causes::flows::Route;
@@ -111,6 +112,7 @@ pub struct Samples {
     /// The links whose ends were asked to look for a cause.
     pub diagnosed: BTreeSet<LinkId>,
     pub traces: Vec<CableTrace>,
+    pub loads: Vec<LoadPass>,
     pub flows: Vec<TracedFlow>,
     /// How a router has answered from each address, and whether under load. A missing answer is bad.
     pub hop_answers: BTreeMap<(Ipv4Addr, bool), TestTally>,

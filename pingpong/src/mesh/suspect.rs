@@ -1,6 +1,7 @@
 //! A part that is at fault, and what is wrong with it.
 
 use super::inventory::HostProblem;
+use super::load::pass::LoadPattern;
 use super::samples::LinkId;
 use super::tally::TestTally;
 use super::thresholds::{LIMIT_MISS_SHARE, STEADY_SHARE};
@@ -154,6 +155,16 @@ pub struct Suspect {
     pub problems: Vec<HostProblem>,
     /// For a part that was found by the flows' paths, those flows.
     pub flows: Option<FlowEvidence>,
+    /// For a part that is slow only under load, how slow it is.
+    pub shortfall: Option<Shortfall>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Shortfall {
+    /// Both rates are in Mbit/s.
+    BehindSiblings { own: f32, siblings: f32 },
+    /// The `share` is that of the worst host.
+    BelowMinShare { pattern: LoadPattern, share: f32 },
 }
 
 #[derive(Clone, Debug, Default)]
@@ -178,6 +189,7 @@ impl Suspect {
             reaches: None,
             problems: Vec::new(),
             flows: None,
+            shortfall: None,
         }
     }
 

@@ -1,7 +1,8 @@
 //! Every number on which a verdict depends. docs/mesh-verdict.md explains them.
 
+use super::load::pass::LoadPattern;
 use super::schedule::PortPair;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 /// A part is slow if it is behind its peers by this share, unless `--margin` says otherwise.
 /// NVIDIA's ClusterKit uses the same threshold.
@@ -42,6 +43,9 @@ pub const ODDS_FOR_A_LOSSY_SIDE: f64 = 15.0;
 /// A slow cable's queue may be too short to delay an answer at all, so that takes higher odds.
 pub const ODDS_FOR_A_LATE_SIDE: f64 = 1000.0;
 
+/// Under load, a link between switches is weak below this share of what its siblings carry.
+pub const SHARE_OF_SIBLINGS: f32 = 0.75;
+
 /// A CPU was the bottleneck if the threads worked for this share of the time in which they were not
 /// waiting for a core.
 pub const CPU_SATURATION: f64 = 0.5;
@@ -57,6 +61,10 @@ pub struct LinkLimits {
     /// The share of the packets in one direction that may be lost.
     pub max_loss: f64,
     pub baseline: HashMap<PortPair, Speed>,
+    /// The loads that were asked for, in the order in which they run.
+    pub loads: BTreeSet<LoadPattern>,
+    /// Under a bisection or an all-to-all, each host must keep this share of its rate.
+    pub min_share: Option<f32>,
     /// Whether the timed writes are small or verified. A host may then be unable to saturate its
     /// adapter.
     pub host_bound: bool,
@@ -83,6 +91,8 @@ impl Default for LinkLimits {
             max_rtt_ns: None,
             max_loss: 0.0,
             baseline: HashMap::new(),
+            loads: BTreeSet::new(),
+            min_share: None,
             host_bound: false,
         }
     }

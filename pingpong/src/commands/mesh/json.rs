@@ -344,7 +344,13 @@ fn verdict_line(summary: &Summary) -> Value {
 pub fn write(summary: &Summary, mut print: impl FnMut(String)) {
     let mut chunk = String::new();
     let ports = summary.fabric.port_ids().filter_map(|port| port_line(summary, port));
-    for line in problem_lines(summary).into_iter().chain(ports).chain(switch_link_lines(summary)) {
+    let loads = summary.loads.iter().map(|load| summary.load_json(load));
+    for line in problem_lines(summary)
+        .into_iter()
+        .chain(ports)
+        .chain(switch_link_lines(summary))
+        .chain(loads)
+    {
         chunk += &format!("{line}\n");
     }
     for link in 0..summary.samples.links.len() as LinkId {

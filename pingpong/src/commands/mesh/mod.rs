@@ -3,6 +3,7 @@
 mod baseline;
 mod host_checks;
 pub mod json;
+mod load_words;
 pub mod metrics;
 mod options;
 pub mod page;
@@ -28,6 +29,7 @@ use crate::mesh::ranks::head::Ranks;
 use crate::mesh::ranks::launcher::LauncherJob;
 use crate::mesh::ranks::rank;
 use crate::mesh::ranks::secret::Secret;
+use crate::mesh::ranks::system::system_error;
 use crate::mesh::thresholds::{LinkLimits, MinBandwidth};
 use crate::mesh::topology_file::TopologyFile;
 use crate::mesh::{known_cables, run};
@@ -143,7 +145,7 @@ impl<'asked> MeshRole<'asked> {
 }
 
 fn lead_through_ssh(hosts: &[String], asked: &Asked) -> Result<Tested> {
-    let path = std::env::current_exe().map_err(rank::system_error("find this program"))?;
+    let path = std::env::current_exe().map_err(system_error("find this program"))?;
     let path = path.to_str().and_then(|path| shlex::try_quote(path).ok());
     let path = path.ok_or_else(|| Error::rule("this program's path cannot be given to a shell"))?;
     let files = Files::open(asked)?;

@@ -7,6 +7,7 @@ use crate::commands::options::{self, MESH, value};
 use crate::commands::units::{self, integer};
 use crate::diagnosis::{Error, Result, escape, over_limit};
 use crate::measure::LinkTestSpec;
+use crate::mesh::load::pass::LoadPattern;
 use crate::mesh::ranks::channel::RankSetup;
 use crate::mesh::ranks::hostlist::{self, Hosts};
 use crate::mesh::schedule::Scope;
@@ -14,6 +15,7 @@ use crate::mesh::thresholds::{DEFAULT_MARGIN, LinkLimits, MinBandwidth};
 use crate::mesh::topology_file::TopologyFile;
 use crate::settings::Settings;
 use getopts::Matches;
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::Read;
@@ -118,7 +120,20 @@ fn read_limits(matches: &Matches, spec: &LinkTestSpec) -> Result<LinkLimits> {
     };
     let rate_or_share = "a rate in bits a second such as 370G, or a share such as 92%";
     let max_rtt = value(matches, "max-rtt", "a time such as 8us", |text| units::time(text, 1e-6))?;
+    let pattern = |name: String| {
+        name.parse()
+            .map_err(|_| Error::bad_value("--load", &name, "bisection, all-to-all or incast"))
+    };
+    let mut loads: BTreeSet<_> =
+        options::list(matches, "load").into_iter().map(pattern).collect::<Result<_>>()?;
+    let min_share = value(matches, "min-share", "a percentage such as 90%", percentage)?;
+    // A limit must have something to judge.
+    if min_share.is_some() && !loads.contains(&LoadPattern::AllToAll) {
+        loads.insert(LoadPattern::Bisection);
+    }
     Ok(LinkLimits {
+        loads,
+        min_share,
         margin: value(matches, "margin", "a percentage such as 7%", margin)?
             .unwrap_or(DEFAULT_MARGIN),
         min_bandwidth: value(matches, "min-bw", rate_or_share, min_bandwidth)?,

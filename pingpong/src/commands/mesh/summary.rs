@@ -3,6 +3,7 @@
 use crate::mesh::assessment::Assessment;
 use crate::mesh::fabric::Fabric;
 use crate::mesh::infer::marks::{Analysis, Mark};
+use crate::mesh::load::figures::LoadFigures;
 use crate::mesh::run::Findings;
 use crate::mesh::samples::{LinkId, Sample, Samples, Test, median};
 use crate::mesh::suspect::{Code, Suspect};
@@ -18,6 +19,7 @@ pub struct Summary<'run> {
     pub analysis: Analysis<'run>,
     pub assessment: Assessment,
     pub ports: Vec<PortSummary>,
+    pub loads: Vec<LoadFigures>,
     /// The codes that `--ignore` has kept from failing the run.
     pub ignored: Vec<String>,
     started: SystemTime,
@@ -124,6 +126,7 @@ impl<'run> Summary<'run> {
             assessment: Assessment::of(findings, &analysis),
             analysis,
             ports: Vec::new(),
+            loads: LoadFigures::of_all(fabric, samples),
             ignored: Vec::new(),
             started,
             tests_by_link,

@@ -71,6 +71,9 @@ impl Summary<'_> {
 
     /// Describes the fault, or returns `None` if the suspect's problems already describe it.
     fn describe_fault(&self, suspect: &Suspect, figures: &SuspectFigures) -> Option<String> {
+        if let Some(shortfall) = suspect.shortfall {
+            return Some(self.shortfall(shortfall));
+        }
         let extent = self.extent(suspect, figures.direction);
         Some(match (suspect.code, &suspect.part) {
             (Code::Misconfigured, _) => return None,

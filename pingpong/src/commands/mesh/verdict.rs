@@ -111,6 +111,7 @@ impl Summary<'_> {
                     .into(),
             });
         }
+        lines.extend(self.load_lines());
         if !self.ignored.is_empty() {
             lines.push(format!("These problems were ignored (--ignore): {}.", list(&self.ignored)));
         }

@@ -15,6 +15,7 @@ pub fn stage(stage: RunPhase) -> &'static str {
         RunPhase::Rounds => "rounds",
         RunPhase::Retests => "further rounds",
         RunPhase::Ties => "rounds to tell two links apart",
+        RunPhase::Loads => "passes of a load",
     }
 }
 

@@ -25,6 +25,9 @@ The status is 0 for PASS, 1 for FAIL, and 2 if it could not test or judge.",
             option("quick", "", "test a sample of the links, which finds any one bad port")
                 .manual("The sample is four rounds, whatever the number of hosts."),
             option("cross-rail", "", "also test each port with one port on every other rail"),
+            option("load", "LIST", "then load the fabric: bisection, all-to-all or incast")
+                .manual("Each lasts 10 times --duration. Where the leaves are known, a run has \
+                         one bisection by itself."),
             option("topology", "FILE", "name switches and their ports by this file; may repeat")
                 .manual("It may be Slurm's topology.conf, the output of ibnetdiscover or of \
                          dump_fts, or a table of cables."),
@@ -39,6 +42,8 @@ The status is 0 for PASS, 1 for FAIL, and 2 if it could not test or judge.",
                  (92%)")
                 .manual("What a link can carry follows from its ports' rates and PCIe links. \
                          Without this option, hardware must reach 70%."),
+            option("min-share", "P",
+                "under bisection or all-to-all, each host must keep this share of its rate"),
             option("max-rtt", "TIME",
                 "a link is slow if its median round trip is longer: 8 (microseconds), 1ms"),
             option("max-loss", "P",

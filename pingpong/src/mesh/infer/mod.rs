@@ -17,6 +17,7 @@ pub mod reference;
 mod reported;
 mod schedule_only;
 mod switches;
+mod under_load;
 
 use super::suspect::{Code, Suspect, Symptom, Tolerance};
 use super::tally::TestTally;
@@ -30,6 +31,8 @@ pub struct Inference {
     pub doubts: Doubts,
     /// The symptoms that no part explains, but that too many scheduled tests showed for a pass.
     pub widespread: Vec<(Symptom, TestTally)>,
+    /// Whether a host has missed `--min-share`, but may have met it with an idle CPU.
+    pub has_unjudged_load: bool,
 }
 
 pub fn infer(analysis: &Analysis) -> Inference {
@@ -98,7 +101,13 @@ pub fn infer(analysis: &Analysis) -> Inference {
         }
     }
     let mut suspects = merge::into_faults(analysis, suspects);
+    // A link that is faulty when idle carries less under load too, and so may those after it.
+    if !suspects.iter().any(|suspect| suspect.part.is_of_switches()) {
+        suspects.extend(under_load::weak_links(analysis));
+    }
+    let (slow_hosts, has_unjudged_load) = under_load::below_min_share(analysis);
+    suspects.extend(slow_hosts);
     reported::add_problems(fabric, &mut suspects);
     suspects.sort_by(|one, other| (one.code, &one.part).cmp(&(other.code, &other.part)));
-    Inference { suspects, doubts, widespread }
+    Inference { suspects, doubts, widespread, has_unjudged_load }
 }

@@ -53,6 +53,10 @@ pub enum FromRank {
         result: Result<Box<LinkResult>, LinkError>,
         grown: Counters,
     },
+    /// Each of the port's streams is connected, or has failed.
+    Prepared {
+        port: usize,
+    },
     /// These counters grew while the port was not tested. `asked` marks the answer to `read_counters`.
     Counted {
         port: usize,
@@ -104,6 +108,14 @@ pub enum FromHead {
         reason: String,
     },
     TestLink(Command),
+    /// All streams of one port. They wait for `go`.
+    Load {
+        port: usize,
+        streams: Vec<Command>,
+    },
+    Go {
+        port: usize,
+    },
     /// That ticket's caller will not come.
     Withdraw {
         ticket: u64,

@@ -5,14 +5,15 @@ use super::head::Ranks;
 use crate::causes::flows::{FlowRange, HopAnswers};
 use crate::diagnosis::{Counters, Diagnosis, escape};
 use crate::facts::qps_to_fill;
-use crate::measure::{LinkResult, LinkWork, Obstacle, Services};
+use crate::measure::{LinkResult, LinkWork, Obstacle, Services, StreamKind};
 use crate::mesh::fabric::Fabric;
 use crate::mesh::infer::doubts::WatchRequest;
+use crate::mesh::load::pass::{LoadOutcome, LoadStream, StreamFigures};
 use crate::mesh::measurement::{EndReport, LinkMeasurement, LinkOutcome};
 use crate::mesh::run::{Cutoff, FlowPair, RunPhase, Tester};
 use crate::mesh::schedule::{PortId, PortPair};
 use crate::probe::FlowResults;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -63,7 +64,13 @@ impl<'run> Dispatcher<'run> {
         Some(SocketAddr::new(*address, *tcp_ports.get(fabric.port(port).position?)?))
     }
 
-    fn begin(&mut self, fabric: &Fabric, ends: PortPair, work: [LinkWork; 2]) -> Job {
+    /// Returns the job, and the command for each of its ends. The callee's comes first.
+    fn new_job(
+        &mut self,
+        fabric: &Fabric,
+        ends: PortPair,
+        work: [LinkWork; 2],
+    ) -> (Job, [(PortId, Command); 2]) {
         // A rank on the head's host may only know its loopback address, so that rank must be the
         // caller.
         let is_local = |address: SocketAddr| address.ip().is_loopback();
@@ -82,13 +89,15 @@ impl<'run> Dispatcher<'run> {
                 .max()
                 .unwrap_or(1),
         };
-        for (side, call) in [(1 - caller, None), (caller, self.address(fabric, callee))] {
-            let end = ends[side];
-            let port = fabric.port(end).position.unwrap_or_default();
-            let command = Command { ticket: self.tickets, port, call, services, work: work[side] };
-            self.ranks.send(fabric.port(end).host, &FromHead::TestLink(command));
-        }
-        Job { ticket: self.tickets, ends, caller, answers: [None, None] }
+        let commands =
+            [(1 - caller, None), (caller, self.address(fabric, callee))].map(|(side, call)| {
+                let port = fabric.port(ends[side]).position.unwrap_or_default();
+                (
+                    ends[side],
+                    Command { ticket: self.tickets, port, call, services, work: work[side] },
+                )
+            });
+        (Job { ticket: self.tickets, ends, caller, answers: [None, None] }, commands)
     }
 
     /// Waits briefly for a message, and records in the fabric what the message says about a port.
@@ -160,10 +169,97 @@ impl<'run> Dispatcher<'run> {
         fabric: &mut Fabric,
         work: Vec<(PortPair, [LinkWork; 2])>,
     ) -> Result<Vec<Job>, Cutoff> {
-        let first_ticket = self.tickets + 1;
+        let mut jobs = Vec::new();
+        for (ends, work) in work {
+            let (job, commands) = self.new_job(fabric, ends, work);
+            for (end, command) in commands {
+                self.ranks.send(fabric.port(end).host, &FromHead::TestLink(command));
+            }
+            jobs.push(job);
+        }
+        self.await_answers(fabric, jobs)
+    }
+
+    /// Gives each port its streams, and starts them all once every port is ready.
+    fn start_load(
+        &mut self,
+        fabric: &mut Fabric,
+        streams: &[LoadStream],
+    ) -> Result<Vec<Job>, Cutoff> {
+        let mut sent = HashMap::<_, usize>::new();
+        for stream in streams.iter().filter(|stream| !stream.is_bystander) {
+            *sent.entry(stream.ends[0]).or_default() += 1;
+        }
+        let mut jobs = Vec::new();
+        let mut of_ports = BTreeMap::<_, Vec<_>>::new();
+        for &LoadStream { ends, flow, is_bystander } in streams {
+            let kind = match sent.get(&ends[0]) {
+                _ if is_bystander => StreamKind::RoundTrips,
+                Some(1) => StreamKind::Writes,
+                _ => StreamKind::SharedWrites,
+            };
+            let (job, commands) = self.new_job(
+                fabric,
+                ends,
+                [true, false].map(|sends| LinkWork::Stream { flow, sends, kind }),
+            );
+            for (end, command) in commands {
+                of_ports.entry((fabric.port(end).host, command.port)).or_default().push(command);
+            }
+            jobs.push(job);
+        }
+        let ports: BTreeSet<_> = of_ports.keys().copied().collect();
+        for ((rank, port), streams) in of_ports {
+            self.ranks.send(rank, &FromHead::Load { port, streams });
+        }
+        self.await_ports(fabric, ports.clone(), |message| match *message {
+            FromRank::Prepared { port } => Some(port),
+            _ => None,
+        })?;
+        for (rank, port) in ports {
+            self.ranks.send(rank, &FromHead::Go { port });
+        }
+        Ok(jobs)
+    }
+
+    /// Waits until each of the `awaited` ranks has sent a message in which `port_of` finds that port.
+    fn await_ports(
+        &mut self,
+        fabric: &mut Fabric,
+        mut awaited: BTreeSet<(usize, usize)>,
+        port_of: impl Fn(&FromRank) -> Option<usize>,
+    ) -> Result<(), Cutoff> {
         let deadline = self.ranks.running_time().saturating_add(self.limit);
-        let mut jobs: Vec<_> =
-            work.into_iter().map(|(ends, work)| self.begin(fabric, ends, work)).collect();
+        awaited.retain(|&(rank, _)| fabric.hosts[rank].absent.is_none());
+        while !awaited.is_empty() {
+            let received = self.recv(fabric)?;
+            if let Some(answer) =
+                received.and_then(|(rank, message)| Some((rank, port_of(&message)?)))
+            {
+                awaited.remove(&answer);
+                continue;
+            }
+            if self.ranks.running_time() > deadline {
+                for &(rank, _) in &awaited {
+                    self.ranks.mark_absent(rank, "the rank hung during the run");
+                }
+            }
+            for gone in self.update_absent_hosts(fabric) {
+                awaited.retain(|&(rank, _)| rank != gone);
+            }
+        }
+        Ok(())
+    }
+
+    fn await_answers(
+        &mut self,
+        fabric: &mut Fabric,
+        mut jobs: Vec<Job>,
+    ) -> Result<Vec<Job>, Cutoff> {
+        let first_ticket = jobs.first().map_or(0, |job| job.ticket);
+        let deadline = self.ranks.running_time().saturating_add(self.limit);
+        let mut gone: Vec<_> =
+            (0..fabric.hosts.len()).filter(|&rank| fabric.hosts[rank].absent.is_some()).collect();
         let mut waiting = 2 * jobs.len();
         while waiting > 0 {
             if let Some((rank, FromRank::Done { ticket, result, grown })) = self.recv(fabric)? {
@@ -184,7 +280,8 @@ impl<'run> Dispatcher<'run> {
                     }
                 }
             }
-            for rank in self.update_absent_hosts(fabric) {
+            gone.extend(self.update_absent_hosts(fabric));
+            for rank in gone.drain(..) {
                 for job in &mut jobs {
                     while self.record_answer(fabric, job, rank, EndAnswer::none()) {
                         waiting -= 1;
@@ -316,24 +413,30 @@ impl Tester for Dispatcher<'_> {
         for rank in 0..fabric.hosts.len() {
             self.ranks.send(rank, &FromHead::ReadCounters {});
         }
-        let deadline = self.ranks.running_time().saturating_add(self.limit);
-        let is_present = |&(rank, _): &(usize, usize)| fabric.hosts[rank].absent.is_none();
-        let mut awaited: BTreeSet<_> = self.ports.keys().copied().filter(is_present).collect();
-        while !awaited.is_empty() {
-            if let Some((rank, FromRank::Counted { port, asked: true, .. })) = self.recv(fabric)? {
-                awaited.remove(&(rank, port));
-                continue;
+        self.await_ports(fabric, self.ports.keys().copied().collect(), |message| match *message {
+            FromRank::Counted { port, asked: true, .. } => Some(port),
+            _ => None,
+        })
+    }
+
+    fn load(&mut self, fabric: &mut Fabric, streams: &[LoadStream]) -> Result<LoadOutcome, Cutoff> {
+        let jobs = self.start_load(fabric, streams)?;
+        let mut outcome = LoadOutcome::default();
+        for job in self.await_answers(fabric, jobs)? {
+            for (&end, answer) in job.ends.iter().zip(&job.answers) {
+                let grown = answer.iter().flat_map(|answer| answer.grown.clone());
+                outcome.grown.entry(end).or_default().extend(grown);
             }
-            if self.ranks.running_time() > deadline {
-                for &(rank, _) in &awaited {
-                    self.ranks.mark_absent(rank, "the rank hung during the run");
+            outcome.streams.push(match self.outcome(fabric, job, 0.0) {
+                LinkOutcome::Measured(found) if found.test.obstacle.is_none() => {
+                    Ok(found.stream_figures())
                 }
-            }
-            for gone in self.update_absent_hosts(fabric) {
-                awaited.retain(|&(rank, _)| rank != gone);
-            }
+                LinkOutcome::Measured(_) => Err("the traffic has stopped".into()),
+                LinkOutcome::Failed(reason) => Err(reason),
+                LinkOutcome::Skipped => Ok(StreamFigures::default()),
+            });
         }
-        Ok(())
+        Ok(outcome)
     }
 
     fn seconds_into_run(&self) -> f32 {

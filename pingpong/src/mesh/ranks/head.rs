@@ -3,9 +3,10 @@
 use super::admission::{Applicant, Gate, OTHER_KEY, OTHER_RELEASE};
 use super::channel::{self, Claim, FromHead, FromRank, HEARTBEAT, Proof, RankSetup, VERSION};
 use super::launcher::LauncherJob;
-use super::rank::{spawn, system_error};
+use super::rank::spawn;
 use super::secret::Secret;
 use super::ssh::Ssh;
+use super::system::system_error;
 use crate::diagnosis::{Error, Result, escape};
 use crate::mesh::fabric::Host;
 use crate::mesh::run::Cutoff;

@@ -4,10 +4,12 @@
 use super::admission;
 use super::channel::{self, Claim, FromHead, FromRank, HEARTBEAT, RankSetup, VERSION};
 use super::launcher::LauncherJob;
+use super::port_tester::PortTester;
 use super::port_watch;
 use super::secret::Secret;
+use super::system::system_error;
 use super::worker::{self, Credentials, Task, Worker};
-use crate::diagnosis::{Error, Finding, Kind, Result};
+use crate::diagnosis::{Finding, Kind, Result};
 use crate::host::cpu::{Pulse, with_new_threads};
 use crate::mesh::inventory::{HostChecks, HostProblem, MAX_PORTS, Severity};
 use crate::os;
@@ -25,13 +27,6 @@ const WELCOME_TIMEOUT: Duration = Duration::from_secs(60);
 enum RankEvent {
     Received(Option<FromHead>),
     ToSend(FromRank),
-}
-
-pub fn system_error(action: &str) -> impl Fn(io::Error) -> Error {
-    move |error| {
-        let errno = error.raw_os_error().unwrap_or(libc::EIO);
-        Kind::Network.because(Finding::System { action: action.into(), errno })
-    }
 }
 
 pub fn spawn(work: impl FnOnce() + Send + 'static) -> Result<()> {
@@ -140,12 +135,15 @@ fn serve(
 }
 
 fn pass_to_workers(message: FromHead, workers: &[worker::Handle]) {
-    match message {
-        FromHead::TestLink(command) => {
-            if let Some(worker) = workers.get(command.port) {
-                worker.give(Task::TestLink(command));
-            }
+    let give = |port: usize, task| {
+        if let Some(worker) = workers.get(port) {
+            worker.give(task);
         }
+    };
+    match message {
+        FromHead::TestLink(command) => give(command.port, Task::TestLink(command)),
+        FromHead::Load { port, streams } => give(port, Task::Load(streams)),
+        FromHead::Go { port } => give(port, Task::Go),
         FromHead::Withdraw { ticket, port } => {
             if let Some(worker) = workers.get(port) {
                 worker.withdraw(ticket);
@@ -194,14 +192,8 @@ fn start(
     for (position, facts) in inventory.ports.iter().enumerate() {
         let listener = listen(address, first_tcp_port, position)?;
         tcp_ports.push(listener.local_addr().map_or(0, |address| address.port()));
-        let (worker, handle) = Worker::new(
-            position,
-            facts.clone(),
-            listener,
-            credentials.clone(),
-            spec,
-            pulse.clone(),
-        );
+        let tester = PortTester { facts: facts.clone(), spec, pulse: pulse.clone() };
+        let (worker, handle) = Worker::new(position, tester, listener, credentials.clone());
         let report = reporter();
         spawn(move || worker.run(report))?;
         workers.push(handle);

@@ -2,20 +2,21 @@
 //! counters around each.
 
 use super::channel::{Command, FromRank, HEARTBEAT, LinkError, Nonce, Proof};
+use super::port_tester::{PortTester, link_error};
 use super::secret::{Secret, Statement};
-use crate::diagnosis::{Counters, Error, Finding, Kind};
-use crate::host::cpu::{CpuClock, Pulse, with_new_threads};
-use crate::host::{self, Network, Sysfs, survey};
-use crate::measure::{KeptBuffers, LinkEnd, LinkResult, LinkTestSpec, test_link};
+use super::system::system_error;
+use crate::diagnosis::Counters;
+use crate::host::{self, Sysfs};
+use crate::measure::LinkResult;
 use crate::mesh::inventory::PortFacts;
 use crate::os;
-use crate::peer::{self, Control, Deadline, TcpRole, Wire};
-use crate::verbs::Adapter;
+use crate::peer::{self, Control, Deadline, Wire};
+use std::cell::Cell;
 use std::net::{SocketAddr, TcpListener};
 use std::os::fd::AsRawFd;
-use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, RwLock, mpsc};
+use std::thread;
 
 /// So many callers may wait to show their ticket. One more pushes out the oldest.
 const MAX_STRANGERS: usize = 16;
@@ -29,6 +30,8 @@ pub struct Credentials {
 
 pub enum Task {
     TestLink(Command),
+    Load(Vec<Command>),
+    Go,
     ReadCounters,
 }
 
@@ -52,52 +55,27 @@ impl Handle {
 pub struct Worker {
     /// The port's position in the rank's inventory.
     position: usize,
-    facts: PortFacts,
+    tester: PortTester,
     listener: TcpListener,
     credentials: Credentials,
-    spec: LinkTestSpec,
-    pulse: Arc<Pulse>,
     tasks: mpsc::Receiver<Task>,
     withdrawn: Arc<AtomicU64>,
     /// The counters as they were last read. Each reading starts where the last one ended, so no growth is missed.
     counters: Counters,
 }
 
-/// What a worker keeps open from one link to the next.
-struct OpenDevice {
-    buffers: KeptBuffers,
-    adapter: Adapter,
-    /// The threads that a software device has started for itself.
-    threads: Vec<PathBuf>,
-}
-
 impl Worker {
     pub fn new(
         position: usize,
-        facts: PortFacts,
+        tester: PortTester,
         listener: TcpListener,
         credentials: Credentials,
-        spec: LinkTestSpec,
-        pulse: Arc<Pulse>,
     ) -> (Self, Handle) {
         let (sender, tasks) = mpsc::sync_channel(1);
         let withdrawn = Arc::<AtomicU64>::default();
         let handle = Handle { tasks: sender, withdrawn: withdrawn.clone() };
-        let counters = read_counters(&facts);
-        (
-            Self {
-                position,
-                facts,
-                listener,
-                credentials,
-                spec,
-                pulse,
-                tasks,
-                withdrawn,
-                counters,
-            },
-            handle,
-        )
+        let counters = read_counters(&tester.facts);
+        (Self { position, tester, listener, credentials, tasks, withdrawn, counters }, handle)
     }
 
     pub fn run(mut self, report: impl Fn(FromRank)) {
@@ -108,108 +86,147 @@ impl Worker {
             if asked || !grown.is_empty() {
                 report(FromRank::Counted { port: self.position, grown, asked });
             }
-            if let Task::TestLink(command) = task {
-                let result = self.test(&command, &mut device).map(Box::new);
-                Sysfs::default().wait_for_fresh_counters(&self.facts.device, self.facts.number);
-                let grown = self.counter_growth();
-                report(FromRank::Done { ticket: command.ticket, result, grown });
+            match task {
+                Task::TestLink(command) => {
+                    let mut result = Err(LinkError::PeerLeft);
+                    self.meet(&[command], |_, met| {
+                        result = met.and_then(|control| {
+                            self.tester.test(&command, control, &mut device, &|| {})
+                        });
+                    });
+                    let grown = self.fresh_counter_growth();
+                    report(FromRank::Done {
+                        ticket: command.ticket,
+                        result: result.map(Box::new),
+                        grown,
+                    });
+                }
+                Task::Load(commands) => {
+                    // Under a limit on locked memory, the streams need what the device holds.
+                    device = None;
+                    self.load(&commands, &report);
+                }
+                Task::ReadCounters | Task::Go => {}
             }
         }
     }
 
     fn counter_growth(&mut self) -> Counters {
-        let now = read_counters(&self.facts);
+        let now = read_counters(&self.tester.facts);
         let grown = host::growth(&self.counters, &now);
         // A counter that could not be read this time keeps its last value.
         self.counters.extend(now);
         grown
     }
 
-    /// The two ends meet first, so that each learns at once if the other cannot go on.
-    fn test(
+    fn fresh_counter_growth(&mut self) -> Counters {
+        let PortFacts { device, number, .. } = &self.tester.facts;
+        Sysfs::default().wait_for_fresh_counters(device, *number);
+        self.counter_growth()
+    }
+
+    /// The first answer has the counters of the whole load.
+    fn load(&mut self, commands: &[Command], report: &impl Fn(FromRank)) {
+        let interface = self.tester.facts.interface.clone();
+        let pauses = || interface.as_deref().map(host::pause_counters).unwrap_or_default();
+        let before = pauses();
+        let results = self.run_streams(commands, report);
+        let mut grown = self.fresh_counter_growth();
+        grown.extend(host::growth(&before, &pauses()));
+        for (command, result) in commands.iter().zip(results) {
+            let grown = std::mem::take(&mut grown);
+            report(FromRank::Done { ticket: command.ticket, result: result.map(Box::new), grown });
+        }
+    }
+
+    /// Each stream has a thread, which connects its QPs and then waits for the head's `go`.
+    fn run_streams(
         &self,
-        command: &Command,
-        kept: &mut Option<OpenDevice>,
-    ) -> Result<LinkResult, LinkError> {
-        let ticket = Statement::CallsFor { run: self.credentials.run, ticket: command.ticket };
-        let (control, role) = match command.call {
-            Some(address) => (self.call(address, &ticket)?, TcpRole::Client),
-            None => (self.await_call(command, &ticket)?, TcpRole::Server),
+        commands: &[Command],
+        report: &impl Fn(FromRank),
+    ) -> Vec<Result<LinkResult, LinkError>> {
+        let mut results: Vec<_> = commands.iter().map(|_| Err(LinkError::PeerLeft)).collect();
+        let gate = RwLock::new(());
+        let closed = gate.write();
+        // A stream drops its sender when it is ready, or when it has failed.
+        let (preparing, all_prepared) = mpsc::channel::<()>();
+        thread::scope(|scope| {
+            let mut threads = Vec::new();
+            self.meet(commands, |at, met| {
+                let preparing = preparing.clone();
+                let tester = &self.tester;
+                let gate = &gate;
+                let stream = move || {
+                    let preparing = Cell::new(Some(preparing));
+                    let await_start = || {
+                        preparing.take();
+                        drop(gate.read());
+                    };
+                    tester.test(&commands[at], met?, &mut None, &await_start)
+                };
+                match thread::Builder::new().spawn_scoped(scope, stream) {
+                    Ok(thread) => threads.push((at, thread)),
+                    Err(error) => {
+                        results[at] = Err(link_error(system_error("start a thread")(error)))
+                    }
+                }
+            });
+            drop(preparing);
+            let _ = all_prepared.recv();
+            report(FromRank::Prepared { port: self.position });
+            let _ = self.tasks.recv();
+            drop(closed);
+            for (at, thread) in threads {
+                results[at] = thread.join().unwrap_or(Err(LinkError::PeerLeft));
+            }
+        });
+        results
+    }
+
+    /// Hands each command's position to `met`, with its connection. The two ends meet before they
+    /// open a device, so that each learns at once if the other cannot go on.
+    fn meet(&self, commands: &[Command], mut met: impl FnMut(usize, Result<Control, LinkError>)) {
+        let statement = |at: usize| Statement::CallsFor {
+            run: self.credentials.run,
+            ticket: commands[at].ticket,
         };
-        let mut device = self.reuse_or_open(kept.take())?;
-        let network = Network::read();
-        let port = survey::port(&device.adapter, self.facts.number, &network)
-            .map_err(|error| link_error(error.into()))?;
-        if !port.is_active() {
-            return Err(LinkError::Down);
+        let mut awaited = Vec::new();
+        for (at, command) in commands.iter().enumerate() {
+            match command.call {
+                Some(address) => met(at, self.call(address, &statement(at))),
+                None => awaited.push(at),
+            }
         }
-        let device_threads = device.threads.clone();
-        let clock = CpuClock { engine: self.facts.engine, device_threads, pulse: &self.pulse };
-        let end = LinkEnd {
-            adapter: &device.adapter,
-            buffers: &mut device.buffers,
-            port,
-            network: &network,
-            clock: &clock,
-        };
-        let result = test_link(end, control, role, &self.spec, command.services, command.work)
-            .map_err(link_error)?;
-        if result.obstacle.is_none() {
-            *kept = Some(device);
-        }
-        Ok(result)
-    }
-
-    /// No link inherits another's trouble: the device is opened afresh after a test that failed,
-    /// and after any event.
-    fn reuse_or_open(&self, kept: Option<OpenDevice>) -> Result<OpenDevice, LinkError> {
-        let is_quiet = |device: &OpenDevice| device.adapter.next_event(self.facts.number).is_none();
-        if let Some(device) = kept.filter(is_quiet) {
-            return Ok(device);
-        }
-        let (opened, threads) = with_new_threads(|| host::open(Some(&self.facts.device)));
-        let adapter = opened.map_err(link_error)?;
-        Ok(OpenDevice { buffers: KeptBuffers::default(), adapter, threads })
-    }
-
-    fn call(&self, address: SocketAddr, ticket: &Statement) -> Result<Control, LinkError> {
-        let mut wire = peer::dial_once(address, self.spec.limit()).map_err(link_error)?;
-        let _ = wire.write(&self.credentials.secret.prove(ticket));
-        Ok(Control::new(wire))
-    }
-
-    fn await_call(&self, command: &Command, ticket: &Statement) -> Result<Control, LinkError> {
-        let deadline = Deadline::of(self.spec.limit().map(|time| time.saturating_mul(2)));
+        let deadline = Deadline::of(self.tester.spec.limit().map(|time| time.saturating_mul(2)));
         let mut strangers = Vec::<Wire>::new();
-        while !deadline.has_passed() && self.withdrawn.load(Relaxed) != command.ticket {
+        while !awaited.is_empty() && !deadline.has_passed() {
             let fds = [self.listener.as_raw_fd()].into_iter().chain(strangers.iter().map(Wire::fd));
             let mut watched: Vec<_> = fds.map(os::watch_for_input).collect();
             os::poll(&mut watched, Some(HEARTBEAT / 10));
             // A caller writes its ticket in one piece.
-            if let Some(at) = watched[1..].iter().position(|fd| fd.revents != 0) {
-                let mut wire = strangers.remove(at);
-                if wire
-                    .read_some(size_of::<Proof>(), &deadline)
-                    .is_ok_and(|shown| self.credentials.secret.is_proven(ticket, &shown))
-                {
-                    return Ok(Control::new(wire));
+            if let Some(position) = watched[1..].iter().position(|fd| fd.revents != 0) {
+                let mut wire = strangers.remove(position);
+                let shown = wire.read_some(size_of::<Proof>(), &deadline).unwrap_or_default();
+                let is_shown =
+                    |&at: &usize| self.credentials.secret.is_proven(&statement(at), &shown);
+                if let Some(position) = awaited.iter().position(is_shown) {
+                    met(awaited.remove(position), Ok(Control::new(wire)));
+                    continue;
                 }
             }
             strangers.extend(self.listener.accept().and_then(|(stream, _)| Wire::new(stream)));
             strangers.drain(..strangers.len().saturating_sub(MAX_STRANGERS));
+            awaited.retain(|&at| self.withdrawn.load(Relaxed) != commands[at].ticket);
         }
-        Err(LinkError::PeerLeft)
+    }
+
+    fn call(&self, address: SocketAddr, ticket: &Statement) -> Result<Control, LinkError> {
+        let mut wire = peer::dial_once(address, self.tester.spec.limit()).map_err(link_error)?;
+        let _ = wire.write(&self.credentials.secret.prove(ticket));
+        Ok(Control::new(wire))
     }
 }
 
 fn read_counters(port: &PortFacts) -> Counters {
     Sysfs::default().link_counters(&port.device, port.number, port.interface.as_deref())
-}
-
-fn link_error(error: Error) -> LinkError {
-    match error.findings().next() {
-        Some(&Finding::Unreachable { errno, .. }) => LinkError::Unreached { errno },
-        _ if error.kind() == Kind::PeerLeft => LinkError::PeerLeft,
-        _ => LinkError::Failed(error.diagnoses().to_vec()),
-    }
 }

@@ -119,6 +119,23 @@ impl SwitchMap {
             .map(|[from, to]| self.forwarded_paths.get(&(self.leaf_of(from)?, to)))
     }
 
+    /// Returns the path of a flow from the first port to the second.
+    pub fn path_between(
+        &self,
+        samples: &Samples,
+        ends: [PortId; 2],
+        flow: u16,
+    ) -> Option<&SwitchPath> {
+        let link = samples.find_link(ends)?;
+        let test = Test {
+            link,
+            flow,
+            is_traced: samples.find_flow(link, flow).is_some(),
+            ..Test::default()
+        };
+        self.paths(samples, &test)[usize::from(ends[0] > ends[1])]
+    }
+
     fn add_switch(&mut self, switch: Switch) -> SwitchId {
         self.switches.push(switch);
         self.switches.len() as SwitchId - 1

@@ -4,6 +4,7 @@ use super::*;
 use crate::commands::mesh::summary::Summary;
 use crate::mesh::assessment::Verdict;
 use crate::mesh::known_cables;
+use crate::mesh::load::pass::LoadPattern;
 use crate::mesh::made_up_routed::{Clos, Hop, Routed, Tracing};
 use crate::mesh::switch_trials::{FAULTS, is_on_cable, run_on, trial};
 use crate::mesh::topology_file::TopologyFile;
@@ -23,7 +24,12 @@ fn routed(clos: Clos, faults: &[(Hop, Fault)]) -> Routed {
 fn report(findings: &Findings) -> String {
     let summary = Summary::of(findings, SystemTime::now());
     let suspects = summary.suspects.iter().map(|suspect| summary.suspect_line(suspect));
-    suspects.chain(summary.paths_line()).chain(summary.notes()).collect::<Vec<_>>().join("\n")
+    suspects
+        .chain(summary.paths_line())
+        .chain(summary.load_lines())
+        .chain(summary.notes())
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 #[track_caller]
@@ -207,4 +213,44 @@ fn a_port_on_another_rails_leaf_is_miscabled_although_its_packets_pass() {
     for healthy in [findings(|_, rail| rail), findings(|host, _| host / 2)] {
         assert_eq!(assessment(&healthy).verdict, Verdict::Pass);
     }
+}
+
+/// Each leaf has 12 hosts and 4 uplinks, and an uplink carries what two ports do.
+fn oversubscribed(seed: u64) -> Routed {
+    let clos = Clos { hosts: 12, ..FOUR_LEAVES };
+    Routed { link_capacity: 2.0, ..Routed::new(clos, Vec::new(), Noise::LOW, seed) }
+}
+
+#[test]
+fn an_uplink_that_is_slow_only_under_load_is_named() {
+    for seed in 0..10 {
+        let mut routed = Routed { weak: Some((UPLINK, 1.0)), ..oversubscribed(seed) };
+        let said = "10.128.0.13: slow under load: it carries 385 Gbit/s, but its siblings carry 7";
+        assert_says(&run_on(&mut routed, false), 1, &[said]);
+    }
+}
+
+#[test]
+fn even_oversubscription_is_a_figure_and_fails_only_a_limit() {
+    for seed in 0..10 {
+        assert_says(
+            &run_on(&mut oversubscribed(seed), false),
+            0,
+            &["Under bisection", "The median leaf kept 6"],
+        );
+    }
+    let limited = |pattern, share| {
+        let mut routed = oversubscribed(1);
+        let limits =
+            LinkLimits { loads: [pattern].into(), min_share: Some(share), ..LinkLimits::default() };
+        run(
+            routed.clos.fabric(),
+            Scope { flow_seed: Some(1), ..Scope::default() },
+            limits,
+            &mut routed,
+        )
+    };
+    assert_says(&limited(LoadPattern::Bisection, 0.9), 1, &["but --min-share asks for 90%"]);
+    assert_says(&limited(LoadPattern::Bisection, 0.4), 0, &[]);
+    assert_says(&limited(LoadPattern::AllToAll, 0.4), 0, &["Under all-to-all"]);
 }
