@@ -3,17 +3,16 @@
 mod clock;
 mod cpu;
 mod files;
-mod icmp;
 mod process;
 mod readiness;
 mod signals;
 mod system;
 mod timeout;
+mod udp;
 
 pub use clock::{clock_ticks_per_second, monotonic_nanos, thread_cpu_nanos};
 pub use cpu::{allowed_cpus, run_on, with_wide_vectors};
 pub use files::{allows_execution, extended_attributes, terminal_columns};
-pub use icmp::{IcmpError, keep_icmp_errors, next_icmp_error};
 pub use process::{
     allow_all_descriptors, clear_errno, end_with_this_thread, is_in_container,
     locked_memory_limits, user_id,
@@ -22,3 +21,4 @@ pub use readiness::{poll, readable, watch_for_hang_up, watch_for_input, watch_fo
 pub use signals::{INTERRUPTED, InterruptGuard, die_of_broken_pipe};
 pub use system::{host_name, huge_page_size, interface_name, page_size, random_bytes};
 pub use timeout::interrupting_after;
+pub use udp::{IcmpError, keep_icmp_errors, next_icmp_error};
