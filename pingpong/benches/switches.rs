@@ -17,7 +17,7 @@ const FABRICS: [Clos; 5] = [
 fn main() {
     let trials = std::env::args().find_map(|word| word.parse().ok()).unwrap_or(25);
     println!(
-        "| Hosts | Leaves | Tiers | Lossy | Dead | Narrow | Slow | Wrong suspects | Clean runs with a suspect | Rounds of a clean run | Longest run |"
+        "| Hosts | Leaves | Tiers | Lossy | Dead | Narrow | Slow | Wrong suspects | Clean runs with a suspect | Rounds, to a run on one flow | Longest run |"
     );
     println!("|---|---|---|---|---|---|---|---|---|---|---|");
     for clos in FABRICS {
@@ -39,9 +39,9 @@ fn main() {
         }
         let clean: Vec<_> = (0..trials).map(|seed| run(None, seed)).collect();
         let alarms = clean.iter().filter(|outcome| outcome.wrong_suspects > 0).count();
-        let stretch = clean.iter().map(|outcome| outcome.stretch).sum::<f64>() / trials as f64;
-        println!(
-            " {wrong} | {alarms} of {trials} | {stretch:.2} times the schedule's | {longest:.1} s |"
-        );
+        let rounds =
+            |side: usize| clean.iter().map(|outcome| f64::from(outcome.rounds[side])).sum::<f64>();
+        let stretch = rounds(0) / rounds(1);
+        println!(" {wrong} | {alarms} of {trials} | {stretch:.2} | {longest:.1} s |");
     }
 }

@@ -110,7 +110,7 @@ fn clean_runs_cover_every_link_and_blame_nothing() {
         let all = leaves * spines;
         assert_eq!(
             found,
-            serde_json::json!({"switches": leaves + spines, "links": all, "covered": all})
+            serde_json::json!({"switches": leaves + spines, "links": all, "covered": all, "may_be_more": false})
         );
     }
 }

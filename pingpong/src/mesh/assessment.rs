@@ -196,7 +196,9 @@ fn count_all_links(findings: &Findings) -> usize {
 fn port_speeds(analysis: &Analysis, codes: &[Codes]) -> Vec<PortSpeed> {
     let Analysis { fabric, samples, topology, .. } = analysis;
     let mut of_ports = vec![Shares::default(); fabric.ports.len()];
-    for test in samples.tests.iter().filter(|test| codes[test.link as usize].is_empty()) {
+    for test in
+        samples.tests.iter().filter(|test| codes[test.link as usize].is_empty() && !test.is_crowded)
+    {
         let ends = samples.link(test.link).ends;
         let reference = analysis.reference(test.link);
         let is_within_rail = fabric.port(ends[0]).rail == fabric.port(ends[1]).rail;

@@ -6,9 +6,6 @@
 use super::fabric::Fabric;
 use super::samples::{LinkId, Samples};
 use super::schedule::PortId;
-use super::switches::{Switch, SwitchMap};
-use super::thresholds::CHANCE_OF_A_MISSED_LINK;
-use std::collections::BTreeMap;
 
 /// A router answers a burst of about this many probes.
 pub const TRACED_AT_ONCE: u16 = 8;
@@ -45,7 +42,8 @@ impl<'run> Explorer<'run> {
         let known = [map.switches.len(), map.links.len()];
         let has_news = std::mem::replace(&mut self.known, known) != known;
         self.rounds_without_news = if has_news { 0 } else { self.rounds_without_news + 1 };
-        let has_gaps = self.rounds_without_news < PATIENCE && self.has_gaps(map);
+        let has_gaps = self.rounds_without_news < PATIENCE
+            && (map.may_lack_links() || map.links.iter().any(|link| link.reverse.is_none()));
         let last_turn = self.turns + self.schedule.len();
         while self.rounds < MAX_ROUNDS && self.turns < last_turn {
             let links = &self.schedule[spread(self.turns, self.schedule.len())];
@@ -84,25 +82,6 @@ impl<'run> Explorer<'run> {
             // The schedule itself gives the ports of a large rail enough flows.
             (ports <= FLOWS_OF_A_PORT).then_some(quota.div_ceil(PEERS_OF_A_PORT.min(ports - 1)))
         }
-    }
-
-    fn has_gaps(&self, map: &SwitchMap) -> bool {
-        // Each switch has its number of links upwards, and of flows over them.
-        let mut exits = BTreeMap::<_, (i32, i32)>::new();
-        for link in map.links.iter().filter(|link| link.is_upward) {
-            let (links, flows) = exits.entry(link.from).or_default();
-            *links += 1;
-            *flows += link.flows.len() as i32;
-        }
-        let may_have_another = |&(links, flows): &(i32, i32)| {
-            let more = f64::from(links + 1);
-            more * (1.0 - more.recip()).powi(flows) > CHANCE_OF_A_MISSED_LINK
-        };
-        let is_unexplored_leaf =
-            |(id, switch): (_, &Switch)| !switch.ports.is_empty() && !exits.contains_key(&id);
-        exits.values().any(may_have_another)
-            || (0..).zip(&map.switches).any(is_unexplored_leaf)
-            || map.links.iter().any(|link| link.reverse.is_none())
     }
 }
 

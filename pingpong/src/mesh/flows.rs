@@ -3,23 +3,21 @@
 use super::explore::TRACED_AT_ONCE;
 use super::fabric::Fabric;
 use super::load::pass::LoadStream;
-use super::samples::{FlowId, LinkId, Samples, TestKind};
+use super::samples::{FlowId, LinkId, Samples, Test, TestKind};
 use super::switches::{SwitchMap, SwitchPath};
 use crate::causes::flows::{FlowRange, LAST_LABEL};
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap};
 
 pub struct FlowPicker {
     last_label: u16,
-    /// The labels that each link's next tests must take.
-    requested: HashMap<LinkId, Vec<u16>>,
-    /// After those, a link in doubt repeats the flow on which it has failed.
-    pub repeated: BTreeMap<LinkId, u16>,
     traced: HashMap<LinkId, Vec<FlowId>>,
     /// How often each traced flow has been picked.
     picks: Vec<u32>,
     /// Whether each link between switches is on the path of a picked flow.
     is_covered: Vec<bool>,
+    /// Then a fresh flow may take a link that no traced one does.
+    may_lack_links: bool,
 }
 
 impl FlowPicker {
@@ -27,11 +25,10 @@ impl FlowPicker {
     pub fn new(seed: u16) -> Self {
         Self {
             last_label: seed % LAST_LABEL,
-            requested: HashMap::new(),
-            repeated: BTreeMap::new(),
             traced: HashMap::new(),
             picks: Vec::new(),
             is_covered: Vec::new(),
+            may_lack_links: false,
         }
     }
 
@@ -51,26 +48,21 @@ impl FlowPicker {
         }
         self.picks.resize(samples.flows.len(), 0);
         self.is_covered = covered_links(map, samples);
-    }
-
-    pub fn request(&mut self, link: LinkId, label: u16) {
-        self.requested.entry(link).or_default().push(label);
+        self.may_lack_links = map.may_lack_links();
     }
 
     /// Returns the label for the link's next test.
     pub fn pick(&mut self, fabric: &Fabric, samples: &Samples, link: LinkId) -> u16 {
-        let requested = self.requested.get_mut(&link).and_then(Vec::pop);
-        if let Some(label) = requested.or(self.repeated.get(&link).copied()) {
-            return label;
-        }
         let map = &fabric.switches;
-        let merit = |&flow: &FlowId| (self.news(map, flow), Reverse(self.picks[flow as usize]));
+        let merit = |&flow: &FlowId| {
+            (map.is_known_both_ways(flow), self.news(map, flow), Reverse(self.picks[flow as usize]))
+        };
         match self.traced.get(&link).and_then(|flows| flows.iter().copied().max_by_key(merit)) {
-            Some(flow) => {
+            Some(flow) if !self.may_lack_links || self.news(map, flow) > 0 => {
                 self.take(map, flow);
                 samples.flows[flow as usize].label
             }
-            None => self.fresh(1).first,
+            _ => self.fresh(1).first,
         }
     }
 
@@ -83,7 +75,7 @@ impl FlowPicker {
         for (id, link) in map.links.iter().enumerate() {
             let merit = |&flow: &FlowId| {
                 let load = ends(flow).map(|end| loads.get(&end).copied().unwrap_or(0));
-                (Reverse(load[0].max(load[1])), self.news(map, flow))
+                (map.is_known_both_ways(flow), Reverse(load[0].max(load[1])), self.news(map, flow))
             };
             if self.is_covered[id] {
                 continue;
@@ -153,13 +145,14 @@ impl FlowPicker {
     }
 }
 
-/// Returns, for each link between switches, whether a whole test has sent over it.
+/// Returns, for each link between switches, whether a whole test has had it to itself.
 pub fn covered_links(map: &SwitchMap, samples: &Samples) -> Vec<bool> {
     let mut is_covered = vec![false; map.links.len()];
     if is_covered.is_empty() {
         return is_covered;
     }
-    for test in samples.tests.iter().filter(|test| test.kind != TestKind::Probe) {
+    for test in samples.tests.iter().filter(|test| test.kind != TestKind::Probe && !test.is_crowded)
+    {
         for path in map.paths(samples, test).into_iter().flatten() {
             for &link in &path.links {
                 is_covered[link as usize] = true;
@@ -167,4 +160,44 @@ pub fn covered_links(map: &SwitchMap, samples: &Samples) -> Vec<bool> {
         }
     }
     is_covered
+}
+
+/// Marks the tests from the `first` on. Where switches choose paths by a hash, two tests of one
+/// round may meet on a link and halve each other's rate, however healthy the fabric is.
+pub fn mark_crowded(map: &SwitchMap, samples: &mut Samples, first: usize) {
+    if map.links.is_empty() {
+        return;
+    }
+    let mut marks = Vec::new();
+    for round in samples.tests[first..].chunk_by(|one, other| one.round == other.round) {
+        let is_between_leaves = |test: &Test| {
+            test.kind != TestKind::Probe
+                && map.are_traced_apart(samples.link(test.link).ends) == Some(true)
+        };
+        let mut users = HashMap::<_, u32>::new();
+        let mut tests = 0;
+        let mut has_unknown_paths = false;
+        for test in round.iter().filter(|test| is_between_leaves(test)) {
+            let paths = map.paths(samples, test);
+            tests += 1;
+            has_unknown_paths |= paths.iter().any(Option::is_none);
+            for &link in paths.iter().flatten().flat_map(|path| &path.links) {
+                *users.entry(link).or_default() += 1;
+            }
+        }
+        let shares_a_link = |test: &Test| {
+            map.paths(samples, test)
+                .iter()
+                .flatten()
+                .flat_map(|path| &path.links)
+                .any(|link| users[link] > 1)
+        };
+        let is_crowded = |test| {
+            tests > 1 && is_between_leaves(test) && (has_unknown_paths || shares_a_link(test))
+        };
+        marks.extend(round.iter().map(is_crowded));
+    }
+    for (test, is_crowded) in samples.tests[first..].iter_mut().zip(marks) {
+        test.is_crowded = is_crowded;
+    }
 }

@@ -25,6 +25,8 @@ pub struct HostInventory {
     pub lacks: Vec<usize>,
     /// The switch under which Slurm has the host.
     pub slurm_leaf: Option<String>,
+    /// This counts the devices that the options leave out too.
+    pub has_several_devices: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -14,6 +14,12 @@ pub fn find(fabric: &mut Fabric, file: &TopologyFile) -> KnownCables {
     let index = FileIndex::new(file);
     let mut known = KnownCables { leaves: HashMap::new(), ..of_switches(file) };
     let mut problems = Vec::new();
+    let is_in_file = |id| {
+        fabric
+            .facts(id)
+            .is_some_and(|facts| index.cable_of(&fabric.host_of(id).name, facts).is_some())
+    };
+    let has_any = fabric.port_ids().any(is_in_file);
     for id in fabric.port_ids() {
         let Some(facts) = fabric.facts(id) else { continue };
         let host = fabric.host_of(id);
@@ -21,7 +27,12 @@ pub fn find(fabric: &mut Fabric, file: &TopologyFile) -> KnownCables {
         let is_listed = listed.is_some() || file.cables.is_empty();
         let mut difference = listed.and_then(|cable| difference(facts, cable));
         if !is_listed && facts.down.is_none() {
-            difference = Some("is not in the topology file".into());
+            let but = if has_any {
+                ""
+            } else {
+                ", and neither is any other port; check its columns and names"
+            };
+            difference = Some(format!("is not in the topology file{but}"));
         }
         problems.extend(difference.map(|text| (id, text)));
         if let (Some([own, _]), Some(forwarding)) = (listed, &mut known.forwarding) {
@@ -37,7 +48,8 @@ pub fn find(fabric: &mut Fabric, file: &TopologyFile) -> KnownCables {
             _ => None,
         };
         if let Some((plug, is_of_the_port)) = leaf {
-            let rail = (!is_of_the_port && fabric.rails.len() > 1).then_some(fabric.port(id).rail);
+            let has_other_rails = fabric.rails.len() > 1 || host.inventory.has_several_devices;
+            let rail = (!is_of_the_port && has_other_rails).then_some(fabric.port(id).rail);
             known.leaves.insert(id, LeafOfPort { plug, beside_on_rail: rail });
         }
     }

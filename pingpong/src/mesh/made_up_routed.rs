@@ -91,6 +91,8 @@ pub enum Tracing {
     /// The switches also hash the QP's number, so the traffic takes other paths than the traces.
     Wrong,
     Unanswered,
+    /// All leaves answer their own hosts from one address.
+    Anycast,
 }
 
 pub struct Routed {
@@ -103,6 +105,8 @@ pub struct Routed {
     /// Under load, a link carries what this many ports do, except the `weak` one.
     pub link_capacity: f32,
     pub weak: Option<(Hop, f32)>,
+    /// Whether the tests of one round share the links too.
+    pub has_collisions: bool,
 }
 
 impl Routed {
@@ -116,6 +120,7 @@ impl Routed {
             exploring_rounds: 0,
             link_capacity: 1.0,
             weak: None,
+            has_collisions: false,
         }
     }
 
@@ -168,6 +173,51 @@ impl Routed {
         }
     }
 
+    /// The tests of a round all send one way, and then all the other way.
+    fn collide(&self, pairs: &[FlowPair], outcomes: &mut [LinkOutcome]) {
+        for sender in [0, 1] {
+            let stream = |pair: &FlowPair| LoadStream {
+                ends: [pair.ends[sender], pair.ends[1 - sender]],
+                flow: pair.flow,
+                is_bystander: false,
+            };
+            let streams: Vec<_> = pairs.iter().map(stream).collect();
+            for (outcome, share) in outcomes.iter_mut().zip(self.shares(&streams)) {
+                if let LinkOutcome::Measured(found) = outcome {
+                    let rate = &mut found.test.samples[sender].mbit_per_s;
+                    *rate = rate.map(|rate| rate * share);
+                }
+            }
+        }
+    }
+
+    /// Returns each stream's share of a port's rate. The streams on a link or at a port share it
+    /// equally.
+    fn shares(&self, streams: &[LoadStream]) -> Vec<f32> {
+        let mut on_links = HashMap::<_, f32>::new();
+        let mut at_ports = HashMap::<_, f32>::new();
+        for stream in streams.iter().filter(|stream| !stream.is_bystander) {
+            for hop in self.traced_path(stream.ends, stream.flow) {
+                *on_links.entry(hop.address()).or_default() += 1.0;
+            }
+            for end in [0, 1] {
+                *at_ports.entry((end, stream.ends[end])).or_default() += 1.0;
+            }
+        }
+        let capacity = |hop| {
+            self.weak.filter(|(weak, _)| *weak == hop).map_or(self.link_capacity, |weak| weak.1)
+        };
+        let share = |stream: &LoadStream| {
+            let path = self.traced_path(stream.ends, stream.flow).into_iter();
+            let of_links =
+                path.filter_map(|hop| Some(capacity(hop) / on_links.get(&hop.address())?));
+            let of_ports =
+                (0..2).filter_map(|end| Some(at_ports.get(&(end, stream.ends[end]))?.recip()));
+            of_links.chain(of_ports).fold(1.0, f32::min)
+        };
+        streams.iter().map(share).collect()
+    }
+
     fn probe(&mut self, ends: PortPair, label: u16) -> FlowResult {
         let open = FlowResult { widest: 4096, sent: 48, lost: 0, route: None };
         let result = match self.fault_on(ends, label) {
@@ -184,7 +234,8 @@ impl Routed {
 
     fn trace(&mut self, ends: PortPair, label: u16, result: &FlowResult) -> Route {
         let path = self.traced_path(ends, label);
-        let mut hops = vec![Some(gateway(ends[0]))];
+        let mut hops =
+            vec![Some(gateway(if self.tracing == Tracing::Anycast { 0 } else { ends[0] }))];
         hops.extend(path.iter().map(|hop| Some(hop.address())));
         let fault = self.first_fault(&path);
         let reached = fault.map_or(hops.len(), |(links, _)| links + 1);
@@ -218,6 +269,9 @@ impl Tester for Routed {
                 self.spoil(&mut measurement.test, pair);
             }
         }
+        if self.has_collisions {
+            self.collide(pairs, &mut outcomes);
+        }
         Ok(outcomes)
     }
 
@@ -235,36 +289,17 @@ impl Tester for Routed {
         Ok(results)
     }
 
-    /// The streams on a link or at a port share it equally.
     fn load(&mut self, _: &mut Fabric, streams: &[LoadStream]) -> Result<LoadOutcome, Cutoff> {
-        let writers = || streams.iter().filter(|stream| !stream.is_bystander);
-        let mut on_links = HashMap::<_, f32>::new();
-        let mut at_ports = HashMap::<_, f32>::new();
-        for stream in writers() {
-            for hop in self.traced_path(stream.ends, stream.flow) {
-                *on_links.entry(hop.address()).or_default() += 1.0;
-            }
-            for end in [0, 1] {
-                *at_ports.entry((end, stream.ends[end])).or_default() += 1.0;
-            }
-        }
-        let capacity = |hop| {
-            self.weak.filter(|(weak, _)| *weak == hop).map_or(self.link_capacity, |weak| weak.1)
-        };
-        let figures = |stream: &LoadStream| {
-            if stream.is_bystander {
-                return Ok(StreamFigures { rtt_ns: Some(20_000), ..StreamFigures::default() });
-            }
-            let path = self.traced_path(stream.ends, stream.flow);
-            let of_links = path.into_iter().map(|hop| capacity(hop) / on_links[&hop.address()]);
-            let of_ports = [0, 1].map(|end| at_ports[&(end, stream.ends[end])].recip());
-            let share = of_links.chain(of_ports).fold(1.0, f32::min);
+        let figures = |(stream, share): (&LoadStream, f32)| {
+            let mbit_per_s = (!stream.is_bystander).then_some(share * made_up::HEALTHY_MBIT_PER_S);
             Ok(StreamFigures {
-                mbit_per_s: Some(share * made_up::HEALTHY_MBIT_PER_S),
+                mbit_per_s,
+                rtt_ns: stream.is_bystander.then_some(20_000),
                 ..StreamFigures::default()
             })
         };
-        Ok(LoadOutcome { streams: streams.iter().map(figures).collect(), ..LoadOutcome::default() })
+        let streams = streams.iter().zip(self.shares(streams)).map(figures).collect();
+        Ok(LoadOutcome { streams, ..LoadOutcome::default() })
     }
 
     /// No answer is late, because a switch's queues are too short for that.

@@ -4,7 +4,7 @@ use super::fabric::Fabric;
 use super::infer::Inference;
 use super::infer::doubts::Doubts;
 use super::infer::marks::Analysis;
-use super::samples::{FabricLink, LinkId, Samples};
+use super::samples::{FabricLink, FlowId, LinkId, Samples};
 use super::schedule::{self, PortId, PortPair};
 use super::suspect::{Code, Suspect, Tolerance};
 use super::topology::{Part, PeerGroup};
@@ -20,6 +20,8 @@ const ATTEMPTS_AT_AN_UNTESTED_LINK: u16 = 2;
 const SIMILAR_SUSPECTS: usize = 2;
 const TESTS_OF_A_PAIR: u16 = 3;
 const TESTS_OF_A_NOISY_PAIR: u16 = 9;
+/// A repeated flow takes a round of its own, so only this many are repeated in a step.
+const MAX_REPEATS: usize = 32;
 const MAX_DIAGNOSES: usize = 30;
 const MAX_FAILURES_TO_EXPLORE: usize = 64;
 /// The number of rounds in the first step for ports in doubt. Each later step doubles the total.
@@ -39,6 +41,12 @@ pub struct Planner {
 #[derive(Default)]
 pub struct Retests {
     pub rounds: Vec<Vec<PortPair>>,
+    /// The flows that have failed. A good retest clears a link only if it takes the same path, and
+    /// two flows that have slowed each other would do so again in one round.
+    pub repeats: Vec<(LinkId, u16)>,
+    /// The traced flows to test, and the links that may serve as their controls.
+    pub flows: Vec<FlowId>,
+    pub controls: Vec<PortPair>,
     /// The links whose failure may belong to one flow, each with that flow's label.
     pub to_explore: Vec<(LinkId, u16)>,
 }
@@ -49,8 +57,21 @@ impl Planner {
         if self.steps > MAX_STEPS {
             return Retests::default();
         }
+        let Inference { doubts, suspects, .. } = inference;
+        let flows: Vec<_> = doubts.flows.iter().copied().collect();
+        let mut repeats = Vec::new();
+        let rounds = self.next_rounds(analysis, inference, &mut repeats);
+        let mut controls = Vec::new();
+        if doubts.needs_controls && flows.len() + repeats.len() > 0 {
+            let fastest =
+                fastest_links(analysis, doubts, &suspect_ports(analysis.fabric, suspects));
+            controls.extend(fastest.iter().filter_map(|links| links.first()));
+        }
         Retests {
-            rounds: self.next_rounds(analysis, inference),
+            flows,
+            controls,
+            repeats,
+            rounds,
             to_explore: self.failures_to_explore(analysis, inference),
         }
     }
@@ -82,7 +103,12 @@ impl Planner {
         failures
     }
 
-    fn next_rounds(&mut self, analysis: &Analysis, inference: &Inference) -> Vec<Vec<PortPair>> {
+    fn next_rounds(
+        &mut self,
+        analysis: &Analysis,
+        inference: &Inference,
+        repeats: &mut Vec<(LinkId, u16)>,
+    ) -> Vec<Vec<PortPair>> {
         let Analysis { fabric, samples, .. } = analysis;
         let is_suspect = suspect_ports(fabric, &inference.suspects);
         let mut pairs = pair_similar_suspects(fabric, samples, &inference.doubts);
@@ -93,13 +119,17 @@ impl Planner {
             }
         }
         // Inference is slow on a large cluster, so the steps grow: 1, 2, 6, 18 and 32 tests.
-        for link in inference.doubts.links.iter().map(|&id| samples.link(id)) {
+        for &id in &inference.doubts.links {
+            let link = samples.link(id);
             let wanted = if link.tests > 1 { 2 * link.tests } else { 1 };
-            let more = wanted.min(MAX_TESTS_OF_A_LINK.saturating_sub(link.attempts));
-            pairs.extend(std::iter::repeat_n(link.ends, more.into()));
+            let more = usize::from(wanted.min(MAX_TESTS_OF_A_LINK.saturating_sub(link.attempts)));
+            match inference.doubts.bad_flows.get(&id) {
+                Some(&label) if repeats.len() < MAX_REPEATS && fabric.are_usable(link.ends) => {
+                    repeats.extend(std::iter::repeat_n((id, label), more));
+                }
+                _ => pairs.extend(std::iter::repeat_n(link.ends, more)),
+            }
         }
-        let flows = inference.doubts.flows.iter().map(|&flow| &samples.flows[flow as usize]);
-        pairs.extend(flows.map(|flow| samples.link(flow.link).ends));
         pairs.retain(|&ends| fabric.are_usable(ends));
         let mut rounds = pack(fabric.ports.len(), &pairs);
         rounds.extend(self.rounds_for(fabric, &inference.doubts.ports, &is_suspect));
@@ -181,23 +211,52 @@ fn pair_similar_suspects(fabric: &Fabric, samples: &Samples, doubts: &Doubts) ->
 
 /// Puts each pair in the first round in which both its ports are free.
 pub fn pack(ports: usize, pairs: &[PortPair]) -> Vec<Vec<PortPair>> {
-    let mut rounds: Vec<Vec<PortPair>> = Vec::new();
-    // Each port has one bit for each round, which is set if the port is busy in that round.
-    let mut busy = vec![Vec::<u64>::new(); ports];
-    for &ends in pairs {
+    pack_by(ports, pairs, |ends| ends.map(|end| end as usize))
+}
+
+/// As `pack`, where no two flows of a round share a link between switches either. They would slow
+/// each other there.
+pub fn pack_flows(fabric: &Fabric, samples: &Samples, flows: &[FlowId]) -> Vec<Vec<FlowId>> {
+    let ports = fabric.ports.len();
+    let (known, others): (Vec<_>, Vec<_>) =
+        flows.iter().partition(|&&flow| fabric.switches.is_known_both_ways(flow));
+    let mut rounds = pack_by(ports + fabric.switches.links.len(), &known, |flow| {
+        let ends = samples.link(samples.flows[flow as usize].link).ends.map(|end| end as usize);
+        let links = fabric.switches.links_of_flow(flow).map(|link| ports + link as usize);
+        links.chain(ends).collect::<Vec<_>>()
+    });
+    // The way back of these may be anywhere.
+    rounds.extend(others.into_iter().map(|flow| vec![flow]));
+    rounds
+}
+
+/// Puts each item in the first round in which all the resources that it `needs` are free.
+fn pack_by<T: Copy, N: AsRef<[usize]>>(
+    resources: usize,
+    items: &[T],
+    needs: impl Fn(T) -> N,
+) -> Vec<Vec<T>> {
+    let mut rounds: Vec<Vec<T>> = Vec::new();
+    // Each resource has one bit for each round, which is set if it is busy in that round.
+    let mut busy = vec![Vec::<u64>::new(); resources];
+    for &item in items {
+        let needed = needs(item);
         let taken = |word: usize| {
-            ends.iter().fold(0, |bits, &end| bits | busy[end as usize].get(word).unwrap_or(&0))
+            needed
+                .as_ref()
+                .iter()
+                .fold(0, |bits, &resource| bits | busy[resource].get(word).unwrap_or(&0))
         };
         let word = (0..).find(|&word| taken(word) != u64::MAX).unwrap_or_default();
         let bit = taken(word).trailing_ones() as usize;
-        for end in ends {
-            let own = &mut busy[end as usize];
+        for &resource in needed.as_ref() {
+            let own = &mut busy[resource];
             own.resize(own.len().max(word + 1), 0);
             own[word] |= 1 << bit;
         }
         let round = 64 * word + bit;
         rounds.resize(rounds.len().max(round + 1), Vec::new());
-        rounds[round].push(ends);
+        rounds[round].push(item);
     }
     rounds
 }

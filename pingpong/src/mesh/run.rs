@@ -2,7 +2,7 @@
 
 use super::explore::{Explorer, TRACED_AT_ONCE};
 use super::fabric::Fabric;
-use super::flows::FlowPicker;
+use super::flows::{self, FlowPicker};
 use super::infer::doubts::WatchRequest;
 use super::infer::marks::Analysis;
 use super::infer::{Inference, infer};
@@ -166,8 +166,6 @@ impl<T: Tester> Run<'_, T> {
     }
 
     fn run_loads(&mut self, inference: Inference, scope: Scope) -> Result<Inference, Cutoff> {
-        /// A link's siblings are compared in this many passes, each with other pairs or flows.
-        const PASSES_ON_KNOWN_PATHS: usize = 3;
         let mut patterns = self.limits.loads.clone();
         let leaves = self.fabric.switches.switches.iter().filter(|switch| !switch.ports.is_empty());
         let has_spines = leaves.count() > self.fabric.rails.len();
@@ -180,7 +178,7 @@ impl<T: Tester> Run<'_, T> {
         let is_suspect = plan::suspect_ports(&self.fabric, &inference.suspects);
         for pattern in patterns {
             let compares = pattern != LoadPattern::Incast && !self.fabric.switches.links.is_empty();
-            let passes = if compares { PASSES_ON_KNOWN_PATHS } else { 1 };
+            let passes = if compares { patterns::PASSES_ON_KNOWN_PATHS } else { 1 };
             for pass in 0..passes {
                 self.tester.progress(RunPhase::Loads, pass, passes);
                 self.run_load(
@@ -290,6 +288,7 @@ impl<T: Tester> Run<'_, T> {
             }
         }
         self.fabric.map_switches(&self.samples);
+        flows::mark_crowded(&self.fabric.switches, &mut self.samples, 0);
         if let Some(picker) = &mut self.picker {
             picker.update(&self.fabric.switches, &self.samples);
         }
@@ -300,20 +299,36 @@ impl<T: Tester> Run<'_, T> {
         let Some(picker) = &mut self.picker else { return Ok(()) };
         picker.update(&self.fabric.switches, &self.samples);
         let flows = picker.covering_flows(&self.fabric.switches, &self.samples);
-        let pairs = self.request(flows);
-        let rounds = self.links_of(plan::pack(self.fabric.ports.len(), &pairs));
-        self.test_rounds(&rounds, RunPhase::Paths)
+        self.test_flow_rounds(self.flow_rounds(&flows), &[], RunPhase::Paths)
     }
 
-    /// Has the next tests of the flows' links take those flows, and returns the links' ports.
-    fn request(&mut self, flows: impl IntoIterator<Item = FlowId>) -> Vec<PortPair> {
-        let Some(picker) = &mut self.picker else { return Vec::new() };
-        let request = |flow: FlowId| {
+    fn flow_rounds(&self, flows: &[FlowId]) -> Vec<Vec<(LinkId, u16)>> {
+        let labelled = |flow: FlowId| {
             let TracedFlow { link, label, .. } = self.samples.flows[flow as usize];
-            picker.request(link, label);
-            self.samples.link(link).ends
+            (link, label)
         };
-        flows.into_iter().map(request).collect()
+        let rounds = plan::pack_flows(&self.fabric, &self.samples, flows);
+        rounds.into_iter().map(|round| round.into_iter().map(labelled).collect()).collect()
+    }
+
+    /// The `controls` are tested after every second round, so that each round has one beside it.
+    fn test_flow_rounds(
+        &mut self,
+        rounds: Vec<Vec<(LinkId, u16)>>,
+        controls: &[PortPair],
+        stage: RunPhase,
+    ) -> Result<(), Cutoff> {
+        let total = rounds.len();
+        for (done, round) in rounds.into_iter().enumerate() {
+            self.tester.progress(stage, done, total);
+            self.test_on_flows(round, false)?;
+            if done % 2 == 0 {
+                for links in self.links_of(plan::pack(self.fabric.ports.len(), controls)) {
+                    self.test_round(links)?;
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Probes and traces one flow of each link, and some flows beside it. Returns those of the given
@@ -341,17 +356,16 @@ impl<T: Tester> Run<'_, T> {
             self.tester.read_counters(&mut self.fabric)?;
             let analysis = Analysis::new(&self.fabric, &self.samples, &self.limits);
             let inference = infer(&analysis);
-            let Retests { mut rounds, to_explore } = self.planner.next(&analysis, &inference);
-            if rounds.is_empty() && to_explore.is_empty() {
+            let Retests { rounds, repeats, mut flows, controls, to_explore } =
+                self.planner.next(&analysis, &inference);
+            if rounds.is_empty() && repeats.is_empty() && flows.is_empty() && to_explore.is_empty()
+            {
                 return Ok(inference);
             }
-            if let Some(picker) = &mut self.picker {
-                picker.repeated = inference.doubts.flows_to_repeat();
-            }
-            self.request(inference.doubts.flows);
-            let traced = self.explore_flows(&to_explore)?;
-            let pairs = self.request(traced);
-            rounds.extend(plan::pack(self.fabric.ports.len(), &pairs));
+            flows.extend(self.explore_flows(&to_explore)?);
+            let mut on_flows = self.flow_rounds(&flows);
+            on_flows.extend(repeats.into_iter().map(|repeat| vec![repeat]));
+            self.test_flow_rounds(on_flows, &controls, RunPhase::Retests)?;
             let rounds = self.links_of(rounds);
             self.test_rounds(&rounds, RunPhase::Retests)?;
         }
@@ -365,11 +379,10 @@ impl<T: Tester> Run<'_, T> {
             return Ok(inference);
         }
         self.trace_cables(&traces)?;
-        if let Some(picker) = &mut self.picker {
-            picker.repeated = inference.doubts.bad_flows;
-        }
         for links in self.links_of(plan::pack(self.fabric.ports.len(), &diagnoses)) {
-            self.test_round(links, true)?;
+            let bad_flow =
+                |link| (link, inference.doubts.bad_flows.get(&link).copied().unwrap_or(0));
+            self.test_on_flows(links.into_iter().map(bad_flow).collect(), true)?;
         }
         self.settle_doubts()
     }
@@ -378,39 +391,50 @@ impl<T: Tester> Run<'_, T> {
         let total = rounds.len();
         for (done, links) in rounds.iter().enumerate() {
             self.tester.progress(stage, done, total);
-            self.test_round(links.clone(), false)?;
+            self.test_round(links.clone())?;
         }
         Ok(())
     }
 
-    fn test_round(&mut self, mut links: Vec<LinkId>, diagnose: bool) -> Result<(), Cutoff> {
-        links.retain(|&link| self.fabric.are_usable(self.samples.link(link).ends));
-        let pairs: Vec<_> = links.iter().map(|&link| self.with_flow(link)).collect();
+    fn test_round(&mut self, links: Vec<LinkId>) -> Result<(), Cutoff> {
+        let flows = links.into_iter().map(|link| (link, self.next_flow(link))).collect();
+        self.test_on_flows(flows, false)
+    }
+
+    fn test_on_flows(
+        &mut self,
+        mut flows: Vec<(LinkId, u16)>,
+        diagnose: bool,
+    ) -> Result<(), Cutoff> {
+        flows.retain(|&(link, _)| self.fabric.are_usable(self.samples.link(link).ends));
+        let pair =
+            |&(link, flow): &(LinkId, u16)| FlowPair { ends: self.samples.link(link).ends, flow };
+        let pairs: Vec<_> = flows.iter().map(pair).collect();
         let outcomes = self.tester.test(&mut self.fabric, &pairs, diagnose)?;
-        for ((link, pair), outcome) in links.into_iter().zip(pairs).zip(outcomes) {
+        let first_test = self.samples.tests.len();
+        for ((link, flow), outcome) in flows.into_iter().zip(outcomes) {
             self.samples.links[link as usize].attempts += 1;
             if diagnose {
                 self.samples.diagnosed.insert(link);
             }
             match outcome {
-                LinkOutcome::Measured(measurement) => self.record(link, pair.flow, measurement),
+                LinkOutcome::Measured(measurement) => self.record(link, flow, measurement),
                 LinkOutcome::Failed(reason) => self.samples.add_failure(link, &reason),
                 LinkOutcome::Skipped => {}
             }
         }
+        flows::mark_crowded(&self.fabric.switches, &mut self.samples, first_test);
         self.rounds += 1;
         Ok(())
     }
 
-    fn with_flow(&mut self, link: LinkId) -> FlowPair {
-        let ends = self.samples.link(link).ends;
-        let flow = match &mut self.picker {
-            Some(picker) if self.fabric.has_flows(ends) => {
+    fn next_flow(&mut self, link: LinkId) -> u16 {
+        match &mut self.picker {
+            Some(picker) if self.fabric.has_flows(self.samples.link(link).ends) => {
                 picker.pick(&self.fabric, &self.samples, link)
             }
             _ => 0,
-        };
-        FlowPair { ends, flow }
+        }
     }
 
     fn record(&mut self, link: LinkId, flow: u16, measurement: LinkMeasurement) {

@@ -59,6 +59,8 @@ pub struct Test {
     /// Whether the flow's routes were known beforehand. Only such tests say how often a route
     /// fails, because a flow may be traced for having failed.
     pub is_traced: bool,
+    /// Whether another test of its round may have shared a link between switches with it.
+    pub is_crowded: bool,
     /// For each sender, whether the probe has found its direction dead or narrow.
     pub is_blocked: [bool; 2],
     pub obstacle: Option<Obstacle>,

@@ -16,8 +16,8 @@ pub struct SwitchTrial {
     /// Whether the planted link is a suspect, with no alternative.
     pub is_named: bool,
     pub wrong_suspects: usize,
-    /// The rounds of the run, exploring included, for each round of its schedule.
-    pub stretch: f64,
+    /// The run's rounds, and for a healthy fabric those of a run that keeps to one flow label.
+    pub rounds: [u32; 2],
 }
 
 pub fn run_on(routed: &mut Routed, quick: bool) -> Findings {
@@ -42,11 +42,14 @@ pub fn trial(clos: Clos, fault: Option<Fault>, noise: Noise, seed: u64) -> Switc
         is_right(suspect)
             || suspect.alternatives.iter().any(|part| is_on_cable(&routed, &findings, part, hop))
     };
-    let rounds = routed.planted.rounds + routed.exploring_rounds;
+    let mut on_one_flow = Routed::new(clos, Vec::new(), noise, seed);
+    if fault.is_none() {
+        run(clos.fabric(), Scope::default(), LinkLimits::default(), &mut on_one_flow);
+    }
     SwitchTrial {
         is_named: suspects.iter().filter(is_right).any(|suspect| suspect.alternatives.is_empty()),
         wrong_suspects: suspects.len() - suspects.iter().filter(is_or_may_be_right).count(),
-        stretch: f64::from(rounds) / f64::from(findings.samples.scheduled_rounds),
+        rounds: [routed.planted.rounds + routed.exploring_rounds, on_one_flow.planted.rounds],
     }
 }
 

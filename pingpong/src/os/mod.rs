@@ -21,4 +21,6 @@ pub use readiness::{poll, readable, watch_for_hang_up, watch_for_input, watch_fo
 pub use signals::{INTERRUPTED, InterruptGuard, die_of_broken_pipe};
 pub use system::{host_name, huge_page_size, interface_name, page_size, random_bytes};
 pub use timeout::interrupting_after;
-pub use udp::{IcmpError, keep_icmp_errors, next_icmp_error};
+pub use udp::{
+    IcmpError, keep_icmp_errors, keep_times_to_live, next_icmp_error, next_time_to_live,
+};

@@ -68,6 +68,10 @@ pub enum Message {
         /// The number that those packets carried.
         number: Option<u32>,
     },
+    /// How many routers the peer's datagrams have crossed, if the sender can tell.
+    Routers {
+        count: Option<u8>,
+    },
     /// The route of each flow from the sender, where it could be traced.
     Routes {
         routes: Vec<Option<Route>>,

@@ -123,10 +123,12 @@ impl FlowProbe<'_> {
     /// only towards a proven address.
     pub fn trace(&self, control: &mut Control, probed: &mut ProbedFlows) -> Result<()> {
         let may_trace = probed.is_peer_proven || self.role == TcpRole::Client;
+        let tracer = if may_trace { self.tracer() } else { None };
+        let routers = self.count_routers(control, tracer.as_ref())?;
         let [own, peers] = self.role.own_and_peers(probed.results.each_mut());
         let mut flows: Vec<_> = self.flows.labels().zip(own.drain(..)).collect();
-        if let (Some(mut tracer), true) = (self.tracer(), may_trace) {
-            tracer.trace(&mut flows);
+        if let Some((mut tracer, routers)) = tracer.zip(routers) {
+            tracer.trace(&mut flows, routers);
         }
         own.extend(flows.into_iter().map(|(_, result)| result));
         let routes = own.iter().map(|result| result.route.clone()).collect();
@@ -143,6 +145,23 @@ impl FlowProbe<'_> {
             result.route = route.filter(|route| route.is_sound());
         }
         Ok(())
+    }
+
+    /// Returns the number of routers on the way to the peer, as the peer has counted them.
+    fn count_routers(&self, control: &mut Control, tracer: Option<&Tracer>) -> Result<Option<u8>> {
+        let listener = tracer.and_then(|tracer| tracer.listen().ok());
+        control.barrier(&Deadline::of(self.limit))?;
+        if let Some(tracer) = tracer {
+            tracer.send_counting_datagrams();
+        }
+        control.barrier(&Deadline::of(self.limit))?;
+        control
+            .send(&Message::Routers { count: listener.as_ref().and_then(Tracer::count_routers) });
+        let count = control.expect(self.limit, |message| match message {
+            Message::Routers { count } => Some(count),
+            _ => None,
+        })?;
+        Ok(count.filter(|&count| (1..=MAX_HOPS).contains(&count.into())))
     }
 
     fn deadline_after(&self, work: Duration) -> Deadline {
@@ -162,7 +181,10 @@ impl FlowProbe<'_> {
     /// Returns `None` unless the flows follow their labels through an IPv4 router.
     pub fn tracer(&self) -> Option<Tracer> {
         self.steered_transport()?;
-        let entry = |side: usize| self.port(side)?.gid(self.ends[side].gid_index?);
+        // Only on RoCE is a GID the address that the probe has proven.
+        let entry = |side: usize| {
+            self.port(side).filter(|port| port.is_roce())?.gid(self.ends[side].gid_index?)
+        };
         let sides @ [own_side, _] = self.role.own_and_peers([0, 1]);
         let [own, peer] =
             sides.map(|side| entry(side).filter(|entry| entry.kind == GidType::RoceV2));

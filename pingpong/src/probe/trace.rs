@@ -4,9 +4,7 @@
 //! flow's way. Its time to live always runs out at a router, because an adapter would count it as a
 //! damaged RoCE packet.
 
-use crate::causes::flows::{
-    FlowResult, HopAnswers, HopWatch, LAST_LABEL, MAX_HOPS, Route, source_port,
-};
+use crate::causes::flows::{FlowResult, HopAnswers, HopWatch, Route, source_port};
 use crate::os::{self, IcmpError};
 use socket2::{Domain, Socket, Type};
 use std::net::{Ipv4Addr, SocketAddrV4};
@@ -21,10 +19,11 @@ pub const ANSWER_TIME: Duration = Duration::from_millis(250);
 /// After a burst of 6, Linux answers each host once a second.
 const RATE_LIMIT_TIME: Duration = Duration::from_millis(1100);
 const ROCE_PORT: u16 = 4791;
-/// Nothing listens on traceroute's port, so the peer answers too.
-const TRACEROUTE_PORT: u16 = 33434;
-/// Some paths may be dead, so a silent router is asked on this many others at once, in turn.
-const ATTEMPTS: [u16; 4] = [1, 4, 4, 4];
+/// The routers are counted by the time to live of this many datagrams to traceroute's port. Their
+/// ICMP errors would not do, because those all take one path, which may be the dead one.
+const COUNTING_DATAGRAMS: usize = 16;
+const COUNTING_PORT: u16 = 33434;
+const TIME_TO_LIVE: u8 = 64;
 const SMALL_BYTES: u32 = 32;
 /// To find where a flow ends takes seconds, so it is done for only a few.
 const ENDS_TO_FIND: usize = 2;
@@ -39,29 +38,56 @@ pub struct Tracer {
 
 #[derive(Clone, Copy)]
 struct HopProbe {
-    source_port: u16,
-    port: u16,
+    label: u16,
     /// The first router is number 1.
     hop: u8,
     bytes: u32,
 }
 
-impl HopProbe {
-    fn of_flow(label: u16, hop: u8, bytes: u32) -> Self {
-        Self { source_port: source_port(label), port: ROCE_PORT, hop, bytes }
-    }
-}
-
 impl Tracer {
-    /// Gives each flow its route, unless the routers or the peer do not answer.
-    pub fn trace(&mut self, flows: &mut [(u16, FlowResult)]) {
-        let Some((gateway, routers)) = self.count_routers() else { return };
+    /// Opens the socket at which the peer's counting datagrams arrive.
+    pub fn listen(&self) -> io::Result<Socket> {
+        let socket = self.socket(COUNTING_PORT, TIME_TO_LIVE)?;
+        os::keep_times_to_live(&socket)?;
+        Ok(socket)
+    }
+
+    /// Sends each datagram from another port, and so perhaps on another path.
+    pub fn send_counting_datagrams(&self) {
+        let peer = SocketAddrV4::new(self.peer, COUNTING_PORT).into();
+        for _ in 0..COUNTING_DATAGRAMS {
+            let _ = self.socket(0, TIME_TO_LIVE).and_then(|socket| socket.send_to(&[0], &peer));
+        }
+    }
+
+    /// Returns how many routers the peer's datagrams have crossed. If their paths differ in length,
+    /// a probe could reach this side's adapter, so the peer gets no count.
+    pub fn count_routers(listener: &Socket) -> Option<u8> {
+        let deadline = Instant::now() + ANSWER_TIME;
+        let next = || {
+            os::readable(
+                [listener.as_raw_fd()],
+                Some(deadline.saturating_duration_since(Instant::now())),
+            );
+            os::next_time_to_live(listener)
+        };
+        let mut times = std::iter::from_fn(next).take(COUNTING_DATAGRAMS);
+        let first = times.next()?;
+        if times.all(|other| other == first) { TIME_TO_LIVE.checked_sub(first) } else { None }
+    }
+
+    /// Gives each flow its route over that many `routers`, unless the first does not answer.
+    pub fn trace(&mut self, flows: &mut [(u16, FlowResult)], routers: u8) {
+        let first_hop = |&(label, _): &(u16, _)| {
+            self.routers(&[HopProbe { label, hop: 1, bytes: SMALL_BYTES }])[0]
+        };
+        let Some(gateway) = flows.iter().take(2).find_map(first_hop) else { return };
         let mut routes = vec![Route { hops: vec![Some(gateway)], ..Route::default() }; flows.len()];
         // If a router stops answering, the flows that fail have had their turn.
         let mut order: Vec<_> = (0..flows.len()).collect();
         order.sort_by_key(|&at| (flows[at].1.failing_size().is_none(), flows[at].1.lost == 0));
         for hop in 2..=routers {
-            let probe = |&at: &usize| HopProbe::of_flow(flows[at].0, hop, SMALL_BYTES);
+            let probe = |&at: &usize| HopProbe { label: flows[at].0, hop, bytes: SMALL_BYTES };
             let probes: Vec<_> = order.iter().map(probe).collect();
             for (&at, router) in order.iter().zip(self.routers(&probes)) {
                 routes[at].hops.push(router);
@@ -91,7 +117,8 @@ impl Tracer {
         let mut answers = HopAnswers::default();
         // The first wait lets the router's limit recover from earlier probes.
         while stop.recv_timeout(RATE_LIMIT_TIME) == Err(RecvTimeoutError::Timeout) {
-            let Ok(socket) = self.send(HopProbe::of_flow(watch.label, watch.hop, bytes)) else {
+            let Ok(socket) = self.send(HopProbe { label: watch.label, hop: watch.hop, bytes })
+            else {
                 break;
             };
             let [is_answered] = os::readable([socket.as_raw_fd()], Some(patience));
@@ -101,39 +128,10 @@ impl Tracer {
         answers
     }
 
-    /// Returns the first router, and how many lie before the peer.
-    fn count_routers(&mut self) -> Option<(Ipv4Addr, u8)> {
-        let mut gateway = None;
-        let mut label = fastrand::u16(1..LAST_LABEL / 2);
-        for hop in 1..=MAX_HOPS as u8 + 1 {
-            // The path that has led to the last router is tried first.
-            let mut next = label;
-            let (answered, answer) = ATTEMPTS.into_iter().find_map(|count| {
-                let labels = next..next + count;
-                next += count;
-                let probe = |label| HopProbe {
-                    port: TRACEROUTE_PORT,
-                    ..HopProbe::of_flow(label, hop, SMALL_BYTES)
-                };
-                let probes: Vec<_> = labels.clone().map(probe).collect();
-                labels.zip(self.ask(&probes)).find_map(|(label, answer)| Some((label, answer?)))
-            })?;
-            label = answered;
-            if answer.from == self.peer {
-                return Some((gateway?, hop - 1));
-            }
-            if !answer.has_expired {
-                return None;
-            }
-            gateway.get_or_insert(answer.from);
-        }
-        None
-    }
-
     /// Follows packets of that size until a router does not answer, even when it has rested.
     fn find_end(&mut self, label: u16, bytes: u32, route: &mut Route) {
         while usize::from(route.reached) < route.hops.len() {
-            let probe = HopProbe::of_flow(label, route.reached + 1, bytes);
+            let probe = HopProbe { label, hop: route.reached + 1, bytes };
             let router = self.routers(&[probe])[0].or_else(|| {
                 thread::sleep(RATE_LIMIT_TIME);
                 self.routers(&[probe])[0]
@@ -173,14 +171,19 @@ impl Tracer {
             thread::sleep(PROBE_INTERVAL.saturating_sub(last.elapsed()));
         }
         self.last_probe = Some(Instant::now());
-        let socket = Socket::new(Domain::IPV4, Type::DGRAM, None)?;
+        let socket = self.socket(source_port(probe.label), probe.hop)?;
         os::keep_icmp_errors(&socket)?;
-        socket.set_ttl_v4(probe.hop.into())?;
+        let payload = vec![probe.hop; probe.bytes as usize];
+        socket.send_to(&payload, &SocketAddrV4::new(self.peer, ROCE_PORT).into())?;
+        Ok(socket)
+    }
+
+    fn socket(&self, port: u16, time_to_live: u8) -> io::Result<Socket> {
+        let socket = Socket::new(Domain::IPV4, Type::DGRAM, None)?;
+        socket.set_ttl_v4(time_to_live.into())?;
         socket.set_tos_v4(self.traffic_class.into())?;
         socket.bind_device(Some(self.interface.as_bytes()))?;
-        socket.bind(&SocketAddrV4::new(self.source, probe.source_port).into())?;
-        let payload = vec![probe.hop; probe.bytes as usize];
-        socket.send_to(&payload, &SocketAddrV4::new(self.peer, probe.port).into())?;
+        socket.bind(&SocketAddrV4::new(self.source, port).into())?;
         Ok(socket)
     }
 }

@@ -36,6 +36,7 @@ pub fn inventory(inspection: &Inspection) -> HostInventory {
     });
     let blind = ports.iter().filter_map(saturated_counter);
     let lacks = host::unmatched(&inspection.choice);
+    let has_several_devices = Sysfs::default().devices().unwrap_or_default().len() > 1;
     let variable = |name| std::env::var(name).unwrap_or_default();
     let slurm_leaf =
         slurm_leaf(&variable("SLURM_TOPOLOGY_ADDR"), &variable("SLURM_TOPOLOGY_ADDR_PATTERN"));
@@ -44,6 +45,7 @@ pub fn inventory(inspection: &Inspection) -> HostInventory {
         ports,
         lacks,
         slurm_leaf,
+        has_several_devices,
     }
 }
 

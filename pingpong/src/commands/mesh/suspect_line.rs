@@ -239,7 +239,7 @@ impl Summary<'_> {
             Part::Port(_) => format!("{reason}{history}"),
             Part::Host(_) => format!("no port is active; {reason}{history}"),
             Part::Switch(_) => format!(
-                "no port on it is active; on {}, {reason}{history}",
+                "none of the run's ports on it is active; on {}, {reason}{history}",
                 self.fabric.host_of(port).name
             ),
             _ => format!(

@@ -4,7 +4,7 @@ use super::summary::Summary;
 use super::words::{counted, number};
 use crate::facts::Plug;
 use crate::mesh::flows::covered_links;
-use crate::mesh::samples::{FabricLink, TestKind};
+use crate::mesh::samples::TestKind;
 use crate::mesh::schedule::PortId;
 use crate::mesh::suspect::{FlowEvidence, Suspect};
 use crate::mesh::switches::{SwitchId, SwitchLinkId};
@@ -29,6 +29,7 @@ pub struct Coverage {
     pub switches: usize,
     pub links: usize,
     pub covered: usize,
+    pub may_be_more: bool,
 }
 
 impl SwitchEnd {
@@ -131,7 +132,8 @@ impl Summary<'_> {
     pub fn coverage(&self) -> Option<Coverage> {
         let map = &self.fabric.switches;
         let is_covered = covered_links(map, self.samples);
-        let mut coverage = Coverage { switches: 0, links: 0, covered: 0 };
+        let mut coverage =
+            Coverage { switches: 0, links: 0, covered: 0, may_be_more: map.may_lack_links() };
         coverage.switches = map.switches.iter().filter(|switch| !switch.is_unseen).count();
         for (id, link) in (0..).zip(&map.links).filter(|&(id, _)| map.cable_of(id) == id) {
             let both = [Some(id), link.reverse];
@@ -155,27 +157,22 @@ impl Summary<'_> {
                  routes. The switches may also hash the QP's number, or spray packets."
                     .into(),
             ),
-            Some(Coverage { switches, links, covered }) => Some(format!(
-                "By their routes, the tests have crossed {} of {} between {} switches in both directions.",
+            Some(Coverage { switches, links, covered, may_be_more }) => Some(format!(
+                "By their routes, the tests have crossed {} of {} between {} switches in both directions.{}",
                 number(covered as u64),
                 counted(links, "link"),
-                number(switches as u64)
+                number(switches as u64),
+                if may_be_more {
+                    " There may be more links, because too few traces were answered."
+                } else {
+                    ""
+                }
             )),
             None => {
-                let flows = self.flow_count()?;
-                let is_one_hop = |link: &_| self.is_within_a_leaf(link);
-                (!self.samples.links.iter().all(is_one_hop)).then(|| {
-                    format!(
-                        "Tried {}. Their paths between switches are unknown.",
-                        counted(flows, "flow")
-                    )
-                })
+                let flows = counted(self.flow_count()?, "flow");
+                Some(format!("Tried {flows}. Their paths between switches are unknown."))
             }
         }
-    }
-
-    fn is_within_a_leaf(&self, link: &FabricLink) -> bool {
-        self.fabric.switches.are_traced_apart(link.ends) == Some(false)
     }
 
     /// Returns how many different flows were tried, if the head has chosen them.

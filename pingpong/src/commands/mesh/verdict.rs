@@ -157,11 +157,16 @@ impl Summary<'_> {
                 }
                 None => "The ports' speeds could not be compared.".into(),
             });
+            let is_crowded = self.samples.tests.iter().any(|test| test.is_crowded);
+            let each = if is_crowded {
+                "Every port, and every covered link between switches,"
+            } else {
+                "Every link"
+            };
             if self.analysis.limits.min_bandwidth.is_some() {
-                lines.push("Every link reached --min-bw.".into());
+                lines.push(format!("{each} reached --min-bw."));
             } else if self.fabric.port_ids().all(|port| self.fabric.is_hardware(port)) {
-                lines
-                    .push(format!("Every link reached {} of its ports' capacity.", percent(FLOOR)));
+                lines.push(format!("{each} reached {} of its ports' capacity.", percent(FLOOR)));
             }
         }
         lines

@@ -52,9 +52,10 @@ pub struct Doubts {
 }
 
 impl Doubts {
-    /// A good retest clears a link only if it takes the path that has failed.
-    pub fn flows_to_repeat(&self) -> BTreeMap<LinkId, u16> {
-        self.links.iter().filter_map(|&link| Some((link, *self.bad_flows.get(&link)?))).collect()
+    pub(super) fn note_bad_flows(&mut self, marks: &[LinkMarks]) {
+        for (link, marks) in (0..).zip(marks).filter(|(_, marks)| marks.bad_flow != 0) {
+            self.bad_flows.entry(link).or_insert(marks.bad_flow);
+        }
     }
 
     /// Adds the doubts about one symptom in one peer group. `marks` holds only the tests that the

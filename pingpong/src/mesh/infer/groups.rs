@@ -41,15 +41,17 @@ pub fn candidates(
     let has_probes = links.iter().any(|&link| analysis.samples.link(link).probes > 0);
     let side = if has_probes { most_failing(ports.len(), &tallies) } else { None };
     for members in leaves.into_values().chain(side) {
-        // A group's own links must be mostly good, or else its ports are at fault.
-        let is_within = |(ends, _): &&([usize; 2], TestTally)| {
-            ends.iter().all(|end| members.binary_search(end).is_ok())
-        };
-        let within = tallies
-            .iter()
-            .filter(is_within)
-            .fold(TestTally::default(), |sum, (_, tally)| sum + *tally);
-        if within.good > within.bad && members.len() < ports.len() && !found.contains(&members) {
+        // If the links within either side fail too, the ports of that side are at fault.
+        let mut sides = [TestTally::default(); 2];
+        for &(ends, tally) in &tallies {
+            let [near, far] = ends.map(|end| members.binary_search(&end).is_ok());
+            if near == far {
+                sides[usize::from(near)] += tally;
+            }
+        }
+        let [outside, within] = sides;
+        let is_sound = within.good > within.bad && outside.good >= outside.bad;
+        if is_sound && members.len() < ports.len() && !found.contains(&members) {
             found.push(members);
         }
     }

@@ -2,12 +2,13 @@
 
 use crate::mesh::fabric::Fabric;
 use crate::mesh::inventory::commonest;
+use crate::mesh::schedule::PortId;
 use crate::mesh::suspect::{Code, Suspect};
 use crate::mesh::switches::{Switch, SwitchId};
 use crate::mesh::topology::Part;
 use std::collections::BTreeMap;
 
-/// Two ports may have the same fault by chance.
+/// Two ports may have the same fault, or the same rail, by chance.
 const LEAST_PORTS: usize = 3;
 
 /// Returns, for each suspect port, its leaf if all ports of that leaf have the same fault.
@@ -36,12 +37,24 @@ pub fn faulty_leaves(
 /// Finds the ports on a leaf of another rail, where their own rail has leaves of its own. Spines
 /// may carry their traffic, but a job that keeps to its rails is then slow.
 pub fn miscabled(fabric: &Fabric) -> Vec<Suspect> {
+    let is_most = |count: usize, all: usize| 4 * count >= 3 * all;
     let rail_of = |leaf: &Switch| {
         let (rail, count) = commonest(leaf.ports.iter().map(|&port| fabric.port(port).rail))?;
-        (count > 1 && 3 * count >= 2 * leaf.ports.len()).then_some(rail)
+        (count >= LEAST_PORTS && is_most(count, leaf.ports.len())).then_some(rail)
     };
     let leaves = &fabric.switches.switches;
     let rails: Vec<_> = leaves.iter().map(rail_of).collect();
+    // Other fabrics fill their leaves in any order, which may favour a rail by chance.
+    let is_on_its_rail = |&port: &PortId| {
+        fabric
+            .switches
+            .leaf_of(port)
+            .is_some_and(|leaf| rails[leaf as usize] == Some(fabric.port(port).rail))
+    };
+    let placed: Vec<_> = leaves.iter().flat_map(|leaf| leaf.ports.clone()).collect();
+    if !is_most(placed.iter().copied().filter(is_on_its_rail).count(), placed.len()) {
+        return Vec::new();
+    }
     let mut suspects = Vec::new();
     for (leaf, &rail) in leaves.iter().zip(&rails).filter(|(_, rail)| rail.is_some()) {
         for &port in &leaf.ports {

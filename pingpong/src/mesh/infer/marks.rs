@@ -51,6 +51,8 @@ pub struct Analysis<'run> {
     /// The capacity of each port, in Mbit/s.
     capacities: Vec<Option<f32>>,
     is_host_bound: Vec<bool>,
+    /// Each port's best rate in both directions of one test, if any test was crowded.
+    best_rates: Vec<f32>,
 }
 
 impl<'run> Analysis<'run> {
@@ -65,7 +67,18 @@ impl<'run> Analysis<'run> {
             fabric.is_hardware(port) && (limits.host_bound || !writes)
         };
         let is_host_bound = fabric.port_ids().map(is_host_bound).collect();
-        Self { fabric, samples, limits, topology, references, capacities, is_host_bound }
+        let is_any_crowded = samples.tests.iter().any(|test| test.is_crowded);
+        let best_rates = if is_any_crowded { best_rates(fabric, samples) } else { Vec::new() };
+        Self {
+            fabric,
+            samples,
+            limits,
+            topology,
+            references,
+            capacities,
+            is_host_bound,
+            best_rates,
+        }
     }
 
     pub fn applies(&self, symptom: Symptom) -> bool {
@@ -165,6 +178,12 @@ impl<'run> Analysis<'run> {
         let Some(least) = self.least_mbit_per_s(symptom, test.link) else {
             return [Mark::NotMeasured; 2];
         };
+        let ends = self.samples.link(test.link).ends;
+        // Only the tests that had the links between switches to themselves can judge those. A
+        // crowded one still counts against a port that has never been fast.
+        if test.is_crowded && ends.iter().all(|&end| self.best_rates[end as usize] >= least) {
+            return [Mark::NotMeasured; 2];
+        }
         test.samples.each_ref().map(|sample| match sample.mbit_per_s {
             Some(rate) if rate >= least => Mark::Good,
             _ => match self.bandwidth(test.link, sample) {
@@ -194,6 +213,7 @@ impl<'run> Analysis<'run> {
         let rtt_ns = test.rtt_ns.map(|time| time as f32);
         match rtt_ns.zip(self.longest_rtt_ns(symptom, test.link)) {
             None => Mark::NotMeasured,
+            Some(_) if test.is_crowded => Mark::NotMeasured,
             Some((time, longest)) if time <= longest => Mark::Good,
             Some((time, longest)) if time * (1.0 - test.rtt_cpu_share) <= longest => Mark::CpuBound,
             Some(_) => Mark::Bad,
@@ -222,6 +242,17 @@ impl<'run> Analysis<'run> {
         }
         all
     }
+}
+
+fn best_rates(fabric: &Fabric, samples: &Samples) -> Vec<f32> {
+    let mut ports = vec![0.0_f32; fabric.ports.len()];
+    for test in &samples.tests {
+        let [there, back] = test.samples.map(|sample| sample.mbit_per_s.unwrap_or(0.0));
+        for end in samples.link(test.link).ends {
+            ports[end as usize] = ports[end as usize].max(there.min(back));
+        }
+    }
+    ports
 }
 
 fn bad_if(was_measured: bool, is_bad: bool) -> Mark {

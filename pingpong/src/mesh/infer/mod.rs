@@ -58,9 +58,7 @@ pub fn infer(analysis: &Analysis) -> Inference {
         for (marks, _) in marks.iter_mut().zip(left_out).filter(|(_, left_out)| **left_out) {
             *marks = LinkMarks::default();
         }
-        for (link, marks) in (0..).zip(&marks).filter(|(_, marks)| marks.bad_flow != 0) {
-            doubts.bad_flows.entry(link).or_insert(marks.bad_flow);
-        }
+        doubts.note_bad_flows(&marks);
         for suspect in of_switches {
             for &link in &suspect.links {
                 is_blamed[link as usize] = true;

@@ -139,11 +139,11 @@ fn shares(passes: &[LoadPass], alone: &[Option<f32>]) -> BTreeMap<PortId, LoadSh
     sums.into_iter().filter_map(mean).collect()
 }
 
-/// Returns what each port sends alone. The schedule's tests share uplinks too, so that is the upper
+/// Returns what each port sends alone. Tests may also share links unseen, so that is the upper
 /// quartile of its tests.
 fn rates_alone(fabric: &Fabric, samples: &Samples) -> Vec<Option<f32>> {
     let mut rates = vec![Vec::new(); fabric.ports.len()];
-    for test in &samples.tests {
+    for test in samples.tests.iter().filter(|test| !test.is_crowded) {
         for (end, sample) in samples.link(test.link).ends.into_iter().zip(test.samples) {
             rates[end as usize].extend(sample.mbit_per_s);
         }

@@ -4,6 +4,8 @@ use super::pass::{LoadPattern, LoadStream};
 use crate::mesh::fabric::Fabric;
 use crate::mesh::schedule::{PortId, PortPair};
 
+/// A link's siblings are compared in this many passes, each with other pairs or flows.
+pub const PASSES_ON_KNOWN_PATHS: usize = 3;
 /// A port has a thread and a QP for each stream, so those are limited.
 const PEERS_IN_ALL_TO_ALL: usize = 16;
 const SENDERS_IN_AN_INCAST: usize = 32;
@@ -43,7 +45,10 @@ fn pairs(ports: &[PortId], pattern: LoadPattern, pass: usize) -> (Vec<PortPair>,
     match pattern {
         LoadPattern::Bisection => {
             let (lower, upper) = ports.split_at(count / 2);
-            for (&near, &far) in lower.iter().zip(upper.iter().cycle().skip(pass)) {
+            for (&near, &far) in lower
+                .iter()
+                .zip(upper.iter().cycle().skip(pass * upper.len().div_ceil(PASSES_ON_KNOWN_PATHS)))
+            {
                 writers.extend([[near, far], [far, near]]);
             }
         }

@@ -11,6 +11,7 @@ pub use distances::Distances;
 
 use super::samples::{FlowId, Samples, Test};
 use super::schedule::PortId;
+use super::thresholds::CHANCE_OF_A_MISSED_LINK;
 use std::collections::{BTreeMap, HashMap};
 use std::net::Ipv4Addr;
 use std::ops::Range;
@@ -90,6 +91,23 @@ impl SwitchMap {
         Some(leaf(ends[0])? != leaf(ends[1])?)
     }
 
+    /// Returns whether too few flows were traced to be sure that every uplink has had one.
+    pub fn may_lack_links(&self) -> bool {
+        // Each switch has its number of uplinks, and of flows over them.
+        let mut uplinks = vec![(0, 0); self.switches.len()];
+        for link in self.links.iter().filter(|link| link.is_upward) {
+            let (links, flows) = &mut uplinks[link.from as usize];
+            *links += 1;
+            *flows += link.flows.len() as i32;
+        }
+        let may_have_another = |(switch, (links, flows)): (&Switch, (i32, i32))| {
+            let more = f64::from(links + 1);
+            let has_uplinks = switch.has_answered && (links > 0 || !switch.ports.is_empty());
+            has_uplinks && more * (1.0 - more.recip()).powi(flows) > CHANCE_OF_A_MISSED_LINK
+        };
+        self.switches.iter().zip(uplinks).any(may_have_another)
+    }
+
     /// Returns the lower id of the two directions, which stands for their cable.
     pub fn cable_of(&self, link: SwitchLinkId) -> SwitchLinkId {
         self.link(link).reverse.map_or(link, |reverse| reverse.min(link))
@@ -99,6 +117,10 @@ impl SwitchMap {
     pub fn links_of_flow(&self, flow: FlowId) -> impl Iterator<Item = SwitchLinkId> {
         let paths = self.traced_paths.get(flow as usize).into_iter().flatten().flatten();
         paths.flat_map(|path| &path.links).copied()
+    }
+
+    pub fn is_known_both_ways(&self, flow: FlowId) -> bool {
+        (0..2).all(|sender| self.path_of_flow(flow, sender).is_some())
     }
 
     pub fn path_of_flow(&self, flow: FlowId, sender: usize) -> Option<&SwitchPath> {

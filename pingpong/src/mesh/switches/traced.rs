@@ -42,13 +42,10 @@ pub fn learn(samples: &Samples) -> SwitchMap {
     }
     let mut learner =
         Learner { aliases: Aliases::of(&hops), ids: HashMap::new(), map: SwitchMap::default() };
-    let ports: BTreeSet<_> = hops.iter().flat_map(|hops| hops.ends).collect();
-    for port in ports {
-        learner.add_leaf(port);
-    }
+    learner.add_leaves(&hops);
     let mut walks = Vec::new();
     for ((flow, sender, route), hops) in routes.into_iter().zip(&hops) {
-        let switches = learner.switches_on(route, hops.ends[1]);
+        let switches = learner.switches_on(route, hops.ends);
         walks.extend(switches.map(|switches| Walk { flow, sender, route, switches }));
     }
     let mut map = learner.map;
@@ -72,15 +69,33 @@ impl Learner {
         })
     }
 
-    fn add_leaf(&mut self, port: PortId) {
-        if self.aliases.is_answering(port) {
-            let leaf = self.switch(Alias::LeafOf(port));
-            self.map.plug_in(port, leaf);
+    /// A router is a leaf only if routes lead from it to another. One router for all hosts may have
+    /// a whole layer 2 fabric below it, and an anycast gateway is many leaves with one address.
+    fn add_leaves(&mut self, routes: &[Hops]) {
+        let mut is_leaf = HashMap::new();
+        for route in routes.iter().filter(|route| route.addresses.len() > 1) {
+            let [from, to] = route.ends.map(|port| self.aliases.lowest(Alias::LeafOf(port)));
+            for end in [from, to] {
+                *is_leaf.entry(end).or_insert(true) &= from != to;
+            }
+        }
+        let ports: BTreeSet<_> = routes.iter().flat_map(|route| route.ends).collect();
+        for port in ports {
+            let alias = self.aliases.lowest(Alias::LeafOf(port));
+            if self.aliases.is_answering(port) && is_leaf.get(&alias) == Some(&true) {
+                let leaf = self.switch(alias);
+                self.map.plug_in(port, leaf);
+            }
         }
     }
 
     /// Returns `None` for a route that has a gap, or that comes to one switch twice.
-    fn switches_on(&mut self, route: &Route, receiver: PortId) -> Option<Vec<SwitchId>> {
+    fn switches_on(
+        &mut self,
+        route: &Route,
+        [sender, receiver]: [PortId; 2],
+    ) -> Option<Vec<SwitchId>> {
+        self.map.leaf_of(sender)?;
         let mut switches = Vec::new();
         for (hop, &address) in route.hops.iter().map_while(Option::as_ref).enumerate() {
             let id = self.switch(Alias::Address(address));

@@ -145,13 +145,13 @@ fn uplinks_that_are_all_equally_slow_are_not_blamed() {
 
 #[test]
 fn without_true_routes_no_link_is_named_but_the_hosts_are() {
-    for (tracing, said) in [
-        (Tracing::Wrong, "do not follow the routes"),
-        (Tracing::Unanswered, "paths between switches are unknown"),
+    for (tracing, fault, said) in [
+        (Tracing::Wrong, Fault::Loss, "do not follow the routes"),
+        (Tracing::Unanswered, Fault::Silence, "paths between switches are unknown"),
     ] {
-        let mut routed = Routed { tracing, ..routed(FOUR_LEAVES, &[(UPLINK, Fault::Silence)]) };
+        let mut routed = Routed { tracing, ..routed(FOUR_LEAVES, &[(UPLINK, fault)]) };
         let findings = run_on(&mut routed, false);
-        let group = "gpu04, gpu05, gpu06 and gpu07 (rail 0): no packet passes to the other hosts";
+        let group = "gpu04, gpu05, gpu06 and gpu07 (rail 0): ";
         assert_says(&findings, 1, &[group, "% of the flows", said]);
     }
 }
@@ -209,8 +209,9 @@ fn a_port_on_another_rails_leaf_is_miscabled_although_its_packets_pass() {
     };
     let swapped = findings(|host, rail| if host == 3 { 1 - rail } else { rail });
     assert_says(&swapped, 2, &["gpu03 mlx5_0 (rail 0, on leaf1 port 6): is on a leaf of rail 1"]);
-    // Leaves may also serve one rail each, or one rack each.
-    for healthy in [findings(|_, rail| rail), findings(|host, _| host / 2)] {
+    // Leaves may also serve one rail each or one rack each, or be filled in order.
+    let in_order = findings(|host, rail| (2 * host + rail) / 3);
+    for healthy in [findings(|_, rail| rail), findings(|host, _| host / 2), in_order] {
         assert_eq!(assessment(&healthy).verdict, Verdict::Pass);
     }
 }
@@ -253,4 +254,54 @@ fn even_oversubscription_is_a_figure_and_fails_only_a_limit() {
     assert_says(&limited(LoadPattern::Bisection, 0.9), 1, &["but --min-share asks for 90%"]);
     assert_says(&limited(LoadPattern::Bisection, 0.4), 0, &[]);
     assert_says(&limited(LoadPattern::AllToAll, 0.4), 0, &["Under all-to-all"]);
+}
+
+#[test]
+fn a_known_leaf_is_not_blamed_for_the_ports_of_another() {
+    let file = "SwitchName=a Nodes=gpu[00-01]\nSwitchName=b Nodes=gpu[02-05]";
+    let faults = vec![(Part::Port(0), Fault::SmallMtu), (Part::Port(1), Fault::SmallMtu)];
+    let findings = planted(with_file(made_up::fabric(6, 1), file), Scope::default(), faults);
+    assert_eq!(blamed(&findings), [0, 1].map(|port| (Part::Port(port), Code::PathMtu)).into());
+}
+
+fn colliding(hosts: u32, spines: u32, faults: &[(Hop, Fault)], seed: u64) -> Routed {
+    let clos = Clos { hosts, spines, ..FOUR_LEAVES };
+    Routed { has_collisions: true, ..Routed::new(clos, faults.into(), Noise::LOW, seed) }
+}
+
+#[test]
+fn flows_that_collide_on_a_healthy_link_blame_nothing() {
+    for (hosts, spines) in [(1, 4), (2, 8), (4, 4), (8, 8), (4, 32), (16, 4)] {
+        for seed in 0..4 {
+            let mut routed = colliding(hosts, spines, &[], seed);
+            let findings = run_on(&mut routed, false);
+            assert_eq!(assessment(&findings).verdict, Verdict::Pass, "{}", report(&findings));
+            // Without routes a run may be inconclusive, and oversubscription misses the floor.
+            if hosts <= spines {
+                let mut unseen =
+                    Routed { tracing: Tracing::Unanswered, ..colliding(hosts, spines, &[], seed) };
+                assert_says(&run_on(&mut unseen, false), 0, &[]);
+            }
+        }
+    }
+}
+
+#[test]
+fn collisions_hide_no_slow_port_and_no_slow_link() {
+    for seed in 0..5 {
+        let mut routed = colliding(4, 4, &[(UPLINK, Fault::HALF_SPEED)], seed);
+        assert_says(&run_on(&mut routed, false), 1, &["10.128.0.13: slow: "]);
+        let mut routed = colliding(4, 4, &[], seed);
+        routed.planted.faults.push((Part::Port(5), Fault::Slow { often: 1.0, bandwidth: 0.85 }));
+        assert_says(&run_on(&mut routed, false), 1, &["gpu05 mlx5_0 (rail 0): slow"]);
+    }
+}
+
+#[test]
+fn a_gateway_that_all_leaves_share_is_no_leaf() {
+    let mut routed = Routed { tracing: Tracing::Anycast, ..routed(FOUR_LEAVES, &[]) };
+    let file: String = (0..16).map(|host| format!("gpu{host:02} leaf{}\n", host / 4)).collect();
+    let findings = run_with_file(&mut routed, &file);
+    assert_says(&findings, 0, &["Their paths between switches are unknown"]);
+    assert!(findings.fabric.switches.disputed.is_empty());
 }

@@ -15,16 +15,14 @@ pub fn read(text: &str, file: &mut TopologyFile) -> Result<(), BadLine> {
     let mut width = None;
     for (line, number) in text.lines().zip(1..).filter(|(line, _)| !is_comment(line)) {
         let cells = cells(line, delimiter);
-        // A title or a heading has no cable, and so may stand above the first one.
-        let is_heading = width.is_none()
-            && !cells
-                .iter()
-                .skip(1)
-                .any(|cell| cell.contains(|letter: char| letter.is_ascii_digit()));
-        if cells.is_empty() || is_heading {
+        // Titles and a heading may stand above the first cable. A host's name has a digit.
+        let has_digit =
+            cells.iter().any(|cell| cell.contains(|letter: char| letter.is_ascii_digit()));
+        let cable = cable(&cells);
+        if cells.is_empty() || width.is_none() && (cable.is_none() || !has_digit) {
             continue;
         }
-        let (cable, names) = cable(&cells).ok_or((number, FORM.into()))?;
+        let (cable, names) = cable.ok_or((number, FORM.into()))?;
         if *width.get_or_insert(names) != names {
             return Err((
                 number,

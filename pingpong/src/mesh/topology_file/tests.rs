@@ -39,6 +39,7 @@ fn a_table_is_read_as_people_save_it() {
         let expected = "gpu1 eth2 - leaf1 swp1, leaf1 swp9 10.0.0.1 - spine1 swp1 10.0.0.0";
         assert_eq!(read(text), expected, "{text}");
     }
+    assert_eq!(read("Pod 2 cabling\ngpu1 leaf-a\n"), "gpu1 - leaf-a");
     assert_eq!(read("host\tswitch\ngpu1\tleaf1\n"), "gpu1 - leaf1");
 }
 

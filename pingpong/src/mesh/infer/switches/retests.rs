@@ -124,7 +124,8 @@ impl<'run> FlowRetests<'run> {
 
     fn least_tested(&self, flows: impl Iterator<Item = FlowId>, count: usize) -> Vec<FlowId> {
         let mut flows: Vec<_> = flows.filter(|flow| !self.flows.contains(flow)).collect();
-        flows.sort_by_key(|&flow| self.tests[flow as usize]);
+        let PartIndex(map) = self.search.index;
+        flows.sort_by_key(|&flow| (!map.is_known_both_ways(flow), self.tests[flow as usize]));
         flows.truncate(count);
         flows
     }
