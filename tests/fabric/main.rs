@@ -106,7 +106,10 @@ fn is_named(code: &str, plant: impl Fn(&str, &str) -> Planted) {
 fn clean_runs_cover_every_link_and_blame_nothing() {
     let [leaves, spines, _] = shape();
     for _ in 0..runs(1) {
-        let found = verdict(&mesh().passes())["switch_links"].clone();
+        let run = mesh().passes();
+        let bisection = run.json().into_iter().find(|line| line["type"] == "load").unwrap();
+        assert_eq!(bisection["leaves"].as_array().unwrap().len() as u64, leaves, "{bisection}");
+        let found = verdict(&run)["switch_links"].clone();
         let all = leaves * spines;
         assert_eq!(
             found,

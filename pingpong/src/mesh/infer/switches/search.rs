@@ -5,7 +5,7 @@
 
 use super::crossings::{Crossing, PartIndex};
 use crate::mesh::infer::candidate::{PartCandidate, stands_out};
-use crate::mesh::infer::marks::Analysis;
+use crate::mesh::infer::marks::{Analysis, Mark};
 use crate::mesh::samples::TestKind;
 use crate::mesh::suspect::Symptom;
 use crate::mesh::switches::SwitchId;
@@ -28,6 +28,8 @@ pub struct PathSearch<'run> {
     /// The tallies of the unexplained crossings between each two leaves, and of all those together.
     between_leaves: HashMap<[SwitchId; 2], TestTally>,
     rest: TestTally,
+    /// Whether each pair of ports has had a test that was good both ways.
+    has_worked: Vec<bool>,
 }
 
 /// A part's index, and those of the others that would explain the same samples.
@@ -52,6 +54,7 @@ impl<'run> PathSearch<'run> {
             bad_of: vec![Vec::new(); count],
             between_leaves: HashMap::new(),
             rest: TestTally::default(),
+            has_worked: vec![false; analysis.samples.links.len()],
         }
     }
 
@@ -62,6 +65,11 @@ impl<'run> PathSearch<'run> {
             if crossing.is_bad {
                 self.bad_of[part].push(self.bad.len());
             }
+        }
+        let test = &self.analysis.samples.tests[crossing.test];
+        if !crossing.is_bad && !self.has_worked[test.link as usize] {
+            self.has_worked[test.link as usize] =
+                !self.analysis.mark(self.symptom, test).contains(&Mark::Bad);
         }
         if crossing.is_between_leaves() {
             *self.between_leaves.entry(crossing.leaves).or_default() += one;
@@ -112,13 +120,15 @@ impl<'run> PathSearch<'run> {
 
     fn is_confirmed(&self, at: usize) -> bool {
         let tests = &self.analysis.samples.tests;
-        let flow = |crossing: &Crossing| (tests[crossing.test].link, tests[crossing.test].flow);
-        // One flow, however often it fails, may as well blame its two ports.
-        let flows: BTreeSet<_> = self.bad_crossings(at).map(flow).collect();
+        let pairs: BTreeSet<_> =
+            self.bad_crossings(at).map(|crossing| tests[crossing.test].link).collect();
+        // A single pair of ports may be at fault itself, unless it works on another path.
+        let are_ports_cleared =
+            pairs.len() > 1 || pairs.iter().all(|&link| self.has_worked[link as usize]);
         let own = self.candidates[at].tally;
         // A flow is traced to its end only once its probe has failed, so tests must repeat that.
         let is_test = |crossing: &&Crossing| tests[crossing.test].kind != TestKind::Probe;
-        flows.len() > 1
+        are_ports_cleared
             && self.bad_crossings(at).filter(is_test).count() >= LEAST_BAD_TESTS
             && (self.is_the_only_way(at)
                 || stands_out(own, self.siblings(at), ODDS_FOR_A_SUSPECT.ln()))
