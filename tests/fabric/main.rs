@@ -178,3 +178,26 @@ fn a_stall_on_some_qps_says_where_their_flows_end() {
     let run = call("rc -q 32 -n 160 -s 64 --timeout 4");
     run.fails(&["of 16 flows are dead after the router"]);
 }
+
+/// Streams that ran one after another would each get the whole of the target's link.
+#[test]
+fn the_streams_of_an_incast_share_their_targets_link() {
+    let [leaves, _, each] = shape();
+    let limit = |host: u64| {
+        Planted::netem(
+            &format!("leaf{}", (host - 1) / each + 1),
+            &format!("host{host}"),
+            "rate 16mbit",
+        )
+    };
+    let _limits: Vec<_> = (1..=leaves * each).map(limit).collect();
+    let mesh =
+        tool(&format!("mesh --hosts host[1-{}] -e -n 10 -s 2k --duration 300ms", leaves * each));
+    let run = mesh.args("--timeout 30 --margin 90% --quick --load incast --json").run().passes();
+    let load = run.json().into_iter().find(|line| line["type"] == "load").unwrap();
+    println!("{load}");
+    assert!(
+        load["hosts"].as_array().unwrap().len() > 2 && load["mbit_per_s"].as_f64() < Some(24.0),
+        "{load}"
+    );
+}

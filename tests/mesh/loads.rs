@@ -1,4 +1,4 @@
-//! `--load`, on cables that are slower than this machine.
+//! `--load`. Only tests/fabric has links that streams must share.
 
 use crate::support::*;
 use serde_json::Value;
@@ -28,24 +28,12 @@ fn each_load_has_its_senders_and_a_bystander() {
     }
 }
 
-/// Streams that ran one after another would each get the whole cable.
-#[test]
-fn the_streams_of_a_port_run_together() {
-    let mesh = mesh_on_sim(4, SLOW_CABLES)
-        .args(FEW_BYTES)
-        .args("--duration 100ms --margin 90% --load all-to-all --json");
-    let run = mesh.run().passes();
-    for host in loads(&run)[0]["hosts"].as_array().unwrap() {
-        assert!(host["mbit_per_s"].as_f64() < Some(2.0 * 4.0), "{host}");
-    }
-}
-
 #[test]
 fn a_faulty_port_takes_no_part() {
     let mesh =
         mesh_on_sim(5, "").with_fault("gpu2", "sim0:loss=100%").args("--load all-to-all --json");
     let run = mesh.run().fails(&[]);
-    assert_eq!(suspects(&run), ["unreachable gpu2 sim0"]);
+    assert_eq!(suspects(&run), ["unreachable gpu2 sim0", "errors gpu2 sim0"]);
     assert_eq!(loads(&run)[0]["hosts"].as_array().unwrap().len(), 4);
 }
 
