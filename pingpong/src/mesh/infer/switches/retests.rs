@@ -20,7 +20,7 @@ const DOUBTFUL_SHARE: f64 = 0.25;
 pub struct FlowRetests<'run> {
     search: &'run PathSearch<'run>,
     samples: &'run Samples,
-    /// The number of whole tests of each traced flow.
+    /// The number of whole tests that each traced flow has had to itself.
     tests: Vec<u32>,
     pub flows: BTreeSet<FlowId>,
 }
@@ -28,8 +28,10 @@ pub struct FlowRetests<'run> {
 impl<'run> FlowRetests<'run> {
     pub fn new(Analysis { samples, .. }: &'run Analysis, search: &'run PathSearch) -> Self {
         let mut tests = vec![0; samples.flows.len()];
-        for test in
-            samples.tests.iter().filter(|test| test.is_traced && test.kind != TestKind::Probe)
+        for test in samples
+            .tests
+            .iter()
+            .filter(|test| test.is_traced && test.kind != TestKind::Probe && !test.is_crowded)
         {
             if let Some(flow) = samples.find_flow(test.link, test.flow) {
                 tests[flow as usize] += 1;
