@@ -423,6 +423,16 @@ pub enum Withheld {
     CalledPort,
 }
 
+/// What a side's `-d` names.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Named {
+    /// The user has chosen this end.
+    One,
+    /// A list or a pattern only narrows the choice, as `--exclude` does.
+    Several,
+}
+
 /// The description of its host that one side sends to the other.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Survey {
@@ -432,9 +442,8 @@ pub struct Survey {
     pub using: End,
     /// The value of the sender's -m option.
     pub mtu: Option<u32>,
-    /// Whether the sender's options have named its ports.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub named: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub named: Option<Named>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub withheld: Option<Withheld>,
     /// Each port travels in a message of its own.

@@ -119,6 +119,7 @@ fn both_sides_are_on_one_rail() {
         ("dgx-h100", "-d mlx5_1? 127.101.2.5", "mlx5_10"),
         ("roce-routed", "127.100.2.11", "mlx5_6"),
         ("roce-routed", "-d rdma7 127.101.2.3", "mlx5_11"),
+        ("roce-routed", "-d mlx5_* 127.101.2.3", "mlx5_0"),
         ("azure-ndv5", "127.100.2.11", "mlx5_ib4"),
     ] {
         let run = measure(machine, ["", ""], &format!("--max-gap 1m {words}"));
@@ -187,6 +188,11 @@ fn no_option_of_either_side_lets_another_rail_pass() {
         ("pod", "", "--exclude mlx5_4 127.0.0.2/mlx5_4", NO_MATE),
         ("pod", "--exclude mlx5_5", "--exclude mlx5_4 127.0.0.2", NO_MATE),
         ("roce-routed", "-d mlx5_4", "127.100.517", WITHHELD),
+        ("azure-ndv5", "--exclude mlx5_ib3", "-d mlx5_ib* 127.100.2.9", WITHHELD),
+        ("roce-routed", "-d mlx5_0,mlx5_4", "-d mlx5_0,mlx5_3,mlx5_4 127.100.2.5", WITHHELD),
+        ("azure-ndv5", "", "-d mlx5_ib0,mlx5_ib1 127.100.2.9", NO_MATE),
+        (ib3_down, "", "-d mlx5_ib* --exclude mlx5_ib3 127.100.2.9", NO_MATE),
+        ("pod", "", "-d mlx5_[4-5] --exclude mlx5_4 127.0.0.2/mlx5_4", NO_MATE),
     ] {
         let healthy = machine.split(' ').next().unwrap();
         let server = tool("serve").args(servers).on_sim(&format!("--machine {healthy} --host 1"));
@@ -201,6 +207,7 @@ fn a_plain_server_that_may_be_off_the_named_rail_is_no_health_check() {
     for (machine, servers, clients, said) in [
         ("dgx-h100", "", "-d mlx5_4 127.0.0.2", "does not tell which of its ports"),
         ("pod", "", "--exclude mlx5_4 127.0.0.2", "does not tell which"),
+        ("dgx-h100", "", "-d mlx5_[4-5] 127.0.0.2", "does not tell which"),
         ("pod --fault mlx5_4:down", "-d mlx5_5", "-d mlx5_5 127.0.0.2", "does not tell which"),
         ("azure-ndv5", "-d mlx5_ib0 -g 0", "-d mlx5_ib3 127.100.2.9", "does not tell which"),
         ("roce-routed", "", "-d mlx5_3 127.101.2.3", "the server uses 127.100.2.1"),
@@ -254,6 +261,8 @@ fn a_run_that_falls_off_the_rails_says_so_and_is_no_health_check() {
     ] {
         measure(machine, [&dead_rails, ""], host).passes().says(&[said]);
         measure(machine, [&dead_rails, ""], &format!("--max-gap 1m {host}")).fails(&[said]);
+        let listed = format!("--max-gap 1m -d mlx5_[0-1] {host}");
+        measure(machine, [&dead_rails, ""], &listed).fails(&[said]);
     }
 }
 

@@ -174,7 +174,7 @@ impl Rails {
         Self {
             mates: mates::find(&client.ports, &server.ports),
             have_kinds: has_kinds(client) && has_kinds(server),
-            are_named: client.named,
+            are_named: client.named.is_some(),
         }
     }
 }

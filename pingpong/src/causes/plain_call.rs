@@ -15,7 +15,7 @@ pub struct PlainCall<'facts> {
     pub rails: Vec<Option<IpAddr>>,
     pub port: &'facts Port,
     pub is_named: bool,
-    pub excludes_a_rail: bool,
+    pub leaves_out_a_rail: bool,
 }
 
 impl PlainCall<'_> {
@@ -27,7 +27,7 @@ impl PlainCall<'_> {
         let using = using.filter(|&gid| !is_link_local(gid) && gid.is_ipv4() == called.is_ipv4());
         let has_called_a_rail = self.is_through_a_rail
             || using.is_some_and(|using| using == called || self.is_like_a_rail(using));
-        if self.rails.len() < 2 || !(has_called_a_rail || self.is_named || self.excludes_a_rail) {
+        if self.rails.len() < 2 || !(has_called_a_rail || self.is_named || self.leaves_out_a_rail) {
             return None;
         }
         let server_is_on_it = using
@@ -99,7 +99,7 @@ fn a_rail_that_was_asked_for_must_be_known_on_both_sides() {
             rails,
             port,
             is_named,
-            excludes_a_rail: false,
+            leaves_out_a_rail: false,
         };
         let found = call.doubt(gid.parse().ok());
         assert_eq!(super::made_up::code(&found), expected, "{called} on {gid}");

@@ -8,6 +8,7 @@ use super::{Limits, LocalPorts, Measurement, Report, TestSpec, plain, sweep};
 use crate::causes::flows::LAST_LABEL;
 use crate::diagnosis::{End, Error, Finding, Kind, Result};
 use crate::endpoint::check_srd_send;
+use crate::facts::Named;
 use crate::host::Network;
 use crate::peer::{Message, Peer, Wire};
 use crate::run::{Role, Supervisor};
@@ -152,13 +153,13 @@ fn lead(
     if let Some(finding) = path.different_mtus() {
         recorder.note(finding);
     }
-    let has_named_a_port = local.names_devices() || request.server_port.is_some();
+    let has_chosen_a_port = ports.named() == Some(Named::One) || request.server_port.is_some();
     match path.detour() {
-        Some(finding) if has_named_a_port => recorder.note(finding),
+        Some(finding) if has_chosen_a_port => recorder.note(finding),
         Some(finding) => recorder.note_detour(finding)?,
         None => {}
     }
-    if let (false, Some(finding)) = (has_named_a_port, path.off_the_rails(&request.host)) {
+    if let (false, Some(finding)) = (has_chosen_a_port, path.off_the_rails(&request.host)) {
         recorder.note_detour(finding)?;
     }
     if let Some(finding) = path.missing_mate(request.server_port.is_some()) {

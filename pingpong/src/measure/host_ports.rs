@@ -19,6 +19,15 @@ impl HostPorts {
         self.0.iter().find(|port| port.interface_with(address).is_some())
     }
 
+    /// Gives some of the host's ports the kinds that they have among all of them.
+    pub fn lend_kinds(&self, ports: &mut [Port]) {
+        for port in ports {
+            if let Some(same) = self.0.iter().find(|same| same.name() == port.name()) {
+                port.kind = same.kind;
+            }
+        }
+    }
+
     pub fn shares_subnet(&self, port: &Port) -> bool {
         let own = mates::subnets(port);
         let mut others = self.0.iter().filter(|other| other.name() != port.name());

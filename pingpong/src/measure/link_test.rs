@@ -12,6 +12,7 @@ use super::{Row, TestSpec};
 use crate::causes::flows::{FlowRange, HopWatch};
 use crate::diagnosis::{Circumstances, Class, Error, Finding, Flaw, Kind, Result};
 use crate::endpoint::check_path_options;
+use crate::facts::Named;
 use crate::facts::{Engine, Port};
 use crate::host::Network;
 use crate::host::cpu::{CpuClock, CpuTime};
@@ -112,7 +113,7 @@ fn negotiate_and_test(
     };
     let offer = PathOffer {
         ports: vec![port],
-        are_named: true,
+        named: Some(Named::One),
         withheld: None,
         mtu: spec.mtu,
         server_port: None,

@@ -4,7 +4,7 @@ use super::TestSpec;
 use crate::causes::flows::FlowRange;
 use crate::causes::{detours, pairing};
 use crate::diagnosis::{End, Error, Finding, Flaw, Kind, Result, Setting};
-use crate::facts::{Port, PortKind, Survey, Withheld};
+use crate::facts::{Named, Port, PortKind, Survey, Withheld};
 use crate::host::Network;
 use crate::peer::{Deadline, Message, TcpRole};
 use crate::probe::FlowProbe;
@@ -16,7 +16,7 @@ use std::net::IpAddr;
 /// What one side brings to the negotiation.
 pub struct PathOffer<'run> {
     pub ports: Vec<Port>,
-    pub are_named: bool,
+    pub named: Option<Named>,
     pub withheld: Option<Withheld>,
     /// The MTU that `-m` gave.
     pub mtu: Option<u32>,
@@ -51,7 +51,7 @@ pub struct TestPath {
 pub fn negotiate(channel: &mut Channel, offer: PathOffer, limit: StallLimit) -> Result<TestPath> {
     let own = || Survey {
         mtu: offer.mtu,
-        named: offer.are_named,
+        named: offer.named,
         withheld: offer.withheld,
         ..channel.local.survey(offer.ports)
     };
@@ -84,7 +84,8 @@ fn choose(
         server = narrowed_to(server, server_port)?;
     }
     // To name the server's port is to name its rail.
-    let chooser = Survey { named: client.named || server_port.is_some(), ..client.clone() };
+    let named = client.named.or(server_port.map(|_| Named::One));
+    let chooser = Survey { named, ..client.clone() };
     let best = pairing::best(&chooser, &server, &network.routes());
     let ends = best.unwrap_or_else(|| [client.using.clone(), server.using.clone()]);
     TestPath::new(TcpRole::Client, [client, server], ends)
@@ -106,7 +107,7 @@ fn narrowed_to(server: Survey, ServerPort { name, number }: &ServerPort) -> Resu
     let as_fabric = |port| Port { kind: PortKind::Compute, ..port };
     let ports: Vec<Port> = numbered.filter_map(as_named).map(as_fabric).collect();
     if let Some(first) = ports.first() {
-        return Ok(Survey { using: first.end(None), ports, named: true, ..server });
+        return Ok(Survey { using: first.end(None), ports, named: Some(Named::One), ..server });
     }
     let offered = server.ports.iter().map(Port::name);
     let asked = number.map_or(name.clone(), |number| format!("{name}:{number}"));

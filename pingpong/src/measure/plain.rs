@@ -8,13 +8,13 @@ use super::{LocalPorts, Report, Setup, TestSpec};
 use crate::causes::detours;
 use crate::causes::plain_call::PlainCall;
 use crate::diagnosis::{Finding, Kind, Result};
-use crate::facts::{Port, PortKind};
+use crate::facts::{Named, Port, PortKind};
 use crate::host::Network;
 use crate::os;
 use crate::peer::{Counts, Measured, TcpRole};
 use crate::run::{Meter, Role, RunLength, Supervisor};
 use crate::session::{Connection, LocalEndpoint, Prepared};
-use crate::settings::{LocalOptions, Settings};
+use crate::settings::Settings;
 use std::net::{Ipv4Addr, Ipv6Addr};
 
 /// Such a peer makes exactly `-n` exchanges, so a client's `warmup` comes out of those.
@@ -87,10 +87,10 @@ fn detours(ports: LocalPorts, endpoint: &LocalEndpoint, peer: &Connection) -> Ve
     let end = endpoint.port.end();
     let mut findings = Vec::new();
     if let Some(used) = host.0.iter().find(|port| port.end(end.gid_index) == end) {
-        if !ports.local.names_devices() {
+        if ports.named() != Some(Named::One) {
             findings = off_the_call(&host, used, endpoint, peer);
         }
-        findings.extend(rail_in_doubt(&host, &network, used, ports.local, peer));
+        findings.extend(rail_in_doubt(&host, &network, used, ports, peer));
     }
     // The peer sends in the class of its own options, which only one of ours tells.
     let own = &endpoint.settings;
@@ -130,7 +130,7 @@ fn rail_in_doubt(
     host: &HostPorts,
     network: &Network,
     used: &Port,
-    local: &LocalOptions,
+    ports: LocalPorts,
     server: &Connection,
 ) -> Option<Finding> {
     let (own, called) = server.tcp.zip(server.peer_tcp)?;
@@ -141,7 +141,7 @@ fn rail_in_doubt(
         return None;
     }
     let is_rail = |port: &&Port| {
-        port.kind.is_compute() && (port.is_active() || !port.is_excluded_by(&local.choice))
+        port.kind.is_compute() && (port.is_active() || !port.is_excluded_by(&ports.local.choice))
     };
     let rails = host.0.iter().filter(is_rail);
     let call = PlainCall {
@@ -150,12 +150,8 @@ fn rail_in_doubt(
         is_through_a_rail: host.owner_of(own).is_some() && !network.leads_outside(own),
         rails: rails.map(|port| Some(port.routable_subnet()?.addr())).collect(),
         port: &Port { shares_subnet: host.shares_subnet(used), ..used.clone() },
-        is_named: local.names_devices(),
-        excludes_a_rail: host
-            .0
-            .iter()
-            .filter(is_rail)
-            .any(|port| port.is_excluded_by(&local.choice)),
+        is_named: ports.named() == Some(Named::One),
+        leaves_out_a_rail: host.0.iter().filter(is_rail).any(|port| ports.leaves_out(port)),
     };
     call.doubt(server.remote[0].global())
 }

@@ -5,7 +5,7 @@ use super::path::PathOffer;
 use crate::causes::pairing;
 use crate::diagnosis::{End, Error, Feature, Finding, Flaw, Kind, Result, Verb};
 use crate::endpoint::check_path_options;
-use crate::facts::{Port, qps_to_fill};
+use crate::facts::{Named, Port, qps_to_fill};
 use crate::host::{self, Network, Sysfs, survey};
 use crate::peer::Record;
 use crate::session::LocalEndpoint;
@@ -34,7 +34,7 @@ impl LocalPorts<'_> {
             .collect()
     }
 
-    /// As `usable`, with what a peer needs to choose among them. Named ports are not classified.
+    /// As `usable`, with what a peer needs to choose among them. A chosen port counts as a compute port.
     /// `tcp` is this side's address in the call.
     pub(super) fn offer<'run>(
         self,
@@ -52,17 +52,33 @@ impl LocalPorts<'_> {
             port.qps = Some(qps_to_fill(members, sysfs.gbit_per_s(port))).filter(|&qps| qps > 1);
             port.shares_subnet = all.shares_subnet(port);
         }
-        if !self.local.names_devices() {
-            host::classify(&mut ports, self.adapters, network);
+        let named = self.named();
+        match named {
+            None => host::classify(&mut ports, self.adapters, network),
+            Some(Named::Several) => all.lend_kinds(&mut ports),
+            Some(Named::One) => {}
         }
         PathOffer {
             withheld: all.withheld(&ports, tcp),
             ports,
-            are_named: self.local.names_devices(),
+            named,
             mtu: self.local.given.mtu.then_some(settings.mtu),
             server_port: None,
             network,
         }
+    }
+
+    pub(super) fn named(self) -> Option<Named> {
+        match self.local.device {
+            Some(_) => Some(Named::One),
+            None => self.local.names_devices().then_some(Named::Several),
+        }
+    }
+
+    /// Returns whether `-d` or `--exclude` keeps this port of the host from being chosen.
+    pub(super) fn leaves_out(self, port: &Port) -> bool {
+        let is_open = self.adapters.iter().any(|adapter| adapter.name() == port.device);
+        port.is_excluded_by(&self.local.choice) || self.local.names_devices() && !is_open
     }
 
     /// Returns the best port for a peer that tells nothing of its own ports. `tcp` is this side's
