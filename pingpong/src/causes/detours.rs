@@ -33,13 +33,11 @@ pub fn missing_mate(
     let [client, server] = surveys;
     let ports @ [near, far] = [client.port(&ends[0])?, server.port(&ends[1])?];
     let is_called = Some(far) == called_port(server);
-    let [is_clients_narrowed, is_servers_narrowed] =
-        [client, server].map(|side| side.named.is_some());
     let is_clients_chosen = client.named == Some(Named::One);
     let is_servers_chosen =
         is_called || server.named == Some(Named::One) && server.ports.len() == 1;
     // The `other` side should have taken the mate of the `leading` side's port.
-    let [leading, other] = if is_clients_narrowed { [0, 1] } else { [1, 0] };
+    let [leading, other] = if is_clients_chosen { [0, 1] } else { [1, 0] };
     let had_a_choice = surveys[other].ports.len() > 1 || surveys[other].withheld.is_some();
     if is_clients_chosen && is_servers_chosen
         || !had_a_choice
@@ -52,10 +50,10 @@ pub fn missing_mate(
     let is_in_doubt = match mates.iter().find(|pair| port_of(pair, leading) == ports[leading]) {
         Some(pair) => {
             port_of(pair, other) != ports[other]
-                && (is_clients_narrowed || is_servers_narrowed || is_called)
+                && (client.named.or(server.named).is_some() || is_called)
         }
         // Unlike hosts have no mates, which matters only to a client that has named a port.
-        None => is_clients_narrowed || has_named_servers_port || surveys[other].withheld.is_some(),
+        None => is_clients_chosen || has_named_servers_port || surveys[other].withheld.is_some(),
     };
     is_in_doubt.then(|| Finding::NoMate {
         host: surveys[other].host.clone(),
