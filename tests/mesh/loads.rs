@@ -16,7 +16,7 @@ fn each_load_has_its_senders_and_a_bystander() {
     let loads = loads(&run);
     let senders =
         |load: &Value| (load["pattern"].to_string(), load["hosts"].as_array().unwrap().len());
-    let expected = [("bisection", 4), ("all-to-all", 5), ("incast", 2)];
+    let expected = [("bisection", 5), ("all-to-all", 5), ("incast", 2)];
     assert_eq!(
         loads.iter().map(senders).collect::<Vec<_>>(),
         expected.map(|(name, hosts)| (format!("{name:?}"), hosts))

@@ -6,7 +6,7 @@ use super::flows::{self, FlowPicker};
 use super::infer::doubts::WatchRequest;
 use super::infer::marks::Analysis;
 use super::infer::{Inference, infer};
-use super::load::pass::{LoadOutcome, LoadPass, LoadPattern, LoadStream};
+use super::load::pass::{LoadOutcome, LoadPass, LoadPattern, LoadStream, StreamFigures};
 use super::load::patterns;
 use super::measurement::{LinkMeasurement, LinkOutcome, probe_test};
 use super::plan::{self, Planner, Retests};
@@ -177,14 +177,11 @@ impl<T: Tester> Run<'_, T> {
         }
         let is_suspect = plan::suspect_ports(&self.fabric, &inference.suspects);
         for pattern in patterns {
-            let compares = pattern != LoadPattern::Incast && !self.fabric.switches.links.is_empty();
-            let passes = if compares { patterns::PASSES_ON_KNOWN_PATHS } else { 1 };
-            for pass in 0..passes {
-                self.tester.progress(RunPhase::Loads, pass, passes);
-                self.run_load(
-                    pattern,
-                    patterns::streams(&self.fabric, pattern, pass, &is_suspect),
-                )?;
+            let passes = patterns::passes(&self.fabric, pattern, &is_suspect);
+            let total = passes.len();
+            for (done, streams) in passes.into_iter().enumerate() {
+                self.tester.progress(RunPhase::Loads, done, total);
+                self.run_load(pattern, streams)?;
             }
         }
         self.tester.read_counters(&mut self.fabric)?;
@@ -207,15 +204,17 @@ impl<T: Tester> Run<'_, T> {
             self.tester.load(&mut self.fabric, &streams)?;
         let mut pass = LoadPass { pattern, streams: Vec::new(), grown };
         for (stream, result) in streams.into_iter().zip(results) {
-            match result {
-                Ok(figures) => pass.streams.push((stream, figures)),
-                Err(reason) => {
-                    let link = self.samples.link_between(stream.ends);
-                    self.samples.add_failure(link, &format!("under --load {pattern}, {reason}"));
-                }
+            let mut figures = result.unwrap_or_else(|reason| {
+                let link = self.samples.link_between(stream.ends);
+                self.samples.add_failure(link, &format!("under --load {pattern}, {reason}"));
+                StreamFigures::default()
+            });
+            if stream.ends.iter().any(|&end| self.limits.is_host_bound(&self.fabric, end)) {
+                figures.cpu_share = 1.0;
             }
+            pass.streams.push((stream, figures));
         }
-        if !pass.streams.is_empty() {
+        if pass.writers().next().is_some() {
             self.samples.loads.push(pass);
         }
         Ok(())

@@ -1,7 +1,8 @@
 //! Every number on which a verdict depends. docs/mesh-verdict.md explains them.
 
+use super::fabric::Fabric;
 use super::load::pass::LoadPattern;
-use super::schedule::PortPair;
+use super::schedule::{PortId, PortPair};
 use std::collections::{BTreeSet, HashMap};
 
 /// A part is slow if it is behind its peers by this share, unless `--margin` says otherwise.
@@ -81,6 +82,16 @@ pub enum MinBandwidth {
 pub struct Speed {
     pub mbit_per_s: f32,
     pub rtt_ns: f32,
+}
+
+impl LinkLimits {
+    /// Returns whether the port's host may hold it back unseen. A thread that polls an adapter
+    /// cannot tell work from waiting, so its CPU time says nothing. Sends of one packet also depend
+    /// on the receiver's CPU.
+    pub fn is_host_bound(&self, fabric: &Fabric, port: PortId) -> bool {
+        let writes = fabric.facts(port).is_some_and(|facts| facts.writes);
+        fabric.is_hardware(port) && (self.host_bound || !writes)
+    }
 }
 
 impl Default for LinkLimits {

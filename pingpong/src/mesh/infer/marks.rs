@@ -60,13 +60,8 @@ impl<'run> Analysis<'run> {
         let topology = Topology::new(fabric, samples);
         let references = Reference::of_all(fabric, samples, &topology, limits.margin);
         let capacities = fabric.port_ids().map(|port| fabric.capacity(port)).collect();
-        // A thread that polls an adapter cannot tell work from waiting, so its CPU time says
-        // nothing. Sends of one packet also depend on the receiver's CPU.
-        let is_host_bound = |port| {
-            let writes = fabric.facts(port).is_some_and(|facts| facts.writes);
-            fabric.is_hardware(port) && (limits.host_bound || !writes)
-        };
-        let is_host_bound = fabric.port_ids().map(is_host_bound).collect();
+        let is_host_bound =
+            fabric.port_ids().map(|port| limits.is_host_bound(fabric, port)).collect();
         let is_any_crowded = samples.tests.iter().any(|test| test.is_crowded);
         let best_rates = if is_any_crowded { best_rates(fabric, samples) } else { Vec::new() };
         Self {

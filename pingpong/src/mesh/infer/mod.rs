@@ -31,7 +31,7 @@ pub struct Inference {
     pub doubts: Doubts,
     /// The symptoms that no part explains, but that too many scheduled tests showed for a pass.
     pub widespread: Vec<(Symptom, TestTally)>,
-    /// Whether a host has missed `--min-share`, but may have met it with an idle CPU.
+    /// Whether some host has neither met nor missed `--min-share` for certain.
     pub has_unjudged_load: bool,
 }
 

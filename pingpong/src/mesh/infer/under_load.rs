@@ -129,7 +129,7 @@ fn families(
     families
 }
 
-/// Returns the hosts below `--min-share`, and whether a CPU has hidden the result of any other.
+/// Returns the hosts below `--min-share`, and whether the result of any other is unknown.
 pub fn below_min_share(
     Analysis { fabric, samples, limits, .. }: &Analysis,
 ) -> (Vec<Suspect>, bool) {
@@ -142,7 +142,7 @@ pub fn below_min_share(
     {
         let mut hosts = load.by(|port| Some(fabric.port(port).host));
         hosts.retain(|_, host| host.share() < least);
-        is_unjudged |= !hosts.is_empty();
+        is_unjudged |= load.has_gaps || !hosts.is_empty();
         hosts.retain(|_, host| host.highest < least * host.alone);
         if let Some(share) = hosts.values().map(|host| host.share()).reduce(f32::min) {
             let part = Part::Group { hosts: hosts.into_keys().collect(), rails: Vec::new() };

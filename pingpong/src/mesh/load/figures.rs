@@ -36,6 +36,8 @@ pub struct LoadFigures {
     pub pattern: LoadPattern,
     /// Each sender's rates, as means over its passes.
     pub ports: BTreeMap<PortId, LoadShare>,
+    /// Whether some sender has no share, because its streams failed or it has no rate alone.
+    pub has_gaps: bool,
     /// The bystanders' median round trips, under load and when idle.
     pub rtt_ns: [Option<f32>; 2],
     /// The counters of congestion, drops and retransmits that have grown, over all ports.
@@ -66,10 +68,10 @@ impl LoadFigures {
             }
         }
         let ports = shares(passes, alone);
-        let can_count =
-            |&port: &PortId| fabric.facts(port).is_some_and(|facts| facts.counts_retransmits);
+        let can_count = |port| fabric.facts(port).is_some_and(|facts| facts.counts_retransmits);
         let has_lost = most_of_kind(&counters, CounterKind::Retransmit) > 0;
-        let is_known = has_lost || !ports.is_empty() && ports.keys().all(can_count);
+        let senders = || passes.iter().flat_map(LoadPass::senders);
+        let is_known = has_lost || senders().all(can_count);
 
         let bystanders = || {
             passes.iter().flat_map(|pass| &pass.streams).filter(|(stream, _)| stream.is_bystander)
@@ -79,6 +81,7 @@ impl LoadFigures {
         let idle = samples.tests.iter().filter(|test| links.contains(&test.link));
         Self {
             pattern: passes[0].pattern,
+            has_gaps: senders().any(|port| !ports.contains_key(&port)),
             ports,
             rtt_ns: [
                 median(bystanders().filter_map(|(_, figures)| Some(figures.rtt_ns? as f32))),
@@ -113,7 +116,7 @@ impl LoadFigures {
     }
 
     pub fn is_cpu_bound(&self, margin: f32) -> bool {
-        self.ports.values().any(|port| port.loaded < (1.0 - margin) * port.highest)
+        self.ports.values().any(|port| port.loaded < (1.0 - margin) * port.highest.min(port.alone))
     }
 }
 
@@ -125,6 +128,12 @@ fn shares(passes: &[LoadPass], alone: &[Option<f32>]) -> BTreeMap<PortId, LoadSh
             let loaded = figures.mbit_per_s.unwrap_or(0.0);
             let highest = figures.highest_mbit_per_s().unwrap_or(0.0);
             *own.entry(stream.ends[0]).or_default() += LoadShare { loaded, highest, alone: 0.0 };
+        }
+        for (stream, figures) in &pass.streams {
+            // The rest of such a port's streams do not show what it can send.
+            if !stream.is_bystander && figures.mbit_per_s.is_none() {
+                own.remove(&stream.ends[0]);
+            }
         }
         for (port, share) in own {
             let (sum, count) = sums.entry(port).or_default();

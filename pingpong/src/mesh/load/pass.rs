@@ -37,7 +37,8 @@ pub struct StreamFigures {
 impl StreamFigures {
     /// Returns the most that the stream might have carried on idle hosts.
     pub fn highest_mbit_per_s(&self) -> Option<f32> {
-        Some(self.mbit_per_s? / (1.0 - self.cpu_share))
+        let rate = self.mbit_per_s?;
+        Some(if self.cpu_share < 1.0 { rate / (1.0 - self.cpu_share) } else { f32::INFINITY })
     }
 }
 
@@ -50,12 +51,19 @@ pub struct LoadOutcome {
 
 pub struct LoadPass {
     pub pattern: LoadPattern,
+    /// A stream that has failed has no figures.
     pub streams: Vec<(LoadStream, StreamFigures)>,
     /// The growth of each port's counters.
     pub grown: BTreeMap<PortId, Counters>,
 }
 
 impl LoadPass {
+    pub fn senders(&self) -> impl Iterator<Item = PortId> {
+        let streams = self.streams.iter().map(|(stream, _)| stream);
+        streams.filter(|stream| !stream.is_bystander).map(|stream| stream.ends[0])
+    }
+
+    /// Returns the streams that have a rate.
     pub fn writers(&self) -> impl Iterator<Item = &(LoadStream, StreamFigures)> {
         self.streams.iter().filter(|(_, figures)| figures.mbit_per_s.is_some())
     }

@@ -5,36 +5,37 @@ use crate::mesh::fabric::Fabric;
 use crate::mesh::schedule::{PortId, PortPair};
 
 /// A link's siblings are compared in this many passes, each with other pairs or flows.
-pub const PASSES_ON_KNOWN_PATHS: usize = 3;
+const PASSES_ON_KNOWN_PATHS: usize = 3;
 /// A port has a thread and a QP for each stream, so those are limited.
 const PEERS_IN_ALL_TO_ALL: usize = 16;
 const SENDERS_IN_AN_INCAST: usize = 32;
 
-/// Returns the streams of one pass. The ports that are `is_left_out` take no part.
-pub fn streams(
-    fabric: &Fabric,
-    pattern: LoadPattern,
-    pass: usize,
-    is_left_out: &[bool],
-) -> Vec<LoadStream> {
-    let mut streams = Vec::new();
-    for rail in &fabric.rails {
+/// Returns the streams of each pass. The ports that are `is_left_out` take no part.
+pub fn passes(fabric: &Fabric, pattern: LoadPattern, is_left_out: &[bool]) -> Vec<Vec<LoadStream>> {
+    let ports_of = |rail: &Vec<PortId>| {
         let takes_part = |&port: &PortId| fabric.is_usable(port) && !is_left_out[port as usize];
         let mut ports: Vec<_> = rail.iter().copied().filter(takes_part).collect();
         // The two halves then share no leaf, or only one.
         ports.sort_by_key(|&port| fabric.switches.leaf_of(port));
-        if ports.len() < 2 {
-            continue;
-        }
-        let (writers, bystanders) = pairs(&ports, pattern, pass);
-        streams.extend(writers.into_iter().map(|ends| LoadStream {
-            ends,
-            flow: 0,
-            is_bystander: false,
-        }));
-        streams.push(LoadStream { ends: bystanders, flow: 0, is_bystander: true });
-    }
-    streams
+        (ports.len() > 1).then_some(ports)
+    };
+    let rails: Vec<_> = fabric.rails.iter().filter_map(ports_of).collect();
+    let count = match pattern {
+        LoadPattern::Incast => 1,
+        _ if !fabric.switches.links.is_empty() => PASSES_ON_KNOWN_PATHS,
+        // The odd port out has its turn in the second pass.
+        LoadPattern::Bisection if rails.iter().any(|ports| ports.len() % 2 == 1) => 2,
+        _ => 1,
+    };
+    let of_pass = |pass| rails.iter().flat_map(|ports| streams(ports, pattern, pass)).collect();
+    (0..count).map(of_pass).collect()
+}
+
+fn streams(ports: &[PortId], pattern: LoadPattern, pass: usize) -> Vec<LoadStream> {
+    let (writers, bystanders) = pairs(ports, pattern, pass);
+    let stream = |ends, is_bystander| LoadStream { ends, flow: 0, is_bystander };
+    let writers = writers.into_iter().map(|ends| stream(ends, false));
+    writers.chain([stream(bystanders, true)]).collect()
 }
 
 /// Returns the senders with their receivers, and the bystanders.
@@ -92,6 +93,8 @@ fn each_pattern_loads_its_ports_evenly_and_within_its_limit() {
             halves.iter().all(|ends| (ends[0] < count / 2) != (ends[1] < count / 2)
                 && sent(&halves, 1, ends[1]) == 1)
         );
+        let twice = [0, 1].map(|pass| of(LoadPattern::Bisection, pass)).concat();
+        assert!(ports.iter().all(|&port| sent(&twice, 0, port) > 0), "{count}");
         let all = of(LoadPattern::AllToAll, 0);
         let peers = (count as usize - 1).min(PEERS_IN_ALL_TO_ALL);
         assert!(ports.iter().all(|&port| [0, 1].map(|end| sent(&all, end, port)) == [peers; 2]));

@@ -4,6 +4,7 @@ use super::*;
 use crate::commands::mesh::summary::Summary;
 use crate::mesh::assessment::Verdict;
 use crate::mesh::known_cables;
+use crate::mesh::load::figures::LoadFigures;
 use crate::mesh::load::pass::LoadPattern;
 use crate::mesh::made_up_routed::{Clos, Hop, Routed, Tracing};
 use crate::mesh::switch_trials::{FAULTS, is_on_cable, run_on, trial};
@@ -254,6 +255,32 @@ fn even_oversubscription_is_a_figure_and_fails_only_a_limit() {
     assert_says(&limited(LoadPattern::Bisection, 0.9), 1, &["but --min-share asks for 90%"]);
     assert_says(&limited(LoadPattern::Bisection, 0.4), 0, &[]);
     assert_says(&limited(LoadPattern::AllToAll, 0.4), 0, &["Under all-to-all"]);
+}
+
+#[test]
+fn a_share_that_the_hosts_may_have_limited_is_not_judged() {
+    let mut routed = oversubscribed(1);
+    let limits = LinkLimits {
+        loads: [LoadPattern::Bisection].into(),
+        min_share: Some(0.9),
+        host_bound: true,
+        ..LinkLimits::default()
+    };
+    let scope = Scope { flow_seed: Some(1), ..Scope::default() };
+    let findings = run(routed.clos.fabric(), scope, limits, &mut routed);
+    assert_says(&findings, 0, &["only lower bounds"]);
+    assert_eq!(assessment(&findings).verdict, Verdict::Inconclusive);
+}
+
+#[test]
+fn a_sender_whose_stream_has_failed_has_no_share() {
+    let mut findings = run_on(&mut oversubscribed(1), false);
+    findings.samples.loads.truncate(1);
+    let (stream, figures) = &mut findings.samples.loads[0].streams[0];
+    figures.mbit_per_s = None;
+    let sender = stream.ends[0];
+    let load = LoadFigures::of_all(&findings.fabric, &findings.samples).remove(0);
+    assert!(load.has_gaps && !load.ports.contains_key(&sender));
 }
 
 #[test]
