@@ -47,6 +47,9 @@ impl Summary<'_> {
         if load.is_cpu_bound(self.analysis.limits.margin) {
             line += " A CPU was the limit, so those are only lower bounds.";
         }
+        if load.has_gaps {
+            line += " Some ports have no share: a stream failed, or they have no rate alone.";
+        }
         if let Some(fairness) = load.fairness() {
             line += &format!(" Fairness was {fairness:.2} of 1.");
         }
