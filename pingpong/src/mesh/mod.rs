@@ -19,6 +19,7 @@ pub mod made_up;
 pub mod made_up_routed;
 pub mod measurement;
 mod oddities;
+mod packing;
 mod plan;
 mod rails;
 pub mod ranks;

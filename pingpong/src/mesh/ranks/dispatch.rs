@@ -2,19 +2,18 @@
 
 use super::channel::{Command, FromHead, FromRank, LinkError};
 use super::head::Ranks;
+use super::job::{EndAnswer, Job, tcp_address};
 use crate::causes::flows::{FlowRange, HopAnswers};
-use crate::diagnosis::{Counters, Diagnosis, escape};
 use crate::facts::qps_to_fill;
-use crate::measure::{LinkResult, LinkWork, Obstacle, Services, StreamKind};
+use crate::measure::{LinkWork, Services, StreamKind};
 use crate::mesh::fabric::Fabric;
 use crate::mesh::infer::doubts::WatchRequest;
 use crate::mesh::load::pass::{LoadOutcome, LoadStream, StreamFigures};
-use crate::mesh::measurement::{EndReport, LinkMeasurement, LinkOutcome};
+use crate::mesh::measurement::LinkOutcome;
 use crate::mesh::run::{Cutoff, FlowPair, RunPhase, Tester};
 use crate::mesh::schedule::{PortId, PortPair};
 use crate::probe::FlowResults;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::io;
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -32,20 +31,6 @@ pub struct Dispatcher<'run> {
 
 type ShowProgress<'run> = &'run mut dyn FnMut(RunPhase, usize, usize);
 
-/// A link test in progress.
-struct Job {
-    ticket: u64,
-    ends: PortPair,
-    /// The index of the end that opens the TCP connection.
-    caller: usize,
-    answers: [Option<EndAnswer>; 2],
-}
-
-struct EndAnswer {
-    result: Result<Box<LinkResult>, LinkError>,
-    grown: Counters,
-}
-
 impl<'run> Dispatcher<'run> {
     pub fn new(
         ranks: Ranks,
@@ -59,11 +44,6 @@ impl<'run> Dispatcher<'run> {
         Self { ranks, limit, cancel, show_progress, tickets: 0, ports: ports.collect() }
     }
 
-    fn address(&self, fabric: &Fabric, port: PortId) -> Option<SocketAddr> {
-        let (address, tcp_ports) = self.ranks.members[fabric.port(port).host].address.as_ref()?;
-        Some(SocketAddr::new(*address, *tcp_ports.get(fabric.port(port).position?)?))
-    }
-
     /// Returns the job, and the command for each of its ends. The callee's comes first.
     fn new_job(
         &mut self,
@@ -74,7 +54,8 @@ impl<'run> Dispatcher<'run> {
         // A rank on the head's host may only know its loopback address, so that rank must be the
         // caller.
         let is_local = |address: SocketAddr| address.ip().is_loopback();
-        let caller = if self.address(fabric, ends[1]).is_some_and(is_local) { 1 } else { 0 };
+        let caller =
+            if tcp_address(&self.ranks, fabric, ends[1]).is_some_and(is_local) { 1 } else { 0 };
         let callee = ends[1 - caller];
         self.tickets += 1;
         let facts = || ends.iter().filter_map(|&end| fabric.facts(end));
@@ -89,8 +70,8 @@ impl<'run> Dispatcher<'run> {
                 .max()
                 .unwrap_or(1),
         };
-        let commands =
-            [(1 - caller, None), (caller, self.address(fabric, callee))].map(|(side, call)| {
+        let commands = [(1 - caller, None), (caller, tcp_address(&self.ranks, fabric, callee))]
+            .map(|(side, call)| {
                 let port = fabric.port(ends[side]).position.unwrap_or_default();
                 (
                     ends[side],
@@ -300,71 +281,6 @@ impl<'run> Dispatcher<'run> {
         }
         Ok(jobs)
     }
-
-    fn outcome(&self, fabric: &Fabric, job: Job, started_s: f32) -> LinkOutcome {
-        let Job { ends, caller, answers, .. } = job;
-        let answers = answers.map(|answer| answer.unwrap_or_else(EndAnswer::none));
-        // Corrupt data is evidence, even if the other end has failed.
-        let is_corrupt = |answer: &EndAnswer| {
-            answer.result.as_ref().is_ok_and(|found| found.obstacle == Some(Obstacle::Corruption))
-        };
-        if answers.iter().all(|answer| answer.result.is_ok()) || answers.iter().any(is_corrupt) {
-            let reports = answers.map(|EndAnswer { result, grown }| EndReport {
-                link_result: *result.unwrap_or_default(),
-                grown,
-            });
-            return LinkOutcome::Measured(LinkMeasurement::of(reports, started_s));
-        }
-        // The port or host becomes a suspect, which explains the missing test.
-        let is_down = |answer: &EndAnswer| matches!(answer.result, Err(LinkError::Down));
-        if answers.iter().any(is_down) || !fabric.are_usable(ends) {
-            return LinkOutcome::Skipped;
-        }
-        let reason = |end: usize| match &answers[end].result {
-            Err(LinkError::Failed(diagnoses)) => {
-                let [host, peer] = [end, 1 - end].map(|end| &fabric.host_of(ends[end]).name);
-                Some(format!("{host}: {}", describe(diagnoses, peer)))
-            }
-            Err(LinkError::Unreached { errno }) => {
-                Some(self.explain_connect_error(fabric, ends[1 - end], *errno))
-            }
-            _ => None,
-        };
-        let reason = reason(caller).or_else(|| reason(1 - caller));
-        LinkOutcome::Failed(reason.unwrap_or("the two ranks lost their TCP connection".into()))
-    }
-
-    /// Explains a failed TCP connection. The callee listens and can reach the head, so something
-    /// between the two hosts blocks the connection.
-    fn explain_connect_error(&self, fabric: &Fabric, callee: PortId, errno: i32) -> String {
-        let host = &fabric.host_of(callee).name;
-        let address = self.address(fabric, callee).map(|own| own.to_string()).unwrap_or_default();
-        let advice = match errno {
-            libc::ENETUNREACH => "the connecting host has no route to that address",
-            _ => {
-                "a firewall is the likely cause; choose the ranks' TCP ports with --rank-port, \
-                 and open them"
-            }
-        };
-        let error = io::Error::from_raw_os_error(errno).kind();
-        format!(
-            "{host} listens on TCP at {address}, but connecting to it fails ({error}); {advice}"
-        )
-    }
-}
-
-impl EndAnswer {
-    /// Stands in for an answer that will never come.
-    fn none() -> Self {
-        Self { result: Err(LinkError::PeerLeft), grown: Counters::new() }
-    }
-}
-
-impl Job {
-    fn awaited_ends(&self) -> impl Iterator<Item = usize> + use<> {
-        let is_awaited = self.answers.each_ref().map(Option::is_none);
-        (0..2).filter(move |&end| is_awaited[end])
-    }
 }
 
 impl Tester for Dispatcher<'_> {
@@ -378,7 +294,7 @@ impl Tester for Dispatcher<'_> {
         let work =
             |&FlowPair { ends, flow }: &FlowPair| (ends, [LinkWork::Test { flow, diagnose }; 2]);
         let jobs = self.run_jobs(fabric, pairs.iter().map(work).collect())?;
-        Ok(jobs.into_iter().map(|job| self.outcome(fabric, job, started_s)).collect())
+        Ok(jobs.into_iter().map(|job| job.outcome(&self.ranks, fabric, started_s)).collect())
     }
 
     fn explore(
@@ -427,7 +343,7 @@ impl Tester for Dispatcher<'_> {
                 let grown = answer.iter().flat_map(|answer| answer.grown.clone());
                 outcome.grown.entry(end).or_default().extend(grown);
             }
-            outcome.streams.push(match self.outcome(fabric, job, 0.0) {
+            outcome.streams.push(match job.outcome(&self.ranks, fabric, 0.0) {
                 LinkOutcome::Measured(found) if found.test.obstacle.is_none() => {
                     Ok(found.stream_figures())
                 }
@@ -446,11 +362,4 @@ impl Tester for Dispatcher<'_> {
     fn progress(&mut self, stage: RunPhase, done: usize, total: usize) {
         (self.show_progress)(stage, done, total);
     }
-}
-
-/// Words a rank's diagnoses. Those of its remote side are from the host called `peer`.
-fn describe(diagnoses: &[Diagnosis], peer: &str) -> String {
-    let words =
-        |diagnosis: &Diagnosis| Diagnosis { peer: peer.into(), ..diagnosis.clone() }.to_string();
-    escape(&diagnoses.iter().map(words).collect::<Vec<_>>().join("; "))
 }

@@ -5,6 +5,7 @@ pub mod channel;
 pub mod dispatch;
 pub mod head;
 pub mod hostlist;
+mod job;
 pub mod launcher;
 mod port_tester;
 mod port_watch;

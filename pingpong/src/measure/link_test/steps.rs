@@ -1,27 +1,20 @@
-//! All that a mesh finds out about one link. Its two ends go through the same steps, and take
-//! turns to lead.
+//! The probes and trials of a link's test, once its path is agreed.
 
-use super::link_result::{Effort, LinkResult, Obstacle};
-use super::link_spec::{
-    DATAGRAMS_IN_A_TIMEOUT, LinkTestSpec, LinkWork, Services, StreamKind, WATCH_TIME, WINDOW,
-    stream_spec,
-};
-use super::path::{self, PathOffer, TestPath};
-use super::runner::{KeptBuffers, TestRunner};
-use super::{Row, TestSpec};
 use crate::causes::flows::{FlowRange, HopWatch};
-use crate::diagnosis::{Circumstances, Class, Error, Finding, Flaw, Kind, Result};
-use crate::endpoint::check_path_options;
-use crate::facts::Named;
-use crate::facts::{Engine, Port};
-use crate::host::Network;
+use crate::diagnosis::{Circumstances, Error, Flaw, Result};
+use crate::facts::Engine;
 use crate::host::cpu::{CpuClock, CpuTime};
-use crate::peer::{Control, Message, Peer, TcpRole};
-use crate::probe::{ANSWER_TIME, FlowProbe, LocalFacts};
+use crate::measure::link_result::{Effort, LinkResult, Obstacle};
+use crate::measure::link_spec::{
+    DATAGRAMS_IN_A_TIMEOUT, LinkTestSpec, Services, StreamKind, WATCH_TIME, WINDOW, stream_spec,
+};
+use crate::measure::path::TestPath;
+use crate::measure::runner::TestRunner;
+use crate::measure::{Row, TestSpec};
+use crate::peer::TcpRole;
+use crate::probe::{ANSWER_TIME, FlowProbe};
 use crate::run::{Role, RunLength, Supervisor};
-use crate::session::{self, Channel};
-use crate::settings::{LocalOptions, Settings, Transport};
-use crate::verbs::Adapter;
+use crate::settings::{Settings, Transport};
 use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -37,112 +30,6 @@ const LEAST_VERIFIED_BYTES: u32 = 16 << 10;
 /// and a retransmission must mean that a packet was lost.
 const KERNEL_QP_TIMEOUT: u8 = 17;
 
-/// This side's end of the link.
-pub struct LinkEnd<'run> {
-    pub adapter: &'run Adapter,
-    pub buffers: &'run mut KeptBuffers,
-    pub port: Port,
-    pub network: &'run Network,
-    pub clock: &'run CpuClock<'run>,
-    /// This is called when a trial's QPs are connected, and the trial begins when it returns.
-    pub await_start: &'run dyn Fn(),
-}
-
-/// An error is a failure of the test itself, which says nothing of the link.
-pub fn test_link(
-    end: LinkEnd,
-    mut control: Control,
-    role: TcpRole,
-    spec: &LinkTestSpec,
-    services: Services,
-    work: LinkWork,
-) -> Result<LinkResult> {
-    let own_end = end.port.end(spec.gid_index);
-    let local = LocalFacts { settings: Settings::default(), end: own_end, tcp: None };
-    control.send(&Message::Hello(session::hello(&local)));
-    let peer = control.recv_hello(spec.limit())?;
-    let mut channel = Channel::new(control, role, local, peer);
-    channel.probes_failures = matches!(work, LinkWork::Test { diagnose: true, .. });
-
-    let mut spec = *spec;
-    spec.settings.events &= end.adapter.has_completion_events();
-    let mut result = LinkResult::default();
-    let Err(error) = negotiate_and_test(end, &mut channel, &spec, services, work, &mut result)
-    else {
-        return Ok(result);
-    };
-    let error = channel.explain_together(error);
-    let obstacle = match result.obstacle {
-        _ if error.kind() == Kind::Corrupt => Obstacle::Corruption,
-        Some(probed) => probed,
-        None if is_silence(&error, channel.control.peer_failure) => Obstacle::Silence,
-        None => return Err(error),
-    };
-    let causes = error.findings().filter(|finding| explains_obstacle(finding)).cloned().collect();
-    Ok(LinkResult { obstacle: Some(obstacle), causes, ..result })
-}
-
-/// A stall on one side alone may be a peer that has stopped, so the peer must have failed too.
-fn is_silence(error: &Error, peer_failure: Option<Kind>) -> bool {
-    let both_gave_up = error.kind() == Kind::Stalled && peer_failure.is_some();
-    both_gave_up
-        || peer_failure == Some(Kind::Stalled)
-        || error.classes().any(Class::shows_dead_path)
-}
-
-/// A mesh has no use for the news that a silent link is silent, or for advice to take another port.
-fn explains_obstacle(finding: &Finding) -> bool {
-    !finding.class().is_symptom()
-        && !matches!(finding, Finding::NoProbePassed { .. } | Finding::OtherPath { .. })
-}
-
-fn negotiate_and_test(
-    end: LinkEnd,
-    channel: &mut Channel,
-    spec: &LinkTestSpec,
-    services: Services,
-    work: LinkWork,
-    result: &mut LinkResult,
-) -> Result<()> {
-    let started = Instant::now();
-    let device = end.port.device.clone();
-    check_path_options(end.adapter, end.port.number, &spec.settings)?;
-    let Some(port) = end.port.narrowed(None, spec.gid_index) else {
-        let index = spec.gid_index.unwrap_or_default();
-        return Err(Error::rule(format!("{device} has no GID with index {index}")));
-    };
-    let offer = PathOffer {
-        ports: vec![port],
-        named: Some(Named::One),
-        withheld: None,
-        mtu: spec.mtu,
-        server_port: None,
-        network: end.network,
-    };
-    let path = path::negotiate(channel, offer, spec.limit())?;
-    if path.mtu > path.active_mtu {
-        let finding = Finding::MtuAboveLink { asked: path.mtu, active: path.active_mtu };
-        return Err(Kind::Invalid.because(finding));
-    }
-    let local = LocalOptions {
-        gid_index: spec.gid_index,
-        stall_limit: spec.limit(),
-        ..LocalOptions::default()
-    };
-    let mut runner = TestRunner::new(channel, path, end.adapter.clone(), &local);
-    runner.kept_buffers = Some(end.buffers);
-    let mut test =
-        LinkTest { runner, clock: end.clock, await_start: end.await_start, spec, started, result };
-    match work {
-        LinkWork::Test { flow, diagnose } => test.run(services, flow, diagnose),
-        LinkWork::Explore(flows) => test.explore(flows),
-        LinkWork::Stream { flow, sends, kind } => {
-            test.stream_under_load(services, flow, sends, kind)
-        }
-        LinkWork::Watch { watch, load } => test.watch(services, watch, load),
-    }
-}
-
 fn median_rtt_ns(row: &Row) -> Option<u32> {
     row.rtt_ns.as_ref().map(|times| times.p50.try_into().unwrap_or(u32::MAX))
 }
@@ -155,17 +42,17 @@ fn flow_probe<'run>(
     path.flow_probe(spec.settings(Transport::Ud, path.mtu), flows, spec.limit())
 }
 
-struct LinkTest<'run> {
-    runner: TestRunner<'run>,
-    clock: &'run CpuClock<'run>,
-    await_start: &'run dyn Fn(),
-    spec: &'run LinkTestSpec,
-    started: Instant,
-    result: &'run mut LinkResult,
+pub struct LinkTest<'run> {
+    pub runner: TestRunner<'run>,
+    pub clock: &'run CpuClock<'run>,
+    pub await_start: &'run dyn Fn(),
+    pub spec: &'run LinkTestSpec,
+    pub started: Instant,
+    pub result: &'run mut LinkResult,
 }
 
 impl LinkTest<'_> {
-    fn run(&mut self, services: Services, flow: u16, diagnose: bool) -> Result<()> {
+    pub fn run(&mut self, services: Services, flow: u16, diagnose: bool) -> Result<()> {
         let transport = services.reliable.unwrap_or(Transport::Ud);
         let spec = self.spec;
         let on_flow = |transport, mtu| spec.on_flow(transport, mtu, flow);
@@ -214,7 +101,7 @@ impl LinkTest<'_> {
         settings
     }
 
-    fn stream_under_load(
+    pub fn stream_under_load(
         &mut self,
         services: Services,
         flow: u16,
@@ -270,7 +157,7 @@ impl LinkTest<'_> {
         Ok((passes.into(), probe.transport()))
     }
 
-    fn explore(&mut self, flows: FlowRange) -> Result<()> {
+    pub fn explore(&mut self, flows: FlowRange) -> Result<()> {
         let adapter = self.runner.adapter().clone();
         let TestRunner { channel, path, .. } = &mut self.runner;
         let probe = flow_probe(path, self.spec, flows);
@@ -281,7 +168,7 @@ impl LinkTest<'_> {
         Ok(())
     }
 
-    fn watch(&mut self, services: Services, watch: HopWatch, load: Option<u16>) -> Result<()> {
+    pub fn watch(&mut self, services: Services, watch: HopWatch, load: Option<u16>) -> Result<()> {
         /// An answer that takes longer under load has waited in a queue.
         const LATE: Duration = Duration::from_millis(20);
         let path = &self.runner.path;
