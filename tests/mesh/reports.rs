@@ -125,3 +125,13 @@ fn a_pass_says_what_it_has_proved() {
     assert!(verdict["verified_bytes"].as_u64() > Some(24 * (200 * 4096 + 5 * 65536)), "{verdict}");
     assert!(verdict["bit_error_rate"].as_f64().is_some_and(|rate| rate < 1e-6), "{verdict}");
 }
+
+#[test]
+fn a_rail_keeps_its_number_in_a_retest() {
+    for choice in ["", "-d sim1", "--exclude sim0"] {
+        let mesh = mesh_on_sim(3, "--devices 2").with_fault("gpu3", "sim1:down").args(choice);
+        mesh.clone().run().fails(&[]).prints(&["gpu3 sim1 (rail 1): ", "rail 1 (sim1): "]);
+        let run = mesh.arg("--json").run();
+        assert_eq!(verdict(&run)["suspects"][0]["rails"], serde_json::json!([1]));
+    }
+}

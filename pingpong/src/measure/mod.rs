@@ -34,6 +34,7 @@ mod validate;
 
 pub use budget::MemoryBudget;
 pub use client::{Request, measure};
+pub use host_ports::HostPorts;
 pub use interval_row::IntervalRow;
 pub use limits::Limits;
 pub use link_result::{Effort, LinkResult, Obstacle};

@@ -1,7 +1,7 @@
 //! The hosts, their ports and rails, and what has happened to each port.
 
 use super::cables::{self, DirectCables, HostPort};
-use super::inventory::{HostInventory, HostProblem, PortFacts, Severity};
+use super::inventory::{HostInventory, HostProblem, PortFacts, Severity, commonest};
 use super::rails::{self, Rail};
 use super::samples::Samples;
 use super::schedule::{PortId, PortPair};
@@ -11,6 +11,7 @@ use super::{left_out, oddities};
 use crate::causes::counters::{self, CounterKind, most_of_kind};
 use crate::diagnosis::Counters;
 use crate::facts::{Engine, Plug, PortKind, card_of};
+use std::collections::BTreeSet;
 
 /// Outages beyond this number are still counted, but their times are not kept.
 const MAX_OUTAGES: usize = 1000;
@@ -69,6 +70,8 @@ pub struct Fabric {
     pub rails: Vec<Vec<PortId>>,
     /// How many of the first rails are compute rails. Only those are tested against each other.
     pub compute_rails: usize,
+    /// The number by which reports call each rail. It is the same whichever rails a run has.
+    pub rail_numbers: Vec<usize>,
     /// The hosts of a baseline that are not in this run.
     pub left_out: Vec<String>,
     pub known_cables: KnownCables,
@@ -101,6 +104,7 @@ impl Fabric {
             Some(direct) => fabric.add_cables(direct),
             None => fabric.add_rails(&tested),
         }
+        fabric.rail_numbers = fabric.number_rails();
         for (kind, rail) in others {
             for (host, at) in host_ports(&rail) {
                 let HostInventory { ports, problems, .. } = &mut fabric.hosts[host].inventory;
@@ -114,6 +118,21 @@ impl Fabric {
             }
         }
         fabric
+    }
+
+    /// Hosts that are not alike may not agree on distinct numbers, and their rails are then counted.
+    fn number_rails(&self) -> Vec<usize> {
+        let usual = |rail: &Vec<PortId>| {
+            let ordinals = rail.iter().filter_map(|&port| self.facts(port)?.ordinal);
+            commonest(ordinals).map(|(ordinal, _)| ordinal)
+        };
+        let numbers: Vec<_> = self.rails.iter().filter_map(usual).collect();
+        let distinct: BTreeSet<_> = numbers.iter().collect();
+        if distinct.len() == self.rails.len() { numbers } else { (0..self.rails.len()).collect() }
+    }
+
+    pub fn rail_number_of(&self, port: PortId) -> usize {
+        self.rail_numbers[self.port(port).rail]
     }
 
     /// Each cable becomes a rail of two ports.

@@ -37,6 +37,8 @@ pub struct PortFacts {
     /// The reason why the port cannot be used, if it is down.
     pub down: Option<String>,
     pub kind: PortKind,
+    /// If the options leave out some of the host's ports, this one's position among them all.
+    pub ordinal: Option<usize>,
     /// Whether the port has no cable, and has never had a link.
     pub has_no_cable: bool,
     pub ethernet: bool,

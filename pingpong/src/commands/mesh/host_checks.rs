@@ -6,9 +6,10 @@ use crate::causes::kinds::Cabling;
 use crate::commands::doctor::{DeviceReport, HostReport, PortReport};
 use crate::diagnosis::{PortState, word};
 use crate::facts::{Engine, Interface, Pcie, PortKind};
-use crate::host::{self, Sysfs, lldp};
+use crate::host::{self, Network, Sysfs, lldp};
+use crate::measure::HostPorts;
 use crate::mesh::inventory::{HostInventory, HostProblem, PortFacts, PortSetting, Severity};
-use crate::settings::Transport;
+use crate::settings::{DeviceChoice, Transport};
 use std::cell::LazyCell;
 use std::collections::BTreeMap;
 
@@ -21,6 +22,9 @@ pub fn inventory(inspection: &Inspection) -> HostInventory {
         |port: &PortFacts| matches!(port.kind, PortKind::Management | PortKind::VirtualFunction);
     let mut ports: Vec<_> = ports.filter(|port| !is_internal(port)).collect();
     add_neighbours(&mut ports);
+    if inspection.choice != DeviceChoice::default() || inspection.only_port.is_some() {
+        add_ordinals(&mut ports);
+    }
     let is_reported = |name: &str| ports.iter().any(|port| port.name() == name);
     let left_out = report.left_out.iter().filter(|one| !is_reported(&one.device));
     let left_out = left_out.map(|one| HostProblem::left_out(&one.device, one.reason));
@@ -46,6 +50,15 @@ pub fn inventory(inspection: &Inspection) -> HostInventory {
         lacks,
         slurm_leaf,
         has_several_devices,
+    }
+}
+
+/// The order is that of the rails of a run with no options.
+fn add_ordinals(ports: &mut [PortFacts]) {
+    let HostPorts(mut all) = HostPorts::read(&Network::read());
+    all.sort_by_key(|port| port.kind);
+    for port in ports {
+        port.ordinal = all.iter().position(|same| same.name() == port.name());
     }
 }
 
@@ -97,6 +110,7 @@ fn facts(device: &DeviceReport, port: &PortReport) -> PortFacts {
         number: port.port,
         down: port.inactive.clone(),
         kind: port.kind,
+        ordinal: None,
         has_no_cable: port.cabling == Cabling::NoCable,
         ethernet,
         address,

@@ -113,11 +113,11 @@ fn link_line<'run>(summary: &Summary<'run>, id: LinkId) -> LinkLine<'run> {
         host: &fabric.host_of(near).name,
         device: fabric.facts(near).map(|facts| &*facts.device),
         port: fabric.facts(near).map(|facts| facts.number),
-        rail: fabric.port(near).rail,
+        rail: fabric.rail_number_of(near),
         remote_host: &fabric.host_of(far).name,
         remote_device: fabric.facts(far).map(|facts| &*facts.device),
         remote_port: fabric.facts(far).map(|facts| facts.number),
-        remote_rail: fabric.port(far).rail,
+        remote_rail: fabric.rail_number_of(far),
         state: assessment.state(summary.findings, id),
         codes: if link.tests > 0 {
             assessment.codes[id as usize].iter().collect()
@@ -154,18 +154,19 @@ pub struct Named<'run> {
 pub fn named<'run>(summary: &Summary<'run>, part: &Part) -> Named<'run> {
     let fabric = summary.fabric;
     let name = |host: usize| &*fabric.hosts[host].name;
+    let numbers = |rails: &[usize]| rails.iter().map(|&rail| fabric.rail_numbers[rail]).collect();
     let of_port = |part, id: PortId| Named {
         part,
         host: Some(&fabric.host_of(id).name),
         device: fabric.facts(id).map(|facts| &*facts.device),
         port: fabric.facts(id).map(|facts| facts.number),
         hosts: vec![&fabric.host_of(id).name],
-        rails: vec![fabric.port(id).rail],
+        rails: vec![fabric.rail_number_of(id)],
         switches: summary.plug(id).into_iter().collect(),
         ..Named::default()
     };
     let mut named = match part {
-        Part::Rails(rails) => Named { part: "rail", rails: rails.to_vec(), ..Named::default() },
+        Part::Rails(rails) => Named { part: "rail", rails: numbers(rails), ..Named::default() },
         &Part::Host(host) => Named {
             part: "host",
             host: Some(name(host)),
@@ -175,7 +176,7 @@ pub fn named<'run>(summary: &Summary<'run>, part: &Part) -> Named<'run> {
         Part::Group { hosts, rails } => Named {
             part: "group",
             hosts: hosts.iter().map(|&host| name(host)).collect(),
-            rails: rails.clone(),
+            rails: numbers(rails),
             ..Named::default()
         },
         &Part::Switch(switch) => {
@@ -233,7 +234,7 @@ fn suspect(summary: &Summary, suspect: &Suspect) -> Value {
         ("path_mtu", json!(figures.path_mtu)),
         ("rtt_ns", json!(figures.rtt_ns.map(|time| time as u32))),
         ("mbit_per_s", json!(figures.mbit_per_s)),
-        ("reaches_rail", json!(suspect.reaches)),
+        ("reaches_rail", json!(suspect.reaches.map(|rail| summary.fabric.rail_numbers[rail]))),
         ("alternatives", json!(alternatives)),
         ("causes", json!(summary.causes(suspect))),
         ("text", json!(summary.suspect_line(suspect))),
@@ -285,7 +286,7 @@ fn port_line(summary: &Summary, id: PortId) -> Option<Value> {
         "host": summary.fabric.host_of(id).name,
         "device": facts.device,
         "port": facts.number,
-        "rail": port.rail,
+        "rail": summary.fabric.rail_number_of(id),
         "switch": summary.plug(id),
         "capacity_mbit_per_s": summary.fabric.capacity(id),
         "counters": port.history.counters,

@@ -31,7 +31,7 @@ pub fn of(summary: &Summary) -> Metrics {
 fn add_ports(summary: &Summary, metrics: &mut Metrics) {
     let fabric = summary.fabric;
     for (port, place) in summary.ports.iter().zip(&fabric.ports) {
-        let rail = place.rail.to_string();
+        let rail = fabric.rail_numbers[place.rail].to_string();
         let labels =
             [("host", &*fabric.hosts[place.host].name), ("device", &port.name), ("rail", &rail)];
         for (state, count) in STATES.into_iter().zip(port.counts) {

@@ -7,6 +7,7 @@ use crate::diagnosis::{Circumstances, Result};
 use crate::mesh::assessment::Verdict;
 use crate::mesh::samples::LinkId;
 use crate::mesh::suspect::Code;
+use crate::mesh::topology::Part;
 use serde_json::json;
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -54,7 +55,8 @@ pub fn write(summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
         suspects.push(format!("and {} more", words::number(more as u64)));
     }
     let hosts: Vec<_> = fabric.hosts.iter().map(|host| &host.name).collect();
-    let rails: Vec<_> = (0..fabric.rails.len()).map(|rail| summary.rail_device(rail)).collect();
+    let rails: Vec<_> =
+        (0..fabric.rails.len()).map(|rail| summary.part(&Part::Rails([rail; 2]))).collect();
     let ports: Vec<_> = fabric
         .ports
         .iter()

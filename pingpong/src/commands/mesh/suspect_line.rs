@@ -75,6 +75,7 @@ impl Summary<'_> {
             return Some(self.shortfall(shortfall));
         }
         let extent = self.extent(suspect, figures.direction);
+        let reached = suspect.reaches.map(|rail| self.fabric.rail_numbers[rail]);
         Some(match (suspect.code, &suspect.part) {
             (Code::Misconfigured, _) => return None,
             (Code::Absent, part) => format!("absent: {}", self.absence(part)?),
@@ -82,7 +83,7 @@ impl Summary<'_> {
             (Code::Flap, part) => format!("flap: {}", self.outages(part.ports(self.fabric)[0])),
             (Code::Errors, part) => format!("errors: {}", self.errors(part.ports(self.fabric)[0])),
             (Code::Miscabled, _) if suspect.symptom.is_none() => {
-                format!("is on a leaf of rail {}", suspect.reaches.unwrap_or_default())
+                format!("is on a leaf of rail {}", reached.unwrap_or_default())
             }
             (Code::Miscabled, part) => {
                 let subject = match part {
@@ -90,7 +91,7 @@ impl Summary<'_> {
                     Part::Group { .. } => "their first port reaches",
                     _ => "reaches",
                 };
-                format!("{subject} rail {} and not its own", suspect.reaches.unwrap_or_default())
+                format!("{subject} rail {} and not its own", reached.unwrap_or_default())
             }
             (Code::Unreachable, Part::Group { .. }) if suspect.tally.good == 0 => {
                 format!(

@@ -6,6 +6,7 @@ use crate::commands::output::complain;
 use crate::commands::wrap;
 use crate::mesh::samples::median;
 use crate::mesh::suspect::Code;
+use crate::mesh::topology::Part;
 use crate::os;
 use std::collections::BTreeSet;
 use std::io::{self, IsTerminal};
@@ -85,7 +86,7 @@ fn cell(ports: &[&PortSummary], best: f32) -> (char, u8) {
 fn heat_map(summary: &Summary, screen: Screen) -> Vec<String> {
     let Summary { fabric, .. } = summary;
     let hosts = fabric.hosts.len();
-    let label_width = format!("rail {} ", fabric.rails.len() - 1).len();
+    let label_width = format!("rail {} ", fabric.rail_numbers.iter().max().unwrap_or(&0)).len();
     let per_column = hosts.div_ceil(screen.columns.saturating_sub(label_width).max(1));
     let mut title =
         format!("Ports from {} to {}", fabric.hosts[0].name, fabric.hosts[hosts - 1].name);
@@ -94,7 +95,7 @@ fn heat_map(summary: &Summary, screen: Screen) -> Vec<String> {
     }
     let mut lines = wrap::at_commas(&title, screen.columns);
     for rail in 0..fabric.rails.len() {
-        let label = format!("rail {rail}");
+        let label = format!("rail {}", fabric.rail_numbers[rail]);
         let cells = cells_of_rail(summary, rail, per_column, screen);
         lines.push(format!("{label:label_width$}{cells}").trim_end().into());
     }
@@ -138,7 +139,7 @@ fn medians_of_rail(summary: &Summary, rail: usize) -> String {
         }
         _ => "nothing was timed".into(),
     };
-    format!("rail {rail} ({}): {medians}", summary.rail_device(rail))
+    format!("{}: {medians}", summary.part(&Part::Rails([rail; 2])))
 }
 
 /// Shows progress. A terminal has one line that is rewritten. Elsewhere, as under a launcher, a new

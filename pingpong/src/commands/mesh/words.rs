@@ -78,15 +78,19 @@ impl Summary<'_> {
     }
 
     pub fn part(&self, part: &Part) -> String {
-        let rail = |port: PortId| self.fabric.port(port).rail;
+        let rail = |port: PortId| self.fabric.rail_number_of(port);
+        let numbered = |rail: &usize| self.fabric.rail_numbers[*rail];
         match *part {
             Part::Rails([one, other]) if one == other => {
-                format!("rail {one} ({})", self.rail_device(one))
+                format!("rail {} ({})", numbered(&one), self.rail_device(one))
             }
-            Part::Rails([one, other]) => format!("between rails {one} and {other}"),
+            Part::Rails([one, other]) => {
+                format!("between rails {} and {}", numbered(&one), numbered(&other))
+            }
             Part::Host(host) => self.fabric.hosts[host].name.clone(),
             Part::Group { ref hosts, ref rails } => {
                 let names = list(hosts.iter().map(|&host| &self.fabric.hosts[host].name));
+                let rails: Vec<_> = rails.iter().map(numbered).collect();
                 match rails[..] {
                     [] => names,
                     [rail] => match self.common_leaf(&part.ports(self.fabric)) {
