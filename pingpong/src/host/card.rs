@@ -1,6 +1,7 @@
 //! What sysfs says of the hardware behind a device.
 
 use super::sysfs::{Sysfs, text};
+use super::vpd;
 use crate::facts::{Card, Engine, Pcie, PcieLink, Port};
 use crate::settings::Transport;
 use crate::verbs::Adapter;
@@ -84,8 +85,16 @@ impl Sysfs {
     /// Returns an ID that two processes share only if they use the same adapter.
     pub fn adapter_id(&self, device: &str) -> Option<String> {
         let boot = self.boot_id()?;
-        let guid = text(self.device(device).join("node_guid"))?;
+        let guid = self.node_guid(device)?;
         Some(format!("{boot} {device} {guid}"))
+    }
+
+    pub fn node_guid(&self, device: &str) -> Option<String> {
+        text(self.device(device).join("node_guid"))
+    }
+
+    pub fn serial_number(&self, device: &str) -> Option<String> {
+        vpd::serial_number(std::fs::File::open(self.device(device).join("device/vpd")).ok()?)
     }
 
     /// Returns the first entries of the partition table, up to the last that is in use. Reading one

@@ -13,6 +13,7 @@ mod network;
 mod routing;
 pub mod survey;
 mod sysfs;
+mod vpd;
 
 pub use card::engine;
 pub use cores::{NodeBinding, pin};

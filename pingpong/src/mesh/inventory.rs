@@ -74,6 +74,9 @@ pub struct PortFacts {
     pub counts_retransmits: bool,
     pub model: Option<String>,
     pub firmware: Option<String>,
+    pub node_guid: Option<String>,
+    /// Only root can read an adapter's serial number.
+    pub serial: Option<String>,
     /// The words for each setting that is known.
     pub settings: BTreeMap<PortSetting, String>,
     /// This is rc, or else srd. The first EFAs have srd without `writes`.
@@ -190,9 +193,21 @@ impl HostInventory {
 impl PortFacts {
     /// Escapes all text, so that any rank's report is safe to print.
     pub fn sanitized(mut self) -> Self {
-        let Self { device, down, subnet, slot, interface, model, firmware, settings, .. } =
-            &mut self;
-        for text in [down, subnet, slot, interface, model, firmware].into_iter().flatten() {
+        let Self {
+            device,
+            down,
+            subnet,
+            slot,
+            interface,
+            model,
+            firmware,
+            node_guid,
+            serial,
+            settings,
+            ..
+        } = &mut self;
+        let texts = [down, subnet, slot, interface, model, firmware, node_guid, serial];
+        for text in texts.into_iter().flatten() {
             *text = escape(text);
         }
         for text in settings.values_mut().chain([device]) {
@@ -203,6 +218,12 @@ impl PortFacts {
             *port = port.as_deref().map(escape);
         }
         self
+    }
+
+    /// Returns the port's own GUID on InfiniBand, and otherwise its adapter's.
+    pub fn guid_text(&self) -> Option<String> {
+        let of_node = || Some(format!("0x{}", self.node_guid.as_ref()?.replace(':', "")));
+        self.guid.map(|guid| format!("{guid:#018x}")).or_else(of_node)
     }
 
     /// Returns the device's name, followed by the port number unless that is 1.

@@ -136,6 +136,8 @@ fn facts(device: &DeviceReport, port: &PortReport) -> PortFacts {
         counts_retransmits: of_kind(&counters, CounterKind::Retransmit).next().is_some(),
         model: device.card.model.clone(),
         firmware: device.card.firmware.clone(),
+        node_guid: sysfs.node_guid(&device.name),
+        serial: sysfs.serial_number(&device.name),
         settings: settings(device, port),
         reliable: [Transport::Rc, Transport::Srd]
             .into_iter()
