@@ -2,13 +2,13 @@
 //!
 //! The argument is the level of noise: low, medium or high.
 
+use pingpong_core::commands::mesh::provenance::Provenance;
 use pingpong_core::commands::mesh::{json, metrics, page, summary::Summary, terminal};
 use pingpong_core::mesh::made_up::{self, Fault, Noise, Planted};
 use pingpong_core::mesh::run::run;
 use pingpong_core::mesh::schedule::Scope;
 use pingpong_core::mesh::thresholds::LinkLimits;
 use pingpong_core::mesh::topology::Part;
-use std::hint::black_box;
 use std::time::{Instant, SystemTime};
 use std::{fs, io};
 
@@ -29,11 +29,12 @@ fn main() -> io::Result<()> {
     let findings = run(fabric, Scope::default(), LinkLimits::default(), &mut planted);
     let judged = started.elapsed();
 
-    let summary = Summary::of(&findings, SystemTime::now());
-    let text = terminal::text(&summary, terminal::Screen { columns: 80, colour: false });
-    json::write(&summary, |lines| drop(black_box(lines)));
+    let summary = Summary::of(&findings, Provenance::of_run_at(SystemTime::now()));
+    let text =
+        terminal::text(&summary, terminal::Screen { columns: 80, colour: false, wraps: false });
+    json::write(&summary, &mut io::sink())?;
     page::write(&summary, &mut io::sink())?;
-    black_box(metrics::of(&summary));
+    metrics::write(&summary, &mut io::sink())?;
     let reported = started.elapsed();
 
     println!("{noise:?}");

@@ -16,8 +16,26 @@ static UNWRITTEN: OnceLock<i32> = OnceLock::new();
 /// The obstacle that was last noted, which the failure that follows from it need not repeat.
 static NOTED: Mutex<Option<Diagnosis>> = Mutex::new(None);
 
+/// It never fails. [`all_written`] tells of an error.
+pub struct StandardOutput;
+
+impl Write for StandardOutput {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        print_bytes(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
 pub fn print(text: impl Display) {
-    let written = io::stdout().write_all(text.to_string().as_bytes());
+    print_bytes(text.to_string().as_bytes());
+}
+
+fn print_bytes(bytes: &[u8]) {
+    let written = io::stdout().write_all(bytes);
     let errno = written.err().map(|error| error.raw_os_error().unwrap_or(libc::EIO));
     NEVER_READ.get_or_init(|| errno == Some(libc::EPIPE));
     if let Some(errno) = errno.filter(|&errno| errno != libc::EPIPE) {

@@ -35,7 +35,7 @@ impl Metrics {
         *lines += &format!("{name}{labels} {value}\n");
     }
 
-    fn text(&self) -> String {
+    pub fn text(&self) -> String {
         self.families.values().map(String::as_str).collect()
     }
 

@@ -57,9 +57,9 @@ pub struct History {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Outage {
     /// This is `None` if the port was already down at the start.
-    pub down_s: Option<f32>,
+    pub down_s: Option<f64>,
     /// This is `None` if the port is still down.
-    pub up_s: Option<f32>,
+    pub up_s: Option<f64>,
 }
 
 #[derive(Default)]
@@ -232,7 +232,7 @@ impl Fabric {
     }
 
     /// Records that the port has gone down or come up. `facts` describe its new state.
-    pub fn change_port(&mut self, id: PortId, at_s: f32, facts: &PortFacts) {
+    pub fn change_port(&mut self, id: PortId, at_s: f64, facts: &PortFacts) {
         let FabricPort { host, position: Some(position), history, .. } =
             &mut self.ports[id as usize]
         else {

@@ -189,8 +189,8 @@ impl Planted {
         match (fault, fabric.facts(port).cloned()) {
             (Fault::Flap { round }, Some(up)) if round == self.rounds => {
                 let down = PortFacts { down: Some("it has no link".into()), ..up.clone() };
-                fabric.change_port(port, self.seconds_into_run(), &down);
-                fabric.change_port(port, self.seconds_into_run() + 0.02, &up);
+                fabric.change_port(port, f64::from(self.seconds_into_run()), &down);
+                fabric.change_port(port, f64::from(self.seconds_into_run()) + 0.02, &up);
             }
             (Fault::Errors { round }, _) if round == self.rounds => {
                 fabric.add_counters(port, &[("symbol_error".into(), 3)].into());

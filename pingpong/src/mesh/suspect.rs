@@ -6,10 +6,10 @@ use super::samples::LinkId;
 use super::tally::TestTally;
 use super::thresholds::{LIMIT_MISS_SHARE, STEADY_SHARE};
 use super::topology::Part;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// The kinds of fault, from the most severe to the least severe.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Code {
     Absent,

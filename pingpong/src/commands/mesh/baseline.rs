@@ -24,7 +24,7 @@ const MAX_PLACES: u64 = 1 << 20;
 /// A host, a device and a port.
 type PortKey = (String, String, u8);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Baseline {
     places: HashMap<PortKey, usize>,
     links: Vec<([u32; 2], Speed)>,

@@ -1,10 +1,11 @@
-//! The report as JSON. docs/mesh.md describes the fields. All host and device names are already
+//! The report as JSON. docs/mesh-reports.md describes the fields. All host and device names are already
 //! escaped to ASCII.
 
+use super::provenance::LimitFields;
+use super::record::SuspectRecord;
 use super::summary::Summary;
-use super::switch_words::SwitchEnd;
+use super::switch_words::Coverage;
 use super::verdict::LEFT_OUT;
-use crate::diagnosis::Circumstances;
 use crate::measure::Obstacle;
 use crate::mesh::assessment::{LinkState, Verdict};
 use crate::mesh::fabric::Outage;
@@ -12,13 +13,12 @@ use crate::mesh::flows::covered_links;
 use crate::mesh::inventory::HostProblem;
 use crate::mesh::samples::{LinkId, Test, TestKind};
 use crate::mesh::schedule::PortId;
-use crate::mesh::suspect::{Code, Suspect};
+use crate::mesh::suspect::Code;
 use crate::mesh::switches::SwitchLinkId;
-use crate::mesh::topology::Part;
+use crate::peer::json_lines;
 use serde::Serialize;
 use serde_json::{Value, json};
-
-const CHUNK_BYTES: usize = 64 << 10;
+use std::io::{self, Write};
 
 #[derive(Serialize)]
 struct LinkLine<'run> {
@@ -137,113 +137,6 @@ fn link_line<'run>(summary: &Summary<'run>, id: LinkId) -> LinkLine<'run> {
     }
 }
 
-#[derive(Default, Serialize)]
-pub struct Named<'run> {
-    pub part: &'static str,
-    pub host: Option<&'run str>,
-    pub device: Option<&'run str>,
-    pub port: Option<u8>,
-    pub remote_host: Option<&'run str>,
-    pub remote_device: Option<&'run str>,
-    pub hosts: Vec<&'run str>,
-    pub rails: Vec<usize>,
-    /// A switch, the two ends of a link between switches, or a port's leaf.
-    pub switches: Vec<SwitchEnd>,
-}
-
-pub fn named<'run>(summary: &Summary<'run>, part: &Part) -> Named<'run> {
-    let fabric = summary.fabric;
-    let name = |host: usize| &*fabric.hosts[host].name;
-    let numbers = |rails: &[usize]| rails.iter().map(|&rail| fabric.rail_numbers[rail]).collect();
-    let of_port = |part, id: PortId| Named {
-        part,
-        host: Some(&fabric.host_of(id).name),
-        device: fabric.facts(id).map(|facts| &*facts.device),
-        port: fabric.facts(id).map(|facts| facts.number),
-        hosts: vec![&fabric.host_of(id).name],
-        rails: vec![fabric.rail_number_of(id)],
-        switches: summary.plug(id).into_iter().collect(),
-        ..Named::default()
-    };
-    let mut named = match part {
-        Part::Rails(rails) => Named { part: "rail", rails: numbers(rails), ..Named::default() },
-        &Part::Host(host) => Named {
-            part: "host",
-            host: Some(name(host)),
-            hosts: vec![name(host)],
-            ..Named::default()
-        },
-        Part::Group { hosts, rails } => Named {
-            part: "group",
-            hosts: hosts.iter().map(|&host| name(host)).collect(),
-            rails: numbers(rails),
-            ..Named::default()
-        },
-        &Part::Switch(switch) => {
-            let ports = &fabric.switches.switch(switch).ports;
-            Named {
-                part: "switch",
-                hosts: ports.iter().map(|&port| &*fabric.host_of(port).name).collect(),
-                switches: vec![summary.switch(switch)],
-                ..Named::default()
-            }
-        }
-        &Part::SwitchLink { link, .. } => Named {
-            part: "switch_link",
-            switches: summary.switch_link_ends(link).into(),
-            ..Named::default()
-        },
-        &Part::Port(port) => of_port("port", port),
-        Part::Link(ends) => {
-            let [near, far] = ends.map(|end| of_port("link", end));
-            let hosts = [&near.hosts[..], &far.hosts].concat();
-            let rails = [&near.rails[..], &far.rails].concat();
-            let switches = [&near.switches[..], &far.switches].concat();
-            Named {
-                switches,
-                remote_host: far.host,
-                remote_device: far.device,
-                hosts,
-                rails,
-                ..near
-            }
-        }
-    };
-    named.rails.dedup();
-    named
-}
-
-fn suspect(summary: &Summary, suspect: &Suspect) -> Value {
-    let figures = summary.suspect_figures(suspect);
-    let alternatives: Vec<_> =
-        suspect.alternatives.iter().map(|part| named(summary, part)).collect();
-    let is_by_tests = suspect.symptom.is_some();
-    let flows = suspect.flows.as_ref();
-    let mut fields = json!(named(summary, &suspect.part));
-    for (name, value) in [
-        ("code", json!(suspect.code)),
-        ("links", json!(suspect.links.len())),
-        ("tests", json!(is_by_tests.then_some(suspect.tally.total()))),
-        ("bad_tests", json!(is_by_tests.then_some(suspect.tally.bad))),
-        ("flows", json!(flows.map(|flows| flows.over_it.total()))),
-        ("bad_flows", json!(flows.map(|flows| flows.over_it.bad))),
-        ("other_flows", json!(flows.map(|flows| flows.others.total()))),
-        ("other_bad_flows", json!(flows.map(|flows| flows.others.bad))),
-        ("direction", json!(figures.direction)),
-        ("loss", json!(figures.loss())),
-        ("path_mtu", json!(figures.path_mtu)),
-        ("rtt_ns", json!(figures.rtt_ns.map(|time| time as u32))),
-        ("mbit_per_s", json!(figures.mbit_per_s)),
-        ("reaches_rail", json!(suspect.reaches.map(|rail| summary.fabric.rail_numbers[rail]))),
-        ("alternatives", json!(alternatives)),
-        ("causes", json!(summary.causes(suspect))),
-        ("text", json!(summary.suspect_line(suspect))),
-    ] {
-        fields[name] = value;
-    }
-    fields
-}
-
 fn problem_lines(summary: &Summary) -> Vec<Value> {
     let line = |host: &str, code: &str, problem: &str| {
         json!({
@@ -316,38 +209,71 @@ fn switch_link_lines(summary: &Summary) -> Vec<Value> {
     (0..).zip(covered_links(map, summary.samples)).map(line).collect()
 }
 
-fn verdict_line(summary: &Summary) -> Value {
-    let Summary { fabric, findings, assessment, .. } = summary;
-    let suspects: Vec<_> = summary.suspects.iter().map(|one| suspect(summary, one)).collect();
-    json!({
-        "schema": 1,
-        "type": "verdict",
-        "time": Circumstances::default().stamped(String::new()).time,
-        "started": summary.timestamp(0.0),
-        "result": assessment.verdict,
-        "text": summary.first_line(),
-        "pass": assessment.verdict == Verdict::Pass,
-        "complete": findings.cutoff.is_none(),
-        "hosts": fabric.hosts.len(),
-        "rails": fabric.rails.len(),
-        "links": summary.samples.links.len(),
-        "all_links": assessment.all_links,
-        "good": assessment.count(LinkState::Good),
-        "bad": assessment.count(LinkState::Bad),
-        "untested": assessment.count(LinkState::Untested),
-        "verified_bytes": assessment.verified_bytes,
-        "smallest_slowdown": assessment.smallest_slowdown,
-        "bit_error_rate": assessment.bit_error_rate,
-        "cpu_bound": !assessment.cpu_bound.is_empty(),
-        "flows": summary.flow_count(),
-        "switch_links": summary.coverage(),
-        "suspects": suspects,
-    })
+#[derive(Serialize)]
+struct VerdictLine<'run> {
+    schema: u32,
+    r#type: &'static str,
+    result: Verdict,
+    pass: bool,
+    text: String,
+    version: &'run Option<String>,
+    command: &'run Option<String>,
+    limits: LimitFields<'run>,
+    started: String,
+    time: String,
+    complete: bool,
+    hosts: usize,
+    rails: usize,
+    links: usize,
+    all_links: usize,
+    good: usize,
+    bad: usize,
+    untested: usize,
+    verified_bytes: u64,
+    smallest_slowdown: Option<f32>,
+    bit_error_rate: Option<f64>,
+    cpu_bound: bool,
+    flows: Option<usize>,
+    switch_links: Option<Coverage>,
+    suspects: &'run [SuspectRecord],
 }
 
-/// Passes the report to `print` in chunks.
-pub fn write(summary: &Summary, mut print: impl FnMut(String)) {
-    let mut chunk = String::new();
+fn verdict_line<'run>(summary: &'run Summary) -> VerdictLine<'run> {
+    let Summary { fabric, findings, assessment, provenance, .. } = summary;
+    VerdictLine {
+        schema: 1,
+        r#type: "verdict",
+        result: assessment.verdict,
+        pass: assessment.verdict == Verdict::Pass,
+        text: summary.first_line(),
+        version: &provenance.version,
+        command: &provenance.command,
+        limits: summary.limit_fields(),
+        started: summary.timestamp(0.0),
+        time: summary.timestamp(findings.seconds.into()),
+        complete: findings.cutoff.is_none(),
+        hosts: fabric.hosts.len(),
+        rails: fabric.rails.len(),
+        links: summary.samples.links.len(),
+        all_links: assessment.all_links,
+        good: assessment.count(LinkState::Good),
+        bad: assessment.count(LinkState::Bad),
+        untested: assessment.count(LinkState::Untested),
+        verified_bytes: assessment.verified_bytes,
+        smallest_slowdown: assessment.smallest_slowdown,
+        bit_error_rate: assessment.bit_error_rate,
+        cpu_bound: !assessment.cpu_bound.is_empty(),
+        flows: summary.flow_count(),
+        switch_links: summary.coverage(),
+        suspects: &summary.records,
+    }
+}
+
+pub fn write_line(out: &mut dyn Write, line: &impl Serialize) -> io::Result<()> {
+    out.write_all(&json_lines::encode(line))
+}
+
+pub fn write(summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
     let ports = summary.fabric.port_ids().filter_map(|port| port_line(summary, port));
     let loads = summary.loads.iter().map(|load| summary.load_json(load));
     for line in problem_lines(summary)
@@ -356,14 +282,10 @@ pub fn write(summary: &Summary, mut print: impl FnMut(String)) {
         .chain(switch_link_lines(summary))
         .chain(loads)
     {
-        chunk += &format!("{line}\n");
+        write_line(out, &line)?;
     }
     for link in 0..summary.samples.links.len() as LinkId {
-        chunk += &serde_json::to_string(&link_line(summary, link)).unwrap_or_default();
-        chunk.push('\n');
-        if chunk.len() > CHUNK_BYTES {
-            print(std::mem::take(&mut chunk));
-        }
+        write_line(out, &link_line(summary, link))?;
     }
-    print(format!("{chunk}{}\n", verdict_line(summary)));
+    write_line(out, &verdict_line(summary))
 }

@@ -1,11 +1,12 @@
 //! The report for Prometheus. It has series for each port, because one for each link would be too
 //! many.
 
-use super::json::named;
+use super::record::SuspectRecord;
 use super::summary::Summary;
 use crate::commands::prometheus::Metrics;
 use crate::mesh::assessment::Verdict;
 use std::collections::BTreeMap;
+use std::io::{self, Write};
 
 const STATES: [&str; 3] = ["good", "bad", "untested"];
 
@@ -17,7 +18,7 @@ pub fn of_verdict(verdict: Verdict) -> Metrics {
     metrics
 }
 
-pub fn of(summary: &Summary) -> Metrics {
+pub fn write(summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
     let assessment = &summary.assessment;
     let mut metrics = of_verdict(assessment.verdict);
     for (state, count) in STATES.into_iter().zip(assessment.counts) {
@@ -25,7 +26,7 @@ pub fn of(summary: &Summary) -> Metrics {
     }
     add_ports(summary, &mut metrics);
     add_suspects(summary, &mut metrics);
-    metrics
+    out.write_all(metrics.text().as_bytes())
 }
 
 fn add_ports(summary: &Summary, metrics: &mut Metrics) {
@@ -64,22 +65,12 @@ fn add_ports(summary: &Summary, metrics: &mut Metrics) {
 fn add_suspects(summary: &Summary, metrics: &mut Metrics) {
     // Two links of one port may be suspects with the same labels.
     let mut suspects = BTreeMap::<_, usize>::new();
-    for suspect in summary.suspects {
-        let named = named(summary, &suspect.part);
+    for SuspectRecord { named, code, links, subject, .. } in &summary.records {
         let rails = named.rails.iter().map(usize::to_string).collect::<Vec<_>>().join(",");
-        let host = named.hosts.first().copied().unwrap_or_default();
-        let switch =
-            if suspect.part.is_of_switches() { summary.part(&suspect.part) } else { String::new() };
-        *suspects
-            .entry((
-                named.part,
-                host,
-                named.device.unwrap_or_default(),
-                rails,
-                switch,
-                suspect.code,
-            ))
-            .or_default() += suspect.links.len();
+        let host = named.hosts.first().map_or("", String::as_str);
+        let device = named.device.as_deref().unwrap_or_default();
+        let switch = if named.part.starts_with("switch") { subject } else { "" };
+        *suspects.entry((&*named.part, host, device, rails, switch, code)).or_default() += links;
     }
     for ((part, host, device, rail, switch, code), links) in suspects {
         let code = code.name();
@@ -91,7 +82,7 @@ fn add_suspects(summary: &Summary, metrics: &mut Metrics) {
             ("code", &code),
         ];
         if !switch.is_empty() {
-            labels.push(("switch", &switch));
+            labels.push(("switch", switch));
         }
         metrics.add("suspect_links", "The links that a suspect explains.", &labels, links as f64);
     }

@@ -1,12 +1,19 @@
 //! The command `ibv_pingpong mesh`.
 
+mod advice;
 mod baseline;
+mod drain;
 mod host_checks;
 pub mod json;
 mod load_words;
 pub mod metrics;
 mod options;
+mod outputs;
 pub mod page;
+pub mod provenance;
+mod record;
+mod rules;
+mod spreadsheet;
 pub mod summary;
 mod suspect_line;
 mod switch_words;
@@ -16,33 +23,29 @@ mod tests;
 mod verdict;
 mod words;
 
-use super::files::OutputFile;
 use super::options::usage_error;
-use super::output::print;
-use super::prometheus;
 use crate::diagnosis::{Error, Result};
 use crate::mesh::assessment::Verdict;
 use crate::mesh::fabric::{Fabric, Host};
-use crate::mesh::inventory::Severity;
 use crate::mesh::ranks::dispatch::Dispatcher;
 use crate::mesh::ranks::head::Ranks;
 use crate::mesh::ranks::launcher::LauncherJob;
 use crate::mesh::ranks::rank;
 use crate::mesh::ranks::secret::Secret;
 use crate::mesh::ranks::system::system_error;
-use crate::mesh::thresholds::{LinkLimits, MinBandwidth};
-use crate::mesh::topology_file::TopologyFile;
-use crate::mesh::{known_cables, run};
+use crate::mesh::run;
 use crate::os::{self, INTERRUPTED, InterruptGuard};
 use crate::peer::Listener;
-use baseline::Baseline;
 use options::Asked;
-use std::collections::{BTreeSet, HashMap};
+use outputs::Outputs;
+use provenance::Provenance;
+use rules::Rules;
+use std::collections::HashMap;
 use std::ffi::OsString;
 use std::process::ExitCode;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 use summary::Summary;
 use terminal::ProgressLine;
 
@@ -71,29 +74,18 @@ enum MeshRole<'asked> {
 
 /// The files that the head opens or reads before the run, so that a bad path fails early.
 struct Files {
-    page: Option<OutputFile>,
-    metrics: Option<OutputFile>,
-    baseline: Option<Baseline>,
-    topology: TopologyFile,
+    outputs: Outputs,
+    rules: Rules,
 }
 
 struct Tested {
-    files: Files,
+    outputs: Outputs,
     findings: run::Findings,
-    started: SystemTime,
-    /// The codes of the problems that `--ignore` has removed.
-    ignored: Vec<String>,
+    provenance: Provenance,
 }
 
 pub fn main(arguments: &[OsString]) -> Result<ExitCode> {
-    let announce = |_: &Error| {
-        prometheus::record_failure(arguments, &metrics::of_verdict(Verdict::Inconclusive));
-        page::withdraw(arguments);
-        // An error has a line of its own in JSON.
-        if !arguments.iter().any(|argument| argument == "--json") {
-            print(format_args!("{}: nothing was tested\n", verdict::word(Verdict::Inconclusive)));
-        }
-    };
+    let announce = |_: &Error| outputs::withdraw(arguments);
     let Some(asked) = Asked::read(arguments).inspect_err(announce)? else {
         return Ok(ExitCode::SUCCESS);
     };
@@ -114,7 +106,8 @@ pub fn main(arguments: &[OsString]) -> Result<ExitCode> {
         MeshRole::HeadOfSsh(hosts) => lead_through_ssh(hosts, &asked),
         MeshRole::HeadOfJob { job, secret, name } => lead_job(job, secret, name, &asked),
     };
-    report(&tested.inspect_err(announce)?, &asked)
+    let Tested { outputs, findings, provenance } = tested.inspect_err(announce)?;
+    outputs.finish(&Summary::of(&findings, provenance))
 }
 
 impl<'asked> MeshRole<'asked> {
@@ -179,17 +172,11 @@ fn lead_job(job: LauncherJob, secret: Secret, name: String, asked: &Asked) -> Re
 
 impl Files {
     fn open(asked: &Asked) -> Result<Self> {
-        let begin = |path| prometheus::begin("mesh", path);
-        Ok(Self {
-            metrics: asked.prometheus.as_deref().map(begin).transpose()?,
-            page: asked.report.as_deref().map(page::begin).transpose()?,
-            baseline: asked.baseline.as_deref().map(Baseline::read).transpose()?,
-            topology: options::read_topology(&asked.topology)?,
-        })
+        Ok(Self { outputs: asked.outputs.open()?, rules: asked.rules.open()? })
     }
 }
 
-fn lead(mut ranks: Ranks, asked: &Asked, mut files: Files) -> Result<Tested> {
+fn lead(mut ranks: Ranks, asked: &Asked, Files { outputs, rules }: Files) -> Result<Tested> {
     // Launchers turn Ctrl-C into SIGTERM.
     let _interrupts = [libc::SIGINT, libc::SIGTERM].map(InterruptGuard::install);
     let mut progress = ProgressLine::default();
@@ -202,46 +189,19 @@ fn lead(mut ranks: Ranks, asked: &Asked, mut files: Files) -> Result<Tested> {
     check_hosts_differ(&hosts)?;
     let mut fabric = Fabric::new(hosts);
     let mut limits = asked.limits.clone();
-    check_share(&fabric, &limits)?;
-    if let Some(baseline) = files.baseline.take() {
-        limits.baseline = baseline.apply(&mut fabric, &asked.setup.inspection)?;
-    }
-    fabric.known_cables = known_cables::find(&mut fabric, &std::mem::take(&mut files.topology));
-    if asked.strict {
-        make_strict(&mut fabric);
-    }
-    let ignored = ignore_problems(&mut fabric, &asked.ignored);
-    let started = ranks.started_at;
+    let mut provenance = Provenance {
+        command: Some(asked.command.clone()),
+        expect: asked.expect.clone(),
+        ..Provenance::of_run_at(ranks.started_at)
+    };
+    rules.apply(&asked.setup.inspection, &mut fabric, &mut limits, &mut provenance)?;
     let show = &mut |stage, done, total| progress.show(words::stage(stage), done, total);
     let longest = asked.setup.spec.longest();
     let mut dispatcher = Dispatcher::new(ranks, &fabric, longest, &INTERRUPTED, show);
     let findings = run::run(fabric, asked.scope, limits, &mut dispatcher);
     drop(dispatcher);
     progress.clear();
-    Ok(Tested { files, findings, started, ignored })
-}
-
-fn make_strict(fabric: &mut Fabric) {
-    for problem in fabric.hosts.iter_mut().flat_map(|host| &mut host.inventory.problems) {
-        if problem.severity == Severity::FaultIfStrict {
-            problem.severity = Severity::Fault;
-        }
-    }
-}
-
-/// Removes the problems that have one of the `codes`, and returns the codes that some host had.
-fn ignore_problems(fabric: &mut Fabric, codes: &[String]) -> Vec<String> {
-    let mut found = BTreeSet::new();
-    for host in &mut fabric.hosts {
-        host.inventory.problems.retain(|problem| {
-            let is_ignored = codes.contains(&problem.code);
-            if is_ignored {
-                found.insert(problem.code.clone());
-            }
-            !is_ignored
-        });
-    }
-    found.into_iter().collect()
+    Ok(Tested { outputs, findings, provenance })
 }
 
 /// Refuses two ranks on one adapter, because no packet between them would cross a cable.
@@ -262,18 +222,6 @@ fn check_hosts_differ(hosts: &[Host]) -> Result<()> {
     Ok(())
 }
 
-fn check_share(fabric: &Fabric, limits: &LinkLimits) -> Result<()> {
-    let is_unrated = |&port: &_| fabric.is_usable(port) && fabric.capacity(port).is_none();
-    match (limits.min_bandwidth, fabric.port_ids().find(is_unrated)) {
-        (Some(MinBandwidth::Share(_)), Some(port)) => Err(Error::rule(format!(
-            "--min-bw is a percentage, but a port of {} is a software device or reports no link \
-             rate; give a rate such as 10G",
-            fabric.host_of(port).name
-        ))),
-        _ => Ok(()),
-    }
-}
-
 /// Refuses a device that no host has. A mistyped name would leave a rail out of a run that passes.
 fn check_devices(devices: &[String], hosts: &[Host]) -> Result<()> {
     let present = || hosts.iter().filter(|host| host.absent.is_none());
@@ -285,21 +233,4 @@ fn check_devices(devices: &[String], hosts: &[Host]) -> Result<()> {
         Some(at) => Err(Error::bad_value("-d", &devices[at], "a device that some host can open")),
         None => Ok(()),
     }
-}
-
-fn report(tested: &Tested, asked: &Asked) -> Result<ExitCode> {
-    let mut summary = Summary::of(&tested.findings, tested.started);
-    summary.ignored = tested.ignored.clone();
-    if asked.json {
-        json::write(&summary, print);
-    } else {
-        print(terminal::text(&summary, terminal::Screen::of_output()));
-    }
-    // Both files are written before either error is returned.
-    let Files { page, metrics, .. } = &tested.files;
-    let metrics = metrics.as_ref().map(|file| metrics::of(&summary).write(file));
-    let page = page.as_ref().map(|file| file.write(|out| page::write(&summary, out)));
-    page.transpose()?;
-    metrics.transpose()?;
-    Ok(ExitCode::from(summary.assessment.verdict as u8))
 }

@@ -1,5 +1,8 @@
 //! The mesh's options.
 
+use super::outputs::OutputOptions;
+use super::provenance;
+use super::rules::RuleOptions;
 use crate::causes::host_checks::Inspection;
 use crate::commands::doctor::read_expected;
 use crate::commands::files;
@@ -20,7 +23,7 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io::Read;
 use std::net::IpAddr;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 const MAX_HOSTFILE_BYTES: u64 = 16 << 20;
@@ -41,13 +44,10 @@ pub struct Asked {
     pub setup: RankSetup,
     pub scope: Scope,
     pub limits: LinkLimits,
-    pub strict: bool,
-    pub ignored: Vec<String>,
-    pub baseline: Option<PathBuf>,
-    pub topology: Vec<String>,
-    pub json: bool,
-    pub report: Option<PathBuf>,
-    pub prometheus: Option<PathBuf>,
+    pub rules: RuleOptions,
+    pub expect: Vec<String>,
+    pub outputs: OutputOptions,
+    pub command: String,
 }
 
 impl Asked {
@@ -96,13 +96,10 @@ impl Asked {
                 flow_seed: (spec.settings.flow_label == 0).then(|| fastrand::u16(..)),
             },
             limits: read_limits(&matches, &spec)?,
-            strict: given("strict"),
-            ignored: options::list(&matches, "ignore"),
-            baseline: last("baseline").map(Into::into),
-            topology: matches.opt_strs("topology"),
-            json: given("json"),
-            report: last("report").map(Into::into),
-            prometheus: last("prometheus").map(Into::into),
+            rules: RuleOptions::read(&matches),
+            expect: matches.opt_strs("expect"),
+            outputs: OutputOptions::read(&matches),
+            command: provenance::command_line("mesh", arguments),
         }))
     }
 }

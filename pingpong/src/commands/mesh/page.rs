@@ -48,9 +48,9 @@ pub fn withdraw(arguments: &[OsString]) {
 
 pub fn write(summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
     let Summary { fabric, ports, .. } = summary;
-    let shown = summary.suspects.iter().take(SUSPECTS_SHOWN);
-    let mut suspects: Vec<_> = shown.map(|one| summary.suspect_line(one)).collect();
-    let more = summary.suspects.len() - suspects.len();
+    let shown = summary.records.iter().take(SUSPECTS_SHOWN);
+    let mut suspects: Vec<_> = shown.map(|one| one.text.clone()).collect();
+    let more = summary.records.len() - suspects.len();
     if more > 0 {
         suspects.push(format!("and {} more", words::number(more as u64)));
     }

@@ -1,14 +1,16 @@
 //! The figures that every form of the report needs, computed once.
 
+use super::provenance::Provenance;
+use super::record::SuspectRecord;
 use crate::mesh::assessment::Assessment;
 use crate::mesh::fabric::Fabric;
 use crate::mesh::infer::marks::{Analysis, Mark};
 use crate::mesh::load::figures::LoadFigures;
 use crate::mesh::run::Findings;
 use crate::mesh::samples::{LinkId, Sample, Samples, Test, median};
-use crate::mesh::suspect::{Code, Suspect};
+use crate::mesh::suspect::{Code, Codes, Suspect};
 use crate::mesh::topology::Part;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use std::time::{Duration, SystemTime};
 
 pub struct Summary<'run> {
@@ -20,9 +22,8 @@ pub struct Summary<'run> {
     pub assessment: Assessment,
     pub ports: Vec<PortSummary>,
     pub loads: Vec<LoadFigures>,
-    /// The codes that `--ignore` has kept from failing the run.
-    pub ignored: Vec<String>,
-    started: SystemTime,
+    pub records: Vec<SuspectRecord>,
+    pub provenance: Provenance,
     /// The indexes of all tests, sorted by link. `first_tests` says where each link's tests start.
     tests_by_link: Vec<u32>,
     first_tests: Vec<u32>,
@@ -37,8 +38,8 @@ pub struct PortSummary {
     /// The rate and the round trip are medians over the port's links.
     pub mbit_per_s: Option<f32>,
     pub rtt_ns: Option<f32>,
-    /// The most severe fault of which the port is suspected, alone or within a larger part.
-    pub code: Option<Code>,
+    /// The faults of which the port is suspected, alone or within a larger part.
+    pub codes: Codes,
 }
 
 /// The summary of one link's tests: the median times, the summed counts and the smallest MTU.
@@ -53,7 +54,7 @@ pub struct LinkFigures {
 }
 
 /// The direction of a fault, as seen from the suspect or from a link's first port.
-#[derive(Clone, Copy, PartialEq, Serialize)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum FaultDirection {
     Sending,
@@ -114,7 +115,7 @@ fn index_tests_by_link(samples: &Samples) -> (Vec<u32>, Vec<u32>) {
 }
 
 impl<'run> Summary<'run> {
-    pub fn of(findings: &'run Findings, started: SystemTime) -> Self {
+    pub fn of(findings: &'run Findings, provenance: Provenance) -> Self {
         let Findings { fabric, samples, limits, inference, .. } = findings;
         let analysis = Analysis::new(fabric, samples, limits);
         let (tests_by_link, first_tests) = index_tests_by_link(samples);
@@ -127,12 +128,13 @@ impl<'run> Summary<'run> {
             analysis,
             ports: Vec::new(),
             loads: LoadFigures::of_all(fabric, samples),
-            ignored: Vec::new(),
-            started,
+            records: Vec::new(),
+            provenance,
             tests_by_link,
             first_tests,
         };
         summary.ports = summary.summarize_ports();
+        summary.records = summary.suspects.iter().map(|one| summary.record(one)).collect();
         summary
     }
 
@@ -155,7 +157,7 @@ impl<'run> Summary<'run> {
         }
         for suspect in self.suspects {
             for port in suspect.part.ports(self.fabric) {
-                ports[port as usize].code.get_or_insert(suspect.code);
+                ports[port as usize].codes.add(suspect.code);
             }
         }
         ports
@@ -253,8 +255,8 @@ impl<'run> Summary<'run> {
     }
 
     /// Formats the time `at_s` seconds into the run, in UTC.
-    pub fn timestamp(&self, at_s: f32) -> String {
-        let time = self.started + Duration::try_from_secs_f32(at_s).unwrap_or_default();
+    pub fn timestamp(&self, at_s: f64) -> String {
+        let time = self.provenance.started + Duration::try_from_secs_f64(at_s).unwrap_or_default();
         humantime::format_rfc3339_millis(time.max(SystemTime::UNIX_EPOCH)).to_string()
     }
 }

@@ -1,5 +1,6 @@
 //! The line that names a suspect: its fault, the cause if that is known, and what to check.
 
+use super::advice::{NOTABLE_LOSS, advice_for};
 use super::summary::{FaultDirection, Summary, SuspectFigures};
 use super::words::{counted, list, number, percent, rate, time};
 use crate::causes::counters::{CounterKind, of_kind};
@@ -11,13 +12,10 @@ use crate::mesh::schedule::PortId;
 use crate::mesh::suspect::{Code, Suspect, Symptom};
 use crate::mesh::thresholds::{FLOOR, MinBandwidth};
 use crate::mesh::topology::Part;
-use serde::Serialize;
-
-/// This much loss slows a link down, even if `--max-loss` allows it.
-const NOTABLE_LOSS: f64 = 0.001;
+use serde::{Deserialize, Serialize};
 
 /// A cause, as `ibv_pingpong rc` or `doctor` would report it.
-#[derive(Serialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Cause {
     pub code: String,
     pub text: String,
@@ -260,7 +258,7 @@ impl Summary<'_> {
             (None, Some(up_s)) => format!("from the start until it came back at {}", clock(up_s)),
             (Some(down_s), None) => format!("from {} on", clock(down_s)),
             (Some(down_s), Some(up_s)) => {
-                format!("at {} for {} s", clock(down_s), rounded((up_s - down_s).max(0.0).into()))
+                format!("at {} for {} s", clock(down_s), rounded((up_s - down_s).max(0.0)))
             }
         };
         let how_often = match history.times_down() {
@@ -340,48 +338,4 @@ fn losses(figures: &SuspectFigures) -> String {
             format!("has {} retransmits in {} packets", number(retransmits), number(packets))
         }
     }
-}
-
-fn advice_for(suspect: &Suspect, figures: &SuspectFigures) -> Option<&'static str> {
-    let has_long_rtt = matches!(suspect.symptom, Some(Symptom::LongRtt | Symptom::AboveMaxRtt));
-    if has_long_rtt && matches!(suspect.part, Part::Port(_) | Part::Host(_)) {
-        return Some("check its host's power saving and load, and its switch's queues");
-    }
-    let is_slow_from_loss = suspect.code == Code::Slow && figures.loss() >= Some(NOTABLE_LOSS);
-    advice(if is_slow_from_loss { Code::Loss } else { suspect.code }, &suspect.part)
-}
-
-fn advice(code: Code, part: &Part) -> Option<&'static str> {
-    Some(match (code, part) {
-        (Code::Absent | Code::Down | Code::Misconfigured, _) => return None,
-        (Code::Flap | Code::Errors, _) => "check its cable and transceivers",
-        (Code::Miscabled, Part::Host(_)) => "check where its cables go",
-        (Code::Miscabled, Part::Group { .. }) => "check where their cables go",
-        (Code::Miscabled, _) => "check where its cable goes",
-        (Code::PathMtu, Part::Port(_)) => "check its switch port's MTU",
-        (Code::PathMtu, Part::Host(_)) => "check its switch ports' MTU",
-        (Code::PathMtu, Part::SwitchLink { .. }) => "check the MTU at both its ends",
-        (Code::PathMtu, Part::Switch(_)) => "check the MTU of its ports",
-        (Code::PathMtu, _) => "check the MTU between the switches",
-        (Code::Corrupt, Part::Port(_)) => "check its adapter and PCIe slot",
-        (Code::Corrupt, Part::Host(_)) => "check its memory and PCIe",
-        (Code::Unreachable, Part::Port(_)) => {
-            "check its address, partition or VLAN, and its switch port"
-        }
-        (Code::Unreachable, Part::Host(_)) => "check its firewall, addresses and cables",
-        (Code::Slow, Part::Port(_)) => "check its rate and its PCIe link",
-        (Code::Slow, Part::Host(_)) => "check its BIOS and its PCIe links",
-        (Code::Slow, Part::Rails([one, other])) if one == other => {
-            "check that rail's switches, and what its hosts have in common"
-        }
-        (Code::Slow, Part::SwitchLink { .. }) => "check the rate and the shaping at both its ends",
-        (_, Part::SwitchLink { .. }) => "check its cable, and the counters at both its ends",
-        (_, Part::Switch(_)) => "check that switch",
-        (_, Part::Port(_)) => "check its cable",
-        (_, Part::Host(_)) => "check its cables and its load",
-        (_, Part::Rails([one, other])) if one != other => "check the routing between them",
-        (_, Part::Rails(_)) => "check that rail's switches",
-        (_, Part::Group { .. }) => "check their uplink",
-        (_, Part::Link(_)) => "check the switches and cables between the two ports",
-    })
 }

@@ -9,12 +9,12 @@ use crate::mesh::schedule::PortId;
 use crate::mesh::suspect::{FlowEvidence, Suspect};
 use crate::mesh::switches::{SwitchId, SwitchLinkId};
 use crate::mesh::topology::Part;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 
 /// One end of a cable between switches, with all that is known of it.
-#[derive(Clone, Default, Serialize)]
+#[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct SwitchEnd {
     /// The switch's name, or else words that point at it.
     pub text: String,

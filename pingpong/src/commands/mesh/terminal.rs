@@ -1,5 +1,6 @@
 //! The report as text: the verdict, the suspects, and then a heat map.
 
+use super::provenance::VERSION;
 use super::summary::{PortSummary, Summary};
 use super::words;
 use crate::commands::output::complain;
@@ -23,6 +24,8 @@ const RED: u8 = 31;
 pub struct Screen {
     pub columns: usize,
     pub colour: bool,
+    /// In a pipe or a log, each suspect stays on one line.
+    pub wraps: bool,
 }
 
 impl Screen {
@@ -33,7 +36,20 @@ impl Screen {
         Self {
             columns: from_environment.or_else(os::terminal_columns).unwrap_or(80),
             colour: io::stdout().is_terminal() && !plain,
+            wraps: io::stdout().is_terminal(),
         }
+    }
+
+    /// Breaks long lines between their words, and indents what is carried over.
+    pub fn fit(self, lines: Vec<String>) -> Vec<String> {
+        if !self.wraps {
+            return lines;
+        }
+        let options = textwrap::Options::new(self.columns)
+            .subsequent_indent("    ")
+            .break_words(false)
+            .word_splitter(textwrap::WordSplitter::NoHyphenation);
+        lines.iter().flat_map(|line| textwrap::wrap(line, &options)).map(Into::into).collect()
     }
 }
 
@@ -44,9 +60,11 @@ pub fn text(summary: &Summary, screen: Screen) -> String {
         Some(format!("and {} more; --json lists them all", words::number(others as u64)))
     };
     let mut lines = vec![summary.first_line()];
-    lines.extend(summary.suspects.iter().take(LINES_SHOWN).map(|one| summary.suspect_line(one)));
-    lines.extend(more(summary.suspects.len()));
+    lines.extend(summary.records.iter().take(LINES_SHOWN).map(|one| one.text.clone()));
+    lines.extend(more(summary.records.len()));
     lines.extend(summary.assessment_lines());
+    lines.push(format!("The limits of ibv_pingpong {VERSION}: {}.", summary.limits_in_words()));
+    lines = screen.fit(lines);
     if !summary.fabric.rails.is_empty() {
         lines.push(String::new());
         lines.extend(heat_map(summary, screen));
@@ -54,7 +72,8 @@ pub fn text(summary: &Summary, screen: Screen) -> String {
     if !notes.is_empty() {
         lines.push(String::new());
     }
-    lines.extend(notes.iter().take(LINES_SHOWN).map(|note| format!("note: {note}")));
+    let shown = notes.iter().take(LINES_SHOWN).map(|note| format!("note: {note}"));
+    lines.extend(screen.fit(shown.collect()));
     lines.extend(more(notes.len()));
     lines.join("\n") + "\n"
 }
@@ -71,7 +90,7 @@ fn letter(code: Code) -> char {
 fn cell(ports: &[&PortSummary], best: f32) -> (char, u8) {
     let shares = ports.iter().map(|port| port.mbit_per_s.map(|rate| rate / best));
     let least = shares.reduce(|least, share| if share < least { share } else { least });
-    match (ports.iter().filter_map(|port| port.code).min(), least) {
+    match (ports.iter().flat_map(|port| port.codes.iter()).min(), least) {
         (Some(code), _) => (letter(code), RED),
         (_, Some(Some(share))) => SHADES
             .iter()
@@ -88,11 +107,13 @@ fn heat_map(summary: &Summary, screen: Screen) -> Vec<String> {
     let hosts = fabric.hosts.len();
     let label_width = format!("rail {} ", fabric.rail_numbers.iter().max().unwrap_or(&0)).len();
     let per_column = hosts.div_ceil(screen.columns.saturating_sub(label_width).max(1));
-    let mut title =
-        format!("Ports from {} to {}", fabric.hosts[0].name, fabric.hosts[hosts - 1].name);
-    if per_column > 1 {
-        title += &format!(", the worst of {per_column} in each column");
-    }
+    let each = if per_column > 1 {
+        format!("the worst of {per_column} hosts")
+    } else {
+        "each host".into()
+    };
+    let [first, last] = [0, hosts - 1].map(|host| &fabric.hosts[host].name);
+    let title = format!("A column for {each}, from {first} to {last}:");
     let mut lines = wrap::at_commas(&title, screen.columns);
     for rail in 0..fabric.rails.len() {
         let label = format!("rail {}", fabric.rail_numbers[rail]);
@@ -100,7 +121,9 @@ fn heat_map(summary: &Summary, screen: Screen) -> Vec<String> {
         lines.push(format!("{label:label_width$}{cells}").trim_end().into());
     }
     lines.extend(wrap::at_commas(&legend(&summary.ports), screen.columns));
-    lines.extend((0..fabric.rails.len()).map(|rail| medians_of_rail(summary, rail)));
+    lines.extend(
+        screen.fit((0..fabric.rails.len()).map(|rail| medians_of_rail(summary, rail)).collect()),
+    );
     lines
 }
 
@@ -120,9 +143,10 @@ fn cells_of_rail(summary: &Summary, rail: usize, per_column: usize, screen: Scre
 
 /// Explains the shades, and the letters that the map uses.
 fn legend(ports: &[PortSummary]) -> String {
-    let mut legend =
-        "Share of the rail's best rate: # 90%, + 75%, - 50%, . less, ? unknown".to_owned();
-    let codes: BTreeSet<_> = ports.iter().filter_map(|port| port.code).collect();
+    let mut legend = "Key: # at least 90% of the rail's fastest port, + at least 75%, \
+                      - at least 50%, . slower, ? not measured"
+        .to_owned();
+    let codes: BTreeSet<_> = ports.iter().filter_map(|port| port.codes.iter().next()).collect();
     for code in codes {
         legend += &format!(", {} {}", letter(code), code.name());
     }
@@ -135,7 +159,11 @@ fn medians_of_rail(summary: &Summary, rail: usize) -> String {
     let time = median(ports.filter_map(|port| port.rtt_ns));
     let medians = match (rate, time) {
         (Some(rate), Some(time)) => {
-            format!("{}, round trip {}", words::rate(rate), words::time(time))
+            format!(
+                "the median port has {}, and a round trip of {}",
+                words::rate(rate),
+                words::time(time)
+            )
         }
         _ => "nothing was timed".into(),
     };

@@ -1,9 +1,13 @@
 //! What the reports say of made-up fabrics.
 
+use super::drain;
+use super::provenance::Provenance;
 use super::summary::Summary;
+use super::terminal::{self, Screen};
 use crate::mesh::fabric::Fabric;
+use crate::mesh::inventory::HostProblem;
 use crate::mesh::made_up::{self, Fault};
-use crate::mesh::run::Findings;
+use crate::mesh::run::{Cutoff, Findings};
 use crate::mesh::samples::Sample;
 use crate::mesh::schedule::Scope;
 use crate::mesh::tests::{QUICK, Turn, planted, scripted, scripted_with, slow_down};
@@ -12,7 +16,7 @@ use crate::mesh::topology::Part;
 use std::time::SystemTime;
 
 fn summary(findings: &Findings) -> Summary<'_> {
-    Summary::of(findings, SystemTime::UNIX_EPOCH)
+    Summary::of(findings, Provenance::of_run_at(SystemTime::UNIX_EPOCH))
 }
 
 fn suspect_lines(findings: &Findings) -> Vec<String> {
@@ -109,4 +113,61 @@ fn congestion_is_shown_beside_a_pass() {
     let note = "rail 0 (mlx5_0): congestion (not a fault): port_xmit_wait +6,000 (most on gpu04)";
     assert_eq!(summary.notes(), [note]);
     assert_eq!(findings.fabric.ports[4].history.counters.len(), 1);
+}
+
+fn drained(findings: &Findings) -> Vec<String> {
+    drain::list(&summary(findings))
+        .lines()
+        .map(|line| line.split('\t').next().unwrap().into())
+        .collect()
+}
+
+#[test]
+fn only_a_host_that_is_blamed_for_certain_is_drained() {
+    let leaf = Part::Group { hosts: vec![5, 6, 7], rails: vec![0] };
+    for (hosts, part, expected) in [
+        (8, Part::Port(3), vec!["gpu03"]),
+        (8, Part::Host(2), vec!["gpu02"]),
+        (8, Part::Link([1, 2]), vec![]),
+        (8, leaf, vec![]),
+        (8, Part::Rails([1, 1]), vec![]),
+        (2, Part::Port(0), vec![]),
+    ] {
+        let findings =
+            planted(made_up::fabric(hosts, 2), Scope::default(), vec![(part.clone(), Fault::Loss)]);
+        assert!(!findings.inference.suspects.is_empty());
+        assert_eq!(drained(&findings), expected, "{part:?}");
+    }
+}
+
+#[test]
+fn what_is_not_a_hosts_own_fault_drains_nothing() {
+    let with_problem = |count: usize, code: &str| {
+        let mut hosts = made_up::fabric(8, 1).hosts;
+        hosts[7].absent = Some("the rank did not start".into());
+        for host in &mut hosts[..count] {
+            host.name = format!("root@{}", host.name);
+            host.inventory.problems.push(HostProblem::new(code, None, "a problem"));
+        }
+        drained(&planted(Fabric::new(hosts), QUICK, Vec::new()))
+    };
+    assert_eq!(with_problem(2, "odd_mtu"), ["gpu00", "gpu01"]);
+    assert!(with_problem(4, "odd_mtu").is_empty());
+    assert!(with_problem(1, HostProblem::TOPOLOGY_DIFFERS).is_empty());
+
+    let mut cut_short = planted(made_up::fabric(8, 1), QUICK, vec![(Part::Port(3), Fault::Loss)]);
+    cut_short.cutoff = Some(Cutoff::Interrupted);
+    assert!(drained(&cut_short).is_empty());
+}
+
+#[test]
+fn a_terminal_breaks_no_word() {
+    let findings =
+        planted(made_up::fabric(200, 2), QUICK, vec![(Part::Port(3), Fault::HALF_SPEED)]);
+    let [wrapped, plain] = [true, false].map(|wraps| {
+        terminal::text(&summary(&findings), Screen { columns: 80, colour: false, wraps })
+    });
+    assert!(plain.lines().any(|line| line.len() > 80));
+    assert!(wrapped.lines().all(|line| line.len() <= 80), "{wrapped}");
+    assert!(wrapped.split_whitespace().eq(plain.split_whitespace()), "{wrapped}");
 }

@@ -25,7 +25,7 @@ impl Summary<'_> {
     pub fn first_line(&self) -> String {
         let mut pieces = vec![self.link_counts()];
         if self.assessment.verdict == Verdict::Fail {
-            pieces.push(counted(self.suspects.len(), "suspect"));
+            pieces.push(counted(self.records.len(), "suspect"));
         }
         pieces.extend(self.findings.cutoff.map(|cutoff| self.cutoff_reason(cutoff)));
         if !self.samples.failures.is_empty() {
@@ -112,8 +112,11 @@ impl Summary<'_> {
             });
         }
         lines.extend(self.load_lines());
-        if !self.ignored.is_empty() {
-            lines.push(format!("These problems were ignored (--ignore): {}.", list(&self.ignored)));
+        if !self.provenance.ignored.is_empty() {
+            lines.push(format!(
+                "These problems were ignored (--ignore): {}.",
+                list(&self.provenance.ignored)
+            ));
         }
         lines
     }

@@ -5,6 +5,7 @@ use crate::commands::figures;
 use crate::mesh::inventory::commonest;
 use crate::mesh::run::RunPhase;
 use crate::mesh::schedule::PortId;
+use crate::mesh::suspect::Code;
 use crate::mesh::topology::Part;
 
 const NAMES_SHOWN: usize = 6;
@@ -69,6 +70,15 @@ impl Summary<'_> {
         format!("{} {}", self.fabric.host_of(id).name, self.ports[id as usize].name)
             .trim_end()
             .into()
+    }
+
+    pub fn faults_of(&self, port: PortId) -> String {
+        self.ports[port as usize].codes.iter().map(Code::name).collect::<Vec<_>>().join(", ")
+    }
+
+    pub fn counters_of(&self, port: PortId) -> String {
+        let counters = self.fabric.port(port).history.counters.iter();
+        counters.map(|(name, count)| format!("{name} +{count}")).collect::<Vec<_>>().join(", ")
     }
 
     /// Returns the most common device name on the rail.

@@ -4,6 +4,16 @@ use super::devices::EXCLUDE;
 use super::table::{CommandTable, Operands, OptionGroup, option};
 
 #[rustfmt::skip]
+const OUTPUT: OptionGroup = OptionGroup { heading: "Output", options: &[
+    option("json", "", "print a JSON object for each problem, port and link, and last the verdict"),
+    option("json-file", "FILE", "save the same in a file, for `report` or --baseline"),
+    option("report", "FILE", "write a page with the verdict, heat maps and each port's facts"),
+    option("csv", "FILE", "write a spreadsheet with a row for each port"),
+    option("drain-list", "FILE", "write each host that is blamed for certain, a tab and a reason"),
+    option("prometheus", "FILE", "write a text file for node_exporter"),
+]};
+
+#[rustfmt::skip]
 pub const MESH: CommandTable = CommandTable {
     usage: "\
 Usage: srun|mpirun ... ibv_pingpong mesh [OPTIONS]    with one task on each host
@@ -57,13 +67,7 @@ The status is 0 for PASS, 1 for FAIL, and 2 if it could not test or judge.",
             option("ignore", "CODES",
                 "these problems of a host do not fail the run: odd_firmware,slow_pcie"),
         ]},
-        OptionGroup { heading: "Output", options: &[
-            option("json", "",
-                "print a JSON object for each problem, port and link, and last the verdict"),
-            option("report", "FILE",
-                "write a page with a heat map for each rail, and each link's figures"),
-            option("prometheus", "FILE", "write a text file for node_exporter"),
-        ]},
+        OUTPUT,
         OptionGroup { heading: "Traffic", options: &[
             option("s, size", "SIZE", "bytes in a timed write (default 64k)"),
             option("duration", "TIME", "write in each direction for this long (default 100ms)")

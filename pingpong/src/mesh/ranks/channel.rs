@@ -66,7 +66,7 @@ pub enum FromRank {
     /// The port has gone down or come up, so many seconds after `ready`.
     PortChanged {
         port: usize,
-        at_s: f32,
+        at_s: f64,
         facts: Box<PortFacts>,
     },
     Alive {},

@@ -290,7 +290,7 @@ impl Tester for Dispatcher<'_> {
         pairs: &[FlowPair],
         diagnose: bool,
     ) -> Result<Vec<LinkOutcome>, Cutoff> {
-        let started_s = self.ranks.seconds_into_run();
+        let started_s = self.seconds_into_run();
         let work =
             |&FlowPair { ends, flow }: &FlowPair| (ends, [LinkWork::Test { flow, diagnose }; 2]);
         let jobs = self.run_jobs(fabric, pairs.iter().map(work).collect())?;
@@ -356,7 +356,7 @@ impl Tester for Dispatcher<'_> {
     }
 
     fn seconds_into_run(&self) -> f32 {
-        self.ranks.seconds_into_run()
+        self.ranks.seconds_into_run() as f32
     }
 
     fn progress(&mut self, stage: RunPhase, done: usize, total: usize) {

@@ -40,7 +40,7 @@ pub struct Member {
     /// The rank's IP address and its TCP port for each RDMA port, once the rank is ready.
     pub address: Option<(IpAddr, Vec<u16>)>,
     /// The time at which the rank became ready, in seconds since the start of the run.
-    pub ready_at_s: f32,
+    pub ready_at_s: f64,
 }
 
 pub struct Ranks {
@@ -190,8 +190,8 @@ impl Ranks {
         self.mark_absent(rank, &reason);
     }
 
-    pub fn seconds_into_run(&self) -> f32 {
-        self.started.elapsed().as_secs_f32()
+    pub fn seconds_into_run(&self) -> f64 {
+        self.started.elapsed().as_secs_f64()
     }
 
     /// Returns the time on a clock for deadlines, which stops while the head is stalled.

@@ -41,7 +41,7 @@ pub fn watch(
     loop {
         pulse.beat();
         os::poll(&mut fds, Some(Pulse::INTERVAL));
-        let at_s = started.elapsed().as_secs_f32();
+        let at_s = started.elapsed().as_secs_f64();
         let queries = Instant::now() >= next_query;
         if queries {
             next_query = Instant::now() + QUERY_INTERVAL;

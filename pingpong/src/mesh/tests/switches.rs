@@ -1,6 +1,7 @@
 //! Which switch, or which link between switches, is named.
 
 use super::*;
+use crate::commands::mesh::provenance::Provenance;
 use crate::commands::mesh::summary::Summary;
 use crate::mesh::assessment::Verdict;
 use crate::mesh::known_cables;
@@ -23,7 +24,7 @@ fn routed(clos: Clos, faults: &[(Hop, Fault)]) -> Routed {
 
 /// Returns the suspects' lines, the line about the paths, and the notes.
 fn report(findings: &Findings) -> String {
-    let summary = Summary::of(findings, SystemTime::now());
+    let summary = Summary::of(findings, Provenance::of_run_at(SystemTime::now()));
     let suspects = summary.suspects.iter().map(|suspect| summary.suspect_line(suspect));
     suspects
         .chain(summary.paths_line())

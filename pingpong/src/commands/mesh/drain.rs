@@ -1,0 +1,51 @@
+//! The hosts that may be taken out of service without a person's second look.
+
+use super::summary::Summary;
+use crate::mesh::inventory::HostProblem;
+use crate::mesh::run::Findings;
+use crate::mesh::suspect::Suspect;
+use crate::mesh::topology::Part;
+use std::collections::BTreeMap;
+
+/// Returns the hosts that the suspect blames for certain.
+pub fn blamed_hosts(findings: &Findings, suspect: &Suspect) -> Vec<usize> {
+    let fabric = &findings.fabric;
+    let host_of = |part: &Part| match *part {
+        Part::Port(port) => Some(fabric.port(port).host),
+        Part::Host(host) => Some(host),
+        _ => None,
+    };
+    let is_only_a_problem = suspect.links.is_empty() && !suspect.problems.is_empty();
+    let is_about_the_file = |problem: &HostProblem| problem.code == HostProblem::TOPOLOGY_DIFFERS;
+    let lacks_its_retests = suspect.symptom.is_some() && findings.cutoff.is_some();
+    if lacks_its_retests || is_only_a_problem && suspect.problems.iter().all(is_about_the_file) {
+        return Vec::new();
+    }
+    let mut hosts = match &suspect.part {
+        // What most hosts have is the site's setting, and draining them would stop the cluster.
+        Part::Group { hosts, .. } if is_only_a_problem && 2 * hosts.len() < fabric.hosts.len() => {
+            hosts.clone()
+        }
+        part => {
+            let is_alone = |host: &usize| {
+                suspect.alternatives.iter().all(|other| host_of(other) == Some(*host))
+            };
+            host_of(part).filter(is_alone).into_iter().collect()
+        }
+    };
+    // A rank may be absent because of ssh or the launcher.
+    hosts.retain(|&host| fabric.hosts[host].absent.is_none());
+    hosts
+}
+
+/// Returns a line for each host, with its most severe fault as the reason.
+pub fn list(summary: &Summary) -> String {
+    let mut reasons = BTreeMap::new();
+    for record in &summary.records {
+        for host in &record.blamed_hosts {
+            let without_user = host.rsplit('@').next().unwrap_or(host);
+            reasons.entry(without_user).or_insert(&record.text);
+        }
+    }
+    reasons.into_iter().map(|(host, reason)| format!("{host}\t{reason}\n")).collect()
+}

@@ -1,0 +1,96 @@
+//! The forms in which a verdict leaves the program.
+
+use super::summary::Summary;
+use super::{drain, json, metrics, page, spreadsheet, terminal, verdict};
+use crate::commands::files::OutputFile;
+use crate::commands::options::last;
+use crate::commands::output::{StandardOutput, print};
+use crate::commands::prometheus;
+use crate::diagnosis::Result;
+use crate::mesh::assessment::Verdict;
+use getopts::Matches;
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+pub struct OutputOptions {
+    pub json: bool,
+    page: Option<PathBuf>,
+    metrics: Option<PathBuf>,
+    json_file: Option<PathBuf>,
+    csv: Option<PathBuf>,
+    drain_list: Option<PathBuf>,
+}
+
+type Form = fn(&Summary, &mut dyn Write) -> io::Result<()>;
+
+pub struct Outputs {
+    json: bool,
+    files: Vec<(OutputFile, Form)>,
+}
+
+impl OutputOptions {
+    pub fn read(matches: &Matches) -> Self {
+        let path = |name| last(matches, name).map(Into::into);
+        Self {
+            json: matches.opt_present("json"),
+            page: path("report"),
+            metrics: path("prometheus"),
+            json_file: path("json-file"),
+            csv: path("csv"),
+            drain_list: path("drain-list"),
+        }
+    }
+
+    /// The files that programs act on lose their old verdict now. A saved run and a spreadsheet are
+    /// records, and stay until new ones are whole.
+    pub fn open(&self) -> Result<Outputs> {
+        let mut files: Vec<(_, Form)> = Vec::new();
+        if let Some(path) = &self.metrics {
+            files.push((prometheus::begin("mesh", path)?, metrics::write));
+        }
+        if let Some(path) = &self.drain_list {
+            let file = OutputFile::open(path)?;
+            file.write_if_replaced("")?;
+            files.push((file, |summary, out| out.write_all(drain::list(summary).as_bytes())));
+        }
+        if let Some(path) = &self.page {
+            files.push((page::begin(path)?, page::write));
+        }
+        if let Some(path) = &self.csv {
+            files.push((OutputFile::open(path)?, spreadsheet::write));
+        }
+        if let Some(path) = &self.json_file {
+            files.push((OutputFile::open(path)?, json::write));
+        }
+        Ok(Outputs { json: self.json, files })
+    }
+}
+
+impl Outputs {
+    /// Gives the final verdict in every form, and returns its exit status.
+    pub fn finish(&self, summary: &Summary) -> Result<ExitCode> {
+        if self.json {
+            let _ =
+                json::write(summary, &mut io::BufWriter::with_capacity(64 << 10, StandardOutput));
+        } else {
+            print(terminal::text(summary, terminal::Screen::of_output()));
+        }
+        // Every file is written before any error is returned.
+        let written: Vec<_> =
+            self.files.iter().map(|(file, form)| file.write(|out| form(summary, out))).collect();
+        written.into_iter().collect::<Result<()>>()?;
+        Ok(ExitCode::from(summary.assessment.verdict as u8))
+    }
+}
+
+/// Says that there is no verdict, after an error that may have been in the `arguments`.
+pub fn withdraw(arguments: &[OsString]) {
+    prometheus::record_failure(arguments, &metrics::of_verdict(Verdict::Inconclusive));
+    page::withdraw(arguments);
+    // An error has a line of its own in JSON.
+    if !arguments.iter().any(|argument| argument == "--json") {
+        print(format_args!("{}: nothing was tested\n", verdict::word(Verdict::Inconclusive)));
+    }
+}

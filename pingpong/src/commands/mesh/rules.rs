@@ -1,0 +1,108 @@
+//! The options and files that say what a fabric should be like, besides its limits.
+
+use super::baseline::Baseline;
+use super::options::read_topology;
+use super::provenance::Provenance;
+use crate::causes::host_checks::Inspection;
+use crate::commands::options;
+use crate::diagnosis::{Error, Result};
+use crate::mesh::fabric::Fabric;
+use crate::mesh::inventory::Severity;
+use crate::mesh::known_cables;
+use crate::mesh::thresholds::{LinkLimits, MinBandwidth};
+use crate::mesh::topology_file::TopologyFile;
+use getopts::Matches;
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+pub struct RuleOptions {
+    strict: bool,
+    ignored: Vec<String>,
+    baseline: Option<PathBuf>,
+    topology: Vec<String>,
+}
+
+pub struct Rules {
+    strict: bool,
+    ignored: Vec<String>,
+    baseline: Option<Baseline>,
+    topology: TopologyFile,
+}
+
+impl RuleOptions {
+    pub fn read(matches: &Matches) -> Self {
+        Self {
+            strict: matches.opt_present("strict"),
+            ignored: options::list(matches, "ignore"),
+            baseline: options::last(matches, "baseline").map(Into::into),
+            topology: matches.opt_strs("topology"),
+        }
+    }
+
+    pub fn open(&self) -> Result<Rules> {
+        Ok(Rules {
+            strict: self.strict,
+            ignored: self.ignored.clone(),
+            baseline: self.baseline.as_deref().map(Baseline::read).transpose()?,
+            topology: read_topology(&self.topology)?,
+        })
+    }
+}
+
+impl Rules {
+    /// `inspection` says which ports the run has chosen.
+    pub fn apply(
+        &self,
+        inspection: &Inspection,
+        fabric: &mut Fabric,
+        limits: &mut LinkLimits,
+        provenance: &mut Provenance,
+    ) -> Result<()> {
+        check_share(fabric, limits)?;
+        if let Some(baseline) = &self.baseline {
+            limits.baseline = baseline.clone().apply(fabric, inspection)?;
+        }
+        fabric.known_cables = known_cables::find(fabric, &self.topology);
+        provenance.strict |= self.strict;
+        if provenance.strict {
+            make_strict(fabric);
+        }
+        provenance.ignored.extend(ignore_problems(fabric, &self.ignored));
+        Ok(())
+    }
+}
+
+fn make_strict(fabric: &mut Fabric) {
+    for problem in fabric.hosts.iter_mut().flat_map(|host| &mut host.inventory.problems) {
+        if problem.severity == Severity::FaultIfStrict {
+            problem.severity = Severity::Fault;
+        }
+    }
+}
+
+/// Removes the problems that have one of the `codes`, and returns the codes that some host had.
+fn ignore_problems(fabric: &mut Fabric, codes: &[String]) -> BTreeSet<String> {
+    let mut found = BTreeSet::new();
+    for host in &mut fabric.hosts {
+        host.inventory.problems.retain(|problem| {
+            let is_ignored = codes.contains(&problem.code);
+            if is_ignored {
+                found.insert(problem.code.clone());
+            }
+            !is_ignored
+        });
+    }
+    found
+}
+
+fn check_share(fabric: &Fabric, limits: &LinkLimits) -> Result<()> {
+    let is_unrated = |&port: &_| fabric.is_usable(port) && fabric.capacity(port).is_none();
+    match (limits.min_bandwidth, fabric.port_ids().find(is_unrated)) {
+        (Some(MinBandwidth::Share(_)), Some(port)) => Err(Error::rule(format!(
+            "--min-bw is a percentage, but a port of {} is a software device or reports no link \
+             rate; give a rate such as 10G",
+            fabric.host_of(port).name
+        ))),
+        _ => Ok(()),
+    }
+}
