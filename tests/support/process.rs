@@ -10,14 +10,21 @@ use std::time::{Duration, Instant};
 /// Only a hang takes this long.
 const PATIENCE: Duration = Duration::from_secs(120);
 
-pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+pub fn wait_until(what: &str, condition: impl FnMut() -> bool) {
+    assert!(holds_within(PATIENCE, condition), "gave up waiting until {what}");
+}
+
+fn holds_within(limit: Duration, mut condition: impl FnMut() -> bool) -> bool {
     let started = Instant::now();
     while !condition() {
-        assert!(started.elapsed() < PATIENCE, "gave up waiting until {what}");
+        if started.elapsed() > limit {
+            return false;
+        }
         std::thread::sleep(
             (started.elapsed() / 4).clamp(Duration::from_millis(1), Duration::from_millis(50)),
         );
     }
+    true
 }
 
 /// Listeners come first in these tables. The kernel takes long over the rest, so we read in small
@@ -149,9 +156,7 @@ impl Process {
     }
 
     pub fn ends_within(&mut self, limit: Duration) -> bool {
-        let started = Instant::now();
-        wait_until("the limit", || self.has_ended() || started.elapsed() > limit);
-        self.has_ended()
+        holds_within(limit, || self.has_ended())
     }
 
     pub fn finish(self) -> Run {
