@@ -35,7 +35,9 @@ fn the_manual_pages_and_the_parsers_list_the_same_flags() {
         assert_eq!(flags_in_page(&page), flags_in_help(&ours(transport).arg("-h").run().stdout));
         assert!(flags_in_page(&page).len() >= 20);
     }
-    for command in TRANSPORTS.iter().chain(&["xrc", "doctor", "mesh", "selftest", "serve", "sim"]) {
+    for command in
+        TRANSPORTS.iter().chain(&["xrc", "doctor", "mesh", "report", "selftest", "serve", "sim"])
+    {
         of_the_tool.extend(flags_in_help(&tool(command).arg("--help").run().passes().stdout));
     }
     assert_eq!(flags_in_page(&text("man/ibv_pingpong.1")), of_the_tool);

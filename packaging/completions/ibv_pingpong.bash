@@ -21,7 +21,7 @@ _ibv_pingpong() {
         value=$(sed -nE "s/^ {2,8}($previous, --[-a-z_]+|(-., )?$previous)[ =]([^ ]+).*/\3/p" <<<"$help")
 
     case ${command[*]##*/}/${value-}/$current in
-    ibv_pingpong/*) words='rc uc ud srq xrc srd serve mesh doctor selftest sim --help --version' ;;
+    ibv_pingpong/*) words='rc uc ud srq xrc srd serve mesh report doctor selftest sim --help --version' ;;
     */DEV/* | */'<dev>'/*)
         words=$(command ls /sys/class/infiniband 2>/dev/null)
         [[ ${command[1]-} != selftest && ${LD_PRELOAD-} != *libsim0* ]] || words+=' sim0'
@@ -30,6 +30,7 @@ _ibv_pingpong() {
     */NAME\|list/*) words="list $("${command[@]}" --adapter list | sed -nE 's/^([a-z0-9_-]+): .*/\1/p')" ;;
     */*\|*/*) words=$(tr '|' '\n' <<<"$value" | grep -v '[[:upper:]]') ;;
     */*/-*) words=$(sed -nE 's/^ {2,8}(-., )?(--[a-z_0-9-]+).*/\2/p' <<<"$help") ;;
+    *\ report/*) words=$(compgen -f -- "$current") ;;
     *\ sim/*) words=$(compgen -c -- "$current") ;;
     *) words=$(compgen -A hostname -- "$current") ;;
     esac

@@ -5,7 +5,7 @@ local -a command=($words[1]) choices
 
 if [[ $service == ibv_pingpong ]]; then
     if ((CURRENT == 2)); then
-        compadd -- rc uc ud srq xrc srd serve mesh doctor selftest sim --help --version
+        compadd -- rc uc ud srq xrc srd serve mesh report doctor selftest sim --help --version
         return
     fi
     command+=($words[2])
@@ -39,7 +39,7 @@ FILE)
 *'|'*) choices=($(tr '|' '\n' <<<$value | grep -v '[[:upper:]]')) ;;
 *)
     if [[ $PREFIX != -* ]]; then
-        _hosts
+        if [[ $command[2] == report ]]; then _files; else _hosts; fi
         return
     fi
     choices=($(sed -nE 's/^ {2,8}(-., )?(--[a-z_0-9-]+).*/\2/p' <<<$help))

@@ -18,6 +18,7 @@ Commands:
     srq, xrc, srd     the client of HOST
     serve             be the server for every device and transport, and several clients at once
     mesh              test every link of a cluster, and name the parts at fault
+    report            judge a saved mesh again, and write its page or other outputs
     doctor            show the devices, and what stands in the way of a run
     selftest          run both ends of every transport on each device
     sim               run a program with the software device sim0
@@ -48,6 +49,7 @@ pub fn ibv_pingpong(sim_library: &'static [u8]) -> ExitCode {
         "-V" | "--version" => show(concat!("ibv_pingpong ", env!("CARGO_PKG_VERSION"), "\n")),
         "doctor" => doctor::main(rest),
         "mesh" => mesh::main(rest),
+        "report" => mesh::report::main(rest),
         "selftest" => selftest::main(rest, sim_library),
         "serve" => serve::main(rest),
         "sim" => sim::main(rest, sim_library),
@@ -62,6 +64,10 @@ pub fn ibv_pingpong(sim_library: &'static [u8]) -> ExitCode {
     if let (true, Err(error)) = (json, &outcome) {
         output::print_json_error(error);
     }
-    let on_error = if command == "mesh" { mesh::COULD_NOT_TEST.into() } else { ExitCode::FAILURE };
+    let on_error = if matches!(&*command, "mesh" | "report") {
+        mesh::COULD_NOT_TEST.into()
+    } else {
+        ExitCode::FAILURE
+    };
     output::exit_status(outcome.and_then(|status| output::all_written().map(|()| status)), on_error)
 }

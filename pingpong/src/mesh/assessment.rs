@@ -149,6 +149,7 @@ impl Assessment {
         let never_began = samples.tests.is_empty()
             && (cutoff.is_some() || fabric.hosts.iter().all(|host| host.absent.is_some()));
         let is_complete = cutoff.is_none()
+            && findings.missing.is_none()
             && !samples.links.is_empty()
             && samples.failures.is_empty()
             && self.count(LinkState::Untested) == 0;

@@ -7,16 +7,18 @@ use super::samples::Samples;
 use super::schedule::{PortId, PortPair};
 use super::switches::known::KnownCables;
 use super::switches::{SwitchMap, traced};
-use super::{left_out, oddities};
+use super::topology_file::TopologyFile;
+use super::{known_cables, left_out, oddities};
 use crate::causes::counters::{self, CounterKind, most_of_kind};
 use crate::diagnosis::Counters;
 use crate::facts::{Engine, Plug, PortKind, card_of};
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 
 /// Outages beyond this number are still counted, but their times are not kept.
 const MAX_OUTAGES: usize = 1000;
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Host {
     pub name: String,
     /// The reason why the host never joined the run, or has left it.
@@ -24,6 +26,7 @@ pub struct Host {
     pub inventory: HostInventory,
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct FabricPort {
     pub host: usize,
     pub rail: usize,
@@ -34,7 +37,7 @@ pub struct FabricPort {
 }
 
 /// What has happened to a port during the run.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct History {
     pub outages: Vec<Outage>,
     /// How often the port was seen to be down, including at the start.
@@ -54,7 +57,7 @@ pub struct History {
 }
 
 /// A time during which a port was down, in seconds since the start of the run.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Outage {
     /// This is `None` if the port was already down at the start.
     pub down_s: Option<f64>,
@@ -62,7 +65,7 @@ pub struct Outage {
     pub up_s: Option<f64>,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Fabric {
     pub hosts: Vec<Host>,
     pub ports: Vec<FabricPort>,
@@ -75,6 +78,7 @@ pub struct Fabric {
     /// The hosts of a baseline that are not in this run.
     pub left_out: Vec<String>,
     pub known_cables: KnownCables,
+    #[serde(skip)]
     pub switches: SwitchMap,
 }
 
@@ -117,6 +121,7 @@ impl Fabric {
                 );
             }
         }
+        fabric.known_cables = known_cables::find(&mut fabric, &TopologyFile::default());
         fabric
     }
 
@@ -204,7 +209,7 @@ impl Fabric {
     }
 
     /// Adds a rail. Each member is a host, with the index of its port if it has one.
-    fn add_rail(&mut self, members: impl Iterator<Item = (usize, Option<usize>)>) {
+    pub fn add_rail(&mut self, members: impl Iterator<Item = (usize, Option<usize>)>) {
         let rail = self.rails.len();
         let first = self.ports.len() as PortId;
         for (host, position) in members {

@@ -18,6 +18,7 @@ const MAX_PROBLEMS: usize = 100;
 pub type HostChecks = fn(&Inspection) -> HostInventory;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct HostInventory {
     pub ports: Vec<PortFacts>,
     pub problems: Vec<HostProblem>,
@@ -31,6 +32,7 @@ pub struct HostInventory {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[expect(clippy::struct_excessive_bools, reason = "independent facts in the control channel")]
+#[serde(default)]
 pub struct PortFacts {
     pub device: String,
     pub number: u8,

@@ -88,14 +88,15 @@ fn plug_of(end: &CableEnd) -> Plug {
 
 fn of_switches(file: &TopologyFile) -> KnownCables {
     let mut known = KnownCables::default();
-    let mut neighbours = HashMap::new();
+    let mut neighbours = HashMap::<_, HashMap<_, _>>::new();
     for [one, other] in &file.cables {
         for [own, peer] in [[one, other], [other, one]] {
             known
                 .addresses
                 .extend(own.address.map(|address| (address, [plug_of(own), plug_of(peer)])));
             if !file.forwarding.is_empty() && own.guid.is_none() && peer.guid.is_none() {
-                neighbours.insert(plug_of(own), plug_of(peer));
+                let port = own.port.clone().unwrap_or_default();
+                neighbours.entry(own.name.clone()).or_default().insert(port, plug_of(peer));
             }
         }
     }

@@ -23,6 +23,7 @@ mod packing;
 mod plan;
 mod rails;
 pub mod ranks;
+pub mod rejudge;
 pub mod run;
 pub mod samples;
 pub mod schedule;

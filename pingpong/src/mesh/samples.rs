@@ -6,6 +6,7 @@ use super::tally::TestTally;
 use crate::causes::flows::Route;
 use crate::diagnosis::Finding;
 use crate::measure::Obstacle;
+use serde::{Deserialize, Serialize};
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::Ipv4Addr;
@@ -87,7 +88,7 @@ pub struct FabricLink {
 }
 
 /// The result of testing a port that is cut off from its own rail against a port of another rail.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct CableTrace {
     pub port: PortId,
     pub rail: usize,
@@ -157,12 +158,24 @@ impl Samples {
     }
 
     pub fn add_test(&mut self, test: Test) {
+        self.count(&test);
+        self.tests.push(test);
+    }
+
+    /// As `add_test` for all tests at once, so that they need no second copy.
+    pub fn set_tests(&mut self, tests: Vec<Test>) {
+        for test in &tests {
+            self.count(test);
+        }
+        self.tests = tests;
+    }
+
+    fn count(&mut self, test: &Test) {
         let link = &mut self.links[test.link as usize];
         match test.kind {
             TestKind::Probe => link.probes += 1,
             TestKind::Whole | TestKind::Spread => link.tests += 1,
         }
-        self.tests.push(test);
     }
 
     pub fn find_flow(&self, link: LinkId, label: u16) -> Option<FlowId> {

@@ -1,9 +1,10 @@
 //! The pairs of ports that each round tests. No port is in two pairs of one round.
 
+use serde::{Deserialize, Serialize};
 pub type PortId = u32;
 pub type PortPair = [PortId; 2];
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Scope {
     pub quick: bool,
     pub cross_rail: bool,

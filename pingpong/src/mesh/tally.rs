@@ -1,10 +1,11 @@
 //! Counts of good and bad tests, and how likely they are.
 
 use super::thresholds::STEADY_SHARE;
+use serde::{Deserialize, Serialize};
 use std::ops::{Add, AddAssign, Sub};
 
 /// How many tests have shown a symptom, and how many have not.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct TestTally {
     pub bad: u32,
     pub good: u32,

@@ -3,6 +3,7 @@
 use super::fabric::Fabric;
 use super::load::pass::LoadPattern;
 use super::schedule::{PortId, PortPair};
+use serde::{Deserialize, Serialize};
 use std::collections::{BTreeSet, HashMap};
 
 /// A part is slow if it is behind its peers by this share, unless `--margin` says otherwise.
@@ -52,7 +53,7 @@ pub const SHARE_OF_SIBLINGS: f32 = 0.75;
 pub const CPU_SATURATION: f64 = 0.5;
 
 /// What the user asks of every link.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct LinkLimits {
     /// The allowed shortfall, as a share of the peers' or the baseline's bandwidth.
     pub margin: f32,
@@ -61,6 +62,7 @@ pub struct LinkLimits {
     pub max_rtt_ns: Option<f32>,
     /// The share of the packets in one direction that may be lost.
     pub max_loss: f64,
+    #[serde(skip)]
     pub baseline: HashMap<PortPair, Speed>,
     /// The loads that were asked for, in the order in which they run.
     pub loads: BTreeSet<LoadPattern>,
@@ -71,20 +73,25 @@ pub struct LinkLimits {
     pub host_bound: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum MinBandwidth {
     MbitPerS(f32),
     /// A share of the capacity of the link's ports.
     Share(f32),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Speed {
     pub mbit_per_s: f32,
     pub rtt_ns: f32,
 }
 
 impl LinkLimits {
+    pub fn without_baseline(&self) -> Self {
+        Self { baseline: HashMap::new(), loads: self.loads.clone(), ..*self }
+    }
+
     /// Returns whether the port's host may hold it back unseen. A thread that polls an adapter
     /// cannot tell work from waiting, so its CPU time says nothing. Sends of one packet also depend
     /// on the receiver's CPU.

@@ -1,7 +1,7 @@
 //! Reads the figures of an earlier run from its `--json` output.
 
+use super::saved::SavedLines;
 use crate::causes::host_checks::Inspection;
-use crate::commands::files;
 use crate::diagnosis::{Error, Result, escape, over_limit};
 use crate::facts::port_name;
 use crate::mesh::fabric::Fabric;
@@ -12,12 +12,8 @@ use crate::mesh::thresholds::Speed;
 use crate::settings::DeviceChoice;
 use serde::Deserialize;
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::fs::File;
-use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
-/// The longest line of a baseline is a verdict with many suspects.
-const MAX_LINE_BYTES: u64 = 256 << 20;
 const MAX_LINKS: u64 = 1 << 25;
 const MAX_PLACES: u64 = 1 << 20;
 
@@ -65,34 +61,15 @@ impl BaselineLine {
 
 impl Baseline {
     pub fn read(path: &Path) -> Result<Self> {
-        let mut file = BufReader::new(File::open(path).map_err(files::failure("read", path))?);
+        let mut lines = SavedLines::open(path)?;
         let mut baseline = Self::default();
-        let mut bytes = Vec::new();
-        let wrong = |what: String| {
-            Error::rule(format!("--baseline: {} {what}", escape(&path.to_string_lossy())))
-        };
         let mut links = 0;
         let mut is_complete = false;
-        for number in 1.. {
-            bytes.clear();
-            let read = (&mut file).take(MAX_LINE_BYTES).read_until(b'\n', &mut bytes);
-            if read.map_err(files::failure("read", path))? == 0 {
-                break;
-            }
-            let text = String::from_utf8_lossy(&bytes);
-            let text = text.trim_start_matches('\u{feff}').trim();
-            // A launcher's log also contains the progress lines.
-            if text.is_empty() || text.starts_with("pingpong: ") {
-                continue;
-            }
-            let line = serde_json::from_str::<BaselineLine>(text);
-            let line = line.map_err(|_| {
-                wrong(format!("is not what `mesh --json` prints, at line {number}"))
-            })?;
+        while let Some(line) = lines.read::<BaselineLine>()? {
             // A baseline that lacks some links would let the loss of their ports pass.
             is_complete = line.r#type == "verdict" && line.links == Some(links);
             if is_complete && line.complete != Some(true) {
-                return Err(wrong("comes from a run that was interrupted".into()));
+                return Err(lines.error("comes from a run that was interrupted"));
             }
             if line.r#type == "link" {
                 links += 1;
@@ -100,9 +77,9 @@ impl Baseline {
             }
         }
         if !is_complete {
-            Err(wrong("is not one whole run; use the complete output of one `mesh --json`".into()))
+            Err(lines.not_one_run())
         } else if baseline.links.is_empty() {
-            Err(wrong("has no link with a measured speed".into()))
+            Err(lines.error("has no link with a measured speed"))
         } else {
             Ok(baseline)
         }

@@ -3,18 +3,19 @@
 
 use super::provenance::LimitFields;
 use super::record::SuspectRecord;
+use super::saved::{SavedState, TestEntry};
 use super::summary::Summary;
 use super::switch_words::Coverage;
 use super::verdict::LEFT_OUT;
-use crate::measure::Obstacle;
 use crate::mesh::assessment::{LinkState, Verdict};
 use crate::mesh::fabric::Outage;
 use crate::mesh::flows::covered_links;
 use crate::mesh::inventory::HostProblem;
-use crate::mesh::samples::{LinkId, Test, TestKind};
+use crate::mesh::samples::{LinkId, TestKind};
 use crate::mesh::schedule::PortId;
 use crate::mesh::suspect::Code;
 use crate::mesh::switches::SwitchLinkId;
+use crate::mesh::thresholds::Speed;
 use crate::peer::json_lines;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -42,57 +43,11 @@ struct LinkLine<'run> {
     lost: Option<u64>,
     path_mtu: Option<u16>,
     error: Option<&'run str>,
-    tests: Vec<TestEntry<'run>>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    probes: Vec<TestEntry<'run>>,
-}
-
-#[derive(Serialize)]
-struct TestEntry<'run> {
-    round: u32,
-    flow_label: Option<u16>,
-    obstacle: Option<Obstacle>,
-    path_mtu: Option<u16>,
-    rtt_ns: Option<u32>,
-    /// The first sample is from `host`, and the second is towards it.
-    samples: [SampleEntry<'run>; 2],
-}
-
-#[derive(Serialize)]
-struct SampleEntry<'run> {
-    at_s: f32,
-    mbit_per_s: Option<f32>,
-    cpu_share: Option<f32>,
-    sent: Option<u32>,
-    lost: Option<u32>,
-    retransmits: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    switch_links: Option<&'run [SwitchLinkId]>,
-}
-
-fn test_entry<'run>(
-    summary: &Summary<'run>,
-    test: &Test,
-    counts_retransmits: [bool; 2],
-) -> TestEntry<'run> {
-    let paths = summary.fabric.switches.paths(summary.samples, test);
-    let sample = |sender: usize| {
-        let sample = &test.samples[sender];
-        let has_datagrams = sample.sent > 0;
-        let has_retransmits = sample.packets > 0 && counts_retransmits[sender];
-        SampleEntry {
-            at_s: (sample.at_s * 1e3).round() / 1e3,
-            mbit_per_s: sample.mbit_per_s,
-            cpu_share: sample.mbit_per_s.and(Some((sample.cpu_share * 1e3).round() / 1e3)),
-            sent: has_datagrams.then_some(sample.sent),
-            lost: has_datagrams.then_some(sample.lost),
-            retransmits: has_retransmits.then_some(sample.retransmits),
-            switch_links: paths[sender].map(|path| &path.links[..]),
-        }
-    };
-    let Test { round, obstacle, path_mtu, rtt_ns, .. } = *test;
-    let flow_label = (test.flow != 0).then_some(test.flow);
-    TestEntry { round, flow_label, obstacle, path_mtu, rtt_ns, samples: [0, 1].map(sample) }
+    baseline: Option<Speed>,
+    tests: Vec<TestEntry>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    probes: Vec<TestEntry>,
 }
 
 fn link_line<'run>(summary: &Summary<'run>, id: LinkId) -> LinkLine<'run> {
@@ -105,7 +60,7 @@ fn link_line<'run>(summary: &Summary<'run>, id: LinkId) -> LinkLine<'run> {
     let entries = |are_probes: bool| {
         let tests =
             summary.tests_of(id).filter(|test| (test.kind == TestKind::Probe) == are_probes);
-        tests.map(|test| test_entry(summary, test, counts_retransmits)).collect()
+        tests.map(|test| TestEntry::of(summary, test, counts_retransmits)).collect()
     };
     LinkLine {
         schema: 1,
@@ -132,6 +87,7 @@ fn link_line<'run>(summary: &Summary<'run>, id: LinkId) -> LinkLine<'run> {
         lost: (figures.sent > 0).then_some(figures.lost),
         path_mtu: figures.path_mtu,
         error: link.failure.map(|failure| &*samples.failures[usize::from(failure)]),
+        baseline: summary.analysis.baseline(id),
         tests: entries(false),
         probes: entries(true),
     }
@@ -218,6 +174,7 @@ struct VerdictLine<'run> {
     text: String,
     version: &'run Option<String>,
     command: &'run Option<String>,
+    rejudged_by: &'run Option<String>,
     limits: LimitFields<'run>,
     started: String,
     time: String,
@@ -229,7 +186,7 @@ struct VerdictLine<'run> {
     good: usize,
     bad: usize,
     untested: usize,
-    verified_bytes: u64,
+    verified_bytes: Option<u64>,
     smallest_slowdown: Option<f32>,
     bit_error_rate: Option<f64>,
     cpu_bound: bool,
@@ -248,6 +205,7 @@ fn verdict_line<'run>(summary: &'run Summary) -> VerdictLine<'run> {
         text: summary.first_line(),
         version: &provenance.version,
         command: &provenance.command,
+        rejudged_by: &provenance.rejudged_by,
         limits: summary.limit_fields(),
         started: summary.timestamp(0.0),
         time: summary.timestamp(findings.seconds.into()),
@@ -259,7 +217,7 @@ fn verdict_line<'run>(summary: &'run Summary) -> VerdictLine<'run> {
         good: assessment.count(LinkState::Good),
         bad: assessment.count(LinkState::Bad),
         untested: assessment.count(LinkState::Untested),
-        verified_bytes: assessment.verified_bytes,
+        verified_bytes: summary.verified_bytes(),
         smallest_slowdown: assessment.smallest_slowdown,
         bit_error_rate: assessment.bit_error_rate,
         cpu_bound: !assessment.cpu_bound.is_empty(),
@@ -284,6 +242,7 @@ pub fn write(summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
     {
         write_line(out, &line)?;
     }
+    write_line(out, &SavedState::of(summary))?;
     for link in 0..summary.samples.links.len() as LinkId {
         write_line(out, &link_line(summary, link))?;
     }

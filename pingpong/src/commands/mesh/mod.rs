@@ -12,7 +12,9 @@ mod outputs;
 pub mod page;
 pub mod provenance;
 mod record;
+pub mod report;
 mod rules;
+mod saved;
 mod spreadsheet;
 pub mod summary;
 mod suspect_line;
@@ -192,9 +194,10 @@ fn lead(mut ranks: Ranks, asked: &Asked, Files { outputs, rules }: Files) -> Res
     let mut provenance = Provenance {
         command: Some(asked.command.clone()),
         expect: asked.expect.clone(),
+        inspection: asked.setup.inspection.clone(),
         ..Provenance::of_run_at(ranks.started_at)
     };
-    rules.apply(&asked.setup.inspection, &mut fabric, &mut limits, &mut provenance)?;
+    rules.apply(&mut fabric, &mut limits, &mut provenance)?;
     let show = &mut |stage, done, total| progress.show(words::stage(stage), done, total);
     let longest = asked.setup.spec.longest();
     let mut dispatcher = Dispatcher::new(ranks, &fabric, longest, &INTERRUPTED, show);

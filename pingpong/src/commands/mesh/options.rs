@@ -14,11 +14,10 @@ use crate::mesh::load::pass::LoadPattern;
 use crate::mesh::ranks::channel::RankSetup;
 use crate::mesh::ranks::hostlist::{self, Hosts};
 use crate::mesh::schedule::Scope;
-use crate::mesh::thresholds::{DEFAULT_MARGIN, LinkLimits, MinBandwidth};
+use crate::mesh::thresholds::{LinkLimits, MinBandwidth};
 use crate::mesh::topology_file::TopologyFile;
 use crate::settings::Settings;
 use getopts::Matches;
-use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::Read;
@@ -95,7 +94,7 @@ impl Asked {
                 cross_rail: given("cross-rail"),
                 flow_seed: (spec.settings.flow_label == 0).then(|| fastrand::u16(..)),
             },
-            limits: read_limits(&matches, &spec)?,
+            limits: read_limits_and_loads(&matches, &spec)?,
             rules: RuleOptions::read(&matches),
             expect: matches.opt_strs("expect"),
             outputs: OutputOptions::read(&matches),
@@ -104,7 +103,8 @@ impl Asked {
     }
 }
 
-fn read_limits(matches: &Matches, spec: &LinkTestSpec) -> Result<LinkLimits> {
+/// Replaces the limits that the options give.
+pub fn read_limits(matches: &Matches, limits: &mut LinkLimits) -> Result<()> {
     // A bare 0.5 could mean half or half a percent.
     let percentage = |text: &str| {
         let share = units::fraction(text).filter(|&share| text.ends_with('%') && share > 0.0);
@@ -117,28 +117,37 @@ fn read_limits(matches: &Matches, spec: &LinkTestSpec) -> Result<LinkLimits> {
     };
     let rate_or_share = "a rate in bits a second such as 370G, or a share such as 92%";
     let max_rtt = value(matches, "max-rtt", "a time such as 8us", |text| units::time(text, 1e-6))?;
+    limits.max_rtt_ns = max_rtt.map(|time| time.as_nanos() as f32).or(limits.max_rtt_ns);
+    limits.min_share =
+        value(matches, "min-share", "a percentage such as 90%", percentage)?.or(limits.min_share);
+    limits.margin =
+        value(matches, "margin", "a percentage such as 7%", margin)?.unwrap_or(limits.margin);
+    limits.min_bandwidth =
+        value(matches, "min-bw", rate_or_share, min_bandwidth)?.or(limits.min_bandwidth);
+    limits.max_loss = read_max_loss(matches)?.unwrap_or(limits.max_loss);
+    Ok(())
+}
+
+fn read_max_loss(matches: &Matches) -> Result<Option<f64>> {
+    value(matches, "max-loss", "0 to 1, or a percentage", units::fraction)
+}
+
+fn read_limits_and_loads(matches: &Matches, spec: &LinkTestSpec) -> Result<LinkLimits> {
     let pattern = |name: String| {
         name.parse()
             .map_err(|_| Error::bad_value("--load", &name, "bisection, all-to-all or incast"))
     };
-    let mut loads: BTreeSet<_> =
-        options::list(matches, "load").into_iter().map(pattern).collect::<Result<_>>()?;
-    let min_share = value(matches, "min-share", "a percentage such as 90%", percentage)?;
-    // A limit must have something to judge.
-    if min_share.is_some() && !loads.contains(&LoadPattern::AllToAll) {
-        loads.insert(LoadPattern::Bisection);
-    }
-    Ok(LinkLimits {
-        loads,
-        min_share,
-        margin: value(matches, "margin", "a percentage such as 7%", margin)?
-            .unwrap_or(DEFAULT_MARGIN),
-        min_bandwidth: value(matches, "min-bw", rate_or_share, min_bandwidth)?,
-        max_rtt_ns: max_rtt.map(|time| time.as_nanos() as f32),
-        max_loss: spec.max_loss,
+    let mut limits = LinkLimits {
+        loads: options::list(matches, "load").into_iter().map(pattern).collect::<Result<_>>()?,
         host_bound: spec.settings.check || spec.settings.size < DEFAULT_SIZE,
         ..LinkLimits::default()
-    })
+    };
+    read_limits(matches, &mut limits)?;
+    // A limit must have something to judge.
+    if limits.min_share.is_some() && !limits.loads.contains(&LoadPattern::AllToAll) {
+        limits.loads.insert(LoadPattern::Bisection);
+    }
+    Ok(limits)
 }
 
 fn seconds(matches: &Matches, name: &str, default: u64) -> Result<Duration> {
@@ -210,8 +219,7 @@ fn read_spec(matches: &Matches) -> Result<LinkTestSpec> {
             count(text).filter(|&count| count <= 1_000_000)
         })?
         .unwrap_or(1000),
-        max_loss: value(matches, "max-loss", "0 to 1, or a percentage", units::fraction)?
-            .unwrap_or(0.0),
+        max_loss: read_max_loss(matches)?.unwrap_or(0.0),
         gid_index: value(matches, "gid-idx", "0 to 255", integer::<u8>)?.map(Into::into),
         mtu: value(matches, "mtu", "256, 512, 1024, 2048 or 4096", units::bytes)?,
         qps: value(matches, "num-qp", "1 to 255", integer)?,

@@ -2,12 +2,13 @@
 
 use super::summary::Summary;
 use super::words::{list, percent, rate, time};
+use crate::causes::host_checks::Inspection;
 use crate::diagnosis::printable;
 use crate::mesh::thresholds::{FLOOR, MinBandwidth};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -16,7 +17,11 @@ pub struct Provenance {
     /// The release and the command of the run. An earlier release has not saved them.
     pub version: Option<String>,
     pub command: Option<String>,
+    /// The command that has judged the saved run by other rules.
+    pub rejudged_by: Option<String>,
     pub started: SystemTime,
+    /// Which ports the run has chosen.
+    pub inspection: Inspection,
     pub strict: bool,
     /// The values of `--expect`.
     pub expect: Vec<String>,
@@ -44,11 +49,22 @@ impl Provenance {
         Self {
             version: Some(VERSION.into()),
             command: None,
+            rejudged_by: None,
             started,
+            inspection: Inspection::default(),
             strict: false,
             expect: Vec::new(),
             ignored: BTreeSet::new(),
         }
+    }
+
+    /// Formats the time `at_s` seconds into the run, in UTC.
+    pub fn timestamp(&self, at_s: f64) -> String {
+        /// The format ends with the year 9999.
+        const LATEST: Duration = Duration::from_secs(253_402_300_799);
+        let start = self.started.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        let time = start.saturating_add(Duration::try_from_secs_f64(at_s).unwrap_or_default());
+        humantime::format_rfc3339_millis(SystemTime::UNIX_EPOCH + time.min(LATEST)).to_string()
     }
 }
 

@@ -3,11 +3,10 @@
 use super::baseline::Baseline;
 use super::options::read_topology;
 use super::provenance::Provenance;
-use crate::causes::host_checks::Inspection;
 use crate::commands::options;
 use crate::diagnosis::{Error, Result};
 use crate::mesh::fabric::Fabric;
-use crate::mesh::inventory::Severity;
+use crate::mesh::inventory::{HostProblem, Severity};
 use crate::mesh::known_cables;
 use crate::mesh::thresholds::{LinkLimits, MinBandwidth};
 use crate::mesh::topology_file::TopologyFile;
@@ -50,19 +49,21 @@ impl RuleOptions {
 }
 
 impl Rules {
-    /// `inspection` says which ports the run has chosen.
     pub fn apply(
         &self,
-        inspection: &Inspection,
         fabric: &mut Fabric,
         limits: &mut LinkLimits,
         provenance: &mut Provenance,
     ) -> Result<()> {
         check_share(fabric, limits)?;
         if let Some(baseline) = &self.baseline {
-            limits.baseline = baseline.clone().apply(fabric, inspection)?;
+            forget(fabric, HostProblem::ONLY_IN_BASELINE);
+            limits.baseline = baseline.clone().apply(fabric, &provenance.inspection)?;
         }
-        fabric.known_cables = known_cables::find(fabric, &self.topology);
+        if !self.topology.cables.is_empty() {
+            forget(fabric, HostProblem::TOPOLOGY_DIFFERS);
+            fabric.known_cables = known_cables::find(fabric, &self.topology);
+        }
         provenance.strict |= self.strict;
         if provenance.strict {
             make_strict(fabric);
@@ -70,6 +71,11 @@ impl Rules {
         provenance.ignored.extend(ignore_problems(fabric, &self.ignored));
         Ok(())
     }
+}
+
+/// Removes what an earlier file has said of a saved run.
+fn forget(fabric: &mut Fabric, code: &str) {
+    ignore_problems(fabric, &[code.into()]);
 }
 
 fn make_strict(fabric: &mut Fabric) {

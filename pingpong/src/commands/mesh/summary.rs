@@ -11,7 +11,6 @@ use crate::mesh::samples::{LinkId, Sample, Samples, Test, median};
 use crate::mesh::suspect::{Code, Codes, Suspect};
 use crate::mesh::topology::Part;
 use serde::{Deserialize, Serialize};
-use std::time::{Duration, SystemTime};
 
 pub struct Summary<'run> {
     pub findings: &'run Findings,
@@ -254,9 +253,7 @@ impl<'run> Summary<'run> {
         }
     }
 
-    /// Formats the time `at_s` seconds into the run, in UTC.
     pub fn timestamp(&self, at_s: f64) -> String {
-        let time = self.provenance.started + Duration::try_from_secs_f64(at_s).unwrap_or_default();
-        humantime::format_rfc3339_millis(time.max(SystemTime::UNIX_EPOCH)).to_string()
+        self.provenance.timestamp(at_s)
     }
 }

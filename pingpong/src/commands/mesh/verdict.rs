@@ -4,6 +4,7 @@ use super::summary::Summary;
 use super::words::{self, counted, list, number, percent};
 use crate::causes::counters::{CounterKind, of_kind};
 use crate::mesh::assessment::{Lag, LinkState, Verdict};
+use crate::mesh::rejudge::MissingTests;
 use crate::mesh::run::Cutoff;
 use crate::mesh::schedule::PortId;
 use crate::mesh::suspect::Symptom;
@@ -21,6 +22,16 @@ pub fn word(verdict: Verdict) -> &'static str {
     }
 }
 
+fn missing_reason(missing: MissingTests) -> &'static str {
+    match missing {
+        MissingTests::Retests => {
+            "some results are bad by these limits, and the saved run has not repeated them"
+        }
+        MissingTests::Timings => "the saved run has not timed the links that lose packets",
+        MissingTests::Load => "the saved run has no bisection or all-to-all for --min-share",
+    }
+}
+
 impl Summary<'_> {
     pub fn first_line(&self) -> String {
         let mut pieces = vec![self.link_counts()];
@@ -28,6 +39,7 @@ impl Summary<'_> {
             pieces.push(counted(self.records.len(), "suspect"));
         }
         pieces.extend(self.findings.cutoff.map(|cutoff| self.cutoff_reason(cutoff)));
+        pieces.extend(self.findings.missing.map(|missing| missing_reason(missing).into()));
         if !self.samples.failures.is_empty() {
             pieces.push("some tests could not run (see the notes)".into());
         }
@@ -93,15 +105,17 @@ impl Summary<'_> {
         // The share is rounded down, so that 99.99% is never shown as 100%.
         let share =
             (1000 * tested as u64 / self.assessment.all_links.max(tested) as u64) as f64 / 1e3;
+        let tests = counted(self.whole_tests(), "test");
+        let verified =
+            self.verified_bytes().map(|bytes| format!(", and verified {}", words::bytes(bytes)));
         let mut lines = vec![format!(
-            "Tested {} of the links in {}, and verified {}.",
+            "Tested {} of the links in {tests}{}.",
             percent(share),
-            counted(self.whole_tests(), "test"),
-            words::bytes(self.assessment.verified_bytes)
+            verified.unwrap_or_default()
         )];
         lines.extend(self.paths_line());
         lines.extend(self.speed_lines());
-        if self.assessment.verdict == Verdict::Pass {
+        if self.assessment.verdict == Verdict::Pass && self.verified_bytes().is_some() {
             lines.push(match self.assessment.bit_error_rate {
                 Some(rate) => {
                     format!("Every port's bit error rate is below {rate:.1e}, with 95% confidence.")
@@ -112,6 +126,13 @@ impl Summary<'_> {
             });
         }
         lines.extend(self.load_lines());
+        if self.provenance.version.is_none() {
+            lines.push(
+                "An earlier release saved this run, without its limits, its ports' rates \
+ and the direction of each loss."
+                    .into(),
+            );
+        }
         if !self.provenance.ignored.is_empty() {
             lines.push(format!(
                 "These problems were ignored (--ignore): {}.",
@@ -119,6 +140,11 @@ impl Summary<'_> {
             ));
         }
         lines
+    }
+
+    /// An earlier release has not saved this.
+    pub fn verified_bytes(&self) -> Option<u64> {
+        self.provenance.version.as_ref().map(|_| self.assessment.verified_bytes)
     }
 
     fn speed_lines(&self) -> Vec<String> {

@@ -1,7 +1,35 @@
-//! The options of `mesh`.
+//! The options of `mesh` and `report`.
 
 use super::devices::EXCLUDE;
 use super::table::{CommandTable, Operands, OptionGroup, option};
+
+#[rustfmt::skip]
+pub const RULES: OptionGroup = OptionGroup { heading: "Limits and rules", options: &[
+    option("margin", "P",
+        "a port or a rail is slow this far behind its peers or its baseline (default \
+         7%)")
+        .manual("From half of that, it gets a note."),
+    option("min-bw", "RATE",
+        "a link is slow below this rate (370G), or this share of what it can carry \
+         (92%)")
+        .manual("What a link can carry follows from its ports' rates and PCIe links. \
+                 Without this option, hardware must reach 70%."),
+    option("min-share", "P",
+        "under bisection or all-to-all, each host must keep this share of its rate"),
+    option("max-rtt", "TIME",
+        "a link is slow if its median round trip is longer: 8 (microseconds), 1ms"),
+    option("max-loss", "P",
+        "a link may lose this share of packets in each direction (default 0)"),
+    option("baseline", "FILE",
+        "compare each link with its figures in this earlier output of --json"),
+    option("strict", "", "fail on any setting that differs between hosts, such as FEC")
+        .manual("Without it, those that may differ by design get a note."),
+    option("ignore", "CODES",
+        "these problems of a host do not fail the run: odd_firmware,slow_pcie"),
+    option("topology", "FILE", "name switches and their ports by this file; may repeat")
+        .manual("It may be Slurm's topology.conf, the output of ibnetdiscover or of \
+                 dump_fts, or a table of cables."),
+]};
 
 #[rustfmt::skip]
 const OUTPUT: OptionGroup = OptionGroup { heading: "Output", options: &[
@@ -38,35 +66,10 @@ The status is 0 for PASS, 1 for FAIL, and 2 if it could not test or judge.",
             option("load", "LIST", "then load the fabric: bisection, all-to-all or incast")
                 .manual("Each lasts 10 times --duration. Where the leaves are known, a run has \
                          one bisection by itself."),
-            option("topology", "FILE", "name switches and their ports by this file; may repeat")
-                .manual("It may be Slurm's topology.conf, the output of ibnetdiscover or of \
-                         dump_fts, or a table of cables."),
-        ]},
-        OptionGroup { heading: "Limits", options: &[
-            option("margin", "P",
-                "a port or a rail is slow this far behind its peers or its baseline (default \
-                 7%)")
-                .manual("From half of that, it gets a note."),
-            option("min-bw", "RATE",
-                "a link is slow below this rate (370G), or this share of what it can carry \
-                 (92%)")
-                .manual("What a link can carry follows from its ports' rates and PCIe links. \
-                         Without this option, hardware must reach 70%."),
-            option("min-share", "P",
-                "under bisection or all-to-all, each host must keep this share of its rate"),
-            option("max-rtt", "TIME",
-                "a link is slow if its median round trip is longer: 8 (microseconds), 1ms"),
-            option("max-loss", "P",
-                "a link may lose this share of packets in each direction (default 0)"),
-            option("baseline", "FILE",
-                "compare each link with its figures in this earlier output of --json"),
             option("expect", "LIST", "each host must have, say, devices=8,rate=400,mtu=4096")
                 .manual("The rules are those of doctor."),
-            option("strict", "", "fail on any setting that differs between hosts, such as FEC")
-                .manual("Without it, those that may differ by design get a note."),
-            option("ignore", "CODES",
-                "these problems of a host do not fail the run: odd_firmware,slow_pcie"),
         ]},
+        RULES,
         OUTPUT,
         OptionGroup { heading: "Traffic", options: &[
             option("s, size", "SIZE", "bytes in a timed write (default 64k)"),
@@ -107,4 +110,14 @@ The status is 0 for PASS, 1 for FAIL, and 2 if it could not test or judge.",
             option("rank", "", "be a rank; --hosts runs this on each host"),
         ]},
     ],
+};
+
+pub const REPORT: CommandTable = CommandTable {
+    usage: "\
+Usage: ibv_pingpong report [OPTIONS] FILE
+
+Judges a run again that `mesh --json-file FILE` has saved, and writes any of its outputs.
+The run's own limits hold, unless options replace them. The status is as that of mesh.",
+    operands: Operands::File,
+    groups: &[RULES, OUTPUT],
 };

@@ -16,7 +16,7 @@ mod table;
 pub use devices::{read_devices, read_last_devices};
 pub use host_commands::{DOCTOR, SELFTEST, SERVE};
 pub use measuring::parse_measuring;
-pub use mesh::MESH;
+pub use mesh::{MESH, REPORT, RULES};
 pub use parse::{last, list, usage_error, value};
 pub use path::read_path;
 pub use sim::SIM;

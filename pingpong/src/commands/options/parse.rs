@@ -44,7 +44,7 @@ impl CommandTable {
         }
         let extra = match self.operands {
             Operands::None => matches.free.first(),
-            Operands::Host => matches.free.get(1),
+            Operands::Host | Operands::File => matches.free.get(1),
             Operands::Command => None,
         };
         match extra {

@@ -12,6 +12,7 @@ pub enum Operands {
     None,
     /// The server's name, which makes this side the client.
     Host,
+    File,
     /// Another program and its arguments, among which there are no options of ours.
     Command,
 }

@@ -2,11 +2,21 @@
 
 use crate::diagnosis::Counters;
 use crate::mesh::schedule::{PortId, PortPair};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
 #[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display, strum::EnumString,
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    strum::Display,
+    strum::EnumString,
+    Deserialize,
 )]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
@@ -17,14 +27,14 @@ pub enum LoadPattern {
 }
 
 /// Writes from the first port to the second, or else a bystander's round trips.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LoadStream {
     pub ends: PortPair,
     pub flow: u16,
     pub is_bystander: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct StreamFigures {
     pub mbit_per_s: Option<f32>,
     /// The share of the time for which a CPU may have held the stream back.
@@ -49,6 +59,7 @@ pub struct LoadOutcome {
     pub grown: BTreeMap<PortId, Counters>,
 }
 
+#[derive(Clone, Serialize, Deserialize)]
 pub struct LoadPass {
     pub pattern: LoadPattern,
     /// A stream that has failed has no figures.

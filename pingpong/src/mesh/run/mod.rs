@@ -13,6 +13,7 @@ use super::infer::{Inference, infer};
 use super::measurement::{LinkMeasurement, LinkOutcome};
 use super::packing;
 use super::plan::{self, Planner, Retests};
+use super::rejudge::MissingTests;
 use super::samples::{CableTrace, LinkId, Samples, Test};
 use super::schedule::{self, PortPair, Scope};
 use super::thresholds::LinkLimits;
@@ -26,6 +27,8 @@ pub struct Findings {
     pub inference: Inference,
     pub seconds: f32,
     pub cutoff: Option<Cutoff>,
+    /// Only a saved run that is judged again can lack tests.
+    pub missing: Option<MissingTests>,
 }
 
 struct Run<'run, T> {
@@ -65,7 +68,7 @@ pub fn run(
     };
     let seconds = run.tester.seconds_into_run();
     let Run { fabric, samples, limits, .. } = run;
-    Findings { fabric, samples, limits, scope, inference, seconds, cutoff }
+    Findings { fabric, samples, limits, scope, inference, seconds, cutoff, missing: None }
 }
 
 impl<T: Tester> Run<'_, T> {

@@ -7,6 +7,7 @@ use crate::mesh::load::pass::{LoadOutcome, LoadStream};
 use crate::mesh::measurement::LinkOutcome;
 use crate::mesh::schedule::PortPair;
 use crate::probe::FlowResults;
+use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -19,7 +20,8 @@ pub enum RunPhase {
 }
 
 /// Why a run has ended early.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Cutoff {
     Interrupted,
     /// This host's rank timed out waiting for the head. The head's longest stall was `stalled`.

@@ -7,10 +7,11 @@ use crate::facts::Plug;
 use crate::mesh::inventory::commonest;
 use crate::mesh::samples::Samples;
 use crate::mesh::schedule::PortId;
+use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::Ipv4Addr;
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct KnownCables {
     pub leaves: HashMap<PortId, LeafOfPort>,
     /// The switch port that has each address, and the one at the other end of its cable.
@@ -18,6 +19,7 @@ pub struct KnownCables {
     pub forwarding: Option<Forwarding>,
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct LeafOfPort {
     pub plug: Plug,
     /// If the `plug` is only the host's, the port's own leaf is the one beside it on this rail.
@@ -25,10 +27,12 @@ pub struct LeafOfPort {
 }
 
 /// How InfiniBand switches forward.
+#[derive(Serialize, Deserialize)]
 pub struct Forwarding {
     /// Each switch's port for each LID.
     pub tables: HashMap<String, HashMap<u16, u8>>,
-    pub neighbours: HashMap<Plug, Plug>,
+    /// The other end of each switch's cables, by the switch and its port.
+    pub neighbours: HashMap<String, HashMap<String, Plug>>,
     /// The ports that still have the LIDs of the tables.
     pub lids: HashMap<PortId, u16>,
 }
@@ -109,7 +113,7 @@ struct ForwardingWalk<'run> {
     map: &'run mut SwitchMap,
     switches: HashMap<String, SwitchId>,
     /// The link that leaves each port of a switch.
-    links: HashMap<&'run Plug, SwitchLinkId>,
+    links: HashMap<Plug, SwitchLinkId>,
 }
 
 impl<'run> ForwardingWalk<'run> {
@@ -142,28 +146,28 @@ impl<'run> ForwardingWalk<'run> {
     }
 
     /// Returns `None` unless the tables lead to the port's leaf.
-    fn cables(&self, leaf: SwitchId, to: PortId) -> Option<Vec<[&'run Plug; 2]>> {
+    fn cables(&self, leaf: SwitchId, to: PortId) -> Option<Vec<[Plug; 2]>> {
         let Forwarding { tables, neighbours, lids } = self.forwarding;
         let lid = lids.get(&to)?;
         let last = self.map.switch(self.map.leaf_of(to)?).name.as_ref()?;
         let mut switch = self.map.switch(leaf).name.as_ref()?;
         let mut cables = Vec::new();
         while switch != last && cables.len() < MAX_HOPS {
-            let port = Some(tables.get(switch)?.get(lid)?.to_string());
-            let (from, to) = neighbours.get_key_value(&Plug { switch: switch.clone(), port })?;
-            cables.push([from, to]);
+            let port = tables.get(switch)?.get(lid)?.to_string();
+            let to = neighbours.get(switch)?.get(&port)?;
+            cables.push([Plug { switch: switch.clone(), port: Some(port) }, to.clone()]);
             switch = &to.switch;
         }
         (switch == last).then_some(cables)
     }
 
     /// Adds both directions of a new cable, so that one that no route takes is seen to be untested.
-    fn link(&mut self, ends @ [from, to]: [&'run Plug; 2], is_upward: bool) -> SwitchLinkId {
-        if let Some(&id) = self.links.get(from) {
+    fn link(&mut self, ends: [Plug; 2], is_upward: bool) -> SwitchLinkId {
+        if let Some(&id) = self.links.get(&ends[0]) {
             return id;
         }
         let id = self.map.links.len() as SwitchLinkId;
-        let switches = ends.map(|plug| {
+        let switches = ends.each_ref().map(|plug| {
             let named = || {
                 self.map.add_switch(Switch { name: Some(plug.switch.clone()), ..Switch::default() })
             };
@@ -179,7 +183,7 @@ impl<'run> ForwardingWalk<'run> {
                 ..SwitchLink::default()
             });
         }
-        self.links.extend([(from, id), (to, id + 1)]);
+        self.links.extend(ends.into_iter().zip([id, id + 1]));
         id
     }
 }

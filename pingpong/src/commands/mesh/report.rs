@@ -1,0 +1,34 @@
+//! The command `ibv_pingpong report`.
+
+use super::options::read_limits;
+use super::outputs::{self, OutputOptions};
+use super::provenance::command_line;
+use super::rules::RuleOptions;
+use super::saved::{self, SavedRun};
+use super::summary::Summary;
+use crate::commands::options::{REPORT, RULES, usage_error};
+use crate::diagnosis::Result;
+use crate::mesh::rejudge::rejudge;
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+pub fn main(arguments: &[OsString]) -> Result<ExitCode> {
+    judge(arguments).inspect_err(|_| outputs::withdraw(arguments))
+}
+
+fn judge(arguments: &[OsString]) -> Result<ExitCode> {
+    let Some(matches) = REPORT.parse("report", arguments)? else { return Ok(ExitCode::SUCCESS) };
+    let [path] = &matches.free[..] else {
+        return Err(usage_error("report", "give one file that `mesh --json-file` has saved"));
+    };
+    let SavedRun { mut evidence, mut provenance } = saved::read(path.as_ref())?;
+    let rules = RuleOptions::read(&matches).open()?;
+    let outputs = OutputOptions::read(&matches).open()?;
+    read_limits(&matches, &mut evidence.limits)?;
+    rules.apply(&mut evidence.fabric, &mut evidence.limits, &mut provenance)?;
+    if RULES.options.iter().any(|row| matches.opt_present(row.long)) {
+        provenance.rejudged_by = Some(command_line("report", arguments));
+    }
+    let has_new_rules = provenance.rejudged_by.is_some() || provenance.version.is_none();
+    outputs.finish(&Summary::of(&rejudge(evidence, has_new_rules), provenance))
+}
