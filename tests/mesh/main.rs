@@ -14,4 +14,6 @@ mod machines;
 mod outputs;
 mod paths;
 mod reports;
+mod saved;
+mod soak;
 mod topology;

@@ -46,9 +46,13 @@ impl OutputFile {
         opened.map_err(failure("write", path))
     }
 
+    pub fn is_replaced(&self) -> bool {
+        self.stream.is_none()
+    }
+
     /// Writes a text that a later one is to replace. A stream would keep both, so it gets nothing.
     pub fn write_if_replaced(&self, text: &str) -> Result<()> {
-        if self.stream.is_some() {
+        if !self.is_replaced() {
             return Ok(());
         }
         self.write(|out| out.write_all(text.as_bytes()))

@@ -35,6 +35,10 @@ impl Metrics {
         *lines += &format!("{name}{labels} {value}\n");
     }
 
+    pub fn add_unfinished(&mut self) {
+        self.add("unfinished", "A run has begun, and has not ended.", &[], 1.0);
+    }
+
     pub fn text(&self) -> String {
         self.families.values().map(String::as_str).collect()
     }
@@ -47,7 +51,7 @@ impl Metrics {
 /// Takes the last run's verdict out of the file, so that it does not stand if this one is killed.
 pub fn begin(command: &'static str, path: &Path) -> Result<OutputFile> {
     let mut metrics = Metrics::new(command);
-    metrics.add("unfinished", "A run has begun, and has given no verdict.", &[], 1.0);
+    metrics.add_unfinished();
     let file = OutputFile::open(path)?;
     file.write_if_replaced(&metrics.text())?;
     Ok(file)

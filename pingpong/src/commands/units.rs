@@ -45,7 +45,15 @@ pub fn byte_ranges(text: &str) -> Option<Vec<(u32, u32)>> {
 
 /// Reads a time above zero, and up to a year. A bare number counts in units of `default` seconds.
 pub fn time(text: &str, default: f64) -> Option<Duration> {
-    let units = [("ns", 1e-9), ("us", 1e-6), ("ms", 1e-3), ("s", 1.0), ("m", 60.0), ("h", 3600.0)];
+    let units = [
+        ("ns", 1e-9),
+        ("us", 1e-6),
+        ("ms", 1e-3),
+        ("s", 1.0),
+        ("m", 60.0),
+        ("h", 3600.0),
+        ("d", 86400.0),
+    ];
     let (digits, unit) = units
         .iter()
         .find_map(|&(name, unit)| Some((text.strip_suffix(name)?, unit)))

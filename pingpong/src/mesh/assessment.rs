@@ -143,19 +143,25 @@ impl Assessment {
         self.counts[state as usize]
     }
 
+    /// Returns whether only a suspect or an unjudged speed can stand in the way of a pass.
+    pub fn has_tested_everything(&self, findings: &Findings) -> bool {
+        let Findings { samples, inference, cutoff, missing, .. } = findings;
+        cutoff.is_none()
+            && missing.is_none()
+            && !samples.links.is_empty()
+            && samples.failures.is_empty()
+            && self.count(LinkState::Untested) == 0
+            && inference.widespread.is_empty()
+    }
+
     fn decide(&self, findings: &Findings) -> Verdict {
         let Findings { fabric, samples, inference, cutoff, .. } = findings;
         // If no host has started, the launch is more likely at fault than the hosts.
         let never_began = samples.tests.is_empty()
             && (cutoff.is_some() || fabric.hosts.iter().all(|host| host.absent.is_some()));
-        let is_complete = cutoff.is_none()
-            && findings.missing.is_none()
-            && !samples.links.is_empty()
-            && samples.failures.is_empty()
-            && self.count(LinkState::Untested) == 0;
         if !inference.suspects.is_empty() && !never_began {
             Verdict::Fail
-        } else if is_complete && !self.has_unjudged_speed && inference.widespread.is_empty() {
+        } else if self.has_tested_everything(findings) && !self.has_unjudged_speed {
             Verdict::Pass
         } else {
             Verdict::Inconclusive

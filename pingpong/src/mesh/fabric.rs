@@ -1,6 +1,7 @@
 //! The hosts, their ports and rails, and what has happened to each port.
 
 use super::cables::{self, DirectCables, HostPort};
+use super::history::{Change, ChangeKind, History};
 use super::inventory::{HostInventory, HostProblem, PortFacts, Severity, commonest};
 use super::rails::{self, Rail};
 use super::samples::Samples;
@@ -9,14 +10,11 @@ use super::switches::known::KnownCables;
 use super::switches::{SwitchMap, traced};
 use super::topology_file::TopologyFile;
 use super::{known_cables, left_out, oddities};
-use crate::causes::counters::{self, CounterKind, most_of_kind};
+use crate::causes::counters::{self};
 use crate::diagnosis::Counters;
 use crate::facts::{Engine, Plug, PortKind, card_of};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
-
-/// Outages beyond this number are still counted, but their times are not kept.
-const MAX_OUTAGES: usize = 1000;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Host {
@@ -36,35 +34,6 @@ pub struct FabricPort {
     pub history: History,
 }
 
-/// What has happened to a port during the run.
-#[derive(Default, Serialize, Deserialize)]
-pub struct History {
-    pub outages: Vec<Outage>,
-    /// How often the port was seen to be down, including at the start.
-    times_seen_down: u64,
-    /// Whether a test found the port down, even if no event or counter says so.
-    pub was_found_down: bool,
-    /// The growth of the port's counters.
-    pub counters: Counters,
-    /// The number of packets that the port has sent or received.
-    pub packets: u64,
-    /// The bytes that the port has sent and the receiver has verified.
-    pub verified_bytes: u64,
-    /// The bytes that the port has sent in a way that detects a damaged packet. `packets_lost`
-    /// counts the packets that were detected.
-    pub watched_bytes: u64,
-    pub packets_lost: u64,
-}
-
-/// A time during which a port was down, in seconds since the start of the run.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Outage {
-    /// This is `None` if the port was already down at the start.
-    pub down_s: Option<f64>,
-    /// This is `None` if the port is still down.
-    pub up_s: Option<f64>,
-}
-
 #[derive(Default, Serialize, Deserialize)]
 pub struct Fabric {
     pub hosts: Vec<Host>,
@@ -80,16 +49,9 @@ pub struct Fabric {
     pub known_cables: KnownCables,
     #[serde(skip)]
     pub switches: SwitchMap,
-}
-
-impl History {
-    /// Counts the outages. The link-down counter includes those that were too short for an event.
-    pub fn times_down(&self) -> u64 {
-        let at_start = self.outages.first().is_some_and(|first| first.down_s.is_none());
-        let counted = most_of_kind(&self.counters, CounterKind::LinkDown);
-        let seen = self.times_seen_down.max(self.was_found_down.into());
-        seen.max(counted.saturating_add(at_start.into()))
-    }
+    /// What has happened, and has not yet been told.
+    #[serde(skip)]
+    pub changes: Vec<Change>,
 }
 
 impl Fabric {
@@ -215,8 +177,7 @@ impl Fabric {
         for (host, position) in members {
             let mut history = History::default();
             if position.is_some_and(|at| self.hosts[host].inventory.ports[at].down.is_some()) {
-                history.outages.push(Outage { down_s: None, up_s: None });
-                history.times_seen_down = 1;
+                history.went_down(None);
             }
             self.ports.push(FabricPort { host, rail, position, history });
         }
@@ -244,14 +205,15 @@ impl Fabric {
             return;
         };
         if facts.down.is_some() {
-            history.times_seen_down += 1;
-            if history.outages.len() < MAX_OUTAGES {
-                history.outages.push(Outage { down_s: Some(at_s), up_s: None });
-            }
-        } else if let Some(last) = history.outages.last_mut() {
-            last.up_s.get_or_insert(at_s);
+            history.went_down(Some(at_s))
+        } else {
+            history.came_up(at_s)
         }
-        self.hosts[*host].inventory.ports[*position] = facts.clone().sanitized();
+        let known = &mut self.hosts[*host].inventory.ports[*position];
+        *known = facts.clone().with_place_of(known);
+        let kind =
+            if facts.down.is_some() { ChangeKind::PortDown(id) } else { ChangeKind::PortUp(id) };
+        self.changes.push(Change { at_s, kind });
     }
 
     pub fn map_switches(&mut self, samples: &Samples) {

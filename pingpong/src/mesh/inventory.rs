@@ -222,6 +222,11 @@ impl PortFacts {
         self
     }
 
+    /// A port that has changed is inspected alone, which does not show its place among the others.
+    pub fn with_place_of(self, earlier: &Self) -> Self {
+        Self { kind: earlier.kind, ordinal: earlier.ordinal, ..self.sanitized() }
+    }
+
     /// Returns the port's own GUID on InfiniBand, and otherwise its adapter's.
     pub fn guid_text(&self) -> Option<String> {
         let of_node = || Some(format!("0x{}", self.node_guid.as_ref()?.replace(':', "")));

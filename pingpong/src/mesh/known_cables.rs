@@ -110,7 +110,7 @@ fn of_switches(file: &TopologyFile) -> KnownCables {
 }
 
 /// Returns a name without its user, its domain and its case.
-fn short(name: &str) -> String {
+pub fn short(name: &str) -> String {
     let name = name.rsplit('@').next().unwrap_or(name);
     let is_address = name.parse::<IpAddr>().is_ok();
     if is_address { name } else { name.split('.').next().unwrap_or(name) }.to_lowercase()

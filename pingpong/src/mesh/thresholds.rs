@@ -48,6 +48,10 @@ pub const ODDS_FOR_A_LATE_SIDE: f64 = 1000.0;
 /// Under load, a link between switches is weak below this share of what its siblings carry.
 pub const SHARE_OF_SIBLINGS: f32 = 0.75;
 
+/// A soak can pass although this share of its passes could not judge some speed, as on a host that
+/// is busy now and then.
+pub const UNJUDGED_SHARE_OF_PASSES: f64 = 0.05;
+
 /// A CPU was the bottleneck if the threads worked for this share of the time in which they were not
 /// waiting for a core.
 pub const CPU_SATURATION: f64 = 0.5;

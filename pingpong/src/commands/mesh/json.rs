@@ -6,10 +6,11 @@ use super::record::SuspectRecord;
 use super::saved::{SavedState, TestEntry};
 use super::summary::Summary;
 use super::switch_words::Coverage;
+use super::timeline::{SoakState, Span, Timeline};
 use super::verdict::LEFT_OUT;
 use crate::mesh::assessment::{LinkState, Verdict};
-use crate::mesh::fabric::Outage;
 use crate::mesh::flows::covered_links;
+use crate::mesh::history::Outage;
 use crate::mesh::inventory::HostProblem;
 use crate::mesh::samples::{LinkId, TestKind};
 use crate::mesh::schedule::PortId;
@@ -192,7 +193,25 @@ struct VerdictLine<'run> {
     cpu_bound: bool,
     flows: Option<usize>,
     switch_links: Option<Coverage>,
+    only: &'run [String],
+    soak: Option<SoakFields>,
     suspects: &'run [SuspectRecord],
+}
+
+#[derive(Serialize)]
+struct SoakFields {
+    state: SoakState,
+    planned_s: f64,
+    passes: u32,
+    failed: u32,
+    inconclusive: u32,
+    events: u64,
+}
+
+fn soak_fields(timeline: &Timeline) -> SoakFields {
+    let Span { passes, failed, inconclusive, .. } = timeline.total();
+    let Timeline { state, planned_s, all_events: events, .. } = *timeline;
+    SoakFields { state, planned_s, passes, failed, inconclusive, events }
 }
 
 fn verdict_line<'run>(summary: &'run Summary) -> VerdictLine<'run> {
@@ -209,7 +228,8 @@ fn verdict_line<'run>(summary: &'run Summary) -> VerdictLine<'run> {
         limits: summary.limit_fields(),
         started: summary.timestamp(0.0),
         time: summary.timestamp(findings.seconds.into()),
-        complete: findings.cutoff.is_none(),
+        complete: findings.cutoff.is_none()
+            && summary.timeline.is_none_or(|soak| soak.state == SoakState::Finished),
         hosts: fabric.hosts.len(),
         rails: fabric.rails.len(),
         links: summary.samples.links.len(),
@@ -223,6 +243,8 @@ fn verdict_line<'run>(summary: &'run Summary) -> VerdictLine<'run> {
         cpu_bound: !assessment.cpu_bound.is_empty(),
         flows: summary.flow_count(),
         switch_links: summary.coverage(),
+        only: &provenance.only,
+        soak: summary.timeline.map(soak_fields),
         suspects: &summary.records,
     }
 }
@@ -232,6 +254,13 @@ pub fn write_line(out: &mut dyn Write, line: &impl Serialize) -> io::Result<()> 
 }
 
 pub fn write(summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
+    for event in summary.timeline.iter().flat_map(|timeline| &timeline.events) {
+        write_line(out, &event.line())?;
+    }
+    write_after_events(summary, out)
+}
+
+pub fn write_after_events(summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
     let ports = summary.fabric.port_ids().filter_map(|port| port_line(summary, port));
     let loads = summary.loads.iter().map(|load| summary.load_json(load));
     for line in problem_lines(summary)

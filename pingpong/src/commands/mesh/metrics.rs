@@ -3,6 +3,7 @@
 
 use super::record::SuspectRecord;
 use super::summary::Summary;
+use super::timeline::SoakState;
 use crate::commands::prometheus::Metrics;
 use crate::mesh::assessment::Verdict;
 use std::collections::BTreeMap;
@@ -20,7 +21,18 @@ pub fn of_verdict(verdict: Verdict) -> Metrics {
 
 pub fn write(summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
     let assessment = &summary.assessment;
-    let mut metrics = of_verdict(assessment.verdict);
+    let is_running = summary.timeline.is_some_and(|soak| soak.state == SoakState::Running);
+    // A soak that has found nothing so far has no verdict yet.
+    let mut metrics = match assessment.verdict {
+        Verdict::Inconclusive if is_running => Metrics::new("mesh"),
+        verdict => of_verdict(verdict),
+    };
+    if is_running {
+        metrics.add_unfinished();
+    }
+    if let Some(timeline) = summary.timeline {
+        metrics.add("passes", "The whole passes of a soak.", &[], timeline.total().passes.into());
+    }
     for (state, count) in STATES.into_iter().zip(assessment.counts) {
         metrics.add("links", "Links in each state.", &[("state", state)], count as f64);
     }

@@ -31,9 +31,17 @@ const MAX_TOPOLOGY_BYTES: u64 = 512 << 20;
 /// One QP fills a link with writes of this size.
 const DEFAULT_SIZE: u32 = 64 << 10;
 
+#[derive(Clone, Copy)]
+pub enum Mode {
+    Once,
+    Soak(Duration),
+}
+
 pub struct Asked {
     pub as_rank: bool,
     pub hosts: Option<Vec<String>>,
+    pub only: Vec<String>,
+    pub mode: Mode,
     pub ssh: Vec<String>,
     pub head: Option<String>,
     pub port: u16,
@@ -82,6 +90,8 @@ impl Asked {
         Ok(Some(Self {
             as_rank: given("rank"),
             hosts,
+            only: read_only(&matches)?,
+            mode: read_mode(&matches)?,
             ssh: value(&matches, "ssh", "a command", words)?.unwrap_or(vec!["ssh".into()]),
             head: last("head"),
             port: value(&matches, "port", "1 to 65535", port)?.unwrap_or(18516),
@@ -92,7 +102,7 @@ impl Asked {
             scope: Scope {
                 quick: given("quick"),
                 cross_rail: given("cross-rail"),
-                flow_seed: (spec.settings.flow_label == 0).then(|| fastrand::u16(..)),
+                flow_seed: (spec.settings.flow_label == 0).then_some(0),
             },
             limits: read_limits_and_loads(&matches, &spec)?,
             rules: RuleOptions::read(&matches),
@@ -153,6 +163,27 @@ fn read_limits_and_loads(matches: &Matches, spec: &LinkTestSpec) -> Result<LinkL
 fn seconds(matches: &Matches, name: &str, default: u64) -> Result<Duration> {
     let time = value(matches, name, "a time such as 30 or 2m", |text| units::time(text, 1.0))?;
     Ok(time.unwrap_or(Duration::from_secs(default)))
+}
+
+fn read_mode(matches: &Matches) -> Result<Mode> {
+    // A bare 12 would be seconds, which nobody means here.
+    let with_unit = |text: &str| {
+        units::time(text, 1.0).filter(|_| text.ends_with(|last: char| last.is_ascii_alphabetic()))
+    };
+    let soak = value(matches, "soak", "a time with its unit, such as 30m or 12h", with_unit)?;
+    Ok(soak.map_or(Mode::Once, Mode::Soak))
+}
+
+fn read_only(matches: &Matches) -> Result<Vec<String>> {
+    let mut hosts = Hosts::default();
+    for list in matches.opt_strs("only") {
+        hostlist::add_typed(&mut hosts, "--only", &list)?;
+    }
+    Error::first_of([(
+        matches.opt_present("only") && hosts.in_order.is_empty(),
+        "--only names no host",
+    )])?;
+    Ok(hosts.in_order)
 }
 
 fn read_hosts(matches: &Matches) -> Result<Option<Vec<String>>> {

@@ -26,6 +26,7 @@ pub struct OutputOptions {
 type Form = fn(&Summary, &mut dyn Write) -> io::Result<()>;
 
 pub struct Outputs {
+    pub has_printed_events: bool,
     json: bool,
     files: Vec<(OutputFile, Form)>,
 }
@@ -64,25 +65,36 @@ impl OutputOptions {
         if let Some(path) = &self.json_file {
             files.push((OutputFile::open(path)?, json::write));
         }
-        Ok(Outputs { json: self.json, files })
+        Ok(Outputs { has_printed_events: false, json: self.json, files })
     }
 }
 
 impl Outputs {
+    /// Gives the verdict so far to the files that a later one can replace.
+    pub fn refresh(&self, summary: &Summary) -> Result<()> {
+        write_all(self.files.iter().filter(|(file, _)| file.is_replaced()), summary)
+    }
+
     /// Gives the final verdict in every form, and returns its exit status.
     pub fn finish(&self, summary: &Summary) -> Result<ExitCode> {
         if self.json {
-            let _ =
-                json::write(summary, &mut io::BufWriter::with_capacity(64 << 10, StandardOutput));
+            let form = if self.has_printed_events { json::write_after_events } else { json::write };
+            let _ = form(summary, &mut io::BufWriter::with_capacity(64 << 10, StandardOutput));
         } else {
             print(terminal::text(summary, terminal::Screen::of_output()));
         }
-        // Every file is written before any error is returned.
-        let written: Vec<_> =
-            self.files.iter().map(|(file, form)| file.write(|out| form(summary, out))).collect();
-        written.into_iter().collect::<Result<()>>()?;
+        write_all(self.files.iter(), summary)?;
         Ok(ExitCode::from(summary.assessment.verdict as u8))
     }
+}
+
+/// Every file is written before any error is returned.
+fn write_all<'files>(
+    files: impl Iterator<Item = &'files (OutputFile, Form)>,
+    summary: &Summary,
+) -> Result<()> {
+    let written: Vec<_> = files.map(|(file, form)| file.write(|out| form(summary, out))).collect();
+    written.into_iter().collect()
 }
 
 /// Says that there is no verdict, after an error that may have been in the `arguments`.

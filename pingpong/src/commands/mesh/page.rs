@@ -3,7 +3,7 @@
 use super::summary::Summary;
 use super::words;
 use crate::commands::files::{self, OutputFile};
-use crate::diagnosis::{Circumstances, Result};
+use crate::diagnosis::Result;
 use crate::mesh::assessment::Verdict;
 use crate::mesh::samples::LinkId;
 use crate::mesh::suspect::Code;
@@ -64,7 +64,7 @@ pub fn write(summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
         .map(|(port, own)| (port.host, port.rail, &own.name))
         .collect();
     let facts = json!({
-        "time": Circumstances::default().stamped(String::new()).time,
+        "time": summary.timestamp(summary.findings.seconds.into()),
         "pass": summary.assessment.verdict == Verdict::Pass,
         "verdict": summary.first_line(),
         "proof": summary.assessment_lines().join(" "),

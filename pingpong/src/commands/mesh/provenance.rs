@@ -22,6 +22,8 @@ pub struct Provenance {
     pub started: SystemTime,
     /// Which ports the run has chosen.
     pub inspection: Inspection,
+    /// The hosts of `--only`.
+    pub only: Vec<String>,
     pub strict: bool,
     /// The values of `--expect`.
     pub expect: Vec<String>,
@@ -52,6 +54,7 @@ impl Provenance {
             rejudged_by: None,
             started,
             inspection: Inspection::default(),
+            only: Vec::new(),
             strict: false,
             expect: Vec::new(),
             ignored: BTreeSet::new(),

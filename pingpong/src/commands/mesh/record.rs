@@ -4,6 +4,7 @@ use super::drain;
 use super::summary::{FaultDirection, Summary};
 use super::suspect_line::Cause;
 use super::switch_words::SwitchEnd;
+use super::timeline::Seen;
 use crate::mesh::schedule::PortId;
 use crate::mesh::suspect::{Code, Suspect};
 use crate::mesh::topology::Part;
@@ -54,6 +55,29 @@ pub struct SuspectRecord {
     #[serde(default)]
     pub remedy: String,
     pub text: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seen: Option<Seen>,
+}
+
+impl SuspectRecord {
+    /// Two passes have the same suspect if this is the same.
+    pub fn identity(&self) -> (NamedPart, Code, Vec<String>) {
+        let problems = if self.code == Code::Misconfigured { &self.causes[..] } else { &[] };
+        (self.named.clone(), self.code, problems.iter().map(|one| one.text.clone()).collect())
+    }
+
+    pub fn with_its_times(mut self) -> Self {
+        match &self.seen {
+            Some(Seen { first, passes: 1, .. }) => {
+                self.text += &format!(" (in the pass that ended at {first})")
+            }
+            Some(Seen { first, last, passes }) => {
+                self.text += &format!(" (in {passes} passes, from {first} to {last})")
+            }
+            None => {}
+        }
+        self
+    }
 }
 
 impl Summary<'_> {
@@ -87,6 +111,7 @@ impl Summary<'_> {
             subject: self.part(&suspect.part),
             remedy: self.remedy(suspect, &figures),
             text: self.suspect_line(suspect),
+            seen: None,
         }
     }
 

@@ -59,6 +59,9 @@ impl Rules {
         if let Some(baseline) = &self.baseline {
             forget(fabric, HostProblem::ONLY_IN_BASELINE);
             limits.baseline = baseline.clone().apply(fabric, &provenance.inspection)?;
+            if !provenance.only.is_empty() {
+                fabric.left_out.clear();
+            }
         }
         if !self.topology.cables.is_empty() {
             forget(fabric, HostProblem::TOPOLOGY_DIFFERS);

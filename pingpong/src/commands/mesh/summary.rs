@@ -2,6 +2,7 @@
 
 use super::provenance::Provenance;
 use super::record::SuspectRecord;
+use super::timeline::Timeline;
 use crate::mesh::assessment::Assessment;
 use crate::mesh::fabric::Fabric;
 use crate::mesh::infer::marks::{Analysis, Mark};
@@ -23,6 +24,8 @@ pub struct Summary<'run> {
     pub loads: Vec<LoadFigures>,
     pub records: Vec<SuspectRecord>,
     pub provenance: Provenance,
+    /// In a soak, the other fields are of its last pass.
+    pub timeline: Option<&'run Timeline>,
     /// The indexes of all tests, sorted by link. `first_tests` says where each link's tests start.
     tests_by_link: Vec<u32>,
     first_tests: Vec<u32>,
@@ -129,6 +132,7 @@ impl<'run> Summary<'run> {
             loads: LoadFigures::of_all(fabric, samples),
             records: Vec::new(),
             provenance,
+            timeline: None,
             tests_by_link,
             first_tests,
         };

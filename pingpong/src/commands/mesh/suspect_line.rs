@@ -6,7 +6,7 @@ use super::words::{counted, list, number, percent, rate, time};
 use crate::causes::counters::{CounterKind, of_kind};
 use crate::commands::figures::rounded;
 use crate::diagnosis::{Finding, escape, word};
-use crate::mesh::fabric::Outage;
+use crate::mesh::history::Outage;
 use crate::mesh::samples::TestKind;
 use crate::mesh::schedule::PortId;
 use crate::mesh::suspect::{Code, Suspect, Symptom};

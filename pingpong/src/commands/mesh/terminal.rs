@@ -5,6 +5,8 @@ use super::summary::{PortSummary, Summary};
 use super::words;
 use crate::commands::output::complain;
 use crate::commands::wrap;
+use crate::mesh::ranks::dispatch::Observer;
+use crate::mesh::run::RunPhase;
 use crate::mesh::samples::median;
 use crate::mesh::suspect::Code;
 use crate::mesh::topology::Part;
@@ -174,7 +176,7 @@ fn medians_of_rail(summary: &Summary, rail: usize) -> String {
 /// line is printed every 10 seconds.
 pub struct ProgressLine {
     last_shown: Instant,
-    on_terminal: bool,
+    pub on_terminal: bool,
 }
 
 impl Default for ProgressLine {
@@ -201,5 +203,11 @@ impl ProgressLine {
         if self.on_terminal {
             complain("\r\x1b[K");
         }
+    }
+}
+
+impl Observer for ProgressLine {
+    fn progress(&mut self, phase: RunPhase, done: usize, total: usize) {
+        self.show(words::stage(phase), done, total);
     }
 }

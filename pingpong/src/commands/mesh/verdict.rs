@@ -34,8 +34,16 @@ fn missing_reason(missing: MissingTests) -> &'static str {
 
 impl Summary<'_> {
     pub fn first_line(&self) -> String {
+        let pieces = match self.timeline {
+            Some(timeline) => self.soak_pieces(timeline),
+            None => self.pieces_of_the_pass(),
+        };
+        format!("{}: {}", word(self.assessment.verdict), pieces.join("; "))
+    }
+
+    pub fn pieces_of_the_pass(&self) -> Vec<String> {
         let mut pieces = vec![self.link_counts()];
-        if self.assessment.verdict == Verdict::Fail {
+        if self.assessment.verdict == Verdict::Fail && self.timeline.is_none() {
             pieces.push(counted(self.records.len(), "suspect"));
         }
         pieces.extend(self.findings.cutoff.map(|cutoff| self.cutoff_reason(cutoff)));
@@ -55,7 +63,7 @@ impl Summary<'_> {
         if self.assessment.has_unjudged_speed && self.findings.cutoff.is_none() {
             pieces.push("speed could not be judged".into());
         }
-        format!("{}: {}", word(self.assessment.verdict), pieces.join("; "))
+        pieces
     }
 
     fn link_counts(&self) -> String {
@@ -70,6 +78,14 @@ impl Summary<'_> {
             0 => {}
             1 => text += ", and 1 was not tested",
             _ => text += &format!(", and {} were not tested", count(LinkState::Untested)),
+        }
+        if !self.provenance.only.is_empty() {
+            let others = self.fabric.hosts.len().saturating_sub(self.provenance.only.len());
+            text += &format!(
+                ", among {} and {}",
+                list(&self.provenance.only),
+                counted(others, "other host")
+            );
         }
         if links < self.assessment.all_links {
             text +=
@@ -113,6 +129,13 @@ impl Summary<'_> {
             percent(share),
             verified.unwrap_or_default()
         )];
+        if self.timeline.is_some() {
+            let verified = words::bytes(self.assessment.verified_bytes);
+            let last = self.pieces_of_the_pass().join("; ");
+            lines = vec![format!(
+                "The soak has verified {verified}. The rest is of its last pass, with {tests}: {last}."
+            )];
+        }
         lines.extend(self.paths_line());
         lines.extend(self.speed_lines());
         if self.assessment.verdict == Verdict::Pass && self.verified_bytes().is_some() {

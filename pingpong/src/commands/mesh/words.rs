@@ -41,6 +41,11 @@ pub fn time(nanos: f32) -> String {
     format!("{} us", figures::rounded(f64::from(nanos) / 1e3))
 }
 
+/// Formats a long time to the second, as in `1h 30m`.
+pub fn duration(seconds: f64) -> String {
+    humantime::format_duration(std::time::Duration::from_secs(seconds as u64)).to_string()
+}
+
 pub fn percent(share: impl Into<f64>) -> String {
     format!("{}%", figures::rounded(100.0 * share.into()))
 }

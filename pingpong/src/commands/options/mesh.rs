@@ -57,6 +57,7 @@ The status is 0 for PASS, 1 for FAIL, and 2 if it could not test or judge.",
             option("hostfile", "FILE", "start on the hosts in this file through ssh")
                 .manual("It may be a file of Slurm, MPI, LSF or Grid Engine, a table with a \
                          column named host, or an Ansible inventory."),
+            option("only", "LIST", "test only these hosts, against 8 healthy ones of the others"),
             option("d, ib-dev", "DEV", "test only these devices or interfaces; may repeat"),
             EXCLUDE,
             option("i, ib-port", "PORT", "test only this port of each device"),
@@ -66,6 +67,9 @@ The status is 0 for PASS, 1 for FAIL, and 2 if it could not test or judge.",
             option("load", "LIST", "then load the fabric: bisection, all-to-all or incast")
                 .manual("Each lasts 10 times --duration. Where the leaves are known, a run has \
                          one bisection by itself."),
+            option("soak", "TIME", "repeat all tests for this long, as in 12h")
+                .manual("Events are printed as they happen, and the files are written after each \
+                         pass."),
             option("expect", "LIST", "each host must have, say, devices=8,rate=400,mtu=4096")
                 .manual("The rules are those of doctor."),
         ]},

@@ -7,6 +7,7 @@ use crate::causes::flows::{FlowRange, HopAnswers};
 use crate::facts::qps_to_fill;
 use crate::measure::{LinkWork, Services, StreamKind};
 use crate::mesh::fabric::Fabric;
+use crate::mesh::history::{Change, ChangeKind};
 use crate::mesh::infer::doubts::WatchRequest;
 use crate::mesh::load::pass::{LoadOutcome, LoadStream, StreamFigures};
 use crate::mesh::measurement::LinkOutcome;
@@ -19,29 +20,32 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 pub struct Dispatcher<'run> {
-    ranks: Ranks,
+    pub ranks: &'run mut Ranks,
     /// A round that takes longer has hung.
     limit: Duration,
     cancel: &'run AtomicBool,
-    show_progress: ShowProgress<'run>,
-    tickets: u64,
+    observer: &'run mut dyn Observer,
     /// The id of each port, by its host and its index in that host's inventory.
     ports: HashMap<(usize, usize), PortId>,
 }
 
-type ShowProgress<'run> = &'run mut dyn FnMut(RunPhase, usize, usize);
+/// Someone who follows a run as it goes.
+pub trait Observer {
+    fn progress(&mut self, phase: RunPhase, done: usize, total: usize);
+    fn change(&mut self, _fabric: &Fabric, _change: &Change) {}
+}
 
 impl<'run> Dispatcher<'run> {
     pub fn new(
-        ranks: Ranks,
+        ranks: &'run mut Ranks,
         fabric: &Fabric,
         limit: Duration,
         cancel: &'run AtomicBool,
-        show_progress: ShowProgress<'run>,
+        observer: &'run mut dyn Observer,
     ) -> Self {
         let numbered = fabric.ports.iter().zip(0..);
         let ports = numbered.filter_map(|(port, id)| Some(((port.host, port.position?), id)));
-        Self { ranks, limit, cancel, show_progress, tickets: 0, ports: ports.collect() }
+        Self { ranks, limit, cancel, observer, ports: ports.collect() }
     }
 
     /// Returns the job, and the command for each of its ends. The callee's comes first.
@@ -55,9 +59,10 @@ impl<'run> Dispatcher<'run> {
         // caller.
         let is_local = |address: SocketAddr| address.ip().is_loopback();
         let caller =
-            if tcp_address(&self.ranks, fabric, ends[1]).is_some_and(is_local) { 1 } else { 0 };
+            if tcp_address(self.ranks, fabric, ends[1]).is_some_and(is_local) { 1 } else { 0 };
         let callee = ends[1 - caller];
-        self.tickets += 1;
+        self.ranks.last_ticket += 1;
+        let ticket = self.ranks.last_ticket;
         let facts = || ends.iter().filter_map(|&end| fabric.facts(end));
         let mut transports = facts().filter_map(|port| port.reliable);
         let reliable = transports.find(|&one| facts().all(|port| port.reliable == Some(one)));
@@ -70,15 +75,13 @@ impl<'run> Dispatcher<'run> {
                 .max()
                 .unwrap_or(1),
         };
-        let commands = [(1 - caller, None), (caller, tcp_address(&self.ranks, fabric, callee))]
-            .map(|(side, call)| {
+        let commands = [(1 - caller, None), (caller, tcp_address(self.ranks, fabric, callee))].map(
+            |(side, call)| {
                 let port = fabric.port(ends[side]).position.unwrap_or_default();
-                (
-                    ends[side],
-                    Command { ticket: self.tickets, port, call, services, work: work[side] },
-                )
-            });
-        (Job { ticket: self.tickets, ends, caller, answers: [None, None] }, commands)
+                (ends[side], Command { ticket, port, call, services, work: work[side] })
+            },
+        );
+        (Job { ticket, ends, caller, answers: [None, None] }, commands)
     }
 
     /// Waits briefly for a message, and records in the fabric what the message says about a port.
@@ -103,6 +106,7 @@ impl<'run> Dispatcher<'run> {
                 if let Some(id) = id(port) {
                     let at_s = self.ranks.members[rank].ready_at_s + at_s;
                     fabric.change_port(id, at_s.min(self.ranks.seconds_into_run()), facts);
+                    self.tell_changes(fabric);
                 }
             }
             _ => {}
@@ -111,7 +115,7 @@ impl<'run> Dispatcher<'run> {
     }
 
     /// Returns the hosts that have become absent since the last call.
-    fn update_absent_hosts(&self, fabric: &mut Fabric) -> Vec<usize> {
+    fn update_absent_hosts(&mut self, fabric: &mut Fabric) -> Vec<usize> {
         let mut gone = Vec::new();
         for (rank, (host, member)) in fabric.hosts.iter_mut().zip(&self.ranks.members).enumerate() {
             if host.absent.is_none() && member.host.absent.is_some() {
@@ -119,7 +123,18 @@ impl<'run> Dispatcher<'run> {
                 gone.push(rank);
             }
         }
+        let at_s = self.ranks.seconds_into_run();
+        fabric
+            .changes
+            .extend(gone.iter().map(|&host| Change { at_s, kind: ChangeKind::HostLeft(host) }));
+        self.tell_changes(fabric);
         gone
+    }
+
+    fn tell_changes(&mut self, fabric: &mut Fabric) {
+        for change in std::mem::take(&mut fabric.changes) {
+            self.observer.change(fabric, &change);
+        }
     }
 
     /// Records `rank`'s answer, if the job is still waiting for one. Returns whether it was.
@@ -294,7 +309,7 @@ impl Tester for Dispatcher<'_> {
         let work =
             |&FlowPair { ends, flow }: &FlowPair| (ends, [LinkWork::Test { flow, diagnose }; 2]);
         let jobs = self.run_jobs(fabric, pairs.iter().map(work).collect())?;
-        Ok(jobs.into_iter().map(|job| job.outcome(&self.ranks, fabric, started_s)).collect())
+        Ok(jobs.into_iter().map(|job| job.outcome(self.ranks, fabric, started_s)).collect())
     }
 
     fn explore(
@@ -343,7 +358,7 @@ impl Tester for Dispatcher<'_> {
                 let grown = answer.iter().flat_map(|answer| answer.grown.clone());
                 outcome.grown.entry(end).or_default().extend(grown);
             }
-            outcome.streams.push(match job.outcome(&self.ranks, fabric, 0.0) {
+            outcome.streams.push(match job.outcome(self.ranks, fabric, 0.0) {
                 LinkOutcome::Measured(found) if found.test.obstacle.is_none() => {
                     Ok(found.stream_figures())
                 }
@@ -360,6 +375,6 @@ impl Tester for Dispatcher<'_> {
     }
 
     fn progress(&mut self, stage: RunPhase, done: usize, total: usize) {
-        (self.show_progress)(stage, done, total);
+        self.observer.progress(stage, done, total);
     }
 }

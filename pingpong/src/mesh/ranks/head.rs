@@ -5,10 +5,11 @@ use super::channel::{self, Claim, FromHead, FromRank, HEARTBEAT, Proof, RankSetu
 use super::launcher::LauncherJob;
 use super::rank::spawn;
 use super::secret::Secret;
-use super::ssh::Ssh;
+use super::ssh::{Ssh, SshCommand};
 use super::system::system_error;
 use crate::diagnosis::{Error, Result, escape};
 use crate::mesh::fabric::Host;
+use crate::mesh::inventory::HostInventory;
 use crate::mesh::run::Cutoff;
 use crate::os;
 use socket2::Socket;
@@ -22,6 +23,8 @@ use std::time::{Duration, Instant, SystemTime};
 /// The number of unidentified connections that the head keeps, in addition to one for each rank.
 const SPARE_CONNECTIONS: usize = 64;
 const MAX_EARLY_MESSAGES: usize = 100_000;
+const MAX_HELD_MESSAGES: usize = 1000;
+const RECALL_INTERVAL: Duration = Duration::from_secs(5);
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 struct RankConnection {
@@ -35,12 +38,22 @@ struct RankConnection {
 #[derive(Default)]
 pub struct Member {
     pub host: Host,
+    /// The number that a launcher has given the rank.
+    number: usize,
     connection: Option<u64>,
     ssh: Option<Ssh>,
     /// The rank's IP address and its TCP port for each RDMA port, once the rank is ready.
     pub address: Option<(IpAddr, Vec<u16>)>,
     /// The time at which the rank became ready, in seconds since the start of the run.
     pub ready_at_s: f64,
+    /// This is set from the time that an absent rank is called or calls, until it takes part again.
+    returning: Option<Returning>,
+}
+
+struct Returning {
+    since: Instant,
+    /// What the rank says of its ports before it takes part.
+    held: Vec<FromRank>,
 }
 
 pub struct Ranks {
@@ -49,6 +62,12 @@ pub struct Ranks {
     last_connection_id: u64,
     /// Only a launcher's head listens for ranks.
     listener: Option<(TcpListener, Gate)>,
+    ssh: Option<SshCommand>,
+    /// Whether an absent rank may join again.
+    pub readmits: bool,
+    /// Each job of the ranks' lives has a ticket of its own.
+    pub last_ticket: u64,
+    last_recall: Instant,
     /// The last reason for refusing a caller that claimed each rank. It may explain an absent rank.
     refusals: BTreeMap<usize, &'static str>,
     events: mpsc::SyncSender<(u64, Option<FromRank>)>,
@@ -67,17 +86,37 @@ pub struct Ranks {
     early_messages: VecDeque<(usize, FromRank)>,
 }
 
+impl Member {
+    pub fn is_settled(&self) -> bool {
+        self.address.is_some() || self.host.absent.is_some()
+    }
+
+    fn begin_return(&mut self) {
+        self.address = None;
+        self.returning = Some(Returning { since: Instant::now(), held: Vec::new() });
+    }
+}
+
 impl Ranks {
     fn new(names: impl Iterator<Item = String>, setup: RankSetup) -> Self {
         os::allow_all_descriptors();
         let (events, inbox) = mpsc::sync_channel(256);
         Self {
             members: names
-                .map(|name| Member { host: Host { name, ..Host::default() }, ..Member::default() })
+                .enumerate()
+                .map(|(number, name)| Member {
+                    host: Host { name, ..Host::default() },
+                    number,
+                    ..Member::default()
+                })
                 .collect(),
             connections: Default::default(),
             last_connection_id: 0,
             listener: None,
+            ssh: None,
+            readmits: false,
+            last_ticket: 0,
+            last_recall: Instant::now(),
             refusals: BTreeMap::new(),
             events,
             inbox,
@@ -106,23 +145,24 @@ impl Ranks {
         ranks
     }
 
-    /// Starts a rank on each host. A rank talks through its ssh, and so ends with it. The remote
-    /// shell runs `command`.
-    pub fn through_ssh(
-        hosts: &[String],
-        ssh: &[String],
-        command: &str,
-        setup: RankSetup,
-    ) -> Result<Self> {
+    /// Starts a rank on each host. A rank talks through its ssh, and so ends with it.
+    pub fn through_ssh(hosts: &[String], ssh: SshCommand, setup: RankSetup) -> Result<Self> {
         let mut ranks = Self::new(hosts.iter().cloned(), setup);
-        for (rank, host) in hosts.iter().enumerate() {
-            let (child, socket) =
-                Ssh::start(ssh, host, command).map_err(system_error(&format!("run {}", ssh[0])))?;
-            ranks.members[rank].ssh = Some(child);
-            ranks.members[rank].connection =
-                Some(ranks.add_connection(OwnedFd::from(socket).into(), Some(rank))?);
+        ranks.ssh = Some(ssh);
+        for rank in 0..hosts.len() {
+            ranks.start_through_ssh(rank)?;
         }
         Ok(ranks)
+    }
+
+    fn start_through_ssh(&mut self, rank: usize) -> Result<()> {
+        let Some(ssh) = &self.ssh else { return Ok(()) };
+        let started = Ssh::start(ssh, &self.members[rank].host.name);
+        let (child, socket) = started.map_err(system_error(&format!("run {}", ssh.words[0])))?;
+        self.members[rank].ssh = Some(child);
+        self.members[rank].connection =
+            Some(self.add_connection(OwnedFd::from(socket).into(), Some(rank))?);
+        Ok(())
     }
 
     fn add_connection(&mut self, socket: Socket, rank: Option<usize>) -> Result<u64> {
@@ -156,6 +196,12 @@ impl Ranks {
 
     /// Sends a message to a rank, unless the rank is absent.
     pub fn send(&mut self, rank: usize, message: &FromHead) {
+        if self.members[rank].host.absent.is_none() {
+            self.write_to(rank, message);
+        }
+    }
+
+    fn write_to(&self, rank: usize, message: &FromHead) {
         let Some(id) = self.members[rank].connection else { return };
         let Some(connection) = self.connections.get(&id) else { return };
         // After a failed write, the reader thread delivers the earlier messages and then the end of
@@ -165,12 +211,13 @@ impl Ranks {
         }
     }
 
-    /// Disconnects a rank and leaves it out of the rest of the run.
+    /// Disconnects a rank and leaves it out of the run, unless it returns.
     pub fn mark_absent(&mut self, rank: usize, reason: &str) {
         if let Some(connection) = self.members[rank].connection.take() {
             self.disconnect(connection);
         }
         self.members[rank].ssh = None;
+        self.members[rank].returning = None;
         self.members[rank].host.absent.get_or_insert(reason.into());
     }
 
@@ -207,10 +254,25 @@ impl Ranks {
 
     /// Waits briefly for a rank's message, and meanwhile tracks which ranks are present.
     pub fn recv(&mut self) -> Result<Option<(usize, FromRank)>> {
-        match self.early_messages.pop_front() {
-            Some(message) => Ok(Some(message)),
-            None => self.recv_from_connections(),
+        let received = match self.early_messages.pop_front() {
+            Some(message) => Some(message),
+            None => self.recv_from_connections()?,
+        };
+        if let Some((rank, FromRank::PortChanged { port, facts, .. })) = &received {
+            if let Some(known) = self.members[*rank].host.inventory.ports.get_mut(*port) {
+                *known = facts.clone().with_place_of(known);
+            }
         }
+        Ok(received)
+    }
+
+    /// As `recv`, but leaves the message for a later `recv`.
+    pub fn keep_up(&mut self) -> Result<()> {
+        let received = self.recv_from_connections()?;
+        if self.early_messages.len() < MAX_EARLY_MESSAGES {
+            self.early_messages.extend(received);
+        }
+        Ok(())
     }
 
     fn recv_from_connections(&mut self) -> Result<Option<(usize, FromRank)>> {
@@ -234,11 +296,34 @@ impl Ranks {
                 self.disconnect(id);
             }
             (Some(_), Some(FromRank::Alive {})) => {}
-            (Some(rank), Some(message)) => return Ok(Some((rank, message))),
+            (Some(rank), Some(FromRank::Ready { inventory, address, tcp_ports })) => {
+                self.mark_ready(rank, inventory, (address, tcp_ports));
+            }
+            (Some(rank), Some(message)) => match &mut self.members[rank].returning {
+                Some(Returning { held, .. }) if held.len() < MAX_HELD_MESSAGES => {
+                    held.push(message)
+                }
+                Some(_) => {}
+                None => return Ok(Some((rank, message))),
+            },
             (Some(rank), None) => self.mark_lost(rank),
             (None, _) => self.disconnect(id),
         }
         Ok(None)
+    }
+
+    fn mark_ready(&mut self, rank: usize, inventory: HostInventory, address: (IpAddr, Vec<u16>)) {
+        let now_s = self.seconds_into_run();
+        let member = &mut self.members[rank];
+        if member.address.is_some() {
+            return;
+        }
+        if let Some(ssh) = &member.ssh {
+            ssh.discard_stderr();
+        }
+        member.host.inventory = inventory.sanitized();
+        member.address = Some(address);
+        member.ready_at_s = now_s;
     }
 
     fn heartbeat(&mut self) {
@@ -260,7 +345,7 @@ impl Ranks {
                     "the rank stopped responding; check the host, or raise --timeout",
                 );
             } else {
-                self.send(rank, &FromHead::Alive {});
+                self.write_to(rank, &FromHead::Alive {});
             }
         }
     }
@@ -335,19 +420,28 @@ impl Ranks {
             self.disconnect(id);
             return Ok(());
         };
-        let rank = applicant.claim.rank;
+        let number = applicant.claim.rank;
         let Some(proof) = gate.verify(&applicant, proof) else {
-            self.refuse(id, rank, OTHER_KEY);
+            self.refuse(id, number, OTHER_KEY);
+            return Ok(());
+        };
+        let Some(rank) = self.members.iter().position(|member| member.number == number) else {
+            self.send_on(id, &FromHead::Admitted { proof });
+            self.send_on(id, &FromHead::Dismissed {});
             return Ok(());
         };
         if self.members[rank].connection.is_some() {
             self.cutoff.get_or_insert(Cutoff::JoinedTwice { host: rank });
-            self.refuse(id, rank, "another process has already joined as this rank");
+            self.refuse(id, number, "another process has already joined as this rank");
             return Ok(());
         }
-        if self.members[rank].host.absent.is_some() {
-            self.refuse(id, rank, "the head has already marked this rank as absent");
-            return Ok(());
+        match (&self.members[rank].host.absent, self.readmits) {
+            (Some(_), true) => self.members[rank].begin_return(),
+            (Some(_), false) => {
+                self.refuse(id, number, "the head has already marked this rank as absent");
+                return Ok(());
+            }
+            (None, _) => {}
         }
         self.send_on(id, &FromHead::Admitted { proof });
         self.send_on(id, &self.welcome);
@@ -363,42 +457,25 @@ impl Ranks {
         Ok(())
     }
 
-    /// Returns the hosts once every rank is ready or absent, or once `should_continue` returns
-    /// false. That callback receives the number of ranks that are ready or absent.
+    /// Waits until every rank is ready or absent, or until `should_continue` returns
+    /// false.
     pub fn wait_for_ranks(
         &mut self,
         wait: Duration,
-        mut should_continue: impl FnMut(usize) -> bool,
-    ) -> Result<Vec<Host>> {
-        let is_settled =
-            |member: &&Member| member.address.is_some() || member.host.absent.is_some();
+        mut should_continue: impl FnMut(&[Member]) -> bool,
+    ) -> Result<()> {
         let deadline = self.running_time() + wait;
         let mut reason = "the rank had not started when the run ended early".into();
         loop {
-            let settled = self.members.iter().filter(is_settled).count();
-            if settled == self.members.len() || self.cutoff.is_some() || !should_continue(settled) {
+            let are_settled = self.members.iter().all(Member::is_settled);
+            if are_settled || self.cutoff.is_some() || !should_continue(&self.members) {
                 break;
             }
             if self.running_time() > deadline {
                 reason = format!("the rank did not start within {} s", wait.as_secs_f64());
                 break;
             }
-            match self.recv_from_connections()? {
-                Some((rank, FromRank::Ready { inventory, address, tcp_ports })) => {
-                    let now_s = self.seconds_into_run();
-                    let member = &mut self.members[rank];
-                    if let Some(ssh) = &member.ssh {
-                        ssh.discard_stderr();
-                    }
-                    member.host.inventory = inventory.sanitized();
-                    member.address = Some((address, tcp_ports));
-                    member.ready_at_s = now_s;
-                }
-                Some(message) if self.early_messages.len() < MAX_EARLY_MESSAGES => {
-                    self.early_messages.push_back(message);
-                }
-                _ => {}
-            }
+            self.keep_up()?;
         }
         for rank in 0..self.members.len() {
             if self.members[rank].address.is_none() {
@@ -408,14 +485,59 @@ impl Ranks {
                 self.mark_absent(rank, refusal.as_ref().unwrap_or(&reason));
             }
         }
-        Ok(self.members.iter().map(|member| member.host.clone()).collect())
+        Ok(())
+    }
+
+    pub fn hosts(&self) -> Vec<Host> {
+        self.members.iter().map(|member| member.host.clone()).collect()
+    }
+
+    /// Dismisses all other ranks, and numbers those that are `kept` anew.
+    pub fn keep_only(&mut self, kept: &[usize]) {
+        let renumbered = |rank: usize| kept.iter().position(|&own| own == rank);
+        for rank in (0..self.members.len()).filter(|&rank| renumbered(rank).is_none()) {
+            self.write_to(rank, &FromHead::Dismissed {});
+        }
+        // A dismissed rank's connection stays until that rank has closed it.
+        for connection in self.connections.values_mut() {
+            connection.rank = connection.rank.and_then(renumbered);
+        }
+        let messages = std::mem::take(&mut self.early_messages).into_iter();
+        self.early_messages =
+            messages.filter_map(|(rank, message)| Some((renumbered(rank)?, message))).collect();
+        self.members = kept.iter().map(|&rank| std::mem::take(&mut self.members[rank])).collect();
+    }
+
+    /// Calls the absent hosts again, and lets in the ranks that have become ready since the last
+    /// call. Returns those. A rank may take the time of `wait` to start.
+    pub fn readmit(&mut self, wait: Duration) -> Vec<usize> {
+        let calls = self.ssh.is_some() && self.last_recall.elapsed() >= RECALL_INTERVAL;
+        if calls {
+            self.last_recall = Instant::now();
+        }
+        let mut back = Vec::new();
+        for rank in 0..self.members.len() {
+            let member = &mut self.members[rank];
+            if let Some(returning) = member.returning.take_if(|_| member.address.is_some()) {
+                member.host.absent = None;
+                self.early_messages.extend(returning.held.into_iter().map(|held| (rank, held)));
+                back.push(rank);
+            } else if member.returning.as_ref().is_some_and(|own| own.since.elapsed() > wait) {
+                self.mark_absent(rank, "");
+            } else if calls && member.host.absent.is_some() && member.returning.is_none() {
+                member.begin_return();
+                // The host stays absent, and is called again later.
+                let _ = self.start_through_ssh(rank);
+            }
+        }
+        back
     }
 }
 
 impl Drop for Ranks {
     fn drop(&mut self) {
         for rank in 0..self.members.len() {
-            self.send(rank, &FromHead::Dismissed {});
+            self.write_to(rank, &FromHead::Dismissed {});
         }
         // Closing a socket with unread messages resets it, and the rank might then miss its
         // dismissal.

@@ -11,6 +11,6 @@ mod port_tester;
 mod port_watch;
 pub mod rank;
 pub mod secret;
-mod ssh;
+pub mod ssh;
 pub mod system;
 mod worker;

@@ -15,6 +15,13 @@ const MAX_LINE_BYTES: u64 = 1000;
 /// How long to wait for the end of ssh's standard error. A child of ssh may hold it open.
 const STDERR_WAIT: Duration = Duration::from_millis(100);
 
+pub struct SshCommand {
+    /// The program and its options.
+    pub words: Vec<String>,
+    /// What the remote shell is to run.
+    pub remote: String,
+}
+
 /// A running ssh, which is killed on drop.
 pub struct Ssh {
     child: Child,
@@ -24,11 +31,10 @@ pub struct Ssh {
 }
 
 impl Ssh {
-    /// Starts ssh, and has the remote shell run `command`.
-    pub fn start(ssh: &[String], host: &str, command: &str) -> io::Result<(Self, UnixStream)> {
+    pub fn start(ssh: &SshCommand, host: &str) -> io::Result<(Self, UnixStream)> {
         let (ours, theirs) = UnixStream::pair()?;
-        let mut process = Command::new(&ssh[0]);
-        process.args(&ssh[1..]).args(["-T", "-o", "BatchMode=yes", "--", host, command]);
+        let mut process = Command::new(&ssh.words[0]);
+        process.args(&ssh.words[1..]).args(["-T", "-o", "BatchMode=yes", "--", host, &ssh.remote]);
         process.stdin(OwnedFd::from(theirs.try_clone()?)).stdout(OwnedFd::from(theirs));
         // ssh gets its own process group, so that Ctrl-C reaches only the head.
         os::end_with_this_thread(process.stderr(Stdio::piped()).process_group(0));

@@ -79,6 +79,7 @@ impl EarlierRun {
         let mut assembly = Assembly::new(SavedState {
             schema: 1,
             r#type: String::new(),
+            timeline: None,
             provenance: Provenance { version: None, ..Provenance::of_run_at(started) },
             fabric,
             limits: LinkLimits::default(),
@@ -216,7 +217,7 @@ impl EarlierLink {
         let [(rail, host), (remote_rail, remote_host)] = ends;
         let is_tested = self.state != "untested" && !has(Code::Absent) && !has(Code::Down);
         Line {
-            host,
+            host: Some(host),
             rail,
             remote_host,
             remote_rail,

@@ -14,7 +14,9 @@ pub use lines::SavedLines;
 pub use state::SavedState;
 pub use test_entry::TestEntry;
 
+use super::events::MAX_EVENTS;
 use super::provenance::Provenance;
+use super::timeline::Timeline;
 use crate::diagnosis::{Result, escape};
 use crate::mesh::fabric::Fabric;
 use crate::mesh::rejudge::Evidence;
@@ -33,6 +35,7 @@ const MAX_ROUNDS: u32 = 1 << 20;
 pub struct SavedRun {
     pub evidence: Evidence,
     pub provenance: Provenance,
+    pub timeline: Option<Timeline>,
 }
 
 /// The fields that tell the lines apart, and those of a link.
@@ -40,7 +43,7 @@ pub struct SavedRun {
 #[serde(default)]
 struct Line {
     r#type: String,
-    host: String,
+    host: Option<String>,
     rail: usize,
     remote_host: String,
     remote_rail: usize,
@@ -66,6 +69,7 @@ struct Assembly {
 pub fn read(path: &Path) -> Result<SavedRun> {
     let mut lines = SavedLines::open(path)?;
     let mut assembly = None;
+    let mut events = Vec::new();
     let mut earlier = EarlierRun::default();
     loop {
         let line: Line = lines.read()?.ok_or_else(|| lines.not_one_run())?;
@@ -79,6 +83,7 @@ pub fn read(path: &Path) -> Result<SavedRun> {
             ("link", None) if !line.tests.is_empty() => return Err(lines.not_one_run()),
             ("link", None) => earlier.links.push(lines.reread()?),
             ("problem", None) => earlier.problems.push(lines.reread()?),
+            ("event", _) if events.len() < MAX_EVENTS => events.push(lines.reread()?),
             ("verdict", _) => {
                 let assembly = match assembly {
                     Some(assembly) => assembly,
@@ -89,7 +94,11 @@ pub fn read(path: &Path) -> Result<SavedRun> {
                 if assembly.samples.links.len() != line.links || lines.read::<Line>()?.is_some() {
                     return Err(lines.not_one_run());
                 }
-                return Ok(assembly.finish());
+                let mut run = assembly.finish();
+                if let Some(timeline) = &mut run.timeline {
+                    timeline.events = events;
+                }
+                return Ok(run);
             }
             ("", _) => return Err(lines.bad_line()),
             _ => {}
@@ -117,7 +126,7 @@ impl Assembly {
     }
 
     fn add_link(&mut self, line: Line) -> Option<()> {
-        let near = *self.ports.get(&(line.host, line.rail))?;
+        let near = *self.ports.get(&(line.host?, line.rail))?;
         let far = *self.ports.get(&(line.remote_host, line.remote_rail))?;
         if near >= far
             || !self.pairs.insert([near, far])
@@ -164,10 +173,11 @@ impl Assembly {
         samples.traces = state.traces;
         samples.loads = state.loads;
         samples.hop_answers = state.hop_answers.into_iter().collect();
-        let SavedState { fabric, limits, scope, seconds, cutoff, provenance, .. } = state;
+        let SavedState { fabric, limits, scope, seconds, cutoff, provenance, timeline, .. } = state;
         SavedRun {
             evidence: Evidence { fabric, samples, limits, scope, seconds, cutoff },
             provenance,
+            timeline,
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use crate::commands::mesh::provenance::Provenance;
 use crate::commands::mesh::summary::Summary;
+use crate::commands::mesh::timeline::Timeline;
 use crate::diagnosis::Finding;
 use crate::mesh::fabric::Fabric;
 use crate::mesh::load::pass::LoadPass;
@@ -24,6 +25,7 @@ pub struct SavedState<F> {
     pub schema: u32,
     pub r#type: String,
     pub provenance: Provenance,
+    pub timeline: Option<Timeline>,
     pub fabric: F,
     pub limits: LinkLimits,
     pub scope: Scope,
@@ -44,6 +46,7 @@ impl<'run> SavedState<&'run Fabric> {
             schema: 1,
             r#type: "state".into(),
             provenance: summary.provenance.clone(),
+            timeline: summary.timeline.map(Timeline::without_events),
             fabric,
             limits: limits.without_baseline(),
             scope: *scope,

@@ -151,7 +151,7 @@ fn an_edited_file_is_refused_or_shown_as_text() {
         let mut line = lines[at].parse().unwrap();
         spoil(&mut line, &mut rng);
         lines[at] = line.to_string();
-        let Ok(SavedRun { evidence, provenance }) = load(&lines.join("\n")) else { continue };
+        let Ok(SavedRun { evidence, provenance, .. }) = load(&lines.join("\n")) else { continue };
         let findings = rejudge(evidence, true);
         let summary = Summary::of(&findings, provenance);
         let screen = terminal::Screen { columns: 80, colour: false, wraps: false };

@@ -1,0 +1,175 @@
+//! What the head does once its ranks are starting.
+
+use super::events::EventLog;
+use super::options::{Asked, Mode};
+use super::outputs::Outputs;
+use super::provenance::Provenance;
+use super::rules::Rules;
+use super::soak;
+use super::summary::Summary;
+use super::terminal::ProgressLine;
+use super::timeline::Timeline;
+use crate::diagnosis::{Error, Result};
+use crate::mesh::fabric::{Fabric, Host};
+use crate::mesh::ranks::dispatch::{Dispatcher, Observer};
+use crate::mesh::ranks::head::{Member, Ranks};
+use crate::mesh::references::{self, REFERENCES};
+use crate::mesh::run::{Findings, run};
+use crate::mesh::schedule::Scope;
+use crate::mesh::thresholds::LinkLimits;
+use crate::os::{INTERRUPTED, InterruptGuard};
+use std::collections::HashMap;
+use std::process::ExitCode;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// The head opens and reads its files before the run, so that a bad path fails early.
+pub struct Head<'asked> {
+    pub asked: &'asked Asked,
+    pub outputs: Outputs,
+    rules: Rules,
+}
+
+pub struct Outcome {
+    outputs: Outputs,
+    findings: Findings,
+    provenance: Provenance,
+    timeline: Option<Timeline>,
+}
+
+impl Outcome {
+    pub fn report(self) -> Result<ExitCode> {
+        let summary = Summary::of(&self.findings, self.provenance);
+        self.outputs.finish(&summary.over_time(self.timeline.as_ref()))
+    }
+}
+
+impl<'asked> Head<'asked> {
+    pub fn open(asked: &'asked Asked) -> Result<Self> {
+        Ok(Self { asked, outputs: asked.outputs.open()?, rules: asked.rules.open()? })
+    }
+
+    pub fn lead(mut self, mut ranks: Ranks) -> Result<Outcome> {
+        // Launchers turn Ctrl-C into SIGTERM.
+        let _interrupts = [libc::SIGINT, libc::SIGTERM].map(InterruptGuard::install);
+        let mut progress = ProgressLine::default();
+        let mut provenance = Provenance {
+            command: Some(self.asked.command.clone()),
+            expect: self.asked.expect.clone(),
+            inspection: self.asked.setup.inspection.clone(),
+            only: self.asked.only.clone(),
+            ..Provenance::of_run_at(ranks.started_at)
+        };
+        self.gather(&mut ranks, &mut progress)?;
+        let (findings, timeline) = match self.asked.mode {
+            Mode::Once => {
+                let fabric = Fabric::new(ranks.hosts());
+                (self.run_pass(fabric, &mut ranks, &mut provenance, &mut progress)?, None)
+            }
+            Mode::Soak(length) => {
+                self.outputs.has_printed_events = true;
+                let log = EventLog::printing(&provenance, self.asked.outputs.json);
+                let (findings, timeline) =
+                    soak::run(&self, length, &mut ranks, &mut provenance, log)?;
+                (findings, Some(timeline))
+            }
+        };
+        progress.clear();
+        Ok(Outcome { outputs: self.outputs, findings, provenance, timeline })
+    }
+
+    fn gather(&self, ranks: &mut Ranks, progress: &mut ProgressLine) -> Result<()> {
+        let only = &self.asked.only;
+        ranks.wait_for_ranks(self.asked.start_timeout, |members| {
+            let settled = members.iter().filter(|member| member.is_settled()).count();
+            progress.show("hosts", settled, members.len());
+            !INTERRUPTED.load(Relaxed) && !has_enough(only, members)
+        })?;
+        if !only.is_empty() {
+            let hosts = ranks.hosts();
+            references::check_names(only, hosts.iter().map(|host| &*host.name))?;
+            ranks.keep_only(&references::choose(only, &hosts));
+        }
+        let hosts = ranks.hosts();
+        check_devices(&self.asked.setup.inspection.choice.named, &hosts)?;
+        check_hosts_differ(&hosts)
+    }
+
+    pub fn apply_rules(
+        &self,
+        fabric: &mut Fabric,
+        provenance: &mut Provenance,
+    ) -> Result<LinkLimits> {
+        let mut limits = self.asked.limits.clone();
+        self.rules.apply(fabric, &mut limits, provenance)?;
+        Ok(limits)
+    }
+
+    pub fn dispatcher<'run>(
+        &self,
+        fabric: &Fabric,
+        ranks: &'run mut Ranks,
+        observer: &'run mut dyn Observer,
+    ) -> Dispatcher<'run> {
+        Dispatcher::new(ranks, fabric, self.asked.setup.spec.longest(), &INTERRUPTED, observer)
+    }
+
+    /// Each pass takes other flows.
+    pub fn scope(&self) -> Scope {
+        let scope = self.asked.scope;
+        Scope { flow_seed: scope.flow_seed.map(|_| fastrand::u16(..)), ..scope }
+    }
+
+    pub fn run_pass(
+        &self,
+        mut fabric: Fabric,
+        ranks: &mut Ranks,
+        provenance: &mut Provenance,
+        observer: &mut dyn Observer,
+    ) -> Result<Findings> {
+        let limits = self.apply_rules(&mut fabric, provenance)?;
+        let mut dispatcher = self.dispatcher(&fabric, ranks, observer);
+        Ok(run(fabric, self.scope(), limits, &mut dispatcher))
+    }
+}
+
+/// With `--only`, a host that is out of service must not hold up the run.
+fn has_enough(only: &[String], members: &[Member]) -> bool {
+    if only.is_empty() {
+        return false;
+    }
+    let settled = || members.iter().filter(|member| member.is_settled());
+    let chosen = settled().filter(|member| references::is_chosen(only, &member.host.name)).count();
+    let ready = settled().filter(|member| member.host.absent.is_none()).count();
+    chosen >= only.len() && ready >= chosen + 2 * REFERENCES
+}
+
+/// Refuses two ranks on one adapter, because no packet between them would cross a cable.
+fn check_hosts_differ(hosts: &[Host]) -> Result<()> {
+    let mut owners = HashMap::new();
+    for (rank, host) in hosts.iter().enumerate() {
+        for port in &host.inventory.ports {
+            let Some(id) = &port.adapter_id else { continue };
+            let first = *owners.entry(id).or_insert(rank);
+            if first != rank {
+                return Err(Error::rule(format!(
+                    "{} and {} are one host, with the same {}; name each host once",
+                    hosts[first].name, host.name, port.device
+                )));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Refuses a device that no host has. A mistyped name would leave a rail out of a run that passes.
+fn check_devices(devices: &[String], hosts: &[Host]) -> Result<()> {
+    let present = || hosts.iter().filter(|host| host.absent.is_none());
+    if present().next().is_none() {
+        return Ok(());
+    }
+    let is_unknown = |at: &usize| present().all(|host| host.inventory.lacks.contains(at));
+    match (0..devices.len()).find(is_unknown) {
+        Some(at) => Err(Error::bad_value("-d", &devices[at], "a device that some host can open")),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,128 @@
+//! What has happened to a port, or to a host.
+
+use super::schedule::PortId;
+use crate::causes::counters::{CounterKind, most_of_kind};
+use crate::diagnosis::Counters;
+use serde::{Deserialize, Serialize};
+
+/// Outages beyond this number are still counted, but their times are not kept.
+const MAX_OUTAGES: usize = 1000;
+
+/// What has happened to a port during the run.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct History {
+    pub outages: Vec<Outage>,
+    /// How often the port was seen to be down, including at the start.
+    times_seen_down: u64,
+    /// Whether a test found the port down, even if no event or counter says so.
+    pub was_found_down: bool,
+    /// The growth of the port's counters.
+    pub counters: Counters,
+    /// The number of packets that the port has sent or received.
+    pub packets: u64,
+    /// The bytes that the port has sent and the receiver has verified.
+    pub verified_bytes: u64,
+    /// The bytes that the port has sent in a way that detects a damaged packet. `packets_lost`
+    /// counts the packets that were detected.
+    pub watched_bytes: u64,
+    pub packets_lost: u64,
+}
+
+/// A time during which a port was down, in seconds since the start of the run.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Outage {
+    /// This is `None` if the port was already down at the start.
+    pub down_s: Option<f64>,
+    /// This is `None` if the port is still down.
+    pub up_s: Option<f64>,
+}
+
+pub struct Change {
+    pub at_s: f64,
+    pub kind: ChangeKind,
+}
+
+pub enum ChangeKind {
+    PortDown(PortId),
+    PortUp(PortId),
+    HostLeft(usize),
+    HostJoined(usize),
+}
+
+impl History {
+    /// Counts the outages. The link-down counter includes those that were too short for an event.
+    pub fn times_down(&self) -> u64 {
+        let at_start = self.outages.first().is_some_and(|first| first.down_s.is_none());
+        let counted = most_of_kind(&self.counters, CounterKind::LinkDown);
+        let seen = self.times_seen_down.max(self.was_found_down.into());
+        seen.max(counted.saturating_add(at_start.into()))
+    }
+
+    pub fn went_down(&mut self, down_s: Option<f64>) {
+        self.times_seen_down = self.times_seen_down.saturating_add(1);
+        if self.outages.len() < MAX_OUTAGES {
+            self.outages.push(Outage { down_s, up_s: None });
+        }
+    }
+
+    pub fn came_up(&mut self, at_s: f64) {
+        if let Some(last) = self.outages.last_mut() {
+            last.up_s.get_or_insert(at_s);
+        }
+    }
+
+    /// Adds the history of the pass that began at `start_s`.
+    pub fn append(&mut self, later: &Self, start_s: f64) {
+        let mut outages = later.outages.iter().copied().peekable();
+        let mut times_down = later.times_seen_down.max(later.was_found_down.into());
+        let is_still_down = self.outages.last().is_some_and(|last| last.up_s.is_none());
+        match outages.next_if(|first| is_still_down && first.down_s.is_none()) {
+            Some(continued) => {
+                times_down -= 1;
+                if let Some(up_s) = continued.up_s {
+                    self.came_up(up_s);
+                }
+            }
+            // Only a host that was absent can have a port that came up unseen.
+            None => self.came_up(start_s),
+        }
+        self.times_seen_down = self.times_seen_down.saturating_add(times_down);
+        self.outages.extend(outages.take(MAX_OUTAGES - self.outages.len()));
+        for (name, &count) in &later.counters {
+            let total = self.counters.entry(name.clone()).or_default();
+            *total = total.saturating_add(count);
+        }
+        for (total, count) in [
+            (&mut self.packets, later.packets),
+            (&mut self.verified_bytes, later.verified_bytes),
+            (&mut self.watched_bytes, later.watched_bytes),
+            (&mut self.packets_lost, later.packets_lost),
+        ] {
+            *total = total.saturating_add(count);
+        }
+    }
+}
+
+#[test]
+fn an_outage_across_passes_counts_once() {
+    let passes: [&[(Option<f64>, Option<f64>)]; 4] = [
+        &[(Some(1.0), None)],
+        &[(None, None)],
+        &[(None, Some(25.0)), (Some(26.0), Some(27.0))],
+        &[],
+    ];
+    let mut total = History::default();
+    for (outages, start_s) in passes.into_iter().zip([0.0, 10.0, 20.0, 30.0]) {
+        let mut pass = History::default();
+        for &(down_s, up_s) in outages {
+            pass.went_down(down_s);
+            if let Some(up_s) = up_s {
+                pass.came_up(up_s);
+            }
+        }
+        total.append(&pass, start_s);
+    }
+    let expected =
+        [(1.0, 25.0), (26.0, 27.0)].map(|(down, up)| Outage { down_s: Some(down), up_s: Some(up) });
+    assert_eq!((total.times_down(), &total.outages[..]), (2, &expected[..]));
+}
