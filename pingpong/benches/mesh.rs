@@ -1,6 +1,6 @@
 //! Times a mesh head's inference and reports for 1,024 hosts with 8 rails, on made-up figures.
 //!
-//! The argument is the level of noise: low, medium or high.
+//! The argument is the level of noise: low, medium or high. `PAGE` names a file for the page.
 
 use pingpong_core::commands::mesh::provenance::Provenance;
 use pingpong_core::commands::mesh::{json, metrics, page, summary::Summary, terminal};
@@ -33,7 +33,10 @@ fn main() -> io::Result<()> {
     let text =
         terminal::text(&summary, terminal::Screen { columns: 80, colour: false, wraps: false });
     json::write(&summary, &mut io::sink())?;
-    page::write(&summary, &mut io::sink())?;
+    match std::env::var_os("PAGE") {
+        Some(path) => page::write(&summary, &mut io::BufWriter::new(fs::File::create(path)?))?,
+        None => page::write(&summary, &mut io::sink())?,
+    }
     metrics::write(&summary, &mut io::sink())?;
     let reported = started.elapsed();
 
