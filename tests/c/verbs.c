@@ -488,6 +488,37 @@ static void parting(void)
 	}
 }
 
+static void *open_and_close(void *device)
+{
+	for (;;) {
+		struct ibv_context *own = ibv_open_device(device);
+		struct ibv_cq *cq = ibv_create_cq(own, 1, NULL, NULL, 0);
+		struct ibv_wc completion;
+
+		for (int polls = 0; polls < 2000; polls++)
+			ibv_poll_cq(cq, 1, &completion);
+		CHECK(!ibv_destroy_cq(cq) && !ibv_close_device(own));
+	}
+	return NULL;
+}
+
+/* A program may exit while its other threads close their devices. */
+static void exiting(void)
+{
+	for (int trial = 0, status; trial < 300; trial++) {
+		if (!fork()) {
+			pthread_t thread;
+
+			for (int count = 0; count < 8; count++)
+				CHECK(!pthread_create(&thread, NULL, open_and_close, context->device));
+			usleep(5000 + 10 * trial);
+			exit(0);
+		}
+		CHECK(wait(&status) > 0);
+		EQUAL(status, 0);
+	}
+}
+
 /* Whatever fault is injected, a bad key is an error, and what has completed arrives unless it is lost. */
 static void under_faults(void)
 {
@@ -523,7 +554,7 @@ int main(int argc, char **argv)
 		CASE(keys_and_bounds), CASE(too_long), CASE(not_ready), CASE(flushing), CASE(datagrams), CASE(events),
 		CASE(shared_receives), CASE(overrun), CASE(extended), CASE(busy_objects), CASE(threads),
 		CASE(dead_ends), CASE(closed_peer), CASE(under_faults), CASE(multicast), CASE(reset_completions),
-		CASE(parting), CASE(empty_region), CASE(long_datagram), CASE(port_speed), CASE(freed_by_polling),
+		CASE(parting), CASE(exiting), CASE(empty_region), CASE(long_datagram), CASE(port_speed), CASE(freed_by_polling),
 	};
 
 	open_device(argc, argv);

@@ -37,6 +37,11 @@ fn a_datagram_outlives_its_sender() {
 }
 
 #[test]
+fn a_program_may_exit_while_it_closes_a_device() {
+    c_program("verbs").args("sim0 -1 exiting").on_sim("").run().passes();
+}
+
+#[test]
 fn it_is_strict_about_one_sided_requests() {
     for program in ["rdma", "keys"] {
         c_program(program).args("sim0 -1 strictness").on_sim("").run().passes();

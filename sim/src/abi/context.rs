@@ -32,6 +32,9 @@ impl Object for Context {
 /// that a leak checker does not take them for references.
 static OPEN: [AtomicUsize; 256] = [const { AtomicUsize::new(0) }; 256];
 
+/// A context leaves `OPEN` under this lock, so that no thread frees one that `exit` is flushing.
+static CLOSING: PerProcess<()> = PerProcess::new();
+
 fn entry_of(context: *mut ibv_context) -> Option<&'static AtomicUsize> {
     OPEN.iter().find(|entry| entry.load(Relaxed) == !(context as usize))
 }
@@ -46,6 +49,7 @@ pub fn record_open(context: Handle<Context>) {
 }
 
 pub extern "C" fn flush_to_peers() {
+    let _guard = CLOSING.lock();
     for entry in OPEN.iter().map(|entry| entry.load(Relaxed)).filter(|&entry| entry != 0) {
         // SAFETY: the context is open, in this process or in a parent.
         let context = unsafe { Handle::<Context>::find_quietly(!entry as *mut ibv_context) };
@@ -91,6 +95,7 @@ pub fn device_of(context: *mut ibv_context) -> Result<Arc<Device>> {
 extern "C" fn ibv_close_device(context: *mut ibv_context) -> c_int {
     minus_one(|| {
         if let Some(entry) = entry_of(context) {
+            let _guard = CLOSING.lock();
             entry.store(0, Relaxed);
             if !Handle::<Context>::is_live(context) {
                 // The device belongs to the parent process.
