@@ -22,6 +22,7 @@ VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 SONAME := libpingpong.so.1
 TRANSPORTS := rc uc ud srq
 DROPINS := $(TRANSPORTS:%=ibv_%_pingpong) ibv_xsrq_pingpong
+UNITS := pingpong.service pingpong-monitor.service
 OUT := target/$(if $(CARGO_BUILD_TARGET),$(CARGO_BUILD_TARGET)/)release
 SOURCES := Cargo.toml Cargo.lock build.rs $(shell find capi compat pingpong sim -type f)
 HEADERS := pingpong.h $(TRANSPORTS:%=pingpong/%.h)
@@ -62,7 +63,9 @@ install: all ## install under DESTDIR and PREFIX, or BINDIR, LIBDIR, INCLUDEDIR 
 	for header in $(HEADERS); do $(INSTALL) -D -m 644 include/$$header '$(DESTDIR)$(INCLUDEDIR)'/$$header || exit; done
 	sed -e 's|@PREFIX@|$(PREFIX)|; s|@LIBDIR@|$(LIBDIR)|; s|@INCLUDEDIR@|$(INCLUDEDIR)|; s|@VERSION@|$(VERSION)|' \
 	    capi/pingpong.pc.in | $(INSTALL) -D -m 644 /dev/stdin '$(DESTDIR)$(LIBDIR)/pkgconfig/pingpong.pc'
-	sed 's|@BINDIR@|$(BINDIR)|' packaging/pingpong.service.in | $(INSTALL) -D -m 644 /dev/stdin '$(DESTDIR)$(UNITDIR)/pingpong.service'
+	for unit in $(UNITS); do \
+	    sed 's|@BINDIR@|$(BINDIR)|' packaging/$$unit.in | $(INSTALL) -D -m 644 /dev/stdin '$(DESTDIR)$(UNITDIR)'/$$unit || exit; \
+	done
 	$(INSTALL) -D -m 644 -t '$(DESTDIR)$(MANDIR)/man1' man/ibv_pingpong.1
 	$(INSTALL) -D -m 644 -t '$(DESTDIR)$(MANDIR)/man3' man/libpingpong.3
 	$(INSTALL) -D -m 644 packaging/completions/ibv_pingpong.bash '$(DESTDIR)$(DATADIR)/bash-completion/completions/ibv_pingpong'
@@ -78,7 +81,7 @@ uninstall: ## remove what install put there
 	    $(HEADERS:%='$(DESTDIR)$(INCLUDEDIR)/%') \
 	    $(patsubst %,'$(DESTDIR)$(MANDIR)/man%',1/ibv_pingpong.1 3/libpingpong.3 $(DROPINS:%=1/%.$(DROPINSECTION))) \
 	    $(patsubst %,'$(DESTDIR)$(DATADIR)/bash-completion/completions/%',ibv_pingpong $(DROPINS)) \
-	    '$(DESTDIR)$(ZSHDIR)/_ibv_pingpong' '$(DESTDIR)$(UNITDIR)/pingpong.service'
+	    '$(DESTDIR)$(ZSHDIR)/_ibv_pingpong' $(UNITS:%='$(DESTDIR)$(UNITDIR)/%')
 	if [ -d '$(DESTDIR)$(INCLUDEDIR)/pingpong' ]; then rmdir --ignore-fail-on-non-empty '$(DESTDIR)$(INCLUDEDIR)/pingpong'; fi
 
 clean: ## remove everything that was built

@@ -68,6 +68,7 @@ make check
 %doc README.md CHANGELOG.md CONTRIBUTING.md docs examples/cluster
 %{_bindir}/ibv_pingpong
 %{_prefix}/lib/systemd/system/pingpong.service
+%{_prefix}/lib/systemd/system/pingpong-monitor.service
 %{dropindir}/
 %{_mandir}/man1/ibv_*
 %{_datadir}/bash-completion/completions/ibv_*

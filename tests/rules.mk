@@ -46,13 +46,14 @@ test-released: all $(C_TESTS)/staged $(RELEASED) ## today's programs against eac
 test-quick: check test-released $(SANITIZED_PROGRAMS) ## those two, and the sanitizers and linters of C and manual pages
 	$(CARGO_TEST) --release --package pingpong --test tools
 
-# Unpacked and not installed, because Debian 12's package would start a server.
-target/promtool:
+# Unpacked and not installed, because the package would start a server. Debian 12 has both in one package.
+target/prometheus:
 	rm -rf $@.unpacked && mkdir -p $@.unpacked
-	cd $@.unpacked && { apt-get download promtool || apt-get download prometheus; } && dpkg-deb -x ./*.deb .
-	mv $@.unpacked/usr/bin/promtool $@ && rm -r $@.unpacked
+	cd $@.unpacked && apt-get download prometheus && { apt-get download promtool 2>/dev/null || true; } && \
+	    for package in *.deb; do dpkg-deb -x $$package . || exit; done
+	mv $@.unpacked/usr/bin/prometheus $@.unpacked/usr/bin/promtool target && rm -r $@.unpacked
 
-test-outside: all $(C_TESTS)/mpi target/promtool ## other people's programs and tests, on sim0
+test-outside: all $(C_TESTS)/mpi target/prometheus ## other people's programs and tests, on sim0
 	$(CARGO_TEST) --release --package pingpong --test outside -- --test-threads=1
 
 in_vm = env $(PINGPONG_TEST_RUNS:%=PINGPONG_TEST_RUNS=%) PINGPONG_TEST_RELEASE=$(PINGPONG_TEST_RELEASE)
@@ -66,7 +67,7 @@ test-cluster: all $(RELEASED) ## the tests between hosts, in four VMs; FILTER pi
 	    $(if $(RELEASED),,--skip released) $(FILTER)
 
 SHAPE ?= 2x4x2
-test-fabric: all ## the tests of paths, on a routed fabric of VMs; SHAPE is LEAVESxSPINESxHOSTS, and FILTER picks some
+test-fabric: all target/prometheus ## the tests of paths, on a routed fabric of VMs; SHAPE is LEAVESxSPINESxHOSTS, and FILTER picks some
 	tests/vm/run --fabric $(SHAPE) $(in_vm) $(call suite,fabric) --test-threads=1 --show-output $(FILTER)
 
 # The originals of a current rdma-core, which Debian lacks.

@@ -3,6 +3,8 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod monitor;
+
 use serde_json::Value;
 use std::time::Duration;
 use support::*;
@@ -50,8 +52,8 @@ impl Drop for Planted {
     }
 }
 
-/// Runs a mesh with a table of all cables.
-fn mesh() -> Run {
+/// Writes a table of all cables, and returns its path.
+fn cables(folder: &Folder) -> String {
     let [leaves, spines, each] = shape();
     let mut table = String::new();
     for leaf in 1..=leaves {
@@ -63,12 +65,17 @@ fn mesh() -> Run {
             table += &format!("leaf{leaf} spine{spine} {lower} spine{spine} leaf{leaf} {upper}\n");
         }
     }
+    folder.write("cables", &table)
+}
+
+fn mesh() -> Run {
+    let [leaves, _, each] = shape();
     let folder = Folder::new();
     let mut mesh = tool(&format!(
         "mesh --hosts host[1-{}] -e -n 200 -s 8k --duration 10ms --json",
         leaves * each
     ))
-    .args(&format!("--timeout 30 --topology {}", folder.write("cables", &table)))
+    .args(&format!("--timeout 30 --topology {}", cables(&folder)))
     .start();
     // To tell two leaves' links apart takes up to 150 s by itself.
     mesh.ends_within(Duration::from_secs(600));

@@ -11,6 +11,7 @@ mod files;
 mod launching;
 mod loads;
 mod machines;
+mod monitor;
 mod outputs;
 mod paths;
 mod reports;

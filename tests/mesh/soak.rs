@@ -1,20 +1,10 @@
 //! `--soak` and `--only`.
 
 use crate::support::*;
-use serde_json::Value;
 
 /// A busy test machine must not make a port slow.
 fn soak(length: &str) -> Line {
     mesh_on_sim(3, "").args(&format!("--soak {length} --margin 99% -n 20 -s 4k"))
-}
-
-fn events(run: &Run) -> Vec<Value> {
-    run.json().into_iter().filter(|line| line["type"] == "event").collect()
-}
-
-fn has_printed(head: &mut Process, text: &str) {
-    wait_until(text, || head.peek().stdout.contains(text) || head.has_ended());
-    assert!(!head.has_ended(), "{}", head.peek());
 }
 
 #[test]

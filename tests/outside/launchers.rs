@@ -98,3 +98,43 @@ fn under_mpirun_as_the_manual_has_it() {
     let run = on_four_nodes(&folder, &format!("salloc -N 4 env {site} {mpirun}")).fails(&[]);
     assert_eq!(suspects(&run), ["loss gpu2 sim1", "errors gpu2 sim1"], "{run}");
 }
+
+#[test]
+fn the_health_check_drains_only_the_faulty_nodes() {
+    let folder = Folder::new();
+    let program =
+        |name, text: &str| shell(&format!("chmod +x {0}; printf {0}", folder.write(name, text)));
+    program(
+        "ibv_pingpong",
+        &format!(
+            "#!/bin/sh\ncase $SLURMD_NODENAME in gpu2) fault='--fault sim1:down';; gpu4) exit 127;; esac\n\
+             exec {TOOL} sim --fabric health-{}-$SLURMD_NODENAME --devices 2 $fault -- {TOOL} \"$@\"\n",
+            std::process::id()
+        ),
+    );
+    let list =
+        folder.write("list", "gpu3\tgpu3 sim0 (rail 0): loses 5% of packets\ngpu11\tanother\n");
+    let home = folder.path("");
+    let check = program(
+        "check",
+        &format!(
+            "#!/bin/sh\nexport PATH={home} SLURM_CONF={home}/slurm.conf PINGPONG_DRAIN_LIST={list}\n\
+             {ROOT}/examples/cluster/health-check\n: >{home}/checked-$SLURMD_NODENAME\n"
+        ),
+    );
+    let run = Line::new(format!("{ROOT}/tests/outside/slurm"))
+        .env("MORE_SLURM_CONF", &format!("HealthCheckProgram={check}\nHealthCheckInterval=2"))
+        .args(&format!("{home} sh -c"))
+        .arg(
+            "rm -f checked-*; until [ $(ls | grep -c checked-) = 4 ]; do sleep 0.2; done; \
+              sinfo --noheader --Node --format='%N %T %E'",
+        )
+        .run()
+        .passes();
+    run.prints(&[
+        "gpu1 idle none",
+        "gpu2 drained pingpong: port 1 of sim1 is DOWN",
+        "gpu3 drained pingpong: gpu3 sim0 (rail 0): loses 5% of packets\n",
+        "gpu4 idle none",
+    ]);
+}

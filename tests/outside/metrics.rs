@@ -39,3 +39,19 @@ fn the_doctors_metrics_are_clean() {
         assert!(text.lines().any(|own| own == line), "{text}");
     }
 }
+
+#[test]
+fn a_monitors_metrics_are_clean() {
+    let folder = Folder::new();
+    let monitor = monitor_on_sim(3, "--devices 2").with_fault("gpu2", "sim1:loss=20%");
+    let _head = monitor.arg("--prometheus").arg(&folder.write("x.prom", "")).start();
+    wait_until("a suspect is listed", || {
+        folder.read("x.prom").contains("pingpong_monitor_suspect{")
+    });
+    assert!(checked(&folder).contains("pingpong_monitor_suspects 1"));
+}
+
+#[test]
+fn the_alert_rules_pass_their_tests() {
+    shell(&format!("{ROOT}/target/promtool test rules {ROOT}/tests/outside/alerts-test.yml"));
+}

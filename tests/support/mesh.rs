@@ -17,9 +17,16 @@ pub const FEW_BYTES: &str = "-n 2 -s 1k";
 /// Returns the command for a mesh of `hosts` hosts from gpu1 on, which all have these options of
 /// the software device.
 pub fn mesh_on_sim(hosts: u8, sim_options: &str) -> Line {
+    through_ssh(hosts, sim_options).args(LIGHT)
+}
+
+pub fn monitor_on_sim(hosts: u8, sim_options: &str) -> Line {
+    through_ssh(hosts, sim_options).arg("--monitor")
+}
+
+fn through_ssh(hosts: u8, sim_options: &str) -> Line {
     let sim = format!("{TOOL} sim --fabric mesh-{}-{} {sim_options}", std::process::id(), unique());
-    tool(&format!("mesh --hosts gpu[1-{hosts}] --ssh {ROOT}/tests/mesh/ssh {LIGHT}"))
-        .env("MESH_SIM", &sim)
+    tool(&format!("mesh --hosts gpu[1-{hosts}] --ssh {ROOT}/tests/mesh/ssh")).env("MESH_SIM", &sim)
 }
 
 impl Line {
@@ -119,3 +126,12 @@ pub const HOSTILE: [&str; 3] = [
     "a\x1b[2J\n\u{202e}b",
     "x\"} 1\\ <!-- DATA",
 ];
+
+pub fn events(run: &Run) -> Vec<Value> {
+    run.json().into_iter().filter(|line| line["type"] == "event").collect()
+}
+
+pub fn has_printed(head: &mut super::Process, text: &str) {
+    super::wait_until(text, || head.peek().stdout.contains(text) || head.has_ended());
+    assert!(!head.has_ended(), "{}", head.peek());
+}

@@ -68,6 +68,8 @@ pub enum LinkWork {
     Stream { flow: u16, sends: bool, kind: StreamKind },
     /// Each end asks a router of its own: while the two test the flow `load`, or else for a while.
     Watch { watch: HopWatch, load: Option<u16> },
+    /// That many packets on each flow at each tick, without end.
+    Monitor { flows: FlowRange, copies: u8 },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -39,7 +39,7 @@ pub use interval_row::IntervalRow;
 pub use limits::Limits;
 pub use link_result::{Effort, LinkResult, Obstacle};
 pub use link_spec::{LinkTestSpec, LinkWork, Services, StreamKind};
-pub use link_test::{LinkEnd, test_link};
+pub use link_test::{LinkEnd, LinkHooks, test_link};
 pub use path::ServerPort;
 pub use ports::LocalPorts;
 pub use recorder::{Measurement, Report};

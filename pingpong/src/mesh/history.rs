@@ -12,6 +12,9 @@ const MAX_OUTAGES: usize = 1000;
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct History {
     pub outages: Vec<Outage>,
+    /// When the port last went down or came up.
+    #[serde(skip)]
+    pub last_change_s: f64,
     /// How often the port was seen to be down, including at the start.
     times_seen_down: u64,
     /// Whether a test found the port down, even if no event or counter says so.
@@ -59,6 +62,7 @@ impl History {
     }
 
     pub fn went_down(&mut self, down_s: Option<f64>) {
+        self.last_change_s = down_s.unwrap_or(0.0);
         self.times_seen_down = self.times_seen_down.saturating_add(1);
         if self.outages.len() < MAX_OUTAGES {
             self.outages.push(Outage { down_s, up_s: None });
@@ -66,6 +70,7 @@ impl History {
     }
 
     pub fn came_up(&mut self, at_s: f64) {
+        self.last_change_s = at_s;
         if let Some(last) = self.outages.last_mut() {
             last.up_s.get_or_insert(at_s);
         }

@@ -19,6 +19,7 @@ pub mod load;
 pub mod made_up;
 pub mod made_up_routed;
 pub mod measurement;
+pub mod monitor;
 mod oddities;
 mod packing;
 mod plan;

@@ -162,8 +162,12 @@ impl Samples {
         self.tests.push(test);
     }
 
-    /// As `add_test` for all tests at once, so that they need no second copy.
+    /// Replaces all tests, for samples that are not those of a live run.
     pub fn set_tests(&mut self, tests: Vec<Test>) {
+        for link in &mut self.links {
+            link.tests = 0;
+            link.probes = 0;
+        }
         for test in &tests {
             self.count(test);
         }

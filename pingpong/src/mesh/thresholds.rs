@@ -52,6 +52,14 @@ pub const SHARE_OF_SIBLINGS: f32 = 0.75;
 /// is busy now and then.
 pub const UNJUDGED_SHARE_OF_PASSES: f64 = 0.05;
 
+/// A monitor names a part only if this many of its samples in the window are bad.
+pub const LEAST_BAD_SAMPLES_IN_A_WINDOW: u32 = 5;
+/// Beside real jobs, a fabric without PFC drops a datagram now and then. So this is a monitor's
+/// default for `--max-loss`.
+pub const MONITORS_MAX_LOSS: f64 = 0.01;
+/// A monitor blames a port's flap for its lost packets, until its QPs are new and the window is past.
+pub const FLAP_MEMORY_S: f64 = 20.0;
+
 /// A CPU was the bottleneck if the threads worked for this share of the time in which they were not
 /// waiting for a core.
 pub const CPU_SATURATION: f64 = 0.5;

@@ -58,20 +58,9 @@ impl FlowProbe<'_> {
     /// Returns `None` if a side cannot address the other, or if the peer's device has failed. When
     /// this side's device fails, the two sides still end in step.
     pub fn run(&self, control: &mut Control, adapter: &Adapter) -> Result<Option<ProbedFlows>> {
-        let [own_end, _] = self.role.own_and_peers(self.ends.each_ref());
-        let mtu = self.settings.size.max(256);
-        let settings = Settings { transport: self.transport(), mtu, ..self.settings };
-        let opened = FlowQps::open(adapter, own_end, &settings, self.flows);
-        let own = opened.as_ref().map_or(Vec::new(), FlowQps::records);
-        control.send(&Message::addresses(own.clone()));
-        let remote = control.recv_addresses(&Deadline::of(self.limit))?.records;
-        let mut qps = opened?;
-        if remote.is_empty() {
+        let Some((mut qps, is_connected)) = self.connect(control, adapter)? else {
             return Ok(None);
-        }
-        let is_connected = remote.len() == own.len()
-            && remote.iter().all(|record| self.is_of_the_peer(record))
-            && qps.connect(&remote).is_ok();
+        };
 
         // A QP drops whatever comes before it is connected. After that, the barriers keep either
         // side from running ahead, so that no queue overflows.
@@ -105,6 +94,29 @@ impl FlowProbe<'_> {
         let results = [delivered, received].map(|all| all.iter().map(result).collect());
         let results = self.role.clients_and_servers(results);
         Ok(Some(ProbedFlows { results, is_peer_proven: echoed == Some(qps.own_number) }))
+    }
+
+    /// Returns this side's QPs and whether they are connected, or `None` if the peer has none.
+    pub(super) fn connect(
+        &self,
+        control: &mut Control,
+        adapter: &Adapter,
+    ) -> Result<Option<(FlowQps, bool)>> {
+        let [own_end, _] = self.role.own_and_peers(self.ends.each_ref());
+        let mtu = self.settings.size.max(256);
+        let settings = Settings { transport: self.transport(), mtu, ..self.settings };
+        let opened = FlowQps::open(adapter, own_end, &settings, self.flows);
+        let own = opened.as_ref().map_or(Vec::new(), FlowQps::records);
+        control.send(&Message::addresses(own.clone()));
+        let remote = control.recv_addresses(&Deadline::of(self.limit))?.records;
+        let mut qps = opened?;
+        if remote.is_empty() {
+            return Ok(None);
+        }
+        let is_connected = remote.len() == own.len()
+            && remote.iter().all(|record| self.is_of_the_peer(record))
+            && qps.connect(&remote).is_ok();
+        Ok(Some((qps, is_connected)))
     }
 
     /// Returns the probe that a server makes before its client's address is proven. It has few

@@ -133,7 +133,7 @@ impl FlowQps {
     pub fn exchange(&mut self, Burst { flow, size }: Burst) -> Result<()> {
         let all = sizes(self.settings.size);
         let index = size.map_or(EXTRA, |size| size as u32);
-        self.send_burst(flow, all[size.unwrap_or(all.len() - 1)], index)?;
+        self.send_burst(flow, all[size.unwrap_or(all.len() - 1)], index, COPIES)?;
         let extra_before = self.extra_seen[flow];
         let is_done = |arrived: &[FlowArrivals]| {
             let FlowArrivals { sizes: Arrivals(counts), extra } = arrived[flow];
@@ -157,7 +157,36 @@ impl FlowQps {
         self.receive_until(|arrived| arrived.iter().all(is_whole), STRAGGLERS)
     }
 
-    fn send_burst(&mut self, flow: usize, size: u32, index: u32) -> Result<()> {
+    /// Sends that many extra packets on each flow.
+    pub fn send_extra(&mut self, copies: u8) -> Result<()> {
+        for flow in 0..self.arrived.len() {
+            self.send_burst(flow, self.settings.size, EXTRA, copies)?;
+        }
+        Ok(())
+    }
+
+    /// Returns how many extra packets of each flow have come since the last call.
+    pub fn take_extra(&mut self) -> Result<Vec<u32>> {
+        for _ in 0..DEPTH * u32::from(self.flows.count) {
+            if self.receive_once()? == 0 {
+                break;
+            }
+        }
+        Ok(self.arrived.iter_mut().map(|flow| std::mem::take(&mut flow.extra)).collect())
+    }
+
+    /// Returns how many completions there were.
+    fn receive_once(&mut self) -> Result<usize> {
+        let polled = self.receivers.poll()?;
+        for position in 0..polled {
+            if let Completion::Received(arrival) = self.receivers.completion(position)? {
+                self.count(self.receiver_index.find(arrival.qp_number)?, arrival.number()?)?;
+            }
+        }
+        Ok(polled)
+    }
+
+    fn send_burst(&mut self, flow: usize, size: u32, index: u32, copies: u8) -> Result<()> {
         // A send that has failed completes too, and simply does not arrive.
         let deadline = Deadline::after(Some(STRAGGLERS * 5));
         loop {
@@ -175,7 +204,7 @@ impl FlowQps {
             operation: Operation::Send,
             immediate: Some(self.own_number << 8 | index),
         };
-        self.senders.send(flow, std::iter::repeat_n(request, COPIES.into()))
+        self.senders.send(flow, std::iter::repeat_n(request, copies.into()))
     }
 
     /// Also ends when nothing has come for the time of `patience`.
@@ -189,12 +218,9 @@ impl FlowQps {
         let mut quiet = Deadline::after(Some(patience));
         loop {
             let is_late = quiet.has_passed();
-            let polled = self.receivers.poll()?;
-            for position in 0..polled {
-                if let Completion::Received(arrival) = self.receivers.completion(position)? {
-                    self.count(self.receiver_index.find(arrival.qp_number)?, arrival.number()?)?;
-                    quiet = Deadline::after(Some(patience));
-                }
+            let polled = self.receive_once()?;
+            if polled > 0 {
+                quiet = Deadline::after(Some(patience));
             }
             if is_done(&self.arrived) || is_late && polled == 0 || limit.has_passed() {
                 return Ok(());

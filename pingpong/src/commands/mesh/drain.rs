@@ -1,6 +1,6 @@
 //! The hosts that may be taken out of service without a person's second look.
 
-use super::summary::Summary;
+use super::record::SuspectRecord;
 use crate::mesh::inventory::HostProblem;
 use crate::mesh::run::Findings;
 use crate::mesh::suspect::Suspect;
@@ -39,9 +39,9 @@ pub fn blamed_hosts(findings: &Findings, suspect: &Suspect) -> Vec<usize> {
 }
 
 /// Returns a line for each host, with its most severe fault as the reason.
-pub fn list(summary: &Summary) -> String {
+pub fn list<'run>(records: impl IntoIterator<Item = &'run SuspectRecord>) -> String {
     let mut reasons = BTreeMap::new();
-    for record in &summary.records {
+    for record in records {
         for host in &record.blamed_hosts {
             let without_user = host.rsplit('@').next().unwrap_or(host);
             reasons.entry(without_user).or_insert(&record.text);

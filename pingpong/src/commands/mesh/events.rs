@@ -24,6 +24,7 @@ pub enum EventKind {
     Suspect,
     Recovered,
     Inconclusive,
+    Monitoring,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

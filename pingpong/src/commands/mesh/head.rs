@@ -1,6 +1,7 @@
 //! What the head does once its ranks are starting.
 
 use super::events::EventLog;
+use super::monitor::{self, MetricsServer};
 use super::options::{Asked, Mode};
 use super::outputs::Outputs;
 use super::provenance::Provenance;
@@ -27,6 +28,7 @@ pub struct Head<'asked> {
     pub asked: &'asked Asked,
     pub outputs: Outputs,
     rules: Rules,
+    server: Option<MetricsServer>,
 }
 
 pub struct Outcome {
@@ -45,10 +47,12 @@ impl Outcome {
 
 impl<'asked> Head<'asked> {
     pub fn open(asked: &'asked Asked) -> Result<Self> {
-        Ok(Self { asked, outputs: asked.outputs.open()?, rules: asked.rules.open()? })
+        let server = asked.listen.map(MetricsServer::listen).transpose()?;
+        Ok(Self { asked, outputs: asked.outputs.open()?, rules: asked.rules.open()?, server })
     }
 
-    pub fn lead(mut self, mut ranks: Ranks) -> Result<Outcome> {
+    /// A monitor has no outcome.
+    pub fn lead(mut self, mut ranks: Ranks) -> Result<Option<Outcome>> {
         // Launchers turn Ctrl-C into SIGTERM.
         let _interrupts = [libc::SIGINT, libc::SIGTERM].map(InterruptGuard::install);
         let mut progress = ProgressLine::default();
@@ -65,6 +69,11 @@ impl<'asked> Head<'asked> {
                 let fabric = Fabric::new(ranks.hosts());
                 (self.run_pass(fabric, &mut ranks, &mut provenance, &mut progress)?, None)
             }
+            Mode::Monitor => {
+                progress.clear();
+                monitor::run(&self, self.server.as_ref(), &mut ranks, provenance)?;
+                return Ok(None);
+            }
             Mode::Soak(length) => {
                 self.outputs.has_printed_events = true;
                 let log = EventLog::printing(&provenance, self.asked.outputs.json);
@@ -74,7 +83,7 @@ impl<'asked> Head<'asked> {
             }
         };
         progress.clear();
-        Ok(Outcome { outputs: self.outputs, findings, provenance, timeline })
+        Ok(Some(Outcome { outputs: self.outputs, findings, provenance, timeline }))
     }
 
     fn gather(&self, ranks: &mut Ranks, progress: &mut ProgressLine) -> Result<()> {

@@ -9,6 +9,7 @@ mod host_checks;
 pub mod json;
 mod load_words;
 pub mod metrics;
+mod monitor;
 mod options;
 mod outputs;
 pub mod page;
@@ -93,7 +94,7 @@ pub fn main(arguments: &[OsString]) -> Result<ExitCode> {
         MeshRole::HeadOfSsh(hosts) => lead_through_ssh(hosts, &asked),
         MeshRole::HeadOfJob { job, secret, name } => lead_job(job, secret, name, &asked),
     };
-    outcome.inspect_err(announce)?.report()
+    outcome.inspect_err(announce)?.map_or(Ok(ExitCode::SUCCESS), Outcome::report)
 }
 
 impl<'asked> MeshRole<'asked> {
@@ -105,7 +106,13 @@ impl<'asked> MeshRole<'asked> {
             return Ok(Self::HeadOfSsh(hosts));
         }
         let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
-        let job = LauncherJob::read(variable)?;
+        let job = match LauncherJob::read(variable)? {
+            Some(job) => Some(job),
+            None => LauncherJob::of_service(
+                variable,
+                &asked.name.clone().unwrap_or_else(os::host_name),
+            )?,
+        };
         let job = job.ok_or_else(|| {
             usage_error("mesh", "start mesh with srun or mpirun, or give it --hosts")
         })?;
@@ -123,7 +130,7 @@ impl<'asked> MeshRole<'asked> {
     }
 }
 
-fn lead_through_ssh(hosts: &[String], asked: &Asked) -> Result<Outcome> {
+fn lead_through_ssh(hosts: &[String], asked: &Asked) -> Result<Option<Outcome>> {
     let path = std::env::current_exe().map_err(system_error("find this program"))?;
     let path = path.to_str().and_then(|path| shlex::try_quote(path).ok());
     let path = path.ok_or_else(|| Error::rule("this program's path cannot be given to a shell"))?;
@@ -139,7 +146,12 @@ fn lead_through_ssh(hosts: &[String], asked: &Asked) -> Result<Outcome> {
 }
 
 /// Runs the head under a launcher. The head's host also runs a rank, in another thread.
-fn lead_job(job: LauncherJob, secret: Secret, name: String, asked: &Asked) -> Result<Outcome> {
+fn lead_job(
+    job: LauncherJob,
+    secret: Secret,
+    name: String,
+    asked: &Asked,
+) -> Result<Option<Outcome>> {
     let Asked { port, start_timeout, bind, .. } = *asked;
     let head = Head::open(asked);
     let listener = Listener::bind(bind, port)?.into_socket();

@@ -14,14 +14,14 @@ use crate::mesh::load::pass::LoadPattern;
 use crate::mesh::ranks::channel::RankSetup;
 use crate::mesh::ranks::hostlist::{self, Hosts};
 use crate::mesh::schedule::Scope;
-use crate::mesh::thresholds::{LinkLimits, MinBandwidth};
+use crate::mesh::thresholds::{LinkLimits, MONITORS_MAX_LOSS, MinBandwidth};
 use crate::mesh::topology_file::TopologyFile;
 use crate::settings::Settings;
 use getopts::Matches;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::Read;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::Path;
 use std::time::Duration;
 
@@ -35,6 +35,7 @@ const DEFAULT_SIZE: u32 = 64 << 10;
 pub enum Mode {
     Once,
     Soak(Duration),
+    Monitor,
 }
 
 pub struct Asked {
@@ -42,6 +43,7 @@ pub struct Asked {
     pub hosts: Option<Vec<String>>,
     pub only: Vec<String>,
     pub mode: Mode,
+    pub listen: Option<SocketAddr>,
     pub ssh: Vec<String>,
     pub head: Option<String>,
     pub port: u16,
@@ -75,6 +77,9 @@ impl Asked {
         ])?;
         let words = |text: &str| shlex::split(text).filter(|words| !words.is_empty());
         let port = |text: &str| integer(text).filter(|&port| port > 0);
+        let listen = |text: &str| {
+            port(text).map(|port| (Ipv4Addr::LOCALHOST, port).into()).or(text.parse().ok())
+        };
         let inspection = Inspection {
             choice: options::read_devices(&matches)?,
             only_port: value(&matches, "ib-port", "1 to 255", |text| {
@@ -92,6 +97,7 @@ impl Asked {
             hosts,
             only: read_only(&matches)?,
             mode: read_mode(&matches)?,
+            listen: value(&matches, "listen", "a port, or ADDRESS:PORT", listen)?,
             ssh: value(&matches, "ssh", "a command", words)?.unwrap_or(vec!["ssh".into()]),
             head: last("head"),
             port: value(&matches, "port", "1 to 65535", port)?.unwrap_or(18516),
@@ -149,6 +155,7 @@ fn read_limits_and_loads(matches: &Matches, spec: &LinkTestSpec) -> Result<LinkL
     };
     let mut limits = LinkLimits {
         loads: options::list(matches, "load").into_iter().map(pattern).collect::<Result<_>>()?,
+        max_loss: if matches.opt_present("monitor") { MONITORS_MAX_LOSS } else { 0.0 },
         host_bound: spec.settings.check || spec.settings.size < DEFAULT_SIZE,
         ..LinkLimits::default()
     };
@@ -166,6 +173,21 @@ fn seconds(matches: &Matches, name: &str, default: u64) -> Result<Duration> {
 }
 
 fn read_mode(matches: &Matches) -> Result<Mode> {
+    /// A monitor times nothing, and has no last verdict.
+    #[rustfmt::skip]
+    const NOT_FOR_A_MONITOR: [&str; 17] = [
+        "soak", "only", "quick", "load", "margin", "min-bw", "min-share", "max-rtt", "baseline",
+        "json-file", "report", "csv", "size", "duration", "iters", "chk", "num-qp",
+    ];
+    if matches.opt_present("monitor") {
+        return match NOT_FOR_A_MONITOR.into_iter().find(|name| matches.opt_present(name)) {
+            Some(name) => Err(Error::rule(format!(
+                "--monitor only counts lost probes, so it has no --{name}"
+            ))),
+            None => Ok(Mode::Monitor),
+        };
+    }
+    Error::first_of([(matches.opt_present("listen"), "--listen needs --monitor")])?;
     // A bare 12 would be seconds, which nobody means here.
     let with_unit = |text: &str| {
         units::time(text, 1.0).filter(|_| text.ends_with(|last: char| last.is_ascii_alphabetic()))

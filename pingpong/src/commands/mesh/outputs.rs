@@ -28,7 +28,9 @@ type Form = fn(&Summary, &mut dyn Write) -> io::Result<()>;
 pub struct Outputs {
     pub has_printed_events: bool,
     json: bool,
-    files: Vec<(OutputFile, Form)>,
+    metrics: Option<OutputFile>,
+    drain_list: Option<OutputFile>,
+    others: Vec<(OutputFile, Form)>,
 }
 
 impl OutputOptions {
@@ -47,32 +49,48 @@ impl OutputOptions {
     /// The files that programs act on lose their old verdict now. A saved run and a spreadsheet are
     /// records, and stay until new ones are whole.
     pub fn open(&self) -> Result<Outputs> {
-        let mut files: Vec<(_, Form)> = Vec::new();
-        if let Some(path) = &self.metrics {
-            files.push((prometheus::begin("mesh", path)?, metrics::write));
-        }
-        if let Some(path) = &self.drain_list {
-            let file = OutputFile::open(path)?;
+        let metrics =
+            self.metrics.as_deref().map(|path| prometheus::begin("mesh", path)).transpose()?;
+        let drain_list = self.drain_list.as_deref().map(OutputFile::open).transpose()?;
+        if let Some(file) = &drain_list {
             file.write_if_replaced("")?;
-            files.push((file, |summary, out| out.write_all(drain::list(summary).as_bytes())));
         }
+        let mut others: Vec<(_, Form)> = Vec::new();
         if let Some(path) = &self.page {
-            files.push((page::begin(path)?, page::write));
+            others.push((page::begin(path)?, page::write));
         }
         if let Some(path) = &self.csv {
-            files.push((OutputFile::open(path)?, spreadsheet::write));
+            others.push((OutputFile::open(path)?, spreadsheet::write));
         }
         if let Some(path) = &self.json_file {
-            files.push((OutputFile::open(path)?, json::write));
+            others.push((OutputFile::open(path)?, json::write));
         }
-        Ok(Outputs { has_printed_events: false, json: self.json, files })
+        Ok(Outputs { has_printed_events: false, json: self.json, metrics, drain_list, others })
     }
 }
 
 impl Outputs {
+    fn files(&self) -> impl Iterator<Item = (&OutputFile, Form)> {
+        let drain: Form = |summary, out| out.write_all(drain::list(&summary.records).as_bytes());
+        let metrics = self.metrics.iter().map(|file| (file, metrics::write as Form));
+        let drain_list = self.drain_list.iter().map(move |file| (file, drain));
+        metrics.chain(drain_list).chain(self.others.iter().map(|(file, form)| (file, *form)))
+    }
+
+    pub fn refresh_monitor(&self, metrics: &str, drain_list: &str) -> Result<()> {
+        let written = [(&self.metrics, metrics), (&self.drain_list, drain_list)]
+            .map(|(file, text)| file.iter().try_for_each(|file| file.write_if_replaced(text)));
+        written.into_iter().collect()
+    }
+
+    /// What a monitor has said must not outlive it.
+    pub fn end_monitoring(&self) -> Result<()> {
+        self.refresh_monitor("", "")
+    }
+
     /// Gives the verdict so far to the files that a later one can replace.
     pub fn refresh(&self, summary: &Summary) -> Result<()> {
-        write_all(self.files.iter().filter(|(file, _)| file.is_replaced()), summary)
+        write_all(self.files().filter(|(file, _)| file.is_replaced()), summary)
     }
 
     /// Gives the final verdict in every form, and returns its exit status.
@@ -83,14 +101,14 @@ impl Outputs {
         } else {
             print(terminal::text(summary, terminal::Screen::of_output()));
         }
-        write_all(self.files.iter(), summary)?;
+        write_all(self.files(), summary)?;
         Ok(ExitCode::from(summary.assessment.verdict as u8))
     }
 }
 
 /// Every file is written before any error is returned.
 fn write_all<'files>(
-    files: impl Iterator<Item = &'files (OutputFile, Form)>,
+    files: impl Iterator<Item = (&'files OutputFile, Form)>,
     summary: &Summary,
 ) -> Result<()> {
     let written: Vec<_> = files.map(|(file, form)| file.write(|out| form(summary, out))).collect();

@@ -116,7 +116,7 @@ fn congestion_is_shown_beside_a_pass() {
 }
 
 fn drained(findings: &Findings) -> Vec<String> {
-    drain::list(&summary(findings))
+    drain::list(&summary(findings).records)
         .lines()
         .map(|line| line.split('\t').next().unwrap().into())
         .collect()

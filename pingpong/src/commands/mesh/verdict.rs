@@ -94,7 +94,7 @@ impl Summary<'_> {
         text
     }
 
-    fn cutoff_reason(&self, cutoff: Cutoff) -> String {
+    pub fn cutoff_reason(&self, cutoff: Cutoff) -> String {
         match cutoff {
             Cutoff::Interrupted => "the run was interrupted".into(),
             Cutoff::JoinedTwice { host } => format!(

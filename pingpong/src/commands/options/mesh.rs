@@ -70,6 +70,11 @@ The status is 0 for PASS, 1 for FAIL, and 2 if it could not test or judge.",
             option("soak", "TIME", "repeat all tests for this long, as in 12h")
                 .manual("Events are printed as they happen, and the files are written after each \
                          pass."),
+            option("monitor", "", "probe lightly and without end, beside real jobs")
+                .manual("It prints events, and keeps --prometheus and --drain-list fresh. Its \
+                         default for --max-loss is 1%."),
+            option("listen", "[ADDRESS:]PORT",
+                "serve a monitor's /metrics on this port (default address 127.0.0.1)"),
             option("expect", "LIST", "each host must have, say, devices=8,rate=400,mtu=4096")
                 .manual("The rules are those of doctor."),
         ]},

@@ -27,8 +27,21 @@ pub struct LinkEnd<'run> {
     pub port: Port,
     pub network: &'run Network,
     pub clock: &'run CpuClock<'run>,
+    pub hooks: LinkHooks<'run>,
+}
+
+#[derive(Clone, Copy)]
+pub struct LinkHooks<'run> {
     /// This is called when a trial's QPs are connected, and the trial begins when it returns.
     pub await_start: &'run dyn Fn(),
+    /// A monitored link tells this what has arrived, and goes on while it returns true.
+    pub report_arrivals: &'run dyn Fn(Vec<u32>) -> bool,
+}
+
+impl Default for LinkHooks<'_> {
+    fn default() -> Self {
+        Self { await_start: &|| {}, report_arrivals: &|_| false }
+    }
 }
 
 /// An error is a failure of the test itself, which says nothing of the link.
@@ -114,8 +127,7 @@ fn negotiate_and_test(
     };
     let mut runner = TestRunner::new(channel, path, end.adapter.clone(), &local);
     runner.kept_buffers = Some(end.buffers);
-    let mut test =
-        LinkTest { runner, clock: end.clock, await_start: end.await_start, spec, started, result };
+    let mut test = LinkTest { runner, clock: end.clock, hooks: end.hooks, spec, started, result };
     match work {
         LinkWork::Test { flow, diagnose } => test.run(services, flow, diagnose),
         LinkWork::Explore(flows) => test.explore(flows),
@@ -123,5 +135,6 @@ fn negotiate_and_test(
             test.stream_under_load(services, flow, sends, kind)
         }
         LinkWork::Watch { watch, load } => test.watch(services, watch, load),
+        LinkWork::Monitor { flows, copies } => test.monitor(flows, copies),
     }
 }

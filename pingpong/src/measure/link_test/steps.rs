@@ -1,5 +1,6 @@
 //! The probes and trials of a link's test, once its path is agreed.
 
+use super::LinkHooks;
 use crate::causes::flows::{FlowRange, HopWatch};
 use crate::diagnosis::{Circumstances, Error, Flaw, Result};
 use crate::facts::Engine;
@@ -45,7 +46,7 @@ fn flow_probe<'run>(
 pub struct LinkTest<'run> {
     pub runner: TestRunner<'run>,
     pub clock: &'run CpuClock<'run>,
-    pub await_start: &'run dyn Fn(),
+    pub hooks: LinkHooks<'run>,
     pub spec: &'run LinkTestSpec,
     pub started: Instant,
     pub result: &'run mut LinkResult,
@@ -168,6 +169,16 @@ impl LinkTest<'_> {
         Ok(())
     }
 
+    pub fn monitor(&mut self, flows: FlowRange, copies: u8) -> Result<()> {
+        /// Every path of a working fabric carries this.
+        const BYTES: u32 = 1024;
+        let adapter = self.runner.adapter().clone();
+        let TestRunner { channel, path, .. } = &mut self.runner;
+        let mut probe = flow_probe(path, self.spec, flows);
+        probe.settings.size = probe.settings.size.min(BYTES);
+        probe.run_steadily(&mut channel.control, &adapter, copies, self.hooks.report_arrivals)
+    }
+
     pub fn watch(&mut self, services: Services, watch: HopWatch, load: Option<u16>) -> Result<()> {
         /// An answer that takes longer under load has waited in a queue.
         const LATE: Duration = Duration::from_millis(20);
@@ -270,7 +281,7 @@ impl LinkTest<'_> {
         let trial = self.runner.trial(spec, spec.largest(), role);
         let mut watch = CpuWatch {
             clock: self.clock,
-            await_start: self.await_start,
+            await_start: self.hooks.await_start,
             polls: !spec.settings.events && !trial.is_idle(),
             before: CpuTime::default(),
             spent: CpuTime::default(),

@@ -69,9 +69,17 @@ pub enum FromRank {
         at_s: f64,
         facts: Box<PortFacts>,
     },
+    Arrived(Vec<Arrivals>),
     Alive {},
     /// The rank has heard nothing from the head for too long, and ends.
     GaveUp {},
+}
+
+/// How many packets of each flow of a monitored link have come in one tick.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Arrivals {
+    pub ticket: u64,
+    pub counts: Vec<u32>,
 }
 
 /// Why a link was not tested.
@@ -115,6 +123,14 @@ pub enum FromHead {
     },
     Go {
         port: usize,
+    },
+    /// More links for one port to monitor.
+    Monitor {
+        port: usize,
+        links: Vec<Command>,
+    },
+    EndMonitoring {
+        last_ticket: u64,
     },
     /// That ticket's caller will not come.
     Withdraw {

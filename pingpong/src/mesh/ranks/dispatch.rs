@@ -49,7 +49,7 @@ impl<'run> Dispatcher<'run> {
     }
 
     /// Returns the job, and the command for each of its ends. The callee's comes first.
-    fn new_job(
+    pub(super) fn new_job(
         &mut self,
         fabric: &Fabric,
         ends: PortPair,
@@ -85,7 +85,10 @@ impl<'run> Dispatcher<'run> {
     }
 
     /// Waits briefly for a message, and records in the fabric what the message says about a port.
-    fn recv(&mut self, fabric: &mut Fabric) -> Result<Option<(usize, FromRank)>, Cutoff> {
+    pub(super) fn recv(
+        &mut self,
+        fabric: &mut Fabric,
+    ) -> Result<Option<(usize, FromRank)>, Cutoff> {
         let received = self.ranks.recv();
         // A launcher signals every rank, so a rank that has exited by now is not at fault.
         if self.cancel.load(Relaxed) {
@@ -115,7 +118,7 @@ impl<'run> Dispatcher<'run> {
     }
 
     /// Returns the hosts that have become absent since the last call.
-    fn update_absent_hosts(&mut self, fabric: &mut Fabric) -> Vec<usize> {
+    pub(super) fn update_absent_hosts(&mut self, fabric: &mut Fabric) -> Vec<usize> {
         let mut gone = Vec::new();
         for (rank, (host, member)) in fabric.hosts.iter_mut().zip(&self.ranks.members).enumerate() {
             if host.absent.is_none() && member.host.absent.is_some() {
@@ -131,14 +134,14 @@ impl<'run> Dispatcher<'run> {
         gone
     }
 
-    fn tell_changes(&mut self, fabric: &mut Fabric) {
+    pub fn tell_changes(&mut self, fabric: &mut Fabric) {
         for change in std::mem::take(&mut fabric.changes) {
             self.observer.change(fabric, &change);
         }
     }
 
     /// Records `rank`'s answer, if the job is still waiting for one. Returns whether it was.
-    fn record_answer(
+    pub(super) fn record_answer(
         &mut self,
         fabric: &Fabric,
         job: &mut Job,

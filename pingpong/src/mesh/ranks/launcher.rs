@@ -1,7 +1,8 @@
 //! What a launcher tells each process of its job.
 
 use super::hostlist::{self, MAX_HOSTS};
-use crate::diagnosis::{Error, Result};
+use crate::diagnosis::{Error, Result, escape};
+use sha2::{Digest, Sha256};
 use std::net::ToSocketAddrs;
 use std::process::Command;
 
@@ -9,7 +10,7 @@ use std::process::Command;
 pub struct LauncherJob {
     pub rank: usize,
     pub size: usize,
-    /// The name that Slurm has for this host, if `srun` has started the process.
+    /// The name that `srun` or a service's list has for this host.
     pub node: Option<String>,
     /// The id distinguishes this job from another job that calls the same head.
     pub id: String,
@@ -29,6 +30,8 @@ const LAUNCHERS: [[&str; 3]; 4] = [
     ["SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_STEP_NODELIST"],
 ];
 const IDS: [&str; 2] = ["SLURM_JOB_ID", "PMIX_NAMESPACE"];
+/// A service that runs on each host has no launcher. It finds its place in this list.
+const SERVICES_HOSTS: &str = "PINGPONG_MESH_HOSTS";
 
 impl LauncherJob {
     /// Returns `None` if no launcher has started this process.
@@ -54,6 +57,38 @@ impl LauncherJob {
             node,
             id: IDS.map(|name| variable(name).unwrap_or_default()).join("/"),
             head,
+            hosts,
+        }))
+    }
+
+    /// Returns `None` if this process is no such service. `name` is this host's.
+    pub fn of_service(
+        variable: impl Fn(&str) -> Option<String>,
+        name: &str,
+    ) -> Result<Option<Self>> {
+        let Some(list) = variable(SERVICES_HOSTS) else { return Ok(None) };
+        let hosts = hostlist::read(SERVICES_HOSTS, &list)?;
+        if hosts.len() < 2 {
+            return Err(Error::bad_value(SERVICES_HOSTS, &list, "at least two hosts"));
+        }
+        // Either name may have a domain that the other lacks.
+        let is_short_for = |short: &str, full: &str| full.split('.').next() == Some(short);
+        let is_alike = |host: &String| is_short_for(host, name) || is_short_for(name, host);
+        let place = hosts.iter().position(|host| host == name).or(hosts.iter().position(is_alike));
+        let rank = place.ok_or_else(|| {
+            Error::rule(format!(
+                "{SERVICES_HOSTS} does not list {}; add it, or give --name",
+                escape(name)
+            ))
+        })?;
+        // Services with different lists would disagree on who has which rank.
+        let id = format!("{:x}", Sha256::digest(hosts.join(",")));
+        Ok(Some(Self {
+            rank,
+            size: hosts.len(),
+            node: Some(hosts[rank].clone()),
+            id,
+            head: hosts.first().cloned(),
             hosts,
         }))
     }
@@ -106,4 +141,17 @@ fn each_launcher_is_understood() {
     ] {
         assert_eq!(read(&variables), expected, "{variables}");
     }
+}
+
+#[test]
+fn a_service_finds_its_place_in_the_list() {
+    let job =
+        |list: &str, name| LauncherJob::of_service(|_| Some(list.into()), name).ok().flatten();
+    let rank = |list, name| job(list, name).map(|job| job.rank);
+    assert_eq!(rank("gpu[01-12]", "gpu10"), Some(9));
+    assert_eq!(rank("gpu[01-12]", "gpu10.example.org"), Some(9));
+    assert_eq!(rank("gpu[01-12].example.org", "gpu10"), Some(9));
+    assert_eq!(rank("gpu.a,gpu.b", "gpu.b"), Some(1));
+    assert_eq!([rank("gpu[01-12]", "gpu1"), rank("gpu1", "gpu1")], [None; 2]);
+    assert_ne!(job("a,b", "a").unwrap().id, job("b,a", "a").unwrap().id);
 }

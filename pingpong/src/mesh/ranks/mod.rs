@@ -7,6 +7,7 @@ pub mod head;
 pub mod hostlist;
 mod job;
 pub mod launcher;
+pub mod monitoring;
 mod port_tester;
 mod port_watch;
 pub mod rank;

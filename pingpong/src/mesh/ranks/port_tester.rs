@@ -4,13 +4,14 @@ use super::channel::{Command, LinkError};
 use crate::diagnosis::{Error, Finding, Kind};
 use crate::host::cpu::{CpuClock, Pulse, with_new_threads};
 use crate::host::{self, Network, survey};
-use crate::measure::{KeptBuffers, LinkEnd, LinkResult, LinkTestSpec, test_link};
+use crate::measure::{KeptBuffers, LinkEnd, LinkHooks, LinkResult, LinkTestSpec, test_link};
 use crate::mesh::inventory::PortFacts;
 use crate::peer::{Control, TcpRole};
 use crate::verbs::Adapter;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+#[derive(Clone)]
 pub struct PortTester {
     pub facts: PortFacts,
     pub spec: LinkTestSpec,
@@ -31,7 +32,7 @@ impl PortTester {
         command: &Command,
         control: Control,
         kept: &mut Option<OpenDevice>,
-        await_start: &dyn Fn(),
+        hooks: LinkHooks,
     ) -> Result<LinkResult, LinkError> {
         let role = if command.call.is_some() { TcpRole::Client } else { TcpRole::Server };
         let mut device = self.reuse_or_open(kept.take())?;
@@ -49,7 +50,7 @@ impl PortTester {
             port,
             network: &network,
             clock: &clock,
-            await_start,
+            hooks,
         };
         let result = test_link(end, control, role, &self.spec, command.services, command.work)
             .map_err(link_error)?;

@@ -14,6 +14,7 @@ use crate::host::cpu::{Pulse, with_new_threads};
 use crate::mesh::inventory::{HostChecks, HostProblem, MAX_PORTS, Severity};
 use crate::os;
 use crate::peer::{self, Deadline};
+use crate::probe::TICK;
 use crate::stall_limit::StallLimit;
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::{IpAddr, Ipv4Addr, TcpListener};
@@ -100,8 +101,12 @@ fn serve(
     let mut head_timeout = WELCOME_TIMEOUT;
     let mut last_received = Instant::now();
     let mut last_heartbeat = Instant::now();
+    // One message for all links spares the head of a large cluster.
+    let mut arrivals = Vec::new();
+    let mut arrivals_sent = Instant::now();
     loop {
-        match inbox.recv_timeout(HEARTBEAT) {
+        match inbox.recv_timeout(if arrivals.is_empty() { HEARTBEAT } else { TICK / 2 }) {
+            Ok(RankEvent::ToSend(FromRank::Arrived(more))) => arrivals.extend(more),
             Ok(RankEvent::ToSend(message)) => write_line(&message),
             Ok(RankEvent::Received(message)) => {
                 match message.ok_or_else(|| Kind::PeerLeft.because(Finding::HeadLeft))? {
@@ -127,6 +132,10 @@ fn serve(
             }
             Err(_) => {}
         }
+        if !arrivals.is_empty() && arrivals_sent.elapsed() >= TICK / 2 {
+            write_line(&FromRank::Arrived(std::mem::take(&mut arrivals)));
+            arrivals_sent = Instant::now();
+        }
         if last_heartbeat.elapsed() >= HEARTBEAT {
             write_line(&FromRank::Alive {});
             last_heartbeat = Instant::now();
@@ -144,6 +153,12 @@ fn pass_to_workers(message: FromHead, workers: &[worker::Handle]) {
         FromHead::TestLink(command) => give(command.port, Task::TestLink(command)),
         FromHead::Load { port, streams } => give(port, Task::Load(streams)),
         FromHead::Go { port } => give(port, Task::Go),
+        FromHead::Monitor { port, links } => give(port, Task::Monitor(links)),
+        FromHead::EndMonitoring { last_ticket } => {
+            for worker in workers {
+                worker.end_monitoring(last_ticket);
+            }
+        }
         FromHead::Withdraw { ticket, port } => {
             if let Some(worker) = workers.get(port) {
                 worker.withdraw(ticket);

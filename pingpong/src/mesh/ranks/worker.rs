@@ -1,13 +1,13 @@
 //! The thread of one port. It tests the links that the head asks for, and reads the port's
 //! counters around each.
 
-use super::channel::{Command, FromRank, HEARTBEAT, LinkError, Nonce, Proof};
+use super::channel::{Arrivals, Command, FromRank, HEARTBEAT, LinkError, Nonce, Proof};
 use super::port_tester::{PortTester, link_error};
 use super::secret::{Secret, Statement};
 use super::system::system_error;
 use crate::diagnosis::Counters;
 use crate::host::{self, Sysfs};
-use crate::measure::LinkResult;
+use crate::measure::{LinkHooks, LinkResult};
 use crate::mesh::inventory::PortFacts;
 use crate::os;
 use crate::peer::{self, Control, Deadline, Wire};
@@ -32,16 +32,18 @@ pub enum Task {
     TestLink(Command),
     Load(Vec<Command>),
     Go,
+    Monitor(Vec<Command>),
     ReadCounters,
 }
 
 pub struct Handle {
     tasks: mpsc::SyncSender<Task>,
     withdrawn: Arc<AtomicU64>,
+    ended: Arc<AtomicU64>,
 }
 
 impl Handle {
-    /// The head gives a port one task at a time.
+    /// The head gives a port one task at a time, but a monitor's may still be waiting.
     pub fn give(&self, task: Task) {
         let _ = self.tasks.try_send(task);
     }
@@ -49,6 +51,10 @@ impl Handle {
     /// That ticket's caller is no longer worth waiting for.
     pub fn withdraw(&self, ticket: u64) {
         self.withdrawn.store(ticket, Relaxed);
+    }
+
+    pub fn end_monitoring(&self, last_ticket: u64) {
+        self.ended.store(last_ticket, Relaxed);
     }
 }
 
@@ -60,6 +66,8 @@ pub struct Worker {
     credentials: Credentials,
     tasks: mpsc::Receiver<Task>,
     withdrawn: Arc<AtomicU64>,
+    /// The links with tickets up to this one are no longer to be monitored.
+    ended: Arc<AtomicU64>,
     /// The counters as they were last read. Each reading starts where the last one ended, so no growth is missed.
     counters: Counters,
 }
@@ -71,14 +79,18 @@ impl Worker {
         listener: TcpListener,
         credentials: Credentials,
     ) -> (Self, Handle) {
-        let (sender, tasks) = mpsc::sync_channel(1);
+        let (sender, tasks) = mpsc::sync_channel(2);
         let withdrawn = Arc::<AtomicU64>::default();
-        let handle = Handle { tasks: sender, withdrawn: withdrawn.clone() };
+        let ended = Arc::<AtomicU64>::default();
+        let handle = Handle { tasks: sender, withdrawn: withdrawn.clone(), ended: ended.clone() };
         let counters = read_counters(&tester.facts);
-        (Self { position, tester, listener, credentials, tasks, withdrawn, counters }, handle)
+        (
+            Self { position, tester, listener, credentials, tasks, withdrawn, ended, counters },
+            handle,
+        )
     }
 
-    pub fn run(mut self, report: impl Fn(FromRank)) {
+    pub fn run(mut self, report: impl Fn(FromRank) + Clone + Send + 'static) {
         let mut device = None;
         while let Ok(task) = self.tasks.recv() {
             let grown = self.counter_growth();
@@ -91,7 +103,7 @@ impl Worker {
                     let mut result = Err(LinkError::PeerLeft);
                     self.meet(&[command], |_, met| {
                         result = met.and_then(|control| {
-                            self.tester.test(&command, control, &mut device, &|| {})
+                            self.tester.test(&command, control, &mut device, LinkHooks::default())
                         });
                     });
                     let grown = self.fresh_counter_growth();
@@ -105,6 +117,10 @@ impl Worker {
                     // Under a limit on locked memory, the streams need what the device holds.
                     device = None;
                     self.load(&commands, &report);
+                }
+                Task::Monitor(commands) => {
+                    device = None;
+                    self.monitor(&commands, &report);
                 }
                 Task::ReadCounters | Task::Go => {}
             }
@@ -123,6 +139,31 @@ impl Worker {
         let PortFacts { device, number, .. } = &self.tester.facts;
         Sysfs::default().wait_for_fresh_counters(device, *number);
         self.counter_growth()
+    }
+
+    /// Each link gets a thread, which answers when the link has ended.
+    fn monitor(&self, commands: &[Command], report: &(impl Fn(FromRank) + Clone + Send + 'static)) {
+        self.meet(commands, |at, met| {
+            let command @ Command { ticket, .. } = commands[at];
+            let tester = self.tester.clone();
+            let ended = self.ended.clone();
+            let report = report.clone();
+            // If the thread cannot start, the head starts the link again in time.
+            let _ = thread::Builder::new().spawn(move || {
+                let report_arrivals = |counts| {
+                    report(FromRank::Arrived(vec![Arrivals { ticket, counts }]));
+                    ticket > ended.load(Relaxed)
+                };
+                let hooks = LinkHooks { report_arrivals: &report_arrivals, ..LinkHooks::default() };
+                let result =
+                    met.and_then(|control| tester.test(&command, control, &mut None, hooks));
+                report(FromRank::Done {
+                    ticket,
+                    result: result.map(Box::new),
+                    grown: Counters::new(),
+                });
+            });
+        });
     }
 
     /// The first answer has the counters of the whole load.
@@ -162,7 +203,8 @@ impl Worker {
                         preparing.take();
                         drop(gate.read());
                     };
-                    tester.test(&commands[at], met?, &mut None, &await_start)
+                    let hooks = LinkHooks { await_start: &await_start, ..LinkHooks::default() };
+                    tester.test(&commands[at], met?, &mut None, hooks)
                 };
                 match thread::Builder::new().spawn_scoped(scope, stream) {
                     Ok(thread) => threads.push((at, thread)),

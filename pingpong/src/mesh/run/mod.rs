@@ -42,11 +42,37 @@ struct Run<'run, T> {
     tester: &'run mut T,
 }
 
-pub fn run(
+pub fn run<T: Tester>(
+    fabric: Fabric,
+    scope: Scope,
+    limits: LinkLimits,
+    tester: &mut T,
+) -> Findings {
+    run_steps(fabric, scope, limits, tester, |run, rounds| run.test_and_infer(rounds, scope))
+}
+
+/// Only traces the flows of a quick run's links, where they cross routers.
+pub fn trace<T: Tester>(
+    fabric: Fabric,
+    scope: Scope,
+    limits: LinkLimits,
+    tester: &mut T,
+) -> Findings {
+    run_steps(fabric, Scope { quick: true, ..scope }, limits, tester, |run, rounds| {
+        if run.samples.links.iter().any(|link| run.fabric.is_routed(link.ends)) {
+            run.explore(rounds)?;
+            run.trace_other_links(rounds)?;
+        }
+        Ok(infer(&Analysis::new(&run.fabric, &run.samples, &run.limits)))
+    })
+}
+
+fn run_steps<T: Tester>(
     mut fabric: Fabric,
     scope: Scope,
     limits: LinkLimits,
-    tester: &mut impl Tester,
+    tester: &mut T,
+    steps: impl FnOnce(&mut Run<T>, &[Vec<LinkId>]) -> Result<Inference, Cutoff>,
 ) -> Findings {
     let mut samples = Samples::new(fabric.ports.len());
     let links =
@@ -60,7 +86,7 @@ pub fn run(
     let picker = scope.flow_seed.map(FlowPicker::new);
     let planner = Planner::default();
     let mut run = Run { fabric, samples, limits, planner, picker, rounds: 0, tester };
-    let (inference, cutoff) = match run.test_and_infer(&rounds, scope) {
+    let (inference, cutoff) = match steps(&mut run, &rounds) {
         Ok(inference) => (inference, None),
         Err(cutoff) => {
             (infer(&Analysis::new(&run.fabric, &run.samples, &run.limits)), Some(cutoff))

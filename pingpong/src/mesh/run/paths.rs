@@ -61,6 +61,31 @@ impl<T: Tester> Run<'_, T> {
         Ok(rounds > 0)
     }
 
+    /// Traces the routed links that exploring has passed over. No retest follows a monitor's probe,
+    /// so a fault on a flow with no known path would be blamed on its ports.
+    pub(super) fn trace_other_links(&mut self, schedule: &[Vec<LinkId>]) -> Result<(), Cutoff> {
+        let explored: BTreeSet<_> = self.samples.tests.iter().map(|test| test.link).collect();
+        for links in schedule {
+            let Some(picker) = &mut self.picker else { break };
+            let is_wanted = |link: &&LinkId| {
+                let ends = self.samples.link(**link).ends;
+                !explored.contains(link)
+                    && self.fabric.is_routed(ends)
+                    && self.fabric.has_flows(ends)
+                    && self.fabric.are_usable(ends)
+            };
+            let round: Vec<_> = links
+                .iter()
+                .filter(is_wanted)
+                .map(|&link| (link, picker.fresh(TRACED_AT_ONCE)))
+                .collect();
+            if !round.is_empty() {
+                self.explore_round(&round)?;
+            }
+        }
+        Ok(())
+    }
+
     /// Returns whether any flow was probed.
     fn explore_round(&mut self, round: &[(LinkId, FlowRange)]) -> Result<bool, Cutoff> {
         let pairs: Vec<_> =
