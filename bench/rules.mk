@@ -1,4 +1,4 @@
-.PHONY: bench bench-mesh bench-switches bench-verdict
+.PHONY: bench bench-mesh bench-soak bench-switches bench-verdict
 
 target/bench/bare: bench/bare.c
 	mkdir -p $(@D)
@@ -26,6 +26,9 @@ bench-mesh: all ## time a mesh of 16 and of 64 hosts on sim0, and the head's wor
 	for noise in low medium high; do \
 	    $(RUN_CARGO) bench --quiet --package pingpong-core --bench mesh $(CARGOFLAGS) -- $$noise || exit; \
 	done
+
+bench-soak: ## the head's memory in a week's soak of 1,024 hosts, in virtual time
+	$(RUN_CARGO) bench --quiet --package pingpong-core --bench soak $(CARGOFLAGS)
 
 bench-switches: ## how often a mesh names a planted link between switches, on made-up fabrics
 	$(RUN_CARGO) bench --quiet --package pingpong-core --bench switches $(CARGOFLAGS)
