@@ -92,7 +92,7 @@ fn under_srun_as_the_readme_has_it() {
 fn under_mpirun_as_the_manual_has_it() {
     let folder = Folder::new();
     rank(&folder, "OMPI_COMM_WORLD_RANK");
-    let mpirun = as_printed("docs/mesh.md", "mpirun -npernode");
+    let mpirun = as_printed("docs/mesh-running.md", "mpirun -npernode");
     let site = "OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 \
                 OMPI_MCA_oob_tcp_if_include=lo NAMED=--name=gpu";
     let run = on_four_nodes(&folder, &format!("salloc -N 4 env {site} {mpirun}")).fails(&[]);

@@ -1,5 +1,5 @@
 //! Seeded trials of the verdict on made-up fabrics. The tests run a sample of the trials, and the
-//! benchmark prints the table in docs/mesh.md.
+//! benchmark prints the table in docs/mesh-verdict.md.
 
 use super::assessment::{Assessment, Verdict};
 use super::infer::marks::Analysis;
