@@ -14,6 +14,7 @@ use crate::stall_limit::StallLimit;
 use crate::verbs::Adapter;
 use std::time::Duration;
 
+/// The probe of flows has this long, and so have all probes of paths after it.
 const LIMIT: Duration = Duration::from_secs(3);
 /// No probe begins with less time left, because the kernel may look for a neighbour for a second.
 const LONGEST_PROBE: Duration = Duration::from_millis(1400);
@@ -103,6 +104,7 @@ impl CauseSearch<'_> {
             if self.probe_flows(&surveys, first) {
                 return Ok(surveys);
             }
+            self.deadline = Deadline::after(Some(LIMIT));
         }
         for (ends, unmarked) in self.paths_to_try(&surveys, error) {
             let is_settled = self.probed.last().is_some_and(|last| {
@@ -146,6 +148,7 @@ impl CauseSearch<'_> {
             let next = self.control.expect_by(&self.deadline, Some);
             if let (0, &Ok(Message::ProbeFlows { first })) = (turn, &next) {
                 self.probe_flows(&surveys, first);
+                self.deadline = Deadline::after(Some(LIMIT));
                 continue;
             }
             let Ok(Message::Probe { ends, unmarked }) = next else { break };
