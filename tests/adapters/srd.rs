@@ -96,9 +96,9 @@ fn the_mesh_times_writes_where_there_are_any() {
         assert_eq!(device["transports"], serde_json::json!(["ud", "srd"]));
         assert!(device["rdma_write"] == writes && device["completion_events"] == writes);
 
-        // Over this round trip, 64 datagrams at a time would carry 105 Mbit/s.
-        let far = format!("{sim} --fault sim0:delay=5ms");
-        let run = mesh_on_sim(2, &far).args("-n 20 -s 64k --duration 1s --min-bw 200M").run();
+        // Over this round trip, 64 datagrams at a time would carry 26 Mbit/s.
+        let far = format!("{sim} --fault sim0:delay=20ms");
+        let run = mesh_on_sim(2, &far).args("-n 20 -s 64k --duration 2s --min-bw 50M").run();
         run.passes().prints(&["1 of 1 link "]);
     }
 }

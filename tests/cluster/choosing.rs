@@ -34,7 +34,9 @@ fn a_port_that_is_down_on_either_side_is_passed_over() {
 fn another_rail_never_passes_quietly_for_the_one_that_was_called() {
     let rc = |flags| tool("rc -e -n 9").args(flags).impatient();
     let [_, client] = across(rc("-d rxe0"), rc(""), RAIL1);
-    client.passes().says(&["198.18.1.1 belongs to rxe1 on host1", "this run is on rxe0"]);
+    client
+        .passes()
+        .says(&["198.18.1.2 belongs to a port that host2 does not offer", "is on its rxe0"]);
     let _detour = Changed::on(
         1,
         "ip link set rail1 down; ip route add 198.18.1.2 via 192.0.2.2",
