@@ -29,7 +29,7 @@ spec:
       containers:
         - name: monitor
           image: your-image-with-pingpong
-          # Anybody who reaches the first node can read the metrics. The port is not the Job's.
+          # Anybody who reaches the first node can read the metrics. On IPv6, write [$(ADDRESS)].
           command: [ibv_pingpong, mesh, --monitor, --name, $(NODE), --port, "18518", --listen, "$(ADDRESS):18517"]
           env:
             # The first node's name must resolve. If it does not, add --head with its address.

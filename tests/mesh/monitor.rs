@@ -102,3 +102,24 @@ fn an_option_that_a_monitor_would_ignore_is_refused() {
     monitor_on_sim(2, "").args("--min-bw 1G").run().cannot_judge(&["has no --min-bw"]);
     mesh_on_sim(2, "").args("--listen 9000").run().cannot_judge(&["needs --monitor"]);
 }
+
+#[test]
+fn the_only_link_of_two_hosts_is_watched() {
+    let mut head = monitor_on_sim(2, "").with_fault("gpu2", "sim0:loss=100%@2s").start();
+    has_printed(&mut head, "no packet passes");
+}
+
+#[test]
+fn what_a_monitor_cannot_follow_is_no_suspect() {
+    let folder = Folder::new();
+    let mut head = monitor_on_sim(5, "")
+        .env("MESH_gpu1", "--mtu 2048")
+        .with_fault("gpu2", "sim0:loss=0.3%")
+        .with_fault("gpu3", "sim0:down --fault sim0:up@8s")
+        .args(&format!("--max-loss 4% --drain-list {}", folder.write("list", "")))
+        .start();
+    has_printed(&mut head, "gpu3 sim0 came up");
+    std::thread::sleep(std::time::Duration::from_secs(6));
+    let list = folder.read("list");
+    assert!(list.starts_with("gpu3\t") && list.lines().count() == 1, "{list}");
+}

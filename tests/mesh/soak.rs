@@ -114,3 +114,44 @@ fn the_ranks_that_a_retest_does_not_need_end_well() {
     let head = run_job(job(&names, "--only node10 --quick --margin 99%"));
     head.passes().prints(&["among node10 and 8 other hosts"]);
 }
+
+#[test]
+fn a_switch_that_restarts_is_one_suspect_and_drains_no_host() {
+    let folder = Folder::new();
+    let mut mesh = soak("4s").args(&format!("--json --drain-list {}", folder.path("list")));
+    for host in ["gpu1", "gpu2"] {
+        mesh = mesh.with_fault(host, "sim0:down@2s --fault sim0:up@3s");
+    }
+    let run = mesh
+        .run()
+        .fails(&[])
+        .prints(&["gpu1 and gpu2 (rail 0): flap", "the switch that they share"]);
+    assert_eq!((suspects(&run).len(), &*folder.read("list")), (1, ""), "{run}");
+}
+
+#[test]
+fn a_rank_that_is_back_at_once_still_fails_the_soak() {
+    let lines = job(&["a", "b"], "--soak 4s --margin 99% -n 5 --duration 1ms -s 1k");
+    let folder = Folder::new();
+    let head = lines[0].clone().arg("--prometheus").arg(&folder.write("metrics", ""));
+    let [head, mut restarted] = [head, lines[1].clone()].map(Line::start);
+    // The head rests after so short a pass.
+    wait_until("a pass has ended", || folder.read("metrics").contains("pingpong_mesh_passes "));
+    restarted.signal(libc::SIGKILL);
+    wait_until("the rank has ended", || restarted.has_ended());
+    let _again = lines[1].clone().start();
+    head.finish().fails(&[]).prints(&["b: absent"]);
+}
+
+#[test]
+fn a_retest_needs_the_rest_and_does_not_drain_it() {
+    let folder = Folder::new();
+    let retest = |up: &str| {
+        mesh_on_sim(5, "")
+            .env("MESH_BEFORE", &format!("case $host in gpu[{up}]) ;; *) exit 255;; esac"))
+            .args(&format!("--only gpu1,gpu2 --margin 99% --drain-list {}", folder.path("list")))
+    };
+    retest("12").run().cannot_judge(&["no other host has started"]);
+    retest("123").env("MESH_gpu1", "--mtu 1024").env("MESH_gpu2", "--mtu 1024").run().fails(&[]);
+    assert!(!folder.read("list").contains("gpu3\t"));
+}

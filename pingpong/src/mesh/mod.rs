@@ -21,6 +21,7 @@ pub mod made_up_routed;
 pub mod measurement;
 pub mod monitor;
 mod oddities;
+pub mod outages;
 mod packing;
 mod plan;
 mod rails;

@@ -8,7 +8,12 @@ use std::cmp::Reverse;
 use std::collections::HashSet;
 
 /// This many tell a fault of a chosen port from a fault of a path, and give a usual speed.
-pub const REFERENCES: usize = 8;
+const REFERENCES: usize = 8;
+
+/// The references must outnumber the chosen hosts, since the majority says what is usual.
+pub fn wanted(only: &[String]) -> usize {
+    REFERENCES.max(only.len() + 1)
+}
 
 pub fn is_chosen(only: &[String], host: &str) -> bool {
     only.iter().any(|name| short(name) == short(host))
@@ -31,7 +36,7 @@ pub fn check_names<'hosts>(
 pub fn candidates(only: &[String], hosts: &[String]) -> Vec<String> {
     let (mut kept, others): (Vec<_>, Vec<_>) =
         (0..hosts.len()).partition(|&host| is_chosen(only, &hosts[host]));
-    kept.extend(spread(&others, 3 * REFERENCES));
+    kept.extend(spread(&others, 3 * wanted(only)));
     kept.sort_unstable();
     kept.into_iter().map(|host| hosts[host].clone()).collect()
 }
@@ -55,7 +60,7 @@ pub fn choose(only: &[String], hosts: &[Host]) -> Vec<usize> {
     if others.iter().any(is_fit) {
         others.retain(is_fit);
     }
-    kept.extend(spread(&others, REFERENCES));
+    kept.extend(spread(&others, wanted(only)));
     kept.sort_unstable();
     kept
 }

@@ -52,8 +52,8 @@ pub const SHARE_OF_SIBLINGS: f32 = 0.75;
 /// is busy now and then.
 pub const UNJUDGED_SHARE_OF_PASSES: f64 = 0.05;
 
-/// A monitor names a part only if this many of its samples in the window are bad.
-pub const LEAST_BAD_SAMPLES_IN_A_WINDOW: u32 = 5;
+/// A monitor names a part only if it has lost this many packets in the window.
+pub const LEAST_LOSSES_IN_A_WINDOW: u32 = 5;
 /// Beside real jobs, a fabric without PFC drops a datagram now and then. So this is a monitor's
 /// default for `--max-loss`.
 pub const MONITORS_MAX_LOSS: f64 = 0.01;

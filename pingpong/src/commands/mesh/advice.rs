@@ -43,6 +43,9 @@ pub fn advice_for(suspect: &Suspect, figures: &SuspectFigures) -> Option<&'stati
 fn advice(code: Code, part: &Part) -> Option<&'static str> {
     Some(match (code, part) {
         (Code::Absent | Code::Down | Code::Misconfigured, _) => return None,
+        (Code::Flap, Part::Rails(_) | Part::Group { .. }) => {
+            "check the switch that they share, or their direct cable"
+        }
         (Code::Flap | Code::Errors, _) => "check its cable and transceivers",
         (Code::Miscabled, Part::Host(_)) => "check where its cables go",
         (Code::Miscabled, Part::Group { .. }) => "check where their cables go",

@@ -2,8 +2,9 @@
 
 use super::record::SuspectRecord;
 use crate::mesh::inventory::HostProblem;
+use crate::mesh::outages;
 use crate::mesh::run::Findings;
-use crate::mesh::suspect::Suspect;
+use crate::mesh::suspect::{Code, Suspect};
 use crate::mesh::topology::Part;
 use std::collections::BTreeMap;
 
@@ -19,6 +20,12 @@ pub fn blamed_hosts(findings: &Findings, suspect: &Suspect) -> Vec<usize> {
     let is_about_the_file = |problem: &HostProblem| problem.code == HostProblem::TOPOLOGY_DIFFERS;
     let lacks_its_retests = suspect.symptom.is_some() && findings.cutoff.is_some();
     if lacks_its_retests || is_only_a_problem && suspect.problems.iter().all(is_about_the_file) {
+        return Vec::new();
+    }
+    let is_an_outage = matches!(suspect.code, Code::Down | Code::Flap);
+    if is_an_outage
+        && suspect.part.ports(fabric).into_iter().all(|port| outages::is_shared(fabric, port))
+    {
         return Vec::new();
     }
     let mut hosts = match &suspect.part {

@@ -14,7 +14,7 @@ use crate::diagnosis::{Error, Result};
 use crate::mesh::fabric::{Fabric, Host};
 use crate::mesh::ranks::dispatch::{Dispatcher, Observer};
 use crate::mesh::ranks::head::{Member, Ranks};
-use crate::mesh::references::{self, REFERENCES};
+use crate::mesh::references;
 use crate::mesh::run::{Findings, run};
 use crate::mesh::schedule::Scope;
 use crate::mesh::thresholds::LinkLimits;
@@ -96,7 +96,15 @@ impl<'asked> Head<'asked> {
         if !only.is_empty() {
             let hosts = ranks.hosts();
             references::check_names(only, hosts.iter().map(|host| &*host.name))?;
-            ranks.keep_only(&references::choose(only, &hosts));
+            let kept = references::choose(only, &hosts);
+            let is_other = |host: &Host| !references::is_chosen(only, &host.name);
+            let lacks_others =
+                hosts.iter().any(is_other) && !kept.iter().any(|&host| is_other(&hosts[host]));
+            Error::first_of([(
+                lacks_others,
+                "no other host has started, so --only has nothing to test against",
+            )])?;
+            ranks.keep_only(&kept);
         }
         let hosts = ranks.hosts();
         check_devices(&self.asked.setup.inspection.choice.named, &hosts)?;
@@ -149,7 +157,7 @@ fn has_enough(only: &[String], members: &[Member]) -> bool {
     let settled = || members.iter().filter(|member| member.is_settled());
     let chosen = settled().filter(|member| references::is_chosen(only, &member.host.name)).count();
     let ready = settled().filter(|member| member.host.absent.is_none()).count();
-    chosen >= only.len() && ready >= chosen + 2 * REFERENCES
+    chosen >= only.len() && ready >= chosen + 2 * references::wanted(only)
 }
 
 /// Refuses two ranks on one adapter, because no packet between them would cross a cable.

@@ -5,6 +5,7 @@ use super::summary::{FaultDirection, Summary};
 use super::suspect_line::Cause;
 use super::switch_words::SwitchEnd;
 use super::timeline::Seen;
+use crate::mesh::references;
 use crate::mesh::schedule::PortId;
 use crate::mesh::suspect::{Code, Suspect};
 use crate::mesh::topology::Part;
@@ -86,6 +87,9 @@ impl Summary<'_> {
         let tally = suspect.symptom.map(|_| suspect.tally);
         let flows = suspect.flows.as_ref();
         let name = |host: usize| self.fabric.hosts[host].name.clone();
+        // The hosts of `--only` may outnumber the others, which then seem to be the odd ones.
+        let only = &self.provenance.only;
+        let is_judged = |host: &str| only.is_empty() || references::is_chosen(only, host);
         SuspectRecord {
             named: self.named(&suspect.part),
             code: suspect.code,
@@ -107,6 +111,7 @@ impl Summary<'_> {
             blamed_hosts: drain::blamed_hosts(self.findings, suspect)
                 .into_iter()
                 .map(name)
+                .filter(|host| is_judged(host))
                 .collect(),
             subject: self.part(&suspect.part),
             remedy: self.remedy(suspect, &figures),

@@ -84,18 +84,20 @@ pub(super) fn run(
 fn next_fabric(head: &Head, ranks: &mut Ranks, earlier: &[Host], log: &mut EventLog) -> Fabric {
     let left_meanwhile = Fabric::new(ranks.hosts());
     let at_s = ranks.seconds_into_run();
+    let mut has_lost_a_host = false;
     for (host, (before, now)) in earlier.iter().zip(&left_meanwhile.hosts).enumerate() {
         if before.absent.is_none() && now.absent.is_some() {
             log.change(&left_meanwhile, &Change { at_s, kind: ChangeKind::HostLeft(host) });
+            has_lost_a_host = true;
         }
     }
-    let back = ranks.readmit(head.asked.start_timeout);
+    // One pass must miss a host that has left, or the soak could pass.
+    let back = if has_lost_a_host { Vec::new() } else { ranks.readmit(head.asked.start_timeout) };
     if back.is_empty() {
         return left_meanwhile;
     }
     let fabric = Fabric::new(ranks.hosts());
     for host in back {
-        let at_s = ranks.members[host].ready_at_s;
         log.change(&fabric, &Change { at_s, kind: ChangeKind::HostJoined(host) });
     }
     fabric

@@ -1,11 +1,12 @@
 //! What remains of a soak's passes, once their samples are gone.
 
 use super::events::Event;
-use super::record::SuspectRecord;
+use super::record::{NamedPart, SuspectRecord};
 use super::summary::Summary;
 use super::words::{counted, duration, number};
 use crate::mesh::assessment::Verdict;
 use crate::mesh::history::History;
+use crate::mesh::suspect::Code;
 use crate::mesh::thresholds::UNJUDGED_SHARE_OF_PASSES;
 use serde::{Deserialize, Serialize};
 use std::collections::{HashMap, HashSet};
@@ -117,6 +118,7 @@ impl<'run> Summary<'run> {
         let known: HashSet<_> = timeline.suspects.iter().map(SuspectRecord::identity).collect();
         self.records.retain(|record| !known.contains(&record.identity()));
         self.records.extend(timeline.suspects.iter().cloned().map(SuspectRecord::with_its_times));
+        drop_outages_that_have_ended(&mut self.records);
         self.records.sort_by_key(|record| record.code);
         self.mark_ports_of_records();
         let is_whole =
@@ -179,6 +181,23 @@ impl<'run> Summary<'run> {
         }
         pieces
     }
+}
+
+/// A port that was down at the end of one pass is a flap in the next, and is not down any more.
+fn drop_outages_that_have_ended(records: &mut Vec<SuspectRecord>) {
+    let last = |record: &SuspectRecord| record.seen.as_ref().map(|seen| seen.last.clone());
+    let flaps = records.iter().filter(|record| record.code == Code::Flap);
+    let flaps: Vec<_> = flaps.map(|record| (record.named.clone(), last(record))).collect();
+    records.retain(|record| {
+        let NamedPart { hosts, rails, .. } = &record.named;
+        let ends_it = |(part, seen): &(NamedPart, Option<String>)| {
+            // A whole rail has no list of hosts.
+            let has_hosts = part.hosts.is_empty()
+                || !hosts.is_empty() && hosts.iter().all(|host| part.hosts.contains(host));
+            part.rails == *rails && has_hosts && *seen > last(record)
+        };
+        record.code != Code::Down || record.seen.is_none() || !flaps.iter().any(ends_it)
+    });
 }
 
 #[test]

@@ -4,6 +4,7 @@ use super::marks::Analysis;
 use crate::causes::counters::{CounterKind, most_of_kind};
 use crate::mesh::fabric::Fabric;
 use crate::mesh::inventory::HostProblem;
+use crate::mesh::outages;
 use crate::mesh::samples::{LinkId, Test, TestKind};
 use crate::mesh::schedule::PortId;
 use crate::mesh::suspect::{Code, Suspect};
@@ -26,6 +27,33 @@ pub fn by_ports(analysis: &Analysis) -> Vec<Suspect> {
             continue;
         };
         suspects.push(Suspect::new(Part::Port(port), code, samples.links_of(port).collect()));
+    }
+    join_shared_flaps(fabric, suspects)
+}
+
+/// The ports of a rail that have flapped together become one suspect.
+fn join_shared_flaps(fabric: &Fabric, all: Vec<Suspect>) -> Vec<Suspect> {
+    let mut suspects = Vec::new();
+    let mut of_rails = BTreeMap::<_, Vec<_>>::new();
+    for suspect in all {
+        match suspect.part {
+            Part::Port(port) if suspect.code == Code::Flap && outages::is_shared(fabric, port) => {
+                of_rails.entry(fabric.port(port).rail).or_default().push((port, suspect));
+            }
+            _ => suspects.push(suspect),
+        }
+    }
+    for (rail, flaps) in of_rails {
+        let part = match flaps[..] {
+            [(port, _)] => Part::Port(port),
+            _ if flaps.len() == fabric.rails[rail].len() => Part::Rails([rail; 2]),
+            _ => {
+                let hosts = flaps.iter().map(|&(port, _)| fabric.port(port).host).collect();
+                Part::Group { hosts, rails: vec![rail] }
+            }
+        };
+        let links = flaps.into_iter().flat_map(|(_, suspect)| suspect.links).collect();
+        suspects.push(Suspect::new(part, Code::Flap, links));
     }
     suspects
 }

@@ -14,9 +14,9 @@ use super::history::History;
 use super::infer::infer;
 use super::infer::marks::{Analysis, Mark};
 use super::run::Findings;
-use super::suspect::Suspect;
-use super::thresholds::{FLAP_MEMORY_S, LEAST_BAD_SAMPLES_IN_A_WINDOW};
-use super::topology::Part;
+use super::samples::Test;
+use super::suspect::{Code, Suspect};
+use super::thresholds::{FLAP_MEMORY_S, LEAST_LOSSES_IN_A_WINDOW};
 use std::collections::{BTreeSet, HashMap};
 
 /// Replaces the tests and the suspects of `findings` with those of the window at `now_s`.
@@ -36,15 +36,24 @@ pub fn judge(findings: &mut Findings, window: &mut Window, now_s: f64) {
     }
     // No retest can follow, so a fault must last for more than a moment.
     let has_lasted = |suspect: &Suspect| {
-        let Some(symptom) = suspect.symptom else { return true };
+        // A host is inspected only once, so its settings may have been mended long ago. And a rank
+        // that has stopped says nothing about the network.
+        let Some(symptom) = suspect.symptom else {
+            return matches!(suspect.code, Code::Down | Code::Flap);
+        };
         let tests = suspect.links.iter().flat_map(|link| &tests_by_link[link]);
         let bad = tests.filter(|test| analysis.mark(symptom, test).contains(&Mark::Bad));
-        let slices: BTreeSet<_> = bad.map(|test| test.round).collect();
-        slices.len() > 1 && suspect.tally.bad >= LEAST_BAD_SAMPLES_IN_A_WINDOW
+        let slices: BTreeSet<_> = bad.clone().map(|test| test.round).collect();
+        let lost = |test: &&Test| match test.obstacle {
+            Some(_) => LEAST_LOSSES_IN_A_WINDOW,
+            None => test.samples.iter().map(|sample| sample.lost).sum(),
+        };
+        slices.len() > 1 && bad.map(lost).sum::<u32>() >= LEAST_LOSSES_IN_A_WINDOW
     };
-    // A rank that has stopped says nothing about the network.
-    let is_of_an_absent_rank = |suspect: &Suspect| matches!(suspect.part, Part::Host(host) if findings.fabric.hosts[host].absent.is_some());
-    inference.suspects.retain(|suspect| has_lasted(suspect) && !is_of_an_absent_rank(suspect));
+    inference.suspects.retain(has_lasted);
+    for suspect in &mut inference.suspects {
+        suspect.problems.clear();
+    }
     findings.inference = inference;
 }
 
@@ -52,6 +61,8 @@ fn forget_old_outages(fabric: &mut Fabric, now_s: f64) {
     for id in fabric.port_ids() {
         let is_up = fabric.facts(id).is_some_and(|facts| facts.down.is_none());
         let history = &mut fabric.ports[id as usize].history;
+        // The counters are read only now and then, and count the packets of real jobs too.
+        history.counters.clear();
         if is_up && history.last_change_s < now_s - FLAP_MEMORY_S {
             *history = History::default();
         }

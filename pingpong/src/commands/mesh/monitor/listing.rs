@@ -4,8 +4,8 @@ use crate::commands::mesh::events::EventLog;
 use crate::commands::mesh::record::{NamedPart, SuspectRecord};
 use crate::commands::mesh::summary::Summary;
 use crate::commands::mesh::switch_words::SwitchEnd;
-use crate::mesh::samples::LinkId;
-use crate::mesh::suspect::Code;
+use crate::mesh::samples::{LinkId, Samples};
+use crate::mesh::suspect::{Code, Suspect};
 use crate::mesh::topology::Part;
 use std::collections::{BTreeSet, HashMap};
 
@@ -30,6 +30,8 @@ struct Listed {
     record: SuspectRecord,
     links: BTreeSet<LinkId>,
     last_named_s: f64,
+    /// When the part last had the fault of its `record`.
+    fault_seen_s: f64,
 }
 
 impl Listing {
@@ -56,17 +58,18 @@ impl Listing {
             }
             let streak = earlier.get(&part).map_or(1, |streak| streak + 1);
             let is_by_packets = suspect.symptom.is_some();
-            let needed = match suspect.part {
-                Part::Port(_) | Part::Host(_) | Part::SwitchLink { .. } => JUDGEMENTS_TO_AGREE,
-                _ => JUDGEMENTS_FOR_A_WIDE_PART,
-            };
-            if is_by_packets && (streak < needed || self.is_explained(&suspect.links, now_s)) {
+            let is_wide = is_by_packets && may_hide_a_narrower_part(summary.samples, suspect);
+            let needed = if is_wide { JUDGEMENTS_FOR_A_WIDE_PART } else { JUDGEMENTS_TO_AGREE };
+            if streak < needed || is_by_packets && self.is_explained(&suspect.links, now_s) {
                 self.streaks.insert(part, streak);
                 continue;
             }
             log.add_suspect(now_s, record);
             let links = suspect.links.iter().copied().collect();
-            self.listed.insert(part, Listed { record: record.clone(), links, last_named_s: now_s });
+            self.listed.insert(
+                part,
+                Listed { record: record.clone(), links, last_named_s: now_s, fault_seen_s: now_s },
+            );
         }
         self.listed.retain(|_, listed| {
             let is_held = now_s - listed.last_named_s < HOLD_S;
@@ -90,7 +93,7 @@ impl Listing {
 impl Listed {
     /// Keeps the record of the worst window.
     fn add(&mut self, record: &SuspectRecord, links: &[LinkId], now_s: f64, log: &mut EventLog) {
-        let has_ended = now_s - self.last_named_s > FADING_S;
+        let has_ended = now_s - self.fault_seen_s > FADING_S;
         let is_another_fault = record.code < self.record.code || has_ended;
         if is_another_fault {
             log.add_suspect(now_s, record);
@@ -100,8 +103,20 @@ impl Listed {
         {
             self.record = record.clone();
         }
+        if record.code == self.record.code {
+            self.fault_seen_s = now_s;
+        }
         self.links.extend(links);
         self.last_named_s = now_s;
+    }
+}
+
+fn may_hide_a_narrower_part(samples: &Samples, suspect: &Suspect) -> bool {
+    let peers = |port| samples.links_of(port).filter(|&link| samples.link(link).tests > 0).count();
+    match suspect.part {
+        Part::Port(_) | Part::Host(_) | Part::SwitchLink { .. } => false,
+        Part::Link(ends) => ends.into_iter().any(|end| peers(end) > 1),
+        _ => true,
     }
 }
 

@@ -53,12 +53,12 @@ pub fn run(
     let log = EventLog::printing(&provenance, head.asked.outputs.json);
     let listing = Listing::new(head.asked.limits.max_loss);
     let mut monitor = Monitor { head, server, ranks, provenance, log, listing, can_write: true };
-    let mut joined = Vec::new();
+    let mut joined = None;
     loop {
-        let mut findings = monitor.trace(&joined)?;
+        let mut findings = monitor.trace(joined.as_deref())?;
         let cutoff = match findings.cutoff.map_or_else(|| monitor.follow(&mut findings), Err) {
             Ok(hosts) => {
-                joined = hosts;
+                joined = Some(hosts);
                 continue;
             }
             Err(cutoff) => cutoff,
@@ -72,15 +72,15 @@ pub fn run(
 }
 
 impl Monitor<'_> {
-    /// The hosts that have `joined` are the reason for a new fabric.
-    fn trace(&mut self, joined: &[usize]) -> Result<Findings> {
+    /// The hosts that have `joined` are the reason for a new fabric. The first has none.
+    fn trace(&mut self, joined: Option<&[usize]>) -> Result<Findings> {
         let mut fabric = Fabric::new(self.ranks.hosts());
         let at_s = self.ranks.seconds_into_run();
         for (host, own) in fabric.hosts.iter().enumerate() {
-            let kind = match own.absent {
-                Some(_) => ChangeKind::HostLeft(host),
-                None if joined.contains(&host) => ChangeKind::HostJoined(host),
-                None => continue,
+            let kind = match (&own.absent, joined) {
+                (Some(_), None) => ChangeKind::HostLeft(host),
+                (None, Some(joined)) if joined.contains(&host) => ChangeKind::HostJoined(host),
+                _ => continue,
             };
             self.log.change(&fabric, &Change { at_s, kind });
         }

@@ -175,3 +175,15 @@ fn a_late_packet_is_not_lost() {
     }
     bench.window.for_each_flow(|_, _, count| assert_eq!(count.lost, 0));
 }
+
+#[test]
+fn a_milder_fault_takes_the_place_of_one_that_has_ended() {
+    let mut bench = Bench::new(SMALL, 1);
+    bench.run(10, Faulty::Port(1), 1.0);
+    bench.run(30, Faulty::Port(1), 0.2);
+    assert!(
+        matches!(bench.listed()[..], [one] if one.contains(": loses ")),
+        "{:?}",
+        bench.listed()
+    );
+}
