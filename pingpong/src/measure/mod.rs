@@ -11,7 +11,6 @@ mod address_proof;
 mod budget;
 mod client;
 mod flow;
-mod host_ports;
 mod interval_row;
 mod limits;
 mod link_result;
@@ -34,7 +33,6 @@ mod validate;
 
 pub use budget::MemoryBudget;
 pub use client::{Request, measure};
-pub use host_ports::HostPorts;
 pub use interval_row::IntervalRow;
 pub use limits::Limits;
 pub use link_result::{Effort, LinkResult, Obstacle};

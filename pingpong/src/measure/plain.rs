@@ -1,7 +1,6 @@
 //! Measuring against an original or a drop-in, which runs only the originals' pingpong.
 
 use super::flow::Flows;
-use super::host_ports::HostPorts;
 use super::recorder::Recorder;
 use super::traffic::TrialResult;
 use super::{LocalPorts, Report, Setup, TestSpec};
@@ -9,6 +8,7 @@ use crate::causes::detours;
 use crate::causes::plain_call::PlainCall;
 use crate::diagnosis::{Finding, Kind, Result};
 use crate::facts::{Named, Port, PortKind};
+use crate::host::HostPorts;
 use crate::host::Network;
 use crate::os;
 use crate::peer::{Counts, Measured, TcpRole};

@@ -1,11 +1,11 @@
 //! The ports that a side may use, within what its options leave open.
 
-use super::host_ports::HostPorts;
 use super::path::PathOffer;
 use crate::causes::pairing;
 use crate::diagnosis::{End, Error, Feature, Finding, Flaw, Kind, Result, Verb};
 use crate::endpoint::check_path_options;
 use crate::facts::{Named, Port, qps_to_fill};
+use crate::host::HostPorts;
 use crate::host::{self, Network, Sysfs, survey};
 use crate::peer::Record;
 use crate::session::LocalEndpoint;

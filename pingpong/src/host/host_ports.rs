@@ -1,17 +1,17 @@
 //! All ports of this host with their kinds, whatever the options name.
 
+use super::{Network, devices, kinds, survey};
 use crate::causes::mates;
 use crate::facts::{Port, PortKind, Withheld};
-use crate::host::{self, Network, survey};
 use std::net::IpAddr;
 
 pub struct HostPorts(pub Vec<Port>);
 
 impl HostPorts {
     pub fn read(network: &Network) -> Self {
-        let adapters = host::open_all();
+        let adapters = devices::open_all();
         let mut all = survey::ports(&adapters, network);
-        host::classify(&mut all, &adapters, network);
+        kinds::classify(&mut all, &adapters, network);
         Self(all)
     }
 
