@@ -38,6 +38,7 @@ pub enum Feature {
     Xrc,
     Multicast,
     RdmaOnSrd,
+    DmaBuf,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -249,6 +250,7 @@ impl fmt::Display for Fact {
                 Feature::AtomicWrite => "atomic writes",
                 Feature::MemoryWindows => "memory windows",
                 Feature::Reregistration => "ibv_rereg_mr",
+                Feature::DmaBuf => "ibv_reg_dmabuf_mr",
             }),
             Self::Quirk(quirk) => out.write_str(match quirk {
                 Quirk::GidRequired => "an address without a GID: EINVAL",

@@ -28,6 +28,8 @@ pub enum Flaw {
     PcieLanes,
     /// The value has a bit for each priority on which a machine's interface has PFC.
     Pfc,
+    /// The value is the rate in bits per second of a process that has a dma-buf registered.
+    GpuRate,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -43,12 +45,12 @@ impl Fault {
     /// Returns `None` unless the value is valid for this kind of fault.
     pub fn new(device: u8, flaw: u8, value: f64, from: u64) -> Option<Self> {
         use Flaw::*;
-        let flaw = *[Loss, Corrupt, Delay, Rate, PathMtu, Rail, Down, PcieLanes, Pfc]
+        let flaw = *[Loss, Corrupt, Delay, Rate, PathMtu, Rail, Down, PcieLanes, Pfc, GpuRate]
             .get(usize::from(flaw))?;
         let range = match flaw {
             Loss | Corrupt | Down => 0.0..=1.0,
             Delay => 0.0..=MAX_DELAY_NANOS,
-            Rate => MIN_BITS_PER_S..=f64::MAX,
+            Rate | GpuRate => MIN_BITS_PER_S..=f64::MAX,
             PathMtu => 1.0..=f64::MAX,
             PcieLanes => 1.0..=16.0,
             Pfc => 0.0..=255.0,

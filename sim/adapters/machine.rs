@@ -6,6 +6,8 @@ pub struct Machine {
     pub name: &'static str,
     pub product: &'static str,
     pub devices: &'static [MachineDevice],
+    /// Each rail's GPU, by its PCI address, in the order of the rails.
+    pub gpus: [&'static str; 8],
     /// Each group of facts, and where it was read.
     pub sources: &'static [(&'static str, &'static str)],
 }
@@ -76,6 +78,13 @@ pub enum Addressing {
 impl Machine {
     pub fn is_container(&self) -> bool {
         self.devices.iter().any(|device| device.presence == Presence::Withheld)
+    }
+
+    /// Returns each GPU's address, with the adapter that is nearest to it.
+    pub fn gpus_with_adapters(
+        &self,
+    ) -> impl Iterator<Item = (&'static str, &'static MachineDevice)> {
+        self.gpus.into_iter().zip(self.devices.iter().filter(|device| device.network.number == 0))
     }
 
     /// Returns the number of the device that has this name.

@@ -16,6 +16,7 @@ pub const MACHINES: &[Machine] = &[
         name: "dgx-h100",
         product: "NVIDIA DGX H100, with InfiniBand rails and storage",
         devices: DGX_H100,
+        gpus: DGX_GPUS,
         sources: &[
             (
                 "the rails' names, PCI addresses and NUMA nodes",
@@ -23,13 +24,17 @@ pub const MACHINES: &[Machine] = &[
             ),
             ("the dual-port cards and their networks", "DGX BasePOD Deployment Guide, Networking"),
             ("the board ids", "scitix/sichek"),
-            ("the other names and rates, the firmware, the bridges, an uncabled port", ASSUMED),
+            (
+                "the other names and rates, the firmware, the bridges, the GPUs, an uncabled port",
+                ASSUMED,
+            ),
         ],
     },
     Machine {
         name: "dgx-b200",
         product: "NVIDIA DGX B200, whose first four devices manage its NVSwitches",
         devices: DGX_B200,
+        gpus: DGX_GPUS,
         sources: &[
             ("the four management functions", "NVIDIA Fabric Manager User Guide"),
             ("their board id", "scitix/sichek"),
@@ -40,19 +45,24 @@ pub const MACHINES: &[Machine] = &[
         name: "roce-routed",
         product: "a cloud host with routed RoCE rails, like OCI's BM.GPU.H200.8",
         devices: ROCE_ROUTED,
+        gpus: ROCE_ROUTED_GPUS,
         sources: &[
             ("the rails' names, interfaces and PCI addresses", "oracle-quickstart/oci-hpc-oke"),
             ("a /31 and a routing table for each port", "ROCm/gpu-cluster-networking"),
-            ("the front end, the cards, the NUMA nodes, the lossless priority", ASSUMED),
+            ("the front end, the cards, the GPUs, the NUMA nodes, the lossless priority", ASSUMED),
         ],
     },
     Machine {
         name: "azure-ndv5",
         product: "Azure ND H100 v5, with virtual functions",
         devices: AZURE_NDV5,
+        gpus: AZURE_GPUS,
         sources: &[
             ("the rails' names, interfaces and rate", "Azure/azurehpc-health-checks"),
-            ("their PCI addresses and NUMA nodes", "Azure/azhpc-images, ndv5-topo.xml"),
+            (
+                "their PCI addresses and NUMA nodes, and the GPUs'",
+                "Azure/azhpc-images, ndv5-topo.xml",
+            ),
             ("one /16 for all IPoIB interfaces", "Azure/WALinuxAgent"),
             ("the cards, and mlx5_an0's place and rate", ASSUMED),
         ],
@@ -61,11 +71,28 @@ pub const MACHINES: &[Machine] = &[
         name: "pod",
         product: "a container on a dgx-h100 that was given two rails",
         devices: POD,
+        gpus: DGX_GPUS,
         sources: &[(
             "a device without a file in /dev is not listed",
             "rdma-core, libibverbs/ibdev_nl.c",
         )],
     },
+];
+
+#[rustfmt::skip]
+const DGX_GPUS: [&str; 8] = [
+    "0000:1b:00.0", "0000:43:00.0", "0000:52:00.0", "0000:61:00.0",
+    "0000:9d:00.0", "0000:c3:00.0", "0000:d1:00.0", "0000:df:00.0",
+];
+#[rustfmt::skip]
+const ROCE_ROUTED_GPUS: [&str; 8] = [
+    "0000:0f:00.0", "0000:2d:00.0", "0000:44:00.0", "0000:5b:00.0",
+    "0000:89:00.0", "0000:a8:00.0", "0000:c0:00.0", "0000:d8:00.0",
+];
+#[rustfmt::skip]
+const AZURE_GPUS: [&str; 8] = [
+    "0001:00:00.0", "0002:00:00.0", "0003:00:00.0", "0008:00:00.0",
+    "0009:00:00.0", "000a:00:00.0", "000b:00:00.0", "000c:00:00.0",
 ];
 
 const GEN5_X16: PcieLink = PcieLink { lanes: 16, gt_per_s: 32, is_behind_switch: true };

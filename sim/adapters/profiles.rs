@@ -102,6 +102,7 @@ const MLX5: Facts = &[
     (Has(Reregistration), "P/mlx5/mlx5.c"),
     (Has(Xrc), "P/mlx5/mlx5.c"),
     (Has(Multicast), "P/mlx5/mlx5.c"),
+    (Has(DmaBuf), "P/mlx5/mlx5.c"),
 ];
 
 /// An mlx5 request consists of 64-byte blocks, and we assume that the firmware allows 16.
@@ -162,6 +163,7 @@ const EFA: Facts = &[
     (Has(QueryQp), "P/efa/efa.c"),
     (Has(NewSendOnUd), "P/efa/verbs.c"),
     (Has(ParentDomain), "P/efa/efa.c"),
+    (Has(DmaBuf), "P/efa/efa.c"),
 ];
 
 const EFA_WITH_RDMA: Facts = &[(Has(RdmaOnSrd), "P/efa/verbs.c")];
@@ -182,6 +184,7 @@ const IRDMA: Facts = &[
     (Has(MemoryWindows), "P/irdma/umain.c"),
     (Has(Reregistration), "P/irdma/umain.c"),
     (Has(Multicast), "P/irdma/umain.c"),
+    (Has(DmaBuf), "P/irdma/umain.c"),
 ];
 
 const BNXT_RE: Facts = &[
@@ -195,6 +198,7 @@ const BNXT_RE: Facts = &[
     (Has(SharedReceives), "P/bnxt_re/main.c"),
     (Has(ResizeCq), "P/bnxt_re/main.c"),
     (Has(QueryQp), "P/bnxt_re/main.c"),
+    (Has(DmaBuf), "P/bnxt_re/main.c"),
     (Has(Atomics), "P/bnxt_re/verbs.c"),
     (Has(NewSend), "P/bnxt_re/verbs.c"),
     (Has(NewSendOnUd), "P/bnxt_re/verbs.c"),
@@ -261,6 +265,7 @@ const MANA: Facts = &[
     (Quirk(NoDeviceCopies), "P/mana/mana.c"),
     (Quirk(InlineFlagIgnored), "P/mana/wr.c"),
     (Has(ParentDomain), "P/mana/mana.c"),
+    (Has(DmaBuf), "P/mana/mana.c"),
     (Has(MemoryWindows), "P/mana/mana.c"),
 ];
 
@@ -274,6 +279,7 @@ const IONIC: Facts = &[
     (Timestamps { bits: 48 }, ASSUMED),
     (Has(ExtendedCq), "P/ionic/ionic_verbs.c"),
     (Has(QueryQp), "P/ionic/ionic_verbs.c"),
+    (Has(DmaBuf), "P/ionic/ionic_verbs.c"),
     (Has(Atomics), "P/ionic/ionic_verbs.c"),
     (Has(NewSend), "P/ionic/ionic.h"),
     (Has(ParentDomain), "P/ionic/ionic_verbs.c"),

@@ -9,6 +9,7 @@ pub struct Cable {
     pub corrupt: f64,
     pub delay_nanos: u64,
     pub bits_per_s: f64,
+    pub gpu_bits_per_s: f64,
     pub mtu: u32,
     /// The network that the cable is plugged into.
     pub network: u8,
@@ -27,11 +28,17 @@ impl Cable {
             corrupt: latest(Flaw::Corrupt, 0.0),
             delay_nanos: latest(Flaw::Delay, 0.0) as u64,
             bits_per_s: latest(Flaw::Rate, f64::INFINITY),
+            gpu_bits_per_s: latest(Flaw::GpuRate, f64::INFINITY),
             mtu: latest(Flaw::PathMtu, f64::INFINITY) as u32,
             network: PortId { device: latest(Flaw::Rail, port.device.into()) as u8, ..port }
                 .network(),
             down: latest(Flaw::Down, 0.0) != 0.0,
         }
+    }
+
+    /// Adds the PCIe path between the port and a GPU.
+    pub fn to_a_gpu(self) -> Self {
+        Self { bits_per_s: self.bits_per_s.min(self.gpu_bits_per_s), ..self }
     }
 
     /// Returns the effect of passing through this cable and then `other`.
@@ -42,6 +49,7 @@ impl Cable {
             corrupt: either(self.corrupt, other.corrupt),
             delay_nanos: self.delay_nanos + other.delay_nanos,
             bits_per_s: self.bits_per_s.min(other.bits_per_s),
+            gpu_bits_per_s: self.gpu_bits_per_s,
             mtu: self.mtu.min(other.mtu),
             network: self.network,
             down: self.down || other.down || self.network != other.network,

@@ -206,6 +206,10 @@ impl Device {
         }
     }
 
+    pub fn count_dmabufs(&self, change: i32) {
+        self.node.doorbell.dmabufs.fetch_add(change as u32, Relaxed);
+    }
+
     pub fn expose(&self) {
         if !self.exposed.swap(true, Relaxed) {
             self.node.doorbell.ring();

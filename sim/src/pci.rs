@@ -4,6 +4,8 @@
 use crate::settings::Settings;
 use pingpong_adapters::{Flaw, MachineDevice, PcieLink, Presence};
 
+pub const GPU_DRIVER: &str = "sys/bus/pci/drivers/nvidia";
+
 pub struct PciFunction {
     /// The function's folder, below those of its bridges.
     pub folder: String,
@@ -14,9 +16,7 @@ pub struct PciFunction {
 pub fn function(settings: &Settings, row: &MachineDevice) -> PciFunction {
     let mut function = PciFunction { folder: "sys/devices/pci".into(), files: Vec::new() };
     if let Some(link) = row.card.pcie {
-        // The bridges take the bus numbers just below the card's.
-        let bus = u8::from_str_radix(&row.pci_address[5..7], 16).unwrap_or(0);
-        let bridge = |above: u8| format!("0000:{:02x}:00.0", bus.wrapping_sub(above));
+        let bridge = |steps| bridge_above(row.pci_address, steps);
         if link.is_behind_switch {
             let working = settings.planted(Flaw::PcieLanes).unwrap_or(link.lanes);
             function.descend(&bridge(3), link, working);
@@ -35,6 +35,37 @@ pub fn function(settings: &Settings, row: &MachineDevice) -> PciFunction {
     let times_up = u8::from(row.presence == Presence::Cabled);
     function.add(&format!("net/{}/carrier_up_count", row.interface), times_up.to_string());
     function
+}
+
+/// The GPU is under its adapter's PCIe switch, if that has one. It has NVIDIA's open driver.
+pub fn gpu(address: &str, adapter: &MachineDevice, adapters_folder: &str) -> PciFunction {
+    const BAR_BYTES: u64 = 128 << 30;
+    let mut function = PciFunction { folder: "sys/devices/pci".into(), files: Vec::new() };
+    match adapter.card.pcie {
+        Some(link) => {
+            function.folder = adapters_folder.rsplitn(3, '/').last().unwrap_or_default().into();
+            function.descend(&bridge_above(address, 1), link, link.lanes);
+            function.descend(address, link, link.lanes);
+        }
+        None => function.folder += &format!("/{address}"),
+    }
+    function.add("vendor", "0x10de".into());
+    function.add("class", "0x030200".into());
+    function.add("numa_node", adapter.numa_node.to_string());
+    function.add(
+        "resource",
+        format!("{BAR_BYTES:#018x} {:#018x} 0x000000000014220c", 2 * BAR_BYTES - 1),
+    );
+    for (file, text) in [("version", "570.86.15"), ("taint", "OE"), ("holders/nvidia_uvm", "")] {
+        function.files.push((format!("{GPU_DRIVER}/module/{file}"), text.into()));
+    }
+    function
+}
+
+/// The bridges take the bus numbers just below the card's.
+fn bridge_above(address: &str, steps: u8) -> String {
+    let bus = u8::from_str_radix(&address[5..7], 16).unwrap_or(0);
+    format!("0000:{:02x}:00.0", bus.wrapping_sub(steps))
 }
 
 impl PciFunction {

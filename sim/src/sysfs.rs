@@ -5,7 +5,7 @@ use crate::fabric::{COUNTERS, Counters, folder};
 use crate::pci::PciFunction;
 use crate::port::GidType;
 use crate::settings::{self, Settings};
-use crate::{Result, cable, errno_of, pci, sys};
+use crate::{Result, cable, errno_of, machine, pci, sys};
 use pingpong_adapters::{Link, Presence};
 use std::ffi::{CString, OsStr};
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -21,10 +21,17 @@ const ROOTS: [&str; 4] = [
     "/dev/infiniband",
 ];
 
+/// Only an imitated machine has a bus of its own.
+const PCI_BUS: &str = "/sys/bus/pci/devices";
+
 #[inline]
 pub fn covers(path: &[u8]) -> bool {
-    let within = |root: &&str| matches!(path.strip_prefix(root.as_bytes()), Some([] | [b'/', ..]));
-    ROOTS.iter().any(within)
+    ROOTS.iter().any(|root| is_within(path, root))
+        || is_within(path, PCI_BUS) && machine::imitated().is_some()
+}
+
+fn is_within(path: &[u8], root: &str) -> bool {
+    matches!(path.strip_prefix(root.as_bytes()), Some([] | [b'/', ..]))
 }
 
 enum Entry {
@@ -157,6 +164,39 @@ fn make(tree: &Path, name: &str, entry: &Entry) -> io::Result<()> {
     Ok(())
 }
 
+/// Lists a machine's adapters and GPUs, and the bridges above them. None of that ever changes.
+fn make_pci_bus(tree: &Path, all: &[Settings]) -> io::Result<()> {
+    let Some(machine) = machine::imitated() else { return Ok(()) };
+    let is_made = tree.join("sys/bus/pci/made");
+    if is_made.exists() {
+        return Ok(());
+    }
+    let bus = tree.join(&PCI_BUS[1..]);
+    fs::create_dir_all(&bus)?;
+    for settings in all {
+        let Some(row) = settings.port.in_machine() else { continue };
+        let adapter = pci::function(settings, row);
+        let own = machine.gpus_with_adapters().find(|(_, beside)| beside.name == row.name);
+        let gpu = own.map(|(address, _)| pci::gpu(address, row, &adapter.folder));
+        for function in gpu.iter().chain([&adapter]) {
+            for (name, text) in &function.files {
+                make(tree, name, &Entry::Text(text.clone()))?;
+            }
+            for folder in Path::new(&function.folder).ancestors() {
+                if let Some(address) =
+                    folder.file_name().filter(|name| name.as_bytes().contains(&b':'))
+                {
+                    let _ = symlink(tree.join(folder), bus.join(address));
+                }
+            }
+        }
+        if let Some(gpu) = gpu {
+            let _ = symlink(tree.join(pci::GPU_DRIVER), tree.join(gpu.folder).join("driver"));
+        }
+    }
+    fs::write(is_made, "")
+}
+
 /// Returns the root of the tree. Commands share a tree if they were given the same options.
 fn tree(fabric: &str) -> Result<PathBuf> {
     let mut options: Vec<_> =
@@ -180,6 +220,10 @@ pub fn stand_in(path: &[u8]) -> Result<CString> {
     ];
     let mut ports = settings::ports_in_sysfs()?;
     let tree = tree(&Settings::of(ports[0])?.fabric)?;
+    if is_within(path, PCI_BUS) {
+        let all: Vec<_> = ports.drain(..).map(Settings::of).collect::<Result<_>>()?;
+        make_pci_bus(&tree, &all).map_err(errno_of)?;
+    }
     if let Some(&named) = ports.iter().find(|port| scope.iter().any(|part| *part == *port.name())) {
         ports = vec![named];
     }

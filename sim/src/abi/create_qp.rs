@@ -138,7 +138,9 @@ fn create(
     let adapter = &device.settings.adapter;
     let (caps, inline) = grant(adapter, attr, send_ops)?;
     let dependencies = Dependencies::find(&device, pd, xrcd, attr)?;
-    let scatters = may_scatter && adapter.does(Quirk::ScatterToCqe) && kind != IBV_QPT_UD;
+    // Linux's mlx5 driver turns this on for no other kind of QP.
+    let is_connected = kind == IBV_QPT_RC || kind == IBV_QPT_UC;
+    let scatters = may_scatter && adapter.does(Quirk::ScatterToCqe) && is_connected;
     let mut verbs = ibv_qp_ex::zeroed();
     if extended {
         wr::install(&mut verbs);
@@ -207,6 +209,12 @@ pub unsafe extern "C" fn create_qp_ex(
 struct Mlx5Attributes {
     comp_mask: u64,
     create_flags: u32,
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn mlx5dv_is_supported(device: *const ibv_device) -> bool {
+    let settings = super::device_list::port_of(device).and_then(crate::settings::Settings::of);
+    settings.is_ok_and(|settings| settings.adapter.does(Quirk::ScatterToCqe))
 }
 
 /// Creates a QP as libmlx5 does. Only the flag that device memory needs is supported.

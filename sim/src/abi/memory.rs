@@ -1,6 +1,7 @@
 //! Memory regions.
 
 use super::device_memory::Dm;
+use super::dmabuf::DmaBuf;
 use super::domain::Pd;
 use super::handle::{Handle, Kind, Object, Use};
 use super::{Out, list, minus_one, object, status, write_out};
@@ -19,6 +20,7 @@ pub struct Mr {
     pub key: u32,
     registered: RefCell<Registration>,
     dm: Option<Use<Dm>>,
+    dmabuf: Option<DmaBuf>,
 }
 
 impl Object for Mr {
@@ -78,12 +80,19 @@ fn region(pd: &Pd, Range { address, length, base }: Range, access: u32) -> Resul
     })
 }
 
-fn register(
-    pd: *mut ibv_pd,
-    range: Range,
-    access: u32,
-    dm: Option<Handle<Dm>>,
-) -> Result<Handle<Mr>> {
+/// Whose memory a region has.
+enum Backing {
+    Program,
+    Device(Handle<Dm>),
+    DmaBuf(DmaBuf),
+}
+
+fn register(pd: *mut ibv_pd, range: Range, access: u32, backing: Backing) -> Result<Handle<Mr>> {
+    let (dm, dmabuf) = match backing {
+        Backing::Program => (None, None),
+        Backing::Device(dm) => (Some(dm), None),
+        Backing::DmaBuf(dmabuf) => (None, Some(dmabuf)),
+    };
     let pd = Handle::<Pd>::find(pd)?;
     // Linux refuses only a region that touches no page.
     let has_a_page = range.length > 0 || range.address % sys::page_size() != 0;
@@ -97,7 +106,11 @@ fn register(
     let verbs = ibv_mr {
         context: pd.context,
         pd: pd.raw(),
-        addr: if dm.is_some() { ptr::null_mut() } else { range.address as *mut c_void },
+        addr: if dm.is_some() || dmabuf.is_some() {
+            ptr::null_mut()
+        } else {
+            range.address as *mut c_void
+        },
         length: range.length,
         handle: key,
         lkey: key,
@@ -105,7 +118,9 @@ fn register(
     };
     let device = pd.device.clone();
     let registered = RefCell::new(Registration { pd: pd.used(), range, access });
-    Handle::create(|_| Ok((verbs, Mr { device, key, registered, dm: dm.map(Handle::used) })))
+    Handle::create(|_| {
+        Ok((verbs, Mr { device, key, registered, dm: dm.map(Handle::used), dmabuf }))
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -116,7 +131,9 @@ extern "C" fn ibv_reg_mr_iova2(
     base: u64,
     access: u32,
 ) -> *mut ibv_mr {
-    object(|| register(pd, Range { base, ..Range::virtual_at(address, length) }, access, None))
+    object(|| {
+        register(pd, Range { base, ..Range::virtual_at(address, length) }, access, Backing::Program)
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -137,7 +154,27 @@ extern "C" fn ibv_reg_mr(
     length: usize,
     access: u32,
 ) -> *mut ibv_mr {
-    object(|| register(pd, Range::virtual_at(address, length), access, None))
+    object(|| register(pd, Range::virtual_at(address, length), access, Backing::Program))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_reg_dmabuf_mr(
+    pd: *mut ibv_pd,
+    offset: u64,
+    length: usize,
+    base: u64,
+    fd: c_int,
+    access: u32,
+) -> *mut ibv_mr {
+    object(|| {
+        let device = Handle::<Pd>::find(pd)?.device.clone();
+        device.require(Feature::DmaBuf)?;
+        let page = sys::page_size() as u64;
+        require(offset % page == base % page, libc::EINVAL)?;
+        let dmabuf = DmaBuf::map(device, fd, offset, length)?;
+        let range = Range { address: dmabuf.address(), length, base };
+        register(pd, range, access, Backing::DmaBuf(dmabuf))
+    })
 }
 
 pub extern "C" fn reg_dm_mr(
@@ -151,7 +188,7 @@ pub extern "C" fn reg_dm_mr(
         let dm = Handle::<Dm>::find(dm)?;
         require(access & Access::IBV_ACCESS_ZERO_BASED.0 != 0, libc::EINVAL)?;
         let start = dm.range(offset, length).ok_or(libc::EINVAL)?;
-        register(pd, Range::virtual_at(start.cast(), length), access, Some(dm))
+        register(pd, Range::virtual_at(start.cast(), length), access, Backing::Device(dm))
     })
 }
 
@@ -173,7 +210,7 @@ extern "C" fn ibv_rereg_mr(
         let valid = (1..8).contains(&flags)
             && (changes_access || access == 0)
             && (!changes_range || length > 0);
-        require(valid && mr.dm.is_none(), libc::EINVAL)?;
+        require(valid && mr.dm.is_none() && mr.dmabuf.is_none(), libc::EINVAL)?;
         mr.device.require(Feature::Reregistration)?;
         let mut nic = mr.device.lock();
         let mut old = mr.registered.borrow_mut();

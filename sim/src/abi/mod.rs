@@ -11,6 +11,7 @@ mod cq;
 mod create_qp;
 mod device_list;
 mod device_memory;
+mod dmabuf;
 mod domain;
 mod handle;
 mod memory;

@@ -36,7 +36,7 @@ refuse!(as_status -> c_int: ibv_resolve_eth_l2_from_gid);
 refuse!(as_status -> c_int: _ibv_query_comp_cntr_caps ibv_qp_attach_comp_cntr);
 refuse!(as_status -> c_int: ibv_unimport_pd ibv_unimport_mr ibv_unimport_dm);
 refuse!(as_minus_one -> c_int: ibv_dm_export_dmabuf_fd ibv_export_buf_dmabuf_fd);
-refuse!(as_null -> *mut c_void: ibv_reg_dmabuf_mr ibv_reg_mr_ex);
+refuse!(as_null -> *mut c_void: ibv_reg_mr_ex);
 refuse!(as_null -> *mut c_void: ibv_alloc_dmah ibv_create_comp_cntr);
 refuse!(as_null -> *mut c_void: ibv_import_device ibv_import_pd ibv_import_mr ibv_import_dm);
 

@@ -52,6 +52,8 @@ pub struct Doorbell {
     /// The faults of the node's cable, which never change. Each is its kind plus 1, its value and
     /// its start time.
     faults: [[AtomicU64; 3]; MAX_FAULTS],
+    /// How many dma-bufs the node has registered.
+    pub dmabufs: AtomicU32,
 }
 
 #[allow(unsafe_code)]

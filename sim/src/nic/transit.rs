@@ -23,8 +23,12 @@ struct Cables {
 
 impl Cables {
     fn between(own: &Node, peer: &Node, now: u64) -> Self {
-        let near = Cable::at(now, own.port, &own.faults);
-        let far = Cable::at(now, peer.port, &peer.faults);
+        let [near, far] = [own, peer].map(|node| {
+            let has_gpu_memory =
+                node.doorbell.dmabufs.load(std::sync::atomic::Ordering::Relaxed) > 0;
+            let cable = Cable::at(now, node.port, &node.faults);
+            if has_gpu_memory { cable.to_a_gpu() } else { cable }
+        });
         let combined = match (own.port == peer.port, own.faults.is_empty()) {
             // Two processes on one port share a cable, and either may have been given its faults.
             (true, true) => far,
