@@ -1,7 +1,9 @@
 use crate::boundary::{self, SUCCESS, check_struct_size, copy_out, numbered, present, within};
 use crate::sized;
 use pingpong_core::diagnosis::{Error, Finding, Kind, LimitSetting, Result};
-use pingpong_core::settings::{Features, LocalOptions, MemoryFlags, Settings, Transport};
+use pingpong_core::settings::{
+    Features, GpuChoice, LocalOptions, Memory, MemoryFlags, Settings, Transport,
+};
 use pingpong_core::stall_limit::StallLimit;
 use std::ffi::{c_char, c_int, c_uint};
 use std::ptr;
@@ -77,6 +79,8 @@ pub struct pp_config {
     pub hop_limit: c_int,
     /// --pkey-index
     pub pkey_index: c_int,
+    /// --gpu, such as "auto", or NULL for none. `pp_open` copies it.
+    pub gpu: *const c_char,
 }
 
 /// cbindgen:ignore
@@ -101,7 +105,7 @@ pub fn with_flags(settings: Settings, flags: c_uint) -> Result<Settings> {
         implicit_odp: has(PP_IMPLICIT_ODP),
         device_memory: has(PP_DEVICE_MEMORY),
         unprotected: has(PP_ALLOW_CC_UNPROTECTED),
-        hugepages: false,
+        ..MemoryFlags::default()
     };
     let features = Features {
         prefetch: has(PP_PREFETCH),
@@ -147,17 +151,18 @@ fn defaults(size: usize, transport: c_int) -> Result<pp_config> {
         flow_label: settings.flow_label as c_int,
         hop_limit: settings.hop_limit.into(),
         pkey_index: settings.pkey_index.into(),
+        gpu: ptr::null(),
     })
 }
 
 pub unsafe fn read(config: *const pp_config) -> Result<(LocalOptions, Settings)> {
-    // SAFETY: the struct is read only as far as its size says, and `device` is null or a C string.
-    let (given, is_understood, device) = unsafe {
+    // SAFETY: the struct is read only as far as its size says, and its texts are null or C strings.
+    let (given, is_understood, [device, gpu]) = unsafe {
         let size = (*present(config.cast_mut(), "config")?).struct_size;
         check_struct_size(size, FIRST_VERSION_SIZE)?;
         let mut given = defaults(size, (*config).transport)?;
         let is_understood = sized::copy_in(config, size, &mut given);
-        (given, is_understood, boundary::text(given.device))
+        (given, is_understood, [given.device, given.gpu].map(|text| boundary::text(text)))
     };
     if !is_understood {
         return Err(Kind::Unsupported.because(Finding::Rule {
@@ -181,10 +186,22 @@ pub unsafe fn read(config: *const pp_config) -> Result<(LocalOptions, Settings)>
         check: given.flags & PP_CHECK != 0,
         ..Settings::default()
     };
-    let settings = with_flags(settings, given.flags)?;
+    let mut settings = with_flags(settings, given.flags)?;
+    let choice = |text: String| {
+        GpuChoice::parse(&text).ok_or_else(|| Error::bad_value("gpu", &text, GpuChoice::FORMS))
+    };
+    let gpu = gpu.map(choice).transpose()?;
+    if gpu.is_some() {
+        Error::first_of([(
+            settings.memory != Memory::Pinned,
+            "gpu excludes the flags for other kinds of memory",
+        )])?;
+        settings.memory = Memory::Gpu;
+    }
     let local = LocalOptions {
         tcp_port: within("tcp_port", given.tcp_port, 0, u16::MAX)?,
         device,
+        gpu,
         ib_port: within("ib_port", given.ib_port, 1, u8::MAX)?,
         gid_index: given.gid_index.try_into().ok(),
         stall_limit: match u64::try_from(given.timeout_ms) {

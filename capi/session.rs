@@ -2,6 +2,7 @@ use crate::boundary::{self, SUCCESS, copy_out, given, guard, numbered, within};
 use crate::config::{self, pp_config};
 use crate::result::pp_result;
 use pingpong_core::diagnosis::{Error, Kind, Result};
+use pingpong_core::facts::Registration;
 use pingpong_core::measure::{LocalPorts, Measurement, Request, TestSpec, follow, measure};
 use pingpong_core::peer::Listener;
 use pingpong_core::session::{LocalEndpoint, Outcome, Prepared, handshake};
@@ -20,6 +21,13 @@ pub const PP_OP_SEND: c_int = 0;
 pub const PP_OP_WRITE: c_int = 1;
 /// --op read
 pub const PP_OP_READ: c_int = 2;
+
+/// For `pp_session_gpu`: the buffers are in no GPU's memory.
+pub const PP_GPU_NONE: c_int = 0;
+/// The GPU's memory is registered as a dma-buf.
+pub const PP_GPU_DMABUF: c_int = 1;
+/// The GPU's memory is registered through peermem.
+pub const PP_GPU_PEERMEM: c_int = 2;
 
 /// One side of a pingpong. It may move between threads, and is used by one at a time.
 pub struct pp_session {
@@ -256,6 +264,27 @@ pub extern "C" fn pp_session_qp(session: Option<&pp_session>, index: c_int) -> *
         within::<usize>("index", index, 0, qps.len() as i64 - 1).map(|index| qps[index])
     };
     part(session, pick)
+}
+
+/// Returns `PP_GPU_NONE`, `PP_GPU_DMABUF` or `PP_GPU_PEERMEM`. With a GPU, it also stores the
+/// driver's number for that in `*number`, unless that is NULL.
+#[unsafe(no_mangle)]
+pub extern "C" fn pp_session_gpu(
+    session: Option<&pp_session>,
+    number: Option<&mut c_int>,
+) -> c_int {
+    numbered(|| {
+        let Some(gpu) = given(session, "session")?.endpoint.queues.regions().gpu_in_use() else {
+            return Ok(PP_GPU_NONE);
+        };
+        if let Some(number) = number {
+            *number = gpu.number as c_int;
+        }
+        Ok(match gpu.registration {
+            Registration::DmaBuf => PP_GPU_DMABUF,
+            Registration::Peermem => PP_GPU_PEERMEM,
+        })
+    })
 }
 
 /// Frees the session and all that it owns, whatever this returns.

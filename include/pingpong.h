@@ -136,6 +136,21 @@
 #define PP_OP_READ 2
 
 /**
+ * For `pp_session_gpu`: the buffers are in no GPU's memory.
+ */
+#define PP_GPU_NONE 0
+
+/**
+ * The GPU's memory is registered as a dma-buf.
+ */
+#define PP_GPU_DMABUF 1
+
+/**
+ * The GPU's memory is registered through peermem.
+ */
+#define PP_GPU_PEERMEM 2
+
+/**
  * What a function that returns a number may return. These values never change.
  */
 enum pp_error {
@@ -276,6 +291,10 @@ struct pp_config {
    * --pkey-index
    */
   int pkey_index;
+  /**
+   * --gpu, such as "auto", or NULL for none. `pp_open` copies it.
+   */
+  const char *gpu;
 };
 
 /**
@@ -465,6 +484,12 @@ struct ibv_mr *pp_session_mr(const struct pp_session *session);
  * caller's own. Ask after `pp_connect`, which may put a new QP in its place.
  */
 struct ibv_qp *pp_session_qp(const struct pp_session *session, int index);
+
+/**
+ * Returns `PP_GPU_NONE`, `PP_GPU_DMABUF` or `PP_GPU_PEERMEM`. With a GPU, it also stores the
+ * driver's number for that in `*number`, unless that is NULL.
+ */
+int pp_session_gpu(const struct pp_session *session, int *number);
 
 /**
  * Frees the session and all that it owns, whatever this returns.

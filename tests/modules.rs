@@ -6,7 +6,7 @@ use std::{fs, slice};
 use syn::visit::{self, Visit};
 
 /// The top-level modules of the core. Each module may use only the modules after it.
-const CORE_LAYERS: &str = "commands mesh measure session probe run endpoint peer host verbs locked_memory rdma_cgroup os causes facts settings stall_limit diagnosis";
+const CORE_LAYERS: &str = "commands mesh measure session probe run endpoint peer host verbs gpu locked_memory rdma_cgroup os causes facts settings stall_limit diagnosis";
 /// The top-level modules of the software device, in the same order.
 const SIM_LAYERS: &str = "abi shims cm interfaces sysfs pci driver nic fabric port cable settings address machine notice fork sys";
 

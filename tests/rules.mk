@@ -12,6 +12,7 @@ SANITIZED := -fsanitize=address -static-libasan
 TRANSPORT = -D$$(echo $* | tr a-z A-Z)
 
 C_PROGRAMS := $(addprefix $(C_TESTS)/,verbs rdma keys xrc srd clients lookup cm misuse adapter library forks measuring refusal abi sabotage.so census.so \
+    gpu cuda/libcuda.so.1 hip/libamdhip64.so.6 \
     $(basename $(notdir $(wildcard examples/*.c))) $(TRANSPORTS:%=harness-%) $(TRANSPORTS:%=static-%))
 SANITIZED_PROGRAMS := $(addprefix $(C_TESTS)/,asan-library asan-forks asan-measuring $(TRANSPORTS:%=asan-harness-%))
 
@@ -28,7 +29,7 @@ RELEASED := $(RELEASES:%=target/released/%/built)
 # The suite of that name runs once for each, and the others meet the last.
 export PINGPONG_TEST_RELEASE := $(lastword $(RELEASES))
 
-.PHONY: check test-released test-quick test-outside test-rxe test-cluster test-fabric test-current test-cross test lint fuzz
+.PHONY: check test-released test-quick test-outside test-rxe test-cluster test-fabric test-current test-vendors test-cross test lint fuzz
 .PHONY: check-programs c-tests build-device-tests build-quick-tests
 
 # Many of these tests wait for a timeout, so a thread for each core would leave the cores idle.
@@ -80,6 +81,17 @@ test-current: all $(C_PROGRAMS) $(CURRENT) ## compliance with the originals of r
 	$(call on_sim,device,roce) compliance
 	$(call suite,adapters) every_flag
 
+# The licence of NVIDIA's files allows no copy in this project. conda-forge lacks HIP's headers.
+target/vendors:
+	rm -rf $@.unpacked
+	micromamba create --quiet --yes --no-deps --prefix '$(CURDIR)/$@.unpacked' --override-channels --channel conda-forge \
+	    cuda-cudart-dev_linux-64 cuda-driver-dev_linux-64 hip-runtime-amd rocr-runtime
+	cd $@.unpacked && apt-get download libamdhip64-dev && dpkg-deb -x libamdhip64-dev_*.deb .
+	mv $@.unpacked $@
+
+test-vendors: all target/vendors ## our declarations of CUDA and ROCm against the vendors' own; needs micromamba and apt
+	PINGPONG_TEST_VENDORS='$(CURDIR)/target/vendors' $(CARGO_TEST) --release --package pingpong --test vendors
+
 ARCHES ?= arm64 ppc64el armhf s390x
 test-cross: all ## build for ARCHES, and test under qemu-user; needs apt
 	scripts/install-packages cross
@@ -103,7 +115,7 @@ test: ## install what is missing and run everything; with DEVICE=mlx5_0, on that
 	$(call beside,$(MAKE) test-outside,build-device-tests)
 	$(call beside,$(if $(DEVICE),$(on_device),$(MAKE) test-rxe && $(MAKE) test-cluster && $(MAKE) test-fabric),build-quick-tests)
 	$(MAKE) test-quick
-	$(if $(shell command -v micromamba),$(MAKE) test-current,@echo "Without micromamba, only the installed originals judge.")
+	$(if $(shell command -v micromamba),$(MAKE) test-current test-vendors,@echo "Without micromamba, only the installed originals judge, and no vendor's headers.")
 
 lint: ## formatting, Clippy and ShellCheck
 	$(RUN_CARGO) fmt --all --check
@@ -150,6 +162,10 @@ $(C_TESTS)/%: examples/%.c
 	$(COMPILE) -std=c99 -pedantic $(SHARED)
 $(C_TESTS)/%.so: tests/c/%.c
 	$(COMPILE) -shared -fPIC -ldl
+$(C_TESTS)/cuda/libcuda.so.1: tests/c/cuda.c
+	mkdir -p $(@D) && $(COMPILE) -shared -fPIC -Wl,-soname,$(@F) -ldl
+$(C_TESTS)/hip/libamdhip64.so.6: tests/c/hip.c
+	mkdir -p $(@D) && $(COMPILE) -shared -fPIC -Wl,-soname,$(@F) -ldl
 $(C_TESTS)/harness-%: tests/c/harness.c
 	$(COMPILE) $(TRANSPORT) $(SHARED)
 $(C_TESTS)/static-%: tests/c/harness.c

@@ -11,6 +11,8 @@ pub mod commands;
 pub mod diagnosis;
 pub mod endpoint;
 pub mod facts;
+#[allow(unsafe_code)]
+pub mod gpu;
 pub mod host;
 mod locked_memory;
 pub mod measure;

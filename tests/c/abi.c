@@ -56,6 +56,9 @@ VALUE(PP_ERR_LOST, -13);
 VALUE(PP_OP_SEND, 0);
 VALUE(PP_OP_WRITE, 1);
 VALUE(PP_OP_READ, 2);
+VALUE(PP_GPU_NONE, 0);
+VALUE(PP_GPU_DMABUF, 1);
+VALUE(PP_GPU_PEERMEM, 2);
 
 struct v1_pp_config {
 	size_t struct_size;
@@ -76,6 +79,7 @@ struct v1_pp_config {
 	int flow_label;
 	int hop_limit;
 	int pkey_index;
+	const char *gpu;
 };
 SAME(pp_config, struct_size); SAME(pp_config, device); SAME(pp_config, transport);
 SAME(pp_config, flags); SAME(pp_config, tcp_port); SAME(pp_config, ib_port);
@@ -83,6 +87,7 @@ SAME(pp_config, size); SAME(pp_config, mtu); SAME(pp_config, num_qp);
 SAME(pp_config, rx_depth); SAME(pp_config, iters); SAME(pp_config, sl);
 SAME(pp_config, gid_index); SAME(pp_config, timeout_ms); SAME(pp_config, traffic_class);
 SAME(pp_config, flow_label); SAME(pp_config, hop_limit); SAME(pp_config, pkey_index);
+SAME(pp_config, gpu);
 
 struct v1_pp_result {
 	uint64_t exchanges;
@@ -261,6 +266,7 @@ FUNCTION("1.1", struct pp_dest *, pp_rc_client_exch_dest_sized, const char *, in
 FUNCTION("1.1", struct pp_dest *, pp_rc_server_exch_dest_sized, struct pp_rc_context *, int, enum ibv_mtu, int, int, const struct pp_dest *, int, size_t);
 FUNCTION("1.1", const char *, pp_last_code, int);
 FUNCTION("1.1", int, pp_measure, struct pp_session *, const char *, int, int);
+FUNCTION("1.2", int, pp_session_gpu, const struct pp_session *, int *);
 
 int main(void)
 {

@@ -12,6 +12,7 @@ mod core;
 mod exchange;
 mod failures;
 mod forks;
+mod gpu;
 mod measuring;
 mod modes;
 mod serving;

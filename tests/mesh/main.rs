@@ -8,6 +8,7 @@ mod endings;
 mod evidence;
 mod faults;
 mod files;
+mod gpus;
 mod launching;
 mod loads;
 mod machines;

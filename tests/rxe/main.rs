@@ -319,3 +319,18 @@ fn the_doctor_reads_pause_frames_from_a_real_driver() {
     }
     assert_eq!(ethernet("rxe0"), expected("lab0", serde_json::Value::Null));
 }
+
+/// Soft-RoCE refuses a dma-buf, and takes a GPU's address for a bad one.
+#[test]
+fn a_real_kernel_without_gpudirect_names_both_ways() {
+    let on_gpu = || tool("rc -e -d rxe0 --gpu auto");
+    let run = on_gpu().with_gpu("cuda").run();
+    run.fails(&[
+        "rxe0 cannot register the memory",
+        "rxe0 takes no dma-buf",
+        "sudo modprobe nvidia_peermem",
+    ]);
+    let [_, client] =
+        both_pass(tool("rc -e -d rxe0"), on_gpu().args("-c -n 9").with_peermem("cuda"));
+    client.prints(&["GPU 0 (fffe:fe:00.0) by peermem here, no GPU on the peer"]);
+}

@@ -8,6 +8,7 @@ mod cluster;
 mod device;
 mod faults;
 mod finding;
+mod gpu;
 mod health;
 mod launcher;
 mod machines;

@@ -3,13 +3,14 @@
 // Each suite uses only a part of this module.
 #![allow(dead_code)]
 
+mod gpu;
 mod mesh;
 mod output;
 mod process;
 
 pub use process::*;
 #[allow(unused_imports)]
-pub use {mesh::*, output::*};
+pub use {gpu::*, mesh::*, output::*};
 
 use socket2::{Domain, Socket, Type};
 use std::net::SocketAddr;

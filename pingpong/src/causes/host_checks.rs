@@ -3,7 +3,7 @@
 use super::siblings;
 use crate::diagnosis::Defect;
 use crate::facts::{Bond, Card, EthernetSettings, Port, Routing, Wiring};
-use crate::settings::DeviceChoice;
+use crate::settings::{DeviceChoice, GpuChoice};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 
@@ -24,6 +24,9 @@ pub struct Inspection {
     /// The port of each device to check. With none, all are checked.
     pub only_port: Option<u8>,
     pub expected: Expected,
+    /// With this, each adapter must register its GPU's memory.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gpu: Option<GpuChoice>,
 }
 
 /// What the operator expects of a host. A higher rate or MTU is accepted too.

@@ -6,6 +6,7 @@ pub mod detours;
 pub mod evidence;
 pub mod flows;
 pub mod gid;
+pub mod gpus;
 pub mod host_checks;
 pub mod kinds;
 #[cfg(test)]

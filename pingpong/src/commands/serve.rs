@@ -8,8 +8,9 @@ use crate::diagnosis::{Diagnosis, Dialect, Error, Finding, Result, escape};
 use crate::measure::{Measurement, MemoryBudget, Report, Row, follow_any};
 use crate::peer::{Caller, Listener};
 use crate::session::Observer;
-use crate::settings::LocalOptions;
-use crate::{host, os};
+use crate::settings::{GpuChoice, LocalOptions};
+use crate::verbs::Adapter;
+use crate::{endpoint, host, os};
 use getopts::Matches;
 use ipnet::IpNet;
 use std::ffi::OsString;
@@ -38,13 +39,24 @@ pub fn main(arguments: &[OsString]) -> Result<ExitCode> {
     let json = matches.opt_present("json");
 
     // Each client opens them afresh, so devices may come and go from now on.
-    host::open_choices(&mut local.clone())?;
+    let adapters = host::open_choices(&mut local.clone())?;
+    if let Some(choice) = &local.gpu {
+        check_gpus(choice, &adapters)?;
+    }
+    drop(adapters);
     os::allow_all_descriptors();
     let mut listener = Listener::bind(local.bind, port)?;
     listener.allowed = allowed;
     let line = format!("waiting for clients on port {}\n", listener.port());
     output::announce(line, json);
     serve(listener, &local, seats, &budget, json)
+}
+
+/// Fails if no adapter can have its GPU's memory. This also spares the first client the driver's
+/// slow start.
+fn check_gpus(choice: &GpuChoice, adapters: &[Adapter]) -> Result<()> {
+    let tried = adapters.iter().map(|adapter| endpoint::try_gpu(adapter, choice).map(drop));
+    tried.reduce(Result::or).unwrap_or(Ok(()))
 }
 
 fn read_subnets(matches: &Matches) -> Result<Vec<IpNet>> {

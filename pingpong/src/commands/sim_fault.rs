@@ -4,7 +4,7 @@ use super::units;
 use crate::diagnosis::{Error, Result};
 use pingpong_adapters::{Fault, Flaw, Machine};
 
-const FORM: &str = "DEVICE:KIND[=VALUE][@TIME], with a KIND of loss, corrupt, delay, rate, path-mtu, rail, down or up, or on a machine pcie-lanes or pfc";
+const FORM: &str = "DEVICE:KIND[=VALUE][@TIME], with a KIND of loss, corrupt, delay, rate, gpu-rate, path-mtu, rail, down or up, or on a machine pcie-lanes or pfc";
 
 /// The devices that a fault can name.
 #[derive(Clone, Copy)]
@@ -47,8 +47,8 @@ pub fn read(text: &str, devices: Devices, now: u64) -> Result<Fault> {
             (Flaw::Corrupt, units::fraction(value), "a share of messages, as in corrupt=0.01")
         }
         "delay" => (Flaw::Delay, nanos(value), "a time of up to 10s, as in delay=20us"),
-        "rate" => (
-            Flaw::Rate,
+        "rate" | "gpu-rate" => (
+            if kind == "rate" { Flaw::Rate } else { Flaw::GpuRate },
             units::megabits(value).map(|rate| rate * 1e6),
             "bits a second from 100k, as in rate=10G",
         ),

@@ -28,6 +28,12 @@ impl Finding {
             }
             LockedMemory { remedy, .. } | LittleLockedMemory { remedy, .. } => remedy.command(),
             Iwarp { device } => format!("ibv_pingpong rc -d {}", word(device)),
+            NoGpuKernelDriver { gpu } => format!("lspci -k -s {}", word(gpu)),
+            NoPeermem { nvidia: true } => "sudo modprobe nvidia_peermem".into(),
+            FarGpu { .. } => "ibv_pingpong doctor".into(),
+            AcsRedirects { bridge, .. } => {
+                format!("sudo setpci -s {} ECAP_ACS+6.w=0", word(bridge))
+            }
             NoCmLibrary => "sudo apt install librdmacm1".into(),
             NoCmDevice => "sudo modprobe rdma_ucm".into(),
             NoSuchTransport { device, .. } => format!("ibv_pingpong selftest -d {}", word(device)),

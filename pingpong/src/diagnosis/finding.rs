@@ -232,6 +232,26 @@ pub enum Finding {
     CmFailed { address: IpAddr, event: String, status: i32, iwarp: bool },
     CmUnanswered { address: IpAddr, iwarp: bool },
     IwarpWithOther { iwarp: String, other: String },
+
+    // GPU memory. Each `gpu` is a PCI address.
+    NoGpuLibrary { gpus: Vec<String> },
+    NoGpuKernelDriver { gpu: String },
+    GpuDriverMismatch,
+    GpuHidden { gpu: String },
+    NoSuchGpu { asked: Option<String>, gpus: Vec<String> },
+    NoGpuForAdapter { device: String },
+    GpuCallFailed { call: String, error: String },
+    GpuUnregistered { device: String, gpu: String },
+    NoGpuDirect,
+    GpuDriverTooOld,
+    GpuDriverClosed,
+    NoDmabufExport,
+    NoDmabufImport { device: String },
+    NoPeerToPeerDma { option: String },
+    NoPeermem { nvidia: bool },
+    LittleBar { bar: u64, needed: u64 },
+    FarGpu { device: String, gpu: String },
+    AcsRedirects { device: String, gpu: String, bridge: String },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error, Serialize, Deserialize)]

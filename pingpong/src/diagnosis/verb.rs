@@ -33,6 +33,7 @@ verbs! {
     CopyToDm: "ibv_memcpy_to_dm", "Copy to dm buffer failed";
     CopyFromDm: "ibv_memcpy_from_dm", "Copy from DM buffer failed";
     RegisterMr: "ibv_reg_mr", "Couldn't register MR";
+    RegisterDmabuf: "ibv_reg_dmabuf_mr", "Couldn't register MR";
     Prefetch: "ibv_advise_mr", "Couldn't prefetch MR({errno}). Continue anyway";
     CreateCq: "ibv_create_cq", "Couldn't create CQ";
     ResizeCq: "ibv_resize_cq", "Couldn't resize CQ";

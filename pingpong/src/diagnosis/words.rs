@@ -533,6 +533,63 @@ impl Finding {
             IwarpWithOther { iwarp, other } => format!(
                 "{iwarp} is an iWARP device and {other} is not, so they cannot connect; \
                  choose others with -d"),
+
+            // GPU memory.
+            NoGpuLibrary { gpus } => format!(
+                "no GPU driver is installed: neither libcuda.so.1 nor libamdhip64.so loads{}",
+                match gpus.first() {
+                    Some(gpu) => format!(", although there is a GPU at {gpu}; install its driver, \
+                        or start the container with its GPUs"),
+                    None => ", and sysfs shows no GPU".into(),
+                }),
+            NoGpuKernelDriver { gpu } => format!(
+                "no kernel module of its vendor drives the GPU at {gpu}; install or load that, \
+                 and see {advice}"),
+            GpuDriverMismatch =>
+                "the GPU's library is not of the same version as its kernel module; after an \
+                 upgrade, reboot".into(),
+            GpuHidden { gpu } => format!(
+                "the GPU at {gpu} is hidden from this process; ask the container or the job for \
+                 it, and check CUDA_VISIBLE_DEVICES or ROCR_VISIBLE_DEVICES"),
+            NoSuchGpu { asked: Some(asked), gpus } if !gpus.is_empty() => format!(
+                "there is no GPU {asked}; this process has {}",
+                joined(gpus.iter().zip(0..).map(|(gpu, number)| format!("{number} ({gpu})")), ", ")),
+            NoSuchGpu { .. } => "the GPU's driver finds no GPU".into(),
+            NoGpuForAdapter { device } => format!(
+                "--gpu names no GPU for {device}; add it to the list, or choose adapters with -d"),
+            GpuCallFailed { call, error } => format!("{call} failed: {}", escape(error)),
+            GpuUnregistered { device, gpu } => format!(
+                "{device} cannot register the memory of the GPU at {gpu}"),
+            NoGpuDirect =>
+                "its driver says that this GPU has no GPUDirect RDMA; that takes a GPU for data \
+                 centres or workstations".into(),
+            GpuDriverTooOld =>
+                "the GPU's driver is too old for dma-buf; upgrade to NVIDIA's 515 or ROCm 5.6, or \
+                 later".into(),
+            GpuDriverClosed =>
+                "NVIDIA's closed kernel modules have no dma-buf; install the open ones".into(),
+            NoDmabufExport => "the GPU's driver says that it cannot export a dma-buf".into(),
+            NoDmabufImport { device } => format!(
+                "{device} takes no dma-buf; that needs an adapter's driver that has it, Linux 5.12 \
+                 and rdma-core 34"),
+            NoPeerToPeerDma { option } => format!(
+                "the kernel lacks {option}, so a dma-buf of this GPU would move to host memory; \
+                 boot a kernel that has it"),
+            NoPeermem { nvidia: true } => format!(
+                "no peermem module has taken the memory; with MLNX_OFED or DOCA, try {advice}"),
+            NoPeermem { nvidia: false } =>
+                "no peermem module has taken the memory; that needs ROCm's own amdgpu module, \
+                 and MLNX_OFED or DOCA".into(),
+            LittleBar { bar, needed } => format!(
+                "the buffers need {} MiB, and the GPU's BAR has only {} MiB for all its users; \
+                 lower -s or --window, or turn on a resizable BAR in the BIOS",
+                needed.div_ceil(1 << 20), bar >> 20),
+            FarGpu { device, gpu } => format!(
+                "the GPU at {gpu} is on another NUMA node than {device}, which can halve the \
+                 bandwidth; {advice} shows which are near each other"),
+            AcsRedirects { device, gpu, bridge } => format!(
+                "ACS on the bridge {bridge} sends the traffic between {device} and the GPU at {gpu} \
+                 through the CPU; unless a VM needs it, turn it off with {advice}"),
         }
     }
 }

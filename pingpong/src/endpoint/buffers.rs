@@ -1,8 +1,10 @@
 //! Registering a run's first buffer, after the checks that the originals make before it.
 
 use super::port::missing_port;
-use crate::diagnosis::{Error, Feature, Finding, Kind, LegacyLine, Resource, Result, Verb};
-use crate::settings::{LocalOptions, MAX_SIZE, Memory, Settings};
+use crate::diagnosis::{Error, Feature, Finding, Flaw, Kind, LegacyLine, Resource, Result, Verb};
+use crate::facts::GpuInUse;
+use crate::host::gpus;
+use crate::settings::{GpuChoice, LocalOptions, MAX_SIZE, Memory, Settings};
 use crate::verbs::{Adapter, Regions, Rights, Slots, unprotected_buffers_available};
 
 /// Returns regions with one slot, for a received message and its header. The peer has `rights`
@@ -15,6 +17,12 @@ pub fn create_regions(
 ) -> Result<Regions> {
     check_size(adapter, local.ib_port, settings)?;
     check_features(adapter, settings)?;
+    if settings.memory == Memory::Gpu {
+        // Only this side's own option can name a GPU, whatever its peer asks.
+        let choice = local.gpu.as_ref().ok_or_else(|| Error::bad_message(Flaw::BadValue))?;
+        let gpu = gpus::choose(choice, &adapter.name())?;
+        return begin(Regions::on_gpu(adapter, gpu)?, settings, rights);
+    }
     let regions = Regions::new(adapter, local.memory(settings.memory)).map_err(|error| {
         if error.has(&Verb::AllocParentDomain.failed(libc::EOPNOTSUPP).into()) {
             let feature = Feature::UnprotectedDomain;
@@ -23,6 +31,13 @@ pub fn create_regions(
         error
     })?;
     begin(regions, settings, rights)
+}
+
+/// Registers a little of the GPU's memory with the adapter, and writes to it.
+pub fn try_gpu(adapter: &Adapter, choice: &GpuChoice) -> Result<GpuInUse> {
+    let regions = Regions::on_gpu(adapter, gpus::choose(choice, &adapter.name())?)?;
+    let regions = begin(regions, &Settings::default(), Rights::NONE)?;
+    Ok(regions.gpu_in_use().expect("a region was registered"))
 }
 
 /// As `create_regions`, with the retired regions of an earlier run in the same kind of memory.

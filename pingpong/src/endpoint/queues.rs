@@ -13,7 +13,7 @@ const SEND_DEPTH: u32 = 4;
 /// The queues of a pingpong on that `port`, whose messages go by `op`.
 pub fn queue_shape(op: Op, port: u8, settings: &Settings) -> Shape {
     let caps = settings.caps();
-    let fits_inline = settings.size <= most_inline(op, settings);
+    let fits_inline = settings.memory != Memory::Gpu && settings.size <= most_inline(op, settings);
     Shape {
         qp_type: caps.qp_type,
         shared_queues: if caps.srq { 1 } else { 0 },

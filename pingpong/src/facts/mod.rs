@@ -1,6 +1,12 @@
 //! What a host has, as one network namespace sees it. The field names are part of the control
 //! channel and of `doctor --json`.
 
+mod gpu;
+
+pub use gpu::{
+    Export, GpuAbilities, GpuCard, GpuDistance, GpuInUse, GpuVendor, PciPlace, Registration,
+};
+
 use crate::diagnosis::{End, Finding, GidEntry, Place, PortState};
 use crate::settings::{DeviceChoice, Protocol, Transport};
 use ipnet::IpNet;

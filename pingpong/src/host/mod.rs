@@ -6,6 +6,8 @@ mod counters;
 pub mod cpu;
 mod devices;
 pub mod ethernet;
+mod gpu_cards;
+pub mod gpus;
 mod host_ports;
 mod kinds;
 pub mod lldp;

@@ -68,6 +68,8 @@ pub enum LinkWork {
     Stream { flow: u16, sends: bool, kind: StreamKind },
     /// Each end asks a router of its own: while the two test the flow `load`, or else for a while.
     Watch { watch: HopWatch, load: Option<u16> },
+    /// Only the writes of a test, with the buffers of each end in its GPU or in host memory.
+    Writes { flow: u16, on_gpu: bool },
     /// That many packets on each flow at each tick, without end.
     Monitor { flows: FlowRange, copies: u8 },
 }
@@ -119,6 +121,8 @@ impl LinkTestSpec {
         TestSpec {
             cm: self.cm && settings.caps().connects_by_cm,
             strict_ordering: self.strict_ordering,
+            // Each end makes its own spec, and leads and follows with its own memory.
+            follower_memory: settings.memory,
             ..TestSpec::pingpong(settings)
         }
     }

@@ -36,6 +36,7 @@ pub fn run(
         recorder.note_detour(finding).map_err(|error| peer.explain_together(error))?;
     }
     recorder.pin(&endpoint.local)?;
+    recorder.note_way_to_gpu(&endpoint.local, &endpoint.port.end().device)?;
     let local = endpoint.records()[0];
     let remote = peer.remote[0];
     let leads = peer.run_role() == Role::Leader;
@@ -60,6 +61,7 @@ pub fn run(
     let supervisor: Option<&mut dyn Supervisor> = if leads { Some(recorder) } else { None };
     let ran = prepared.run(&mut endpoint, exchanges, supervisor);
     let inline = endpoint.queues.fits_inline(0, settings.size);
+    let gpus = [endpoint.queues.regions().gpu_in_use(), None];
     let mut gaps = None;
     let closed = ran.and_then(|outcome| {
         for diagnosis in outcome.notes {
@@ -76,7 +78,7 @@ pub fn run(
     let counts = Counts { sent: made, received: made, ..Counts::default() };
     let flows = Flows::single(counts, counts, reading.as_ref().map(Measured::from));
     let result =
-        TrialResult { local, remote, flows, gaps, reading, numbered: false, inline, failure };
+        TrialResult { local, remote, gpus, flows, gaps, reading, numbered: false, inline, failure };
     recorder.add_row(setup, result)
 }
 

@@ -114,6 +114,15 @@ impl<'run, R: Report> Recorder<'run, R> {
         Ok(())
     }
 
+    /// Remarks on what may slow the way between the adapter and its GPU, if it has one.
+    pub fn note_way_to_gpu(&mut self, local: &LocalOptions, device: &str) -> Result<()> {
+        let Some(choice) = &local.gpu else { return Ok(()) };
+        for finding in host::gpus::remarks(choice, device)? {
+            self.note(finding);
+        }
+        Ok(())
+    }
+
     /// Records the negotiated path, and what on it differs from the options.
     pub fn set_path(&mut self, runner: &TestRunner, spec: &TestSpec) -> Result<()> {
         let settings = &spec.settings;

@@ -4,6 +4,7 @@ use super::Setup;
 use super::flow::Flow;
 use super::traffic::TrialResult;
 use crate::diagnosis::{Circumstances, Finding};
+use crate::facts::GpuInUse;
 use crate::peer::{Measured, Record, Silence};
 use crate::run::{Gaps, RoundTrips};
 use serde::Serialize;
@@ -40,6 +41,8 @@ pub struct Row {
     pub circumstances: Circumstances,
     pub local: Record,
     pub remote: Record,
+    pub gpu: Option<GpuInUse>,
+    pub remote_gpu: Option<GpuInUse>,
     #[serde(rename = "completion_cycles")]
     pub gaps: Option<Gaps>,
 }
@@ -57,6 +60,7 @@ pub struct QpRow {
 impl Row {
     pub(super) fn new(setup: Setup, result: &TrialResult, circumstances: Circumstances) -> Self {
         let &TrialResult { local, remote, ref flows, gaps, ref reading, numbered, .. } = result;
+        let [gpu, remote_gpu] = result.gpus.clone();
         let complete = result.failure.is_none();
         let retransmits = setup.transport.caps().reliable;
         let knows_order = complete && (numbered || retransmits);
@@ -111,6 +115,8 @@ impl Row {
             circumstances,
             local,
             remote,
+            gpu,
+            remote_gpu,
             gaps,
         }
     }
@@ -155,6 +161,7 @@ fn rates_count_what_arrived_and_a_round_trip_both_ways() {
         let result = TrialResult {
             local: Record::UNUSED,
             remote: Record::UNUSED,
+            gpus: [None, None],
             flows,
             gaps: None,
             reading: None,

@@ -5,6 +5,7 @@ use super::path::TestPath;
 use super::traffic::{TrialResult, TrialTraffic};
 use super::trial::Trial;
 use crate::diagnosis::{Error, Feature, Finding, Flaw, Result, Verb};
+use crate::facts::GpuInUse;
 use crate::host::NodeBinding;
 use crate::peer::{Addresses, Deadline, Message, Record};
 use crate::run::{Delay, Role, Supervisor, Targets, stream};
@@ -55,6 +56,7 @@ pub(super) struct ConnectedQps {
     pub endpoint: LocalEndpoint,
     /// The address of the peer's first QP.
     pub remote: Record,
+    remote_gpu: Option<GpuInUse>,
     /// What one-sided operations aim at.
     pub targets: Option<Targets>,
 }
@@ -150,6 +152,7 @@ impl<'run> TestRunner<'run> {
             reads: endpoint.read_depth()?.map(|depth| depth.max_dest_rd_atomic),
             xrc: endpoint.queues.xrc_addresses().collect(),
             listener: cm.as_ref().map(|cm| cm.address),
+            gpu: endpoint.queues.regions().gpu_in_use(),
         }));
         let remote = match leaders {
             Some(addresses) => addresses,
@@ -170,7 +173,13 @@ impl<'run> TestRunner<'run> {
         }
         let op = trial.spec.op;
         let targets = (op != Op::Send).then_some(Targets { op, slots, remote: remote.buffer });
-        Ok(Some(ConnectedQps { cm, endpoint, remote: remote.records[0], targets }))
+        Ok(Some(ConnectedQps {
+            cm,
+            endpoint,
+            remote: remote.records[0],
+            remote_gpu: remote.gpu,
+            targets,
+        }))
     }
 
     /// Returns the leader's addresses for the next trial, or `None` if it says that the test is over.
@@ -226,6 +235,7 @@ impl<'run> TestRunner<'run> {
             limit: self.stall_limit(trial),
             endpoint: &mut qps.endpoint,
             remote: qps.remote,
+            remote_gpu: qps.remote_gpu.clone(),
             targets: qps.targets,
             channel: self.channel,
             sees_packets: self.sees_packets,

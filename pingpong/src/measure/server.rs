@@ -11,7 +11,7 @@ use crate::host::{self, Network};
 use crate::peer::{Caller, Listener, Message, Record};
 use crate::run::Role;
 use crate::session::{self, Channel, Observer, handshake};
-use crate::settings::{LocalOptions, Settings};
+use crate::settings::{LocalOptions, Memory, Settings};
 use std::sync::atomic::AtomicBool;
 
 /// Listens, once some port has shown that it can run these settings.
@@ -85,7 +85,10 @@ fn open_and_follow(
     if !channel.peer.measures {
         return Err(Kind::Mismatch.because(Finding::ClientCannotChoose));
     }
-    let settings = Settings::new(channel.peer.settings.transport);
+    let mut settings = Settings::new(channel.peer.settings.transport);
+    if local.gpu.is_some() {
+        settings.memory = Memory::Gpu;
+    }
     let is_offered = |one: &Diagnosis| !matches!(one.finding, Finding::OtherDevices { .. });
     let adapters = host::open_choices(&mut local).map_err(|error| error.retaining(is_offered))?;
     let ports = LocalPorts { adapters: &adapters, local: &local };
@@ -145,6 +148,9 @@ fn read_spec(json: serde_json::Value, own: &Settings) -> Result<TestSpec> {
     let mut spec = TestSpec::from_json(json)?;
     if spec.settings.transport != own.transport {
         return Err(Error::bad_message(Flaw::BadValue));
+    }
+    if own.memory == Memory::Gpu {
+        spec.follower_memory = Memory::Gpu;
     }
     spec.settings.check |= own.check;
     spec.settings.events |= own.events;

@@ -43,7 +43,12 @@ impl TestSpec {
     pub fn pingpong(settings: Settings) -> Self {
         Self {
             settings,
-            follower_memory: settings.memory,
+            // Each side chooses a GPU for itself.
+            follower_memory: if settings.memory == Memory::Gpu {
+                Memory::Pinned
+            } else {
+                settings.memory
+            },
             op: Op::Send,
             sizes: vec![settings.size],
             window: 1,

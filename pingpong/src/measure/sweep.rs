@@ -28,6 +28,7 @@ pub fn run(
     recorder.set_path(runner, spec)?;
     recorder.pin(&runner.local)?;
     spec.validate(runner.path.protocol)?;
+    recorder.note_way_to_gpu(&runner.local, &runner.adapter().name())?;
     address_proof::run(runner, spec, role, recorder)?;
 
     let trials: Vec<Trial> =

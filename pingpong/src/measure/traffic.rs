@@ -3,6 +3,7 @@
 use super::flow::Flows;
 use super::trial::{Mode, Trial};
 use crate::diagnosis::{Error, Feature, Finding, Kind, Progress, Result};
+use crate::facts::GpuInUse;
 use crate::peer::{LaneCounts, Measured, Message, Record};
 use crate::run::reliable::ReliableChannel;
 use crate::run::stream::{Numbered, Sender, Sink};
@@ -22,6 +23,8 @@ const LONG_MESSAGES: u64 = 1 << 20;
 pub struct TrialResult {
     pub local: Record,
     pub remote: Record,
+    /// This side's GPU and the peer's.
+    pub gpus: [Option<GpuInUse>; 2],
     pub flows: Flows,
     pub gaps: Option<Gaps>,
     pub reading: Option<Reading>,
@@ -37,6 +40,7 @@ pub struct TrialTraffic<'run> {
     pub limit: StallLimit,
     pub endpoint: &'run mut LocalEndpoint,
     pub remote: Record,
+    pub remote_gpu: Option<GpuInUse>,
     pub targets: Option<Targets>,
     pub channel: &'run mut Channel,
     /// This side's device tells the PSNs of the peer's packets.
@@ -187,6 +191,7 @@ impl TrialTraffic<'_> {
         Ok(TrialResult {
             local: self.endpoint.records()[0],
             remote: self.remote,
+            gpus: [self.endpoint.queues.regions().gpu_in_use(), self.remote_gpu.clone()],
             flows,
             gaps: workload.gaps().and_then(Gaps::measured),
             reading,

@@ -106,11 +106,15 @@ impl TestSpec {
                 "--reliable is for uc and ud; the others are reliable already",
             ),
             (is_reliable && self.op != Op::Send, "--reliable works with --op send only"),
+            (
+                is_reliable && self.any_memory(|memory| memory == Memory::Gpu),
+                "with --reliable the CPU reads each packet, so it excludes --gpu on either side",
+            ),
             (self.segment.is_some_and(is_bad_segment), "a segment is 256 to 4096 bytes long"),
             (self.bidirectional && self.window == 1, "--bidirectional needs a --window above 1"),
             (
                 !caps.immediate_data && self.watches(caps) && (hinders_watching || caps.many_qps),
-                "iWARP has no immediate data, so write latency needs rc without -e, -t or -j",
+                "iWARP has no immediate data, so write latency needs rc without -e, -t, -j or --gpu",
             ),
             (
                 !caps.immediate_data && qps > 1 && self.window > 1 && !self.op.fetches(),
@@ -122,7 +126,7 @@ impl TestSpec {
             ),
             (
                 self.watch && hinders_watching,
-                "writes that are watched for in memory exclude -t and -j, and -e on either side",
+                "writes that are watched for in memory exclude -t and -j, and -e or --gpu on either side",
             ),
             (features.timestamps && self.lanes > 1, "-t excludes -q"),
             (self.lanes > 1 && qps > 1, "QPs that share a receive queue cannot run in lanes"),

@@ -103,6 +103,7 @@ impl Assessment {
         });
         let has_unjudged_speed = !unjudged.is_empty()
             || inference.has_unjudged_load
+            || inference.has_unjudged_gpu
             || unrated.is_some()
             || (is_hardware_cpu_bound && limits.min_bandwidth.is_none())
             || lags.iter().any(|lag| lag.behind >= limits.margin);

@@ -3,7 +3,7 @@
 use crate::causes::host_checks::Inspection;
 use crate::causes::siblings;
 use crate::diagnosis::escape;
-use crate::facts::{Engine, Plug, PortKind, port_name};
+use crate::facts::{Engine, GpuInUse, Plug, PortKind, port_name};
 use crate::settings::Transport;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
@@ -79,6 +79,9 @@ pub struct PortFacts {
     pub node_guid: Option<String>,
     /// Only root can read an adapter's serial number.
     pub serial: Option<String>,
+    /// With `--gpu`, the GPU whose memory the adapter has registered.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gpu: Option<GpuInUse>,
     /// The words for each setting that is known.
     pub settings: BTreeMap<PortSetting, String>,
     /// This is rc, or else srd. The first EFAs have srd without `writes`.
@@ -215,6 +218,10 @@ impl PortFacts {
         for text in settings.values_mut().chain([device]) {
             *text = escape(text);
         }
+        if let Some(GpuInUse { address, name, .. }) = &mut self.gpu {
+            *address = escape(address);
+            *name = escape(name);
+        }
         if let Some(Plug { switch, port }) = &mut self.neighbour {
             *switch = escape(switch);
             *port = port.as_deref().map(escape);
@@ -224,7 +231,12 @@ impl PortFacts {
 
     /// A port that has changed is inspected alone, which does not show its place among the others.
     pub fn with_place_of(self, earlier: &Self) -> Self {
-        Self { kind: earlier.kind, ordinal: earlier.ordinal, ..self.sanitized() }
+        Self {
+            kind: earlier.kind,
+            ordinal: earlier.ordinal,
+            gpu: earlier.gpu.clone(),
+            ..self.sanitized()
+        }
     }
 
     /// Returns the port's own GUID on InfiniBand, and otherwise its adapter's.

@@ -10,6 +10,7 @@ mod cables;
 mod explore;
 pub mod fabric;
 pub mod flows;
+pub mod gpu_tests;
 pub mod history;
 pub mod infer;
 pub mod inventory;

@@ -26,7 +26,7 @@ pub fn pack_flows(fabric: &Fabric, samples: &Samples, flows: &[FlowId]) -> Vec<V
 }
 
 /// Puts each item in the first round in which all the resources that it `needs` are free.
-fn pack_by<T: Copy, N: AsRef<[usize]>>(
+pub fn pack_by<T: Copy, N: AsRef<[usize]>>(
     resources: usize,
     items: &[T],
     needs: impl Fn(T) -> N,

@@ -1,5 +1,6 @@
 //! Every measurement of a run. A measurement is never changed or removed.
 
+use super::gpu_tests::GpuTest;
 use super::load::pass::LoadPass;
 use super::schedule::{PortId, PortPair};
 use super::tally::TestTally;
@@ -20,7 +21,7 @@ pub type LinkId = u32;
 pub type FlowId = u32;
 
 /// One direction of one test. A large cluster has millions of samples, so the struct is kept small.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Sample {
     /// The start of the timed writes, in seconds since the start of the run.
     pub at_s: f32,
@@ -116,6 +117,8 @@ pub struct Samples {
     pub diagnosed: BTreeSet<LinkId>,
     pub traces: Vec<CableTrace>,
     pub loads: Vec<LoadPass>,
+    /// These are in the order of the ports that have the GPU.
+    pub gpu_tests: Vec<GpuTest>,
     pub flows: Vec<TracedFlow>,
     /// How a router has answered from each address, and whether under load. A missing answer is bad.
     pub hop_answers: BTreeMap<(Ipv4Addr, bool), TestTally>,

@@ -157,6 +157,8 @@ pub struct Suspect {
     pub flows: Option<FlowEvidence>,
     /// For a part that is slow only under load, how slow it is.
     pub shortfall: Option<Shortfall>,
+    /// Whether the port has its fault only with its buffers in its GPU.
+    pub is_of_gpu: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -190,6 +192,7 @@ impl Suspect {
             problems: Vec::new(),
             flows: None,
             shortfall: None,
+            is_of_gpu: false,
         }
     }
 

@@ -3,6 +3,7 @@
 mod clock;
 mod cpu;
 mod files;
+mod library;
 mod process;
 mod readiness;
 mod signals;
@@ -13,6 +14,8 @@ mod udp;
 pub use clock::{clock_ticks_per_second, monotonic_nanos, thread_cpu_nanos};
 pub use cpu::{allowed_cpus, run_on, with_wide_vectors};
 pub use files::{allows_execution, extended_attributes, terminal_columns};
+pub use library::SharedLibrary;
+pub(crate) use library::functions;
 pub use process::{
     allow_all_descriptors, clear_errno, end_with_this_thread, is_in_container,
     locked_memory_limits, user_id,

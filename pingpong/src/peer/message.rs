@@ -4,6 +4,7 @@ use super::json_lines::{self, LineReader, LineTooLong};
 use crate::causes::flows::{FlowArrivals, Route};
 use crate::causes::probes::Arrivals;
 use crate::diagnosis::{Counters, Diagnosis, End, Finding, Flaw, GidType, Kind, Result, Side};
+use crate::facts::GpuInUse;
 use crate::facts::{Port, Survey};
 use crate::peer::Record;
 use crate::settings::Settings;
@@ -100,6 +101,9 @@ pub struct Addresses {
     pub xrc: Vec<XrcAddress>,
     /// Where the sender listens with rdma_cm.
     pub listener: Option<SocketAddr>,
+    /// The GPU that has the sender's buffers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gpu: Option<GpuInUse>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -300,6 +304,7 @@ mod tests {
         let record =
             Record { lid: u16::MAX, qpn: 0xff_ffff, psn: 0xff_ffff, gid: u128::MAX.into() };
         let message = Message::Addresses(Addresses {
+            gpu: None,
             records: vec![record; MAX_QPS as usize],
             buffer: RemoteBuffer { address: u64::MAX, key: u32::MAX },
             reads: Some(u8::MAX),

@@ -1,6 +1,6 @@
 //! The options that concern only this host, and never cross the control channel.
 
-use super::{DeviceChoice, Memory};
+use super::{DeviceChoice, GpuChoice, Memory};
 use crate::diagnosis::End;
 use crate::stall_limit::StallLimit;
 use std::net::IpAddr;
@@ -19,6 +19,8 @@ pub struct LocalOptions {
     pub stall_limit: StallLimit,
     pub given: Given,
     pub cpu: Option<Cpu>,
+    /// The GPU for buffers whose memory is `Memory::Gpu`.
+    pub gpu: Option<GpuChoice>,
 }
 
 /// Which of the options that have a default were given, and so leave nothing to choose.
@@ -54,6 +56,7 @@ impl Default for LocalOptions {
             stall_limit: StallLimit::default(),
             given: Given::default(),
             cpu: None,
+            gpu: None,
         }
     }
 }

@@ -18,6 +18,7 @@ pub enum Memory {
     /// Pinned pages that were never used before, and so come from the NUMA node that we run on.
     Fresh,
     HugePages,
+    Gpu,
 }
 
 impl Memory {
@@ -28,7 +29,7 @@ impl Memory {
     /// Whether the CPU reaches it directly, as inline data and watched writes need.
     #[inline]
     pub fn is_on_host(self) -> bool {
-        self != Self::OnDevice
+        !matches!(self, Self::OnDevice | Self::Gpu)
     }
 }
 
@@ -41,6 +42,7 @@ pub struct MemoryFlags {
     pub device_memory: bool,
     pub unprotected: bool,
     pub hugepages: bool,
+    pub gpu: bool,
 }
 
 impl MemoryFlags {
@@ -59,7 +61,11 @@ impl MemoryFlags {
         if self.hugepages && (on_demand || self.device_memory || self.unprotected) {
             return Err(Error::rule("--hugepages excludes -o, -O, -j and -U"));
         }
+        if self.gpu && (on_demand || self.device_memory || self.unprotected || self.hugepages) {
+            return Err(Error::rule("--gpu excludes -o, -O, -j, -U and --hugepages"));
+        }
         Ok(match self {
+            Self { gpu: true, .. } => Memory::Gpu,
             Self { device_memory: true, .. } => Memory::OnDevice,
             Self { unprotected: true, .. } => Memory::Unprotected,
             Self { implicit_odp: true, .. } => Memory::ImplicitOnDemand,

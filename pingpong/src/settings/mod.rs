@@ -1,12 +1,14 @@
 //! What a run is asked to do, however it was asked.
 
 mod devices;
+mod gpu;
 mod local;
 mod memory;
 mod op;
 mod transport;
 
 pub use devices::DeviceChoice;
+pub use gpu::{GpuChoice, GpuName, pci_address};
 pub use local::{Cpu, Given, LocalOptions};
 pub use memory::{Memory, MemoryFlags};
 pub use op::Op;
@@ -162,7 +164,10 @@ impl Settings {
                 "on srd the device times its retransmissions, so there is no --qp-timeout or --retry",
             ),
             (inline > Some(MAX_INLINE), "--inline must be 0 to 4096"),
-            (inline > Some(0) && !self.memory.is_on_host(), "-j excludes --inline"),
+            (
+                inline > Some(0) && !self.memory.is_on_host(),
+                "the CPU copies inline data, so -j and --gpu exclude --inline",
+            ),
         ])
     }
 

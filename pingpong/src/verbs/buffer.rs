@@ -5,13 +5,14 @@
 
 use super::allocator::Allocator;
 use super::domain::Domain;
-use super::extended;
 use super::handle::{Owned, Plain};
-use crate::diagnosis::{Verb, VerbResult};
+use super::{extended, gpu_direct};
+use crate::diagnosis::{Error, Result, Verb, VerbError, VerbResult};
+use crate::gpu::GpuMemory;
 use crate::settings::Memory;
 use rdma_sys::{ibv_access_flags as Flags, *};
 use std::ops::Range;
-use std::ptr;
+use std::{ptr, slice};
 
 /// mlx5 copies device memory only in whole, aligned words.
 const DEVICE_WORD: usize = 4;
@@ -22,6 +23,7 @@ pub(super) struct Buffer {
     pub allocator: Allocator,
     /// The device memory, if the buffer is there.
     pub dm: Owned<ibv_dm>,
+    gpu_memory: Option<GpuMemory>,
     /// The buffer is on the device, and nothing can copy to or from it.
     is_sealed: bool,
     bytes: usize,
@@ -30,11 +32,12 @@ pub(super) struct Buffer {
 impl Buffer {
     /// # Safety
     /// The domain outlasts the result.
-    pub unsafe fn alloc(domain: &Domain, bytes: usize) -> VerbResult<Self> {
+    unsafe fn alloc(domain: &Domain, bytes: usize) -> VerbResult<Self> {
         // SAFETY: the domain is live.
         let (allocator, host) =
             unsafe { Allocator::alloc(domain.memory, domain.raw(), whole_words(bytes)) }?;
-        let mut buffer = Self { host, allocator, dm: Owned::NONE, is_sealed: false, bytes };
+        let mut buffer =
+            Self { host, allocator, dm: Owned::NONE, gpu_memory: None, is_sealed: false, bytes };
         if domain.memory == Memory::OnDevice {
             buffer.is_sealed = !domain.adapter.capabilities()?.copies_device_memory();
             let length = bytes.next_multiple_of(DEVICE_WORD);
@@ -47,16 +50,36 @@ impl Buffer {
         Ok(buffer)
     }
 
-    /// Registers the buffer for local writes, and for the peer's `remote_access`.
+    /// Returns a buffer that is registered for local writes, and for the peer's `remote_access`.
+    /// With it, the run has `total` bytes. `explain` adds the cause to the failure of a verb.
     ///
     /// # Safety
-    /// The domain is the buffer's own, and the buffer outlasts the result.
-    pub unsafe fn register(
-        &self,
+    /// The domain outlasts the buffer, and the buffer outlasts its registration.
+    pub unsafe fn registered(
         domain: &Domain,
+        bytes: usize,
         remote_access: u32,
-    ) -> VerbResult<Owned<ibv_mr>> {
-        let mut access = Flags::IBV_ACCESS_LOCAL_WRITE.0 | remote_access;
+        total: u64,
+        explain: impl Fn(VerbError) -> Error,
+    ) -> Result<(Self, Owned<ibv_mr>)> {
+        let access = Flags::IBV_ACCESS_LOCAL_WRITE.0 | remote_access;
+        // SAFETY: the caller keeps each for as long as these calls need.
+        unsafe {
+            let mut buffer = Self::alloc(domain, bytes).map_err(&explain)?;
+            let mr = match &domain.gpu {
+                Some(gpu) => {
+                    let memory = buffer.gpu_memory.insert(gpu.allocate(bytes)?);
+                    gpu_direct::register(domain, gpu, memory, bytes.max(1), access, total)?
+                }
+                None => buffer.register(domain, access).map_err(explain)?,
+            };
+            Ok((buffer, mr))
+        }
+    }
+
+    /// # Safety
+    /// The domain is the buffer's own, and the buffer outlasts the result.
+    unsafe fn register(&self, domain: &Domain, mut access: u32) -> VerbResult<Owned<ibv_mr>> {
         if domain.memory.is_on_demand() {
             access |= Flags::IBV_ACCESS_ON_DEMAND.0;
         }
@@ -71,8 +94,10 @@ impl Buffer {
                 (_, Allocator::Provider(verbs, handle)) => {
                     (verbs.register)(pd, handle, self.host.cast(), self.bytes, access as i32)
                 }
-                (Memory::ImplicitOnDemand, _) => reg_mr(pd, ptr::null_mut(), usize::MAX, access),
-                _ => reg_mr(pd, self.host, self.bytes, access),
+                (Memory::ImplicitOnDemand, _) => {
+                    extended::reg_mr(pd, ptr::null_mut(), usize::MAX, access)
+                }
+                _ => extended::reg_mr(pd, self.host, self.bytes, access),
             })
         }
     }
@@ -85,17 +110,21 @@ impl Buffer {
     /// Returns whether the host memory is only a staging copy, which the device never touches.
     #[inline]
     pub fn is_staged(&self) -> bool {
-        !self.dm.raw().is_null()
+        !self.dm.raw().is_null() || self.gpu_memory.is_some()
     }
 
     /// Returns the address by which the device knows the first byte.
     pub fn device_address(&self) -> u64 {
-        if self.is_staged() { 0 } else { self.host as u64 }
+        match &self.gpu_memory {
+            Some(memory) => memory.address(),
+            None if self.is_staged() => 0,
+            None => self.host as u64,
+        }
     }
 
     /// # Safety
     /// No request that is outstanding names the buffer, and no peer can reach it.
-    pub unsafe fn fill(&mut self, byte: u8) -> VerbResult<()> {
+    pub unsafe fn fill(&mut self, byte: u8) -> Result<()> {
         // SAFETY: that much was allocated, and nothing else is using it.
         unsafe { self.host.write_bytes(byte, self.host_bytes()) };
         // Only a check needs the contents, and that fails when it asks for them.
@@ -103,7 +132,28 @@ impl Buffer {
     }
 
     /// Copies `range` from the staging copy to the device, if the buffer is staged.
-    pub fn upload(&mut self, range: Range<usize>) -> VerbResult<()> {
+    pub fn upload(&mut self, range: Range<usize>) -> Result<()> {
+        match &self.gpu_memory {
+            // SAFETY: the range lies in the staging copy, which only we touch.
+            Some(memory) => memory.upload(range.start, unsafe {
+                slice::from_raw_parts(self.host.add(range.start), range.len())
+            }),
+            None => Ok(self.copy_to_dm(range)?),
+        }
+    }
+
+    /// Copies `range` from the device to the staging copy, if the buffer is staged.
+    pub fn download(&mut self, range: Range<usize>) -> Result<()> {
+        match &self.gpu_memory {
+            // SAFETY: the range lies in the staging copy, which only we touch.
+            Some(memory) => memory.download(range.start, unsafe {
+                slice::from_raw_parts_mut(self.host.add(range.start), range.len())
+            }),
+            None => Ok(self.copy_from_dm(range)?),
+        }
+    }
+
+    fn copy_to_dm(&mut self, range: Range<usize>) -> VerbResult<()> {
         if self.is_sealed {
             return Err(Verb::CopyToDm.failed(libc::EOPNOTSUPP));
         }
@@ -116,8 +166,7 @@ impl Buffer {
         })
     }
 
-    /// Copies `range` from the device to the staging copy, if the buffer is staged.
-    pub fn download(&mut self, range: Range<usize>) -> VerbResult<()> {
+    fn copy_from_dm(&mut self, range: Range<usize>) -> VerbResult<()> {
         if self.is_sealed {
             return Err(Verb::CopyFromDm.failed(libc::EOPNOTSUPP));
         }
@@ -130,9 +179,10 @@ impl Buffer {
         })
     }
 
-    /// Gives up the host memory without freeing it.
-    pub fn leak_host_memory(&mut self) {
+    /// Gives up the host's and the GPU's memory without freeing it.
+    pub fn leak_memory(&mut self) {
         self.host = ptr::null_mut();
+        std::mem::forget(self.gpu_memory.take());
     }
 
     /// # Safety
@@ -140,23 +190,8 @@ impl Buffer {
     pub unsafe fn free(&mut self) -> VerbResult<()> {
         // SAFETY: the memory is null, or ours and out of the device's reach.
         unsafe { self.allocator.free(&mut self.host) };
+        self.gpu_memory = None;
         self.dm.release()
-    }
-}
-
-/// Does what the macro `ibv_reg_mr` does in C. Relaxed ordering is an optional flag, which only
-/// `ibv_reg_mr_iova2` hides from a kernel that would refuse it.
-///
-/// # Safety
-/// The domain is live, and the memory stays until it is deregistered.
-unsafe fn reg_mr(pd: *mut ibv_pd, start: *mut u8, bytes: usize, access: u32) -> *mut ibv_mr {
-    // SAFETY: both calls have the contract of this function.
-    unsafe {
-        if access & Flags::IBV_ACCESS_RELAXED_ORDERING.0 == 0 {
-            ibv_reg_mr(pd, start.cast(), bytes, access as i32)
-        } else {
-            ibv_reg_mr_iova2(pd, start.cast(), bytes, start as u64, access)
-        }
     }
 }
 

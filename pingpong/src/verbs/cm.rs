@@ -5,6 +5,7 @@ use super::attributes::Destination;
 use super::handle::Plain;
 use super::{Device, Queues};
 use crate::diagnosis::{Error, Finding, Kind, Result, Verb};
+use crate::os::{SharedLibrary, functions};
 use libc::{ECONNREFUSED, EHOSTUNREACH, EINTR, ENETUNREACH, ETIMEDOUT};
 use rdma_sys::{ibv_qp_state::*, rdma_cm_event_type::*, *};
 use socket2::SockAddr;
@@ -14,45 +15,28 @@ use std::os::fd::RawFd;
 use std::rc::Rc;
 use std::sync::OnceLock;
 use std::time::Duration;
-use std::{io, mem, ptr};
+use std::{io, ptr};
 
-macro_rules! library {
-    ($(fn $name:ident($($argument:ty),*) -> $result:ty;)*) => {
-        struct Library { $($name: unsafe extern "C" fn($($argument),*) -> $result),* }
-
-        impl Library {
-            fn load() -> Option<Self> {
-                // SAFETY: the names end in a zero, the signatures are those of `rdma_cma.h`, and
-                // the library is never unloaded.
-                unsafe {
-                    let library = libc::dlopen(c"librdmacm.so.1".as_ptr(), libc::RTLD_NOW).as_mut()?;
-                    Some(Self { $($name: mem::transmute::<*mut c_void, unsafe extern "C" fn($($argument),*) -> $result>(
-                        libc::dlsym(library, concat!(stringify!($name), "\0").as_ptr().cast()).as_mut()?
-                    )),* })
-                }
-            }
-        }
-    };
-}
-
-library! {
-    fn rdma_create_event_channel() -> *mut rdma_event_channel;
-    fn rdma_destroy_event_channel(*mut rdma_event_channel) -> ();
-    fn rdma_get_cm_event(*mut rdma_event_channel, *mut *mut rdma_cm_event) -> c_int;
-    fn rdma_ack_cm_event(*mut rdma_cm_event) -> c_int;
-    fn rdma_event_str(u32) -> *const c_char;
-    fn rdma_create_id(*mut rdma_event_channel, *mut *mut rdma_cm_id, *mut c_void, u32) -> c_int;
-    fn rdma_destroy_id(*mut rdma_cm_id) -> c_int;
-    fn rdma_set_option(*mut rdma_cm_id, c_int, c_int, *const u8, usize) -> c_int;
-    fn rdma_bind_addr(*mut rdma_cm_id, *const c_void) -> c_int;
-    fn rdma_get_src_port(*mut rdma_cm_id) -> u16;
-    fn rdma_listen(*mut rdma_cm_id, c_int) -> c_int;
-    fn rdma_resolve_addr(*mut rdma_cm_id, *const c_void, *const c_void, c_int) -> c_int;
-    fn rdma_resolve_route(*mut rdma_cm_id, c_int) -> c_int;
-    fn rdma_init_qp_attr(*mut rdma_cm_id, *mut ibv_qp_attr, *mut c_int) -> c_int;
-    fn rdma_connect(*mut rdma_cm_id, *mut rdma_conn_param) -> c_int;
-    fn rdma_accept(*mut rdma_cm_id, *mut rdma_conn_param) -> c_int;
-    fn rdma_establish(*mut rdma_cm_id) -> c_int;
+functions! {
+    struct Library {
+        fn rdma_create_event_channel() -> *mut rdma_event_channel;
+        fn rdma_destroy_event_channel(*mut rdma_event_channel) -> ();
+        fn rdma_get_cm_event(*mut rdma_event_channel, *mut *mut rdma_cm_event) -> c_int;
+        fn rdma_ack_cm_event(*mut rdma_cm_event) -> c_int;
+        fn rdma_event_str(u32) -> *const c_char;
+        fn rdma_create_id(*mut rdma_event_channel, *mut *mut rdma_cm_id, *mut c_void, u32) -> c_int;
+        fn rdma_destroy_id(*mut rdma_cm_id) -> c_int;
+        fn rdma_set_option(*mut rdma_cm_id, c_int, c_int, *const u8, usize) -> c_int;
+        fn rdma_bind_addr(*mut rdma_cm_id, *const c_void) -> c_int;
+        fn rdma_get_src_port(*mut rdma_cm_id) -> u16;
+        fn rdma_listen(*mut rdma_cm_id, c_int) -> c_int;
+        fn rdma_resolve_addr(*mut rdma_cm_id, *const c_void, *const c_void, c_int) -> c_int;
+        fn rdma_resolve_route(*mut rdma_cm_id, c_int) -> c_int;
+        fn rdma_init_qp_attr(*mut rdma_cm_id, *mut ibv_qp_attr, *mut c_int) -> c_int;
+        fn rdma_connect(*mut rdma_cm_id, *mut rdma_conn_param) -> c_int;
+        fn rdma_accept(*mut rdma_cm_id, *mut rdma_conn_param) -> c_int;
+        fn rdma_establish(*mut rdma_cm_id) -> c_int;
+    }
 }
 
 /// Calls a librdmacm function that fails with -1 and `errno`.
@@ -98,7 +82,9 @@ pub struct EventChannel {
 impl EventChannel {
     pub fn open() -> Result<Rc<Self>> {
         static LIBRARY: OnceLock<Option<Library>> = OnceLock::new();
-        let library = LIBRARY.get_or_init(Library::load).as_ref();
+        let library = LIBRARY
+            .get_or_init(|| Library::find(SharedLibrary::open(&[c"librdmacm.so.1"])?))
+            .as_ref();
         let library = library.ok_or_else(|| Kind::Unsupported.because(Finding::NoCmLibrary))?;
         // SAFETY: the call takes no arguments.
         let raw = unsafe { (library.rdma_create_event_channel)() };

@@ -3,8 +3,11 @@
 use super::handle::{Owned, Plain};
 use super::{Adapter, extended};
 use crate::diagnosis::{Verb, VerbResult};
+use crate::facts::Registration;
+use crate::gpu::Gpu;
 use crate::settings::Memory;
 use rdma_sys::{ibv_alloc_pd, ibv_parent_domain_init_attr, ibv_pd};
+use std::cell::Cell;
 
 const ALLOW_CC_UNPROTECTED_ALLOC: u32 = 1 << 2;
 
@@ -14,6 +17,9 @@ pub(super) struct Domain {
     pub plain: Owned<ibv_pd>,
     pub adapter: Adapter,
     pub memory: Memory,
+    /// The GPU that has the memory, and the way in which its first region was registered.
+    pub gpu: Option<Gpu>,
+    pub registration: Cell<Option<Registration>>,
 }
 
 impl Domain {
@@ -35,7 +41,14 @@ impl Domain {
                 Owned::create(Verb::AllocParentDomain, alloc)
             }?;
         }
-        Ok(Self { parent, plain, adapter: adapter.clone(), memory })
+        Ok(Self {
+            parent,
+            plain,
+            adapter: adapter.clone(),
+            memory,
+            gpu: None,
+            registration: Cell::new(None),
+        })
     }
 
     pub fn raw(&self) -> *mut ibv_pd {

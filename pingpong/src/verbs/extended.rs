@@ -124,3 +124,44 @@ impl BufferVerbs {
 pub fn unprotected_buffers_available() -> bool {
     BufferVerbs::find().is_some()
 }
+
+/// Does what the macro `ibv_reg_mr` does in C. Relaxed ordering is an optional flag, which only
+/// `ibv_reg_mr_iova2` hides from a kernel that would refuse it.
+///
+/// # Safety
+/// The domain is live, and the memory stays until it is deregistered.
+pub unsafe fn reg_mr(pd: *mut ibv_pd, start: *mut u8, bytes: usize, access: u32) -> *mut ibv_mr {
+    // SAFETY: both calls have the contract of this function.
+    unsafe {
+        if access & ibv_access_flags::IBV_ACCESS_RELAXED_ORDERING.0 == 0 {
+            ibv_reg_mr(pd, start.cast(), bytes, access as i32)
+        } else {
+            ibv_reg_mr_iova2(pd, start.cast(), bytes, start as u64, access)
+        }
+    }
+}
+
+/// The verb came with rdma-core 34, so it is looked up at run time.
+///
+/// # Safety
+/// The domain is live.
+pub unsafe fn reg_dmabuf_mr(
+    pd: *mut ibv_pd,
+    offset: u64,
+    bytes: usize,
+    iova: u64,
+    fd: c_int,
+    access: u32,
+) -> *mut ibv_mr {
+    type RegDmabufMr =
+        unsafe extern "C" fn(*mut ibv_pd, u64, usize, u64, c_int, c_int) -> *mut ibv_mr;
+    // SAFETY: the name is a C string, and the signature is that of ibv_reg_mr(3).
+    unsafe {
+        let address = libc::dlsym(libc::RTLD_DEFAULT, c"ibv_reg_dmabuf_mr".as_ptr());
+        if address.is_null() {
+            *libc::__errno_location() = libc::EOPNOTSUPP;
+            return std::ptr::null_mut();
+        }
+        transmute::<*mut c_void, RegDmabufMr>(address)(pd, offset, bytes, iova, fd, access as c_int)
+    }
+}

@@ -1,7 +1,7 @@
 //! The one mlx5-specific call that we need.
 
 use super::provider;
-use rdma_sys::{ibv_context, ibv_qp, ibv_qp_init_attr_ex};
+use rdma_sys::{ibv_context, ibv_device, ibv_qp, ibv_qp_init_attr_ex};
 use std::ffi::c_void;
 use std::mem::transmute;
 
@@ -19,13 +19,13 @@ type CreateQp = unsafe extern "C" fn(
     *mut QpInitAttr,
 ) -> *mut ibv_qp;
 
-/// Creates a QP whose buffers are device memory. By default mlx5 copies a small message from its
-/// CQE to the SGE's address, which for device memory is not a pointer. Returns `None` if the device
-/// is not an mlx5.
+type IsSupported = unsafe extern "C" fn(*mut ibv_device) -> bool;
+
+/// Creates a QP whose buffers the CPU cannot reach. By default mlx5 copies a small message from its
+/// CQE to the SGE's address, which there is no pointer. Returns `None` if the device is not an mlx5.
 ///
 /// # Safety
-/// The contract of `ibv_create_qp_ex` applies. The device must also have device memory, because
-/// older providers assume that any device is an mlx5.
+/// The contract of `ibv_create_qp_ex` applies.
 pub unsafe fn create_qp_without_scatter(
     context: *mut ibv_context,
     attr: &mut ibv_qp_init_attr_ex,
@@ -34,6 +34,12 @@ pub unsafe fn create_qp_without_scatter(
     const DISABLE_SCATTER_TO_CQE: u32 = 1 << 3;
     let create_flags = DISABLE_SCATTER_TO_CQE;
     let mut own = QpInitAttr { comp_mask: MASK_QP_CREATE_FLAGS, create_flags, rest: [0; 4] };
+    let is_supported = provider::function(c"libmlx5.so.1", c"mlx5dv_is_supported")?.as_ptr();
+    // SAFETY: the signature is that of `mlx5dv.h`, and the context is open.
+    if !unsafe { transmute::<*mut c_void, IsSupported>(is_supported)((*context).device) } {
+        // An older libmlx5 would take any device for its own.
+        return None;
+    }
     let create = provider::function(c"libmlx5.so.1", c"mlx5dv_create_qp")?.as_ptr();
     // SAFETY: the signature is that of `mlx5dv.h`, and the caller vouches for the arguments.
     let qp = unsafe { transmute::<*mut c_void, CreateQp>(create)(context, attr, &mut own) };

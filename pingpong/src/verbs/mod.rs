@@ -12,6 +12,7 @@ mod disconnect;
 mod domain;
 mod efa;
 mod extended;
+mod gpu_direct;
 mod handle;
 mod link;
 pub mod loans;
@@ -33,6 +34,7 @@ pub use attributes::{Destination, Record, Shape, XrcAddress, XrcDomain};
 pub use completion::RawCq;
 pub use disconnect::{IfStuck, Lost};
 pub use extended::unprotected_buffers_available;
+pub use gpu_direct::has_dmabuf;
 pub use link::{
     Arrival, Completion, Inspect, Operation, Poller, SendRequest, SlotId, Woken, WorkQueues,
 };

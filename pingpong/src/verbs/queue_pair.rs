@@ -10,7 +10,7 @@ use super::requests::SendWr;
 use super::xrc::Target;
 use super::{efa, extended, mlx5};
 use crate::diagnosis::{Verb, VerbResult};
-use crate::settings::{Memory, Op, QpType};
+use crate::settings::{Op, QpType};
 use rdma_sys::{ibv_qp_attr_mask as Mask, ibv_qp_create_send_ops_flags as Ops, ibv_qp_state::*, *};
 use std::ptr;
 
@@ -191,7 +191,7 @@ unsafe fn create_raw(
             return efa::create_srd_qp(context, attr);
         }
         Owned::create(Verb::CreateQp, || {
-            if domain.memory == Memory::OnDevice {
+            if !domain.memory.is_on_host() {
                 if let Some(qp) = mlx5::create_qp_without_scatter(context, attr) {
                     return qp;
                 }

@@ -69,7 +69,7 @@ impl Queues {
         let region = &mut self.regions.all[0];
         region.mr.disown();
         region.buffer.dm.disown();
-        region.buffer.leak_host_memory();
+        region.buffer.leak_memory();
         let domain = &mut self.regions.domain;
         domain.parent.disown();
         domain.plain.disown();

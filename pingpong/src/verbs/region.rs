@@ -5,7 +5,7 @@ use super::domain::Domain;
 use super::handle::Owned;
 use super::loans::{Loans, Use};
 use super::{Inspect, RemoteBuffer, Rights, Slots, Span};
-use crate::diagnosis::{Result, Verb, VerbResult};
+use crate::diagnosis::{Error, Result, Verb, VerbError, VerbResult};
 use rdma_sys::{ibv_mr, ibv_sge};
 use std::slice;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -23,16 +23,23 @@ pub(super) struct Region {
 }
 
 impl Region {
+    /// `total` and `explain` are those of `Buffer::registered`.
+    ///
     /// # Safety
     /// The domain outlasts the result.
-    pub unsafe fn new(domain: &Domain, slots: Slots, rights: Rights) -> VerbResult<Self> {
+    pub unsafe fn new(
+        domain: &Domain,
+        slots: Slots,
+        rights: Rights,
+        total: u64,
+        explain: impl Fn(VerbError) -> Error,
+    ) -> Result<Self> {
         let too_long = Verb::AllocBuffer.failed(libc::ENOMEM);
         let bytes = isize::try_from(slots.bytes()).map_err(|_| too_long)? as usize;
         // SAFETY: the domain outlasts both, and `release` deregisters the buffer before it is
         // freed.
         unsafe {
-            let buffer = Buffer::alloc(domain, bytes)?;
-            let mr = buffer.register(domain, rights.flags())?;
+            let (buffer, mr) = Buffer::registered(domain, bytes, rights.flags(), total, explain)?;
             Ok(Self {
                 base: buffer.device_address(),
                 lkey: (*mr.raw()).lkey,
@@ -50,7 +57,7 @@ impl Region {
     ///
     /// # Safety
     /// No outstanding request names the region, and no connected peer has its key.
-    pub unsafe fn reset(&mut self, fill: u8) -> VerbResult<()> {
+    pub unsafe fn reset(&mut self, fill: u8) -> Result<()> {
         self.loans = Loans::new(self.slots.count);
         // The QPs may be connected already, and the peer of a read learns the key of its sink.
         if self.rights.sink {
@@ -140,14 +147,14 @@ impl Region {
         self.loans.assert_allow(span.slot, Use::Writing);
         // SAFETY: the span is in bounds, and not lent to the device.
         edit(unsafe { slice::from_raw_parts_mut(self.buffer.host.add(offset), length) });
-        Ok(self.buffer.upload(offset..offset + length)?)
+        self.buffer.upload(offset..offset + length)
     }
 
     /// Deregisters and frees the memory. Memory that stays registered is never freed, since the
     /// device may still write it.
     pub fn release(&mut self) -> VerbResult<()> {
         if let Err(error) = self.mr.release() {
-            self.buffer.leak_host_memory();
+            self.buffer.leak_memory();
             return Err(error);
         }
         // SAFETY: the buffer is no longer registered.

@@ -5,6 +5,8 @@ use super::extended;
 use super::region::Region;
 use super::{Adapter, Inspect, RemoteBuffer, Rights, Slots, Span};
 use crate::diagnosis::{Error, Finding, Result, Verb, VerbError, VerbResult, over_limit};
+use crate::facts::{GpuAbilities, GpuInUse};
+use crate::gpu::Gpu;
 use crate::settings::{MAX_SIZE, Memory, Op};
 use crate::{locked_memory, rdma_cgroup};
 
@@ -26,6 +28,18 @@ impl Regions {
             Error::from(error).because_all(rdma_cgroup::blame(error, &adapter.name()))
         })?;
         Ok(Self { all: Vec::new(), spare: Vec::new(), domain })
+    }
+
+    pub fn on_gpu(adapter: &Adapter, gpu: Gpu) -> Result<Self> {
+        let mut regions = Self::new(adapter, Memory::Gpu)?;
+        regions.domain.gpu = Some(gpu);
+        Ok(regions)
+    }
+
+    pub fn gpu_in_use(&self) -> Option<GpuInUse> {
+        let GpuAbilities { number, address, name, .. } =
+            self.domain.gpu.as_ref()?.abilities.clone();
+        Some(GpuInUse { number, address, name, registration: self.domain.registration.get()? })
     }
 
     /// Begins a run with its `first` slot, full of `fill`.
@@ -62,15 +76,14 @@ impl Regions {
         if rights.peer_can_access() && self.domain.memory == Memory::ImplicitOnDemand {
             return Err(Error::rule("an implicit region would open all memory to the peer"));
         }
-        let mut region =
-            self.spare_or_new(slots, rights).map_err(|error| self.explain(error, slots))?;
+        let mut region = self.spare_or_new(slots, rights)?;
         // SAFETY: the region is new, or the queues that used it are closed.
         unsafe { region.reset(fill) }?;
         self.all.push(region);
         Ok(())
     }
 
-    fn spare_or_new(&mut self, slots: Slots, rights: Rights) -> VerbResult<Region> {
+    fn spare_or_new(&mut self, slots: Slots, rights: Rights) -> Result<Region> {
         let fits = |spare: &Region| {
             spare.rights == rights
                 && spare.slots.count == slots.count
@@ -82,12 +95,15 @@ impl Regions {
             region.slots = slots;
             return Ok(region);
         }
+        let total = self.bytes() + slots.bytes();
         // SAFETY: the domain is dropped after the regions.
-        unsafe { Region::new(&self.domain, slots, rights) }
+        unsafe {
+            Region::new(&self.domain, slots, rights, total, |error| self.explain(error, total))
+        }
     }
 
-    fn explain(&self, error: VerbError, slots: Slots) -> Error {
-        let cause = match (error.verb, self.bytes() + slots.bytes()) {
+    fn explain(&self, error: VerbError, total: u64) -> Error {
+        let cause = match (error.verb, total) {
             (Verb::RegisterMr, 0) => {
                 Some(Finding::Range { name: "-s".into(), value: 0, min: 1, max: MAX_SIZE.into() })
             }

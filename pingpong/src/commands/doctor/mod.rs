@@ -1,5 +1,6 @@
 //! `ibv_pingpong doctor`: what this host has, and what keeps it from being signed off.
 
+mod gpus;
 mod metrics;
 mod port;
 mod report;
@@ -28,18 +29,20 @@ fn run(arguments: &[OsString]) -> Result<ExitCode> {
     let metrics_path = matches.opt_strs("prometheus").pop();
     let metrics_file =
         metrics_path.map(|path| prometheus::begin("doctor", path.as_ref())).transpose()?;
-    let host = HostReport::gather(&Inspection {
+    let mut host = HostReport::gather(&Inspection {
         choice: options::read_devices(&matches)?,
         only_port: None,
         expected: read_expected(&matches.opt_strs("expect"))?,
+        gpu: options::read_gpu(&matches)?,
     });
+    host.gpus = gpus::gather();
     if matches.opt_present("json") {
         print_json(&host)
     } else {
         print(&host)
     }
     let faulted = matches.opt_present("strict") && !host.problems.is_empty();
-    let pass = host.ready && host.as_expected && !faulted;
+    let pass = host.ready && host.as_expected && !host.lacks_gpu_memory && !faulted;
     if let Some(file) = metrics_file {
         metrics::of(&host, pass).write(&file)?;
     }

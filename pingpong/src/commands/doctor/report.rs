@@ -1,12 +1,13 @@
 //! Examining the host. docs/doctor.md describes these fields, which are those of `--json`.
 
+use super::gpus::GpuReport;
 use super::port::{PortReport, obstacle};
 use crate::causes::host_checks::{self, Inspected, Inspection};
 use crate::commands::flags::{FlagValues, flags_of};
 use crate::diagnosis::{Defect, Error, Finding, Result, printable, word};
-use crate::facts::{Card, Engine, Port, PortKind};
+use crate::facts::{Card, Engine, GpuInUse, Port, PortKind};
 use crate::host::{self, Network, RoutingTables, Sysfs, survey};
-use crate::settings::{Op, Protocol, Transport};
+use crate::settings::{GpuChoice, Op, Protocol, Transport};
 use crate::verbs::{Adapter, Rights, cm};
 use crate::{endpoint, locked_memory, os, rdma_cgroup};
 use serde::Serialize;
@@ -20,8 +21,12 @@ pub struct HostReport {
     pub ready: bool,
     #[serde(skip)]
     pub as_expected: bool,
+    /// Whether `--gpu` has failed on some adapter.
+    #[serde(skip)]
+    pub lacks_gpu_memory: bool,
     pub locked_memory_bytes: Option<u64>,
     pub devices: Vec<DeviceReport>,
+    pub gpus: Vec<GpuReport>,
     pub left_out: Vec<LeftOut>,
     pub problems: Vec<Problem>,
     #[serde(skip)]
@@ -44,6 +49,8 @@ pub struct DeviceReport {
     pub rdma_read: bool,
     pub completion_events: bool,
     pub flags: BTreeMap<&'static str, bool>,
+    /// The GPU whose memory it has registered, if `--gpu` has asked for that.
+    pub gpu: Option<GpuInUse>,
     pub ports: Vec<PortReport>,
 }
 
@@ -65,6 +72,10 @@ pub struct Problem {
 }
 
 impl Problem {
+    fn of(finding: &Finding) -> Self {
+        Self::new(finding, finding.command().unwrap_or("sudo dmesg".into()))
+    }
+
     fn new(cause: &(impl Serialize + ToString), command: String) -> Self {
         let fields = serde_json::json!(cause);
         let code = fields["code"].as_str().unwrap_or_default().into();
@@ -113,6 +124,11 @@ impl HostReport {
         for adapter in &adapters {
             let own: Vec<_> = ports.iter().filter(|port| port.device == adapter.name()).collect();
             report.add_device(adapter, &own, &network, &tables);
+            if let (Some(gpu), true) =
+                (&inspection.gpu, own.iter().any(|port| port.kind.is_compute()))
+            {
+                report.try_gpu(adapter, gpu);
+            }
         }
         report.ready &= all_open || choice.named.is_empty();
         if choice.named.is_empty() && report.ready && os::is_in_container() {
@@ -135,6 +151,32 @@ impl HostReport {
         report.as_expected = unmet.is_empty();
         report.problems.extend(unmet.into_iter().map(problem));
         report
+    }
+
+    /// Adds to the report of the last device.
+    fn try_gpu(&mut self, adapter: &Adapter, choice: &GpuChoice) {
+        let device = adapter.name();
+        match endpoint::try_gpu(adapter, choice) {
+            Ok(gpu) => {
+                if let Some(report) = self.devices.last_mut() {
+                    report.gpu = Some(gpu);
+                }
+                for finding in host::gpus::remarks(choice, &device).unwrap_or_default() {
+                    self.add(&finding);
+                }
+            }
+            Err(error) => {
+                self.lacks_gpu_memory = true;
+                let mut findings = error.findings();
+                let Some(first) = findings.next() else { return };
+                // The causes are alternatives, and mending either one is enough.
+                let mut problem = Problem::of(first);
+                for cause in findings.map(Problem::of) {
+                    problem.problem += &format!("; {}", cause.problem);
+                }
+                self.add_problem(problem);
+            }
+        }
     }
 
     /// A port that is down or has no address may be a spare that could not be told from a rail.
@@ -177,7 +219,10 @@ impl HostReport {
     }
 
     fn add(&mut self, finding: &Finding) {
-        let problem = Problem::new(finding, finding.command().unwrap_or("sudo dmesg".into()));
+        self.add_problem(Problem::of(finding));
+    }
+
+    fn add_problem(&mut self, problem: Problem) {
         if !self.problems.contains(&problem) {
             self.problems.push(problem);
         }
@@ -244,6 +289,7 @@ impl HostReport {
             card,
             iwarp,
             transports,
+            gpu: None,
             ports,
         });
     }

@@ -12,6 +12,9 @@ impl fmt::Display for HostReport {
         for device in &self.devices {
             device.fmt(out)?;
         }
+        for gpu in &self.gpus {
+            gpu.fmt(out)?;
+        }
         for LeftOut { device, reason } in &self.left_out {
             writeln!(out, "{} is left out: {reason}", printable(device))?;
         }
@@ -66,6 +69,14 @@ impl fmt::Display for DeviceReport {
         let (working, failing) = FLAGS.into_iter().partition(|flag| flags[flag]);
         writeln!(out, "  transports: {}", list(transports.iter().map(|one| one.name()).collect()))?;
         writeln!(out, "  flags that work: {}; that do not: {}", list(working), list(failing))?;
+        if let Some(gpu) = &self.gpu {
+            writeln!(
+                out,
+                "  has registered the memory of {gpu}, {}, by {}",
+                printable(&gpu.name),
+                gpu.registration
+            )?;
+        }
         for port in ports {
             port.fmt(out)?;
         }

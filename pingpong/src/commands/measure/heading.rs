@@ -2,6 +2,7 @@
 
 use super::columns::Style;
 use crate::commands::{figures, wrap};
+use crate::facts::GpuInUse;
 use crate::measure::{Row, Setup};
 use crate::peer::Record;
 use crate::run::Rate;
@@ -25,6 +26,14 @@ pub fn of_sizes(row: &Row, style: Style) -> String {
     }
     if setup.checked {
         phrases.push("every byte checked".into());
+    }
+    if row.gpu.is_some() || row.remote_gpu.is_some() {
+        let place = |gpu: &Option<GpuInUse>| match gpu {
+            Some(gpu) => format!("{gpu} by {}", gpu.registration),
+            None => "no GPU".into(),
+        };
+        phrases.push(format!("{} here", place(&row.gpu)));
+        phrases.push(format!("{} on the peer", place(&row.remote_gpu)));
     }
     let figures = kind_of_figures(row);
     if style == Style::Piped {
@@ -105,6 +114,7 @@ fn memory_name(memory: Memory) -> &'static str {
         Memory::OnDemand => "on-demand paging",
         Memory::ImplicitOnDemand => "implicit on-demand paging",
         Memory::OnDevice => "device memory",
+        Memory::Gpu => "GPU memory",
         Memory::Unprotected => "unprotected memory",
     }
 }

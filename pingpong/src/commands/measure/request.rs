@@ -1,7 +1,7 @@
 //! From the options to what is to be measured.
 
 use crate::commands::flags::{Flag, FlagValues, measuring_flags};
-use crate::commands::options::{last, read_last_devices, read_path, value};
+use crate::commands::options::{last, read_gpu, read_last_devices, read_path, value};
 use crate::commands::units::{self, integer};
 use crate::diagnosis::{Error, LimitSetting, Result};
 use crate::measure::{Limits, Request, ServerPort, TestSpec, sizes_of};
@@ -15,7 +15,7 @@ use std::time::Duration;
 const BIDIRECTIONAL_WINDOW: u32 = 64;
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
 const NOT_WITH_PATHS: &str = "min-bw max-p99 max-gap flow-label cm op size iters num-qp chk window duration \
-    bidirectional reliable rate interval histogram";
+    bidirectional reliable rate interval histogram gpu";
 const COUNT: &str = "a count up to 4G, such as 5000, 10k or 2M";
 
 /// Reads what a server takes too. The spec has only its settings, operation, sizes and lanes.
@@ -50,6 +50,7 @@ pub fn read_shared(transport: Transport, matches: &Matches) -> Result<(LocalOpti
     values.memory.hugepages = matches.opt_present("hugepages");
     values.local.choose(read_last_devices(matches)?);
     read_connection(matches, &mut values.local)?;
+    values.memory.gpu = values.local.gpu.is_some();
     let (local, settings) = values.finish()?;
     Ok((local, TestSpec { op, sizes, lanes, ..TestSpec::pingpong(settings) }))
 }
@@ -74,7 +75,7 @@ fn read_tuning(matches: &Matches, settings: &mut Settings) -> Result<()> {
     Ok(())
 }
 
-/// Reads `--cpu`, `--bind` and `--timeout`, which `serve` has too.
+/// Reads `--cpu`, `--gpu`, `--bind` and `--timeout`, which `serve` has too.
 pub fn read_connection(matches: &Matches, local: &mut LocalOptions) -> Result<()> {
     let cpu = |text: &str| {
         let allowed = os::allowed_cpus();
@@ -85,6 +86,7 @@ pub fn read_connection(matches: &Matches, local: &mut LocalOptions) -> Result<()
         integer(text).filter(|number| allowed.contains(number)).map(Cpu::Number)
     };
     local.cpu = value(matches, "cpu", "auto, or a core that this process may use", cpu)?;
+    local.gpu = read_gpu(matches)?;
     local.bind = value(matches, "bind", "an IP address", |text| text.parse().ok())?;
     local.stall_limit = match last(matches, "timeout") {
         Some(text) => StallLimit::parse(LimitSetting::Flag, &text)?,

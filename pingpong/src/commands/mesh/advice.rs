@@ -32,6 +32,9 @@ impl Summary<'_> {
 }
 
 pub fn advice_for(suspect: &Suspect, figures: &SuspectFigures) -> Option<&'static str> {
+    if suspect.is_of_gpu {
+        return Some("check that GPU's PCIe path, and not the cable");
+    }
     let has_long_rtt = matches!(suspect.symptom, Some(Symptom::LongRtt | Symptom::AboveMaxRtt));
     if has_long_rtt && matches!(suspect.part, Part::Port(_) | Part::Host(_)) {
         return Some("check its host's power saving and load, and its switch's queues");

@@ -34,6 +34,8 @@ pub fn inventory(inspection: &Inspection) -> HostInventory {
             "port_not_active" | "other_devices" | "try_sim" => return None,
             // Not every container can be recognised as one.
             "no_device_file" => Severity::FaultIfStrict,
+            // Whether these slow the port is measured.
+            "far_gpu" | "acs_redirects" => Severity::FaultIfStrict,
             _ => Severity::Fault,
         };
         Some(HostProblem::new(&one.code, one.device.as_deref(), &one.problem).with(severity))
@@ -138,6 +140,7 @@ fn facts(device: &DeviceReport, port: &PortReport) -> PortFacts {
         firmware: device.card.firmware.clone(),
         node_guid: sysfs.node_guid(&device.name),
         serial: sysfs.serial_number(&device.name),
+        gpu: device.gpu.clone(),
         settings: settings(device, port),
         reliable: [Transport::Rc, Transport::Srd]
             .into_iter()

@@ -142,6 +142,7 @@ fn port_line(summary: &Summary, id: PortId) -> Option<Value> {
         "model": facts.model,
         "firmware": facts.firmware,
         "serial": facts.serial,
+        "gpu": summary.gpu_json(id),
         "capacity_mbit_per_s": summary.fabric.capacity(id),
         "counters": port.history.counters,
         "times_down": port.history.times_down(),

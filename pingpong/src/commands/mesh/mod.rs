@@ -4,6 +4,7 @@ mod advice;
 mod baseline;
 mod drain;
 pub mod events;
+mod gpu_words;
 mod head;
 mod host_checks;
 pub mod json;

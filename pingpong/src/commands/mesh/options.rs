@@ -86,6 +86,7 @@ impl Asked {
                 integer(text).filter(|&port| port > 0)
             })?,
             expected: read_expected(&matches.opt_strs("expect"))?,
+            gpu: options::read_gpu(&matches)?,
         };
         let setup = RankSetup {
             inspection,
@@ -175,9 +176,9 @@ fn seconds(matches: &Matches, name: &str, default: u64) -> Result<Duration> {
 fn read_mode(matches: &Matches) -> Result<Mode> {
     /// A monitor times nothing, and has no last verdict.
     #[rustfmt::skip]
-    const NOT_FOR_A_MONITOR: [&str; 17] = [
+    const NOT_FOR_A_MONITOR: [&str; 18] = [
         "soak", "only", "quick", "load", "margin", "min-bw", "min-share", "max-rtt", "baseline",
-        "json-file", "report", "csv", "size", "duration", "iters", "chk", "num-qp",
+        "json-file", "report", "csv", "size", "duration", "iters", "chk", "num-qp", "gpu",
     ];
     if matches.opt_present("monitor") {
         return match NOT_FOR_A_MONITOR.into_iter().find(|name| matches.opt_present(name)) {

@@ -24,6 +24,9 @@ pub struct NamedPart {
     pub rails: Vec<usize>,
     /// A switch, the two ends of a link between switches, or a port's leaf.
     pub switches: Vec<SwitchEnd>,
+    /// The PCI address of the port's GPU, if the fault shows only with that GPU's memory.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gpu: Option<String>,
 }
 
 /// docs/mesh-reports.md describes the fields.
@@ -87,11 +90,17 @@ impl Summary<'_> {
         let tally = suspect.symptom.map(|_| suspect.tally);
         let flows = suspect.flows.as_ref();
         let name = |host: usize| self.fabric.hosts[host].name.clone();
+        let gpu = match suspect.part {
+            Part::Port(port) if suspect.is_of_gpu => {
+                self.gpu_of(port).map(|gpu| gpu.address.clone())
+            }
+            _ => None,
+        };
         // The hosts of `--only` may outnumber the others, which then seem to be the odd ones.
         let only = &self.provenance.only;
         let is_judged = |host: &str| only.is_empty() || references::is_chosen(only, host);
         SuspectRecord {
-            named: self.named(&suspect.part),
+            named: NamedPart { gpu, ..self.named(&suspect.part) },
             code: suspect.code,
             links: suspect.links.len(),
             tests: tally.map(|tally| tally.total()),

@@ -27,6 +27,8 @@ struct PortRow {
     guid: TextCell,
     firmware: TextCell,
     serial: TextCell,
+    gpu: TextCell,
+    gpu_mbit_per_s: Option<f32>,
 }
 
 struct TextCell(Option<String>);
@@ -67,6 +69,8 @@ fn row(summary: &Summary, id: PortId) -> PortRow {
         guid: TextCell(facts.and_then(|facts| facts.guid_text())),
         firmware: TextCell(facts.and_then(|facts| facts.firmware.clone())),
         serial: TextCell(facts.and_then(|facts| facts.serial.clone())),
+        gpu: TextCell(summary.gpu_of(id).map(|gpu| gpu.address.clone())),
+        gpu_mbit_per_s: summary.gpu_mbit_per_s(id),
     }
 }
 

@@ -28,6 +28,7 @@ impl Summary<'_> {
         let mut pieces: Vec<_> = self.describe_fault(suspect, &figures).into_iter().collect();
         let is_only_a_problem = pieces.is_empty();
         pieces.extend(self.flow_evidence(suspect));
+        pieces.extend(self.cleared_by_gpu(suspect));
         pieces.extend(causes.iter().map(|cause| cause.text.clone()));
         if !suspect.alternatives.is_empty() {
             let alternatives = suspect.alternatives.iter().map(|part| self.part(part));
@@ -71,6 +72,9 @@ impl Summary<'_> {
     fn describe_fault(&self, suspect: &Suspect, figures: &SuspectFigures) -> Option<String> {
         if let Some(shortfall) = suspect.shortfall {
             return Some(self.shortfall(shortfall));
+        }
+        if suspect.is_of_gpu {
+            return self.gpu_fault(suspect);
         }
         let extent = self.extent(suspect, figures.direction);
         let reached = suspect.reaches.map(|rail| self.fabric.rail_numbers[rail]);

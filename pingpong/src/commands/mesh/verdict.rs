@@ -148,6 +148,7 @@ impl Summary<'_> {
                     .into(),
             });
         }
+        lines.extend(self.gpu_lines());
         lines.extend(self.load_lines());
         if self.provenance.version.is_none() {
             lines.push(

@@ -16,6 +16,7 @@ pub fn stage(stage: RunPhase) -> &'static str {
         RunPhase::Rounds => "rounds",
         RunPhase::Retests => "further rounds",
         RunPhase::Ties => "rounds to tell two links apart",
+        RunPhase::Gpus => "rounds from GPU memory",
         RunPhase::Loads => "passes of a load",
     }
 }

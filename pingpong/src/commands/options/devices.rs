@@ -4,7 +4,7 @@ use super::parse::last;
 use super::table::{OptionRow, option};
 use crate::diagnosis::{Error, Result};
 use crate::mesh::ranks::hostlist;
-use crate::settings::DeviceChoice;
+use crate::settings::{DeviceChoice, GpuChoice};
 use getopts::Matches;
 
 pub const EXCLUDE: OptionRow =
@@ -57,4 +57,8 @@ fn lists_have_ranges_and_keep_their_wildcards() {
         ["", "a,,b", "a_[3-1]", "a_[", "*[1]", "a[0-99999999]"].map(read),
         [const { None }; 6]
     );
+}
+
+pub fn read_gpu(matches: &Matches) -> Result<Option<GpuChoice>> {
+    super::parse::value(matches, "gpu", GpuChoice::FORMS, GpuChoice::parse)
 }

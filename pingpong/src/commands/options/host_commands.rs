@@ -23,6 +23,7 @@ Serves `ibv_pingpong rc|uc|ud|srq|xrc|srd HOST[/DEVICE]` on every device, until 
             option("max-memory", "SIZE", "memory that all clients share (default 8G)")
                 .manual("A test that does not fit beside the others is refused."),
             option("cpu", "N|auto", "serve on that core, or each client on one near its adapter"),
+            option("gpu", "auto|N|ADDRESS", "keep all clients' buffers in a GPU's memory"),
             option("timeout", "SECONDS",
                 "drop a client after this long without progress (default 10)"),
             option("json", "", "print one JSON object for each size and each failure"),
@@ -46,6 +47,8 @@ Shows the RDMA devices, and how to fix each problem. Exits with 1 if no pingpong
             option("expect", "LIST", "fail unless the host has, say, devices=8,rate=400,mtu=4096")
                 .manual("The number of devices must be exact. Each port must have at least that \
                          rate in Gbit/s, and that MTU."),
+            option("gpu", "auto|N|ADDRESS", "load the GPU's driver, and register its memory with each adapter")
+                .manual("Without it, the GPUs are shown as the kernel has them, and are no problem."),
             option("json", "", "print one JSON object"),
             option("prometheus", "FILE", "write a text file for node_exporter"),
         ]},
@@ -55,7 +58,7 @@ Shows the RDMA devices, and how to fix each problem. Exits with 1 if no pingpong
 #[rustfmt::skip]
 pub const SELFTEST: CommandTable = CommandTable {
     usage: "\
-Usage: ibv_pingpong selftest [-d DEV]... [--full] [--json]
+Usage: ibv_pingpong selftest [OPTIONS]
 
 Runs both ends of every transport on each port that is up, checking every byte.",
     operands: Operands::None,
@@ -65,6 +68,7 @@ Runs both ends of every transport on each port that is up, checking every byte."
                 "test only these devices or interfaces, as in mlx5_0,mlx5_1 (default all)")
                 .manual("sim0 is the software device, which needs no RDMA."),
             EXCLUDE,
+            option("gpu", "auto|N|ADDRESS", "keep the buffers of both ends in a GPU's memory"),
             option("full", "",
                 "try every flag and edge size, beside the originals if they are installed")
                 .manual("The report can be attached to a bug."),

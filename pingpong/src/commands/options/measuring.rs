@@ -157,6 +157,11 @@ HOST/DEVICE picks the server's device. The server follows the client's options."
             option("cpu", "N|auto", "run on that core, or on one near the adapter")
                 .manual("The buffers then come from that core's NUMA node, unless numactl says \
                          otherwise. Without it, a run keeps to the adapter's node."),
+            option("gpu", "auto|N|ADDRESS", "keep this side's buffers in a GPU's memory")
+                .manual("auto takes the GPU nearest to the adapter, N is the driver's number, and \
+                         ADDRESS is a PCI address. A list such as mlx5_0=0,mlx5_1=2 gives each \
+                         adapter its own. Each side has its own choice, and the server follows \
+                         none of the client's."),
             option("hugepages", "", "keep the buffers of both sides in huge pages")
                 .for_client()
                 .manual("The pages have the default size, and must have been set aside. Each \

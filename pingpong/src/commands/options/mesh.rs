@@ -67,6 +67,9 @@ The status is 0 for PASS, 1 for FAIL, and 2 if it could not test or judge.",
             option("load", "LIST", "then load the fabric: bisection, all-to-all or incast")
                 .manual("Each lasts 10 times --duration. Where the leaves are known, a run has \
                          one bisection by itself."),
+            option("gpu", "auto|N|ADDRESS", "also measure each compute port from a GPU's memory")
+                .manual("A port that is slower from there than from host memory, by more than \
+                         --margin, blames that GPU's PCIe path."),
             option("soak", "TIME", "repeat all tests for this long, as in 12h")
                 .manual("Events are printed as they happen, and the files are written after each \
                          pass."),

@@ -13,7 +13,7 @@ mod perftest;
 mod sim;
 mod table;
 
-pub use devices::{read_devices, read_last_devices};
+pub use devices::{read_devices, read_gpu, read_last_devices};
 pub use host_commands::{DOCTOR, SELFTEST, SERVE};
 pub use measuring::parse_measuring;
 pub use mesh::{MESH, REPORT, RULES};

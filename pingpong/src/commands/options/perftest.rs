@@ -39,10 +39,12 @@ const HINTS: &[(&[&str], &str)] = &[
     (&["--retry_count"], "use --retry"),
     (&["--run_infinitely"], "use --duration with --interval"),
     (&["--source_ip", "--bind_source_ip"], "use --bind"),
+    (&["--use_cuda", "--use_cuda_bus_id", "--use_rocm"], "use --gpu"),
+    (&["--use_cuda_dmabuf", "--use_rocm_dmabuf"], "leave it out, as --gpu tries dma-buf first"),
     (&["--use_hugepages"], "use --hugepages"),
     (&["--use-srq"], "use `ibv_pingpong srq`"),
     (&["--use_old_post_send"], "leave it out, as that is the default here"),
-    (&["-z", "--comm_rdma_cm", "--use_cuda", "--use_rocm", "--mmap", "--dualport", "--reversed", "--mr_per_qp", "--cpu_util", "--mcg"], "there is nothing like it here"),
+    (&["-z", "--comm_rdma_cm", "--mmap", "--dualport", "--reversed", "--mr_per_qp", "--cpu_util", "--mcg"], "there is nothing like it here"),
 ];
 
 /// Returns a hint for each of these refused arguments that perftest would have taken.

@@ -66,6 +66,11 @@ pub struct Case {
 }
 
 impl Case {
+    pub fn can_use_a_gpu(&self, device: &DeviceReport) -> bool {
+        let watches_memory = device.iwarp && self.flags.ends_with("--op write");
+        self.measures && !self.flags.contains("--reliable") && !watches_memory
+    }
+
     /// Whether the doctor has found all that it needs.
     pub fn suits(&self, device: &DeviceReport) -> bool {
         let has = |word| match word {

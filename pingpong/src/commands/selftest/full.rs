@@ -26,7 +26,8 @@ struct CaseResult {
     error: Option<String>,
 }
 
-pub fn main(choice: DeviceChoice, json: bool) -> Result<ExitCode> {
+/// `gpu` is the value of `--gpu`, which has been found valid.
+pub fn main(choice: DeviceChoice, gpu: Option<String>, json: bool) -> Result<ExitCode> {
     let host = HostReport::gather(&Inspection { choice, ..Inspection::default() });
     let originals = Transport::WITH_ORIGINAL.map(Program::original);
     if !json {
@@ -42,9 +43,13 @@ pub fn main(choice: DeviceChoice, json: bool) -> Result<ExitCode> {
                     port.port
                 ));
             }
-            for case in cases(device, port.active_mtu) {
+            let mut cases = cases(device, port.active_mtu);
+            if gpu.is_some() {
+                cases.retain(|case| case.can_use_a_gpu(device));
+            }
+            for case in cases {
                 let original = originals.get(case.transport as usize).and_then(Option::as_ref);
-                let result = run_case(&case, device, port, original)?;
+                let result = run_case(&case, device, port, original, gpu.as_deref())?;
                 results.push(result.passed);
                 if json { print_json(result) } else { print(result) }
             }
@@ -89,9 +94,11 @@ fn run_case(
     device: &DeviceReport,
     port: &PortReport,
     original: Option<&Program>,
+    gpu: Option<&str>,
 ) -> Result<CaseResult> {
+    let gpu = gpu.map(|choice| format!(" --gpu {}", choice.replace(' ', ""))).unwrap_or_default();
     let gid = port.chosen_gid_index.map(|index| format!(" -g {index}")).unwrap_or_default();
-    let place = format!("-d {} -i {}{gid}", device.name, port.port);
+    let place = format!("-d {} -i {}{gid}{gpu}", device.name, port.port);
     let (ours, server, client) = if case.measures {
         let server = format!("{} {place} --bind 127.0.0.1 --json", case.transport);
         (Program::ours("ibv_pingpong".into()), server.clone(), format!("{server} {}", case.flags))

@@ -9,9 +9,9 @@ use super::options::{self, SELFTEST};
 use super::output::{self, print, print_json};
 use super::sim;
 use crate::diagnosis::{Feature, Finding, Kind, Result};
-use crate::facts::Port;
+use crate::facts::{GpuInUse, Port};
 use crate::host::{self, Network, survey};
-use crate::settings::{LocalOptions, Settings, Transport};
+use crate::settings::{LocalOptions, Memory, Settings, Transport};
 use crate::stall_limit::StallLimit;
 use serde::Serialize;
 use std::ffi::OsString;
@@ -35,6 +35,7 @@ struct TransportResult {
     /// `None` if it was not tried, and `error` then says why.
     passed: Option<bool>,
     error: Option<String>,
+    gpu: Option<GpuInUse>,
 }
 
 pub fn main(arguments: &[OsString], sim_library: &[u8]) -> Result<ExitCode> {
@@ -47,10 +48,16 @@ pub fn main(arguments: &[OsString], sim_library: &[u8]) -> Result<ExitCode> {
         return sim::exec(again.arg("selftest").args(arguments).env(RELAUNCHED, "1"), sim_library);
     }
 
-    let stall_limit = StallLimit::from_environment()?;
+    let local = LocalOptions {
+        bind: Some(Ipv4Addr::LOCALHOST.into()),
+        tcp_port: 0,
+        stall_limit: StallLimit::from_environment()?,
+        gpu: options::read_gpu(&matches)?,
+        ..LocalOptions::default()
+    };
     let json = matches.opt_present("json");
     if matches.opt_present("full") {
-        return full::main(choice, json);
+        return full::main(choice, options::last(&matches, "gpu"), json);
     }
     let (opened, unopened): (Vec<_>, Vec<_>) =
         host::open_each(&choice).into_iter().partition(Result::is_ok);
@@ -64,7 +71,7 @@ pub fn main(arguments: &[OsString], sim_library: &[u8]) -> Result<ExitCode> {
             other.is_active() && (choice.named.is_empty() || other.device == port.device)
         };
         let spare = !port.is_active() && ports.iter().any(stands_in);
-        passed &= test_port(port, spare, stall_limit, json);
+        passed &= test_port(port, spare, &local, json);
     }
     let failures = unopened.into_iter().filter_map(Result::err);
     if let Some(error) = failures.reduce(|all, next| all.because_all(next.diagnoses().to_vec())) {
@@ -80,7 +87,7 @@ pub fn main(arguments: &[OsString], sim_library: &[u8]) -> Result<ExitCode> {
 }
 
 /// Prints a result for each transport, and returns whether the port has passed.
-fn test_port(port: &Port, spare: bool, stall_limit: StallLimit, json: bool) -> bool {
+fn test_port(port: &Port, spare: bool, local: &LocalOptions, json: bool) -> bool {
     if !json {
         let Port { device, number, .. } = port;
         print(format_args!("{device}, port {number}\ntransport  QPs  bytes  exchanges  result\n"));
@@ -88,7 +95,7 @@ fn test_port(port: &Port, spare: bool, stall_limit: StallLimit, json: bool) -> b
     let mut was_tried = spare;
     let mut has_failed = false;
     for transport in Transport::ALL {
-        let result = test(port, transport, stall_limit, spare);
+        let result = test(port, transport, local, spare);
         // Most adapters lack xrc and srd, so their absence is not worth a line.
         if !Transport::CLASSIC.contains(&transport)
             && (result.passed.is_none() || !port.is_active())
@@ -102,24 +109,14 @@ fn test_port(port: &Port, spare: bool, stall_limit: StallLimit, json: bool) -> b
     was_tried && !has_failed
 }
 
-fn test(
-    port: &Port,
-    transport: Transport,
-    stall_limit: StallLimit,
-    spare: bool,
-) -> TransportResult {
+fn test(port: &Port, transport: Transport, local: &LocalOptions, spare: bool) -> TransportResult {
     let defaults = Settings::new(transport);
     let mtu = port.active_mtu;
     let size = defaults.path_mtu().map_or(defaults.size.min(mtu), |_| defaults.size);
-    let settings = Settings { check: true, iterations: EXCHANGES, mtu, size, ..defaults };
-    let local = LocalOptions {
-        device: Some(port.device.clone()),
-        ib_port: port.number,
-        bind: Some(Ipv4Addr::LOCALHOST.into()),
-        tcp_port: 0,
-        stall_limit,
-        ..LocalOptions::default()
-    };
+    let memory = if local.gpu.is_some() { Memory::Gpu } else { Memory::Pinned };
+    let settings = Settings { check: true, iterations: EXCHANGES, mtu, size, memory, ..defaults };
+    let local =
+        LocalOptions { device: Some(port.device.clone()), ib_port: port.number, ..local.clone() };
     let ran = match port.inactive() {
         Some(cause) => Err(Kind::Device.because(cause)),
         None => threads::run(local, settings),
@@ -131,6 +128,7 @@ fn test(
                 | Finding::Lacks { feature: Feature::Xrc | Feature::Unreliable, .. }
         )
     };
+    let gpu = ran.as_ref().ok().cloned().flatten();
     let spare = spare || ran.as_ref().is_err_and(|error| error.findings().any(lacks));
     let error = ran.err().map(|error| error.in_dialect(transport.dialect()).summary());
     let passed = (!spare).then_some(error.is_none());
@@ -145,6 +143,7 @@ fn test(
         iters: EXCHANGES,
         passed,
         error,
+        gpu,
     }
 }
 
@@ -153,7 +152,10 @@ impl fmt::Display for TransportResult {
         let Self { transport, qps, size, iters, .. } = self;
         write!(out, "{transport:<9} {qps:>4} {size:>6} {iters:>10}  ")?;
         match (self.passed, &self.error) {
-            (_, None) => writeln!(out, "pass"),
+            (_, None) => match &self.gpu {
+                Some(gpu) => writeln!(out, "pass, on {gpu} by {}", gpu.registration),
+                None => writeln!(out, "pass"),
+            },
             (None, Some(why)) => writeln!(out, "not tried: {why}"),
             (_, Some(why)) => writeln!(out, "FAILED: {why}"),
         }

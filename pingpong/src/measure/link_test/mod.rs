@@ -15,7 +15,7 @@ use crate::host::cpu::CpuClock;
 use crate::peer::{Control, Message, Peer, TcpRole};
 use crate::probe::LocalFacts;
 use crate::session::{self, Channel};
-use crate::settings::{LocalOptions, Settings};
+use crate::settings::{GpuChoice, GpuName, LocalOptions, Settings};
 use crate::verbs::Adapter;
 use std::time::Instant;
 use steps::LinkTest;
@@ -25,6 +25,8 @@ pub struct LinkEnd<'run> {
     pub adapter: &'run Adapter,
     pub buffers: &'run mut KeptBuffers,
     pub port: Port,
+    /// The PCI address of the port's GPU.
+    pub gpu: Option<String>,
     pub network: &'run Network,
     pub clock: &'run CpuClock<'run>,
     pub hooks: LinkHooks<'run>,
@@ -123,6 +125,7 @@ fn negotiate_and_test(
     let local = LocalOptions {
         gid_index: spec.gid_index,
         stall_limit: spec.limit(),
+        gpu: end.gpu.map(|address| GpuChoice::One(GpuName::Address(address))),
         ..LocalOptions::default()
     };
     let mut runner = TestRunner::new(channel, path, end.adapter.clone(), &local);
@@ -135,6 +138,7 @@ fn negotiate_and_test(
             test.stream_under_load(services, flow, sends, kind)
         }
         LinkWork::Watch { watch, load } => test.watch(services, watch, load),
+        LinkWork::Writes { flow, on_gpu } => test.writes(services, flow, on_gpu),
         LinkWork::Monitor { flows, copies } => test.monitor(flows, copies),
     }
 }

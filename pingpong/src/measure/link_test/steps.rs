@@ -15,7 +15,7 @@ use crate::measure::{Row, TestSpec};
 use crate::peer::TcpRole;
 use crate::probe::{ANSWER_TIME, FlowProbe};
 use crate::run::{Role, RunLength, Supervisor};
-use crate::settings::{Settings, Transport};
+use crate::settings::{Memory, Settings, Transport};
 use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -78,10 +78,24 @@ impl LinkTest<'_> {
                 return Ok(());
             }
         }
-        let mut settings = self.reliable_settings(services, mtu, flow);
+        let settings = self.reliable_settings(services, mtu, flow);
         let (pings, effort) = self.ping(settings)?;
         self.result.rtt_ns = median_rtt_ns(&pings);
         self.result.pinging = effort;
+        self.stream_both_ways(settings, services)
+    }
+
+    pub fn writes(&mut self, services: Services, flow: u16, on_gpu: bool) -> Result<()> {
+        let mut settings = self.reliable_settings(services, self.runner.path.mtu, flow);
+        if on_gpu {
+            settings.memory = Memory::Gpu;
+            // Each trial would otherwise leave its buffers in the GPU.
+            self.runner.kept_buffers = None;
+        }
+        self.stream_both_ways(settings, services)
+    }
+
+    fn stream_both_ways(&mut self, mut settings: Settings, services: Services) -> Result<()> {
         // Polling would take the core that a software device needs, and hide how much it needs.
         settings.events |=
             self.clock.engine != Engine::Hardware && self.runner.adapter().has_completion_events();

@@ -9,6 +9,7 @@
 mod candidate;
 pub mod doubts;
 mod explain;
+pub mod gpus;
 mod groups;
 mod leaves;
 pub mod marks;
@@ -33,10 +34,12 @@ pub struct Inference {
     pub widespread: Vec<(Symptom, TestTally)>,
     /// Whether some host has neither met nor missed `--min-share` for certain.
     pub has_unjudged_load: bool,
+    /// Whether some port's writes from GPU memory are neither good nor bad for certain.
+    pub has_unjudged_gpu: bool,
 }
 
 pub fn infer(analysis: &Analysis) -> Inference {
-    let Analysis { fabric, samples, .. } = analysis;
+    let samples = analysis.samples;
     let mut suspects = reported::by_ports(analysis);
     let mut doubts = Doubts::default();
     let mut widespread = Vec::new();
@@ -98,6 +101,16 @@ pub fn infer(analysis: &Analysis) -> Inference {
             widespread.extend(tally.map(|tally| (symptom, tally)));
         }
     }
+    conclude(analysis, suspects, doubts, widespread)
+}
+
+/// Joins the suspects of the links' tests, and adds those of the loads, the GPUs and the hosts.
+fn conclude(
+    analysis: &Analysis,
+    suspects: Vec<Suspect>,
+    doubts: Doubts,
+    widespread: Vec<(Symptom, TestTally)>,
+) -> Inference {
     let mut suspects = merge::into_faults(analysis, suspects);
     // A link that is faulty when idle carries less under load too, and so may those after it.
     if !suspects.iter().any(|suspect| suspect.part.is_of_switches()) {
@@ -105,7 +118,9 @@ pub fn infer(analysis: &Analysis) -> Inference {
     }
     let (slow_hosts, has_unjudged_load) = under_load::below_min_share(analysis);
     suspects.extend(slow_hosts);
-    reported::add_problems(fabric, &mut suspects);
+    let (of_gpus, has_unjudged_gpu) = gpus::judge(analysis);
+    suspects.extend(of_gpus);
+    reported::add_problems(analysis.fabric, &mut suspects);
     suspects.sort_by(|one, other| (one.code, &one.part).cmp(&(other.code, &other.part)));
-    Inference { suspects, doubts, widespread, has_unjudged_load }
+    Inference { suspects, doubts, widespread, has_unjudged_load, has_unjudged_gpu }
 }

@@ -110,7 +110,7 @@ pub enum FromHead {
         /// The ranks' proofs to each other cover it.
         run: Nonce,
         #[serde(flatten)]
-        setup: RankSetup,
+        setup: Box<RankSetup>,
     },
     Refused {
         reason: String,

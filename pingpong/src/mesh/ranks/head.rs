@@ -121,7 +121,7 @@ impl Ranks {
             events,
             inbox,
             timeout: setup.spec.timeout,
-            welcome: FromHead::Welcome { run: os::random_bytes(), setup },
+            welcome: FromHead::Welcome { run: os::random_bytes(), setup: Box::new(setup) },
             last_heartbeat: Instant::now(),
             started: Instant::now(),
             started_at: SystemTime::now(),

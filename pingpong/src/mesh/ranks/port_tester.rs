@@ -48,6 +48,7 @@ impl PortTester {
             adapter: &device.adapter,
             buffers: &mut device.buffers,
             port,
+            gpu: self.facts.gpu.as_ref().map(|gpu| gpu.address.clone()),
             network: &network,
             clock: &clock,
             hooks,

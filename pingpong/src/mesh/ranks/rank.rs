@@ -114,7 +114,7 @@ fn serve(
                         let credentials = Credentials { secret: secret.clone(), run };
                         head_timeout = setup.patience();
                         let (started, ready) =
-                            start(host_checks, address, &credentials, setup, &events)?;
+                            start(host_checks, address, &credentials, *setup, &events)?;
                         workers = started;
                         write_line(&ready);
                     }

@@ -1,5 +1,6 @@
 //! A whole run: test the schedule's rounds, infer, test what is in doubt, and infer again.
 
+mod gpus;
 mod loads;
 mod paths;
 mod tester;
@@ -117,6 +118,7 @@ impl<T: Tester> Run<'_, T> {
         }
         let inference = self.look_for_causes(inference)?;
         let inference = self.settle_ties(inference)?;
+        let inference = self.test_gpus(inference)?;
         self.run_loads(inference, scope)
     }
 

@@ -16,6 +16,7 @@ pub enum RunPhase {
     Rounds,
     Retests,
     Ties,
+    Gpus,
     Loads,
 }
 
@@ -67,6 +68,16 @@ pub trait Tester {
         _fabric: &mut Fabric,
         _requests: &[WatchRequest],
     ) -> Result<Vec<[HopAnswers; 2]>, Cutoff> {
+        Ok(Vec::new())
+    }
+    /// Has all the pairs write to each other at once. With `on_gpu`, each pair's first port has its
+    /// buffers in its GPU. The default runs none.
+    fn write(
+        &mut self,
+        _fabric: &mut Fabric,
+        _pairs: &[FlowPair],
+        _on_gpu: bool,
+    ) -> Result<Vec<LinkOutcome>, Cutoff> {
         Ok(Vec::new())
     }
     /// Starts all the streams together. The default runs none.

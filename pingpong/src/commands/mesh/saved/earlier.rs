@@ -91,6 +91,7 @@ impl EarlierRun {
             diagnosed: BTreeSet::new(),
             traces,
             loads: Vec::new(),
+            gpu_tests: Vec::new(),
             hop_answers: Vec::new(),
         })?;
         for link in self.links {

@@ -172,6 +172,7 @@ impl Assembly {
         samples.diagnosed = state.diagnosed;
         samples.traces = state.traces;
         samples.loads = state.loads;
+        samples.gpu_tests = state.gpu_tests;
         samples.hop_answers = state.hop_answers.into_iter().collect();
         let SavedState { fabric, limits, scope, seconds, cutoff, provenance, timeline, .. } = state;
         SavedRun {

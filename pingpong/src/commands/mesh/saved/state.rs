@@ -5,6 +5,7 @@ use crate::commands::mesh::summary::Summary;
 use crate::commands::mesh::timeline::Timeline;
 use crate::diagnosis::Finding;
 use crate::mesh::fabric::Fabric;
+use crate::mesh::gpu_tests::GpuTest;
 use crate::mesh::load::pass::LoadPass;
 use crate::mesh::ranks::hostlist::MAX_HOSTS;
 use crate::mesh::run::{Cutoff, Findings};
@@ -36,6 +37,8 @@ pub struct SavedState<F> {
     pub diagnosed: BTreeSet<LinkId>,
     pub traces: Vec<CableTrace>,
     pub loads: Vec<LoadPass>,
+    #[serde(default)]
+    pub gpu_tests: Vec<GpuTest>,
     pub hop_answers: Vec<((Ipv4Addr, bool), TestTally)>,
 }
 
@@ -57,6 +60,7 @@ impl<'run> SavedState<&'run Fabric> {
             diagnosed: samples.diagnosed.clone(),
             traces: samples.traces.clone(),
             loads: samples.loads.clone(),
+            gpu_tests: samples.gpu_tests.clone(),
             hop_answers: samples.hop_answers.clone().into_iter().collect(),
         }
     }
@@ -78,6 +82,7 @@ impl SavedState<Fabric> {
         let mut named_ports = (self.causes.values().flatten().map(|&(port, _)| port))
             .chain(self.traces.iter().map(|trace| trace.port))
             .chain(streams.flat_map(|(stream, _)| stream.ends))
+            .chain(self.gpu_tests.iter().flat_map(|test| test.ends))
             .chain(known_cables.leaves.keys().copied());
         let is_host = |cutoff| match cutoff {
             Cutoff::Interrupted => true,
@@ -93,6 +98,7 @@ impl SavedState<Fabric> {
             && (0.0..1.0).contains(&self.limits.margin)
             && ports.is_sorted_by(|one, next| (one.rail, one.host) < (next.rail, next.host))
             && self.traces.iter().all(|trace| trace.rail < rails.len())
+            && self.gpu_tests.is_sorted_by_key(|test| test.ends[0])
             && self.cutoff.is_none_or(is_host)
     }
 }

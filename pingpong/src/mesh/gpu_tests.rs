@@ -1,0 +1,117 @@
+//! The tests that compare a port's writes from GPU memory with those from host memory.
+
+use super::fabric::Fabric;
+use super::packing;
+use super::samples::{Sample, median};
+use super::schedule::{self, PortId, PortPair};
+use serde::{Deserialize, Serialize};
+use std::collections::HashMap;
+
+/// Each port meets this many peers, or the same one this often. A rail with an odd number of ports
+/// leaves one out of each round.
+const PEERS: usize = 3;
+
+/// The two results are of one flow, and of consecutive rounds. The peer always has host memory, so
+/// only this port's GPU can make a difference.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct GpuTest {
+    /// The first port has the GPU. Each pair of samples has its own writes first.
+    pub ends: PortPair,
+    pub on_host: [Sample; 2],
+    pub on_gpu: GpuResult,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum GpuResult {
+    Timed([Sample; 2]),
+    Corrupt,
+    Failed(String),
+}
+
+/// A port's median rates in Mbit/s, first for its own writes and then for writes to it.
+pub struct GpuRates {
+    pub on_host: [Option<f32>; 2],
+    pub on_gpu: [Option<f32>; 2],
+}
+
+impl GpuTest {
+    pub fn timed(&self) -> Option<&[Sample; 2]> {
+        match &self.on_gpu {
+            GpuResult::Timed(samples) => Some(samples),
+            _ => None,
+        }
+    }
+}
+
+impl GpuRates {
+    pub fn of(tests: &[GpuTest]) -> Self {
+        Self {
+            on_host: [0, 1]
+                .map(|way| median(tests.iter().filter_map(|test| test.on_host[way].mbit_per_s))),
+            on_gpu: [0, 1]
+                .map(|way| median(tests.iter().filter_map(|test| test.timed()?[way].mbit_per_s))),
+        }
+    }
+}
+
+/// Returns the tests of one port, from those of all ports in their order.
+pub fn of_port(tests: &[GpuTest], port: PortId) -> &[GpuTest] {
+    let first = tests.partition_point(|test| test.ends[0] < port);
+    &tests[first..tests.partition_point(|test| test.ends[0] <= port)]
+}
+
+pub fn has_gpu(fabric: &Fabric, port: PortId) -> bool {
+    fabric.facts(port).is_some_and(|facts| facts.gpu.is_some())
+}
+
+/// Pairs the ports that are `fit`. Two ports with one GPU take turns, as they would slow each other.
+pub fn rounds(fabric: &Fabric, is_fit: impl Fn(PortId) -> bool) -> Vec<Vec<PortPair>> {
+    let mut pairs = Vec::new();
+    for rail in &fabric.rails {
+        let fit: Vec<_> = rail.iter().copied().filter(|&port| is_fit(port)).collect();
+        for round in 0..PEERS + fit.len() % 2 {
+            pairs.extend(
+                schedule::round_on(&fit, round).flat_map(|[near, far]| [[near, far], [far, near]]),
+            );
+        }
+    }
+    pairs.retain(|ends| has_gpu(fabric, ends[0]));
+    let ports = fabric.ports.len();
+    let mut first_user = HashMap::new();
+    let gpu_of = |port: PortId| {
+        let address = fabric.facts(port).and_then(|facts| Some(&facts.gpu.as_ref()?.address));
+        *first_user.entry((fabric.port(port).host, address)).or_insert(port) as usize
+    };
+    let gpus: Vec<_> = fabric.port_ids().map(gpu_of).collect();
+    packing::pack_by(2 * ports, &pairs, |[own, peer]| {
+        [own as usize, peer as usize, ports + gpus[own as usize]]
+    })
+}
+
+#[test]
+fn each_gpu_is_tested_often_enough_and_never_twice_at_once() {
+    use crate::facts::{GpuInUse, Registration};
+    for hosts in 2..8 {
+        let mut fabric = super::made_up::fabric(hosts, 4);
+        for (port, rail) in
+            fabric.hosts.iter_mut().flat_map(|host| host.inventory.ports.iter_mut().zip(0..))
+        {
+            let address = (rail / 2).to_string();
+            port.gpu = Some(GpuInUse {
+                number: 0,
+                address,
+                name: String::new(),
+                registration: Registration::DmaBuf,
+            });
+        }
+        let rounds = rounds(&fabric, |_| true);
+        for round in &rounds {
+            let gpus =
+                round.iter().map(|ends| (fabric.port(ends[0]).host, fabric.port(ends[0]).rail / 2));
+            assert_eq!(gpus.collect::<std::collections::HashSet<_>>().len(), round.len());
+        }
+        let tests = |port| rounds.iter().flatten().filter(|ends| ends[0] == port).count();
+        assert!(fabric.port_ids().all(|port| tests(port) >= 2) && rounds.len() <= 16, "{hosts}");
+    }
+}
