@@ -1,6 +1,6 @@
-//! The files that reports go to.
+//! The files that users give, and those that reports go to.
 
-use crate::diagnosis::{Error, Finding, Kind, Result, escape};
+use crate::diagnosis::{Error, Finding, Kind, Result, escape, over_limit};
 use crate::os;
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File, Metadata};
@@ -24,6 +24,21 @@ pub fn failure(verb: &str, path: &Path) -> impl Fn(io::Error) -> Error + use<> {
         let errno = error.raw_os_error().unwrap_or(libc::EIO);
         Kind::Invalid.because(Finding::System { action: action.clone(), errno })
     }
+}
+
+pub fn read_text(what: &str, path: &Path, max_bytes: u64) -> Result<String> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(max_bytes + 1).read_to_end(&mut bytes))
+        .map_err(failure("read", path))?;
+    over_limit(&format!("the bytes of {what}"), bytes.len() as u64, max_bytes)?;
+    if bytes.contains(&0) {
+        return Err(Error::rule(format!(
+            "{} is not plain text; save it as UTF-8",
+            escape(&path.to_string_lossy())
+        )));
+    }
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 pub struct OutputFile {

@@ -1,6 +1,6 @@
 //! NVIDIA's driver API. `make test-vendors` compares these declarations with `cuda.h`.
 
-use super::driver::{self, DmaBuf, Driver};
+use super::driver::{self, DmaBuf, GpuDriver};
 use crate::diagnosis::{Finding, Kind, Result};
 use crate::facts::{Export, GpuAbilities, GpuVendor};
 use crate::os::{self, SharedLibrary, functions};
@@ -166,7 +166,7 @@ impl Cuda {
     }
 }
 
-impl Driver for Cuda {
+impl GpuDriver for Cuda {
     fn gpus(&self) -> Result<Vec<GpuAbilities>> {
         // SAFETY: the call takes no pointer.
         match unsafe { (self.basic.cuInit)(0) } {

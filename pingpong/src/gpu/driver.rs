@@ -13,7 +13,7 @@ pub struct DmaBuf {
 }
 
 /// Each call may come from any thread, and leaves that thread's current GPU as it was.
-pub trait Driver: Sync {
+pub trait GpuDriver: Sync {
     fn gpus(&self) -> Result<Vec<GpuAbilities>>;
 
     fn allocate(&self, gpu: u32, bytes: usize) -> Result<u64>;

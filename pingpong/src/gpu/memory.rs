@@ -1,6 +1,6 @@
 //! A GPU, and a piece of its memory.
 
-use super::driver::{DmaBuf, Driver};
+use super::driver::{DmaBuf, GpuDriver};
 use crate::diagnosis::Result;
 use crate::facts::{GpuAbilities, GpuCard};
 
@@ -9,7 +9,7 @@ const GPU_PAGE: usize = 64 << 10;
 
 #[derive(Clone)]
 pub struct Gpu {
-    pub(super) driver: &'static dyn Driver,
+    pub(super) driver: &'static dyn GpuDriver,
     pub abilities: GpuAbilities,
     /// This is `None` if sysfs does not show the GPU.
     pub card: Option<GpuCard>,
@@ -17,7 +17,7 @@ pub struct Gpu {
 
 /// The CPU cannot touch this memory.
 pub struct GpuMemory {
-    driver: &'static dyn Driver,
+    driver: &'static dyn GpuDriver,
     gpu: u32,
     address: u64,
     bytes: usize,

@@ -8,7 +8,7 @@ mod rocm;
 pub use memory::{Gpu, GpuMemory};
 
 use crate::diagnosis::Result;
-use driver::Driver;
+use driver::GpuDriver;
 use std::sync::LazyLock;
 
 /// Returns the GPUs of the first vendor that has any, or `None` if no vendor's library loads.
@@ -26,6 +26,6 @@ pub fn all() -> Option<Result<Vec<Gpu>>> {
     }
 }
 
-fn gpus_of(driver: &'static dyn Driver) -> Result<Vec<Gpu>> {
+fn gpus_of(driver: &'static dyn GpuDriver) -> Result<Vec<Gpu>> {
     Ok(driver.gpus()?.into_iter().map(|abilities| Gpu { driver, abilities, card: None }).collect())
 }

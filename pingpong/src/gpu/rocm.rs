@@ -3,7 +3,7 @@
 
 #![allow(non_upper_case_globals)]
 
-use super::driver::{self, DmaBuf, Driver};
+use super::driver::{self, DmaBuf, GpuDriver};
 use crate::diagnosis::{Finding, Kind, Result};
 use crate::facts::{Export, GpuAbilities, GpuVendor};
 use crate::os::{SharedLibrary, functions};
@@ -102,7 +102,7 @@ impl Rocm {
     }
 }
 
-impl Driver for Rocm {
+impl GpuDriver for Rocm {
     fn gpus(&self) -> Result<Vec<GpuAbilities>> {
         let mut count = 0;
         // SAFETY: `count` outlives the call.

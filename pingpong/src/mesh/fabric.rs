@@ -8,8 +8,9 @@ use super::samples::Samples;
 use super::schedule::{PortId, PortPair};
 use super::switches::known::KnownCables;
 use super::switches::{SwitchMap, traced};
+use super::thresholds::LinkLimits;
 use super::topology_file::TopologyFile;
-use super::{known_cables, left_out, oddities};
+use super::{left_out, oddities};
 use crate::causes::counters::{self};
 use crate::diagnosis::Counters;
 use crate::facts::{Engine, Plug, PortKind, card_of};
@@ -83,7 +84,7 @@ impl Fabric {
                 );
             }
         }
-        fabric.known_cables = known_cables::find(&mut fabric, &TopologyFile::default());
+        fabric.learn_cables(&TopologyFile::default());
         fabric
     }
 
@@ -96,6 +97,14 @@ impl Fabric {
         let numbers: Vec<_> = self.rails.iter().filter_map(usual).collect();
         let distinct: BTreeSet<_> = numbers.iter().collect();
         if distinct.len() == self.rails.len() { numbers } else { (0..self.rails.len()).collect() }
+    }
+
+    /// Returns whether the port's host may hold it back unseen. A thread that polls an adapter
+    /// cannot tell work from waiting, so its CPU time says nothing. Sends of one packet also depend
+    /// on the receiver's CPU.
+    pub fn is_host_bound(&self, port: PortId, limits: &LinkLimits) -> bool {
+        let writes = self.facts(port).is_some_and(|facts| facts.writes);
+        self.is_hardware(port) && (limits.host_bound || !writes)
     }
 
     pub fn rail_number_of(&self, port: PortId) -> usize {

@@ -2,46 +2,18 @@
 
 use super::fabric::Fabric;
 use super::packing;
-use super::samples::{Sample, median};
+use super::samples::{GpuTest, median};
 use super::schedule::{self, PortId, PortPair};
-use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
 
 /// Each port meets this many peers, or the same one this often. A rail with an odd number of ports
 /// leaves one out of each round.
 const PEERS: usize = 3;
 
-/// The two results are of one flow, and of consecutive rounds. The peer always has host memory, so
-/// only this port's GPU can make a difference.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct GpuTest {
-    /// The first port has the GPU. Each pair of samples has its own writes first.
-    pub ends: PortPair,
-    pub on_host: [Sample; 2],
-    pub on_gpu: GpuResult,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum GpuResult {
-    Timed([Sample; 2]),
-    Corrupt,
-    Failed(String),
-}
-
 /// A port's median rates in Mbit/s, first for its own writes and then for writes to it.
 pub struct GpuRates {
     pub on_host: [Option<f32>; 2],
     pub on_gpu: [Option<f32>; 2],
-}
-
-impl GpuTest {
-    pub fn timed(&self) -> Option<&[Sample; 2]> {
-        match &self.on_gpu {
-            GpuResult::Timed(samples) => Some(samples),
-            _ => None,
-        }
-    }
 }
 
 impl GpuRates {

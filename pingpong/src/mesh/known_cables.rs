@@ -9,8 +9,14 @@ use crate::facts::Plug;
 use std::collections::{BTreeSet, HashMap};
 use std::net::IpAddr;
 
-/// Also gives a problem to each host that differs from the file.
-pub fn find(fabric: &mut Fabric, file: &TopologyFile) -> KnownCables {
+impl Fabric {
+    /// Also gives a problem to each host that differs from the file.
+    pub fn learn_cables(&mut self, file: &TopologyFile) {
+        self.known_cables = find(self, file);
+    }
+}
+
+fn find(fabric: &mut Fabric, file: &TopologyFile) -> KnownCables {
     let index = FileIndex::new(file);
     let mut known = KnownCables { leaves: HashMap::new(), ..of_switches(file) };
     let mut problems = Vec::new();

@@ -5,13 +5,13 @@ use super::flows::mark_crowded;
 use super::infer::marks::{Analysis, Mark};
 use super::infer::{Inference, infer};
 use super::load::pass::LoadPattern;
-use super::run::{Cutoff, Findings};
+use super::run::{Cutoff, Findings, MissingTests};
 use super::samples::{Samples, Test};
 use super::schedule::Scope;
 use super::suspect::Symptom;
 use super::thresholds::LinkLimits;
 
-pub struct Evidence {
+pub struct RunEvidence {
     pub fabric: Fabric,
     pub samples: Samples,
     pub limits: LinkLimits,
@@ -20,19 +20,9 @@ pub struct Evidence {
     pub cutoff: Option<Cutoff>,
 }
 
-/// What a run with these limits would have tested too.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum MissingTests {
-    /// A link has had a bad result, which retests would have confirmed or cleared.
-    Retests,
-    /// A link's test has stopped at a loss that is now allowed.
-    Timings,
-    Load,
-}
-
 /// With `has_new_rules`, the run's own retests may not have been the ones that matter now.
-pub fn rejudge(evidence: Evidence, has_new_rules: bool) -> Findings {
-    let Evidence { mut fabric, mut samples, limits, scope, seconds, cutoff } = evidence;
+pub fn rejudge(evidence: RunEvidence, has_new_rules: bool) -> Findings {
+    let RunEvidence { mut fabric, mut samples, limits, scope, seconds, cutoff } = evidence;
     fabric.map_switches(&samples);
     mark_crowded(&fabric.switches, &mut samples, 0);
     let analysis = Analysis::new(&fabric, &samples, &limits);

@@ -1,6 +1,5 @@
 //! Every measurement of a run. A measurement is never changed or removed.
 
-use super::gpu_tests::GpuTest;
 use super::load::pass::LoadPass;
 use super::schedule::{PortId, PortPair};
 use super::tally::TestTally;
@@ -48,6 +47,33 @@ pub enum TestKind {
     Spread,
     /// Only a few unreliable packets of each size.
     Probe,
+}
+
+/// The two results are of one flow, and of consecutive rounds. The peer always has host memory, so
+/// only this port's GPU can make a difference.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct GpuTest {
+    /// The first port has the GPU. Each pair of samples has its own writes first.
+    pub ends: PortPair,
+    pub on_host: [Sample; 2],
+    pub on_gpu: GpuResult,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum GpuResult {
+    Timed([Sample; 2]),
+    Corrupt,
+    Failed(String),
+}
+
+impl GpuTest {
+    pub fn timed(&self) -> Option<&[Sample; 2]> {
+        match &self.on_gpu {
+            GpuResult::Timed(samples) => Some(samples),
+            _ => None,
+        }
+    }
 }
 
 /// One test of a link, in both directions.

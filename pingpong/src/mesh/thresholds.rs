@@ -1,8 +1,7 @@
 //! Every number on which a verdict depends. docs/mesh-verdict.md explains them.
 
-use super::fabric::Fabric;
 use super::load::pass::LoadPattern;
-use super::schedule::{PortId, PortPair};
+use super::schedule::PortPair;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeSet, HashMap};
 
@@ -102,14 +101,6 @@ pub struct Speed {
 impl LinkLimits {
     pub fn without_baseline(&self) -> Self {
         Self { baseline: HashMap::new(), loads: self.loads.clone(), ..*self }
-    }
-
-    /// Returns whether the port's host may hold it back unseen. A thread that polls an adapter
-    /// cannot tell work from waiting, so its CPU time says nothing. Sends of one packet also depend
-    /// on the receiver's CPU.
-    pub fn is_host_bound(&self, fabric: &Fabric, port: PortId) -> bool {
-        let writes = fabric.facts(port).is_some_and(|facts| facts.writes);
-        fabric.is_hardware(port) && (self.host_bound || !writes)
     }
 }
 

@@ -1,5 +1,6 @@
 //! What happens during a long run, told as it happens.
 
+use super::event::{Event, EventKind, MAX_EVENTS};
 use super::json::write_line;
 use super::provenance::Provenance;
 use super::record::SuspectRecord;
@@ -7,49 +8,8 @@ use super::terminal::{ProgressLine, Screen};
 use crate::commands::output::{StandardOutput, print};
 use crate::mesh::fabric::{Fabric, Host};
 use crate::mesh::history::{Change, ChangeKind};
-use crate::mesh::ranks::dispatch::Observer;
+use crate::mesh::ranks::dispatch::RunObserver;
 use crate::mesh::run::RunPhase;
-use serde::{Deserialize, Serialize};
-
-/// Further events are printed and counted, but not kept for the files. These take about 150 MB.
-pub const MAX_EVENTS: usize = 500_000;
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum EventKind {
-    PortDown,
-    PortUp,
-    HostLeft,
-    HostJoined,
-    Suspect,
-    Recovered,
-    Inconclusive,
-    Monitoring,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Event {
-    pub event: EventKind,
-    pub time: String,
-    pub at_s: f64,
-    pub host: Option<String>,
-    pub device: Option<String>,
-    pub text: String,
-}
-
-#[derive(Serialize)]
-pub struct EventLine<'event> {
-    schema: u32,
-    r#type: &'static str,
-    #[serde(flatten)]
-    event: &'event Event,
-}
-
-impl Event {
-    pub fn line(&self) -> EventLine<'_> {
-        EventLine { schema: 1, r#type: "event", event: self }
-    }
-}
 
 enum Printing {
     Nothing,
@@ -125,7 +85,7 @@ impl EventLog {
     }
 }
 
-impl Observer for EventLog {
+impl RunObserver for EventLog {
     /// Only a terminal shows the progress of a long run, because a log would be full of it.
     fn progress(&mut self, phase: RunPhase, done: usize, total: usize) {
         if self.progress.on_terminal {

@@ -3,9 +3,9 @@
 use super::summary::Summary;
 use super::words::{counted, list, rate};
 use crate::facts::GpuInUse;
-use crate::mesh::gpu_tests::{self, GpuRates, GpuResult};
+use crate::mesh::gpu_tests::{self, GpuRates};
 use crate::mesh::infer::gpus::{self, GpuVerdict};
-use crate::mesh::samples::median;
+use crate::mesh::samples::{GpuResult, median};
 use crate::mesh::schedule::PortId;
 use crate::mesh::suspect::{Code, Suspect};
 use crate::mesh::topology::Part;

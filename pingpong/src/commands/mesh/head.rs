@@ -1,26 +1,21 @@
-//! What the head does once its ranks are starting.
+//! The head's files and rules, and the steps that every kind of run shares.
 
-use super::events::EventLog;
-use super::monitor::{self, MetricsServer};
-use super::options::{Asked, Mode};
+use super::monitor::MetricsServer;
+use super::options::Asked;
 use super::outputs::Outputs;
 use super::provenance::Provenance;
 use super::rules::Rules;
-use super::soak;
-use super::summary::Summary;
 use super::terminal::ProgressLine;
-use super::timeline::Timeline;
 use crate::diagnosis::{Error, Result};
 use crate::mesh::fabric::{Fabric, Host};
-use crate::mesh::ranks::dispatch::{Dispatcher, Observer};
+use crate::mesh::ranks::dispatch::{Dispatcher, RunObserver};
 use crate::mesh::ranks::head::{Member, Ranks};
 use crate::mesh::references;
 use crate::mesh::run::{Findings, run};
 use crate::mesh::schedule::Scope;
 use crate::mesh::thresholds::LinkLimits;
-use crate::os::{INTERRUPTED, InterruptGuard};
+use crate::os::INTERRUPTED;
 use std::collections::HashMap;
-use std::process::ExitCode;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// The head opens and reads its files before the run, so that a bad path fails early.
@@ -28,21 +23,7 @@ pub struct Head<'asked> {
     pub asked: &'asked Asked,
     pub outputs: Outputs,
     rules: Rules,
-    server: Option<MetricsServer>,
-}
-
-pub struct Outcome {
-    outputs: Outputs,
-    findings: Findings,
-    provenance: Provenance,
-    timeline: Option<Timeline>,
-}
-
-impl Outcome {
-    pub fn report(self) -> Result<ExitCode> {
-        let summary = Summary::of(&self.findings, self.provenance);
-        self.outputs.finish(&summary.over_time(self.timeline.as_ref()))
-    }
+    pub server: Option<MetricsServer>,
 }
 
 impl<'asked> Head<'asked> {
@@ -51,42 +32,7 @@ impl<'asked> Head<'asked> {
         Ok(Self { asked, outputs: asked.outputs.open()?, rules: asked.rules.open()?, server })
     }
 
-    /// A monitor has no outcome.
-    pub fn lead(mut self, mut ranks: Ranks) -> Result<Option<Outcome>> {
-        // Launchers turn Ctrl-C into SIGTERM.
-        let _interrupts = [libc::SIGINT, libc::SIGTERM].map(InterruptGuard::install);
-        let mut progress = ProgressLine::default();
-        let mut provenance = Provenance {
-            command: Some(self.asked.command.clone()),
-            expect: self.asked.expect.clone(),
-            inspection: self.asked.setup.inspection.clone(),
-            only: self.asked.only.clone(),
-            ..Provenance::of_run_at(ranks.started_at)
-        };
-        self.gather(&mut ranks, &mut progress)?;
-        let (findings, timeline) = match self.asked.mode {
-            Mode::Once => {
-                let fabric = Fabric::new(ranks.hosts());
-                (self.run_pass(fabric, &mut ranks, &mut provenance, &mut progress)?, None)
-            }
-            Mode::Monitor => {
-                progress.clear();
-                monitor::run(&self, self.server.as_ref(), &mut ranks, provenance)?;
-                return Ok(None);
-            }
-            Mode::Soak(length) => {
-                self.outputs.has_printed_events = true;
-                let log = EventLog::printing(&provenance, self.asked.outputs.json);
-                let (findings, timeline) =
-                    soak::run(&self, length, &mut ranks, &mut provenance, log)?;
-                (findings, Some(timeline))
-            }
-        };
-        progress.clear();
-        Ok(Some(Outcome { outputs: self.outputs, findings, provenance, timeline }))
-    }
-
-    fn gather(&self, ranks: &mut Ranks, progress: &mut ProgressLine) -> Result<()> {
+    pub fn gather(&self, ranks: &mut Ranks, progress: &mut ProgressLine) -> Result<()> {
         let only = &self.asked.only;
         ranks.wait_for_ranks(self.asked.start_timeout, |members| {
             let settled = members.iter().filter(|member| member.is_settled()).count();
@@ -125,7 +71,7 @@ impl<'asked> Head<'asked> {
         &self,
         fabric: &Fabric,
         ranks: &'run mut Ranks,
-        observer: &'run mut dyn Observer,
+        observer: &'run mut dyn RunObserver,
     ) -> Dispatcher<'run> {
         Dispatcher::new(ranks, fabric, self.asked.setup.spec.longest(), &INTERRUPTED, observer)
     }
@@ -141,7 +87,7 @@ impl<'asked> Head<'asked> {
         mut fabric: Fabric,
         ranks: &mut Ranks,
         provenance: &mut Provenance,
-        observer: &mut dyn Observer,
+        observer: &mut dyn RunObserver,
     ) -> Result<Findings> {
         let limits = self.apply_rules(&mut fabric, provenance)?;
         let mut dispatcher = self.dispatcher(&fabric, ranks, observer);

@@ -1,12 +1,12 @@
 //! The report as JSON. docs/mesh-reports.md describes the fields. All host and device names are already
 //! escaped to ASCII.
 
-use super::provenance::LimitFields;
+use super::limits::LimitFields;
 use super::record::SuspectRecord;
 use super::saved::{SavedState, TestEntry};
 use super::summary::Summary;
 use super::switch_words::Coverage;
-use super::timeline::{SoakState, Span, Timeline};
+use super::timeline::{PassSpan, SoakState, Timeline};
 use super::verdict::LEFT_OUT;
 use crate::mesh::assessment::{LinkState, Verdict};
 use crate::mesh::flows::covered_links;
@@ -210,7 +210,7 @@ struct SoakFields {
 }
 
 fn soak_fields(timeline: &Timeline) -> SoakFields {
-    let Span { passes, failed, inconclusive, .. } = timeline.total();
+    let PassSpan { passes, failed, inconclusive, .. } = timeline.total();
     let Timeline { state, planned_s, all_events: events, .. } = *timeline;
     SoakFields { state, planned_s, passes, failed, inconclusive, events }
 }

@@ -3,11 +3,14 @@
 mod advice;
 mod baseline;
 mod drain;
+mod event;
 pub mod events;
 mod gpu_words;
 mod head;
 mod host_checks;
 pub mod json;
+mod lead;
+mod limits;
 mod load_words;
 pub mod metrics;
 mod monitor;
@@ -20,9 +23,11 @@ pub mod report;
 mod rules;
 mod saved;
 pub mod soak;
+mod soak_summary;
 mod spreadsheet;
 pub mod summary;
 mod suspect_line;
+mod suspect_record;
 mod switch_words;
 pub mod terminal;
 #[cfg(test)]
@@ -43,7 +48,8 @@ use crate::mesh::ranks::system::system_error;
 use crate::mesh::references;
 use crate::os::{self};
 use crate::peer::Listener;
-use head::{Head, Outcome};
+use head::Head;
+use lead::{MeshOutcome, lead};
 use options::Asked;
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -95,7 +101,7 @@ pub fn main(arguments: &[OsString]) -> Result<ExitCode> {
         MeshRole::HeadOfSsh(hosts) => lead_through_ssh(hosts, &asked),
         MeshRole::HeadOfJob { job, secret, name } => lead_job(job, secret, name, &asked),
     };
-    outcome.inspect_err(announce)?.map_or(Ok(ExitCode::SUCCESS), Outcome::report)
+    outcome.inspect_err(announce)?.map_or(Ok(ExitCode::SUCCESS), MeshOutcome::report)
 }
 
 impl<'asked> MeshRole<'asked> {
@@ -131,7 +137,7 @@ impl<'asked> MeshRole<'asked> {
     }
 }
 
-fn lead_through_ssh(hosts: &[String], asked: &Asked) -> Result<Option<Outcome>> {
+fn lead_through_ssh(hosts: &[String], asked: &Asked) -> Result<Option<MeshOutcome>> {
     let path = std::env::current_exe().map_err(system_error("find this program"))?;
     let path = path.to_str().and_then(|path| shlex::try_quote(path).ok());
     let path = path.ok_or_else(|| Error::rule("this program's path cannot be given to a shell"))?;
@@ -143,7 +149,7 @@ fn lead_through_ssh(hosts: &[String], asked: &Asked) -> Result<Option<Outcome>> 
         references::check_names(&asked.only, hosts.iter().map(String::as_str))?;
         references::candidates(&asked.only, hosts)
     };
-    head.lead(Ranks::through_ssh(&hosts, ssh, asked.setup.clone())?)
+    lead(head, Ranks::through_ssh(&hosts, ssh, asked.setup.clone())?)
 }
 
 /// Runs the head under a launcher. The head's host also runs a rank, in another thread.
@@ -152,7 +158,7 @@ fn lead_job(
     secret: Secret,
     name: String,
     asked: &Asked,
-) -> Result<Option<Outcome>> {
+) -> Result<Option<MeshOutcome>> {
     let Asked { port, start_timeout, bind, .. } = *asked;
     let head = Head::open(asked);
     let listener = Listener::bind(bind, port)?.into_socket();
@@ -171,5 +177,5 @@ fn lead_job(
     // The ranks get a moment to join and be dismissed, so that they do not wait for a head that has
     // given up.
     let head = head.inspect_err(|_| drop(ranks.wait_for_ranks(DISMISSAL_WAIT, |_| true)))?;
-    head.lead(ranks)
+    lead(head, ranks)
 }

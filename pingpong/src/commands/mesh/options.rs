@@ -8,31 +8,26 @@ use crate::commands::doctor::read_expected;
 use crate::commands::files;
 use crate::commands::options::{self, MESH, value};
 use crate::commands::units::{self, integer};
-use crate::diagnosis::{Error, Result, escape, over_limit};
+use crate::diagnosis::{Error, Result};
 use crate::measure::LinkTestSpec;
 use crate::mesh::load::pass::LoadPattern;
 use crate::mesh::ranks::channel::RankSetup;
 use crate::mesh::ranks::hostlist::{self, Hosts};
 use crate::mesh::schedule::Scope;
 use crate::mesh::thresholds::{LinkLimits, MONITORS_MAX_LOSS, MinBandwidth};
-use crate::mesh::topology_file::TopologyFile;
 use crate::settings::Settings;
 use getopts::Matches;
 use std::ffi::OsString;
-use std::fs::File;
-use std::io::Read;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::path::Path;
 use std::time::Duration;
 
 const MAX_HOSTFILE_BYTES: u64 = 16 << 20;
 /// The forwarding tables of 500 switches with 10,000 LIDs take about 400 MB.
-const MAX_TOPOLOGY_BYTES: u64 = 512 << 20;
 /// One QP fills a link with writes of this size.
 const DEFAULT_SIZE: u32 = 64 << 10;
 
 #[derive(Clone, Copy)]
-pub enum Mode {
+pub enum MeshMode {
     Once,
     Soak(Duration),
     Monitor,
@@ -42,7 +37,7 @@ pub struct Asked {
     pub as_rank: bool,
     pub hosts: Option<Vec<String>>,
     pub only: Vec<String>,
-    pub mode: Mode,
+    pub mode: MeshMode,
     pub listen: Option<SocketAddr>,
     pub ssh: Vec<String>,
     pub head: Option<String>,
@@ -173,7 +168,7 @@ fn seconds(matches: &Matches, name: &str, default: u64) -> Result<Duration> {
     Ok(time.unwrap_or(Duration::from_secs(default)))
 }
 
-fn read_mode(matches: &Matches) -> Result<Mode> {
+fn read_mode(matches: &Matches) -> Result<MeshMode> {
     /// A monitor times nothing, and has no last verdict.
     #[rustfmt::skip]
     const NOT_FOR_A_MONITOR: [&str; 18] = [
@@ -185,16 +180,17 @@ fn read_mode(matches: &Matches) -> Result<Mode> {
             Some(name) => Err(Error::rule(format!(
                 "--monitor only counts lost probes, so it has no --{name}"
             ))),
-            None => Ok(Mode::Monitor),
+            None => Ok(MeshMode::Monitor),
         };
     }
     Error::first_of([(matches.opt_present("listen"), "--listen needs --monitor")])?;
     // A bare 12 would be seconds, which nobody means here.
     let with_unit = |text: &str| {
-        units::time(text, 1.0).filter(|_| text.ends_with(|last: char| last.is_ascii_alphabetic()))
+        let has_unit = text.ends_with(|last: char| last.is_ascii_alphabetic());
+        if has_unit { units::time(text, 1.0) } else { None }
     };
     let soak = value(matches, "soak", "a time with its unit, such as 30m or 12h", with_unit)?;
-    Ok(soak.map_or(Mode::Once, Mode::Soak))
+    Ok(soak.map_or(MeshMode::Once, MeshMode::Soak))
 }
 
 fn read_only(matches: &Matches) -> Result<Vec<String>> {
@@ -218,39 +214,11 @@ fn read_hosts(matches: &Matches) -> Result<Option<Vec<String>>> {
         hostlist::add_file(
             &mut hosts,
             &path,
-            &read_text("a host file", path.as_ref(), MAX_HOSTFILE_BYTES)?,
+            &files::read_text("a host file", path.as_ref(), MAX_HOSTFILE_BYTES)?,
         )?;
     }
     let is_given = matches.opt_present("hosts") || matches.opt_present("hostfile");
     Ok(is_given.then_some(hosts.in_order))
-}
-
-pub fn read_topology(paths: &[String]) -> Result<TopologyFile> {
-    let mut file = TopologyFile::default();
-    for path in paths {
-        file.add(path, &read_text("a topology file", path.as_ref(), MAX_TOPOLOGY_BYTES)?)?;
-    }
-    if file.cables.is_empty() && !paths.is_empty() {
-        return Err(Error::rule(
-            "forwarding tables need the output of ibnetdiscover in another --topology",
-        ));
-    }
-    Ok(file)
-}
-
-fn read_text(what: &str, path: &Path, max_bytes: u64) -> Result<String> {
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(max_bytes + 1).read_to_end(&mut bytes))
-        .map_err(files::failure("read", path))?;
-    over_limit(&format!("the bytes of {what}"), bytes.len() as u64, max_bytes)?;
-    if bytes.contains(&0) {
-        return Err(Error::rule(format!(
-            "{} is not plain text; save it as UTF-8",
-            escape(&path.to_string_lossy())
-        )));
-    }
-    Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 fn read_spec(matches: &Matches) -> Result<LinkTestSpec> {

@@ -78,8 +78,9 @@ impl Outputs {
     }
 
     pub fn refresh_monitor(&self, metrics: &str, drain_list: &str) -> Result<()> {
+        // One file's failure must not leave the other stale.
         let written = [(&self.metrics, metrics), (&self.drain_list, drain_list)]
-            .map(|(file, text)| file.iter().try_for_each(|file| file.write_if_replaced(text)));
+            .map(|(file, text)| file.as_ref().map_or(Ok(()), |file| file.write_if_replaced(text)));
         written.into_iter().collect()
     }
 

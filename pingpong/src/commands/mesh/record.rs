@@ -1,15 +1,8 @@
 //! A suspect as the reports show it. It has only names, and so outlives the run's samples.
 
-use super::drain;
-use super::summary::{FaultDirection, Summary};
-use super::suspect_line::Cause;
-use super::switch_words::SwitchEnd;
-use super::timeline::Seen;
-use crate::mesh::references;
-use crate::mesh::schedule::PortId;
-use crate::mesh::suspect::{Code, Suspect};
-use crate::mesh::topology::Part;
+use crate::mesh::suspect::Code;
 use serde::{Deserialize, Serialize};
+use std::net::Ipv4Addr;
 
 #[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
@@ -63,6 +56,53 @@ pub struct SuspectRecord {
     pub seen: Option<Seen>,
 }
 
+/// The direction of a fault, as seen from the suspect or from a link's first port.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FaultDirection {
+    Sending,
+    Receiving,
+    Both,
+}
+
+/// A cause, as `ibv_pingpong rc` or `doctor` would report it.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Cause {
+    pub code: String,
+    pub text: String,
+}
+
+/// When a suspect has shown.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Seen {
+    pub first: String,
+    pub last: String,
+    pub passes: u32,
+}
+
+/// One end of a cable between switches, with all that is known of it.
+#[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct SwitchEnd {
+    /// The switch's name, or else words that point at it.
+    pub text: String,
+    pub name: Option<String>,
+    pub port: Option<String>,
+    pub address: Option<Ipv4Addr>,
+}
+
+impl SwitchEnd {
+    pub fn words(&self) -> String {
+        let mut words = self.text.clone();
+        if let Some(port) = &self.port {
+            words += &format!(" port {port}");
+        }
+        match self.address.map(|address| address.to_string()) {
+            Some(address) if !words.ends_with(&address) => format!("{words} ({address})"),
+            _ => words,
+        }
+    }
+}
+
 impl SuspectRecord {
     /// Two passes have the same suspect if this is the same.
     pub fn identity(&self) -> (NamedPart, Code, Vec<String>) {
@@ -81,105 +121,5 @@ impl SuspectRecord {
             None => {}
         }
         self
-    }
-}
-
-impl Summary<'_> {
-    pub fn record(&self, suspect: &Suspect) -> SuspectRecord {
-        let figures = self.suspect_figures(suspect);
-        let tally = suspect.symptom.map(|_| suspect.tally);
-        let flows = suspect.flows.as_ref();
-        let name = |host: usize| self.fabric.hosts[host].name.clone();
-        let gpu = match suspect.part {
-            Part::Port(port) if suspect.is_of_gpu => {
-                self.gpu_of(port).map(|gpu| gpu.address.clone())
-            }
-            _ => None,
-        };
-        // The hosts of `--only` may outnumber the others, which then seem to be the odd ones.
-        let only = &self.provenance.only;
-        let is_judged = |host: &str| only.is_empty() || references::is_chosen(only, host);
-        SuspectRecord {
-            named: NamedPart { gpu, ..self.named(&suspect.part) },
-            code: suspect.code,
-            links: suspect.links.len(),
-            tests: tally.map(|tally| tally.total()),
-            bad_tests: tally.map(|tally| tally.bad),
-            flows: flows.map(|flows| flows.over_it.total()),
-            bad_flows: flows.map(|flows| flows.over_it.bad),
-            other_flows: flows.map(|flows| flows.others.total()),
-            other_bad_flows: flows.map(|flows| flows.others.bad),
-            direction: figures.direction,
-            loss: figures.loss(),
-            path_mtu: figures.path_mtu,
-            rtt_ns: figures.rtt_ns.map(|time| time as u32),
-            mbit_per_s: figures.mbit_per_s,
-            reaches_rail: suspect.reaches.map(|rail| self.fabric.rail_numbers[rail]),
-            alternatives: suspect.alternatives.iter().map(|part| self.named(part)).collect(),
-            causes: self.causes(suspect),
-            blamed_hosts: drain::blamed_hosts(self.findings, suspect)
-                .into_iter()
-                .map(name)
-                .filter(|host| is_judged(host))
-                .collect(),
-            subject: self.part(&suspect.part),
-            remedy: self.remedy(suspect, &figures),
-            text: self.suspect_line(suspect),
-            seen: None,
-        }
-    }
-
-    fn named(&self, part: &Part) -> NamedPart {
-        let fabric = self.fabric;
-        let of_kind = |kind: &str| NamedPart { part: kind.into(), ..NamedPart::default() };
-        let name = |&host: &usize| fabric.hosts[host].name.clone();
-        let numbers =
-            |rails: &[usize]| rails.iter().map(|&rail| fabric.rail_numbers[rail]).collect();
-        let of_host = |kind, host| NamedPart {
-            host: Some(name(&host)),
-            hosts: vec![name(&host)],
-            ..of_kind(kind)
-        };
-        let of_port = |kind, id: PortId| NamedPart {
-            device: fabric.facts(id).map(|facts| facts.device.clone()),
-            port: fabric.facts(id).map(|facts| facts.number),
-            rails: vec![fabric.rail_number_of(id)],
-            switches: self.plug(id).into_iter().collect(),
-            ..of_host(kind, fabric.port(id).host)
-        };
-        let mut named = match part {
-            Part::Rails(rails) => NamedPart { rails: numbers(rails), ..of_kind("rail") },
-            &Part::Host(host) => of_host("host", host),
-            Part::Group { hosts, rails } => NamedPart {
-                hosts: hosts.iter().map(name).collect(),
-                rails: numbers(rails),
-                ..of_kind("group")
-            },
-            &Part::Switch(switch) => {
-                let ports = &fabric.switches.switch(switch).ports;
-                NamedPart {
-                    hosts: ports.iter().map(|&port| name(&fabric.port(port).host)).collect(),
-                    switches: vec![self.switch(switch)],
-                    ..of_kind("switch")
-                }
-            }
-            &Part::SwitchLink { link, .. } => {
-                NamedPart { switches: self.switch_link_ends(link).into(), ..of_kind("switch_link") }
-            }
-            &Part::Port(port) => of_port("port", port),
-            Part::Link(ends) => {
-                let [near, far] = ends.map(|end| of_port("link", end));
-                NamedPart {
-                    hosts: [&near.hosts[..], &far.hosts].concat(),
-                    rails: [&near.rails[..], &far.rails].concat(),
-                    switches: [&near.switches[..], &far.switches].concat(),
-                    remote_host: far.host,
-                    remote_device: far.device,
-                    ..near
-                }
-            }
-        };
-        named.rails.dedup();
-        named
     }
 }

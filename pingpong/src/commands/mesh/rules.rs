@@ -1,18 +1,18 @@
 //! The options and files that say what a fabric should be like, besides its limits.
 
 use super::baseline::Baseline;
-use super::options::read_topology;
 use super::provenance::Provenance;
-use crate::commands::options;
+use crate::commands::{files, options};
 use crate::diagnosis::{Error, Result};
 use crate::mesh::fabric::Fabric;
 use crate::mesh::inventory::{HostProblem, Severity};
-use crate::mesh::known_cables;
 use crate::mesh::thresholds::{LinkLimits, MinBandwidth};
 use crate::mesh::topology_file::TopologyFile;
 use getopts::Matches;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
+
+const MAX_TOPOLOGY_BYTES: u64 = 512 << 20;
 
 pub struct RuleOptions {
     strict: bool,
@@ -65,7 +65,7 @@ impl Rules {
         }
         if !self.topology.cables.is_empty() {
             forget(fabric, HostProblem::TOPOLOGY_DIFFERS);
-            fabric.known_cables = known_cables::find(fabric, &self.topology);
+            fabric.learn_cables(&self.topology);
         }
         provenance.strict |= self.strict;
         if provenance.strict {
@@ -114,4 +114,17 @@ fn check_share(fabric: &Fabric, limits: &LinkLimits) -> Result<()> {
         ))),
         _ => Ok(()),
     }
+}
+
+fn read_topology(paths: &[String]) -> Result<TopologyFile> {
+    let mut file = TopologyFile::default();
+    for path in paths {
+        file.add(path, &files::read_text("a topology file", path.as_ref(), MAX_TOPOLOGY_BYTES)?)?;
+    }
+    if file.cables.is_empty() && !paths.is_empty() {
+        return Err(Error::rule(
+            "forwarding tables need the output of ibnetdiscover in another --topology",
+        ));
+    }
+    Ok(file)
 }

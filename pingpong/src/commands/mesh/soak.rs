@@ -1,17 +1,18 @@
 //! A soak: whole runs one after another, each judged by itself.
 
-use super::events::{EventKind, EventLog, MAX_EVENTS};
+use super::event::{EventKind, MAX_EVENTS};
+use super::events::EventLog;
 use super::head::Head;
 use super::provenance::Provenance;
-use super::record::{NamedPart, SuspectRecord};
+use super::record::{NamedPart, Seen, SuspectRecord};
 use super::summary::Summary;
-use super::timeline::{Seen, SoakState, Span, Timeline};
+use super::timeline::{PassSpan, SoakState, Timeline};
 use crate::commands::output::complain_of;
 use crate::diagnosis::Result;
 use crate::mesh::assessment::{LinkState, Verdict};
 use crate::mesh::fabric::{Fabric, Host};
 use crate::mesh::history::{Change, ChangeKind, History};
-use crate::mesh::ranks::dispatch::Observer;
+use crate::mesh::ranks::dispatch::RunObserver;
 use crate::mesh::ranks::head::Ranks;
 use crate::mesh::ranks::system::system_error;
 use crate::mesh::run::Findings;
@@ -237,11 +238,11 @@ fn key_of(fabric: &Fabric, port: PortId) -> Option<(usize, String)> {
     Some((fabric.port(port).host, fabric.facts(port)?.name()))
 }
 
-fn span_of(summary: &Summary, start_s: f64, end_s: f64) -> Span {
+fn span_of(summary: &Summary, start_s: f64, end_s: f64) -> PassSpan {
     let assessment = &summary.assessment;
     let rates = || summary.ports.iter().filter_map(|port| port.mbit_per_s);
     let is_inconclusive = assessment.verdict == Verdict::Inconclusive;
-    Span {
+    PassSpan {
         start_s,
         end_s,
         passes: 1,

@@ -1,7 +1,7 @@
 //! The figures that every form of the report needs, computed once.
 
 use super::provenance::Provenance;
-use super::record::SuspectRecord;
+use super::record::{FaultDirection, SuspectRecord};
 use super::timeline::Timeline;
 use crate::mesh::assessment::Assessment;
 use crate::mesh::fabric::Fabric;
@@ -11,7 +11,6 @@ use crate::mesh::run::Findings;
 use crate::mesh::samples::{LinkId, Sample, Samples, Test, median};
 use crate::mesh::suspect::{Code, Codes, Suspect};
 use crate::mesh::topology::Part;
-use serde::{Deserialize, Serialize};
 
 pub struct Summary<'run> {
     pub findings: &'run Findings,
@@ -53,15 +52,6 @@ pub struct LinkFigures {
     pub sent: u64,
     pub lost: u64,
     pub path_mtu: Option<u16>,
-}
-
-/// The direction of a fault, as seen from the suspect or from a link's first port.
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum FaultDirection {
-    Sending,
-    Receiving,
-    Both,
 }
 
 /// The summary of the samples of a suspect's links, in the direction that is at fault.

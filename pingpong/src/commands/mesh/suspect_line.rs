@@ -1,7 +1,8 @@
 //! The line that names a suspect: its fault, the cause if that is known, and what to check.
 
 use super::advice::{NOTABLE_LOSS, advice_for};
-use super::summary::{FaultDirection, Summary, SuspectFigures};
+use super::record::{Cause, FaultDirection};
+use super::summary::{Summary, SuspectFigures};
 use super::words::{counted, list, number, percent, rate, time};
 use crate::causes::counters::{CounterKind, of_kind};
 use crate::commands::figures::rounded;
@@ -12,14 +13,6 @@ use crate::mesh::schedule::PortId;
 use crate::mesh::suspect::{Code, Suspect, Symptom};
 use crate::mesh::thresholds::{FLOOR, MinBandwidth};
 use crate::mesh::topology::Part;
-use serde::{Deserialize, Serialize};
-
-/// A cause, as `ibv_pingpong rc` or `doctor` would report it.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Cause {
-    pub code: String,
-    pub text: String,
-}
 
 impl Summary<'_> {
     pub fn suspect_line(&self, suspect: &Suspect) -> String {

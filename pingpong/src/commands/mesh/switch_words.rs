@@ -1,5 +1,6 @@
 //! Switches and the links between them, as people read them.
 
+use super::record::SwitchEnd;
 use super::summary::Summary;
 use super::words::{counted, number};
 use crate::facts::Plug;
@@ -9,19 +10,9 @@ use crate::mesh::schedule::PortId;
 use crate::mesh::suspect::{FlowEvidence, Suspect};
 use crate::mesh::switches::{SwitchId, SwitchLinkId};
 use crate::mesh::topology::Part;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
-
-/// One end of a cable between switches, with all that is known of it.
-#[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct SwitchEnd {
-    /// The switch's name, or else words that point at it.
-    pub text: String,
-    pub name: Option<String>,
-    pub port: Option<String>,
-    pub address: Option<Ipv4Addr>,
-}
 
 /// How many cables between switches are known, and how many of them have carried a test both ways.
 #[derive(Clone, Copy, Serialize)]
@@ -30,19 +21,6 @@ pub struct Coverage {
     pub links: usize,
     pub covered: usize,
     pub may_be_more: bool,
-}
-
-impl SwitchEnd {
-    pub fn words(&self) -> String {
-        let mut words = self.text.clone();
-        if let Some(port) = &self.port {
-            words += &format!(" port {port}");
-        }
-        match self.address.map(|address| address.to_string()) {
-            Some(address) if !words.ends_with(&address) => format!("{words} ({address})"),
-            _ => words,
-        }
-    }
 }
 
 impl Summary<'_> {

@@ -5,7 +5,7 @@ use super::summary::{PortSummary, Summary};
 use super::words;
 use crate::commands::output::complain;
 use crate::commands::wrap;
-use crate::mesh::ranks::dispatch::Observer;
+use crate::mesh::ranks::dispatch::RunObserver;
 use crate::mesh::run::RunPhase;
 use crate::mesh::samples::median;
 use crate::mesh::suspect::Code;
@@ -206,7 +206,7 @@ impl ProgressLine {
     }
 }
 
-impl Observer for ProgressLine {
+impl RunObserver for ProgressLine {
     fn progress(&mut self, phase: RunPhase, done: usize, total: usize) {
         self.show(words::stage(phase), done, total);
     }

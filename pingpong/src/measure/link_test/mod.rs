@@ -1,7 +1,10 @@
 //! All that a mesh finds out about one link. Its two ends go through the same steps, and take
 //! turns to lead.
 
+mod hooks;
 mod steps;
+
+pub use hooks::LinkHooks;
 
 use super::link_result::{LinkResult, Obstacle};
 use super::link_spec::{LinkTestSpec, LinkWork, Services};
@@ -30,20 +33,6 @@ pub struct LinkEnd<'run> {
     pub network: &'run Network,
     pub clock: &'run CpuClock<'run>,
     pub hooks: LinkHooks<'run>,
-}
-
-#[derive(Clone, Copy)]
-pub struct LinkHooks<'run> {
-    /// This is called when a trial's QPs are connected, and the trial begins when it returns.
-    pub await_start: &'run dyn Fn(),
-    /// A monitored link tells this what has arrived, and goes on while it returns true.
-    pub report_arrivals: &'run dyn Fn(Vec<u32>) -> bool,
-}
-
-impl Default for LinkHooks<'_> {
-    fn default() -> Self {
-        Self { await_start: &|| {}, report_arrivals: &|_| false }
-    }
 }
 
 /// An error is a failure of the test itself, which says nothing of the link.

@@ -1,6 +1,6 @@
 //! The probes and trials of a link's test, once its path is agreed.
 
-use super::LinkHooks;
+use super::hooks::LinkHooks;
 use crate::causes::flows::{FlowRange, HopWatch};
 use crate::diagnosis::{Circumstances, Error, Flaw, Result};
 use crate::facts::Engine;

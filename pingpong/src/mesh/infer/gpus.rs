@@ -1,7 +1,8 @@
 //! The ports that do worse from their GPU's memory than from the host's, over the same cable.
 
 use super::marks::Analysis;
-use crate::mesh::gpu_tests::{self, GpuRates, GpuResult, GpuTest};
+use crate::mesh::gpu_tests::{self, GpuRates};
+use crate::mesh::samples::{GpuResult, GpuTest};
 use crate::mesh::schedule::PortId;
 use crate::mesh::suspect::{Code, Suspect};
 use crate::mesh::thresholds::MinBandwidth;
@@ -55,7 +56,7 @@ pub fn verdict(analysis: &Analysis, port: PortId) -> GpuVerdict {
     } else if timed < tests.len().max(LEAST_TESTS) {
         return GpuVerdict::Unjudged;
     }
-    let is_host_bound = analysis.limits.is_host_bound(analysis.fabric, port);
+    let is_host_bound = analysis.fabric.is_host_bound(port, analysis.limits);
     let mut ways = [false; 2];
     let mut is_proven = true;
     for (way, is_slow) in ways.iter_mut().enumerate() {

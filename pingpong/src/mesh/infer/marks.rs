@@ -61,7 +61,7 @@ impl<'run> Analysis<'run> {
         let references = Reference::of_all(fabric, samples, &topology, limits.margin);
         let capacities = fabric.port_ids().map(|port| fabric.capacity(port)).collect();
         let is_host_bound =
-            fabric.port_ids().map(|port| limits.is_host_bound(fabric, port)).collect();
+            fabric.port_ids().map(|port| fabric.is_host_bound(port, limits)).collect();
         let is_any_crowded = samples.tests.iter().any(|test| test.is_crowded);
         let best_rates = if is_any_crowded { best_rates(fabric, samples) } else { Vec::new() };
         Self {

@@ -69,7 +69,7 @@ pub enum FromRank {
         at_s: f64,
         facts: Box<PortFacts>,
     },
-    Arrived(Vec<Arrivals>),
+    Arrived(Vec<LinkArrivals>),
     Alive {},
     /// The rank has heard nothing from the head for too long, and ends.
     GaveUp {},
@@ -77,7 +77,7 @@ pub enum FromRank {
 
 /// How many packets of each flow of a monitored link have come in one tick.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Arrivals {
+pub struct LinkArrivals {
     pub ticket: u64,
     pub counts: Vec<u32>,
 }

@@ -24,13 +24,13 @@ pub struct Dispatcher<'run> {
     /// A round that takes longer has hung.
     limit: Duration,
     cancel: &'run AtomicBool,
-    observer: &'run mut dyn Observer,
+    observer: &'run mut dyn RunObserver,
     /// The id of each port, by its host and its index in that host's inventory.
     ports: HashMap<(usize, usize), PortId>,
 }
 
 /// Someone who follows a run as it goes.
-pub trait Observer {
+pub trait RunObserver {
     fn progress(&mut self, phase: RunPhase, done: usize, total: usize);
     fn change(&mut self, _fabric: &Fabric, _change: &Change) {}
 }
@@ -41,7 +41,7 @@ impl<'run> Dispatcher<'run> {
         fabric: &Fabric,
         limit: Duration,
         cancel: &'run AtomicBool,
-        observer: &'run mut dyn Observer,
+        observer: &'run mut dyn RunObserver,
     ) -> Self {
         let numbered = fabric.ports.iter().zip(0..);
         let ports = numbered.filter_map(|(port, id)| Some(((port.host, port.position?), id)));

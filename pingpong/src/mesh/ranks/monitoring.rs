@@ -1,7 +1,7 @@
 //! Keeps the ranks probing the monitored links, and collects what has arrived. It never waits for a
 //! rank, because one host must not blind the monitor to the others.
 
-use super::channel::{Arrivals, FromHead, FromRank, LinkError};
+use super::channel::{FromHead, FromRank, LinkArrivals, LinkError};
 use super::dispatch::Dispatcher;
 use super::job::{EndAnswer, Job};
 use crate::diagnosis::Counters;
@@ -95,7 +95,7 @@ impl Monitoring {
         while dispatcher.ranks.seconds_into_run() < until_s {
             match dispatcher.recv(fabric)? {
                 Some((rank, FromRank::Arrived(all))) => {
-                    for Arrivals { ticket, counts } in all {
+                    for LinkArrivals { ticket, counts } in all {
                         let Some((position, end)) = self.end_of(fabric, ticket, rank) else {
                             continue;
                         };
@@ -142,7 +142,7 @@ impl Monitoring {
             return;
         };
         self.positions.remove(&ticket);
-        let Some(error) = error.filter(|_| !has_reported) else { return };
+        let (Some(error), false) = (error, has_reported) else { return };
         let has_a_reason = !matches!(error, LinkError::PeerLeft);
         dispatcher.record_answer(
             fabric,

@@ -1,7 +1,7 @@
 //! The thread of one port. It tests the links that the head asks for, and reads the port's
 //! counters around each.
 
-use super::channel::{Arrivals, Command, FromRank, HEARTBEAT, LinkError, Nonce, Proof};
+use super::channel::{Command, FromRank, HEARTBEAT, LinkArrivals, LinkError, Nonce, Proof};
 use super::port_tester::{PortTester, link_error};
 use super::secret::{Secret, Statement};
 use super::system::system_error;
@@ -151,7 +151,7 @@ impl Worker {
             // If the thread cannot start, the head starts the link again in time.
             let _ = thread::Builder::new().spawn(move || {
                 let report_arrivals = |counts| {
-                    report(FromRank::Arrived(vec![Arrivals { ticket, counts }]));
+                    report(FromRank::Arrived(vec![LinkArrivals { ticket, counts }]));
                     ticket > ended.load(Relaxed)
                 };
                 let hooks = LinkHooks { report_arrivals: &report_arrivals, ..LinkHooks::default() };

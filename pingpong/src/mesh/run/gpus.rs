@@ -2,11 +2,12 @@
 
 use super::{Cutoff, FlowPair, Run, RunPhase, Tester};
 use crate::measure::Obstacle;
-use crate::mesh::gpu_tests::{self, GpuResult, GpuTest};
+use crate::mesh::gpu_tests;
 use crate::mesh::infer::marks::Analysis;
 use crate::mesh::infer::{Inference, infer};
 use crate::mesh::measurement::LinkOutcome;
 use crate::mesh::plan;
+use crate::mesh::samples::{GpuResult, GpuTest};
 use crate::mesh::schedule::PortPair;
 use crate::mesh::suspect::Code;
 

@@ -57,7 +57,7 @@ impl<T: Tester> Run<'_, T> {
                 self.samples.add_failure(link, &format!("under --load {pattern}, {reason}"));
                 StreamFigures::default()
             });
-            if stream.ends.iter().any(|&end| self.limits.is_host_bound(&self.fabric, end)) {
+            if stream.ends.iter().any(|&end| self.fabric.is_host_bound(end, &self.limits)) {
                 figures.cpu_share = 1.0;
             }
             pass.streams.push((stream, figures));

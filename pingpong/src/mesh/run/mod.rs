@@ -14,11 +14,20 @@ use super::infer::{Inference, infer};
 use super::measurement::{LinkMeasurement, LinkOutcome};
 use super::packing;
 use super::plan::{self, Planner, Retests};
-use super::rejudge::MissingTests;
 use super::samples::{CableTrace, LinkId, Samples, Test};
 use super::schedule::{self, PortPair, Scope};
 use super::thresholds::LinkLimits;
 use crate::measure::Obstacle;
+
+/// What a saved run lacks of the tests that a run with new limits would have made.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum MissingTests {
+    /// A link has had a bad result, which retests would have confirmed or cleared.
+    Retests,
+    /// A link's test has stopped at a loss that is now allowed.
+    Timings,
+    Load,
+}
 
 pub struct Findings {
     pub fabric: Fabric,

@@ -4,7 +4,6 @@ use super::*;
 use crate::commands::mesh::provenance::Provenance;
 use crate::commands::mesh::summary::Summary;
 use crate::mesh::assessment::Verdict;
-use crate::mesh::known_cables;
 use crate::mesh::load::figures::LoadFigures;
 use crate::mesh::load::pass::LoadPattern;
 use crate::mesh::made_up_routed::{Clos, Hop, Routed, Tracing};
@@ -46,7 +45,7 @@ fn assert_says(findings: &Findings, suspects: usize, phrases: &[&str]) {
 fn with_file(mut fabric: Fabric, text: &str) -> Fabric {
     let mut file = TopologyFile::default();
     file.add("file", text).unwrap();
-    fabric.known_cables = known_cables::find(&mut fabric, &file);
+    fabric.learn_cables(&file);
     fabric
 }
 

@@ -1,9 +1,8 @@
 //! The suspects that a monitor lists, which outlast the window that has named them.
 
 use crate::commands::mesh::events::EventLog;
-use crate::commands::mesh::record::{NamedPart, SuspectRecord};
+use crate::commands::mesh::record::{NamedPart, SuspectRecord, SwitchEnd};
 use crate::commands::mesh::summary::Summary;
-use crate::commands::mesh::switch_words::SwitchEnd;
 use crate::mesh::samples::{LinkId, Samples};
 use crate::mesh::suspect::{Code, Suspect};
 use crate::mesh::topology::Part;

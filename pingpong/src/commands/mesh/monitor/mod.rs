@@ -9,7 +9,8 @@ mod tests;
 pub use scrape::MetricsServer;
 
 use super::drain;
-use super::events::{EventKind, EventLog};
+use super::event::EventKind;
+use super::events::EventLog;
 use super::head::Head;
 use super::provenance::Provenance;
 use super::summary::Summary;
@@ -19,7 +20,7 @@ use crate::diagnosis::{Error, Result};
 use crate::mesh::fabric::{Fabric, Host};
 use crate::mesh::history::{Change, ChangeKind};
 use crate::mesh::monitor::{self, Window};
-use crate::mesh::ranks::dispatch::Observer;
+use crate::mesh::ranks::dispatch::RunObserver;
 use crate::mesh::ranks::head::Ranks;
 use crate::mesh::ranks::monitoring::Monitoring;
 use crate::mesh::run::{self, Cutoff, Findings};

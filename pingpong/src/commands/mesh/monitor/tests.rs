@@ -1,7 +1,8 @@
 //! The monitor in virtual time, on made-up fabrics.
 
 use super::listing::{HOLD_S, Listing};
-use crate::commands::mesh::events::{Event, EventKind, EventLog};
+use crate::commands::mesh::event::{Event, EventKind};
+use crate::commands::mesh::events::EventLog;
 use crate::commands::mesh::provenance::Provenance;
 use crate::commands::mesh::summary::Summary;
 use crate::mesh::made_up::Noise;
@@ -69,8 +70,7 @@ impl Bench {
                     let ends = [link.ends[sender], link.ends[1 - sender]];
                     let loss =
                         if self.crosses(faulty, ends, label) { loss } else { self.background };
-                    arrived
-                        .push((0..link.copies).filter(|_| self.rng.f64() >= loss).count() as u32);
+                    arrived.push((0..link.copies).map(|_| u32::from(self.rng.f64() >= loss)).sum());
                 }
                 self.window.add(position, sender, self.now_s, &arrived);
             }

@@ -4,14 +4,13 @@
 //! its round trip. A rail lists its pairs of ports row by row, and a 0 skips as many pairs as the
 //! next word says. maps.js reads this.
 
-use super::write_data;
 use crate::commands::mesh::summary::Summary;
 use crate::mesh::samples::LinkId;
 use crate::mesh::schedule::PortId;
 use crate::mesh::topology::Part;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use std::collections::HashMap;
 use std::io::{self, Write};
 
@@ -19,7 +18,7 @@ use std::io::{self, Write};
 const STEPS: f32 = 2500.0;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash, Serialize)]
-struct LinkState {
+struct CellState {
     is_tested: bool,
     /// A bit for each code.
     faults: u16,
@@ -31,8 +30,8 @@ struct LinkState {
 struct Packer<'run> {
     summary: &'run Summary<'run>,
     /// The first is a placeholder, because 0 means a skip.
-    states: Vec<LinkState>,
-    positions: HashMap<LinkState, u16>,
+    states: Vec<CellState>,
+    positions: HashMap<CellState, u16>,
 }
 
 impl Packer<'_> {
@@ -41,13 +40,13 @@ impl Packer<'_> {
         const MOST_WITH_COUNTS: usize = 60_000;
         let Summary { samples, assessment, .. } = self.summary;
         let figures = self.summary.link_figures(link);
-        let mut state = LinkState {
+        let mut state = CellState {
             is_tested: samples.link(link).tests > 0,
             faults: assessment.codes[link as usize].0,
-            ..LinkState::default()
+            ..CellState::default()
         };
         if self.states.len() < MOST_WITH_COUNTS {
-            state = LinkState {
+            state = CellState {
                 lost: figures.lost,
                 sent: figures.sent,
                 mtu: figures.path_mtu,
@@ -91,10 +90,11 @@ impl Packer<'_> {
     }
 }
 
-pub fn write(summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
+/// Writes each rail, and returns what the script needs to unpack them.
+pub fn write(summary: &Summary, out: &mut dyn Write) -> io::Result<Value> {
     let Summary { fabric, samples, .. } = summary;
     let mut packer =
-        Packer { summary, states: vec![LinkState::default()], positions: HashMap::new() };
+        Packer { summary, states: vec![CellState::default()], positions: HashMap::new() };
     let mut rails = Vec::new();
     for (rail, ports) in fabric.rails.iter().enumerate() {
         let text = BASE64_STANDARD.encode(packer.rail(ports));
@@ -108,9 +108,5 @@ pub fn write(summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
             across.push((link.ends, packer.words(id)));
         }
     }
-    write_data(
-        out,
-        "grids",
-        &json!({"steps": STEPS, "states": packer.states, "rails": rails, "across": across}),
-    )
+    Ok(json!({"steps": STEPS, "states": packer.states, "rails": rails, "across": across}))
 }

@@ -44,7 +44,8 @@ pub fn write(summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
     {
         writeln!(out, "<script>\n{script}</script>")?;
     }
-    grids::write(summary, out)?;
+    let legend = grids::write(summary, out)?;
+    write_data(out, "grids", &legend)?;
     writeln!(out, "<script>\n{}</script>", include_str!("maps.js"))
 }
 

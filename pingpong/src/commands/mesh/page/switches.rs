@@ -1,7 +1,7 @@
 //! What the page needs for its picture of the switches.
 
+use crate::commands::mesh::record::SwitchEnd;
 use crate::commands::mesh::summary::Summary;
-use crate::commands::mesh::switch_words::SwitchEnd;
 use crate::mesh::flows::covered_links;
 use serde_json::{Value, json};
 

@@ -1,8 +1,9 @@
 //! A run that was saved before there was a `state` line. It has one set of figures for each link,
 //! and nothing about the ports but their names.
 
+use super::assembly::{Assembly, Line};
+use super::state::SavedState;
 use super::test_entry::{SampleEntry, TestEntry};
-use super::{Assembly, Line, SavedState};
 use crate::commands::mesh::provenance::Provenance;
 use crate::facts::Engine;
 use crate::measure::Obstacle;

@@ -6,7 +6,8 @@ use crate::diagnosis::Result;
 use crate::mesh::assessment::Verdict;
 use crate::mesh::made_up::{self, Fault, Noise, Planted};
 use crate::mesh::made_up_routed::{Clos, Hop, Routed};
-use crate::mesh::rejudge::{MissingTests, rejudge};
+use crate::mesh::rejudge::rejudge;
+use crate::mesh::run::MissingTests;
 use crate::mesh::run::{Findings, run};
 use crate::mesh::schedule::Scope;
 use crate::mesh::switch_trials::{FAULTS, run_on};
@@ -147,7 +148,10 @@ fn an_edited_file_is_refused_or_shown_as_text() {
     for turn in 0..900 {
         let mut lines: Vec<_> = texts[turn % 3].lines().map(String::from).collect();
         let state = lines.iter().position(|line| line.contains("\"type\":\"state\""));
-        let at = state.filter(|_| rng.bool()).unwrap_or(rng.usize(..lines.len()));
+        let at = match state {
+            Some(state) if rng.bool() => state,
+            _ => rng.usize(..lines.len()),
+        };
         let mut line = lines[at].parse().unwrap();
         spoil(&mut line, &mut rng);
         lines[at] = line.to_string();
