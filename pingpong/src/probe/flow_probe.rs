@@ -113,9 +113,11 @@ impl FlowProbe<'_> {
         if remote.is_empty() {
             return Ok(None);
         }
+        // A side that is slow to connect gives up while its peer still waits, and so stays in step.
+        let deadline = Deadline::of(self.limit.map(|limit| limit / 2));
         let is_connected = remote.len() == own.len()
             && remote.iter().all(|record| self.is_of_the_peer(record))
-            && qps.connect(&remote).is_ok();
+            && qps.connect(&remote, &deadline).is_ok();
         Ok(Some((qps, is_connected)))
     }
 

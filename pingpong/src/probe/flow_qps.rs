@@ -103,9 +103,12 @@ impl FlowQps {
     }
 
     /// `remote` are the peer's records, as many as ours.
-    pub fn connect(&mut self, remote: &[Record]) -> Result<()> {
+    pub fn connect(&mut self, remote: &[Record], deadline: &Deadline) -> Result<()> {
         let (receivers, senders) = remote.split_at(self.arrived.len());
         for (flow, label) in self.flows.labels().enumerate() {
+            if deadline.has_passed() {
+                return Err(deadline.error());
+            }
             let flow_label = if label == 0 { self.settings.flow_label } else { label.into() };
             let settings = Settings { flow_label, ..self.settings };
             let to = |remote| Destination::new(settings, self.port.source(), 0, remote);
