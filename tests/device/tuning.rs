@@ -84,7 +84,7 @@ fn what_cannot_be_is_refused_in_a_line() {
         ("rc --cpu 8191", "a core that this process may use"),
         ("rc --inline 5k", "--inline must be 0 to 4096"),
         ("rc --inline 8 --op read", "excludes --inline"),
-        ("rc --inline 8 -j", "-j excludes --inline"),
+        ("rc --inline 8 -j", "-j and --gpu exclude --inline"),
         ("rc --retry 8", "--retry must be 0 to 7"),
         ("rc --qp-timeout 32", "--qp-timeout must be 0 to 31"),
         ("rc --cm --tclass 0", "the port's default"),

@@ -97,7 +97,7 @@ fn a_loss_within_the_limit_is_no_fault() {
 #[test]
 fn only_the_named_devices_are_tested() {
     let mesh = mesh_on_sim(3, "--devices 3").with_fault("gpu1", "sim1:down");
-    mesh.args("-d sim0,sim2").run().passes().prints(&["6 of 6 links", "rail 1 (sim2)"]);
+    mesh.args("-d sim0,sim2").run().passes().prints(&["6 of 6 links", "rail 2 (sim2)"]);
     mesh_on_sim(2, "--devices 2").args("-d sim0,sim_1").run().cannot_judge(&["-d", "sim_1"]);
     mesh_on_sim(2, "")
         .args("-g 9")

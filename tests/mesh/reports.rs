@@ -8,10 +8,10 @@ fn the_verdict_and_the_suspects_come_first_and_the_heat_map_fits() {
     let mesh = mesh_on_sim(40, "").with_fault("gpu40", "sim0:down").env("COLUMNS", "30");
     let run = mesh.arg("--quick").run().fails(&[]);
     let lines: Vec<_> = run.stdout.lines().collect();
-    assert!(
-        lines[0].starts_with("FAIL: 76 of 80") && lines[1].starts_with("gpu40 sim0 (rail 0): "),
-        "{run}"
-    );
+    // Further tests may add links to the 80 of the quick rounds.
+    let rest = " links are good, and 4 were not tested, in a quick sample of 780 links; 1 suspect";
+    assert!(lines[0].starts_with("FAIL: ") && lines[0].ends_with(rest), "{run}");
+    assert!(lines[1].starts_with("gpu40 sim0 (rail 0): "), "{run}");
     let row = lines.iter().find(|line| line.starts_with("rail 0 ")).unwrap();
     assert!(row.len() == 27 && row.ends_with('D') && !run.stdout.contains('\x1b'), "{run}");
 }
