@@ -1,4 +1,4 @@
-.PHONY: bench bench-mesh bench-soak bench-switches bench-verdict
+.PHONY: bench bench-mesh bench-monitor bench-soak bench-switches bench-verdict
 
 target/bench/bare: bench/bare.c
 	mkdir -p $(@D)
@@ -26,6 +26,10 @@ bench-mesh: all ## time a mesh of 16 and of 64 hosts on sim0, and the head's wor
 	for noise in low medium high; do \
 	    $(RUN_CARGO) bench --quiet --package pingpong-core --bench mesh $(CARGOFLAGS) -- $$noise || exit; \
 	done
+
+bench-monitor: all ## the CPU time and the packets of a monitor on sim0
+	bench/monitor $(OUT)/ibv_pingpong 16 1
+	bench/monitor $(OUT)/ibv_pingpong 16 8
 
 bench-soak: ## the head's memory in a week's soak of 1,024 hosts, in virtual time
 	$(RUN_CARGO) bench --quiet --package pingpong-core --bench soak $(CARGOFLAGS)
