@@ -1,5 +1,6 @@
 //! The verdict of a run, and the figures that say how much the run has shown.
 
+use super::infer::gpus::GpuVerdict;
 use super::infer::marks::Analysis;
 use super::infer::reference::SIGMAS_PER_DEVIATION;
 use super::run::Findings;
@@ -103,7 +104,7 @@ impl Assessment {
         });
         let has_unjudged_speed = !unjudged.is_empty()
             || inference.has_unjudged_load
-            || inference.has_unjudged_gpu
+            || inference.gpus.values().any(|&verdict| verdict == GpuVerdict::Unjudged)
             || unrated.is_some()
             || (is_hardware_cpu_bound && limits.min_bandwidth.is_none())
             || lags.iter().any(|lag| lag.behind >= limits.margin);

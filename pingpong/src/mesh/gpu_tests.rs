@@ -3,12 +3,11 @@
 use super::fabric::Fabric;
 use super::packing;
 use super::samples::{GpuTest, median};
-use super::schedule::{self, PortId, PortPair};
+use super::schedule::{PortId, PortPair};
 use std::collections::HashMap;
 
-/// Each port meets this many peers, or the same one this often. A rail with an odd number of ports
-/// leaves one out of each round.
-const PEERS: usize = 3;
+/// In one batch of tests, a port meets this many peers, or fewer of them again.
+pub const TESTS_OF_A_BATCH: usize = 3;
 
 /// A port's median rates in Mbit/s, first for its own writes and then for writes to it.
 pub struct GpuRates {
@@ -37,18 +36,23 @@ pub fn has_gpu(fabric: &Fabric, port: PortId) -> bool {
     fabric.facts(port).is_some_and(|facts| facts.gpu.is_some())
 }
 
-/// Pairs the ports that are `fit`. Two ports with one GPU take turns, as they would slow each other.
-pub fn rounds(fabric: &Fabric, is_fit: impl Fn(PortId) -> bool) -> Vec<Vec<PortPair>> {
+/// Pairs each port that `is_wanted` with the next healthy ports of its rail. Two ports with one GPU
+/// take turns, as they would slow each other.
+pub fn rounds(
+    fabric: &Fabric,
+    is_wanted: impl Fn(PortId) -> bool,
+    is_healthy: impl Fn(PortId) -> bool,
+) -> Vec<Vec<PortPair>> {
     let mut pairs = Vec::new();
-    for rail in &fabric.rails {
-        let fit: Vec<_> = rail.iter().copied().filter(|&port| is_fit(port)).collect();
-        for round in 0..PEERS + fit.len() % 2 {
-            pairs.extend(
-                schedule::round_on(&fit, round).flat_map(|[near, far]| [[near, far], [far, near]]),
-            );
+    for turn in 0..TESTS_OF_A_BATCH {
+        for rail in &fabric.rails {
+            for (at, &port) in rail.iter().enumerate().filter(|&(_, &port)| is_wanted(port)) {
+                let others = rail[at + 1..].iter().chain(&rail[..at]).copied();
+                let peer = others.filter(|&peer| is_healthy(peer)).cycle().nth(turn);
+                pairs.extend(peer.map(|peer| [port, peer]));
+            }
         }
     }
-    pairs.retain(|ends| has_gpu(fabric, ends[0]));
     let ports = fabric.ports.len();
     let mut first_user = HashMap::new();
     let gpu_of = |port: PortId| {
@@ -63,27 +67,15 @@ pub fn rounds(fabric: &Fabric, is_fit: impl Fn(PortId) -> bool) -> Vec<Vec<PortP
 
 #[test]
 fn each_gpu_is_tested_often_enough_and_never_twice_at_once() {
-    use crate::facts::{GpuInUse, Registration};
     for hosts in 2..8 {
-        let mut fabric = super::made_up::fabric(hosts, 4);
-        for (port, rail) in
-            fabric.hosts.iter_mut().flat_map(|host| host.inventory.ports.iter_mut().zip(0..))
-        {
-            let address = (rail / 2).to_string();
-            port.gpu = Some(GpuInUse {
-                number: 0,
-                address,
-                name: String::new(),
-                registration: Registration::DmaBuf,
-            });
-        }
-        let rounds = rounds(&fabric, |_| true);
+        let fabric = super::tests::gpus::fabric_with_gpus(hosts, 4);
+        let rounds = rounds(&fabric, |_| true, |_| true);
         for round in &rounds {
             let gpus =
                 round.iter().map(|ends| (fabric.port(ends[0]).host, fabric.port(ends[0]).rail / 2));
             assert_eq!(gpus.collect::<std::collections::HashSet<_>>().len(), round.len());
         }
         let tests = |port| rounds.iter().flatten().filter(|ends| ends[0] == port).count();
-        assert!(fabric.port_ids().all(|port| tests(port) >= 2) && rounds.len() <= 16, "{hosts}");
+        assert!(fabric.port_ids().all(|port| tests(port) == 3) && rounds.len() <= 16, "{hosts}");
     }
 }

@@ -170,9 +170,14 @@ impl Planner {
 }
 
 /// Returns, for each port, whether it is inside a suspect that affects its tests.
-pub fn suspect_ports(fabric: &Fabric, suspects: &[Suspect]) -> Vec<bool> {
+pub fn suspect_ports<'run>(
+    fabric: &Fabric,
+    suspects: impl IntoIterator<Item = &'run Suspect>,
+) -> Vec<bool> {
     let mut is_suspect = vec![false; fabric.ports.len()];
-    for suspect in suspects.iter().filter(|one| one.part.has_an_inside() && !one.links.is_empty()) {
+    for suspect in
+        suspects.into_iter().filter(|one| one.part.has_an_inside() && !one.links.is_empty())
+    {
         for port in suspect.part.ports(fabric) {
             is_suspect[port as usize] = true;
         }

@@ -49,8 +49,8 @@ pub enum TestKind {
     Probe,
 }
 
-/// The two results are of one flow, and of consecutive rounds. The peer always has host memory, so
-/// only this port's GPU can make a difference.
+/// Writes from GPU memory, and the samples of the link's test in the round before, on the same flow.
+/// The peer always has host memory, so only this port's GPU can make a difference.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct GpuTest {
     /// The first port has the GPU. Each pair of samples has its own writes first.

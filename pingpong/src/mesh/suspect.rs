@@ -157,7 +157,7 @@ pub struct Suspect {
     pub flows: Option<FlowEvidence>,
     /// For a part that is slow only under load, how slow it is.
     pub shortfall: Option<Shortfall>,
-    /// Whether the port has its fault only with its buffers in its GPU.
+    /// Whether the fault has shown only with buffers in a GPU.
     pub is_of_gpu: bool,
 }
 

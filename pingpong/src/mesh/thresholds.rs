@@ -82,6 +82,9 @@ pub struct LinkLimits {
     /// Whether the timed writes are small or verified. A host may then be unable to saturate its
     /// adapter.
     pub host_bound: bool,
+    /// Whether each compute port must also work from a GPU's memory.
+    #[serde(default)]
+    pub needs_gpus: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -115,6 +118,7 @@ impl Default for LinkLimits {
             loads: BTreeSet::new(),
             min_share: None,
             host_bound: false,
+            needs_gpus: false,
         }
     }
 }

@@ -33,7 +33,10 @@ impl Summary<'_> {
 
 pub fn advice_for(suspect: &Suspect, figures: &SuspectFigures) -> Option<&'static str> {
     if suspect.is_of_gpu {
-        return Some("check that GPU's PCIe path, and not the cable");
+        return Some(match suspect.part {
+            Part::Port(_) => "check that GPU's PCIe path, and not the cable",
+            _ => "run again with --soak, and check the memory and the PCIe paths of both hosts",
+        });
     }
     let has_long_rtt = matches!(suspect.symptom, Some(Symptom::LongRtt | Symptom::AboveMaxRtt));
     if has_long_rtt && matches!(suspect.part, Part::Port(_) | Part::Host(_)) {

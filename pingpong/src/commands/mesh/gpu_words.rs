@@ -28,9 +28,13 @@ impl Summary<'_> {
 
     /// Describes a fault that shows only with GPU memory.
     pub fn gpu_fault(&self, suspect: &Suspect) -> Option<String> {
-        let (&Part::Port(port), true) = (&suspect.part, suspect.is_of_gpu) else { return None };
+        let Part::Port(port) = suspect.part else {
+            return Some(
+                "data was corrupted in a test from GPU memory, but too seldom to tell the GPU from the rest".into(),
+            );
+        };
         let gpu = self.gpu_of(port)?;
-        Some(match gpus::verdict(&self.analysis, port) {
+        Some(match self.findings.inference.gpus[&port] {
             GpuVerdict::Slow { ways } => {
                 let way = usize::from(!ways[0]);
                 let GpuRates { on_host, on_gpu } = self.gpu_rates(port);
@@ -94,9 +98,9 @@ impl Summary<'_> {
                 rate(least)
             ));
         }
-        let is_unjudged =
-            |port: &&PortId| gpus::verdict(&self.analysis, **port) == GpuVerdict::Unjudged;
-        let unjudged: Vec<_> = ports.iter().filter(is_unjudged).copied().collect();
+        let verdicts = self.findings.inference.gpus.iter();
+        let unjudged = verdicts.filter(|&(_, &verdict)| verdict == GpuVerdict::Unjudged);
+        let unjudged: Vec<_> = unjudged.map(|(&port, _)| port).collect();
         if !unjudged.is_empty() {
             let reason = unjudged.iter().find_map(|&port| self.gpu_failure(port));
             let reason = reason.map(|reason| format!(": {reason}")).unwrap_or_default();

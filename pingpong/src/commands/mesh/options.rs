@@ -152,6 +152,7 @@ fn read_limits_and_loads(matches: &Matches, spec: &LinkTestSpec) -> Result<LinkL
     let mut limits = LinkLimits {
         loads: options::list(matches, "load").into_iter().map(pattern).collect::<Result<_>>()?,
         max_loss: if matches.opt_present("monitor") { MONITORS_MAX_LOSS } else { 0.0 },
+        needs_gpus: matches.opt_present("gpu"),
         host_bound: spec.settings.check || spec.settings.size < DEFAULT_SIZE,
         ..LinkLimits::default()
     };

@@ -1,21 +1,21 @@
 //! The ports that do worse from their GPU's memory than from the host's, over the same cable.
 
 use super::marks::Analysis;
-use crate::mesh::gpu_tests::{self, GpuRates};
+use crate::mesh::gpu_tests::{self, GpuRates, TESTS_OF_A_BATCH};
 use crate::mesh::samples::{GpuResult, GpuTest};
-use crate::mesh::schedule::PortId;
+use crate::mesh::schedule::{PortId, PortPair};
 use crate::mesh::suspect::{Code, Suspect};
 use crate::mesh::thresholds::MinBandwidth;
 use crate::mesh::topology::Part;
-
-/// One test may have met a passing disturbance.
-const LEAST_TESTS: usize = 2;
+use std::collections::{BTreeMap, HashMap};
 
 /// What a port's tests from GPU memory have shown.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum GpuVerdict {
     Good,
     Corrupt,
+    /// Data was corrupt on this link, but too seldom to show whether the GPU matters.
+    SeldomCorrupt(PortPair),
     Failing,
     /// The port's own writes are slow, or those to it.
     Slow {
@@ -24,38 +24,72 @@ pub enum GpuVerdict {
     Unjudged,
 }
 
-/// Returns the suspects, and whether some port's GPU could not be judged.
-pub fn judge(analysis: &Analysis) -> (Vec<Suspect>, bool) {
-    let Analysis { fabric, .. } = analysis;
-    let mut suspects = Vec::new();
-    let mut has_unjudged = false;
-    for port in fabric.port_ids().filter(|&port| gpu_tests::has_gpu(fabric, port)) {
-        let verdict = verdict(analysis, port);
-        let code = match verdict {
-            GpuVerdict::Good | GpuVerdict::Unjudged => {
-                has_unjudged |= verdict == GpuVerdict::Unjudged;
-                continue;
-            }
-            GpuVerdict::Corrupt => Code::Corrupt,
-            GpuVerdict::Failing => Code::Unreachable,
-            GpuVerdict::Slow { .. } => Code::Slow,
+impl GpuVerdict {
+    pub fn suspect(self, port: PortId) -> Option<Suspect> {
+        let (part, code) = match self {
+            Self::Good | Self::Unjudged => return None,
+            Self::Corrupt => (Part::Port(port), Code::Corrupt),
+            Self::SeldomCorrupt(ends) => (Part::Link(ends), Code::Corrupt),
+            Self::Failing => (Part::Port(port), Code::Unreachable),
+            Self::Slow { .. } => (Part::Port(port), Code::Slow),
         };
-        suspects
-            .push(Suspect { is_of_gpu: true, ..Suspect::new(Part::Port(port), code, Vec::new()) });
+        Some(Suspect { is_of_gpu: true, ..Suspect::new(part, code, Vec::new()) })
     }
-    (suspects, has_unjudged)
 }
 
-pub fn verdict(analysis: &Analysis, port: PortId) -> GpuVerdict {
-    let tests = gpu_tests::of_port(&analysis.samples.gpu_tests, port);
-    let timed = tests.iter().filter_map(GpuTest::timed).count();
-    if tests.iter().any(|test| matches!(test.on_gpu, GpuResult::Corrupt)) {
-        return GpuVerdict::Corrupt;
-    } else if tests.len() >= LEAST_TESTS && timed == 0 {
-        return GpuVerdict::Failing;
-    } else if timed < tests.len().max(LEAST_TESTS) {
-        return GpuVerdict::Unjudged;
+/// Judges each port that has a GPU, or should have one. `suspects` are those of the links' tests.
+pub fn judge(analysis: &Analysis, suspects: &[Suspect]) -> BTreeMap<PortId, GpuVerdict> {
+    let Analysis { fabric, samples, limits, .. } = analysis;
+    if !limits.needs_gpus {
+        return BTreeMap::new();
     }
+    let mut blamed = HashMap::<_, Vec<_>>::new();
+    for suspect in suspects {
+        let ports =
+            if suspect.part.has_an_inside() { suspect.part.ports(fabric) } else { Vec::new() };
+        let of_ports = ports.into_iter().flat_map(|port| samples.links_of(port));
+        for link in of_ports.chain(suspect.links.iter().copied()) {
+            blamed.entry(link).or_default().push(suspect);
+        }
+    }
+    // A faulty link says nothing about a GPU, unless all that is wrong is the port's own speed.
+    let is_informative = |test: &&GpuTest| {
+        let blamed = samples.find_link(test.ends).and_then(|link| blamed.get(&link));
+        let is_own_speed =
+            |one: &&Suspect| one.code == Code::Slow && one.part == Part::Port(test.ends[0]);
+        blamed.into_iter().flatten().all(is_own_speed)
+    };
+    let is_due = |&port: &PortId| {
+        let is_compute = fabric.port(port).rail < fabric.compute_rails.max(1);
+        gpu_tests::has_gpu(fabric, port) || is_compute && fabric.is_usable(port)
+    };
+    let judged = |port| {
+        let tests = gpu_tests::of_port(&samples.gpu_tests, port).iter().filter(is_informative);
+        (port, verdict(analysis, port, &tests.collect::<Vec<_>>()))
+    };
+    fabric.port_ids().filter(is_due).map(judged).collect()
+}
+
+fn verdict(analysis: &Analysis, port: PortId, tests: &[&GpuTest]) -> GpuVerdict {
+    let timed = tests.iter().filter_map(|test| test.timed()).count();
+    let corrupt: Vec<_> =
+        tests.iter().filter(|test| matches!(test.on_gpu, GpuResult::Corrupt)).collect();
+    if corrupt.len() >= TESTS_OF_A_BATCH && 2 * corrupt.len() > tests.len() {
+        GpuVerdict::Corrupt
+    } else if let Some(test) = corrupt.first() {
+        let [own, peer] = test.ends;
+        GpuVerdict::SeldomCorrupt([own.min(peer), own.max(peer)])
+    } else if tests.len() >= TESTS_OF_A_BATCH && timed == 0 {
+        GpuVerdict::Failing
+    } else if timed < tests.len().max(TESTS_OF_A_BATCH) {
+        GpuVerdict::Unjudged
+    } else {
+        speed_verdict(analysis, port, tests)
+    }
+}
+
+/// A direction is slow if three quarters of its tests are, and good if at most a third are.
+fn speed_verdict(analysis: &Analysis, port: PortId, tests: &[&GpuTest]) -> GpuVerdict {
     let is_host_bound = analysis.fabric.is_host_bound(port, analysis.limits);
     let mut ways = [false; 2];
     let mut is_proven = true;
@@ -70,8 +104,8 @@ pub fn verdict(analysis: &Analysis, port: PortId) -> GpuVerdict {
             // A busy CPU may have kept the link idle for its share of the time.
             surely_below += usize::from(!is_host_bound && rate < least * (1.0 - sample.cpu_share));
         }
-        *is_slow = below == tests.len() && 2 * surely_below > tests.len();
-        is_proven &= 2 * below <= tests.len();
+        *is_slow = 4 * below >= 3 * tests.len() && 2 * surely_below > tests.len();
+        is_proven &= 3 * below <= tests.len();
     }
     // A software device's speed is its CPU's, and only a limit that was given must be proven there.
     let needs_proof = analysis.fabric.is_hardware(port) || analysis.limits.min_bandwidth.is_some();

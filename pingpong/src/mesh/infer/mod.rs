@@ -22,9 +22,12 @@ mod under_load;
 
 use super::suspect::{Code, Suspect, Symptom, Tolerance};
 use super::tally::TestTally;
+use crate::mesh::schedule::PortId;
 use doubts::Doubts;
 use explain::Explanation;
+use gpus::GpuVerdict;
 use marks::{Analysis, LinkMarks};
+use std::collections::BTreeMap;
 
 pub struct Inference {
     /// The suspects, with the most severe first.
@@ -34,8 +37,7 @@ pub struct Inference {
     pub widespread: Vec<(Symptom, TestTally)>,
     /// Whether some host has neither met nor missed `--min-share` for certain.
     pub has_unjudged_load: bool,
-    /// Whether some port's writes from GPU memory are neither good nor bad for certain.
-    pub has_unjudged_gpu: bool,
+    pub gpus: BTreeMap<PortId, GpuVerdict>,
 }
 
 pub fn infer(analysis: &Analysis) -> Inference {
@@ -118,9 +120,14 @@ fn conclude(
     }
     let (slow_hosts, has_unjudged_load) = under_load::below_min_share(analysis);
     suspects.extend(slow_hosts);
-    let (of_gpus, has_unjudged_gpu) = gpus::judge(analysis);
-    suspects.extend(of_gpus);
+    let gpus = gpus::judge(analysis, &suspects);
+    for suspect in gpus.iter().filter_map(|(&port, verdict)| verdict.suspect(port)) {
+        // The ports at both ends may name one link.
+        if !suspects.iter().any(|one| one.is_of_gpu && one.part == suspect.part) {
+            suspects.push(suspect);
+        }
+    }
     reported::add_problems(analysis.fabric, &mut suspects);
     suspects.sort_by(|one, other| (one.code, &one.part).cmp(&(other.code, &other.part)));
-    Inference { suspects, doubts, widespread, has_unjudged_load, has_unjudged_gpu }
+    Inference { suspects, doubts, widespread, has_unjudged_load, gpus }
 }

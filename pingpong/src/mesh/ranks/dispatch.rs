@@ -315,15 +315,14 @@ impl Tester for Dispatcher<'_> {
         Ok(jobs.into_iter().map(|job| job.outcome(self.ranks, fabric, started_s)).collect())
     }
 
-    fn write(
+    fn write_from_gpus(
         &mut self,
         fabric: &mut Fabric,
         pairs: &[FlowPair],
-        on_gpu: bool,
     ) -> Result<Vec<LinkOutcome>, Cutoff> {
         let started_s = self.seconds_into_run();
         let work = |&FlowPair { ends, flow }: &FlowPair| {
-            (ends, [on_gpu, false].map(|on_gpu| LinkWork::Writes { flow, on_gpu }))
+            (ends, [true, false].map(|on_gpu| LinkWork::Writes { flow, on_gpu }))
         };
         let jobs = self.run_jobs(fabric, pairs.iter().map(work).collect())?;
         Ok(jobs.into_iter().map(|job| job.outcome(self.ranks, fabric, started_s)).collect())

@@ -70,13 +70,12 @@ pub trait Tester {
     ) -> Result<Vec<[HopAnswers; 2]>, Cutoff> {
         Ok(Vec::new())
     }
-    /// Has all the pairs write to each other at once. With `on_gpu`, each pair's first port has its
-    /// buffers in its GPU. The default runs none.
-    fn write(
+    /// Has all the pairs write to each other at once. Each pair's first port has its buffers in its
+    /// GPU. The default runs none.
+    fn write_from_gpus(
         &mut self,
         _fabric: &mut Fabric,
         _pairs: &[FlowPair],
-        _on_gpu: bool,
     ) -> Result<Vec<LinkOutcome>, Cutoff> {
         Ok(Vec::new())
     }

@@ -1,6 +1,7 @@
 //! Tests that plant faults, and run the schedule and the retests through to the verdict.
 
 mod blame;
+pub mod gpus;
 mod seeded;
 mod speed;
 mod switches;
