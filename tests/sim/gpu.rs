@@ -50,6 +50,19 @@ fn serve_gives_each_client_the_gpu_of_its_rail() {
 }
 
 #[test]
+fn a_map_must_cover_the_compute_adapters_and_no_others() {
+    let map = "mlx5_0=0,mlx5_3=1,mlx5_4=2,mlx5_5=3,mlx5_6=4,mlx5_9=5,mlx5_10=6,mlx5_11=7";
+    on_dgx(tool("selftest --gpu").arg(map)).run().passes().prints(&["mlx5_11, port 1"]);
+    serve(on_dgx(tool("serve --gpu").arg(map)));
+    for (right, wrong, said) in
+        [("=1,", "=99,", "there is no GPU 99"), ("mlx5_4", "typo", "names no GPU for mlx5_4")]
+    {
+        on_dgx(tool("serve --gpu").arg(&map.replace(right, wrong))).run().fails(&[said]);
+    }
+    on_dgx(tool("selftest -d mlx5_1 --gpu 7")).run().passes().says(&["on another NUMA node"]);
+}
+
+#[test]
 fn each_rail_of_each_machine_has_its_own_gpu() {
     for machine in ["dgx-h100", "dgx-b200", "roce-routed", "azure-ndv5"] {
         let doctor = |words| {

@@ -115,7 +115,9 @@ pub enum Prospect {
     Impossible(Vec<Finding>),
 }
 
-pub fn prospect(card: &GpuCard, device: &str, takes_dmabuf: bool) -> Prospect {
+/// `vendor` is the adapter's PCI vendor, as sysfs writes it.
+pub fn prospect(card: &GpuCard, device: &str, vendor: &str, takes_dmabuf: bool) -> Prospect {
+    const MELLANOX: &str = "0x15b3";
     if !card.has_driver {
         return Prospect::Impossible(vec![Finding::NoGpuKernelDriver {
             gpu: card.place.address.clone(),
@@ -127,6 +129,8 @@ pub fn prospect(card: &GpuCard, device: &str, takes_dmabuf: bool) -> Prospect {
     }
     match card.has_peermem {
         _ if causes.is_empty() => Prospect::Likely(Registration::DmaBuf),
+        // The module is MLNX_OFED's. Other drivers, such as EFA's, may ask the GPU's directly.
+        _ if vendor != MELLANOX => Prospect::Unknown(causes),
         Some(true) => Prospect::Likely(Registration::Peermem),
         None => Prospect::Unknown(causes),
         Some(false) => {

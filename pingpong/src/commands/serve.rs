@@ -8,7 +8,7 @@ use crate::diagnosis::{Diagnosis, Dialect, Error, Finding, Result, escape};
 use crate::measure::{Measurement, MemoryBudget, Report, Row, follow_any};
 use crate::peer::{Caller, Listener};
 use crate::session::Observer;
-use crate::settings::{GpuChoice, LocalOptions};
+use crate::settings::{DeviceChoice, GpuChoice, LocalOptions};
 use crate::verbs::Adapter;
 use crate::{endpoint, host, os};
 use getopts::Matches;
@@ -29,7 +29,8 @@ pub fn main(arguments: &[OsString]) -> Result<ExitCode> {
     };
     let mut local = LocalOptions::default();
     read_connection(&matches, &mut local)?;
-    local.choose(read_devices(&matches)?);
+    let devices = read_devices(&matches)?;
+    local.choose(devices.clone());
     let port = value(&matches, "port", "0 to 65535", integer)?.unwrap_or(local.tcp_port);
     let seats = |text: &str| integer(text).filter(|count| (1..=MAX_CLIENTS).contains(count));
     let seats = value(&matches, "max-clients", "1 to 256", seats)?.unwrap_or(16);
@@ -41,7 +42,7 @@ pub fn main(arguments: &[OsString]) -> Result<ExitCode> {
     // Each client opens them afresh, so devices may come and go from now on.
     let adapters = host::open_choices(&mut local.clone())?;
     if let Some(choice) = &local.gpu {
-        check_gpus(choice, &adapters)?;
+        check_gpus(choice, &devices, &adapters)?;
     }
     drop(adapters);
     os::allow_all_descriptors();
@@ -52,11 +53,14 @@ pub fn main(arguments: &[OsString]) -> Result<ExitCode> {
     serve(listener, &local, seats, &budget, json)
 }
 
-/// Fails if no adapter can have its GPU's memory. This also spares the first client the driver's
+/// Fails if an adapter cannot have its GPU's memory. This also spares the first client the driver's
 /// slow start.
-fn check_gpus(choice: &GpuChoice, adapters: &[Adapter]) -> Result<()> {
-    let tried = adapters.iter().map(|adapter| endpoint::try_gpu(adapter, choice).map(drop));
-    tried.reduce(Result::or).unwrap_or(Ok(()))
+fn check_gpus(choice: &GpuChoice, devices: &DeviceChoice, adapters: &[Adapter]) -> Result<()> {
+    let is_meant = host::gpus::is_meant(devices);
+    for adapter in adapters.iter().filter(|adapter| is_meant(&adapter.name())) {
+        endpoint::try_gpu(adapter, choice)?;
+    }
+    Ok(())
 }
 
 fn read_subnets(matches: &Matches) -> Result<Vec<IpNet>> {

@@ -37,7 +37,8 @@ impl Sysfs {
                 .map(|holders| holders.iter().any(|name| name.contains("peer"))),
             // Only an older MLNX_OFED lists its clients.
             GpuVendor::Amd => {
-                self.0.join("sys/kernel/mm/memory_peers/amdkfd").exists().then_some(true)
+                let has = |place| self.0.join(place).join("memory_peers/amdkfd").exists();
+                ["sys/kernel/mm", "sys/kernel", "sys"].into_iter().any(has).then_some(true)
             }
         };
         Some(GpuCard {
@@ -66,6 +67,10 @@ impl Sysfs {
             _ => config.contains(&format!("{option} is not set")),
         };
         ["CONFIG_PCI_P2PDMA", "CONFIG_DMABUF_MOVE_NOTIFY"].into_iter().find(is_missing)
+    }
+
+    pub fn vendor_of_adapter(&self, device: &str) -> String {
+        text(self.device(device).join("device/vendor")).unwrap_or_default()
     }
 
     pub fn place_of_adapter(&self, device: &str) -> PciPlace {
@@ -145,6 +150,14 @@ fn an_amd_gpu_needs_a_kernel_with_peer_to_peer_dma() {
         fs::write(tree.0.0.join("boot/config-6.8"), config).unwrap();
         let [card] = &tree.0.gpu_cards()[..] else { panic!("the sound card is no GPU") };
         assert_eq!(card.kernel_lacks, lacks);
-        assert_eq!(matches!(prospect(card, "mlx5_0", true), Prospect::Likely(_)), lacks.is_none());
+        assert_eq!(
+            matches!(prospect(card, "mlx5_0", "0x15b3", true), Prospect::Likely(_)),
+            lacks.is_none()
+        );
+        // Nothing shows whether another vendor's driver, such as EFA's, can do without dma-buf.
+        for has_peermem in [Some(false), Some(true)] {
+            let card = GpuCard { has_peermem, ..card.clone() };
+            assert!(matches!(prospect(&card, "efa_0", "0x1d0f", false), Prospect::Unknown(_)));
+        }
     }
 }

@@ -7,7 +7,7 @@ use crate::causes::gpus::{self, PlacedAdapter};
 use crate::diagnosis::{Error, Finding, Kind, Result};
 use crate::facts::{GpuCard, GpuDistance, PciPlace};
 use crate::gpu::{self, Gpu};
-use crate::settings::{GpuChoice, GpuName};
+use crate::settings::{DeviceChoice, GpuChoice, GpuName};
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
@@ -92,6 +92,16 @@ pub fn placed_adapters() -> Vec<PlacedAdapter> {
         is_compute: own.iter().any(|port| port.kind.is_compute()),
     };
     ports.chunk_by(|one, next| one.device == next.device).map(adapter).collect()
+}
+
+/// Returns a test of whether `--gpu` is meant for a device. Those are the compute adapters, unless
+/// `-d` names others.
+pub fn is_meant(choice: &DeviceChoice) -> impl Fn(&str) -> bool + use<> {
+    let mut others = if choice.named.is_empty() { placed_adapters() } else { Vec::new() };
+    if others.iter().all(|adapter| !adapter.is_compute) {
+        others.clear();
+    }
+    move |device| others.iter().all(|adapter| adapter.is_compute || adapter.device != device)
 }
 
 fn place_of_gpu(address: &str) -> PciPlace {

@@ -56,7 +56,8 @@ impl GpuReport {
     fn new(card: GpuCard, adapter: Option<&PlacedAdapter>) -> Self {
         let prospect = adapter.and_then(|PlacedAdapter { device, .. }| {
             let takes_dmabuf = verbs::has_dmabuf(&host::open(Some(device)).ok()?).ok()?;
-            Some(gpus::prospect(&card, device, takes_dmabuf))
+            let vendor = Sysfs::default().vendor_of_adapter(device);
+            Some(gpus::prospect(&card, device, &vendor, takes_dmabuf))
         });
         let (gpudirect, registration, mut findings) = match prospect {
             Some(Prospect::Likely(way)) => (Some(true), Some(way), Vec::new()),

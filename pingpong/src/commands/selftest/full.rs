@@ -28,6 +28,7 @@ struct CaseResult {
 
 /// `gpu` is the value of `--gpu`, which has been found valid.
 pub fn main(choice: DeviceChoice, gpu: Option<String>, json: bool) -> Result<ExitCode> {
+    let is_meant = gpu.is_some().then(|| crate::host::gpus::is_meant(&choice));
     let host = HostReport::gather(&Inspection { choice, ..Inspection::default() });
     let originals = Transport::WITH_ORIGINAL.map(Program::original);
     if !json {
@@ -35,6 +36,9 @@ pub fn main(choice: DeviceChoice, gpu: Option<String>, json: bool) -> Result<Exi
     }
     let mut results = Vec::new();
     for device in &host.devices {
+        if is_meant.as_ref().is_some_and(|is_meant| !is_meant(&device.name)) {
+            continue;
+        }
         for port in device.ports.iter().filter(|port| port.state == PortState::Active) {
             if !json {
                 print(format_args!(

@@ -64,6 +64,10 @@ pub fn main(arguments: &[OsString], sim_library: &[u8]) -> Result<ExitCode> {
     let adapters: Vec<_> = opened.into_iter().flatten().collect();
     let mut ports = survey::ports(&adapters, &Network::read());
     ports.retain(|port| !port.is_excluded_by(&choice));
+    if local.gpu.is_some() {
+        let is_meant = host::gpus::is_meant(&choice);
+        ports.retain(|port| is_meant(&port.device));
+    }
     let mut passed = !ports.is_empty();
     for port in &ports {
         // A spare port fails nothing, while another can stand for the host or for its named device.
@@ -72,6 +76,11 @@ pub fn main(arguments: &[OsString], sim_library: &[u8]) -> Result<ExitCode> {
         };
         let spare = !port.is_active() && ports.iter().any(stands_in);
         passed &= test_port(port, spare, &local, json);
+        let remarks =
+            local.gpu.as_ref().and_then(|gpu| host::gpus::remarks(gpu, &port.device).ok());
+        for finding in remarks.into_iter().flatten() {
+            output::note(finding);
+        }
     }
     let failures = unopened.into_iter().filter_map(Result::err);
     if let Some(error) = failures.reduce(|all, next| all.because_all(next.diagnoses().to_vec())) {
