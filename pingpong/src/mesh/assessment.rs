@@ -154,6 +154,7 @@ impl Assessment {
             && samples.failures.is_empty()
             && self.count(LinkState::Untested) == 0
             && inference.widespread.is_empty()
+            && !inference.has_untested_gpus()
     }
 
     fn decide(&self, findings: &Findings) -> Verdict {

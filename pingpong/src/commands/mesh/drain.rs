@@ -4,9 +4,10 @@ use super::record::SuspectRecord;
 use crate::mesh::inventory::HostProblem;
 use crate::mesh::outages;
 use crate::mesh::run::Findings;
+use crate::mesh::schedule::PortId;
 use crate::mesh::suspect::{Code, Suspect};
 use crate::mesh::topology::Part;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// Returns the hosts that the suspect blames for certain.
 pub fn blamed_hosts(findings: &Findings, suspect: &Suspect) -> Vec<usize> {
@@ -18,7 +19,8 @@ pub fn blamed_hosts(findings: &Findings, suspect: &Suspect) -> Vec<usize> {
     };
     let is_only_a_problem = suspect.links.is_empty() && !suspect.problems.is_empty();
     let is_about_the_file = |problem: &HostProblem| problem.code == HostProblem::TOPOLOGY_DIFFERS;
-    let lacks_its_retests = suspect.symptom.is_some() && findings.cutoff.is_some();
+    let lacks_its_retests =
+        (suspect.symptom.is_some() || suspect.is_of_gpu) && findings.cutoff.is_some();
     if lacks_its_retests || is_only_a_problem && suspect.problems.iter().all(is_about_the_file) {
         return Vec::new();
     }
@@ -26,6 +28,9 @@ pub fn blamed_hosts(findings: &Findings, suspect: &Suspect) -> Vec<usize> {
     if is_an_outage
         && suspect.part.ports(fabric).into_iter().all(|port| outages::is_shared(fabric, port))
     {
+        return Vec::new();
+    }
+    if suspect.is_of_gpu && is_on_most_hosts_gpus(findings, suspect.code) {
         return Vec::new();
     }
     let mut hosts = match &suspect.part {
@@ -43,6 +48,17 @@ pub fn blamed_hosts(findings: &Findings, suspect: &Suspect) -> Vec<usize> {
     // A rank may be absent because of ssh or the launcher.
     hosts.retain(|&host| fabric.hosts[host].absent.is_none());
     hosts
+}
+
+/// A fault of half the hosts' GPUs is their design or the site's setting.
+fn is_on_most_hosts_gpus(findings: &Findings, code: Code) -> bool {
+    let Findings { fabric, inference, .. } = findings;
+    let hosts_of = |ports: Vec<PortId>| {
+        ports.into_iter().map(|port| fabric.port(port).host).collect::<BTreeSet<_>>().len()
+    };
+    let alike = inference.suspects.iter().filter(|one| one.is_of_gpu && one.code == code);
+    let faulty = hosts_of(alike.flat_map(|one| one.part.ports(fabric)).collect());
+    faulty > 1 && 2 * faulty >= hosts_of(inference.gpus.keys().copied().collect())
 }
 
 /// Returns a line for each host, with its most severe fault as the reason.

@@ -99,7 +99,8 @@ impl Summary<'_> {
             ));
         }
         let verdicts = self.findings.inference.gpus.iter();
-        let unjudged = verdicts.filter(|&(_, &verdict)| verdict == GpuVerdict::Unjudged);
+        let unjudged = verdicts
+            .filter(|(_, verdict)| matches!(verdict, GpuVerdict::Untested | GpuVerdict::Unjudged));
         let unjudged: Vec<_> = unjudged.map(|(&port, _)| port).collect();
         if !unjudged.is_empty() {
             let reason = unjudged.iter().find_map(|&port| self.gpu_failure(port));

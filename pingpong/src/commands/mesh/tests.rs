@@ -10,6 +10,7 @@ use crate::mesh::made_up::{self, Fault};
 use crate::mesh::run::{Cutoff, Findings};
 use crate::mesh::samples::Sample;
 use crate::mesh::schedule::Scope;
+use crate::mesh::tests::gpus::{fabric_with_gpus, halve, scripted_with_gpus};
 use crate::mesh::tests::{QUICK, Turn, planted, scripted, scripted_with, slow_down};
 use crate::mesh::thresholds::LinkLimits;
 use crate::mesh::topology::Part;
@@ -156,6 +157,25 @@ fn what_is_not_a_hosts_own_fault_drains_nothing() {
     assert!(with_problem(1, HostProblem::TOPOLOGY_DIFFERS).is_empty());
 
     let mut cut_short = planted(made_up::fabric(8, 1), QUICK, vec![(Part::Port(3), Fault::Loss)]);
+    cut_short.cutoff = Some(Cutoff::Interrupted);
+    assert!(drained(&cut_short).is_empty());
+}
+
+#[test]
+fn a_slow_gpu_drains_its_host_unless_most_are_slow_or_the_run_is_cut_short() {
+    let with_slow_gpus = |count| {
+        let findings = scripted_with_gpus(fabric_with_gpus(8, 1), |turn, test| {
+            if turn.on_gpu && turn.ends[0] < count {
+                halve(test);
+            }
+        });
+        assert_eq!(findings.inference.suspects.len(), count as usize);
+        findings
+    };
+    assert_eq!(drained(&with_slow_gpus(2)), ["gpu00", "gpu01"]);
+    assert!(drained(&with_slow_gpus(4)).is_empty());
+
+    let mut cut_short = with_slow_gpus(1);
     cut_short.cutoff = Some(Cutoff::Interrupted);
     assert!(drained(&cut_short).is_empty());
 }

@@ -51,6 +51,11 @@ impl Summary<'_> {
         if !self.samples.failures.is_empty() {
             pieces.push("some tests could not run (see the notes)".into());
         }
+        if self.assessment.verdict == Verdict::Inconclusive
+            && self.findings.inference.has_untested_gpus()
+        {
+            pieces.push("some tests from GPU memory failed or are missing".into());
+        }
         for &(symptom, tally) in &self.findings.inference.widespread {
             let what = match symptom {
                 Symptom::Retransmits => "had retransmissions".into(),

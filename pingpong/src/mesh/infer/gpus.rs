@@ -21,13 +21,16 @@ pub enum GpuVerdict {
     Slow {
         ways: [bool; 2],
     },
+    /// Some tests failed or are missing, but the GPU cannot be blamed.
+    Untested,
+    /// Every test ran, but the speed is not proven.
     Unjudged,
 }
 
 impl GpuVerdict {
     pub fn suspect(self, port: PortId) -> Option<Suspect> {
         let (part, code) = match self {
-            Self::Good | Self::Unjudged => return None,
+            Self::Good | Self::Untested | Self::Unjudged => return None,
             Self::Corrupt => (Part::Port(port), Code::Corrupt),
             Self::SeldomCorrupt(ends) => (Part::Link(ends), Code::Corrupt),
             Self::Failing => (Part::Port(port), Code::Unreachable),
@@ -82,7 +85,7 @@ fn verdict(analysis: &Analysis, port: PortId, tests: &[&GpuTest]) -> GpuVerdict 
     } else if tests.len() >= TESTS_OF_A_BATCH && timed == 0 {
         GpuVerdict::Failing
     } else if timed < tests.len().max(TESTS_OF_A_BATCH) {
-        GpuVerdict::Unjudged
+        GpuVerdict::Untested
     } else {
         speed_verdict(analysis, port, tests)
     }

@@ -40,6 +40,12 @@ pub struct Inference {
     pub gpus: BTreeMap<PortId, GpuVerdict>,
 }
 
+impl Inference {
+    pub fn has_untested_gpus(&self) -> bool {
+        self.gpus.values().any(|&verdict| verdict == GpuVerdict::Untested)
+    }
+}
+
 pub fn infer(analysis: &Analysis) -> Inference {
     let samples = analysis.samples;
     let mut suspects = reported::by_ports(analysis);

@@ -22,10 +22,10 @@ pub fn fabric_with_gpus(hosts: usize, rails: usize) -> Fabric {
     fabric
 }
 
-struct GpuTurn {
-    ends: PortPair,
+pub struct GpuTurn {
+    pub ends: PortPair,
     /// Whether the first port has its buffers in its GPU.
-    on_gpu: bool,
+    pub on_gpu: bool,
     /// The number of earlier tests from any GPU.
     gpu_tests: usize,
 }
@@ -71,14 +71,18 @@ impl<F: Fn(&GpuTurn, &mut Test)> Tester for WithGpus<F> {
     }
 }
 
+pub fn scripted_with_gpus(fabric: Fabric, script: impl Fn(&GpuTurn, &mut Test)) -> Findings {
+    let min_bandwidth = Some(MinBandwidth::Share(0.9));
+    let limits = LinkLimits { needs_gpus: true, min_bandwidth, ..LinkLimits::default() };
+    run(fabric, Scope::default(), limits, &mut WithGpus { script, gpu_tests: 0 })
+}
+
 /// Returns the verdict, and each suspect with whether it has shown only with a GPU.
 fn outcome(
     fabric: Fabric,
     script: impl Fn(&GpuTurn, &mut Test),
 ) -> (Verdict, Vec<(Part, Code, bool)>) {
-    let min_bandwidth = Some(MinBandwidth::Share(0.9));
-    let limits = LinkLimits { needs_gpus: true, min_bandwidth, ..LinkLimits::default() };
-    let findings = run(fabric, Scope::default(), limits, &mut WithGpus { script, gpu_tests: 0 });
+    let findings = scripted_with_gpus(fabric, script);
     let analysis = Analysis::new(&findings.fabric, &findings.samples, &findings.limits);
     let suspects = findings.inference.suspects.iter();
     let suspects = suspects.map(|one| (one.part.clone(), one.code, one.is_of_gpu)).collect();
@@ -93,7 +97,7 @@ fn silence(test: &mut Test) {
     *test = made_up::silent();
 }
 
-fn halve(test: &mut Test) {
+pub fn halve(test: &mut Test) {
     for sample in &mut test.samples {
         sample.mbit_per_s = Some(HEALTHY_MBIT_PER_S / 2.0);
     }
@@ -163,4 +167,18 @@ fn a_port_that_reports_no_gpu_is_no_pass() {
     let mut fabric = fabric_with_gpus(3, 1);
     fabric.hosts[2].inventory.ports[0].gpu = None;
     assert_eq!(outcome(fabric, |_, _| {}), (Verdict::Inconclusive, Vec::new()));
+}
+
+/// A soak forgives a few passes whose speed is unjudged, but only if they have tested everything.
+#[test]
+fn a_failed_test_from_a_gpu_is_more_than_an_unjudged_speed() {
+    let findings = scripted_with_gpus(fabric_with_gpus(4, 1), |turn, test| {
+        if turn.on_gpu && turn.gpu_tests == 0 {
+            silence(test);
+        }
+    });
+    let analysis = Analysis::new(&findings.fabric, &findings.samples, &findings.limits);
+    let assessment = Assessment::of(&findings, &analysis);
+    assert_eq!(assessment.verdict, Verdict::Inconclusive);
+    assert!(!assessment.has_tested_everything(&findings));
 }
