@@ -58,7 +58,9 @@ impl FlowProbe<'_> {
     /// Returns `None` if a side cannot address the other, or if the peer's device has failed. When
     /// this side's device fails, the two sides still end in step.
     pub fn run(&self, control: &mut Control, adapter: &Adapter) -> Result<Option<ProbedFlows>> {
-        let Some((mut qps, is_connected)) = self.connect(control, adapter)? else {
+        // A side that is slow to connect gives up while its peer still waits, and so stays in step.
+        let patience = self.limit.map(|limit| limit / 2);
+        let Some((mut qps, is_connected)) = self.connect(control, adapter, patience)? else {
             return Ok(None);
         };
 
@@ -101,6 +103,7 @@ impl FlowProbe<'_> {
         &self,
         control: &mut Control,
         adapter: &Adapter,
+        patience: StallLimit,
     ) -> Result<Option<(FlowQps, bool)>> {
         let [own_end, _] = self.role.own_and_peers(self.ends.each_ref());
         let mtu = self.settings.size.max(256);
@@ -113,8 +116,7 @@ impl FlowProbe<'_> {
         if remote.is_empty() {
             return Ok(None);
         }
-        // A side that is slow to connect gives up while its peer still waits, and so stays in step.
-        let deadline = Deadline::of(self.limit.map(|limit| limit / 2));
+        let deadline = Deadline::of(patience);
         let is_connected = remote.len() == own.len()
             && remote.iter().all(|record| self.is_of_the_peer(record))
             && qps.connect(&remote, &deadline).is_ok();

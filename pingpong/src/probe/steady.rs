@@ -3,6 +3,7 @@
 use super::FlowProbe;
 use crate::diagnosis::Result;
 use crate::peer::{Control, Deadline};
+use crate::stall_limit::StallLimit;
 use crate::verbs::Adapter;
 use std::thread;
 use std::time::Duration;
@@ -24,7 +25,11 @@ impl FlowProbe<'_> {
         copies: u8,
         report: &dyn Fn(Vec<u32>) -> bool,
     ) -> Result<()> {
-        let Some((mut qps, is_connected)) = self.connect(control, adapter)? else { return Ok(()) };
+        // A starved side must not give up, because its flows would then seem dead.
+        let patience = StallLimit { time: None, ..self.limit };
+        let Some((mut qps, is_connected)) = self.connect(control, adapter, patience)? else {
+            return Ok(());
+        };
         let mut silent_ticks = vec![0; self.flows.count.into()];
         loop {
             control.barrier(&Deadline::of(self.limit))?;
