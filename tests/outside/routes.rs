@@ -4,7 +4,6 @@
 
 use crate::support::*;
 use pingpong_core::mesh::fabric::Fabric;
-use pingpong_core::mesh::known_cables;
 use pingpong_core::mesh::made_up::{self, Fault, Noise, Planted};
 use pingpong_core::mesh::run::{Findings, run};
 use pingpong_core::mesh::schedule::Scope;
@@ -62,7 +61,7 @@ fn fabric_of(folder: &Folder, tables: &str) -> Fabric {
         host.inventory.ports[0].lid = adapter.lid.unwrap();
     }
     let mut fabric = Fabric::new(hosts);
-    fabric.known_cables = known_cables::find(&mut fabric, &file);
+    fabric.learn_cables(&file);
     fabric
 }
 
