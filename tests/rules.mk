@@ -29,8 +29,8 @@ RELEASED := $(RELEASES:%=target/released/%/built)
 # The suite of that name runs once for each, and the others meet the last.
 export PINGPONG_TEST_RELEASE := $(lastword $(RELEASES))
 
-.PHONY: check test-released test-quick test-outside test-rxe test-cluster test-fabric test-current test-vendors test-cross test lint fuzz
-.PHONY: check-programs c-tests build-device-tests build-quick-tests
+.PHONY: check test-released test-tools test-quick test-outside test-rxe test-cluster test-fabric test-current test-vendors test-cross test lint fuzz
+.PHONY: check-programs c-tests build-device-tests
 
 # Many of these tests wait for a timeout, so a thread for each core would leave the cores idle.
 check: export RUST_TEST_THREADS ?= $(shell expr $$(nproc) + 2)
@@ -44,8 +44,10 @@ test-released: all $(C_TESTS)/staged $(RELEASED) ## today's programs against eac
 	$(if $(RELEASED),,@echo "There is no history to build the releases from, so only their fixtures judge.")
 	for PINGPONG_TEST_RELEASE in $(RELEASES); do $(call on_sim,released,ib) || exit; done
 
-test-quick: check test-released $(SANITIZED_PROGRAMS) ## those two, and the sanitizers and linters of C and manual pages
+test-tools: all c-tests ## the sanitizers, and the linters of C and manual pages
 	$(CARGO_TEST) --release --package pingpong --test tools
+
+test-quick: check test-released test-tools ## those three
 
 # Unpacked and not installed, because the package would start a server. Debian 12 has both in one package.
 target/prometheus:
@@ -100,10 +102,6 @@ test-cross: all ## build for ARCHES, and test under qemu-user; needs apt
 build-device-tests: $(RELEASED)
 	$(CARGO_TEST) --release --package pingpong --test device --test rxe --test released --test cluster --test fabric --no-run
 
-build-quick-tests:
-	$(UNIT_TESTS) --no-run
-	$(CARGO_TEST) --release --package pingpong --test '*' --no-run
-
 # Runs a command that leaves the cores partly idle, and meanwhile makes what a later one needs. Unlike `&`,
 # a pipe lets Ctrl-C reach both. What fails to build here fails again there.
 beside = nice -n 19 $(MAKE) $(2) >&2 | ($(1))
@@ -112,9 +110,10 @@ on_device = PINGPONG_TEST_DEVICE=$(DEVICE) $(CARGO_TEST) --release --package pin
 test: ## install what is missing and run everything; with DEVICE=mlx5_0, on that device and not in the VM
 	scripts/install-packages test
 	$(MAKE) check-programs
-	$(call beside,$(MAKE) test-outside,build-device-tests)
-	$(call beside,$(if $(DEVICE),$(on_device),$(MAKE) test-rxe && $(MAKE) test-cluster && $(MAKE) test-fabric),build-quick-tests)
-	$(MAKE) test-quick
+	$(call beside,$(MAKE) check,c-tests $(RELEASED))
+	$(call beside,$(MAKE) test-outside,$(RELEASED) build-device-tests)
+	$(MAKE) test-released test-tools
+	$(if $(DEVICE),$(on_device),$(MAKE) test-rxe && $(MAKE) test-cluster && $(MAKE) test-fabric)
 	$(if $(shell command -v micromamba),$(MAKE) test-current test-vendors,@echo "Without micromamba, only the installed originals judge, and no vendor's headers.")
 
 lint: ## formatting, Clippy and ShellCheck
