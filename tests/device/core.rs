@@ -97,7 +97,7 @@ fn what_a_provider_would_crash_on_never_reaches_it() {
     assert!(side.queues.send_prepared(0).is_err());
     let write = Operation::Write(RemoteBuffer { address: 8, key: 0 });
     assert!(side.queues.send(0, once(request(span, write))).is_err());
-    side.queues.prepare(0, request(span, Operation::Send)).unwrap();
+    side.queues.prepare(0, request(span, Operation::Send), 1).unwrap();
     assert!(catch_unwind(AssertUnwindSafe(|| connect_to_itself(&mut side))).is_err());
     side.queues.send_prepared(0).unwrap();
 }

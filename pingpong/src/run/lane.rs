@@ -43,24 +43,24 @@ impl<L: WorkQueues> WorkQueues for Lane<'_, L> {
         self.queues.send(self.first_qp + qp, list)
     }
 
-    #[inline]
-    fn send_alike(
-        &mut self,
-        qp: usize,
-        like: SendRequest,
-        count: usize,
-        immediate: impl Fn(usize) -> u32,
-    ) -> Result<()> {
-        self.queues.send_alike(self.first_qp + qp, like, count, immediate)
-    }
-
-    fn prepare(&mut self, qp: usize, request: SendRequest) -> Result<()> {
-        self.queues.prepare(self.first_qp + qp, request)
+    fn prepare(&mut self, qp: usize, request: SendRequest, longest: usize) -> Result<()> {
+        self.queues.prepare(self.first_qp + qp, request, longest)
     }
 
     #[inline]
     fn send_prepared(&mut self, qp: usize) -> Result<()> {
         self.queues.send_prepared(self.first_qp + qp)
+    }
+
+    #[inline]
+    fn send_prepared_list(
+        &mut self,
+        qp: usize,
+        count: usize,
+        tag: u32,
+        immediate: impl Fn(usize, bool) -> u32,
+    ) -> Result<()> {
+        self.queues.send_prepared_list(self.first_qp + qp, count, tag, immediate)
     }
 
     fn receive(&mut self, qp: usize, span: Span) -> Result<()> {

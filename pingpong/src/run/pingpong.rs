@@ -33,7 +33,7 @@ impl Pingpong {
         let qps = qp_index.qps();
         if !payload.is_checked() {
             for qp in 0..qps {
-                queues.prepare(qp, payload.request(qp))?;
+                queues.prepare(qp, payload.request(qp), 1)?;
             }
         }
         let turns = Turns::new(payload.role, qps);

@@ -101,7 +101,7 @@ impl Workload for Watch {
 
     fn start(&mut self, queues: &mut impl WorkQueues) -> Result<()> {
         if !self.check {
-            queues.prepare(0, self.request)?;
+            queues.prepare(0, self.request, 1)?;
         }
         self.offer_turn(queues)
     }

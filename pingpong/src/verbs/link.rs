@@ -104,20 +104,19 @@ pub trait WorkQueues {
     fn write(&mut self, span: Span, edit: impl FnOnce(&mut [u8])) -> Result<()>;
     /// Posts a list of requests, of which only the last has a completion.
     fn send(&mut self, qp: usize, list: impl Iterator<Item = SendRequest>) -> Result<()>;
-    /// Posts a list of `count` requests that differ only in their immediate data, if they have any.
-    fn send_alike(
+    /// Builds a request once, for up to `longest` of its kind in each later post. Its memory is the
+    /// device's from now on.
+    fn prepare(&mut self, qp: usize, request: SendRequest, longest: usize) -> Result<()>;
+    fn send_prepared(&mut self, qp: usize) -> Result<()>;
+    /// Posts a list of `count` prepared requests with this `tag`. If they have immediate data,
+    /// `immediate` gives it, from a request's position and whether it is the last.
+    fn send_prepared_list(
         &mut self,
         qp: usize,
-        like: SendRequest,
         count: usize,
-        immediate: impl Fn(usize) -> u32,
-    ) -> Result<()> {
-        let at = |at| SendRequest { immediate: like.immediate.map(|_| immediate(at)), ..like };
-        self.send(qp, (0..count).map(at))
-    }
-    /// Builds the request that `send_prepared` repeats. Its memory is the device's from now on.
-    fn prepare(&mut self, qp: usize, request: SendRequest) -> Result<()>;
-    fn send_prepared(&mut self, qp: usize) -> Result<()>;
+        tag: u32,
+        immediate: impl Fn(usize, bool) -> u32,
+    ) -> Result<()>;
     /// Posts a receive to `qp`, or to the queue that it shares.
     fn receive(&mut self, qp: usize, span: Span) -> Result<()>;
     /// Posts receives into the first slot, which is the device's from now on.

@@ -18,6 +18,7 @@ mod link;
 pub mod loans;
 mod mlx5;
 mod posting;
+mod prepared;
 mod provider;
 mod queue_pair;
 mod queues;

@@ -31,6 +31,12 @@ impl Posting {
         is_last
     }
 
+    /// Returns whether the provider takes a list of that `length` as it is.
+    #[inline(always)]
+    pub fn takes_whole(&self, length: usize) -> bool {
+        length == 1 || !(self.one_at_a_time || self.signals_each)
+    }
+
     /// Posts a list whose last request is signalled. `settled` is the part of an id that leads its
     /// completion to `ends_list`.
     ///
@@ -44,10 +50,9 @@ impl Posting {
         list: &mut [SendWr],
         settled: u64,
     ) -> VerbResult<()> {
-        let usual = list.len() == 1 || !(self.one_at_a_time || self.signals_each);
         // SAFETY: the caller vouches for the requests.
         unsafe {
-            if !usual {
+            if !self.takes_whole(list.len()) {
                 return self.post_with_fallback(queue, list, settled, None);
             }
             match post_sends(queue, list) {
@@ -57,8 +62,12 @@ impl Posting {
         }
     }
 
+    /// As `post`, for an unusual provider or after a `refusal` of this list.
+    ///
+    /// # Safety
+    /// The contract is that of `post`.
     #[inline(never)]
-    unsafe fn post_with_fallback(
+    pub unsafe fn post_with_fallback(
         &mut self,
         queue: SendQueue,
         mut list: &mut [SendWr],

@@ -6,7 +6,7 @@ use super::domain::Domain;
 use super::handle::{Owned, Plain};
 use super::loans::SendLoans;
 use super::posting::Posting;
-use super::requests::SendWr;
+use super::prepared::PreparedList;
 use super::xrc::Target;
 use super::{efa, extended, mlx5};
 use crate::diagnosis::{Verb, VerbResult};
@@ -26,7 +26,7 @@ pub(super) struct QueuePair {
     /// Once the QP is connected, its address handle (datagrams only) and the remote QP's number. For XRC,
     /// the number is that of the remote SRQ.
     pub remote: Option<(Owned<ibv_ah>, u32)>,
-    pub prepared: Option<SendWr>,
+    pub prepared: Option<PreparedList>,
     pub lent: SendLoans,
 }
 

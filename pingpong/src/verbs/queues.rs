@@ -5,6 +5,7 @@ use super::attributes::{Destination, Shape, XrcAddress};
 use super::completion::{CompletionQueue, RawCq, bad_completion};
 use super::handle::{Owned, Plain};
 use super::loans::{Loans, SendLoans, Use};
+use super::prepared::PreparedList;
 use super::queue_pair::{self, QueuePair};
 use super::requests::{self, SendWr};
 use super::xrc::{self, Target};
@@ -17,7 +18,7 @@ use crate::settings::{Op, QpType};
 use rdma_sys::*;
 use std::os::fd::RawFd;
 use std::time::{Duration, Instant};
-use std::{iter, ptr, slice};
+use std::{iter, ptr};
 
 // A work request's id has three fields:
 // - Bits 0 to 7 are the originals' 1 for a receive, or 2 for a send.
@@ -35,6 +36,13 @@ const POLLS_PER_CLOCK: u32 = 256;
 
 fn request_id(kind: u32, loans: Option<usize>, upper: u32) -> u64 {
     u64::from(upper) << 32 | loans.map_or(0, |place| (place as u64 + 1) << 8) | u64::from(kind)
+}
+
+/// Ends the list that the QP at `index` is building. Returns the part of an id that leads its
+/// completion to that list.
+#[inline(always)]
+fn end_list(qp: &mut QueuePair, index: usize) -> u64 {
+    request_id(SEND_ID, Some(usize::from(qp.lent.end_list()) << QP_BITS | index), 0)
 }
 
 /// The QPs and their resources. Fields drop in order, so each comes before whatever it depends on.
@@ -216,14 +224,54 @@ impl Queues {
         let qp = &mut self.qps[index];
         let list = &mut self.list[..length];
         let Some(last) = list.last_mut() else { return Ok(()) };
-        let settled =
-            request_id(SEND_ID, Some(usize::from(qp.lent.end_list()) << QP_BITS | index), 0);
+        let settled = end_list(qp, index);
         last.signal();
         if has_loans {
             last.request.wr_id |= settled;
         }
         // SAFETY: the QP can make each request, whose memory is ours and on loan.
         Ok(unsafe { qp.posting.post((qp.raw.raw(), qp.extended), list, settled) }?)
+    }
+
+    #[inline(always)]
+    fn post_prepared(&mut self, index: usize, count: usize) -> Result<()> {
+        let Some(QueuePair { raw, extended, posting, prepared: Some(list), .. }) =
+            self.qps.get_mut(index)
+        else {
+            return Err(Verb::PostSend.failed(libc::EINVAL).into());
+        };
+        if !posting.takes_whole(count) {
+            return self.post_copy_of_prepared(index, count, None);
+        }
+        // SAFETY: the QP can make the requests, whose memory is ours and kept by the device.
+        match unsafe { list.post((raw.raw(), *extended), count) } {
+            Ok(()) => Ok(()),
+            Err(refusal) => self.post_copy_of_prepared(index, count, Some(refusal)),
+        }
+    }
+
+    /// The fallbacks change their requests, so they get a copy.
+    #[inline(never)]
+    fn post_copy_of_prepared(
+        &mut self,
+        index: usize,
+        count: usize,
+        refusal: Option<VerbError>,
+    ) -> Result<()> {
+        let qp = &mut self.qps[index];
+        let settled = end_list(qp, index);
+        let prepared = qp.prepared.as_mut().expect("the caller has found it");
+        let copy = &mut self.list[..count];
+        for (to, from) in copy.iter_mut().zip(prepared.last(count)) {
+            to.copy_from(from);
+        }
+        let queue = (qp.raw.raw(), qp.extended);
+        // SAFETY: the QP can make the requests, whose memory is ours and kept by the device.
+        unsafe { qp.posting.post_with_fallback(queue, copy, settled, refusal) }?;
+        if refusal.is_some() && qp.posting.max_inline == 0 {
+            prepared.clear_inline();
+        }
+        Ok(())
     }
 
     fn loans(&mut self, region: u32) -> &mut Loans {
@@ -350,49 +398,31 @@ impl WorkQueues for Queues {
         self.post_list(index, length, has_loans)
     }
 
-    #[inline]
-    fn send_alike(
-        &mut self,
-        index: usize,
-        like: SendRequest,
-        count: usize,
-        immediate: impl Fn(usize) -> u32,
-    ) -> Result<()> {
-        self.build(index, 0, like)?;
-        let Some((first, rest)) = self.list[..count].split_first_mut() else { return Ok(()) };
-        first.set_immediate(immediate(0));
-        for (at, wr) in (1..).zip(rest) {
-            wr.copy_from(first).set_immediate(immediate(at));
-        }
-        let has_loans = self.lend(index, like);
-        self.post_list(index, count, has_loans)
-    }
-
-    fn prepare(&mut self, qp: usize, send: SendRequest) -> Result<()> {
+    fn prepare(&mut self, qp: usize, send: SendRequest, longest: usize) -> Result<()> {
         self.build(qp, 0, send)?;
         self.loans(send.span.region).keep(send.local_use());
-        self.qps[qp].prepared.insert(std::mem::take(&mut self.list[0])).signal();
+        let list = PreparedList::new(&self.list[0], longest, send.immediate.is_some());
+        self.qps[qp].prepared = Some(list);
         Ok(())
     }
 
     #[inline(always)]
     fn send_prepared(&mut self, qp: usize) -> Result<()> {
-        let Some(QueuePair { raw, extended, posting, prepared: Some(wr), .. }) =
-            self.qps.get_mut(qp)
-        else {
-            return Err(Verb::PostSend.failed(libc::EINVAL).into());
-        };
-        // SAFETY: the QP can make the request, whose memory is ours and kept by the device.
-        let posted = unsafe { requests::post_sends((raw.raw(), *extended), slice::from_mut(wr)) };
-        if posted.is_err() && wr.is_inline() {
-            wr.clear_inline();
-            posting.max_inline = 0;
-            // SAFETY: it is the same request, whose memory is registered.
-            return Ok(unsafe {
-                requests::post_sends((raw.raw(), *extended), slice::from_mut(wr))
-            }?);
+        self.post_prepared(qp, 1)
+    }
+
+    #[inline(always)]
+    fn send_prepared_list(
+        &mut self,
+        qp: usize,
+        count: usize,
+        tag: u32,
+        immediate: impl Fn(usize, bool) -> u32,
+    ) -> Result<()> {
+        if let Some(list) = &mut self.qps[qp].prepared {
+            list.label(count, request_id(SEND_ID, None, tag), immediate);
         }
-        Ok(posted?)
+        self.post_prepared(qp, count)
     }
 
     fn receive(&mut self, qp: usize, span: Span) -> Result<()> {

@@ -1,4 +1,4 @@
-//! Work requests, and posting them. They point to each other only during a post.
+//! Work requests, and posting them.
 
 use super::handle::Plain;
 use super::{Operation, RemoteBuffer};
@@ -79,7 +79,7 @@ impl SendWr {
 
     /// Copies only the fields that we ever set, which are half of the request.
     #[inline]
-    pub(super) fn copy_from(&mut self, other: &Self) -> &mut Self {
+    pub(super) fn copy_from(&mut self, other: &Self) {
         let to = &mut self.request;
         let from = &other.request;
         to.wr_id = from.wr_id;
@@ -90,11 +90,12 @@ impl SendWr {
         unsafe {
             to.wr.atomic = from.wr.atomic;
             to.qp_type.xrc = from.qp_type.xrc;
+            to.imm_data_invalidated_rkey_union.imm_data =
+                from.imm_data_invalidated_rkey_union.imm_data;
         }
         to.send_flags = from.send_flags;
         self.sge = other.sge;
         self.address = other.address;
-        self
     }
 
     /// Sets the immediate data, which only some opcodes carry.
@@ -131,24 +132,50 @@ pub type ReceiveQueue = (*mut ibv_qp, *mut ibv_srq);
 /// The QP is live and can make each request. Their memory and addresses stay until they complete.
 #[inline(always)]
 pub unsafe fn post_sends(qp: SendQueue, list: &mut [SendWr]) -> VerbResult<()> {
-    let mut head = ptr::null_mut();
-    let mut refused = ptr::null_mut();
-    for SendWr { request, sge, .. } in list.iter_mut().rev() {
-        request.next = head;
-        request.sg_list = sge;
-        head = request;
-    }
+    let list = ptr::from_mut(list);
     // SAFETY: the list is borrowed throughout, and the caller vouches for what it names.
-    let status = unsafe {
-        if qp.1.is_null() {
-            ibv_post_send(qp.0, head, &mut refused)
-        } else {
-            post_extended(qp.1, list)
+    unsafe {
+        link(list);
+        post_linked(qp, list)
+    }
+}
+
+/// Makes each request point to its scatter entry and to the next request.
+///
+/// # Safety
+/// The list is live, and nothing else uses it.
+#[inline(always)]
+pub(super) unsafe fn link(list: *mut [SendWr]) {
+    let mut next = ptr::null_mut();
+    for position in (0..list.len()).rev() {
+        // SAFETY: the position lies within the list.
+        unsafe {
+            let wr = list.cast::<SendWr>().add(position);
+            (*wr).request.next = next;
+            (*wr).request.sg_list = &raw mut (*wr).sge;
+            next = &raw mut (*wr).request;
         }
-    };
-    Verb::PostSend.check(status).map_err(|error| {
-        error.at(list.iter().position(|wr| ptr::eq(&wr.request, refused)).unwrap_or(0))
-    })
+    }
+}
+
+/// As `post_sends`, for a list that is not empty and has not moved since `link`.
+///
+/// # Safety
+/// The contract is that of `post_sends`, and nothing else uses the list.
+#[inline(always)]
+pub(super) unsafe fn post_linked(qp: SendQueue, list: *mut [SendWr]) -> VerbResult<()> {
+    let mut refused = ptr::null_mut();
+    // SAFETY: the caller vouches for the list and for what it names.
+    unsafe {
+        let status = if qp.1.is_null() {
+            ibv_post_send(qp.0, &raw mut (*list.cast::<SendWr>()).request, &mut refused)
+        } else {
+            post_extended(qp.1, &*list)
+        };
+        Verb::PostSend.check(status).map_err(|error| {
+            error.at((*list).iter().position(|wr| ptr::eq(&wr.request, refused)).unwrap_or(0))
+        })
+    }
 }
 
 #[inline(never)]

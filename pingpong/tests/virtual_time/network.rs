@@ -47,7 +47,8 @@ struct Host {
     regions: Vec<Region>,
     /// The receives that are posted to each receive queue.
     receives: BTreeMap<usize, VecDeque<(Span, Lent)>>,
-    prepared: BTreeMap<usize, SendRequest>,
+    /// For each QP, its prepared request and the longest list of those.
+    prepared: BTreeMap<usize, (SendRequest, usize)>,
     /// For each QP, the lengths of its outstanding lists.
     lists: BTreeMap<usize, VecDeque<usize>>,
     /// For each QP, the times of its last arrival and its last completion.
@@ -358,15 +359,31 @@ impl WorkQueues for End {
         Ok(())
     }
 
-    fn prepare(&mut self, qp: usize, request: SendRequest) -> Result<()> {
+    fn prepare(&mut self, qp: usize, request: SendRequest, longest: usize) -> Result<()> {
         self.host().regions[request.span.region as usize].loans.keep(request.local_use());
-        self.host().prepared.insert(qp, request);
+        self.host().prepared.insert(qp, (request, longest));
         Ok(())
     }
 
     fn send_prepared(&mut self, qp: usize) -> Result<()> {
-        let request = self.host().prepared[&qp];
+        let (request, _) = self.host().prepared[&qp];
         WorkQueues::send(self, qp, [request].into_iter())
+    }
+
+    fn send_prepared_list(
+        &mut self,
+        qp: usize,
+        count: usize,
+        tag: u32,
+        immediate: impl Fn(usize, bool) -> u32,
+    ) -> Result<()> {
+        let (like, longest) = self.host().prepared[&qp];
+        assert!((1..=longest).contains(&count));
+        let request = |position: usize| {
+            let immediate = like.immediate.map(|_| immediate(position, position + 1 == count));
+            SendRequest { tag, immediate, ..like }
+        };
+        WorkQueues::send(self, qp, (0..count).map(request))
     }
 
     fn receive(&mut self, qp: usize, span: Span) -> Result<()> {

@@ -89,6 +89,11 @@ impl StreamLayout {
         u64::from(if self.settings.check { self.depth + u32::from(self.echoes()) } else { 1 })
     }
 
+    /// Returns how many requests the sender posts at once.
+    pub(super) fn list_length(&self) -> u64 {
+        u64::from(self.window / 4).max(1)
+    }
+
     /// Returns how many slots the sender needs. siw goes on reading a message after its completion,
     /// so with markers a slot is free only once it is credited.
     pub(super) fn send_slots(&self) -> u32 {

@@ -103,25 +103,53 @@ impl Numbered {
         self.are_alike() && self.layout.op.fetches()
     }
 
-    /// Posts the messages in `sequences` as one list.
-    #[inline]
+    /// Builds the lists that `send` posts, where they can be built once.
+    pub(super) fn prepare(&self, queues: &mut impl WorkQueues) -> Result<()> {
+        if !self.are_alike() || self.layout.marked {
+            return Ok(());
+        }
+        for qp in 0..self.layout.settings.qps as usize {
+            queues.prepare(qp, self.request(0, 0, 0), self.layout.list_length() as usize)?;
+        }
+        Ok(())
+    }
+
+    /// Posts the messages in `sequences` as one list. The last of them has the `flag`.
+    #[inline(always)]
     pub(super) fn send(
         &self,
         queues: &mut impl WorkQueues,
         qp: usize,
         sequences: Range<u64>,
-        flag: impl Fn(u64) -> u32,
+        flag: u32,
         tag: u32,
     ) -> Result<()> {
         if !self.are_alike() {
-            for sequence in sequences.clone() {
-                self.compose(queues, sequence)?;
-            }
-            return queues.send(qp, sequences.map(|one| self.request(one, flag(one), tag)));
+            return self.send_each_its_own(queues, qp, sequences, flag, tag);
         }
         let Range { start, end } = sequences;
-        let immediate = |at: usize| number(start + at as u64, flag(start + at as u64));
-        queues.send_alike(qp, self.request(start, 0, tag), (end - start) as usize, immediate)
+        let immediate = |position: usize, is_last: bool| {
+            number(start + position as u64, if is_last { flag } else { 0 })
+        };
+        queues.send_prepared_list(qp, (end - start) as usize, tag, immediate)
+    }
+
+    #[inline(never)]
+    fn send_each_its_own(
+        &self,
+        queues: &mut impl WorkQueues,
+        qp: usize,
+        sequences: Range<u64>,
+        flag: u32,
+        tag: u32,
+    ) -> Result<()> {
+        for sequence in sequences.clone() {
+            self.compose(queues, sequence)?;
+        }
+        let last = sequences.end - 1;
+        let request =
+            |sequence| self.request(sequence, if sequence == last { flag } else { 0 }, tag);
+        queues.send(qp, sequences.map(request))
     }
 
     /// Returns a send whose only information is its length.

@@ -109,12 +109,11 @@ impl Sender {
             if layout.is_one_sided() { u64::MAX } else { on_credit.max(self.presumed_lost + 1) };
         let limit = goal.min(allowed).min(self.completed + window);
         while self.posted < limit {
-            let sequences = self.posted..limit.min(self.posted + (window / 4).max(1));
+            let sequences =
+                self.posted..limit.min(self.posted + self.messages.layout.list_length());
             let list = self.next_list();
-            let flag = |sequence: u64| {
-                let stuck_after = sequence + 1 == goal || sequence >= on_credit;
-                if stuck_after { CREDIT_WANTED } else { 0 }
-            };
+            let is_stuck_after = sequences.end == goal || sequences.end > on_credit;
+            let flag = if is_stuck_after { CREDIT_WANTED } else { 0 };
             let now = (window == 1 || self.messages.layout.lossy).then(|| queues.now());
             self.messages.send(queues, (list % qps) as usize, sequences.clone(), flag, list)?;
             if let Some(now) = now {
@@ -156,7 +155,7 @@ impl Sender {
         loop {
             let on_credit = self.credited + room - self.markers.len() as u64 - 1;
             let end = (goal.min(on_credit).min(self.completed + window))
-                .min(self.posted + (window / 4).max(1));
+                .min(self.posted + layout.list_length());
             if end <= self.posted {
                 return Ok(());
             }
@@ -198,9 +197,7 @@ impl Sender {
 
 impl Workload for Sender {
     fn start(&mut self, queues: &mut impl WorkQueues) -> Result<()> {
-        if self.repeats {
-            queues.prepare(0, self.messages.request(self.posted, 0, 0))?;
-        }
+        self.messages.prepare(queues)?;
         self.meter.advance(self.settled(), queues.now());
         Ok(())
     }
