@@ -92,13 +92,38 @@ def message_rate_row(op: str, qps: int) -> Row:
     return Row(f"{op}, 64 B, {qps} QP{'s' * (qps > 1)} (M messages/s)", f"ib_{op}_bw", mine, lambda: theirs(best()), 11)
 
 
+def streamed_instructions_row(op: str) -> Row:
+    """Both post lists of 32, with 128 in flight."""
+    server = f"{FOLDER}/ibv_pingpong rc"
+    theirs = f"ib_{op}_bw -N -s 64 -t 128 -l 32 -Q 32 -d sim0 -m 4096 -F"
+    mine = partial(probes.instructions_in_executable, server, f"{server} --op {op} -s 64 --window 128")
+    peer = partial(probes.instructions_in_executable, theirs, theirs)
+    return Row(f"{op}, 64 B, instructions per message", f"ib_{op}_bw", mine, peer, 3)
+
+
 def perftest_rows() -> Iterator[Row]:
     for op in ["send", "write", "read", "atomic"]:
         yield latency_row(op, 10000 if op == "write" else 100000, 11)
-    for op, qps in itertools.product(["send", "write"], [1, 8]):
+    for op in ["send", "write", "read"]:
+        yield streamed_instructions_row(op)
+    for op, qps in itertools.product(["send", "write", "read"], [1, 8]):
         yield message_rate_row(op, qps)
     for op, both_ways in itertools.product(["send", "write"], [False, True]):
         yield bandwidth_row(op, "1 MiB", 16, 2000, 11, both_ways)
+
+
+def thread_rows() -> Iterator[Row]:
+    """On a device whose writes and reads complete at once. The server is idle, so the client has both cores."""
+
+    def rate(flags: str, field: str, scale: float, threads: int) -> float:
+        client = f"taskset -c {probes.CORES[0]},{probes.CORES[1]} {probes.in_front_of_device('instant.so')} {FOLDER}/ibv_pingpong rc"
+        return scale * probes.measured(f"{FOLDER}/ibv_pingpong rc", f"{client} {flags} --duration 1s --threads {threads}", field)
+
+    for name, flags, field, scale in [
+        ("write, 64 B, 2 threads (M messages/s)", "--op write -s 64 --window 128", "messages_per_s", 1e-6),
+        ("read with -c, 64 KiB, 2 threads (Mbit/s)", "--op read -s 64k --window 8 -c", "mbit_per_s", 1),
+    ]:
+        yield Row(name, "our 1 thread", partial(rate, flags, field, scale, 2), partial(rate, flags, field, scale, 1), 11)
 
 
 def checking_rows() -> Iterator[Row]:
@@ -123,6 +148,7 @@ def sim0_rows() -> Iterator[Row]:
         yield against_original(f"{transport}, instructions per exchange", probes.instructions, transport, "-s 64", 3)
 
     yield from perftest_rows()
+    yield from thread_rows()
     yield from checking_rows()
 
     small_rc, large_rc = (partial(probes.round_trip, ours("rc", flags)) for flags in [small, count])

@@ -8,7 +8,7 @@ import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -109,23 +109,37 @@ def peak_memory(command: str) -> float:
     return peak
 
 
-def instructions(command: str) -> float:
-    """A client's own, per exchange: the difference between a long run and a short one."""
-    preload = f"LD_PRELOAD={Path('target/bench/outside.so').resolve()}:{os.environ['LD_PRELOAD']}"
+def in_front_of_device(library: str) -> str:
+    """A command's prefix that preloads one of bench's libraries."""
+    return f"env LD_PRELOAD={Path('target/bench', library).resolve()}:{os.environ['LD_PRELOAD']}"
 
-    def count(exchanges: int) -> int:
+
+def instructions(command: str) -> float:
+    """A client's own, per exchange, with all libraries but the device."""
+    return counted(command, command, 5000, lambda binary: not binary.endswith("outside.so"))
+
+
+def instructions_in_executable(server: str, client: str) -> float:
+    """A client's own, per message, without any library."""
+    return counted(server, client, 32768, lambda binary: ".so" not in binary)
+
+
+def counted(server: str, client: str, short: int, is_counted: Callable[[str], bool]) -> float:
+    """The difference between a long run and a short one."""
+
+    def count(iterations: int) -> int:
         with tempfile.TemporaryDirectory() as folder:
             options = f"--separate-threads=yes --compress-strings=no --callgrind-out-file={folder}/out"
-            run = f"{command} -n {exchanges}"
-            client_output(run, f"env {preload} valgrind -q --fair-sched=yes --tool=callgrind {options} {run}")
-            total, counted, previous = 0, True, ""
+            callgrind = f"{in_front_of_device('outside.so')} valgrind -q --fair-sched=yes --tool=callgrind {options}"
+            client_output(f"{server} -n {iterations}", f"{callgrind} {client} -n {iterations}")
+            total, counts, previous = 0, True, ""
             for line in Path(folder, "out-01").read_text().splitlines():
                 if line.startswith("ob="):
-                    counted = not line.endswith("outside.so")
+                    counts = is_counted(line)
                 # The line after a call repeats the cost of what was called.
-                elif counted and not previous.startswith("calls=") and (cost := re.fullmatch(r"[-+*\d]\d* (\d+)", line)):
+                elif counts and not previous.startswith("calls=") and (cost := re.fullmatch(r"[-+*\d]\d* (\d+)", line)):
                     total += int(cost[1])
                 previous = line
             return total
 
-    return (count(25000) - count(5000)) / 20000
+    return (count(5 * short) - count(short)) / (4 * short)

@@ -4,7 +4,7 @@ target/bench/bare: bench/bare.c
 	mkdir -p $(@D)
 	$(CC) $(STRICT) -O2 -o $@ $<
 
-target/bench/outside.so: bench/outside.c
+target/bench/%.so: bench/%.c
 	mkdir -p $(@D)
 	$(CC) $(STRICT) -O2 -shared -fPIC -o $@ $< -ldl
 
@@ -15,7 +15,7 @@ target/bench/pattern: $(SOURCES)
 
 bench: ## install what is missing, and compare with the originals, UCX and perftest
 	scripts/install-packages bench
-	$(MAKE) all target/bench/bare target/bench/outside.so target/bench/pattern
+	$(MAKE) all target/bench/bare target/bench/outside.so target/bench/instant.so target/bench/pattern
 	$(OUT)/ibv_pingpong sim --fabric bench-$$$$ -- python3 -B bench/compare.py $(OUT) sim0 '$(FILTER)'
 	tests/vm/run python3 -B bench/compare.py $(OUT) rxe0 '$(FILTER)'
 	$(if $(FILTER),,$(MAKE) bench-mesh)
