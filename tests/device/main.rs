@@ -17,6 +17,7 @@ mod measuring;
 mod modes;
 mod serving;
 mod showing;
+mod threads;
 mod tuning;
 mod verbs;
 

@@ -8,11 +8,11 @@ fn side(words: &str) -> Line {
 }
 
 /// The server takes only the first word, which is the transport.
-fn sides(words: &str) -> (Line, Line) {
+pub fn sides(words: &str) -> (Line, Line) {
     (side(words.split(' ').next().unwrap()), side(words))
 }
 
-fn measure(words: &str) -> Value {
+pub fn measure(words: &str) -> Value {
     let (server, client) = sides(words);
     both_pass(server, client)[1].json().pop().unwrap()
 }
@@ -45,7 +45,14 @@ fn each_finds_corruption() {
 
 #[test]
 fn a_rate_is_never_exceeded() {
-    for mode in ["rc -e --op write", "rc", "ud -e", "uc -e --reliable", "rc -e -q 25"] {
+    for mode in [
+        "rc -e --op write",
+        "rc",
+        "ud -e",
+        "uc -e --reliable",
+        "rc -e -q 25",
+        "rc -e -q 25 --threads 4",
+    ] {
         for (rate, name, most) in [("200pps", "messages_per_s", 200.0), ("1M", "mbit_per_s", 1.0)] {
             let row = measure(&format!("{mode} -s 500 -n 50 --warmup 0 --window 8 --rate {rate}"));
             // The first message waits for nothing.
@@ -116,7 +123,7 @@ fn each_qp_and_each_direction_has_its_figures() {
 
 #[test]
 fn a_duration_or_ctrl_c_on_either_side_ends_both_directions() {
-    for mode in ["rc -e --op read", "rc -e -q 2", "ud -e --window 4"] {
+    for mode in ["rc -e --op read", "rc -e -q 2", "ud -e --window 4", "rc -e --threads 2"] {
         let row = measure(&format!("{mode} --bidirectional -s 64 --duration 200ms"));
         assert!(
             row["seconds"].as_f64() >= Some(0.2) && row["reverse_mbit_per_s"].is_f64(),

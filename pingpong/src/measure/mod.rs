@@ -27,6 +27,7 @@ mod server;
 mod setup;
 mod spec;
 mod sweep;
+mod threads;
 mod traffic;
 mod trial;
 mod validate;

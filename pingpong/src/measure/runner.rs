@@ -2,11 +2,11 @@
 
 use super::TestSpec;
 use super::path::TestPath;
-use super::traffic::{TrialResult, TrialTraffic};
+use super::traffic::{ThreadQueues, TrialResult, TrialTraffic};
 use super::trial::Trial;
 use crate::diagnosis::{Error, Feature, Finding, Flaw, Result, Verb};
 use crate::facts::GpuInUse;
-use crate::host::NodeBinding;
+use crate::host::{self, NodeBinding};
 use crate::peer::{Addresses, Deadline, Message, Record};
 use crate::run::{Delay, Role, Supervisor, Targets, stream};
 use crate::session::{Channel, CmConnection, LocalEndpoint};
@@ -102,22 +102,33 @@ impl<'run> TestRunner<'run> {
         trial: &Trial,
         supervisor: &mut dyn Supervisor,
     ) -> Result<Option<TrialResult>> {
-        let mut shape = trial.shape(self.local.ib_port);
-        // An idle side would poll for nothing, on a core that a software device needs.
-        shape.events |= trial.is_idle() && self.adapter.has_completion_events();
-        let Some(mut qps) = self.connect(trial, shape)? else {
-            return Ok(None);
-        };
-        let mut meter = trial.meter();
-        if let Some(meter) = &mut meter {
-            meter.begin_after(std::mem::take(&mut self.delay));
-            if let Some(length) = supervisor.interval_length() {
-                meter.cut_every(length);
+        let parts = trial.parts();
+        let mut connected = Vec::new();
+        for (thread, part) in parts.iter().enumerate() {
+            let mut shape = part.shape(self.local.ib_port);
+            // An idle side would poll for nothing, on a core that a software device needs.
+            shape.events |= trial.is_idle() && self.adapter.has_completion_events();
+            match self.connect(part, shape, thread)? {
+                Some(qps) => connected.push(qps),
+                None if thread == 0 => return Ok(None),
+                None => return Err(Error::bad_message(Flaw::OutOfTurn)),
             }
         }
-        let result = self.traffic(trial, &mut qps, supervisor).run(meter)?;
+        let delay = std::mem::take(&mut self.delay);
+        let interval = supervisor.interval_length();
+        let mut traffic = self.traffic(trial, &parts, &mut connected, supervisor);
+        for thread in &mut traffic.threads {
+            thread.meter = thread.trial.meter();
+            if let Some(meter) = &mut thread.meter {
+                meter.begin_after(delay);
+                if let Some(length) = interval {
+                    meter.cut_every(length);
+                }
+            }
+        }
+        let result = traffic.run()?;
         if result.failure.is_none() {
-            self.close(qps, trial)?;
+            self.close(connected, trial)?;
         }
         Ok(Some(result))
     }
@@ -127,7 +138,12 @@ impl<'run> TestRunner<'run> {
     }
 
     /// The leader's addresses begin a trial, so a follower waits for them before it creates its QPs.
-    pub(super) fn connect(&mut self, trial: &Trial, shape: Shape) -> Result<Option<ConnectedQps>> {
+    pub(super) fn connect(
+        &mut self,
+        trial: &Trial,
+        shape: Shape,
+        thread: usize,
+    ) -> Result<Option<ConnectedQps>> {
         let limit = self.stall_limit(trial);
         let mut leaders = None;
         if trial.role == Role::Follower {
@@ -137,7 +153,7 @@ impl<'run> TestRunner<'run> {
             }
         }
 
-        let mut regions = self.regions(trial)?;
+        let mut regions = self.regions(trial, thread)?;
         let (slots, buffer) = register_targets(trial, &mut regions)?;
         let mut endpoint = LocalEndpoint::with(regions, shape, self.local.clone(), trial.settings)?;
         let mut cm = None;
@@ -191,13 +207,19 @@ impl<'run> TestRunner<'run> {
         })
     }
 
-    fn regions(&mut self, trial: &Trial) -> Result<Regions> {
+    fn regions(&mut self, trial: &Trial, thread: usize) -> Result<Regions> {
         // iWARP answers a read with a write, so the reader's buffers must be open to those.
         let sink = self.path.protocol == Protocol::Iwarp && trial.spec.op == Op::Read;
         let rights = Rights { sink, any_order: trial.has_relaxed_ordering(), ..Rights::NONE };
         let mut settings = trial.settings;
         if self.node.is_some() && settings.memory == Memory::Pinned {
             settings.memory = Memory::Fresh;
+        }
+        if thread > 0 {
+            // With a context of its own, a thread shares no doorbell and no lock of the provider's,
+            // and gets the events of its own QPs.
+            let adapter = host::open(Some(&self.adapter.name()))?;
+            return endpoint::create_regions(&adapter, &self.local, &settings, rights);
         }
         let memory = self.local.memory(settings.memory);
         match self.kept_buffers.as_mut().and_then(|kept| kept.regions.take()) {
@@ -227,31 +249,42 @@ impl<'run> TestRunner<'run> {
     pub(super) fn traffic<'trial>(
         &'trial mut self,
         trial: &'trial Trial,
-        qps: &'trial mut ConnectedQps,
+        parts: &'trial [Trial],
+        connected: &'trial mut [ConnectedQps],
         supervisor: &'trial mut dyn Supervisor,
     ) -> TrialTraffic<'trial> {
+        let remote_gpu = connected[0].remote_gpu.clone();
+        let threads = parts.iter().zip(connected).map(|(trial, qps)| ThreadQueues {
+            trial,
+            endpoint: &mut qps.endpoint,
+            remote: qps.remote,
+            targets: qps.targets,
+            meter: None,
+        });
         TrialTraffic {
             trial,
             limit: self.stall_limit(trial),
-            endpoint: &mut qps.endpoint,
-            remote: qps.remote,
-            remote_gpu: qps.remote_gpu.clone(),
-            targets: qps.targets,
+            threads: threads.collect(),
+            remote_gpu,
             channel: self.channel,
             sees_packets: self.sees_packets,
             supervisor,
         }
     }
 
-    pub(super) fn close(&mut self, qps: ConnectedQps, trial: &Trial) -> Result<()> {
-        if qps.cm.is_some() {
+    pub(super) fn close(&mut self, connected: Vec<ConnectedQps>, trial: &Trial) -> Result<()> {
+        if trial.spec.uses_cm(trial.caps) {
             // Hanging up flushes the peer's receives, and it may still be polling.
             self.channel.barrier(self.stall_limit(trial))?;
         }
-        drop(qps.cm);
-        match &mut self.kept_buffers {
-            Some(kept) => kept.regions.insert(qps.endpoint.into_regions()?).retire(kept.max_bytes),
-            None => qps.endpoint.close()?,
+        for (thread, qps) in connected.into_iter().enumerate() {
+            drop(qps.cm);
+            match &mut self.kept_buffers {
+                Some(kept) if thread == 0 => {
+                    kept.regions.insert(qps.endpoint.into_regions()?).retire(kept.max_bytes);
+                }
+                _ => qps.endpoint.close()?,
+            }
         }
         Ok(())
     }

@@ -16,6 +16,7 @@ pub struct Setup {
     pub window: u32,
     /// The number of QPs in each direction.
     pub qps: u32,
+    pub threads: u32,
     pub bidirectional: bool,
     pub events: bool,
     pub watch: bool,
@@ -49,6 +50,7 @@ impl Setup {
             size,
             window: spec.window,
             qps: settings.qps * spec.lanes,
+            threads: spec.threads,
             bidirectional: spec.bidirectional,
             events: settings.events,
             watch: spec.watches(caps),

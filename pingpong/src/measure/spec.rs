@@ -22,6 +22,8 @@ pub struct TestSpec {
     pub window: u32,
     /// How many workloads run side by side in each direction, each on QPs of its own.
     pub lanes: u32,
+    /// How many threads of each side share the lanes.
+    pub threads: u32,
     /// The follower sends too, at the same time and in lanes of its own.
     pub bidirectional: bool,
     /// With `--reliable`, the size of the packets that a message is cut into.
@@ -53,6 +55,7 @@ impl TestSpec {
             sizes: vec![settings.size],
             window: 1,
             lanes: 1,
+            threads: 1,
             bidirectional: false,
             segment: None,
             watch: false,
@@ -93,11 +96,12 @@ impl TestSpec {
     pub fn spread_over(self, qps: u32, protocol: Protocol) -> Self {
         /// A QP with a smaller window would wait for its own completions.
         const LEAST_WINDOW: u32 = 4;
-        let lanes = qps.min(self.window / LEAST_WINDOW);
-        if lanes < 2 {
+        let lanes = qps.min(self.window * self.lanes / LEAST_WINDOW);
+        if lanes <= self.lanes {
             return self;
         }
-        let spread = Self { lanes, window: self.window.div_ceil(lanes), ..self.clone() };
+        let window = (self.window * self.lanes).div_ceil(lanes);
+        let spread = Self { lanes, window, ..self.clone() };
         let is_possible = self.settings.caps().reliable && spread.validate(protocol).is_ok();
         if is_possible { spread } else { self }
     }
@@ -128,6 +132,7 @@ impl TestSpec {
             (self.op != Op::Send, "--op"),
             (self.cm, "--cm"),
             (self.bidirectional, "--bidirectional"),
+            (self.threads > 1, "--threads"),
             (self.lanes > 1, "-q"),
             (self.window > 1, "--window"),
             (self.segment.is_some(), "--reliable"),

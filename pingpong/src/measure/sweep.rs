@@ -5,7 +5,8 @@ use super::recorder::Recorder;
 use super::runner::TestRunner;
 use super::trial::Trial;
 use super::{MemoryBudget, Report, TestSpec, address_proof};
-use crate::diagnosis::Result;
+use crate::diagnosis::{Error, Result};
+use crate::os;
 use crate::peer::Peer;
 use crate::run::{Role, Supervisor};
 
@@ -33,6 +34,7 @@ pub fn run(
 
     let trials: Vec<Trial> =
         spec.sizes.iter().map(|&size| runner.trial(spec, size, role)).collect();
+    check_cores(&trials[0])?;
     let bytes = trials.iter().map(Trial::memory_bytes).max().unwrap_or(0);
     let _reservation = budget.map(|budget| budget.reserve(bytes)).transpose()?;
     for trial in &trials {
@@ -53,4 +55,17 @@ pub fn run(
         }
     }
     Ok(SweepEnd::LastTrial)
+}
+
+/// Threads that poll on one core would measure the scheduler, and not the link.
+fn check_cores(trial: &Trial) -> Result<()> {
+    let threads = trial.spec.threads;
+    let cores = os::allowed_cpus().len();
+    if trial.is_idle() || trial.settings.events || cores >= threads as usize {
+        return Ok(());
+    }
+    Err(Error::rule(format!(
+        "--threads {threads} needs as many cores, and this side may use {cores}; \
+         give fewer threads or -e, and no --cpu"
+    )))
 }

@@ -4,7 +4,7 @@
 use super::{Setup, TestSpec};
 use crate::run::reliable::ReliableLayout;
 use crate::run::stream::StreamLayout;
-use crate::run::{Meter, Pace, Role};
+use crate::run::{Meter, Pace, Role, RunLength};
 use crate::settings::{Memory, Op, Protocol, Settings, TransportCaps};
 use crate::stall_limit::StallLimit;
 use crate::verbs::Shape;
@@ -28,6 +28,8 @@ pub struct Trial<'spec> {
     /// This side's settings for one lane.
     pub settings: Settings,
     pub mode: Mode,
+    /// The lanes of each direction that it has: all of the spec's, or those of one thread.
+    lanes: Range<u32>,
 }
 
 impl<'spec> Trial<'spec> {
@@ -48,7 +50,25 @@ impl<'spec> Trial<'spec> {
             let layout = StreamLayout::new(settings, spec.op, spec.window).shared_by(spec.lanes);
             Mode::Stream(if caps.immediate_data { layout } else { layout.without_immediates() })
         };
-        Self { spec, caps, role, size, settings, mode }
+        Self { spec, caps, role, size, settings, mode, lanes: 0..spec.lanes }
+    }
+
+    /// Divides the lanes among the threads. Each part has queues and buffers of its own.
+    pub fn parts(&self) -> Vec<Self> {
+        let first_lane = |thread: u32| self.spec.lanes * thread / self.spec.threads;
+        let part = |thread| Self { lanes: first_lane(thread)..first_lane(thread + 1), ..*self };
+        (0..self.spec.threads).map(part).collect()
+    }
+
+    pub fn lanes_each_way(&self) -> usize {
+        self.lanes.len()
+    }
+
+    /// Returns the number that one of these lanes has among those of all threads.
+    pub fn number_of(&self, lane: usize) -> usize {
+        let direction = lane / self.lanes_each_way();
+        let first = direction * self.spec.lanes as usize + self.lanes.start as usize;
+        first + lane % self.lanes_each_way()
     }
 
     /// What a row says was run.
@@ -73,12 +93,12 @@ impl<'spec> Trial<'spec> {
 
     /// The number of lanes in both directions.
     pub fn all_lanes(&self) -> usize {
-        (self.spec.lanes * self.spec.directions()) as usize
+        self.lanes_each_way() * self.spec.directions() as usize
     }
 
     /// The lanes in which `role` sends. The leader's come first.
     pub fn lanes_of(&self, role: Role) -> Range<usize> {
-        let each_way = self.spec.lanes as usize;
+        let each_way = self.lanes_each_way();
         match role {
             Role::Leader => 0..each_way,
             Role::Follower => each_way..self.all_lanes(),
@@ -93,7 +113,9 @@ impl<'spec> Trial<'spec> {
             _ => u64::from(self.size) * u64::from(self.spec.window.max(self.settings.qps)),
         };
         match self.role {
-            Role::Leader => usual.for_bytes(each_lane * self.all_lanes() as u64),
+            Role::Leader => {
+                usual.for_bytes(each_lane * u64::from(self.spec.lanes * self.spec.directions()))
+            }
             Role::Follower => usual,
         }
     }
@@ -104,9 +126,23 @@ impl<'spec> Trial<'spec> {
         if self.lanes_of(self.role).is_empty() {
             return None;
         }
-        let mut meter = Meter::new(spec.warmup(), spec.length, self.settings.qps as usize);
+        let all = u64::from(spec.lanes);
+        let share = |count: u64| {
+            let before = |lane: u32| count / all * u64::from(lane) + (count % all).min(lane.into());
+            before(self.lanes.end) - before(self.lanes.start)
+        };
+        let length = match spec.length {
+            RunLength::Count(count) => RunLength::Count(share(count)),
+            time @ RunLength::Time(_) => time,
+        };
+        // Each lane has the same warm-up, whichever thread it is in.
+        let warmup = spec.warmup().div_ceil(all).saturating_mul(self.lanes.len() as u64);
+        let mut meter = Meter::new(warmup, length, self.settings.qps as usize);
         meter.held = spec.window > 1 && spec.lanes > 1;
-        meter.pace = spec.rate.map(|rate| Pace::new(rate.messages_per_s(self.size), spec.window));
+        meter.pace = spec.rate.map(|rate| {
+            Pace::new(rate.messages_per_s(self.size), spec.window)
+                .share_of(self.lanes.start.into()..self.lanes.end.into(), all)
+        });
         Some(meter)
     }
 
@@ -150,7 +186,7 @@ impl<'spec> Trial<'spec> {
             _ if self.settings.check => self.settings.qps,
             _ => 1,
         };
-        each_lane * self.spec.lanes
+        each_lane * self.lanes.len() as u32
     }
 
     /// Whether the peer makes one-sided operations on this side's memory.
@@ -176,7 +212,7 @@ impl<'spec> Trial<'spec> {
             Mode::Stream(layout) => size * layout.buffers(),
             Mode::Reliable(layout) => layout.bytes(),
         };
-        u64::from(first_slot) + each_lane * self.all_lanes() as u64
+        u64::from(first_slot) * u64::from(self.spec.threads) + each_lane * self.all_lanes() as u64
     }
 
     /// The most memory that this side needs, with its queues and with each region in whole pages.

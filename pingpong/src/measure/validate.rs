@@ -10,6 +10,7 @@ use crate::verbs::MAX_REGION_BYTES;
 
 const MAX_SIZE: u64 = 1 << 30;
 const MAX_WINDOW: u64 = 4096;
+const MAX_THREADS: u32 = 64;
 const MAX_SIZES: u64 = 1024;
 /// At a lower rate, the pauses between messages would pass for outages and stalls.
 const MIN_MESSAGES_PER_S: f64 = 4.0;
@@ -19,6 +20,7 @@ impl TestSpec {
         let caps = self.settings.transport.caps_on(protocol);
         self.settings_of(Role::Leader).validate()?;
         self.settings_of(Role::Follower).validate()?;
+        self.validate_threads(caps)?;
         self.validate_limits()?;
         self.validate_connection(caps)?;
         self.validate_operation(caps)?;
@@ -42,6 +44,22 @@ impl TestSpec {
             (!sizes_rise, "the sizes must go from the smallest to the largest"),
             (self.window == 0, "--window must be at least 1"),
         ])
+    }
+
+    fn validate_threads(&self, caps: TransportCaps) -> Result<()> {
+        match self.threads {
+            1 => Ok(()),
+            2..=MAX_THREADS => Error::first_of([
+                (caps.many_qps, "srq's QPs share one queue, so it excludes --threads"),
+                (self.measures_latency(), "--threads needs a --window above 1"),
+                (self.segment.is_some(), "--threads excludes --reliable"),
+                (
+                    self.lanes < self.threads,
+                    "each thread needs a QP, so -q must be at least --threads",
+                ),
+            ]),
+            threads => Err(Error::range("--threads", threads.into(), 1, MAX_THREADS.into())),
+        }
     }
 
     fn validate_connection(&self, caps: TransportCaps) -> Result<()> {

@@ -32,6 +32,11 @@ pub enum Message {
     /// Asks the client to end its plan early.
     Stop {},
     Finished(Counts),
+    /// In a trial with several threads, each has this in place of `Finished`.
+    ThreadFinished {
+        thread: usize,
+        counts: Counts,
+    },
     /// The plan has no more steps.
     Bye {},
     Failed(Failure),

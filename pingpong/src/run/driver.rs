@@ -71,6 +71,14 @@ impl<'run> Driver<'run> {
         Self { peer: peer.map(|peer| peer as _), limit, ..Self::default() }
     }
 
+    pub fn supervised(
+        peer: &'run mut dyn Peer,
+        supervisor: &'run mut dyn Supervisor,
+        limit: StallLimit,
+    ) -> Self {
+        Self { peer: Some(peer), supervisor: Some(supervisor), limit, ..Self::default() }
+    }
+
     /// Shortens the stall limit, for a run whose settings make a stall likely.
     pub fn shorten_stall_limit(&mut self) {
         self.limit = self.limit.map(|limit| limit.min(DOUBTFUL_LIMIT.max(limit / 10)));

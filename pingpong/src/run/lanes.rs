@@ -233,6 +233,14 @@ impl<L: Workload, F: Workload> Lanes<L, F> {
         Self { leading, following, qp_index, meter }
     }
 
+    /// Returns the lanes of two threads as one, to be read once their runs are over.
+    pub fn join(mut self, later: Self) -> Self {
+        self.leading.workloads.extend(later.leading.workloads);
+        self.following.workloads.extend(later.following.workloads);
+        self.meter = self.meter.zip(later.meter).map(|(own, other)| own.join(other));
+        self
+    }
+
     /// Returns a finding if some lanes of a direction have got nothing through, and others have.
     pub fn dead_lanes(&self) -> Option<Finding> {
         self.leading.dead_lanes().or(self.following.dead_lanes())

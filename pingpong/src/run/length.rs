@@ -1,6 +1,7 @@
 //! How long a leader runs, and how fast it may send.
 
 use serde::{Deserialize, Serialize};
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -35,16 +36,21 @@ pub struct Pace {
     /// The tokens that the bucket starts with. Each lane has a different amount, so that the lanes
     /// take turns.
     head_start: f64,
+    /// By how much the head starts of these lanes may differ.
+    turn: f64,
 }
 
 impl Pace {
     pub fn new(per_second: f64, window: u32) -> Self {
-        Self { per_second, window, allowed: 1.0, head_start: 1.0 }
+        Self { per_second, window, allowed: 1.0, head_start: 1.0, turn: 1.0 }
     }
 
-    pub fn share_of(self, lane: u64, lanes: u64) -> Self {
-        let head_start = 1.0 - lane as f64 / lanes as f64;
-        Self { per_second: self.per_second / lanes as f64, allowed: head_start, head_start, ..self }
+    /// Returns the pace of these `lanes`, of so many in `all`.
+    pub fn share_of(self, lanes: Range<u64>, all: u64) -> Self {
+        let share = (lanes.end - lanes.start) as f64 / all as f64;
+        let turn = self.turn * share;
+        let head_start = self.head_start - self.turn * lanes.start as f64 / all as f64;
+        Self { per_second: self.per_second * share, allowed: head_start, head_start, turn, ..self }
     }
 
     /// Discards the tokens that have accumulated.

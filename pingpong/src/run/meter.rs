@@ -92,7 +92,7 @@ impl Meter {
             };
             // Each QP's first round trip is slow.
             let mut meter = Self::new(warmup.div_ceil(lanes), length, qps);
-            meter.pace = pace.map(|pace| pace.share_of(lane, lanes));
+            meter.pace = pace.map(|pace| pace.share_of(lane..lane + 1, lanes));
             meter.unmerged = Some((Vec::new(), 0));
             meter.held = held;
             meter
@@ -113,6 +113,18 @@ impl Meter {
             self.started = self.started.into_iter().chain(lane.started).min();
         }
         self.now = self.now.max(lane.now);
+    }
+
+    /// Returns the total of two threads' totals, once their runs are over. Its silences are those
+    /// of the thread that ran longer, since the other's last one may be no silence of the link.
+    pub fn join(self: Box<Self>, other: Box<Self>) -> Box<Self> {
+        let (mut total, other) = if self.now >= other.now { (self, other) } else { (other, self) };
+        total.done += other.done;
+        total.started = total.started.into_iter().chain(other.started).min();
+        total.last_progress.done += other.last_progress.done;
+        total.last_progress.now = total.last_progress.now.max(other.last_progress.now);
+        total.intervals = None;
+        total
     }
 
     pub fn is_warm(&self) -> bool {

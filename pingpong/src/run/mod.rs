@@ -28,7 +28,7 @@ mod watch;
 mod workload;
 
 pub use driver::{Driver, Supervisor};
-pub use intervals::Interval;
+pub use intervals::{Interval, IntervalSums};
 pub use lane::Lane;
 pub use lanes::{LaneGroup, Lanes};
 pub use length::{Pace, Rate, RunLength};

@@ -6,14 +6,13 @@ use crate::diagnosis::{AsyncEvent, GidEntry, GidType, PortState, Verb, VerbResul
 use crate::os;
 use crate::settings::Protocol;
 use rdma_sys::{ibv_port_state::*, *};
-use std::cell::OnceCell;
 use std::ffi::{CStr, c_int};
 use std::marker::PhantomData;
 use std::mem::{MaybeUninit, offset_of};
 use std::net::Ipv6Addr;
 use std::os::fd::RawFd;
 use std::ptr;
-use std::rc::Rc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 pub struct DeviceList {
@@ -65,7 +64,7 @@ impl Device<'_> {
         unsafe {
             let owned = Owned::create(Verb::OpenDevice, || ibv_open_device(self.0))?;
             let lent = Adapter::lent(owned.raw());
-            Ok(Adapter { owned: Rc::new(owned), ..lent })
+            Ok(Adapter { owned: Arc::new(owned), ..lent })
         }
     }
 }
@@ -75,11 +74,11 @@ impl Device<'_> {
 pub struct Adapter {
     raw: *mut ibv_context,
     /// The owned context, which is null if `raw` is only borrowed.
-    pub(super) owned: Rc<Owned<ibv_context>>,
+    pub(super) owned: Arc<Owned<ibv_context>>,
     name: String,
     protocol: Protocol,
     async_fd: RawFd,
-    has_events: Rc<OnceCell<bool>>,
+    has_events: Arc<OnceLock<bool>>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -151,11 +150,11 @@ impl Adapter {
         };
         Self {
             raw,
-            owned: Rc::new(Owned::NONE),
+            owned: Arc::new(Owned::NONE),
             name,
             protocol,
             async_fd,
-            has_events: Rc::default(),
+            has_events: Arc::default(),
         }
     }
 
@@ -165,7 +164,7 @@ impl Adapter {
 
     /// Closes the device as dropping does, but reports a failure.
     pub fn close(self) -> VerbResult<()> {
-        match Rc::into_inner(self.owned) {
+        match Arc::into_inner(self.owned) {
             Some(mut context) => context.release(),
             None => Ok(()),
         }

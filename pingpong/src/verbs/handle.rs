@@ -70,6 +70,11 @@ impl<T: Destroy> Owned<T> {
     }
 }
 
+// SAFETY: libibverbs lets any thread use a context, and close it.
+unsafe impl Send for Owned<ibv_context> {}
+// SAFETY: several threads may use a context at once.
+unsafe impl Sync for Owned<ibv_context> {}
+
 impl<T: Destroy> Drop for Owned<T> {
     fn drop(&mut self) {
         let _ = self.release();

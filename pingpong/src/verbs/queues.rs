@@ -59,6 +59,10 @@ pub struct Queues {
     events: Vec<AsyncEvent>,
 }
 
+// SAFETY: the queues own all that they point to, except for the adapter and the GPU's driver, which
+// threads may share. No object of libibverbs belongs to the thread that created it.
+unsafe impl Send for Queues {}
+
 impl Queues {
     /// Creates the queues, and leaves the QPs in INIT. From now on, the device keeps any memory
     /// that is exposed to the peer.

@@ -8,7 +8,7 @@ use super::handle::Destroy;
 use crate::diagnosis::{Result, Status, Verb, VerbResult};
 use rdma_sys::*;
 use std::ffi::c_void;
-use std::{ptr, rc::Rc};
+use std::{ptr, sync::Arc};
 
 pub use super::queue_pair::connect;
 pub use super::requests::{SendWr, post_receives, post_sends};
@@ -73,7 +73,7 @@ impl Queues {
         let domain = &mut self.regions.domain;
         domain.parent.disown();
         domain.plain.disown();
-        if let Some(context) = Rc::get_mut(&mut domain.adapter.owned) {
+        if let Some(context) = Arc::get_mut(&mut domain.adapter.owned) {
             context.disown();
         }
         handles

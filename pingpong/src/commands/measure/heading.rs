@@ -81,6 +81,9 @@ fn conditions(Row { setup, circumstances, .. }: &Row) -> Vec<String> {
     let plural = if setup.qps == 1 { "" } else { "s" };
     let each_way = if setup.bidirectional { " each way" } else { "" };
     add(&format!("{} QP{plural}{each_way}", setup.qps));
+    if setup.threads > 1 {
+        add(&format!("{} threads", setup.threads));
+    }
     add(match (setup.events, setup.watch) {
         (true, _) => "sleeping on events",
         (false, true) => "watching memory",

@@ -12,10 +12,11 @@ use crate::stall_limit::StallLimit;
 use getopts::Matches;
 use std::time::Duration;
 
-const BIDIRECTIONAL_WINDOW: u32 = 64;
+/// The window of options that make sense only for a stream.
+const IMPLIED_WINDOW: u32 = 64;
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
 const NOT_WITH_PATHS: &str = "min-bw max-p99 max-gap flow-label cm op size iters num-qp chk window duration \
-    bidirectional reliable rate interval histogram gpu";
+    bidirectional threads reliable rate interval histogram gpu";
 const COUNT: &str = "a count up to 4G, such as 5000, 10k or 2M";
 
 /// Reads what a server takes too. The spec has only its settings, operation, sizes and lanes.
@@ -105,7 +106,11 @@ pub fn read_request(server: &str, mut spec: TestSpec, matches: &Matches) -> Resu
         None => units::megabits(text).map(Rate::MbitPerS),
     };
     spec.bidirectional = given("bidirectional");
-    let usual_window = if spec.bidirectional { BIDIRECTIONAL_WINDOW } else { 1 };
+    spec.threads = value(matches, "threads", "a count", integer)?.unwrap_or(1);
+    if !given("num-qp") {
+        spec.lanes = spec.threads;
+    }
+    let usual_window = if spec.bidirectional || spec.threads > 1 { IMPLIED_WINDOW } else { 1 };
     spec.window = value(matches, "window", "a count", integer)?.unwrap_or(usual_window);
     if given("reliable") {
         // This is only an upper bound until the two ports are known.

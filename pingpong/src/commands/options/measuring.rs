@@ -64,6 +64,11 @@ HOST/DEVICE picks the server's device. The server follows the client's options."
                 .for_client()
                 .manual("Each direction has its own QPs, up to 127. The rate is that of both \
                          directions together."),
+            option("threads", "N",
+                "share the QPs among N threads on each side, with a --window of 64 by default")
+                .for_client()
+                .manual("Without -q, each thread has one QP. A side that polls needs a core for \
+                         each thread, and takes those near its adapter. The limit is 64."),
             option("watch", "",
                 "see each write arrive in memory, as perftest does, and not as a completion")
                 .for_client()
