@@ -158,15 +158,11 @@ fn its_c_programs_run_on_todays_library() {
     let loaded = on_todays_library("library").under("ldd").run().passes();
     loaded.prints(&[&format!("=> {ROOT}/target/stage/lib/libpingpong.so.1")]);
     on_todays_library("abi").run().passes();
-    for case in [
-        "bad_arguments",
-        "other_struct_sizes",
-        "closed_stderr",
-        "live_fields",
-        "connecting",
-        "resizing",
-        "threads",
-    ] {
+    // A release's `other_struct_sizes` plays a later program, by making up the field that follows
+    // its own `pp_config`. That place now has a real field, so only today's copy of the case holds.
+    for case in
+        ["bad_arguments", "closed_stderr", "live_fields", "connecting", "resizing", "threads"]
+    {
         on_todays_library("library").with_device().arg(case).run().passes();
     }
     for transport in TRANSPORTS {
