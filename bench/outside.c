@@ -3,6 +3,7 @@
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <infiniband/verbs.h>
+#include <time.h>
 #include <valgrind/callgrind.h>
 
 static struct ibv_context_ops real;
@@ -14,9 +15,27 @@ static struct ibv_context_ops real;
 	CALLGRIND_TOGGLE_COLLECT; \
 	return result
 
+static double seconds(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return now.tv_sec + now.tv_nsec * 1e-9;
+}
+
+/* A stream polls on after its last completion, so the wait has a limit. */
+static int wait_for_cq(struct ibv_cq *cq, int room, struct ibv_wc *wc)
+{
+	const double end = seconds() + 0.002;
+	int count;
+
+	while (!(count = real.poll_cq(cq, room, wc)) && seconds() < end) {}
+	return count;
+}
+
 static int poll_cq(struct ibv_cq *cq, int room, struct ibv_wc *wc)
 {
-	UNCOUNTED(while (!(result = real.poll_cq(cq, room, wc))) {});
+	UNCOUNTED(result = wait_for_cq(cq, room, wc));
 }
 
 static int post_send(struct ibv_qp *qp, struct ibv_send_wr *list, struct ibv_send_wr **refused)
