@@ -23,11 +23,11 @@ static double seconds(void)
 	return now.tv_sec + now.tv_nsec * 1e-9;
 }
 
-/* A stream polls on after its last completion, so the wait has a limit. */
+/* A stream polls on after its last completion, so the wait has a limit, and is short after that. */
 static int wait_for_cq(struct ibv_cq *cq, int room, struct ibv_wc *wc)
 {
-	const double end = seconds() + 0.002;
-	int count;
+	static int count = 1;
+	const double end = seconds() + (count ? 0.2 : 0.001);
 
 	while (!(count = real.poll_cq(cq, room, wc)) && seconds() < end) {}
 	return count;
