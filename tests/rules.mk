@@ -121,7 +121,7 @@ lint: ## formatting, Clippy and ShellCheck
 	$(RUN_CARGO) check --workspace $(CARGOFLAGS)
 	$(RUN_CARGO) clippy --workspace --all-targets $(CARGOFLAGS) -- -D warnings
 	$(RUN_CARGO) clippy --package pingpong --test '*' $(CARGOFLAGS) -- -D warnings
-	shellcheck $$(grep -rlE '^#!/(usr/)?bin/(env )?(busybox )?(ba)?sh|^# shellcheck shell' .ci bench examples fuzz/prepare packaging scripts tests)
+	shellcheck $$(grep -rlE '^#!/(usr/)?bin/(env )?(busybox )?(ba)?sh|^# shellcheck shell' .ci bench examples fuzz/prepare packaging pingpong/src scripts tests)
 
 FUZZ_SECONDS ?= 180
 fuzz: ## fuzz each reader of a peer's bytes for FUZZ_SECONDS; needs cargo-fuzz

@@ -17,5 +17,6 @@ mod outputs;
 mod paths;
 mod reports;
 mod saved;
+mod sending;
 mod soak;
 mod topology;

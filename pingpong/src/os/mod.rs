@@ -22,7 +22,7 @@ pub use process::{
 };
 pub use readiness::{poll, readable, watch_for_hang_up, watch_for_input, watch_for_output};
 pub use signals::{INTERRUPTED, InterruptGuard, die_of_broken_pipe};
-pub use system::{host_name, huge_page_size, interface_name, page_size, random_bytes};
+pub use system::{host_name, huge_page_size, interface_name, machine, page_size, random_bytes};
 pub use timeout::interrupting_after;
 pub use udp::{
     IcmpError, keep_icmp_errors, keep_times_to_live, next_icmp_error, next_time_to_live,

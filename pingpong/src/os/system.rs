@@ -19,6 +19,11 @@ pub fn random_bytes<const N: usize>() -> [u8; N] {
     bytes
 }
 
+/// Returns what `uname -m` prints.
+pub fn machine() -> String {
+    rustix::system::uname().machine().to_string_lossy().into()
+}
+
 pub fn host_name() -> String {
     let name = std::fs::read("/proc/sys/kernel/hostname").unwrap_or_default();
     String::from_utf8_lossy(&name).trim().into()

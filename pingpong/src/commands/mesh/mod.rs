@@ -41,10 +41,10 @@ use crate::diagnosis::{Error, Result};
 use crate::mesh::assessment::Verdict;
 use crate::mesh::ranks::head::Ranks;
 use crate::mesh::ranks::launcher::LauncherJob;
+use crate::mesh::ranks::program::Program;
 use crate::mesh::ranks::rank;
 use crate::mesh::ranks::secret::Secret;
 use crate::mesh::ranks::ssh::SshCommand;
-use crate::mesh::ranks::system::system_error;
 use crate::mesh::references;
 use crate::os::{self};
 use crate::peer::Listener;
@@ -138,11 +138,8 @@ impl<'asked> MeshRole<'asked> {
 }
 
 fn lead_through_ssh(hosts: &[String], asked: &Asked) -> Result<Option<MeshOutcome>> {
-    let path = std::env::current_exe().map_err(system_error("find this program"))?;
-    let path = path.to_str().and_then(|path| shlex::try_quote(path).ok());
-    let path = path.ok_or_else(|| Error::rule("this program's path cannot be given to a shell"))?;
+    let ssh = SshCommand { words: asked.ssh.clone(), program: Program::this()? };
     let head = Head::open(asked)?;
-    let ssh = SshCommand { words: asked.ssh.clone(), remote: format!("exec {path} mesh --rank") };
     let hosts = if asked.only.is_empty() {
         hosts.to_vec()
     } else {

@@ -36,6 +36,8 @@ pub struct Claim {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum FromRank {
+    /// The host that ssh has reached lacks this program, and waits for its bytes.
+    WantsProgram {},
     Join(Claim),
     /// The answer to a challenge.
     Prove {

@@ -5,7 +5,7 @@ use super::channel::{self, Claim, FromHead, FromRank, HEARTBEAT, Proof, RankSetu
 use super::launcher::LauncherJob;
 use super::rank::spawn;
 use super::secret::Secret;
-use super::ssh::{Ssh, SshCommand};
+use super::ssh::{Ssh, SshCommand, SshStage};
 use super::system::system_error;
 use crate::diagnosis::{Error, Result, escape};
 use crate::mesh::fabric::Host;
@@ -202,6 +202,9 @@ impl Ranks {
     }
 
     fn write_to(&self, rank: usize, message: &FromHead) {
+        if self.members[rank].ssh.as_ref().is_some_and(|ssh| ssh.stage != SshStage::Joined) {
+            return;
+        }
         let Some(id) = self.members[rank].connection else { return };
         let Some(connection) = self.connections.get(&id) else { return };
         // After a failed write, the reader thread delivers the earlier messages and then the end of
@@ -289,6 +292,7 @@ impl Ranks {
                 self.challenge(id, claim);
             }
             (None, Some(FromRank::Prove { proof })) => self.admit(id, &proof)?,
+            (Some(rank), Some(FromRank::WantsProgram {})) => self.send_program(rank, id)?,
             (Some(rank), Some(FromRank::Join(claim))) => self.welcome_through_ssh(rank, &claim),
             (Some(host), Some(FromRank::GaveUp {})) => {
                 let stalled = self.longest_stall;
@@ -385,8 +389,24 @@ impl Ranks {
         }
     }
 
+    fn send_program(&mut self, rank: usize, connection: u64) -> Result<()> {
+        let (Some(command), Some(ssh)) = (&self.ssh, &mut self.members[rank].ssh) else {
+            return Ok(());
+        };
+        if ssh.stage != SshStage::Starting {
+            return Ok(());
+        }
+        ssh.stage = SshStage::SendingProgram;
+        let program = command.program.clone();
+        let socket = self.connections[&connection].socket.clone();
+        spawn(move || program.send(&socket))
+    }
+
     fn welcome_through_ssh(&mut self, rank: usize, claim: &Claim) {
         let Some(connection) = self.members[rank].connection else { return };
+        if let Some(ssh) = &mut self.members[rank].ssh {
+            ssh.stage = SshStage::Joined;
+        }
         if claim.version == VERSION {
             self.send_on(connection, &self.welcome);
         } else {

@@ -10,6 +10,7 @@ pub mod launcher;
 pub mod monitoring;
 mod port_tester;
 mod port_watch;
+pub mod program;
 pub mod rank;
 pub mod secret;
 pub mod ssh;

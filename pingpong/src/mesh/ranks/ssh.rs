@@ -1,5 +1,6 @@
 //! The ssh process that starts one rank and carries its connection to the head.
 
+use super::program::Program;
 use crate::diagnosis::escape;
 use crate::os;
 use std::io::{self, BufRead, BufReader, Read};
@@ -18,13 +19,21 @@ const STDERR_WAIT: Duration = Duration::from_millis(100);
 pub struct SshCommand {
     /// The program and its options.
     pub words: Vec<String>,
-    /// What the remote shell is to run.
-    pub remote: String,
+    pub program: Program,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum SshStage {
+    Starting,
+    SendingProgram,
+    /// Only now may the head write messages, since a shell would take them for the program.
+    Joined,
 }
 
 /// A running ssh, which is killed on drop.
 pub struct Ssh {
     child: Child,
+    pub stage: SshStage,
     /// The last line on ssh's standard error.
     last_line: Arc<Mutex<Option<String>>>,
     stderr_closed: mpsc::Receiver<()>,
@@ -34,12 +43,24 @@ impl Ssh {
     pub fn start(ssh: &SshCommand, host: &str) -> io::Result<(Self, UnixStream)> {
         let (ours, theirs) = UnixStream::pair()?;
         let mut process = Command::new(&ssh.words[0]);
-        process.args(&ssh.words[1..]).args(["-T", "-o", "BatchMode=yes", "--", host, &ssh.remote]);
+        process.args(&ssh.words[1..]).args([
+            "-T",
+            "-o",
+            "BatchMode=yes",
+            "--",
+            host,
+            &ssh.program.command,
+        ]);
         process.stdin(OwnedFd::from(theirs.try_clone()?)).stdout(OwnedFd::from(theirs));
         // ssh gets its own process group, so that Ctrl-C reaches only the head.
         os::end_with_this_thread(process.stderr(Stdio::piped()).process_group(0));
         let (reader_alive, stderr_closed) = mpsc::channel();
-        let mut ssh = Self { child: process.spawn()?, last_line: Arc::default(), stderr_closed };
+        let mut ssh = Self {
+            child: process.spawn()?,
+            stage: SshStage::Starting,
+            last_line: Arc::default(),
+            stderr_closed,
+        };
         let pipe = ssh.child.stderr.take().expect("it is piped");
         let last_line = ssh.last_line.clone();
         thread::Builder::new().spawn(move || {

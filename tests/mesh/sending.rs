@@ -1,0 +1,77 @@
+//! Hosts that ssh reaches and that lack the program.
+
+use crate::support::*;
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+/// Returns a mesh of three hosts that have the `folder` for programs and temporary files. On those
+/// that match `lacking`, the head's own path is that folder's `ibv_pingpong`.
+fn mesh_with(folder: &Folder, lacking: &str) -> Line {
+    let own = folder.path("");
+    let before = format!(
+        r#"export PATH={own}:/usr/bin:/bin XDG_RUNTIME_DIR={own}
+        case $host in {lacking}) set -- "$1" "$2" "$(echo "$3" | sed 's|{TOOL}|{own}/ibv_pingpong|')" ;; esac"#
+    );
+    mesh_on_sim(3, "").env("MESH_BEFORE", &before)
+}
+
+fn add_script(folder: &Folder, name: &str, text: &str) {
+    let path = folder.write(name, &format!("#!/bin/sh\n{text}\n"));
+    fs::set_permissions(path, fs::Permissions::from_mode(0o755)).unwrap();
+}
+
+/// Has `head` note each call, which shows how many hosts have received the program.
+fn count_copies(folder: &Folder) {
+    add_script(
+        folder,
+        "head",
+        &format!(r#"echo >>{}; exec /usr/bin/head "$@""#, folder.path("copies")),
+    );
+}
+
+#[test]
+fn only_a_host_that_lacks_the_program_gets_it_and_keeps_nothing() {
+    let folder = Folder::new();
+    count_copies(&folder);
+    mesh_with(&folder, "gpu2|gpu3").run().passes().prints(&["3 of 3 links"]);
+    assert_eq!(folder.read("copies").len(), 2);
+    for entry in fs::read_dir(folder.path("")).unwrap() {
+        let name = entry.unwrap().file_name();
+        assert!(!name.to_string_lossy().starts_with("pingpong."), "{name:?}");
+    }
+}
+
+#[test]
+fn another_release_is_passed_over() {
+    let folder = Folder::new();
+    count_copies(&folder);
+    add_script(
+        &folder,
+        "ibv_pingpong",
+        r#"echo '{"join":{"version":1,"job":""}}'; cat >/dev/null"#,
+    );
+    mesh_with(&folder, "*").run().passes();
+    assert_eq!(folder.read("copies").len(), 3);
+}
+
+#[test]
+fn a_copy_that_arrives_slowly_is_whole() {
+    let folder = Folder::new();
+    add_script(&folder, "head", r#"sleep 3; exec /usr/bin/head "$@""#);
+    mesh_with(&folder, "gpu1").run().passes();
+}
+
+#[test]
+fn a_host_of_another_architecture_needs_its_own_program() {
+    let folder = Folder::new();
+    add_script(&folder, "uname", "echo vax");
+    let run = mesh_with(&folder, "gpu2").run();
+    run.fails(&[]).prints(&["gpu2: absent", "this host is vax and the head is", "1 of 3 links"]);
+}
+
+#[test]
+fn a_host_with_no_room_says_so() {
+    let folder = Folder::new();
+    add_script(&folder, "mktemp", "exit 1");
+    mesh_with(&folder, "gpu2").run().fails(&[]).prints(&["gpu2: absent", "no temporary folder"]);
+}
