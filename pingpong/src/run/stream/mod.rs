@@ -2,6 +2,7 @@
 //! counted. The numbers travel as immediate data, so payloads stay intact.
 
 mod layout;
+mod lists;
 mod numbered;
 mod sender;
 mod sink;

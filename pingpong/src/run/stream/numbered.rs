@@ -30,6 +30,7 @@ pub fn fill_for_reading(slot: u64, bytes: &mut [u8]) {
     Pattern::new(Role::Follower, 0, slot).fill(0, bytes);
 }
 
+#[inline]
 fn number(sequence: u64, flag: u32) -> u32 {
     sequence as u32 & SEQUENCE_MASK | flag
 }
@@ -158,24 +159,28 @@ impl Numbered {
         SendRequest { tag, span, operation: Operation::Send, immediate: None }
     }
 
-    /// Verifies what request `sequence` has fetched, if it was a read or an atomic.
-    pub(super) fn verify_fetched(&self, queues: &mut impl WorkQueues, sequence: u64) -> Result<()> {
+    /// Verifies what these requests have fetched, if they were reads or atomics.
+    #[inline(never)]
+    pub(super) fn verify_fetched(
+        &self,
+        queues: &mut impl WorkQueues,
+        sequences: Range<u64>,
+    ) -> Result<()> {
         let Some(targets) = self.targets.filter(|targets| targets.op.fetches()) else {
             return Ok(());
         };
-        let span = self.local_span(sequence);
-        if targets.op.is_atomic() {
-            return verify_word(
-                queues,
-                span,
-                sequence,
-                self.layout.lane,
-                targets.word_before(sequence),
-            );
+        let lane = self.layout.lane;
+        for sequence in sequences {
+            let span = self.local_span(sequence);
+            if targets.op.is_atomic() {
+                verify_word(queues, span, sequence, lane, targets.word_before(sequence))?;
+            } else {
+                let slot = targets.slots.span(sequence).slot;
+                let pattern = Pattern::new(Role::Follower, 0, slot.into());
+                pattern.verify(queues, span, 0, sequence, lane)?;
+            }
         }
-        let slot = targets.slots.span(sequence).slot;
-        let pattern = Pattern::new(Role::Follower, 0, slot.into());
-        pattern.verify(queues, span, 0, sequence, self.layout.lane)
+        Ok(())
     }
 
     /// Verifies and counts a message, and reposts its receive. Returns its number, and whether it

@@ -1,6 +1,7 @@
 //! The leader of a stream.
 
 use super::layout::{ReplyKind, StreamLayout};
+use super::lists::Lists;
 use super::numbered::{CREDIT_WANTED, Numbered};
 use crate::diagnosis::Result;
 use crate::peer::Counts;
@@ -18,18 +19,11 @@ const REMEMBERED_POSTS: u64 = 1024;
 /// The tag of a sign of progress among repeated requests, whose own tag is 0.
 const SIGN_TAG: u32 = 1;
 
-/// Requests that were posted together, and complete with the last of them.
-struct List {
-    end: u64,
-    complete: bool,
-}
-
 pub struct Sender {
     messages: Numbered,
     meter: Box<Meter>,
     timer: Timer,
-    lists: VecDeque<List>,
-    lists_retired: u32,
+    lists: Lists,
     total: u64,
     posted: u64,
     completed: u64,
@@ -59,8 +53,11 @@ impl Sender {
         let StreamLayout { window, first, settings, marked, depth, .. } = messages.layout;
         Self {
             timer: Timer::new(u64::from(window) * u64::from(settings.size)),
-            lists: VecDeque::with_capacity(window as usize),
-            lists_retired: first as u32,
+            lists: if settings.qps == 1 && settings.caps().in_order {
+                Lists::InOrder
+            } else {
+                Lists::any_order(window, settings.qps, first as u32)
+            },
             total: meter.total(),
             posted: first,
             completed: first,
@@ -88,11 +85,6 @@ impl Sender {
         }
     }
 
-    /// Returns the tag of the list that is posted next.
-    fn next_list(&self) -> u32 {
-        self.lists_retired.wrapping_add(self.lists.len() as u32)
-    }
-
     /// Posts what the window and the credit allow, up to `goal`.
     fn post(&mut self, queues: &mut impl WorkQueues, goal: u64) -> Result<()> {
         let layout = &self.messages.layout;
@@ -103,24 +95,23 @@ impl Sender {
             return self.post_marked(queues, goal);
         }
         let window = u64::from(layout.window);
-        let qps = layout.settings.qps;
+        let length = layout.list_length();
+        let is_timed = window == 1 || layout.lossy;
         let on_credit = self.credited + layout.credit_limit();
         let allowed =
             if layout.is_one_sided() { u64::MAX } else { on_credit.max(self.presumed_lost + 1) };
         let limit = goal.min(allowed).min(self.completed + window);
         while self.posted < limit {
-            let sequences =
-                self.posted..limit.min(self.posted + self.messages.layout.list_length());
-            let list = self.next_list();
-            let is_stuck_after = sequences.end == goal || sequences.end > on_credit;
+            let end = limit.min(self.posted + length);
+            let (tag, qp) = self.lists.add(end);
+            let is_stuck_after = end == goal || end > on_credit;
             let flag = if is_stuck_after { CREDIT_WANTED } else { 0 };
-            let now = (window == 1 || self.messages.layout.lossy).then(|| queues.now());
-            self.messages.send(queues, (list % qps) as usize, sequences.clone(), flag, list)?;
+            let now = is_timed.then(|| queues.now());
+            self.messages.send(queues, qp, self.posted..end, flag, tag)?;
             if let Some(now) = now {
-                self.time_post(sequences.end, now);
+                self.time_post(end, now);
             }
-            self.lists.push_back(List { end: sequences.end, complete: false });
-            self.posted = sequences.end;
+            self.posted = end;
         }
         Ok(())
     }
@@ -159,7 +150,7 @@ impl Sender {
             if end <= self.posted {
                 return Ok(());
             }
-            let list = self.next_list();
+            let (list, _) = self.lists.add(end);
             let unmarked = end - self.markers.back().unwrap_or(&self.credited);
             let marker = (end == goal || unmarked >= room / 4).then(|| messages.signal(0, list));
             let announcement = layout.announces_writes().then(|| messages.signal(1, list));
@@ -172,7 +163,6 @@ impl Sender {
             if marker.is_some() {
                 self.markers.push_back(end);
             }
-            self.lists.push_back(List { end, complete: false });
             self.posted = end;
         }
     }
@@ -202,7 +192,7 @@ impl Workload for Sender {
         Ok(())
     }
 
-    /// Lists on different QPs may complete in any order, but their slots are freed in turn.
+    #[inline(always)]
     fn sent(&mut self, queues: &mut impl WorkQueues, _: u32, tag: u32) -> Result<()> {
         if self.repeats {
             if tag != SIGN_TAG {
@@ -211,21 +201,14 @@ impl Workload for Sender {
             }
             return Ok(());
         }
-        if let Some(list) = self.lists.get_mut(tag.wrapping_sub(self.lists_retired) as usize) {
-            list.complete = true;
+        let completed = self.lists.complete(tag, self.completed);
+        if self.messages.layout.settings.check {
+            self.messages.verify_fetched(queues, self.completed..completed)?;
         }
-        while let Some(&List { end, complete: true }) = self.lists.front() {
-            if self.messages.layout.settings.check {
-                for sequence in self.completed..end {
-                    self.messages.verify_fetched(queues, sequence)?;
-                }
-            }
-            self.lists.pop_front();
-            self.lists_retired = self.lists_retired.wrapping_add(1);
-            self.lap_due |=
-                self.messages.layout.window == 1 && self.is_one_sided() && end > self.completed;
-            self.completed = end;
+        if self.messages.layout.window == 1 {
+            self.lap_due |= self.is_one_sided() && completed > self.completed;
         }
+        self.completed = completed;
         Ok(())
     }
 
@@ -328,8 +311,8 @@ impl Workload for Sender {
         if self.repeats {
             return queues.send(0, iter::once(self.messages.signal(0, SIGN_TAG)));
         }
-        queues.send(0, iter::once(self.messages.signal(0, self.next_list())))?;
-        self.lists.push_back(List { end: self.posted, complete: false });
+        let (tag, _) = self.lists.add(self.posted);
+        queues.send(0, iter::once(self.messages.signal(0, tag)))?;
         if self.messages.layout.marked {
             self.markers.push_back(self.posted);
         }
