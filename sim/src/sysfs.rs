@@ -49,13 +49,11 @@ fn hex_groups(bytes: &[u8]) -> String {
     groups.join(":")
 }
 
-/// Returns the name and text of each of a port's files, in the formats of Linux's
+/// Returns the name and text of each of a port's files but its counters, in the formats of Linux's
 /// drivers/infiniband/core/sysfs.c.
-fn port_files(settings: &Settings) -> Result<Vec<(String, String)>> {
+fn port_files(settings: &Settings) -> Vec<(String, String)> {
     let state = settings.state();
     let (physical_state, physical_name) = settings.physical_state();
-    let pulled =
-        cable::changes(&settings.faults).into_iter().filter(|&(at, down)| down && at <= sys::now());
     let link_layer = match settings.link {
         Link::InfiniBand => "InfiniBand",
         Link::Roce | Link::RoceV2Only => "Ethernet",
@@ -74,7 +72,6 @@ fn port_files(settings: &Settings) -> Result<Vec<(String, String)>> {
         ("sm_sl", "0".into()),
         ("cap_mask", "0x00000000".into()),
         ("rate", settings.rate().text.into()),
-        ("counters/link_downed", pulled.count().to_string()),
         ("pkeys/0", "0xffff".into()),
     ];
     let mut files = Vec::from(plain.map(|(name, text)| (name.into(), text)));
@@ -96,6 +93,13 @@ fn port_files(settings: &Settings) -> Result<Vec<(String, String)>> {
             }
         }
     }
+    files
+}
+
+fn counter_files(settings: &Settings) -> Result<Vec<(String, String)>> {
+    let pulled =
+        cable::changes(&settings.faults).into_iter().filter(|&(at, down)| down && at <= sys::now());
+    let mut files = vec![("counters/link_downed".into(), pulled.count().to_string())];
     let counters = Counters::of(&settings.fabric, settings.port)?;
     files.extend(COUNTERS.map(|(counter, name)| (name.into(), counters.read(counter).to_string())));
     Ok(files)
@@ -121,7 +125,11 @@ fn device_entries(settings: &Settings, wanted: &Path) -> Result<Vec<(String, Ent
     }
     let port = format!("{device}/ports/1");
     if wanted.starts_with(&port) || Path::new(&port).starts_with(wanted) {
-        for (name, text) in port_files(settings)? {
+        // A mesh reads the counters around every test.
+        let is_within = |folder| wanted.starts_with(Path::new(&port).join(folder));
+        let wants_counters = is_within("counters") || is_within("hw_counters");
+        let others = if wants_counters { Vec::new() } else { port_files(settings) };
+        for (name, text) in counter_files(settings)?.into_iter().chain(others) {
             files.push((format!("{port}/{name}"), text));
         }
     }
