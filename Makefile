@@ -1,4 +1,4 @@
-# `make help` lists the targets. Only `demo`, `test`, `test-cross` and `bench` ever install system packages.
+# `make help` lists the targets. Only `demo`, `test`, `test-cross`, `test-archives` and `bench` ever install system packages.
 
 PREFIX ?= /usr/local
 BINDIR ?= $(PREFIX)/bin

@@ -3,19 +3,19 @@
 RELEASE := pingpong-$(VERSION)
 TARBALL := dist/$(RELEASE).tar.gz
 SOURCE_DATE_EPOCH ?= $(shell git log -1 --format=%ct 2>/dev/null || stat -c %Y Cargo.toml)
+DATED = SOURCE_DATE_EPOCH=$(SOURCE_DATE_EPOCH)
 # In an unpacked tarball there is no git to ask, and everything that was not built belongs.
 LIST_FILES := git ls-files -z 2>/dev/null || \
     find . \( -name target -o -name dist -o -name vendor -o -name .cargo \) -prune -o ! -type d -print0
 
-.PHONY: dist deb rpm
+.PHONY: dist deb rpm portable image
 
 dist: ## write a reproducible tarball, with its crates, to dist/
 	rm -rf dist/$(RELEASE) && mkdir -p dist/$(RELEASE)/.cargo
 	($(LIST_FILES)) | xargs -0 cp --parents --target-directory=dist/$(RELEASE)
 	$(CARGO) vendor --quiet --respect-source-config $(CARGOFLAGS) dist/$(RELEASE)/vendor >/dev/null
 	cp packaging/vendored.toml dist/$(RELEASE)/.cargo/config.toml
-	tar --directory=dist --create --format=gnu --sort=name --owner=0 --group=0 --numeric-owner \
-	    --mode=u=rwX,go=rX --mtime=@$(SOURCE_DATE_EPOCH) --use-compress-program='gzip -9n' --file=$(TARBALL) $(RELEASE)
+	$(DATED) packaging/pack dist $(RELEASE) >dist/$(RELEASE).tar && gzip -9nf dist/$(RELEASE).tar
 	rm -rf dist/$(RELEASE)
 
 # A Rust from rustup would fail the check of build dependencies, and be lost when debhelper changes HOME.
@@ -32,3 +32,12 @@ rpm: dist ## write RPM packages to dist/
 	env -u MAKEFLAGS -u MAKELEVEL rpmbuild -ba --nodeps $(RPMFLAGS) --define '_topdir $(CURDIR)/dist/rpm' \
 	    --define '_sourcedir $(CURDIR)/dist' packaging/pingpong.spec
 	mv dist/rpm/RPMS/*/*.rpm dist/rpm/SRPMS/*.rpm dist && rm -rf dist/rpm
+
+MACHINES ?= x86_64 aarch64
+portable: ## write an archive for each of MACHINES to dist/, which needs only glibc 2.28; needs micromamba and apt
+	mkdir -p dist
+	for machine in $(MACHINES); do $(DATED) packaging/portable $$machine dist/$(RELEASE)-linux-$$machine.tar.gz || exit; done
+
+image: all ## write an OCI archive to dist/; needs apt
+	mkdir -p dist
+	$(DATED) packaging/image pingpong:$(VERSION) dist/$(RELEASE)-image.tar

@@ -29,7 +29,7 @@ RELEASED := $(RELEASES:%=target/released/%/built)
 # The suite of that name runs once for each, and the others meet the last.
 export PINGPONG_TEST_RELEASE := $(lastword $(RELEASES))
 
-.PHONY: check test-released test-tools test-quick test-outside test-rxe test-cluster test-fabric test-current test-vendors test-cross test lint fuzz
+.PHONY: check test-released test-tools test-quick test-outside test-rxe test-cluster test-fabric test-current test-vendors test-cross test-archives test lint fuzz
 .PHONY: check-programs c-tests build-device-tests
 
 # Many of these tests wait for a timeout, so a thread for each core would leave the cores idle.
@@ -98,6 +98,12 @@ ARCHES ?= arm64 ppc64el armhf s390x
 test-cross: all ## build for ARCHES, and test under qemu-user; needs apt
 	scripts/install-packages cross
 	CARGO='$(CARGO)' tests/cross/run $(call suite,cross) $(ARCHES)
+
+test-archives: all ## build and run the portable archives and the image; needs micromamba and apt
+	scripts/install-packages archives
+	$(MAKE) portable image
+	for machine in $(MACHINES); do tests/archives/portable $$machine dist/$(RELEASE)-linux-$$machine.tar.gz || exit; done
+	tests/archives/image dist/$(RELEASE)-image.tar
 
 build-device-tests: $(RELEASED)
 	$(CARGO_TEST) --release --package pingpong --test device --test rxe --test released --test cluster --test fabric --no-run

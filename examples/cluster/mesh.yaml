@@ -1,5 +1,5 @@
 # Tests every link between 8 nodes of a Kubernetes cluster. The first pod's log has the verdict.
-# Set the image, the number of nodes (in three places), and your device plugin's resource.
+# Set the image (`make image` writes one), the number of nodes (in three places), and your device plugin's resource.
 # The ranks know each other by a Secret. Make it once:
 #
 #   kubectl create secret generic pingpong-mesh --from-literal=key="$(head -c 24 /dev/urandom | base64)"
