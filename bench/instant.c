@@ -4,6 +4,7 @@
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <infiniband/verbs.h>
+#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -18,8 +19,10 @@ static struct ibv_context_ops real;
 
 /* A thread has one CQ and one peer's buffer. */
 static __thread struct ibv_wc completions[COMPLETIONS];
-static __thread unsigned added, taken, at_the_peer;
+static __thread unsigned added, taken;
 static __thread struct answer answers[ANSWERS];
+/* From the first write or read on, all completions are ours, so that they stay in order. */
+static __thread bool is_streaming;
 
 static void complete(const struct ibv_qp *qp, uint64_t id)
 {
@@ -60,13 +63,14 @@ static void fetch(struct ibv_qp *qp, const struct ibv_send_wr *read)
 
 static int post_send(struct ibv_qp *qp, struct ibv_send_wr *list, struct ibv_send_wr **refused)
 {
-	if (list->opcode != IBV_WR_RDMA_WRITE && list->opcode != IBV_WR_RDMA_READ) {
-		at_the_peer++;
+	if (!is_streaming && list->opcode != IBV_WR_RDMA_WRITE && list->opcode != IBV_WR_RDMA_READ)
 		return real.post_send(qp, list, refused);
-	}
+	is_streaming = true;
 	for (; list; list = list->next) {
 		if (list->opcode == IBV_WR_RDMA_READ)
 			fetch(qp, list);
+		else if (list->opcode != IBV_WR_RDMA_WRITE)
+			carry_out(qp, *list);
 		if (list->send_flags & IBV_SEND_SIGNALED)
 			complete(qp, list->wr_id);
 	}
@@ -77,12 +81,9 @@ static int poll_cq(struct ibv_cq *cq, int room, struct ibv_wc *wc)
 {
 	int count = 0;
 
-	/* The real device has a lock that threads share, so it is asked only when it may have news. */
-	if (at_the_peer || taken == added) {
-		count = real.poll_cq(cq, room, wc);
-		at_the_peer -= count > 0 && at_the_peer;
-	}
-	while (count >= 0 && count < room && taken != added)
+	if (!is_streaming)
+		return real.poll_cq(cq, room, wc);
+	while (count < room && taken != added)
 		wc[count++] = completions[taken++ % COMPLETIONS];
 	return count;
 }

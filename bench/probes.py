@@ -121,7 +121,7 @@ def instructions(command: str) -> float:
 
 def instructions_in_executable(server: str, client: str) -> float:
     """A client's own, per message, without any library."""
-    return counted(server, client, 32768, lambda binary: ".so" not in binary)
+    return counted(server, client, 131072, lambda binary: ".so" not in binary)
 
 
 def counted(server: str, client: str, short: int, is_counted: Callable[[str], bool]) -> float:
