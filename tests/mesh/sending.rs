@@ -55,6 +55,18 @@ fn another_release_is_passed_over() {
 }
 
 #[test]
+fn a_program_in_another_users_folder_is_not_run() {
+    let folder = Folder::new();
+    add_script(&folder, "ibv_pingpong", &format!("touch {}", folder.path("ran")));
+    // Only root can give a folder away, so `find` says that this one is not ours.
+    let own = folder.path("");
+    let find = format!(r#"[ "$1/" = {own} ] || exec /usr/bin/find "$@""#);
+    add_script(&folder, "find", &find);
+    mesh_with(&folder, "*").run().passes();
+    assert!(!fs::exists(folder.path("ran")).unwrap());
+}
+
+#[test]
 fn a_copy_that_arrives_slowly_is_whole() {
     let folder = Folder::new();
     add_script(&folder, "head", r#"sleep 3; exec /usr/bin/head "$@""#);

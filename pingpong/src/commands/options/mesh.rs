@@ -53,7 +53,7 @@ The status is 0 for PASS, 1 for FAIL, and 2 if it could not test or judge.",
     groups: &[
         OptionGroup { heading: "What to test", options: &[
             option("hosts", "LIST", "start on these hosts through ssh, as in root@gpu[01-64]")
-                .manual("The limit is 2048 hosts. A host that lacks this release gets a temporary copy."),
+                .manual("The limit is 2048 hosts. A host that lacks a matching program gets a temporary copy."),
             option("hostfile", "FILE", "start on the hosts in this file through ssh")
                 .manual("It may be a file of Slurm, MPI, LSF or Grid Engine, a table with a \
                          column named host, or an Ansible inventory."),

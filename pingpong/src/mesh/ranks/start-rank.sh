@@ -5,9 +5,18 @@
 # a space may follow, and none has a single quote, a backslash or an exclamation mark.
 path=$1 join=$2 request=$3 machine=$4 bytes=$5;
 
-# Another user may have put anything at the same path, as in /tmp.
+# Another user may have put anything at the same path, as in /tmp. One who owns no part of a path
+# cannot change where it leads.
+is_trusted() {
+    part=$1;
+    case $part in /*) ;; *) return 1 ;; esac;
+    while [ -n "$part" ]; do
+        [ -n "$(find "$part" -prune "(" -user 0 -o -user "$(id -u)" ")" 2>/dev/null)" ] || return 1;
+        part=${part%/*};
+    done;
+};
 for program in "$path" "$(command -v ibv_pingpong)"; do
-    [ -n "$(find -L "$program" -prune "(" -user 0 -o -user "$(id -u)" ")" 2>/dev/null)" ] &&
+    is_trusted "$program" &&
         "$program" mesh --rank </dev/null 2>/dev/null | grep -qF "$join" &&
         exec "$program" mesh --rank;
 done;
@@ -22,7 +31,8 @@ for parent in "${XDG_RUNTIME_DIR-}" "${TMPDIR-}" /tmp /var/tmp /dev/shm "${HOME-
     [ -d "$parent" ] || continue;
     folder=$(mktemp -d "$parent/pingpong.XXXXXX" 2>/dev/null) || continue;
     copy=$folder/ibv_pingpong;
-    if touch "$copy" && chmod 700 "$copy" && [ -x "$copy" ]; then
+    if dd if=/dev/zero of="$copy" bs="$bytes" count=1 2>/dev/null &&
+        chmod 700 "$copy" && [ -x "$copy" ]; then
         exec 3<"$copy";
         rm -r "$folder";
         echo;
