@@ -272,7 +272,7 @@ impl Queues {
         let queue = (qp.raw.raw(), qp.extended);
         // SAFETY: the QP can make the requests, whose memory is ours and kept by the device.
         unsafe { qp.posting.post_with_fallback(queue, copy, settled, refusal) }?;
-        if refusal.is_some() && qp.posting.max_inline == 0 {
+        if qp.posting.max_inline == 0 && prepared.last(1)[0].is_inline() {
             prepared.clear_inline();
         }
         Ok(())
