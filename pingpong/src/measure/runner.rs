@@ -13,7 +13,7 @@ use crate::session::{Channel, CmConnection, LocalEndpoint};
 use crate::settings::{LocalOptions, Memory, Op, Protocol};
 use crate::stall_limit::StallLimit;
 use crate::verbs::{Adapter, Regions, RemoteBuffer, Rights, Shape, Slots};
-use crate::{endpoint, locked_memory};
+use crate::{endpoint, locked_memory, os};
 
 /// One side of a negotiated path, on which any number of trials can run.
 pub struct TestRunner<'run> {
@@ -84,6 +84,13 @@ impl<'run> TestRunner<'run> {
             kept_buffers: None,
             delay: Delay::default(),
             sees_packets: false,
+        }
+    }
+
+    /// Leaves the adapter's NUMA node, if that has too few cores for so many `threads`.
+    pub fn make_room_for(&mut self, threads: u32) {
+        if os::allowed_cpus().len() < threads as usize {
+            self.node = None;
         }
     }
 

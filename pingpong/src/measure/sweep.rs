@@ -34,6 +34,7 @@ pub fn run(
 
     let trials: Vec<Trial> =
         spec.sizes.iter().map(|&size| runner.trial(spec, size, role)).collect();
+    runner.make_room_for(spec.threads);
     check_cores(&trials[0])?;
     let bytes = trials.iter().map(Trial::memory_bytes).max().unwrap_or(0);
     let _reservation = budget.map(|budget| budget.reserve(bytes)).transpose()?;

@@ -10,7 +10,7 @@ use crate::run::reliable::ReliableChannel;
 use crate::run::stream::{Numbered, Sender, Sink};
 use crate::run::{
     Check, Driver, Gaps, Lane, LaneGroup, Lanes, Meter, Payload, Pingpong, QpIndex, Reading, Role,
-    RunAs, Supervisor, Targets, Watch, Workload,
+    RunAs, SharedWarmUp, Supervisor, Targets, Watch, Workload,
 };
 use crate::session::{self, Channel, FailedRun, LocalEndpoint};
 use crate::settings::{Op, Settings};
@@ -212,6 +212,9 @@ impl TrialTraffic<'_> {
     ) -> Result<TrialResult> {
         let each = self.threads.iter_mut().map(|thread| thread.lanes(&make_sender, &make_sink));
         let mut all_lanes: Vec<_> = each.collect::<Result<_>>()?;
+        for (lanes, share) in all_lanes.iter_mut().zip(SharedWarmUp::of(self.threads.len())) {
+            lanes.share_warm_up(share);
+        }
         let patience = self.patience();
         self.channel.barrier(self.limit)?;
 

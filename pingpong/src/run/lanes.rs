@@ -8,10 +8,36 @@ use super::workload::{Phase, Workload};
 use crate::diagnosis::{Finding, Result};
 use crate::peer::{Counts, LaneCounts, Measured};
 use crate::verbs::{Arrival, WorkQueues};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 /// How long lanes that have warmed up wait for the rest. A lane on a dead path must not stall them.
 const LONGEST_HOLD: Duration = Duration::from_secs(1);
+
+/// How often lanes that are warm look whether those of the other threads are.
+const HOLD_CHECK_INTERVAL: Duration = Duration::from_micros(100);
+
+/// One thread's share in the warm-up of several.
+pub struct SharedWarmUp {
+    cold_threads: Arc<AtomicUsize>,
+    is_warm: bool,
+}
+
+impl SharedWarmUp {
+    pub fn of(threads: usize) -> impl Iterator<Item = Self> {
+        let cold_threads = Arc::new(AtomicUsize::new(threads));
+        (0..threads).map(move |_| Self { cold_threads: cold_threads.clone(), is_warm: false })
+    }
+
+    /// Records that this thread is warm, and returns whether all are.
+    fn finish(&mut self) -> bool {
+        if !std::mem::replace(&mut self.is_warm, true) {
+            self.cold_threads.fetch_sub(1, Relaxed);
+        }
+        self.cold_threads.load(Relaxed) == 0
+    }
+}
 
 /// The lanes of one direction.
 pub struct LaneGroup<W> {
@@ -26,6 +52,7 @@ pub struct LaneGroup<W> {
     activities: Vec<u64>,
     activity: u64,
     state: LaneState,
+    shared_warm_up: Option<SharedWarmUp>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -60,6 +87,7 @@ impl<W: Workload> LaneGroup<W> {
             activities: vec![0; count],
             activity: 0,
             state: LaneState::WarmingUp,
+            shared_warm_up: None,
         })
     }
 
@@ -149,11 +177,13 @@ impl<W: Workload> LaneGroup<W> {
             any |= meter.is_warm();
             all &= meter.is_warm();
         }
+        let awaits_threads = all && self.shared_warm_up.as_mut().is_some_and(|own| !own.finish());
         if any && self.state == LaneState::WarmingUp {
             self.state = LaneState::Holding(now + LONGEST_HOLD);
         }
         let go = match self.state {
-            LaneState::Holding(until) if !all && now < until => {
+            LaneState::Holding(until) if (!all || awaits_threads) && now < until => {
+                let until = if awaits_threads { now + HOLD_CHECK_INTERVAL } else { until };
                 self.deadline = Some(self.deadline.map_or(until, |due| due.min(until)));
                 false
             }
@@ -231,6 +261,11 @@ impl<L: Workload, F: Workload> Lanes<L, F> {
         meter: Option<Box<Meter>>,
     ) -> Self {
         Self { leading, following, qp_index, meter }
+    }
+
+    /// Has the lanes wait for those of other threads too, before they begin to measure.
+    pub fn share_warm_up(&mut self, share: SharedWarmUp) {
+        self.leading.shared_warm_up = Some(share);
     }
 
     /// Returns the lanes of two threads as one, to be read once their runs are over.

@@ -30,7 +30,7 @@ mod workload;
 pub use driver::{Driver, Supervisor};
 pub use intervals::{Interval, IntervalSums};
 pub use lane::Lane;
-pub use lanes::{LaneGroup, Lanes};
+pub use lanes::{LaneGroup, Lanes, SharedWarmUp};
 pub use length::{Pace, Rate, RunLength};
 pub use meter::{Meter, Reading};
 pub use pattern::Pattern;

@@ -20,6 +20,17 @@ fn run(
     warmup: u64,
     dead_qp: Option<usize>,
 ) -> [(Outcome, Vec<LaneCounts>); 2] {
+    let sides = run_with(case, window, [warmup; 2], dead_qp, |_| {});
+    sides.map(|(outcome, mut lanes)| (outcome, lanes.lane_counts()))
+}
+
+fn run_with(
+    case: &Case,
+    window: u32,
+    warmups: [u64; 2],
+    dead_qp: Option<usize>,
+    mut prepare: impl FnMut(&mut Lanes<Sender, Sink>),
+) -> [(Outcome, Lanes<Sender, Sink>); 2] {
     println!("{case:?}");
     let layout = stream::StreamLayout::new(case.settings, Send, window);
     let qps = case.settings.qps as usize;
@@ -28,7 +39,7 @@ fn run(
     let [mut client, mut server] = [0, 1].map(|side| {
         let end = &mut ends[side].clone();
         let lanes_of = |side: usize| side * EACH_WAY..(side + 1) * EACH_WAY;
-        let mut total = Meter::new(warmup * EACH_WAY as u64, case.length, qps);
+        let mut total = Meter::new(warmups[side] * EACH_WAY as u64, case.length, qps);
         total.held = true;
         let mut meters = total.split(EACH_WAY as u64, qps);
         let messages = |lane: &mut Lane<End>, number, role| {
@@ -43,8 +54,10 @@ fn run(
         let numbers = QpIndex::new((0..(2 * EACH_WAY * qps) as u32).map(|qp| [qp]));
         Lanes::new(leading.unwrap(), following.unwrap(), numbers, Some(total))
     });
+    prepare(&mut client);
+    prepare(&mut server);
     let [first, second] = case.drive(ends, &mut client, &mut server);
-    [(first, client.lane_counts()), (second, server.lane_counts())]
+    [(first, client), (second, server)]
 }
 
 #[test]
@@ -87,6 +100,25 @@ fn a_qp_that_never_gets_warm_does_not_hold_up_the_others() {
             lane_counts[..EACH_WAY].iter().map(|share| share.measured.unwrap().count > 0);
         assert_eq!(measured.collect::<Vec<_>>(), [false, true, true]);
     }
+}
+
+#[test]
+fn threads_begin_to_measure_together() {
+    let (case, window, _) = streams(1).find(|(case, ..)| case.settings.transport == Rc).unwrap();
+    let case = Case { trouble: 0.0, ..case };
+    // The two sides stand for two threads, of which one has a far longer warm-up.
+    let skew = |prepare: &mut dyn FnMut(&mut Lanes<Sender, Sink>)| {
+        let starts = run_with(&case, window, [1, 1000], None, prepare).map(|(_, mut lanes)| {
+            let meter = lanes.meter().unwrap();
+            meter.now().unwrap() - meter.elapsed()
+        });
+        starts[0].max(starts[1]) - starts[0].min(starts[1])
+    };
+    let mut shares = SharedWarmUp::of(2);
+    let together = skew(&mut |lanes| lanes.share_warm_up(shares.next().unwrap()));
+    let apart = skew(&mut |_| {});
+    let bound = Duration::from_micros(200);
+    assert!(together <= bound && apart > 5 * bound, "{together:?} {apart:?}");
 }
 
 #[test]
