@@ -19,6 +19,11 @@ fn every_mode() -> impl Iterator<Item = String> {
     sending.into_iter().chain(one_sided).chain(EXTENDED_MODES.iter().map(|mode| mode.to_string()))
 }
 
+fn threads(mode: &str) -> u64 {
+    let count = mode.split(' ').skip_while(|word| *word != "--threads").nth(1);
+    count.map_or(1, |count| count.parse().unwrap())
+}
+
 #[track_caller]
 fn codes(client: &Run) -> Vec<String> {
     let error = client.json().pop().unwrap();
@@ -37,8 +42,9 @@ fn no_mode_passes_a_bandwidth_above_its_cables() {
             "-s 4k"
         };
         let words = format!("{mode} {size} -n 160 --min-bw {}k", rate * 1050);
-        let [server, client] =
-            check(&format!("rate={rate}M"), &words).map(|run| run.fails(&["--min-bw"]));
+        // The cable carries its rate for each context, and each thread has one.
+        let fault = format!("rate={}k", rate * 1000 / threads(&mode));
+        let [server, client] = check(&fault, &words).map(|run| run.fails(&["--min-bw"]));
         assert_eq!(codes(&client), ["bandwidth_below_limit"], "{server}");
     }
 }
@@ -46,8 +52,8 @@ fn no_mode_passes_a_bandwidth_above_its_cables() {
 #[test]
 fn no_mode_passes_a_round_trip_below_its_cables() {
     let mut rng = fastrand::Rng::with_seed(27);
-    for mode in every_mode().filter(|mode| !mode.contains("--window") && !mode.contains("--bidir"))
-    {
+    let streams = ["--window", "--bidirectional", "--threads"];
+    for mode in every_mode().filter(|mode| !streams.iter().any(|option| mode.contains(option))) {
         let delay_us = rng.u64(300..1500);
         let words = format!("{mode} -n 20 --max-p99 {}us", 2 * delay_us - 10);
         let [_, client] = check(&format!("delay={delay_us}us"), &words).map(|run| run.fails(&[]));

@@ -141,7 +141,8 @@ pub fn read_request(server: &str, mut spec: TestSpec, matches: &Matches) -> Resu
         ),
         (
             spec.window > 1 && (given("histogram") || given("max-p99")),
-            "--window measures no round trips, so it excludes --histogram and --max-p99",
+            "--window, --bidirectional and --threads measure no round trips, so they exclude \
+             --histogram and --max-p99",
         ),
         (
             given("max-loss")
