@@ -107,6 +107,8 @@ pub struct Routed {
     pub weak: Option<(Hop, f32)>,
     /// Whether the tests of one round share the links too.
     pub has_collisions: bool,
+    /// The probes of this exploring round find the lossy links dead. The traces after them do not.
+    pub round_of_outage: Option<u32>,
 }
 
 impl Routed {
@@ -121,6 +123,7 @@ impl Routed {
             link_capacity: 1.0,
             weak: None,
             has_collisions: false,
+            round_of_outage: None,
         }
     }
 
@@ -229,6 +232,12 @@ impl Routed {
             _ => open,
         };
         let route = (self.tracing != Tracing::Unanswered).then(|| self.trace(ends, label, &result));
+        if self.round_of_outage == Some(self.exploring_rounds)
+            && matches!(self.fault_on(ends, label), Some((_, Fault::Loss)))
+        {
+            let whole = |route: Route| Route { reached: route.hops.len() as u8, ..route };
+            return FlowResult { route: route.map(whole), ..FlowResult::default() };
+        }
         FlowResult { route, ..result }
     }
 

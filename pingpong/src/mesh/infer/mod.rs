@@ -12,6 +12,7 @@ mod explain;
 pub mod gpus;
 mod groups;
 mod leaves;
+mod lost_arp;
 pub mod marks;
 mod merge;
 pub mod reference;
@@ -26,6 +27,7 @@ use crate::mesh::schedule::PortId;
 use doubts::Doubts;
 use explain::Explanation;
 use gpus::GpuVerdict;
+use lost_arp::BlockedTests;
 use marks::{Analysis, LinkMarks};
 use std::collections::BTreeMap;
 
@@ -63,8 +65,12 @@ pub fn infer(analysis: &Analysis) -> Inference {
             _ if symptom.tolerance() == Tolerance::Never => &was_down,
             _ => &is_blamed,
         };
-        let of_switches =
+        let blocked = (symptom == Symptom::Loss).then(|| BlockedTests::of(analysis, &is_excused));
+        let mut of_switches =
             switches::explain(analysis, symptom, left_out, &mut is_excused, &mut doubts);
+        if let Some(blocked) = blocked {
+            blocked.absorb(analysis, &is_excused, &mut suspects, &mut of_switches);
+        }
         let mut marks = analysis.mark_links(symptom, &is_excused);
         for (marks, _) in marks.iter_mut().zip(left_out).filter(|(_, left_out)| **left_out) {
             *marks = LinkMarks::default();

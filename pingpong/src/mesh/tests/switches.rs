@@ -136,6 +136,33 @@ fn a_faulty_port_is_no_switchs_fault_and_is_not_hidden_by_one() {
     }
 }
 
+fn with_an_outage(hop: Hop, seed: u64) -> Routed {
+    let mut routed = Routed::new(FOUR_LEAVES, vec![(hop, Fault::Loss)], Noise::LOW, seed);
+    routed.round_of_outage = Some(1);
+    routed
+}
+
+#[test]
+fn a_lossy_link_that_is_dead_for_a_moment_is_one_suspect() {
+    for seed in 0..10 {
+        for hop in [UPLINK, UPLINK.reversed()] {
+            let findings = run_on(&mut with_an_outage(hop, seed), false);
+            assert_says(&findings, 1, &[&hop.address().to_string(), ": loses"]);
+        }
+    }
+}
+
+#[test]
+fn an_outage_of_a_link_hides_no_dead_port_or_link() {
+    let mut routed = with_an_outage(UPLINK, 1);
+    routed.planted.faults.push((Part::Port(5), Fault::Silence));
+    assert_says(&run_on(&mut routed, false), 2, &["gpu05 mlx5_0 (rail 0): no packet"]);
+
+    let mut routed = with_an_outage(UPLINK, 1);
+    routed.faults.push((Hop { cable: 4, ..UPLINK }, Fault::Silence));
+    assert_says(&run_on(&mut routed, false), 2, &[": loses", ": no packet"]);
+}
+
 #[test]
 fn uplinks_that_are_all_equally_slow_are_not_blamed() {
     let slow = Fault::Slow { often: 1.0, bandwidth: 0.8 };

@@ -37,6 +37,9 @@ pub struct Culprit {
     pub index: usize,
     pub alternatives: Vec<usize>,
     pub tally: TestTally,
+    /// How many bad samples it has explained, and the parts that all of those have crossed.
+    explained: u32,
+    always_with: Vec<usize>,
 }
 
 impl<'run> PathSearch<'run> {
@@ -94,9 +97,33 @@ impl<'run> PathSearch<'run> {
             };
             open.retain(|&at| at != best);
             if best >= self.index.first_port() || self.is_confirmed(best) {
-                found.push(self.take(best));
+                let mut next = self.take(best);
+                found = self.fold_into(&mut next, found);
+                found.push(next);
             }
         }
+    }
+
+    /// Retests can make a link that shares its flows with a faulty one look the worse of the two, so
+    /// that it is taken first. Gives such links' samples to `next`, and returns the other culprits.
+    fn fold_into(&self, next: &mut Culprit, earlier: Vec<Culprit>) -> Vec<Culprit> {
+        let is_link = |at: usize| matches!(self.candidates[at].part, Part::SwitchLink { .. });
+        let mut others = Vec::new();
+        for one in earlier {
+            if is_link(one.index)
+                && is_link(next.index)
+                && one.always_with.contains(&next.index)
+                && !stands_out(one.tally, next.tally, self.candidates[one.index].price_with_rate())
+            {
+                next.tally.bad += one.explained;
+                next.explained += one.explained;
+                next.always_with.retain(|at| one.always_with.contains(at));
+                next.alternatives.retain(|at| one.always_with.contains(at));
+            } else {
+                others.push(one);
+            }
+        }
+        others
     }
 
     fn is_significant(&self, at: usize) -> bool {
@@ -146,12 +173,11 @@ impl<'run> PathSearch<'run> {
 
     fn take(&mut self, best: usize) -> Culprit {
         let limit = self.candidates[best].cost() + ODDS_TO_RULE_OUT.ln();
-        let mut alike =
+        let mut always_with =
             self.bad_crossings(best).next().map_or(Vec::new(), |first| first.parts.clone());
-        alike.retain(|at| {
-            self.candidates[*at].cost() < limit
-                && self.bad_crossings(best).all(|crossing| crossing.parts.contains(at))
-        });
+        always_with.retain(|at| self.bad_crossings(best).all(|one| one.parts.contains(at)));
+        let mut alike = always_with.clone();
+        alike.retain(|&at| self.candidates[at].cost() < limit);
         let first_port = self.index.first_port();
         // A port is the likelier fault, and a cable adds nothing to its only bad direction.
         let port = alike.iter().copied().find(|&at| at >= first_port);
@@ -165,6 +191,7 @@ impl<'run> PathSearch<'run> {
         let index = port.or(alike.first().copied()).unwrap_or(best);
         alike.retain(|&at| at != index);
         let tally = self.candidates[index].tally;
+        let explained = self.bad_crossings(best).count() as u32;
 
         for position in std::mem::take(&mut self.bad_of[best]) {
             let Some(crossing) = self.bad[position].take() else { continue };
@@ -177,6 +204,6 @@ impl<'run> PathSearch<'run> {
                 self.rest = self.rest - one;
             }
         }
-        Culprit { index, alternatives: alike, tally }
+        Culprit { index, alternatives: alike, tally, explained, always_with }
     }
 }
