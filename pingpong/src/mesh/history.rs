@@ -61,6 +61,11 @@ impl History {
         seen.max(counted.saturating_add(at_start.into()))
     }
 
+    /// Counts the outages that only a counter or a test has shown.
+    pub fn unreported_outages(&self) -> u64 {
+        self.times_down() - self.times_seen_down
+    }
+
     pub fn went_down(&mut self, down_s: Option<f64>) {
         self.last_change_s = down_s.unwrap_or(0.0);
         self.times_seen_down = self.times_seen_down.saturating_add(1);
@@ -130,4 +135,17 @@ fn an_outage_across_passes_counts_once() {
     let expected =
         [(1.0, 25.0), (26.0, 27.0)].map(|(down, up)| Outage { down_s: Some(down), up_s: Some(up) });
     assert_eq!((total.times_down(), &total.outages[..]), (2, &expected[..]));
+}
+
+#[test]
+fn an_outage_is_unreported_until_its_time_is_known() {
+    let counters = [("link_downed".to_owned(), 1)].into();
+    for mut history in [
+        History { counters, ..History::default() },
+        History { was_found_down: true, ..History::default() },
+    ] {
+        assert_eq!(history.unreported_outages(), 1);
+        history.went_down(Some(2.0));
+        assert_eq!((history.unreported_outages(), history.times_down()), (0, 1));
+    }
 }

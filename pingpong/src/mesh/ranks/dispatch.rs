@@ -19,6 +19,9 @@ use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
+/// A rank notices within this time that a port is down, even if its driver raises no event.
+const NOTICE_TIME: Duration = Duration::from_secs(1);
+
 pub struct Dispatcher<'run> {
     pub ranks: &'run mut Ranks,
     /// A round that takes longer has hung.
@@ -27,6 +30,8 @@ pub struct Dispatcher<'run> {
     observer: &'run mut dyn RunObserver,
     /// The id of each port, by its host and its index in that host's inventory.
     ports: HashMap<(usize, usize), PortId>,
+    /// How many of each port's outages have had no report from its rank within `NOTICE_TIME`.
+    unreported: HashMap<PortId, u64>,
 }
 
 /// Someone who follows a run as it goes.
@@ -45,7 +50,7 @@ impl<'run> Dispatcher<'run> {
     ) -> Self {
         let numbered = fabric.ports.iter().zip(0..);
         let ports = numbered.filter_map(|(port, id)| Some(((port.host, port.position?), id)));
-        Self { ranks, limit, cancel, observer, ports: ports.collect() }
+        Self { ranks, limit, cancel, observer, ports: ports.collect(), unreported: HashMap::new() }
     }
 
     /// Returns the job, and the command for each of its ends. The callee's comes first.
@@ -250,6 +255,23 @@ impl<'run> Dispatcher<'run> {
         Ok(())
     }
 
+    /// A counter or a test can show an outage before the rank reports it. Without the report's time,
+    /// a switch's outage would look like a flap of that one port.
+    fn await_outage_reports(&mut self, fabric: &mut Fabric) -> Result<(), Cutoff> {
+        let deadline = self.ranks.running_time().saturating_add(NOTICE_TIME);
+        for port in fabric.port_ids().collect::<Vec<_>>() {
+            let given_up = self.unreported.get(&port).copied().unwrap_or(0);
+            while fabric.port(port).history.unreported_outages() > given_up {
+                if self.ranks.running_time() > deadline {
+                    self.unreported.insert(port, fabric.port(port).history.unreported_outages());
+                    break;
+                }
+                self.recv(fabric)?;
+            }
+        }
+        Ok(())
+    }
+
     fn await_answers(
         &mut self,
         fabric: &mut Fabric,
@@ -363,7 +385,8 @@ impl Tester for Dispatcher<'_> {
         self.await_ports(fabric, self.ports.keys().copied().collect(), |message| match *message {
             FromRank::Counted { port, asked: true, .. } => Some(port),
             _ => None,
-        })
+        })?;
+        self.await_outage_reports(fabric)
     }
 
     fn load(&mut self, fabric: &mut Fabric, streams: &[LoadStream]) -> Result<LoadOutcome, Cutoff> {
