@@ -41,7 +41,7 @@ use crate::diagnosis::{Error, Result};
 use crate::mesh::assessment::Verdict;
 use crate::mesh::ranks::head::Ranks;
 use crate::mesh::ranks::launcher::LauncherJob;
-use crate::mesh::ranks::program::Program;
+use crate::mesh::ranks::program::OwnProgram;
 use crate::mesh::ranks::rank;
 use crate::mesh::ranks::secret::Secret;
 use crate::mesh::ranks::ssh::SshCommand;
@@ -138,7 +138,7 @@ impl<'asked> MeshRole<'asked> {
 }
 
 fn lead_through_ssh(hosts: &[String], asked: &Asked) -> Result<Option<MeshOutcome>> {
-    let ssh = SshCommand { words: asked.ssh.clone(), program: Program::this()? };
+    let ssh = SshCommand { words: asked.ssh.clone(), program: OwnProgram::this()? };
     let head = Head::open(asked)?;
     let hosts = if asked.only.is_empty() {
         hosts.to_vec()

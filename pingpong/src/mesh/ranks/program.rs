@@ -11,13 +11,13 @@ use std::sync::Arc;
 const SCRIPT: &str = include_str!("start-rank.sh");
 
 #[derive(Clone)]
-pub struct Program {
+pub struct OwnProgram {
     /// What the remote shell is to run.
     pub command: String,
     bytes: Arc<[u8]>,
 }
 
-impl Program {
+impl OwnProgram {
     pub fn this() -> Result<Self> {
         let path = std::env::current_exe().map_err(system_error("find this program"))?;
         // The file at that path may have been replaced since.

@@ -1,6 +1,6 @@
 //! The ssh process that starts one rank and carries its connection to the head.
 
-use super::program::Program;
+use super::program::OwnProgram;
 use crate::diagnosis::escape;
 use crate::os;
 use std::io::{self, BufRead, BufReader, Read};
@@ -19,7 +19,7 @@ const STDERR_WAIT: Duration = Duration::from_millis(100);
 pub struct SshCommand {
     /// The program and its options.
     pub words: Vec<String>,
-    pub program: Program,
+    pub program: OwnProgram,
 }
 
 #[derive(Clone, Copy, PartialEq)]
