@@ -12,6 +12,7 @@ use crate::causes::flows::{FlowRange, FlowResult, HopAnswers, HopWatch, Route};
 use crate::probe::FlowResults;
 use std::collections::HashMap;
 use std::net::Ipv4Addr;
+use std::ops::Range;
 
 /// A leaf's uplinks go to each spine of its pod. Each spine has `cores` of its own, which it shares
 /// with the same spine of the other pods.
@@ -107,8 +108,9 @@ pub struct Routed {
     pub weak: Option<(Hop, f32)>,
     /// Whether the tests of one round share the links too.
     pub has_collisions: bool,
-    /// The probes of this exploring round find the lossy links dead. The traces after them do not.
-    pub round_of_outage: Option<u32>,
+    /// The rounds of any kind, from 0, in which lossy links are dead. Traces still pass them.
+    pub rounds_of_outage: Range<u32>,
+    pub is_in_outage: bool,
 }
 
 impl Routed {
@@ -123,7 +125,8 @@ impl Routed {
             link_capacity: 1.0,
             weak: None,
             has_collisions: false,
-            round_of_outage: None,
+            rounds_of_outage: 0..0,
+            is_in_outage: false,
         }
     }
 
@@ -141,6 +144,11 @@ impl Routed {
         self.first_fault(&path)
     }
 
+    fn begin_round(&mut self) {
+        let round = self.planted.rounds + self.exploring_rounds;
+        self.is_in_outage = self.rounds_of_outage.contains(&round);
+    }
+
     /// A lossy link loses 2% of the packets.
     fn is_lost(&mut self) -> bool {
         self.planted.rng.u8(..50) == 0
@@ -153,6 +161,10 @@ impl Routed {
 
     fn spoil(&mut self, test: &mut Test, FlowPair { ends: [near, far], flow }: FlowPair) {
         let faults = [[near, far], [far, near]].map(|ends| Some(self.fault_on(ends, flow)?.1));
+        let faults = faults.map(|fault| match fault {
+            Some(Fault::Loss) if self.is_in_outage => Some(Fault::Silence),
+            other => other,
+        });
         let has = |fault| faults.map(|own| own == Some(fault));
         for (sample, fault) in test.samples.iter_mut().zip(faults) {
             if let Some(Fault::Slow { bandwidth, .. }) = fault {
@@ -232,9 +244,7 @@ impl Routed {
             _ => open,
         };
         let route = (self.tracing != Tracing::Unanswered).then(|| self.trace(ends, label, &result));
-        if self.round_of_outage == Some(self.exploring_rounds)
-            && matches!(self.fault_on(ends, label), Some((_, Fault::Loss)))
-        {
+        if self.is_in_outage && matches!(self.fault_on(ends, label), Some((_, Fault::Loss))) {
             let whole = |route: Route| Route { reached: route.hops.len() as u8, ..route };
             return FlowResult { route: route.map(whole), ..FlowResult::default() };
         }
@@ -272,6 +282,7 @@ impl Tester for Routed {
         pairs: &[FlowPair],
         _: bool,
     ) -> Result<Vec<LinkOutcome>, Cutoff> {
+        self.begin_round();
         let mut outcomes = self.planted.test(fabric, pairs, false)?;
         for (outcome, &pair) in outcomes.iter_mut().zip(pairs) {
             if let LinkOutcome::Measured(measurement) = outcome {
@@ -289,6 +300,7 @@ impl Tester for Routed {
         _: &mut Fabric,
         pairs: &[(PortPair, FlowRange)],
     ) -> Result<Vec<FlowResults>, Cutoff> {
+        self.begin_round();
         self.exploring_rounds += 1;
         let mut results = Vec::new();
         for &([near, far], flows) in pairs {

@@ -216,9 +216,13 @@ impl<'run> Analysis<'run> {
     }
 
     /// Returns the marks of each link, without the tests that `is_excused`.
-    pub fn mark_links(&self, symptom: Symptom, is_excused: &[bool]) -> Vec<LinkMarks> {
+    pub fn mark_links(
+        &self,
+        symptom: Symptom,
+        is_excused: impl Fn(usize) -> bool,
+    ) -> Vec<LinkMarks> {
         let mut all = vec![LinkMarks::default(); self.samples.links.len()];
-        for (test, _) in self.samples.tests.iter().zip(is_excused).filter(|(_, is)| !**is) {
+        for (_, test) in self.samples.tests.iter().enumerate().filter(|&(at, _)| !is_excused(at)) {
             let marks = &mut all[test.link as usize];
             let [there, back] = self.mark(symptom, test);
             match there.max(back) {

@@ -138,7 +138,7 @@ fn a_faulty_port_is_no_switchs_fault_and_is_not_hidden_by_one() {
 
 fn with_an_outage(hop: Hop, seed: u64) -> Routed {
     let mut routed = Routed::new(FOUR_LEAVES, vec![(hop, Fault::Loss)], Noise::LOW, seed);
-    routed.round_of_outage = Some(1);
+    routed.rounds_of_outage = 0..2;
     routed
 }
 
@@ -146,9 +146,25 @@ fn with_an_outage(hop: Hop, seed: u64) -> Routed {
 fn a_lossy_link_that_is_dead_for_a_moment_is_one_suspect() {
     for seed in 0..10 {
         for hop in [UPLINK, UPLINK.reversed()] {
-            let findings = run_on(&mut with_an_outage(hop, seed), false);
-            assert_says(&findings, 1, &[&hop.address().to_string(), ": loses"]);
+            for quick in [false, true] {
+                let findings = run_on(&mut with_an_outage(hop, seed), quick);
+                // A quick run may miss the link altogether.
+                if !quick || !findings.inference.suspects.is_empty() {
+                    assert_says(&findings, 1, &[&hop.address().to_string(), ": loses"]);
+                }
+            }
         }
+    }
+}
+
+#[test]
+fn two_lossy_links_are_two_suspects() {
+    let others = [Hop { cable: 4, ..UPLINK }, Hop { cable: 10, is_upward: false }];
+    for (seed, other) in (0..10).zip(others.into_iter().cycle()) {
+        let mut routed = with_an_outage(UPLINK, seed);
+        routed.faults.push((other, Fault::Loss));
+        let said = [UPLINK, other].map(|hop| hop.address().to_string());
+        assert_says(&run_on(&mut routed, false), 2, &[&said[0], &said[1]]);
     }
 }
 

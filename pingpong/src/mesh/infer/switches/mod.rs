@@ -10,6 +10,7 @@ mod search;
 mod ties;
 
 use super::doubts::Doubts;
+use super::excuses::Excuses;
 use super::marks::{Analysis, Mark};
 use crate::mesh::samples::{Test, TestKind};
 use crate::mesh::suspect::{FlowEvidence, Suspect, Symptom, Tolerance};
@@ -30,7 +31,7 @@ pub fn explain(
     analysis: &Analysis,
     symptom: Symptom,
     left_out: &[bool],
-    is_excused: &mut [bool],
+    excuses: &mut Excuses,
     doubts: &mut Doubts,
 ) -> Vec<Suspect> {
     let Analysis { fabric, samples, .. } = analysis;
@@ -38,7 +39,8 @@ pub fn explain(
     if fabric.switches.links.is_empty() || symptom == Symptom::Corruption {
         return Vec::new();
     }
-    let counts = |&at: &usize| !is_excused[at] && !left_out[samples.tests[at].link as usize];
+    let counts =
+        |&at: &usize| !excuses.covers(at, symptom) && !left_out[samples.tests[at].link as usize];
     let tests: Vec<_> = (0..samples.tests.len()).filter(counts).collect();
     let mut search = PathSearch::new(analysis, symptom);
     visit(analysis, symptom, &tests, |crossing| search.add(crossing));
@@ -63,7 +65,7 @@ pub fn explain(
         let evidence = flow_evidence(analysis, symptom, &of_healthy_ports, &culprits);
         let excuser = Excuser { analysis, symptom, distances: Distances::new(&fabric.switches) };
         for (culprit, flows) in culprits.iter().zip(evidence) {
-            let suspect = excuser.suspect(culprit, &of_healthy_ports, is_excused);
+            let suspect = excuser.suspect(culprit, &of_healthy_ports, excuses);
             suspects.push(Suspect { flows: Some(flows), ..suspect });
         }
         // What an earlier suspect may have caused is no evidence against a later one.
@@ -71,7 +73,7 @@ pub fn explain(
     }
 
     let mut retests = FlowRetests::new(analysis, &search);
-    retests.add_for_unexplained(symptom, is_excused);
+    retests.add_for_unexplained(symptom, excuses);
     for culprit in &culprits {
         retests.add_for_alternatives(culprit);
     }
@@ -128,14 +130,16 @@ struct Excuser<'run> {
 }
 
 impl Excuser<'_> {
-    fn suspect(&self, culprit: &Culprit, tests: &[usize], is_excused: &mut [bool]) -> Suspect {
+    fn suspect(&self, culprit: &Culprit, tests: &[usize], excuses: &mut Excuses) -> Suspect {
         let index = PartIndex(&self.analysis.fabric.switches);
         let mut links = Vec::new();
         for &at in tests {
             let test = &self.analysis.samples.tests[at];
-            if !is_excused[at] && self.may_cross(test, culprit.index) {
-                is_excused[at] = true;
-                if self.analysis.mark(self.symptom, test).contains(&Mark::Bad) {
+            if !excuses.covers(at, self.symptom) && self.may_cross(test, culprit.index) {
+                excuses.add(at, self.symptom);
+                if self.analysis.mark(self.symptom, test).contains(&Mark::Bad)
+                    || excuses.is_blocked_by_a_pause(at)
+                {
                     links.push(test.link);
                 }
             }

@@ -2,6 +2,7 @@
 
 use super::crossings::PartIndex;
 use super::search::{Culprit, PathSearch};
+use crate::mesh::infer::excuses::Excuses;
 use crate::mesh::infer::marks::Analysis;
 use crate::mesh::samples::{FlowId, Samples, TestKind};
 use crate::mesh::suspect::{Symptom, Tolerance};
@@ -41,10 +42,11 @@ impl<'run> FlowRetests<'run> {
     }
 
     /// Follows up the bad samples that no part explains.
-    pub fn add_for_unexplained(&mut self, symptom: Symptom, is_excused: &[bool]) {
+    pub fn add_for_unexplained(&mut self, symptom: Symptom, excuses: &Excuses) {
         let PartIndex(map) = self.search.index;
         let mut by_flow = BTreeMap::<_, (BTreeSet<_>, BTreeSet<_>)>::new();
-        for crossing in self.search.bad.iter().flatten().filter(|one| !is_excused[one.test]) {
+        let bad = self.search.bad.iter().flatten();
+        for crossing in bad.filter(|one| !excuses.covers(one.test, symptom)) {
             let test = &self.samples.tests[crossing.test];
             let Some(flow) = self.samples.find_flow(test.link, test.flow) else { continue };
             let (bad_tests, links) = by_flow.entry(flow).or_default();
