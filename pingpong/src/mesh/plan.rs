@@ -27,6 +27,8 @@ const MAX_DIAGNOSES: usize = 30;
 const MAX_FAILURES_TO_EXPLORE: usize = 64;
 /// The number of rounds in the first step for ports in doubt. Each later step doubles the total.
 const FIRST_ROUNDS_FOR_PORTS: usize = 4;
+/// With fewer ports, one faulty port would leave another with no peer to clear it.
+const LEAST_PORTS_OF_A_CIRCLE: usize = 3;
 /// The number of healthy links in each peer group that may serve as a control in a round.
 const CONTROLS: usize = 8;
 
@@ -160,13 +162,34 @@ impl Planner {
         let is_wanted = |ends: &PortPair| {
             ends.iter().any(|end| ports.contains(end)) && ends.iter().all(is_informative)
         };
+        let circles: Vec<_> =
+            fabric.rails.iter().flat_map(|rail| circles(fabric, rail, is_informative)).collect();
         // Rounds 0 and 1 are skipped at first, because even a quick run has tested them.
         let round = |number: usize| {
-            let pairs = fabric.rails.iter().flat_map(|rail| schedule::round_on(rail, number + 2));
+            let pairs = circles.iter().flat_map(|ports| schedule::round_on(ports, number + 2));
             pairs.filter(is_wanted).collect()
         };
         (first..self.rounds_for_ports).map(round).collect()
     }
+}
+
+/// Splits a rail into the ports that should retest each other. Tests between traced leaves may meet
+/// on a link, and then say nothing of speed, so each leaf keeps to itself if it is large enough.
+fn circles(fabric: &Fabric, rail: &[PortId], counts: impl Fn(&PortId) -> bool) -> Vec<Vec<PortId>> {
+    let mut of_leaves = BTreeMap::<_, Vec<_>>::new();
+    for &port in rail {
+        of_leaves.entry(fabric.switches.traced_leaf_of(port)).or_default().push(port);
+    }
+    let is_large = |ports: &Vec<PortId>| {
+        ports.iter().filter(|port| counts(port)).count() >= LEAST_PORTS_OF_A_CIRCLE
+    };
+    let (mut circles, small): (Vec<_>, Vec<_>) = of_leaves.into_values().partition(is_large);
+    let rest = small.concat();
+    match circles.first_mut() {
+        Some(first) if !is_large(&rest) => first.extend(rest),
+        _ => circles.push(rest),
+    }
+    circles
 }
 
 /// Returns, for each port, whether it is inside a suspect that affects its tests.
@@ -269,6 +292,13 @@ fn fastest_links(analysis: &Analysis, doubts: &Doubts, is_suspect: &[bool]) -> V
     };
     let of_group = |group: &PeerGroup| {
         let mut links: Vec<_> = group.links().filter(is_healthy).collect();
+        // A control between leaves could meet the retest on a link, and spoil both.
+        let is_on_one_leaf = |link: &LinkId| {
+            fabric.switches.are_traced_apart(samples.link(*link).ends) == Some(false)
+        };
+        if links.iter().any(is_on_one_leaf) {
+            links.retain(is_on_one_leaf);
+        }
         let faster_first = |one: &LinkId, other: &LinkId| mean(other).total_cmp(&mean(one));
         if links.len() > CONTROLS {
             links.select_nth_unstable_by(CONTROLS, faster_first);

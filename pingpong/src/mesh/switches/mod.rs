@@ -85,10 +85,13 @@ impl SwitchMap {
         self.leaves.get(&port).copied()
     }
 
+    pub fn traced_leaf_of(&self, port: PortId) -> Option<SwitchId> {
+        self.leaf_of(port).filter(|&leaf| self.switch(leaf).has_answered)
+    }
+
     /// Returns whether two ports are on different leaves, if traces have found both leaves.
     pub fn are_traced_apart(&self, ends: [PortId; 2]) -> Option<bool> {
-        let leaf = |port| self.leaf_of(port).filter(|&leaf| self.switch(leaf).has_answered);
-        Some(leaf(ends[0])? != leaf(ends[1])?)
+        Some(self.traced_leaf_of(ends[0])? != self.traced_leaf_of(ends[1])?)
     }
 
     /// Returns whether too few flows were traced to be sure that every uplink has had one.

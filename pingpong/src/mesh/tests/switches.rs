@@ -83,6 +83,15 @@ fn a_healthy_fabric_is_covered_in_at_most_twice_the_rounds() {
 }
 
 #[test]
+fn the_retests_of_noise_do_not_double_the_rounds_either() {
+    let trials: Vec<_> =
+        (0..25).map(|seed| trial(FOUR_LEAVES, None, Noise::MEDIUM, seed)).collect();
+    let [own, on_one_flow]: [u32; 2] =
+        [0, 1].map(|side| trials.iter().map(|trial| trial.rounds[side]).sum());
+    assert!(own <= 2 * on_one_flow, "{own} and {on_one_flow}");
+}
+
+#[test]
 fn two_leaves_are_told_apart_only_by_evidence() {
     for fault in [Fault::Loss, Fault::Silence, Fault::SmallMtu] {
         for hop in [UPLINK, UPLINK.reversed()] {
