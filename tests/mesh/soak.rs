@@ -130,6 +130,16 @@ fn a_switch_that_restarts_is_one_suspect_and_drains_no_host() {
 }
 
 #[test]
+fn a_run_that_ends_in_an_outage_waits_for_the_ports_that_share_it() {
+    let folder = Folder::new();
+    let mesh = soak("2s").args(&format!("--json --drain-list {}", folder.path("list")));
+    let mesh = mesh.with_fault("gpu1", "sim0:down@2s").with_fault("gpu2", "sim0:down@2900ms");
+    let run = mesh.run().fails(&[]);
+    assert_eq!(suspects(&run), ["down gpu1 sim0", "down gpu2 sim0"], "{run}");
+    assert_eq!(folder.read("list"), "");
+}
+
+#[test]
 fn a_rank_that_is_back_at_once_still_fails_the_soak() {
     let lines = job(&["a", "b"], "--soak 4s --margin 99% -n 5 --duration 1ms -s 1k");
     let folder = Folder::new();

@@ -19,6 +19,9 @@ pub struct History {
     times_seen_down: u64,
     /// Whether a test found the port down, even if no event or counter says so.
     pub was_found_down: bool,
+    /// When a counter or a test last showed an outage that the port's rank had not reported.
+    #[serde(default)]
+    unreported_at_s: Option<f64>,
     /// The growth of the port's counters.
     pub counters: Counters,
     /// The number of packets that the port has sent or received.
@@ -62,8 +65,24 @@ impl History {
     }
 
     /// Counts the outages that only a counter or a test has shown.
-    pub fn unreported_outages(&self) -> u64 {
+    fn unreported_outages(&self) -> u64 {
         self.times_down() - self.times_seen_down
+    }
+
+    /// Notes the time if the counters or the tests now show more outages than `times_before`.
+    pub fn note_unreported(&mut self, times_before: u64, now_s: f64) {
+        if self.times_down() > times_before {
+            self.unreported_at_s = Some(now_s);
+        }
+    }
+
+    /// Yields the outages whose times are known, from the latest to the earliest.
+    pub fn latest_outages(&self) -> impl Iterator<Item = Outage> {
+        let at_s = self.unreported_at_s.filter(|_| self.unreported_outages() > 0);
+        let unreported = at_s.map(|_| Outage { down_s: at_s, up_s: at_s });
+        let (earlier, later) =
+            self.outages.split_at(self.outages.partition_point(|one| one.down_s < at_s));
+        earlier.iter().copied().chain(unreported).chain(later.iter().copied()).rev()
     }
 
     pub fn went_down(&mut self, down_s: Option<f64>) {
@@ -97,6 +116,7 @@ impl History {
             None => self.came_up(start_s),
         }
         self.times_seen_down = self.times_seen_down.saturating_add(times_down);
+        self.unreported_at_s = later.unreported_at_s.or(self.unreported_at_s);
         self.outages.extend(outages.take(MAX_OUTAGES - self.outages.len()));
         for (name, &count) in &later.counters {
             let total = self.counters.entry(name.clone()).or_default();
@@ -138,14 +158,19 @@ fn an_outage_across_passes_counts_once() {
 }
 
 #[test]
-fn an_outage_is_unreported_until_its_time_is_known() {
+fn an_outage_has_the_time_of_its_first_sign_until_it_is_reported() {
     let counters = [("link_downed".to_owned(), 1)].into();
     for mut history in [
         History { counters, ..History::default() },
         History { was_found_down: true, ..History::default() },
     ] {
-        assert_eq!(history.unreported_outages(), 1);
+        let times = |history: &History| -> Vec<_> {
+            history.latest_outages().filter_map(|outage| outage.down_s).collect()
+        };
+        history.note_unreported(0, 2.5);
+        history.note_unreported(1, 9.0);
+        assert_eq!(times(&history), [2.5]);
         history.went_down(Some(2.0));
-        assert_eq!((history.unreported_outages(), history.times_down()), (0, 1));
+        assert_eq!((times(&history), history.times_down()), (vec![2.0], 1));
     }
 }

@@ -1,6 +1,7 @@
 //! The ports that have gone down together. Those have more likely lost a switch than each its cable.
 
 use super::fabric::Fabric;
+use super::history::Outage;
 use super::schedule::PortId;
 
 /// Ranks notice an outage at different times, and their clocks are set by when they became ready.
@@ -10,21 +11,47 @@ const LEAST_PORTS_FROM_THE_START: usize = 3;
 
 /// Returns whether the port's last outage is also that of others that may be on its leaf.
 pub fn is_shared(fabric: &Fabric, port: PortId) -> bool {
-    let last = |port: PortId| fabric.port(port).history.outages.last();
-    let Some(own) = last(port) else { return false };
+    fabric.port(port).history.latest_outages().next().is_some_and(|own| shares(fabric, port, own))
+}
+
+/// As `is_shared`, but passes over the outages that other ports may yet turn out to share.
+pub fn may_be_shared(fabric: &Fabric, port: PortId, now_s: f64) -> bool {
+    let outages = || fabric.port(port).history.latest_outages();
+    match outages().find(|outage| settles_at_s(*outage) <= now_s) {
+        Some(own) => shares(fabric, port, own),
+        None => outages().next().is_some(),
+    }
+}
+
+/// Returns the time by which all ports that share any of the known outages will have gone down.
+pub fn all_settle_at_s(fabric: &Fabric) -> f64 {
+    let latest = fabric.ports.iter().filter_map(|port| port.history.latest_outages().next());
+    latest.map(settles_at_s).fold(0.0, f64::max)
+}
+
+fn settles_at_s(outage: Outage) -> f64 {
+    outage.down_s.map_or(0.0, |down_s| down_s + TOGETHER_S)
+}
+
+fn shares(fabric: &Fabric, port: PortId, own: Outage) -> bool {
     let leaf = |port| fabric.switches.leaf_of(port);
     let is_beside = |&other: &PortId| {
         other != port && leaf(port).zip(leaf(other)).is_none_or(|(own, theirs)| own == theirs)
     };
-    let others =
-        fabric.rails[fabric.port(port).rail].iter().copied().filter(is_beside).filter_map(last);
+    let others = fabric.rails[fabric.port(port).rail].iter().copied().filter(is_beside);
+    let mut others = others.map(|other| &fabric.port(other).history);
     let are_together = |one: Option<f64>, other: Option<f64>| {
         one.zip(other).is_some_and(|(one, other)| (one - other).abs() <= TOGETHER_S)
     };
-    if own.down_s.is_some() {
-        return others.into_iter().any(|other| are_together(own.down_s, other.down_s));
+    if let Some(down_s) = own.down_s {
+        return others.any(|history| {
+            let mut outages = history.latest_outages();
+            let closest = outages.find(|other| other.down_s <= Some(down_s + TOGETHER_S));
+            closest.is_some_and(|other| are_together(own.down_s, other.down_s))
+        });
     }
-    let mut from_the_start = others.filter(|other| other.down_s.is_none());
+    let mut from_the_start =
+        others.filter_map(|history| history.outages.first()).filter(|first| first.down_s.is_none());
     from_the_start.clone().count() + 1 >= LEAST_PORTS_FROM_THE_START
         || from_the_start.any(|other| are_together(own.up_s, other.up_s))
 }

@@ -25,9 +25,8 @@ pub fn blamed_hosts(findings: &Findings, suspect: &Suspect) -> Vec<usize> {
         return Vec::new();
     }
     let is_an_outage = matches!(suspect.code, Code::Down | Code::Flap);
-    if is_an_outage
-        && suspect.part.ports(fabric).into_iter().all(|port| outages::is_shared(fabric, port))
-    {
+    let may_be_shared = |port| outages::may_be_shared(fabric, port, findings.seconds.into());
+    if is_an_outage && suspect.part.ports(fabric).into_iter().all(may_be_shared) {
         return Vec::new();
     }
     if suspect.is_of_gpu && is_on_most_hosts_gpus(findings, suspect.code) {

@@ -162,6 +162,30 @@ fn what_is_not_a_hosts_own_fault_drains_nothing() {
 }
 
 #[test]
+fn an_outage_drains_its_host_once_no_other_port_can_share_it() {
+    let drained_at = |now_s, reported: &[(usize, f64)], counted: &[(u32, f64)]| {
+        let mut fabric = made_up::fabric(5, 1);
+        for &(port, at_s) in reported {
+            fabric.ports[port].history.went_down(Some(at_s));
+            fabric.ports[port].history.came_up(at_s + 0.1);
+        }
+        for &(port, at_s) in counted {
+            fabric.add_counters(port, &[("link_downed".into(), 1)].into());
+            fabric.ports[port as usize].history.note_unreported(0, at_s);
+        }
+        drained(&Findings { seconds: now_s, ..planted(fabric, QUICK, Vec::new()) })
+    };
+    assert_eq!(drained_at(13.0, &[(1, 10.0)], &[]), ["gpu01"]);
+    assert_eq!(drained_at(13.0, &[], &[(1, 10.0)]), ["gpu01"]);
+    assert!(drained_at(11.0, &[(1, 10.0)], &[]).is_empty());
+    assert_eq!(drained_at(11.0, &[(1, 5.0), (1, 10.0)], &[]), ["gpu01"]);
+    assert!(drained_at(20.0, &[(1, 10.0)], &[(2, 11.0)]).is_empty());
+    assert!(drained_at(20.0, &[], &[(1, 10.0), (2, 11.0)]).is_empty());
+    // The second port's own later outage does not hide the one that both had.
+    assert_eq!(drained_at(30.0, &[(1, 10.0), (2, 11.0), (2, 20.0)], &[]), ["gpu02"]);
+}
+
+#[test]
 fn a_slow_gpu_drains_its_host_unless_most_are_slow_or_the_run_is_cut_short() {
     let with_slow_gpus = |count| {
         let findings = scripted_with_gpus(fabric_with_gpus(8, 1), |turn, test| {

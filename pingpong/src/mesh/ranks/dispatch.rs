@@ -4,6 +4,7 @@ use super::channel::{Command, FromHead, FromRank, LinkError};
 use super::head::Ranks;
 use super::job::{EndAnswer, Job, tcp_address};
 use crate::causes::flows::{FlowRange, HopAnswers};
+use crate::diagnosis::Counters;
 use crate::facts::qps_to_fill;
 use crate::measure::{LinkWork, Services, StreamKind};
 use crate::mesh::fabric::Fabric;
@@ -11,6 +12,7 @@ use crate::mesh::history::{Change, ChangeKind};
 use crate::mesh::infer::doubts::WatchRequest;
 use crate::mesh::load::pass::{LoadOutcome, LoadStream, StreamFigures};
 use crate::mesh::measurement::LinkOutcome;
+use crate::mesh::outages;
 use crate::mesh::run::{Cutoff, FlowPair, RunPhase, Tester};
 use crate::mesh::schedule::{PortId, PortPair};
 use crate::probe::FlowResults;
@@ -18,9 +20,6 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
-
-/// A rank notices within this time that a port is down, even if its driver raises no event.
-const NOTICE_TIME: Duration = Duration::from_secs(1);
 
 pub struct Dispatcher<'run> {
     pub ranks: &'run mut Ranks,
@@ -30,8 +29,6 @@ pub struct Dispatcher<'run> {
     observer: &'run mut dyn RunObserver,
     /// The id of each port, by its host and its index in that host's inventory.
     ports: HashMap<(usize, usize), PortId>,
-    /// How many of each port's outages have had no report from its rank within `NOTICE_TIME`.
-    unreported: HashMap<PortId, u64>,
 }
 
 /// Someone who follows a run as it goes.
@@ -50,7 +47,7 @@ impl<'run> Dispatcher<'run> {
     ) -> Self {
         let numbered = fabric.ports.iter().zip(0..);
         let ports = numbered.filter_map(|(port, id)| Some(((port.host, port.position?), id)));
-        Self { ranks, limit, cancel, observer, ports: ports.collect(), unreported: HashMap::new() }
+        Self { ranks, limit, cancel, observer, ports: ports.collect() }
     }
 
     /// Returns the job, and the command for each of its ends. The callee's comes first.
@@ -107,7 +104,7 @@ impl<'run> Dispatcher<'run> {
         match &message {
             FromRank::Counted { port, grown, .. } => {
                 if let Some(id) = id(port) {
-                    fabric.add_counters(id, grown);
+                    self.record_counters(fabric, id, grown, false);
                 }
             }
             FromRank::PortChanged { port, at_s, facts } => {
@@ -120,6 +117,14 @@ impl<'run> Dispatcher<'run> {
             _ => {}
         }
         Ok(Some((rank, message)))
+    }
+
+    fn record_counters(&self, fabric: &mut Fabric, port: PortId, grown: &Counters, is_down: bool) {
+        let times_before = fabric.port(port).history.times_down();
+        fabric.add_counters(port, grown);
+        let history = &mut fabric.ports[port as usize].history;
+        history.was_found_down |= is_down;
+        history.note_unreported(times_before, self.ranks.seconds_into_run());
     }
 
     /// Returns the hosts that have become absent since the last call.
@@ -255,21 +260,14 @@ impl<'run> Dispatcher<'run> {
         Ok(())
     }
 
-    /// A counter or a test can show an outage before the rank reports it. Without the report's time,
-    /// a switch's outage would look like a flap of that one port.
-    fn await_outage_reports(&mut self, fabric: &mut Fabric) -> Result<(), Cutoff> {
-        let deadline = self.ranks.running_time().saturating_add(NOTICE_TIME);
-        for port in fabric.port_ids().collect::<Vec<_>>() {
-            let given_up = self.unreported.get(&port).copied().unwrap_or(0);
-            while fabric.port(port).history.unreported_outages() > given_up {
-                if self.ranks.running_time() > deadline {
-                    self.unreported.insert(port, fabric.port(port).history.unreported_outages());
-                    break;
-                }
-                self.recv(fabric)?;
-            }
+    fn await_counters(&mut self, fabric: &mut Fabric) -> Result<(), Cutoff> {
+        for rank in 0..fabric.hosts.len() {
+            self.ranks.send(rank, &FromHead::ReadCounters {});
         }
-        Ok(())
+        self.await_ports(fabric, self.ports.keys().copied().collect(), |message| match *message {
+            FromRank::Counted { port, asked: true, .. } => Some(port),
+            _ => None,
+        })
     }
 
     fn await_answers(
@@ -313,10 +311,8 @@ impl<'run> Dispatcher<'run> {
         for Job { ends, answers, .. } in &jobs {
             for (&end, answer) in ends.iter().zip(answers) {
                 let Some(answer) = answer else { continue };
-                fabric.add_counters(end, &answer.grown);
-                if matches!(answer.result, Err(LinkError::Down)) {
-                    fabric.ports[end as usize].history.was_found_down = true;
-                }
+                let is_down = matches!(answer.result, Err(LinkError::Down));
+                self.record_counters(fabric, end, &answer.grown, is_down);
             }
         }
         Ok(jobs)
@@ -379,14 +375,16 @@ impl Tester for Dispatcher<'_> {
     }
 
     fn read_counters(&mut self, fabric: &mut Fabric) -> Result<(), Cutoff> {
-        for rank in 0..fabric.hosts.len() {
-            self.ranks.send(rank, &FromHead::ReadCounters {});
+        self.await_counters(fabric)?;
+        // Until the other ports are heard from, a switch's outage looks like one port's.
+        let until_s = outages::all_settle_at_s(fabric);
+        if self.ranks.seconds_into_run() >= until_s {
+            return Ok(());
         }
-        self.await_ports(fabric, self.ports.keys().copied().collect(), |message| match *message {
-            FromRank::Counted { port, asked: true, .. } => Some(port),
-            _ => None,
-        })?;
-        self.await_outage_reports(fabric)
+        while self.ranks.seconds_into_run() < until_s {
+            self.recv(fabric)?;
+        }
+        self.await_counters(fabric)
     }
 
     fn load(&mut self, fabric: &mut Fabric, streams: &[LoadStream]) -> Result<LoadOutcome, Cutoff> {
