@@ -40,22 +40,51 @@ pub fn candidates(
     leaves.remove(&None);
     let has_probes = links.iter().any(|&link| analysis.samples.link(link).probes > 0);
     let side = if has_probes { most_failing(ports.len(), &tallies) } else { None };
-    for members in leaves.into_values().chain(side) {
-        // If the links within either side fail too, the ports of that side are at fault.
-        let mut sides = [TestTally::default(); 2];
-        for &(ends, tally) in &tallies {
-            let [near, far] = ends.map(|end| members.binary_search(&end).is_ok());
-            if near == far {
-                sides[usize::from(near)] += tally;
+    for sets in [leaves.into_values().collect(), side.into_iter().collect()] {
+        for members in sound_sets(ports.len(), sets, &tallies) {
+            if members.len() < ports.len() && !found.contains(&members) {
+                found.push(members);
             }
-        }
-        let [outside, within] = sides;
-        let is_sound = within.good > within.bad && outside.good >= outside.bad;
-        if is_sound && members.len() < ports.len() && !found.contains(&members) {
-            found.push(members);
         }
     }
     found.iter().map(|members| members.iter().map(|&at| ports[at]).collect()).collect()
+}
+
+/// Keeps those of the disjoint `sets` whose links are mostly good, both within and outside. Where
+/// the links of either side fail too, the ports of that side are at fault.
+fn sound_sets(
+    count: usize,
+    sets: Vec<Vec<usize>>,
+    tallies: &[([usize; 2], TestTally)],
+) -> Vec<Vec<usize>> {
+    if sets.is_empty() {
+        return sets;
+    }
+    // The ports in no set count as one more.
+    let mut set_of = vec![sets.len(); count];
+    for (set, members) in sets.iter().enumerate() {
+        for &port in members {
+            set_of[port] = set;
+        }
+    }
+    let mut all = TestTally::default();
+    let mut within = vec![TestTally::default(); sets.len() + 1];
+    let mut across = within.clone();
+    for &(ends, tally) in tallies {
+        all += tally;
+        let [near, far] = ends.map(|end| set_of[end]);
+        if near == far {
+            within[near] += tally;
+        } else {
+            across[near] += tally;
+            across[far] += tally;
+        }
+    }
+    let is_sound = |set: usize| {
+        let outside = all - within[set] - across[set];
+        within[set].good > within[set].bad && outside.good >= outside.bad
+    };
+    sets.into_iter().enumerate().filter(|&(set, _)| is_sound(set)).map(|(_, it)| it).collect()
 }
 
 /// Returns the sets of ports that are connected by mostly good links, with the largest first.
