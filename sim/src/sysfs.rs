@@ -1,7 +1,7 @@
 //! The files that the kernel would have for our devices under `/sys` and `/dev`. A file is written
 //! when it is asked for, so that it is current.
 
-use crate::fabric::{COUNTERS, Counters, folder};
+use crate::fabric::{COUNTERS, folder, read_counter};
 use crate::pci::PciFunction;
 use crate::port::GidType;
 use crate::settings::{self, Settings};
@@ -96,17 +96,31 @@ fn port_files(settings: &Settings) -> Vec<(String, String)> {
     files
 }
 
-fn counter_files(settings: &Settings) -> Result<Vec<(String, String)>> {
-    let pulled =
-        cable::changes(&settings.faults).into_iter().filter(|&(at, down)| down && at <= sys::now());
-    let mut files = vec![("counters/link_downed".into(), pulled.count().to_string())];
-    let counters = Counters::of(&settings.fabric, settings.port)?;
-    files.extend(COUNTERS.map(|(counter, name)| (name.into(), counters.read(counter).to_string())));
-    Ok(files)
+/// Returns the counters that are at or under `wanted`.
+fn counter_entries(
+    settings: &Settings,
+    fabric_folder: &Path,
+    wanted: &Path,
+) -> Vec<(String, Entry)> {
+    let port = format!("sys/class/infiniband/{}/ports/1/", settings.port.name());
+    let times_pulled = || {
+        let changes = cable::changes(&settings.faults).into_iter();
+        changes.filter(|&(at, down)| down && at <= sys::now()).count() as u64
+    };
+    let counters = COUNTERS.into_iter().map(|(counter, name)| (Some(counter), name));
+    let mut entries = Vec::new();
+    for (counter, name) in counters.chain([(None, "counters/link_downed")]) {
+        let name = [&port, name].concat();
+        if Path::new(&name).starts_with(wanted) {
+            let read = |counter| read_counter(fabric_folder, settings.port, counter);
+            entries.push((name, Entry::Text(counter.map_or_else(times_pulled, read).to_string())));
+        }
+    }
+    entries
 }
 
 /// A port's files are slow to work out, so they are left out unless `wanted` may be one.
-fn device_entries(settings: &Settings, wanted: &Path) -> Result<Vec<(String, Entry)>> {
+fn device_entries(settings: &Settings, wanted: &Path) -> Vec<(String, Entry)> {
     let name = settings.port.name();
     let guid = hex_groups(&settings.port.guid().to_be_bytes());
     let device = format!("sys/class/infiniband/{name}");
@@ -125,11 +139,7 @@ fn device_entries(settings: &Settings, wanted: &Path) -> Result<Vec<(String, Ent
     }
     let port = format!("{device}/ports/1");
     if wanted.starts_with(&port) || Path::new(&port).starts_with(wanted) {
-        // A mesh reads the counters around every test.
-        let is_within = |folder| wanted.starts_with(Path::new(&port).join(folder));
-        let wants_counters = is_within("counters") || is_within("hw_counters");
-        let others = if wants_counters { Vec::new() } else { port_files(settings) };
-        for (name, text) in counter_files(settings)?.into_iter().chain(others) {
+        for (name, text) in port_files(settings) {
             files.push((format!("{port}/{name}"), text));
         }
     }
@@ -142,11 +152,15 @@ fn device_entries(settings: &Settings, wanted: &Path) -> Result<Vec<(String, Ent
     if settings::presence(settings.port) != Presence::Withheld {
         entries.push((format!("dev/infiniband/{name}"), Entry::Node));
     }
-    Ok(entries)
+    entries
 }
 
 fn make(tree: &Path, name: &str, entry: &Entry) -> io::Result<()> {
     let path = &tree.join(name);
+    let is_current = |text| fs::read_to_string(path).is_ok_and(|old| old.trim_end() == text);
+    if matches!(entry, Entry::Text(text) if is_current(text)) {
+        return Ok(());
+    }
     let folder = if let Entry::Folder = entry { path } else { path.parent().unwrap_or(path) };
     fs::create_dir_all(folder)?;
     match entry {
@@ -157,7 +171,7 @@ fn make(tree: &Path, name: &str, entry: &Entry) -> io::Result<()> {
             }
             let _ = symlink(tree.join(&function.folder), path);
         }
-        Entry::Text(text) if !fs::read_to_string(path).is_ok_and(|old| old.trim_end() == text) => {
+        Entry::Text(text) => {
             // Another process may be reading the file or listing its folder, so the new text is
             // written elsewhere and then renamed.
             let partial = folder::private_folder().map_err(io::Error::from_raw_os_error)?;
@@ -206,13 +220,13 @@ fn make_pci_bus(tree: &Path, all: &[Settings]) -> io::Result<()> {
 }
 
 /// Returns the root of the tree. Commands share a tree if they were given the same options.
-fn tree(fabric: &str) -> Result<PathBuf> {
+fn tree(fabric_folder: &Path) -> PathBuf {
     let mut options: Vec<_> =
         env::vars_os().filter(|(name, _)| name.as_bytes().starts_with(b"PINGPONG_SIM_")).collect();
     options.sort();
     let mut hasher = DefaultHasher::new();
     options.hash(&mut hasher);
-    Ok(folder::of_fabric(fabric)?.join(format!("tree-{:x}", hasher.finish())))
+    fabric_folder.join(format!("tree-{:x}", hasher.finish()))
 }
 
 /// Returns the path in our tree that replaces `path`, for which `covers` must hold. Everything at
@@ -227,16 +241,21 @@ pub fn stand_in(path: &[u8]) -> Result<CString> {
         ("dev/infiniband/rdma_cm".into(), Entry::Node),
     ];
     let mut ports = settings::ports_in_sysfs()?;
-    let tree = tree(&Settings::of(ports[0])?.fabric)?;
-    if is_within(path, PCI_BUS) {
-        let all: Vec<_> = ports.drain(..).map(Settings::of).collect::<Result<_>>()?;
-        make_pci_bus(&tree, &all).map_err(errno_of)?;
-    }
     if let Some(&named) = ports.iter().find(|port| scope.iter().any(|part| *part == *port.name())) {
         ports = vec![named];
     }
-    for port in ports {
-        entries.extend(device_entries(&Settings::of(port)?, scope)?);
+    let mut all: Vec<_> = ports.into_iter().map(Settings::of).collect::<Result<_>>()?;
+    let fabric_folder = folder::of_fabric(&all[0].fabric)?;
+    let tree = tree(&fabric_folder);
+    if is_within(path, PCI_BUS) {
+        make_pci_bus(&tree, &std::mem::take(&mut all)).map_err(errno_of)?;
+    }
+    for settings in &all {
+        entries.extend(counter_entries(settings, &fabric_folder, scope));
+        // A mesh reads the counters around every test.
+        if !scope.iter().any(|part| part == "counters" || part == "hw_counters") {
+            entries.extend(device_entries(settings, scope));
+        }
     }
     for (name, entry) in &entries {
         let leads_there = matches!(entry, Entry::Pci(_)) && scope.starts_with(name);

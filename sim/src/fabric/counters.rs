@@ -4,6 +4,9 @@ use super::folder::{self, OpenMode};
 use crate::Result;
 use crate::address::PortId;
 use crate::sys::{Mapping, Shareable};
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -47,7 +50,7 @@ pub struct Counters(Mapping<Counts>);
 
 impl Counters {
     pub fn of(fabric: &str, port: PortId) -> Result<Self> {
-        let path = folder::of_fabric(fabric)?.join(format!("counters-{}", port.lid()));
+        let path = path_in(&folder::of_fabric(fabric)?, port);
         Mapping::new(&folder::open(&path, OpenMode::Either)?).map(Self)
     }
 
@@ -56,14 +59,18 @@ impl Counters {
         let more = |count| Some(u64::from_le(count).wrapping_add(amount).to_le());
         let _ = self.0.0[counter as usize].fetch_update(Relaxed, Relaxed, more);
     }
+}
 
-    /// Returns a counter as sysfs shows it, with data counted in words of 4 bytes.
-    pub fn read(&self, counter: Counter) -> u64 {
-        let count = u64::from_le(self.0.0[counter as usize].load(Relaxed));
-        if matches!(counter, Counter::SentBytes | Counter::ReceivedBytes) {
-            count / 4
-        } else {
-            count
-        }
-    }
+fn path_in(fabric_folder: &Path, port: PortId) -> PathBuf {
+    fabric_folder.join(format!("counters-{}", port.lid()))
+}
+
+/// Returns a counter as sysfs shows it, with data counted in words of 4 bytes. A port that nobody
+/// has opened has counted nothing.
+pub fn read_counter(fabric_folder: &Path, port: PortId, counter: Counter) -> u64 {
+    let mut bytes = [0; 8];
+    let _ = File::open(path_in(fabric_folder, port))
+        .and_then(|file| file.read_exact_at(&mut bytes, 8 * counter as u64));
+    let count = u64::from_le_bytes(bytes);
+    if matches!(counter, Counter::SentBytes | Counter::ReceivedBytes) { count / 4 } else { count }
 }

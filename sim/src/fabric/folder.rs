@@ -22,9 +22,11 @@ fn require_private(metadata: &Metadata) -> Result<()> {
 
 pub fn private_folder() -> Result<PathBuf> {
     let path = PathBuf::from(format!("/dev/shm/pingpong-sim{LAYOUT_VERSION}-{}", sys::user_id()));
-    let created = DirBuilder::new().mode(0o700).create(&path);
-    let metadata =
-        fs::symlink_metadata(&path).map_err(|error| errno_of(created.err().unwrap_or(error)))?;
+    let create = |_| {
+        let created = DirBuilder::new().mode(0o700).create(&path);
+        fs::symlink_metadata(&path).map_err(|error| errno_of(created.err().unwrap_or(error)))
+    };
+    let metadata = fs::symlink_metadata(&path).or_else(create)?;
     require(metadata.is_dir(), libc::EACCES)?;
     require_private(&metadata)?;
     Ok(path)
@@ -34,8 +36,12 @@ pub fn private_folder() -> Result<PathBuf> {
 /// as used just now.
 pub fn of_fabric(fabric: &str) -> Result<PathBuf> {
     let path = private_folder()?.join("fabrics").join(fabric);
-    DirBuilder::new().mode(0o700).recursive(true).create(&path).map_err(errno_of)?;
+    let create = |_| {
+        DirBuilder::new().mode(0o700).recursive(true).create(&path)?;
+        File::open(&path)
+    };
     File::open(&path)
+        .or_else(create)
         .and_then(|folder| folder.set_modified(SystemTime::now()))
         .map_err(errno_of)?;
     Ok(path)
