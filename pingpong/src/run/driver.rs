@@ -19,6 +19,8 @@ const LONGEST_SLEEP: Duration = Duration::from_millis(500);
 /// How long to wait once there is good reason to think that nothing more will come.
 const DOUBTFUL_LIMIT: Duration = Duration::from_secs(1);
 const TICK: Duration = Duration::from_millis(100);
+/// The most polls in a turn, while each brings completions and the workload only tops up.
+const POLLS_IN_A_TURN: u32 = 64;
 
 /// The caller that waits for a measurement, receives its progress and may cancel it.
 pub trait Supervisor {
@@ -114,7 +116,7 @@ impl<'run> Driver<'run> {
         Ok(())
     }
 
-    /// Polls once, or waits once. Returns whether the run goes on.
+    /// Polls, or waits once. Returns whether the run goes on.
     #[inline(always)]
     pub fn turn<W: Workload>(
         &mut self,
@@ -134,17 +136,25 @@ impl<'run> Driver<'run> {
                 return Ok(true);
             }
         }
-        let polled = queues.poll_until(|queues| workload.has_news(queues))?;
+        let mut polled = queues.poll_until(|queues| workload.has_news(queues))?;
         if polled == 0 && !workload.has_news(queues) {
             self.idle(workload, queues)?;
             return Ok(true);
         }
-        for position in 0..polled {
-            match queues.completion(position)? {
-                Completion::Sent { qp_number, tag } => workload.sent(queues, qp_number, tag)?,
-                Completion::Received(arrival) => workload.received(queues, arrival)?,
-                Completion::Partial => {}
+        let mut polls_left = POLLS_IN_A_TURN;
+        while polled > 0 {
+            for position in 0..polled {
+                match queues.completion(position)? {
+                    Completion::Sent { qp_number, tag } => workload.sent(queues, qp_number, tag)?,
+                    Completion::Received(arrival) => workload.received(queues, arrival)?,
+                    Completion::Partial => {}
+                }
             }
+            polls_left -= 1;
+            if polls_left == 0 || !workload.top_up(queues)? {
+                break;
+            }
+            polled = queues.poll_until(|_| true)?;
         }
         Ok(true)
     }

@@ -91,8 +91,11 @@ impl<W: Workload> LaneGroup<W> {
         })
     }
 
+    #[inline(always)]
     fn position_of(&self, qp: usize) -> Option<usize> {
-        (qp / self.qps_each).checked_sub(self.first_lane).filter(|&at| at < self.workloads.len())
+        // A division takes longer than all the rest of a completion.
+        let lane = if self.qps_each == 1 { qp } else { qp / self.qps_each };
+        lane.checked_sub(self.first_lane).filter(|&at| at < self.workloads.len())
     }
 
     #[inline]
@@ -125,6 +128,7 @@ impl<W: Workload> LaneGroup<W> {
         Ok(())
     }
 
+    #[inline(always)]
     fn complete<L: WorkQueues>(
         &mut self,
         queues: &mut L,
@@ -165,6 +169,18 @@ impl<W: Workload> LaneGroup<W> {
             return self.advance(queues, total);
         }
         Ok(())
+    }
+
+    /// The lanes stay ready, so that the next `advance` adds them to the total.
+    #[inline(always)]
+    fn top_up(&mut self, queues: &mut impl WorkQueues) -> Result<bool> {
+        for turn in 0..self.ready.len() {
+            let (workload, mut lane) = self.enter(self.ready[turn], queues);
+            if !workload.top_up(&mut lane)? {
+                return Ok(false);
+            }
+        }
+        Ok(self.state == LaneState::Released)
     }
 
     /// Ends the warm-up if the time has come, and returns whether it did. All lanes begin to
@@ -299,6 +315,7 @@ impl<L: Workload, F: Workload> Workload for Lanes<L, F> {
         self.leading.start(queues)
     }
 
+    #[inline(always)]
     fn sent(&mut self, queues: &mut impl WorkQueues, qp_number: u32, tag: u32) -> Result<()> {
         let qp = self.qp_index.find(qp_number)?;
         self.leading.complete(queues, qp, |own, lane| own.sent(lane, qp_number, tag))?;
@@ -314,6 +331,11 @@ impl<L: Workload, F: Workload> Workload for Lanes<L, F> {
     fn advance(&mut self, queues: &mut impl WorkQueues) -> Result<()> {
         self.following.advance(queues, None)?;
         self.leading.advance(queues, self.meter.as_deref_mut())
+    }
+
+    #[inline(always)]
+    fn top_up(&mut self, queues: &mut impl WorkQueues) -> Result<bool> {
+        Ok(self.following.ready.is_empty() && self.leading.top_up(queues)?)
     }
 
     #[inline]

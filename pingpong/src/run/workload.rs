@@ -22,8 +22,15 @@ pub trait Workload {
 
     fn received(&mut self, queues: &mut impl WorkQueues, arrival: Arrival) -> Result<()>;
 
-    /// Does whatever is due. It is called between any two polls.
+    /// Does whatever is due. It is called between any two polls, unless `top_up` has done that.
     fn advance(&mut self, queues: &mut impl WorkQueues) -> Result<()>;
+
+    /// Posts what the latest completions have made room for, without a look at the clock. Returns
+    /// whether that was all there was to do, so that `advance` may wait for a few more polls.
+    #[inline]
+    fn top_up(&mut self, _queues: &mut impl WorkQueues) -> Result<bool> {
+        Ok(false)
+    }
 
     /// Returns whether a message has arrived without a completion, and awaits `advance`.
     #[inline]

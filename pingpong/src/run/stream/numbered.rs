@@ -95,7 +95,7 @@ impl Numbered {
     }
 
     /// Returns whether the requests differ only in their sequence numbers.
-    fn are_alike(&self) -> bool {
+    pub(super) fn are_alike(&self) -> bool {
         !self.layout.settings.check && self.layout.op != Op::CompareSwap
     }
 
@@ -125,14 +125,28 @@ impl Numbered {
         flag: u32,
         tag: u32,
     ) -> Result<()> {
-        if !self.are_alike() {
-            return self.send_each_its_own(queues, qp, sequences, flag, tag);
+        if self.are_alike() {
+            let count = (sequences.end - sequences.start) as usize;
+            self.send_alike(queues, qp, sequences.start, count, flag, tag)
+        } else {
+            self.send_each_its_own(queues, qp, sequences, flag, tag)
         }
-        let Range { start, end } = sequences;
+    }
+
+    #[inline(always)]
+    pub(super) fn send_alike(
+        &self,
+        queues: &mut impl WorkQueues,
+        qp: usize,
+        start: u64,
+        count: usize,
+        flag: u32,
+        tag: u32,
+    ) -> Result<()> {
         let immediate = |position: usize, is_last: bool| {
             number(start + position as u64, if is_last { flag } else { 0 })
         };
-        queues.send_prepared_list(qp, (end - start) as usize, tag, immediate)
+        queues.send_prepared_list(qp, count, tag, immediate)
     }
 
     #[inline(never)]

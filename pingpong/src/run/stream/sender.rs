@@ -18,6 +18,8 @@ use std::time::Instant;
 const REMEMBERED_POSTS: u64 = 1024;
 /// The tag of a sign of progress among repeated requests, whose own tag is 0.
 const SIGN_TAG: u32 = 1;
+/// Only messages up to this size are posted so quickly that the clock can wait for several polls.
+const SMALL_BYTES: u32 = 1024;
 
 pub struct Sender {
     messages: Numbered,
@@ -45,12 +47,16 @@ pub struct Sender {
     posted_at: Option<Instant>,
     /// Whether all requests are identical, and only one is outstanding at a time.
     repeats: bool,
+    /// Whether the stream is of small messages in prepared lists, and nothing in it needs a timer.
+    is_plain: bool,
+    /// Up to this message, `top_up` may post whole lists.
+    steady_until: u64,
     done: bool,
 }
 
 impl Sender {
     pub fn new(messages: Numbered, meter: Box<Meter>) -> Self {
-        let StreamLayout { window, first, settings, marked, depth, .. } = messages.layout;
+        let StreamLayout { window, first, settings, marked, depth, lossy, .. } = messages.layout;
         Self {
             timer: Timer::new(u64::from(window) * u64::from(settings.size)),
             lists: if settings.qps == 1 && settings.caps().in_order {
@@ -71,6 +77,11 @@ impl Sender {
             lap_due: false,
             posted_at: None,
             repeats: window == 1 && settings.qps == 1 && messages.are_identical(),
+            is_plain: window > 1
+                && settings.size <= SMALL_BYTES
+                && messages.are_alike()
+                && !(lossy || marked),
+            steady_until: 0,
             done: false,
             messages,
             meter,
@@ -202,6 +213,10 @@ impl Workload for Sender {
             return Ok(());
         }
         let completed = self.lists.complete(tag, self.completed);
+        if self.is_plain {
+            self.completed = completed;
+            return Ok(());
+        }
         if self.messages.layout.settings.check {
             self.messages.verify_fetched(queues, self.completed..completed)?;
         }
@@ -241,7 +256,9 @@ impl Workload for Sender {
     fn advance(&mut self, queues: &mut impl WorkQueues) -> Result<()> {
         while !self.done {
             let allowance = self.meter.allowance();
-            self.post(queues, self.total.min(allowance))?;
+            let goal = self.total.min(allowance);
+            self.post(queues, goal)?;
+            self.steady_until = if self.is_plain { goal } else { 0 };
             self.messages.receives.refill_if_due(queues)?;
             let now = self.posted_at.take().unwrap_or_else(|| queues.now());
             if self.messages.layout.lossy && self.timed_credit != self.credited {
@@ -261,6 +278,27 @@ impl Workload for Sender {
             }
         }
         Ok(())
+    }
+
+    #[inline(always)]
+    fn top_up(&mut self, queues: &mut impl WorkQueues) -> Result<bool> {
+        let layout = &self.messages.layout;
+        let mut limit = self.completed + u64::from(layout.window);
+        if limit >= self.steady_until {
+            return Ok(false);
+        }
+        let length = layout.list_length();
+        if !layout.is_one_sided() {
+            limit = limit.min(self.credited + layout.credit_limit());
+            self.messages.receives.refill_if_due(queues)?;
+        }
+        while self.posted + length <= limit {
+            let end = self.posted + length;
+            let (tag, qp) = self.lists.add(end);
+            self.messages.send_alike(queues, qp, self.posted, length as usize, 0, tag)?;
+            self.posted = end;
+        }
+        Ok(true)
     }
 
     fn deadline(&self) -> Option<Instant> {
@@ -293,6 +331,7 @@ impl Workload for Sender {
     /// Sends one more message, because only the last one is sure to be answered with a credit.
     fn wind_down(&mut self) {
         self.total = self.total.min(self.posted + 1);
+        self.steady_until = 0;
     }
 
     fn is_one_sided(&self) -> bool {
