@@ -194,3 +194,21 @@ fn corruption_that_strikes_few_writes_is_found() {
     let run = mesh.args("-n 1 -s 16k --duration 4s --json").run().fails(&[]);
     assert_eq!(verdict(&run)["suspects"][0]["code"], "corrupt", "{run}");
 }
+
+#[test]
+fn threads_verify_the_timed_writes_on_contexts_of_their_own() {
+    let folder = Folder::new();
+    let contexts = |threads: u32| {
+        let name = threads.to_string();
+        let mesh = mesh_on_sim(2, &format!("--report {}", folder.path(&name)));
+        mesh.args(&format!("--threads {threads}")).run().passes();
+        folder.read(&name).lines().count()
+    };
+    // Both ends open one more in each direction.
+    assert!(contexts(2) >= contexts(1) + 4);
+
+    let mesh = mesh_on_sim(2, "").with_fault("gpu2", "sim0:corrupt=0.0015");
+    let run = mesh.args("--threads 2 -n 1 -s 16k --duration 4s --json").run().fails(&[]);
+    assert_eq!(verdict(&run)["suspects"][0]["code"], "corrupt", "{run}");
+    mesh_on_sim(2, "").args("--threads 4 -q 2").run().cannot_judge(&["each thread needs a QP"]);
+}

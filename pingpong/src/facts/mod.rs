@@ -268,6 +268,14 @@ pub fn qps_to_fill(bond_members: u32, gbit_per_s: Option<f64>) -> u32 {
     }
 }
 
+/// Returns how many threads it takes to verify all that a port carries, as far as its `cores` allow.
+pub fn threads_to_verify(gbit_per_s: f64, cores: u32) -> u32 {
+    /// One core has verified 290 Gbit/s in its caches. An adapter's data comes from memory.
+    const GBIT_PER_S_OF_A_CORE: f64 = 50.0;
+    const MOST_THREADS: u32 = 16;
+    ((gbit_per_s / GBIT_PER_S_OF_A_CORE).ceil() as u32).min(cores).clamp(1, MOST_THREADS)
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct BondMember {
     pub name: String,
@@ -471,6 +479,15 @@ impl Survey {
         };
         let address = entry.map(|entry| entry.gid.to_canonical());
         Some(Place { host: self.host.clone(), end: end.clone(), address, lid: port.lid })
+    }
+}
+
+#[test]
+fn a_port_gets_threads_by_its_rate_and_its_cores() {
+    for (rate, cores, expected) in
+        [(25.0, 14, 1), (400.0, 14, 8), (400.0, 3, 3), (400.0, 0, 1), (f64::MAX, u32::MAX, 16)]
+    {
+        assert_eq!(threads_to_verify(rate, cores), expected);
     }
 }
 

@@ -34,6 +34,8 @@ pub struct LinkTestSpec {
     pub mtu: Option<u32>,
     /// The number of QPs that `-q` gave.
     pub qps: Option<u32>,
+    /// The number of threads that `--threads` gave.
+    pub threads: Option<u32>,
     /// The QPs of rc connect through rdma_cm.
     pub cm: bool,
     pub strict_ordering: bool,
@@ -49,6 +51,8 @@ pub struct Services {
     pub ud: bool,
     /// How many QPs it takes to fill both ports.
     pub qps: u32,
+    /// How many threads both ports need to verify at their rate, and have cores for.
+    pub threads: u32,
 }
 
 /// What the two ends of a link do.
@@ -127,11 +131,19 @@ impl LinkTestSpec {
         }
     }
 
+    /// Returns the QPs and the threads of a link's timed writes.
+    pub(super) fn lanes_and_threads(&self, services: Services) -> (u32, u32) {
+        let usual = if self.settings.check { services.threads } else { 1 };
+        let threads = self.threads.unwrap_or(usual.min(self.qps.unwrap_or(usual)));
+        (self.qps.unwrap_or(services.qps.max(threads)), threads)
+    }
+
     /// Refuses what no link could be asked.
     pub fn validate(&self) -> Result<()> {
         let settings = self.settings(Transport::Rc, self.mtu.unwrap_or(self.settings.mtu));
-        let lanes = self.qps.unwrap_or(1);
-        let base = TestSpec { lanes, ..self.pingpong(settings) };
+        let threads = self.threads.unwrap_or(1);
+        let lanes = self.qps.unwrap_or(threads);
+        let base = TestSpec { lanes, threads, ..self.pingpong(settings) };
         stream_spec(base, true, settings.size, WINDOW).validate(Protocol::InfiniBand)
     }
 }
@@ -145,6 +157,33 @@ pub(super) fn stream_spec(base: TestSpec, writes: bool, size: u32, window: u32) 
     }
     let window = if base.settings.caps().reliable { RELIABLE_PACKETS } else { WINDOW };
     TestSpec { sizes: vec![size.min(base.settings.mtu)], window: share(window), ..base }
+}
+
+#[test]
+fn only_verified_timing_takes_threads_and_each_has_a_qp() {
+    let services = Services { reliable: None, writes: true, ud: true, qps: 4, threads: 8 };
+    for (check, qps, threads, expected) in [
+        (false, None, None, (4, 1)),
+        (true, None, None, (8, 8)),
+        (true, Some(2), None, (2, 2)),
+        (true, Some(32), None, (32, 8)),
+        (true, None, Some(2), (4, 2)),
+    ] {
+        let spec = LinkTestSpec {
+            settings: Settings { check, ..Settings::default() },
+            duration: Duration::ZERO,
+            datagrams: 0,
+            max_loss: 0.0,
+            gid_index: None,
+            mtu: None,
+            qps,
+            threads,
+            cm: false,
+            strict_ordering: false,
+            timeout: Duration::ZERO,
+        };
+        assert_eq!(spec.lanes_and_threads(services), expected);
+    }
 }
 
 #[test]

@@ -104,7 +104,7 @@ impl Fabric {
     /// on the receiver's CPU.
     pub fn is_host_bound(&self, port: PortId, limits: &LinkLimits) -> bool {
         let writes = self.facts(port).is_some_and(|facts| facts.writes);
-        self.is_hardware(port) && (limits.host_bound || !writes)
+        limits.has_threads || self.is_hardware(port) && (limits.host_bound || !writes)
     }
 
     pub fn rail_number_of(&self, port: PortId) -> usize {

@@ -28,6 +28,8 @@ pub struct HostInventory {
     pub slurm_leaf: Option<String>,
     /// This counts the devices that the options leave out too.
     pub has_several_devices: bool,
+    /// How many of the rank's cores each tested port has to itself.
+    pub cores_of_a_port: u32,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -82,6 +82,9 @@ pub struct LinkLimits {
     /// Whether the timed writes are small or verified. A host may then be unable to saturate its
     /// adapter.
     pub host_bound: bool,
+    /// Whether `--threads` has moved the timed writes to threads whose CPU time is not measured.
+    #[serde(default)]
+    pub has_threads: bool,
     /// Whether each compute port must also work from a GPU's memory.
     #[serde(default)]
     pub needs_gpus: bool,
@@ -118,6 +121,7 @@ impl Default for LinkLimits {
             loads: BTreeSet::new(),
             min_share: None,
             host_bound: false,
+            has_threads: false,
             needs_gpus: false,
         }
     }

@@ -52,6 +52,7 @@ pub fn inventory(inspection: &Inspection) -> HostInventory {
         lacks,
         slurm_leaf,
         has_several_devices,
+        ..HostInventory::default()
     }
 }
 

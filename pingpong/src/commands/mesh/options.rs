@@ -154,6 +154,7 @@ fn read_limits_and_loads(matches: &Matches, spec: &LinkTestSpec) -> Result<LinkL
         max_loss: if matches.opt_present("monitor") { MONITORS_MAX_LOSS } else { 0.0 },
         needs_gpus: matches.opt_present("gpu"),
         host_bound: spec.settings.check || spec.settings.size < DEFAULT_SIZE,
+        has_threads: spec.threads > Some(1),
         ..LinkLimits::default()
     };
     read_limits(matches, &mut limits)?;
@@ -172,9 +173,9 @@ fn seconds(matches: &Matches, name: &str, default: u64) -> Result<Duration> {
 fn read_mode(matches: &Matches) -> Result<MeshMode> {
     /// A monitor times nothing, and has no last verdict.
     #[rustfmt::skip]
-    const NOT_FOR_A_MONITOR: [&str; 18] = [
+    const NOT_FOR_A_MONITOR: [&str; 19] = [
         "soak", "only", "quick", "load", "margin", "min-bw", "min-share", "max-rtt", "baseline",
-        "json-file", "report", "csv", "size", "duration", "iters", "chk", "num-qp", "gpu",
+        "json-file", "report", "csv", "size", "duration", "iters", "chk", "threads", "num-qp", "gpu",
     ];
     if matches.opt_present("monitor") {
         return match NOT_FOR_A_MONITOR.into_iter().find(|name| matches.opt_present(name)) {
@@ -229,7 +230,7 @@ fn read_spec(matches: &Matches) -> Result<LinkTestSpec> {
         value(matches, "duration", "a time such as 100ms or 2s", |text| units::time(text, 1.0))?;
     let mut settings = Settings {
         size: value(matches, "size", "a size such as 64k", units::bytes)?.unwrap_or(DEFAULT_SIZE),
-        check: matches.opt_present("chk"),
+        check: matches.opt_present("chk") || matches.opt_present("threads"),
         events: matches.opt_present("events"),
         service_level: value(matches, "sl", "0 to 15", level)?.unwrap_or(0),
         ..Settings::default()
@@ -246,6 +247,7 @@ fn read_spec(matches: &Matches) -> Result<LinkTestSpec> {
         gid_index: value(matches, "gid-idx", "0 to 255", integer::<u8>)?.map(Into::into),
         mtu: value(matches, "mtu", "256, 512, 1024, 2048 or 4096", units::bytes)?,
         qps: value(matches, "num-qp", "1 to 255", integer)?,
+        threads: value(matches, "threads", "a count", integer)?,
         cm: matches.opt_present("cm"),
         strict_ordering: matches.opt_present("no-relaxed-ordering"),
         timeout: seconds(matches, "timeout", 10)?,

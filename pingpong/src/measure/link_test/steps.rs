@@ -264,8 +264,11 @@ impl LinkTest<'_> {
         let LinkTestSpec { settings: Settings { size, check, .. }, duration, .. } = *self.spec;
         let time = if check { duration } else { duration / 2 };
         let started_s = self.started.elapsed().as_secs_f32();
+        let (lanes, threads) = self.spec.lanes_and_threads(services);
+        self.runner.make_room_for(threads);
         let base = TestSpec {
-            lanes: self.spec.qps.unwrap_or(services.qps),
+            lanes,
+            threads,
             length: RunLength::Time(time),
             warmup: Some(WARMUP),
             ..self.spec.pingpong(verified)

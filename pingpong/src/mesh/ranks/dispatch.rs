@@ -5,7 +5,7 @@ use super::head::Ranks;
 use super::job::{EndAnswer, Job, tcp_address};
 use crate::causes::flows::{FlowRange, HopAnswers};
 use crate::diagnosis::Counters;
-use crate::facts::qps_to_fill;
+use crate::facts::{qps_to_fill, threads_to_verify};
 use crate::measure::{LinkWork, Services, StreamKind};
 use crate::mesh::fabric::Fabric;
 use crate::mesh::history::{Change, ChangeKind};
@@ -76,6 +76,7 @@ impl<'run> Dispatcher<'run> {
                 .map(|port| qps_to_fill(port.bond_members, port.gbit_per_s))
                 .max()
                 .unwrap_or(1),
+            threads: threads_of(fabric, ends[0]).min(threads_of(fabric, ends[1])),
         };
         let commands = [(1 - caller, None), (caller, tcp_address(self.ranks, fabric, callee))].map(
             |(side, call)| {
@@ -316,6 +317,17 @@ impl<'run> Dispatcher<'run> {
             }
         }
         Ok(jobs)
+    }
+}
+
+/// A software device needs the spare cores itself.
+fn threads_of(fabric: &Fabric, port: PortId) -> u32 {
+    match fabric.capacity(port) {
+        Some(mbit_per_s) if fabric.is_hardware(port) => threads_to_verify(
+            f64::from(mbit_per_s) / 1e3,
+            fabric.host_of(port).inventory.cores_of_a_port,
+        ),
+        _ => 1,
     }
 }
 

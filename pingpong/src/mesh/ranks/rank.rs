@@ -193,7 +193,8 @@ fn start(
     inventory.limit_ports();
     let cores = thread::available_parallelism().map_or(1, Into::into);
     let tested = inventory.ports.iter().filter(|port| port.kind.why_left_out().is_none());
-    if !spec.settings.events && cores < tested.count() {
+    inventory.cores_of_a_port = (cores / tested.count().max(1)) as u32;
+    if !spec.settings.events && inventory.cores_of_a_port == 0 {
         spec.settings.events = true;
         let problem = "the rank has fewer cores than ports, so it waits for completion events, \
             which makes round trips longer; give the rank one core for each port";
