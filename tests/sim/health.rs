@@ -19,11 +19,6 @@ fn every_mode() -> impl Iterator<Item = String> {
     sending.into_iter().chain(one_sided).chain(EXTENDED_MODES.iter().map(|mode| mode.to_string()))
 }
 
-fn threads(mode: &str) -> u64 {
-    let count = mode.split(' ').skip_while(|word| *word != "--threads").nth(1);
-    count.map_or(1, |count| count.parse().unwrap())
-}
-
 #[track_caller]
 fn codes(client: &Run) -> Vec<String> {
     let error = client.json().pop().unwrap();
@@ -42,8 +37,7 @@ fn no_mode_passes_a_bandwidth_above_its_cables() {
             "-s 4k"
         };
         let words = format!("{mode} {size} -n 160 --min-bw {}k", rate * 1050);
-        // The cable carries its rate for each context, and each thread has one.
-        let fault = format!("rate={}k", rate * 1000 / threads(&mode));
+        let fault = format!("rate={}k", rate * 1000);
         let [server, client] = check(&fault, &words).map(|run| run.fails(&["--min-bw"]));
         assert_eq!(codes(&client), ["bandwidth_below_limit"], "{server}");
     }

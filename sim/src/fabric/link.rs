@@ -27,8 +27,6 @@ pub struct Link {
     pub peer: Node,
     /// Whether both ends are on one network, and neither cable will ever have a fault.
     pub fault_free: bool,
-    /// When the peer's cable will have carried all the packets that we have scheduled on it.
-    pub cable_free: u64,
     /// The QPs that wait for room on this link.
     pub blocked: VecDeque<usize>,
     shared: Mapping<Lanes>,
@@ -74,7 +72,6 @@ impl Link {
                 && !node.port.is_internal()
                 && node.faults.is_empty()
                 && peer.faults.is_empty(),
-            cable_free: 0,
             peer,
             blocked: VecDeque::new(),
             shared,

@@ -69,8 +69,6 @@ pub struct Nic {
     spare_buffers: Vec<Vec<u8>>,
     /// Whether a timer was set that the device's thread does not know of.
     pub new_timer: bool,
-    /// When our own cable will have carried all the packets that we have scheduled on it.
-    cable_free: u64,
     epochs: u64,
     empty_polls: u32,
     /// The number of recent one-sided packets. A packet that needs a response counts twice.
@@ -100,7 +98,6 @@ impl Nic {
             new_peers: Vec::new(),
             spare_buffers: Vec::new(),
             new_timer: false,
-            cable_free: 0,
             epochs: 0,
             empty_polls: 0,
             one_sided: 0,

@@ -7,9 +7,34 @@ use crate::cable::Cable;
 use crate::fabric::{Counter, Counters, FRAGMENT_BYTES, Node};
 use crate::port::SRD_PACKET;
 use crate::sys;
+use pingpong_adapters::{MAX_DEVICES, MAX_HOSTS};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// The time from a lost packet to the NAK that the next packet causes, without the cables' delay.
 const GAP_NANOS: u64 = 10_000;
+
+static FROM_PORTS: Timetable = Timetable::new();
+static TO_PORTS: Timetable = Timetable::new();
+
+/// When each port's cable will have carried all the packets that this process has scheduled on it,
+/// in one direction.
+struct Timetable([[AtomicU64; MAX_DEVICES as usize]; MAX_HOSTS as usize]);
+
+impl Timetable {
+    const fn new() -> Self {
+        Self([const { [const { AtomicU64::new(0) }; MAX_DEVICES as usize] }; MAX_HOSTS as usize])
+    }
+
+    /// Returns when a packet that is `ready` at that time can start.
+    fn reserve(&self, port: PortId, cable: Cable, ready: u64, length: usize) -> u64 {
+        if !cable.bits_per_s.is_finite() {
+            return ready;
+        }
+        let free = &self.0[usize::from(port.host)][usize::from(port.device)];
+        let after = |free: u64| Some(free.max(ready) + cable.nanos_for(length));
+        free.fetch_update(Relaxed, Relaxed, after).map_or(ready, |free| free.max(ready))
+    }
+}
 
 /// The cables of a packet's sender and receiver.
 struct Cables {
@@ -24,8 +49,7 @@ struct Cables {
 impl Cables {
     fn between(own: &Node, peer: &Node, now: u64) -> Self {
         let [near, far] = [own, peer].map(|node| {
-            let has_gpu_memory =
-                node.doorbell.dmabufs.load(std::sync::atomic::Ordering::Relaxed) > 0;
+            let has_gpu_memory = node.doorbell.dmabufs.load(Relaxed) > 0;
             let cable = Cable::at(now, node.port, &node.faults);
             if has_gpu_memory { cable.to_a_gpu() } else { cable }
         });
@@ -78,7 +102,7 @@ impl Nic {
     /// Decides what happens to the QP's next packet, and returns that with the time when it is due.
     fn schedule_packet(&mut self, index: usize, link: usize, now: u64) -> (Transit, u64) {
         let qp = &mut self.qps[index];
-        let link = &mut self.links[link];
+        let link = &self.links[link];
         let cables = Cables::between(&self.node, &link.peer, now);
         let Cables { near, far, combined, .. } = cables;
         // No datagram is longer than a packet of SRD.
@@ -120,12 +144,8 @@ impl Nic {
         };
         // Each cable carries one packet at a time.
         send.posted = send.posted.min(now);
-        let start = send.posted.max(self.cable_free).max(link.cable_free);
-        for (free, cable) in [(&mut self.cable_free, near), (&mut link.cable_free, far)] {
-            if cable.bits_per_s.is_finite() {
-                *free = start + cable.nanos_for(length);
-            }
-        }
+        let start = FROM_PORTS.reserve(cables.near_port, near, send.posted, length);
+        let start = TO_PORTS.reserve(cables.far_port, far, start, length);
         let trips = if send.awaits_response() { 2 } else { 1 };
         (transit, start + combined.nanos_for(length) + trips * combined.delay_nanos)
     }
