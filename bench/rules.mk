@@ -1,8 +1,12 @@
-.PHONY: bench bench-mesh bench-monitor bench-soak bench-switches bench-verdict
+.PHONY: bench bench-commands bench-mesh bench-monitor bench-soak bench-switches bench-verdict
 
 target/bench/bare: bench/bare.c
 	mkdir -p $(@D)
 	$(CC) $(STRICT) -O2 -o $@ $<
+
+target/bench/wrappers: bench/wrappers.c $(C_TESTS)/staged
+	mkdir -p $(@D)
+	$(COMPILE) -O2 $(SHARED)
 
 target/bench/%.so: bench/%.c
 	mkdir -p $(@D)
@@ -18,7 +22,11 @@ bench: ## install what is missing, and compare with the originals, UCX and perft
 	$(MAKE) all target/bench/bare target/bench/outside.so target/bench/instant.so target/bench/pattern
 	$(OUT)/ibv_pingpong sim --fabric bench-$$$$ -- python3 -B bench/compare.py $(OUT) sim0 '$(FILTER)'
 	tests/vm/run python3 -B bench/compare.py $(OUT) rxe0 '$(FILTER)'
-	$(if $(FILTER),,$(MAKE) bench-mesh)
+	$(if $(FILTER),,$(MAKE) bench-commands bench-mesh)
+
+bench-commands: all target/bench/wrappers ## time the C functions beside their verbs, and the other commands
+	$(OUT)/ibv_pingpong sim --fabric bench-$$$$ -- target/bench/wrappers
+	bench/commands $(OUT)/ibv_pingpong
 
 bench-mesh: all ## time a mesh of 16 and of 64 hosts on sim0, and the head's work for 1,024
 	bench/mesh $(OUT)/ibv_pingpong 16
