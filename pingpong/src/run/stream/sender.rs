@@ -20,6 +20,8 @@ const REMEMBERED_POSTS: u64 = 1024;
 const SIGN_TAG: u32 = 1;
 /// Only messages up to this size are posted so quickly that the clock can wait for several polls.
 const SMALL_BYTES: u32 = 1024;
+/// The time of this many small messages may count as one gap.
+const MESSAGES_WITHOUT_THE_CLOCK: u64 = 2048;
 
 pub struct Sender {
     messages: Numbered,
@@ -258,7 +260,9 @@ impl Workload for Sender {
             let allowance = self.meter.allowance();
             let goal = self.total.min(allowance);
             self.post(queues, goal)?;
-            self.steady_until = if self.is_plain { goal } else { 0 };
+            if self.is_plain {
+                self.steady_until = goal.min(self.posted + MESSAGES_WITHOUT_THE_CLOCK);
+            }
             self.messages.receives.refill_if_due(queues)?;
             let now = self.posted_at.take().unwrap_or_else(|| queues.now());
             if self.messages.layout.lossy && self.timed_credit != self.credited {
