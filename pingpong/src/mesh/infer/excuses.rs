@@ -29,18 +29,17 @@ impl<'run> Excuses<'run> {
     /// A fault explains its own symptom and all milder ones.
     pub fn covers(&self, test: usize, symptom: Symptom) -> bool {
         self.faults[test].is_some_and(|fault| {
-            fault <= symptom || symptom != Symptom::Corruption && self.may_be_a_pause(test)
+            fault <= symptom || symptom != Symptom::Corruption && self.is_blocked_by_a_pause(test)
         })
     }
 
     /// A link that loses an ARP packet carries nothing until its router asks again. A probe takes
     /// that for a dead path, or for a narrow one if its small packets have already passed.
-    fn may_be_a_pause(&self, test: usize) -> bool {
-        self.faults[test] == Some(Symptom::Loss) && self.has_worked[self.tests[test].link as usize]
-    }
-
-    pub fn is_blocked_by_a_pause(&self, test: usize) -> bool {
-        is_blocked(&self.tests[test]) && self.may_be_a_pause(test)
+    pub fn is_blocked_by_a_pause(&self, at: usize) -> bool {
+        let test = &self.tests[at];
+        self.faults[at] == Some(Symptom::Loss)
+            && is_blocked(test)
+            && self.has_worked[test.link as usize]
     }
 }
 
