@@ -241,7 +241,8 @@ pub fn stand_in(path: &[u8]) -> Result<CString> {
         ("dev/infiniband/rdma_cm".into(), Entry::Node),
     ];
     let mut ports = settings::ports_in_sysfs()?;
-    if let Some(&named) = ports.iter().find(|port| scope.iter().any(|part| *part == *port.name())) {
+    let named = ports.iter().find(|port| scope.iter().any(|part| *part == *port.name()));
+    if let (Some(&named), false) = (named, is_within(path, PCI_BUS)) {
         ports = vec![named];
     }
     let mut all: Vec<_> = ports.into_iter().map(Settings::of).collect::<Result<_>>()?;
