@@ -19,9 +19,9 @@ pub struct History {
     times_seen_down: u64,
     /// Whether a test found the port down, even if no event or counter says so.
     pub was_found_down: bool,
-    /// When a counter or a test last showed an outage that the port's rank had not reported.
+    /// When a counter or a test first showed an outage. In a soak, that is in the latest such pass.
     #[serde(default)]
-    unreported_at_s: Option<f64>,
+    first_sign_s: Option<f64>,
     /// The growth of the port's counters.
     pub counters: Counters,
     /// The number of packets that the port has sent or received.
@@ -64,25 +64,18 @@ impl History {
         seen.max(counted.saturating_add(at_start.into()))
     }
 
-    /// Counts the outages that only a counter or a test has shown.
-    fn unreported_outages(&self) -> u64 {
-        self.times_down() - self.times_seen_down
-    }
-
-    /// Notes the time if the counters or the tests now show more outages than `times_before`.
-    pub fn note_unreported(&mut self, times_before: u64, now_s: f64) {
-        if self.times_down() > times_before {
-            self.unreported_at_s = Some(now_s);
+    /// Notes the time, if a counter or a test has just shown the port's first outage.
+    pub fn note_first_sign(&mut self, now_s: f64) {
+        if self.first_sign_s.is_none() && self.times_down() > 0 {
+            self.first_sign_s = Some(now_s);
         }
     }
 
-    /// Yields the outages whose times are known, from the latest to the earliest.
-    pub fn latest_outages(&self) -> impl Iterator<Item = Outage> {
-        let at_s = self.unreported_at_s.filter(|_| self.unreported_outages() > 0);
-        let unreported = at_s.map(|_| Outage { down_s: at_s, up_s: at_s });
-        let (earlier, later) =
-            self.outages.split_at(self.outages.partition_point(|one| one.down_s < at_s));
-        earlier.iter().copied().chain(unreported).chain(later.iter().copied()).rev()
+    /// Yields the outages whose times are known. Counters are read late, and may count one outage
+    /// twice, so their time stands in only where the rank has reported nothing.
+    pub fn timed_outages(&self) -> impl DoubleEndedIterator<Item = Outage> {
+        let sign = self.first_sign_s.map(|at_s| Outage { down_s: Some(at_s), up_s: Some(at_s) });
+        self.outages.iter().copied().chain(if self.outages.is_empty() { sign } else { None })
     }
 
     pub fn went_down(&mut self, down_s: Option<f64>) {
@@ -116,7 +109,7 @@ impl History {
             None => self.came_up(start_s),
         }
         self.times_seen_down = self.times_seen_down.saturating_add(times_down);
-        self.unreported_at_s = later.unreported_at_s.or(self.unreported_at_s);
+        self.first_sign_s = later.first_sign_s.or(self.first_sign_s);
         self.outages.extend(outages.take(MAX_OUTAGES - self.outages.len()));
         for (name, &count) in &later.counters {
             let total = self.counters.entry(name.clone()).or_default();
@@ -165,10 +158,10 @@ fn an_outage_has_the_time_of_its_first_sign_until_it_is_reported() {
         History { was_found_down: true, ..History::default() },
     ] {
         let times = |history: &History| -> Vec<_> {
-            history.latest_outages().filter_map(|outage| outage.down_s).collect()
+            history.timed_outages().filter_map(|outage| outage.down_s).collect()
         };
-        history.note_unreported(0, 2.5);
-        history.note_unreported(1, 9.0);
+        history.note_first_sign(2.5);
+        history.note_first_sign(9.0);
         assert_eq!(times(&history), [2.5]);
         history.went_down(Some(2.0));
         assert_eq!((times(&history), history.times_down()), (vec![2.0], 1));

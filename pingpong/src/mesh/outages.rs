@@ -11,22 +11,27 @@ const LEAST_PORTS_FROM_THE_START: usize = 3;
 
 /// Returns whether the port's last outage is also that of others that may be on its leaf.
 pub fn is_shared(fabric: &Fabric, port: PortId) -> bool {
-    fabric.port(port).history.latest_outages().next().is_some_and(|own| shares(fabric, port, own))
+    fabric
+        .port(port)
+        .history
+        .timed_outages()
+        .next_back()
+        .is_some_and(|own| shares(fabric, port, own))
 }
 
 /// As `is_shared`, but passes over the outages that other ports may yet turn out to share.
 pub fn may_be_shared(fabric: &Fabric, port: PortId, now_s: f64) -> bool {
-    let outages = || fabric.port(port).history.latest_outages();
+    let outages = || fabric.port(port).history.timed_outages().rev();
     match outages().find(|outage| settles_at_s(*outage) <= now_s) {
         Some(own) => shares(fabric, port, own),
         None => outages().next().is_some(),
     }
 }
 
-/// Returns the time by which all ports that share any of the known outages will have gone down.
+/// Returns the time from which each port that was down has an outage that can be judged.
 pub fn all_settle_at_s(fabric: &Fabric) -> f64 {
-    let latest = fabric.ports.iter().filter_map(|port| port.history.latest_outages().next());
-    latest.map(settles_at_s).fold(0.0, f64::max)
+    let firsts = fabric.ports.iter().filter_map(|port| port.history.timed_outages().next());
+    firsts.map(settles_at_s).fold(0.0, f64::max)
 }
 
 fn settles_at_s(outage: Outage) -> f64 {
@@ -45,7 +50,7 @@ fn shares(fabric: &Fabric, port: PortId, own: Outage) -> bool {
     };
     if let Some(down_s) = own.down_s {
         return others.any(|history| {
-            let mut outages = history.latest_outages();
+            let mut outages = history.timed_outages().rev();
             let closest = outages.find(|other| other.down_s <= Some(down_s + TOGETHER_S));
             closest.is_some_and(|other| are_together(own.down_s, other.down_s))
         });

@@ -170,8 +170,8 @@ fn an_outage_drains_its_host_once_no_other_port_can_share_it() {
             fabric.ports[port].history.came_up(at_s + 0.1);
         }
         for &(port, at_s) in counted {
-            fabric.add_counters(port, &[("link_downed".into(), 1)].into());
-            fabric.ports[port as usize].history.note_unreported(0, at_s);
+            fabric.add_counters(port, &[("link_downed".into(), 2)].into());
+            fabric.ports[port as usize].history.note_first_sign(at_s);
         }
         drained(&Findings { seconds: now_s, ..planted(fabric, QUICK, Vec::new()) })
     };
@@ -181,6 +181,8 @@ fn an_outage_drains_its_host_once_no_other_port_can_share_it() {
     assert_eq!(drained_at(11.0, &[(1, 5.0), (1, 10.0)], &[]), ["gpu01"]);
     assert!(drained_at(20.0, &[(1, 10.0)], &[(2, 11.0)]).is_empty());
     assert!(drained_at(20.0, &[], &[(1, 10.0), (2, 11.0)]).is_empty());
+    // A port may bounce while its switch comes up, which only its counter shows.
+    assert!(drained_at(30.0, &[(1, 10.0), (2, 10.0)], &[(2, 20.0)]).is_empty());
     // The second port's own later outage does not hide the one that both had.
     assert_eq!(drained_at(30.0, &[(1, 10.0), (2, 11.0), (2, 20.0)], &[]), ["gpu02"]);
 }

@@ -121,11 +121,10 @@ impl<'run> Dispatcher<'run> {
     }
 
     fn record_counters(&self, fabric: &mut Fabric, port: PortId, grown: &Counters, is_down: bool) {
-        let times_before = fabric.port(port).history.times_down();
         fabric.add_counters(port, grown);
         let history = &mut fabric.ports[port as usize].history;
         history.was_found_down |= is_down;
-        history.note_unreported(times_before, self.ranks.seconds_into_run());
+        history.note_first_sign(self.ranks.seconds_into_run());
     }
 
     /// Returns the hosts that have become absent since the last call.
@@ -387,16 +386,17 @@ impl Tester for Dispatcher<'_> {
     }
 
     fn read_counters(&mut self, fabric: &mut Fabric) -> Result<(), Cutoff> {
-        self.await_counters(fabric)?;
-        // Until the other ports are heard from, a switch's outage looks like one port's.
-        let until_s = outages::all_settle_at_s(fabric);
-        if self.ranks.seconds_into_run() >= until_s {
-            return Ok(());
+        loop {
+            self.await_counters(fabric)?;
+            // Until the other ports are heard from, a switch's outage looks like one port's.
+            let until_s = outages::all_settle_at_s(fabric);
+            if self.ranks.seconds_into_run() >= until_s {
+                return Ok(());
+            }
+            while self.ranks.seconds_into_run() < until_s {
+                self.recv(fabric)?;
+            }
         }
-        while self.ranks.seconds_into_run() < until_s {
-            self.recv(fabric)?;
-        }
-        self.await_counters(fabric)
     }
 
     fn load(&mut self, fabric: &mut Fabric, streams: &[LoadStream]) -> Result<LoadOutcome, Cutoff> {
