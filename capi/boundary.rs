@@ -107,6 +107,7 @@ pub fn present<T>(pointer: *mut T, name: &str) -> Result<*mut T> {
     given((!pointer.is_null()).then_some(pointer), name)
 }
 
+#[inline(always)]
 pub fn given<T>(reference: Option<T>, name: &str) -> Result<T> {
     reference.ok_or_else(|| Error::rule(format!("{name} is NULL")))
 }
@@ -126,6 +127,7 @@ pub unsafe fn text(pointer: *const c_char) -> Option<String> {
 }
 
 /// Converts `value` to a `T`, if it lies from `min` to `max`.
+#[inline(always)]
 pub fn within<T: TryFrom<i64>>(
     name: &str,
     value: impl Into<i64>,

@@ -31,6 +31,7 @@ struct Buffer {
 }
 
 impl Buffer {
+    #[inline(always)]
     fn part(&self, offset: u64, name: &str, length: i64, extra: u32) -> Result<ibv_sge> {
         let offset = within::<u64>("offset", offset.try_into().unwrap_or(i64::MAX), 0, self.bytes)?;
         let most = (self.bytes - offset as i64).min(c_int::MAX.into()) - i64::from(extra);
@@ -41,6 +42,7 @@ impl Buffer {
 
 // Each of these methods needs the fields to hold live objects or null, as the originals do.
 impl<C: Context> FullContext<C> {
+    #[inline(always)]
     unsafe fn buffer(&self) -> Result<Buffer> {
         let fields = self.public.fields();
         // SAFETY: the region is read only during this call.
@@ -61,6 +63,7 @@ impl<C: Context> FullContext<C> {
 
     /// Returns an SGE for `ctx->size` plus `extra` bytes, which starts `skip` bytes into the
     /// buffer.
+    #[inline(always)]
     unsafe fn message(&self, skip: u32, extra: u32) -> Result<ibv_sge> {
         // SAFETY: `ctx->mr` is live or null.
         let buffer = unsafe { self.buffer() }?;
@@ -68,6 +71,7 @@ impl<C: Context> FullContext<C> {
         buffer.part(skip.into(), "ctx->size", size.into(), extra).inspect_err(print_to_stderr)
     }
 
+    #[inline(always)]
     unsafe fn piece(&self, piece: &Piece) -> Result<ibv_sge> {
         // SAFETY: `ctx->mr` is live or null.
         let buffer = unsafe { self.buffer() }?;
@@ -75,6 +79,7 @@ impl<C: Context> FullContext<C> {
         buffer.part(piece.offset as u64, "length", length, 0).inspect_err(print_to_stderr)
     }
 
+    #[inline(always)]
     unsafe fn receive(&self, id: u64, sge: ibv_sge, count: u32) -> Result<VerbResult<()>> {
         let fields = self.public.fields();
         let queue = match fields.extras.srq {
@@ -85,6 +90,7 @@ impl<C: Context> FullContext<C> {
         Ok(unsafe { raw::post_receives(queue, id, sge, count) })
     }
 
+    #[inline(always)]
     unsafe fn receive_messages(&self, count: u32) -> Result<VerbResult<()>> {
         // SAFETY: the caller vouches for the fields.
         unsafe {
@@ -93,6 +99,7 @@ impl<C: Context> FullContext<C> {
         }
     }
 
+    #[inline(always)]
     unsafe fn send(&self, index: c_int, op: Op, request: SendWr) -> Result<VerbResult<()>> {
         let fields = self.public.fields();
         let index: usize = within("qp_index", index, 0, fields.qps().len() as i64 - 1)?;

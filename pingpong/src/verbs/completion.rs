@@ -212,20 +212,23 @@ impl RawCq<'_> {
         room: c_int,
         limit: Option<Duration>,
     ) -> VerbResult<c_int> {
-        let started = Instant::now();
         // SAFETY: the CQ is live, and so is its channel if it has one.
         let channel = unsafe { (*self.0).channel.as_ref() }.map(|channel| channel.fd);
         if channel.is_some() {
             self.arm()?;
         }
+        // A completion that is already there costs no reading of the clock.
+        let mut started = None;
+        let mut left = limit;
         loop {
-            let left = limit.map(|limit| limit.saturating_sub(started.elapsed()));
             // SAFETY: the CQ is live, and `into` has that room.
             match unsafe { ibv_poll_cq(self.0, room, into) } {
                 0 if left != Some(Duration::ZERO) => {}
                 count @ 0.. => return Ok(count),
                 status => return Err(Verb::PollCq.failed(status)),
             }
+            let now = Instant::now();
+            left = limit.map(|limit| limit.saturating_sub(now - *started.get_or_insert(now)));
             if channel.is_some_and(|channel| os::readable([channel], left) == [true]) {
                 self.rearm()?;
             }
