@@ -135,7 +135,16 @@ impl<W: Workload> LaneGroup<W> {
         qp: usize,
         take: impl FnOnce(&mut W, &mut Lane<L>) -> Result<()>,
     ) -> Result<()> {
-        let Some(at) = self.position_of(qp) else { return Ok(()) };
+        self.position_of(qp).map_or(Ok(()), |at| self.complete_at(queues, at, take))
+    }
+
+    #[inline(always)]
+    fn complete_at<L: WorkQueues>(
+        &mut self,
+        queues: &mut L,
+        at: usize,
+        take: impl FnOnce(&mut W, &mut Lane<L>) -> Result<()>,
+    ) -> Result<()> {
         self.mark_ready(at);
         let (workload, mut lane) = self.enter(at, queues);
         take(workload, &mut lane)
@@ -318,8 +327,12 @@ impl<L: Workload, F: Workload> Workload for Lanes<L, F> {
     #[inline(always)]
     fn sent(&mut self, queues: &mut impl WorkQueues, qp_number: u32, tag: u32) -> Result<()> {
         let qp = self.qp_index.find(qp_number)?;
-        self.leading.complete(queues, qp, |own, lane| own.sent(lane, qp_number, tag))?;
-        self.following.complete(queues, qp, |own, lane| own.sent(lane, qp_number, tag))
+        match self.leading.position_of(qp) {
+            Some(at) => {
+                self.leading.complete_at(queues, at, |own, lane| own.sent(lane, qp_number, tag))
+            }
+            None => self.following.complete(queues, qp, |own, lane| own.sent(lane, qp_number, tag)),
+        }
     }
 
     fn received(&mut self, queues: &mut impl WorkQueues, arrival: Arrival) -> Result<()> {

@@ -3,6 +3,7 @@
 
 use super::requests::{self, SendQueue, SendWr};
 use crate::diagnosis::VerbResult;
+use std::marker::PhantomData;
 use std::ptr::NonNull;
 
 pub(super) struct PreparedList {
@@ -38,19 +39,11 @@ impl PreparedList {
         unsafe { self.last_raw(count).as_mut() }
     }
 
-    /// Gives the last `count` requests their immediate data, if they have any, and the last of all
-    /// its `id`.
+    /// Returns the last `count` requests, ready to post.
     #[inline(always)]
-    pub fn label(&mut self, count: usize, id: u64, immediate: impl Fn(usize, bool) -> u32) {
-        let has_immediates = self.has_immediates;
-        let (last, others) = self.last(count).split_last_mut().expect("a list has a request");
-        last.request.wr_id = id;
-        if has_immediates {
-            for (position, wr) in others.iter_mut().enumerate() {
-                wr.set_immediate(immediate(position, false));
-            }
-            last.set_immediate(immediate(count - 1, true));
-        }
+    pub fn batch(&mut self, count: usize) -> Batch<'_> {
+        let requests = self.last_raw(count);
+        Batch { requests, has_immediates: self.has_immediates, list: PhantomData }
     }
 
     pub fn clear_inline(&mut self) {
@@ -58,15 +51,37 @@ impl PreparedList {
             wr.clear_inline();
         }
     }
+}
 
-    /// Posts the last `count` requests.
-    ///
+/// The end of a prepared list.
+pub(super) struct Batch<'list> {
+    requests: NonNull<[SendWr]>,
+    has_immediates: bool,
+    list: PhantomData<&'list mut PreparedList>,
+}
+
+impl Batch<'_> {
+    /// Gives the requests their immediate data, if they have any, and the last its `id`.
+    #[inline(always)]
+    pub fn label(&mut self, id: u64, immediate: impl Fn(usize, bool) -> u32) {
+        // SAFETY: the list is borrowed, and a device reads it only during a post.
+        let requests = unsafe { self.requests.as_mut() };
+        let (last, others) = requests.split_last_mut().expect("a list has a request");
+        last.request.wr_id = id;
+        if self.has_immediates {
+            for (position, wr) in others.iter_mut().enumerate() {
+                wr.set_immediate(immediate(position, false));
+            }
+            last.set_immediate(immediate(others.len(), true));
+        }
+    }
+
     /// # Safety
     /// The contract is that of `post_sends`.
     #[inline(always)]
-    pub unsafe fn post(&mut self, qp: SendQueue, count: usize) -> VerbResult<()> {
+    pub unsafe fn post(self, qp: SendQueue) -> VerbResult<()> {
         // SAFETY: the list is linked, and the caller vouches for the rest.
-        unsafe { requests::post_linked(qp, self.last_raw(count).as_ptr()) }
+        unsafe { requests::post_linked(qp, self.requests.as_ptr()) }
     }
 }
 

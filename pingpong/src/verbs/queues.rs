@@ -5,7 +5,7 @@ use super::attributes::{Destination, Shape, XrcAddress};
 use super::completion::{CompletionQueue, RawCq, bad_completion};
 use super::handle::{Owned, Plain};
 use super::loans::{Loans, SendLoans, Use};
-use super::prepared::PreparedList;
+use super::prepared::{Batch, PreparedList};
 use super::queue_pair::{self, QueuePair};
 use super::requests::{self, SendWr};
 use super::xrc::{self, Target};
@@ -238,17 +238,24 @@ impl Queues {
     }
 
     #[inline(always)]
-    fn post_prepared(&mut self, index: usize, count: usize) -> Result<()> {
+    fn post_prepared(
+        &mut self,
+        index: usize,
+        count: usize,
+        label: impl FnOnce(&mut Batch),
+    ) -> Result<()> {
         let Some(QueuePair { raw, extended, posting, prepared: Some(list), .. }) =
             self.qps.get_mut(index)
         else {
             return Err(Verb::PostSend.failed(libc::EINVAL).into());
         };
+        let mut batch = list.batch(count);
+        label(&mut batch);
         if !posting.takes_whole(count) {
             return self.post_copy_of_prepared(index, count, None);
         }
         // SAFETY: the QP can make the requests, whose memory is ours and kept by the device.
-        match unsafe { list.post((raw.raw(), *extended), count) } {
+        match unsafe { batch.post((raw.raw(), *extended)) } {
             Ok(()) => Ok(()),
             Err(refusal) => self.post_copy_of_prepared(index, count, Some(refusal)),
         }
@@ -412,7 +419,7 @@ impl WorkQueues for Queues {
 
     #[inline(always)]
     fn send_prepared(&mut self, qp: usize) -> Result<()> {
-        self.post_prepared(qp, 1)
+        self.post_prepared(qp, 1, |_| ())
     }
 
     #[inline(always)]
@@ -423,10 +430,9 @@ impl WorkQueues for Queues {
         tag: u32,
         immediate: impl Fn(usize, bool) -> u32,
     ) -> Result<()> {
-        if let Some(list) = &mut self.qps[qp].prepared {
-            list.label(count, request_id(SEND_ID, None, tag), immediate);
-        }
-        self.post_prepared(qp, count)
+        self.post_prepared(qp, count, |batch| {
+            batch.label(request_id(SEND_ID, None, tag), immediate)
+        })
     }
 
     fn receive(&mut self, qp: usize, span: Span) -> Result<()> {

@@ -207,6 +207,10 @@ impl Workload for Sender {
 
     #[inline(always)]
     fn sent(&mut self, queues: &mut impl WorkQueues, _: u32, tag: u32) -> Result<()> {
+        if self.is_plain {
+            self.completed = self.lists.complete(tag, self.completed);
+            return Ok(());
+        }
         if self.repeats {
             if tag != SIGN_TAG {
                 self.completed = self.posted;
@@ -215,10 +219,6 @@ impl Workload for Sender {
             return Ok(());
         }
         let completed = self.lists.complete(tag, self.completed);
-        if self.is_plain {
-            self.completed = completed;
-            return Ok(());
-        }
         if self.messages.layout.settings.check {
             self.messages.verify_fetched(queues, self.completed..completed)?;
         }
