@@ -88,10 +88,15 @@ impl SendLoans {
     }
 
     /// Removes and returns the loans of a list that has completed.
+    #[inline(always)]
     pub fn take(&mut self, list: u16) -> impl Iterator<Item = (Span, Use)> {
         let start = self.loans.iter().position(|loan| loan.0 == list).unwrap_or(0);
-        let length = self.loans.range(start..).take_while(|loan| loan.0 == list).count();
-        self.loans.drain(start..start + length).map(|(_, span, to)| (span, to))
+        std::iter::from_fn(move || {
+            self.loans.get(start).filter(|loan| loan.0 == list)?;
+            // Nearly always the oldest list completes first.
+            let loan = if start == 0 { self.loans.pop_front() } else { self.loans.remove(start) };
+            loan.map(|(_, span, to)| (span, to))
+        })
     }
 }
 
