@@ -23,6 +23,15 @@ const SMALL_BYTES: u32 = 1024;
 /// The time of this many small messages may count as one gap.
 const MESSAGES_WITHOUT_THE_CLOCK: u64 = 2048;
 
+/// The streams whose requests need so little bookkeeping that they have a shorter path.
+#[derive(Clone, Copy, PartialEq)]
+enum Shortcut {
+    /// All requests are identical, and only one is outstanding at a time.
+    Repeats,
+    /// Small messages go in prepared lists, and none needs a timer.
+    Lists,
+}
+
 pub struct Sender {
     messages: Numbered,
     meter: Box<Meter>,
@@ -47,10 +56,7 @@ pub struct Sender {
     lap_due: bool,
     /// The time of a post that `advance` has just made, which saves reading the clock again.
     posted_at: Option<Instant>,
-    /// Whether all requests are identical, and only one is outstanding at a time.
-    repeats: bool,
-    /// Whether the stream is of small messages in prepared lists, and nothing in it needs a timer.
-    is_plain: bool,
+    shortcut: Option<Shortcut>,
     /// Up to this message, `top_up` may post whole lists.
     steady_until: u64,
     done: bool,
@@ -59,6 +65,12 @@ pub struct Sender {
 impl Sender {
     pub fn new(messages: Numbered, meter: Box<Meter>) -> Self {
         let StreamLayout { window, first, settings, marked, depth, lossy, .. } = messages.layout;
+        let shortcut = if window == 1 {
+            (settings.qps == 1 && messages.are_identical()).then_some(Shortcut::Repeats)
+        } else {
+            (settings.size <= SMALL_BYTES && messages.are_alike() && !(lossy || marked))
+                .then_some(Shortcut::Lists)
+        };
         Self {
             timer: Timer::new(u64::from(window) * u64::from(settings.size)),
             lists: if settings.qps == 1 && settings.caps().in_order {
@@ -78,11 +90,7 @@ impl Sender {
             post_times: vec![None; REMEMBERED_POSTS as usize],
             lap_due: false,
             posted_at: None,
-            repeats: window == 1 && settings.qps == 1 && messages.are_identical(),
-            is_plain: window > 1
-                && settings.size <= SMALL_BYTES
-                && messages.are_alike()
-                && !(lossy || marked),
+            shortcut,
             steady_until: 0,
             done: false,
             messages,
@@ -101,7 +109,7 @@ impl Sender {
     /// Posts what the window and the credit allow, up to `goal`.
     fn post(&mut self, queues: &mut impl WorkQueues, goal: u64) -> Result<()> {
         let layout = &self.messages.layout;
-        if self.repeats {
+        if self.shortcut == Some(Shortcut::Repeats) {
             return self.post_again(queues, goal);
         }
         if layout.marked {
@@ -207,11 +215,11 @@ impl Workload for Sender {
 
     #[inline(always)]
     fn sent(&mut self, queues: &mut impl WorkQueues, _: u32, tag: u32) -> Result<()> {
-        if self.is_plain {
+        if self.shortcut == Some(Shortcut::Lists) {
             self.completed = self.lists.complete(tag, self.completed);
             return Ok(());
         }
-        if self.repeats {
+        if self.shortcut == Some(Shortcut::Repeats) {
             if tag != SIGN_TAG {
                 self.completed = self.posted;
                 self.lap_due = true;
@@ -260,7 +268,7 @@ impl Workload for Sender {
             let allowance = self.meter.allowance();
             let goal = self.total.min(allowance);
             self.post(queues, goal)?;
-            if self.is_plain {
+            if self.shortcut == Some(Shortcut::Lists) {
                 self.steady_until = goal.min(self.posted + MESSAGES_WITHOUT_THE_CLOCK);
             }
             self.messages.receives.refill_if_due(queues)?;
@@ -351,7 +359,7 @@ impl Workload for Sender {
             return Ok(());
         }
         self.signed = self.posted;
-        if self.repeats {
+        if self.shortcut == Some(Shortcut::Repeats) {
             return queues.send(0, iter::once(self.messages.signal(0, SIGN_TAG)));
         }
         let (tag, _) = self.lists.add(self.posted);
