@@ -57,6 +57,21 @@ fn a_soak_that_is_cut_short_does_not_pass() {
 }
 
 #[test]
+fn a_rank_on_the_software_device_holds_no_link_for_each_peer() {
+    let folder = Folder::new();
+    let mesh = mesh_on_sim(8, "").env("MESH_BEFORE", &format!("echo $$ >{}$host", folder.path("")));
+    let mesh = mesh.args("--soak 1h --margin 99% -n 20 -s 4k --prometheus");
+    let mut head = mesh.arg(&folder.write("metrics", "")).start();
+    wait_until("a pass has ended", || folder.read("metrics").contains("pingpong_mesh_passes "));
+    let rank = folder.read("gpu1");
+    let maps = std::fs::read_to_string(format!("/proc/{}/maps", rank.trim())).unwrap();
+    let is_link = |line: &&str| line.contains("/dev/shm/") && line.matches('.').count() == 3;
+    assert!((1..=3).contains(&maps.lines().filter(is_link).count()), "{maps}");
+    head.signal(libc::SIGTERM);
+    head.finish().cannot_judge(&[]);
+}
+
+#[test]
 fn a_host_that_reboots_is_recorded_and_tested_again() {
     let folder = Folder::new();
     let first_boot = format!(

@@ -142,6 +142,10 @@ pub struct Lane {
 #[repr(C)]
 pub struct Lanes {
     pub joined: AtomicU32,
+    /// The ends that have finished opening the link. At two, a new link may take the file's name.
+    pub opened: AtomicU8,
+    /// Whether one end has given the link up, although both are alive.
+    pub is_closed: AtomicU8,
     pub lanes: [Lane; 2],
 }
 

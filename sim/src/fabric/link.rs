@@ -65,6 +65,7 @@ impl Link {
         } else {
             peer.doorbell.announce_link(node.id);
         }
+        shared.opened.fetch_add(1, Release);
         Ok(Self {
             outgoing: usize::from(node.id > peer.id),
             incoming: usize::from(node.id < peer.id),
@@ -103,6 +104,24 @@ impl Link {
     /// Whether the link holds packets for a peer that has yet to open it.
     pub fn awaits_peer(&self) -> bool {
         self.in_flight() > 0 && self.shared.joined.load(Relaxed) < 2 && self.peer.is_alive()
+    }
+
+    fn is_open_at_both_ends(&self) -> bool {
+        self.shared.opened.load(Acquire) >= 2
+    }
+
+    /// Gives the link up, unless it still has packets of ours. Returns whether it did.
+    pub fn close_if_idle(&self) -> bool {
+        let is_idle = self.in_flight() == 0 && self.is_open_at_both_ends();
+        if is_idle {
+            self.shared.is_closed.store(1, Release);
+            self.peer.doorbell.announce_change();
+        }
+        is_idle
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.shared.is_closed.load(Acquire) != 0 || !self.peer.is_alive()
     }
 
     /// Returns the packets that have yet to be retired.
@@ -274,6 +293,8 @@ impl Link {
 
 impl Drop for Link {
     fn drop(&mut self) {
-        let _ = std::fs::remove_file(&self.path);
+        if !self.is_open_at_both_ends() {
+            let _ = std::fs::remove_file(&self.path);
+        }
     }
 }

@@ -143,8 +143,13 @@ impl Doorbell {
 
     pub fn announce_link(&self, peer: NodeId) {
         self.new_links[usize::from(peer) / 32].fetch_or(u32::to_le(1 << (peer % 32)), Release);
-        self.has_new_links.store(1, Release);
+        self.announce_change();
         self.ring_if_wanted(Urgency::Urgent);
+    }
+
+    /// Has the owner look at its links before it sends again.
+    pub fn announce_change(&self) {
+        self.has_new_links.store(1, Release);
     }
 
     #[inline]

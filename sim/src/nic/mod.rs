@@ -153,6 +153,9 @@ impl Nic {
         if let Some(queue) = self.qps.remove(index).own_queue() {
             self.receive_queues.remove(queue);
         }
+        if self.qps.is_empty() {
+            sys::without_cancelling(|| self.close_old_links());
+        }
     }
 
     pub fn query_qp(&mut self, index: usize) -> (&ibv_qp_attr, &QpConfig) {

@@ -29,6 +29,11 @@ impl Nic {
     #[inline(always)]
     pub fn enqueue(&mut self, index: usize, request: &Request, payload: Payload) {
         const OWN_QKEY: u32 = 1 << 31;
+        // A datagram's peer may have closed the link. Other QPs learn that when they connect.
+        let begins_datagrams = request.recipient.is_some() && self.pending_doorbell.is_none();
+        if begins_datagrams && self.node.doorbell.has_new_peers() {
+            self.reap_peers();
+        }
         let qp = &self.qps[index];
         let to = match request.recipient {
             Some(to) if to.qkey & OWN_QKEY != 0 => Recipient { qkey: qp.attr.qkey, ..to },

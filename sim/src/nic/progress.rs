@@ -165,14 +165,14 @@ impl Nic {
 
     #[cold]
     fn drop_dead_links(&mut self) {
-        while let Some(link) = self.links.iter().position(|link| !link.peer.is_alive()) {
+        while let Some(link) = self.links.iter().position(Link::has_ended) {
             // Eight bursts empty a lane, unless something other than a peer is writing to it.
             for _ in 0..8 {
                 self.take_packets(link);
             }
             self.links[link].fetch_acknowledgement();
             self.retire_packets(link);
-            let mut link = self.links.swap_remove(link);
+            let mut link = self.links.remove(link);
             for packet in link.sent_packets() {
                 self.handle_status(packet, PacketStatus::Ignored);
             }
@@ -180,6 +180,14 @@ impl Nic {
                 self.unblock(qp);
             }
         }
+    }
+
+    /// A device without QPs keeps only its newest link. Otherwise a program that meets one peer
+    /// after another would hold memory for each, and poll them all.
+    pub(super) fn close_old_links(&mut self) {
+        let Some(newest) = self.links.pop() else { return };
+        self.links.retain(|link| !link.close_if_idle());
+        self.links.push(newest);
     }
 
     /// Whether a program may be asleep until a completion comes.
