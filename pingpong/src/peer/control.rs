@@ -1,12 +1,11 @@
 //! The control channel, which two of our processes keep open after the exchange. It carries
 //! settings, the cause of a failure, and the barriers around a run.
 
-use super::message::{Addresses, Decoder, Failure, Hello, MAX_MESSAGE_BYTES, Message};
+use super::message::{Addresses, Decoder, Failure, Hello, Message};
 use crate::diagnosis::{Dialect, Error, Finding, Flaw, Kind, Result, Side, escape};
 use crate::peer::record::RECORD_BYTES;
 use crate::peer::{Cut, Deadline, Wire};
 use crate::stall_limit::StallLimit;
-use std::collections::VecDeque;
 use std::iter;
 use std::net::IpAddr;
 use std::os::fd::RawFd;
@@ -31,13 +30,12 @@ pub trait Peer {
     fn receive(&mut self, limit: Option<Duration>) -> Result<Option<Message>>;
     /// Returns whether the peer has asked us to end the test early.
     fn asks_to_stop(&self) -> bool;
+    /// Returns a descriptor that is readable whenever a message waits.
     fn fd(&self) -> RawFd;
 }
 
 pub struct Control {
     wire: Wire,
-    /// The bytes that have been read from the wire but not yet decoded.
-    unread: VecDeque<u8>,
     decoder: Decoder,
     /// The peer's host name, or its address until the name is known.
     pub peer_name: String,
@@ -81,7 +79,6 @@ impl Control {
         Self {
             peer_name: wire.peer_address().map(|address| address.to_string()).unwrap_or_default(),
             wire,
-            unread: VecDeque::new(),
             decoder: Decoder::default(),
             ended: false,
             has_sent_failure: false,
@@ -90,28 +87,25 @@ impl Control {
         }
     }
 
+    /// Leaves later messages in the socket, where they wake a side that sleeps on `fd`.
     fn read_message(&mut self, deadline: &Deadline) -> Result<Option<Message>> {
-        let mut may_read = true;
         loop {
-            match self.decoder.next_message(&mut self.unread).map_err(Error::bad_message)? {
+            let piece = match self.wire.read_within_line(deadline) {
+                Ok(piece) => piece,
+                Err(Cut::Silent(_)) => return Ok(None),
+                Err(Cut::Closed) => return Err(Kind::PeerLeft.because(Finding::PeerLeft)),
+            };
+            match self.decoder.next_message(&mut &piece[..]).map_err(Error::bad_message)? {
                 Some(Message::Failed(failure)) => return Err(self.record_peer_failure(failure)),
                 Some(Message::Hello(hello)) => {
                     self.peer_name = escape(&hello.host);
                     return Ok(Some(Message::Hello(hello)));
                 }
                 Some(message) => return Ok(Some(message)),
-                None if !may_read => return Ok(None),
+                // An endless stream of unknown messages must not outlast the deadline.
+                None if deadline.has_passed() => return Ok(None),
                 None => {}
             }
-            match self.wire.read_some(MAX_MESSAGE_BYTES, deadline) {
-                Ok(piece) => self.unread.extend(piece),
-                Err(Cut::Silent(_)) => return Ok(None),
-                Err(Cut::Closed) => {
-                    return Err(Kind::PeerLeft.because(Finding::PeerLeft));
-                }
-            }
-            // An endless stream of unknown messages must not outlast the deadline.
-            may_read = !deadline.has_passed();
         }
     }
 
@@ -229,5 +223,26 @@ impl Peer for Control {
 
     fn asks_to_stop(&self) -> bool {
         self.stop_requested
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::os;
+    use std::net::{TcpListener, TcpStream};
+
+    #[test]
+    fn a_message_that_came_with_the_one_before_still_wakes_a_sleeper() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let stream = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        let mut peer = Wire::new(stream).unwrap();
+        let mut control = Control::new(Wire::new(listener.accept().unwrap().0).unwrap());
+        peer.write(&[Message::Ready {}.encode(), Message::Stop {}.encode()].concat()).unwrap();
+
+        assert_eq!(control.receive(None).unwrap(), Some(Message::Ready {}));
+        assert_eq!(os::readable([control.fd()], Some(Duration::ZERO)), [true]);
+        assert_eq!(control.receive(None).unwrap(), Some(Message::Stop {}));
+        assert_eq!(os::readable([control.fd()], Some(Duration::ZERO)), [false]);
     }
 }

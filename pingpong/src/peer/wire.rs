@@ -102,13 +102,31 @@ impl Wire {
         let _ = self.0.shutdown(Shutdown::Write);
     }
 
-    /// Reads at least one byte, and at most `max_bytes`.
-    pub fn read_some(&mut self, max_bytes: usize, deadline: &Deadline) -> Result<Vec<u8>, Cut> {
+    fn await_input(&self, deadline: &Deadline) -> Result<(), Cut> {
         while os::readable([self.fd()], deadline.left()) == [false] {
             if deadline.has_passed() {
                 return Err(Cut::Silent(deadline.limit.time.unwrap_or_default()));
             }
         }
+        Ok(())
+    }
+
+    /// Reads at least one byte, and at most `max_bytes`.
+    pub fn read_some(&mut self, max_bytes: usize, deadline: &Deadline) -> Result<Vec<u8>, Cut> {
+        self.await_input(deadline)?;
+        self.read_waiting(max_bytes)
+    }
+
+    /// Reads at least one byte, and none past the end of a line.
+    pub fn read_within_line(&mut self, deadline: &Deadline) -> Result<Vec<u8>, Cut> {
+        self.await_input(deadline)?;
+        let mut waiting = [0; 16 << 10];
+        let length = self.0.peek(&mut waiting).map_err(|_| Cut::Closed)?;
+        let newline = waiting[..length].iter().position(|&byte| byte == b'\n');
+        self.read_waiting(newline.map_or(length, |at| at + 1))
+    }
+
+    fn read_waiting(&mut self, max_bytes: usize) -> Result<Vec<u8>, Cut> {
         let mut piece = vec![0; max_bytes];
         match self.0.read(&mut piece) {
             Ok(0) | Err(_) => Err(Cut::Closed),
