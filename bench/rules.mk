@@ -1,4 +1,4 @@
-.PHONY: bench bench-commands bench-mesh bench-monitor bench-soak bench-switches bench-verdict
+.PHONY: bench bench-commands bench-mesh bench-monitor bench-report bench-soak bench-switches bench-verdict
 
 target/bench/bare: bench/bare.c
 	mkdir -p $(@D)
@@ -22,7 +22,7 @@ bench: ## install what is missing, and compare with the originals, UCX and perft
 	$(MAKE) all target/bench/bare target/bench/outside.so target/bench/instant.so target/bench/pattern
 	$(OUT)/ibv_pingpong sim --fabric bench-$$$$ -- python3 -B bench/compare.py $(OUT) sim0 '$(FILTER)'
 	tests/vm/run python3 -B bench/compare.py $(OUT) rxe0 '$(FILTER)'
-	$(if $(FILTER),,$(MAKE) bench-commands bench-mesh)
+	$(if $(FILTER),,$(MAKE) bench-commands bench-mesh bench-report)
 
 bench-commands: all target/bench/wrappers ## time the C functions beside their verbs, and the other commands
 	$(OUT)/ibv_pingpong sim --fabric bench-$$$$ -- target/bench/wrappers
@@ -34,6 +34,13 @@ bench-mesh: all ## time a mesh of 16 and of 64 hosts on sim0, and the head's wor
 	for noise in low medium high; do \
 	    $(RUN_CARGO) bench --quiet --package pingpong-core --bench mesh $(CARGOFLAGS) -- $$noise || exit; \
 	done
+
+bench-report: all ## time `report` on a saved run of 1,024 hosts, which has faults
+	mkdir -p target/bench
+	SAVED='$(CURDIR)/target/bench/saved' $(RUN_CARGO) bench --quiet --package pingpong-core --bench mesh $(CARGOFLAGS) -- low
+	du -h target/bench/saved
+	bash -c 'time $(OUT)/ibv_pingpong report target/bench/saved | head -n 1'
+	rm target/bench/saved
 
 bench-monitor: all ## the CPU time and the packets of a monitor on sim0
 	bench/monitor $(OUT)/ibv_pingpong 16 1

@@ -1,6 +1,7 @@
 //! Times a mesh head's inference and reports for 1,024 hosts with 8 rails, on made-up figures.
 //!
-//! The argument is the level of noise: low, medium or high. `PAGE` names a file for the page.
+//! The argument is the level of noise: low, medium or high. `PAGE` names a file for the page, and
+//! `SAVED` one for the JSON.
 
 use pingpong_core::commands::mesh::provenance::Provenance;
 use pingpong_core::commands::mesh::{json, metrics, page, summary::Summary, terminal};
@@ -11,6 +12,13 @@ use pingpong_core::mesh::thresholds::LinkLimits;
 use pingpong_core::mesh::topology::Part;
 use std::time::{Instant, SystemTime};
 use std::{fs, io};
+
+fn file_or_sink(variable: &str) -> io::Result<Box<dyn io::Write>> {
+    Ok(match std::env::var_os(variable) {
+        Some(path) => Box::new(io::BufWriter::new(fs::File::create(path)?)),
+        None => Box::new(io::sink()),
+    })
+}
 
 fn main() -> io::Result<()> {
     let noise = match std::env::args().nth(1).as_deref() {
@@ -32,11 +40,8 @@ fn main() -> io::Result<()> {
     let summary = Summary::of(&findings, Provenance::of_run_at(SystemTime::now()));
     let text =
         terminal::text(&summary, terminal::Screen { columns: 80, colour: false, wraps: false });
-    json::write(&summary, &mut io::sink())?;
-    match std::env::var_os("PAGE") {
-        Some(path) => page::write(&summary, &mut io::BufWriter::new(fs::File::create(path)?))?,
-        None => page::write(&summary, &mut io::sink())?,
-    }
+    json::write(&summary, &mut file_or_sink("SAVED")?)?;
+    page::write(&summary, &mut file_or_sink("PAGE")?)?;
     metrics::write(&summary, &mut io::sink())?;
     let reported = started.elapsed();
 
