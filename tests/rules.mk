@@ -30,7 +30,7 @@ RELEASED := $(RELEASES:%=target/released/%/built)
 export PINGPONG_TEST_RELEASE := $(lastword $(RELEASES))
 
 .PHONY: check test-released test-tools test-quick test-outside test-rxe test-cluster test-fabric test-current test-vendors test-cross test-archives test lint fuzz
-.PHONY: check-programs c-tests build-device-tests
+.PHONY: check-programs c-tests build-unit-tests test-others test-others-and-rxe
 
 # Many of these tests wait for a timeout, so a thread for each core would leave the cores idle.
 check: export RUST_TEST_THREADS ?= $(shell expr $$(nproc) + 2)
@@ -105,8 +105,16 @@ test-archives: all ## build and run the portable archives and the image; needs m
 	for machine in $(MACHINES); do tests/archives/portable $$machine dist/$(RELEASE)-linux-$$machine.tar.gz || exit; done
 	tests/archives/image dist/$(RELEASE)-image.tar
 
-build-device-tests: $(RELEASED)
-	$(CARGO_TEST) --release --package pingpong --test device --test rxe --test released --test cluster --test fabric --no-run
+build-unit-tests:
+	$(UNIT_TESTS) --no-run
+
+test-others: test-outside test-released test-tools
+	$(if $(shell command -v micromamba),$(MAKE) test-current test-vendors,@echo "Without micromamba, only the installed originals judge, and no vendor's headers.")
+
+# Each of the two keeps about one core busy. The VM's output comes second.
+test-others-and-rxe:
+	bash -o pipefail -c '$(MAKE) test-rxe >target/rxe.log 2>&1 | nice $(MAKE) test-others'; \
+	    status=$$?; cat target/rxe.log; exit $$status
 
 # Runs a command that leaves the cores partly idle, and meanwhile makes what a later one needs. Unlike `&`,
 # a pipe lets Ctrl-C reach both. What fails to build here fails again there.
@@ -115,12 +123,10 @@ on_device = PINGPONG_TEST_DEVICE=$(DEVICE) $(CARGO_TEST) --release --package pin
 
 test: ## install what is missing and run everything; with DEVICE=mlx5_0, on that device and not in the VM
 	scripts/install-packages test
-	$(MAKE) check-programs
+	$(call beside,$(MAKE) check-programs,build-unit-tests)
 	$(call beside,$(MAKE) check,c-tests $(RELEASED))
-	$(call beside,$(MAKE) test-outside,$(RELEASED) build-device-tests)
-	$(MAKE) test-released test-tools
-	$(if $(DEVICE),$(on_device),$(MAKE) test-rxe && $(MAKE) test-cluster && $(MAKE) test-fabric)
-	$(if $(shell command -v micromamba),$(MAKE) test-current test-vendors,@echo "Without micromamba, only the installed originals judge, and no vendor's headers.")
+	$(MAKE) c-tests $(RELEASED)
+	$(if $(DEVICE),$(MAKE) test-others && $(on_device),$(MAKE) test-others-and-rxe && $(MAKE) test-cluster && $(MAKE) test-fabric)
 
 lint: ## formatting, Clippy and ShellCheck
 	$(RUN_CARGO) fmt --all --check
@@ -139,11 +145,12 @@ fuzz: ## fuzz each reader of a peer's bytes for FUZZ_SECONDS; needs cargo-fuzz
 check-programs: all $(C_PROGRAMS)
 c-tests: $(C_PROGRAMS) $(SANITIZED_PROGRAMS)
 
-# A release builds itself, and its C programs from its own headers and library.
+# A release builds itself, and its C programs from its own headers and library. Its speed is not tested.
 target/released/%/built:
 	rm -rf $(@D) && mkdir -p $(@D)
 	git archive $* | tar --extract --directory=$(@D)
-	MAKEFLAGS= $(MAKE) --directory=$(@D) --silent CARGO='$(CARGO)' CARGOFLAGS='$(CARGOFLAGS)' c-tests
+	CARGO_PROFILE_RELEASE_LTO=false CARGO_PROFILE_RELEASE_OPT_LEVEL=1 \
+	    MAKEFLAGS= $(MAKE) --directory=$(@D) --silent CARGO='$(CARGO)' CARGOFLAGS='$(CARGOFLAGS)' c-tests
 	touch $@
 
 # A packager's own directories must not reach this installation.
