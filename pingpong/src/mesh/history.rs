@@ -22,6 +22,9 @@ pub struct History {
     /// When a counter or a test first showed an outage. In a soak, that is in the latest such pass.
     #[serde(default)]
     first_sign_s: Option<f64>,
+    /// When a counter or a test last showed a new outage.
+    #[serde(default)]
+    last_sign_s: Option<f64>,
     /// The growth of the port's counters.
     pub counters: Counters,
     /// The number of packets that the port has sent or received.
@@ -64,11 +67,18 @@ impl History {
         seen.max(counted.saturating_add(at_start.into()))
     }
 
-    /// Notes the time, if a counter or a test has just shown the port's first outage.
-    pub fn note_first_sign(&mut self, now_s: f64) {
-        if self.first_sign_s.is_none() && self.times_down() > 0 {
-            self.first_sign_s = Some(now_s);
+    /// Notes the time, if the counters or the tests now show more outages than `times_before`.
+    pub fn note_signs(&mut self, times_before: u64, now_s: f64) {
+        if self.times_down() > times_before {
+            self.first_sign_s.get_or_insert(now_s);
+            self.last_sign_s = Some(now_s);
         }
+    }
+
+    /// Returns when the port last showed an outage that its rank has not reported. That time is too
+    /// unsure to blame the port by, but it may clear another.
+    pub fn last_unreported_s(&self) -> Option<f64> {
+        self.last_sign_s.filter(|_| self.times_down() > self.times_seen_down)
     }
 
     /// Yields the outages whose times are known. Counters are read late, and may count one outage
@@ -110,6 +120,7 @@ impl History {
         }
         self.times_seen_down = self.times_seen_down.saturating_add(times_down);
         self.first_sign_s = later.first_sign_s.or(self.first_sign_s);
+        self.last_sign_s = later.last_sign_s.or(self.last_sign_s);
         self.outages.extend(outages.take(MAX_OUTAGES - self.outages.len()));
         for (name, &count) in &later.counters {
             let total = self.counters.entry(name.clone()).or_default();
@@ -160,8 +171,8 @@ fn an_outage_has_the_time_of_its_first_sign_until_it_is_reported() {
         let times = |history: &History| -> Vec<_> {
             history.timed_outages().filter_map(|outage| outage.down_s).collect()
         };
-        history.note_first_sign(2.5);
-        history.note_first_sign(9.0);
+        history.note_signs(0, 2.5);
+        history.note_signs(1, 9.0);
         assert_eq!(times(&history), [2.5]);
         history.went_down(Some(2.0));
         assert_eq!((times(&history), history.times_down()), (vec![2.0], 1));

@@ -8,6 +8,10 @@ use super::schedule::PortId;
 const TOGETHER_S: f64 = 2.0;
 /// Two ports may be down from the start by chance.
 const LEAST_PORTS_FROM_THE_START: usize = 3;
+/// A switch takes its ports down equally often, but a port may bounce as it comes up, and a counter
+/// may count an outage twice. One that is down more often than this for each of another's outages
+/// has its own.
+const MOST_TIMES_FOR_ONE: u64 = 4;
 
 /// Returns whether the port's last outage is also that of others that may be on its leaf.
 pub fn is_shared(fabric: &Fabric, port: PortId) -> bool {
@@ -44,7 +48,10 @@ fn shares(fabric: &Fabric, port: PortId, own: Outage) -> bool {
         other != port && leaf(port).zip(leaf(other)).is_none_or(|(own, theirs)| own == theirs)
     };
     let others = fabric.rails[fabric.port(port).rail].iter().copied().filter(is_beside);
-    let mut others = others.map(|other| &fabric.port(other).history);
+    let times_down = fabric.port(port).history.times_down();
+    let mut others = others
+        .map(|other| &fabric.port(other).history)
+        .filter(|other| other.times_down().saturating_mul(MOST_TIMES_FOR_ONE) >= times_down);
     let are_together = |one: Option<f64>, other: Option<f64>| {
         one.zip(other).is_some_and(|(one, other)| (one - other).abs() <= TOGETHER_S)
     };
@@ -53,6 +60,7 @@ fn shares(fabric: &Fabric, port: PortId, own: Outage) -> bool {
             let mut outages = history.timed_outages().rev();
             let closest = outages.find(|other| other.down_s <= Some(down_s + TOGETHER_S));
             closest.is_some_and(|other| are_together(own.down_s, other.down_s))
+                || are_together(own.down_s, history.last_unreported_s())
         });
     }
     let mut from_the_start =

@@ -170,8 +170,9 @@ fn an_outage_drains_its_host_once_no_other_port_can_share_it() {
             fabric.ports[port].history.came_up(at_s + 0.1);
         }
         for &(port, at_s) in counted {
+            let times_before = fabric.port(port).history.times_down();
             fabric.add_counters(port, &[("link_downed".into(), 2)].into());
-            fabric.ports[port as usize].history.note_first_sign(at_s);
+            fabric.ports[port as usize].history.note_signs(times_before, at_s);
         }
         drained(&Findings { seconds: now_s, ..planted(fabric, QUICK, Vec::new()) })
     };
@@ -183,6 +184,9 @@ fn an_outage_drains_its_host_once_no_other_port_can_share_it() {
     assert!(drained_at(20.0, &[], &[(1, 10.0), (2, 11.0)]).is_empty());
     // A port may bounce while its switch comes up, which only its counter shows.
     assert!(drained_at(30.0, &[(1, 10.0), (2, 10.0)], &[(2, 20.0)]).is_empty());
+    assert!(drained_at(30.0, &[(1, 10.0), (2, 10.0), (1, 20.0)], &[(2, 20.5)]).is_empty());
+    let flaps = [(2, 20.0), (2, 30.0), (2, 40.0)];
+    assert_eq!(drained_at(50.0, &[(1, 10.0), (2, 10.0)], &flaps), ["gpu02"]);
     // The second port's own later outage does not hide the one that both had.
     assert_eq!(drained_at(30.0, &[(1, 10.0), (2, 11.0), (2, 20.0)], &[]), ["gpu02"]);
 }

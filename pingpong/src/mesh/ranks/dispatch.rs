@@ -121,10 +121,11 @@ impl<'run> Dispatcher<'run> {
     }
 
     fn record_counters(&self, fabric: &mut Fabric, port: PortId, grown: &Counters, is_down: bool) {
+        let times_before = fabric.port(port).history.times_down();
         fabric.add_counters(port, grown);
         let history = &mut fabric.ports[port as usize].history;
         history.was_found_down |= is_down;
-        history.note_first_sign(self.ranks.seconds_into_run());
+        history.note_signs(times_before, self.ranks.seconds_into_run());
     }
 
     /// Returns the hosts that have become absent since the last call.
