@@ -449,13 +449,47 @@ static void closed_peer(void)
 	CHECK(!kill(child, SIGKILL) && wait(NULL) == child);
 }
 
+static void create_datagram_qp(void)
+{
+	a = create(IBV_QPT_UD, NULL, 8);
+	for (enum ibv_qp_state state = IBV_QPS_INIT; state <= IBV_QPS_RTS; state++)
+		EQUAL(move(&a, &a, state, required(&a, state)), 0);
+}
+
 static void open_datagram_qp(void)
 {
 	CHECK((context = ibv_open_device(context->device)) && (pd = ibv_alloc_pd(context)));
 	channel = NULL;
-	a = create(IBV_QPT_UD, NULL, 8);
-	for (enum ibv_qp_state state = IBV_QPS_INIT; state <= IBV_QPS_RTS; state++)
-		EQUAL(move(&a, &a, state, required(&a, state)), 0);
+	create_datagram_qp();
+}
+
+static void deliver_datagram(struct end *from, struct end *to)
+{
+	struct ibv_sge sge = part(from, 0, 8);
+	struct ibv_send_wr request = sending(1, &sge, 1, 0);
+
+	CHECK(request.wr.ud.ah = ibv_create_ah(from->qp->pd, &here));
+	request.wr.ud.remote_qpn = to->qp->qp_num;
+	request.wr.ud.remote_qkey = QKEY;
+	CHECK(!expect(to, 2, 100) && !post(from, request));
+	COMPLETES(to, 2, IBV_WC_SUCCESS);
+}
+
+/* A sender that never polls reaches a device that has been without QPs since they last met. */
+static void returning_peer(void)
+{
+	struct end senders[2];
+
+	for (int at = 0; at < 2; at++) {
+		open_datagram_qp();
+		senders[at] = a;
+	}
+	open_datagram_qp();
+	for (int turn = 0; turn < 6; turn++) {
+		deliver_datagram(&senders[turn % 2], &a);
+		EQUAL(ibv_destroy_qp(a.qp), 0);
+		create_datagram_qp();
+	}
 }
 
 /* A first datagram arrives although its sender leaves at once, while the receiver is not running. */
@@ -555,6 +589,7 @@ int main(int argc, char **argv)
 		CASE(shared_receives), CASE(overrun), CASE(extended), CASE(busy_objects), CASE(threads),
 		CASE(dead_ends), CASE(closed_peer), CASE(under_faults), CASE(multicast), CASE(reset_completions),
 		CASE(parting), CASE(exiting), CASE(empty_region), CASE(long_datagram), CASE(port_speed), CASE(freed_by_polling),
+		CASE(returning_peer),
 	};
 
 	open_device(argc, argv);

@@ -29,9 +29,8 @@ impl Nic {
     #[inline(always)]
     pub fn enqueue(&mut self, index: usize, request: &Request, payload: Payload) {
         const OWN_QKEY: u32 = 1 << 31;
-        // A datagram's peer may have closed the link. Other QPs learn that when they connect.
-        let begins_datagrams = request.recipient.is_some() && self.pending_doorbell.is_none();
-        if begins_datagrams && self.node.doorbell.has_new_peers() {
+        // The peer may have closed the link. While a list is being sent, the links must stay put.
+        if self.node.doorbell.has_new_peers() && self.pending_doorbell.is_none() {
             self.reap_peers();
         }
         let qp = &self.qps[index];
