@@ -39,7 +39,7 @@ bench-report: all ## time `report` on a saved run of 1,024 hosts, which has faul
 	mkdir -p target/bench
 	SAVED='$(CURDIR)/target/bench/saved' $(RUN_CARGO) bench --quiet --package pingpong-core --bench mesh $(CARGOFLAGS) -- low
 	du -h target/bench/saved
-	bash -c 'time $(OUT)/ibv_pingpong report target/bench/saved | head -n 1'
+	bash -c 'time $(OUT)/ibv_pingpong report target/bench/saved | grep ^FAIL:'
 	rm target/bench/saved
 
 bench-monitor: all ## the CPU time and the packets of a monitor on sim0

@@ -64,9 +64,15 @@ fn a_rank_on_the_software_device_holds_no_link_for_each_peer() {
     let mut head = mesh.arg(&folder.write("metrics", "")).start();
     wait_until("a pass has ended", || folder.read("metrics").contains("pingpong_mesh_passes "));
     let rank = folder.read("gpu1");
-    let maps = std::fs::read_to_string(format!("/proc/{}/maps", rank.trim())).unwrap();
     let is_link = |line: &&str| line.contains("/dev/shm/") && line.matches('.').count() == 3;
-    assert!((1..=3).contains(&maps.lines().filter(is_link).count()), "{maps}");
+    let mut links = 0;
+    // Between two tests it may have none.
+    wait_until("the rank has a link", || {
+        let maps = std::fs::read_to_string(format!("/proc/{}/maps", rank.trim())).unwrap();
+        links = maps.lines().filter(is_link).count();
+        links > 0
+    });
+    assert!(links <= 3, "{links} links");
     head.signal(libc::SIGTERM);
     head.finish().cannot_judge(&[]);
 }
