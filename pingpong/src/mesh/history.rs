@@ -78,7 +78,7 @@ impl History {
     /// Returns when the port last showed an outage that its rank has not reported. That time is too
     /// unsure to blame the port by, but it may clear another.
     pub fn last_unreported_s(&self) -> Option<f64> {
-        self.last_sign_s.filter(|_| self.times_down() > self.times_seen_down)
+        if self.times_down() > self.times_seen_down { self.last_sign_s } else { None }
     }
 
     /// Yields the outages whose times are known. Counters are read late, and may count one outage

@@ -11,7 +11,7 @@ const LEAST_PORTS_FROM_THE_START: usize = 3;
 /// A switch takes its ports down equally often, but a port may bounce as it comes up, and a counter
 /// may count an outage twice. One that is down more often than this for each of another's outages
 /// has its own.
-const MOST_TIMES_FOR_ONE: u64 = 4;
+const MOST_TIMES_FOR_ONE: u64 = 10;
 
 /// Returns whether the port's last outage is also that of others that may be on its leaf.
 pub fn is_shared(fabric: &Fabric, port: PortId) -> bool {

@@ -185,7 +185,8 @@ fn an_outage_drains_its_host_once_no_other_port_can_share_it() {
     // A port may bounce while its switch comes up, which only its counter shows.
     assert!(drained_at(30.0, &[(1, 10.0), (2, 10.0)], &[(2, 20.0)]).is_empty());
     assert!(drained_at(30.0, &[(1, 10.0), (2, 10.0), (1, 20.0)], &[(2, 20.5)]).is_empty());
-    let flaps = [(2, 20.0), (2, 30.0), (2, 40.0)];
+    assert!(drained_at(30.0, &[(1, 10.0), (2, 10.0)], &[(2, 20.0); 3]).is_empty());
+    let flaps = [20.0, 25.0, 30.0, 35.0, 40.0, 45.0].map(|at_s| (2, at_s));
     assert_eq!(drained_at(50.0, &[(1, 10.0), (2, 10.0)], &flaps), ["gpu02"]);
     // The second port's own later outage does not hide the one that both had.
     assert_eq!(drained_at(30.0, &[(1, 10.0), (2, 11.0), (2, 20.0)], &[]), ["gpu02"]);

@@ -187,3 +187,21 @@ fn a_milder_fault_takes_the_place_of_one_that_has_ended() {
         bench.listed()
     );
 }
+
+#[test]
+fn the_last_port_to_return_from_a_switchs_outage_is_not_blamed() {
+    let blamed_after = |returns_s: &[f64]| {
+        let mut bench = Bench::new(MEDIUM, 1);
+        bench.run(20, Faulty::Nothing, 0.0);
+        for (port, &up_s) in bench.findings.fabric.ports.iter_mut().zip(returns_s) {
+            port.history.went_down(Some(10.0));
+            port.history.came_up(up_s);
+        }
+        bench.run(30, Faulty::Nothing, 0.0);
+        let records = bench.listing.records();
+        assert!(!records.is_empty());
+        records.iter().map(|record| record.blamed_hosts.len()).sum::<usize>()
+    };
+    assert_eq!(blamed_after(&[19.0]), 1);
+    assert_eq!(blamed_after(&[12.0, 12.0, 13.0, 19.0]), 0);
+}
