@@ -1,10 +1,11 @@
 //! The ports that a side may use, within what its options leave open.
 
 use super::path::PathOffer;
+use super::sizing::qps_to_fill;
 use crate::causes::pairing;
 use crate::diagnosis::{End, Error, Feature, Finding, Flaw, Kind, Result, Verb};
 use crate::endpoint::check_path_options;
-use crate::facts::{Named, Port, qps_to_fill};
+use crate::facts::{Named, Port};
 use crate::host::HostPorts;
 use crate::host::{self, Network, Sysfs, survey};
 use crate::peer::Record;
