@@ -87,7 +87,8 @@ impl SendLoans {
         std::mem::replace(&mut self.list, next)
     }
 
-    /// Removes and returns the loans of a list that has completed.
+    /// Yields the loans of a list that has completed. Each is removed only as it is yielded, so the
+    /// caller must take them all.
     #[inline(always)]
     pub fn take(&mut self, list: u16) -> impl Iterator<Item = (Span, Use)> {
         let start = self.loans.iter().position(|loan| loan.0 == list).unwrap_or(0);
