@@ -46,3 +46,14 @@ impl<'run> Excuses<'run> {
 fn is_blocked(test: &Test) -> bool {
     test.obstacle == Some(Obstacle::Silence) || test.narrow
 }
+
+#[test]
+fn a_lossy_links_good_tests_still_count_against_silence() {
+    use crate::mesh::made_up::{HEALTHY_MBIT_PER_S, healthy};
+
+    let good = healthy(3000, [HEALTHY_MBIT_PER_S; 2]);
+    let tests = [good, Test { obstacle: Some(Obstacle::Silence), ..good }];
+    let excuses =
+        Excuses { tests: &tests, faults: vec![Some(Symptom::Loss); 2], has_worked: vec![true] };
+    assert_eq!([0, 1].map(|test| excuses.covers(test, Symptom::Silence)), [false, true]);
+}
