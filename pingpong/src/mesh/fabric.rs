@@ -15,7 +15,7 @@ use crate::causes::counters::{self};
 use crate::diagnosis::Counters;
 use crate::facts::{Engine, Plug, PortKind, card_of};
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Host {
@@ -223,6 +223,26 @@ impl Fabric {
         let kind =
             if facts.down.is_some() { ChangeKind::PortDown(id) } else { ChangeKind::PortUp(id) };
         self.changes.push(Change { at_s, kind });
+    }
+
+    /// Returns what names the port in every fabric of these hosts: its host and its own name.
+    pub fn lasting_name(&self, port: PortId) -> Option<(usize, String)> {
+        Some((self.port(port).host, self.facts(port)?.name()))
+    }
+
+    /// Puts the outages of an `earlier` fabric before those of this one, which was made at `now_s`.
+    pub fn inherit_outages(&mut self, earlier: &Self, now_s: f64) {
+        let was_down = |&id: &PortId| !earlier.port(id).history.outages.is_empty();
+        let named = |id| Some((earlier.lasting_name(id)?, &earlier.port(id).history));
+        let histories: HashMap<_, _> =
+            earlier.port_ids().filter(was_down).filter_map(named).collect();
+        for id in self.port_ids() {
+            if let Some(&history) = self.lasting_name(id).and_then(|name| histories.get(&name)) {
+                let own = &mut self.ports[id as usize].history;
+                let later = std::mem::replace(own, history.clone());
+                own.append(&later, now_s);
+            }
+        }
     }
 
     pub fn map_switches(&mut self, samples: &Samples) {

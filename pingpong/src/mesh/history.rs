@@ -4,6 +4,7 @@ use super::schedule::PortId;
 use crate::causes::counters::{CounterKind, most_of_kind};
 use crate::diagnosis::Counters;
 use serde::{Deserialize, Serialize};
+use std::ops::RangeInclusive;
 
 /// Outages beyond this number are still counted, but their times are not kept.
 const MAX_OUTAGES: usize = 1000;
@@ -19,12 +20,12 @@ pub struct History {
     times_seen_down: u64,
     /// Whether a test found the port down, even if no event or counter says so.
     pub was_found_down: bool,
-    /// When a counter or a test first showed an outage. In a soak, that is in the latest such pass.
+    /// The times between two readings of the counters in which they, or a test, showed an outage
+    /// that the rank had not reported.
     #[serde(default)]
-    first_sign_s: Option<f64>,
-    /// When a counter or a test last showed a new outage.
-    #[serde(default)]
-    last_sign_s: Option<f64>,
+    pub unreported_s: Vec<RangeInclusive<f64>>,
+    #[serde(skip)]
+    last_reading_s: f64,
     /// The growth of the port's counters.
     pub counters: Counters,
     /// The number of packets that the port has sent or received.
@@ -44,6 +45,9 @@ pub struct Outage {
     pub down_s: Option<f64>,
     /// This is `None` if the port is still down.
     pub up_s: Option<f64>,
+    /// Whether a monitor has seen other ports go down with this one.
+    #[serde(skip)]
+    pub is_known_as_shared: bool,
 }
 
 pub struct Change {
@@ -67,32 +71,19 @@ impl History {
         seen.max(counted.saturating_add(at_start.into()))
     }
 
-    /// Notes the time, if the counters or the tests now show more outages than `times_before`.
-    pub fn note_signs(&mut self, times_before: u64, now_s: f64) {
-        if self.times_down() > times_before {
-            self.first_sign_s.get_or_insert(now_s);
-            self.last_sign_s = Some(now_s);
+    /// Records a reading of the counters, before which `times_down` was `times_before`.
+    pub fn note_reading(&mut self, times_before: u64, now_s: f64) {
+        if self.times_down() > times_before && self.unreported_s.len() < MAX_OUTAGES {
+            self.unreported_s.push(self.last_reading_s..=now_s);
         }
-    }
-
-    /// Returns when the port last showed an outage that its rank has not reported. That time is too
-    /// unsure to blame the port by, but it may clear another.
-    pub fn last_unreported_s(&self) -> Option<f64> {
-        if self.times_down() > self.times_seen_down { self.last_sign_s } else { None }
-    }
-
-    /// Yields the outages whose times are known. Counters are read late, and may count one outage
-    /// twice, so their time stands in only where the rank has reported nothing.
-    pub fn timed_outages(&self) -> impl DoubleEndedIterator<Item = Outage> {
-        let sign = self.first_sign_s.map(|at_s| Outage { down_s: Some(at_s), up_s: Some(at_s) });
-        self.outages.iter().copied().chain(if self.outages.is_empty() { sign } else { None })
+        self.last_reading_s = now_s;
     }
 
     pub fn went_down(&mut self, down_s: Option<f64>) {
         self.last_change_s = down_s.unwrap_or(0.0);
         self.times_seen_down = self.times_seen_down.saturating_add(1);
         if self.outages.len() < MAX_OUTAGES {
-            self.outages.push(Outage { down_s, up_s: None });
+            self.outages.push(Outage { down_s, up_s: None, is_known_as_shared: false });
         }
     }
 
@@ -119,8 +110,8 @@ impl History {
             None => self.came_up(start_s),
         }
         self.times_seen_down = self.times_seen_down.saturating_add(times_down);
-        self.first_sign_s = later.first_sign_s.or(self.first_sign_s);
-        self.last_sign_s = later.last_sign_s.or(self.last_sign_s);
+        let unreported = later.unreported_s.iter().take(MAX_OUTAGES - self.unreported_s.len());
+        self.unreported_s.extend(unreported.map(|own| own.start().max(start_s)..=*own.end()));
         self.outages.extend(outages.take(MAX_OUTAGES - self.outages.len()));
         for (name, &count) in &later.counters {
             let total = self.counters.entry(name.clone()).or_default();
@@ -156,25 +147,22 @@ fn an_outage_across_passes_counts_once() {
         }
         total.append(&pass, start_s);
     }
-    let expected =
-        [(1.0, 25.0), (26.0, 27.0)].map(|(down, up)| Outage { down_s: Some(down), up_s: Some(up) });
-    assert_eq!((total.times_down(), &total.outages[..]), (2, &expected[..]));
+    let times: Vec<_> = total.outages.iter().map(|outage| (outage.down_s, outage.up_s)).collect();
+    assert_eq!(times, [(Some(1.0), Some(25.0)), (Some(26.0), Some(27.0))]);
+    assert_eq!(total.times_down(), 2);
 }
 
 #[test]
-fn an_outage_has_the_time_of_its_first_sign_until_it_is_reported() {
+fn an_unreported_outage_lies_between_two_readings_of_its_pass() {
     let counters = [("link_downed".to_owned(), 1)].into();
-    for mut history in [
+    for mut pass in [
         History { counters, ..History::default() },
         History { was_found_down: true, ..History::default() },
     ] {
-        let times = |history: &History| -> Vec<_> {
-            history.timed_outages().filter_map(|outage| outage.down_s).collect()
-        };
-        history.note_signs(0, 2.5);
-        history.note_signs(1, 9.0);
-        assert_eq!(times(&history), [2.5]);
-        history.went_down(Some(2.0));
-        assert_eq!((times(&history), history.times_down()), (vec![2.0], 1));
+        pass.note_reading(0, 12.5);
+        pass.note_reading(1, 19.0);
+        let mut total = History::default();
+        total.append(&pass, 10.0);
+        assert_eq!(total.unreported_s, [10.0..=12.5]);
     }
 }

@@ -17,7 +17,6 @@ use crate::mesh::ranks::head::Ranks;
 use crate::mesh::ranks::system::system_error;
 use crate::mesh::run::Findings;
 use crate::mesh::samples::median;
-use crate::mesh::schedule::PortId;
 use crate::mesh::suspect::Code;
 use std::collections::{BTreeSet, HashMap};
 use std::thread;
@@ -143,7 +142,7 @@ impl Soak {
             self.log.change(&findings.fabric, &change);
         }
         for id in findings.fabric.port_ids() {
-            if let Some(key) = key_of(&findings.fabric, id) {
+            if let Some(key) = findings.fabric.lasting_name(id) {
                 let history = &findings.fabric.port(id).history;
                 self.histories.entry(key).or_default().append(history, self.pass_started_s);
             }
@@ -187,7 +186,8 @@ impl Soak {
 
     fn restore_histories(&self, fabric: &mut Fabric) {
         for id in fabric.port_ids() {
-            if let Some(history) = key_of(fabric, id).and_then(|key| self.histories.get(&key)) {
+            if let Some(history) = fabric.lasting_name(id).and_then(|key| self.histories.get(&key))
+            {
                 fabric.ports[id as usize].history = history.clone();
             }
         }
@@ -232,10 +232,6 @@ impl Soak {
         }
         self.of_last_pass = of_this_pass;
     }
-}
-
-fn key_of(fabric: &Fabric, port: PortId) -> Option<(usize, String)> {
-    Some((fabric.port(port).host, fabric.facts(port)?.name()))
 }
 
 fn span_of(summary: &Summary, start_s: f64, end_s: f64) -> PassSpan {

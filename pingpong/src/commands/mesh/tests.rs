@@ -172,7 +172,7 @@ fn an_outage_drains_its_host_once_no_other_port_can_share_it() {
         for &(port, at_s) in counted {
             let times_before = fabric.port(port).history.times_down();
             fabric.add_counters(port, &[("link_downed".into(), 2)].into());
-            fabric.ports[port as usize].history.note_signs(times_before, at_s);
+            fabric.ports[port as usize].history.note_reading(times_before, at_s);
         }
         drained(&Findings { seconds: now_s, ..planted(fabric, QUICK, Vec::new()) })
     };
@@ -189,7 +189,14 @@ fn an_outage_drains_its_host_once_no_other_port_can_share_it() {
     let flaps = [20.0, 25.0, 30.0, 35.0, 40.0, 45.0].map(|at_s| (2, at_s));
     assert_eq!(drained_at(50.0, &[(1, 10.0), (2, 10.0)], &flaps), ["gpu02"]);
     // The second port's own later outage does not hide the one that both had.
-    assert_eq!(drained_at(30.0, &[(1, 10.0), (2, 11.0), (2, 20.0)], &[]), ["gpu02"]);
+    assert_eq!(drained_at(50.0, &[(1, 10.0), (2, 11.0), (2, 40.0)], &[]), ["gpu02"]);
+    // Nor does a shared outage hide an earlier one of its own.
+    assert_eq!(drained_at(50.0, &[(2, 1.0), (1, 40.0), (2, 40.0)], &[]), ["gpu02"]);
+    // A port that bounces as its switch comes up is innocent, but not if it goes on.
+    assert!(drained_at(50.0, &[(1, 10.0), (2, 11.0), (2, 20.0)], &[]).is_empty());
+    assert_eq!(drained_at(50.0, &[(1, 10.0), (2, 11.0), (2, 25.0), (2, 39.0)], &[]), ["gpu02"]);
+    // A counter that is read late may count the shared outage twice.
+    assert!(drained_at(200.0, &[(1, 10.0), (2, 10.0)], &[(2, 100.0)]).is_empty());
 }
 
 #[test]

@@ -59,22 +59,14 @@ pub fn judge(findings: &mut Findings, window: &mut Window, now_s: f64) {
 }
 
 fn forget_old_outages(fabric: &mut Fabric, now_s: f64) {
-    // The counters are read only now and then, and count the packets of real jobs too.
-    for port in &mut fabric.ports {
-        port.history.counters.clear();
-    }
-    let is_up = |&port: &_| fabric.facts(port).is_some_and(|facts| facts.down.is_none());
-    let (quiet, mut recent): (Vec<_>, Vec<_>) = fabric
-        .port_ids()
-        .filter(is_up)
-        .partition(|&port| fabric.port(port).history.last_change_s < now_s - FLAP_MEMORY_S);
-    recent.retain(|&port| outages::is_shared(fabric, port));
-    for port in quiet {
-        fabric.ports[port as usize].history = History::default();
-    }
-    // The last port to return from a switch's outage would otherwise seem to have had it alone.
-    recent.retain(|&port| !outages::is_shared(fabric, port));
-    for port in recent {
-        fabric.ports[port as usize].history = History::default();
+    outages::mark_shared(fabric);
+    for port in fabric.port_ids() {
+        let is_up = fabric.facts(port).is_some_and(|facts| facts.down.is_none());
+        let history = &mut fabric.ports[port as usize].history;
+        // The counters are read only now and then, and count the packets of real jobs too.
+        history.counters.clear();
+        if is_up && history.last_change_s < now_s - FLAP_MEMORY_S {
+            *history = History::default();
+        }
     }
 }

@@ -124,7 +124,7 @@ impl<'run> Dispatcher<'run> {
         fabric.add_counters(port, grown);
         let history = &mut fabric.ports[port as usize].history;
         history.was_found_down |= is_down;
-        history.note_signs(times_before, self.ranks.seconds_into_run());
+        history.note_reading(times_before, self.ranks.seconds_into_run());
     }
 
     /// Returns the hosts that have become absent since the last call.

@@ -43,6 +43,13 @@ struct Monitor<'run> {
     can_write: bool,
 }
 
+/// What a monitor takes from one fabric to the next.
+struct Retrace {
+    fabric: Fabric,
+    /// The hosts that have joined with ports that `fabric` lacks.
+    joined: Vec<usize>,
+}
+
 /// Ends well only at Ctrl-C or SIGTERM.
 pub fn run(
     head: &Head,
@@ -54,12 +61,12 @@ pub fn run(
     let log = EventLog::printing(&provenance, head.asked.outputs.json);
     let listing = Listing::new(head.asked.limits.max_loss);
     let mut monitor = Monitor { head, server, ranks, provenance, log, listing, can_write: true };
-    let mut joined = None;
+    let mut earlier = None;
     loop {
-        let mut findings = monitor.trace(joined.as_deref())?;
+        let mut findings = monitor.trace(earlier.take())?;
         let cutoff = match findings.cutoff.map_or_else(|| monitor.follow(&mut findings), Err) {
-            Ok(hosts) => {
-                joined = Some(hosts);
+            Ok(joined) => {
+                earlier = Some(Retrace { fabric: findings.fabric, joined });
                 continue;
             }
             Err(cutoff) => cutoff,
@@ -73,19 +80,23 @@ pub fn run(
 }
 
 impl Monitor<'_> {
-    /// The hosts that have `joined` are the reason for a new fabric. The first has none.
-    fn trace(&mut self, joined: Option<&[usize]>) -> Result<Findings> {
+    fn trace(&mut self, earlier: Option<Retrace>) -> Result<Findings> {
         let mut fabric = Fabric::new(self.ranks.hosts());
         let at_s = self.ranks.seconds_into_run();
         for (host, own) in fabric.hosts.iter().enumerate() {
-            let kind = match (&own.absent, joined) {
+            let kind = match (&own.absent, &earlier) {
                 (Some(_), None) => ChangeKind::HostLeft(host),
-                (None, Some(joined)) if joined.contains(&host) => ChangeKind::HostJoined(host),
+                (None, Some(earlier)) if earlier.joined.contains(&host) => {
+                    ChangeKind::HostJoined(host)
+                }
                 _ => continue,
             };
             self.log.change(&fabric, &Change { at_s, kind });
         }
         let mut limits = self.head.apply_rules(&mut fabric, &mut self.provenance)?;
+        if let Some(earlier) = earlier {
+            fabric.inherit_outages(&earlier.fabric, at_s);
+        }
         // One sample has too few packets for a share. The listing applies that to a whole part.
         limits.max_loss = 0.0;
         let mut dispatcher = self.head.dispatcher(&fabric, self.ranks, &mut self.log);

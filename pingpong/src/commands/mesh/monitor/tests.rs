@@ -5,12 +5,15 @@ use crate::commands::mesh::event::{Event, EventKind};
 use crate::commands::mesh::events::EventLog;
 use crate::commands::mesh::provenance::Provenance;
 use crate::commands::mesh::summary::Summary;
+use crate::mesh::fabric::Fabric;
 use crate::mesh::made_up::Noise;
 use crate::mesh::made_up_routed::{Clos, Hop, Routed};
 use crate::mesh::monitor::{Window, judge, plan};
+use crate::mesh::outages;
 use crate::mesh::run::{Findings, trace};
 use crate::mesh::schedule::{PortId, PortPair, Scope};
 use crate::mesh::thresholds::{LinkLimits, MONITORS_MAX_LOSS};
+use std::collections::BTreeSet;
 use std::time::SystemTime;
 
 const SMALL: Clos = Clos { pods: 1, leaves: 3, hosts: 2, spines: 2, cores: 0 };
@@ -188,20 +191,61 @@ fn a_milder_fault_takes_the_place_of_one_that_has_ended() {
     );
 }
 
-#[test]
-fn the_last_port_to_return_from_a_switchs_outage_is_not_blamed() {
-    let blamed_after = |returns_s: &[f64]| {
-        let mut bench = Bench::new(MEDIUM, 1);
-        bench.run(20, Faulty::Nothing, 0.0);
-        for (port, &up_s) in bench.findings.fabric.ports.iter_mut().zip(returns_s) {
-            port.history.went_down(Some(10.0));
-            port.history.came_up(up_s);
+/// Returns every host that was ever blamed. Each outage is a port, with its first and last second.
+/// Its packets are lost for `late_s` more.
+fn ever_blamed(outages: &[(PortId, u32, u32)], late_s: u32) -> BTreeSet<String> {
+    let mut bench = Bench::new(MEDIUM, 1);
+    let mut blamed = BTreeSet::new();
+    for second in 0..110 {
+        let mut faulty = Faulty::Nothing;
+        for &(port, down_s, up_s) in outages {
+            if [down_s, up_s].contains(&second) {
+                set_port(&mut bench.findings.fabric, port, second.into(), second == up_s);
+            }
+            if (up_s..up_s + late_s).contains(&second) {
+                faulty = Faulty::Port(port);
+            }
         }
-        bench.run(30, Faulty::Nothing, 0.0);
-        let records = bench.listing.records();
-        assert!(!records.is_empty());
-        records.iter().map(|record| record.blamed_hosts.len()).sum::<usize>()
-    };
-    assert_eq!(blamed_after(&[19.0]), 1);
-    assert_eq!(blamed_after(&[12.0, 12.0, 13.0, 19.0]), 0);
+        bench.run(1, faulty, 1.0);
+        blamed.extend(bench.listing.records().iter().flat_map(|one| one.blamed_hosts.clone()));
+    }
+    assert!(!bench.listed().is_empty());
+    blamed
+}
+
+fn set_port(fabric: &mut Fabric, port: PortId, at_s: f64, is_up: bool) {
+    let mut facts = fabric.facts(port).unwrap().clone();
+    facts.down = (!is_up).then(|| "it has no link".into());
+    fabric.change_port(port, at_s, &facts);
+}
+
+#[test]
+fn a_switchs_outage_blames_no_host_however_its_ports_return() {
+    let others = [(0, 10, 30), (1, 10, 30), (2, 11, 31)];
+    for (last, late_s) in [
+        (&[(3, 10, 37)][..], 0),
+        (&[(3, 10, 70)], 0),
+        (&[(3, 10, 999)], 0),
+        (&[(3, 10, 30), (3, 33, 35)], 0),
+        (&[(3, 10, 40)], 9),
+    ] {
+        assert_eq!(ever_blamed(&[&others, last].concat(), late_s), [].into(), "{last:?}");
+    }
+    let goes_on = [(3, 10, 30), (3, 45, 46), (3, 60, 61)];
+    assert_eq!(ever_blamed(&[others, goes_on].concat(), 0), ["gpu03".into()].into());
+    assert_eq!(ever_blamed(&[(3, 10, 19)], 0), ["gpu03".into()].into());
+}
+
+#[test]
+fn a_new_trace_keeps_the_times_at_which_ports_went_down() {
+    for (times_s, is_shared) in [(&[600.0, 1500.0, 2400.0][..], false), (&[600.0, 600.0], true)] {
+        let mut earlier = MEDIUM.fabric();
+        for (port, &at_s) in (0..).zip(times_s) {
+            set_port(&mut earlier, port, at_s, false);
+        }
+        let mut fabric = Fabric::new(earlier.hosts.clone());
+        fabric.inherit_outages(&earlier, 3600.0);
+        assert_eq!(outages::is_shared(&fabric, 0), is_shared);
+        assert_eq!(fabric.port(0).history.times_down(), 1);
+    }
 }
