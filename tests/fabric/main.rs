@@ -77,7 +77,7 @@ fn mesh() -> Run {
     ))
     .args(&format!("--timeout 30 --topology {}", cables(&folder)))
     .start();
-    // To tell two leaves' links apart takes up to 150 s by itself.
+    // To tell two leaves' links apart takes up to 300 s by itself.
     mesh.ends_within(Duration::from_secs(600));
     mesh.finish()
 }

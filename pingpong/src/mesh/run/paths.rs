@@ -16,11 +16,15 @@ use std::collections::{BTreeSet, HashMap};
 impl<T: Tester> Run<'_, T> {
     /// Asks a switch from both sides, until that shows which of its two links is at fault.
     pub(super) fn settle_ties(&mut self, mut inference: Inference) -> Result<Inference, Cutoff> {
-        const MAX_ROUNDS: usize = 16;
+        /// In these rounds, one pair of ports shows a loss of 5% in 998 runs of 1,000.
+        const MAX_ROUNDS: usize = 32;
+        /// A queue that delays answers does so in every round.
+        const MAX_LOADED_ROUNDS: usize = 16;
         for round in 0..MAX_ROUNDS {
             // Two ties may want the same port, and then take turns.
             let mut busy = BTreeSet::new();
             let mut requests = std::mem::take(&mut inference.doubts.watches);
+            requests.retain(|request| request.load.is_none() || round < MAX_LOADED_ROUNDS);
             requests.retain(|request| request.ends.iter().all(|&end| busy.insert(end)));
             if requests.is_empty() {
                 break;

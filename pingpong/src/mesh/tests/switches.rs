@@ -145,6 +145,17 @@ fn a_faulty_port_is_no_switchs_fault_and_is_not_hidden_by_one() {
     }
 }
 
+#[test]
+fn two_small_leaves_ask_their_spine_until_its_lossy_cable_shows() {
+    for seed in 0..12 {
+        let clos = Clos { hosts: 2, ..TWO_LEAVES };
+        let mut routed = Routed::new(clos, vec![(UPLINK, Fault::Loss)], Noise::LOW, seed);
+        let findings = run_on(&mut routed, false);
+        assert_says(&findings, 1, &[&UPLINK.address().to_string()]);
+        assert_eq!(findings.inference.suspects[0].alternatives, [], "{seed}");
+    }
+}
+
 fn with_an_outage(hop: Hop, seed: u64) -> Routed {
     let mut routed = Routed::new(FOUR_LEAVES, vec![(hop, Fault::Loss)], Noise::LOW, seed);
     routed.rounds_of_outage = 0..2;
