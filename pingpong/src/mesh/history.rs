@@ -41,7 +41,7 @@ pub struct History {
 /// A time during which a port was down, in seconds since the start of the run.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Outage {
-    /// This is `None` if the port was already down at the start.
+    /// This is `None` if the port was already down when its rank joined, or when the pass began.
     pub down_s: Option<f64>,
     /// This is `None` if the port is still down.
     pub up_s: Option<f64>,
@@ -91,6 +91,13 @@ impl History {
         self.last_change_s = at_s;
         if let Some(last) = self.outages.last_mut() {
             last.up_s.get_or_insert(at_s);
+        }
+    }
+
+    /// Records that nobody saw the start of the current outage, if there is one.
+    pub fn forget_start_of_outage(&mut self) {
+        if let Some(current) = self.outages.last_mut().filter(|last| last.up_s.is_none()) {
+            current.down_s = None;
         }
     }
 

@@ -195,8 +195,9 @@ fn an_outage_drains_its_host_once_no_other_port_can_share_it() {
     // A port that bounces as its switch comes up is innocent, but not if it goes on.
     assert!(drained_at(50.0, &[(1, 10.0), (2, 11.0), (2, 20.0)], &[]).is_empty());
     assert_eq!(drained_at(50.0, &[(1, 10.0), (2, 11.0), (2, 25.0), (2, 39.0)], &[]), ["gpu02"]);
-    // A counter that is read late may count the shared outage twice.
+    // A counter that is read late may count an outage twice, which neither blames nor clears.
     assert!(drained_at(200.0, &[(1, 10.0), (2, 10.0)], &[(2, 100.0)]).is_empty());
+    assert_eq!(drained_at(200.0, &[(1, 10.0), (2, 50.0)], &[(1, 100.0)]), ["gpu01", "gpu02"]);
 }
 
 #[test]

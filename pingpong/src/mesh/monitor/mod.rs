@@ -59,12 +59,15 @@ pub fn judge(findings: &mut Findings, window: &mut Window, now_s: f64) {
 }
 
 fn forget_old_outages(fabric: &mut Fabric, now_s: f64) {
+    // The counters are read only now and then, and count the packets of real jobs too.
+    for port in &mut fabric.ports {
+        port.history.counters.clear();
+        port.history.unreported_s.clear();
+    }
     outages::mark_shared(fabric);
     for port in fabric.port_ids() {
         let is_up = fabric.facts(port).is_some_and(|facts| facts.down.is_none());
         let history = &mut fabric.ports[port as usize].history;
-        // The counters are read only now and then, and count the packets of real jobs too.
-        history.counters.clear();
         if is_up && history.last_change_s < now_s - FLAP_MEMORY_S {
             *history = History::default();
         }

@@ -183,6 +183,7 @@ fn take_back(fabric: &mut Fabric, host: usize, now: &Host, at_s: f64) -> bool {
         };
         if fabric.is_usable(id) != facts.down.is_none() {
             fabric.change_port(id, at_s, facts);
+            fabric.ports[id as usize].history.forget_start_of_outage();
         }
     }
     true

@@ -1,6 +1,7 @@
 //! The monitor in virtual time, on made-up fabrics.
 
 use super::listing::{HOLD_S, Listing};
+use super::take_back;
 use crate::commands::mesh::event::{Event, EventKind};
 use crate::commands::mesh::events::EventLog;
 use crate::commands::mesh::provenance::Provenance;
@@ -207,7 +208,7 @@ fn ever_blamed(outages: &[(PortId, u32, u32)], late_s: u32) -> BTreeSet<String> 
             }
         }
         bench.run(1, faulty, 1.0);
-        blamed.extend(bench.listing.records().iter().flat_map(|one| one.blamed_hosts.clone()));
+        blamed.extend(blamed_now(&bench));
     }
     assert!(!bench.listed().is_empty());
     blamed
@@ -231,9 +232,50 @@ fn a_switchs_outage_blames_no_host_however_its_ports_return() {
     ] {
         assert_eq!(ever_blamed(&[&others, last].concat(), late_s), [].into(), "{last:?}");
     }
-    let goes_on = [(3, 10, 30), (3, 45, 46), (3, 60, 61)];
-    assert_eq!(ever_blamed(&[others, goes_on].concat(), 0), ["gpu03".into()].into());
-    assert_eq!(ever_blamed(&[(3, 10, 19)], 0), ["gpu03".into()].into());
+    let twice_and_a_bounce = [(0, 10, 20), (3, 10, 20), (0, 22, 60), (3, 22, 60), (3, 63, 64)];
+    assert_eq!(ever_blamed(&twice_and_a_bounce, 0), [].into());
+}
+
+#[test]
+fn a_ports_own_outage_blames_its_host_even_after_a_switchs() {
+    for outages in [
+        &[(3, 10, 19)][..],
+        &[(0, 10, 30), (3, 10, 30), (3, 45, 46), (3, 60, 61)],
+        &[(0, 10, 30), (3, 10, 30), (3, 45, 999)],
+    ] {
+        assert_eq!(ever_blamed(outages, 0), ["gpu03".into()].into(), "{outages:?}");
+    }
+}
+
+fn blamed_now(bench: &Bench) -> Vec<String> {
+    bench.listing.records().iter().flat_map(|record| record.blamed_hosts.clone()).collect()
+}
+
+#[test]
+fn a_counter_that_is_read_late_clears_no_dead_port() {
+    let mut bench = Bench::new(MEDIUM, 1);
+    set_port(&mut bench.findings.fabric, 3, 0.0, false);
+    bench.run(30, Faulty::Nothing, 0.0);
+    bench.findings.fabric.add_counters(2, &[("link_downed".into(), 1)].into());
+    bench.findings.fabric.ports[2].history.note_reading(0, bench.now_s);
+    bench.run(5, Faulty::Nothing, 0.0);
+    assert_eq!(blamed_now(&bench), ["gpu03"]);
+}
+
+#[test]
+fn a_host_that_rejoins_with_its_port_down_is_blamed_only_if_its_leaf_is_up() {
+    for (others_down, expected) in [(0..0, &["gpu03"][..]), (0..3, &[])] {
+        let mut bench = Bench::new(MEDIUM, 1);
+        for port in others_down {
+            set_port(&mut bench.findings.fabric, port, 0.0, false);
+        }
+        bench.run(30, Faulty::Nothing, 0.0);
+        let mut host = bench.findings.fabric.hosts[3].clone();
+        host.inventory.ports[0].down = Some("it has no link".into());
+        assert!(take_back(&mut bench.findings.fabric, 3, &host, bench.now_s));
+        bench.run(10, Faulty::Nothing, 0.0);
+        assert_eq!(blamed_now(&bench), expected);
+    }
 }
 
 #[test]
