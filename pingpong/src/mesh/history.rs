@@ -41,13 +41,13 @@ pub struct History {
 /// A time during which a port was down, in seconds since the start of the run.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Outage {
-    /// This is `None` if the port was already down when its rank joined, or when the pass began.
+    /// This is `None` if the port was already down at the start of the run or the pass.
     pub down_s: Option<f64>,
     /// This is `None` if the port is still down.
     pub up_s: Option<f64>,
-    /// Whether a monitor has seen other ports go down with this one.
-    #[serde(skip)]
-    pub is_known_as_shared: bool,
+    /// Whether the cause may be a switch, whatever the other ports' histories now hold.
+    #[serde(default)]
+    pub is_excused: bool,
 }
 
 pub struct Change {
@@ -83,7 +83,7 @@ impl History {
         self.last_change_s = down_s.unwrap_or(0.0);
         self.times_seen_down = self.times_seen_down.saturating_add(1);
         if self.outages.len() < MAX_OUTAGES {
-            self.outages.push(Outage { down_s, up_s: None, is_known_as_shared: false });
+            self.outages.push(Outage { down_s, up_s: None, is_excused: false });
         }
     }
 
@@ -94,10 +94,11 @@ impl History {
         }
     }
 
-    /// Records that nobody saw the start of the current outage, if there is one.
-    pub fn forget_start_of_outage(&mut self) {
-        if let Some(current) = self.outages.last_mut().filter(|last| last.up_s.is_none()) {
-            current.down_s = None;
+    /// Excuses the outage at that position, if there is one. It began while no rank watched the
+    /// port, perhaps because the whole rack was restarting.
+    pub fn excuse_unwatched_outage(&mut self, position: usize) {
+        if let Some(outage) = self.outages.get_mut(position) {
+            outage.is_excused = true;
         }
     }
 

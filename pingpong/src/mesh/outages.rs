@@ -11,8 +11,8 @@ use std::ops::RangeInclusive;
 const TOGETHER_S: f64 = 2.0;
 /// A link may bounce for this long while it trains. A monitor must still remember why it was down.
 const BOUNCE_S: f64 = FLAP_MEMORY_S;
-/// Two ports may be found down by chance.
-const LEAST_PORTS_FOUND_DOWN: usize = 3;
+/// Two ports may be down from the start by chance.
+const LEAST_PORTS_FROM_THE_START: usize = 3;
 
 /// Returns whether the port has been down, but only ever with others that may be on its leaf.
 pub fn is_shared(fabric: &Fabric, port: PortId) -> bool {
@@ -35,11 +35,11 @@ pub fn may_be_shared(fabric: &Fabric, port: PortId, now_s: f64) -> bool {
             return false;
         }
     }
-    let is_excused = |down_s: RangeInclusive<f64>| {
+    let may_share = |down_s: RangeInclusive<f64>| {
         settles_at_s(*down_s.end()) > now_s || has_another_gone_down(fabric, port, &down_s)
     };
     let was_down = !history.outages.is_empty() || !history.unreported_s.is_empty();
-    was_down && only_counted(history).all(is_excused)
+    was_down && only_counted(history).all(may_share)
 }
 
 /// Returns the time from which each port that was down has an outage that can be judged.
@@ -53,7 +53,7 @@ pub fn mark_shared(fabric: &mut Fabric) {
     for port in fabric.port_ids() {
         for at in 0..fabric.port(port).history.outages.len() {
             let is_shared = shares(fabric, port, &fabric.port(port).history.outages[at]);
-            fabric.ports[port as usize].history.outages[at].is_known_as_shared = is_shared;
+            fabric.ports[port as usize].history.outages[at].is_excused = is_shared;
         }
     }
 }
@@ -69,9 +69,9 @@ fn end_of_bouncing_s(outage: &Outage) -> f64 {
 
 fn shares(fabric: &Fabric, port: PortId, own: &Outage) -> bool {
     match own.down_s {
-        _ if own.is_known_as_shared => true,
+        _ if own.is_excused => true,
         Some(down_s) => has_another_gone_down(fabric, port, &instant(down_s)),
-        None => were_others_found_down(fabric, port, own),
+        None => were_others_down_from_the_start(fabric, port, own),
     }
 }
 
@@ -79,17 +79,14 @@ fn has_another_gone_down(fabric: &Fabric, port: PortId, down_s: &RangeInclusive<
     neighbours(fabric, port).flat_map(times_down).any(|other| are_together(down_s, &other))
 }
 
-/// Judges an outage whose start nobody saw, by the others that it may be a part of.
-fn were_others_found_down(fabric: &Fabric, port: PortId, own: &Outage) -> bool {
-    let may_be_the_same = |other: &&Outage| {
-        other.down_s.is_none() || other.is_known_as_shared && other.up_s.is_none()
-    };
+/// Judges an outage that began before the run, by the others that did.
+fn were_others_down_from_the_start(fabric: &Fabric, port: PortId, own: &Outage) -> bool {
     let came_up_together = |other: &Outage| {
         own.up_s.zip(other.up_s).is_some_and(|(own, other)| (own - other).abs() <= TOGETHER_S)
     };
-    let mut others = neighbours(fabric, port)
-        .filter_map(|history| history.outages.iter().rfind(may_be_the_same));
-    others.clone().count() + 1 >= LEAST_PORTS_FOUND_DOWN || others.any(came_up_together)
+    let firsts = neighbours(fabric, port).filter_map(|history| history.outages.first());
+    let mut others = firsts.filter(|first| first.down_s.is_none());
+    others.clone().count() + 1 >= LEAST_PORTS_FROM_THE_START || others.any(came_up_together)
 }
 
 /// Yields the histories of the other ports that may be on the port's leaf.

@@ -141,13 +141,20 @@ impl Soak {
         for change in std::mem::take(&mut findings.fabric.changes) {
             self.log.change(&findings.fabric, &change);
         }
+        let is_first = self.timeline.spans.is_empty();
         for id in findings.fabric.port_ids() {
             if let Some(key) = findings.fabric.lasting_name(id) {
                 let history = &findings.fabric.port(id).history;
-                self.histories.entry(key).or_default().append(history, self.pass_started_s);
+                let total = self.histories.entry(key).or_default();
+                let outages_before = total.outages.len();
+                total.append(history, self.pass_started_s);
+                let first_new = total.outages.get(outages_before);
+                if !is_first && first_new.is_some_and(|outage| outage.down_s.is_none()) {
+                    total.excuse_unwatched_outage(outages_before);
+                }
             }
         }
-        if findings.cutoff.is_none() || self.timeline.spans.is_empty() {
+        if findings.cutoff.is_none() || is_first {
             self.timeline.of_last_pass =
                 findings.fabric.ports.iter().map(|port| port.history.clone()).collect();
         }

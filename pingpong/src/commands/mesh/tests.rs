@@ -1,7 +1,9 @@
 //! What the reports say of made-up fabrics.
 
 use super::drain;
+use super::events::EventLog;
 use super::provenance::Provenance;
+use super::soak::Soak;
 use super::summary::Summary;
 use super::terminal::{self, Screen};
 use crate::mesh::fabric::Fabric;
@@ -14,7 +16,7 @@ use crate::mesh::tests::gpus::{fabric_with_gpus, halve, scripted_with_gpus};
 use crate::mesh::tests::{QUICK, Turn, planted, scripted, scripted_with, slow_down};
 use crate::mesh::thresholds::LinkLimits;
 use crate::mesh::topology::Part;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 fn summary(findings: &Findings) -> Summary<'_> {
     Summary::of(findings, Provenance::of_run_at(SystemTime::UNIX_EPOCH))
@@ -198,6 +200,22 @@ fn an_outage_drains_its_host_once_no_other_port_can_share_it() {
     // A counter that is read late may count an outage twice, which neither blames nor clears.
     assert!(drained_at(200.0, &[(1, 10.0), (2, 10.0)], &[(2, 100.0)]).is_empty());
     assert_eq!(drained_at(200.0, &[(1, 10.0), (2, 50.0)], &[(1, 100.0)]), ["gpu01", "gpu02"]);
+}
+
+#[test]
+fn a_soak_drains_a_port_that_is_found_down_only_in_its_first_pass() {
+    for (first_down, expected) in [(0, &["gpu03"][..]), (1, &[])] {
+        let provenance = Provenance::of_run_at(SystemTime::UNIX_EPOCH);
+        let mut soak = Soak::new(Duration::from_secs(60), EventLog::silent(&provenance), 0.0);
+        for pass in 0..3 {
+            let mut hosts = made_up::fabric(5, 1).hosts;
+            hosts[3].inventory.ports[0].down = (pass >= first_down).then(|| "no link".into());
+            let mut findings = planted(Fabric::new(hosts), QUICK, Vec::new());
+            soak.add_pass(&mut findings, &provenance, f64::from(pass + 1) * 10.0);
+        }
+        let [suspect] = &soak.timeline.suspects[..] else { panic!("{first_down}") };
+        assert_eq!(suspect.blamed_hosts, expected);
+    }
 }
 
 #[test]

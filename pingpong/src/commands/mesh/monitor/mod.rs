@@ -182,8 +182,9 @@ fn take_back(fabric: &mut Fabric, host: usize, now: &Host, at_s: f64) -> bool {
             continue;
         };
         if fabric.is_usable(id) != facts.down.is_none() {
+            let outages_before = fabric.port(id).history.outages.len();
             fabric.change_port(id, at_s, facts);
-            fabric.ports[id as usize].history.forget_start_of_outage();
+            fabric.ports[id as usize].history.excuse_unwatched_outage(outages_before);
         }
     }
     true

@@ -263,19 +263,13 @@ fn a_counter_that_is_read_late_clears_no_dead_port() {
 }
 
 #[test]
-fn a_host_that_rejoins_with_its_port_down_is_blamed_only_if_its_leaf_is_up() {
-    for (others_down, expected) in [(0..0, &["gpu03"][..]), (0..3, &[])] {
-        let mut bench = Bench::new(MEDIUM, 1);
-        for port in others_down {
-            set_port(&mut bench.findings.fabric, port, 0.0, false);
-        }
-        bench.run(30, Faulty::Nothing, 0.0);
-        let mut host = bench.findings.fabric.hosts[3].clone();
-        host.inventory.ports[0].down = Some("it has no link".into());
-        assert!(take_back(&mut bench.findings.fabric, 3, &host, bench.now_s));
-        bench.run(10, Faulty::Nothing, 0.0);
-        assert_eq!(blamed_now(&bench), expected);
-    }
+fn a_host_that_rejoins_with_its_port_down_is_listed_but_not_blamed() {
+    let mut bench = Bench::new(MEDIUM, 1);
+    let mut host = bench.findings.fabric.hosts[3].clone();
+    host.inventory.ports[0].down = Some("it has no link".into());
+    assert!(take_back(&mut bench.findings.fabric, 3, &host, 0.0));
+    bench.run(10, Faulty::Nothing, 0.0);
+    assert_eq!((bench.listed().len(), blamed_now(&bench)), (1, vec![]));
 }
 
 #[test]
