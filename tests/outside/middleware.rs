@@ -75,5 +75,11 @@ fn mpi_on_libfabric() {
 /// Debian builds the openib BTL without rdma_cm, which it would need on RoCE.
 #[test]
 fn mpi_on_verbs() {
-    mpi(&Fabric::infiniband(), "--mca pml ob1 --mca btl self,openib --mca btl_openib_allow_ib 1");
+    let openib = "--mca pml ob1 --mca btl self,openib --mca btl_openib_allow_ib 1";
+    // Open MPI 4.1.4 never initialises a device's `allowed_btls`, and so may not close the device.
+    // MPI_Finalize then crashes on any registration that is still in the cache.
+    let no_cache = "--mca mpi_leave_pinned 0";
+    // Its mpirun reads freed memory when it forwards a rank's warning.
+    let no_warning = "--mca btl_openib_warn_no_device_params_found 0";
+    mpi(&Fabric::infiniband(), &format!("{openib} {no_cache} {no_warning}"));
 }
