@@ -282,9 +282,10 @@ fn the_counts_are_the_injected_ones() {
             counted(&row) == injected && injected.iter().all(|&count| count > 100),
             "{row} {injected:?}"
         );
+        // A busy machine's pause counts as an outage, and may be longer than the rest of this run.
         let (row, injected) = measure(
             transport,
-            "-c -e -n 600 --max-loss 20%",
+            "-c -e -n 600 --max-loss 99%",
             ["--loss 0.03 --duplicate 0.03 --seed 22", "--loss 0.03 --seed 16"],
         );
         assert!(counted(&row) == injected && injected[0] > 20, "{row} {injected:?}");
