@@ -27,6 +27,8 @@ const TIME_TO_LIVE: u8 = 64;
 const SMALL_BYTES: u32 = 32;
 /// To find where a flow ends takes seconds, so it is done for only a few.
 const ENDS_TO_FIND: usize = 2;
+/// No further flow is followed after this time, because the peer waits for the routes.
+const FOLLOWING_TIME: Duration = Duration::from_secs(6);
 
 pub struct Tracer {
     pub interface: String,
@@ -93,16 +95,17 @@ impl Tracer {
                 routes[at].hops.push(router);
             }
         }
-        let mut ends_to_find = ENDS_TO_FIND;
-        for ((label, result), mut route) in flows.iter_mut().zip(routes) {
+        for ((_, result), mut route) in flows.iter_mut().zip(routes) {
             let answered = route.hops.iter().rposition(Option::is_some).unwrap_or(0) + 1;
             route.reached = if result.is_dead() { answered as u8 } else { 1 };
-            if let (Some(bytes), 1..) = (result.failing_size(), ends_to_find) {
-                ends_to_find -= 1;
-                self.find_end(*label, bytes, &mut route);
-            }
             result.route = Some(route);
         }
+        let started = Instant::now();
+        follow_failing_flows(flows, |label, bytes, route| {
+            if started.elapsed() < FOLLOWING_TIME {
+                self.find_end(label, bytes, route);
+            }
+        });
     }
 
     /// Asks one router as often as it may answer, until the sender of `stop` is dropped. An answer
@@ -186,4 +189,61 @@ impl Tracer {
         socket.bind(&SocketAddrV4::new(self.source, port).into())?;
         Ok(socket)
     }
+}
+
+/// Calls `find_end` for failing flows until enough have an end. It passes over a route that has
+/// carried such packets all the way: once a router has reported a small MTU, Soft-RoCE keeps to it
+/// on all paths to that peer, so the flows on good routes fail too.
+fn follow_failing_flows(
+    flows: &mut [(u16, FlowResult)],
+    mut find_end: impl FnMut(u16, u32, &mut Route),
+) {
+    let mut open_routes: Vec<Route> = Vec::new();
+    let mut ends_found = 0;
+    for (label, result) in flows {
+        let Some((bytes, route)) = result.failing_size().zip(result.route.as_mut()) else {
+            continue;
+        };
+        if open_routes.iter().any(|open| may_take(route, open)) {
+            continue;
+        }
+        find_end(*label, bytes, route);
+        if route.ends_there {
+            ends_found += 1;
+        } else {
+            open_routes.push(route.clone());
+        }
+        if ends_found == ENDS_TO_FIND {
+            break;
+        }
+    }
+}
+
+/// Returns whether `route` may be the `other`. The last router is asked most, so its limit on
+/// answers often leaves it out.
+fn may_take(route: &Route, other: &Route) -> bool {
+    match &route.hops[..] {
+        [before @ .., None] => other.hops.starts_with(before),
+        all => other.hops == all,
+    }
+}
+
+#[test]
+fn one_flow_of_each_route_is_followed_until_two_have_an_end() {
+    const NARROW_SPINE: u8 = 4;
+    let router = |number| Some(Ipv4Addr::new(198, 19, 0, number));
+    let narrow_flow = |spine| {
+        let hops = vec![router(0), router(spine), None];
+        let route = Some(Route { hops, reached: 1, ends_there: false });
+        FlowResult { widest: 1024, route, ..FlowResult::default() }
+    };
+    let spines = [1, 1, 2, 1, NARROW_SPINE, 2, NARROW_SPINE, 3, NARROW_SPINE];
+    let mut flows: Vec<_> = (0..).zip(spines.map(narrow_flow)).collect();
+    let mut followed = Vec::new();
+    follow_failing_flows(&mut flows, |label, _, route| {
+        followed.push(label);
+        route.ends_there = route.hops[1] == router(NARROW_SPINE);
+        route.hops[2] = router(9).filter(|_| !route.ends_there);
+    });
+    assert_eq!(followed, [0, 2, 4, 6]);
 }
