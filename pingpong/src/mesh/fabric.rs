@@ -237,11 +237,10 @@ impl Fabric {
         let histories: HashMap<_, _> =
             earlier.port_ids().filter(was_down).filter_map(named).collect();
         for id in self.port_ids() {
-            if let Some(&history) = self.lasting_name(id).and_then(|name| histories.get(&name)) {
-                let own = &mut self.ports[id as usize].history;
-                let later = std::mem::replace(own, history.clone());
-                own.append(&later, now_s);
-            }
+            let before = self.lasting_name(id).and_then(|name| histories.get(&name).copied());
+            let own = &mut self.ports[id as usize].history;
+            let later = std::mem::replace(own, before.cloned().unwrap_or_default());
+            own.resume(&later, now_s);
         }
     }
 

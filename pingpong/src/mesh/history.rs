@@ -94,11 +94,22 @@ impl History {
         }
     }
 
-    /// Excuses the outage at that position, if there is one. It began while no rank watched the
-    /// port, perhaps because the whole rack was restarting.
-    pub fn excuse_unwatched_outage(&mut self, position: usize) {
+    /// Excuses the outage at that position, if there is one, and dates it by when it was found. It
+    /// began while no rank watched the port, perhaps because the whole rack was restarting.
+    pub fn excuse_unwatched_outage(&mut self, position: usize, found_s: f64) {
         if let Some(outage) = self.outages.get_mut(position) {
+            outage.down_s = Some(found_s);
             outage.is_excused = true;
+        }
+    }
+
+    /// As `append`, for any pass but the first. If such a pass begins with a new outage, the port's
+    /// host has just joined.
+    pub fn resume(&mut self, later: &Self, start_s: f64) {
+        let first_new = self.outages.len();
+        self.append(later, start_s);
+        if self.outages.get(first_new).is_some_and(|outage| outage.down_s.is_none()) {
+            self.excuse_unwatched_outage(first_new, start_s);
         }
     }
 

@@ -146,11 +146,10 @@ impl Soak {
             if let Some(key) = findings.fabric.lasting_name(id) {
                 let history = &findings.fabric.port(id).history;
                 let total = self.histories.entry(key).or_default();
-                let outages_before = total.outages.len();
-                total.append(history, self.pass_started_s);
-                let first_new = total.outages.get(outages_before);
-                if !is_first && first_new.is_some_and(|outage| outage.down_s.is_none()) {
-                    total.excuse_unwatched_outage(outages_before);
+                if is_first {
+                    total.append(history, self.pass_started_s);
+                } else {
+                    total.resume(history, self.pass_started_s);
                 }
             }
         }

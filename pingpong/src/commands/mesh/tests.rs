@@ -204,17 +204,24 @@ fn an_outage_drains_its_host_once_no_other_port_can_share_it() {
 
 #[test]
 fn a_soak_drains_a_port_that_is_found_down_only_in_its_first_pass() {
-    for (first_down, expected) in [(0, &["gpu03"][..]), (1, &[])] {
+    // Each is a host, and the first pass that finds its port down.
+    for (found_down, expected) in
+        [(&[(3, 0)][..], &["gpu03"][..]), (&[(3, 1)], &[]), (&[(3, 0), (1, 1), (5, 2)], &["gpu03"])]
+    {
         let provenance = Provenance::of_run_at(SystemTime::UNIX_EPOCH);
         let mut soak = Soak::new(Duration::from_secs(60), EventLog::silent(&provenance), 0.0);
         for pass in 0..3 {
-            let mut hosts = made_up::fabric(5, 1).hosts;
-            hosts[3].inventory.ports[0].down = (pass >= first_down).then(|| "no link".into());
+            let mut hosts = made_up::fabric(9, 1).hosts;
+            for &(host, first) in found_down {
+                hosts[host].inventory.ports[0].down = (pass >= first).then(|| "no link".into());
+            }
             let mut findings = planted(Fabric::new(hosts), QUICK, Vec::new());
             soak.add_pass(&mut findings, &provenance, f64::from(pass + 1) * 10.0);
         }
-        let [suspect] = &soak.timeline.suspects[..] else { panic!("{first_down}") };
-        assert_eq!(suspect.blamed_hosts, expected);
+        let suspects = &soak.timeline.suspects;
+        let blamed: Vec<_> = suspects.iter().flat_map(|suspect| &suspect.blamed_hosts).collect();
+        assert_eq!(suspects.len(), found_down.len());
+        assert_eq!(blamed, expected, "{found_down:?}");
     }
 }
 

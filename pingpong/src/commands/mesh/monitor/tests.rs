@@ -273,6 +273,16 @@ fn a_host_that_rejoins_with_its_port_down_is_listed_but_not_blamed() {
 }
 
 #[test]
+fn a_host_that_joins_late_with_its_port_down_is_not_blamed_after_a_new_trace() {
+    let mut hosts = MEDIUM.fabric().hosts;
+    hosts[3].inventory.ports[0].down = Some("it has no link".into());
+    let mut fabric = Fabric::new(hosts.clone());
+    hosts[3].inventory.ports.clear();
+    fabric.inherit_outages(&Fabric::new(hosts), 3600.0);
+    assert!(outages::is_shared(&fabric, 3));
+}
+
+#[test]
 fn a_new_trace_keeps_the_times_at_which_ports_went_down() {
     for (times_s, is_shared) in [(&[600.0, 1500.0, 2400.0][..], false), (&[600.0, 600.0], true)] {
         let mut earlier = MEDIUM.fabric();
