@@ -77,10 +77,11 @@ fn traffic_that_stops_after_the_probes_is_told_from_silence() {
 #[test]
 fn a_quick_run_finds_a_port_among_many() {
     let run = mesh_on_sim(12, "").with_fault("gpu9", "sim0:loss=5%").args("--quick --json").run();
-    assert_eq!(
-        (suspects(&run), &verdict(&run)["links"]),
-        (vec!["loss gpu9 sim0".into(), "errors gpu9 sim0".into()], &24.into())
-    );
+    assert_eq!(suspects(&run), ["loss gpu9 sim0", "errors gpu9 sim0"], "{run}");
+    // On a busy machine, retests add links to those of the four quick rounds.
+    let links = run.json().into_iter().filter(|line| line["type"] == "link");
+    let scheduled = links.filter(|link| matches!(link["tests"][0]["round"].as_u64(), Some(0..4)));
+    assert_eq!(scheduled.count(), 24, "{run}");
 }
 
 #[test]

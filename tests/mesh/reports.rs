@@ -112,7 +112,8 @@ fn a_run_that_an_earlier_release_saved_is_a_baseline() {
 
 #[test]
 fn a_pass_says_what_it_has_proved() {
-    let mesh = mesh_on_sim(6, "").arg("--quick");
+    // With the usual margin, a busy machine causes retests, and those add links.
+    let mesh = mesh_on_sim(6, "").args("--quick --margin 99%");
     let run = mesh.clone().run().passes();
     assert!(
         run.stdout.starts_with("PASS: 12 of 12 links are good, in a quick sample of 15"),
