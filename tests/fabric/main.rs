@@ -177,6 +177,15 @@ fn a_pair_shows_which_of_its_paths_are_bad() {
 }
 
 #[test]
+fn a_pair_blames_no_other_path_for_a_narrow_one() {
+    let _narrow = Planted::mtu("leaf1", "spine2");
+    let rows = call("rc --paths --json").fails(&[]).json();
+    let narrow = rows.iter().filter(|row| row["from_host"] == "host1" && row["state"] == "narrow");
+    let spines: Vec<_> = narrow.map(|row| &row["route"][1]).collect();
+    assert_eq!(spines, ["198.19.1.4"], "{rows:?}");
+}
+
+#[test]
 fn a_stall_on_some_qps_says_where_their_flows_end() {
     // With half the spines, all 16 flows of the probe fare alike in 1 of 30,000 runs.
     let [_, spines, _] = shape();

@@ -11,6 +11,8 @@ use std::net::Ipv4Addr;
 #[serde(rename_all = "snake_case")]
 pub enum PathState {
     Good,
+    /// Large packets fail, but the cause may be on another path.
+    Unjudged,
     Lossy,
     Narrow,
     Dead,
@@ -66,7 +68,21 @@ pub fn rows(flows: FlowRange, results: &[FlowResult], max_loss: f64) -> Vec<Path
         };
         groups.entry((!is_known, inner, apart)).or_default().push((label, result));
     }
-    groups.values().map(|flows| row(flows, max_loss)).collect()
+    let mut rows: Vec<_> = groups.values().map(|flows| row(flows, max_loss)).collect();
+    doubt_untraced_narrow_rows(&mut rows);
+    rows
+}
+
+/// Once a router has reported a small MTU, Soft-RoCE keeps to it on all paths to that peer. If no
+/// path carries large packets, only a trace shows which of them drops those.
+fn doubt_untraced_narrow_rows(rows: &mut [PathRow]) {
+    let is_narrow = |row: &PathRow| row.state == PathState::Narrow;
+    let are_all_blocked = rows.iter().all(|row| is_narrow(row) || row.state == PathState::Dead);
+    if are_all_blocked && rows.iter().any(|row| is_narrow(row) && row.ends_after.is_some()) {
+        for row in rows.iter_mut().filter(|row| is_narrow(row) && row.ends_after.is_none()) {
+            row.state = PathState::Unjudged;
+        }
+    }
 }
 
 fn row(flows: &[(u16, &FlowResult)], max_loss: f64) -> PathRow {
@@ -132,6 +148,21 @@ mod tests {
         };
         assert_eq!(summary(0.0), "1 Good 10, 2 Lossy 12, 1 Narrow 13, 1 Good 15, 2 Dead 14");
         assert!(summary(0.02).contains("2 Good 12"));
+    }
+
+    #[test]
+    fn where_all_flows_are_narrow_only_a_trace_blames_a_route() {
+        use PathState::{Good, Narrow, Unjudged};
+        for (has_end, last_widest, expected) in [
+            (true, 2048, [Narrow, Unjudged, Unjudged]),
+            (true, 4096, [Narrow, Narrow, Good]),
+            (false, 2048, [Narrow, Narrow, Narrow]),
+        ] {
+            let mut results = [flow(2, 1024, 0), flow(3, 1024, 0), flow(4, last_widest, 0)];
+            results[0].route.as_mut().unwrap().ends_there = has_end;
+            let rows = rows(FlowRange { first: 10, count: 3 }, &results, 0.0);
+            assert_eq!(rows.iter().map(|row| row.state).collect::<Vec<_>>(), expected);
+        }
     }
 
     #[test]

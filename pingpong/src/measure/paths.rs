@@ -82,7 +82,7 @@ impl PathSurvey<'_> {
             let rows = paths::rows(self.flows(), results, max_loss);
             bad += rows
                 .iter()
-                .filter(|row| row.state != PathState::Good)
+                .filter(|row| !matches!(row.state, PathState::Good | PathState::Unjudged))
                 .map(|row| row.flows)
                 .sum::<u32>();
             recorder.report.paths(&OneWayPaths { from: from.clone(), to: to.clone(), rows });

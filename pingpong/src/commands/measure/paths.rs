@@ -22,11 +22,17 @@ fn route(row: &PathRow) -> String {
 
 fn state(row: &PathRow) -> String {
     let lost = || rounded(100.0 * row.lost.unwrap_or(0) as f64 / row.sent.unwrap_or(1) as f64);
+    let mtu = row.path_mtu.unwrap_or(0);
     let fault = match row.state {
         PathState::Good if row.lost > Some(0) => return format!("good, with {}% lost", lost()),
         PathState::Good => return "good".into(),
+        PathState::Unjudged => {
+            return format!(
+                "not judged above {mtu} bytes: the host may keep to another path's MTU"
+            );
+        }
         PathState::Lossy => format!("LOSES {}% of packets", lost()),
-        PathState::Narrow => format!("DROPS packets above {} bytes", row.path_mtu.unwrap_or(0)),
+        PathState::Narrow => format!("DROPS packets above {mtu} bytes"),
         PathState::Dead => "DEAD".into(),
     };
     let place = row.ends_after.map_or(String::new(), |router| format!(" after {router}"));
