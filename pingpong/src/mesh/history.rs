@@ -41,8 +41,12 @@ pub struct History {
 /// A time during which a port was down, in seconds since the start of the run.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Outage {
-    /// This is `None` if the port was already down at the start of the run or the pass.
+    /// This is `None` if the port was already down at the start of the run or the pass, or when its
+    /// host joined.
     pub down_s: Option<f64>,
+    /// When the port's host joined, if the port was then already down.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub joined_s: Option<f64>,
     /// This is `None` if the port is still down.
     pub up_s: Option<f64>,
     /// Whether the cause may be a switch, whatever the other ports' histories now hold.
@@ -83,7 +87,7 @@ impl History {
         self.last_change_s = down_s.unwrap_or(0.0);
         self.times_seen_down = self.times_seen_down.saturating_add(1);
         if self.outages.len() < MAX_OUTAGES {
-            self.outages.push(Outage { down_s, up_s: None, is_excused: false });
+            self.outages.push(Outage { down_s, joined_s: None, up_s: None, is_excused: false });
         }
     }
 
@@ -94,12 +98,11 @@ impl History {
         }
     }
 
-    /// Excuses the outage at that position, if there is one, and dates it by when it was found. It
-    /// began while no rank watched the port, perhaps because the whole rack was restarting.
-    pub fn excuse_unwatched_outage(&mut self, position: usize, found_s: f64) {
+    /// Records that the outage at that position, if there is one, began before the host joined.
+    pub fn note_unwatched_outage(&mut self, position: usize, joined_s: f64) {
         if let Some(outage) = self.outages.get_mut(position) {
-            outage.down_s = Some(found_s);
-            outage.is_excused = true;
+            outage.down_s = None;
+            outage.joined_s = Some(joined_s);
         }
     }
 
@@ -109,7 +112,7 @@ impl History {
         let first_new = self.outages.len();
         self.append(later, start_s);
         if self.outages.get(first_new).is_some_and(|outage| outage.down_s.is_none()) {
-            self.excuse_unwatched_outage(first_new, start_s);
+            self.note_unwatched_outage(first_new, start_s);
         }
     }
 

@@ -71,6 +71,8 @@ fn shares(fabric: &Fabric, port: PortId, own: &Outage) -> bool {
     match own.down_s {
         _ if own.is_excused => true,
         Some(down_s) => has_another_gone_down(fabric, port, &instant(down_s)),
+        // The host was away when it began, perhaps because the whole rack was restarting.
+        None if own.joined_s.is_some() => true,
         None => were_others_down_from_the_start(fabric, port, own),
     }
 }
@@ -79,14 +81,15 @@ fn has_another_gone_down(fabric: &Fabric, port: PortId, down_s: &RangeInclusive<
     neighbours(fabric, port).flat_map(times_down).any(|other| are_together(down_s, &other))
 }
 
-/// Judges an outage that began before the run, by the others that did.
+/// Judges an outage that began before the run, by the others whose beginning no rank has seen.
 fn were_others_down_from_the_start(fabric: &Fabric, port: PortId, own: &Outage) -> bool {
     let came_up_together = |other: &Outage| {
         own.up_s.zip(other.up_s).is_some_and(|(own, other)| (own - other).abs() <= TOGETHER_S)
     };
     let firsts = neighbours(fabric, port).filter_map(|history| history.outages.first());
     let mut others = firsts.filter(|first| first.down_s.is_none());
-    others.clone().count() + 1 >= LEAST_PORTS_FROM_THE_START || others.any(came_up_together)
+    let from_the_start = others.clone().filter(|other| other.joined_s.is_none()).count() + 1;
+    from_the_start >= LEAST_PORTS_FROM_THE_START || others.any(came_up_together)
 }
 
 /// Yields the histories of the other ports that may be on the port's leaf.
@@ -109,7 +112,9 @@ fn times_down(history: &History) -> impl Iterator<Item = RangeInclusive<f64>> {
 /// other outages that counters show.
 fn only_counted(history: &History) -> impl Iterator<Item = RangeInclusive<f64>> {
     let is_reported = |counted_s: &RangeInclusive<f64>| {
-        let times = |outage: &Outage| outage.down_s.unwrap_or(0.0)..=end_of_bouncing_s(outage);
+        let times = |outage: &Outage| {
+            outage.down_s.or(outage.joined_s).unwrap_or(0.0)..=end_of_bouncing_s(outage)
+        };
         history.outages.iter().any(|outage| are_together(counted_s, &times(outage)))
     };
     history.unreported_s.iter().filter(move |counted_s| !is_reported(counted_s)).cloned()

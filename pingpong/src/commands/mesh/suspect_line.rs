@@ -250,9 +250,15 @@ impl Summary<'_> {
         let history = &self.fabric.port(port).history;
         // Only the time of day is shown, because the report has the date.
         let clock = |at_s| self.timestamp(at_s)[11..23].to_owned();
+        let unseen_start = |outage: &Outage| match outage.joined_s {
+            Some(_) => "from before its host joined",
+            None => "from the start",
+        };
         let outage = |outage: &Outage| match (outage.down_s, outage.up_s) {
-            (None, None) => "from the start".into(),
-            (None, Some(up_s)) => format!("from the start until it came back at {}", clock(up_s)),
+            (None, None) => unseen_start(outage).into(),
+            (None, Some(up_s)) => {
+                format!("{} until it came back at {}", unseen_start(outage), clock(up_s))
+            }
             (Some(down_s), None) => format!("from {} on", clock(down_s)),
             (Some(down_s), Some(up_s)) => {
                 format!("at {} for {} s", clock(down_s), rounded((up_s - down_s).max(0.0)))

@@ -184,7 +184,7 @@ fn take_back(fabric: &mut Fabric, host: usize, now: &Host, at_s: f64) -> bool {
         if fabric.is_usable(id) != facts.down.is_none() {
             let outages_before = fabric.port(id).history.outages.len();
             fabric.change_port(id, at_s, facts);
-            fabric.ports[id as usize].history.excuse_unwatched_outage(outages_before, at_s);
+            fabric.ports[id as usize].history.note_unwatched_outage(outages_before, at_s);
         }
     }
     true

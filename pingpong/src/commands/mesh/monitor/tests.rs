@@ -283,6 +283,22 @@ fn a_host_that_joins_late_with_its_port_down_is_not_blamed_after_a_new_trace() {
 }
 
 #[test]
+fn a_joining_hosts_dead_port_excuses_only_a_port_that_comes_up_with_it() {
+    let mut hosts = MEDIUM.fabric().hosts;
+    hosts[0].inventory.ports[0].down = Some("it has no link".into());
+    let mut fabric = Fabric::new(hosts);
+    let mut joining = fabric.hosts[3].clone();
+    joining.inventory.ports[0].down = Some("it has no link".into());
+    assert!(take_back(&mut fabric, 3, &joining, 50.0));
+    set_port(&mut fabric, 1, 50.5, false);
+    assert_eq!([0, 1].map(|port| outages::is_shared(&fabric, port)), [false, false]);
+    for port in [0, 3] {
+        set_port(&mut fabric, port, 60.0, true);
+    }
+    assert!(outages::is_shared(&fabric, 0));
+}
+
+#[test]
 fn a_new_trace_keeps_the_times_at_which_ports_went_down() {
     for (times_s, is_shared) in [(&[600.0, 1500.0, 2400.0][..], false), (&[600.0, 600.0], true)] {
         let mut earlier = MEDIUM.fabric();
