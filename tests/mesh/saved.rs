@@ -71,6 +71,15 @@ fn a_run_with_a_state_line_keeps_opening() {
 }
 
 #[test]
+fn a_topology_doubles_no_suspect_of_a_soak() {
+    let folder = Folder::new();
+    let cables = folder.write("cables", "gpu1 sim1 leaf1 p1\ngpu2 sim1 leaf1 p2\n");
+    let saved = format!("{ROOT}/tests/mesh/saved-2.jsonl");
+    let run = report(&saved, &format!("--topology {cables} --json")).fails(&[]);
+    assert_eq!(suspects(&run), ["flap gpu1 sim0", "unreachable gpu2 sim1", "errors gpu2 sim1"]);
+}
+
+#[test]
 fn only_one_whole_run_is_judged() {
     let folder = Folder::new();
     for whole in [include_str!("saved-1.jsonl"), include_str!("saved-2.jsonl")] {
