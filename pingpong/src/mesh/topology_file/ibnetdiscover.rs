@@ -56,6 +56,16 @@ pub fn is_dump(text: &str) -> bool {
         .any(|line| matches!(record_of(line), Some(DumpRecord::Switch(_) | DumpRecord::Table(_))))
 }
 
+/// The output of `ibnetdiscover -p` would otherwise pass for a table of cables.
+pub fn first_line_of_port_list(text: &str) -> Option<usize> {
+    let is_port = |line: &str| {
+        let mut words = line.split_whitespace();
+        matches!(words.next(), Some("CA" | "SW"))
+            && words.nth(2).is_some_and(|guid| guid.starts_with("0x"))
+    };
+    Some(text.lines().position(is_port)? + 1)
+}
+
 pub fn read(text: &str, file: &mut TopologyFile) -> Result<(), BadLine> {
     name_switches(text, file);
     let mut record = DumpRecord::Other;

@@ -18,6 +18,8 @@ impl TopologyFile {
         let known = self.cables.len() + self.forwarding.len();
         let read = if ibnetdiscover::is_dump(&text) {
             ibnetdiscover::read(&text, self)
+        } else if let Some(line) = ibnetdiscover::first_line_of_port_list(&text) {
+            Err((line, "this is from `ibnetdiscover -p`; give its output without -p".into()))
         } else if slurm::is_configuration(&text) {
             slurm::read(&text, self)
         } else {

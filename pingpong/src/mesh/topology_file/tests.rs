@@ -76,6 +76,10 @@ fn what_is_unclear_is_refused_with_its_line() {
         ("gpu1,eth2,leaf1,swp1\ngpu2,leaf1", "line 2: this row has fewer"),
         ("gpu1,eth2,leaf1,swp1\ngpu2,,leaf1,swp2", "line 2: a cable is"),
         ("Switch 8 \"S-0a\"\n[1] \"H-1", "line 2: this is not a port"),
+        (
+            "\nCA  9  1 0x7c01 4x EDR - SW  17 10 0x7c02 ( 'gpu1 HCA-1' - 'leaf1' )",
+            "line 2: this is from",
+        ),
     ] {
         assert!(read(text).contains(said), "{text}: {}", read(text));
     }
