@@ -181,7 +181,7 @@ fn a_pair_blames_no_other_path_for_a_narrow_one() {
     let _narrow = Planted::mtu("leaf1", "spine2");
     let rows = call("rc --paths --json").fails(&[]).json();
     let narrow = rows.iter().filter(|row| row["from_host"] == "host1" && row["state"] == "narrow");
-    let spines: Vec<_> = narrow.map(|row| &row["route"][1]).collect();
+    let spines: Vec<_> = narrow.filter_map(|row| row["route"][1].as_str()).collect();
     assert_eq!(spines, ["198.19.1.4"], "{rows:?}");
 }
 
