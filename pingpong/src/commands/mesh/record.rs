@@ -103,30 +103,16 @@ impl SwitchEnd {
     }
 }
 
-impl NamedPart {
-    /// Leaves out what another pass or another `--topology` may change. Hosts or addresses say
-    /// which part it is, and a cable's ends come in either order.
-    fn without_switch_names(&self) -> Self {
-        let by_address = |end: &SwitchEnd| match end.address {
-            Some(_) => SwitchEnd { address: end.address, ..SwitchEnd::default() },
-            None => end.clone(),
-        };
-        let ends = if self.hosts.is_empty() { &self.switches[..] } else { &[] };
-        let mut switches: Vec<_> = ends.iter().map(by_address).collect();
-        switches.sort_by_key(|end| end.address);
-        Self { switches, ..self.clone() }
-    }
-}
-
 impl SuspectRecord {
     /// Two passes have the same suspect if this is the same.
     pub fn identity(&self) -> (NamedPart, Code, Vec<String>) {
         let problems = if self.code == Code::Misconfigured { &self.causes[..] } else { &[] };
-        (
-            self.named.without_switch_names(),
-            self.code,
-            problems.iter().map(|one| one.text.clone()).collect(),
-        )
+        let mut part = self.named.clone();
+        // A port is the same whether or not a `--topology` has named its leaf.
+        if part.host.is_some() {
+            part.switches.clear();
+        }
+        (part, self.code, problems.iter().map(|one| one.text.clone()).collect())
     }
 
     pub fn with_its_times(mut self) -> Self {
@@ -144,16 +130,14 @@ impl SuspectRecord {
 }
 
 #[test]
-fn a_cable_is_known_by_its_addresses_in_either_order() {
-    let cable = |ends: [(&str, u8); 2]| {
-        let end = |(text, last): (&str, u8)| SwitchEnd {
-            text: text.into(),
-            address: Some(Ipv4Addr::new(198, 19, 1, last)),
-            ..SwitchEnd::default()
-        };
-        NamedPart { switches: ends.map(end).into(), ..NamedPart::default() }.without_switch_names()
+fn a_switchs_name_tells_leaves_apart_but_not_ports() {
+    let identity = |host: Option<&str>, leaf: &str| {
+        let record = serde_json::json!({
+            "host": host, "hosts": ["gpu1"], "switches": [{"text": leaf}],
+            "code": "loss", "links": 1, "alternatives": [], "text": "",
+        });
+        serde_json::from_value::<SuspectRecord>(record).unwrap().identity()
     };
-    let named = cable([("leaf1", 5), ("spine2", 4)]);
-    assert!(named == cable([("the switch at 198.19.1.4", 4), ("the leaf of gpu1", 5)]));
-    assert!(named != cable([("leaf1", 7), ("spine2", 6)]));
+    assert!(identity(Some("gpu1"), "leaf1") == identity(Some("gpu1"), "leaf2"));
+    assert!(identity(None, "leaf1") != identity(None, "leaf2"));
 }
