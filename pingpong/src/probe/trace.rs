@@ -243,7 +243,7 @@ fn one_flow_of_each_route_is_followed_until_two_have_an_end() {
     follow_failing_flows(&mut flows, |label, _, route| {
         followed.push(label);
         route.ends_there = route.hops[1] == router(NARROW_SPINE);
-        route.hops[2] = router(9).filter(|_| !route.ends_there);
+        route.hops[2] = if route.ends_there { None } else { router(9) };
     });
     assert_eq!(followed, [0, 2, 4, 6]);
 }
