@@ -3,7 +3,7 @@
 %global places PREFIX=%{_prefix} BINDIR=%{_bindir} LIBDIR=%{_libdir} INCLUDEDIR=%{_includedir} MANDIR=%{_mandir} UNITDIR=%{_prefix}/lib/systemd/system DROPINDIR=%{dropindir} DROPINSECTION=1pingpong
 
 Name:           pingpong
-Version:        1.1.0
+Version:        1.2.0
 Release:        1%{?dist}
 Summary:        RDMA link tests that time out and explain their failures
 # The project itself, and then the crates that are linked in.
@@ -88,6 +88,9 @@ make check
 %{_mandir}/man3/libpingpong.3*
 
 %changelog
+* Tue Jan 05 2027 The pingpong maintainers <maintainers@pingpong.example> - 1.2.0-1
+- New upstream release
+
 * Sat Dec 26 2026 The pingpong maintainers <maintainers@pingpong.example> - 1.1.0-1
 - New upstream release
 
