@@ -99,12 +99,19 @@ impl Fabric {
         if distinct.len() == self.rails.len() { numbers } else { (0..self.rails.len()).collect() }
     }
 
-    /// Returns whether the port's host may hold it back unseen. A thread that polls an adapter
-    /// cannot tell work from waiting, so its CPU time says nothing. Sends of one packet also depend
-    /// on the receiver's CPU.
+    /// Returns whether the port's host may hold it back unseen, in a link's test. A thread that
+    /// polls an adapter cannot tell work from waiting, so its CPU time says nothing.
     pub fn is_host_bound(&self, port: PortId, limits: &LinkLimits) -> bool {
+        limits.writes.have_threads
+            || self.is_hardware(port) && limits.writes.are_verified
+            || self.is_host_bound_under_load(port, limits)
+    }
+
+    /// The same for a load, which verifies nothing and has one thread for each stream. Sends of one
+    /// packet depend on the receiver's CPU.
+    pub fn is_host_bound_under_load(&self, port: PortId, limits: &LinkLimits) -> bool {
         let writes = self.facts(port).is_some_and(|facts| facts.writes);
-        limits.has_threads || self.is_hardware(port) && (limits.host_bound || !writes)
+        self.is_hardware(port) && (limits.writes.are_small || !writes)
     }
 
     pub fn rail_number_of(&self, port: PortId) -> usize {

@@ -79,15 +79,26 @@ pub struct LinkLimits {
     pub loads: BTreeSet<LoadPattern>,
     /// Under a bisection or an all-to-all, each host must keep this share of its rate.
     pub min_share: Option<f32>,
-    /// Whether the timed writes are small or verified. A host may then be unable to saturate its
-    /// adapter.
-    pub host_bound: bool,
-    /// Whether `--threads` has moved the timed writes to threads whose CPU time is not measured.
-    #[serde(default)]
-    pub has_threads: bool,
+    #[serde(flatten)]
+    pub writes: WriteOptions,
     /// Whether each compute port must also work from a GPU's memory.
     #[serde(default)]
     pub needs_gpus: bool,
+}
+
+/// The options under which a host may be unable to saturate its adapter.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct WriteOptions {
+    /// Whether all writes are small, a load's too.
+    #[serde(rename = "host_bound")]
+    pub are_small: bool,
+    /// Whether the timed writes of a link's test are verified.
+    #[serde(rename = "verifies_timed_writes")]
+    pub are_verified: bool,
+    /// Whether `--threads` has moved those to threads whose CPU time is not measured.
+    #[serde(rename = "has_threads")]
+    pub have_threads: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -120,8 +131,7 @@ impl Default for LinkLimits {
             baseline: HashMap::new(),
             loads: BTreeSet::new(),
             min_share: None,
-            host_bound: false,
-            has_threads: false,
+            writes: WriteOptions::default(),
             needs_gpus: false,
         }
     }

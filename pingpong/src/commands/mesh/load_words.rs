@@ -45,7 +45,7 @@ impl Summary<'_> {
             }
         }
         if load.is_cpu_bound(self.analysis.limits.margin) {
-            line += " A CPU was the limit, so those are only lower bounds.";
+            line += " A CPU may have been the limit, so those are only lower bounds.";
         }
         if load.has_gaps {
             line += " Some ports have no share: a stream failed, or they have no rate alone.";

@@ -14,7 +14,7 @@ use crate::mesh::load::pass::LoadPattern;
 use crate::mesh::ranks::channel::RankSetup;
 use crate::mesh::ranks::hostlist::{self, Hosts};
 use crate::mesh::schedule::Scope;
-use crate::mesh::thresholds::{LinkLimits, MONITORS_MAX_LOSS, MinBandwidth};
+use crate::mesh::thresholds::{LinkLimits, MONITORS_MAX_LOSS, MinBandwidth, WriteOptions};
 use crate::settings::Settings;
 use getopts::Matches;
 use std::ffi::OsString;
@@ -137,6 +137,10 @@ pub fn read_limits(matches: &Matches, limits: &mut LinkLimits) -> Result<()> {
     limits.min_bandwidth =
         value(matches, "min-bw", rate_or_share, min_bandwidth)?.or(limits.min_bandwidth);
     limits.max_loss = read_max_loss(matches)?.unwrap_or(limits.max_loss);
+    // A rate alone that a CPU has lowered would make every share seem larger.
+    if limits.min_share.is_some() && limits.writes.are_verified {
+        return Err(Error::rule("--min-share needs the rates of a run without -c or --threads"));
+    }
     Ok(())
 }
 
@@ -153,8 +157,11 @@ fn read_limits_and_loads(matches: &Matches, spec: &LinkTestSpec) -> Result<LinkL
         loads: options::list(matches, "load").into_iter().map(pattern).collect::<Result<_>>()?,
         max_loss: if matches.opt_present("monitor") { MONITORS_MAX_LOSS } else { 0.0 },
         needs_gpus: matches.opt_present("gpu"),
-        host_bound: spec.settings.check || spec.settings.size < DEFAULT_SIZE,
-        has_threads: spec.threads > Some(1),
+        writes: WriteOptions {
+            are_small: spec.settings.size < DEFAULT_SIZE,
+            are_verified: spec.settings.check,
+            have_threads: spec.threads > Some(1),
+        },
         ..LinkLimits::default()
     };
     read_limits(matches, &mut limits)?;

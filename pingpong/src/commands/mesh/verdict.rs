@@ -185,14 +185,16 @@ impl Summary<'_> {
             let hosts = list(busy.iter().map(|&host| &self.fabric.hosts[host].name));
             let is_hardware =
                 self.assessment.cpu_bound.iter().any(|&port| self.fabric.is_hardware(port));
-            let advice = match (is_hardware, self.analysis.limits.host_bound) {
+            let limits = self.analysis.limits;
+            let advice = match (is_hardware, limits.writes.are_small || limits.writes.are_verified)
+            {
                 (true, true) => " Run without -c, and with -s 64k or more.",
                 (true, false) => " Give each port an idle core, and run without -e.",
                 (false, _) => "",
             };
             lines.push(format!(
-                "A CPU was the limit on the links of {hosts}, so their rates are only lower \
-                 bounds.{advice}"
+                "A CPU may have been the limit on the links of {hosts}, so their rates are only \
+                 lower bounds.{advice}"
             ));
         }
         if let Some(port) = self.assessment.unrated {

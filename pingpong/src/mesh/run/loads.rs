@@ -57,7 +57,8 @@ impl<T: Tester> Run<'_, T> {
                 self.samples.add_failure(link, &format!("under --load {pattern}, {reason}"));
                 StreamFigures::default()
             });
-            if stream.ends.iter().any(|&end| self.fabric.is_host_bound(end, &self.limits)) {
+            let is_host_bound = |end| self.fabric.is_host_bound_under_load(end, &self.limits);
+            if stream.ends.into_iter().any(is_host_bound) {
                 figures.cpu_share = 1.0;
             }
             pass.streams.push((stream, figures));

@@ -15,7 +15,7 @@ use super::run::{Cutoff, Findings, FlowPair, Tester, run};
 use super::samples::Test;
 use super::schedule::{PortPair, Scope};
 use super::suspect::Code;
-use super::thresholds::LinkLimits;
+use super::thresholds::{LinkLimits, WriteOptions};
 use super::topology::Part;
 use crate::facts::Engine;
 use std::collections::{BTreeSet, HashMap};

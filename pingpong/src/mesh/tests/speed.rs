@@ -271,9 +271,13 @@ fn a_busy_host_is_not_excused_for_more_than_it_explains() {
 
 #[test]
 fn writes_that_a_core_may_not_keep_up_with_are_lower_bounds() {
-    let limits = LinkLimits { host_bound: true, ..LinkLimits::default() };
-    let findings = scripted_with(made_up::fabric(4, 1), limits, |_, test| slow_down(test, 0.3));
-    assert_eq!(assessment(&findings).verdict, Verdict::Inconclusive);
+    let small = WriteOptions { are_small: true, ..WriteOptions::default() };
+    let verified = WriteOptions { are_verified: true, ..WriteOptions::default() };
+    for writes in [small, verified] {
+        let limits = LinkLimits { writes, ..LinkLimits::default() };
+        let findings = scripted_with(made_up::fabric(4, 1), limits, |_, test| slow_down(test, 0.3));
+        assert_eq!(assessment(&findings).verdict, Verdict::Inconclusive);
+    }
 }
 
 #[test]

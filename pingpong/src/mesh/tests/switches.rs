@@ -296,6 +296,16 @@ fn an_uplink_that_is_slow_only_under_load_is_named() {
 }
 
 #[test]
+fn options_that_change_no_load_hide_no_slow_uplink() {
+    let mut routed = Routed { weak: Some((UPLINK, 1.0)), ..oversubscribed(1) };
+    let writes = WriteOptions { are_small: false, are_verified: true, have_threads: true };
+    let limits = LinkLimits { writes, ..LinkLimits::default() };
+    let scope = Scope { flow_seed: Some(1), ..Scope::default() };
+    let findings = run(routed.clos.fabric(), scope, limits, &mut routed);
+    assert_says(&findings, 1, &["10.128.0.13: slow under load"]);
+}
+
+#[test]
 fn even_oversubscription_is_a_figure_and_fails_only_a_limit() {
     for seed in 0..10 {
         assert_says(
@@ -326,7 +336,7 @@ fn a_share_that_the_hosts_may_have_limited_is_not_judged() {
     let limits = LinkLimits {
         loads: [LoadPattern::Bisection].into(),
         min_share: Some(0.9),
-        host_bound: true,
+        writes: WriteOptions { are_small: true, ..WriteOptions::default() },
         ..LinkLimits::default()
     };
     let scope = Scope { flow_seed: Some(1), ..Scope::default() };
