@@ -24,7 +24,7 @@ pub fn monitor_on_sim(hosts: u8, sim_options: &str) -> Line {
     through_ssh(hosts, sim_options).arg("--monitor")
 }
 
-fn through_ssh(hosts: u8, sim_options: &str) -> Line {
+pub fn through_ssh(hosts: u8, sim_options: &str) -> Line {
     let sim = format!("{TOOL} sim --fabric mesh-{}-{} {sim_options}", std::process::id(), unique());
     tool(&format!("mesh --hosts gpu[1-{hosts}] --ssh {ROOT}/tests/mesh/ssh")).env("MESH_SIM", &sim)
 }

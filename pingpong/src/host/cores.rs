@@ -5,6 +5,7 @@ use super::sysfs::{Sysfs, text};
 use crate::diagnosis::{Finding, Kind, Result};
 use crate::os;
 use crate::settings::Cpu;
+use std::collections::BTreeMap;
 
 /// Pins the calling thread. Returns the core, and a finding if the core should be near `device` and
 /// is not.
@@ -47,6 +48,11 @@ impl Drop for NodeBinding {
     }
 }
 
+/// Returns how many cores each port has when all work at once. `devices` names each port's device.
+pub fn cores_of_a_port(devices: &[&str]) -> usize {
+    Sysfs::default().cores_of_a_port(devices, &os::allowed_cpus(), os::usable_cores())
+}
+
 /// Returns the `allowed` cores that are `near`, if they are fewer but still enough.
 fn roomy_subset(near: &[usize], allowed: &[usize]) -> Option<Vec<usize>> {
     /// Each port of a mesh polls on a core of its own, and up to this many ports share a node.
@@ -65,6 +71,20 @@ impl Sysfs {
             cores.extend((first.parse::<u16>().ok()?..=last.parse().ok()?).map(usize::from));
         }
         Some(cores)
+    }
+
+    /// The ports that are bound to one NUMA node share its cores, however idle the other nodes are.
+    fn cores_of_a_port(&self, devices: &[&str], allowed: &[usize], usable: usize) -> usize {
+        let mut ports_of_nodes = BTreeMap::<Vec<usize>, usize>::new();
+        for device in devices {
+            if let Some(node) =
+                self.near_cores(device).and_then(|near| roomy_subset(&near, allowed))
+            {
+                *ports_of_nodes.entry(node).or_default() += 1;
+            }
+        }
+        let shares = ports_of_nodes.iter().map(|(node, ports)| node.len() / ports);
+        shares.fold(usable / devices.len().max(1), usize::min)
     }
 
     /// Returns the cores to choose from, and whether they are far from `device`. The two sides take
@@ -103,6 +123,27 @@ fn a_thread_is_bound_to_its_node_only_where_it_has_room() {
         (0..56, 0..56, None),
     ] {
         assert_eq!(roomy_subset(&cores(near), &cores(allowed)), expected.map(cores));
+    }
+}
+
+#[test]
+fn a_port_has_its_share_of_its_node_and_of_the_quota() {
+    let tree = super::sysfs::tests::Tree::new();
+    for (device, cores) in [("a", "0-15"), ("b", "0-15"), ("c", "16-31")] {
+        tree.add(
+            &format!("sys/class/infiniband/{device}"),
+            &format!("device/local_cpulist={cores}"),
+        );
+    }
+    let allowed: Vec<_> = (0..32).collect();
+    for (devices, usable, expected) in [
+        (&["a", "c"][..], 32, 16),
+        (&["a", "b"], 32, 8),
+        (&["a", "a", "b", "c"], 32, 5),
+        (&["a", "c"], 6, 3),
+        (&["rxe0", "rxe1"], 32, 16),
+    ] {
+        assert_eq!(tree.0.cores_of_a_port(devices, &allowed, usable), expected, "{devices:?}");
     }
 }
 

@@ -61,7 +61,7 @@ pub fn run(
 /// Threads that poll on one core would measure the scheduler, and not the link.
 fn check_cores(trial: &Trial) -> Result<()> {
     let threads = trial.spec.threads;
-    let cores = os::allowed_cpus().len();
+    let cores = os::usable_cores();
     if trial.is_idle() || trial.settings.events || cores >= threads as usize {
         return Ok(());
     }

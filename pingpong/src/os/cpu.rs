@@ -35,6 +35,11 @@ pub fn allowed_cpus() -> Vec<usize> {
     (0..MAX_CPUS).filter(is_allowed).collect()
 }
 
+/// Returns how many threads can run at once, by the allowed cores and the cgroup's quota.
+pub fn usable_cores() -> usize {
+    std::thread::available_parallelism().map_or(1, Into::into)
+}
+
 /// Restricts the calling thread to `cpus`, and returns the core that it now runs on.
 pub fn run_on(cpus: &[usize]) -> io::Result<usize> {
     let mut set: CpuSet = [0; WORDS];

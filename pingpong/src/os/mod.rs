@@ -12,7 +12,7 @@ mod timeout;
 mod udp;
 
 pub use clock::{clock_ticks_per_second, monotonic_nanos, thread_cpu_nanos};
-pub use cpu::{allowed_cpus, run_on, with_wide_vectors};
+pub use cpu::{allowed_cpus, run_on, usable_cores, with_wide_vectors};
 pub use files::{allows_execution, extended_attributes, terminal_columns};
 pub use library::SharedLibrary;
 pub(crate) use library::functions;

@@ -10,6 +10,7 @@ use super::secret::Secret;
 use super::system::system_error;
 use super::worker::{self, Credentials, Task, Worker};
 use crate::diagnosis::{Finding, Kind, Result};
+use crate::host;
 use crate::host::cpu::{Pulse, with_new_threads};
 use crate::mesh::inventory::{HostChecks, HostProblem, MAX_PORTS, Severity};
 use crate::os;
@@ -191,13 +192,14 @@ fn start(
     let RankSetup { inspection, mut spec, first_tcp_port } = setup;
     let (mut inventory, _) = with_new_threads(|| host_checks(&inspection));
     inventory.limit_ports();
-    let cores = thread::available_parallelism().map_or(1, Into::into);
     let tested = inventory.ports.iter().filter(|port| port.kind.why_left_out().is_none());
-    inventory.cores_of_a_port = (cores / tested.count().max(1)) as u32;
-    if !spec.settings.events && inventory.cores_of_a_port == 0 {
+    let devices: Vec<_> = tested.map(|port| port.device.as_str()).collect();
+    inventory.cores_of_a_port = host::cores_of_a_port(&devices) as u32;
+    if !spec.settings.events && inventory.cores_of_a_port < spec.threads.unwrap_or(1) {
         spec.settings.events = true;
-        let problem = "the rank has fewer cores than ports, so it waits for completion events, \
-            which makes round trips longer; give the rank one core for each port";
+        let problem = "the rank has too few cores to poll, so it waits for completion events, \
+            which makes round trips longer; give the rank one core for each port, or for each of \
+            a port's --threads";
         inventory.problems.push(HostProblem::new("few_cores", None, problem).with(Severity::Note));
     }
     let reporter = || {
