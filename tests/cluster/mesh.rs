@@ -42,6 +42,14 @@ fn light_mesh(options: &str) -> Line {
     tool("mesh --hosts host[1-3] -e -n 20 -s 4k --duration 10ms --json").args(options)
 }
 
+#[test]
+fn a_host_that_lacks_the_program_gets_it_through_a_real_sshd() {
+    let _hidden =
+        Changed::on(2, &format!("mount --bind /dev/null {TOOL}"), &format!("umount -l {TOOL}"));
+    let run = light_mesh("-d rxe0 --timeout 30").run().passes();
+    assert_eq!(verdict(&run)["good"], 3, "{run}");
+}
+
 /// Gives three hosts the device rxe9, on a macvlan of the interface `below`.
 fn new_ports(below: &str) -> [Changed; 3] {
     // The interface below must not answer ARP for the macvlan, or the packets go to the wrong device.

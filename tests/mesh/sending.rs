@@ -2,7 +2,7 @@
 
 use crate::support::*;
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{PermissionsExt, symlink};
 
 /// Returns a mesh of three hosts that have the `folder` for programs and temporary files. On those
 /// that match `lacking`, the head's own path is that folder's `ibv_pingpong`.
@@ -64,6 +64,57 @@ fn a_program_in_another_users_folder_is_not_run() {
     add_script(&folder, "find", &find);
     mesh_with(&folder, "*").run().passes();
     assert!(!fs::exists(folder.path("ran")).unwrap());
+}
+
+#[test]
+fn a_program_that_anyone_may_change_is_not_run() {
+    let is_run = |mode: u32, is_linked: bool| {
+        let folder = Folder::new();
+        let name = if is_linked { "target" } else { "ibv_pingpong" };
+        add_script(&folder, name, &format!("touch {}", folder.path("ran")));
+        fs::set_permissions(folder.path(name), fs::Permissions::from_mode(mode)).unwrap();
+        if is_linked {
+            symlink(name, folder.path("ibv_pingpong")).unwrap();
+        }
+        mesh_with(&folder, "gpu1").run().passes();
+        fs::exists(folder.path("ran")).unwrap()
+    };
+    for is_linked in [false, true] {
+        assert_eq!([0o755, 0o757].map(|mode| is_run(mode, is_linked)), [true, false]);
+    }
+}
+
+/// Has each copy fail as the loader of an older system would.
+fn spoil_copies(folder: &Folder) {
+    let program = "#!/bin/sh\necho GLIBC_2.34 not found >&2; exit 1\n#";
+    let script = format!(
+        r#"echo >>{}; /usr/bin/head "$@" >/dev/null; yes '{program}' | /usr/bin/head "$@""#,
+        folder.path("copies")
+    );
+    add_script(folder, "head", &script);
+}
+
+#[test]
+fn a_copy_that_does_not_start_has_its_cause() {
+    let folder = Folder::new();
+    let absent_for = |causes: &[&str]| {
+        let run = mesh_with(&folder, "gpu2").args("--start-timeout 8").run();
+        run.fails(&[]).prints(&["gpu2: absent"]).prints(causes);
+    };
+    spoil_copies(&folder);
+    absent_for(&["GLIBC_2.34 not found", "portable archive"]);
+    add_script(&folder, "head", "echo only this");
+    absent_for(&["the copy was cut short"]);
+    add_script(&folder, "head", "exec cat >/dev/null");
+    absent_for(&["still sending its program", "--start-timeout"]);
+}
+
+#[test]
+fn a_soak_does_not_keep_sending_a_copy_that_cannot_start() {
+    let folder = Folder::new();
+    spoil_copies(&folder);
+    mesh_with(&folder, "gpu2").args("--soak 8s").run().fails(&[]).prints(&["gpu2: absent"]);
+    assert_eq!(folder.read("copies").len(), 1);
 }
 
 #[test]

@@ -5,18 +5,19 @@
 # a space may follow, and none has a single quote, a backslash or an exclamation mark.
 path=$1 join=$2 request=$3 machine=$4 bytes=$5;
 
-# Another user may have put anything at the same path, as in /tmp. One who owns no part of a path
-# cannot change where it leads.
+# Another user may have put anything at the same path, as in /tmp. So each part of the path must be
+# ours or root's, and closed to other users' changes. A sticky folder is, and a link has no mode.
 is_trusted() {
     part=$1;
     case $part in /*) ;; *) return 1 ;; esac;
     while [ -n "$part" ]; do
-        [ -n "$(find "$part" -prune "(" -user 0 -o -user "$(id -u)" ")" 2>/dev/null)" ] || return 1;
+        [ -n "$(find "$part" -prune "(" -user 0 -o -user "$(id -u)" ")" "(" -type l -o -type d -perm -1000 -o -not -perm -002 ")" 2>/dev/null)" ] ||
+            return 1;
         part=${part%/*};
     done;
 };
 for program in "$path" "$(command -v ibv_pingpong)"; do
-    is_trusted "$program" &&
+    is_trusted "$program" && is_trusted "$(readlink -f "$program")" &&
         "$program" mesh --rank </dev/null 2>/dev/null | grep -qF "$join" &&
         exec "$program" mesh --rank;
 done;
@@ -39,6 +40,7 @@ for parent in "${XDG_RUNTIME_DIR-}" "${TMPDIR-}" /tmp /var/tmp /dev/shm "${HOME-
         echo "$request";
         head -c "$bytes" >/proc/self/fd/3 && [ "$(wc -c </proc/self/fd/3)" -eq "$bytes" ] &&
             exec /proc/self/fd/3 mesh --rank;
+        echo "the copy was cut short" >&2;
         exit 1;
     fi;
     rm -r "$folder";

@@ -55,6 +55,7 @@ impl Ranks {
             return Ok(());
         }
         ssh.stage = SshStage::SendingProgram;
+        ssh.discard_stderr();
         let program = command.program.clone();
         let socket = self.connections[&connection].socket.clone();
         spawn(move || program.send(&socket))

@@ -25,6 +25,8 @@ use std::time::{Duration, Instant, SystemTime};
 const MAX_EARLY_MESSAGES: usize = 100_000;
 const MAX_HELD_MESSAGES: usize = 1000;
 const RECALL_INTERVAL: Duration = Duration::from_secs(5);
+/// A host that could not run the program would be sent all of it again, so it is called less often.
+const RESEND_INTERVAL: Duration = Duration::from_secs(300);
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 struct RankConnection {
@@ -48,6 +50,8 @@ pub struct Member {
     pub ready_at_s: f64,
     /// This is set from the time that an absent rank is called or calls, until it takes part again.
     returning: Option<Returning>,
+    /// When a copy of the program last failed to start there.
+    failed_copy: Option<Instant>,
 }
 
 struct Returning {
@@ -89,6 +93,16 @@ pub struct Ranks {
 impl Member {
     pub fn is_settled(&self) -> bool {
         self.address.is_some() || self.host.absent.is_some()
+    }
+
+    fn is_getting_program(&self) -> bool {
+        self.ssh.as_ref().is_some_and(|ssh| ssh.stage == SshStage::SendingProgram)
+    }
+
+    fn is_worth_calling(&self) -> bool {
+        self.host.absent.is_some()
+            && self.returning.is_none()
+            && self.failed_copy.is_none_or(|failed| failed.elapsed() >= RESEND_INTERVAL)
     }
 
     fn begin_return(&mut self) {
@@ -228,7 +242,11 @@ impl Ranks {
     /// may give the reason, or may only be a login banner.
     fn mark_lost(&mut self, rank: usize) {
         let member = &mut self.members[rank];
-        let what = if member.address.is_none() {
+        let what = if member.is_getting_program() {
+            member.failed_copy = Some(Instant::now());
+            "the copy of the head's program did not start; it needs libibverbs, and on an older \
+             system the head must run from a portable archive"
+        } else if member.address.is_none() {
             "the rank did not start"
         } else {
             "the rank exited during the run"
@@ -376,13 +394,23 @@ impl Ranks {
         }
         for rank in 0..self.members.len() {
             if self.members[rank].address.is_none() {
-                let refusal = self.refusals.get(&rank).map(|refusal| {
-                    format!("{reason}; the head refused a connection for this rank: {refusal}")
-                });
-                self.mark_absent(rank, refusal.as_ref().unwrap_or(&reason));
+                self.mark_absent(rank, &self.explain_lateness(rank, &reason));
             }
         }
         Ok(())
+    }
+
+    fn explain_lateness(&self, rank: usize, reason: &str) -> String {
+        if self.members[rank].is_getting_program() {
+            format!(
+                "{reason}; the host answered, and the head was still sending its program, so \
+                 raise --start-timeout or install ibv_pingpong there"
+            )
+        } else if let Some(refusal) = self.refusals.get(&rank) {
+            format!("{reason}; the head refused a connection for this rank: {refusal}")
+        } else {
+            reason.into()
+        }
     }
 
     pub fn hosts(&self) -> Vec<Host> {
@@ -421,7 +449,7 @@ impl Ranks {
                 back.push(rank);
             } else if member.returning.as_ref().is_some_and(|own| own.since.elapsed() > wait) {
                 self.mark_absent(rank, "");
-            } else if calls && member.host.absent.is_some() && member.returning.is_none() {
+            } else if calls && member.is_worth_calling() {
                 member.begin_return();
                 // The host stays absent, and is called again later.
                 let _ = self.start_through_ssh(rank);
