@@ -14,6 +14,7 @@ use pingpong_core::verbs::{Operation, RawCq, Slots};
 use rdma_sys::{ibv_send_flags, ibv_sge, ibv_wc, ibv_wc_opcode};
 use std::ffi::c_int;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 use std::{mem, ptr};
 
 /// A request of the harness's own, and its part of the buffer.
@@ -200,16 +201,20 @@ pub unsafe fn wait_completions<C: Context>(
         let count = within::<usize>("count", count, 0, c_int::MAX)?;
         let cq =
             RawCq::new(present(full_context.public.fields().cq(&full_context.created), "ctx->cq")?);
-        let limit = StallLimit::from_environment()?;
         let mut taken = 0;
         let mut entries: [ibv_wc; BATCH] = mem::zeroed();
         while taken < count {
             let room = BATCH.min(count - taken) as c_int;
-            let polled = cq.wait(entries.as_mut_ptr(), room, limit.time)?;
-            let polled = &entries[..polled as usize];
-            if polled.is_empty() {
-                return Err(limit.error());
+            let mut polled = cq.wait(entries.as_mut_ptr(), room, Some(Duration::ZERO))?;
+            if polled == 0 {
+                // Reading the environment takes longer than a poll, so only a wait does it.
+                let limit = StallLimit::from_environment()?;
+                polled = cq.wait(entries.as_mut_ptr(), room, limit.time)?;
+                if polled == 0 {
+                    return Err(limit.error());
+                }
             }
+            let polled = &entries[..polled as usize];
             if !into.is_null() {
                 into.add(taken).copy_from(polled.as_ptr(), polled.len());
             }
