@@ -44,6 +44,20 @@ fn the_manual_pages_and_the_parsers_list_the_same_flags() {
 }
 
 #[test]
+fn the_packages_have_the_programs_version_and_no_newer_symbols() {
+    let version = env!("CARGO_PKG_VERSION");
+    assert!(text("packaging/debian/changelog").starts_with(&format!("pingpong ({version}-")));
+    assert!(text("packaging/pingpong.spec").contains(&format!(" {version}\nRelease:")));
+    let symbols = text("packaging/debian/libpingpong1.symbols");
+    let exported = text("capi/libpingpong.map");
+    for release in exported.lines().filter_map(|line| line.strip_prefix("PINGPONG_")) {
+        let release = release.trim_end_matches([' ', '{']);
+        assert!(symbols.contains(&format!("PINGPONG_{release} {release}.0\n")), "{release}");
+        assert!(release <= version, "{release}");
+    }
+}
+
+#[test]
 fn bash_completes_commands_flags_and_devices() {
     let complete = |words: &str| {
         shell(&format!(
