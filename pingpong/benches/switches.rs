@@ -17,7 +17,7 @@ const FABRICS: [Clos; 5] = [
 fn main() {
     let trials = std::env::args().find_map(|word| word.parse().ok()).unwrap_or(25);
     println!(
-        "| Hosts | Leaves | Tiers | Lossy | Dead | Narrow | Slow | Wrong suspects | Clean runs with a suspect | Rounds, to a run on one flow | Longest run |"
+        "| Hosts | Leaves | Tiers | Lossy | Dead | Narrow | Slow | Wrong suspects | Clean runs with a suspect | Rounds, as a multiple of a run without flows | Longest run |"
     );
     println!("|---|---|---|---|---|---|---|---|---|---|---|");
     for clos in FABRICS {

@@ -27,8 +27,8 @@ HOST/DEVICE picks the server's device. The server follows the client's options."
                 .manual("A list may have ranges and wildcards, as in mlx5_[0,3-6] or mlx5_ib*. \
                          A single interface, such as eth2.100, also settles the port and the VLAN. \
                          What -d, -i and -g leave open is chosen in this order: the ports that \
-                         the called address leads to, two ports on one subnet, the first ports \
-                         that are up."),
+                         the called address leads to, two ports on the same rail with compute \
+                         ports first, the first ports that are up."),
             option("s, size", "SIZE",
                 "bytes per message: 64, 4k, a list such as 8,64,4k, or a range such as 8..1M \
                  (default 4096, or 1024 on ud)")
@@ -58,7 +58,8 @@ HOST/DEVICE picks the server's device. The server follows the client's options."
             option("q, num-qp", "N", "use N QPs, up to 255 (default 1, or 16 on srq)")
                 .manual("On srq they share one receive queue and one window. On the other \
                          transports each QP runs by itself, with its own window and an equal \
-                         share of -n and -r, and the slowest and the fastest are shown."),
+                         share of -n and -r, and the slowest and the fastest are shown. Without \
+                         -q, several QPs share the window on a bond, or above 400G."),
             option("bidirectional", "",
                 "send both ways at once, -n each way, with a --window of 64 by default")
                 .for_client()
@@ -145,7 +146,7 @@ HOST/DEVICE picks the server's device. The server follows the client's options."
             option("N, new_send", "", "post through the ibv_wr_* API")
                 .manual("It is for rc and xrc."),
             option("inline", "BYTES",
-                "send messages up to this size inline, and no others (default: up to about 200)")
+                "send messages up to this size inline, and no others (default: up to 236)")
                 .for_client()
                 .manual("The run is refused if either device cannot. By default, where the \
                          device allows it, sends of up to 236 bytes go inline, writes of up to \

@@ -65,8 +65,8 @@ The status is 0 for PASS, 1 for FAIL, and 2 if it could not test or judge.",
                 .manual("The sample is four rounds, whatever the number of hosts."),
             option("cross-rail", "", "also test each port with one port on every other rail"),
             option("load", "LIST", "then load the fabric: bisection, all-to-all or incast")
-                .manual("Each lasts 10 times --duration. Where the leaves are known, a run has \
-                         one bisection by itself."),
+                .manual("Each lasts 10 times --duration. Where the leaves are known, a run \
+                         without this option adds one bisection."),
             option("gpu", "auto|N|ADDRESS", "also measure each compute port from a GPU's memory")
                 .manual("A port that is slower from there than from host memory, by more than \
                          --margin, blames that GPU's PCIe path."),

@@ -36,7 +36,8 @@ Runs a libibverbs program, and its children, with the software device sim0 in pl
                 "a fault of that port's cable: loss=3%, corrupt=P, delay=20us, rate=10G, \
                  path-mtu=1024, rail=2, down or up; with @2s, from then on; may repeat")
                 .manual("It applies in both directions. There may be up to 64. A machine also \
-                         takes pcie-lanes=8 and pfc=off."),
+                         takes pcie-lanes=8 and pfc=off. gpu-rate=5G limits only a program that \
+                         has registered a dma-buf."),
             option("loss", "P",
                 "lose this share of the UC and UD messages that the command sends")
                 .manual("A share is 0 to 1. RC hides this fault and the next two, unless \
