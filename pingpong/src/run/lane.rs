@@ -47,12 +47,12 @@ impl<L: WorkQueues> WorkQueues for Lane<'_, L> {
         self.queues.prepare(self.first_qp + qp, request, longest)
     }
 
-    #[inline]
+    #[inline(always)]
     fn send_prepared(&mut self, qp: usize) -> Result<()> {
         self.queues.send_prepared(self.first_qp + qp)
     }
 
-    #[inline]
+    #[inline(always)]
     fn send_prepared_list(
         &mut self,
         qp: usize,

@@ -57,7 +57,7 @@ pub struct Sender {
     /// The time of a post that `advance` has just made, which saves reading the clock again.
     posted_at: Option<Instant>,
     shortcut: Option<Shortcut>,
-    /// Up to this message, `top_up` may post whole lists.
+    /// Up to this message, `top_up` may post.
     steady_until: u64,
     done: bool,
 }
@@ -137,7 +137,7 @@ impl Sender {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn post_again(&mut self, queues: &mut impl WorkQueues, goal: u64) -> Result<()> {
         if self.posted == self.completed && self.posted < goal {
             let now = queues.now();
@@ -268,7 +268,7 @@ impl Workload for Sender {
             let allowance = self.meter.allowance();
             let goal = self.total.min(allowance);
             self.post(queues, goal)?;
-            if self.shortcut == Some(Shortcut::Lists) {
+            if self.shortcut.is_some() {
                 self.steady_until = goal.min(self.posted + MESSAGES_WITHOUT_THE_CLOCK);
             }
             self.messages.receives.refill_if_due(queues)?;
@@ -297,6 +297,11 @@ impl Workload for Sender {
         let layout = &self.messages.layout;
         let mut limit = self.completed + u64::from(layout.window);
         if limit >= self.steady_until {
+            return Ok(false);
+        }
+        if self.shortcut == Some(Shortcut::Repeats) {
+            // All that comes before this post counts in the round trip.
+            self.post_again(queues, limit)?;
             return Ok(false);
         }
         let length = layout.list_length();
