@@ -3,8 +3,21 @@
 use super::sysfs::{Sysfs, names, text};
 use crate::causes::counters::{kind, meaning};
 use crate::diagnosis::Counters;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
+
+/// The files of some counters. Listing them takes longer than reading them.
+pub struct CounterFiles(Vec<PathBuf>);
+
+impl CounterFiles {
+    /// Leaves out the counters that cannot be read.
+    pub fn read(&self) -> Counters {
+        let read = |path: &PathBuf| {
+            Some((path.file_name()?.to_str()?.to_owned(), text(path.clone())?.parse().ok()?))
+        };
+        self.0.iter().filter_map(read).collect()
+    }
+}
 
 impl Sysfs {
     /// Some drivers count for the whole device.
@@ -13,18 +26,18 @@ impl Sysfs {
         [self.device(device).join("hw_counters"), port.join("counters"), port.join("hw_counters")]
     }
 
-    fn read_counters(&self, device: &str, port: u8, is_wanted: fn(&str) -> bool) -> Counters {
-        let mut counters = Counters::new();
+    fn counter_files(&self, device: &str, port: u8, is_wanted: fn(&str) -> bool) -> CounterFiles {
+        let mut files = Vec::new();
         for folder in self.counter_folders(device, port) {
             let wanted = names(&folder).into_iter().flatten().filter(|name| is_wanted(name));
-            counters.extend(wanted.filter_map(|name| read_counter(&folder, name)));
+            files.extend(wanted.map(|name| folder.join(name)));
         }
-        counters
+        CounterFiles(files)
     }
 
     /// Reads the port's error counters. Returns `None` if none can be read.
     pub fn counters(&self, device: &str, port: u8) -> Option<Counters> {
-        let counters = self.read_counters(device, port, |name| meaning(name).is_some());
+        let counters = self.counter_files(device, port, |name| meaning(name).is_some()).read();
         (!counters.is_empty()).then_some(counters)
     }
 
@@ -34,18 +47,17 @@ impl Sysfs {
         Some(growth(before, &self.counters(device, port)?))
     }
 
-    /// Reads the counters that have a `kind`. On Ethernet, only the `interface` counts damaged
+    /// Lists the counters that have a `kind`. On Ethernet, only the `interface` counts damaged
     /// frames and every loss of carrier.
-    pub fn link_counters(&self, device: &str, port: u8, interface: Option<&str>) -> Counters {
-        let mut counters = self.read_counters(device, port, |name| kind(name).is_some());
+    pub fn link_counters(&self, device: &str, port: u8, interface: Option<&str>) -> CounterFiles {
+        let mut files = self.counter_files(device, port, |name| kind(name).is_some());
         if let Some(interface) = interface {
             let folder = self.0.join("sys/class/net").join(interface);
-            counters.extend(read_counter(&folder, "carrier_down_count".into()));
-            for name in ["rx_crc_errors", "rx_frame_errors"] {
-                counters.extend(read_counter(&folder.join("statistics"), name.into()));
-            }
+            let names =
+                ["carrier_down_count", "statistics/rx_crc_errors", "statistics/rx_frame_errors"];
+            files.0.extend(names.map(|name| folder.join(name)));
         }
-        counters
+        files
     }
 
     /// Sleeps until the counters are current. The kernel caches a driver's counters for their
@@ -57,11 +69,6 @@ impl Sysfs {
             std::thread::sleep(Duration::from_millis(millis.min(200) + LONGEST_TICK_MS));
         }
     }
-}
-
-fn read_counter(folder: &Path, name: String) -> Option<(String, u64)> {
-    let count = text(folder.join(&name))?.parse().ok()?;
-    Some((name, count))
 }
 
 /// Returns the growth of each counter that has changed.
@@ -82,7 +89,7 @@ fn a_links_counters_include_congestion_and_the_interfaces() {
         "counters/port_xmit_wait=5\ncounters/port_xmit_data=9\nhw_counters/packet_seq_err=1",
     );
     tree.add("sys/class/net/r0", "carrier_down_count=2\nstatistics/rx_crc_errors=3");
-    let found = serde_json::json!(tree.0.link_counters("mlx5_0", 1, Some("r0")));
+    let found = serde_json::json!(tree.0.link_counters("mlx5_0", 1, Some("r0")).read());
     let expected = serde_json::json!({
         "port_xmit_wait": 5, "packet_seq_err": 1, "carrier_down_count": 2, "rx_crc_errors": 3
     });

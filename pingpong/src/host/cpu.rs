@@ -4,7 +4,10 @@ use super::sysfs::{names, text};
 use crate::facts::Engine;
 use crate::os;
 use serde::{Deserialize, Serialize};
+use std::cell::OnceCell;
+use std::fs::File;
 use std::ops::{Add, Sub};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
@@ -88,34 +91,54 @@ pub fn with_new_threads<T>(open: impl FnOnce() -> T) -> (T, Vec<PathBuf>) {
 /// A clock for the CPU time of the calling thread and of the device that it uses.
 pub struct CpuClock<'run> {
     pub engine: Engine,
-    pub device_threads: Vec<PathBuf>,
-    pub pulse: &'run Pulse,
+    own_thread: Schedstat,
+    device_threads: Vec<Schedstat>,
+    pulse: &'run Pulse,
 }
 
-impl CpuClock<'_> {
+impl<'run> CpuClock<'run> {
+    pub fn new(engine: Engine, device_threads: &[PathBuf], pulse: &'run Pulse) -> Self {
+        let own_thread = Schedstat::of(Path::new("/proc/thread-self"));
+        let device_threads = device_threads.iter().map(|thread| Schedstat::of(thread)).collect();
+        Self { engine, own_thread, device_threads, pulse }
+    }
+
     /// Only the difference between two readings means anything. Both must agree on whether the
     /// calling thread `polls`.
     pub fn read(&self, polls: bool) -> CpuTime {
         // A running thread's own line in /proc is up to a tick old.
         let own = CpuTime {
             worked_ns: if polls { 0 } else { os::thread_cpu_nanos() },
-            waited_ns: schedstat(Path::new("/proc/thread-self")).waited_ns + self.pulse.missed_ns(),
+            waited_ns: self.own_thread.read().waited_ns + self.pulse.missed_ns(),
         };
         match self.engine {
             Engine::Hardware => own,
             Engine::Kernel => own + kernel_time(),
-            Engine::Process => {
-                self.device_threads.iter().map(|thread| schedstat(thread)).fold(own, Add::add)
-            }
+            Engine::Process => self.device_threads.iter().map(Schedstat::read).fold(own, Add::add),
         }
     }
 }
 
-/// Reads a thread's times, in the format of Linux's Documentation/scheduler/sched-stats.rst.
-fn schedstat(thread: &Path) -> CpuTime {
-    let line = text(thread.join("schedstat")).unwrap_or_default();
-    let mut fields = line.split(' ').map(|field| field.parse().unwrap_or(0));
-    CpuTime { worked_ns: fields.next().unwrap_or(0), waited_ns: fields.next().unwrap_or(0) }
+/// A thread's times, in the format of Linux's Documentation/scheduler/sched-stats.rst.
+struct Schedstat {
+    path: PathBuf,
+    /// It stays open from the first reading on, since opening it takes longer than reading it.
+    file: OnceCell<Option<File>>,
+}
+
+impl Schedstat {
+    fn of(thread: &Path) -> Self {
+        Self { path: thread.join("schedstat"), file: OnceCell::new() }
+    }
+
+    fn read(&self) -> CpuTime {
+        let mut bytes = [0; 64];
+        let file = self.file.get_or_init(|| File::open(&self.path).ok());
+        let length = file.as_ref().and_then(|file| file.read_at(&mut bytes, 0).ok()).unwrap_or(0);
+        let line = String::from_utf8_lossy(&bytes[..length]);
+        let mut fields = line.split(' ').map(|field| field.parse().unwrap_or(0));
+        CpuTime { worked_ns: fields.next().unwrap_or(0), waited_ns: fields.next().unwrap_or(0) }
+    }
 }
 
 /// A kernel's software device works in threads and interrupts that are not ours, so all of the
@@ -150,9 +173,18 @@ mod tests {
     #[test]
     fn polling_is_no_work() {
         let pulse = Pulse::default();
-        let clock = CpuClock { engine: Engine::Hardware, device_threads: vec![], pulse: &pulse };
+        let clock = CpuClock::new(Engine::Hardware, &[], &pulse);
         assert!(clock.read(false).worked_ns > 0);
         assert_eq!(clock.read(true).worked_ns, 0);
+    }
+
+    #[test]
+    fn each_reading_of_a_thread_is_current() {
+        let times = Schedstat::of(Path::new("/proc/thread-self"));
+        let before = times.read();
+        // The scheduler settles a thread's account when it sleeps.
+        std::thread::sleep(Duration::from_millis(1));
+        assert!(times.read().worked_ns > before.worked_ns);
     }
 
     #[test]

@@ -20,7 +20,7 @@ mod vpd;
 
 pub use card::engine;
 pub use cores::{NodeBinding, cores_of_a_port, pin};
-pub use counters::growth;
+pub use counters::{CounterFiles, growth};
 pub use devices::{open, open_all, open_choices, open_device, open_each, open_for, unmatched};
 pub use ethernet::pause_counters;
 pub use host_ports::HostPorts;

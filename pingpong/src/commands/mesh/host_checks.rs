@@ -85,7 +85,7 @@ fn slurm_leaf(address: &str, pattern: &str) -> Option<String> {
 
 /// With a counter that has stopped at its maximum, even the worst cable shows no new errors.
 fn saturated_counter(port: &PortFacts) -> Option<HostProblem> {
-    let counters = Sysfs::default().link_counters(&port.device, port.number, None);
+    let counters = Sysfs::default().link_counters(&port.device, port.number, None).read();
     let (name, count) = counters.iter().find(|(name, count)| is_saturated(name, **count))?;
     let text = format!(
         "{name} of {} has stopped at {count}, so new errors cannot show; clear it with `sudo perfquery -R -C {} -P {}`",
@@ -107,7 +107,7 @@ fn facts(device: &DeviceReport, port: &PortReport) -> PortFacts {
     };
     let sysfs = Sysfs::default();
     let interface = if ethernet { port.interfaces.first() } else { None };
-    let counters = sysfs.link_counters(&device.name, port.port, None);
+    let counters = sysfs.link_counters(&device.name, port.port, None).read();
     PortFacts {
         device: device.name.clone(),
         number: port.port,

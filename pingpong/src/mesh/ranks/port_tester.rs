@@ -42,8 +42,7 @@ impl PortTester {
         if !port.is_active() {
             return Err(LinkError::Down);
         }
-        let device_threads = device.threads.clone();
-        let clock = CpuClock { engine: self.facts.engine, device_threads, pulse: &self.pulse };
+        let clock = CpuClock::new(self.facts.engine, &device.threads, &self.pulse);
         let end = LinkEnd {
             adapter: &device.adapter,
             buffers: &mut device.buffers,

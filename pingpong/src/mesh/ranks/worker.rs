@@ -6,7 +6,7 @@ use super::port_tester::{PortTester, link_error};
 use super::secret::{Secret, Statement};
 use super::system::system_error;
 use crate::diagnosis::Counters;
-use crate::host::{self, Sysfs};
+use crate::host::{self, CounterFiles, Sysfs};
 use crate::measure::{LinkHooks, LinkResult};
 use crate::mesh::inventory::PortFacts;
 use crate::os;
@@ -68,6 +68,7 @@ pub struct Worker {
     withdrawn: Arc<AtomicU64>,
     /// The links with tickets up to this one are no longer to be monitored.
     ended: Arc<AtomicU64>,
+    counter_files: CounterFiles,
     /// The counters as they were last read. Each reading starts where the last one ended, so no growth is missed.
     counters: Counters,
 }
@@ -83,18 +84,30 @@ impl Worker {
         let withdrawn = Arc::<AtomicU64>::default();
         let ended = Arc::<AtomicU64>::default();
         let handle = Handle { tasks: sender, withdrawn: withdrawn.clone(), ended: ended.clone() };
-        let counters = read_counters(&tester.facts);
-        (
-            Self { position, tester, listener, credentials, tasks, withdrawn, ended, counters },
-            handle,
-        )
+        let counter_files = list_counters(&tester.facts);
+        let worker = Self {
+            counters: counter_files.read(),
+            counter_files,
+            position,
+            tester,
+            listener,
+            credentials,
+            tasks,
+            withdrawn,
+            ended,
+        };
+        (worker, handle)
     }
 
     pub fn run(mut self, report: impl Fn(FromRank) + Clone + Send + 'static) {
         let mut device = None;
         while let Ok(task) = self.tasks.recv() {
-            let grown = self.counter_growth();
             let asked = matches!(task, Task::ReadCounters);
+            if asked {
+                // The device may have been away at the last listing.
+                self.counter_files = list_counters(&self.tester.facts);
+            }
+            let grown = self.counter_growth();
             if asked || !grown.is_empty() {
                 report(FromRank::Counted { port: self.position, grown, asked });
             }
@@ -128,7 +141,7 @@ impl Worker {
     }
 
     fn counter_growth(&mut self) -> Counters {
-        let now = read_counters(&self.tester.facts);
+        let now = self.counter_files.read();
         let grown = host::growth(&self.counters, &now);
         // A counter that could not be read this time keeps its last value.
         self.counters.extend(now);
@@ -269,6 +282,6 @@ impl Worker {
     }
 }
 
-fn read_counters(port: &PortFacts) -> Counters {
+fn list_counters(port: &PortFacts) -> CounterFiles {
     Sysfs::default().link_counters(&port.device, port.number, port.interface.as_deref())
 }
