@@ -1,17 +1,18 @@
 //! The files that the kernel would have for our devices under `/sys` and `/dev`. A file is written
 //! when it is asked for, so that it is current.
 
-use crate::fabric::{COUNTERS, folder, read_counter};
+use crate::fabric::{folder, read_counters};
 use crate::pci::PciFunction;
 use crate::port::GidType;
 use crate::settings::{self, Settings};
 use crate::{Result, cable, errno_of, machine, pci, sys};
 use pingpong_adapters::{Link, Presence};
-use std::ffi::{CString, OsStr};
+use std::ffi::{CString, OsStr, OsString};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 use std::{env, fs, io};
 
 const ROOTS: [&str; 4] = [
@@ -103,20 +104,19 @@ fn counter_entries(
     wanted: &Path,
 ) -> Vec<(String, Entry)> {
     let port = format!("sys/class/infiniband/{}/ports/1/", settings.port.name());
-    let times_pulled = || {
-        let changes = cable::changes(&settings.faults).into_iter();
-        changes.filter(|&(at, down)| down && at <= sys::now()).count() as u64
+    let within_port = match wanted.strip_prefix(&port) {
+        Ok(within_port) => within_port,
+        Err(_) if Path::new(&port).starts_with(wanted) => Path::new(""),
+        Err(_) => return Vec::new(),
     };
-    let counters = COUNTERS.into_iter().map(|(counter, name)| (Some(counter), name));
-    let mut entries = Vec::new();
-    for (counter, name) in counters.chain([(None, "counters/link_downed")]) {
-        let name = [&port, name].concat();
-        if Path::new(&name).starts_with(wanted) {
-            let read = |counter| read_counter(fabric_folder, settings.port, counter);
-            entries.push((name, Entry::Text(counter.map_or_else(times_pulled, read).to_string())));
-        }
-    }
-    entries
+    let changes = cable::changes(&settings.faults).into_iter();
+    let times_pulled = changes.filter(|&(at, down)| down && at <= sys::now()).count() as u64;
+    let counters = read_counters(fabric_folder, settings.port).into_iter();
+    counters
+        .chain([("counters/link_downed", times_pulled)])
+        .filter(|(name, _)| Path::new(name).starts_with(within_port))
+        .map(|(name, count)| ([&port, name].concat(), Entry::Text(count.to_string())))
+        .collect()
 }
 
 /// A port's files are slow to work out, so they are left out unless `wanted` may be one.
@@ -221,12 +221,15 @@ fn make_pci_bus(tree: &Path, all: &[Settings]) -> io::Result<()> {
 
 /// Returns the root of the tree. Commands share a tree if they were given the same options.
 fn tree(fabric_folder: &Path) -> PathBuf {
-    let mut options: Vec<_> =
-        env::vars_os().filter(|(name, _)| name.as_bytes().starts_with(b"PINGPONG_SIM_")).collect();
-    options.sort();
-    let mut hasher = DefaultHasher::new();
-    options.hash(&mut hasher);
-    fabric_folder.join(format!("tree-{:x}", hasher.finish()))
+    static NAME: LazyLock<String> = LazyLock::new(|| {
+        let is_option = |(name, _): &(OsString, _)| name.as_bytes().starts_with(b"PINGPONG_SIM_");
+        let mut options: Vec<_> = env::vars_os().filter(is_option).collect();
+        options.sort();
+        let mut hasher = DefaultHasher::new();
+        options.hash(&mut hasher);
+        format!("tree-{:x}", hasher.finish())
+    });
+    fabric_folder.join(&*NAME)
 }
 
 /// Returns the path in our tree that replaces `path`, for which `covers` must hold. Everything at

@@ -25,7 +25,7 @@ pub enum Counter {
 }
 
 /// Each counter's file under a port's folder in sysfs. The `hw_counters` have mlx5's names.
-pub const COUNTERS: [(Counter, &str); 11] = [
+const COUNTERS: [(Counter, &str); 11] = [
     (Counter::SentBytes, "counters/port_xmit_data"),
     (Counter::SentPackets, "counters/port_xmit_packets"),
     (Counter::ReceivedBytes, "counters/port_rcv_data"),
@@ -65,12 +65,15 @@ fn path_in(fabric_folder: &Path, port: PortId) -> PathBuf {
     fabric_folder.join(format!("counters-{}", port.lid()))
 }
 
-/// Returns a counter as sysfs shows it, with data counted in words of 4 bytes. A port that nobody
-/// has opened has counted nothing.
-pub fn read_counter(fabric_folder: &Path, port: PortId, counter: Counter) -> u64 {
-    let mut bytes = [0; 8];
+/// Returns each counter's file and its value as sysfs shows it, with data counted in words of 4
+/// bytes. A port that nobody has opened has counted nothing.
+pub fn read_counters(fabric_folder: &Path, port: PortId) -> [(&'static str, u64); COUNTERS.len()] {
+    let mut cells = [[0; 8]; COUNTERS.len()];
     let _ = File::open(path_in(fabric_folder, port))
-        .and_then(|file| file.read_exact_at(&mut bytes, 8 * counter as u64));
-    let count = u64::from_le_bytes(bytes);
-    if matches!(counter, Counter::SentBytes | Counter::ReceivedBytes) { count / 4 } else { count }
+        .and_then(|file| file.read_exact_at(cells.as_flattened_mut(), 0));
+    COUNTERS.map(|(counter, name)| {
+        let count = u64::from_le_bytes(cells[counter as usize]);
+        let counts_bytes = matches!(counter, Counter::SentBytes | Counter::ReceivedBytes);
+        (name, if counts_bytes { count / 4 } else { count })
+    })
 }

@@ -14,7 +14,7 @@ mod link;
 mod node;
 mod target;
 
-pub use counters::{COUNTERS, Counter, Counters, read_counter};
+pub use counters::{Counter, Counters, read_counters};
 pub use lane::{Extent, FRAGMENT_BYTES, Header, PacketStatus, SLOT_PAYLOAD};
 pub use link::{Link, SentPacket};
 pub use node::{Node, NodeId, Urgency};

@@ -18,7 +18,8 @@ impl Nic {
     /// Does one step for a program that polls. Returns whether the caller should yield the core.
     #[inline]
     pub fn poll(&mut self) -> bool {
-        if self.empty_polls > 0 {
+        // A program that uses events will sleep if it finds nothing.
+        if self.empty_polls > 0 && !self.node.doorbell.has_announced_sleep() {
             self.watch_links();
         }
         let moved = self.step(false);
