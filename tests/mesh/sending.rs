@@ -97,16 +97,19 @@ fn spoil_copies(folder: &Folder) {
 #[test]
 fn a_copy_that_does_not_start_has_its_cause() {
     let folder = Folder::new();
-    let absent_for = |causes: &[&str]| {
+    let absent_for = |cause: &str| {
         let run = mesh_with(&folder, "gpu2").args("--start-timeout 8").run();
-        run.fails(&[]).prints(&["gpu2: absent"]).prints(causes);
+        let run = run.fails(&[]).prints(&["gpu2: absent", cause]);
+        assert_eq!(run.stdout.contains("portable"), cause.contains("GLIBC"), "{run}");
     };
     spoil_copies(&folder);
-    absent_for(&["GLIBC_2.34 not found", "portable archive"]);
+    absent_for("GLIBC_2.34 not found");
+    add_script(&folder, "head", "echo No space left >&2; exit 1");
+    absent_for("No space left");
     add_script(&folder, "head", "echo only this");
-    absent_for(&["the copy was cut short"]);
+    absent_for("the copy was cut short");
     add_script(&folder, "head", "exec cat >/dev/null");
-    absent_for(&["still sending its program", "--start-timeout"]);
+    absent_for("asked for a copy");
 }
 
 #[test]

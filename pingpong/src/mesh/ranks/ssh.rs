@@ -70,7 +70,7 @@ impl Ssh {
         Ok((ssh, ours))
     }
 
-    /// Discards the standard error so far. Output from before the host's answer is a login banner.
+    /// Discards the standard error so far. Output from before the rank started is a login banner.
     pub fn discard_stderr(&self) {
         self.last_line.lock().expect("no holder panics").take();
     }

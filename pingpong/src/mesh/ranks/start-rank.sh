@@ -6,7 +6,7 @@
 path=$1 join=$2 request=$3 machine=$4 bytes=$5;
 
 # Another user may have put anything at the same path, as in /tmp. So each part of the path must be
-# ours or root's, and closed to other users' changes. A sticky folder is, and a link has no mode.
+# ours or root's, and not writable by everyone. A sticky folder may be, and a link has no mode.
 is_trusted() {
     part=$1;
     case $part in /*) ;; *) return 1 ;; esac;
@@ -38,8 +38,8 @@ for parent in "${XDG_RUNTIME_DIR-}" "${TMPDIR-}" /tmp /var/tmp /dev/shm "${HOME-
         rm -r "$folder";
         echo;
         echo "$request";
-        head -c "$bytes" >/proc/self/fd/3 && [ "$(wc -c </proc/self/fd/3)" -eq "$bytes" ] &&
-            exec /proc/self/fd/3 mesh --rank;
+        head -c "$bytes" >/proc/self/fd/3 || exit 1;
+        [ "$(wc -c </proc/self/fd/3)" -eq "$bytes" ] && exec /proc/self/fd/3 mesh --rank;
         echo "the copy was cut short" >&2;
         exit 1;
     fi;

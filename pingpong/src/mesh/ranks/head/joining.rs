@@ -55,7 +55,6 @@ impl Ranks {
             return Ok(());
         }
         ssh.stage = SshStage::SendingProgram;
-        ssh.discard_stderr();
         let program = command.program.clone();
         let socket = self.connections[&connection].socket.clone();
         spawn(move || program.send(&socket))
@@ -66,6 +65,7 @@ impl Ranks {
         if let Some(ssh) = &mut self.members[rank].ssh {
             ssh.stage = SshStage::Joined;
         }
+        self.members[rank].failed_copy = None;
         if claim.version == VERSION {
             self.send_on(connection, &self.welcome);
         } else {

@@ -25,8 +25,7 @@ use std::time::{Duration, Instant, SystemTime};
 const MAX_EARLY_MESSAGES: usize = 100_000;
 const MAX_HELD_MESSAGES: usize = 1000;
 const RECALL_INTERVAL: Duration = Duration::from_secs(5);
-/// A host that could not run the program would be sent all of it again, so it is called less often.
-const RESEND_INTERVAL: Duration = Duration::from_secs(300);
+const LONGEST_RESEND_INTERVAL: Duration = Duration::from_secs(300);
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 struct RankConnection {
@@ -50,8 +49,14 @@ pub struct Member {
     pub ready_at_s: f64,
     /// This is set from the time that an absent rank is called or calls, until it takes part again.
     returning: Option<Returning>,
-    /// When a copy of the program last failed to start there.
-    failed_copy: Option<Instant>,
+    /// This is set while the last copy of the program that was sent there has not started.
+    failed_copy: Option<FailedCopy>,
+}
+
+struct FailedCopy {
+    at: Instant,
+    /// Each call sends the whole program again, so this doubles with each failure in a row.
+    wait: Duration,
 }
 
 struct Returning {
@@ -102,7 +107,13 @@ impl Member {
     fn is_worth_calling(&self) -> bool {
         self.host.absent.is_some()
             && self.returning.is_none()
-            && self.failed_copy.is_none_or(|failed| failed.elapsed() >= RESEND_INTERVAL)
+            && self.failed_copy.as_ref().is_none_or(|failed| failed.at.elapsed() >= failed.wait)
+    }
+
+    fn record_failed_copy(&mut self) {
+        let last_wait = self.failed_copy.as_ref().map_or(RECALL_INTERVAL, |failed| failed.wait);
+        let wait = (2 * last_wait).min(LONGEST_RESEND_INTERVAL);
+        self.failed_copy = Some(FailedCopy { at: Instant::now(), wait });
     }
 
     fn begin_return(&mut self) {
@@ -243,15 +254,17 @@ impl Ranks {
     fn mark_lost(&mut self, rank: usize) {
         let member = &mut self.members[rank];
         let what = if member.is_getting_program() {
-            member.failed_copy = Some(Instant::now());
-            "the copy of the head's program did not start; it needs libibverbs, and on an older \
-             system the head must run from a portable archive"
+            member.record_failed_copy();
+            "the connection ended before the copy of the head's program had started"
         } else if member.address.is_none() {
             "the rank did not start"
         } else {
             "the rank exited during the run"
         };
         let reason = match member.ssh.take().and_then(Ssh::last_stderr_line) {
+            Some(stderr) if stderr.contains("GLIBC_") => {
+                format!("{what}: \"{stderr}\"; a portable archive has a program for older systems")
+            }
             Some(stderr) => format!("{what}; the last line on stderr was \"{stderr}\""),
             None => what.into(),
         };
@@ -402,10 +415,7 @@ impl Ranks {
 
     fn explain_lateness(&self, rank: usize, reason: &str) -> String {
         if self.members[rank].is_getting_program() {
-            format!(
-                "{reason}; the host answered, and the head was still sending its program, so \
-                 raise --start-timeout or install ibv_pingpong there"
-            )
+            format!("{reason}; the host had answered, and asked for a copy of the head's program")
         } else if let Some(refusal) = self.refusals.get(&rank) {
             format!("{reason}; the head refused a connection for this rank: {refusal}")
         } else {
