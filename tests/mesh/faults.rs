@@ -213,15 +213,18 @@ fn threads_verify_the_timed_writes_on_contexts_of_their_own() {
     assert_eq!(verdict(&run)["suspects"][0]["code"], "corrupt", "{run}");
     mesh_on_sim(2, "").args("--threads 4 -q 2").run().cannot_judge(&["each thread needs a QP"]);
     mesh_on_sim(2, "").args("--threads 2 --min-share 90%").run().cannot_judge(&["without -c"]);
+    let loaded = mesh_on_sim(2, "").args("--threads 2 --duration 5ms -n 2 --load bisection");
+    loaded.run().passes().prints(&["only estimates"]);
 }
 
 #[test]
 fn threads_that_share_a_core_do_not_poll() {
     let one_core = r#"MESH_SIM="taskset -c $(awk '/^Cpus_allowed_list/ { print $2 + 0 }' /proc/self/status) $MESH_SIM""#;
-    let has_few_cores = |threads: u32| {
+    let note = |threads: u32| {
         let options = format!("--duration 5ms -n 2 --json --threads {threads}");
         let run = through_ssh(2, "").env("MESH_BEFORE", one_core).args(&options).run().passes();
-        run.json().iter().any(|line| line["code"] == "few_cores")
+        run.json().into_iter().find(|line| line["code"] == "few_cores").map(|line| line.to_string())
     };
-    assert_eq!([1, 2].map(has_few_cores), [false, true]);
+    assert_eq!(note(1), None);
+    assert!(note(2).unwrap().contains("the threads of its writes wait"));
 }

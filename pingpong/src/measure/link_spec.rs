@@ -36,6 +36,9 @@ pub struct LinkTestSpec {
     pub qps: Option<u32>,
     /// The number of threads that `--threads` gave.
     pub threads: Option<u32>,
+    /// A rank sets this for itself if it lacks a core for each of those threads to poll on.
+    #[serde(skip)]
+    pub threads_use_events: bool,
     /// The QPs of rc connect through rdma_cm.
     pub cm: bool,
     pub strict_ordering: bool,
@@ -178,6 +181,7 @@ fn only_verified_timing_takes_threads_and_each_has_a_qp() {
             mtu: None,
             qps,
             threads,
+            threads_use_events: false,
             cm: false,
             strict_ordering: false,
             timeout: Duration::ZERO,

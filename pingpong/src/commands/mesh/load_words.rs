@@ -44,7 +44,9 @@ impl Summary<'_> {
                 );
             }
         }
-        if load.is_cpu_bound(self.analysis.limits.margin) {
+        if self.analysis.limits.writes.are_verified {
+            line += " A CPU may have limited the verified rates, so those are only estimates.";
+        } else if load.is_cpu_bound(self.analysis.limits.margin) {
             line += " A CPU may have been the limit, so those are only lower bounds.";
         }
         if load.has_gaps {

@@ -255,6 +255,7 @@ fn read_spec(matches: &Matches) -> Result<LinkTestSpec> {
         mtu: value(matches, "mtu", "256, 512, 1024, 2048 or 4096", units::bytes)?,
         qps: value(matches, "num-qp", "1 to 255", integer)?,
         threads: value(matches, "threads", "a count", integer)?,
+        threads_use_events: false,
         cm: matches.opt_present("cm"),
         strict_ordering: matches.opt_present("no-relaxed-ordering"),
         timeout: seconds(matches, "timeout", 10)?,

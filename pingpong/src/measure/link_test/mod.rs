@@ -53,6 +53,7 @@ pub fn test_link(
 
     let mut spec = *spec;
     spec.settings.events &= end.adapter.has_completion_events();
+    spec.threads_use_events &= end.adapter.has_completion_events();
     let mut result = LinkResult::default();
     let Err(error) = negotiate_and_test(end, &mut channel, &spec, services, work, &mut result)
     else {

@@ -266,12 +266,13 @@ impl LinkTest<'_> {
         let started_s = self.started.elapsed().as_secs_f32();
         let (lanes, threads) = self.spec.lanes_and_threads(services);
         self.runner.make_room_for(threads);
+        let events = verified.events || self.spec.threads_use_events;
         let base = TestSpec {
             lanes,
             threads,
             length: RunLength::Time(time),
             warmup: Some(WARMUP),
-            ..self.spec.pingpong(verified)
+            ..self.spec.pingpong(Settings { events, ..verified })
         };
         let mut timed = stream_spec(base.clone(), services.writes, size, WINDOW);
         timed.settings.check = check;

@@ -196,10 +196,15 @@ fn start(
     let devices: Vec<_> = tested.map(|port| port.device.as_str()).collect();
     inventory.cores_of_a_port = host::cores_of_a_port(&devices) as u32;
     if !spec.settings.events && inventory.cores_of_a_port < spec.threads.unwrap_or(1) {
-        spec.settings.events = true;
-        let problem = "the rank has too few cores to poll, so it waits for completion events, \
-            which makes round trips longer; give the rank one core for each port, or for each of \
-            a port's --threads";
+        let problem = if inventory.cores_of_a_port == 0 {
+            spec.settings.events = true;
+            "the rank has fewer cores than ports, so it waits for completion events, which makes \
+             round trips longer; give the rank one core for each port"
+        } else {
+            spec.threads_use_events = true;
+            "a port has fewer cores than --threads, so the threads of its writes wait for \
+             completion events"
+        };
         inventory.problems.push(HostProblem::new("few_cores", None, problem).with(Severity::Note));
     }
     let reporter = || {
