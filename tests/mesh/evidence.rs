@@ -70,7 +70,9 @@ fn a_limit_fails_a_slow_cable_and_cannot_be_judged_where_the_cpu_is_the_limit() 
     let late = mesh_on_sim(3, "--fault sim0:delay=5ms").args(FEW_BYTES).args("--max-rtt 100us");
     late.run().fails(&[]).prints(&["rail 0 (sim0): slow", "--max-rtt allows"]);
     let cpu = "A CPU may have been the limit on the links of gpu1, gpu2 and gpu3";
-    let run = mesh_on_sim(3, "").args("--min-bw 900T").run().cannot_judge(&[]).prints(&[cpu]);
+    // A hypervisor's short pause counts as nobody's CPU time, and must not fill a whole test.
+    let unreachable = mesh_on_sim(3, "").args("--min-bw 900T --duration 200ms");
+    let run = unreachable.run().cannot_judge(&[]).prints(&[cpu]);
     assert!(
         run.stdout.starts_with("INCONCLUSIVE: 3 of 3 links are good; speed could not"),
         "{run}"
