@@ -48,12 +48,15 @@ fn the_packages_have_the_programs_version_and_no_newer_symbols() {
     let version = env!("CARGO_PKG_VERSION");
     assert!(text("packaging/debian/changelog").starts_with(&format!("pingpong ({version}-")));
     assert!(text("packaging/pingpong.spec").contains(&format!(" {version}\nRelease:")));
+    let numbers = |version: &str| -> Vec<u32> {
+        version.split('.').map(|number| number.parse().unwrap()).collect()
+    };
     let symbols = text("packaging/debian/libpingpong1.symbols");
     let exported = text("capi/libpingpong.map");
     for release in exported.lines().filter_map(|line| line.strip_prefix("PINGPONG_")) {
         let release = release.trim_end_matches([' ', '{']);
         assert!(symbols.contains(&format!("PINGPONG_{release} {release}.0\n")), "{release}");
-        assert!(release <= version, "{release}");
+        assert!(numbers(release) <= numbers(version), "{release}");
     }
 }
 
