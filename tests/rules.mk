@@ -30,7 +30,7 @@ RELEASED := $(RELEASES:%=target/released/%/built)
 export PINGPONG_TEST_RELEASE := $(lastword $(RELEASES))
 
 .PHONY: check test-released test-tools test-quick test-outside test-rxe test-cluster test-fabric test-current test-vendors test-cross test-archives test lint fuzz
-.PHONY: check-programs c-tests build-unit-tests test-others test-others-and-rxe
+.PHONY: check-programs c-tests build-unit-tests build-suites vm-image test-others test-others-and-rxe
 
 # Many of these tests wait for a timeout, so a thread for each core would leave the cores idle.
 check: export RUST_TEST_THREADS ?= $(shell expr $$(nproc) + 2)
@@ -108,6 +108,13 @@ test-archives: all ## build and run the portable archives and the image; needs m
 build-unit-tests:
 	$(UNIT_TESTS) --no-run
 
+build-suites:
+	$(CARGO_TEST) --release --package pingpong --test '*' --no-run
+
+# The first boot fetches a kernel and compiles siw.
+vm-image:
+	tests/vm/run true
+
 test-others: test-outside test-released test-tools
 	$(if $(shell command -v micromamba),$(MAKE) test-current test-vendors,@echo "Without micromamba, only the installed originals judge, and no vendor's headers.")
 
@@ -124,7 +131,7 @@ on_device = PINGPONG_TEST_DEVICE=$(DEVICE) $(CARGO_TEST) --release --package pin
 test: ## install what is missing and run everything; with DEVICE=mlx5_0, on that device and not in the VM
 	scripts/install-packages test
 	$(call beside,$(MAKE) check-programs,build-unit-tests)
-	$(call beside,$(MAKE) check,c-tests $(RELEASED))
+	$(call beside,$(MAKE) check,c-tests $(RELEASED) build-suites $(if $(DEVICE),,vm-image))
 	$(MAKE) c-tests $(RELEASED)
 	$(if $(DEVICE),$(MAKE) test-others && $(on_device),$(MAKE) test-others-and-rxe && $(MAKE) test-cluster && $(MAKE) test-fabric)
 
@@ -149,7 +156,7 @@ c-tests: $(C_PROGRAMS) $(SANITIZED_PROGRAMS)
 target/released/%/built:
 	rm -rf $(@D) && mkdir -p $(@D)
 	git archive $* | tar --extract --directory=$(@D)
-	CARGO_PROFILE_RELEASE_LTO=false CARGO_PROFILE_RELEASE_OPT_LEVEL=1 \
+	CARGO_PROFILE_RELEASE_LTO=false CARGO_PROFILE_RELEASE_OPT_LEVEL=0 \
 	    MAKEFLAGS= $(MAKE) --directory=$(@D) --silent CARGO='$(CARGO)' CARGOFLAGS='$(CARGOFLAGS)' c-tests
 	touch $@
 
