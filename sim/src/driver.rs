@@ -184,7 +184,7 @@ impl Device {
             self.reaping_due.store(false, Relaxed);
             nic.reap_peers();
         }
-        let long_idle = nic.cqs[cq].entries.len() < wanted && nic.poll();
+        let long_idle = nic.cqs[cq].entries.len() < wanted && nic.poll(cq);
         let taken = take(&mut nic);
         drop(nic);
         if long_idle {

@@ -89,7 +89,7 @@ impl Doorbell {
     pub fn ring_if_wanted(&self, urgency: Urgency) {
         // A program that only polls loses nothing by a missed ring, and its thread looks again
         // before it parks.
-        if urgency == Urgency::Urgent || self.has_announced_sleep() {
+        if urgency == Urgency::Urgent || self.sleeps.load(Relaxed) != 0 {
             fence(SeqCst);
         }
         self.ring_if_seen_to_be_wanted(urgency);
@@ -105,13 +105,8 @@ impl Doorbell {
         }
     }
 
-    #[inline]
-    pub fn has_announced_sleep(&self) -> bool {
-        self.sleeps.load(Relaxed) != 0
-    }
-
     pub fn announce_sleep(&self) {
-        if !self.has_announced_sleep() {
+        if self.sleeps.load(Relaxed) == 0 {
             self.sleeps.store(1, SeqCst);
         }
     }

@@ -15,11 +15,12 @@ const POLLS_PER_NUDGE: u32 = 64;
 const CHECKS_PER_POLL: usize = 24;
 
 impl Nic {
-    /// Does one step for a program that polls. Returns whether the caller should yield the core.
+    /// Does one step for a program that polls `cq`. Returns whether the caller should yield the
+    /// core.
     #[inline]
-    pub fn poll(&mut self) -> bool {
-        // A program that uses events will sleep if it finds nothing.
-        if self.empty_polls > 0 && !self.node.doorbell.has_announced_sleep() {
+    pub fn poll(&mut self, cq: usize) -> bool {
+        // A program that has asked for an event is about to sleep.
+        if self.empty_polls > 0 && self.cqs[cq].armed == Armed::No {
             self.watch_links();
         }
         let moved = self.step(false);
